@@ -1,0 +1,3 @@
+//! The `portent` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Turns rule text into a checked plan, with diagnostics.

@@ -1,0 +1,1 @@
+//! Turns the progress of open attempts into probabilities.

@@ -1,0 +1,1 @@
+//! Reads events from the files that people save.

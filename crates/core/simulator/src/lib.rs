@@ -1,0 +1,1 @@
+//! A seeded fleet of trucks, with its ground truth.
