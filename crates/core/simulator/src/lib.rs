@@ -1,1 +1,23 @@
 //! A seeded fleet of trucks, with its ground truth.
+//!
+//! The same options give the same events on every platform: the generator is a portable one, and
+//! the arithmetic keeps to operations that IEEE 754 defines exactly, so there is no trigonometry.
+//! Each truck draws from its own generator, so its events do not depend on the size of the fleet.
+
+mod agenda;
+mod dice;
+mod driver;
+mod episode;
+mod events;
+mod fleet;
+mod label;
+mod route;
+mod scenario;
+mod sensor;
+#[cfg(test)]
+mod tests;
+mod truck;
+
+pub use fleet::{Fleet, FleetOptions};
+pub use label::{Incident, Label};
+pub use scenario::Scenario;

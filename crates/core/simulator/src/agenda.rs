@@ -1,0 +1,84 @@
+//! Which incident comes next for one truck, and when.
+
+use std::ops::RangeInclusive;
+
+use crate::dice::Dice;
+use crate::sensor::TANK_LITRES;
+use crate::{Incident, Scenario};
+
+/// Those with a scenario of their own come first, so that a lone truck sees them in half an hour.
+const MIXED: &[Incident] = &[
+    Incident::FuelTheft,
+    Incident::RoughRoad,
+    Incident::Refuelling,
+    Incident::Slosh,
+    Incident::SensorDropout,
+    Incident::WornBrake,
+    Incident::WasherLeak,
+    Incident::WeakBattery,
+    Incident::Overheating,
+];
+/// In a mixed fleet, each incident opens the day of one truck in this many. The rest drive in peace.
+const MIXED_GROUP: usize = 50;
+
+const CALM_SECONDS: RangeInclusive<u32> = 120..=240;
+/// Above the largest theft, so that a thief never finds the tank dry.
+const REFUEL_BELOW_LITRES: f64 = 200.0;
+const WORTH_REFUELLING_LITRES: f64 = 100.0;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Agenda {
+    rota: &'static [Incident],
+    turn: usize,
+    calm_seconds: u32,
+    due: Option<Incident>,
+}
+
+impl Agenda {
+    pub(crate) fn new(scenario: Scenario, truck: u32, dice: &mut Dice) -> Self {
+        let place = truck as usize % MIXED_GROUP;
+        let (rota, turn): (&[Incident], usize) = match scenario {
+            Scenario::FuelTheft => (&[Incident::FuelTheft], 0),
+            Scenario::RoughRoad => (&[Incident::RoughRoad], 0),
+            Scenario::Refuelling => (&[Incident::Refuelling], 0),
+            Scenario::Slosh => (&[Incident::Slosh], 0),
+            Scenario::SensorDropout => (&[Incident::SensorDropout], 0),
+            Scenario::Mixed if place < MIXED.len() => (MIXED, place),
+            Scenario::Mixed | Scenario::Normal => (&[], 0),
+        };
+        // The first trucks begin at once, so that a small fleet is soon worth watching.
+        let stagger_seconds = truck.saturating_mul(10).min(*CALM_SECONDS.end());
+        Self { rota, turn, calm_seconds: 5 + dice.whole(0..=stagger_seconds), due: None }
+    }
+
+    /// The next incident on the rota, whether or not it is due.
+    pub(crate) fn upcoming(&self) -> Option<Incident> {
+        self.rota.get(self.turn).copied()
+    }
+
+    /// Spends one second without an incident. Once one is due, it stays so until [`Self::begun`].
+    pub(crate) fn wait(&mut self, fuel_litres: f64) -> Option<Incident> {
+        if self.calm_seconds > 0 {
+            self.calm_seconds -= 1;
+        } else if self.due.is_none() {
+            self.due = self.choose(fuel_litres);
+        }
+        self.due
+    }
+
+    pub(crate) fn begun(&mut self, dice: &mut Dice) {
+        self.due = None;
+        self.calm_seconds = dice.whole(CALM_SECONDS);
+    }
+
+    fn choose(&mut self, fuel_litres: f64) -> Option<Incident> {
+        let upcoming = self.upcoming();
+        if fuel_litres < REFUEL_BELOW_LITRES && upcoming != Some(Incident::Refuelling) {
+            return Some(Incident::Refuelling);
+        }
+        let incident = upcoming?;
+        self.turn = (self.turn + 1) % self.rota.len();
+        let tank_is_full = TANK_LITRES - fuel_litres < WORTH_REFUELLING_LITRES;
+        (incident != Incident::Refuelling || !tank_is_full).then_some(incident)
+    }
+}

@@ -1,0 +1,136 @@
+//! An incident under way, and what it does to the fuel and the readings.
+
+use crate::Incident;
+use crate::dice::Dice;
+use crate::driver::Motion;
+use crate::sensor::{self, Part, Reading, SENSORS, TANK_LITRES};
+
+const PUMP_LITRES_PER_SECOND: f64 = 2.0;
+const ROUGH_ROAD_DEVIATION_MM: f64 = 25.0;
+/// A sine with a period of six seconds.
+const SLOSH_WAVE: [f64; 6] = [0.5, 1.0, 0.5, -0.5, -1.0, -0.5];
+
+const WORN_LINING_PERCENT: f64 = 8.0;
+const LEAKED_WASHER_PERCENT: f64 = 3.0;
+const WEAK_BATTERY_VOLTS: f64 = 2.2;
+const OVERHEATED_CELSIUS: f64 = 110.0;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Episode {
+    incident: Incident,
+    effect: Effect,
+    seconds: u32,
+    elapsed_seconds: u32,
+}
+
+/// `sensor` is an index into [`SENSORS`].
+#[derive(Clone, Copy, Debug)]
+enum Effect {
+    Flow { litres_per_second: f64 },
+    Shake,
+    Slosh { amplitude_litres: f64 },
+    Dropout { sensor: usize },
+    Level { sensor: usize, worst: f64 },
+    Battery { sensor: usize },
+    Heat { sensor: usize },
+}
+
+impl Incident {
+    /// What the truck must be doing from start to end, if it matters.
+    pub(crate) fn needs(self) -> Option<Motion> {
+        match self {
+            Self::FuelTheft | Self::Refuelling => Some(Motion::Parked),
+            Self::RoughRoad | Self::Slosh => Some(Motion::Moving),
+            Self::SensorDropout
+            | Self::WornBrake
+            | Self::WasherLeak
+            | Self::WeakBattery
+            | Self::Overheating => None,
+        }
+    }
+}
+
+impl Episode {
+    pub(crate) fn begin(incident: Incident, fuel_litres: f64, dice: &mut Dice) -> Self {
+        let (effect, seconds) = match incident {
+            Incident::FuelTheft => {
+                (Effect::Flow { litres_per_second: -dice.real(4.0..8.0) }, 12..=18)
+            }
+            Incident::Refuelling => {
+                let litres = dice.real(150.0..300.0).min(TANK_LITRES - fuel_litres);
+                let seconds = (litres / PUMP_LITRES_PER_SECOND) as u32;
+                (Effect::Flow { litres_per_second: PUMP_LITRES_PER_SECOND }, seconds..=seconds)
+            }
+            Incident::RoughRoad => (Effect::Shake, 15..=30),
+            Incident::Slosh => (Effect::Slosh { amplitude_litres: dice.real(7.0..12.0) }, 20..=40),
+            Incident::SensorDropout => {
+                // The fuel gauge is the one whose failure passes for a theft.
+                let sensor = if dice.chance(0.5) { sensor::FUEL } else { any_sensor(dice) };
+                (Effect::Dropout { sensor }, 12..=30)
+            }
+            Incident::WornBrake => {
+                let sensor = dice.index(sensor::BRAKES);
+                (Effect::Level { sensor, worst: WORN_LINING_PERCENT }, 90..=150)
+            }
+            Incident::WasherLeak => {
+                (Effect::Level { sensor: sensor::WASHER, worst: LEAKED_WASHER_PERCENT }, 90..=150)
+            }
+            Incident::WeakBattery => (Effect::Battery { sensor: any_sensor(dice) }, 90..=150),
+            Incident::Overheating => (Effect::Heat { sensor: any_sensor(dice) }, 90..=150),
+        };
+        Self { incident, effect, seconds: dice.whole(seconds), elapsed_seconds: 0 }
+    }
+
+    pub(crate) fn incident(&self) -> Incident {
+        self.incident
+    }
+
+    pub(crate) fn seconds(&self) -> u32 {
+        self.seconds
+    }
+
+    /// The episode one second later, unless it is over by then.
+    pub(crate) fn aged(self) -> Option<Self> {
+        let elapsed_seconds = self.elapsed_seconds + 1;
+        (elapsed_seconds < self.seconds).then_some(Self { elapsed_seconds, ..self })
+    }
+
+    /// What flows into the tank in one second.
+    pub(crate) fn inflow_litres(&self) -> f64 {
+        if let Effect::Flow { litres_per_second } = self.effect { litres_per_second } else { 0.0 }
+    }
+
+    /// Turns a healthy reading into what the sensor at this index reports now.
+    pub(crate) fn disturb(&self, index: usize, reading: &mut Reading, dice: &mut Dice) {
+        match self.effect {
+            Effect::Shake if SENSORS[index].part == Part::Suspension => {
+                reading.value += dice.noise(ROUGH_ROAD_DEVIATION_MM);
+            }
+            Effect::Slosh { amplitude_litres } if index == sensor::FUEL => {
+                let wave = SLOSH_WAVE[self.elapsed_seconds as usize % SLOSH_WAVE.len()];
+                reading.value += amplitude_litres * wave;
+            }
+            Effect::Dropout { sensor } if index == sensor => reading.value = 0.0,
+            Effect::Level { sensor, worst } if index == sensor => {
+                self.worsen(&mut reading.value, worst);
+            }
+            Effect::Battery { sensor } if index == sensor => {
+                self.worsen(&mut reading.battery_volts, WEAK_BATTERY_VOLTS);
+            }
+            Effect::Heat { sensor } if index == sensor => {
+                self.worsen(&mut reading.thermistor_celsius, OVERHEATED_CELSIUS);
+            }
+            _ => {}
+        }
+    }
+
+    /// A fault grows through the first half of its episode, then holds until it is repaired.
+    fn worsen(&self, value: &mut f64, worst: f64) {
+        let severity = 2.0 * f64::from(self.elapsed_seconds + 1) / f64::from(self.seconds);
+        *value += (worst - *value) * severity.min(1.0);
+    }
+}
+
+fn any_sensor(dice: &mut Dice) -> usize {
+    dice.index(SENSORS.len())
+}

@@ -1,0 +1,84 @@
+//! The shapes of the fleet's events.
+
+use portent_event::{Batch, EventType, Field, Schema, Schemas, Text, Timestamp, Type, Value};
+
+use crate::driver::CabEvent;
+use crate::route::Point;
+use crate::sensor::Reading;
+
+#[derive(Clone, Debug)]
+pub(crate) struct EventTypes {
+    sensor: EventType,
+    position: EventType,
+    door_opened: EventType,
+    belt_fastened: EventType,
+    engine_on: EventType,
+    engine_off: EventType,
+}
+
+/// Writes what one truck reports at one instant.
+pub(crate) struct Report<'a> {
+    pub(crate) types: &'a EventTypes,
+    pub(crate) batch: &'a mut Batch,
+    pub(crate) vehicle: &'a Text,
+    pub(crate) time: Timestamp,
+}
+
+impl EventTypes {
+    pub(crate) fn declare(schemas: &mut Schemas) -> Self {
+        let mut declare = |name, own_fields: &[(&str, Type)]| {
+            let mut fields = vec![Field::new("vehicle", Type::Text)];
+            fields.extend(own_fields.iter().map(|(name, ty)| Field::new(*name, ty.clone())));
+            schemas.add(Schema::new(name, fields))
+        };
+        let double = |name| (name, Type::Double);
+        let mac = ("mac", Type::Text);
+        Self {
+            sensor: declare(
+                "Sensor",
+                &[mac, double("sensorValue"), double("battery"), double("thermistor")],
+            ),
+            position: declare("Position", &["latitude", "longitude", "speed"].map(double)),
+            door_opened: declare("DoorOpened", &[]),
+            belt_fastened: declare("BeltFastened", &[]),
+            engine_on: declare("EngineOn", &[]),
+            engine_off: declare("EngineOff", &[]),
+        }
+    }
+}
+
+impl Report<'_> {
+    pub(crate) fn reading(&mut self, mac: &str, reading: Reading) {
+        let value = rounded(reading.value, 1);
+        let battery = rounded(reading.battery_volts, 2);
+        let thermistor = rounded(reading.thermistor_celsius, 1);
+        self.push(self.types.sensor, [mac.into(), value, battery, thermistor]);
+    }
+
+    pub(crate) fn position(&mut self, point: Point, speed_kmh: f64) {
+        let values =
+            [rounded(point.latitude, 5), rounded(point.longitude, 5), rounded(speed_kmh, 1)];
+        self.push(self.types.position, values);
+    }
+
+    pub(crate) fn cab_event(&mut self, event: CabEvent) {
+        let ty = match event {
+            CabEvent::DoorOpened => self.types.door_opened,
+            CabEvent::BeltFastened => self.types.belt_fastened,
+            CabEvent::EngineOn => self.types.engine_on,
+            CabEvent::EngineOff => self.types.engine_off,
+        };
+        self.push(ty, []);
+    }
+
+    fn push(&mut self, ty: EventType, own_values: impl IntoIterator<Item = Value>) {
+        let vehicle = Value::Text(self.vehicle.clone());
+        self.batch.push_event(self.time, ty, [vehicle].into_iter().chain(own_values));
+    }
+}
+
+/// Devices report a fixed number of decimals.
+fn rounded(number: f64, decimals: u32) -> Value {
+    let scale = f64::from(10_u32.pow(decimals));
+    Value::Double((number * scale).round() / scale)
+}

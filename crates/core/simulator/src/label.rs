@@ -1,0 +1,56 @@
+use portent_event::{Text, Timestamp};
+
+/// Something that happens to a truck and shows in its readings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Incident {
+    /// The tank of a parked truck is drained.
+    FuelTheft,
+    /// The four suspension sensors shake.
+    RoughRoad,
+    /// The tank of a parked truck is filled.
+    Refuelling,
+    /// The fuel gauge swings while the truck moves, though no fuel is lost.
+    Slosh,
+    /// One sensor reads zero.
+    SensorDropout,
+    /// One brake lining wears thin.
+    WornBrake,
+    /// The washer fluid leaks away.
+    WasherLeak,
+    /// One sensor's battery fades.
+    WeakBattery,
+    /// One sensor's thermistor runs hot.
+    Overheating,
+}
+
+impl Incident {
+    /// The name in label files, such as `fuel-theft`.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::FuelTheft => "fuel-theft",
+            Self::RoughRoad => "rough-road",
+            Self::Refuelling => "refuelling",
+            Self::Slosh => "slosh",
+            Self::SensorDropout => "sensor-dropout",
+            Self::WornBrake => "worn-brake",
+            Self::WasherLeak => "washer-leak",
+            Self::WeakBattery => "weak-battery",
+            Self::Overheating => "overheating",
+        }
+    }
+}
+
+/// The ground truth about one incident. A truck's labels never overlap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Label {
+    /// The first instant affected.
+    pub start: Timestamp,
+    /// The last instant affected.
+    pub end: Timestamp,
+    /// The truck, as in its events' `vehicle` field.
+    pub vehicle: Text,
+    /// What happens.
+    pub kind: Incident,
+}

@@ -1,0 +1,152 @@
+//! The ten sensors of a healthy truck, and the levels behind them.
+
+use std::array;
+
+use crate::dice::Dice;
+
+pub(crate) const TANK_LITRES: f64 = 600.0;
+
+/// In the order of their addresses.
+pub(crate) const SENSORS: [Sensor; 10] = [
+    Sensor { mac: "AAA0", part: Part::BrakeLining },
+    Sensor { mac: "AAA1", part: Part::BrakeLining },
+    Sensor { mac: "AAA2", part: Part::BrakeLining },
+    Sensor { mac: "AAA3", part: Part::BrakeLining },
+    Sensor { mac: "AAA4", part: Part::Suspension },
+    Sensor { mac: "AAA5", part: Part::Suspension },
+    Sensor { mac: "AAA6", part: Part::Suspension },
+    Sensor { mac: "AAA7", part: Part::Suspension },
+    Sensor { mac: "AAA8", part: Part::FuelTank },
+    Sensor { mac: "AAA9", part: Part::WasherFluid },
+];
+/// How many brake linings lead [`SENSORS`].
+pub(crate) const BRAKES: usize = 4;
+pub(crate) const FUEL: usize = 8;
+pub(crate) const WASHER: usize = 9;
+
+/// Linings and washer fluid are renewed at the first stop below this.
+const SERVICE_BELOW_PERCENT: f64 = 30.0;
+/// The share of the way to working or ambient temperature that a truck covers in a second.
+const WARMING_RATE: f64 = 0.005;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sensor {
+    pub(crate) mac: &'static str,
+    pub(crate) part: Part,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    /// In percent left.
+    BrakeLining,
+    /// In millimetres.
+    Suspension,
+    /// In litres.
+    FuelTank,
+    /// In percent left.
+    WasherFluid,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reading {
+    pub(crate) value: f64,
+    pub(crate) battery_volts: f64,
+    pub(crate) thermistor_celsius: f64,
+}
+
+/// What one truck's sensors measure, in the order of [`SENSORS`].
+#[derive(Clone, Debug)]
+pub(crate) struct Levels {
+    values: [f64; SENSORS.len()],
+    battery_volts: [f64; SENSORS.len()],
+    ambient_celsius: f64,
+    /// From 0, cold, to 1, at working temperature.
+    warmth: f64,
+}
+
+impl Levels {
+    pub(crate) fn new(fuel_litres: f64, dice: &mut Dice) -> Self {
+        Self {
+            values: SENSORS.map(|sensor| match sensor.part {
+                Part::BrakeLining | Part::WasherFluid => dice.real(45.0..95.0),
+                Part::Suspension => dice.real(140.0..160.0),
+                Part::FuelTank => fuel_litres,
+            }),
+            battery_volts: array::from_fn(|_| dice.real(2.9..3.2)),
+            ambient_celsius: dice.real(6.0..10.0),
+            warmth: dice.real(0.0..1.0),
+        }
+    }
+
+    pub(crate) fn fuel_litres(&self) -> f64 {
+        self.values[FUEL]
+    }
+
+    pub(crate) fn add_fuel(&mut self, litres: f64) {
+        self.values[FUEL] += litres;
+    }
+
+    /// Spends one second with the engine running.
+    pub(crate) fn drive(&mut self, distance_km: f64) {
+        self.warmth += (1.0 - self.warmth) * WARMING_RATE;
+        for (value, sensor) in self.values.iter_mut().zip(SENSORS) {
+            *value -= sensor.part.use_per_km() * distance_km;
+        }
+    }
+
+    /// Spends one second with the engine off.
+    pub(crate) fn stand(&mut self) {
+        self.warmth -= self.warmth * WARMING_RATE;
+        for (value, sensor) in self.values.iter_mut().zip(SENSORS) {
+            let is_serviced = matches!(sensor.part, Part::BrakeLining | Part::WasherFluid);
+            if is_serviced && *value < SERVICE_BELOW_PERCENT {
+                *value = 100.0;
+            }
+        }
+    }
+
+    pub(crate) fn read(&self, index: usize, is_moving: bool, dice: &mut Dice) -> Reading {
+        let part = SENSORS[index].part;
+        let celsius = self.ambient_celsius + self.warmth * part.working_rise_celsius();
+        Reading {
+            value: self.values[index] + dice.noise(part.deviation(is_moving)),
+            battery_volts: self.battery_volts[index] + dice.noise(0.005),
+            thermistor_celsius: celsius + dice.noise(0.1),
+        }
+    }
+}
+
+impl Part {
+    pub(crate) fn seconds_between_readings(self) -> u64 {
+        match self {
+            Self::Suspension | Self::FuelTank => 1,
+            Self::BrakeLining | Self::WasherFluid => 10,
+        }
+    }
+
+    fn use_per_km(self) -> f64 {
+        match self {
+            Self::BrakeLining => 0.002,
+            Self::Suspension => 0.0,
+            Self::FuelTank => 0.35,
+            Self::WasherFluid => 0.05,
+        }
+    }
+
+    fn deviation(self, is_moving: bool) -> f64 {
+        match self {
+            Self::Suspension if is_moving => 2.0,
+            Self::FuelTank if is_moving => 0.5,
+            Self::Suspension | Self::FuelTank => 0.1,
+            Self::BrakeLining | Self::WasherFluid => 0.0,
+        }
+    }
+
+    fn working_rise_celsius(self) -> f64 {
+        match self {
+            Self::BrakeLining => 45.0,
+            Self::WasherFluid => 20.0,
+            Self::Suspension | Self::FuelTank => 8.0,
+        }
+    }
+}

@@ -1,0 +1,333 @@
+use std::collections::{BTreeMap, HashSet};
+
+use portent_event::{Batch, Timestamp, Value};
+
+use crate::{Fleet, FleetOptions, Incident, Label, Scenario};
+
+const HALF_HOUR: u32 = 1800;
+const SUSPENSION: [&str; 4] = ["AAA4", "AAA5", "AAA6", "AAA7"];
+const FUEL: &str = "AAA8";
+
+#[derive(Debug, PartialEq)]
+struct Row {
+    time: Timestamp,
+    ty: String,
+    fields: BTreeMap<String, Value>,
+}
+
+#[derive(Debug, PartialEq)]
+struct History {
+    rows: Vec<Row>,
+    labels: Vec<Label>,
+}
+
+impl Row {
+    fn text(&self, field: &str) -> &str {
+        self.fields.get(field).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    fn number(&self, field: &str) -> f64 {
+        self.fields[field].as_double().unwrap()
+    }
+
+    fn is_inside(&self, label: &Label) -> bool {
+        self.text("vehicle") == label.vehicle.as_str()
+            && (label.start..=label.end).contains(&self.time)
+    }
+}
+
+impl History {
+    fn of(scenario: Scenario, trucks: u32, seed: u64, seconds: u32) -> Self {
+        let mut fleet = Fleet::new(&FleetOptions { scenario, trucks, seed, ..Default::default() });
+        let mut batch = Batch::default();
+        let labels = (0..seconds).flat_map(|_| fleet.step(&mut batch).to_vec()).collect();
+        let rows = batch.iter().map(|record| {
+            let event = record.event.unwrap();
+            let schema = &fleet.schemas()[event.ty];
+            assert_eq!(schema.fields.len(), event.values.len());
+            let names = schema.fields.iter().map(|field| field.name.clone());
+            let fields = names.zip(event.values.iter().cloned()).collect();
+            Row { time: record.time, ty: schema.name.clone(), fields }
+        });
+        Self { rows: rows.collect(), labels }
+    }
+
+    fn of_one_truck(scenario: Scenario) -> Self {
+        Self::of(scenario, 1, 7, HALF_HOUR)
+    }
+
+    fn of_type(&self, ty: &str) -> Vec<&Row> {
+        self.rows.iter().filter(|row| row.ty == ty).collect()
+    }
+
+    fn labels(&self, kind: Incident) -> Vec<&Label> {
+        self.labels.iter().filter(|label| label.kind == kind).collect()
+    }
+
+    /// The readings of one truck's sensors whose change since the last one passes `test`.
+    fn changes(&self, macs: &[&str], test: impl Fn(f64) -> bool) -> Vec<&Row> {
+        let mut last = BTreeMap::new();
+        let mut passes = |row: &Row| {
+            let value = row.number("sensorValue");
+            last.insert(row.text("mac").to_owned(), value).is_some_and(|last| test(value - last))
+        };
+        self.rows.iter().filter(|row| macs.contains(&row.text("mac")) && passes(row)).collect()
+    }
+
+    fn readings(&self, test: impl Fn(&Row) -> bool) -> Vec<&Row> {
+        self.rows.iter().filter(|row| row.ty == "Sensor" && test(row)).collect()
+    }
+
+    /// Every label of this kind holds some of the signal, and none of it lies outside them.
+    #[track_caller]
+    fn assert_labelled(&self, kind: Incident, signal: &[&Row], lag_ms: i64) {
+        let labels = self.labels(kind);
+        assert!(!labels.is_empty(), "no {kind:?}");
+        let last = self.rows.last().unwrap().time;
+        for label in labels.iter().filter(|label| label.end <= last) {
+            assert!(signal.iter().any(|row| row.is_inside(label)), "nothing shows {label:?}");
+        }
+        let trails =
+            |row: &Row, label: &Label| (1..=lag_ms).contains(&(row.time - label.end).millis());
+        for row in signal {
+            let is_labelled = labels.iter().any(|label| row.is_inside(label) || trails(row, label));
+            assert!(is_labelled, "unlabelled {row:?}");
+        }
+    }
+
+    fn speeds_during(&self, kind: Incident) -> Vec<f64> {
+        let labels = self.labels(kind);
+        let inside = |row: &&Row| labels.iter().any(|label| row.is_inside(label));
+        self.of_type("Position").into_iter().filter(inside).map(|row| row.number("speed")).collect()
+    }
+}
+
+/// Steps a fleet without keeping its events.
+fn labels_of(options: &FleetOptions, seconds: u32) -> Vec<Label> {
+    let mut fleet = Fleet::new(options);
+    let mut batch = Batch::default();
+    let mut step = |_| {
+        batch.clear();
+        fleet.step(&mut batch).to_vec()
+    };
+    (0..seconds).flat_map(&mut step).collect()
+}
+
+#[test]
+fn the_seed_decides_everything() {
+    let history = |seed| History::of(Scenario::Mixed, 3, seed, 120);
+    assert_eq!(history(1), history(1));
+    assert_ne!(history(1).rows, history(2).rows);
+}
+
+#[test]
+fn the_default_history_is_the_same_on_every_platform() {
+    let mut fleet = Fleet::new(&FleetOptions::default());
+    let mut batch = Batch::default();
+    for _ in 0..HALF_HOUR {
+        fleet.step(&mut batch);
+    }
+    let numbers = batch.iter().flat_map(|record| record.event.unwrap().values);
+    let digest = numbers
+        .filter_map(Value::as_double)
+        .fold(0_u64, |digest, number| digest.rotate_left(5).wrapping_add(number.to_bits()));
+    assert_eq!((batch.len(), digest), (117_159, 9_838_479_817_924_582_076));
+}
+
+#[test]
+fn a_truck_does_not_notice_the_size_of_the_fleet() {
+    let second_truck = |trucks| {
+        let mut rows = History::of(Scenario::Mixed, trucks, 1, 200).rows;
+        rows.retain(|row| row.text("vehicle") == "TRK-00002");
+        rows
+    };
+    assert!(second_truck(2).len() > 1000);
+    assert_eq!(second_truck(2), second_truck(9));
+}
+
+#[test]
+fn events_come_in_time_order_from_the_given_start() {
+    let start = Timestamp::from_millis(5_000);
+    let mut fleet = Fleet::new(&FleetOptions { trucks: 300, start, ..Default::default() });
+    let mut batch = Batch::default();
+    for _ in 0..20 {
+        fleet.step(&mut batch);
+    }
+    assert!(batch.iter().map(|record| record.time).is_sorted());
+    assert!(batch.iter().all(|record| (start..fleet.now()).contains(&record.time)));
+    assert_eq!(fleet.now().millis(), 25_000);
+}
+
+#[test]
+fn sensors_report_at_their_rates() {
+    let history = History::of(Scenario::Normal, 1, 1, 100);
+    let count = |digit| history.readings(|row| row.text("mac") == format!("AAA{digit}")).len();
+    assert_eq!(Vec::from_iter((0..10).map(count)), [10, 10, 10, 10, 100, 100, 100, 100, 100, 10]);
+    assert_eq!(history.of_type("Position").len(), 100);
+}
+
+#[test]
+fn trucks_drive_around_goteborg_without_jumping() {
+    let history = History::of(Scenario::Normal, 1, 3, 2 * HALF_HOUR);
+    let positions = history.of_type("Position");
+    for pair in positions.windows(2) {
+        assert!((57.55..57.95).contains(&pair[1].number("latitude")));
+        assert!((11.75..12.35).contains(&pair[1].number("longitude")));
+        let moved = |field| pair[1].number(field) - pair[0].number(field);
+        let metres = (moved("latitude") * 111_400.0).hypot(moved("longitude") * 59_600.0);
+        assert!(metres <= pair[1].number("speed") / 3.6 + 1.5, "{pair:?}");
+    }
+    let places: HashSet<_> = positions.iter().map(|row| &row.fields["latitude"]).collect();
+    assert!(places.len() > 1000);
+}
+
+#[test]
+fn starts_are_completed_or_abandoned_at_either_step() {
+    let mut fleet = Fleet::new(&FleetOptions { trucks: 1, ..Default::default() });
+    let mut batch = Batch::default();
+    for _ in 0..12 * HALF_HOUR {
+        fleet.step(&mut batch);
+    }
+    let cab_events: Vec<_> = (batch.iter())
+        .map(|record| fleet.schemas()[record.event.unwrap().ty].name.as_str())
+        .filter(|name| !["Sensor", "Position"].contains(name))
+        .collect();
+    let successions: HashSet<_> = cab_events.windows(2).map(|pair| (pair[0], pair[1])).collect();
+    let expected = HashSet::from([
+        ("DoorOpened", "BeltFastened"),
+        ("BeltFastened", "EngineOn"),
+        ("EngineOn", "EngineOff"),
+        ("EngineOff", "DoorOpened"),
+        ("DoorOpened", "DoorOpened"),
+        ("BeltFastened", "DoorOpened"),
+    ]);
+    assert_eq!(successions, expected);
+}
+
+#[test]
+fn normal_driving_is_uneventful() {
+    let history = History::of_one_truck(Scenario::Normal);
+    assert_eq!(history.labels, []);
+    assert!(history.changes(&[FUEL], |litres| litres.abs() > 3.5).is_empty());
+    assert!(history.changes(&SUSPENSION, |mm| mm.abs() > 12.0).is_empty());
+}
+
+#[test]
+fn levels_stay_healthy_for_days() {
+    let scenario = Scenario::Normal;
+    let mut fleet = Fleet::new(&FleetOptions { scenario, trucks: 1, ..Default::default() });
+    let sensor = fleet.schemas().find("Sensor").unwrap();
+    let slot = fleet.schemas()[sensor].slot("sensorValue").unwrap();
+    let mut batch = Batch::default();
+    for _ in 0..96 * HALF_HOUR {
+        batch.clear();
+        assert!(fleet.step(&mut batch).iter().all(|label| label.kind == Incident::Refuelling));
+        for event in batch.iter().filter_map(|record| record.event).filter(|e| e.ty == sensor) {
+            assert!((25.0..602.0).contains(&event.values[slot].as_double().unwrap()), "{event:?}");
+        }
+    }
+}
+
+#[test]
+fn thieves_drain_parked_trucks() {
+    let history = History::of_one_truck(Scenario::FuelTheft);
+    let drops = history.changes(&[FUEL], |litres| litres < -3.2);
+    history.assert_labelled(Incident::FuelTheft, &drops, 0);
+    assert!(history.speeds_during(Incident::FuelTheft).iter().all(|&speed| speed == 0.0));
+}
+
+#[test]
+fn rough_roads_shake_moving_trucks() {
+    let history = History::of_one_truck(Scenario::RoughRoad);
+    let jolts = history.changes(&SUSPENSION, |mm| mm.abs() > 20.0);
+    history.assert_labelled(Incident::RoughRoad, &jolts, 1000);
+    assert!(history.speeds_during(Incident::RoughRoad).iter().all(|&speed| speed >= 20.0));
+}
+
+#[test]
+fn refuelling_fills_the_tank_and_no_more() {
+    let history = History::of_one_truck(Scenario::Refuelling);
+    let fuel = history.readings(|row| row.text("mac") == FUEL);
+    let gain = |run: &&[&Row]| run[3].number("sensorValue") - run[0].number("sensorValue");
+    let rises: Vec<_> = fuel.windows(4).filter(|run| gain(run) > 5.0).map(|run| run[3]).collect();
+    history.assert_labelled(Incident::Refuelling, &rises, 1000);
+    assert!(fuel.iter().all(|row| row.number("sensorValue") < 602.0));
+}
+
+#[test]
+fn slosh_swings_the_gauge_but_loses_nothing() {
+    let history = History::of_one_truck(Scenario::Slosh);
+    let swings = history.changes(&[FUEL], |litres| litres.abs() > 5.0);
+    history.assert_labelled(Incident::Slosh, &swings, 1000);
+    let fuel = history.readings(|row| row.text("mac") == FUEL);
+    let used = fuel[0].number("sensorValue") - fuel.last().unwrap().number("sensorValue");
+    assert!(used < 30.0, "{used}");
+}
+
+#[test]
+fn dropouts_read_zero() {
+    let history = History::of_one_truck(Scenario::SensorDropout);
+    let zeros = history.readings(|row| row.number("sensorValue") == 0.0);
+    history.assert_labelled(Incident::SensorDropout, &zeros, 0);
+}
+
+#[test]
+fn faults_show_inside_their_labels() {
+    let history = History::of(Scenario::Mixed, 9, 1, 300);
+    let low = |macs: &[&str]| {
+        history.readings(|row| {
+            macs.contains(&row.text("mac")) && (0.1..20.0).contains(&row.number("sensorValue"))
+        })
+    };
+    history.assert_labelled(Incident::WornBrake, &low(&["AAA0", "AAA1", "AAA2", "AAA3"]), 0);
+    history.assert_labelled(Incident::WasherLeak, &low(&["AAA9"]), 0);
+    let weak = history.readings(|row| row.number("battery") < 2.8);
+    history.assert_labelled(Incident::WeakBattery, &weak, 0);
+    let hot = history.readings(|row| row.number("thermistor") > 60.0);
+    history.assert_labelled(Incident::Overheating, &hot, 0);
+}
+
+#[test]
+fn a_lone_truck_sees_every_named_scenario_in_half_an_hour() {
+    let named =
+        || Scenario::ALL.iter().filter(|s| ![Scenario::Normal, Scenario::Mixed].contains(s));
+    for seed in 0..25 {
+        let labels = |scenario| {
+            labels_of(&FleetOptions { scenario, trucks: 1, seed, ..Default::default() }, HALF_HOUR)
+        };
+        let mixed = labels(Scenario::Mixed);
+        assert!(mixed.windows(2).all(|pair| pair[0].end < pair[1].start), "seed {seed}");
+        for &scenario in named() {
+            let is_named = |label: &Label| label.kind.name() == scenario.name();
+            assert!(mixed.iter().any(is_named), "no {scenario:?} in mixed, seed {seed}");
+            assert!(labels(scenario).iter().any(is_named), "no {scenario:?}, seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn most_of_a_large_mixed_fleet_is_left_in_peace() {
+    let labels = labels_of(&FleetOptions { trucks: 100, ..Default::default() }, 400);
+    let troubled: HashSet<_> = labels.iter().map(|label| &label.vehicle).collect();
+    assert_eq!(troubled.len(), 18);
+}
+
+#[test]
+fn scenarios_are_found_by_name() {
+    for &scenario in Scenario::ALL {
+        assert_eq!(Scenario::from_name(scenario.name()), Some(scenario));
+    }
+    assert_eq!(Scenario::from_name("Mixed"), None);
+}
+
+#[test]
+fn the_example_rules_declare_the_same_schemas_in_the_same_order() {
+    let rules = include_str!("../../../../examples/fleet.epl");
+    let declared: Vec<_> = rules.lines().filter(|line| line.starts_with("create schema")).collect();
+    let fleet = Fleet::new(&FleetOptions::default());
+    let expected = fleet.schemas().iter().map(|(_, schema)| {
+        let fields = schema.fields.iter().map(|field| format!("{} {}", field.name, field.ty));
+        format!("create schema {}({});", schema.name, Vec::from_iter(fields).join(", "))
+    });
+    assert_eq!(declared, Vec::from_iter(expected));
+}

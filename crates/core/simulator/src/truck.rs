@@ -1,0 +1,142 @@
+//! One truck, second by second.
+
+use portent_event::{Batch, Period, Text, Timestamp};
+
+use crate::agenda::Agenda;
+use crate::dice::Dice;
+use crate::driver::{Activity, Driver, Motion};
+use crate::episode::Episode;
+use crate::events::{EventTypes, Report};
+use crate::route::Route;
+use crate::sensor::{Levels, SENSORS};
+use crate::{FleetOptions, Incident, Label};
+
+const ACCELERATION_KMH_PER_SECOND: f64 = 3.0;
+const BRAKING_KMH_PER_SECOND: f64 = 6.0;
+/// Slower than this, nothing shakes or sloshes.
+const UNDER_WAY_KMH: f64 = 20.0;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Truck {
+    vehicle: Text,
+    /// How long after each whole second the truck reports.
+    phase: Period,
+    uptime_seconds: u64,
+    dice: Dice,
+    agenda: Agenda,
+    episode: Option<Episode>,
+    driver: Driver,
+    route: Route,
+    speed_kmh: f64,
+    levels: Levels,
+}
+
+impl Truck {
+    pub(crate) fn new(options: &FleetOptions, index: u32) -> Self {
+        let mut dice = Dice::new(options.seed, index);
+        let agenda = Agenda::new(options.scenario, index, &mut dice);
+        let usual_motion = if dice.chance(0.6) { Motion::Moving } else { Motion::Parked };
+        let motion = agenda.upcoming().and_then(Incident::needs).unwrap_or(usual_motion);
+        let fuel_litres = match agenda.upcoming() {
+            Some(Incident::Refuelling) => dice.real(30.0..55.0),
+            _ => dice.real(350.0..500.0),
+        };
+        let route = Route::new(&mut dice);
+        Self {
+            vehicle: format!("TRK-{:05}", index + 1).as_str().into(),
+            phase: Period::from_millis(dice.whole(0..=999).into()),
+            uptime_seconds: 0,
+            agenda,
+            episode: None,
+            driver: Driver::new(motion, &mut dice),
+            speed_kmh: if motion == Motion::Moving { route.limit_kmh() } else { 0.0 },
+            route,
+            levels: Levels::new(fuel_litres, &mut dice),
+            dice,
+        }
+    }
+
+    pub(crate) fn phase(&self) -> Period {
+        self.phase
+    }
+
+    /// Lives the second that begins at `second`. Returns the label of an incident that starts in it.
+    pub(crate) fn step(
+        &mut self,
+        second: Timestamp,
+        types: &EventTypes,
+        batch: &mut Batch,
+    ) -> Option<Label> {
+        let time = second + self.phase;
+        let due = match self.episode {
+            Some(_) => None,
+            None => self.agenda.wait(self.levels.fuel_litres()),
+        };
+        let wanted = self.episode.as_ref().map(Episode::incident).or(due).and_then(Incident::needs);
+        let cab_event = self.driver.step(wanted, self.speed_kmh, &mut self.dice);
+        self.travel();
+
+        let is_ready = wanted.is_none() || wanted == self.motion();
+        let label = due.filter(|_| is_ready).map(|incident| self.begin(incident, time));
+        self.levels.add_fuel(self.episode.as_ref().map_or(0.0, Episode::inflow_litres));
+
+        let vehicle = self.vehicle.clone();
+        let mut report = Report { types, batch, vehicle: &vehicle, time };
+        if let Some(event) = cab_event {
+            report.cab_event(event);
+        }
+        report.position(self.route.position(), self.speed_kmh);
+        self.read_sensors(&mut report);
+
+        self.episode = self.episode.take().and_then(Episode::aged);
+        self.uptime_seconds += 1;
+        label
+    }
+
+    /// None while starting or stopping.
+    fn motion(&self) -> Option<Motion> {
+        match self.driver.activity() {
+            Activity::Resting => Some(Motion::Parked),
+            Activity::Driving if self.speed_kmh > UNDER_WAY_KMH => Some(Motion::Moving),
+            _ => None,
+        }
+    }
+
+    fn travel(&mut self) {
+        if !self.driver.engine_runs() {
+            return self.levels.stand();
+        }
+        let target_kmh = match self.driver.activity() {
+            Activity::Driving => self.route.limit_kmh() + self.dice.noise(1.0),
+            _ => 0.0,
+        };
+        self.speed_kmh += (target_kmh - self.speed_kmh)
+            .clamp(-BRAKING_KMH_PER_SECOND, ACCELERATION_KMH_PER_SECOND);
+        let distance_km = self.speed_kmh / 3600.0;
+        self.route.advance(distance_km, &mut self.dice);
+        self.levels.drive(distance_km);
+    }
+
+    fn begin(&mut self, incident: Incident, start: Timestamp) -> Label {
+        self.agenda.begun(&mut self.dice);
+        let episode = Episode::begin(incident, self.levels.fuel_litres(), &mut self.dice);
+        let end = start + Period::from_millis(i64::from(episode.seconds() - 1) * 1000);
+        self.episode = Some(episode);
+        Label { start, end, vehicle: self.vehicle.clone(), kind: incident }
+    }
+
+    fn read_sensors(&mut self, report: &mut Report<'_>) {
+        for (index, sensor) in SENSORS.iter().enumerate() {
+            // Slow sensors take turns, which keeps the fleet's rate even.
+            let turn = self.uptime_seconds + index as u64;
+            if !turn.is_multiple_of(sensor.part.seconds_between_readings()) {
+                continue;
+            }
+            let mut reading = self.levels.read(index, self.speed_kmh > 0.0, &mut self.dice);
+            if let Some(episode) = &self.episode {
+                episode.disturb(index, &mut reading, &mut self.dice);
+            }
+            report.reading(sensor.mac, reading);
+        }
+    }
+}
