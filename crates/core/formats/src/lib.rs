@@ -1,1 +1,52 @@
-//! Reads events from the files that people save.
+//! Reads events from the files that people save: JSON lines or CSV, gzipped or not.
+//!
+//! ```
+//! use portent_event::{Batch, Field, Schema, Schemas, Type, Value};
+//! use portent_formats::{EventReader, ReadOptions};
+//!
+//! let mut schemas = Schemas::default();
+//! schemas.add(Schema::new("Tank", vec![Field::new("fuel", Type::Double)]));
+//!
+//! let file = "Time;Fuel\n2024-03-09 14:05;93,5\n".as_bytes();
+//! let mut reader = EventReader::new(file, &schemas, &ReadOptions::default());
+//! let (mut batch, mut bad_lines, mut levels) = (Batch::default(), Vec::new(), Vec::new());
+//! while reader.read(&mut batch, &mut bad_lines)? {
+//!     levels.extend(batch.iter().filter_map(|record| Some(record.event?.values[0].clone())));
+//! }
+//! assert_eq!(levels, [Value::Double(93.5)]);
+//! # Ok::<(), portent_formats::ReadError>(())
+//! ```
+//!
+//! Input passes through these stages, and only the first touches the source:
+//!
+//! | stage | modules |
+//! | --- | --- |
+//! | bytes to text | `text` |
+//! | text to cells | `sniff`, `csv`, `json` |
+//! | cells to records | `layout`, `record`, `value`, `number`, `time` |
+//! | order | `order` |
+
+mod cell;
+mod csv;
+mod decoder;
+mod error;
+mod json;
+mod layout;
+mod names;
+mod number;
+mod options;
+mod order;
+mod reader;
+mod record;
+mod sniff;
+mod text;
+mod time;
+mod value;
+
+#[cfg(test)]
+mod tests;
+
+pub use error::{BadLine, ErrorKind, InvalidOption, ReadError};
+pub use options::{DateOrder, DecimalMark, ReadOptions, RepeatedHour, TimeUnit, TimeZone};
+pub use reader::EventReader;
+pub use record::UnknownTypes;

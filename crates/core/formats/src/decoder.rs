@@ -1,0 +1,183 @@
+//! Text to records: runs the rows of either format through the record builder.
+
+use portent_event::{Batch, Schemas};
+
+use crate::cell::{Cell, Row};
+use crate::csv::Table;
+use crate::error::{Fault, Question, Remedy};
+use crate::json::JsonLines;
+use crate::layout::Binder;
+use crate::order::OrderCheck;
+use crate::record::RecordBuilder;
+use crate::sniff::{Sniffed, sniff};
+use crate::text::Lines;
+use crate::{BadLine, ErrorKind, ReadError, ReadOptions};
+
+pub(crate) const BATCH_ROWS: usize = 4096;
+
+/// How much text may be held while later rows are searched for the answer to a [`Question`].
+const MAX_READ_AHEAD_BYTES: usize = 256 << 20;
+
+/// Decodes one input, in as many pieces of text as it arrives in.
+pub(crate) struct Decoder {
+    pub(crate) builder: RecordBuilder,
+    format: Option<Format>,
+    /// Absent if the records will be sorted.
+    order: Option<OrderCheck>,
+    inquiry: Option<Inquiry>,
+}
+
+enum Format {
+    Json(JsonLines),
+    Csv(Table),
+}
+
+/// A search ahead of the next row, which cannot be read without the answer.
+struct Inquiry {
+    question: Question,
+    /// The outcome if no answer is found.
+    error: ReadError,
+    bytes_searched: usize,
+    next_line: u64,
+}
+
+/// Why [`Decoder::decode`] returned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pause {
+    BatchIsFull,
+    OutOfText,
+}
+
+impl Decoder {
+    pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
+        Self {
+            builder: RecordBuilder::new(Binder::new(schemas, options), options),
+            format: None,
+            order: (!options.sort).then(OrderCheck::default),
+            inquiry: None,
+        }
+    }
+
+    /// Appends the records of `lines`. What it leaves of them must start the next call's text.
+    pub(crate) fn decode(
+        &mut self,
+        lines: &mut Lines<'_>,
+        batch: &mut Batch,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<Pause, ReadError> {
+        if self.format.is_none() {
+            self.format = self.choose_format(lines)?;
+        }
+        let Some(format) = &mut self.format else { return Ok(Pause::OutOfText) };
+        let mut cells = Vec::new();
+        for _ in 0..BATCH_ROWS {
+            if let Some(inquiry) = &mut self.inquiry {
+                if !inquiry.search(*lines, format, &mut self.builder)? {
+                    return Ok(Pause::OutOfText);
+                }
+                self.inquiry = None;
+            }
+            if lines.rest.is_empty() {
+                return Ok(Pause::OutOfText);
+            }
+            let start = *lines;
+            let line = start.number;
+            let built = match format.next_row(lines, &mut cells, &mut self.builder.binder) {
+                Ok(Row::Cells(layout)) => self.builder.build(&cells, layout, line, batch),
+                Ok(Row::Skipped) => continue,
+                Ok(Row::Unfinished) => return Ok(Pause::OutOfText),
+                Err(fault) => Err(fault),
+            };
+            match built.map_err(Fault::into_parts) {
+                Ok(time) => self.order.as_mut().map_or(Ok(()), |order| order.note(time, line))?,
+                Err((Remedy::SkipLine, reason)) => bad_lines.push(BadLine { line, reason }),
+                Err((Remedy::Stop(kind), message)) => {
+                    return Err(ReadError::new(kind, Some(line), message));
+                }
+                Err((Remedy::ReadAhead(question), message)) => {
+                    let error = ReadError::new(ErrorKind::Ambiguous, Some(line), message);
+                    self.inquiry =
+                        Some(Inquiry { question, error, bytes_searched: 0, next_line: line });
+                    *lines = start;
+                }
+            }
+        }
+        Ok(Pause::BatchIsFull)
+    }
+
+    /// Makes the checks that need the whole input.
+    pub(crate) fn finish(&self) -> Result<(), ReadError> {
+        self.builder.finish()?;
+        self.order.as_ref().map_or(Ok(()), OrderCheck::finish)
+    }
+
+    pub(crate) fn suspects_disorder(&self) -> bool {
+        self.order.as_ref().is_some_and(OrderCheck::is_suspect)
+    }
+
+    pub(crate) fn open_question(&self) -> Option<&ReadError> {
+        self.inquiry.as_ref().map(|inquiry| &inquiry.error)
+    }
+
+    fn choose_format(&mut self, lines: &mut Lines<'_>) -> Result<Option<Format>, ReadError> {
+        let header = match sniff(*lines, &self.builder.binder)? {
+            None => return Ok(None),
+            Some(Sniffed::JsonLines) => return Ok(Some(Format::Json(JsonLines::default()))),
+            Some(Sniffed::Csv(header)) => header,
+        };
+        let layout = self.builder.binder.header_layout(header.names);
+        let layout =
+            layout.map_err(|why| ReadError::new(ErrorKind::Columns, Some(header.line), why))?;
+        self.builder.numbers.doubts_points = header.delimiter == b';';
+        *lines = header.body;
+        Ok(Some(Format::Csv(Table::new(header.delimiter, layout))))
+    }
+}
+
+impl Format {
+    #[inline]
+    fn next_row<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        binder: &mut Binder,
+    ) -> Result<Row<'_>, Fault> {
+        match self {
+            Self::Json(json) => json.next_row(lines, cells, binder),
+            Self::Csv(table) => table.next_row(lines, cells),
+        }
+    }
+}
+
+impl Inquiry {
+    /// Goes on from where it last stopped. Returns false if it needs more text.
+    #[cold]
+    fn search(
+        &mut self,
+        held: Lines<'_>,
+        format: &mut Format,
+        builder: &mut RecordBuilder,
+    ) -> Result<bool, ReadError> {
+        let mut lines =
+            Lines { rest: &held.rest[self.bytes_searched..], number: self.next_line, ..held };
+        let mut cells = Vec::new();
+        let mut has_seen_enough = false;
+        while !has_seen_enough && !lines.rest.is_empty() {
+            let line = lines.number;
+            match format.next_row(&mut lines, &mut cells, &mut builder.binder) {
+                Ok(Row::Cells(layout)) => {
+                    has_seen_enough = builder.observe(self.question, &cells, layout, line);
+                }
+                Ok(Row::Unfinished) => break,
+                // A bad line is reported when its turn comes.
+                Ok(Row::Skipped) | Err(_) => {}
+            }
+        }
+        (self.bytes_searched, self.next_line) = (held.rest.len() - lines.rest.len(), lines.number);
+
+        if !has_seen_enough && !held.is_final && self.bytes_searched < MAX_READ_AHEAD_BYTES {
+            return Ok(false);
+        }
+        if builder.settle(self.question) { Ok(true) } else { Err(self.error.clone()) }
+    }
+}

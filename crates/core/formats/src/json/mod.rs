@@ -1,0 +1,155 @@
+//! Text to cells, for JSON lines.
+//!
+//! `serde_json` reads the first line of each shape, and any line that is unusual or wrong. The rest
+//! take the short cut in [`shapes`].
+
+mod shapes;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use self::shapes::Shapes;
+use crate::ErrorKind;
+use crate::cell::{Cell, Row, Syntax};
+use crate::error::{Fault, Remedy};
+use crate::layout::Binder;
+use crate::text::Lines;
+
+/// The depth at which `serde_json` refuses to build a value.
+const MAX_DEPTH: usize = 128;
+
+/// If this many objects in a row lack a time from the start, the rest will too.
+const MAX_OPENING_OBJECTS_WITHOUT_TIME: usize = 5;
+
+/// Lines that each hold one object.
+#[derive(Default)]
+pub(crate) struct JsonLines {
+    shapes: Shapes,
+    objects_without_time: usize,
+}
+
+impl JsonLines {
+    /// Cuts the next line into `cells` and moves past it.
+    #[inline]
+    pub(crate) fn next_row<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        binder: &mut Binder,
+    ) -> Result<Row<'_>, Fault> {
+        if let Some((shape, bytes)) = self.shapes.scan(lines.rest, cells) {
+            lines.advance(bytes, 1);
+            return Ok(Row::Cells(self.shapes.layout(shape)));
+        }
+        let line = lines.next().expect("the text ends in a line feed");
+        if line.trim().is_empty() { Ok(Row::Skipped) } else { self.parse(line, cells, binder) }
+    }
+
+    fn parse<'a>(
+        &mut self,
+        line: &'a str,
+        cells: &mut Vec<Cell<'a>>,
+        binder: &mut Binder,
+    ) -> Result<Row<'_>, Fault> {
+        // Files that were joined end to end leave byte-order marks inside.
+        let json = line.trim_start_matches('\u{feff}').trim_ascii_end();
+        let Members(members) = serde_json::from_str(json).map_err(explain)?;
+        cells.clear();
+        for (_, value) in &members {
+            cells.push(cell(value)?);
+        }
+
+        let joints = shapes::joints(line, members.iter().map(|(_, value)| value.get()));
+        let shape = match self.shapes.find(&joints) {
+            Some(shape) => shape,
+            None => {
+                let keys = members.iter().map(|(key, _)| Ok(cell(key)?.text.into_owned()));
+                let layout = binder.object_layout(keys.collect::<Result<_, Fault>>()?);
+                let layout = layout.map_err(|reason| self.lacks_time(reason))?;
+                self.shapes.insert(&joints, layout)
+            }
+        };
+        Ok(Row::Cells(self.shapes.layout(shape)))
+    }
+
+    fn lacks_time(&mut self, reason: String) -> Fault {
+        self.objects_without_time += 1;
+        if self.shapes.is_empty() && self.objects_without_time >= MAX_OPENING_OBJECTS_WITHOUT_TIME {
+            return Fault::new(Remedy::Stop(ErrorKind::Columns), reason);
+        }
+        Fault::bad_line(reason)
+    }
+}
+
+/// The cells of a JSON array, if `text` is one.
+pub(crate) fn array_items(text: &str) -> Option<Vec<Cell<'_>>> {
+    let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+    items.into_iter().map(|item| cell(item).ok()).collect()
+}
+
+fn cell(value: &RawValue) -> Result<Cell<'_>, Fault> {
+    let json = value.get();
+    let syntax = match json.as_bytes()[0] {
+        b'"' => return Ok(Cell::new(unescape(json)?, Syntax::String)),
+        b't' | b'f' => Syntax::Boolean,
+        b'n' => Syntax::Null,
+        b'[' | b'{' if is_too_deep(json) => {
+            return Err(Fault::bad_line(format!("a value is nested {MAX_DEPTH} or more deep")));
+        }
+        b'[' | b'{' => Syntax::Nested,
+        _ => Syntax::Number,
+    };
+    Ok(Cell::new(json, syntax))
+}
+
+fn unescape(string: &str) -> Result<Cow<'_, str>, Fault> {
+    if !string.contains('\\') {
+        return Ok(string[1..string.len() - 1].into());
+    }
+    serde_json::from_str::<String>(string)
+        .map(Cow::Owned)
+        .map_err(|_| Fault::bad_value(string, "has an escape that is not a whole character"))
+}
+
+fn is_too_deep(json: &str) -> bool {
+    json.matches(['[', '{']).nth(MAX_DEPTH - 1).is_some()
+        && serde_json::from_str::<serde_json::Value>(json).is_err()
+}
+
+/// Drops the line number from the message: `serde_json` saw only one line.
+fn explain(error: serde_json::Error) -> Fault {
+    let message = error.to_string();
+    let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    Fault::bad_line(if error.is_data() {
+        "the line is not a JSON object".to_owned()
+    } else {
+        format!("invalid JSON at column {}: {cause}", error.column())
+    })
+}
+
+/// An object's keys and values in order, borrowed from its text.
+struct Members<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Members<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Members(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(member) = map.next_entry()? {
+            self.0.push(member);
+        }
+        Ok(self)
+    }
+}

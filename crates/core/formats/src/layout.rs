@@ -1,0 +1,199 @@
+//! Decides what each column means: the time, the type, a field or nothing.
+
+use portent_event::{EventType, Schema, Schemas};
+
+use crate::ReadOptions;
+use crate::error::{Quoted, quoted_list};
+use crate::names;
+
+/// Taken for the time column if there is no `time`.
+const PLAIN_TIME_NAMES: [&str; 9] = [
+    "timestamp",
+    "@timestamp",
+    "ts",
+    "date",
+    "datetime",
+    "date/time",
+    "eventtime",
+    "epoch",
+    "unixtime",
+];
+
+const MAX_WARNINGS: usize = 50;
+
+/// The meaning of one CSV header, or of one sequence of JSON keys.
+pub(crate) struct Layout {
+    pub(crate) names: Vec<String>,
+    pub(crate) time: usize,
+    pub(crate) ty: Option<usize>,
+    /// Whether these are all the columns that the input will ever have.
+    is_header: bool,
+    /// For each event type met so far, the column of each of its fields.
+    fields: Vec<Option<Box<[Option<usize>]>>>,
+}
+
+/// Matches the names in the input with those in the schemas and options.
+pub(crate) struct Binder {
+    pub(crate) schemas: Schemas,
+    /// The type of an event that names none, if there is only one type of input.
+    pub(crate) sole_type: Option<EventType>,
+    /// Once found, this holds for the rest of the input.
+    time_field: Option<String>,
+    type_field: Option<String>,
+    warnings: Vec<String>,
+    warnings_taken: usize,
+}
+
+impl Layout {
+    /// The column of each field of this type.
+    #[inline]
+    pub(crate) fn columns(&mut self, ty: EventType, binder: &mut Binder) -> &[Option<usize>] {
+        self.fields[ty.index()].get_or_insert_with(|| binder.bind(ty, &self.names, self.is_header))
+    }
+}
+
+impl Binder {
+    pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
+        let mut inputs = schemas.iter().filter(|(_, schema)| !schema.derived);
+        Self {
+            schemas: schemas.clone(),
+            sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),
+            time_field: options.time_field.clone(),
+            type_field: options.type_field.clone(),
+            warnings: Vec::new(),
+            warnings_taken: 0,
+        }
+    }
+
+    pub(crate) fn type_field(&self) -> &str {
+        self.type_field.as_deref().unwrap_or("type")
+    }
+
+    /// Whether the user chose the type column, so that it cannot be there by coincidence.
+    pub(crate) fn is_type_field_given(&self) -> bool {
+        self.type_field.is_some()
+    }
+
+    pub(crate) fn could_be_time(&self, name: &str) -> bool {
+        match &self.time_field {
+            Some(field) => names::are_alike(field, name),
+            None => names::are_alike("time", name) || is_plain_time_name(name),
+        }
+    }
+
+    pub(crate) fn is_type_or_field(&self, name: &str) -> bool {
+        let mut fields = self.schemas.iter().flat_map(|(_, schema)| &schema.fields);
+        names::are_alike(self.type_field(), name)
+            || fields.any(|field| names::are_alike(&field.name, name))
+    }
+
+    /// The layout of a JSON object with these keys, or why it has no time.
+    pub(crate) fn object_layout(&mut self, names: Vec<String>) -> Result<Layout, String> {
+        let time = self.find_time(&names)?;
+        self.time_field.get_or_insert_with(|| names[time].clone());
+        let ty = names::find(&names, self.type_field());
+        let ty = self.first_of(&ty, &names);
+        let fields = vec![None; self.schemas.iter().len()];
+        Ok(Layout { names, time, ty, is_header: false, fields })
+    }
+
+    /// The layout of a table with this header, or why no row of it could be read.
+    pub(crate) fn header_layout(&mut self, names: Vec<String>) -> Result<Layout, String> {
+        let layout = Layout { is_header: true, ..self.object_layout(names)? };
+        if layout.ty.is_none() && (self.sole_type.is_none() || self.is_type_field_given()) {
+            return Err(format!(
+                "there is no {} column to tell the event types apart; name one of {} with \
+                 --type-field",
+                Quoted(self.type_field()),
+                quoted_list(&layout.names)
+            ));
+        }
+        Ok(layout)
+    }
+
+    pub(crate) fn take_warnings(&mut self) -> Vec<String> {
+        let fresh = self.warnings[self.warnings_taken..].to_vec();
+        self.warnings_taken = self.warnings.len();
+        fresh
+    }
+
+    fn find_time(&mut self, names: &[String]) -> Result<usize, String> {
+        let named = names::find(names, self.time_field.as_deref().unwrap_or("time"));
+        if let Some(column) = self.first_of(&named, names) {
+            return Ok(column);
+        }
+        let plain: Vec<_> = (0..names.len()).filter(|&at| is_plain_time_name(&names[at])).collect();
+        match (&self.time_field, &plain[..]) {
+            (None, &[column]) => Ok(column),
+            _ if names.is_empty() => Err("there is no time".to_owned()),
+            (Some(field), _) => Err(format!(
+                "the time field {} is not among {}; name it with --time-field",
+                Quoted(field),
+                quoted_list(names)
+            )),
+            (None, []) => Err(format!(
+                "cannot tell which of {} is the time; name it with --time-field",
+                quoted_list(names)
+            )),
+            (None, _) => Err(format!(
+                "each of {} could be the time; name one with --time-field",
+                quoted_list(plain.iter().map(|&at| &names[at]))
+            )),
+        }
+    }
+
+    #[cold]
+    fn bind(&mut self, ty: EventType, names: &[String], is_header: bool) -> Box<[Option<usize>]> {
+        let schema = self.schemas[ty].clone();
+        let columns: Box<_> = schema
+            .fields
+            .iter()
+            .map(|field| self.find_field(&schema, &field.name, names))
+            .collect();
+
+        for (field, _) in schema.fields.iter().zip(&columns).filter(|(_, at)| at.is_none()) {
+            let unused = (0..names.len()).filter(|&at| !columns.contains(&Some(at)));
+            let suggestion = names::closest(unused.map(|at| names[at].as_str()), &field.name);
+            let subject = format!("the field `{}` of `{}`", field.name, schema.name);
+            match suggestion {
+                Some(name) => self.warn(format!(
+                    "{subject} is not in the input, so it is null; did you mean {}?",
+                    Quoted(name)
+                )),
+                None if is_header => self.warn(format!(
+                    "{subject} has no column, so it is always null; the columns are {}",
+                    quoted_list(names)
+                )),
+                None => {}
+            }
+        }
+        columns
+    }
+
+    fn find_field(&mut self, schema: &Schema, field: &str, names: &[String]) -> Option<usize> {
+        let mut found = names::find(names, field);
+        // A column that has another field's exact name belongs to that field alone.
+        found.retain(|&at| names[at] == field || schema.slot(&names[at]).is_none());
+        self.first_of(&found, names)
+    }
+
+    fn first_of(&mut self, columns: &[usize], names: &[String]) -> Option<usize> {
+        if let [first, _, ..] = *columns {
+            self.warn(format!(
+                "{} appears more than once; the first is used",
+                Quoted(&names[first])
+            ));
+        }
+        columns.first().copied()
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+fn is_plain_time_name(name: &str) -> bool {
+    PLAIN_TIME_NAMES.iter().any(|plain| names::are_alike(plain, name))
+}

@@ -1,0 +1,161 @@
+//! Numbers as people write them, with either decimal mark and with thousands set apart.
+
+use std::borrow::Cow;
+
+use crate::DecimalMark;
+use crate::cell::{Cell, Syntax};
+use crate::error::{Fault, Question, Quoted, Remedy};
+
+/// What sets thousands apart besides a point or a comma.
+const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '’'];
+
+/// Reads numbers, and learns the input's decimal mark from those that can be read only one way.
+pub(crate) struct Numbers {
+    mark: Option<DecimalMark>,
+    is_mark_given: bool,
+    /// Where semicolons separate the columns, `1.234` is as likely to be a thousand as one.
+    pub(crate) doubts_points: bool,
+}
+
+/// A number with its fraction cut off, towards negative infinity.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Whole {
+    pub(crate) value: i64,
+    pub(crate) is_exact: bool,
+}
+
+impl Numbers {
+    pub(crate) fn new(mark: Option<DecimalMark>) -> Self {
+        Self { mark, is_mark_given: mark.is_some(), doubts_points: false }
+    }
+
+    pub(crate) fn knows_mark(&self) -> bool {
+        self.mark.is_some()
+    }
+
+    /// Whether a point in this cell is known to be a decimal point.
+    #[inline]
+    pub(crate) fn trusts_point(&self, cell: &Cell<'_>) -> bool {
+        cell.syntax == Syntax::Number || self.mark == Some(DecimalMark::Point)
+    }
+
+    /// The cell's number in the spelling of programming languages, such as `-1234.5e3`.
+    pub(crate) fn standardize<'a>(&mut self, cell: &'a Cell<'_>) -> Result<Cow<'a, str>, Fault> {
+        if cell.syntax == Syntax::Number {
+            return Ok(Cow::Borrowed(&cell.text));
+        }
+        let text = cell.text.trim();
+        let not_a_number = || Fault::bad_value(text, "is not a number");
+        let (sign, unsigned) = match text.strip_prefix(['-', '−']) {
+            Some(unsigned) => ("-", unsigned),
+            None => ("", text.strip_prefix('+').unwrap_or(text)),
+        };
+        let (digits, exponent) =
+            unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
+        if !exponent.is_empty() && exponent[1..].parse::<i32>().is_err() {
+            return Err(not_a_number());
+        }
+
+        let is_ambiguous = exponent.is_empty() && reads_both_ways(digits);
+        let mark = if is_ambiguous { Some(self.choose_mark(text)?) } else { evident_mark(digits) };
+        let (whole, fraction) =
+            mark.and_then(|mark| digits.split_once(symbol(mark))).unwrap_or((digits, ""));
+        if !is_grouped(whole) || !is_digits(fraction) || whole.len() + fraction.len() == 0 {
+            return Err(not_a_number());
+        }
+        if let Some(mark) = mark {
+            self.learn(mark, text)?;
+        }
+        let mut standard = String::with_capacity(text.len() + 1);
+        standard.push_str(sign);
+        standard.extend(whole.chars().filter(char::is_ascii_digit));
+        standard.extend([".", fraction, exponent]);
+        Ok(standard.into())
+    }
+
+    fn choose_mark(&self, text: &str) -> Result<DecimalMark, Fault> {
+        match self.mark {
+            Some(mark) => Ok(mark),
+            None if text.contains('.') && !self.doubts_points => Ok(DecimalMark::Point),
+            None => Err(Fault::new(
+                Remedy::ReadAhead(Question::DecimalMark),
+                format!(
+                    "{} may have a decimal mark or a thousands separator; give the decimal mark \
+                     with --decimal comma or --decimal point",
+                    Quoted(text)
+                ),
+            )),
+        }
+    }
+
+    /// A change of mark casts doubt on the numbers read so far, unless the user vouched for them.
+    fn learn(&mut self, mark: DecimalMark, text: &str) -> Result<(), Fault> {
+        let known = *self.mark.get_or_insert(mark);
+        if known == mark || self.is_mark_given {
+            return Ok(());
+        }
+        let advice = "give the decimal mark with --decimal comma or --decimal point";
+        let known = symbol(known);
+        Err(Fault::bad_value(text, format_args!("differs from numbers like `1{known}5`; {advice}")))
+    }
+}
+
+/// A standard number times ten to the power of `shift`, if it fits. Doubles would lose digits.
+pub(crate) fn scale(standard: &str, shift: i64) -> Option<Whole> {
+    let (digits, exponent) = standard.split_once(['e', 'E']).unwrap_or((standard, "0"));
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let is_negative = whole.starts_with('-');
+    let whole = whole.trim_start_matches('-');
+
+    let mut places_left = whole.len() as i64 + i64::from(exponent.parse::<i32>().ok()?) + shift;
+    let (mut magnitude, mut is_exact) = (0_i128, true);
+    for digit in whole.bytes().chain(fraction.bytes()).map(|byte| i128::from(byte - b'0')) {
+        if places_left > 0 {
+            magnitude = magnitude.checked_mul(10)?.checked_add(digit)?;
+        } else {
+            is_exact &= digit == 0;
+        }
+        places_left -= 1;
+    }
+    if magnitude != 0 && places_left > 0 {
+        magnitude = magnitude.checked_mul(10_i128.checked_pow(places_left.try_into().ok()?)?)?;
+    }
+    let value = if is_negative { -magnitude - i128::from(!is_exact) } else { magnitude };
+    Some(Whole { value: value.try_into().ok()?, is_exact })
+}
+
+fn reads_both_ways(digits: &str) -> bool {
+    digits.split_once(['.', ',']).is_some_and(|(before, after)| {
+        matches!((before.len(), after.len()), (1..=3, 3))
+            && !before.starts_with('0')
+            && is_digits(before)
+            && is_digits(after)
+    })
+}
+
+/// The last point or comma is the decimal mark, unless it is one of several that group thousands.
+fn evident_mark(digits: &str) -> Option<DecimalMark> {
+    let last = digits.chars().rfind(|c| matches!(c, '.' | ','))?;
+    let groups_thousands = digits.matches(last).count() > 1;
+    Some(if (last == '.') != groups_thousands { DecimalMark::Point } else { DecimalMark::Comma })
+}
+
+/// Whether this is plain digits, or digits in groups of three.
+fn is_grouped(whole: &str) -> bool {
+    let Some(separator) = whole.chars().find(|c| !c.is_ascii_digit()) else { return true };
+    let mut groups = whole.split(separator);
+    (matches!(separator, '.' | ',') || SPACERS.contains(&separator))
+        && groups.next().is_some_and(|first| (1..=3).contains(&first.len()))
+        && groups.all(|group| group.len() == 3 && is_digits(group))
+}
+
+fn is_digits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn symbol(mark: DecimalMark) -> char {
+    match mark {
+        DecimalMark::Point => '.',
+        DecimalMark::Comma => ',',
+    }
+}

@@ -1,0 +1,110 @@
+//! What a user can say about a file that the file does not say itself.
+
+use std::str::FromStr;
+
+use crate::InvalidOption;
+use crate::time::parse_offset;
+
+/// How to read a file. Whatever is left out is told from the content, or is an error.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The column that holds the time.
+    pub time_field: Option<String>,
+    /// The unit of times that are numbers.
+    pub time_unit: Option<TimeUnit>,
+    /// The zone of times that have no offset. The default is UTC.
+    pub time_zone: Option<TimeZone>,
+    /// The column that holds the event type. The default is `type`.
+    pub type_field: Option<String>,
+    /// How to read a date such as `03/04/2024`.
+    pub date_order: Option<DateOrder>,
+    /// How to read a number such as `1,234` or `1.234`.
+    pub decimal_mark: Option<DecimalMark>,
+    /// How to read a local time that occurs twice, where the order of the rows does not tell.
+    pub repeated_hour: Option<RepeatedHour>,
+    /// Whether to read everything into memory and deliver it in time order.
+    pub sort: bool,
+}
+
+/// The unit of a time that is counted from the start of 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TimeUnit {
+    /// Parsed from `s`.
+    Seconds,
+    /// Parsed from `ms`.
+    Milliseconds,
+    /// Parsed from `us`.
+    Microseconds,
+    /// Parsed from `ns`.
+    Nanoseconds,
+}
+
+/// Which of day and month comes first in a date that ends with the year.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DateOrder {
+    /// Parsed from `dmy`.
+    DayFirst,
+    /// Parsed from `mdy`.
+    MonthFirst,
+}
+
+/// What stands before a number's fraction. The other mark separates thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DecimalMark {
+    /// Parsed from `point`.
+    Point,
+    /// Parsed from `comma`.
+    Comma,
+}
+
+/// One of the two passes through the hour that repeats when clocks go back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RepeatedHour {
+    /// Before the change. Parsed from `first`.
+    First,
+    /// After the change. Parsed from `second`.
+    Second,
+}
+
+macro_rules! parse_keywords {
+    ($option:ty, $expected:literal, $($keyword:literal => $variant:ident),+) => {
+        impl FromStr for $option {
+            type Err = InvalidOption;
+
+            fn from_str(text: &str) -> Result<Self, InvalidOption> {
+                match text {
+                    $($keyword => Ok(Self::$variant),)+
+                    _ => Err(InvalidOption { expected: $expected }),
+                }
+            }
+        }
+    };
+}
+
+parse_keywords!(TimeUnit, "s, ms, us or ns",
+    "s" => Seconds, "ms" => Milliseconds, "us" => Microseconds, "ns" => Nanoseconds);
+parse_keywords!(DateOrder, "dmy or mdy", "dmy" => DayFirst, "mdy" => MonthFirst);
+parse_keywords!(DecimalMark, "comma or point", "comma" => Comma, "point" => Point);
+parse_keywords!(RepeatedHour, "first or second", "first" => First, "second" => Second);
+
+/// A time zone, parsed from an IANA name such as `Europe/Stockholm` or an offset such as `+01:00`.
+#[derive(Clone, Debug)]
+pub struct TimeZone(pub(crate) jiff::tz::TimeZone);
+
+impl FromStr for TimeZone {
+    type Err = InvalidOption;
+
+    fn from_str(text: &str) -> Result<Self, InvalidOption> {
+        let expected = "a zone such as Europe/Stockholm, or an offset such as +01:00";
+        let zone = match parse_offset(text) {
+            Some(offset) => offset.to_time_zone(),
+            None => jiff::tz::TimeZone::get(text).map_err(|_| InvalidOption { expected })?,
+        };
+        if zone.is_unknown() { Err(InvalidOption { expected }) } else { Ok(Self(zone)) }
+    }
+}

@@ -1,0 +1,137 @@
+//! Notices input that is out of time order, or puts it in order.
+
+use std::ops::Range;
+use std::{mem, vec};
+
+use portent_event::{Batch, EventType, Timestamp, Value};
+
+use crate::{ErrorKind, ReadError};
+
+/// Fewer late records than this are always fine.
+const MIN_LATE_AT_END: u64 = 3;
+
+/// Before the end, it takes this many to rule out a ragged start.
+const MIN_LATE_MIDWAY: u64 = 100;
+
+/// This many late records in a row, from far back, are another vehicle's history.
+const MIN_RERUN: u64 = 32;
+
+/// Tells a few late records from a file that needs sorting.
+#[derive(Default)]
+pub(crate) struct OrderCheck {
+    records: u64,
+    late: u64,
+    start: Timestamp,
+    clock: Timestamp,
+    clock_line: u64,
+    /// Late records in a row, counted from one that went over halfway back to the start.
+    rerun: u64,
+    /// The line of the latest step behind the clock, and the line that had set the clock.
+    step_back: (u64, u64),
+    was_late: bool,
+}
+
+impl OrderCheck {
+    #[inline]
+    pub(crate) fn note(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
+        if self.records == 0 {
+            (self.start, self.clock) = (time, time);
+        }
+        self.records += 1;
+        if time < self.clock {
+            return self.note_late(time, line);
+        }
+        (self.clock, self.clock_line, self.was_late) = (time, line, false);
+        Ok(())
+    }
+
+    /// Whether the input would be refused if it ended here.
+    pub(crate) fn is_suspect(&self) -> bool {
+        self.late >= MIN_LATE_AT_END && self.late * 3 >= self.records
+    }
+
+    pub(crate) fn finish(&self) -> Result<(), ReadError> {
+        if self.is_suspect() { Err(self.refusal()) } else { Ok(()) }
+    }
+
+    fn note_late(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
+        self.late += 1;
+        if !mem::replace(&mut self.was_late, true) {
+            (self.step_back, self.rerun) = ((line, self.clock_line), 0);
+        }
+        if self.rerun > 0 || self.clock - time >= time - self.start {
+            self.rerun += 1;
+        }
+        let starts_over = self.rerun >= MIN_RERUN && self.records - self.late >= MIN_RERUN;
+        if starts_over || (self.late >= MIN_LATE_MIDWAY && self.is_suspect()) {
+            return Err(self.refusal());
+        }
+        Ok(())
+    }
+
+    fn refusal(&self) -> ReadError {
+        let (line, clock_line) = self.step_back;
+        let message = format!(
+            "the events are not in time order: this one is older than line {clock_line}, and {} of \
+             the first {} are late; pass --sort to put them in order",
+            self.late, self.records
+        );
+        ReadError::new(ErrorKind::Unordered, Some(line), message)
+    }
+}
+
+/// Holds a whole input, to give it back in time order.
+#[derive(Default)]
+pub(crate) struct Sorter {
+    unsorted: Vec<Held>,
+    sorted: vec::IntoIter<Held>,
+    values: Vec<Value>,
+}
+
+struct Held {
+    time: Timestamp,
+    ty: Option<EventType>,
+    values: Range<usize>,
+}
+
+impl Sorter {
+    /// Moves the records out of `batch`.
+    pub(crate) fn hold(&mut self, batch: &mut Batch) {
+        for record in batch.iter() {
+            let start = self.values.len();
+            self.values.extend_from_slice(record.event.map_or(&[], |event| event.values));
+            let ty = record.event.map(|event| event.ty);
+            self.unsorted.push(Held { time: record.time, ty, values: start..self.values.len() });
+        }
+        batch.clear();
+    }
+
+    pub(crate) fn sort(&mut self) {
+        let mut records = mem::take(&mut self.unsorted);
+        // Such a file also lists the events of one instant from last to first.
+        if is_newest_first(&records) {
+            records.reverse();
+        }
+        records.sort_by_key(|record| record.time);
+        self.sorted = records.into_iter();
+    }
+
+    /// Moves up to `limit` sorted records into `batch`.
+    pub(crate) fn release(&mut self, batch: &mut Batch, limit: usize) {
+        for Held { time, ty, values } in self.sorted.by_ref().take(limit) {
+            match ty {
+                Some(ty) => {
+                    batch.push_event(time, ty, self.values[values].iter_mut().map(mem::take))
+                }
+                None => batch.push_tick(time),
+            }
+        }
+    }
+}
+
+/// A shuffled file steps back as often as forward, so a bare majority would not do.
+fn is_newest_first(records: &[Held]) -> bool {
+    let steps_back = records.windows(2).filter(|pair| pair[1].time < pair[0].time).count();
+    let steps_forward = records.windows(2).filter(|pair| pair[1].time > pair[0].time).count();
+    steps_back > 2 * steps_forward
+}

@@ -1,0 +1,145 @@
+//! Drives a source through every stage.
+
+use std::io::Read;
+
+use portent_event::{Batch, Schemas};
+
+use crate::decoder::{BATCH_ROWS, Decoder, Pause};
+use crate::order::Sorter;
+use crate::text::{Lines, TextSource};
+use crate::{BadLine, ErrorKind, ReadError, ReadOptions, UnknownTypes};
+
+/// Reads JSON lines or CSV into batches. See the [crate's example](crate).
+///
+/// The records do not depend on how the source cuts its bytes into reads.
+pub struct EventReader {
+    source: TextSource,
+    /// Whole lines, of which the decoder has used `text[..bytes_used]`.
+    text: String,
+    bytes_used: usize,
+    next_line: u64,
+    needs_text: bool,
+    /// How the source ended, once it has.
+    source_end: Option<Result<(), ReadError>>,
+    decoder: Decoder,
+    sorter: Option<Sorter>,
+    /// How decoding ended, once it has. Records go out before an error does.
+    outcome: Option<Result<(), ReadError>>,
+}
+
+impl EventReader {
+    /// Prepares to read events of these types. Nothing is read yet, and `source` needs no buffer.
+    pub fn new(
+        source: impl Read + Send + 'static,
+        schemas: &Schemas,
+        options: &ReadOptions,
+    ) -> Self {
+        Self {
+            source: TextSource::new(Box::new(source)),
+            text: String::new(),
+            bytes_used: 0,
+            next_line: 1,
+            needs_text: true,
+            source_end: None,
+            decoder: Decoder::new(schemas, options),
+            sorter: options.sort.then(Sorter::default),
+            outcome: None,
+        }
+    }
+
+    /// Replaces the contents of `batch` and `bad_lines` with what comes next.
+    ///
+    /// `Ok(true)` means to use both, though they may be empty, and to call again. A batch has a few
+    /// thousand records at most, and fewer as soon as more would mean waiting for the source.
+    /// `Ok(false)` and an error both end the input, and leave both empty.
+    pub fn read(
+        &mut self,
+        batch: &mut Batch,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<bool, ReadError> {
+        batch.clear();
+        bad_lines.clear();
+        let Some(outcome) = &self.outcome else {
+            self.decode_batch(batch, bad_lines);
+            return Ok(true);
+        };
+        if let Some(sorter) = &mut self.sorter {
+            sorter.release(batch, BATCH_ROWS);
+        }
+        if batch.is_empty() { outcome.clone().map(|()| false) } else { Ok(true) }
+    }
+
+    /// What the user should hear of since the last call, such as a field that has no column.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.decoder.builder.binder.take_warnings()
+    }
+
+    /// The events so far whose type no schema declares.
+    pub fn unknown_types(&self) -> &UnknownTypes {
+        &self.decoder.builder.unknown_types
+    }
+
+    /// The ambiguity that holds records back while later lines are searched for the answer.
+    /// On a live source that may take long, so the user should know.
+    pub fn open_question(&self) -> Option<&ReadError> {
+        self.decoder.open_question().filter(|_| self.outcome.is_none())
+    }
+
+    fn decode_batch(&mut self, batch: &mut Batch, bad_lines: &mut Vec<BadLine>) {
+        self.outcome = self.step(batch, bad_lines);
+        // Records that look unordered wait for the verdict, so that no match is made from them.
+        while self.outcome.is_none()
+            && self.decoder.suspects_disorder()
+            && bad_lines.len() < BATCH_ROWS
+        {
+            self.outcome = self.step(batch, bad_lines);
+        }
+        bad_lines.sort_by_key(|bad| bad.line);
+
+        let ending = self.outcome.as_ref().map(|outcome| outcome.as_ref().map_err(ReadError::kind));
+        match ending {
+            Some(Err(ErrorKind::Unordered)) => batch.clear(),
+            // One line that is not text says enough about a binary file.
+            Some(Err(ErrorKind::Format)) => bad_lines.truncate(1),
+            _ => {}
+        }
+        if let Some(sorter) = &mut self.sorter {
+            sorter.hold(batch);
+            if let Some(Ok(()) | Err(ErrorKind::Io)) = ending {
+                sorter.sort();
+            }
+        }
+    }
+
+    /// Reads the source at most once, and decodes. Returns the outcome if that was the end.
+    fn step(
+        &mut self,
+        batch: &mut Batch,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Option<Result<(), ReadError>> {
+        if self.needs_text {
+            self.text.drain(..self.bytes_used);
+            self.bytes_used = 0;
+            self.source_end = match self.source.fill(&mut self.text, bad_lines) {
+                Ok(true) => None,
+                Ok(false) => Some(Ok(())),
+                Err(error) => Some(Err(error)),
+            };
+        }
+        let mut lines = Lines {
+            rest: &self.text[self.bytes_used..],
+            number: self.next_line,
+            is_final: self.source_end.is_some(),
+        };
+        let pause = self.decoder.decode(&mut lines, batch, bad_lines);
+        (self.bytes_used, self.next_line) = (self.text.len() - lines.rest.len(), lines.number);
+        self.needs_text = matches!(pause, Ok(Pause::OutOfText));
+        match pause {
+            Ok(Pause::BatchIsFull) => None,
+            Ok(Pause::OutOfText) => {
+                Some(self.source_end.take()?.and_then(|()| self.decoder.finish()))
+            }
+            Err(error) => Some(Err(error)),
+        }
+    }
+}

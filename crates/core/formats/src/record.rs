@@ -1,0 +1,216 @@
+//! A row of cells to a record: an event, or a tick of the clock.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use portent_event::{Batch, EventType, Timestamp, Type, Value};
+
+use crate::cell::Cell;
+use crate::error::{Fault, Question, Quoted, quoted_list};
+use crate::layout::{Binder, Layout};
+use crate::number::Numbers;
+use crate::time::Times;
+use crate::{ErrorKind, ReadError, ReadOptions, names, value};
+
+const MAX_UNKNOWN_TYPES: usize = 100;
+const MAX_TYPE_NAME_BYTES: usize = 200;
+
+/// Counts the events of types that no schema declares. They only move the clock.
+#[derive(Clone, Debug, Default)]
+pub struct UnknownTypes {
+    by_name: BTreeMap<String, u64>,
+    total: u64,
+}
+
+impl UnknownTypes {
+    /// How many such events there were.
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    /// The first hundred types met, by name, with their counts.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.by_name.iter().map(|(name, &count)| (name.as_str(), count))
+    }
+
+    fn count(&mut self, name: &str) {
+        self.total += 1;
+        if let Some(count) = self.by_name.get_mut(name) {
+            *count += 1;
+        } else if self.by_name.len() < MAX_UNKNOWN_TYPES && name.len() <= MAX_TYPE_NAME_BYTES {
+            self.by_name.insert(name.to_owned(), 1);
+        }
+    }
+}
+
+/// What a row stands for.
+enum Kind<'a> {
+    Event(EventType),
+    Unknown(&'a str),
+    Tick,
+}
+
+/// Gives rows their time, type and values.
+pub(crate) struct RecordBuilder {
+    pub(crate) binder: Binder,
+    pub(crate) numbers: Numbers,
+    pub(crate) unknown_types: UnknownTypes,
+    times: Times,
+    types: HashMap<String, EventType>,
+    has_events: bool,
+    values: Vec<Value>,
+}
+
+impl RecordBuilder {
+    pub(crate) fn new(binder: Binder, options: &ReadOptions) -> Self {
+        Self {
+            types: binder.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
+            binder,
+            numbers: Numbers::new(options.decimal_mark),
+            unknown_types: UnknownTypes::default(),
+            times: Times::new(options),
+            has_events: false,
+            values: Vec::new(),
+        }
+    }
+
+    /// Appends the row's record to `batch`, and returns its time.
+    #[inline]
+    pub(crate) fn build(
+        &mut self,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+        batch: &mut Batch,
+    ) -> Result<Timestamp, Fault> {
+        let time_column = layout.time;
+        let time = self.times.read(&cells[time_column], line, &mut self.numbers);
+        let time = time.map_err(|fault| fault.in_column(&layout.names[time_column]))?;
+        let ty = match self.kind(cells, layout)? {
+            Kind::Event(ty) => ty,
+            other => {
+                if let Kind::Unknown(name) = other {
+                    self.unknown_types.count(name);
+                }
+                batch.push_tick(time.instant);
+                return Ok(time.instant);
+            }
+        };
+
+        self.values.clear();
+        let columns = layout.columns(ty, &mut self.binder);
+        for (field, &column) in self.binder.schemas[ty].fields.iter().zip(columns) {
+            let takes_instant = column == Some(time_column) && !time.has_own_number;
+            self.values.push(match (column, &field.ty) {
+                (None, _) => Value::Null,
+                (_, Type::Long) if takes_instant => Value::Int(time.instant.millis()),
+                (_, Type::Double) if takes_instant => Value::Double(time.instant.millis() as f64),
+                (Some(column), ty) => value::read(&cells[column], ty, &mut self.numbers)
+                    .map_err(|fault| fault.in_column(&field.name))?,
+            });
+        }
+        batch.push_event(time.instant, ty, self.values.drain(..));
+        self.has_events = true;
+        Ok(time.instant)
+    }
+
+    /// Learns from a row without building it. Returns whether reading ahead can stop.
+    pub(crate) fn observe(
+        &mut self,
+        question: Question,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+    ) -> bool {
+        if question != Question::DecimalMark {
+            return self.times.observe(question, &cells[layout.time], line);
+        }
+        // Only what is known to be a number counts: `1.2` may be a version, and `3,4` a list.
+        // Faults are reported when the row's turn comes.
+        let _ = self.numbers.standardize(&cells[layout.time]);
+        if let Ok(Kind::Event(ty)) = self.kind(cells, layout) {
+            let columns = layout.columns(ty, &mut self.binder);
+            for (field, column) in self.binder.schemas[ty].fields.iter().zip(columns) {
+                if let (Type::Int | Type::Long | Type::Double, Some(column)) = (&field.ty, *column)
+                {
+                    let _ = self.numbers.standardize(&cells[column]);
+                }
+            }
+        }
+        self.numbers.knows_mark()
+    }
+
+    /// Ends the reading ahead. Returns whether `question` has its answer.
+    pub(crate) fn settle(&mut self, question: Question) -> bool {
+        match question {
+            Question::DecimalMark => self.numbers.knows_mark(),
+            Question::DateOrder | Question::RepeatedHour => self.times.settle(question),
+        }
+    }
+
+    /// Fails if the input had events, but none that the schemas know.
+    pub(crate) fn finish(&self) -> Result<(), ReadError> {
+        if self.has_events || self.unknown_types.total == 0 {
+            return Ok(());
+        }
+        let field = Quoted(self.binder.type_field());
+        let mut message = format!(
+            "no event has a type that the rules declare: {field} holds {}, but the schemas are {}; \
+             declare those types, or name the type's column with --type-field",
+            quoted_list(self.unknown_types.by_name.keys()),
+            quoted_list(self.binder.schemas.iter().map(|(_, schema)| &schema.name)),
+        );
+        if self.binder.sole_type.is_some() && !self.binder.is_type_field_given() {
+            message += &format!(", or add {field} to the schema if it is data");
+        }
+        Err(ReadError::new(ErrorKind::Columns, None, message))
+    }
+
+    #[inline]
+    fn kind<'a>(&mut self, cells: &'a [Cell<'_>], layout: &mut Layout) -> Result<Kind<'a>, Fault> {
+        match layout.ty.and_then(|column| self.types.get(&*cells[column].text)) {
+            Some(&ty) => Ok(Kind::Event(ty)),
+            None => self.kind_without_exact_name(cells, layout),
+        }
+    }
+
+    fn kind_without_exact_name<'a>(
+        &mut self,
+        cells: &'a [Cell<'_>],
+        layout: &mut Layout,
+    ) -> Result<Kind<'a>, Fault> {
+        let sole_type = self.binder.sole_type;
+        let Some(column) = layout.ty else {
+            return if cells.len() == 1 { Ok(Kind::Tick) } else { self.implied_kind() };
+        };
+        if let Some(ty) = sole_type.filter(|_| !self.binder.is_type_field_given())
+            && layout.columns(ty, &mut self.binder).contains(&Some(column))
+        {
+            // The schema has a field of that name, so the column is data.
+            return Ok(Kind::Event(ty));
+        }
+        if cells[column].is_blank() {
+            let has_only_time = cells.iter().filter(|cell| !cell.is_blank()).count() == 1;
+            return if has_only_time { Ok(Kind::Tick) } else { self.implied_kind() };
+        }
+        let name = cells[column].text.trim();
+        if self.unknown_types.by_name.contains_key(name) {
+            return Ok(Kind::Unknown(name));
+        }
+        let ty = self.types.get(name).copied().or_else(|| {
+            let mut schemas = self.binder.schemas.iter();
+            schemas.find(|(_, schema)| names::are_alike(&schema.name, name)).map(|(ty, _)| ty)
+        });
+        Ok(ty.map_or(Kind::Unknown(name), Kind::Event))
+    }
+
+    fn implied_kind<'a>(&self) -> Result<Kind<'a>, Fault> {
+        self.binder.sole_type.map(Kind::Event).ok_or_else(|| {
+            Fault::bad_line(format!(
+                "there is no {} to tell the event types apart; if it has another name, pass \
+                 --type-field",
+                Quoted(self.binder.type_field())
+            ))
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! Tells JSON lines from CSV, and finds a table's header below its title rows.
+
+use crate::csv;
+use crate::error::quoted_list;
+use crate::layout::Binder;
+use crate::text::Lines;
+use crate::{ErrorKind, ReadError};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const MAX_TITLE_ROWS: usize = 100;
+const MAX_TITLE_BYTES: usize = 4 << 20;
+
+/// What the start of the input turned out to be.
+pub(crate) enum Sniffed<'a> {
+    JsonLines,
+    Csv(Header<'a>),
+}
+
+/// A line that may name a table's columns.
+pub(crate) struct Header<'a> {
+    pub(crate) line: u64,
+    pub(crate) names: Vec<String>,
+    pub(crate) delimiter: u8,
+    /// The text below it.
+    pub(crate) body: Lines<'a>,
+    /// How many of the names mean something to the schemas.
+    known_names: usize,
+    /// Whether it names the time and more, and holds no data as `Date,2024-03-09` does.
+    is_convincing: bool,
+}
+
+/// Returns `None` if it takes more text to tell, or if there is none at all.
+pub(crate) fn sniff<'a>(
+    mut lines: Lines<'a>,
+    binder: &Binder,
+) -> Result<Option<Sniffed<'a>>, ReadError> {
+    let is_enough = lines.is_final || lines.rest.len() > MAX_TITLE_BYTES;
+    let mut delimiters = &DELIMITERS[..];
+    let mut best: Option<Header<'a>> = None;
+    let mut rows_seen = 0;
+
+    while rows_seen < MAX_TITLE_ROWS {
+        let start = lines;
+        let Some(line) = lines.next().map(str::trim) else { break };
+        if line.is_empty() {
+            continue;
+        }
+        rows_seen += 1;
+        if let Some(declared) = declared_delimiter(start.rest) {
+            delimiters = declared;
+            continue;
+        }
+        if best.as_ref().is_none_or(|header| !header.is_convincing) {
+            if opens_json_document(line) {
+                let message = "this is a JSON document, not one object a line; convert it with \
+                               `jq -c '.[]'` if it is an array, or else with `jq -c .`";
+                return Err(ReadError::new(ErrorKind::Format, Some(start.number), message));
+            }
+            if line.starts_with('{') {
+                return Ok(Some(Sniffed::JsonLines));
+            }
+        }
+        let Some(header) = delimiters
+            .iter()
+            .filter_map(|&delimiter| Header::read(start, delimiter, binder))
+            .rev()
+            .max_by_key(|header| (header.known_names, header.names.len()))
+        else {
+            continue;
+        };
+        if best.as_ref().is_none_or(|best| header.known_names > best.known_names) {
+            best = Some(header);
+        } else if let Some(best) = best.take_if(|best| best.is_convincing) {
+            return Ok(Some(Sniffed::Csv(best)));
+        }
+    }
+
+    match best {
+        _ if !is_enough && rows_seen < MAX_TITLE_ROWS => Ok(None),
+        None if rows_seen == 0 && lines.is_final => Ok(None),
+        Some(header) if header.known_names > 0 => Ok(Some(Sniffed::Csv(header))),
+        _ => Err(no_header(best)),
+    }
+}
+
+impl<'a> Header<'a> {
+    fn read(mut lines: Lines<'a>, delimiter: u8, binder: &Binder) -> Option<Self> {
+        let line = lines.number;
+        let mut cells = Vec::new();
+        let (bytes, line_count) = csv::split(lines.rest, delimiter, &mut cells).ok()?;
+        lines.advance(bytes, line_count);
+        while cells.pop_if(|cell| cell.is_blank()).is_some() {}
+
+        let names: Vec<String> = cells.into_iter().map(|cell| cell.text.into_owned()).collect();
+        let is_known = |name: &&String| binder.could_be_time(name) || binder.is_type_or_field(name);
+        let known_names = names.iter().filter(is_known).count();
+        let is_convincing = known_names > 1
+            && names.iter().any(|name| binder.could_be_time(name))
+            && !names.iter().any(|name| name.starts_with(|c: char| c.is_ascii_digit()));
+        Some(Self { line, names, delimiter, body: lines, known_names, is_convincing })
+    }
+}
+
+/// Reads the `sep=;` line that tells Excel the delimiter.
+fn declared_delimiter(text: &str) -> Option<&[u8]> {
+    let declared = text.trim_start_matches('"').strip_prefix("sep=")?.as_bytes().get(..1)?;
+    (declared[0].is_ascii() && !b"\"\n".contains(&declared[0])).then_some(declared)
+}
+
+fn opens_json_document(line: &str) -> bool {
+    let opens_object = |item: &str| item.is_empty() || item.starts_with('{');
+    line == "{" || line.strip_prefix('[').is_some_and(|items| opens_object(items.trim_start()))
+}
+
+fn no_header(first_row: Option<Header<'_>>) -> ReadError {
+    let mut message = "found neither JSON lines nor a CSV header that names the time or a field \
+                       of the schemas"
+        .to_owned();
+    if let Some(row) = &first_row {
+        message += &format!("; the input starts with {}", quoted_list(&row.names));
+    }
+    ReadError::new(ErrorKind::Format, first_row.map(|row| row.line), message)
+}

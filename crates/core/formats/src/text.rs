@@ -1,0 +1,198 @@
+//! Bytes to text: whole lines of valid UTF-8, each ending in `\n`.
+
+use std::io::{self, Cursor, Read};
+use std::mem;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+use memchr::{memchr, memchr_iter, memrchr};
+
+use crate::{BadLine, ErrorKind, ReadError};
+
+pub(crate) const MAX_LINE_BYTES: usize = 1 << 20;
+
+/// Small enough for a chunk and its records to stay in the processor's cache.
+const CHUNK_BYTES: usize = 256 << 10;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+type Source = Box<dyn Read + Send>;
+
+/// A place in text that is made of whole lines.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Lines<'a> {
+    pub(crate) rest: &'a str,
+    /// The number of the line that `rest` starts with.
+    pub(crate) number: u64,
+    /// Whether no more text will follow `rest`.
+    pub(crate) is_final: bool,
+}
+
+impl Lines<'_> {
+    #[inline]
+    pub(crate) fn advance(&mut self, bytes: usize, lines: u64) {
+        self.rest = &self.rest[bytes..];
+        self.number += lines;
+    }
+}
+
+impl<'a> Iterator for Lines<'a> {
+    type Item = &'a str;
+
+    /// The next line, with its `\n`.
+    fn next(&mut self) -> Option<&'a str> {
+        let line = &self.rest[..=memchr(b'\n', self.rest.as_bytes())?];
+        self.advance(line.len(), 1);
+        Some(line)
+    }
+}
+
+/// Undoes compression, encoding and line ends.
+pub(crate) struct TextSource {
+    source: Source,
+    is_unwrapped: bool,
+    buffer: Vec<u8>,
+    /// How much of `buffer` is the start of a line whose end has not arrived.
+    unfinished: usize,
+    in_overlong_line: bool,
+    after_carriage_return: bool,
+    lines_given: u64,
+}
+
+impl TextSource {
+    pub(crate) fn new(source: Source) -> Self {
+        Self {
+            source,
+            is_unwrapped: false,
+            buffer: Vec::new(),
+            unfinished: 0,
+            in_overlong_line: false,
+            after_carriage_return: false,
+            lines_given: 0,
+        }
+    }
+
+    /// Reads once and appends the lines that this completes. Returns false at the end.
+    ///
+    /// A line that cannot be text is reported and left blank, so that later lines keep their numbers.
+    pub(crate) fn fill(
+        &mut self,
+        text: &mut String,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<bool, ReadError> {
+        let count = self.read_chunk().map_err(|error| self.explain(&error))?;
+        let start = mem::take(&mut self.unfinished);
+        let mut buffer = mem::take(&mut self.buffer);
+        let mut end = start + self.unify_line_ends(&mut buffer[start..start + count]);
+        if count == 0 && start > 0 {
+            buffer[end] = b'\n';
+            end += 1;
+        }
+
+        let bytes = self.skip_overlong_line(&buffer[..end], text, bad_lines);
+        let (lines, unfinished) = bytes.split_at(memrchr(b'\n', bytes).map_or(0, |at| at + 1));
+        self.append(lines, text, bad_lines);
+        self.unfinished = unfinished.len();
+        buffer.copy_within(end - self.unfinished..end, 0);
+        self.buffer = buffer;
+        Ok(count > 0)
+    }
+
+    fn read_chunk(&mut self) -> io::Result<usize> {
+        if !mem::replace(&mut self.is_unwrapped, true) {
+            self.source = unwrap(mem::replace(&mut self.source, Box::new(io::empty())))?;
+        }
+        self.buffer.resize(self.unfinished + CHUNK_BYTES, 0);
+        loop {
+            match self.source.read(&mut self.buffer[self.unfinished..]) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn explain(&self, error: &io::Error) -> ReadError {
+        let lines = self.lines_given;
+        let message = match error.kind() {
+            io::ErrorKind::UnexpectedEof => format!("the file is cut short after {lines} lines"),
+            _ if lines == 0 => format!("cannot be read: {error}"),
+            _ => format!("cannot be read beyond line {lines}: {error}"),
+        };
+        ReadError::new(ErrorKind::Io, None, message)
+    }
+
+    /// Turns `\r\n` and `\r` into `\n`, and returns the new length.
+    fn unify_line_ends(&mut self, bytes: &mut [u8]) -> usize {
+        let (mut from, mut to) = (0, 0);
+        while from < bytes.len() {
+            if mem::take(&mut self.after_carriage_return) && bytes[from] == b'\n' {
+                from += 1;
+            }
+            let mut end = bytes.len();
+            if let Some(at) = memchr(b'\r', &bytes[from..]) {
+                bytes[from + at] = b'\n';
+                end = from + at + 1;
+                self.after_carriage_return = true;
+            }
+            if from != to {
+                bytes.copy_within(from..end, to);
+            }
+            to += end - from;
+            from = end;
+        }
+        to
+    }
+
+    /// A chunk is shorter than the limit, so only the first line can exceed it.
+    fn skip_overlong_line<'a>(
+        &mut self,
+        bytes: &'a [u8],
+        text: &mut String,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> &'a [u8] {
+        let line_end = memchr(b'\n', bytes);
+        if !self.in_overlong_line {
+            if line_end.unwrap_or(bytes.len()) <= MAX_LINE_BYTES {
+                return bytes;
+            }
+            self.refuse("the line is longer than the limit of 1 MiB", text, bad_lines);
+        }
+        self.in_overlong_line = line_end.is_none();
+        line_end.map_or(&[], |at| &bytes[at + 1..])
+    }
+
+    fn append(&mut self, lines: &[u8], text: &mut String, bad_lines: &mut Vec<BadLine>) {
+        if self.append_if_valid(lines, text) {
+            return;
+        }
+        for line in lines.split_inclusive(|&byte| byte == b'\n') {
+            if !self.append_if_valid(line, text) {
+                self.refuse("the line is not UTF-8 text; save the file as UTF-8", text, bad_lines);
+            }
+        }
+    }
+
+    fn append_if_valid(&mut self, lines: &[u8], text: &mut String) -> bool {
+        let Ok(valid) = str::from_utf8(lines) else { return false };
+        text.push_str(valid);
+        self.lines_given += memchr_iter(b'\n', lines).count() as u64;
+        true
+    }
+
+    fn refuse(&mut self, reason: &str, text: &mut String, bad_lines: &mut Vec<BadLine>) {
+        text.push('\n');
+        self.lines_given += 1;
+        bad_lines.push(BadLine { line: self.lines_given, reason: reason.to_owned() });
+    }
+}
+
+fn unwrap(mut source: Source) -> io::Result<Source> {
+    let mut magic = Vec::new();
+    source.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
+    let is_gzip = magic == GZIP_MAGIC;
+    let whole = Cursor::new(magic).chain(source);
+    let plain: Source =
+        if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+    // UTF-8 passes through untouched: decoding it here would hide invalid bytes.
+    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)))
+}

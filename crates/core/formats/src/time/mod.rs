@@ -1,0 +1,186 @@
+//! A cell to an instant.
+
+mod date;
+mod epoch;
+mod repeated_hour;
+
+use jiff::SignedDuration;
+use jiff::civil::{Date, DateTime};
+use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+use portent_event::Timestamp;
+
+pub(crate) use self::date::parse_offset;
+use self::date::{Day, Written};
+use self::epoch::Epoch;
+use self::repeated_hour::{Local, RepeatedHours};
+use crate::cell::Cell;
+use crate::error::{Fault, Question, Quoted, Remedy};
+use crate::number::Numbers;
+use crate::{DateOrder, ReadOptions};
+
+const START_OF_1970: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
+
+/// A row's time.
+#[derive(Clone, Copy)]
+pub(crate) struct Time {
+    pub(crate) instant: Timestamp,
+    /// Whether the cell holds a number that may differ from `instant` in milliseconds.
+    pub(crate) has_own_number: bool,
+}
+
+/// Reads times, and learns how the input writes them.
+pub(crate) struct Times {
+    epoch: Epoch,
+    zone: TimeZone,
+    date_order: Option<DateOrder>,
+    repeated_hours: RepeatedHours,
+}
+
+/// Whether this is a date, or a number too long to be anything but a time.
+pub(crate) fn looks_like_time(text: &str) -> bool {
+    written_date(text).is_some() || (text.len() >= 10 && is_integer(text))
+}
+
+impl Times {
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        Self {
+            epoch: Epoch::new(options.time_unit),
+            zone: options.time_zone.clone().map_or(TimeZone::UTC, |zone| zone.0),
+            date_order: options.date_order,
+            repeated_hours: RepeatedHours::new(options.repeated_hour),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn read(
+        &mut self,
+        cell: &Cell<'_>,
+        line: u64,
+        numbers: &mut Numbers,
+    ) -> Result<Time, Fault> {
+        match self.epoch.plain_milliseconds(&cell.text) {
+            Some(instant) => Ok(Time { instant, has_own_number: false }),
+            None => self.read_any_spelling(cell, line, numbers),
+        }
+    }
+
+    /// Learns from a later row. Returns whether that is enough to read the row that raised
+    /// `question`.
+    pub(crate) fn observe(&mut self, question: Question, cell: &Cell<'_>, line: u64) -> bool {
+        let text = cell.text.trim();
+        let local = written_date(text).and_then(|written| self.localize(&written, text).ok());
+        if question == Question::RepeatedHour {
+            local.is_some_and(|local| self.repeated_hours.observe(local, line))
+        } else {
+            self.date_order.is_some()
+        }
+    }
+
+    /// Ends the reading ahead. Returns whether `question` has its answer.
+    pub(crate) fn settle(&mut self, question: Question) -> bool {
+        if question == Question::RepeatedHour {
+            self.repeated_hours.settle()
+        } else {
+            self.date_order.is_some()
+        }
+    }
+
+    fn read_any_spelling(
+        &mut self,
+        cell: &Cell<'_>,
+        line: u64,
+        numbers: &mut Numbers,
+    ) -> Result<Time, Fault> {
+        let text = cell.text.trim();
+        if let Some(written) = written_date(text) {
+            let local = self.localize(&written, text)?;
+            let instant_ms = self.repeated_hours.place(local, line).ok_or_else(|| {
+                let message = format!(
+                    "{} occurs twice in this time zone, as the clocks go back, and the order of \
+                     the rows does not tell which is meant; write times with an offset, or pass \
+                     --repeated-hour first or --repeated-hour second",
+                    Quoted(text)
+                );
+                Fault::new(Remedy::ReadAhead(Question::RepeatedHour), message)
+            })?;
+            return Ok(Time { instant: Timestamp::from_millis(instant_ms), has_own_number: false });
+        }
+        if cell.is_blank() {
+            return Err(Fault::bad_line("the time is missing"));
+        }
+        let standard = numbers.standardize(cell).map_err(|fault| match fault.into_parts() {
+            (Remedy::SkipLine, _) => {
+                Fault::bad_value(text, "is not a time such as 2024-03-09 14:05:00 or 1700000000000")
+            }
+            (remedy, message) => Fault::new(remedy, message),
+        })?;
+        Ok(Time { instant: self.epoch.read(&standard, text)?, has_own_number: true })
+    }
+
+    fn localize(&mut self, written: &Written, text: &str) -> Result<Local, Fault> {
+        let civil = self
+            .calendar_date(written, text)?
+            .at(0, 0, 0, 0)
+            .checked_add(SignedDuration::from_millis(written.since_midnight_ms))
+            .map_err(|_| Fault::bad_value(text, "is after the year 9999"))?;
+        let civil_ms = civil.duration_since(START_OF_1970).as_millis() as i64;
+        let at = |offset: Offset| civil_ms - i64::from(offset.seconds()) * 1000;
+        if let Some(offset) = written.offset {
+            return Ok(Local::Unique(at(offset)));
+        }
+        match self.zone.to_ambiguous_timestamp(civil).offset() {
+            AmbiguousOffset::Unambiguous { offset } => Ok(Local::Unique(at(offset))),
+            AmbiguousOffset::Fold { before, after } => {
+                Ok(Local::Repeated { first_ms: at(before), shift_ms: at(after) - at(before) })
+            }
+            AmbiguousOffset::Gap { .. } => Err(Fault::bad_value(
+                text,
+                "does not exist in this time zone, as the clocks skip it; check --time-zone",
+            )),
+        }
+    }
+
+    fn calendar_date(&mut self, written: &Written, text: &str) -> Result<Date, Fault> {
+        let on = |month: i32, day: i32| Date::new(written.year as i16, month as i8, day as i8).ok();
+        let no_such_day = |detail| Fault::bad_value(text, format_args!("is not a date{detail}"));
+        let (day_first, month_first, is_dotted) = match written.day {
+            Day::Known { month, day } => return on(month, day).ok_or_else(|| no_such_day("")),
+            Day::Pair { first, second, is_dotted } => {
+                (on(second, first), on(first, second), is_dotted)
+            }
+        };
+        let (order, date) = match (self.date_order, day_first, month_first) {
+            (_, None, None) => return Err(no_such_day("")),
+            (_, Some(date), Some(swapped)) if date == swapped => return Ok(date),
+            (Some(order @ DateOrder::DayFirst), date, _) => {
+                (order, date.ok_or_else(|| no_such_day(" with the day first; see --date-order"))?)
+            }
+            (Some(order @ DateOrder::MonthFirst), _, date) => {
+                (order, date.ok_or_else(|| no_such_day(" with the month first; see --date-order"))?)
+            }
+            (None, None, Some(date)) => (DateOrder::MonthFirst, date),
+            // No country that writes dates with dots starts them with the month.
+            (None, Some(date), swapped) if swapped.is_none() || is_dotted => {
+                (DateOrder::DayFirst, date)
+            }
+            (None, Some(_), _) => {
+                let message = format!(
+                    "{} may have the day or the month first; say which with --date-order dmy or \
+                     --date-order mdy",
+                    Quoted(text)
+                );
+                return Err(Fault::new(Remedy::ReadAhead(Question::DateOrder), message));
+            }
+        };
+        self.date_order = Some(order);
+        Ok(date)
+    }
+}
+
+fn written_date(text: &str) -> Option<Written> {
+    if is_integer(text) { None } else { date::parse(text) }
+}
+
+fn is_integer(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}

@@ -1,0 +1,193 @@
+//! Places local times in the hour that repeats when clocks go back, by the order of the rows.
+//!
+//! A *run* is consecutive rows in that hour. Each of its times is held as if it were in the first
+//! pass, and the task is to say which are in the second.
+
+use std::collections::VecDeque;
+
+use crate::RepeatedHour;
+
+/// Rows this far out of order are merely late.
+const JITTER_MS: i64 = 60_000;
+
+/// Rows this close to each other are taken for one unbroken series.
+const STEADY_STEP_MS: i64 = 15 * 60_000;
+
+/// A local time, as the instants that it may be.
+#[derive(Clone, Copy)]
+pub(super) enum Local {
+    Unique(i64),
+    Repeated { first_ms: i64, shift_ms: i64 },
+}
+
+/// Follows the input's times, and settles the repeated ones.
+pub(super) struct RepeatedHours {
+    fallback: Option<RepeatedHour>,
+    previous_ms: Option<i64>,
+    /// Steps forward less steps back, which tells an oldest-first file from a newest-first one.
+    trend: i64,
+    run: Run,
+    run_lines: Vec<u64>,
+    settled: VecDeque<(u64, i64)>,
+}
+
+#[derive(Default)]
+struct Run {
+    times_ms: Vec<i64>,
+    shift_ms: i64,
+    before_ms: Option<i64>,
+    after_ms: Option<i64>,
+}
+
+impl RepeatedHours {
+    pub(super) fn new(fallback: Option<RepeatedHour>) -> Self {
+        Self {
+            fallback,
+            previous_ms: None,
+            trend: 0,
+            run: Run::default(),
+            run_lines: Vec::new(),
+            settled: VecDeque::new(),
+        }
+    }
+
+    /// The instant of the time on this line, or `None` if that takes reading ahead.
+    pub(super) fn place(&mut self, local: Local, line: u64) -> Option<i64> {
+        let instant_ms = match local {
+            Local::Unique(instant_ms) => instant_ms,
+            Local::Repeated { .. } => {
+                while self.settled.pop_front_if(|(settled, _)| *settled < line).is_some() {}
+                self.settled.front().filter(|(settled, _)| *settled == line)?.1
+            }
+        };
+        let previous_ms = self.previous_ms.replace(instant_ms).unwrap_or(instant_ms);
+        self.trend += (instant_ms - previous_ms).signum();
+        Some(instant_ms)
+    }
+
+    /// Takes note of a time while reading ahead. Returns whether the run has ended.
+    pub(super) fn observe(&mut self, local: Local, line: u64) -> bool {
+        let run = &mut self.run;
+        match local {
+            Local::Repeated { first_ms, shift_ms }
+                if run.times_ms.first().is_none_or(|start| (first_ms - start).abs() < shift_ms) =>
+            {
+                run.times_ms.push(first_ms);
+                run.shift_ms = shift_ms;
+                self.run_lines.push(line);
+            }
+            Local::Unique(ms) | Local::Repeated { first_ms: ms, .. } => run.after_ms = Some(ms),
+        }
+        run.after_ms.is_some()
+    }
+
+    /// Settles the run that was observed. Returns false if its order does not tell.
+    pub(super) fn settle(&mut self) -> bool {
+        let run = Run { before_ms: self.previous_ms, ..std::mem::take(&mut self.run) };
+        let in_second_pass = if self.trend + run.trend() >= 0 {
+            run.passes()
+        } else {
+            run.reversed().passes().map(|passes| passes.into_iter().rev().collect())
+        };
+        let everywhere = |pass| vec![pass == RepeatedHour::Second; run.times_ms.len()];
+        let Some(in_second_pass) = in_second_pass.or(self.fallback.map(everywhere)) else {
+            return false;
+        };
+        let instants = run.times_ms.iter().zip(in_second_pass).map(|(&ms, pass)| run.at(ms, pass));
+        self.settled = self.run_lines.drain(..).zip(instants).collect();
+        !self.settled.is_empty()
+    }
+}
+
+impl Run {
+    fn at(&self, first_ms: i64, in_second_pass: bool) -> i64 {
+        first_ms + i64::from(in_second_pass) * self.shift_ms
+    }
+
+    fn trend(&self) -> i64 {
+        let times = || self.before_ms.iter().chain(&self.times_ms).chain(&self.after_ms);
+        times().zip(times().skip(1)).map(|(from, to)| (to - from).signum()).sum()
+    }
+
+    fn reversed(&self) -> Self {
+        Self {
+            times_ms: self.times_ms.iter().rev().copied().collect(),
+            shift_ms: self.shift_ms,
+            before_ms: self.after_ms,
+            after_ms: self.before_ms,
+        }
+    }
+
+    /// For a run that is oldest first: whether each time is in the second pass.
+    fn passes(&self) -> Option<Vec<bool>> {
+        self.by_single_step_back(JITTER_MS)
+            .or_else(|| self.by_hourly_rhythm())
+            .or_else(|| self.by_steady_series())
+            .or_else(|| self.by_single_step_back(0))
+    }
+
+    /// `01:30, 02:00, 02:30, 02:00, 02:30, 03:00`: the clocks went back where the rows do.
+    fn by_single_step_back(&self, beyond_ms: i64) -> Option<Vec<bool>> {
+        let times = &self.times_ms;
+        let mut steps_back = (1..times.len()).filter(|&at| times[at] < times[at - 1]);
+        let turn = steps_back.next().filter(|_| steps_back.next().is_none())?;
+        // Without a row that leads in or out, the step may be from one vehicle to the next.
+        let is_attached = self.before_ms.is_some_and(|ms| ms < times[turn])
+            || self.after_ms.is_some_and(|ms| ms > times[turn]);
+        (is_attached && times[turn - 1] - times[turn] > beyond_ms).then(|| self.split_at(turn))
+    }
+
+    /// `01:00, 02:00, 02:00, 03:00`: the rows never step back, but there are two for each.
+    fn by_hourly_rhythm(&self) -> Option<Vec<bool>> {
+        let &time = self.times_ms.first()?;
+        let is_hourly = self.times_ms.iter().all(|&ms| ms == time)
+            && self.times_ms.len().is_multiple_of(2)
+            && self.before_ms == Some(time - self.shift_ms)
+            && self.after_ms == Some(time + 2 * self.shift_ms);
+        is_hourly.then(|| self.split_at(self.times_ms.len() / 2))
+    }
+
+    /// Follows rows that are close together, and starts a new series wherever they are not.
+    /// This copes with late rows, and with vehicles that start or stop within the hour.
+    fn by_steady_series(&self) -> Option<Vec<bool>> {
+        let times = &self.times_ms;
+        let mut passes = Vec::with_capacity(times.len());
+        while passes.len() < times.len() {
+            let start = passes.len();
+            passes.push(false);
+            while let Some(&next) = times.get(passes.len()) {
+                let last = self.at(times[passes.len() - 1], passes[passes.len() - 1]);
+                let follows = |&pass: &bool| {
+                    (-JITTER_MS..=STEADY_STEP_MS).contains(&(self.at(next, pass) - last))
+                };
+                let Some(pass) = [false, true].into_iter().find(follows) else { break };
+                passes.push(pass);
+            }
+            if !passes[start..].contains(&true) {
+                let pass = self.pass_by_neighbours(start, passes.len())?;
+                passes[start..].fill(pass);
+            }
+        }
+        Some(passes)
+    }
+
+    /// A series that lies within one pass is in the one where it keeps pace with a row outside.
+    fn pass_by_neighbours(&self, start: usize, end: usize) -> Option<bool> {
+        let series = &self.times_ms[start..end];
+        let longest_step = series.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);
+        let reach_ms = (2 * longest_step).clamp(JITTER_MS, STEADY_STEP_MS);
+        let joins = [
+            self.before_ms.filter(|_| start == 0).zip(series.first()),
+            self.after_ms.filter(|_| end == self.times_ms.len()).zip(series.last()),
+        ];
+        let fits = |pass| {
+            let mut joins = joins.iter().flatten();
+            joins.any(|&(outside, &inside)| (self.at(inside, pass) - outside).abs() <= reach_ms)
+        };
+        (fits(false) != fits(true)).then(|| fits(true))
+    }
+
+    fn split_at(&self, turn: usize) -> Vec<bool> {
+        (0..self.times_ms.len()).map(|at| at >= turn).collect()
+    }
+}
