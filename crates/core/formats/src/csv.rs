@@ -40,6 +40,7 @@ impl Table {
     }
 
     /// Cuts the next row into `cells`, and moves past it unless it is unfinished.
+    #[inline(never)]
     pub(crate) fn next_row<'a>(
         &mut self,
         lines: &mut Lines<'a>,

@@ -26,6 +26,8 @@ pub(crate) struct Layout {
     pub(crate) names: Vec<String>,
     pub(crate) time: usize,
     pub(crate) ty: Option<usize>,
+    /// The type that the latest row named exactly.
+    pub(crate) latest_type: Option<EventType>,
     /// Whether these are all the columns that the input will ever have.
     is_header: bool,
     /// For each event type met so far, the column of each of its fields.
@@ -74,6 +76,12 @@ impl Binder {
         self.type_field.is_some()
     }
 
+    /// Whether the type column may be there only as a field of the one input schema.
+    pub(crate) fn sole_type_claims(&mut self, column: usize, layout: &mut Layout) -> bool {
+        let sole_type = self.sole_type.filter(|_| !self.is_type_field_given());
+        sole_type.is_some_and(|ty| layout.columns(ty, self).contains(&Some(column)))
+    }
+
     pub(crate) fn could_be_time(&self, name: &str) -> bool {
         match &self.time_field {
             Some(field) => names::are_alike(field, name),
@@ -94,7 +102,7 @@ impl Binder {
         let ty = names::find(&names, self.type_field());
         let ty = self.first_of(&ty, &names);
         let fields = vec![None; self.schemas.iter().len()];
-        Ok(Layout { names, time, ty, is_header: false, fields })
+        Ok(Layout { names, time, ty, latest_type: None, is_header: false, fields })
     }
 
     /// The layout of a table with this header, or why no row of it could be read.
@@ -187,7 +195,7 @@ impl Binder {
         columns.first().copied()
     }
 
-    fn warn(&mut self, warning: String) {
+    pub(crate) fn warn(&mut self, warning: String) {
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }

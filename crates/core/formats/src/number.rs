@@ -100,6 +100,12 @@ impl Numbers {
     }
 }
 
+/// Digits with at most a minus before them.
+#[inline]
+pub(crate) fn plain_integer(text: &str) -> Option<i64> {
+    atoi_simd::parse::<_, false, false>(text.as_bytes()).ok()
+}
+
 /// A standard number times ten to the power of `shift`, if it fits. Doubles would lose digits.
 pub(crate) fn scale(standard: &str, shift: i64) -> Option<Whole> {
     let (digits, exponent) = standard.split_once(['e', 'E']).unwrap_or((standard, "0"));

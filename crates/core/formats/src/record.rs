@@ -1,6 +1,7 @@
 //! A row of cells to a record: an event, or a tick of the clock.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use foldhash::HashMap;
 use portent_event::{Batch, EventType, Timestamp, Type, Value};
@@ -58,11 +59,15 @@ pub(crate) struct RecordBuilder {
     times: Times,
     types: HashMap<String, EventType>,
     has_events: bool,
+    /// Whether the only schema has its own field `type`, in which the first event named no schema.
+    type_is_data: bool,
+    /// Room for the widest event, so that a row that fails halfway leaves nothing in the batch.
     values: Vec<Value>,
 }
 
 impl RecordBuilder {
     pub(crate) fn new(binder: Binder, options: &ReadOptions) -> Self {
+        let widest = binder.schemas.iter().map(|(_, schema)| schema.fields.len()).max();
         Self {
             types: binder.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
             binder,
@@ -70,7 +75,8 @@ impl RecordBuilder {
             unknown_types: UnknownTypes::default(),
             times: Times::new(options),
             has_events: false,
-            values: Vec::new(),
+            type_is_data: false,
+            values: vec![Value::Null; widest.unwrap_or(0)],
         }
     }
 
@@ -97,19 +103,23 @@ impl RecordBuilder {
             }
         };
 
-        self.values.clear();
         let columns = layout.columns(ty, &mut self.binder);
-        for (field, &column) in self.binder.schemas[ty].fields.iter().zip(columns) {
+        let values = &mut self.values[..columns.len()];
+        for ((field, &column), value) in
+            self.binder.schemas[ty].fields.iter().zip(columns).zip(&mut *values)
+        {
             let takes_instant = column == Some(time_column) && !time.has_own_number;
-            self.values.push(match (column, &field.ty) {
-                (None, _) => Value::Null,
-                (_, Type::Long) if takes_instant => Value::Int(time.instant.millis()),
-                (_, Type::Double) if takes_instant => Value::Double(time.instant.millis() as f64),
-                (Some(column), ty) => value::read(&cells[column], ty, &mut self.numbers)
+            match (column, &field.ty) {
+                (None, _) => *value = Value::Null,
+                (_, Type::Long) if takes_instant => *value = time.instant.millis().into(),
+                (_, Type::Double) if takes_instant => {
+                    *value = (time.instant.millis() as f64).into()
+                }
+                (Some(column), ty) => value::read(&cells[column], ty, &mut self.numbers, value)
                     .map_err(|fault| fault.in_column(&field.name))?,
-            });
+            }
         }
-        batch.push_event(time.instant, ty, self.values.drain(..));
+        batch.push_event(time.instant, ty, values.iter_mut().map(mem::take));
         self.has_events = true;
         Ok(time.instant)
     }
@@ -166,34 +176,48 @@ impl RecordBuilder {
         Err(ReadError::new(ErrorKind::Columns, None, message))
     }
 
-    #[inline]
+    #[inline(always)]
     fn kind<'a>(&mut self, cells: &'a [Cell<'_>], layout: &mut Layout) -> Result<Kind<'a>, Fault> {
-        match layout.ty.and_then(|column| self.types.get(&*cells[column].text)) {
-            Some(&ty) => Ok(Kind::Event(ty)),
+        if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {
+            let name = &*cells[column].text;
+            // Rows of one layout mostly share a type, and comparing is cheaper than hashing.
+            if layout.latest_type.is_none_or(|ty| self.binder.schemas[ty].name != name) {
+                layout.latest_type = self.types.get(name).copied();
+            }
+        }
+        match layout.latest_type {
+            Some(ty) => Ok(Kind::Event(ty)),
             None => self.kind_without_exact_name(cells, layout),
         }
     }
 
+    #[inline(never)]
     fn kind_without_exact_name<'a>(
         &mut self,
         cells: &'a [Cell<'_>],
         layout: &mut Layout,
     ) -> Result<Kind<'a>, Fault> {
-        let sole_type = self.binder.sole_type;
         let Some(column) = layout.ty else {
             return if cells.len() == 1 { Ok(Kind::Tick) } else { self.implied_kind() };
         };
-        if let Some(ty) = sole_type.filter(|_| !self.binder.is_type_field_given())
-            && layout.columns(ty, &mut self.binder).contains(&Some(column))
-        {
-            // The schema has a field of that name, so the column is data.
-            return Ok(Kind::Event(ty));
+        let name = cells[column].text.trim();
+        if !self.has_events && !cells[column].is_blank() {
+            self.type_is_data = self.binder.sole_type_claims(column, layout);
+        }
+        if self.type_is_data {
+            if self.types.contains_key(name) {
+                self.binder.warn(format!(
+                    "`type` is read as data, but it also holds the type {}; if it is the event \
+                     type, pass --type-field type",
+                    Quoted(name)
+                ));
+            }
+            return self.implied_kind();
         }
         if cells[column].is_blank() {
             let has_only_time = cells.iter().filter(|cell| !cell.is_blank()).count() == 1;
             return if has_only_time { Ok(Kind::Tick) } else { self.implied_kind() };
         }
-        let name = cells[column].text.trim();
         if self.unknown_types.by_name.contains_key(name) {
             return Ok(Kind::Unknown(name));
         }

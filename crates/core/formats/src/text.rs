@@ -64,7 +64,7 @@ impl TextSource {
         Self {
             source,
             is_unwrapped: false,
-            buffer: Vec::new(),
+            buffer: vec![0; MAX_LINE_BYTES + CHUNK_BYTES],
             unfinished: 0,
             in_overlong_line: false,
             after_carriage_return: false,
@@ -74,7 +74,7 @@ impl TextSource {
 
     /// Reads once and appends the lines that this completes. Returns false at the end.
     ///
-    /// A line that cannot be text is reported and left blank, so that later lines keep their numbers.
+    /// A line that cannot be text is reported and left blank, so later lines keep their numbers.
     pub(crate) fn fill(
         &mut self,
         text: &mut String,
@@ -102,9 +102,8 @@ impl TextSource {
         if !mem::replace(&mut self.is_unwrapped, true) {
             self.source = unwrap(mem::replace(&mut self.source, Box::new(io::empty())))?;
         }
-        self.buffer.resize(self.unfinished + CHUNK_BYTES, 0);
         loop {
-            match self.source.read(&mut self.buffer[self.unfinished..]) {
+            match self.source.read(&mut self.buffer[self.unfinished..][..CHUNK_BYTES]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 result => return result,
             }

@@ -15,31 +15,36 @@ const NULLS: [&str; 10] = ["", "null", "\\n", "na", "n/a", "#n/a", "nan", "none"
 const TRUES: [&str; 7] = ["true", "t", "yes", "y", "on", "1", "1.0"];
 const FALSES: [&str; 7] = ["false", "f", "no", "n", "off", "0", "0.0"];
 
-#[inline]
-pub(crate) fn read(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Result<Value, Fault> {
+/// Fills in `value`. Returning it would copy a value just built piecemeal, which stalls.
+#[inline(always)]
+pub(crate) fn read(
+    cell: &Cell<'_>,
+    ty: &Type,
+    numbers: &mut Numbers,
+    value: &mut Value,
+) -> Result<(), Fault> {
     let text = &*cell.text;
     match ty {
-        Type::Text if cell.syntax == Syntax::String => return Ok(text.into()),
-        Type::Double if numbers.trusts_point(cell) => {
-            if let Some(number) = text.parse::<f64>().ok().filter(|number| number.is_finite()) {
-                return Ok(number.into());
-            }
+        Type::Text if cell.syntax == Syntax::String => *value = text.into(),
+        Type::Double
+            if numbers.trusts_point(cell)
+                && let Some(number) = finite_double(text) =>
+        {
+            *value = number.into()
         }
-        Type::Int => {
-            if let Ok(number) = text.parse::<i32>() {
-                return Ok(i64::from(number).into());
-            }
+        Type::Long if let Some(number) = number::plain_integer(text) => *value = number.into(),
+        Type::Int
+            if let Some(number) =
+                number::plain_integer(text).filter(|&number| fits_int(number)) =>
+        {
+            *value = number.into()
         }
-        Type::Long => {
-            if let Ok(number) = text.parse::<i64>() {
-                return Ok(number.into());
-            }
-        }
-        _ => {}
+        _ => *value = read_any_spelling(cell, ty, numbers)?,
     }
-    read_any_spelling(cell, ty, numbers)
+    Ok(())
 }
 
+#[inline(never)]
 fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Result<Value, Fault> {
     let text = &*cell.text;
     let is_one_of =
@@ -52,25 +57,34 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
         Type::Bool if is_one_of(&FALSES) => Ok(false.into()),
         Type::Double if is_one_of(&["inf", "+inf", "infinity"]) => Ok(f64::INFINITY.into()),
         Type::Double if is_one_of(&["-inf", "-infinity"]) => Ok(f64::NEG_INFINITY.into()),
-        Type::Double => match numbers.standardize(cell)?.parse::<f64>() {
-            Ok(number) if number.is_finite() => Ok(number.into()),
-            _ => Err(Fault::bad_value(text, "is out of range for a double")),
-        },
+        Type::Double => finite_double(&numbers.standardize(cell)?)
+            .map(Value::from)
+            .ok_or_else(|| Fault::bad_value(text, "is out of range for a double")),
         Type::Int | Type::Long => match number::scale(&numbers.standardize(cell)?, 0) {
             Some(Whole { is_exact: false, .. }) => {
                 Err(Fault::bad_value(text, "is not a whole number; declare the field as double"))
             }
-            Some(Whole { value, .. }) if *ty == Type::Long || i32::try_from(value).is_ok() => {
-                Ok(value.into())
-            }
+            Some(Whole { value, .. }) if *ty == Type::Long || fits_int(value) => Ok(value.into()),
             _ => Err(Fault::bad_value(text, format_args!("is out of range for the type {ty}"))),
         },
         Type::List(item_type) => {
             let items = json::array_items(text);
             let items = items.ok_or_else(|| Fault::bad_value(text, "is not a JSON array"))?;
-            let values = items.iter().map(|item| read(item, item_type, numbers));
-            Ok(values.collect::<Result<Vec<_>, _>>()?.into())
+            let mut values = vec![Value::Null; items.len()];
+            for (item, value) in items.iter().zip(&mut values) {
+                read(item, item_type, numbers, value)?;
+            }
+            Ok(values.into())
         }
         _ => Err(Fault::bad_value(text, format_args!("is not a {ty}"))),
     }
+}
+
+#[inline]
+fn finite_double(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+fn fits_int(number: i64) -> bool {
+    i32::try_from(number).is_ok()
 }

@@ -3,6 +3,7 @@
 //! `serde_json` reads the first line of each shape, and any line that is unusual or wrong. The rest
 //! take the short cut in [`shapes`].
 
+mod scalar;
 mod shapes;
 
 use std::borrow::Cow;
@@ -48,6 +49,7 @@ impl JsonLines {
         if line.trim().is_empty() { Ok(Row::Skipped) } else { self.parse(line, cells, binder) }
     }
 
+    #[inline(never)]
     fn parse<'a>(
         &mut self,
         line: &'a str,

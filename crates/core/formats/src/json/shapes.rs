@@ -1,15 +1,18 @@
 //! Reads JSON lines that differ from an earlier line only in their values.
 //!
-//! The text between a line's values is its *joints*: `{"time":`, `,"fuel":` and `}\n`. Those of valid
-//! lines are kept in a tree. A line that alternates known joints with valid scalars is itself valid,
-//! so checking it takes one comparison for each key and no look-up.
+//! The text between a line's values is its *joints*: `{"time":`, `,"fuel":` and `}\n`. Those of
+//! valid lines are kept in a tree. A line that alternates known joints with valid scalars is itself
+//! valid, so checking it takes one comparison for each key and no look-up.
 
+use super::scalar;
 use crate::cell::{Cell, Syntax};
 use crate::layout::Layout;
 
 // Input whose keys never repeat must neither fill the memory nor slow the search.
 const MAX_JOINT_BYTES: usize = 256 << 10;
 const MAX_BRANCHES: usize = 64;
+
+const HEAD_BYTES: usize = size_of::<u128>();
 
 /// Stands for one sequence of joints.
 #[derive(Clone, Copy)]
@@ -27,6 +30,9 @@ pub(super) struct Shapes {
 
 struct Branch {
     joint: Box<str>,
+    /// Most joints fit in one masked comparison, which is cheaper than a call to `memcmp`.
+    head: u128,
+    mask: u128,
     next: Next,
 }
 
@@ -65,18 +71,18 @@ impl Shapes {
         cells.clear();
         loop {
             let rest = bytes.get(at..)?;
-            let branch =
-                branches.iter().find(|branch| rest.starts_with(branch.joint.as_bytes()))?;
+            let branch = branches.iter().find(|branch| branch.starts(rest))?;
             at += branch.joint.len();
             match branch.next {
                 Next::End(shape) => return Some((shape, at)),
                 Next::Value { fork } => branches = &self.forks[fork],
             }
-            while bytes.get(at) == Some(&b' ') {
+            if bytes.get(at) == Some(&b' ') {
                 at += 1;
             }
-            let (cell, end) = scalar(text, at)?;
-            cells.push(cell);
+            let (syntax, end) = scalar::scan(bytes, at)?;
+            let quote = usize::from(syntax == Syntax::String);
+            cells.push(Cell::new(text.get(at + quote..end - quote)?, syntax));
             at = end;
         }
     }
@@ -132,51 +138,32 @@ impl Shapes {
     }
 
     fn add_branch(&mut self, fork: usize, joint: &str, next: Next) {
-        self.forks[fork].push(Branch { joint: joint.into(), next });
+        self.forks[fork].push(Branch::new(joint, next));
         self.is_crowded |= self.forks[fork].len() >= MAX_BRANCHES;
     }
 }
 
-/// The number, keyword or string without escapes that starts at `start`, and where it ends.
-#[inline]
-fn scalar(text: &str, start: usize) -> Option<(Cell<'_>, usize)> {
-    let bytes = text.as_bytes();
-    let keyword =
-        |word: &str| bytes[start..].starts_with(word.as_bytes()).then(|| start + word.len());
-    let (syntax, end) = match bytes.get(start)? {
-        b'"' => {
-            let quote = closing_quote(bytes, start + 1)?;
-            return Some((Cell::new(text.get(start + 1..quote)?, Syntax::String), quote + 1));
+impl Branch {
+    fn new(joint: &str, next: Next) -> Self {
+        let length = joint.len().min(HEAD_BYTES);
+        let (mut head, mut mask) = ([0; HEAD_BYTES], [0; HEAD_BYTES]);
+        head[..length].copy_from_slice(&joint.as_bytes()[..length]);
+        mask[..length].fill(0xff);
+        Self {
+            joint: joint.into(),
+            head: u128::from_ne_bytes(head),
+            mask: u128::from_ne_bytes(mask),
+            next,
         }
-        b't' => (Syntax::Boolean, keyword("true")?),
-        b'f' => (Syntax::Boolean, keyword("false")?),
-        b'n' => (Syntax::Null, keyword("null")?),
-        _ => (Syntax::Number, number_end(bytes, start)?),
-    };
-    Some((Cell::new(text.get(start..end)?, syntax), end))
-}
-
-#[inline]
-fn closing_quote(bytes: &[u8], from: usize) -> Option<usize> {
-    let is_special = |&byte: &u8| matches!(byte, b'"' | b'\\' | ..0x20);
-    let at = from + bytes[from..].iter().position(is_special)?;
-    (bytes[at] == b'"').then_some(at)
-}
-
-#[inline]
-fn number_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let digits_end = |from: usize| {
-        let count = bytes[from..].iter().position(|byte| !byte.is_ascii_digit())?;
-        (count > 0).then_some(from + count)
-    };
-    let mut at = start + usize::from(bytes[start] == b'-');
-    at = if *bytes.get(at)? == b'0' { at + 1 } else { digits_end(at)? };
-    if *bytes.get(at)? == b'.' {
-        at = digits_end(at + 1)?;
     }
-    if matches!(bytes.get(at)?, b'e' | b'E') {
-        at += 1 + usize::from(matches!(bytes.get(at + 1)?, b'+' | b'-'));
-        at = digits_end(at)?;
+
+    #[inline]
+    fn starts(&self, text: &[u8]) -> bool {
+        match text.first_chunk() {
+            Some(&head) if self.joint.len() <= HEAD_BYTES => {
+                u128::from_ne_bytes(head) & self.mask == self.head
+            }
+            _ => text.starts_with(self.joint.as_bytes()),
+        }
     }
-    Some(at)
 }

@@ -39,7 +39,7 @@ impl Epoch {
         if self.unit != Some(TimeUnit::Milliseconds) {
             return None;
         }
-        text.parse().ok().filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis)
+        number::plain_integer(text).filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis)
     }
 
     /// Reads a number in its standard spelling. `written` is for messages.

@@ -85,6 +85,7 @@ impl Times {
         }
     }
 
+    #[inline(never)]
     fn read_any_spelling(
         &mut self,
         cell: &Cell<'_>,

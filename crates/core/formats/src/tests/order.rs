@@ -1,0 +1,43 @@
+//! Late events, unordered files and sorting.
+
+use super::*;
+
+/// Each row's value is its position in the file.
+fn read_rows(flags: &str, times: impl IntoIterator<Item = i64>) -> Outcome {
+    let rows: String =
+        times.into_iter().enumerate().map(|(at, time)| format!("{time},{at}\n")).collect();
+    read("A(x int)", flags, format!("time,x\n{rows}"))
+}
+
+fn positions(outcome: Outcome) -> Vec<i64> {
+    outcome.clean().values.iter().filter_map(|values| values[0].as_int()).collect()
+}
+
+#[test]
+fn a_few_late_events_stay_in_place() {
+    assert_eq!(read_rows("", [3, 2, 1]).clean().times, [3, 2, 1]);
+    let step_back: Vec<i64> = (0..1000).chain(950..1100).collect();
+    assert_eq!(read_rows("", step_back.clone()).clean().times, step_back);
+    let ragged_start: Vec<i64> = (0..10).rev().chain(10..100).collect();
+    assert_eq!(read_rows("", ragged_start.clone()).clean().times, ragged_start);
+}
+
+#[test]
+fn an_unordered_file_stops_early() {
+    for count in [5, 50, 5000] {
+        let newest_first = read_rows("", (0..count).rev());
+        newest_first.assert_stops(ErrorKind::Unordered, Some(3), &["--sort"]);
+        assert!(newest_first.records.is_empty());
+
+        let two_vehicles = read_rows("", (0..count).chain(0..count));
+        two_vehicles.assert_stops(ErrorKind::Unordered, Some(count as u64 + 2), &["--sort"]);
+        assert!(two_vehicles.records.len() <= count as usize);
+    }
+}
+
+#[test]
+fn sorting_is_stable_unless_the_file_is_newest_first() {
+    assert_eq!(positions(read_rows("--sort", [1, 2, 2, 1, 2])), [0, 3, 1, 2, 4]);
+    assert_eq!(positions(read_rows("--sort", [3, 2, 2, 1, 1])), [4, 3, 2, 1, 0]);
+    assert!(read_rows("--sort", (0..10_000).rev()).clean().times.into_iter().eq(0..10_000));
+}

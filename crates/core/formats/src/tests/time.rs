@@ -1,0 +1,193 @@
+//! Time columns, spellings and zones.
+
+use jiff::Timestamp;
+
+use super::*;
+
+const STOCKHOLM: &str = "--time-zone=Europe/Stockholm";
+const MINUTE_MS: i64 = 60_000;
+
+fn read_times(flags: &str, cells: &[impl AsRef<str>]) -> Outcome {
+    let rows: String = cells.iter().map(|cell| format!("{}|1\n", cell.as_ref())).collect();
+    read("A(x int)", flags, format!("time|x\n{rows}"))
+}
+
+fn utc(text: &str) -> i64 {
+    format!("{text}Z").parse::<Timestamp>().unwrap().as_millisecond()
+}
+
+#[test]
+fn spellings_of_one_instant() {
+    for (flags, cell) in [
+        ("", "1709993100000"),
+        ("", "1.7099931e12"),
+        ("--time-unit=s", "1709993100.0004"),
+        ("--time-unit=us", "1709993100000999"),
+        ("--time-unit=ns", "1709993100000999999"),
+        ("", "2024-03-09T14:05:00Z"),
+        ("", "2024-03-09 14:05:00.000999"),
+        ("", "2024-03-09 19:35+05:30"),
+        ("", "2024-03-09 09:05:00 -0500"),
+        ("", "2024-03-09T15:05:00+01[Europe/Stockholm]"),
+        ("", "2024/03/09 14:05 UTC"),
+        ("", "20240309T140500"),
+        ("", "09.03.2024 14:05"),
+        ("", "9 Mar 2024 14:05"),
+        ("", "09-MAR-24 02.05.00 PM"),
+        ("", "March 9, 2024, 2:05\u{202f}pm"),
+        ("", "Sat, 09 Mar 2024 14:05:00 GMT"),
+        ("", "09/Mar/2024:14:05:00 +0000"),
+        ("--date-order=mdy", "3/9/2024 2:05 PM"),
+        ("--date-order=dmy", "9/3/24 14:05"),
+        ("--time-zone=-05:00", "2024-03-09 09:05"),
+        (STOCKHOLM, "2024-03-09 15:05"),
+        (STOCKHOLM, "2024-03-09 14:05Z"),
+    ] {
+        assert_eq!(read_times(flags, &[cell]).clean().times, [utc("2024-03-09T14:05")], "{cell}");
+    }
+}
+
+#[test]
+fn edges_of_the_day() {
+    let cells =
+        ["2024-03-09", "2024-03-09 12:00:00,25 AM", "2024-03-09 12:00 PM", "2024-03-09 24:00"];
+    let expected =
+        ["2024-03-09T00:00", "2024-03-09T00:00:00.25", "2024-03-09T12:00", "2024-03-10T00:00"];
+    assert_eq!(read_times("", &cells).clean().times, expected.map(utc));
+}
+
+#[test]
+fn impossible_times_are_bad_lines() {
+    for cell in [
+        "2023-02-29",
+        "2024-03-09 25:00",
+        "24-03-09",
+        "14:05",
+        "2024-03-09 14:05 CET",
+        "2024-03-31 02:30",
+        "1e30",
+    ] {
+        assert_eq!(read_times(STOCKHOLM, &[cell]).bad_lines.len(), 1, "{cell}");
+    }
+}
+
+#[test]
+fn numbers_are_milliseconds_unless_they_look_like_something_else() {
+    assert_eq!(
+        read_times("", &["0", "1500", "1700000000"]).clean().times,
+        [0, 1500, 1_700_000_000]
+    );
+    assert_eq!(read_times("--time-unit=ms", &["1700000000"]).clean().times, [1_700_000_000]);
+    for (cell, advice) in [
+        ("1700000000.5", "--time-unit s"),
+        ("1700000000000000", "--time-unit us"),
+        ("1700000000000000000", "--time-unit ns"),
+        ("45360.5868", "serial date"),
+        ("20240309", "without separators"),
+    ] {
+        read_times("", &["0", cell]).assert_stops(ErrorKind::Ambiguous, Some(3), &[cell, advice]);
+    }
+}
+
+#[test]
+fn later_dates_settle_day_and_month() {
+    let first = |cells: &[&str]| read_times("", cells).clean().times[0];
+    assert_eq!(first(&["03/04/2024", "04/04/2024", "13/04/2024"]), utc("2024-04-03T00:00"));
+    assert_eq!(first(&["03/04/2024", "03/13/2024"]), utc("2024-03-04T00:00"));
+    let unsettled = read_times("", &["03/03/2024", "03/04/2024"]);
+    unsettled.assert_stops(ErrorKind::Ambiguous, Some(3), &["`03/04/2024`", "--date-order"]);
+    assert!(read_times("", &["13/04/2024", "04/14/2024"]).bad_lines[0].contains("day first"));
+}
+
+#[test]
+fn the_time_column_is_found_or_asked_for() {
+    let times = |flags, header| read("A(x int)", flags, format!("{header},x\n1,2,3\n"));
+    assert_eq!(times("", "date,Time").clean().times, [2]);
+    assert_eq!(times("", "id,Time Stamp").clean().times, [2]);
+    assert_eq!(times("--time-field=seen", "time,Seen").clean().times, [2]);
+    for (flags, header) in [("", "ts,date"), ("", "ts2,date2"), ("--time-field=seen", "ts,date")] {
+        times(flags, header).assert_stops(
+            ErrorKind::Columns,
+            Some(1),
+            &["`ts", "`date", "--time-field"],
+        );
+    }
+    let json = "{\"seen\":1,\"x\":1}\n".repeat(9);
+    read("A(x int)", "", json).assert_stops(
+        ErrorKind::Columns,
+        Some(5),
+        &["`seen`", "--time-field"],
+    );
+}
+
+#[test]
+fn a_schema_may_declare_the_time() {
+    for (ty, cell, expected) in [
+        ("string", "1970-01-01 00:00:02", "\"1970-01-01 00:00:02\""),
+        ("long", "1970-01-01 00:00:02", "2000"),
+        ("double", "1970-01-01 00:00:02", "2000.0"),
+        ("long", "2", "2"),
+    ] {
+        let outcome =
+            read(&format!("A(ts {ty}, x int)"), "--time-unit=s", format!("ts,x\n{cell},1"));
+        assert_eq!(outcome.clean().records, [format!("2000 A {expected} 1")]);
+    }
+}
+
+/// Minutes from the moment that Stockholm's clocks went back from 03:00 to 02:00.
+fn autumn(minutes: i64) -> i64 {
+    utc("2024-10-27T01:00") + minutes * MINUTE_MS
+}
+
+fn stockholm_time(instant_ms: i64) -> String {
+    let zoned = Timestamp::from_millisecond(instant_ms).unwrap().in_tz("Europe/Stockholm");
+    zoned.unwrap().datetime().to_string()
+}
+
+/// Checks that each row gets its instant back from its local time.
+#[track_caller]
+fn assert_placed(flags: &str, instants: &[i64]) {
+    let rows: String =
+        instants.iter().map(|&ms| format!("{},{ms}\n", stockholm_time(ms))).collect();
+    let outcome =
+        read("A(x long)", &format!("{STOCKHOLM} {flags}"), format!("time,x\n{rows}")).clean();
+    assert_eq!(outcome.times.len(), instants.len());
+    for (&time, values) in outcome.times.iter().zip(&outcome.values) {
+        assert_eq!(Value::from(time), values[0], "{rows}");
+    }
+}
+
+#[test]
+fn the_repeated_hour_comes_out_right_in_every_order() {
+    let spans = [(-180, 180, 60), (-90, 90, 30), (-100, 100, 47), (-70, 70, 1)];
+    let partial = [(-80, -20, 5), (-80, 20, 5), (-20, 80, 5), (20, 80, 5), (-50, 50, 5)];
+    for (from, to, step) in spans.into_iter().chain(partial) {
+        let series: Vec<i64> = (from..=to).step_by(step).map(autumn).collect();
+        let interleaved: Vec<i64> = series.iter().flat_map(|&ms| [ms; 3]).collect();
+        assert_placed("", &series);
+        assert_placed("", &interleaved);
+        for mut file in [series.repeat(3), interleaved, series] {
+            assert_placed("--sort", &file);
+            file.reverse();
+            assert_placed("--sort", &file);
+        }
+    }
+}
+
+#[test]
+fn late_rows_do_not_upset_the_repeated_hour() {
+    let mut instants: Vec<i64> = (autumn(-70)..autumn(70)).step_by(20_000).collect();
+    for at in [30, 100, 210, 300, 390] {
+        instants.swap(at - 1, at);
+    }
+    assert_placed("", &instants);
+}
+
+#[test]
+fn a_lone_time_in_the_repeated_hour_needs_the_flag() {
+    let cells = ["2024-10-27 01:30", "2024-10-27 02:30", "2024-10-27 03:30"];
+    let mentions = ["`2024-10-27 02:30`", "occurs twice", "--repeated-hour"];
+    read_times(STOCKHOLM, &cells).assert_stops(ErrorKind::Ambiguous, Some(3), &mentions);
+    assert_placed("--repeated-hour=first", &[-90, -30, 90].map(autumn));
+    assert_placed("--repeated-hour=second", &[-90, 30, 90].map(autumn));
+}
