@@ -1,0 +1,200 @@
+//! The flags that name and describe an events file, and the loop that reads it.
+
+mod feed;
+mod progress;
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use portent_event::{Batch, Schemas};
+use portent_formats::{
+    DateOrder, DecimalMark, EventReader, ReadOptions, RepeatedHour, TimeUnit, TimeZone,
+    UnknownTypes,
+};
+
+use self::feed::{Delivery, Feed};
+use self::progress::Progress;
+
+const MAX_BAD_LINES_SHOWN: u64 = 100;
+const MAX_UNKNOWN_TYPES_SHOWN: usize = 10;
+
+// Where the events are, and how to read them. A doc comment would replace the command's own help.
+#[derive(Clone, Debug, clap::Args)]
+pub(crate) struct InputArgs {
+    /// The events: JSON lines or CSV, gzipped or not; `-` is standard input
+    #[arg(long, value_name = "FILE")]
+    pub(crate) events: PathBuf,
+
+    /// The column that holds the time [default: `time`, or the one plain time column]
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    time_field: Option<String>,
+
+    /// The unit of times that are numbers [default: ms]
+    #[arg(long, value_name = "s|ms|us|ns", help_heading = "Input")]
+    time_unit: Option<TimeUnit>,
+
+    /// The zone of times without an offset, such as Europe/Stockholm or +01:00 [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true, help_heading = "Input")]
+    time_zone: Option<TimeZone>,
+
+    /// The column that holds the event type [default: `type`]
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    type_field: Option<String>,
+
+    /// The field that names the entity, such as the vehicle
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    pub(crate) key_field: Option<String>,
+
+    /// Read the whole input and put it in time order first
+    #[arg(long, help_heading = "Input")]
+    sort: bool,
+
+    /// Whether 03/04/2024 has the day or the month first, if the data do not tell
+    #[arg(long, value_name = "dmy|mdy", help_heading = "Input")]
+    date_order: Option<DateOrder>,
+
+    /// The decimal mark, if the data do not tell what 1,234 or 1.234 is
+    #[arg(long, value_name = "comma|point", help_heading = "Input")]
+    decimal: Option<DecimalMark>,
+
+    /// Which pass of the hour that repeats in autumn is meant, if the order does not tell
+    #[arg(long, value_name = "first|second", help_heading = "Input")]
+    repeated_hour: Option<RepeatedHour>,
+}
+
+/// What was in the input besides events for the rules.
+///
+/// It displays as one line for each kind of thing left out, and as nothing if there were none.
+#[derive(Debug, Default)]
+pub(crate) struct InputSummary {
+    /// Lines that could not be read. Any at all should make the exit status 1.
+    pub(crate) bad_lines: u64,
+    pub(crate) unknown_types: UnknownTypes,
+}
+
+impl InputArgs {
+    /// Passes the input to `on_batch` in order, and reports its faults on standard error.
+    ///
+    /// With more than one thread, reading runs beside `on_batch`. No batch is empty.
+    pub(crate) fn stream(
+        &self,
+        schemas: &Schemas,
+        threads: usize,
+        mut on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
+    ) -> anyhow::Result<InputSummary> {
+        let (source, size) = self.open()?;
+        let progress = Progress::new(size);
+        let feed = Feed {
+            reader: EventReader::new(progress.track(source), schemas, &self.options()),
+            announces_waiting: size.is_none() && !self.sort,
+        };
+        let mut report = Report { name: self.name(), bad_lines: 0 };
+        let mut consume = |delivery: &Delivery| {
+            if !delivery.remarks.is_empty() || !delivery.bad_lines.is_empty() {
+                progress.hide_while(|| report.print(delivery));
+            }
+            if !delivery.batch.is_empty() {
+                progress.hide_from_output(|| on_batch(&delivery.batch))?;
+            }
+            progress.refresh();
+            Ok(())
+        };
+
+        let ending =
+            if threads > 1 { feed.run_beside(&mut consume) } else { feed.run(&mut consume) }?;
+        match ending {
+            Ok(unknown_types) => Ok(InputSummary { bad_lines: report.bad_lines, unknown_types }),
+            Err(error) => Err(anyhow!("{}: {error}", report.place(error.line()))),
+        }
+    }
+
+    /// Also returns the size, if the input is a plain file.
+    fn open(&self) -> anyhow::Result<(Box<dyn Read + Send>, Option<u64>)> {
+        if self.is_standard_input() {
+            return Ok((Box::new(io::stdin()), None));
+        }
+        let file =
+            File::open(&self.events).with_context(|| format!("cannot open {}", self.name()))?;
+        let size = file.metadata().ok().filter(|data| data.is_file()).map(|data| data.len());
+        Ok((Box::new(file), size))
+    }
+
+    fn is_standard_input(&self) -> bool {
+        self.events == Path::new("-")
+    }
+
+    fn name(&self) -> String {
+        if self.is_standard_input() {
+            "<stdin>".to_owned()
+        } else {
+            self.events.display().to_string()
+        }
+    }
+
+    fn options(&self) -> ReadOptions {
+        let mut options = ReadOptions::default();
+        options.time_field = self.time_field.clone();
+        options.time_unit = self.time_unit;
+        options.time_zone = self.time_zone.clone();
+        options.type_field = self.type_field.clone();
+        options.date_order = self.date_order;
+        options.decimal_mark = self.decimal;
+        options.repeated_hour = self.repeated_hour;
+        options.sort = self.sort;
+        options
+    }
+}
+
+impl fmt::Display for InputSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = |count| if count == 1 { "" } else { "s" };
+        if self.bad_lines > 0 {
+            writeln!(f, "skipped {} bad line{}", self.bad_lines, plural(self.bad_lines))?;
+        }
+        let total = self.unknown_types.total();
+        if total > 0 {
+            let mut counts: Vec<_> = self.unknown_types.iter().collect();
+            counts.sort_by_key(|&(_, count)| Reverse(count));
+            counts.truncate(MAX_UNKNOWN_TYPES_SHOWN);
+            let others = total - counts.iter().map(|(_, count)| count).sum::<u64>();
+            counts.extend((others > 0).then_some(("others", others)));
+            let list: Vec<_> = counts
+                .iter()
+                .map(|(name, count)| format!("{} {count}", name.escape_debug()))
+                .collect();
+            let (s, list) = (plural(total), list.join(", "));
+            writeln!(f, "skipped {total} event{s} whose type no schema declares: {list}")?;
+        }
+        Ok(())
+    }
+}
+
+/// Prints the input's faults.
+struct Report {
+    name: String,
+    bad_lines: u64,
+}
+
+impl Report {
+    fn print(&mut self, delivery: &Delivery) {
+        for (line, remark) in &delivery.remarks {
+            eprintln!("{}: {remark}", self.place(*line));
+        }
+        for bad in &delivery.bad_lines {
+            if self.bad_lines < MAX_BAD_LINES_SHOWN {
+                eprintln!("{}: {}", self.place(Some(bad.line)), bad.reason);
+            } else if self.bad_lines == MAX_BAD_LINES_SHOWN {
+                eprintln!("{}: further bad lines are counted, but not shown", self.name);
+            }
+            self.bad_lines += 1;
+        }
+    }
+
+    fn place(&self, line: Option<u64>) -> String {
+        line.map_or_else(|| self.name.clone(), |line| format!("{}:{line}", self.name))
+    }
+}

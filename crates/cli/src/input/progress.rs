@@ -1,0 +1,63 @@
+//! A progress bar on standard error, for long runs on a terminal.
+
+use std::cell::Cell;
+use std::io::{self, IsTerminal, Read};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+/// Shorter runs show nothing.
+const DELAY: Duration = Duration::from_secs(1);
+
+/// Counts the bytes taken from the source, so that it also suits a compressed file.
+pub(super) struct Progress {
+    bar: ProgressBar,
+    is_due: Cell<bool>,
+    output_is_terminal: bool,
+}
+
+impl Progress {
+    pub(super) fn new(size: Option<u64>) -> Self {
+        let template = match size {
+            Some(_) => "{wide_bar} {percent:>3}%  {bytes_per_sec}  {eta} left",
+            None => "{spinner} {bytes} read  {bytes_per_sec}",
+        };
+        let style = ProgressStyle::with_template(template).expect("the template is valid");
+        Self {
+            bar: ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden())
+                .with_style(style),
+            is_due: Cell::new(io::stderr().is_terminal()),
+            output_is_terminal: io::stdout().is_terminal(),
+        }
+    }
+
+    pub(super) fn track<R: Read>(&self, source: R) -> impl Read + use<R> {
+        self.bar.wrap_read(source)
+    }
+
+    /// Reveals the bar once the run has lasted long enough.
+    pub(super) fn refresh(&self) {
+        if self.is_due.get() && self.bar.elapsed() >= DELAY {
+            self.is_due.set(false);
+            self.bar.set_draw_target(ProgressDrawTarget::stderr());
+            self.bar.tick();
+        }
+    }
+
+    /// Keeps the bar out of what `print` writes to standard error.
+    pub(super) fn hide_while<T>(&self, print: impl FnOnce() -> T) -> T {
+        // Suspending takes a lock that the reading thread needs too.
+        if self.bar.is_hidden() { print() } else { self.bar.suspend(print) }
+    }
+
+    /// Keeps the bar out of what `print` writes to standard output.
+    pub(super) fn hide_from_output<T>(&self, print: impl FnOnce() -> T) -> T {
+        if self.output_is_terminal { self.hide_while(print) } else { print() }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
