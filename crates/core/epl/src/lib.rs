@@ -1,1 +1,90 @@
 //! Turns rule text into a checked plan, with diagnostics.
+//!
+//! ```
+//! let source = "create schema Tank(litres double); @name('low') select * from Tank(litres < 5);";
+//! let program = portent_epl::compile(source, &Default::default()).program.unwrap();
+//! assert_eq!(program.rule_name(0), "low");
+//! ```
+
+mod check;
+mod diagnostic;
+/// Shared with the engine and the forecaster. It changes freely and is no part of the interface.
+#[doc(hidden)]
+pub mod plan;
+mod syntax;
+
+pub use diagnostic::{Diagnostic, Severity};
+use portent_event::{Field, Schemas};
+
+/// The longest rule text that [`compile`] accepts.
+pub const MAX_SOURCE_BYTES: usize = 16 << 20;
+
+/// What the rule text alone does not settle.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Variables by name, with the text of the value that replaces their own.
+    pub variables: Vec<(String, String)>,
+    /// The field that names an event's entity, where that is known.
+    pub key_field: Option<String>,
+}
+
+/// The result of [`compile`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Compilation {
+    /// The program, unless there was an error.
+    pub program: Option<Program>,
+    /// Every error and warning, in source order.
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+/// A set of rules that is ready to run. Rules are numbered from 0 in source order.
+#[derive(Clone, Debug)]
+pub struct Program {
+    schemas: Schemas,
+    rules: Vec<plan::Rule>,
+}
+
+/// Parses, checks and plans a set of rules.
+pub fn compile(source: &str, options: &Options) -> Compilation {
+    if source.len() > MAX_SOURCE_BYTES {
+        let message = format!("the rules are longer than {} MiB", MAX_SOURCE_BYTES >> 20);
+        return Compilation {
+            program: None,
+            diagnostics: vec![Diagnostic::unplaced("limit", message)],
+        };
+    }
+    let (program, mut diagnostics) = check::check(&syntax::parse(source), options);
+    diagnostics.sort_by_key(|diagnostic| diagnostic.span);
+    diagnostics.dedup();
+    let sound = diagnostics.iter().all(|diagnostic| diagnostic.severity() != Severity::Error);
+    Compilation { program: sound.then_some(program), diagnostics }
+}
+
+impl Program {
+    /// The event types that the rules declare or derive.
+    pub fn schemas(&self) -> &Schemas {
+        &self.schemas
+    }
+
+    /// The numbers of the rules whose rows are results. The others only feed rules.
+    pub fn reporting_rules(&self) -> impl Iterator<Item = usize> {
+        (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
+    }
+
+    /// A rule's `@name`, or `rule_N` for the file's Nth rule if it has none.
+    pub fn rule_name(&self, rule: usize) -> &str {
+        &self.rules[rule].name
+    }
+
+    /// The columns of a rule's rows.
+    pub fn columns(&self, rule: usize) -> &[Field] {
+        &self.rules[rule].output.columns
+    }
+
+    #[doc(hidden)]
+    pub fn plan(&self) -> &[plan::Rule] {
+        &self.rules
+    }
+}

@@ -1,0 +1,209 @@
+//! Aggregate functions, each planned as a reading of a lane.
+
+use portent_event::Type;
+
+use super::Check;
+use super::scope::{Place, Scope};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::{Expr, Fold, Lane, MAX_LANES, Op, Reading};
+use crate::syntax::ast::{self, Call, ExprKind, Name};
+
+/// Each aggregate's name, what it reads, and whether it outlasts the window.
+const AGGREGATES: [(&str, Reading, bool); 24] = [
+    ("count", Reading::Count, false),
+    ("sum", Reading::Sum, false),
+    ("avg", Reading::Mean, false),
+    ("stddev", Reading::StdDev, false),
+    ("median", Reading::Median, false),
+    ("avedev", Reading::MeanDeviation, false),
+    ("min", Reading::Min, false),
+    ("max", Reading::Max, false),
+    ("fmin", Reading::Min, false),
+    ("fmax", Reading::Max, false),
+    ("minby", Reading::Payload, false),
+    ("maxby", Reading::Payload, false),
+    ("first", Reading::First, false),
+    ("last", Reading::Last, false),
+    ("window", Reading::Window, false),
+    ("countever", Reading::Count, true),
+    ("minever", Reading::Min, true),
+    ("maxever", Reading::Max, true),
+    ("fminever", Reading::Min, true),
+    ("fmaxever", Reading::Max, true),
+    ("minbyever", Reading::Payload, true),
+    ("maxbyever", Reading::Payload, true),
+    ("firstever", Reading::First, true),
+    ("lastever", Reading::Last, true),
+];
+
+pub(super) fn names<'n>() -> impl Iterator<Item = &'n str> {
+    AGGREGATES.iter().map(|(name, ..)| *name)
+}
+
+pub(super) fn exists(name: &str) -> bool {
+    names().any(|known| known == name)
+}
+
+impl Scope<'_, '_> {
+    /// `maxby(x).field` or `last(*).field`. None if the call is of another kind.
+    pub(super) fn picked_event_field(
+        &mut self,
+        call: &Call,
+        field: &Name,
+        span: Span,
+    ) -> Option<Check<Expr>> {
+        let name = call.name.text.to_lowercase();
+        let (_, reading, _) = AGGREGATES.iter().find(|(known, ..)| *known == name)?;
+        let picks = matches!(reading, Reading::Payload | Reading::First | Reading::Last);
+        picks.then(|| self.aggregate(&name, call, Some(field), span))
+    }
+
+    pub(super) fn aggregate(
+        &mut self,
+        name: &str,
+        call: &Call,
+        field: Option<&Name>,
+        span: Span,
+    ) -> Check<Expr> {
+        self.refuse_outside_select(name, span)?;
+        let &(_, reading, ever) =
+            AGGREGATES.iter().find(|(known, ..)| *known == name).expect("the caller checked");
+        let picks_by_position = matches!(reading, Reading::First | Reading::Last) && !ever;
+        let (argument, second) = match call.args.as_slice() {
+            [argument] => (argument, None),
+            [argument, second] if picks_by_position || call.filter.is_none() => {
+                (argument, Some(second))
+            }
+            _ => return Err(self.wrong_arguments(span, &format!("{name}(value)"))),
+        };
+        let (index, filter) = if picks_by_position { (second, None) } else { (None, second) };
+        let index = index.map(|index| self.typed(index, &Type::Long)).transpose()?;
+        let (value, payload, filter) = self.at(Place::AggregateArgument, |scope| {
+            let filter = filter.or(call.filter.as_deref()).map(|f| scope.typed(f, &Type::Bool));
+            let (value, payload) = scope.lane_values(name, reading, argument, field, span)?;
+            Ok((value, payload, filter.transpose()?))
+        })?;
+
+        let windowed = !self.windows.panes.is_empty();
+        if reading == Reading::Window && !windowed {
+            let help = "add one, such as `#length(10)` or `#time(1 min)`";
+            return self.fail("window-required", span, "`window` needs a window".to_owned(), help);
+        }
+        let whole = matches!(value.ty, Type::Int | Type::Long);
+        let (fold, ty) = match reading {
+            Reading::Count => (Fold::Count, Type::Long),
+            Reading::Sum => (if whole { Fold::WholeSum } else { Fold::Sum }, value.ty.clone()),
+            Reading::Mean => (Fold::Sum, Type::Double),
+            Reading::StdDev => (Fold::Moments, Type::Double),
+            Reading::Median | Reading::MeanDeviation => (Fold::Sorted, Type::Double),
+            // A double holds every int exactly, but not every long.
+            Reading::Min | Reading::Max if matches!(value.ty, Type::Int | Type::Double) => {
+                (Fold::Range, value.ty.clone())
+            }
+            Reading::Min | Reading::Max | Reading::Payload => {
+                let ty = payload.as_ref().unwrap_or(&value).ty.clone();
+                (if name.contains("min") { Fold::Least } else { Fold::Greatest }, ty)
+            }
+            Reading::First | Reading::Last if ever || (!windowed && index.is_none()) => {
+                (Fold::Ends, value.ty.clone())
+            }
+            Reading::First | Reading::Last => (Fold::Values, value.ty.clone()),
+            Reading::Window => (Fold::Values, Type::List(Box::new(value.ty.clone()))),
+        };
+        if call.distinct && (payload.is_some() || matches!(fold, Fold::Ends | Fold::Values)) {
+            return self.fail(
+                "arguments",
+                span,
+                format!("`{name}` cannot take `distinct`"),
+                "remove it",
+            );
+        }
+        let lane =
+            self.lane(Lane { fold, value, payload, filter, distinct: call.distinct, ever }, span)?;
+        Ok(Expr::new(Op::Aggregate { lane, reading }, index.into_iter().collect(), ty))
+    }
+
+    /// The value that a lane folds, and the one that rides along with it.
+    fn lane_values(
+        &mut self,
+        name: &str,
+        reading: Reading,
+        argument: &ast::Expr,
+        field: Option<&Name>,
+        span: Span,
+    ) -> Check<(Expr, Option<Expr>)> {
+        let whole_event =
+            matches!(argument.kind, ExprKind::Star) || self.owner(argument)?.is_some();
+        let whole_events = |scope: &Self| {
+            let example = if whole_event {
+                format!("{name}(field)")
+            } else {
+                format!("{name}({argument}).field")
+            };
+            scope.report(
+                Diagnostic::unsupported(span, "whole events as values")
+                    .help(format!("write `{example}`")),
+            )
+        };
+        match (reading, field) {
+            (Reading::Count, _) if matches!(argument.kind, ExprKind::Star) => {
+                Ok((Expr::constant(true, Type::Bool), None))
+            }
+            (Reading::Payload, Some(field)) => {
+                Ok((self.expr(argument)?, Some(self.name(&field.text, field.span)?)))
+            }
+            (_, Some(field)) if matches!(argument.kind, ExprKind::Star) => {
+                Ok((self.name(&field.text, field.span)?, None))
+            }
+            (_, Some(field)) => Ok((self.member(argument, field)?, None)),
+            (Reading::Payload, None) => Err(whole_events(self)),
+            (Reading::First | Reading::Last | Reading::Window, None) if whole_event => {
+                Err(whole_events(self))
+            }
+            (
+                Reading::Sum
+                | Reading::Mean
+                | Reading::StdDev
+                | Reading::Median
+                | Reading::MeanDeviation,
+                _,
+            ) => Ok((self.number(argument)?, None)),
+            _ => Ok((self.expr(argument)?, None)),
+        }
+    }
+
+    fn lane(&mut self, lane: Lane, span: Span) -> Check<usize> {
+        if let Some(shared) = self.lanes.iter().position(|known| *known == lane) {
+            return Ok(shared);
+        }
+        if self.lanes.len() == MAX_LANES {
+            let message = format!("a rule may have {MAX_LANES} different aggregates at most");
+            return self.fail("limit", span, message, "split the rule in two");
+        }
+        self.lanes.push(lane);
+        Ok(self.lanes.len() - 1)
+    }
+
+    fn refuse_outside_select(&self, name: &str, span: Span) -> Check<()> {
+        let (clause, help) = match self.place {
+            Place::Select => return Ok(()),
+            Place::Filter => {
+                ("a filter", "a filter sees one event; move the condition to `having`")
+            }
+            Place::Where => {
+                ("`where`", "`where` runs before aggregation; move the condition to `having`")
+            }
+            Place::AggregateArgument => (
+                "another aggregate",
+                "compute the inner one in a rule of its own, with `insert into`",
+            ),
+            Place::Row(clause) => (clause, "compute it in a rule of its own, with `insert into`"),
+        };
+        self.fail(
+            "misplaced",
+            span,
+            format!("the aggregate `{name}` cannot be used in {clause}"),
+            help,
+        )
+    }
+}

@@ -1,0 +1,153 @@
+//! `@name`, `@anticipate`, `@tune` and the annotations that change nothing in a plan.
+
+use portent_event::Type;
+
+use super::scope::Scope;
+use super::{Check, Checker, Draft};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
+use crate::syntax::parse_period;
+
+const KNOWN: [&str; 5] = ["name", "description", "anticipate", "alarm", "tune"];
+
+/// Esper's annotations that change no result under its default settings.
+const INERT: [&str; 9] = [
+    "audit",
+    "buseventtype",
+    "drop",
+    "eventrepresentation",
+    "priority",
+    "private",
+    "protected",
+    "public",
+    "tag",
+];
+
+#[derive(Default)]
+pub(super) struct Annotations {
+    pub(super) name: Option<Name>,
+    anticipate: Option<Span>,
+    min_probability: Option<f64>,
+}
+
+fn is_rule(statement: &Statement) -> bool {
+    matches!(
+        statement.kind,
+        StatementKind::Select(_) | StatementKind::Split(_) | StatementKind::Condition(_)
+    )
+}
+
+pub(super) fn names_a_rule(statement: &Statement) -> bool {
+    is_rule(statement)
+        && statement.annotations.iter().any(|a| a.name.text.eq_ignore_ascii_case("name"))
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn annotations(&self, statement: &'a Statement) -> Annotations {
+        let mut found = Annotations::default();
+        for annotation in &statement.annotations {
+            // A faulty annotation has been reported, and the statement can still be checked.
+            _ = self.annotation(statement, annotation, &mut found);
+        }
+        found
+    }
+
+    fn annotation(
+        &self,
+        statement: &'a Statement,
+        annotation: &'a Annotation,
+        found: &mut Annotations,
+    ) -> Check<()> {
+        let Name { text, span } = &annotation.name;
+        let wrong = |message: &str, example: &str| {
+            self.report(
+                Diagnostic::error("annotation", *span, message).help(format!("write `{example}`")),
+            )
+        };
+        let value = |expr: &Expr, ty: Type| {
+            Scope::without_context(self, statement).constant(expr, &ty, "an annotation's argument")
+        };
+        let number = |expr| Ok(value(expr, Type::Double)?.as_double().unwrap_or(f64::NAN));
+        match text.to_lowercase().as_str() {
+            "name" => {
+                let missing = || wrong("`@name` takes the rule's name", "@name('fuel_theft')");
+                let [(_, name)] = annotation.args.as_slice() else { return Err(missing()) };
+                let text = value(name, Type::Text)?;
+                let text = text.as_str().filter(|text| !text.is_empty()).ok_or_else(missing)?;
+                found.name = Some(Name { text: text.to_owned(), span: name.span });
+            }
+            "anticipate" => {
+                let [threshold, within] =
+                    self.arguments(annotation, ["min_probability", "within"])?;
+                found.anticipate = Some(*span);
+                found.min_probability = threshold.map(number).transpose()?;
+                if found.min_probability.is_some_and(|p| !(0.0..=1.0).contains(&p)) {
+                    return Err(wrong("a probability is between 0 and 1", "min_probability=0.8"));
+                }
+                if let Some(within) = within
+                    && value(within, Type::Text)?.as_str().and_then(parse_period).is_none()
+                {
+                    return Err(wrong("`within` takes a period", "within='30 min'"));
+                }
+            }
+            "tune" => {
+                let example = "@tune(min=0, max=100) create constant variable double limit = 10;";
+                if !matches!(statement.kind, StatementKind::Variable { .. }) {
+                    return Err(wrong("`@tune` belongs on a variable", example));
+                }
+                let [Some(min), Some(max)] = self.arguments(annotation, ["min", "max"])? else {
+                    return Err(wrong("`@tune` needs `min` and `max`", example));
+                };
+                if number(min)? > number(max)? {
+                    return Err(wrong("`min` is greater than `max`", example));
+                }
+            }
+            // Some hints do change results.
+            "hint" => {
+                return Err(self.report(Diagnostic::unsupported(*span, "`@hint`").help("remove it")));
+            }
+            other if KNOWN.contains(&other) || INERT.contains(&other) => {}
+            other => {
+                let error = Diagnostic::error(
+                    "annotation",
+                    *span,
+                    format!("there is no annotation `@{text}`"),
+                );
+                return Err(self.report(error.suggest(other, KNOWN)));
+            }
+        }
+        Ok(())
+    }
+
+    fn arguments<const N: usize>(
+        &self,
+        annotation: &'a Annotation,
+        known: [&str; N],
+    ) -> Check<[Option<&'a Expr>; N]> {
+        let mut values = [None; N];
+        for (label, value) in &annotation.args {
+            let (name, span) = label.as_ref().map_or(("", value.span), |l| (&l.text, l.span));
+            let Some(position) = known.iter().position(|known| *known == name) else {
+                let message =
+                    format!("`@{}` takes only named arguments that it knows", annotation.name.text);
+                return Err(self
+                    .report(Diagnostic::error("annotation", span, message).suggest(name, known)));
+            };
+            values[position] = Some(value);
+        }
+        Ok(values)
+    }
+
+    pub(super) fn apply_threshold(&self, annotations: &Annotations, draft: &mut Draft) {
+        match (&mut draft.anticipation, annotations.anticipate) {
+            (Some(anticipation), _) => anticipation.min_probability = annotations.min_probability,
+            (None, Some(span)) => {
+                self.report(
+                    Diagnostic::warning("not-anticipated", span, "this rule gets no forecasts")
+                        .help("only sequences and intersections of two or more events are anticipated"),
+                );
+            }
+            (None, None) => {}
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Warnings about rules that are valid, but seldom mean what they seem to.
+
+use portent_event::{Field, Type};
+
+use super::Draft;
+use super::scope::Scope;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::{Bitwise, Expr, Input, Limit, Op, Placement, Reading, Source};
+use crate::syntax::ast::{Condition, Pattern, PatternKind, Select};
+
+/// What schemas commonly call the thing that an event is about, with or without `id` after it.
+const ENTITY_WORDS: [&str; 13] = [
+    "vehicle", "truck", "car", "trip", "device", "machine", "asset", "entity", "sensor", "mac",
+    "account", "card", "customer",
+];
+
+fn names_an_entity(field: &Field) -> bool {
+    let name = field.name.to_lowercase();
+    ENTITY_WORDS.contains(&name.strip_suffix("id").unwrap_or(&name).trim_end_matches('_'))
+}
+
+fn names_a_time(field: &Field) -> bool {
+    let name = field.name.to_lowercase();
+    name == "ts" || name.contains("time") || name.contains("date")
+}
+
+impl Scope<'_, '_> {
+    fn warn(&self, code: &'static str, span: Span, message: &str, help: &str) {
+        self.report(Diagnostic::warning(code, span, message).help(help));
+    }
+
+    pub(super) fn warn_of_null_in_bar(&self, op: Bitwise, operands: &[Expr], span: Span) {
+        let warned = |operand: &Expr| operand.op == Op::Bitwise(Bitwise::Or);
+        if op == Bitwise::Or
+            && operands[0].ty == Type::Bool
+            && operands.iter().any(may_be_null)
+            && !operands.iter().any(warned)
+        {
+            let message = "`|` is null if any operand is null, even when another is true";
+            self.warn(
+                "null-silences",
+                span,
+                message,
+                "write `or`, which is true if any operand is",
+            );
+        }
+    }
+
+    pub(super) fn warn_of_missing_time_limit(&self, pattern: &Pattern) {
+        if let Some(span) = idle_guard(pattern) {
+            let message =
+                "this time limit has no effect: `every` starts over each time it runs out";
+            self.warn(
+                "no-time-limit",
+                span,
+                message,
+                "put `every` inside the guard: `(every …) where timer:within(…)`",
+            );
+        } else if let Some(span) = endless_wait(pattern) {
+            let message =
+                "this has no time limit, so an attempt can wait, and take up memory, for ever";
+            self.warn(
+                "no-time-limit",
+                span,
+                message,
+                "limit it with `(…) where timer:within(5 min)`",
+            );
+        }
+    }
+
+    pub(super) fn warn_of_loose_condition(&self, condition: &Condition, steps: &[Input]) {
+        let span = self.statement.keyword;
+        if condition.within.is_none() {
+            let message =
+                "this has no time limit, so an attempt waits until its first step comes again";
+            self.warn("no-time-limit", span, message, "add `WITHIN 5 min` before `ACTION`");
+        }
+        let in_every_step =
+            |field: &&Field| steps.iter().all(|step| self.fields(step.ty).contains(field));
+        let mut shared = self.fields(steps[0].ty).iter().filter(in_every_step);
+        if condition.keys.is_empty()
+            && let Some(Field { name, .. }) = shared.find(|field| self.is_entity(field))
+        {
+            let message = format!("every `{name}` shares this rule's one attempt");
+            self.warn(
+                "mixed-entities",
+                span,
+                &message,
+                &format!("add `PARTITION BY {name}` before `ACTION`"),
+            );
+        }
+    }
+
+    fn is_entity(&self, field: &Field) -> bool {
+        match &self.checker.options.key_field {
+            Some(key) => field.name == *key,
+            None => names_an_entity(field),
+        }
+    }
+
+    pub(super) fn warn_of_mixed_entities(&self, select: &Select, draft: &Draft) {
+        let (Source::Stream, Placement::Shared(_), Some(window)) =
+            (&draft.source, &draft.placement, select.windows.first())
+        else {
+            return;
+        };
+        let Draft { stage, output, inputs, .. } = draft;
+        let fields = self.fields(inputs[0].ty);
+        let name = |keys: &[Expr]| Some(&fields.get(keys.first()?.as_field()?)?.name);
+        let results = || output.values.iter().chain(&output.having);
+        let compares_rows =
+            !stage.lanes.is_empty() || results().chain(&stage.filter).any(Expr::looks_back);
+        let counted = stage.windows.limits().any(|limit| matches!(limit, Limit::Length(_)));
+        let (message, help) = match (name(&stage.windows.group_by), name(&stage.group_by)) {
+            (Some(key), _) if !stage.grouped && !stage.lanes.is_empty() => (
+                format!(
+                    "`groupwin` keeps a window for each `{key}`, but the aggregates mix them all"
+                ),
+                format!("add `group by {key}`"),
+            ),
+            (None, Some(key)) if counted && stage.levels.is_empty() => (
+                format!("every `{key}` shares this window, so a busy one pushes the others out"),
+                format!("put `#groupwin({key})` before it"),
+            ),
+            (None, None)
+                if compares_rows
+                    && !stage.grouped
+                    && (!output.per_group || output.having.is_some()) =>
+            {
+                let Some(Field { name: key, .. }) = self.unpinned_entity(draft) else { return };
+                (
+                    format!("this window mixes the events of every `{key}`"),
+                    format!("put `#groupwin({key})` before it, and add `group by {key}`"),
+                )
+            }
+            _ => return,
+        };
+        self.warn("mixed-entities", window.span, &message, &help);
+    }
+
+    /// A field that tells entities apart, and that the filter does not fix.
+    fn unpinned_entity(&self, Draft { inputs, output, .. }: &Draft) -> Option<&Field> {
+        let pinned = |slot| {
+            inputs[0].filter.iter().any(|condition| {
+                condition.as_key_equality().is_some_and(|(field, _)| field == slot)
+                    || (condition.op == Op::In && condition.args[0].as_field() == Some(slot))
+            })
+        };
+        let label = |slot, field: &Field| {
+            let selected = output.values.iter().any(|value| value.as_field() == Some(slot));
+            self.checker.options.key_field.is_none()
+                && selected
+                && field.ty == Type::Text
+                && !names_a_time(field)
+        };
+        let free =
+            || self.fields(inputs[0].ty).iter().enumerate().filter(|(slot, _)| !pinned(*slot));
+        let found = free()
+            .find(|(_, field)| self.is_entity(field))
+            .or_else(|| free().find(|(slot, field)| label(*slot, field)));
+        found.map(|(_, field)| field)
+    }
+}
+
+fn may_be_null(expr: &Expr) -> bool {
+    match &expr.op {
+        Op::Const(value) => value.is_null(),
+        Op::Is | Op::Between { .. } | Op::Now | Op::Aggregate { reading: Reading::Count, .. } => {
+            false
+        }
+        op => !op.is_pure() || expr.args.iter().any(may_be_null),
+    }
+}
+
+/// Whether a pattern is sure to end by itself, matched or not.
+fn ends(pattern: &Pattern) -> bool {
+    match &pattern.kind {
+        PatternKind::Filter(_) | PatternKind::Every { .. } | PatternKind::Not(_) => false,
+        PatternKind::Interval(_) | PatternKind::Within { .. } => true,
+        PatternKind::While { child, .. } => ends(child),
+        PatternKind::Repeat { child, until, .. } => ends(until.as_ref().unwrap_or(child)),
+        PatternKind::FollowedBy(children) => children.iter().all(ends),
+        PatternKind::Or(children) => children.iter().any(ends),
+        PatternKind::And(children) => {
+            children.iter().all(|child| is_negated(child) || ends(child))
+                || children
+                    .iter()
+                    .any(|child| matches!(&child.kind, PatternKind::Not(timer) if ends(timer)))
+        }
+    }
+}
+
+fn is_negated(pattern: &Pattern) -> bool {
+    matches!(pattern.kind, PatternKind::Not(_))
+}
+
+/// The first part that may be waited for without end once an attempt is under way.
+fn endless_wait(pattern: &Pattern) -> Option<Span> {
+    match &pattern.kind {
+        _ if ends(pattern) => None,
+        PatternKind::FollowedBy(children) => endless_wait(&children[0])
+            .or(children[1..].iter().find(|child| !ends(child)).map(|child| child.span)),
+        PatternKind::And(children)
+            if children.iter().filter(|child| !is_negated(child)).count() > 1 =>
+        {
+            Some(pattern.span)
+        }
+        PatternKind::And(children) | PatternKind::Or(children) => {
+            children.iter().find_map(endless_wait)
+        }
+        PatternKind::Every { child, .. } | PatternKind::While { child, .. } => endless_wait(child),
+        PatternKind::Repeat { .. } => Some(pattern.span),
+        _ => None,
+    }
+}
+
+/// A step written `every X where timer:within(…)`.
+fn idle_guard(pattern: &Pattern) -> Option<Span> {
+    match &pattern.kind {
+        PatternKind::Every { child, .. } => match &child.kind {
+            PatternKind::Within { child: inner, .. }
+                if matches!(inner.kind, PatternKind::Filter(_)) =>
+            {
+                Some(pattern.span)
+            }
+            _ => idle_guard(child),
+        },
+        PatternKind::FollowedBy(children)
+        | PatternKind::And(children)
+        | PatternKind::Or(children) => children.iter().find_map(idle_guard),
+        _ => None,
+    }
+}

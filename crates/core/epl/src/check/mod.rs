@@ -1,0 +1,216 @@
+//! Syntax tree to plan: resolves names, checks types and decides where state lives.
+
+mod aggregate;
+mod annotation;
+mod anticipation;
+mod call;
+mod condition;
+mod declare;
+mod expr;
+mod lint;
+mod names;
+mod output;
+mod pattern;
+mod placement;
+mod scope;
+mod select;
+mod types;
+mod window;
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use portent_event::{EventType, Schemas};
+
+use self::declare::Context;
+use self::scope::Scope;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::{Anticipation, Expr, Input, Output, Placement, Rule, Source, Stage};
+use crate::syntax::Parsed;
+use crate::syntax::ast::{Declaration, Name, Statement, StatementKind};
+use crate::{Options, Program};
+
+/// Proof that an error has been recorded, so that callers need only stop.
+#[derive(Clone, Copy, Debug)]
+struct Reported;
+
+type Check<T> = Result<T, Reported>;
+
+/// Checks every item even after one has failed, so that all their errors are reported.
+fn all<T>(results: impl IntoIterator<Item = Check<T>>) -> Check<Vec<T>> {
+    results.into_iter().collect::<Vec<_>>().into_iter().collect()
+}
+
+/// What the statements so far have declared.
+struct Checker<'a> {
+    options: &'a Options,
+    schemas: Schemas,
+    variables: Vec<(&'a str, Expr)>,
+    declarations: Vec<&'a Declaration>,
+    contexts: Vec<Context<'a>>,
+    /// Names whose declaration had an error.
+    broken: HashSet<&'a str>,
+    rule_names: HashSet<String>,
+    /// In a file with no `@name` at all, every rule reports.
+    any_named: bool,
+    rules: Vec<Rule>,
+    diagnostics: RefCell<Vec<Diagnostic>>,
+}
+
+/// A rule but for its name.
+struct Draft {
+    placement: Placement,
+    inputs: Vec<Input>,
+    source: Source,
+    stage: Stage,
+    output: Output,
+    anticipation: Option<Anticipation>,
+}
+
+pub(crate) fn check(parsed: &Parsed, options: &Options) -> (Program, Vec<Diagnostic>) {
+    let mut checker = Checker {
+        options,
+        schemas: Schemas::default(),
+        variables: Vec::new(),
+        declarations: Vec::new(),
+        contexts: Vec::new(),
+        broken: parsed.broken_names.iter().map(String::as_str).collect(),
+        rule_names: HashSet::new(),
+        any_named: parsed.statements.iter().any(annotation::names_a_rule),
+        rules: Vec::new(),
+        diagnostics: RefCell::new(parsed.errors.clone()),
+    };
+    for statement in &parsed.statements {
+        if checker.statement(statement).is_err() {
+            checker.broken.extend(declared_names(statement).map(|name| name.text.as_str()));
+        }
+    }
+    checker.refuse_unknown_settings();
+    (Program { schemas: checker.schemas, rules: checker.rules }, checker.diagnostics.into_inner())
+}
+
+fn declared_names(statement: &Statement) -> impl Iterator<Item = &Name> {
+    match &statement.kind {
+        StatementKind::Schema { name, .. }
+        | StatementKind::Variable { name, .. }
+        | StatementKind::Context { name, .. } => vec![name],
+        StatementKind::Expression(declaration) => vec![&declaration.name],
+        StatementKind::Select(select) => select.insert.iter().map(|insert| &insert.ty).collect(),
+        StatementKind::Split(split) => split.branches.iter().map(|b| &b.insert.ty).collect(),
+        StatementKind::Condition(condition) => vec![&condition.action],
+    }
+    .into_iter()
+}
+
+impl<'a> Checker<'a> {
+    fn statement(&mut self, statement: &'a Statement) -> Check<()> {
+        let annotations = self.annotations(statement);
+        let (mut draft, insert) = match &statement.kind {
+            StatementKind::Schema { name, fields } => return self.schema(name, fields),
+            StatementKind::Variable { name, ty, value } => {
+                return self.variable(statement, name, ty, value.as_ref());
+            }
+            StatementKind::Expression(declaration) => return self.declaration(declaration),
+            StatementKind::Context { name, partitions } => {
+                return self.context(statement, name, partitions);
+            }
+            StatementKind::Split(split) => return self.split(statement, split, &annotations),
+            StatementKind::Select(select) => {
+                let draft = Scope::new(self, statement)?.select(select)?;
+                (draft, select.insert.as_ref().map(|insert| (&insert.ty, insert.streams)))
+            }
+            StatementKind::Condition(condition) => {
+                let draft = Scope::new(self, statement)?.condition(condition)?;
+                (draft, Some((&condition.action, crate::plan::Streams::Insert)))
+            }
+        };
+        if let Some((name, streams)) = insert {
+            self.insert_into(name, streams, &mut draft.output);
+        }
+        self.apply_threshold(&annotations, &mut draft);
+        let is_select = matches!(statement.kind, StatementKind::Select(_));
+        let is_result = !is_select || insert.is_none();
+        if self.any_named && annotations.name.is_none() && insert.is_none() {
+            let message = "this rule reports nothing, because it has no name";
+            self.report(
+                Diagnostic::warning("unnamed-rule", statement.keyword, message)
+                    .help("put `@name('…')` before it"),
+            );
+        }
+        self.add_rule(annotations.name.as_ref(), is_result, draft)
+    }
+
+    /// `is_result` says whether the rule reports in a file where none is named.
+    fn add_rule(&mut self, name: Option<&Name>, is_result: bool, draft: Draft) -> Check<()> {
+        if let Some(name) = name
+            && !self.rule_names.insert(name.text.clone())
+        {
+            return Err(self.duplicate("a rule", name));
+        }
+        let Draft { placement, inputs, source, stage, output, anticipation } = draft;
+        let mut rule = Rule {
+            name: name.map_or_else(|| format!("rule_{}", self.rules.len() + 1), |n| n.text.clone()),
+            reports: name.is_some() || (is_result && !self.any_named),
+            placement,
+            inputs,
+            source,
+            stage,
+            output,
+            anticipation,
+        };
+        window::plan_storage(&mut rule);
+        self.rules.push(rule);
+        Ok(())
+    }
+
+    fn report(&self, diagnostic: Diagnostic) -> Reported {
+        self.diagnostics.borrow_mut().push(diagnostic);
+        Reported
+    }
+
+    /// Reports an unknown name, unless its declaration already has an error.
+    fn unknown(&self, name: &str, diagnostic: Diagnostic) -> Reported {
+        if self.broken.contains(name) { Reported } else { self.report(diagnostic) }
+    }
+
+    fn duplicate(&self, kind: &str, Name { text, span }: &Name) -> Reported {
+        let message = format!("there is already {kind} named `{text}`");
+        self.report(Diagnostic::error("duplicate-name", *span, message).help("rename one of them"))
+    }
+
+    fn refuse_duplicates<'n>(
+        &self,
+        kind: &str,
+        names: impl IntoIterator<Item = &'n Name>,
+    ) -> Check<()> {
+        let mut seen = HashSet::new();
+        let repeated = names.into_iter().filter(|name| !seen.insert(&name.text));
+        all(repeated.map(|name| Err::<(), _>(self.duplicate(kind, name)))).map(drop)
+    }
+
+    fn event_type(&self, Name { text, span }: &Name) -> Check<EventType> {
+        self.schemas.find(text).ok_or_else(|| {
+            let declare = format!("declare it before this rule: `create schema {text}(…);`");
+            let error = Diagnostic::error(
+                "unknown-type",
+                *span,
+                format!("there is no event type `{text}`"),
+            );
+            let known: Vec<&str> = self.schemas.iter().map(|(_, s)| s.name.as_str()).collect();
+            let misspelt = crate::diagnostic::nearest(text, &known).is_some();
+            self.unknown(
+                text,
+                if misspelt { error.suggest(text, known) } else { error.help(declare) },
+            )
+        })
+    }
+
+    fn field_slot(&self, ty: EventType, name: &str, span: Span) -> Check<usize> {
+        let schema = &self.schemas[ty];
+        schema.slot(name).ok_or_else(|| {
+            let message = format!("`{}` has no field `{name}`", schema.name);
+            let known = schema.fields.iter().map(|field| field.name.as_str());
+            self.report(Diagnostic::error("unknown-field", span, message).suggest(name, known))
+        })
+    }
+}

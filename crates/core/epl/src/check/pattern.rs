@@ -1,0 +1,260 @@
+//! Patterns: their operators, their tags, and how their attempts are indexed.
+
+use portent_event::{EventType, Type};
+
+use super::scope::{Scope, Tag, TagField};
+use super::{Check, all};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::{Atom, Comparison, Distinct, Expr, Input, MAX_STEPS, Node, Op, Pattern, StepSet};
+use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
+
+struct Builder<'s, 'c, 'a> {
+    scope: &'s mut Scope<'c, 'a>,
+    pattern: Pattern,
+    inputs: Vec<Input>,
+    /// The kind of index that Esper would keep each filter in, in order of first use.
+    shapes: Vec<(EventType, Option<(usize, Comparison)>)>,
+    /// The steps that can have been taken by the time the node at hand starts.
+    earlier: StepSet,
+}
+
+impl<'a> Scope<'_, 'a> {
+    pub(super) fn pattern(&mut self, written: &'a ast::Pattern) -> Check<(Vec<Input>, Pattern)> {
+        let pattern =
+            Pattern { nodes: Vec::new(), root: 0, atoms: Vec::new(), width: 0, restarts: false };
+        let mut builder =
+            Builder { scope: self, pattern, inputs: Vec::new(), shapes: Vec::new(), earlier: 0 };
+        builder.pattern.root = builder.node(written, true)?;
+        let Builder { inputs, pattern, .. } = builder;
+        self.warn_of_missing_time_limit(written);
+        Ok((inputs, pattern))
+    }
+
+    /// Has each atom and repeat fill the slots that the whole statement has turned out to read.
+    pub(super) fn bind_pattern(&mut self, mut pattern: Pattern) -> Pattern {
+        for (step, atom) in pattern.atoms.iter_mut().enumerate() {
+            atom.bindings = self.bindings(step);
+        }
+        for (held, slot) in self.slots.clone() {
+            if let Some(repeat) = self.tags[held.tag].listed_by.filter(|_| held.listed)
+                && let Node::Repeat { lists, .. } = &mut pattern.nodes[repeat]
+            {
+                lists.push((self.slot(TagField { listed: false, ..held }), slot));
+            }
+        }
+        Pattern { width: self.width, ..pattern }
+    }
+
+    pub(super) fn refuse_extra_step(&self, step: usize, span: Span) -> Check<()> {
+        if step < MAX_STEPS {
+            return Ok(());
+        }
+        self.fail(
+            "limit",
+            span,
+            format!("a rule may have {MAX_STEPS} steps at most"),
+            "split the rule in two",
+        )
+    }
+}
+
+impl<'a> Builder<'_, '_, 'a> {
+    /// `opens` says whether the node starts with the pattern, before any event.
+    fn node(&mut self, written: &'a ast::Pattern, opens: bool) -> Check<usize> {
+        let node = match &written.kind {
+            PatternKind::Filter(filter) => Node::Atom(self.atom(filter, opens)?),
+            PatternKind::Interval(period) => Node::Interval(self.scope.milliseconds(period)?),
+            PatternKind::Not(child) => Node::Not(self.node(child, opens)?),
+            PatternKind::Every { child, distinct } => {
+                Node::Every { child: self.node(child, opens)?, distinct: self.distinct(distinct)? }
+            }
+            PatternKind::FollowedBy(children) => Node::FollowedBy(all(children
+                .iter()
+                .enumerate()
+                .map(|(n, child)| self.node(child, opens && n == 0)))?),
+            PatternKind::And(children) => Node::And(self.side_by_side(children, opens)?),
+            PatternKind::Or(children) => Node::Or(self.side_by_side(children, opens)?),
+            PatternKind::Within { child, period, max } => Node::Within {
+                child: self.node(child, opens)?,
+                period: self.scope.milliseconds(period)?,
+                max: max
+                    .as_ref()
+                    .map(|max| self.scope.count(max, 0, "the most matches"))
+                    .transpose()?,
+            },
+            PatternKind::While { child, condition } => Node::While {
+                child: self.node(child, opens)?,
+                condition: self.scope.typed(condition, &Type::Bool)?,
+            },
+            PatternKind::Repeat { child, count, until } => {
+                self.repeat(child, count, until.as_deref(), written.span, opens)?
+            }
+        };
+        self.pattern.nodes.push(node);
+        Ok(self.pattern.nodes.len() - 1)
+    }
+
+    /// Operands that start together, and so cannot see one another's events.
+    fn side_by_side(
+        &mut self,
+        operands: impl IntoIterator<Item = &'a ast::Pattern>,
+        opens: bool,
+    ) -> Check<Vec<usize>> {
+        let (before, mut after) = (self.earlier, self.earlier);
+        let nodes = all(operands.into_iter().map(|operand| {
+            self.earlier = before;
+            let node = self.node(operand, opens);
+            after |= self.earlier;
+            node
+        }));
+        self.earlier = after;
+        nodes
+    }
+
+    /// The keys of `every-distinct`, and perhaps a period after them.
+    fn distinct(&mut self, args: &[ast::Expr]) -> Check<Option<Distinct>> {
+        let (keys, expiry) = match args {
+            [] => return Ok(None),
+            [keys @ .., last @ ast::Expr { kind: ExprKind::Period(_), .. }] => {
+                (keys, Some(self.scope.period(last, "the expiry")?))
+            }
+            keys => (keys, None),
+        };
+        Ok(Some(Distinct { keys: all(keys.iter().map(|key| self.scope.expr(key)))?, expiry }))
+    }
+
+    fn repeat(
+        &mut self,
+        child: &'a ast::Pattern,
+        count: &Count,
+        until: Option<&'a ast::Pattern>,
+        span: Span,
+        opens: bool,
+    ) -> Check<Node> {
+        let mut bound = |expr, least| self.scope.count(expr, least, "a repeat's count");
+        let (min, max) = match count {
+            Count::Exactly(count) => bound(count, 1).map(|count| (count, Some(count)))?,
+            Count::Range(low, high) => {
+                let min = low.as_ref().map_or(Ok(0), |low| bound(low, 0))?;
+                (min, high.as_ref().map(|high| bound(high, min.max(1))).transpose()?)
+            }
+        };
+        let children = self.side_by_side([child].into_iter().chain(until), opens)?;
+        let steps =
+            self.pattern.atoms_under(children[0]).iter().fold(0, |set, atom| set | 1 << atom);
+        let repeated = |tag: &Tag| tag.steps & steps != 0;
+        if self
+            .scope
+            .tags
+            .iter()
+            .any(|tag| repeated(tag) && (tag.listed_by.is_some() || tag.steps & !steps != 0))
+        {
+            let error =
+                Diagnostic::unsupported(child.span, "a tag that is used at two depths of repeat");
+            return Err(self.scope.report(error.help("give each step a tag of its own")));
+        }
+        for tag in self.scope.tags.iter_mut().filter(|tag| repeated(tag)) {
+            tag.listed_by = Some(self.pattern.nodes.len());
+        }
+        if until.is_none() && max != Some(min) {
+            let help = "add `until …` to end it, or repeat an exact number of times, as in `[3]`";
+            return self.scope.fail("pattern", span, "nothing ends this repeat".to_owned(), help);
+        }
+        Ok(Node::Repeat {
+            child: children[0],
+            until: children.get(1).copied(),
+            min,
+            max,
+            lists: Vec::new(),
+        })
+    }
+
+    fn atom(&mut self, written: &'a Filter, opens: bool) -> Check<usize> {
+        let step = self.pattern.atoms.len();
+        self.scope.refuse_extra_step(step, written.ty.span)?;
+        let ty = self.scope.enter_stream(written);
+        let input = ty.and_then(|_| self.scope.stream_input(written));
+        self.scope.event = None;
+        if let Some(name) = &written.alias {
+            self.tag(name, ty, step)?;
+        }
+        let mut input = input?;
+        self.warn_of_unseen_steps(&input.filter, written);
+        self.earlier |= 1 << step;
+
+        let rank = self.rank(&input);
+        let reads_attempt =
+            |expr: &Expr| expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_)));
+        let conditions: Vec<Expr> =
+            input.filter.extract_if(.., |condition| reads_attempt(condition)).collect();
+        let correlation = conditions
+            .iter()
+            .filter_map(Expr::as_key_equality)
+            .filter(|(_, value)| !value.contains(|op| matches!(op, Op::Field(_) | Op::Now)))
+            .map(|(slot, value)| (slot, value.clone()))
+            .collect();
+        self.inputs.push(Input { opens, ..input });
+        self.pattern.atoms.push(Atom { conditions, correlation, bindings: Vec::new(), rank });
+        Ok(step)
+    }
+
+    fn tag(&mut self, name: &'a Name, ty: Check<EventType>, step: usize) -> Check<()> {
+        let scope = &mut *self.scope;
+        let Ok(ty) = ty else {
+            scope.broken_tags.push(&name.text);
+            return ty.map(drop);
+        };
+        match scope.tags.iter_mut().find(|tag| tag.name == name.text) {
+            None => {
+                scope.tags.push(Tag { name: &name.text, ty, steps: 1 << step, listed_by: None })
+            }
+            Some(tag) if tag.ty == ty && tag.listed_by.is_none() => tag.steps |= 1 << step,
+            Some(tag) => {
+                let earlier = &scope.checker.schemas[tag.ty].name;
+                let what = if tag.listed_by.is_some() { "a list of" } else { "an event of type" };
+                let message =
+                    format!("the tag `{}` already stands for {what} `{earlier}`", name.text);
+                return scope.fail(
+                    "duplicate-name",
+                    name.span,
+                    message,
+                    "give this step another tag",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Esper tries filtered steps before unfiltered ones, and those that share an index together.
+    fn rank(&mut self, input: &Input) -> usize {
+        if input.filter.is_empty() {
+            return usize::MAX;
+        }
+        let comparisons = input.filter.iter().filter_map(Expr::as_field_comparison);
+        let leading = comparisons.min_by_key(|(_, comparison, _)| *comparison != Comparison::Equal);
+        let shape = (input.ty, leading.map(|(slot, comparison, _)| (slot, comparison)));
+        self.shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
+            self.shapes.push(shape);
+            self.shapes.len() - 1
+        })
+    }
+
+    fn warn_of_unseen_steps(&self, conditions: &[Expr], written: &Filter) {
+        let read = conditions
+            .iter()
+            .flat_map(Expr::bound_slots)
+            .filter_map(|slot| self.scope.held_in(slot));
+        let unseen =
+            read.map(|held| &self.scope.tags[held.tag]).find(|tag| tag.steps & self.earlier == 0);
+        if let (Some(Tag { name, .. }), [first, ..], [.., last]) =
+            (unseen, &written.conditions[..], &written.conditions[..])
+        {
+            let message = format!(
+                "this filter can never match: it starts together with `{name}`, so `{name}` is always null here"
+            );
+            self.scope.report(Diagnostic::warning("never-matches", first.span.to(last.span), message).help(format!(
+                "put `{name}` first with `->`, or use `CONDITION … AND …`, whose steps see one another"
+            )));
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Which types go together.
+
+use portent_event::Type;
+
+use super::{Check, Checker};
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::Name;
+
+const NAMES: [(&str, Type); 10] = [
+    ("string", Type::Text),
+    ("boolean", Type::Bool),
+    ("int", Type::Int),
+    ("long", Type::Long),
+    ("double", Type::Double),
+    ("bool", Type::Bool),
+    ("integer", Type::Int),
+    ("short", Type::Int),
+    ("byte", Type::Int),
+    ("float", Type::Double),
+];
+
+fn width(ty: &Type) -> Option<u8> {
+    match ty {
+        Type::Int => Some(0),
+        Type::Long => Some(1),
+        Type::Double => Some(2),
+        _ => None,
+    }
+}
+
+pub(super) fn is_number(ty: &Type) -> bool {
+    width(ty).is_some()
+}
+
+/// Whether a value of one type may stand where the other is wanted.
+pub(super) fn widens(from: &Type, to: &Type) -> bool {
+    from == to || *from == Type::Null || width(from).zip(width(to)).is_some_and(|(a, b)| a < b)
+}
+
+/// The narrowest type that both widen to.
+pub(super) fn common<'t>(a: &'t Type, b: &'t Type) -> Option<&'t Type> {
+    if widens(a, b) { Some(b) } else { widens(b, a).then_some(a) }
+}
+
+/// "an int", "a string"
+pub(super) fn described(ty: &Type) -> String {
+    match ty {
+        Type::Null => "null".to_owned(),
+        Type::Int => "an int".to_owned(),
+        Type::List(_) => "a list".to_owned(),
+        other => format!("a {other}"),
+    }
+}
+
+impl Checker<'_> {
+    pub(super) fn named_type(&self, Name { text, span }: &Name) -> Check<Type> {
+        let found = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        found.map(|(_, ty)| ty.clone()).ok_or_else(|| {
+            self.report(if self.schemas.find(text).is_some() {
+                Diagnostic::unsupported(*span, "nested events")
+            } else {
+                Diagnostic::error("unknown-type", *span, format!("there is no type `{text}`"))
+                    .suggest(text, NAMES[..5].iter().map(|(name, _)| *name))
+            })
+        })
+    }
+}

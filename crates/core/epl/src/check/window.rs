@@ -1,0 +1,250 @@
+//! Windows, and what they must store.
+
+use std::ops::RangeInclusive;
+
+use portent_event::{Timestamp, Type};
+
+use super::scope::{Place, Scope};
+use super::{Check, all};
+use crate::diagnostic::Diagnostic;
+use crate::plan::{Batch, Expr, Lane, Limit, Op, Pane, Retention, Rule, SortKey, Windows};
+use crate::syntax::ast::{self, Name, Select, WindowArg};
+
+const MANY: usize = usize::MAX;
+
+/// Each window's name, how many arguments it takes, and an example of them.
+const WINDOWS: [(&str, RangeInclusive<usize>, &str); 17] = [
+    ("length", 1..=1, "10"),
+    ("time", 1..=1, "30 sec"),
+    ("length_batch", 1..=1, "10"),
+    ("time_batch", 1..=3, "30 sec"),
+    ("time_length_batch", 2..=3, "30 sec, 10"),
+    ("time_accum", 1..=1, "30 sec"),
+    ("ext_timed", 2..=2, "field, 30 sec"),
+    ("ext_timed_batch", 2..=3, "field, 30 sec"),
+    ("keepall", 0..=0, ""),
+    ("lastevent", 0..=0, ""),
+    ("firstevent", 0..=0, ""),
+    ("firstlength", 1..=1, "10"),
+    ("firsttime", 1..=1, "30 sec"),
+    ("unique", 1..=MANY, "field"),
+    ("firstunique", 1..=MANY, "field"),
+    ("sort", 2..=MANY, "10, field desc"),
+    ("groupwin", 1..=MANY, "field"),
+];
+
+const UNSUPPORTED: [&str; 11] = [
+    "rank",
+    "time_order",
+    "timetolive",
+    "expr",
+    "expr_batch",
+    "size",
+    "uni",
+    "linest",
+    "correl",
+    "weighted_avg",
+    "merge",
+];
+
+enum Part {
+    GroupBy(Vec<Expr>),
+    Pane(Pane),
+}
+
+impl Scope<'_, '_> {
+    pub(super) fn windows(&mut self, select: &Select) -> Check<Windows> {
+        let parts = self.at(Place::Row("a window"), |scope| {
+            all(select.windows.iter().map(|w| scope.window(w)))
+        })?;
+        let mut windows = Windows::default();
+        for (position, (part, written)) in parts.into_iter().zip(&select.windows).enumerate() {
+            let refuse =
+                |message: &str, help| self.fail("window", written.span, message.to_owned(), help);
+            match (part, windows.panes.last_mut()) {
+                (Part::GroupBy(keys), _) if position == 0 && select.windows.len() > 1 => {
+                    windows.group_by = keys
+                }
+                (Part::GroupBy(_), _) => {
+                    return refuse(
+                        "`groupwin` comes first, with a window after it",
+                        "write `#groupwin(field)#length(10)`",
+                    );
+                }
+                (Part::Pane(pane), None) => windows.panes.push(pane),
+                (Part::Pane(pane), Some(earlier)) if select.retain_union => {
+                    if pane.batch.is_some() || earlier.batch.is_some() {
+                        return Err(self.report(Diagnostic::unsupported(
+                            written.span,
+                            "batch windows in a union",
+                        )));
+                    }
+                    windows.panes.push(pane);
+                }
+                (Part::Pane(pane), Some(earlier)) => {
+                    if pane.batch.is_some() && earlier.batch.is_some() {
+                        return refuse(
+                            "a stream can have only one batch window",
+                            "`#time_length_batch` limits both",
+                        );
+                    }
+                    earlier.limits.extend(pane.limits);
+                    earlier.batch = earlier.batch.take().or(pane.batch);
+                }
+            }
+        }
+        Ok(windows)
+    }
+
+    fn window(&mut self, window: &ast::Window) -> Check<Part> {
+        let name = self.window_name(window)?;
+        let arg = |position: usize| &window.args[position].value;
+        let size = |scope: &mut Self, position| scope.count(arg(position), 1, "a window's size");
+        let period = |scope: &mut Self, position| scope.period(arg(position), "a window's period");
+        let limit = |limit| Pane { limits: vec![limit], batch: None };
+        let batch = |batch| Pane { limits: Vec::new(), batch: Some(batch) };
+        Ok(Part::Pane(match name {
+            "groupwin" => return self.window_keys(&window.args).map(Part::GroupBy),
+            "keepall" => Pane::default(),
+            "length" => limit(Limit::Length(size(self, 0)?)),
+            "lastevent" => limit(Limit::Length(1)),
+            "time" => limit(Limit::Time(period(self, 0)?)),
+            "time_accum" => limit(Limit::Silence(period(self, 0)?)),
+            "ext_timed" => {
+                limit(Limit::ExternalTime(self.typed(arg(0), &Type::Long)?, period(self, 1)?))
+            }
+            "firstevent" => limit(Limit::FirstLength(1)),
+            "firstlength" => limit(Limit::FirstLength(size(self, 0)?)),
+            "firsttime" => limit(Limit::FirstTime(period(self, 0)?)),
+            "unique" => limit(Limit::Unique(self.window_keys(&window.args)?)),
+            "firstunique" => limit(Limit::FirstUnique(self.window_keys(&window.args)?)),
+            "sort" => {
+                let keys = self.window_keys(&window.args[1..])?.into_iter().zip(&window.args[1..]);
+                let keys = keys.map(|(value, arg)| SortKey { value, descending: arg.descending });
+                limit(Limit::Sort(size(self, 0)?, keys.collect()))
+            }
+            "length_batch" => batch(Batch { length: Some(size(self, 0)?), ..Batch::default() }),
+            "time_batch" => batch(Batch {
+                period: Some(period(self, 0)?),
+                ..self.batch_options(&window.args[1..])?
+            }),
+            "time_length_batch" => {
+                let (period, length) = (Some(period(self, 0)?), Some(size(self, 1)?));
+                let options = self.batch_options(&window.args[2..])?;
+                batch(Batch { period, length, ..options })
+            }
+            "ext_timed_batch" => {
+                let (clock, period) =
+                    (Some(self.typed(arg(0), &Type::Long)?), Some(period(self, 1)?));
+                batch(Batch {
+                    clock,
+                    period,
+                    origin: self.batch_options(&window.args[2..])?.origin,
+                    ..Batch::default()
+                })
+            }
+            _ => unreachable!("every window in the table has an arm"),
+        }))
+    }
+
+    /// The window's name in lower case, once it is known to take this many arguments.
+    fn window_name(&self, window: &ast::Window) -> Check<&'static str> {
+        let Name { text, span } = &window.name;
+        let lower = text.to_lowercase();
+        match WINDOWS.iter().find(|(name, ..)| *name == lower) {
+            Some((name, arity, _)) if arity.contains(&window.args.len()) => Ok(name),
+            Some((name, _, example)) => Err(self.wrong_arguments(window.span, &format!("#{name}({example})"))),
+            None if UNSUPPORTED.contains(&lower.as_str()) => {
+                Err(self.report(Diagnostic::unsupported(*span, &format!("the window `#{lower}`"))))
+            }
+            None => Err(self.report(
+                Diagnostic::error("unknown-window", *span, format!("there is no window `#{text}`"))
+                    .help("`#length(10)` holds the last ten events, and `#time(30 sec)` the last 30 seconds")
+                    .suggest(&lower, WINDOWS.iter().map(|(name, ..)| *name)),
+            )),
+        }
+    }
+
+    fn window_keys(&mut self, args: &[WindowArg]) -> Check<Vec<Expr>> {
+        all(args.iter().map(|arg| self.expr(&arg.value)))
+    }
+
+    /// A point on the grid, and the keywords `FORCE_UPDATE` and `START_EAGER` in a string.
+    fn batch_options(&mut self, args: &[WindowArg]) -> Check<Batch> {
+        let mut batch = Batch::default();
+        for WindowArg { value: arg, .. } in args {
+            if self.expr(arg)?.ty != Type::Text {
+                batch.origin = self
+                    .constant(arg, &Type::Long, "a reference point")?
+                    .as_int()
+                    .map(Timestamp::from_millis);
+                continue;
+            }
+            let keywords = self.constant(arg, &Type::Text, "a batch's keywords")?;
+            for keyword in keywords.as_str().unwrap_or_default().split(',').map(str::trim) {
+                match keyword.to_uppercase().as_str() {
+                    "FORCE_UPDATE" => batch.force_update = true,
+                    "START_EAGER" => (batch.force_update, batch.start_eager) = (true, true),
+                    other => {
+                        let error = Diagnostic::error(
+                            "arguments",
+                            arg.span,
+                            format!("there is no keyword `{keyword}`"),
+                        );
+                        return Err(
+                            self.report(error.suggest(other, ["FORCE_UPDATE", "START_EAGER"]))
+                        );
+                    }
+                }
+            }
+        }
+        Ok(batch)
+    }
+}
+
+/// Settles in what order rows leave their groups, and which of their values are stored.
+pub(super) fn plan_storage(rule: &mut Rule) {
+    let shows_leaving_rows = rule.output.per_group || rule.uses_remove_stream();
+    let Rule { stage, output, .. } = rule;
+    let results = || output.values.iter().chain(&output.having);
+    let lanes = stage.lanes.iter().flat_map(Lane::exprs);
+    let everything: Vec<&Expr> = results().chain(lanes).chain(&stage.filter).collect();
+    let previous = everything
+        .iter()
+        .flat_map(|expr| expr.walk())
+        .filter(|expr| matches!(expr.op, Op::Previous(_)));
+
+    let mut read: Vec<&Expr> = previous.map(|previous| &previous.args[0]).collect();
+    if read.is_empty()
+        && matches!(stage.windows.panes.as_slice(), [Pane { limits, batch: None }] if limits.is_empty())
+    {
+        // Nothing ever leaves `#keepall`, and nothing looks into it.
+        stage.windows = Windows::default();
+    }
+    if stage.windows.panes.is_empty() {
+        return;
+    }
+    read.extend(stage.windows.limits().flat_map(Limit::exprs).chain(&stage.group_by));
+    if stage.windows.batch().is_some() {
+        read.extend(everything);
+    } else if shows_leaving_rows {
+        read.extend(results().chain(stage.filter.iter().filter(|filter| filter.looks_back())));
+    }
+    stage.kept = read.into_iter().flat_map(Expr::fields).collect();
+    stage.kept.sort_unstable();
+    stage.kept.dedup();
+
+    let reorders = |limit: &Limit| matches!(limit, Limit::Unique(_) | Limit::Sort(..));
+    let panes_in_order = stage.windows.batch().is_some()
+        || (stage.windows.panes.len() == 1 && !stage.windows.limits().any(reorders));
+    let group_has_one_pane = stage
+        .windows
+        .group_by
+        .iter()
+        .all(|key| stage.levels.is_empty() && stage.group_by.contains(key));
+    stage.retention = if panes_in_order && group_has_one_pane {
+        Retention::OldestFirst
+    } else {
+        Retention::AnyOrder
+    };
+}

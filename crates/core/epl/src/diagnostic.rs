@@ -1,0 +1,133 @@
+//! One type for everything the compiler has to say.
+
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+/// A stretch of the source, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Span {
+    pub(crate) start: usize,
+    pub(crate) end: usize,
+}
+
+impl Span {
+    pub(crate) fn to(self, last: Self) -> Self {
+        Self { start: self.start, end: last.end }
+    }
+}
+
+/// How much a diagnostic matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Severity {
+    /// The rules cannot run.
+    Error,
+    /// The rules run, but probably not as their author meant.
+    Warning,
+}
+
+/// An error or a warning, with its place and, where one is known, its fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    severity: Severity,
+    code: &'static str,
+    message: String,
+    pub(crate) span: Option<Span>,
+    help: Option<String>,
+}
+
+impl Diagnostic {
+    pub(crate) fn error(code: &'static str, span: Span, message: impl Into<String>) -> Self {
+        Self { span: Some(span), ..Self::unplaced(code, message) }
+    }
+
+    pub(crate) fn warning(code: &'static str, span: Span, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(code, span, message) }
+    }
+
+    pub(crate) fn unplaced(code: &'static str, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, code, message: message.into(), span: None, help: None }
+    }
+
+    /// Refuses valid EPL by name. `feature` is plural or a quoted keyword.
+    pub(crate) fn unsupported(span: Span, feature: &str) -> Self {
+        Self::error("unsupported", span, format!("Portent does not support {feature}"))
+    }
+
+    pub(crate) fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Suggests the known name nearest to `wrong`, or lists them if none is near and they are few.
+    pub(crate) fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        const MOST_LISTED: usize = 16;
+        let known: Vec<&str> = known.into_iter().collect();
+        match nearest(wrong, &known) {
+            Some(name) if name.eq_ignore_ascii_case(wrong) => {
+                self.help(format!("names are case-sensitive: write `{name}`"))
+            }
+            Some(name) => self.help(format!("did you mean `{name}`?")),
+            None if (1..=MOST_LISTED).contains(&known.len()) => {
+                self.help(format!("choose from `{}`", known.join("`, `")))
+            }
+            None => self,
+        }
+    }
+
+    /// Whether this stops the rules from running.
+    pub fn severity(&self) -> Severity {
+        self.severity
+    }
+
+    /// A stable name for this kind of diagnostic, such as `unknown-field`.
+    pub fn code(&self) -> &'static str {
+        self.code
+    }
+
+    /// What is wrong.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The bytes of the source that are at fault, unless the fault is in the options.
+    pub fn range(&self) -> Option<Range<usize>> {
+        self.span.map(|span| span.start..span.end)
+    }
+
+    /// The message, the source line with the place underlined, and the fix, in ANSI colours.
+    pub fn render_styled(&self, path: &str, source: &str) -> String {
+        Renderer::styled().render(&[self.group(path, source)])
+    }
+
+    /// The same as [`Diagnostic::render_styled`], as plain text.
+    pub fn render(&self, path: &str, source: &str) -> String {
+        Renderer::plain().render(&[self.group(path, source)])
+    }
+
+    fn group<'a>(&'a self, path: &'a str, source: &'a str) -> Group<'a> {
+        let level = match self.severity {
+            Severity::Error => Level::ERROR,
+            Severity::Warning => Level::WARNING,
+        };
+        let snippet = self.range().map(|range| {
+            Snippet::source(source).path(path).annotation(AnnotationKind::Primary.span(range))
+        });
+        Group::with_title(level.primary_title(&self.message).id(self.code))
+            .elements(snippet)
+            .elements(self.help.as_deref().map(|help| Level::HELP.message(help)))
+    }
+}
+
+/// The name that `wrong` is most likely a misspelling of.
+pub(crate) fn nearest<'a>(wrong: &str, known: &[&'a str]) -> Option<&'a str> {
+    const LONGEST_COMPARED: usize = 100;
+    let wrong = wrong.to_lowercase();
+    known
+        .iter()
+        .filter(|name| name.len().max(wrong.len()) <= LONGEST_COMPARED)
+        .map(|name| (strsim::osa_distance(&wrong, &name.to_lowercase()), *name))
+        .filter(|(distance, _)| *distance <= wrong.len() / 3)
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, name)| name)
+}

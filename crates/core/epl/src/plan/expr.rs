@@ -1,0 +1,184 @@
+use portent_event::{Type, Value};
+use serde::Serialize;
+
+use super::{Arithmetic, Bitwise, Bounds, Comparison, Function, Reading, TextPattern};
+
+/// A typed expression. The operands of an operator already have one common type.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Expr {
+    pub op: Op,
+    pub args: Vec<Expr>,
+    pub ty: Type,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Op {
+    Const(Value),
+    /// A slot of the row or event at hand.
+    Field(usize),
+    /// A slot of what an attempt has bound so far.
+    Bound(usize),
+    /// A part of the key whose state is in use.
+    Key(usize),
+    /// A part of a rollup group's key. After the keys comes the group's level.
+    GroupKey(usize),
+    Now,
+    /// Reads a lane. `first` and `last` have their index as argument.
+    Aggregate {
+        lane: usize,
+        reading: Reading,
+    },
+    /// Evaluates the first argument on other rows of the window. The second is the index.
+    Previous(Previous),
+
+    And,
+    Or,
+    Not,
+    Arithmetic(Arithmetic),
+    Bitwise(Bitwise),
+    Compare(Comparison),
+    /// Equality in which null equals null.
+    Is,
+    /// The subject, then the list.
+    In,
+    /// The subject, then both bounds. False rather than null, negated or not, if any is null.
+    Between {
+        bounds: Bounds,
+        negated: bool,
+    },
+    /// The subject, then the pattern.
+    Like {
+        escape: char,
+    },
+    Regexp(TextPattern),
+    Concat,
+    /// The subject, pairs of a candidate and a result, then the default.
+    Case,
+    /// To the expression's type.
+    Cast,
+    /// A list, then an index.
+    Item,
+    Call(Function),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Previous {
+    FromNewest,
+    FromOldest,
+    Count,
+    All,
+}
+
+impl Op {
+    /// Whether the result depends on the arguments alone.
+    pub fn is_pure(&self) -> bool {
+        !matches!(
+            self,
+            Self::Field(_)
+                | Self::Bound(_)
+                | Self::Key(_)
+                | Self::GroupKey(_)
+                | Self::Now
+                | Self::Aggregate { .. }
+                | Self::Previous(_)
+        )
+    }
+}
+
+impl Expr {
+    /// Applies `op`, at once if its arguments are constants.
+    pub(crate) fn new(op: Op, args: Vec<Self>, ty: Type) -> Self {
+        let constants: Option<Vec<Value>> =
+            args.iter().map(|arg| arg.as_const().cloned()).collect();
+        match constants.filter(|_| op.is_pure()) {
+            Some(values) => Self::constant(op.apply(&ty, &values), ty),
+            None => Self { op, args, ty },
+        }
+    }
+
+    pub(crate) fn leaf(op: Op, ty: Type) -> Self {
+        Self { op, args: Vec::new(), ty }
+    }
+
+    pub(crate) fn constant(value: impl Into<Value>, ty: Type) -> Self {
+        Self::leaf(Op::Const(value.into()), ty)
+    }
+
+    pub(crate) fn cast(self, ty: &Type) -> Self {
+        if self.ty == *ty { self } else { Self::new(Op::Cast, vec![self], ty.clone()) }
+    }
+
+    pub(crate) fn negated(self) -> Self {
+        Self::new(Op::Not, vec![self], Type::Bool)
+    }
+
+    pub fn as_const(&self) -> Option<&Value> {
+        if let Op::Const(value) = &self.op { Some(value) } else { None }
+    }
+
+    /// The slot that this reads, if it is a field's value unchanged.
+    pub fn as_field(&self) -> Option<usize> {
+        match (&self.op, self.args.as_slice()) {
+            (Op::Field(slot), _) => Some(*slot),
+            (Op::Cast, [int]) if int.ty == Type::Int && self.ty == Type::Long => int.as_field(),
+            _ => None,
+        }
+    }
+
+    /// This expression and all inside it.
+    pub fn walk(&self) -> impl Iterator<Item = &Self> {
+        let mut pending = vec![self];
+        std::iter::from_fn(move || pending.pop().inspect(|next| pending.extend(&next.args)))
+    }
+
+    pub fn contains(&self, wanted: impl Fn(&Op) -> bool) -> bool {
+        self.walk().any(|expr| wanted(&expr.op))
+    }
+
+    /// Whether it uses `prev` or its kin.
+    pub fn looks_back(&self) -> bool {
+        self.contains(|op| matches!(op, Op::Previous(_)))
+    }
+
+    pub(crate) fn fields(&self) -> impl Iterator<Item = usize> {
+        self.walk().filter_map(|expr| if let Op::Field(slot) = expr.op { Some(slot) } else { None })
+    }
+
+    pub(crate) fn bound_slots(&self) -> impl Iterator<Item = usize> {
+        self.walk().filter_map(|expr| if let Op::Bound(slot) = expr.op { Some(slot) } else { None })
+    }
+
+    /// Puts a replacement in place of each outermost part that has one.
+    pub(crate) fn replace(&mut self, replacement: &mut impl FnMut(&Self) -> Option<Self>) {
+        match replacement(self) {
+            Some(new) => *self = new,
+            None => self.args.iter_mut().for_each(|arg| arg.replace(replacement)),
+        }
+    }
+
+    /// The parts that must all be true for this to be true.
+    pub(crate) fn conjuncts(self) -> Vec<Self> {
+        match self.op {
+            Op::And => self.args.into_iter().flat_map(Self::conjuncts).collect(),
+            _ => vec![self],
+        }
+    }
+
+    /// A comparison of a field with something else, turned so that the field is on the left.
+    pub fn as_field_comparison(&self) -> Option<(usize, Comparison, &Self)> {
+        let (Op::Compare(comparison), [left, right]) = (&self.op, self.args.as_slice()) else {
+            return None;
+        };
+        match (left.as_field(), right.as_field()) {
+            (Some(slot), _) => Some((slot, *comparison, right)),
+            (None, Some(slot)) => Some((slot, comparison.mirrored(), left)),
+            (None, None) => None,
+        }
+    }
+
+    /// `field = other`, where values that are equal are also the same key. Doubles are not: 0 = -0.
+    pub fn as_key_equality(&self) -> Option<(usize, &Self)> {
+        let (slot, comparison, other) = self.as_field_comparison()?;
+        (comparison == Comparison::Equal && other.ty != Type::Double).then_some((slot, other))
+    }
+}

@@ -1,0 +1,254 @@
+//! The scalar functions: one table gives their names, types and meanings.
+
+use std::fmt;
+
+use portent_event::Type::{self, Bool, Double, Int, Long, Text};
+use portent_event::Value;
+use serde::{Serialize, Serializer};
+
+use self::Form::{Math, Method, Plain};
+use self::Signature::{Alike, Fixed, List, Numbers};
+use super::wrap;
+
+/// How a function is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// `name(a, b)`, in any letter case.
+    Plain,
+    /// `Math.name(a, b)`
+    Math,
+    /// `a.name(b)`
+    Method,
+}
+
+#[derive(Clone, Copy)]
+pub struct Function(&'static Definition);
+
+struct Definition {
+    form: Form,
+    name: &'static str,
+    signature: Signature,
+    /// Takes arguments of the signature's types. `None` is null.
+    body: fn(&[Value]) -> Option<Value>,
+}
+
+pub(crate) enum Signature {
+    Fixed(&'static [Type], Type),
+    /// This many numbers of one common type, which is also the result's.
+    Numbers(usize),
+    /// Two or more values of one common type, which is also the result's.
+    Alike,
+    /// A list of anything, and a result of this type or else of the items'.
+    List(Option<Type>),
+}
+
+impl Signature {
+    pub(crate) fn takes(&self, count: usize) -> bool {
+        match self {
+            Fixed(types, _) => count == types.len(),
+            Numbers(wanted) => count == *wanted,
+            Alike => count >= 2,
+            List(_) => count == 1,
+        }
+    }
+}
+
+const fn define(
+    form: Form,
+    name: &'static str,
+    signature: Signature,
+    body: fn(&[Value]) -> Option<Value>,
+) -> Definition {
+    Definition { form, name, signature, body }
+}
+
+macro_rules! math {
+    ($name:literal, $unary:expr) => {
+        define(Math, $name, Fixed(&[Double], Double), |a| Some($unary(a[0].as_double()?).into()))
+    };
+    ($name:literal, 2, $binary:expr) => {
+        define(Math, $name, Fixed(&[Double, Double], Double), |a| {
+            Some($binary(a[0].as_double()?, a[1].as_double()?).into())
+        })
+    };
+}
+
+macro_rules! text_method {
+    ($name:literal -> $result:ident, |$($arg:ident),+| $body:expr) => {
+        define(Method, $name, Fixed(&[$(text_method!(@type $arg)),+], $result), |args| {
+            let mut args = args.iter();
+            $(let $arg = args.next()?.as_str()?;)+
+            Some($body.into())
+        })
+    };
+    (@type $arg:ident) => { Text };
+}
+
+static FUNCTIONS: &[Definition] = &[
+    define(Plain, "coalesce", Alike, |a| a.iter().find(|value| !value.is_null()).cloned()),
+    define(Plain, "min", Alike, least),
+    define(Plain, "max", Alike, greatest),
+    define(Plain, "dist", Fixed(&[Text, Text], Double), |a| {
+        Some(great_circle_km(position(&a[0])?, position(&a[1])?).into())
+    }),
+    define(Math, "min", Numbers(2), least),
+    define(Math, "max", Numbers(2), greatest),
+    define(Math, "abs", Numbers(1), |a| match a[0] {
+        Value::Int(number) => Some(number.wrapping_abs().into()),
+        _ => Some(a[0].as_double()?.abs().into()),
+    }),
+    define(Math, "round", Fixed(&[Double], Long), |a| {
+        Some(round_half_up(a[0].as_double()?).into())
+    }),
+    math!("signum", |x: f64| if x == 0.0 { x } else { x.signum() }),
+    math!("floor", f64::floor),
+    math!("ceil", f64::ceil),
+    math!("rint", f64::round_ties_even),
+    math!("sqrt", f64::sqrt),
+    math!("cbrt", f64::cbrt),
+    math!("exp", f64::exp),
+    math!("log", f64::ln),
+    math!("log10", f64::log10),
+    math!("log1p", f64::ln_1p),
+    math!("sin", f64::sin),
+    math!("cos", f64::cos),
+    math!("tan", f64::tan),
+    math!("asin", f64::asin),
+    math!("acos", f64::acos),
+    math!("atan", f64::atan),
+    math!("tanh", f64::tanh),
+    math!("toRadians", f64::to_radians),
+    math!("toDegrees", f64::to_degrees),
+    math!("pow", 2, f64::powf),
+    math!("atan2", 2, f64::atan2),
+    math!("hypot", 2, f64::hypot),
+    text_method!("trim" -> Text, |text| text.trim_matches(|c| c <= ' ')),
+    text_method!("toLowerCase" -> Text, |text| text.to_lowercase().as_str()),
+    text_method!("toUpperCase" -> Text, |text| text.to_uppercase().as_str()),
+    text_method!("length" -> Int, |text| java_len(text)),
+    text_method!("isEmpty" -> Bool, |text| text.is_empty()),
+    text_method!("equals" -> Bool, |text, other| text == other),
+    text_method!("equalsIgnoreCase" -> Bool, |text, other| lowercase(text).eq(lowercase(other))),
+    text_method!("startsWith" -> Bool, |text, part| text.starts_with(part)),
+    text_method!("endsWith" -> Bool, |text, part| text.ends_with(part)),
+    text_method!("contains" -> Bool, |text, part| text.contains(part)),
+    text_method!("indexOf" -> Int, |text, part| java_index(text, text.find(part))),
+    text_method!("lastIndexOf" -> Int, |text, part| java_index(text, text.rfind(part))),
+    text_method!("concat" -> Text, |text, more| [text, more].concat().as_str()),
+    text_method!("replace" -> Text, |text, old, new| text.replace(old, new).as_str()),
+    define(Method, "substring", Fixed(&[Text, Int], Text), substring),
+    define(Method, "substring", Fixed(&[Text, Int, Int], Text), substring),
+    define(Method, "countOf", List(Some(Int)), |a| Some((a[0].as_list()?.len() as i64).into())),
+    define(Method, "firstOf", List(None), |a| a[0].as_list()?.first().cloned()),
+    define(Method, "lastOf", List(None), |a| a[0].as_list()?.last().cloned()),
+];
+
+impl Function {
+    pub(crate) fn all(form: Form) -> impl Iterator<Item = Self> {
+        FUNCTIONS.iter().filter(move |definition| definition.form == form).map(Self)
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.0.name
+    }
+
+    pub(crate) fn signature(self) -> &'static Signature {
+        &self.0.signature
+    }
+
+    /// How to call it, as in `dist(string, string)`.
+    pub(crate) fn usage(self) -> String {
+        let parameters = match self.signature() {
+            Fixed(types, _) => types.iter().map(Type::to_string).collect(),
+            Numbers(count) => vec!["number".to_owned(); *count],
+            Alike => vec!["a, b, …".to_owned()],
+            List(_) => vec!["list".to_owned()],
+        };
+        let written = &parameters[usize::from(self.0.form == Method)..];
+        format!("{}({})", self.name(), written.join(", "))
+    }
+
+    pub(super) fn call(self, ty: &Type, args: &[Value]) -> Option<Value> {
+        Some(match (self.0.body)(args)? {
+            Value::Int(number) => wrap(number, ty).into(),
+            other => other,
+        })
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0)
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Serialize for Function {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// Null sorts first, so any null makes the least one null.
+fn least(values: &[Value]) -> Option<Value> {
+    values.iter().min().cloned()
+}
+
+fn greatest(values: &[Value]) -> Option<Value> {
+    values.iter().max().filter(|_| !values.contains(&Value::Null)).cloned()
+}
+
+fn round_half_up(number: f64) -> i64 {
+    let floor = number.floor();
+    (if number - floor >= 0.5 { floor + 1.0 } else { floor }) as i64
+}
+
+fn lowercase(text: &str) -> impl Iterator<Item = char> {
+    text.chars().flat_map(char::to_lowercase)
+}
+
+/// Java counts UTF-16 units.
+fn java_len(text: &str) -> i64 {
+    text.encode_utf16().count() as i64
+}
+
+fn java_index(text: &str, found: Option<usize>) -> i64 {
+    found.map_or(-1, |at| java_len(&text[..at]))
+}
+
+/// Null where the range is not inside the text.
+fn substring(args: &[Value]) -> Option<Value> {
+    let text = args[0].as_str()?;
+    let offset = |index: &Value| {
+        let mut units = index.as_int()?;
+        let mut rest = text.chars();
+        while units > 0 {
+            units -= rest.next()?.len_utf16() as i64;
+        }
+        (units == 0).then(|| text.len() - rest.as_str().len())
+    };
+    let end = args.get(2).map_or(Some(text.len()), offset)?;
+    Some(text.get(offset(&args[1])?..end)?.into())
+}
+
+/// Latitude and longitude in radians, from `'lat,lon'` in degrees.
+fn position(value: &Value) -> Option<(f64, f64)> {
+    let (latitude, longitude) = value.as_str()?.split_once(',')?;
+    let angle = |text: &str, most: f64| {
+        text.trim().parse::<f64>().ok().filter(|degrees| degrees.abs() <= most).map(f64::to_radians)
+    };
+    Some((angle(latitude, 90.0)?, angle(longitude, 360.0)?))
+}
+
+/// The haversine formula, on a sphere of the Earth's mean radius.
+fn great_circle_km((lat_a, lon_a): (f64, f64), (lat_b, lon_b): (f64, f64)) -> f64 {
+    const EARTH_RADIUS_KM: f64 = 6371.0088;
+    let haversine = |angle: f64| (angle / 2.0).sin().powi(2);
+    let chord = haversine(lat_b - lat_a) + lat_a.cos() * lat_b.cos() * haversine(lon_b - lon_a);
+    2.0 * EARTH_RADIUS_KM * chord.sqrt().min(1.0).asin()
+}

@@ -1,0 +1,148 @@
+//! The checked plan: every name is a slot, every expression has a type, every constant is folded.
+//!
+//! A rule is a pipeline. Its [`Input`]s pick events and route them to the state of one key. There
+//! a [`Source`] turns them into rows, a [`Stage`] windows and aggregates the rows, and an
+//! [`Output`] selects what to report. Only the output is free of state.
+
+mod aggregate;
+mod expr;
+mod function;
+mod operator;
+mod pattern;
+mod window;
+
+pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
+pub use expr::{Expr, Op, Previous};
+pub use function::Function;
+pub(crate) use function::{Form, Signature};
+pub(crate) use operator::text_of;
+pub use operator::{Arithmetic, Bitwise, Bounds, Comparison, TextPattern, decide, wrap};
+pub use pattern::{Atom, Binding, Distinct, MAX_STEPS, Node, Pattern, Step, StepSet, Steps};
+use portent_event::{EventType, Field};
+use serde::Serialize;
+pub use window::{Batch, Limit, Pane, SortKey, Windows};
+
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub name: String,
+    /// Whether its rows are results, or only feed other rules.
+    pub reports: bool,
+    pub placement: Placement,
+    /// Input `i` feeds atom or step `i`. Any beyond those only bring a key's state into being.
+    pub inputs: Vec<Input>,
+    pub source: Source,
+    pub stage: Stage,
+    pub output: Output,
+    pub anticipation: Option<Anticipation>,
+}
+
+/// How a rule's state is divided.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// Each event is judged alone.
+    Stateless,
+    /// Each value of these fields has its own state and timers.
+    PerKey(Vec<String>),
+    /// All events share one state, for this reason.
+    Shared(&'static str),
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub ty: EventType,
+    /// Conditions on the event alone, all of which must be true.
+    pub filter: Vec<Expr>,
+    /// The event's slots that hold the key, or none if the event goes to every key.
+    pub key: Option<Vec<usize>>,
+    /// Whether the event matters to a key that has no state yet.
+    pub opens: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub enum Source {
+    /// Each event is a row.
+    Stream,
+    Pattern(Pattern),
+    /// The `CONDITION` form.
+    Steps(Steps),
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Stage {
+    /// How many slots a row has, those of `priors` included.
+    pub width: usize,
+    pub priors: Vec<Prior>,
+    pub windows: Windows,
+    /// The slots that are still read after a row's arrival, and so are stored with it.
+    pub kept: Vec<usize>,
+    /// The `where` clause.
+    pub filter: Option<Expr>,
+    /// Whether the rule has a `group by`, even one that the placement has made needless.
+    pub grouped: bool,
+    pub group_by: Vec<Expr>,
+    /// For each level of a rollup, a bit for each key that it leaves out. Empty without one.
+    pub levels: Vec<u32>,
+    pub lanes: Vec<Lane>,
+    pub retention: Retention,
+}
+
+/// `prior(back, value)`
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Prior {
+    pub back: usize,
+    pub value: Expr,
+    pub slot: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// One row for each group that changed, rather than one for each event.
+    pub per_group: bool,
+    pub having: Option<Expr>,
+    pub columns: Vec<Field>,
+    pub values: Vec<Expr>,
+    pub streams: Streams,
+    pub insert: Option<Insert>,
+}
+
+/// The rule's columns are exactly the fields of this type.
+#[derive(Clone, Copy, Debug)]
+pub struct Insert {
+    pub streams: Streams,
+    pub ty: EventType,
+}
+
+/// Which of the rows that enter and leave a window are wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Streams {
+    Insert,
+    Remove,
+    Both,
+}
+
+/// What the anticipation paper's syntax analyser finds in a sequence or intersection rule.
+#[derive(Clone, Debug)]
+pub struct Anticipation {
+    /// A name for each step.
+    pub steps: Vec<String>,
+    /// For each column, the sets of steps of which one each must be taken before it is known.
+    /// An empty set is never taken.
+    pub needs: Vec<Vec<StepSet>>,
+    /// The threshold that `@anticipate` sets.
+    pub min_probability: Option<f64>,
+}
+
+impl Stage {
+    /// Whether one row can affect the output for a later one.
+    pub fn has_state(&self) -> bool {
+        !(self.priors.is_empty() && self.windows.panes.is_empty() && self.lanes.is_empty())
+    }
+}
+
+impl Rule {
+    /// Whether anything takes the rows of the remove stream.
+    pub fn uses_remove_stream(&self) -> bool {
+        let inserted = self.output.insert.map(|insert| insert.streams);
+        self.output.streams != Streams::Insert || inserted.is_some_and(|s| s != Streams::Insert)
+    }
+}

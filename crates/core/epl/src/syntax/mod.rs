@@ -1,0 +1,8 @@
+//! Text to syntax tree. Nothing here knows about schemas or types.
+
+pub(crate) mod ast;
+mod column_name;
+mod lexer;
+mod parser;
+
+pub(crate) use parser::{MAX_DEPTH, Parsed, parse, parse_period};

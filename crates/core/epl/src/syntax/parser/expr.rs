@@ -1,0 +1,303 @@
+//! Expressions, by precedence climbing.
+
+use portent_event::{Type, Value};
+
+use super::{Parse, Parser};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::{Arithmetic, Bitwise, Bounds, Comparison};
+use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Test, Unit};
+use crate::syntax::column_name::{EQUALITY, NOT, RELATION};
+use crate::syntax::lexer::Kind;
+
+const OPERATORS: [(&str, Operator); 18] = [
+    ("or", Operator::Or),
+    ("and", Operator::And),
+    ("&", Operator::Bitwise(Bitwise::And)),
+    ("|", Operator::Bitwise(Bitwise::Or)),
+    ("^", Operator::Bitwise(Bitwise::Xor)),
+    ("=", Operator::Compare(Comparison::Equal)),
+    ("!=", Operator::Compare(Comparison::NotEqual)),
+    ("<>", Operator::Compare(Comparison::NotEqual)),
+    ("<", Operator::Compare(Comparison::Less)),
+    ("<=", Operator::Compare(Comparison::LessOrEqual)),
+    (">", Operator::Compare(Comparison::Greater)),
+    (">=", Operator::Compare(Comparison::GreaterOrEqual)),
+    ("||", Operator::Concat),
+    ("+", Operator::Arithmetic(Arithmetic::Add)),
+    ("-", Operator::Arithmetic(Arithmetic::Subtract)),
+    ("*", Operator::Arithmetic(Arithmetic::Multiply)),
+    ("/", Operator::Arithmetic(Arithmetic::Divide)),
+    ("%", Operator::Arithmetic(Arithmetic::Remainder)),
+];
+
+/// Each unit's spellings, the full one first, and its length in milliseconds.
+const UNITS: [(&[&str], i64); 6] = [
+    (&["milliseconds", "millisecond", "msec"], 1),
+    (&["seconds", "second", "sec"], 1_000),
+    (&["minutes", "minute", "min"], 60_000),
+    (&["hours", "hour"], 3_600_000),
+    (&["days", "day"], 86_400_000),
+    (&["weeks", "week"], 604_800_000),
+];
+
+const TESTS: [&str; 4] = ["in", "between", "like", "regexp"];
+
+impl Parser<'_> {
+    pub(super) fn expr(&mut self) -> Parse<Expr> {
+        self.above(0)
+    }
+
+    fn expr_since(&self, start: Span, kind: ExprKind) -> Expr {
+        Expr { kind, span: self.since(start) }
+    }
+
+    /// An expression whose operators all bind tighter than `level`.
+    fn above(&mut self, level: u8) -> Parse<Expr> {
+        self.nested(|p| {
+            let start = p.peek().span;
+            let mut left = if p.eat("not") {
+                let operand = Box::new(p.above(NOT)?);
+                p.expr_since(start, ExprKind::Not(operand))
+            } else {
+                p.unary()?
+            };
+            loop {
+                let tested = TESTS.iter().any(|test| p.at(test) || p.at_all(&["not", test]));
+                let kind = match p.operator() {
+                    Some(operator) if operator.precedence() > level => {
+                        p.operation(left, operator)?
+                    }
+                    None if tested && RELATION > level => p.test(left)?,
+                    None if EQUALITY > level && p.eat("is") => {
+                        let (negated, other) = (p.eat("not"), p.above(EQUALITY)?);
+                        ExprKind::Test { test: Test::Is, negated, operands: vec![left, other] }
+                    }
+                    _ => return Ok(left),
+                };
+                left = p.expr_since(start, kind);
+                p.deepen()?;
+            }
+        })
+    }
+
+    fn operator(&self) -> Option<Operator> {
+        OPERATORS.iter().find(|(symbol, _)| self.at(symbol)).map(|(_, operator)| *operator)
+    }
+
+    fn operation(&mut self, left: Expr, operator: Operator) -> Parse<ExprKind> {
+        let associative = !matches!(operator, Operator::Compare(_) | Operator::Arithmetic(_));
+        let mut operands = vec![left];
+        while operands.len() == 1 || (associative && self.operator() == Some(operator)) {
+            self.bump();
+            if self.ahead(1).is("(") {
+                self.refuse(&["any", "some", "all"].map(|word| (word, "`any`, `some` and `all`")))?;
+            }
+            operands.push(self.above(operator.precedence())?);
+        }
+        if let (Operator::Bitwise(_), Some(Operator::Bitwise(_))) = (operator, self.operator()) {
+            let message = "`&`, `|` and `^` cannot be mixed without parentheses";
+            return Err(Diagnostic::error("syntax", self.peek().span, message)
+                .help("put the part that comes first in parentheses"));
+        }
+        Ok(ExprKind::Operator(operator, operands))
+    }
+
+    fn test(&mut self, subject: Expr) -> Parse<ExprKind> {
+        let negated = self.eat("not");
+        let mut operands = vec![subject];
+        let test = if self.eat("in") {
+            self.list_or_range(&mut operands)?
+        } else if self.eat("between") {
+            operands.push(self.above(RELATION)?);
+            self.expect("and")?;
+            operands.push(self.above(RELATION)?);
+            Test::Between
+        } else if self.eat("like") {
+            operands.push(self.above(RELATION)?);
+            operands.extend(self.after("escape", Self::unary)?);
+            Test::Like
+        } else {
+            self.expect("regexp")?;
+            operands.push(self.above(RELATION)?);
+            Test::Regexp
+        };
+        Ok(ExprKind::Test { test, negated, operands })
+    }
+
+    /// `(1, 2, 3)`, or `[40:80)`
+    fn list_or_range(&mut self, operands: &mut Vec<Expr>) -> Parse<Test> {
+        let includes_low = self.eat("[");
+        if !includes_low {
+            self.expect("(")?;
+        }
+        operands.extend(self.separated(",", Self::expr)?);
+        let high = if operands.len() == 2 { self.after(":", Self::expr)? } else { None };
+        let includes_high = self.eat("]");
+        if !includes_high {
+            self.expect(")")?;
+        }
+        let Some(high) = high else { return Ok(Test::In) };
+        operands.push(high);
+        Ok(Test::Range(Bounds { includes_low, includes_high }))
+    }
+
+    fn unary(&mut self) -> Parse<Expr> {
+        let start = self.peek().span;
+        let signed_number = matches!(self.ahead(1).kind, Kind::Whole(..) | Kind::Double(_));
+        if !signed_number && self.eat("-") {
+            let operand = Box::new(self.nested(Self::unary)?);
+            return Ok(self.expr_since(start, ExprKind::Negate(operand)));
+        }
+        let amount = self.nested(Self::postfix)?;
+        let Some(unit) = self.unit()? else { return Ok(amount) };
+        let mut parts = vec![(amount, unit)];
+        while matches!(self.peek().kind, Kind::Whole(..) | Kind::Double(_)) {
+            let amount = self.primary()?;
+            parts.push((amount, self.unit()?.ok_or_else(|| self.expected("a unit of time"))?));
+        }
+        Ok(self.expr_since(start, ExprKind::Period(parts)))
+    }
+
+    fn unit(&mut self) -> Parse<Option<Unit>> {
+        if let Some((names, length_ms)) = UNITS.iter().find(|(names, _)| self.at_any(names)) {
+            self.bump();
+            return Ok(Some(Unit { name: names[0], length_ms: *length_ms }));
+        }
+        if matches!(self.tokens[self.position - 1].kind, Kind::Whole(..) | Kind::Double(_)) {
+            self.refuse(&["month", "months", "year", "years"].map(|w| (w, "months and years")))?;
+            if self.at_any(&["ms", "s", "secs", "m", "mins", "h", "hr", "hrs", "d"]) {
+                return Err(self
+                    .expected("a unit of time")
+                    .help("write `msec`, `sec`, `min`, `hours`, `days` or `weeks`"));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `a.b`, `a[0]`, `a.trim()`
+    fn postfix(&mut self) -> Parse<Expr> {
+        let start = self.peek().span;
+        let mut value = self.primary()?;
+        loop {
+            let kind = if self.eat(".") {
+                let name = self.any_word("a field or a method")?;
+                if self.at("(") {
+                    self.call(Some(value), name)?
+                } else {
+                    ExprKind::Member(Box::new(value), name)
+                }
+            } else if self.at("[") {
+                ExprKind::Index(Box::new(value), Box::new(self.enclosed(["[", "]"], Self::expr)?))
+            } else {
+                return Ok(value);
+            };
+            value = self.expr_since(start, kind);
+            self.deepen()?;
+        }
+    }
+
+    fn primary(&mut self) -> Parse<Expr> {
+        let start = self.peek().span;
+        self.refuse(&[
+            ("select", "subqueries"),
+            ("{", "array literals"),
+            ("?", "substitution parameters"),
+        ])?;
+        if self.at_lambda() {
+            return Err(Diagnostic::unsupported(start, "methods that take a lambda"));
+        }
+        let kind = if let Some(literal) = self.literal()? {
+            literal
+        } else if self.at("(") {
+            let inner = self.enclosed(["(", ")"], Self::expr)?;
+            inner.kind
+        } else if self.eat("case") {
+            self.case()?
+        } else if self.eat_all(&["cast", "("]) {
+            let value = Box::new(self.expr()?);
+            if !self.eat(",") {
+                self.expect("as")?;
+            }
+            let ty = self.type_name()?;
+            self.expect(")")?;
+            ExprKind::Cast(value, ty)
+        } else {
+            let name = self.name("an expression")?;
+            if self.at("(") { self.call(None, name)? } else { ExprKind::Name(name.text) }
+        };
+        Ok(self.expr_since(start, kind))
+    }
+
+    /// Whether `x =>` or `(x, y) =>` comes next.
+    pub(super) fn at_lambda(&self) -> bool {
+        if !self.at("(") {
+            return self.ahead(1).is("=>");
+        }
+        let inside =
+            (1..).take_while(|&n| self.ahead(n).is_word() || self.ahead(n).is(",")).count();
+        self.ahead(inside + 1).is(")") && self.ahead(inside + 2).is("=>")
+    }
+
+    fn literal(&mut self) -> Parse<Option<ExprKind>> {
+        let numeric = matches!(self.ahead(1).kind, Kind::Whole(..) | Kind::Double(_));
+        let negative = numeric && !self.eat("+") && self.eat("-");
+        let (value, ty) = match self.peek().kind {
+            Kind::Whole(digits, long) => {
+                let Ok(number) = i64::try_from(if negative { -digits } else { digits }) else {
+                    return Err(Diagnostic::error(
+                        "syntax",
+                        self.peek().span,
+                        "this number is too large",
+                    )
+                    .help("add `.0` to make it a double"));
+                };
+                let narrow = !long && i32::try_from(number).is_ok();
+                (number.into(), if narrow { Type::Int } else { Type::Long })
+            }
+            Kind::Double(number) => {
+                ((if negative { -number } else { number }).into(), Type::Double)
+            }
+            Kind::Text(ref text) => (text.as_str().into(), Type::Text),
+            _ if self.at_any(&["true", "false"]) => (self.at("true").into(), Type::Bool),
+            _ if self.at("null") => (Value::Null, Type::Null),
+            _ => return Ok(None),
+        };
+        self.bump();
+        Ok(Some(ExprKind::Literal(value, ty)))
+    }
+
+    fn case(&mut self) -> Parse<ExprKind> {
+        let subject = if self.at("when") { None } else { Some(Box::new(self.expr()?)) };
+        self.expect("when")?;
+        let arms = self.separated("when", |p| {
+            let when = p.expr()?;
+            p.expect("then")?;
+            Ok((when, p.expr()?))
+        })?;
+        let otherwise = self.after("else", Self::expr)?.map(Box::new);
+        self.expect("end")?;
+        Ok(ExprKind::Case { subject, arms, otherwise })
+    }
+
+    fn call(&mut self, receiver: Option<Expr>, name: Name) -> Parse<ExprKind> {
+        let (mut distinct, mut filter) = (false, None);
+        let args = self.list(|p| {
+            distinct |= p.eat("distinct");
+            let start = p.peek().span;
+            if p.eat_all(&["filter", ":"]) {
+                filter = Some(Box::new(p.expr()?));
+                return Ok(None);
+            }
+            if p.at_all(&["group_by", ":"]) {
+                return Err(Diagnostic::unsupported(start, "`group_by:` in an aggregate"));
+            }
+            if p.eat("*") {
+                Ok(Some(p.expr_since(start, ExprKind::Star)))
+            } else {
+                p.expr().map(Some)
+            }
+        })?;
+        let args = args.into_iter().flatten().collect();
+        Ok(ExprKind::Call(Call { receiver: receiver.map(Box::new), name, distinct, args, filter }))
+    }
+}

@@ -1,0 +1,297 @@
+//! A recursive-descent parser. After an error it resumes at the next statement.
+
+mod expr;
+mod pattern;
+mod select;
+mod statement;
+
+use super::ast::{Expr, Name, Statement};
+use super::lexer::{Kind, Token, tokenize};
+use crate::diagnostic::{Diagnostic, Span, nearest};
+
+/// How deep expressions and patterns may nest. Every later pass recurses on them.
+pub(crate) const MAX_DEPTH: usize = 100;
+
+/// Words that end an expression or a clause, and so cannot be a name without backticks.
+const RESERVED: &[&str] = &[
+    "and",
+    "as",
+    "between",
+    "case",
+    "create",
+    "distinct",
+    "else",
+    "end",
+    "escape",
+    "every",
+    "from",
+    "full",
+    "group",
+    "having",
+    "in",
+    "inner",
+    "insert",
+    "into",
+    "is",
+    "join",
+    "left",
+    "like",
+    "limit",
+    "match_recognize",
+    "not",
+    "on",
+    "or",
+    "order",
+    "output",
+    "regexp",
+    "retain",
+    "right",
+    "select",
+    "then",
+    "unidirectional",
+    "until",
+    "when",
+    "where",
+    "while",
+];
+
+type Parse<T> = Result<T, Diagnostic>;
+
+#[derive(Default)]
+pub(crate) struct Parsed {
+    pub(crate) statements: Vec<Statement>,
+    pub(crate) errors: Vec<Diagnostic>,
+    /// Names that faulty statements meant to declare. Their uses need no error of their own.
+    pub(crate) broken_names: Vec<String>,
+}
+
+pub(crate) fn parse(source: &str) -> Parsed {
+    let mut parser = Parser::new(source);
+    let mut parsed = Parsed::default();
+    while parser.peek().kind != Kind::End {
+        if parser.eat(";") {
+            continue;
+        }
+        let start = parser.position;
+        match parser.statement() {
+            Ok(statement) => parsed.statements.push(statement),
+            Err(error) => {
+                parsed.errors.push(error);
+                parsed.broken_names.extend(parser.skip_statement(start));
+            }
+        }
+    }
+    parsed
+}
+
+/// Reads a period given as a string, such as `'30 min'`.
+pub(crate) fn parse_period(text: &str) -> Option<Expr> {
+    let mut parser = Parser::new(text);
+    parser.expr().ok().filter(|_| parser.peek().kind == Kind::End)
+}
+
+struct Parser<'s> {
+    tokens: Vec<Token<'s>>,
+    position: usize,
+    depth: usize,
+    /// What has been tried in vain at `position`, for spelling suggestions.
+    tried: Vec<&'static str>,
+}
+
+impl<'s> Parser<'s> {
+    fn new(source: &'s str) -> Self {
+        Self { tokens: tokenize(source), position: 0, depth: 0, tried: Vec::new() }
+    }
+
+    fn peek(&self) -> &Token<'s> {
+        self.ahead(0)
+    }
+
+    fn ahead(&self, distance: usize) -> &Token<'s> {
+        &self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
+    }
+
+    fn bump(&mut self) -> Span {
+        let span = self.peek().span;
+        self.position = (self.position + 1).min(self.tokens.len() - 1);
+        self.tried.clear();
+        span
+    }
+
+    /// From `start` to the end of the last token taken.
+    fn since(&self, start: Span) -> Span {
+        start.to(self.tokens[self.position.saturating_sub(1)].span)
+    }
+
+    /// Whether these keywords or symbols come next, in any letter case.
+    fn at_all(&self, texts: &[&str]) -> bool {
+        texts.iter().enumerate().all(|(distance, text)| self.ahead(distance).is(text))
+    }
+
+    fn at(&self, text: &str) -> bool {
+        self.peek().is(text)
+    }
+
+    fn at_any(&self, texts: &[&str]) -> bool {
+        texts.iter().any(|text| self.at(text))
+    }
+
+    fn eat(&mut self, text: &'static str) -> bool {
+        self.eat_all(&[text])
+    }
+
+    fn eat_all(&mut self, texts: &[&'static str]) -> bool {
+        let found = self.at_all(texts);
+        if found {
+            texts.iter().for_each(|_| _ = self.bump());
+        } else {
+            self.tried.push(texts[0]);
+        }
+        found
+    }
+
+    fn expect(&mut self, text: &'static str) -> Parse<()> {
+        if self.eat(text) { Ok(()) } else { Err(self.expected(&format!("`{text}`"))) }
+    }
+
+    fn expected(&self, wanted: &str) -> Diagnostic {
+        let Token { kind, text, span } = self.peek();
+        let found = match kind {
+            Kind::Invalid(reason) => return Diagnostic::error("syntax", *span, *reason),
+            Kind::End => "the end of the file".to_owned(),
+            _ => format!("`{text}`"),
+        };
+        let error = Diagnostic::error("syntax", *span, format!("expected {wanted}, found {found}"));
+        match *text {
+            "==" => error.help("write `=` to compare"),
+            "&&" => error.help("write `and`"),
+            "!" => error.help("write `not`"),
+            "-" if self.ahead(1).is("-") => error.help("comments start with `//`"),
+            "#" if self.tried.contains(&"select") => error.help("comments start with `//`"),
+            _ => match nearest(text, &self.tried) {
+                Some(keyword) => error.help(format!("did you mean `{keyword}`?")),
+                None => error,
+            },
+        }
+    }
+
+    /// Refuses by name whichever of these features opens with the next keyword.
+    fn refuse(&self, features: &[(&str, &str)]) -> Parse<()> {
+        match features.iter().find(|(keyword, _)| self.at(keyword)) {
+            Some((_, feature)) => Err(Diagnostic::unsupported(self.peek().span, feature)),
+            None => Ok(()),
+        }
+    }
+
+    fn at_name(&self) -> bool {
+        self.peek().is_word() && !self.at_any(RESERVED)
+    }
+
+    fn name(&mut self, role: &str) -> Parse<Name> {
+        if self.at_any(RESERVED) {
+            let word = self.peek().text;
+            return Err(self
+                .expected(role)
+                .help(format!("`{word}` is a keyword; to use it as a name, put it in backticks")));
+        }
+        self.any_word(role)
+    }
+
+    /// A name in a place where no keyword could stand.
+    fn any_word(&mut self, role: &str) -> Parse<Name> {
+        if !self.peek().is_word() {
+            return Err(self.expected(role));
+        }
+        Ok(Name { text: self.peek().text.trim_matches('`').to_owned(), span: self.bump() })
+    }
+
+    fn separated<T>(
+        &mut self,
+        separator: &'static str,
+        mut item: impl FnMut(&mut Self) -> Parse<T>,
+    ) -> Parse<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(separator) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn enclosed<T>(
+        &mut self,
+        [open, close]: [&'static str; 2],
+        inside: impl FnOnce(&mut Self) -> Parse<T>,
+    ) -> Parse<T> {
+        self.expect(open)?;
+        let value = inside(self)?;
+        let unclosed = self.at_any(RESERVED) || self.at(";") || self.peek().kind == Kind::End;
+        match self.expect(close) {
+            Err(error) if unclosed => {
+                Err(error.help(format!("a `{open}` before this is never closed")))
+            }
+            closed => closed.map(|()| value),
+        }
+    }
+
+    /// `(item, item, …)`, which may be empty.
+    fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
+        self.enclosed(
+            ["(", ")"],
+            |p| if p.at(")") { Ok(Vec::new()) } else { p.separated(",", item) },
+        )
+    }
+
+    fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
+        if self.at("(") { self.list(item) } else { Ok(Vec::new()) }
+    }
+
+    /// Parses `item` if `keyword` comes next.
+    fn after<T>(
+        &mut self,
+        keyword: &'static str,
+        item: impl FnOnce(&mut Self) -> Parse<T>,
+    ) -> Parse<Option<T>> {
+        self.eat(keyword).then(|| item(self)).transpose()
+    }
+
+    /// Runs `inside` one level down, and gives back the levels that it took.
+    fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> Parse<T>) -> Parse<T> {
+        let depth = self.depth;
+        let result = self.deepen().and_then(|()| inside(self));
+        self.depth = depth;
+        result
+    }
+
+    fn deepen(&mut self) -> Parse<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            let message = format!("this is nested more than {MAX_DEPTH} levels deep");
+            return Err(Diagnostic::error("limit", self.peek().span, message)
+                .help("split the rule in two with `insert into`"));
+        }
+        Ok(())
+    }
+
+    /// Moves past the faulty statement at `start`, and returns the names that it seems to declare.
+    fn skip_statement(&mut self, start: usize) -> Vec<String> {
+        while !self.at(";") && self.peek().kind != Kind::End {
+            self.bump();
+        }
+        let declarers = ["schema", "into", "context", "expression", "new", "window", "table"];
+        let tokens = &self.tokens[start..self.position];
+        let named = tokens.windows(2).filter(|pair| declarers.iter().any(|word| pair[0].is(word)));
+        let variables = tokens.windows(3).filter(|three| three[0].is("variable"));
+        let names = named.chain(variables).filter_map(<[Token]>::last);
+        names.map(|token| token.text.trim_matches('`').to_owned()).collect()
+    }
+}
+
+impl Token<'_> {
+    fn is(&self, text: &str) -> bool {
+        matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(text)
+    }
+
+    fn is_word(&self) -> bool {
+        matches!(self.kind, Kind::Word | Kind::QuotedName)
+    }
+}

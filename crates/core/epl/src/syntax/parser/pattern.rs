@@ -1,0 +1,136 @@
+//! Patterns. From loosest to tightest: `->`, `or`, `and`, `until`, `every` and `not`, guards.
+
+use super::{Parse, Parser};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{Count, Expr, Filter, Pattern, PatternKind};
+
+impl Parser<'_> {
+    pub(super) fn pattern(&mut self) -> Parse<Pattern> {
+        let and = |p: &mut Self| p.chain("and", PatternKind::And, Self::repeat);
+        let or = |p: &mut Self| p.chain("or", PatternKind::Or, and);
+        let pattern = self.nested(|p| p.chain("->", PatternKind::FollowedBy, or))?;
+        if self.at_all(&["-", "["]) {
+            return Err(Diagnostic::unsupported(self.peek().span, "the limit in `-[n]>`"));
+        }
+        Ok(pattern)
+    }
+
+    fn pattern_since(&self, start: Span, kind: PatternKind) -> Pattern {
+        Pattern { kind, span: self.since(start) }
+    }
+
+    fn chain(
+        &mut self,
+        operator: &'static str,
+        kind: fn(Vec<Pattern>) -> PatternKind,
+        operand: impl FnMut(&mut Self) -> Parse<Pattern>,
+    ) -> Parse<Pattern> {
+        let start = self.peek().span;
+        let mut operands = self.separated(operator, operand)?;
+        Ok(match operands.len() {
+            1 => operands.remove(0),
+            _ => self.pattern_since(start, kind(operands)),
+        })
+    }
+
+    /// `[2:] a=A until b=B`
+    fn repeat(&mut self) -> Parse<Pattern> {
+        let start = self.peek().span;
+        let count = self.count()?;
+        let child = self.qualified()?;
+        let until = self.after("until", Self::qualified)?;
+        Ok(self.repeated(start, child, count, until))
+    }
+
+    fn repeated(
+        &self,
+        start: Span,
+        child: Pattern,
+        count: Option<Count>,
+        until: Option<Pattern>,
+    ) -> Pattern {
+        if count.is_none() && until.is_none() {
+            return child;
+        }
+        let count = Box::new(count.unwrap_or(Count::Range(None, None)));
+        let (child, until) = (Box::new(child), until.map(Box::new));
+        self.pattern_since(start, PatternKind::Repeat { child, count, until })
+    }
+
+    fn count(&mut self) -> Parse<Option<Count>> {
+        let bound = |p: &mut Self| (!p.at_any(&[":", "]"])).then(|| p.expr()).transpose();
+        let count = |p: &mut Self| match (bound(p)?, p.eat(":")) {
+            (low, true) => Ok(Count::Range(low, bound(p)?)),
+            (Some(count), false) => Ok(Count::Exactly(count)),
+            (None, false) => Err(p.expected("a count")),
+        };
+        self.at("[").then(|| self.enclosed(["[", "]"], count)).transpose()
+    }
+
+    /// `every …`, `every-distinct(key) …`, `not …`
+    fn qualified(&mut self) -> Parse<Pattern> {
+        let start = self.peek().span;
+        let operand = |p: &mut Self| -> Parse<Box<Pattern>> {
+            let start = p.peek().span;
+            let (count, child) = (p.count()?, p.guarded()?);
+            Ok(Box::new(p.repeated(start, child, count, None)))
+        };
+        let kind = if self.eat_all(&["every", "-", "distinct"]) {
+            let distinct = self.enclosed(["(", ")"], |p| p.separated(",", Self::expr))?;
+            PatternKind::Every { distinct, child: operand(self)? }
+        } else if self.eat("every") {
+            PatternKind::Every { distinct: Vec::new(), child: operand(self)? }
+        } else if self.eat("not") {
+            PatternKind::Not(operand(self)?)
+        } else {
+            return self.guarded();
+        };
+        Ok(self.pattern_since(start, kind))
+    }
+
+    /// `… where timer:within(5 sec)`, `… while (condition)`
+    fn guarded(&mut self) -> Parse<Pattern> {
+        let start = self.peek().span;
+        let inner =
+            if self.at("(") { self.enclosed(["(", ")"], Self::pattern) } else { self.atom() };
+        let child = Box::new(inner?);
+        let kind = if self.eat("while") {
+            PatternKind::While { child, condition: self.argument()? }
+        } else if !self.eat("where") {
+            return Ok(*child);
+        } else if !self.eat_all(&["timer", ":"]) {
+            return Err(self.expected("`timer:within(…)`").help(
+                "a condition on an event goes in parentheses after its type, as in `b=Fill(qty > 5)`",
+            ));
+        } else if self.eat("withinmax") {
+            self.enclosed(["(", ")"], |p| {
+                let period = p.expr()?;
+                p.expect(",")?;
+                Ok(PatternKind::Within { child, period, max: Some(p.expr()?) })
+            })?
+        } else {
+            self.expect("within")?;
+            PatternKind::Within { child, period: self.argument()?, max: None }
+        };
+        Ok(self.pattern_since(start, kind))
+    }
+
+    fn atom(&mut self) -> Parse<Pattern> {
+        let start = self.peek().span;
+        let kind = if self.eat_all(&["timer", ":"]) {
+            self.refuse(&[("at", "`timer:at`"), ("schedule", "`timer:schedule`")])?;
+            self.expect("interval")?;
+            PatternKind::Interval(self.argument()?)
+        } else {
+            let alias = self.label("=")?;
+            let filter = self.filter()?;
+            self.refuse(&[("@", "`@consume`")])?;
+            PatternKind::Filter(Filter { alias, ..filter })
+        };
+        Ok(self.pattern_since(start, kind))
+    }
+
+    fn argument(&mut self) -> Parse<Expr> {
+        self.enclosed(["(", ")"], Self::expr)
+    }
+}
