@@ -18,6 +18,7 @@ use portent_formats::{
 
 use self::feed::{Delivery, Feed};
 use self::progress::Progress;
+use crate::report::counted;
 
 const MAX_BAD_LINES_SHOWN: u64 = 100;
 const MAX_UNKNOWN_TYPES_SHOWN: usize = 10;
@@ -151,9 +152,8 @@ impl InputArgs {
 
 impl fmt::Display for InputSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plural = |count| if count == 1 { "" } else { "s" };
         if self.bad_lines > 0 {
-            writeln!(f, "skipped {} bad line{}", self.bad_lines, plural(self.bad_lines))?;
+            writeln!(f, "skipped {}", counted(self.bad_lines, "bad line"))?;
         }
         let total = self.unknown_types.total();
         if total > 0 {
@@ -166,8 +166,8 @@ impl fmt::Display for InputSummary {
                 .iter()
                 .map(|(name, count)| format!("{} {count}", name.escape_debug()))
                 .collect();
-            let (s, list) = (plural(total), list.join(", "));
-            writeln!(f, "skipped {total} event{s} whose type no schema declares: {list}")?;
+            let (events, list) = (counted(total, "event"), list.join(", "));
+            writeln!(f, "skipped {events} whose type no schema declares: {list}")?;
         }
         Ok(())
     }

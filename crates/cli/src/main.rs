@@ -1,3 +1,66 @@
 //! The `portent` command.
 
-fn main() {}
+mod demo;
+mod input;
+mod json;
+mod pipeline;
+mod report;
+mod rules;
+mod run;
+mod simulate;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Watches sensor streams with rules, and says when a rule is about to fire
+#[derive(Parser)]
+#[command(name = "portent", version)]
+enum Command {
+    /// Watch a simulated fleet of trucks raise alarms and forecasts
+    Demo(demo::DemoArgs),
+    /// Check a rule file, and show its errors and warnings
+    Check(rules::CheckArgs),
+    /// Run rules over a file of events, and print matches and forecasts
+    Run(Box<run::RunArgs>),
+    /// Print a simulated fleet's events as JSON lines
+    Simulate(simulate::SimulateArgs),
+}
+
+/// Ends the program with a status, once the cause has been printed.
+#[derive(Debug)]
+enum Exit {
+    /// A fault in the rules or the data.
+    Fault = 1,
+    Usage = 2,
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{self:?}")
+    }
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Demo(args) => demo::demo(&args),
+        Command::Check(args) => rules::check(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Simulate(args) => simulate::simulate(&args),
+    };
+    match result.map_err(anyhow::Error::downcast::<Exit>) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Ok(exit)) => ExitCode::from(exit as u8),
+        // The reader has seen enough, as `head` does.
+        Err(Err(error)) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(Err(error)) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn is_broken_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}

@@ -9,7 +9,10 @@ use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use portent_event::{Batch, Schema, Timestamp, Value};
 use portent_simulator::{Fleet, FleetOptions, Label, Scenario};
-use serde::ser::{Error, Serialize, SerializeMap, Serializer};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use crate::json::members;
+use crate::report::counted;
 
 const MAX_TRUCKS: i64 = 100_000;
 
@@ -56,15 +59,15 @@ pub(crate) fn simulate(args: &SimulateArgs) -> anyhow::Result<()> {
         if let Some(file) = &mut label_file {
             file.append(labels)?;
         }
-        incidents += labels.len();
-        events += batch.len();
+        incidents += labels.len() as u64;
+        events += batch.len() as u64;
         write_events(&mut out, &fleet, &batch)?;
     }
     out.flush()?;
 
     eprintln!(
         "Simulated {} for {}: {}, {}.",
-        counted(args.trucks as usize, "truck"),
+        counted(args.trucks.into(), "truck"),
         humantime::format_duration(args.duration),
         counted(events, "event"),
         counted(incidents, "incident"),
@@ -87,10 +90,6 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
 fn scenario_parser() -> impl TypedValueParser<Value = Scenario> {
     PossibleValuesParser::new(Scenario::ALL.iter().map(|scenario| scenario.name()))
         .map(|name| Scenario::from_name(&name).expect("one of the possible values"))
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn write_events(out: &mut impl Write, fleet: &Fleet, batch: &Batch) -> io::Result<()> {
@@ -116,12 +115,8 @@ impl Serialize for FlatEvent<'_> {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("type", &self.schema.name)?;
         object.serialize_entry("time", &self.time.millis())?;
-        for (field, value) in self.schema.fields.iter().zip(self.values) {
-            match value {
-                Value::Text(text) => object.serialize_entry(&field.name, text)?,
-                Value::Double(number) => object.serialize_entry(&field.name, number)?,
-                _ => return Err(S::Error::custom("the fleet reports only strings and doubles")),
-            }
+        for (name, value) in members(&self.schema.fields, self.values) {
+            object.serialize_entry(name, &value)?;
         }
         object.end()
     }

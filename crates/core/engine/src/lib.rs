@@ -1,1 +1,42 @@
-//! Runs a plan over events.
+//! Runs a plan over events: records go in, and matches and the progress of attempts come out.
+//!
+//! The engine is a deterministic state machine. It reads no clock and does no I/O.
+//!
+//! ```
+//! use portent_engine::{Engine, Output};
+//! use portent_event::{Batch, Timestamp, Value};
+//!
+//! let source = "create schema Tank(litres double); select * from Tank(litres < 5);";
+//! let program = portent_epl::compile(source, &Default::default()).program.unwrap();
+//! let tank = program.schemas().find("Tank").unwrap();
+//! let mut batch = Batch::default();
+//! batch.push_event(Timestamp::from_millis(1_000), tank, [Value::from(3.5)]);
+//!
+//! let mut engine = Engine::new(&program, &Default::default());
+//! let mut matches = Vec::new();
+//! for record in batch.iter() {
+//!     engine.handle(record, &mut |output| {
+//!         if let Output::Match(row) = output {
+//!             matches.push(row.values.to_vec());
+//!         }
+//!     });
+//! }
+//! assert_eq!(matches, [[Value::from(3.5)]]);
+//! ```
+
+mod aggregate;
+mod checkpoint;
+mod engine;
+mod eval;
+mod index;
+mod output;
+mod pattern;
+mod rule;
+mod source;
+mod stage;
+mod steps;
+mod store;
+
+pub use checkpoint::RestoreError;
+pub use engine::{Engine, Options};
+pub use output::{Advance, AttemptId, Fault, Outcome, Output, Row};

@@ -104,7 +104,9 @@ impl<'a> Checker<'a> {
             }
             // Some hints do change results.
             "hint" => {
-                return Err(self.report(Diagnostic::unsupported(*span, "`@hint`").help("remove it")));
+                return Err(
+                    self.report(Diagnostic::unsupported(*span, "`@hint`").help("remove it"))
+                );
             }
             other if KNOWN.contains(&other) || INERT.contains(&other) => {}
             other => {

@@ -5,7 +5,9 @@ use portent_event::{EventType, Type};
 use super::scope::{Scope, Tag, TagField};
 use super::{Check, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Atom, Comparison, Distinct, Expr, Input, MAX_STEPS, Node, Op, Pattern, StepSet};
+use crate::plan::{
+    Atom, Comparison, Distinct, Expr, Input, Listing, MAX_STEPS, Node, Op, Pattern, StepSet,
+};
 use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
 
 struct Builder<'s, 'c, 'a> {
@@ -39,7 +41,9 @@ impl<'a> Scope<'_, 'a> {
             if let Some(repeat) = self.tags[held.tag].listed_by.filter(|_| held.listed)
                 && let Node::Repeat { lists, .. } = &mut pattern.nodes[repeat]
             {
-                lists.push((self.slot(TagField { listed: false, ..held }), slot));
+                let item = TagField { listed: false, ..held };
+                let present = self.slot(TagField { field: None, ..item });
+                lists.push(Listing { present, item: self.slot(item), list: slot });
             }
         }
         Pattern { width: self.width, ..pattern }

@@ -165,6 +165,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         }
         if wanted.listed {
             self.slot(TagField { listed: false, ..wanted });
+            self.slot(TagField { listed: false, field: None, ..wanted });
         }
         let slot = self.claim_slot();
         self.slots.push((wanted, slot));

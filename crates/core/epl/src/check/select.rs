@@ -37,10 +37,26 @@ impl<'a> Scope<'_, 'a> {
             output,
             anticipation: None,
         };
+        if select.windows.is_empty() {
+            self.move_where_to_filter(&mut draft);
+        }
         self.place_state(&mut draft)?;
         self.anticipate_pattern(&mut draft);
         self.warn_of_mixed_entities(select, &draft);
         Ok(draft)
+    }
+
+    /// With no window, Esper takes `where` as part of the filter. Only `prior` can tell.
+    fn move_where_to_filter(&self, Draft { source, stage, inputs, .. }: &mut Draft) {
+        let reads_event_alone = |filter: &mut Expr| {
+            let is_prior = |slot| self.priors.iter().any(|prior| prior.slot == slot);
+            !filter.fields().any(is_prior) && !filter.contains(|op| matches!(op, Op::Key(_)))
+        };
+        if let Source::Stream = source {
+            inputs[0].filter.extend(
+                stage.filter.take_if(reads_event_alone).into_iter().flat_map(Expr::conjuncts),
+            );
+        }
     }
 
     fn enter_row_stream(&mut self, filter: &'a Filter) -> Check<()> {

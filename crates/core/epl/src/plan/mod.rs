@@ -17,7 +17,9 @@ pub use function::Function;
 pub(crate) use function::{Form, Signature};
 pub(crate) use operator::text_of;
 pub use operator::{Arithmetic, Bitwise, Bounds, Comparison, TextPattern, decide, wrap};
-pub use pattern::{Atom, Binding, Distinct, MAX_STEPS, Node, Pattern, Step, StepSet, Steps};
+pub use pattern::{
+    Atom, Binding, Distinct, Listing, MAX_STEPS, Node, Pattern, Step, StepSet, Steps,
+};
 use portent_event::{EventType, Field};
 use serde::Serialize;
 pub use window::{Batch, Limit, Pane, SortKey, Windows};

@@ -47,8 +47,7 @@ pub enum Node {
         until: Option<usize>,
         min: usize,
         max: Option<usize>,
-        /// Pairs of a slot of the child's rows and the slot that lists its values.
-        lists: Vec<(usize, usize)>,
+        lists: Vec<Listing>,
     },
     /// Marks what is forecast as one attempt, and changes no match.
     Attempt {
@@ -58,6 +57,14 @@ pub enum Node {
         /// The guards whose time limit ends the whole attempt.
         deadlines: Vec<usize>,
     },
+}
+
+/// Gathers slot `item` of each repetition that has slot `present` set into a list in slot `list`.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Listing {
+    pub present: usize,
+    pub item: usize,
+    pub list: usize,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -1,0 +1,63 @@
+//! How results and summaries are printed.
+
+mod jsonl;
+mod summary;
+mod table;
+
+use portent_engine::{Outcome, Row};
+use portent_event::{Period, Timestamp};
+use portent_forecast::Forecast;
+
+pub(crate) use self::jsonl::write_json_line;
+pub(crate) use self::summary::{Summary, write_graph};
+pub(crate) use self::table::Table;
+
+/// One line of results.
+#[derive(Clone, Copy)]
+pub(crate) enum Line<'a> {
+    Match(Row<'a>),
+    Retraction(Row<'a>),
+    Forecast(Forecast<'a>),
+    Outcome(Outcome),
+}
+
+impl Line<'_> {
+    /// The kind, the rule and the time.
+    fn heading(&self) -> (&'static str, usize, Timestamp) {
+        match self {
+            Self::Match(row) => ("match", row.rule, row.time),
+            Self::Retraction(row) => ("retraction", row.rule, row.time),
+            Self::Forecast(forecast) => ("forecast", forecast.row.rule, forecast.row.time),
+            Self::Outcome(outcome) => ("outcome", outcome.rule, outcome.time),
+        }
+    }
+}
+
+/// In UTC, or as bare milliseconds if it is outside the calendar.
+pub(crate) fn timestamp(time: Timestamp) -> String {
+    jiff::Timestamp::from_millisecond(time.millis())
+        .map_or_else(|_| time.millis().to_string(), |time| format!("{time:.3}"))
+}
+
+/// In the largest unit of which it has at least two.
+fn period(period: Period) -> String {
+    const UNITS: [(&str, f64); 4] = [("d", 86_400e3), ("h", 3_600e3), ("min", 60e3), ("s", 1e3)];
+    let length_ms = period.millis() as f64;
+    let (unit, unit_ms) =
+        UNITS.into_iter().find(|(_, unit_ms)| length_ms >= 2.0 * unit_ms).unwrap_or(UNITS[3]);
+    format!("{:.1} {unit}", length_ms / unit_ms)
+}
+
+/// "1 rule", "2 rules"
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Users' text, with nothing in it that a terminal would act on.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    shown
+}

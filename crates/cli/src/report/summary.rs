@@ -1,0 +1,113 @@
+//! What is said on standard error when a run ends.
+
+use std::fmt;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use portent_forecast::Scorecard;
+
+use super::{counted, period, printable};
+use crate::pipeline::Pipeline;
+
+/// With more rules than this, those with nothing to show are left out.
+const MAX_SILENT_RULES_SHOWN: usize = 30;
+
+const SCORE_HEADINGS: [&str; 6] =
+    ["attempts", "threshold", "precision", "recall", "anticipation", "Brier"];
+
+pub(crate) struct Summary<'a> {
+    pub(crate) pipeline: &'a Pipeline<'a>,
+    pub(crate) elapsed: Duration,
+}
+
+impl fmt::Display for Summary<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Pipeline { program, engine, forecaster, events, matches, .. } = self.pipeline;
+        let scorecard = |rule| forecaster.as_ref()?.scorecard(rule);
+        let mut rules: Vec<usize> = program.reporting_rules().collect();
+        let total = rules.len();
+        if total > MAX_SILENT_RULES_SHOWN {
+            rules.retain(|&rule| {
+                matches[rule] > 0 || scorecard(rule).is_some_and(|score| score.attempts > 0)
+            });
+        }
+
+        let mut rows = vec![vec!["rule".to_owned(), "matches".to_owned()]];
+        if rules.iter().any(|&rule| scorecard(rule).is_some()) {
+            rows[0].extend(SCORE_HEADINGS.map(str::to_owned));
+        }
+        for &rule in &rules {
+            let counts = [printable(program.rule_name(rule)), matches[rule].to_string()];
+            rows.push(
+                counts
+                    .into_iter()
+                    .chain(scorecard(rule).into_iter().flat_map(score_cells))
+                    .collect(),
+            );
+        }
+        write!(f, "\n{}", aligned(&rows))?;
+        if rules.len() < total {
+            writeln!(f, "and {} with no match", counted((total - rules.len()) as u64, "rule"))?;
+        }
+        writeln!(f, "\n{} in {:.2} s", counted(*events, "event"), self.elapsed.as_secs_f64())?;
+        match engine.late_events() {
+            0 => Ok(()),
+            late => writeln!(
+                f,
+                "{} processed at the clock's time; --sort puts a file in order first",
+                counted(late, "late event")
+            ),
+        }
+    }
+}
+
+fn score_cells(score: &Scorecard) -> [String; 6] {
+    let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+    [
+        score.attempts.to_string(),
+        score.threshold.to_string(),
+        or_dash(score.precision().map(|share| format!("{share:.2}"))),
+        or_dash(score.recall().map(|share| format!("{share:.2}"))),
+        or_dash(score.anticipation().map(period)),
+        or_dash(score.brier_score().map(|score| format!("{score:.4}"))),
+    ]
+}
+
+/// Prints what has been learned of each anticipated rule: the paper's graph, an edge a line.
+pub(crate) fn write_graph(out: &mut impl Write, pipeline: &Pipeline) -> io::Result<()> {
+    let Some(forecaster) = &pipeline.forecaster else { return Ok(()) };
+    for rule in pipeline.program.reporting_rules() {
+        let heading = format!("steps of {}", pipeline.program.rule_name(rule));
+        let mut rows = vec![vec![heading, "frequency".to_owned(), "fires".to_owned()]];
+        for edge in forecaster.graph(rule) {
+            rows.push(vec![
+                edge.steps.join(", "),
+                edge.frequency.to_string(),
+                edge.fires.to_string(),
+            ]);
+        }
+        if rows.len() > 1 {
+            write!(out, "\n{}", aligned(&rows))?;
+        }
+    }
+    Ok(())
+}
+
+/// The first column to the left and the others to the right. The first row is the longest.
+fn aligned(rows: &[Vec<String>]) -> String {
+    let width = |column| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.chars().count())
+            .max()
+    };
+    let widths: Vec<usize> = (0..rows[0].len()).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            let padding = " ".repeat(width - cell.chars().count());
+            if column == 0 { format!("{cell}{padding}") } else { format!("  {padding}{cell}") }
+        });
+        cells.collect::<String>() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

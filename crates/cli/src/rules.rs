@@ -1,0 +1,62 @@
+//! Loads a rule file and shows what the compiler says of it. `portent check` does no more.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use portent_epl::{MAX_SOURCE_BYTES, Options, Program, Severity};
+
+use crate::Exit;
+use crate::report::counted;
+
+const MAX_DIAGNOSTICS_SHOWN: usize = 50;
+
+#[derive(clap::Args)]
+pub(crate) struct CheckArgs {
+    /// The rule file
+    rules: PathBuf,
+}
+
+pub(crate) fn check(args: &CheckArgs) -> anyhow::Result<()> {
+    let program = load(&args.rules, &Options::default())?;
+    let rules = counted(program.reporting_rules().count() as u64, "rule");
+    eprintln!("{}: {rules}, no errors", args.rules.display());
+    Ok(())
+}
+
+pub(crate) fn load(path: &Path, options: &Options) -> anyhow::Result<Program> {
+    let name = path.display().to_string();
+    let source = read(path).with_context(|| format!("cannot read {name}"))?;
+    let compilation = portent_epl::compile(&source, options);
+    let mut diagnostics = compilation.diagnostics;
+    let total = diagnostics.len();
+    if total > MAX_DIAGNOSTICS_SHOWN {
+        diagnostics.sort_by_key(|diagnostic| diagnostic.severity() != Severity::Error);
+    }
+    for diagnostic in diagnostics.iter().take(MAX_DIAGNOSTICS_SHOWN) {
+        anstream::eprintln!("{}\n", diagnostic.render_styled(&name, &source));
+    }
+    if total > MAX_DIAGNOSTICS_SHOWN {
+        eprintln!("{name}: {} more not shown", total - MAX_DIAGNOSTICS_SHOWN);
+    }
+    let errors: Vec<_> = diagnostics.iter().filter(|d| d.severity() == Severity::Error).collect();
+    match compilation.program {
+        Some(program) => Ok(program),
+        None if errors.iter().all(|error| error.code() == "setting") => bail!(Exit::Usage),
+        None => {
+            eprintln!("{name}: {}", counted(errors.len() as u64, "error"));
+            bail!(Exit::Fault)
+        }
+    }
+}
+
+/// Reads just enough past the limit for the compiler to refuse the file.
+fn read(path: &Path) -> std::io::Result<String> {
+    let decoder = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(File::open(path)?);
+    std::io::read_to_string(decoder.take(MAX_SOURCE_BYTES as u64 + 1))
+}

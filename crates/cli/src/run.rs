@@ -1,0 +1,120 @@
+//! `portent run`: rules and a file of events in, matches and forecasts out.
+
+use std::io::{self, BufWriter, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::bail;
+use clap::ValueEnum;
+
+use crate::input::InputArgs;
+use crate::pipeline::Pipeline;
+use crate::report::{Summary, Table, write_json_line};
+use crate::{Exit, rules};
+
+#[derive(clap::Args)]
+pub(crate) struct RunArgs {
+    /// The rule file
+    #[arg(long, value_name = "FILE")]
+    rules: PathBuf,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+
+    /// Give one of the rules' variables another value; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(String, String)>,
+
+    /// Which forecasts to print
+    #[arg(long, value_enum, default_value_t = Forecasts::First, help_heading = "Forecasts")]
+    forecasts: Forecasts,
+
+    /// The threshold for every rule [default: the rule's @anticipate, or 0.5]
+    #[arg(long, value_name = "P", value_parser = parse_probability, help_heading = "Forecasts")]
+    min_probability: Option<f64>,
+
+    /// How probabilities are learned
+    #[arg(long, value_enum, default_value_t = Model::Paper, help_heading = "Forecasts")]
+    model: Model,
+
+    /// With 2 or more, the input is read beside the rules [default: the number of cores]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// For people
+    Table,
+    /// One JSON object a line
+    Jsonl,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Forecasts {
+    /// None
+    Off,
+    /// Each attempt's first at or above the threshold, and later its outcome
+    First,
+    /// One for every step that does not fire, and every outcome
+    All,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Model {
+    /// The anticipation paper's counts, repaired
+    Paper,
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}
+
+fn parse_probability(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|p| (0.0..=1.0).contains(p)).ok_or("expected a number from 0 to 1")
+}
+
+impl RunArgs {
+    fn forecast_options(&self) -> Option<portent_forecast::Options> {
+        let mut options = match self.model {
+            Model::Paper => portent_forecast::Options::default(),
+        };
+        options.min_probability = self.min_probability;
+        options.report_all = self.forecasts == Forecasts::All;
+        (self.forecasts != Forecasts::Off).then_some(options)
+    }
+}
+
+pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
+    let started = Instant::now();
+    let mut options = portent_epl::Options::default();
+    options.variables.clone_from(&args.settings);
+    options.key_field.clone_from(&args.input.key_field);
+    let program = rules::load(&args.rules, &options)?;
+
+    let mut pipeline = Pipeline::new(&program, args.forecast_options().as_ref());
+    let mut table = Table::new(&program);
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let threads =
+        args.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+    let input = args.input.stream(program.schemas(), threads, |batch| {
+        pipeline.process(batch, |line| match args.format {
+            Format::Table => table.write(&mut out, line),
+            Format::Jsonl => write_json_line(&mut out, &program, line),
+        })?;
+        Ok(out.flush()?)
+    })?;
+
+    eprint!("{}{input}", Summary { pipeline: &pipeline, elapsed: started.elapsed() });
+    if input.bad_lines + pipeline.faults > 0 {
+        bail!(Exit::Fault);
+    }
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! The lanes behind aggregate functions.
+
+mod fold;
+mod summary;
+mod values;
+
+use portent_epl::plan::{self, Fold, Reading, Retention, wrap};
+use portent_event::{Type, Value};
+use serde::{Deserialize, Serialize};
+
+use self::fold::Folded;
+use self::summary::{Best, Ends, Moments, Range, Sum, WholeSum};
+use self::values::{Distinct, Sorted, Values};
+use crate::eval::{Env, Getter, Number, Test, passes};
+
+pub(crate) struct Lane {
+    plan: plan::Lane,
+    retention: Retention,
+    filter: Option<Test>,
+    input: LaneInput,
+}
+
+enum LaneInput {
+    Number(Number),
+    /// The value and its payload.
+    Value(Getter, Option<Getter>),
+}
+
+/// One group's state for one lane.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum LaneState {
+    Count(i64),
+    WholeSum(Folded<WholeSum>),
+    Sum(Folded<Sum>),
+    Moments(Folded<Moments>),
+    Range(Folded<Range>),
+    Least(Box<Folded<Best<false>>>),
+    Greatest(Box<Folded<Best<true>>>),
+    Ends(Box<Folded<Ends>>),
+    Values(Values),
+    Sorted(Sorted),
+    Distinct(Box<Distinct>),
+}
+
+impl Lane {
+    pub(crate) fn new(plan: &plan::Lane, retention: Retention) -> Self {
+        let numeric =
+            matches!(plan.fold, Fold::Sum | Fold::Moments | Fold::Range) && !plan.distinct;
+        Self {
+            plan: plan.clone(),
+            retention: if plan.ever { Retention::Forever } else { retention },
+            filter: Test::of_clause(&plan.filter),
+            input: if numeric {
+                LaneInput::Number(Number::new(&plan.value))
+            } else {
+                LaneInput::Value(Getter::new(&plan.value), plan.payload.as_ref().map(Getter::new))
+            },
+        }
+    }
+
+    /// Whether it still holds something after every row has left.
+    pub(crate) fn remembers(&self) -> bool {
+        self.retention == Retention::Forever
+    }
+
+    pub(crate) fn fresh(&self) -> LaneState {
+        if !self.plan.distinct {
+            return LaneState::new(self.plan.fold, self.retention);
+        }
+        // A value leaves with its last holder, which is in no particular order.
+        let inner = if self.remembers() { Retention::Forever } else { Retention::AnyOrder };
+        LaneState::Distinct(Box::new(Distinct::new(
+            LaneState::new(self.plan.fold, inner),
+            self.remembers(),
+        )))
+    }
+
+    /// Offers the lane a row. True if the lane must be told when the row leaves.
+    #[inline]
+    pub(crate) fn enter(&self, state: &mut LaneState, id: u64, env: &Env) -> bool {
+        if !passes(&self.filter, env) {
+            return false;
+        }
+        match &self.input {
+            LaneInput::Number(number) => {
+                let Some(number) = number.get(env) else { return false };
+                state.add_number(id, number);
+            }
+            LaneInput::Value(value, payload) => {
+                let value = value.get(env);
+                let takes_null =
+                    payload.is_some() || matches!(self.plan.fold, Fold::Ends | Fold::Values);
+                if value.is_null() && !takes_null {
+                    return false;
+                }
+                state.add(
+                    id,
+                    value,
+                    payload.as_ref().map_or(Value::Null, |payload| payload.get(env)),
+                );
+            }
+        }
+        !self.remembers()
+    }
+}
+
+impl LaneState {
+    fn new(fold: Fold, retention: Retention) -> Self {
+        match fold {
+            Fold::Count => Self::Count(0),
+            Fold::WholeSum => Self::WholeSum(Folded::new(retention)),
+            Fold::Sum => Self::Sum(Folded::new(retention)),
+            Fold::Moments => Self::Moments(Folded::new(retention)),
+            Fold::Range => Self::Range(Folded::new(retention)),
+            Fold::Least => Self::Least(Box::new(Folded::new(retention))),
+            Fold::Greatest => Self::Greatest(Box::new(Folded::new(retention))),
+            Fold::Ends => Self::Ends(Box::new(Folded::new(retention))),
+            Fold::Values => Self::Values(Values::default()),
+            Fold::Sorted => Self::Sorted(Sorted::default()),
+        }
+    }
+
+    #[inline]
+    fn add_number(&mut self, id: u64, number: f64) {
+        match self {
+            Self::Sum(sum) => sum.add(id, number.into()),
+            Self::Moments(moments) => moments.add(id, number.into()),
+            Self::Range(range) => range.add(id, number.into()),
+            _ => unreachable!("only these lanes take bare numbers"),
+        }
+    }
+
+    /// Ids rise from one call to the next.
+    fn add(&mut self, id: u64, value: Value, payload: Value) {
+        match self {
+            Self::Count(count) => *count += 1,
+            Self::WholeSum(sum) => sum.add(id, WholeSum(value.as_int())),
+            Self::Sum(_) | Self::Moments(_) | Self::Range(_) => {
+                self.add_number(id, value.as_double().unwrap_or(f64::NAN))
+            }
+            Self::Least(best) => best.add(id, Best(Some((value, payload)))),
+            Self::Greatest(best) => best.add(id, Best(Some((value, payload)))),
+            Self::Ends(ends) => ends.add(id, Ends(Some((value.clone(), value)))),
+            Self::Values(values) => values.add(id, value),
+            Self::Sorted(sorted) => sorted.add(id, value),
+            Self::Distinct(distinct) => distinct.add(id, value),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, id: u64) {
+        match self {
+            Self::Count(count) => *count -= 1,
+            Self::WholeSum(sum) => sum.remove(id),
+            Self::Sum(sum) => sum.remove(id),
+            Self::Moments(moments) => moments.remove(id),
+            Self::Range(range) => range.remove(id),
+            Self::Least(best) => best.remove(id),
+            Self::Greatest(best) => best.remove(id),
+            Self::Ends(ends) => ends.remove(id),
+            Self::Values(values) => _ = values.remove(id),
+            Self::Sorted(sorted) => sorted.remove(id),
+            Self::Distinct(distinct) => distinct.remove(id),
+        }
+    }
+
+    /// A reading whose type is `double`.
+    #[inline]
+    pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
+        match (self, reading) {
+            (Self::Sum(sum), Reading::Mean) => sum.total().mean(),
+            (Self::Sum(sum), _) => sum.total().sum(),
+            (Self::Moments(moments), _) => moments.total().std_dev(),
+            (Self::Range(range), Reading::Min) => range.total().min(),
+            (Self::Range(range), _) => range.total().max(),
+            _ => self.value(reading, 0, &Type::Double).as_double(),
+        }
+    }
+
+    /// A reading of type `ty`. `index` counts from the end that `first` or `last` names.
+    pub(crate) fn value(&self, reading: Reading, index: usize, ty: &Type) -> Value {
+        let pick = |pair: &Option<(Value, Value)>, second: bool| {
+            pair.as_ref().map(|(a, b)| if second { b } else { a }).cloned().into()
+        };
+        match self {
+            Self::Count(count) => (*count).into(),
+            Self::WholeSum(sum) => sum.total().0.map(|sum| wrap(sum, ty)).into(),
+            Self::Range(_) if *ty == Type::Int => {
+                self.number(reading).map(|number| number as i64).into()
+            }
+            Self::Sum(_) | Self::Moments(_) | Self::Range(_) => self.number(reading).into(),
+            Self::Least(best) => pick(&best.total().0, reading == Reading::Payload),
+            Self::Greatest(best) => pick(&best.total().0, reading == Reading::Payload),
+            Self::Ends(ends) => pick(&ends.total().0, reading == Reading::Last),
+            Self::Values(values) => match reading {
+                Reading::First => values.get(index).cloned().into(),
+                Reading::Last => values
+                    .len()
+                    .checked_sub(index + 1)
+                    .and_then(|at| values.get(at))
+                    .cloned()
+                    .into(),
+                _ => (values.len() > 0).then(|| values.to_vec()).into(),
+            },
+            Self::Sorted(sorted) if reading == Reading::Median => sorted.median().into(),
+            Self::Sorted(sorted) => sorted.mean_deviation().into(),
+            Self::Distinct(distinct) => distinct.inner.value(reading, index, ty),
+        }
+    }
+}

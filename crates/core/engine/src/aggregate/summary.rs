@@ -1,0 +1,188 @@
+//! Summaries of runs of values. Two can be joined, and none is ever subtracted from another, so a
+//! value that has left a window leaves no rounding error behind.
+
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+/// The default summarises no values.
+pub(crate) trait Summary: Clone + Default {
+    /// The summary of this run followed by a later one.
+    fn join(&self, later: &Self) -> Self;
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct WholeSum(pub(super) Option<i64>);
+
+impl Summary for WholeSum {
+    fn join(&self, later: &Self) -> Self {
+        Self(self.0.map(|sum| sum.wrapping_add(later.0.unwrap_or(0))).or(later.0))
+    }
+}
+
+/// A sum in twice the precision of a double.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Sum {
+    count: f64,
+    rounded: f64,
+    /// What rounding has lost.
+    error: f64,
+}
+
+impl From<f64> for Sum {
+    fn from(number: f64) -> Self {
+        Self { count: 1.0, rounded: number, error: 0.0 }
+    }
+}
+
+impl Summary for Sum {
+    /// Knuth's two-sum.
+    #[inline]
+    fn join(&self, later: &Self) -> Self {
+        let (a, b) = (self.rounded, later.rounded);
+        let rounded = a + b;
+        let b_taken = rounded - a;
+        let lost = (a - (rounded - b_taken)) + (b - b_taken);
+        Self { count: self.count + later.count, rounded, error: self.error + later.error + lost }
+    }
+}
+
+impl Sum {
+    /// An infinite sum has NaN for its error.
+    #[inline]
+    fn is_rounded(&self) -> bool {
+        self.error != 0.0 && self.rounded.is_finite()
+    }
+
+    #[inline]
+    pub(super) fn sum(&self) -> Option<f64> {
+        (self.count > 0.0)
+            .then(|| if self.is_rounded() { self.rounded + self.error } else { self.rounded })
+    }
+
+    /// The mean of equal values is exactly that value, so `x < avg(x)` is false on a flat signal.
+    #[inline]
+    pub(super) fn mean(&self) -> Option<f64> {
+        let mean = (self.count > 0.0).then(|| self.rounded / self.count)?;
+        if !self.is_rounded() {
+            return Some(mean);
+        }
+        Some(mean + (mean.mul_add(-self.count, self.rounded) + self.error) / self.count)
+    }
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Moments {
+    count: f64,
+    mean: f64,
+    /// The sum of squared distances from the mean.
+    squares: f64,
+}
+
+impl From<f64> for Moments {
+    fn from(number: f64) -> Self {
+        Self { count: 1.0, mean: number, squares: 0.0 }
+    }
+}
+
+impl Summary for Moments {
+    /// The pairwise update of Chan, Golub and LeVeque.
+    #[inline]
+    fn join(&self, later: &Self) -> Self {
+        if self.count == 0.0 || later.count == 0.0 {
+            return if self.count == 0.0 { *later } else { *self };
+        }
+        let count = self.count + later.count;
+        let gap = later.mean - self.mean;
+        let shift = gap * (later.count / count);
+        Self {
+            count,
+            mean: self.mean + shift,
+            squares: self.squares + later.squares + gap * shift * self.count,
+        }
+    }
+}
+
+impl Moments {
+    #[inline]
+    pub(super) fn std_dev(&self) -> Option<f64> {
+        (self.count > 1.0).then(|| (self.squares / (self.count - 1.0)).sqrt())
+    }
+}
+
+/// The least and the greatest number, as integers that sort the same way, with NaN last.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Range {
+    min: i64,
+    max: i64,
+}
+
+/// Turns a double's bits into an integer of the same order, and back.
+#[inline]
+fn flip(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) & i64::MAX)
+}
+
+impl From<f64> for Range {
+    #[inline]
+    fn from(number: f64) -> Self {
+        let order = flip(if number.is_nan() { f64::NAN } else { number }.to_bits() as i64);
+        Self { min: order, max: order }
+    }
+}
+
+impl Default for Range {
+    fn default() -> Self {
+        Self { min: i64::MAX, max: i64::MIN }
+    }
+}
+
+impl Summary for Range {
+    #[inline]
+    fn join(&self, later: &Self) -> Self {
+        Self { min: self.min.min(later.min), max: self.max.max(later.max) }
+    }
+}
+
+impl Range {
+    #[inline]
+    pub(super) fn min(&self) -> Option<f64> {
+        (self.min <= self.max).then(|| f64::from_bits(flip(self.min) as u64))
+    }
+
+    #[inline]
+    pub(super) fn max(&self) -> Option<f64> {
+        (self.min <= self.max).then(|| f64::from_bits(flip(self.max) as u64))
+    }
+}
+
+/// The least or the greatest value, and its payload. The earliest wins a tie.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Best<const GREATEST: bool>(pub(super) Option<(Value, Value)>);
+
+impl<const GREATEST: bool> Summary for Best<GREATEST> {
+    fn join(&self, later: &Self) -> Self {
+        let beaten = match (&self.0, &later.0) {
+            (Some((held, _)), Some((new, _))) => {
+                if GREATEST {
+                    new > held
+                } else {
+                    new < held
+                }
+            }
+            (held, _) => held.is_none(),
+        };
+        if beaten { later.clone() } else { self.clone() }
+    }
+}
+
+/// The first and the last value.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Ends(pub(super) Option<(Value, Value)>);
+
+impl Summary for Ends {
+    fn join(&self, later: &Self) -> Self {
+        let (first, last) =
+            (self.0.as_ref().or(later.0.as_ref()), later.0.as_ref().or(self.0.as_ref()));
+        Self(first.zip(last).map(|(first, last)| (first.0.clone(), last.1.clone())))
+    }
+}

@@ -1,0 +1,104 @@
+//! Saves an engine's state, and restores it under the same rules or edited ones.
+//!
+//! A checkpoint is the magic bytes, a format version, a CRC-32 of the rest, and a [`Saved`] in
+//! postcard.
+
+use hashbrown::HashMap;
+use portent_epl::Program;
+use portent_epl::plan::Rule;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Clock, Engine, Options};
+
+const MAGIC: &[u8] = b"portent-engine";
+const VERSION: u8 = 1;
+
+/// Why a checkpoint cannot be restored.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RestoreError {
+    /// It is cut short, altered, or something else altogether.
+    #[error("the checkpoint is damaged")]
+    Damaged,
+    /// A later release wrote it.
+    #[error("the checkpoint has format {0}, and this release reads format {VERSION}")]
+    UnknownFormat(u8),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    clock: Clock,
+    rules: Vec<SavedRule>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedRule {
+    name: String,
+    layout: Vec<u8>,
+    state: Vec<u8>,
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plans and states hold nothing that postcard refuses")
+}
+
+/// Everything in a plan that decides what its state holds. `having` and the select list matter
+/// only through the aggregates and fields that they read.
+pub(crate) fn layout(program: &Program, rule: &Rule) -> Vec<u8> {
+    let inputs = rule.inputs.iter().map(|input| {
+        let schema = &program.schemas()[input.ty];
+        (&schema.name, &schema.fields, &input.filter, &input.key)
+    });
+    encode(&(inputs.collect::<Vec<_>>(), &rule.source, &rule.stage))
+}
+
+impl Engine {
+    /// All of the engine's state. `program` is the one that the engine was made from.
+    pub fn checkpoint(&self, program: &Program) -> Vec<u8> {
+        let rules = self.rules.iter().zip(program.plan()).map(|(rule, plan)| SavedRule {
+            name: plan.name.clone(),
+            layout: layout(program, plan),
+            state: encode(&rule.state),
+        });
+        let body = encode(&Saved { clock: self.clock, rules: rules.collect() });
+        [MAGIC, &[VERSION], &crc32fast::hash(&body).to_le_bytes(), &body].concat()
+    }
+
+    /// An engine that carries on from a checkpoint.
+    ///
+    /// The program may have been edited. A rule keeps its state if it has the same name and stores
+    /// the same things, as it does when a constant in `having` changes. Other rules start afresh.
+    pub fn restore(
+        program: &Program,
+        options: &Options,
+        checkpoint: &[u8],
+    ) -> Result<Self, RestoreError> {
+        let saved = decode(checkpoint)?;
+        let by_name: HashMap<&str, &SavedRule> =
+            saved.rules.iter().map(|rule| (rule.name.as_str(), rule)).collect();
+        let mut engine = Self::new(program, options);
+        for (rule, plan) in engine.rules.iter_mut().zip(program.plan()) {
+            if let Some(saved) = by_name.get(plan.name.as_str())
+                && saved.layout == layout(program, plan)
+            {
+                rule.state =
+                    postcard::from_bytes(&saved.state).map_err(|_| RestoreError::Damaged)?;
+            }
+        }
+        engine.clock = saved.clock;
+        engine.start_rules();
+        Ok(engine)
+    }
+}
+
+fn decode(checkpoint: &[u8]) -> Result<Saved, RestoreError> {
+    match checkpoint.strip_prefix(MAGIC) {
+        Some([VERSION, a, b, c, d, body @ ..])
+            if crc32fast::hash(body).to_le_bytes() == [*a, *b, *c, *d] =>
+        {
+            postcard::from_bytes(body).map_err(|_| RestoreError::Damaged)
+        }
+        Some([version, ..]) if *version != VERSION => Err(RestoreError::UnknownFormat(*version)),
+        _ => Err(RestoreError::Damaged),
+    }
+}

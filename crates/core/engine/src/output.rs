@@ -1,0 +1,114 @@
+//! What the engine reports.
+
+use std::fmt;
+
+use portent_event::{Batch, Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+/// Something that an event or a timer brought about.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Output<'a> {
+    /// A row of a rule's insert stream.
+    Match(Row<'a>),
+    /// A row of a rule's remove stream.
+    Retraction(Row<'a>),
+    /// An attempt opened or took a step, and did not fire.
+    Advance(Advance<'a>),
+    /// An attempt ended.
+    Outcome(Outcome),
+    /// A limit was reached, and work was dropped.
+    Fault(Fault),
+}
+
+/// One row of a rule's results.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Row<'a> {
+    /// The rule's number in its program.
+    pub rule: usize,
+    /// The engine's time.
+    pub time: Timestamp,
+    /// A value for each of the rule's columns.
+    pub values: &'a [Value],
+}
+
+/// Names one attempt of one rule. The same input always gives the same ids.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct AttemptId {
+    /// The position in the input, from 1, of the record that opened it.
+    record: u64,
+    /// How many of the rule's attempts that record opened before it.
+    earlier: u32,
+}
+
+/// The state of an attempt after a step.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Advance<'a> {
+    /// The row that the rule would give, with null for what is not known yet.
+    pub row: Row<'a>,
+    /// The attempt.
+    pub attempt: AttemptId,
+    /// Bit `n` is set if the rule's step `n`, counted from 0 as written, has been taken.
+    pub taken: u64,
+    /// When the attempt expires, if it has one time limit for all that remains.
+    pub deadline: Option<Timestamp>,
+}
+
+/// The end of an attempt.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The rule's number in its program.
+    pub rule: usize,
+    /// The engine's time.
+    pub time: Timestamp,
+    /// The attempt.
+    pub attempt: AttemptId,
+    /// The steps it had taken, as in [`Advance::taken`].
+    pub taken: u64,
+    /// Whether it ended in a match.
+    pub fired: bool,
+}
+
+/// A limit that was reached.
+#[derive(Clone, Debug, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault {
+    /// Rules kept feeding one another events, and those still queued were dropped.
+    EndlessFeedback {
+        /// The engine's time.
+        time: Timestamp,
+        /// The type of the first event dropped.
+        ty: portent_event::EventType,
+    },
+}
+
+impl AttemptId {
+    /// The id after this one, for an attempt that `record` opens.
+    pub(crate) fn next(self, record: u64) -> Self {
+        Self { record, earlier: if record == self.record { self.earlier + 1 } else { 0 } }
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.earlier {
+            0 => write!(f, "{}", self.record),
+            earlier => write!(f, "{}.{earlier}", self.record),
+        }
+    }
+}
+
+/// The moment at which rules are run, and where their results go.
+pub(crate) struct Turn<'a> {
+    pub(crate) now: Timestamp,
+    /// How many records have come in, the one at hand included.
+    pub(crate) record: u64,
+    pub(crate) sink: &'a mut dyn FnMut(Output<'_>),
+    /// Events for other rules, which get them once every rule has had this turn.
+    pub(crate) derived: &'a mut Batch,
+}

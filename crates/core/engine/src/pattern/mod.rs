@@ -1,0 +1,172 @@
+//! EPL patterns.
+//!
+//! The plan is a tree of operators. Each key has a [`Tree`] of live nodes: one for each time that
+//! an operator has been started and has not yet ended.
+
+mod attempt;
+mod run;
+mod tree;
+
+use portent_epl::plan::{self, Binding, Listing, Node, StepSet};
+use portent_event::{Period, Value};
+use smallvec::SmallVec;
+
+use self::run::Run;
+pub(crate) use self::tree::Tree;
+use crate::eval::{Env, Getter, Number, Test, passes};
+use crate::source::Visit;
+use crate::store::each_bit;
+
+pub(crate) struct Pattern {
+    operators: Vec<Operator>,
+    root: usize,
+    atoms: Vec<Atom>,
+    restarts: bool,
+    /// Whether to follow the progress of attempts.
+    progress: bool,
+}
+
+/// A [`Node`] with its expressions compiled.
+enum Operator {
+    Atom(usize),
+    Interval(Number),
+    Every {
+        child: usize,
+        distinct: Option<(Vec<Getter>, Option<Period>)>,
+    },
+    Not(usize),
+    FollowedBy(Vec<usize>),
+    And(Vec<usize>),
+    Or(Vec<usize>),
+    Within {
+        child: usize,
+        period: Number,
+        max: Option<usize>,
+    },
+    While {
+        child: usize,
+        condition: Test,
+    },
+    Repeat {
+        child: usize,
+        until: Option<usize>,
+        min: usize,
+        max: Option<usize>,
+        lists: Vec<Listing>,
+    },
+    Attempt {
+        child: usize,
+        taken: StepSet,
+        deadlines: Vec<usize>,
+    },
+}
+
+struct Atom {
+    conditions: Option<Test>,
+    /// The event's slots that must equal `expected`, which is evaluated when the atom starts.
+    correlated: Vec<usize>,
+    expected: Vec<Getter>,
+    bindings: Vec<Binding>,
+    rank: usize,
+}
+
+impl Operator {
+    fn new(node: &Node) -> Self {
+        match node.clone() {
+            Node::Atom(atom) => Self::Atom(atom),
+            Node::Interval(period) => Self::Interval(Number::new(&period)),
+            Node::Every { child, distinct } => Self::Every {
+                child,
+                distinct: distinct.map(|distinct| (Getter::all(&distinct.keys), distinct.expiry)),
+            },
+            Node::Not(child) => Self::Not(child),
+            Node::FollowedBy(children) => Self::FollowedBy(children),
+            Node::And(children) => Self::And(children),
+            Node::Or(children) => Self::Or(children),
+            Node::Within { child, period, max } => {
+                Self::Within { child, period: Number::new(&period), max }
+            }
+            Node::While { child, condition } => {
+                Self::While { child, condition: Test::new(&condition) }
+            }
+            Node::Repeat { child, until, min, max, lists } => {
+                Self::Repeat { child, until, min, max, lists }
+            }
+            Node::Attempt { child, taken, deadlines } => Self::Attempt { child, taken, deadlines },
+        }
+    }
+}
+
+impl Pattern {
+    pub(crate) fn new(plan: &plan::Pattern, progress: bool) -> Self {
+        let atoms = plan.atoms.iter().map(|atom| Atom {
+            conditions: Test::of_all(&atom.conditions),
+            correlated: atom.correlation.iter().map(|(slot, _)| *slot).collect(),
+            expected: Getter::all(atom.correlation.iter().map(|(_, value)| value)),
+            bindings: atom.bindings.clone(),
+            rank: atom.rank,
+        });
+        Self {
+            operators: plan.nodes.iter().map(Operator::new).collect(),
+            root: plan.root,
+            atoms: atoms.collect(),
+            restarts: plan.restarts,
+            progress,
+        }
+    }
+
+    /// Does nothing to an idle tree that another key has left behind.
+    pub(crate) fn start(&self, tree: &mut Tree, visit: &mut Visit) {
+        if tree.is_blank() {
+            tree.prepare(self.atoms.len());
+            Run::new(self, tree, visit).start_root();
+            tree.idle_size = tree.size();
+        }
+    }
+
+    pub(crate) fn is_idle(&self, tree: &Tree) -> bool {
+        self.restarts && tree.size() == tree.idle_size
+    }
+
+    pub(crate) fn offer(
+        &self,
+        tree: &mut Tree,
+        event: &[Value],
+        steps: StepSet,
+        visit: &mut Visit,
+    ) {
+        // Gathered first, so that the event cannot satisfy a step that it starts itself.
+        let mut satisfied = std::mem::take(&mut tree.satisfied);
+        for step in each_bit(steps) {
+            let atom = &self.atoms[step];
+            let key: SmallVec<[&Value; 4]> =
+                atom.correlated.iter().map(|slot| &event[*slot]).collect();
+            for node in tree.waiting(step, &key) {
+                let env = &Env {
+                    now: visit.now,
+                    key: visit.key,
+                    row: event,
+                    bound: &tree[node].row,
+                    ..Env::default()
+                };
+                if passes(&atom.conditions, env) {
+                    satisfied.push((atom.rank, tree.handle(node), step));
+                }
+            }
+        }
+        satisfied.sort_unstable();
+        let mut run = Run::new(self, tree, visit);
+        for (_, node, step) in satisfied.drain(..) {
+            run.take_step(node, step, event);
+        }
+        run.report_progress();
+        tree.satisfied = satisfied;
+    }
+
+    pub(crate) fn fire_timers(&self, tree: &mut Tree, visit: &mut Visit) {
+        let mut run = Run::new(self, tree, visit);
+        while let Some(node) = run.tree.timers.first_due(run.visit.now) {
+            run.time_out(node);
+        }
+    }
+}

@@ -1,0 +1,381 @@
+//! What each pattern operator does when it starts, when an operand matches, and when one fails.
+//!
+//! A node tells its parent that it has matched, and whether that was its last match, or that it
+//! has failed for good. Either can end the node's ancestors, so a node that goes on working after
+//! it has called out first checks that it is still alive.
+
+use portent_epl::plan::Listing;
+use portent_event::{Period, Timestamp, Value};
+use smallvec::{SmallVec, smallvec};
+
+use super::tree::{Handle, Tree};
+use super::{Operator, Pattern};
+use crate::eval::{Env, Getter, Number, key_of};
+use crate::source::{Progress, Signal, Visit};
+use crate::store::SharedRow;
+
+/// How often a repeat may start over with no event or time in between, before it fails.
+const MAX_INSTANT_REPEATS: usize = 100;
+
+/// The values of an `every` node's count while its operand starts.
+const STARTING: usize = 1;
+const MATCHED_AT_ONCE: usize = 2;
+
+pub(super) struct Run<'r, 'v> {
+    pub(super) pattern: &'r Pattern,
+    pub(super) tree: &'r mut Tree,
+    pub(super) visit: &'r mut Visit<'v>,
+    /// The attempts that the event at hand has moved.
+    pub(super) advanced: SmallVec<[Handle; 8]>,
+    /// The attempt whose match is on its way to the root.
+    firing: Option<Progress>,
+    instant_repeats: usize,
+}
+
+impl<'r, 'v> Run<'r, 'v> {
+    pub(super) fn new(pattern: &'r Pattern, tree: &'r mut Tree, visit: &'r mut Visit<'v>) -> Self {
+        Self { pattern, tree, visit, advanced: SmallVec::new(), firing: None, instant_repeats: 0 }
+    }
+
+    pub(super) fn operator(&self, node: usize) -> &'r Operator {
+        &self.pattern.operators[self.tree[node].operator()]
+    }
+
+    fn env<'e>(&self, bound: &'e [Value]) -> Env<'e>
+    where
+        'v: 'e,
+    {
+        Env { now: self.visit.now, key: self.visit.key, bound, ..Env::default() }
+    }
+
+    pub(super) fn start_root(&mut self) {
+        let row = self.visit.rows.nulls();
+        self.start(self.pattern.root, None, 0, &row);
+    }
+
+    fn start(
+        &mut self,
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+        row: &SharedRow,
+    ) -> Handle {
+        let handle = self.tree.add(operator, parent, place, row);
+        let node = handle.node;
+        match self.operator(node) {
+            Operator::Atom(step) => {
+                let key = key_of(&self.pattern.atoms[*step].expected, &self.env(row));
+                self.tree.wait(node, *step, &key);
+            }
+            Operator::Interval(period) => match self.set_timer(node, period) {
+                Some(due) if due <= self.visit.now => self.succeed(node, row, true),
+                Some(_) => {}
+                None => self.fail(node),
+            },
+            Operator::Every { child, .. } => self.start_again(node, *child),
+            Operator::Not(child) => {
+                self.start(*child, Some(node), 0, row);
+                if self.tree.is_alive(handle) {
+                    self.succeed(node, row, false);
+                }
+            }
+            Operator::FollowedBy(children) => self.start_operands(handle, &children[..1], row),
+            Operator::And(children) => {
+                // The operands that have yet to give their last match. A `not` never does.
+                self.tree[node].count =
+                    children.iter().filter(|child| !self.is_not(**child)).count();
+                self.start_operands(handle, children, row);
+            }
+            Operator::Or(children) => {
+                // The operands that have not failed.
+                self.tree[node].count = children.len();
+                self.start_operands(handle, children, row);
+            }
+            Operator::Within { child, period, .. } => match self.set_timer(node, period) {
+                Some(due) if due > self.visit.now => {
+                    self.note_deadline(node, due);
+                    self.start_operands(handle, &[*child], row);
+                }
+                _ => self.fail(node),
+            },
+            Operator::While { child, .. } => self.start_operands(handle, &[*child], row),
+            // `until` starts first, so it wins an event that satisfies both.
+            Operator::Repeat { child, until: Some(until), .. } => {
+                self.start_operands(handle, &[*until, *child], row)
+            }
+            Operator::Repeat { child, .. } => self.start_operands(handle, &[*child], row),
+            Operator::Attempt { child, taken, .. } => {
+                self.begin_attempt(node, *taken);
+                self.start_operands(handle, &[*child], row);
+            }
+        }
+        handle
+    }
+
+    fn start_operands(&mut self, parent: Handle, operands: &[usize], row: &SharedRow) {
+        for (place, operand) in operands.iter().enumerate() {
+            if self.tree.is_alive(parent) {
+                self.start(*operand, Some(parent.node), place, row);
+            }
+        }
+    }
+
+    /// Starts the operand of `every`. One that matches at once would do so for ever, and is dropped.
+    fn start_again(&mut self, every: usize, operand: usize) {
+        self.tree[every].count = STARTING;
+        let child = self.start(operand, Some(every), 0, &self.tree[every].row.clone());
+        if std::mem::take(&mut self.tree[every].count) == MATCHED_AT_ONCE
+            && self.tree.is_alive(child)
+        {
+            self.stop(child.node);
+        }
+    }
+
+    fn is_not(&self, operator: usize) -> bool {
+        matches!(self.pattern.operators[operator], Operator::Not(_))
+    }
+
+    /// None if the period is null.
+    fn set_timer(&mut self, node: usize, period_ms: &Number) -> Option<Timestamp> {
+        let period =
+            Period::from_millis(period_ms.get(&self.env(&self.tree[node].row))?.round() as i64);
+        let due = self.visit.now + period;
+        self.tree.timers.reset(node, Some(due), self.tree[node].serial);
+        Some(due)
+    }
+
+    pub(super) fn take_step(&mut self, atom: Handle, step: usize, event: &[Value]) {
+        if !self.tree.is_alive(atom) {
+            return;
+        }
+        let bindings = &self.pattern.atoms[step].bindings;
+        let row = self.visit.bind(&self.tree[atom.node].row, bindings, event);
+        self.note_step(atom.node, step, event);
+        // Right under `every`, an atom stays instead of being started again.
+        let stays = self.tree[atom.node]
+            .parent
+            .get()
+            .is_some_and(|parent| matches!(self.operator(parent), Operator::Every { .. }));
+        self.succeed(atom.node, &row, !stays);
+        self.visit.rows.give_back(row);
+    }
+
+    pub(super) fn time_out(&mut self, node: usize) {
+        if let Operator::Interval(_) = self.operator(node) {
+            let row = self.tree[node].row.clone();
+            self.succeed(node, &row, true);
+            self.visit.rows.give_back(row);
+        } else {
+            self.fail(node);
+        }
+    }
+
+    fn stop(&mut self, node: usize) {
+        while let Some(child) = self.tree[node].first_child.get() {
+            self.stop(child);
+        }
+        if let Some(progress) = self.end_attempt(node) {
+            self.visit.signals.push(Signal::Expired(progress));
+        }
+        self.tree.remove(node, self.visit.rows);
+    }
+
+    fn succeed(&mut self, node: usize, row: &SharedRow, last: bool) {
+        let live = &self.tree[node];
+        let (parent, operand, place) = (live.parent.get(), live.operator(), live.place());
+        if last {
+            self.stop(node);
+        }
+        match parent {
+            Some(parent) => self.operand_matched(parent, operand, place, row, last),
+            None => self.visit.signals.push(Signal::Complete(row.clone(), self.firing.take())),
+        }
+    }
+
+    fn fail(&mut self, node: usize) {
+        let parent = self.tree[node].parent.get();
+        self.stop(node);
+        let Some(parent) = parent else { return };
+        match self.operator(parent) {
+            Operator::Every { .. } if self.tree[parent].count != 0 => {}
+            Operator::Every { child, .. } => {
+                self.tree[parent].seen = None;
+                self.start_again(parent, *child);
+            }
+            Operator::Not(_) => {}
+            Operator::FollowedBy(_) if self.tree[parent].first_child.get().is_some() => {}
+            Operator::Or(_) if self.tree[parent].count > 1 => self.tree[parent].count -= 1,
+            _ => self.fail(parent),
+        }
+    }
+
+    fn operand_matched(
+        &mut self,
+        node: usize,
+        operand: usize,
+        place: usize,
+        row: &SharedRow,
+        last: bool,
+    ) {
+        match self.operator(node) {
+            Operator::Every { .. } if self.tree[node].count != 0 => {
+                self.tree[node].count = MATCHED_AT_ONCE
+            }
+            Operator::Every { child, distinct } => {
+                let is_new = distinct
+                    .as_ref()
+                    .is_none_or(|(keys, expiry)| self.is_new(node, keys, *expiry, row));
+                if !matches!(self.pattern.operators[*child], Operator::Atom(_)) {
+                    self.start_again(node, *child);
+                }
+                if is_new {
+                    self.succeed(node, row, false);
+                }
+            }
+            Operator::Not(_) if last => self.fail(node),
+            Operator::Not(_) => {}
+            Operator::FollowedBy(children) => match children.get(place + 1) {
+                Some(next) => _ = self.start(*next, Some(node), place + 1, row),
+                None => self.succeed(node, row, self.tree[node].first_child.get().is_none()),
+            },
+            Operator::And(children) => {
+                self.and_matched(node, children.len(), operand, place, row, last)
+            }
+            Operator::Within { max: Some(max), .. } => {
+                // The matches so far.
+                self.tree[node].count += 1;
+                if self.tree[node].count > *max {
+                    self.fail(node)
+                } else {
+                    self.succeed(node, row, last)
+                }
+            }
+            Operator::Or(_) | Operator::Within { .. } => self.succeed(node, row, last),
+            Operator::While { condition, .. } => match condition.get(&self.env(row)) {
+                Some(true) => self.succeed(node, row, last),
+                Some(false) => self.fail(node),
+                None => {}
+            },
+            Operator::Repeat { child, min, lists, .. } if operand != *child => {
+                if self.tree[node].count < *min {
+                    self.fail(node)
+                } else {
+                    self.complete_repeat(node, lists, row)
+                }
+            }
+            Operator::Repeat { child, min, max, lists, .. } => {
+                // The matches so far.
+                self.tree[node].count += 1;
+                if max.is_none_or(|max| self.tree[node].count <= max) && !lists.is_empty() {
+                    self.tree[node].matches.push((place, row.clone()));
+                }
+                if Some(*min) == *max && self.tree[node].count == *min {
+                    self.complete_repeat(node, lists, row);
+                } else if last {
+                    self.repeat_again(node, *child);
+                }
+            }
+            Operator::Attempt { .. } => {
+                self.firing = self.end_attempt(node);
+                self.succeed(node, row, last);
+            }
+            Operator::Atom(_) | Operator::Interval(_) => unreachable!("these have no operands"),
+        }
+    }
+
+    fn is_new(
+        &mut self,
+        every: usize,
+        keys: &[Getter],
+        expiry: Option<Period>,
+        row: &[Value],
+    ) -> bool {
+        let (key, now) = (key_of(keys, &self.env(row)), self.visit.now);
+        let seen = self.tree[every].seen.get_or_insert_default();
+        while let Some(expired) = seen.timers().first_due(now) {
+            seen.remove(expired);
+        }
+        let is_new = seen.find(&key).is_none();
+        if is_new {
+            let slot = seen.add(&key, || ());
+            seen.set_timer(slot, expiry.map(|expiry| now + expiry));
+        }
+        is_new
+    }
+
+    /// Matches once for each way to combine `row` with a match of every other operand.
+    fn and_matched(
+        &mut self,
+        node: usize,
+        operands: usize,
+        operand: usize,
+        place: usize,
+        row: &SharedRow,
+        last: bool,
+    ) {
+        let open_here = usize::from(!self.is_not(operand));
+        let live = &mut self.tree[node];
+        let others_may_match = live.count > open_here;
+        live.count -= open_here * usize::from(last);
+        let ended = live.count == 0;
+        let has_match = |other| live.matches.iter().any(|(held, _)| *held == other);
+        let complete = (0..operands).all(|other| other == place || has_match(other));
+        if others_may_match || !complete {
+            live.matches.push((place, row.clone()));
+        }
+        if !complete {
+            return;
+        }
+        let mut combined: SmallVec<[SharedRow; 2]> = smallvec![row.clone()];
+        for other in (0..operands).filter(|other| *other != place) {
+            for partial in std::mem::take(&mut combined) {
+                let matches = self.tree[node].matches.iter().filter(|(held, _)| *held == other);
+                combined.extend(
+                    matches.map(|(_, more)| {
+                        self.visit.rows.derive(&partial, |row| overlay(row, more))
+                    }),
+                );
+                self.visit.rows.give_back(partial);
+            }
+        }
+        let (handle, count) = (self.tree.handle(node), combined.len());
+        for (index, row) in combined.into_iter().enumerate() {
+            if self.tree.is_alive(handle) {
+                self.succeed(node, &row, ended && index + 1 == count);
+            }
+            self.visit.rows.give_back(row);
+        }
+    }
+
+    fn repeat_again(&mut self, node: usize, operand: usize) {
+        if self.instant_repeats == MAX_INSTANT_REPEATS {
+            return self.fail(node);
+        }
+        self.instant_repeats += 1;
+        self.start(operand, Some(node), 0, &self.tree[node].row.clone());
+        self.instant_repeats -= 1;
+    }
+
+    /// Matches with a list of what each repetition bound, or null where none bound anything.
+    fn complete_repeat(&mut self, node: usize, lists: &[Listing], row: &SharedRow) {
+        let matches = &self.tree[node].matches;
+        let row = self.visit.rows.derive(row, |row| {
+            for Listing { present, item, list } in lists {
+                let bound =
+                    matches.iter().filter(|(_, repetition)| !repetition[*present].is_null());
+                let items: Vec<Value> =
+                    bound.map(|(_, repetition)| repetition[*item].clone()).collect();
+                row[*list] = (!items.is_empty()).then_some(items).into();
+            }
+        });
+        self.succeed(node, &row, true);
+        self.visit.rows.give_back(row);
+    }
+}
+
+/// Adds what `other` has bound. Operands of `and` start from the same row and bind different tags.
+fn overlay(row: &mut [Value], other: &[Value]) {
+    for (slot, value) in row.iter_mut().zip(other).filter(|(slot, _)| slot.is_null()) {
+        *slot = value.clone();
+    }
+}

@@ -1,0 +1,240 @@
+//! The live nodes of one key's pattern, and the indexes over those that wait.
+
+use std::ops::{Index, IndexMut};
+
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+use super::attempt::Attempt;
+use crate::store::{Keyed, Rows, SharedRow, Timers};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Tree {
+    nodes: Vec<Live>,
+    free: Vec<u32>,
+    started: u64,
+    /// How many nodes there are when no attempt is under way.
+    pub(super) idle_size: usize,
+    pub(crate) timers: Timers,
+    /// For each step that is not correlated, the first node that waits for it.
+    waiting: Vec<Link>,
+    /// The same for the others, by step and correlation key.
+    waiting_by_key: Option<Box<Keyed<Link>>>,
+    /// By node, where progress is followed.
+    pub(super) attempts: Vec<Option<Attempt>>,
+    #[serde(skip)]
+    pub(super) satisfied: Vec<(usize, Handle, usize)>,
+}
+
+/// A node's position, or none.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Link(u32);
+
+impl Link {
+    fn to(node: usize) -> Self {
+        Self(node as u32 + 1)
+    }
+
+    pub(super) fn get(self) -> Option<usize> {
+        (self.0 as usize).checked_sub(1)
+    }
+}
+
+/// A node's position, with the means to tell that another node has since taken it. Older is less.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Handle {
+    serial: u64,
+    pub(super) node: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Live {
+    operator: u32,
+    /// Which of its parent's operands it is.
+    place: u32,
+    /// Counts from 1. A free node has 0.
+    pub(super) serial: u64,
+    pub(super) parent: Link,
+    pub(super) first_child: Link,
+    siblings: Neighbours,
+    /// The list that it waits in, and its neighbours there.
+    queue: Option<Queue>,
+    queued: Neighbours,
+    /// What had been bound when it started.
+    pub(super) row: SharedRow,
+    /// Each operator that uses this says what it counts.
+    pub(super) count: usize,
+    /// The matches of its operands, by place, for `and` and repeats.
+    pub(super) matches: Vec<(usize, SharedRow)>,
+    /// The keys that `every-distinct` has seen.
+    pub(super) seen: Option<Box<Keyed<()>>>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Neighbours {
+    previous: Link,
+    next: Link,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Queue {
+    Step(u32),
+    Key(u32),
+}
+
+impl Live {
+    pub(super) fn operator(&self) -> usize {
+        self.operator as usize
+    }
+
+    pub(super) fn place(&self) -> usize {
+        self.place as usize
+    }
+}
+
+/// Picks one of a node's two lists.
+type List = fn(&mut Live) -> &mut Neighbours;
+
+const SIBLINGS: List = |node| &mut node.siblings;
+const QUEUED: List = |node| &mut node.queued;
+
+impl Tree {
+    pub(super) fn is_blank(&self) -> bool {
+        self.started == 0
+    }
+
+    pub(super) fn prepare(&mut self, steps: usize) {
+        self.waiting = vec![Link::default(); steps];
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.nodes.len() - self.free.len()
+    }
+
+    pub(super) fn handle(&self, node: usize) -> Handle {
+        Handle { serial: self[node].serial, node }
+    }
+
+    pub(super) fn is_alive(&self, handle: Handle) -> bool {
+        self[handle.node].serial == handle.serial
+    }
+
+    pub(super) fn add(
+        &mut self,
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+        row: &SharedRow,
+    ) -> Handle {
+        let node = self.free.pop().map(|node| node as usize).unwrap_or_else(|| {
+            self.nodes.push(Live::default());
+            self.nodes.len() - 1
+        });
+        self.started += 1;
+        let live = &mut self.nodes[node];
+        (live.operator, live.place, live.serial) = (operator as u32, place as u32, self.started);
+        (live.parent, live.row, live.count) =
+            (parent.map_or(Link::default(), Link::to), row.clone(), 0);
+        if let Some(parent) = parent {
+            let next = std::mem::replace(&mut self[parent].first_child, Link::to(node));
+            self.link(SIBLINGS, node, next);
+        }
+        self.handle(node)
+    }
+
+    /// Frees a node that has no children left.
+    pub(super) fn remove(&mut self, node: usize, rows: &mut Rows) {
+        if let Some(parent) = self[node].parent.get()
+            && let Some(first) = self.unlink(SIBLINGS, node)
+        {
+            self[parent].first_child = first;
+        }
+        self.stop_waiting(node);
+        self.timers.cancel(node);
+        let live = &mut self.nodes[node];
+        rows.give_back(std::mem::take(&mut live.row));
+        live.matches.drain(..).for_each(|(_, row)| rows.give_back(row));
+        (live.serial, live.seen) = (0, None);
+        self.free.push(node as u32);
+    }
+
+    /// Queues a node for events of this step that have this correlation key.
+    pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value]) {
+        let (queue, first) = if key.is_empty() {
+            (Queue::Step(step as u32), &mut self.waiting[step])
+        } else {
+            let by_key = self.waiting_by_key.get_or_insert_default();
+            let slot = by_key
+                .find_or_add([&Value::Int(step as i64)].into_iter().chain(key), Link::default);
+            (Queue::Key(slot as u32), &mut by_key[slot])
+        };
+        let next = std::mem::replace(first, Link::to(node));
+        self[node].queue = Some(queue);
+        self.link(QUEUED, node, next);
+    }
+
+    fn stop_waiting(&mut self, node: usize) {
+        let Some(queue) = self[node].queue.take() else { return };
+        match (queue, self.unlink(QUEUED, node), &mut self.waiting_by_key) {
+            (Queue::Step(step), Some(first), _) => self.waiting[step as usize] = first,
+            (Queue::Key(slot), Some(first), Some(by_key)) => {
+                by_key[slot as usize] = first;
+                if first.get().is_none() {
+                    by_key.remove(slot as usize);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn waiting(
+        &self,
+        step: usize,
+        key: &[&Value],
+    ) -> impl Iterator<Item = usize> + use<'_> {
+        let first = match &self.waiting_by_key {
+            _ if key.is_empty() => self.waiting[step].get(),
+            Some(by_key) => {
+                let step = Value::Int(step as i64);
+                by_key
+                    .find([&step].into_iter().chain(key.iter().copied()))
+                    .and_then(|slot| by_key[slot].get())
+            }
+            None => None,
+        };
+        std::iter::successors(first, |node| self[*node].queued.next.get())
+    }
+
+    /// Puts a node before `next`, the former first of its list.
+    fn link(&mut self, list: List, node: usize, next: Link) {
+        *list(&mut self[node]) = Neighbours { previous: Link::default(), next };
+        if let Some(next) = next.get() {
+            list(&mut self[next]).previous = Link::to(node);
+        }
+    }
+
+    /// Takes a node out of its list. If it was the first, returns the new first.
+    fn unlink(&mut self, list: List, node: usize) -> Option<Link> {
+        let Neighbours { previous, next } = *list(&mut self[node]);
+        if let Some(next) = next.get() {
+            list(&mut self[next]).previous = previous;
+        }
+        let Some(previous) = previous.get() else { return Some(next) };
+        list(&mut self[previous]).next = next;
+        None
+    }
+}
+
+impl Index<usize> for Tree {
+    type Output = Live;
+
+    fn index(&self, node: usize) -> &Live {
+        &self.nodes[node]
+    }
+}
+
+impl IndexMut<usize> for Tree {
+    fn index_mut(&mut self, node: usize) -> &mut Live {
+        &mut self.nodes[node]
+    }
+}

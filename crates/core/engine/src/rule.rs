@@ -1,0 +1,242 @@
+//! One rule: routes events to the state of their key, and keeps each key's timer.
+
+use portent_epl::plan::{self, Input, Placement, StepSet};
+use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::eval::Env;
+use crate::index::Hit;
+use crate::output::{Advance, AttemptId, Outcome, Output, Row, Turn};
+use crate::source::{Progress, Signal, Source, SourceState, Visit};
+use crate::stage::{Stage, StageState, earliest};
+use crate::store::{Key, Keyed, Rows};
+
+/// The slot of the one instance of a rule that has no key.
+const ONLY: usize = 0;
+
+pub(crate) struct Rule {
+    pub(crate) state: RuleState,
+    number: usize,
+    keyed: bool,
+    inputs: Vec<Input>,
+    /// How many of the inputs are steps.
+    steps: usize,
+    source: Source,
+    stage: Stage,
+    /// What each column of a forecast waits for. Absent if the rule reports no progress.
+    needs: Option<Vec<Vec<StepSet>>>,
+    rows: Rows,
+    signals: Vec<Signal>,
+    /// The slots that the event at hand goes to, with the steps that it may take there.
+    targets: Vec<(usize, StepSet)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct RuleState {
+    instances: Keyed<Instance>,
+    last_attempt: AttemptId,
+}
+
+/// All that a rule holds for one key, timers included. It shares nothing with any other key's.
+#[derive(Serialize, Deserialize)]
+struct Instance {
+    source: SourceState,
+    stage: StageState,
+}
+
+impl Rule {
+    pub(crate) fn new(number: usize, plan: &plan::Rule, progress: bool) -> Self {
+        let anticipation = plan.anticipation.as_ref().filter(|_| progress && plan.reports);
+        Self {
+            state: RuleState::default(),
+            number,
+            keyed: matches!(plan.placement, Placement::PerKey(_)),
+            inputs: plan.inputs.clone(),
+            steps: match &plan.source {
+                plan::Source::Stream => 1,
+                plan::Source::Pattern(pattern) => pattern.atoms.len(),
+                plan::Source::Steps(steps) => steps.steps.len(),
+            },
+            source: Source::new(&plan.source, anticipation.is_some()),
+            stage: Stage::new(number, plan),
+            needs: anticipation.map(|anticipation| anticipation.needs.clone()),
+            rows: Rows::new(plan.stage.width),
+            signals: Vec::new(),
+            targets: Vec::new(),
+        }
+    }
+
+    /// Gives a rule with no key its one instance, unless it has it.
+    pub(crate) fn start(&mut self, now: Timestamp) {
+        if !self.keyed && self.state.instances.is_empty() {
+            self.open(&[], now);
+            self.settle(ONLY);
+        }
+    }
+
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        self.state.instances.timers().next_due()
+    }
+
+    /// Processes an event that has passed these inputs' filters. True if a timer came forward.
+    #[inline]
+    pub(crate) fn handle(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
+        let (slot, steps) = match hits {
+            _ if !self.keyed => (Some(ONLY), hits.iter().fold(0, |set, hit| set | self.step(hit))),
+            [hit] if self.inputs[hit.input].key.is_some() => {
+                (self.route(event, hit, turn.now), self.step(hit))
+            }
+            _ => return self.handle_many(event, hits, turn),
+        };
+        slot.is_some_and(|slot| self.deliver(slot, event, steps, turn))
+    }
+
+    /// Each input may name another key, or all of them.
+    fn handle_many(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
+        let mut targets = std::mem::take(&mut self.targets);
+        for hit in hits {
+            targets.extend(self.route(event, hit, turn.now).map(|slot| (slot, self.step(hit))));
+        }
+        let instances = &self.state.instances;
+        for hit in hits.iter().filter(|hit| self.inputs[hit.input].key.is_none()) {
+            targets.extend(instances.slots().map(|slot| (slot, self.step(hit))));
+        }
+        targets.sort_unstable_by_key(|(slot, _)| instances.birth(*slot));
+        let mut woken = false;
+        for same in targets.chunk_by(|a, b| a.0 == b.0) {
+            woken |= self.deliver(
+                same[0].0,
+                event,
+                same.iter().fold(0, |set, (_, step)| set | step),
+                turn,
+            );
+        }
+        targets.clear();
+        self.targets = targets;
+        woken
+    }
+
+    fn step(&self, hit: &Hit) -> StepSet {
+        if hit.input < self.steps { 1 << hit.input } else { 0 }
+    }
+
+    #[inline]
+    fn route(&mut self, event: &[Value], hit: &Hit, now: Timestamp) -> Option<usize> {
+        let input = &self.inputs[hit.input];
+        let key = input.key.as_ref()?.iter().map(|slot| &event[*slot]);
+        match self.state.instances.find(key.clone()) {
+            None if input.opens => Some(self.open(&key.cloned().collect::<Key>(), now)),
+            found => found,
+        }
+    }
+
+    fn open(&mut self, key: &[Value], now: Timestamp) -> usize {
+        let fresh = || Instance { source: self.source.blank(), stage: self.stage.fresh(now) };
+        let slot = self.state.instances.add(key, fresh);
+        self.visit(slot, now, 0, Source::start);
+        // As in Esper, a pattern that holds before any event has come reports nothing.
+        self.signals.clear();
+        slot
+    }
+
+    #[inline]
+    fn deliver(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) -> bool {
+        match self.source {
+            _ if steps == 0 => {}
+            Source::Stream => {
+                let (key, instance) = self.state.instances.entry(slot);
+                self.stage.arrive(&mut instance.stage, key, event, turn);
+            }
+            _ => {
+                self.visit(slot, turn.now, turn.record, |source, state, visit| {
+                    source.offer(state, event, steps, visit)
+                });
+                self.pass_on_signals(slot, turn);
+            }
+        }
+        self.settle(slot)
+    }
+
+    pub(crate) fn fire_timers(&mut self, turn: &mut Turn) {
+        while let Some(slot) = self.state.instances.timers().first_due(turn.now) {
+            let (key, instance) = self.state.instances.entry(slot);
+            self.stage.fire_timers(&mut instance.stage, key, turn);
+            self.visit(slot, turn.now, turn.record, Source::fire_timers);
+            self.pass_on_signals(slot, turn);
+            self.state.instances.set_timer(slot, self.due(slot));
+            self.settle(slot);
+        }
+    }
+
+    #[inline]
+    fn due(&self, slot: usize) -> Option<Timestamp> {
+        let Instance { source, stage } = &self.state.instances[slot];
+        earliest(source.next_due(), self.stage.next_due(stage))
+    }
+
+    /// Forgets a key that has nothing to remember, or sees that its timer is early enough.
+    #[inline]
+    fn settle(&mut self, slot: usize) -> bool {
+        let Instance { source, stage } = &self.state.instances[slot];
+        if self.keyed && self.stage.is_idle(stage) && self.source.is_idle(source) {
+            self.state.instances.remove(slot);
+            return false;
+        }
+        self.state.instances.wake_by(slot, self.due(slot))
+    }
+
+    fn visit(
+        &mut self,
+        slot: usize,
+        now: Timestamp,
+        record: u64,
+        work: impl FnOnce(&Source, &mut SourceState, &mut Visit),
+    ) {
+        let RuleState { instances, last_attempt } = &mut self.state;
+        let (key, instance) = instances.entry(slot);
+        let visit = &mut Visit {
+            now,
+            key,
+            record,
+            last_attempt,
+            rows: &mut self.rows,
+            signals: &mut self.signals,
+        };
+        work(&self.source, &mut instance.source, visit);
+    }
+
+    fn pass_on_signals(&mut self, slot: usize, turn: &mut Turn) {
+        let (key, instance) = self.state.instances.entry(slot);
+        let (rule, time) = (self.number, turn.now);
+        let outcome = |Progress { id, taken, .. }, fired| {
+            Output::Outcome(Outcome { rule, time, attempt: id, taken, fired })
+        };
+        for signal in self.signals.drain(..) {
+            match (signal, &self.needs) {
+                (Signal::Complete(row, progress), needs) => {
+                    let fired = self.stage.arrive(&mut instance.stage, key, &row, turn);
+                    if let (Some(progress), Some(_)) = (progress, needs) {
+                        (turn.sink)(outcome(progress, fired));
+                    }
+                    self.rows.give_back(row);
+                }
+                (Signal::Advanced(row, Progress { id, taken, deadline }), Some(needs)) => {
+                    let known =
+                        needs.iter().map(|needs| needs.iter().all(|steps| steps & taken != 0));
+                    let values = self
+                        .stage
+                        .preview(&Env { now: time, key, row: &row, ..Env::default() }, known);
+                    (turn.sink)(Output::Advance(Advance {
+                        row: Row { rule, time, values },
+                        attempt: id,
+                        taken,
+                        deadline,
+                    }));
+                    self.rows.give_back(row);
+                }
+                (Signal::Expired(progress), Some(_)) => (turn.sink)(outcome(progress, false)),
+                (Signal::Advanced(..) | Signal::Expired(_), None) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! What turns a rule's events into rows: nothing, a pattern, or the steps of a `CONDITION`.
+
+use portent_epl::plan::{self, Binding, StepSet};
+use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::output::AttemptId;
+use crate::pattern::{Pattern, Tree};
+use crate::steps::{OpenAttempt, Steps};
+use crate::store::{Rows, SharedRow};
+
+pub(crate) enum Source {
+    Stream,
+    Pattern(Pattern),
+    Steps(Steps),
+}
+
+/// One key's share of a source's state.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum SourceState {
+    Stream,
+    Pattern(Box<Tree>),
+    Steps(Box<Option<OpenAttempt>>),
+}
+
+/// An attempt, as far as it has come.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) id: AttemptId,
+    pub(crate) taken: StepSet,
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+/// What a source tells its rule.
+pub(crate) enum Signal {
+    Complete(SharedRow, Option<Progress>),
+    Advanced(SharedRow, Progress),
+    Expired(Progress),
+}
+
+/// What a source needs while it works on one key.
+pub(crate) struct Visit<'a> {
+    pub(crate) now: Timestamp,
+    pub(crate) key: &'a [Value],
+    pub(crate) record: u64,
+    pub(crate) last_attempt: &'a mut AttemptId,
+    pub(crate) rows: &'a mut Rows,
+    pub(crate) signals: &'a mut Vec<Signal>,
+}
+
+impl Visit<'_> {
+    pub(crate) fn open_attempt(&mut self) -> AttemptId {
+        *self.last_attempt = self.last_attempt.next(self.record);
+        *self.last_attempt
+    }
+
+    /// `row` with a step's event bound in it.
+    pub(crate) fn bind(
+        &mut self,
+        row: &SharedRow,
+        bindings: &[Binding],
+        event: &[Value],
+    ) -> SharedRow {
+        if bindings.is_empty() {
+            return row.clone();
+        }
+        self.rows.derive(row, |row| {
+            for Binding { field, slot } in bindings {
+                row[*slot] = field.map_or(Value::Bool(true), |field| event[field].clone());
+            }
+        })
+    }
+}
+
+impl Source {
+    pub(crate) fn new(plan: &plan::Source, progress: bool) -> Self {
+        match plan {
+            plan::Source::Stream => Self::Stream,
+            plan::Source::Pattern(pattern) => Self::Pattern(Pattern::new(pattern, progress)),
+            plan::Source::Steps(steps) => Self::Steps(Steps::new(steps)),
+        }
+    }
+
+    /// The state of a key that has not been started.
+    pub(crate) fn blank(&self) -> SourceState {
+        match self {
+            Self::Stream => SourceState::Stream,
+            Self::Pattern(_) => SourceState::Pattern(Box::default()),
+            Self::Steps(_) => SourceState::Steps(Box::default()),
+        }
+    }
+
+    pub(crate) fn start(&self, state: &mut SourceState, visit: &mut Visit) {
+        if let (Self::Pattern(pattern), SourceState::Pattern(tree)) = (self, state) {
+            pattern.start(tree, visit);
+        }
+    }
+
+    /// Offers an event to the steps whose filters it has passed.
+    pub(crate) fn offer(
+        &self,
+        state: &mut SourceState,
+        event: &[Value],
+        steps: StepSet,
+        visit: &mut Visit,
+    ) {
+        match (self, state) {
+            (Self::Pattern(pattern), SourceState::Pattern(tree)) => {
+                pattern.offer(tree, event, steps, visit)
+            }
+            (Self::Steps(rule), SourceState::Steps(open)) => rule.offer(open, event, steps, visit),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn fire_timers(&self, state: &mut SourceState, visit: &mut Visit) {
+        match (self, state) {
+            (Self::Pattern(pattern), SourceState::Pattern(tree)) => {
+                pattern.fire_timers(tree, visit)
+            }
+            (_, SourceState::Steps(open)) => Steps::expire(open, visit),
+            _ => {}
+        }
+    }
+
+    /// Whether the state is that of a key just started.
+    #[inline]
+    pub(crate) fn is_idle(&self, state: &SourceState) -> bool {
+        match (self, state) {
+            (Self::Pattern(pattern), SourceState::Pattern(tree)) => pattern.is_idle(tree),
+            (_, SourceState::Steps(open)) => open.is_none(),
+            _ => true,
+        }
+    }
+}
+
+impl SourceState {
+    #[inline]
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        match self {
+            Self::Stream => None,
+            Self::Pattern(tree) => tree.timers.next_due(),
+            Self::Steps(open) => open.as_ref().as_ref()?.progress.deadline,
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! When a batch ends.
+
+use std::collections::VecDeque;
+
+use portent_epl::plan;
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::pane::Entry;
+use crate::eval::{Env, Getter};
+
+pub(super) struct Batch {
+    plan: plan::Batch,
+    clock: Option<Getter>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct BatchState {
+    /// The batch delivered last, which leaves when the next is delivered.
+    pub(super) released: VecDeque<Entry>,
+    origin: Option<Timestamp>,
+    end: Option<Timestamp>,
+}
+
+impl Batch {
+    pub(super) fn new(plan: &plan::Batch) -> Self {
+        Self { plan: plan.clone(), clock: plan.clock.as_ref().map(Getter::new) }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> BatchState {
+        let mut state =
+            BatchState { released: VecDeque::new(), origin: self.plan.origin, end: None };
+        if self.plan.start_eager {
+            self.begin(&mut state, now);
+        }
+        state
+    }
+
+    /// Sets the end of a batch that begins at `start`.
+    fn begin(&self, state: &mut BatchState, start: Timestamp) {
+        let Some(period) = self.plan.period else { return };
+        let origin =
+            if self.plan.length.is_some() { start } else { *state.origin.get_or_insert(start) };
+        let elapsed_ms = (start - origin).millis().rem_euclid(period.millis());
+        state.end = Some(start + Period::from_millis(period.millis() - elapsed_ms));
+    }
+
+    pub(super) fn next_due(&self, state: &BatchState) -> Option<Timestamp> {
+        state.end.filter(|_| self.clock.is_none())
+    }
+
+    /// Whether the arriving row's own time is past the batch, so that it opens the next.
+    pub(super) fn ends_before(&self, state: &mut BatchState, env: &Env) -> bool {
+        let Some(time) = self.clock.as_ref().and_then(|clock| clock.get(env).as_int()) else {
+            return false;
+        };
+        let time = Timestamp::from_millis(time);
+        let ended = state.end.is_some_and(|end| end <= time);
+        if ended || state.end.is_none() {
+            self.begin(state, time);
+        }
+        ended
+    }
+
+    /// Whether the row that has just been added, making `held` rows, fills the batch.
+    pub(super) fn ends_with(&self, state: &mut BatchState, held: usize, now: Timestamp) -> bool {
+        let full = self.plan.length.is_some_and(|length| held >= length);
+        if self.clock.is_none() && (full || state.end.is_none()) {
+            self.begin(state, now);
+        }
+        full
+    }
+
+    /// Whether the batch's time is up, with something to deliver. If there is nothing, the timer
+    /// rests until the next row.
+    pub(super) fn ends_at(&self, state: &mut BatchState, held: usize, now: Timestamp) -> bool {
+        if self.next_due(state).is_none_or(|end| end > now) {
+            return false;
+        }
+        state.end = None;
+        let delivers = self.plan.force_update || held > 0 || !state.released.is_empty();
+        if delivers {
+            self.begin(state, now);
+        }
+        delivers
+    }
+}

@@ -1,0 +1,355 @@
+//! Applies the rows that enter and leave a window to their groups, and decides which results follow.
+//!
+//! A rule gives a result either for each row or for each group that changed. Results for rows see
+//! the aggregates after the whole change. A group's retraction sees them before it.
+
+use portent_epl::plan;
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+use super::Divided;
+use super::pane::Entry;
+use super::projection::Projection;
+use super::window::WindowState;
+use crate::aggregate::{Lane, LaneState};
+use crate::eval::{Env, Getter, Test, key_of, passes};
+use crate::output::Turn;
+use crate::store::each_bit;
+
+/// The mark of a row that passed `where`. The bits below it are the lanes'.
+const PASSED: u64 = 1 << plan::MAX_LANES;
+
+pub(super) struct Grouping {
+    filter: Option<Test>,
+    /// Whether `where` uses `prev`, and so may judge a row otherwise when it leaves.
+    filter_looks_back: bool,
+    keys: Vec<Getter>,
+    levels: Vec<u32>,
+    grouped: bool,
+    lanes: Vec<Lane>,
+    per_group: bool,
+    retracts: bool,
+    pub(super) projection: Projection,
+    /// The marks of the entering rows.
+    marks: Vec<u64>,
+    touches: Vec<Touch>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Group {
+    rows: u64,
+    lanes: Box<[LaneState]>,
+    /// Whether the change at hand has already given this group's result.
+    #[serde(skip)]
+    reported: bool,
+}
+
+/// What enters a window.
+pub(super) enum Change<'a> {
+    /// The row in the environment, with this id.
+    Arrival(u64),
+    /// The batch that the window has just released.
+    Batch(&'a mut WindowState),
+    /// Nothing.
+    Expiry,
+}
+
+/// A row's effect on one group. A rollup gives a row one for each level.
+#[derive(Clone, Copy)]
+struct Touch {
+    row: Moving,
+    group: usize,
+}
+
+/// A position among the rows that enter, or among those that leave.
+#[derive(Clone, Copy)]
+enum Moving {
+    In(usize),
+    Out(usize),
+}
+
+impl Divided<Group> {
+    #[inline]
+    fn entry(&mut self, slot: usize) -> (&[Value], &mut Group) {
+        match self {
+            Self::Whole(group) => (&[], group),
+            Self::ByKey(groups) => groups.entry(slot),
+        }
+    }
+}
+
+impl Change<'_> {
+    fn len(&self) -> usize {
+        match self {
+            Self::Arrival(_) => 1,
+            Self::Batch(window) => window.history(0).len(),
+            Self::Expiry => 0,
+        }
+    }
+
+    /// Runs `work` on one of the rows that move, with its id.
+    fn with<T>(
+        &self,
+        row: Moving,
+        leaving: &[Entry],
+        env: &Env,
+        work: impl FnOnce(u64, &Env) -> T,
+    ) -> T {
+        match (row, self) {
+            (Moving::Out(index), _) => {
+                work(leaving[index].id, &Env { row: &leaving[index].row, history: None, ..*env })
+            }
+            (Moving::In(_), Self::Arrival(id)) => work(*id, env),
+            (Moving::In(index), Self::Batch(window)) => {
+                let history = window.history(self.len() - 1 - index);
+                let entry = history.entry(history.age).expect("the index is within the batch");
+                work(entry.id, &Env { row: &entry.row, history: Some(&history), ..*env })
+            }
+            (Moving::In(_), Self::Expiry) => unreachable!("nothing enters on expiry"),
+        }
+    }
+}
+
+impl Grouping {
+    pub(super) fn new(number: usize, rule: &plan::Rule) -> Self {
+        let stage = &rule.stage;
+        Self {
+            filter: Test::of_clause(&stage.filter),
+            filter_looks_back: stage.filter.as_ref().is_some_and(plan::Expr::looks_back),
+            keys: Getter::all(&stage.group_by),
+            levels: stage.levels.clone(),
+            grouped: stage.grouped,
+            lanes: stage.lanes.iter().map(|lane| Lane::new(lane, stage.retention)).collect(),
+            per_group: rule.output.per_group,
+            retracts: rule.uses_remove_stream(),
+            projection: Projection::new(number, rule),
+            marks: Vec::new(),
+            touches: Vec::new(),
+        }
+    }
+
+    pub(super) fn fresh(&self) -> Divided<Group> {
+        Divided::new(&self.keys, || self.fresh_group())
+    }
+
+    fn fresh_group(&self) -> Group {
+        Group { rows: 0, lanes: self.lanes.iter().map(Lane::fresh).collect(), reported: false }
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self, group: &Group) -> bool {
+        self.lanes.is_empty()
+            || (group.rows == 0 && (self.grouped || !self.lanes.iter().any(Lane::remembers)))
+    }
+
+    /// Applies one arriving row and those that it pushed out. Returns the row's marks.
+    #[inline]
+    pub(super) fn arrive(
+        &mut self,
+        groups: &mut Divided<Group>,
+        id: u64,
+        env: &Env,
+        leaving: &mut [Entry],
+        turn: &mut Turn,
+    ) -> u64 {
+        // Most rules have one group for each key, and show only the arriving row.
+        let (Divided::Whole(group), false) = (&mut *groups, self.per_group || self.retracts) else {
+            self.deliver(groups, env, Change::Arrival(id), leaving, turn);
+            return self.marks[0];
+        };
+        let marks = if passes(&self.filter, env) { self.enter(group, id, env) } else { 0 };
+        for entry in leaving {
+            leave(group, entry.id, if entry.id == id { marks } else { entry.marks });
+        }
+        if marks != 0 {
+            self.projection.inserted(&Env { lanes: &group.lanes, ..*env }, turn);
+        }
+        self.clear_if_empty(group);
+        marks
+    }
+
+    /// Applies rows that leave unseen.
+    #[inline]
+    pub(super) fn forget(&mut self, groups: &mut Divided<Group>, env: &Env, leaving: &[Entry]) {
+        for entry in leaving.iter().filter(|entry| entry.marks != 0) {
+            let slot = self.locate(groups, &Env { row: &entry.row, ..*env }, None);
+            leave(groups.entry(slot).1, entry.id, entry.marks);
+            self.drop_if_empty(groups, slot);
+        }
+    }
+
+    /// Applies any change, and sends its results.
+    pub(super) fn deliver(
+        &mut self,
+        groups: &mut Divided<Group>,
+        env: &Env,
+        change: Change,
+        leaving: &mut [Entry],
+        turn: &mut Turn,
+    ) {
+        let mut touches = std::mem::take(&mut self.touches);
+        self.touch(groups, env, &change, leaving, &mut touches);
+        // A forced update of an empty batch still reports the aggregates.
+        let forced = change.len() + leaving.len() == 0 && self.per_group && !self.grouped;
+        let mut report =
+            |this: &mut Self, groups: &mut Divided<Group>, leaving: &[Entry], before: bool| {
+                if forced {
+                    this.report(groups, 0, env, before, turn);
+                }
+                this.report_touched(groups, env, &change, leaving, &touches, before, turn);
+            };
+        if self.per_group && self.retracts {
+            report(self, groups, leaving, true);
+        }
+        for &Touch { row, group } in &touches {
+            let group = groups.entry(group).1;
+            match (row, &change) {
+                (Moving::In(index), _) => {
+                    self.marks[index] =
+                        change.with(row, leaving, env, |id, env| self.enter(group, id, env))
+                }
+                (Moving::Out(index), Change::Arrival(id)) if leaving[index].id == *id => {
+                    leave(group, *id, self.marks[0])
+                }
+                (Moving::Out(index), _) => leave(group, leaving[index].id, leaving[index].marks),
+            }
+        }
+        report(self, groups, leaving, false);
+        self.projection.flush(turn);
+        touches.drain(..).for_each(|touch| self.drop_if_empty(groups, touch.group));
+        self.touches = touches;
+        if let Change::Batch(window) = change {
+            window.mark_batch(&self.marks);
+        }
+    }
+
+    /// Runs `where`, and finds the groups of the rows that pass it.
+    fn touch(
+        &mut self,
+        groups: &mut Divided<Group>,
+        env: &Env,
+        change: &Change,
+        leaving: &mut [Entry],
+        touches: &mut Vec<Touch>,
+    ) {
+        self.marks.clear();
+        for index in 0..change.len() {
+            let passed =
+                change.with(Moving::In(index), leaving, env, |_, env| passes(&self.filter, env));
+            self.marks.push(if passed { PASSED } else { 0 });
+        }
+        if let Change::Arrival(id) = change {
+            // A sort window may push out the very row that arrives.
+            leaving
+                .iter_mut()
+                .filter(|entry| entry.id == *id)
+                .for_each(|entry| entry.marks = self.marks[0]);
+        }
+        let entering = (0..change.len()).filter(|index| self.marks[*index] != 0).map(Moving::In);
+        for row in entering
+            .chain((0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(Moving::Out))
+        {
+            let levels =
+                self.levels.iter().copied().map(Some).chain(self.levels.is_empty().then_some(None));
+            for level in levels {
+                touches.push(Touch {
+                    row,
+                    group: change.with(row, leaving, env, |_, env| self.locate(groups, env, level)),
+                });
+            }
+        }
+    }
+
+    /// At a level of a rollup, the keys that it leaves out are null, and the level is one more key.
+    #[inline]
+    fn locate(&self, groups: &mut Divided<Group>, env: &Env, level: Option<u32>) -> usize {
+        let Divided::ByKey(groups) = groups else { return 0 };
+        let mut key = key_of(&self.keys, env);
+        if let Some(level) = level {
+            (0..key.len())
+                .filter(|part| level >> part & 1 == 1)
+                .for_each(|part| key[part] = Value::Null);
+            key.push(i64::from(level).into());
+        }
+        groups.find_or_add(&key, || self.fresh_group())
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "they are the parts of one delivery")]
+    fn report_touched(
+        &mut self,
+        groups: &mut Divided<Group>,
+        env: &Env,
+        change: &Change,
+        leaving: &[Entry],
+        touches: &[Touch],
+        before: bool,
+        turn: &mut Turn,
+    ) {
+        for &Touch { row, group } in touches {
+            change.with(row, leaving, env, |_, row_env| {
+                if self.per_group {
+                    if !std::mem::replace(&mut groups.entry(group).1.reported, true) {
+                        let history = if before { None } else { row_env.history.or(env.history) };
+                        self.report(groups, group, &Env { history, ..*row_env }, before, turn);
+                    }
+                } else if let Moving::In(_) = row {
+                    self.report(groups, group, row_env, false, turn);
+                } else if self.retracts
+                    && (!self.filter_looks_back || passes(&self.filter, row_env))
+                {
+                    self.report(groups, group, row_env, true, turn);
+                }
+            });
+        }
+        touches.iter().for_each(|touch| groups.entry(touch.group).1.reported = false);
+    }
+
+    fn report(
+        &mut self,
+        groups: &mut Divided<Group>,
+        slot: usize,
+        env: &Env,
+        removed: bool,
+        turn: &mut Turn,
+    ) {
+        let (group_key, group) = groups.entry(slot);
+        let env = &Env { group_key, lanes: &group.lanes, ..*env };
+        if removed { self.projection.removed(env) } else { self.projection.inserted(env, turn) }
+    }
+
+    #[inline]
+    fn enter(&self, group: &mut Group, id: u64, env: &Env) -> u64 {
+        group.rows += 1;
+        let lanes = self.lanes.iter().zip(&mut group.lanes).enumerate();
+        lanes.fold(PASSED, |marks, (bit, (lane, state))| {
+            marks | u64::from(lane.enter(state, id, env)) << bit
+        })
+    }
+
+    /// A group that has emptied forgets even its `ever` aggregates.
+    #[inline]
+    fn clear_if_empty(&self, group: &mut Group) -> bool {
+        let emptied = group.rows == 0 && self.grouped;
+        if emptied {
+            let remembering =
+                self.lanes.iter().zip(&mut group.lanes).filter(|(lane, _)| lane.remembers());
+            remembering.for_each(|(lane, state)| *state = lane.fresh());
+        }
+        emptied
+    }
+
+    #[inline]
+    fn drop_if_empty(&self, groups: &mut Divided<Group>, slot: usize) {
+        if self.clear_if_empty(groups.entry(slot).1)
+            && let Divided::ByKey(groups) = groups
+        {
+            groups.remove(slot);
+        }
+    }
+}
+
+#[inline]
+fn leave(group: &mut Group, id: u64, marks: u64) {
+    group.rows -= u64::from(marks != 0);
+    each_bit(marks & !PASSED).for_each(|lane| group.lanes[lane].remove(id));
+}

@@ -1,0 +1,65 @@
+use std::ops::Deref;
+use std::sync::Arc;
+
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+/// A row that windows and attempts can hold without copying. The default one has no slots.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct SharedRow(Option<Arc<[Value]>>);
+
+impl Deref for SharedRow {
+    type Target = [Value];
+
+    #[inline]
+    fn deref(&self) -> &[Value] {
+        self.0.as_deref().unwrap_or_default()
+    }
+}
+
+/// Makes rows of one width, out of those that have been given back.
+pub(crate) struct Rows {
+    width: usize,
+    spare: Vec<Arc<[Value]>>,
+}
+
+impl Rows {
+    pub(crate) fn new(width: usize) -> Self {
+        Self { width, spare: Vec::new() }
+    }
+
+    /// `fill` finds stale values in the row, and must set every slot that will be read.
+    #[inline]
+    pub(crate) fn make(&mut self, fill: impl FnOnce(&mut [Value])) -> SharedRow {
+        if self.width == 0 {
+            return SharedRow::default();
+        }
+        let mut row = self.spare.pop().unwrap_or_else(|| vec![Value::Null; self.width].into());
+        fill(Arc::make_mut(&mut row));
+        SharedRow(Some(row))
+    }
+
+    pub(crate) fn nulls(&mut self) -> SharedRow {
+        self.make(|row| row.fill(Value::Null))
+    }
+
+    /// A copy of `original`, changed by `change`.
+    pub(crate) fn derive(
+        &mut self,
+        original: &[Value],
+        change: impl FnOnce(&mut [Value]),
+    ) -> SharedRow {
+        self.make(|row| {
+            row.clone_from_slice(original);
+            change(row);
+        })
+    }
+
+    /// Keeps the row's memory if this was its last holder. Dropping a row instead is safe.
+    #[inline]
+    pub(crate) fn give_back(&mut self, row: SharedRow) {
+        if let Some(row) = row.0.filter(|row| Arc::strong_count(row) == 1) {
+            self.spare.push(row);
+        }
+    }
+}

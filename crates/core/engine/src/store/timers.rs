@@ -1,0 +1,92 @@
+use portent_event::Timestamp;
+use serde::{Deserialize, Serialize};
+
+const UNSET: u32 = u32::MAX;
+
+/// At most one timer for each of a dense range of ids. A binary heap that knows where each id is,
+/// so cancelling a timer takes logarithmic time and leaves nothing behind.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Timers {
+    heap: Vec<Timer>,
+    positions: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Timer {
+    due: Timestamp,
+    /// Orders timers that are due together.
+    order: u64,
+    id: u32,
+}
+
+impl Timer {
+    fn precedes(&self, other: &Self) -> bool {
+        (self.due, self.order) < (other.due, other.order)
+    }
+}
+
+impl Timers {
+    #[inline]
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        self.heap.first().map(|timer| timer.due)
+    }
+
+    /// The first timer, if it is due. It stays until it is reset or cancelled.
+    #[inline]
+    pub(crate) fn first_due(&self, now: Timestamp) -> Option<usize> {
+        self.heap.first().filter(|timer| timer.due <= now).map(|timer| timer.id as usize)
+    }
+
+    /// Sets, moves or cancels a timer. One at the end of time is cancelled: time saturates there,
+    /// and a timer that sets itself again would never stop being due.
+    pub(crate) fn reset(&mut self, id: usize, due: Option<Timestamp>, order: u64) {
+        let Some(due) = due.filter(|due| due.millis() < i64::MAX) else { return self.cancel(id) };
+        if self.positions.len() <= id {
+            self.positions.resize(id + 1, UNSET);
+        }
+        let timer = Timer { due, order, id: id as u32 };
+        if self.positions[id] == UNSET {
+            self.positions[id] = self.heap.len() as u32;
+            self.heap.push(timer);
+        }
+        self.settle(self.positions[id] as usize, timer);
+    }
+
+    pub(crate) fn cancel(&mut self, id: usize) {
+        let Some(position) = self.positions.get_mut(id).filter(|position| **position != UNSET)
+        else {
+            return;
+        };
+        let hole = std::mem::replace(position, UNSET) as usize;
+        if let Some(last) = self.heap.pop().filter(|_| hole < self.heap.len()) {
+            self.settle(hole, last);
+        }
+    }
+
+    /// Moves the hole up or down to where `timer` belongs, and fills it.
+    fn settle(&mut self, mut hole: usize, timer: Timer) {
+        while hole > 0 && timer.precedes(&self.heap[(hole - 1) / 2]) {
+            self.put(hole, self.heap[(hole - 1) / 2]);
+            hole = (hole - 1) / 2;
+        }
+        loop {
+            let left = 2 * hole + 1;
+            let child = match self.heap.get(left..) {
+                Some([a, b, ..]) => left + usize::from(b.precedes(a)),
+                Some([_]) => left,
+                _ => break,
+            };
+            if !self.heap[child].precedes(&timer) {
+                break;
+            }
+            self.put(hole, self.heap[child]);
+            hole = child;
+        }
+        self.put(hole, timer);
+    }
+
+    fn put(&mut self, position: usize, timer: Timer) {
+        self.heap[position] = timer;
+        self.positions[timer.id as usize] = position as u32;
+    }
+}

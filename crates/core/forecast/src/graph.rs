@@ -1,0 +1,111 @@
+//! The paper's model generator (its Algorithm 1): an edge to the derived event from each set of
+//! steps, with how often that set occurred and how often the rule then fired.
+
+use std::collections::BTreeMap;
+
+use portent_epl::plan::StepSet;
+
+/// What is said of a state before any attempt that reached it has ended.
+const PRIOR: f64 = 0.5;
+
+/// An intersection of n steps has 2ⁿ states. Those first seen after this many keep the prior.
+const MAX_STATES: usize = 4096;
+
+#[derive(Default)]
+pub(crate) struct Graph {
+    counts: BTreeMap<StepSet, Counts>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    /// Attempts that have been in exactly this state, by how they ended.
+    fired: u64,
+    failed: u64,
+    open: u64,
+    /// The paper also counts a step on its own edge when it comes after other steps.
+    seen_in_passing: u64,
+    fired_in_passing: u64,
+}
+
+/// One edge of a rule's graph.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Edge {
+    /// The names of the steps taken.
+    pub steps: Vec<String>,
+    /// How often these steps have occurred, as the paper counts.
+    pub frequency: u64,
+    /// How many of those ended in a firing.
+    pub fires: u64,
+}
+
+fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
+    let length = StepSet::BITS - steps.leading_zeros();
+    (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
+}
+
+impl Graph {
+    /// Counts an attempt's move from one state to the next. False if there is no room for it.
+    pub(crate) fn reach(&mut self, from: StepSet, to: StepSet) -> bool {
+        for step in single_steps(to & !from).filter(|step| *step != to) {
+            self.counts.entry(step).or_default().seen_in_passing += 1;
+        }
+        let has_room = self.counts.len() < MAX_STATES || self.counts.contains_key(&to);
+        if has_room {
+            self.counts.entry(to).or_default().open += 1;
+        }
+        has_room
+    }
+
+    /// Credits the end of an attempt to the edges that it touched, and to no others.
+    pub(crate) fn resolve(
+        &mut self,
+        path: impl Iterator<Item = StepSet>,
+        taken: StepSet,
+        fired: bool,
+    ) {
+        let mut in_passing = taken;
+        for state in path {
+            let counts = self.counts.entry(state).or_default();
+            counts.open -= 1;
+            *(if fired { &mut counts.fired } else { &mut counts.failed }) += 1;
+            if state.is_power_of_two() {
+                in_passing &= !state;
+            }
+        }
+        for step in single_steps(in_passing).filter(|_| fired) {
+            self.counts.entry(step).or_default().fired_in_passing += 1;
+        }
+    }
+
+    /// The paper's prediction maker (its Algorithm 2): of the attempts that were in this state and
+    /// have ended, the share that fired.
+    pub(crate) fn probability(&self, state: StepSet) -> f64 {
+        match self.counts.get(&state) {
+            Some(Counts { fired, failed, .. }) if fired + failed > 0 => {
+                *fired as f64 / (fired + failed) as f64
+            }
+            _ => PRIOR,
+        }
+    }
+
+    /// The edges with fewer steps first.
+    pub(crate) fn edges(&self, names: &[String]) -> Vec<Edge> {
+        let edge = |(state, counts): (&StepSet, &Counts)| Edge {
+            steps: single_steps(*state)
+                .map(|step| names[step.trailing_zeros() as usize].clone())
+                .collect(),
+            frequency: counts.fired + counts.failed + counts.open + counts.seen_in_passing,
+            fires: counts.fired + counts.fired_in_passing,
+        };
+        let mut edges: Vec<Edge> = self.counts.iter().map(edge).collect();
+        edges.sort_by_key(|edge| edge.steps.len());
+        edges
+    }
+
+    #[cfg(test)]
+    pub(crate) fn seed(&mut self, state: StepSet, fires: u64, frequency: u64) {
+        self.counts
+            .insert(state, Counts { fired: fires, failed: frequency - fires, ..Counts::default() });
+    }
+}
