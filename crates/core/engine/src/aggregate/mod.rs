@@ -88,10 +88,13 @@ impl Lane {
             }
             LaneInput::Value(value, payload) => {
                 let value = value.get(env);
-                let takes_null =
-                    payload.is_some() || matches!(self.plan.fold, Fold::Ends | Fold::Values);
+                let takes_null = payload.is_some() || self.plan.fold == Fold::Values;
                 if value.is_null() && !takes_null {
                     return false;
+                }
+                // In Esper a null can lead `minbyever` or `maxbyever`, but only until the next row.
+                if self.plan.ever && state.is_led_by_null() {
+                    *state = self.fresh();
                 }
                 state.add(
                     id,
@@ -117,6 +120,14 @@ impl LaneState {
             Fold::Ends => Self::Ends(Box::new(Folded::new(retention))),
             Fold::Values => Self::Values(Values::default()),
             Fold::Sorted => Self::Sorted(Sorted::default()),
+        }
+    }
+
+    fn is_led_by_null(&self) -> bool {
+        match self {
+            Self::Least(best) => best.total().is_null(),
+            Self::Greatest(best) => best.total().is_null(),
+            _ => false,
         }
     }
 

@@ -175,6 +175,12 @@ impl<const GREATEST: bool> Summary for Best<GREATEST> {
     }
 }
 
+impl<const GREATEST: bool> Best<GREATEST> {
+    pub(super) fn is_null(&self) -> bool {
+        matches!(self.0, Some((Value::Null, _)))
+    }
+}
+
 /// The first and the last value.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Ends(pub(super) Option<(Value, Value)>);

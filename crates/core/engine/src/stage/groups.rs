@@ -189,8 +189,11 @@ impl Grouping {
     ) {
         let mut touches = std::mem::take(&mut self.touches);
         self.touch(groups, env, &change, leaving, &mut touches);
-        // A forced update of an empty batch still reports the aggregates.
-        let forced = change.len() + leaving.len() == 0 && self.per_group && !self.grouped;
+        // A forced update of an empty batch still reports the aggregates, unless there is a `where`.
+        let forced = change.len() + leaving.len() == 0
+            && self.per_group
+            && !self.grouped
+            && self.filter.is_none();
         let mut report =
             |this: &mut Self, groups: &mut Divided<Group>, leaving: &[Entry], before: bool| {
                 if forced {

@@ -213,6 +213,7 @@ impl Stage {
                 held.mark(id, marks);
             }
             Verdict::Released => {
+                held.renumber_batch(&mut state.arrivals);
                 grouping.deliver(&mut state.groups, env, Change::Batch(held), leaving, turn)
             }
         }
@@ -225,7 +226,7 @@ impl Stage {
 
     pub(crate) fn fire_timers(&mut self, state: &mut StageState, key: &[Value], turn: &mut Turn) {
         let Self { window: Some(window), grouping, rows, leaving, .. } = self else { return };
-        let (now, groups) = (turn.now, &mut state.groups);
+        let (now, groups, arrivals) = (turn.now, &mut state.groups, &mut state.arrivals);
         let env = &Env { now, key, ..Env::default() };
         let mut fire = |held: &mut WindowState| {
             if window.expire(held, env, leaving) && !window.is_batch() {
@@ -233,6 +234,7 @@ impl Stage {
             }
             recycle(leaving, rows);
             if window.release_if_due(held, now, leaving) {
+                held.renumber_batch(arrivals);
                 grouping.deliver(groups, env, Change::Batch(held), leaving, turn);
             }
             recycle(leaving, rows);

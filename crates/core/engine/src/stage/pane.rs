@@ -363,12 +363,9 @@ impl PaneState {
         }
     }
 
-    pub(super) fn mark_batch(&mut self, marks: &[u64]) {
+    pub(super) fn released(&mut self) -> impl Iterator<Item = &mut Entry> {
         let batch = self.extra.iter_mut().flat_map(|extra| &mut extra.batch);
-        batch
-            .flat_map(|batch| &mut batch.released)
-            .zip(marks)
-            .for_each(|(entry, marks)| entry.marks = *marks);
+        batch.flat_map(|batch| &mut batch.released)
     }
 }
 

@@ -115,8 +115,17 @@ impl WindowState {
         self.0.iter_mut().for_each(|pane| pane.mark(id, marks));
     }
 
+    /// Gives a released batch new ids. Lanes need rising ones, and other windows' batches may have
+    /// overtaken this one.
+    pub(super) fn renumber_batch(&mut self, last_id: &mut u64) {
+        for entry in self.0[0].released() {
+            *last_id += 1;
+            entry.id = *last_id;
+        }
+    }
+
     pub(super) fn mark_batch(&mut self, marks: &[u64]) {
-        self.0[0].mark_batch(marks);
+        self.0[0].released().zip(marks).for_each(|(entry, marks)| entry.marks = *marks);
     }
 
     /// Reduces rows that some pane has let go to those that no pane holds, once each.

@@ -16,6 +16,8 @@ struct Builder<'s, 'c, 'a> {
     inputs: Vec<Input>,
     /// The kind of index that Esper would keep each filter in, in order of first use.
     shapes: Vec<(EventType, Option<(usize, Comparison)>)>,
+    /// Each atom's way through those indexes.
+    paths: Vec<Vec<usize>>,
     /// The steps that can have been taken by the time the node at hand starts.
     earlier: StepSet,
 }
@@ -24,10 +26,19 @@ impl<'a> Scope<'_, 'a> {
     pub(super) fn pattern(&mut self, written: &'a ast::Pattern) -> Check<(Vec<Input>, Pattern)> {
         let pattern =
             Pattern { nodes: Vec::new(), root: 0, atoms: Vec::new(), width: 0, restarts: false };
-        let mut builder =
-            Builder { scope: self, pattern, inputs: Vec::new(), shapes: Vec::new(), earlier: 0 };
+        let mut builder = Builder {
+            scope: self,
+            pattern,
+            inputs: Vec::new(),
+            shapes: Vec::new(),
+            paths: Vec::new(),
+            earlier: 0,
+        };
         builder.pattern.root = builder.node(written, true)?;
-        let Builder { inputs, pattern, .. } = builder;
+        let Builder { inputs, mut pattern, paths, .. } = builder;
+        for (atom, path) in pattern.atoms.iter_mut().zip(&paths) {
+            atom.rank = paths.iter().filter(|other| *other < path).count();
+        }
         self.warn_of_missing_time_limit(written);
         Ok((inputs, pattern))
     }
@@ -186,7 +197,8 @@ impl<'a> Builder<'_, '_, 'a> {
         self.warn_of_unseen_steps(&input.filter, written);
         self.earlier |= 1 << step;
 
-        let rank = self.rank(&input);
+        let path = self.index_path(&input);
+        self.paths.push(path);
         let reads_attempt =
             |expr: &Expr| expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_)));
         let conditions: Vec<Expr> =
@@ -198,7 +210,7 @@ impl<'a> Builder<'_, '_, 'a> {
             .map(|(slot, value)| (slot, value.clone()))
             .collect();
         self.inputs.push(Input { opens, ..input });
-        self.pattern.atoms.push(Atom { conditions, correlation, bindings: Vec::new(), rank });
+        self.pattern.atoms.push(Atom { conditions, correlation, bindings: Vec::new(), rank: 0 });
         Ok(step)
     }
 
@@ -229,18 +241,23 @@ impl<'a> Builder<'_, '_, 'a> {
         Ok(())
     }
 
-    /// Esper tries filtered steps before unfiltered ones, and those that share an index together.
-    fn rank(&mut self, input: &Input) -> usize {
-        if input.filter.is_empty() {
-            return usize::MAX;
-        }
-        let comparisons = input.filter.iter().filter_map(Expr::as_field_comparison);
-        let leading = comparisons.min_by_key(|(_, comparison, _)| *comparison != Comparison::Equal);
-        let shape = (input.ty, leading.map(|(slot, comparison, _)| (slot, comparison)));
-        self.shapes.iter().position(|known| *known == shape).unwrap_or_else(|| {
-            self.shapes.push(shape);
-            self.shapes.len() - 1
-        })
+    /// Esper keeps filters in a tree with a level for each condition, equalities first. It tries
+    /// the older branches first, and a node's branches before the filters that end there.
+    fn index_path(&mut self, input: &Input) -> Vec<usize> {
+        let shape = |condition: &Expr| {
+            condition.as_field_comparison().map(|(slot, comparison, _)| (slot, comparison))
+        };
+        let mut shapes: Vec<_> = input.filter.iter().map(shape).collect();
+        shapes.sort_by_key(|shape| {
+            shape.map_or(2, |(_, comparison)| u8::from(comparison != Comparison::Equal))
+        });
+        let branches = shapes.into_iter().map(|shape| {
+            self.shapes.iter().position(|known| *known == (input.ty, shape)).unwrap_or_else(|| {
+                self.shapes.push((input.ty, shape));
+                self.shapes.len() - 1
+            })
+        });
+        branches.chain([usize::MAX]).collect()
     }
 
     fn warn_of_unseen_steps(&self, conditions: &[Expr], written: &Filter) {

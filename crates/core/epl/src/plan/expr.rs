@@ -41,7 +41,7 @@ pub enum Op {
     Is,
     /// The subject, then the list.
     In,
-    /// The subject, then both bounds. False rather than null, negated or not, if any is null.
+    /// The subject, then both bounds. False, negated or not, if the subject is null.
     Between {
         bounds: Bounds,
         negated: bool,

@@ -136,14 +136,19 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// The bounds may come in either order.
-    fn contain(self, subject: &Value, a: &Value, b: &Value) -> Option<bool> {
-        let (low, high) = if Comparison::Greater.of_values(a, b)? { (b, a) } else { (a, b) };
-        let below = |closed| if closed { Comparison::LessOrEqual } else { Comparison::Less };
-        Some(
-            below(self.includes_low).of_values(low, subject)?
-                && below(self.includes_high).of_values(subject, high)?,
-        )
+    /// The bounds may come in either order. Nothing is inside a null one.
+    fn contain(self, subject: &Value, a: &Value, b: &Value) -> bool {
+        let holds = |comparison: Comparison, a, b| comparison.of_values(a, b) == Some(true);
+        let (low, high) = if holds(Comparison::Greater, a, b) { (b, a) } else { (a, b) };
+        if holds(Comparison::Greater, subject, low) {
+            holds(
+                if self.includes_high { Comparison::LessOrEqual } else { Comparison::Less },
+                subject,
+                high,
+            )
+        } else {
+            self.includes_low && holds(Comparison::Equal, subject, low) && !high.is_null()
+        }
     }
 }
 
@@ -200,7 +205,7 @@ impl Op {
                     .into()
             }
             (Self::Between { bounds, negated }, [subject, a, b]) => {
-                bounds.contain(subject, a, b).is_some_and(|inside| inside != *negated).into()
+                (!subject.is_null() && bounds.contain(subject, a, b) != *negated).into()
             }
             (Self::Like { escape }, [text, pattern]) => {
                 like(text.as_str()?, pattern.as_str()?, *escape).into()

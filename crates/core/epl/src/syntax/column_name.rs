@@ -44,6 +44,7 @@ impl Expr {
     fn precedence(&self) -> u8 {
         match &self.kind {
             ExprKind::Operator(operator, _) => operator.precedence(),
+            ExprKind::Case { .. } => 0,
             ExprKind::Not(_) => NOT,
             ExprKind::Test { test: Test::Is, .. } => EQUALITY,
             ExprKind::Test { .. } => RELATION,
