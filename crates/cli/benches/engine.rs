@@ -60,8 +60,6 @@ fn pass(program: &Program, batches: &[Batch]) -> (Duration, u64) {
     let mut count =
         |output: Output| matches += u64::from(matches!(black_box(output), Output::Match(_)));
     let started = Instant::now();
-    for record in batches.iter().flat_map(Batch::iter) {
-        engine.handle(record, &mut count);
-    }
+    batches.iter().for_each(|batch| engine.handle_batch(batch, &mut count));
     (started.elapsed(), matches)
 }

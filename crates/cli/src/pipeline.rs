@@ -33,44 +33,38 @@ impl<'p> Pipeline<'p> {
         }
     }
 
-    /// Stops at the first line that cannot be printed.
+    /// Prints nothing more once a line has failed to print.
     pub(crate) fn process(
         &mut self,
         batch: &Batch,
         mut print: impl FnMut(Line) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut printed = Ok(());
-        for record in batch.iter() {
-            self.events += u64::from(record.event.is_some());
-            self.engine.handle(record, &mut |output| {
-                let line = match output {
-                    Output::Match(row) => {
-                        self.matches[row.rule] += 1;
-                        Line::Match(row)
-                    }
-                    Output::Retraction(row) => Line::Retraction(row),
-                    Output::Fault(fault) => {
-                        self.faults += 1;
-                        return eprintln!("error: {}", describe(fault, self.program));
-                    }
-                    _ => match self
-                        .forecaster
-                        .as_mut()
-                        .and_then(|forecaster| forecaster.handle(output))
+        self.events += batch.iter().filter(|record| record.event.is_some()).count() as u64;
+        self.engine.handle_batch(batch, &mut |output| {
+            let line = match output {
+                Output::Match(row) => {
+                    self.matches[row.rule] += 1;
+                    Line::Match(row)
+                }
+                Output::Retraction(row) => Line::Retraction(row),
+                Output::Fault(fault) => {
+                    self.faults += 1;
+                    return eprintln!("error: {}", describe(fault, self.program));
+                }
+                _ => {
+                    match self.forecaster.as_mut().and_then(|forecaster| forecaster.handle(output))
                     {
                         Some(Report::Forecast(forecast)) => Line::Forecast(forecast),
                         Some(Report::Outcome(outcome)) => Line::Outcome(outcome),
                         _ => return,
-                    },
-                };
-                if printed.is_ok() {
-                    printed = print(line);
+                    }
                 }
-            });
-            if printed.is_err() {
-                break;
+            };
+            if printed.is_ok() {
+                printed = print(line);
             }
-        }
+        });
         printed
     }
 }

@@ -49,7 +49,8 @@ pub(crate) fn layout(program: &Program, rule: &Rule) -> Vec<u8> {
         let schema = &program.schemas()[input.ty];
         (&schema.name, &schema.fields, &input.filter, &input.key)
     });
-    encode(&(inputs.collect::<Vec<_>>(), &rule.source, &rule.stage))
+    let shown = (rule.output.per_group, rule.uses_remove_stream());
+    encode(&(inputs.collect::<Vec<_>>(), &rule.source, &rule.stage, shown))
 }
 
 impl Engine {

@@ -13,6 +13,9 @@ use crate::store::Timers;
 const FREE_GENERATIONS: usize = 16;
 const MAX_FEEDBACK_EVENTS: usize = 100_000;
 
+/// Enough loads to keep memory busy, and few enough that they stay in the cache until used.
+const LOOK_AHEAD: usize = 64;
+
 /// What an engine does besides matching.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -33,6 +36,7 @@ pub struct Engine {
     /// When to look at each rule next. That is never later than its first timer.
     schedule: Timers,
     hits: Vec<Hit>,
+    hits_ahead: Vec<Hit>,
     derived: Batch,
     in_hand: Batch,
 }
@@ -54,6 +58,7 @@ impl Engine {
             index: FilterIndex::new(program),
             schedule: Timers::default(),
             hits: Vec::new(),
+            hits_ahead: Vec::new(),
             derived: Batch::default(),
             in_hand: Batch::default(),
         }
@@ -61,29 +66,73 @@ impl Engine {
 
     /// Moves the clock up to the record's time, then processes its event, whose type must be one
     /// of the program's. An event older than the clock is processed at the clock's time.
-    #[inline]
     pub fn handle(&mut self, record: Record<'_>, sink: &mut dyn FnMut(Output<'_>)) {
-        self.clock.records += 1;
-        let now = match self.clock.now {
-            Some(now) if record.time <= now => {
-                self.clock.late_events += u64::from(record.time < now && record.event.is_some());
-                now
-            }
-            started => {
-                self.clock.now = Some(record.time);
-                if started.is_none() {
-                    self.start_rules();
-                }
-                self.fire_timers(record.time, sink);
-                record.time
-            }
-        };
+        let now = self.advance(record, sink);
         if let Some(event) = record.event {
             self.dispatch(event, now, sink);
-            if !self.derived.is_empty() {
-                self.dispatch_derived(now, sink);
+            self.dispatch_derived(now, sink);
+        }
+    }
+
+    /// Gives the same as [`Engine::handle`] on each record, and is faster where there are many
+    /// keys: it looks ahead, so that their states load from memory side by side.
+    pub fn handle_batch(&mut self, batch: &Batch, sink: &mut dyn FnMut(Output<'_>)) {
+        let (mut records, mut hits) = (batch.iter(), std::mem::take(&mut self.hits_ahead));
+        while records.len() > 0 {
+            let ends = self.look_ahead(records.clone(), &mut hits);
+            let mut start = 0;
+            for (end, record) in ends.into_iter().zip(&mut records) {
+                let now = self.advance(record, sink);
+                if let Some(event) = record.event.filter(|_| end > start) {
+                    self.deliver(event, &hits[start..end], now, sink);
+                    self.dispatch_derived(now, sink);
+                }
+                start = end;
             }
         }
+        self.hits_ahead = hits;
+    }
+
+    /// Finds the hits of the next few records, and returns where each record's hits end.
+    fn look_ahead<'b>(
+        &self,
+        records: impl Iterator<Item = Record<'b>>,
+        hits: &mut Vec<Hit>,
+    ) -> [usize; LOOK_AHEAD] {
+        let (mut ends, mut clock) = ([0; LOOK_AHEAD], self.clock.now);
+        hits.clear();
+        for (end, record) in ends.iter_mut().zip(records) {
+            let now = *clock.insert(clock.map_or(record.time, |now| now.max(record.time)));
+            if let Some(event) = record.event {
+                let first = hits.len();
+                self.index.find(event, now, hits);
+                for hit in &mut hits[first..] {
+                    hit.guess = self.rules[hit.rule].guess(event.values, hit);
+                }
+            }
+            *end = hits.len();
+        }
+        for further in [false, true] {
+            for hit in hits.iter() {
+                hit.guess.inspect(|slot| self.rules[hit.rule].prefetch(*slot, further));
+            }
+        }
+        ends
+    }
+
+    /// Counts a record and moves the clock for it. Returns the clock's time.
+    #[inline]
+    fn advance(&mut self, record: Record<'_>, sink: &mut dyn FnMut(Output<'_>)) -> Timestamp {
+        self.clock.records += 1;
+        if let Some(now) = self.clock.now.filter(|now| record.time <= *now) {
+            self.clock.late_events += u64::from(record.time < now && record.event.is_some());
+            return now;
+        }
+        if self.clock.now.replace(record.time).is_none() {
+            self.start_rules();
+        }
+        self.fire_timers(record.time, sink);
+        record.time
     }
 
     /// How many events were older than the clock.
@@ -113,11 +162,24 @@ impl Engine {
         }
     }
 
-    #[inline]
     fn dispatch(&mut self, event: Event<'_>, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
-        self.index.find(event, now, &mut self.hits);
+        let mut hits = std::mem::take(&mut self.hits);
+        self.index.find(event, now, &mut hits);
+        self.deliver(event, &hits, now, sink);
+        hits.clear();
+        self.hits = hits;
+    }
+
+    #[inline]
+    fn deliver(
+        &mut self,
+        event: Event<'_>,
+        hits: &[Hit],
+        now: Timestamp,
+        sink: &mut dyn FnMut(Output<'_>),
+    ) {
         let turn = &mut Turn { now, record: self.clock.records, sink, derived: &mut self.derived };
-        for hits in self.hits.chunk_by(|a, b| a.rule == b.rule) {
+        for hits in hits.chunk_by(|a, b| a.rule == b.rule) {
             let number = hits[0].rule;
             let rule = &mut self.rules[number];
             if rule.handle(event.values, hits, turn) {
@@ -126,6 +188,7 @@ impl Engine {
         }
     }
 
+    #[inline]
     fn dispatch_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         let (mut generations, mut fed_back) = (0, 0);
         while !self.derived.is_empty() {

@@ -7,7 +7,7 @@ use portent_epl::plan::{Arithmetic, Bitwise, Comparison, Expr, Op, Previous, Rea
 use portent_event::{Timestamp, Type, Value};
 use smallvec::SmallVec;
 
-use crate::aggregate::LaneState;
+use crate::aggregate::Lanes;
 use crate::stage::History;
 use crate::store::Key;
 
@@ -19,7 +19,7 @@ pub(crate) struct Env<'a> {
     pub(crate) bound: &'a [Value],
     pub(crate) key: &'a [Value],
     pub(crate) group_key: &'a [Value],
-    pub(crate) lanes: &'a [LaneState],
+    pub(crate) lanes: Lanes<'a>,
     /// Absent for rows that are leaving, whose `prev` is null.
     pub(crate) history: Option<&'a History<'a>>,
 }
@@ -93,7 +93,7 @@ fn compute(expr: &Expr) -> Closure<Value> {
         Op::Now => Box::new(|env| env.now.millis().into()),
         Op::Aggregate { lane, reading } => Box::new(move |env| {
             let index = args.first().map_or(Some(0), |index| position(index, env));
-            index.map_or(Value::Null, |index| env.lanes[lane].value(reading, index, &ty))
+            index.map_or(Value::Null, |index| env.lanes.value(lane, reading, index, &ty))
         }),
         Op::Previous(kind) => {
             Box::new(move |env| previous(kind, &args[0], &args[1], env).unwrap_or_default())
@@ -137,7 +137,7 @@ impl Number {
         match self {
             Self::Field(slot) => env.row[*slot].as_double(),
             Self::Const(number) => Some(*number),
-            Self::Aggregate(lane, reading) => env.lanes[*lane].number(*reading),
+            Self::Aggregate(lane, reading) => env.lanes.number(*lane, *reading),
             Self::Computed(closure) => closure(env),
         }
     }

@@ -17,6 +17,8 @@ const FEW: usize = 3;
 pub(crate) struct Hit {
     pub(crate) rule: usize,
     pub(crate) input: usize,
+    /// Where the event's key probably has its state, if that has been looked up ahead.
+    pub(crate) guess: Option<u32>,
 }
 
 /// One entry for each event type.
@@ -56,26 +58,27 @@ impl FilterIndex {
         let mut by_type = vec![Vec::new(); program.schemas().iter().len()];
         for (rule, plan) in program.plan().iter().enumerate() {
             for (input, plan) in plan.inputs.iter().enumerate() {
-                by_type[plan.ty.index()].push((Hit { rule, input }, plan.filter.iter().collect()));
+                by_type[plan.ty.index()]
+                    .push((Hit { rule, input, guess: None }, plan.filter.iter().collect()));
             }
         }
         Self(by_type.into_iter().map(TypeIndex::new).collect())
     }
 
-    /// Replaces `hits` with those of this event, in order.
+    /// Appends this event's hits, in order.
     #[inline]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
         let index = &self.0[event.ty.index()];
         let env = &Env { now, row: event.values, ..Env::default() };
-        hits.clear();
+        let first = hits.len();
         index.unhashed.find(env, hits);
         for (slots, table) in &index.tables {
             if let Some(bucket) = table.find(slots.iter().map(|slot| &event.values[*slot])) {
                 table[bucket].find(env, hits);
             }
         }
-        if !hits.is_sorted() {
-            hits.sort_unstable();
+        if !hits[first..].is_sorted() {
+            hits[first..].sort_unstable();
         }
     }
 }

@@ -14,13 +14,11 @@
 //!
 //! let mut engine = Engine::new(&program, &Default::default());
 //! let mut matches = Vec::new();
-//! for record in batch.iter() {
-//!     engine.handle(record, &mut |output| {
-//!         if let Output::Match(row) = output {
-//!             matches.push(row.values.to_vec());
-//!         }
-//!     });
-//! }
+//! engine.handle_batch(&batch, &mut |output| {
+//!     if let Output::Match(row) = output {
+//!         matches.push(row.values.to_vec());
+//!     }
+//! });
 //! assert_eq!(matches, [[Value::from(3.5)]]);
 //! ```
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::eval::Env;
 use crate::index::Hit;
 use crate::output::{Advance, AttemptId, Outcome, Output, Row, Turn};
+use crate::pattern::Satisfied;
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
 use crate::stage::{Stage, StageState, earliest};
 use crate::store::{Key, Keyed, Rows};
@@ -27,6 +28,7 @@ pub(crate) struct Rule {
     needs: Option<Vec<Vec<StepSet>>>,
     rows: Rows,
     signals: Vec<Signal>,
+    satisfied: Vec<Satisfied>,
     /// The slots that the event at hand goes to, with the steps that it may take there.
     targets: Vec<(usize, StepSet)>,
 }
@@ -62,6 +64,7 @@ impl Rule {
             needs: anticipation.map(|anticipation| anticipation.needs.clone()),
             rows: Rows::new(plan.stage.width),
             signals: Vec::new(),
+            satisfied: Vec::new(),
             targets: Vec::new(),
         }
     }
@@ -76,6 +79,23 @@ impl Rule {
 
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         self.state.instances.timers().next_due()
+    }
+
+    /// Looks up the key of an event that is about to come. See [`Keyed::guess`].
+    #[inline]
+    pub(crate) fn guess(&self, event: &[Value], hit: &Hit) -> Option<u32> {
+        let key = self.inputs[hit.input].key.as_ref().filter(|_| self.keyed)?;
+        self.state.instances.guess(key.iter().map(|slot| &event[*slot]))
+    }
+
+    /// Starts to load what a slot points to, or with `further`, what that points to in turn.
+    #[inline]
+    pub(crate) fn prefetch(&self, slot: u32, further: bool) {
+        let Instance { source, stage } = &self.state.instances[slot as usize];
+        source.prefetch(further);
+        if !further {
+            stage.prefetch();
+        }
     }
 
     /// Processes an event that has passed these inputs' filters. True if a timer came forward.
@@ -124,7 +144,10 @@ impl Rule {
     fn route(&mut self, event: &[Value], hit: &Hit, now: Timestamp) -> Option<usize> {
         let input = &self.inputs[hit.input];
         let key = input.key.as_ref()?.iter().map(|slot| &event[*slot]);
-        match self.state.instances.find(key.clone()) {
+        let instances = &self.state.instances;
+        let guessed =
+            hit.guess.map(|slot| slot as usize).filter(|slot| instances.has_at(*slot, key.clone()));
+        match guessed.or_else(|| instances.find(key.clone())) {
             None if input.opens => Some(self.open(&key.cloned().collect::<Key>(), now)),
             found => found,
         }
@@ -201,6 +224,7 @@ impl Rule {
             last_attempt,
             rows: &mut self.rows,
             signals: &mut self.signals,
+            satisfied: &mut self.satisfied,
         };
         work(&self.source, &mut instance.source, visit);
     }

@@ -5,9 +5,9 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::output::AttemptId;
-use crate::pattern::{Pattern, Tree};
+use crate::pattern::{Pattern, Satisfied, Tree};
 use crate::steps::{OpenAttempt, Steps};
-use crate::store::{Rows, SharedRow};
+use crate::store::{Rows, SharedRow, prefetch};
 
 pub(crate) enum Source {
     Stream,
@@ -46,6 +46,7 @@ pub(crate) struct Visit<'a> {
     pub(crate) last_attempt: &'a mut AttemptId,
     pub(crate) rows: &'a mut Rows,
     pub(crate) signals: &'a mut Vec<Signal>,
+    pub(crate) satisfied: &'a mut Vec<Satisfied>,
 }
 
 impl Visit<'_> {
@@ -85,7 +86,7 @@ impl Source {
     pub(crate) fn blank(&self) -> SourceState {
         match self {
             Self::Stream => SourceState::Stream,
-            Self::Pattern(_) => SourceState::Pattern(Box::default()),
+            Self::Pattern(pattern) => SourceState::Pattern(Box::new(pattern.blank())),
             Self::Steps(_) => SourceState::Steps(Box::default()),
         }
     }
@@ -135,6 +136,16 @@ impl Source {
 }
 
 impl SourceState {
+    #[inline]
+    pub(crate) fn prefetch(&self, further: bool) {
+        match self {
+            Self::Pattern(tree) if further => tree.prefetch(),
+            Self::Pattern(tree) => prefetch(&**tree),
+            Self::Steps(open) if !further => prefetch(&**open),
+            _ => {}
+        }
+    }
+
     #[inline]
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         match self {

@@ -54,7 +54,7 @@ impl Batch {
 
     /// The records in order.
     #[inline]
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + Clone {
         self.headers.iter().map(|&Header { time, ty, start, end }| Record {
             time,
             event: ty.map(|ty| Event { ty, values: &self.values[start..end] }),

@@ -9,9 +9,44 @@ use portent_event::{Type, Value};
 use serde::{Deserialize, Serialize};
 
 use self::fold::Folded;
-use self::summary::{Best, Ends, Moments, Range, Sum, WholeSum};
+use self::summary::{Best, Ends, Moments, WholeSum};
+pub(crate) use self::summary::{Range, Sum, Summary};
 use self::values::{Distinct, Sorted, Values};
 use crate::eval::{Env, Getter, Number, Test, passes};
+use crate::stage::Running;
+
+/// A row in a window is marked with a bit for each lane that took it, and this if it passed `where`.
+pub(crate) const PASSED: u64 = 1 << plan::MAX_LANES;
+
+/// One group's lanes, in either stage's form.
+#[derive(Clone, Copy)]
+pub(crate) enum Lanes<'a> {
+    Folded(&'a [LaneState]),
+    Running(&'a [Running]),
+}
+
+impl Default for Lanes<'_> {
+    fn default() -> Self {
+        Self::Folded(&[])
+    }
+}
+
+impl Lanes<'_> {
+    #[inline]
+    pub(crate) fn number(self, lane: usize, reading: Reading) -> Option<f64> {
+        match self {
+            Self::Folded(lanes) => lanes[lane].number(reading),
+            Self::Running(lanes) => lanes[lane].number(reading),
+        }
+    }
+
+    pub(crate) fn value(self, lane: usize, reading: Reading, index: usize, ty: &Type) -> Value {
+        match self {
+            Self::Folded(lanes) => lanes[lane].value(reading, index, ty),
+            Self::Running(lanes) => lanes[lane].value(reading, ty),
+        }
+    }
+}
 
 pub(crate) struct Lane {
     plan: plan::Lane,

@@ -1,5 +1,5 @@
-//! Summaries of runs of values. Two can be joined, and none is ever subtracted from another, so a
-//! value that has left a window leaves no rounding error behind.
+//! Summaries of runs of values. A window's summary is joined from those of the values in it, so one
+//! that has left leaves no rounding error behind.
 
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
@@ -47,6 +47,12 @@ impl Summary for Sum {
 }
 
 impl Sum {
+    /// A number counted `weight` times. Joining a weight of −1 subtracts it.
+    #[inline]
+    pub(crate) fn weighted(number: f64, weight: f64) -> Self {
+        Self { count: weight, rounded: number * weight, error: 0.0 }
+    }
+
     /// An infinite sum has NaN for its error.
     #[inline]
     fn is_rounded(&self) -> bool {
@@ -54,14 +60,14 @@ impl Sum {
     }
 
     #[inline]
-    pub(super) fn sum(&self) -> Option<f64> {
+    pub(crate) fn sum(&self) -> Option<f64> {
         (self.count > 0.0)
             .then(|| if self.is_rounded() { self.rounded + self.error } else { self.rounded })
     }
 
     /// The mean of equal values is exactly that value, so `x < avg(x)` is false on a flat signal.
     #[inline]
-    pub(super) fn mean(&self) -> Option<f64> {
+    pub(crate) fn mean(&self) -> Option<f64> {
         let mean = (self.count > 0.0).then(|| self.rounded / self.count)?;
         if !self.is_rounded() {
             return Some(mean);
@@ -144,13 +150,21 @@ impl Summary for Range {
 }
 
 impl Range {
+    pub(crate) fn to_words(self) -> [u64; 2] {
+        [self.min as u64, self.max as u64]
+    }
+
+    pub(crate) fn from_words([min, max]: [u64; 2]) -> Self {
+        Self { min: min as i64, max: max as i64 }
+    }
+
     #[inline]
-    pub(super) fn min(&self) -> Option<f64> {
+    pub(crate) fn min(&self) -> Option<f64> {
         (self.min <= self.max).then(|| f64::from_bits(flip(self.min) as u64))
     }
 
     #[inline]
-    pub(super) fn max(&self) -> Option<f64> {
+    pub(crate) fn max(&self) -> Option<f64> {
         (self.min <= self.max).then(|| f64::from_bits(flip(self.max) as u64))
     }
 }

@@ -12,6 +12,7 @@ use portent_event::{Period, Value};
 use smallvec::SmallVec;
 
 use self::run::Run;
+use self::tree::Handle;
 pub(crate) use self::tree::Tree;
 use crate::eval::{Env, Getter, Number, Test, passes};
 use crate::source::Visit;
@@ -21,7 +22,10 @@ pub(crate) struct Pattern {
     operators: Vec<Operator>,
     root: usize,
     atoms: Vec<Atom>,
+    /// Whether each branch is `every atom -> …`. Those atoms always wait, so they get no live
+    /// nodes, and a key with no attempt under way has none at all.
     restarts: bool,
+    unbound: Vec<Value>,
     /// Whether to follow the progress of attempts.
     progress: bool,
 }
@@ -68,6 +72,17 @@ struct Atom {
     expected: Vec<Getter>,
     bindings: Vec<Binding>,
     rank: usize,
+    /// The branch that it opens, in a pattern that restarts.
+    opens: Option<usize>,
+}
+
+/// A step that the event at hand satisfies, in the order that such steps are taken.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Satisfied {
+    rank: usize,
+    /// None for an atom that opens a branch.
+    node: Option<Handle>,
+    step: usize,
 }
 
 impl Operator {
@@ -99,33 +114,37 @@ impl Operator {
 
 impl Pattern {
     pub(crate) fn new(plan: &plan::Pattern, progress: bool) -> Self {
-        let atoms = plan.atoms.iter().map(|atom| Atom {
+        let branches = if plan.restarts { plan.branches() } else { Vec::new() };
+        let atoms = plan.atoms.iter().enumerate().map(|(step, atom)| Atom {
             conditions: Test::of_all(&atom.conditions),
             correlated: atom.correlation.iter().map(|(slot, _)| *slot).collect(),
             expected: Getter::all(atom.correlation.iter().map(|(_, value)| value)),
             bindings: atom.bindings.clone(),
             rank: atom.rank,
+            opens: branches.iter().copied().find(|branch| plan.atoms_under(*branch)[0] == step),
         });
         Self {
             operators: plan.nodes.iter().map(Operator::new).collect(),
             root: plan.root,
             atoms: atoms.collect(),
             restarts: plan.restarts,
+            unbound: vec![Value::Null; plan.width],
             progress,
         }
     }
 
-    /// Does nothing to an idle tree that another key has left behind.
+    pub(crate) fn blank(&self) -> Tree {
+        Tree::new(self.atoms.len())
+    }
+
     pub(crate) fn start(&self, tree: &mut Tree, visit: &mut Visit) {
-        if tree.is_blank() {
-            tree.prepare(self.atoms.len());
+        if !self.restarts {
             Run::new(self, tree, visit).start_root();
-            tree.idle_size = tree.size();
         }
     }
 
     pub(crate) fn is_idle(&self, tree: &Tree) -> bool {
-        self.restarts && tree.size() == tree.idle_size
+        self.restarts && tree.is_empty()
     }
 
     pub(crate) fn offer(
@@ -136,31 +155,44 @@ impl Pattern {
         visit: &mut Visit,
     ) {
         // Gathered first, so that the event cannot satisfy a step that it starts itself.
-        let mut satisfied = std::mem::take(&mut tree.satisfied);
+        let satisfied = &mut *visit.satisfied;
+        let env = Env { now: visit.now, key: visit.key, row: event, ..Env::default() };
         for step in each_bit(steps) {
             let atom = &self.atoms[step];
+            if atom.opens.is_some() {
+                let unbound = &Env { bound: &self.unbound, ..env };
+                satisfied.extend(passes(&atom.conditions, unbound).then_some(Satisfied {
+                    rank: atom.rank,
+                    node: None,
+                    step,
+                }));
+            }
             let key: SmallVec<[&Value; 4]> =
                 atom.correlated.iter().map(|slot| &event[*slot]).collect();
             for node in tree.waiting(step, &key) {
-                let env = &Env {
-                    now: visit.now,
-                    key: visit.key,
-                    row: event,
-                    bound: &tree[node].row,
-                    ..Env::default()
-                };
-                if passes(&atom.conditions, env) {
-                    satisfied.push((atom.rank, tree.handle(node), step));
+                if passes(&atom.conditions, &Env { bound: &tree[node].row, ..env }) {
+                    satisfied.push(Satisfied {
+                        rank: atom.rank,
+                        node: Some(tree.handle(node)),
+                        step,
+                    });
                 }
             }
         }
+        if satisfied.is_empty() {
+            return;
+        }
+        let mut satisfied = std::mem::take(satisfied);
         satisfied.sort_unstable();
         let mut run = Run::new(self, tree, visit);
-        for (_, node, step) in satisfied.drain(..) {
-            run.take_step(node, step, event);
+        for Satisfied { node, step, .. } in satisfied.drain(..) {
+            match node {
+                Some(node) => run.take_step(node, step, event),
+                None => run.open_branch(step, event),
+            }
         }
         run.report_progress();
-        tree.satisfied = satisfied;
+        *visit.satisfied = satisfied;
     }
 
     pub(crate) fn fire_timers(&self, tree: &mut Tree, visit: &mut Visit) {

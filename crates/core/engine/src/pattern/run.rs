@@ -9,7 +9,7 @@ use portent_event::{Period, Timestamp, Value};
 use smallvec::{SmallVec, smallvec};
 
 use super::tree::{Handle, Tree};
-use super::{Operator, Pattern};
+use super::{Atom, Operator, Pattern};
 use crate::eval::{Env, Getter, Number, key_of};
 use crate::source::{Progress, Signal, Visit};
 use crate::store::SharedRow;
@@ -142,6 +142,23 @@ impl<'r, 'v> Run<'r, 'v> {
         let due = self.visit.now + period;
         self.tree.timers.reset(node, Some(due), self.tree[node].serial);
         Some(due)
+    }
+
+    /// Does what a live `every atom` would, at the head of its branch.
+    pub(super) fn open_branch(&mut self, step: usize, event: &[Value]) {
+        let Atom { bindings, opens: Some(branch), .. } = &self.pattern.atoms[step] else { return };
+        let nothing = self.visit.rows.nulls();
+        let row = self.visit.bind(&nothing, bindings, event);
+        self.visit.rows.give_back(nothing);
+        match &self.pattern.operators[*branch] {
+            Operator::FollowedBy(children) => {
+                let sequence =
+                    (children.len() > 2).then(|| self.tree.add(*branch, None, 0, &row).node);
+                self.start(children[1], sequence, 1, &row);
+            }
+            _ => self.visit.signals.push(Signal::Complete(row.clone(), None)),
+        }
+        self.visit.rows.give_back(row);
     }
 
     pub(super) fn take_step(&mut self, atom: Handle, step: usize, event: &[Value]) {

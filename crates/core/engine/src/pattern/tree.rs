@@ -6,24 +6,21 @@ use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
-use crate::store::{Keyed, Rows, SharedRow, Timers};
+use crate::store::{Keyed, Rows, SharedRow, Timers, prefetch};
+use smallvec::{SmallVec, smallvec};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tree {
     nodes: Vec<Live>,
     free: Vec<u32>,
     started: u64,
-    /// How many nodes there are when no attempt is under way.
-    pub(super) idle_size: usize,
     pub(crate) timers: Timers,
     /// For each step that is not correlated, the first node that waits for it.
-    waiting: Vec<Link>,
+    waiting: SmallVec<[Link; 10]>,
     /// The same for the others, by step and correlation key.
     waiting_by_key: Option<Box<Keyed<Link>>>,
     /// By node, where progress is followed.
     pub(super) attempts: Vec<Option<Attempt>>,
-    #[serde(skip)]
-    pub(super) satisfied: Vec<(usize, Handle, usize)>,
 }
 
 /// A node's position, or none.
@@ -99,16 +96,18 @@ const SIBLINGS: List = |node| &mut node.siblings;
 const QUEUED: List = |node| &mut node.queued;
 
 impl Tree {
-    pub(super) fn is_blank(&self) -> bool {
-        self.started == 0
+    pub(super) fn new(steps: usize) -> Self {
+        Self { waiting: smallvec![Link::default(); steps], ..Self::default() }
     }
 
-    pub(super) fn prepare(&mut self, steps: usize) {
-        self.waiting = vec![Link::default(); steps];
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes.len() == self.free.len()
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.nodes.len() - self.free.len()
+    pub(crate) fn prefetch(&self) {
+        prefetch(&*self.nodes);
+        prefetch(&*self.free);
+        self.timers.prefetch();
     }
 
     pub(super) fn handle(&self, node: usize) -> Handle {

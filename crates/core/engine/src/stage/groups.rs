@@ -7,17 +7,13 @@ use portent_epl::plan;
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
-use super::Divided;
+use super::Outlet;
+use super::general::Divided;
 use super::pane::Entry;
-use super::projection::Projection;
 use super::window::WindowState;
-use crate::aggregate::{Lane, LaneState};
+use crate::aggregate::{Lane, LaneState, Lanes, PASSED};
 use crate::eval::{Env, Getter, Test, key_of, passes};
-use crate::output::Turn;
 use crate::store::each_bit;
-
-/// The mark of a row that passed `where`. The bits below it are the lanes'.
-const PASSED: u64 = 1 << plan::MAX_LANES;
 
 pub(super) struct Grouping {
     filter: Option<Test>,
@@ -29,7 +25,6 @@ pub(super) struct Grouping {
     lanes: Vec<Lane>,
     per_group: bool,
     retracts: bool,
-    pub(super) projection: Projection,
     /// The marks of the entering rows.
     marks: Vec<u64>,
     touches: Vec<Touch>,
@@ -111,7 +106,7 @@ impl Change<'_> {
 }
 
 impl Grouping {
-    pub(super) fn new(number: usize, rule: &plan::Rule) -> Self {
+    pub(super) fn new(rule: &plan::Rule) -> Self {
         let stage = &rule.stage;
         Self {
             filter: Test::of_clause(&stage.filter),
@@ -122,7 +117,6 @@ impl Grouping {
             lanes: stage.lanes.iter().map(|lane| Lane::new(lane, stage.retention)).collect(),
             per_group: rule.output.per_group,
             retracts: rule.uses_remove_stream(),
-            projection: Projection::new(number, rule),
             marks: Vec::new(),
             touches: Vec::new(),
         }
@@ -150,11 +144,11 @@ impl Grouping {
         id: u64,
         env: &Env,
         leaving: &mut [Entry],
-        turn: &mut Turn,
+        outlet: &mut Outlet,
     ) -> u64 {
         // Most rules have one group for each key, and show only the arriving row.
         let (Divided::Whole(group), false) = (&mut *groups, self.per_group || self.retracts) else {
-            self.deliver(groups, env, Change::Arrival(id), leaving, turn);
+            self.deliver(groups, env, Change::Arrival(id), leaving, outlet);
             return self.marks[0];
         };
         let marks = if passes(&self.filter, env) { self.enter(group, id, env) } else { 0 };
@@ -162,7 +156,7 @@ impl Grouping {
             leave(group, entry.id, if entry.id == id { marks } else { entry.marks });
         }
         if marks != 0 {
-            self.projection.inserted(&Env { lanes: &group.lanes, ..*env }, turn);
+            outlet.out.inserted(&Env { lanes: Lanes::Folded(&group.lanes), ..*env }, outlet.turn);
         }
         self.clear_if_empty(group);
         marks
@@ -185,7 +179,7 @@ impl Grouping {
         env: &Env,
         change: Change,
         leaving: &mut [Entry],
-        turn: &mut Turn,
+        outlet: &mut Outlet,
     ) {
         let mut touches = std::mem::take(&mut self.touches);
         self.touch(groups, env, &change, leaving, &mut touches);
@@ -197,9 +191,9 @@ impl Grouping {
         let mut report =
             |this: &mut Self, groups: &mut Divided<Group>, leaving: &[Entry], before: bool| {
                 if forced {
-                    this.report(groups, 0, env, before, turn);
+                    this.report(groups, 0, env, before, outlet);
                 }
-                this.report_touched(groups, env, &change, leaving, &touches, before, turn);
+                this.report_touched(groups, env, &change, leaving, &touches, before, outlet);
             };
         if self.per_group && self.retracts {
             report(self, groups, leaving, true);
@@ -218,7 +212,7 @@ impl Grouping {
             }
         }
         report(self, groups, leaving, false);
-        self.projection.flush(turn);
+        outlet.out.flush(outlet.turn);
         touches.drain(..).for_each(|touch| self.drop_if_empty(groups, touch.group));
         self.touches = touches;
         if let Change::Batch(window) = change {
@@ -286,21 +280,21 @@ impl Grouping {
         leaving: &[Entry],
         touches: &[Touch],
         before: bool,
-        turn: &mut Turn,
+        outlet: &mut Outlet,
     ) {
         for &Touch { row, group } in touches {
             change.with(row, leaving, env, |_, row_env| {
                 if self.per_group {
                     if !std::mem::replace(&mut groups.entry(group).1.reported, true) {
                         let history = if before { None } else { row_env.history.or(env.history) };
-                        self.report(groups, group, &Env { history, ..*row_env }, before, turn);
+                        self.report(groups, group, &Env { history, ..*row_env }, before, outlet);
                     }
                 } else if let Moving::In(_) = row {
-                    self.report(groups, group, row_env, false, turn);
+                    self.report(groups, group, row_env, false, outlet);
                 } else if self.retracts
                     && (!self.filter_looks_back || passes(&self.filter, row_env))
                 {
-                    self.report(groups, group, row_env, true, turn);
+                    self.report(groups, group, row_env, true, outlet);
                 }
             });
         }
@@ -313,11 +307,11 @@ impl Grouping {
         slot: usize,
         env: &Env,
         removed: bool,
-        turn: &mut Turn,
+        outlet: &mut Outlet,
     ) {
         let (group_key, group) = groups.entry(slot);
-        let env = &Env { group_key, lanes: &group.lanes, ..*env };
-        if removed { self.projection.removed(env) } else { self.projection.inserted(env, turn) }
+        let env = &Env { group_key, lanes: Lanes::Folded(&group.lanes), ..*env };
+        if removed { outlet.out.removed(env) } else { outlet.out.inserted(env, outlet.turn) }
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
-use super::Timers;
+use super::{Timers, prefetch};
 
 /// A key that is being put together.
 pub(crate) type Key = SmallVec<[Value; 4]>;
@@ -57,6 +57,20 @@ impl<T> Keyed<T> {
     ) -> Option<usize> {
         let same = |slot: &u32| self.stored.slots[*slot as usize].key.iter().eq(key.clone());
         self.index.find(hash(&self.hasher, key.clone()), same).map(|slot| *slot as usize)
+    }
+
+    /// The slot that most likely has this key, found without reading it. Starts to load it.
+    #[inline]
+    pub(crate) fn guess<'v>(&self, key: impl IntoIterator<Item = &'v Value>) -> Option<u32> {
+        let slot = *self.index.find(hash(&self.hasher, key), |_| true)?;
+        prefetch(&self.stored.slots[slot as usize]);
+        Some(slot)
+    }
+
+    /// Whether a slot has this key, which is not the empty one.
+    #[inline]
+    pub(crate) fn has_at<'v>(&self, slot: usize, key: impl IntoIterator<Item = &'v Value>) -> bool {
+        self.key(slot).iter().eq(key)
     }
 
     /// A new key takes over the state of a removed one, or else gets a `fresh` one.

@@ -17,3 +17,17 @@ pub(crate) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
         Some(position)
     })
 }
+
+/// Asks the processor to start loading a value, or the first few cache lines of a large one.
+#[inline]
+pub(crate) fn prefetch<T: ?Sized>(value: &T) {
+    const LINE_BYTES: usize = 64;
+    const MOST_BYTES: usize = 8 * LINE_BYTES;
+    let start = std::ptr::from_ref(value).cast::<u8>();
+    let size = size_of_val(value).min(MOST_BYTES);
+    let (mut offset, last) = (0, size.saturating_sub(1));
+    while offset < last + LINE_BYTES {
+        branches::prefetch_read_data::<_, 0>(start.wrapping_add(offset.min(last)));
+        offset += LINE_BYTES;
+    }
+}

@@ -31,6 +31,11 @@ impl Timers {
         self.heap.first().map(|timer| timer.due)
     }
 
+    pub(crate) fn prefetch(&self) {
+        super::prefetch(&*self.heap);
+        super::prefetch(&*self.positions);
+    }
+
     /// The first timer, if it is due. It stays until it is reset or cancelled.
     #[inline]
     pub(crate) fn first_due(&self, now: Timestamp) -> Option<usize> {

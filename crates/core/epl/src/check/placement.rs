@@ -11,9 +11,12 @@ type Shared = &'static str;
 
 impl Scope<'_, '_> {
     pub(super) fn place_state(&self, draft: &mut Draft) -> Check<()> {
+        if let Source::Pattern(pattern) = &mut draft.source {
+            pattern.restarts = restarts(pattern);
+        }
         let stateless = matches!(draft.source, Source::Stream) && !draft.stage.has_state();
         let found = match (self.context, &mut draft.source) {
-            (Some(context), source) => {
+            (Some(context), _) => {
                 if draft.inputs.iter().all(|input| input.key.is_none()) && !draft.inputs.is_empty()
                 {
                     let message =
@@ -21,9 +24,6 @@ impl Scope<'_, '_> {
                     let help =
                         "add its type to the context, as in `partition by a from A, a from B`";
                     return self.fail("unknown-context", self.statement.keyword, message, help);
-                }
-                if let Source::Pattern(pattern) = source {
-                    pattern.restarts = restarts(pattern);
                 }
                 if needs_every_key(draft) {
                     draft.inputs.extend(context.members.iter().map(|member| Input {
@@ -115,7 +115,7 @@ impl Scope<'_, '_> {
         for branch in pattern.branches() {
             let (first, _) = pattern
                 .opened_by_every(branch)
-                .filter(|_| restarts_branch(pattern, branch))
+                .filter(|_| pattern.restarts)
                 .ok_or("one entity's events can start or end another's attempts")?;
             let atoms = pattern.atoms_under(branch);
             let ty = inputs[first].ty;
@@ -147,7 +147,6 @@ impl Scope<'_, '_> {
                 pattern.atoms[atom].correlation.remove(position);
             }
         }
-        pattern.restarts = true;
         let (first, field) = keys[0];
         Ok(vec![self.fields(inputs[first].ty)[field].name.clone()])
     }

@@ -215,7 +215,8 @@ pub(super) fn plan_storage(rule: &mut Rule) {
         .filter(|expr| matches!(expr.op, Op::Previous(_)));
 
     let mut read: Vec<&Expr> = previous.map(|previous| &previous.args[0]).collect();
-    if read.is_empty()
+    stage.looks_back = !read.is_empty();
+    if !stage.looks_back
         && matches!(stage.windows.panes.as_slice(), [Pane { limits, batch: None }] if limits.is_empty())
     {
         // Nothing ever leaves `#keepall`, and nothing looks into it.

@@ -77,6 +77,8 @@ pub struct Stage {
     pub windows: Windows,
     /// The slots that are still read after a row's arrival, and so are stored with it.
     pub kept: Vec<usize>,
+    /// Whether anything uses `prev` or its kin.
+    pub looks_back: bool,
     /// The `where` clause.
     pub filter: Option<Expr>,
     /// Whether the rule has a `group by`, even one that the placement has made needless.

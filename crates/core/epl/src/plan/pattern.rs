@@ -16,7 +16,7 @@ pub struct Pattern {
     pub root: usize,
     pub atoms: Vec<Atom>,
     pub width: usize,
-    /// Whether a key with no attempt under way is the same as one never seen.
+    /// Whether each branch is `every atom` or `every atom -> …`, and so changes only by its attempts.
     pub restarts: bool,
 }
 
@@ -128,7 +128,7 @@ impl Node {
 
 impl Pattern {
     /// The atoms at or under a node, in the order they are written.
-    pub(crate) fn atoms_under(&self, node: usize) -> Vec<usize> {
+    pub fn atoms_under(&self, node: usize) -> Vec<usize> {
         match &self.nodes[node] {
             Node::Atom(atom) => vec![*atom],
             other => {
@@ -138,7 +138,7 @@ impl Pattern {
     }
 
     /// The operands of a top-level `or`, or else the whole pattern.
-    pub(crate) fn branches(&self) -> Vec<usize> {
+    pub fn branches(&self) -> Vec<usize> {
         match &self.nodes[self.root] {
             Node::Or(children) => children.clone(),
             _ => vec![self.root],

@@ -1,0 +1,213 @@
+//! The stage that can do everything: any windows, any groups, any aggregates.
+
+use std::collections::VecDeque;
+
+use portent_epl::plan::{self, Limit};
+use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use super::Outlet;
+use super::groups::{Change, Group, Grouping};
+use super::pane::{Entry, Verdict};
+use super::window::{Window, WindowState};
+use crate::eval::{Env, Getter, key_of};
+use crate::store::{Keyed, Rows};
+
+pub(super) struct General {
+    width: usize,
+    priors: Vec<(usize, usize, Getter)>,
+    window: Option<Window>,
+    /// The keys of `groupwin`.
+    window_keys: Vec<Getter>,
+    kept: Vec<usize>,
+    /// Whether no one sees a row expire. It is then left until the next arrival, and the timer
+    /// only frees a window that has gone quiet.
+    expires_lazily: bool,
+    grouping: Grouping,
+    rows: Rows,
+    /// The arriving row with its `prior` values.
+    extended: Vec<Value>,
+    leaving: Vec<Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct GeneralState {
+    /// Numbers the rows.
+    arrivals: u64,
+    /// For each `prior`, its latest values, newest first.
+    priors: Box<[VecDeque<Value>]>,
+    windows: Divided<WindowState>,
+    groups: Divided<Group>,
+}
+
+/// One state, or one for each value of a key within the rule's own.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Divided<T> {
+    Whole(T),
+    ByKey(Box<Keyed<T>>),
+}
+
+impl<T> Divided<T> {
+    pub(super) fn new(keys: &[Getter], whole: impl FnOnce() -> T) -> Self {
+        if keys.is_empty() { Self::Whole(whole()) } else { Self::ByKey(Box::default()) }
+    }
+
+    #[inline]
+    fn all(&self, holds: impl FnOnce(&T) -> bool) -> bool {
+        match self {
+            Self::Whole(state) => holds(state),
+            Self::ByKey(states) => states.is_empty(),
+        }
+    }
+}
+
+impl General {
+    pub(super) fn new(rule: &plan::Rule) -> Self {
+        let plan::Stage { width, priors, windows, kept, .. } = &rule.stage;
+        let timed = windows.limits().any(|limit| matches!(limit, Limit::Time(_)));
+        let plain =
+            windows.batch().is_none() && windows.group_by.is_empty() && windows.panes.len() == 1;
+        Self {
+            width: *width,
+            priors: priors
+                .iter()
+                .map(|prior| (prior.back, prior.slot, Getter::new(&prior.value)))
+                .collect(),
+            window: (!windows.panes.is_empty()).then(|| Window::new(windows)),
+            window_keys: Getter::all(&windows.group_by),
+            kept: kept.clone(),
+            expires_lazily: timed && plain && !rule.output.per_group && !rule.uses_remove_stream(),
+            grouping: Grouping::new(rule),
+            rows: Rows::new(if kept.is_empty() { 0 } else { *width }),
+            extended: Vec::new(),
+            leaving: Vec::new(),
+        }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> GeneralState {
+        let window = || self.window.as_ref().map(|window| window.fresh(now)).unwrap_or_default();
+        GeneralState {
+            arrivals: 0,
+            priors: self.priors.iter().map(|_| VecDeque::new()).collect(),
+            windows: Divided::new(&self.window_keys, window),
+            groups: self.grouping.fresh(),
+        }
+    }
+
+    /// Whether the state is as good as fresh.
+    #[inline]
+    pub(super) fn is_idle(&self, state: &GeneralState) -> bool {
+        state.windows.all(|window| window.is_idle())
+            && state.groups.all(|group| self.grouping.is_idle(group))
+            && state.priors.iter().all(VecDeque::is_empty)
+    }
+
+    #[inline]
+    pub(super) fn next_due(&self, state: &GeneralState) -> Option<Timestamp> {
+        match &state.windows {
+            Divided::Whole(held) => self.window.as_ref()?.next_due(held, self.expires_lazily),
+            Divided::ByKey(windows) => windows.timers().next_due(),
+        }
+    }
+
+    pub(super) fn arrive(&mut self, state: &mut GeneralState, env: &Env, outlet: &mut Outlet) {
+        if self.priors.is_empty() {
+            self.admit(state, env, outlet);
+            return;
+        }
+        let mut extended = std::mem::take(&mut self.extended);
+        extended.extend_from_slice(env.row);
+        extended.resize(self.width, Value::Null);
+        for ((back, slot, _), latest) in self.priors.iter().zip(&state.priors) {
+            extended[*slot] = latest.get(back - 1).cloned().into();
+        }
+        if self.admit(state, &Env { row: &extended, ..*env }, outlet) {
+            for ((back, _, value), latest) in self.priors.iter().zip(&mut state.priors) {
+                latest.truncate(back - 1);
+                latest.push_front(value.get(env));
+            }
+        }
+        extended.clear();
+        self.extended = extended;
+    }
+
+    /// False if the window refuses the row.
+    #[inline]
+    fn admit(&mut self, state: &mut GeneralState, env: &Env, outlet: &mut Outlet) -> bool {
+        state.arrivals += 1;
+        let id = state.arrivals;
+        let Self { window: Some(window), grouping, rows, leaving, .. } = self else {
+            self.grouping.arrive(&mut state.groups, id, env, &mut [], outlet);
+            return true;
+        };
+        let (held, slot) = match &mut state.windows {
+            Divided::Whole(held) => (held, None),
+            Divided::ByKey(windows) => {
+                let slot =
+                    windows.find_or_add(&key_of(&self.window_keys, env), || window.fresh(env.now));
+                (&mut windows[slot], Some(slot))
+            }
+        };
+        if self.expires_lazily && window.expire(held, env, leaving) {
+            grouping.forget(&mut state.groups, env, leaving);
+            recycle(leaving, rows);
+        }
+        let stored = rows
+            .make(|stored| self.kept.iter().for_each(|&slot| stored[slot] = env.row[slot].clone()));
+        let entry = Entry { id, time: env.now, marks: 0, row: stored };
+        let verdict = window.admit(held, entry, env, leaving, rows);
+        match verdict {
+            Verdict::Refused | Verdict::Deferred => {}
+            Verdict::Entered => {
+                let history = held.history(0);
+                let env = &Env { history: Some(&history), ..*env };
+                let marks = grouping.arrive(&mut state.groups, id, env, leaving, outlet);
+                held.mark(id, marks);
+            }
+            Verdict::Released => {
+                held.renumber_batch(&mut state.arrivals);
+                grouping.deliver(&mut state.groups, env, Change::Batch(held), leaving, outlet)
+            }
+        }
+        recycle(leaving, rows);
+        if let (Divided::ByKey(windows), Some(slot)) = (&mut state.windows, slot) {
+            windows.wake_by(slot, window.next_due(&windows[slot], false));
+        }
+        verdict != Verdict::Refused
+    }
+
+    pub(super) fn fire_timers(&mut self, state: &mut GeneralState, env: &Env, outlet: &mut Outlet) {
+        let Self { window: Some(window), grouping, rows, leaving, .. } = self else { return };
+        let (now, groups, arrivals) = (env.now, &mut state.groups, &mut state.arrivals);
+        let mut fire = |held: &mut WindowState| {
+            if window.expire(held, env, leaving) && !window.is_batch() {
+                grouping.deliver(groups, env, Change::Expiry, leaving, outlet);
+            }
+            recycle(leaving, rows);
+            if window.release_if_due(held, now, leaving) {
+                held.renumber_batch(arrivals);
+                grouping.deliver(groups, env, Change::Batch(held), leaving, outlet);
+            }
+            recycle(leaving, rows);
+        };
+        match &mut state.windows {
+            Divided::Whole(held) => fire(held),
+            Divided::ByKey(windows) => {
+                while let Some(slot) = windows.timers().first_due(now) {
+                    fire(&mut windows[slot]);
+                    windows.set_timer(slot, window.next_due(&windows[slot], false));
+                    if windows[slot].is_idle() {
+                        windows.remove(slot);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline]
+fn recycle(entries: &mut Vec<Entry>, rows: &mut Rows) {
+    while let Some(entry) = entries.pop() {
+        rows.give_back(entry.row);
+    }
+}

@@ -1,0 +1,296 @@
+//! The stage for the commonest kind of rule: counts, sums, deviations and extremes of numbers over
+//! one length or time window, with no row read again once it has arrived.
+//!
+//! It gives the general stage's results from a fraction of the memory: a few words for each row in
+//! one ring, and a running total for each lane. With many keys, memory is what takes the time.
+
+mod ring;
+mod running;
+
+use portent_epl::plan::{self, Expr, Fold, Limit, Pane};
+use portent_event::{Period, Timestamp, Type};
+use serde::{Deserialize, Serialize};
+
+use self::ring::Ring;
+pub(crate) use self::running::Running;
+use super::projection::Projection;
+use crate::aggregate::{Lanes, PASSED, Range, Summary};
+use crate::eval::{Env, Getter, Number, Test, passes};
+use crate::output::Turn;
+use crate::store::{each_bit, prefetch};
+
+/// A row's first word. Its time, if the window has a period, comes next.
+const MARKS: usize = 0;
+const TIME: usize = 1;
+
+pub(super) struct Numeric {
+    length: usize,
+    period: Option<Period>,
+    filter: Option<Test>,
+    arguments: Vec<Argument>,
+    /// Each lane that has a filter, as its bit.
+    lane_filters: Vec<(u64, Test)>,
+    lanes: Vec<Lane>,
+    /// The bits of the lanes that keep extremes, and of those that count every row.
+    ranges: u64,
+    counts_all: u64,
+    per_group: bool,
+    /// The arriving row's words.
+    row: Vec<u64>,
+}
+
+/// An expression that some lanes take, and so skip where it is null.
+struct Argument {
+    lanes: u64,
+    value: ArgumentValue,
+}
+
+enum ArgumentValue {
+    /// With the word that stores it.
+    Number(Number, usize),
+    Counted(Getter),
+}
+
+struct Lane {
+    fold: Fold,
+    /// The word with its argument.
+    word: usize,
+    /// The first of a range lane's own two words. See [`Numeric::fold_ranges`].
+    own: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct NumericState {
+    ring: Ring,
+    lanes: Box<[Running]>,
+    /// How many of the oldest rows have had their ranges folded.
+    folded: usize,
+}
+
+impl Numeric {
+    /// None if the rule needs the general stage.
+    pub(super) fn new(rule: &plan::Rule) -> Option<Self> {
+        let stage = &rule.stage;
+        let [Pane { limits, batch: None }] = stage.windows.panes.as_slice() else { return None };
+        let undivided = stage.windows.group_by.is_empty() && stage.group_by.is_empty();
+        let reads_rows = !stage.kept.is_empty() || !stage.priors.is_empty() || stage.looks_back;
+        if !undivided || reads_rows || rule.uses_remove_stream() {
+            return None;
+        }
+        let (mut length, mut period) = (usize::MAX, None::<Period>);
+        for limit in limits {
+            match *limit {
+                Limit::Length(most) => length = length.min(most),
+                Limit::Time(most) => period = Some(period.map_or(most, |period| period.min(most))),
+                _ => return None,
+            }
+        }
+        let mut numeric = Self {
+            length,
+            period,
+            filter: Test::of_clause(&stage.filter),
+            arguments: Vec::new(),
+            lane_filters: Vec::new(),
+            lanes: Vec::new(),
+            ranges: 0,
+            counts_all: 0,
+            per_group: rule.output.per_group,
+            row: vec![0; 1 + usize::from(period.is_some())],
+        };
+        let mut known = Vec::new();
+        stage.lanes.iter().try_for_each(|lane| numeric.add_lane(lane, &mut known))?;
+        Some(numeric)
+    }
+
+    /// `known` has the expression of each argument so far.
+    fn add_lane<'p>(&mut self, lane: &'p plan::Lane, known: &mut Vec<&'p Expr>) -> Option<()> {
+        let in_doubles = matches!(lane.fold, Fold::Count | Fold::Sum | Fold::Moments | Fold::Range)
+            || (lane.fold == Fold::WholeSum && lane.value.ty == Type::Int);
+        if !in_doubles || lane.distinct || lane.ever {
+            return None;
+        }
+        let bit = 1 << self.lanes.len();
+        self.lane_filters.extend(Test::of_clause(&lane.filter).map(|test| (bit, test)));
+        let mut word = MARKS;
+        if lane.fold == Fold::Count && lane.value.as_const().is_some_and(|value| !value.is_null()) {
+            self.counts_all |= bit;
+        } else {
+            let position =
+                known.iter().position(|expr| **expr == lane.value).unwrap_or(known.len());
+            if position == known.len() {
+                known.push(&lane.value);
+                self.arguments.push(Argument {
+                    lanes: 0,
+                    value: ArgumentValue::Counted(Getter::new(&lane.value)),
+                });
+            }
+            let argument = &mut self.arguments[position];
+            argument.lanes |= bit;
+            if lane.fold != Fold::Count && matches!(argument.value, ArgumentValue::Counted(_)) {
+                argument.value = ArgumentValue::Number(Number::new(&lane.value), self.row.len());
+                self.row.push(0);
+            }
+            if let ArgumentValue::Number(_, stored) = argument.value {
+                word = stored;
+            }
+        }
+        self.lanes.push(Lane { fold: lane.fold, word, own: self.row.len() });
+        if lane.fold == Fold::Range {
+            self.ranges |= bit;
+            self.row.extend([0, 0]);
+        }
+        Some(())
+    }
+
+    pub(super) fn fresh(&self) -> NumericState {
+        let lanes = self.lanes.iter().map(|lane| Running::new(lane.fold)).collect();
+        NumericState { ring: Ring::new(self.row.len()), lanes, folded: 0 }
+    }
+
+    #[inline]
+    pub(super) fn arrive<'e>(
+        &mut self,
+        state: &'e mut NumericState,
+        mut env: Env<'e>,
+        out: &mut Projection,
+        turn: &mut Turn,
+    ) {
+        let marks = self.read_row(&env);
+        let mut left = self.expire(state, env.now);
+        if state.ring.len() == self.length {
+            left |= self.pop(state);
+        }
+        state.ring.push(&self.row, self.length);
+        for lane in each_bit(marks & !PASSED) {
+            if !state.lanes[lane].add(f64::from_bits(self.row[self.lanes[lane].word])) {
+                self.recompute(state, lane);
+            }
+        }
+        if marks != 0 || (self.per_group && left != 0) {
+            env.lanes = Lanes::Running(&state.lanes);
+            out.inserted(&env, turn);
+        }
+    }
+
+    /// Fills the arriving row's words, and returns its marks.
+    #[inline]
+    fn read_row(&mut self, env: &Env) -> u64 {
+        let mut marks = 0;
+        if passes(&self.filter, env) {
+            marks = PASSED | self.counts_all;
+            for Argument { lanes, value } in &self.arguments {
+                let present = match value {
+                    ArgumentValue::Number(number, word) => {
+                        number.get(env).map(|n| self.row[*word] = n.to_bits()).is_some()
+                    }
+                    ArgumentValue::Counted(value) => !value.get(env).is_null(),
+                };
+                marks |= if present { *lanes } else { 0 };
+            }
+            for (lane, filter) in &self.lane_filters {
+                marks &= !(lane * u64::from(!filter.holds(env)));
+            }
+        }
+        self.row[MARKS] = marks;
+        if self.period.is_some() {
+            self.row[TIME] = env.now.millis() as u64;
+        }
+        marks
+    }
+
+    pub(super) fn fire_timers<'e>(
+        &self,
+        state: &'e mut NumericState,
+        mut env: Env<'e>,
+        out: &mut Projection,
+        turn: &mut Turn,
+    ) {
+        if self.expire(state, env.now) != 0 && self.per_group {
+            env.lanes = Lanes::Running(&state.lanes);
+            out.inserted(&env, turn);
+        }
+    }
+
+    /// Where an expiry gives no result, rows are left until the next arrival, and the timer only
+    /// frees a window that has gone quiet.
+    #[inline]
+    pub(super) fn next_due(&self, state: &NumericState) -> Option<Timestamp> {
+        let newest = state.ring.len().checked_sub(1)?;
+        self.expiry(state, if self.per_group { 0 } else { newest })
+    }
+
+    #[inline]
+    fn expiry(&self, state: &NumericState, position: usize) -> Option<Timestamp> {
+        self.period
+            .map(|period| Timestamp::from_millis(state.ring.row(position)[TIME] as i64) + period)
+    }
+
+    /// Returns the marks of the rows that left, all in one.
+    #[inline]
+    fn expire(&self, state: &mut NumericState, now: Timestamp) -> u64 {
+        let mut left = 0;
+        while !state.is_empty() && self.expiry(state, 0).is_some_and(|due| due <= now) {
+            left |= self.pop(state);
+        }
+        left
+    }
+
+    /// Drops the oldest row, and returns its marks.
+    #[inline]
+    fn pop(&self, state: &mut NumericState) -> u64 {
+        if self.ranges != 0 {
+            if state.folded == 0 {
+                self.fold_ranges(state);
+            }
+            state.folded -= 1;
+        }
+        let row = state.ring.pop();
+        let (marks, mut spoilt) = (row[MARKS], 0);
+        for lane in each_bit(marks & !PASSED) {
+            let Lane { word, own, .. } = self.lanes[lane];
+            let sound = state.lanes[lane].remove(f64::from_bits(row[word]), &row[own..]);
+            spoilt |= u64::from(!sound) << lane;
+        }
+        each_bit(spoilt).for_each(|lane| self.recompute(state, lane));
+        marks
+    }
+
+    /// Writes into each row the extremes of the rows after it, which are what remains when it
+    /// leaves. Each row is folded once, so this takes amortised constant time.
+    fn fold_ranges(&self, state: &mut NumericState) {
+        state.folded = state.ring.len();
+        for lane in each_bit(self.ranges) {
+            let Lane { word, own, .. } = self.lanes[lane];
+            let mut later = Range::default();
+            for position in (0..state.ring.len()).rev() {
+                let row = state.ring.row_mut(position);
+                row[own..own + 2].copy_from_slice(&later.to_words());
+                if row[MARKS] & 1 << lane != 0 {
+                    later = later.join(&f64::from_bits(row[word]).into());
+                }
+            }
+            state.lanes[lane] = Running::Range { folded: later, newer: Range::default() };
+        }
+    }
+
+    #[cold]
+    fn recompute(&self, NumericState { ring, lanes, .. }: &mut NumericState, lane: usize) {
+        let rows = (0..ring.len())
+            .map(|position| ring.row(position))
+            .filter(|row| row[MARKS] & 1 << lane != 0);
+        lanes[lane].recompute(rows.map(|row| f64::from_bits(row[self.lanes[lane].word])));
+    }
+}
+
+impl NumericState {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.ring.len() == 0
+    }
+
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch(&*self.lanes);
+        self.ring.prefetch_ends();
+    }
+}

@@ -1,0 +1,163 @@
+//! Totals that values are added to and subtracted from.
+//!
+//! Subtraction leaves rounding errors behind, so each total keeps a bound on them, its `noise`.
+//! When that could start to show, the total is computed afresh from the window. This happens when
+//! a value that dwarfed the rest has left, and otherwise once in hundreds of thousands of steps.
+
+use portent_epl::plan::{Fold, Reading, wrap};
+use portent_event::{Type, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::aggregate::{Range, Sum, Summary};
+
+/// How far noise may exceed a total. A step's rounding error is at most 2⁻⁵³ of the noise it adds,
+/// and a sum's is far less again.
+const SUM_HEADROOM: f64 = (1 << 24) as f64;
+const SQUARES_HEADROOM: f64 = (1 << 19) as f64;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Running {
+    Count(i64),
+    Sum {
+        /// Of the finite values.
+        sum: Sum,
+        /// The sum of their absolute values.
+        magnitude: f64,
+        noise: f64,
+        /// How many values are +∞ and how many −∞. NaN counts as both.
+        infinite: [i32; 2],
+    },
+    /// The sums of the finite values' distances from `centre`, and of their squares.
+    Moments {
+        count: f64,
+        centre: f64,
+        sum: f64,
+        squares: f64,
+        noise: f64,
+        infinite: i32,
+    },
+    /// The extremes of the rows that have been folded, and of those after them.
+    Range {
+        folded: Range,
+        newer: Range,
+    },
+}
+
+impl Running {
+    pub(super) fn new(fold: Fold) -> Self {
+        match fold {
+            Fold::Sum | Fold::WholeSum => {
+                Self::Sum { sum: Sum::default(), magnitude: 0.0, noise: 0.0, infinite: [0; 2] }
+            }
+            Fold::Moments => Self::Moments {
+                count: 0.0,
+                centre: 0.0,
+                sum: 0.0,
+                squares: 0.0,
+                noise: 0.0,
+                infinite: 0,
+            },
+            Fold::Range => Self::Range { folded: Range::default(), newer: Range::default() },
+            _ => Self::Count(0),
+        }
+    }
+
+    /// False if the total must now be recomputed.
+    #[inline]
+    pub(super) fn add(&mut self, value: f64) -> bool {
+        if let Self::Range { newer, .. } = self {
+            *newer = newer.join(&value.into());
+        }
+        self.step(value, 1)
+    }
+
+    /// As [`Running::add`]. For a range, `rest` starts with the extremes of the folded rows left.
+    #[inline]
+    pub(super) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
+        if let Self::Range { folded, .. } = self {
+            *folded = Range::from_words([rest[0], rest[1]]);
+        }
+        self.step(value, -1)
+    }
+
+    #[inline]
+    fn step(&mut self, value: f64, direction: i32) -> bool {
+        let sign = f64::from(direction);
+        match self {
+            Self::Count(count) => *count += i64::from(direction),
+            Self::Range { .. } => {}
+            Self::Sum { sum, magnitude, noise, .. } if value.is_finite() => {
+                *sum = sum.join(&Sum::weighted(value, sign));
+                *magnitude += sign * value.abs();
+                *noise += *magnitude;
+                return magnitude.is_finite() && *noise <= *magnitude * SUM_HEADROOM;
+            }
+            Self::Sum { infinite, .. } => {
+                infinite[0] += direction * i32::from(value != f64::NEG_INFINITY);
+                infinite[1] += direction * i32::from(value != f64::INFINITY);
+            }
+            Self::Moments { count, centre, sum, squares, noise, .. } if value.is_finite() => {
+                if *count == 0.0 {
+                    (*centre, *sum, *squares, *noise) = (value, 0.0, 0.0, 0.0);
+                }
+                let distance = value - *centre;
+                *count += sign;
+                *sum += sign * distance;
+                *squares += sign * distance * distance;
+                *noise += *squares;
+                return *count == 0.0
+                    || *noise * *count <= (*squares * *count - *sum * *sum) * SQUARES_HEADROOM;
+            }
+            Self::Moments { infinite, .. } => *infinite += direction,
+        }
+        true
+    }
+
+    /// Starts over from all the values that are in the window.
+    pub(super) fn recompute(&mut self, values: impl Iterator<Item = f64> + Clone) {
+        let values = values.filter(|value| value.is_finite());
+        let total = values.clone().fold(Sum::default(), |sum, value| sum.join(&value.into()));
+        match self {
+            Self::Sum { sum, magnitude, noise, .. } => {
+                (*sum, *magnitude, *noise) = (total, values.map(f64::abs).sum(), 0.0)
+            }
+            Self::Moments { centre, sum, squares, noise, .. } => {
+                *centre = total.mean().unwrap_or(0.0);
+                let distances = values.map(|value| value - *centre);
+                (*sum, *squares) =
+                    distances.fold((0.0, 0.0), |(sum, squares), d| (sum + d, squares + d * d));
+                *noise = 0.0;
+            }
+            Self::Count(_) | Self::Range { .. } => {}
+        }
+    }
+
+    #[inline]
+    pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
+        match *self {
+            Self::Count(count) => Some(count as f64),
+            Self::Sum { sum, infinite: [0, 0], .. } if reading == Reading::Mean => sum.mean(),
+            Self::Sum { sum, infinite, .. } => match infinite {
+                [0, 0] => sum.sum(),
+                [_, 0] => Some(f64::INFINITY),
+                [0, _] => Some(f64::NEG_INFINITY),
+                _ => Some(f64::NAN),
+            },
+            Self::Moments { count, sum, squares, infinite: 0, .. } => (count > 1.0)
+                .then(|| ((squares * count - sum * sum) / (count * (count - 1.0))).abs().sqrt()),
+            Self::Moments { count, infinite, .. } => {
+                (count + f64::from(infinite) > 1.0).then_some(f64::NAN)
+            }
+            Self::Range { folded, newer } if reading == Reading::Min => folded.join(&newer).min(),
+            Self::Range { folded, newer } => folded.join(&newer).max(),
+        }
+    }
+
+    pub(crate) fn value(&self, reading: Reading, ty: &Type) -> Value {
+        match (self, ty) {
+            (Self::Count(count), _) => (*count).into(),
+            (_, Type::Double) => self.number(reading).into(),
+            _ => self.number(reading).map(|whole| wrap(whole as i64, ty)).into(),
+        }
+    }
+}
