@@ -5,6 +5,7 @@ use portent_event::{Batch, Event, Record, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::index::{FilterIndex, Hit};
+use crate::look_ahead::LookAhead;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
 use crate::store::Timers;
@@ -13,8 +14,8 @@ use crate::store::Timers;
 const FREE_GENERATIONS: usize = 16;
 const MAX_FEEDBACK_EVENTS: usize = 100_000;
 
-/// Enough loads to keep memory busy, and few enough that they stay in the cache until used.
-const LOOK_AHEAD: usize = 64;
+/// How many records go by before it is asked again whether looking ahead would pay.
+const CHECK_EVERY: usize = 4096;
 
 /// What an engine does besides matching.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +37,7 @@ pub struct Engine {
     /// When to look at each rule next. That is never later than its first timer.
     schedule: Timers,
     hits: Vec<Hit>,
-    hits_ahead: Vec<Hit>,
+    ahead: LookAhead,
     derived: Batch,
     in_hand: Batch,
 }
@@ -58,7 +59,7 @@ impl Engine {
             index: FilterIndex::new(program),
             schedule: Timers::default(),
             hits: Vec::new(),
-            hits_ahead: Vec::new(),
+            ahead: LookAhead::default(),
             derived: Batch::default(),
             in_hand: Batch::default(),
         }
@@ -66,6 +67,7 @@ impl Engine {
 
     /// Moves the clock up to the record's time, then processes its event, whose type must be one
     /// of the program's. An event older than the clock is processed at the clock's time.
+    #[inline]
     pub fn handle(&mut self, record: Record<'_>, sink: &mut dyn FnMut(Output<'_>)) {
         let now = self.advance(record, sink);
         if let Some(event) = record.event {
@@ -77,51 +79,30 @@ impl Engine {
     /// Gives the same as [`Engine::handle`] on each record, and is faster where there are many
     /// keys: it looks ahead, so that their states load from memory side by side.
     pub fn handle_batch(&mut self, batch: &Batch, sink: &mut dyn FnMut(Output<'_>)) {
-        let (mut records, mut hits) = (batch.iter(), std::mem::take(&mut self.hits_ahead));
+        let (mut records, mut ahead) = (batch.iter(), std::mem::take(&mut self.ahead));
         while records.len() > 0 {
-            let ends = self.look_ahead(records.clone(), &mut hits);
+            let Some(clock) = self.clock.now.filter(|_| self.rules.iter().any(Rule::is_crowded))
+            else {
+                records.by_ref().take(CHECK_EVERY).for_each(|record| self.handle(record, sink));
+                continue;
+            };
+            ahead.scan(records.clone(), &self.index, &self.rules, clock);
             let mut start = 0;
-            for (end, record) in ends.into_iter().zip(&mut records) {
+            for (&end, record) in ahead.ends.iter().zip(&mut records) {
                 let now = self.advance(record, sink);
-                if let Some(event) = record.event.filter(|_| end > start) {
-                    self.deliver(event, &hits[start..end], now, sink);
+                if let Some(event) = record.event.filter(|_| start < end) {
+                    (start..end).for_each(|position| ahead.reach(position, &self.rules));
+                    self.deliver(event, &ahead.hits[start..end], now, sink);
                     self.dispatch_derived(now, sink);
                 }
                 start = end;
             }
         }
-        self.hits_ahead = hits;
-    }
-
-    /// Finds the hits of the next few records, and returns where each record's hits end.
-    fn look_ahead<'b>(
-        &self,
-        records: impl Iterator<Item = Record<'b>>,
-        hits: &mut Vec<Hit>,
-    ) -> [usize; LOOK_AHEAD] {
-        let (mut ends, mut clock) = ([0; LOOK_AHEAD], self.clock.now);
-        hits.clear();
-        for (end, record) in ends.iter_mut().zip(records) {
-            let now = *clock.insert(clock.map_or(record.time, |now| now.max(record.time)));
-            if let Some(event) = record.event {
-                let first = hits.len();
-                self.index.find(event, now, hits);
-                for hit in &mut hits[first..] {
-                    hit.guess = self.rules[hit.rule].guess(event.values, hit);
-                }
-            }
-            *end = hits.len();
-        }
-        for further in [false, true] {
-            for hit in hits.iter() {
-                hit.guess.inspect(|slot| self.rules[hit.rule].prefetch(*slot, further));
-            }
-        }
-        ends
+        self.ahead = ahead;
     }
 
     /// Counts a record and moves the clock for it. Returns the clock's time.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, record: Record<'_>, sink: &mut dyn FnMut(Output<'_>)) -> Timestamp {
         self.clock.records += 1;
         if let Some(now) = self.clock.now.filter(|now| record.time <= *now) {
@@ -131,7 +112,9 @@ impl Engine {
         if self.clock.now.replace(record.time).is_none() {
             self.start_rules();
         }
-        self.fire_timers(record.time, sink);
+        if self.schedule.first_due(record.time).is_some() {
+            self.fire_timers(record.time, sink);
+        }
         record.time
     }
 
@@ -149,6 +132,7 @@ impl Engine {
         }
     }
 
+    #[inline(never)]
     fn fire_timers(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         while let Some(now) = self.schedule.next_due().filter(|due| *due <= until) {
             let turn =
@@ -162,15 +146,18 @@ impl Engine {
         }
     }
 
+    #[inline]
     fn dispatch(&mut self, event: Event<'_>, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
-        let mut hits = std::mem::take(&mut self.hits);
-        self.index.find(event, now, &mut hits);
-        self.deliver(event, &hits, now, sink);
-        hits.clear();
-        self.hits = hits;
+        self.index.find(event, now, &mut self.hits);
+        if !self.hits.is_empty() {
+            let mut hits = std::mem::take(&mut self.hits);
+            self.deliver(event, &hits, now, sink);
+            hits.clear();
+            self.hits = hits;
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(
         &mut self,
         event: Event<'_>,
@@ -190,6 +177,12 @@ impl Engine {
 
     #[inline]
     fn dispatch_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
+        if !self.derived.is_empty() {
+            self.drain_derived(now, sink);
+        }
+    }
+
+    fn drain_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         let (mut generations, mut fed_back) = (0, 0);
         while !self.derived.is_empty() {
             let mut events =

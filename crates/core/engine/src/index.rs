@@ -66,7 +66,7 @@ impl FilterIndex {
     }
 
     /// Appends this event's hits, in order.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
         let index = &self.0[event.ty.index()];
         let env = &Env { now, row: event.values, ..Env::default() };
@@ -77,7 +77,7 @@ impl FilterIndex {
                 table[bucket].find(env, hits);
             }
         }
-        if !hits[first..].is_sorted() {
+        if hits.len() > first + 1 {
             hits[first..].sort_unstable();
         }
     }
@@ -160,6 +160,15 @@ fn bound(condition: &Expr) -> Option<(usize, f64, f64)> {
     Some((slot, sign, sign * other.as_const()?.as_double().filter(|bound| !bound.is_nan())?))
 }
 
+impl Filter {
+    #[inline(always)]
+    fn offer(&self, env: &Env, hits: &mut Vec<Hit>) {
+        if passes(&self.test, env) {
+            hits.push(self.hit);
+        }
+    }
+}
+
 impl Bucket {
     fn new(filters: Vec<Pending>) -> Self {
         let mut bucket = Self::default();
@@ -188,20 +197,17 @@ impl Bucket {
         bucket
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, env: &Env, hits: &mut Vec<Hit>) {
-        let mut try_filter = |filter: &Filter| {
-            if passes(&filter.test, env) {
-                hits.push(filter.hit);
-            }
-        };
-        self.plain.iter().for_each(&mut try_filter);
+        for filter in &self.plain {
+            filter.offer(env, hits);
+        }
         for Ladder { slot, sign, rungs } in &self.ladders {
             if let Some(value) = env.row[*slot].as_double() {
                 rungs
                     .iter()
                     .take_while(|(bound, _)| *bound <= sign * value)
-                    .for_each(|(_, filter)| try_filter(filter));
+                    .for_each(|(_, filter)| filter.offer(env, hits));
             }
         }
     }

@@ -27,6 +27,7 @@ mod checkpoint;
 mod engine;
 mod eval;
 mod index;
+mod look_ahead;
 mod output;
 mod pattern;
 mod rule;

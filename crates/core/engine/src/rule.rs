@@ -10,10 +10,12 @@ use crate::output::{Advance, AttemptId, Outcome, Output, Row, Turn};
 use crate::pattern::Satisfied;
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
 use crate::stage::{Stage, StageState, earliest};
-use crate::store::{Key, Keyed, Rows};
+use crate::store::{Key, Keyed, Rows, prefetch};
 
 /// The slot of the one instance of a rule that has no key.
 const ONLY: usize = 0;
+
+const FEW_KEYS: usize = 64;
 
 pub(crate) struct Rule {
     pub(crate) state: RuleState,
@@ -72,7 +74,7 @@ impl Rule {
     /// Gives a rule with no key its one instance, unless it has it.
     pub(crate) fn start(&mut self, now: Timestamp) {
         if !self.keyed && self.state.instances.is_empty() {
-            self.open(&[], now);
+            self.add_instance(&[], now);
             self.settle(ONLY);
         }
     }
@@ -81,25 +83,40 @@ impl Rule {
         self.state.instances.timers().next_due()
     }
 
+    /// Whether it has too many keys for their states to stay in the processor's cache.
+    pub(crate) fn is_crowded(&self) -> bool {
+        self.state.instances.len() > FEW_KEYS
+    }
+
     /// Looks up the key of an event that is about to come. See [`Keyed::guess`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn guess(&self, event: &[Value], hit: &Hit) -> Option<u32> {
-        let key = self.inputs[hit.input].key.as_ref().filter(|_| self.keyed)?;
+        let key = self.inputs[hit.input].key.as_ref()?;
         self.state.instances.guess(key.iter().map(|slot| &event[*slot]))
     }
 
-    /// Starts to load what a slot points to, or with `further`, what that points to in turn.
+    /// Starts to load what a slot points to.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot: u32) {
+        match &self.state.instances[slot as usize] {
+            Instance { source: SourceState::Stream, stage } => stage.prefetch(),
+            Instance { source: SourceState::Pattern(tree), .. } => prefetch(&**tree),
+            Instance { source: SourceState::Steps(open), .. } => prefetch(&**open),
+        }
+    }
+
+    /// Starts to load what that points to in turn.
     #[inline]
-    pub(crate) fn prefetch(&self, slot: u32, further: bool) {
-        let Instance { source, stage } = &self.state.instances[slot as usize];
-        source.prefetch(further);
-        if !further {
-            stage.prefetch();
+    pub(crate) fn prefetch_further(&self, slot: u32) {
+        if let Source::Pattern(_) = self.source
+            && let SourceState::Pattern(tree) = &self.state.instances[slot as usize].source
+        {
+            tree.prefetch();
         }
     }
 
     /// Processes an event that has passed these inputs' filters. True if a timer came forward.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn handle(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
         let (slot, steps) = match hits {
             _ if !self.keyed => (Some(ONLY), hits.iter().fold(0, |set, hit| set | self.step(hit))),
@@ -112,6 +129,7 @@ impl Rule {
     }
 
     /// Each input may name another key, or all of them.
+    #[inline(never)]
     fn handle_many(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
         let mut targets = std::mem::take(&mut self.targets);
         for hit in hits {
@@ -136,11 +154,12 @@ impl Rule {
         woken
     }
 
+    #[inline(always)]
     fn step(&self, hit: &Hit) -> StepSet {
         if hit.input < self.steps { 1 << hit.input } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn route(&mut self, event: &[Value], hit: &Hit, now: Timestamp) -> Option<usize> {
         let input = &self.inputs[hit.input];
         let key = input.key.as_ref()?.iter().map(|slot| &event[*slot]);
@@ -148,12 +167,19 @@ impl Rule {
         let guessed =
             hit.guess.map(|slot| slot as usize).filter(|slot| instances.has_at(*slot, key.clone()));
         match guessed.or_else(|| instances.find(key.clone())) {
-            None if input.opens => Some(self.open(&key.cloned().collect::<Key>(), now)),
+            None if input.opens => Some(self.open(event, hit.input, now)),
             found => found,
         }
     }
 
-    fn open(&mut self, key: &[Value], now: Timestamp) -> usize {
+    #[inline(never)]
+    fn open(&mut self, event: &[Value], input: usize, now: Timestamp) -> usize {
+        let key: Key =
+            self.inputs[input].key.iter().flatten().map(|slot| event[*slot].clone()).collect();
+        self.add_instance(&key, now)
+    }
+
+    fn add_instance(&mut self, key: &[Value], now: Timestamp) -> usize {
         let fresh = || Instance { source: self.source.blank(), stage: self.stage.fresh(now) };
         let slot = self.state.instances.add(key, fresh);
         self.visit(slot, now, 0, Source::start);
@@ -162,7 +188,7 @@ impl Rule {
         slot
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) -> bool {
         match self.source {
             _ if steps == 0 => {}
@@ -170,18 +196,25 @@ impl Rule {
                 let (key, instance) = self.state.instances.entry(slot);
                 self.stage.arrive(&mut instance.stage, key, event, turn);
             }
-            _ => {
-                self.visit(slot, turn.now, turn.record, |source, state, visit| {
-                    source.offer(state, event, steps, visit)
-                });
-                self.pass_on_signals(slot, turn);
-            }
+            _ => self.offer(slot, event, steps, turn),
         }
         self.settle(slot)
     }
 
+    #[inline(never)]
+    fn offer(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) {
+        self.visit(slot, turn.now, turn.record, |source, state, visit| {
+            source.offer(state, event, steps, visit)
+        });
+        if !self.signals.is_empty() {
+            self.pass_on_signals(slot, turn);
+        }
+    }
+
     pub(crate) fn fire_timers(&mut self, turn: &mut Turn) {
         while let Some(slot) = self.state.instances.timers().first_due(turn.now) {
+            self.prefetch(slot as u32);
+            self.prefetch_further(slot as u32);
             let (key, instance) = self.state.instances.entry(slot);
             self.stage.fire_timers(&mut instance.stage, key, turn);
             self.visit(slot, turn.now, turn.record, Source::fire_timers);
@@ -191,14 +224,14 @@ impl Rule {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn due(&self, slot: usize) -> Option<Timestamp> {
         let Instance { source, stage } = &self.state.instances[slot];
         earliest(source.next_due(), self.stage.next_due(stage))
     }
 
     /// Forgets a key that has nothing to remember, or sees that its timer is early enough.
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, slot: usize) -> bool {
         let Instance { source, stage } = &self.state.instances[slot];
         if self.keyed && self.stage.is_idle(stage) && self.source.is_idle(source) {

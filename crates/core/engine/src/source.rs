@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::output::AttemptId;
 use crate::pattern::{Pattern, Satisfied, Tree};
 use crate::steps::{OpenAttempt, Steps};
-use crate::store::{Rows, SharedRow, prefetch};
+use crate::store::{Rows, SharedRow};
 
+#[repr(u8)]
 pub(crate) enum Source {
     Stream,
     Pattern(Pattern),
@@ -136,16 +137,6 @@ impl Source {
 }
 
 impl SourceState {
-    #[inline]
-    pub(crate) fn prefetch(&self, further: bool) {
-        match self {
-            Self::Pattern(tree) if further => tree.prefetch(),
-            Self::Pattern(tree) => prefetch(&**tree),
-            Self::Steps(open) if !further => prefetch(&**open),
-            _ => {}
-        }
-    }
-
     #[inline]
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         match self {

@@ -9,21 +9,29 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 const INLINE_BYTES: usize = 14;
 
 /// An immutable string that never allocates when cloned. Short ones, such as most keys, never do.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Text(Repr);
 
-/// Each string has one representation, so equality can be derived.
-#[derive(Clone, PartialEq, Eq)]
+/// Each string has one representation.
+#[derive(Clone)]
 enum Repr {
-    Inline { len: u8, bytes: [u8; INLINE_BYTES] },
+    /// The bytes, padded with zeros, and then their number.
+    Inline([u8; INLINE_BYTES + 1]),
     Shared(Arc<Box<str>>),
+}
+
+/// Two overlapping words that cover an inline string, to compare and hash it without a loop.
+#[inline]
+fn words(bytes: &[u8; INLINE_BYTES + 1]) -> u128 {
+    let word = |chunk: Option<&[u8; 8]>| u128::from(chunk.map_or(0, |c| u64::from_le_bytes(*c)));
+    word(bytes.first_chunk()) | word(bytes.last_chunk()) << 64
 }
 
 impl Text {
     /// The text as a string slice.
     pub fn as_str(&self) -> &str {
         match &self.0 {
-            Repr::Inline { .. } => str::from_utf8(self.as_bytes()).expect("copied from a str"),
+            Repr::Inline(_) => str::from_utf8(self.as_bytes()).expect("copied from a str"),
             Repr::Shared(text) => text,
         }
     }
@@ -32,7 +40,7 @@ impl Text {
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         match &self.0 {
-            Repr::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Repr::Inline(bytes) => &bytes[..usize::from(bytes[INLINE_BYTES])],
             Repr::Shared(text) => text.as_bytes(),
         }
     }
@@ -44,17 +52,31 @@ impl From<&str> for Text {
         if text.len() > INLINE_BYTES {
             return Self(Repr::Shared(Arc::new(text.into())));
         }
-        let mut bytes = [0; INLINE_BYTES];
+        let mut bytes = [0; INLINE_BYTES + 1];
         bytes[..text.len()].copy_from_slice(text.as_bytes());
-        Self(Repr::Inline { len: text.len() as u8, bytes })
+        bytes[INLINE_BYTES] = text.len() as u8;
+        Self(Repr::Inline(bytes))
     }
 }
+
+impl PartialEq for Text {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (&self.0, &other.0) {
+            (Repr::Inline(a), Repr::Inline(b)) => words(a) == words(b),
+            (Repr::Shared(a), Repr::Shared(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Eq for Text {}
 
 impl Hash for Text {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match &self.0 {
-            Repr::Inline { bytes, .. } => state.write(bytes),
+            Repr::Inline(bytes) => state.write_u128(words(bytes)),
             Repr::Shared(text) => state.write(text.as_bytes()),
         }
     }

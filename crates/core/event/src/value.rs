@@ -122,14 +122,21 @@ impl Eq for Value {}
 impl Hash for Value {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
+        // Keys are nearly always strings or whole numbers, so only those are hashed in line.
         match self {
-            Self::Null => state.write_u8(0),
-            Self::Bool(value) => value.hash(state),
-            Self::Int(value) => value.hash(state),
-            Self::Double(value) => canonical(*value).to_bits().hash(state),
             Self::Text(text) => text.hash(state),
-            Self::List(items) => items.hash(state),
+            Self::Int(value) => value.hash(state),
+            other => hash_rare(other, state),
         }
+    }
+}
+
+#[cold]
+fn hash_rare(value: &Value, state: &mut impl Hasher) {
+    match value {
+        Value::Double(number) => canonical(*number).to_bits().hash(state),
+        Value::List(items) => items.hash(state),
+        other => other.as_bool().hash(state),
     }
 }
 

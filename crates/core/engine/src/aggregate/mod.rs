@@ -32,7 +32,7 @@ impl Default for Lanes<'_> {
 }
 
 impl Lanes<'_> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn number(self, lane: usize, reading: Reading) -> Option<f64> {
         match self {
             Self::Folded(lanes) => lanes[lane].number(reading),
@@ -84,7 +84,7 @@ impl Lane {
         Self {
             plan: plan.clone(),
             retention: if plan.ever { Retention::Forever } else { retention },
-            filter: Test::of_clause(&plan.filter),
+            filter: Test::of_all(&plan.filter),
             input: if numeric {
                 LaneInput::Number(Number::new(&plan.value))
             } else {
@@ -211,7 +211,6 @@ impl LaneState {
     }
 
     /// A reading whose type is `double`.
-    #[inline]
     pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
         match (self, reading) {
             (Self::Sum(sum), Reading::Mean) => sum.total().mean(),

@@ -95,14 +95,14 @@ impl General {
     }
 
     /// Whether the state is as good as fresh.
-    #[inline]
+    #[inline(never)]
     pub(super) fn is_idle(&self, state: &GeneralState) -> bool {
         state.windows.all(|window| window.is_idle())
             && state.groups.all(|group| self.grouping.is_idle(group))
             && state.priors.iter().all(VecDeque::is_empty)
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn next_due(&self, state: &GeneralState) -> Option<Timestamp> {
         match &state.windows {
             Divided::Whole(held) => self.window.as_ref()?.next_due(held, self.expires_lazily),
@@ -110,6 +110,7 @@ impl General {
         }
     }
 
+    #[inline(never)]
     pub(super) fn arrive(&mut self, state: &mut GeneralState, env: &Env, outlet: &mut Outlet) {
         if self.priors.is_empty() {
             self.admit(state, env, outlet);

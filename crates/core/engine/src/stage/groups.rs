@@ -109,7 +109,7 @@ impl Grouping {
     pub(super) fn new(rule: &plan::Rule) -> Self {
         let stage = &rule.stage;
         Self {
-            filter: Test::of_clause(&stage.filter),
+            filter: Test::of_all(&stage.filter),
             filter_looks_back: stage.filter.as_ref().is_some_and(plan::Expr::looks_back),
             keys: Getter::all(&stage.group_by),
             levels: stage.levels.clone(),

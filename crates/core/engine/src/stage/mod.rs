@@ -25,6 +25,7 @@ pub(crate) struct Stage {
     projection: Projection,
 }
 
+#[repr(u8)]
 enum Kind {
     /// Just `where`.
     Stateless(Option<Test>),
@@ -54,7 +55,7 @@ pub(crate) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Tim
 impl Stage {
     pub(crate) fn new(number: usize, rule: &plan::Rule) -> Self {
         let kind = if !rule.stage.has_state() && !rule.output.per_group {
-            Kind::Stateless(Test::of_clause(&rule.stage.filter))
+            Kind::Stateless(Test::of_all(&rule.stage.filter))
         } else {
             Numeric::new(rule)
                 .map_or_else(|| Kind::General(Box::new(General::new(rule))), Kind::Numeric)
@@ -71,7 +72,7 @@ impl Stage {
     }
 
     /// Takes in a row, and says whether that gave any result.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn arrive(
         &mut self,
         state: &mut StageState,
@@ -79,35 +80,35 @@ impl Stage {
         row: &[Value],
         turn: &mut Turn,
     ) -> bool {
-        let env = Env { now: turn.now, key, row, ..Env::default() };
+        let env = &mut Env { now: turn.now, key, row, ..Env::default() };
         let (results, out) = (self.projection.results, &mut self.projection);
         match (&mut self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => {
                 stage.arrive(state, env, out, turn)
             }
             (Kind::General(stage), KindState::General(state)) => {
-                stage.arrive(state, &env, &mut Outlet { out, turn })
+                stage.arrive(state, env, &mut Outlet { out, turn })
             }
-            (Kind::Stateless(filter), _) if passes(filter, &env) => out.inserted(&env, turn),
+            (Kind::Stateless(filter), _) if passes(filter, env) => out.inserted(env, turn),
             _ => {}
         }
         self.projection.results != results
     }
 
     pub(crate) fn fire_timers(&mut self, state: &mut StageState, key: &[Value], turn: &mut Turn) {
-        let (env, out) = (Env { now: turn.now, key, ..Env::default() }, &mut self.projection);
+        let (env, out) = (&mut Env { now: turn.now, key, ..Env::default() }, &mut self.projection);
         match (&mut self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => {
                 stage.fire_timers(state, env, out, turn)
             }
             (Kind::General(stage), KindState::General(state)) => {
-                stage.fire_timers(state, &env, &mut Outlet { out, turn })
+                stage.fire_timers(state, env, &mut Outlet { out, turn })
             }
             _ => {}
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next_due(&self, state: &StageState) -> Option<Timestamp> {
         match (&self.kind, &state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => stage.next_due(state),
@@ -117,7 +118,7 @@ impl Stage {
     }
 
     /// Whether the state is as good as fresh.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_idle(&self, state: &StageState) -> bool {
         match (&self.kind, &state.0) {
             (_, KindState::Numeric(state)) => state.is_empty(),
@@ -134,7 +135,7 @@ impl Stage {
 
 impl StageState {
     /// Starts to load what the next arrival will read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefetch(&self) {
         match &self.0 {
             KindState::Stateless => {}

@@ -24,7 +24,7 @@ impl Projection {
     pub(super) fn new(rule: usize, plan: &plan::Rule) -> Self {
         Self {
             rule,
-            having: Test::of_clause(&plan.output.having),
+            having: Test::of_all(&plan.output.having),
             columns: Getter::all(&plan.output.values),
             reported: plan.reports.then_some(plan.output.streams),
             insert: plan.output.insert,
@@ -35,14 +35,18 @@ impl Projection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn inserted(&mut self, env: &Env, turn: &mut Turn) {
         if passes(&self.having, env) {
-            self.results += 1;
-            self.values.clear();
-            self.values.extend(self.columns.iter().map(|column| column.get(env)));
-            self.send(&self.values, Streams::Insert, turn);
+            self.select(env, turn);
         }
+    }
+
+    fn select(&mut self, env: &Env, turn: &mut Turn) {
+        self.results += 1;
+        self.values.clear();
+        self.values.extend(self.columns.iter().map(|column| column.get(env)));
+        self.send(&self.values, Streams::Insert, turn);
     }
 
     /// Evaluates a row now, for [`Projection::flush`] to send.

@@ -45,7 +45,9 @@ struct Slot<T> {
 #[inline]
 fn hash<'v>(hasher: &DefaultHashBuilder, key: impl IntoIterator<Item = &'v Value>) -> u64 {
     let mut state = hasher.build_hasher();
-    key.into_iter().for_each(|part| part.hash(&mut state));
+    for part in key {
+        part.hash(&mut state);
+    }
     state.finish()
 }
 
@@ -55,22 +57,23 @@ impl<T> Keyed<T> {
         &self,
         key: impl IntoIterator<Item = &'v Value> + Clone,
     ) -> Option<usize> {
-        let same = |slot: &u32| self.stored.slots[*slot as usize].key.iter().eq(key.clone());
+        let same = |slot: &u32| self.has_at(*slot as usize, key.clone());
         self.index.find(hash(&self.hasher, key.clone()), same).map(|slot| *slot as usize)
     }
 
     /// The slot that most likely has this key, found without reading it. Starts to load it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn guess<'v>(&self, key: impl IntoIterator<Item = &'v Value>) -> Option<u32> {
         let slot = *self.index.find(hash(&self.hasher, key), |_| true)?;
         prefetch(&self.stored.slots[slot as usize]);
         Some(slot)
     }
 
-    /// Whether a slot has this key, which is not the empty one.
-    #[inline]
+    /// Whether a slot's key is this one, or starts with it. No key is the start of another.
+    #[inline(always)]
     pub(crate) fn has_at<'v>(&self, slot: usize, key: impl IntoIterator<Item = &'v Value>) -> bool {
-        self.key(slot).iter().eq(key)
+        let held = self.key(slot);
+        key.into_iter().enumerate().all(|(part, value)| held.get(part) == Some(value))
     }
 
     /// A new key takes over the state of a removed one, or else gets a `fresh` one.
@@ -106,6 +109,7 @@ impl<T> Keyed<T> {
     }
 
     /// The caller leaves the state as good as fresh, for the next new key.
+    #[inline(never)]
     pub(crate) fn remove(&mut self, slot: usize) {
         let hash = hash(&self.hasher, self.key(slot));
         if let Ok(entry) = self.index.find_entry(hash, |known| *known as usize == slot) {
@@ -119,6 +123,10 @@ impl<T> Keyed<T> {
 
     pub(crate) fn clear(&mut self) {
         (0..self.stored.slots.len()).for_each(|slot| self.remove(slot));
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.index.len()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -149,6 +157,7 @@ impl<T> Keyed<T> {
         &self.stored.timers
     }
 
+    #[inline(never)]
     pub(crate) fn set_timer(&mut self, slot: usize, due: Option<Timestamp>) {
         self.stored.slots[slot].due = due;
         self.stored.timers.reset(slot, due, self.birth(slot));
@@ -156,7 +165,7 @@ impl<T> Keyed<T> {
 
     /// Brings a timer forward, and says whether it did. One that is too early is left to fire and
     /// be set again, which is cheaper than moving it for every event.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wake_by(&mut self, slot: usize, due: Option<Timestamp>) -> bool {
         let earlier =
             due.is_some_and(|due| self.stored.slots[slot].due.is_none_or(|set| due < set));

@@ -25,9 +25,17 @@ pub(crate) fn prefetch<T: ?Sized>(value: &T) {
     const MOST_BYTES: usize = 8 * LINE_BYTES;
     let start = std::ptr::from_ref(value).cast::<u8>();
     let size = size_of_val(value).min(MOST_BYTES);
-    let (mut offset, last) = (0, size.saturating_sub(1));
-    while offset < last + LINE_BYTES {
-        branches::prefetch_read_data::<_, 0>(start.wrapping_add(offset.min(last)));
+    let load = |offset| prefetch_line(start.wrapping_add(offset));
+    let mut offset = 0;
+    while offset < size {
+        load(offset);
         offset += LINE_BYTES;
     }
+    load(size.wrapping_sub(1));
+}
+
+/// As [`prefetch`], for the one cache line at any address.
+#[inline(always)]
+pub(crate) fn prefetch_line<T>(address: *const T) {
+    branches::prefetch_read_data::<T, 0>(address);
 }

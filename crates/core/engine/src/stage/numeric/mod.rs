@@ -8,7 +8,7 @@ mod ring;
 mod running;
 
 use portent_epl::plan::{self, Expr, Fold, Limit, Pane};
-use portent_event::{Period, Timestamp, Type};
+use portent_event::{Period, Text, Timestamp, Type, Value};
 use serde::{Deserialize, Serialize};
 
 use self::ring::Ring;
@@ -30,13 +30,15 @@ pub(super) struct Numeric {
     arguments: Vec<Argument>,
     /// Each lane that has a filter, as its bit.
     lane_filters: Vec<(u64, Test)>,
+    /// Instead, for filters that pick by one field's string, that slot and each lane's string.
+    lanes_by_text: Option<(usize, Vec<(u64, Text)>)>,
     lanes: Vec<Lane>,
     /// The bits of the lanes that keep extremes, and of those that count every row.
     ranges: u64,
     counts_all: u64,
     per_group: bool,
-    /// The arriving row's words.
-    row: Vec<u64>,
+    /// How many words a row has.
+    stride: usize,
 }
 
 /// An expression that some lanes take, and so skip where it is null.
@@ -88,14 +90,15 @@ impl Numeric {
         let mut numeric = Self {
             length,
             period,
-            filter: Test::of_clause(&stage.filter),
+            filter: Test::of_all(&stage.filter),
             arguments: Vec::new(),
             lane_filters: Vec::new(),
+            lanes_by_text: None,
             lanes: Vec::new(),
             ranges: 0,
             counts_all: 0,
             per_group: rule.output.per_group,
-            row: vec![0; 1 + usize::from(period.is_some())],
+            stride: 1 + usize::from(period.is_some()),
         };
         let mut known = Vec::new();
         stage.lanes.iter().try_for_each(|lane| numeric.add_lane(lane, &mut known))?;
@@ -110,7 +113,14 @@ impl Numeric {
             return None;
         }
         let bit = 1 << self.lanes.len();
-        self.lane_filters.extend(Test::of_clause(&lane.filter).map(|test| (bit, test)));
+        match (Test::of_all(&lane.filter), &mut self.lanes_by_text) {
+            (Some(Test::TextIs(slot, text)), picked)
+                if picked.as_ref().is_none_or(|(by, _)| *by == slot) =>
+            {
+                picked.get_or_insert((slot, Vec::new())).1.push((bit, text));
+            }
+            (filter, _) => self.lane_filters.extend(filter.map(|test| (bit, test))),
+        }
         let mut word = MARKS;
         if lane.fold == Fold::Count && lane.value.as_const().is_some_and(|value| !value.is_null()) {
             self.counts_all |= bit;
@@ -127,73 +137,79 @@ impl Numeric {
             let argument = &mut self.arguments[position];
             argument.lanes |= bit;
             if lane.fold != Fold::Count && matches!(argument.value, ArgumentValue::Counted(_)) {
-                argument.value = ArgumentValue::Number(Number::new(&lane.value), self.row.len());
-                self.row.push(0);
+                argument.value = ArgumentValue::Number(Number::new(&lane.value), self.stride);
+                self.stride += 1;
             }
             if let ArgumentValue::Number(_, stored) = argument.value {
                 word = stored;
             }
         }
-        self.lanes.push(Lane { fold: lane.fold, word, own: self.row.len() });
+        self.lanes.push(Lane { fold: lane.fold, word, own: self.stride });
         if lane.fold == Fold::Range {
             self.ranges |= bit;
-            self.row.extend([0, 0]);
+            self.stride += 2;
         }
         Some(())
     }
 
     pub(super) fn fresh(&self) -> NumericState {
         let lanes = self.lanes.iter().map(|lane| Running::new(lane.fold)).collect();
-        NumericState { ring: Ring::new(self.row.len()), lanes, folded: 0 }
+        NumericState { ring: Ring::new(self.stride), lanes, folded: 0 }
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn arrive<'e>(
-        &mut self,
+        &self,
         state: &'e mut NumericState,
-        mut env: Env<'e>,
+        env: &mut Env<'e>,
         out: &mut Projection,
         turn: &mut Turn,
     ) {
-        let marks = self.read_row(&env);
         let mut left = self.expire(state, env.now);
         if state.ring.len() == self.length {
             left |= self.pop(state);
         }
-        state.ring.push(&self.row, self.length);
+        let row = state.ring.push(self.length);
+        let (marks, mut spoilt) = (self.read_row(env, row), 0);
         for lane in each_bit(marks & !PASSED) {
-            if !state.lanes[lane].add(f64::from_bits(self.row[self.lanes[lane].word])) {
-                self.recompute(state, lane);
-            }
+            let sound = state.lanes[lane].add(f64::from_bits(row[self.lanes[lane].word]));
+            spoilt |= u64::from(!sound) << lane;
         }
+        each_bit(spoilt).for_each(|lane| self.recompute(state, lane));
         if marks != 0 || (self.per_group && left != 0) {
             env.lanes = Lanes::Running(&state.lanes);
-            out.inserted(&env, turn);
+            out.inserted(env, turn);
         }
     }
 
     /// Fills the arriving row's words, and returns its marks.
-    #[inline]
-    fn read_row(&mut self, env: &Env) -> u64 {
+    #[inline(always)]
+    fn read_row(&self, env: &Env, row: &mut [u64]) -> u64 {
         let mut marks = 0;
         if passes(&self.filter, env) {
             marks = PASSED | self.counts_all;
             for Argument { lanes, value } in &self.arguments {
                 let present = match value {
                     ArgumentValue::Number(number, word) => {
-                        number.get(env).map(|n| self.row[*word] = n.to_bits()).is_some()
+                        number.get(env).map(|n| row[*word] = n.to_bits()).is_some()
                     }
                     ArgumentValue::Counted(value) => !value.get(env).is_null(),
                 };
                 marks |= if present { *lanes } else { 0 };
             }
+            if let Some((slot, choices)) = &self.lanes_by_text {
+                let text = if let Value::Text(text) = &env.row[*slot] { Some(text) } else { None };
+                marks &= choices.iter().fold(!0, |kept, (lane, wanted)| {
+                    kept ^ (lane * u64::from(text != Some(wanted)))
+                });
+            }
             for (lane, filter) in &self.lane_filters {
                 marks &= !(lane * u64::from(!filter.holds(env)));
             }
         }
-        self.row[MARKS] = marks;
+        row[MARKS] = marks;
         if self.period.is_some() {
-            self.row[TIME] = env.now.millis() as u64;
+            row[TIME] = env.now.millis() as u64;
         }
         marks
     }
@@ -201,32 +217,32 @@ impl Numeric {
     pub(super) fn fire_timers<'e>(
         &self,
         state: &'e mut NumericState,
-        mut env: Env<'e>,
+        env: &mut Env<'e>,
         out: &mut Projection,
         turn: &mut Turn,
     ) {
         if self.expire(state, env.now) != 0 && self.per_group {
             env.lanes = Lanes::Running(&state.lanes);
-            out.inserted(&env, turn);
+            out.inserted(env, turn);
         }
     }
 
     /// Where an expiry gives no result, rows are left until the next arrival, and the timer only
     /// frees a window that has gone quiet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_due(&self, state: &NumericState) -> Option<Timestamp> {
         let newest = state.ring.len().checked_sub(1)?;
         self.expiry(state, if self.per_group { 0 } else { newest })
     }
 
-    #[inline]
+    #[inline(always)]
     fn expiry(&self, state: &NumericState, position: usize) -> Option<Timestamp> {
         self.period
             .map(|period| Timestamp::from_millis(state.ring.row(position)[TIME] as i64) + period)
     }
 
     /// Returns the marks of the rows that left, all in one.
-    #[inline]
+    #[inline(always)]
     fn expire(&self, state: &mut NumericState, now: Timestamp) -> u64 {
         let mut left = 0;
         while !state.is_empty() && self.expiry(state, 0).is_some_and(|due| due <= now) {
@@ -236,7 +252,7 @@ impl Numeric {
     }
 
     /// Drops the oldest row, and returns its marks.
-    #[inline]
+    #[inline(always)]
     fn pop(&self, state: &mut NumericState) -> u64 {
         if self.ranges != 0 {
             if state.folded == 0 {
@@ -257,6 +273,7 @@ impl Numeric {
 
     /// Writes into each row the extremes of the rows after it, which are what remains when it
     /// leaves. Each row is folded once, so this takes amortised constant time.
+    #[inline(never)]
     fn fold_ranges(&self, state: &mut NumericState) {
         state.folded = state.ring.len();
         for lane in each_bit(self.ranges) {

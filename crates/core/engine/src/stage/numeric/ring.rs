@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::store::prefetch;
+use crate::store::prefetch_line;
 
 /// A queue of rows that each have the same number of words. Positions count from the oldest.
 #[derive(Serialize, Deserialize)]
@@ -39,14 +39,14 @@ impl Ring {
         &mut self.words[start..][..self.stride]
     }
 
-    /// The ring never grows to hold more than `most` rows.
+    /// Adds a row with stale words. The ring never grows to hold more than `most` rows.
     #[inline]
-    pub(super) fn push(&mut self, row: &[u64], most: usize) {
+    pub(super) fn push(&mut self, most: usize) -> &mut [u64] {
         if self.len * self.stride == self.words.len() {
-            self.grow((2 * self.len).max(4).min(most));
+            self.grow((self.len + self.len / 2).max(4).min(most));
         }
-        self.row_mut(self.len).copy_from_slice(row);
         self.len += 1;
+        self.row_mut(self.len - 1)
     }
 
     #[cold]
@@ -66,11 +66,14 @@ impl Ring {
         &self.words[oldest..][..self.stride]
     }
 
-    /// Starts to load the two oldest rows, and the place of the next.
+    /// Starts to load the oldest few rows, and the place of the next.
     #[inline]
     pub(super) fn prefetch_ends(&self) {
-        if self.len > 0 {
-            [0, 1, self.len].into_iter().for_each(|position| prefetch(self.row(position)));
+        // Reaching past the end of the ring wastes a load, and does no harm.
+        let words = self.words.as_ptr();
+        let (next, last) = (self.start(self.len), self.stride - 1);
+        for word in [self.head, self.start(1) + last, self.start(3), next, next + last] {
+            prefetch_line(words.wrapping_add(word));
         }
     }
 }

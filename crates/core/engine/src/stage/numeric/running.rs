@@ -80,7 +80,7 @@ impl Running {
         self.step(value, -1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, value: f64, direction: i32) -> bool {
         let sign = f64::from(direction);
         match self {
@@ -132,7 +132,7 @@ impl Running {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
         match *self {
             Self::Count(count) => Some(count as f64),

@@ -1,0 +1,179 @@
+use std::ops::RangeInclusive;
+
+use portent_epl::plan::{Bitwise, Comparison, Expr, Op, Reading, decide};
+use portent_event::{Text, Type, Value};
+
+use super::{Closure, Env, Getter, Number, double};
+
+/// A list this long is searched from end to end.
+const SHORT_LIST: usize = 8;
+
+/// A condition.
+#[repr(u8)]
+pub(crate) enum Test {
+    /// A field equals a string. This and the next are most of all filters, and need no call.
+    TextIs(usize, Text),
+    /// A field is one of a few strings.
+    TextIn(usize, Vec<Text>),
+    Computed(Closure<Option<bool>>),
+}
+
+impl Test {
+    pub(crate) fn new(expr: &Expr) -> Self {
+        let text = |expr: &Expr| {
+            if let Op::Const(Value::Text(text)) = &expr.op { Some(text.clone()) } else { None }
+        };
+        if let (Op::Compare(Comparison::Equal) | Op::In, [subject, list @ ..]) =
+            (&expr.op, &*expr.args)
+            && let Op::Field(slot) = subject.op
+            && let Some(mut texts) = list.iter().map(text).collect::<Option<Vec<Text>>>()
+            && texts.len() <= SHORT_LIST
+        {
+            return if texts.len() == 1 {
+                Self::TextIs(slot, texts.remove(0))
+            } else {
+                Self::TextIn(slot, texts)
+            };
+        }
+        Self::Computed(condition(expr).unwrap_or_else(|| {
+            let value = Getter::new(expr);
+            Box::new(move |env| value.peek(env).as_bool())
+        }))
+    }
+
+    /// One test for all the conditions, or none if there are none. It takes null as false.
+    pub(crate) fn of_all<'e>(conditions: impl IntoIterator<Item = &'e Expr>) -> Option<Self> {
+        let mut tests: Vec<Self> = conditions.into_iter().map(Self::two_valued).collect();
+        match tests.len() {
+            0 | 1 => tests.pop(),
+            _ => Some(Self::Computed(Box::new(move |env| {
+                Some(tests.iter().all(|test| test.holds(env)))
+            }))),
+        }
+    }
+
+    /// For a place where null and false mean the same, which makes `and` and `or` simpler.
+    fn two_valued(expr: &Expr) -> Self {
+        match expr.op {
+            Op::And | Op::Bitwise(Bitwise::And) if let Some(all) = Self::of_all(&expr.args) => all,
+            Op::Or
+                if let Some(limits) =
+                    expr.args.iter().map(Limit::new).collect::<Option<Vec<_>>>() =>
+            {
+                Self::Computed(Box::new(move |env| {
+                    Some(limits.iter().any(|limit| limit.holds(env)))
+                }))
+            }
+            _ if let Some(limit) = Limit::new(expr) => {
+                Self::Computed(Box::new(move |env| Some(limit.holds(env))))
+            }
+            Op::Or => {
+                let tests: Vec<Self> = expr.args.iter().map(Self::two_valued).collect();
+                Self::Computed(Box::new(move |env| Some(tests.iter().any(|test| test.holds(env)))))
+            }
+            _ => Self::new(expr),
+        }
+    }
+
+    pub(crate) fn get(&self, env: &Env) -> Option<bool> {
+        match self {
+            Self::TextIs(slot, _) | Self::TextIn(slot, _) if env.row[*slot].is_null() => None,
+            Self::Computed(closure) => closure(env),
+            _ => Some(self.holds(env)),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn holds(&self, env: &Env) -> bool {
+        match self {
+            Self::TextIs(slot, wanted) => {
+                matches!(&env.row[*slot], Value::Text(text) if text == wanted)
+            }
+            // Which one it is cannot be predicted, so all are compared.
+            Self::TextIn(slot, list) => match &env.row[*slot] {
+                Value::Text(text) => list.iter().fold(false, |found, item| found | (item == text)),
+                _ => false,
+            },
+            Self::Computed(closure) => closure(env).unwrap_or(false),
+        }
+    }
+}
+
+/// An aggregate compared with a constant, which is what most of a `having` is made of.
+struct Limit {
+    lane: usize,
+    reading: Reading,
+    allowed: RangeInclusive<f64>,
+}
+
+impl Limit {
+    fn new(expr: &Expr) -> Option<Self> {
+        let (Op::Compare(op), [aggregate, limit]) = (&expr.op, &*expr.args) else { return None };
+        let Number::Aggregate(lane, reading) = double(aggregate)? else { return None };
+        let limit = limit.as_const()?.as_double().filter(|limit| limit.is_finite())?;
+        let allowed = match op {
+            Comparison::Greater => limit.next_up()..=f64::INFINITY,
+            Comparison::GreaterOrEqual => limit..=f64::INFINITY,
+            Comparison::Less => f64::NEG_INFINITY..=limit.next_down(),
+            Comparison::LessOrEqual => f64::NEG_INFINITY..=limit,
+            Comparison::Equal | Comparison::NotEqual => return None,
+        };
+        Some(Self { lane, reading, allowed })
+    }
+
+    #[inline(always)]
+    fn holds(&self, env: &Env) -> bool {
+        env.lanes
+            .number(self.lane, self.reading)
+            .is_some_and(|number| self.allowed.contains(&number))
+    }
+}
+
+/// Whether a test that may be absent lets a row through.
+#[inline(always)]
+pub(crate) fn passes(test: &Option<Test>, env: &Env) -> bool {
+    if let Some(test) = test { test.holds(env) } else { true }
+}
+
+/// The operators that give a condition without going through values.
+pub(super) fn condition(expr: &Expr) -> Option<Closure<Option<bool>>> {
+    let tests = || expr.args.iter().map(Test::new).collect::<Vec<_>>();
+    Some(match (&expr.op, expr.args.as_slice()) {
+        (Op::And | Op::Or, _) => {
+            let (decisive, tests) = (expr.op == Op::Or, tests());
+            Box::new(move |env| decide(decisive, tests.iter().map(|test| test.get(env))))
+        }
+        (Op::Not, [operand]) => {
+            let operand = Test::new(operand);
+            Box::new(move |env| operand.get(env).map(|value| !value))
+        }
+        (&Op::Bitwise(op), _) if expr.ty == Type::Bool => {
+            let (identity, tests) = (op == Bitwise::And, tests());
+            Box::new(move |env| tests.iter().try_fold(identity, |a, b| Some(op.of(a, b.get(env)?))))
+        }
+        (Op::Compare(op), [a, b]) => comparison(*op, a, b),
+        (Op::In, [subject, list @ ..]) if subject.ty != Type::Double => {
+            let mut list: Vec<Value> =
+                list.iter().map(|item| item.as_const().cloned()).collect::<Option<_>>()?;
+            list.sort();
+            let (subject, otherwise) =
+                (Getter::new(subject), (!list[0].is_null()).then_some(false));
+            Box::new(move |env| {
+                let subject = subject.peek(env);
+                let found = list.binary_search(&subject).is_ok();
+                if subject.is_null() { None } else { found.then_some(true).or(otherwise) }
+            })
+        }
+        _ => return None,
+    })
+}
+
+fn comparison(op: Comparison, a: &Expr, b: &Expr) -> Closure<Option<bool>> {
+    if a.ty != Type::Double {
+        let (a, b) = (Getter::new(a), Getter::new(b));
+        return Box::new(move |env| op.of_values(&a.peek(env), &b.peek(env)));
+    }
+    let (a, b) = (Number::new(a), Number::new(b));
+    specialised!(op: Comparison::{Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual} =>
+        move |env: &Env| Some(OP.holds(&a.get(env)?, &b.get(env)?)))
+}
