@@ -28,6 +28,12 @@ fn words(bytes: &[u8; INLINE_BYTES + 1]) -> u128 {
 }
 
 impl Text {
+    /// Whether there are no characters.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.as_bytes().is_empty()
+    }
+
     /// The text as a string slice.
     pub fn as_str(&self) -> &str {
         match &self.0 {
@@ -43,6 +49,13 @@ impl Text {
             Repr::Inline(bytes) => &bytes[..usize::from(bytes[INLINE_BYTES])],
             Repr::Shared(text) => text.as_bytes(),
         }
+    }
+}
+
+impl Default for Text {
+    #[inline]
+    fn default() -> Self {
+        Self(Repr::Inline([0; INLINE_BYTES + 1]))
     }
 }
 

@@ -1,0 +1,18 @@
+//! Compiles every file under `proto/`, with no need for protoc.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::{env, fs};
+
+const ROOT: &str = "../../../proto";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={ROOT}");
+    let files: Vec<_> = glob::glob(&format!("{ROOT}/**/*.proto"))?.collect::<Result<_, _>>()?;
+    let descriptors = protox::compile(files, [ROOT])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
+    // Ordered maps give equal states equal bytes.
+    tonic_prost_build::configure().btree_map(".").bytes(".").compile_fds(descriptors)?;
+    Ok(())
+}

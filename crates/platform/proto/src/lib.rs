@@ -1,0 +1,34 @@
+//! The protobuf messages of `proto/`, and their conversions to and from Portent's own types.
+
+mod stamp;
+mod table;
+mod value;
+
+pub use table::{MalformedTable, TableWriter};
+pub use value::{fields, from_wire, to_wire};
+
+/// Every file of `proto/`, as an encoded `FileDescriptorSet`.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+macro_rules! packages {
+    ($($module:ident: $package:literal),* $(,)?) => {$(
+        #[doc = concat!("`portent.", $package, "`")]
+        #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
+        pub mod $module {
+            pub mod v1 {
+                include!(concat!(env!("OUT_DIR"), "/portent.", $package, ".v1.rs"));
+            }
+        }
+    )*};
+}
+
+packages! {
+    alarm: "alarm",
+    control: "control",
+    event: "event",
+    forecast: "forecast",
+    progress: "progress",
+    r#match: "r#match",
+    reading: "reading",
+    state: "state",
+}

@@ -1,0 +1,34 @@
+//! The order of stamps.
+
+use std::cmp::Ordering;
+
+use portent_event::{Reading, Timestamp};
+
+use crate::event::v1::Stamp;
+
+impl Stamp {
+    /// Before every event.
+    pub const START: Self = Self { time_ms: i64::MIN, number: 0 };
+
+    /// A reading's time and number.
+    pub fn of(reading: &Reading) -> Self {
+        Self { time_ms: reading.time.millis(), number: reading.number }
+    }
+
+    /// Its time.
+    pub fn time(self) -> Timestamp {
+        Timestamp::from_millis(self.time_ms)
+    }
+}
+
+impl Ord for Stamp {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.time_ms, self.number).cmp(&(other.time_ms, other.number))
+    }
+}
+
+impl PartialOrd for Stamp {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}

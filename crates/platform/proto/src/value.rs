@@ -1,0 +1,45 @@
+//! Single values.
+
+use portent_event::Value;
+
+use crate::event::v1::value::Kind;
+use crate::event::v1::{self as wire, Field, List};
+
+/// A value as a message.
+pub fn to_wire(value: &Value) -> wire::Value {
+    let kind = match value {
+        Value::Bool(value) => Some(Kind::Boolean(*value)),
+        Value::Int(value) => Some(Kind::Integer(*value)),
+        Value::Double(value) => Some(Kind::Number(*value)),
+        Value::Text(text) => Some(Kind::Text(text.as_str().to_owned())),
+        Value::List(items) => Some(Kind::List(List { items: items.iter().map(to_wire).collect() })),
+        _ => None,
+    };
+    wire::Value { kind }
+}
+
+/// The value of a message.
+pub fn from_wire(value: &wire::Value) -> Value {
+    match &value.kind {
+        None => Value::Null,
+        Some(Kind::Boolean(value)) => Value::Bool(*value),
+        Some(Kind::Integer(value)) => Value::Int(*value),
+        Some(Kind::Number(value)) => Value::Double(*value),
+        Some(Kind::Text(text)) => text.as_str().into(),
+        Some(Kind::List(list)) => list.items.iter().map(from_wire).collect::<Vec<_>>().into(),
+    }
+}
+
+/// Each name with its value.
+pub fn fields<'a>(names: impl IntoIterator<Item = &'a String>, values: &[Value]) -> Vec<Field> {
+    let field =
+        |(name, value): (&String, _)| Field { name: name.clone(), value: Some(to_wire(value)) };
+    names.into_iter().zip(values).map(field).collect()
+}
+
+impl Field {
+    /// Its value, which is null if it has none.
+    pub fn get(&self) -> Value {
+        self.value.as_ref().map_or(Value::Null, from_wire)
+    }
+}
