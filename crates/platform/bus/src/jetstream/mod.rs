@@ -1,0 +1,252 @@
+//! The bus on NATS JetStream.
+
+mod prefix;
+mod read;
+
+use std::error::Error;
+use std::time::Duration;
+
+use async_nats::jetstream::context::{GetStreamErrorKind, PublishError, PublishErrorKind};
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::stream::{self, DiscardPolicy, LastRawMessageErrorKind};
+use async_nats::jetstream::{self, Context, ErrorCode};
+use async_nats::{Client, ConnectOptions, HeaderMap, ServerAddr};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+pub use self::prefix::Prefix;
+use crate::{
+    Bus, BusError, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, stream_of,
+};
+
+/// Earlier servers can accept a stale writer's message when a stream changes leader.
+const OLDEST_SERVER: (u32, u32) = (2, 11);
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_HEADER_BYTES: usize = 4 << 10;
+
+/// A replicated stream's answer while another fenced write to the subject is under way.
+const WRITE_IN_PROGRESS: ErrorCode = ErrorCode(10164);
+
+/// A [`Bus`] on NATS JetStream.
+#[derive(Clone)]
+pub struct JetStream {
+    context: Context,
+    prefix: Prefix,
+    replicas: usize,
+}
+
+fn unavailable(error: impl ToString) -> BusError {
+    BusError::Unavailable(error.to_string())
+}
+
+fn check_server(version: &str, max_payload: usize) -> Result<(), BusError> {
+    let mut parts = version.split('.').map(|part| part.parse().unwrap_or(0));
+    let (major, minor) = OLDEST_SERVER;
+    if (parts.next().unwrap_or(0), parts.next().unwrap_or(0)) < OLDEST_SERVER {
+        return Err(BusError::Refused(format!(
+            "nats-server {version} is too old: Portent needs {major}.{minor} or later"
+        )));
+    }
+    if max_payload < MAX_PAYLOAD_BYTES + MAX_HEADER_BYTES {
+        return Err(BusError::Refused(format!(
+            "nats-server has a max_payload of {max_payload} bytes: Portent needs 1 MiB"
+        )));
+    }
+    Ok(())
+}
+
+impl JetStream {
+    /// Connects to any of a comma-separated list of servers. New streams get `replicas` copies, or
+    /// by default three in a cluster.
+    pub async fn connect(
+        urls: &str,
+        prefix: Prefix,
+        replicas: Option<usize>,
+    ) -> Result<Self, BusError> {
+        let servers: Vec<ServerAddr> =
+            urls.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>().map_err(
+                |_| BusError::Refused("a NATS address looks like nats://HOST:4222".to_owned()),
+            )?;
+        let mut options = ConnectOptions::new()
+            .name("portent")
+            .ping_interval(PING_INTERVAL)
+            .reconnect_delay_callback(|tries| Duration::from_millis(50) * tries.min(10) as u32);
+        if let Some(user) = servers[0].username() {
+            options = match servers[0].password() {
+                Some(password) => options.user_and_password(user.to_owned(), password.to_owned()),
+                None => options.token(user.to_owned()),
+            };
+        }
+        let client = options.connect(servers).await.map_err(unavailable)?;
+        let server = client.server_info();
+        check_server(&server.version, server.max_payload)?;
+        if !server.jetstream {
+            return Err(BusError::Refused(
+                "nats-server runs without JetStream: pass it -js".into(),
+            ));
+        }
+        let mut context = jetstream::new(client);
+        context.set_timeout(REQUEST_TIMEOUT);
+        let replicas = replicas.unwrap_or(if server.cluster.is_some() { 3 } else { 1 });
+        Ok(Self { context, prefix, replicas })
+    }
+
+    /// The connection, for subjects that are not the bus's own.
+    pub fn client(&self) -> Client {
+        self.context.client()
+    }
+
+    async fn stream(&self, subject: &str) -> Result<stream::Stream<()>, BusError> {
+        self.context.get_stream_no_info(self.prefix.stream(subject)).await.map_err(unavailable)
+    }
+
+    fn config(&self, StreamSpec { name, max_bytes, retention }: StreamSpec) -> stream::Config {
+        let base = stream::Config {
+            name: self.prefix.stream(name),
+            subjects: vec![self.prefix.subject(&format!("{name}.>"))],
+            max_bytes: max_bytes as i64,
+            num_replicas: self.replicas,
+            discard: DiscardPolicy::New,
+            // A reader can tell that the oldest messages are gone, but not one in the middle.
+            deny_delete: true,
+            ..Default::default()
+        };
+        match retention {
+            Retention::UntilTrimmed => base,
+            Retention::Latest => stream::Config { max_messages_per_subject: 1, ..base },
+            Retention::Expiring(max_age) => {
+                stream::Config { max_age, discard: DiscardPolicy::Old, ..base }
+            }
+        }
+    }
+}
+
+fn headers_of(headers: &HeaderMap) -> Headers {
+    let first = |(name, values): (&async_nats::HeaderName, &Vec<async_nats::HeaderValue>)| {
+        Some((name.to_string(), values.first()?.to_string()))
+    };
+    headers.iter().filter_map(first).collect()
+}
+
+fn append_error(error: PublishError, subject: &str) -> BusError {
+    let server_error = error.source().and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+    match (error.kind(), server_error.map(jetstream::Error::error_code)) {
+        (PublishErrorKind::WrongLastSequence, _) | (_, Some(WRITE_IN_PROGRESS)) => {
+            BusError::Conflict
+        }
+        (_, Some(ErrorCode::STREAM_STORE_FAILED)) if error.to_string().contains("maximum") => {
+            BusError::Full(stream_of(subject).to_owned())
+        }
+        _ => unavailable(error),
+    }
+}
+
+#[async_trait]
+impl Bus for JetStream {
+    async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {
+        use async_nats::jetstream::context::CreateStreamErrorKind::JetStream;
+
+        let config = self.config(spec);
+        match self.context.get_stream(&config.name).await.map_err(|error| (error.kind(), error)) {
+            Ok(_) => return Ok(()),
+            Err((GetStreamErrorKind::JetStream(error), _))
+                if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {}
+            Err((_, error)) => return Err(unavailable(error)),
+        }
+        let Err(error) = self.context.create_stream(&config).await else { return Ok(()) };
+        // A cluster that is still forming has too few peers, and says so.
+        let passing = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];
+        match error.kind() {
+            JetStream(cause) if cause.error_code() == ErrorCode::STREAM_NAME_EXIST => Ok(()),
+            JetStream(cause) if !passing.contains(&cause.error_code()) => {
+                Err(BusError::Refused(format!(
+                    "cannot create the stream {} of {} MiB: {cause}",
+                    config.name,
+                    spec.max_bytes >> 20
+                )))
+            }
+            _ => Err(unavailable(error)),
+        }
+    }
+
+    async fn append(
+        &self,
+        subject: &str,
+        after: u64,
+        headers: &Headers,
+        payload: Bytes,
+    ) -> Result<u64, BusError> {
+        if payload.len() > MAX_PAYLOAD_BYTES {
+            return Err(BusError::Refused(format!("a message for {subject} is too large")));
+        }
+        let mut message = PublishMessage::build().payload(payload);
+        for (name, value) in headers {
+            message = message.header(name.as_str(), value.as_str());
+        }
+        let message = message.expected_last_subject_sequence(after);
+        let stored =
+            async { self.context.send_publish(self.prefix.subject(subject), message).await?.await };
+        stored.await.map(|ack| ack.sequence).map_err(|error| append_error(error, subject))
+    }
+
+    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
+        // This asks the stream's leader. A direct get may be answered by a replica that is behind.
+        let stream = self.stream(filter).await?;
+        match stream.get_last_raw_message_by_subject(&self.prefix.subject(filter)).await {
+            Ok(message) => Ok(Some(Message {
+                subject: self.prefix.strip(&message.subject).to_owned(),
+                sequence: message.sequence,
+                stored_ms: (message.time.unix_timestamp_nanos() / 1_000_000) as i64,
+                headers: headers_of(&message.headers),
+                payload: message.payload,
+                pending: 0,
+            })),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(unavailable(error)),
+        }
+    }
+
+    fn read(&self, filter: &str, from: u64) -> BoxStream<'static, Result<Message, BusError>> {
+        Box::pin(read::read(self.clone(), filter.to_owned(), from))
+    }
+
+    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
+        // To the server, a sequence of 0 means everything.
+        if before > 1 {
+            let purge = self.stream(filter).await?.purge().filter(self.prefix.subject(filter));
+            purge.sequence(before).await.map_err(unavailable)?;
+        }
+        Ok(())
+    }
+
+    async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
+        let info = self.stream(stream).await?.get_info().await.map_err(unavailable)?;
+        Ok(Usage {
+            bytes: info.state.bytes,
+            max_bytes: u64::try_from(info.config.max_bytes).unwrap_or(u64::MAX),
+            last_sequence: info.state.last_sequence,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_servers_are_refused_by_name() {
+        for version in ["2.9.10", "2.10.27", "1.14.0"] {
+            let refusal = check_server(version, 1 << 20).unwrap_err().to_string();
+            assert_eq!(
+                refusal,
+                format!("nats-server {version} is too old: Portent needs 2.11 or later")
+            );
+        }
+        for version in ["2.11.0-RC.1", "2.15.1", "3.0.0"] {
+            assert_eq!(check_server(version, 1 << 20), Ok(()));
+        }
+    }
+}

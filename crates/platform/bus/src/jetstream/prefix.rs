@@ -1,0 +1,42 @@
+//! The name that keeps installations apart.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// The first token of an installation's subjects, and the start of its streams' names.
+#[derive(Clone, Debug)]
+pub struct Prefix(String);
+
+impl Prefix {
+    pub(super) fn subject(&self, subject: &str) -> String {
+        format!("{}.{subject}", self.0)
+    }
+
+    pub(super) fn strip<'a>(&self, subject: &'a str) -> &'a str {
+        subject.get(self.0.len() + 1..).unwrap_or_default()
+    }
+
+    /// No prefix has an underscore, so no two installations' streams have the same name.
+    pub(super) fn stream(&self, subject: &str) -> String {
+        format!("{}_{}", self.0, crate::stream_of(subject))
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        if (1..=32).contains(&text.len()) && text.chars().all(is_allowed) {
+            Ok(Self(text.to_owned()))
+        } else {
+            Err("expected 1 to 32 lower-case letters, digits and hyphens")
+        }
+    }
+}
+
+impl fmt::Display for Prefix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

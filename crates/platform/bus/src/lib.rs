@@ -1,0 +1,135 @@
+//! Logs of messages, in JetStream or in memory.
+//!
+//! A [`Bus`] has one primitive: a stream whose subjects are appended to with compare-and-set.
+//! [`Record`]s and [`blob`]s are built on it, so the two backends share all but that.
+
+pub mod blob;
+mod jetstream;
+mod memory;
+mod record;
+mod retry;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+pub use jetstream::{JetStream, Prefix};
+pub use memory::Memory;
+pub use record::Record;
+pub use retry::{Backoff, persist};
+
+/// The largest payload. With its headers it fits nats-server's default `max_payload` of 1 MiB.
+pub const MAX_PAYLOAD_BYTES: usize = 900 << 10;
+
+/// A message's headers.
+pub type Headers = BTreeMap<String, String>;
+
+/// The subjects that start with one token, which names the stream.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamSpec {
+    /// The first token of its subjects.
+    pub name: &'static str,
+    /// How much it may hold.
+    pub max_bytes: u64,
+    /// What makes room.
+    pub retention: Retention,
+}
+
+/// When a stream lets go of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retention {
+    /// Only when trimmed. A full stream refuses more.
+    UntilTrimmed,
+    /// When the next one on its subject comes. A full stream refuses more.
+    Latest,
+    /// At this age, or sooner if the stream is full.
+    Expiring(Duration),
+}
+
+/// A stored message.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Without the installation's prefix.
+    pub subject: String,
+    /// Its place in the stream, from 1.
+    pub sequence: u64,
+    /// When it was stored, in epoch milliseconds.
+    pub stored_ms: i64,
+    /// Those it was written with, and perhaps some of the server's.
+    pub headers: Headers,
+    /// Its content.
+    pub payload: Bytes,
+    /// How many more were waiting for the reader that got this one.
+    pub pending: u64,
+}
+
+/// What a stream holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// The size of its messages.
+    pub bytes: u64,
+    /// Its limit.
+    pub max_bytes: u64,
+    /// The last sequence given out.
+    pub last_sequence: u64,
+}
+
+/// Why the bus did not do something.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BusError {
+    /// The subject's last message is not the expected one. Nothing was stored.
+    #[error("another writer was first")]
+    Conflict,
+    /// Nothing was stored.
+    #[error("the stream `{0}` is full")]
+    Full(String),
+    /// There was no answer. A write may have been stored, or may yet be.
+    #[error("NATS is unavailable: {0}")]
+    Unavailable(String),
+    /// Trying again will not help.
+    #[error("{0}")]
+    Refused(String),
+}
+
+/// Durable, ordered logs. In a filter, `*` stands for one token and a final `>` for the rest.
+#[async_trait]
+pub trait Bus: Send + Sync {
+    /// Creates a stream. One that exists is left as it is.
+    async fn create(&self, spec: StreamSpec) -> Result<(), BusError>;
+
+    /// Stores a message if the subject's last one has the sequence `after`, or if that is 0 and
+    /// the subject has none. Returns its sequence.
+    async fn append(
+        &self,
+        subject: &str,
+        after: u64,
+        headers: &Headers,
+        payload: Bytes,
+    ) -> Result<u64, BusError>;
+
+    /// The last message that matches. Every acknowledged write is seen.
+    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError>;
+
+    /// The messages that match, from a sequence on, each once and in order. It waits for more,
+    /// through outages too, and fails only if the stream has gone back in time.
+    fn read(&self, filter: &str, from: u64) -> BoxStream<'static, Result<Message, BusError>>;
+
+    /// Removes the messages that match and come before a sequence.
+    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError>;
+
+    /// How much a stream holds.
+    async fn usage(&self, stream: &str) -> Result<Usage, BusError>;
+}
+
+/// The wall clock, in epoch milliseconds.
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}
+
+/// The name of the stream that holds a subject.
+pub fn stream_of(subject: &str) -> &str {
+    subject.split_once('.').map_or(subject, |(stream, _)| stream)
+}

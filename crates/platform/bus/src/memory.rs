@@ -1,0 +1,158 @@
+//! The bus of a single process. Nothing in it outlives the process.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Mutex, PoisonError};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use tokio::sync::watch;
+
+use crate::{
+    Bus, BusError, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, now_ms,
+    stream_of,
+};
+
+/// About what a message costs besides its payload.
+const OVERHEAD_BYTES: u64 = 256;
+
+/// A [`Bus`] in memory.
+#[derive(Default)]
+pub struct Memory {
+    logs: Mutex<HashMap<&'static str, watch::Sender<Log>>>,
+}
+
+struct Log {
+    spec: StreamSpec,
+    messages: BTreeMap<u64, Message>,
+    last_by_subject: HashMap<String, u64>,
+    usage: Usage,
+}
+
+fn matches(filter: &str, subject: &str) -> bool {
+    let mut tokens = subject.split('.');
+    let agrees = |wanted| tokens.next().is_some_and(|token| [token, "*", ">"].contains(&wanted));
+    filter.split('.').all(agrees) && (filter.ends_with('>') || tokens.next().is_none())
+}
+
+fn cost(payload: &Bytes) -> u64 {
+    payload.len() as u64 + OVERHEAD_BYTES
+}
+
+impl Log {
+    fn remove(&mut self, sequence: u64) {
+        let Some(message) = self.messages.remove(&sequence) else { return };
+        self.usage.bytes -= cost(&message.payload);
+        if self.last_by_subject.get(&message.subject) == Some(&sequence) {
+            self.last_by_subject.remove(&message.subject);
+        }
+    }
+
+    fn append(&mut self, mut message: Message, after: u64) -> Result<u64, BusError> {
+        if self.last_by_subject.get(&message.subject).copied().unwrap_or(0) != after {
+            return Err(BusError::Conflict);
+        }
+        let room = self.spec.max_bytes.saturating_sub(cost(&message.payload));
+        match self.spec.retention {
+            Retention::Expiring(age) => {
+                while let Some((&sequence, oldest)) = self.messages.first_key_value()
+                    && (self.usage.bytes > room
+                        || message.stored_ms - oldest.stored_ms > age.as_millis() as i64)
+                {
+                    self.remove(sequence);
+                }
+            }
+            _ if self.usage.bytes > room => return Err(BusError::Full(self.spec.name.to_owned())),
+            Retention::Latest => self.remove(after),
+            Retention::UntilTrimmed => {}
+        }
+        self.usage.last_sequence += 1;
+        self.usage.bytes += cost(&message.payload);
+        message.sequence = self.usage.last_sequence;
+        self.last_by_subject.insert(message.subject.clone(), message.sequence);
+        self.messages.insert(message.sequence, message);
+        Ok(self.usage.last_sequence)
+    }
+
+    fn matching(&self, filter: &str, from: u64) -> impl DoubleEndedIterator<Item = &Message> {
+        let later = self.messages.range(from..).map(|(_, message)| message);
+        later.filter(move |message| matches(filter, &message.subject))
+    }
+}
+
+impl Memory {
+    fn log(&self, subject: &str) -> Result<watch::Sender<Log>, BusError> {
+        let logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
+        let missing = || BusError::Refused(format!("no stream holds {subject}"));
+        logs.get(stream_of(subject)).cloned().ok_or_else(missing)
+    }
+}
+
+#[async_trait]
+impl Bus for Memory {
+    async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {
+        let usage = Usage { max_bytes: spec.max_bytes, ..Usage::default() };
+        let log = Log { spec, messages: BTreeMap::new(), last_by_subject: HashMap::new(), usage };
+        let mut logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
+        logs.entry(spec.name).or_insert(watch::Sender::new(log));
+        Ok(())
+    }
+
+    async fn append(
+        &self,
+        subject: &str,
+        after: u64,
+        headers: &Headers,
+        payload: Bytes,
+    ) -> Result<u64, BusError> {
+        if payload.len() > MAX_PAYLOAD_BYTES {
+            return Err(BusError::Refused(format!("a message for {subject} is too large")));
+        }
+        let (subject, headers, stored_ms) = (subject.to_owned(), headers.clone(), now_ms());
+        let message = Message { subject, sequence: 0, stored_ms, headers, payload, pending: 0 };
+        let mut result = Ok(0);
+        self.log(&message.subject)?.send_modify(|log| result = log.append(message, after));
+        result
+    }
+
+    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
+        Ok(self.log(filter)?.borrow().matching(filter, 0).next_back().cloned())
+    }
+
+    fn read(&self, filter: &str, mut from: u64) -> BoxStream<'static, Result<Message, BusError>> {
+        let (mut changes, filter) = match self.log(filter) {
+            Ok(log) => (log.subscribe(), filter.to_owned()),
+            Err(error) => return stream::iter([Err(error)]).boxed(),
+        };
+        Box::pin(async_stream::stream! {
+            loop {
+                let found: Vec<Message> = {
+                    let log = changes.borrow_and_update();
+                    let found = log.matching(&filter, from).cloned().collect();
+                    from = from.max(log.usage.last_sequence + 1);
+                    found
+                };
+                for (pending, message) in (0..found.len() as u64).rev().zip(found) {
+                    yield Ok(Message { pending, ..message });
+                }
+                if changes.changed().await.is_err() {
+                    return;
+                }
+            }
+        })
+    }
+
+    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
+        self.log(filter)?.send_if_modified(|log| {
+            let sequences = log.matching(filter, 0).map(|message| message.sequence);
+            let old: Vec<u64> = sequences.take_while(|sequence| *sequence < before).collect();
+            old.into_iter().for_each(|sequence| log.remove(sequence));
+            false
+        });
+        Ok(())
+    }
+
+    async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
+        Ok(self.log(stream)?.borrow().usage)
+    }
+}

@@ -1,0 +1,56 @@
+//! A value that several processes may update.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{Backoff, Bus, BusError, Headers, persist};
+
+/// The last message on one subject, with compare-and-set. Its methods wait out an outage.
+pub struct Record {
+    bus: Arc<dyn Bus>,
+    subject: String,
+    revision: u64,
+}
+
+impl Record {
+    /// A record that is taken to be empty until it is read.
+    pub fn new(bus: Arc<dyn Bus>, subject: String) -> Self {
+        Self { bus, subject, revision: 0 }
+    }
+
+    /// The present value, which the next write expects to replace.
+    pub async fn read(&mut self) -> Result<Option<Bytes>, BusError> {
+        let message = persist(|| self.bus.last(&self.subject)).await?;
+        self.revision = message.as_ref().map_or(0, |message| message.sequence);
+        Ok(message.map(|message| message.payload))
+    }
+
+    /// Replaces the value last read or written, or fails with [`BusError::Conflict`].
+    pub async fn write(&mut self, value: Bytes) -> Result<(), BusError> {
+        let mut backoff = Backoff::default();
+        loop {
+            let headers = Headers::new();
+            match self.bus.append(&self.subject, self.revision, &headers, value.clone()).await {
+                Ok(revision) => {
+                    self.revision = revision;
+                    return Ok(());
+                }
+                // An earlier try may have been stored, so only the record itself can tell.
+                Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
+                    match persist(|| self.bus.last(&self.subject)).await? {
+                        last if last.as_ref().map_or(0, |last| last.sequence) == self.revision => {
+                            backoff.pause(&error).await
+                        }
+                        Some(last) if last.payload == value => {
+                            self.revision = last.sequence;
+                            return Ok(());
+                        }
+                        _ => return Err(BusError::Conflict),
+                    }
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! What the services rely on, checked on both backends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt};
+use portent_bus::{
+    Bus, BusError, Headers, JetStream, MAX_PAYLOAD_BYTES, Memory, Record, Retention, StreamSpec,
+    blob, persist,
+};
+use portent_testing::Nats;
+
+async fn connect(nats: &Nats, prefix: &str) -> Arc<dyn Bus> {
+    Arc::new(JetStream::connect(&nats.url(), prefix.parse().unwrap(), None).await.unwrap())
+}
+
+async fn create(bus: &dyn Bus, name: &'static str, max_bytes: u64, retention: Retention) {
+    persist(|| bus.create(StreamSpec { name, max_bytes, retention })).await.unwrap();
+}
+
+async fn append(bus: &dyn Bus, subject: &str, after: u64, text: &str) -> Result<u64, BusError> {
+    bus.append(subject, after, &Headers::new(), Bytes::copy_from_slice(text.as_bytes())).await
+}
+
+async fn read(bus: &dyn Bus, filter: &str, from: u64, count: usize) -> Vec<Bytes> {
+    bus.read(filter, from)
+        .take(count)
+        .map_ok(|message| message.payload)
+        .try_collect()
+        .await
+        .unwrap()
+}
+
+macro_rules! contract {
+    ($($test:ident),*) => {
+        mod memory {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(std::sync::Arc::new(super::Memory::default())).await;
+            }
+        )*}
+        mod jetstream {$(
+            #[tokio::test]
+            async fn $test() {
+                let nats = super::Nats::start();
+                super::$test(super::connect(&nats, "test").await).await;
+            }
+        )*}
+    };
+}
+
+contract!(
+    each_subject_has_its_own_fence,
+    readers_get_what_matches_in_order_and_wait_for_more,
+    a_full_stream_refuses_until_trimmed,
+    an_expiring_stream_makes_room_and_loses_its_fence,
+    a_record_has_one_winner,
+    blobs_come_back_whole_until_replaced
+);
+
+async fn each_subject_has_its_own_fence(bus: Arc<dyn Bus>) {
+    create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
+    assert_eq!(append(&*bus, "log.a", 0, "1").await, Ok(1));
+    assert_eq!(append(&*bus, "log.b", 0, "2").await, Ok(2));
+    assert_eq!(append(&*bus, "log.a", 0, "stale").await, Err(BusError::Conflict));
+    assert_eq!(append(&*bus, "log.a", 2, "stale").await, Err(BusError::Conflict));
+    let headers = Headers::from([("Portent-Position".to_owned(), "7.1".to_owned())]);
+    assert_eq!(bus.append("log.a", 1, &headers, "3".into()).await, Ok(3));
+
+    create(&*bus, "log", 1 << 21, Retention::UntilTrimmed).await;
+    let last = bus.last("log.*").await.unwrap().unwrap();
+    assert_eq!((&*last.subject, last.sequence, &*last.payload), ("log.a", 3, &b"3"[..]));
+    assert_eq!(last.headers["Portent-Position"], "7.1");
+    assert!(bus.last("log.c").await.unwrap().is_none());
+    let usage = bus.usage("log").await.unwrap();
+    assert_eq!((usage.max_bytes, usage.last_sequence), (1 << 20, 3));
+}
+
+async fn readers_get_what_matches_in_order_and_wait_for_more(bus: Arc<dyn Bus>) {
+    create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
+    for subject in ["log.1.a", "log.2.a", "log.1.b", "log.1.b.c", "log.1.c"] {
+        append(&*bus, subject, 0, subject).await.unwrap();
+    }
+    assert_eq!(read(&*bus, "log.1.*", 2, 2).await, ["log.1.b", "log.1.c"]);
+    assert_eq!(read(&*bus, "log.1.>", 0, 3).await, ["log.1.a", "log.1.b", "log.1.b.c"]);
+
+    let mut reader = bus.read("log.2.*", 0);
+    assert_eq!(reader.next().await.unwrap().unwrap().pending, 0);
+    append(&*bus, "log.2.a", 2, "later").await.unwrap();
+    assert_eq!(reader.next().await.unwrap().unwrap().payload, "later");
+}
+
+async fn a_full_stream_refuses_until_trimmed(bus: Arc<dyn Bus>) {
+    create(&*bus, "log", 10_000, Retention::UntilTrimmed).await;
+    let text = "x".repeat(2_800);
+    append(&*bus, "log.other", 0, &text).await.unwrap();
+    append(&*bus, "log.a", 0, &text).await.unwrap();
+    append(&*bus, "log.a", 2, &text).await.unwrap();
+    assert_eq!(append(&*bus, "log.a", 3, &text).await, Err(BusError::Full("log".to_owned())));
+
+    bus.trim("log.a", 0).await.unwrap();
+    bus.trim("log.a", 3).await.unwrap();
+    assert_eq!(append(&*bus, "log.a", 3, &text).await, Ok(4));
+    let kept = bus.read("log.>", 0).take(3).map_ok(|message| message.sequence);
+    assert_eq!(kept.try_collect::<Vec<_>>().await.unwrap(), [1, 3, 4]);
+}
+
+async fn an_expiring_stream_makes_room_and_loses_its_fence(bus: Arc<dyn Bus>) {
+    create(&*bus, "log", 10_000, Retention::Expiring(Duration::from_secs(3_600))).await;
+    let text = "x".repeat(4_000);
+    for subject in ["log.a", "log.b", "log.c"] {
+        append(&*bus, subject, 0, &text).await.unwrap();
+    }
+    assert!(bus.last("log.a").await.unwrap().is_none());
+    assert_eq!(append(&*bus, "log.a", 1, "").await, Err(BusError::Conflict));
+    assert_eq!(append(&*bus, "log.a", 0, "").await, Ok(4));
+}
+
+async fn a_record_has_one_winner(bus: Arc<dyn Bus>) {
+    create(&*bus, "state", 1 << 20, Retention::Latest).await;
+    let [mut first, mut second] = [(); 2].map(|()| Record::new(bus.clone(), "state.a".to_owned()));
+    assert_eq!(first.read().await, Ok(None));
+    first.write("1".into()).await.unwrap();
+    assert_eq!(second.write("2".into()).await, Err(BusError::Conflict));
+    assert_eq!(second.read().await, Ok(Some("1".into())));
+    second.write("2".into()).await.unwrap();
+    assert_eq!(first.write("3".into()).await, Err(BusError::Conflict));
+    assert_eq!(read(&*bus, "state.a", 0, 1).await, ["2"]);
+}
+
+async fn blobs_come_back_whole_until_replaced(bus: Arc<dyn Bus>) {
+    create(&*bus, blob::STREAM, 16 << 20, Retention::UntilTrimmed).await;
+    let large: Bytes = (0..2 * MAX_PAYLOAD_BYTES + 1).map(|index| (index % 251) as u8).collect();
+    let elsewhere = blob::put(&*bus, "other", &"kept".into()).await.unwrap();
+    let old = blob::put(&*bus, "group", &large).await.unwrap();
+    blob::put(&*bus, "group", &large).await.unwrap().remove_older(&*bus).await.unwrap();
+    assert_eq!(blob::get(&*bus, &old.name).await.unwrap(), large);
+
+    let new = blob::put(&*bus, "group", &"new".into()).await.unwrap();
+    new.remove_older(&*bus).await.unwrap();
+    assert!(matches!(blob::get(&*bus, &old.name).await, Err(BusError::Refused(_))));
+    assert_eq!(blob::get(&*bus, &new.name).await.unwrap(), "new");
+    assert_eq!(blob::get(&*bus, &elsewhere.name).await.unwrap(), "kept");
+}
+
+#[tokio::test]
+async fn prefixes_keep_installations_apart() {
+    let nats = Nats::start();
+    for prefix in ["one", "one-two"] {
+        let bus = connect(&nats, prefix).await;
+        create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
+        assert_eq!(append(&*bus, "log.a", 0, prefix).await, Ok(1));
+        assert_eq!(read(&*bus, "log.>", 0, 1).await, [prefix]);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_keeps_its_place_through_a_restart() {
+    let mut nats = Nats::start();
+    let bus = connect(&nats, "test").await;
+    create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
+    append(&*bus, "log.a", 0, "skipped").await.unwrap();
+    let mut reader = bus.read("log.>", 2);
+    assert!(tokio::time::timeout(Duration::from_millis(200), reader.next()).await.is_err());
+
+    nats.kill(0);
+    nats.revive(0);
+    let mut record = Record::new(bus.clone(), "log.b".to_owned());
+    record.write("after".into()).await.unwrap();
+    assert_eq!(reader.next().await.unwrap().unwrap().payload, "after");
+}
+
+#[tokio::test]
+async fn a_stream_that_has_gone_back_is_an_error() {
+    let nats = Nats::start();
+    let bus = connect(&nats, "test").await;
+    create(&*bus, "log", 1 << 20, Retention::UntilTrimmed).await;
+    let error = bus.read("log.>", 10).next().await.unwrap().unwrap_err();
+    assert!(error.to_string().contains("ends at message 0, but has been read up to 9"), "{error}");
+}

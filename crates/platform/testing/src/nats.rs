@@ -1,0 +1,100 @@
+//! nats-server, alone or as a cluster.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{Process, free_address, http_get, wait_for};
+
+/// One or more servers with JetStream on files. `nats-server` comes from `PATH`.
+pub struct Nats {
+    nodes: Vec<Node>,
+    store: TempDir,
+}
+
+struct Node {
+    clients: SocketAddr,
+    routes: SocketAddr,
+    monitor: SocketAddr,
+    process: Option<Process>,
+}
+
+impl Nats {
+    /// One server, ready for use.
+    pub fn start() -> Self {
+        Self::cluster(1)
+    }
+
+    /// Servers that replicate one another's streams, ready for use.
+    pub fn cluster(size: usize) -> Self {
+        let node = |_| {
+            let [clients, routes, monitor] = [(); 3].map(|()| free_address());
+            Node { clients, routes, monitor, process: None }
+        };
+        let mut nats =
+            Self { nodes: (0..size).map(node).collect(), store: TempDir::new().unwrap() };
+        (0..size).for_each(|node| nats.spawn(node));
+        (0..size).for_each(|node| nats.wait_until_healthy(node));
+        nats
+    }
+
+    /// Every server's address, separated by commas.
+    pub fn url(&self) -> String {
+        self.urls(|node| node.clients)
+    }
+
+    /// The process id of a server that runs.
+    pub fn id(&self, node: usize) -> Option<u32> {
+        self.nodes[node].process.as_ref().map(Process::id)
+    }
+
+    /// Ends a server with SIGKILL.
+    pub fn kill(&mut self, node: usize) {
+        self.nodes[node].process = None;
+    }
+
+    /// Starts a killed server again with its files, and waits until it has caught up.
+    pub fn revive(&mut self, node: usize) {
+        self.spawn(node);
+        self.wait_until_healthy(node);
+    }
+
+    /// The server that leads a stream of a cluster.
+    pub fn leader(&self, stream: &str) -> usize {
+        wait_for(&format!("a leader of {stream}"), || {
+            let (_, body) =
+                self.nodes.iter().find_map(|n| http_get(n.monitor, "/jsz?streams=1"))?;
+            let report: serde_json::Value = serde_json::from_str(&body).ok()?;
+            let streams = report["account_details"][0]["stream_detail"].as_array()?;
+            let details = streams.iter().find(|details| details["name"] == stream)?;
+            details["cluster"]["leader"].as_str()?.strip_prefix("node")?.parse().ok()
+        })
+    }
+
+    fn urls(&self, address: impl Fn(&Node) -> SocketAddr) -> String {
+        let urls = self.nodes.iter().map(|node| format!("nats://{}", address(node)));
+        urls.collect::<Vec<_>>().join(",")
+    }
+
+    fn spawn(&mut self, node: usize) {
+        let (name, Node { clients, routes, monitor, .. }) =
+            (format!("node{node}"), &self.nodes[node]);
+        let mut command = Command::new("nats-server");
+        command.args(["-js", "--name", &name, "--addr", "127.0.0.1"]);
+        command.args(["--port", &clients.port().to_string()]);
+        command.args(["--http_port", &monitor.port().to_string()]);
+        command.arg("--store_dir").arg(self.store.path().join(name));
+        if self.nodes.len() > 1 {
+            command.args(["--cluster_name", "test", "--cluster", &format!("nats://{routes}")]);
+            command.args(["--routes", &self.urls(|node| node.routes)]);
+        }
+        self.nodes[node].process = Some(Process::start(&mut command));
+    }
+
+    fn wait_until_healthy(&self, node: usize) {
+        wait_for("nats-server to be healthy", || {
+            http_get(self.nodes[node].monitor, "/healthz").filter(|(status, _)| *status == 200)
+        });
+    }
+}

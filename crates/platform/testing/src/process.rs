@@ -1,0 +1,79 @@
+//! A child process whose output is kept.
+
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
+use tempfile::NamedTempFile;
+
+use crate::wait_for;
+
+const LINES_SHOWN_ON_FAILURE: usize = 25;
+
+/// Killed when dropped. If that is in a panic, the end of its log is printed.
+pub struct Process {
+    name: String,
+    child: Child,
+    output: NamedTempFile,
+    log: NamedTempFile,
+}
+
+impl Process {
+    /// Starts a command, or panics with a message that names the missing program.
+    pub fn start(command: &mut Command) -> Self {
+        let [output, log] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command.stdin(Stdio::null()).stdout(output.reopen().unwrap()).stderr(log.reopen().unwrap());
+        let child = command.spawn().unwrap_or_else(|error| {
+            let program = command.get_program().display();
+            panic!(
+                "cannot start {program}: {error}; run the tests with tests/run, which sees to it"
+            )
+        });
+        Self { name: format!("{command:?}"), child, output, log }
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// What it has written to standard output.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.output).unwrap()).into_owned()
+    }
+
+    /// What it has written to standard error.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
+    }
+
+    /// Sends it a signal, unless it has ended.
+    pub fn signal(&mut self, signal: Signal) {
+        if self.status().is_none() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+    }
+
+    /// How it ended, if it has.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    /// Waits for it to end.
+    pub fn wait(&mut self) -> ExitStatus {
+        wait_for(&format!("{} to end", self.name), || self.status())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+        if std::thread::panicking() {
+            let log = self.log();
+            let skipped = log.lines().count().saturating_sub(LINES_SHOWN_ON_FAILURE);
+            let end: Vec<_> = log.lines().skip(skipped).collect();
+            eprintln!("--- {}\n{}", self.name, end.join("\n"));
+        }
+    }
+}
