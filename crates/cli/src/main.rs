@@ -7,6 +7,7 @@ mod pipeline;
 mod report;
 mod rules;
 mod run;
+mod serve;
 mod simulate;
 
 use std::io;
@@ -26,6 +27,8 @@ enum Command {
     Run(Box<run::RunArgs>),
     /// Print a simulated fleet's events as JSON lines
     Simulate(simulate::SimulateArgs),
+    /// Run one or more of the services
+    Serve(Box<serve::ServeArgs>),
 }
 
 /// Ends the program with a status, once the cause has been printed.
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
         Command::Check(args) => rules::check(&args),
         Command::Run(args) => run::run(&args),
         Command::Simulate(args) => simulate::simulate(&args),
+        Command::Serve(args) => serve::serve(*args),
     };
     match result.map_err(anyhow::Error::downcast::<Exit>) {
         Ok(()) => ExitCode::SUCCESS,
@@ -59,6 +63,15 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Runs a command that talks to other processes.
+fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(command);
+    // A thread may be blocked on standard input.
+    runtime.shutdown_background();
+    result
 }
 
 fn is_broken_pipe(error: &io::Error) -> bool {

@@ -1,0 +1,208 @@
+//! `portent serve`: one or more of the services, on NATS.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use portent_bus::{JetStream, Prefix, persist};
+use portent_runtime::telemetry::{self, Health, Telemetry};
+use portent_runtime::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use crate::{Exit, block_on};
+
+#[derive(clap::Args)]
+pub(crate) struct ServeArgs {
+    /// The services to run in this process
+    #[arg(required = true, value_name = "COMPONENT")]
+    components: Vec<Component>,
+
+    /// The NATS servers, separated by commas
+    #[arg(long, env = "PORTENT_NATS", value_name = "URL", hide_env_values = true)]
+    nats: String,
+
+    /// Keeps installations apart that share a NATS
+    #[arg(long, env = "PORTENT_PREFIX", default_value = "portent")]
+    prefix: Prefix,
+
+    #[command(flatten)]
+    installation: InstallationArgs,
+
+    /// Go on although messages were removed before they were processed
+    #[arg(long, env = "PORTENT_ACCEPT_GAPS")]
+    accept_gaps: bool,
+
+    #[command(flatten)]
+    telemetry: TelemetryArgs,
+
+    #[command(flatten)]
+    ingest: portent_ingest::Args,
+
+    #[command(flatten)]
+    alarm_sink: portent_alarm_sink::Args,
+
+    #[command(flatten)]
+    console: portent_console::Args,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fixed at the first start")]
+struct InstallationArgs {
+    /// The field that names an event's entity, such as the vehicle
+    #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME")]
+    key_field: Option<String>,
+
+    /// The most replicas that a service can use [default: 16]
+    #[arg(long, env = "PORTENT_PARTITIONS", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=256))]
+    partitions: Option<u32>,
+
+    /// `replay` runs history through the services as `portent run` would [default: live]
+    #[arg(long, env = "PORTENT_CLOCK", value_parser = ["live", "replay"])]
+    clock: Option<String>,
+
+    /// The size limit of the stream of readings; the others are in proportion
+    #[arg(long, env = "PORTENT_STREAM_SIZE", value_name = "SIZE", default_value = "1GiB")]
+    stream_size: ByteSize,
+
+    /// How many servers hold each stream [default: 3 in a cluster]
+    #[arg(long, env = "PORTENT_STREAM_REPLICAS", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
+    stream_replicas: Option<u8>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Telemetry")]
+struct TelemetryArgs {
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "PORTENT_OPS_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:0")]
+    ops_listen: SocketAddr,
+
+    /// An OTLP/gRPC receiver for traces and metrics [default: $OTEL_EXPORTER_OTLP_ENDPOINT]
+    #[arg(long, env = "PORTENT_OTLP_ENDPOINT", value_name = "URL")]
+    otlp_endpoint: Option<String>,
+
+    /// error, warn, info or debug
+    #[arg(long, env = "PORTENT_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+enum Component {
+    Ingest,
+    Semantic,
+    Matcher,
+    Predictor,
+    AlarmSink,
+    Console,
+    All,
+}
+
+impl Component {
+    fn name(self) -> String {
+        self.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
+    }
+}
+
+pub(crate) fn serve(args: ServeArgs) -> anyhow::Result<()> {
+    telemetry::log_as_json(args.telemetry.log_level);
+    block_on(async {
+        let names: Vec<_> = args.components.iter().map(|component| component.name()).collect();
+        let otlp = args.telemetry.otlp_endpoint.clone();
+        let otlp = otlp.or_else(|| std::env::var("OTEL_EXPORTER_OTLP_ENDPOINT").ok());
+        let telemetry = Telemetry::start(&format!("portent-{}", names.join("+")), otlp.as_deref())?;
+        let result = run(&args, &telemetry).await;
+        tokio::task::spawn_blocking(|| telemetry.finish()).await?;
+        result
+    })
+    .or_else(|error| {
+        tracing::error!("{error:#}");
+        bail!(Exit::Fault)
+    })
+}
+
+async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
+    let health = Health::default();
+    health.fail("start", "waiting for NATS");
+    let listener = portent_runtime::listen("ops", args.telemetry.ops_listen).await?;
+    tokio::spawn(axum::serve(listener, telemetry.routes(health.clone())).into_future());
+
+    let mut told_to_stop = Box::pin(told_to_stop()?);
+    let (bus, platform) = tokio::select! {
+        joined = join(args, &health) => joined?,
+        () = &mut told_to_stop => return Ok(()),
+    };
+
+    let mut services = JoinSet::new();
+    let asked: BTreeSet<_> = args.components.iter().collect();
+    let is_asked =
+        |component: &&Component| asked.contains(component) || asked.contains(&Component::All);
+    for &component in Component::value_variants().iter().filter(is_asked) {
+        let platform = platform.clone();
+        match component {
+            Component::Ingest => services.spawn(portent_ingest::serve(
+                platform,
+                args.ingest.clone(),
+                Some(bus.client()),
+            )),
+            Component::Semantic => services.spawn(portent_semantic::serve(platform)),
+            Component::Matcher => services.spawn(portent_matcher::serve(platform)),
+            Component::Predictor => services.spawn(portent_predictor::serve(platform)),
+            Component::AlarmSink => {
+                services.spawn(portent_alarm_sink::serve(platform, args.alarm_sink.clone()))
+            }
+            Component::Console => {
+                services.spawn(portent_console::serve(platform, args.console.clone()))
+            }
+            Component::All => continue,
+        };
+    }
+    tracing::info!(replica = platform.replica(), partitions = platform.partitions(), "started");
+
+    // By now each service that is not ready has had the time to say so itself.
+    health.fail_for("start", "starting", std::time::Duration::from_millis(200));
+    let first_ending = tokio::select! {
+        ending = services.join_next() => ending,
+        () = &mut told_to_stop => None,
+    };
+    health.fail("stop", "handing over");
+    platform.shutdown().cancel();
+    let later_endings = services.join_all().await;
+    first_ending.transpose()?.into_iter().chain(later_endings).collect()
+}
+
+async fn join(args: &ServeArgs, health: &Health) -> anyhow::Result<(JetStream, Platform)> {
+    let InstallationArgs { key_field, partitions, clock, stream_size, stream_replicas } =
+        &args.installation;
+    let replicas = stream_replicas.map(usize::from);
+    let bus = persist(|| JetStream::connect(&args.nats, args.prefix.clone(), replicas)).await?;
+    let mut options = PlatformOptions::default();
+    options.partitions = *partitions;
+    options.stream_bytes = stream_size.as_u64();
+    options.accept_gaps = args.accept_gaps;
+    let platform = Platform::open(Arc::new(bus.clone()), &options, health.clone()).await?;
+    for (name, given) in [(KEY_FIELD, key_field), (CLOCK, clock)] {
+        if let Some(given) = given {
+            platform.settle(name, Some(given), given).await?;
+        }
+    }
+    Ok((bus, platform))
+}
+
+/// Listens for SIGTERM and SIGINT from now on.
+pub(crate) fn told_to_stop() -> anyhow::Result<impl Future<Output = ()>> {
+    let [mut terminate, mut interrupt] = [
+        signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?,
+        signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?,
+    ];
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

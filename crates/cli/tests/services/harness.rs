@@ -1,0 +1,139 @@
+//! Starts installations, and talks to them as a user would.
+
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::process::Command;
+
+use portent_testing::{Nats, Process, http_get, wait_for};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) fn command(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_portent"));
+    command.args(args);
+    command
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub(crate) fn portent(args: &[&str]) -> String {
+    let mut process = Process::start(&mut command(args));
+    assert!(process.wait().success(), "portent {args:?} failed");
+    process.output()
+}
+
+/// The standard error of a command that must fail with status 1.
+#[track_caller]
+pub(crate) fn refusal(args: &[&str]) -> String {
+    let mut process = Process::start(&mut command(args));
+    assert_eq!(process.wait().code(), Some(1), "portent {args:?}");
+    process.log()
+}
+
+pub(crate) fn json_lines(text: &str) -> Vec<Value> {
+    let whole_lines = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    whole_lines.map(|line| serde_json::from_str(line).expect(line)).collect()
+}
+
+pub(crate) fn example(name: &str) -> String {
+    format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// A NATS, and the flags that every service on it gets.
+pub(crate) struct Installation {
+    pub(crate) nats: Nats,
+    flags: Vec<String>,
+    files: TempDir,
+}
+
+impl Installation {
+    pub(crate) fn new(flags: &[&str]) -> Self {
+        Self::on(Nats::start(), flags)
+    }
+
+    pub(crate) fn on(nats: Nats, flags: &[&str]) -> Self {
+        let flags = flags.iter().map(|flag| flag.to_string()).collect();
+        Self { nats, flags, files: TempDir::new().unwrap() }
+    }
+
+    /// Runs `portent serve` with these components and flags. Listeners that are not given an
+    /// address get a free port.
+    pub(crate) fn spawn(&self, args: &[&str]) -> Service {
+        let mut serve = command(&["serve", "--nats", &self.nats.url()]);
+        serve.args(args).args(&self.flags);
+        for listener in ["API", "HTTP", "TCP", "GRPC"] {
+            serve.env(format!("PORTENT_{listener}_LISTEN"), "127.0.0.1:0");
+        }
+        Service(Process::start(&mut serve))
+    }
+
+    /// As [`Self::spawn`], and waits until it is ready.
+    pub(crate) fn serve(&self, args: &[&str]) -> Service {
+        let mut service = self.spawn(args);
+        service.wait_until_ready();
+        service
+    }
+
+    /// Writes a file, and returns its path.
+    pub(crate) fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path: PathBuf = self.files.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+}
+
+pub(crate) struct Service(Process);
+
+impl Service {
+    pub(crate) fn wait_until_ready(&mut self) {
+        wait_for("a service to be ready", || {
+            assert_eq!(self.status(), None, "the service has ended");
+            let (status, _) = http_get(self.logged_address("ops")?, "/readyz")?;
+            (status == 200).then_some(())
+        });
+    }
+
+    /// Its log, which must be JSON lines.
+    pub(crate) fn events(&self) -> Vec<Value> {
+        json_lines(&self.log())
+    }
+
+    fn logged_address(&self, listener: &str) -> Option<SocketAddr> {
+        let event = self.events().into_iter().find(|event| event["listener"] == listener)?;
+        event["address"].as_str()?.parse().ok()
+    }
+
+    /// Where it listens for `--LISTENER-listen`.
+    pub(crate) fn address(&self, listener: &str) -> SocketAddr {
+        wait_for(&format!("the {listener} listener"), || self.logged_address(listener))
+    }
+
+    pub(crate) fn url(&self, listener: &str) -> String {
+        let scheme = if ["tcp", "grpc"].contains(&listener) { listener } else { "http" };
+        format!("{scheme}://{}", self.address(listener))
+    }
+
+    /// The sum of a Prometheus metric's series that have `label`, such as `stage="matcher"`.
+    pub(crate) fn metric(&self, name: &str, label: &str) -> f64 {
+        let (_, text) = wait_for("metrics", || http_get(self.address("ops"), "/metrics"));
+        let is_wanted =
+            |line: &&str| line.split(['{', ' ']).next() == Some(name) && line.contains(label);
+        let value = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+        text.lines().filter(is_wanted).map(value).sum()
+    }
+}
+
+impl Deref for Service {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.0
+    }
+}
+
+impl DerefMut for Service {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.0
+    }
+}

@@ -1,0 +1,3 @@
+//! The services as processes, on real servers.
+
+mod harness;

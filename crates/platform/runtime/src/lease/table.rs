@@ -1,0 +1,141 @@
+//! Who runs which partition. Each replica edits the one table in turn, and none is in charge.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use portent_proto::state::v1::Leases;
+use tokio::time::Instant;
+
+/// A replica whose heartbeat stands still for this long loses its partitions.
+pub(super) const LEASE_TIME: Duration = Duration::from_secs(5);
+
+/// One replica's view. It times the others on its own clock, so no clocks need agree.
+pub(super) struct Member {
+    name: String,
+    partitions: u32,
+    /// Each replica's heartbeat, and when that was first seen.
+    heard: BTreeMap<String, (u64, Instant)>,
+}
+
+impl Member {
+    pub(super) fn new(name: &str, partitions: u32) -> Self {
+        Self { name: name.to_owned(), partitions, heard: BTreeMap::new() }
+    }
+
+    /// After an outage, silence says nothing of the others.
+    pub(super) fn forget_silences(&mut self) {
+        self.heard.clear();
+    }
+
+    pub(super) fn owns(&self, table: &Leases, partition: u32) -> bool {
+        table.owners.get(partition as usize) == Some(&self.name)
+    }
+
+    /// Edits the table, and returns the partitions to run. One that is still `busy` stays owned
+    /// until it has stopped.
+    pub(super) fn take_turn(
+        &mut self,
+        table: &mut Leases,
+        busy: &BTreeSet<u32>,
+        leaving: bool,
+        now: Instant,
+    ) -> BTreeSet<u32> {
+        *table.heartbeats.entry(self.name.clone()).or_default() += 1;
+        self.evict_silent(table, now);
+        let share = if leaving { 0 } else { self.share(table) };
+
+        let all = 0..self.partitions;
+        let (own, others): (Vec<_>, Vec<_>) = all.partition(|&p| self.owns(table, p));
+        let is_free = |p: &u32| table.owners[*p as usize].is_empty();
+        let free = others.into_iter().filter(is_free);
+        let wanted: BTreeSet<u32> = own.iter().copied().chain(free).take(share).collect();
+        for &partition in own.iter().filter(|partition| !busy.contains(partition)) {
+            table.owners[partition as usize].clear();
+        }
+        for &partition in &wanted {
+            table.owners[partition as usize].clone_from(&self.name);
+        }
+        if leaving && busy.is_empty() {
+            table.heartbeats.remove(&self.name);
+        }
+        wanted
+    }
+
+    fn evict_silent(&mut self, Leases { heartbeats, owners }: &mut Leases, now: Instant) {
+        self.heard.retain(|name, (beat, _)| heartbeats.get(name) == Some(beat));
+        heartbeats.retain(|name, beat| {
+            let (_, since) = self.heard.entry(name.clone()).or_insert((*beat, now));
+            *name == self.name || now - *since < LEASE_TIME
+        });
+        owners.resize(self.partitions as usize, String::new());
+        owners.iter_mut().filter(|owner| !heartbeats.contains_key(*owner)).for_each(String::clear);
+    }
+
+    fn share(&self, table: &Leases) -> usize {
+        let (partitions, members) = (self.partitions as usize, table.heartbeats.len());
+        let rank = table.heartbeats.keys().take_while(|name| **name != self.name).count();
+        partitions / members + usize::from(rank < partitions % members)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Members whose partitions stop as soon as they are told to.
+    struct Group {
+        table: Leases,
+        members: Vec<(Member, BTreeSet<u32>)>,
+        now: Instant,
+    }
+
+    impl Group {
+        fn of(names: &[&str]) -> Self {
+            let members = names.iter().map(|name| (Member::new(name, 16), BTreeSet::new()));
+            Self { table: Leases::default(), members: members.collect(), now: Instant::now() }
+        }
+
+        fn rounds(&mut self, count: usize) -> Vec<usize> {
+            for _ in 0..count {
+                self.now += Duration::from_secs(1);
+                for index in 0..self.members.len() {
+                    let (member, busy) = &mut self.members[index];
+                    *busy = member.take_turn(&mut self.table, busy, false, self.now);
+                    let all: Vec<_> = self.members.iter().flat_map(|(_, busy)| busy).collect();
+                    assert_eq!(all.iter().collect::<BTreeSet<_>>().len(), all.len(), "run twice");
+                }
+            }
+            self.members.iter().map(|(_, busy)| busy.len()).collect()
+        }
+    }
+
+    #[test]
+    fn partitions_are_shared_evenly() {
+        assert_eq!(Group::of(&["a"]).rounds(1), [16]);
+        assert_eq!(Group::of(&["c", "a", "b"]).rounds(4), [5, 6, 5]);
+        assert_eq!(
+            Group::of(&["a", "b", "c", "d", "e", "f", "g"]).rounds(4),
+            [3, 3, 2, 2, 2, 2, 2]
+        );
+    }
+
+    #[test]
+    fn a_silent_member_keeps_its_partitions_for_the_lease_time() {
+        let mut group = Group::of(&["a", "b"]);
+        group.rounds(4);
+        group.members.pop();
+        assert_eq!(group.rounds(5), [8]);
+        assert_eq!(group.rounds(1), [16]);
+    }
+
+    #[test]
+    fn a_leaving_member_frees_its_partitions_once_they_have_stopped() {
+        let mut group = Group::of(&["a", "b"]);
+        group.rounds(4);
+        let (mut leaver, busy) = group.members.pop().unwrap();
+        assert!(leaver.take_turn(&mut group.table, &busy, true, group.now).is_empty());
+        assert_eq!(group.rounds(1), [8]);
+        leaver.take_turn(&mut group.table, &BTreeSet::new(), true, group.now);
+        assert_eq!(group.rounds(1), [16]);
+    }
+}

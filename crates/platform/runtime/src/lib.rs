@@ -1,0 +1,28 @@
+//! Runs stages: leases, fences, checkpoints and telemetry.
+//!
+//! A [`Stage`] is a deterministic function from one partition's input log to messages on other
+//! logs. The runtime makes each of those messages appear once, whatever crashes:
+//!
+//! - [`Platform::lead`] gives each partition to one replica at a time.
+//! - A [`Writer`] marks each message with the input position that it covers, and appends it with
+//!   compare-and-set. Whoever works out the same output again finds it covered, and drops it.
+//! - A checkpoint is stored only once all output before it has been. Input is trimmed only up to
+//!   the checkpoint, and a [`Reader`] notices if anything is missing.
+
+mod lease;
+mod listen;
+mod log;
+mod merge;
+mod platform;
+mod stage;
+pub mod streams;
+pub mod telemetry;
+
+pub use lease::Lease;
+pub use listen::listen;
+pub use log::{Entry, Position, Provenance, Reader, Stored, Writer, Writers};
+pub use merge::Merge;
+pub use platform::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
+pub use portent_bus::now_ms;
+pub use stage::{Input, Outbox, Stage, StageError, StageSpec};
+pub use tokio_util::sync::CancellationToken;

@@ -1,0 +1,91 @@
+//! Puts what several partitions send into the one order of all events.
+
+use std::collections::BTreeMap;
+
+use portent_proto::event::v1::Stamp;
+
+/// Holds items until no source can send an earlier one.
+pub struct Merge<T> {
+    sources: usize,
+    watermarks: BTreeMap<u32, Stamp>,
+    /// Items with the same stamp keep the order in which they came.
+    held: BTreeMap<(Stamp, u64), T>,
+    added: u64,
+}
+
+impl<T> Merge<T> {
+    /// With more than this waiting for a source that is behind, the oldest go ahead without it.
+    /// The merge cannot wait instead, since that source's messages are further on in the same log.
+    pub const MAX_HELD: usize = 2_000_000;
+
+    /// A merge of this many sources, with the watermarks that they have sent so far.
+    pub fn new(sources: u32, watermarks: BTreeMap<u32, Stamp>) -> Self {
+        Self { sources: sources as usize, watermarks, held: BTreeMap::new(), added: 0 }
+    }
+
+    /// Holds an item.
+    pub fn add(&mut self, stamp: Stamp, item: T) {
+        self.added += 1;
+        self.held.insert((stamp, self.added), item);
+    }
+
+    /// Notes that whatever a source sends from now on has a greater stamp.
+    pub fn promise(&mut self, source: u32, watermark: Stamp) {
+        let known = self.watermarks.entry(source).or_insert(watermark);
+        *known = watermark.max(*known);
+    }
+
+    /// The stamp up to which every source has sent everything.
+    pub fn watermark(&self) -> Stamp {
+        let least =
+            self.watermarks.values().min().filter(|_| self.watermarks.len() >= self.sources);
+        least.copied().unwrap_or(Stamp::START)
+    }
+
+    /// Takes out, in order, the items whose turn has come.
+    pub fn release(&mut self) -> impl Iterator<Item = (Stamp, T)> {
+        let watermark = self.watermark();
+        std::iter::from_fn(move || {
+            let overflows = self.held.len() > Self::MAX_HELD;
+            let first = self.held.first_entry()?;
+            let (stamp, _) = *first.key();
+            if stamp > watermark {
+                overflows.then(crate::telemetry::count_merge_overflow)?;
+            }
+            Some((stamp, first.remove()))
+        })
+    }
+
+    /// What each source has promised.
+    pub fn watermarks(&self) -> &BTreeMap<u32, Stamp> {
+        &self.watermarks
+    }
+
+    /// What is held, in order.
+    pub fn held(&self) -> impl Iterator<Item = (Stamp, &T)> {
+        self.held.iter().map(|((stamp, _), item)| (*stamp, item))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_wait_for_the_slowest_source() {
+        let at = |time_ms, number| Stamp { time_ms, number };
+        let mut merge = Merge::new(2, BTreeMap::new());
+        let released = |merge: &mut Merge<_>| merge.release().map(|(_, c)| c).collect::<String>();
+        merge.add(at(5, 2), 'b');
+        merge.add(at(5, 2), 'c');
+        merge.add(at(7, 4), 'e');
+        merge.promise(0, at(7, 4));
+        assert_eq!(released(&mut merge), "");
+        merge.add(at(5, 1), 'a');
+        merge.promise(1, at(5, 2));
+        assert_eq!(released(&mut merge), "abc");
+        merge.add(at(7, 3), 'd');
+        merge.promise(1, at(7, 4));
+        assert_eq!(released(&mut merge), "de");
+    }
+}

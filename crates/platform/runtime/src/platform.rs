@@ -1,0 +1,181 @@
+//! One process's handle on an installation.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use portent_bus::{Bus, BusError, Record, persist};
+use portent_proto::state::v1::Cursor;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::log::Reader;
+use crate::streams::{self, STATE, Stream};
+use crate::telemetry::{self, Health};
+
+/// The layout of streams, subjects and headers.
+const FORMAT: &str = "1";
+
+/// The setting that is `live` or `replay`.
+pub const CLOCK: &str = "clock";
+/// The setting that names the field which holds an event's entity. It is empty if none does.
+pub const KEY_FIELD: &str = "key-field";
+
+const DEFAULT_PARTITIONS: &str = "16";
+const USAGE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How to join an installation, or to found it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlatformOptions {
+    /// Fixed when the installation is founded. The default is 16.
+    pub partitions: Option<u32>,
+    /// The size limit of the `readings` stream when it is created. The others are in proportion.
+    pub stream_bytes: u64,
+    /// Go on after messages that were never processed have been removed.
+    pub accept_gaps: bool,
+}
+
+impl Default for PlatformOptions {
+    fn default() -> Self {
+        Self { partitions: None, stream_bytes: 1 << 30, accept_gaps: false }
+    }
+}
+
+/// What every service needs: the bus, the installation's settings, health and shutdown.
+#[derive(Clone)]
+pub struct Platform {
+    bus: Arc<dyn Bus>,
+    partitions: u32,
+    installation: Arc<str>,
+    replica: Arc<str>,
+    health: Health,
+    shutdown: CancellationToken,
+    pub(crate) accept_gaps: bool,
+}
+
+fn random_name() -> String {
+    format!("{:012x}", fastrand::u64(..1 << 48))
+}
+
+impl Platform {
+    /// Creates the streams that are missing, and reads the installation's settings.
+    pub async fn open(
+        bus: Arc<dyn Bus>,
+        options: &PlatformOptions,
+        health: Health,
+    ) -> anyhow::Result<Self> {
+        for stream in streams::ALL {
+            persist(|| bus.create(stream.spec(options.stream_bytes))).await?;
+        }
+        let mut platform = Self {
+            bus,
+            partitions: 0,
+            installation: Arc::default(),
+            replica: random_name().into(),
+            health,
+            shutdown: CancellationToken::new(),
+            accept_gaps: options.accept_gaps,
+        };
+        let format = platform.settle("format", None, FORMAT).await?;
+        ensure!(
+            format == FORMAT,
+            "the streams have format {format}, and this release reads {FORMAT}"
+        );
+        let given = options.partitions.map(|partitions| partitions.to_string());
+        let partitions =
+            platform.settle("partitions", given.as_deref(), DEFAULT_PARTITIONS).await?;
+        platform.partitions = partitions.parse().context("the stored number of partitions")?;
+        platform.installation = platform.settle("installation", None, &random_name()).await?.into();
+        Ok(platform)
+    }
+
+    /// A setting that the first process to need it fixes for good, as `given` or else `default`.
+    /// It is an error to give another value later. `name` is that of its flag.
+    pub async fn settle(
+        &self,
+        name: &str,
+        given: Option<&str>,
+        default: &str,
+    ) -> anyhow::Result<String> {
+        loop {
+            match (self.setting(name).await?, given) {
+                (Some(stored), Some(given)) if stored != given => bail!(
+                    "--{name} is {given:?}, but this installation was started with {stored:?}; \
+                     leave the flag out, or start another installation with --prefix"
+                ),
+                (Some(stored), _) => return Ok(stored),
+                (None, _) => {}
+            }
+            let value = Bytes::from(given.unwrap_or(default).to_owned());
+            match self.record(&format!("setting.{name}")).write(value).await {
+                Ok(()) | Err(BusError::Conflict) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// A setting, if any process has [settled](Self::settle) it.
+    pub async fn setting(&self, name: &str) -> anyhow::Result<Option<String>> {
+        let stored = self.record(&format!("setting.{name}")).read().await?;
+        Ok(stored.map(|value| String::from_utf8(value.into())).transpose()?)
+    }
+
+    /// A small value that outlives the process. `key` is one or more subject tokens.
+    pub fn record(&self, key: &str) -> Record {
+        Record::new(self.bus.clone(), format!("{}.{key}", STATE.name))
+    }
+
+    /// Reads what matches a filter, going on from a cursor. The default one is the beginning.
+    pub fn read(&self, filter: &str, cursor: Cursor) -> Reader {
+        Reader::new(self.bus.clone(), filter, cursor)
+    }
+
+    /// The share of a stream's limit that is in use, kept up to date while anyone watches.
+    pub fn watch_fill(&self, stream: Stream) -> watch::Receiver<f64> {
+        let (fill, watcher) = watch::channel(0.0);
+        let bus = self.bus.clone();
+        tokio::spawn(async move {
+            while !fill.is_closed() {
+                if let Ok(usage) = bus.usage(stream.name).await {
+                    let share = usage.bytes as f64 / usage.max_bytes as f64;
+                    telemetry::record_fill(stream.name, share);
+                    fill.send_replace(share);
+                }
+                tokio::time::sleep(USAGE_INTERVAL).await;
+            }
+        });
+        watcher
+    }
+
+    /// The bus itself.
+    pub fn bus(&self) -> &Arc<dyn Bus> {
+        &self.bus
+    }
+
+    /// How many partitions each stage has.
+    pub fn partitions(&self) -> u32 {
+        self.partitions
+    }
+
+    /// A random name that the installation was given when it was founded.
+    pub fn installation(&self) -> &str {
+        &self.installation
+    }
+
+    /// A random name for this process, which is one subject token.
+    pub fn replica(&self) -> &str {
+        &self.replica
+    }
+
+    /// What the readiness probe reports.
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    /// Cancelled when the process is to hand over its work and end.
+    pub fn shutdown(&self) -> &CancellationToken {
+        &self.shutdown
+    }
+}

@@ -1,0 +1,134 @@
+//! Stores one partition's checkpoints, and trims the input that they cover.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use bytes::Bytes;
+use portent_bus::{Record, blob, now_ms, persist};
+use portent_proto::state::v1::checkpoint::State;
+use portent_proto::state::v1::{Checkpoint, Cursor, SubjectCursor};
+use prost::Message;
+use tokio::sync::mpsc;
+
+use super::partition::Context;
+use crate::log::Stored;
+use crate::streams::Keep;
+
+const FORMAT: u32 = 1;
+
+/// Larger states go into a blob.
+const MAX_INLINE_BYTES: usize = 32 << 10;
+
+/// How often an idle partition asks whether its input should be trimmed.
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A stage's state after one message.
+pub(super) struct Snapshot {
+    pub(super) cursor: Cursor,
+    pub(super) state: Bytes,
+    /// Until this output has been stored, a successor must start from the checkpoint before.
+    pub(super) outputs: Vec<Stored>,
+    /// Subjects that have left the cursor.
+    pub(super) forgotten: Vec<(String, SubjectCursor)>,
+}
+
+pub(super) struct Keeper {
+    context: Arc<Context>,
+    /// The stage and the partition, as one subject token.
+    name: String,
+    record: Record,
+    stored: Checkpoint,
+    trimmed: Cursor,
+}
+
+impl Keeper {
+    /// Also returns the cursor and the state to go on from.
+    pub(super) async fn load(
+        context: Arc<Context>,
+        partition: u32,
+    ) -> anyhow::Result<(Self, Cursor, Bytes)> {
+        let name = format!("{}-{partition}", context.spec.name);
+        let mut record = context.platform.record(&format!("checkpoint.{name}"));
+        let mut stored = Checkpoint::decode(record.read().await?.unwrap_or_default())
+            .context("the checkpoint is damaged")?;
+        ensure!(
+            stored.format <= FORMAT,
+            "the checkpoint has format {}, and this release reads format {FORMAT}",
+            stored.format
+        );
+        let state = match stored.state.take() {
+            None => Bytes::new(),
+            Some(State::Inline(state)) => state,
+            Some(State::Blob(name)) => blob::get(&**context.platform.bus(), &name).await?,
+        };
+        let cursor = stored.cursor.clone().unwrap_or_default();
+        Ok((Self { context, name, record, stored, trimmed: Cursor::default() }, cursor, state))
+    }
+
+    /// Stores snapshots until there are no more.
+    pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Snapshot>) -> anyhow::Result<()> {
+        loop {
+            match tokio::time::timeout(TRIM_INTERVAL, queue.recv()).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(snapshot)) => self.store(snapshot).await.context("cannot checkpoint")?,
+                Err(_) => {}
+            }
+            if !queue.is_closed() {
+                self.trim().await?;
+            }
+        }
+    }
+
+    async fn store(&mut self, snapshot: Snapshot) -> anyhow::Result<()> {
+        let Snapshot { cursor, state, outputs, forgotten } = snapshot;
+        for output in outputs {
+            output.wait().await?;
+        }
+        let bus = &**self.context.platform.bus();
+        let blob = if state.len() > MAX_INLINE_BYTES {
+            Some(blob::put(bus, &self.name, &state).await?)
+        } else {
+            None
+        };
+        self.stored.format = FORMAT;
+        self.stored.cursor = Some(cursor);
+        let state =
+            blob.as_ref().map_or(State::Inline(state), |blob| State::Blob(blob.name.clone()));
+        let checkpoint = Checkpoint { state: Some(state), ..self.stored.clone() };
+        // This fails if another owner has checkpointed since, so the position never goes back.
+        self.record.write(checkpoint.encode_to_vec().into()).await?;
+
+        if let Some(blob) = blob {
+            blob.remove_older(bus).await?;
+        }
+        for (subject, last) in forgotten {
+            self.trimmed.subjects.remove(&subject);
+            persist(|| bus.trim(&subject, last.sequence + 1)).await?;
+        }
+        Ok(())
+    }
+
+    /// The mark moves up twice in a stream's age, so what is kept is between half that and all of it.
+    async fn trim(&mut self) -> anyhow::Result<()> {
+        let Keep::UntilProcessed(age) = self.context.stream.keep else { return Ok(()) };
+        let Checkpoint { cursor, mark, mark_time_ms, .. } = &mut self.stored;
+        let until = if self.context.is_crowded() {
+            cursor.clone()
+        } else if now_ms() - *mark_time_ms > age.as_millis() as i64 / 2 {
+            *mark_time_ms = now_ms();
+            std::mem::replace(mark, cursor.clone())
+        } else {
+            None
+        };
+        // Each subject keeps its last message, which is its writer's fence.
+        for (subject, last) in until.unwrap_or_default().subjects {
+            if self.trimmed.subjects.get(&subject).is_none_or(|done| done.sequence < last.sequence)
+            {
+                persist(|| self.context.platform.bus().trim(&subject, last.sequence)).await?;
+                self.trimmed.subjects.insert(subject, last);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,177 @@
+//! Drives one partition of a stage: read, handle, write, and now and then checkpoint.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use bytes::Bytes;
+use portent_bus::now_ms;
+use portent_proto::reading::v1::DeadLetter;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::checkpoint::{Keeper, Snapshot};
+use super::{Input, Outbox, Stage, StageError, StageSpec};
+use crate::log::{Entry, Position, Provenance, Reader, Writers};
+use crate::streams::{Keep, READINGS, Stream};
+use crate::telemetry::{PartitionMetrics, Span};
+use crate::{Lease, Platform};
+
+/// Checkpoints are further apart when they are large, so that they cost about this much.
+const CHECKPOINT_BYTES_A_SECOND: f64 = 500e3;
+const CHECKPOINT_INTERVALS: (Duration, Duration) =
+    (Duration::from_secs(5), Duration::from_secs(30));
+
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Every ingest process writes to subjects of its own, which are forgotten this long after it.
+const IDLE_WRITER_MS: i64 = 24 * 3_600_000;
+
+/// What a stage's partitions share.
+pub(super) struct Context {
+    pub(super) platform: Platform,
+    pub(super) spec: StageSpec,
+    pub(super) stream: Stream,
+    fill: watch::Receiver<f64>,
+}
+
+impl Context {
+    pub(super) fn new(platform: Platform, spec: StageSpec) -> anyhow::Result<Self> {
+        let stream = Stream::holding(&(spec.input)(0)).context("a stage reads no known stream")?;
+        Ok(Self { fill: platform.watch_fill(stream), platform, spec, stream })
+    }
+
+    /// Whether the input should make room as soon as it can.
+    pub(super) fn is_crowded(&self) -> bool {
+        matches!(self.stream.keep, Keep::UntilProcessed(_)) && *self.fill.borrow() > 0.5
+    }
+}
+
+struct Partition<S> {
+    stage: S,
+    reader: Reader,
+    writers: Writers,
+    outbox: Outbox,
+    metrics: PartitionMetrics,
+    /// The input's sequence at the last checkpoint.
+    saved: u64,
+    next_checkpoint: Instant,
+}
+
+pub(super) async fn run<S: Stage>(
+    context: &std::sync::Arc<Context>,
+    number: u32,
+    lease: Lease,
+    open: &(impl Fn(u32, Bytes) -> anyhow::Result<S> + Sync),
+) -> anyhow::Result<()> {
+    let Context { platform, spec, .. } = &**context;
+    let (keeper, cursor, state) = Keeper::load(context.clone(), number).await?;
+    let metrics = PartitionMetrics::new(spec.name, number);
+    metrics.record_state(state.len());
+    let mut partition = Partition {
+        stage: open(number, state).context("cannot restore the checkpoint")?,
+        saved: cursor.sequence,
+        reader: platform.read(&(spec.input)(number), cursor),
+        writers: Writers::new(platform.bus().clone(), lease.clone()),
+        outbox: Outbox { writer: format!("{}-{number}", spec.name), ..Outbox::default() },
+        metrics,
+        // Partitions that start together should not all pause together.
+        next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
+    };
+    tracing::info!(stage = spec.name, partition = number, from = partition.saved, "running");
+
+    let (snapshots, queue) = mpsc::channel(1);
+    let mut keeper = AbortOnDropHandle::new(tokio::spawn(keeper.run(queue)));
+    let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
+    housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            biased;
+            () = lease.handing_over() => break,
+            result = &mut keeper => return result?,
+            _ = housekeeping.tick() => {
+                let is_due = context.is_crowded() || Instant::now() >= partition.next_checkpoint;
+                if is_due && partition.has_news() && let Ok(slot) = snapshots.try_reserve() {
+                    slot.send(partition.snapshot(context));
+                }
+            }
+            entry = partition.reader.next() => partition.process(context, entry?).await?,
+        }
+    }
+    if partition.has_news() {
+        // If the keeper has failed, its result says why.
+        _ = snapshots.send(partition.snapshot(context)).await;
+    }
+    drop(snapshots);
+    keeper.await?
+}
+
+impl<S: Stage> Partition<S> {
+    async fn process(&mut self, context: &Context, entry: Entry) -> anyhow::Result<()> {
+        let Entry { sequence, stored_ms, follows_gap, ref subject, .. } = entry;
+        if follows_gap {
+            self.metrics.count_gap();
+            let gap = format!(
+                "there is a gap in the stream `{}`: messages before {sequence} on {subject} were \
+                 removed before they were processed",
+                context.stream.name
+            );
+            if !(context.platform.accept_gaps || matches!(context.stream.keep, Keep::For(_))) {
+                bail!("{gap}; restore the stream, or pass --accept-gaps to go on without them");
+            }
+            tracing::error!(stage = context.spec.name, "{gap}");
+        }
+
+        let mut span = Span::within(entry.provenance.trace.as_ref(), context.spec.name);
+        span.set("messaging.destination.name", subject.clone());
+        (self.outbox.sequence, self.outbox.stored_ms) = (sequence, stored_ms);
+        let input = Input { sequence, payload: entry.payload.clone(), stored_ms, follows_gap };
+        match self.stage.handle(&input, &mut self.outbox) {
+            Ok(items) => self.metrics.record_message(&entry, items),
+            Err(StageError::Fatal(error)) => return Err(error),
+            Err(error @ StageError::Malformed(_)) => {
+                tracing::error!(stage = context.spec.name, subject, sequence, "{error}");
+                self.outbox.reject(DeadLetter {
+                    reason: error.to_string(),
+                    source: context.spec.name.to_owned(),
+                    topic: subject.clone(),
+                    content_type: "application/x-protobuf".to_owned(),
+                    payload: input.payload,
+                    ..DeadLetter::default()
+                });
+            }
+        }
+        let provenance = Provenance { trace: span.trace(), ..entry.provenance };
+        drop(span);
+
+        for (part, (subject, payload)) in (0..).zip(self.outbox.drain()) {
+            let position = Position { input: sequence, part };
+            self.writers.to(&subject).write(position, payload, provenance.clone()).await;
+        }
+        // A partition that is catching up must leave room for heartbeats and for the others.
+        if entry.pending > 0 {
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn has_news(&self) -> bool {
+        self.reader.cursor().sequence > self.saved
+    }
+
+    fn snapshot(&mut self, context: &Context) -> Snapshot {
+        let state = Bytes::from(self.stage.save());
+        self.metrics.record_state(state.len());
+        self.saved = self.reader.cursor().sequence;
+        let (shortest, longest) = CHECKPOINT_INTERVALS;
+        let interval = Duration::from_secs_f64(state.len() as f64 / CHECKPOINT_BYTES_A_SECOND);
+        self.next_checkpoint = Instant::now() + interval.clamp(shortest, longest);
+        let forgotten = if context.stream.name == READINGS.name {
+            self.reader.forget_idle(now_ms() - IDLE_WRITER_MS)
+        } else {
+            Vec::new()
+        };
+        let cursor = self.reader.cursor().clone();
+        Snapshot { cursor, state, outputs: self.writers.stored(), forgotten }
+    }
+}

@@ -1,0 +1,136 @@
+//! Every stream, with its limits. `docs/subjects.md` lists their subjects and messages.
+
+use std::time::Duration;
+
+use portent_bus::{Retention, StreamSpec, blob};
+use xxhash_rust::xxh3::xxh3_64;
+
+const HOUR: Duration = Duration::from_secs(3_600);
+const DAY: Duration = Duration::from_secs(24 * 3_600);
+
+/// A stream of the installation.
+#[derive(Clone, Copy, Debug)]
+pub struct Stream {
+    /// The first token of its subjects.
+    pub name: &'static str,
+    pub(crate) keep: Keep,
+    /// Its size limit, in sixteenths of the installation's stream size.
+    sixteenths: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Keep {
+    /// Until its stage has checkpointed it. Then for this long, if the stream is under half full.
+    UntilProcessed(Duration),
+    /// For this long, or until the stream is full, whether it has been read or not.
+    For(Duration),
+    /// Until it is replaced.
+    Latest,
+    /// Until its owner removes it.
+    Always,
+}
+
+const fn stream(name: &'static str, keep: Keep, sixteenths: u64) -> Stream {
+    Stream { name, keep, sixteenths }
+}
+
+/// From ingest to the semantic service.
+pub const READINGS: Stream = stream("readings", Keep::UntilProcessed(HOUR), 16);
+/// From the semantic service to the matcher.
+pub const EVENTS: Stream = stream("events", Keep::UntilProcessed(HOUR), 16);
+/// Between matcher partitions.
+pub const FORWARDED: Stream = stream("forwarded", Keep::UntilProcessed(HOUR), 8);
+/// From the matcher to the alarm sink.
+pub const MATCHES: Stream = stream("matches", Keep::UntilProcessed(DAY), 8);
+/// From the matcher to the predictor, which must never hold it up.
+pub const PROGRESS: Stream = stream("progress", Keep::For(DAY), 8);
+/// What the predictor says.
+pub const FORECASTS: Stream = stream("forecasts", Keep::For(DAY), 4);
+/// Stored alarms. A destination that is down must not hold up the others.
+pub const ALARMS: Stream = stream("alarms", Keep::For(DAY.saturating_mul(90)), 8);
+/// Input that was rejected.
+pub const DEAD: Stream = stream("dead", Keep::For(DAY.saturating_mul(14)), 2);
+/// Sensors that the catalog lacks.
+pub const DEVICES: Stream = stream("devices", Keep::For(DAY.saturating_mul(14)), 1);
+/// Every version of the rules and the catalog.
+pub const CONTROL: Stream = stream("control", Keep::Always, 2);
+/// The last change that each matcher partition has applied.
+pub const APPLIED: Stream = stream("applied", Keep::Latest, 1);
+/// Settings, leases, checkpoints and other [records](crate::Platform::record).
+pub const STATE: Stream = stream("state", Keep::Latest, 4);
+const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
+
+pub(crate) const ALL: [Stream; 13] = [
+    STATE, BLOBS, CONTROL, APPLIED, READINGS, EVENTS, FORWARDED, MATCHES, PROGRESS, FORECASTS,
+    ALARMS, DEAD, DEVICES,
+];
+
+/// The one subject of [`CONTROL`].
+pub const CHANGES: &str = "control.changes";
+
+/// The matcher's stage for rules that are local to an entity.
+pub const LOCAL_MATCHER: &str = "matcher";
+/// The matcher's stage for the other rules.
+pub const SHARED_MATCHER: &str = "matcher-shared";
+
+impl Stream {
+    /// The subject on which one writer feeds a partition.
+    pub fn subject(&self, partition: u32, writer: impl std::fmt::Display) -> String {
+        format!("{}.{partition}.{writer}", self.name)
+    }
+
+    /// The filter for all that a partition is fed.
+    pub fn partition(&self, partition: u32) -> String {
+        self.subject(partition, '*')
+    }
+
+    /// The filter for the whole stream.
+    pub fn all(&self) -> String {
+        format!("{}.>", self.name)
+    }
+
+    pub(crate) fn holding(subject: &str) -> Option<Self> {
+        ALL.into_iter().find(|stream| stream.name == portent_bus::stream_of(subject))
+    }
+
+    pub(crate) fn spec(&self, stream_bytes: u64) -> StreamSpec {
+        let retention = match self.keep {
+            Keep::UntilProcessed(_) | Keep::Always => Retention::UntilTrimmed,
+            Keep::For(age) => Retention::Expiring(age),
+            Keep::Latest => Retention::Latest,
+        };
+        // State does not shrink with the streams, and a stream must hold several messages.
+        let least =
+            if matches!(self.keep, Keep::Latest | Keep::Always) { 4 << 20 } else { 1 << 16 };
+        let max_bytes = (stream_bytes / 16).max(least).saturating_mul(self.sixteenths);
+        StreamSpec { name: self.name, max_bytes, retention }
+    }
+}
+
+/// The partition of an entity or any other key: XXH3-64 of its text, modulo the partitions.
+///
+/// This never changes. A whole number is hashed in its shortest form, since `007` and `7.0` are
+/// the same key to a rule that declares the field as a number.
+pub fn partition_of(key: &str, partitions: u32) -> u32 {
+    let trimmed = key.trim();
+    let hash = match trimmed.strip_suffix(".0").unwrap_or(trimmed).parse::<i64>() {
+        Ok(number) => xxh3_64(number.to_string().as_bytes()),
+        Err(_) => xxh3_64(key.as_bytes()),
+    };
+    (hash % u64::from(partitions)) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_never_changes() {
+        // XXH3-64 of no bytes is 0x2d06800538d394c2.
+        assert_eq!(partition_of("", 256), 0xc2);
+        for spelling in ["007", " 7", "+7", "7.0"] {
+            assert_eq!(partition_of(spelling, u32::MAX), partition_of("7", u32::MAX));
+        }
+        assert_ne!(partition_of("T7", u32::MAX), partition_of("T07", u32::MAX));
+    }
+}

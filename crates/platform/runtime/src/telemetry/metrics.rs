@@ -1,0 +1,125 @@
+//! The metrics that every stage has. `docs/telemetry.md` lists them.
+
+use std::sync::LazyLock;
+
+use opentelemetry::metrics::{Counter, Gauge, Histogram, Meter};
+use opentelemetry::{KeyValue, global};
+use portent_bus::now_ms;
+
+use crate::Entry;
+
+/// The buckets of a latency histogram, in seconds.
+pub const LATENCY_BOUNDS: [f64; 13] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0];
+
+/// Makes a service's own instruments.
+pub fn meter() -> Meter {
+    global::meter("portent")
+}
+
+struct Instruments {
+    items: Counter<u64>,
+    gaps: Counter<u64>,
+    dead_letters: Counter<u64>,
+    merge_overflows: Counter<u64>,
+    latency: Histogram<f64>,
+    lag_messages: Gauge<u64>,
+    lag: Gauge<f64>,
+    state: Gauge<u64>,
+    partitions: Gauge<u64>,
+    fill: Gauge<f64>,
+}
+
+static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
+    let meter = meter();
+    let counter = |name, about| meter.u64_counter(name).with_description::<&str>(about).build();
+    let gauge = |name, about| meter.u64_gauge(name).with_description::<&str>(about);
+    let real_gauge = |name, about| meter.f64_gauge(name).with_description::<&str>(about);
+    let latency = meter.f64_histogram("portent.latency").with_unit("s");
+    let latency = latency.with_description("From ingest until a stage has processed a message");
+    Instruments {
+        items: counter("portent.processed", "Events or other items that a stage has processed"),
+        gaps: counter("portent.gaps", "Times that a stage found messages missing"),
+        dead_letters: counter("portent.dead_letters", "Pieces of input that were rejected"),
+        merge_overflows: counter("portent.merge_overflows", "Items let out of a full merge early"),
+        latency: latency.with_boundaries(LATENCY_BOUNDS.into()).build(),
+        lag_messages: gauge("portent.lag.messages", "Messages that wait for a partition").build(),
+        lag: real_gauge("portent.lag", "How old a partition's next message is")
+            .with_unit("s")
+            .build(),
+        state: gauge("portent.state", "The size of a partition's checkpoint")
+            .with_unit("By")
+            .build(),
+        partitions: gauge("portent.partitions", "Partitions that this replica runs").build(),
+        fill: real_gauge("portent.stream.fill", "The share of a stream's limit in use").build(),
+    }
+});
+
+/// Counts a piece of rejected input.
+pub fn count_dead_letter(source: &str) {
+    INSTRUMENTS.dead_letters.add(1, &[KeyValue::new("source", source.to_owned())]);
+}
+
+pub(crate) fn count_merge_overflow() {
+    INSTRUMENTS.merge_overflows.add(1, &[]);
+}
+
+pub(crate) fn record_partitions(stage: &str, count: usize) {
+    INSTRUMENTS.partitions.record(count as u64, &[KeyValue::new("stage", stage.to_owned())]);
+}
+
+pub(crate) fn record_fill(stream: &'static str, share: f64) {
+    INSTRUMENTS.fill.record(share, &[KeyValue::new("stream", stream)]);
+}
+
+/// Its gauges go back to zero when it is dropped, as another replica reports the partition then.
+pub(crate) struct PartitionMetrics {
+    /// The stage, and then the partition.
+    labels: [KeyValue; 2],
+}
+
+impl PartitionMetrics {
+    pub(crate) fn new(stage: &'static str, partition: u32) -> Self {
+        let partition = KeyValue::new("partition", i64::from(partition));
+        let metrics = Self { labels: [KeyValue::new("stage", stage), partition] };
+        INSTRUMENTS.items.add(0, metrics.stage());
+        INSTRUMENTS.gaps.add(0, metrics.stage());
+        metrics.record_lag(0, 0.0);
+        metrics
+    }
+
+    fn stage(&self) -> &[KeyValue] {
+        &self.labels[..1]
+    }
+
+    pub(crate) fn record_message(&self, entry: &Entry, items: usize) {
+        let now_ms = now_ms();
+        let seconds_since = |time_ms: i64| now_ms.saturating_sub(time_ms).max(0) as f64 / 1e3;
+        let lag = if entry.pending > 0 { seconds_since(entry.stored_ms) } else { 0.0 };
+        self.record_lag(entry.pending, lag);
+        INSTRUMENTS.items.add(items as u64, self.stage());
+        if let Some(arrival_ms) = entry.provenance.arrival_ms.filter(|_| items > 0) {
+            INSTRUMENTS.latency.record(seconds_since(arrival_ms), self.stage());
+        }
+    }
+
+    fn record_lag(&self, messages: u64, seconds: f64) {
+        INSTRUMENTS.lag_messages.record(messages, &self.labels);
+        INSTRUMENTS.lag.record(seconds, &self.labels);
+    }
+
+    pub(crate) fn record_state(&self, bytes: usize) {
+        INSTRUMENTS.state.record(bytes as u64, &self.labels);
+    }
+
+    pub(crate) fn count_gap(&self) {
+        INSTRUMENTS.gaps.add(1, self.stage());
+    }
+}
+
+impl Drop for PartitionMetrics {
+    fn drop(&mut self) {
+        self.record_lag(0, 0.0);
+        self.record_state(0);
+    }
+}

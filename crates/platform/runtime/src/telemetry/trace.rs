@@ -1,0 +1,90 @@
+//! Spans, and the header that ties them together across processes.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use opentelemetry::global::{self, BoxedSpan};
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{Span as _, SpanContext, Status, TraceContextExt, Tracer};
+use opentelemetry::{Context, KeyValue, Value};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use portent_bus::now_ms;
+
+const HEADER: &str = "traceparent";
+
+/// A traced message is not joined with another, so a process starts only so many traces itself.
+const OWN_TRACE_INTERVAL_MS: i64 = 100;
+
+/// A place in a trace that is being recorded.
+#[derive(Clone, Debug)]
+pub struct Trace(SpanContext);
+
+impl Trace {
+    /// From a W3C `traceparent`, if that is valid and sampled.
+    pub fn from_header(traceparent: &str) -> Option<Self> {
+        let headers = HashMap::from([(HEADER.to_owned(), traceparent.to_owned())]);
+        Self::sampled(TraceContextPropagator::new().extract(&headers).span().span_context())
+    }
+
+    /// As a W3C `traceparent`.
+    pub fn to_header(&self) -> String {
+        let mut headers = HashMap::new();
+        TraceContextPropagator::new().inject_context(&self.context(), &mut headers);
+        headers.remove(HEADER).unwrap_or_default()
+    }
+
+    pub(crate) fn is_with(&self, other: &Self) -> bool {
+        self.0.trace_id() == other.0.trace_id()
+    }
+
+    fn sampled(span: &SpanContext) -> Option<Self> {
+        (span.is_valid() && span.is_sampled()).then(|| Self(span.clone()))
+    }
+
+    fn context(&self) -> Context {
+        Context::new().with_remote_span_context(self.0.clone())
+    }
+}
+
+/// A piece of work, which ends when this is dropped. It costs nothing if it is not traced.
+pub struct Span(Option<BoxedSpan>);
+
+impl Span {
+    /// A span if there is a trace to put it in.
+    pub fn within(trace: Option<&Trace>, name: &'static str) -> Self {
+        Self(
+            trace.map(|trace| global::tracer("portent").start_with_context(name, &trace.context())),
+        )
+    }
+
+    /// A span in the sender's trace, or else in a new one if none has been started lately.
+    pub fn entering(trace: Option<&Trace>, name: &'static str) -> Self {
+        static NEXT_MS: AtomicI64 = AtomicI64::new(0);
+        if trace.is_some() {
+            return Self::within(trace, name);
+        }
+        let now_ms = now_ms();
+        let take_turn = |next_ms| (next_ms <= now_ms).then_some(now_ms + OWN_TRACE_INTERVAL_MS);
+        let turn = NEXT_MS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_turn);
+        Self(turn.ok().map(|_| global::tracer("portent").start_with_context(name, &Context::new())))
+    }
+
+    /// Sets an attribute.
+    pub fn set(&mut self, key: &'static str, value: impl Into<Value>) {
+        if let Some(span) = &mut self.0 {
+            span.set_attribute(KeyValue::new(key, value));
+        }
+    }
+
+    /// Marks the work as failed.
+    pub fn fail(&mut self, reason: impl ToString) {
+        if let Some(span) = &mut self.0 {
+            span.set_status(Status::error(reason.to_string()));
+        }
+    }
+
+    /// What later spans are put within.
+    pub fn trace(&self) -> Option<Trace> {
+        Trace::sampled(self.0.as_ref()?.span_context())
+    }
+}
