@@ -1,0 +1,101 @@
+//! A parsed catalog, laid out for looking up.
+
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use portent_event::{Text, Value};
+
+use crate::CatalogError;
+use crate::meaning::Meaning;
+use crate::names::Mac;
+use crate::units::Conversion;
+
+/// The fields that an observation has besides its reading's own and its entity's attributes.
+pub(crate) const OBSERVATION_FIELDS: [&str; 8] =
+    ["mac", "battery", "thermistor", "sensor", "path", "value", "unit", "quality"];
+
+/// Entities and their sensors. The default is no catalog: no reading is raw, and none is unknown.
+#[derive(Default)]
+pub struct Catalog {
+    pub(crate) raw: Option<Raw>,
+    /// The name of every attribute that any entity has.
+    pub(crate) attributes: Vec<String>,
+    pub(crate) entities: HashMap<Text, Entity>,
+    /// What an entity is that is not listed.
+    pub(crate) unlisted: Option<Entity>,
+}
+
+/// The type of raw readings, and the names of their fields.
+pub(crate) struct Raw {
+    pub(crate) ty: String,
+    pub(crate) mac: String,
+    pub(crate) value: String,
+    pub(crate) battery: String,
+    pub(crate) thermistor: String,
+    pub(crate) to_volts: Option<Conversion>,
+    pub(crate) to_celsius: Option<Conversion>,
+}
+
+/// It shares each part with its model until it differs in that.
+#[derive(Clone, Default)]
+pub(crate) struct Entity {
+    /// In the order of the catalog's names. Those past the end are null.
+    pub(crate) attributes: Arc<[Value]>,
+    /// In the order of their keys.
+    pub(crate) sensors: Arc<[Sensor]>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Sensor {
+    pub(crate) key: Mac,
+    /// As the catalog spells it.
+    pub(crate) mac: Text,
+    pub(crate) meaning: Arc<Meaning>,
+}
+
+impl Catalog {
+    /// The most text that a catalog may have.
+    pub const MAX_BYTES: usize = 16 << 20;
+
+    /// Reads and checks the text of a catalog file.
+    pub fn parse(text: &str) -> Result<Self, CatalogError> {
+        crate::parse::parse(text)
+    }
+
+    /// Whether an entity has a sensor, however the MAC is spelt.
+    pub fn has_sensor(&self, entity: &str, mac: &str) -> bool {
+        Mac::new(mac.as_bytes()).and_then(|mac| self.sensor(&entity.into(), mac)).is_some()
+    }
+
+    /// How many entities are listed.
+    pub fn entity_count(&self) -> usize {
+        self.entities.len()
+    }
+
+    /// How many sensors the listed entities have in all.
+    pub fn sensor_count(&self) -> usize {
+        self.entities.values().map(|entity| entity.sensors.len()).sum()
+    }
+
+    pub(crate) fn entity(&self, name: &Text) -> Option<&Entity> {
+        self.entities.get(name).or(self.unlisted.as_ref())
+    }
+
+    pub(crate) fn sensor(&self, entity: &Text, mac: Mac) -> Option<&Sensor> {
+        self.entity(entity)?.sensor(mac)
+    }
+}
+
+impl Entity {
+    pub(crate) fn sensor(&self, mac: Mac) -> Option<&Sensor> {
+        let found = self.sensors.binary_search_by_key(&mac, |sensor| sensor.key);
+        Some(&self.sensors[found.ok()?])
+    }
+}
+
+impl fmt::Debug for Catalog {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Catalog").field("entities", &self.entity_count()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! From the number that a sensor sends to what it has measured.
+
+use std::sync::Arc;
+
+use portent_event::{Text, Value};
+
+use crate::units::Conversion;
+
+/// All that is said of a sensor but its MAC, so that the like sensors of a fleet share it.
+#[derive(Clone)]
+pub(crate) struct Meaning {
+    pub(crate) name: Text,
+    pub(crate) path: Option<Text>,
+    pub(crate) scale: f64,
+    pub(crate) offset: f64,
+    /// At least two points, with rising first numbers.
+    pub(crate) calibration: Option<Arc<[[f64; 2]]>>,
+    pub(crate) raw_unit: Option<Text>,
+    pub(crate) unit: Option<Text>,
+    pub(crate) conversion: Option<Conversion>,
+    pub(crate) range: [f64; 2],
+    pub(crate) switch: Switch,
+}
+
+/// A sensor as something that is on or off.
+#[derive(Clone)]
+pub(crate) struct Switch {
+    pub(crate) on_rise: Option<Text>,
+    pub(crate) on_fall: Option<Text>,
+    /// It is off below the first and on from the second. In between it stays as it is.
+    pub(crate) threshold: [f64; 2],
+    /// What it is taken to be before its first reading.
+    pub(crate) initial: Option<bool>,
+}
+
+/// Why an observation has no value.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Flaw {
+    Unknown,
+    Missing,
+    Invalid,
+    OutOfRange,
+}
+
+impl Meaning {
+    pub(crate) fn named(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            path: None,
+            scale: 1.0,
+            offset: 0.0,
+            calibration: None,
+            raw_unit: None,
+            unit: None,
+            conversion: None,
+            range: [f64::NEG_INFINITY, f64::INFINITY],
+            switch: Switch { on_rise: None, on_fall: None, threshold: [0.5; 2], initial: None },
+        }
+    }
+
+    pub(crate) fn measure(&self, raw: f64) -> Result<f64, Flaw> {
+        let mut value = raw * self.scale + self.offset;
+        if let Some(points) = &self.calibration {
+            value = interpolate(points, value).ok_or(Flaw::OutOfRange)?;
+        }
+        if let Some(conversion) = self.conversion {
+            value = conversion.apply(value);
+        }
+        let [least, most] = self.range;
+        let is_valid = value.is_finite() && (least..=most).contains(&value);
+        if is_valid { Ok(value) } else { Err(Flaw::OutOfRange) }
+    }
+}
+
+/// `None` beyond the table's ends, where it says nothing.
+fn interpolate(points: &[[f64; 2]], x: f64) -> Option<f64> {
+    let next = points.partition_point(|&[point, _]| point < x);
+    let [x1, y1] = *points.get(next)?;
+    if x == x1 {
+        return Some(y1);
+    }
+    let [x0, y0] = points[next.checked_sub(1)?];
+    Some(y0 + (y1 - y0) * (x - x0) / (x1 - x0))
+}
+
+impl Switch {
+    pub(crate) fn has_events(&self) -> bool {
+        self.on_rise.is_some() || self.on_fall.is_some()
+    }
+
+    /// Whether a value says on or off, if it says either.
+    pub(crate) fn position(&self, value: f64) -> Option<bool> {
+        let [off_below, on_from] = self.threshold;
+        (value < off_below || value >= on_from).then_some(value >= on_from)
+    }
+}
+
+/// The `quality` of an observation.
+pub(crate) fn quality(measured: Result<f64, Flaw>) -> Value {
+    Value::from(match measured {
+        Ok(_) => "good",
+        Err(Flaw::Unknown) => "unknown",
+        Err(Flaw::Missing) => "missing",
+        Err(Flaw::Invalid) => "invalid",
+        Err(Flaw::OutOfRange) => "out_of_range",
+    })
+}
+
+/// What a device has sent, as a number.
+pub(crate) fn number(value: &Value) -> Result<f64, Flaw> {
+    match value {
+        Value::Null => Err(Flaw::Missing),
+        Value::Bool(is_on) => Ok(f64::from(*is_on)),
+        Value::Text(text) => number_in(text.as_str().trim()),
+        other => other.as_double().filter(|number| !number.is_nan()).ok_or(Flaw::Invalid),
+    }
+}
+
+fn number_in(text: &str) -> Result<f64, Flaw> {
+    let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    match text.parse::<f64>() {
+        Ok(number) if !number.is_nan() => Ok(number),
+        _ if is_one_of(&["true", "on", "yes", "open"]) => Ok(1.0),
+        _ if is_one_of(&["false", "off", "no", "closed"]) => Ok(0.0),
+        _ if is_one_of(&["", "null", "na", "n/a", "nan", "none", "-"]) => Err(Flaw::Missing),
+        _ => Err(Flaw::Invalid),
+    }
+}

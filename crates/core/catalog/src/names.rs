@@ -1,0 +1,62 @@
+//! Names and addresses, which match however people spell them.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+/// The digest of a MAC's letters and digits: of one size, and made without allocating.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct Mac(u128);
+
+impl Mac {
+    pub(crate) const MAX_BYTES: usize = 64;
+
+    /// `None` if there is nothing but separators, or too much.
+    pub(crate) fn new(spelling: &[u8]) -> Option<Self> {
+        let ([b'0', b'x' | b'X', spelling @ ..] | spelling) = spelling.trim_ascii();
+        let (mut plain, mut length) = ([0; Self::MAX_BYTES], 0);
+        for byte in spelling.iter().filter(|byte| !matches!(byte, b':' | b'-' | b'.' | b' ')) {
+            *plain.get_mut(length)? = byte.to_ascii_uppercase();
+            length += 1;
+        }
+        (length > 0).then(|| Self(xxh3_128(&plain[..length])))
+    }
+}
+
+/// Whether two names differ at most in letter case, spaces and underscores.
+pub(crate) fn are_alike(a: &str, b: &str) -> bool {
+    let essence = |name| {
+        str::chars(name).filter(|&c| c != '_' && !c.is_whitespace()).flat_map(char::to_lowercase)
+    };
+    essence(a).eq(essence(b))
+}
+
+/// Whether a rule can spell this as a type or a field.
+pub(crate) fn is_identifier(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
+/// Text from a file as a message shows it: short, and safe for a terminal.
+pub(crate) fn quoted(text: &str) -> String {
+    let end = text.floor_char_boundary(80);
+    format!("`{}{}`", text[..end].escape_debug(), if end < text.len() { "…" } else { "" })
+}
+
+/// Ends a message about a name that is not among the known ones.
+pub(crate) fn advice<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    const MAX_LISTED: usize = 16;
+    let known: Vec<_> = known.into_iter().collect();
+    let name = name[..name.floor_char_boundary(80)].to_lowercase();
+    let similarity = |known: &str| strsim::jaro_winkler(&known.to_lowercase(), &name);
+    match known.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(closest) if similarity(closest) >= 0.85 => {
+            format!("did you mean {}?", quoted(closest))
+        }
+        Some(_) => {
+            let listed: Vec<_> = known.iter().take(MAX_LISTED).map(|name| quoted(name)).collect();
+            let more = if known.len() > MAX_LISTED { " and more" } else { "" };
+            format!("there are {}{more}", listed.join(", "))
+        }
+        None => "none is defined".to_owned(),
+    }
+}

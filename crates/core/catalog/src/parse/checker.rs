@@ -1,0 +1,113 @@
+//! Takes values out of TOML, and notes each fault instead of stopping at it.
+
+use toml::Spanned;
+use toml::de::{DeString, DeValue};
+
+use crate::CatalogError;
+use crate::error::{Fault, Owner};
+use crate::names::{advice, quoted};
+
+pub(super) type Node<'a> = Spanned<DeValue<'a>>;
+
+/// A key with its value.
+#[derive(Clone, Copy)]
+pub(super) struct Entry<'a> {
+    pub(super) key: &'a str,
+    /// The key's offset in the text.
+    pub(super) at: usize,
+    pub(super) node: &'a Node<'a>,
+}
+
+impl<'a> Entry<'a> {
+    pub(super) fn new((key, node): (&'a Spanned<DeString<'a>>, &'a Node<'a>)) -> Self {
+        Self { key: key.get_ref(), at: key.span().start, node }
+    }
+
+    pub(super) fn value(self) -> &'a DeValue<'a> {
+        self.node.get_ref()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Checker<'a> {
+    /// The entity and the sensor that are being read.
+    pub(super) entity: Option<&'a str>,
+    pub(super) sensor: Option<&'a str>,
+    faults: Vec<(usize, String, Owner)>,
+}
+
+impl<'a> Checker<'a> {
+    pub(super) fn fault(&mut self, at: usize, message: impl Into<String>) {
+        let [entity, sensor] = [self.entity, self.sensor].map(|name| name.map(str::to_owned));
+        self.faults.push((at, message.into(), Owner { entity, sensor }));
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.faults.len()
+    }
+
+    /// Passes `found` on. If there is nothing, that is a fault: the value is not what it `must_be`.
+    pub(super) fn require<T>(
+        &mut self,
+        entry: Entry,
+        found: Option<T>,
+        must_be: &str,
+    ) -> Option<T> {
+        if found.is_none() {
+            self.fault(entry.at, format!("{} must be {must_be}", quoted(entry.key)));
+        }
+        found
+    }
+
+    pub(super) fn unknown_key(&mut self, entry: Entry, known: &[&str]) {
+        let advice = advice(entry.key, known.iter().copied());
+        self.fault(entry.at, format!("the key {} is unknown here; {advice}", quoted(entry.key)));
+    }
+
+    pub(super) fn table(&mut self, entry: Entry<'a>) -> impl Iterator<Item = Entry<'a>> + use<'a> {
+        let must_be = "a table: `{ key = value }`, or a heading in single brackets";
+        self.require(entry, entry.value().as_table(), must_be).into_iter().flatten().map(Entry::new)
+    }
+
+    pub(super) fn text(&mut self, entry: Entry<'a>) -> Option<&'a str> {
+        let text = entry.value().as_str().filter(|text| !text.trim().is_empty());
+        self.require(entry, text, "text in quotes, and not empty")
+    }
+
+    pub(super) fn number(&mut self, entry: Entry) -> Option<f64> {
+        let number = number(entry.value()).filter(|number| number.is_finite());
+        self.require(entry, number, "a number without quotes, such as 0.5")
+    }
+
+    pub(super) fn finish(mut self, text: &str) -> Result<(), CatalogError> {
+        if self.faults.is_empty() {
+            return Ok(());
+        }
+        self.faults.sort_by_key(|(at, ..)| *at);
+        let (mut line, mut counted) = (1, 0);
+        let faults = self.faults.into_iter().map(|(at, message, owner)| {
+            let at = at.min(text.len());
+            line += text.as_bytes()[counted..at].iter().filter(|&&byte| byte == b'\n').count();
+            counted = at;
+            Fault { line: line as u64, message, owner }
+        });
+        Err(CatalogError::new(faults.collect()))
+    }
+}
+
+pub(super) fn integer(value: &DeValue) -> Option<i64> {
+    let integer = value.as_integer()?;
+    i64::from_str_radix(integer.as_str(), integer.radix()).ok()
+}
+
+pub(super) fn number(value: &DeValue) -> Option<f64> {
+    match value.as_float() {
+        Some(float) => float.as_str().parse().ok().filter(|number: &f64| !number.is_nan()),
+        None => integer(value).map(|integer| integer as f64),
+    }
+}
+
+pub(super) fn pair(value: &DeValue) -> Option<[f64; 2]> {
+    let [first, second] = &value.as_array()?[..] else { return None };
+    Some([number(first.get_ref())?, number(second.get_ref())?])
+}

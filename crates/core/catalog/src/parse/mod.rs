@@ -1,0 +1,95 @@
+//! Text to a [`Catalog`], or to all of its faults.
+
+mod checker;
+mod entity;
+mod sensor;
+
+use toml::de::DeTable;
+
+use self::checker::{Checker, Entry, integer};
+use self::entity::Builder;
+use crate::catalog::Raw;
+use crate::error::Fault;
+use crate::units::Conversion;
+use crate::{Catalog, CatalogError};
+
+const KEYS: [&str; 5] = ["version", "default_model", "raw", "models", "entities"];
+const RAW_KEYS: [&str; 7] =
+    ["type", "mac", "value", "battery", "thermistor", "battery_unit", "thermistor_unit"];
+
+pub(crate) fn parse(text: &str) -> Result<Catalog, CatalogError> {
+    if text.len() > Catalog::MAX_BYTES {
+        let message = "the catalog is over the limit of 16 MiB; move what repeats into models";
+        return Err(CatalogError::new(vec![Fault::new(1, message)]));
+    }
+    let (root, errors) = DeTable::parse_recoverable(text);
+    let mut syntax = Checker::default();
+    for error in errors {
+        let at = error.span().map_or(0, |span| span.start);
+        syntax.fault(at, format!("this is not TOML: {}", error.message()));
+    }
+    syntax.finish(text)?;
+
+    let keys: Vec<_> = root.get_ref().iter().map(Entry::new).collect();
+    let find = |key| keys.iter().find(|entry| entry.key == key).copied();
+    let mut builder = Builder::new(text);
+    match find("version") {
+        Some(entry) if integer(entry.value()) == Some(1) => {}
+        Some(entry) => {
+            let message = "`version` is that of the file's format, and this release reads only 1";
+            builder.check.fault(entry.at, message);
+        }
+        None => builder.check.fault(0, "the catalog must start with `version = 1`"),
+    }
+    for &entry in keys.iter().filter(|entry| !KEYS.contains(&entry.key)) {
+        builder.check.unknown_key(entry, &KEYS);
+    }
+
+    let mut catalog = Catalog::default();
+    catalog.raw = Some(raw(&mut builder.check, find("raw")));
+    if let Some(models) = find("models") {
+        builder.check.table(models).for_each(|model| builder.add_model(model));
+    }
+    builder.default_model = find("default_model").and_then(|entry| builder.model(entry));
+    if let Some(entities) = find("entities") {
+        for entity in builder.check.table(entities) {
+            catalog.entities.extend(builder.entity(entity).map(|built| (entity.key.into(), built)));
+        }
+    }
+    catalog.unlisted = builder.default_model.map(|model| model.entity.clone());
+    catalog.attributes = builder.attributes;
+    builder.check.finish(text).map(|()| catalog)
+}
+
+fn raw<'a>(check: &mut Checker<'a>, table: Option<Entry<'a>>) -> Raw {
+    let mut raw = Raw {
+        ty: "Sensor".to_owned(),
+        mac: "mac".to_owned(),
+        value: "sensorValue".to_owned(),
+        battery: "battery".to_owned(),
+        thermistor: "thermistor".to_owned(),
+        to_volts: None,
+        to_celsius: None,
+    };
+    for entry in table.map(|table| check.table(table)).into_iter().flatten() {
+        if !RAW_KEYS.contains(&entry.key) {
+            check.unknown_key(entry, &RAW_KEYS);
+            continue;
+        }
+        let Some(text) = check.text(entry) else { continue };
+        let mut conversion_to = |unit| {
+            let conversion = Conversion::between(text, unit);
+            conversion.map_err(|message| check.fault(entry.at, message)).ok().flatten()
+        };
+        match entry.key {
+            "type" => raw.ty = text.to_owned(),
+            "mac" => raw.mac = text.to_owned(),
+            "value" => raw.value = text.to_owned(),
+            "battery" => raw.battery = text.to_owned(),
+            "thermistor" => raw.thermistor = text.to_owned(),
+            "battery_unit" => raw.to_volts = conversion_to("V"),
+            _ => raw.to_celsius = conversion_to("celsius"),
+        }
+    }
+    raw
+}

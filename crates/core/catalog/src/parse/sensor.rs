@@ -1,0 +1,116 @@
+//! One sensor's keys, read over those that it has from a model.
+
+use std::sync::Arc;
+
+use portent_event::Text;
+use toml::de::DeValue;
+
+use super::checker::{Checker, Entry, number, pair};
+use crate::meaning::Meaning;
+use crate::names::{Mac, is_identifier, quoted};
+use crate::units::Conversion;
+
+const KEYS: [&str; 12] = [
+    "mac",
+    "path",
+    "unit",
+    "raw_unit",
+    "scale",
+    "offset",
+    "calibration",
+    "range",
+    "on_rise",
+    "on_fall",
+    "threshold",
+    "initial",
+];
+
+impl<'a> Checker<'a> {
+    pub(super) fn mac(&mut self, entry: Entry<'a>) -> Option<(Mac, Text)> {
+        let text = entry.value().as_str();
+        let mac = text.and_then(|text| Some((Mac::new(text.as_bytes())?, text.trim().into())));
+        self.require(entry, mac, "an address in quotes, such as \"AAA8\", of at most 64 bytes")
+    }
+
+    /// `sensor` names it, and `keys` are all of its keys but the MAC.
+    pub(super) fn meaning(&mut self, sensor: Entry, keys: &[Entry<'a>], base: &Meaning) -> Meaning {
+        let mut meaning = base.clone();
+        for &entry in keys {
+            _ = self.set(&mut meaning, entry);
+        }
+        let conversion = match (&meaning.raw_unit, &meaning.unit) {
+            (Some(from), Some(to)) => Conversion::between(from.as_str(), to.as_str()),
+            (Some(_), None) => Err(format!("{} has a `raw_unit`; add `unit`", quoted(sensor.key))),
+            (None, _) => Ok(None),
+        };
+        // Otherwise any fault is the model's, and has been reported there.
+        let sets_unit = keys.iter().find(|entry| entry.key.ends_with("unit"));
+        match (conversion, sets_unit) {
+            (Ok(conversion), _) => meaning.conversion = conversion,
+            (Err(message), Some(entry)) => self.fault(entry.at, message),
+            (Err(_), None) => {}
+        }
+        meaning
+    }
+
+    /// Gives `None` after a fault.
+    fn set(&mut self, meaning: &mut Meaning, entry: Entry<'a>) -> Option<()> {
+        let value = entry.value();
+        let rising_pair = pair(value).filter(|[low, high]| low <= high);
+        match entry.key {
+            "path" => {
+                let path = value.as_str().filter(|path| path.split('.').all(is_identifier));
+                let must_be = "names joined by dots, in quotes, such as \"Vehicle.Speed\"";
+                meaning.path = Some(self.require(entry, path, must_be)?.into());
+            }
+            "unit" => meaning.unit = Some(self.text(entry)?.into()),
+            "raw_unit" => meaning.raw_unit = Some(self.text(entry)?.into()),
+            "scale" => meaning.scale = self.number(entry)?,
+            "offset" => meaning.offset = self.number(entry)?,
+            "calibration" => meaning.calibration = self.calibration(entry)?,
+            "range" => {
+                let must_be = "the least and then the most, such as [0, 600] or [0, inf]";
+                meaning.range = self.require(entry, rising_pair, must_be)?;
+            }
+            "on_rise" => meaning.switch.on_rise = Some(self.event_type(entry)?),
+            "on_fall" => meaning.switch.on_fall = Some(self.event_type(entry)?),
+            "threshold" => {
+                let threshold = number(value).map(|number| [number; 2]).or(rising_pair);
+                let must_be = "a number, or a lower and then a higher one, such as [0.3, 0.7]";
+                meaning.switch.threshold = self.require(entry, threshold, must_be)?;
+            }
+            "initial" => {
+                let initial = self.require(entry, value.as_bool(), "true or false")?;
+                meaning.switch.initial = Some(initial);
+            }
+            _ => self.unknown_key(entry, &KEYS),
+        }
+        Some(())
+    }
+
+    fn event_type(&mut self, entry: Entry<'a>) -> Option<Text> {
+        let name = entry.value().as_str().filter(|name| is_identifier(name));
+        self.require(entry, name, "an event type in quotes, such as \"DoorOpened\"").map(Text::from)
+    }
+
+    /// An empty table takes away the model's.
+    fn calibration(&mut self, entry: Entry<'a>) -> Option<Option<Arc<[[f64; 2]]>>> {
+        let point = |value: &DeValue| pair(value).filter(|[x, y]| x.is_finite() && y.is_finite());
+        let points: Option<Vec<_>> = (entry.value().as_array())
+            .and_then(|points| points.iter().map(|node| point(node.get_ref())).collect());
+        let must_be = "two or more pairs of a reading and its value, such as [[0, 0], [255, 600]]";
+        let mut points = self.require(entry, points.filter(|points| points.len() != 1), must_be)?;
+        if points.is_sorted_by(|[a, _], [b, _]| a > b) {
+            points.reverse();
+        }
+        if let Some([_, [reading, _]]) = points.array_windows().find(|[[a, _], [b, _]]| a >= b) {
+            let message = format!(
+                "in `calibration`, the reading {reading} is repeated or out of order; \
+                 the readings must all rise or all fall"
+            );
+            self.fault(entry.at, message);
+            return None;
+        }
+        Some((!points.is_empty()).then(|| points.into()))
+    }
+}

@@ -1,0 +1,103 @@
+//! Conversions between units. The first name of each is that of VSS, where it has one.
+
+use crate::names::{advice, quoted};
+
+struct Unit {
+    names: &'static [&'static str],
+    measures: &'static str,
+    /// In the first unit that measures the same.
+    size: f64,
+    /// What it reads when that first unit reads zero.
+    zero: f64,
+}
+
+const fn unit(names: &'static [&'static str], measures: &'static str, size: f64) -> Unit {
+    Unit { names, measures, size, zero: 0.0 }
+}
+
+const UNITS: &[Unit] = &[
+    unit(&["mm"], "length", 1.0),
+    unit(&["cm"], "length", 10.0),
+    unit(&["m"], "length", 1e3),
+    unit(&["km"], "length", 1e6),
+    unit(&["inch", "in"], "length", 25.4),
+    unit(&["ft"], "length", 304.8),
+    unit(&["mi"], "length", 1_609_344.0),
+    unit(&["ml", "cm^3"], "volume", 1.0),
+    unit(&["l", "L"], "volume", 1e3),
+    unit(&["m^3", "m3"], "volume", 1e6),
+    unit(&["gal_us"], "volume", 3_785.411_784),
+    unit(&["gal_uk"], "volume", 4_546.09),
+    unit(&["km/h"], "speed", 1.0),
+    unit(&["m/s"], "speed", 3.6),
+    unit(&["mph"], "speed", 1.609_344),
+    unit(&["kn"], "speed", 1.852),
+    unit(&["celsius", "Celsius", "Cel", "°C"], "temperature", 1.0),
+    Unit { zero: 32.0, ..unit(&["fahrenheit", "Fahrenheit", "°F"], "temperature", 5.0 / 9.0) },
+    Unit { zero: 273.15, ..unit(&["kelvin", "K"], "temperature", 1.0) },
+    unit(&["Pa"], "pressure", 1.0),
+    unit(&["mbar", "hPa"], "pressure", 100.0),
+    unit(&["kPa"], "pressure", 1e3),
+    unit(&["bar"], "pressure", 1e5),
+    unit(&["psi"], "pressure", 6_894.757_293_168),
+    unit(&["g"], "mass", 1.0),
+    unit(&["kg"], "mass", 1e3),
+    unit(&["t"], "mass", 1e6),
+    unit(&["lbs", "lb"], "mass", 453.592_37),
+    unit(&["mV"], "voltage", 1.0),
+    unit(&["V"], "voltage", 1e3),
+    unit(&["mA"], "current", 1.0),
+    unit(&["A"], "current", 1e3),
+    unit(&["W"], "power", 1.0),
+    unit(&["kW"], "power", 1e3),
+    unit(&["Wh"], "energy", 1.0),
+    unit(&["kWh"], "energy", 1e3),
+    unit(&["ms"], "time", 1.0),
+    unit(&["s"], "time", 1e3),
+    unit(&["min"], "time", 6e4),
+    unit(&["h"], "time", 3.6e6),
+    unit(&["percent", "%"], "share", 1.0),
+    unit(&["ratio", "/"], "share", 100.0),
+];
+
+/// From one unit to another.
+#[derive(Clone, Copy)]
+pub(crate) struct Conversion {
+    from: &'static Unit,
+    to: &'static Unit,
+}
+
+impl Conversion {
+    /// `None` if the units are the same.
+    pub(crate) fn between(from: &str, to: &str) -> Result<Option<Self>, String> {
+        if from == to {
+            return Ok(None);
+        }
+        let find = |name| UNITS.iter().find(|unit| unit.names.contains(&name));
+        let cannot = || format!("cannot convert {} to {}", quoted(from), quoted(to));
+        match (find(from), find(to)) {
+            (Some(from), Some(to)) if from.measures == to.measures => Ok(Some(Self { from, to })),
+            (Some(from), Some(to)) => Err(format!(
+                "{}: one is a {} and the other a {}; use a `calibration` table",
+                cannot(),
+                from.measures,
+                to.measures
+            )),
+            (Some(known), None) | (None, Some(known)) => {
+                let unknown = if known.names.contains(&from) { to } else { from };
+                let kin = UNITS.iter().filter(|unit| unit.measures == known.measures);
+                let advice = if unknown.starts_with("gal") {
+                    "say which gallon: `gal_us` or `gal_uk`".to_owned()
+                } else {
+                    advice(unknown, kin.map(|unit| unit.names[0]))
+                };
+                Err(format!("{}: the unit {} is unknown; {advice}", cannot(), quoted(unknown)))
+            }
+            (None, None) => Err(format!("{}: both are unknown; use `scale`", cannot())),
+        }
+    }
+
+    pub(crate) fn apply(self, value: f64) -> f64 {
+        (value - self.from.zero) * self.from.size / self.to.size + self.to.zero
+    }
+}
