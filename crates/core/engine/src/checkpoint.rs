@@ -44,7 +44,7 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 
 /// Everything in a plan that decides what its state holds. `having` and the select list matter
 /// only through the aggregates and fields that they read.
-pub(crate) fn layout(program: &Program, rule: &Rule) -> Vec<u8> {
+pub fn layout(program: &Program, rule: &Rule) -> Vec<u8> {
     let inputs = rule.inputs.iter().map(|input| {
         let schema = &program.schemas()[input.ty];
         (&schema.name, &schema.fields, &input.filter, &input.key)

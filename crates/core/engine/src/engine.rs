@@ -45,7 +45,6 @@ pub struct Engine {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Clock {
     now: Option<Timestamp>,
-    records: u64,
     late_events: u64,
 }
 
@@ -101,10 +100,9 @@ impl Engine {
         self.ahead = ahead;
     }
 
-    /// Counts a record and moves the clock for it. Returns the clock's time.
+    /// Moves the clock for a record. Returns the clock's time.
     #[inline(always)]
     fn advance(&mut self, record: Record<'_>, sink: &mut dyn FnMut(Output<'_>)) -> Timestamp {
-        self.clock.records += 1;
         if let Some(now) = self.clock.now.filter(|now| record.time <= *now) {
             self.clock.late_events += u64::from(record.time < now && record.event.is_some());
             return now;
@@ -135,8 +133,7 @@ impl Engine {
     #[inline(never)]
     fn fire_timers(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         while let Some(now) = self.schedule.next_due().filter(|due| *due <= until) {
-            let turn =
-                &mut Turn { now, record: self.clock.records, sink, derived: &mut self.derived };
+            let turn = &mut Turn { now, sink, derived: &mut self.derived };
             while let Some(number) = self.schedule.first_due(now) {
                 let rule = &mut self.rules[number];
                 rule.fire_timers(turn);
@@ -165,7 +162,7 @@ impl Engine {
         now: Timestamp,
         sink: &mut dyn FnMut(Output<'_>),
     ) {
-        let turn = &mut Turn { now, record: self.clock.records, sink, derived: &mut self.derived };
+        let turn = &mut Turn { now, sink, derived: &mut self.derived };
         for hits in hits.chunk_by(|a, b| a.rule == b.rule) {
             let number = hits[0].rule;
             let rule = &mut self.rules[number];

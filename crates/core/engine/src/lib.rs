@@ -23,6 +23,7 @@
 //! ```
 
 mod aggregate;
+mod attempt_id;
 mod checkpoint;
 mod engine;
 mod eval;
@@ -31,11 +32,16 @@ mod look_ahead;
 mod output;
 mod pattern;
 mod rule;
+mod sieve;
 mod source;
 mod stage;
 mod steps;
 mod store;
 
+pub use attempt_id::AttemptId;
 pub use checkpoint::RestoreError;
 pub use engine::{Engine, Options};
-pub use output::{Advance, AttemptId, Fault, Outcome, Output, Row};
+pub use output::{Advance, Fault, Outcome, Output, Row};
+// Shared with the matcher. They change freely and are no part of the interface.
+#[doc(hidden)]
+pub use {checkpoint::layout, sieve::Sieve};

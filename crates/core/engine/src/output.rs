@@ -1,9 +1,8 @@
 //! What the engine reports.
 
-use std::fmt;
-
 use portent_event::{Batch, Timestamp, Value};
-use serde::{Deserialize, Serialize};
+
+use crate::AttemptId;
 
 /// Something that an event or a timer brought about.
 #[derive(Clone, Copy, Debug)]
@@ -29,19 +28,10 @@ pub struct Row<'a> {
     pub rule: usize,
     /// The engine's time.
     pub time: Timestamp,
+    /// The key whose state gave the row. It is empty if the rule has none.
+    pub key: &'a [Value],
     /// A value for each of the rule's columns.
     pub values: &'a [Value],
-}
-
-/// Names one attempt of one rule. The same input always gives the same ids.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-pub struct AttemptId {
-    /// The position in the input, from 1, of the record that opened it.
-    record: u64,
-    /// How many of the rule's attempts that record opened before it.
-    earlier: u32,
 }
 
 /// The state of an attempt after a step.
@@ -87,27 +77,9 @@ pub enum Fault {
     },
 }
 
-impl AttemptId {
-    /// The id after this one, for an attempt that `record` opens.
-    pub(crate) fn next(self, record: u64) -> Self {
-        Self { record, earlier: if record == self.record { self.earlier + 1 } else { 0 } }
-    }
-}
-
-impl fmt::Display for AttemptId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.earlier {
-            0 => write!(f, "{}", self.record),
-            earlier => write!(f, "{}.{earlier}", self.record),
-        }
-    }
-}
-
 /// The moment at which rules are run, and where their results go.
 pub(crate) struct Turn<'a> {
     pub(crate) now: Timestamp,
-    /// How many records have come in, the one at hand included.
-    pub(crate) record: u64,
     pub(crate) sink: &'a mut dyn FnMut(Output<'_>),
     /// Events for other rules, which get them once every rule has had this turn.
     pub(crate) derived: &'a mut Batch,

@@ -4,9 +4,10 @@ use portent_epl::plan::{self, Input, Placement, StepSet};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::attempt_id::AttemptIds;
 use crate::eval::Env;
 use crate::index::Hit;
-use crate::output::{Advance, AttemptId, Outcome, Output, Row, Turn};
+use crate::output::{Advance, Outcome, Output, Row, Turn};
 use crate::pattern::Satisfied;
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
 use crate::stage::{Stage, StageState, earliest};
@@ -38,7 +39,7 @@ pub(crate) struct Rule {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RuleState {
     instances: Keyed<Instance>,
-    last_attempt: AttemptId,
+    attempt_ids: AttemptIds,
 }
 
 /// All that a rule holds for one key, timers included. It shares nothing with any other key's.
@@ -182,7 +183,7 @@ impl Rule {
     fn add_instance(&mut self, key: &[Value], now: Timestamp) -> usize {
         let fresh = || Instance { source: self.source.blank(), stage: self.stage.fresh(now) };
         let slot = self.state.instances.add(key, fresh);
-        self.visit(slot, now, 0, Source::start);
+        self.visit(slot, now, Source::start);
         // As in Esper, a pattern that holds before any event has come reports nothing.
         self.signals.clear();
         slot
@@ -203,9 +204,7 @@ impl Rule {
 
     #[inline(never)]
     fn offer(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) {
-        self.visit(slot, turn.now, turn.record, |source, state, visit| {
-            source.offer(state, event, steps, visit)
-        });
+        self.visit(slot, turn.now, |source, state, visit| source.offer(state, event, steps, visit));
         if !self.signals.is_empty() {
             self.pass_on_signals(slot, turn);
         }
@@ -217,7 +216,7 @@ impl Rule {
             self.prefetch_further(slot as u32);
             let (key, instance) = self.state.instances.entry(slot);
             self.stage.fire_timers(&mut instance.stage, key, turn);
-            self.visit(slot, turn.now, turn.record, Source::fire_timers);
+            self.visit(slot, turn.now, Source::fire_timers);
             self.pass_on_signals(slot, turn);
             self.state.instances.set_timer(slot, self.due(slot));
             self.settle(slot);
@@ -245,16 +244,14 @@ impl Rule {
         &mut self,
         slot: usize,
         now: Timestamp,
-        record: u64,
         work: impl FnOnce(&Source, &mut SourceState, &mut Visit),
     ) {
-        let RuleState { instances, last_attempt } = &mut self.state;
+        let RuleState { instances, attempt_ids } = &mut self.state;
         let (key, instance) = instances.entry(slot);
         let visit = &mut Visit {
             now,
             key,
-            record,
-            last_attempt,
+            attempt_ids: self.needs.is_some().then_some(attempt_ids),
             rows: &mut self.rows,
             signals: &mut self.signals,
             satisfied: &mut self.satisfied,
@@ -284,7 +281,7 @@ impl Rule {
                         .stage
                         .preview(&Env { now: time, key, row: &row, ..Env::default() }, known);
                     (turn.sink)(Output::Advance(Advance {
-                        row: Row { rule, time, values },
+                        row: Row { rule, time, key, values },
                         attempt: id,
                         taken,
                         deadline,

@@ -4,7 +4,7 @@ use portent_epl::plan::{self, Binding, StepSet};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::output::AttemptId;
+use crate::attempt_id::{AttemptId, AttemptIds};
 use crate::pattern::{Pattern, Satisfied, Tree};
 use crate::steps::{OpenAttempt, Steps};
 use crate::store::{Rows, SharedRow};
@@ -43,8 +43,8 @@ pub(crate) enum Signal {
 pub(crate) struct Visit<'a> {
     pub(crate) now: Timestamp,
     pub(crate) key: &'a [Value],
-    pub(crate) record: u64,
-    pub(crate) last_attempt: &'a mut AttemptId,
+    /// Absent if nobody follows the rule's attempts.
+    pub(crate) attempt_ids: Option<&'a mut AttemptIds>,
     pub(crate) rows: &'a mut Rows,
     pub(crate) signals: &'a mut Vec<Signal>,
     pub(crate) satisfied: &'a mut Vec<Satisfied>,
@@ -52,8 +52,7 @@ pub(crate) struct Visit<'a> {
 
 impl Visit<'_> {
     pub(crate) fn open_attempt(&mut self) -> AttemptId {
-        *self.last_attempt = self.last_attempt.next(self.record);
-        *self.last_attempt
+        self.attempt_ids.as_mut().map(|ids| ids.next(self.key, self.now)).unwrap_or_default()
     }
 
     /// `row` with a step's event bound in it.

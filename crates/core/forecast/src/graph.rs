@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use portent_epl::plan::StepSet;
+use serde::{Deserialize, Serialize};
 
 /// What is said of a state before any attempt that reached it has ended.
 const PRIOR: f64 = 0.5;
@@ -11,12 +12,12 @@ const PRIOR: f64 = 0.5;
 /// An intersection of n steps has 2ⁿ states. Those first seen after this many keep the prior.
 const MAX_STATES: usize = 4096;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Graph {
     counts: BTreeMap<StepSet, Counts>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Counts {
     /// Attempts that have been in exactly this state, by how they ended.
     fired: u64,
@@ -76,6 +77,11 @@ impl Graph {
         for step in single_steps(in_passing).filter(|_| fired) {
             self.counts.entry(step).or_default().fired_in_passing += 1;
         }
+    }
+
+    /// Takes back the counts of an attempt that is still open.
+    pub(crate) fn withdraw(&mut self, path: impl Iterator<Item = StepSet>) {
+        path.for_each(|state| self.counts.entry(state).or_default().open -= 1);
     }
 
     /// The paper's prediction maker (its Algorithm 2): of the attempts that were in this state and

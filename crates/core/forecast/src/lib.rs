@@ -7,6 +7,9 @@
 
 mod forecaster;
 mod graph;
+/// Shared with the predictor service. It changes freely and is no part of the interface.
+#[doc(hidden)]
+pub mod model;
 mod scorecard;
 mod waits;
 

@@ -1,11 +1,12 @@
 //! How well a rule's firings have been anticipated.
 
 use portent_event::Period;
+use serde::{Deserialize, Serialize};
 
 /// The paper's measures for one rule, over the attempts that have ended.
 ///
 /// An attempt counts as predicted from its first forecast at or above the threshold.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Scorecard {
     /// The least probability that makes a forecast a prediction.

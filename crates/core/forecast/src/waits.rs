@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 
 use portent_event::Period;
+use serde::{Deserialize, Serialize};
 
 const REMEMBERED: usize = 200;
 
 /// With fewer than this, the shortest and the longest wait hold the next less than 80% of the time.
 const ENOUGH: usize = 9;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Waits {
     latest: VecDeque<Period>,
     sorted: Vec<Period>,

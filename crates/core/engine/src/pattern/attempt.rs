@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Operator;
 use super::run::Run;
-use crate::output::AttemptId;
+use crate::AttemptId;
 use crate::source::{Progress, Signal};
 use crate::store::SharedRow;
 

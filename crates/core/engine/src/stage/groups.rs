@@ -212,7 +212,7 @@ impl Grouping {
             }
         }
         report(self, groups, leaving, false);
-        outlet.out.flush(outlet.turn);
+        outlet.out.flush(env.key, outlet.turn);
         touches.drain(..).for_each(|touch| self.drop_if_empty(groups, touch.group));
         self.touches = touches;
         if let Change::Batch(window) = change {

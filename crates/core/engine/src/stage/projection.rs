@@ -46,7 +46,7 @@ impl Projection {
         self.results += 1;
         self.values.clear();
         self.values.extend(self.columns.iter().map(|column| column.get(env)));
-        self.send(&self.values, Streams::Insert, turn);
+        self.send(env.key, &self.values, Streams::Insert, turn);
     }
 
     /// Evaluates a row now, for [`Projection::flush`] to send.
@@ -57,16 +57,16 @@ impl Projection {
         }
     }
 
-    pub(super) fn flush(&mut self, turn: &mut Turn) {
+    pub(super) fn flush(&mut self, key: &[Value], turn: &mut Turn) {
         let width = self.columns.len();
         for row in 0..std::mem::take(&mut self.removed_rows) {
-            self.send(&self.removed[row * width..][..width], Streams::Remove, turn);
+            self.send(key, &self.removed[row * width..][..width], Streams::Remove, turn);
         }
         self.removed.clear();
     }
 
-    fn send(&self, values: &[Value], stream: Streams, turn: &mut Turn) {
-        let row = Row { rule: self.rule, time: turn.now, values };
+    fn send(&self, key: &[Value], values: &[Value], stream: Streams, turn: &mut Turn) {
+        let row = Row { rule: self.rule, time: turn.now, key, values };
         match self.reported {
             Some(Streams::Both) if stream == Streams::Remove => {
                 (turn.sink)(Output::Retraction(row))

@@ -1,10 +1,12 @@
-//! `@name`, `@anticipate`, `@tune` and the annotations that change nothing in a plan.
+//! `@name`, `@anticipate`, `@alarm`, `@tune` and the annotations that change nothing in a plan.
 
 use portent_event::Type;
 
+use super::alarm::Declared;
 use super::scope::Scope;
 use super::{Check, Checker, Draft};
 use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::Alarm;
 use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
 use crate::syntax::parse_period;
 
@@ -26,6 +28,7 @@ const INERT: [&str; 9] = [
 #[derive(Default)]
 pub(super) struct Annotations {
     pub(super) name: Option<Name>,
+    pub(super) alarm: Option<Declared>,
     anticipate: Option<Span>,
     min_probability: Option<f64>,
 }
@@ -89,6 +92,23 @@ impl<'a> Checker<'a> {
                 {
                     return Err(wrong("`within` takes a period", "within='30 min'"));
                 }
+            }
+            "alarm" => {
+                if !matches!(statement.kind, StatementKind::Select(_) | StatementKind::Condition(_))
+                {
+                    return Err(wrong("`@alarm` belongs on a rule", "@alarm(level=4) select …"));
+                }
+                let [level, quantity, sensor] =
+                    self.arguments(annotation, ["level", "quantity", "sensor"])?;
+                let level = level.map(|level| value(level, Type::Int)).transpose()?;
+                let is_level = |level: i64| (0..=Alarm::MAX_LEVEL).contains(&level);
+                if level.as_ref().is_some_and(|level| !level.as_int().is_some_and(is_level)) {
+                    return Err(wrong("an alarm's level is from 0 to 6", "level=4"));
+                }
+                let text =
+                    |expr: Option<&Expr>| expr.map(|expr| value(expr, Type::Text)).transpose();
+                let (sensor, quantity) = (text(sensor)?, text(quantity)?);
+                found.alarm = Some(Declared { span: *span, sensor, quantity, level });
             }
             "tune" => {
                 let example = "@tune(min=0, max=100) create constant variable double limit = 10;";

@@ -1,6 +1,7 @@
 //! Syntax tree to plan: resolves names, checks types and decides where state lives.
 
 mod aggregate;
+mod alarm;
 mod annotation;
 mod anticipation;
 mod call;
@@ -137,7 +138,11 @@ impl<'a> Checker<'a> {
                     .help("put `@name('…')` before it"),
             );
         }
-        self.add_rule(annotations.name.as_ref(), is_result, draft)
+        self.add_rule(annotations.name.as_ref(), is_result, draft)?;
+        if let Some(alarm) = annotations.alarm {
+            self.declare_alarm(alarm);
+        }
+        Ok(())
     }
 
     /// `is_result` says whether the rule reports in a file where none is named.
@@ -151,6 +156,7 @@ impl<'a> Checker<'a> {
         let mut rule = Rule {
             name: name.map_or_else(|| format!("rule_{}", self.rules.len() + 1), |n| n.text.clone()),
             reports: name.is_some() || (is_result && !self.any_named),
+            alarm: alarm::implied(&output),
             placement,
             inputs,
             source,

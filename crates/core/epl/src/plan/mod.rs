@@ -5,16 +5,20 @@
 //! [`Output`] selects what to report. Only the output is free of state.
 
 mod aggregate;
+mod alarm;
 mod expr;
 mod function;
+mod group;
 mod operator;
 mod pattern;
 mod window;
 
 pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
+pub use alarm::{Alarm, AlarmPart};
 pub use expr::{Expr, Op, Previous};
 pub use function::Function;
 pub(crate) use function::{Form, Signature};
+pub use group::{Group, Site};
 pub(crate) use operator::text_of;
 pub use operator::{Arithmetic, Bitwise, Bounds, Comparison, TextPattern, decide, wrap};
 pub use pattern::{
@@ -36,6 +40,7 @@ pub struct Rule {
     pub stage: Stage,
     pub output: Output,
     pub anticipation: Option<Anticipation>,
+    pub alarm: Option<Alarm>,
 }
 
 /// How a rule's state is divided.

@@ -1,0 +1,65 @@
+//! Names for attempts.
+
+use std::fmt;
+
+use hashbrown::HashMap;
+use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed as digest;
+
+/// Names one attempt of one rule, and displays as 16 hexadecimal digits.
+///
+/// It is a digest of the attempt's key and opening time, so it does not depend on what other keys
+/// do, nor on how keys are spread over engines.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct AttemptId(u64);
+
+impl From<u64> for AttemptId {
+    fn from(id: u64) -> Self {
+        Self(id)
+    }
+}
+
+impl From<AttemptId> for u64 {
+    fn from(id: AttemptId) -> Self {
+        id.0
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+/// Tells apart the attempts that one key opens in one instant.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct AttemptIds {
+    now: Timestamp,
+    opened_now: HashMap<u64, u64>,
+}
+
+impl AttemptIds {
+    pub(crate) fn next(&mut self, key: &[Value], now: Timestamp) -> AttemptId {
+        if std::mem::replace(&mut self.now, now) != now {
+            self.opened_now.clear();
+        }
+        let base = key.iter().fold(digest(&now.millis().to_le_bytes(), 0), absorb);
+        let opened = self.opened_now.entry(base).or_default();
+        *opened += 1;
+        AttemptId(digest(&opened.to_le_bytes(), base))
+    }
+}
+
+fn absorb(seed: u64, value: &Value) -> u64 {
+    match value {
+        Value::Text(text) => digest(text.as_bytes(), seed),
+        Value::Int(integer) => digest(&integer.to_le_bytes(), seed),
+        Value::Double(number) if !number.is_nan() => digest(&number.to_le_bytes(), seed),
+        Value::List(items) => items.iter().fold(digest(&[0xfd], seed), absorb),
+        // No text starts with these bytes.
+        other => digest(&[0xff, other.as_bool().map_or(2, u8::from), other.is_null().into()], seed),
+    }
+}

@@ -1,0 +1,207 @@
+//! How a program's rules are spread over partitions.
+//!
+//! Rules that feed one another stay together, since the order in which they see derived events is
+//! part of their meaning. So no event needs more than one hop beyond its entity's partition.
+
+mod route;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_event::{EventType, Type};
+
+use self::route::{Flow, Route};
+use super::Placement;
+use crate::Program;
+
+/// Rules that run in one engine.
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// Stays the same across edits, so that the rules find their state again.
+    pub name: String,
+    pub site: Site,
+    /// Each rule's number in the whole program, in order, with why it is here.
+    pub rules: Vec<(usize, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Site {
+    /// In every partition, on the events of its own entities.
+    Entity,
+    /// In the partition of the value that each type holds in this slot. Other types go anywhere.
+    Keyed(BTreeMap<EventType, usize>),
+    /// In one partition.
+    Single,
+}
+
+impl Site {
+    /// Takes in another's types, unless the two disagree on one.
+    fn absorb(&mut self, other: &Self) -> bool {
+        let (Self::Keyed(slots), Self::Keyed(others)) = (&mut *self, other) else {
+            return self == other;
+        };
+        let agree = others.iter().all(|(ty, slot)| slots.get(ty).is_none_or(|own| own == slot));
+        if agree {
+            slots.extend(others);
+        }
+        agree
+    }
+}
+
+impl Program {
+    /// Every rule, in groups. `key_field` is the field by which events are partitioned.
+    #[doc(hidden)]
+    pub fn groups(&self, key_field: Option<&str>) -> Vec<Group> {
+        let flow = Flow::of(&self.rules);
+        let mut groups: Vec<Group> = Vec::new();
+        for chain in flow.chains() {
+            let mut group = self.place(&chain, &flow, key_field);
+            if let Some(same) = groups.iter_mut().find(|known| known.name == group.name) {
+                if same.site.absorb(&group.site) {
+                    same.rules.append(&mut group.rules);
+                    continue;
+                }
+                group.name += &format!(" for {}", self.rule_name(chain[0]));
+            }
+            groups.push(group);
+        }
+        groups.iter_mut().for_each(|group| group.rules.sort());
+        groups
+    }
+
+    /// The program of one group alone.
+    #[doc(hidden)]
+    pub fn only(&self, group: &Group) -> Self {
+        let rules = group.rules.iter().map(|(rule, _)| self.rules[*rule].clone());
+        Self { schemas: self.schemas.clone(), rules: rules.collect() }
+    }
+
+    fn place(&self, chain: &[usize], flow: &Flow, key_field: Option<&str>) -> Group {
+        let field = |ty: EventType, slot: usize| &self.schemas[ty].fields[slot];
+        // Other types of key have several spellings, which would hash to different partitions.
+        let is_entity = |ty, slot| {
+            let field = field(ty, slot);
+            Some(&*field.name) == key_field
+                && matches!(field.ty, Type::Text | Type::Int | Type::Long)
+        };
+        let (name, site) = match Route::find(chain, flow, is_entity) {
+            Some(slots) if slots.iter().all(|(ty, slot)| is_entity(*ty, *slot)) => {
+                ("entity".to_owned(), Site::Entity)
+            }
+            Some(slots) => {
+                let names: BTreeSet<_> =
+                    slots.iter().map(|(ty, s)| &*field(*ty, *s).name).collect();
+                (format!("by {}", Vec::from_iter(names).join(", ")), Site::Keyed(slots))
+            }
+            None => ("single".to_owned(), Site::Single),
+        };
+        let is_shared =
+            |rule: &&usize| matches!(self.rules[**rule].placement, Placement::Shared(_));
+        let culprit = chain.iter().find(is_shared).map(|rule| self.rule_name(*rule));
+        let rules = chain.iter().map(|&rule| (rule, self.reason(rule, &site, culprit, key_field)));
+        Group { name, rules: rules.collect(), site }
+    }
+
+    /// `culprit` is a rule of the same chain whose state cannot be divided.
+    fn reason(
+        &self,
+        rule: usize,
+        site: &Site,
+        culprit: Option<&str>,
+        key_field: Option<&str>,
+    ) -> String {
+        let rule = &self.rules[rule];
+        match (&rule.placement, site, culprit) {
+            (Placement::Shared(reason), ..) => (*reason).to_owned(),
+            (_, Site::Single, Some(culprit)) => {
+                format!("derived events tie it to `{culprit}`, whose state cannot be divided")
+            }
+            (_, Site::Single, None) => "no one key divides it and the rules that it is tied to by \
+                                        derived events or that read the same events"
+                .to_owned(),
+            (Placement::Stateless, Site::Entity, _) => "it judges each event alone".to_owned(),
+            (_, Site::Entity, _) => "no entity's events affect another's".to_owned(),
+            (Placement::PerKey(keys), ..) => match key_field {
+                None => "there is no key field".to_owned(),
+                Some(key) if !keys.iter().any(|name| name == key) => {
+                    format!("its state is not divided by the key field `{key}`")
+                }
+                Some(key) => format!("`{key}` is not the key of every event that it is tied to"),
+            },
+            (Placement::Stateless, ..) => "derived events tie it to a rule with a key".to_owned(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Options, compile};
+
+    const SCHEMAS: &str = "create schema A(truck string, road string, x double);
+        create schema B(truck string, road string, x double);";
+
+    /// `name: rule rule` for each group.
+    fn groups(rules: &str) -> Vec<String> {
+        let options = Options { key_field: Some("truck".to_owned()), ..Options::default() };
+        let compilation = compile(&format!("{SCHEMAS}{rules}"), &options);
+        let program =
+            compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics));
+        let describe = |group: super::Group| {
+            let names: Vec<_> =
+                group.rules.iter().map(|(rule, _)| program.rule_name(*rule)).collect();
+            format!("{}: {}", group.name, names.join(" "))
+        };
+        program.groups(Some("truck")).into_iter().map(describe).collect()
+    }
+
+    #[test]
+    fn separate_rules_go_where_their_own_state_allows() {
+        let found = groups(
+            "@name('filter') select * from A(x > 1);
+             @name('road') select road, avg(x) from A#time(5 sec) group by road;
+             @name('both') select avg(x) from A#time(5 sec) group by road, truck;
+             @name('fleet') select count(*) from A#time(5 sec);
+             @name('steps') CONDITION A -> B PARTITION BY road WITHIN 1 min ACTION new C();
+             @name('last') select truck, avg(x) from A#length(5) group by truck;",
+        );
+        assert_eq!(found, ["entity: filter both", "by road: road steps", "single: fleet last"]);
+    }
+
+    #[test]
+    fn a_chain_is_local_while_it_passes_the_entity_on() {
+        let chain = |column: &str| {
+            groups(&format!(
+                "@name('first') insert into C select {column} as truck, x from A(x > 1);
+                 @name('second') CONDITION C AS c -> B PARTITION BY truck WITHIN 1 min
+                     ACTION new D(c.truck);
+                 @name('third') select truck, count(*) from D#time(1 min) group by truck;"
+            ))
+        };
+        assert_eq!(chain("truck"), ["entity: first second third"]);
+        assert_eq!(chain("road"), ["by road, truck: first second third"]);
+        assert_eq!(chain("truck || road"), ["single: first second third"]);
+    }
+
+    #[test]
+    fn a_chain_that_changes_its_key_runs_in_one_place() {
+        let found = groups(
+            "@name('first') insert into C select truck, road, avg(x) as x
+                 from A#time(5 sec) group by truck;
+             @name('second') select road, max(x) from C#time(1 min) group by road;",
+        );
+        assert_eq!(found, ["single: first second"]);
+    }
+
+    #[test]
+    fn a_key_that_a_branch_may_leave_null_is_not_passed_on() {
+        let chain = |pattern: &str| {
+            groups(&format!(
+                "create context T partition by truck from A, truck from B;
+                 @name('first') context T insert into C select a.truck as truck
+                     from pattern [{pattern}];
+                 @name('second') select truck, count(*) from C#time(1 min) group by truck;"
+            ))
+        };
+        assert_eq!(chain("every a=A -> B where timer:within(5 sec)"), ["entity: first second"]);
+        assert_eq!(chain("every (a=A or B)"), ["single: first second"]);
+    }
+}

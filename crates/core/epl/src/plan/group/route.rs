@@ -1,0 +1,161 @@
+//! Finds one key that divides a whole chain of rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_event::EventType;
+
+use crate::plan::{Binding, Node, Op, Pattern, Placement, Rule, Source};
+
+/// Which rules read and derive each type.
+pub(super) struct Flow<'p> {
+    rules: &'p [Rule],
+    readers: BTreeMap<EventType, Vec<usize>>,
+    writers: BTreeMap<EventType, Vec<usize>>,
+}
+
+fn rules_of(index: &BTreeMap<EventType, Vec<usize>>, ty: EventType) -> &[usize] {
+    index.get(&ty).map_or(&[], Vec::as_slice)
+}
+
+impl<'p> Flow<'p> {
+    pub(super) fn of(rules: &'p [Rule]) -> Self {
+        let mut flow = Self { rules, readers: BTreeMap::new(), writers: BTreeMap::new() };
+        for (number, rule) in rules.iter().enumerate() {
+            for input in &rule.inputs {
+                flow.readers.entry(input.ty).or_default().push(number);
+            }
+            if let Some(insert) = rule.output.insert {
+                flow.writers.entry(insert.ty).or_default().push(number);
+            }
+        }
+        flow
+    }
+
+    /// The sets of rules that derived events connect.
+    pub(super) fn chains(&self) -> Vec<Vec<usize>> {
+        let mut unplaced: BTreeSet<usize> = (0..self.rules.len()).collect();
+        let mut links: BTreeSet<EventType> =
+            self.writers.keys().filter(|ty| self.readers.contains_key(ty)).copied().collect();
+        let mut chains = Vec::new();
+        while let Some(first) = unplaced.pop_first() {
+            let (mut chain, mut next) = (vec![first], 0);
+            while let Some(rule) = chain.get(next).map(|number| &self.rules[*number]) {
+                let read = rule.inputs.iter().map(|input| input.ty);
+                let types = read.chain(rule.output.insert.map(|insert| insert.ty));
+                for ty in types.filter(|ty| links.remove(ty)) {
+                    let linked =
+                        rules_of(&self.readers, ty).iter().chain(rules_of(&self.writers, ty));
+                    chain.extend(linked.filter(|rule| unplaced.remove(rule)));
+                }
+                next += 1;
+            }
+            chain.sort_unstable();
+            chains.push(chain);
+        }
+        chains
+    }
+}
+
+/// For each type, the slot that holds the key; and for each rule, its choice of key. That is a part
+/// of its own key, or for a stateless rule a slot of its event.
+#[derive(Clone, Default)]
+pub(super) struct Route {
+    slots: BTreeMap<EventType, usize>,
+    choices: BTreeMap<usize, usize>,
+}
+
+impl Route {
+    /// The slots of the types whose events must go to the partition of their key.
+    pub(super) fn find(
+        chain: &[usize],
+        flow: &Flow,
+        is_preferred: impl Fn(EventType, usize) -> bool,
+    ) -> Option<BTreeMap<EventType, usize>> {
+        let mut route = Self::default();
+        for &number in chain {
+            let rule = &flow.rules[number];
+            match rule.placement {
+                Placement::Shared(_) => return None,
+                Placement::PerKey(_) if !route.choices.contains_key(&number) => {
+                    let input = rule.inputs.first()?;
+                    let mut parts: Vec<_> = input.key.as_ref()?.iter().enumerate().collect();
+                    parts.sort_by_key(|(_, slot)| !is_preferred(input.ty, **slot));
+                    let mut tries = parts.into_iter();
+                    route = tries.find_map(|(part, _)| route.clone().choose(number, part, flow))?;
+                }
+                _ => {}
+            }
+        }
+        Some(route.slots)
+    }
+
+    /// Makes one choice and all that follow from it, unless they contradict one another.
+    fn choose(mut self, rule: usize, choice: usize, flow: &Flow) -> Option<Self> {
+        let mut forced = vec![(rule, choice)];
+        while let Some((number, choice)) = forced.pop() {
+            if let Some(earlier) = self.choices.insert(number, choice) {
+                (earlier == choice).then_some(())?;
+                continue;
+            }
+            let rule = &flow.rules[number];
+            for input in &rule.inputs {
+                let slot = match rule.placement {
+                    Placement::Stateless => choice,
+                    _ => input.key.as_ref()?[choice],
+                };
+                if let Some(earlier) = self.slots.insert(input.ty, slot) {
+                    (earlier == slot).then_some(())?;
+                    continue;
+                }
+                for &reader in rules_of(&flow.readers, input.ty) {
+                    let Rule { placement, inputs, .. } = &flow.rules[reader];
+                    if *placement != Placement::Stateless {
+                        let key = inputs.iter().find(|own| own.ty == input.ty)?.key.as_ref()?;
+                        forced.push((reader, key.iter().position(|part| *part == slot)?));
+                    }
+                }
+                for &writer in rules_of(&flow.writers, input.ty) {
+                    forced.push((writer, flow.rules[writer].choice_behind(slot)?));
+                }
+            }
+        }
+        Some(self)
+    }
+}
+
+impl Rule {
+    /// The choice of key whose value this column always holds.
+    fn choice_behind(&self, column: usize) -> Option<usize> {
+        let part = |input: usize, field: usize| {
+            self.inputs[input].key.as_ref()?.iter().position(|slot| *slot == field)
+        };
+        let bound = |bindings: &[Binding], slot| bindings.iter().find(|b| b.slot == slot)?.field;
+        match (&self.output.values[column].op, &self.source) {
+            (Op::Key(part), _) => Some(*part),
+            (Op::Field(slot), _) if self.placement == Placement::Stateless => Some(*slot),
+            (Op::Field(slot), Source::Stream) => part(0, *slot),
+            (Op::Field(slot) | Op::Bound(slot), Source::Steps(steps)) => {
+                let mut steps = steps.steps.iter().enumerate();
+                steps.find_map(|(input, step)| part(input, bound(&step.bindings, *slot)?))
+            }
+            (Op::Field(slot) | Op::Bound(slot), Source::Pattern(pattern)) => {
+                let mut atoms = pattern.always_taken(pattern.root).into_iter();
+                atoms.find_map(|atom| part(atom, bound(&pattern.atoms[atom].bindings, *slot)?))
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Pattern {
+    /// The atoms that have each taken one event whenever a node holds.
+    fn always_taken(&self, node: usize) -> Vec<usize> {
+        match &self.nodes[node] {
+            Node::Atom(atom) => vec![*atom],
+            Node::Or(_) | Node::Not(_) | Node::Repeat { .. } => Vec::new(),
+            other => {
+                other.children().into_iter().flat_map(|child| self.always_taken(child)).collect()
+            }
+        }
+    }
+}
