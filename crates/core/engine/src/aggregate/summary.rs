@@ -86,7 +86,8 @@ pub(crate) struct Moments {
 
 impl From<f64> for Moments {
     fn from(number: f64) -> Self {
-        Self { count: 1.0, mean: number, squares: 0.0 }
+        // Left to the updates, an infinity would give NaN or infinity by its place in the window.
+        Self { count: 1.0, mean: number, squares: if number.is_finite() { 0.0 } else { f64::NAN } }
     }
 }
 

@@ -113,20 +113,21 @@ impl Running {
         true
     }
 
-    /// Starts over from all the values that are in the window.
+    /// Starts over from all the values that are in the window. That rounds too, so it leaves noise.
     pub(super) fn recompute(&mut self, values: impl Iterator<Item = f64> + Clone) {
         let values = values.filter(|value| value.is_finite());
         let total = values.clone().fold(Sum::default(), |sum, value| sum.join(&value.into()));
         match self {
             Self::Sum { sum, magnitude, noise, .. } => {
-                (*sum, *magnitude, *noise) = (total, values.map(f64::abs).sum(), 0.0)
+                (*sum, *magnitude) = (total, values.map(f64::abs).sum());
+                *noise = *magnitude;
             }
             Self::Moments { centre, sum, squares, noise, .. } => {
                 *centre = total.mean().unwrap_or(0.0);
                 let distances = values.map(|value| value - *centre);
                 (*sum, *squares) =
                     distances.fold((0.0, 0.0), |(sum, squares), d| (sum + d, squares + d * d));
-                *noise = 0.0;
+                *noise = *squares;
             }
             Self::Count(_) | Self::Range { .. } => {}
         }
