@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::eval::Env;
 use crate::index::Hit;
 use crate::output::{Advance, AttemptId, Outcome, Output, Row, Turn};
-use crate::pattern::Satisfied;
+use crate::pattern::{Handle, Satisfied};
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
 use crate::stage::{Stage, StageState, earliest};
 use crate::store::{Key, Keyed, Rows, prefetch};
@@ -31,6 +31,7 @@ pub(crate) struct Rule {
     rows: Rows,
     signals: Vec<Signal>,
     satisfied: Vec<Satisfied>,
+    advanced: Vec<Handle>,
     /// The slots that the event at hand goes to, with the steps that it may take there.
     targets: Vec<(usize, StepSet)>,
 }
@@ -67,6 +68,7 @@ impl Rule {
             rows: Rows::new(plan.stage.width),
             signals: Vec::new(),
             satisfied: Vec::new(),
+            advanced: Vec::new(),
             targets: Vec::new(),
         }
     }
@@ -258,6 +260,7 @@ impl Rule {
             rows: &mut self.rows,
             signals: &mut self.signals,
             satisfied: &mut self.satisfied,
+            advanced: &mut self.advanced,
         };
         work(&self.source, &mut instance.source, visit);
     }

@@ -5,7 +5,7 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::output::AttemptId;
-use crate::pattern::{Pattern, Satisfied, Tree};
+use crate::pattern::{Handle, Pattern, Satisfied, Tree};
 use crate::steps::{OpenAttempt, Steps};
 use crate::store::{Rows, SharedRow};
 
@@ -48,6 +48,8 @@ pub(crate) struct Visit<'a> {
     pub(crate) rows: &'a mut Rows,
     pub(crate) signals: &'a mut Vec<Signal>,
     pub(crate) satisfied: &'a mut Vec<Satisfied>,
+    /// The attempts of a pattern that the event at hand has moved.
+    pub(crate) advanced: &'a mut Vec<Handle>,
 }
 
 impl Visit<'_> {

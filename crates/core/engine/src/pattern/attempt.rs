@@ -49,7 +49,7 @@ impl Run<'_, '_> {
             progress.id = self.visit.open_attempt();
         }
         progress.taken |= steps;
-        self.advanced.push(handle);
+        self.visit.advanced.push(handle);
     }
 
     pub(super) fn note_step(&mut self, atom: usize, step: usize, event: &[Value]) {
@@ -80,9 +80,9 @@ impl Run<'_, '_> {
 
     /// Reports once each attempt that the event has moved and not ended.
     pub(super) fn report_progress(&mut self) {
-        self.advanced.sort_unstable();
-        self.advanced.dedup();
-        for handle in self.advanced.drain(..).filter(|handle| self.tree.is_alive(*handle)) {
+        self.visit.advanced.sort_unstable();
+        self.visit.advanced.dedup();
+        for handle in self.visit.advanced.drain(..).filter(|handle| self.tree.is_alive(*handle)) {
             if let Some(Attempt { progress, row }) = &self.tree.attempts[handle.node] {
                 self.visit.signals.push(Signal::Advanced(row.clone(), *progress));
             }

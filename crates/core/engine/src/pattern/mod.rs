@@ -12,8 +12,7 @@ use portent_event::{Period, Value};
 use smallvec::SmallVec;
 
 use self::run::Run;
-use self::tree::Handle;
-pub(crate) use self::tree::Tree;
+pub(crate) use self::tree::{Handle, Tree};
 use crate::eval::{Env, Getter, Number, Test, passes};
 use crate::source::Visit;
 use crate::store::each_bit;

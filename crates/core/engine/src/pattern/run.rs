@@ -25,8 +25,6 @@ pub(super) struct Run<'r, 'v> {
     pub(super) pattern: &'r Pattern,
     pub(super) tree: &'r mut Tree,
     pub(super) visit: &'r mut Visit<'v>,
-    /// The attempts that the event at hand has moved.
-    pub(super) advanced: SmallVec<[Handle; 8]>,
     /// The attempt whose match is on its way to the root.
     firing: Option<Progress>,
     instant_repeats: usize,
@@ -34,7 +32,8 @@ pub(super) struct Run<'r, 'v> {
 
 impl<'r, 'v> Run<'r, 'v> {
     pub(super) fn new(pattern: &'r Pattern, tree: &'r mut Tree, visit: &'r mut Visit<'v>) -> Self {
-        Self { pattern, tree, visit, advanced: SmallVec::new(), firing: None, instant_repeats: 0 }
+        visit.advanced.clear();
+        Self { pattern, tree, visit, firing: None, instant_repeats: 0 }
     }
 
     pub(super) fn operator(&self, node: usize) -> &'r Operator {

@@ -39,7 +39,7 @@ impl Link {
 
 /// A node's position, with the means to tell that another node has since taken it. Older is less.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Handle {
+pub(crate) struct Handle {
     serial: u64,
     pub(super) node: usize,
 }
