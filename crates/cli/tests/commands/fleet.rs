@@ -1,0 +1,94 @@
+//! The simulator's events under `examples/fleet.epl`, and the demo.
+
+use crate::support::{Finished, Folder, example, run};
+
+/// A window rule goes on matching for up to its window's length after an incident.
+const AFTERMATH_MS: i64 = 10_000;
+
+struct Label {
+    start: i64,
+    end: i64,
+    vehicle: String,
+    kind: String,
+}
+
+fn simulate(flags: &str) -> (String, Vec<Label>) {
+    let folder = Folder::new();
+    let events = folder.portent(&format!("simulate --labels labels.csv {flags}")).exits(0).stdout;
+    let label = |row: &str| {
+        let [start, end, vehicle, kind] = row.split(',').collect::<Vec<_>>().try_into().unwrap();
+        let [start, end] = [start, end].map(|time| time.parse().unwrap());
+        Label { start, end, vehicle: vehicle.to_owned(), kind: kind.to_owned() }
+    };
+    (events, folder.read("labels.csv").lines().skip(1).map(label).collect())
+}
+
+fn alarms(done: &Finished, rule: &str) -> Vec<(String, i64)> {
+    let matches = done.lines("match").into_iter().filter(|line| line["rule"] == rule);
+    let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
+    matches.map(|line| (text(&line["fields"]["vehicle"]), line["time"].as_i64().unwrap())).collect()
+}
+
+#[test]
+fn the_fleets_rules_find_every_labelled_incident_and_no_other() {
+    const DURATION_MS: i64 = 15 * 60_000;
+    let (events, labels) = simulate("--scenario mixed --trucks 9 --duration 15min");
+    let done = run(&example("fleet.epl"), events, "").exits(0);
+    assert!(!done.stderr.contains("warning"), "{}", done.stderr);
+    for (rule, kind) in [
+        ("fuel_theft", "fuel-theft"),
+        ("rough_road", "rough-road"),
+        ("sensor_dropout", "sensor-dropout"),
+        ("worn_brake", "worn-brake"),
+        ("low_washer_fluid", "washer-leak"),
+        ("weak_battery", "weak-battery"),
+        ("overheating", "overheating"),
+    ] {
+        let alarms = alarms(&done, rule);
+        let incidents = || labels.iter().filter(|label| label.kind == kind);
+        let explains = |label: &Label, (vehicle, time): &(String, i64)| {
+            label.vehicle == *vehicle && (label.start..=label.end + AFTERMATH_MS).contains(time)
+        };
+        assert!(!alarms.is_empty(), "{rule} never matched");
+        for alarm in &alarms {
+            assert!(incidents().any(|label| explains(label, alarm)), "false {rule}: {alarm:?}");
+        }
+        // An incident that the end of the run cuts short may not have shown yet.
+        for label in incidents().filter(|label| label.end < labels[0].start + DURATION_MS - 5_000) {
+            let found = alarms.iter().any(|alarm| explains(label, alarm));
+            assert!(found, "missed {kind} on {} at {}", label.vehicle, label.start);
+        }
+    }
+}
+
+#[test]
+fn slosh_fools_the_papers_theft_rule_and_not_the_fleets() {
+    let (events, _) = simulate("--scenario slosh --trucks 1 --duration 5min");
+    assert_ne!(run(&example("truck-paper.epl"), &events, "").exits(0).summary("fuel_theft"), ["0"]);
+    assert_eq!(run(&example("fleet.epl"), &events, "").exits(0).summary("fuel_theft"), ["0"]);
+}
+
+#[test]
+fn the_output_is_the_same_on_any_number_of_threads() {
+    let (events, _) = simulate("--duration 3min");
+    let [one, two] = ["--threads 1", "--threads 2"]
+        .map(|flag| run(&example("fleet.epl"), &events, flag).exits(0).stdout);
+    assert!(one.contains(r#""kind":"forecast""#));
+    assert_eq!(one, two);
+}
+
+#[test]
+fn the_seed_decides_the_events() {
+    let events = |seed| simulate(&format!("--duration 5s --seed {seed}")).0;
+    assert_eq!(events(1), events(1));
+    assert_ne!(events(1), events(2));
+}
+
+#[test]
+fn the_demo_runs_in_an_empty_folder_and_shows_a_theft_and_a_forecast() {
+    let done = Folder::new().portent("demo --duration 2s").exits(0).says("steps of driver_present");
+    for wanted in [["match", "fuel_theft"], ["forecast", "driver_present"]] {
+        let shown = |line: &str| line.split_whitespace().skip(1).take(2).eq(wanted);
+        assert!(done.stdout.lines().any(shown), "no {wanted:?} in:\n{}", done.stdout);
+    }
+}

@@ -1,0 +1,66 @@
+//! Which forecasts `portent run` prints.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::{Finished, example, run};
+
+fn run_driver(flags: &str) -> Finished {
+    run(&example("driver.epl"), example("driver.jsonl"), flags).exits(0)
+}
+
+fn column(lines: &[Json], key: &str) -> Vec<Json> {
+    lines.iter().map(|line| line[key].clone()).collect()
+}
+
+#[test]
+fn off_prints_the_same_matches_and_nothing_else() {
+    let done = run_driver("--forecasts off");
+    assert_eq!(done.lines("match"), run_driver("--forecasts all").lines("match"));
+    assert_eq!(done.stdout.lines().count(), 9);
+}
+
+#[test]
+fn all_prints_the_share_of_earlier_attempts_that_fired_from_each_state() {
+    let forecasts = run_driver("--forecasts all --model paper").lines("forecast");
+    assert_eq!(forecasts.len(), 12 + 10);
+    let first = json!([0.5, 0.5, 1.0, 1.0, 1.0, 2.0 / 3.0, 1.0, 0.75]);
+    assert_eq!(json!(column(&forecasts[..8], "probability")), first);
+    for forecast in forecasts {
+        let times = ["time", "earliest", "latest"].map(|key| forecast[key].as_i64().unwrap());
+        assert!(times.is_sorted(), "{forecast}");
+    }
+}
+
+#[test]
+fn first_prints_one_forecast_that_reaches_the_threshold_and_then_its_outcome() {
+    let mut expected = run_driver("--forecasts all").lines("forecast");
+    expected.retain(|forecast| forecast["probability"].as_f64().unwrap() >= 0.85);
+    expected.dedup_by_key(|forecast| forecast["attempt"].clone());
+    assert!((1..12).contains(&expected.len()));
+
+    let done = run_driver("--min-probability 0.85");
+    assert_eq!(done.lines("forecast"), expected);
+    assert_eq!(column(&done.lines("outcome"), "attempt"), column(&expected, "attempt"));
+}
+
+#[test]
+fn the_summary_scores_the_predictions() {
+    // Every attempt is predicted as its door opens, and the nine that fire take 8.3 s on average.
+    let done = run_driver("--min-probability 0");
+    assert_eq!(done.summary("driver_occupant")[..7], ["9", "12", "0", "0.75", "1.00", "8.3", "s"]);
+}
+
+#[test]
+fn a_pattern_is_forecast_like_the_condition_of_its_shape() {
+    let schemas =
+        "create schema A(k string); create schema B(k string); create schema C(k string);";
+    let events = "type,time,k\nA,0,x\nA,1,y\nB,2,x\nC,3,x\nB,4,y\nA,2000,x\nB,2001,x\nC,2002,x\n";
+    let [condition, pattern] = [
+        "CONDITION A AS a -> B -> C PARTITION BY k WITHIN 1 sec ACTION new Done(a.k)",
+        "select a.k as k from pattern
+         [every a=A -> (B(k = a.k) -> C(k = a.k)) where timer:within(1 sec)]",
+    ]
+    .map(|rule| run(&format!("{schemas} @name('r') {rule};"), events, "--forecasts all").exits(0));
+    assert_eq!(json!(column(&condition.lines("outcome"), "fired")), json!([true, false, true]));
+    assert_eq!(pattern.stdout, condition.stdout);
+}

@@ -1,0 +1,8 @@
+//! The `portent` binary, run as a user runs it. One test binary, since each takes seconds to link.
+
+mod examples;
+mod exit_status;
+mod fleet;
+mod forecasts;
+mod input;
+mod support;

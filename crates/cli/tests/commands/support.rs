@@ -1,0 +1,101 @@
+//! Runs the binary in a folder of its own.
+
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+
+use serde_json::Value as Json;
+use tempfile::TempDir;
+
+pub(crate) const LOW_TANK: &str = "
+    create schema Tank(truck string, litres double);
+    create constant variable double reserve = 50;
+    @name('low') select truck, litres from Tank(litres < reserve);";
+
+pub(crate) struct Folder(TempDir);
+
+pub(crate) struct Finished {
+    pub(crate) status: Option<i32>,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+pub(crate) fn example(name: &str) -> String {
+    fs::read_to_string(format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+/// `portent run` with JSON output and these flags.
+pub(crate) fn run(rules: &str, events: impl AsRef<[u8]>, flags: &str) -> Finished {
+    let folder = Folder::new().with("rules.epl", rules).with("events", events);
+    folder.portent(&format!("run --rules rules.epl --events events --format jsonl {flags}"))
+}
+
+impl Folder {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub(crate) fn with(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        fs::write(self.0.path().join(name), content).unwrap();
+        self
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    /// The arguments are split at spaces.
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_portent"));
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
+        command.env("NO_COLOR", "1");
+        command
+    }
+
+    pub(crate) fn portent(&self, arguments: &str) -> Finished {
+        finish(&mut self.command(arguments))
+    }
+
+    pub(crate) fn portent_reading(&self, file: &str, arguments: &str) -> Finished {
+        finish(self.command(arguments).stdin(File::open(self.0.path().join(file)).unwrap()))
+    }
+}
+
+fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Finished {
+        status: output.status.code(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
+}
+
+impl Finished {
+    #[track_caller]
+    pub(crate) fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no `{text}` in:\n{}", self.stderr);
+        self
+    }
+
+    /// The lines of standard output that are of one kind.
+    pub(crate) fn lines(&self, kind: &str) -> Vec<Json> {
+        let lines = self.stdout.lines().map(|line| serde_json::from_str::<Json>(line).unwrap());
+        lines.filter(|line| line["kind"] == kind).collect()
+    }
+
+    pub(crate) fn match_times(&self) -> Vec<i64> {
+        self.lines("match").iter().map(|line| line["time"].as_i64().unwrap()).collect()
+    }
+
+    /// The cells after a rule's name in the closing summary.
+    pub(crate) fn summary(&self, rule: &str) -> Vec<&str> {
+        let row = self.stderr.lines().find_map(|line| line.strip_prefix(&format!("{rule} ")));
+        row.unwrap_or_else(|| panic!("no {rule} in:\n{}", self.stderr)).split_whitespace().collect()
+    }
+}

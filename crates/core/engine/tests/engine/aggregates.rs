@@ -1,0 +1,186 @@
+//! Sliding aggregates against the same figures computed afresh from each window.
+
+use fastrand::Rng;
+use portent_event::{Batch, Timestamp, Value};
+
+use crate::support::{compile, run};
+
+const COLUMNS: [&str; 6] = ["count(v)", "sum(v)", "avg(v)", "stddev(v)", "min(v)", "max(v)"];
+
+/// The plain rule runs on the numeric stage. `first` needs the general one, where rows leave oldest
+/// first, and `unique` lets them leave in any order, which it handles otherwise again.
+const STAGES: [(&str, &str); 3] = [("", ""), (", first(v) as oldest", ""), ("", "#unique(id)")];
+
+#[derive(Clone, Copy, Debug)]
+enum Window {
+    Length(usize),
+    Time(i64),
+}
+
+type Reading = (i64, Option<f64>);
+type Figures = [Option<f64>; 6];
+
+/// The figures that each stage gives at each reading.
+fn slide(window: Window, readings: &[Reading]) -> [Vec<Figures>; 3] {
+    let window = match window {
+        Window::Length(rows) => format!("#length({rows})"),
+        Window::Time(span_ms) => format!("#time({span_ms} msec)"),
+    };
+    STAGES.map(|(column, second_window)| {
+        let program = compile(&format!(
+            "create schema S(id long, v double);
+             select {}, id{column} from S{window}{second_window};",
+            COLUMNS.join(", ")
+        ));
+        let (ty, mut batch) = (program.schemas().find("S").unwrap(), Batch::default());
+        for (id, &(time, value)) in (0..).zip(readings) {
+            batch.push_event(Timestamp::from_millis(time), ty, [Value::Int(id), value.into()]);
+        }
+        let seen = run(&program, &batch);
+        assert_eq!(seen.len(), readings.len());
+        seen.iter().map(|row| std::array::from_fn(|n| row.values[n].as_double())).collect()
+    })
+}
+
+fn held(window: Window, so_far: &[Reading]) -> Vec<f64> {
+    let first = match window {
+        Window::Length(rows) => so_far.len().saturating_sub(rows),
+        Window::Time(span_ms) => {
+            so_far.partition_point(|(time, _)| time + span_ms <= so_far[so_far.len() - 1].0)
+        }
+    };
+    so_far[first..].iter().filter_map(|(_, value)| *value).collect()
+}
+
+fn recompute(values: &[f64]) -> Figures {
+    let (count, sum) = (values.len() as f64, values.iter().sum::<f64>());
+    // Distances from one of the values are exact when the values are close.
+    let distances = || values.iter().map(|value| value - values[0]);
+    let centre = distances().sum::<f64>() / count;
+    let squares: f64 = distances().map(|distance| (distance - centre).powi(2)).sum();
+    [
+        Some(count),
+        (count > 0.0).then_some(sum),
+        (count > 0.0).then_some(sum / count),
+        (count > 1.0).then(|| (squares / (count - 1.0)).sqrt()),
+        values.iter().copied().min_by(f64::total_cmp),
+        values.iter().copied().max_by(f64::total_cmp),
+    ]
+}
+
+/// The error allowed depends only on what is in the window now.
+fn is_close(got: Option<f64>, expected: Option<f64>, values: &[f64]) -> bool {
+    let (Some(got), Some(expected)) = (got, expected) else { return got == expected };
+    if !expected.is_finite() {
+        return Value::from(got) == Value::from(expected);
+    }
+    let size: f64 = values.iter().filter(|value| value.is_finite()).map(|value| value.abs()).sum();
+    (got - expected).abs() <= 1e-9 * expected.abs() + 1e-15 * size
+}
+
+fn assert_tracks(mut draw: impl FnMut(&mut Rng) -> f64) {
+    for seed in 0..24 {
+        let mut rng = Rng::with_seed(seed);
+        let window = match seed % 2 {
+            0 => Window::Length(rng.usize(1..12)),
+            _ => Window::Time(rng.i64(1..120)),
+        };
+        let mut time = 0;
+        let reading = |_| {
+            time += if rng.u8(..40) == 0 { 200 } else { rng.i64(0..20) };
+            (time, (rng.u8(..10) > 0).then(|| draw(&mut rng)))
+        };
+        let readings: Vec<Reading> = (0..300).map(reading).collect();
+        for (stage, rows) in slide(window, &readings).iter().enumerate() {
+            for (step, row) in rows.iter().enumerate() {
+                let values = held(window, &readings[..=step]);
+                for ((name, got), expected) in COLUMNS.iter().zip(row).zip(recompute(&values)) {
+                    assert!(
+                        is_close(*got, expected, &values),
+                        "{name} of {values:?} is {expected:?}, not {got:?} \
+                         (seed {seed}, stage {stage}, step {step}, {window:?})"
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn once_a_second(values: impl IntoIterator<Item = Option<f64>>) -> Vec<Reading> {
+    (0..).step_by(1000).zip(values).collect()
+}
+
+#[test]
+fn a_spike_that_has_left_the_window_leaves_no_trace_in_stddev() {
+    let values = [Some(9.54e8), Some(0.6225), None, Some(0.0), Some(1.14), Some(0.0)];
+    for rows in slide(Window::Length(5), &once_a_second(values)) {
+        let [_, _, _, stddev, ..] = rows[5];
+        assert_eq!(format!("{:.3}", stddev.unwrap()), "0.551");
+    }
+}
+
+#[test]
+fn spikes_that_leave_one_after_another_leave_no_trace() {
+    let values = [1e30, 1e15, 0.1, 0.2, 0.7, 0.3].map(Some);
+    // The large values leave together, with no arrival between them.
+    let readings: Vec<Reading> = [0, 0, 5, 5, 5, 10].into_iter().zip(values).collect();
+    let left = [0.1, 0.2, 0.7, 0.3];
+    for rows in slide(Window::Time(10), &readings) {
+        for (got, expected) in rows[5].into_iter().zip(recompute(&left)) {
+            assert!(is_close(got, expected, &left), "{got:?} for {expected:?}");
+        }
+    }
+}
+
+#[test]
+fn ordinary_readings() {
+    assert_tracks(|rng| rng.f64() * 200.0 - 100.0);
+}
+
+#[test]
+fn readings_of_very_different_sizes() {
+    assert_tracks(|rng| (rng.f64() - 0.5) * 10f64.powi(rng.i32(-30..30)));
+}
+
+#[test]
+fn small_readings_with_rare_spikes() {
+    assert_tracks(|rng| if rng.u8(..20) == 0 { 1e15 * rng.f64() } else { rng.f64() });
+}
+
+#[test]
+fn small_changes_on_a_large_offset() {
+    assert_tracks(|rng| 1e9 + rng.f64());
+}
+
+#[test]
+fn infinities_and_nan_count_only_while_they_are_in_the_window() {
+    let special = [f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    assert_tracks(|rng| special.get(rng.usize(..30)).copied().unwrap_or_else(|| rng.f64()));
+}
+
+#[test]
+fn a_flat_signal_has_exactly_its_value_for_mean_and_no_deviation() {
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..40 {
+        let (level, length) = (f64::from(rng.u32(..100_000)) / 100.0, rng.usize(2..14));
+        let before: Vec<f64> = (0..rng.usize(..20)).map(|_| rng.f64() * 1e4).collect();
+        let values = before.iter().copied().chain([level; 50]).map(Some);
+        for (stage, rows) in
+            slide(Window::Length(length), &once_a_second(values)).iter().enumerate()
+        {
+            for [_, _, mean, stddev, ..] in &rows[before.len() + length - 1..] {
+                assert_eq!((*mean, *stddev), (Some(level), Some(0.0)), "stage {stage}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_sum_that_overflowed_recovers() {
+    let values = [f64::MAX, f64::MAX, -f64::MAX, 1.0, 2.0, 4.0].map(Some);
+    for rows in slide(Window::Length(2), &once_a_second(values)) {
+        assert_eq!(rows[1][1], Some(f64::INFINITY));
+        assert_eq!(rows[2][1], Some(0.0));
+        assert_eq!(rows[5], recompute(&[2.0, 4.0]));
+    }
+}

@@ -1,0 +1,45 @@
+//! Once its buffers have grown to fit the traffic, the engine allocates nothing.
+
+use portent_engine::Engine;
+use portent_epl::Program;
+use portent_event::Batch;
+
+use crate::support::options;
+use crate::traffic::{self, RULES};
+
+/// Enough for `handle_batch` to look ahead.
+const KEYS: usize = 70;
+const ROUND_MS: i64 = 60_000;
+const MOST_ROUNDS: i64 = 40;
+
+/// Every key gets the same events. A new key takes over the buffers of any old one, so under uneven
+/// traffic they go on growing, ever more rarely, until each has served the busiest key.
+fn even_traffic(program: &Program, round: i64) -> Batch {
+    let mut batch = Batch::default();
+    for record in traffic::events(program, 1, 120, round * ROUND_MS).iter() {
+        let Some(event) = record.event else { continue };
+        for key in 0..KEYS {
+            let others = event.values[1..].iter().cloned();
+            batch.push_event(record.time, event.ty, [traffic::key(key)].into_iter().chain(others));
+        }
+    }
+    batch
+}
+
+#[test]
+fn the_steady_state_allocates_nothing() {
+    for rule in RULES {
+        let program = traffic::program(rule);
+        let mut engine = Engine::new(&program, &options(true));
+        let mut round = |number| {
+            let (events, mut outputs) = (even_traffic(&program, number), 0);
+            let work = || engine.handle_batch(&events, &mut |_| outputs += 1);
+            let allocations = allocation_counter::measure(work).count_total;
+            assert!(outputs > 0, "{rule} gave nothing");
+            allocations
+        };
+        assert_ne!(round(0), 0, "allocations are not being counted");
+        // The rounds are alike, so whatever an event always allocates shows in every one.
+        assert!((1..MOST_ROUNDS).any(|number| round(number) == 0), "{rule} goes on allocating");
+    }
+}

@@ -1,0 +1,64 @@
+//! Shortcuts that must change no output.
+
+use portent_engine::{Engine, Fault, Output};
+
+use crate::support::{Kind, assert_same, compile, feed, options, read, run};
+use crate::traffic::{self, RULES};
+
+/// `handle_batch` only looks ahead once a rule has more than 64 keys.
+const MANY_KEYS: usize = 200;
+
+#[test]
+fn a_batch_gives_what_its_records_give_one_by_one() {
+    // The last rule keeps every key, so that the engine looks ahead for the others too.
+    let crowd = "context PerKey select count(*) as c from C having count(*) < 0";
+    for rule in RULES {
+        let program = traffic::program(&format!("{rule};\n{crowd}"));
+        let [mut single, mut batched] = [(); 2].map(|()| Engine::new(&program, &options(true)));
+        for start_ms in [0, 4_000, 20_000] {
+            let events = traffic::events(&program, MANY_KEYS, 2_500, start_ms);
+            let (expected, mut got) = (feed(&mut single, &events), Vec::new());
+            batched.handle_batch(&events, &mut |output| got.push(output.into()));
+            assert!(expected.iter().any(|seen| seen.kind == Kind::Match), "{rule} never matched");
+            assert_same(&got, &expected, rule);
+        }
+        assert_eq!(batched.late_events(), single.late_events());
+    }
+}
+
+#[test]
+fn a_late_event_is_counted_and_processed_at_the_clocks_time() {
+    let program = compile("create schema S(v int); select v from S;");
+    let events = read(&program, "time,v\n1000,1\n400,2\n1000,3\n");
+    let mut engine = Engine::new(&program, &options(false));
+    let times: Vec<i64> = feed(&mut engine, &events).iter().map(|seen| seen.time).collect();
+    assert_eq!((times, engine.late_events()), (vec![1000; 3], 1));
+}
+
+#[test]
+fn rules_give_the_same_together_as_alone() {
+    let together = traffic::program(&RULES.join(";\n"));
+    let all = run(&together, &traffic::events(&together, 8, 600, 0));
+    let mut first_rule = 0;
+    for rule in RULES {
+        let alone = traffic::program(rule);
+        let own = first_rule..first_rule + alone.plan().len();
+        let mut got: Vec<_> = all.iter().filter(|seen| own.contains(&seen.rule)).cloned().collect();
+        got.iter_mut().for_each(|seen| seen.rule -= own.start);
+        assert_same(&got, &run(&alone, &traffic::events(&alone, 8, 600, 0)), rule);
+        first_rule = own.end;
+    }
+}
+
+#[test]
+fn endless_feedback_is_cut_off_and_reported() {
+    let program = compile("create schema S(v int); insert into S select v from S(v > 0);");
+    let events = read(&program, "type,time,v\nS,1,1\nS,2,0\nS,3,1\n");
+    let mut faults = Vec::new();
+    Engine::new(&program, &options(false)).handle_batch(&events, &mut |output| {
+        if let Output::Fault(Fault::EndlessFeedback { time, .. }) = output {
+            faults.push(time.millis());
+        }
+    });
+    assert_eq!(faults, [1, 3]);
+}

@@ -1,0 +1,139 @@
+//! What a checkpoint carries over, under the same rules and under edited ones.
+
+use portent_engine::{Engine, RestoreError};
+use portent_event::Value;
+
+use crate::support::{Seen, assert_same, compile, feed, options, read, rows, run, run_restoring};
+use crate::traffic::{self, RULES};
+
+const SCHEMA: &str = "create schema S(k string, v int);";
+const TOTAL: &str = "@name('r') select sum(v) as total from S#length(5) having sum(v) > 100;";
+
+/// Runs `before` on 1, 2 and 4, and then `after` on 8, from a checkpoint. Gives the first columns.
+fn after_edit(before: &str, after: &str) -> Vec<i64> {
+    let [before, after] = [before, after].map(|rules| compile(&format!("{SCHEMA}\n{rules}")));
+    let mut engine = Engine::new(&before, &options(false));
+    feed(&mut engine, &read(&before, "type,time,k,v\nS,1,a,1\nS,2,a,2\nS,3,a,4\n"));
+    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    let seen = feed(&mut engine, &read(&after, "type,time,k,v\nS,4,a,8\n"));
+    seen.iter().map(|seen| seen.values[0].as_int().unwrap()).collect()
+}
+
+#[test]
+fn restoring_after_every_event_changes_no_output() {
+    for rule in RULES {
+        let program = traffic::program(rule);
+        let events = traffic::events(&program, 6, 400, 0);
+        let expected = run(&program, &events);
+        assert!(!rows(expected.clone()).is_empty(), "{rule} never matched");
+        assert_same(&run_restoring(&program, &events, |_| true), &expected, rule);
+    }
+}
+
+#[test]
+fn a_changed_having_constant_keeps_state() {
+    for rule in [
+        "select sum(v) as total from S#length(5) having sum(v) > LIMIT",
+        "select sum(v) as total, median(v) as middle from S#time(1 min) having sum(v) > LIMIT",
+        "select sum(v) as total, k from S#groupwin(k)#length(5) group by k having sum(v) > LIMIT",
+        "select sum(v) as total from S having max(v) - min(v) > LIMIT and v > 0.5 * LIMIT",
+        "create constant variable int most = LIMIT;
+         select sum(v) as total from S#length(5) having sum(v) > most",
+        "create context ByK partition by k from S;
+         context ByK select sum(v) as total from S#length(5) having sum(v) > LIMIT",
+    ] {
+        let [strict, lax] = ["100", "5"].map(|limit| format!("{};", rule.replace("LIMIT", limit)));
+        assert_eq!(after_edit(&strict, &lax), [15], "{rule}");
+        assert_eq!(after_edit(&lax, &strict), [0; 0], "{rule}");
+    }
+}
+
+#[test]
+fn a_rule_keeps_its_state_when_others_come_and_go() {
+    let other = "create schema T(x int); @name('other') select count(*) as c from T;";
+    let lax = TOTAL.replace("100", "0");
+    assert_eq!(after_edit(&lax, &format!("{other} {lax}")), [15]);
+    assert_eq!(after_edit(&format!("{other} {lax}"), &lax), [15]);
+}
+
+#[test]
+fn other_edits_start_the_rule_afresh() {
+    let lax = TOTAL.replace("100", "0");
+    for (from, to) in [
+        ("'r'", "'renamed'"),
+        ("length(5)", "length(6)"),
+        ("length(5)", "time(5 sec)"),
+        ("from S", "from S(v > 0)"),
+        ("having", "where v > 0 having"),
+        ("having", "group by k having"),
+        ("having sum(v)", "having max(v)"),
+        ("sum(v)", "sum(v + 0 * v)"),
+        ("select", "select irstream"),
+    ] {
+        assert_eq!(after_edit(&lax, &lax.replace(from, to)), [8], "{from} to {to}");
+    }
+}
+
+#[test]
+fn a_changed_schema_starts_its_rules_afresh() {
+    let before = compile("create schema S(v int); select count(*) as c from S;");
+    let after = compile("create schema S(k string, v int); select count(*) as c from S;");
+    let mut engine = Engine::new(&before, &options(false));
+    feed(&mut engine, &read(&before, "time,v\n1,1\n"));
+    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    assert_eq!(feed(&mut engine, &read(&after, "time,k,v\n2,a,1\n"))[0].values, [Value::Int(1)]);
+}
+
+#[test]
+fn any_rule_may_replace_any_other_of_its_name() {
+    for before in RULES {
+        let before = traffic::program(before);
+        let mut engine = Engine::new(&before, &options(true));
+        feed(&mut engine, &traffic::events(&before, 6, 100, 0));
+        let checkpoint = engine.checkpoint(&before);
+        for rule in RULES {
+            let after = traffic::program(rule);
+            let mut engine = Engine::restore(&after, &options(true), &checkpoint).unwrap();
+            let seen = feed(&mut engine, &traffic::events(&after, 6, 200, 6_000));
+            assert!(!seen.is_empty(), "{rule}");
+        }
+    }
+}
+
+#[test]
+fn a_rule_that_is_added_starts_at_the_checkpoints_time() {
+    let before = compile(SCHEMA);
+    let after = compile(&format!("{SCHEMA} select 1 as one from pattern [timer:interval(5 sec)];"));
+    let mut engine = Engine::new(&before, &options(false));
+    feed(&mut engine, &read(&before, "time,k,v\n1000,a,1\n2000,a,1\n1500,a,1\n"));
+    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    let seen = feed(&mut engine, &read(&after, "time,k,v\n9000,a,1\n"));
+    assert!(matches!(seen[..], [Seen { time: 7000, .. }]), "{seen:?}");
+    assert_eq!(engine.late_events(), 1);
+}
+
+#[test]
+fn a_damaged_checkpoint_is_refused() {
+    let program = compile(&format!("{SCHEMA} {TOTAL}"));
+    let mut engine = Engine::new(&program, &options(false));
+    feed(&mut engine, &read(&program, "time,k,v\n1,a,1\n2,b,2\n"));
+    let whole = engine.checkpoint(&program);
+    let error = |bytes: &[u8]| Engine::restore(&program, &options(false), bytes).err();
+    let version = b"portent-engine".len();
+
+    assert_eq!(error(&whole), None);
+    assert_eq!(error(&[&whole[..], b"\0"].concat()), Some(RestoreError::Damaged));
+    for position in 0..whole.len() {
+        assert_eq!(error(&whole[..position]), Some(RestoreError::Damaged), "cut at {position}");
+        for bit in 0..8 {
+            let mut altered = whole.clone();
+            altered[position] ^= 1 << bit;
+            let expected = if position == version {
+                RestoreError::UnknownFormat(altered[version])
+            } else {
+                RestoreError::Damaged
+            };
+            assert_eq!(error(&altered), Some(expected), "bit {bit} of byte {position}");
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! The cases of `tests/conformance`, whose README says how answers are compared.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use portent_engine::Engine;
+use portent_epl::{Program, Severity};
+use portent_event::{Batch, Value};
+use serde_json::{Value as Json, json};
+
+use crate::support::{
+    Kind, Seen, assert_same, compile, feed, options, read, rows, run, run_restoring,
+};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
+
+/// Guards against a folder that has gone missing.
+const CASES: usize = 235;
+
+/// The cases that need a feature Portent lacks, and the name that it is refused by.
+const UNSUPPORTED: [(&str, &str); 6] = [
+    ("context/partition-match-recognize", "`match_recognize`"),
+    ("context/partition-output-first", "`output`"),
+    ("context/partition-terminated-by-event", "terminated"),
+    ("context/partition-two-types-join", "joins"),
+    ("paper/intersection-as-join", "joins"),
+    ("pattern/interval-periodic", "subqueries"),
+];
+
+/// Rows by time, rule and kind.
+type Instants = BTreeMap<(i64, String, String), Vec<Json>>;
+
+struct Case {
+    name: String,
+    program: Program,
+    events: Batch,
+}
+
+fn file(case: &str, name: &str) -> String {
+    fs::read_to_string(Path::new(ROOT).join(case).join(name)).unwrap()
+}
+
+fn folders(path: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
+    entries.filter(|path| path.is_dir()).collect()
+}
+
+fn supported_cases() -> impl Iterator<Item = Case> {
+    let paths = folders(Path::new(ROOT)).into_iter().flat_map(|group| folders(&group));
+    let mut names: BTreeSet<String> = paths
+        .map(|path| path.strip_prefix(ROOT).unwrap().to_string_lossy().replace('\\', "/"))
+        .collect();
+    assert_eq!(names.len(), CASES);
+    names.retain(|name| UNSUPPORTED.iter().all(|(waiting, _)| waiting != name));
+    names.into_iter().map(|name| {
+        // Names the case if it panics.
+        println!("{name}");
+        let program = compile(&file(&name, "rules.epl"));
+        let events = read(&program, &file(&name, "events.jsonl"));
+        Case { name, program, events }
+    })
+}
+
+fn to_json(value: &Value) -> Json {
+    match value {
+        Value::Null => Json::Null,
+        Value::Bool(value) => json!(value),
+        Value::Int(value) => json!(value),
+        Value::Double(value) => json!(value),
+        Value::Text(text) => json!(text.as_str()),
+        Value::List(items) => items.iter().map(to_json).collect(),
+        other => panic!("{other:?} has no JSON form"),
+    }
+}
+
+fn given(program: &Program, seen: Vec<Seen>) -> Instants {
+    let mut instants = Instants::new();
+    for Seen { kind, rule, time, values } in rows(seen) {
+        let kind = if kind == Kind::Match { "match" } else { "retraction" };
+        let names = program.columns(rule).iter().map(|column| column.name.clone());
+        let instant = (time, program.rule_name(rule).to_owned(), kind.to_owned());
+        instants.entry(instant).or_default().push(names.zip(values.iter().map(to_json)).collect());
+    }
+    instants
+}
+
+fn recorded(case: &str) -> Instants {
+    let mut instants = Instants::new();
+    for line in file(case, "expected.jsonl").lines() {
+        let mut row: Json = serde_json::from_str(line).unwrap();
+        let text = |key: &str| row[key].as_str().unwrap().to_owned();
+        let instant = (row["time"].as_i64().unwrap(), text("rule"), text("kind"));
+        instants.entry(instant).or_default().push(row["fields"].take());
+    }
+    instants
+}
+
+fn agrees(expected: &Json, got: &Json) -> bool {
+    match (expected, got) {
+        (Json::Object(expected), Json::Object(got)) => {
+            expected.len() == got.len()
+                && expected.iter().all(|(name, a)| got.get(name).is_some_and(|b| agrees(a, b)))
+        }
+        (Json::Array(expected), Json::Array(got)) => {
+            expected.len() == got.len() && expected.iter().zip(got).all(|(a, b)| agrees(a, b))
+        }
+        (Json::Number(expected), Json::Number(got)) if expected.is_f64() => {
+            let (a, b) = (expected.as_f64().unwrap(), got.as_f64().unwrap());
+            (a - b).abs() <= 1e-9 * a.abs().max(b.abs())
+        }
+        _ => expected == got,
+    }
+}
+
+/// Esper's order within an instant is not fixed, unless the rule has an `order by`.
+fn same_rows(expected: &[Json], got: &[Json]) -> bool {
+    let mut rest: Vec<&Json> = got.iter().collect();
+    let all_found = expected.iter().all(|row| {
+        rest.iter().position(|other| agrees(row, other)).map(|found| rest.remove(found)).is_some()
+    });
+    all_found && rest.is_empty()
+}
+
+fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
+    let (expected, got) = (recorded(&case.name), given(&case.program, seen));
+    let instants: BTreeSet<_> = expected.keys().chain(got.keys()).collect();
+    instants.into_iter().find_map(|instant| {
+        let [expected, got] = [&expected, &got].map(|all| all.get(instant).map_or(&[][..], |r| r));
+        (!same_rows(expected, got)).then(|| {
+            format!("{} {instant:?}: expected {}, got {}", case.name, json!(expected), json!(got))
+        })
+    })
+}
+
+fn assert_answers_as_esper(run: impl Fn(&Case) -> Vec<Seen>) {
+    let failures: Vec<String> =
+        supported_cases().filter_map(|case| first_difference(&case, run(&case))).collect();
+    assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
+}
+
+#[test]
+fn cases_give_espers_answers() {
+    assert_answers_as_esper(|case| {
+        feed(&mut Engine::new(&case.program, &options(false)), &case.events)
+    });
+}
+
+#[test]
+fn reporting_progress_changes_no_answer() {
+    assert_answers_as_esper(|case| run(&case.program, &case.events));
+}
+
+#[test]
+fn restoring_after_every_event_changes_no_output() {
+    for Case { name, program, events } in supported_cases() {
+        assert_same(&run_restoring(&program, &events, |_| true), &run(&program, &events), &name);
+    }
+}
+
+#[test]
+fn restoring_with_progress_turned_on_or_off_changes_no_answer() {
+    assert_answers_as_esper(|case| {
+        run_restoring(&case.program, &case.events, |position| position / 3 % 2 == 0)
+    });
+}
+
+#[test]
+fn cases_that_need_missing_features_are_refused_by_name() {
+    for (case, feature) in UNSUPPORTED {
+        let compilation = portent_epl::compile(&file(case, "rules.epl"), &Default::default());
+        let mut errors = compilation.diagnostics;
+        errors.retain(|diagnostic| diagnostic.severity() == Severity::Error);
+        assert!(compilation.program.is_none(), "{case} compiles, so take it off the list");
+        assert!(errors.iter().all(|error| error.code() == "unsupported"), "{case}: {errors:?}");
+        assert!(errors[0].message().contains(feature), "{case}: {errors:?}");
+    }
+}
+
+#[test]
+fn no_case_needs_its_rows_compared_in_order() {
+    for Case { name, .. } in supported_cases() {
+        let rules = file(&name, "rules.epl").to_lowercase();
+        let words: Vec<&str> = rules.split_whitespace().collect();
+        let ordered = words.windows(2).any(|pair| pair == ["order", "by"]);
+        assert!(!ordered, "{name} has `order by`, which `same_rows` does not check");
+    }
+}
+
+#[test]
+fn the_comparison_is_as_strict_as_documented() {
+    assert!(agrees(&json!(2.0), &json!(2)));
+    assert!(!agrees(&json!(2), &json!(2.0)));
+    assert!(agrees(&json!([1.0]), &json!([1.000_000_000_1])));
+    assert!(!agrees(&json!([1.0]), &json!([1.000_000_01])));
+    assert!(!agrees(&json!({"a": null}), &json!({"b": null})));
+    assert!(same_rows(&[json!(1), json!(2)], &[json!(2), json!(1)]));
+    assert!(!same_rows(&[json!(1), json!(1)], &[json!(1), json!(2)]));
+    assert!(!same_rows(&[json!(1)], &[json!(1), json!(1)]));
+}

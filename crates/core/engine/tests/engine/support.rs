@@ -1,0 +1,126 @@
+//! Compiles rules, reads events and records what an engine gives.
+
+use std::io::Cursor;
+
+use portent_engine::{Engine, Options, Output, Row};
+use portent_epl::Program;
+use portent_event::{Batch, Value};
+use portent_formats::EventReader;
+
+/// An [`Output`] that owns its values.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Seen {
+    pub(crate) kind: Kind,
+    pub(crate) rule: usize,
+    pub(crate) time: i64,
+    pub(crate) values: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Match,
+    Retraction,
+    Advance { attempt: String, taken: u64, deadline: Option<i64> },
+    Outcome { attempt: String, taken: u64, fired: bool },
+}
+
+impl From<Output<'_>> for Seen {
+    fn from(output: Output<'_>) -> Self {
+        let of_row = |kind, row: Row| Self {
+            kind,
+            rule: row.rule,
+            time: row.time.millis(),
+            values: row.values.to_vec(),
+        };
+        match output {
+            Output::Match(row) => of_row(Kind::Match, row),
+            Output::Retraction(row) => of_row(Kind::Retraction, row),
+            Output::Advance(step) => {
+                let deadline = step.deadline.map(|time| time.millis());
+                let attempt = step.attempt.to_string();
+                of_row(Kind::Advance { attempt, taken: step.taken, deadline }, step.row)
+            }
+            Output::Outcome(end) => {
+                let attempt = end.attempt.to_string();
+                let kind = Kind::Outcome { attempt, taken: end.taken, fired: end.fired };
+                Self { kind, rule: end.rule, time: end.time.millis(), values: Vec::new() }
+            }
+            other => panic!("unexpected {other:?}"),
+        }
+    }
+}
+
+pub(crate) fn compile(source: &str) -> Program {
+    let compilation = portent_epl::compile(source, &Default::default());
+    compilation.program.unwrap_or_else(|| {
+        let shown = compilation.diagnostics.iter().map(|d| d.render("rules.epl", source));
+        panic!("{}", shown.collect::<Vec<_>>().join("\n"))
+    })
+}
+
+/// Reads JSON lines or CSV.
+pub(crate) fn read(program: &Program, text: &str) -> Batch {
+    let source = Cursor::new(text.to_owned());
+    let mut reader = EventReader::new(source, program.schemas(), &Default::default());
+    let (mut all, mut part, mut bad_lines) = (Batch::default(), Batch::default(), Vec::new());
+    while reader.read(&mut part, &mut bad_lines).unwrap() {
+        assert!(bad_lines.is_empty(), "{bad_lines:?}");
+        for record in part.iter() {
+            match record.event {
+                Some(event) => all.push_event(record.time, event.ty, event.values.iter().cloned()),
+                None => all.push_tick(record.time),
+            }
+        }
+    }
+    all
+}
+
+pub(crate) fn options(progress: bool) -> Options {
+    let mut options = Options::default();
+    options.progress = progress;
+    options
+}
+
+/// Gives an engine the records one at a time.
+pub(crate) fn feed(engine: &mut Engine, batch: &Batch) -> Vec<Seen> {
+    let mut seen = Vec::new();
+    for record in batch.iter() {
+        engine.handle(record, &mut |output| seen.push(output.into()));
+    }
+    seen
+}
+
+/// Everything that a new engine gives, progress included.
+pub(crate) fn run(program: &Program, batch: &Batch) -> Vec<Seen> {
+    feed(&mut Engine::new(program, &options(true)), batch)
+}
+
+/// Replaces the engine with its restored checkpoint before each record. `progress` says whether
+/// the engine for the record at a position reports progress.
+pub(crate) fn run_restoring(
+    program: &Program,
+    batch: &Batch,
+    progress: impl Fn(usize) -> bool,
+) -> Vec<Seen> {
+    let (mut engine, mut seen) = (Engine::new(program, &options(progress(0))), Vec::new());
+    for (position, record) in batch.iter().enumerate() {
+        let checkpoint = engine.checkpoint(program);
+        engine = Engine::restore(program, &options(progress(position)), &checkpoint).unwrap();
+        engine.handle(record, &mut |output| seen.push(output.into()));
+    }
+    seen
+}
+
+/// The matches and retractions, without the progress.
+pub(crate) fn rows(mut seen: Vec<Seen>) -> Vec<Seen> {
+    seen.retain(|seen| matches!(seen.kind, Kind::Match | Kind::Retraction));
+    seen
+}
+
+/// Shows only the first difference, since runs are long.
+#[track_caller]
+pub(crate) fn assert_same(got: &[Seen], expected: &[Seen], what: &str) {
+    for position in 0..got.len().max(expected.len()) {
+        assert_eq!(got.get(position), expected.get(position), "output {position} of {what}");
+    }
+}

@@ -1,0 +1,127 @@
+//! No text makes the compiler panic, or refuse it without a word.
+
+use std::{fs, panic};
+
+use fastrand::Rng;
+use portent_epl::Severity;
+
+use crate::CASES;
+
+const MUTANTS_OF_EACH_CASE: usize = 40;
+
+/// What the cases do not already hold plenty of.
+const ODDITIES: [&str; 24] = [
+    "0",
+    "-1",
+    "2147483648",
+    "9223372036854775807",
+    "99999999999999999999",
+    "1e999",
+    "0.0000001",
+    "null",
+    "''",
+    "'",
+    "\"",
+    "`",
+    "\\",
+    "/*",
+    "//",
+    "()",
+    "*",
+    "@",
+    "é",
+    "🚚",
+    "\0",
+    "\r",
+    " CONDITION ",
+    " ACTION new ",
+];
+
+fn sources() -> Vec<String> {
+    let list = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let groups = list(format!("{CASES}/conformance").into()).filter(|path| path.is_dir());
+    let mut paths: Vec<_> = groups.flat_map(list).map(|case| case.join("rules.epl")).collect();
+    paths.extend(list(format!("{CASES}/conformance-invalid").into()));
+    paths.extend(list(format!("{CASES}/../examples").into()));
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "epl"));
+    paths.sort();
+    paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect()
+}
+
+/// Words, and each other character by itself.
+fn pieces(text: &str) -> Vec<&str> {
+    let chunks = text.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
+    let parts = chunks.flat_map(|chunk| match chunk.char_indices().last() {
+        Some((at, last)) if !last.is_alphanumeric() => [&chunk[..at], &chunk[at..]],
+        _ => [chunk, ""],
+    });
+    parts.filter(|part| !part.is_empty()).collect()
+}
+
+fn mutate(source: &str, donor: &str, rng: &mut Rng) -> String {
+    let (mut text, donor) = (pieces(source), pieces(donor));
+    let is_number = |piece: &str| piece.starts_with(|c: char| c.is_ascii_digit());
+    for _ in 0..rng.usize(1..=2) {
+        // The schemas come first, and a fault there hides all that follows.
+        let at = rng.usize(..text.len()).max(rng.usize(..text.len()));
+        let from = rng.usize(..donor.len());
+        match rng.u8(..7) {
+            0 => text[at] = "",
+            1 => text[at] = ODDITIES[rng.usize(..ODDITIES.len())],
+            2 => text[at] = text[rng.usize(..text.len())],
+            3 => text[at] = donor[from],
+            4 => drop(text.splice(at..at, donor[from..].iter().copied().take(rng.usize(1..12)))),
+            5 => text.truncate(at + 1),
+            _ => {
+                if let Some(number) = text[at..].iter_mut().find(|piece| is_number(piece)) {
+                    *number = ODDITIES[rng.usize(..8)];
+                }
+            }
+        }
+    }
+    text.concat()
+}
+
+/// Says whether the text compiled.
+fn assert_answered(source: &str) -> bool {
+    let compilation = portent_epl::compile(source, &Default::default());
+    let has_error = compilation.diagnostics.iter().any(|d| d.severity() == Severity::Error);
+    assert_eq!(compilation.program.is_none(), has_error);
+    for diagnostic in &compilation.diagnostics {
+        assert!(diagnostic.range().is_some_and(|range| source.get(range).is_some()));
+        assert!(diagnostic.render("rules.epl", source).contains(diagnostic.code()));
+    }
+    !has_error
+}
+
+#[test]
+fn mutated_rules_compile_or_get_a_diagnostic() {
+    let (sources, mut rng, mut compiled) = (sources(), Rng::with_seed(1), 0);
+    for source in &sources {
+        for _ in 0..MUTANTS_OF_EACH_CASE {
+            let mutant = mutate(source, &sources[rng.usize(..sources.len())], &mut rng);
+            let answer = panic::catch_unwind(|| assert_answered(&mutant));
+            compiled += usize::from(answer.unwrap_or_else(|_| panic!("on this text:\n{mutant}")));
+        }
+    }
+    let total = sources.len() * MUTANTS_OF_EACH_CASE;
+    assert!((total / 10..total * 9 / 10).contains(&compiled), "{compiled} of {total} compiled");
+}
+
+#[test]
+fn deep_nesting_and_long_chains_do_not_overflow_the_stack() {
+    let many = |text: &str| text.repeat(20_000);
+    for rule in [
+        format!("select {}v{} from A", many("("), many(")")),
+        format!("select {}v from A", many("- ")),
+        format!("select v{} from A", many(" + v")),
+        format!("select v from A where {}v > 1", many("not ")),
+        format!("select v from A where v > 1{}", many(" or v > 1")),
+        format!("select {}v{} from A", many("Math.abs("), many(")")),
+        format!("select * from pattern [{}A]", many("every ")),
+        format!("select * from pattern [{}A{}]", many("("), many(")")),
+        format!("select * from pattern [A{}]", many(" -> A")),
+    ] {
+        assert_answered(&format!("create schema A(v int); {rule};"));
+    }
+}
