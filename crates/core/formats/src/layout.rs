@@ -56,7 +56,9 @@ impl Layout {
 
 impl Binder {
     pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
-        let mut inputs = schemas.iter().filter(|(_, schema)| !schema.derived);
+        // A rule may feed its own input, so a lone schema is the input even if it is derived.
+        let is_alone = schemas.iter().len() == 1;
+        let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || !schema.derived);
         Self {
             schemas: schemas.clone(),
             sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),

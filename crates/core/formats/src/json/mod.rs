@@ -58,7 +58,7 @@ impl JsonLines {
     ) -> Result<Row<'_>, Fault> {
         // Files that were joined end to end leave byte-order marks inside.
         let json = line.trim_start_matches('\u{feff}').trim_ascii_end();
-        let Members(members) = serde_json::from_str(json).map_err(explain)?;
+        let Members(members) = serde_json::from_str(json).map_err(|error| explain(&error, json))?;
         cells.clear();
         for (_, value) in &members {
             cells.push(cell(value)?);
@@ -122,9 +122,13 @@ fn is_too_deep(json: &str) -> bool {
 }
 
 /// Drops the line number from the message: `serde_json` saw only one line.
-fn explain(error: serde_json::Error) -> Fault {
+fn explain(error: &serde_json::Error, json: &str) -> Fault {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
+    // Python writes these unless it is told not to.
+    let rest = json.get(error.column().saturating_sub(1)..).unwrap_or_default();
+    let is_non_finite = rest.starts_with("NaN") || rest.starts_with("Infinity");
+    let cause = if is_non_finite { "JSON has no NaN or Infinity; write null" } else { cause };
     Fault::bad_line(if error.is_data() {
         "the line is not a JSON object".to_owned()
     } else {

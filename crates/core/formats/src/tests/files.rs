@@ -203,3 +203,8 @@ fn damaged_input_never_panics() {
         read(TANK, "--time-zone=Europe/Stockholm", bytes);
     }
 }
+
+#[test]
+fn a_lone_schema_needs_no_type_column_even_if_a_rule_feeds_it() {
+    assert_eq!(read("derived A(x int)", "", "time,x\n1,2\n").clean().records, ["1 A 2"]);
+}

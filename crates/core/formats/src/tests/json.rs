@@ -91,3 +91,12 @@ fn faults_name_their_cause() {
         ]
     );
 }
+
+#[test]
+fn a_bare_nan_or_infinity_is_named() {
+    for value in ["NaN", "Infinity", "-Infinity"] {
+        let outcome =
+            read(SCHEMA, "", format!("{{\"time\":1}}\n{{\"time\":2,\"number\":{value}}}"));
+        assert!(outcome.bad_lines[0].ends_with("no NaN or Infinity; write null"), "{outcome:?}");
+    }
+}
