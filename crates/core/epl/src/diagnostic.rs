@@ -59,6 +59,11 @@ impl Diagnostic {
         Self { help: Some(help.into()), ..self }
     }
 
+    /// Keeps the fix that it has, if it has one.
+    pub(crate) fn or_help(self, help: impl Into<String>) -> Self {
+        if self.help.is_some() { self } else { self.help(help) }
+    }
+
     /// Suggests the known name nearest to `wrong`, or lists them if none is near and they are few.
     pub(crate) fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         const MOST_LISTED: usize = 16;

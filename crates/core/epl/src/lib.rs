@@ -12,6 +12,8 @@ mod diagnostic;
 #[doc(hidden)]
 pub mod plan;
 mod syntax;
+#[cfg(test)]
+mod tests;
 
 pub use diagnostic::{Diagnostic, Severity};
 use portent_event::{Field, Schemas};

@@ -11,11 +11,13 @@ use crate::syntax::parse_period;
 const KNOWN: [&str; 5] = ["name", "description", "anticipate", "alarm", "tune"];
 
 /// Esper's annotations that change no result under its default settings.
-const INERT: [&str; 9] = [
+const INERT: [&str; 11] = [
     "audit",
     "buseventtype",
     "drop",
     "eventrepresentation",
+    "iterableunbound",
+    "nolock",
     "priority",
     "private",
     "protected",
@@ -91,7 +93,8 @@ impl<'a> Checker<'a> {
                 }
             }
             "tune" => {
-                let example = "@tune(min=0, max=100) create constant variable double limit = 10;";
+                let example =
+                    "@tune(min=0, max=100) create constant variable double threshold = 10;";
                 if !matches!(statement.kind, StatementKind::Variable { .. }) {
                     return Err(wrong("`@tune` belongs on a variable", example));
                 }

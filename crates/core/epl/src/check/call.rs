@@ -5,8 +5,8 @@ use portent_event::Type;
 use super::expr::{Operand, arithmetic};
 use super::scope::{Argument, Owner, Place, Scope};
 use super::types::is_number;
-use super::{Check, Reported, aggregate, all};
-use crate::diagnostic::{Diagnostic, Span};
+use super::{Check, Reported, aggregate, all, foreign};
+use crate::diagnostic::{Diagnostic, Span, nearest};
 use crate::plan::{Arithmetic, Expr, Form, Function, Limit, Op, Previous, Prior, Signature};
 use crate::syntax::MAX_DEPTH;
 use crate::syntax::ast::{self, Call, Declaration, ExprKind, Name};
@@ -29,17 +29,6 @@ const UNSUPPORTED: [&str; 10] = [
     "sorted",
     "typeof",
     "current_evaluation_context",
-];
-
-/// What other languages call our functions.
-const FOREIGN: [(&str, &str); 7] = [
-    ("average", "avg"),
-    ("mean", "avg"),
-    ("std", "stddev"),
-    ("stdev", "stddev"),
-    ("lag", "prior"),
-    ("ifnull", "coalesce"),
-    ("now", "current_timestamp"),
 ];
 
 impl<'a> Scope<'_, 'a> {
@@ -103,7 +92,9 @@ impl<'a> Scope<'_, 'a> {
             _ => function.name() == name.text,
         });
         let named: Vec<Function> = named.collect();
-        let Some(first) = named.first() else { return Err(self.unknown_function(form, name)) };
+        let Some(first) = named.first() else {
+            return Err(self.unknown_function(form, name, &args));
+        };
         let Some(function) = named.iter().find(|function| function.signature().takes(args.len()))
         else {
             return Err(self.wrong_arguments(span, &first.usage()));
@@ -128,15 +119,20 @@ impl<'a> Scope<'_, 'a> {
         Ok(Expr::new(Op::Call(*function), args, ty))
     }
 
-    fn unknown_function(&self, form: Form, Name { text, span }: &Name) -> Reported {
+    fn unknown_function(&self, form: Form, name: &Name, args: &[Operand]) -> Reported {
+        let Name { text, span } = name;
         let kind = if form == Form::Method { "method" } else { "function" };
         let error =
             Diagnostic::error("unknown-function", *span, format!("there is no {kind} `{text}`"));
         let mut known: Vec<&str> = Function::all(form).map(Function::name).collect();
         let lower = text.to_lowercase();
-        let error = if form != Form::Plain {
+        let error = if form == Form::Method && nearest(text, &known).is_none() {
+            foreign::method(text, &args[0].0.ty, *span)
+        } else if form == Form::Math && nearest(text, &known).is_none() {
+            Diagnostic::unsupported(*span, &format!("`Math.{text}`"))
+        } else if form != Form::Plain {
             error.suggest(text, known)
-        } else if let Some((_, ours)) = FOREIGN.iter().find(|(theirs, _)| *theirs == lower) {
+        } else if let Some(ours) = foreign::our_function(text) {
             error.help(format!("did you mean `{ours}`?"))
         } else if Function::all(Form::Math).any(|function| function.name() == lower) {
             error.help(format!("did you mean `Math.{lower}`?"))

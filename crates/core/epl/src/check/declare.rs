@@ -3,7 +3,7 @@
 use portent_event::{EventType, Field, Schema, Type, Value};
 
 use super::scope::{Place, Scope};
-use super::types::described;
+use super::types::{described, is_type_name};
 use super::{Check, Checker, all};
 use crate::diagnostic::Diagnostic;
 use crate::plan::{Expr, Op};
@@ -33,6 +33,13 @@ impl<'a> Checker<'a> {
     pub(super) fn schema(&mut self, name: &Name, fields: &[(Name, Name)]) -> Check<()> {
         if self.schemas.find(&name.text).is_some() {
             return Err(self.duplicate("an event type", name));
+        }
+        if let Some((ty, name)) =
+            fields.iter().find(|(name, ty)| is_type_name(&name.text) && !is_type_name(&ty.text))
+        {
+            let error =
+                Diagnostic::error("syntax", ty.span, "a field's name comes before its type");
+            return Err(self.report(error.help(format!("write `{} {}`", name.text, ty.text))));
         }
         let unique = self.refuse_duplicates("a field", fields.iter().map(|(name, _)| name));
         let fields =

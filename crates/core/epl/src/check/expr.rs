@@ -13,6 +13,8 @@ use crate::syntax::ast::{self, ExprKind, Operator, Test};
 /// How many nodes one statement may have, with its declared expressions expanded.
 const MAX_SIZE: usize = 200_000;
 
+const UNQUOTE: &str = "remove the quotes";
+
 /// A checked expression beside the text that it came from, for error messages.
 pub(super) type Operand<'e> = (Expr, &'e ast::Expr);
 
@@ -82,12 +84,25 @@ impl Scope<'_, '_> {
     pub(super) fn mismatch(&self, expr: &ast::Expr, found: &Type, wanted: &str) -> Reported {
         let message = format!("expected {wanted}, but this is {}", described(found));
         let help = match (wanted, found) {
+            ("a condition", Type::Int) if matches!(expr.kind, ExprKind::Literal(..)) => {
+                "`,` separates conditions; a number takes a decimal point".to_owned()
+            }
             ("a condition", _) => "compare it with something, as in `… > 0`".to_owned(),
+            ("a condition or a whole number", _) => {
+                "`&`, `|` and `^` work on bits; for a power, write `Math.pow(a, b)`".to_owned()
+            }
+            (_, Type::List(_)) => "pick one item, as in `…[0]`".to_owned(),
+            ("a string", _) => format!("convert it with `cast({expr}, string)`"),
+            (_, Type::Text) if matches!(expr.kind, ExprKind::Literal(..)) => UNQUOTE.to_owned(),
             ("a number", Type::Text) => {
                 format!("convert it with `cast({expr}, double)`; strings are joined with `||`")
             }
-            (_, Type::List(_)) => "pick one item, as in `…[0]`".to_owned(),
-            _ => "convert it with `cast(…, type)`".to_owned(),
+            (_, Type::Bool) => format!("write `case when {expr} then 1 else 0 end`"),
+            _ if matches!(expr.kind, ExprKind::Period(_)) => {
+                "this takes a count; a period goes in a window such as `#time`".to_owned()
+            }
+            ("a whole number" | "an int", _) => format!("convert it with `cast({expr}, int)`"),
+            _ => format!("put {wanted} here"),
         };
         self.report(Diagnostic::error("type-mismatch", expr.span, message).help(help))
     }
@@ -199,6 +214,13 @@ impl Scope<'_, '_> {
                     format!("this is {}, but is used with {}", described(&value.ty), described(ty));
                 let help = match (ty, value.as_const()) {
                     (Type::Text, Some(_)) => format!("put it in quotes: `'{source}'`"),
+                    (_, Some(Value::Text(_))) => UNQUOTE.to_owned(),
+                    _ if value.ty == Type::Bool
+                        || (*ty == Type::Bool && value.ty != Type::Text) =>
+                    {
+                        "a condition is `true` or `false`; for a range, write `x between a and b`"
+                            .to_owned()
+                    }
                     _ => format!("convert it with `cast({source}, {ty})`"),
                 };
                 self.report(Diagnostic::error("type-mismatch", source.span, message).help(help))
@@ -233,7 +255,18 @@ impl Scope<'_, '_> {
             Operator::And => Expr::new(Op::And, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
             Operator::Or => Expr::new(Op::Or, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
             Operator::Concat => {
-                Expr::new(Op::Concat, self.all_typed(exprs, &Type::Text)?, Type::Text)
+                let operands = self.operands(exprs)?;
+                if let Some((value, source)) =
+                    operands.iter().find(|(value, _)| !widens(&value.ty, &Type::Text))
+                {
+                    let message =
+                        format!("`||` joins strings, but this is {}", described(&value.ty));
+                    let help =
+                        format!("write `or` between conditions, or `cast({source}, string)`");
+                    return self.fail("type-mismatch", source.span, message, &help);
+                }
+                let args = operands.into_iter().map(|(value, _)| value.cast(&Type::Text));
+                Expr::new(Op::Concat, args.collect(), Type::Text)
             }
             Operator::Compare(comparison) => {
                 let args = if comparison.is_equality() {
@@ -241,6 +274,7 @@ impl Scope<'_, '_> {
                 } else {
                     self.ordered(exprs)?
                 };
+                self.warn_of_idle_comparison(&args, exprs, span);
                 Expr::new(Op::Compare(comparison), args, Type::Bool)
             }
             Operator::Arithmetic(op) => {

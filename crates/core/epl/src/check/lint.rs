@@ -1,12 +1,12 @@
 //! Warnings about rules that are valid, but seldom mean what they seem to.
 
-use portent_event::{Field, Type};
+use portent_event::{Field, Type, Value};
 
 use super::Draft;
 use super::scope::Scope;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::{Bitwise, Expr, Input, Limit, Op, Placement, Reading, Source};
-use crate::syntax::ast::{Condition, Pattern, PatternKind, Select};
+use crate::syntax::ast::{self, Condition, ExprKind, Pattern, PatternKind, Select};
 
 /// What schemas commonly call the thing that an event is about, with or without `id` after it.
 const ENTITY_WORDS: [&str; 13] = [
@@ -46,6 +46,59 @@ impl Scope<'_, '_> {
         }
     }
 
+    pub(super) fn warn_of_idle_comparison(&self, args: &[Expr], written: &[ast::Expr], span: Span) {
+        if written.iter().any(|side| matches!(side.kind, ExprKind::Literal(Value::Null, _))) {
+            let message = "a comparison with null is never true";
+            self.warn("null-comparison", span, message, "write `is null` or `is not null`");
+        } else if let (ExprKind::Name(name), Op::Field(_)) = (&written[0].kind, &args[0].op)
+            && args[0] == args[1]
+            // A double differs from itself if it is NaN, and that is how to test for one.
+            && args[0].ty != Type::Double
+        {
+            let help = format!("name the other event, as in `{name} = a.{name}`");
+            self.warn("self-comparison", span, "this compares a field with itself", &help);
+        }
+    }
+
+    pub(super) fn warn_of_numbered_key(&self, key: &ast::Expr) {
+        if let ExprKind::Literal(Value::Int(_), _) = key.kind {
+            let message = "this is a constant, not a column's number, so there is one group";
+            self.warn("mixed-entities", key.span, message, "write the column's expression");
+        }
+    }
+
+    pub(super) fn warn_of_untied_steps(&self, select: &Select, draft: &Draft) {
+        let (ast::Source::Pattern(written), Source::Pattern(pattern), Placement::Shared(_)) =
+            (&select.source, &draft.source, &draft.placement)
+        else {
+            return;
+        };
+        let steps = &draft.inputs[..pattern.atoms.len()];
+        let is_sequence = matches!(written.kind, PatternKind::FollowedBy(_));
+        let is_tied =
+            select.filter.is_some() || pattern.atoms.iter().any(|atom| !atom.conditions.is_empty());
+        if is_sequence
+            && steps.len() > 1
+            && !is_tied
+            && let Some(Field { name, .. }) = self.entity_of_every(steps)
+        {
+            let message = format!("one `{name}` can take the steps of another's attempt");
+            let help = format!("tie the later steps to the first, as in `b=B({name} = a.{name})`");
+            self.warn("mixed-entities", written.span, &message, &help);
+        }
+    }
+
+    /// A field that tells entities apart, that every step has, and that no step's filter reads.
+    fn entity_of_every(&self, steps: &[Input]) -> Option<&Field> {
+        let is_free_in = |step: &Input, field: &Field| {
+            let slot = self.fields(step.ty).iter().position(|own| own == field);
+            slot.is_some_and(|slot| step.filter.iter().flat_map(Expr::fields).all(|s| s != slot))
+        };
+        self.fields(steps[0].ty)
+            .iter()
+            .find(|field| self.is_entity(field) && steps.iter().all(|step| is_free_in(step, field)))
+    }
+
     pub(super) fn warn_of_missing_time_limit(&self, pattern: &Pattern) {
         if let Some(span) = idle_guard(pattern) {
             let message =
@@ -75,11 +128,8 @@ impl Scope<'_, '_> {
                 "this has no time limit, so an attempt waits until its first step comes again";
             self.warn("no-time-limit", span, message, "add `WITHIN 5 min` before `ACTION`");
         }
-        let in_every_step =
-            |field: &&Field| steps.iter().all(|step| self.fields(step.ty).contains(field));
-        let mut shared = self.fields(steps[0].ty).iter().filter(in_every_step);
         if condition.keys.is_empty()
-            && let Some(Field { name, .. }) = shared.find(|field| self.is_entity(field))
+            && let Some(Field { name, .. }) = self.entity_of_every(steps)
         {
             let message = format!("every `{name}` shares this rule's one attempt");
             self.warn(

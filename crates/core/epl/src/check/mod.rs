@@ -7,6 +7,7 @@ mod call;
 mod condition;
 mod declare;
 mod expr;
+mod foreign;
 mod lint;
 mod names;
 mod output;
@@ -86,6 +87,10 @@ pub(crate) fn check(parsed: &Parsed, options: &Options) -> (Program, Vec<Diagnos
         }
     }
     checker.refuse_unknown_settings();
+    if parsed.statements.is_empty() && parsed.errors.is_empty() {
+        let warning = Diagnostic::warning("empty", Span::default(), "there are no statements here");
+        checker.report(warning.help("start with `create schema Type(field double);`"));
+    }
     (Program { schemas: checker.schemas, rules: checker.rules }, checker.diagnostics.into_inner())
 }
 

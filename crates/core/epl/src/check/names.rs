@@ -3,8 +3,8 @@
 use portent_event::Type;
 
 use super::scope::{Argument, Owner, Scope};
-use super::{Check, Reported};
-use crate::diagnostic::{Diagnostic, Span};
+use super::{Check, Reported, foreign};
+use crate::diagnostic::{Diagnostic, Span, nearest};
 use crate::plan::{Expr, Form, Function, Op};
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
@@ -82,6 +82,9 @@ impl Scope<'_, '_> {
             return Diagnostic::unsupported(span, "whole events as values")
                 .help(format!("name one of its fields, as in `{name}.{example}`"));
         }
+        if let Some(error) = foreign::class(name, span) {
+            return error;
+        }
         let variables = self.checker.variables.iter().map(|(name, _)| *name);
         let tagged = self.tags.iter().find(|tag| schemas[tag.ty].slot(name).is_some());
         let message = match self.event {
@@ -97,9 +100,35 @@ impl Scope<'_, '_> {
             return error.help(format!("a column's alias cannot be used here; repeat `{value}`"));
         }
         let fields = self.event.iter().flat_map(|(ty, _)| self.fields(*ty));
-        error
-            .help(format!("declare it first, as in `create constant variable double {name} = 1;`"))
-            .suggest(name, fields.map(|field| field.name.as_str()).chain(variables))
+        let known: Vec<&str> = fields.map(|field| field.name.as_str()).chain(variables).collect();
+        if nearest(name, &known).is_some() {
+            return error.suggest(name, known);
+        }
+        let help = match name {
+            "math" => "names are case-sensitive: write `Math`".to_owned(),
+            "time" | "timestamp" => {
+                "use `current_timestamp`, or declare the time column as a field".to_owned()
+            }
+            _ if self.event.is_none() && self.reads_pattern() => {
+                format!("give its step a tag, as in `a=Type`, and write `a.{name}`")
+            }
+            _ if self.event.is_none() || name.starts_with(char::is_uppercase) => format!(
+                "if it is text, write `'{name}'`; if it is a variable, declare it first with \
+                 `create constant variable`"
+            ),
+            _ => {
+                let help = format!(
+                    "declare it first, as in `create constant variable double {name} = 1;`"
+                );
+                return error.help(help).suggest(name, known);
+            }
+        };
+        error.help(help)
+    }
+
+    fn reads_pattern(&self) -> bool {
+        let ast::StatementKind::Select(select) = &self.statement.kind else { return false };
+        matches!(select.source, ast::Source::Pattern(_))
     }
 
     fn column_named(&self, name: &str) -> Option<&ast::Expr> {
@@ -124,6 +153,12 @@ impl Scope<'_, '_> {
             }
             let slot = self.checker.field_slot(self.type_of(&event), &field.text, field.span)?;
             return Ok(self.read(event, Some(slot)));
+        }
+        // A type derived from a pattern's `*` has fields named `tag.field`.
+        if let Some((ty, _)) = self.event
+            && let Some(slot) = self.checker.schemas[ty].slot(&format!("{owner}.{}", field.text))
+        {
+            return Ok(self.read(Owner::Event(ty), Some(slot)));
         }
         match (&owner.kind, field.text.as_str()) {
             (ExprKind::Name(name), "PI") if name == "Math" => {
@@ -157,6 +192,9 @@ impl Scope<'_, '_> {
     pub(super) fn unknown_event(&self, name: &str, span: Span) -> Reported {
         if self.broken_tags.contains(&name) {
             return Reported;
+        }
+        if let Some(error) = foreign::class(name, span) {
+            return self.report(error);
         }
         let alias = self.event.and_then(|(_, alias)| alias);
         let known =

@@ -20,6 +20,8 @@ struct Builder<'s, 'c, 'a> {
     paths: Vec<Vec<usize>>,
     /// The steps that can have been taken by the time the node at hand starts.
     earlier: StepSet,
+    /// Fails once there are too many steps, so that the rest get no error of their own.
+    has_room: Check<()>,
 }
 
 impl<'a> Scope<'_, 'a> {
@@ -33,6 +35,7 @@ impl<'a> Scope<'_, 'a> {
             shapes: Vec::new(),
             paths: Vec::new(),
             earlier: 0,
+            has_room: Ok(()),
         };
         builder.pattern.root = builder.node(written, true)?;
         let Builder { inputs, mut pattern, paths, .. } = builder;
@@ -186,7 +189,9 @@ impl<'a> Builder<'_, '_, 'a> {
 
     fn atom(&mut self, written: &'a Filter, opens: bool) -> Check<usize> {
         let step = self.pattern.atoms.len();
-        self.scope.refuse_extra_step(step, written.ty.span)?;
+        self.has_room =
+            self.has_room.and_then(|()| self.scope.refuse_extra_step(step, written.ty.span));
+        self.has_room?;
         let ty = self.scope.enter_stream(written);
         let input = ty.and_then(|_| self.scope.stream_input(written));
         self.scope.event = None;

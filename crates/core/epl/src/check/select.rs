@@ -43,6 +43,7 @@ impl<'a> Scope<'_, 'a> {
         self.place_state(&mut draft)?;
         self.anticipate_pattern(&mut draft);
         self.warn_of_mixed_entities(select, &draft);
+        self.warn_of_untied_steps(select, &draft);
         Ok(draft)
     }
 
@@ -176,6 +177,7 @@ impl<'a> Scope<'_, 'a> {
     fn key_set(&mut self, keys: &[ast::Expr]) -> Check<u32> {
         let mut set = 0;
         for (key, source) in self.operands(keys)? {
+            self.warn_of_numbered_key(source);
             let position =
                 self.group_by.iter().position(|known| *known == key).unwrap_or(self.group_by.len());
             if self.rolls_up() {

@@ -2,7 +2,7 @@
 
 use portent_event::Type;
 
-use super::{Check, Checker};
+use super::{Check, Checker, foreign};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::Name;
 
@@ -42,6 +42,10 @@ pub(super) fn common<'t>(a: &'t Type, b: &'t Type) -> Option<&'t Type> {
     if widens(a, b) { Some(b) } else { widens(b, a).then_some(a) }
 }
 
+pub(super) fn is_type_name(text: &str) -> bool {
+    NAMES.iter().any(|(name, _)| name.eq_ignore_ascii_case(text))
+}
+
 /// "an int", "a string"
 pub(super) fn described(ty: &Type) -> String {
     match ty {
@@ -59,8 +63,12 @@ impl Checker<'_> {
             self.report(if self.schemas.find(text).is_some() {
                 Diagnostic::unsupported(*span, "nested events")
             } else {
-                Diagnostic::error("unknown-type", *span, format!("there is no type `{text}`"))
-                    .suggest(text, NAMES[..5].iter().map(|(name, _)| *name))
+                let error =
+                    Diagnostic::error("unknown-type", *span, format!("there is no type `{text}`"));
+                match foreign::type_advice(text) {
+                    Some(advice) => error.help(advice),
+                    None => error.suggest(text, NAMES[..5].iter().map(|(name, _)| *name)),
+                }
             })
         })
     }

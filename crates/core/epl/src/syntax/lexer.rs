@@ -76,11 +76,26 @@ fn token(first: char, rest: &str) -> (Kind, usize) {
         '‘' | '’' | '“' | '”' => {
             (Kind::Invalid("this is a curly quote; strings take straight ones"), first.len_utf8())
         }
+        '≥' | '≤' | '≠' | '→' | '–' | '−' | '×' => {
+            (Kind::Invalid(typeset(first)), first.len_utf8())
+        }
         _ if rest.starts_with("/*") => (Kind::Invalid("this comment is never closed"), rest.len()),
         _ if first.is_alphabetic() || first == '_' => (Kind::Word, word_len(rest)),
         _ if PAIRS.iter().any(|pair| rest.starts_with(pair)) => (Kind::Symbol, 2),
         _ if SINGLES.contains(first) => (Kind::Symbol, 1),
         _ => (Kind::Invalid("this character has no meaning in a rule"), first.len_utf8()),
+    }
+}
+
+/// The error for a sign that a word processor or a PDF has put in place of ours.
+fn typeset(sign: char) -> &'static str {
+    match sign {
+        '≥' => "this sign is written `>=`",
+        '≤' => "this sign is written `<=`",
+        '≠' => "this sign is written `!=`",
+        '→' => "this sign is written `->`",
+        '×' => "this sign is written `*`",
+        _ => "this is a dash; minus and `->` take a plain hyphen",
     }
 }
 

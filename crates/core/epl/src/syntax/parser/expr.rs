@@ -143,7 +143,7 @@ impl Parser<'_> {
 
     fn unary(&mut self) -> Parse<Expr> {
         let start = self.peek().span;
-        let signed_number = matches!(self.ahead(1).kind, Kind::Whole(..) | Kind::Double(_));
+        let signed_number = self.ahead(1).is_number();
         if !signed_number && self.eat("-") {
             let operand = Box::new(self.nested(Self::unary)?);
             return Ok(self.expr_since(start, ExprKind::Negate(operand)));
@@ -151,7 +151,7 @@ impl Parser<'_> {
         let amount = self.nested(Self::postfix)?;
         let Some(unit) = self.unit()? else { return Ok(amount) };
         let mut parts = vec![(amount, unit)];
-        while matches!(self.peek().kind, Kind::Whole(..) | Kind::Double(_)) {
+        while self.peek().is_number() {
             let amount = self.primary()?;
             parts.push((amount, self.unit()?.ok_or_else(|| self.expected("a unit of time"))?));
         }
@@ -163,8 +163,9 @@ impl Parser<'_> {
             self.bump();
             return Ok(Some(Unit { name: names[0], length_ms: *length_ms }));
         }
-        if matches!(self.tokens[self.position - 1].kind, Kind::Whole(..) | Kind::Double(_)) {
+        if self.tokens[self.position - 1].is_number() {
             self.refuse(&["month", "months", "year", "years"].map(|w| (w, "months and years")))?;
+            self.refuse(&["usec", "microsecond", "microseconds"].map(|w| (w, "microseconds")))?;
             if self.at_any(&["ms", "s", "secs", "m", "mins", "h", "hr", "hrs", "d"]) {
                 return Err(self
                     .expected("a unit of time")
@@ -188,6 +189,8 @@ impl Parser<'_> {
                 }
             } else if self.at("[") {
                 ExprKind::Index(Box::new(value), Box::new(self.enclosed(["[", "]"], Self::expr)?))
+            } else if self.at("?") && self.peek().span.start == value.span.end {
+                return Err(Diagnostic::unsupported(self.peek().span, "dynamic properties"));
             } else {
                 return Ok(value);
             };
@@ -203,8 +206,8 @@ impl Parser<'_> {
             ("{", "array literals"),
             ("?", "substitution parameters"),
         ])?;
-        if self.at_lambda() {
-            return Err(Diagnostic::unsupported(start, "methods that take a lambda"));
+        if self.at("new") && (self.ahead(1).is("{") || self.ahead(2).is("(")) {
+            return Err(Diagnostic::unsupported(start, "`new` in an expression"));
         }
         let kind = if let Some(literal) = self.literal()? {
             literal
@@ -219,6 +222,7 @@ impl Parser<'_> {
                 self.expect("as")?;
             }
             let ty = self.type_name()?;
+            self.refuse(&[(",", "`dateformat:` in a cast")])?;
             self.expect(")")?;
             ExprKind::Cast(value, ty)
         } else {
@@ -239,7 +243,7 @@ impl Parser<'_> {
     }
 
     fn literal(&mut self) -> Parse<Option<ExprKind>> {
-        let numeric = matches!(self.ahead(1).kind, Kind::Whole(..) | Kind::Double(_));
+        let numeric = self.ahead(1).is_number();
         let negative = numeric && !self.eat("+") && self.eat("-");
         let (value, ty) = match self.peek().kind {
             Kind::Whole(digits, long) => {
@@ -283,7 +287,13 @@ impl Parser<'_> {
         let (mut distinct, mut filter) = (false, None);
         let args = self.list(|p| {
             distinct |= p.eat("distinct");
+            if p.at("all") && p.ahead(1).is_word() && !p.ahead(1).is_reserved() {
+                p.bump();
+            }
             let start = p.peek().span;
+            if receiver.is_some() && p.at_lambda() {
+                return Err(Diagnostic::unsupported(start, "methods that take a lambda"));
+            }
             if p.eat_all(&["filter", ":"]) {
                 filter = Some(Box::new(p.expr()?));
                 return Ok(None);

@@ -1,13 +1,14 @@
 //! A recursive-descent parser. After an error it resumes at the next statement.
 
 mod expr;
+mod hints;
 mod pattern;
 mod select;
 mod statement;
 
-use super::ast::{Expr, Name, Statement};
+use super::ast::{Expr, ExprKind, Name, Statement};
 use super::lexer::{Kind, Token, tokenize};
-use crate::diagnostic::{Diagnostic, Span, nearest};
+use crate::diagnostic::{Diagnostic, Span};
 
 /// How deep expressions and patterns may nest. Every later pass recurses on them.
 pub(crate) const MAX_DEPTH: usize = 100;
@@ -87,7 +88,8 @@ pub(crate) fn parse(source: &str) -> Parsed {
 /// Reads a period given as a string, such as `'30 min'`.
 pub(crate) fn parse_period(text: &str) -> Option<Expr> {
     let mut parser = Parser::new(text);
-    parser.expr().ok().filter(|_| parser.peek().kind == Kind::End)
+    let period = parser.expr().ok().filter(|expr| matches!(expr.kind, ExprKind::Period(_)));
+    period.filter(|_| parser.peek().kind == Kind::End)
 }
 
 struct Parser<'s> {
@@ -162,17 +164,7 @@ impl<'s> Parser<'s> {
             _ => format!("`{text}`"),
         };
         let error = Diagnostic::error("syntax", *span, format!("expected {wanted}, found {found}"));
-        match *text {
-            "==" => error.help("write `=` to compare"),
-            "&&" => error.help("write `and`"),
-            "!" => error.help("write `not`"),
-            "-" if self.ahead(1).is("-") => error.help("comments start with `//`"),
-            "#" if self.tried.contains(&"select") => error.help("comments start with `//`"),
-            _ => match nearest(text, &self.tried) {
-                Some(keyword) => error.help(format!("did you mean `{keyword}`?")),
-                None => error,
-            },
-        }
+        self.hint().into_iter().fold(error, Diagnostic::help)
     }
 
     /// Refuses by name whichever of these features opens with the next keyword.
@@ -190,9 +182,9 @@ impl<'s> Parser<'s> {
     fn name(&mut self, role: &str) -> Parse<Name> {
         if self.at_any(RESERVED) {
             let word = self.peek().text;
-            return Err(self
-                .expected(role)
-                .help(format!("`{word}` is a keyword; to use it as a name, put it in backticks")));
+            return Err(self.expected(role).or_help(format!(
+                "`{word}` is a keyword; to use it as a name, put it in backticks"
+            )));
         }
         self.any_word(role)
     }
@@ -227,7 +219,7 @@ impl<'s> Parser<'s> {
         let unclosed = self.at_any(RESERVED) || self.at(";") || self.peek().kind == Kind::End;
         match self.expect(close) {
             Err(error) if unclosed => {
-                Err(error.help(format!("a `{open}` before this is never closed")))
+                Err(error.or_help(format!("a `{open}` before this is never closed")))
             }
             closed => closed.map(|()| value),
         }
@@ -280,7 +272,9 @@ impl<'s> Parser<'s> {
         let declarers = ["schema", "into", "context", "expression", "new", "window", "table"];
         let tokens = &self.tokens[start..self.position];
         let named = tokens.windows(2).filter(|pair| declarers.iter().any(|word| pair[0].is(word)));
-        let variables = tokens.windows(3).filter(|three| three[0].is("variable"));
+        // A variable's type may take several tokens, so its name is the last before any `=`.
+        let declares_variable = tokens.iter().any(|token| token.is("variable"));
+        let variables = tokens.split(|token| token.is("=")).take(usize::from(declares_variable));
         let names = named.chain(variables).filter_map(<[Token]>::last);
         names.map(|token| token.text.trim_matches('`').to_owned()).collect()
     }
@@ -289,6 +283,14 @@ impl<'s> Parser<'s> {
 impl Token<'_> {
     fn is(&self, text: &str) -> bool {
         matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(text)
+    }
+
+    fn is_reserved(&self) -> bool {
+        RESERVED.iter().any(|word| self.is(word))
+    }
+
+    fn is_number(&self) -> bool {
+        matches!(self.kind, Kind::Whole(..) | Kind::Double(_))
     }
 
     fn is_word(&self) -> bool {

@@ -8,7 +8,11 @@ impl Parser<'_> {
     pub(super) fn pattern(&mut self) -> Parse<Pattern> {
         let and = |p: &mut Self| p.chain("and", PatternKind::And, Self::repeat);
         let or = |p: &mut Self| p.chain("or", PatternKind::Or, and);
-        let pattern = self.nested(|p| p.chain("->", PatternKind::FollowedBy, or))?;
+        let pattern = self.nested(|p| {
+            // A level of patterns takes far more stack than one of expressions, so it counts twice.
+            p.deepen()?;
+            p.chain("->", PatternKind::FollowedBy, or)
+        })?;
         if self.at_all(&["-", "["]) {
             return Err(Diagnostic::unsupported(self.peek().span, "the limit in `-[n]>`"));
         }

@@ -1,8 +1,11 @@
 //! `select` and its clauses.
 
-use super::{Parse, Parser};
+use super::{Parse, Parser, hints};
 use crate::plan::Streams;
 use crate::syntax::ast::{Column, Expr, Grouping, Insert, Name, Select, Source, Window, WindowArg};
+
+/// What opens a join. After `as`, these words are names.
+const JOINS: [&str; 7] = [",", "join", "inner", "left", "right", "full", "unidirectional"];
 
 impl Parser<'_> {
     /// What follows `insert`.
@@ -27,8 +30,7 @@ impl Parser<'_> {
         }
         let retain_union = self.eat_all(&["retain", "-", "union"]);
         self.eat_all(&["retain", "-", "intersection"]);
-        let joins = [",", "join", "inner", "left", "right", "full", "unidirectional"];
-        self.refuse(&joins.map(|keyword| (keyword, "joins")))?;
+        self.refuse(&JOINS.map(|keyword| (keyword, "joins")))?;
         self.refuse(&[("match_recognize", "`match_recognize`")])?;
         let filter = self.after("where", Self::expr)?;
         let group_by = self.after("group", |p| {
@@ -40,6 +42,7 @@ impl Parser<'_> {
             ("output", "`output` clauses"),
             ("order", "`order by`"),
             ("limit", "`limit`"),
+            ("for", "`for` delivery clauses"),
         ])?;
         let group_by = group_by.unwrap_or_default();
         Ok(Select {
@@ -81,10 +84,14 @@ impl Parser<'_> {
 
     /// `as name`, or the name alone.
     pub(super) fn alias(&mut self) -> Parse<Option<Name>> {
+        if self.at("as") && JOINS.iter().any(|word| self.ahead(1).is(word)) {
+            self.bump();
+            return self.any_word("a name").map(Some);
+        }
         // Two words in a row are more likely a misspelt keyword than an alias and a keyword.
         let bare = self.at_name() && {
             let next = self.ahead(1);
-            !next.is_word() || super::RESERVED.iter().any(|word| next.is(word)) || next.is("set")
+            !next.is_word() || next.is_reserved() || next.is("set")
         };
         (self.eat("as") || bare).then(|| self.name("a name")).transpose()
     }
@@ -95,7 +102,8 @@ impl Parser<'_> {
         }
         if self.eat("pattern") {
             self.refuse(&[("@", "pattern annotations")])?;
-            return self.enclosed(["[", "]"], Self::pattern).map(Source::Pattern);
+            let pattern = self.shaped(hints::PATTERN, |p| p.enclosed(["[", "]"], Self::pattern));
+            return pattern.map(Source::Pattern);
         }
         let filter = self.filter()?;
         self.refuse(&[("[", "contained-event selection")])?;

@@ -1,6 +1,6 @@
 //! Statements other than `select`.
 
-use super::{Parse, Parser};
+use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{
     Annotation, Branch, Condition, Declaration, Filter, Name, Partition, Split, Statement,
@@ -13,9 +13,9 @@ impl Parser<'_> {
         let (mut annotations, mut declarations) = (Vec::new(), Vec::new());
         loop {
             if self.eat("@") {
-                annotations.push(self.annotation()?);
+                annotations.push(self.shaped(hints::ANNOTATION, Self::annotation)?);
             } else if self.eat("expression") {
-                declarations.push(self.declaration()?);
+                declarations.push(self.shaped(hints::EXPRESSION, Self::declaration)?);
             } else {
                 break;
             }
@@ -23,16 +23,20 @@ impl Parser<'_> {
         let context = self.after("context", |p| p.name("the name of a context"))?;
         let keyword = self.peek().span;
         let kind = self.statement_kind()?;
-        if !self.at(";") && self.peek().kind != Kind::End {
-            let error = self.expected("the end of the statement");
-            let another_starts = self.at_any(&["@", "create", "select", "insert", "condition"]);
-            return Err(if another_starts {
-                error.help("put `;` between statements")
-            } else {
-                error
-            });
-        }
         Ok(Statement { annotations, declarations, context, kind, keyword })
+    }
+
+    /// The rest of a statement of the given form, up to its end.
+    fn rest<T>(&mut self, form: &str, body: impl FnOnce(&mut Self) -> Parse<T>) -> Parse<T> {
+        self.shaped(form, |p| {
+            let statement = body(p)?;
+            if p.at(";") || p.peek().kind == Kind::End {
+                return Ok(statement);
+            }
+            let error = p.expected("the end of the statement");
+            let another_starts = p.at_any(&["@", "create", "select", "insert", "condition"]);
+            Err(if another_starts { error.help("put `;` between statements") } else { error })
+        })
     }
 
     fn statement_kind(&mut self) -> Parse<StatementKind> {
@@ -47,22 +51,25 @@ impl Parser<'_> {
         if self.eat("create") {
             self.create()
         } else if self.eat("on") {
-            self.split().map(StatementKind::Split)
+            self.rest(hints::SPLIT, Self::split).map(StatementKind::Split)
         } else if self.eat("condition") {
-            self.condition().map(StatementKind::Condition)
+            self.rest(hints::CONDITION, Self::condition).map(StatementKind::Condition)
         } else {
             let insert = self.after("insert", Self::insert)?;
             if !self.eat("select") {
                 let any = "`select`, `insert`, `create`, `on` or `CONDITION`";
                 return Err(self.expected(if insert.is_some() { "`select`" } else { any }));
             }
-            Ok(StatementKind::Select(Box::new(self.select(insert)?)))
+            Ok(StatementKind::Select(Box::new(self.rest(hints::SELECT, |p| p.select(insert))?)))
         }
     }
 
     /// `@name('x')`, `@tune(min=0, max=1)`
     fn annotation(&mut self) -> Parse<Annotation> {
         let name = self.any_word("the name of an annotation")?;
+        if matches!(self.peek().kind, Kind::Text(_)) {
+            return Err(self.expected("`(`"));
+        }
         let args = self.optional_list(|p| Ok((p.label("=")?, p.expr()?)))?;
         Ok(Annotation { name, args })
     }
@@ -79,6 +86,10 @@ impl Parser<'_> {
 
     /// `notional { t => t.price * t.qty }`
     fn declaration(&mut self) -> Parse<Declaration> {
+        if self.ahead(1).is_word() && self.ahead(2).is("{") {
+            let error = Diagnostic::unsupported(self.peek().span, "an expression's return type");
+            return Err(error.help("remove it; the type is that of the body"));
+        }
         let name = self.name("the expression's name")?;
         self.refuse(&[(":", "scripts"), ("[", "scripts"), ("(", "scripts")])?;
         self.eat_all(&["alias", "for"]);
@@ -108,19 +119,23 @@ impl Parser<'_> {
             self.bump();
         }
         if self.eat("schema") {
-            self.schema()
+            self.rest(hints::SCHEMA, Self::schema)
         } else if self.eat("variable") || self.eat_all(&["constant", "variable"]) {
-            let ty = self.type_name()?;
-            let name = self.name("the variable's name")?;
-            Ok(StatementKind::Variable { name, ty, value: self.after("=", Self::expr)? })
+            self.rest(hints::VARIABLE, Self::variable)
         } else if self.eat("expression") {
-            self.declaration().map(StatementKind::Expression)
+            self.rest(hints::EXPRESSION, Self::declaration).map(StatementKind::Expression)
         } else if self.eat("context") {
-            self.context()
+            self.rest(hints::CONTEXT, Self::context)
         } else {
             Err(self
                 .expected("`schema`, `variable`, `constant variable`, `expression` or `context`"))
         }
+    }
+
+    fn variable(&mut self) -> Parse<StatementKind> {
+        let ty = self.type_name()?;
+        let name = self.name("the variable's name")?;
+        Ok(StatementKind::Variable { name, ty, value: self.after("=", Self::expr)? })
     }
 
     fn schema(&mut self) -> Parse<StatementKind> {
@@ -131,13 +146,14 @@ impl Parser<'_> {
             ("inherits", "schema inheritance"),
             ("copyfrom", "`copyfrom`"),
             ("starttimestamp", "interval events"),
+            ("endtimestamp", "interval events"),
         ])?;
         Ok(StatementKind::Schema { name, fields })
     }
 
     pub(super) fn type_name(&mut self) -> Parse<Name> {
         let name = self.any_word("a type, such as `double` or `string`")?;
-        self.refuse(&[("[", "array fields"), (".", "Java classes")])?;
+        self.refuse(&[("[", "arrays"), (".", "Java classes")])?;
         Ok(name)
     }
 
@@ -226,6 +242,10 @@ impl Parser<'_> {
     }
 
     fn step(&mut self) -> Parse<Filter> {
+        if self.at("not") {
+            return Err(Diagnostic::unsupported(self.peek().span, "`NOT` before a step")
+                .help("use a pattern: `every a=A -> (timer:interval(1 min) and not B)`"));
+        }
         let filter = self.filter()?;
         Ok(Filter { alias: self.after("as", |p| p.name("the step's name"))?, ..filter })
     }

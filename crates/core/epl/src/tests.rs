@@ -1,0 +1,160 @@
+//! Slips that people make, and what the compiler says to each.
+
+use super::compile;
+
+const SCHEMAS: &str = "
+    create schema Pos(vehicle string, speed double, gear int, ts long);
+    create schema Door(vehicle string, open boolean);
+";
+
+/// Each statement must get exactly one diagnostic, with this code and these words.
+#[track_caller]
+fn check(code: &str, cases: &[(&str, &str)]) {
+    for (statement, words) in cases {
+        let source = format!("{SCHEMAS}{statement};");
+        let diagnostics = compile(&source, &Default::default()).diagnostics;
+        let [only] = diagnostics.as_slice() else { panic!("{statement}: {diagnostics:#?}") };
+        // An empty source keeps the statement's own text out of what is searched.
+        let said = only.render("", &" ".repeat(source.len()));
+        assert!(only.code() == code && said.contains(words), "{statement}: {said}");
+    }
+}
+
+#[track_caller]
+fn check_clean(statements: &[&str]) {
+    for statement in statements {
+        let compilation = compile(&format!("{SCHEMAS}{statement};"), &Default::default());
+        assert_eq!(compilation.diagnostics, [], "{statement}");
+    }
+}
+
+#[test]
+fn a_known_slip_gets_its_own_fix() {
+    check(
+        "syntax",
+        &[
+            ("select * from Pos where speed => 5", "write `>=`"),
+            ("select * from Pos(speed =< 5)", "write `<=`"),
+            ("select * from Pos(speed ≥ 5)", "written `>=`"),
+            ("select * from pattern [Pos => Door]", "write `->`"),
+            ("select * from pattern [Pos as a]", "tag comes first"),
+            ("select * from Pos where speed > 5,5", "decimal point"),
+            ("select * from Pos where speed not null", "`is not null`"),
+            ("select * from Pos where vehicle = 'O''Brien'", "quote inside a string"),
+            ("select speed, from Pos", "remove the `,`"),
+            ("create schema X(a int,)", "remove the `,`"),
+            ("create schema X(double a)", "write `a double`"),
+        ],
+    );
+}
+
+#[test]
+fn any_other_syntax_error_shows_the_form() {
+    check(
+        "syntax",
+        &[
+            ("select * from Pos group by vehicle where gear > 1", "the form is: select"),
+            ("select * from pattern [Pos -> Door within 5 sec]", "the form is: pattern"),
+            ("CONDITION d=Door -> Pos ACTION new D()", "the form is: CONDITION"),
+            ("create schema X(a: int)", "the form is: create schema"),
+            ("create variable x = 1", "the form is: create constant variable"),
+            ("@name 'x' select * from Pos", "the form is: @name"),
+        ],
+    );
+}
+
+#[test]
+fn a_type_error_suggests_something_that_compiles() {
+    check(
+        "type-mismatch",
+        &[
+            ("select * from Pos(speed > '5')", "remove the quotes"),
+            ("select * from Pos#time('5 sec')", "remove the quotes"),
+            ("select * from Pos#length(5 sec)", "`#time`"),
+            ("select * from Pos(speed > 5,5)", "decimal point"),
+            ("select * from Pos(10 < speed < 20)", "between"),
+            ("select * from Door(open = 1)", "`true` or `false`"),
+            ("select * from Pos(speed > 5 || gear = 0)", "write `or`"),
+            ("select sum(open) from Door", "case when open then 1"),
+            ("select speed ^ 2 from Pos", "Math.pow"),
+        ],
+    );
+}
+
+#[test]
+fn an_unknown_name_gets_the_likely_meaning() {
+    check(
+        "unknown-field",
+        &[
+            ("select * from Pos(vehicle = T1)", "write `'T1'`"),
+            ("select * from Pos(time > 5)", "current_timestamp"),
+            ("select math.abs(speed) from Pos", "write `Math`"),
+            ("select speed from pattern [every Pos]", "write `a.speed`"),
+        ],
+    );
+    check("unknown-function", &[("select upper(vehicle) from Pos", "toUpperCase")]);
+    check("unknown-type", &[("create schema X(a timestamp)", "epoch milliseconds")]);
+    check("annotation", &[("@anticipate(within='soon') create schema X()", "takes a period")]);
+}
+
+#[test]
+fn valid_epl_that_is_left_out_is_refused_by_name() {
+    check(
+        "unsupported",
+        &[
+            ("select Double.isNaN(speed) from Pos", "Java classes"),
+            ("select java.lang.Math.abs(speed) from Pos", "Java classes"),
+            ("select Math.floorMod(gear, 2) from Pos", "`Math.floorMod`"),
+            ("select ts.getHourOfDay() from Pos", "the method `getHourOfDay`"),
+            ("select window(speed).average() from Pos#length(2)", "the method `average`"),
+            ("select window(speed).sumOf(x => x) from Pos#length(2)", "lambda"),
+            ("select speed? from Pos", "dynamic properties"),
+            ("select new { a = speed } from Pos", "`new`"),
+            ("select cast(vehicle, long, dateformat: 'yyyy') from Pos", "dateformat"),
+            ("select * from Pos#time(5 usec)", "microseconds"),
+            ("select * from Pos for discrete_delivery", "`for`"),
+            ("create expression double twice { x => 2 * x }", "return type"),
+            ("create variable int[] gears = {1}; select * from Pos(gear in (gears))", "arrays"),
+            ("CONDITION Door -> NOT Pos ACTION new D()", "`NOT`"),
+        ],
+    );
+}
+
+#[test]
+fn a_rule_that_cannot_mean_what_it_says_gets_a_warning() {
+    check("null-comparison", &[("select * from Pos(speed != null)", "`is not null`")]);
+    check("self-comparison", &[("select * from Pos(vehicle = vehicle)", "a.vehicle")]);
+    check(
+        "mixed-entities",
+        &[
+            ("select count(*) from Pos group by 1", "one group"),
+            ("select * from pattern [every Door -> Pos where timer:within(5)]", "a.vehicle"),
+        ],
+    );
+}
+
+#[test]
+fn too_many_steps_are_one_error() {
+    let rule = format!("select * from pattern [Pos{}]", " -> Pos".repeat(100));
+    check("limit", &[(&rule, "64 steps")]);
+}
+
+#[test]
+fn sound_rules_get_no_diagnostic() {
+    check_clean(&[
+        "select * from Pos(speed != speed)",
+        "select sum(all speed) from Pos",
+        "@NoLock select * from Pos",
+        "select * from pattern [every a=Door -> Pos(vehicle = a.vehicle) where timer:within(5)]",
+        "select * from pattern [every Door(vehicle = 'T1') -> Pos(vehicle = 'T1') where timer:within(5)]",
+        "insert into Pair select * from pattern [every a=Door]; select a.open from Pair",
+    ]);
+}
+
+#[test]
+fn a_file_with_no_statement_gets_a_warning() {
+    for source in ["", "// select * from Pos;"] {
+        let diagnostics = compile(source, &Default::default()).diagnostics;
+        assert!(diagnostics[0].render("rules.epl", source).contains("no statements"));
+    }
+}
