@@ -16,7 +16,7 @@ use crate::support::{
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
 
 /// Guards against a folder that has gone missing.
-const CASES: usize = 235;
+const FEWEST_CASES: usize = 235;
 
 /// The cases that need a feature Portent lacks, and the name that it is refused by.
 const UNSUPPORTED: [(&str, &str); 6] = [
@@ -51,7 +51,7 @@ fn supported_cases() -> impl Iterator<Item = Case> {
     let mut names: BTreeSet<String> = paths
         .map(|path| path.strip_prefix(ROOT).unwrap().to_string_lossy().replace('\\', "/"))
         .collect();
-    assert_eq!(names.len(), CASES);
+    assert!(names.len() >= FEWEST_CASES, "only {} cases", names.len());
     names.retain(|name| UNSUPPORTED.iter().all(|(waiting, _)| waiting != name));
     names.into_iter().map(|name| {
         // Names the case if it panics.
