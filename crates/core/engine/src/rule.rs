@@ -8,7 +8,7 @@ use crate::attempt_id::AttemptIds;
 use crate::eval::Env;
 use crate::index::Hit;
 use crate::output::{Advance, Outcome, Output, Row, Turn};
-use crate::pattern::Satisfied;
+use crate::pattern::{Handle, Satisfied};
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
 use crate::stage::{Stage, StageState, earliest};
 use crate::store::{Key, Keyed, Rows, prefetch};
@@ -32,6 +32,7 @@ pub(crate) struct Rule {
     rows: Rows,
     signals: Vec<Signal>,
     satisfied: Vec<Satisfied>,
+    advanced: Vec<Handle>,
     /// The slots that the event at hand goes to, with the steps that it may take there.
     targets: Vec<(usize, StepSet)>,
 }
@@ -68,6 +69,7 @@ impl Rule {
             rows: Rows::new(plan.stage.width),
             signals: Vec::new(),
             satisfied: Vec::new(),
+            advanced: Vec::new(),
             targets: Vec::new(),
         }
     }
@@ -255,6 +257,7 @@ impl Rule {
             rows: &mut self.rows,
             signals: &mut self.signals,
             satisfied: &mut self.satisfied,
+            advanced: &mut self.advanced,
         };
         work(&self.source, &mut instance.source, visit);
     }

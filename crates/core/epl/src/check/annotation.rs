@@ -13,11 +13,13 @@ use crate::syntax::parse_period;
 const KNOWN: [&str; 5] = ["name", "description", "anticipate", "alarm", "tune"];
 
 /// Esper's annotations that change no result under its default settings.
-const INERT: [&str; 9] = [
+const INERT: [&str; 11] = [
     "audit",
     "buseventtype",
     "drop",
     "eventrepresentation",
+    "iterableunbound",
+    "nolock",
     "priority",
     "private",
     "protected",
@@ -111,7 +113,8 @@ impl<'a> Checker<'a> {
                 found.alarm = Some(Declared { span: *span, sensor, quantity, level });
             }
             "tune" => {
-                let example = "@tune(min=0, max=100) create constant variable double limit = 10;";
+                let example =
+                    "@tune(min=0, max=100) create constant variable double threshold = 10;";
                 if !matches!(statement.kind, StatementKind::Variable { .. }) {
                     return Err(wrong("`@tune` belongs on a variable", example));
                 }
