@@ -10,7 +10,7 @@ use portent_event::{Batch, Period, Timestamp, Value};
 use portent_simulator::{Fleet, FleetOptions};
 
 use crate::pipeline::Pipeline;
-use crate::report::{Line, Summary, Table, write_graph};
+use crate::report::{Body, Fields, Summary, Table, write_graph};
 use crate::simulate::parse_duration;
 
 /// These declare the simulator's schemas, in its order.
@@ -44,17 +44,17 @@ pub(crate) fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     let mut fleet = Fleet::new(&options);
     let mut pipeline = Pipeline::new(&program, Some(&Default::default()));
     let (mut table, mut out) = (Table::new(&program), io::stdout().lock());
-    let mut last_match: HashMap<(usize, Option<Value>), Timestamp> = HashMap::new();
+    let mut last_match: HashMap<(String, Option<Value>), Timestamp> = HashMap::new();
     let (mut batch, started) = (Batch::default(), Instant::now());
     let steps = (1..u32::MAX).map(|step| Duration::from_secs(1) * step / SPEED);
     for due in steps.take_while(|due| *due <= args.duration) {
         batch.clear();
         fleet.step(&mut batch);
         pipeline.process(&batch, |line| {
-            if let Line::Match(row) = line
+            if let Body::Match(Fields::Row(_, values)) = line.body
                 && let Some(last) =
-                    last_match.insert((row.rule, row.values.first().cloned()), row.time)
-                && row.time - last < QUIET
+                    last_match.insert((line.rule.to_owned(), values.first().cloned()), line.time)
+                && line.time - last < QUIET
             {
                 return Ok(());
             }

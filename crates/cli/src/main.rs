@@ -1,14 +1,19 @@
 //! The `portent` command.
 
+mod alarms;
+mod client;
 mod demo;
 mod input;
 mod json;
+mod listing;
+mod manage;
 mod pipeline;
 mod report;
 mod rules;
 mod run;
 mod serve;
 mod simulate;
+mod tail;
 
 use std::io;
 use std::process::ExitCode;
@@ -29,6 +34,14 @@ enum Command {
     Simulate(simulate::SimulateArgs),
     /// Run one or more of the services
     Serve(Box<serve::ServeArgs>),
+    /// Apply, list, roll back and remove an installation's rule sets
+    Rules(manage::rules::RulesArgs),
+    /// Apply, import and roll back an installation's catalog of sensors
+    Catalog(manage::catalog::CatalogArgs),
+    /// List an installation's alarms, newest first
+    Alarms(alarms::AlarmsArgs),
+    /// Print an installation's matches and forecasts as they come
+    Tail(tail::TailArgs),
 }
 
 /// Ends the program with a status, once the cause has been printed.
@@ -52,6 +65,10 @@ fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Simulate(args) => simulate::simulate(&args),
         Command::Serve(args) => serve::serve(*args),
+        Command::Rules(args) => block_on(manage::rules::rules(args)),
+        Command::Catalog(args) => block_on(manage::catalog::catalog(args)),
+        Command::Alarms(args) => block_on(alarms::alarms(&args)),
+        Command::Tail(args) => block_on(tail::tail(&args)),
     };
     match result.map_err(anyhow::Error::downcast::<Exit>) {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,7 +7,7 @@ use portent_epl::Program;
 use portent_event::Batch;
 use portent_forecast::{Forecaster, Report};
 
-use crate::report::{Line, timestamp};
+use crate::report::{Body, Line, timestamp};
 
 pub(crate) struct Pipeline<'p> {
     pub(crate) program: &'p Program,
@@ -45,9 +45,9 @@ impl<'p> Pipeline<'p> {
             let line = match output {
                 Output::Match(row) => {
                     self.matches[row.rule] += 1;
-                    Line::Match(row)
+                    Line::of_row(self.program, row, Body::Match)
                 }
-                Output::Retraction(row) => Line::Retraction(row),
+                Output::Retraction(row) => Line::of_row(self.program, row, Body::Retraction),
                 Output::Fault(fault) => {
                     self.faults += 1;
                     return eprintln!("error: {}", describe(fault, self.program));
@@ -55,8 +55,10 @@ impl<'p> Pipeline<'p> {
                 _ => {
                     match self.forecaster.as_mut().and_then(|forecaster| forecaster.handle(output))
                     {
-                        Some(Report::Forecast(forecast)) => Line::Forecast(forecast),
-                        Some(Report::Outcome(outcome)) => Line::Outcome(outcome),
+                        Some(Report::Forecast(forecast)) => {
+                            Line::of_forecast(self.program, forecast)
+                        }
+                        Some(Report::Outcome(outcome)) => Line::of_outcome(self.program, outcome),
                         _ => return,
                     }
                 }

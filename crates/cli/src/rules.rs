@@ -53,7 +53,7 @@ pub(crate) fn load(path: &Path, options: &Options) -> anyhow::Result<Program> {
 }
 
 /// Reads just enough past the limit for the compiler to refuse the file.
-fn read(path: &Path) -> std::io::Result<String> {
+pub(crate) fn read(path: &Path) -> std::io::Result<String> {
     let decoder = DecodeReaderBytesBuilder::new()
         .utf8_passthru(true)
         .strip_bom(true)

@@ -11,7 +11,7 @@ use clap::ValueEnum;
 
 use crate::input::InputArgs;
 use crate::pipeline::Pipeline;
-use crate::report::{Summary, Table, write_json_line};
+use crate::report::{Format, Summary, Table, write_json};
 use crate::{Exit, rules};
 
 #[derive(clap::Args)]
@@ -48,16 +48,8 @@ pub(crate) struct RunArgs {
     threads: Option<NonZeroUsize>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    /// For people
-    Table,
-    /// One JSON object a line
-    Jsonl,
-}
-
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Forecasts {
+pub(crate) enum Forecasts {
     /// None
     Off,
     /// Each attempt's first at or above the threshold, and later its outcome
@@ -72,7 +64,7 @@ enum Model {
     Paper,
 }
 
-fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+pub(crate) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
     Ok((name.trim().to_owned(), value.to_owned()))
 }
@@ -107,7 +99,7 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     let input = args.input.stream(program.schemas(), threads, |batch| {
         pipeline.process(batch, |line| match args.format {
             Format::Table => table.write(&mut out, line),
-            Format::Jsonl => write_json_line(&mut out, &program, line),
+            Format::Jsonl => write_json(&mut out, &line),
         })?;
         Ok(out.flush()?)
     })?;

@@ -2,53 +2,49 @@
 
 use std::io::{self, Write};
 
-use portent_epl::Program;
-use portent_event::{Field, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::Line;
-use crate::json::members;
+use super::line::{Body, Fields, Line, Origin};
+use crate::json::Json;
 
-pub(crate) fn write_json_line(
-    out: &mut impl Write,
-    program: &Program,
-    line: Line,
-) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, &JsonLine { program, line })?;
+/// One line of JSON.
+pub(crate) fn write_json(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, item)?;
     out.write_all(b"\n")
 }
 
-struct JsonLine<'a> {
-    program: &'a Program,
-    line: Line<'a>,
-}
-
-struct Fields<'a>(&'a [Field], &'a [Value]);
-
-impl Serialize for JsonLine<'_> {
+impl Serialize for Line<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (kind, rule, time) = self.line.heading();
-        let fields = |values| Fields(self.program.columns(rule), values);
-        let id = |attempt| format!("{}/{attempt}", self.program.rule_name(rule));
+        let id = |attempt: u64| format!("{}/{attempt:016x}", self.rule);
         let mut object = serializer.serialize_map(None)?;
-        object.serialize_entry("kind", kind)?;
-        object.serialize_entry("rule", self.program.rule_name(rule))?;
-        object.serialize_entry("time", &time.millis())?;
-        match self.line {
-            Line::Match(row) | Line::Retraction(row) => {
-                object.serialize_entry("fields", &fields(row.values))?
+        object.serialize_entry("kind", self.kind())?;
+        object.serialize_entry("rule", self.rule)?;
+        object.serialize_entry("time", &self.time.millis())?;
+        match &self.body {
+            Body::Match(fields) | Body::Retraction(fields) => {
+                object.serialize_entry("fields", fields)?
             }
-            Line::Forecast(forecast) => {
+            Body::Forecast(forecast) => {
                 object.serialize_entry("attempt", &id(forecast.attempt))?;
                 object.serialize_entry("probability", &forecast.probability)?;
                 object.serialize_entry("earliest", &forecast.earliest.millis())?;
                 object.serialize_entry("latest", &forecast.latest.millis())?;
-                object.serialize_entry("fields", &fields(forecast.row.values))?;
+                object.serialize_entry("fields", &forecast.fields)?;
             }
-            Line::Outcome(outcome) => {
-                object.serialize_entry("attempt", &id(outcome.attempt))?;
-                object.serialize_entry("fired", &outcome.fired)?;
+            Body::Outcome { attempt, fired } => {
+                object.serialize_entry("attempt", &id(*attempt))?;
+                object.serialize_entry("fired", fired)?;
             }
+            Body::Withdrawal { attempt, reason } => {
+                object.serialize_entry("attempt", &id(*attempt))?;
+                object.serialize_entry("reason", reason)?;
+            }
+        }
+        if let Some(Origin { id, set, version, entity }) = &self.origin {
+            object.serialize_entry("id", id)?;
+            object.serialize_entry("set", set)?;
+            object.serialize_entry("version", version)?;
+            object.serialize_entry("entity", entity)?;
         }
         object.end()
     }
@@ -56,6 +52,8 @@ impl Serialize for JsonLine<'_> {
 
 impl Serialize for Fields<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(members(self.0, self.1))
+        let mut object = serializer.serialize_map(None)?;
+        self.visit(|name, value| object.serialize_entry(name, &Json(value)))?;
+        object.end()
     }
 }

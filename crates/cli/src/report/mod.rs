@@ -1,36 +1,26 @@
 //! How results and summaries are printed.
 
+mod columns;
 mod jsonl;
+mod line;
 mod summary;
 mod table;
 
-use portent_engine::{Outcome, Row};
 use portent_event::{Period, Timestamp};
-use portent_forecast::Forecast;
 
-pub(crate) use self::jsonl::write_json_line;
+pub(crate) use self::columns::Columns;
+pub(crate) use self::jsonl::write_json;
+pub(crate) use self::line::{Body, Fields, Line};
 pub(crate) use self::summary::{Summary, write_graph};
 pub(crate) use self::table::Table;
 
-/// One line of results.
-#[derive(Clone, Copy)]
-pub(crate) enum Line<'a> {
-    Match(Row<'a>),
-    Retraction(Row<'a>),
-    Forecast(Forecast<'a>),
-    Outcome(Outcome),
-}
-
-impl Line<'_> {
-    /// The kind, the rule and the time.
-    fn heading(&self) -> (&'static str, usize, Timestamp) {
-        match self {
-            Self::Match(row) => ("match", row.rule, row.time),
-            Self::Retraction(row) => ("retraction", row.rule, row.time),
-            Self::Forecast(forecast) => ("forecast", forecast.row.rule, forecast.row.time),
-            Self::Outcome(outcome) => ("outcome", outcome.rule, outcome.time),
-        }
-    }
+/// `--format`
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Format {
+    /// For people
+    Table,
+    /// One JSON object a line
+    Jsonl,
 }
 
 /// In UTC, or as bare milliseconds if it is outside the calendar.
@@ -54,7 +44,7 @@ pub(crate) fn counted(count: u64, noun: &str) -> String {
 }
 
 /// Users' text, with nothing in it that a terminal would act on.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }

@@ -1,53 +1,60 @@
 //! `--format table`: a line for each result, printed as it comes.
 
+use std::convert::Infallible;
 use std::io::{self, Write};
 
-use portent_engine::Row;
 use portent_epl::Program;
 use portent_event::Value;
-use portent_forecast::Forecast;
 
-use super::{Line, period, printable, timestamp};
+use super::line::{Body, Fields, Forecast, Line, Origin};
+use super::{period, printable, timestamp};
 
-pub(crate) struct Table<'p> {
-    program: &'p Program,
+const MAX_RULE_WIDTH: usize = 40;
+
+/// The column of rules widens when a longer name comes.
+#[derive(Default)]
+pub(crate) struct Table {
     rule_width: usize,
     has_header: bool,
 }
 
-impl<'p> Table<'p> {
-    pub(crate) fn new(program: &'p Program) -> Self {
-        let widths = program.reporting_rules().map(|rule| program.rule_name(rule).chars().count());
-        Self {
-            program,
-            rule_width: widths.fold("rule".len(), usize::max).min(40),
-            has_header: false,
-        }
+impl Table {
+    /// With room for each of a program's rules from the start.
+    pub(crate) fn new(program: &Program) -> Self {
+        let mut table = Self::default();
+        program.reporting_rules().for_each(|rule| table.make_room(program.rule_name(rule)));
+        table
+    }
+
+    fn make_room(&mut self, rule: &str) {
+        self.rule_width =
+            self.rule_width.max(rule.chars().count()).clamp("rule".len(), MAX_RULE_WIDTH);
     }
 
     pub(crate) fn write(&mut self, out: &mut impl Write, line: Line) -> io::Result<()> {
+        self.make_room(line.rule);
         if !std::mem::replace(&mut self.has_header, true) {
             self.write_cells(out, ["time", "kind", "rule", "details"])?;
         }
-        let details = match line {
-            Line::Match(row) | Line::Retraction(row) => self.fields(row, |_| true),
-            Line::Forecast(forecast) => {
-                let known = self.fields(forecast.row, |value| !value.is_null());
-                format!(
-                    "#{} {:.0}% likely{}  {known}",
-                    forecast.attempt,
-                    100.0 * forecast.probability,
-                    when(&forecast)
-                )
-            }
-            Line::Outcome(outcome) => format!(
-                "#{} {}",
-                outcome.attempt,
-                if outcome.fired { "fired" } else { "did not fire" }
+        let mut details = match line.body {
+            Body::Match(fields) | Body::Retraction(fields) => fields.shown(|_| true),
+            Body::Forecast(forecast) => format!(
+                "{} {:.0}% likely{}  {}",
+                tag(forecast.attempt),
+                100.0 * forecast.probability,
+                when(&line, &forecast),
+                forecast.fields.shown(|value| !value.is_null())
             ),
+            Body::Outcome { attempt, fired } => {
+                format!("{} {}", tag(attempt), if fired { "fired" } else { "did not fire" })
+            }
+            Body::Withdrawal { attempt, reason } => format!("{} {reason}", tag(attempt)),
         };
-        let (kind, rule, time) = line.heading();
-        self.write_cells(out, [&timestamp(time), kind, self.program.rule_name(rule), &details])
+        if let Some(Origin { id, set, version, entity }) = line.origin {
+            let [id, set, entity] = [id, set, entity].map(|text| shown(&text.into()));
+            details += &format!("  (id={id} set={set} version={version} entity={entity})");
+        }
+        self.write_cells(out, [&timestamp(line.time), line.kind(), line.rule, &details])
     }
 
     fn write_cells(
@@ -59,26 +66,31 @@ impl<'p> Table<'p> {
             format!("{time:<24}  {kind:<10}  {rule:<width$}  {details}", width = self.rule_width);
         writeln!(out, "{}", printable(line.trim_end()))
     }
+}
 
-    fn fields(&self, row: Row, wanted: impl Fn(&Value) -> bool) -> String {
-        let pairs = self
-            .program
-            .columns(row.rule)
-            .iter()
-            .zip(row.values)
-            .filter(|(_, value)| wanted(value));
-        pairs
-            .map(|(column, value)| format!("{}={}", column.name, shown(value)))
-            .collect::<Vec<_>>()
-            .join(" ")
+impl Fields<'_> {
+    /// `name=value` for each value that is wanted.
+    pub(crate) fn shown(self, wanted: impl Fn(&Value) -> bool) -> String {
+        let mut pairs = Vec::new();
+        let Ok(()) = self.visit(|name, value| {
+            pairs.extend(wanted(value).then(|| format!("{name}={}", shown(value))));
+            Ok::<_, Infallible>(())
+        });
+        pairs.join(" ")
     }
 }
 
-fn when(forecast: &Forecast) -> String {
-    if !forecast.is_bounded() {
+/// The first six of an attempt's sixteen hex digits.
+fn tag(attempt: u64) -> String {
+    format!("#{:06x}", attempt >> 40)
+}
+
+fn when(line: &Line, forecast: &Forecast) -> String {
+    // A wait that nothing bounds ends beyond the calendar.
+    if forecast.latest.millis() > jiff::Timestamp::MAX.as_millisecond() {
         return String::new();
     }
-    let wait = |time| period(time - forecast.row.time);
+    let wait = |time| period(time - line.time);
     format!(" in {} to {}", wait(forecast.earliest), wait(forecast.latest))
 }
 

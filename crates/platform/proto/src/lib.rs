@@ -24,6 +24,7 @@ macro_rules! packages {
 
 packages! {
     alarm: "alarm",
+    console: "console",
     control: "control",
     event: "event",
     forecast: "forecast",

@@ -1,13 +1,111 @@
-//! The API for operators.
+//! The API for operators: versions of the rules and the catalog, stored results and live ones.
+//!
+//! A replica has no state of its own. It reads what it needs from the bus, so any number may run.
 
+mod api;
+mod catalog;
+mod changes;
+mod history;
+mod limits;
+mod page;
+mod relay;
+mod rules;
+mod status;
+#[cfg(test)]
+mod testing;
+mod watch;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use portent_proto::console::v1::console_service_server::{ConsoleServiceServer, SERVICE_NAME};
 use portent_runtime::Platform;
+use tokio::net::TcpListener;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
+
+use crate::api::Console;
+use crate::changes::Changes;
+
+/// Its part in the readiness probe.
+const PART: &str = "console";
+
+/// Room for the longest rules, with their variables.
+const MAX_REQUEST_BYTES: usize = portent_epl::MAX_SOURCE_BYTES + (1 << 20);
+
+/// Finds clients that have gone without a word, so that their watches end.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// How long shutdown waits for calls to end. A client that does not read would hold it for ever.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// The service's flags.
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "console")]
-pub struct Args {}
+#[command(next_help_heading = "Console")]
+pub struct Args {
+    /// Where to serve the gRPC API
+    #[arg(long, env = "PORTENT_API_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7400")]
+    api_listen: SocketAddr,
+}
 
 /// Runs the service until shutdown.
-pub async fn serve(_platform: Platform, _args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
+    platform.health().fail(PART, "not listening yet");
+    let listener = portent_runtime::listen("api", args.api_listen).await?;
+    serve_on(platform, listener).await
+}
+
+/// As [`serve`], on a listener that the caller has bound.
+pub async fn serve_on(platform: Platform, listener: TcpListener) -> anyhow::Result<()> {
+    platform.health().fail(PART, "reading the log of changes");
+    let (changes, follower) = Changes::open(platform.clone());
+    let (reporter, health) = tonic_health::server::health_reporter();
+    report(&reporter, ServingStatus::NotServing).await;
+
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(portent_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(SERVICE_NAME)
+            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+    };
+    let console = ConsoleServiceServer::new(Console::new(platform.clone(), changes.clone()));
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .add_service(console.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .serve_with_incoming_shutdown(
+            TcpIncoming::from(listener).with_nodelay(Some(true)),
+            platform.shutdown().cancelled(),
+        );
+    let life = async {
+        if let Some(read) = platform.shutdown().run_until_cancelled(changes.catch_up()).await {
+            read?;
+            report(&reporter, ServingStatus::Serving).await;
+            platform.health().pass(PART);
+        }
+        platform.shutdown().cancelled().await;
+        report(&reporter, ServingStatus::NotServing).await;
+        tokio::time::sleep(GRACE).await;
+        anyhow::Ok(())
+    };
+    let api = async {
+        tokio::select! {
+            ended = server => Ok(ended?),
+            ended = life => ended,
+            error = follower.run() => Err(error),
+        }
+    };
+    tokio::try_join!(api, relay::run(&platform)).map(drop)
+}
+
+async fn report(reporter: &HealthReporter, status: ServingStatus) {
+    for service in ["", SERVICE_NAME] {
+        reporter.set_service_status(service, status).await;
+    }
 }

@@ -1,5 +1,6 @@
 //! Logs in which each message occurs once, and in which a missing one is noticed.
 
+mod append;
 mod reader;
 mod writer;
 

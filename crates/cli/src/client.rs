@@ -1,0 +1,109 @@
+//! How commands reach the console.
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use portent_proto::console::v1::console_service_client::ConsoleServiceClient;
+use tonic::transport::{Channel, Endpoint, Uri};
+use tonic::{Code, Response, Status};
+
+use crate::report::printable;
+
+const DEFAULT_PORT: u16 = 7400;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A call may rightly take minutes, so it is pings that tell whether the console is still there.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) type Client = ConsoleServiceClient<Channel>;
+
+/// `--server`
+#[derive(Clone, clap::Args)]
+pub(crate) struct Server {
+    /// The console's --api-listen address
+    #[arg(long = "server", env = "PORTENT_SERVER", value_name = "URL", global = true)]
+    #[arg(default_value = "http://127.0.0.1:7400", value_parser = parse_url)]
+    url: String,
+}
+
+fn parse_url(text: &str) -> Result<String, &'static str> {
+    const EXPECTED: &str = "expected http://HOST:PORT, grpc://HOST:PORT or HOST:PORT";
+    let (scheme, address) = text.trim().split_once("://").unwrap_or(("grpc", text.trim()));
+    let uri: Uri = format!("http://{address}").parse().map_err(|_| EXPECTED)?;
+    let host = uri.host().filter(|host| !host.is_empty()).ok_or(EXPECTED)?;
+    let port = match (&*scheme.to_lowercase(), uri.port_u16()) {
+        ("https" | "grpcs", _) => return Err("the API is served without TLS; use http://"),
+        ("http" | "grpc", Some(port)) => port,
+        ("http", None) => 80,
+        ("grpc", None) => DEFAULT_PORT,
+        _ => return Err(EXPECTED),
+    };
+    // Anything more, such as a path or a password, would be ignored.
+    let is_plain = [host, &format!("{host}:{port}")].contains(&address.trim_end_matches('/'));
+    if is_plain { Ok(format!("http://{host}:{port}")) } else { Err(EXPECTED) }
+}
+
+impl From<SocketAddr> for Server {
+    fn from(address: SocketAddr) -> Self {
+        Self { url: format!("http://{address}") }
+    }
+}
+
+impl Server {
+    pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        let endpoint = Endpoint::from_shared(self.url.clone())?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT);
+        let channel = endpoint.connect().await.map_err(|error| self.silence(&error))?;
+        Ok(Client::new(channel).max_decoding_message_size(usize::MAX))
+    }
+
+    /// What a call returned, or why it failed in words for the user.
+    pub(crate) fn answer<T>(&self, result: Result<Response<T>, Status>) -> anyhow::Result<T> {
+        result.map(Response::into_inner).map_err(|status| self.failure(&status))
+    }
+
+    pub(crate) fn failure(&self, status: &Status) -> anyhow::Error {
+        match status.source() {
+            Some(cause) => self.silence(cause),
+            None if status.code() == Code::Unimplemented => {
+                anyhow!("the server at {} is not a console, or is too old for this", self.url)
+            }
+            None => anyhow!(
+                "{}",
+                status.message().lines().map(printable).collect::<Vec<_>>().join("\n")
+            ),
+        }
+    }
+
+    fn silence(&self, error: &(dyn Error + 'static)) -> anyhow::Error {
+        let cause = std::iter::successors(Some(error), |error| Error::source(*error))
+            .last()
+            .unwrap_or(error);
+        anyhow!(
+            "no console answers at {}: {cause}; start `portent serve console`, or give --server \
+             its --api-listen address",
+            self.url
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_may_be_spelled_in_several_ways() {
+        for text in ["http://a:7400", "grpc://a:7400/", "a:7400", " a ", "HTTP://a:7400"] {
+            assert_eq!(parse_url(text).as_deref(), Ok("http://a:7400"), "{text}");
+        }
+        assert_eq!(parse_url("[::1]:5").as_deref(), Ok("http://[::1]:5"));
+        for text in ["", ":1", "nats://a:1", "https://a:1", "a:99999", "a:1/x", "u:p@a:1", "a b"] {
+            assert!(parse_url(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! `portent catalog`
+
+use std::collections::HashSet;
+use std::io;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use portent_catalog::Catalog;
+use portent_event::Timestamp;
+use portent_proto::console::v1::*;
+use portent_proto::reading::v1::UnknownDevice;
+
+use super::{ChangeArgs, HistoryArgs, print_source};
+use crate::client::{Client, Server};
+use crate::listing::Paging;
+use crate::report::{Columns, Format, timestamp, write_json};
+
+const NAME: &str = "catalog";
+
+#[derive(clap::Args)]
+pub(crate) struct CatalogArgs {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a file the new version of the catalog, and wait until every partition uses it
+    Apply {
+        /// The catalog file
+        file: PathBuf,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
+    /// Print the catalog
+    Show {
+        /// [default: the present one]
+        version: Option<NonZeroU64>,
+    },
+    /// List its versions, newest first
+    History(HistoryArgs),
+    /// Make a new version with the text of an old one
+    Rollback {
+        /// [default: the one before the present one]
+        version: Option<NonZeroU64>,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
+    /// List the sensors that have sent readings and that the catalog lacks
+    Unknown {
+        #[command(flatten)]
+        paging: Paging,
+        /// How to print them
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+    },
+}
+
+#[derive(serde::Serialize)]
+struct JsonDevice<'a> {
+    entity: &'a str,
+    mac: &'a str,
+    time: i64,
+}
+
+pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyhow::Result<()> {
+    let mut client = server.connect().await?;
+    let or_default = |version: Option<NonZeroU64>| version.map_or(0, NonZeroU64::get);
+    match action {
+        Action::Apply { file, change } => {
+            let source = crate::rules::read(&file).with_context(|| cannot_read(&file))?;
+            // The console checks it too, but cannot name the file or show every error.
+            Catalog::parse(&source).map_err(|error| in_file(error, &file))?;
+            let request =
+                ApplyCatalogRequest { source, base_version: None, options: change.options() };
+            change.conclude(NAME, server.answer(client.apply_catalog(request).await)?.receipt)
+        }
+        Action::Show { version } => {
+            let request = GetCatalogRequest { version: or_default(version) };
+            let found = server.answer(client.get_catalog(request).await)?;
+            eprintln!("{NAME}: version {}", found.version.unwrap_or_default().number);
+            Ok(print_source(&found.source)?)
+        }
+        Action::History(history) => {
+            let printed = history.print(async |page| {
+                let request = ListCatalogVersionsRequest { page: Some(page) };
+                let found = server.answer(client.list_catalog_versions(request).await)?;
+                Ok((found.versions, found.next_page_token))
+            });
+            printed.await
+        }
+        Action::Rollback { version, change } => {
+            let request =
+                RollBackCatalogRequest { version: or_default(version), options: change.options() };
+            change.conclude(NAME, server.answer(client.roll_back_catalog(request).await)?.receipt)
+        }
+        Action::Unknown { paging, format } => unknown(&server, &mut client, &paging, format).await,
+    }
+}
+
+fn cannot_read(file: &Path) -> String {
+    format!("cannot read {}", file.display())
+}
+
+fn in_file(error: portent_catalog::CatalogError, file: &Path) -> anyhow::Error {
+    anyhow!("{}", error.in_file(&file.display().to_string()))
+}
+
+async fn unknown(
+    server: &Server,
+    client: &mut Client,
+    paging: &Paging,
+    format: Format,
+) -> anyhow::Result<()> {
+    let (mut table, mut out) = (Columns::new(["entity", "mac", "seen"]), io::stdout());
+    let mut shown = HashSet::new();
+    let listed = paging.walk(async |page| {
+        let request = ListUnknownDevicesRequest { page: Some(page) };
+        let mut found = server.answer(client.list_unknown_devices(request).await)?;
+        found.devices.retain(|device| shown.insert((device.entity.clone(), device.mac.clone())));
+        let mut devices = found.devices.iter();
+        match format {
+            Format::Table => table.write(&mut out, devices.map(cells))?,
+            Format::Jsonl => {
+                devices.try_for_each(|UnknownDevice { entity, mac, time_ms, .. }| {
+                    write_json(&mut out, &JsonDevice { entity, mac, time: *time_ms })
+                })?
+            }
+        }
+        Ok((found.devices.len(), found.next_page_token))
+    });
+    if listed.await? == 0 {
+        eprintln!("no unknown devices");
+    }
+    Ok(())
+}
+
+fn cells(device: &UnknownDevice) -> [String; 3] {
+    [device.entity.clone(), device.mac.clone(), timestamp(Timestamp::from_millis(device.time_ms))]
+}

@@ -1,0 +1,143 @@
+//! The commands that make and show versions: `portent rules` and `portent catalog`.
+
+pub(crate) mod catalog;
+pub(crate) mod rules;
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use portent_event::Timestamp;
+use portent_proto::console::v1::{ChangeOptions, Laggard, Page, Receipt, Version};
+
+use crate::listing::Paging;
+use crate::report::{Columns, Format, printable, timestamp, write_json};
+use crate::simulate::parse_duration;
+
+#[derive(clap::Args)]
+struct ChangeArgs {
+    /// Why, for the history
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+
+    /// How long to wait for every partition to run the new version
+    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "60s")]
+    timeout: Duration,
+
+    /// Return as soon as the version is stored
+    #[arg(long, conflicts_with = "timeout")]
+    no_wait: bool,
+}
+
+#[derive(clap::Args)]
+struct HistoryArgs {
+    #[command(flatten)]
+    paging: Paging,
+
+    /// How to print them
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+}
+
+#[derive(serde::Serialize)]
+struct JsonVersion<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    set: Option<&'a str>,
+    version: u64,
+    change: u64,
+    time: i64,
+    bytes: u64,
+    removed: bool,
+    note: &'a str,
+}
+
+impl ChangeArgs {
+    fn options(&self) -> Option<ChangeOptions> {
+        let wait_ms = if self.no_wait { 0 } else { self.timeout.as_millis().max(1) };
+        Some(ChangeOptions {
+            note: self.note.clone().unwrap_or_default(),
+            wait_ms: Some(u32::try_from(wait_ms).unwrap_or(u32::MAX)),
+        })
+    }
+
+    /// Says what became of a change to `name`, and fails if it has not taken effect everywhere.
+    fn conclude(&self, name: &str, receipt: Option<Receipt>) -> anyhow::Result<()> {
+        let Receipt { version, unchanged, behind } = receipt.unwrap_or_default();
+        let version = version.context("the console's answer has no version")?;
+        let removal = if version.source_bytes == 0 { ", its removal," } else { "" };
+        let subject = format!("{}: version {}{removal}", printable(name), version.number);
+        if !behind.is_empty() {
+            let laggards: Vec<_> = behind.iter().map(describe).collect();
+            bail!(
+                "{subject} is stored, but is not yet in effect everywhere; it will be once the \
+                 semantic and matcher services catch up\nbehind: {}",
+                laggards.join("; ")
+            );
+        }
+        let state = if self.no_wait { "stored" } else { "in effect" };
+        let already = if unchanged { "already " } else { "" };
+        Ok(writeln!(io::stdout(), "{subject} is {already}{state}")?)
+    }
+}
+
+/// "matcher, partitions 0-3, 7"
+fn describe(Laggard { stage, partitions }: &Laggard) -> String {
+    let runs = partitions.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let plural = if partitions.len() == 1 { "" } else { "s" };
+    format!("{}, partition{plural} {}", printable(stage), runs.collect::<Vec<_>>().join(", "))
+}
+
+impl HistoryArgs {
+    /// `fetch` gives a page of versions, and the next page's token.
+    async fn print(
+        &self,
+        mut fetch: impl AsyncFnMut(Page) -> anyhow::Result<(Vec<Version>, String)>,
+    ) -> anyhow::Result<()> {
+        let (mut table, mut out) =
+            (Columns::new(["version", "time", "size", "note"]), io::stdout());
+        let listed = self.paging.walk(async |page| {
+            let (versions, next) = fetch(page).await?;
+            match self.format {
+                Format::Table => table.write(&mut out, versions.iter().map(cells))?,
+                Format::Jsonl => versions
+                    .iter()
+                    .try_for_each(|version| write_json(&mut out, &json(None, version)))?,
+            }
+            Ok((versions.len(), next))
+        });
+        listed.await.map(drop)
+    }
+}
+
+fn cells(version: &Version) -> [String; 4] {
+    let size = match version.source_bytes {
+        0 => "removed".to_owned(),
+        bytes => bytesize::ByteSize(bytes).to_string(),
+    };
+    let time = timestamp(Timestamp::from_millis(version.time_ms));
+    [version.number.to_string(), time, size, version.note.clone()]
+}
+
+fn json<'a>(set: Option<&'a str>, version: &'a Version) -> JsonVersion<'a> {
+    JsonVersion {
+        set,
+        version: version.number,
+        change: version.change,
+        time: version.time_ms,
+        bytes: version.source_bytes,
+        removed: version.source_bytes == 0,
+        note: &version.note,
+    }
+}
+
+/// Byte for byte, unless a terminal would act on some of it.
+fn print_source(source: &str) -> io::Result<()> {
+    let mut out = io::stdout();
+    if !io::IsTerminal::is_terminal(&out) {
+        return out.write_all(source.as_bytes()).and_then(|()| out.flush());
+    }
+    source.lines().try_for_each(|line| writeln!(out, "{}", printable(&line.replace('\t', "    "))))
+}

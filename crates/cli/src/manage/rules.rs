@@ -1,0 +1,189 @@
+//! `portent rules`
+
+use std::io;
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use portent_proto::console::v1::*;
+use portent_proto::control::v1::Variable;
+use tonic::Code;
+
+use super::{ChangeArgs, HistoryArgs, cells, json, print_source};
+use crate::Exit;
+use crate::client::{Client, Server};
+use crate::report::{Columns, Format, counted, printable, write_json};
+use crate::run::parse_setting;
+
+#[derive(clap::Args)]
+pub(crate) struct RulesArgs {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Make a rule file the new version of its set, and wait until every partition runs it
+    Apply(ApplyArgs),
+    /// List the sets
+    List {
+        /// How to print them
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+    },
+    /// Print a set's rules
+    Show {
+        /// The set's name
+        set: String,
+        /// [default: the present one]
+        version: Option<NonZeroU64>,
+    },
+    /// List a set's versions, newest first
+    History {
+        /// The set's name
+        set: String,
+        #[command(flatten)]
+        history: HistoryArgs,
+    },
+    /// Make a new version of a set with the text and variables of an old one
+    Rollback {
+        /// The set's name
+        set: String,
+        /// [default: the one before the present one]
+        version: Option<NonZeroU64>,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
+    /// Stop a set's rules; its versions are kept
+    Remove {
+        /// The set's name
+        set: String,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
+}
+
+#[derive(clap::Args)]
+struct ApplyArgs {
+    /// The rule file
+    file: PathBuf,
+
+    /// The set that it replaces [default: the file's name without its ending]
+    #[arg(long, value_name = "SET")]
+    name: Option<String>,
+
+    /// Give one of the rules' variables another value; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(String, String)>,
+
+    #[command(flatten)]
+    change: ChangeArgs,
+}
+
+pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Result<()> {
+    let mut client = server.connect().await?;
+    let or_default = |version: Option<NonZeroU64>| version.map_or(0, NonZeroU64::get);
+    match action {
+        Action::Apply(args) => apply(&server, &mut client, &args).await,
+        Action::List { format } => {
+            let listed = server.answer(client.list_rule_sets(ListRuleSetsRequest {}).await)?;
+            Ok(list(&listed.rule_sets, format)?)
+        }
+        Action::Show { set, version } => {
+            let request = GetRuleSetRequest { name: set, version: or_default(version) };
+            let set =
+                server.answer(client.get_rule_set(request).await)?.rule_set.unwrap_or_default();
+            let flags =
+                set.variables.iter().map(|set| format!(" --set {}={}", set.name, set.value));
+            let heading =
+                format!("{}: version {}{}", set.name, set.version, flags.collect::<String>());
+            eprintln!("{}", printable(&heading));
+            Ok(print_source(&set.source)?)
+        }
+        Action::History { set, history } => {
+            let printed = history.print(async |page| {
+                let request = ListRuleSetVersionsRequest { name: set.clone(), page: Some(page) };
+                let found = server.answer(client.list_rule_set_versions(request).await)?;
+                Ok((found.versions, found.next_page_token))
+            });
+            printed.await
+        }
+        Action::Rollback { set, version, change } => {
+            let (name, version, options) = (set.clone(), or_default(version), change.options());
+            let request = RollBackRuleSetRequest { name, version, options };
+            change.conclude(&set, server.answer(client.roll_back_rule_set(request).await)?.receipt)
+        }
+        Action::Remove { set, change } => {
+            let request = RemoveRuleSetRequest { name: set.clone(), options: change.options() };
+            change.conclude(&set, server.answer(client.remove_rule_set(request).await)?.receipt)
+        }
+    }
+}
+
+async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow::Result<()> {
+    let path = args.file.display().to_string();
+    let source = crate::rules::read(&args.file).with_context(|| format!("cannot read {path}"))?;
+    let name = args.name.clone().unwrap_or_else(|| stem(&args.file));
+    let variables = args.settings.iter().cloned().map(|(name, value)| Variable { name, value });
+    let draft =
+        Some(Draft { source, variables: variables.collect(), path: path.clone(), styled: true });
+
+    let options = args.change.options();
+    let request = ApplyRuleSetRequest { name: name.clone(), draft: draft.clone(), options };
+    let result = client.apply_rule_set(request).await;
+    if result.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument) {
+        // A status has room for one error's message, and no more.
+        let checked = client.validate_rule_set(ValidateRuleSetRequest { draft }).await;
+        show(&path, &server.answer(checked)?.validation.unwrap_or_default())?;
+    }
+    let applied = server.answer(result)?;
+    show(&path, &applied.validation.unwrap_or_default())?;
+    args.change.conclude(&name, applied.receipt)
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// As `portent check` does. It fails if there are errors.
+fn show(path: &str, validation: &Validation) -> anyhow::Result<()> {
+    let Validation { diagnostics, errors, warnings, .. } = validation;
+    for diagnostic in diagnostics {
+        anstream::eprintln!("{}\n", diagnostic.rendered);
+    }
+    if let hidden @ 1.. = (*errors as usize + *warnings as usize).saturating_sub(diagnostics.len())
+    {
+        eprintln!("{path}: {hidden} more not shown");
+    }
+    let settings = diagnostics.iter().filter(|diagnostic| diagnostic.code == "setting").count();
+    match *errors as usize {
+        0 => Ok(()),
+        errors if errors == settings => bail!(Exit::Usage),
+        errors => {
+            eprintln!("{path}: {}", counted(errors as u64, "error"));
+            bail!(Exit::Fault)
+        }
+    }
+}
+
+fn list(sets: &[RuleSetSummary], format: Format) -> io::Result<()> {
+    if sets.is_empty() {
+        eprintln!("no rule sets");
+    }
+    let mut versions = sets.iter().filter_map(|set| Some((&*set.name, set.version.as_ref()?)));
+    let mut out = io::stdout();
+    match format {
+        Format::Table => Columns::new(["set", "version", "time", "size", "note"]).write(
+            &mut out,
+            versions.map(|(name, version)| {
+                let [number, time, size, note] = cells(version);
+                [name.to_owned(), number, time, size, note]
+            }),
+        ),
+        Format::Jsonl => versions
+            .try_for_each(|(name, version)| write_json(&mut out, &json(Some(name), version))),
+    }
+}

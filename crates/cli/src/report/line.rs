@@ -1,0 +1,146 @@
+//! A result that describes itself, whether it comes from the engine or from the console.
+
+use portent_engine::{Outcome, Row};
+use portent_epl::Program;
+use portent_event::{Field, Timestamp, Value};
+use portent_proto::event::v1 as wire;
+use portent_proto::forecast::v1::{Report, report};
+use portent_proto::r#match::v1::Match;
+
+/// One line of results.
+#[derive(Clone, Copy)]
+pub(crate) struct Line<'a> {
+    pub(crate) rule: &'a str,
+    pub(crate) time: Timestamp,
+    pub(crate) body: Body<'a>,
+    /// Printed if it is there.
+    pub(crate) origin: Option<Origin<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Body<'a> {
+    Match(Fields<'a>),
+    Retraction(Fields<'a>),
+    Forecast(Forecast<'a>),
+    Outcome { attempt: u64, fired: bool },
+    Withdrawal { attempt: u64, reason: &'a str },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Forecast<'a> {
+    pub(super) attempt: u64,
+    pub(super) probability: f64,
+    pub(super) earliest: Timestamp,
+    pub(super) latest: Timestamp,
+    pub(super) fields: Fields<'a>,
+}
+
+/// What the services know of a result, and a run over a file does not.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) set: &'a str,
+    pub(crate) version: u64,
+    pub(crate) entity: &'a str,
+}
+
+/// Values with their names.
+#[derive(Clone, Copy)]
+pub(crate) enum Fields<'a> {
+    Row(&'a [Field], &'a [Value]),
+    Named(&'a [wire::Field]),
+}
+
+impl<'a> Fields<'a> {
+    /// Stops at the first error.
+    pub(crate) fn visit<E>(
+        self,
+        mut visit: impl FnMut(&'a str, &Value) -> Result<(), E>,
+    ) -> Result<(), E> {
+        match self {
+            Self::Row(columns, values) => columns
+                .iter()
+                .zip(values)
+                .try_for_each(|(column, value)| visit(&column.name, value)),
+            Self::Named(fields) => {
+                fields.iter().try_for_each(|field| visit(&field.name, &field.get()))
+            }
+        }
+    }
+}
+
+impl<'a> Line<'a> {
+    /// `kind` is [`Body::Match`] or [`Body::Retraction`].
+    pub(crate) fn of_row(
+        program: &'a Program,
+        row: Row<'a>,
+        kind: impl FnOnce(Fields<'a>) -> Body<'a>,
+    ) -> Self {
+        let body = kind(Fields::Row(program.columns(row.rule), row.values));
+        Self { rule: program.rule_name(row.rule), time: row.time, body, origin: None }
+    }
+
+    pub(crate) fn of_forecast(
+        program: &'a Program,
+        forecast: portent_forecast::Forecast<'a>,
+    ) -> Self {
+        let portent_forecast::Forecast { row, attempt, probability, earliest, latest, .. } =
+            forecast;
+        Self::of_row(program, row, |fields| {
+            Body::Forecast(Forecast {
+                attempt: attempt.into(),
+                probability,
+                earliest,
+                latest,
+                fields,
+            })
+        })
+    }
+
+    pub(crate) fn of_outcome(program: &'a Program, outcome: Outcome) -> Self {
+        let body = Body::Outcome { attempt: outcome.attempt.into(), fired: outcome.fired };
+        Self { rule: program.rule_name(outcome.rule), time: outcome.time, body, origin: None }
+    }
+
+    pub(crate) fn of_match(found: &'a Match) -> Self {
+        let Match { id, rule_set: set, rule_set_version: version, rule, entity, .. } = found;
+        let kind = if found.retraction { Body::Retraction } else { Body::Match };
+        Self {
+            rule,
+            time: Timestamp::from_millis(found.time_ms),
+            body: kind(Fields::Named(&found.fields)),
+            origin: Some(Origin { id, set, version: *version, entity }),
+        }
+    }
+
+    /// None for a kind of report that only a later release knows.
+    pub(crate) fn of_report(report: &'a Report) -> Option<Self> {
+        let Report { id, rule_set: set, rule_set_version: version, rule, entity, .. } = report;
+        let attempt = report.attempt;
+        let body = match report.kind.as_ref()? {
+            report::Kind::Forecast(forecast) => Body::Forecast(Forecast {
+                attempt,
+                probability: forecast.probability,
+                earliest: Timestamp::from_millis(forecast.earliest_ms),
+                latest: Timestamp::from_millis(forecast.latest_ms),
+                fields: Fields::Named(&forecast.fields),
+            }),
+            report::Kind::Outcome(outcome) => Body::Outcome { attempt, fired: outcome.fired },
+            report::Kind::Withdrawal(withdrawal) => {
+                Body::Withdrawal { attempt, reason: &withdrawal.reason }
+            }
+        };
+        let origin = Some(Origin { id, set, version: *version, entity });
+        Some(Self { rule, time: Timestamp::from_millis(report.time_ms), body, origin })
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        match self.body {
+            Body::Match(_) => "match",
+            Body::Retraction(_) => "retraction",
+            Body::Forecast(_) => "forecast",
+            Body::Outcome { .. } => "outcome",
+            Body::Withdrawal { .. } => "withdrawal",
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Admits each call, counts it, and hands it to the module that answers it.
+
+use futures_util::stream::BoxStream;
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Histogram;
+use portent_proto::console::v1::console_service_server::ConsoleService;
+use portent_proto::console::v1::*;
+use portent_runtime::Platform;
+use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
+use tokio::time::Instant;
+use tonic::{Code, Request, Response, Status};
+
+use crate::catalog::Catalogs;
+use crate::changes::Changes;
+use crate::limits::Places;
+use crate::rules::Rules;
+use crate::watch::Watch;
+use crate::{history, status};
+
+const MAX_CALLS: usize = 64;
+const MAX_WATCHES: usize = 128;
+
+type Answer<T> = Result<Response<T>, Status>;
+
+pub(crate) struct Console {
+    platform: Platform,
+    rules: Rules,
+    catalogs: Catalogs,
+    calls: Places,
+    watches: Places,
+    durations: Histogram<f64>,
+}
+
+impl Console {
+    pub(crate) fn new(platform: Platform, changes: Changes) -> Self {
+        let meter = meter();
+        let durations = meter.f64_histogram("portent.console.call").with_unit("s");
+        let durations = durations.with_description("How long the API took to answer a call");
+        Self {
+            rules: Rules { platform: platform.clone(), changes: changes.clone() },
+            catalogs: Catalogs { platform: platform.clone(), changes },
+            platform,
+            calls: Places::new("calls", MAX_CALLS),
+            watches: Places::new("watches", MAX_WATCHES),
+            durations: durations.with_boundaries(LATENCY_BOUNDS.into()).build(),
+        }
+    }
+
+    async fn answer<T>(
+        &self,
+        method: &'static str,
+        work: impl Future<Output = Result<T, Status>>,
+    ) -> Answer<T> {
+        let started = Instant::now();
+        let result = match self.calls.take() {
+            Ok(_place) => work.await,
+            Err(refusal) => Err(refusal),
+        };
+        let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
+        let labels = [KeyValue::new("method", method), KeyValue::new("code", format!("{code:?}"))];
+        self.durations.record(started.elapsed().as_secs_f64(), &labels);
+        result.map(Response::new).map_err(status::shortened)
+    }
+}
+
+#[tonic::async_trait]
+impl ConsoleService for Console {
+    type WatchStream = BoxStream<'static, Result<WatchResponse, Status>>;
+
+    async fn validate_rule_set(
+        &self,
+        request: Request<ValidateRuleSetRequest>,
+    ) -> Answer<ValidateRuleSetResponse> {
+        self.answer("ValidateRuleSet", self.rules.validate(request.into_inner())).await
+    }
+
+    async fn apply_rule_set(
+        &self,
+        request: Request<ApplyRuleSetRequest>,
+    ) -> Answer<ApplyRuleSetResponse> {
+        self.answer("ApplyRuleSet", self.rules.apply(request.into_inner())).await
+    }
+
+    async fn roll_back_rule_set(
+        &self,
+        request: Request<RollBackRuleSetRequest>,
+    ) -> Answer<RollBackRuleSetResponse> {
+        self.answer("RollBackRuleSet", self.rules.roll_back(request.into_inner())).await
+    }
+
+    async fn remove_rule_set(
+        &self,
+        request: Request<RemoveRuleSetRequest>,
+    ) -> Answer<RemoveRuleSetResponse> {
+        self.answer("RemoveRuleSet", self.rules.remove(request.into_inner())).await
+    }
+
+    async fn list_rule_sets(
+        &self,
+        request: Request<ListRuleSetsRequest>,
+    ) -> Answer<ListRuleSetsResponse> {
+        self.answer("ListRuleSets", self.rules.list(request.into_inner())).await
+    }
+
+    async fn get_rule_set(
+        &self,
+        request: Request<GetRuleSetRequest>,
+    ) -> Answer<GetRuleSetResponse> {
+        self.answer("GetRuleSet", self.rules.get(request.into_inner())).await
+    }
+
+    async fn list_rule_set_versions(
+        &self,
+        request: Request<ListRuleSetVersionsRequest>,
+    ) -> Answer<ListRuleSetVersionsResponse> {
+        self.answer("ListRuleSetVersions", self.rules.versions(request.into_inner())).await
+    }
+
+    async fn apply_catalog(
+        &self,
+        request: Request<ApplyCatalogRequest>,
+    ) -> Answer<ApplyCatalogResponse> {
+        self.answer("ApplyCatalog", self.catalogs.apply(request.into_inner())).await
+    }
+
+    async fn roll_back_catalog(
+        &self,
+        request: Request<RollBackCatalogRequest>,
+    ) -> Answer<RollBackCatalogResponse> {
+        self.answer("RollBackCatalog", self.catalogs.roll_back(request.into_inner())).await
+    }
+
+    async fn get_catalog(&self, request: Request<GetCatalogRequest>) -> Answer<GetCatalogResponse> {
+        self.answer("GetCatalog", self.catalogs.get(request.into_inner())).await
+    }
+
+    async fn list_catalog_versions(
+        &self,
+        request: Request<ListCatalogVersionsRequest>,
+    ) -> Answer<ListCatalogVersionsResponse> {
+        self.answer("ListCatalogVersions", self.catalogs.versions(request.into_inner())).await
+    }
+
+    async fn list_unknown_devices(
+        &self,
+        request: Request<ListUnknownDevicesRequest>,
+    ) -> Answer<ListUnknownDevicesResponse> {
+        self.answer("ListUnknownDevices", self.catalogs.unknown_devices(request.into_inner())).await
+    }
+
+    async fn list_alarms(&self, request: Request<ListAlarmsRequest>) -> Answer<ListAlarmsResponse> {
+        self.answer("ListAlarms", history::alarms(&self.platform, request.into_inner())).await
+    }
+
+    async fn list_dead_letters(
+        &self,
+        request: Request<ListDeadLettersRequest>,
+    ) -> Answer<ListDeadLettersResponse> {
+        self.answer("ListDeadLetters", history::dead_letters(&self.platform, request.into_inner()))
+            .await
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
+        self.answer("Watch", async {
+            let (place, shutdown) = (self.watches.take()?, self.platform.shutdown().clone());
+            let mut watch = Watch::open(&self.platform, request.into_inner()).await?;
+            let responses = async_stream::try_stream! {
+                let _place = place;
+                yield watch.seal(WatchResponse::default());
+                while let Some(response) = shutdown.run_until_cancelled(watch.next()).await {
+                    yield response?;
+                }
+                Err(Status::unavailable("the console is stopping"))?;
+            };
+            Ok(Box::pin(responses) as Self::WatchStream)
+        })
+        .await
+    }
+}

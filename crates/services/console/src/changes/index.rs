@@ -1,0 +1,175 @@
+//! What is kept in memory of the log of changes: every version, and none of their text.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use portent_proto::console::v1::{ChangeOptions, Version};
+use portent_proto::control::v1::Change;
+use portent_proto::control::v1::change::Kind;
+use prost::Message;
+use tonic::Status;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::page::{Found, Wanted};
+
+/// Something that has versions.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Document {
+    RuleSet(String),
+    Catalog,
+}
+
+/// One version, and where to find its text.
+#[derive(Clone)]
+pub(crate) struct Revision {
+    pub(crate) version: Version,
+    pub(super) sequence: u64,
+    pub(super) digest: u128,
+}
+
+#[derive(Default)]
+pub(crate) struct Index {
+    /// The sequence of the last message read.
+    pub(super) sequence: u64,
+    /// The number of the last change.
+    pub(super) change: u64,
+    /// Oldest first.
+    documents: BTreeMap<Document, Vec<Revision>>,
+}
+
+impl Document {
+    pub(super) fn of(content: &Kind) -> Self {
+        match content {
+            Kind::RuleSet(set) => Self::RuleSet(set.name.clone()),
+            Kind::Catalog(_) => Self::Catalog,
+        }
+    }
+}
+
+impl fmt::Display for Document {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RuleSet(name) => write!(f, "rule set {name:?}"),
+            Self::Catalog => f.write_str("catalog"),
+        }
+    }
+}
+
+/// The version number of a change's content.
+pub(super) fn number_of(content: &mut Kind) -> &mut u64 {
+    match content {
+        Kind::RuleSet(set) => &mut set.version,
+        Kind::Catalog(catalog) => &mut catalog.version,
+    }
+}
+
+/// The same for all versions that say the same. It sets the content's version number to 0.
+pub(super) fn digest(content: &mut Kind) -> u128 {
+    *number_of(content) = 0;
+    xxh3_128(&match content {
+        Kind::RuleSet(set) => set.encode_to_vec(),
+        Kind::Catalog(catalog) => catalog.encode_to_vec(),
+    })
+}
+
+impl Revision {
+    pub(crate) fn has_text(&self) -> bool {
+        self.version.source_bytes > 0
+    }
+
+    /// The options of a rollback to this version, with a note that says so if they have none.
+    pub(crate) fn restoring(&self, options: Option<ChangeOptions>) -> ChangeOptions {
+        let mut options = options.unwrap_or_default();
+        if options.note.is_empty() {
+            options.note = format!("back to version {}", self.version.number);
+        }
+        options
+    }
+}
+
+impl Index {
+    pub(super) fn add(&mut self, sequence: u64, change: Change) {
+        let Change { number, time_ms, note, kind } = change;
+        (self.sequence, self.change) = (sequence, self.change.max(number));
+        // A kind from a later release takes its number, and is no concern of this one.
+        let Some(mut content) = kind else { return };
+        let source_bytes = match &content {
+            Kind::RuleSet(set) => set.source.len(),
+            Kind::Catalog(catalog) => catalog.source.len(),
+        } as u64;
+        let version = Version {
+            number: *number_of(&mut content),
+            change: number,
+            time_ms,
+            note,
+            source_bytes,
+        };
+        let revision = Revision { version, sequence, digest: digest(&mut content) };
+        self.documents.entry(Document::of(&content)).or_default().push(revision);
+    }
+
+    /// Oldest first.
+    pub(super) fn revisions(&self, document: &Document) -> &[Revision] {
+        self.documents.get(document).map_or(&[], Vec::as_slice)
+    }
+
+    pub(crate) fn latest(&self, document: &Document) -> Option<&Revision> {
+        self.revisions(document).last()
+    }
+
+    /// The sets that have not been removed, by name.
+    pub(crate) fn rule_sets(&self) -> impl Iterator<Item = (&str, &Revision)> {
+        self.documents.iter().filter_map(|(document, revisions)| {
+            let Document::RuleSet(name) = document else { return None };
+            Some((name.as_str(), revisions.last().filter(|latest| latest.has_text())?))
+        })
+    }
+
+    /// A version that has text. Number 0 is the present one.
+    pub(crate) fn find(&self, document: &Document, number: u64) -> Result<Revision, Status> {
+        let revisions = self.known(document)?;
+        let latest = revisions[revisions.len() - 1].version.number;
+        let number = if number == 0 { latest } else { number };
+        match revisions.iter().rfind(|revision| revision.version.number == number) {
+            Some(revision) if revision.has_text() => Ok(revision.clone()),
+            Some(_) => Err(Status::not_found(format!("version {number} removed the {document}"))),
+            None => Err(Status::not_found(format!(
+                "the {document} has no version {number}; its latest is {latest}"
+            ))),
+        }
+    }
+
+    /// As [`Self::find`], but number 0 is the last version with text before the present one.
+    pub(crate) fn find_earlier(
+        &self,
+        document: &Document,
+        number: u64,
+    ) -> Result<Revision, Status> {
+        if number > 0 {
+            return self.find(document, number);
+        }
+        let mut earlier = self.known(document)?.iter().rev().skip(1);
+        let none = || Status::not_found(format!("the {document} has no earlier version"));
+        earlier.find(|revision| revision.has_text()).cloned().ok_or_else(none)
+    }
+
+    pub(crate) fn history(
+        &self,
+        document: &Document,
+        page: Wanted,
+    ) -> Result<Found<Version>, Status> {
+        let versions = self.known(document)?.iter().rev().map(|revision| &revision.version);
+        let mut older = versions.skip_while(|version| version.number >= page.before.0);
+        let items: Vec<_> = older.by_ref().take(page.size).cloned().collect();
+        let next = older.next().and(items.last()).map(|last| (last.number, 0));
+        Ok(Found::new(items, next))
+    }
+
+    /// At least one.
+    pub(crate) fn known(&self, document: &Document) -> Result<&[Revision], Status> {
+        match self.revisions(document) {
+            [] => Err(Status::not_found(format!("there is no {document}"))),
+            revisions => Ok(revisions),
+        }
+    }
+}

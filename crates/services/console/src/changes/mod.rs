@@ -1,0 +1,209 @@
+//! The log of changes, which is the only record of versions.
+
+mod index;
+mod rollout;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use bytes::Bytes;
+use portent_bus::{Backoff, BusError, persist};
+use portent_proto::console::v1::{ChangeOptions, Receipt};
+use portent_proto::control::v1::Change;
+use portent_proto::control::v1::change::Kind;
+use portent_proto::state::v1::Cursor;
+use portent_runtime::streams::CHANGES;
+use portent_runtime::telemetry::{Span, meter};
+use portent_runtime::{Platform, Provenance, now_ms};
+use prost::Message;
+use tokio::sync::watch;
+use tonic::Status;
+
+pub(crate) use self::index::{Document, Index, Revision};
+use crate::status::{from_bus, patiently};
+
+const MAX_NOTE_BYTES: usize = 1_024;
+const DEFAULT_WAIT_MS: u32 = 60_000;
+
+/// How long a change may take to store, outages and rivals included.
+const STORE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Reads and extends the log.
+#[derive(Clone)]
+pub(crate) struct Changes {
+    platform: Platform,
+    index: watch::Receiver<Index>,
+}
+
+/// Keeps the index up to date.
+pub(crate) struct Follower {
+    platform: Platform,
+    index: watch::Sender<Index>,
+}
+
+/// A change that is ready to follow one message of the log.
+struct Proposal {
+    after: u64,
+    number: u64,
+    payload: Bytes,
+}
+
+impl Follower {
+    /// Ends only if the log cannot be read.
+    pub(crate) async fn run(self) -> anyhow::Error {
+        let gauge = |name, about| meter().u64_gauge(name).with_description::<&str>(about).build();
+        let sets = gauge("portent.console.rule_sets", "Rule sets that have not been removed");
+        let changes = gauge("portent.console.changes", "The number of the last change");
+        let mut reader = self.platform.read(CHANGES, Cursor::default());
+        loop {
+            sets.record(self.index.borrow().rule_sets().count() as u64, &[]);
+            changes.record(self.index.borrow().change, &[]);
+            let entry = match reader.next().await {
+                Ok(entry) => entry,
+                Err(error) => return anyhow!(error).context("cannot read the log of changes"),
+            };
+            if entry.follows_gap {
+                tracing::error!(entry.sequence, "earlier versions are missing from {CHANGES}");
+            }
+            let change = Change::decode(entry.payload).unwrap_or_else(|error| {
+                tracing::error!(entry.sequence, "a message on {CHANGES} is malformed: {error}");
+                Change::default()
+            });
+            self.index.send_modify(|index| index.add(entry.sequence, change));
+        }
+    }
+}
+
+impl Changes {
+    /// Nothing is read until the follower runs.
+    pub(crate) fn open(platform: Platform) -> (Self, Follower) {
+        let (sender, index) = watch::channel(Index::default());
+        (Self { platform: platform.clone(), index }, Follower { platform, index: sender })
+    }
+
+    /// Waits until the index has every change that any replica had stored by now.
+    pub(crate) async fn catch_up(&self) -> Result<(), BusError> {
+        let last = persist(|| self.platform.bus().last(CHANGES)).await?;
+        self.reach(last.map_or(0, |last| last.sequence)).await
+    }
+
+    async fn reach(&self, sequence: u64) -> Result<(), BusError> {
+        let mut index = self.index.clone();
+        let reached = index.wait_for(|index| index.sequence >= sequence).await.map(drop);
+        reached.map_err(|_| BusError::Unavailable("the console is stopping".to_owned()))
+    }
+
+    /// Asks the index, once it has caught up.
+    pub(crate) async fn ask<T>(
+        &self,
+        question: impl FnOnce(&Index) -> Result<T, Status>,
+    ) -> Result<T, Status> {
+        patiently(self.catch_up()).await?;
+        question(&self.index.borrow())
+    }
+
+    /// Reads a version's text from the log.
+    pub(crate) async fn content(&self, revision: &Revision) -> Result<Kind, Status> {
+        let cursor = Cursor { sequence: revision.sequence - 1, ..Cursor::default() };
+        let entry = patiently(self.platform.read(CHANGES, cursor).next()).await?;
+        let change =
+            Change::decode(entry.payload).ok().filter(|_| entry.sequence == revision.sequence);
+        let gone = || Status::data_loss("that version has been removed from the log of changes");
+        change.and_then(|change| change.kind).ok_or_else(gone)
+    }
+
+    /// Stores content as the next version of its document, unless the present one says the same,
+    /// and waits for it to take effect. `allow` sees the index that the change would follow.
+    pub(crate) async fn make(
+        &self,
+        content: Kind,
+        options: ChangeOptions,
+        allow: impl Fn(&Index) -> Result<(), Status>,
+    ) -> Result<Receipt, Status> {
+        if options.note.len() > MAX_NOTE_BYTES {
+            let refusal = format!("a note may have at most {MAX_NOTE_BYTES} bytes");
+            return Err(Status::invalid_argument(refusal));
+        }
+        let in_doubt = |_| {
+            Status::unavailable(
+                "the console gets no answer from NATS, so the change may or may not be stored",
+            )
+        };
+        let stored = tokio::time::timeout(STORE_TIMEOUT, self.store(content, options.note, allow));
+        let mut receipt = stored.await.map_err(in_doubt)??;
+        let wait = Duration::from_millis(options.wait_ms.unwrap_or(DEFAULT_WAIT_MS).into());
+        if let Some(version) = receipt.version.as_ref().filter(|_| !wait.is_zero()) {
+            receipt.behind = rollout::wait(&self.platform, version.change, wait).await;
+        }
+        Ok(receipt)
+    }
+
+    async fn store(
+        &self,
+        mut content: Kind,
+        note: String,
+        allow: impl Fn(&Index) -> Result<(), Status>,
+    ) -> Result<Receipt, Status> {
+        let (document, digest) = (Document::of(&content), index::digest(&mut content));
+        let receipt = |revision: &Revision, unchanged| Receipt {
+            version: Some(revision.version.clone()),
+            unchanged,
+            behind: Vec::new(),
+        };
+        self.catch_up().await.map_err(from_bus)?;
+        loop {
+            let proposal = {
+                let index = self.index.borrow();
+                let latest = index.latest(&document);
+                if let Some(latest) = latest.filter(|latest| latest.digest == digest) {
+                    return Ok(receipt(latest, true));
+                }
+                allow(&index)?;
+                *index::number_of(&mut content) = latest.map_or(0, |last| last.version.number) + 1;
+                let (number, kind) = (index.change + 1, Some(content.clone()));
+                let change = Change { number, time_ms: now_ms(), note: note.clone(), kind };
+                Proposal { after: index.sequence, number, payload: change.encode_to_vec().into() }
+            };
+            self.contest(&proposal).await.map_err(from_bus)?;
+
+            // An answer may have been lost, so only the log can tell whose change took the place.
+            let is_ours = |revision: &&Revision| {
+                (revision.version.change, revision.digest) == (proposal.number, digest)
+            };
+            if let Some(ours) = self.index.borrow().revisions(&document).iter().rfind(is_ours) {
+                tracing::info!(
+                    change = proposal.number,
+                    version = ours.version.number,
+                    "stored the {document}"
+                );
+                return Ok(receipt(ours, false));
+            }
+        }
+    }
+
+    /// Offers a change until the index shows that it, or another, has taken its place in the log.
+    /// From then on no earlier offer can be stored, however late it arrives.
+    async fn contest(&self, proposal: &Proposal) -> Result<(), BusError> {
+        let Proposal { after, number, ref payload } = *proposal;
+        let span = Span::entering(None, "console");
+        let provenance = Provenance { trace: span.trace(), ..Provenance::default() };
+        let mut backoff = Backoff::default();
+        loop {
+            let offer =
+                self.platform.append(CHANGES, after, number, payload.clone(), provenance.clone());
+            match offer.await {
+                Ok(sequence) => return self.reach(sequence).await,
+                Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
+                    self.catch_up().await?;
+                    if self.index.borrow().sequence > after {
+                        return Ok(());
+                    }
+                    backoff.pause(&error).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

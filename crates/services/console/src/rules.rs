@@ -1,0 +1,196 @@
+//! The calls on rule sets.
+
+use std::collections::BTreeMap;
+
+use portent_epl::Options;
+use portent_proto::console::v1::*;
+use portent_proto::control::v1::change::Kind;
+use portent_proto::control::v1::{RuleSet, Variable};
+use portent_runtime::{KEY_FIELD, Platform};
+use tonic::Status;
+
+use crate::changes::{Changes, Document, Index, Revision};
+use crate::limits;
+use crate::page::Wanted;
+use crate::status::patiently;
+
+const MAX_NAME_BYTES: usize = 128;
+const MAX_SETS: usize = 256;
+const MAX_DIAGNOSTICS: usize = 50;
+
+pub(crate) struct Rules {
+    pub(crate) platform: Platform,
+    pub(crate) changes: Changes,
+}
+
+impl Rules {
+    pub(crate) async fn validate(
+        &self,
+        request: ValidateRuleSetRequest,
+    ) -> Result<ValidateRuleSetResponse, Status> {
+        let (_, validation) = self.compile(request.draft.unwrap_or_default()).await?;
+        Ok(ValidateRuleSetResponse { validation: Some(validation) })
+    }
+
+    pub(crate) async fn apply(
+        &self,
+        request: ApplyRuleSetRequest,
+    ) -> Result<ApplyRuleSetResponse, Status> {
+        let ApplyRuleSetRequest { name, draft, options } = request;
+        check_name(&name)?;
+        let draft = draft.filter(|draft| !draft.source.trim().is_empty()).ok_or_else(|| {
+            Status::invalid_argument("the rules are empty; to stop a set's rules, remove the set")
+        })?;
+        let (set, validation) = self.compile(draft).await?;
+        if let Some(first) = validation.diagnostics.iter().find(|d| d.severity() == Severity::Error)
+        {
+            let (errors, message) = (validation.errors, &first.message);
+            let others =
+                if errors > 1 { format!(" (and {} more)", errors - 1) } else { String::new() };
+            return Err(Status::invalid_argument(format!(
+                "the rules have an error: {message}{others}"
+            )));
+        }
+
+        let has_room = |index: &Index| {
+            if index.rule_sets().filter(|(other, _)| *other != name).count() < MAX_SETS {
+                return Ok(());
+            }
+            Err(Status::resource_exhausted(format!(
+                "an installation may have at most {MAX_SETS} rule sets; remove one, or join some"
+            )))
+        };
+        let content = Kind::RuleSet(RuleSet { name: name.clone(), ..set });
+        let receipt = self.changes.make(content, options.unwrap_or_default(), has_room).await?;
+        Ok(ApplyRuleSetResponse { receipt: Some(receipt), validation: Some(validation) })
+    }
+
+    pub(crate) async fn roll_back(
+        &self,
+        request: RollBackRuleSetRequest,
+    ) -> Result<RollBackRuleSetResponse, Status> {
+        let RollBackRuleSetRequest { name, version, options } = request;
+        let document = Document::RuleSet(name.clone());
+        let old = self.changes.ask(|index| index.find_earlier(&document, version)).await?;
+        let RuleSet { source, variables, .. } = self.content(&old).await?;
+        // It is compiled again, since the release or the key field may be another by now.
+        let draft = Some(Draft { source, variables, ..Draft::default() });
+        let options = Some(old.restoring(options));
+        let applied = self.apply(ApplyRuleSetRequest { name, draft, options }).await?;
+        Ok(RollBackRuleSetResponse { receipt: applied.receipt })
+    }
+
+    pub(crate) async fn remove(
+        &self,
+        request: RemoveRuleSetRequest,
+    ) -> Result<RemoveRuleSetResponse, Status> {
+        let document = Document::RuleSet(request.name.clone());
+        let content = Kind::RuleSet(RuleSet { name: request.name, ..RuleSet::default() });
+        let exists = |index: &Index| index.known(&document).map(drop);
+        let receipt =
+            self.changes.make(content, request.options.unwrap_or_default(), exists).await?;
+        Ok(RemoveRuleSetResponse { receipt: Some(receipt) })
+    }
+
+    pub(crate) async fn list(
+        &self,
+        _: ListRuleSetsRequest,
+    ) -> Result<ListRuleSetsResponse, Status> {
+        let summary = |(name, latest): (&str, &Revision)| RuleSetSummary {
+            name: name.to_owned(),
+            version: Some(latest.version.clone()),
+        };
+        let rule_sets =
+            self.changes.ask(|index| Ok(index.rule_sets().map(summary).collect())).await?;
+        Ok(ListRuleSetsResponse { rule_sets })
+    }
+
+    pub(crate) async fn get(
+        &self,
+        request: GetRuleSetRequest,
+    ) -> Result<GetRuleSetResponse, Status> {
+        let document = Document::RuleSet(request.name);
+        let revision = self.changes.ask(|index| index.find(&document, request.version)).await?;
+        let rule_set = Some(self.content(&revision).await?);
+        Ok(GetRuleSetResponse { version: Some(revision.version), rule_set })
+    }
+
+    pub(crate) async fn versions(
+        &self,
+        request: ListRuleSetVersionsRequest,
+    ) -> Result<ListRuleSetVersionsResponse, Status> {
+        let (document, page) =
+            (Document::RuleSet(request.name), Wanted::of(request.page.as_ref())?);
+        let found = self.changes.ask(|index| index.history(&document, page)).await?;
+        Ok(ListRuleSetVersionsResponse {
+            versions: found.items,
+            next_page_token: found.next_page_token,
+        })
+    }
+
+    async fn content(&self, revision: &Revision) -> Result<RuleSet, Status> {
+        match self.changes.content(revision).await? {
+            Kind::RuleSet(set) => Ok(set),
+            Kind::Catalog(_) => Err(Status::data_loss("the log of changes has been replaced")),
+        }
+    }
+
+    /// Also returns the draft as it would be stored, but for its name and version.
+    async fn compile(&self, draft: Draft) -> Result<(RuleSet, Validation), Status> {
+        let setting = patiently(async { Ok(self.platform.setting(KEY_FIELD).await) }).await?;
+        let key_field =
+            setting.map_err(|error| Status::internal(error.to_string()))?.unwrap_or_default();
+        limits::check(move || {
+            // In one order, so that the order in which they were given makes no new version.
+            let variables: BTreeMap<_, _> =
+                draft.variables.iter().map(|set| (set.name.clone(), set.value.clone())).collect();
+            let mut options = Options::default();
+            options.variables = variables.into_iter().collect();
+            options.key_field = Some(key_field.clone()).filter(|field| !field.is_empty());
+            let validation = validate(&draft, &options);
+            let variables =
+                options.variables.into_iter().map(|(name, value)| Variable { name, value });
+            let (source, variables) = (draft.source, variables.collect());
+            (RuleSet { source, variables, key_field, ..RuleSet::default() }, validation)
+        })
+        .await
+    }
+}
+
+fn check_name(name: &str) -> Result<(), Status> {
+    if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+        return Err(Status::invalid_argument(format!(
+            "a rule set's name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters"
+        )));
+    }
+    Ok(())
+}
+
+fn validate(draft: &Draft, options: &Options) -> Validation {
+    let compilation = portent_epl::compile(&draft.source, options);
+    let mut all = compilation.diagnostics;
+    let is_error =
+        |found: &portent_epl::Diagnostic| found.severity() == portent_epl::Severity::Error;
+    if all.len() > MAX_DIAGNOSTICS {
+        all.sort_by_key(|found| !is_error(found));
+    }
+    let render = if draft.styled {
+        portent_epl::Diagnostic::render_styled
+    } else {
+        portent_epl::Diagnostic::render
+    };
+    let diagnostics = all.iter().take(MAX_DIAGNOSTICS).map(|found| Diagnostic {
+        severity: if is_error(found) { Severity::Error } else { Severity::Warning }.into(),
+        code: found.code().to_owned(),
+        message: found.message().to_owned(),
+        span: found.range().map(|range| Span { start: range.start as u32, end: range.end as u32 }),
+        rendered: render(found, &draft.path, &draft.source),
+    });
+    let errors = all.iter().filter(|found| is_error(found)).count();
+    Validation {
+        diagnostics: diagnostics.collect(),
+        errors: errors as u32,
+        warnings: (all.len() - errors) as u32,
+        rules: compilation.program.map_or(0, |program| program.reporting_rules().count() as u32),
+    }
+}

@@ -1,0 +1,93 @@
+//! Follows one whole stream, and notices what is missing from it.
+
+use portent_bus::BusError;
+use portent_proto::console::v1::{Gap, GapCause};
+use portent_proto::state::v1::Cursor;
+use portent_runtime::streams::Stream;
+use portent_runtime::{Entry, Platform, Reader};
+
+/// How far a watch has come in one stream.
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct Bookmark {
+    #[prost(message, required, tag = 1)]
+    cursor: Cursor,
+    /// The stream's last sequence when the watch began.
+    #[prost(uint64, tag = 2)]
+    history_end: u64,
+}
+
+pub(super) struct Feed {
+    pub(super) stream: Stream,
+    platform: Platform,
+    reader: Reader,
+    history_end: u64,
+    /// Of the reader's cursor when it last gave an entry: its sequence, and how many subjects it had.
+    seen: (u64, usize),
+}
+
+impl Bookmark {
+    pub(super) async fn new(
+        platform: &Platform,
+        stream: Stream,
+        from_start: bool,
+    ) -> Result<Self, BusError> {
+        let history_end = platform.bus().usage(stream.name).await?.last_sequence;
+        let sequence = if from_start { 0 } else { history_end };
+        Ok(Self { cursor: Cursor { sequence, ..Cursor::default() }, history_end })
+    }
+}
+
+impl Feed {
+    pub(super) fn new(platform: &Platform, stream: Stream, bookmark: Bookmark) -> Self {
+        let Bookmark { cursor, history_end } = bookmark;
+        let seen = (cursor.sequence, cursor.subjects.len());
+        let reader = platform.read(&stream.all(), cursor);
+        Self { stream, platform: platform.clone(), reader, history_end, seen }
+    }
+
+    pub(super) fn bookmark(&self) -> Bookmark {
+        Bookmark { cursor: self.reader.cursor().clone(), history_end: self.history_end }
+    }
+
+    /// The next message, and the gap before it if there is one. Dropping the future loses nothing.
+    pub(super) async fn next(&mut self) -> Result<(Option<Gap>, Entry), BusError> {
+        let entry = self.reader.next().await?;
+        let now = (entry.sequence, self.reader.cursor().subjects.len());
+        let (last, subjects) = std::mem::replace(&mut self.seen, now);
+        // Subjects are trimmed one by one, so history has holes. But a hole between two messages
+        // of one subject was not there when the first was read.
+        let was_overtaken = entry.follows_gap && subjects == now.1 && last < self.history_end;
+        let gap = if was_overtaken {
+            Some(self.gap(GapCause::Trimmed, entry.sequence - 1))
+        } else {
+            (entry.sequence > last + 1).then(|| self.hole(entry.sequence - 1))
+        };
+        Ok((gap, entry))
+    }
+
+    /// Asks the bus whether anything is waiting. If all that was has been removed, no message will
+    /// show the gap, so this adds it to `gaps`.
+    pub(super) async fn is_caught_up(&mut self, gaps: &mut Vec<Gap>) -> Result<bool, BusError> {
+        let (bus, read) = (self.platform.bus(), self.reader.cursor().sequence);
+        let end = bus.usage(self.stream.name).await?.last_sequence;
+        if end <= read {
+            return Ok(end == read);
+        }
+        if bus.last(&self.stream.all()).await?.is_some_and(|last| last.sequence > read) {
+            return Ok(false);
+        }
+        gaps.push(self.hole(end));
+        let mut bookmark = self.bookmark();
+        bookmark.cursor.sequence = end;
+        *self = Self::new(&self.platform, self.stream, bookmark);
+        Ok(true)
+    }
+
+    pub(super) fn gap(&self, cause: GapCause, sequence: u64) -> Gap {
+        Gap { stream: self.stream.name.to_owned(), cause: cause.into(), sequence }
+    }
+
+    fn hole(&self, end: u64) -> Gap {
+        self.gap(if end <= self.history_end { GapCause::History } else { GapCause::Trimmed }, end)
+    }
+}
