@@ -10,13 +10,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use portent_event::{Batch, Schemas};
+use portent_event::{Batch, Readings, Schemas};
 use portent_formats::{
-    DateOrder, DecimalMark, EventReader, ReadOptions, RepeatedHour, TimeUnit, TimeZone,
-    UnknownTypes,
+    DateOrder, DecimalMark, EventReader, ReadOptions, ReadingReader, RepeatedHour, TimeUnit,
+    TimeZone, UnknownTypes,
 };
 
-use self::feed::{Delivery, Feed};
+use self::feed::{Delivery, Feed, Reader};
 use self::progress::Progress;
 use crate::report::counted;
 
@@ -85,20 +85,43 @@ impl InputArgs {
         &self,
         schemas: &Schemas,
         threads: usize,
-        mut on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
+        on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
+        let read = |source| EventReader::new(source, schemas, &self.options());
+        let (reader, bad_lines) = self.feed(read, threads, on_batch)?;
+        Ok(InputSummary { bad_lines, unknown_types: reader.unknown_types().clone() })
+    }
+
+    /// As [`Self::stream`], but with no schemas, and on this thread.
+    #[allow(dead_code)]
+    pub(crate) fn stream_readings(
+        &self,
+        on_readings: impl FnMut(&Readings) -> anyhow::Result<()>,
+    ) -> anyhow::Result<InputSummary> {
+        let read = |source| ReadingReader::new(source, &self.options(), self.key_field.as_deref());
+        let (_, bad_lines) = self.feed(read, 1, on_readings)?;
+        Ok(InputSummary { bad_lines, ..InputSummary::default() })
+    }
+
+    /// Returns the reader at its end, and the number of bad lines.
+    fn feed<R: Reader>(
+        &self,
+        read: impl FnOnce(Box<dyn Read + Send>) -> R,
+        threads: usize,
+        mut on_batch: impl FnMut(&R::Batch) -> anyhow::Result<()>,
+    ) -> anyhow::Result<(R, u64)> {
         let (source, size) = self.open()?;
         let progress = Progress::new(size);
         let feed = Feed {
-            reader: EventReader::new(progress.track(source), schemas, &self.options()),
+            reader: read(Box::new(progress.track(source))),
             announces_waiting: size.is_none() && !self.sort,
         };
         let mut report = Report { name: self.name(), bad_lines: 0 };
-        let mut consume = |delivery: &Delivery| {
+        let mut consume = |delivery: &Delivery<R::Batch>| {
             if !delivery.remarks.is_empty() || !delivery.bad_lines.is_empty() {
                 progress.hide_while(|| report.print(delivery));
             }
-            if !delivery.batch.is_empty() {
+            if !R::is_empty(&delivery.batch) {
                 progress.hide_from_output(|| on_batch(&delivery.batch))?;
             }
             progress.refresh();
@@ -108,7 +131,7 @@ impl InputArgs {
         let ending =
             if threads > 1 { feed.run_beside(&mut consume) } else { feed.run(&mut consume) }?;
         match ending {
-            Ok(unknown_types) => Ok(InputSummary { bad_lines: report.bad_lines, unknown_types }),
+            Ok(reader) => Ok((reader, report.bad_lines)),
             Err(error) => Err(anyhow!("{}: {error}", report.place(error.line()))),
         }
     }
@@ -180,7 +203,7 @@ struct Report {
 }
 
 impl Report {
-    fn print(&mut self, delivery: &Delivery) {
+    fn print<B>(&mut self, delivery: &Delivery<B>) {
         for (line, remark) in &delivery.remarks {
             eprintln!("{}: {remark}", self.place(*line));
         }

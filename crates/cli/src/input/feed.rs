@@ -4,40 +4,79 @@ use std::sync::mpsc;
 use std::{panic, thread};
 
 use anyhow::Context;
-use portent_event::Batch;
-use portent_formats::{BadLine, EventReader, ReadError, UnknownTypes};
+use portent_event::{Batch, Readings};
+use portent_formats::{BadLine, EventReader, ReadError, ReadingReader};
 
 /// Enough to keep both threads busy, and few enough to stay in the processor's cache.
 const DELIVERIES_IN_FLIGHT: usize = 4;
 
+/// A reader of events or of readings.
+pub(super) trait Reader: Send + 'static {
+    type Batch: Default + Send;
+
+    fn read(&mut self, batch: &mut Self::Batch, bad: &mut Vec<BadLine>) -> Result<bool, ReadError>;
+    fn take_warnings(&mut self) -> Vec<String>;
+    fn open_question(&self) -> Option<&ReadError>;
+    fn is_empty(batch: &Self::Batch) -> bool;
+}
+
+macro_rules! impl_reader {
+    ($reader:ty, $batch:ty) => {
+        impl Reader for $reader {
+            type Batch = $batch;
+
+            fn read(
+                &mut self,
+                out: &mut $batch,
+                bad: &mut Vec<BadLine>,
+            ) -> Result<bool, ReadError> {
+                self.read(out, bad)
+            }
+
+            fn take_warnings(&mut self) -> Vec<String> {
+                self.take_warnings()
+            }
+
+            fn open_question(&self) -> Option<&ReadError> {
+                self.open_question()
+            }
+
+            fn is_empty(batch: &$batch) -> bool {
+                batch.is_empty()
+            }
+        }
+    };
+}
+
+impl_reader!(EventReader, Batch);
+impl_reader!(ReadingReader, Readings);
+
 /// What one read gave.
 #[derive(Default)]
-pub(super) struct Delivery {
-    pub(super) batch: Batch,
+pub(super) struct Delivery<B> {
+    pub(super) batch: B,
     pub(super) bad_lines: Vec<BadLine>,
     /// Warnings and notes, each with its line if it has one.
     pub(super) remarks: Vec<(Option<u64>, String)>,
 }
 
-/// How the input ended, if the consumer did not fail first.
-pub(super) type Ending = Result<UnknownTypes, ReadError>;
-
-pub(super) struct Feed {
-    pub(super) reader: EventReader,
+pub(super) struct Feed<R> {
+    pub(super) reader: R,
     /// Whether to say, once, that the reader waits for later lines. A live source seems stuck then.
     pub(super) announces_waiting: bool,
 }
 
-impl Feed {
+impl<R: Reader> Feed<R> {
+    /// Gives the reader back at the end of the input.
     pub(super) fn run(
         mut self,
-        mut consume: impl FnMut(&Delivery) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Ending> {
+        mut consume: impl FnMut(&Delivery<R::Batch>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Result<R, ReadError>> {
         let mut delivery = Delivery::default();
         loop {
             match self.fill(&mut delivery) {
                 None => consume(&delivery)?,
-                Some(ending) => return Ok(ending),
+                Some(ending) => return Ok(ending.map(|()| self.reader)),
             }
         }
     }
@@ -46,15 +85,15 @@ impl Feed {
     /// source that never ends.
     pub(super) fn run_beside(
         mut self,
-        mut consume: impl FnMut(&Delivery) -> anyhow::Result<()>,
-    ) -> anyhow::Result<Ending> {
+        mut consume: impl FnMut(&Delivery<R::Batch>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Result<R, ReadError>> {
         let (send_full, full) = mpsc::sync_channel(DELIVERIES_IN_FLIGHT);
         let (send_used, used) = mpsc::sync_channel(DELIVERIES_IN_FLIGHT);
         let read = move || {
             let fresh = (0..DELIVERIES_IN_FLIGHT).map(|_| Delivery::default());
             for mut delivery in fresh.chain(used) {
                 if let Some(ending) = self.fill(&mut delivery) {
-                    return Some(ending);
+                    return Some(ending.map(|()| self.reader));
                 }
                 send_full.send(delivery).ok()?;
             }
@@ -73,10 +112,10 @@ impl Feed {
     }
 
     /// Returns the ending instead, if there is nothing left to deliver.
-    fn fill(&mut self, delivery: &mut Delivery) -> Option<Ending> {
+    fn fill(&mut self, delivery: &mut Delivery<R::Batch>) -> Option<Result<(), ReadError>> {
         match self.reader.read(&mut delivery.batch, &mut delivery.bad_lines) {
             Ok(true) => {}
-            Ok(false) => return Some(Ok(self.reader.unknown_types().clone())),
+            Ok(false) => return Some(Ok(())),
             Err(error) => return Some(Err(error)),
         }
         let warnings = self.reader.take_warnings().into_iter();

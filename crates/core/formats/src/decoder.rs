@@ -1,14 +1,13 @@
 //! Text to records: runs the rows of either format through the record builder.
 
-use portent_event::{Batch, Schemas};
+use portent_event::Timestamp;
 
 use crate::cell::{Cell, Row};
 use crate::csv::Table;
 use crate::error::{Fault, Question, Remedy};
 use crate::json::JsonLines;
-use crate::layout::Binder;
-use crate::order::OrderCheck;
-use crate::record::RecordBuilder;
+use crate::layout::{Binder, Layout};
+use crate::order::{OrderCheck, Records};
 use crate::sniff::{Sniffed, sniff};
 use crate::text::Lines;
 use crate::{BadLine, ErrorKind, ReadError, ReadOptions};
@@ -19,8 +18,62 @@ pub(crate) const BATCH_ROWS: usize = 4096;
 const MAX_READ_AHEAD_BYTES: usize = 256 << 20;
 
 /// Decodes one input, in as many pieces of text as it arrives in.
-pub(crate) struct Decoder {
-    pub(crate) builder: RecordBuilder,
+pub(crate) trait Decode {
+    type Output: Records;
+
+    /// Appends the records of `lines`. What it leaves of them must start the next call's text.
+    fn decode(
+        &mut self,
+        lines: &mut Lines<'_>,
+        batch: &mut Self::Output,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<Pause, ReadError>;
+
+    /// Makes the checks that need the whole input.
+    fn finish(&self) -> Result<(), ReadError>;
+
+    fn suspects_disorder(&self) -> bool;
+
+    fn open_question(&self) -> Option<&ReadError>;
+}
+
+/// Turns rows into events, or into readings.
+pub(crate) trait Build {
+    type Output: Records;
+
+    fn binder(&mut self) -> &mut Binder;
+
+    /// Where semicolons separate the columns, `1.234` is as likely to be a thousand as one.
+    fn doubt_points(&mut self);
+
+    /// Appends the row's record to `batch`, and returns its time.
+    fn build(
+        &mut self,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+        batch: &mut Self::Output,
+    ) -> Result<Timestamp, Fault>;
+
+    /// Learns from a row without building it. Returns whether reading ahead can stop.
+    fn observe(
+        &mut self,
+        question: Question,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+    ) -> bool;
+
+    /// Ends the reading ahead. Returns whether `question` has its answer.
+    fn settle(&mut self, question: Question) -> bool;
+
+    /// Makes the checks that need the whole input.
+    fn finish(&self) -> Result<(), ReadError>;
+}
+
+/// Decodes flat rows.
+pub(crate) struct Decoder<B> {
+    pub(crate) builder: B,
     format: Option<Format>,
     /// Absent if the records will be sorted.
     order: Option<OrderCheck>,
@@ -41,28 +94,20 @@ struct Inquiry {
     next_line: u64,
 }
 
-/// Why [`Decoder::decode`] returned.
+/// Why [`Decode::decode`] returned.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pause {
     BatchIsFull,
     OutOfText,
 }
 
-impl Decoder {
-    pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
-        Self {
-            builder: RecordBuilder::new(Binder::new(schemas, options), options),
-            format: None,
-            order: (!options.sort).then(OrderCheck::default),
-            inquiry: None,
-        }
-    }
+impl<B: Build> Decode for Decoder<B> {
+    type Output = B::Output;
 
-    /// Appends the records of `lines`. What it leaves of them must start the next call's text.
-    pub(crate) fn decode(
+    fn decode(
         &mut self,
         lines: &mut Lines<'_>,
-        batch: &mut Batch,
+        batch: &mut B::Output,
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<Pause, ReadError> {
         if self.format.is_none() {
@@ -82,7 +127,7 @@ impl Decoder {
             }
             let start = *lines;
             let line = start.number;
-            let built = match format.next_row(lines, &mut cells, &mut self.builder.binder) {
+            let built = match format.next_row(lines, &mut cells, self.builder.binder()) {
                 Ok(Row::Cells(layout)) => self.builder.build(&cells, layout, line, batch),
                 Ok(Row::Skipped) => continue,
                 Ok(Row::Unfinished) => return Ok(Pause::OutOfText),
@@ -105,30 +150,42 @@ impl Decoder {
         Ok(Pause::BatchIsFull)
     }
 
-    /// Makes the checks that need the whole input.
-    pub(crate) fn finish(&self) -> Result<(), ReadError> {
+    fn finish(&self) -> Result<(), ReadError> {
         self.builder.finish()?;
         self.order.as_ref().map_or(Ok(()), OrderCheck::finish)
     }
 
-    pub(crate) fn suspects_disorder(&self) -> bool {
+    fn suspects_disorder(&self) -> bool {
         self.order.as_ref().is_some_and(OrderCheck::is_suspect)
     }
 
-    pub(crate) fn open_question(&self) -> Option<&ReadError> {
+    fn open_question(&self) -> Option<&ReadError> {
         self.inquiry.as_ref().map(|inquiry| &inquiry.error)
+    }
+}
+
+impl<B: Build> Decoder<B> {
+    pub(crate) fn new(builder: B, options: &ReadOptions) -> Self {
+        Self {
+            builder,
+            format: None,
+            order: (!options.sort).then(OrderCheck::default),
+            inquiry: None,
+        }
     }
 
     fn choose_format(&mut self, lines: &mut Lines<'_>) -> Result<Option<Format>, ReadError> {
-        let header = match sniff(*lines, &self.builder.binder)? {
+        let header = match sniff(*lines, self.builder.binder())? {
             None => return Ok(None),
             Some(Sniffed::JsonLines) => return Ok(Some(Format::Json(JsonLines::default()))),
             Some(Sniffed::Csv(header)) => header,
         };
-        let layout = self.builder.binder.header_layout(header.names);
+        let layout = self.builder.binder().header_layout(header.names);
         let layout =
             layout.map_err(|why| ReadError::new(ErrorKind::Columns, Some(header.line), why))?;
-        self.builder.numbers.doubts_points = header.delimiter == b';';
+        if header.delimiter == b';' {
+            self.builder.doubt_points();
+        }
         *lines = header.body;
         Ok(Some(Format::Csv(Table::new(header.delimiter, layout))))
     }
@@ -156,7 +213,7 @@ impl Inquiry {
         &mut self,
         held: Lines<'_>,
         format: &mut Format,
-        builder: &mut RecordBuilder,
+        builder: &mut impl Build,
     ) -> Result<bool, ReadError> {
         let mut lines =
             Lines { rest: &held.rest[self.bytes_searched..], number: self.next_line, ..held };
@@ -164,7 +221,7 @@ impl Inquiry {
         let mut has_seen_enough = false;
         while !has_seen_enough && !lines.rest.is_empty() {
             let line = lines.number;
-            match format.next_row(&mut lines, &mut cells, &mut builder.binder) {
+            match format.next_row(&mut lines, &mut cells, builder.binder()) {
                 Ok(Row::Cells(layout)) => {
                     has_seen_enough = builder.observe(self.question, &cells, layout, line);
                 }

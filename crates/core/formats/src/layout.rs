@@ -3,6 +3,7 @@
 use portent_event::{EventType, Schema, Schemas};
 
 use crate::ReadOptions;
+use crate::assemble::Roles;
 use crate::error::{Quoted, quoted_list};
 use crate::names;
 
@@ -25,6 +26,8 @@ const MAX_WARNINGS: usize = 50;
 pub(crate) struct Layout {
     pub(crate) names: Vec<String>,
     pub(crate) time: usize,
+    /// Only a message may lack one, and `time` is then the first column.
+    pub(crate) has_time: bool,
     pub(crate) ty: Option<usize>,
     /// The type that the latest row named exactly.
     pub(crate) latest_type: Option<EventType>,
@@ -32,11 +35,24 @@ pub(crate) struct Layout {
     is_header: bool,
     /// For each event type met so far, the column of each of its fields.
     fields: Vec<Option<Box<[Option<usize>]>>>,
+    /// What takes the place of `fields` where there are no schemas.
+    pub(crate) roles: Option<Box<Roles>>,
+}
+
+/// What rows are read as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Events,
+    /// There are no schemas, so any column is a field.
+    Readings,
+    /// Readings that may lack a time, and that have no bearing on one another.
+    Messages,
 }
 
 /// Matches the names in the input with those in the schemas and options.
 pub(crate) struct Binder {
     pub(crate) schemas: Schemas,
+    pub(crate) purpose: Purpose,
     /// The type of an event that names none, if there is only one type of input.
     pub(crate) sole_type: Option<EventType>,
     /// Once found, this holds for the rest of the input.
@@ -61,12 +77,17 @@ impl Binder {
         let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || !schema.derived);
         Self {
             schemas: schemas.clone(),
+            purpose: Purpose::Events,
             sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),
             time_field: options.time_field.clone(),
             type_field: options.type_field.clone(),
             warnings: Vec::new(),
             warnings_taken: 0,
         }
+    }
+
+    pub(crate) fn without_schemas(purpose: Purpose, options: &ReadOptions) -> Self {
+        Self { purpose, ..Self::new(&Schemas::default(), options) }
     }
 
     pub(crate) fn type_field(&self) -> &str {
@@ -99,18 +120,33 @@ impl Binder {
 
     /// The layout of a JSON object with these keys, or why it has no time.
     pub(crate) fn object_layout(&mut self, names: Vec<String>) -> Result<Layout, String> {
-        let time = self.find_time(&names)?;
-        self.time_field.get_or_insert_with(|| names[time].clone());
+        let (time, has_time) = if self.purpose == Purpose::Messages {
+            self.find_time(&names).map_or((0, false), |time| (time, true))
+        } else {
+            let time = self.find_time(&names)?;
+            self.time_field.get_or_insert_with(|| names[time].clone());
+            (time, true)
+        };
         let ty = names::find(&names, self.type_field());
         let ty = self.first_of(&ty, &names);
         let fields = vec![None; self.schemas.iter().len()];
-        Ok(Layout { names, time, ty, latest_type: None, is_header: false, fields })
+        Ok(Layout {
+            names,
+            time,
+            has_time,
+            ty,
+            latest_type: None,
+            is_header: false,
+            fields,
+            roles: None,
+        })
     }
 
     /// The layout of a table with this header, or why no row of it could be read.
     pub(crate) fn header_layout(&mut self, names: Vec<String>) -> Result<Layout, String> {
         let layout = Layout { is_header: true, ..self.object_layout(names)? };
-        if layout.ty.is_none() && (self.sole_type.is_none() || self.is_type_field_given()) {
+        let needs_type = self.purpose == Purpose::Events && self.sole_type.is_none();
+        if layout.ty.is_none() && (needs_type || self.is_type_field_given()) {
             return Err(format!(
                 "there is no {} column to tell the event types apart; name one of {} with \
                  --type-field",
@@ -153,7 +189,12 @@ impl Binder {
     }
 
     #[cold]
-    fn bind(&mut self, ty: EventType, names: &[String], is_header: bool) -> Box<[Option<usize>]> {
+    pub(crate) fn bind(
+        &mut self,
+        ty: EventType,
+        names: &[String],
+        is_header: bool,
+    ) -> Box<[Option<usize>]> {
         let schema = self.schemas[ty].clone();
         let columns: Box<_> = schema
             .fields

@@ -24,19 +24,29 @@
 //! | bytes to text | `text` |
 //! | text to cells | `sniff`, `csv`, `json` |
 //! | cells to records | `layout`, `record`, `value`, `number`, `time` |
+//! | cells to readings | `layout`, `assemble`, `infer`, `marks`, `time` |
 //! | order | `order` |
+//!
+//! Where the schemas are not at hand, a [`ReadingReader`] reads a file and a [`PayloadDecoder`] a
+//! device's message. Both give readings, which a [`Binder`] later turns into events.
 
+mod assemble;
+mod bind;
 mod cell;
 mod csv;
 mod decoder;
 mod error;
+mod infer;
 mod json;
 mod layout;
+mod marks;
 mod names;
 mod number;
 mod options;
 mod order;
+mod payload;
 mod reader;
+mod reading_reader;
 mod record;
 mod sniff;
 mod text;
@@ -46,7 +56,13 @@ mod value;
 #[cfg(test)]
 mod tests;
 
+pub use bind::{Binder, Mismatch, convert};
 pub use error::{BadLine, ErrorKind, InvalidOption, ReadError};
+pub use infer::entity_text;
 pub use options::{DateOrder, DecimalMark, ReadOptions, RepeatedHour, TimeUnit, TimeZone};
+pub use payload::{
+    Format, MAX_PAYLOAD_BYTES, Payload, PayloadDecoder, PayloadOptions, Rejected, Topic,
+};
 pub use reader::EventReader;
+pub use reading_reader::ReadingReader;
 pub use record::UnknownTypes;

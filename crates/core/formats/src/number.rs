@@ -130,6 +130,18 @@ pub(crate) fn scale(standard: &str, shift: i64) -> Option<Whole> {
     Some(Whole { value: value.try_into().ok()?, is_exact })
 }
 
+/// The decimal mark of a number that can be read only one way.
+pub(crate) fn mark_shown(cell: &Cell<'_>) -> Option<DecimalMark> {
+    let mut numbers = Numbers { doubts_points: true, ..Numbers::new(None) };
+    numbers.standardize(cell).ok().and(numbers.mark)
+}
+
+/// The mark in a number such as `1,234`, which may also set thousands apart.
+pub(crate) fn doubtful_mark(text: &str) -> Option<DecimalMark> {
+    let digits = text.trim().trim_start_matches(['-', '−', '+']);
+    if reads_both_ways(digits) { evident_mark(digits) } else { None }
+}
+
 fn reads_both_ways(digits: &str) -> bool {
     digits.split_once(['.', ',']).is_some_and(|(before, after)| {
         matches!((before.len(), after.len()), (1..=3, 3))

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::{mem, vec};
 
-use portent_event::{Batch, EventType, Timestamp, Value};
+use portent_event::{Batch, EventType, Reading, Readings, Timestamp, Value};
 
 use crate::{ErrorKind, ReadError};
 
@@ -80,28 +80,87 @@ impl OrderCheck {
     }
 }
 
+/// A buffer of events or of readings.
+pub(crate) trait Records {
+    /// What a record has besides its time and its values.
+    type Head;
+
+    fn records(&self) -> impl Iterator<Item = (Timestamp, Self::Head, &[Value])>;
+    fn push(&mut self, time: Timestamp, head: Self::Head, values: impl Iterator<Item = Value>);
+    fn is_empty(&self) -> bool;
+    fn clear(&mut self);
+}
+
+impl Records for Batch {
+    type Head = Option<EventType>;
+
+    fn records(&self) -> impl Iterator<Item = (Timestamp, Self::Head, &[Value])> {
+        self.iter().map(|record| match record.event {
+            Some(event) => (record.time, Some(event.ty), event.values),
+            None => (record.time, None, &[][..]),
+        })
+    }
+
+    fn push(&mut self, time: Timestamp, ty: Self::Head, values: impl Iterator<Item = Value>) {
+        match ty {
+            Some(ty) => self.push_event(time, ty, values),
+            None => self.push_tick(time),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.is_empty()
+    }
+
+    fn clear(&mut self) {
+        self.clear();
+    }
+}
+
+impl Records for Readings {
+    type Head = Reading;
+
+    fn records(&self) -> impl Iterator<Item = (Timestamp, Reading, &[Value])> {
+        self.iter().map(|(reading, values)| (reading.time, reading.clone(), values))
+    }
+
+    fn push(&mut self, _: Timestamp, reading: Reading, values: impl Iterator<Item = Value>) {
+        self.push(reading, values);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.is_empty()
+    }
+
+    fn clear(&mut self) {
+        self.clear();
+    }
+}
+
 /// Holds a whole input, to give it back in time order.
-#[derive(Default)]
-pub(crate) struct Sorter {
-    unsorted: Vec<Held>,
-    sorted: vec::IntoIter<Held>,
+pub(crate) struct Sorter<R: Records> {
+    unsorted: Vec<Held<R::Head>>,
+    sorted: vec::IntoIter<Held<R::Head>>,
     values: Vec<Value>,
 }
 
-struct Held {
+struct Held<Head> {
     time: Timestamp,
-    ty: Option<EventType>,
+    head: Head,
     values: Range<usize>,
 }
 
-impl Sorter {
+impl<R: Records> Sorter<R> {
+    pub(crate) fn new() -> Self {
+        Self { unsorted: Vec::new(), sorted: vec::IntoIter::default(), values: Vec::new() }
+    }
+
     /// Moves the records out of `batch`.
-    pub(crate) fn hold(&mut self, batch: &mut Batch) {
-        for record in batch.iter() {
+    pub(crate) fn hold(&mut self, batch: &mut R) {
+        for (time, head, values) in batch.records() {
             let start = self.values.len();
-            self.values.extend_from_slice(record.event.map_or(&[], |event| event.values));
-            let ty = record.event.map(|event| event.ty);
-            self.unsorted.push(Held { time: record.time, ty, values: start..self.values.len() });
+            self.values.extend_from_slice(values);
+            self.unsorted.push(Held { time, head, values: start..self.values.len() });
         }
         batch.clear();
     }
@@ -117,20 +176,15 @@ impl Sorter {
     }
 
     /// Moves up to `limit` sorted records into `batch`.
-    pub(crate) fn release(&mut self, batch: &mut Batch, limit: usize) {
-        for Held { time, ty, values } in self.sorted.by_ref().take(limit) {
-            match ty {
-                Some(ty) => {
-                    batch.push_event(time, ty, self.values[values].iter_mut().map(mem::take))
-                }
-                None => batch.push_tick(time),
-            }
+    pub(crate) fn release(&mut self, batch: &mut R, limit: usize) {
+        for Held { time, head, values } in self.sorted.by_ref().take(limit) {
+            batch.push(time, head, self.values[values].iter_mut().map(mem::take));
         }
     }
 }
 
 /// A shuffled file steps back as often as forward, so a bare majority would not do.
-fn is_newest_first(records: &[Held]) -> bool {
+fn is_newest_first<Head>(records: &[Held<Head>]) -> bool {
     let steps_back = records.windows(2).filter(|pair| pair[1].time < pair[0].time).count();
     let steps_forward = records.windows(2).filter(|pair| pair[1].time > pair[0].time).count();
     steps_back > 2 * steps_forward

@@ -4,15 +4,20 @@ use std::io::Read;
 
 use portent_event::{Batch, Schemas};
 
-use crate::decoder::{BATCH_ROWS, Decoder, Pause};
-use crate::order::Sorter;
+use crate::decoder::{BATCH_ROWS, Decode, Decoder, Pause};
+use crate::layout::Binder;
+use crate::order::{Records, Sorter};
+use crate::record::RecordBuilder;
 use crate::text::{Lines, TextSource};
 use crate::{BadLine, ErrorKind, ReadError, ReadOptions, UnknownTypes};
 
 /// Reads JSON lines or CSV into batches. See the [crate's example](crate).
 ///
 /// The records do not depend on how the source cuts its bytes into reads.
-pub struct EventReader {
+pub struct EventReader(Reader<Decoder<RecordBuilder>>);
+
+/// What the readers of events and of readings share.
+pub(crate) struct Reader<D: Decode> {
     source: TextSource,
     /// Whole lines, of which the decoder has used `text[..bytes_used]`.
     text: String,
@@ -21,8 +26,8 @@ pub struct EventReader {
     needs_text: bool,
     /// How the source ended, once it has.
     source_end: Option<Result<(), ReadError>>,
-    decoder: Decoder,
-    sorter: Option<Sorter>,
+    pub(crate) decoder: D,
+    sorter: Option<Sorter<D::Output>>,
     /// How decoding ended, once it has. Records go out before an error does.
     outcome: Option<Result<(), ReadError>>,
 }
@@ -34,17 +39,8 @@ impl EventReader {
         schemas: &Schemas,
         options: &ReadOptions,
     ) -> Self {
-        Self {
-            source: TextSource::new(Box::new(source)),
-            text: String::new(),
-            bytes_used: 0,
-            next_line: 1,
-            needs_text: true,
-            source_end: None,
-            decoder: Decoder::new(schemas, options),
-            sorter: options.sort.then(Sorter::default),
-            outcome: None,
-        }
+        let builder = RecordBuilder::new(Binder::new(schemas, options), options);
+        Self(Reader::new(source, Decoder::new(builder, options), options))
     }
 
     /// Replaces the contents of `batch` and `bad_lines` with what comes next.
@@ -55,6 +51,50 @@ impl EventReader {
     pub fn read(
         &mut self,
         batch: &mut Batch,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<bool, ReadError> {
+        self.0.read(batch, bad_lines)
+    }
+
+    /// What the user should hear of since the last call, such as a field that has no column.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.0.decoder.builder.binder.take_warnings()
+    }
+
+    /// The events so far whose type no schema declares.
+    pub fn unknown_types(&self) -> &UnknownTypes {
+        &self.0.decoder.builder.unknown_types
+    }
+
+    /// The ambiguity that holds records back while later lines are searched for the answer.
+    /// On a live source that may take long, so the user should know.
+    pub fn open_question(&self) -> Option<&ReadError> {
+        self.0.open_question()
+    }
+}
+
+impl<D: Decode> Reader<D> {
+    pub(crate) fn new(
+        source: impl Read + Send + 'static,
+        decoder: D,
+        options: &ReadOptions,
+    ) -> Self {
+        Self {
+            source: TextSource::new(Box::new(source)),
+            text: String::new(),
+            bytes_used: 0,
+            next_line: 1,
+            needs_text: true,
+            source_end: None,
+            decoder,
+            sorter: options.sort.then(Sorter::new),
+            outcome: None,
+        }
+    }
+
+    pub(crate) fn read(
+        &mut self,
+        batch: &mut D::Output,
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<bool, ReadError> {
         batch.clear();
@@ -69,23 +109,11 @@ impl EventReader {
         if batch.is_empty() { outcome.clone().map(|()| false) } else { Ok(true) }
     }
 
-    /// What the user should hear of since the last call, such as a field that has no column.
-    pub fn take_warnings(&mut self) -> Vec<String> {
-        self.decoder.builder.binder.take_warnings()
-    }
-
-    /// The events so far whose type no schema declares.
-    pub fn unknown_types(&self) -> &UnknownTypes {
-        &self.decoder.builder.unknown_types
-    }
-
-    /// The ambiguity that holds records back while later lines are searched for the answer.
-    /// On a live source that may take long, so the user should know.
-    pub fn open_question(&self) -> Option<&ReadError> {
+    pub(crate) fn open_question(&self) -> Option<&ReadError> {
         self.decoder.open_question().filter(|_| self.outcome.is_none())
     }
 
-    fn decode_batch(&mut self, batch: &mut Batch, bad_lines: &mut Vec<BadLine>) {
+    fn decode_batch(&mut self, batch: &mut D::Output, bad_lines: &mut Vec<BadLine>) {
         self.outcome = self.step(batch, bad_lines);
         // Records that look unordered wait for the verdict, so that no match is made from them.
         while self.outcome.is_none()
@@ -114,7 +142,7 @@ impl EventReader {
     /// Reads the source at most once, and decodes. Returns the outcome if that was the end.
     fn step(
         &mut self,
-        batch: &mut Batch,
+        batch: &mut D::Output,
         bad_lines: &mut Vec<BadLine>,
     ) -> Option<Result<(), ReadError>> {
         if self.needs_text {

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use portent_event::{Batch, EventType, Timestamp, Type, Value};
 
 use crate::cell::Cell;
+use crate::decoder::Build;
 use crate::error::{Fault, Question, Quoted, quoted_list};
 use crate::layout::{Binder, Layout};
 use crate::number::Numbers;
@@ -34,7 +35,8 @@ impl UnknownTypes {
         self.by_name.iter().map(|(name, &count)| (name.as_str(), count))
     }
 
-    fn count(&mut self, name: &str) {
+    /// Counts one more event of this type.
+    pub fn count(&mut self, name: &str) {
         self.total += 1;
         if let Some(count) = self.by_name.get_mut(name) {
             *count += 1;
@@ -54,7 +56,7 @@ enum Kind<'a> {
 /// Gives rows their time, type and values.
 pub(crate) struct RecordBuilder {
     pub(crate) binder: Binder,
-    pub(crate) numbers: Numbers,
+    numbers: Numbers,
     pub(crate) unknown_types: UnknownTypes,
     times: Times,
     types: HashMap<String, EventType>,
@@ -79,10 +81,21 @@ impl RecordBuilder {
             values: vec![Value::Null; widest.unwrap_or(0)],
         }
     }
+}
 
-    /// Appends the row's record to `batch`, and returns its time.
+impl Build for RecordBuilder {
+    type Output = Batch;
+
+    fn binder(&mut self) -> &mut Binder {
+        &mut self.binder
+    }
+
+    fn doubt_points(&mut self) {
+        self.numbers.doubts_points = true;
+    }
+
     #[inline]
-    pub(crate) fn build(
+    fn build(
         &mut self,
         cells: &[Cell<'_>],
         layout: &mut Layout,
@@ -124,8 +137,7 @@ impl RecordBuilder {
         Ok(time.instant)
     }
 
-    /// Learns from a row without building it. Returns whether reading ahead can stop.
-    pub(crate) fn observe(
+    fn observe(
         &mut self,
         question: Question,
         cells: &[Cell<'_>],
@@ -150,8 +162,7 @@ impl RecordBuilder {
         self.numbers.knows_mark()
     }
 
-    /// Ends the reading ahead. Returns whether `question` has its answer.
-    pub(crate) fn settle(&mut self, question: Question) -> bool {
+    fn settle(&mut self, question: Question) -> bool {
         match question {
             Question::DecimalMark => self.numbers.knows_mark(),
             Question::DateOrder | Question::RepeatedHour => self.times.settle(question),
@@ -159,7 +170,7 @@ impl RecordBuilder {
     }
 
     /// Fails if the input had events, but none that the schemas know.
-    pub(crate) fn finish(&self) -> Result<(), ReadError> {
+    fn finish(&self) -> Result<(), ReadError> {
         if self.has_events || self.unknown_types.total == 0 {
             return Ok(());
         }
@@ -175,7 +186,9 @@ impl RecordBuilder {
         }
         Err(ReadError::new(ErrorKind::Columns, None, message))
     }
+}
 
+impl RecordBuilder {
     #[inline(always)]
     fn kind<'a>(&mut self, cells: &'a [Cell<'_>], layout: &mut Layout) -> Result<Kind<'a>, Fault> {
         if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {

@@ -2,7 +2,7 @@
 
 use crate::csv;
 use crate::error::quoted_list;
-use crate::layout::Binder;
+use crate::layout::{Binder, Purpose};
 use crate::text::Lines;
 use crate::{ErrorKind, ReadError};
 
@@ -79,6 +79,10 @@ pub(crate) fn sniff<'a>(
         _ if !is_enough && rows_seen < MAX_TITLE_ROWS => Ok(None),
         None if rows_seen == 0 && lines.is_final => Ok(None),
         Some(header) if header.known_names > 0 => Ok(Some(Sniffed::Csv(header))),
+        // Whether it can do without a time is for the layout to say.
+        Some(header) if binder.purpose != Purpose::Events && header.could_name_fields() => {
+            Ok(Some(Sniffed::Csv(header)))
+        }
         _ => Err(no_header(best)),
     }
 }
@@ -92,12 +96,23 @@ impl<'a> Header<'a> {
         while cells.pop_if(|cell| cell.is_blank()).is_some() {}
 
         let names: Vec<String> = cells.into_iter().map(|cell| cell.text.into_owned()).collect();
-        let is_known = |name: &&String| binder.could_be_time(name) || binder.is_type_or_field(name);
+        let has_time = names.iter().any(|name| binder.could_be_time(name));
+        let takes_any_name = has_time && binder.purpose != Purpose::Events;
+        let is_known = |name: &&String| {
+            binder.could_be_time(name)
+                || binder.is_type_or_field(name)
+                || takes_any_name && name.starts_with(char::is_alphabetic)
+        };
         let known_names = names.iter().filter(is_known).count();
         let is_convincing = known_names > 1
-            && names.iter().any(|name| binder.could_be_time(name))
+            && has_time
             && !names.iter().any(|name| name.starts_with(|c: char| c.is_ascii_digit()));
         Some(Self { line, names, delimiter, body: lines, known_names, is_convincing })
+    }
+
+    fn could_name_fields(&self) -> bool {
+        let is_number = |name: &String| name.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+        !self.names.is_empty() && !self.names.iter().any(is_number)
     }
 }
 

@@ -14,7 +14,7 @@ pub(crate) const MAX_LINE_BYTES: usize = 1 << 20;
 /// Small enough for a chunk and its records to stay in the processor's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+pub(crate) const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 type Source = Box<dyn Read + Send>;
 

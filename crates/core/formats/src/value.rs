@@ -8,7 +8,7 @@ use crate::json;
 use crate::number::{self, Numbers, Whole};
 
 /// Null in a string field of a CSV file. `NA` and `None` may well be meant there.
-const NULL_TEXTS: [&str; 4] = ["", "null", "NULL", "\\N"];
+pub(crate) const NULL_TEXTS: [&str; 4] = ["", "null", "NULL", "\\N"];
 
 // These match in any letter case.
 const NULLS: [&str; 10] = ["", "null", "\\n", "na", "n/a", "#n/a", "nan", "none", "nil", "-"];
@@ -81,10 +81,10 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
 }
 
 #[inline]
-fn finite_double(text: &str) -> Option<f64> {
+pub(crate) fn finite_double(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-fn fits_int(number: i64) -> bool {
+pub(crate) fn fits_int(number: i64) -> bool {
     i32::try_from(number).is_ok()
 }

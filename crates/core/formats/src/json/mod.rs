@@ -3,6 +3,7 @@
 //! `serde_json` reads the first line of each shape, and any line that is unusual or wrong. The rest
 //! take the short cut in [`shapes`].
 
+pub(crate) mod document;
 mod scalar;
 mod shapes;
 
@@ -93,7 +94,11 @@ pub(crate) fn array_items(text: &str) -> Option<Vec<Cell<'_>>> {
 }
 
 fn cell(value: &RawValue) -> Result<Cell<'_>, Fault> {
-    let json = value.get();
+    valid_cell(value.get())
+}
+
+/// The cell of a value that is known to be valid JSON, with no space around it.
+pub(crate) fn valid_cell(json: &str) -> Result<Cell<'_>, Fault> {
     let syntax = match json.as_bytes()[0] {
         b'"' => return Ok(Cell::new(unescape(json)?, Syntax::String)),
         b't' | b'f' => Syntax::Boolean,

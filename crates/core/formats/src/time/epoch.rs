@@ -70,6 +70,16 @@ impl Epoch {
     }
 }
 
+/// A count of milliseconds that needs no earlier time to vouch for it: the years 1990 to 2099.
+#[inline]
+pub(super) fn evident_milliseconds(text: &str, unit: Option<TimeUnit>) -> Option<Timestamp> {
+    let is_evident = |ms: &i64| {
+        matches!(unit, None | Some(TimeUnit::Milliseconds))
+            && (631_152_000_000..4_102_444_800_000).contains(ms)
+    };
+    number::plain_integer(text).filter(is_evident).map(Timestamp::from_millis)
+}
+
 fn lookalike(number: &number::Whole) -> Option<&'static str> {
     if !number.is_exact && SPREADSHEET_DAYS.contains(&number.value) {
         return Some("a spreadsheet's serial date; format the column as dates and export it again");

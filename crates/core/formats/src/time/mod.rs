@@ -41,6 +41,34 @@ pub(crate) fn looks_like_time(text: &str) -> bool {
     written_date(text).is_some() || (text.len() >= 10 && is_integer(text))
 }
 
+/// Whether this is a date that stands for `instant` in some time zone and order of day and month.
+pub(crate) fn could_spell(text: &str, instant: Timestamp) -> bool {
+    const MAX_OFFSET_MS: u64 = 16 * 3_600_000;
+    let Some(written) = written_date(text.trim()) else { return false };
+    let tolerance_ms = if written.offset.is_some() { 0 } else { MAX_OFFSET_MS };
+    [DateOrder::DayFirst, DateOrder::MonthFirst].into_iter().any(|order| {
+        let mut times = Times::new(&ReadOptions { date_order: Some(order), ..Default::default() });
+        matches!(times.localize(&written, text),
+            Ok(Local::Unique(ms)) if ms.abs_diff(instant.millis()) <= tolerance_ms)
+    })
+}
+
+/// Reads a time as if it were the only one in its input.
+#[inline]
+pub(crate) fn read_alone(cell: &Cell<'_>, options: &ReadOptions) -> Result<Timestamp, Fault> {
+    if let Some(instant) = epoch::evident_milliseconds(&cell.text, options.time_unit) {
+        return Ok(instant);
+    }
+    let (mut times, mut numbers) = (Times::new(options), Numbers::new(options.decimal_mark));
+    let mut time = times.read(cell, 1, &mut numbers);
+    if time.is_err() && options.repeated_hour.is_some() {
+        times.observe(Question::RepeatedHour, cell, 1);
+        times.settle(Question::RepeatedHour);
+        time = times.read(cell, 1, &mut numbers);
+    }
+    time.map(|time| time.instant)
+}
+
 impl Times {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         Self {

@@ -1,0 +1,92 @@
+//! A message's bytes to text.
+
+use std::borrow::Cow;
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use super::MAX_PAYLOAD_BYTES;
+use crate::error::Fault;
+use crate::text::{GZIP_MAGIC, Lines};
+
+/// Stands in for each byte that is not UTF-8. JSON allows it nowhere.
+const SUBSTITUTE: char = '\u{1a}';
+
+/// Undoes compression and UTF-16, and drops a byte-order mark.
+pub(super) fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Fault> {
+    let mut plain = Cow::Borrowed(within_limit(bytes)?);
+    if plain.starts_with(&GZIP_MAGIC) {
+        plain = read_all(MultiGzDecoder::new(bytes))?.into();
+    }
+    if let [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = *plain {
+        let decoder =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(&*plain);
+        plain = read_all(decoder)?.into();
+    }
+    Ok(plain)
+}
+
+fn read_all(source: impl Read) -> Result<Vec<u8>, Fault> {
+    let mut bytes = Vec::new();
+    let read = source.take(MAX_PAYLOAD_BYTES as u64 + 1).read_to_end(&mut bytes);
+    read.map_err(|error| Fault::bad_line(format!("the gzip data is damaged: {error}")))?;
+    within_limit(&bytes)?;
+    Ok(bytes)
+}
+
+fn within_limit(bytes: &[u8]) -> Result<&[u8], Fault> {
+    if bytes.len() > MAX_PAYLOAD_BYTES {
+        return Err(Fault::bad_line("the message is larger than the limit of 16 MiB, unpacked"));
+    }
+    Ok(bytes)
+}
+
+/// Whole lines of text, each byte at the place that it has in the message.
+pub(super) struct Body<'a> {
+    pub(super) text: Cow<'a, str>,
+    bytes: &'a [u8],
+    is_utf8: bool,
+}
+
+impl<'a> Body<'a> {
+    pub(super) fn new(bytes: &'a [u8]) -> Self {
+        let valid = str::from_utf8(bytes).ok();
+        let mut text = valid.map_or_else(|| substitute(bytes).into(), Cow::Borrowed);
+        if !text.contains('\n') && text.contains('\r') {
+            text = text.replace('\r', "\n").into();
+        }
+        if !text.ends_with('\n') {
+            text = [&text, "\n"].concat().into();
+        }
+        Self { text, bytes, is_utf8: valid.is_some() }
+    }
+
+    pub(super) fn lines(&self) -> Lines<'_> {
+        Lines { rest: &self.text, number: 1, is_final: true }
+    }
+
+    /// The bytes that a slice of the text came from.
+    pub(super) fn original(&self, piece: &str) -> &'a [u8] {
+        let start = piece.as_ptr().addr() - self.text.as_ptr().addr();
+        &self.bytes[start..self.bytes.len().min(start + piece.len())]
+    }
+
+    /// Fails if a slice of the text is not what was sent.
+    #[inline]
+    pub(super) fn check(&self, piece: &str) -> Result<(), Fault> {
+        if self.is_utf8 || str::from_utf8(self.original(piece)).is_ok() {
+            return Ok(());
+        }
+        Err(Fault::bad_line("this is not UTF-8 text"))
+    }
+}
+
+fn substitute(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len() + 1);
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|_| SUBSTITUTE));
+    }
+    text
+}

@@ -1,0 +1,152 @@
+//! Cuts a message into lines, documents and elements.
+
+use std::borrow::Cow;
+
+use portent_event::Readings;
+
+use super::body::{self, Body};
+use super::rows::{Envelope, Mapped, Objects, Rows, check_length};
+use super::{Format, Rejected};
+use crate::ReadOptions;
+use crate::cell::Cell;
+use crate::error::Fault;
+use crate::json::document;
+use crate::text::Lines;
+
+/// Each `add_` method either fails and adds nothing, or adds readings and rejected parts.
+pub(crate) struct Pieces {
+    pub(super) rows: Rows,
+    objects: Objects,
+}
+
+impl Pieces {
+    pub(super) fn new(options: ReadOptions, key_field: Option<&str>) -> Self {
+        Self { rows: Rows::new(options, key_field), objects: Objects::default() }
+    }
+
+    /// Hands over what has been added, or drops it if it is too much.
+    pub(super) fn deliver(
+        &mut self,
+        readings: &mut Readings,
+        rejected: &mut Vec<Rejected>,
+    ) -> Result<(), Fault> {
+        let is_too_much = self.rows.is_full();
+        self.rows.output_bytes = 0;
+        if is_too_much {
+            (self.rows.readings, self.rows.rejected) = Default::default();
+            return Err(Fault::bad_line("the message decodes to over 256 MiB; send smaller ones"));
+        }
+        readings.append(&mut self.rows.readings);
+        rejected.append(&mut self.rows.rejected);
+        Ok(())
+    }
+
+    pub(super) fn add_payload(
+        &mut self,
+        bytes: &[u8],
+        declared: Option<Format>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        let bytes = body::unpack(bytes)?;
+        let body = Body::new(&bytes);
+        let format = declared.unwrap_or_else(|| Format::guess(&body.text));
+        if declared == Some(Format::JsonLines) || !spans_lines(&body.text) {
+            self.add_lines(&body, format, envelope);
+            return Ok(());
+        }
+        body.check(&body.text)?;
+        self.add_document(&body.text, format, envelope)
+    }
+
+    fn add_lines(&mut self, body: &Body<'_>, format: Format, envelope: &Envelope<'_>) {
+        let (mut lines, mut cells) = (body.lines(), Vec::new());
+        while !lines.rest.is_empty() && !self.rows.is_full() {
+            let (start, rejected_before) = (lines, self.rows.rejected.len());
+            let id = line_id(envelope.id, start.number - 1);
+            let envelope = Envelope { id: &id, ..*envelope };
+            if let Err(fault) = self.add_line(&mut lines, &mut cells, format, &envelope) {
+                let line = &start.rest[..start.rest.len() - lines.rest.len()];
+                let fault = body.check(line).err().unwrap_or(fault);
+                self.rows.reject(fault, body.original(line).trim_ascii_end().into(), format, &id);
+            }
+            for piece in &mut self.rows.rejected[rejected_before..] {
+                piece.line = Some(start.number);
+            }
+        }
+    }
+
+    /// Moves past the line, whatever is on it.
+    #[inline]
+    pub(super) fn add_line<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        format: Format,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        if matches!(format, Format::Json | Format::JsonLines) && lines.rest.starts_with('{') {
+            return self.objects.add_line(
+                lines,
+                cells,
+                &mut self.rows,
+                &Mapped::default(),
+                envelope,
+            );
+        }
+        let line = lines.next().unwrap_or_default().trim_start_matches('\u{feff}');
+        if format == Format::JsonLines {
+            check_length(line)?;
+        }
+        if line.trim().is_empty() { Ok(()) } else { self.add_document(line, format, envelope) }
+    }
+
+    pub(super) fn add_document(
+        &mut self,
+        text: &str,
+        _format: Format,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        let json = document::check(text.trim_ascii_end())?;
+        let Some(elements) = document::elements(json) else {
+            return self.add_message(json, envelope);
+        };
+        for (index, element) in elements.into_iter().enumerate() {
+            if self.rows.is_full() {
+                break;
+            }
+            let id = element_id(envelope.id, index);
+            if let Err(fault) = self.add_message(element, &Envelope { id: &id, ..*envelope }) {
+                self.rows.reject(fault, element.into(), Format::Json, &id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds one valid JSON value.
+    pub(super) fn add_message(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
+        self.objects.add(json, &mut self.rows, &Mapped::default(), envelope)
+    }
+}
+
+/// Whether this is one document on several lines, even a broken one, rather than one on each.
+pub(super) fn spans_lines(text: &str) -> bool {
+    let text = text.trim();
+    let Some((first, rest)) = text.split_once('\n') else { return false };
+    let is_whole = |line: &str| line.starts_with(['{', '[']) && document::check(line).is_ok();
+    if !text.starts_with(['{', '[']) || is_whole(first) {
+        return false;
+    }
+    ["[", "{"].contains(&first.trim())
+        || document::check(text).is_ok()
+        || !rest.lines().any(is_whole)
+}
+
+// The first piece keeps the id as it is, so a piece that is sent again alone keeps its own.
+
+pub(super) fn line_id(id: &str, index: u64) -> Cow<'_, str> {
+    if id.is_empty() || index == 0 { id.into() } else { format!("{id}#{index}").into() }
+}
+
+pub(super) fn element_id(id: &str, index: usize) -> Cow<'_, str> {
+    if id.is_empty() || index == 0 { id.into() } else { format!("{id}[{index}]").into() }
+}

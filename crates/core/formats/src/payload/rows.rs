@@ -1,0 +1,259 @@
+//! A message's rows to readings, each as if it were the only one.
+
+use std::borrow::Cow;
+
+use portent_event::{Reading, Readings, Timestamp, Value};
+
+use super::{Format, Rejected, Topic};
+use crate::assemble::{Assembler, Entity, Head, Roles};
+use crate::cell::{Cell, Row, Syntax};
+use crate::error::{Fault, quoted_list};
+use crate::json::JsonLines;
+use crate::layout::{Binder, Layout, Purpose};
+use crate::text::{Lines, MAX_LINE_BYTES};
+use crate::{ReadOptions, time};
+
+pub(crate) const MAX_FIELDS: usize = 1024;
+
+/// For an entity, a type or an id.
+const MAX_NAME_BYTES: usize = 512;
+
+/// A header or an enclosing message is repeated for each row, so a small message can grow large.
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
+
+/// What surrounds a row, and stands in for whatever the row leaves out.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Envelope<'a> {
+    pub(crate) time: Option<Timestamp>,
+    pub(crate) valid_times: Option<(Timestamp, Timestamp)>,
+    pub(crate) ty: &'a str,
+    pub(crate) entity: Option<&'a Value>,
+    pub(crate) id: &'a str,
+    pub(crate) topic: Option<Topic<'a>>,
+    /// The CloudEvent whose data this is.
+    pub(crate) event: Option<&'a str>,
+}
+
+/// What a mapping says of a row, whatever the row says itself.
+#[derive(Default)]
+pub(crate) struct Mapped<'a> {
+    pub(crate) time: Option<Timestamp>,
+    pub(crate) ty: Option<Cow<'a, str>>,
+    pub(crate) entity: Option<Value>,
+    pub(crate) id: Option<String>,
+}
+
+/// Collects what the rows of one message give.
+pub(crate) struct Rows {
+    pub(crate) readings: Readings,
+    pub(crate) rejected: Vec<Rejected>,
+    pub(crate) output_bytes: usize,
+    pub(crate) options: ReadOptions,
+    pub(crate) binder: Binder,
+    pub(crate) assembler: Assembler,
+}
+
+/// Reads flat objects.
+#[derive(Default)]
+pub(crate) struct Objects {
+    json: JsonLines,
+    line: String,
+}
+
+impl Rows {
+    pub(super) fn new(options: ReadOptions, key_field: Option<&str>) -> Self {
+        Self {
+            readings: Readings::default(),
+            rejected: Vec::new(),
+            output_bytes: 0,
+            binder: Binder::without_schemas(Purpose::Messages, &options),
+            assembler: Assembler::new(key_field, options.decimal_mark),
+            options,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.output_bytes > MAX_OUTPUT_BYTES
+    }
+
+    #[cold]
+    pub(crate) fn reject(&mut self, fault: Fault, bytes: Vec<u8>, format: Format, id: &str) {
+        self.keep(Rejected {
+            format: Some(format),
+            id: id.to_owned(),
+            ..Rejected::new(fault, bytes)
+        });
+    }
+
+    pub(crate) fn keep(&mut self, piece: Rejected) {
+        self.output_bytes +=
+            size_of::<Rejected>() + piece.bytes.len() + piece.reason.len() + piece.id.len();
+        self.rejected.push(piece);
+    }
+
+    /// Adds a row whose names tell what its cells are.
+    #[inline]
+    pub(crate) fn add_flat(
+        &mut self,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        mapped: &Mapped<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        if cells.len() > MAX_FIELDS {
+            return Err(Fault::bad_line(format!("there are over {MAX_FIELDS} fields, the limit")));
+        }
+        if cells.is_empty() && envelope.ty.is_empty() && mapped.ty.is_none() {
+            return Err(Fault::bad_line("the object is empty"));
+        }
+        let roles = self.assembler.roles(layout, &self.binder);
+        self.add(cells, roles, mapped, envelope)
+    }
+
+    #[inline]
+    pub(crate) fn add(
+        &mut self,
+        cells: &[Cell<'_>],
+        roles: &mut Roles,
+        mapped: &Mapped<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        let filled = |column: Option<usize>| column.map(|at| &cells[at]).filter(|c| is_filled(c));
+        let time_cell = filled(roles.time);
+        let time = match (mapped.time, time_cell) {
+            (Some(time), _) => time,
+            (None, Some(cell)) => time::read_alone(cell, &self.options)?,
+            (None, None) => missing_time(roles, envelope)?,
+        };
+        if let Some((earliest, latest)) = envelope.valid_times
+            && !(earliest..=latest).contains(&time)
+        {
+            return Err(untimely(time, time.clamp(earliest.min(latest), latest)));
+        }
+        let own_type = mapped.ty.as_deref().unwrap_or_else(|| roles.type_name(cells));
+        let ty = if own_type.is_empty() { envelope.ty } else { own_type };
+        if ty.is_empty() && time_cell.is_some() && roles.is_tick(cells) {
+            self.output_bytes += size_of::<Reading>();
+            self.readings.push(Reading::tick(time), []);
+            return Ok(());
+        }
+
+        let own_id = mapped.id.as_deref().or(filled(roles.id).map(|cell| &*cell.text));
+        let id = within_limit("id", own_id.unwrap_or(envelope.id))?.into();
+        let entity = match (&mapped.entity, envelope.entity) {
+            (Some(entity), _) => Entity::Always(entity),
+            (None, Some(entity)) => Entity::KeyOr(entity),
+            (None, None) => Entity::Key,
+        };
+        self.assembler.marks.forget();
+        if cells.iter().any(|cell| cell.syntax == Syntax::Untyped) {
+            self.assembler.marks.learn(cells);
+        }
+        let head = Head { time, ty: within_limit("type", ty)?, id, entity };
+        let reading = self.assembler.assemble(cells, roles, head)?;
+        if reading.entity.as_bytes().len() > MAX_NAME_BYTES {
+            return Err(too_long("entity", reading.entity.as_str()));
+        }
+        self.output_bytes += size_of::<Reading>() + size_of::<Value>() * cells.len();
+        self.assembler.push(reading, &mut self.readings);
+        Ok(())
+    }
+}
+
+impl Objects {
+    /// Adds the object on the next line, and moves past it.
+    #[inline]
+    pub(crate) fn add_line<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        rows: &mut Rows,
+        mapped: &Mapped<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        if lines.rest.len() > MAX_LINE_BYTES + 1 {
+            let mut after = *lines;
+            check_length(after.next().unwrap_or_default()).inspect_err(|_| *lines = after)?;
+        }
+        match self.json.next_row(lines, cells, &mut rows.binder)? {
+            Row::Cells(layout) => rows.add_flat(cells, layout, mapped, envelope),
+            Row::Skipped | Row::Unfinished => Ok(()),
+        }
+    }
+
+    /// Adds a valid JSON value, which should be an object.
+    pub(crate) fn add(
+        &mut self,
+        json: &str,
+        rows: &mut Rows,
+        mapped: &Mapped<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        if !json.starts_with('{') {
+            return Err(Fault::bad_value(
+                json,
+                "is not a JSON object; other shapes need a mapping",
+            ));
+        }
+        let mut line = std::mem::take(&mut self.line);
+        line.clear();
+        // Valid JSON breaks its lines only between tokens.
+        line.extend(json.split('\n').chain(["\n"]));
+        let mut lines = Lines { rest: &line, number: 1, is_final: true };
+        let added = self.add_line(&mut lines, &mut Vec::new(), rows, mapped, envelope);
+        self.line = line;
+        added
+    }
+}
+
+pub(crate) fn check_length(line: &str) -> Result<(), Fault> {
+    if line.len() > MAX_LINE_BYTES + 1 {
+        return Err(Fault::bad_line("the line or object is longer than the limit of 1 MiB"));
+    }
+    Ok(())
+}
+
+#[inline]
+fn is_filled(cell: &Cell<'_>) -> bool {
+    cell.syntax == Syntax::Number || !cell.is_blank()
+}
+
+fn missing_time(roles: &Roles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
+    if !roles.rival_times.is_empty() {
+        return Err(Fault::bad_line(format!(
+            "each of {} could be the time; call one `time`, or name it in a mapping",
+            quoted_list(&roles.rival_times)
+        )));
+    }
+    envelope.time.ok_or_else(|| {
+        Fault::bad_line("there is no time; call it `time`, or say where it is in a mapping")
+    })
+}
+
+#[cold]
+fn untimely(time: Timestamp, limit: Timestamp) -> Fault {
+    let show = |time: Timestamp| match jiff::Timestamp::from_millisecond(time.millis()) {
+        Ok(instant) => instant.to_string(),
+        Err(_) => time.millis().to_string(),
+    };
+    let side = if time < limit { "before the earliest" } else { "after the latest" };
+    Fault::bad_line(format!(
+        "the time {} is {side} that is accepted, {}; check the device's clock, and the unit and \
+         zone of its times",
+        show(time),
+        show(limit)
+    ))
+}
+
+#[inline]
+fn within_limit<'a>(what: &str, name: &'a str) -> Result<&'a str, Fault> {
+    if name.len() > MAX_NAME_BYTES { Err(too_long(what, name)) } else { Ok(name) }
+}
+
+fn too_long(what: &str, name: &str) -> Fault {
+    Fault::bad_value(
+        name,
+        format_args!("is too long for the {what}; the limit is {MAX_NAME_BYTES} bytes"),
+    )
+}
