@@ -1,13 +1,32 @@
-//! Stores alarms, and delivers them.
+//! Stores alarms, and delivers them. `docs/alarms.md` is its manual.
+//!
+//! One stage turns matches into the stream of alarms, exactly once. Each destination then reads
+//! that stream at its own pace, at least once.
 
+mod config;
+mod delivery;
+mod destination;
+mod store;
+
+pub use config::Args;
 use portent_runtime::Platform;
+use tokio::task::JoinSet;
 
-/// The service's flags.
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "alarm-sink")]
-pub struct Args {}
+const NAME: &str = "alarm-sink";
 
 /// Runs the service until shutdown.
-pub async fn serve(_platform: Platform, _args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
+    platform.health().fail(NAME, "its destinations are not registered yet");
+    let mut jobs = JoinSet::new();
+    for destination in args.destinations()? {
+        // Before this process stores any alarm, so that a new destination misses none.
+        delivery::register(&platform, &destination).await?;
+        jobs.spawn(delivery::serve(platform.clone(), destination));
+    }
+    platform.health().pass(NAME);
+    jobs.spawn(store::serve(platform));
+    while let Some(ending) = jobs.join_next().await {
+        ending??;
+    }
+    Ok(())
 }

@@ -1,0 +1,97 @@
+//! One destination's metrics. `docs/alarms.md` lists them.
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Counter, Gauge, Histogram};
+use portent_runtime::now_ms;
+use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
+
+use super::feed::Parcel;
+
+/// How a destination stands. The default is what a replica reports that does not serve it.
+#[derive(Default)]
+pub(super) struct Standing {
+    pub(super) is_down: bool,
+    pub(super) unfinished: usize,
+    pub(super) waiting_messages: u64,
+    pub(super) oldest_ms: Option<i64>,
+}
+
+pub(super) struct Metrics {
+    labels: [KeyValue; 1],
+    delivered: Counter<u64>,
+    failed: Counter<u64>,
+    abandoned: Counter<u64>,
+    gaps: Counter<u64>,
+    latency: Histogram<f64>,
+    down: Gauge<u64>,
+    unfinished: Gauge<u64>,
+    lag_messages: Gauge<u64>,
+    lag: Gauge<f64>,
+}
+
+impl Metrics {
+    pub(super) fn new(destination: &str) -> Self {
+        let (meter, labels) = (meter(), [KeyValue::new("destination", destination.to_owned())]);
+        let name = |name| format!("portent.delivery.{name}");
+        let counter = |suffix, about: &'static str| {
+            let counter = meter.u64_counter(name(suffix)).with_description(about).build();
+            counter.add(0, &labels);
+            counter
+        };
+        let gauge = |suffix, about: &'static str| {
+            meter.u64_gauge(name(suffix)).with_description(about).build()
+        };
+        Self {
+            delivered: counter("delivered", "Alarms that a destination has accepted"),
+            failed: counter("failed", "Tries that failed"),
+            abandoned: counter("abandoned", "Alarms that were given up as dead letters"),
+            gaps: counter("gaps", "Times that alarms were gone before their delivery"),
+            latency: (meter.f64_histogram(name("latency")).with_unit("s"))
+                .with_description("From ingest until a destination has accepted an alarm")
+                .with_boundaries(LATENCY_BOUNDS.into())
+                .build(),
+            down: gauge("down", "1 while a destination is unavailable or gone"),
+            unfinished: gauge("unfinished", "Alarms that are under way or due for a retry"),
+            lag_messages: gauge("lag.messages", "Messages of alarms that wait in the stream"),
+            lag: (meter.f64_gauge(name("lag")).with_unit("s"))
+                .with_description("How long ago the oldest undelivered alarm was stored")
+                .build(),
+            labels,
+        }
+    }
+
+    pub(super) fn count_delivery(&self, parcel: &Parcel) {
+        self.delivered.add(1, &self.labels);
+        let arrival_ms = parcel.provenance.arrival_ms.unwrap_or(parcel.stored_ms);
+        self.latency.record(seconds_since(arrival_ms), &self.labels);
+    }
+
+    pub(super) fn count_failure(&self) {
+        self.failed.add(1, &self.labels);
+    }
+
+    pub(super) fn count_abandoned(&self) {
+        self.abandoned.add(1, &self.labels);
+    }
+
+    pub(super) fn count_gap(&self) {
+        self.gaps.add(1, &self.labels);
+    }
+
+    pub(super) fn record(&self, standing: &Standing) {
+        self.down.record(standing.is_down.into(), &self.labels);
+        self.unfinished.record(standing.unfinished as u64, &self.labels);
+        self.lag_messages.record(standing.waiting_messages, &self.labels);
+        self.lag.record(standing.oldest_ms.map_or(0.0, seconds_since), &self.labels);
+    }
+}
+
+impl Drop for Metrics {
+    fn drop(&mut self) {
+        self.record(&Standing::default());
+    }
+}
+
+fn seconds_since(time_ms: i64) -> f64 {
+    now_ms().saturating_sub(time_ms).max(0) as f64 / 1e3
+}

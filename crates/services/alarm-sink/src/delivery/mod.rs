@@ -1,0 +1,270 @@
+//! The job that delivers the stream of alarms to one destination.
+
+mod feed;
+mod ledger;
+mod metrics;
+mod pace;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use portent_bus::{BusError, Record, persist};
+use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
+use portent_proto::state::v1::Delivery;
+use portent_runtime::streams::{ALARMS, DEAD};
+use portent_runtime::telemetry::{Span, count_dead_letter};
+use portent_runtime::{Lease, Platform, now_ms};
+use prost::Message;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
+
+use self::feed::{Feed, Intake, Parcel, Place};
+use self::ledger::Ledger;
+use self::metrics::{Metrics, Standing};
+use self::pace::Pace;
+use crate::NAME;
+use crate::destination::{CLOUD_EVENT, Destination, Failure, FailureKind, cloud_event};
+
+const FORMAT: u32 = 1;
+
+/// After a crash, what was accepted within this time is sent again.
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long a hand-over waits for the requests that are under way.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+const COMPLAINT_INTERVAL_MS: i64 = 30_000;
+
+/// That many of the longest letters fit in one message.
+const LETTERS_IN_A_MESSAGE: usize = 10;
+const MAX_LETTER_BYTES: usize = 64 << 10;
+
+fn record_of(platform: &Platform, destination: &Destination) -> Record {
+    platform.record(&format!("delivery.{}", destination.name))
+}
+
+/// Starts a destination at the end of the stream, unless it has been registered before.
+pub(crate) async fn register(platform: &Platform, destination: &Destination) -> anyhow::Result<()> {
+    let last = persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence;
+    let mut record = record_of(platform, destination);
+    if record.read().await?.is_some() {
+        return Ok(());
+    }
+    tracing::info!(destination = destination.name, after = last, "a new destination");
+    let next = Some(Place(last + 1, 0).into());
+    let start = Delivery { format: FORMAT, next, ..Delivery::default() };
+    match record.write(start.encode_to_vec().into()).await {
+        Ok(()) | Err(BusError::Conflict) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Delivers to a destination whenever this replica holds its lease, until shutdown.
+pub(crate) async fn serve(platform: Platform, destination: Destination) -> anyhow::Result<()> {
+    let name = format!("deliver-{}", destination.name);
+    let (shared, destination) = (platform.clone(), Arc::new(destination));
+    let job = move |_, lease| {
+        let (platform, destination) = (shared.clone(), destination.clone());
+        async move { Courier::load(platform, destination).await?.run(lease).await }
+    };
+    platform.lead(&name, 1, job).await
+}
+
+struct Courier {
+    platform: Platform,
+    destination: Arc<Destination>,
+    record: Record,
+    saved: Delivery,
+    feed: Feed,
+    ledger: Ledger,
+    pace: Pace,
+    requests: JoinSet<Attempt>,
+    /// Stored before the state that no longer has their alarms.
+    dead_letters: Vec<DeadLetter>,
+    metrics: Metrics,
+    next_complaint_ms: i64,
+}
+
+struct Attempt {
+    parcel: Arc<Parcel>,
+    sent_ms: i64,
+    failure: Option<Failure>,
+}
+
+impl Courier {
+    async fn load(platform: Platform, destination: Arc<Destination>) -> anyhow::Result<Self> {
+        let mut record = record_of(&platform, &destination);
+        let stored = record.read().await?.context("its state is gone; restart the alarm sink")?;
+        let saved = Delivery::decode(stored)?;
+        let format = saved.format;
+        ensure!(format == FORMAT, "its state has format {format}, and this release reads {FORMAT}");
+        let ledger = Ledger::restore(&saved.retries, destination.limits.give_up_after);
+        let next = saved.next.unwrap_or_default().into();
+        Ok(Self {
+            feed: Feed::open(&platform, ledger.first_place().unwrap_or(next), next),
+            pace: Pace::resuming_at(saved.resume_ms),
+            requests: JoinSet::new(),
+            dead_letters: Vec::new(),
+            metrics: Metrics::new(&destination.name),
+            next_complaint_ms: 0,
+            platform,
+            destination,
+            record,
+            saved,
+            ledger,
+        })
+    }
+
+    async fn run(mut self, mut lease: Lease) -> anyhow::Result<()> {
+        let mut housekeeping = interval(SAVE_INTERVAL);
+        housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            lease.held().await;
+            let now_ms = now_ms();
+            while let Some(parcel) = self.next_to_send(now_ms) {
+                self.send(parcel, now_ms);
+            }
+            let wakings = [Some(self.pace.resume_ms()), self.ledger.next_due_ms()];
+            let waking = wakings.into_iter().flatten().filter(|&at_ms| at_ms > now_ms).min();
+            let pause = waking.map(|at_ms| Duration::from_millis(at_ms.abs_diff(now_ms)));
+            tokio::select! {
+                biased;
+                () = lease.handing_over() => break,
+                _ = housekeeping.tick() => self.save().await?,
+                Some(attempt) = self.requests.join_next() => self.settle(attempt?),
+                intake = self.feed.read(), if self.feed.peek().is_none() => self.take_in(intake?),
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+            }
+        }
+        let deadline = Instant::now() + FAREWELL;
+        while let Ok(Some(attempt)) = timeout_at(deadline, self.requests.join_next()).await {
+            self.settle(attempt?);
+        }
+        self.save().await
+    }
+
+    fn take_in(&mut self, Intake { tried, loss }: Intake) {
+        tried.into_iter().for_each(|parcel| self.ledger.reunite(parcel));
+        if let Some(loss) = loss {
+            tracing::error!(destination = self.destination.name, "{loss}");
+            self.metrics.count_gap();
+            self.ledger.write_off(self.feed.sequence());
+        }
+    }
+
+    fn next_to_send(&mut self, now_ms: i64) -> Option<Arc<Parcel>> {
+        if self.requests.len() >= self.pace.allowance(self.destination.limits.concurrency, now_ms) {
+            return None;
+        }
+        // What looks like an outage may be one alarm's doing, so a probe is a new one if it can be.
+        if self.pace.is_up() {
+            self.ledger.take_due(now_ms).or_else(|| self.take_untried(now_ms))
+        } else {
+            self.take_untried(now_ms).or_else(|| self.ledger.take_due(now_ms))
+        }
+    }
+
+    fn take_untried(&mut self, now_ms: i64) -> Option<Arc<Parcel>> {
+        let parcel = self.ledger.has_room().then(|| self.feed.take())??;
+        self.ledger.open(parcel.clone(), now_ms);
+        Some(parcel)
+    }
+
+    fn send(&mut self, parcel: Arc<Parcel>, sent_ms: i64) {
+        let (platform, destination) = (self.platform.clone(), self.destination.clone());
+        self.requests.spawn(async move {
+            let mut span = Span::within(parcel.provenance.trace.as_ref(), "deliver");
+            span.set("portent.destination", destination.name.clone());
+            span.set("portent.alarm.id", parcel.alarm.id.clone());
+            let sending = destination.send(platform.installation(), &parcel.alarm, span.trace());
+            let failure = sending.await.err().inspect(|failure| span.fail(&failure.reason));
+            Attempt { parcel, sent_ms, failure }
+        });
+    }
+
+    fn settle(&mut self, Attempt { parcel, sent_ms, failure }: Attempt) {
+        let (now_ms, was_up) = (now_ms(), self.pace.is_up());
+        self.pace.note(failure.as_ref(), sent_ms, now_ms);
+        if self.pace.is_up() && !was_up {
+            tracing::info!(destination = self.destination.name, "it answers again");
+        }
+        let Some(failure) = failure else {
+            self.ledger.accept(parcel.place);
+            return self.metrics.count_delivery(&parcel);
+        };
+        self.metrics.count_failure();
+        self.complain(&parcel, &failure, now_ms);
+        if let Some(tries) = self.ledger.fail(parcel.place, &failure, now_ms) {
+            self.abandon(&parcel, &failure, tries);
+        }
+    }
+
+    fn complain(&mut self, parcel: &Parcel, Failure { kind, reason, .. }: &Failure, now_ms: i64) {
+        let (destination, alarm) = (&self.destination.name, &parcel.alarm.id);
+        if *kind == FailureKind::Gone {
+            tracing::error!(destination, "{reason}, so it is sent nothing until the sink restarts");
+        } else if now_ms >= self.next_complaint_ms {
+            tracing::warn!(destination, alarm, "a delivery failed: {reason}");
+            self.next_complaint_ms = now_ms + COMPLAINT_INTERVAL_MS;
+        }
+    }
+
+    fn abandon(&mut self, Parcel { alarm, .. }: &Parcel, failure: &Failure, tries: u32) {
+        let name = &self.destination.name;
+        let mut payload = cloud_event(self.platform.installation(), alarm);
+        let truncated = payload.len() > MAX_LETTER_BYTES;
+        payload.truncate(MAX_LETTER_BYTES);
+        self.dead_letters.push(DeadLetter {
+            id: format!("{name}-{}", alarm.id),
+            time_ms: now_ms(),
+            reason: format!("not delivered to `{name}` in {tries} tries: {}", failure.reason),
+            source: NAME.to_owned(),
+            content_type: CLOUD_EVENT.to_owned(),
+            payload: payload.into(),
+            truncated,
+            ..DeadLetter::default()
+        });
+        self.metrics.count_abandoned();
+        count_dead_letter(NAME);
+    }
+
+    async fn save(&mut self) -> anyhow::Result<()> {
+        self.metrics.record(&Standing {
+            is_down: !self.pace.is_up(),
+            unfinished: self.ledger.len(),
+            waiting_messages: self.feed.waiting_messages(),
+            oldest_ms: self.ledger.oldest().or(self.feed.peek()).map(|parcel| parcel.stored_ms),
+        });
+        self.post_dead_letters().await?;
+        let state = Delivery {
+            format: FORMAT,
+            next: Some(self.feed.next_place().into()),
+            retries: self.ledger.save(),
+            resume_ms: self.pace.resume_ms(),
+        };
+        if state != self.saved {
+            self.record
+                .write(state.encode_to_vec().into())
+                .await
+                .context("cannot save its state")?;
+            self.saved = state;
+        }
+        Ok(())
+    }
+
+    /// Which alarms are given up depends on the clock, so a fenced writer could not repeat them.
+    async fn post_dead_letters(&mut self) -> Result<(), BusError> {
+        let (destination, letters) =
+            (&self.destination.name, std::mem::take(&mut self.dead_letters));
+        let Some(DeadLetter { reason, .. }) = letters.first() else { return Ok(()) };
+        tracing::error!(destination, count = letters.len(), "gave up on alarms: {reason}");
+        let subject = format!("{}.deliver-{destination}", DEAD.name);
+        let mut log = Record::new(self.platform.bus().clone(), subject);
+        log.read().await?;
+        for letters in letters.chunks(LETTERS_IN_A_MESSAGE) {
+            log.write(DeadLetterLog { letters: letters.to_vec() }.encode_to_vec().into()).await?;
+        }
+        Ok(())
+    }
+}

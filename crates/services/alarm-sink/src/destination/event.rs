@@ -1,0 +1,83 @@
+//! An alarm as a CloudEvent.
+
+use jiff::Timestamp;
+use portent_event::Value;
+use portent_proto::alarm::v1::Alarm;
+use serde_json::{Map, Value as Json, json};
+
+pub(crate) const CLOUD_EVENT: &str = "application/cloudevents+json";
+
+/// What every receiver of CloudEvents is asked to take.
+const MAX_EVENT_BYTES: usize = 64 << 10;
+
+/// The same alarm always gives the same bytes.
+pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
+    let fields = alarm.fields.iter().map(|field| (field.name.clone(), to_json(&field.get())));
+    let mut event = json!({
+        "specversion": "1.0",
+        "id": alarm.id,
+        "source": format!("/portent/{installation}"),
+        "type": "portent.alarm.v1",
+        "datacontenttype": "application/json",
+        "data": {
+            "time": alarm.time_ms,
+            "entity": alarm.entity,
+            "sensor": alarm.sensor,
+            "quantity": alarm.quantity,
+            "level": alarm.level,
+            "rule_set": alarm.rule_set,
+            "rule_set_version": alarm.rule_set_version,
+            "rule": alarm.rule,
+            "fields": fields.collect::<Map<_, _>>(),
+        },
+    });
+    if let Some(time) = rfc3339(alarm.time_ms) {
+        event["time"] = time.into();
+    }
+    // CloudEvents forbids any other subject.
+    if !alarm.entity.is_empty() && !alarm.entity.contains(char::is_control) {
+        event["subject"] = alarm.entity.as_str().into();
+    }
+    let mut text = event.to_string();
+    if text.len() > MAX_EVENT_BYTES {
+        event["data"]["fields"] = json!({});
+        event["data"]["truncated"] = true.into();
+        text = event.to_string();
+    }
+    text.into_bytes()
+}
+
+/// `None` outside the years 0 to 9999.
+pub(super) fn rfc3339(time_ms: i64) -> Option<String> {
+    let text = format!("{:.3}", Timestamp::from_millisecond(time_ms).ok()?);
+    (!text.starts_with('-')).then_some(text)
+}
+
+/// A number that is not finite becomes null.
+pub(super) fn to_json(value: &Value) -> Json {
+    match value {
+        Value::Bool(value) => (*value).into(),
+        Value::Int(value) => (*value).into(),
+        Value::Double(value) => (*value).into(),
+        Value::Text(text) => text.as_str().into(),
+        Value::List(items) => items.iter().map(to_json).collect(),
+        _ => Json::Null,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_odd_alarm_is_still_a_valid_event() {
+        let fields = portent_proto::fields(&["note".to_owned()], &["x".repeat(70_000)[..].into()]);
+        let entity = "T\n1".to_owned();
+        let alarm = Alarm { time_ms: i64::MIN, entity, fields, ..Alarm::default() };
+        let event: Json = serde_json::from_slice(&cloud_event("i", &alarm)).unwrap();
+        assert_eq!((event.get("time"), event.get("subject")), (None, None));
+        let data = &event["data"];
+        assert_eq!((&data["entity"], &data["truncated"]), (&json!("T\n1"), &json!(true)));
+        assert_eq!(data["fields"], json!({}));
+    }
+}

@@ -1,0 +1,186 @@
+//! One try at sending one alarm, and what the answer means.
+
+mod alertmanager;
+mod event;
+mod signature;
+
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use portent_proto::alarm::v1::Alarm;
+use portent_runtime::now_ms;
+use portent_runtime::telemetry::Trace;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
+use reqwest::{Client, Response, StatusCode, Url, redirect};
+
+pub(crate) use self::event::{CLOUD_EVENT, cloud_event};
+pub(crate) use self::signature::Signer;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// An answer is read only so that its connection can be used again.
+const MAX_ANSWER_BYTES: usize = 64 << 10;
+
+pub(crate) struct Destination {
+    pub(crate) name: String,
+    pub(crate) limits: Limits,
+    url: Url,
+    protocol: Protocol,
+    client: Client,
+}
+
+pub(crate) enum Protocol {
+    Webhook(Signer),
+    Alertmanager { resolve_after: Duration },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(crate) concurrency: usize,
+    pub(crate) timeout: Duration,
+    pub(crate) give_up_after: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let give_up_after = Duration::from_secs(3 * 24 * 3_600);
+        Self { concurrency: 32, timeout: Duration::from_secs(15), give_up_after }
+    }
+}
+
+/// Why an alarm was not accepted.
+pub(crate) struct Failure {
+    pub(crate) kind: FailureKind,
+    /// Without the address, which may hold a token.
+    pub(crate) reason: String,
+    pub(crate) retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureKind {
+    /// The destination works, and may well take other alarms.
+    Rejected,
+    /// No other alarm would have done better.
+    Unavailable,
+    /// It wants no more.
+    Gone,
+}
+
+impl Destination {
+    pub(crate) fn new(
+        name: String,
+        url: Url,
+        protocol: Protocol,
+        authorization: Option<HeaderValue>,
+        limits: Limits,
+    ) -> anyhow::Result<Self> {
+        // It fails only if one is installed already.
+        _ = rustls::crypto::ring::default_provider().install_default();
+        let mut headers = HeaderMap::new();
+        if let Some(mut authorization) = authorization {
+            authorization.set_sensitive(true);
+            headers.insert(AUTHORIZATION, authorization);
+        }
+        let mut client = Client::builder()
+            .user_agent(concat!("portent/", env!("CARGO_PKG_VERSION")))
+            .default_headers(headers)
+            .redirect(redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(limits.timeout);
+        if url.scheme() == "http" {
+            // Then it also works on a system that has no certificates.
+            client = client.tls_certs_only([]);
+        }
+        if is_loopback(&url) {
+            client = client.no_proxy();
+        }
+        let client = client.build().context("cannot set up an HTTP client")?;
+        Ok(Self { name, limits, url, protocol, client })
+    }
+
+    pub(crate) async fn send(
+        &self,
+        installation: &str,
+        alarm: &Alarm,
+        trace: Option<Trace>,
+    ) -> Result<(), Failure> {
+        let mut request = self.client.post(self.url.clone());
+        if let Some(trace) = trace {
+            request = request.header("traceparent", trace.to_header());
+        }
+        let request = match &self.protocol {
+            Protocol::Webhook(signer) => {
+                let body = cloud_event(installation, alarm);
+                let (id, timestamp) = (signature::message_id(&alarm.id), now_ms() / 1000);
+                request
+                    .header(CONTENT_TYPE, CLOUD_EVENT)
+                    .header("webhook-signature", signer.sign(&id, timestamp, &body))
+                    .header("webhook-timestamp", timestamp)
+                    .header("webhook-id", id)
+                    .body(body)
+            }
+            Protocol::Alertmanager { resolve_after } => request
+                .header(CONTENT_TYPE, "application/json")
+                .body(alertmanager::alerts(installation, alarm, now_ms(), *resolve_after)),
+        };
+        let response = request.send().await.map_err(|error| Failure {
+            kind: FailureKind::Unavailable,
+            reason: format!("{:#}", anyhow::Error::from(error.without_url())),
+            retry_after: None,
+        })?;
+        let (status, retry_after) = (response.status(), retry_after(response.headers()));
+        discard(response).await;
+        match failure_kind(status) {
+            Some(kind) => {
+                Err(Failure { kind, reason: format!("it answered {status}"), retry_after })
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn failure_kind(status: StatusCode) -> Option<FailureKind> {
+    match status.as_u16() {
+        200..=299 => None,
+        410 => Some(FailureKind::Gone),
+        300..=399 | 401 | 403..=405 | 407 | 408 | 429 | 502..=504 => Some(FailureKind::Unavailable),
+        _ => Some(FailureKind::Rejected),
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let until_date =
+        || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until_date)
+}
+
+async fn discard(mut response: Response) {
+    let mut bytes = 0;
+    while bytes < MAX_ANSWER_BYTES
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        bytes += chunk.len();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let read =
+            |text: &str| retry_after(&HeaderMap::from_iter([(RETRY_AFTER, text.parse().ok()?)]));
+        assert_eq!(read("120"), Some(Duration::from_secs(120)));
+        let tomorrow = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(86_400));
+        assert_eq!(read(&tomorrow).map(|wait| (wait.as_secs() + 1_800) / 3_600), Some(24));
+        assert_eq!(read("soon"), None);
+    }
+}
