@@ -1,1 +1,71 @@
+//! An installation in memory, on a bus that can be watched and made to misbehave.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use portent_bus::{Bus, BusError, Headers, Memory, Message, StreamSpec, Usage};
+use portent_runtime::{Platform, PlatformOptions, Provenance};
+
+/// The next write's answer is lost, and comes as a failure once `meanwhile` is done.
+pub(crate) struct LostAnswer {
+    pub(crate) is_stored: bool,
+    pub(crate) meanwhile: BoxFuture<'static, ()>,
+}
+
+#[derive(Default)]
+pub(crate) struct TestBus {
+    memory: Memory,
+    pub(crate) lost_answer: Mutex<Option<LostAnswer>>,
+    pub(crate) messages_read: Arc<AtomicUsize>,
+}
+
+pub(crate) async fn installation() -> (Platform, Arc<TestBus>) {
+    let bus = Arc::new(TestBus::default());
+    let options = PlatformOptions::default();
+    (Platform::open(bus.clone(), &options, Default::default()).await.unwrap(), bus)
+}
+
+/// Adds a message to a subject, and returns its sequence.
+pub(crate) async fn publish(platform: &Platform, subject: &str, message: impl prost::Message) -> u64 {
+    let after = platform.bus().last(subject).await.unwrap().map_or(0, |last| last.sequence);
+    let payload = message.encode_to_vec().into();
+    platform.append(subject, after, after + 1, payload, Provenance::default()).await.unwrap()
+}
+
+#[tonic::async_trait]
+impl Bus for TestBus {
+    async fn append(&self, subject: &str, after: u64, headers: &Headers, payload: Bytes) -> Result<u64, BusError> {
+        let write = self.memory.append(subject, after, headers, payload);
+        let Some(fault) = self.lost_answer.lock().unwrap().take() else { return write.await };
+        if fault.is_stored {
+            write.await?;
+        }
+        fault.meanwhile.await;
+        Err(BusError::Unavailable("timed out".to_owned()))
+    }
+
+    fn read(&self, filter: &str, from: u64) -> BoxStream<'static, Result<Message, BusError>> {
+        let count = self.messages_read.clone();
+        self.memory.read(filter, from).inspect(move |_| _ = count.fetch_add(1, Ordering::Relaxed)).boxed()
+    }
+
+    async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {
+        self.memory.create(spec).await
+    }
+
+    async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
+        self.memory.last(filter).await
+    }
+
+    async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
+        self.memory.trim(filter, before).await
+    }
+
+    async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
+        self.memory.usage(stream).await
+    }
+}

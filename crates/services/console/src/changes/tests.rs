@@ -1,1 +1,102 @@
+use futures_util::FutureExt;
+use portent_proto::console::v1::{ApplyCatalogRequest, ApplyRuleSetRequest, Draft, Laggard, RemoveRuleSetRequest};
+use portent_proto::control::v1::{Applied, Catalog};
+use tonic::Code;
 
+use super::*;
+use crate::catalog::Catalogs;
+use crate::rules::Rules;
+use crate::testing::{LostAnswer, installation, publish};
+
+fn console(platform: &Platform) -> Changes {
+    let (changes, follower) = Changes::open(platform.clone());
+    tokio::spawn(follower.run());
+    changes
+}
+
+fn waiting(wait_ms: u32) -> ChangeOptions {
+    ChangeOptions { wait_ms: Some(wait_ms), ..ChangeOptions::default() }
+}
+
+async fn make(changes: &Changes, source: &str, wait_ms: u32) -> Receipt {
+    let content = Kind::Catalog(Catalog { version: 0, source: source.to_owned() });
+    changes.make(content, waiting(wait_ms), |_| Ok(())).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_write_in_doubt_makes_one_version() {
+    for (is_stored, has_rival, expected) in [(true, false, 1), (false, false, 1), (true, true, 1), (false, true, 2)] {
+        let (platform, bus) = installation().await;
+        let (ours, theirs) = (console(&platform), console(&platform));
+        let meanwhile = async move {
+            if has_rival {
+                make(&theirs, "theirs", 0).await;
+            }
+        };
+        *bus.lost_answer.lock().unwrap() = Some(LostAnswer { is_stored, meanwhile: meanwhile.boxed() });
+
+        let receipt = make(&ours, "ours", 0).await;
+        assert_eq!((receipt.version.unwrap().number, receipt.unchanged), (expected, false));
+        let stored = platform.bus().usage("control").await.unwrap().last_sequence;
+        assert_eq!(stored, 1 + u64::from(has_rival));
+    }
+}
+
+#[tokio::test]
+async fn a_malformed_message_blocks_no_later_change() {
+    let (platform, _) = installation().await;
+    let changes = console(&platform);
+    make(&changes, "first", 0).await;
+    platform.bus().append(CHANGES, 1, &Default::default(), Bytes::from_static(b"\xff")).await.unwrap();
+    let version = make(&changes, "second", 0).await.version.unwrap();
+    assert_eq!((version.number, version.change), (2, 2));
+}
+
+#[tokio::test]
+async fn a_change_waits_for_every_partition_of_both_stages() {
+    let (platform, _) = installation().await;
+    let changes = console(&platform);
+    make(&changes, "first", 0).await;
+    for stage in ["matcher", "matcher-shared"] {
+        for partition in 0..platform.partitions() {
+            let change = if (stage, partition) == ("matcher-shared", 5) { 1 } else { 2 };
+            publish(&platform, &format!("applied.{stage}.{partition}"), Applied { change }).await;
+        }
+    }
+    let laggard = Laggard { stage: "matcher-shared".to_owned(), partitions: vec![5] };
+    assert_eq!(make(&changes, "second", 50).await.behind, [laggard]);
+
+    let catching_up = publish(&platform, "applied.matcher-shared.5", Applied { change: 3 });
+    let (receipt, _) = tokio::join!(make(&changes, "second", 60_000), catching_up);
+    assert!(receipt.unchanged && receipt.behind.is_empty());
+}
+
+#[tokio::test]
+async fn a_removed_set_makes_room_for_another() {
+    let (platform, _) = installation().await;
+    let rules = Rules { changes: console(&platform), platform };
+    let apply = |name: usize, ty: &str| {
+        let draft = Draft { source: format!("create schema {ty}(x int);"), ..Draft::default() };
+        rules.apply(ApplyRuleSetRequest { name: name.to_string(), draft: Some(draft), options: Some(waiting(0)) })
+    };
+    for name in 0..256 {
+        apply(name, "A").await.unwrap();
+    }
+    assert_eq!(apply(256, "A").await.unwrap_err().code(), Code::ResourceExhausted);
+    apply(7, "B").await.unwrap();
+    rules.remove(RemoveRuleSetRequest { name: "7".to_owned(), options: Some(waiting(0)) }).await.unwrap();
+    apply(256, "A").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_edit_of_an_outdated_catalog_is_refused() {
+    let (platform, _) = installation().await;
+    let catalogs = Catalogs { changes: console(&platform), platform };
+    let apply = |edit: &str, base| {
+        let source = format!("version = 1 # {edit}");
+        catalogs.apply(ApplyCatalogRequest { source, base_version: Some(base), options: Some(waiting(0)) })
+    };
+    apply("one", 0).await.unwrap();
+    assert_eq!(apply("another", 0).await.unwrap_err().code(), Code::Aborted);
+    apply("another", 1).await.unwrap();
+}

@@ -4,7 +4,7 @@
 //! and keeps no more than a page of each. Nothing else is in these streams, and messages leave
 //! them only from the front.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
@@ -21,7 +21,7 @@ use tonic::Status;
 use crate::page::{Found, Mark, Wanted};
 use crate::status::patiently;
 
-const FIRST_STRETCH: u64 = 32;
+const FIRST_STRETCH: u64 = 2;
 const LONGEST_STRETCH: u64 = 16_384;
 
 /// A page stays below the 4 MiB that gRPC clients take by default, unless one item is larger.
@@ -51,7 +51,7 @@ pub(crate) async fn dead_letters(
     platform: &Platform,
     request: ListDeadLettersRequest,
 ) -> Result<ListDeadLettersResponse, Status> {
-    let ids: std::collections::HashSet<_> = request.ids.iter().collect();
+    let ids: HashSet<_> = request.ids.iter().collect();
     let is_wanted = |letter: &DeadLetter| {
         is_between(letter.time_ms, request.since_ms, request.until_ms)
             && passes(&letter.source, &request.source)
@@ -103,7 +103,7 @@ pub(crate) async fn search<L: Message + Default, T: Message>(
         if end > 0 && (newest.items.len() == page.size || started.elapsed() > TIME_FOR_A_PAGE) {
             return Ok(newest.into_page(Some((start, 0))));
         }
-        length = LONGEST_STRETCH.min(length * 4);
+        length = LONGEST_STRETCH.min(length * 8);
     }
     Ok(newest.into_page(None))
 }

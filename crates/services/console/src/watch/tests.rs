@@ -1,1 +1,104 @@
+use portent_proto::alarm::v1::Alarm;
+use portent_proto::r#match::v1::Match;
+use tonic::Code;
 
+use super::*;
+use crate::testing::{installation, publish};
+
+/// Adds a match to each of these partitions in turn. Its time is its sequence.
+async fn add(platform: &Platform, partitions: &[u32]) {
+    for partition in partitions {
+        let time_ms = platform.bus().usage("matches").await.unwrap().last_sequence as i64 + 1;
+        let matches = vec![Match { time_ms, ..Match::default() }];
+        publish(platform, &MATCHES.subject(*partition, "matcher"), MatchLog { matches }).await;
+    }
+}
+
+fn request(from_start: bool, cursor: Bytes) -> WatchRequest {
+    WatchRequest { matches: true, from_start, cursor, ..WatchRequest::default() }
+}
+
+/// The times and the gaps until the watch has caught up, and its cursor then.
+async fn drain(platform: &Platform, request: WatchRequest) -> (Vec<i64>, Vec<GapCause>, Bytes) {
+    let mut watch = Watch::open(platform, request).await.unwrap();
+    let (mut times, mut gaps) = (Vec::new(), Vec::new());
+    loop {
+        let response = watch.next().await.unwrap();
+        times.extend(response.matches.iter().map(|found| found.time_ms));
+        gaps.extend(response.gaps.iter().map(Gap::cause));
+        if response.caught_up {
+            return (times, gaps, response.cursor);
+        }
+    }
+}
+
+#[tokio::test]
+async fn trimming_what_has_been_read_leaves_no_gap() {
+    let (platform, _) = installation().await;
+    add(&platform, &[0, 1, 0]).await;
+    let (times, _, cursor) = drain(&platform, request(false, Bytes::new())).await;
+    assert!(times.is_empty());
+    add(&platform, &[0, 1]).await;
+    platform.bus().trim("matches.>", 4).await.unwrap();
+    let (times, gaps, _) = drain(&platform, request(false, cursor)).await;
+    assert_eq!((times, gaps), (vec![4, 5], vec![]));
+}
+
+#[tokio::test]
+async fn one_partitions_trimmed_message_is_a_loss_only_if_it_came_during_the_watch() {
+    let (platform, _) = installation().await;
+    let (_, _, cursor) = drain(&platform, request(true, Bytes::new())).await;
+    add(&platform, &[0, 1, 0, 1]).await;
+    platform.bus().trim("matches.1.*", 4).await.unwrap();
+    for (cursor, cause) in [(cursor, GapCause::Trimmed), (Bytes::new(), GapCause::History)] {
+        let (times, gaps, _) = drain(&platform, request(true, cursor)).await;
+        assert_eq!((times, gaps), (vec![1, 3, 4], vec![cause]));
+    }
+}
+
+#[tokio::test]
+async fn history_that_is_trimmed_under_a_watch_is_a_loss() {
+    let (platform, _) = installation().await;
+    add(&platform, &[0, 0, 0]).await;
+    let mut watch = Watch::open(&platform, request(true, Bytes::new())).await.unwrap();
+    watch.feeds[0].next().await.unwrap();
+    let cursor = watch.seal(WatchResponse::default()).cursor;
+    platform.bus().trim("matches.>", 3).await.unwrap();
+    let (times, gaps, _) = drain(&platform, request(true, cursor)).await;
+    assert_eq!((times, gaps), (vec![3], vec![GapCause::Trimmed]));
+}
+
+#[tokio::test]
+async fn a_loss_is_reported_though_no_message_follows_it() {
+    let (platform, _) = installation().await;
+    let (_, _, cursor) = drain(&platform, request(false, Bytes::new())).await;
+    add(&platform, &[0, 0]).await;
+    platform.bus().trim("matches.>", 3).await.unwrap();
+    let (times, gaps, cursor) = drain(&platform, request(false, cursor)).await;
+    assert_eq!((times, gaps), (vec![], vec![GapCause::Trimmed]));
+    add(&platform, &[0]).await;
+    let (times, gaps, _) = drain(&platform, request(false, cursor)).await;
+    assert_eq!((times, gaps), (vec![3], vec![]));
+}
+
+#[tokio::test]
+async fn alarms_go_on_after_a_malformed_message() {
+    let (platform, _) = installation().await;
+    let request = WatchRequest { alarms: true, ..WatchRequest::default() };
+    let mut watch = Watch::open(&platform, request).await.unwrap();
+    platform.bus().append("alarms.0", 0, &Default::default(), Bytes::from_static(b"\xff")).await.unwrap();
+    let alarms = vec![Alarm { level: 4, ..Alarm::default() }];
+    publish(&platform, "alarms.0", AlarmLog { alarms: alarms.clone() }).await;
+    let response = watch.next().await.unwrap();
+    assert_eq!((response.alarms, response.gaps[0].cause()), (alarms, GapCause::Malformed));
+}
+
+#[tokio::test]
+async fn a_cursor_from_elsewhere_is_refused() {
+    let ((platform, _), (other, _)) = (installation().await, installation().await);
+    let watch = Watch::open(&other, request(false, Bytes::new())).await.unwrap();
+    let foreign = watch.seal(WatchResponse::default()).cursor;
+    for (cursor, code) in [(foreign, Code::FailedPrecondition), ("x".into(), Code::InvalidArgument)] {
+        assert_eq!(Watch::open(&platform, request(false, cursor)).await.err().unwrap().code(), code);
+    }
+}
