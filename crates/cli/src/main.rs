@@ -3,6 +3,7 @@
 mod alarms;
 mod client;
 mod demo;
+mod explain;
 mod input;
 mod json;
 mod listing;
@@ -28,6 +29,8 @@ enum Command {
     Demo(demo::DemoArgs),
     /// Check a rule file, and show its errors and warnings
     Check(rules::CheckArgs),
+    /// Say where each rule runs in the services, and what it remembers
+    Explain(explain::ExplainArgs),
     /// Run rules over a file of events, and print matches and forecasts
     Run(Box<run::RunArgs>),
     /// Print a simulated fleet's events as JSON lines
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Demo(args) => demo::demo(&args),
         Command::Check(args) => rules::check(&args),
+        Command::Explain(args) => explain::explain(&args),
         Command::Run(args) => run::run(&args),
         Command::Simulate(args) => simulate::simulate(&args),
         Command::Serve(args) => serve::serve(*args),

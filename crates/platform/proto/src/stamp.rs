@@ -10,6 +10,9 @@ impl Stamp {
     /// Before every event.
     pub const START: Self = Self { time_ms: i64::MIN, number: 0 };
 
+    /// After every event.
+    pub const END: Self = Self { time_ms: i64::MAX, number: u64::MAX };
+
     /// A reading's time and number.
     pub fn of(reading: &Reading) -> Self {
         Self { time_ms: reading.time.millis(), number: reading.number }

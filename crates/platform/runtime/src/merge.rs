@@ -8,6 +8,7 @@ use portent_proto::event::v1::Stamp;
 pub struct Merge<T> {
     sources: usize,
     watermarks: BTreeMap<u32, Stamp>,
+    watermark: Stamp,
     /// Items with the same stamp keep the order in which they came.
     held: BTreeMap<(Stamp, u64), T>,
     added: u64,
@@ -20,7 +21,15 @@ impl<T> Merge<T> {
 
     /// A merge of this many sources, with the watermarks that they have sent so far.
     pub fn new(sources: u32, watermarks: BTreeMap<u32, Stamp>) -> Self {
-        Self { sources: sources as usize, watermarks, held: BTreeMap::new(), added: 0 }
+        let mut merge = Self {
+            sources: sources as usize,
+            watermarks: BTreeMap::new(),
+            watermark: Stamp::START,
+            held: BTreeMap::new(),
+            added: 0,
+        };
+        watermarks.into_iter().for_each(|(source, watermark)| merge.promise(source, watermark));
+        merge
     }
 
     /// Holds an item.
@@ -33,27 +42,25 @@ impl<T> Merge<T> {
     pub fn promise(&mut self, source: u32, watermark: Stamp) {
         let known = self.watermarks.entry(source).or_insert(watermark);
         *known = watermark.max(*known);
+        let least =
+            self.watermarks.values().min().filter(|_| self.watermarks.len() >= self.sources);
+        self.watermark = least.copied().unwrap_or(Stamp::START);
     }
 
     /// The stamp up to which every source has sent everything.
     pub fn watermark(&self) -> Stamp {
-        let least =
-            self.watermarks.values().min().filter(|_| self.watermarks.len() >= self.sources);
-        least.copied().unwrap_or(Stamp::START)
+        self.watermark
     }
 
-    /// Takes out, in order, the items whose turn has come.
-    pub fn release(&mut self) -> impl Iterator<Item = (Stamp, T)> {
-        let watermark = self.watermark();
-        std::iter::from_fn(move || {
-            let overflows = self.held.len() > Self::MAX_HELD;
-            let first = self.held.first_entry()?;
-            let (stamp, _) = *first.key();
-            if stamp > watermark {
-                overflows.then(crate::telemetry::count_merge_overflow)?;
-            }
-            Some((stamp, first.remove()))
-        })
+    /// Takes out the first item, if its turn has come.
+    pub fn release(&mut self) -> Option<(Stamp, T)> {
+        let overflows = self.held.len() > Self::MAX_HELD;
+        let first = self.held.first_entry()?;
+        let (stamp, _) = *first.key();
+        if stamp > self.watermark {
+            overflows.then(crate::telemetry::count_merge_overflow)?;
+        }
+        Some((stamp, first.remove()))
     }
 
     /// What each source has promised.
@@ -75,7 +82,9 @@ mod tests {
     fn items_wait_for_the_slowest_source() {
         let at = |time_ms, number| Stamp { time_ms, number };
         let mut merge = Merge::new(2, BTreeMap::new());
-        let released = |merge: &mut Merge<_>| merge.release().map(|(_, c)| c).collect::<String>();
+        let released = |merge: &mut Merge<char>| {
+            String::from_iter(std::iter::from_fn(|| Some(merge.release()?.1)))
+        };
         merge.add(at(5, 2), 'b');
         merge.add(at(5, 2), 'c');
         merge.add(at(7, 4), 'e');

@@ -34,8 +34,7 @@ impl Nats {
         };
         let mut nats =
             Self { nodes: (0..size).map(node).collect(), store: TempDir::new().unwrap() };
-        (0..size).for_each(|node| nats.spawn(node));
-        (0..size).for_each(|node| nats.wait_until_healthy(node));
+        nats.revive_all();
         nats
     }
 
@@ -58,6 +57,12 @@ impl Nats {
     pub fn revive(&mut self, node: usize) {
         self.spawn(node);
         self.wait_until_healthy(node);
+    }
+
+    /// Starts every server, when none is running.
+    pub fn revive_all(&mut self) {
+        (0..self.nodes.len()).for_each(|node| self.spawn(node));
+        (0..self.nodes.len()).for_each(|node| self.wait_until_healthy(node));
     }
 
     /// The server that leads a stream of a cluster.

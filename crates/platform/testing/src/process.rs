@@ -1,6 +1,6 @@
 //! A child process whose output is kept.
 
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
 
 pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process};
@@ -21,8 +21,19 @@ pub struct Process {
 impl Process {
     /// Starts a command, or panics with a message that names the missing program.
     pub fn start(command: &mut Command) -> Self {
+        Self::spawn(command.stdin(Stdio::null()))
+    }
+
+    /// Also gives its standard input.
+    pub fn start_with_input(command: &mut Command) -> (Self, ChildStdin) {
+        let mut process = Self::spawn(command.stdin(Stdio::piped()));
+        let input = process.child.stdin.take().unwrap();
+        (process, input)
+    }
+
+    fn spawn(command: &mut Command) -> Self {
         let [output, log] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        command.stdin(Stdio::null()).stdout(output.reopen().unwrap()).stderr(log.reopen().unwrap());
+        command.stdout(output.reopen().unwrap()).stderr(log.reopen().unwrap());
         let child = command.spawn().unwrap_or_else(|error| {
             let program = command.get_program().display();
             panic!(

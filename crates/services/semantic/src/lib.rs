@@ -1,6 +1,20 @@
-//! Turns readings into events.
+//! Turns readings into events: each counted once, in one order, and with the catalog's meaning.
+
+mod ids;
+mod order;
+mod stage;
+
+use portent_runtime::streams::READINGS;
+use portent_runtime::{Platform, StageSpec};
+
+use crate::stage::Semantic;
 
 /// Runs the service until shutdown.
-pub async fn serve(_platform: portent_runtime::Platform) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+pub async fn serve(platform: Platform) -> anyhow::Result<()> {
+    let spec = StageSpec {
+        name: "semantic",
+        partitions: platform.partitions(),
+        input: |partition| READINGS.partition(partition),
+    };
+    platform.run_stage(spec, Semantic::open).await
 }

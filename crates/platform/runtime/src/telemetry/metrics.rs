@@ -17,6 +17,11 @@ pub fn meter() -> Meter {
     global::meter("portent")
 }
 
+/// Makes a counter.
+pub fn counter(name: &'static str, description: &'static str) -> Counter<u64> {
+    meter().u64_counter(name).with_description(description).build()
+}
+
 struct Instruments {
     items: Counter<u64>,
     gaps: Counter<u64>,
@@ -32,7 +37,6 @@ struct Instruments {
 
 static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
     let meter = meter();
-    let counter = |name, about| meter.u64_counter(name).with_description::<&str>(about).build();
     let gauge = |name, about| meter.u64_gauge(name).with_description::<&str>(about);
     let real_gauge = |name, about| meter.f64_gauge(name).with_description::<&str>(about);
     let latency = meter.f64_histogram("portent.latency").with_unit("s");

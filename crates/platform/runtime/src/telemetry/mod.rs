@@ -9,7 +9,7 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 pub use health::Health;
-pub use metrics::{LATENCY_BOUNDS, count_dead_letter, meter};
+pub use metrics::{LATENCY_BOUNDS, count_dead_letter, counter, meter};
 pub(crate) use metrics::{PartitionMetrics, count_merge_overflow, record_fill, record_partitions};
 use opentelemetry::global;
 use opentelemetry_otlp::{MetricExporter, SpanExporter, WithExportConfig};

@@ -1,0 +1,64 @@
+//! A simulated fleet's readings, sent over TCP at a steady rate and dated as they fall due.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use portent_bus::now_ms;
+
+use crate::harness::command;
+
+/// About how many events a simulated truck gives in a second.
+const EVENTS_A_TRUCK: f64 = 6.5;
+
+const TIME_KEY: &[u8] = b"\"time\":";
+const TIME_DIGITS: usize = 13;
+
+pub(crate) struct Load {
+    text: Vec<u8>,
+    /// For each line, where its time is and where it ends.
+    lines: Vec<(usize, usize)>,
+    pub(crate) trucks: usize,
+    pub(crate) sent: usize,
+    rate: usize,
+}
+
+impl Load {
+    /// Made beforehand, so that the simulator takes nothing from the services.
+    pub(crate) fn simulate(rate: usize, seconds: usize) -> Self {
+        let trucks = (rate as f64 / EVENTS_A_TRUCK).ceil() as usize;
+        let (count, duration) = (trucks.to_string(), format!("{}s", seconds + seconds / 10 + 2));
+        let simulate = command(&["simulate", "--trucks", &count, "--duration", &duration]).output();
+        let (text, mut end) = (simulate.unwrap().stdout, 0);
+        let lines = text.split_inclusive(|byte| *byte == b'\n').map(|line| {
+            let time = line.windows(TIME_KEY.len()).position(|key| key == TIME_KEY).unwrap();
+            let start = end;
+            end = start + line.len();
+            (start + time + TIME_KEY.len(), end)
+        });
+        let lines: Vec<_> = lines.collect();
+        assert!(lines.len() >= rate * seconds, "the simulator gave too few events");
+        Self { text, lines, trucks, sent: 0, rate }
+    }
+
+    /// Returns how long that took. A reading that is sent late keeps the time at which it was due,
+    /// so pushing back on the sender shows as latency.
+    pub(crate) fn send(&mut self, to: SocketAddr, seconds: usize) -> Duration {
+        let mut connection = TcpStream::connect(to).unwrap();
+        connection.set_nodelay(true).unwrap();
+        let (started, started_ms, first) = (Instant::now(), now_ms(), self.sent);
+        for elapsed_ms in 0..1_000 * seconds {
+            let due = Duration::from_millis(elapsed_ms as u64);
+            std::thread::sleep(due.saturating_sub(started.elapsed()));
+            let time = (started_ms + elapsed_ms as i64).to_string();
+            let until = first + (elapsed_ms + 1) * self.rate / 1_000;
+            for (offset, _) in &self.lines[self.sent..until] {
+                self.text[*offset..][..TIME_DIGITS].copy_from_slice(time.as_bytes());
+            }
+            let start_of = |line: usize| line.checked_sub(1).map_or(0, |last| self.lines[last].1);
+            connection.write_all(&self.text[start_of(self.sent)..start_of(until)]).unwrap();
+            self.sent = until;
+        }
+        started.elapsed()
+    }
+}

@@ -1,0 +1,157 @@
+//! Every component as its own process, and what `portent run` says they should give.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_testing::{Nats, PATIENCE, Process, free_address, wait_for};
+use serde_json::Value;
+
+use crate::harness::{Installation, Service, command, json_lines, portent};
+
+pub(crate) const COMPONENTS: [&str; 6] =
+    ["ingest", "semantic", "matcher", "predictor", "alarm-sink", "console"];
+
+pub(crate) struct Deployment {
+    /// By component. They come first so that they end before NATS does.
+    pub(crate) replicas: BTreeMap<&'static str, Vec<Service>>,
+    pub(crate) installation: Installation,
+    pub(crate) partitions: u32,
+    /// These stay the same when a component is started again.
+    api: String,
+    http: String,
+}
+
+impl Deployment {
+    pub(crate) fn replay(nats: Nats, key_field: &str, partitions: u32) -> Self {
+        let count = partitions.to_string();
+        let flags = ["--clock", "replay", "--key-field", key_field, "--partitions", &count];
+        Self::start(Installation::on(nats, &flags), partitions)
+    }
+
+    pub(crate) fn start(installation: Installation, partitions: u32) -> Self {
+        let [api, http] = [(); 2].map(|()| free_address().to_string());
+        let mut deployment = Self { replicas: BTreeMap::new(), installation, partitions, api, http };
+        COMPONENTS.into_iter().for_each(|component| deployment.add(component));
+        deployment.replicas.values_mut().flatten().for_each(Service::wait_until_ready);
+        deployment
+    }
+
+    /// Starts one more replica.
+    pub(crate) fn add(&mut self, component: &'static str) {
+        let flags = [component, "--api-listen", &self.api, "--http-listen", &self.http];
+        self.replicas.entry(component).or_default().push(self.installation.spawn(&flags));
+    }
+
+    /// Takes out the oldest replica. Dropping it kills it.
+    pub(crate) fn remove(&mut self, component: &'static str) -> Service {
+        self.replicas.entry(component).or_default().remove(0)
+    }
+
+    pub(crate) fn first(&self, component: &str) -> &Service {
+        &self.replicas[component][0]
+    }
+
+    /// Waits until a component's replicas have shared out all its partitions evenly.
+    pub(crate) fn wait_until_settled(&self, component: &str) {
+        let replicas = &self.replicas[component];
+        let stages = match component {
+            "ingest" | "console" => &[][..],
+            "matcher" => &["matcher", "matcher-shared"],
+            _ => &[component],
+        };
+        for stage in stages {
+            wait_for(&format!("the replicas of {stage} to settle"), || {
+                let label = format!("stage=\"{stage}\"");
+                let held = replicas.iter().map(|replica| replica.metric("portent_partitions", &label));
+                let held: Vec<u32> = held.map(|count| count as u32).collect();
+                let is_fair = held.iter().all(|count| *count >= self.partitions / held.len() as u32);
+                (is_fair && held.iter().sum::<u32>() == self.partitions).then_some(())
+            });
+        }
+    }
+
+    pub(crate) fn server(&self) -> String {
+        format!("http://{}", self.api)
+    }
+
+    pub(crate) fn ingest(&self) -> String {
+        format!("http://{}", self.http)
+    }
+
+    pub(crate) fn apply(&self, rules: &str) {
+        portent(&["rules", "apply", rules, "--server", &self.server()]);
+    }
+
+    pub(crate) fn send(&self, events: &str) {
+        portent(&["send", "--events", events, "--to", &self.ingest()]);
+    }
+
+    /// Follows everything from the start, with ids.
+    pub(crate) fn tail(&self, flags: &[&str]) -> Process {
+        let mut tail = command(&["tail", "--server", &self.server(), "--from-start", "--ids"]);
+        Process::start(tail.args(["--format", "jsonl", "--forecasts", "all"]).args(flags))
+    }
+
+    /// Waits for `tail` to have the expected lines, and has another check that there are no more.
+    pub(crate) fn assert_gives(&self, expected: &Results, tail: &Process) {
+        let (mut count, mut last_growth) = (0, std::time::Instant::now());
+        while count < expected.0.len() && last_growth.elapsed() < PATIENCE / 2 {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+            let now = tail.output().matches('\n').count();
+            if std::mem::replace(&mut count, now) < now {
+                last_growth = std::time::Instant::now();
+            }
+        }
+        Results::of_tail(&tail.output()).assert_equals(expected);
+        let mut again = self.tail(&["--idle-exit", "2s"]);
+        assert!(again.wait().success());
+        Results::of_tail(&again.output()).assert_equals(expected);
+    }
+}
+
+/// JSON lines, sorted, since partitions' results are not ordered among themselves.
+pub(crate) struct Results(pub(crate) Vec<String>);
+
+impl Results {
+    pub(crate) fn of_run(rules: &str, events: &str, key_field: &str) -> Self {
+        let mut args = vec!["run", "--rules", rules, "--events", events, "--key-field", key_field];
+        args.extend(["--format", "jsonl", "--forecasts", "all"]);
+        Self::sorted(json_lines(&portent(&args)))
+    }
+
+    /// Also checks that no id is repeated.
+    fn of_tail(output: &str) -> Self {
+        let (mut lines, mut ids) = (json_lines(output), BTreeSet::new());
+        for line in lines.iter_mut().filter_map(Value::as_object_mut) {
+            let id = line.remove("id").expect("every line has an id").to_string();
+            assert!(ids.insert(id.clone()), "the id {id} is repeated");
+            line.retain(|key, _| !["set", "version", "entity"].contains(&key.as_str()));
+        }
+        Self::sorted(lines)
+    }
+
+    fn sorted(lines: Vec<Value>) -> Self {
+        let mut lines: Vec<String> = lines.iter().map(Value::to_string).collect();
+        lines.sort_unstable();
+        Self(lines)
+    }
+
+    pub(crate) fn count(&self, kind: &str, rule: &str) -> usize {
+        let wanted = [format!("\"kind\":\"{kind}\""), format!("\"rule\":\"{rule}\"")];
+        self.0.iter().filter(|line| wanted.iter().all(|part| line.contains(part))).count()
+    }
+
+    fn assert_equals(&self, expected: &Self) {
+        let only_in = |a: &Self, b: &Self| {
+            let lines = a.0.iter().filter(|line| b.0.binary_search(line).is_err());
+            lines.take(5).cloned().collect::<Vec<_>>().join("\n")
+        };
+        assert!(
+            self.0 == expected.0,
+            "{} lines, where `run` has {}\nmissing:\n{}\nunexpected:\n{}",
+            self.0.len(),
+            expected.0.len(),
+            only_in(expected, self),
+            only_in(self, expected)
+        );
+    }
+}

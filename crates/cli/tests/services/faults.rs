@@ -1,0 +1,156 @@
+//! The services give the same output while processes die, freeze, come and go.
+//!
+//! `PORTENT_TEST_ROUNDS` repeats the faults, and `PORTENT_TEST_SEED` changes their order and timing.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use portent_testing::{Nats, Process, Signal, wait_for};
+
+use crate::deployment::{COMPONENTS, Deployment};
+use crate::harness::{command, json_lines, portent};
+use crate::replay::Fleet;
+
+const PARTITIONED: [&str; 4] = ["semantic", "matcher", "predictor", "alarm-sink"];
+const ALARM_RULES: [&str; 8] = [
+    "fuel_theft",
+    "rough_road",
+    "worn_brake",
+    "low_fuel",
+    "low_washer_fluid",
+    "sensor_dropout",
+    "weak_battery",
+    "overheating",
+];
+
+/// How long the events that go with one fault take to send.
+const LOAD_TIME: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill(&'static str),
+    FreezeMatcher,
+    Scale(&'static str),
+    RestartNats,
+    KillLeader(&'static str),
+}
+
+fn setting(name: &str) -> u64 {
+    std::env::var(name).map_or(1, |text| text.parse().expect(name))
+}
+
+impl Fault {
+    fn strike(self, deployment: &mut Deployment, nodes: usize) {
+        match self {
+            Self::Kill(component) => {
+                drop(deployment.remove(component));
+                deployment.add(component);
+                deployment.wait_until_settled(component);
+            }
+            Self::FreezeMatcher => {
+                let mut frozen = deployment.remove("matcher");
+                frozen.signal(Signal::STOP);
+                deployment.add("matcher");
+                deployment.wait_until_settled("matcher");
+                let losses = |log: String| log.matches("lost a lease").count();
+                let before = losses(frozen.log());
+                frozen.signal(Signal::CONT);
+                wait_for("the loss to be noticed", || (losses(frozen.log()) > before).then_some(()));
+                deployment.replicas.entry("matcher").or_default().push(frozen);
+                deployment.wait_until_settled("matcher");
+                retire(deployment, "matcher");
+            }
+            Self::Scale(component) => {
+                (0..2).for_each(|_| deployment.add(component));
+                deployment.wait_until_settled(component);
+                (0..2).for_each(|_| retire(deployment, component));
+            }
+            Self::RestartNats => {
+                let nats = &mut deployment.installation.nats;
+                (0..nodes).for_each(|node| nats.kill(node));
+                nats.revive_all();
+            }
+            Self::KillLeader(stream) => {
+                let nats = &mut deployment.installation.nats;
+                let stream = format!("portent_{stream}");
+                let leader = nats.leader(&stream);
+                nats.kill(leader);
+                wait_for("a new leader", || (nats.leader(&stream) != leader).then_some(()));
+                nats.revive(leader);
+            }
+        }
+    }
+}
+
+fn retire(deployment: &mut Deployment, component: &'static str) {
+    let mut replica = deployment.remove(component);
+    replica.signal(Signal::TERM);
+    assert!(replica.wait().success());
+    deployment.wait_until_settled(component);
+}
+
+fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
+    let (seed, rounds) = (setting("PORTENT_TEST_SEED"), setting("PORTENT_TEST_ROUNDS"));
+    let mut rng = Rng::with_seed(seed);
+    let mut faults: Vec<Fault> = (0..rounds).flat_map(|_| round(&mut rng)).collect();
+    rng.shuffle(&mut faults);
+
+    let mut deployment = Deployment::replay(Nats::cluster(nodes), "vehicle", 16);
+    let fleet = Fleet::simulate(&deployment.installation, &format!("{}s", 40 * faults.len()));
+    deployment.apply(&fleet.rules);
+    let tail = deployment.tail(&[]);
+    let send = &mut command(&["send", "--events", "-", "--to", &deployment.ingest()]);
+    let (mut sender, mut input) = Process::start_with_input(send);
+
+    let events = std::fs::read_to_string(&fleet.events).unwrap();
+    let lines: Vec<&str> = events.split_inclusive('\n').collect();
+    for (fault, share) in faults.iter().zip(lines.chunks(lines.len().div_ceil(faults.len()))) {
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                for burst in share.chunks(share.len().div_ceil(100)) {
+                    input.write_all(burst.concat().as_bytes()).unwrap();
+                    thread::sleep(LOAD_TIME / 100);
+                }
+            });
+            thread::sleep(Duration::from_millis(rng.u64(100..2_000)));
+            let struck = Instant::now();
+            fault.strike(&mut deployment, nodes);
+            println!("seed {seed}: {fault:?} was over after {:.1?}", struck.elapsed());
+        });
+    }
+    drop(input);
+    assert!(sender.wait().success());
+    deployment.assert_gives(&fleet.expected, &tail);
+
+    let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.count("match", rule)).sum();
+    let alarms = wait_for("every alarm to be stored", || {
+        let limit = (raised + 1).to_string();
+        let query = ["alarms", "--server", &deployment.server(), "--format", "jsonl", "--limit", &limit];
+        Some(json_lines(&portent(&query))).filter(|alarms| alarms.len() >= raised)
+    });
+    let ids: BTreeSet<_> = alarms.iter().map(|alarm| alarm["id"].to_string()).collect();
+    assert_eq!((alarms.len(), ids.len()), (raised, raised));
+    let (faults, events, results) = (faults.len(), lines.len(), fleet.expected.0.len());
+    println!("{faults} faults, {events} events, {results} results, {raised} alarms");
+}
+
+#[test]
+fn on_one_server() {
+    survives(1, |rng| {
+        let scaled = PARTITIONED[rng.usize(..PARTITIONED.len())];
+        let others = [Fault::FreezeMatcher, Fault::Scale("matcher"), Fault::Scale(scaled), Fault::RestartNats];
+        COMPONENTS.into_iter().map(Fault::Kill).chain(others).collect()
+    });
+}
+
+#[test]
+fn on_a_cluster() {
+    survives(3, |rng| {
+        let streams = ["readings", "events", "forwarded", "matches", "progress", "forecasts"];
+        let stream = streams[rng.usize(..streams.len())];
+        vec![Fault::KillLeader(stream), Fault::KillLeader("state"), Fault::Kill("matcher")]
+    });
+}

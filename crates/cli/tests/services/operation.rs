@@ -1,0 +1,167 @@
+//! Outages, limits and lost data, as an operator meets them.
+
+use portent_bus::{Bus, JetStream, now_ms};
+use portent_testing::{Nats, Signal, http_get, wait_for};
+
+use crate::deployment::{Deployment, Results};
+use crate::harness::{Installation, example, json_lines, portent};
+use crate::replay::Fleet;
+
+const COUNT: &str = "create schema E(truck string, x int);
+    @name('sum') select truck, sum(x) as x from E group by truck;";
+
+fn on_bus<T>(installation: &Installation, work: impl AsyncFnOnce(JetStream) -> T) -> T {
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (url, prefix) = (installation.nats.url(), "portent".parse().unwrap());
+        work(JetStream::connect(&url, prefix, None).await.unwrap()).await
+    })
+}
+
+fn stop(deployment: &mut Deployment, component: &'static str) {
+    let mut replica = deployment.remove(component);
+    replica.signal(Signal::TERM);
+    assert!(replica.wait().success());
+}
+
+#[test]
+fn a_gap_stops_a_partition_until_it_is_accepted() {
+    let mut deployment = Deployment::replay(Nats::start(), "truck", 1);
+    let send = |deployment: &Deployment, x: u32| {
+        let event = format!(r#"{{"time":{x},"truck":"T1","x":{x}}}"#);
+        deployment.send(&deployment.installation.file("event.jsonl", event));
+    };
+    deployment.apply(&deployment.installation.file("count.epl", COUNT));
+    let tail = deployment.tail(&[]);
+    let sums = || Vec::from_iter(json_lines(&tail.output()).iter().map(|line| line["fields"]["x"].clone()));
+    send(&deployment, 1);
+    wait_for("the first sum", || (sums() == [1]).then_some(()));
+
+    stop(&mut deployment, "semantic");
+    send(&deployment, 20);
+    on_bus(&deployment.installation, async |bus| bus.trim("readings.>", u64::MAX >> 1).await.unwrap());
+    send(&deployment, 300);
+    deployment.add("semantic");
+    let semantic = deployment.first("semantic");
+    let reason = wait_for("the service to say so", || {
+        let (_, reason) = http_get(semantic.address("ops"), "/readyz")?;
+        reason.contains("there is a gap in the stream `readings`").then_some(reason)
+    });
+    assert!(reason.contains("--accept-gaps"), "{reason}");
+    assert!(semantic.events().iter().any(|event| event["level"] == "ERROR"));
+    assert!(semantic.metric("portent_gaps_total", "semantic") >= 1.0);
+    assert_eq!(sums(), [1]);
+
+    stop(&mut deployment, "semantic");
+    let _semantic = deployment.installation.serve(&["semantic", "--accept-gaps"]);
+    wait_for("the sum without the lost event", || (sums() == [1, 301]).then_some(()));
+}
+
+#[test]
+fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
+    let flags = ["--clock", "replay", "--key-field", "vehicle", "--partitions", "2", "--stream-size", "2MiB"];
+    let mut deployment = Deployment::start(Installation::new(&flags), 2);
+    let events = portent(&["simulate", "--trucks", "80", "--duration", "4min"]);
+    let events = deployment.installation.file("events.jsonl", events);
+    let expected = Results::of_run(&example("fleet.epl"), &events, "vehicle");
+    deployment.apply(&example("fleet.epl"));
+
+    stop(&mut deployment, "matcher");
+    let send = ["send", "--events", &events, "--to", &deployment.ingest()];
+    let mut sender = portent_testing::Process::start(&mut crate::harness::command(&send));
+    wait_for("the stream of readings to fill", || {
+        (deployment.first("semantic").metric("portent_stream_fill", "readings") > 0.8).then_some(())
+    });
+    assert_eq!(sender.status(), None);
+    deployment.add("matcher");
+    assert!(sender.wait().success());
+    deployment.assert_gives(&expected, &deployment.tail(&[]));
+}
+
+#[test]
+fn alarms_go_on_without_the_predictor_and_it_catches_up() {
+    let mut deployment = Deployment::replay(Nats::start(), "vehicle", 4);
+    let Fleet { rules, events, expected } = Fleet::simulate(&deployment.installation, "1min");
+    drop(deployment.remove("predictor"));
+    deployment.apply(&rules);
+    deployment.send(&events);
+    let thefts = ["alarms", "--server", &deployment.server(), "--rule", "fuel_theft", "--format", "jsonl"];
+    let raised = expected.count("match", "fuel_theft");
+    assert!(raised > 0);
+    wait_for("every alarm", || (portent(&thefts).lines().count() == raised).then_some(()));
+
+    deployment.add("predictor");
+    deployment.assert_gives(&expected, &deployment.tail(&[]));
+}
+
+#[test]
+fn on_the_live_clock_time_goes_on_in_silence() {
+    let flags = ["--key-field", "truck", "--partitions", "4"];
+    let deployment = Deployment::start(Installation::new(&flags), 4);
+    let rules = "create schema Open(truck string, road string); create schema Shut(truck string);
+        @name('left_open') select o.truck as truck from pattern
+            [every o=Open -> (timer:interval(1 sec) and not Shut(truck = o.truck))];
+        @name('order') select road, window(truck) as trucks from Open#time(1 hour) group by road
+            having count(*) = 3;";
+    deployment.apply(&deployment.installation.file("doors.epl", rules));
+    let (tail, now) = (deployment.tail(&[]), now_ms());
+    // Each truck's events are in order, but the trucks' are not.
+    for (kind, truck, age) in [("Open", "T1", 200), ("Open", "T2", 0), ("Open", "T3", 100), ("Shut", "T2", 0)] {
+        let event = format!(r#"{{"type":"{kind}","time":{},"truck":"{truck}","road":"E6"}}"#, now - age);
+        deployment.send(&deployment.installation.file("event.jsonl", event));
+    }
+    let lines = wait_for("three matches", || Some(json_lines(&tail.output())).filter(|lines| lines.len() == 3));
+    let mut found: Vec<_> = lines.iter().map(|line| format!("{} {}", line["entity"], line["fields"])).collect();
+    found.sort();
+    let by_event_time = r#""" {"road":"E6","trucks":["T1","T3","T2"]}"#;
+    assert_eq!(found, [by_event_time, r#""T1" {"truck":"T1"}"#, r#""T3" {"truck":"T3"}"#]);
+    let first = lines.iter().find(|line| line["entity"] == "T1").unwrap();
+    assert_eq!(first["time"], now - 200 + 1_000);
+}
+
+#[test]
+fn an_installation_keeps_its_first_settings_and_shares_nats_by_prefix() {
+    let installation = Installation::new(&[]);
+    let _first = installation.serve(&["predictor", "--partitions", "2"]);
+    let mut second = installation.spawn(&["predictor", "--partitions", "3"]);
+    assert_eq!(second.wait().code(), Some(1));
+    assert!(second.log().contains("this installation was started with \\\"2\\\""), "{}", second.log());
+
+    let other = installation.serve(&["predictor", "--partitions", "3", "--prefix", "other"]);
+    assert_eq!(other.metric("portent_partitions", "predictor"), 3.0);
+}
+
+#[test]
+fn a_service_is_alive_but_not_ready_while_nats_is_away() {
+    let mut installation = Installation::new(&["--partitions", "1"]);
+    installation.nats.kill(0);
+    let mut service = installation.spawn(&["matcher"]);
+    let ops = service.address("ops");
+    assert_eq!(http_get(ops, "/healthz").unwrap().0, 200);
+    assert_eq!(http_get(ops, "/readyz").unwrap(), (503, "start: waiting for NATS\n".to_owned()));
+    installation.nats.revive(0);
+    service.wait_until_ready();
+
+    installation.nats.kill(0);
+    wait_for("the outage to show", || http_get(ops, "/readyz").filter(|(status, _)| *status == 503));
+    service.signal(Signal::TERM);
+    assert!(service.wait().success());
+}
+
+#[test]
+fn a_malformed_message_is_set_aside() {
+    let deployment = Deployment::replay(Nats::start(), "truck", 1);
+    let rules = deployment.installation.file("count.epl", COUNT);
+    deployment.apply(&rules);
+    on_bus(&deployment.installation, async |bus| {
+        bus.append("events.0.stranger", 0, &Default::default(), "no protobuf".into()).await.unwrap()
+    });
+    let file = |content| deployment.installation.file("event.jsonl", content);
+    deployment.send(&file(r#"{"time":1,"truck":"T1","x":"many"}"#));
+    let good = file(r#"{"time":2,"truck":"T1","x":2}"#);
+    deployment.send(&good);
+    deployment.assert_gives(&Results::of_run(&rules, &good, "truck"), &deployment.tail(&[]));
+
+    let letters = portent(&["dead-letters", "list", "--server", &deployment.server()]);
+    assert!(letters.contains("a message is malformed"), "{letters}");
+    assert!(letters.contains("for the rule set `count`"), "{letters}");
+}

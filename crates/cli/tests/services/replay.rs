@@ -1,0 +1,92 @@
+//! On the replay clock, the services give the output of `portent run`.
+
+use portent_testing::Nats;
+
+use crate::deployment::{Deployment, Results};
+use crate::harness::{Installation, example, portent};
+
+/// The simulated fleet under its own rules and some that are not local.
+pub(crate) struct Fleet {
+    pub(crate) rules: String,
+    pub(crate) events: String,
+    pub(crate) expected: Results,
+}
+
+impl Fleet {
+    pub(crate) fn simulate(installation: &Installation, duration: &str) -> Self {
+        let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
+        let rules = installation.file("fleet.epl", rules + include_str!("shared_rules.epl"));
+        let events = portent(&["simulate", "--trucks", "40", "--duration", duration]);
+        let events = installation.file("events.jsonl", events);
+        Self { expected: Results::of_run(&rules, &events, "vehicle"), rules, events }
+    }
+}
+
+fn fleet_gives_the_output_of_run(partitions: u32) {
+    let deployment = Deployment::replay(Nats::start(), "vehicle", partitions);
+    let Fleet { rules, events, expected } = Fleet::simulate(&deployment.installation, "4min");
+    for (kind, rule) in [
+        ("match", "fuel_theft"),
+        ("forecast", "driver_present"),
+        ("match", "hottest_of_its_kind"),
+        ("forecast", "fuel_swing"),
+        ("retraction", "swings"),
+        ("match", "last_three_doors"),
+        ("match", "fleet_speed"),
+        ("outcome", "any_start"),
+        ("match", "heartbeat"),
+        ("forecast", "belted_late"),
+    ] {
+        assert!(expected.count(kind, rule) >= 5, "{rule} gives too few of {kind} to tell much");
+    }
+    deployment.apply(&rules);
+    deployment.send(&events);
+    deployment.assert_gives(&expected, &deployment.tail(&[]));
+}
+
+#[test]
+fn the_fleet_in_one_partition() {
+    fleet_gives_the_output_of_run(1);
+}
+
+#[test]
+fn the_fleet_in_sixteen_partitions() {
+    fleet_gives_the_output_of_run(16);
+}
+
+#[test]
+fn late_events_ticks_and_an_edit_between_two_sends() {
+    let deployment = Deployment::replay(Nats::start(), "truck", 4);
+    let file = |name, content: &str| deployment.installation.file(name, content);
+    let rules = |limit: u32| {
+        let text = format!(
+            "create schema E(truck long, road string, x int);
+             @name('truck') select truck, sum(x) as x from E#time(1 min) group by truck
+                 having sum(x) > {limit};
+             @name('road') select road, sum(x) as x from E#time(1 min) group by road
+                 having sum(x) > {limit};
+             @name('pair') CONDITION E(x = 1) AS e -> E(x = 2) PARTITION BY road WITHIN 1 min
+                 ACTION new Pair(e.road);"
+        );
+        file("rules.epl", &text)
+    };
+    let first = r#"{"time":1000,"truck":7,"road":"E6","x":1}
+        {"time":5000,"truck":8,"road":"E20","x":1}
+        {"time":4000,"truck":"007","road":"E6","x":5}
+        {"time":6000}
+        "#;
+    let second = r#"{"time":5500,"truck":7,"road":"E20","x":2}
+        {"time":7000,"truck":8,"road":"E6","x":9}
+        {"time":70000}
+        "#;
+    // No sum is over 6 until the second part, so with its state kept the edit is as good as old.
+    let whole = file("whole.jsonl", &format!("{first}{second}"));
+    let expected = Results::of_run(&rules(6), &whole, "truck");
+    assert_eq!([expected.count("match", "truck"), expected.count("match", "pair")], [4, 1]);
+
+    deployment.apply(&rules(100));
+    deployment.send(&file("first.jsonl", first));
+    deployment.apply(&rules(6));
+    deployment.send(&file("second.jsonl", second));
+    deployment.assert_gives(&expected, &deployment.tail(&[]));
+}

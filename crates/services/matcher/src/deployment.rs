@@ -1,0 +1,177 @@
+//! The rule sets of one partition, and their clock.
+
+use std::collections::BTreeMap;
+
+use anyhow::Context;
+use portent_engine::layout;
+use portent_epl::{Program, Severity};
+use portent_event::Timestamp;
+use portent_formats::Binder;
+use portent_proto::control::v1::{Applied, Change, RuleSet, change};
+use portent_proto::state::v1::{self as state, RuleSetState};
+use portent_runtime::Outbox;
+use portent_runtime::streams::APPLIED;
+
+use crate::Place;
+use crate::group::Group;
+use crate::reporter::Cause;
+use crate::results::Results;
+
+pub(crate) struct Deployment {
+    place: Place,
+    pub(crate) sets: BTreeMap<String, Set>,
+    /// The last change that has taken effect.
+    pub(crate) change: u64,
+    now: Option<Timestamp>,
+}
+
+pub(crate) struct Set {
+    pub(crate) binder: Binder,
+    pub(crate) groups: Vec<Group>,
+    source: RuleSet,
+    /// For each rule, the set's version when its state began.
+    generations: BTreeMap<String, u64>,
+}
+
+fn compile(set: &RuleSet) -> anyhow::Result<Program> {
+    let mut options = portent_epl::Options::default();
+    options.key_field = Some(set.key_field.clone()).filter(|field| !field.is_empty());
+    options.variables = set.variables.iter().map(|v| (v.name.clone(), v.value.clone())).collect();
+    let compilation = portent_epl::compile(&set.source, &options);
+    compilation.program.with_context(|| {
+        let errors = compilation.diagnostics.iter().filter(|d| d.severity() == Severity::Error);
+        let first = errors.map(|error| error.render(&set.name, &set.source)).next();
+        format!(
+            "this release cannot run version {} of a set: {}",
+            set.version,
+            first.unwrap_or_default()
+        )
+    })
+}
+
+impl Set {
+    /// `generation` is asked of each rule, with the name of its group.
+    fn new(
+        source: RuleSet,
+        place: Place,
+        engines: &BTreeMap<String, bytes::Bytes>,
+        generation: impl Fn(&str, &Program, usize) -> u64,
+    ) -> anyhow::Result<Self> {
+        let program = compile(&source)?;
+        let key_field = Some(&*source.key_field).filter(|field| !field.is_empty());
+        let (mut groups, mut generations) = (Vec::new(), BTreeMap::new());
+        for plan in program.groups(key_field) {
+            for (rule, _) in &plan.rules {
+                let name = program.rule_name(*rule).to_owned();
+                generations.insert(name, generation(&plan.name, &program, *rule));
+            }
+            let saved = engines.get(&plan.name).map(|saved| &**saved);
+            groups.push(Group::new(&program, plan, &source, &generations, place, saved)?);
+        }
+        Ok(Self { binder: Binder::new(program.schemas()), groups, source, generations })
+    }
+
+    fn engines(&self) -> BTreeMap<String, bytes::Bytes> {
+        let saved = |group: &Group| Some((group.name.clone(), group.checkpoint()?.into()));
+        self.groups.iter().filter_map(saved).collect()
+    }
+
+    /// The next version, in which each rule that still stores the same things keeps its state.
+    fn succeed(old: Option<&Self>, source: RuleSet, place: Place) -> anyhow::Result<Self> {
+        let mut kept = BTreeMap::new();
+        for (old, group) in old.iter().flat_map(|old| old.groups.iter().map(move |g| (old, g))) {
+            for rule in group.program.plan() {
+                let found = (layout(&group.program, rule), old.generations[&rule.name]);
+                kept.insert((&*group.name, &*rule.name), found);
+            }
+        }
+        let version = source.version;
+        let engines = old.map(Self::engines).unwrap_or_default();
+        Self::new(source, place, &engines, |group, program, rule| {
+            let rule = &program.plan()[rule];
+            let same =
+                kept.get(&(group, &*rule.name)).filter(|(old, _)| *old == layout(program, rule));
+            same.map_or(version, |(_, generation)| *generation)
+        })
+    }
+}
+
+impl Deployment {
+    pub(crate) fn restore(place: Place, saved: state::Deployment) -> anyhow::Result<Self> {
+        let mut sets = BTreeMap::new();
+        for RuleSetState { rule_set, engines, generations } in saved.sets {
+            let source = rule_set.unwrap_or_default();
+            let (name, version) = (source.name.clone(), source.version);
+            let generation = |_: &str, program: &Program, rule| {
+                generations.get(program.rule_name(rule)).copied().unwrap_or(version)
+            };
+            sets.insert(name, Set::new(source, place, &engines, generation)?);
+        }
+        Ok(Self {
+            place,
+            sets,
+            change: saved.change,
+            now: saved.now_ms.map(Timestamp::from_millis),
+        })
+    }
+
+    pub(crate) fn save(&self) -> state::Deployment {
+        let save = |set: &Set| RuleSetState {
+            rule_set: Some(set.source.clone()),
+            engines: set.engines(),
+            generations: set.generations.clone(),
+        };
+        let sets = self.sets.values().map(save).collect();
+        state::Deployment { sets, change: self.change, now_ms: self.now.map(Timestamp::millis) }
+    }
+
+    pub(crate) fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.sets.values().flat_map(|set| &set.groups)
+    }
+
+    /// Moves the clock on to a time, if that is later, and returns the clock's time.
+    #[inline]
+    pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
+        if let Some(now) = self.now.filter(|now| time <= *now) {
+            return now;
+        }
+        let cause = Cause::Timers { since: self.now.replace(time) };
+        for group in self.sets.values_mut().flat_map(|set| &mut set.groups) {
+            group.run(time, None, cause, results);
+        }
+        time
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        change: Change,
+        results: &mut Results,
+        outbox: &mut Outbox,
+    ) -> anyhow::Result<()> {
+        if let Some(change::Kind::RuleSet(source)) = change.kind {
+            let (name, old) = (source.name.clone(), self.sets.remove(&source.name));
+            let mut new = (!source.source.is_empty())
+                .then(|| Set::succeed(old.as_ref(), source, self.place))
+                .transpose()?;
+            let successors = || new.iter().flat_map(|set| &set.groups).flat_map(Group::anticipated);
+            for rule in old.iter().flat_map(|set| &set.groups).flat_map(Group::anticipated) {
+                if !successors()
+                    .any(|next| (&next.name, next.generation) == (&rule.name, rule.generation))
+                {
+                    results.progress_of(rule).retired = true;
+                }
+            }
+            // A new engine starts at its first record.
+            for (group, now) in
+                new.iter_mut().flat_map(|set| &mut set.groups).zip(self.now.iter().cycle())
+            {
+                group.run(*now, None, Cause::Timers { since: Some(*now) }, results);
+            }
+            self.sets.extend(new.map(|set| (name, set)));
+        }
+        self.change = change.number;
+        let subject = format!("{}.{}.{}", APPLIED.name, self.place.stage, self.place.partition);
+        outbox.send(subject, &Applied { change: change.number });
+        Ok(())
+    }
+}

@@ -1,0 +1,130 @@
+//! One group of rules in one partition: it runs here, or its events are forwarded, or neither.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use portent_engine::{Engine, Output, Sieve};
+use portent_epl::Program;
+use portent_epl::plan::{self, Site};
+use portent_event::{Event, Record, Shape, Timestamp};
+use portent_proto::control::v1::RuleSet;
+use portent_proto::progress::v1::AnticipatedRule;
+use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
+
+use crate::Place;
+use crate::reporter::{Cause, Reporter, text_of};
+use crate::results::Results;
+
+pub(crate) struct Group {
+    pub(crate) name: String,
+    pub(crate) program: Program,
+    role: Role,
+}
+
+enum Role {
+    Runs(Box<Engine>, Reporter),
+    Forwards(Router),
+    Elsewhere,
+}
+
+/// Knows where a group's events must go.
+pub(crate) struct Router {
+    sieve: Sieve,
+    site: Site,
+    /// By type.
+    shapes: Vec<Arc<Shape>>,
+    /// Where events go that no key routes.
+    home: u32,
+    partitions: u32,
+}
+
+impl Group {
+    pub(crate) fn new(
+        whole: &Program,
+        plan: plan::Group,
+        set: &RuleSet,
+        generations: &BTreeMap<String, u64>,
+        place: Place,
+        saved: Option<&[u8]>,
+    ) -> anyhow::Result<Self> {
+        let program = whole.only(&plan);
+        let single_home = partition_of(&set.name, place.partitions);
+        let role = match (&plan.site, place.stage == LOCAL_MATCHER) {
+            (Site::Entity, false) => Role::Elsewhere,
+            (Site::Single, false) if place.partition != single_home => Role::Elsewhere,
+            (Site::Keyed(_) | Site::Single, true) => {
+                let shapes = program.schemas().iter().map(|(_, schema)| {
+                    Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
+                });
+                Role::Forwards(Router {
+                    sieve: Sieve::new(&program),
+                    shapes: shapes.collect(),
+                    home: if plan.site == Site::Single { single_home } else { place.partition },
+                    site: plan.site,
+                    partitions: place.partitions,
+                })
+            }
+            (site, _) => {
+                let mut options = portent_engine::Options::default();
+                options.progress = true;
+                let engine = match saved {
+                    Some(saved) => Engine::restore(&program, &options, saved)?,
+                    None => Engine::new(&program, &options),
+                };
+                let reporter = Reporter::new(&program, site, set, generations, place.partitions);
+                Role::Runs(Box::new(engine), reporter)
+            }
+        };
+        Ok(Self { name: plan.name, program, role })
+    }
+
+    /// Runs the rules at a time, with an event or without, if they run here.
+    #[inline]
+    pub(crate) fn run(
+        &mut self,
+        time: Timestamp,
+        event: Option<Event>,
+        cause: Cause,
+        results: &mut Results,
+    ) {
+        if let Role::Runs(engine, reporter) = &mut self.role {
+            let sink = &mut |output: Output| reporter.report(output, &self.program, cause, results);
+            engine.handle(Record { time, event }, sink);
+        }
+    }
+
+    pub(crate) fn router(&self) -> Option<&Router> {
+        if let Role::Forwards(router) = &self.role { Some(router) } else { None }
+    }
+
+    /// The partition that needs an event and the shape to send it in, if it is to be forwarded.
+    #[inline]
+    pub(crate) fn route(&mut self, event: Event, now: Timestamp) -> Option<(u32, Arc<Shape>)> {
+        let Role::Forwards(router) = &mut self.role else { return None };
+        router.sieve.passes(event, now).then(|| {
+            let slot =
+                if let Site::Keyed(slots) = &router.site { slots.get(&event.ty) } else { None };
+            let keyed =
+                slot.map(|slot| partition_of(&text_of(&event.values[*slot]), router.partitions));
+            (keyed.unwrap_or(router.home), router.shapes[event.ty.index()].clone())
+        })
+    }
+
+    /// Those of the rules that run here which are forecast.
+    pub(crate) fn anticipated(&self) -> impl Iterator<Item = &AnticipatedRule> {
+        let reporter = if let Role::Runs(_, reporter) = &self.role { Some(reporter) } else { None };
+        reporter.into_iter().flat_map(Reporter::anticipated)
+    }
+
+    pub(crate) fn checkpoint(&self) -> Option<Vec<u8>> {
+        let Role::Runs(engine, _) = &self.role else { return None };
+        Some(engine.checkpoint(&self.program))
+    }
+}
+
+impl Router {
+    /// The partitions that wait for this one's watermark.
+    pub(crate) fn targets(&self) -> std::ops::Range<u32> {
+        if self.site == Site::Single { self.home..self.home + 1 } else { 0..self.partitions }
+    }
+}

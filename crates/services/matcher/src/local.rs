@@ -1,0 +1,205 @@
+//! The first stage: runs the local rules, and forwards what the others need.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use opentelemetry::metrics::Counter;
+use portent_event::{Event, Reading, Readings, Timestamp, Value};
+use portent_proto::TableWriter;
+use portent_proto::control::v1::Change;
+use portent_proto::event::v1::{
+    Clock, EventBatch, EventLog, ForwardEntry, ForwardLog, ForwardedEvents, Stamp, event_entry,
+};
+use portent_proto::state::v1::LocalState;
+use portent_runtime::streams::FORWARDED;
+use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
+use prost::Message;
+
+use crate::Place;
+use crate::deployment::Deployment;
+use crate::live_clock::LiveClock;
+use crate::reporter::Cause;
+use crate::results::Results;
+
+static UNUSED: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    telemetry::counter("portent.unused_events", "Events of a type that no rule set declares")
+});
+
+pub(crate) struct Local {
+    place: Place,
+    deployment: Deployment,
+    clock: Clock,
+    live: LiveClock,
+    /// Whatever is forwarded from now on has a greater stamp.
+    watermark: Stamp,
+    /// By target, and then by the positions of the set and of the group.
+    forwarded: BTreeMap<(u32, usize, usize), TableWriter>,
+    events: Readings,
+    bound: Vec<Value>,
+}
+
+impl Local {
+    pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
+        let saved = LocalState::decode(saved)?;
+        let LocalState { arrival_ms, latest_event_ms, silence_ms, .. } = saved;
+        Ok(Self {
+            place,
+            clock: saved.clock(),
+            live: LiveClock { arrival_ms, latest_event_ms, silence_ms },
+            watermark: saved.watermark.unwrap_or(Stamp::START),
+            deployment: Deployment::restore(place, saved.deployment.unwrap_or_default())?,
+            forwarded: BTreeMap::new(),
+            events: Readings::default(),
+            bound: Vec::new(),
+        })
+    }
+
+    /// Returns how many events the batch had.
+    fn run_batch(
+        &mut self,
+        mut batch: EventBatch,
+        results: &mut Results,
+        outbox: &mut Outbox,
+    ) -> Result<usize, StageError> {
+        let mut events = std::mem::take(&mut self.events);
+        events.clear();
+        batch.events.take().unwrap_or_default().read_into(&mut events)?;
+        self.clock = batch.clock();
+        let is_live = self.clock != Clock::Replay;
+        if is_live && let Some(time) = self.live.tick(batch.arrival_ms) {
+            self.deployment.advance(time, results);
+        }
+        let mut unused = 0;
+        for (reading, values) in events.iter() {
+            self.live.hear(reading.time);
+            unused += u64::from(!self.run_event(reading, values, results));
+        }
+        if unused > 0 {
+            UNUSED.add(unused, &[]);
+        }
+        if let Some(watermark) = batch.watermark.filter(|_| !is_live) {
+            self.deployment.advance(watermark.time(), results);
+        }
+        let watermark = if is_live { Some(self.live.watermark()) } else { batch.watermark };
+        self.forward(watermark.unwrap_or(Stamp::START), outbox);
+        self.events = events;
+        Ok(self.events.len())
+    }
+
+    /// Says whether any set declares the event's type.
+    #[inline]
+    fn run_event(&mut self, reading: &Reading, values: &[Value], results: &mut Results) -> bool {
+        let now = self.deployment.advance(reading.time, results);
+        let mut is_declared = false;
+        for (set_index, (name, set)) in self.deployment.sets.iter_mut().enumerate() {
+            let event = match set.binder.bind(reading, values, &mut self.bound) {
+                Ok(None) => continue,
+                Ok(Some(ty)) => Event { ty, values: &self.bound },
+                Err(mismatch) => {
+                    results.reject(
+                        format!("for the rule set `{name}`, {mismatch}"),
+                        reading,
+                        values,
+                    );
+                    is_declared = true;
+                    continue;
+                }
+            };
+            is_declared = true;
+            for (group_index, group) in set.groups.iter_mut().enumerate() {
+                group.run(now, Some(event), Cause::Event(reading), results);
+                if let Some((target, shape)) = group.route(event, now) {
+                    let mut copy = Reading::new(reading.time, shape);
+                    if self.clock == Clock::Replay {
+                        copy.number = reading.number;
+                    } else {
+                        // An event that the watermark has passed is late, and takes the next place.
+                        copy.time =
+                            copy.time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
+                    }
+                    let table = self.forwarded.entry((target, set_index, group_index)).or_default();
+                    table.push(&copy, event.values);
+                }
+            }
+        }
+        is_declared
+    }
+
+    /// Sends the events that have been routed, and the watermark if it has moved.
+    fn forward(&mut self, watermark: Stamp, outbox: &mut Outbox) {
+        let mut by_target: BTreeMap<u32, Vec<ForwardedEvents>> = BTreeMap::new();
+        if watermark > self.watermark {
+            self.watermark = watermark;
+            let routers = self.deployment.groups().filter_map(|group| group.router());
+            by_target.extend(routers.flat_map(|router| router.targets()).map(|t| (t, Vec::new())));
+        }
+        let sets: Vec<_> = self.deployment.sets.iter().collect();
+        for ((target, set, group), mut table) in std::mem::take(&mut self.forwarded) {
+            let (rule_set, group) = (sets[set].0.clone(), sets[set].1.groups[group].name.clone());
+            let events = ForwardedEvents { rule_set, group, events: Some(table.take()) };
+            by_target.entry(target).or_default().push(events);
+        }
+        for (target, groups) in by_target {
+            self.send(target, ForwardEntry { groups, ..self.entry() }, outbox);
+        }
+    }
+
+    fn apply(
+        &mut self,
+        change: Change,
+        results: &mut Results,
+        outbox: &mut Outbox,
+    ) -> anyhow::Result<()> {
+        let in_full = ForwardEntry { change: Some(change.clone()), ..ForwardEntry::default() };
+        self.send(self.place.partition, in_full, outbox);
+        for target in 0..self.place.partitions {
+            self.send(target, ForwardEntry { due_change: change.number, ..self.entry() }, outbox);
+        }
+        self.deployment.apply(change, results, outbox)
+    }
+
+    fn entry(&self) -> ForwardEntry {
+        ForwardEntry {
+            source: self.place.partition,
+            watermark: Some(self.watermark),
+            clock: self.clock.into(),
+            ..ForwardEntry::default()
+        }
+    }
+
+    fn send(&self, target: u32, entry: ForwardEntry, outbox: &mut Outbox) {
+        let subject = FORWARDED.subject(target, self.place.partition);
+        outbox.send(subject, &ForwardLog { entries: vec![entry] });
+    }
+}
+
+impl Stage for Local {
+    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+        let entries = EventLog::decode(input.payload.clone())?.entries;
+        let mut results = Results::new(self.place, input);
+        let counts = entries.into_iter().filter_map(|entry| entry.kind).map(|kind| match kind {
+            event_entry::Kind::Batch(batch) => self.run_batch(batch, &mut results, outbox),
+            event_entry::Kind::Change(change) => {
+                Ok(self.apply(change, &mut results, outbox).map(|()| 0)?)
+            }
+        });
+        let events = counts.sum();
+        let watermark = (self.clock == Clock::Replay).then_some(self.watermark);
+        results.send(watermark, &self.deployment, outbox);
+        events
+    }
+
+    fn save(&self) -> Vec<u8> {
+        let LiveClock { arrival_ms, latest_event_ms, silence_ms } = self.live;
+        let state = LocalState {
+            deployment: Some(self.deployment.save()),
+            watermark: Some(self.watermark),
+            clock: self.clock.into(),
+            arrival_ms,
+            latest_event_ms,
+            silence_ms,
+        };
+        state.encode_to_vec()
+    }
+}

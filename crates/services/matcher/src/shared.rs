@@ -1,0 +1,215 @@
+//! The second stage: merges what every partition forwards, and runs the rules that are not local.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use portent_event::{Event, Reading, Readings, Value};
+use portent_proto::TableWriter;
+use portent_proto::control::v1::Change;
+use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
+use portent_proto::state::v1::SharedState;
+use portent_runtime::{Input, Merge, Outbox, Stage, StageError};
+use prost::Message;
+
+use crate::Place;
+use crate::deployment::Deployment;
+use crate::reporter::Cause;
+use crate::results::Results;
+
+pub(crate) struct Shared {
+    place: Place,
+    deployment: Deployment,
+    clock: Clock,
+    merge: Merge<Item>,
+    /// A change takes effect once it has come in full, and any source's mark for it is through.
+    changes: VecDeque<Change>,
+    due_change: u64,
+    bound: Vec<Value>,
+}
+
+enum Item {
+    Event { address: Arc<Address>, reading: Reading, values: Box<[Value]> },
+    DueChange(u64),
+}
+
+#[derive(PartialEq)]
+struct Address {
+    rule_set: String,
+    group: String,
+}
+
+impl Shared {
+    pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
+        let saved = SharedState::decode(saved)?;
+        let mut shared = Self {
+            place,
+            clock: saved.clock(),
+            deployment: Deployment::restore(place, saved.deployment.unwrap_or_default())?,
+            merge: Merge::new(place.partitions, saved.watermarks),
+            changes: saved.changes.into(),
+            due_change: saved.due_change,
+            bound: Vec::new(),
+        };
+        for entry in saved.held {
+            shared.hold(entry)?;
+        }
+        Ok(shared)
+    }
+
+    /// Returns how many events the entry had.
+    fn hold(&mut self, entry: ForwardEntry) -> Result<usize, StageError> {
+        let mut count = 0;
+        for ForwardedEvents { rule_set, group, events } in entry.groups {
+            let (address, mut readings) =
+                (Arc::new(Address { rule_set, group }), Readings::default());
+            events.unwrap_or_default().read_into(&mut readings)?;
+            for (reading, values) in readings.iter() {
+                let (address, values) = (address.clone(), values.into());
+                self.merge.add(
+                    Stamp::of(reading),
+                    Item::Event { address, reading: reading.clone(), values },
+                );
+            }
+            count += readings.len();
+        }
+        if let Some(watermark) = entry.watermark.filter(|_| entry.due_change > self.due_change) {
+            self.merge.add(watermark, Item::DueChange(entry.due_change));
+        }
+        self.changes.extend(entry.change);
+        Ok(count)
+    }
+
+    fn take_in(
+        &mut self,
+        entry: ForwardEntry,
+        results: &mut Results,
+        outbox: &mut Outbox,
+    ) -> Result<usize, StageError> {
+        let (source, watermark) = (entry.source, entry.watermark);
+        if entry.clock() != Clock::Unspecified {
+            self.clock = entry.clock();
+        }
+        let count = self.hold(entry)?;
+        if let Some(watermark) = watermark {
+            self.merge.promise(source, watermark);
+        }
+        self.apply_due_changes(results, outbox)?;
+        while let Some((stamp, item)) = self.merge.release() {
+            self.advance(stamp, results);
+            match item {
+                Item::Event { address, reading, values } => {
+                    self.run(&address, &reading, &values, results)
+                }
+                Item::DueChange(number) => {
+                    self.due_change = self.due_change.max(number);
+                    self.apply_due_changes(results, outbox)?;
+                }
+            }
+        }
+        self.advance(self.merge.watermark(), results);
+        Ok(count)
+    }
+
+    fn advance(&mut self, stamp: Stamp, results: &mut Results) {
+        if stamp != Stamp::START {
+            self.deployment.advance(stamp.time(), results);
+        }
+    }
+
+    fn apply_due_changes(
+        &mut self,
+        results: &mut Results,
+        outbox: &mut Outbox,
+    ) -> anyhow::Result<()> {
+        while let Some(change) =
+            self.changes.pop_front_if(|change| change.number <= self.due_change)
+        {
+            self.deployment.apply(change, results, outbox)?;
+        }
+        Ok(())
+    }
+
+    /// An event that was forwarded under another version of the rules may have nowhere to go.
+    fn run(
+        &mut self,
+        address: &Address,
+        reading: &Reading,
+        values: &[Value],
+        results: &mut Results,
+    ) {
+        let Some(set) = self.deployment.sets.get_mut(&address.rule_set) else { return };
+        let Some(group) = set.groups.iter_mut().find(|group| group.name == address.group) else {
+            return;
+        };
+        match set.binder.bind(reading, values, &mut self.bound) {
+            Ok(ty) => {
+                let event = ty.map(|ty| Event { ty, values: &self.bound });
+                group.run(reading.time, event, Cause::Event(reading), results);
+            }
+            Err(mismatch) => {
+                let reason = format!("for the rule set `{}`, {mismatch}", address.rule_set);
+                results.reject(reason, reading, values);
+            }
+        }
+    }
+
+    /// What the merge holds, with each run of events for one group in one table.
+    fn held(&self) -> Vec<ForwardEntry> {
+        let (mut entries, mut table) = (Vec::new(), TableWriter::default());
+        let mut items = self.merge.held().peekable();
+        while let Some((stamp, item)) = items.next() {
+            let mut entry = ForwardEntry::default();
+            match item {
+                Item::DueChange(number) => {
+                    (entry.due_change, entry.watermark) = (*number, Some(stamp))
+                }
+                Item::Event { address, reading, values } => {
+                    table.push(reading, values);
+                    if matches!(items.peek(), Some((_, Item::Event { address: next, .. })) if next == address)
+                    {
+                        continue;
+                    }
+                    let (rule_set, group) = (address.rule_set.clone(), address.group.clone());
+                    entry.groups.push(ForwardedEvents {
+                        rule_set,
+                        group,
+                        events: Some(table.take()),
+                    });
+                }
+            }
+            entries.push(entry);
+        }
+        entries
+    }
+}
+
+impl Stage for Shared {
+    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+        let entries = ForwardLog::decode(input.payload.clone())?.entries;
+        let (mut results, before) = (Results::new(self.place, input), self.merge.watermark());
+        let events =
+            entries.into_iter().map(|entry| self.take_in(entry, &mut results, outbox)).sum();
+        let watermark = self.merge.watermark();
+        if watermark > before || !results.is_empty() {
+            results.send(
+                (self.clock == Clock::Replay).then_some(watermark),
+                &self.deployment,
+                outbox,
+            );
+        }
+        events
+    }
+
+    fn save(&self) -> Vec<u8> {
+        let state = SharedState {
+            deployment: Some(self.deployment.save()),
+            watermarks: self.merge.watermarks().clone(),
+            held: self.held(),
+            changes: self.changes.iter().cloned().collect(),
+            due_change: self.due_change,
+            clock: self.clock.into(),
+        };
+        state.encode_to_vec()
+    }
+}

@@ -1,0 +1,122 @@
+//! Leaves out what a sender has already sent, and on the replay clock gives the rest its place in
+//! the order of all events. Every partition hears of every run, so all count alike.
+
+use std::collections::BTreeMap;
+
+use portent_event::{Reading, Timestamp};
+use portent_proto::event::v1::{Clock, Stamp};
+use portent_proto::reading::v1::ReadingBatch;
+use portent_proto::state::v1::Sender;
+
+/// Beyond this, the sender that has been quiet longest is forgotten.
+const MAX_SENDERS: usize = 1_000;
+
+#[derive(Default)]
+pub(crate) struct Order {
+    pub(crate) senders: BTreeMap<String, Sender>,
+    /// On the replay clock, the last reading of any partition.
+    pub(crate) watermark: Option<Stamp>,
+}
+
+/// How the rows of one batch are placed.
+pub(crate) struct Run {
+    /// The sender's last number before it, if the sender has one.
+    used: Option<u64>,
+    /// On the replay clock: the watermark before it, and the sender's number that this stands for.
+    after: Option<(Stamp, u64)>,
+}
+
+impl Order {
+    /// Starts the replay clock at the first reading of all, and returns that moment.
+    pub(crate) fn start(&mut self, batch: &ReadingBatch) -> Option<Stamp> {
+        let first =
+            batch.first.filter(|_| batch.clock() == Clock::Replay && self.watermark.is_none());
+        Some(*self.watermark.insert(Stamp { number: 0, ..first? }))
+    }
+
+    /// Moves past a batch.
+    pub(crate) fn admit(&mut self, batch: &ReadingBatch) -> Run {
+        let (first, last) = (batch.first.unwrap_or_default(), batch.last.unwrap_or_default());
+        let used = (!batch.sender.is_empty()).then(|| self.note_sender(batch, last.number));
+        let start = used.unwrap_or(0).max(first.number.saturating_sub(1));
+        let before = self.watermark.filter(|_| batch.clock() == Clock::Replay);
+        if let Some(before) = before.filter(|_| last.number > start) {
+            let number = before.number.saturating_add(last.number - start);
+            self.watermark = Some(Stamp { time_ms: before.time_ms.max(last.time_ms), number });
+        }
+        Run { used, after: before.map(|before| (before, start)) }
+    }
+
+    /// Returns the sender's last number until now.
+    fn note_sender(&mut self, batch: &ReadingBatch, number: u64) -> u64 {
+        if self.senders.len() >= MAX_SENDERS && !self.senders.contains_key(&batch.sender) {
+            let quietest = self.senders.iter().min_by_key(|(_, sender)| sender.arrival_ms);
+            self.senders.remove(&quietest.map(|(name, _)| name.clone()).unwrap_or_default());
+        }
+        let sender = self.senders.entry(batch.sender.clone()).or_default();
+        sender.arrival_ms = batch.arrival_ms;
+        let used = sender.last_number;
+        sender.last_number = used.max(number);
+        used
+    }
+}
+
+impl Run {
+    /// The reading as it goes on, unless it is a retry.
+    #[inline]
+    pub(crate) fn place(&self, reading: &Reading) -> Option<Reading> {
+        if self.used.is_some_and(|used| reading.number <= used) {
+            return None;
+        }
+        let mut placed = reading.clone();
+        if let Some((before, start)) = self.after {
+            placed.number = before.number.saturating_add(reading.number.saturating_sub(start));
+            // As in a file, an event older than the clock is processed at the clock's time.
+            placed.time = reading.time.max(Timestamp::from_millis(before.time_ms));
+        }
+        Some(placed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ops::RangeInclusive;
+
+    use super::*;
+
+    /// Sends readings whose time is ten times their number, and returns those that go on.
+    fn send(order: &mut Order, sender: &str, numbers: RangeInclusive<u64>) -> Vec<(i64, u64)> {
+        let stamp = |number: u64| Stamp { time_ms: 10 * number as i64, number };
+        let batch = ReadingBatch {
+            clock: Clock::Replay.into(),
+            sender: sender.to_owned(),
+            first: Some(stamp(*numbers.start())),
+            last: Some(stamp(*numbers.end())),
+            ..ReadingBatch::default()
+        };
+        order.start(&batch);
+        let run = order.admit(&batch);
+        let place = |number| {
+            let mut reading = Reading::tick(stamp(number).time());
+            reading.number = number;
+            run.place(&reading).map(|placed| (placed.time.millis(), placed.number))
+        };
+        numbers.filter_map(place).collect()
+    }
+
+    #[test]
+    fn a_retry_counts_once_however_it_is_cut() {
+        let order = &mut Order::default();
+        assert_eq!(send(order, "a", 1..=2), [(10, 1), (20, 2)]);
+        assert_eq!(send(order, "a", 1..=1), []);
+        assert_eq!(send(order, "a", 2..=3), [(30, 3)]);
+        assert_eq!(order.watermark, Some(Stamp { time_ms: 30, number: 3 }));
+    }
+
+    #[test]
+    fn a_second_sender_goes_on_where_the_first_ended() {
+        let order = &mut Order::default();
+        send(order, "a", 1..=2);
+        assert_eq!(send(order, "b", 1..=3), [(20, 3), (20, 4), (30, 5)]);
+    }
+}
