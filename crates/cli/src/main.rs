@@ -12,6 +12,7 @@ mod pipeline;
 mod report;
 mod rules;
 mod run;
+mod send;
 mod serve;
 mod simulate;
 mod tail;
@@ -33,8 +34,8 @@ enum Command {
     Explain(explain::ExplainArgs),
     /// Run rules over a file of events, and print matches and forecasts
     Run(Box<run::RunArgs>),
-    /// Print a simulated fleet's events as JSON lines
-    Simulate(simulate::SimulateArgs),
+    /// Print a simulated fleet's events as JSON lines, or send them to ingest
+    Simulate(Box<simulate::SimulateArgs>),
     /// Run one or more of the services
     Serve(Box<serve::ServeArgs>),
     /// Apply, list, roll back and remove an installation's rule sets
@@ -45,6 +46,8 @@ enum Command {
     Alarms(alarms::AlarmsArgs),
     /// Print an installation's matches and forecasts as they come
     Tail(tail::TailArgs),
+    /// Send a file of events to ingest
+    Send(Box<send::SendArgs>),
 }
 
 /// Ends the program with a status, once the cause has been printed.
@@ -67,12 +70,13 @@ fn main() -> ExitCode {
         Command::Check(args) => rules::check(&args),
         Command::Explain(args) => explain::explain(&args),
         Command::Run(args) => run::run(&args),
-        Command::Simulate(args) => simulate::simulate(&args),
+        Command::Simulate(args) => simulate::simulate(*args),
         Command::Serve(args) => serve::serve(*args),
         Command::Rules(args) => block_on(manage::rules::rules(args)),
         Command::Catalog(args) => block_on(manage::catalog::catalog(args)),
         Command::Alarms(args) => block_on(alarms::alarms(&args)),
         Command::Tail(args) => block_on(tail::tail(&args)),
+        Command::Send(args) => send::send(*args),
     };
     match result.map_err(anyhow::Error::downcast::<Exit>) {
         Ok(()) => ExitCode::SUCCESS,

@@ -147,7 +147,7 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
             Component::Ingest => services.spawn(portent_ingest::serve(
                 platform,
                 args.ingest.clone(),
-                Some(bus.client()),
+                Some((bus.client(), args.prefix.clone())),
             )),
             Component::Semantic => services.spawn(portent_semantic::serve(platform)),
             Component::Matcher => services.spawn(portent_matcher::serve(platform)),

@@ -1,18 +1,19 @@
-//! `portent simulate`: the fleet's events as JSON lines, and its labels as CSV.
+//! `portent simulate`: the fleet's events as JSON lines or sent to ingest, and its labels as CSV.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use portent_event::{Batch, Schema, Timestamp, Value};
+use portent_event::{Batch, Reading, Readings, Schema, Shape, Timestamp, Value};
 use portent_simulator::{Fleet, FleetOptions, Label, Scenario};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::json::members;
 use crate::report::counted;
+use crate::send::{self, Destination, Outlet, RetryArgs};
 
 const MAX_TRUCKS: i64 = 100_000;
 
@@ -39,17 +40,62 @@ pub(crate) struct SimulateArgs {
     /// Write what really happened to this CSV file: start,end,vehicle,kind
     #[arg(long, value_name = "FILE")]
     labels: Option<PathBuf>,
+
+    /// Send the events to ingest as they happen, instead of printing them
+    #[arg(long, value_name = "URL")]
+    to: Option<Destination>,
+
+    /// How many times faster than real time to send, or `max`
+    #[arg(long, value_name = "N", value_parser = parse_speed, default_value = "1", requires = "to")]
+    speed: f64,
+
+    /// When the fleet sets out [default: 2025-03-03T07:00:00Z, or with --to so that it ends by now]
+    #[arg(long, value_name = "TIME")]
+    start: Option<jiff::Timestamp>,
+
+    #[command(flatten)]
+    retry: RetryArgs,
 }
 
-pub(crate) fn simulate(args: &SimulateArgs) -> anyhow::Result<()> {
+pub(crate) fn simulate(args: SimulateArgs) -> anyhow::Result<()> {
+    let Some(to) = args.to.clone() else {
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        drive(&args, FleetOptions::default().start, |fleet, batch| {
+            Ok(write_events(&mut out, fleet, batch)?)
+        })?;
+        return Ok(out.flush()?);
+    };
+    let ((), counts) = send::deliver(to, args.retry, move |outlet| send_paced(&args, outlet))?;
+    send::report(&counts)
+}
+
+/// A fast fleet sets out in the past, so that no event is ahead of the wall clock.
+fn send_paced(args: &SimulateArgs, outlet: &Outlet) -> anyhow::Result<()> {
+    let head_start_ms = args.duration.as_secs_f64() * (1.0 - 1.0 / args.speed).max(0.0) * 1e3;
+    let start = Timestamp::from_millis(portent_runtime::now_ms() - head_start_ms as i64);
+    let (began, mut seconds) = (Instant::now(), 0.0);
+    drive(args, start, |fleet, batch| {
+        seconds += 1.0;
+        let due = Duration::from_secs_f64(seconds / args.speed);
+        std::thread::sleep(due.saturating_sub(began.elapsed()));
+        outlet.send(readings_of(fleet, batch))
+    })
+}
+
+/// Passes each second's events to `on_second`.
+fn drive(
+    args: &SimulateArgs,
+    default_start: Timestamp,
+    mut on_second: impl FnMut(&Fleet, &Batch) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let mut options = FleetOptions::default();
     options.scenario = args.scenario;
     options.trucks = args.trucks;
     options.seed = args.seed;
+    options.start = args.start.map_or(default_start, |start| Timestamp::from_millis(start.as_millisecond()));
     let mut fleet = Fleet::new(&options);
 
     let mut label_file = args.labels.as_deref().map(LabelFile::create).transpose()?;
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let mut batch = Batch::default();
     let (mut events, mut incidents) = (0, 0);
     // A step is a second, and part of one counts as a whole.
@@ -61,9 +107,8 @@ pub(crate) fn simulate(args: &SimulateArgs) -> anyhow::Result<()> {
         }
         incidents += labels.len() as u64;
         events += batch.len() as u64;
-        write_events(&mut out, &fleet, &batch)?;
+        on_second(&fleet, &batch)?;
     }
-    out.flush()?;
 
     eprintln!(
         "Simulated {} for {}: {}, {}.",
@@ -87,9 +132,29 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+fn parse_speed(text: &str) -> Result<f64, &'static str> {
+    let speed = if text == "max" { Some(f64::INFINITY) } else { text.parse().ok() };
+    speed.filter(|&speed| speed >= 0.001).ok_or("expected a number from 0.001 up, or `max`")
+}
+
 fn scenario_parser() -> impl TypedValueParser<Value = Scenario> {
     PossibleValuesParser::new(Scenario::ALL.iter().map(|scenario| scenario.name()))
         .map(|name| Scenario::from_name(&name).expect("one of the possible values"))
+}
+
+/// A fleet's events with their own names.
+pub(crate) fn readings_of(fleet: &Fleet, batch: &Batch) -> Readings {
+    let shape_of = |(_, schema): (_, &Schema)| {
+        Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
+    };
+    let shapes: Vec<_> = fleet.schemas().iter().map(shape_of).collect();
+    let mut readings = Readings::default();
+    for record in batch.iter() {
+        let Some(event) = record.event else { continue };
+        let reading = Reading::new(record.time, shapes[event.ty.index()].clone());
+        readings.push(reading, event.values.iter().cloned());
+    }
+    readings
 }
 
 fn write_events(out: &mut impl Write, fleet: &Fleet, batch: &Batch) -> io::Result<()> {

@@ -28,6 +28,7 @@ packages! {
     control: "control",
     event: "event",
     forecast: "forecast",
+    ingest: "ingest",
     progress: "progress",
     r#match: "r#match",
     reading: "reading",

@@ -1,17 +1,156 @@
 //! Takes readings from devices, and stores them.
+//!
+//! Each protocol turns its input into runs, through `decode` or `protobuf`, and gives them to the
+//! one `intake`. It acknowledges a run once JetStream has all of it.
 
-use portent_runtime::Platform;
+mod args;
+mod decode;
+mod filters;
+mod grpc;
+mod http;
+mod intake;
+mod json;
+mod metrics;
+mod mqtt;
+mod nats;
+mod protobuf;
+mod run;
+mod screen;
+mod settings;
+mod tcp;
 
-/// The service's flags.
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "ingest")]
-pub struct Args {}
+use std::sync::Arc;
+use std::time::Duration;
 
-/// Runs the service until shutdown.
+use futures_util::FutureExt;
+use portent_bus::Prefix;
+use portent_event::Readings;
+use portent_formats::Mapping;
+use portent_runtime::{Platform, listen};
+use tokio::task::JoinSet;
+
+pub use self::args::Args;
+use self::intake::Intake;
+#[doc(hidden)]
+pub use self::{intake::size_of_row, json::write_json_line};
+use self::mqtt::Mqtt;
+pub use self::run::Counts;
+use self::run::Run;
+use self::screen::Screen;
+use self::settings::Settings;
+
+/// The largest HTTP body, gRPC request or MQTT packet.
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
+
+/// How many runs of one connection may be on their way to JetStream.
+const RUNS_AHEAD: usize = 64;
+
+/// How long what is queued at shutdown has to be stored.
+const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+
+const HEALTH_PART: &str = "ingest";
+
+/// What the protocols share.
+struct Context {
+    platform: Platform,
+    settings: Settings,
+    mapping: Option<Mapping>,
+    tcp_source: Option<String>,
+    intake: Intake,
+}
+
+/// Runs the service until shutdown. With `nats`, it also reads plain NATS subjects.
 pub async fn serve(
-    _platform: Platform,
-    _args: Args,
-    _nats: Option<async_nats::Client>,
+    platform: Platform,
+    args: Args,
+    nats: Option<(async_nats::Client, Prefix)>,
 ) -> anyhow::Result<()> {
-    anyhow::bail!("not built yet")
+    platform.health().fail(HEALTH_PART, "it is not listening yet");
+    let Some(ingest) = platform.shutdown().run_until_cancelled(Ingest::start(&platform, args)).await else {
+        return Ok(());
+    };
+    ingest?.serve(nats).await
+}
+
+/// The service, for a program that has readings of its own. A process may start only one.
+#[derive(Clone)]
+pub struct Ingest {
+    context: Arc<Context>,
+    args: Arc<Args>,
+}
+
+impl Ingest {
+    /// Gets ready to store readings, and starts the live clock's ticks. It opens no listener.
+    pub async fn start(platform: &Platform, args: Args) -> anyhow::Result<Self> {
+        let mapping = args.mapping.as_deref().map(decode::load_mapping).transpose()?;
+        let settings = Settings::settle(platform, args.max_ahead).await?;
+        let intake = Intake::start(platform, settings.clock);
+        let (platform, tcp_source) = (platform.clone(), args.tcp_source.clone());
+        let context = Context { platform, settings, mapping, tcp_source, intake };
+        if let Some(name) = &context.tcp_source {
+            context.check_source(name).map_err(anyhow::Error::msg)?;
+        }
+        Ok(Self { context: Arc::new(context), args: Arc::new(args) })
+    }
+
+    /// Waits until the readings are stored. One whose shape has the key field needs no entity.
+    pub async fn submit(&self, readings: &Readings) -> anyhow::Result<Counts> {
+        let mut run = Run::new("process");
+        let mut screen = Screen::new(&self.context.settings, &mut run);
+        for (reading, values) in readings.iter() {
+            screen.admit(reading.clone(), values).map_err(anyhow::Error::msg)?;
+        }
+        run.bytes = readings.iter().map(|(reading, values)| size_of_row(reading, values)).sum();
+        Ok(self.context.intake.submit(run).await.stored().await?)
+    }
+
+    /// Serves every protocol until shutdown, and then stores what is queued.
+    pub async fn serve(self, nats: Option<(async_nats::Client, Prefix)>) -> anyhow::Result<()> {
+        let Context { platform, intake, .. } = &*self.context;
+        platform.health().fail(HEALTH_PART, "it is not listening yet");
+        let mut protocols = self.open(nats).await?;
+        platform.health().pass(HEALTH_PART);
+
+        let finished = async {
+            while let Some(ending) = protocols.join_next().await {
+                ending??;
+            }
+            platform.shutdown().cancelled().await;
+            intake.flush().await;
+            Ok(())
+        };
+        tokio::select! {
+            ending = finished => ending,
+            () = platform.shutdown().cancelled().then(|()| tokio::time::sleep(STOP_TIMEOUT)) => {
+                tracing::warn!("stopping with input that is neither stored nor acknowledged");
+                Ok(())
+            }
+        }
+    }
+
+    async fn open(
+        &self,
+        nats: Option<(async_nats::Client, Prefix)>,
+    ) -> anyhow::Result<JoinSet<anyhow::Result<()>>> {
+        let (context, mut protocols) = (&self.context, JoinSet::new());
+        let mqtt = Mqtt::configure(context, &self.args.mqtt)?;
+        if let Some((client, prefix)) = nats {
+            let subjects = [self.args.nats_subject.clone(), context.nats_subjects()].concat();
+            let subscriptions = nats::Subscriptions::open(client, &prefix, subjects).await?;
+            protocols.spawn(subscriptions.serve(context.clone()).map(Ok));
+        }
+        let routes = http::routes(context.clone()).merge(grpc::routes(context.clone()).await?);
+        let routes = routes.fallback(http::not_found);
+        for (name, address) in self.args.listeners() {
+            let (context, listener) = (context.clone(), listen(name, address).await?);
+            match name {
+                "tcp" => protocols.spawn(tcp::serve(context, listener).map(Ok)),
+                _ => protocols.spawn(http::serve(context, listener, routes.clone()).map(Ok)),
+            };
+        }
+        if let Some(mqtt) = mqtt {
+            protocols.spawn(mqtt.serve());
+        }
+        Ok(protocols)
+    }
 }

@@ -1,0 +1,70 @@
+//! Requests on a stream of `IngestService.Send`.
+
+use anyhow::anyhow;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryFutureExt};
+use portent_proto::ingest::v1::ingest_service_client::IngestServiceClient;
+use portent_proto::ingest::v1::{SendRequest, SendResponse};
+use tokio::sync::mpsc;
+use tonic::transport::Endpoint;
+use tonic::{Code, Response, Status};
+
+use super::acknowledged::{Failure, Link};
+use crate::report::printable;
+
+pub(super) struct Grpc {
+    endpoint: Endpoint,
+    call: Option<Call>,
+}
+
+struct Call {
+    requests: mpsc::UnboundedSender<SendRequest>,
+    responses: BoxStream<'static, Result<SendResponse, Status>>,
+}
+
+impl Grpc {
+    pub(super) fn new(address: &str) -> anyhow::Result<Self> {
+        Ok(Self { endpoint: format!("http://{address}").parse()?, call: None })
+    }
+
+    fn call(&mut self) -> &mut Call {
+        self.call.get_or_insert_with(|| {
+            let mut client = IngestServiceClient::new(self.endpoint.connect_lazy());
+            let (requests, mut queued) = mpsc::unbounded_channel();
+            let queued = stream::poll_fn(move |context| queued.poll_recv(context));
+            let responses = async move { client.send(queued).await.map(Response::into_inner) };
+            Call { requests, responses: responses.try_flatten_stream().boxed() }
+        })
+    }
+}
+
+impl Link for Grpc {
+    const WINDOW: usize = 8;
+
+    fn send(&mut self, request: &SendRequest) {
+        // If the call has ended, the next answer says why.
+        _ = self.call().requests.send(request.clone());
+    }
+
+    async fn answer(&mut self) -> Result<SendResponse, Failure> {
+        let answer = self.call().responses.next().await;
+        answer.unwrap_or_else(|| Err(Status::unavailable("the stream ended"))).map_err(failure)
+    }
+
+    fn reset(&mut self) {
+        self.call = None;
+    }
+}
+
+fn failure(status: Status) -> Failure {
+    let message = printable(status.message());
+    match status.code() {
+        Code::Unimplemented => {
+            Failure::Final(anyhow!("that is not ingest; is --to its --grpc-listen address?"))
+        }
+        Code::InvalidArgument | Code::OutOfRange | Code::PermissionDenied | Code::Unauthenticated => {
+            Failure::Final(anyhow!(message))
+        }
+        _ => Failure::passing(anyhow!(message)),
+    }
+}

@@ -1,0 +1,73 @@
+//! Requests to `POST /v1/events`.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, pending};
+use portent_proto::ingest::v1::{SendRequest, SendResponse};
+use prost::Message;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
+use reqwest::{Client, RequestBuilder, StatusCode, Url};
+
+use super::acknowledged::{Failure, Link};
+use crate::report::printable;
+
+pub(super) const PATH: &str = "/v1/events";
+const PROTOBUF: &str = "application/x-protobuf";
+
+pub(super) struct Http {
+    client: Client,
+    url: Url,
+    exchange: BoxFuture<'static, Result<SendResponse, Failure>>,
+}
+
+impl Http {
+    pub(super) fn new(url: &Url) -> anyhow::Result<Self> {
+        _ = rustls::crypto::ring::default_provider().install_default();
+        let mut client = Client::builder();
+        if url.scheme() == "http" {
+            // Plain HTTP must work on a machine that has no certificates.
+            client = client.tls_certs_only([]);
+        }
+        let client = client.build().context("cannot set up an HTTP client")?;
+        Ok(Self { client, url: url.clone(), exchange: pending().boxed() })
+    }
+}
+
+impl Link for Http {
+    /// A request that overtook another would make that one look like a retry.
+    const WINDOW: usize = 1;
+
+    fn send(&mut self, request: &SendRequest) {
+        let post = self.client.post(self.url.clone()).header(CONTENT_TYPE, PROTOBUF);
+        self.exchange = exchange(post.body(request.encode_to_vec())).boxed();
+    }
+
+    async fn answer(&mut self) -> Result<SendResponse, Failure> {
+        (&mut self.exchange).await
+    }
+
+    fn reset(&mut self) {
+        self.exchange = pending().boxed();
+    }
+}
+
+async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
+    let response = post.send().await.map_err(Failure::passing)?;
+    let header = |name| response.headers().get(name)?.to_str().ok();
+    let pause = Duration::from_secs(header(RETRY_AFTER).and_then(|s| s.parse().ok()).unwrap_or(0));
+    let (status, is_protobuf) = (response.status(), header(CONTENT_TYPE) == Some(PROTOBUF));
+    let body = response.bytes().await.map_err(Failure::passing)?;
+    if is_protobuf {
+        return SendResponse::decode(body).map_err(|error| Failure::Final(error.into()));
+    }
+    let body = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+    let cause = match body["error"].as_str() {
+        Some(reason) => anyhow!("{status}: {}", printable(reason)),
+        None => anyhow!("{status}, which is no answer of ingest; is --to its --http-listen address?"),
+    };
+    let is_busy = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
+    let passes = is_busy || status.is_server_error();
+    Err(if passes { Failure::Passing(cause, pause) } else { Failure::Final(cause) })
+}

@@ -1,0 +1,152 @@
+//! `portent send`, and the way to ingest that other commands share.
+
+mod acknowledged;
+mod grpc;
+mod http;
+mod requests;
+mod tcp;
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use portent_event::Readings;
+use portent_ingest::Counts;
+use reqwest::Url;
+use tokio::sync::mpsc;
+
+use crate::input::InputArgs;
+use crate::report::{counted, printable};
+use crate::simulate::parse_duration;
+use crate::{Exit, block_on};
+
+/// How many runs may be read ahead of the connection.
+const RUNS_QUEUED: usize = 32;
+
+#[derive(clap::Args)]
+pub(crate) struct SendArgs {
+    /// Where ingest listens: http://HOST:PORT, grpc://HOST:PORT or tcp://HOST:PORT
+    #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
+    to: Destination,
+
+    #[command(flatten)]
+    retry: RetryArgs,
+
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct RetryArgs {
+    /// How long to go on trying while ingest is down or full
+    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "2min")]
+    retry_for: Duration,
+}
+
+/// An ingest listener.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Destination {
+    Http(Url),
+    /// `HOST:PORT`, here and below.
+    Grpc(String),
+    Tcp(String),
+}
+
+pub(crate) fn send(args: SendArgs) -> anyhow::Result<()> {
+    let SendArgs { to, retry, input } = args;
+    let (summary, counts) = deliver(to, retry, move |outlet| {
+        input.stream_readings(|readings| outlet.send(readings.clone()))
+    })?;
+    eprint!("{summary}");
+    report(&counts)?;
+    if summary.bad_lines > 0 {
+        bail!(Exit::Fault);
+    }
+    Ok(())
+}
+
+/// Takes readings on their way to ingest.
+pub(crate) struct Outlet(mpsc::Sender<Readings>);
+
+impl Outlet {
+    /// Waits while ingest is behind.
+    pub(crate) fn send(&self, readings: Readings) -> anyhow::Result<()> {
+        self.0.blocking_send(readings).ok().context("the connection has been given up")
+    }
+}
+
+/// Runs `produce` on a thread of its own, and returns once ingest has stored all that it sent.
+pub(crate) fn deliver<T: Send + 'static>(
+    to: Destination,
+    RetryArgs { retry_for }: RetryArgs,
+    produce: impl FnOnce(&Outlet) -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<(T, Counts)> {
+    block_on(async {
+        let (outlet, runs) = mpsc::channel(RUNS_QUEUED);
+        let producer = tokio::task::spawn_blocking(move || produce(&Outlet(outlet)));
+        let counts = match &to {
+            Destination::Http(url) => acknowledged::send(http::Http::new(url)?, runs, retry_for).await,
+            Destination::Grpc(address) => {
+                acknowledged::send(grpc::Grpc::new(address)?, runs, retry_for).await
+            }
+            Destination::Tcp(address) => tcp::send(address, runs, retry_for).await,
+        }?;
+        let produced = producer.await?.inspect_err(|_| {
+            if counts.accepted > 0 {
+                eprintln!("Sent {} before this error.", counted(counts.accepted, "reading"));
+            }
+        })?;
+        Ok((produced, counts))
+    })
+}
+
+/// Prints what ingest made of the readings, and fails if it rejected any.
+pub(crate) fn report(counts: &Counts) -> anyhow::Result<()> {
+    eprintln!("Sent {}.", counted(counts.accepted, "reading"));
+    if counts.rejected == 0 {
+        return Ok(());
+    }
+    eprintln!("Ingest rejected {} more; `portent dead-letters list` has them:", counts.rejected);
+    counts.reasons.iter().for_each(|reason| eprintln!("  {}", printable(reason)));
+    bail!(Exit::Fault)
+}
+
+impl FromStr for Destination {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const HINT: &str = "write it like http://localhost:7401, or with grpc:// or tcp://";
+        let scheme = if text.contains("://") { "" } else { "http://" };
+        let mut url =
+            Url::parse(&format!("{scheme}{}", text.trim())).map_err(|error| format!("{error}; {HINT}"))?;
+        let address = url.host_str().zip(url.port()).map(|(host, port)| format!("{host}:{port}"));
+        let address = address.ok_or_else(|| format!("it needs a host and a port; {HINT}"));
+        match url.scheme() {
+            "http" | "https" => {
+                let base = url.path().trim_end_matches('/').trim_end_matches(http::PATH);
+                url.set_path(&format!("{base}{}", http::PATH));
+                Ok(Self::Http(url))
+            }
+            "grpc" => address.map(Self::Grpc),
+            "tcp" => address.map(Self::Tcp),
+            other => Err(format!("ingest does not listen on {other}://; {HINT}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn destinations_are_read_as_people_write_them() {
+        let http = Destination::Http("http://localhost:7401/v1/events".parse().unwrap());
+        for text in ["localhost:7401", "http://localhost:7401/", "localhost:7401/v1/events"] {
+            assert_eq!(text.parse(), Ok(http.clone()), "{text}");
+        }
+        assert_eq!("grpc://[::1]:80".parse(), Ok(Destination::Grpc("[::1]:80".to_owned())));
+        for text in ["", "tcp://localhost", "mqtt://localhost:1883", "localhost:port"] {
+            assert!(text.parse::<Destination>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The service's flags.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::mqtt::MqttArgs;
+
+/// The service's flags.
+#[derive(Clone, clap::Args)]
+#[group(id = "ingest")]
+#[command(next_help_heading = "Ingest", about = None, long_about = None)]
+pub struct Args {
+    /// Where to take HTTP and gRPC [default: 127.0.0.1:7401, if no listener is given]
+    #[arg(long, env = "PORTENT_HTTP_LISTEN", value_name = "ADDR")]
+    http_listen: Option<SocketAddr>,
+
+    /// Where to take JSON lines over TCP [default: 127.0.0.1:7402, if no listener is given]
+    #[arg(long, env = "PORTENT_TCP_LISTEN", value_name = "ADDR")]
+    tcp_listen: Option<SocketAddr>,
+
+    /// Where to take gRPC and HTTP [default: 127.0.0.1:7403, if no listener is given]
+    #[arg(long, env = "PORTENT_GRPC_LISTEN", value_name = "ADDR")]
+    grpc_listen: Option<SocketAddr>,
+
+    /// How to read devices' own shapes
+    #[arg(long, env = "PORTENT_MAPPING", value_name = "FILE")]
+    pub(crate) mapping: Option<PathBuf>,
+
+    /// The source of the mapping that reads lines sent over TCP
+    #[arg(long, env = "PORTENT_TCP_SOURCE", value_name = "NAME")]
+    pub(crate) tcp_source: Option<String>,
+
+    /// NATS subjects to subscribe to, besides PREFIX.ingest.> and those of the mapping
+    #[arg(long, env = "PORTENT_NATS_SUBJECT", value_name = "SUBJECT", value_delimiter = ',')]
+    pub(crate) nats_subject: Vec<String>,
+
+    /// How far ahead of its arrival a reading may be dated, on the live clock
+    #[arg(long, env = "PORTENT_MAX_AHEAD", value_name = "D", default_value = "1min")]
+    #[arg(value_parser = humantime::parse_duration)]
+    pub(crate) max_ahead: Duration,
+
+    #[command(flatten)]
+    pub(crate) mqtt: MqttArgs,
+}
+
+impl Args {
+    /// Those that were given, or else all three at their usual ports.
+    pub(crate) fn listeners(&self) -> impl Iterator<Item = (&'static str, SocketAddr)> {
+        let listeners = [
+            ("http", self.http_listen, 7401),
+            ("tcp", self.tcp_listen, 7402),
+            ("grpc", self.grpc_listen, 7403),
+        ];
+        let none_given = listeners.iter().all(|(_, given, _)| given.is_none());
+        listeners.into_iter().filter_map(move |(name, given, port)| {
+            Some((name, given.or(none_given.then_some((Ipv4Addr::LOCALHOST, port).into()))?))
+        })
+    }
+}

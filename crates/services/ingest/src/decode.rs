@@ -1,0 +1,52 @@
+//! A device's message to readings and dead letters.
+
+use portent_formats::{Payload, PayloadDecoder, PayloadOptions, Topic};
+
+use crate::Context;
+use crate::run::Run;
+
+pub(crate) const JSON_LINES: &str = "application/x-ndjson";
+
+/// A message, with what its protocol says of it.
+#[derive(Default)]
+pub(crate) struct Message<'a> {
+    pub(crate) payload: &'a [u8],
+    pub(crate) content_type: &'a str,
+    pub(crate) topic: Option<Topic<'a>>,
+    /// The source of the mapping that the sender asks for.
+    pub(crate) source: Option<&'a str>,
+    pub(crate) id: &'a str,
+    pub(crate) headers: &'a [(&'a str, &'a str)],
+}
+
+pub(crate) struct Decoder<'a> {
+    context: &'a Context,
+    decoder: PayloadDecoder,
+}
+
+impl<'a> Decoder<'a> {
+    pub(crate) fn new(context: &'a Context) -> Self {
+        let mut options = PayloadOptions::default();
+        options.key_field = context.settings.key_field.clone();
+        options.requires_time = context.settings.clock == portent_proto::event::v1::Clock::Replay;
+        Self { context, decoder: PayloadDecoder::new(&options) }
+    }
+
+    pub(crate) fn decode(&mut self, message: &Message<'_>, run: &mut Run) {
+        let mut payload = Payload::new(message.payload, run.arrival);
+        payload.valid_times = self.context.settings.valid_times(run.arrival);
+        payload.format = portent_formats::Format::from_content_type(message.content_type);
+        (payload.topic, payload.id, payload.headers) = (message.topic, message.id, message.headers);
+        let mut rejected = Vec::new();
+        self.decoder.decode(&payload, &mut run.readings, &mut rejected);
+        run.bytes += message.payload.len();
+        for piece in rejected {
+            let letter = run.reject(piece.reason, &piece.bytes);
+            letter.id = piece.id;
+            letter.content_type = piece.format.map_or("", |format| format.content_type()).to_owned();
+            if let Some(Topic::Mqtt(topic) | Topic::Nats(topic)) = message.topic {
+                letter.topic = topic.to_owned();
+            }
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Subscriptions of which no two bring the same message, as it would then count twice.
+
+use anyhow::{bail, ensure};
+
+/// How a protocol writes its filters.
+pub(crate) struct Syntax {
+    flag: &'static str,
+    separator: char,
+    one_level: &'static str,
+    rest: &'static str,
+    /// Whether `rest` also stands for no level at all.
+    rest_may_be_empty: bool,
+}
+
+pub(crate) const MQTT: Syntax = Syntax {
+    flag: "--mqtt-topic",
+    separator: '/',
+    one_level: "+",
+    rest: "#",
+    rest_may_be_empty: true,
+};
+
+pub(crate) const NATS: Syntax = Syntax {
+    flag: "--nats-subject",
+    separator: '.',
+    one_level: "*",
+    rest: ">",
+    rest_may_be_empty: false,
+};
+
+impl Syntax {
+    /// Leaves out each filter that another covers, and refuses two that overlap only in part.
+    pub(crate) fn disjoint(&self, filters: Vec<String>) -> anyhow::Result<Vec<String>> {
+        let mut kept: Vec<String> = Vec::new();
+        for filter in filters {
+            let mut levels = filter.split(self.separator).rev().skip(1);
+            ensure!(!levels.any(|level| level == self.rest), "{filter:?} goes on after its {}", self.rest);
+            if !kept.iter().any(|wider| self.covers(wider, &filter)) {
+                kept.retain(|narrower| !self.covers(&filter, narrower));
+                kept.push(filter);
+            }
+        }
+        for (index, a) in kept.iter().enumerate() {
+            if let Some(b) = kept[..index].iter().find(|b| self.overlap(a, b)) {
+                let flag = self.flag;
+                bail!("{a:?} and {b:?} would bring some messages twice; add a {flag} that covers both");
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Whether `wide` matches all that `narrow` does.
+    pub(crate) fn covers(&self, wide: &str, narrow: &str) -> bool {
+        let mut narrow = narrow.split(self.separator);
+        for level in wide.split(self.separator) {
+            match narrow.next() {
+                other if level == self.rest => return other.is_some() || self.rest_may_be_empty,
+                Some(other) if other == level || level == self.one_level && other != self.rest => {}
+                _ => return false,
+            }
+        }
+        narrow.next().is_none()
+    }
+
+    /// Whether anything matches both.
+    pub(crate) fn overlap(&self, a: &str, b: &str) -> bool {
+        let (mut a, mut b) = (a.split(self.separator), b.split(self.separator));
+        loop {
+            match (a.next(), b.next()) {
+                (None, None) => return true,
+                (Some(level), None) | (None, Some(level)) => {
+                    return level == self.rest && self.rest_may_be_empty;
+                }
+                (Some(a), Some(b)) if a == self.rest || b == self.rest => return true,
+                (Some(a), Some(b)) if a == b || a == self.one_level || b == self.one_level => {}
+                _ => return false,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn disjoint(syntax: &Syntax, filters: &str) -> Option<String> {
+        Some(syntax.disjoint(filters.split(' ').map(String::from).collect()).ok()?.join(" "))
+    }
+
+    #[test]
+    fn no_message_comes_twice() {
+        assert_eq!(disjoint(&MQTT, "a/+/x a a/# a/b b/+ b/+").unwrap(), "a/# b/+");
+        assert_eq!(disjoint(&NATS, "a.*.x a a.> a.b").unwrap(), "a a.>");
+        assert_eq!(disjoint(&MQTT, "a/+/x a/b/+ a/+/+").unwrap(), "a/+/+");
+        assert_eq!(disjoint(&NATS, "a.* *.b.>").unwrap(), "a.* *.b.>");
+        for filters in ["a/+/x a/b/+", "a/+ +/b/#", "a/#/b"] {
+            assert_eq!(disjoint(&MQTT, filters), None, "{filters}");
+        }
+    }
+}

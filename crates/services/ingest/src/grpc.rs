@@ -1,0 +1,93 @@
+//! `IngestService`, with health and reflection.
+
+use std::sync::Arc;
+
+use axum::Router;
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use portent_proto::ingest::v1::ingest_service_server::{IngestService, IngestServiceServer};
+use portent_proto::ingest::v1::{SendRequest, SendResponse};
+use portent_runtime::telemetry::Trace;
+use prost::Message;
+use tokio::sync::mpsc;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::intake::{Receipt, Refusal};
+use crate::metrics::Connected;
+use crate::run::Run;
+use crate::{Context, MAX_MESSAGE_BYTES, RUNS_AHEAD, protobuf};
+
+const PROTOCOL: &str = "grpc";
+
+struct Api(Arc<Context>);
+
+pub(crate) async fn routes(context: Arc<Context>) -> anyhow::Result<Router> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<IngestServiceServer<Api>>().await;
+    let reflection = tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(portent_proto::DESCRIPTORS)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        .with_service_name(<IngestServiceServer<Api> as tonic::server::NamedService>::NAME)
+        .with_service_name("grpc.health.v1.Health")
+        .build_v1()?;
+    let ingest = IngestServiceServer::new(Api(context)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    Ok(Routes::new(ingest).add_service(health).add_service(reflection).into_axum_router())
+}
+
+#[tonic::async_trait]
+impl IngestService for Api {
+    type SendStream = BoxStream<'static, Result<SendResponse, Status>>;
+
+    async fn send(
+        &self,
+        request: Request<Streaming<SendRequest>>,
+    ) -> Result<Response<Self::SendStream>, Status> {
+        let traceparent = request.metadata().get("traceparent");
+        let trace = traceparent.and_then(|value| Trace::from_header(value.to_str().ok()?));
+        let (context, (receipts, mut queued)) = (self.0.clone(), mpsc::channel(RUNS_AHEAD));
+        tokio::spawn(async move {
+            let _connected = Connected::by(PROTOCOL);
+            let ending = tokio::select! {
+                ending = read(&context, request.into_inner(), trace, &receipts) => ending,
+                () = context.platform.shutdown().cancelled() => Err(Refusal::stopping().into()),
+                () = receipts.closed() => Ok(()),
+            };
+            if let Err(status) = ending {
+                _ = receipts.send(Err(status)).await;
+            }
+        });
+        let responses = async_stream::try_stream! {
+            while let Some(receipt) = queued.recv().await {
+                yield receipt?.stored().await?.into();
+            }
+        };
+        Ok(Response::new(responses.boxed()))
+    }
+}
+
+/// Stops at the first bad request: storing those after it would leave a gap in a sender's numbers.
+async fn read(
+    context: &Context,
+    mut requests: Streaming<SendRequest>,
+    trace: Option<Trace>,
+    receipts: &mpsc::Sender<Result<Receipt, Status>>,
+) -> Result<(), Status> {
+    while let Ok(place) = receipts.reserve().await
+        && let Some(request) = requests.message().await?
+    {
+        let mut run = Run { trace: trace.clone(), bytes: request.encoded_len(), ..Run::new(PROTOCOL) };
+        protobuf::read(request, "", &context.settings, &mut run).map_err(Status::invalid_argument)?;
+        place.send(Ok(context.intake.submit(run).await));
+    }
+    Ok(())
+}
+
+impl From<Refusal> for Status {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Full(reason) => Self::resource_exhausted(reason),
+            Refusal::Unavailable(reason) => Self::unavailable(reason),
+        }
+    }
+}

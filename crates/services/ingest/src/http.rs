@@ -1,0 +1,187 @@
+//! `POST /v1/events`.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Query, State};
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::serve::ListenerExt;
+use axum::{Json, Router};
+use futures_util::TryStreamExt;
+use portent_proto::ingest::v1::{SendRequest, SendResponse};
+use portent_runtime::telemetry::Trace;
+use prost::Message as _;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+
+use crate::decode::{Decoder, Message};
+use crate::intake::{Receipt, Refusal};
+use crate::run::Run;
+use crate::{Context, MAX_MESSAGE_BYTES, metrics, protobuf};
+
+const PROTOCOL: &str = "http";
+const PROTOBUF: &str = "application/x-protobuf";
+const MAX_ID_BYTES: usize = 256;
+
+/// For the bodies of all requests that are being read.
+static BODY_ROOM: Semaphore = Semaphore::const_new(128 << 20);
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(60);
+const STORE_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+struct Parameters {
+    source: Option<String>,
+}
+
+struct Failure(StatusCode, String);
+
+pub(crate) fn routes(context: Arc<Context>) -> Router {
+    Router::new().route("/v1/events", post(post_events)).with_state(context)
+}
+
+/// Serves HTTP/1.1 and HTTP/2 until shutdown, and then until every request has had its answer.
+pub(crate) async fn serve(context: Arc<Context>, listener: TcpListener, routes: Router) {
+    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+    let shutdown = context.platform.shutdown().clone().cancelled_owned();
+    // It waits out errors, and never fails.
+    _ = axum::serve(listener, routes).with_graceful_shutdown(shutdown).await;
+}
+
+/// To a gRPC client, this status means an unknown service.
+pub(crate) async fn not_found() -> impl IntoResponse {
+    Failure(StatusCode::NOT_FOUND, "ingest takes readings at POST /v1/events".to_owned())
+}
+
+async fn post_events(
+    State(context): State<Arc<Context>>,
+    Query(Parameters { source }): Query<Parameters>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Failure> {
+    let receipt = queue(&context, source.as_deref(), &headers, body).await?;
+    let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
+    let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
+    let counts = stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??;
+    let is_useless = counts.accepted == 0 && counts.rejected > 0;
+    let status = if is_useless { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK };
+    Ok(if is_protobuf(&headers) {
+        let body = SendResponse::from(counts).encode_to_vec();
+        (status, [(CONTENT_TYPE, PROTOBUF)], body).into_response()
+    } else {
+        (status, Json(counts)).into_response()
+    })
+}
+
+async fn queue(
+    context: &Context,
+    source: Option<&str>,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<Receipt, Failure> {
+    // The body comes first, as a client that is still sending may miss an answer.
+    let too_slow = |_| Failure(StatusCode::REQUEST_TIMEOUT, "the body took over a minute".into());
+    let (body, _room) = timeout(BODY_TIMEOUT, receive(body)).await.map_err(too_slow)??;
+    context.intake.refusal().map_or(Ok(()), Err)?;
+    let body = decompress(header(headers, CONTENT_ENCODING.as_str()), body)?;
+    source.map_or(Ok(()), |name| context.check_source(name)).map_err(bad_request)?;
+    let id = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()));
+    let id = id.as_deref().unwrap_or_default();
+    if id.len() > MAX_ID_BYTES {
+        return Err(bad_request(format!("the Idempotency-Key is over {MAX_ID_BYTES} bytes")));
+    }
+
+    let mut run = Run::new(PROTOCOL);
+    run.trace = Trace::from_header(header(headers, "traceparent"));
+    if is_protobuf(headers) {
+        run.bytes = body.len();
+        let request = SendRequest::decode(body.as_slice()).map_err(bad_request)?;
+        protobuf::read(request, id, &context.settings, &mut run).map_err(bad_request)?;
+    } else {
+        let content_type = header(headers, CONTENT_TYPE.as_str());
+        let headers = headers.keys().map(|name| (name.as_str(), header(headers, name.as_str())));
+        let headers = &headers.collect::<Vec<_>>();
+        let message = Message { payload: &body, content_type, source, id, headers, topic: None };
+        Decoder::new(context).decode(&message, &mut run);
+    }
+    Ok(context.intake.try_submit(run)?)
+}
+
+async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Failure> {
+    let take_room = |bytes: usize| {
+        let room = BODY_ROOM.try_acquire_many(bytes as u32);
+        room.map_err(|_| Refusal::Full("too many requests are being read".to_owned()))
+    };
+    let (mut chunks, mut bytes, mut room) = (body.into_data_stream(), Vec::new(), take_room(0)?);
+    while let Some(chunk) = chunks.try_next().await.map_err(bad_request)? {
+        check_size(bytes.len() + chunk.len())?;
+        room.merge(take_room(chunk.len())?);
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok((bytes, room))
+}
+
+fn decompress(encoding: &str, body: Vec<u8>) -> Result<Vec<u8>, Failure> {
+    match encoding.trim().to_ascii_lowercase().as_str() {
+        "" | "identity" if !body.starts_with(&[0x1f, 0x8b]) => Ok(body),
+        "" | "identity" | "gzip" | "x-gzip" => {
+            let mut plain = Vec::new();
+            let gzip = flate2::read::MultiGzDecoder::new(body.as_slice());
+            let read = gzip.take(MAX_MESSAGE_BYTES as u64 + 1).read_to_end(&mut plain);
+            check_size(read.map_err(|error| bad_request(format!("the gzip is broken: {error}")))?)?;
+            Ok(plain)
+        }
+        other => Err(Failure(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            format!("the Content-Encoding is {other:?}, and only gzip is read"),
+        )),
+    }
+}
+
+fn check_size(bytes: usize) -> Result<(), Failure> {
+    if bytes <= MAX_MESSAGE_BYTES {
+        return Ok(());
+    }
+    let reason = "the body is over 8 MiB; split it, or use `portent send`";
+    Err(Failure(StatusCode::PAYLOAD_TOO_LARGE, reason.to_owned()))
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
+    headers.get(name).and_then(|value| str::from_utf8(value.as_bytes()).ok()).unwrap_or_default()
+}
+
+fn is_protobuf(headers: &HeaderMap) -> bool {
+    let media_type = header(headers, CONTENT_TYPE.as_str()).split(';').next().unwrap_or_default();
+    media_type.trim().eq_ignore_ascii_case(PROTOBUF)
+}
+
+fn bad_request(reason: impl ToString) -> Failure {
+    Failure(StatusCode::BAD_REQUEST, reason.to_string())
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Full(reason) => Self(StatusCode::TOO_MANY_REQUESTS, reason),
+            Refusal::Unavailable(reason) => Self(StatusCode::SERVICE_UNAVAILABLE, reason),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        metrics::count_refusal(PROTOCOL);
+        let Self(status, error) = self;
+        let passes = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        let retry_after = passes.then_some([(RETRY_AFTER, "1")]);
+        (status, retry_after, Json(json!({ "error": error }))).into_response()
+    }
+}

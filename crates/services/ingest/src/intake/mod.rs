@@ -1,0 +1,142 @@
+//! The one way from every protocol to the streams.
+//!
+//! Runs wait in a queue for a task that owns the writers. So each is written whole and in its turn,
+//! whatever becomes of the request that brought it.
+
+mod split;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use portent_proto::event::v1::Clock;
+use portent_runtime::Platform;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::split::size_of_row;
+use self::store::Store;
+use crate::metrics;
+use crate::run::{Counts, Run};
+
+/// How much input may wait, counting [`RUN_BYTES`] more for each run.
+const QUEUE_BYTES: usize = 16 << 20;
+const RUN_BYTES: usize = 512;
+
+/// How often to look for partitions that are due a tick.
+const TICK_CHECK: Duration = Duration::from_millis(100);
+
+/// Why input is not taken at the moment.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("{0}")]
+    Full(String),
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Refusal {
+    pub(crate) fn stopping() -> Self {
+        Self::Unavailable("ingest is stopping".to_owned())
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Intake {
+    jobs: mpsc::UnboundedSender<Job>,
+    room: Arc<Semaphore>,
+    refusal: watch::Receiver<Option<Refusal>>,
+    _tasks: Arc<[AbortOnDropHandle<()>]>,
+}
+
+enum Job {
+    Run(Box<Run>, OwnedSemaphorePermit, oneshot::Sender<()>),
+    /// It queues like a run, so that it moves no clock past readings that are still waiting.
+    Tick(i64, oneshot::Sender<()>),
+    /// Answered once all before it is stored.
+    Flush(oneshot::Sender<()>),
+}
+
+/// Stands for a run that has been queued.
+pub(crate) struct Receipt {
+    counts: Counts,
+    stored: oneshot::Receiver<()>,
+}
+
+impl Receipt {
+    /// Waits, through outages and full streams, until JetStream has all of the run.
+    pub(crate) async fn stored(self) -> Result<Counts, Refusal> {
+        self.stored.await.map(|()| self.counts).map_err(|_| Refusal::stopping())
+    }
+}
+
+impl Intake {
+    pub(crate) fn start(platform: &Platform, clock: Clock) -> Self {
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let room = Arc::new(Semaphore::new(QUEUE_BYTES));
+        let (reporter, refusal) = watch::channel(None);
+        let store = Store::new(platform.clone(), clock, room.clone(), reporter);
+        let mut tasks = vec![tokio::spawn(store.run(queue))];
+        if clock == Clock::Live {
+            tasks.push(tokio::spawn(tick(platform.clone(), jobs.clone(), refusal.clone())));
+        }
+        Self { jobs, room, refusal, _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect() }
+    }
+
+    /// Why a run would be refused now, if it would.
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        self.refusal.borrow().clone()
+    }
+
+    /// Queues a run at once, or not at all.
+    pub(crate) fn try_submit(&self, run: Run) -> Result<Receipt, Refusal> {
+        self.refusal().map_or(Ok(()), Err)?;
+        let room = self.room.clone().try_acquire_many_owned(cost(&run));
+        let room = room.map_err(|_| Refusal::Full("the queue of ingest is full".to_owned()))?;
+        Ok(self.queue(run, room))
+    }
+
+    /// Queues a run once there is room for it. If this is dropped first, nothing is queued.
+    pub(crate) async fn submit(&self, run: Run) -> Receipt {
+        // If the store has ended, the receipt says so.
+        _ = self.refusal.clone().wait_for(Option::is_none).await;
+        let room = self.room.clone().acquire_many_owned(cost(&run)).await;
+        self.queue(run, room.expect("the semaphore is never closed"))
+    }
+
+    /// Waits until all that has been queued is stored.
+    pub(crate) async fn flush(&self) {
+        let (done, stored) = oneshot::channel();
+        _ = self.jobs.send(Job::Flush(done));
+        _ = stored.await;
+    }
+
+    fn queue(&self, run: Run, room: OwnedSemaphorePermit) -> Receipt {
+        let (counts, (done, stored)) = (run.counts(), oneshot::channel());
+        metrics::count_readings(run.protocol, counts.accepted);
+        _ = self.jobs.send(Job::Run(Box::new(run), room, done));
+        Receipt { counts, stored }
+    }
+}
+
+fn cost(run: &Run) -> u32 {
+    (run.bytes + RUN_BYTES).min(QUEUE_BYTES) as u32
+}
+
+/// Ticks pause while the way in is down: silence then says nothing about the devices.
+async fn tick(
+    platform: Platform,
+    jobs: mpsc::UnboundedSender<Job>,
+    refusal: watch::Receiver<Option<Refusal>>,
+) {
+    while !platform.shutdown().is_cancelled() {
+        if refusal.borrow().is_none() {
+            let (done, stored) = oneshot::channel();
+            _ = jobs.send(Job::Tick(portent_runtime::now_ms(), done));
+            _ = stored.await;
+        }
+        tokio::time::sleep(TICK_CHECK).await;
+    }
+}

@@ -1,0 +1,211 @@
+//! The task that writes what is queued, and says when no more should come.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use portent_bus::BusError;
+use portent_proto::event::v1::Clock;
+use portent_proto::reading::v1::reading_entry::Kind;
+use portent_proto::reading::v1::{DeadLetterLog, ReadingBatch, ReadingEntry, ReadingLog};
+use portent_runtime::streams::{DEAD, READINGS};
+use portent_runtime::telemetry::{Span, count_dead_letter};
+use portent_runtime::{Lease, Platform, Position, Provenance, Stored, Writers};
+use prost::Message;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::time::MissedTickBehavior;
+
+use super::split::Splitter;
+use super::{Job, QUEUE_BYTES, Refusal};
+use crate::metrics;
+use crate::run::Run;
+
+/// The rest of the stream is for what replicas have queued, and for rule changes.
+const FULL_STREAM: f64 = 0.9;
+const FULL_WRITERS: f64 = 0.8;
+
+const TICK_MS: i64 = 1_000;
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+const JOBS_AT_A_TIME: usize = 1_024;
+const HEALTH_PART: &str = "ingest's writers";
+
+pub(super) struct Store {
+    platform: Platform,
+    splitter: Splitter,
+    writers: Writers,
+    position: Position,
+    /// The subjects that the job at hand has written to.
+    touched: BTreeSet<String>,
+    /// For each partition, the arrival of its last batch.
+    written_ms: Vec<i64>,
+    letters: u64,
+    stream_fill: watch::Receiver<f64>,
+    room: Arc<Semaphore>,
+    refusal: watch::Sender<Option<Refusal>>,
+}
+
+impl Store {
+    pub(super) fn new(
+        platform: Platform,
+        clock: Clock,
+        room: Arc<Semaphore>,
+        refusal: watch::Sender<Option<Refusal>>,
+    ) -> Self {
+        Self {
+            splitter: Splitter::new(clock, platform.replica(), platform.partitions()),
+            writers: Writers::new(platform.bus().clone(), Lease::permanent()),
+            position: Position::default(),
+            touched: BTreeSet::new(),
+            written_ms: vec![0; platform.partitions() as usize],
+            letters: 0,
+            stream_fill: platform.watch_fill(READINGS),
+            room,
+            refusal,
+            platform,
+        }
+    }
+
+    pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+        let mut reports = tokio::time::interval(REPORT_INTERVAL);
+        reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut jobs = Vec::new();
+        loop {
+            tokio::select! {
+                _ = reports.tick() => self.report(),
+                count = queue.recv_many(&mut jobs, JOBS_AT_A_TIME) => match count {
+                    0 => return,
+                    _ => self.work(std::mem::take(&mut jobs)).await,
+                },
+            }
+        }
+    }
+
+    async fn work(&mut self, jobs: Vec<Job>) {
+        let mut jobs = jobs.into_iter().peekable();
+        while let Some(job) = jobs.next() {
+            match job {
+                Job::Run(mut run, mut room, done) => {
+                    // Small messages that wait together share their batches.
+                    let mut waiting = vec![done];
+                    while let Some(Job::Run(mut next, more_room, done)) =
+                        jobs.next_if(|job| matches!(job, Job::Run(next, ..) if can_join(&run, next)))
+                    {
+                        run.readings.append(&mut next.readings);
+                        run.letters.append(&mut next.letters);
+                        room.merge(more_room);
+                        waiting.push(done);
+                    }
+                    self.write_run(*run, waiting).await;
+                }
+                Job::Tick(now_ms, done) => {
+                    self.write_ticks(now_ms).await;
+                    tokio::spawn(answer(self.take_touched(), vec![done]));
+                }
+                Job::Flush(done) => _ = tokio::spawn(answer(self.writers.stored(), vec![done])),
+            }
+        }
+    }
+
+    async fn write_run(&mut self, mut run: Run, waiting: Vec<oneshot::Sender<()>>) {
+        let mut span = Span::entering(run.trace.as_ref(), "ingest");
+        span.set("protocol", run.protocol);
+        span.set("readings", run.readings.len() as i64);
+        let provenance = Provenance { arrival_ms: Some(run.arrival.millis()), trace: span.trace() };
+
+        for mut letter in std::mem::take(&mut run.letters) {
+            self.letters += 1;
+            if letter.id.is_empty() {
+                letter.id = format!("{}-{}", self.platform.replica(), self.letters);
+            }
+            count_dead_letter(&letter.source);
+            let subject = format!("{}.{}", DEAD.name, self.platform.replica());
+            self.write(subject, DeadLetterLog { letters: vec![letter] }, &provenance).await;
+        }
+        let mut readings = run.readings.iter();
+        while readings.len() > 0 {
+            for (partition, batch) in self.splitter.cut(&run, &mut readings) {
+                self.write_batch(partition, batch, &provenance).await;
+            }
+        }
+
+        let (stored, arrival) = (self.take_touched(), run.arrival);
+        tokio::spawn(async move {
+            answer(stored, waiting).await;
+            metrics::record_stored(arrival);
+            drop(span);
+        });
+    }
+
+    async fn write_ticks(&mut self, now_ms: i64) {
+        for partition in 0..self.platform.partitions() {
+            // The wall clock may have been set back.
+            if (now_ms - self.written_ms[partition as usize]).abs() >= TICK_MS {
+                let clock = Clock::Live.into();
+                let tick = ReadingBatch { clock, arrival_ms: now_ms, ..ReadingBatch::default() };
+                let provenance = Provenance { arrival_ms: Some(now_ms), trace: None };
+                self.write_batch(partition, tick, &provenance).await;
+            }
+        }
+    }
+
+    async fn write_batch(&mut self, partition: u32, batch: ReadingBatch, provenance: &Provenance) {
+        self.written_ms[partition as usize] = batch.arrival_ms;
+        let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(Kind::Batch(batch)) }] };
+        self.write(READINGS.subject(partition, self.platform.replica()), log, provenance).await;
+    }
+
+    async fn write(&mut self, subject: String, log: impl Message, provenance: &Provenance) {
+        // Waiting inside `write` instead would leave senders untold of the cause.
+        while self.writers.fill() > FULL_WRITERS {
+            self.report();
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        self.position.input += 1;
+        let payload = log.encode_to_vec().into();
+        self.writers.to(&subject).write(self.position, payload, provenance.clone()).await;
+        self.touched.insert(subject);
+    }
+
+    fn take_touched(&mut self) -> Vec<Stored> {
+        let subjects = std::mem::take(&mut self.touched);
+        subjects.iter().map(|subject| self.writers.to(subject).stored()).collect()
+    }
+
+    fn report(&self) {
+        metrics::record_queue_fill(1.0 - self.room.available_permits() as f64 / QUEUE_BYTES as f64);
+        let nearly_full = || BusError::Full(READINGS.name.to_owned());
+        let obstacle = self.writers.obstacle();
+        let obstacle = obstacle.or_else(|| (*self.stream_fill.borrow() > FULL_STREAM).then(nearly_full));
+        let refusal = obstacle.map(|obstacle| match obstacle {
+            BusError::Full(_) => Refusal::Full(obstacle.to_string()),
+            _ => Refusal::Unavailable(obstacle.to_string()),
+        });
+        if refusal == *self.refusal.borrow() {
+            return;
+        }
+        match &refusal {
+            Some(refusal) => tracing::warn!("holding senders back: {refusal}"),
+            None => tracing::info!("taking input again"),
+        }
+        // A full replica stays ready, as the others are no emptier and senders should hear why.
+        match &refusal {
+            Some(Refusal::Unavailable(reason)) => self.platform.health().fail(HEALTH_PART, reason),
+            _ => self.platform.health().pass(HEALTH_PART),
+        }
+        self.refusal.send_replace(refusal);
+    }
+}
+
+fn can_join(run: &Run, next: &Run) -> bool {
+    let is_plain = |run: &Run| run.sender.is_empty() && run.trace.is_none();
+    // A batch has one arrival, which the live clock measures silence and lateness by.
+    let is_close = (next.arrival - run.arrival).millis().abs() <= 10;
+    is_plain(run) && is_plain(next) && run.protocol == next.protocol && is_close
+}
+
+async fn answer(stored: Vec<Stored>, waiting: Vec<oneshot::Sender<()>>) {
+    if try_join_all(stored.into_iter().map(Stored::wait)).await.is_ok() {
+        waiting.into_iter().for_each(|done| _ = done.send(()));
+    }
+}

@@ -1,0 +1,47 @@
+//! A reading as the flat JSON that ingest reads.
+
+use portent_event::{Reading, Value};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+/// Appends a line. A tick has only its time, and NaN and the infinities become null.
+pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
+    serde_json::to_writer(&mut *out, &Flat(reading, values)).expect("its keys are text");
+    out.push(b'\n');
+}
+
+struct Flat<'a>(&'a Reading, &'a [Value]);
+
+struct Plain<'a>(&'a Value);
+
+impl Serialize for Flat<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (&Self(reading, values), mut object) = (self, serializer.serialize_map(None)?);
+        object.serialize_entry("time", &reading.time.millis())?;
+        let Some(shape) = &reading.shape else { return object.end() };
+        if !shape.ty.is_empty() {
+            object.serialize_entry("type", &shape.ty)?;
+        }
+        if !reading.id.is_empty() && shape.fields.iter().all(|name| name != "id") {
+            object.serialize_entry("id", &reading.id)?;
+        }
+        for (name, value) in shape.fields.iter().zip(values) {
+            if name != "time" && name != "type" {
+                object.serialize_entry(name, &Plain(value))?;
+            }
+        }
+        object.end()
+    }
+}
+
+impl Serialize for Plain<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Bool(value) => value.serialize(serializer),
+            Value::Int(value) => value.serialize(serializer),
+            Value::Double(value) => value.serialize(serializer),
+            Value::Text(value) => value.serialize(serializer),
+            Value::List(items) => serializer.collect_seq(items.iter().map(Plain)),
+            _ => serializer.serialize_none(),
+        }
+    }
+}

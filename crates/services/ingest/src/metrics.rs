@@ -1,0 +1,75 @@
+//! Ingest's own metrics. `docs/ingest.md` lists them.
+
+use std::sync::LazyLock;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Counter, Gauge, Histogram, UpDownCounter};
+use portent_event::Timestamp;
+use portent_runtime::now_ms;
+use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
+
+struct Instruments {
+    readings: Counter<u64>,
+    refusals: Counter<u64>,
+    retained: Counter<u64>,
+    connections: UpDownCounter<i64>,
+    queue_fill: Gauge<f64>,
+    latency: Histogram<f64>,
+}
+
+static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
+    let meter = meter();
+    let counter = |name, about| meter.u64_counter(name).with_description::<&str>(about).build();
+    let connections = meter.i64_up_down_counter("portent.ingest.connections");
+    let queue_fill = meter.f64_gauge("portent.ingest.queue.fill");
+    let latency = meter.f64_histogram("portent.ingest.latency").with_unit("s");
+    let latency = latency.with_description("From a run's arrival until it is stored");
+    Instruments {
+        readings: counter("portent.ingest.readings", "Readings that were accepted"),
+        refusals: counter("portent.ingest.refusals", "Requests or messages that were turned away"),
+        retained: counter("portent.ingest.retained", "Retained MQTT messages that were skipped"),
+        connections: connections.with_description("Open connections and streams").build(),
+        queue_fill: queue_fill.with_description("The share of the queue's limit in use").build(),
+        latency: latency.with_boundaries(LATENCY_BOUNDS.into()).build(),
+    }
+});
+
+fn label(protocol: &'static str) -> [KeyValue; 1] {
+    [KeyValue::new("protocol", protocol)]
+}
+
+pub(crate) fn count_readings(protocol: &'static str, count: u64) {
+    INSTRUMENTS.readings.add(count, &label(protocol));
+}
+
+pub(crate) fn count_refusal(protocol: &'static str) {
+    INSTRUMENTS.refusals.add(1, &label(protocol));
+}
+
+pub(crate) fn count_retained() {
+    INSTRUMENTS.retained.add(1, &[]);
+}
+
+pub(crate) fn record_queue_fill(share: f64) {
+    INSTRUMENTS.queue_fill.record(share, &[]);
+}
+
+pub(crate) fn record_stored(arrival: Timestamp) {
+    INSTRUMENTS.latency.record((now_ms() - arrival.millis()).max(0) as f64 / 1e3, &[]);
+}
+
+/// Counts as an open connection until it is dropped.
+pub(crate) struct Connected(&'static str);
+
+impl Connected {
+    pub(crate) fn by(protocol: &'static str) -> Self {
+        INSTRUMENTS.connections.add(1, &label(protocol));
+        Self(protocol)
+    }
+}
+
+impl Drop for Connected {
+    fn drop(&mut self) {
+        INSTRUMENTS.connections.add(-1, &label(self.0));
+    }
+}

@@ -1,0 +1,163 @@
+//! Plain NATS subjects, which replicas share as a queue group.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use async_nats::{Client, Subject, Subscriber};
+use futures_util::StreamExt;
+use futures_util::stream::{SelectAll, select_all};
+use portent_bus::Prefix;
+use portent_formats::Topic;
+use portent_runtime::telemetry::Trace;
+use serde_json::json;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+
+use crate::decode::{Decoder, Message};
+use crate::filters::NATS;
+use crate::intake::Refusal;
+use crate::run::{Counts, Run};
+use crate::{Context, metrics};
+
+const PROTOCOL: &str = "nats";
+
+/// NATS cannot hold a publisher back, and its client discards in silence what is not read. So
+/// messages wait here instead, each counting [`MESSAGE_BYTES`] more than its size.
+const BACKLOG_BYTES: usize = 64 << 20;
+const MESSAGE_BYTES: usize = 256;
+
+type Waiting = (async_nats::Message, OwnedSemaphorePermit);
+
+pub(crate) struct Subscriptions {
+    client: Client,
+    subscribers: SelectAll<Subscriber>,
+}
+
+/// `PREFIX.ingest.>`, and the others if they keep clear of the installation's own traffic.
+fn subjects(prefix: &Prefix, mut others: Vec<String>) -> anyhow::Result<Vec<String>> {
+    let default = format!("{prefix}.ingest.>");
+    for subject in &others {
+        let own = [&format!("{prefix}.>"), "_INBOX.>", "$JS.>", "$SYS.>"];
+        ensure!(
+            NATS.covers(&default, subject) || !own.iter().any(|own| NATS.overlap(own, subject)),
+            "the NATS subject {subject:?} overlaps those of Portent or of NATS itself; \
+             start it with a name of your own, or with {prefix}.ingest."
+        );
+        let is_token = |token: &str| !token.is_empty() && !token.contains(char::is_whitespace);
+        ensure!(subject.split('.').all(is_token), "{subject:?} is not a NATS subject");
+    }
+    others.push(default);
+    NATS.disjoint(others)
+}
+
+impl Subscriptions {
+    pub(crate) async fn open(client: Client, prefix: &Prefix, others: Vec<String>) -> anyhow::Result<Self> {
+        let mut subscribers = Vec::new();
+        for subject in subjects(prefix, others)? {
+            tracing::info!(subject, "subscribing on NATS");
+            subscribers.push(client.queue_subscribe(subject, format!("{prefix}-ingest")).await?);
+        }
+        client.flush().await?;
+        Ok(Self { client, subscribers: select_all(subscribers) })
+    }
+
+    /// Serves until shutdown, and then until all that the server had sent is stored and answered.
+    pub(crate) async fn serve(self, context: Arc<Context>) {
+        let (client, (backlog, waiting)) = (self.client.clone(), mpsc::unbounded_channel());
+        tokio::join!(self.receive(&context, backlog), store(&context, &client, waiting));
+        _ = client.flush().await;
+    }
+
+    async fn receive(mut self, context: &Context, backlog: mpsc::UnboundedSender<Waiting>) {
+        let (room, mut lost, mut is_draining) = (Arc::new(Semaphore::new(BACKLOG_BYTES)), 0_u64, false);
+        loop {
+            let message = tokio::select! {
+                message = self.subscribers.next() => message,
+                () = context.platform.shutdown().cancelled(), if !is_draining => {
+                    is_draining = true;
+                    for subscriber in self.subscribers.iter_mut() {
+                        _ = subscriber.drain().await;
+                    }
+                    continue;
+                }
+            };
+            let Some(message) = message else { return };
+            let place = room.clone().try_acquire_many_owned((message.length + MESSAGE_BYTES) as u32);
+            let place = place.map_err(|_| Refusal::Full("the backlog of ingest is full".to_owned()));
+            // A sender that asks can try again, and would time out in the backlog.
+            let refusal = context.intake.refusal().filter(|_| message.reply.is_some());
+            match refusal.map_or(place, Err) {
+                Ok(place) => _ = backlog.send((message, place)),
+                Err(refusal) => {
+                    metrics::count_refusal(PROTOCOL);
+                    if let Some(subject) = message.reply {
+                        reply(&self.client, subject, Err(refusal)).await;
+                        continue;
+                    }
+                    lost += 1;
+                    if lost.is_power_of_two() {
+                        tracing::error!(lost, "losing NATS messages: {refusal}");
+                    }
+                }
+            }
+        }
+    }
+}
+
+async fn store(context: &Context, client: &Client, mut waiting: mpsc::UnboundedReceiver<Waiting>) {
+    let (mut decoder, replies) = (Decoder::new(context), TaskTracker::new());
+    while let Some((message, _place)) = waiting.recv().await {
+        let receipt = context.intake.submit(read(&mut decoder, &message)).await;
+        if let Some(subject) = message.reply {
+            let client = client.clone();
+            replies.spawn(async move { reply(&client, subject, receipt.stored().await).await });
+        }
+    }
+    replies.close();
+    replies.wait().await;
+}
+
+fn read(decoder: &mut Decoder, message: &async_nats::Message) -> Run {
+    let headers = message.headers.iter().flat_map(|headers| headers.iter());
+    let headers = headers.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str())));
+    let headers: &[(&str, &str)] = &headers.collect::<Vec<_>>();
+    let header = |wanted| {
+        headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|&(_, value)| value)
+    };
+    let mut run = Run::new(PROTOCOL);
+    run.trace = header("traceparent").and_then(Trace::from_header);
+    let message = Message {
+        payload: &message.payload,
+        content_type: header("Content-Type").unwrap_or_default(),
+        topic: Some(Topic::Nats(&message.subject)),
+        source: None,
+        id: header("Nats-Msg-Id").unwrap_or_default(),
+        headers,
+    };
+    decoder.decode(&message, &mut run);
+    run
+}
+
+async fn reply(client: &Client, subject: Subject, outcome: Result<Counts, Refusal>) {
+    let answer = match outcome {
+        Ok(counts) => json!(counts),
+        Err(refusal) => json!({ "error": refusal.to_string() }),
+    };
+    // A sender that hears nothing tries again.
+    _ = client.publish(subject, answer.to_string().into()).await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_subscription_hears_the_installation_itself() {
+        let subscribe = |subject: &str| subjects(&"plant".parse().unwrap(), vec![subject.to_owned()]);
+        assert_eq!(subscribe("trucks.>").unwrap(), ["trucks.>", "plant.ingest.>"]);
+        assert_eq!(subscribe("plant.ingest.trucks.*").unwrap(), ["plant.ingest.>"]);
+        for subject in [">", "*.readings.>", "plant.>", "plant.dead.*", "_INBOX.*", "a..b", "a b"] {
+            assert!(subscribe(subject).is_err(), "{subject}");
+        }
+    }
+}

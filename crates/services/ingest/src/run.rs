@@ -1,0 +1,98 @@
+//! What every protocol makes of its input, and what it tells the sender.
+
+use portent_event::{Readings, Timestamp};
+use portent_proto::ingest::v1::SendResponse;
+use portent_proto::reading::v1::DeadLetter;
+use portent_runtime::now_ms;
+use portent_runtime::telemetry::Trace;
+
+/// With its reason and topic, a dead letter then fits a NATS message.
+const MAX_LETTER_BYTES: usize = 512 << 10;
+const MAX_REASONS: usize = 10;
+
+/// Input that is queued whole or not at all.
+pub(crate) struct Run {
+    pub(crate) protocol: &'static str,
+    pub(crate) arrival: Timestamp,
+    pub(crate) readings: Readings,
+    /// Who numbered the readings. Empty if nobody has.
+    pub(crate) sender: String,
+    pub(crate) letters: Vec<DeadLetter>,
+    pub(crate) trace: Option<Trace>,
+    /// The size of the input, which stands for the run's in the queue.
+    pub(crate) bytes: usize,
+}
+
+impl Run {
+    /// An empty run that arrives now.
+    pub(crate) fn new(protocol: &'static str) -> Self {
+        Self {
+            protocol,
+            arrival: Timestamp::from_millis(now_ms()),
+            readings: Readings::default(),
+            sender: String::new(),
+            letters: Vec::new(),
+            trace: None,
+            bytes: 0,
+        }
+    }
+
+    /// Adds a dead letter, for the caller to say more about where it came from.
+    pub(crate) fn reject(&mut self, reason: String, payload: &[u8]) -> &mut DeadLetter {
+        self.letters.push_mut(DeadLetter {
+            time_ms: self.arrival.millis(),
+            reason,
+            source: self.protocol.to_owned(),
+            payload: payload[..payload.len().min(MAX_LETTER_BYTES)].to_vec().into(),
+            truncated: payload.len() > MAX_LETTER_BYTES,
+            ..DeadLetter::default()
+        })
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
+        let (accepted, rejected) = (events.count() as u64, self.letters.len() as u64);
+        let mut counts = Counts { accepted, rejected, reasons: Vec::new() };
+        self.letters.iter().for_each(|letter| counts.note(&letter.reason));
+        counts
+    }
+}
+
+/// What became of some input.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Readings that were stored, whether or not they turn out to be retries.
+    pub accepted: u64,
+    /// Pieces that were stored as dead letters.
+    pub rejected: u64,
+    /// The first few different reasons for that.
+    pub reasons: Vec<String>,
+}
+
+impl Counts {
+    /// Adds those of later input.
+    pub fn add(&mut self, later: &Self) {
+        self.accepted += later.accepted;
+        self.rejected += later.rejected;
+        later.reasons.iter().for_each(|reason| self.note(reason));
+    }
+
+    fn note(&mut self, reason: &str) {
+        if self.reasons.len() < MAX_REASONS && self.reasons.iter().all(|known| known != reason) {
+            self.reasons.push(reason.to_owned());
+        }
+    }
+}
+
+impl From<Counts> for SendResponse {
+    fn from(Counts { accepted, rejected, reasons }: Counts) -> Self {
+        Self { accepted, rejected, reasons }
+    }
+}
+
+impl From<SendResponse> for Counts {
+    fn from(SendResponse { accepted, rejected, reasons }: SendResponse) -> Self {
+        Self { accepted, rejected, reasons }
+    }
+}

@@ -1,0 +1,126 @@
+//! Holds readings that come already typed to the rules that decoding applies to text.
+
+use std::borrow::Cow;
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::Arc;
+
+use portent_event::{Reading, Shape, Timestamp, Value};
+use portent_formats::{Format, entity_text};
+
+use crate::json::write_json_line;
+use crate::run::Run;
+use crate::settings::Settings;
+
+/// For an entity, a type, a field's name or an id.
+const MAX_NAME_BYTES: usize = 512;
+const MAX_FIELDS: usize = 1_024;
+
+/// A short row can have long names, which each dead letter spells out.
+const MAX_REJECTED_BYTES: usize = 64 << 20;
+
+pub(crate) struct Screen<'a> {
+    settings: &'a Settings,
+    run: &'a mut Run,
+    valid_times: Option<(Timestamp, Timestamp)>,
+    /// By the shape's address, which `Keyed::original` keeps from being used again.
+    shapes: HashMap<usize, Keyed, foldhash::fast::RandomState>,
+    rejected_bytes: usize,
+}
+
+/// A shape, and where it has the key field.
+struct Keyed {
+    original: Arc<Shape>,
+    /// The same, or with the key field added at the end.
+    with_key: Arc<Shape>,
+    key: Option<usize>,
+}
+
+impl<'a> Screen<'a> {
+    pub(crate) fn new(settings: &'a Settings, run: &'a mut Run) -> Self {
+        let valid_times = settings.valid_times(run.arrival);
+        Self { settings, run, valid_times, shapes: HashMap::default(), rejected_bytes: 0 }
+    }
+
+    /// Adds a reading to the run, or a dead letter if it is untimely. Fails past a limit.
+    ///
+    /// Local rules rely on the entity being the key field's value, so each is set from the other.
+    pub(crate) fn admit(&mut self, mut reading: Reading, values: &[Value]) -> Result<(), String> {
+        let Some(shape) = reading.shape.take() else {
+            self.run.readings.push(reading, []);
+            return Ok(());
+        };
+        let keyed = match self.shapes.entry(Arc::as_ptr(&shape).addr()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Keyed::new(shape, self.settings.key_field.as_deref())?),
+        };
+        let mut lacks_key = keyed.key.filter(|_| !reading.entity.is_empty());
+        if let Some(key) = keyed.key.and_then(|key| values.get(key)).filter(|key| !key.is_null()) {
+            (reading.entity, lacks_key) = (entity_text(key), None);
+        }
+        check_name(reading.entity.as_bytes())?;
+        check_name(reading.id.as_bytes())?;
+        let shape = if lacks_key.is_some() { &keyed.with_key } else { &keyed.original };
+        reading.shape = Some(shape.clone());
+        let values = match lacks_key {
+            None => Cow::Borrowed(values),
+            Some(key) => {
+                let mut values = values.to_vec();
+                values.resize(shape.fields.len(), Value::Null);
+                values[key] = Value::Text(reading.entity.clone());
+                Cow::Owned(values)
+            }
+        };
+        let reason = match self.valid_times {
+            Some((earliest, _)) if reading.time < earliest => "the time is before 2000",
+            Some((_, latest)) if reading.time > latest => "the time is over --max-ahead in the future",
+            _ => {
+                self.run.readings.push(reading, values.iter().cloned());
+                return Ok(());
+            }
+        };
+        self.reject(&reading, &values, reason)
+    }
+
+    fn reject(&mut self, reading: &Reading, values: &[Value], reason: &str) -> Result<(), String> {
+        let mut line = Vec::new();
+        write_json_line(&mut line, reading, values);
+        self.rejected_bytes += line.len();
+        if self.rejected_bytes > MAX_REJECTED_BYTES {
+            return Err(format!("over 64 MiB of dead letters would be needed, as {reason}"));
+        }
+        // A retry then gives the same letter, and resending both counts once.
+        let id = match self.run.sender.as_str() {
+            "" => reading.id.to_string(),
+            sender => format!("{sender}-{}", reading.number),
+        };
+        let letter = self.run.reject(reason.to_owned(), line.trim_ascii_end());
+        (letter.id, letter.content_type) = (id, Format::Json.content_type().to_owned());
+        Ok(())
+    }
+}
+
+impl Keyed {
+    fn new(original: Arc<Shape>, key_field: Option<&str>) -> Result<Self, String> {
+        let Shape { ty, fields, .. } = &*original;
+        if fields.len() > MAX_FIELDS {
+            return Err(format!("a reading has over {MAX_FIELDS} fields, the limit"));
+        }
+        fields.iter().chain([ty]).try_for_each(|name| check_name(name.as_bytes()))?;
+        let mut keyed = Self { with_key: original.clone(), original: original.clone(), key: None };
+        if let Some(key_field) = key_field {
+            let key = portent_formats::find_name(fields, key_field);
+            if key.is_none() {
+                keyed.with_key = Shape::new(ty, fields.iter().map(String::as_str).chain([key_field]));
+            }
+            keyed.key = key.or(Some(fields.len()));
+        }
+        Ok(keyed)
+    }
+}
+
+fn check_name(name: &[u8]) -> Result<(), String> {
+    if name.len() > MAX_NAME_BYTES {
+        return Err(format!("an entity, id, type or field name is over {MAX_NAME_BYTES} bytes, the limit"));
+    }
+    Ok(())
+}
