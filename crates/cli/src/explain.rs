@@ -97,7 +97,9 @@ fn state(rule: &Rule) -> String {
     };
     parts.extend(stage.windows.limits().map(window));
     parts.extend(stage.windows.batch().map(batch));
-    parts.extend(stage.priors.iter().map(|prior| prior.back).max().map(|back| window(&Limit::Length(back))));
+    parts.extend(
+        stage.priors.iter().map(|prior| prior.back).max().map(|back| window(&Limit::Length(back))),
+    );
     if !stage.lanes.is_empty() {
         let each = if stage.group_by.is_empty() { "" } else { " for each group" };
         parts.push(counted(stage.lanes.len() as u64, "running aggregate") + each);
@@ -126,6 +128,7 @@ fn window(limit: &Limit) -> String {
 }
 
 fn batch(batch: &Batch) -> String {
-    let sizes = [batch.length.map(|count| counted(count as u64, "event")), batch.period.map(period)];
+    let sizes =
+        [batch.length.map(|count| counted(count as u64, "event")), batch.period.map(period)];
     format!("a batch of {}", Vec::from_iter(sizes.into_iter().flatten()).join(" or "))
 }

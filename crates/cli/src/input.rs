@@ -93,7 +93,6 @@ impl InputArgs {
     }
 
     /// As [`Self::stream`], but with no schemas, and on this thread.
-    #[allow(dead_code)]
     pub(crate) fn stream_readings(
         &self,
         on_readings: impl FnMut(&Readings) -> anyhow::Result<()>,

@@ -5,7 +5,6 @@ mod client;
 mod demo;
 mod explain;
 mod input;
-mod json;
 mod listing;
 mod manage;
 mod pipeline;

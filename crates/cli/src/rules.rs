@@ -1,11 +1,8 @@
 //! Loads a rule file and shows what the compiler says of it. `portent check` does no more.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use portent_epl::{MAX_SOURCE_BYTES, Options, Program, Severity};
 
 use crate::Exit;
@@ -54,9 +51,5 @@ pub(crate) fn load(path: &Path, options: &Options) -> anyhow::Result<Program> {
 
 /// Reads just enough past the limit for the compiler to refuse the file.
 pub(crate) fn read(path: &Path) -> std::io::Result<String> {
-    let decoder = DecodeReaderBytesBuilder::new()
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(File::open(path)?);
-    std::io::read_to_string(decoder.take(MAX_SOURCE_BYTES as u64 + 1))
+    portent_formats::read_text(path, MAX_SOURCE_BYTES)
 }

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use portent_event::{Batch, Reading, Readings, Schema, Shape, Timestamp, Value};
+use portent_formats::Json;
 use portent_simulator::{Fleet, FleetOptions, Label, Scenario};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use crate::json::members;
 use crate::report::counted;
 use crate::send::{self, Destination, Outlet, RetryArgs};
 
@@ -92,7 +92,8 @@ fn drive(
     options.scenario = args.scenario;
     options.trucks = args.trucks;
     options.seed = args.seed;
-    options.start = args.start.map_or(default_start, |start| Timestamp::from_millis(start.as_millisecond()));
+    options.start =
+        args.start.map_or(default_start, |start| Timestamp::from_millis(start.as_millisecond()));
     let mut fleet = Fleet::new(&options);
 
     let mut label_file = args.labels.as_deref().map(LabelFile::create).transpose()?;
@@ -180,8 +181,8 @@ impl Serialize for FlatEvent<'_> {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("type", &self.schema.name)?;
         object.serialize_entry("time", &self.time.millis())?;
-        for (name, value) in members(&self.schema.fields, self.values) {
-            object.serialize_entry(name, &value)?;
+        for (field, value) in self.schema.fields.iter().zip(self.values) {
+            object.serialize_entry(&field.name, &Json(value))?;
         }
         object.end()
     }

@@ -36,7 +36,9 @@ fn main() {
             let deployment = Deployment::replay(Nats::start(), key_field, partitions);
             let rules = deployment.installation.file("rules.epl", &rules);
             let expected = Results::of_run(&rules, &events, key_field);
-            assert!(expected.count("match", "other_key") > 0 && expected.count("match", "everyone") > 0);
+            assert!(
+                expected.count("match", "other_key") > 0 && expected.count("match", "everyone") > 0
+            );
             deployment.apply(&rules);
             deployment.send(&events);
             deployment.assert_gives(&expected, &deployment.tail(&[]));

@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
+use portent_formats::Json;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::line::{Body, Fields, Line, Origin};
-use crate::json::Json;
 
 /// One line of JSON.
 pub(crate) fn write_json(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {

@@ -30,7 +30,7 @@ pub(crate) fn timestamp(time: Timestamp) -> String {
 }
 
 /// In the largest unit of which it has at least two.
-fn period(period: Period) -> String {
+pub(crate) fn period(period: Period) -> String {
     const UNITS: [(&str, f64); 4] = [("d", 86_400e3), ("h", 3_600e3), ("min", 60e3), ("s", 1e3)];
     let length_ms = period.millis() as f64;
     let (unit, unit_ms) =

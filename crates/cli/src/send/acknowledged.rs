@@ -59,7 +59,11 @@ impl Patience {
     }
 
     /// Waits until the next try, or gives the cause back if the time is up.
-    pub(super) async fn pause(&mut self, cause: anyhow::Error, least: Duration) -> anyhow::Result<()> {
+    pub(super) async fn pause(
+        &mut self,
+        cause: anyhow::Error,
+        least: Duration,
+    ) -> anyhow::Result<()> {
         let limit = humantime::format_duration(self.limit);
         let Some(left) = self.limit.checked_sub(self.since.elapsed()) else {
             bail!(cause.context(format!("gave up after {limit}")));
@@ -110,7 +114,8 @@ pub(super) async fn send<L: Link>(
             }
             Err(Failure::Final(cause)) => Err(cause),
         };
-        let progress = || format!("stopped with {} acknowledged", counted(counts.accepted, "reading"));
+        let progress =
+            || format!("stopped with {} acknowledged", counted(counts.accepted, "reading"));
         outcome.with_context(progress)?;
         deadline = Instant::now() + ANSWER_TIMEOUT;
     }

@@ -62,9 +62,10 @@ fn failure(status: Status) -> Failure {
         Code::Unimplemented => {
             Failure::Final(anyhow!("that is not ingest; is --to its --grpc-listen address?"))
         }
-        Code::InvalidArgument | Code::OutOfRange | Code::PermissionDenied | Code::Unauthenticated => {
-            Failure::Final(anyhow!(message))
-        }
+        Code::InvalidArgument
+        | Code::OutOfRange
+        | Code::PermissionDenied
+        | Code::Unauthenticated => Failure::Final(anyhow!(message)),
         _ => Failure::passing(anyhow!(message)),
     }
 }

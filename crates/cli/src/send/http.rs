@@ -24,7 +24,7 @@ pub(super) struct Http {
 
 impl Http {
     pub(super) fn new(url: &Url) -> anyhow::Result<Self> {
-        _ = rustls::crypto::ring::default_provider().install_default();
+        portent_runtime::prepare_tls();
         let mut client = Client::builder();
         if url.scheme() == "http" {
             // Plain HTTP must work on a machine that has no certificates.
@@ -65,7 +65,9 @@ async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
     let body = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
     let cause = match body["error"].as_str() {
         Some(reason) => anyhow!("{status}: {}", printable(reason)),
-        None => anyhow!("{status}, which is no answer of ingest; is --to its --http-listen address?"),
+        None => {
+            anyhow!("{status}, which is no answer of ingest; is --to its --http-listen address?")
+        }
     };
     let is_busy = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
     let passes = is_busy || status.is_server_error();

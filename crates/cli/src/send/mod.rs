@@ -85,7 +85,9 @@ pub(crate) fn deliver<T: Send + 'static>(
         let (outlet, runs) = mpsc::channel(RUNS_QUEUED);
         let producer = tokio::task::spawn_blocking(move || produce(&Outlet(outlet)));
         let counts = match &to {
-            Destination::Http(url) => acknowledged::send(http::Http::new(url)?, runs, retry_for).await,
+            Destination::Http(url) => {
+                acknowledged::send(http::Http::new(url)?, runs, retry_for).await
+            }
             Destination::Grpc(address) => {
                 acknowledged::send(grpc::Grpc::new(address)?, runs, retry_for).await
             }
@@ -117,8 +119,8 @@ impl FromStr for Destination {
     fn from_str(text: &str) -> Result<Self, String> {
         const HINT: &str = "write it like http://localhost:7401, or with grpc:// or tcp://";
         let scheme = if text.contains("://") { "" } else { "http://" };
-        let mut url =
-            Url::parse(&format!("{scheme}{}", text.trim())).map_err(|error| format!("{error}; {HINT}"))?;
+        let mut url = Url::parse(&format!("{scheme}{}", text.trim()))
+            .map_err(|error| format!("{error}; {HINT}"))?;
         let address = url.host_str().zip(url.port()).map(|(host, port)| format!("{host}:{port}"));
         let address = address.ok_or_else(|| format!("it needs a host and a port; {HINT}"));
         match url.scheme() {

@@ -29,7 +29,8 @@ impl Requests {
         while self.packed == self.run.len() {
             (self.run, self.packed) = (self.runs.recv().await?, 0);
         }
-        let (mut table, mut ticks, mut rows, mut bytes) = (TableWriter::default(), Vec::new(), 0, 0);
+        let (mut table, mut ticks, mut rows, mut bytes) =
+            (TableWriter::default(), Vec::new(), 0, 0);
         let first_number = self.numbered + 1;
         loop {
             for (reading, values) in self.run.iter().skip(self.packed) {
@@ -46,11 +47,19 @@ impl Requests {
                 self.packed += 1;
                 self.numbered += 1;
             }
-            if bytes < REQUEST_BYTES && let Ok(run) = self.runs.try_recv() {
+            if bytes < REQUEST_BYTES
+                && let Ok(run) = self.runs.try_recv()
+            {
                 (self.run, self.packed) = (run, 0);
             } else {
                 let (table, sender) = (Some(table.take()), self.sender.clone());
-                return Some(SendRequest { table, ticks, sender, first_number, readings: Vec::new() });
+                return Some(SendRequest {
+                    table,
+                    ticks,
+                    sender,
+                    first_number,
+                    readings: Vec::new(),
+                });
             }
         }
     }

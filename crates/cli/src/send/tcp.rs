@@ -41,7 +41,7 @@ pub(super) async fn send(
         while let Some(run) = runs.recv().await {
             lines.clear();
             for (reading, values) in run.iter() {
-                portent_ingest::write_json_line(&mut lines, reading, values);
+                portent_formats::write_json_line(&mut lines, reading, values);
             }
             writer.write_all(&lines).await?;
         }
@@ -57,7 +57,11 @@ pub(super) async fn send(
     match serde_json::from_slice(&answer) {
         Ok(Answer { counts, error: None }) => Ok(counts),
         Ok(Answer { counts, error: Some(error) }) => {
-            bail!("stopped with {} stored: {}", counted(counts.accepted, "reading"), printable(&error))
+            bail!(
+                "stopped with {} stored: {}",
+                counted(counts.accepted, "reading"),
+                printable(&error)
+            )
         }
         Err(_) => bail!(
             "{address} ended the connection without saying what it stored; \

@@ -29,7 +29,8 @@ impl Deployment {
 
     pub(crate) fn start(installation: Installation, partitions: u32) -> Self {
         let [api, http] = [(); 2].map(|()| free_address().to_string());
-        let mut deployment = Self { replicas: BTreeMap::new(), installation, partitions, api, http };
+        let mut deployment =
+            Self { replicas: BTreeMap::new(), installation, partitions, api, http };
         COMPONENTS.into_iter().for_each(|component| deployment.add(component));
         deployment.replicas.values_mut().flatten().for_each(Service::wait_until_ready);
         deployment
@@ -61,9 +62,11 @@ impl Deployment {
         for stage in stages {
             wait_for(&format!("the replicas of {stage} to settle"), || {
                 let label = format!("stage=\"{stage}\"");
-                let held = replicas.iter().map(|replica| replica.metric("portent_partitions", &label));
+                let held =
+                    replicas.iter().map(|replica| replica.metric("portent_partitions", &label));
                 let held: Vec<u32> = held.map(|count| count as u32).collect();
-                let is_fair = held.iter().all(|count| *count >= self.partitions / held.len() as u32);
+                let is_fair =
+                    held.iter().all(|count| *count >= self.partitions / held.len() as u32);
                 (is_fair && held.iter().sum::<u32>() == self.partitions).then_some(())
             });
         }

@@ -58,7 +58,9 @@ impl Fault {
                 let losses = |log: String| log.matches("lost a lease").count();
                 let before = losses(frozen.log());
                 frozen.signal(Signal::CONT);
-                wait_for("the loss to be noticed", || (losses(frozen.log()) > before).then_some(()));
+                wait_for("the loss to be noticed", || {
+                    (losses(frozen.log()) > before).then_some(())
+                });
                 deployment.replicas.entry("matcher").or_default().push(frozen);
                 deployment.wait_until_settled("matcher");
                 retire(deployment, "matcher");
@@ -128,7 +130,8 @@ fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.count("match", rule)).sum();
     let alarms = wait_for("every alarm to be stored", || {
         let limit = (raised + 1).to_string();
-        let query = ["alarms", "--server", &deployment.server(), "--format", "jsonl", "--limit", &limit];
+        let query =
+            ["alarms", "--server", &deployment.server(), "--format", "jsonl", "--limit", &limit];
         Some(json_lines(&portent(&query))).filter(|alarms| alarms.len() >= raised)
     });
     let ids: BTreeSet<_> = alarms.iter().map(|alarm| alarm["id"].to_string()).collect();
@@ -141,7 +144,12 @@ fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
 fn on_one_server() {
     survives(1, |rng| {
         let scaled = PARTITIONED[rng.usize(..PARTITIONED.len())];
-        let others = [Fault::FreezeMatcher, Fault::Scale("matcher"), Fault::Scale(scaled), Fault::RestartNats];
+        let others = [
+            Fault::FreezeMatcher,
+            Fault::Scale("matcher"),
+            Fault::Scale(scaled),
+            Fault::RestartNats,
+        ];
         COMPONENTS.into_iter().map(Fault::Kill).chain(others).collect()
     });
 }

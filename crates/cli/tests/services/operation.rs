@@ -32,13 +32,17 @@ fn a_gap_stops_a_partition_until_it_is_accepted() {
     };
     deployment.apply(&deployment.installation.file("count.epl", COUNT));
     let tail = deployment.tail(&[]);
-    let sums = || Vec::from_iter(json_lines(&tail.output()).iter().map(|line| line["fields"]["x"].clone()));
+    let sums = || {
+        Vec::from_iter(json_lines(&tail.output()).iter().map(|line| line["fields"]["x"].clone()))
+    };
     send(&deployment, 1);
     wait_for("the first sum", || (sums() == [1]).then_some(()));
 
     stop(&mut deployment, "semantic");
     send(&deployment, 20);
-    on_bus(&deployment.installation, async |bus| bus.trim("readings.>", u64::MAX >> 1).await.unwrap());
+    on_bus(&deployment.installation, async |bus| {
+        bus.trim("readings.>", u64::MAX >> 1).await.unwrap()
+    });
     send(&deployment, 300);
     deployment.add("semantic");
     let semantic = deployment.first("semantic");
@@ -58,7 +62,16 @@ fn a_gap_stops_a_partition_until_it_is_accepted() {
 
 #[test]
 fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
-    let flags = ["--clock", "replay", "--key-field", "vehicle", "--partitions", "2", "--stream-size", "2MiB"];
+    let flags = [
+        "--clock",
+        "replay",
+        "--key-field",
+        "vehicle",
+        "--partitions",
+        "2",
+        "--stream-size",
+        "2MiB",
+    ];
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
     let events = portent(&["simulate", "--trucks", "80", "--duration", "4min"]);
     let events = deployment.installation.file("events.jsonl", events);
@@ -84,7 +97,8 @@ fn alarms_go_on_without_the_predictor_and_it_catches_up() {
     drop(deployment.remove("predictor"));
     deployment.apply(&rules);
     deployment.send(&events);
-    let thefts = ["alarms", "--server", &deployment.server(), "--rule", "fuel_theft", "--format", "jsonl"];
+    let thefts =
+        ["alarms", "--server", &deployment.server(), "--rule", "fuel_theft", "--format", "jsonl"];
     let raised = expected.count("match", "fuel_theft");
     assert!(raised > 0);
     wait_for("every alarm", || (portent(&thefts).lines().count() == raised).then_some(()));
@@ -105,12 +119,18 @@ fn on_the_live_clock_time_goes_on_in_silence() {
     deployment.apply(&deployment.installation.file("doors.epl", rules));
     let (tail, now) = (deployment.tail(&[]), now_ms());
     // Each truck's events are in order, but the trucks' are not.
-    for (kind, truck, age) in [("Open", "T1", 200), ("Open", "T2", 0), ("Open", "T3", 100), ("Shut", "T2", 0)] {
-        let event = format!(r#"{{"type":"{kind}","time":{},"truck":"{truck}","road":"E6"}}"#, now - age);
+    for (kind, truck, age) in
+        [("Open", "T1", 200), ("Open", "T2", 0), ("Open", "T3", 100), ("Shut", "T2", 0)]
+    {
+        let event =
+            format!(r#"{{"type":"{kind}","time":{},"truck":"{truck}","road":"E6"}}"#, now - age);
         deployment.send(&deployment.installation.file("event.jsonl", event));
     }
-    let lines = wait_for("three matches", || Some(json_lines(&tail.output())).filter(|lines| lines.len() == 3));
-    let mut found: Vec<_> = lines.iter().map(|line| format!("{} {}", line["entity"], line["fields"])).collect();
+    let lines = wait_for("three matches", || {
+        Some(json_lines(&tail.output())).filter(|lines| lines.len() == 3)
+    });
+    let mut found: Vec<_> =
+        lines.iter().map(|line| format!("{} {}", line["entity"], line["fields"])).collect();
     found.sort();
     let by_event_time = r#""" {"road":"E6","trucks":["T1","T3","T2"]}"#;
     assert_eq!(found, [by_event_time, r#""T1" {"truck":"T1"}"#, r#""T3" {"truck":"T3"}"#]);
@@ -124,7 +144,11 @@ fn an_installation_keeps_its_first_settings_and_shares_nats_by_prefix() {
     let _first = installation.serve(&["predictor", "--partitions", "2"]);
     let mut second = installation.spawn(&["predictor", "--partitions", "3"]);
     assert_eq!(second.wait().code(), Some(1));
-    assert!(second.log().contains("this installation was started with \\\"2\\\""), "{}", second.log());
+    assert!(
+        second.log().contains("this installation was started with \\\"2\\\""),
+        "{}",
+        second.log()
+    );
 
     let other = installation.serve(&["predictor", "--partitions", "3", "--prefix", "other"]);
     assert_eq!(other.metric("portent_partitions", "predictor"), 3.0);
@@ -142,7 +166,9 @@ fn a_service_is_alive_but_not_ready_while_nats_is_away() {
     service.wait_until_ready();
 
     installation.nats.kill(0);
-    wait_for("the outage to show", || http_get(ops, "/readyz").filter(|(status, _)| *status == 503));
+    wait_for("the outage to show", || {
+        http_get(ops, "/readyz").filter(|(status, _)| *status == 503)
+    });
     service.signal(Signal::TERM);
     assert!(service.wait().success());
 }

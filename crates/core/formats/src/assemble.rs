@@ -13,7 +13,7 @@ use crate::marks::Marks;
 use crate::{DecimalMark, names};
 
 /// `id` would not do: that is as often the entity or a sensor.
-const ID_FIELD: &str = "message_id";
+pub(crate) const ID_FIELD: &str = "message_id";
 
 const MAX_SHAPE_BYTES: usize = 4 << 20;
 

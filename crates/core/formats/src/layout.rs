@@ -1,6 +1,6 @@
 //! Decides what each column means: the time, the type, a field or nothing.
 
-use portent_event::{EventType, Schema, Schemas};
+use portent_event::{EventType, Field, Schema, Schemas, Type};
 
 use crate::ReadOptions;
 use crate::assemble::Roles;
@@ -88,6 +88,13 @@ impl Binder {
 
     pub(crate) fn without_schemas(purpose: Purpose, options: &ReadOptions) -> Self {
         Self { purpose, ..Self::new(&Schemas::default(), options) }
+    }
+
+    pub(crate) fn for_messages(columns: &[&str], options: &ReadOptions) -> Self {
+        let mut schemas = Schemas::default();
+        let fields = columns.iter().map(|name| Field::new(*name, Type::Text));
+        schemas.add(Schema::new("", fields.collect()));
+        Self { purpose: Purpose::Messages, ..Self::new(&schemas, options) }
     }
 
     pub(crate) fn type_field(&self) -> &str {

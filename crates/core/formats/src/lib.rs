@@ -28,7 +28,8 @@
 //! | order | `order` |
 //!
 //! Where the schemas are not at hand, a [`ReadingReader`] reads a file and a [`PayloadDecoder`] a
-//! device's message. Both give readings, which a [`Binder`] later turns into events.
+//! device's message, through a [`Mapping`] if it has a shape of its own. Both give readings,
+//! which a [`Binder`] later turns into events.
 
 mod assemble;
 mod bind;
@@ -39,6 +40,7 @@ mod error;
 mod infer;
 mod json;
 mod layout;
+mod mapping;
 mod marks;
 mod names;
 mod number;
@@ -59,6 +61,9 @@ mod tests;
 pub use bind::{Binder, Mismatch, convert};
 pub use error::{BadLine, ErrorKind, InvalidOption, ReadError};
 pub use infer::entity_text;
+pub use json::write::{Json, write_json_line};
+pub use mapping::{Mapping, MappingError};
+pub use names::find_name;
 pub use options::{DateOrder, DecimalMark, ReadOptions, RepeatedHour, TimeUnit, TimeZone};
 pub use payload::{
     Format, MAX_PAYLOAD_BYTES, Payload, PayloadDecoder, PayloadOptions, Rejected, Topic,
@@ -66,3 +71,4 @@ pub use payload::{
 pub use reader::EventReader;
 pub use reading_reader::ReadingReader;
 pub use record::UnknownTypes;
+pub use text::read_text;

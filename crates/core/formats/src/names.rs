@@ -14,6 +14,11 @@ pub(crate) fn find(names: &[String], wanted: &str) -> Vec<usize> {
     if exact.is_empty() { positions(are_alike) } else { exact }
 }
 
+/// The position of a name, or else of one that differs only in letter case, spaces and underscores.
+pub fn find_name(names: &[String], wanted: &str) -> Option<usize> {
+    find(names, wanted).first().copied()
+}
+
 /// The name that `wanted` was most likely meant to be, if any is close.
 pub(crate) fn closest<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> Option<&'a str> {
     const MIN_SIMILARITY: f64 = 0.85;

@@ -9,14 +9,20 @@ use crate::cell::{Cell, Syntax};
 use crate::decoder::{Build, Decoder};
 use crate::error::{Fault, Question};
 use crate::layout::{Binder, Layout, Purpose};
+use crate::payload::file::MappedFile;
 use crate::reader::Reader;
 use crate::time::Times;
-use crate::{BadLine, ReadError, ReadOptions};
+use crate::{BadLine, Mapping, PayloadDecoder, PayloadOptions, ReadError, ReadOptions};
 
 /// Reads the files that an [`EventReader`](crate::EventReader) does, into readings.
 ///
-/// Every column but `type` is a field, the time first. Readings have no id.
-pub struct ReadingReader(Reader<Decoder<ReadingBuilder>>);
+/// Every column but `type` is a field, the time first. Only mapped readings have ids.
+pub struct ReadingReader(Kind);
+
+enum Kind {
+    Flat(Box<Reader<Decoder<ReadingBuilder>>>),
+    Mapped(Box<Reader<MappedFile>>),
+}
 
 impl ReadingReader {
     /// Prepares to read. `key_field` names each reading's entity.
@@ -30,7 +36,26 @@ impl ReadingReader {
             times: Times::new(options),
             assembler: Assembler::new(key_field, options.decimal_mark),
         };
-        Self(Reader::new(source, Decoder::new(builder, options), options))
+        Self(Kind::Flat(Reader::new(source, Decoder::new(builder, options), options).into()))
+    }
+
+    /// Prepares to read a file of devices' own messages, with the mapping's source of that `name`,
+    /// or with its only one. Lines that start with a topic choose their own.
+    pub fn mapped(
+        source: impl Read + Send + 'static,
+        options: &ReadOptions,
+        key_field: Option<&str>,
+        mapping: &Mapping,
+        name: Option<&str>,
+    ) -> Self {
+        let decoder = PayloadDecoder::new(&PayloadOptions {
+            key_field: key_field.map(str::to_owned),
+            requires_time: true,
+            mapping: mapping.clone(),
+            reading: options.clone(),
+        });
+        let file = MappedFile::new(decoder, name, !options.sort);
+        Self(Kind::Mapped(Reader::new(source, file, options).into()))
     }
 
     /// Replaces the contents of `readings` and `bad_lines` with what comes next, as
@@ -40,17 +65,22 @@ impl ReadingReader {
         readings: &mut Readings,
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<bool, ReadError> {
-        self.0.read(readings, bad_lines)
+        match &mut self.0 {
+            Kind::Flat(reader) => reader.read(readings, bad_lines),
+            Kind::Mapped(reader) => reader.read(readings, bad_lines),
+        }
     }
 
     /// What the user should hear of since the last call, such as a column that appears twice.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        self.0.decoder.builder.binder.take_warnings()
+        let Kind::Flat(reader) = &mut self.0 else { return Vec::new() };
+        reader.decoder.builder.binder.take_warnings()
     }
 
     /// The ambiguity that holds readings back while later lines are searched for the answer.
     pub fn open_question(&self) -> Option<&ReadError> {
-        self.0.open_question()
+        let Kind::Flat(reader) = &self.0 else { return None };
+        reader.open_question()
     }
 }
 

@@ -6,7 +6,7 @@ use crate::layout::{Binder, Purpose};
 use crate::text::Lines;
 use crate::{ErrorKind, ReadError};
 
-const DELIMITERS: [u8; 4] = *b",;\t|";
+pub(crate) const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_ROWS: usize = 100;
 const MAX_TITLE_BYTES: usize = 4 << 20;
 

@@ -1,7 +1,9 @@
 //! Bytes to text: whole lines of valid UTF-8, each ending in `\n`.
 
+use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::mem;
+use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -183,6 +185,11 @@ impl TextSource {
         self.lines_given += 1;
         bad_lines.push(BadLine { line: self.lines_given, reason: reason.to_owned() });
     }
+}
+
+/// Reads a text file, in UTF-8 or UTF-16, to just past a limit so that its parser can refuse it.
+pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
+    io::read_to_string(unwrap(Box::new(File::open(path)?))?.take(limit as u64 + 1))
 }
 
 fn unwrap(mut source: Source) -> io::Result<Source> {

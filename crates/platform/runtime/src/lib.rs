@@ -17,6 +17,7 @@ mod platform;
 mod stage;
 pub mod streams;
 pub mod telemetry;
+mod tls;
 
 pub use lease::Lease;
 pub use listen::listen;
@@ -25,4 +26,5 @@ pub use merge::Merge;
 pub use platform::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
 pub use portent_bus::now_ms;
 pub use stage::{Input, Outbox, Stage, StageError, StageSpec};
+pub use tls::prepare_tls;
 pub use tokio_util::sync::CancellationToken;

@@ -30,7 +30,11 @@ pub(crate) async fn installation() -> (Platform, Arc<TestBus>) {
 }
 
 /// Adds a message to a subject, and returns its sequence.
-pub(crate) async fn publish(platform: &Platform, subject: &str, message: impl prost::Message) -> u64 {
+pub(crate) async fn publish(
+    platform: &Platform,
+    subject: &str,
+    message: impl prost::Message,
+) -> u64 {
     let after = platform.bus().last(subject).await.unwrap().map_or(0, |last| last.sequence);
     let payload = message.encode_to_vec().into();
     platform.append(subject, after, after + 1, payload, Provenance::default()).await.unwrap()
@@ -38,7 +42,13 @@ pub(crate) async fn publish(platform: &Platform, subject: &str, message: impl pr
 
 #[tonic::async_trait]
 impl Bus for TestBus {
-    async fn append(&self, subject: &str, after: u64, headers: &Headers, payload: Bytes) -> Result<u64, BusError> {
+    async fn append(
+        &self,
+        subject: &str,
+        after: u64,
+        headers: &Headers,
+        payload: Bytes,
+    ) -> Result<u64, BusError> {
         let write = self.memory.append(subject, after, headers, payload);
         let Some(fault) = self.lost_answer.lock().unwrap().take() else { return write.await };
         if fault.is_stored {
@@ -50,7 +60,10 @@ impl Bus for TestBus {
 
     fn read(&self, filter: &str, from: u64) -> BoxStream<'static, Result<Message, BusError>> {
         let count = self.messages_read.clone();
-        self.memory.read(filter, from).inspect(move |_| _ = count.fetch_add(1, Ordering::Relaxed)).boxed()
+        self.memory
+            .read(filter, from)
+            .inspect(move |_| _ = count.fetch_add(1, Ordering::Relaxed))
+            .boxed()
     }
 
     async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {

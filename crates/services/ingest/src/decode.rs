@@ -1,6 +1,10 @@
 //! A device's message to readings and dead letters.
 
-use portent_formats::{Payload, PayloadDecoder, PayloadOptions, Topic};
+use std::path::Path;
+
+use anyhow::Context as _;
+use portent_event::Timestamp;
+use portent_formats::{Mapping, Payload, PayloadDecoder, PayloadOptions, Topic};
 
 use crate::Context;
 use crate::run::Run;
@@ -17,6 +21,15 @@ pub(crate) struct Message<'a> {
     pub(crate) source: Option<&'a str>,
     pub(crate) id: &'a str,
     pub(crate) headers: &'a [(&'a str, &'a str)],
+    /// When it first arrived, if it is being sent again.
+    pub(crate) received: Option<Timestamp>,
+}
+
+/// Reads a mapping file.
+pub fn load_mapping(path: &Path) -> anyhow::Result<Mapping> {
+    let text = portent_formats::read_text(path, Mapping::MAX_BYTES);
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Mapping::parse(&text).with_context(|| path.display().to_string())
 }
 
 pub(crate) struct Decoder<'a> {
@@ -29,11 +42,13 @@ impl<'a> Decoder<'a> {
         let mut options = PayloadOptions::default();
         options.key_field = context.settings.key_field.clone();
         options.requires_time = context.settings.clock == portent_proto::event::v1::Clock::Replay;
+        options.mapping = context.mapping.clone();
         Self { context, decoder: PayloadDecoder::new(&options) }
     }
 
     pub(crate) fn decode(&mut self, message: &Message<'_>, run: &mut Run) {
-        let mut payload = Payload::new(message.payload, run.arrival);
+        let mut payload = Payload::new(message.payload, message.received.unwrap_or(run.arrival));
+        payload.source = message.source;
         payload.valid_times = self.context.settings.valid_times(run.arrival);
         payload.format = portent_formats::Format::from_content_type(message.content_type);
         (payload.topic, payload.id, payload.headers) = (message.topic, message.id, message.headers);
@@ -43,9 +58,16 @@ impl<'a> Decoder<'a> {
         for piece in rejected {
             let letter = run.reject(piece.reason, &piece.bytes);
             letter.id = piece.id;
-            letter.content_type = piece.format.map_or("", |format| format.content_type()).to_owned();
+            letter.time_ms = payload.arrival.millis();
+            if let Some(source) = self.decoder.source_of(&payload) {
+                source.clone_into(&mut letter.source);
+            }
+            letter.content_type =
+                piece.format.map_or("", |format| format.content_type()).to_owned();
             if let Some(Topic::Mqtt(topic) | Topic::Nats(topic)) = message.topic {
                 letter.topic = topic.to_owned();
+                let is_mqtt = matches!(message.topic, Some(Topic::Mqtt(_)));
+                letter.protocol = if is_mqtt { "mqtt" } else { "nats" }.to_owned();
             }
         }
     }

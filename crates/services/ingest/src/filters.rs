@@ -34,7 +34,11 @@ impl Syntax {
         let mut kept: Vec<String> = Vec::new();
         for filter in filters {
             let mut levels = filter.split(self.separator).rev().skip(1);
-            ensure!(!levels.any(|level| level == self.rest), "{filter:?} goes on after its {}", self.rest);
+            ensure!(
+                !levels.any(|level| level == self.rest),
+                "{filter:?} goes on after its {}",
+                self.rest
+            );
             if !kept.iter().any(|wider| self.covers(wider, &filter)) {
                 kept.retain(|narrower| !self.covers(&filter, narrower));
                 kept.push(filter);
@@ -43,7 +47,9 @@ impl Syntax {
         for (index, a) in kept.iter().enumerate() {
             if let Some(b) = kept[..index].iter().find(|b| self.overlap(a, b)) {
                 let flag = self.flag;
-                bail!("{a:?} and {b:?} would bring some messages twice; add a {flag} that covers both");
+                bail!(
+                    "{a:?} and {b:?} would bring some messages twice; add a {flag} that covers both"
+                );
             }
         }
         Ok(kept)

@@ -31,7 +31,8 @@ pub(crate) async fn routes(context: Arc<Context>) -> anyhow::Result<Router> {
         .with_service_name(<IngestServiceServer<Api> as tonic::server::NamedService>::NAME)
         .with_service_name("grpc.health.v1.Health")
         .build_v1()?;
-    let ingest = IngestServiceServer::new(Api(context)).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let ingest =
+        IngestServiceServer::new(Api(context)).max_decoding_message_size(MAX_MESSAGE_BYTES);
     Ok(Routes::new(ingest).add_service(health).add_service(reflection).into_axum_router())
 }
 
@@ -76,8 +77,10 @@ async fn read(
     while let Ok(place) = receipts.reserve().await
         && let Some(request) = requests.message().await?
     {
-        let mut run = Run { trace: trace.clone(), bytes: request.encoded_len(), ..Run::new(PROTOCOL) };
-        protobuf::read(request, "", &context.settings, &mut run).map_err(Status::invalid_argument)?;
+        let mut run =
+            Run { trace: trace.clone(), bytes: request.encoded_len(), ..Run::new(PROTOCOL) };
+        protobuf::read(request, "", &context.settings, &mut run)
+            .map_err(Status::invalid_argument)?;
         place.send(Ok(context.intake.submit(run).await));
     }
     Ok(())

@@ -13,6 +13,8 @@ use axum::routing::post;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use futures_util::TryStreamExt;
+use portent_event::Timestamp;
+use portent_formats::Topic;
 use portent_proto::ingest::v1::{SendRequest, SendResponse};
 use portent_runtime::telemetry::Trace;
 use prost::Message as _;
@@ -40,6 +42,10 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Deserialize)]
 struct Parameters {
     source: Option<String>,
+    /// With these three, a gateway or a resend says how the message first came.
+    topic: Option<String>,
+    subject: Option<String>,
+    received: Option<i64>,
 }
 
 struct Failure(StatusCode, String);
@@ -63,11 +69,11 @@ pub(crate) async fn not_found() -> impl IntoResponse {
 
 async fn post_events(
     State(context): State<Arc<Context>>,
-    Query(Parameters { source }): Query<Parameters>,
+    Query(parameters): Query<Parameters>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
-    let receipt = queue(&context, source.as_deref(), &headers, body).await?;
+    let receipt = queue(&context, &parameters, &headers, body).await?;
     let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
     let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
     let counts = stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??;
@@ -83,7 +89,7 @@ async fn post_events(
 
 async fn queue(
     context: &Context,
-    source: Option<&str>,
+    Parameters { source, topic, subject, received }: &Parameters,
     headers: &HeaderMap,
     body: Body,
 ) -> Result<Receipt, Failure> {
@@ -92,7 +98,8 @@ async fn queue(
     let (body, _room) = timeout(BODY_TIMEOUT, receive(body)).await.map_err(too_slow)??;
     context.intake.refusal().map_or(Ok(()), Err)?;
     let body = decompress(header(headers, CONTENT_ENCODING.as_str()), body)?;
-    source.map_or(Ok(()), |name| context.check_source(name)).map_err(bad_request)?;
+    let source = source.as_deref();
+    source.map_or(Ok(()), |name| context.mapping.check_source(name)).map_err(bad_request)?;
     let id = headers.get("idempotency-key").map(|key| String::from_utf8_lossy(key.as_bytes()));
     let id = id.as_deref().unwrap_or_default();
     if id.len() > MAX_ID_BYTES {
@@ -109,7 +116,10 @@ async fn queue(
         let content_type = header(headers, CONTENT_TYPE.as_str());
         let headers = headers.keys().map(|name| (name.as_str(), header(headers, name.as_str())));
         let headers = &headers.collect::<Vec<_>>();
-        let message = Message { payload: &body, content_type, source, id, headers, topic: None };
+        let topic = topic.as_deref().map(Topic::Mqtt).or(subject.as_deref().map(Topic::Nats));
+        let received = received.map(Timestamp::from_millis);
+        let message =
+            Message { payload: &body, content_type, source, id, headers, topic, received };
         Decoder::new(context).decode(&message, &mut run);
     }
     Ok(context.intake.try_submit(run)?)
@@ -180,7 +190,8 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         metrics::count_refusal(PROTOCOL);
         let Self(status, error) = self;
-        let passes = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        let passes =
+            matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
         let retry_after = passes.then_some([(RETRY_AFTER, "1")]);
         (status, retry_after, Json(json!({ "error": error }))).into_response()
     }

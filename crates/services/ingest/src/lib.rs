@@ -9,7 +9,6 @@ mod filters;
 mod grpc;
 mod http;
 mod intake;
-mod json;
 mod metrics;
 mod mqtt;
 mod nats;
@@ -30,9 +29,11 @@ use portent_runtime::{Platform, listen};
 use tokio::task::JoinSet;
 
 pub use self::args::Args;
+#[doc(hidden)]
+pub use self::decode::load_mapping;
 use self::intake::Intake;
 #[doc(hidden)]
-pub use self::{intake::size_of_row, json::write_json_line};
+pub use self::intake::size_of_row;
 use self::mqtt::Mqtt;
 pub use self::run::Counts;
 use self::run::Run;
@@ -54,7 +55,7 @@ const HEALTH_PART: &str = "ingest";
 struct Context {
     platform: Platform,
     settings: Settings,
-    mapping: Option<Mapping>,
+    mapping: Mapping,
     tcp_source: Option<String>,
     intake: Intake,
 }
@@ -66,7 +67,9 @@ pub async fn serve(
     nats: Option<(async_nats::Client, Prefix)>,
 ) -> anyhow::Result<()> {
     platform.health().fail(HEALTH_PART, "it is not listening yet");
-    let Some(ingest) = platform.shutdown().run_until_cancelled(Ingest::start(&platform, args)).await else {
+    let Some(ingest) =
+        platform.shutdown().run_until_cancelled(Ingest::start(&platform, args)).await
+    else {
         return Ok(());
     };
     ingest?.serve(nats).await
@@ -82,13 +85,13 @@ pub struct Ingest {
 impl Ingest {
     /// Gets ready to store readings, and starts the live clock's ticks. It opens no listener.
     pub async fn start(platform: &Platform, args: Args) -> anyhow::Result<Self> {
-        let mapping = args.mapping.as_deref().map(decode::load_mapping).transpose()?;
+        let mapping = args.mapping.as_deref().map(load_mapping).transpose()?.unwrap_or_default();
         let settings = Settings::settle(platform, args.max_ahead).await?;
         let intake = Intake::start(platform, settings.clock);
         let (platform, tcp_source) = (platform.clone(), args.tcp_source.clone());
         let context = Context { platform, settings, mapping, tcp_source, intake };
         if let Some(name) = &context.tcp_source {
-            context.check_source(name).map_err(anyhow::Error::msg)?;
+            context.mapping.check_source(name).map_err(anyhow::Error::msg)?;
         }
         Ok(Self { context: Arc::new(context), args: Arc::new(args) })
     }
@@ -135,7 +138,8 @@ impl Ingest {
         let (context, mut protocols) = (&self.context, JoinSet::new());
         let mqtt = Mqtt::configure(context, &self.args.mqtt)?;
         if let Some((client, prefix)) = nats {
-            let subjects = [self.args.nats_subject.clone(), context.nats_subjects()].concat();
+            let subjects =
+                [self.args.nats_subject.clone(), context.mapping.nats_subjects()].concat();
             let subscriptions = nats::Subscriptions::open(client, &prefix, subjects).await?;
             protocols.spawn(subscriptions.serve(context.clone()).map(Ok));
         }

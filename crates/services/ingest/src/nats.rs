@@ -51,7 +51,11 @@ fn subjects(prefix: &Prefix, mut others: Vec<String>) -> anyhow::Result<Vec<Stri
 }
 
 impl Subscriptions {
-    pub(crate) async fn open(client: Client, prefix: &Prefix, others: Vec<String>) -> anyhow::Result<Self> {
+    pub(crate) async fn open(
+        client: Client,
+        prefix: &Prefix,
+        others: Vec<String>,
+    ) -> anyhow::Result<Self> {
         let mut subscribers = Vec::new();
         for subject in subjects(prefix, others)? {
             tracing::info!(subject, "subscribing on NATS");
@@ -69,7 +73,8 @@ impl Subscriptions {
     }
 
     async fn receive(mut self, context: &Context, backlog: mpsc::UnboundedSender<Waiting>) {
-        let (room, mut lost, mut is_draining) = (Arc::new(Semaphore::new(BACKLOG_BYTES)), 0_u64, false);
+        let (room, mut lost, mut is_draining) =
+            (Arc::new(Semaphore::new(BACKLOG_BYTES)), 0_u64, false);
         loop {
             let message = tokio::select! {
                 message = self.subscribers.next() => message,
@@ -82,8 +87,10 @@ impl Subscriptions {
                 }
             };
             let Some(message) = message else { return };
-            let place = room.clone().try_acquire_many_owned((message.length + MESSAGE_BYTES) as u32);
-            let place = place.map_err(|_| Refusal::Full("the backlog of ingest is full".to_owned()));
+            let place =
+                room.clone().try_acquire_many_owned((message.length + MESSAGE_BYTES) as u32);
+            let place =
+                place.map_err(|_| Refusal::Full("the backlog of ingest is full".to_owned()));
             // A sender that asks can try again, and would time out in the backlog.
             let refusal = context.intake.refusal().filter(|_| message.reply.is_some());
             match refusal.map_or(place, Err) {
@@ -119,7 +126,8 @@ async fn store(context: &Context, client: &Client, mut waiting: mpsc::UnboundedR
 
 fn read(decoder: &mut Decoder, message: &async_nats::Message) -> Run {
     let headers = message.headers.iter().flat_map(|headers| headers.iter());
-    let headers = headers.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str())));
+    let headers =
+        headers.filter_map(|(name, values)| Some((name.as_ref(), values.first()?.as_str())));
     let headers: &[(&str, &str)] = &headers.collect::<Vec<_>>();
     let header = |wanted| {
         headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|&(_, value)| value)
@@ -133,6 +141,7 @@ fn read(decoder: &mut Decoder, message: &async_nats::Message) -> Run {
         source: None,
         id: header("Nats-Msg-Id").unwrap_or_default(),
         headers,
+        received: None,
     };
     decoder.decode(&message, &mut run);
     run
@@ -153,7 +162,8 @@ mod tests {
 
     #[test]
     fn no_subscription_hears_the_installation_itself() {
-        let subscribe = |subject: &str| subjects(&"plant".parse().unwrap(), vec![subject.to_owned()]);
+        let subscribe =
+            |subject: &str| subjects(&"plant".parse().unwrap(), vec![subject.to_owned()]);
         assert_eq!(subscribe("trucks.>").unwrap(), ["trucks.>", "plant.ingest.>"]);
         assert_eq!(subscribe("plant.ingest.trucks.*").unwrap(), ["plant.ingest.>"]);
         for subject in [">", "*.readings.>", "plant.>", "plant.dead.*", "_INBOX.*", "a..b", "a b"] {

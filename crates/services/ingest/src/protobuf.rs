@@ -14,16 +14,25 @@ const MAX_SENDER_BYTES: usize = 128;
 
 /// Fails, and the run is then of no use, if the request breaks its contract. Readings that have no
 /// id get one from `id`.
-pub(crate) fn read(request: SendRequest, id: &str, settings: &Settings, run: &mut Run) -> Result<(), String> {
+pub(crate) fn read(
+    request: SendRequest,
+    id: &str,
+    settings: &Settings,
+    run: &mut Run,
+) -> Result<(), String> {
     let SendRequest { readings: rows, table, ticks, sender, first_number } = request;
     if sender.len() > MAX_SENDER_BYTES {
         return Err(format!("the sender's name is over {MAX_SENDER_BYTES} bytes, the limit"));
     } else if sender.is_empty() != (first_number == 0) || first_number > i64::MAX as u64 {
-        return Err("give both a sender and a first_number from 1 to 2^63 - 1, or neither".to_owned());
+        return Err(
+            "give both a sender and a first_number from 1 to 2^63 - 1, or neither".to_owned()
+        );
     }
     let mut readings = Readings::default();
     match table {
-        Some(table) if rows.is_empty() => table.read_into(&mut readings).map_err(|error| error.to_string())?,
+        Some(table) if rows.is_empty() => {
+            table.read_into(&mut readings).map_err(|error| error.to_string())?
+        }
         Some(_) => return Err("give either readings or a table".to_owned()),
         None => read_rows(rows, settings.default_time(run.arrival), &mut readings)?,
     }
@@ -53,13 +62,18 @@ pub(crate) fn read(request: SendRequest, id: &str, settings: &Settings, run: &mu
     ticks.try_for_each(|tick| admit(tick_of(tick), &[]))
 }
 
-fn read_rows(rows: Vec<wire::Reading>, default_time: Option<Timestamp>, readings: &mut Readings) -> Result<(), String> {
+fn read_rows(
+    rows: Vec<wire::Reading>,
+    default_time: Option<Timestamp>,
+    readings: &mut Readings,
+) -> Result<(), String> {
     let mut shapes = HashMap::new();
     for wire::Reading { r#type, time_ms, entity, id, fields } in rows {
         let time = time_ms.map(Timestamp::from_millis).or(default_time);
         let time = time.ok_or("a reading has no time_ms, which the replay clock needs")?;
         let (names, values): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
-        let shape = shapes.entry((r#type, names)).or_insert_with_key(|(ty, names)| Shape::new(ty, names));
+        let shape =
+            shapes.entry((r#type, names)).or_insert_with_key(|(ty, names)| Shape::new(ty, names));
         let mut reading = Reading::new(time, shape.clone());
         (reading.entity, reading.id) = (entity.as_str().into(), id.as_str().into());
         readings.push(reading, values.iter().map(from_wire));

@@ -43,6 +43,7 @@ impl Run {
             time_ms: self.arrival.millis(),
             reason,
             source: self.protocol.to_owned(),
+            protocol: self.protocol.to_owned(),
             payload: payload[..payload.len().min(MAX_LETTER_BYTES)].to_vec().into(),
             truncated: payload.len() > MAX_LETTER_BYTES,
             ..DeadLetter::default()

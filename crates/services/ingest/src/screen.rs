@@ -5,9 +5,8 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use portent_event::{Reading, Shape, Timestamp, Value};
-use portent_formats::{Format, entity_text};
+use portent_formats::{Format, entity_text, write_json_line};
 
-use crate::json::write_json_line;
 use crate::run::Run;
 use crate::settings::Settings;
 
@@ -51,7 +50,9 @@ impl<'a> Screen<'a> {
         };
         let keyed = match self.shapes.entry(Arc::as_ptr(&shape).addr()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Keyed::new(shape, self.settings.key_field.as_deref())?),
+            Entry::Vacant(new) => {
+                new.insert(Keyed::new(shape, self.settings.key_field.as_deref())?)
+            }
         };
         let mut lacks_key = keyed.key.filter(|_| !reading.entity.is_empty());
         if let Some(key) = keyed.key.and_then(|key| values.get(key)).filter(|key| !key.is_null()) {
@@ -72,7 +73,9 @@ impl<'a> Screen<'a> {
         };
         let reason = match self.valid_times {
             Some((earliest, _)) if reading.time < earliest => "the time is before 2000",
-            Some((_, latest)) if reading.time > latest => "the time is over --max-ahead in the future",
+            Some((_, latest)) if reading.time > latest => {
+                "the time is over --max-ahead in the future"
+            }
             _ => {
                 self.run.readings.push(reading, values.iter().cloned());
                 return Ok(());
@@ -110,7 +113,8 @@ impl Keyed {
         if let Some(key_field) = key_field {
             let key = portent_formats::find_name(fields, key_field);
             if key.is_none() {
-                keyed.with_key = Shape::new(ty, fields.iter().map(String::as_str).chain([key_field]));
+                keyed.with_key =
+                    Shape::new(ty, fields.iter().map(String::as_str).chain([key_field]));
             }
             keyed.key = key.or(Some(fields.len()));
         }
@@ -120,7 +124,9 @@ impl Keyed {
 
 fn check_name(name: &[u8]) -> Result<(), String> {
     if name.len() > MAX_NAME_BYTES {
-        return Err(format!("an entity, id, type or field name is over {MAX_NAME_BYTES} bytes, the limit"));
+        return Err(format!(
+            "an entity, id, type or field name is over {MAX_NAME_BYTES} bytes, the limit"
+        ));
     }
     Ok(())
 }

@@ -61,7 +61,8 @@ pub(crate) async fn serve(context: Arc<Context>, mut listener: TcpListener) {
 
 async fn converse(context: &Context, mut stream: TcpStream) -> io::Result<()> {
     let (receipts, mut queued) = mpsc::channel::<Receipt>(RUNS_AHEAD);
-    let reading = context.platform.shutdown().run_until_cancelled(read(context, &mut stream, receipts));
+    let reading =
+        context.platform.shutdown().run_until_cancelled(read(context, &mut stream, receipts));
     let counting = async {
         let mut counts = Counts::default();
         while let Some(receipt) = queued.recv().await {
@@ -92,7 +93,8 @@ async fn read(
         match chunk {
             Chunk::Whole(payload) => {
                 let source = context.tcp_source.as_deref();
-                let message = Message { payload, content_type: JSON_LINES, source, ..Message::default() };
+                let message =
+                    Message { payload, content_type: JSON_LINES, source, ..Message::default() };
                 decoder.decode(&message, &mut run);
             }
             Chunk::TooLong(start) => {
@@ -165,7 +167,8 @@ mod tests {
         let short = "a line that does not end with a read\n".repeat(9_000);
         let longest = format!("{}\n", "x".repeat(MAX_LINE_BYTES));
         let input = format!("{short}y{longest}{longest}{}\n{short}last", "z".repeat(3 << 20));
-        let (mut lines, mut whole, mut long) = (Lines::new(input.as_bytes()), Vec::new(), Vec::new());
+        let (mut lines, mut whole, mut long) =
+            (Lines::new(input.as_bytes()), Vec::new(), Vec::new());
         while let Some(chunk) = lines.next().await.unwrap() {
             match chunk {
                 Chunk::Whole(text) => {

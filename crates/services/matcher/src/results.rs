@@ -9,7 +9,6 @@ use portent_proto::progress::v1::{AnticipatedRule, Progress, ProgressLog};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, partition_of};
 use portent_runtime::{Input, Outbox};
-use serde_json::{Map, Value as Json};
 
 use crate::Place;
 use crate::deployment::Deployment;
@@ -24,17 +23,6 @@ pub(crate) struct Results {
     /// By set, rule and version.
     progress: BTreeMap<(String, String, u64), Progress>,
     letters: Vec<DeadLetter>,
-}
-
-fn json(value: &Value) -> Json {
-    match value {
-        Value::Bool(value) => (*value).into(),
-        Value::Int(integer) => (*integer).into(),
-        Value::Double(number) => (*number).into(),
-        Value::Text(text) => text.as_str().into(),
-        Value::List(items) => items.iter().map(json).collect(),
-        _ => Json::Null,
-    }
 }
 
 impl Results {
@@ -70,18 +58,12 @@ impl Results {
 
     /// Keeps an event that a set cannot use, as a JSON line.
     pub(crate) fn reject(&mut self, reason: String, reading: &Reading, values: &[Value]) {
-        let mut line = Map::new();
-        line.insert("time".to_owned(), reading.time.millis().into());
-        if let Some(shape) = &reading.shape {
-            line.extend(shape.fields.iter().cloned().zip(values.iter().map(json)));
-            line.extend(
-                (!shape.ty.is_empty()).then(|| ("type".to_owned(), shape.ty.clone().into())),
-            );
-        }
+        let mut line = Vec::new();
+        portent_formats::write_json_line(&mut line, reading, values);
         self.letters.push(DeadLetter {
             reason,
             content_type: "application/json".to_owned(),
-            payload: Json::from(line).to_string().into(),
+            payload: line.trim_ascii_end().to_vec().into(),
             ..DeadLetter::default()
         });
     }

@@ -6,6 +6,7 @@
 pub(crate) mod document;
 mod scalar;
 mod shapes;
+pub(crate) mod write;
 
 use std::borrow::Cow;
 use std::fmt;

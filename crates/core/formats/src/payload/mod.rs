@@ -4,9 +4,14 @@
 //! nothing learned from one is applied to another.
 
 mod body;
+mod cloud_event;
+pub(crate) mod file;
 mod format;
+mod mapped;
 mod pieces;
 pub(crate) mod rows;
+mod senml;
+mod sheet;
 
 use portent_event::{Readings, Timestamp};
 
@@ -14,7 +19,7 @@ pub use self::format::Format;
 use self::pieces::Pieces;
 use self::rows::Envelope;
 use crate::error::Fault;
-use crate::{ReadOptions, TimeUnit};
+use crate::{Mapping, ReadOptions};
 
 /// The size of the largest message, before and after it is decompressed.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
@@ -37,8 +42,10 @@ pub struct PayloadOptions {
     pub key_field: Option<String>,
     /// Whether to reject a reading that has no time of its own, rather than give it its arrival.
     pub requires_time: bool,
-    /// The unit of times that are numbers. Without one they must be believable in milliseconds.
-    pub time_unit: Option<TimeUnit>,
+    /// How to read devices' own shapes.
+    pub mapping: Mapping,
+    /// How times and numbers are written, where a source does not say.
+    pub reading: ReadOptions,
 }
 
 /// One message, or a run of whole lines, with what is known of it.
@@ -55,6 +62,8 @@ pub struct Payload<'a> {
     pub format: Option<Format>,
     /// Where it was published.
     pub topic: Option<Topic<'a>>,
+    /// The source of the mapping that is to read it. By default, the first that has its topic.
+    pub source: Option<&'a str>,
     /// The transport's id for the whole message, or nothing. Readings that have no id of their own
     /// get distinct ones from it.
     pub id: &'a str,
@@ -93,14 +102,24 @@ pub struct Rejected {
 
 /// Decodes messages. What one gives never depends on those before it.
 pub struct PayloadDecoder {
-    pieces: Pieces,
-    requires_time: bool,
+    options: PayloadOptions,
+    /// For no source, and then for each of the mapping's, once it is needed.
+    pieces: Vec<Option<Pieces>>,
 }
 
 impl<'a> Payload<'a> {
     /// A message of which nothing more is known.
     pub fn new(bytes: &'a [u8], arrival: Timestamp) -> Self {
-        Self { bytes, arrival, valid_times: None, format: None, topic: None, id: "", headers: &[] }
+        Self {
+            bytes,
+            arrival,
+            valid_times: None,
+            format: None,
+            topic: None,
+            source: None,
+            id: "",
+            headers: &[],
+        }
     }
 }
 
@@ -115,11 +134,13 @@ impl Rejected {
 impl PayloadDecoder {
     /// A decoder remembers shapes, so keep it for as long as its sender.
     pub fn new(options: &PayloadOptions) -> Self {
-        let reading = ReadOptions { time_unit: options.time_unit, ..ReadOptions::default() };
-        Self {
-            pieces: Pieces::new(reading, options.key_field.as_deref()),
-            requires_time: options.requires_time,
-        }
+        let pieces = (0..=options.mapping.sources.len()).map(|_| None).collect();
+        Self { options: options.clone(), pieces }
+    }
+
+    /// The name of the source that reads a message, if one does.
+    pub fn source_of(&self, payload: &Payload<'_>) -> Option<&str> {
+        Some(&self.options.mapping.sources[self.choose_source(payload).ok()??].name)
     }
 
     /// Appends the message's readings and its rejected pieces.
@@ -132,16 +153,46 @@ impl PayloadDecoder {
         rejected: &mut Vec<Rejected>,
     ) {
         let envelope = Envelope {
-            time: (!self.requires_time).then_some(payload.arrival),
+            time: (!self.options.requires_time).then_some(payload.arrival),
             valid_times: payload.valid_times,
             id: payload.id,
             topic: payload.topic,
             ..Envelope::default()
         };
-        let decoded = self.pieces.add_payload(payload.bytes, payload.format, &envelope);
-        if let Err(fault) = decoded.and_then(|()| self.pieces.deliver(readings, rejected)) {
-            let whole = Rejected::new(fault, payload.bytes.to_vec());
-            rejected.push(Rejected { format: payload.format, id: payload.id.to_owned(), ..whole });
+        let event = cloud_event::structured(payload.headers, payload.bytes, payload.format);
+        let bytes = event.as_deref().unwrap_or(payload.bytes);
+        let declared = event.as_ref().map(|_| Format::CloudEvents).or(payload.format);
+        let decoded = self.choose_source(payload).and_then(|source| {
+            let pieces = self.pieces(source);
+            let format = match (declared, pieces.format()) {
+                // These wrap what the source's format is about.
+                (Some(Format::CloudEvents), _) | (Some(Format::JsonLines), Some(Format::Json)) => {
+                    declared
+                }
+                (_, stated) => stated.or(declared),
+            };
+            pieces.add_payload(bytes, format, &envelope)?;
+            pieces.deliver(readings, rejected)
+        });
+        if let Err(fault) = decoded {
+            let whole = Rejected::new(fault, bytes.to_vec());
+            rejected.push(Rejected { format: declared, id: payload.id.to_owned(), ..whole });
         }
+    }
+
+    fn choose_source(&self, payload: &Payload<'_>) -> Result<Option<usize>, Fault> {
+        let mapping = &self.options.mapping;
+        match payload.source {
+            Some(name) => mapping.position(name).map(Some).map_err(Fault::bad_line),
+            None => Ok(payload.topic.and_then(|topic| mapping.position_for(topic))),
+        }
+    }
+
+    fn pieces(&mut self, source: Option<usize>) -> &mut Pieces {
+        let PayloadOptions { key_field, mapping, reading, .. } = &self.options;
+        self.pieces[source.map_or(0, |at| at + 1)].get_or_insert_with(|| {
+            let source = source.map(|at| mapping.sources[at].clone());
+            Pieces::new(source, reading, key_field.as_deref())
+        })
     }
 }

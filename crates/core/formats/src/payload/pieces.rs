@@ -1,27 +1,56 @@
 //! Cuts a message into lines, documents and elements.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use portent_event::Readings;
 
 use super::body::{self, Body};
+use super::mapped::Mapper;
 use super::rows::{Envelope, Mapped, Objects, Rows, check_length};
 use super::{Format, Rejected};
 use crate::ReadOptions;
 use crate::cell::Cell;
 use crate::error::Fault;
 use crate::json::document;
+use crate::mapping::Source;
+use crate::mapping::selector::Selector;
 use crate::text::Lines;
 
 /// Each `add_` method either fails and adds nothing, or adds readings and rejected parts.
 pub(crate) struct Pieces {
     pub(super) rows: Rows,
+    pub(super) mapper: Option<Mapper>,
     objects: Objects,
 }
 
 impl Pieces {
-    pub(super) fn new(options: ReadOptions, key_field: Option<&str>) -> Self {
-        Self { rows: Rows::new(options, key_field), objects: Objects::default() }
+    /// What a source says of times and numbers goes over `options`.
+    pub(super) fn new(
+        source: Option<Arc<Source>>,
+        options: &ReadOptions,
+        key_field: Option<&str>,
+    ) -> Self {
+        let (mut options, mut columns) = (options.clone(), Vec::new());
+        if let Some(source) = &source {
+            let own = source.options.clone();
+            options.time_unit = own.time_unit.or(options.time_unit);
+            options.time_zone = own.time_zone.or(options.time_zone);
+            options.date_order = own.date_order.or(options.date_order);
+            options.decimal_mark = own.decimal_mark.or(options.decimal_mark);
+            options.repeated_hour = own.repeated_hour.or(options.repeated_hour);
+            let time = source.selectors[source.time.clone()].first().and_then(Selector::column);
+            options.time_field = time.map(str::to_owned).or(options.time_field);
+            columns.extend(source.selectors.iter().filter_map(Selector::column));
+        }
+        let mut rows = Rows::new(options, key_field, &columns);
+        let mapper = source.clone().map(|source| Mapper::new(source, &mut rows));
+        Self { rows, mapper, objects: Objects::default() }
+    }
+
+    /// The format that the source states, if it does.
+    pub(super) fn format(&self) -> Option<Format> {
+        self.mapper.as_ref()?.source.format
     }
 
     /// Hands over what has been added, or drops it if it is too much.
@@ -50,7 +79,11 @@ impl Pieces {
         let bytes = body::unpack(bytes)?;
         let body = Body::new(&bytes);
         let format = declared.unwrap_or_else(|| Format::guess(&body.text));
-        if declared == Some(Format::JsonLines) || !spans_lines(&body.text) {
+        self.rows.assembler.marks.expects_commas = false;
+        if format == Format::Csv {
+            return self.add_table(&body, envelope);
+        }
+        if matches!(format, Format::JsonLines | Format::Text) || !spans_lines(&body.text) {
             self.add_lines(&body, format, envelope);
             return Ok(());
         }
@@ -84,7 +117,8 @@ impl Pieces {
         format: Format,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
-        if matches!(format, Format::Json | Format::JsonLines) && lines.rest.starts_with('{') {
+        let is_flat = self.mapper.is_none() && matches!(format, Format::Json | Format::JsonLines);
+        if is_flat && lines.rest.starts_with('{') {
             return self.objects.add_line(
                 lines,
                 cells,
@@ -103,20 +137,31 @@ impl Pieces {
     pub(super) fn add_document(
         &mut self,
         text: &str,
-        _format: Format,
+        format: Format,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
+        if format == Format::Text {
+            let no_mapping = || Fault::bad_line("bare values need a mapping");
+            let mapper = self.mapper.as_mut().ok_or_else(no_mapping)?;
+            return mapper.add_text(text.trim(), &mut self.rows, envelope);
+        }
         let json = document::check(text.trim_ascii_end())?;
-        let Some(elements) = document::elements(json) else {
-            return self.add_message(json, envelope);
+        let (add, format): (Add, _) = match format {
+            Format::SenMl => return self.add_senml(json, envelope),
+            Format::CloudEvents => (Self::add_cloud_event, format),
+            _ if self.mapper.as_ref().is_some_and(Mapper::takes_arrays) => {
+                return self.add_message(json, envelope);
+            }
+            _ => (Self::add_message, Format::Json),
         };
+        let Some(elements) = document::elements(json) else { return add(self, json, envelope) };
         for (index, element) in elements.into_iter().enumerate() {
             if self.rows.is_full() {
                 break;
             }
             let id = element_id(envelope.id, index);
-            if let Err(fault) = self.add_message(element, &Envelope { id: &id, ..*envelope }) {
-                self.rows.reject(fault, element.into(), Format::Json, &id);
+            if let Err(fault) = add(self, element, &Envelope { id: &id, ..*envelope }) {
+                self.rows.reject(fault, element.into(), format, &id);
             }
         }
         Ok(())
@@ -124,9 +169,14 @@ impl Pieces {
 
     /// Adds one valid JSON value.
     pub(super) fn add_message(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
-        self.objects.add(json, &mut self.rows, &Mapped::default(), envelope)
+        match &mut self.mapper {
+            Some(mapper) => mapper.add_json(json, &mut self.rows, envelope),
+            None => self.objects.add(json, &mut self.rows, &Mapped::default(), envelope),
+        }
     }
 }
+
+type Add = fn(&mut Pieces, &str, &Envelope<'_>) -> Result<(), Fault>;
 
 /// Whether this is one document on several lines, even a broken one, rather than one on each.
 pub(super) fn spans_lines(text: &str) -> bool {

@@ -9,7 +9,7 @@ use crate::assemble::{Assembler, Entity, Head, Roles};
 use crate::cell::{Cell, Row, Syntax};
 use crate::error::{Fault, quoted_list};
 use crate::json::JsonLines;
-use crate::layout::{Binder, Layout, Purpose};
+use crate::layout::{Binder, Layout};
 use crate::text::{Lines, MAX_LINE_BYTES};
 use crate::{ReadOptions, time};
 
@@ -30,8 +30,6 @@ pub(crate) struct Envelope<'a> {
     pub(crate) entity: Option<&'a Value>,
     pub(crate) id: &'a str,
     pub(crate) topic: Option<Topic<'a>>,
-    /// The CloudEvent whose data this is.
-    pub(crate) event: Option<&'a str>,
 }
 
 /// What a mapping says of a row, whatever the row says itself.
@@ -61,12 +59,13 @@ pub(crate) struct Objects {
 }
 
 impl Rows {
-    pub(super) fn new(options: ReadOptions, key_field: Option<&str>) -> Self {
+    /// `columns` are names by which a table's header can be told from its title.
+    pub(super) fn new(options: ReadOptions, key_field: Option<&str>, columns: &[&str]) -> Self {
         Self {
             readings: Readings::default(),
             rejected: Vec::new(),
             output_bytes: 0,
-            binder: Binder::without_schemas(Purpose::Messages, &options),
+            binder: Binder::for_messages(columns, &options),
             assembler: Assembler::new(key_field, options.decimal_mark),
             options,
         }

@@ -3,7 +3,9 @@
 mod cells;
 mod files;
 mod json;
+mod mapping;
 mod order;
+mod payloads;
 mod time;
 
 use std::io::{self, Cursor, Read};

@@ -55,14 +55,7 @@ pub(super) fn rfc3339(time_ms: i64) -> Option<String> {
 
 /// A number that is not finite becomes null.
 pub(super) fn to_json(value: &Value) -> Json {
-    match value {
-        Value::Bool(value) => (*value).into(),
-        Value::Int(value) => (*value).into(),
-        Value::Double(value) => (*value).into(),
-        Value::Text(text) => text.as_str().into(),
-        Value::List(items) => items.iter().map(to_json).collect(),
-        _ => Json::Null,
-    }
+    json!(portent_formats::Json(value))
 }
 
 #[cfg(test)]

@@ -75,8 +75,7 @@ impl Destination {
         authorization: Option<HeaderValue>,
         limits: Limits,
     ) -> anyhow::Result<Self> {
-        // It fails only if one is installed already.
-        _ = rustls::crypto::ring::default_provider().install_default();
+        portent_runtime::prepare_tls();
         let mut headers = HeaderMap::new();
         if let Some(mut authorization) = authorization {
             authorization.set_sensitive(true);

@@ -1,5 +1,7 @@
 use futures_util::FutureExt;
-use portent_proto::console::v1::{ApplyCatalogRequest, ApplyRuleSetRequest, Draft, Laggard, RemoveRuleSetRequest};
+use portent_proto::console::v1::{
+    ApplyCatalogRequest, ApplyRuleSetRequest, Draft, Laggard, RemoveRuleSetRequest,
+};
 use portent_proto::control::v1::{Applied, Catalog};
 use tonic::Code;
 
@@ -25,7 +27,9 @@ async fn make(changes: &Changes, source: &str, wait_ms: u32) -> Receipt {
 
 #[tokio::test]
 async fn a_write_in_doubt_makes_one_version() {
-    for (is_stored, has_rival, expected) in [(true, false, 1), (false, false, 1), (true, true, 1), (false, true, 2)] {
+    for (is_stored, has_rival, expected) in
+        [(true, false, 1), (false, false, 1), (true, true, 1), (false, true, 2)]
+    {
         let (platform, bus) = installation().await;
         let (ours, theirs) = (console(&platform), console(&platform));
         let meanwhile = async move {
@@ -33,7 +37,8 @@ async fn a_write_in_doubt_makes_one_version() {
                 make(&theirs, "theirs", 0).await;
             }
         };
-        *bus.lost_answer.lock().unwrap() = Some(LostAnswer { is_stored, meanwhile: meanwhile.boxed() });
+        *bus.lost_answer.lock().unwrap() =
+            Some(LostAnswer { is_stored, meanwhile: meanwhile.boxed() });
 
         let receipt = make(&ours, "ours", 0).await;
         assert_eq!((receipt.version.unwrap().number, receipt.unchanged), (expected, false));
@@ -47,7 +52,11 @@ async fn a_malformed_message_blocks_no_later_change() {
     let (platform, _) = installation().await;
     let changes = console(&platform);
     make(&changes, "first", 0).await;
-    platform.bus().append(CHANGES, 1, &Default::default(), Bytes::from_static(b"\xff")).await.unwrap();
+    platform
+        .bus()
+        .append(CHANGES, 1, &Default::default(), Bytes::from_static(b"\xff"))
+        .await
+        .unwrap();
     let version = make(&changes, "second", 0).await.version.unwrap();
     assert_eq!((version.number, version.change), (2, 2));
 }
@@ -77,14 +86,21 @@ async fn a_removed_set_makes_room_for_another() {
     let rules = Rules { changes: console(&platform), platform };
     let apply = |name: usize, ty: &str| {
         let draft = Draft { source: format!("create schema {ty}(x int);"), ..Draft::default() };
-        rules.apply(ApplyRuleSetRequest { name: name.to_string(), draft: Some(draft), options: Some(waiting(0)) })
+        rules.apply(ApplyRuleSetRequest {
+            name: name.to_string(),
+            draft: Some(draft),
+            options: Some(waiting(0)),
+        })
     };
     for name in 0..256 {
         apply(name, "A").await.unwrap();
     }
     assert_eq!(apply(256, "A").await.unwrap_err().code(), Code::ResourceExhausted);
     apply(7, "B").await.unwrap();
-    rules.remove(RemoveRuleSetRequest { name: "7".to_owned(), options: Some(waiting(0)) }).await.unwrap();
+    rules
+        .remove(RemoveRuleSetRequest { name: "7".to_owned(), options: Some(waiting(0)) })
+        .await
+        .unwrap();
     apply(256, "A").await.unwrap();
 }
 
@@ -94,7 +110,11 @@ async fn an_edit_of_an_outdated_catalog_is_refused() {
     let catalogs = Catalogs { changes: console(&platform), platform };
     let apply = |edit: &str, base| {
         let source = format!("version = 1 # {edit}");
-        catalogs.apply(ApplyCatalogRequest { source, base_version: Some(base), options: Some(waiting(0)) })
+        catalogs.apply(ApplyCatalogRequest {
+            source,
+            base_version: Some(base),
+            options: Some(waiting(0)),
+        })
     };
     apply("one", 0).await.unwrap();
     assert_eq!(apply("another", 0).await.unwrap_err().code(), Code::Aborted);

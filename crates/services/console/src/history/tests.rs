@@ -17,7 +17,8 @@ async fn fill(platform: &Platform, messages: i64) -> i64 {
 async fn every_page(platform: &Platform, size: u32, min_level: u32) -> Vec<i64> {
     let (mut times, mut token) = (Vec::new(), String::new());
     loop {
-        let request = ListAlarmsRequest { page: Some(Page { size, token }), min_level, ..Default::default() };
+        let request =
+            ListAlarmsRequest { page: Some(Page { size, token }), min_level, ..Default::default() };
         let page = alarms(platform, request).await.unwrap();
         assert!(page.alarms.len() <= size as usize);
         times.extend(page.alarms.iter().map(|alarm| alarm.time_ms));
@@ -57,7 +58,11 @@ async fn the_newest_few_are_found_without_reading_the_rest() {
 async fn large_letters_come_in_pages_that_any_client_takes() {
     let (platform, _) = installation().await;
     for id in 0..20 {
-        let letter = DeadLetter { id: id.to_string(), payload: vec![0; 500 << 10].into(), ..Default::default() };
+        let letter = DeadLetter {
+            id: id.to_string(),
+            payload: vec![0; 500 << 10].into(),
+            ..Default::default()
+        };
         publish(&platform, "dead.a", DeadLetterLog { letters: vec![letter] }).await;
     }
     let (mut ids, mut page) = (Vec::new(), Page::default());

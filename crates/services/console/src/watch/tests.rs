@@ -86,7 +86,11 @@ async fn alarms_go_on_after_a_malformed_message() {
     let (platform, _) = installation().await;
     let request = WatchRequest { alarms: true, ..WatchRequest::default() };
     let mut watch = Watch::open(&platform, request).await.unwrap();
-    platform.bus().append("alarms.0", 0, &Default::default(), Bytes::from_static(b"\xff")).await.unwrap();
+    platform
+        .bus()
+        .append("alarms.0", 0, &Default::default(), Bytes::from_static(b"\xff"))
+        .await
+        .unwrap();
     let alarms = vec![Alarm { level: 4, ..Alarm::default() }];
     publish(&platform, "alarms.0", AlarmLog { alarms: alarms.clone() }).await;
     let response = watch.next().await.unwrap();
@@ -98,7 +102,11 @@ async fn a_cursor_from_elsewhere_is_refused() {
     let ((platform, _), (other, _)) = (installation().await, installation().await);
     let watch = Watch::open(&other, request(false, Bytes::new())).await.unwrap();
     let foreign = watch.seal(WatchResponse::default()).cursor;
-    for (cursor, code) in [(foreign, Code::FailedPrecondition), ("x".into(), Code::InvalidArgument)] {
-        assert_eq!(Watch::open(&platform, request(false, cursor)).await.err().unwrap().code(), code);
+    for (cursor, code) in [(foreign, Code::FailedPrecondition), ("x".into(), Code::InvalidArgument)]
+    {
+        assert_eq!(
+            Watch::open(&platform, request(false, cursor)).await.err().unwrap().code(),
+            code
+        );
     }
 }

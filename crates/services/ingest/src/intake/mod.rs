@@ -16,7 +16,7 @@ use portent_runtime::Platform;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-pub(crate) use self::split::size_of_row;
+pub use self::split::size_of_row;
 use self::store::Store;
 use crate::metrics;
 use crate::run::{Counts, Run};
@@ -82,7 +82,12 @@ impl Intake {
         if clock == Clock::Live {
             tasks.push(tokio::spawn(tick(platform.clone(), jobs.clone(), refusal.clone())));
         }
-        Self { jobs, room, refusal, _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect() }
+        Self {
+            jobs,
+            room,
+            refusal,
+            _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect(),
+        }
     }
 
     /// Why a run would be refused now, if it would.

@@ -112,7 +112,7 @@ impl Splitter {
 }
 
 /// The most that a reading takes in a table, but for its shape.
-pub(crate) fn size_of_row(reading: &Reading, values: &[Value]) -> usize {
+pub fn size_of_row(reading: &Reading, values: &[Value]) -> usize {
     let names = reading.entity.as_bytes().len() + reading.id.as_bytes().len();
     ROW_BYTES + names + size_of_values(values)
 }

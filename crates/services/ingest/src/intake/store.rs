@@ -88,8 +88,8 @@ impl Store {
                 Job::Run(mut run, mut room, done) => {
                     // Small messages that wait together share their batches.
                     let mut waiting = vec![done];
-                    while let Some(Job::Run(mut next, more_room, done)) =
-                        jobs.next_if(|job| matches!(job, Job::Run(next, ..) if can_join(&run, next)))
+                    while let Some(Job::Run(mut next, more_room, done)) = jobs
+                        .next_if(|job| matches!(job, Job::Run(next, ..) if can_join(&run, next)))
                     {
                         run.readings.append(&mut next.readings);
                         run.letters.append(&mut next.letters);
@@ -176,7 +176,8 @@ impl Store {
         metrics::record_queue_fill(1.0 - self.room.available_permits() as f64 / QUEUE_BYTES as f64);
         let nearly_full = || BusError::Full(READINGS.name.to_owned());
         let obstacle = self.writers.obstacle();
-        let obstacle = obstacle.or_else(|| (*self.stream_fill.borrow() > FULL_STREAM).then(nearly_full));
+        let obstacle =
+            obstacle.or_else(|| (*self.stream_fill.borrow() > FULL_STREAM).then(nearly_full));
         let refusal = obstacle.map(|obstacle| match obstacle {
             BusError::Full(_) => Refusal::Full(obstacle.to_string()),
             _ => Refusal::Unavailable(obstacle.to_string()),

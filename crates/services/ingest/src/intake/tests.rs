@@ -32,7 +32,11 @@ fn run<'a>(readings: impl IntoIterator<Item = (i64, Option<&'a str>)>) -> Run {
 }
 
 /// A partition's batches, up to the first that `is_last` picks.
-async fn batches(platform: &Platform, partition: u32, is_last: impl Fn(&ReadingBatch) -> bool) -> Vec<ReadingBatch> {
+async fn batches(
+    platform: &Platform,
+    partition: u32,
+    is_last: impl Fn(&ReadingBatch) -> bool,
+) -> Vec<ReadingBatch> {
     let mut messages = platform.bus().read(&READINGS.partition(partition), 1);
     let mut batches = Vec::new();
     loop {
@@ -72,7 +76,12 @@ async fn the_replay_clock_reaches_every_partition_and_never_goes_back() {
 #[tokio::test]
 async fn the_live_clock_keeps_times_and_ticks_by_itself() {
     let (platform, intake) = start(Clock::Live).await;
-    intake.submit(run([(50, Some("a")), (60, None), (30, Some("late"))])).await.stored().await.unwrap();
+    intake
+        .submit(run([(50, Some("a")), (60, None), (30, Some("late"))]))
+        .await
+        .stored()
+        .await
+        .unwrap();
     let own = partition_of("T1", PARTITIONS);
     let rows = batches(&platform, own, |batch| batch.readings.is_some()).await;
     assert_eq!(stamps(&rows), [(50, 0), (30, 0)]);

@@ -25,7 +25,11 @@ pub(super) struct Broker {
 
 impl Broker {
     /// No error repeats the URL, which may hold a password.
-    pub(super) fn new(url: &str, user: Option<String>, password: Option<String>) -> anyhow::Result<Self> {
+    pub(super) fn new(
+        url: &str,
+        user: Option<String>,
+        password: Option<String>,
+    ) -> anyhow::Result<Self> {
         const HINT: &str = "--mqtt looks like mqtt://HOST:1883 or mqtts://HOST:8883";
         let scheme = if url.contains("://") { "" } else { "mqtt://" };
         let url = Url::parse(&format!("{scheme}{url}")).context(HINT)?;
@@ -70,8 +74,12 @@ impl Broker {
 fn tls() -> anyhow::Result<Transport> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    ensure!(!roots.is_empty(), "found no certificates to trust; set SSL_CERT_FILE to the broker's CA");
-    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    ensure!(
+        !roots.is_empty(),
+        "found no certificates to trust; set SSL_CERT_FILE to the broker's CA"
+    );
+    let builder = ClientConfig::builder_with_provider(portent_runtime::prepare_tls());
+    let config = builder
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
         .with_no_client_auth();

@@ -28,7 +28,11 @@ const MESSAGES_IN_A_RUN: usize = 512;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Returns once the session has been left in good order, or the connection has failed.
-pub(super) async fn attend(session: &Session, stale: &[String], last_error: &mut String) -> anyhow::Result<()> {
+pub(super) async fn attend(
+    session: &Session,
+    stale: &[String],
+    last_error: &mut String,
+) -> anyhow::Result<()> {
     let mqtt = &session.mqtt;
     let group = format!("portent-{}", mqtt.context.platform.installation());
     let options = mqtt.broker.options(format!("{group}-{}", session.number));
@@ -37,7 +41,8 @@ pub(super) async fn attend(session: &Session, stale: &[String], last_error: &mut
     last_error.clear();
     let _connected = Connected::by(PROTOCOL);
 
-    let ((messages, inbox), (confirmer, confirmations)) = (mpsc::channel(QUEUE_LENGTH), mpsc::channel(1));
+    let ((messages, inbox), (confirmer, confirmations)) =
+        (mpsc::channel(QUEUE_LENGTH), mpsc::channel(1));
     let mut pump = pin!(pump(events, messages, confirmer));
     let subscriber = Subscriber { session, client: &client, group, confirmations };
     let (leaving, (receipts, queued)) = (CancellationToken::new(), mpsc::channel(QUEUE_LENGTH));
@@ -66,7 +71,9 @@ async fn pump(
     loop {
         match events.poll().await {
             Ok(Event::Incoming(Packet::Publish(message))) => _ = messages.send(message).await,
-            Ok(Event::Incoming(Packet::SubAck(answer))) => _ = confirmer.try_send(answer.return_codes),
+            Ok(Event::Incoming(Packet::SubAck(answer))) => {
+                _ = confirmer.try_send(answer.return_codes)
+            }
             Ok(Event::Incoming(Packet::UnsubAck(_))) => _ = confirmer.try_send(Vec::new()),
             Ok(_) => {}
             Err(error) => return error,
@@ -83,7 +90,11 @@ struct Subscriber<'a> {
 
 impl Subscriber<'_> {
     /// Keeps the session's subscriptions as they should be, until it is handed over.
-    async fn follow_lease(mut self, stale: &[String], leaving: &CancellationToken) -> anyhow::Result<()> {
+    async fn follow_lease(
+        mut self,
+        stale: &[String],
+        leaving: &CancellationToken,
+    ) -> anyhow::Result<()> {
         let (session, mut is_subscribed, mut is_leaving) = (self.session, None, false);
         let mut held = session.mqtt.held.subscribe();
         // A new filter comes before the one that it replaces goes, so that nothing falls between.
@@ -100,7 +111,11 @@ impl Subscriber<'_> {
         Ok(())
     }
 
-    async fn adjust(&mut self, is_subscribed: &mut Option<bool>, is_leaving: bool) -> anyhow::Result<()> {
+    async fn adjust(
+        &mut self,
+        is_subscribed: &mut Option<bool>,
+        is_leaving: bool,
+    ) -> anyhow::Result<()> {
         let (session, should) = (self.session, self.session.should_subscribe(is_leaving));
         if is_subscribed.replace(should) != Some(should) {
             let filters = &session.mqtt.filters;
@@ -123,7 +138,9 @@ impl Subscriber<'_> {
             self.client.subscribe_many([subscription]).await?;
             match self.confirmation().await?.as_slice() {
                 [SubscribeReasonCode::Success(QoS::AtLeastOnce)] => {}
-                other => bail!("the broker answers {other:?} to a QoS 1 subscription to {filter:?}"),
+                other => {
+                    bail!("the broker answers {other:?} to a QoS 1 subscription to {filter:?}")
+                }
             }
         }
         tracing::info!(session = self.session.number, ?filters, "subscribed on MQTT");
@@ -174,7 +191,8 @@ async fn take(
 
 /// Takes the message's content, and leaves what its acknowledgement needs.
 fn read(decoder: &mut Decoder, message: &mut Publish, run: &mut Run) {
-    let (topic, payload) = (std::mem::take(&mut message.topic), std::mem::take(&mut message.payload));
+    let (topic, payload) =
+        (std::mem::take(&mut message.topic), std::mem::take(&mut message.payload));
     let topic = String::from_utf8_lossy(&topic);
     let properties = message.properties.take().unwrap_or_default();
     if message.retain {

@@ -78,16 +78,25 @@ struct Session {
 
 impl Mqtt {
     /// Nothing, if the flags name no broker.
-    pub(crate) fn configure(context: &Arc<Context>, args: &MqttArgs) -> anyhow::Result<Option<Self>> {
+    pub(crate) fn configure(
+        context: &Arc<Context>,
+        args: &MqttArgs,
+    ) -> anyhow::Result<Option<Self>> {
         let Some(url) = &args.mqtt else {
             ensure!(args.mqtt_topic.is_empty(), "--mqtt-topic needs a broker; give --mqtt");
             return Ok(None);
         };
-        let filters = [args.mqtt_topic.clone(), context.mqtt_topics()].concat();
-        ensure!(!filters.is_empty(), "--mqtt needs topics; give --mqtt-topic, or a --mapping with some");
+        let filters = [args.mqtt_topic.clone(), context.mapping.mqtt_topics()].concat();
+        ensure!(
+            !filters.is_empty(),
+            "--mqtt needs topics; give --mqtt-topic, or a --mapping with some"
+        );
         for filter in &filters {
             ensure!(rumqttc::valid_filter(filter), "{filter:?} is not an MQTT topic filter");
-            ensure!(!filter.starts_with("$share/"), "ingest shares {filter:?} itself; leave that out");
+            ensure!(
+                !filter.starts_with("$share/"),
+                "ingest shares {filter:?} itself; leave that out"
+            );
         }
         context.platform.health().fail_for(HEALTH_PART, "connecting", FIRST_SUBSCRIPTION_WAIT);
         Ok(Some(Self {
@@ -138,7 +147,8 @@ impl Session {
 
     /// Filters of earlier configurations. The session outlives those, and a broker cannot list them.
     async fn stale_filters(&self) -> anyhow::Result<Vec<String>> {
-        let mut record = self.mqtt.context.platform.record(&format!("mqtt-filters.v1.{}", self.number));
+        let mut record =
+            self.mqtt.context.platform.record(&format!("mqtt-filters.v1.{}", self.number));
         let stored = record.read().await?.map(|stored| serde_json::from_slice(&stored));
         let mut filters: Vec<String> = stored.transpose()?.unwrap_or_default();
         let known = filters.len();

@@ -1,9 +1,11 @@
-//! A reading as the flat JSON that ingest reads.
+//! A reading as the flat JSON that is read here.
 
 use portent_event::{Reading, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-/// Appends a line. A tick has only its time, and NaN and the infinities become null.
+use crate::assemble::ID_FIELD;
+
+/// Appends a reading as a line. A tick has only its time.
 pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
     serde_json::to_writer(&mut *out, &Flat(reading, values)).expect("its keys are text");
     out.push(b'\n');
@@ -11,7 +13,8 @@ pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
 
 struct Flat<'a>(&'a Reading, &'a [Value]);
 
-struct Plain<'a>(&'a Value);
+/// A value that serializes as plain JSON. NaN and the infinities become null.
+pub struct Json<'a>(pub &'a Value);
 
 impl Serialize for Flat<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -21,26 +24,26 @@ impl Serialize for Flat<'_> {
         if !shape.ty.is_empty() {
             object.serialize_entry("type", &shape.ty)?;
         }
-        if !reading.id.is_empty() && shape.fields.iter().all(|name| name != "id") {
-            object.serialize_entry("id", &reading.id)?;
+        if !reading.id.is_empty() && shape.fields.iter().all(|name| name != ID_FIELD) {
+            object.serialize_entry(ID_FIELD, &reading.id)?;
         }
         for (name, value) in shape.fields.iter().zip(values) {
             if name != "time" && name != "type" {
-                object.serialize_entry(name, &Plain(value))?;
+                object.serialize_entry(name, &Json(value))?;
             }
         }
         object.end()
     }
 }
 
-impl Serialize for Plain<'_> {
+impl Serialize for Json<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::Bool(value) => value.serialize(serializer),
             Value::Int(value) => value.serialize(serializer),
             Value::Double(value) => value.serialize(serializer),
             Value::Text(value) => value.serialize(serializer),
-            Value::List(items) => serializer.collect_seq(items.iter().map(Plain)),
+            Value::List(items) => serializer.collect_seq(items.iter().map(Json)),
             _ => serializer.serialize_none(),
         }
     }

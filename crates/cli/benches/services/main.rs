@@ -1,0 +1,2 @@
+//! The services under load.
+fn main() {}

@@ -1,0 +1,273 @@
+//! What a user says of devices' own shapes. `docs/mappings.md` describes the file.
+
+pub(crate) mod filter;
+pub(crate) mod selector;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use self::filter::Filter;
+use self::selector::Selector;
+use crate::error::{Quoted, quoted_list};
+use crate::payload::rows::MAX_FIELDS;
+use crate::{Format, ReadOptions, Topic};
+
+/// The sources of a mapping file, in the order they are written.
+#[derive(Clone, Debug, Default)]
+pub struct Mapping {
+    pub(crate) sources: Vec<Arc<Source>>,
+}
+
+/// Why text is not a mapping.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("line {line}: {message}")]
+pub struct MappingError {
+    line: usize,
+    message: String,
+}
+
+/// How to read the messages of one kind of device.
+#[derive(Debug, Default)]
+pub(crate) struct Source {
+    pub(crate) name: String,
+    filters: Vec<Filter>,
+    pub(crate) format: Option<Format>,
+    pub(crate) options: ReadOptions,
+    /// The names of a table that has no header.
+    pub(crate) columns: Vec<String>,
+    pub(crate) each: Option<Selector>,
+    /// Those of all the slots below, end to end.
+    pub(crate) selectors: Vec<Selector>,
+    pub(crate) time: Slot,
+    pub(crate) ty: Slot,
+    pub(crate) entity: Slot,
+    pub(crate) id: Slot,
+    /// With none, a row's own members are its fields.
+    pub(crate) fields: Vec<(String, Slot)>,
+}
+
+/// The selectors whose values, joined, give one part of a reading. Empty if it is not mapped.
+pub(crate) type Slot = Range<usize>;
+
+/// A fault's offset in the text, and its message.
+type Problem = (usize, String);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    version: Spanned<u32>,
+    sources: BTreeMap<Spanned<String>, Written>,
+}
+
+type Given = Option<Spanned<toml::Value>>;
+type Keyword = Option<Spanned<String>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    mqtt: Given,
+    nats: Given,
+    format: Keyword,
+    #[serde(default)]
+    columns: Vec<String>,
+    each: Keyword,
+    entity: Given,
+    r#type: Given,
+    time: Given,
+    id: Given,
+    time_unit: Keyword,
+    time_zone: Keyword,
+    date_order: Keyword,
+    decimal: Keyword,
+    repeated_hour: Keyword,
+    #[serde(default)]
+    fields: BTreeMap<Spanned<String>, Spanned<toml::Value>>,
+}
+
+impl Mapping {
+    /// The most text that a mapping may have.
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// Reads and checks the text of a mapping file.
+    pub fn parse(text: &str) -> Result<Self, MappingError> {
+        parse(text).map_err(|(at, message)| {
+            let before = &text.as_bytes()[..at.min(text.len())];
+            MappingError { line: 1 + memchr::memchr_iter(b'\n', before).count(), message }
+        })
+    }
+
+    /// The MQTT topic filters of all its sources.
+    pub fn mqtt_topics(&self) -> Vec<String> {
+        self.filters().filter(|filter| filter.is_mqtt()).map(Filter::subscription).collect()
+    }
+
+    /// The NATS subjects of all its sources.
+    pub fn nats_subjects(&self) -> Vec<String> {
+        self.filters().filter(|filter| !filter.is_mqtt()).map(Filter::subscription).collect()
+    }
+
+    /// The names of its sources.
+    pub fn sources(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.sources.iter().map(|source| source.name.as_str())
+    }
+
+    /// Fails, and says which there are, if it has no source of this name.
+    pub fn check_source(&self, name: &str) -> Result<(), String> {
+        self.position(name).map(drop)
+    }
+
+    pub(crate) fn position(&self, name: &str) -> Result<usize, String> {
+        self.sources().position(|known| known == name).ok_or_else(|| match self.sources.len() {
+            0 => format!("there is no source {}, as there is no mapping", Quoted(name)),
+            _ => format!(
+                "the mapping has no source {}, only {}",
+                Quoted(name),
+                quoted_list(self.sources())
+            ),
+        })
+    }
+
+    /// The first source that takes messages on this topic.
+    pub(crate) fn position_for(&self, topic: Topic<'_>) -> Option<usize> {
+        self.sources.iter().position(|source| source.filter_for(topic).is_some())
+    }
+
+    fn filters(&self) -> impl Iterator<Item = &Filter> {
+        self.sources.iter().flat_map(|source| &source.filters)
+    }
+}
+
+fn parse(text: &str) -> Result<Mapping, Problem> {
+    if text.len() > Mapping::MAX_BYTES {
+        return Err((0, "the mapping is over the limit of 1 MiB".to_owned()));
+    }
+    let file: File = toml::from_str(text)
+        .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().to_owned()))?;
+    if *file.version.get_ref() != 1 {
+        return Err((file.version.span().start, "this release reads only `version = 1`".into()));
+    }
+    let sources = in_written_order(file.sources).map(|(name, written)| Source::new(name, written));
+    Ok(Mapping { sources: sources.map(|source| source.map(Arc::new)).collect::<Result<_, _>>()? })
+}
+
+fn in_written_order<T>(
+    table: BTreeMap<Spanned<String>, T>,
+) -> impl Iterator<Item = (Spanned<String>, T)> {
+    let mut entries: Vec<_> = table.into_iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+    entries.into_iter()
+}
+
+fn keyword<T: std::str::FromStr<Err: ToString>>(given: Keyword) -> Result<Option<T>, Problem> {
+    let parse = |text: Spanned<String>| {
+        text.get_ref().parse().map_err(|error: T::Err| (text.span().start, error.to_string()))
+    };
+    given.map(parse).transpose()
+}
+
+/// The items of an array, or else the value alone.
+fn items(value: &toml::Value) -> &[toml::Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+impl Source {
+    fn new(name: Spanned<String>, written: Written) -> Result<Self, Problem> {
+        let at = name.span().start;
+        let mut source = Self {
+            name: name.into_inner(),
+            format: keyword(written.format)?,
+            columns: written.columns,
+            options: ReadOptions {
+                time_unit: keyword(written.time_unit)?,
+                time_zone: keyword(written.time_zone)?,
+                date_order: keyword(written.date_order)?,
+                decimal_mark: keyword(written.decimal)?,
+                repeated_hour: keyword(written.repeated_hour)?,
+                ..ReadOptions::default()
+            },
+            ..Self::default()
+        };
+        source.add_filters(written.mqtt, Filter::mqtt)?;
+        source.add_filters(written.nats, Filter::nats)?;
+        if !source.columns.is_empty() && *source.format.get_or_insert(Format::Csv) != Format::Csv {
+            return Err((at, "`columns` is for `format = \"csv\"`".to_owned()));
+        }
+        if let Some(each) = written.each {
+            let path = Selector::path(each.get_ref()).and_then(|path| {
+                let whole = "`each` starts with `$`, the whole message";
+                if path.is_per_element() { Err(whole.to_owned()) } else { Ok(path) }
+            });
+            source.each = Some(path.map_err(|message| (each.span().start, message))?);
+        }
+        source.time = source.add_slot("time", written.time)?;
+        source.ty = source.add_slot("type", written.r#type)?;
+        source.entity = source.add_slot("entity", written.entity)?;
+        source.id = source.add_slot("id", written.id)?;
+        if written.fields.len() > MAX_FIELDS {
+            return Err((at, format!("there are over {MAX_FIELDS} fields, the limit")));
+        }
+        for (name, value) in in_written_order(written.fields) {
+            let slot = source.add_slot("", Some(value))?;
+            source.fields.push((name.into_inner(), slot));
+        }
+        if source.fields.is_empty() && source.format == Some(Format::Text) {
+            return Err((at, "text has no names; add `fields = { value = \"$\" }`".to_owned()));
+        }
+        Ok(source)
+    }
+
+    fn add_filters(
+        &mut self,
+        given: Given,
+        parse: fn(&str) -> Result<Filter, String>,
+    ) -> Result<(), Problem> {
+        let Some(given) = given else { return Ok(()) };
+        for item in items(given.get_ref()) {
+            let text = item.as_str().ok_or_else(|| "a topic is text in quotes".to_owned());
+            self.filters.push(text.and_then(parse).map_err(|why| (given.span().start, why))?);
+        }
+        Ok(())
+    }
+
+    /// `role` is empty for a field.
+    fn add_slot(&mut self, role: &str, given: Given) -> Result<Slot, Problem> {
+        let start = self.selectors.len();
+        let Some(given) = given else { return Ok(start..start) };
+        for item in items(given.get_ref()) {
+            let selector = Selector::parse(item, role == "type").and_then(|selector| {
+                self.check(&selector)?;
+                Ok(selector)
+            });
+            self.selectors.push(selector.map_err(|why| (given.span().start, why))?);
+        }
+        let slot = start..self.selectors.len();
+        let is_fixed = self.selectors[slot.clone()].iter().all(Selector::is_constant);
+        if is_fixed && matches!(role, "time" | "id") {
+            return Err((given.span().start, format!("every reading would have the same {role}")));
+        }
+        Ok(slot)
+    }
+
+    fn check(&self, selector: &Selector) -> Result<(), String> {
+        if selector.is_per_element() && self.each.is_none() {
+            return Err("`@` is an element of `each`; add `each`, or start with `$`".to_owned());
+        }
+        let is_captured = |name: &&str| {
+            !self.filters.is_empty() && self.filters.iter().all(|filter| filter.captures(name))
+        };
+        match selector.segments().find(|name| !is_captured(name)) {
+            Some(name) => {
+                Err(format!("{{{name}}} must be a segment of each of the source's topics"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn filter_for(&self, topic: Topic<'_>) -> Option<&Filter> {
+        self.filters.iter().find(|filter| filter.matches(topic))
+    }
+}

@@ -1,0 +1,146 @@
+//! SenML in JSON (RFC 8428).
+
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json, json};
+
+use super::Format;
+use super::pieces::{Pieces, element_id};
+use super::rows::Envelope;
+use crate::error::{Fault, Quoted};
+
+const VERSION: u64 = 10;
+
+/// A time below this many seconds is counted from now.
+const FIRST_ABSOLUTE_TIME: f64 = (1 << 28) as f64;
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct Record {
+    #[serde(flatten)]
+    base: Base,
+    n: Option<String>,
+    u: Option<String>,
+    t: Option<f64>,
+    v: Option<f64>,
+    vs: Option<String>,
+    vb: Option<bool>,
+    vd: Option<String>,
+    s: Option<f64>,
+    ut: Option<f64>,
+    #[serde(flatten, skip_serializing)]
+    others: Map<String, Json>,
+}
+
+/// Each holds from its record on, until it is replaced.
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct Base {
+    bn: Option<String>,
+    bt: Option<f64>,
+    bu: Option<String>,
+    bv: Option<f64>,
+    bs: Option<f64>,
+    bver: Option<u64>,
+}
+
+impl Base {
+    fn over(self, earlier: Self) -> Self {
+        Self {
+            bn: self.bn.or(earlier.bn),
+            bt: self.bt.or(earlier.bt),
+            bu: self.bu.or(earlier.bu),
+            bv: self.bv.or(earlier.bv),
+            bs: self.bs.or(earlier.bs),
+            bver: self.bver.or(earlier.bver),
+        }
+    }
+}
+
+impl Pieces {
+    /// A rejected record becomes a pack of its own, with the base fields that held for it.
+    pub(super) fn add_senml(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
+        let pack: Vec<Record> = serde_json::from_str(json)
+            .map_err(|error| Fault::bad_line(format!("this is not a SenML pack: {error}")))?;
+        pack.iter().try_for_each(Record::check_understood)?;
+        let mut base = Base::default();
+        for (index, mut record) in pack.into_iter().enumerate() {
+            if self.rows.is_full() {
+                break;
+            }
+            base = record.base.over(base);
+            record.base = base.clone();
+            self.rows.output_bytes +=
+                [&base.bn, &base.bu].into_iter().flatten().map(String::len).sum::<usize>();
+            let id = element_id(envelope.id, index);
+            if let Err(fault) = self.add_record(&record, &Envelope { id: &id, ..*envelope }) {
+                let mut alone = json!(record);
+                alone.as_object_mut().into_iter().for_each(|all| all.retain(|_, v| !v.is_null()));
+                self.rows.reject(fault, json!([alone]).to_string().into(), Format::SenMl, &id);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_record(&mut self, record: &Record, envelope: &Envelope<'_>) -> Result<(), Fault> {
+        let Record { base, n, u, t, v, vs, vb, vd, s, ut, .. } = record;
+        let values = [v.map(|v| json!(v + base.bv.unwrap_or(0.0))), vb.map(Json::from)];
+        let texts = [vs, vd].map(|text| text.as_deref().map(Json::from));
+        let mut values = values.into_iter().chain(texts).flatten();
+        let sum = s.map(|s| s + base.bs.unwrap_or(0.0));
+        let value = match (values.next(), values.next()) {
+            (Some(_), Some(_)) => {
+                return Err(Fault::bad_line("the record has more than one value"));
+            }
+            // It only sets base fields.
+            (None, _) if sum.is_none() && n.is_none() => return Ok(()),
+            (None, _) if sum.is_none() => return Err(Fault::bad_line("the record has no value")),
+            (value, _) => value,
+        };
+        let (base_name, own_name) = (base.bn.as_deref().unwrap_or(""), n.as_deref().unwrap_or(""));
+        let name = [base_name, own_name].concat();
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-:./_".contains(c);
+        if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_allowed) {
+            return Err(Fault::bad_value(&name, "is not a SenML name"));
+        }
+        let (device, sensor) = match (base_name, own_name) {
+            ("", _) | (_, "") => name.rsplit_once([':', '/']).unwrap_or(("", &name)),
+            parts => parts,
+        };
+        let device = device.trim_end_matches([':', '/', '.']);
+
+        let time_s = base.bt.unwrap_or(0.0) + t.unwrap_or(0.0);
+        let origin_ms = match envelope.time {
+            _ if time_s >= FIRST_ABSOLUTE_TIME => 0,
+            Some(now) => now.millis(),
+            None => {
+                return Err(Fault::bad_line("the record's time is counted from now; give `bt`"));
+            }
+        };
+        let row = json!({
+            "time": origin_ms.saturating_add((time_s * 1e3).round() as i64),
+            "name": name,
+            "mac": sensor,
+            "sensorValue": value,
+            "unit": u.as_ref().or(base.bu.as_ref()),
+            "sum": sum,
+            "updateTime": ut,
+        });
+        let device = Value::from(device);
+        let entity = Some(&device).filter(|device| device.as_str() != Some(""));
+        self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })
+    }
+}
+
+impl Record {
+    fn check_understood(&self) -> Result<(), Fault> {
+        if let Some(version) = self.base.bver.filter(|version| *version > VERSION) {
+            return Err(Fault::bad_line(format!("the pack has version {version}, not {VERSION}")));
+        }
+        match self.others.keys().find(|label| label.ends_with('_')) {
+            Some(label) => Err(Fault::bad_line(format!(
+                "the pack has {}, a label that must be understood and is not",
+                Quoted(label)
+            ))),
+            None => Ok(()),
+        }
+    }
+}

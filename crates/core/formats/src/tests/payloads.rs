@@ -1,0 +1,168 @@
+//! Devices' messages in each format.
+
+use portent_event::{Readings, Timestamp};
+
+use super::show;
+use crate::{Format, Mapping, Payload, PayloadDecoder, PayloadOptions, Rejected};
+
+pub(super) const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
+
+/// Such as `5000 Tank T1 #id fuel=93.5`, with times counted from the arrival.
+pub(super) fn described(readings: &Readings) -> Vec<String> {
+    let describe = |(reading, values): (&portent_event::Reading, &[portent_event::Value])| {
+        let shape = reading.shape.clone().unwrap_or_default();
+        let fields = shape
+            .fields
+            .iter()
+            .zip(values)
+            .filter(|(name, value)| *name != "time" && !value.is_null());
+        let fields: String =
+            fields.map(|(name, value)| format!(" {name}={}", show(value))).collect();
+        let time = (reading.time - ARRIVAL).millis();
+        format!("{time} {} {} #{}{fields}", shape.ty, reading.entity, reading.id)
+    };
+    readings.iter().map(describe).collect()
+}
+
+pub(super) fn decode(mapping: &str, payload: &Payload<'_>) -> (Vec<String>, Vec<Rejected>) {
+    let mapping = match mapping {
+        "" => Mapping::default(),
+        sources => Mapping::parse(&format!("version = 1\n{sources}")).unwrap(),
+    };
+    let options = PayloadOptions { key_field: Some("truck".into()), mapping, ..Default::default() };
+    let (mut readings, mut rejected) = Default::default();
+    PayloadDecoder::new(&options).decode(payload, &mut readings, &mut rejected);
+    (described(&readings), rejected)
+}
+
+pub(super) fn message(text: &str, format: Option<Format>) -> Payload<'_> {
+    Payload { format, ..Payload::new(text.as_bytes(), ARRIVAL) }
+}
+
+/// A rejected piece with a correction, as it would be sent again.
+pub(super) fn resent(
+    mapping: &str,
+    piece: &Rejected,
+    first: &Payload<'_>,
+    fix: [&str; 2],
+) -> Vec<String> {
+    let text = str::from_utf8(&piece.bytes).unwrap().replace(fix[0], fix[1]);
+    let again = Payload {
+        bytes: text.as_bytes(),
+        format: piece.format,
+        id: &piece.id,
+        headers: &[],
+        ..*first
+    };
+    let (readings, rejected) = decode(mapping, &again);
+    assert_eq!(rejected, []);
+    readings
+}
+
+#[test]
+fn a_piece_that_is_mended_and_resent_gives_what_the_whole_would_have() {
+    for (format, text) in [
+        (None, "{\"truck\":\"T1\",\"x\":1}\n{\"truck\":\"T2\",\"time\":\"soon\"}\n{\"x\":3}"),
+        (None, "[\n{\"truck\":\"T1\",\"x\":1},\n{\"truck\":\"T2\",\"time\":\"soon\"},{\"x\":3}]"),
+        (None, "Export\nTime;Truck;X\n1700000000001;T1;1,5\nsoon;T2;2,5\n1700000000003;T3;3"),
+        (
+            Some(Format::SenMl),
+            r#"[{"bn":"T1/","bt":1.7e9,"n":"a","v":1},{"n":"so on","v":2},{"n":"c","t":2,"v":3}]"#,
+        ),
+    ] {
+        let fix = if format.is_some() { ["so on", "b"] } else { ["soon", "1700000000002"] };
+        let first = Payload { id: "m", ..message(text, format) };
+        let (mut readings, rejected) = decode("", &first);
+        assert_eq!((readings.len(), rejected.len()), (2, 1), "{text}");
+        readings.splice(1..1, resent("", &rejected[0], &first, fix));
+        let mended = text.replace(fix[0], fix[1]);
+        assert_eq!((readings, vec![]), decode("", &Payload { bytes: mended.as_bytes(), ..first }));
+    }
+}
+
+#[test]
+fn a_table_needs_no_time() {
+    let (readings, _) = decode("", &message("truck,type,fuel\r\nT1,Tank,93.5\r\n", None));
+    assert_eq!(readings, [r#"0 Tank T1 # truck="T1" fuel=93.5"#]);
+}
+
+#[test]
+fn senml_records_are_resolved() {
+    let pack = r#"[{"bn":"urn:dev:T1:","bt":1700000001,"bu":"l","bv":100},
+        {"n":"AAA8","v":-6.5,"future":1},{"n":"door","t":0.25,"vb":true,"u":"/"},
+        {"bn":"","bt":0,"n":"T2/AAA8","t":-5,"s":7}]"#;
+    let (readings, rejected) = decode("", &message(pack, Some(Format::SenMl)));
+    assert_eq!(rejected, []);
+    let expected = [
+        r#"1000 Sensor urn:dev:T1 # mac="AAA8" name="urn:dev:T1:AAA8" sensorValue=93.5 unit="l" truck="urn:dev:T1""#,
+        r#"1250 Sensor urn:dev:T1 # mac="door" name="urn:dev:T1:door" sensorValue=true unit="/" truck="urn:dev:T1""#,
+        r#"-5000 Sensor T2 # mac="AAA8" name="T2/AAA8" sum=7.0 unit="l" truck="T2""#,
+    ];
+    assert_eq!(readings, expected);
+
+    for (pack, reason) in [
+        (r#"[{"n":"a","v":1},{"n":"b","v":1,"secure_":1}]"#, "must be understood"),
+        (r#"[{"bver":11,"n":"a","v":1}]"#, "version 11"),
+        (r#"[{"n":"a","v":1,"vs":"1"}]"#, "more than one value"),
+        (r#"{"n":"a","v":1}"#, "not a SenML pack"),
+    ] {
+        let (readings, rejected) = decode("", &message(pack, Some(Format::SenMl)));
+        assert!(readings.is_empty() && rejected[0].reason.contains(reason), "{rejected:?}");
+    }
+}
+
+#[test]
+fn a_cloud_event_is_the_same_in_every_mode() {
+    let head = r#""specversion":"1.0","id":"7","source":"/gw 1","type":"com.example.Tank.v2",
+        "subject":"T1","time":"2023-11-14T22:13:21Z""#;
+    let expected = (vec![r#"1000 Tank T1 #/gw 1 7 fuel=93.5 truck="T1""#.to_owned()], vec![]);
+    for text in [
+        format!(r#"{{{head},"data":{{"fuel":93.5}}}}"#),
+        format!(r#"[{{{head},"data_base64":"eyJmdWVsIjo5My41fQ=="}}]"#),
+        format!(r#"{{{head},"datacontenttype":"text/csv","data":"fuel\n93.5"}}"#),
+    ] {
+        assert_eq!(decode("", &message(&text, Some(Format::CloudEvents))), expected, "{text}");
+    }
+    let headers = &[
+        ("CE-SpecVersion", "1.0"),
+        ("ce-id", "7"),
+        ("ce-source", "/gw%201"),
+        ("ce-type", "Tank"),
+        ("ce-subject", "T1"),
+        ("ce-time", "2023-11-14T22:13:21Z"),
+    ];
+    assert_eq!(decode("", &Payload { headers, ..message(r#"{"fuel":93.5}"#, None) }), expected);
+
+    let first = Payload { headers, ..message(r#"[{"fuel":1},{"level":2}]"#, None) };
+    let mapping = |path| format!("[sources.s]\nfields.fuel = '$.{path}'");
+    let first = Payload { source: Some("s"), ..first };
+    let (_, rejected) = decode(&mapping("fuel"), &first);
+    let again = resent(&mapping("level"), &rejected[0], &first, ["", ""]);
+    assert_eq!(again, [r#"1000 Tank T1 #/gw 1 7[1] fuel=2 truck="T1""#]);
+}
+
+#[test]
+fn damaged_messages_never_panic() {
+    let mapping = "[sources.s]\neach = '$.data'\nid = '$.id'\nfields = { k = '@key', v = '@[0]' }";
+    let samples = [
+        r#"{"specversion":"1.0","id":"é","source":"s","type":"T","data":{"a":[1],"b":[2]}}"#,
+        r#"[{"bn":"T1/","bt":1e300,"n":"a","v":1},{"n":"b","t":-1e18,"vs":"é"}]"#,
+        "time;truck\n\"1700000000000\";\"é\n\"\n",
+    ];
+    let formats = [Format::Json, Format::Csv, Format::SenMl, Format::CloudEvents, Format::Text];
+    let (mut rng, mut rejections) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..3_000 {
+        let mut bytes = samples[rng.usize(..samples.len())].as_bytes().to_vec();
+        for _ in 0..rng.usize(..3) {
+            let at = rng.usize(..bytes.len());
+            bytes[at] = *rng.choice(b"\"{}[],;\n\r\xff 0").unwrap();
+        }
+        let payload = Payload {
+            format: rng.choice(formats).filter(|_| rng.bool()),
+            source: rng.bool().then_some("s"),
+            ..Payload::new(&bytes, ARRIVAL)
+        };
+        rejections += decode(mapping, &payload).1.len();
+    }
+    assert!(rejections > 1_000);
+}

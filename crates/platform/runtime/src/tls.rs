@@ -1,0 +1,13 @@
+//! The process's cryptography.
+
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+
+/// Makes ring the provider of TLS for the process, and returns it. Calling it twice does no harm.
+#[allow(deprecated, reason = "the provider that rustls prefers needs cmake to build")]
+pub fn prepare_tls() -> Arc<CryptoProvider> {
+    let provider = rustls::crypto::ring::default_provider();
+    _ = provider.clone().install_default();
+    Arc::new(provider)
+}
