@@ -1,5 +1,6 @@
 //! The flags that name and describe an events file, and the loop that reads it.
 
+mod binding;
 mod feed;
 mod progress;
 
@@ -9,16 +10,19 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
+use portent_catalog::UnknownSensor;
 use portent_event::{Batch, Readings, Schemas};
 use portent_formats::{
     DateOrder, DecimalMark, EventReader, ReadOptions, ReadingReader, RepeatedHour, TimeUnit,
     TimeZone, UnknownTypes,
 };
 
+use self::binding::Binding;
+pub(crate) use self::binding::load_catalog;
 use self::feed::{Delivery, Feed, Reader};
 use self::progress::Progress;
-use crate::report::counted;
+use crate::report::{counted, printable};
 
 const MAX_BAD_LINES_SHOWN: u64 = 100;
 const MAX_UNKNOWN_TYPES_SHOWN: usize = 10;
@@ -50,6 +54,18 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     pub(crate) key_field: Option<String>,
 
+    /// How to read a file of devices' own messages
+    #[arg(long, value_name = "FILE", help_heading = "Input")]
+    mapping: Option<PathBuf>,
+
+    /// The source of the mapping that reads it [default: the only one]
+    #[arg(long, value_name = "NAME", requires = "mapping", help_heading = "Input")]
+    source: Option<String>,
+
+    /// A catalog that turns raw readings into observations
+    #[arg(long, value_name = "FILE", help_heading = "Input")]
+    pub(crate) catalog: Option<PathBuf>,
+
     /// Read the whole input and put it in time order first
     #[arg(long, help_heading = "Input")]
     sort: bool,
@@ -75,6 +91,7 @@ pub(crate) struct InputSummary {
     /// Lines that could not be read. Any at all should make the exit status 1.
     pub(crate) bad_lines: u64,
     pub(crate) unknown_types: UnknownTypes,
+    unknown_sensors: Vec<UnknownSensor>,
 }
 
 impl InputArgs {
@@ -85,20 +102,43 @@ impl InputArgs {
         &self,
         schemas: &Schemas,
         threads: usize,
-        on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
+        mut on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
+        if self.mapping.is_some() || self.catalog.is_some() {
+            let catalog = self.catalog.as_deref().map(load_catalog).transpose()?;
+            let catalog = catalog.unwrap_or_default().0;
+            let knows_entities = self.key_field.is_some() || self.mapping.is_some();
+            ensure!(
+                knows_entities || catalog.entity_count() == 0,
+                "the catalog lists entities; name the field that holds them with --key-field"
+            );
+            let mut binding = Binding::new(catalog, schemas);
+            let read =
+                self.stream_readings(threads, |readings| on_batch(binding.bind(readings)))?;
+            binding.summary.bad_lines += read.bad_lines;
+            return Ok(binding.summary);
+        }
         let read = |source| EventReader::new(source, schemas, &self.options());
         let (reader, bad_lines) = self.feed(read, threads, on_batch)?;
-        Ok(InputSummary { bad_lines, unknown_types: reader.unknown_types().clone() })
+        let unknown_types = reader.unknown_types().clone();
+        Ok(InputSummary { bad_lines, unknown_types, unknown_sensors: Vec::new() })
     }
 
-    /// As [`Self::stream`], but with no schemas, and on this thread.
+    /// As [`Self::stream`], but with no schemas and no catalog.
     pub(crate) fn stream_readings(
         &self,
+        threads: usize,
         on_readings: impl FnMut(&Readings) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
-        let read = |source| ReadingReader::new(source, &self.options(), self.key_field.as_deref());
-        let (_, bad_lines) = self.feed(read, 1, on_readings)?;
+        let mapping = self.mapping.as_deref().map(portent_ingest::load_mapping).transpose()?;
+        let (options, key_field) = (&self.options(), self.key_field.as_deref());
+        let read = |file| match &mapping {
+            Some(mapping) => {
+                ReadingReader::mapped(file, options, key_field, mapping, self.source.as_deref())
+            }
+            None => ReadingReader::new(file, options, key_field),
+        };
+        let (_, bad_lines) = self.feed(read, threads, on_readings)?;
         Ok(InputSummary { bad_lines, ..InputSummary::default() })
     }
 
@@ -176,6 +216,13 @@ impl fmt::Display for InputSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.bad_lines > 0 {
             writeln!(f, "skipped {}", counted(self.bad_lines, "bad line"))?;
+        }
+        if !self.unknown_sensors.is_empty() {
+            let shown = self.unknown_sensors.iter().take(MAX_UNKNOWN_TYPES_SHOWN);
+            let list: Vec<_> =
+                shown.map(|sensor| format!("{} {}", sensor.entity, sensor.mac)).collect();
+            let sensors = counted(self.unknown_sensors.len() as u64, "sensor");
+            writeln!(f, "the catalog lacks {sensors}, such as: {}", printable(&list.join(", ")))?;
         }
         let total = self.unknown_types.total();
         if total > 0 {

@@ -2,11 +2,13 @@
 
 mod alarms;
 mod client;
+mod dead_letters;
 mod demo;
 mod explain;
 mod input;
 mod listing;
 mod manage;
+mod mapping;
 mod pipeline;
 mod report;
 mod rules;
@@ -47,6 +49,11 @@ enum Command {
     Tail(tail::TailArgs),
     /// Send a file of events to ingest
     Send(Box<send::SendArgs>),
+    /// Preview what a mapping makes of a device's message
+    #[command(subcommand)]
+    Mapping(mapping::MappingCommand),
+    /// List and resend an installation's rejected input
+    DeadLetters(Box<dead_letters::DeadLettersArgs>),
 }
 
 /// Ends the program with a status, once the cause has been printed.
@@ -65,7 +72,7 @@ impl std::fmt::Display for Exit {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Demo(args) => demo::demo(&args),
+        Command::Demo(args) => block_on(demo::demo(&args)),
         Command::Check(args) => rules::check(&args),
         Command::Explain(args) => explain::explain(&args),
         Command::Run(args) => run::run(&args),
@@ -76,6 +83,8 @@ fn main() -> ExitCode {
         Command::Alarms(args) => block_on(alarms::alarms(&args)),
         Command::Tail(args) => block_on(tail::tail(&args)),
         Command::Send(args) => send::send(*args),
+        Command::Mapping(command) => mapping::mapping(&command),
+        Command::DeadLetters(args) => block_on(dead_letters::dead_letters(*args)),
     };
     match result.map_err(anyhow::Error::downcast::<Exit>) {
         Ok(()) => ExitCode::SUCCESS,

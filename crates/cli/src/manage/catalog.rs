@@ -10,9 +10,11 @@ use portent_catalog::Catalog;
 use portent_event::Timestamp;
 use portent_proto::console::v1::*;
 use portent_proto::reading::v1::UnknownDevice;
+use tonic::Code;
 
 use super::{ChangeArgs, HistoryArgs, print_source};
 use crate::client::{Client, Server};
+use crate::input::load_catalog;
 use crate::listing::Paging;
 use crate::report::{Columns, Format, timestamp, write_json};
 
@@ -33,6 +35,24 @@ enum Action {
     Apply {
         /// The catalog file
         file: PathBuf,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
+    /// Check a catalog file, and show its errors
+    Check {
+        /// The catalog file
+        file: PathBuf,
+    },
+    /// Add the entities and sensors of a CSV file to the catalog
+    Import {
+        /// The CSV file
+        file: PathBuf,
+        /// The column that names the entity
+        #[arg(long, value_name = "NAME", default_value = "entity")]
+        entity_column: String,
+        /// Add them to this catalog file instead, and print the result
+        #[arg(long, value_name = "FILE")]
+        base: Option<PathBuf>,
         #[command(flatten)]
         change: ChangeArgs,
     },
@@ -68,15 +88,39 @@ struct JsonDevice<'a> {
 }
 
 pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyhow::Result<()> {
+    match &action {
+        Action::Check { file } => {
+            let (catalog, _) = load_catalog(file)?;
+            let (entities, sensors) = (catalog.entity_count(), catalog.sensor_count());
+            eprintln!("{}: no errors; entities: {entities}, sensors: {sensors}", file.display());
+            return Ok(());
+        }
+        Action::Import { file, entity_column, base: Some(base), .. } => {
+            return Ok(print_source(&import(&load_catalog(base)?.1, file, entity_column)?)?);
+        }
+        _ => {}
+    }
     let mut client = server.connect().await?;
     let or_default = |version: Option<NonZeroU64>| version.map_or(0, NonZeroU64::get);
     match action {
         Action::Apply { file, change } => {
-            let source = crate::rules::read(&file).with_context(|| cannot_read(&file))?;
             // The console checks it too, but cannot name the file or show every error.
-            Catalog::parse(&source).map_err(|error| in_file(error, &file))?;
+            let (_, source) = load_catalog(&file)?;
             let request =
                 ApplyCatalogRequest { source, base_version: None, options: change.options() };
+            change.conclude(NAME, server.answer(client.apply_catalog(request).await)?.receipt)
+        }
+        Action::Check { .. } => Ok(()),
+        Action::Import { file, entity_column, change, .. } => {
+            let present = match client.get_catalog(GetCatalogRequest::default()).await {
+                Err(status) if status.code() == Code::NotFound => GetCatalogResponse::default(),
+                found => server.answer(found)?,
+            };
+            let request = ApplyCatalogRequest {
+                source: import(&present.source, &file, &entity_column)?,
+                base_version: Some(present.version.unwrap_or_default().number),
+                options: change.options(),
+            };
             change.conclude(NAME, server.answer(client.apply_catalog(request).await)?.receipt)
         }
         Action::Show { version } => {
@@ -102,12 +146,11 @@ pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyh
     }
 }
 
-fn cannot_read(file: &Path) -> String {
-    format!("cannot read {}", file.display())
-}
-
-fn in_file(error: portent_catalog::CatalogError, file: &Path) -> anyhow::Error {
-    anyhow!("{}", error.in_file(&file.display().to_string()))
+fn import(catalog: &str, file: &Path, entity_column: &str) -> anyhow::Result<String> {
+    let csv = portent_formats::read_text(file, Catalog::MAX_BYTES);
+    let csv = csv.with_context(|| format!("cannot read {}", file.display()))?;
+    Catalog::import(catalog, &csv, entity_column)
+        .map_err(|error| anyhow!(error.in_file(file.display())))
 }
 
 async fn unknown(

@@ -11,7 +11,7 @@ use portent_event::{Period, Timestamp};
 pub(crate) use self::columns::Columns;
 pub(crate) use self::jsonl::write_json;
 pub(crate) use self::line::{Body, Fields, Line};
-pub(crate) use self::summary::{Summary, write_graph};
+pub(crate) use self::summary::Summary;
 pub(crate) use self::table::Table;
 
 /// `--format`

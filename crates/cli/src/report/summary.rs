@@ -1,7 +1,6 @@
 //! What is said on standard error when a run ends.
 
 use std::fmt;
-use std::io::{self, Write};
 use std::time::Duration;
 
 use portent_forecast::Scorecard;
@@ -71,26 +70,6 @@ fn score_cells(score: &Scorecard) -> [String; 6] {
         or_dash(score.anticipation().map(period)),
         or_dash(score.brier_score().map(|score| format!("{score:.4}"))),
     ]
-}
-
-/// Prints what has been learned of each anticipated rule: the paper's graph, an edge a line.
-pub(crate) fn write_graph(out: &mut impl Write, pipeline: &Pipeline) -> io::Result<()> {
-    let Some(forecaster) = &pipeline.forecaster else { return Ok(()) };
-    for rule in pipeline.program.reporting_rules() {
-        let heading = format!("steps of {}", pipeline.program.rule_name(rule));
-        let mut rows = vec![vec![heading, "frequency".to_owned(), "fires".to_owned()]];
-        for edge in forecaster.graph(rule) {
-            rows.push(vec![
-                edge.steps.join(", "),
-                edge.frequency.to_string(),
-                edge.fires.to_string(),
-            ]);
-        }
-        if rows.len() > 1 {
-            write!(out, "\n{}", aligned(&rows))?;
-        }
-    }
-    Ok(())
 }
 
 /// The first column to the left and the others to the right. The first row is the longest.

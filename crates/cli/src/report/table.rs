@@ -26,6 +26,10 @@ impl Table {
         table
     }
 
+    pub(crate) fn with_rule_width(rule_width: usize) -> Self {
+        Self { rule_width, has_header: false }
+    }
+
     fn make_room(&mut self, rule: &str) {
         self.rule_width =
             self.rule_width.max(rule.chars().count()).clamp("rule".len(), MAX_RULE_WIDTH);

@@ -14,7 +14,7 @@ use super::requests::Requests;
 use crate::report::counted;
 
 /// After this long without an answer, the connection is taken for dead.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);

@@ -5,12 +5,14 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, pending};
+use portent_ingest::Counts;
 use portent_proto::ingest::v1::{SendRequest, SendResponse};
 use prost::Message;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
-use super::acknowledged::{Failure, Link};
+use super::RetryArgs;
+use super::acknowledged::{ANSWER_TIMEOUT, Failure, Link, Patience};
 use crate::report::printable;
 
 pub(super) const PATH: &str = "/v1/events";
@@ -24,14 +26,32 @@ pub(super) struct Http {
 
 impl Http {
     pub(super) fn new(url: &Url) -> anyhow::Result<Self> {
-        portent_runtime::prepare_tls();
-        let mut client = Client::builder();
-        if url.scheme() == "http" {
-            // Plain HTTP must work on a machine that has no certificates.
-            client = client.tls_certs_only([]);
+        Ok(Self { client: http_client(url)?, url: url.clone(), exchange: pending().boxed() })
+    }
+}
+
+pub(crate) fn http_client(url: &Url) -> anyhow::Result<Client> {
+    portent_runtime::prepare_tls();
+    let mut client = Client::builder();
+    if url.scheme() == "http" {
+        // Plain HTTP must work on a machine that has no certificates.
+        client = client.tls_certs_only([]);
+    }
+    client.build().context("cannot set up an HTTP client")
+}
+
+/// Makes one request until ingest has answered it. It must have an id, as it may be repeated.
+pub(crate) async fn post_patiently(
+    post: impl Fn() -> RequestBuilder,
+    retry: RetryArgs,
+) -> anyhow::Result<Counts> {
+    let mut patience = Patience::new(retry.retry_for);
+    loop {
+        match exchange(post().timeout(ANSWER_TIMEOUT)).await {
+            Ok(response) => return Ok(response.into()),
+            Err(Failure::Passing(cause, pause)) => patience.pause(cause, pause).await?,
+            Err(Failure::Final(cause)) => return Err(cause),
         }
-        let client = client.build().context("cannot set up an HTTP client")?;
-        Ok(Self { client, url: url.clone(), exchange: pending().boxed() })
     }
 }
 
@@ -61,6 +81,9 @@ async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
     let body = response.bytes().await.map_err(Failure::passing)?;
     if is_protobuf {
         return SendResponse::decode(body).map_err(|error| Failure::Final(error.into()));
+    }
+    if let Ok(counts) = serde_json::from_slice::<Counts>(&body) {
+        return Ok(counts.into());
     }
     let body = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
     let cause = match body["error"].as_str() {

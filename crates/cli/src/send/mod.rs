@@ -15,6 +15,7 @@ use portent_ingest::Counts;
 use reqwest::Url;
 use tokio::sync::mpsc;
 
+pub(crate) use self::http::{http_client, post_patiently};
 use crate::input::InputArgs;
 use crate::report::{counted, printable};
 use crate::simulate::parse_duration;
@@ -24,6 +25,7 @@ use crate::{Exit, block_on};
 const RUNS_QUEUED: usize = 32;
 
 #[derive(clap::Args)]
+#[command(mut_arg("catalog", |flag| flag.hide(true)))]
 pub(crate) struct SendArgs {
     /// Where ingest listens: http://HOST:PORT, grpc://HOST:PORT or tcp://HOST:PORT
     #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
@@ -54,8 +56,12 @@ pub(crate) enum Destination {
 
 pub(crate) fn send(args: SendArgs) -> anyhow::Result<()> {
     let SendArgs { to, retry, input } = args;
+    if input.catalog.is_some() {
+        eprintln!("error: the services have their own catalog; use `portent catalog apply`");
+        bail!(Exit::Usage);
+    }
     let (summary, counts) = deliver(to, retry, move |outlet| {
-        input.stream_readings(|readings| outlet.send(readings.clone()))
+        input.stream_readings(1, |readings| outlet.send(readings.clone()))
     })?;
     eprint!("{summary}");
     report(&counts)?;

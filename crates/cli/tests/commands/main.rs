@@ -1,5 +1,6 @@
 //! The `portent` binary, run as a user runs it. One test binary, since each takes seconds to link.
 
+mod devices;
 mod examples;
 mod exit_status;
 mod fleet;

@@ -36,6 +36,25 @@ pub(crate) fn json_lines(text: &str) -> Vec<Value> {
     whole_lines.map(|line| serde_json::from_str(line).expect(line)).collect()
 }
 
+/// The status and the JSON of the answer to a POST.
+pub(crate) fn post(
+    url: &str,
+    headers: &[(&str, &str)],
+    body: impl Into<reqwest::Body>,
+) -> (u16, Value) {
+    portent_runtime::prepare_tls();
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let request =
+        headers.iter().fold(client.post(url), |post, (name, value)| post.header(*name, *value));
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let response = request.body(body).send().await.unwrap();
+        (
+            response.status().as_u16(),
+            serde_json::from_slice(&response.bytes().await.unwrap()).unwrap(),
+        )
+    })
+}
+
 pub(crate) fn example(name: &str) -> String {
     format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -43,7 +62,7 @@ pub(crate) fn example(name: &str) -> String {
 /// A NATS, and the flags that every service on it gets.
 pub(crate) struct Installation {
     pub(crate) nats: Nats,
-    flags: Vec<String>,
+    pub(crate) flags: Vec<String>,
     files: TempDir,
 }
 

@@ -1,7 +1,11 @@
 //! The services as processes, on real servers.
 
+mod delivery;
 mod deployment;
 mod faults;
 mod harness;
+mod ingest;
+mod mqtt;
 mod operation;
+mod receiver;
 mod replay;

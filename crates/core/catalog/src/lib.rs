@@ -6,9 +6,12 @@
 mod catalog;
 mod enrich;
 mod error;
+mod import;
 mod meaning;
 mod names;
 mod parse;
+#[cfg(test)]
+mod tests;
 mod units;
 
 pub use catalog::Catalog;

@@ -51,6 +51,7 @@ mod reader;
 mod reading_reader;
 mod record;
 mod sniff;
+mod table;
 mod text;
 mod time;
 mod value;
@@ -71,4 +72,5 @@ pub use payload::{
 pub use reader::EventReader;
 pub use reading_reader::ReadingReader;
 pub use record::UnknownTypes;
+pub use table::TextTable;
 pub use text::read_text;

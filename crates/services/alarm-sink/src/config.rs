@@ -18,7 +18,7 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(90 * 24 * 3_600);
 const MAX_NAME_BYTES: usize = 64;
 
 /// The service's flags.
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[group(id = "alarm-sink")]
 #[command(next_help_heading = "Alarm sink")]
 pub struct Args {

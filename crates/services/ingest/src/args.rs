@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::mqtt::MqttArgs;
 
 /// The service's flags.
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[group(id = "ingest")]
 #[command(next_help_heading = "Ingest", about = None, long_about = None)]
 pub struct Args {

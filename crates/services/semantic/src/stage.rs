@@ -31,6 +31,10 @@ static IDS_FORGOTTEN: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.ids_forgotten", "Message ids that were forgotten early for room")
 });
 
+static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    telemetry::counter("portent.sensor_overflows", "Readings that found a table of sensors full")
+});
+
 pub(crate) struct Semantic {
     partition: u32,
     arrival_ms: i64,
@@ -105,6 +109,9 @@ impl Semantic {
         self.scratch.clear();
         self.enricher.apply(&self.admitted, &mut self.scratch, &mut unknown);
         self.admitted.clear();
+        if let overflows @ 1.. = self.enricher.take_overflows() {
+            OVERFLOWS.add(overflows, &[]);
+        }
 
         let mut table = TableWriter::default();
         for (index, (event, values)) in self.scratch.iter().enumerate() {

@@ -1,5 +1,7 @@
 //! The attempts of `CONDITION` rules, and `dist`.
 
+use std::collections::HashMap;
+
 use fastrand::Rng;
 use portent_event::{Batch, Timestamp, Value};
 
@@ -16,12 +18,21 @@ fn outputs(rules: &str, events: &str) -> Vec<Seen> {
     run(&program, &read(&program, &format!("type,time,k,v\n{}\n", events.replace(' ', "\n"))))
 }
 
-/// What befell each attempt, which is named by the position of the event that opened it.
+/// What befell each attempt. They are numbered as they open.
 fn story(rule: &str, events: &str) -> String {
+    let mut numbers = HashMap::new();
+    let mut name = |attempt: String| {
+        let next = numbers.len() + 1;
+        format!("#{}", numbers.entry(attempt).or_insert(next))
+    };
     let told = outputs(rule, events).into_iter().filter_map(|Seen { kind, time, .. }| match kind {
-        Kind::Advance { attempt, taken, .. } => Some(format!("{time}: #{attempt} at {taken:03b}")),
-        Kind::Outcome { attempt, fired: true, .. } => Some(format!("{time}: #{attempt} fired")),
-        Kind::Outcome { attempt, .. } => Some(format!("{time}: #{attempt} failed")),
+        Kind::Advance { attempt, taken, .. } => {
+            Some(format!("{time}: {} at {taken:03b}", name(attempt)))
+        }
+        Kind::Outcome { attempt, fired: true, .. } => {
+            Some(format!("{time}: {} fired", name(attempt)))
+        }
+        Kind::Outcome { attempt, .. } => Some(format!("{time}: {} failed", name(attempt))),
         _ => None,
     });
     told.collect::<Vec<_>>().join(", ")
@@ -34,7 +45,7 @@ fn a_sequence_skips_early_steps_and_repeats() {
             "CONDITION A -> B -> C WITHIN 1 min ACTION new Done()",
             "B,1,x,0 A,2,x,0 C,3,x,0 A,4,x,0 B,5,x,0 B,6,x,0 C,7,x,0 C,8,x,0"
         ),
-        "2: #2 at 001, 5: #2 at 011, 7: #2 fired"
+        "2: #1 at 001, 5: #1 at 011, 7: #1 fired"
     );
 }
 
@@ -45,7 +56,7 @@ fn an_intersection_opens_on_any_step() {
             "CONDITION A AND B AND C WITHIN 1 min ACTION new Done()",
             "C,1,x,0 C,2,x,0 A,3,x,0 B,4,x,0 B,5,x,0"
         ),
-        "1: #1 at 100, 3: #1 at 101, 4: #1 fired, 5: #5 at 010"
+        "1: #1 at 100, 3: #1 at 101, 4: #1 fired, 5: #2 at 010"
     );
 }
 
@@ -64,7 +75,7 @@ fn without_a_limit_the_opening_step_ends_an_attempt_and_opens_the_next() {
             "CONDITION A AND B AND C ACTION new Done()",
             "B,1,x,0 A,2,x,0 A,3,x,0 B,4,x,0 C,5,x,0 A,6,x,0"
         ),
-        "1: #1 at 010, 2: #1 at 011, 4: #1 failed, 4: #4 at 010, 5: #4 at 110, 6: #4 fired"
+        "1: #1 at 010, 2: #1 at 011, 4: #1 failed, 4: #2 at 010, 5: #2 at 110, 6: #2 fired"
     );
 }
 
@@ -72,7 +83,7 @@ fn without_a_limit_the_opening_step_ends_an_attempt_and_opens_the_next() {
 fn one_event_takes_one_step_and_a_firing_event_opens_nothing() {
     assert_eq!(
         story("CONDITION A -> A WITHIN 1 min ACTION new Done()", "A,1,x,0 A,2,x,0 A,3,x,0"),
-        "1: #1 at 001, 2: #1 fired, 3: #3 at 001"
+        "1: #1 at 001, 2: #1 fired, 3: #2 at 001"
     );
 }
 
@@ -98,7 +109,7 @@ fn steps_refer_to_one_another_whichever_arrives_first() {
 fn an_advance_shows_the_deadline_and_what_is_known() {
     let rule = "CONDITION A AS a -> B AS b WITHIN 1 sec ACTION new Done(a.v AS x, b.v AS y)";
     let seen = outputs(rule, "A,5,x,7 B,6,x,8");
-    assert_eq!(seen[0].kind, Kind::Advance { attempt: "1".into(), taken: 1, deadline: Some(1005) });
+    assert!(matches!(seen[0].kind, Kind::Advance { taken: 1, deadline: Some(1005), .. }));
     assert_eq!(seen[0].values, [Value::Int(7), Value::Null]);
     assert_eq!(rows(seen)[0].values, [Value::Int(7), Value::Int(8)]);
 }

@@ -31,7 +31,7 @@ const FIRST_SUBSCRIPTION_WAIT: Duration = Duration::from_secs(10);
 
 const RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "Ingest from MQTT")]
 pub(crate) struct MqttArgs {
     /// An MQTT 5 broker to read from: mqtt://HOST:1883 or mqtts://HOST:8883

@@ -1,0 +1,215 @@
+//! `portent dead-letters`: input that was rejected, to read and to send again.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use anyhow::{Context, bail};
+use portent_event::Timestamp;
+use portent_ingest::Counts;
+use portent_proto::console::v1::{ListDeadLettersRequest, Page};
+use portent_proto::reading::v1::DeadLetter;
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{RequestBuilder, Url};
+
+use crate::client::{Client, Server};
+use crate::listing::{Paging, TimeRange};
+use crate::report::{Columns, Format, counted, timestamp, write_json};
+use crate::send::{self, Destination, RetryArgs};
+
+const MAX_PAYLOAD_CHARS_SHOWN: usize = 120;
+
+#[derive(clap::Args)]
+pub(crate) struct DeadLettersArgs {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List them, newest first
+    List {
+        #[command(flatten)]
+        filters: Filters,
+        #[command(flatten)]
+        paging: Paging,
+        /// How to print them
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+    },
+    /// Send what ingest rejected through its present mapping, oldest first
+    Resend {
+        /// Ingest's --http-listen address
+        #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
+        to: Destination,
+        /// The source of the mapping that is to read them [default: as when they came]
+        #[arg(long, value_name = "NAME")]
+        through: Option<String>,
+        #[command(flatten)]
+        filters: Filters,
+        #[command(flatten)]
+        retry: RetryArgs,
+    },
+}
+
+#[derive(clap::Args)]
+struct Filters {
+    #[command(flatten)]
+    time: TimeRange,
+
+    /// Only those of this source, protocol or service
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+
+    /// Only those of this topic or subject
+    #[arg(long)]
+    topic: Option<String>,
+
+    /// Only those whose reason contains this
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+
+    /// Only the one with this id; may be repeated
+    #[arg(long = "id", value_name = "ID")]
+    ids: Vec<String>,
+}
+
+#[derive(serde::Serialize)]
+struct JsonLetter<'a> {
+    id: &'a str,
+    time: i64,
+    source: &'a str,
+    protocol: &'a str,
+    topic: &'a str,
+    reason: &'a str,
+    content_type: &'a str,
+    payload: Cow<'a, str>,
+    truncated: bool,
+}
+
+pub(crate) async fn dead_letters(args: DeadLettersArgs) -> anyhow::Result<()> {
+    let mut client = args.server.connect().await?;
+    match args.action {
+        Action::List { filters, paging, format } => {
+            let mut table = Columns::new(["time", "id", "source", "topic", "reason", "payload"]);
+            let listed = paging.walk(async |page| {
+                let (letters, next) = filters.fetch(&args.server, &mut client, page).await?;
+                let mut out = io::stdout().lock();
+                match format {
+                    Format::Table => table.write(&mut out, letters.iter().map(cells))?,
+                    Format::Jsonl => {
+                        letters.iter().try_for_each(|l| write_json(&mut out, &json(l)))?
+                    }
+                }
+                out.flush()?;
+                Ok((letters.len(), next))
+            });
+            if listed.await? == 0 {
+                eprintln!("no dead letters");
+            }
+            Ok(())
+        }
+        Action::Resend { to: Destination::Http(url), through, filters, retry } => {
+            let (mut letters, mut page) =
+                (Vec::new(), Page { size: u32::MAX, token: String::new() });
+            loop {
+                let found;
+                (found, page.token) =
+                    filters.fetch(&args.server, &mut client, page.clone()).await?;
+                letters.extend(found);
+                if page.token.is_empty() {
+                    return resend(letters, &url, through.as_deref(), retry).await;
+                }
+            }
+        }
+        Action::Resend { .. } => bail!("dead letters are resent over http:// only"),
+    }
+}
+
+impl Filters {
+    async fn fetch(
+        &self,
+        server: &Server,
+        client: &mut Client,
+        page: Page,
+    ) -> anyhow::Result<(Vec<DeadLetter>, String)> {
+        let request = ListDeadLettersRequest {
+            page: Some(page),
+            since_ms: self.time.since,
+            until_ms: self.time.until,
+            source: self.source.clone().unwrap_or_default(),
+            topic: self.topic.clone().unwrap_or_default(),
+            reason: self.reason.clone().unwrap_or_default(),
+            ids: self.ids.clone(),
+        };
+        let found = server.answer(client.list_dead_letters(request).await)?;
+        Ok((found.letters, found.next_page_token))
+    }
+}
+
+/// What a later stage rejected has reached other rules, and would count twice there.
+async fn resend(
+    mut letters: Vec<DeadLetter>,
+    url: &Url,
+    through: Option<&str>,
+    retry: RetryArgs,
+) -> anyhow::Result<()> {
+    let left = letters.extract_if(.., |letter| letter.truncated || letter.protocol.is_empty());
+    if let left @ 1.. = left.count() as u64 {
+        eprintln!("Left out {}: cut short, or not rejected by ingest.", counted(left, "letter"));
+    }
+    // One that has been resent in vain is there twice.
+    let mut seen = HashSet::new();
+    letters.reverse();
+    letters.retain(|l| seen.insert((l.id.clone(), l.topic.clone(), l.payload.clone())));
+
+    let (client, mut counts) = (send::http_client(url)?, Counts::default());
+    for letter in &letters {
+        let post = || request(client.post(address(url, letter, through)), letter);
+        let progress = || format!("stopped with {} sent", counted(counts.accepted, "reading"));
+        let answer = send::post_patiently(post, retry).await.with_context(progress)?;
+        counts.add(&answer);
+    }
+    send::report(&counts)
+}
+
+fn address(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
+    let mut url = url.clone();
+    let was_asked_for = letter.topic.is_empty() && letter.source != letter.protocol;
+    let source = through.or(was_asked_for.then_some(&letter.source));
+    let place = if letter.protocol == "mqtt" { "topic" } else { "subject" };
+    url.query_pairs_mut()
+        .append_pair("received", &letter.time_ms.to_string())
+        .extend_pairs(source.map(|source| ("source", source)))
+        .extend_pairs((!letter.topic.is_empty()).then_some((place, &letter.topic)));
+    url
+}
+
+fn request(post: RequestBuilder, letter: &DeadLetter) -> RequestBuilder {
+    let id = letter.id.replace(char::is_control, " ");
+    post.header(CONTENT_TYPE, &letter.content_type)
+        .header("idempotency-key", id.as_bytes())
+        .body(letter.payload.clone())
+}
+
+fn cells(letter: &DeadLetter) -> [String; 6] {
+    let payload = String::from_utf8_lossy(&letter.payload);
+    [
+        timestamp(Timestamp::from_millis(letter.time_ms)),
+        letter.id.clone(),
+        letter.source.clone(),
+        letter.topic.clone(),
+        letter.reason.clone(),
+        payload.chars().take(MAX_PAYLOAD_CHARS_SHOWN).collect(),
+    ]
+}
+
+fn json(letter: &DeadLetter) -> JsonLetter<'_> {
+    let DeadLetter { id, source, protocol, topic, reason, content_type, .. } = letter;
+    let (time, truncated) = (letter.time_ms, letter.truncated);
+    let payload = String::from_utf8_lossy(&letter.payload);
+    JsonLetter { id, time, source, protocol, topic, reason, content_type, payload, truncated }
+}

@@ -1,0 +1,91 @@
+//! `portent mapping test`: what ingest would make of one message.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use portent_event::{Readings, Timestamp};
+use portent_formats::{
+    MAX_PAYLOAD_BYTES, Payload, PayloadDecoder, PayloadOptions, Topic, write_json_line,
+};
+
+use crate::Exit;
+use crate::report::{counted, printable};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum MappingCommand {
+    /// Print the readings that a mapping makes of a message, and what it rejects
+    Test(TestArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct TestArgs {
+    /// The mapping file
+    mapping: PathBuf,
+
+    /// A file with the message; `-` is standard input
+    #[arg(default_value = "-")]
+    message: PathBuf,
+
+    /// The MQTT topic or NATS subject that it is published on
+    #[arg(long, visible_alias = "subject")]
+    topic: Option<String>,
+
+    /// The source that reads it [default: the one with that topic, or the only one]
+    #[arg(long, value_name = "NAME")]
+    source: Option<String>,
+
+    /// The field that gets the entity
+    #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME", default_value = "entity")]
+    key_field: String,
+}
+
+pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Result<()> {
+    let mut options = PayloadOptions::default();
+    options.mapping = portent_ingest::load_mapping(&args.mapping)?;
+    options.key_field = Some(args.key_field.clone());
+    let bytes = args.read().with_context(|| format!("cannot read {}", args.message.display()))?;
+
+    let mut decoder = PayloadDecoder::new(&options);
+    let mut payload = Payload::new(&bytes, Timestamp::from_millis(portent_runtime::now_ms()));
+    if let Some(name) = &args.topic {
+        let is_taken = [Topic::Mqtt(name), Topic::Nats(name)].into_iter().any(|topic| {
+            payload.topic = Some(topic);
+            decoder.source_of(&payload).is_some()
+        });
+        anyhow::ensure!(is_taken, "no source of the mapping has the topic {name:?}");
+    }
+    let sources: Vec<_> = options.mapping.sources().collect();
+    payload.source = match (&args.source, &sources[..]) {
+        (Some(name), _) => Some(name),
+        _ if payload.topic.is_some() => None,
+        (None, [only]) => Some(only),
+        _ => bail!("give --topic, or one of {sources:?} as --source"),
+    };
+
+    let (mut readings, mut rejected, mut lines) = (Readings::default(), Vec::new(), Vec::new());
+    decoder.decode(&payload, &mut readings, &mut rejected);
+    readings.iter().for_each(|(reading, values)| write_json_line(&mut lines, reading, values));
+    io::stdout().write_all(&lines)?;
+    for piece in &rejected {
+        let place = piece.line.map(|line| format!(" line {line}")).unwrap_or_default();
+        eprintln!("rejected{place}: {}", printable(&piece.reason));
+    }
+    eprintln!("{}, {} rejected", counted(readings.len() as u64, "reading"), rejected.len());
+    if !rejected.is_empty() {
+        bail!(Exit::Fault);
+    }
+    Ok(())
+}
+
+impl TestArgs {
+    fn read(&self) -> io::Result<Vec<u8>> {
+        let source: Box<dyn Read> = match self.message.to_str() {
+            Some("-") => Box::new(io::stdin()),
+            _ => Box::new(File::open(&self.message)?),
+        };
+        let mut bytes = Vec::new();
+        source.take(MAX_PAYLOAD_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    }
+}

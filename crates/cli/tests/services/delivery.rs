@@ -1,0 +1,161 @@
+//! Alarms on their way to webhooks and Alertmanager, and the trace that follows one.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use opentelemetry_proto::tonic::collector::trace::v1::trace_service_server::{
+    TraceService, TraceServiceServer,
+};
+use opentelemetry_proto::tonic::collector::trace::v1::{
+    ExportTraceServiceRequest, ExportTraceServiceResponse,
+};
+use opentelemetry_proto::tonic::trace::v1::Span;
+use portent_testing::{Process, Signal, free_address, http_get, wait_for};
+use ring::hmac;
+use serde_json::{Value, json};
+
+use crate::deployment::Deployment;
+use crate::harness::{Installation, post};
+use crate::receiver::{SECRET, Webhook, serve};
+
+const RULES: &str = "create schema Tank(truck string, mac string, litres double);
+    @name('low') select mac, 'sensor', 4 from Tank(litres < 50);
+    @name('empty') @alarm(level=6) select truck, litres * 2 from Tank(litres = 0);";
+
+fn start(flags: impl FnOnce(&Installation) -> Vec<String>) -> Deployment {
+    let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
+    let flags = flags(&installation);
+    installation.flags.extend(flags);
+    let deployment = Deployment::start(installation, 2);
+    deployment.apply(&deployment.installation.file("tanks.epl", RULES));
+    deployment
+}
+
+fn report(deployment: &Deployment, truck: &str, litres: u32, headers: &[(&str, &str)]) {
+    let reading = json!({ "truck": truck, "mac": "AAA8", "litres": litres }).to_string();
+    assert_eq!(post(&format!("{}/v1/events", deployment.ingest()), headers, reading).0, 200);
+}
+
+#[test]
+fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
+    let (steady, flaky) = (Webhook::answering(204), Webhook::answering(503));
+    let mut deployment = start(|installation| {
+        installation.file("secret", SECRET);
+        let hook =
+            |name, url| format!("[webhooks.{name}]\nurl = '{url}'\nsecret.file = 'secret'\n");
+        let file = ["version = 1\n", &hook("steady", steady.url()), &hook("flaky", flaky.url())];
+        vec!["--destinations".into(), installation.file("destinations.toml", file.concat())]
+    });
+    ["T1", "T2", "T3"].iter().for_each(|truck| report(&deployment, truck, 40, &[]));
+    let ids = |hook: &Webhook| {
+        let accepted = hook.deliveries().into_iter().filter(|delivery| delivery.answer == 204);
+        BTreeSet::from_iter(accepted.map(|delivery| delivery.header("webhook-id").to_owned()))
+    };
+    wait_for("the steady webhook's alarms", || (ids(&steady).len() == 3).then_some(()));
+    wait_for("a retry", || (flaky.deliveries().len() > 3).then_some(()));
+
+    drop(deployment.remove("alarm-sink"));
+    flaky.answer(204);
+    deployment.add("alarm-sink");
+    wait_for("the same alarms at the other", || (ids(&flaky) == ids(&steady)).then_some(()));
+
+    let delivery = steady.deliveries().into_iter().find(|d| d.event()["subject"] == "T2").unwrap();
+    let [id, time] = ["webhook-id", "webhook-timestamp"].map(|name| delivery.header(name));
+    let signed = [format!("{id}.{time}.").as_bytes(), &delivery.body].concat();
+    let signature = BASE64_STANDARD.decode(&delivery.header("webhook-signature")[3..]).unwrap();
+    hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, &[7; 32]), &signed, &signature).unwrap();
+    let event = delivery.event();
+    assert_eq!([&event["id"], &event["specversion"]], [id, "1.0"]);
+    let told = ["entity", "sensor", "quantity", "level", "rule", "rule_set_version"];
+    assert_eq!(
+        json!(told.map(|key| &event["data"][key])),
+        json!(["T2", "AAA8", "sensor", 4, "low", 1])
+    );
+}
+
+#[test]
+fn alertmanager_shows_the_alarm_whatever_its_names() {
+    let address = free_address();
+    let deployment = start(|_| vec!["--alertmanager".into(), format!("http://{address}")]);
+    let truck = "T\"1 {{ é }}";
+    report(&deployment, truck, 0, &[]);
+
+    let config = "route: { receiver: none }\nreceivers: [{ name: none }]";
+    let config = deployment.installation.file("alertmanager.yml", config);
+    let mut command = Command::new("prometheus-alertmanager");
+    command.args(["--config.file", &config, "--storage.path", &format!("{config}.data")]);
+    command.args([&format!("--web.listen-address={address}"), "--cluster.listen-address="]);
+    let _alertmanager = Process::start(&mut command);
+    let alerts = wait_for("two alerts", || {
+        let alerts: Vec<Value> =
+            serde_json::from_str(&http_get(address, "/api/v2/alerts")?.1).ok()?;
+        (alerts.len() == 2).then_some(alerts)
+    });
+    let alert = alerts.iter().find(|alert| alert["labels"]["alertname"] == "empty").unwrap();
+    assert_eq!([&alert["labels"]["entity"], &alert["labels"]["level"]], [truck, "6"]);
+    assert_eq!(
+        [&alert["annotations"]["field_litres_2"], &alert["status"]["state"]],
+        ["0.0", "active"]
+    );
+}
+
+/// Each span with its service's name.
+#[derive(Clone, Default)]
+struct Collector(Arc<Mutex<Vec<(String, Span)>>>);
+
+#[tonic::async_trait]
+impl TraceService for Collector {
+    async fn export(
+        &self,
+        request: tonic::Request<ExportTraceServiceRequest>,
+    ) -> tonic::Result<tonic::Response<ExportTraceServiceResponse>> {
+        for process in request.into_inner().resource_spans {
+            let attributes = process.resource.unwrap_or_default().attributes;
+            let name = attributes.into_iter().find(|attribute| attribute.key == "service.name");
+            let service = format!("{:?}", name.and_then(|name| name.value));
+            let spans = process.scope_spans.into_iter().flat_map(|scope| scope.spans);
+            self.0.lock().unwrap().extend(spans.map(|span| (service.clone(), span)));
+        }
+        Ok(ExportTraceServiceResponse::default().into())
+    }
+}
+
+#[test]
+fn one_trace_follows_a_reading_from_ingest_to_its_webhook() {
+    let (webhook, collector) = (Webhook::answering(200), Collector::default());
+    let routes = tonic::service::Routes::new(TraceServiceServer::new(collector.clone()));
+    let (otlp, _runtime) = serve(routes.into_axum_router());
+    let mut deployment = start(|installation| {
+        let (url, secret) = (webhook.url(), installation.file("secret", SECRET));
+        let flags = ["--webhook", &url, "--webhook-secret-file", &secret, "--otlp-endpoint"];
+        flags.into_iter().map(String::from).chain([format!("http://{otlp}")]).collect()
+    });
+    let trace = "11".repeat(16);
+    report(&deployment, "T1", 40, &[("traceparent", &format!("00-{trace}-{}-01", "22".repeat(8)))]);
+    let delivery = wait_for("the alarm", || webhook.deliveries().pop());
+    deployment.replicas.values_mut().flatten().for_each(|replica| replica.signal(Signal::TERM));
+    deployment
+        .replicas
+        .values_mut()
+        .flatten()
+        .for_each(|replica| assert!(replica.wait().success()));
+
+    let (spans, mut parent) = (collector.0.lock().unwrap(), vec![0x22; 8]);
+    for (service, name) in [
+        ("ingest", "ingest"),
+        ("semantic", "semantic"),
+        ("matcher", "matcher"),
+        ("alarm-sink", "alarm-sink"),
+        ("alarm-sink", "deliver"),
+    ] {
+        let child =
+            spans.iter().find(|(_, span)| span.parent_span_id == parent && span.name == name);
+        let (process, span) = child.unwrap_or_else(|| panic!("no span {name} in {spans:#?}"));
+        assert!(process.contains(&format!("portent-{service}")) && span.trace_id == [0x11; 16]);
+        parent = span.span_id.clone();
+    }
+    let last: String = parent.iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(delivery.header("traceparent"), format!("00-{trace}-{last}-01"));
+}

@@ -1,0 +1,203 @@
+//! Every way in but MQTT, and the way back from the dead letters.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use portent_testing::{Signal, wait_for};
+use serde_json::{Value, json};
+
+use crate::harness::{Installation, Service, json_lines, portent, post, refusal};
+
+const RULES: &str = "create schema Sensor(truck string, mac string, sensorValue double);
+    @name('all') select truck, sensorValue from Sensor;";
+
+struct Site {
+    all: Service,
+    installation: Installation,
+}
+
+impl Site {
+    fn start(flags: &[&str]) -> Self {
+        let installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
+        let all = installation.serve(&[&["all"], flags].concat());
+        let rules = installation.file("all.epl", RULES);
+        portent(&["rules", "apply", &rules, "--server", &all.url("api")]);
+        Self { all, installation }
+    }
+
+    fn events_url(&self) -> String {
+        self.all.url("http") + "/v1/events"
+    }
+
+    /// `truck=value` for each event so far, sorted.
+    fn events(&self) -> Vec<String> {
+        let tail = ["tail", "--from-start", "--format", "jsonl", "--idle-exit", "1s", "--server"];
+        let lines = json_lines(&portent(&[&tail[..], &[&self.all.url("api")]].concat()));
+        let show =
+            |line: &Value| format!("{}={}", line["fields"]["truck"], line["fields"]["sensorValue"]);
+        let mut events: Vec<_> = lines.iter().map(|line| show(line).replace('"', "")).collect();
+        events.sort();
+        events
+    }
+
+    #[track_caller]
+    fn assert_has(&self, expected: &[&str]) {
+        let events = wait_for("the events", || {
+            Some(self.events()).filter(|all| all.len() >= expected.len())
+        });
+        assert_eq!(events, expected);
+    }
+
+    fn dead_letters(&self) -> Vec<Value> {
+        json_lines(&portent(&[
+            "dead-letters",
+            "list",
+            "--format",
+            "jsonl",
+            "--server",
+            &self.all.url("api"),
+        ]))
+    }
+}
+
+#[test]
+fn every_protocol_and_format_counts_a_retry_once() {
+    let site = Site::start(&[]);
+    let cloud_event = r#"{"specversion":"1.0","id":"1","source":"gw","type":"a.Sensor","subject":"event","data":{"sensorValue":5}}"#;
+    let binary =
+        [("ce-specversion", "1.0"), ("ce-id", "2"), ("ce-source", "binary"), ("ce-type", "Sensor")];
+    let typed = |content_type| [("content-type", content_type), ("idempotency-key", "k")];
+    for _ in 0..2 {
+        for (headers, body) in [
+            (&[][..], r#"[{"truck":"json","sensorValue":1,"message_id":7}]"#),
+            (
+                &typed("application/x-ndjson"),
+                "{\"truck\":\"lines\",\"sensorValue\":1}\n{\"truck\":\"lines\",\"sensorValue\":2}",
+            ),
+            (&typed("text/csv"), "Truck;SensorValue\ncsv;3,5"),
+            (&typed("application/senml+json"), r#"[{"bn":"senml/","n":"AAA8","v":4}]"#),
+            (&typed("application/cloudevents+json"), cloud_event),
+            (&binary, r#"{"sensorValue":6}"#),
+        ] {
+            let (status, answer) = post(&site.events_url(), headers, body);
+            assert_eq!((status, &answer["rejected"]), (200, &json!(0)), "{body}: {answer}");
+        }
+
+        let mut tcp = TcpStream::connect(site.all.address("tcp")).unwrap();
+        tcp.write_all(b"{\"truck\":\"tcp\",\"sensorValue\":7,\"message_id\":7}\nnonsense\n")
+            .unwrap();
+        tcp.shutdown(Shutdown::Write).unwrap();
+        let mut answer = String::new();
+        tcp.read_to_string(&mut answer).unwrap();
+        assert!(answer.starts_with(r#"{"accepted":1,"rejected":1,"#), "{answer}");
+
+        let answer = tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let client = async_nats::connect(site.installation.nats.url()).await.unwrap();
+            let mut headers = async_nats::HeaderMap::new();
+            headers.insert("Nats-Msg-Id", "7");
+            let reading = r#"{"truck":"nats","sensorValue":8}"#.into();
+            client.request_with_headers("portent.ingest.x", headers, reading).await.unwrap().payload
+        });
+        assert!(answer.starts_with(br#"{"accepted":1,"#), "{answer:?}");
+    }
+    for listener in ["grpc", "tcp"] {
+        let file = format!("time,truck,sensorValue\n{},sent-{listener},9", portent_bus::now_ms());
+        let file = site.installation.file("events.csv", file);
+        portent(&["send", "--events", &file, "--to", &site.all.url(listener)]);
+    }
+    site.assert_has(&[
+        "binary=6.0",
+        "csv=3.5",
+        "event=5.0",
+        "json=1.0",
+        "lines=1.0",
+        "lines=2.0",
+        "nats=8.0",
+        "senml=4.0",
+        "sent-grpc=9.0",
+        "sent-tcp=9.0",
+        "tcp=7.0",
+    ]);
+}
+
+#[test]
+fn a_dead_letter_is_resent_through_a_corrected_mapping() {
+    let files = Installation::new(&[]);
+    let mapping = |path| {
+        let source = format!(
+            "mqtt = 'up/{{unit}}'\nentity = '{{unit}}'\neach = '$.all'\nfields.sensorValue = '{path}'"
+        );
+        files.file("mapping.toml", format!("version = 1\n[sources.gateway]\n{source}"))
+    };
+    let site = Site::start(&["--mapping", &mapping("@.v")]);
+    let url = site.events_url() + "?topic=up/T1";
+    let (status, answer) = post(&url, &[], r#"{"all":[{"v":1},{"value":2}]}"#);
+    assert_eq!((status, &answer["accepted"], &answer["rejected"]), (200, &json!(1), &json!(1)));
+    let letter = site.dead_letters().remove(0);
+    assert_eq!([&letter["source"], &letter["topic"]], ["gateway", "up/T1"]);
+    assert_eq!(letter["reason"], "no field of the mapping is there, such as `@.v`");
+
+    let api = site.all.url("api");
+    let in_vain =
+        refusal(&["dead-letters", "resend", "--server", &api, "--to", &site.all.url("http")]);
+    assert!(in_vain.contains("Ingest rejected 1 more"), "{in_vain}");
+    let corrected = site.installation.serve(&["ingest", "--mapping", &mapping("@.value")]);
+    for _ in 0..2 {
+        portent(&["dead-letters", "resend", "--server", &api, "--to", &corrected.url("http")]);
+    }
+    site.assert_has(&["T1=1.0", "T1=2.0"]);
+}
+
+#[test]
+fn what_cannot_be_stored_is_not_acknowledged() {
+    let mut installation = Installation::new(&["--partitions", "1", "--stream-size", "1MiB"]);
+    let mut ingest = installation.serve(&["ingest"]);
+    let url = ingest.url("http") + "/v1/events";
+    assert_eq!(post(&url, &[], "nonsense").0, 422);
+    assert_eq!(post(&(url.clone() + "?source=none"), &[], "{}").0, 400);
+    assert_eq!(post(&url, &[], vec![b' '; (8 << 20) + 1]).0, 413);
+
+    installation.nats.kill(0);
+    assert_eq!(post(&url, &[], r#"{"x":1}"#).0, 503);
+    installation.nats.revive(0);
+    ingest.wait_until_ready();
+
+    let reading = json!({ "note": "x".repeat(20_000) }).to_string();
+    let answer = wait_for("a refusal", || {
+        Some(post(&url, &[], reading.clone())).filter(|(status, _)| *status == 429)
+    });
+    assert_eq!(answer.1["error"], "the stream `readings` is full");
+    ingest.signal(Signal::KILL);
+}
+
+#[test]
+fn the_catalog_is_reloaded_live_and_lists_what_it_lacks() {
+    let site = Site::start(&[]);
+    let (api, file) = (site.all.url("api"), |name, text| site.installation.file(name, text));
+    let manage = |args: &[&str]| portent(&[args, &["--server", &api]].concat());
+    let rules = "create schema Sensor(truck string, value double);
+        @name('all') select truck, value as sensorValue from Sensor;";
+    manage(&["rules", "apply", &file("all.epl", rules)]);
+    let report =
+        || post(&site.events_url(), &[], r#"{"truck":"T1","mac":"aa:a8","sensorValue":10}"#);
+
+    manage(&["catalog", "apply", &file("catalog.toml", "version = 1")]);
+    report();
+    wait_for("the unknown sensor", || {
+        manage(&["catalog", "unknown"]).contains("aa:a8").then_some(())
+    });
+    manage(&["catalog", "import", &file("a.csv", "entity,sensor,mac,scale\nT1,fuel,AAA8,2")]);
+    report();
+    manage(&["catalog", "import", &file("b.csv", "entity,sensor,scale\nT1,fuel,3")]);
+    report();
+    assert_eq!(manage(&["catalog", "rollback"]), "catalog: version 4 is in effect\n");
+    report();
+    site.assert_has(&["T1=20.0", "T1=20.0", "T1=30.0", "T1=null"]);
+    assert_eq!(manage(&["catalog", "unknown"]), "");
+
+    let faulty =
+        refusal(&["rules", "apply", &file("all.epl", "select x from Nowhere"), "--server", &api]);
+    assert!(faulty.contains("all.epl:1:15"), "{faulty}");
+    assert_eq!(manage(&["rules", "rollback", "all"]), "all: version 3 is in effect\n");
+    assert_eq!(manage(&["rules", "show", "all"]), RULES);
+}

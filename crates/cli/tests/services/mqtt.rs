@@ -1,0 +1,96 @@
+//! Devices that publish to a real broker.
+
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
+use std::thread;
+
+use futures_util::{StreamExt, stream};
+use portent_testing::{Process, Signal, free_address, wait_for};
+use rumqttc::{AsyncClient, Event, MqttOptions, Packet, QoS};
+use serde_json::json;
+
+use crate::harness::{Installation, Service, command, example, json_lines, portent};
+
+const DEVICES: usize = 5_000;
+
+const RULES: &str = "create schema Sensor(vehicle string, sensorValue int);
+    @name('all') select vehicle, sensorValue from Sensor;";
+
+/// Each device connects, publishes its message of this round, and waits for the broker's answer.
+/// Every tenth does so twice, as one does that has missed the answer.
+fn publish(broker: SocketAddr, devices: usize, round: usize, retain: bool) {
+    let device = async |number: usize| {
+        let options =
+            MqttOptions::new(format!("T{number}"), broker.ip().to_string(), broker.port());
+        let (client, mut events) = AsyncClient::new(options, 4);
+        let message = json!({
+            "meta": { "ts": portent_bus::now_ms() / 1_000, "seq": round },
+            "sensors": [{ "address": "AAA8", "values": [round] }],
+        });
+        for _ in 0..if number.is_multiple_of(10) { 2 } else { 1 } {
+            let topic = format!("fleet/T{number}/up");
+            client.publish(topic, QoS::AtLeastOnce, retain, message.to_string()).await.unwrap();
+            while !matches!(events.poll().await.unwrap(), Event::Incoming(Packet::PubAck(_))) {}
+        }
+    };
+    let all = stream::iter(0..devices).for_each_concurrent(50, device);
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(all);
+}
+
+#[test]
+fn five_thousand_devices_count_once_while_ingest_scales() {
+    let (broker, installation) = (free_address(), Installation::new(&["--key-field", "vehicle"]));
+    let config = format!(
+        "listener {} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0",
+        broker.port()
+    );
+    let config = installation.file("mosquitto.conf", config);
+    let _mosquitto = Process::start(Command::new("mosquitto").args(["-c", &config]));
+    wait_for("the broker", || TcpStream::connect(broker).ok());
+    publish(broker, 100, 0, true);
+
+    let rest = installation.serve(&["semantic", "matcher", "console"]);
+    portent(&[
+        "rules",
+        "apply",
+        &installation.file("all.epl", RULES),
+        "--server",
+        &rest.url("api"),
+    ]);
+    let tail = ["tail", "--from-start", "--format", "jsonl", "--server", &rest.url("api")];
+    let watcher = Process::start(&mut command(&tail));
+    let flags = ["ingest", "--mqtt", &broker.to_string(), "--mapping", &example("gateway.toml")];
+    let taken = |replica: &Service| replica.metric("portent_ingest_readings_total", "mqtt");
+
+    let mut replicas = vec![installation.serve(&flags)];
+    let mut round = 0;
+    let mut during_a_round = |change: &mut dyn FnMut()| {
+        round += 1;
+        thread::scope(|scope| {
+            scope.spawn(|| publish(broker, DEVICES, round, false));
+            change();
+        });
+    };
+    during_a_round(&mut || replicas.extend([(); 2].map(|()| installation.serve(&flags))));
+    during_a_round(&mut || ());
+    wait_for("each replica to have had a share", || {
+        replicas.iter().all(|r| taken(r) > 0.0).then_some(())
+    });
+    during_a_round(&mut || {
+        replicas[0].signal(Signal::KILL);
+        replicas[1].signal(Signal::TERM);
+        assert!(replicas[1].wait().success());
+    });
+    during_a_round(&mut || ());
+
+    wait_for("every reading", || {
+        (watcher.output().lines().count() >= round * DEVICES).then_some(())
+    });
+    let lines = json_lines(&portent(&[&tail[..], &["--idle-exit", "2s"]].concat()));
+    let mut found: Vec<_> = lines.iter().map(|line| line["fields"].to_string()).collect();
+    let reading = |n: usize| json!({ "vehicle": format!("T{}", n % DEVICES), "sensorValue": 1 + n / DEVICES });
+    let mut expected: Vec<_> = (0..round * DEVICES).map(|n| reading(n).to_string()).collect();
+    found.sort();
+    expected.sort();
+    assert!(found == expected, "{} readings, where {} were sent", found.len(), expected.len());
+}

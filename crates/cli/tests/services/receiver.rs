@@ -1,0 +1,76 @@
+//! A webhook that keeps what it is sent, and answers as it is told.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, Mutex};
+
+use axum::body::Bytes;
+use axum::http::{HeaderMap, StatusCode};
+use portent_bus::now_ms;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+/// 32 bytes of 7.
+pub(crate) const SECRET: &str = "whsec_BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc=";
+
+#[derive(Clone)]
+pub(crate) struct Delivery {
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+    pub(crate) answer: u16,
+    #[allow(dead_code, reason = "only the benchmark reads it")]
+    pub(crate) received_ms: i64,
+}
+
+pub(crate) struct Webhook {
+    address: SocketAddr,
+    answer: Arc<AtomicU16>,
+    deliveries: Arc<Mutex<Vec<Delivery>>>,
+    _runtime: Runtime,
+}
+
+/// Serves routes on a free port for as long as the runtime is kept.
+pub(crate) fn serve(routes: axum::Router) -> (SocketAddr, Runtime) {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.worker_threads(1).enable_all().build().unwrap();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let address = listener.local_addr().unwrap();
+    runtime.spawn(async { axum::serve(listener, routes).await });
+    (address, runtime)
+}
+
+impl Webhook {
+    pub(crate) fn answering(status: u16) -> Self {
+        let (answer, deliveries) = (Arc::new(AtomicU16::new(status)), Arc::new(Mutex::default()));
+        let (status, kept): (_, Arc<Mutex<Vec<_>>>) = (answer.clone(), deliveries.clone());
+        let receive = async move |headers: HeaderMap, body: Bytes| {
+            let answer = status.load(Ordering::Relaxed);
+            kept.lock().unwrap().push(Delivery { headers, body, answer, received_ms: now_ms() });
+            StatusCode::from_u16(answer).unwrap()
+        };
+        let (address, _runtime) = serve(axum::Router::new().fallback(receive));
+        Self { address, answer, deliveries, _runtime }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://{}/alarms", self.address)
+    }
+
+    pub(crate) fn answer(&self, status: u16) {
+        self.answer.store(status, Ordering::Relaxed);
+    }
+
+    pub(crate) fn deliveries(&self) -> Vec<Delivery> {
+        self.deliveries.lock().unwrap().clone()
+    }
+}
+
+impl Delivery {
+    pub(crate) fn event(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    pub(crate) fn header(&self, name: &str) -> &str {
+        self.headers[name].to_str().unwrap()
+    }
+}

@@ -1,0 +1,151 @@
+//! Writes a table of entities and sensors into a catalog's text, and keeps its comments.
+
+use std::collections::HashMap;
+
+use portent_event::Type;
+use portent_formats::{TextTable, convert, find_name};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
+
+use crate::error::{Fault, Owner};
+use crate::names::{are_alike, quoted};
+use crate::{Catalog, CatalogError};
+
+const TEXT_KEYS: [&str; 6] = ["mac", "path", "unit", "raw_unit", "on_rise", "on_fall"];
+const NUMBER_KEYS: [&str; 3] = ["scale", "offset", "threshold"];
+const OTHER_COLUMNS: [&str; 4] = ["model", "sensor", "min", "max"];
+
+/// The line that first set each thing, and to what, so that two rows cannot disagree unnoticed.
+type Settings = HashMap<(Owner, String), (u64, String)>;
+
+impl Catalog {
+    /// The text of a valid catalog, or of none, with the rows of a CSV file added. Faults have the
+    /// lines of the CSV.
+    pub fn import(catalog: &str, csv: &str, entity_column: &str) -> Result<String, CatalogError> {
+        let refusal = |line, message: String| CatalogError::new(vec![Fault::new(line, message)]);
+        if csv.len() > Self::MAX_BYTES {
+            return Err(refusal(1, "the file is over the limit of 16 MiB".to_owned()));
+        }
+        let known = [&[entity_column][..], &TEXT_KEYS, &NUMBER_KEYS, &OTHER_COLUMNS].concat();
+        let table = TextTable::parse(csv, &known).map_err(|bad| refusal(bad.line, bad.reason))?;
+        let entity_at = find_name(&table.header, entity_column).ok_or_else(|| {
+            let name = quoted(entity_column);
+            refusal(1, format!("there is no column {name}; name the entity's with --entity-column"))
+        })?;
+        let catalog = if catalog.is_empty() { "version = 1\n" } else { catalog };
+        let mut document: DocumentMut =
+            catalog.parse().map_err(|_| refusal(1, "the catalog is not TOML".to_owned()))?;
+
+        let names: Vec<_> =
+            table.header.iter().map(|name| key_of(name, &known[1..], &document)).collect();
+        let (mut settings, mut lines, mut faults) = (Settings::new(), HashMap::new(), Vec::new());
+        for (line, cells) in &table.rows {
+            let filled = (0..cells.len()).filter(|&at| at != entity_at && !cells[at].is_empty());
+            let cells_by_key = filled.map(|at| (names[at].as_str(), cells[at].as_str())).collect();
+            let row = Row { line: *line, entity: &cells[entity_at], cells: cells_by_key };
+            for owner in [row.owner(false), row.owner(true)] {
+                lines.entry(owner).or_insert(*line);
+            }
+            let written = row.write(&mut document, &mut settings);
+            faults.extend(written.err().map(|message| Fault::new(*line, message)));
+        }
+        let text = document.to_string();
+        if let Err(error) = Self::parse(&text) {
+            let in_csv =
+                |fault: Fault| Fault { line: *lines.get(&fault.owner).unwrap_or(&1), ..fault };
+            faults.extend(error.faults.into_iter().map(in_csv));
+        }
+        if faults.is_empty() { Ok(text) } else { Err(CatalogError::new(faults)) }
+    }
+}
+
+/// A column's key in the catalog: a known one, an attribute that it has, or else a new attribute.
+fn key_of(column: &str, known: &[&str], document: &DocumentMut) -> String {
+    let members = |item: &'_ Item| -> Vec<String> {
+        item.as_table_like().iter().flat_map(|all| all.iter()).map(|(key, _)| key.into()).collect()
+    };
+    let groups = ["models", "entities"].map(|key| document.get(key).and_then(Item::as_table_like));
+    let owners = groups.into_iter().flatten().flat_map(|group| group.iter());
+    let attributes = owners.filter_map(|(_, owner)| owner.get("attributes")).flat_map(members);
+    let mut keys = known.iter().map(|key| key.to_string()).chain(attributes);
+    keys.find(|key| are_alike(key, column))
+        .unwrap_or_else(|| column.to_lowercase().split_whitespace().collect::<Vec<_>>().join("_"))
+}
+
+struct Row<'a> {
+    line: u64,
+    entity: &'a str,
+    /// Those that are not empty, by key.
+    cells: Vec<(&'a str, &'a str)>,
+}
+
+impl Row<'_> {
+    fn get(&self, key: &str) -> Option<&str> {
+        self.cells.iter().find(|(known, _)| *known == key).map(|(_, text)| *text)
+    }
+
+    fn owner(&self, is_sensor: bool) -> Owner {
+        let sensor = self.get("sensor").filter(|_| is_sensor).map(str::to_owned);
+        Owner { entity: Some(self.entity.to_owned()), sensor }
+    }
+
+    fn write(&self, document: &mut DocumentMut, settings: &mut Settings) -> Result<(), String> {
+        if self.entity.is_empty() {
+            return Err("the row has no entity".to_owned());
+        }
+        let entities = document.entry("entities").or_insert(toml_edit::table());
+        let entity =
+            child(entities.as_table_like_mut().ok_or("`entities` is no table")?, self.entity)?;
+        for &(key, text) in self.cells.iter().filter(|(key, _)| *key != "sensor") {
+            let (sensor_key, value) = match key {
+                "min" | "max" => (Some("range"), self.range()?),
+                _ if TEXT_KEYS.contains(&key) => (Some(key), text.into()),
+                _ if NUMBER_KEYS.contains(&key) => (Some(key), number(key, text)?.into()),
+                "model" => (None, text.into()),
+                _ => (None, attribute(text)),
+            };
+            let setting = (self.owner(sensor_key.is_some()), key.to_owned());
+            let (line, first) = settings.entry(setting).or_insert((self.line, value.to_string()));
+            if *first != value.to_string() {
+                return Err(format!("{} differs from what line {line} says", quoted(key)));
+            }
+            let table = match (sensor_key, self.get("sensor")) {
+                (Some(_), Some(sensor)) => child(child(entity, "sensors")?, sensor)?,
+                (Some(_), None) => return Err(format!("{} needs a `sensor` name", quoted(key))),
+                (None, _) if key == "model" => &mut *entity,
+                (None, _) => child(entity, "attributes")?,
+            };
+            table.insert(sensor_key.unwrap_or(key), value.into());
+        }
+        Ok(())
+    }
+
+    fn range(&self) -> Result<Value, String> {
+        let end = |key, open| self.get(key).map_or(Ok(open), |text| number(key, text));
+        Ok(Array::from_iter([end("min", f64::NEG_INFINITY)?, end("max", f64::INFINITY)?]).into())
+    }
+}
+
+/// The table under a key, made if need be. A sensor that was only a MAC keeps that.
+fn child<'a>(parent: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn TableLike, String> {
+    let item = parent.entry(key).or_insert(InlineTable::new().into());
+    if !item.is_table_like() {
+        *item = InlineTable::from_iter(item.as_str().map(|mac| ("mac", mac))).into();
+    }
+    item.as_table_like_mut().ok_or_else(|| format!("{} is no table", quoted(key)))
+}
+
+fn number(key: &str, text: &str) -> Result<f64, String> {
+    match convert(&text.into(), &Type::Double) {
+        Ok(value) => value.as_double().ok_or_else(|| format!("{} must be a number", quoted(key))),
+        Err(mismatch) => Err(format!("in {}, {mismatch}", quoted(key))),
+    }
+}
+
+/// A code such as `007` stays text.
+fn attribute(text: &str) -> Value {
+    let whole = text.parse::<i64>().ok().filter(|whole| whole.to_string() == text);
+    let fraction = || number("", text).ok().filter(|_| text.contains(['.', ',']));
+    let truth = || text.to_ascii_lowercase().parse::<bool>().ok();
+    let typed = whole.map(Value::from).or_else(|| fraction().map(Value::from));
+    typed.or_else(|| truth().map(Value::from)).unwrap_or_else(|| text.into())
+}
