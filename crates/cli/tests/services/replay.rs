@@ -39,6 +39,10 @@ fn fleet_gives_the_output_of_run(partitions: u32) {
     ] {
         assert!(expected.count(kind, rule) >= 5, "{rule} gives too few of {kind} to tell much");
     }
+    let placements = portent(&["explain", &rules, "--key-field", "vehicle"]);
+    for placement in ["own partition", "partitioned by mac", "a single partition"] {
+        assert!(placements.matches(placement).count() >= 3, "{placements}");
+    }
     deployment.apply(&rules);
     deployment.send(&events);
     deployment.assert_gives(&expected, &deployment.tail(&[]));

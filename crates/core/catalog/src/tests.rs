@@ -131,5 +131,6 @@ fn an_imports_faults_have_the_lines_of_its_rows() {
         line 3: `fuel` and `door` both have the MAC `AAA8`; change one
         line 4: in `scale`, `big` is not a number
         line 5: `model` differs from what line 3 says
-        line 6: the row has no entity"#]].assert_eq(&Catalog::import(CATALOG, csv, "entity").unwrap_err().to_string());
+        line 6: the row has no entity"#]]
+    .assert_eq(&Catalog::import(CATALOG, csv, "entity").unwrap_err().to_string());
 }

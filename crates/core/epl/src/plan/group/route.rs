@@ -81,7 +81,8 @@ impl Route {
                     let mut parts: Vec<_> = input.key.as_ref()?.iter().enumerate().collect();
                     parts.sort_by_key(|(_, slot)| !is_preferred(input.ty, **slot));
                     let mut tries = parts.into_iter();
-                    route = tries.find_map(|(part, _)| route.clone().choose(number, part, flow))?;
+                    route = tries
+                        .find_map(|(part, _)| route.clone().choose(number, part, chain, flow))?;
                 }
                 _ => {}
             }
@@ -90,7 +91,7 @@ impl Route {
     }
 
     /// Makes one choice and all that follow from it, unless they contradict one another.
-    fn choose(mut self, rule: usize, choice: usize, flow: &Flow) -> Option<Self> {
+    fn choose(mut self, rule: usize, choice: usize, chain: &[usize], flow: &Flow) -> Option<Self> {
         let mut forced = vec![(rule, choice)];
         while let Some((number, choice)) = forced.pop() {
             if let Some(earlier) = self.choices.insert(number, choice) {
@@ -109,7 +110,7 @@ impl Route {
                 }
                 for &reader in rules_of(&flow.readers, input.ty) {
                     let Rule { placement, inputs, .. } = &flow.rules[reader];
-                    if *placement != Placement::Stateless {
+                    if *placement != Placement::Stateless && chain.binary_search(&reader).is_ok() {
                         let key = inputs.iter().find(|own| own.ty == input.ty)?.key.as_ref()?;
                         forced.push((reader, key.iter().position(|part| *part == slot)?));
                     }
