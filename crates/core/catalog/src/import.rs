@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-use portent_event::Type;
-use portent_formats::{TextTable, convert, find_name};
+use portent_formats::{TextTable, find_name};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
 use crate::error::{Fault, Owner};
@@ -41,7 +40,8 @@ impl Catalog {
         for (line, cells) in &table.rows {
             let filled = (0..cells.len()).filter(|&at| at != entity_at && !cells[at].is_empty());
             let cells_by_key = filled.map(|at| (names[at].as_str(), cells[at].as_str())).collect();
-            let row = Row { line: *line, entity: &cells[entity_at], cells: cells_by_key };
+            let row =
+                Row { table: &table, line: *line, entity: &cells[entity_at], cells: cells_by_key };
             for owner in [row.owner(false), row.owner(true)] {
                 lines.entry(owner).or_insert(*line);
             }
@@ -72,6 +72,7 @@ fn key_of(column: &str, known: &[&str], document: &DocumentMut) -> String {
 }
 
 struct Row<'a> {
+    table: &'a TextTable,
     line: u64,
     entity: &'a str,
     /// Those that are not empty, by key.
@@ -99,9 +100,9 @@ impl Row<'_> {
             let (sensor_key, value) = match key {
                 "min" | "max" => (Some("range"), self.range()?),
                 _ if TEXT_KEYS.contains(&key) => (Some(key), text.into()),
-                _ if NUMBER_KEYS.contains(&key) => (Some(key), number(key, text)?.into()),
+                _ if NUMBER_KEYS.contains(&key) => (Some(key), self.number(key, text)?.into()),
                 "model" => (None, text.into()),
-                _ => (None, attribute(text)),
+                _ => (None, self.attribute(text)?),
             };
             let setting = (self.owner(sensor_key.is_some()), key.to_owned());
             let (line, first) = settings.entry(setting).or_insert((self.line, value.to_string()));
@@ -119,8 +120,24 @@ impl Row<'_> {
         Ok(())
     }
 
+    fn number(&self, key: &str, text: &str) -> Result<f64, String> {
+        let number = self.table.number(text)?;
+        number.ok_or_else(|| format!("in {}, {} is not a number", quoted(key), quoted(text)))
+    }
+
+    /// Codes such as `007` and `12E4` stay text.
+    fn attribute(&self, text: &str) -> Result<Value, String> {
+        let is_code = text.chars().all(char::is_alphanumeric);
+        Ok(match (text.parse::<i64>(), text.to_ascii_lowercase().parse::<bool>()) {
+            (Ok(whole), _) if whole.to_string() == text => whole.into(),
+            (_, Ok(truth)) => truth.into(),
+            _ if is_code => text.into(),
+            _ => self.table.number(text)?.map_or_else(|| text.into(), Value::from),
+        })
+    }
+
     fn range(&self) -> Result<Value, String> {
-        let end = |key, open| self.get(key).map_or(Ok(open), |text| number(key, text));
+        let end = |key, open| self.get(key).map_or(Ok(open), |text| self.number(key, text));
         Ok(Array::from_iter([end("min", f64::NEG_INFINITY)?, end("max", f64::INFINITY)?]).into())
     }
 }
@@ -132,20 +149,4 @@ fn child<'a>(parent: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn Tab
         *item = InlineTable::from_iter(item.as_str().map(|mac| ("mac", mac))).into();
     }
     item.as_table_like_mut().ok_or_else(|| format!("{} is no table", quoted(key)))
-}
-
-fn number(key: &str, text: &str) -> Result<f64, String> {
-    match convert(&text.into(), &Type::Double) {
-        Ok(value) => value.as_double().ok_or_else(|| format!("{} must be a number", quoted(key))),
-        Err(mismatch) => Err(format!("in {}, {mismatch}", quoted(key))),
-    }
-}
-
-/// A code such as `007` stays text.
-fn attribute(text: &str) -> Value {
-    let whole = text.parse::<i64>().ok().filter(|whole| whole.to_string() == text);
-    let fraction = || number("", text).ok().filter(|_| text.contains(['.', ',']));
-    let truth = || text.to_ascii_lowercase().parse::<bool>().ok();
-    let typed = whole.map(Value::from).or_else(|| fraction().map(Value::from));
-    typed.or_else(|| truth().map(Value::from)).unwrap_or_else(|| text.into())
 }

@@ -124,6 +124,14 @@ fn an_import_reads_a_table_however_it_is_saved() {
 }
 
 #[test]
+fn the_whole_table_tells_what_a_mark_means() {
+    let import = |rows| Catalog::import("", &format!("entity;tank\n{rows}"), "entity");
+    assert!(import("T1;1.200\nT2;0,5").unwrap().contains("tank = 1200.0"));
+    assert!(import("T1;1.200\nT2;0.5").unwrap().contains("tank = 1.2"));
+    assert!(import("T1;1.200").unwrap_err().to_string().starts_with("line 2: the mark in `1.200`"));
+}
+
+#[test]
 fn an_imports_faults_have_the_lines_of_its_rows() {
     let csv = "entity,model,sensor,mac,scale\nT3,van,,,\nT4,truck,door,AAA8,\nT5,truck,fuel,,big\nT4,bus,,,\n,,,X,";
     expect![[r#"
