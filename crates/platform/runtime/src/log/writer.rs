@@ -33,6 +33,7 @@ const LARGE_PAYLOADS: &str = "payload";
 pub struct Writers {
     bus: Arc<dyn Bus>,
     lease: Lease,
+    linger: Duration,
     room: Arc<Semaphore>,
     by_subject: HashMap<String, Writer>,
 }
@@ -70,7 +71,13 @@ impl Writers {
     /// They write only while the lease is held.
     pub fn new(bus: Arc<dyn Bus>, lease: Lease) -> Self {
         let room = Arc::new(Semaphore::new(QUEUE_BYTES));
-        Self { bus, lease, room, by_subject: HashMap::new() }
+        Self { bus, lease, linger: LINGER, room, by_subject: HashMap::new() }
+    }
+
+    /// Sets the least time between two small messages on a subject.
+    #[must_use]
+    pub fn lingering(self, linger: Duration) -> Self {
+        Self { linger, ..self }
     }
 
     /// The writer of a subject.
@@ -80,7 +87,7 @@ impl Writers {
             let (reporter, state) = watch::channel(State::default());
             let (bus, lease, subject) = (self.bus.clone(), self.lease.clone(), subject.to_owned());
             let appender = Appender { bus, lease, subject, reporter, fence: 0, previous: 0 };
-            let _task = AbortOnDropHandle::new(tokio::spawn(appender.run(pieces)));
+            let _task = AbortOnDropHandle::new(tokio::spawn(appender.run(pieces, self.linger)));
             Writer { queue, room: self.room.clone(), state, queued: Position::default(), _task }
         })
     }
@@ -139,7 +146,7 @@ struct Appender {
 }
 
 impl Appender {
-    async fn run(mut self, mut pieces: mpsc::UnboundedReceiver<Piece>) {
+    async fn run(mut self, mut pieces: mpsc::UnboundedReceiver<Piece>, linger: Duration) {
         let (mut queue, mut backoff) = (VecDeque::new(), Backoff::default());
         let mut next_write = Instant::now();
         self.read_back().await;
@@ -158,7 +165,7 @@ impl Appender {
                 continue;
             }
             self.lease.held().await;
-            next_write = Instant::now() + LINGER;
+            next_write = Instant::now() + linger;
             match self.append(&queue).await {
                 Ok(()) => backoff = Backoff::default(),
                 Err(error) => {

@@ -25,6 +25,11 @@ use crate::run::Run;
 const FULL_STREAM: f64 = 0.9;
 const FULL_WRITERS: f64 = 0.8;
 
+/// For all partitions together, unless messages are full. Each costs about as much as a hundred
+/// readings, here and again at every later stage.
+const MESSAGES_A_SECOND: u32 = 1_200;
+const LONGEST_LINGER: Duration = Duration::from_millis(25);
+
 const TICK_MS: i64 = 1_000;
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const JOBS_AT_A_TIME: usize = 1_024;
@@ -52,9 +57,11 @@ impl Store {
         room: Arc<Semaphore>,
         refusal: watch::Sender<Option<Refusal>>,
     ) -> Self {
+        let linger = Duration::from_secs(1) * platform.partitions() / MESSAGES_A_SECOND;
+        let linger = linger.min(LONGEST_LINGER);
         Self {
             splitter: Splitter::new(clock, platform.replica(), platform.partitions()),
-            writers: Writers::new(platform.bus().clone(), Lease::permanent()),
+            writers: Writers::new(platform.bus().clone(), Lease::permanent()).lingering(linger),
             position: Position::default(),
             touched: BTreeSet::new(),
             written_ms: vec![0; platform.partitions() as usize],
