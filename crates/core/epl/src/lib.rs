@@ -14,9 +14,11 @@ pub mod plan;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod variable;
 
 pub use diagnostic::{Diagnostic, Severity};
 use portent_event::{Field, Schemas};
+pub use variable::Variable;
 
 /// The longest rule text that [`compile`] accepts.
 pub const MAX_SOURCE_BYTES: usize = 16 << 20;
@@ -29,6 +31,9 @@ pub struct Options {
     pub variables: Vec<(String, String)>,
     /// The field that names an event's entity, where that is known.
     pub key_field: Option<String>,
+    /// Variables that stay visible in the plan, for the tuner. They cannot stand for constants.
+    #[doc(hidden)]
+    pub unfolded: Vec<String>,
 }
 
 /// The result of [`compile`].
@@ -46,6 +51,7 @@ pub struct Compilation {
 pub struct Program {
     schemas: Schemas,
     rules: Vec<plan::Rule>,
+    variables: Vec<Variable>,
 }
 
 /// Parses, checks and plans a set of rules.
@@ -83,6 +89,16 @@ impl Program {
     /// The columns of a rule's rows.
     pub fn columns(&self, rule: usize) -> &[Field] {
         &self.rules[rule].output.columns
+    }
+
+    /// The variables, in source order.
+    pub fn variables(&self) -> &[Variable] {
+        &self.variables
+    }
+
+    #[doc(hidden)]
+    pub fn plan_mut(&mut self) -> &mut Vec<plan::Rule> {
+        &mut self.rules
     }
 
     #[doc(hidden)]

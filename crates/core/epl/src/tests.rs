@@ -114,7 +114,7 @@ fn valid_epl_that_is_left_out_is_refused_by_name() {
             ("select * from Pos#time(5 usec)", "microseconds"),
             ("select * from Pos for discrete_delivery", "`for`"),
             ("create expression double twice { x => 2 * x }", "return type"),
-            ("create variable int[] gears = {1}; select * from Pos(gear in (gears))", "arrays"),
+            ("create schema Gears(used int[]); select * from Gears", "arrays"),
             ("CONDITION Door -> NOT Pos ACTION new D()", "`NOT`"),
         ],
     );

@@ -51,6 +51,7 @@ mod reader;
 mod reading_reader;
 mod record;
 mod sniff;
+mod spans;
 mod table;
 mod text;
 mod time;
@@ -72,5 +73,6 @@ pub use payload::{
 pub use reader::EventReader;
 pub use reading_reader::ReadingReader;
 pub use record::UnknownTypes;
+pub use spans::{Span, Spans, read_spans};
 pub use table::TextTable;
 pub use text::read_text;

@@ -117,7 +117,7 @@ impl<'a> Header<'a> {
 }
 
 /// Reads the `sep=;` line that tells Excel the delimiter.
-fn declared_delimiter(text: &str) -> Option<&[u8]> {
+pub(crate) fn declared_delimiter(text: &str) -> Option<&[u8]> {
     let declared = text.trim_start_matches('"').strip_prefix("sep=")?.as_bytes().get(..1)?;
     (declared[0].is_ascii() && !b"\"\n".contains(&declared[0])).then_some(declared)
 }

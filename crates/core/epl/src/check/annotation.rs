@@ -1,5 +1,7 @@
 //! `@name`, `@anticipate`, `@alarm`, `@tune` and the annotations that change nothing in a plan.
 
+use std::ops::RangeInclusive;
+
 use portent_event::Type;
 
 use super::alarm::Declared;
@@ -31,6 +33,7 @@ const INERT: [&str; 11] = [
 pub(super) struct Annotations {
     pub(super) name: Option<Name>,
     pub(super) alarm: Option<Declared>,
+    pub(super) tune: Option<RangeInclusive<f64>>,
     anticipate: Option<Span>,
     min_probability: Option<f64>,
 }
@@ -124,6 +127,7 @@ impl<'a> Checker<'a> {
                 if number(min)? > number(max)? {
                     return Err(wrong("`min` is greater than `max`", example));
                 }
+                found.tune = Some(number(min)?..=number(max)?);
             }
             // Some hints do change results.
             "hint" => {

@@ -109,6 +109,14 @@ impl<'a> Scope<'_, 'a> {
                 Some((value, source)) => return Err(self.mismatch(source, &value.ty, "a number")),
                 None => self.unified(args)?,
             },
+            Signature::Series => {
+                let checked = args.into_iter().enumerate().map(|(position, arg)| match &arg.0.ty {
+                    _ if position == 2 => self.widened(arg, &Type::Double),
+                    Type::List(item) if is_number(item) => Ok(arg.0),
+                    _ => Err(self.wrong_arguments(arg.1.span, &function.usage())),
+                });
+                (all(checked)?, Type::Double)
+            }
             Signature::List(result) => match &args[0] {
                 (list @ Expr { ty: Type::List(item), .. }, _) => {
                     (vec![list.clone()], result.as_ref().unwrap_or(item).clone())

@@ -1,13 +1,13 @@
 //! The `create` statements.
 
-use portent_event::{EventType, Field, Schema, Type, Value};
+use portent_event::{EventType, Field, Schema, Type};
 
 use super::scope::{Place, Scope};
-use super::types::{described, is_type_name};
+use super::types::is_type_name;
 use super::{Check, Checker, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Expr, Op};
-use crate::syntax::ast::{self, Declaration, Name, Partition, Statement};
+use crate::plan::Expr;
+use crate::syntax::ast::{Declaration, Name, Partition, Statement};
 
 /// A `partition by` context.
 pub(super) struct Context<'a> {
@@ -46,45 +46,6 @@ impl<'a> Checker<'a> {
             all(fields.iter().map(|(name, ty)| Ok(Field::new(&name.text, self.named_type(ty)?))));
         self.schemas.add(Schema::new(&name.text, unique.and(fields)?));
         Ok(())
-    }
-
-    pub(super) fn variable(
-        &mut self,
-        statement: &'a Statement,
-        name: &'a Name,
-        ty: &Name,
-        value: Option<&'a ast::Expr>,
-    ) -> Check<()> {
-        if self.variables.iter().any(|(known, _)| *known == name.text) {
-            return Err(self.duplicate("a variable", name));
-        }
-        let ty = self.named_type(ty)?;
-        let mut value = match value {
-            Some(value) => {
-                Scope::new(self, statement)?.constant(value, &ty, "a variable's value")?
-            }
-            None => Value::Null,
-        };
-        if let Some((_, text)) = self.options.variables.iter().rfind(|(set, _)| *set == name.text) {
-            value = Op::Cast.apply(&ty, &[text.as_str().into()]);
-            if value.is_null() {
-                let message =
-                    format!("`{}` is {}, and cannot be set to `{text}`", name.text, described(&ty));
-                return Err(self.report(Diagnostic::unplaced("setting", message)));
-            }
-        }
-        self.variables.push((&name.text, Expr::constant(value, ty)));
-        Ok(())
-    }
-
-    pub(super) fn refuse_unknown_settings(&self) {
-        let known = || self.variables.iter().map(|(name, _)| *name);
-        for (name, _) in &self.options.variables {
-            if !known().any(|known| known == name) {
-                let message = format!("there is no variable `{name}` to set");
-                self.unknown(name, Diagnostic::unplaced("setting", message).suggest(name, known()));
-            }
-        }
     }
 
     /// The body is checked at each use, where its parameters have types.

@@ -320,7 +320,12 @@ impl Scope<'_, '_> {
                 }
                 _ => (Op::Is, self.alike(exprs)?.0),
             },
-            Test::In => (Op::In, self.alike(exprs)?.0),
+            Test::In => {
+                let mut operands = self.operands(exprs)?;
+                let listed = operands.split_off(1);
+                operands.extend(listed.into_iter().flat_map(spread));
+                (Op::In, self.unified(operands)?.0)
+            }
             Test::Between => (Op::Between { bounds: closed, negated }, self.ordered(exprs)?),
             Test::Range(bounds) => (Op::Between { bounds, negated }, self.ordered(exprs)?),
             Test::Like => {
@@ -411,6 +416,17 @@ impl Scope<'_, '_> {
         args.extend(tests.zip(results).flat_map(<[Expr; 2]>::from));
         args.push(default.unwrap_or_else(|| Expr::constant(Value::Null, ty.clone())));
         Ok(Expr::new(Op::Case, args, ty))
+    }
+}
+
+/// The items of a constant array, or else the operand itself.
+fn spread((value, source): Operand) -> Vec<Operand> {
+    match (value.as_const().and_then(Value::as_list), &value.ty) {
+        (Some(items), Type::List(ty)) => items
+            .iter()
+            .map(|item| (Expr::constant(item.clone(), (**ty).clone()), source))
+            .collect(),
+        _ => vec![(value, source)],
     }
 }
 

@@ -17,6 +17,7 @@ mod placement;
 mod scope;
 mod select;
 mod types;
+mod variable;
 mod window;
 
 use std::cell::RefCell;
@@ -30,7 +31,7 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::{Anticipation, Expr, Input, Output, Placement, Rule, Source, Stage};
 use crate::syntax::Parsed;
 use crate::syntax::ast::{Declaration, Name, Statement, StatementKind};
-use crate::{Options, Program};
+use crate::{Options, Program, Variable};
 
 /// Proof that an error has been recorded, so that callers need only stop.
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +49,7 @@ struct Checker<'a> {
     options: &'a Options,
     schemas: Schemas,
     variables: Vec<(&'a str, Expr)>,
+    described_variables: Vec<Variable>,
     declarations: Vec<&'a Declaration>,
     contexts: Vec<Context<'a>>,
     /// Names whose declaration had an error.
@@ -74,6 +76,7 @@ pub(crate) fn check(parsed: &Parsed, options: &Options) -> (Program, Vec<Diagnos
         options,
         schemas: Schemas::default(),
         variables: Vec::new(),
+        described_variables: Vec::new(),
         declarations: Vec::new(),
         contexts: Vec::new(),
         broken: parsed.broken_names.iter().map(String::as_str).collect(),
@@ -92,7 +95,8 @@ pub(crate) fn check(parsed: &Parsed, options: &Options) -> (Program, Vec<Diagnos
         let warning = Diagnostic::warning("empty", Span::default(), "there are no statements here");
         checker.report(warning.help("start with `create schema Type(field double);`"));
     }
-    (Program { schemas: checker.schemas, rules: checker.rules }, checker.diagnostics.into_inner())
+    let Checker { schemas, rules, described_variables: variables, diagnostics, .. } = checker;
+    (Program { schemas, rules, variables }, diagnostics.into_inner())
 }
 
 fn declared_names(statement: &Statement) -> impl Iterator<Item = &Name> {
@@ -114,7 +118,7 @@ impl<'a> Checker<'a> {
         let (mut draft, insert) = match &statement.kind {
             StatementKind::Schema { name, fields } => return self.schema(name, fields),
             StatementKind::Variable { name, ty, value } => {
-                return self.variable(statement, name, ty, value.as_ref());
+                return self.variable(statement, name, ty, value, annotations.tune);
             }
             StatementKind::Expression(declaration) => return self.declaration(declaration),
             StatementKind::Context { name, partitions } => {

@@ -14,6 +14,8 @@ pub struct Expr {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Op {
     Const(Value),
+    /// A variable that was kept from being folded: its number and its value.
+    Unfolded(usize, Value),
     /// A slot of the row or event at hand.
     Field(usize),
     /// A slot of what an attempt has bound so far.
@@ -74,7 +76,8 @@ impl Op {
     pub fn is_pure(&self) -> bool {
         !matches!(
             self,
-            Self::Field(_)
+            Self::Unfolded(..)
+                | Self::Field(_)
                 | Self::Bound(_)
                 | Self::Key(_)
                 | Self::GroupKey(_)

@@ -7,7 +7,8 @@ use portent_event::Value;
 use serde::{Serialize, Serializer};
 
 use self::Form::{Math, Method, Plain};
-use self::Signature::{Alike, Fixed, List, Numbers};
+use self::Signature::{Alike, Fixed, List, Numbers, Series};
+use super::shape::{PATTERN_DISTANCE, pattern_distance};
 use super::wrap;
 
 /// How a function is written.
@@ -40,6 +41,8 @@ pub(crate) enum Signature {
     Alike,
     /// A list of anything, and a result of this type or else of the items'.
     List(Option<Type>),
+    /// Two lists of numbers and a double. The result is a double.
+    Series,
 }
 
 impl Signature {
@@ -49,6 +52,7 @@ impl Signature {
             Numbers(wanted) => count == *wanted,
             Alike => count >= 2,
             List(_) => count == 1,
+            Series => count == 3,
         }
     }
 }
@@ -91,6 +95,7 @@ static FUNCTIONS: &[Definition] = &[
     define(Plain, "dist", Fixed(&[Text, Text], Double), |a| {
         Some(great_circle_km(position(&a[0])?, position(&a[1])?).into())
     }),
+    define(Plain, PATTERN_DISTANCE, Series, pattern_distance),
     define(Math, "min", Numbers(2), least),
     define(Math, "max", Numbers(2), greatest),
     define(Math, "abs", Numbers(1), |a| match a[0] {
@@ -148,7 +153,7 @@ impl Function {
         FUNCTIONS.iter().filter(move |definition| definition.form == form).map(Self)
     }
 
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         self.0.name
     }
 
@@ -163,6 +168,7 @@ impl Function {
             Numbers(count) => vec!["number".to_owned(); *count],
             Alike => vec!["a, b, …".to_owned()],
             List(_) => vec!["list".to_owned()],
+            Series => vec!["window(value), shape, least_range".to_owned()],
         };
         let written = &parameters[usize::from(self.0.form == Method)..];
         format!("{}({})", self.name(), written.join(", "))

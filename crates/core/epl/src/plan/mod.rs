@@ -11,6 +11,7 @@ mod function;
 mod group;
 mod operator;
 mod pattern;
+mod shape;
 mod window;
 
 pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
@@ -26,6 +27,7 @@ pub use pattern::{
 };
 use portent_event::{EventType, Field};
 use serde::Serialize;
+pub use shape::{PATTERN_DISTANCE, normalised};
 pub use window::{Batch, Limit, Pane, SortKey, Windows};
 
 #[derive(Clone, Debug)]

@@ -25,12 +25,21 @@ pub(crate) struct Statement {
 #[derive(Debug)]
 pub(crate) enum StatementKind {
     Schema { name: Name, fields: Vec<(Name, Name)> },
-    Variable { name: Name, ty: Name, value: Option<Expr> },
+    Variable { name: Name, ty: Name, value: Initial },
     Expression(Declaration),
     Context { name: Name, partitions: Vec<Partition> },
     Select(Box<Select>),
     Split(Split),
     Condition(Condition),
+}
+
+/// The value that a variable is declared with.
+#[derive(Debug)]
+pub(crate) enum Initial {
+    Absent,
+    Scalar(Expr),
+    /// `{1, 2}`
+    Array(Vec<Expr>, Span),
 }
 
 #[derive(Debug)]

@@ -53,6 +53,21 @@ pub(crate) fn could_spell(text: &str, instant: Timestamp) -> bool {
     })
 }
 
+/// Whether this is a date with no offset, and with no time of day or else 00:00.
+pub(crate) fn is_midnight(text: &str) -> bool {
+    written_date(text).is_some_and(|date| date.since_midnight_ms == 0 && date.offset.is_none())
+}
+
+/// The order of day and month, if any of these dates shows it.
+pub(crate) fn date_order_among<'a>(texts: impl Iterator<Item = &'a String>) -> Option<DateOrder> {
+    let mut times = Times::new(&ReadOptions::default());
+    for (written, text) in texts.filter_map(|text| Some((written_date(text)?, text))) {
+        // A date that cannot be read is reported when its turn comes.
+        _ = times.calendar_date(&written, text);
+    }
+    times.date_order
+}
+
 /// Reads a time as if it were the only one in its input.
 #[inline]
 pub(crate) fn read_alone(cell: &Cell<'_>, options: &ReadOptions) -> Result<Timestamp, Fault> {

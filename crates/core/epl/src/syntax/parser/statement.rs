@@ -3,7 +3,7 @@
 use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{
-    Annotation, Branch, Condition, Declaration, Filter, Name, Partition, Split, Statement,
+    Annotation, Branch, Condition, Declaration, Filter, Initial, Name, Partition, Split, Statement,
     StatementKind,
 };
 use crate::syntax::lexer::Kind;
@@ -133,9 +133,25 @@ impl Parser<'_> {
     }
 
     fn variable(&mut self) -> Parse<StatementKind> {
+        if self.ahead(1).is("[") {
+            return self.array_variable();
+        }
         let ty = self.type_name()?;
         let name = self.name("the variable's name")?;
-        Ok(StatementKind::Variable { name, ty, value: self.after("=", Self::expr)? })
+        let value = self.after("=", Self::expr)?.map_or(Initial::Absent, Initial::Scalar);
+        Ok(StatementKind::Variable { name, ty, value })
+    }
+
+    /// `double[] shape = {1, 1, 0}`
+    fn array_variable(&mut self) -> Parse<StatementKind> {
+        let ty = self.any_word("a type, such as `double` or `string`")?;
+        self.enclosed(["[", "]"], |p| Ok(p.eat("primitive")))?;
+        let name = self.name("the variable's name")?;
+        self.expect("=")?;
+        let opening = self.peek().span;
+        let items = self.enclosed(["{", "}"], |p| p.separated(",", Self::expr))?;
+        let value = Initial::Array(items, opening.to(self.tokens[self.position - 1].span));
+        Ok(StatementKind::Variable { name, ty, value })
     }
 
     fn schema(&mut self) -> Parse<StatementKind> {

@@ -1,0 +1,231 @@
+//! Small tables whose rows are stretches of time, such as a list of known incidents.
+
+use std::io::Read;
+
+use portent_event::{Period, Timestamp};
+
+use crate::cell::{Cell, Syntax};
+use crate::error::{Fault, Quoted, quoted_list};
+use crate::sniff::{DELIMITERS, declared_delimiter};
+use crate::text::{Lines, TextSource};
+use crate::time::{date_order_among, is_midnight, looks_like_time, read_alone};
+use crate::{ErrorKind, ReadError, ReadOptions, csv};
+
+const MAX_BYTES: usize = 16 << 20;
+const MAX_TITLE_ROWS: usize = 100;
+
+/// Column names in order of preference, without letter case, punctuation, or a unit such as `time`.
+const START_NAMES: [&str; 6] = ["start", "begin", "from", "started", "since", "first"];
+const END_NAMES: [&str; 8] = ["end", "to", "until", "stop", "ended", "finish", "till", "last"];
+const INSTANT_NAMES: [&str; 6] = ["timestamp", "datetime", "time", "ts", "when", "at"];
+const DAY_NAMES: [&str; 2] = ["date", "day"];
+const NAME_ENDINGS: [&str; 9] =
+    ["", "time", "date", "datetime", "timestamp", "ts", "at", "ms", "utc"];
+
+/// A table that [`read_spans`] has read.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Spans {
+    /// The names of the columns that hold no time.
+    pub columns: Vec<String>,
+    /// The rows, in the file's order.
+    pub rows: Vec<Span>,
+}
+
+/// One row of [`Spans`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Span {
+    /// Its first instant.
+    pub start: Timestamp,
+    /// Its last instant.
+    pub end: Timestamp,
+    /// Whether it was given as dates, and so covers those days from midnight to midnight.
+    pub whole_days: bool,
+    /// A text for each of [`Spans::columns`].
+    pub cells: Vec<String>,
+}
+
+struct Header {
+    names: Vec<String>,
+    delimiter: u8,
+    start: usize,
+    end: Option<usize>,
+    /// Gives the date to a start or an end that is only a time of day.
+    day: Option<usize>,
+}
+
+/// Reads CSV with `start` and `end` columns, or with one column of instants or of dates.
+///
+/// Such a table is short and every row counts, so a bad row is an error and is not skipped.
+pub fn read_spans(
+    source: impl Read + Send + 'static,
+    options: &ReadOptions,
+) -> Result<Spans, ReadError> {
+    let text = whole_text(source)?;
+    let mut lines = Lines { rest: &text, number: 1, is_final: true };
+    let header = Header::find(&mut lines, options)?;
+    let rows = header.rows(lines)?;
+    let times: Vec<[String; 2]> = rows.iter().map(|(_, cells)| header.times(cells)).collect();
+
+    let mut options = options.clone();
+    options.date_order = options.date_order.or_else(|| date_order_among(times.iter().flatten()));
+    // Spreadsheets and data frames write a column of dates as midnights.
+    let midnights = header.end.is_none() && times.iter().all(|[start, _]| is_midnight(start));
+    let others = |cells: &[String]| -> Vec<String> {
+        let is_time = |at| [Some(header.start), header.end, header.day].contains(&Some(at));
+        (0..cells.len()).filter(|&at| !is_time(at)).map(|at| cells[at].clone()).collect()
+    };
+    let spans = rows.iter().zip(&times).map(|((line, cells), times)| {
+        let (start, end, whole_days) = stretch(times, midnights, &options)
+            .map_err(|fault| refusal(Some(*line), fault.into_parts().1))?;
+        Ok(Span { start, end, whole_days, cells: others(cells) })
+    });
+    Ok(Spans { columns: others(&header.names), rows: spans.collect::<Result<_, _>>()? })
+}
+
+fn stretch(
+    [start, end]: &[String; 2],
+    midnights: bool,
+    options: &ReadOptions,
+) -> Result<(Timestamp, Timestamp, bool), Fault> {
+    const DAY: Period = Period::from_millis(86_400_000);
+    let read = |text: &str| read_alone(&Cell::new(text, Syntax::Untyped), options);
+    // Only a bare date takes a time of day after it.
+    let day_after = |text: &str| read(&format!("{text} 24:00")).ok();
+    let (first, last) = (read(start)?, read(end)?);
+    let after = day_after(end).or(midnights.then_some(last + DAY));
+    let last = after.map_or(last, |after| after + Period::from_millis(-1));
+    if last < first {
+        return Err(Fault::bad_value(end, format_args!("is before the start, {}", Quoted(start))));
+    }
+    Ok((first, last, midnights || (after.is_some() && day_after(start).is_some())))
+}
+
+fn refusal(line: Option<u64>, message: impl Into<String>) -> ReadError {
+    ReadError::new(ErrorKind::Format, line, message)
+}
+
+fn whole_text(source: impl Read + Send + 'static) -> Result<String, ReadError> {
+    let mut source = TextSource::new(Box::new(source));
+    let (mut text, mut bad_lines) = (String::new(), Vec::new());
+    loop {
+        let goes_on = source.fill(&mut text, &mut bad_lines)?;
+        if let Some(bad) = bad_lines.first() {
+            return Err(refusal(Some(bad.line), &bad.reason));
+        }
+        if text.len() > MAX_BYTES {
+            return Err(refusal(None, "the table is longer than the limit of 16 MiB"));
+        }
+        if !goes_on {
+            return Ok(text);
+        }
+    }
+}
+
+/// The next row's cells, less any blank ones at its end.
+fn next_row(lines: &mut Lines<'_>, delimiter: u8) -> Option<Vec<String>> {
+    let mut cells = Vec::new();
+    let (bytes, line_count) = csv::split(lines.rest, delimiter, &mut cells).ok()?;
+    lines.advance(bytes, line_count);
+    while cells.pop_if(|cell| cell.is_blank()).is_some() {}
+    Some(cells.iter().map(|cell| cell.text.trim().to_owned()).collect())
+}
+
+fn letters(name: &str) -> String {
+    let before_unit = name.split(['(', '[']).next().unwrap_or(name);
+    before_unit.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+impl Header {
+    /// Moves past the header, which is the last row before the data that names a time.
+    fn find(lines: &mut Lines<'_>, options: &ReadOptions) -> Result<Self, ReadError> {
+        let (mut ahead, mut delimiters) = (*lines, &DELIMITERS[..]);
+        let first_row = { ahead }.map(str::trim).find(|line| !line.is_empty());
+        let mut best: Option<Self> = None;
+        for _ in 0..MAX_TITLE_ROWS {
+            let start = ahead;
+            let Some(line) = ahead.next() else { break };
+            delimiters = declared_delimiter(line).unwrap_or(delimiters);
+            let cuts = delimiters.iter().rev().filter_map(|&delimiter| {
+                let mut body = start;
+                Some((next_row(&mut body, delimiter)?, delimiter, body))
+            });
+            let Some((cells, delimiter, body)) = cuts.max_by_key(|(cells, ..)| cells.len()) else {
+                continue;
+            };
+            if cells.iter().any(|cell| looks_like_time(cell)) {
+                if best.is_some() {
+                    break;
+                }
+            } else if let Some(header) = Self::new(cells, delimiter, options) {
+                (best, *lines) = (Some(header), body);
+            }
+        }
+        best.ok_or_else(|| {
+            let found = first_row.map_or("the file is empty".to_owned(), |row| {
+                format!("the file starts with {}", Quoted(row))
+            });
+            let wanted = "a CSV header with `start` and `end`, with `time`, or with `date`";
+            refusal(None, format!("expected {wanted}, but {found}"))
+        })
+    }
+
+    fn new(names: Vec<String>, delimiter: u8, options: &ReadOptions) -> Option<Self> {
+        let plain: Vec<String> = names.iter().map(|name| letters(name)).collect();
+        let column = |wanted: &[&str], endings: &[&str]| {
+            let spellings =
+                wanted.iter().flat_map(|a| endings.iter().map(move |b| [*a, b].concat()));
+            spellings.into_iter().find_map(|wanted| plain.iter().position(|name| *name == wanted))
+        };
+        let as_in_events = options.time_field.as_deref().map(letters);
+        let day = column(&DAY_NAMES, &[""]);
+        let start = column(&START_NAMES, &NAME_ENDINGS)
+            .or_else(|| column(&[as_in_events.as_deref()?], &[""]))
+            .or_else(|| column(&INSTANT_NAMES, &["", "utc", "ms"]))
+            .or(day)?;
+        Some(Self { end: column(&END_NAMES, &NAME_ENDINGS), names, delimiter, start, day })
+    }
+
+    /// Each row that holds data, with its line and a cell for every column.
+    fn rows(&self, mut lines: Lines<'_>) -> Result<Vec<(u64, Vec<String>)>, ReadError> {
+        // With one column, nothing showed the delimiter, and a date may hold a comma.
+        let delimiter = if self.names.len() == 1 { b'\t' } else { self.delimiter };
+        let mut rows = Vec::new();
+        while !lines.rest.is_empty() {
+            let line = lines.number;
+            let mut cells = next_row(&mut lines, delimiter)
+                .ok_or_else(|| refusal(Some(line), "a quote is not closed"))?;
+            if self.names.len() == 1 {
+                let is_padding = |c| u8::try_from(c).is_ok_and(|byte| DELIMITERS.contains(&byte));
+                cells
+                    .iter_mut()
+                    .for_each(|cell| cell.truncate(cell.trim_end_matches(is_padding).len()));
+            }
+            let repeats_header =
+                cells.iter().map(|c| letters(c)).eq(self.names.iter().map(|n| letters(n)));
+            if cells.iter().all(String::is_empty) || repeats_header {
+                continue;
+            }
+            if cells.len() > self.names.len() {
+                let (found, names) = (cells.len(), quoted_list(&self.names));
+                let message = format!("found {found} values under the header {names}");
+                return Err(refusal(Some(line), message));
+            }
+            cells.resize(self.names.len(), String::new());
+            rows.push((line, cells));
+        }
+        Ok(rows)
+    }
+
+    /// The texts of a row's start and end. A row without an end is an instant or a day.
+    fn times(&self, cells: &[String]) -> [String; 2] {
+        let end = self.end.filter(|&end| !cells[end].is_empty()).unwrap_or(self.start);
+        [self.start, end].map(|column| match self.day {
+            Some(day) if day != column && !looks_like_time(&cells[column]) => {
+                format!("{} {}", cells[day], cells[column]).trim().to_owned()
+            }
+            _ => cells[column].clone(),
+        })
+    }
+}

@@ -1,0 +1,54 @@
+//! Why a backtest or a tuning gave no result.
+
+use portent_epl::{Diagnostic, Severity};
+use portent_formats::ReadError;
+
+/// The message names the cause and, where there is one, the fix.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The rules do not compile.
+    #[error("the rules have an error: {}", first_error(.0))]
+    Rules(Vec<Diagnostic>),
+    /// A labels file cannot be read.
+    #[error(transparent)]
+    LabelFile(#[from] ReadError),
+    /// The labels do not fit the events.
+    #[error("{0}")]
+    Labels(String),
+    /// No variable that can be tuned bears on the rule.
+    #[error("{0}")]
+    NothingToTune(String),
+    /// An option or a `@tune` range cannot be used, or a limit is passed.
+    #[error("{0}")]
+    Invalid(String),
+    /// The progress callback asked to stop.
+    #[error("the tuning was cancelled")]
+    Cancelled,
+}
+
+fn first_error(diagnostics: &[Diagnostic]) -> &str {
+    let error = diagnostics.iter().find(|diagnostic| diagnostic.severity() == Severity::Error);
+    error.map_or("", Diagnostic::message)
+}
+
+/// Users' names in a message: few, short and safe for a terminal.
+pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    const MAX_NAMES: usize = 12;
+    const MAX_CHARS: usize = 60;
+    let quoted = |name: &str| {
+        let shown =
+            name.chars().take(MAX_CHARS).map(|c| if c.is_control() { '\u{fffd}' } else { c });
+        format!("`{}`", shown.collect::<String>())
+    };
+    let mut names = names.into_iter().map(|name| quoted(name.as_ref()));
+    let mut shown: Vec<String> = names.by_ref().take(MAX_NAMES).collect();
+    shown.extend(names.next().map(|_| "…".to_owned()));
+    shown.join(", ")
+}
+
+/// In UTC, or as bare milliseconds if it is outside the calendar.
+pub(crate) fn date(epoch_ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(epoch_ms)
+        .map_or_else(|_| epoch_ms.to_string(), |time| time.strftime("%F %T").to_string())
+}

@@ -1,0 +1,118 @@
+//! From the best point on the training data to the one that is recommended.
+//!
+//! The best point often owes its last fraction to a condition that fits a few samples, and it may
+//! lie at the very edge of what works. So such conditions are switched off, and each value moves
+//! to the middle of the stretch over which the score holds.
+
+use fastrand::Rng;
+
+use crate::problem::Problem;
+use crate::search::{Trial, sweep_to_best};
+use crate::shape::Shape;
+
+/// How much of the score may be given up for a simpler rule.
+const PRUNING_SLACK: f64 = 0.005;
+const BISECTIONS: usize = 6;
+
+pub(crate) fn recommend(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Vec<f64> {
+    let mut trial = with_mean_shapes(problem, shapes, best).unwrap_or_else(|| best.clone());
+    // A rule that makes no mistake has nothing to gain by making one.
+    if trial.score < 1.0 {
+        trial = pruned(problem, trial);
+    }
+    let Trial { mut point, score } = trial;
+    let scalars = problem.space.variables.iter().filter(|variable| !variable.is_array);
+    for dimension in scalars.map(|variable| variable.dimensions.start) {
+        if !problem.swept.contains(&dimension) {
+            centre_by_bisection(problem, &mut point, dimension, score);
+        }
+    }
+    for &dimension in problem.swept.iter().chain(&problem.swept) {
+        centre_by_sweep(problem, &mut point, dimension, score);
+    }
+    point
+}
+
+/// The shapes as they were learned, unless the search found better ones.
+fn with_mean_shapes(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Option<Trial> {
+    let mut point = best.point.clone();
+    shapes.iter().for_each(|shape| shape.write(&mut point));
+    if point == best.point {
+        return None;
+    }
+    for &dimension in &problem.swept {
+        sweep_to_best(problem, &mut point, dimension, &mut Rng::with_seed(0));
+    }
+    Some(Trial { score: problem.score(&point), point }).filter(|trial| trial.score >= best.score)
+}
+
+/// Pushes thresholds to an end of their range, the cheapest first.
+fn pruned(problem: &Problem<'_>, mut trial: Trial) -> Trial {
+    let floor = trial.score - PRUNING_SLACK * trial.score.abs();
+    let mut free = problem.swept.clone();
+    loop {
+        let ends = free.iter().flat_map(|&dimension| {
+            let range = problem.space.dimensions[dimension];
+            [range.low, range.high].map(|end| {
+                let mut point = trial.point.clone();
+                point[dimension] = end;
+                (dimension, Trial { score: problem.score(&point), point })
+            })
+        });
+        match ends.max_by(|a, b| a.1.score.total_cmp(&b.1.score)) {
+            Some((dimension, simpler)) if simpler.score >= floor => {
+                free.retain(|&other| other != dimension);
+                trial = simpler;
+            }
+            _ => return trial,
+        }
+    }
+}
+
+fn centre_by_sweep(problem: &Problem<'_>, point: &mut [f64], dimension: usize, floor: f64) {
+    let segments = problem.sweep(point, dimension).unwrap_or_default();
+    let here = segments.partition_point(|segment| segment.high < point[dimension]);
+    // Higher ground is a narrow peak that pruning has passed over, and is no plateau.
+    if let Some(plateau) = segments.get(here).filter(|segment| segment.score >= floor) {
+        move_to_middle(problem, point, dimension, (plateau.low, plateau.high), floor);
+    }
+}
+
+fn centre_by_bisection(problem: &Problem<'_>, point: &mut [f64], dimension: usize, floor: f64) {
+    let (range, start) = (problem.space.dimensions[dimension], point[dimension]);
+    let mut tried = point.to_vec();
+    let mut holds = |value: f64| {
+        tried[dimension] = value;
+        problem.score(&tried) >= floor
+    };
+    let [low, high] = [range.low, range.high].map(|end| {
+        if holds(end) {
+            return end;
+        }
+        let (mut good, mut bad) = (start, end);
+        for _ in 0..BISECTIONS {
+            match range.nearest(good.midpoint(bad)) {
+                middle if middle == good || middle == bad => break,
+                middle if holds(middle) => good = middle,
+                middle => bad = middle,
+            }
+        }
+        good
+    });
+    move_to_middle(problem, point, dimension, (low, high), floor);
+}
+
+/// Stays put if the middle turns out worse, as it may where bisection has stepped over a dip.
+fn move_to_middle(
+    problem: &Problem<'_>,
+    point: &mut [f64],
+    dimension: usize,
+    (low, high): (f64, f64),
+    floor: f64,
+) {
+    let middle = problem.space.dimensions[dimension].near(low.midpoint(high), 0.1 * (high - low));
+    let before = std::mem::replace(&mut point[dimension], middle);
+    if middle != before && problem.score(point) < floor {
+        point[dimension] = before;
+    }
+}

@@ -1,0 +1,116 @@
+//! What is known to have happened, and the files that say so.
+
+use std::io::Read;
+
+use portent_epl::plan::Placement;
+use portent_event::{Batch, Timestamp, Type};
+use portent_formats::{ReadOptions, find_name, read_spans};
+use serde::{Deserialize, Serialize};
+
+use crate::error::listed;
+use crate::{Error, RuleSet};
+
+const KIND_NAMES: [&str; 2] = ["kind", "incident"];
+/// Taken for the entity's column if none is named like a field.
+const ENTITY_NAMES: [&str; 9] =
+    ["entity", "key", "vehicle", "truck", "device", "machine", "asset", "unit", "trip"];
+
+/// Recorded events and their labels.
+#[derive(Clone, Copy, Debug)]
+pub struct History<'a> {
+    /// The events in the order they came, of the types in [`RuleSet::schemas`].
+    pub events: &'a Batch,
+    /// When the rule should have fired. At all other times it should not have.
+    pub labels: &'a Labels,
+}
+
+/// A time at which a rule should fire.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Label {
+    /// The first instant.
+    pub start: Timestamp,
+    /// The last instant.
+    pub end: Timestamp,
+    /// The entity it happened to. Without one, the label holds for all.
+    pub entity: Option<String>,
+    /// What happened, such as `fuel-theft`.
+    pub kind: Option<String>,
+    /// Whether only the days are known, so that most samples inside are ordinary.
+    pub whole_days: bool,
+}
+
+/// A list of labels.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Labels {
+    /// The labels, in any order.
+    pub items: Vec<Label>,
+    /// The field that holds the entity. The rules' key field comes first, and without either the
+    /// field is found by its values.
+    pub entity_field: Option<String>,
+    /// What the user should hear about the file.
+    pub warnings: Vec<String>,
+}
+
+impl Label {
+    /// A label for every entity, from `start` to `end` inclusive.
+    pub fn new(start: Timestamp, end: Timestamp) -> Self {
+        Self { start, end, entity: None, kind: None, whole_days: false }
+    }
+}
+
+impl FromIterator<Label> for Labels {
+    fn from_iter<I: IntoIterator<Item = Label>>(labels: I) -> Self {
+        Self { items: labels.into_iter().collect(), ..Self::default() }
+    }
+}
+
+impl Labels {
+    /// Reads CSV with `start` and `end`, `time` or `date`, and perhaps an entity and a `kind`.
+    pub fn read(
+        source: impl Read + Send + 'static,
+        rules: &RuleSet,
+        options: &ReadOptions,
+    ) -> Result<Self, Error> {
+        let spans = read_spans(source, options)?;
+        let column = |name: &str| find_name(&spans.columns, name);
+        let kind = KIND_NAMES.into_iter().find_map(column);
+        let by_field = possible_keys(rules).find_map(|field| {
+            Some((column(field).filter(|&at| Some(at) != kind)?, field.to_owned()))
+        });
+        let entity = by_field.as_ref().map(|(at, _)| *at).or_else(|| {
+            let with_id = |name| column(name).or_else(|| column(&format!("{name} id")));
+            ENTITY_NAMES.into_iter().find_map(with_id)
+        });
+
+        let mut warnings = Vec::new();
+        let unused = (0..spans.columns.len()).filter(|&at| Some(at) != kind);
+        let unused: Vec<&String> = unused.map(|at| &spans.columns[at]).collect();
+        if entity.is_none() && unused.iter().any(|name| !name.is_empty()) {
+            warnings.push(format!(
+                "each label holds for every entity; if one of the labels' columns {} names the \
+                 entity, call it `entity`",
+                listed(unused)
+            ));
+        }
+        let labels = spans.rows.iter().map(|row| {
+            let cell = |at: Option<usize>| Some(row.cells[at?].clone()).filter(|c| !c.is_empty());
+            let (start, end, whole_days) = (row.start, row.end, row.whole_days);
+            Label { start, end, entity: cell(entity), kind: cell(kind), whole_days }
+        });
+        Ok(Self { items: labels.collect(), entity_field: by_field.map(|(_, name)| name), warnings })
+    }
+}
+
+/// The fields that could name an entity, the likeliest first.
+pub(crate) fn possible_keys(rules: &RuleSet) -> impl Iterator<Item = &str> {
+    let placed = rules.program().plan().iter().flat_map(|rule| match &rule.placement {
+        Placement::PerKey(fields) => fields.as_slice(),
+        _ => &[],
+    });
+    let fields = rules.schemas().iter().flat_map(|(_, schema)| &schema.fields);
+    let named = fields.filter(|field| matches!(field.ty, Type::Text | Type::Int | Type::Long));
+    let others = placed.chain(named.map(|field| &field.name)).map(String::as_str);
+    rules.key_field().into_iter().chain(others)
+}

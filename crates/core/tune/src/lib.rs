@@ -1,0 +1,66 @@
+//! Scores rules against labelled history, and finds better values for their `@tune` variables.
+//!
+//! It reads no clock, and its results depend on the seed but not on the number of threads.
+//!
+//! ```
+//! use std::ops::ControlFlow;
+//!
+//! use portent_event::{Batch, Timestamp, Value};
+//! use portent_tune::{History, Label, Labels, RuleSet, TuneOptions, tune};
+//!
+//! let text = "create schema Tank(litres double);
+//!     @tune(min=0, max=100) create constant variable double reserve = 90;
+//!     select * from Tank(litres < reserve);";
+//! let rules = RuleSet::new(text, &Default::default())?;
+//!
+//! let (tank, mut events) = (rules.schemas().find("Tank").unwrap(), Batch::default());
+//! for (time, litres) in [(1, 80.0), (2, 60.0), (3, 20.0)] {
+//!     events.push_event(Timestamp::from_millis(time), tank, [Value::from(litres)]);
+//! }
+//! let empty = Timestamp::from_millis(3);
+//! let labels = Labels::from_iter([Label::new(empty, empty)]);
+//!
+//! let history = History { events: &events, labels: &labels };
+//! let go_on = &mut |_| ControlFlow::Continue(());
+//! let tuning = tune(&rules, history, None, &TuneOptions::default(), go_on)?;
+//! assert_eq!(tuning.train.sample.f1, 1.0);
+//! assert!(tuning.tuned_rules.contains("reserve = 40.0;"));
+//! # Ok::<(), portent_tune::Error>(())
+//! ```
+//!
+//! | step | modules |
+//! | --- | --- |
+//! | which rules, events and labels count | `rules`, `target`, `labels`, `entities`, `timeline` |
+//! | alarms to scores | `backtest`, `objective` |
+//! | a point to its score | `space`, `problem`, `sweep` |
+//! | the choice of points | `shape`, `search`, `finish` |
+//! | the result | `tuning`, `verdict`, `report` |
+
+mod backtest;
+mod entities;
+mod error;
+mod finish;
+mod labels;
+mod objective;
+mod options;
+mod problem;
+mod report;
+mod rules;
+mod search;
+mod shape;
+mod space;
+mod sweep;
+mod target;
+mod timeline;
+mod tuning;
+mod verdict;
+
+pub use backtest::{Backtest, Delay, Episode, Score, backtest};
+pub use error::Error;
+pub use labels::{History, Label, Labels};
+pub use objective::{Objective, Unit};
+pub use options::{MAX_EVALUATIONS, Method, Scoring, TuneOptions};
+pub use rules::RuleSet;
+pub use space::{Parameters, Setting};
+pub use tuning::{HoldOut, Progress, Tuning, tune};
+pub use verdict::Verdict;

@@ -1,0 +1,81 @@
+//! What a caller may choose.
+
+use portent_event::Period;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Objective, Unit};
+
+/// The largest budget that [`tune`](crate::tune) accepts.
+pub const MAX_EVALUATIONS: usize = 100_000;
+
+/// Which alarms are compared with which labels.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Scoring {
+    /// The rule whose matches are the alarms. The default is the rule named like the labels' one
+    /// kind, or else every rule that reports.
+    pub rule: Option<String>,
+    /// The kind of label that counts. The default is the kind named like the rule, or else all.
+    pub kind: Option<String>,
+    /// How much each label is widened at both ends.
+    pub tolerance: Period,
+}
+
+/// How to tune.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TuneOptions {
+    /// Which alarms are compared with which labels.
+    pub scoring: Scoring,
+    /// What makes one score better than another.
+    pub objective: Objective,
+    /// What the objective counts. The default depends on the labels and the rule.
+    pub unit: Option<Unit>,
+    /// How candidates are chosen.
+    pub method: Method,
+    /// How many candidates the search may score. A sweep counts as one.
+    pub evaluations: usize,
+    /// The same seed gives the same result.
+    pub seed: u64,
+    /// How many threads score candidates.
+    pub threads: usize,
+}
+
+/// How candidates are chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Method {
+    /// Harmony Search that sets each threshold by an exact sweep, where the rule allows one.
+    #[default]
+    Sweep,
+    /// The truck paper's plain Harmony Search.
+    Harmony,
+    /// The truck paper's fitness for `pattern_distance`, which ignores false alarms.
+    PaperShape,
+}
+
+impl Default for TuneOptions {
+    fn default() -> Self {
+        Self {
+            scoring: Scoring::default(),
+            objective: Objective::default(),
+            unit: None,
+            method: Method::default(),
+            evaluations: 500,
+            seed: 0,
+            threads: 1,
+        }
+    }
+}
+
+impl TuneOptions {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if !(1..=MAX_EVALUATIONS).contains(&self.evaluations) {
+            return Err(Error::Invalid(format!("evaluations are from 1 to {MAX_EVALUATIONS}")));
+        }
+        self.objective.check()
+    }
+}

@@ -1,0 +1,111 @@
+//! Scores a point of the space: from a table where thresholds can be swept, or else by the engine.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use hashbrown::HashMap;
+
+use crate::objective::Cells;
+use crate::space::Space;
+use crate::sweep::{Probe, Segment, Table, sweepable};
+use crate::target::Target;
+use crate::timeline::{Alarm, Timeline};
+use crate::{Error, Objective, Parameters, RuleSet, Unit};
+
+/// The score of values that the rules do not compile with, such as a window of no length.
+pub(crate) const INVALID: f64 = f64::NEG_INFINITY;
+
+const MAX_CACHE_BYTES: usize = 256 << 20;
+
+pub(crate) struct Problem<'a> {
+    pub(crate) rules: &'a RuleSet,
+    pub(crate) target: &'a Target,
+    pub(crate) space: &'a Space,
+    pub(crate) timeline: &'a Timeline<'a>,
+    pub(crate) cells: Cells,
+    pub(crate) swept_names: Vec<String>,
+    /// The dimensions of those variables.
+    pub(crate) swept: Vec<usize>,
+    cache: Mutex<Cache>,
+}
+
+/// Tables by the values of the dimensions that are not swept. What it holds changes no result.
+#[derive(Default)]
+struct Cache {
+    tables: HashMap<Vec<u64>, (Shared, u64)>,
+    uses: u64,
+    largest_bytes: usize,
+}
+
+/// Threads that want the same table wait for the one that builds it.
+type Shared = Arc<OnceLock<Option<Table>>>;
+
+impl<'a> Problem<'a> {
+    pub(crate) fn new(
+        (rules, target, space): (&'a RuleSet, &'a Target, &'a Space),
+        timeline: &'a Timeline<'a>,
+        objective: Objective,
+        unit: Unit,
+    ) -> Self {
+        let swept_names = sweepable(rules, target, space, &timeline.entities);
+        let variables = space.variables.iter().filter(|v| swept_names.contains(&v.name));
+        let swept = variables.flat_map(|variable| variable.dimensions.clone()).collect();
+        let cells = Cells::new(timeline, objective, unit);
+        Self { rules, target, space, timeline, cells, swept_names, swept, cache: Mutex::default() }
+    }
+
+    /// The engine's alarms. Variables that are not among `values` stay as they are.
+    pub(crate) fn alarms(&self, values: &Parameters) -> Result<Vec<Alarm>, Error> {
+        Ok(self.timeline.alarms(&self.target.isolate(self.rules.with(values, &[])?)))
+    }
+
+    pub(crate) fn score_by_engine(&self, values: &Parameters) -> f64 {
+        self.alarms(values).map_or(INVALID, |alarms| self.cells.score(self.timeline, &alarms))
+    }
+
+    pub(crate) fn score(&self, point: &[f64]) -> f64 {
+        self.with_table(point, |table| table.score(point, &self.cells))
+            .unwrap_or_else(|| self.score_by_engine(&self.space.parameters(point)))
+    }
+
+    /// The score along one of the swept dimensions, or none if the point is invalid.
+    pub(crate) fn sweep(&self, point: &[f64], dimension: usize) -> Option<Vec<Segment>> {
+        let range = self.space.dimensions[dimension];
+        self.with_table(point, |table| table.sweep(point, (dimension, range), &self.cells))
+    }
+
+    fn with_table<T>(&self, point: &[f64], read: impl FnOnce(&Table) -> T) -> Option<T> {
+        if self.swept.is_empty() {
+            return None;
+        }
+        let lock = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        let others = (0..point.len()).filter(|dimension| !self.swept.contains(dimension));
+        let shared = lock().entry(others.map(|dimension| point[dimension].to_bits()).collect());
+        let table = shared.get_or_init(|| {
+            let program = self.rules.with(&self.space.parameters(point), &self.swept_names).ok()?;
+            let probe =
+                Probe::new(self.target.isolate(program), self.space, &self.timeline.entities)?;
+            let table = Table::new(probe, self.timeline, &self.cells);
+            let mut cache = lock();
+            cache.largest_bytes = cache.largest_bytes.max(table.bytes());
+            Some(table)
+        });
+        table.as_ref().map(read)
+    }
+}
+
+impl Cache {
+    /// Makes room by dropping the table that has gone unused for longest.
+    fn entry(&mut self, key: Vec<u64>) -> Shared {
+        const TABLES: std::ops::RangeInclusive<usize> = 2..=64;
+        let room =
+            (MAX_CACHE_BYTES / self.largest_bytes.max(1)).clamp(*TABLES.start(), *TABLES.end());
+        if self.tables.len() >= room && !self.tables.contains_key(&key) {
+            let oldest = self.tables.values().map(|(_, used)| *used).min();
+            self.tables.retain(|_, (_, used)| Some(*used) != oldest);
+        }
+        self.uses += 1;
+        let (table, used) = self.tables.entry(key).or_default();
+        *used = self.uses;
+        Arc::clone(table)
+    }
+}

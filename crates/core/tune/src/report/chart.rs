@@ -1,0 +1,146 @@
+//! The little SVG that the report needs.
+
+use std::fmt::Write;
+
+const LEFT: f64 = 64.0;
+const RIGHT: f64 = 12.0;
+const TOP: f64 = 22.0;
+const BOTTOM: f64 = 36.0;
+
+/// Users' text, as text.
+pub(super) fn escaped(text: &str) -> String {
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    text.replace('"', "&quot;").replace('\'', "&#39;")
+}
+
+pub(super) struct Axis {
+    pub(super) title: String,
+    pub(super) low: f64,
+    pub(super) high: f64,
+    pub(super) label: fn(f64) -> String,
+}
+
+pub(super) struct Chart {
+    x: Axis,
+    y: Axis,
+    width: f64,
+    height: f64,
+    /// How many strips of marks lie between the plot and its x axis.
+    strips: usize,
+    body: String,
+}
+
+const STRIP: f64 = 14.0;
+
+impl Axis {
+    pub(super) fn new(title: impl Into<String>, low: f64, high: f64) -> Self {
+        let (low, high) = match high - low {
+            width if width > 0.0 && width.is_finite() => (low, high),
+            _ if low.is_finite() => (low - 0.5, low + 0.5),
+            _ => (0.0, 1.0),
+        };
+        // Four significant digits.
+        let label = |value: f64| format!("{value:.3e}").parse().unwrap_or(value).to_string();
+        Self { title: title.into(), low, high, label }
+    }
+
+    fn share(&self, value: f64) -> f64 {
+        ((value - self.low) / (self.high - self.low)).clamp(0.0, 1.0)
+    }
+
+    fn ticks(&self) -> [f64; 3] {
+        [self.low, self.low.midpoint(self.high), self.high]
+    }
+}
+
+impl Chart {
+    pub(super) fn new(x: Axis, y: Axis, (width, height): (f64, f64), strips: usize) -> Self {
+        Self { x, y, width, height, strips, body: String::new() }
+    }
+
+    /// The pixel column of a value.
+    pub(super) fn column(&self, x: f64) -> i32 {
+        (LEFT + self.x.share(x) * (self.width - LEFT - RIGHT)).round() as i32
+    }
+
+    pub(super) fn row(&self, y: f64) -> i32 {
+        (self.floor() - self.y.share(y) * (self.floor() - TOP)).round() as i32
+    }
+
+    fn floor(&self) -> f64 {
+        self.height - BOTTOM - STRIP * self.strips as f64
+    }
+
+    fn path(&mut self, class: &str, commands: impl Iterator<Item = String>) {
+        _ = write!(self.body, r#"<path class="{class}" d="{}"/>"#, String::from_iter(commands));
+    }
+
+    /// Keeps only the extremes in each pixel column, so that a long series stays small.
+    pub(super) fn line(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
+        let mut pixels: Vec<_> = points.map(|(x, y)| (self.column(x), self.row(y))).collect();
+        pixels.sort_by_key(|&(column, _)| column);
+        let mut kept = Vec::new();
+        for same in pixels.chunk_by(|a, b| a.0 == b.0) {
+            kept.extend([same.first(), same.iter().min(), same.iter().max(), same.last()]);
+        }
+        kept.dedup();
+        let steps = kept.into_iter().flatten().enumerate();
+        self.path(
+            class,
+            steps.map(|(n, (x, y))| format!("{}{x} {y}", if n == 0 { 'M' } else { 'L' })),
+        );
+    }
+
+    pub(super) fn dots(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
+        let pixels = distinct(points.map(|(x, y)| (self.column(x), self.row(y))));
+        self.path(&format!("dots {class}"), pixels.map(|(x, y)| format!("M{x} {y}h0")));
+    }
+
+    /// Shades stretches of the x axis, over the plot and the strips.
+    pub(super) fn bands(&mut self, stretches: impl Iterator<Item = (f64, f64)>) {
+        let columns = distinct(stretches.map(|(from, to)| (self.column(from), self.column(to))));
+        let floor = self.height - BOTTOM;
+        self.path(
+            "band",
+            columns.map(|(a, b)| format!("M{} {TOP}H{}V{floor}H{}z", a - 1, b + 1, a - 1)),
+        );
+    }
+
+    pub(super) fn strip(&mut self, number: usize, class: &str, xs: impl Iterator<Item = f64>) {
+        let top = self.floor() + STRIP * number as f64 + 3.0;
+        let columns = distinct(xs.map(|x| self.column(x)));
+        self.path(class, columns.map(|x| format!("M{x} {top}v9")));
+        self.text((LEFT - 6.0, top + 9.0), "end", class);
+    }
+
+    fn text(&mut self, (x, y): (f64, f64), anchor: &str, text: &str) {
+        let text = escaped(text);
+        _ = write!(self.body, r#"<text x="{x}" y="{y}" text-anchor="{anchor}">{text}</text>"#);
+    }
+
+    pub(super) fn svg(mut self) -> String {
+        let (width, height, floor) = (self.width, self.height, self.height - BOTTOM);
+        self.path("axis", [format!("M{LEFT} {TOP}V{floor}H{}", width - RIGHT)].into_iter());
+        for (tick, anchor) in self.x.ticks().into_iter().zip(["start", "middle", "end"]) {
+            self.text((self.column(tick).into(), floor + 14.0), anchor, &(self.x.label)(tick));
+        }
+        for tick in self.y.ticks() {
+            self.text((LEFT - 6.0, self.row(tick).into()), "end", &(self.y.label)(tick));
+        }
+        let (x_title, y_title) = (self.x.title.clone(), self.y.title.clone());
+        self.text((LEFT.midpoint(width - RIGHT), height - 6.0), "middle", &x_title);
+        self.text((LEFT, TOP - 8.0), "start", &y_title);
+        let name = escaped(&format!("{y_title} against {x_title}"));
+        format!(
+            r#"<svg role="img" aria-label="{name}" width="{width}" viewBox="0 0 {width} {height}">{}</svg>"#,
+            self.body
+        )
+    }
+}
+
+fn distinct<T: Ord, I: Iterator<Item = T>>(items: I) -> std::vec::IntoIter<T> {
+    let mut items: Vec<T> = items.collect();
+    items.sort_unstable();
+    items.dedup();
+    items.into_iter()
+}

@@ -1,0 +1,164 @@
+//! The truck paper's figures 2 to 4: the signal, convergence, the good region and the shape.
+
+use std::cmp::Reverse;
+
+use portent_event::{EventType, Type};
+
+use super::chart::{Axis, Chart};
+use crate::error::date;
+use crate::problem::Problem;
+use crate::search::Trial;
+use crate::space::Tuned;
+use crate::timeline::Alarm;
+use crate::tuning::Contest;
+use crate::{Parameters, Setting, Tuning};
+
+const WIDE: (f64, f64) = (940.0, 220.0);
+const SMALL: (f64, f64) = (310.0, 260.0);
+const MAX_ENTITIES: usize = 4;
+const MAX_PAIRS: usize = 15;
+/// A trial this close to the best score is drawn as good.
+pub(super) const GOOD_WITHIN: f64 = 0.01;
+
+/// The field to draw: the first that the rules aggregate, or else their input's first number.
+fn signal_field(problem: &Problem<'_>) -> Option<(EventType, usize)> {
+    let (program, schemas) = (problem.rules.program().clone(), problem.rules.schemas());
+    let isolated = problem.target.isolate(program);
+    let rule = isolated.plan().first()?;
+    let input = rule.inputs.first()?;
+    let fields = &schemas[input.ty].fields;
+    let lanes = rule.stage.lanes.iter().map(|lane| &lane.value);
+    let is_stream = matches!(rule.source, portent_epl::plan::Source::Stream);
+    let read = lanes.chain(&rule.output.having).filter(|_| is_stream).chain(&input.filter);
+    let read = read.flat_map(|expr| expr.walk()).filter_map(|expr| expr.as_field());
+    let is =
+        |slot: &usize, types: &[Type]| fields.get(*slot).is_some_and(|f| types.contains(&f.ty));
+    let slot = (read.into_iter().find(|slot| is(slot, &[Type::Double, Type::Int, Type::Long])))
+        .or_else(|| (0..fields.len()).find(|slot| is(slot, &[Type::Double, Type::Int])))?;
+    Some((input.ty, slot))
+}
+
+/// One chart for each of the entities with most labels.
+pub(super) fn signals(problem: &Problem<'_>, contest: &Contest<'_>) -> String {
+    let timeline = contest.timeline;
+    let field = signal_field(problem);
+    let mut levels = vec![f64::NAN; timeline.samples.len()];
+    for (record, sample) in timeline.records() {
+        if let (Some((ty, slot)), Some(event), Some(sample)) = (field, record.event, sample)
+            && event.ty == ty
+        {
+            levels[sample as usize] = event.values[slot].as_double().unwrap_or(f64::NAN);
+        }
+    }
+    let mut labelled = vec![0; timeline.entities.len()];
+    timeline.labels.iter().filter_map(|l| l.entity).for_each(|e| labelled[e as usize] += 1);
+    let mut entities: Vec<u32> = (0..labelled.len() as u32).collect();
+    entities.sort_by_key(|&entity| Reverse(labelled[entity as usize]));
+
+    let name = field.map(|(ty, slot)| problem.rules.schemas()[ty].fields[slot].name.clone());
+    let charts = entities.into_iter().take(MAX_ENTITIES).map(|entity| {
+        let own = timeline.samples_of(entity);
+        let (first_ms, last_ms) = timeline.extent_ms(own.clone());
+        let points = own.map(|at| (timeline.samples[at].time_ms as f64, levels[at]));
+        let points = points.filter(|(_, level)| level.is_finite());
+        let title = Vec::from_iter(name.clone().into_iter().chain(timeline.entities.name(entity)));
+        let y = spanning(title.join(" of "), points.clone().map(|(_, level)| level));
+        let mut x = Axis::new("time (UTC)", first_ms as f64, last_ms as f64);
+        x.label = |time_ms| date(time_ms as i64);
+
+        let mut chart = Chart::new(x, y, WIDE, 2);
+        let labels = timeline.labels.iter().filter(|label| {
+            label.entity.is_none_or(|owner| owner == entity)
+                && (label.start_ms <= last_ms && label.end_ms >= first_ms)
+        });
+        chart.bands(labels.map(|label| (label.start_ms as f64, label.end_ms as f64)));
+        chart.line("signal", points);
+        let strips = [("before", &contest.present), ("after", &contest.tuned)];
+        for (strip, (class, alarms)) in strips.into_iter().enumerate() {
+            let own = alarms.iter().filter(|alarm| timeline.entity_of(**alarm) == entity);
+            chart.strip(strip, class, own.map(|alarm: &Alarm| alarm.time_ms as f64));
+        }
+        chart.svg()
+    });
+    charts.collect()
+}
+
+fn spanning(title: String, values: impl Iterator<Item = f64> + Clone) -> Axis {
+    let low = values.clone().fold(f64::INFINITY, f64::min);
+    Axis::new(title, low, values.fold(f64::NEG_INFINITY, f64::max))
+}
+
+pub(super) fn convergence(tuning: &Tuning, trials: &[Trial]) -> String {
+    let scores = (1..).zip(trials).map(|(number, trial)| (f64::from(number), trial.score));
+    let scores = scores.filter(|(_, score)| score.is_finite());
+    let x = Axis::new("evaluations", 0.0, trials.len() as f64);
+    let y = Axis::new(format!("{} {}", tuning.unit, tuning.objective), tuning.score.min(0.0), 1.0);
+    let mut chart = Chart::new(x, y, WIDE, 0);
+    chart.dots("tried", scores.clone());
+    chart.line("before", [0.0, trials.len() as f64].map(|x| (x, tuning.present_score)).into_iter());
+    let best_so_far = scores.scan(f64::NEG_INFINITY, |best, (number, score)| {
+        *best = score.max(*best);
+        Some((number, *best))
+    });
+    chart.line("after", best_so_far);
+    chart.svg()
+}
+
+fn numbers(values: &Parameters, variable: &Tuned) -> Vec<f64> {
+    fn flat(setting: &Setting) -> Vec<f64> {
+        match setting {
+            Setting::Whole(number) => vec![*number as f64],
+            Setting::Real(number) => vec![*number],
+            Setting::List(items) => items.iter().flat_map(flat).collect(),
+        }
+    }
+    values.get(&variable.name).map(flat).unwrap_or_default()
+}
+
+/// The trials in each pair of variables, or against the score if there is only one.
+pub(super) fn regions(tuning: &Tuning, problem: &Problem<'_>, trials: &[Trial]) -> String {
+    let space = problem.space;
+    let scalars: Vec<&Tuned> = space.variables.iter().filter(|v| !v.is_array).collect();
+    let mut pairs: Vec<_> = (0..scalars.len())
+        .flat_map(|a| (a + 1..scalars.len()).map(move |b| (a, Some(b))))
+        .take(MAX_PAIRS)
+        .collect();
+    pairs.extend((scalars.len() == 1).then_some((0, None)));
+    let axis = |at: usize| {
+        let range = space.dimensions[scalars[at].dimensions.start];
+        Axis::new(&scalars[at].name, range.low, range.high)
+    };
+    let top = trials.iter().map(|trial| trial.score).fold(f64::NEG_INFINITY, f64::max);
+    let charts = pairs.into_iter().map(|(a, b)| {
+        let y = b.map_or_else(|| Axis::new("score", tuning.score.min(0.0), 1.0), axis);
+        let mut chart = Chart::new(axis(a), y, SMALL, 0);
+        for (class, is_good) in [("tried", false), ("after", true)] {
+            let shown = trials.iter().filter(|trial| (trial.score >= top - GOOD_WITHIN) == is_good);
+            let place = |trial: &Trial| {
+                let value = |at: usize| trial.point[scalars[at].dimensions.start];
+                (value(a), b.map_or(trial.score, value))
+            };
+            chart.dots(class, shown.map(place));
+        }
+        let chosen = |at: usize| numbers(&tuning.parameters, scalars[at]);
+        chart.dots("chosen", chosen(a).into_iter().zip(b.map_or(vec![tuning.score], chosen)));
+        chart.svg()
+    });
+    charts.collect()
+}
+
+/// Each array's items, before and after.
+pub(super) fn arrays(tuning: &Tuning, problem: &Problem<'_>) -> String {
+    let charts = problem.space.variables.iter().filter(|v| v.is_array).map(|variable| {
+        let range = problem.space.dimensions[variable.dimensions.start];
+        let x = Axis::new("position", 0.0, variable.dimensions.len() as f64 - 1.0);
+        let mut chart = Chart::new(x, Axis::new(&variable.name, range.low, range.high), SMALL, 0);
+        for (class, values) in
+            [("before", &tuning.present_parameters), ("after", &tuning.parameters)]
+        {
+            chart.line(class, (0..).map(f64::from).zip(numbers(values, variable)));
+        }
+        chart.svg()
+    });
+    charts.collect()
+}

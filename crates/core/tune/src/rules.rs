@@ -1,0 +1,68 @@
+//! A rule file, which is compiled again for each candidate and written again with the answer.
+
+use portent_epl::{Options, Program, Variable};
+use portent_event::Schemas;
+
+use crate::{Error, Parameters};
+
+/// Rule text that compiles, with its settings.
+#[derive(Clone, Debug)]
+pub struct RuleSet {
+    text: String,
+    options: Options,
+    program: Program,
+}
+
+impl RuleSet {
+    /// Compiles the text. A variable that `options` sets keeps that value, and is not tuned.
+    pub fn new(text: impl Into<String>, options: &Options) -> Result<Self, Error> {
+        let text = text.into();
+        let program = compile(&text, options)?;
+        Ok(Self { text, options: options.clone(), program })
+    }
+
+    /// The types that events must be read as.
+    pub fn schemas(&self) -> &Schemas {
+        self.program.schemas()
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.program
+    }
+
+    pub(crate) fn key_field(&self) -> Option<&str> {
+        self.options.key_field.as_deref()
+    }
+
+    pub(crate) fn is_set(&self, variable: &Variable) -> bool {
+        self.options.variables.iter().any(|(name, _)| *name == variable.name)
+    }
+
+    /// The program with these values, and with the `unfolded` variables visible in its plan.
+    pub(crate) fn with(&self, values: &Parameters, unfolded: &[String]) -> Result<Program, Error> {
+        let mut options = self.options.clone();
+        options.variables.extend(values.iter().map(|(name, v)| (name.clone(), v.to_string())));
+        options.unfolded = unfolded.to_vec();
+        compile(&self.text, &options)
+    }
+
+    /// The text with these values and the settings written in, and all else as it was.
+    pub(crate) fn rewritten(&self, values: &Parameters) -> String {
+        let mut text = self.text.clone();
+        for variable in self.program.variables().iter().rev() {
+            let value = match values.get(&variable.name) {
+                Some(value) => value.to_string(),
+                None if self.is_set(variable) => crate::space::literal(&variable.value),
+                None => continue,
+            };
+            let equals = if variable.written_at.is_empty() { " = " } else { "" };
+            text.replace_range(variable.written_at.clone(), &format!("{equals}{value}"));
+        }
+        text
+    }
+}
+
+fn compile(text: &str, options: &Options) -> Result<Program, Error> {
+    let compilation = portent_epl::compile(text, options);
+    compilation.program.ok_or(Error::Rules(compilation.diagnostics))
+}

@@ -1,0 +1,237 @@
+//! Harmony Search: each new point is improvised from a memory of the best ones so far.
+//!
+//! Points come in generations whose size depends only on the budget, and each has its own random
+//! numbers. So threads change the time that a search takes, and nothing else.
+
+use std::f64::consts::TAU;
+use std::ops::ControlFlow;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use fastrand::Rng;
+
+use crate::problem::Problem;
+use crate::shape::Shape;
+use crate::space::Dimension;
+use crate::{Error, Method, TuneOptions};
+
+/// How often a new best is swept along every threshold, at most.
+const MAX_ROUNDS: usize = 4;
+
+/// One evaluation.
+#[derive(Clone)]
+pub(crate) struct Trial {
+    pub(crate) point: Vec<f64>,
+    pub(crate) score: f64,
+}
+
+struct Search<'p> {
+    problem: &'p Problem<'p>,
+    shapes: &'p [Shape],
+    is_plain: bool,
+    /// The best first.
+    memory: Vec<Trial>,
+    memory_size: usize,
+}
+
+/// Returns every evaluation in order. `on_progress` gets their number and the best score.
+pub(crate) fn search(
+    problem: &Problem<'_>,
+    shapes: &[Shape],
+    options: &TuneOptions,
+    on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
+) -> Result<Vec<Trial>, Error> {
+    let is_plain = options.method == Method::Harmony;
+    let memory_size = if is_plain || problem.swept.is_empty() { 10 } else { 5 };
+    let mut search = Search { problem, shapes, is_plain, memory: Vec::new(), memory_size };
+    let generation = (options.evaluations / 125).clamp(2, 16);
+    let (mut rng, mut trials) = (Rng::with_seed(options.seed), Vec::new());
+    while trials.len() < options.evaluations {
+        let seeds: Vec<u64> = (0..generation).map(|_| rng.u64(..)).collect();
+        for steps in in_parallel(&seeds, options.threads, |&seed| search.play(seed)) {
+            let room = options.evaluations - trials.len();
+            trials.extend(steps.into_iter().take(room));
+            search.remember(&trials[trials.len() - 1]);
+        }
+        if on_progress(trials.len(), search.memory[0].score).is_break() {
+            return Err(Error::Cancelled);
+        }
+    }
+    Ok(trials)
+}
+
+/// The first of the trials with the highest score.
+pub(crate) fn best(trials: &[Trial]) -> &Trial {
+    let best = trials.iter().rev().max_by(|a, b| a.score.total_cmp(&b.score));
+    best.expect("the budget is at least one evaluation")
+}
+
+fn in_parallel<T: Sync, R: Send + Sync>(
+    jobs: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> R + Sync,
+) -> Vec<R> {
+    let results: Vec<OnceLock<R>> = jobs.iter().map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    let take_jobs = || {
+        loop {
+            let number = next.fetch_add(1, Ordering::Relaxed);
+            let Some(job) = jobs.get(number) else { break };
+            results[number].get_or_init(|| work(job));
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 1..threads.min(jobs.len()) {
+            // If no thread can be had, the others do its share.
+            _ = thread::Builder::new().spawn_scoped(scope, take_jobs);
+        }
+        take_jobs();
+    });
+    results.into_iter().filter_map(OnceLock::into_inner).collect()
+}
+
+impl Search<'_> {
+    fn remember(&mut self, trial: &Trial) {
+        // Equal scores are nearly always the same alarms, and would crowd out the rest.
+        let is_known = self.memory.iter().any(|kept| kept.score == trial.score);
+        if self.is_plain || !is_known || self.memory.len() < self.memory_size {
+            let place = self.memory.partition_point(|kept| kept.score >= trial.score);
+            self.memory.insert(place, trial.clone());
+            self.memory.truncate(self.memory_size);
+        }
+    }
+
+    /// Improvises one point and evaluates it, with sweeps where there can be any.
+    fn play(&self, seed: u64) -> Vec<Trial> {
+        let rng = &mut Rng::with_seed(seed);
+        let point = if self.is_plain { self.improvise_plainly(rng) } else { self.improvise(rng) };
+        let mut steps = Vec::new();
+        if !self.is_plain {
+            self.polish(point.clone(), rng, &mut steps);
+        }
+        if steps.is_empty() {
+            steps.push(Trial { score: self.problem.score(&point), point });
+        }
+        steps
+    }
+
+    /// Sets each threshold once, and again for as long as that gives a new best.
+    fn polish(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
+        let mut order = self.problem.swept.clone();
+        let mut record = self.memory.first().map_or(f64::INFINITY, |best| best.score);
+        for _ in 0..MAX_ROUNDS {
+            rng.shuffle(&mut order);
+            for &dimension in &order {
+                let score = sweep_to_best(self.problem, &mut point, dimension, rng)?;
+                steps.push(Trial { point: point.clone(), score });
+            }
+            let score = steps.last()?.score;
+            if score <= record || order.len() == 1 {
+                break;
+            }
+            record = score;
+        }
+        Some(())
+    }
+
+    /// The usual settings, since the paper gives none.
+    fn improvise_plainly(&self, rng: &mut Rng) -> Vec<f64> {
+        const FROM_MEMORY: f64 = 0.9;
+        const ADJUSTED: f64 = 0.3;
+        const BANDWIDTH: f64 = 0.05;
+        let note = |(at, range): (usize, &Dimension)| {
+            if self.memory.len() < self.memory_size || rng.f64() >= FROM_MEMORY {
+                return range.at(rng.f64());
+            }
+            let remembered = self.memory[rng.usize(..self.memory.len())].point[at];
+            let reach = (BANDWIDTH * range.width()).max(range.is_whole.into());
+            let step = if rng.f64() < ADJUSTED { reach * (2.0 * rng.f64() - 1.0) } else { 0.0 };
+            range.nearest(remembered + step)
+        };
+        self.problem.space.dimensions.iter().enumerate().map(note).collect()
+    }
+
+    /// Adjusts one good point, so that values which work together stay together.
+    fn improvise(&self, rng: &mut Rng) -> Vec<f64> {
+        let dimensions = &self.problem.space.dimensions;
+        let mut point: Vec<f64> = (0..dimensions.len()).map(|at| self.draw(at, rng)).collect();
+        if self.memory.len() < self.memory_size {
+            self.shapes.iter().for_each(|shape| shape.write(&mut point));
+            return point;
+        }
+        let mut member = || rng.usize(..self.memory.len());
+        let [base, a, b] =
+            [member().min(member()), member(), member()].map(|m| &self.memory[m].point);
+        let searched = dimensions.len() - self.problem.swept.len();
+        let (keeps_shapes, follows_memory) = (rng.bool(), rng.bool());
+        for (at, range) in dimensions.iter().enumerate() {
+            let is_shape = self.shapes.iter().any(|shape| shape.dimensions.contains(&at));
+            let is_swept = self.problem.swept.contains(&at);
+            let fresh = if is_swept { 0.3 } else { 0.3 / searched as f64 };
+            if !is_shape && rng.f64() < fresh {
+                continue;
+            }
+            let step = if is_shape {
+                if keeps_shapes || rng.bool() { 0.0 } else { 0.1 * range.width() * normal(rng) }
+            } else if is_swept {
+                if rng.bool() { 0.0 } else { 0.05 * range.width() * normal(rng) }
+            } else if follows_memory && searched > 1 {
+                0.7 * (a[at] - b[at]) + 0.002 * range.width() * normal(rng)
+            } else if rng.f64() < (1.5 / searched as f64).min(0.8) {
+                self.adjustment(at, base[at], rng)
+            } else {
+                0.0
+            };
+            point[at] = if step == 0.0 { base[at] } else { range.nearest(base[at] + step) };
+        }
+        point
+    }
+
+    /// Whether a dimension is like a window's size, where doubling matters equally everywhere.
+    fn is_scale(&self, at: usize) -> bool {
+        let range = self.problem.space.dimensions[at];
+        !self.problem.swept.contains(&at) && range.low > 0.0 && range.high >= 8.0 * range.low
+    }
+
+    fn draw(&self, at: usize, rng: &mut Rng) -> f64 {
+        let range = self.problem.space.dimensions[at];
+        if self.is_scale(at) {
+            range.nearest(range.low * (range.high / range.low).powf(rng.f64()))
+        } else {
+            range.at(rng.f64())
+        }
+    }
+
+    fn adjustment(&self, at: usize, value: f64, rng: &mut Rng) -> f64 {
+        let range = self.problem.space.dimensions[at];
+        let step = if self.is_scale(at) {
+            value * (0.3 * normal(rng)).exp_m1()
+        } else {
+            0.15 * 0.1_f64.powf(rng.f64()) * range.width() * normal(rng)
+        };
+        if range.is_whole { step.abs().max(1.0).copysign(step) } else { step }
+    }
+}
+
+/// Moves one threshold to a random place among those where it scores best, and returns the score.
+pub(crate) fn sweep_to_best(
+    problem: &Problem<'_>,
+    point: &mut [f64],
+    dimension: usize,
+    rng: &mut Rng,
+) -> Option<f64> {
+    let mut segments = problem.sweep(point, dimension)?;
+    let top = segments.iter().map(|segment| segment.score).max_by(f64::total_cmp)?;
+    segments.retain(|segment| segment.score == top);
+    let chosen = rng.choice(segments)?;
+    let width = chosen.high - chosen.low;
+    let inside = chosen.low + width * (0.1 + 0.8 * rng.f64());
+    point[dimension] = problem.space.dimensions[dimension].near(inside, 0.02 * width);
+    Some(top)
+}
+
+/// A standard normal number, by the Box-Muller transform.
+fn normal(rng: &mut Rng) -> f64 {
+    (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos()
+}

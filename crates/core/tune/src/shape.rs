@@ -1,0 +1,131 @@
+//! Learns the shape of a `pattern_distance` from the labelled windows.
+//!
+//! The truck paper searches for the shape nearest to them (its equation 9). That is their mean.
+
+use std::ops::Range;
+
+use portent_epl::plan::{Comparison, Expr, Op, PATTERN_DISTANCE, normalised};
+use portent_event::Value;
+
+use crate::problem::Problem;
+use crate::sweep::{report_instead, sole_rule, take_test};
+use crate::{Error, Parameters, Setting};
+
+/// On clean steps the paper's epsilon is 0, which any noise would break.
+const EPSILON_FACTOR: f64 = 1.1;
+const EPSILON_FLOOR: f64 = 0.001;
+
+pub(crate) struct Shape {
+    pub(crate) dimensions: Range<usize>,
+    variable: String,
+    mean: Vec<f64>,
+    /// The distance of the farthest labelled window: equation 10, divided by the length.
+    farthest: f64,
+    /// The variable that the distance must stay under.
+    epsilon: Option<String>,
+}
+
+impl Shape {
+    /// One for each tuned array that is a shape, and that some labelled window fits.
+    pub(crate) fn learn_all(problem: &Problem<'_>) -> Vec<Self> {
+        let arrays = problem.space.variables.iter().filter(|variable| variable.is_array);
+        arrays.filter_map(|variable| Self::learn(problem, variable.number)).collect()
+    }
+
+    fn learn(problem: &Problem<'_>, number: usize) -> Option<Self> {
+        let (space, timeline) = (problem.space, problem.timeline);
+        let variable = space.variable_numbered(number)?;
+        let unfolded =
+            [problem.swept_names.as_slice(), std::slice::from_ref(&variable.name)].concat();
+        let program = problem.rules.with(&Parameters::new(), &unfolded).ok()?;
+        let mut program = problem.target.isolate(program);
+        let rule = sole_rule(&mut program)?;
+        let test = take_test(rule);
+        let call = test.walk().find(|expr| measures(expr, number))?;
+        report_instead(rule, vec![call.args[0].clone(), call.args[2].clone()], &timeline.entities);
+
+        let length = variable.dimensions.len();
+        let mut labelled: Vec<(Value, f64)> = Vec::new();
+        timeline.run(&program, |alarm, values| {
+            if problem.cells.is_labelled(problem.cells.of(timeline, alarm))
+                && values[0].as_list().is_some_and(|window| window.len() == length)
+            {
+                labelled.push((values[0].clone(), values[1].as_double().unwrap_or(0.0)));
+            }
+        });
+        let windows = |keeps_least_range: bool| -> Vec<Vec<f64>> {
+            let shaped = labelled.iter().filter_map(|(window, least_range)| {
+                let least_range = if keeps_least_range { *least_range } else { 0.0 };
+                Some(normalised(window.as_list()?, least_range)?.collect())
+            });
+            shaped.collect()
+        };
+        // The least range may itself be waiting to be tuned, and be too high for any window.
+        let windows = [true, false].into_iter().map(windows).find(|found| !found.is_empty())?;
+
+        let mean: Vec<f64> = (variable.dimensions.clone().enumerate())
+            .map(|(place, dimension)| {
+                let total: f64 = windows.iter().map(|window| window[place]).sum();
+                space.dimensions[dimension].near(total / windows.len() as f64, 5e-4)
+            })
+            .collect();
+        let distance = |window: &Vec<f64>| {
+            window.iter().zip(&mean).map(|(a, b)| (a - b).powi(2)).sum::<f64>() / length as f64
+        };
+        let epsilon = test.walk().find_map(|expr| limit_of(expr, number));
+        Some(Self {
+            dimensions: variable.dimensions.clone(),
+            variable: variable.name.clone(),
+            farthest: windows.iter().map(distance).fold(0.0, f64::max),
+            epsilon: epsilon.and_then(|at| Some(space.variable_numbered(at)?.name.clone())),
+            mean,
+        })
+    }
+
+    pub(crate) fn write(&self, point: &mut [f64]) {
+        point[self.dimensions.clone()].copy_from_slice(&self.mean);
+    }
+}
+
+/// The paper's answer: each mean shape, and an epsilon that lets every labelled window pass.
+pub(crate) fn fit_as_in_paper(
+    problem: &Problem<'_>,
+    shapes: &[Shape],
+) -> Result<Parameters, Error> {
+    if shapes.is_empty() {
+        return Err(Error::NothingToTune(format!(
+            "there is no shape to fit: the rule needs `{PATTERN_DISTANCE}` with a `@tune` array, \
+             and a labelled window that is as long as the array and is not flat"
+        )));
+    }
+    let mut values = problem.space.present(problem.rules);
+    for shape in shapes {
+        let mut point = vec![0.0; problem.space.dimensions.len()];
+        shape.write(&mut point);
+        values.extend(problem.space.parameters(&point).remove_entry(&shape.variable));
+        if let Some(Setting::Real(epsilon)) = shape.epsilon.as_ref().and_then(|e| values.get_mut(e))
+        {
+            *epsilon = ((shape.farthest * EPSILON_FACTOR + EPSILON_FLOOR) * 1e6).round() / 1e6;
+        }
+    }
+    Ok(values)
+}
+
+/// Whether this is the distance from the shape in the variable of this number.
+fn measures(expr: &Expr, shape: usize) -> bool {
+    matches!(&expr.op, Op::Call(function) if function.name() == PATTERN_DISTANCE)
+        && matches!(expr.args[1].op, Op::Unfolded(number, _) if number == shape)
+}
+
+/// The number of the variable in `pattern_distance(…) <= variable`.
+fn limit_of(expr: &Expr, shape: usize) -> Option<usize> {
+    use Comparison::{Greater, GreaterOrEqual, Less, LessOrEqual};
+    let ((Op::Compare(Less | LessOrEqual), [distance, limit])
+    | (Op::Compare(Greater | GreaterOrEqual), [limit, distance])) =
+        (&expr.op, expr.args.as_slice())
+    else {
+        return None;
+    };
+    let Op::Unfolded(number, _) = limit.op else { return None };
+    measures(distance, shape).then_some(number)
+}

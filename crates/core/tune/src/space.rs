@@ -1,0 +1,240 @@
+//! The variables to tune, as a box with one dimension for each number.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::Range;
+
+use portent_epl::{Program, Variable};
+use portent_event::{Type, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::error::listed;
+use crate::target::Target;
+use crate::{Error, RuleSet};
+
+const MAX_DIMENSIONS: usize = 256;
+/// Up to here a double holds every whole number, and half way between them.
+const MAX_BOUND: f64 = 1e15;
+
+/// Variables' values by name.
+pub type Parameters = BTreeMap<String, Setting>;
+
+/// A variable's value. It displays as EPL, which is also what `--set` takes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Setting {
+    /// An `int` or a `long`.
+    Whole(i64),
+    /// A `double`.
+    Real(f64),
+    /// An array of either.
+    List(Vec<Setting>),
+}
+
+pub(crate) struct Space {
+    pub(crate) variables: Vec<Tuned>,
+    pub(crate) dimensions: Vec<Dimension>,
+}
+
+pub(crate) struct Tuned {
+    pub(crate) name: String,
+    /// Its place among all the program's variables.
+    pub(crate) number: usize,
+    pub(crate) is_array: bool,
+    pub(crate) dimensions: Range<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Dimension {
+    pub(crate) low: f64,
+    pub(crate) high: f64,
+    pub(crate) is_whole: bool,
+}
+
+impl Setting {
+    pub(crate) fn of(value: &Value) -> Option<Self> {
+        match value {
+            Value::Int(number) => Some(Self::Whole(*number)),
+            Value::Double(number) => Some(Self::Real(*number)),
+            other => other.as_list()?.iter().map(Self::of).collect::<Option<_>>().map(Self::List),
+        }
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Whole(number) => write!(f, "{number}"),
+            Self::Real(number) => write!(f, "{number:?}"),
+            Self::List(items) => {
+                write!(
+                    f,
+                    "{{{}}}",
+                    items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")
+                )
+            }
+        }
+    }
+}
+
+/// Any variable's value as EPL.
+pub(crate) fn literal(value: &Value) -> String {
+    match value {
+        Value::Bool(truth) => truth.to_string(),
+        Value::Text(text) => {
+            format!("'{}'", text.as_str().replace('\\', r"\\").replace('\'', r"\'"))
+        }
+        Value::List(items) => {
+            format!("{{{}}}", items.iter().map(literal).collect::<Vec<_>>().join(", "))
+        }
+        Value::Double(number) if !number.is_finite() => format!("cast('{number}', double)"),
+        number => Setting::of(number).map_or_else(|| "null".to_owned(), |n| n.to_string()),
+    }
+}
+
+/// Equal for two programs exactly if their plans are.
+pub(crate) fn fingerprint(program: &Program) -> String {
+    format!("{:?}", program.plan())
+}
+
+impl Space {
+    /// The `@tune` variables that are not set, and that bear on the target.
+    pub(crate) fn new(rules: &RuleSet, target: &Target) -> Result<Self, Error> {
+        let variables = rules.program().variables().iter().enumerate();
+        let marked: Vec<_> = variables.filter(|(_, variable)| variable.tune.is_some()).collect();
+        if marked.iter().map(|(_, variable)| width(variable)).sum::<usize>() > MAX_DIMENSIONS {
+            return Err(Error::Invalid(format!(
+                "at most {MAX_DIMENSIONS} numbers may have `@tune`"
+            )));
+        }
+        let present = fingerprint(&target.isolate(rules.program().clone()));
+        let mut space = Self { variables: Vec::new(), dimensions: Vec::new() };
+        for &(number, variable) in marked.iter().filter(|(_, variable)| !rules.is_set(variable)) {
+            let dimension = Dimension::new(variable)?;
+            let first = space.dimensions.len();
+            space.dimensions.resize(first + width(variable), dimension);
+            space.variables.push(Tuned {
+                name: variable.name.clone(),
+                number,
+                is_array: matches!(variable.ty, Type::List(_)),
+                dimensions: first..space.dimensions.len(),
+            });
+            let changes_plan = space.probes(space.variables.len() - 1).any(|values| {
+                let program = rules.with(&values, &[]);
+                program.is_ok_and(|program| fingerprint(&target.isolate(program)) != present)
+            });
+            if !changes_plan {
+                space.variables.pop();
+                space.dimensions.truncate(first);
+            }
+        }
+        if space.variables.is_empty() {
+            let names = listed(&target.names);
+            return Err(Error::NothingToTune(if marked.is_empty() {
+                "there is nothing to tune; mark a variable, as in `@tune(min=0, max=100) create \
+                 constant variable double threshold = 10;`"
+                    .to_owned()
+            } else {
+                format!(
+                    "there is nothing to tune for {names}: each `@tune` variable is fixed by a \
+                     setting, has no other valid value in its range, or does not bear on it"
+                )
+            }));
+        }
+        Ok(space)
+    }
+
+    /// A few values from across one variable's range, to see what they change.
+    pub(crate) fn probes(&self, variable: usize) -> impl Iterator<Item = Parameters> {
+        let tuned = &self.variables[variable];
+        [0.0, 0.37, 1.0].into_iter().map(move |share| {
+            let point: Vec<f64> = self.dimensions.iter().map(|d| d.at(share)).collect();
+            Parameters::from([(tuned.name.clone(), self.setting(tuned, &point))])
+        })
+    }
+
+    pub(crate) fn parameters(&self, point: &[f64]) -> Parameters {
+        self.variables.iter().map(|v| (v.name.clone(), self.setting(v, point))).collect()
+    }
+
+    /// The values that the rules have now.
+    pub(crate) fn present(&self, rules: &RuleSet) -> Parameters {
+        let value = |tuned: &Tuned| Setting::of(&rules.program().variables()[tuned.number].value);
+        self.variables.iter().filter_map(|v| Some((v.name.clone(), value(v)?))).collect()
+    }
+
+    pub(crate) fn setting(&self, variable: &Tuned, point: &[f64]) -> Setting {
+        let number = |at: usize| match self.dimensions[at].is_whole {
+            true => Setting::Whole(point[at] as i64),
+            false => Setting::Real(point[at]),
+        };
+        if variable.is_array {
+            Setting::List(variable.dimensions.clone().map(number).collect())
+        } else {
+            number(variable.dimensions.start)
+        }
+    }
+
+    pub(crate) fn variable_numbered(&self, number: usize) -> Option<&Tuned> {
+        self.variables.iter().find(|variable| variable.number == number)
+    }
+}
+
+fn width(variable: &Variable) -> usize {
+    variable.value.as_list().map_or(1, <[Value]>::len)
+}
+
+impl Dimension {
+    fn new(variable: &Variable) -> Result<Self, Error> {
+        let refuse = |reason: &str| {
+            Err(Error::Invalid(format!("{} cannot be tuned: {reason}", listed([&variable.name]))))
+        };
+        let (low, high) = variable.tune.clone().unwrap_or(0.0..=0.0).into_inner();
+        let ty = if let Type::List(item) = &variable.ty { item } else { &variable.ty };
+        let (is_whole, bound) = match ty {
+            Type::Double => (false, MAX_BOUND),
+            Type::Long => (true, MAX_BOUND),
+            Type::Int => (true, i32::MAX.into()),
+            _ => return refuse("it is not a number"),
+        };
+        if !(low.abs() <= bound && high.abs() <= bound) {
+            return refuse(&format!("`min` and `max` must be from -{bound} to {bound}"));
+        }
+        let (low, high) = if is_whole { (low.ceil(), high.floor()) } else { (low, high) };
+        if low > high {
+            return refuse("there is no whole number from `min` to `max`");
+        }
+        Ok(Self { low, high, is_whole })
+    }
+
+    /// The range as a stretch of the real line, on which each whole number has an equal share.
+    pub(crate) fn edges(self) -> (f64, f64) {
+        let margin = if self.is_whole { 0.5 } else { 0.0 };
+        (self.low - margin, self.high + margin)
+    }
+
+    pub(crate) fn width(self) -> f64 {
+        self.edges().1 - self.edges().0
+    }
+
+    /// The value this share of the way through the range.
+    pub(crate) fn at(self, share: f64) -> f64 {
+        self.nearest(self.edges().0 + share * self.width())
+    }
+
+    /// The nearest value in range, without digits that could only be noise.
+    pub(crate) fn nearest(self, value: f64) -> f64 {
+        self.near(value, (self.width() * 1e-5).min(value.abs() * 1e-4))
+    }
+
+    /// The value in range with the fewest digits that is within `slack` of this one.
+    pub(crate) fn near(self, value: f64, slack: f64) -> f64 {
+        const MAX_DIGITS: usize = 16;
+        let rounded = |digits: usize| format!("{value:.digits$e}").parse::<f64>().ok();
+        let short = (0..MAX_DIGITS).filter_map(rounded).find(|near| (near - value).abs() <= slack);
+        let value = if self.is_whole { value.round() } else { short.unwrap_or(value) };
+        // Adding zero turns -0 into 0.
+        value.clamp(self.low, self.high) + 0.0
+    }
+}

@@ -1,0 +1,204 @@
+//! A rule's test, taken apart into comparisons that are linear in each threshold.
+
+use portent_epl::plan::{Arithmetic, Bitwise, Comparison, Expr, Op};
+use portent_event::{Type, Value};
+
+use super::has_threshold;
+use crate::space::Space;
+
+/// Which of a condition's comparisons hold, a bit for each.
+pub(super) type Outcomes = u16;
+const MAX_COMPARISONS: usize = 12;
+
+/// More comparisons that hold never make it false, since negations are moved into them.
+pub(super) struct Condition {
+    pub(super) comparisons: Vec<Margin>,
+    pub(super) inputs: usize,
+    /// The result for each value of [`Outcomes`].
+    pub(super) holds: Vec<bool>,
+}
+
+/// A comparison, as a term that must be above zero. Null is NaN, which is never above anything.
+pub(super) struct Margin {
+    pub(super) term: Term,
+    pub(super) or_zero: bool,
+}
+
+pub(super) enum Term {
+    /// Something that the engine computes. A condition is 1 or 0.
+    Input(usize),
+    Dimension(usize),
+    Arithmetic(Arithmetic, Box<[Term; 2]>),
+}
+
+enum Logic {
+    Comparison(usize),
+    All(Vec<Logic>),
+    Any(Vec<Logic>),
+}
+
+struct Builder<'s> {
+    space: &'s Space,
+    comparisons: Vec<Margin>,
+    inputs: Vec<Expr>,
+}
+
+impl Condition {
+    /// Also returns the expression of each input.
+    pub(super) fn new(test: &Expr, space: &Space) -> Option<(Self, Vec<Expr>)> {
+        let mut builder = Builder { space, comparisons: Vec::new(), inputs: Vec::new() };
+        let logic = builder.logic(test, false)?;
+        let Builder { comparisons, inputs, .. } = builder;
+        let holds = (0..1 << comparisons.len()).map(|outcomes| logic.holds(outcomes)).collect();
+        Some((Self { comparisons, inputs: inputs.len(), holds }, inputs))
+    }
+}
+
+impl Logic {
+    fn holds(&self, outcomes: Outcomes) -> bool {
+        match self {
+            Self::Comparison(bit) => outcomes >> bit & 1 != 0,
+            Self::All(parts) => parts.iter().all(|part| part.holds(outcomes)),
+            Self::Any(parts) => parts.iter().any(|part| part.holds(outcomes)),
+        }
+    }
+}
+
+impl Term {
+    /// Whether it reads a dimension for which `wanted` is true.
+    pub(super) fn reads(&self, wanted: &dyn Fn(usize) -> bool) -> bool {
+        match self {
+            Self::Input(_) => false,
+            Self::Dimension(dimension) => wanted(*dimension),
+            Self::Arithmetic(_, operands) => operands.iter().any(|term| term.reads(wanted)),
+        }
+    }
+}
+
+fn condition(op: Op, args: Vec<Expr>) -> Expr {
+    Expr { op, args, ty: Type::Bool }
+}
+
+/// The same expression with 1 in place of each threshold.
+fn folded(expr: &Expr) -> Expr {
+    let op = match &expr.op {
+        Op::Unfolded(_, _) if expr.ty == Type::Double => Op::Const(Value::from(1.0)),
+        Op::Unfolded(_, Value::List(items)) => {
+            let one = |item: &Value| if item.as_int().is_some() { 1.into() } else { 1.0.into() };
+            Op::Const(items.iter().map(one).collect::<Vec<Value>>().into())
+        }
+        Op::Unfolded(..) => Op::Const(Value::from(1)),
+        other => other.clone(),
+    };
+    Expr { op, args: expr.args.iter().map(folded).collect(), ty: expr.ty.clone() }
+}
+
+impl Builder<'_> {
+    /// What makes `expr` true, or false if it is `negated`. Null is neither.
+    fn logic(&mut self, expr: &Expr, negated: bool) -> Option<Logic> {
+        if !has_threshold(expr) {
+            return self.fixed(expr.clone(), negated);
+        }
+        match (&expr.op, expr.args.as_slice()) {
+            (Op::Not, [operand]) => self.logic(operand, !negated),
+            (Op::And | Op::Or, operands) => self.joined(&expr.op, operands, negated),
+            // `&` and `|` are null if any operand is, which no threshold's value can change.
+            (Op::Bitwise(op @ (Bitwise::And | Bitwise::Or)), operands) => {
+                let null = Expr { op: Op::Const(Value::Null), args: Vec::new(), ty: Type::Bool };
+                let is_known = self.fixed(condition(Op::Is, vec![folded(expr), null]), true)?;
+                let op = if *op == Bitwise::And { Op::And } else { Op::Or };
+                Some(Logic::All(vec![is_known, self.joined(&op, operands, negated)?]))
+            }
+            (Op::Compare(comparison), [left, right]) => {
+                let (left_is_greater, or_equal) = match comparison {
+                    Comparison::Greater => (true, false),
+                    Comparison::GreaterOrEqual => (true, true),
+                    Comparison::Less => (false, false),
+                    Comparison::LessOrEqual => (false, true),
+                    Comparison::Equal | Comparison::NotEqual => return None,
+                };
+                let pair = if left_is_greater != negated { [left, right] } else { [right, left] };
+                self.above(pair, or_equal != negated)
+            }
+            // The bounds may come in either order.
+            (Op::Between { bounds, negated: false }, [subject, a, b])
+                if !negated && bounds.includes_low && bounds.includes_high =>
+            {
+                let orders = [[a, b], [b, a]].into_iter().map(|[low, high]| {
+                    let ends =
+                        [self.above([subject, low], true)?, self.above([high, subject], true)?];
+                    Some(Logic::All(ends.into()))
+                });
+                orders.collect::<Option<_>>().map(Logic::Any)
+            }
+            _ => None,
+        }
+    }
+
+    fn joined(&mut self, op: &Op, operands: &[Expr], negated: bool) -> Option<Logic> {
+        let (moving, fixed): (Vec<&Expr>, Vec<&Expr>) =
+            operands.iter().partition(|operand| has_threshold(operand));
+        let mut parts = Vec::new();
+        if !fixed.is_empty() {
+            let together = condition(op.clone(), fixed.into_iter().cloned().collect());
+            parts.push(self.fixed(together, negated)?);
+        }
+        for operand in moving {
+            parts.push(self.logic(operand, negated)?);
+        }
+        Some(if (*op == Op::And) != negated { Logic::All(parts) } else { Logic::Any(parts) })
+    }
+
+    fn fixed(&mut self, expr: Expr, negated: bool) -> Option<Logic> {
+        let term = self.input(if negated { condition(Op::Not, vec![expr]) } else { expr });
+        self.comparison(Margin { term, or_zero: false })
+    }
+
+    fn above(&mut self, [greater, less]: [&Expr; 2], or_zero: bool) -> Option<Logic> {
+        let operands = Box::new([self.term(greater)?, self.term(less)?]);
+        self.comparison(Margin { term: Term::Arithmetic(Arithmetic::Subtract, operands), or_zero })
+    }
+
+    fn comparison(&mut self, margin: Margin) -> Option<Logic> {
+        self.comparisons.push(margin);
+        let count = self.comparisons.len();
+        (count <= MAX_COMPARISONS).then_some(Logic::Comparison(count - 1))
+    }
+
+    fn input(&mut self, expr: Expr) -> Term {
+        let known = self.inputs.iter().position(|input| *input == expr);
+        Term::Input(known.unwrap_or_else(|| {
+            self.inputs.push(expr);
+            self.inputs.len() - 1
+        }))
+    }
+
+    fn term(&mut self, expr: &Expr) -> Option<Term> {
+        if !matches!(expr.ty, Type::Int | Type::Long | Type::Double) {
+            return None;
+        }
+        if !has_threshold(expr) {
+            return Some(self.input(expr.clone()));
+        }
+        let dimensions = |number| Some(self.space.variable_numbered(number)?.dimensions.clone());
+        match (&expr.op, expr.args.as_slice()) {
+            (&Op::Unfolded(number, _), _) => dimensions(number)?.next().map(Term::Dimension),
+            (Op::Item, [Expr { op: Op::Unfolded(number, _), .. }, index]) => {
+                let index = usize::try_from(index.as_const()?.as_int()?).ok()?;
+                dimensions(*number)?.nth(index).map(Term::Dimension)
+            }
+            (Op::Cast, [whole]) if matches!(whole.ty, Type::Int | Type::Long) => self.term(whole),
+            (&Op::Arithmetic(op), [left, right]) => {
+                let (left, right) = (self.term(left)?, self.term(right)?);
+                let is_linear = match op {
+                    Arithmetic::Add | Arithmetic::Subtract => true,
+                    Arithmetic::Multiply => !left.reads(&|a| right.reads(&|b| a == b)),
+                    Arithmetic::Divide => expr.ty == Type::Double && !right.reads(&|_| true),
+                    Arithmetic::Remainder => false,
+                };
+                is_linear.then(|| Term::Arithmetic(op, Box::new([left, right])))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! What a rule's test reads at each row, and the scores that follow from it.
+
+use std::ops::Range;
+
+use portent_epl::plan::Arithmetic;
+
+use super::Probe;
+use super::condition::{Condition, Margin, Outcomes, Term};
+use crate::objective::{Cells, Tally};
+use crate::space::Dimension;
+use crate::timeline::Timeline;
+
+/// Rows are worked on in blocks that stay in the processor's cache.
+const BLOCK: usize = 256;
+
+/// Flips that are closer than this, relative to their size, differ only by rounding.
+const RESOLUTION: f64 = 1e-10;
+
+pub(crate) struct Table {
+    condition: Condition,
+    inputs: Vec<Vec<f64>>,
+    /// The cell that each row's alarm would fall into.
+    cells: Vec<u32>,
+}
+
+/// A stretch of a threshold's range over which the score stays the same.
+#[derive(Clone, Copy)]
+pub(crate) struct Segment {
+    pub(crate) low: f64,
+    pub(crate) high: f64,
+    pub(crate) score: f64,
+}
+
+/// The value of the threshold at which one comparison changes for one row.
+struct Flip {
+    at: f64,
+    row: u32,
+    bit: Outcomes,
+}
+
+impl Table {
+    pub(crate) fn new(probe: Probe, timeline: &Timeline<'_>, cells: &Cells) -> Self {
+        let Probe { program, condition } = probe;
+        let rows = timeline.samples.len();
+        let inputs = (0..condition.inputs).map(|_| Vec::with_capacity(rows)).collect();
+        let mut table = Self { condition, inputs, cells: Vec::with_capacity(rows) };
+        timeline.run(&program, |alarm, values| {
+            table.cells.push(cells.of(timeline, alarm));
+            for (input, value) in table.inputs.iter_mut().zip(values) {
+                input
+                    .push(value.as_double().or(value.as_bool().map(f64::from)).unwrap_or(f64::NAN));
+            }
+        });
+        table
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.cells.len() * (size_of::<u32>() + self.inputs.len() * size_of::<f64>())
+    }
+
+    pub(crate) fn score(&self, point: &[f64], cells: &Cells) -> f64 {
+        self.tally(&self.outcomes(point), cells).score()
+    }
+
+    /// The score over the whole range of one dimension, with the others as in `point`.
+    pub(crate) fn sweep(
+        &self,
+        point: &[f64],
+        (swept, range): (usize, Dimension),
+        cells: &Cells,
+    ) -> Vec<Segment> {
+        let mut point = point.to_vec();
+        point[swept] = range.low;
+        let mut outcomes = self.outcomes(&point);
+        let mut flips = self.flips(&point, (swept, range), &outcomes);
+        flips.sort_unstable_by(|a, b| a.at.total_cmp(&b.at));
+
+        let mut tally = self.tally(&outcomes, cells);
+        let mut segments: Vec<Segment> = Vec::new();
+        let (mut from, end) = range.edges();
+        let mut extend = |high: f64, tally: &Tally<'_>| {
+            let (low, score) = (segments.last().map_or(range.edges().0, |s| s.high), tally.score());
+            match segments.last_mut() {
+                Some(last) if last.score == score => last.high = high,
+                _ => segments.push(Segment { low, high, score }),
+            }
+        };
+        let is_gap = |from: f64, to: f64| {
+            to - from
+                > if range.is_whole { 0.5 } else { RESOLUTION * (to.abs() + range.width() * 1e-4) }
+        };
+        for Flip { at, row, bit } in flips {
+            if is_gap(from, at) {
+                extend(at, &tally);
+            }
+            from = at;
+            let (outcomes, cell) = (&mut outcomes[row as usize], self.cells[row as usize]);
+            let held = self.holds(*outcomes);
+            *outcomes ^= bit;
+            match (held, self.holds(*outcomes)) {
+                (false, true) => tally.add(cell),
+                (true, false) => tally.remove(cell),
+                _ => {}
+            }
+        }
+        if is_gap(from, end) {
+            extend(end, &tally);
+        }
+        if segments.is_empty() {
+            segments.push(Segment { low: range.low, high: range.high, score: tally.score() });
+        }
+        segments
+    }
+
+    #[inline]
+    fn holds(&self, outcomes: Outcomes) -> bool {
+        self.condition.holds[usize::from(outcomes)]
+    }
+
+    fn tally<'c>(&self, outcomes: &[Outcomes], cells: &'c Cells) -> Tally<'c> {
+        let mut tally = cells.tally();
+        for (&outcomes, &cell) in outcomes.iter().zip(&self.cells) {
+            if self.holds(outcomes) {
+                tally.add(cell);
+            }
+        }
+        tally
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
+        let rows = self.cells.len();
+        (0..rows).step_by(BLOCK).map(move |start| start..rows.min(start + BLOCK))
+    }
+
+    fn outcomes(&self, point: &[f64]) -> Vec<Outcomes> {
+        let (mut all, mut margins) = (vec![0; self.cells.len()], [0.0; BLOCK]);
+        for rows in self.blocks() {
+            for (bit, comparison) in self.condition.comparisons.iter().enumerate() {
+                self.compute(&comparison.term, point, rows.clone(), &mut margins);
+                let least = comparison.least();
+                for (outcomes, &margin) in all[rows.clone()].iter_mut().zip(&margins) {
+                    *outcomes |= Outcomes::from(margin >= least) << bit;
+                }
+            }
+        }
+        all
+    }
+
+    /// The flips that could change a row's result. `at_low` has the swept dimension at its lowest.
+    fn flips(
+        &self,
+        at_low: &[f64],
+        (swept, range): (usize, Dimension),
+        outcomes: &[Outcomes],
+    ) -> Vec<Flip> {
+        let mut at_high = at_low.to_vec();
+        at_high[swept] = range.high;
+        let moving: Vec<(Outcomes, &Margin)> = (self.condition.comparisons.iter().enumerate())
+            .filter(|(_, comparison)| comparison.term.reads(&|dimension| dimension == swept))
+            .map(|(bit, comparison)| (1 << bit, comparison))
+            .collect();
+        let mask = moving.iter().fold(0, |mask, (bit, _)| mask | bit);
+        let (mut flips, mut lows, mut highs) = (Vec::new(), [0.0; BLOCK], [0.0; BLOCK]);
+        for rows in self.blocks() {
+            for &(bit, comparison) in &moving {
+                self.compute(&comparison.term, at_low, rows.clone(), &mut lows);
+                self.compute(&comparison.term, &at_high, rows.clone(), &mut highs);
+                let least = comparison.least();
+                for ((row, &low), &high) in rows.clone().zip(&lows).zip(&highs) {
+                    if (low >= least) != (high >= least)
+                        && self.holds(outcomes[row] | mask) != self.holds(outcomes[row] & !mask)
+                    {
+                        let at = comparison.crossing(low, high, range);
+                        flips.push(Flip { at, row: row as u32, bit });
+                    }
+                }
+            }
+        }
+        flips
+    }
+
+    fn compute(&self, term: &Term, point: &[f64], rows: Range<usize>, out: &mut [f64; BLOCK]) {
+        match term {
+            Term::Input(input) => out[..rows.len()].copy_from_slice(&self.inputs[*input][rows]),
+            Term::Dimension(dimension) => out.fill(point[*dimension]),
+            Term::Arithmetic(op, operands) => {
+                let mut right = [0.0; BLOCK];
+                self.compute(&operands[0], point, rows.clone(), out);
+                self.compute(&operands[1], point, rows, &mut right);
+                let pairs = out.iter_mut().zip(&right);
+                // A loop for each operator, so that each is vectorised.
+                match op {
+                    Arithmetic::Add => pairs.for_each(|(a, b)| *a += b),
+                    Arithmetic::Subtract => pairs.for_each(|(a, b)| *a -= b),
+                    Arithmetic::Multiply => pairs.for_each(|(a, b)| *a *= b),
+                    other => pairs.for_each(|(a, b)| *a = other.of_doubles(*a, *b)),
+                }
+            }
+        }
+    }
+}
+
+impl Margin {
+    /// The least margin at which the comparison holds.
+    fn least(&self) -> f64 {
+        if self.or_zero { 0.0 } else { f64::MIN_POSITIVE }
+    }
+
+    /// Where the margin crosses zero, given its values at the ends of the range. For whole numbers
+    /// that is half way between the last before the change and the first after it.
+    #[inline]
+    fn crossing(&self, low: f64, high: f64, range: Dimension) -> f64 {
+        let share = low / (low - high);
+        let at = range.low + if share.is_nan() { 0.5 } else { share } * (range.high - range.low);
+        if !range.is_whole {
+            return at;
+        }
+        let nearest = at.round();
+        if (at - nearest).abs() > 1e-9 {
+            return at.floor() + 0.5;
+        }
+        let has_changed_at_zero = self.or_zero != (low >= self.least());
+        nearest + if has_changed_at_zero { -0.5 } else { 0.5 }
+    }
+}

@@ -1,0 +1,156 @@
+//! The rules whose matches are the alarms, and the labels that they answer for.
+
+use portent_epl::Program;
+use portent_epl::plan::{Comparison, Expr, Input, Op, Rule, Source};
+use portent_event::{Event, Type};
+
+use crate::error::listed;
+use crate::{Error, Label, Labels, RuleSet, Scoring};
+
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) names: Vec<String>,
+}
+
+/// Which events are samples: those of the types that the rules read, and of the sensors they name.
+pub(crate) struct Sampler(Vec<Input>);
+
+impl Target {
+    pub(crate) fn choose(
+        rules: &RuleSet,
+        labels: &Labels,
+        scoring: &Scoring,
+    ) -> Result<Self, Error> {
+        let program = rules.program();
+        let reporting: Vec<String> =
+            program.reporting_rules().map(|rule| program.rule_name(rule).to_owned()).collect();
+        if reporting.is_empty() {
+            return Err(Error::Invalid("the file has no rule that reports".to_owned()));
+        }
+        if let Some(name) = &scoring.rule {
+            if !reporting.contains(name) {
+                let (name, known) = (listed([name]), listed(&reporting));
+                return Err(Error::Invalid(format!(
+                    "there is no rule {name}; choose from {known}"
+                )));
+            }
+            return Ok(Self { names: vec![name.clone()] });
+        }
+        let kinds = kinds(labels);
+        let kind =
+            scoring.kind.as_deref().or(if let [only] = kinds[..] { Some(only) } else { None });
+        let named = reporting.iter().find(|name| kind.is_some_and(|kind| are_alike(name, kind)));
+        Ok(Self { names: named.map(|name| vec![name.clone()]).unwrap_or(reporting) })
+    }
+
+    pub(crate) fn labels<'l>(
+        &self,
+        labels: &'l Labels,
+        scoring: &Scoring,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<&'l Label>, Error> {
+        let kinds = kinds(labels);
+        let namesake = match self.names.as_slice() {
+            [name] => kinds.iter().copied().find(|kind| are_alike(name, kind)),
+            _ => None,
+        };
+        let Some(kind) = scoring.kind.as_deref().or(namesake) else {
+            if kinds.len() > 1 {
+                let kinds = listed(kinds);
+                warnings.push(format!("labels of every kind count: {kinds}; choose with --kind"));
+            }
+            return Ok(labels.items.iter().collect());
+        };
+        let is_wanted = |label: &&Label| label.kind.as_deref().is_some_and(|k| are_alike(k, kind));
+        let chosen: Vec<&Label> = labels.items.iter().filter(is_wanted).collect();
+        if chosen.is_empty() {
+            let known = if kinds.is_empty() { "none".to_owned() } else { listed(kinds) };
+            let message = format!("no label is of the kind {}; kinds: {known}", listed([kind]));
+            return Err(Error::Labels(message));
+        }
+        Ok(chosen)
+    }
+
+    /// The program with only these rules reporting, and only those others that feed them.
+    pub(crate) fn isolate(&self, mut program: Program) -> Program {
+        let rules = program.plan_mut();
+        rules.iter_mut().for_each(|rule| rule.reports &= self.names.contains(&rule.name));
+        let mut needed: Vec<bool> = rules.iter().map(|rule| rule.reports).collect();
+        let mut pending: Vec<usize> = (0..rules.len()).filter(|&rule| needed[rule]).collect();
+        while let Some(reader) = pending.pop() {
+            for (number, rule) in rules.iter().enumerate() {
+                if !needed[number] && feeds(rule, &rules[reader]) {
+                    needed[number] = true;
+                    pending.push(number);
+                }
+            }
+        }
+        let mut needed = needed.into_iter();
+        rules.retain(|_| needed.next() == Some(true));
+        program
+    }
+}
+
+pub(crate) fn feeds(writer: &Rule, reader: &Rule) -> bool {
+    writer.output.insert.is_some_and(|insert| reader.inputs.iter().any(|i| i.ty == insert.ty))
+}
+
+/// Whether some rule reports a whole sequence once, and not each sample while a state lasts.
+pub(crate) fn has_sequence(program: &Program) -> bool {
+    program.plan().iter().any(|rule| !matches!(rule.source, Source::Stream))
+}
+
+fn kinds(labels: &Labels) -> Vec<&str> {
+    let mut kinds: Vec<&str> = labels.items.iter().filter_map(|l| l.kind.as_deref()).collect();
+    kinds.sort_by_cached_key(|kind| essence(kind).collect::<String>());
+    kinds.dedup_by(|a, b| are_alike(a, b));
+    kinds
+}
+
+/// `Fuel theft`, `fuel-theft` and `fuel_theft` are one name.
+fn are_alike(a: &str, b: &str) -> bool {
+    essence(a).eq(essence(b))
+}
+
+fn essence(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
+}
+
+impl Sampler {
+    /// Numeric conditions play no part, so the samples are the same for every candidate.
+    pub(crate) fn new(isolated: &Program) -> Self {
+        let inputs = isolated.plan().iter().flat_map(|rule| {
+            // In `select * from Log(level = 'error')` the filter is the verdict, not a choice of sensor.
+            let is_verdict = rule.reports
+                && matches!(rule.source, Source::Stream)
+                && !rule.stage.has_state()
+                && rule.output.having.is_none()
+                && rule.inputs.iter().all(|input| input.filter.iter().all(names_a_sensor));
+            rule.inputs.iter().cloned().map(move |mut input| {
+                input.filter.retain(|condition| !is_verdict && names_a_sensor(condition));
+                input
+            })
+        });
+        Self(inputs.collect())
+    }
+
+    pub(crate) fn takes(&self, event: Event<'_>) -> bool {
+        let holds = |condition: &Expr| {
+            let value = condition.args[0].as_field().map(|slot| &event.values[slot]);
+            condition.args[1..].iter().any(|listed| listed.as_const() == value)
+        };
+        self.0.iter().any(|input| input.ty == event.ty && input.filter.iter().all(holds))
+    }
+}
+
+/// `mac = 'AAA8'` or `mac in ('AAA4', 'AAA5')`
+fn names_a_sensor(condition: &Expr) -> bool {
+    let (Op::Compare(Comparison::Equal) | Op::In, [subject, list @ ..]) =
+        (&condition.op, condition.args.as_slice())
+    else {
+        return false;
+    };
+    subject.ty == Type::Text
+        && subject.as_field().is_some()
+        && list.iter().all(|item| item.as_const().is_some())
+}

@@ -1,0 +1,283 @@
+//! A history laid out for scoring: its samples by entity, its labels, and the engine run over it.
+
+use std::ops::Range;
+
+use portent_engine::{Engine, Output};
+use portent_epl::Program;
+use portent_event::{Batch, Record, Value};
+
+use crate::entities::{Entities, key_field};
+use crate::error::{date, listed};
+use crate::target::{Sampler, Target, has_sequence};
+use crate::{Error, History, Label, RuleSet, Scoring};
+
+const NO_SAMPLE: u32 = u32::MAX;
+
+pub(crate) struct Timeline<'a> {
+    events: &'a Batch,
+    records: Range<usize>,
+    sample_of_record: Vec<u32>,
+    /// One entity's samples after another's, each in the order they came.
+    pub(crate) samples: Vec<Sample>,
+    /// Where each entity's samples start, and then where the last one's end.
+    starts: Vec<usize>,
+    pub(crate) entities: Entities,
+    /// The labels that could be found, in time order.
+    pub(crate) labels: Vec<Placed<'a>>,
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Sample {
+    pub(crate) time_ms: i64,
+    pub(crate) entity: u32,
+}
+
+/// A label, widened by the tolerance.
+pub(crate) struct Placed<'a> {
+    pub(crate) label: &'a Label,
+    pub(crate) start_ms: i64,
+    pub(crate) end_ms: i64,
+    pub(crate) entity: Option<u32>,
+}
+
+/// A match. One that a timer brought about belongs to its entity's latest sample.
+#[derive(Clone, Copy)]
+pub(crate) struct Alarm {
+    pub(crate) time_ms: i64,
+    pub(crate) sample: u32,
+}
+
+impl<'a> Timeline<'a> {
+    pub(crate) fn new(
+        rules: &RuleSet,
+        target: &Target,
+        history: History<'a>,
+        records: Range<usize>,
+        scoring: &Scoring,
+    ) -> Result<Self, Error> {
+        if history.events.len() >= NO_SAMPLE as usize {
+            return Err(Error::Invalid(format!("the limit is {NO_SAMPLE} events")));
+        }
+        let mut warnings = history.labels.warnings.clone();
+        let labels = target.labels(history.labels, scoring, &mut warnings)?;
+        let isolated = target.isolate(rules.program().clone());
+        let field = key_field(rules, &isolated, (history.labels, &labels), history.events.iter())?;
+        let mut timeline = Self {
+            events: history.events,
+            sample_of_record: vec![NO_SAMPLE; records.len()],
+            records,
+            samples: Vec::new(),
+            starts: Vec::new(),
+            entities: Entities::new(field, rules.schemas()),
+            labels: Vec::new(),
+            warnings,
+        };
+        timeline.take_samples(&Sampler::new(&isolated));
+        if timeline.samples.is_empty() {
+            let names = listed(&target.names);
+            return Err(Error::Labels(format!("there is no event for {names} to read")));
+        }
+        timeline.place(&labels, scoring.tolerance.millis().max(0), has_sequence(&isolated))?;
+        Ok(timeline)
+    }
+
+    pub(crate) fn whole(
+        rules: &RuleSet,
+        target: &Target,
+        history: History<'a>,
+        scoring: &Scoring,
+    ) -> Result<Self, Error> {
+        Self::new(rules, target, history, 0..history.events.len(), scoring)
+    }
+
+    /// Each record, with its sample if it is one.
+    pub(crate) fn records(&self) -> impl Iterator<Item = (Record<'a>, Option<u32>)> {
+        let samples = self.sample_of_record.iter().map(|&at| (at != NO_SAMPLE).then_some(at));
+        self.events.iter().skip(self.records.start).zip(samples)
+    }
+
+    fn take_samples(&mut self, sampler: &Sampler) {
+        let mut taken = Vec::new();
+        let records = self.events.iter().skip(self.records.start).take(self.records.len());
+        for (position, record) in records.enumerate() {
+            if let Some(event) = record.event.filter(|event| sampler.takes(*event)) {
+                let entity = self.entities.enter(event);
+                taken.push((position, Sample { time_ms: record.time.millis(), entity }));
+            }
+        }
+        taken.sort_by_key(|(_, sample)| sample.entity);
+        for (position, sample) in taken {
+            self.sample_of_record[position] = self.samples.len() as u32;
+            self.samples.push(sample);
+        }
+        let start = |entity| self.samples.partition_point(|s| (s.entity as usize) < entity);
+        self.starts = (0..=self.entities.len()).map(start).collect();
+    }
+
+    /// A sequence may fire on a timer, so for one a label need not hold a sample.
+    fn place(&mut self, labels: &[&'a Label], tolerance_ms: i64, timed: bool) -> Result<(), Error> {
+        let (first_ms, last_ms) = self.extent_ms(0..self.samples.len());
+        let end_ms = self.records().map(|(record, _)| record.time.millis()).fold(last_ms, i64::max);
+        let moments = Moments::new(self.samples.iter().copied());
+        let (mut placed, mut left_out) = (Vec::new(), Vec::new());
+        let find = self.entities.finder();
+        for &label in labels {
+            let entity = label.entity.as_deref().map(&find);
+            let widened = Placed {
+                label,
+                start_ms: label.start.millis().saturating_sub(tolerance_ms),
+                end_ms: label.end.millis().saturating_add(tolerance_ms),
+                entity: entity.flatten(),
+            };
+            let in_extent = widened.start_ms <= end_ms && widened.end_ms >= first_ms;
+            let reason = match entity {
+                Some(None) => "names an entity that has no events".to_owned(),
+                _ if !in_extent => format!(
+                    "is outside the events, which run from {} to {} UTC",
+                    date(first_ms),
+                    date(end_ms)
+                ),
+                _ if timed || moments.first_in(&widened).is_some() => {
+                    placed.push(widened);
+                    continue;
+                }
+                _ => "falls between events; widen it with --tolerance".to_owned(),
+            };
+            left_out.push((label, reason));
+        }
+        drop(find);
+        let example = left_out.first().map(|(label, reason)| {
+            let whose = label.entity.iter().map(|name| format!(" for {}", listed([name])));
+            format!(
+                "the one at {}{} {reason}",
+                date(label.start.millis()),
+                String::from_iter(whose)
+            )
+        });
+        match example {
+            None if placed.is_empty() => return Err(Error::Labels("there are no labels".into())),
+            Some(example) if placed.is_empty() => {
+                return Err(Error::Labels(format!("no label matches an event: {example}")));
+            }
+            Some(example) => self.warnings.push(format!(
+                "labels that match no event are left out, {} of {}: {example}",
+                left_out.len(),
+                labels.len()
+            )),
+            None => {}
+        }
+        placed.sort_by_key(|label| (label.start_ms, label.end_ms, label.entity));
+        self.labels = placed;
+        Ok(())
+    }
+
+    pub(crate) fn samples_of(&self, entity: u32) -> Range<usize> {
+        self.starts[entity as usize]..self.starts[entity as usize + 1]
+    }
+
+    /// The earliest and the latest time of some samples.
+    pub(crate) fn extent_ms(&self, samples: Range<usize>) -> (i64, i64) {
+        let times = self.samples[samples].iter().map(|sample| sample.time_ms);
+        times.fold((i64::MAX, i64::MIN), |(first, last), time| (first.min(time), last.max(time)))
+    }
+
+    pub(crate) fn entity_of(&self, alarm: Alarm) -> u32 {
+        self.samples[alarm.sample as usize].entity
+    }
+
+    pub(crate) fn alarms(&self, isolated: &Program) -> Vec<Alarm> {
+        let mut alarms = Vec::new();
+        self.run(isolated, |alarm, _| alarms.push(alarm));
+        alarms
+    }
+
+    /// Runs the engine from an empty state, and passes on each match with its columns.
+    pub(crate) fn run(&self, isolated: &Program, mut on_match: impl FnMut(Alarm, &[Value])) {
+        let owners: Vec<_> = isolated.plan().iter().map(|rule| self.entities.owner(rule)).collect();
+        let mut engine = Engine::new(isolated, &Default::default());
+        let mut latest = 0;
+        for (record, sample) in self.records() {
+            engine.handle(record, &mut |output| {
+                let Output::Match(row) = output else { return };
+                // A timer that is due before this record fires before it.
+                let current = sample.filter(|_| row.time >= record.time);
+                let near = self.samples[current.unwrap_or(latest) as usize];
+                let entity = self.entities.of_row(&row, owners[row.rule], near.entity);
+                let alarm = match current {
+                    Some(sample) if entity == near.entity => {
+                        Alarm { time_ms: near.time_ms, sample }
+                    }
+                    _ => self.alarm_between_samples(entity, row.time.millis()),
+                };
+                on_match(alarm, row.values);
+            });
+            latest = sample.unwrap_or(latest);
+        }
+    }
+
+    fn alarm_between_samples(&self, entity: u32, time_ms: i64) -> Alarm {
+        let own = self.samples_of(entity);
+        let earlier = self.samples[own.clone()].partition_point(|s| s.time_ms <= time_ms);
+        Alarm { time_ms, sample: (own.start + earlier.saturating_sub(1)) as u32 }
+    }
+}
+
+/// Times of entities, to be searched by label.
+pub(crate) struct Moments {
+    by_entity: Vec<(u32, i64)>,
+    by_time: Vec<i64>,
+}
+
+impl Moments {
+    pub(crate) fn new(moments: impl Iterator<Item = Sample>) -> Self {
+        let mut by_entity: Vec<_> = moments.map(|moment| (moment.entity, moment.time_ms)).collect();
+        let mut by_time: Vec<_> = by_entity.iter().map(|&(_, time_ms)| time_ms).collect();
+        by_entity.sort();
+        by_time.sort();
+        Self { by_entity, by_time }
+    }
+
+    pub(crate) fn first_in(&self, label: &Placed<'_>) -> Option<i64> {
+        let next = match label.entity {
+            Some(entity) => {
+                let at = self.by_entity.partition_point(|&found| found < (entity, label.start_ms));
+                self.by_entity.get(at).filter(|found| found.0 == entity).map(|found| found.1)
+            }
+            None => {
+                self.by_time.get(self.by_time.partition_point(|&t| t < label.start_ms)).copied()
+            }
+        };
+        next.filter(|&time_ms| time_ms <= label.end_ms)
+    }
+}
+
+/// The labelled time, with labels of one entity joined where they overlap.
+pub(crate) struct Truth(Vec<(Option<u32>, i64, i64)>);
+
+impl Truth {
+    pub(crate) fn new(labels: &[Placed<'_>]) -> Self {
+        let mut spans: Vec<_> = labels.iter().map(|l| (l.entity, l.start_ms, l.end_ms)).collect();
+        spans.sort_unstable();
+        spans.dedup_by(|next, kept| {
+            let overlaps = next.0 == kept.0 && next.1 <= kept.2;
+            if overlaps {
+                kept.2 = kept.2.max(next.2);
+            }
+            overlaps
+        });
+        Self(spans)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The number of the stretch that holds this time for this entity.
+    pub(crate) fn stretch(&self, entity: u32, time_ms: i64) -> Option<usize> {
+        [Some(entity), None].into_iter().find_map(|owner| {
+            let after = self.0.partition_point(|span| (span.0, span.1) <= (owner, time_ms));
+            after.checked_sub(1).filter(|&at| self.0[at].0 == owner && time_ms <= self.0[at].2)
+        })
+    }
+}

@@ -1,0 +1,284 @@
+//! A whole tuning: the search, the verdict and the result.
+
+use std::ops::ControlFlow;
+
+use portent_event::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::finish::recommend;
+use crate::objective::Cells;
+use crate::problem::Problem;
+use crate::search::{Trial, best, search};
+use crate::shape::{Shape, fit_as_in_paper};
+use crate::space::Space;
+use crate::target::{Target, has_sequence};
+use crate::timeline::{Alarm, Timeline};
+use crate::verdict::{hold_out_from_ms, labels_wanted};
+use crate::{
+    Backtest, Error, History, Method, Objective, Parameters, RuleSet, TuneOptions, Unit, Verdict,
+    report,
+};
+
+/// What [`tune`] found. Every score in it comes from a run of the engine.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tuning {
+    /// The recommended values.
+    pub parameters: Parameters,
+    /// The values with the highest training score that the search found.
+    pub best_parameters: Parameters,
+    /// The values that the rules had.
+    pub present_parameters: Parameters,
+    /// The variables that were set by exact sweeps.
+    pub swept: Vec<String>,
+    /// How many evaluations the search made.
+    pub evaluations: usize,
+    /// What was maximised.
+    pub objective: Objective,
+    /// What the objective counted.
+    pub unit: Unit,
+    /// The objective for the recommended values, on the training data.
+    pub score: f64,
+    /// The same for the best values.
+    pub best_score: f64,
+    /// The same for the present values.
+    pub present_score: f64,
+    /// The recommended values on the training data.
+    pub train: Backtest,
+    /// The recommended values on the test data, or those of [`Tuning::hold_out`] on its part.
+    pub test: Option<Backtest>,
+    /// The present values on the training data.
+    pub present_train: Backtest,
+    /// The present values on the events of [`Tuning::test`].
+    pub present_test: Option<Backtest>,
+    /// Where the test came from, if there was no test data.
+    pub hold_out: Option<HoldOut>,
+    /// How the tuned rule tests against the present one.
+    pub verdict: Verdict,
+    /// What the user should hear.
+    pub warnings: Vec<String>,
+    /// The rule text with the recommended values, and otherwise unchanged.
+    pub tuned_rules: String,
+    /// A self-contained HTML page.
+    pub report: String,
+}
+
+/// A second search that saw only the earlier events, so that the later ones could test it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct HoldOut {
+    /// The events from this time on were held out.
+    pub from: Timestamp,
+    /// What that search recommended.
+    pub parameters: Parameters,
+}
+
+/// How far a tuning has come.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The evaluations so far.
+    pub done: usize,
+    /// The budget, twice over if a part is held out.
+    pub total: usize,
+    /// The best score of the search under way, once it has one.
+    pub best_score: Option<f64>,
+}
+
+/// What one search came to.
+struct Answer {
+    recommended: Parameters,
+    best: Parameters,
+    trials: Vec<Trial>,
+    /// Whether the search found nothing as good as the present values.
+    keeps_present: bool,
+}
+
+/// The present and the tuned rule's alarms on one timeline.
+pub(crate) struct Contest<'a> {
+    pub(crate) timeline: &'a Timeline<'a>,
+    pub(crate) present: Vec<Alarm>,
+    pub(crate) tuned: Vec<Alarm>,
+}
+
+/// Finds values for the `@tune` variables. `on_progress` is called often, and may cancel.
+///
+/// The values are tuned on all of `train`. Without `test`, the verdict comes from a second search
+/// on the earlier part of `train`, tested on the rest.
+pub fn tune(
+    rules: &RuleSet,
+    train: History<'_>,
+    test: Option<History<'_>>,
+    options: &TuneOptions,
+    on_progress: &mut dyn FnMut(Progress) -> ControlFlow<()>,
+) -> Result<Tuning, Error> {
+    options.check()?;
+    let scoring = &options.scoring;
+    let target = Target::choose(rules, train.labels, scoring)?;
+    let space = Space::new(rules, &target)?;
+    let whole = Timeline::whole(rules, &target, train, scoring)?;
+    let given = test.map(|test| Timeline::whole(rules, &target, test, scoring)).transpose();
+    let given = given.map_err(|error| Error::Labels(format!("in the test data, {error}")))?;
+    let parts = if test.is_none() { split(rules, &target, train, &whole, options) } else { None };
+
+    let is_sequence = has_sequence(&target.isolate(rules.program().clone()));
+    let unit = options.unit.unwrap_or_else(|| Unit::suited_to(&whole, is_sequence));
+    let problem =
+        |timeline| Problem::new((rules, &target, &space), timeline, options.objective, unit);
+    let total = options.evaluations * (1 + usize::from(parts.is_some()));
+    let mut solve = |problem: &Problem<'_>, earlier: usize| {
+        answer(problem, options, &mut |done, best| {
+            let best_score = Some(best).filter(|score| score.is_finite());
+            on_progress(Progress { done: earlier + done, total, best_score })
+        })
+    };
+    let main = problem(&whole);
+    let found = solve(&main, 0)?;
+    let hold_out = match &parts {
+        Some((from, [earlier, _])) => match solve(&problem(earlier), options.evaluations) {
+            Ok(answer) => Some(HoldOut { from: *from, parameters: answer.recommended }),
+            Err(Error::Cancelled) => return Err(Error::Cancelled),
+            // The earlier part alone may have too little to learn from.
+            Err(_) => None,
+        },
+        None => None,
+    };
+
+    let contest = |timeline, values| Contest::new(rules, &target, timeline, values);
+    let trained = contest(&whole, &found.recommended)?;
+    let tested = match (&given, &parts, &hold_out) {
+        (Some(timeline), ..) => Some(contest(timeline, &found.recommended)?),
+        (_, Some((_, [_, later])), Some(held)) => Some(contest(later, &held.parameters)?),
+        _ => None,
+    };
+    let verdict = tested.as_ref().map_or(Verdict::Untested, |tested| {
+        let cells = Cells::new(tested.timeline, options.objective, unit);
+        let score = |alarms| cells.score(tested.timeline, alarms);
+        Verdict::new(score(&tested.present), score(&tested.tuned))
+    });
+    let backtest = |on: &Contest<'_>, alarms: &[Alarm]| Backtest::new(&target, on.timeline, alarms);
+    let mut tuning = Tuning {
+        present_parameters: space.present(rules),
+        swept: if options.method == Method::Sweep { main.swept_names.clone() } else { Vec::new() },
+        evaluations: found.trials.len(),
+        objective: options.objective,
+        unit,
+        score: main.cells.score(&whole, &trained.tuned),
+        best_score: main.score_by_engine(&found.best),
+        present_score: main.cells.score(&whole, &trained.present),
+        train: backtest(&trained, &trained.tuned),
+        test: tested.as_ref().map(|tested| backtest(tested, &tested.tuned)),
+        present_train: backtest(&trained, &trained.present),
+        present_test: tested.as_ref().map(|tested| backtest(tested, &tested.present)),
+        hold_out,
+        verdict,
+        warnings: Vec::new(),
+        tuned_rules: rules.rewritten(&found.recommended),
+        report: String::new(),
+        parameters: found.recommended,
+        best_parameters: found.best,
+    };
+    tuning.warnings = warnings(&tuning, &main, found.keeps_present);
+    tuning.report = report::html(&tuning, &main, &found.trials, &trained, tested.as_ref());
+    Ok(tuning)
+}
+
+impl<'a> Contest<'a> {
+    fn new(
+        rules: &RuleSet,
+        target: &Target,
+        timeline: &'a Timeline<'a>,
+        values: &Parameters,
+    ) -> Result<Self, Error> {
+        let present = timeline.alarms(&target.isolate(rules.program().clone()));
+        let tuned = timeline.alarms(&target.isolate(rules.with(values, &[])?));
+        Ok(Self { timeline, present, tuned })
+    }
+}
+
+/// The earlier and the later part of a history, if both have labels.
+fn split<'a>(
+    rules: &RuleSet,
+    target: &Target,
+    history: History<'a>,
+    whole: &Timeline<'_>,
+    options: &TuneOptions,
+) -> Option<(Timestamp, [Timeline<'a>; 2])> {
+    let from = Timestamp::from_millis(hold_out_from_ms(&whole.labels)?);
+    let cut = history.events.iter().position(|record| record.time >= from)?;
+    let part = |records| {
+        let mut part = Timeline::new(rules, target, history, records, &options.scoring).ok()?;
+        // The other part's labels are left out on purpose.
+        part.warnings.clear();
+        Some(part)
+    };
+    Some((from, [part(0..cut)?, part(cut..history.events.len())?]))
+}
+
+fn answer(
+    problem: &Problem<'_>,
+    options: &TuneOptions,
+    on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
+) -> Result<Answer, Error> {
+    if !problem.cells.has_labelled() {
+        let message = "no sample is inside a label; tune on episodes, with --per episode";
+        return Err(Error::Labels(message.to_owned()));
+    }
+    let shapes = if options.method == Method::Harmony { vec![] } else { Shape::learn_all(problem) };
+    if options.method == Method::PaperShape {
+        let best = fit_as_in_paper(problem, &shapes)?;
+        return Ok(Answer {
+            recommended: best.clone(),
+            best,
+            trials: vec![],
+            keeps_present: false,
+        });
+    }
+    let trials = search(problem, &shapes, options, on_progress)?;
+    let top = best(&trials);
+    let best = problem.space.parameters(&top.point);
+    // If no candidate compiled, this says why.
+    problem.rules.with(&best, &[])?;
+    let finished = match options.method {
+        Method::Sweep => problem.space.parameters(&recommend(problem, &shapes, top)),
+        _ => best.clone(),
+    };
+    let present_score = problem.score_by_engine(&Parameters::new());
+    let choice = [finished, best.clone()]
+        .into_iter()
+        .find(|values| problem.score_by_engine(values) >= present_score);
+    let keeps_present = choice.is_none();
+    let recommended = choice.unwrap_or_else(|| problem.space.present(problem.rules));
+    Ok(Answer { recommended, best, trials, keeps_present })
+}
+
+fn warnings(tuning: &Tuning, problem: &Problem<'_>, keeps_present: bool) -> Vec<String> {
+    let mut warnings = tuning.train.warnings.clone();
+    let of_test = tuning.test.iter().flat_map(|test| &test.warnings);
+    let of_test = of_test.filter(|warning| !tuning.train.warnings.contains(warning));
+    warnings.extend(of_test.map(|warning| format!("in the test data, {warning}")));
+
+    let labels = problem.timeline.labels.len();
+    let wanted = labels_wanted(problem.space.variables.len());
+    if labels < wanted {
+        warnings.push(format!(
+            "too few labels: with {labels}, the values may fit by chance; {wanted} or more are wanted"
+        ));
+    }
+    if keeps_present {
+        warnings.push(
+            "the search found nothing as good as the present values, so they are kept; try more \
+             evaluations or wider ranges"
+                .to_owned(),
+        );
+    }
+    if tuning.train.episode.hits == 0 {
+        warnings.push("the tuned rule finds no label; check its conditions and ranges".to_owned());
+    } else if matches!(tuning.objective, Objective::PrecisionAtRecall(_)) && tuning.score < 0.0 {
+        warnings.push("no values were found that reach the least recall".to_owned());
+    }
+    if matches!(tuning.verdict, Verdict::Worse { .. } | Verdict::Untested) {
+        warnings.push(tuning.verdict.to_string());
+    }
+    warnings
+}
