@@ -23,7 +23,7 @@ pub struct Binder {
     plans: Vec<Plan>,
     by_content: HashMap<Arc<Shape>, usize>,
     /// Holding a shape keeps another from taking its address.
-    by_address: Box<[Option<(Arc<Shape>, usize)>]>,
+    by_address: Vec<Option<(Arc<Shape>, usize)>>,
     shape_bytes: usize,
 }
 
@@ -55,7 +55,7 @@ impl Binder {
             columns: layout::Binder::new(schemas, &ReadOptions::default()),
             plans: Vec::new(),
             by_content: HashMap::default(),
-            by_address: vec![None; 1 << ADDRESS_BITS].into(),
+            by_address: vec![None; 1 << ADDRESS_BITS],
             shape_bytes: 0,
         }
     }

@@ -45,8 +45,8 @@ pub(crate) fn parse(text: &str) -> Result<Catalog, CatalogError> {
         builder.check.unknown_key(entry, &KEYS);
     }
 
-    let mut catalog = Catalog::default();
-    catalog.raw = Some(raw(&mut builder.check, find("raw")));
+    let mut catalog =
+        Catalog { raw: Some(raw(&mut builder.check, find("raw"))), ..Catalog::default() };
     if let Some(models) = find("models") {
         builder.check.table(models).for_each(|model| builder.add_model(model));
     }
