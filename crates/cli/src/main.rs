@@ -17,6 +17,7 @@ mod send;
 mod serve;
 mod simulate;
 mod tail;
+mod tuning;
 
 use std::io;
 use std::process::ExitCode;
@@ -35,6 +36,10 @@ enum Command {
     Explain(explain::ExplainArgs),
     /// Run rules over a file of events, and print matches and forecasts
     Run(Box<run::RunArgs>),
+    /// Score rules against labelled events
+    Backtest(Box<tuning::backtest::BacktestArgs>),
+    /// Find better values for the rules' @tune variables, from labelled events
+    Tune(Box<tuning::tune::TuneArgs>),
     /// Print a simulated fleet's events as JSON lines, or send them to ingest
     Simulate(Box<simulate::SimulateArgs>),
     /// Run one or more of the services
@@ -76,6 +81,8 @@ fn main() -> ExitCode {
         Command::Check(args) => rules::check(&args),
         Command::Explain(args) => explain::explain(&args),
         Command::Run(args) => run::run(&args),
+        Command::Backtest(args) => tuning::backtest::backtest(&args),
+        Command::Tune(args) => tuning::tune::tune(&args),
         Command::Simulate(args) => simulate::simulate(*args),
         Command::Serve(args) => serve::serve(*args),
         Command::Rules(args) => block_on(manage::rules::rules(args)),

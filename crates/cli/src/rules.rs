@@ -26,14 +26,18 @@ pub(crate) fn check(args: &CheckArgs) -> anyhow::Result<()> {
 pub(crate) fn load(path: &Path, options: &Options) -> anyhow::Result<Program> {
     let name = path.display().to_string();
     let source = read(path).with_context(|| format!("cannot read {name}"))?;
-    let compilation = portent_epl::compile(&source, options);
+    compile(&name, &source, options)
+}
+
+pub(crate) fn compile(name: &str, source: &str, options: &Options) -> anyhow::Result<Program> {
+    let compilation = portent_epl::compile(source, options);
     let mut diagnostics = compilation.diagnostics;
     let total = diagnostics.len();
     if total > MAX_DIAGNOSTICS_SHOWN {
         diagnostics.sort_by_key(|diagnostic| diagnostic.severity() != Severity::Error);
     }
     for diagnostic in diagnostics.iter().take(MAX_DIAGNOSTICS_SHOWN) {
-        anstream::eprintln!("{}\n", diagnostic.render_styled(&name, &source));
+        anstream::eprintln!("{}\n", diagnostic.render_styled(name, source));
     }
     if total > MAX_DIAGNOSTICS_SHOWN {
         eprintln!("{name}: {} more not shown", total - MAX_DIAGNOSTICS_SHOWN);

@@ -51,6 +51,8 @@ mod shape;
 mod space;
 mod sweep;
 mod target;
+#[cfg(test)]
+mod tests;
 mod timeline;
 mod tuning;
 mod verdict;

@@ -1,0 +1,146 @@
+//! `portent backtest` and `portent tune`, and the flags and files that they share.
+
+pub(crate) mod backtest;
+pub(crate) mod print;
+mod times;
+pub(crate) mod tune;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use portent_event::{Batch, Period};
+use portent_tune::{Error, History, Labels, RuleSet, Scoring};
+
+use self::times::TimeFlags;
+use crate::input::InputArgs;
+use crate::report::printable;
+use crate::run::parse_setting;
+use crate::{Exit, rules};
+
+/// Events are held in memory, at about 150 bytes each.
+const MAX_EVENTS: usize = 50_000_000;
+
+#[derive(clap::Args)]
+struct HistoryArgs {
+    /// The rule file
+    #[arg(long, value_name = "FILE")]
+    rules: PathBuf,
+
+    // Before `input`, which takes these values away as it reads them.
+    #[command(flatten)]
+    times: TimeFlags,
+
+    #[command(flatten)]
+    input: InputArgs,
+
+    /// When the rule should fire: CSV with `start` and `end`, `time` or `date`
+    #[arg(long, value_name = "FILE")]
+    labels: PathBuf,
+
+    /// The rule to score [default: the one named like the labels' kind, or else all]
+    #[arg(long, value_name = "NAME")]
+    rule: Option<String>,
+
+    /// The kind of label that counts [default: the one named like the rule, or else all]
+    #[arg(long, value_name = "NAME")]
+    kind: Option<String>,
+
+    /// Widen each label by this much at both ends, such as 30s
+    #[arg(long, value_name = "D", value_parser = parse_tolerance)]
+    tolerance: Option<Period>,
+
+    /// Fix one of the rules' variables at a value; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(String, String)>,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// For people
+    Table,
+    /// One JSON object
+    Json,
+}
+
+/// Events and labels in memory.
+struct Recording {
+    events: Batch,
+    labels: Labels,
+    bad_lines: u64,
+}
+
+fn parse_tolerance(text: &str) -> Result<Period, String> {
+    if text.trim_end_matches(char::is_alphabetic).trim().parse() == Ok(0.0) {
+        return Ok(Period::default());
+    }
+    let length_ms = crate::simulate::parse_duration(text)?.as_millis();
+    Ok(Period::from_millis(length_ms.try_into().unwrap_or(i64::MAX)))
+}
+
+impl HistoryArgs {
+    fn scoring(&self) -> Scoring {
+        let mut scoring = Scoring::default();
+        (scoring.rule, scoring.kind) = (self.rule.clone(), self.kind.clone());
+        scoring.tolerance = self.tolerance.unwrap_or_default();
+        scoring
+    }
+
+    fn load_rules(&self, path: &Path, settings: &[(String, String)]) -> anyhow::Result<RuleSet> {
+        let mut options = portent_epl::Options::default();
+        options.variables = settings.to_vec();
+        options.key_field.clone_from(&self.input.key_field);
+        let text = rules::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        rules::compile(&path.display().to_string(), &text, &options)?;
+        Ok(RuleSet::new(text, &options)?)
+    }
+
+    /// The labels come first, since they are quick to read and the likelier to be wrong.
+    fn load(&self, rules: &RuleSet, events: &Path, labels: &Path) -> anyhow::Result<Recording> {
+        let name = labels.display();
+        let file = File::open(labels).with_context(|| format!("cannot open {name}"))?;
+        let labels = Labels::read(file, rules, &self.times.0).map_err(|error| match &error {
+            Error::LabelFile(cause) if let Some(line) = cause.line() => {
+                anyhow!("{name}:{line}: {error}")
+            }
+            _ => anyhow!("{name}: {error}"),
+        })?;
+
+        let mut input = self.input.clone();
+        input.events = events.to_owned();
+        let mut events = Batch::default();
+        let summary = input.stream(rules.schemas(), 1, |batch| {
+            if events.len() + batch.len() > MAX_EVENTS {
+                bail!("the limit is {MAX_EVENTS} events; use a shorter period or fewer entities");
+            }
+            batch.iter().for_each(|record| match record.event {
+                Some(event) => events.push_event(record.time, event.ty, event.values.iter().cloned()),
+                None => events.push_tick(record.time),
+            });
+            Ok(())
+        })?;
+        eprint!("{summary}");
+        Ok(Recording { events, labels, bad_lines: summary.bad_lines })
+    }
+}
+
+impl Recording {
+    fn history(&self) -> History<'_> {
+        History { events: &self.events, labels: &self.labels }
+    }
+}
+
+fn write_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
+}
+
+/// Prints the warnings. Lines that could not be read make the exit status 1.
+fn conclude(warnings: &[String], bad_lines: u64) -> anyhow::Result<()> {
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
+    if bad_lines > 0 { bail!(Exit::Fault) } else { Ok(()) }
+}

@@ -1,0 +1,165 @@
+//! `portent tune`: rules, events and labels in; values, a tuned rule file and a report out.
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::{fs, thread};
+
+use anyhow::Context;
+use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
+use indicatif::{ProgressBar, ProgressStyle};
+use portent_tune::{MAX_EVALUATIONS, Objective, Progress, TuneOptions, Tuning, Unit};
+
+use super::print::write_tuning;
+use super::{Format, HistoryArgs, Recording, conclude, write_json};
+
+#[derive(clap::Args)]
+pub(crate) struct TuneArgs {
+    #[command(flatten)]
+    history: HistoryArgs,
+
+    /// Events to test on [default: the latest part of --events is held out]
+    #[arg(long, value_name = "FILE", requires = "test_labels")]
+    test_events: Option<PathBuf>,
+
+    /// Their labels
+    #[arg(long, value_name = "FILE", requires = "test_events")]
+    test_labels: Option<PathBuf>,
+
+    /// Write the rules with the recommended values to this file
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    /// Write an HTML report to this file
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
+    #[command(flatten)]
+    search: SearchArgs,
+
+    /// How many threads to use, which changes no result [default: the number of cores]
+    #[arg(long, value_name = "N", help_heading = "Search")]
+    threads: Option<NonZeroUsize>,
+}
+
+// How to search. A doc comment would replace the command's own help.
+#[derive(clap::Args)]
+pub(crate) struct SearchArgs {
+    /// What to maximise: f1, fBETA such as f2, precision@RECALL, or cost:FALSE_ALARM:MISS
+    #[arg(long, default_value = "f1", help_heading = "Search")]
+    objective: Objective,
+
+    /// What the objective counts [default: episodes for sequences and vague labels, else samples]
+    #[arg(long, value_enum, help_heading = "Search")]
+    per: Option<Per>,
+
+    /// How candidates are chosen
+    #[arg(long, value_enum, default_value_t = Method::Sweep, help_heading = "Search")]
+    method: Method,
+
+    /// How many candidates to score; a sweep counts as one
+    #[arg(long, value_name = "N", help_heading = "Search")]
+    #[arg(default_value_t = TuneOptions::default().evaluations)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_EVALUATIONS as u64))]
+    evaluations: usize,
+
+    /// The same seed gives the same result
+    #[arg(long, value_name = "S", default_value_t = 0, help_heading = "Search")]
+    seed: u64,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Per {
+    /// Every sample inside a label should raise an alarm
+    Sample,
+    /// One alarm inside a label is enough
+    Episode,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Method {
+    /// Harmony Search, with exact sweeps of thresholds where the rule allows them
+    Sweep,
+    /// The truck paper's plain Harmony Search
+    Harmony,
+    /// The truck paper's fit of a `pattern_distance` shape, which ignores false alarms
+    PaperShape,
+}
+
+impl SearchArgs {
+    pub(crate) fn options(&self) -> TuneOptions {
+        let mut options = TuneOptions::default();
+        options.objective = self.objective;
+        options.unit = self.per.map(|per| match per {
+            Per::Sample => Unit::Sample,
+            Per::Episode => Unit::Episode,
+        });
+        options.method = match self.method {
+            Method::Sweep => portent_tune::Method::Sweep,
+            Method::Harmony => portent_tune::Method::Harmony,
+            Method::PaperShape => portent_tune::Method::PaperShape,
+        };
+        (options.evaluations, options.seed) = (self.evaluations, self.seed);
+        options
+    }
+}
+
+pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
+    let history = &args.history;
+    let rules = history.load_rules(&history.rules, &history.settings)?;
+    let train = history.load(&rules, &history.input.events, &history.labels)?;
+    let test = args.test_events.as_ref().zip(args.test_labels.as_ref());
+    let test = test.map(|(events, labels)| history.load(&rules, events, labels)).transpose()?;
+    let mut options = args.search.options();
+    options.scoring = history.scoring();
+    options.threads =
+        args.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+
+    let bar = progress_bar();
+    let show = &mut |progress| {
+        show_progress(&bar, progress);
+        ControlFlow::Continue(())
+    };
+    let tested_on = test.as_ref().map(Recording::history);
+    let tuning = portent_tune::tune(&rules, train.history(), tested_on, &options, show);
+    bar.finish_and_clear();
+    let tuning = tuning?;
+
+    // The results are printed even if a file cannot be written, and the other way round.
+    let printed = match history.format {
+        Format::Table => write_tuning(&mut io::stdout().lock(), &tuning).map_err(Into::into),
+        Format::Json => write_json(&without_report(&tuning)?),
+    };
+    for (path, content) in [(&args.out, &tuning.tuned_rules), (&args.report, &tuning.report)] {
+        let Some(path) = path else { continue };
+        fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))?;
+        eprintln!("wrote {}", path.display());
+    }
+    printed?;
+    if args.out.is_none() && history.format == Format::Table {
+        eprintln!("to keep these values, add --out FILE; for charts, add --report FILE");
+    }
+    conclude(&tuning.warnings, train.bad_lines + test.map_or(0, |test| test.bad_lines))
+}
+
+/// It shows only on a terminal.
+pub(crate) fn progress_bar() -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}  {eta} left");
+    ProgressBar::no_length().with_style(style.expect("the template is valid"))
+}
+
+pub(crate) fn show_progress(bar: &ProgressBar, progress: Progress) {
+    bar.set_length(progress.total as u64);
+    bar.set_message(progress.best_score.map_or(String::new(), |best| format!("best {best:.3}")));
+    bar.set_position(progress.done as u64);
+}
+
+pub(crate) fn without_report(tuning: &Tuning) -> serde_json::Result<serde_json::Value> {
+    let mut json = serde_json::to_value(tuning)?;
+    if let Some(fields) = json.as_object_mut() {
+        fields.remove("report");
+    }
+    Ok(json)
+}

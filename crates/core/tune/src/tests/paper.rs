@@ -1,0 +1,56 @@
+//! The truck paper's two experiments.
+
+use super::{Task, number};
+use crate::{Method, Setting, Tuning};
+
+const EQUATION_11: [f64; 10] = [0.976, 0.995, 0.968, 0.963, 0.991, 0.050, 0.040, 0.041, 0.074, 0.026];
+
+fn file(name: &str) -> String {
+    let path = format!("{}/../../../examples/paper-fuel/{name}", env!("CARGO_MANIFEST_DIR"));
+    std::fs::read_to_string(path).unwrap()
+}
+
+fn task(rules: &str, labels: &str) -> Task {
+    Task::new(rules, &file("train.csv"), &file(labels))
+}
+
+fn shape(tuning: &Tuning) -> Vec<f64> {
+    let Setting::List(items) = &tuning.parameters["shape"] else { panic!("it is an array") };
+    items.iter().map(|item| item.to_string().parse().unwrap()).collect()
+}
+
+#[test]
+fn from_random_starts_f1_reaches_1_inside_the_published_region() {
+    let rules = file("rules.epl").replace("mu = 10", "mu = 90").replace("beta = 1", "beta = 0.1");
+    let task = task(&rules, "train_labels.csv");
+    let runs = (0..5).map(|seed| (Method::Sweep, 20, seed)).chain([(Method::Harmony, 400, 0)]);
+    for run in runs {
+        let tuning = task.tune(|o| (o.method, o.evaluations, o.seed) = run).unwrap();
+        assert_eq!((tuning.present_score, tuning.train.sample.f1), (0.0, 1.0), "{run:?}");
+        assert!((1.0..21.0).contains(&number(&tuning, "mu")), "{run:?}");
+        assert!((0.887..=1.0).contains(&number(&tuning, "beta")), "{run:?}");
+    }
+}
+
+#[test]
+fn the_learned_shape_is_that_of_equation_11() {
+    let task = task(&file("pattern.epl"), "train_pattern_labels.csv");
+    for method in [Method::Sweep, Method::PaperShape] {
+        let tuning = task.tune(|o| (o.method, o.evaluations) = (method, 12)).unwrap();
+        assert!(shape(&tuning).iter().zip(EQUATION_11).all(|(a, b)| (a - b).abs() <= 0.1));
+        assert!(number(&tuning, "epsilon") > 0.0);
+        assert_eq!((tuning.train.sample.f1, tuning.test.unwrap().sample.f1), (1.0, 1.0));
+    }
+}
+
+#[test]
+fn only_the_default_fitness_counts_false_alarms() {
+    // A refuelling is labelled by mistake, so the paper's epsilon lets nearly everything pass.
+    let labels = file("train_pattern_labels.csv") + "1480001304000,1480001304000\n";
+    let task = Task::new(&file("pattern.epl"), &file("train.csv"), &labels);
+    let false_alarms = |method| {
+        task.tune(|o| (o.method, o.evaluations) = (method, 12)).unwrap().train.sample.false_alarms
+    };
+    assert!(false_alarms(Method::PaperShape) > 30);
+    assert_eq!(false_alarms(Method::Sweep), 0);
+}
