@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use portent_proto::console::v1::console_service_client::ConsoleServiceClient;
+use portent_proto::console::v1::tuning_service_client::TuningServiceClient;
 use tonic::transport::{Channel, Endpoint, Uri};
 use tonic::{Code, Response, Status};
 
@@ -19,6 +20,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) type Client = ConsoleServiceClient<Channel>;
+pub(crate) type TuningClient = TuningServiceClient<Channel>;
 
 /// `--server`
 #[derive(Clone, clap::Args)]
@@ -54,12 +56,19 @@ impl From<SocketAddr> for Server {
 
 impl Server {
     pub(crate) async fn connect(&self) -> anyhow::Result<Client> {
+        Ok(Client::new(self.channel().await?).max_decoding_message_size(usize::MAX))
+    }
+
+    pub(crate) async fn connect_for_tuning(&self) -> anyhow::Result<TuningClient> {
+        Ok(TuningClient::new(self.channel().await?).max_decoding_message_size(usize::MAX))
+    }
+
+    async fn channel(&self) -> anyhow::Result<Channel> {
         let endpoint = Endpoint::from_shared(self.url.clone())?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
-        let channel = endpoint.connect().await.map_err(|error| self.silence(&error))?;
-        Ok(Client::new(channel).max_decoding_message_size(usize::MAX))
+        endpoint.connect().await.map_err(|error| self.silence(&error))
     }
 
     /// What a call returned, or why it failed in words for the user.

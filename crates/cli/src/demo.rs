@@ -63,6 +63,7 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     services.spawn(portent_semantic::serve(platform.clone()));
     services.spawn(portent_matcher::serve(platform.clone()));
     services.spawn(portent_predictor::serve(platform.clone()));
+    services.spawn(portent_optimizer::serve(platform.clone()));
     services.spawn(portent_alarm_sink::serve(platform.clone(), Default::default()));
     services.spawn(portent_console::serve_on(platform.clone(), listener));
     let ingest = Ingest::start(&platform, Default::default()).await?;

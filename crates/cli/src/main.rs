@@ -48,6 +48,10 @@ enum Command {
     Rules(manage::rules::RulesArgs),
     /// Apply, import and roll back an installation's catalog of sensors
     Catalog(manage::catalog::CatalogArgs),
+    /// Capture and label an installation's events, to tune on
+    Datasets(manage::datasets::DatasetsArgs),
+    /// Start, follow and promote the optimizer's tuning jobs
+    Jobs(Box<manage::jobs::JobsArgs>),
     /// List an installation's alarms, newest first
     Alarms(alarms::AlarmsArgs),
     /// Print an installation's matches and forecasts as they come
@@ -87,6 +91,8 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::serve(*args),
         Command::Rules(args) => block_on(manage::rules::rules(args)),
         Command::Catalog(args) => block_on(manage::catalog::catalog(args)),
+        Command::Datasets(args) => block_on(manage::datasets::datasets(args)),
+        Command::Jobs(args) => block_on(manage::jobs::jobs(*args)),
         Command::Alarms(args) => block_on(alarms::alarms(&args)),
         Command::Tail(args) => block_on(tail::tail(&args)),
         Command::Send(args) => send::send(*args),

@@ -97,6 +97,7 @@ enum Component {
     Semantic,
     Matcher,
     Predictor,
+    Optimizer,
     AlarmSink,
     Console,
     All,
@@ -152,6 +153,7 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
             Component::Semantic => services.spawn(portent_semantic::serve(platform)),
             Component::Matcher => services.spawn(portent_matcher::serve(platform)),
             Component::Predictor => services.spawn(portent_predictor::serve(platform)),
+            Component::Optimizer => services.spawn(portent_optimizer::serve(platform)),
             Component::AlarmSink => {
                 services.spawn(portent_alarm_sink::serve(platform, args.alarm_sink.clone()))
             }

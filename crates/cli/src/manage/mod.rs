@@ -1,6 +1,8 @@
-//! The commands that make and show versions: `portent rules` and `portent catalog`.
+//! The commands that manage an installation, and what they share about versions.
 
 pub(crate) mod catalog;
+pub(crate) mod datasets;
+pub(crate) mod jobs;
 pub(crate) mod rules;
 
 use std::io::{self, Write};

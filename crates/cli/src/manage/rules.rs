@@ -132,7 +132,12 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
         Some(Draft { source, variables: variables.collect(), path: path.clone(), styled: true });
 
     let options = args.change.options();
-    let request = ApplyRuleSetRequest { name: name.clone(), draft: draft.clone(), options };
+    let request = ApplyRuleSetRequest {
+        name: name.clone(),
+        draft: draft.clone(),
+        options,
+        base_version: None,
+    };
     let result = client.apply_rule_set(request).await;
     if result.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument) {
         // A status has room for one error's message, and no more.

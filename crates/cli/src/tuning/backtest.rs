@@ -38,7 +38,9 @@ struct Comparison<'a> {
     lost: Vec<&'a Episode>,
 }
 
-pub(crate) fn backtest(BacktestArgs { history: args, against }: &BacktestArgs) -> anyhow::Result<()> {
+pub(crate) fn backtest(
+    BacktestArgs { history: args, against }: &BacktestArgs,
+) -> anyhow::Result<()> {
     if against.is_some() && args.input.events == Path::new("-") {
         eprintln!("error: --against reads the events twice, so they must be in a file");
         bail!(Exit::Usage);
@@ -49,7 +51,7 @@ pub(crate) fn backtest(BacktestArgs { history: args, against }: &BacktestArgs) -
         let rules = args.load_rules(path, settings)?;
         let recording = args.load(&rules, &args.input.events, &args.labels)?;
         bad_lines += recording.bad_lines;
-        Ok(portent_tune::backtest(&rules, recording.history(), &args.scoring())?)
+        Ok(portent_tune::backtest(&rules, recording.history(), &args.scoring.scoring())?)
     };
     let backtest = &score(&args.rules, &args.settings)?;
     let other = against.as_deref().map(|path| score(path, &[])).transpose()?;

@@ -39,6 +39,21 @@ struct HistoryArgs {
     #[arg(long, value_name = "FILE")]
     labels: PathBuf,
 
+    #[command(flatten)]
+    scoring: ScoringArgs,
+
+    /// Fix one of the rules' variables at a value; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
+    settings: Vec<(String, String)>,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+}
+
+// Which alarms are compared with which labels. A doc comment would replace the command's own help.
+#[derive(clap::Args)]
+pub(crate) struct ScoringArgs {
     /// The rule to score [default: the one named like the labels' kind, or else all]
     #[arg(long, value_name = "NAME")]
     rule: Option<String>,
@@ -50,18 +65,10 @@ struct HistoryArgs {
     /// Widen each label by this much at both ends, such as 30s
     #[arg(long, value_name = "D", value_parser = parse_tolerance)]
     tolerance: Option<Period>,
-
-    /// Fix one of the rules' variables at a value; may be repeated
-    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
-    settings: Vec<(String, String)>,
-
-    /// How to print results
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+pub(crate) enum Format {
     /// For people
     Table,
     /// One JSON object
@@ -83,14 +90,16 @@ fn parse_tolerance(text: &str) -> Result<Period, String> {
     Ok(Period::from_millis(length_ms.try_into().unwrap_or(i64::MAX)))
 }
 
-impl HistoryArgs {
-    fn scoring(&self) -> Scoring {
+impl ScoringArgs {
+    pub(crate) fn scoring(&self) -> Scoring {
         let mut scoring = Scoring::default();
         (scoring.rule, scoring.kind) = (self.rule.clone(), self.kind.clone());
         scoring.tolerance = self.tolerance.unwrap_or_default();
         scoring
     }
+}
 
+impl HistoryArgs {
     fn load_rules(&self, path: &Path, settings: &[(String, String)]) -> anyhow::Result<RuleSet> {
         let mut options = portent_epl::Options::default();
         options.variables = settings.to_vec();
@@ -119,7 +128,9 @@ impl HistoryArgs {
                 bail!("the limit is {MAX_EVENTS} events; use a shorter period or fewer entities");
             }
             batch.iter().for_each(|record| match record.event {
-                Some(event) => events.push_event(record.time, event.ty, event.values.iter().cloned()),
+                Some(event) => {
+                    events.push_event(record.time, event.ty, event.values.iter().cloned())
+                }
                 None => events.push_tick(record.time),
             });
             Ok(())
@@ -140,7 +151,7 @@ fn write_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 }
 
 /// Prints the warnings. Lines that could not be read make the exit status 1.
-fn conclude(warnings: &[String], bad_lines: u64) -> anyhow::Result<()> {
+pub(crate) fn conclude(warnings: &[String], bad_lines: u64) -> anyhow::Result<()> {
     warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     if bad_lines > 0 { bail!(Exit::Fault) } else { Ok(()) }
 }

@@ -29,9 +29,14 @@ pub(crate) fn write_tuning(out: &mut impl Write, tuning: &Tuning) -> io::Result<
 
     let Tuning { unit, objective, present_score, score, verdict, .. } = tuning;
     let evaluations = counted(tuning.evaluations as u64, "evaluation");
-    writeln!(out, "\nIn {evaluations}, {unit} {objective} went from {present_score:.3} to {score:.3}.")?;
+    writeln!(
+        out,
+        "\nIn {evaluations}, {unit} {objective} went from {present_score:.3} to {score:.3}."
+    )?;
     match &tuning.hold_out {
-        Some(held) => writeln!(out, "On the events held out, from {}, {verdict}.", timestamp(held.from)),
+        Some(held) => {
+            writeln!(out, "On the events held out, from {}, {verdict}.", timestamp(held.from))
+        }
         None => writeln!(out, "Verdict: {verdict}."),
     }
 }
@@ -41,16 +46,20 @@ pub(super) fn write_scores(out: &mut impl Write, named: &[(String, &Backtest)]) 
         [(name.as_str(), "sample", backtest.sample), ("", "episode", backtest.episode)]
     });
     let rows = scores.map(|(name, unit, score)| {
-        let [precision, recall, f1] = [score.precision, score.recall, score.f1].map(|r| format!("{r:.3}"));
-        let [hits, misses, false_alarms] = [score.hits, score.misses, score.false_alarms].map(|n| n.to_string());
+        let [precision, recall, f1] =
+            [score.precision, score.recall, score.f1].map(|r| format!("{r:.3}"));
+        let [hits, misses, false_alarms] =
+            [score.hits, score.misses, score.false_alarms].map(|n| n.to_string());
         [format!("{name} "), unit.to_owned(), precision, recall, f1, hits, misses, false_alarms]
     });
-    Columns::new(["", "per", "precision", "recall", "F1", "hits", "misses", "false"]).write(out, rows)?;
+    Columns::new(["", "per", "precision", "recall", "F1", "hits", "misses", "false"])
+        .write(out, rows)?;
     writeln!(out)?;
 
     let rows = named.iter().map(|(name, backtest)| {
         let rate = |rate: Option<f64>| rate.map_or(String::new(), |rate| format!("{rate:.2}"));
-        let delay = |ms: Option<i64>| ms.map_or(String::new(), |ms| period(Period::from_millis(ms)));
+        let delay =
+            |ms: Option<i64>| ms.map_or(String::new(), |ms| period(Period::from_millis(ms)));
         [
             format!("{name} "),
             rate(backtest.false_alarms_per_day),
@@ -59,20 +68,33 @@ pub(super) fn write_scores(out: &mut impl Write, named: &[(String, &Backtest)]) 
             delay(backtest.delay.map(|delay| delay.max_ms)),
         ]
     });
-    Columns::new(["", "false alarms a day", "an entity-day", "median delay", "longest"]).write(out, rows)
+    Columns::new(["", "false alarms a day", "an entity-day", "median delay", "longest"])
+        .write(out, rows)
 }
 
-pub(super) fn write_episodes(out: &mut impl Write, title: &str, episodes: Vec<&Episode>) -> io::Result<()> {
+pub(super) fn write_episodes(
+    out: &mut impl Write,
+    title: &str,
+    episodes: Vec<&Episode>,
+) -> io::Result<()> {
     if episodes.is_empty() {
         return Ok(());
     }
     writeln!(out, "\n{title}: {}", episodes.len())?;
     let rows = episodes.iter().take(MAX_EPISODES_SHOWN).map(|episode| {
-        [timestamp(episode.start), timestamp(episode.end), episode.entity.clone().unwrap_or_default()]
+        [
+            timestamp(episode.start),
+            timestamp(episode.end),
+            episode.entity.clone().unwrap_or_default(),
+        ]
     });
     Columns::new(["start", "end", "entity"]).write(out, rows)?;
     if episodes.len() > MAX_EPISODES_SHOWN {
-        writeln!(out, "and {} more, which --format json lists", episodes.len() - MAX_EPISODES_SHOWN)?;
+        writeln!(
+            out,
+            "and {} more, which --format json lists",
+            episodes.len() - MAX_EPISODES_SHOWN
+        )?;
     }
     Ok(())
 }

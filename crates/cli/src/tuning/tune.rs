@@ -113,7 +113,7 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
     let test = args.test_events.as_ref().zip(args.test_labels.as_ref());
     let test = test.map(|(events, labels)| history.load(&rules, events, labels)).transpose()?;
     let mut options = args.search.options();
-    options.scoring = history.scoring();
+    options.scoring = history.scoring.scoring();
     options.threads =
         args.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
 

@@ -9,3 +9,4 @@ mod mqtt;
 mod operation;
 mod receiver;
 mod replay;
+mod tuning;

@@ -54,6 +54,17 @@ pub async fn get(bus: &dyn Bus, name: &str) -> Result<Bytes, BusError> {
     if name_of(group, &content) == name { Ok(content.into()) } else { Err(damaged()) }
 }
 
+/// The group that a blob was stored under.
+pub fn group_of(name: &str) -> &str {
+    name.split_once('.').map_or(name, |(group, _)| group)
+}
+
+/// Removes a blob, and every other of its group.
+pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
+    let filter = format!("{STREAM}.{}.>", group_of(name));
+    persist(|| bus.trim(&filter, i64::MAX as u64)).await
+}
+
 impl Stored {
     /// Removes the blobs of its group that were stored before it.
     pub async fn remove_older(&self, bus: &dyn Bus) -> Result<(), BusError> {

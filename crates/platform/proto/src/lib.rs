@@ -33,4 +33,5 @@ packages! {
     r#match: "r#match",
     reading: "reading",
     state: "state",
+    tuning: "tuning",
 }

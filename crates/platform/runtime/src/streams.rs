@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use portent_bus::{Retention, StreamSpec, blob};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 const HOUR: Duration = Duration::from_secs(3_600);
 const DAY: Duration = Duration::from_secs(24 * 3_600);
@@ -58,15 +58,31 @@ pub const CONTROL: Stream = stream("control", Keep::Always, 2);
 pub const APPLIED: Stream = stream("applied", Keep::Latest, 1);
 /// Settings, leases, checkpoints and other [records](crate::Platform::record).
 pub const STATE: Stream = stream("state", Keep::Latest, 4);
+const TUNING: Stream = stream("tuning", Keep::Latest, 2);
 const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
 
-pub(crate) const ALL: [Stream; 13] = [
+pub(crate) const ALL: [Stream; 14] = [
     STATE, BLOBS, CONTROL, APPLIED, READINGS, EVENTS, FORWARDED, MATCHES, PROGRESS, FORECASTS,
-    ALARMS, DEAD, DEVICES,
+    ALARMS, DEAD, DEVICES, TUNING,
 ];
 
 /// The one subject of [`CONTROL`].
 pub const CHANGES: &str = "control.changes";
+
+/// The filter for every tuning job's record.
+pub const JOBS: &str = "tuning.job.*";
+/// The filter for every data set's record.
+pub const DATASETS: &str = "tuning.dataset.*";
+
+/// The subject of one job's record.
+pub fn job_subject(number: u64) -> String {
+    format!("tuning.job.{number}")
+}
+
+/// The subject of one data set's record. A user's name is no subject token, but its digest is.
+pub fn dataset_subject(name: &str) -> String {
+    format!("tuning.dataset.{:032x}", xxh3_128(name.as_bytes()))
+}
 
 /// The matcher's stage for rules that are local to an entity.
 pub const LOCAL_MATCHER: &str = "matcher";

@@ -20,11 +20,11 @@ use crate::{history, status};
 const MAX_CALLS: usize = 64;
 const MAX_WATCHES: usize = 128;
 
-type Answer<T> = Result<Response<T>, Status>;
+pub(crate) type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Console {
-    platform: Platform,
-    rules: Rules,
+    pub(crate) platform: Platform,
+    pub(crate) rules: Rules,
     catalogs: Catalogs,
     calls: Places,
     watches: Places,
@@ -46,7 +46,7 @@ impl Console {
         }
     }
 
-    async fn answer<T>(
+    pub(crate) async fn answer<T>(
         &self,
         method: &'static str,
         work: impl Future<Output = Result<T, Status>>,

@@ -13,12 +13,15 @@ mod rules;
 mod status;
 #[cfg(test)]
 mod testing;
+mod tuning;
 mod watch;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use portent_proto::console::v1::console_service_server::{ConsoleServiceServer, SERVICE_NAME};
+use portent_proto::console::v1::tuning_service_server::{self, TuningServiceServer};
 use portent_runtime::Platform;
 use tokio::net::TcpListener;
 use tonic::transport::Server;
@@ -70,12 +73,15 @@ pub async fn serve_on(platform: Platform, listener: TcpListener) -> anyhow::Resu
             .register_encoded_file_descriptor_set(portent_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(SERVICE_NAME)
+            .with_service_name(tuning_service_server::SERVICE_NAME)
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
     };
-    let console = ConsoleServiceServer::new(Console::new(platform.clone(), changes.clone()));
+    let calls = Arc::new(Console::new(platform.clone(), changes.clone()));
+    let console = ConsoleServiceServer::from_arc(calls.clone());
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .add_service(console.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(TuningServiceServer::from_arc(calls))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
@@ -105,7 +111,7 @@ pub async fn serve_on(platform: Platform, listener: TcpListener) -> anyhow::Resu
 }
 
 async fn report(reporter: &HealthReporter, status: ServingStatus) {
-    for service in ["", SERVICE_NAME] {
+    for service in ["", SERVICE_NAME, tuning_service_server::SERVICE_NAME] {
         reporter.set_service_status(service, status).await;
     }
 }

@@ -36,8 +36,8 @@ impl Rules {
         &self,
         request: ApplyRuleSetRequest,
     ) -> Result<ApplyRuleSetResponse, Status> {
-        let ApplyRuleSetRequest { name, draft, options } = request;
-        check_name(&name)?;
+        let ApplyRuleSetRequest { name, draft, options, base_version } = request;
+        check_name("a rule set", &name)?;
         let draft = draft.filter(|draft| !draft.source.trim().is_empty()).ok_or_else(|| {
             Status::invalid_argument("the rules are empty; to stop a set's rules, remove the set")
         })?;
@@ -52,7 +52,14 @@ impl Rules {
             )));
         }
 
-        let has_room = |index: &Index| {
+        let is_allowed = |index: &Index| {
+            let present =
+                index.latest(&Document::RuleSet(name.clone())).map_or(0, |set| set.version.number);
+            if let Some(base) = base_version.filter(|base| *base != present) {
+                return Err(Status::aborted(format!(
+                    "the rule set has changed since version {base}, and is now at {present}"
+                )));
+            }
             if index.rule_sets().filter(|(other, _)| *other != name).count() < MAX_SETS {
                 return Ok(());
             }
@@ -61,7 +68,7 @@ impl Rules {
             )))
         };
         let content = Kind::RuleSet(RuleSet { name: name.clone(), ..set });
-        let receipt = self.changes.make(content, options.unwrap_or_default(), has_room).await?;
+        let receipt = self.changes.make(content, options.unwrap_or_default(), is_allowed).await?;
         Ok(ApplyRuleSetResponse { receipt: Some(receipt), validation: Some(validation) })
     }
 
@@ -76,7 +83,8 @@ impl Rules {
         // It is compiled again, since the release or the key field may be another by now.
         let draft = Some(Draft { source, variables, ..Draft::default() });
         let options = Some(old.restoring(options));
-        let applied = self.apply(ApplyRuleSetRequest { name, draft, options }).await?;
+        let applied =
+            self.apply(ApplyRuleSetRequest { name, draft, options, base_version: None }).await?;
         Ok(RollBackRuleSetResponse { receipt: applied.receipt })
     }
 
@@ -137,9 +145,7 @@ impl Rules {
 
     /// Also returns the draft as it would be stored, but for its name and version.
     async fn compile(&self, draft: Draft) -> Result<(RuleSet, Validation), Status> {
-        let setting = patiently(async { Ok(self.platform.setting(KEY_FIELD).await) }).await?;
-        let key_field =
-            setting.map_err(|error| Status::internal(error.to_string()))?.unwrap_or_default();
+        let key_field = key_field(&self.platform).await?;
         limits::check(move || {
             // In one order, so that the order in which they were given makes no new version.
             let variables: BTreeMap<_, _> =
@@ -157,10 +163,16 @@ impl Rules {
     }
 }
 
-fn check_name(name: &str) -> Result<(), Status> {
+/// The installation's, or nothing.
+pub(crate) async fn key_field(platform: &Platform) -> Result<String, Status> {
+    let setting = patiently(async { Ok(platform.setting(KEY_FIELD).await) }).await?;
+    Ok(setting.map_err(|error| Status::internal(error.to_string()))?.unwrap_or_default())
+}
+
+pub(crate) fn check_name(owner: &str, name: &str) -> Result<(), Status> {
     if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(Status::invalid_argument(format!(
-            "a rule set's name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters"
+            "{owner}'s name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters"
         )));
     }
     Ok(())

@@ -29,7 +29,8 @@ fn files_as_people_save_them_read_the_same() {
     ] {
         assert_eq!(read(file).unwrap(), expected, "{file}");
     }
-    let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    let utf16 =
+        format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
     assert_eq!(read(utf16).unwrap(), expected);
 }
 

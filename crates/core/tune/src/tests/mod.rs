@@ -23,7 +23,8 @@ impl Task {
     fn new(rules: &str, events: &str, labels: &str) -> Self {
         let rules = RuleSet::new(rules, &Default::default()).unwrap();
         let options = ReadOptions::default();
-        let mut reader = EventReader::new(Cursor::new(events.to_owned()), rules.schemas(), &options);
+        let mut reader =
+            EventReader::new(Cursor::new(events.to_owned()), rules.schemas(), &options);
         let (mut events, mut batch, mut bad_lines) = (Batch::default(), Batch::default(), vec![]);
         while reader.read(&mut batch, &mut bad_lines).unwrap() {
             assert_eq!(bad_lines, []);

@@ -3,7 +3,8 @@
 use super::{Task, number};
 use crate::{Method, Setting, Tuning};
 
-const EQUATION_11: [f64; 10] = [0.976, 0.995, 0.968, 0.963, 0.991, 0.050, 0.040, 0.041, 0.074, 0.026];
+const EQUATION_11: [f64; 10] =
+    [0.976, 0.995, 0.968, 0.963, 0.991, 0.050, 0.040, 0.041, 0.074, 0.026];
 
 fn file(name: &str) -> String {
     let path = format!("{}/../../../examples/paper-fuel/{name}", env!("CARGO_MANIFEST_DIR"));

@@ -30,8 +30,14 @@ const RULES: [(&str, &str); 14] = [
     ("select * from S#time_batch(5 sec) having avg(x) > a", "a"),
     ("select * from S(x > a)#length(3) having avg(x) > a + b", "b"),
     ("select * from S#length(3) having avg(x) > b * b and 9 / a > x and y != n", ""),
-    ("select p.k from pattern [every p=S -> q=S(k = p.k) where timer:within(n sec)] where q.x - p.x > a", "a"),
-    ("insert into T select k, x from S(y < n); select * from T#length(3) having sum(x) > a * 2", "a"),
+    (
+        "select p.k from pattern [every p=S -> q=S(k = p.k) where timer:within(n sec)] where q.x - p.x > a",
+        "a",
+    ),
+    (
+        "insert into T select k, x from S(y < n); select * from T#length(3) having sum(x) > a * 2",
+        "a",
+    ),
 ];
 
 fn noisy_task(rule: &str, rng: &mut Rng) -> Task {
@@ -58,11 +64,13 @@ fn sweeps_agree_with_the_engine() {
             let problem = Problem::new(parts, &timeline, Objective::default(), unit);
             assert_eq!(problem.swept_names.join(" "), expected, "{rule}");
             for &dimension in problem.swept.iter().cycle().take(6) {
-                let mut point: Vec<f64> = space.dimensions.iter().map(|d| d.at(rng.f64())).collect();
+                let mut point: Vec<f64> =
+                    space.dimensions.iter().map(|d| d.at(rng.f64())).collect();
                 let segments = problem.sweep(&point, dimension).unwrap();
                 for _ in 0..5 {
                     let segment = rng.choice(&segments).unwrap();
-                    let inside = segment.low + (segment.high - segment.low) * (0.01 + 0.98 * rng.f64());
+                    let inside =
+                        segment.low + (segment.high - segment.low) * (0.01 + 0.98 * rng.f64());
                     point[dimension] = space.dimensions[dimension].near(inside, 0.0);
                     let by_engine = problem.score_by_engine(&space.parameters(&point));
                     assert_eq!(segment.score, by_engine, "{rule} by {unit} at {point:?}");

@@ -44,7 +44,8 @@ fn a_setting_is_kept_and_a_missing_value_is_written() {
     options.variables = vec![("a".into(), "7".into()), ("note".into(), "it's".into())];
     let task = Task { rules: RuleSet::new(text, &options).unwrap(), ..overlapping() };
     let tuning = task.tune(|_| {}).unwrap();
-    let expected = text.replace("'a'", r"'it\'s'").replace("a = 1", "a = 7").replace("b;", "b = 4.0;");
+    let expected =
+        text.replace("'a'", r"'it\'s'").replace("a = 1", "a = 7").replace("b;", "b = 4.0;");
     assert_eq!((tuning.tuned_rules, tuning.parameters.len()), (expected, 1));
 }
 
@@ -109,10 +110,11 @@ fn threads_change_nothing_and_the_budget_is_kept() {
 #[test]
 fn the_progress_callback_can_cancel() {
     let (task, mut seen) = (overlapping(), Vec::new());
-    let result = tune(&task.rules, task.history(), None, &TuneOptions::default(), &mut |progress| {
-        seen.push(progress.done);
-        if seen.len() < 2 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    });
+    let result =
+        tune(&task.rules, task.history(), None, &TuneOptions::default(), &mut |progress| {
+            seen.push(progress.done);
+            if seen.len() < 2 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
     assert!(matches!(result, Err(Error::Cancelled)));
     assert_eq!(seen, [4, 8]);
 }
@@ -128,6 +130,9 @@ fn what_cannot_be_tuned_is_refused_with_its_cause() {
     assert_says(run("@tune(min=0, max=1) create variable string a", "S"), "it is not a number");
     assert_says(run("@tune(min=0.2, max=0.8) create variable int a", "S"), "no whole number");
     assert_says(run("@tune(min=0, max=1/0) create variable double a", "S"), "must be from");
-    assert_says(run("@tune(min=-9, max=0) create variable int a = 1", "S#length(a)"), "no other valid");
+    assert_says(
+        run("@tune(min=-9, max=0) create variable int a = 1", "S#length(a)"),
+        "no other valid",
+    );
     assert_says(overlapping().tune(|o| o.evaluations = 0), "evaluations are from 1");
 }

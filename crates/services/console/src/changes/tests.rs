@@ -87,6 +87,7 @@ async fn a_removed_set_makes_room_for_another() {
     let apply = |name: usize, ty: &str| {
         let draft = Draft { source: format!("create schema {ty}(x int);"), ..Draft::default() };
         rules.apply(ApplyRuleSetRequest {
+            base_version: None,
             name: name.to_string(),
             draft: Some(draft),
             options: Some(waiting(0)),

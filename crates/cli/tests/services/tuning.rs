@@ -1,0 +1,161 @@
+//! From live events to a tuned rule, through the optimizer.
+
+use portent_testing::{Nats, Process, Signal, wait_for};
+use serde_json::Value;
+
+use crate::deployment::Deployment;
+use crate::harness::{command, example, json_lines, portent, refusal};
+
+/// With this threshold, slosh passes for theft.
+const JUMPY: [&str; 2] = ["theft_litres = 30", "theft_litres = 4"];
+
+struct Site {
+    deployment: Deployment,
+    server: String,
+}
+
+impl Site {
+    /// An installation with a labelled data set `first`, of 20 minutes of a fleet.
+    fn start() -> (Self, Vec<(String, i64, i64)>) {
+        let deployment = Deployment::replay(Nats::start(), "vehicle", 4);
+        let site = Self { server: deployment.server(), deployment };
+        let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
+        assert!(rules.contains(JUMPY[0]));
+        site.deployment.apply(&site.file("fleet.epl", &rules.replace(JUMPY[0], JUMPY[1])));
+        let (labels, thefts) = site.drive(1, "2025-03-03T07:00:00Z");
+        site.manage("datasets capture first --type Sensor");
+        site.manage(&format!("datasets label first {labels}"));
+        (site, thefts)
+    }
+
+    fn file(&self, name: &str, content: &str) -> String {
+        self.deployment.installation.file(name, content)
+    }
+
+    fn arguments<'a>(&'a self, line: &'a str) -> Vec<&'a str> {
+        line.split(' ').chain(["--server", &self.server]).collect()
+    }
+
+    fn manage(&self, line: &str) -> String {
+        portent(&self.arguments(line))
+    }
+
+    /// Sends a fleet's events, and waits until they are matched. Returns its labels and its thefts.
+    fn drive(&self, seed: u32, start: &str) -> (String, Vec<(String, i64, i64)>) {
+        let (labels, seed) = (self.file("labels.csv", ""), seed.to_string());
+        let simulate = ["simulate", "--trucks", "20", "--duration", "20min", "--seed", &seed];
+        let events = portent(&[&simulate[..], &["--start", start, "--labels", &labels]].concat());
+        let matched = || {
+            self.deployment.first("matcher").metric("portent_processed_total", "stage=\"matcher\"")
+        };
+        let all = matched() + events.lines().count() as f64;
+        self.deployment.send(&self.file("events.jsonl", &events));
+        wait_for("the events to be matched", || (matched() == all).then_some(()));
+        let theft = |row: &str| {
+            let [start, end, vehicle, kind] = row.split(',').collect::<Vec<_>>()[..] else {
+                panic!()
+            };
+            (kind == "fuel-theft")
+                .then(|| (vehicle.into(), start.parse().unwrap(), end.parse().unwrap()))
+        };
+        let thefts = std::fs::read_to_string(&labels).unwrap().lines().filter_map(theft).collect();
+        (labels, thefts)
+    }
+
+    /// Of one version's alarms: how many are false, and how many thefts have one.
+    fn judge(&self, version: u64, thefts: &[(String, i64, i64)]) -> (usize, usize) {
+        self.manage("tail --idle-exit 1s");
+        let mut alarms = json_lines(&self.manage("alarms --rule fuel_theft --all --format jsonl"));
+        alarms.retain(|alarm| alarm["version"] == version);
+        let shows = |alarm: &Value, (vehicle, start, end): &(String, i64, i64)| {
+            alarm["entity"] == **vehicle
+                && (*start..end + 60_000).contains(&alarm["time"].as_i64().unwrap())
+        };
+        let false_alarms =
+            alarms.iter().filter(|alarm| !thefts.iter().any(|theft| shows(alarm, theft)));
+        let found = thefts.iter().filter(|theft| alarms.iter().any(|alarm| shows(alarm, theft)));
+        (false_alarms.count(), found.count())
+    }
+
+    fn wait_for_job(&self, number: usize, state: &str) -> Value {
+        wait_for(&format!("job {number} to be {state}"), || {
+            let jobs = json_lines(&self.manage("jobs list --format jsonl"));
+            jobs.into_iter().find(|job| job["number"] == number && job["state"] == state)
+        })
+    }
+}
+
+#[test]
+fn a_promoted_rule_raises_fewer_false_alarms() {
+    let (mut site, thefts) = Site::start();
+    let (false_before, _) = site.judge(1, &thefts);
+    site.deployment.add("optimizer");
+    let start = "jobs start --rule-set fleet --dataset first --rule fuel_theft --evaluations 30 --format json";
+    let tuning: Value = serde_json::from_str(&site.manage(start)).unwrap();
+    assert!(tuning["parameters"]["theft_litres"].as_f64().unwrap() > 4.0, "{tuning}");
+    assert_eq!(site.manage("jobs promote 1"), "fleet: version 2 is in effect\n");
+    assert!(site.manage("rules show fleet").contains("// The fuel level is falling"));
+
+    let (_, thefts) = site.drive(2, "2025-03-03T08:00:00Z");
+    let (false_after, found) = site.judge(2, &thefts);
+    assert!(
+        false_before > 50 && false_after < false_before / 10,
+        "{false_before}, then {false_after}"
+    );
+    assert!(found > 0 && found == thefts.len(), "{found} of {} thefts", thefts.len());
+
+    site.manage("rules rollback fleet");
+    assert!(refusal(&site.arguments("jobs promote 1")).contains("has changed since"));
+    let nothing = refusal(&site.arguments(
+        "jobs start --rule-set fleet --dataset first --rule low_fuel --kind fuel-theft",
+    ));
+    assert!(nothing.contains("@tune"), "{nothing}");
+    for (labels, error) in [
+        ("time,vehicle\n2031-01-01 10:00,TRK-00001", "the labels match no event"),
+        ("time,vehicle\n2025-03-03 07:10,TRK-99999", "TRK-99999"),
+    ] {
+        let label = format!("datasets label first --replace {}", site.file("wrong.csv", labels));
+        let mut labelling = Process::start(&mut command(&site.arguments(&label)));
+        let said = if labelling.wait().success() {
+            refusal(&site.arguments(start))
+        } else {
+            labelling.log()
+        };
+        assert!(said.contains(error), "{said}");
+    }
+    site.manage("datasets remove first");
+    assert_eq!(site.manage("datasets list"), "");
+}
+
+#[test]
+fn a_job_outlives_its_worker_and_can_be_cancelled() {
+    let (mut site, _) = Site::start();
+    let start =
+        "jobs start --rule-set fleet --dataset first --rule fuel_theft --method harmony --no-wait";
+    site.manage(&format!("{start} --evaluations 100000"));
+    site.manage(&format!("{start} --evaluations 10"));
+    let mut workers = Vec::new();
+    for (signal, deaths) in [(Signal::TERM, 0), (Signal::KILL, 0), (Signal::CONT, 1)] {
+        let mut worker = site.deployment.installation.serve(&["optimizer"]);
+        wait_for("the worker to take the long job", || {
+            worker.log().contains("\"job\":1").then_some(())
+        });
+        wait_for("progress", || {
+            (site.wait_for_job(1, "running")["evaluations_done"] != 0).then_some(())
+        });
+        assert_eq!(site.wait_for_job(1, "running")["lost_workers"], deaths);
+        worker.signal(signal);
+        if signal != Signal::CONT {
+            worker.wait();
+        }
+        workers.push(worker);
+    }
+    site.manage("jobs cancel 1");
+    site.manage(&format!("{start} --evaluations 10"));
+    site.wait_for_job(3, "done");
+    site.wait_for_job(1, "cancelled");
+    site.deployment.add("optimizer");
+    let [second, third] =
+        [2, 3].map(|number| site.manage(&format!("jobs show {number} --wait --format json")));
+    assert_eq!(second, third);
+}

@@ -1,0 +1,93 @@
+//! Copies a range of the stream of events, which is what the rules have seen.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use portent_bus::persist;
+use portent_event::Readings;
+use portent_proto::TableWriter;
+use portent_proto::console::v1::CaptureDatasetRequest;
+use portent_proto::event::v1::{EventLog, event_entry};
+use portent_proto::state::v1::Cursor;
+use portent_proto::tuning::v1::Dataset;
+use portent_runtime::Platform;
+use portent_runtime::streams::EVENTS;
+use prost::Message;
+use tonic::Status;
+
+use crate::limits;
+use crate::status::patiently;
+
+const MAX_EVENTS: usize = 2_000_000;
+
+/// The data set's counts and times, and its events in time order as one table.
+pub(super) async fn capture(
+    platform: &Platform,
+    request: &CaptureDatasetRequest,
+) -> Result<(Dataset, Bytes), Status> {
+    let (entities, types): (HashSet<_>, HashSet<_>) = (
+        request.entities.iter().map(String::as_str).collect(),
+        request.types.iter().map(String::as_str).collect(),
+    );
+    let range = request.since_ms.unwrap_or(i64::MIN)..request.until_ms.unwrap_or(i64::MAX);
+    let filter = EVENTS.all();
+    let end = patiently(persist(|| platform.bus().last(&filter))).await?;
+    let mut reader = platform.read(&filter, Cursor::default());
+    let (mut kept, mut events) = (Readings::default(), Readings::default());
+    // Partitions are trimmed one by one, so only from here on is none of them missing.
+    let (mut complete_from_ms, mut trimmed) = (None, HashSet::new());
+    while reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
+        let entry = patiently(reader.next()).await?;
+        if entry.follows_gap {
+            trimmed.insert(entry.subject.clone());
+        }
+        events.clear();
+        // The matcher has made dead letters of what is malformed.
+        for entry in EventLog::decode(entry.payload).unwrap_or_default().entries {
+            if let Some(event_entry::Kind::Batch(batch)) = entry.kind {
+                _ = batch.events.unwrap_or_default().read_into(&mut events);
+            }
+        }
+        for (event, values) in events.iter() {
+            if trimmed.remove(&entry.subject) {
+                complete_from_ms = complete_from_ms.max(Some(event.time.millis()));
+            }
+            let ty = event.shape.as_ref().map_or("", |shape| &shape.ty);
+            if range.contains(&event.time.millis())
+                && (entities.is_empty() || entities.contains(event.entity.as_str()))
+                && (types.is_empty() || types.contains(ty))
+            {
+                kept.push(event.clone(), values.iter().cloned());
+            }
+        }
+        if kept.len() > MAX_EVENTS {
+            return Err(Status::resource_exhausted(format!(
+                "a data set may have {MAX_EVENTS} events; choose less time, or some entities or types"
+            )));
+        }
+    }
+    let complete_from_ms = complete_from_ms.filter(|from_ms| *from_ms > range.start);
+    limits::check(move || in_order(&kept, complete_from_ms)).await?
+}
+
+fn in_order(events: &Readings, complete_from_ms: Option<i64>) -> Result<(Dataset, Bytes), Status> {
+    let is_complete = |time_ms| complete_from_ms.is_none_or(|from_ms| time_ms >= from_ms);
+    let mut sorted: Vec<_> =
+        events.iter().filter(|(event, _)| is_complete(event.time.millis())).collect();
+    sorted.sort_by_key(|(event, _)| (event.time, event.number));
+    let (Some((first, _)), Some((last, _))) = (sorted.first(), sorted.last()) else {
+        return Err(Status::failed_precondition(
+            "no stored event is in that range; events are kept for up to an hour",
+        ));
+    };
+    let mut table = TableWriter::default();
+    sorted.iter().for_each(|(event, values)| table.push(event, values));
+    let dataset = Dataset {
+        events: sorted.len() as u64,
+        first_ms: first.time.millis(),
+        last_ms: last.time.millis(),
+        starts_late: complete_from_ms.is_some(),
+        ..Dataset::default()
+    };
+    Ok((dataset, table.take().encode_to_vec().into()))
+}

@@ -1,0 +1,139 @@
+//! The calls on the optimizer's jobs.
+
+use portent_proto::console::v1::*;
+use portent_proto::tuning::v1::{Job, JobInput, JobResult, JobState, Verdict};
+use portent_runtime::streams::{JOBS, job_subject};
+use portent_runtime::{Platform, now_ms};
+use prost::Message;
+use tonic::{Code, Status};
+
+use super::{datasets, shelf};
+use crate::api::Console;
+
+const JOBS_KEPT: usize = 200;
+const MAX_SPEC_BYTES: usize = 4 << 10;
+
+fn is_open(job: &Job) -> bool {
+    matches!(job.state(), JobState::Queued | JobState::Running)
+}
+
+fn unknown(number: u64) -> Status {
+    Status::not_found(format!("there is no job {number}"))
+}
+
+pub(super) async fn start(
+    console: &Console,
+    request: StartJobRequest,
+) -> Result<StartJobResponse, Status> {
+    let (platform, spec) = (&console.platform, request.spec.unwrap_or_default());
+    if spec.encoded_len() > MAX_SPEC_BYTES {
+        return Err(Status::invalid_argument("the job's names and options are over 4 KiB"));
+    }
+    let present = GetRuleSetRequest { name: spec.rule_set.clone(), version: 0 };
+    let rule_set = console.rules.get(present).await?.rule_set.unwrap_or_default();
+    let rule_set_version = rule_set.version;
+    let mut input = JobInput { rule_set: Some(rule_set), train: None, test: None };
+    input.train = Some(datasets::find(platform, &spec.dataset).await?);
+    if !spec.test_dataset.is_empty() {
+        input.test = Some(datasets::find(platform, &spec.test_dataset).await?);
+    }
+    if let Some(bare) = input.train.iter().chain(&input.test).find(|set| set.labels.is_empty()) {
+        return Err(Status::failed_precondition(format!(
+            "the data set {:?} has no labels",
+            bare.name
+        )));
+    }
+
+    let jobs = list(platform).await?.jobs;
+    for old in jobs.iter().skip(JOBS_KEPT - 1) {
+        if is_open(old) {
+            return Err(Status::resource_exhausted(format!(
+                "job {} has not ended; cancel it",
+                old.number
+            )));
+        }
+        shelf::remove(platform, &job_subject(old.number), &old.input_blob).await?;
+    }
+    let mut job = Job {
+        number: jobs.first().map_or(0, |newest| newest.number),
+        time_ms: now_ms(),
+        spec: Some(spec),
+        rule_set_version,
+        state: JobState::Queued.into(),
+        input_blob: shelf::put_blob(platform, &input.encode_to_vec().into()).await?,
+        ..Job::default()
+    };
+    loop {
+        job.number += 1;
+        let create = |old: Option<Job>| match old {
+            // Our write's answer was lost, and a worker has the job by now.
+            Some(ours) if ours.input_blob == job.input_blob => Err(Status::ok("")),
+            Some(_) => Err(Status::already_exists("")),
+            None => Ok(job.clone()),
+        };
+        match shelf::update(platform, job_subject(job.number), create).await {
+            Err(status) if status.code() == Code::AlreadyExists => {}
+            Err(status) if status.code() != Code::Ok => return Err(status),
+            _ => return Ok(StartJobResponse { job: Some(job) }),
+        }
+    }
+}
+
+pub(super) async fn list(platform: &Platform) -> Result<ListJobsResponse, Status> {
+    let mut jobs: Vec<Job> = shelf::all(platform, JOBS).await?;
+    jobs.sort_by_key(|job| std::cmp::Reverse(job.number));
+    Ok(ListJobsResponse { jobs })
+}
+
+pub(super) async fn get(
+    platform: &Platform,
+    GetJobRequest { number }: GetJobRequest,
+) -> Result<GetJobResponse, Status> {
+    let job: Job =
+        shelf::find(platform, &job_subject(number)).await?.ok_or_else(|| unknown(number))?;
+    let result = match job.state() {
+        JobState::Done => Some(shelf::get_blob(platform, &job.result_blob).await?),
+        _ => None,
+    };
+    Ok(GetJobResponse { job: Some(job), result })
+}
+
+/// Its worker notices when it next writes the record.
+pub(super) async fn cancel(
+    platform: &Platform,
+    CancelJobRequest { number }: CancelJobRequest,
+) -> Result<CancelJobResponse, Status> {
+    let cancel = |job: Option<Job>| match job.ok_or_else(|| unknown(number))? {
+        job if is_open(&job) || job.state() == JobState::Cancelled => {
+            Ok(Job { state: JobState::Cancelled.into(), ..job })
+        }
+        _ => Err(Status::failed_precondition(format!("job {number} has already ended"))),
+    };
+    Ok(CancelJobResponse { job: Some(shelf::update(platform, job_subject(number), cancel).await?) })
+}
+
+pub(super) async fn promote(
+    console: &Console,
+    PromoteJobRequest { number, force, options }: PromoteJobRequest,
+) -> Result<PromoteJobResponse, Status> {
+    let found = get(&console.platform, GetJobRequest { number }).await?;
+    let (Some(job), Some(JobResult { tuned_rules, .. })) = (found.job, found.result) else {
+        return Err(Status::failed_precondition(format!("job {number} has no result")));
+    };
+    if job.verdict() == Verdict::Worse && !force {
+        return Err(Status::failed_precondition(
+            "the tuned rule tests worse than the present one; force it if you are sure",
+        ));
+    }
+    let mut options = options.unwrap_or_default();
+    if options.note.is_empty() {
+        options.note = format!("tuned by job {number}");
+    }
+    let request = ApplyRuleSetRequest {
+        name: job.spec.unwrap_or_default().rule_set,
+        draft: Some(Draft { source: tuned_rules, ..Draft::default() }),
+        options: Some(options),
+        base_version: (!force).then_some(job.rule_set_version),
+    };
+    Ok(PromoteJobResponse { receipt: console.rules.apply(request).await?.receipt })
+}

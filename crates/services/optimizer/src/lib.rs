@@ -1,0 +1,107 @@
+//! Runs tuning jobs, one at a time in each replica.
+//!
+//! A job's result depends only on its input and its seed, so whoever takes over from a dead worker
+//! starts again and finds the same.
+
+mod queue;
+mod work;
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use anyhow::Context;
+use opentelemetry::KeyValue;
+use portent_bus::{Bus, BusError, blob};
+use portent_proto::tuning::v1::{Dataset, Job, JobInput, JobState, Verdict};
+use portent_runtime::Platform;
+use portent_runtime::telemetry::{self, Span};
+use portent_tune::Progress;
+use prost::Message;
+use tokio::sync::watch;
+
+use crate::queue::{Claim, Queue};
+
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+/// How long shutdown waits to put a job back. Failing that, its silence does the same.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// Runs the service until shutdown.
+pub async fn serve(platform: Platform) -> anyhow::Result<()> {
+    let ended = telemetry::counter("portent.optimizer.jobs", "Jobs that this replica has ended");
+    let meter = telemetry::meter();
+    let busy = meter.u64_gauge("portent.optimizer.busy");
+    let busy = busy.with_description("1 while this replica runs a job").build();
+    let (mut queue, shutdown) = (Queue::open(platform.clone()), platform.shutdown());
+    loop {
+        busy.record(0, &[]);
+        let Some(claim) = shutdown.run_until_cancelled(queue.claim()).await else { return Ok(()) };
+        let (mut claim, _span) = (claim?, Span::entering(None, "optimizer"));
+        busy.record(1, &[]);
+        tracing::info!(job = claim.job.number, "took a job");
+        let outcome = match shutdown.run_until_cancelled(attend(&platform, &mut claim)).await {
+            Some(Ok(())) => claim.job.state().as_str_name().trim_start_matches("JOB_STATE_"),
+            Some(Err(BusError::Conflict)) => "CANCELLED",
+            Some(Err(error)) => return Err(error.into()),
+            None => {
+                _ = tokio::time::timeout(FAREWELL, claim.store(JobState::Queued)).await;
+                return Ok(());
+            }
+        };
+        tracing::info!(job = claim.job.number, outcome, "left a job");
+        ended.add(1, &[KeyValue::new("outcome", outcome.to_lowercase())]);
+    }
+}
+
+/// Runs a job and keeps its record fresh. Dropping the future stops the search.
+async fn attend(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
+    let (reporter, progress) = watch::channel(None);
+    let mut work = std::pin::pin!(run(&**platform.bus(), claim.job.clone(), reporter));
+    loop {
+        let ending = tokio::time::timeout(HEARTBEAT, &mut work).await;
+        let job = &mut claim.job;
+        if let Some(Progress { done, total, best_score, .. }) = *progress.borrow() {
+            (job.evaluations_done, job.evaluations_total) = (done as u32, total as u32);
+            job.best_score = best_score;
+        }
+        match ending {
+            Err(_) => claim.store(JobState::Running).await?,
+            Ok(Ok((verdict, blob))) => {
+                (job.verdict, job.result_blob) = (verdict.into(), blob);
+                return claim.store(JobState::Done).await;
+            }
+            Ok(Err(error)) => {
+                job.error = format!("{error:#}");
+                return claim.store(JobState::Failed).await;
+            }
+        }
+    }
+}
+
+/// Returns the verdict and the blob of the result.
+async fn run(
+    bus: &dyn Bus,
+    job: Job,
+    reporter: watch::Sender<Option<Progress>>,
+) -> anyhow::Result<(Verdict, String)> {
+    let input = JobInput::decode(blob::get(bus, &job.input_blob).await?)?;
+    let mut recordings = Vec::new();
+    for dataset in [input.train, input.test].into_iter().flatten() {
+        let Dataset { name, blob, .. } = &dataset;
+        let table =
+            blob::get(bus, blob).await.with_context(|| format!("the data set {name:?} is gone"))?;
+        recordings.push((dataset, table));
+    }
+    let (spec, rule_set) = (job.spec.unwrap_or_default(), input.rule_set.unwrap_or_default());
+    let search = tokio::task::spawn_blocking(move || {
+        let on_progress = &mut |progress| match reporter.send(Some(progress)) {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(_) => ControlFlow::Break(()),
+        };
+        work::tune(&spec, rule_set, recordings, on_progress)
+    });
+    let (verdict, result) = search.await??;
+    let stored =
+        blob::put(bus, blob::group_of(&job.input_blob), &result.encode_to_vec().into()).await?;
+    Ok((verdict, stored.name))
+}

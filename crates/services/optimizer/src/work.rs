@@ -1,0 +1,101 @@
+//! A job's messages to a tuning, and back.
+
+use std::num::NonZeroUsize;
+use std::ops::ControlFlow;
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use portent_event::{Batch, Period, Readings, Timestamp};
+use portent_formats::Binder;
+use portent_proto::control::v1::{self as control, Variable};
+use portent_proto::event::v1::Table;
+use portent_proto::tuning::v1::{self as wire, Dataset, JobResult, JobSpec};
+use portent_tune::{History, Label, Labels, Progress, RuleSet, TuneOptions, Verdict};
+use prost::Message;
+
+/// `recordings` are the training data and perhaps the test data, each with its table of events.
+pub(crate) fn tune(
+    spec: &JobSpec,
+    set: control::RuleSet,
+    recordings: Vec<(Dataset, Bytes)>,
+    on_progress: &mut dyn FnMut(Progress) -> ControlFlow<()>,
+) -> anyhow::Result<(wire::Verdict, JobResult)> {
+    let mut settings = portent_epl::Options::default();
+    settings.key_field = given(&set.key_field);
+    settings.variables = set.variables.into_iter().map(|set| (set.name, set.value)).collect();
+    let (rules, options) = (RuleSet::new(set.source, &settings)?, options(spec)?);
+    let read =
+        |(dataset, table): (Dataset, Bytes)| anyhow::Ok((events(table, &rules)?, labels(&dataset)));
+    let recordings: Vec<_> = recordings.into_iter().map(read).collect::<Result<_, _>>()?;
+    let mut histories = recordings.iter().map(|(events, labels)| History { events, labels });
+    let train = histories.next().context("the job has no data set")?;
+    let mut tuning = portent_tune::tune(&rules, train, histories.next(), &options, on_progress)?;
+
+    let verdict = match tuning.verdict {
+        Verdict::Better { .. } => wire::Verdict::Better,
+        Verdict::Same { .. } => wire::Verdict::Same,
+        Verdict::Worse { .. } => wire::Verdict::Worse,
+        _ => wire::Verdict::Untested,
+    };
+    let variable =
+        |(name, value): (&String, &_)| Variable { name: name.clone(), value: format!("{value}") };
+    let result = JobResult {
+        parameters: tuning.parameters.iter().map(variable).collect(),
+        tuned_rules: tuning.tuned_rules.clone(),
+        report: std::mem::take(&mut tuning.report),
+        json: serde_json::to_string(&tuning)?,
+    };
+    Ok((verdict, result))
+}
+
+fn given(text: &str) -> Option<String> {
+    (!text.is_empty()).then(|| text.to_owned())
+}
+
+fn options(spec: &JobSpec) -> anyhow::Result<TuneOptions> {
+    let mut options = TuneOptions::default();
+    (options.scoring.rule, options.scoring.kind) = (given(&spec.rule), given(&spec.kind));
+    options.scoring.tolerance = Period::from_millis(spec.tolerance_ms.into());
+    if let Some(objective) = given(&spec.objective) {
+        options.objective = objective.parse().map_err(|error| anyhow!("the objective: {error}"))?;
+    }
+    options.unit = keyword(&spec.unit).context("the unit")?;
+    options.method = keyword(&spec.method).context("the method")?.unwrap_or_default();
+    if spec.evaluations > 0 {
+        options.evaluations = spec.evaluations as usize;
+    }
+    options.seed = spec.seed;
+    options.threads = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    Ok(options)
+}
+
+fn keyword<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<Option<T>> {
+    serde_json::from_value(given(text).into())
+}
+
+/// What does not fit the rules only moves the clock, as it did live.
+fn events(table: Bytes, rules: &RuleSet) -> anyhow::Result<Batch> {
+    let (mut readings, mut batch, mut bound) = (Readings::default(), Batch::default(), Vec::new());
+    Table::decode(table)?.read_into(&mut readings)?;
+    let mut binder = Binder::new(rules.schemas());
+    for (reading, values) in readings.iter() {
+        match binder.bind(reading, values, &mut bound) {
+            Ok(Some(ty)) => batch.push_event(reading.time, ty, bound.drain(..)),
+            Ok(None) | Err(_) => batch.push_tick(reading.time),
+        }
+    }
+    Ok(batch)
+}
+
+fn labels(dataset: &Dataset) -> Labels {
+    let label = |stored: &wire::Label| {
+        let mut label = Label::new(
+            Timestamp::from_millis(stored.start_ms),
+            Timestamp::from_millis(stored.end_ms),
+        );
+        (label.entity, label.kind) = (given(&stored.entity), given(&stored.kind));
+        label.whole_days = stored.whole_days;
+        label
+    };
+    dataset.labels.iter().map(label).collect()
+}
