@@ -79,6 +79,10 @@ struct ApplyArgs {
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
 
+    /// Change nothing, and say which rules would keep their state
+    #[arg(long)]
+    dry_run: bool,
+
     #[command(flatten)]
     change: ChangeArgs,
 }
@@ -131,6 +135,16 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
     let draft =
         Some(Draft { source, variables: variables.collect(), path: path.clone(), styled: true });
 
+    if args.dry_run {
+        let checked = client.validate_rule_set(ValidateRuleSetRequest { draft, name }).await;
+        let checked = server.answer(checked)?;
+        show(&path, &checked.validation.unwrap_or_default())?;
+        let rows = checked.effects.into_iter().map(|found| {
+            let effect = found.effect().as_str_name().trim_start_matches("EFFECT_").to_lowercase();
+            [found.rule, effect]
+        });
+        return Ok(Columns::new(["rule", "state"]).write(&mut io::stdout(), rows)?);
+    }
     let options = args.change.options();
     let request = ApplyRuleSetRequest {
         name: name.clone(),
@@ -141,7 +155,8 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
     let result = client.apply_rule_set(request).await;
     if result.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument) {
         // A status has room for one error's message, and no more.
-        let checked = client.validate_rule_set(ValidateRuleSetRequest { draft }).await;
+        let checked =
+            client.validate_rule_set(ValidateRuleSetRequest { draft, name: String::new() }).await;
         show(&path, &server.answer(checked)?.validation.unwrap_or_default())?;
     }
     let applied = server.answer(result)?;

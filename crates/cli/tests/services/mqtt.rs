@@ -3,6 +3,7 @@
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 use std::thread;
+use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use portent_testing::{Process, Signal, free_address, wait_for};
@@ -37,16 +38,21 @@ fn publish(broker: SocketAddr, devices: usize, round: usize, retain: bool) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(all);
 }
 
-#[test]
-fn five_thousand_devices_count_once_while_ingest_scales() {
-    let (broker, installation) = (free_address(), Installation::new(&["--key-field", "vehicle"]));
+fn start_broker(broker: SocketAddr, installation: &Installation) -> Process {
     let config = format!(
         "listener {} 127.0.0.1\nallow_anonymous true\nmax_queued_messages 0",
         broker.port()
     );
     let config = installation.file("mosquitto.conf", config);
-    let _mosquitto = Process::start(Command::new("mosquitto").args(["-c", &config]));
+    let mosquitto = Process::start(Command::new("mosquitto").args(["-c", &config]));
     wait_for("the broker", || TcpStream::connect(broker).ok());
+    mosquitto
+}
+
+#[test]
+fn five_thousand_devices_count_once_while_ingest_scales() {
+    let (broker, installation) = (free_address(), Installation::new(&["--key-field", "vehicle"]));
+    let _mosquitto = start_broker(broker, &installation);
     publish(broker, 100, 0, true);
 
     let rest = installation.serve(&["semantic", "matcher", "console"]);
@@ -93,4 +99,27 @@ fn five_thousand_devices_count_once_while_ingest_scales() {
     found.sort();
     expected.sort();
     assert!(found == expected, "{} readings, where {} were sent", found.len(), expected.len());
+}
+
+#[test]
+fn an_outage_of_the_broker_is_not_the_devices_silence() {
+    let installation = Installation::new(&["--key-field", "vehicle", "--partitions", "1"]);
+    let broker = free_address();
+    let mosquitto = start_broker(broker, &installation);
+    let flags = ["all", "--mqtt", &broker.to_string(), "--mapping", &example("gateway.toml")];
+    let all = installation.serve(&flags);
+    let silent = "@name('silent') select s.vehicle from pattern
+        [every s=Sensor -> (timer:interval(4 sec) and not Sensor(vehicle = s.vehicle))];";
+    let rules = installation.file("silent.epl", format!("{RULES}{silent}"));
+    portent(&["rules", "apply", &rules, "--server", &all.url("api")]);
+    let tail = Process::start(&mut command(&["tail", "--from-start", "--server", &all.url("api")]));
+    publish(broker, 1, 1, false);
+    wait_for("the reading", || tail.output().contains("T0").then_some(()));
+
+    drop(mosquitto);
+    // With its grace, the rule would fire after 9 s.
+    thread::sleep(Duration::from_secs(12));
+    assert!(!tail.output().contains("silent"), "{}", tail.output());
+    let _mosquitto = start_broker(broker, &installation);
+    wait_for("real silence to count", || tail.output().contains("silent").then_some(()));
 }

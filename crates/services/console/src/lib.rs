@@ -5,6 +5,7 @@
 mod api;
 mod catalog;
 mod changes;
+mod effects;
 mod history;
 mod limits;
 mod page;

@@ -28,8 +28,17 @@ impl Rules {
         &self,
         request: ValidateRuleSetRequest,
     ) -> Result<ValidateRuleSetResponse, Status> {
-        let (_, validation) = self.compile(request.draft.unwrap_or_default()).await?;
-        Ok(ValidateRuleSetResponse { validation: Some(validation) })
+        let (new, validation) = self.compile(request.draft.unwrap_or_default()).await?;
+        let mut effects = Vec::new();
+        if !request.name.is_empty() && validation.errors == 0 {
+            let document = Document::RuleSet(request.name);
+            let old = match self.changes.ask(|index| Ok(index.latest(&document).cloned())).await? {
+                Some(present) => self.content(&present).await?,
+                None => RuleSet::default(),
+            };
+            effects = limits::check(move || crate::effects::effects(&old, &new)).await?;
+        }
+        Ok(ValidateRuleSetResponse { validation: Some(validation), effects })
     }
 
     pub(crate) async fn apply(

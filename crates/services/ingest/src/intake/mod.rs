@@ -9,6 +9,7 @@ mod store;
 mod tests;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 use portent_proto::event::v1::Clock;
@@ -48,6 +49,8 @@ pub(crate) struct Intake {
     jobs: mpsc::UnboundedSender<Job>,
     room: Arc<Semaphore>,
     refusal: watch::Receiver<Option<Refusal>>,
+    /// How many more connections it takes for the way in to be up, if over zero.
+    missing_links: Arc<AtomicI32>,
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
 
@@ -57,6 +60,15 @@ enum Job {
     Tick(i64, oneshot::Sender<()>),
     /// Answered once all before it is stored.
     Flush(oneshot::Sender<()>),
+}
+
+/// Stands for a connection to the broker that devices publish to.
+pub(crate) struct Link<'a>(&'a AtomicI32);
+
+impl Drop for Link<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Ordering::Relaxed);
+    }
 }
 
 /// Stands for a run that has been queued.
@@ -73,21 +85,31 @@ impl Receipt {
 }
 
 impl Intake {
-    pub(crate) fn start(platform: &Platform, clock: Clock) -> Self {
+    /// With `needs_link`, there are ticks only while some [`Link`] is held.
+    pub(crate) fn start(platform: &Platform, clock: Clock, needs_link: bool) -> Self {
+        let missing_links = Arc::new(AtomicI32::new(needs_link.into()));
         let (jobs, queue) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(QUEUE_BYTES));
         let (reporter, refusal) = watch::channel(None);
         let store = Store::new(platform.clone(), clock, room.clone(), reporter);
         let mut tasks = vec![tokio::spawn(store.run(queue))];
         if clock == Clock::Live {
-            tasks.push(tokio::spawn(tick(platform.clone(), jobs.clone(), refusal.clone())));
+            let (refusal, missing) = (refusal.clone(), missing_links.clone());
+            let is_up = move || refusal.borrow().is_none() && missing.load(Ordering::Relaxed) <= 0;
+            tasks.push(tokio::spawn(tick(platform.clone(), jobs.clone(), is_up)));
         }
         Self {
             jobs,
             room,
             refusal,
+            missing_links,
             _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect(),
         }
+    }
+
+    pub(crate) fn link(&self) -> Link<'_> {
+        self.missing_links.fetch_sub(1, Ordering::Relaxed);
+        Link(&self.missing_links)
     }
 
     /// Why a run would be refused now, if it would.
@@ -131,13 +153,9 @@ fn cost(run: &Run) -> u32 {
 }
 
 /// Ticks pause while the way in is down: silence then says nothing about the devices.
-async fn tick(
-    platform: Platform,
-    jobs: mpsc::UnboundedSender<Job>,
-    refusal: watch::Receiver<Option<Refusal>>,
-) {
+async fn tick(platform: Platform, jobs: mpsc::UnboundedSender<Job>, is_up: impl Fn() -> bool) {
     while !platform.shutdown().is_cancelled() {
-        if refusal.borrow().is_none() {
+        if is_up() {
             let (done, stored) = oneshot::channel();
             _ = jobs.send(Job::Tick(portent_runtime::now_ms(), done));
             _ = stored.await;

@@ -39,7 +39,7 @@ pub(super) async fn attend(
     let (client, mut events) = AsyncClient::new(options, QUEUE_LENGTH);
     events.poll().await?;
     last_error.clear();
-    let _connected = Connected::by(PROTOCOL);
+    let _connected = (Connected::by(PROTOCOL), mqtt.context.intake.link());
 
     let ((messages, inbox), (confirmer, confirmations)) =
         (mpsc::channel(QUEUE_LENGTH), mpsc::channel(1));

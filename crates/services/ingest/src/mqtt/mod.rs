@@ -59,6 +59,12 @@ pub(crate) struct MqttArgs {
     mqtt_skip_retained: bool,
 }
 
+impl MqttArgs {
+    pub(crate) fn has_broker(&self) -> bool {
+        self.mqtt.is_some()
+    }
+}
+
 pub(crate) struct Mqtt {
     context: Arc<Context>,
     broker: Broker,
