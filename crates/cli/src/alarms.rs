@@ -1,4 +1,4 @@
-//! `portent alarms`: the stored alarms, newest first.
+//! `portent alarms`: the alarms, last stored first.
 
 use std::io::{self, BufWriter, Write};
 

@@ -79,7 +79,10 @@ impl Server {
     pub(crate) fn failure(&self, status: &Status) -> anyhow::Error {
         match status.source() {
             Some(cause) => self.silence(cause),
-            None if status.code() == Code::Unimplemented => {
+            // The second is what an HTTP server's page looks like to a gRPC client.
+            None if status.code() == Code::Unimplemented
+                || status.message().starts_with("protocol error") =>
+            {
                 anyhow!("the server at {} is not a console, or is too old for this", self.url)
             }
             None => anyhow!(

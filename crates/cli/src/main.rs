@@ -52,7 +52,7 @@ enum Command {
     Datasets(manage::datasets::DatasetsArgs),
     /// Start, follow and promote the optimizer's tuning jobs
     Jobs(Box<manage::jobs::JobsArgs>),
-    /// List an installation's alarms, newest first
+    /// List an installation's alarms, last stored first
     Alarms(alarms::AlarmsArgs),
     /// Print an installation's matches and forecasts as they come
     Tail(tail::TailArgs),

@@ -1,5 +1,6 @@
 //! `portent mapping test`: what ingest would make of one message.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -71,6 +72,15 @@ pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Re
     for piece in &rejected {
         let place = piece.line.map(|line| format!(" line {line}")).unwrap_or_default();
         eprintln!("rejected{place}: {}", printable(&piece.reason));
+    }
+    let mut ids = HashSet::new();
+    let mut named =
+        readings.iter().map(|(reading, _)| reading).filter(|reading| !reading.id.is_empty());
+    if let Some(repeat) = named.find(|reading| !ids.insert((&reading.entity, &reading.id))) {
+        let id = printable(repeat.id.as_str());
+        eprintln!(
+            "warning: readings of one entity share the id `{id}`, so only the first would count"
+        );
     }
     eprintln!("{}, {} rejected", counted(readings.len() as u64, "reading"), rejected.len());
     if !rejected.is_empty() {

@@ -22,7 +22,7 @@ use crate::receiver::{SECRET, Webhook, serve};
 
 const RULES: &str = "create schema Tank(truck string, mac string, litres double);
     @name('low') select mac, 'sensor', 4 from Tank(litres < 50);
-    @name('empty') @alarm(level=6) select truck, litres * 2 from Tank(litres = 0);";
+    @name('empty') @alarm(sensor='B') select truck, litres * 2, litres + 7.5 as level from Tank(litres = 0);";
 
 fn start(flags: impl FnOnce(&Installation) -> Vec<String>) -> Deployment {
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);

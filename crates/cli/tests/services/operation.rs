@@ -191,3 +191,14 @@ fn a_malformed_message_is_set_aside() {
     assert!(letters.contains("a message is malformed"), "{letters}");
     assert!(letters.contains("for the rule set `count`"), "{letters}");
 }
+
+#[test]
+fn a_key_field_cannot_come_after_rules_that_were_compiled_without_it() {
+    let installation = Installation::new(&[]);
+    let (console, rules) =
+        (installation.serve(&["console"]), installation.file("count.epl", COUNT));
+    portent(&["rules", "apply", &rules, "--no-wait", "--server", &console.url("api")]);
+    let mut ingest = installation.spawn(&["ingest", "--key-field", "truck"]);
+    assert_eq!(ingest.wait().code(), Some(1));
+    assert!(ingest.log().contains("this installation was started with"), "{}", ingest.log());
+}

@@ -3,7 +3,7 @@
 use portent_testing::Nats;
 
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, example, portent};
+use crate::harness::{Installation, example, portent, refusal};
 
 /// The simulated fleet under its own rules and some that are not local.
 pub(crate) struct Fleet {
@@ -104,5 +104,23 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
     assert_eq!(preview(&rules(6)), "truck kept road kept pair kept");
     deployment.apply(&rules(6));
     deployment.send(&file("second.jsonl", second));
+    deployment.assert_gives(&expected, &deployment.tail(&[]));
+}
+
+#[test]
+fn a_cell_is_text_or_a_number_as_the_schema_says_and_a_line_past_a_limit_costs_only_itself() {
+    let deployment = Deployment::replay(Nats::start(), "v", 4);
+    let file = |name, content: &str| deployment.installation.file(name, content);
+    let rules = "create schema A(v string, s string, x double);
+        @name('r') select v, s, x, count(*) as c from A#time(1 min) group by v;";
+    let rows =
+        "time;v;s;x\n1000;1.234;1.234;1.234,5\n1001;1234;1.000;2,500\n1002;1234;1,000;1.234\n";
+    let expected = Results::of_run(&file("rules.epl", rules), &file("good.csv", rows), "v");
+    assert!(expected.0.iter().any(|line| line.contains(r#""s":"1,000","v":"1234","x":1234.0"#)));
+
+    deployment.apply(&file("rules.epl", rules));
+    let all = file("all.csv", &format!("{rows}1003;{};a;1", "v".repeat(600)));
+    let said = refusal(&["send", "--events", &all, "--to", &deployment.ingest()]);
+    assert!(said.contains("Sent 3 readings") && said.contains("over 512 bytes"), "{said}");
     deployment.assert_gives(&expected, &deployment.tail(&[]));
 }

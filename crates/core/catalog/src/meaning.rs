@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use portent_event::{Text, Value};
+use portent_event::{Shape, Text, Value};
+use portent_formats::number_in;
 
 use crate::units::Conversion;
 
@@ -107,19 +108,20 @@ pub(crate) fn quality(measured: Result<f64, Flaw>) -> Value {
 }
 
 /// What a device has sent, as a number.
-pub(crate) fn number(value: &Value) -> Result<f64, Flaw> {
+pub(crate) fn number(value: &Value, shape: &Shape) -> Result<f64, Flaw> {
     match value {
         Value::Null => Err(Flaw::Missing),
         Value::Bool(is_on) => Ok(f64::from(*is_on)),
-        Value::Text(text) => number_in(text.as_str().trim()),
+        Value::Text(text) => {
+            number_in(value, shape).map_or_else(|| state_in(text.as_str().trim()), Ok)
+        }
         other => other.as_double().filter(|number| !number.is_nan()).ok_or(Flaw::Invalid),
     }
 }
 
-fn number_in(text: &str) -> Result<f64, Flaw> {
+fn state_in(text: &str) -> Result<f64, Flaw> {
     let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    match text.parse::<f64>() {
-        Ok(number) if !number.is_nan() => Ok(number),
+    match text {
         _ if is_one_of(&["true", "on", "yes", "open"]) => Ok(1.0),
         _ if is_one_of(&["false", "off", "no", "closed"]) => Ok(0.0),
         _ if is_one_of(&["", "null", "na", "n/a", "nan", "none", "-"]) => Err(Flaw::Missing),

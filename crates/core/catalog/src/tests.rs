@@ -50,7 +50,7 @@ fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> 
 fn a_raw_reading_is_calibrated_converted_and_judged() {
     let readings = [
         ("T1", "aaa8", 15.0.into()),
-        ("T2", "AAA8", "5".into()),
+        ("T2", "AAA8", "5,0".into()),
         ("T1", "AAA8", 21.0.into()),
         ("T1", "AAA8", 0.0.into()),
         ("T1", "AAA8", "ERR".into()),

@@ -12,6 +12,8 @@ pub struct Shape {
     pub ty: String,
     /// In the order of a reading's values.
     pub fields: Vec<String>,
+    /// What their input has shown of text such as `1,234` or `1.234`, should a field be a number.
+    pub has_decimal_comma: Option<bool>,
 }
 
 impl Shape {
@@ -20,7 +22,17 @@ impl Shape {
         ty: impl Into<String>,
         fields: impl IntoIterator<Item = impl Into<String>>,
     ) -> Arc<Self> {
-        Arc::new(Self { ty: ty.into(), fields: fields.into_iter().map(Into::into).collect() })
+        Self::marked(ty, fields, None)
+    }
+
+    /// The same, with [`Self::has_decimal_comma`].
+    pub fn marked(
+        ty: impl Into<String>,
+        fields: impl IntoIterator<Item = impl Into<String>>,
+        has_decimal_comma: Option<bool>,
+    ) -> Arc<Self> {
+        let fields = fields.into_iter().map(Into::into).collect();
+        Arc::new(Self { ty: ty.into(), fields, has_decimal_comma })
     }
 }
 

@@ -48,13 +48,16 @@ pub(crate) enum Entity<'a> {
     Always(&'a Value),
 }
 
+/// The roles' serial number, whether the key field is added, and the decimal mark.
+type ShapeKey = (u64, bool, Option<bool>);
+
 /// Builds readings that share their shapes.
 pub(crate) struct Assembler {
     pub(crate) marks: Marks,
     pub(crate) inference: Inference,
     key_field: Option<String>,
-    /// By the roles' serial number and whether the key field is added, and then by type.
-    shapes: HashMap<(u64, bool), HashMap<String, Arc<Shape>>>,
+    /// And then by type.
+    shapes: HashMap<ShapeKey, HashMap<String, Arc<Shape>>>,
     shape_bytes: usize,
     roles_made: u64,
     values: Vec<Value>,
@@ -145,18 +148,25 @@ impl Assembler {
         head: Head<'_>,
     ) -> Result<Reading, Fault> {
         self.values.clear();
+        let mut resolved = Vec::new();
         for (place, (column, name)) in roles.fields.iter().enumerate() {
             let cell = &cells[*column];
             // A key is a name, even if it looks like `1.234`.
             if self.marks.concerns(cell)
                 && roles.key != Some(place)
-                && let Some(number) =
+                && let Some(meaning) =
                     self.marks.resolve(*column, cell).map_err(|fault| fault.in_column(name))?
             {
-                self.values.push(number);
-            } else {
-                self.values.push(self.inference.value(cell));
+                resolved.push((place, cell, meaning));
             }
+            self.values.push(self.inference.value(cell));
+        }
+        let mark = resolved.iter().find(|(.., meaning)| !meaning.is_plain);
+        let mark = mark.map(|(.., meaning)| meaning.has_decimal_comma);
+        for (place, cell, meaning) in resolved.into_iter().filter(|_| mark.is_some()) {
+            // A shape has one mark, so a column that has the other cannot keep its text.
+            let fits = mark == Some(meaning.has_decimal_comma);
+            self.values[place] = if fits { (*cell.text).into() } else { meaning.number };
         }
 
         let key = roles.key.map(|place| &mut self.values[place]);
@@ -175,8 +185,14 @@ impl Assembler {
 
         let width = self.values.len();
         let shape = match &roles.latest_shape {
-            Some(shape) if shape.ty == head.ty && shape.fields.len() == width => shape.clone(),
-            _ => self.find_shape(roles, head.ty),
+            Some(shape)
+                if shape.ty == head.ty
+                    && shape.fields.len() == width
+                    && shape.has_decimal_comma == mark =>
+            {
+                shape.clone()
+            }
+            _ => self.find_shape(roles, head.ty, mark),
         };
         let mut reading = Reading::new(head.time, shape);
         (reading.entity, reading.id) = (entity, head.id);
@@ -190,15 +206,16 @@ impl Assembler {
     }
 
     #[inline(never)]
-    fn find_shape(&mut self, roles: &mut Roles, ty: &str) -> Arc<Shape> {
+    fn find_shape(&mut self, roles: &mut Roles, ty: &str, mark: Option<bool>) -> Arc<Shape> {
         if self.shape_bytes > MAX_SHAPE_BYTES {
             self.shapes.clear();
             self.shape_bytes = 0;
         }
         let added_key = self.key_field.as_ref().filter(|_| self.values.len() > roles.fields.len());
-        let by_type = self.shapes.entry((roles.serial, added_key.is_some())).or_default();
+        let by_type = self.shapes.entry((roles.serial, added_key.is_some(), mark)).or_default();
         let shape = by_type.get(ty).cloned().unwrap_or_else(|| {
-            let shape = Shape::new(ty, roles.fields.iter().map(|(_, name)| name).chain(added_key));
+            let shape =
+                Shape::marked(ty, roles.fields.iter().map(|(_, name)| name).chain(added_key), mark);
             self.shape_bytes += footprint(&shape);
             by_type.insert(ty.to_owned(), shape.clone());
             shape

@@ -8,8 +8,8 @@ use portent_event::{EventType, Reading, Schemas, Shape, Type, Value};
 use crate::assemble::footprint;
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
-use crate::number::Numbers;
-use crate::{DecimalMark, ReadOptions, layout, names, time, value};
+use crate::number::{self, Numbers};
+use crate::{DecimalMark, ReadOptions, infer, layout, names, time, value};
 
 /// How many shapes are recognised by their address, as a power of two.
 const ADDRESS_BITS: u32 = 8;
@@ -184,8 +184,24 @@ impl Origin {
             Self::Time => &time,
             Self::Constant(value) => value,
         };
-        to_type(value, ty)
+        match reading.shape.as_deref().and_then(|shape| marked_number(value, shape)) {
+            Some(number) if *ty != Type::Text => to_type(&number, ty),
+            _ => to_type(value, ty),
+        }
     }
+}
+
+/// The number that text such as `1,234` stands for, if the shape tells.
+pub(crate) fn marked_number(value: &Value, shape: &Shape) -> Option<Value> {
+    let mark = if shape.has_decimal_comma? { DecimalMark::Comma } else { DecimalMark::Point };
+    let text = value.as_str().filter(|text| number::doubtful_mark(text).is_some())?;
+    let cell = Cell::new(text, Syntax::String);
+    infer::json_number(Numbers::new(Some(mark)).standardize(&cell).ok()?.trim_end_matches('.'))
+}
+
+/// One of a reading's values as a `double` field would hold it.
+pub fn number_in(value: &Value, shape: &Shape) -> Option<f64> {
+    to_type(marked_number(value, shape).as_ref().unwrap_or(value), &Type::Double).ok()?.as_double()
 }
 
 /// The value as a field of this type would hold it. Text may use any spelling that a file may.

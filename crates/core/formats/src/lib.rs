@@ -60,7 +60,7 @@ mod value;
 #[cfg(test)]
 mod tests;
 
-pub use bind::{Binder, Mismatch, convert};
+pub use bind::{Binder, Mismatch, convert, number_in};
 pub use error::{BadLine, ErrorKind, InvalidOption, ReadError};
 pub use infer::entity_text;
 pub use json::write::{Json, write_json_line};

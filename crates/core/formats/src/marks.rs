@@ -1,7 +1,7 @@
 //! Settles `1,234` and `1.234` where no schema says which columns hold numbers.
 //!
-//! Other numbers can wait for the schema as text. These cannot, as only their input can tell what
-//! they mean. `1.2` may be a version and `3,4` a list, so a column's own numbers count first.
+//! Numbers wait for the schema as text. With these, the reading's shape also says what their input
+//! has shown. `1.2` may be a version and `3,4` a list, so a column's own numbers count first.
 
 use portent_event::Value;
 
@@ -19,6 +19,14 @@ pub(crate) struct Marks {
     by_column: Vec<Option<DecimalMark>>,
     /// The column and the mark of the number that could not be read.
     in_doubt: Option<(usize, DecimalMark)>,
+}
+
+/// What a cell such as `1,234` means in its input.
+pub(crate) struct Resolved {
+    pub(crate) has_decimal_comma: bool,
+    /// Whether its text alone would be read so too.
+    pub(crate) is_plain: bool,
+    pub(crate) number: Value,
 }
 
 impl Marks {
@@ -66,20 +74,20 @@ impl Marks {
         numbers
     }
 
-    /// The cell's number, if its text alone would be misread or refused.
+    /// Says what the cell's mark is, if its text does not.
     pub(crate) fn resolve(
         &mut self,
         column: usize,
         cell: &Cell<'_>,
-    ) -> Result<Option<Value>, Fault> {
-        if number::doubtful_mark(&cell.text).is_none() {
-            return Ok(None);
-        }
+    ) -> Result<Option<Resolved>, Fault> {
+        let Some(written) = number::doubtful_mark(&cell.text) else { return Ok(None) };
         let standard = self.numbers(column, cell).standardize(cell)?;
-        if standard == cell.text {
-            return Ok(None);
-        }
-        Ok(crate::infer::json_number(standard.trim_end_matches('.')))
+        let is_whole = !standard.trim_end_matches('.').contains('.');
+        Ok(crate::infer::json_number(standard.trim_end_matches('.')).map(|number| Resolved {
+            has_decimal_comma: (written == Comma) != is_whole,
+            is_plain: standard == cell.text,
+            number,
+        }))
     }
 
     fn choose(&self, column: usize, written: DecimalMark) -> Option<DecimalMark> {

@@ -60,6 +60,7 @@ impl TableWriter {
         let shape = |shape: &Arc<Shape>| wire::Shape {
             r#type: shape.ty.clone(),
             fields: shape.fields.clone(),
+            has_decimal_comma: shape.has_decimal_comma,
         };
         Table {
             shapes: shapes.iter().map(shape).collect(),
@@ -122,8 +123,11 @@ impl Table {
         if self.time_steps_ms.len() != rows || self.number_steps.len() != rows {
             return Err(MalformedTable);
         }
-        let shapes: Vec<_> =
-            self.shapes.into_iter().map(|shape| Shape::new(shape.r#type, shape.fields)).collect();
+        let shapes: Vec<_> = self
+            .shapes
+            .into_iter()
+            .map(|shape| Shape::marked(shape.r#type, shape.fields, shape.has_decimal_comma))
+            .collect();
         let Values { kinds, integers, numbers, text } = &self.values.unwrap_or_default();
         let mut rest = Unread { kinds, integers, numbers, text };
         let (mut time_ms, mut number, mut values) = (0_i64, 0_u64, Vec::new());

@@ -50,6 +50,10 @@ impl Rules {
         let draft = draft.filter(|draft| !draft.source.trim().is_empty()).ok_or_else(|| {
             Status::invalid_argument("the rules are empty; to stop a set's rules, remove the set")
         })?;
+        // Rules are compiled for one key field, so from here on it cannot be another.
+        let settled =
+            patiently(async { Ok(self.platform.settle(KEY_FIELD, None, "").await) }).await?;
+        settled.map_err(|error| Status::internal(error.to_string()))?;
         let (set, validation) = self.compile(draft).await?;
         if let Some(first) = validation.diagnostics.iter().find(|d| d.severity() == Severity::Error)
         {

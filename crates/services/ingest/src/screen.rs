@@ -40,7 +40,8 @@ impl<'a> Screen<'a> {
         Self { settings, run, valid_times, shapes: HashMap::default(), rejected_bytes: 0 }
     }
 
-    /// Adds a reading to the run, or a dead letter if it is untimely. Fails past a limit.
+    /// Adds a reading to the run, or a dead letter if it is untimely or past a limit. Fails if the
+    /// letters grow too large.
     ///
     /// Local rules rely on the entity being the key field's value, so each is set from the other.
     pub(crate) fn admit(&mut self, mut reading: Reading, values: &[Value]) -> Result<(), String> {
@@ -51,15 +52,19 @@ impl<'a> Screen<'a> {
         let keyed = match self.shapes.entry(Arc::as_ptr(&shape).addr()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                new.insert(Keyed::new(shape, self.settings.key_field.as_deref())?)
+                match Keyed::new(shape.clone(), self.settings.key_field.as_deref()) {
+                    Ok(keyed) => new.insert(keyed),
+                    Err(reason) => {
+                        reading.shape = Some(shape);
+                        return self.reject(&reading, values, &reason);
+                    }
+                }
             }
         };
         let mut lacks_key = keyed.key.filter(|_| !reading.entity.is_empty());
         if let Some(key) = keyed.key.and_then(|key| values.get(key)).filter(|key| !key.is_null()) {
             (reading.entity, lacks_key) = (entity_text(key), None);
         }
-        check_name(reading.entity.as_bytes())?;
-        check_name(reading.id.as_bytes())?;
         let shape = if lacks_key.is_some() { &keyed.with_key } else { &keyed.original };
         reading.shape = Some(shape.clone());
         let values = match lacks_key {
@@ -71,6 +76,12 @@ impl<'a> Screen<'a> {
                 Cow::Owned(values)
             }
         };
+        if let Err(reason) =
+            check_name(reading.entity.as_bytes()).and(check_name(reading.id.as_bytes()))
+        {
+            reading.id = Default::default();
+            return self.reject(&reading, &values, &reason);
+        }
         let reason = match self.valid_times {
             Some((earliest, _)) if reading.time < earliest => "the time is before 2000",
             Some((_, latest)) if reading.time > latest => {
@@ -113,8 +124,11 @@ impl Keyed {
         if let Some(key_field) = key_field {
             let key = portent_formats::find_name(fields, key_field);
             if key.is_none() {
-                keyed.with_key =
-                    Shape::new(ty, fields.iter().map(String::as_str).chain([key_field]));
+                keyed.with_key = Shape::marked(
+                    ty,
+                    fields.iter().map(String::as_str).chain([key_field]),
+                    original.has_decimal_comma,
+                );
             }
             keyed.key = key.or(Some(fields.len()));
         }

@@ -148,7 +148,8 @@ impl Reporter {
         let signal = |Alarm { sensor, quantity, level }: &Alarm| Signal {
             sensor: text_of(sensor.of(row.values)),
             quantity: text_of(quantity.of(row.values)),
-            level: level.of(row.values).as_int().unwrap_or(0).clamp(0, Alarm::MAX_LEVEL) as u32,
+            level: (level.of(row.values).as_double().unwrap_or(0.0).round() as u32)
+                .min(Alarm::MAX_LEVEL as u32),
         };
         Match {
             rule_set: self.set.clone(),

@@ -60,12 +60,14 @@ impl Layout {
             (0..names.len()).filter(|&at| find(&names[at]).is_none()).collect();
         fields.extend(OBSERVATION_FIELDS.map(str::to_owned));
         fields.extend(attributes.iter().map(|&at| names[at].clone()));
-        let (observation, changes) = (Shape::new(ty, fields), HashMap::default());
+        let (observation, changes) =
+            (Shape::marked(ty, fields, shape.has_decimal_comma), HashMap::default());
         Some(Self { mac, value, battery, thermistor, kept, attributes, observation, changes })
     }
 
     pub(super) fn change(&mut self, ty: &Text) -> Arc<Shape> {
-        let shape = || Shape::new(ty.as_str(), &self.observation.fields);
+        let Shape { fields, has_decimal_comma, .. } = &*self.observation;
+        let shape = || Shape::marked(ty.as_str(), fields, *has_decimal_comma);
         self.changes.entry(ty.clone()).or_insert_with(shape).clone()
     }
 }

@@ -90,9 +90,9 @@ impl Enricher {
             }
 
             let meaning = sensor.map(|sensor| &*sensor.meaning);
-            let measured = meaning
-                .ok_or(Flaw::Unknown)
-                .and_then(|meaning| meaning.measure(number(field(layout.value))?));
+            let measured = meaning.ok_or(Flaw::Unknown).and_then(|meaning| {
+                meaning.measure(number(field(layout.value), &layout.observation)?)
+            });
             let change = match (sensor, measured) {
                 (Some(sensor), Ok(value)) if sensor.meaning.switch.has_events() => memory
                     .turn((sensor.key, reading.entity.clone()), &sensor.meaning.switch, value)
@@ -106,8 +106,8 @@ impl Enricher {
                 // In the order of `OBSERVATION_FIELDS`.
                 let observed = [
                     sensor.map_or_else(|| sent_mac.clone(), |sensor| text(Some(&sensor.mac))),
-                    converted(field(layout.battery), raw.to_volts),
-                    converted(field(layout.thermistor), raw.to_celsius),
+                    converted(field(layout.battery), &shape, raw.to_volts),
+                    converted(field(layout.thermistor), &shape, raw.to_celsius),
                     text(meaning.map(|meaning| &meaning.name)),
                     text(meaning.and_then(|meaning| meaning.path.as_ref())),
                     measured.ok().into(),
@@ -149,7 +149,8 @@ fn shortened(text: &[u8]) -> String {
 }
 
 /// What is not a number is left for the rule's schema to judge.
-fn converted(value: &Value, conversion: Option<Conversion>) -> Value {
-    let converted = conversion.and_then(|conversion| Some(conversion.apply(number(value).ok()?)));
+fn converted(value: &Value, shape: &Shape, conversion: Option<Conversion>) -> Value {
+    let converted =
+        conversion.and_then(|conversion| Some(conversion.apply(number(value, shape).ok()?)));
     converted.map_or_else(|| value.clone(), Value::Double)
 }

@@ -34,7 +34,7 @@ fn selected(output: &Output) -> [Option<AlarmPart>; 3] {
         return [0, 1, 2].map(|column| Some(AlarmPart::Column(column)));
     }
     let quantity = column(output, &["quantity"], &[Type::Text]);
-    [sensor, quantity, column(output, &["level"], &[Type::Int, Type::Long])]
+    [sensor, quantity, column(output, &["level"], &[Type::Int, Type::Long, Type::Double])]
 }
 
 /// The alarm of a rule that has no annotation.

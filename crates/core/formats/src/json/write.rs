@@ -4,6 +4,7 @@ use portent_event::{Reading, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::assemble::ID_FIELD;
+use crate::bind::marked_number;
 
 /// Appends a reading as a line. A tick has only its time.
 pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
@@ -29,7 +30,11 @@ impl Serialize for Flat<'_> {
         }
         for (name, value) in shape.fields.iter().zip(values) {
             if name != "time" && name != "type" {
-                object.serialize_entry(name, &Json(value))?;
+                // JSON has no way to say which mark is meant.
+                object.serialize_entry(
+                    name,
+                    &Json(marked_number(value, shape).as_ref().unwrap_or(value)),
+                )?;
             }
         }
         object.end()

@@ -27,11 +27,11 @@ pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 /// Where the advice for a file names a flag, that for a message names a mapping's key.
 const FLAGS_AS_KEYS: [(&str, &str); 6] = [
     ("pass --", "set --"),
-    ("--time-unit", "a mapping's time_unit"),
-    ("--time-zone", "a mapping's time_zone"),
-    ("--date-order", "a mapping's date_order"),
-    ("--decimal", "a mapping's decimal"),
-    ("--repeated-hour", "a mapping's repeated_hour"),
+    ("--time-unit", "time_unit"),
+    ("--time-zone", "time_zone"),
+    ("--date-order", "date_order"),
+    ("--decimal", "decimal"),
+    ("--repeated-hour", "repeated_hour"),
 ];
 
 /// What holds for all the messages of a [`PayloadDecoder`].
@@ -126,7 +126,11 @@ impl<'a> Payload<'a> {
 impl Rejected {
     fn new(fault: Fault, bytes: Vec<u8>) -> Self {
         let reword = |reason: String, (flag, key): (&str, &str)| reason.replace(flag, key);
-        let reason = FLAGS_AS_KEYS.into_iter().fold(fault.into_parts().1, reword);
+        let (_, for_files) = fault.into_parts();
+        let mut reason = FLAGS_AS_KEYS.into_iter().fold(for_files.clone(), reword);
+        if reason != for_files {
+            reason += " (in a mapping)";
+        }
         Self { reason, bytes, format: None, id: String::new(), line: None }
     }
 }

@@ -27,7 +27,7 @@ pub(super) async fn capture(
 ) -> Result<(Dataset, Bytes), Status> {
     let (entities, types): (HashSet<_>, HashSet<_>) = (
         request.entities.iter().map(String::as_str).collect(),
-        request.types.iter().map(String::as_str).collect(),
+        request.types.iter().map(|ty| ty.to_lowercase()).collect(),
     );
     let range = request.since_ms.unwrap_or(i64::MIN)..request.until_ms.unwrap_or(i64::MAX);
     let filter = EVENTS.all();
@@ -55,7 +55,7 @@ pub(super) async fn capture(
             let ty = event.shape.as_ref().map_or("", |shape| &shape.ty);
             if range.contains(&event.time.millis())
                 && (entities.is_empty() || entities.contains(event.entity.as_str()))
-                && (types.is_empty() || types.contains(ty))
+                && (types.is_empty() || types.contains(&ty.to_lowercase()))
             {
                 kept.push(event.clone(), values.iter().cloned());
             }
@@ -77,7 +77,7 @@ fn in_order(events: &Readings, complete_from_ms: Option<i64>) -> Result<(Dataset
     sorted.sort_by_key(|(event, _)| (event.time, event.number));
     let (Some((first, _)), Some((last, _))) = (sorted.first(), sorted.last()) else {
         return Err(Status::failed_precondition(
-            "no stored event is in that range; events are kept for up to an hour",
+            "no stored event has those times, entities and types; events are kept for up to an hour",
         ));
     };
     let mut table = TableWriter::default();
