@@ -51,7 +51,7 @@ pub(crate) struct SearchArgs {
     #[arg(long, default_value = "f1", help_heading = "Search")]
     objective: Objective,
 
-    /// What the objective counts [default: episodes for sequences and vague labels, else samples]
+    /// What the objective counts [default: samples, unless the rule or the labels are sparse]
     #[arg(long, value_enum, help_heading = "Search")]
     per: Option<Per>,
 

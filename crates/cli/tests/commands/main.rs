@@ -7,3 +7,5 @@ mod fleet;
 mod forecasts;
 mod input;
 mod support;
+mod tuning;
+mod tutorial;

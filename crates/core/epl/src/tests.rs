@@ -29,6 +29,33 @@ fn check_clean(statements: &[&str]) {
 }
 
 #[test]
+fn an_array_variable_can_be_indexed_searched_and_set() {
+    let source = "create variable int[] gears = {1, 2};
+        create variable boolean found = 3 in (gears, 9) and gears[0] = 4;";
+    let found = |gears: &str| {
+        let mut options = super::Options::default();
+        options.variables.push(("gears".to_owned(), gears.to_owned()));
+        compile(source, &options).program.and_then(|program| program.variables()[1].value.as_bool())
+    };
+    assert_eq!(["{4, 3}", "4,5", "[4, x]"].map(found), [Some(true), Some(false), None]);
+}
+
+#[test]
+fn a_pattern_distance_needs_a_full_window_that_varies() {
+    let distance = |window: &str| {
+        let source = format!(
+            "create variable int[] seen = {{{window}}}; create variable double[] shape = {{1, 1, 0}};
+             create variable double distance = pattern_distance(seen, shape, 5);"
+        );
+        compile(&source, &Default::default()).program.unwrap().variables()[2].value.as_double()
+    };
+    let windows = ["70, 70, 30", "70, 50, 30", "70, 70, 65", "70, 30"];
+    assert_eq!(windows.map(distance), [Some(0.0), Some(0.25 / 3.0), None, None]);
+    let statement = "select pattern_distance(speed, window(speed), 1) from Pos#length(3)";
+    check("arguments", &[(statement, "window(value), shape, least_range")]);
+}
+
+#[test]
 fn a_known_slip_gets_its_own_fix() {
     check(
         "syntax",

@@ -94,6 +94,9 @@ impl Labels {
                 listed(unused)
             ));
         }
+        if entity.is_some_and(|at| spans.rows.iter().any(|row| row.cells[at].is_empty())) {
+            warnings.push("some labels name no entity, and so hold for every one".to_owned());
+        }
         let labels = spans.rows.iter().map(|row| {
             let cell = |at: Option<usize>| Some(row.cells[at?].clone()).filter(|c| !c.is_empty());
             let (start, end, whole_days) = (row.start, row.end, row.whole_days);

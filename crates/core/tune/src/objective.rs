@@ -120,11 +120,11 @@ impl fmt::Display for Unit {
 
 impl Unit {
     /// Samples, unless the labels or the rule say nothing about single samples.
-    pub(crate) fn suited_to(timeline: &Timeline<'_>, is_sequence: bool) -> Self {
+    pub(crate) fn suited_to(timeline: &Timeline<'_>, reports_once: bool) -> Self {
         let mut labels = timeline.labels.iter();
         let are_vague =
             labels.clone().all(|l| l.label.start == l.label.end && l.start_ms < l.end_ms);
-        if is_sequence || are_vague || labels.any(|placed| placed.label.whole_days) {
+        if reports_once || are_vague || labels.any(|placed| placed.label.whole_days) {
             Self::Episode
         } else {
             Self::Sample

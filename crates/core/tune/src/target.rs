@@ -1,7 +1,7 @@
 //! The rules whose matches are the alarms, and the labels that they answer for.
 
 use portent_epl::Program;
-use portent_epl::plan::{Comparison, Expr, Input, Op, Rule, Source};
+use portent_epl::plan::{Comparison, Expr, Input, Op, Reading, Rule, Source};
 use portent_event::{Event, Type};
 
 use crate::error::listed;
@@ -95,9 +95,21 @@ pub(crate) fn feeds(writer: &Rule, reader: &Rule) -> bool {
     writer.output.insert.is_some_and(|insert| reader.inputs.iter().any(|i| i.ty == insert.ty))
 }
 
-/// Whether some rule reports a whole sequence once, and not each sample while a state lasts.
+/// Whether some rule is a pattern or a `CONDITION`.
 pub(crate) fn has_sequence(program: &Program) -> bool {
     program.plan().iter().any(|rule| !matches!(rule.source, Source::Stream))
+}
+
+/// Whether some rule is built to pass over most samples: a sequence, a batch or `count(*) = 1`.
+pub(crate) fn reports_once(program: &Program) -> bool {
+    let is_count = |expr: &Expr| matches!(expr.op, Op::Aggregate { reading: Reading::Count, .. });
+    let picks_a_count =
+        |expr: &Expr| expr.op == Op::Compare(Comparison::Equal) && expr.args.iter().any(is_count);
+    has_sequence(program)
+        || program.plan().iter().any(|rule| {
+            rule.stage.windows.batch().is_some()
+                || rule.output.having.iter().flat_map(Expr::walk).any(picks_a_count)
+        })
 }
 
 fn kinds(labels: &Labels) -> Vec<&str> {

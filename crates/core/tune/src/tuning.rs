@@ -11,7 +11,7 @@ use crate::problem::Problem;
 use crate::search::{Trial, best, search};
 use crate::shape::{Shape, fit_as_in_paper};
 use crate::space::Space;
-use crate::target::{Target, has_sequence};
+use crate::target::{Target, reports_once};
 use crate::timeline::{Alarm, Timeline};
 use crate::verdict::{hold_out_from_ms, labels_wanted};
 use crate::{
@@ -121,8 +121,8 @@ pub fn tune(
     let given = given.map_err(|error| Error::Labels(format!("in the test data, {error}")))?;
     let parts = if test.is_none() { split(rules, &target, train, &whole, options) } else { None };
 
-    let is_sequence = has_sequence(&target.isolate(rules.program().clone()));
-    let unit = options.unit.unwrap_or_else(|| Unit::suited_to(&whole, is_sequence));
+    let is_sparse = reports_once(&target.isolate(rules.program().clone()));
+    let unit = options.unit.unwrap_or_else(|| Unit::suited_to(&whole, is_sparse));
     let problem =
         |timeline| Problem::new((rules, &target, &space), timeline, options.objective, unit);
     let total = options.evaluations * (1 + usize::from(parts.is_some()));
@@ -276,6 +276,14 @@ fn warnings(tuning: &Tuning, problem: &Problem<'_>, keeps_present: bool) -> Vec<
         warnings.push("the tuned rule finds no label; check its conditions and ranges".to_owned());
     } else if matches!(tuning.objective, Objective::PrecisionAtRecall(_)) && tuning.score < 0.0 {
         warnings.push("no values were found that reach the least recall".to_owned());
+    }
+    let (before, after) = (tuning.present_train.episode, tuning.train.episode);
+    if tuning.unit == Unit::Sample && after.f1 < before.f1 - 0.1 {
+        warnings.push(format!(
+            "episode F1 falls from {:.3} to {:.3}; if one alarm for each label is enough, tune with \
+             --per episode",
+            before.f1, after.f1
+        ));
     }
     if matches!(tuning.verdict, Verdict::Worse { .. } | Verdict::Untested) {
         warnings.push(tuning.verdict.to_string());

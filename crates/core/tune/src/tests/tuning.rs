@@ -67,6 +67,14 @@ fn a_patterns_time_limit_is_tuned_through_the_engine() {
 }
 
 #[test]
+fn a_rule_that_reports_once_is_tuned_on_episodes() {
+    let rules = ABOVE.replace("S(x > bar)", "S(x > bar)#time(2 sec) having count(*) = 1");
+    let task = Task::new(&rules, &series([2, 0, 0, 0, 8, 8, 8, 8]), "start,end\n4000,7000");
+    let tuning = task.tune(|_| {}).unwrap();
+    assert_eq!((tuning.unit, tuning.score, tuning.train.sample.hits), (Unit::Episode, 1.0, 1));
+}
+
+#[test]
 fn days_are_tuned_on_thefts_found_and_firing_always_does_not_pay() {
     let rules = "create schema S(truck string, x double);
         @tune(min=-5, max=10) create constant variable double bar = -5; select * from S(x > bar);";

@@ -1,0 +1,98 @@
+//! `portent backtest` and `portent tune`.
+
+use serde_json::{Value as Json, json};
+
+use crate::support::{Finished, Folder, LOW_TANK, example};
+
+const PAPER: &str = "--rules rules.epl --events train.csv --labels train_labels.csv";
+
+fn paper() -> Folder {
+    let names = ["rules.epl", "train.csv", "train_labels.csv", "test.csv", "test_labels.csv"];
+    let add = |folder: Folder, name| folder.with(name, example(&format!("paper-fuel/{name}")));
+    names.into_iter().fold(Folder::new(), add)
+}
+
+fn parsed(done: Finished) -> Json {
+    serde_json::from_str(&done.exits(0).stdout).unwrap()
+}
+
+#[test]
+fn a_backtest_compares_two_versions() {
+    let flags = format!("backtest {PAPER} --set mu=25 --against rules.epl");
+    let result = parsed(paper().portent(&format!("{flags} --format json")));
+    // The smallest theft is 21.
+    assert_eq!(
+        (&result["sample"]["precision"], &result["episode"]["recall"]),
+        (&json!(1.0), &json!(0.75))
+    );
+    assert_eq!(result["against"]["sample"]["f1"], 1.0);
+    assert_eq!(
+        (&result["lost"][0]["start"], &result["gained"]),
+        (&json!(1_480_000_950_000_i64), &json!([]))
+    );
+    let table = paper().portent(&flags).exits(0).stdout;
+    assert!(table.contains("Missed, and found by the other version: 1"), "{table}");
+}
+
+#[test]
+fn the_tuned_file_scores_what_tune_reported() {
+    let rules = example("paper-fuel/rules.epl").replace("mu = 10", "mu = 90");
+    let folder = paper().with("rules.epl", rules);
+    let result = parsed(folder.portent(&format!(
+        "tune {PAPER} --test-events test.csv --test-labels test_labels.csv --evaluations 20 \
+         --format json --out tuned.epl --report report.html"
+    )));
+    assert_eq!(
+        (&result["evaluations"], &result["test"]["sample"]["f1"]),
+        (&json!(20), &json!(1.0))
+    );
+    assert!(
+        result["best_parameters"]["mu"].is_number() && result["parameters"]["beta"].is_number()
+    );
+    assert!(folder.read("tuned.epl").starts_with("// Equation 2"));
+    assert!(folder.read("report.html").contains("Convergence"));
+    let again = format!("backtest {} --format json", PAPER.replace("rules.epl", "tuned.epl"));
+    assert_eq!(parsed(folder.portent(&again)), result["train"]);
+}
+
+#[test]
+fn the_fleets_theft_rule_is_tuned_on_the_simulators_labels() {
+    let folder = Folder::new().with("fleet.epl", example("fleet.epl"));
+    let simulate = "simulate --scenario fuel-theft --trucks 2 --duration 10min --labels labels.csv";
+    let events = folder.portent(simulate).exits(0).stdout;
+    let result = parsed(folder.with("events", events).portent(
+        "tune --rules fleet.epl --events events --labels labels.csv --evaluations 10 --format json",
+    ));
+    let tuned: Vec<_> = result["parameters"].as_object().unwrap().keys().collect();
+    assert_eq!(tuned, ["theft_litres", "theft_readings"]);
+    assert!(result["score"].as_f64() > result["present_score"].as_f64());
+}
+
+#[test]
+fn labels_are_read_with_the_events_time_flags() {
+    let folder = Folder::new()
+        .with("rules.epl", LOW_TANK)
+        .with("events", "time,truck,litres\n2024-03-04T09:00:00Z,A,10\n")
+        .with("labels", "time\n04/03/2024 10:00\n");
+    let backtest = "backtest --rules rules.epl --events events --labels labels --format json";
+    folder.portent(backtest).exits(1).says("labels:2: `04/03/2024 10:00` may have the day");
+    folder
+        .portent(&format!("{backtest} --date-order dmy"))
+        .exits(1)
+        .says("no label matches an event");
+    let result = parsed(folder.portent(&format!("{backtest} --date-order dmy --time-zone +01:00")));
+    assert_eq!(result["sample"]["f1"], 1.0);
+}
+
+#[test]
+fn faults_exit_1_and_wrong_usage_exits_2() {
+    let folder =
+        paper().with("plain.epl", example("paper-fuel/rules.epl").replace("@tune", "@tag"));
+    let tune = |flags: &str| folder.portent(&format!("tune {PAPER} --evaluations 2 {flags}"));
+    let plain = format!("tune {}", PAPER.replace("rules.epl", "plain.epl"));
+    folder.portent(&plain).exits(1).says("there is nothing to tune");
+    tune("--out missing/tuned.epl").exits(1).says("cannot write missing/tuned.epl");
+    tune("--objective accuracy").exits(2).says("expected f1");
+    tune("--test-events test.csv").exits(2);
+    tune("--set nu=1").exits(2).says("there is no variable `nu`");
+}
