@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use fastrand::Rng;
 use hashbrown::HashMap;
 
 use crate::objective::Cells;
@@ -71,6 +72,13 @@ impl<'a> Problem<'a> {
     pub(crate) fn sweep(&self, point: &[f64], dimension: usize) -> Option<Vec<Segment>> {
         let range = self.space.dimensions[dimension];
         self.with_table(point, |table| table.sweep(point, (dimension, range), &self.cells))
+    }
+
+    /// A value for one of the swept dimensions from among those that the labelled rows have.
+    pub(crate) fn typical(&self, point: &[f64], dimension: usize, rng: &mut Rng) -> Option<f64> {
+        let range = self.space.dimensions[dimension];
+        let value = self.with_table(point, |table| table.typical(point, (dimension, range), rng));
+        value.flatten().map(|value| range.nearest(value))
     }
 
     fn with_table<T>(&self, point: &[f64], read: impl FnOnce(&Table) -> T) -> Option<T> {

@@ -16,8 +16,8 @@ use crate::shape::Shape;
 use crate::space::Dimension;
 use crate::{Error, Method, TuneOptions};
 
-/// How often a new best is swept along every threshold, at most.
-const MAX_ROUNDS: usize = 4;
+/// A point that is still this far behind the best after two sweeps gets no more.
+const HOPELESS: f64 = 0.05;
 
 /// One evaluation.
 #[derive(Clone)]
@@ -33,6 +33,8 @@ struct Search<'p> {
     /// The best first.
     memory: Vec<Trial>,
     memory_size: usize,
+    /// The share of the budget that is left. As it falls, the search narrows to the best point.
+    remaining: f64,
 }
 
 /// Returns every evaluation in order. `on_progress` gets their number and the best score.
@@ -44,10 +46,12 @@ pub(crate) fn search(
 ) -> Result<Vec<Trial>, Error> {
     let is_plain = options.method == Method::Harmony;
     let memory_size = if is_plain || problem.swept.is_empty() { 10 } else { 5 };
-    let mut search = Search { problem, shapes, is_plain, memory: Vec::new(), memory_size };
+    let mut search =
+        Search { problem, shapes, is_plain, memory: Vec::new(), memory_size, remaining: 1.0 };
     let generation = (options.evaluations / 125).clamp(2, 16);
     let (mut rng, mut trials) = (Rng::with_seed(options.seed), Vec::new());
     while trials.len() < options.evaluations {
+        search.remaining = 1.0 - trials.len() as f64 / options.evaluations as f64;
         let seeds: Vec<u64> = (0..generation).map(|_| rng.u64(..)).collect();
         for steps in in_parallel(&seeds, options.threads, |&seed| search.play(seed)) {
             let room = options.evaluations - trials.len();
@@ -95,7 +99,7 @@ impl Search<'_> {
     fn remember(&mut self, trial: &Trial) {
         // Equal scores are nearly always the same alarms, and would crowd out the rest.
         let is_known = self.memory.iter().any(|kept| kept.score == trial.score);
-        if self.is_plain || !is_known || self.memory.len() < self.memory_size {
+        if self.is_plain || !is_known || !self.is_memory_full() {
             let place = self.memory.partition_point(|kept| kept.score >= trial.score);
             self.memory.insert(place, trial.clone());
             self.memory.truncate(self.memory_size);
@@ -116,23 +120,28 @@ impl Search<'_> {
         steps
     }
 
-    /// Sets each threshold once, and again for as long as that gives a new best.
+    /// Sweeps each threshold once, and once more if that gives a new best.
     fn polish(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
         let mut order = self.problem.swept.clone();
-        let mut record = self.memory.first().map_or(f64::INFINITY, |best| best.score);
-        for _ in 0..MAX_ROUNDS {
+        let record = self.memory.first().map_or(f64::INFINITY, |best| best.score);
+        for _ in 0..order.len().min(2) {
             rng.shuffle(&mut order);
             for &dimension in &order {
                 let score = sweep_to_best(self.problem, &mut point, dimension, rng)?;
                 steps.push(Trial { point: point.clone(), score });
+                if self.is_memory_full() && steps.len() == 2 && score < record - HOPELESS {
+                    return None;
+                }
             }
-            let score = steps.last()?.score;
-            if score <= record || order.len() == 1 {
+            if steps.last()?.score <= record {
                 break;
             }
-            record = score;
         }
         Some(())
+    }
+
+    fn is_memory_full(&self) -> bool {
+        self.memory.len() == self.memory_size
     }
 
     /// The usual settings, since the paper gives none.
@@ -141,7 +150,7 @@ impl Search<'_> {
         const ADJUSTED: f64 = 0.3;
         const BANDWIDTH: f64 = 0.05;
         let note = |(at, range): (usize, &Dimension)| {
-            if self.memory.len() < self.memory_size || rng.f64() >= FROM_MEMORY {
+            if !self.is_memory_full() || rng.f64() >= FROM_MEMORY {
                 return range.at(rng.f64());
             }
             let remembered = self.memory[rng.usize(..self.memory.len())].point[at];
@@ -153,37 +162,53 @@ impl Search<'_> {
     }
 
     /// Adjusts one good point, so that values which work together stay together.
+    ///
+    /// The rates and step sizes were chosen by trial on the benchmark's tasks.
     fn improvise(&self, rng: &mut Rng) -> Vec<f64> {
         let dimensions = &self.problem.space.dimensions;
         let mut point: Vec<f64> = (0..dimensions.len()).map(|at| self.draw(at, rng)).collect();
-        if self.memory.len() < self.memory_size {
+        if !self.is_memory_full() {
             self.shapes.iter().for_each(|shape| shape.write(&mut point));
-            return point;
+            return self.grounded(point, &self.problem.swept, rng);
         }
         let mut member = || rng.usize(..self.memory.len());
         let [base, a, b] =
             [member().min(member()), member(), member()].map(|m| &self.memory[m].point);
+        let base = if rng.f64() < self.remaining { base } else { &self.memory[0].point };
         let searched = dimensions.len() - self.problem.swept.len();
+        let mut drawn = Vec::new();
         let (keeps_shapes, follows_memory) = (rng.bool(), rng.bool());
         for (at, range) in dimensions.iter().enumerate() {
             let is_shape = self.shapes.iter().any(|shape| shape.dimensions.contains(&at));
             let is_swept = self.problem.swept.contains(&at);
-            let fresh = if is_swept { 0.3 } else { 0.3 / searched as f64 };
-            if !is_shape && rng.f64() < fresh {
+            let fresh = if is_swept { 0.16 } else { 0.24 / searched as f64 };
+            if !is_shape && rng.f64() < fresh * self.remaining {
+                drawn.extend(is_swept.then_some(at));
                 continue;
             }
             let step = if is_shape {
                 if keeps_shapes || rng.bool() { 0.0 } else { 0.1 * range.width() * normal(rng) }
             } else if is_swept {
-                if rng.bool() { 0.0 } else { 0.05 * range.width() * normal(rng) }
+                if rng.bool() { 0.0 } else { 0.02 * range.width() * normal(rng) }
             } else if follows_memory && searched > 1 {
                 0.7 * (a[at] - b[at]) + 0.002 * range.width() * normal(rng)
-            } else if rng.f64() < (1.5 / searched as f64).min(0.8) {
+            } else if rng.f64() < (1.5 / searched as f64).min(0.95) {
                 self.adjustment(at, base[at], rng)
             } else {
                 0.0
             };
             point[at] = if step == 0.0 { base[at] } else { range.nearest(base[at] + step) };
+        }
+        self.grounded(point, &drawn, rng)
+    }
+
+    /// Draws thresholds again, mostly from what the labelled rows hold. Much of a range is often
+    /// beyond all the data, and one threshold there leaves the others with nothing to sweep.
+    fn grounded(&self, mut point: Vec<f64>, thresholds: &[usize], rng: &mut Rng) -> Vec<f64> {
+        for &at in thresholds {
+            if rng.f64() < 0.8 {
+                point[at] = self.problem.typical(&point, at, rng).unwrap_or(point[at]);
+            }
         }
         point
     }
@@ -205,10 +230,18 @@ impl Search<'_> {
 
     fn adjustment(&self, at: usize, value: f64, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
+        let mut deviation = normal(rng);
+        // Where the rest of the memory lies to one side, better values are likely on the other.
+        let sides =
+            self.memory.iter().map(|kept| f64::from(value.total_cmp(&kept.point[at]) as i8));
+        let lean = sides.clone().sum::<f64>() / sides.map(f64::abs).sum::<f64>().max(1.0);
+        if value == self.memory[0].point[at] && rng.f64() < 0.8 * lean * lean {
+            deviation = (deviation.abs() + 0.3).copysign(lean);
+        }
         let step = if self.is_scale(at) {
-            value * (0.3 * normal(rng)).exp_m1()
+            value * (0.3 * deviation).exp_m1()
         } else {
-            0.15 * 0.1_f64.powf(rng.f64()) * range.width() * normal(rng)
+            0.15 * 0.1_f64.powf(rng.f64()) * range.width() * deviation
         };
         if range.is_whole { step.abs().max(1.0).copysign(step) } else { step }
     }

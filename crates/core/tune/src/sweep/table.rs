@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use fastrand::Rng;
 use portent_epl::plan::Arithmetic;
 
 use super::Probe;
@@ -21,6 +22,8 @@ pub(crate) struct Table {
     inputs: Vec<Vec<f64>>,
     /// The cell that each row's alarm would fall into.
     cells: Vec<u32>,
+    /// The rows whose cells are labelled.
+    labelled: Vec<usize>,
 }
 
 /// A stretch of a threshold's range over which the score stays the same.
@@ -43,7 +46,8 @@ impl Table {
         let Probe { program, condition } = probe;
         let rows = timeline.samples.len();
         let inputs = (0..condition.inputs).map(|_| Vec::with_capacity(rows)).collect();
-        let mut table = Self { condition, inputs, cells: Vec::with_capacity(rows) };
+        let mut table =
+            Self { condition, inputs, cells: Vec::with_capacity(rows), labelled: Vec::new() };
         timeline.run(&program, |alarm, values| {
             table.cells.push(cells.of(timeline, alarm));
             for (input, value) in table.inputs.iter_mut().zip(values) {
@@ -51,7 +55,30 @@ impl Table {
                     .push(value.as_double().or(value.as_bool().map(f64::from)).unwrap_or(f64::NAN));
             }
         });
+        let rows = 0..table.cells.len();
+        table.labelled = rows.filter(|&row| cells.is_labelled(table.cells[row])).collect();
         table
+    }
+
+    /// The value at which a threshold starts to matter to a random labelled row, if it is in range.
+    pub(crate) fn typical(
+        &self,
+        point: &[f64],
+        (swept, range): (usize, Dimension),
+        rng: &mut Rng,
+    ) -> Option<f64> {
+        let row = *rng.choice(&self.labelled)?;
+        let comparisons = self.condition.comparisons.iter();
+        let reading: Vec<_> = comparisons.filter(|c| c.term.reads(&|at| at == swept)).collect();
+        let (comparison, mut point) = (rng.choice(reading)?, point.to_vec());
+        let [low, high] = [range.low, range.high].map(|end| {
+            let mut margins = [0.0; BLOCK];
+            point[swept] = end;
+            self.compute(&comparison.term, &point, row..row + 1, &mut margins);
+            margins[0]
+        });
+        let least = comparison.least();
+        ((low >= least) != (high >= least)).then(|| comparison.crossing(low, high, range))
     }
 
     pub(crate) fn bytes(&self) -> usize {
