@@ -31,7 +31,7 @@ pub(crate) fn write_tuning(out: &mut impl Write, tuning: &Tuning) -> io::Result<
     let evaluations = counted(tuning.evaluations as u64, "evaluation");
     writeln!(
         out,
-        "\nIn {evaluations}, {unit} {objective} went from {present_score:.3} to {score:.3}."
+        "\nIn {evaluations}, the objective ({objective} per {unit}) went from {present_score:.3} to {score:.3}."
     )?;
     match &tuning.hold_out {
         Some(held) => {

@@ -26,8 +26,8 @@ pub(crate) fn html(
         "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width\">\
          <title>{title}</title><style>{STYLE}</style>\n<h1>{title}</h1>\n\
-         <p>By {} {}, {verdict}.</p>\n",
-        tuning.unit, tuning.objective
+         <p>By the objective ({} per {}), {verdict}.</p>\n",
+        tuning.objective, tuning.unit
     );
     for warning in tuning.warnings.iter().filter(|warning| **warning != verdict) {
         page += &format!("<p class=\"warning\">{}</p>\n", escaped(warning));
