@@ -12,7 +12,11 @@ const MAX_EPISODES_SHOWN: usize = 20;
 pub(crate) fn write_tuning(out: &mut impl Write, tuning: &Tuning) -> io::Result<()> {
     let rows = tuning.best_parameters.keys().map(|name| {
         let value = |values: &Parameters| values.get(name).map_or(String::new(), |v| v.to_string());
-        let how = if tuning.swept.contains(name) { "sweep" } else { "search" };
+        let how = match tuning.evaluations {
+            0 => "fit",
+            _ if tuning.swept.contains(name) => "sweep",
+            _ => "search",
+        };
         [name.clone(), value(&tuning.present_parameters), value(&tuning.parameters), how.into()]
     });
     Columns::new(["variable", "present", "tuned", "set by"]).write(out, rows)?;

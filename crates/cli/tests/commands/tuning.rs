@@ -18,7 +18,7 @@ fn parsed(done: Finished) -> Json {
 
 #[test]
 fn a_backtest_compares_two_versions() {
-    let flags = format!("backtest {PAPER} --set mu=25 --against rules.epl");
+    let flags = format!("backtest {PAPER} --set mu=21 --against rules.epl");
     let result = parsed(paper().portent(&format!("{flags} --format json")));
     // The smallest theft is 21.
     assert_eq!(
