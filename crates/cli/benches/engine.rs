@@ -2,6 +2,7 @@
 //!
 //! `cargo bench -p portent --bench engine -- RULES EVENTS PASSES` prints one JSON line with the
 //! best of the passes, each on a fresh engine, after one to warm up. `bench/run` drives it.
+//! With `forecasts` as a last argument, the forecaster runs too.
 
 use std::fs::{self, File};
 use std::hint::black_box;
@@ -11,12 +12,15 @@ use anyhow::{Context, bail, ensure};
 use portent_engine::{Engine, Output};
 use portent_epl::Program;
 use portent_event::Batch;
+use portent_forecast::{Forecaster, Report};
 use portent_formats::EventReader;
 
 fn main() -> anyhow::Result<()> {
-    let args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let mut args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let forecasts = args.pop_if(|last| last == "forecasts").is_some();
+    let pass = if forecasts { pass_with_forecasts } else { pass };
     let [rules, events, passes] = args.as_slice() else {
-        bail!("usage: cargo bench -p portent --bench engine -- RULES EVENTS PASSES");
+        bail!("usage: cargo bench -p portent --bench engine -- RULES EVENTS PASSES [forecasts]");
     };
 
     let source = fs::read_to_string(rules)?;
@@ -61,5 +65,18 @@ fn pass(program: &Program, batches: &[Batch]) -> (Duration, u64) {
         |output: Output| matches += u64::from(matches!(black_box(output), Output::Match(_)));
     let started = Instant::now();
     batches.iter().for_each(|batch| engine.handle_batch(batch, &mut count));
+    (started.elapsed(), matches)
+}
+
+fn pass_with_forecasts(program: &Program, batches: &[Batch]) -> (Duration, u64) {
+    let mut options = portent_engine::Options::default();
+    options.progress = true;
+    let mut engine = Engine::new(program, &options);
+    let (mut forecaster, mut matches) = (Forecaster::new(program, &Default::default()), 0);
+    let mut count = |report: Report| {
+        matches += u64::from(matches!(black_box(report), Report::Result(Output::Match(_))));
+    };
+    let started = Instant::now();
+    batches.iter().for_each(|batch| forecaster.process(&mut engine, batch, &mut count));
     (started.elapsed(), matches)
 }

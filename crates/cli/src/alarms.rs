@@ -59,6 +59,8 @@ struct JsonAlarm<'a> {
     version: u64,
     rule: &'a str,
     fields: Fields<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    warning: Option<serde_json::Value>,
 }
 
 pub(crate) async fn alarms(args: &AlarmsArgs) -> anyhow::Result<()> {
@@ -95,6 +97,13 @@ pub(crate) async fn alarms(args: &AlarmsArgs) -> anyhow::Result<()> {
 }
 
 fn cells(alarm: &Alarm) -> [String; 7] {
+    let warning = alarm.warning.as_ref().map_or(String::new(), |warning| {
+        format!(
+            "early warning {}, {:.0}% likely: ",
+            warning.state_name(),
+            100.0 * warning.probability
+        )
+    });
     [
         timestamp(Timestamp::from_millis(alarm.time_ms)),
         alarm.level.to_string(),
@@ -102,7 +111,7 @@ fn cells(alarm: &Alarm) -> [String; 7] {
         alarm.sensor.clone(),
         alarm.quantity.clone(),
         alarm.rule.clone(),
-        Fields::Named(&alarm.fields).shown(|_| true),
+        warning + &Fields::Named(&alarm.fields).shown(|_| true),
     ]
 }
 
@@ -118,5 +127,6 @@ fn json(alarm: &Alarm) -> JsonAlarm<'_> {
         version: alarm.rule_set_version,
         rule: &alarm.rule,
         fields: Fields::Named(&alarm.fields),
+        warning: alarm.warning.as_ref().map(|warning| warning.to_json()),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use portent_epl::plan::{Batch, Limit, Placement, Rule, Site, Source};
+use portent_epl::plan::{Batch, Limit, Placement, Role, Rule, Site, Source};
 use portent_epl::{Options, Program};
 
 use crate::report::{counted, period, printable};
@@ -44,13 +44,23 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
         placements.extend(group.rules.into_iter().map(|(rule, why)| (rule, [site.clone(), why])));
     }
     let mut out = io::stdout().lock();
-    for (rule, [site, why]) in program.plan().iter().zip(placements.into_values()) {
+    for (number, [mut site, mut why]) in placements {
+        let mut rule = &program.plan()[number];
+        match (rule.role, program.cascade()) {
+            (Role::Tap, _) => continue,
+            (Role::Reader, Some(cascade)) => {
+                rule = &cascade.readers[number];
+                (site, why) = ("in the predictor".to_owned(), "it reads predictions".to_owned());
+            }
+            _ => {}
+        }
         let name = |ty| &*program.schemas()[ty].name;
         let reads: BTreeSet<_> = rule.inputs.iter().map(|input| name(input.ty)).collect();
         let gives = [
             rule.reports.then(|| "matches".to_owned()),
             (rule.reports && rule.alarm.is_some()).then(|| "alarms".to_owned()),
-            (rule.reports && rule.anticipation.is_some()).then(|| "forecasts".to_owned()),
+            (rule.forecast().is_some() && rule.role != Role::Reader)
+                .then(|| "forecasts".to_owned()),
             rule.output.insert.map(|insert| format!("{} events", name(insert.ty))),
         ];
         writeln!(out, "{}", printable(&rule.name))?;

@@ -9,6 +9,7 @@ mod input;
 mod listing;
 mod manage;
 mod mapping;
+mod models;
 mod pipeline;
 mod report;
 mod rules;
@@ -54,6 +55,8 @@ enum Command {
     Jobs(Box<manage::jobs::JobsArgs>),
     /// List an installation's alarms, last stored first
     Alarms(alarms::AlarmsArgs),
+    /// Show, export and import what an installation has learned of its rules
+    Models(models::ModelsArgs),
     /// Print an installation's matches and forecasts as they come
     Tail(tail::TailArgs),
     /// Send a file of events to ingest
@@ -94,6 +97,7 @@ fn main() -> ExitCode {
         Command::Datasets(args) => block_on(manage::datasets::datasets(args)),
         Command::Jobs(args) => block_on(manage::jobs::jobs(*args)),
         Command::Alarms(args) => block_on(alarms::alarms(&args)),
+        Command::Models(args) => block_on(models::models(args)),
         Command::Tail(args) => block_on(tail::tail(&args)),
         Command::Send(args) => send::send(*args),
         Command::Mapping(command) => mapping::mapping(&command),

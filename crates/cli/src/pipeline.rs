@@ -6,6 +6,7 @@ use portent_engine::{Engine, Fault, Output};
 use portent_epl::Program;
 use portent_event::Batch;
 use portent_forecast::{Forecaster, Report};
+use portent_proto::forecast::v1::Scorecard;
 
 use crate::report::{Body, Line, timestamp};
 
@@ -33,6 +34,14 @@ impl<'p> Pipeline<'p> {
         }
     }
 
+    /// Those of the rules that are forecast.
+    pub(crate) fn scorecards(&self) -> impl Iterator<Item = Scorecard> {
+        self.program.reporting_rules().filter_map(|rule| {
+            let (forecaster, name) = (self.forecaster.as_ref()?, self.program.rule_name(rule));
+            Some(Scorecard::of(name, forecaster.scorecard(rule)?, forecaster.graph(rule)))
+        })
+    }
+
     /// Prints nothing more once a line has failed to print.
     pub(crate) fn process(
         &mut self,
@@ -41,32 +50,32 @@ impl<'p> Pipeline<'p> {
     ) -> io::Result<()> {
         let mut printed = Ok(());
         self.events += batch.iter().filter(|record| record.event.is_some()).count() as u64;
-        self.engine.handle_batch(batch, &mut |output| {
-            let line = match output {
-                Output::Match(row) => {
+        let mut take = |report: Report| {
+            let line = match report {
+                Report::Result(Output::Match(row)) => {
                     self.matches[row.rule] += 1;
                     Line::of_row(self.program, row, Body::Match)
                 }
-                Output::Retraction(row) => Line::of_row(self.program, row, Body::Retraction),
-                Output::Fault(fault) => {
+                Report::Result(Output::Retraction(row)) => {
+                    Line::of_row(self.program, row, Body::Retraction)
+                }
+                Report::Result(Output::Fault(fault)) => {
                     self.faults += 1;
                     return eprintln!("error: {}", describe(fault, self.program));
                 }
-                _ => {
-                    match self.forecaster.as_mut().and_then(|forecaster| forecaster.handle(output))
-                    {
-                        Some(Report::Forecast(forecast)) => {
-                            Line::of_forecast(self.program, forecast)
-                        }
-                        Some(Report::Outcome(outcome)) => Line::of_outcome(self.program, outcome),
-                        _ => return,
-                    }
+                Report::Attempt { rule, attempt, time, news } => {
+                    Line::of_news(self.program, rule, time, attempt.into(), news)
                 }
+                _ => return,
             };
             if printed.is_ok() {
                 printed = print(line);
             }
-        });
+        };
+        match &mut self.forecaster {
+            Some(forecaster) => forecaster.process(&mut self.engine, batch, &mut take),
+            None => self.engine.handle_batch(batch, &mut |output| take(Report::Result(output))),
+        }
         printed
     }
 }

@@ -11,8 +11,8 @@ use clap::ValueEnum;
 
 use crate::input::InputArgs;
 use crate::pipeline::Pipeline;
-use crate::report::{Format, Summary, Table, write_json};
-use crate::{Exit, rules};
+use crate::report::{Format, Summary, Table, write_json, write_scorecard};
+use crate::{Exit, models, rules};
 
 #[derive(clap::Args)]
 pub(crate) struct RunArgs {
@@ -39,8 +39,25 @@ pub(crate) struct RunArgs {
     #[arg(long, value_name = "P", value_parser = parse_probability, help_heading = "Forecasts")]
     min_probability: Option<f64>,
 
+    /// Have every rule's threshold follow this precision
+    #[arg(long, value_name = "P", value_parser = parse_probability, help_heading = "Forecasts")]
+    #[arg(conflicts_with = "min_probability")]
+    precision: Option<f64>,
+
+    /// Start from the models in this file
+    #[arg(long, value_name = "FILE", help_heading = "Forecasts")]
+    load_models: Option<PathBuf>,
+
+    /// Write what has been learned to this file at the end
+    #[arg(long, value_name = "FILE", help_heading = "Forecasts")]
+    save_models: Option<PathBuf>,
+
+    /// End with each rule's whole scorecard: its calibration and its graph too
+    #[arg(long, help_heading = "Forecasts")]
+    scorecards: bool,
+
     /// How probabilities are learned
-    #[arg(long, value_enum, default_value_t = Model::Paper, help_heading = "Forecasts")]
+    #[arg(long, value_enum, default_value_t = Model::Learned, help_heading = "Forecasts")]
     model: Model,
 
     /// With 2 or more, the input is read beside the rules [default: the number of cores]
@@ -60,6 +77,8 @@ pub(crate) enum Forecasts {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Model {
+    /// From the time left, the events' fields and the trends
+    Learned,
     /// The anticipation paper's counts, repaired
     Paper,
 }
@@ -75,9 +94,12 @@ fn parse_probability(text: &str) -> Result<f64, &'static str> {
 
 impl RunArgs {
     fn forecast_options(&self) -> Option<portent_forecast::Options> {
-        let mut options = match self.model {
-            Model::Paper => portent_forecast::Options::default(),
+        let mut options = portent_forecast::Options::default();
+        options.method = match self.model {
+            Model::Learned => portent_forecast::Method::Learned,
+            Model::Paper => portent_forecast::Method::Paper,
         };
+        options.precision = self.precision;
         options.min_probability = self.min_probability;
         options.report_all = self.forecasts == Forecasts::All;
         (self.forecasts != Forecasts::Off).then_some(options)
@@ -92,6 +114,13 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     let program = rules::load(&args.rules, &options)?;
 
     let mut pipeline = Pipeline::new(&program, args.forecast_options().as_ref());
+    if args.forecasts == Forecasts::Off
+        && args.load_models.iter().chain(&args.save_models).count() > 0
+    {
+        eprintln!("error: there are no models with --forecasts off");
+        bail!(Exit::Usage);
+    }
+    args.load_models.iter().try_for_each(|path| models::load(path, &mut pipeline))?;
     let mut table = Table::new(&program);
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let threads =
@@ -105,6 +134,10 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     })?;
 
     eprint!("{}{input}", Summary { pipeline: &pipeline, elapsed: started.elapsed() });
+    if args.scorecards {
+        pipeline.scorecards().try_for_each(|card| write_scorecard(&mut io::stderr(), &card))?;
+    }
+    args.save_models.iter().try_for_each(|path| models::save(path, &pipeline))?;
     if input.bad_lines + pipeline.faults > 0 {
         bail!(Exit::Fault);
     }

@@ -30,6 +30,10 @@ impl Serialize for Line<'_> {
                 object.serialize_entry("earliest", &forecast.earliest.millis())?;
                 object.serialize_entry("latest", &forecast.latest.millis())?;
                 object.serialize_entry("fields", &forecast.fields)?;
+                object.serialize_entry("expected", &forecast.expected.millis())?;
+                object.serialize_entry("estimated", &forecast.estimated())?;
+                object.serialize_entry("missing", forecast.missing)?;
+                object.serialize_entry("reasons", &forecast.reasons())?;
             }
             Body::Outcome { attempt, fired } => {
                 object.serialize_entry("attempt", &id(*attempt))?;

@@ -1,10 +1,11 @@
 //! A result that describes itself, whether it comes from the engine or from the console.
 
-use portent_engine::{Outcome, Row};
+use portent_engine::Row;
 use portent_epl::Program;
 use portent_event::{Field, Timestamp, Value};
+use portent_forecast::{Estimate, News};
 use portent_proto::event::v1 as wire;
-use portent_proto::forecast::v1::{Report, report};
+use portent_proto::forecast::v1::{self as forecasts, Report, report};
 use portent_proto::r#match::v1::Match;
 
 /// One line of results.
@@ -31,8 +32,50 @@ pub(crate) struct Forecast<'a> {
     pub(super) attempt: u64,
     pub(super) probability: f64,
     pub(super) earliest: Timestamp,
+    pub(super) expected: Timestamp,
     pub(super) latest: Timestamp,
     pub(super) fields: Fields<'a>,
+    pub(super) missing: &'a [String],
+    source: Source<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Model(&'a Estimate, &'a [Field]),
+    Console(&'a forecasts::Forecast),
+}
+
+impl<'a> Forecast<'a> {
+    /// The names of the fields that are estimates.
+    pub(super) fn estimated(&self) -> Vec<&'a str> {
+        match self.source {
+            Source::Model(estimate, columns) => {
+                estimate.estimated_among(columns).map(|column| &*column.name).collect()
+            }
+            Source::Console(forecast) => forecast.estimated.iter().map(|name| &**name).collect(),
+        }
+    }
+
+    pub(super) fn reasons(&self) -> Vec<Reason<'a>> {
+        match self.source {
+            Source::Model(estimate, _) => estimate
+                .reasons
+                .iter()
+                .map(|r| Reason { name: &r.name, effect: r.effect })
+                .collect(),
+            Source::Console(forecast) => forecast
+                .reasons
+                .iter()
+                .map(|r| Reason { name: &r.name, effect: r.effect })
+                .collect(),
+        }
+    }
+}
+
+#[derive(serde::Serialize)]
+pub(super) struct Reason<'a> {
+    pub(super) name: &'a str,
+    pub(super) effect: f64,
 }
 
 /// What the services know of a result, and a run over a file does not.
@@ -80,26 +123,29 @@ impl<'a> Line<'a> {
         Self { rule: program.rule_name(row.rule), time: row.time, body, origin: None }
     }
 
-    pub(crate) fn of_forecast(
+    pub(crate) fn of_news(
         program: &'a Program,
-        forecast: portent_forecast::Forecast<'a>,
+        rule: usize,
+        time: Timestamp,
+        attempt: u64,
+        news: News<'a>,
     ) -> Self {
-        let portent_forecast::Forecast { row, attempt, probability, earliest, latest, .. } =
-            forecast;
-        Self::of_row(program, row, |fields| {
-            Body::Forecast(Forecast {
-                attempt: attempt.into(),
-                probability,
-                earliest,
-                latest,
-                fields,
-            })
-        })
-    }
-
-    pub(crate) fn of_outcome(program: &'a Program, outcome: Outcome) -> Self {
-        let body = Body::Outcome { attempt: outcome.attempt.into(), fired: outcome.fired };
-        Self { rule: program.rule_name(outcome.rule), time: outcome.time, body, origin: None }
+        let columns = program.columns(rule);
+        let body = match news {
+            News::Forecast(estimate) => Body::Forecast(Forecast {
+                attempt,
+                probability: estimate.probability,
+                earliest: estimate.earliest,
+                expected: estimate.expected,
+                latest: estimate.latest,
+                fields: Fields::Row(columns, &estimate.values),
+                missing: &estimate.missing,
+                source: Source::Model(estimate, columns),
+            }),
+            News::Outcome { fired } => Body::Outcome { attempt, fired },
+            News::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
+        };
+        Self { rule: program.rule_name(rule), time, body, origin: None }
     }
 
     pub(crate) fn of_match(found: &'a Match) -> Self {
@@ -123,7 +169,10 @@ impl<'a> Line<'a> {
                 probability: forecast.probability,
                 earliest: Timestamp::from_millis(forecast.earliest_ms),
                 latest: Timestamp::from_millis(forecast.latest_ms),
+                expected: Timestamp::from_millis(forecast.expected_ms),
                 fields: Fields::Named(&forecast.fields),
+                missing: &forecast.missing,
+                source: Source::Console(forecast),
             }),
             report::Kind::Outcome(outcome) => Body::Outcome { attempt, fired: outcome.fired },
             report::Kind::Withdrawal(withdrawal) => {

@@ -3,6 +3,7 @@
 mod columns;
 mod jsonl;
 mod line;
+mod scorecard;
 mod summary;
 mod table;
 
@@ -11,6 +12,7 @@ use portent_event::{Period, Timestamp};
 pub(crate) use self::columns::Columns;
 pub(crate) use self::jsonl::write_json;
 pub(crate) use self::line::{Body, Fields, Line};
+pub(crate) use self::scorecard::{scorecard_json, write_scorecard};
 pub(crate) use self::summary::Summary;
 pub(crate) use self::table::Table;
 

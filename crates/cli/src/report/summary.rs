@@ -48,6 +48,18 @@ impl fmt::Display for Summary<'_> {
         if rules.len() < total {
             writeln!(f, "and {} with no match", counted((total - rules.len()) as u64, "rule"))?;
         }
+        for (rule, score) in
+            program.reporting_rules().filter_map(|rule| Some((rule, scorecard(rule)?)))
+        {
+            if score.unfollowed > 0 {
+                let (name, missed) = (printable(program.rule_name(rule)), score.unfollowed);
+                writeln!(
+                    f,
+                    "{name} had too much to follow, and {} got no forecast",
+                    counted(missed, "event")
+                )?;
+            }
+        }
         writeln!(f, "\n{} in {:.2} s", counted(*events, "event"), self.elapsed.as_secs_f64())?;
         match engine.late_events() {
             0 => Ok(()),
@@ -73,7 +85,7 @@ fn score_cells(score: &Scorecard) -> [String; 6] {
 }
 
 /// The first column to the left and the others to the right. The first row is the longest.
-fn aligned(rows: &[Vec<String>]) -> String {
+pub(super) fn aligned(rows: &[Vec<String>]) -> String {
     let width = |column| {
         rows.iter()
             .filter_map(|row| row.get(column))

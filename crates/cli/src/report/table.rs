@@ -47,7 +47,7 @@ impl Table {
                 tag(forecast.attempt),
                 100.0 * forecast.probability,
                 when(&line, &forecast),
-                forecast.fields.shown(|value| !value.is_null())
+                particulars(&forecast)
             ),
             Body::Outcome { attempt, fired } => {
                 format!("{} {}", tag(attempt), if fired { "fired" } else { "did not fire" })
@@ -87,6 +87,33 @@ impl Fields<'_> {
 /// The first six of an attempt's sixteen hex digits.
 fn tag(attempt: u64) -> String {
     format!("#{:06x}", attempt >> 40)
+}
+
+/// The fields, with `~` before an estimate, then the missing steps and the reasons.
+fn particulars(forecast: &Forecast) -> String {
+    let (mut parts, estimated) = (Vec::new(), forecast.estimated());
+    let Ok(()) = forecast.fields.visit(|name, value| {
+        match value {
+            Value::Null => {}
+            Value::Double(number) if estimated.contains(&name) => {
+                let rounded = format!("{number:.2e}").parse().unwrap_or(*number);
+                parts.push(format!("{name}=~{rounded}"));
+            }
+            _ if estimated.contains(&name) => parts.push(format!("{name}=~{}", shown(value))),
+            _ => parts.push(format!("{name}={}", shown(value))),
+        }
+        Ok::<_, Infallible>(())
+    });
+    if !forecast.missing.is_empty() {
+        parts.push(format!(" needs {}", forecast.missing.join(", ")));
+    }
+    let reasons = forecast.reasons().into_iter();
+    let reasons: Vec<_> =
+        reasons.map(|why| format!("{} {:+.0}", why.name, 100.0 * why.effect)).collect();
+    if !reasons.is_empty() {
+        parts.push(format!(" ({})", reasons.join(", ")));
+    }
+    parts.join(" ")
 }
 
 fn when(line: &Line, forecast: &Forecast) -> String {

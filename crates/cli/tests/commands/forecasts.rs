@@ -33,12 +33,12 @@ fn all_prints_the_share_of_earlier_attempts_that_fired_from_each_state() {
 
 #[test]
 fn first_prints_one_forecast_that_reaches_the_threshold_and_then_its_outcome() {
-    let mut expected = run_driver("--forecasts all").lines("forecast");
+    let mut expected = run_driver("--forecasts all --model paper").lines("forecast");
     expected.retain(|forecast| forecast["probability"].as_f64().unwrap() >= 0.85);
     expected.dedup_by_key(|forecast| forecast["attempt"].clone());
     assert!((1..12).contains(&expected.len()));
 
-    let done = run_driver("--min-probability 0.85");
+    let done = run_driver("--min-probability 0.85 --model paper");
     assert_eq!(done.lines("forecast"), expected);
     assert_eq!(column(&done.lines("outcome"), "attempt"), column(&expected, "attempt"));
 }
@@ -48,6 +48,34 @@ fn the_summary_scores_the_predictions() {
     // Every attempt is predicted as its door opens, and the nine that fire take 8.3 s on average.
     let done = run_driver("--min-probability 0");
     assert_eq!(done.summary("driver_occupant")[..7], ["9", "12", "0", "0.75", "1.00", "8.3", "s"]);
+}
+
+#[test]
+fn cutting_a_log_short_changes_no_earlier_forecast() {
+    let events = example("driver.jsonl");
+    let whole = run_driver("--forecasts all").stdout;
+    for length in [7, 16, 25] {
+        let start: String = events.split_inclusive('\n').take(length).collect();
+        let cut = run(&example("driver.epl"), start, "--forecasts all").exits(0).stdout;
+        assert!(cut.contains("forecast") && whole.starts_with(&cut));
+    }
+}
+
+#[test]
+fn a_run_goes_on_from_the_models_that_another_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("models").display().to_string();
+    let cold = run_driver(&format!("--forecasts all --save-models {file} --scorecards"));
+    assert!(
+        cold.stderr.contains("OpenDriverDoorEvent, Fasten") && cold.stderr.contains("happened")
+    );
+    let warm = run_driver(&format!("--forecasts all --load-models {file}"));
+    let first = |done: &Finished| done.lines("forecast")[0]["probability"].as_f64().unwrap();
+    assert!(first(&cold) == 0.5 && first(&warm) > 0.6);
+
+    std::fs::write(&file, "junk").unwrap();
+    let refused = run(&example("driver.epl"), "", &format!("--load-models {file}")).exits(1);
+    assert!(refused.stderr.contains("is not a file of models"));
 }
 
 #[test]

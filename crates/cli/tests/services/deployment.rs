@@ -132,7 +132,7 @@ impl Results {
         Self::sorted(lines)
     }
 
-    fn sorted(lines: Vec<Value>) -> Self {
+    pub(crate) fn sorted(lines: Vec<Value>) -> Self {
         let mut lines: Vec<String> = lines.iter().map(Value::to_string).collect();
         lines.sort_unstable();
         Self(lines)

@@ -3,6 +3,7 @@
 mod delivery;
 mod deployment;
 mod faults;
+mod forecasts;
 mod harness;
 mod ingest;
 mod mqtt;

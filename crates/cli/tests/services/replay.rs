@@ -36,6 +36,12 @@ fn fleet_gives_the_output_of_run(partitions: u32) {
         ("outcome", "any_start"),
         ("match", "heartbeat"),
         ("forecast", "belted_late"),
+        ("match", "expected_drivers"),
+        ("match", "expected_and_heard"),
+        ("outcome", "ready"),
+        ("outcome", "speeding"),
+        ("outcome", "slow"),
+        ("withdrawal", "slow"),
     ] {
         assert!(expected.count(kind, rule) >= 5, "{rule} gives too few of {kind} to tell much");
     }

@@ -53,6 +53,11 @@ impl AttemptIds {
     }
 }
 
+/// The same for equal keys, in every engine and release.
+pub(crate) fn digest_of<'a>(key: impl IntoIterator<Item = &'a Value>) -> u64 {
+    key.into_iter().fold(0, absorb)
+}
+
 fn absorb(seed: u64, value: &Value) -> u64 {
     match value {
         Value::Text(text) => digest(text.as_bytes(), seed),

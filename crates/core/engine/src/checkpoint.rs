@@ -50,7 +50,8 @@ pub fn layout(program: &Program, rule: &Rule) -> Vec<u8> {
         (&schema.name, &schema.fields, &input.filter, &input.key)
     });
     let shown = (rule.output.per_group, rule.uses_remove_stream());
-    encode(&(inputs.collect::<Vec<_>>(), &rule.source, &rule.stage, shown))
+    let gate = rule.gate().map(|gate| &gate.conditions);
+    encode(&(inputs.collect::<Vec<_>>(), gate, &rule.source, &rule.stage, shown))
 }
 
 impl Engine {

@@ -21,7 +21,7 @@ const CHECK_EVERY: usize = 4096;
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
-    /// Report [`Output::Advance`] and [`Output::Outcome`] for sequences and intersections.
+    /// Report what the forecaster needs: advances, outcomes, gauges and firings.
     pub progress: bool,
 }
 
@@ -114,6 +114,11 @@ impl Engine {
             self.fire_timers(record.time, sink);
         }
         record.time
+    }
+
+    /// The clock's time, once there has been a record.
+    pub fn now(&self) -> Option<Timestamp> {
+        self.clock.now
     }
 
     /// How many events were older than the clock.

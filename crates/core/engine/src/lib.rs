@@ -37,11 +37,12 @@ mod source;
 mod stage;
 mod steps;
 mod store;
+mod watch;
 
 pub use attempt_id::AttemptId;
 pub use checkpoint::RestoreError;
 pub use engine::{Engine, Options};
-pub use output::{Advance, Fault, Outcome, Output, Row};
+pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
 // Shared with the matcher. They change freely and are no part of the interface.
 #[doc(hidden)]
 pub use {checkpoint::layout, sieve::Sieve};

@@ -15,7 +15,18 @@ pub enum Output<'a> {
     /// An attempt opened or took a step, and did not fire.
     Advance(Advance<'a>),
     /// An attempt ended.
-    Outcome(Outcome),
+    Outcome(Outcome<'a>),
+    /// A window or threshold rule that is forecast has tested its condition.
+    Gauge(Gauge<'a>),
+    /// Such a rule has given a row.
+    Firing {
+        /// The row.
+        row: Row<'a>,
+        /// As in [`Gauge::series`].
+        series: u64,
+    },
+    /// An event that rules which read predictions need.
+    Tap(Row<'a>),
     /// A limit was reached, and work was dropped.
     Fault(Fault),
 }
@@ -40,6 +51,10 @@ pub struct Row<'a> {
 pub struct Advance<'a> {
     /// The row that the rule would give, with null for what is not known yet.
     pub row: Row<'a>,
+    /// Bit `n` is set if column `n` is not known yet.
+    pub pending: u64,
+    /// The event that took the step.
+    pub event: &'a [Value],
     /// The attempt.
     pub attempt: AttemptId,
     /// Bit `n` is set if the rule's step `n`, counted from 0 as written, has been taken.
@@ -51,7 +66,7 @@ pub struct Advance<'a> {
 /// The end of an attempt.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct Outcome<'a> {
     /// The rule's number in its program.
     pub rule: usize,
     /// The engine's time.
@@ -62,6 +77,40 @@ pub struct Outcome {
     pub taken: u64,
     /// Whether it ended in a match.
     pub fired: bool,
+    /// That match's values.
+    pub values: &'a [Value],
+    /// If it did, its [`Row::subject`].
+    pub subject: u64,
+}
+
+/// How near a window or threshold rule is to firing.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Gauge<'a> {
+    /// The row that the rule would give, with null for what is not known yet.
+    pub row: Row<'a>,
+    /// As in [`Advance::pending`].
+    pub pending: u64,
+    /// A digest of the key and the group that were measured.
+    pub series: u64,
+    /// For each of the condition's comparisons, how far it is from its limit: positive where it
+    /// holds, and NaN where it is null.
+    pub margins: &'a [f64],
+    /// Whether the whole condition holds.
+    pub holds: bool,
+}
+
+impl Row<'_> {
+    /// A digest of the key.
+    pub fn subject(&self) -> u64 {
+        crate::attempt_id::digest_of(self.key)
+    }
+}
+
+/// A bit for each of the first 64 columns that is not known.
+pub(crate) fn pending_columns(known: impl Iterator<Item = bool>) -> u64 {
+    let bit = |(known, column): (bool, u32)| u64::from(!known).checked_shl(column).unwrap_or(0);
+    known.zip(0..).map(bit).sum()
 }
 
 /// A limit that was reached.

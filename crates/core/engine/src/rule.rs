@@ -12,6 +12,7 @@ use crate::pattern::{Handle, Satisfied};
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
 use crate::stage::{Stage, StageState, earliest};
 use crate::store::{Key, Keyed, Rows, prefetch};
+use crate::watch::Gate;
 
 /// The slot of the one instance of a rule that has no key.
 const ONLY: usize = 0;
@@ -27,8 +28,8 @@ pub(crate) struct Rule {
     steps: usize,
     source: Source,
     stage: Stage,
-    /// What each column of a forecast waits for. Absent if the rule reports no progress.
-    needs: Option<Vec<Vec<StepSet>>>,
+    gate: Option<Box<Gate>>,
+    follows_attempts: bool,
     rows: Rows,
     signals: Vec<Signal>,
     satisfied: Vec<Satisfied>,
@@ -52,7 +53,7 @@ struct Instance {
 
 impl Rule {
     pub(crate) fn new(number: usize, plan: &plan::Rule, progress: bool) -> Self {
-        let anticipation = plan.anticipation.as_ref().filter(|_| progress && plan.reports);
+        let follows_attempts = progress && plan.forecast().is_some();
         Self {
             state: RuleState::default(),
             number,
@@ -63,9 +64,10 @@ impl Rule {
                 plan::Source::Pattern(pattern) => pattern.atoms.len(),
                 plan::Source::Steps(steps) => steps.steps.len(),
             },
-            source: Source::new(&plan.source, anticipation.is_some()),
-            stage: Stage::new(number, plan),
-            needs: anticipation.map(|anticipation| anticipation.needs.clone()),
+            source: Source::new(&plan.source, follows_attempts),
+            stage: Stage::new(number, plan, progress),
+            gate: Gate::new(number, plan, progress).map(Box::new),
+            follows_attempts,
             rows: Rows::new(plan.stage.width),
             signals: Vec::new(),
             satisfied: Vec::new(),
@@ -122,6 +124,7 @@ impl Rule {
     #[inline(always)]
     pub(crate) fn handle(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
         let (slot, steps) = match hits {
+            _ if self.gate.is_some() => return self.handle_gated(event, hits, turn),
             _ if !self.keyed => (Some(ONLY), hits.iter().fold(0, |set, hit| set | self.step(hit))),
             [hit] if self.inputs[hit.input].key.is_some() => {
                 (self.route(event, hit, turn.now), self.step(hit))
@@ -129,6 +132,18 @@ impl Rule {
             _ => return self.handle_many(event, hits, turn),
         };
         slot.is_some_and(|slot| self.deliver(slot, event, steps, turn))
+    }
+
+    #[inline(never)]
+    fn handle_gated(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
+        let mut gate = self.gate.take();
+        let mut admits = |hit: &&Hit| {
+            hit.input != 0 || gate.as_mut().is_some_and(|gate| gate.admits(event, turn))
+        };
+        let hits: smallvec::SmallVec<[Hit; 2]> = hits.iter().filter(&mut admits).copied().collect();
+        let woken = !hits.is_empty() && self.handle(event, &hits, turn);
+        self.gate = gate;
+        woken
     }
 
     /// Each input may name another key, or all of them.
@@ -208,7 +223,7 @@ impl Rule {
     fn offer(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) {
         self.visit(slot, turn.now, |source, state, visit| source.offer(state, event, steps, visit));
         if !self.signals.is_empty() {
-            self.pass_on_signals(slot, turn);
+            self.pass_on_signals(slot, event, turn);
         }
     }
 
@@ -219,7 +234,7 @@ impl Rule {
             let (key, instance) = self.state.instances.entry(slot);
             self.stage.fire_timers(&mut instance.stage, key, turn);
             self.visit(slot, turn.now, Source::fire_timers);
-            self.pass_on_signals(slot, turn);
+            self.pass_on_signals(slot, &[], turn);
             self.state.instances.set_timer(slot, self.due(slot));
             self.settle(slot);
         }
@@ -253,7 +268,7 @@ impl Rule {
         let visit = &mut Visit {
             now,
             key,
-            attempt_ids: self.needs.is_some().then_some(attempt_ids),
+            attempt_ids: self.follows_attempts.then_some(attempt_ids),
             rows: &mut self.rows,
             signals: &mut self.signals,
             satisfied: &mut self.satisfied,
@@ -262,37 +277,39 @@ impl Rule {
         work(&self.source, &mut instance.source, visit);
     }
 
-    fn pass_on_signals(&mut self, slot: usize, turn: &mut Turn) {
+    fn pass_on_signals(&mut self, slot: usize, event: &[Value], turn: &mut Turn) {
         let (key, instance) = self.state.instances.entry(slot);
         let (rule, time) = (self.number, turn.now);
-        let outcome = |Progress { id, taken, .. }, fired| {
-            Output::Outcome(Outcome { rule, time, attempt: id, taken, fired })
+        let end = |Progress { id, taken, .. }, values: Option<&[Value]>, turn: &mut Turn| {
+            let (fired, values) = (values.is_some(), values.unwrap_or_default());
+            let subject = if fired { Row { rule, time, key, values }.subject() } else { 0 };
+            let outcome = Outcome { rule, time, attempt: id, taken, fired, values, subject };
+            (turn.sink)(Output::Outcome(outcome))
         };
         for signal in self.signals.drain(..) {
-            match (signal, &self.needs) {
-                (Signal::Complete(row, progress), needs) => {
+            match signal {
+                Signal::Complete(row, progress) => {
                     let fired = self.stage.arrive(&mut instance.stage, key, &row, turn);
-                    if let (Some(progress), Some(_)) = (progress, needs) {
-                        (turn.sink)(outcome(progress, fired));
+                    if let Some(progress) = progress.filter(|_| self.follows_attempts) {
+                        end(progress, fired.then(|| self.stage.last_result()), turn);
                     }
                     self.rows.give_back(row);
                 }
-                (Signal::Advanced(row, Progress { id, taken, deadline }), Some(needs)) => {
-                    let known =
-                        needs.iter().map(|needs| needs.iter().all(|steps| steps & taken != 0));
-                    let values = self
-                        .stage
-                        .preview(&Env { now: time, key, row: &row, ..Env::default() }, known);
+                _ if !self.follows_attempts => {}
+                Signal::Advanced(row, Progress { id, taken, deadline }) => {
+                    let env = &Env { now: time, key, row: &row, ..Env::default() };
+                    let (values, pending) = self.stage.preview(env, taken);
                     (turn.sink)(Output::Advance(Advance {
                         row: Row { rule, time, key, values },
+                        pending,
+                        event,
                         attempt: id,
                         taken,
                         deadline,
                     }));
                     self.rows.give_back(row);
                 }
-                (Signal::Expired(progress), Some(_)) => (turn.sink)(outcome(progress, false)),
-                (Signal::Advanced(..) | Signal::Expired(_), None) => {}
+                Signal::Expired(progress) => end(progress, None, turn),
             }
         }
     }

@@ -51,6 +51,7 @@ pub struct Compilation {
 pub struct Program {
     schemas: Schemas,
     rules: Vec<plan::Rule>,
+    cascade: Option<plan::Cascade>,
     variables: Vec<Variable>,
 }
 

@@ -1,114 +1,190 @@
-//! Follows each open attempt, forecasts it at every step, and learns from how it ends.
+//! Forecasts all the rules of a program, from what its engine says.
 
-use portent_engine::{Advance, AttemptId, Outcome, Output, Row};
+use portent_engine::{AttemptId, Engine, Output};
 use portent_epl::Program;
-use portent_event::Timestamp;
+use portent_epl::plan::Role;
+use portent_event::{Batch, Record, Timestamp};
 
+use crate::cascade::{Cascade, Derived, Feed, Kind};
 use crate::graph::Edge;
-use crate::model::{Estimate, Model, NO_BOUND, Step};
+use crate::model::{Method, Model, News, Notice, Observation, UnreadableModel};
 use crate::scorecard::Scorecard;
 
 /// How a [`Forecaster`] works.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
+    /// How probabilities are learned.
+    pub method: Method,
     /// The threshold for every rule. Otherwise each has that of its `@anticipate`, or 0.5.
     pub min_probability: Option<f64>,
-    /// Report every forecast and outcome, not just each attempt's prediction and its outcome.
+    /// Unless there is a `min_probability`, the precision that every rule's threshold follows.
+    pub precision: Option<f64>,
+    /// Report every forecast and outcome, not just each attempt's prediction and what becomes of it.
     pub report_all: bool,
 }
 
-/// What a [`Forecaster`] has to say.
+/// What comes of a batch of events.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Report<'a> {
-    /// An attempt may fire.
-    Forecast(Forecast<'a>),
-    /// An attempt has ended.
-    Outcome(Outcome),
+    /// A match, a retraction or a fault.
+    Result(Output<'a>),
+    /// Something about an attempt.
+    Attempt {
+        /// The rule's number in its program.
+        rule: usize,
+        /// The attempt.
+        attempt: AttemptId,
+        /// The engine's time.
+        time: Timestamp,
+        /// What there is to say.
+        news: News<'a>,
+    },
 }
 
-/// The chance that an open attempt fires, and when.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Forecast<'a> {
-    /// The row that the rule would give, with null for what is not known yet.
-    pub row: Row<'a>,
-    /// The attempt.
-    pub attempt: AttemptId,
-    /// The chance that it fires.
-    pub probability: f64,
-    /// If it fires, there is an 80% chance that it does so from this time to `latest`.
-    pub earliest: Timestamp,
-    /// The end of that range.
-    pub latest: Timestamp,
-}
-
-impl Forecast<'_> {
-    /// False if the rule has no time limit and has fired too seldom to give `latest` a meaning.
-    pub fn is_bounded(&self) -> bool {
-        self.latest < NO_BOUND
-    }
-}
-
-/// Forecasts the sequence and intersection rules of one program. It learns as it goes.
+/// Forecasts the rules of one program. It learns as it goes.
 pub struct Forecaster {
-    /// By rule, for those that are anticipated.
+    /// By rule, for those that are forecast.
     models: Vec<Option<Model>>,
-    step_names: Vec<Vec<String>>,
+    /// No model has a timer before this.
+    next_due: Option<Timestamp>,
+    /// By rule, whether the cascade needs to hear of it.
+    feeds: Vec<bool>,
+    cascade: Option<Cascade>,
     report_all: bool,
+}
+
+fn report(rule: usize, Notice { attempt, time, news, .. }: Notice) -> Report {
+    Report::Attempt { rule, attempt, time, news }
+}
+
+fn pass_on(
+    rule: usize,
+    notice: Notice,
+    is_late: bool,
+    cascade: &mut Option<&mut Cascade>,
+    sink: &mut dyn FnMut(Report<'_>),
+) {
+    if let Some(cascade) = cascade {
+        Feed::of_notice(rule, notice, is_late).into_iter().for_each(|feed| cascade.add(feed));
+    }
+    sink(report(rule, notice));
 }
 
 impl Forecaster {
     /// A forecaster that has learned nothing yet.
     pub fn new(program: &Program, options: &Options) -> Self {
         let models = program.plan().iter().map(|rule| {
-            let anticipation = rule.anticipation.as_ref().filter(|_| rule.reports)?;
-            let mut model = Model::default();
-            model.set_threshold(options.min_probability.or(anticipation.min_probability));
-            Some(model)
+            let mut outline = rule.forecast()?.outline.clone();
+            if options.min_probability.or(options.precision).is_some() {
+                (outline.min_probability, outline.precision) =
+                    (options.min_probability, options.precision);
+            }
+            (outline.horizon.is_none() || options.method != Method::Paper)
+                .then(|| Model::new(outline, options.method, options.report_all))
         });
-        let anticipations = program.plan().iter().map(|rule| rule.anticipation.as_ref());
-        let step_names = anticipations.map(|found| found.map_or(Vec::new(), |a| a.steps.clone()));
         Self {
             models: models.collect(),
-            step_names: step_names.collect(),
+            next_due: None,
+            feeds: program.plan().iter().map(|rule| rule.role == Role::Feeder).collect(),
+            cascade: Cascade::new(program, options.min_probability.or(options.precision)),
             report_all: options.report_all,
         }
     }
 
-    /// Takes the outputs, in order, of an engine that runs the same program and reports progress.
-    pub fn handle<'a>(&mut self, output: Output<'a>) -> Option<Report<'a>> {
-        match output {
-            Output::Advance(Advance { row, attempt, taken, deadline, .. }) => {
-                let step = Step { attempt, time: row.time, taken };
-                let Estimate { probability, earliest, latest, is_prediction } =
-                    self.models[row.rule].as_mut()?.advance(step, deadline);
-                let forecast = Forecast { row, attempt, probability, earliest, latest };
-                (is_prediction || self.report_all).then_some(Report::Forecast(forecast))
-            }
-            Output::Outcome(outcome @ Outcome { rule, time, attempt, taken, fired, .. }) => {
-                let step = Step { attempt, time, taken };
-                let was_predicted = self.models[rule].as_mut()?.resolve(step, fired);
-                (was_predicted || self.report_all).then_some(Report::Outcome(outcome))
-            }
-            _ => None,
+    /// Runs a batch through an engine that has the same program and reports progress.
+    pub fn process(
+        &mut self,
+        engine: &mut Engine,
+        batch: &Batch,
+        sink: &mut dyn FnMut(Report<'_>),
+    ) {
+        if self.cascade.is_none() {
+            engine.handle_batch(batch, &mut |output| self.handle(output, sink));
+            return self.catch_up(engine, sink);
+        }
+        // The cascade takes what has come of the timers, and then what has come of the event.
+        for record in batch.iter().flat_map(|record| [Record { event: None, ..record }, record]) {
+            engine.handle(record, &mut |output| self.handle(output, sink));
+            self.catch_up(engine, sink);
         }
     }
 
-    /// A rule's score so far, if it is anticipated.
-    pub fn scorecard(&self, rule: usize) -> Option<&Scorecard> {
-        Some(&self.models.get(rule)?.as_ref()?.scorecard)
+    fn catch_up(&mut self, engine: &Engine, sink: &mut dyn FnMut(Report<'_>)) {
+        let Some(now) = engine.now() else { return };
+        self.tick(now, sink);
+        let Some(cascade) = &mut self.cascade else { return };
+        let take = &mut |derived: Derived| match derived {
+            Derived::Result(output) => sink(Report::Result(output)),
+            Derived::Notice(rule, notice) if notice.predicted || self.report_all => {
+                sink(report(rule, notice))
+            }
+            Derived::Notice(..) => {}
+        };
+        cascade.flush(take);
+        cascade.advance(now, take);
     }
 
-    /// What has been learned of a rule.
+    fn handle(&mut self, output: Output, sink: &mut dyn FnMut(Report<'_>)) {
+        if let (Output::Tap(row), Some(cascade)) = (output, &mut self.cascade) {
+            return cascade.add(Feed::new(row.rule, row.time, Kind::Event, 0, row.values.to_vec()));
+        }
+        let Some((rule, seen)) = Observation::of(output) else {
+            if let Output::Match(row) | Output::Retraction(row) = output {
+                self.tick(row.time, sink);
+            }
+            return sink(Report::Result(output));
+        };
+        self.tick(seen.time, sink);
+        if let Some(model) = &mut self.models[rule] {
+            let mut cascade = self.cascade.as_mut().filter(|_| self.feeds[rule]);
+            model.handle(&seen, &mut |notice| pass_on(rule, notice, false, &mut cascade, sink));
+            if let Some(cascade) = cascade {
+                Feed::of_observation(rule, &seen).into_iter().for_each(|feed| cascade.add(feed));
+            }
+            self.next_due = self.next_due.into_iter().chain(model.next_due()).min();
+        }
+    }
+
+    /// Does what was due before `now`, in the order of time.
+    fn tick(&mut self, now: Timestamp, sink: &mut dyn FnMut(Report<'_>)) {
+        while let Some(due) = self.next_due.filter(|due| *due < now) {
+            let just_after = due + portent_event::Period::from_millis(1);
+            for (rule, model) in self.models.iter_mut().enumerate() {
+                if let Some(model) = model {
+                    let cascade = &mut self.cascade.as_mut().filter(|_| self.feeds[rule]);
+                    model
+                        .tick(just_after, &mut |notice| pass_on(rule, notice, true, cascade, sink));
+                }
+            }
+            self.next_due = self.models.iter().flatten().filter_map(Model::next_due).min();
+        }
+    }
+
+    fn model(&self, rule: usize) -> Option<&Model> {
+        self.models.get(rule)?.as_ref()
+    }
+
+    /// A rule's score so far, if it is forecast.
+    pub fn scorecard(&self, rule: usize) -> Option<&Scorecard> {
+        self.model(rule).map(Model::scorecard)
+    }
+
+    /// The paper's graph of a rule.
     pub fn graph(&self, rule: usize) -> Vec<Edge> {
-        self.models
-            .get(rule)
-            .into_iter()
-            .flatten()
-            .flat_map(|model| model.graph.edges(&self.step_names[rule]))
-            .collect()
+        self.model(rule).map_or(Vec::new(), Model::graph)
+    }
+
+    /// What has been learned of a rule, if it is forecast.
+    pub fn export(&self, rule: usize) -> Option<Vec<u8>> {
+        self.model(rule).map(Model::export)
+    }
+
+    /// Replaces what has been learned of a rule with what was [exported](Self::export).
+    pub fn import(&mut self, rule: usize, exported: &[u8]) -> Result<(), UnreadableModel> {
+        let model = self.models.get_mut(rule).and_then(Option::as_mut);
+        model.ok_or(UnreadableModel::OtherRule)?.import(exported)
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::plan::StepSet;
+use portent_epl::plan::{Outline, StepSet};
 use serde::{Deserialize, Serialize};
 
 /// What is said of a state before any attempt that reached it has ended.
@@ -38,11 +38,22 @@ pub struct Edge {
     pub frequency: u64,
     /// How many of those ended in a firing.
     pub fires: u64,
+    /// Of the attempts that have been in exactly this state and have ended, the share that fired.
+    pub probability: Option<f64>,
+    /// Whether that reaches the threshold, when it does for no smaller set among these steps.
+    pub is_smallest: bool,
 }
 
 fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     let length = StepSet::BITS - steps.leading_zeros();
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
+}
+
+impl Counts {
+    fn share(&self) -> Option<f64> {
+        let ended = self.fired + self.failed;
+        (ended > 0).then(|| self.fired as f64 / ended as f64)
+    }
 }
 
 impl Graph {
@@ -87,20 +98,32 @@ impl Graph {
     /// The paper's prediction maker (its Algorithm 2): of the attempts that were in this state and
     /// have ended, the share that fired.
     pub(crate) fn probability(&self, state: StepSet) -> f64 {
-        match self.counts.get(&state) {
-            Some(Counts { fired, failed, .. }) if fired + failed > 0 => {
-                *fired as f64 / (fired + failed) as f64
-            }
-            _ => PRIOR,
+        self.counts.get(&state).and_then(Counts::share).unwrap_or(PRIOR)
+    }
+
+    /// Takes over another's counts of the attempts that have ended.
+    pub(crate) fn adopt(&mut self, other: Self) {
+        let own = std::mem::replace(self, other);
+        self.counts.values_mut().for_each(|counts| counts.open = 0);
+        for (state, counts) in own.counts.into_iter().filter(|(_, counts)| counts.open > 0) {
+            self.counts.entry(state).or_default().open = counts.open;
         }
     }
 
     /// The edges with fewer steps first.
-    pub(crate) fn edges(&self, names: &[String]) -> Vec<Edge> {
+    pub(crate) fn edges(&self, outline: &Outline, threshold: f64) -> Vec<Edge> {
+        let reaches = |(state, counts): &(&StepSet, &Counts)| {
+            !outline.branches.contains(state) && counts.share() >= Some(threshold)
+        };
+        let enough: Vec<StepSet> =
+            self.counts.iter().filter(reaches).map(|(state, _)| *state).collect();
         let edge = |(state, counts): (&StepSet, &Counts)| Edge {
             steps: single_steps(*state)
-                .map(|step| names[step.trailing_zeros() as usize].clone())
+                .filter_map(|step| outline.steps.get(step.trailing_zeros() as usize))
+                .map(|step| step.name.clone())
                 .collect(),
+            probability: counts.share(),
+            is_smallest: enough.iter().find(|part| *part & state == **part) == Some(state),
             frequency: counts.fired + counts.failed + counts.open + counts.seen_in_passing,
             fires: counts.fired + counts.fired_in_passing,
         };

@@ -4,15 +4,27 @@
 //! detection of complex event processing rules with probabilistic modelling*, with the repairs
 //! that `docs/forecasts.md` lists. The paper's syntax analyser is part of the rule compiler, its
 //! model generator is a graph of counts for each rule, and its prediction maker is [`Forecaster`].
+//!
+//! The learned method adds what the paper leaves to future work: time limits, the events' fields,
+//! and window rules.
 
+/// Shared with the predictor service. It changes freely and is no part of the interface.
+#[doc(hidden)]
+pub mod cascade;
+mod estimates;
 mod forecaster;
 mod graph;
+mod learn;
+mod life_table;
 /// Shared with the predictor service. It changes freely and is no part of the interface.
 #[doc(hidden)]
 pub mod model;
 mod scorecard;
+mod threshold;
+mod trend;
 mod waits;
 
-pub use forecaster::{Forecast, Forecaster, Options, Report};
+pub use forecaster::{Forecaster, Options, Report};
 pub use graph::Edge;
-pub use scorecard::Scorecard;
+pub use model::{Estimate, Method, News, Reason, UnreadableModel};
+pub use scorecard::{CalibrationBin, Scorecard};

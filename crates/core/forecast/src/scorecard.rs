@@ -3,7 +3,7 @@
 use portent_event::Period;
 use serde::{Deserialize, Serialize};
 
-/// The paper's measures for one rule, over the attempts that have ended.
+/// The paper's measures for one rule, and some more, over the attempts that have ended.
 ///
 /// An attempt counts as predicted from its first forecast at or above the threshold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,11 +17,31 @@ pub struct Scorecard {
     pub fired: u64,
     /// Attempts that ended without one.
     pub failed: u64,
+    /// Predictions that were withdrawn. They still count towards the precision.
+    pub withdrawn: u64,
+    /// Steps and readings that got no forecast, because a table was full.
+    pub unfollowed: u64,
+    /// The forecasts, by tenths of probability.
+    pub calibration: [CalibrationBin; 10],
+    /// The firings that there were to predict. A window rule's run of matches is one.
+    pub(crate) onsets: u64,
     predicted: u64,
     predicted_and_fired: u64,
     total_lead_ms: f64,
-    forecasts: u64,
     total_squared_error: f64,
+    covered: u64,
+}
+
+/// The forecasts in one tenth of the range of probabilities.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CalibrationBin {
+    /// How many there were.
+    pub forecasts: u64,
+    /// The sum of their probabilities.
+    pub expected: f64,
+    /// How many came true.
+    pub fired: u64,
 }
 
 fn share(part: f64, whole: u64) -> Option<f64> {
@@ -30,22 +50,27 @@ fn share(part: f64, whole: u64) -> Option<f64> {
 
 impl Scorecard {
     /// `lead` is the time since the attempt was predicted, if it was.
-    pub(crate) fn add(
-        &mut self,
-        fired: bool,
-        lead: Option<Period>,
-        probabilities: impl Iterator<Item = f64>,
-    ) {
+    pub(crate) fn add_attempt(&mut self, fired: bool, lead: Option<Period>) {
         *(if fired { &mut self.fired } else { &mut self.failed }) += 1;
         self.predicted += u64::from(lead.is_some());
         if let Some(lead) = lead.filter(|_| fired) {
             self.predicted_and_fired += 1;
             self.total_lead_ms += lead.millis() as f64;
         }
-        for probability in probabilities {
-            self.forecasts += 1;
-            self.total_squared_error += (probability - f64::from(fired)).powi(2);
-        }
+    }
+
+    /// `on_time` says whether the attempt ended within the forecast's interval.
+    pub(crate) fn add_forecast(&mut self, probability: f64, fired: bool, on_time: bool) {
+        let bin = &mut self.calibration[((probability * 10.0) as usize).min(9)];
+        bin.forecasts += 1;
+        bin.expected += probability;
+        bin.fired += u64::from(fired);
+        self.total_squared_error += (probability - f64::from(fired)).powi(2);
+        self.covered += u64::from(fired && on_time);
+    }
+
+    fn forecasts(&self) -> u64 {
+        self.calibration.iter().map(|bin| bin.forecasts).sum()
     }
 
     /// The share of predicted attempts that fired.
@@ -55,7 +80,7 @@ impl Scorecard {
 
     /// The share of firings that were predicted.
     pub fn recall(&self) -> Option<f64> {
-        share(self.predicted_and_fired as f64, self.fired)
+        share(self.predicted_and_fired as f64, self.onsets)
     }
 
     /// The mean time from a prediction to its firing.
@@ -66,6 +91,17 @@ impl Scorecard {
 
     /// The mean squared error of every forecast, whether or not it reached the threshold.
     pub fn brier_score(&self) -> Option<f64> {
-        share(self.total_squared_error, self.forecasts)
+        share(self.total_squared_error, self.forecasts())
+    }
+
+    /// The mean distance between what was said and what happened, over the ten bins.
+    pub fn calibration_error(&self) -> Option<f64> {
+        let errors = self.calibration.iter().map(|bin| (bin.expected - bin.fired as f64).abs());
+        share(errors.sum(), self.forecasts())
+    }
+
+    /// Of the forecasts that came true, the share that did so within their interval.
+    pub fn coverage(&self) -> Option<f64> {
+        share(self.covered as f64, self.calibration.iter().map(|bin| bin.fired).sum())
     }
 }

@@ -27,11 +27,25 @@ impl Waits {
         self.sorted.insert(self.sorted.partition_point(|shorter| *shorter < wait), wait);
     }
 
-    /// The range that leaves out the shortest and the longest tenth, once there are enough waits.
-    pub(crate) fn middle_80_percent(&self) -> Option<(Period, Period)> {
+    /// The 10%, 50% and 90% points, once there are enough waits.
+    pub(crate) fn deciles(&self) -> Option<[Period; 3]> {
         let count = self.sorted.len();
         // n waits cut the line into n + 1 gaps, and the next is as likely to fall in any of them.
         let rank = (count >= ENOUGH).then_some((count + 1) / 10)?;
-        Some((self.sorted[rank - 1], self.sorted[count - rank]))
+        Some([rank - 1, count / 2, count - rank].map(|at| self.sorted[at]))
+    }
+
+    /// The point below which a share of the waits up to `longest` lie, if there are enough of those.
+    pub(crate) fn quantile(&self, share: f64, longest: Period) -> Option<Period> {
+        let count = self.sorted.partition_point(|wait| *wait <= longest);
+        let rank = (share * (count + 1) as f64).round() as usize;
+        (count >= ENOUGH).then(|| self.sorted[rank.clamp(1, count) - 1])
+    }
+
+    /// Whether what was read from a file is safe to use.
+    pub(crate) fn is_sound(&self) -> bool {
+        let mut latest = Vec::from(self.latest.clone());
+        latest.sort_unstable();
+        latest.len() <= REMEMBERED && latest == self.sorted
     }
 }

@@ -137,6 +137,7 @@ impl Sampler {
                 && matches!(rule.source, Source::Stream)
                 && !rule.stage.has_state()
                 && rule.output.having.is_none()
+                && rule.gate().is_none()
                 && rule.inputs.iter().all(|input| input.filter.iter().all(names_a_sensor));
             rule.inputs.iter().cloned().map(move |mut input| {
                 input.filter.retain(|condition| !is_verdict && names_a_sensor(condition));

@@ -1,11 +1,12 @@
 //! The protobuf messages of `proto/`, and their conversions to and from Portent's own types.
 
+mod forecasts;
 mod stamp;
 mod table;
 mod value;
 
 pub use table::{MalformedTable, TableWriter};
-pub use value::{fields, from_wire, to_wire};
+pub use value::{fields, from_wire, text_of, to_wire};
 
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

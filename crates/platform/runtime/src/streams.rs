@@ -88,6 +88,8 @@ pub fn dataset_subject(name: &str) -> String {
 pub const LOCAL_MATCHER: &str = "matcher";
 /// The matcher's stage for the other rules.
 pub const SHARED_MATCHER: &str = "matcher-shared";
+/// The predictor's stage.
+pub const PREDICTOR: &str = "predictor";
 
 impl Stream {
     /// The subject on which one writer feeds a partition.
@@ -134,6 +136,11 @@ pub fn partition_of(key: &str, partitions: u32) -> u32 {
         Err(_) => xxh3_64(key.as_bytes()),
     };
     (hash % u64::from(partitions)) as u32
+}
+
+/// The predictor's partition for a rule, or with no name for a set's rules that read predictions.
+pub fn predictor_of(rule_set: &str, rule: &str, partitions: u32) -> u32 {
+    partition_of(&format!("{rule_set}/{rule}"), partitions)
 }
 
 #[cfg(test)]

@@ -40,6 +40,7 @@ impl Store {
             rule_set_version: row.rule_set_version,
             rule: row.rule,
             fields: row.fields,
+            warning: None,
         })
     }
 }

@@ -15,7 +15,7 @@ use crate::changes::Changes;
 use crate::limits::Places;
 use crate::rules::Rules;
 use crate::watch::Watch;
-use crate::{history, status};
+use crate::{history, models, status};
 
 const MAX_CALLS: usize = 64;
 const MAX_WATCHES: usize = 128;
@@ -158,6 +158,28 @@ impl ConsoleService for Console {
     ) -> Answer<ListDeadLettersResponse> {
         self.answer("ListDeadLetters", history::dead_letters(&self.platform, request.into_inner()))
             .await
+    }
+
+    async fn list_scorecards(
+        &self,
+        request: Request<ListScorecardsRequest>,
+    ) -> Answer<ListScorecardsResponse> {
+        self.answer("ListScorecards", models::scorecards(&self.platform, request.into_inner()))
+            .await
+    }
+
+    async fn export_model(
+        &self,
+        request: Request<ExportModelRequest>,
+    ) -> Answer<ExportModelResponse> {
+        self.answer("ExportModel", models::export(&self.platform, request.into_inner())).await
+    }
+
+    async fn import_model(
+        &self,
+        request: Request<ImportModelRequest>,
+    ) -> Answer<ImportModelResponse> {
+        self.answer("ImportModel", models::import(&self.rules, request.into_inner())).await
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {

@@ -8,6 +8,7 @@ mod changes;
 mod effects;
 mod history;
 mod limits;
+mod models;
 mod page;
 mod relay;
 mod rules;

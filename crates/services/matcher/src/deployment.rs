@@ -8,9 +8,10 @@ use portent_epl::{Program, Severity};
 use portent_event::Timestamp;
 use portent_formats::Binder;
 use portent_proto::control::v1::{Applied, Change, RuleSet, change};
+use portent_proto::progress::v1::ProgressLog;
 use portent_proto::state::v1::{self as state, RuleSetState};
 use portent_runtime::Outbox;
-use portent_runtime::streams::APPLIED;
+use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_of};
 
 use crate::Place;
 use crate::group::Group;
@@ -29,15 +30,13 @@ pub(crate) struct Set {
     pub(crate) binder: Binder,
     pub(crate) groups: Vec<Group>,
     source: RuleSet,
+    reads_predictions: bool,
     /// For each rule, the set's version when its state began.
     generations: BTreeMap<String, u64>,
 }
 
 fn compile(set: &RuleSet) -> anyhow::Result<Program> {
-    let mut options = portent_epl::Options::default();
-    options.key_field = Some(set.key_field.clone()).filter(|field| !field.is_empty());
-    options.variables = set.variables.iter().map(|v| (v.name.clone(), v.value.clone())).collect();
-    let compilation = portent_epl::compile(&set.source, &options);
+    let compilation = portent_epl::compile(&set.source, &set.options());
     compilation.program.with_context(|| {
         let errors = compilation.diagnostics.iter().filter(|d| d.severity() == Severity::Error);
         let first = errors.map(|error| error.render(&set.name, &set.source)).next();
@@ -68,7 +67,13 @@ impl Set {
             let saved = engines.get(&plan.name).map(|saved| &**saved);
             groups.push(Group::new(&program, plan, &source, &generations, place, saved)?);
         }
-        Ok(Self { binder: Binder::new(program.schemas()), groups, source, generations })
+        Ok(Self {
+            binder: Binder::new(program.schemas()),
+            groups,
+            source,
+            reads_predictions: program.cascade().is_some(),
+            generations,
+        })
     }
 
     fn engines(&self) -> BTreeMap<String, bytes::Bytes> {
@@ -135,6 +140,9 @@ impl Deployment {
         if let Some(now) = self.now.filter(|now| time <= *now) {
             return now;
         }
+        if self.now.is_none_or(|now| now.millis() / 1_000 != time.millis() / 1_000) {
+            results.clock_ms = Some(time.millis());
+        }
         let cause = Cause::Timers { since: self.now.replace(time) };
         for group in self.sets.values_mut().flat_map(|set| &mut set.groups) {
             group.run(time, None, cause, results);
@@ -150,9 +158,20 @@ impl Deployment {
     ) -> anyhow::Result<()> {
         if let Some(change::Kind::RuleSet(source)) = change.kind {
             let (name, old) = (source.name.clone(), self.sets.remove(&source.name));
+            let announced = source.clone();
             let mut new = (!source.source.is_empty())
                 .then(|| Set::succeed(old.as_ref(), source, self.place))
                 .transpose()?;
+            if (self.place.stage, self.place.partition) == (LOCAL_MATCHER, 0)
+                && old.iter().chain(&new).any(|set| set.reads_predictions)
+            {
+                let subject =
+                    PROGRESS.subject(predictor_of(&name, "", self.place.partitions), "rules");
+                outbox.send(
+                    subject,
+                    &ProgressLog { rule_sets: vec![announced], ..ProgressLog::default() },
+                );
+            }
             let successors = || new.iter().flat_map(|set| &set.groups).flat_map(Group::anticipated);
             for rule in old.iter().flat_map(|set| &set.groups).flat_map(Group::anticipated) {
                 if !successors()

@@ -9,10 +9,11 @@ use portent_epl::plan::{self, Site};
 use portent_event::{Event, Record, Shape, Timestamp};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::progress::v1::AnticipatedRule;
+use portent_proto::text_of;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 
 use crate::Place;
-use crate::reporter::{Cause, Reporter, text_of};
+use crate::reporter::{Cause, Reporter};
 use crate::results::Results;
 
 pub(crate) struct Group {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use portent_engine::{Advance, Fault, Outcome, Output, Row};
+use portent_engine::{Advance, Fault, Gauge, Outcome, Output, Row};
 use portent_epl::Program;
-use portent_epl::plan::{self, Alarm, Placement, Site};
+use portent_epl::plan::{self, Placement, Role, Site};
 use portent_event::{Reading, Timestamp, Value};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Match, Signal};
 use portent_proto::progress::v1::{AnticipatedRule, AttemptState, Step};
+use portent_proto::text_of;
 
 use crate::results::Results;
 
@@ -35,17 +36,6 @@ struct Rule {
     anticipated: Option<AnticipatedRule>,
 }
 
-/// A key as text. Equal keys give equal text.
-pub(crate) fn text_of(value: &Value) -> String {
-    match value {
-        Value::Text(text) => text.to_string(),
-        Value::Int(integer) => integer.to_string(),
-        Value::Double(number) => number.to_string(),
-        Value::Bool(value) => value.to_string(),
-        _ => String::new(),
-    }
-}
-
 impl Cause<'_> {
     fn stamp(self, time: Timestamp) -> Stamp {
         let number = match self {
@@ -69,17 +59,20 @@ impl Reporter {
         let find_entity = |names: &[String]| names.iter().position(|name| *name == set.key_field);
         let rule = |rule: &plan::Rule| {
             let columns: Vec<_> = rule.output.columns.iter().map(|c| c.name.clone()).collect();
-            let anticipation = rule.anticipation.as_ref().filter(|_| rule.reports);
-            let anticipated = anticipation.map(|anticipation| AnticipatedRule {
-                rule_set: set.name.clone(),
-                rule_set_version: set.version,
-                name: rule.name.clone(),
-                generation: generations[&rule.name],
-                sources: if *site == Site::Single { 1 } else { partitions },
-                step_names: anticipation.steps.clone(),
-                columns: columns.clone(),
-                min_probability: anticipation.min_probability,
-            });
+            let is_tap = rule.role == Role::Tap;
+            let outline = rule.forecast().map(|anticipation| anticipation.outline.clone());
+            let anticipated =
+                outline.or(is_tap.then(Default::default)).map(|outline| AnticipatedRule {
+                    feeds: is_tap || rule.role == Role::Feeder,
+                    is_tap,
+                    rule_set: set.name.clone(),
+                    rule_set_version: set.version,
+                    name: rule.name.clone(),
+                    generation: generations[&rule.name],
+                    sources: if *site == Site::Single { 1 } else { partitions },
+                    columns: columns.clone(),
+                    ..AnticipatedRule::of(&outline)
+                });
             let keys = if let Placement::PerKey(keys) = &rule.placement { &**keys } else { &[] };
             Rule {
                 entity_part: find_entity(keys),
@@ -111,25 +104,51 @@ impl Reporter {
             state: state.into(),
             ..Step::default()
         };
+        let wire = |values: &[Value]| values.iter().map(portent_proto::to_wire).collect();
+        let preview = |row: Row, pending, subject, step: Step| {
+            let rule = &program.plan()[row.rule];
+            let warns = rule.forecast().is_some_and(|anticipation| anticipation.is_asked);
+            let alarm =
+                rule.alarm.as_ref().filter(|_| warns).map(|alarm| Signal::of(alarm, row.values));
+            let (entity, values) = (self.entity(row, cause), wire(row.values));
+            (row.rule, Step { entity, values, pending, subject, alarm, ..step })
+        };
         let (rule, step) = match output {
             Output::Match(row) => return results.add_match(self.to_match(row, program, cause)),
             Output::Retraction(row) => {
                 let row = self.to_match(row, program, cause);
                 return results.add_match(Match { retraction: true, alarm: None, ..row });
             }
-            Output::Advance(Advance { row, attempt, taken, deadline, .. }) => {
+            Output::Advance(Advance { row, attempt, taken, deadline, pending, event, .. }) => {
                 let step = Step {
-                    entity: self.entity(row, cause),
                     deadline_ms: deadline.map(Timestamp::millis),
-                    values: row.values.iter().map(portent_proto::to_wire).collect(),
+                    event: wire(event),
                     ..step(row.time, attempt.into(), taken, AttemptState::Open)
                 };
-                (row.rule, step)
+                preview(row, pending, row.subject(), step)
             }
-            Output::Outcome(Outcome { rule, time, attempt, taken, fired, .. }) => {
+            Output::Outcome(Outcome {
+                rule, time, attempt, taken, fired, values, subject, ..
+            }) => {
                 let state = if fired { AttemptState::Fired } else { AttemptState::Failed };
-                (rule, step(time, attempt.into(), taken, state))
+                (
+                    rule,
+                    Step {
+                        values: wire(values),
+                        subject,
+                        ..step(time, attempt.into(), taken, state)
+                    },
+                )
             }
+            Output::Gauge(Gauge { row, pending, series, margins, holds, .. }) => {
+                let state = if holds { AttemptState::Holding } else { AttemptState::Quiet };
+                let step = Step { margins: margins.into(), ..step(row.time, 0, 0, state) };
+                preview(row, pending, series, step)
+            }
+            Output::Firing { row, series } => {
+                preview(row, 0, series, step(row.time, 0, 0, AttemptState::Firing))
+            }
+            Output::Tap(row) => preview(row, 0, 0, step(row.time, 0, 0, AttemptState::Tapped)),
             Output::Fault(Fault::EndlessFeedback { ty, .. }) => {
                 let (set, ty) = (&self.set, &program.schemas()[ty].name);
                 return results.add_fault(format!(
@@ -145,12 +164,6 @@ impl Reporter {
     }
 
     fn to_match(&self, row: Row, program: &Program, cause: Cause) -> Match {
-        let signal = |Alarm { sensor, quantity, level }: &Alarm| Signal {
-            sensor: text_of(sensor.of(row.values)),
-            quantity: text_of(quantity.of(row.values)),
-            level: (level.of(row.values).as_double().unwrap_or(0.0).round() as u32)
-                .min(Alarm::MAX_LEVEL as u32),
-        };
         Match {
             rule_set: self.set.clone(),
             rule_set_version: self.version,
@@ -158,7 +171,10 @@ impl Reporter {
             time_ms: row.time.millis(),
             entity: self.entity(row, cause),
             fields: portent_proto::fields(&self.rules[row.rule].columns, row.values),
-            alarm: program.plan()[row.rule].alarm.as_ref().map(signal),
+            alarm: program.plan()[row.rule]
+                .alarm
+                .as_ref()
+                .map(|alarm| Signal::of(alarm, row.values)),
             ..Match::default()
         }
     }

@@ -7,7 +7,7 @@ use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Match, MatchLog};
 use portent_proto::progress::v1::{AnticipatedRule, Progress, ProgressLog};
 use portent_proto::reading::v1::DeadLetter;
-use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, partition_of};
+use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_of};
 use portent_runtime::{Input, Outbox};
 
 use crate::Place;
@@ -23,12 +23,14 @@ pub(crate) struct Results {
     /// By set, rule and version.
     progress: BTreeMap<(String, String, u64), Progress>,
     letters: Vec<DeadLetter>,
+    /// The clock's time, if it has moved into another second.
+    pub(crate) clock_ms: Option<i64>,
 }
 
 impl Results {
     pub(crate) fn new(place: Place, input: &Input) -> Self {
         let (matches, progress, letters) = Default::default();
-        Self { place, sequence: input.sequence, matches, progress, letters }
+        Self { place, sequence: input.sequence, matches, progress, letters, clock_ms: None }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -68,7 +70,7 @@ impl Results {
         });
     }
 
-    /// With a watermark, which the replay clock has, the predictor hears of it for every rule.
+    /// For every rule, the predictor hears of the replay clock's watermark or of the live clock.
     pub(crate) fn send(
         mut self,
         watermark: Option<Stamp>,
@@ -76,7 +78,7 @@ impl Results {
         outbox: &mut Outbox,
     ) {
         let Place { stage, partition, partitions } = self.place;
-        if watermark.is_some() {
+        if watermark.is_some() || self.clock_ms.is_some() {
             for rule in deployment.groups().flat_map(|group| group.anticipated()) {
                 self.progress_of(rule);
             }
@@ -90,7 +92,7 @@ impl Results {
         let mut entries = self.progress.into_iter().peekable();
         while let Some(((set, rule, _), mut progress)) = entries.next() {
             let subject = PROGRESS.subject(
-                partition_of(&format!("{set}/{rule}"), partitions),
+                predictor_of(&set, &rule, partitions),
                 format_args!("{stage}-{partition}"),
             );
             // Only a rule's last piece may promise anything. The others promise what is always so.
@@ -98,12 +100,18 @@ impl Results {
             while progress.steps.len() > MAX_STEPS {
                 let steps = progress.steps.drain(..MAX_STEPS).collect();
                 let (rule, source) = (progress.rule.clone(), progress.source);
-                let piece = Progress { rule, source, steps, watermark: no_promise, retired: false };
-                outbox.send(subject.clone(), &ProgressLog { entries: vec![piece] });
+                let piece =
+                    Progress { rule, source, steps, watermark: no_promise, ..Progress::default() };
+                outbox.send(
+                    subject.clone(),
+                    &ProgressLog { entries: vec![piece], ..ProgressLog::default() },
+                );
             }
             let is_last = entries.peek().is_none_or(|((s, r, _), _)| (s, r) != (&set, &rule));
+            progress.clock_ms = self.clock_ms.filter(|_| is_last && watermark.is_none());
             progress.watermark = if is_last { watermark } else { no_promise };
-            outbox.send(subject, &ProgressLog { entries: vec![progress] });
+            outbox
+                .send(subject, &ProgressLog { entries: vec![progress], ..ProgressLog::default() });
         }
     }
 }

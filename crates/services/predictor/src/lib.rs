@@ -1,31 +1,49 @@
 //! Forecasts the rules' firings.
 //!
 //! It is partitioned by rule, so each model has one writer and learns from the whole fleet. The
-//! matcher describes each rule along with its progress, so it needs no rules of its own.
+//! matcher describes each rule along with its progress, so a model needs no rules. Only
+//! the rules that read predictions are compiled here, each set's in one partition.
 
+mod metrics;
+mod readers;
 mod rule;
+mod speaker;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use bytes::Bytes;
-use portent_proto::forecast::v1::{ForecastLog, Report};
-use portent_proto::progress::v1::{AnticipatedRule, ProgressLog};
+use portent_proto::control::v1::RuleSet;
+use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, WarmUp};
 use portent_proto::state::v1::PredictorState;
-use portent_runtime::streams::{FORECASTS, PROGRESS};
+use portent_runtime::streams::{PREDICTOR, PROGRESS};
 use portent_runtime::{Input, Outbox, Platform, Stage, StageError, StageSpec};
 use prost::Message;
 
+use crate::readers::Readers;
 use crate::rule::Rule;
+use crate::speaker::{Place, Speaker};
+
+/// How many models may wait for their rules in one partition. The oldest makes room.
+const MAX_WARM_UPS: usize = 256;
+
+/// How many messages of feeds may wait for their version of a set.
+const MAX_EARLY_FEEDS: usize = 10_000;
+
+const GAP: &str = "the predictor fell behind, and skipped ahead";
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     let spec = StageSpec {
-        name: "predictor",
+        name: PREDICTOR,
         partitions: platform.partitions(),
         input: |partition| PROGRESS.partition(partition),
     };
-    platform.run_stage(spec, Predictor::open).await
+    let (installation, partitions) = (platform.installation().to_owned(), platform.partitions());
+    let open = move |partition, saved| {
+        Predictor::open(Place { installation: installation.clone(), partition, partitions }, saved)
+    };
+    platform.run_stage(spec, open).await
 }
 
 /// The set, the rule and its generation.
@@ -36,57 +54,125 @@ fn key_of(rule: &AnticipatedRule) -> Key {
 }
 
 struct Predictor {
-    partition: u32,
+    place: Place,
     rules: BTreeMap<Key, Rule>,
+    warm_ups: Vec<WarmUp>,
+    sets: Sets,
+}
+
+/// The rules that read predictions.
+#[derive(Default)]
+struct Sets {
+    readers: BTreeMap<String, Readers>,
+    early_feeds: Vec<Feeds>,
+}
+
+impl Sets {
+    fn install(&mut self, set: RuleSet, speaker: &mut Speaker) -> anyhow::Result<()> {
+        let (name, old) = (set.name.clone(), self.readers.remove(&set.name));
+        let mut new = Readers::new(set)?;
+        match (old, &mut new) {
+            (Some(old), Some(new)) => new.restore(old.save())?,
+            (Some(mut old), None) => old.withdraw_all(rule::CHANGED, speaker),
+            (None, _) => {}
+        }
+        let early = Vec::from_iter(self.early_feeds.extract_if(.., |feeds| feeds.rule_set == name));
+        if let Some(new) = new {
+            self.readers.insert(name, new);
+            early.into_iter().for_each(|feeds| self.feed(feeds, speaker));
+        }
+        Ok(())
+    }
+
+    fn feed(&mut self, feeds: Feeds, speaker: &mut Speaker) {
+        match self.readers.get_mut(&feeds.rule_set) {
+            Some(readers) if readers.version() >= feeds.rule_set_version => {
+                readers.take_in(feeds, speaker)
+            }
+            _ => self.early_feeds.push(feeds),
+        }
+        if self.early_feeds.len() > MAX_EARLY_FEEDS {
+            let set = self.early_feeds.remove(0).rule_set;
+            self.early_feeds.retain(|feeds| feeds.rule_set != set);
+            speaker.reject(format!("the predictor lacks the rules of `{set}` that read predictions, and has dropped their input; apply a new version of the set"));
+        }
+    }
 }
 
 impl Predictor {
-    fn open(partition: u32, saved: Bytes) -> anyhow::Result<Self> {
-        let rules = PredictorState::decode(saved)?.rules.into_iter().map(|saved| {
+    fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
+        let PredictorState { rules, warm_ups, cascades, early_feeds } =
+            PredictorState::decode(saved)?;
+        let mut sets = Sets { early_feeds, ..Sets::default() };
+        for mut saved in cascades {
+            let set = saved.rule_set.take().unwrap_or_default();
+            if let Some(mut readers) = Readers::new(set.clone())? {
+                readers.restore(saved)?;
+                sets.readers.insert(set.name, readers);
+            }
+        }
+        let rules = rules.into_iter().map(|saved| {
             let rule = Rule::restore(saved)?;
             Ok((key_of(&rule.description), rule))
         });
-        Ok(Self { partition, rules: rules.collect::<anyhow::Result<_>>()? })
+        let rules = rules.collect::<anyhow::Result<_>>()?;
+        Ok(Self { place, rules, warm_ups, sets })
+    }
+
+    fn warm_up(&mut self, warm_up: WarmUp) {
+        self.warm_ups
+            .retain(|old| (&old.rule_set, &old.rule) != (&warm_up.rule_set, &warm_up.rule));
+        self.warm_ups.push(warm_up);
+        self.rules.values_mut().rev().for_each(|rule| rule.warm_up(&mut self.warm_ups));
+        if self.warm_ups.len() > MAX_WARM_UPS {
+            let dropped = self.warm_ups.remove(0);
+            tracing::error!(dropped.rule_set, dropped.rule, "too many imported models wait");
+        }
     }
 }
 
 impl Stage for Predictor {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
-        let entries = ProgressLog::decode(input.payload.clone())?.entries;
-        let (mut reports, mut steps) = (Vec::new(), 0);
+        let ProgressLog { entries, warm_ups, rule_sets, feeds } =
+            ProgressLog::decode(input.payload.clone())?;
+        warm_ups.into_iter().for_each(|warm_up| self.warm_up(warm_up));
+        let speaker = &mut Speaker::new(&self.place, input.sequence, outbox);
         if input.follows_gap {
             for rule in self.rules.values_mut() {
-                rule.withdraw_all("the predictor fell behind, and skipped ahead", &mut reports);
+                rule.withdraw_all(GAP, speaker);
             }
+            self.sets.readers.values_mut().for_each(|readers| readers.withdraw_all(GAP, speaker));
         }
+        rule_sets.into_iter().try_for_each(|set| self.sets.install(set, speaker))?;
+        feeds.into_iter().for_each(|feeds| self.sets.feed(feeds, speaker));
+        let mut steps = 0;
         for progress in entries {
             let Some(description) = &progress.rule else { continue };
             steps += progress.steps.len();
             let mut rule = match self.rules.entry(key_of(description)) {
                 Entry::Occupied(rule) => rule,
-                Entry::Vacant(rule) => rule.insert_entry(Rule::new(description.clone())),
+                Entry::Vacant(place) => place.insert_entry(Rule::new(description.clone())),
             };
-            rule.get_mut().take_in(progress, &mut reports);
+            rule.get_mut().take_in(progress, &mut self.warm_ups, speaker);
             if rule.get().is_retired() {
-                rule.remove().withdraw_all("the rule was changed or removed", &mut reports);
+                rule.remove().withdraw_all(rule::CHANGED, speaker);
             }
-        }
-        for (index, report) in reports.into_iter().enumerate() {
-            let report = Report { id: format!("f{}-{index}", input.sequence), ..report };
-            let subject = format!("{}.{}", FORECASTS.name, self.partition);
-            outbox.send(subject, &ForecastLog { reports: vec![report] });
         }
         Ok(steps)
     }
 
     fn save(&self) -> Vec<u8> {
-        PredictorState { rules: self.rules.values().map(Rule::save).collect() }.encode_to_vec()
+        let rules = self.rules.values().map(Rule::save).collect();
+        let cascades = self.sets.readers.values().map(Readers::save).collect();
+        let (warm_ups, early_feeds) = (self.warm_ups.clone(), self.sets.early_feeds.clone());
+        PredictorState { rules, warm_ups, cascades, early_feeds }.encode_to_vec()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use portent_proto::forecast::v1::report::Kind;
+    use portent_proto::forecast::v1::{ForecastLog, Report};
     use portent_proto::progress::v1::{AttemptState, Progress, Step};
 
     use super::*;
@@ -108,10 +194,11 @@ mod tests {
         };
         let rule = Some(AnticipatedRule { sources: 2, ..AnticipatedRule::default() });
         let steps = attempts.iter().map(step).collect();
-        let entries = vec![Progress { rule, source, steps, watermark: None, retired }];
-        let payload = ProgressLog { entries }.encode_to_vec().into();
+        let entries = vec![Progress { rule, source, steps, retired, ..Progress::default() }];
+        let payload = ProgressLog { entries, ..ProgressLog::default() }.encode_to_vec().into();
+        let place = Place { installation: String::new(), partition: 0, partitions: 1 };
         let (mut predictor, mut outbox) =
-            (Predictor::open(0, saved.clone()).unwrap(), Outbox::default());
+            (Predictor::open(place, saved.clone()).unwrap(), Outbox::default());
         predictor
             .handle(&Input { payload, follows_gap: gap, ..Input::default() }, &mut outbox)
             .unwrap();

@@ -3,63 +3,82 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use portent_event::Timestamp;
-use portent_forecast::model::{self, Model};
-use portent_proto::event::v1::{Field, Stamp};
-use portent_proto::forecast::v1::report::Kind;
-use portent_proto::forecast::v1::{Forecast, Outcome, Report, Withdrawal};
-use portent_proto::progress::v1::{AnticipatedRule, AttemptState, Progress, Step};
+use portent_event::{Timestamp, Value};
+use portent_forecast::Method;
+use portent_forecast::cascade::{self, Kind};
+use portent_forecast::model::{Model, Observation, Observed};
+use portent_proto::event::v1::Stamp;
+use portent_proto::forecast::v1::Scorecard;
+use portent_proto::from_wire;
+use portent_proto::progress::v1::{
+    AnticipatedRule, AttemptState, Feed, Feeds, Progress, Step, WarmUp,
+};
 use portent_proto::state::v1::RuleModel;
 use portent_runtime::Merge;
 
+use crate::metrics::RuleMetrics;
+use crate::readers::to_message;
+use crate::speaker::{Said, Speaker};
+
+pub(crate) const CHANGED: &str = "the rule was changed or removed";
+
+/// Keeps a piece of feeds well within a message.
+const MAX_FEEDS: usize = 1_000;
+
 pub(crate) struct Rule {
-    /// The latest. A step that is held keeps the one it came with.
+    /// The latest that the model has reached. A step that is held keeps the one it came with.
     pub(crate) description: Arc<AnticipatedRule>,
     model: Model,
     merge: Merge<(Arc<AnticipatedRule>, Step)>,
+    /// On the live clock, the time that each source has reached.
+    clocks: BTreeMap<u32, i64>,
     retired: BTreeSet<u32>,
-    /// The entity of each open attempt.
-    entities: BTreeMap<u64, String>,
-    time_ms: i64,
+    said: Said,
+    /// None for a tap.
+    metrics: Option<RuleMetrics>,
+    /// What has yet to be sent to the rules that read predictions.
+    feeds: Vec<Feed>,
 }
 
-fn report(rule: &AnticipatedRule, attempt: u64, time_ms: i64, kind: Kind) -> Report {
-    Report {
-        rule_set: rule.rule_set.clone(),
-        rule_set_version: rule.rule_set_version,
-        rule: rule.name.clone(),
-        time_ms,
-        attempt,
-        kind: Some(kind),
-        ..Report::default()
-    }
+fn model_of(rule: &AnticipatedRule) -> Model {
+    Model::new(rule.outline(), Method::Learned, true)
 }
 
 impl Rule {
     pub(crate) fn new(description: AnticipatedRule) -> Self {
         Self {
             merge: Merge::new(description.sources, BTreeMap::new()),
+            model: model_of(&description),
+            metrics: (!description.is_tap).then(|| RuleMetrics::new(&description)),
+            feeds: Vec::new(),
             description: Arc::new(description),
-            model: Model::default(),
+            clocks: BTreeMap::new(),
             retired: BTreeSet::new(),
-            entities: BTreeMap::new(),
-            time_ms: i64::MIN,
+            said: Said::default(),
         }
     }
 
-    /// On the replay clock, steps wait for their place in the order of all events. Live, they do not.
-    pub(crate) fn take_in(&mut self, progress: Progress, reports: &mut Vec<Report>) {
-        let Progress { rule, source, steps, watermark, retired } = progress;
+    /// On the replay clock, steps wait for their place in the order of all events. Live, they do
+    /// not, and only the timers wait for the slowest source.
+    pub(crate) fn take_in(
+        &mut self,
+        progress: Progress,
+        warm_ups: &mut Vec<WarmUp>,
+        speaker: &mut Speaker,
+    ) {
+        let Progress { rule, source, steps, watermark, retired, clock_ms } = progress;
         let description = Arc::new(rule.unwrap_or_default());
-        if description.rule_set_version > self.description.rule_set_version {
-            self.description = description.clone();
+        if self.merge.held().next().is_none() {
+            self.revise(&description, speaker);
         }
+        self.warm_up(warm_ups);
+        let before = (self.merge.watermark(), self.slowest_clock());
         for step in steps {
             match watermark {
                 Some(_) => {
                     self.merge.add(step.stamp.unwrap_or_default(), (description.clone(), step))
                 }
-                None => reports.push(self.step(&description, step)),
+                None => self.step(&description, &step, speaker),
             }
         }
         if retired {
@@ -69,37 +88,107 @@ impl Rule {
             self.merge.promise(source, watermark);
         }
         while let Some((_, (description, step))) = self.merge.release() {
-            reports.push(self.step(&description, step));
+            self.tick(step.time_ms, speaker);
+            self.step(&description, &step, speaker);
+        }
+        self.clocks.extend(clock_ms.map(|time_ms| (source, time_ms)));
+        let (merged, clock_ms) = (self.merge.watermark(), self.slowest_clock());
+        if !self.is_retired() {
+            self.tick(clock_ms.unwrap_or(merged.time_ms), speaker);
+            if !self.feeds.is_empty() || (merged, clock_ms) != before {
+                self.send_feeds(watermark.and(Some(merged)), speaker);
+            }
+        }
+        self.metrics.iter().for_each(|metrics| metrics.record(&self.model));
+    }
+
+    fn slowest_clock(&self) -> Option<i64> {
+        self.clocks.values().min().copied()
+    }
+
+    fn send_feeds(&mut self, watermark: Option<Stamp>, speaker: &mut Speaker) {
+        let (rule, items) = (&self.description, std::mem::take(&mut self.feeds));
+        let pieces = items.len().div_ceil(MAX_FEEDS).max(1);
+        for piece in (0..pieces).filter(|_| rule.feeds) {
+            let is_last = piece + 1 == pieces;
+            speaker.feed(Feeds {
+                rule_set: rule.rule_set.clone(),
+                rule_set_version: rule.rule_set_version,
+                rule: rule.name.clone(),
+                items: items.chunks(MAX_FEEDS).nth(piece).unwrap_or_default().to_vec(),
+                watermark: watermark.map(|stamp| if is_last { stamp } else { Stamp::START }),
+                clock_ms: self.slowest_clock().filter(|_| is_last),
+            });
         }
     }
 
-    fn step(&mut self, rule: &AnticipatedRule, step: Step) -> Report {
-        let (state, &Step { time_ms, attempt, taken, .. }) = (step.state(), &step);
-        let at =
-            model::Step { attempt: attempt.into(), time: Timestamp::from_millis(time_ms), taken };
-        self.time_ms = self.time_ms.max(time_ms);
-        if state != AttemptState::Open {
-            let fired = state == AttemptState::Fired;
-            return Report {
-                predicted: self.model.resolve(at, fired),
-                entity: self.entities.remove(&attempt).unwrap_or_default(),
-                ..report(rule, attempt, time_ms, Kind::Outcome(Outcome { fired }))
-            };
+    fn tick(&mut self, time_ms: i64, speaker: &mut Speaker) {
+        let Self { model, description, said, feeds, .. } = self;
+        model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
+            feeds.extend(cascade::Feed::of_notice(0, notice, true).map(|feed| to_message(feed, 0)));
+            speaker.say(notice, description, None, said);
+        });
+    }
+
+    fn revise(&mut self, rule: &Arc<AnticipatedRule>, speaker: &mut Speaker) {
+        if rule.rule_set_version > self.description.rule_set_version {
+            if !self.model.revise(&rule.outline()) {
+                self.withdraw_all(CHANGED, speaker);
+                self.model = model_of(rule);
+            }
+            self.description = rule.clone();
         }
-        self.model.set_threshold(rule.min_probability);
-        let estimate = self.model.advance(at, step.deadline_ms.map(Timestamp::from_millis));
-        let field = |(name, value): (&String, _)| Field { name: name.clone(), value: Some(value) };
-        let forecast = Forecast {
-            probability: estimate.probability,
-            earliest_ms: estimate.earliest.millis(),
-            latest_ms: estimate.latest.millis(),
-            fields: rule.columns.iter().zip(step.values).map(field).collect(),
+    }
+
+    fn step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, speaker: &mut Speaker) {
+        self.revise(rule, speaker);
+        let [values, event] = [&step.values, &step.event]
+            .map(|row| row.iter().map(from_wire).collect::<Vec<Value>>());
+        let (attempt, taken, margins) = (step.attempt.into(), step.taken, &step.margins[..]);
+        let (time, number) =
+            (Timestamp::from_millis(step.time_ms), step.stamp.unwrap_or_default().number);
+        let mut feed =
+            |feed: Option<_>| self.feeds.extend(feed.map(|feed| to_message(feed, number)));
+        let kind = match step.state() {
+            AttemptState::Tapped => {
+                return feed(Some(cascade::Feed::new(0, time, Kind::Event, 0, values)));
+            }
+            AttemptState::Open => {
+                let deadline = step.deadline_ms.map(Timestamp::from_millis);
+                Observed::Advance { attempt, taken, deadline, event: &event }
+            }
+            AttemptState::Fired => Observed::End { attempt, taken, fired: true },
+            AttemptState::Failed => Observed::End { attempt, taken, fired: false },
+            AttemptState::Quiet => Observed::Gauge { margins, holds: false },
+            AttemptState::Holding => Observed::Gauge { margins, holds: true },
+            AttemptState::Firing => Observed::Firing,
+            AttemptState::Unspecified => return,
         };
-        self.entities.insert(attempt, step.entity.clone());
-        Report {
-            predicted: estimate.is_prediction,
-            entity: step.entity,
-            ..report(rule, attempt, time_ms, Kind::Forecast(forecast))
+        let seen = Observation {
+            time,
+            values: &values,
+            pending: step.pending,
+            subject: step.subject,
+            kind,
+        };
+        self.model.handle(&seen, &mut |notice| {
+            feed(cascade::Feed::of_notice(0, notice, false).filter(|_| rule.feeds));
+            speaker.say(notice, rule, Some(step), &mut self.said);
+        });
+        feed(cascade::Feed::of_observation(0, &seen));
+    }
+
+    /// Takes the imported models that are for this rule, at this version or an earlier one.
+    pub(crate) fn warm_up(&mut self, waiting: &mut Vec<WarmUp>) {
+        let AnticipatedRule { rule_set, name, rule_set_version, .. } = &*self.description;
+        let is_due = |own: &mut WarmUp| {
+            (&own.rule_set, &own.rule) == (rule_set, name)
+                && own.rule_set_version <= *rule_set_version
+        };
+        for warm_up in waiting.extract_if(.., is_due) {
+            if let Err(error) = self.model.import(&warm_up.knowledge) {
+                tracing::error!(rule_set, name, "an imported model is not used: {error}");
+            }
         }
     }
 
@@ -108,15 +197,19 @@ impl Rule {
     }
 
     /// For when the open attempts' ends may never be heard of.
-    pub(crate) fn withdraw_all(&mut self, reason: &str, reports: &mut Vec<Report>) {
-        for (attempt, entity) in std::mem::take(&mut self.entities) {
-            let kind = Kind::Withdrawal(Withdrawal { reason: reason.to_owned() });
-            let predicted = self.model.withdraw(attempt.into());
-            reports.push(Report {
-                predicted,
-                entity,
-                ..report(&self.description, attempt, self.time_ms, kind)
-            });
+    pub(crate) fn withdraw_all(&mut self, reason: &str, speaker: &mut Speaker) {
+        let Self { model, description, said, feeds, .. } = self;
+        model.withdraw_all(reason, &mut |notice| {
+            let feed = cascade::Feed::of_notice(0, notice, true);
+            feeds.extend(
+                feed.map(|feed| to_message(cascade::Feed { kind: Kind::Failed, ..feed }, 0)),
+            );
+            speaker.say(notice, description, None, said);
+        });
+        *said = Said::default();
+        if !feeds.is_empty() {
+            let on_replay_clock = !self.merge.watermarks().is_empty() && self.clocks.is_empty();
+            self.send_feeds(on_replay_clock.then_some(Stamp::START), speaker);
         }
     }
 
@@ -136,22 +229,31 @@ impl Rule {
                 .map(run)
                 .collect(),
             retired: self.retired.iter().copied().collect(),
-            entities: self.entities.clone(),
-            time_ms: self.time_ms,
+            entities: self.said.entities.clone(),
+            warnings: self.said.warnings.clone(),
+            clocks: self.clocks.clone(),
+            scorecard: (!self.description.is_tap).then(|| Scorecard {
+                rule_set: self.description.rule_set.clone(),
+                ..Scorecard::of(&self.description.name, self.model.scorecard(), self.model.graph())
+            }),
         }
     }
 
     pub(crate) fn restore(saved: RuleModel) -> anyhow::Result<Self> {
-        let RuleModel { rule, model, watermarks, held, retired, entities, time_ms } = saved;
-        let description = Arc::new(rule.unwrap_or_default());
-        let mut merge = Merge::new(description.sources, watermarks);
+        let RuleModel {
+            rule, model, watermarks, held, retired, entities, warnings, clocks, ..
+        } = saved;
+        let mut restored = Self::new(rule.unwrap_or_default());
+        restored.model.restore(&model)?;
+        restored.metrics.iter().for_each(|metrics| metrics.record(&restored.model));
+        let mut merge = Merge::new(restored.description.sources, watermarks);
         for Progress { rule, steps, .. } in held {
             let rule = Arc::new(rule.unwrap_or_default());
             for step in steps {
                 merge.add(step.stamp.unwrap_or_default(), (rule.clone(), step));
             }
         }
-        let (model, retired) = (Model::restore(&model)?, retired.into_iter().collect());
-        Ok(Self { description, model, merge, retired, entities, time_ms })
+        let (retired, said) = (retired.into_iter().collect(), Said { entities, warnings });
+        Ok(Self { merge, retired, said, clocks, ..restored })
     }
 }

@@ -53,14 +53,14 @@ pub(crate) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Tim
 }
 
 impl Stage {
-    pub(crate) fn new(number: usize, rule: &plan::Rule) -> Self {
+    pub(crate) fn new(number: usize, rule: &plan::Rule, progress: bool) -> Self {
         let kind = if !rule.stage.has_state() && !rule.output.per_group {
             Kind::Stateless(Test::of_all(&rule.stage.filter))
         } else {
             Numeric::new(rule)
                 .map_or_else(|| Kind::General(Box::new(General::new(rule))), Kind::Numeric)
         };
-        Self { kind, projection: Projection::new(number, rule) }
+        Self { kind, projection: Projection::new(number, rule, progress) }
     }
 
     pub(crate) fn fresh(&self, now: Timestamp) -> StageState {
@@ -127,9 +127,14 @@ impl Stage {
         }
     }
 
-    /// The select list's values for an unfinished row, with null for those not `known`.
-    pub(crate) fn preview(&mut self, env: &Env, known: impl Iterator<Item = bool>) -> &[Value] {
-        self.projection.preview(env, known)
+    /// The select list's values for an unfinished row, and which of them are still pending.
+    pub(crate) fn preview(&mut self, env: &Env, taken: plan::StepSet) -> (&[Value], u64) {
+        self.projection.preview(env, taken)
+    }
+
+    /// The values of the result that was given last.
+    pub(crate) fn last_result(&self) -> &[Value] {
+        &self.projection.values
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use portent_event::Type;
+use portent_event::{Period, Type};
 
 use super::alarm::Declared;
 use super::scope::Scope;
@@ -36,6 +36,9 @@ pub(super) struct Annotations {
     pub(super) tune: Option<RangeInclusive<f64>>,
     anticipate: Option<Span>,
     min_probability: Option<f64>,
+    precision: Option<f64>,
+    within: Option<Period>,
+    takes_predictions: bool,
 }
 
 fn is_rule(statement: &Statement) -> bool {
@@ -85,18 +88,32 @@ impl<'a> Checker<'a> {
                 found.name = Some(Name { text: text.to_owned(), span: name.span });
             }
             "anticipate" => {
-                let [threshold, within] =
-                    self.arguments(annotation, ["min_probability", "within"])?;
-                found.anticipate = Some(*span);
+                let known = ["min_probability", "precision", "within", "predicted_steps"];
+                let [threshold, precision, within, predicted] =
+                    self.arguments(annotation, known)?;
+                let predicted = predicted.map(|flag| value(flag, Type::Bool)).transpose()?;
+                found.takes_predictions = predicted.and_then(|flag| flag.as_bool()) == Some(true);
                 found.min_probability = threshold.map(number).transpose()?;
-                if found.min_probability.is_some_and(|p| !(0.0..=1.0).contains(&p)) {
+                found.precision = precision.map(number).transpose()?;
+                let mut shares = found.min_probability.iter().chain(&found.precision);
+                if shares.any(|share| !(0.0..=1.0).contains(share)) {
                     return Err(wrong("a probability is between 0 and 1", "min_probability=0.8"));
                 }
-                if let Some(within) = within
-                    && value(within, Type::Text)?.as_str().and_then(parse_period).is_none()
-                {
-                    return Err(wrong("`within` takes a period", "within='30 min'"));
+                if threshold.is_some() && precision.is_some() {
+                    let message = "a threshold is either fixed or follows a precision";
+                    return Err(wrong(message, "@anticipate(precision=0.9)"));
                 }
+                if let Some(within) = within {
+                    // Mistakes in the text would be reported at places in the file.
+                    let scratch = Checker::new(self.options);
+                    let period = value(within, Type::Text)?.as_str().and_then(parse_period);
+                    let period = period.and_then(|period| {
+                        Scope::without_context(&scratch, statement).period(&period, "it").ok()
+                    });
+                    let faulty = || wrong("`within` takes a period", "within='30 min'");
+                    found.within = Some(period.ok_or_else(faulty)?);
+                }
+                found.anticipate = Some(*span);
             }
             "alarm" => {
                 if !matches!(statement.kind, StatementKind::Select(_) | StatementKind::Condition(_))
@@ -167,16 +184,22 @@ impl<'a> Checker<'a> {
         Ok(values)
     }
 
-    pub(super) fn apply_threshold(&self, annotations: &Annotations, draft: &mut Draft) {
-        match (&mut draft.anticipation, annotations.anticipate) {
-            (Some(anticipation), _) => anticipation.min_probability = annotations.min_probability,
-            (None, Some(span)) => {
-                self.report(
-                    Diagnostic::warning("not-anticipated", span, "this rule gets no forecasts")
-                        .help("only sequences and intersections of two or more events are anticipated"),
-                );
-            }
-            (None, None) => {}
+    pub(super) fn apply_anticipate(&self, annotations: &Annotations, draft: &mut Draft) {
+        let Some(span) = annotations.anticipate else { return };
+        let found = match (&draft.anticipation, annotations.within) {
+            (Some(_), _) => Ok(()),
+            (None, Some(within)) => self.watch(draft, within),
+            (None, None) => Err("a window or threshold rule needs a horizon: `within='30 min'`"),
+        };
+        if let Err(help) = found {
+            let message = "this rule gets no forecasts";
+            self.report(Diagnostic::warning("not-anticipated", span, message).help(help));
+        }
+        if let Some(anticipation) = &mut draft.anticipation {
+            anticipation.is_asked = true;
+            anticipation.takes_predictions = annotations.takes_predictions;
+            anticipation.outline.min_probability = annotations.min_probability;
+            anticipation.outline.precision = annotations.precision;
         }
     }
 }

@@ -1,9 +1,17 @@
 //! The anticipation paper's syntax analyser: finds the sequences and intersections among the
 //! patterns, and marks the part of each that is one attempt.
 
+use portent_event::Type;
+
 use super::Draft;
 use super::scope::Scope;
-use crate::plan::{Anticipation, Input, Node, Op, Output, Pattern, Source, StepSet};
+use crate::plan::{
+    Anticipation, Attribute, Input, Node, Op, Outline, OutlineStep, Output, Pattern, Source,
+    StepSet,
+};
+
+/// How many fields a model reads, shared out evenly among its rule's steps.
+const MAX_ATTRIBUTES: usize = 48;
 
 impl Scope<'_, '_> {
     pub(super) fn anticipate_pattern(&self, draft: &mut Draft) {
@@ -13,16 +21,35 @@ impl Scope<'_, '_> {
         {
             return;
         }
+        let steps_of = |branch: &usize| {
+            pattern.atoms_under(*branch).into_iter().fold(0, |set, atom| set | 1 << atom)
+        };
+        let mut anticipation =
+            self.anticipation(&draft.inputs[..pattern.atoms.len()], &draft.output);
+        anticipation.outline.branches = branches.iter().map(steps_of).collect();
         branches.into_iter().for_each(|branch| mark_attempt(pattern, branch));
-        draft.anticipation =
-            Some(self.anticipation(&draft.inputs[..pattern.atoms.len()], &draft.output));
+        draft.anticipation = Some(anticipation);
+    }
+
+    /// The fields of a step's event that can differ between one key's attempts.
+    fn attributes(&self, step: &Input) -> impl Iterator<Item = Attribute> {
+        self.fields(step.ty).iter().enumerate().filter_map(move |(slot, field)| {
+            let is_number = matches!(field.ty, Type::Int | Type::Long | Type::Double);
+            let is_key = step.key.as_ref().is_some_and(|key| key.contains(&slot));
+            let varies = !is_key && !step.fixed_slots().any(|fixed| fixed == slot);
+            (varies && (is_number || matches!(field.ty, Type::Text | Type::Bool)))
+                .then(|| Attribute { name: field.name.clone(), slot, is_number })
+        })
     }
 
     pub(super) fn anticipation(&self, steps: &[Input], output: &Output) -> Anticipation {
-        let name = |(n, step): (usize, &Input)| {
+        let outline = |(n, step): (usize, &Input)| {
             let name = &self.checker.schemas[step.ty].name;
             let alone = steps.iter().filter(|other| other.ty == step.ty).count() == 1;
-            if alone { name.clone() } else { format!("{name}#{}", n + 1) }
+            OutlineStep {
+                name: if alone { name.clone() } else { format!("{name}#{}", n + 1) },
+                attributes: self.attributes(step).take(MAX_ATTRIBUTES / steps.len()).collect(),
+            }
         };
         let needs = output.values.iter().map(|value| {
             let needed = value.walk().filter_map(|expr| match expr.op {
@@ -33,9 +60,13 @@ impl Scope<'_, '_> {
             needed.collect()
         });
         Anticipation {
-            steps: steps.iter().enumerate().map(name).collect(),
+            outline: Outline {
+                steps: steps.iter().enumerate().map(outline).collect(),
+                branches: vec![(0..steps.len()).fold(0, |set, step| set | 1 << step)],
+                ..Outline::default()
+            },
             needs: needs.collect(),
-            min_probability: None,
+            ..Anticipation::default()
         }
     }
 }

@@ -14,7 +14,7 @@ const ENTITY_WORDS: [&str; 13] = [
     "account", "card", "customer",
 ];
 
-fn names_an_entity(field: &Field) -> bool {
+pub(super) fn names_an_entity(field: &Field) -> bool {
     let name = field.name.to_lowercase();
     ENTITY_WORDS.contains(&name.strip_suffix("id").unwrap_or(&name).trim_end_matches('_'))
 }

@@ -14,21 +14,23 @@ mod names;
 mod output;
 mod pattern;
 mod placement;
+mod prediction;
 mod scope;
 mod select;
 mod types;
 mod variable;
+mod watch;
 mod window;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use portent_event::{EventType, Schemas};
 
 use self::declare::Context;
 use self::scope::Scope;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Anticipation, Expr, Input, Output, Placement, Rule, Source, Stage};
+use crate::plan::{Anticipation, Expr, Input, Output, Placement, Role, Rule, Source, Stage};
 use crate::syntax::Parsed;
 use crate::syntax::ast::{Declaration, Name, Statement, StatementKind};
 use crate::{Options, Program, Variable};
@@ -58,6 +60,10 @@ struct Checker<'a> {
     /// In a file with no `@name` at all, every rule reports.
     any_named: bool,
     rules: Vec<Rule>,
+    /// The keyword of each rule's statement.
+    rule_spans: Vec<Span>,
+    /// For each type that a forecast rule derives, the type of its predictions.
+    predicted_types: BTreeMap<EventType, EventType>,
     diagnostics: RefCell<Vec<Diagnostic>>,
 }
 
@@ -73,30 +79,25 @@ struct Draft {
 
 pub(crate) fn check(parsed: &Parsed, options: &Options) -> (Program, Vec<Diagnostic>) {
     let mut checker = Checker {
-        options,
-        schemas: Schemas::default(),
-        variables: Vec::new(),
-        described_variables: Vec::new(),
-        declarations: Vec::new(),
-        contexts: Vec::new(),
         broken: parsed.broken_names.iter().map(String::as_str).collect(),
-        rule_names: HashSet::new(),
         any_named: parsed.statements.iter().any(annotation::names_a_rule),
-        rules: Vec::new(),
         diagnostics: RefCell::new(parsed.errors.clone()),
+        ..Checker::new(options)
     };
     for statement in &parsed.statements {
         if checker.statement(statement).is_err() {
             checker.broken.extend(declared_names(statement).map(|name| name.text.as_str()));
         }
+        checker.rule_spans.resize(checker.rules.len(), statement.keyword);
     }
+    let cascade = checker.set_apart_readers();
     checker.refuse_unknown_settings();
     if parsed.statements.is_empty() && parsed.errors.is_empty() {
         let warning = Diagnostic::warning("empty", Span::default(), "there are no statements here");
         checker.report(warning.help("start with `create schema Type(field double);`"));
     }
     let Checker { schemas, rules, described_variables: variables, diagnostics, .. } = checker;
-    (Program { schemas, rules, variables }, diagnostics.into_inner())
+    (Program { schemas, rules, cascade, variables }, diagnostics.into_inner())
 }
 
 fn declared_names(statement: &Statement) -> impl Iterator<Item = &Name> {
@@ -113,6 +114,24 @@ fn declared_names(statement: &Statement) -> impl Iterator<Item = &Name> {
 }
 
 impl<'a> Checker<'a> {
+    fn new(options: &'a Options) -> Self {
+        Self {
+            options,
+            schemas: Schemas::default(),
+            variables: Vec::new(),
+            described_variables: Vec::new(),
+            declarations: Vec::new(),
+            contexts: Vec::new(),
+            broken: HashSet::new(),
+            rule_names: HashSet::new(),
+            any_named: false,
+            rules: Vec::new(),
+            rule_spans: Vec::new(),
+            predicted_types: BTreeMap::new(),
+            diagnostics: RefCell::default(),
+        }
+    }
+
     fn statement(&mut self, statement: &'a Statement) -> Check<()> {
         let annotations = self.annotations(statement);
         let (mut draft, insert) = match &statement.kind {
@@ -137,7 +156,7 @@ impl<'a> Checker<'a> {
         if let Some((name, streams)) = insert {
             self.insert_into(name, streams, &mut draft.output);
         }
-        self.apply_threshold(&annotations, &mut draft);
+        self.apply_anticipate(&annotations, &mut draft);
         let is_select = matches!(statement.kind, StatementKind::Select(_));
         let is_result = !is_select || insert.is_none();
         if self.any_named && annotations.name.is_none() && insert.is_none() {
@@ -165,6 +184,7 @@ impl<'a> Checker<'a> {
         let mut rule = Rule {
             name: name.map_or_else(|| format!("rule_{}", self.rules.len() + 1), |n| n.text.clone()),
             reports: name.is_some() || (is_result && !self.any_named),
+            role: Role::Plain,
             alarm: alarm::implied(&output),
             placement,
             inputs,
@@ -174,6 +194,7 @@ impl<'a> Checker<'a> {
             anticipation,
         };
         window::plan_storage(&mut rule);
+        self.declare_predicted_type(&rule);
         self.rules.push(rule);
         Ok(())
     }

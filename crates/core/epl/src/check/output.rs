@@ -86,14 +86,7 @@ impl Scope<'_, '_> {
                 .map(|c| (Field::new(c.name.text, c.value.ty.clone()), c.value))
                 .unzip(),
         };
-        Ok(Output {
-            per_group: false,
-            having: None,
-            columns,
-            values,
-            streams: Streams::Insert,
-            insert: None,
-        })
+        Ok(Output::plain(columns, values))
     }
 
     fn conformed(&self, columns: Vec<Column>, ty: EventType) -> Check<Vec<Expr>> {

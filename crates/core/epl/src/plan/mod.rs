@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod alarm;
+mod anticipation;
 mod expr;
 mod function;
 mod group;
@@ -16,6 +17,9 @@ mod window;
 
 pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
 pub use alarm::{Alarm, AlarmPart};
+pub use anticipation::{
+    Anticipation, Attribute, Cascade, Gate, Horizon, Outline, OutlineStep, Role, Watch,
+};
 pub use expr::{Expr, Op, Previous};
 pub use function::Function;
 pub(crate) use function::{Form, Signature};
@@ -35,6 +39,7 @@ pub struct Rule {
     pub name: String,
     /// Whether its rows are results, or only feed other rules.
     pub reports: bool,
+    pub role: Role,
     pub placement: Placement,
     /// Input `i` feeds atom or step `i`. Any beyond those only bring a key's state into being.
     pub inputs: Vec<Input>,
@@ -131,16 +136,22 @@ pub enum Streams {
     Both,
 }
 
-/// What the anticipation paper's syntax analyser finds in a sequence or intersection rule.
-#[derive(Clone, Debug)]
-pub struct Anticipation {
-    /// A name for each step.
-    pub steps: Vec<String>,
-    /// For each column, the sets of steps of which one each must be taken before it is known.
-    /// An empty set is never taken.
-    pub needs: Vec<Vec<StepSet>>,
-    /// The threshold that `@anticipate` sets.
-    pub min_probability: Option<f64>,
+impl Output {
+    /// A row for each event, which feeds no rule.
+    pub(crate) fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
+        let streams = Streams::Insert;
+        Self { per_group: false, having: None, columns, values, streams, insert: None }
+    }
+}
+
+impl Input {
+    /// The slots that the filter allows just one value.
+    pub(crate) fn fixed_slots(&self) -> impl Iterator<Item = usize> {
+        let comparisons = self.filter.iter().filter_map(Expr::as_field_comparison);
+        comparisons
+            .filter(|(_, how, other)| *how == Comparison::Equal && other.as_const().is_some())
+            .map(|(slot, ..)| slot)
+    }
 }
 
 impl Stage {

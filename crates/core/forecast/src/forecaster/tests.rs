@@ -1,46 +1,80 @@
-use portent_engine::Engine;
-use portent_event::{Event, Period, Record};
+mod cascade;
+mod learned;
+mod windows;
+
+use portent_event::{Period, Value};
 
 use super::*;
+use crate::Estimate;
 
-/// An engine and a forecaster for one rule over the field-less types `E1`, `E2` and `E3`.
+const SCHEMAS: &str = "create schema E1(); create schema E2(); create schema E3();
+    create schema A(truck string, x double, colour string);
+    create schema B(truck string, x double, colour string);";
+
+/// An engine and a forecaster, with all that they have said.
 struct Rig {
     program: Program,
     engine: Engine,
     forecaster: Forecaster,
+    said: Vec<(i64, Said)>,
+}
+
+#[derive(Debug)]
+enum Said {
+    Match(Vec<Value>),
+    Forecast(Estimate),
+    Outcome(bool),
+    Withdrawal,
 }
 
 impl Rig {
-    fn new(rule: &str, options: &Options) -> Self {
-        let source = format!("create schema E1(); create schema E2(); create schema E3(); {rule}");
-        let program = portent_epl::compile(&source, &Default::default()).program.unwrap();
+    fn new(rules: &str, options: &Options) -> Self {
+        let compiled = portent_epl::compile(&format!("{SCHEMAS} {rules}"), &Default::default());
+        let program = compiled.program.unwrap_or_else(|| panic!("{:?}", compiled.diagnostics));
         let mut progress = portent_engine::Options::default();
         progress.progress = true;
         Self {
             engine: Engine::new(&program, &progress),
             forecaster: Forecaster::new(&program, options),
             program,
+            said: Vec::new(),
         }
     }
 
-    /// The probability and the range, in milliseconds, of the forecast that the event gives.
-    fn send(&mut self, step: u8, time_ms: i64) -> Option<(f64, i64, i64)> {
-        let ty = self.program.schemas().find(&format!("E{step}")).unwrap();
-        let record = Record {
-            time: Timestamp::from_millis(time_ms),
-            event: Some(Event { ty, values: &[] }),
-        };
-        let mut last = None;
-        self.engine.handle(record, &mut |output| {
-            if let Some(Report::Forecast(forecast)) = self.forecaster.handle(output) {
-                last = Some((
-                    forecast.probability,
-                    forecast.earliest.millis(),
-                    forecast.latest.millis(),
-                ));
-            }
+    /// The last forecast that an event gives.
+    fn event(&mut self, ty: &str, time_ms: i64, values: Vec<Value>) -> Option<Estimate> {
+        let (mut batch, mut last) = (Batch::default(), None);
+        let ty = self.program.schemas().find(ty).unwrap();
+        batch.push_event(Timestamp::from_millis(time_ms), ty, values);
+        self.forecaster.process(&mut self.engine, &batch, &mut |report| {
+            let (time, said) = match report {
+                Report::Result(Output::Match(row)) => (row.time, Said::Match(row.values.to_vec())),
+                Report::Attempt { time, news: News::Forecast(estimate), .. } => {
+                    (time, Said::Forecast(last.insert(estimate.clone()).clone()))
+                }
+                Report::Attempt { time, news: News::Outcome { fired }, .. } => {
+                    (time, Said::Outcome(fired))
+                }
+                Report::Attempt { time, .. } => (time, Said::Withdrawal),
+                Report::Result(_) => return,
+            };
+            self.said.push((time.millis(), said));
         });
         last
+    }
+
+    fn reading(&mut self, ty: &str, time_ms: i64, truck: &str, x: f64) -> Option<Estimate> {
+        self.event(ty, time_ms, vec![truck.into(), x.into(), "red".into()])
+    }
+
+    /// The probability and the range, in milliseconds, of the forecast that a step gives.
+    fn send(&mut self, step: u8, time_ms: i64) -> Option<(f64, i64, i64)> {
+        let forecast = self.event(&format!("E{step}"), time_ms, Vec::new())?;
+        Some((forecast.probability, forecast.earliest.millis(), forecast.latest.millis()))
+    }
+
+    fn score(&self) -> &Scorecard {
+        self.forecaster.scorecard(0).unwrap()
     }
 
     fn edge(&self, steps: &[&str]) -> (u64, u64) {
@@ -50,13 +84,15 @@ impl Rig {
 }
 
 const INTERSECTION: &str = "CONDITION E1 AND E2 AND E3 ACTION new Derived()";
-const REPORT_ALL: Options = Options { min_probability: None, report_all: true };
+const PAPER: Options =
+    Options { method: Method::Paper, min_probability: None, precision: None, report_all: false };
+const REPORT_ALL: Options = Options { report_all: true, ..PAPER };
+const LEARN_ALL: Options = Options { method: Method::Learned, ..REPORT_ALL };
 
 #[test]
 fn reproduces_table_1_and_the_worked_example() {
-    let mut rig =
-        Rig::new(INTERSECTION, &Options { min_probability: Some(0.75), report_all: false });
-    let graph = &mut rig.forecaster.models[0].as_mut().unwrap().graph;
+    let mut rig = Rig::new(INTERSECTION, &Options { min_probability: Some(0.75), ..PAPER });
+    let graph = rig.forecaster.models[0].as_mut().unwrap().graph_mut();
     for (state, frequency) in [(0b001, 55), (0b010, 34), (0b100, 42), (0b011, 30), (0b111, 24)] {
         graph.seed(state, 24, frequency);
     }
@@ -91,6 +127,17 @@ fn a_state_is_credited_only_with_its_own_firings() {
 }
 
 #[test]
+fn the_graph_marks_the_smallest_sets_that_reach_the_threshold() {
+    let mut rig = Rig::new(INTERSECTION, &Options { min_probability: Some(0.7), ..PAPER });
+    let graph = rig.forecaster.models[0].as_mut().unwrap().graph_mut();
+    for (state, frequency) in [(1, 30), (2, 50), (4, 60), (3, 25), (6, 30), (7, 24)] {
+        graph.seed(state, 24, frequency);
+    }
+    let smallest = rig.forecaster.graph(0).into_iter().filter(|edge| edge.is_smallest);
+    assert_eq!(Vec::from_iter(smallest.map(|edge| edge.steps.join(" "))), ["E1", "E2 E3"]);
+}
+
+#[test]
 fn the_range_is_the_middle_of_past_waits_cut_at_the_deadline() {
     let mut rig =
         Rig::new("CONDITION E1 -> E2 -> E3 WITHIN 100 msec ACTION new Derived()", &REPORT_ALL);
@@ -108,7 +155,7 @@ fn the_range_is_the_middle_of_past_waits_cut_at_the_deadline() {
 fn scores_each_attempt_at_its_first_forecast_over_the_threshold() {
     let rule =
         "@anticipate(min_probability=0.6) CONDITION E1 -> E2 WITHIN 10 msec ACTION new Derived()";
-    let mut rig = Rig::new(rule, &Options::default());
+    let mut rig = Rig::new(rule, &PAPER);
     // Forecast 1/2 and fired, 1 and fired, 1 and failed, 2/3 and fired, 3/4 and still open.
     for (step, time) in [(1, 0), (2, 1), (1, 20), (2, 22), (1, 40), (1, 60), (2, 66), (1, 80)] {
         rig.send(step, time);

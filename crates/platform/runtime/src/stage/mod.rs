@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod partition;
+mod peek;
 
 use std::sync::Arc;
 

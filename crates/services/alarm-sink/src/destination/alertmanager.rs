@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use portent_proto::alarm::v1::Alarm;
+use portent_proto::alarm::v1::{Alarm, WarningState};
 use serde_json::{Value as Json, json};
 
 use super::event::{rfc3339, to_json};
@@ -29,6 +29,7 @@ pub(super) fn alerts(
         ("sensor", &alarm.sensor),
         ("quantity", &alarm.quantity),
         ("level", &level),
+        ("early_warning", if alarm.warning.is_some() { "true" } else { "" }),
     ]);
     labels.retain(|_, value| !value.is_empty());
 
@@ -55,11 +56,27 @@ pub(super) fn alerts(
         annotations.insert(name, text);
     }
 
+    let mut ends_ms = now_ms + resolve_after.as_millis() as i64;
+    if let Some(warning) = &alarm.warning {
+        let summary = format!("{}{place}: level {level} is forecast", alarm.rule);
+        annotations.insert("summary".to_owned(), summary);
+        annotations.insert("probability".to_owned(), warning.probability.to_string());
+        annotations.insert("state".to_owned(), warning.state_name().to_owned());
+        let latest = rfc3339(warning.latest_ms);
+        ends_ms = match (warning.state(), &latest) {
+            (WarningState::Raised, Some(_)) => ends_ms.max(warning.latest_ms),
+            (WarningState::Raised, None) => ends_ms,
+            _ => now_ms,
+        };
+        annotations.extend(rfc3339(warning.earliest_ms).map(|time| ("earliest".to_owned(), time)));
+        annotations.extend(latest.map(|time| ("latest".to_owned(), time)));
+    }
+
     let alert = json!({
         "labels": labels,
         "annotations": annotations,
         "startsAt": rfc3339(alarm.time_ms.clamp(0, now_ms.max(0))),
-        "endsAt": rfc3339(now_ms + resolve_after.as_millis() as i64),
+        "endsAt": rfc3339(ends_ms),
     });
     json!([alert]).to_string()
 }

@@ -31,6 +31,10 @@ pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
             "fields": fields.collect::<Map<_, _>>(),
         },
     });
+    if let Some(warning) = &alarm.warning {
+        event["type"] = "portent.warning.v1".into();
+        event["data"]["warning"] = warning.to_json();
+    }
     if let Some(time) = rfc3339(alarm.time_ms) {
         event["time"] = time.into();
     }
@@ -61,6 +65,23 @@ pub(super) fn to_json(value: &Value) -> Json {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_early_warning_is_told_apart_and_its_alert_ends_with_it() {
+        use portent_proto::alarm::v1::{Warning, WarningState};
+        for (state, ends_ms) in [(WarningState::Raised, 9_000), (WarningState::Withdrawn, 1_000)] {
+            let warning = Warning { state: state.into(), latest_ms: 9_000, ..Warning::default() };
+            let alarm = Alarm { warning: Some(warning), ..Alarm::default() };
+            let event: Json = serde_json::from_slice(&cloud_event("i", &alarm)).unwrap();
+            assert_eq!(event["type"], "portent.warning.v1");
+            assert_eq!(event["data"]["warning"]["latest"], 9_000);
+            let lasts = std::time::Duration::from_secs(2);
+            let alerts = super::super::alertmanager::alerts("i", &alarm, 1_000, lasts);
+            let alert = &serde_json::from_str::<Json>(&alerts).unwrap()[0];
+            assert_eq!(alert["labels"]["early_warning"], "true");
+            assert_eq!(alert["endsAt"], json!(rfc3339(ends_ms)));
+        }
+    }
 
     #[test]
     fn an_odd_alarm_is_still_a_valid_event() {

@@ -72,11 +72,7 @@ impl Program {
     #[doc(hidden)]
     pub fn only(&self, group: &Group) -> Self {
         let rules = group.rules.iter().map(|(rule, _)| self.rules[*rule].clone());
-        Self {
-            schemas: self.schemas.clone(),
-            rules: rules.collect(),
-            variables: self.variables.clone(),
-        }
+        self.with_rules(rules.collect())
     }
 
     fn place(&self, chain: &[usize], flow: &Flow, key_field: Option<&str>) -> Group {

@@ -126,7 +126,7 @@ impl Route {
 
 impl Rule {
     /// The choice of key whose value this column always holds.
-    fn choice_behind(&self, column: usize) -> Option<usize> {
+    pub fn choice_behind(&self, column: usize) -> Option<usize> {
         let part = |input: usize, field: usize| {
             self.inputs[input].key.as_ref()?.iter().position(|slot| *slot == field)
         };

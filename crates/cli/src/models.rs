@@ -1,0 +1,140 @@
+//! `portent models`, and the files that carry models between runs and installations.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use portent_proto::console::v1::{ExportModelRequest, ImportModelRequest, ListScorecardsRequest};
+use portent_proto::forecast::v1::ModelFile;
+use prost::Message;
+
+use crate::client::Server;
+use crate::pipeline::Pipeline;
+use crate::report::{Format, counted, printable, scorecard_json, write_json, write_scorecard};
+
+/// A file of models is this, and then a [`ModelFile`]. Each model has a version of its own.
+const MAGIC: &[u8] = b"portent-models 1\n";
+
+type Models = BTreeMap<String, bytes::Bytes>;
+
+#[derive(clap::Args)]
+pub(crate) struct ModelsArgs {
+    #[command(subcommand)]
+    action: Action,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show how well each rule has been forecast
+    Scorecards {
+        /// Only those of the rules in this set
+        #[arg(long, value_name = "SET")]
+        rule_set: Option<String>,
+
+        /// Only this rule's
+        #[arg(long)]
+        rule: Option<String>,
+
+        /// How to print them
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+    },
+    /// Write what has been learned of a set's rules to a file
+    Export {
+        /// The rule set
+        set: String,
+        /// The file to write
+        file: PathBuf,
+    },
+    /// Replace what has been learned of a set's rules, from an export or `run --save-models`
+    Import {
+        /// The rule set
+        set: String,
+        /// The file to read
+        file: PathBuf,
+    },
+}
+
+fn read(path: &Path) -> anyhow::Result<Models> {
+    let content = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let file = content.strip_prefix(MAGIC).and_then(|body| ModelFile::decode(body).ok());
+    Ok(file.with_context(|| format!("{} is not a file of models", path.display()))?.models)
+}
+
+fn write(path: &Path, models: Models) -> anyhow::Result<()> {
+    ensure!(!models.is_empty(), "there are no models to write, since no rule has been forecast");
+    let count = counted(models.len() as u64, "model");
+    fs::write(path, [MAGIC, &ModelFile { models }.encode_to_vec()].concat())
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    eprintln!("wrote {count} to {}", path.display());
+    Ok(())
+}
+
+/// Warms up each rule that the file has a model of.
+pub(crate) fn load(path: &Path, pipeline: &mut Pipeline) -> anyhow::Result<()> {
+    let Pipeline { program, forecaster: Some(forecaster), .. } = pipeline else { return Ok(()) };
+    for (name, model) in read(path)? {
+        let shown = printable(&name);
+        match program.reporting_rules().find(|rule| program.rule_name(*rule) == name) {
+            Some(rule) => {
+                forecaster.import(rule, &model).with_context(|| format!("for `{shown}`"))?
+            }
+            None => eprintln!("note: the model of `{shown}` is not used, as no rule has that name"),
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn save(path: &Path, pipeline: &Pipeline) -> anyhow::Result<()> {
+    let models = pipeline.program.reporting_rules().filter_map(|rule| {
+        let model = pipeline.forecaster.as_ref()?.export(rule)?;
+        Some((pipeline.program.rule_name(rule).to_owned(), model.into()))
+    });
+    write(path, models.collect())
+}
+
+pub(crate) async fn models(ModelsArgs { action, server }: ModelsArgs) -> anyhow::Result<()> {
+    let mut client = server.connect().await?;
+    match action {
+        Action::Scorecards { rule_set, rule, format } => {
+            let (rule_set, rule) = (rule_set.unwrap_or_default(), rule.unwrap_or_default());
+            let request = ListScorecardsRequest { rule_set, rule };
+            let cards = server.answer(client.list_scorecards(request).await)?.scorecards;
+            if cards.is_empty() {
+                eprintln!("no scorecards");
+            }
+            let mut out = io::stdout().lock();
+            for card in &cards {
+                match format {
+                    Format::Table => write_scorecard(&mut out, card)?,
+                    Format::Jsonl => write_json(&mut out, &scorecard_json(card))?,
+                }
+            }
+            Ok(out.flush()?)
+        }
+        Action::Export { set, file } => {
+            let request = ListScorecardsRequest { rule_set: set.clone(), rule: String::new() };
+            let mut models = Models::new();
+            for card in server.answer(client.list_scorecards(request).await)?.scorecards {
+                let request = ExportModelRequest { rule_set: set.clone(), rule: card.rule.clone() };
+                let found = server.answer(client.export_model(request).await)?;
+                models.insert(card.rule, found.knowledge);
+            }
+            write(&file, models)
+        }
+        Action::Import { set, file } => {
+            for (rule, knowledge) in read(&file)? {
+                let shown = printable(&rule);
+                let request = ImportModelRequest { rule_set: set.clone(), rule, knowledge };
+                server.answer(client.import_model(request).await)?;
+                eprintln!("imported the model of `{shown}`");
+            }
+            Ok(())
+        }
+    }
+}

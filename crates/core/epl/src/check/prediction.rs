@@ -1,0 +1,191 @@
+//! Predicted events: declares their types, and sets apart the rules that read them.
+//!
+//! Those rules run after the forecaster, so that data flows one way. The plan keeps a blank in the
+//! place of each, and gains a tap for each type of real event that they read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_event::{EventType, Field, Schema, Type};
+
+use super::Checker;
+use crate::diagnostic::Diagnostic;
+use crate::plan::{
+    Binding, Cascade, Expr, Input, Op, Output, Placement, Role, Rule, Source, Stage,
+};
+
+/// What a predicted event has after the fields of the real one.
+const EXTRA_FIELDS: [(&str, Type); 3] =
+    [("probability", Type::Double), ("earliest", Type::Long), ("latest", Type::Long)];
+
+/// A rule that reads nothing, with another's name and columns.
+fn blank(rule: &Rule) -> Rule {
+    let values = rule.output.columns.iter().map(|c| Expr::constant(None::<i64>, c.ty.clone()));
+    let output = Output::plain(rule.output.columns.clone(), values.collect());
+    let alarm = rule.alarm.clone();
+    Rule {
+        reports: rule.reports,
+        role: rule.role,
+        alarm,
+        ..stateless(&rule.name, Vec::new(), output)
+    }
+}
+
+fn stateless(name: &str, inputs: Vec<Input>, output: Output) -> Rule {
+    Rule {
+        name: name.to_owned(),
+        reports: false,
+        role: Role::Plain,
+        placement: Placement::Stateless,
+        inputs,
+        source: Source::Stream,
+        stage: Stage { width: output.columns.len(), ..Stage::default() },
+        output,
+        anticipation: None,
+        alarm: None,
+    }
+}
+
+fn derived_type(rule: &Rule) -> Option<EventType> {
+    Some(rule.output.insert?.ty)
+}
+
+impl Checker<'_> {
+    /// Declares `PredictedT` for a rule that is forecast and derives `T`, if that name is free.
+    pub(super) fn declare_predicted_type(&mut self, rule: &Rule) {
+        let Some(ty) = rule.forecast().and(derived_type(rule)) else { return };
+        let name = format!("Predicted{}", self.schemas[ty].name);
+        if self.schemas.find(&name).is_some() {
+            return;
+        }
+        let mut fields = self.schemas[ty].fields.clone();
+        for (extra, ty) in EXTRA_FIELDS {
+            for own in fields.iter_mut().filter(|own| own.name == extra) {
+                own.name.insert_str(0, "predicted_");
+            }
+            fields.push(Field::new(extra, ty));
+        }
+        let predicted = self.schemas.add(Schema::new(name, fields));
+        self.schemas.mark_derived(predicted);
+        self.predicted_types.insert(ty, predicted);
+    }
+
+    /// None if no rule reads a prediction.
+    pub(super) fn set_apart_readers(&mut self) -> Option<Cascade> {
+        let predicted: BTreeSet<_> = self.predicted_types.values().copied().collect();
+        self.mark_readers(predicted.clone());
+        let shadows: Vec<_> = (0..self.rules.len()).map(|number| self.shadow(number)).collect();
+        let readers =
+            self.rules.iter().map(|rule| (rule.role == Role::Reader).then(|| rule.clone()));
+        let readers: Vec<_> = readers.collect();
+        let mut inputs: BTreeMap<EventType, Vec<&Input>> = BTreeMap::new();
+        for input in readers.iter().chain(&shadows).flatten().flat_map(|rule| &rule.inputs) {
+            inputs.entry(input.ty).or_default().push(input);
+        }
+        if inputs.is_empty() {
+            return None;
+        }
+
+        let is_step =
+            |ty| shadows.iter().flatten().any(|rule| rule.inputs.iter().any(|i| i.ty == ty));
+        for (number, shadow) in shadows.iter().enumerate() {
+            let rule = &self.rules[number];
+            let is_read = |ty| {
+                self.predicted_types
+                    .get(&ty)
+                    .is_some_and(|own| inputs.contains_key(own) || is_step(ty))
+            };
+            let is_wanted =
+                shadow.is_some() || rule.forecast().and(derived_type(rule)).is_some_and(is_read);
+            match (is_wanted, rule.role) {
+                (true, Role::Reader) => self.refuse_cycle(number),
+                (true, _) => self.rules[number].role = Role::Feeder,
+                (false, Role::Reader) => self.rules[number] = blank(rule),
+                (false, _) => {}
+            }
+        }
+        let real = inputs.iter().filter(|(ty, _)| !predicted.contains(ty));
+        let taps: Vec<_> = real.map(|(ty, inputs)| self.tap(*ty, inputs)).collect();
+        let fill = |rules: Vec<Option<Rule>>| {
+            rules
+                .into_iter()
+                .zip(&self.rules)
+                .map(|(own, rule)| own.unwrap_or_else(|| blank(rule)))
+                .collect()
+        };
+        let (readers, shadows) = (fill(readers), fill(shadows));
+        self.rules.extend(taps);
+        Some(Cascade { readers, shadows, predicted_types: self.predicted_types.clone() })
+    }
+
+    /// A rule reads predictions if it reads what such a rule derives, too.
+    fn mark_readers(&mut self, mut types: BTreeSet<EventType>) {
+        let mut has_grown = true;
+        while std::mem::take(&mut has_grown) {
+            for rule in self.rules.iter_mut().filter(|rule| rule.role == Role::Plain) {
+                if rule.inputs.iter().any(|input| types.contains(&input.ty)) {
+                    rule.role = Role::Reader;
+                    has_grown |= derived_type(rule).is_some_and(|ty| types.insert(ty));
+                }
+            }
+        }
+    }
+
+    fn refuse_cycle(&self, number: usize) {
+        let message = "this rule reads predictions, so no prediction can come from it";
+        let error = Diagnostic::error("prediction-cycle", self.rule_spans[number], message);
+        self.report(
+            error.help(
+                "let it read real events only, or read its matches rather than its forecasts",
+            ),
+        );
+    }
+
+    /// For a rule that takes predicted steps: a copy that also selects, for each such step, one
+    /// more field than the step's type has. That is where a prediction carries its ticket.
+    fn shadow(&self, number: usize) -> Option<Rule> {
+        let rule = &self.rules[number];
+        rule.anticipation.as_ref().filter(|anticipation| anticipation.takes_predictions)?;
+        let mut shadow = Rule { anticipation: None, ..rule.clone() };
+        shadow.output.insert = None;
+        if let (Source::Steps(steps), true) = (&mut shadow.source, rule.reports) {
+            let inputs = steps.steps.iter_mut().zip(&rule.inputs);
+            for (step, input) in inputs.filter(|(_, i)| self.predicted_types.contains_key(&i.ty)) {
+                let (field, slot) = (Some(self.schemas[input.ty].fields.len()), steps.width);
+                step.bindings.push(Binding { field, slot });
+                shadow.output.values.push(Expr::leaf(Op::Field(slot), Type::Long));
+                shadow.output.columns.push(Field::new("ticket", Type::Long));
+                steps.width += 1;
+            }
+            shadow.stage.width = steps.width;
+        }
+        if shadow.output.values.len() == rule.output.values.len() {
+            let message = "this rule has no step that a prediction could take";
+            let help = "`predicted_steps` suits a named `CONDITION` rule with a step that a forecast rule derives";
+            self.report(
+                Diagnostic::error("annotation", self.rule_spans[number], message).help(help),
+            );
+        }
+        Some(shadow)
+    }
+
+    /// A rule that passes on the events that any of these inputs takes.
+    fn tap(&self, ty: EventType, inputs: &[&Input]) -> Rule {
+        let Schema { name, fields, .. } = &self.schemas[ty];
+        let join = |op, parts| Expr::new(op, parts, Type::Bool);
+        let filters = inputs
+            .iter()
+            .map(|input| (!input.filter.is_empty()).then(|| join(Op::And, input.filter.clone())));
+        let filter = Vec::from_iter(filters.collect::<Option<_>>().map(|any| join(Op::Or, any)));
+        let values =
+            fields.iter().enumerate().map(|(slot, f)| Expr::leaf(Op::Field(slot), f.ty.clone()));
+        let input = Input { ty, filter, key: Some(Vec::new()), opens: true };
+        let mut name = format!("{name} for the predictor");
+        while self.rule_names.contains(&name) {
+            name.push('_');
+        }
+        Rule {
+            role: Role::Tap,
+            ..stateless(&name, vec![input], Output::plain(fields.clone(), values.collect()))
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Logistic regression by an extended Kalman filter.
+//!
+//! It knows how its features vary together, so it needs far fewer cases than gradient descent does.
+//! A little doubt is added with each case, which lets it follow drift.
+
+use serde::{Deserialize, Serialize};
+
+use super::sigmoid;
+
+const PRIOR_VARIANCE: f32 = 0.05;
+
+/// How much of the way back to that variance each weight goes with each case.
+const DRIFT: f32 = 0.0001;
+
+/// Even a case that the filter is sure of counts this much, which keeps a surprise from throwing it.
+const LEAST_INFORMATION: f32 = 0.01;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Kalman {
+    weights: Vec<f32>,
+    /// Row by row.
+    covariance: Vec<f32>,
+    #[serde(skip)]
+    gain: Vec<f32>,
+}
+
+impl Kalman {
+    /// The first features are 1, the first guess and the additive model's correction. It starts out
+    /// halfway between the two.
+    pub(super) fn new(width: usize) -> Self {
+        let mut weights = vec![0.0; width];
+        weights[1..3].copy_from_slice(&[1.0, 0.5]);
+        let mut covariance = vec![0.0; width * width];
+        covariance.iter_mut().step_by(width + 1).for_each(|variance| *variance = PRIOR_VARIANCE);
+        Self { weights, covariance, gain: Vec::new() }
+    }
+
+    pub(super) fn weights(&self) -> &[f32] {
+        &self.weights
+    }
+
+    pub(super) fn sum(&self, features: &[f32]) -> f32 {
+        dot(&self.weights, features)
+    }
+
+    pub(super) fn learn(&mut self, features: &[f32], label: f32, weight: f32) {
+        let width = features.len();
+        self.gain.clear();
+        self.gain.resize(width, 0.0);
+        for (row, feature) in self.covariance.chunks_exact(width).zip(features) {
+            add_scaled(&mut self.gain, row, *feature);
+        }
+        let doubt = dot(&self.gain, features);
+        // Rounding can in time cost the covariance its meaning.
+        if !(0.0..f32::INFINITY).contains(&doubt) {
+            return self.covariance = Self::new(width).covariance;
+        }
+        let probability = sigmoid(self.sum(features));
+        let information = weight * (probability * (1.0 - probability)).max(LEAST_INFORMATION);
+        let damping = (1.0 + information * doubt).recip();
+        add_scaled(&mut self.weights, &self.gain, weight * (label - probability) * damping);
+        let drift = weight * DRIFT;
+        for (at, row) in self.covariance.chunks_exact_mut(width).enumerate() {
+            add_scaled(row, &self.gain, -self.gain[at] * information * damping);
+            row[at] += drift * (PRIOR_VARIANCE - row[at]).max(0.0);
+        }
+    }
+
+    pub(super) fn is_sound(&self) -> bool {
+        self.covariance.len() == self.weights.len().pow(2)
+    }
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn add_scaled(target: &mut [f32], source: &[f32], factor: f32) {
+    target.iter_mut().zip(source).for_each(|(target, source)| *target += source * factor);
+}

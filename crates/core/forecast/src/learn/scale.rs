@@ -1,0 +1,66 @@
+//! Puts a number on a common scale, whatever its unit.
+
+use serde::{Deserialize, Serialize};
+
+const MEMORY: f64 = 5_000.0;
+
+/// Scores are cut off here, so that one wild reading moves nothing far.
+pub(super) const MAX_SCORE: f32 = 4.0;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Scale {
+    count: f64,
+    plain: Moments,
+    compressed: Moments,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Moments {
+    mean: f64,
+    variance: f64,
+}
+
+/// Nearly the signed logarithm of 1 + |value|: exact at powers of two, and a parabola between.
+fn compress(value: f64) -> f64 {
+    const ONE: u64 = 1f64.to_bits();
+    const FRACTION: u64 = (1 << 52) - 1;
+    let bits = (1.0 + value.abs()).to_bits();
+    let fraction = f64::from_bits(bits & FRACTION | ONE) - 1.0;
+    (((bits - ONE) >> 52) as f64 + fraction * (4.0 - fraction) / 3.0).copysign(value)
+}
+
+impl Moments {
+    fn add(&mut self, value: f64, rate: f64) {
+        let step = value - self.mean;
+        self.mean += rate * step;
+        self.variance = (1.0 - rate) * (self.variance + rate * step * step);
+    }
+
+    fn score(&self, value: f64) -> f32 {
+        if self.variance <= 0.0 {
+            return 0.0;
+        }
+        (((value - self.mean) / self.variance.sqrt()) as f32).clamp(-MAX_SCORE, MAX_SCORE)
+    }
+}
+
+/// Beyond this, squares overflow. NaN fails the test too.
+fn is_usable(value: f64) -> bool {
+    value.abs() < 1e100
+}
+
+impl Scale {
+    pub(super) fn add(&mut self, value: f64) {
+        if is_usable(value) {
+            self.count = (self.count + 1.0).min(MEMORY);
+            let rate = self.count.recip();
+            self.plain.add(value, rate);
+            self.compressed.add(compress(value), rate);
+        }
+    }
+
+    /// Standard scores of the value, and of its logarithm.
+    pub(super) fn scores(&self, value: f64) -> Option<[f32; 2]> {
+        is_usable(value).then(|| [self.plain.score(value), self.compressed.score(compress(value))])
+    }
+}

@@ -1,0 +1,218 @@
+//! What is remembered of one attempt, until it has been learned from.
+
+use std::ops::Range;
+
+use portent_engine::AttemptId;
+use portent_epl::plan::{Outline, StepSet};
+use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Observation, Timer};
+use crate::learn::{Input, Opinions};
+use crate::trend::Trends;
+
+const HOUR_MS: i64 = 3_600_000;
+
+/// The inputs that every rule has, in the order of their numbers.
+const CONTEXT: [&str; 6] = [
+    "the time of day",
+    "the day of the week",
+    "the key",
+    "the order of the steps",
+    "the time taken so far",
+    "the time between the last steps",
+];
+
+/// A window rule's first inputs. Those of its comparisons follow.
+pub(super) const OF_SERIES: [&str; 3] =
+    ["the latest trend", "the trend", "the time since it fired"];
+
+/// Numbers the inputs of a rule: first the context, and then the attempt's own.
+pub(super) struct Layout {
+    /// An attempt's own inputs before any step is taken.
+    blank: Vec<Input>,
+    /// Each step's share of them.
+    steps: Vec<Range<usize>>,
+    pub(super) names: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Attempt {
+    subject: u64,
+    pub(super) points: SmallVec<[Point; 2]>,
+    pub(super) inputs: SmallVec<[Input; 4]>,
+    pub(super) predicted_at: Option<Timestamp>,
+    pub(super) is_withdrawn: bool,
+    /// When its prediction is to be withdrawn, unless it moves first.
+    pub(super) stale_at: Option<Timestamp>,
+    /// Set for a window rule.
+    pub(super) sample: Option<Sample>,
+    pub(super) ended_at: Option<Timestamp>,
+    /// The match's values, if it has fired. They are left out if none had to be estimated.
+    pub(super) row: Option<Vec<Value>>,
+}
+
+/// Each forecast of a window rule is an attempt of its own, which lasts for the horizon.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Sample {
+    /// The log-odds that the trend alone gives.
+    pub(super) prior: f32,
+    /// How much it adds to those that it overlaps.
+    pub(super) weight: f32,
+    /// A threshold up to this would have been reached by an earlier one.
+    pub(super) floor: f32,
+    /// Whether an earlier one is still a prediction.
+    pub(super) is_preceded: bool,
+}
+
+/// A state that an attempt reached, and the forecast made there.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Point {
+    pub(super) state: StepSet,
+    /// Whether the graph had room for the state.
+    pub(super) counted: bool,
+    pub(super) time: Timestamp,
+    pub(super) deadline: Option<Timestamp>,
+    pub(super) pending: u64,
+    pub(super) probability: f64,
+    pub(super) opinions: Opinions,
+    pub(super) earliest: Timestamp,
+    pub(super) latest: Timestamp,
+}
+
+impl Layout {
+    pub(super) fn new(outline: &Outline) -> Self {
+        let names = CONTEXT.map(str::to_owned).into();
+        let mut layout = Self { blank: Vec::new(), steps: Vec::new(), names };
+        for step in &outline.steps {
+            let start = layout.blank.len();
+            for field in &step.attributes {
+                layout.names.push(format!("{}.{}", step.name, field.name));
+                layout.blank.push(if field.is_number {
+                    Input::Number(f64::NAN)
+                } else {
+                    Input::Word(0)
+                });
+            }
+            layout.steps.push(start..layout.blank.len());
+        }
+        if let Some(horizon) = &outline.horizon {
+            layout.names.extend(OF_SERIES.map(str::to_owned));
+            let of_comparison = |name: &String| std::iter::repeat_n(name.clone(), Trends::INPUTS);
+            layout.names.extend(horizon.comparisons.iter().flat_map(of_comparison));
+        }
+        layout
+    }
+
+    fn of(&self, steps: StepSet) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let all = self.steps.iter().cloned().enumerate().take(StepSet::BITS as usize);
+        all.filter(move |(step, _)| steps >> step & 1 == 1)
+    }
+}
+
+impl Attempt {
+    pub(super) fn open(subject: u64, layout: &Layout) -> Box<Self> {
+        Box::new(Self {
+            subject,
+            points: SmallVec::new(),
+            inputs: SmallVec::from_slice(&layout.blank),
+            predicted_at: None,
+            is_withdrawn: false,
+            stale_at: None,
+            sample: None,
+            ended_at: None,
+            row: None,
+        })
+    }
+
+    pub(super) fn state(&self) -> StepSet {
+        self.points.last().map_or(0, |point| point.state)
+    }
+
+    pub(super) fn last(&self) -> &Point {
+        self.points.last().expect("an attempt is stored once it has a point")
+    }
+
+    /// Whether it has been predicted, and that has not been taken back.
+    pub(super) fn stands(&self) -> bool {
+        self.predicted_at.is_some() && !self.is_withdrawn
+    }
+
+    /// Notes the fields of the event that took these steps.
+    pub(super) fn read(
+        &mut self,
+        outline: &Outline,
+        layout: &Layout,
+        steps: StepSet,
+        event: &[Value],
+        time: Timestamp,
+    ) {
+        for (step, range) in layout.of(steps) {
+            for (input, field) in self.inputs[range].iter_mut().zip(&outline.steps[step].attributes)
+            {
+                *input = match (*input, event.get(field.slot)) {
+                    // The event's own time only ever grows, so the past says nothing of it.
+                    (_, Some(Value::Int(number))) if *number == time.millis() => continue,
+                    (Input::Number(_), Some(value)) => {
+                        Input::Number(value.as_double().unwrap_or(f64::NAN))
+                    }
+                    (_, Some(Value::Text(text))) => Input::Word(xxh3_64(text.as_bytes()) as u32),
+                    (_, Some(Value::Bool(flag))) => Input::Word(1 + u32::from(*flag)),
+                    _ => continue,
+                };
+            }
+        }
+    }
+
+    pub(super) fn reach(
+        &mut self,
+        seen: &Observation,
+        state: StepSet,
+        deadline: Option<Timestamp>,
+    ) -> &mut Point {
+        let (time, pending, at) = (seen.time, seen.pending, self.points.len());
+        self.points.push(Point { state, time, deadline, pending, ..Point::default() });
+        &mut self.points[at]
+    }
+
+    pub(super) fn end(&mut self, time: Timestamp, row: Option<&[Value]>) {
+        let is_wanted = self.points.iter().any(|point| point.pending != 0);
+        self.ended_at = Some(time);
+        self.row = row.map(|row| if is_wanted { row.to_vec() } else { Vec::new() });
+    }
+
+    /// The timers that are set for it.
+    pub(super) fn timers(
+        &self,
+        id: AttemptId,
+    ) -> impl Iterator<Item = (Timestamp, Timer, AttemptId)> + use<> {
+        let expiry = self.sample.and(self.last().deadline).map(|due| (due, Timer::Expiry, id));
+        expiry.into_iter().chain(self.stale_at.map(|due| (due, Timer::Withdrawal, id)))
+    }
+
+    /// All that was known at one of its points.
+    pub(super) fn inputs_at(&self, at: usize, layout: &Layout, out: &mut Vec<(u16, Input)>) {
+        let point = &self.points[at];
+        let hour = point.time.millis().div_euclid(HOUR_MS);
+        let [hour, weekday] = [hour.rem_euclid(24) / 2, hour.div_euclid(24).rem_euclid(7)];
+        let words = [hour as u32, weekday as u32, self.subject as u32];
+        out.clear();
+        out.extend((0..).zip(words.map(Input::Word)));
+        if let Some(before) = at.checked_sub(1).map(|before| &self.points[before]) {
+            let seconds_since = |then| Input::Number((point.time - then).millis() as f64 / 1e3);
+            let order = Input::Word((point.state & !before.state).trailing_zeros());
+            out.extend((3..).zip([
+                order,
+                seconds_since(self.points[0].time),
+                seconds_since(before.time),
+            ]));
+        }
+        let own = |at: usize| ((CONTEXT.len() + at) as u16, self.inputs[at]);
+        match self.sample {
+            Some(_) => out.extend((0..self.inputs.len()).map(own)),
+            None => out.extend(layout.of(point.state).flat_map(|(_, range)| range).map(own)),
+        }
+    }
+}

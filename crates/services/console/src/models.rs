@@ -1,0 +1,111 @@
+//! The calls on what the predictor has learned. They read its checkpoints, and write to its log.
+
+use portent_bus::{BusError, MAX_PAYLOAD_BYTES};
+use portent_forecast::Method;
+use portent_forecast::model::Model;
+use portent_proto::console::v1::*;
+use portent_proto::progress::v1::{ProgressLog, WarmUp};
+use portent_proto::state::v1::{PredictorState, RuleModel};
+use portent_runtime::streams::{PREDICTOR, PROGRESS, predictor_of};
+use portent_runtime::{Platform, Provenance};
+use prost::Message;
+use tonic::Status;
+
+use crate::limits;
+use crate::rules::Rules;
+use crate::status::patiently;
+
+/// The models in a partition's checkpoint that are of this set and rule. An empty name fits any.
+async fn stored(
+    platform: &Platform,
+    partition: u32,
+    set: &str,
+    rule: &str,
+) -> Result<Vec<RuleModel>, Status> {
+    let saved = patiently(platform.saved_state(PREDICTOR, partition)).await?;
+    let mut models =
+        PredictorState::decode(saved).map_err(|e| Status::data_loss(e.to_string()))?.rules;
+    let fits = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
+    models.retain(|model| {
+        model.rule.as_ref().is_some_and(|own| fits(set, &own.rule_set) && fits(rule, &own.name))
+    });
+    Ok(models)
+}
+
+pub(crate) async fn scorecards(
+    platform: &Platform,
+    ListScorecardsRequest { rule_set, rule }: ListScorecardsRequest,
+) -> Result<ListScorecardsResponse, Status> {
+    // While a rule is being replaced it has two models, and the newer comes last.
+    let mut found = std::collections::BTreeMap::new();
+    for partition in 0..platform.partitions() {
+        let models = stored(platform, partition, &rule_set, &rule).await?;
+        let cards = models.into_iter().filter_map(|model| model.scorecard);
+        found.extend(cards.map(|card| ((card.rule_set.clone(), card.rule.clone()), card)));
+    }
+    Ok(ListScorecardsResponse { scorecards: found.into_values().collect() })
+}
+
+pub(crate) async fn export(
+    platform: &Platform,
+    ExportModelRequest { rule_set, rule }: ExportModelRequest,
+) -> Result<ExportModelResponse, Status> {
+    if rule_set.is_empty() || rule.is_empty() {
+        return Err(Status::invalid_argument("name both the set and the rule"));
+    }
+    let partition = predictor_of(&rule_set, &rule, platform.partitions());
+    let saved = stored(platform, partition, &rule_set, &rule).await?.pop();
+    let saved =
+        saved.ok_or_else(|| Status::not_found(format!("there is no model of `{rule}` yet")))?;
+    limits::check(move || {
+        let mut model = Model::new(saved.rule.unwrap_or_default().outline(), Method::Learned, true);
+        model.restore(&saved.model).map_err(|error| Status::data_loss(error.to_string()))?;
+        Ok(ExportModelResponse { knowledge: model.export().into() })
+    })
+    .await?
+}
+
+pub(crate) async fn import(
+    rules: &Rules,
+    ImportModelRequest { rule_set, rule, knowledge }: ImportModelRequest,
+) -> Result<ImportModelResponse, Status> {
+    let present = rules.get(GetRuleSetRequest { name: rule_set.clone(), version: 0 }).await?;
+    let rule_set_version = present.rule_set.as_ref().map_or(0, |set| set.version);
+    let warm_up = WarmUp { rule_set, rule, knowledge, rule_set_version };
+    let warm_up = limits::check(move || {
+        let set = present.rule_set.unwrap_or_default();
+        let (program, name) =
+            (portent_epl::compile(&set.source, &set.options()).program, &warm_up.rule);
+        let mut plans = program.iter().flat_map(|program| program.plan());
+        let forecast = plans.find(|plan| plan.name == *name).and_then(|plan| plan.forecast());
+        let unknown =
+            || Status::not_found(format!("the set has no rule `{name}` that is forecast"));
+        Model::new(forecast.ok_or_else(unknown)?.outline.clone(), Method::Learned, true)
+            .import(&warm_up.knowledge)
+            .map_err(|error| Status::invalid_argument(format!("for `{name}`, {error}")))?;
+        Ok::<_, Status>(warm_up)
+    })
+    .await??;
+
+    let platform = &rules.platform;
+    let partition = predictor_of(&warm_up.rule_set, &warm_up.rule, platform.partitions());
+    let subject = PROGRESS.subject(partition, "console");
+    let log = ProgressLog { warm_ups: vec![warm_up], ..ProgressLog::default() };
+    if log.encoded_len() > MAX_PAYLOAD_BYTES {
+        let most = MAX_PAYLOAD_BYTES >> 10;
+        return Err(Status::resource_exhausted(format!("a model may have {most} KiB at most")));
+    }
+    patiently(async {
+        loop {
+            let after = platform.bus().last(&subject).await?.map_or(0, |last| last.sequence);
+            // It must grow even when the subject has emptied, or the message passes for a repeat.
+            let number = platform.bus().usage(PROGRESS.name).await?.last_sequence + 1;
+            let payload = log.encode_to_vec().into();
+            match platform.append(&subject, after, number, payload, Provenance::default()).await {
+                Err(BusError::Conflict) => {}
+                stored => return stored.map(|_| ImportModelResponse {}),
+            }
+        }
+    })
+    .await
+}

@@ -1,0 +1,62 @@
+//! Each rule's scorecard as metrics.
+
+use std::sync::LazyLock;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::Gauge;
+use portent_forecast::model::Model;
+use portent_proto::progress::v1::AnticipatedRule;
+use portent_runtime::telemetry::meter;
+
+type Measure = fn(&Model) -> Option<f64>;
+
+const MEASURES: [(&str, &str, Measure); 9] = [
+    ("threshold", "The least probability that makes a prediction", |m| {
+        Some(m.scorecard().threshold)
+    }),
+    ("precision", "The share of predicted attempts that fired", |m| m.scorecard().precision()),
+    ("recall", "The share of firings that were predicted", |m| m.scorecard().recall()),
+    ("anticipation_seconds", "The mean time from a prediction to its firing", |m| {
+        Some(m.scorecard().anticipation()?.millis() as f64 / 1e3)
+    }),
+    ("brier_score", "The mean squared error of the forecasts", |m| m.scorecard().brier_score()),
+    ("calibration_error", "How far probabilities are from outcomes", |m| {
+        m.scorecard().calibration_error()
+    }),
+    ("coverage", "The share of firings within their interval", |m| m.scorecard().coverage()),
+    ("open_attempts", "Attempts that are being followed", |m| Some(m.open_attempts() as f64)),
+    ("unfollowed", "Steps and readings that a full table turned away", |m| {
+        Some(m.scorecard().unfollowed as f64)
+    }),
+];
+
+static GAUGES: LazyLock<[(Gauge<f64>, Measure); 9]> = LazyLock::new(|| {
+    MEASURES.map(|(name, about, measure)| {
+        let name = format!("portent.forecast.{name}");
+        (meter().f64_gauge(name).with_description(about).build(), measure)
+    })
+});
+
+/// One rule's gauges. They become NaN when it is dropped, as another replica may report them then.
+pub(crate) struct RuleMetrics([KeyValue; 2]);
+
+impl RuleMetrics {
+    pub(crate) fn new(rule: &AnticipatedRule) -> Self {
+        Self([
+            KeyValue::new("rule_set", rule.rule_set.clone()),
+            KeyValue::new("rule", rule.name.clone()),
+        ])
+    }
+
+    pub(crate) fn record(&self, model: &Model) {
+        for (gauge, measure) in &*GAUGES {
+            gauge.record(measure(model).unwrap_or(f64::NAN), &self.0);
+        }
+    }
+}
+
+impl Drop for RuleMetrics {
+    fn drop(&mut self) {
+        GAUGES.iter().for_each(|(gauge, _)| gauge.record(f64::NAN, &self.0));
+    }
+}
