@@ -198,7 +198,7 @@ impl InputArgs {
         }
     }
 
-    fn options(&self) -> ReadOptions {
+    pub(crate) fn options(&self) -> ReadOptions {
         let mut options = ReadOptions::default();
         options.time_field = self.time_field.clone();
         options.time_unit = self.time_unit;

@@ -2,7 +2,6 @@
 
 pub(crate) mod backtest;
 pub(crate) mod print;
-mod times;
 pub(crate) mod tune;
 
 use std::fs::File;
@@ -13,7 +12,6 @@ use anyhow::{Context, anyhow, bail};
 use portent_event::{Batch, Period};
 use portent_tune::{Error, History, Labels, RuleSet, Scoring};
 
-use self::times::TimeFlags;
 use crate::input::InputArgs;
 use crate::report::printable;
 use crate::run::parse_setting;
@@ -27,10 +25,6 @@ struct HistoryArgs {
     /// The rule file
     #[arg(long, value_name = "FILE")]
     rules: PathBuf,
-
-    // Before `input`, which takes these values away as it reads them.
-    #[command(flatten)]
-    times: TimeFlags,
 
     #[command(flatten)]
     input: InputArgs,
@@ -113,12 +107,13 @@ impl HistoryArgs {
     fn load(&self, rules: &RuleSet, events: &Path, labels: &Path) -> anyhow::Result<Recording> {
         let name = labels.display();
         let file = File::open(labels).with_context(|| format!("cannot open {name}"))?;
-        let labels = Labels::read(file, rules, &self.times.0).map_err(|error| match &error {
-            Error::LabelFile(cause) if let Some(line) = cause.line() => {
-                anyhow!("{name}:{line}: {error}")
-            }
-            _ => anyhow!("{name}: {error}"),
-        })?;
+        let labels =
+            Labels::read(file, rules, &self.input.options()).map_err(|error| match &error {
+                Error::LabelFile(cause) if let Some(line) = cause.line() => {
+                    anyhow!("{name}:{line}: {error}")
+                }
+                _ => anyhow!("{name}: {error}"),
+            })?;
 
         let mut input = self.input.clone();
         input.events = events.to_owned();

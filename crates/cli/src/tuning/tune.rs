@@ -10,7 +10,7 @@ use anyhow::Context;
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
-use portent_tune::{MAX_EVALUATIONS, Objective, Progress, TuneOptions, Tuning, Unit};
+use portent_tune::{MAX_EVALUATIONS, Objective, Progress, TuneOptions, Unit};
 
 use super::print::write_tuning;
 use super::{Format, HistoryArgs, Recording, conclude, write_json};
@@ -130,7 +130,7 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
     // The results are printed even if a file cannot be written, and the other way round.
     let printed = match history.format {
         Format::Table => write_tuning(&mut io::stdout().lock(), &tuning).map_err(Into::into),
-        Format::Json => write_json(&without_report(&tuning)?),
+        Format::Json => write_json(&tuning),
     };
     for (path, content) in [(&args.out, &tuning.tuned_rules), (&args.report, &tuning.report)] {
         let Some(path) = path else { continue };
@@ -154,12 +154,4 @@ pub(crate) fn show_progress(bar: &ProgressBar, progress: Progress) {
     bar.set_length(progress.total as u64);
     bar.set_message(progress.best_score.map_or(String::new(), |best| format!("best {best:.3}")));
     bar.set_position(progress.done as u64);
-}
-
-pub(crate) fn without_report(tuning: &Tuning) -> serde_json::Result<serde_json::Value> {
-    let mut json = serde_json::to_value(tuning)?;
-    if let Some(fields) = json.as_object_mut() {
-        fields.remove("report");
-    }
-    Ok(json)
 }

@@ -8,4 +8,3 @@ mod forecasts;
 mod input;
 mod support;
 mod tuning;
-mod tutorial;

@@ -11,3 +11,4 @@ mod operation;
 mod receiver;
 mod replay;
 mod tuning;
+mod tutorial;

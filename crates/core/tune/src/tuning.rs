@@ -59,7 +59,8 @@ pub struct Tuning {
     pub warnings: Vec<String>,
     /// The rule text with the recommended values, and otherwise unchanged.
     pub tuned_rules: String,
-    /// A self-contained HTML page.
+    /// A self-contained HTML page. It is not serialised.
+    #[serde(skip)]
     pub report: String,
 }
 

@@ -29,7 +29,7 @@ pub(crate) fn tune(
     let recordings: Vec<_> = recordings.into_iter().map(read).collect::<Result<_, _>>()?;
     let mut histories = recordings.iter().map(|(events, labels)| History { events, labels });
     let train = histories.next().context("the job has no data set")?;
-    let mut tuning = portent_tune::tune(&rules, train, histories.next(), &options, on_progress)?;
+    let tuning = portent_tune::tune(&rules, train, histories.next(), &options, on_progress)?;
 
     let verdict = match tuning.verdict {
         Verdict::Better { .. } => wire::Verdict::Better,
@@ -42,8 +42,8 @@ pub(crate) fn tune(
     let result = JobResult {
         parameters: tuning.parameters.iter().map(variable).collect(),
         tuned_rules: tuning.tuned_rules.clone(),
-        report: std::mem::take(&mut tuning.report),
         json: serde_json::to_string(&tuning)?,
+        report: tuning.report,
     };
     Ok((verdict, result))
 }

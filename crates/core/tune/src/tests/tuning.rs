@@ -32,7 +32,8 @@ fn only_the_values_change_in_the_rule_text_and_the_report_shows_it_as_text() {
     assert!(!tuning.report.contains("<script") && !tuning.report.contains("<b>"));
     assert!(tuning.report.contains("&lt;script&gt;") && tuning.report.contains("<svg"));
     let json = serde_json::to_string(&tuning).unwrap();
-    assert_eq!(serde_json::from_str::<Tuning>(&json).unwrap(), tuning);
+    let without_report = Tuning { report: String::new(), ..tuning };
+    assert_eq!(serde_json::from_str::<Tuning>(&json).unwrap(), without_report);
 }
 
 #[test]
