@@ -39,14 +39,17 @@ impl fmt::Display for AttemptId {
 pub(crate) struct AttemptIds {
     now: Timestamp,
     opened_now: HashMap<u64, u64>,
+    /// Where entities have their own clocks, time goes back and an instant can come again.
+    rewinds: u64,
 }
 
 impl AttemptIds {
     pub(crate) fn next(&mut self, key: &[Value], now: Timestamp) -> AttemptId {
+        self.rewinds += u64::from(now < self.now && !self.opened_now.is_empty());
         if std::mem::replace(&mut self.now, now) != now {
             self.opened_now.clear();
         }
-        let base = key.iter().fold(digest(&now.millis().to_le_bytes(), 0), absorb);
+        let base = key.iter().fold(digest(&now.millis().to_le_bytes(), self.rewinds), absorb);
         let opened = self.opened_now.entry(base).or_default();
         *opened += 1;
         AttemptId(digest(&opened.to_le_bytes(), base))

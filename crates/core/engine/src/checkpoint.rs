@@ -3,12 +3,15 @@
 //! A checkpoint is the magic bytes, a format version, a CRC-32 of the rest, and a [`Saved`] in
 //! postcard.
 
+use std::borrow::Cow;
+
 use hashbrown::HashMap;
 use portent_epl::Program;
 use portent_epl::plan::Rule;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Clock, Engine, Options};
+use crate::lanes::Lane;
 
 const MAGIC: &[u8] = b"portent-engine";
 const VERSION: u8 = 1;
@@ -26,9 +29,10 @@ pub enum RestoreError {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct Saved<'a> {
     clock: Clock,
     rules: Vec<SavedRule>,
+    lanes: Cow<'a, [Lane]>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +66,8 @@ impl Engine {
             layout: layout(program, plan),
             state: encode(&rule.state),
         });
-        let body = encode(&Saved { clock: self.clock, rules: rules.collect() });
+        let lanes = Cow::Borrowed(&self.lanes[..]);
+        let body = encode(&Saved { clock: self.clock, rules: rules.collect(), lanes });
         [MAGIC, &[VERSION], &crc32fast::hash(&body).to_le_bytes(), &body].concat()
     }
 
@@ -76,24 +81,28 @@ impl Engine {
         checkpoint: &[u8],
     ) -> Result<Self, RestoreError> {
         let saved = decode(checkpoint)?;
-        let by_name: HashMap<&str, &SavedRule> =
-            saved.rules.iter().map(|rule| (rule.name.as_str(), rule)).collect();
+        let by_name: HashMap<&str, usize> =
+            saved.rules.iter().map(|rule| rule.name.as_str()).zip(0..).collect();
+        let mut renumbered = vec![None; saved.rules.len()];
         let mut engine = Self::new(program, options);
-        for (rule, plan) in engine.rules.iter_mut().zip(program.plan()) {
-            if let Some(saved) = by_name.get(plan.name.as_str())
-                && saved.layout == layout(program, plan)
+        for ((rule, plan), number) in engine.rules.iter_mut().zip(program.plan()).zip(0..) {
+            if let Some(&old) = by_name.get(plan.name.as_str())
+                && saved.rules[old].layout == layout(program, plan)
             {
-                rule.state =
-                    postcard::from_bytes(&saved.state).map_err(|_| RestoreError::Damaged)?;
+                rule.state = postcard::from_bytes(&saved.rules[old].state)
+                    .map_err(|_| RestoreError::Damaged)?;
+                renumbered[old] = Some(number);
             }
         }
+        engine.lanes = saved.lanes.into_owned();
+        engine.lanes.iter_mut().for_each(|lane| lane.renumber(&renumbered));
         engine.clock = saved.clock;
         engine.start_rules();
         Ok(engine)
     }
 }
 
-fn decode(checkpoint: &[u8]) -> Result<Saved, RestoreError> {
+fn decode(checkpoint: &[u8]) -> Result<Saved<'static>, RestoreError> {
     match checkpoint.strip_prefix(MAGIC) {
         Some([VERSION, a, b, c, d, body @ ..])
             if crc32fast::hash(body).to_le_bytes() == [*a, *b, *c, *d] =>

@@ -4,7 +4,9 @@ use portent_epl::Program;
 use portent_event::{Batch, Event, Record, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::blind::fire_quietly;
 use crate::index::{FilterIndex, Hit};
+use crate::lanes::Lane;
 use crate::look_ahead::LookAhead;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
@@ -35,7 +37,10 @@ pub struct Engine {
     pub(crate) clock: Clock,
     index: FilterIndex,
     /// When to look at each rule next. That is never later than its first timer.
-    schedule: Timers,
+    pub(crate) schedule: Timers,
+    pub(crate) lanes: Vec<Lane>,
+    /// Whether events may be missing from the time that passes.
+    pub(crate) is_blind: bool,
     hits: Vec<Hit>,
     ahead: LookAhead,
     derived: Batch,
@@ -44,7 +49,7 @@ pub struct Engine {
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Clock {
-    now: Option<Timestamp>,
+    pub(crate) now: Option<Timestamp>,
     late_events: u64,
 }
 
@@ -57,6 +62,8 @@ impl Engine {
             clock: Clock::default(),
             index: FilterIndex::new(program),
             schedule: Timers::default(),
+            lanes: Vec::new(),
+            is_blind: false,
             hits: Vec::new(),
             ahead: LookAhead::default(),
             derived: Batch::default(),
@@ -141,7 +148,11 @@ impl Engine {
             let turn = &mut Turn { now, sink, derived: &mut self.derived };
             while let Some(number) = self.schedule.first_due(now) {
                 let rule = &mut self.rules[number];
-                rule.fire_timers(turn);
+                if self.is_blind && rule.silence.is_some() {
+                    fire_quietly(rule, turn);
+                } else {
+                    rule.fire_timers(turn);
+                }
                 self.schedule.reset(number, rule.next_due(), number as u64);
             }
             self.dispatch_derived(now, sink);

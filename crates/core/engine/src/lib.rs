@@ -24,10 +24,12 @@
 
 mod aggregate;
 mod attempt_id;
+mod blind;
 mod checkpoint;
 mod engine;
 mod eval;
 mod index;
+mod lanes;
 mod look_ahead;
 mod output;
 mod pattern;

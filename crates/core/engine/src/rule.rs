@@ -1,7 +1,7 @@
 //! One rule: routes events to the state of their key, and keeps each key's timer.
 
-use portent_epl::plan::{self, Input, Placement, StepSet};
-use portent_event::{Timestamp, Value};
+use portent_epl::plan::{self, Input, Placement, Silence, StepSet};
+use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt_id::AttemptIds;
@@ -11,7 +11,7 @@ use crate::output::{Advance, Outcome, Output, Row, Turn};
 use crate::pattern::{Handle, Satisfied};
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
 use crate::stage::{Stage, StageState, earliest};
-use crate::store::{Key, Keyed, Rows, prefetch};
+use crate::store::{Key, Keyed, Parked, Rows, prefetch};
 use crate::watch::Gate;
 
 /// The slot of the one instance of a rule that has no key.
@@ -21,6 +21,7 @@ const FEW_KEYS: usize = 64;
 
 pub(crate) struct Rule {
     pub(crate) state: RuleState,
+    pub(crate) silence: Option<Silence>,
     number: usize,
     keyed: bool,
     inputs: Vec<Input>,
@@ -56,6 +57,7 @@ impl Rule {
         let follows_attempts = progress && plan.forecast().is_some();
         Self {
             state: RuleState::default(),
+            silence: plan.silence(),
             number,
             keyed: matches!(plan.placement, Placement::PerKey(_)),
             inputs: plan.inputs.clone(),
@@ -86,6 +88,33 @@ impl Rule {
 
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         self.state.instances.timers().next_due()
+    }
+
+    /// Takes out one of its keys' timers, for a lane to keep.
+    pub(crate) fn park_next(&mut self) -> Option<Parked> {
+        self.state.instances.park_next()
+    }
+
+    pub(crate) fn awaits(&self, timer: Parked) -> bool {
+        self.state.instances.awaits(timer)
+    }
+
+    pub(crate) fn unpark(&mut self, timer: Parked) {
+        self.state.instances.unpark(timer);
+    }
+
+    /// Puts off the timers of a pattern that waits for an absence. Says whether it is one.
+    pub(crate) fn postpone_absence(&mut self, length: Period) -> bool {
+        if self.silence != Some(Silence::Awaited) {
+            return false;
+        }
+        for slot in Vec::from_iter(self.state.instances.timers().ids()) {
+            if let SourceState::Pattern(tree) = &mut self.state.instances[slot].source {
+                tree.timers.postpone(length);
+            }
+            self.state.instances.set_timer(slot, self.due(slot));
+        }
+        true
     }
 
     /// Whether it has too many keys for their states to stay in the processor's cache.

@@ -42,6 +42,14 @@ struct Slot<T> {
     state: T,
 }
 
+/// A key's timer, while it is kept elsewhere.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Parked {
+    pub(crate) due: Timestamp,
+    birth: u64,
+    slot: u32,
+}
+
 #[inline]
 fn hash<'v>(hasher: &DefaultHashBuilder, key: impl IntoIterator<Item = &'v Value>) -> u64 {
     let mut state = hasher.build_hasher();
@@ -173,6 +181,24 @@ impl<T> Keyed<T> {
             self.set_timer(slot, due);
         }
         earlier
+    }
+
+    /// Takes out a timer. It still counts as set, but fires only once it has been put back.
+    pub(crate) fn park_next(&mut self) -> Option<Parked> {
+        let (due, slot) = (self.timers().next_due()?, self.stored.timers.pop()?);
+        Some(Parked { due, birth: self.birth(slot), slot: slot as u32 })
+    }
+
+    /// Whether a parked timer has been neither moved nor cancelled.
+    pub(crate) fn awaits(&self, Parked { due, birth, slot }: Parked) -> bool {
+        let slot = self.stored.slots.get(slot as usize);
+        slot.is_some_and(|slot| (slot.birth, slot.due) == (birth, Some(due)))
+    }
+
+    pub(crate) fn unpark(&mut self, timer: Parked) {
+        if self.awaits(timer) {
+            self.set_timer(timer.slot as usize, Some(timer.due));
+        }
     }
 
     fn indexing(stored: Stored<T>) -> Self {

@@ -4,7 +4,7 @@ mod keyed;
 mod rows;
 mod timers;
 
-pub(crate) use keyed::{Key, Keyed};
+pub(crate) use keyed::{Key, Keyed, Parked};
 pub(crate) use rows::{Rows, SharedRow};
 pub(crate) use timers::Timers;
 

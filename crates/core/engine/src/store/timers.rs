@@ -1,4 +1,4 @@
-use portent_event::Timestamp;
+use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
 const UNSET: u32 = u32::MAX;
@@ -55,6 +55,22 @@ impl Timers {
             self.heap.push(timer);
         }
         self.settle(self.positions[id] as usize, timer);
+    }
+
+    /// Takes out the first timer, and gives its id.
+    pub(crate) fn pop(&mut self) -> Option<usize> {
+        let id = self.heap.first()?.id as usize;
+        self.cancel(id);
+        Some(id)
+    }
+
+    /// Those that have a timer, in no particular order.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = usize> {
+        self.heap.iter().map(|timer| timer.id as usize)
+    }
+
+    pub(crate) fn postpone(&mut self, length: Period) {
+        self.heap.iter_mut().for_each(|timer| timer.due = timer.due + length);
     }
 
     pub(crate) fn cancel(&mut self, id: usize) {

@@ -6,5 +6,6 @@ mod batches;
 mod checkpoint;
 mod condition;
 mod conformance;
+mod lanes;
 mod support;
 mod traffic;

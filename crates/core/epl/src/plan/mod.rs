@@ -13,6 +13,7 @@ mod group;
 mod operator;
 mod pattern;
 mod shape;
+mod silence;
 mod window;
 
 pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
@@ -32,6 +33,7 @@ pub use pattern::{
 use portent_event::{EventType, Field};
 use serde::Serialize;
 pub use shape::{PATTERN_DISTANCE, normalised};
+pub use silence::Silence;
 pub use window::{Batch, Limit, Pane, SortKey, Windows};
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,39 @@
+//! Stretches of time from which events may be missing, so that silence in them proves nothing.
+
+use portent_event::{Batch, Period, Record, Timestamp};
+
+use crate::engine::Engine;
+use crate::output::{Output, Turn};
+use crate::rule::Rule;
+
+// Shared with the matcher. They change freely and are no part of the interface.
+#[doc(hidden)]
+impl Engine {
+    /// Moves the clock to the end of an outage. Patterns that wait for something not to happen do
+    /// not count its length, and a window that runs dry in it gives no match.
+    pub fn cross_outage(&mut self, length: Period, to: Timestamp, sink: &mut dyn FnMut(Output)) {
+        for (number, rule) in self.rules.iter_mut().enumerate() {
+            if rule.postpone_absence(length) {
+                self.schedule.reset(number, rule.next_due(), number as u64);
+            }
+        }
+        let was_blind = std::mem::replace(&mut self.is_blind, true);
+        self.handle(Record { time: to, event: None }, sink);
+        self.is_blind = was_blind;
+    }
+
+    /// From now on, no rule matches for lack of events.
+    pub fn expect_gaps(&mut self) {
+        self.is_blind = true;
+    }
+}
+
+/// Fires a rule's timers, and drops the matches and derived events that come of it.
+pub(crate) fn fire_quietly(rule: &mut Rule, turn: &mut Turn) {
+    let sink = &mut |output: Output| {
+        if !matches!(output, Output::Match(_) | Output::Firing { .. }) {
+            (turn.sink)(output);
+        }
+    };
+    rule.fire_timers(&mut Turn { now: turn.now, sink, derived: &mut Batch::default() });
+}

@@ -1,0 +1,86 @@
+//! A clock for each entity.
+//!
+//! A lane is one entity's time, with the timers of its keys. Those are put among the rules' own
+//! only while the lane has its turn, so no other lane's time can fire them.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use portent_event::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Engine;
+use crate::store::Parked;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Lane {
+    now: Option<Timestamp>,
+    /// With their rules' numbers. One that has since been moved or cancelled stays for a while.
+    timers: BinaryHeap<Reverse<(Parked, u32)>>,
+    /// How many there were when those were last weeded out.
+    weeded: usize,
+}
+
+impl Lane {
+    /// `renumbered` gives a rule's new number, if it has kept its state.
+    pub(crate) fn renumber(&mut self, renumbered: &[Option<u32>]) {
+        let renumber = |Reverse((timer, rule)): Reverse<(Parked, u32)>| {
+            Some(Reverse((timer, (*renumbered.get(rule as usize)?)?)))
+        };
+        self.timers = self.timers.drain().filter_map(renumber).collect();
+    }
+}
+
+// Shared with the matcher. They change freely and are no part of the interface.
+#[doc(hidden)]
+impl Engine {
+    /// Does `work`, which takes the clock no further than `until`, on the clock of one lane.
+    ///
+    /// Every rule must be local to an entity, and an entity's events must keep to one lane.
+    #[inline]
+    pub fn in_lane(&mut self, lane: usize, until: Timestamp, work: impl FnOnce(&mut Self)) {
+        if self.lanes.len() <= lane {
+            self.lanes.resize_with(lane + 1, Lane::default);
+        }
+        if self.clock.now.is_none() {
+            self.clock.now = Some(until);
+            self.start_rules();
+        }
+        let Lane { now, timers, .. } = &mut self.lanes[lane];
+        self.clock.now = now.or(Some(until));
+        while let Some(&Reverse((timer, number))) = timers.peek().filter(|t| t.0.0.due <= until) {
+            timers.pop();
+            let (rule, number) = (&mut self.rules[number as usize], number as usize);
+            rule.unpark(timer);
+            self.schedule.reset(number, rule.next_due(), number as u64);
+        }
+
+        work(self);
+
+        let Lane { now, timers, weeded } = &mut self.lanes[lane];
+        *now = self.clock.now;
+        while let Some(number) = self.schedule.pop() {
+            let parked = std::iter::from_fn(|| self.rules[number].park_next());
+            timers.extend(parked.map(|timer| Reverse((timer, number as u32))));
+        }
+        if timers.len() > 2 * *weeded + 8 {
+            let mut live = std::mem::take(timers).into_sorted_vec();
+            live.dedup();
+            live.retain(|Reverse((timer, rule))| self.rules[*rule as usize].awaits(*timer));
+            (*weeded, *timers) = (live.len(), live.into());
+        }
+    }
+
+    /// No timer of the lane is due before this.
+    #[inline]
+    pub fn next_due_in(&self, lane: usize) -> Option<Timestamp> {
+        self.lanes.get(lane)?.timers.peek().map(|Reverse((timer, _))| timer.due)
+    }
+
+    /// Frees a lane that has no timers, for another entity.
+    pub fn forget_lane(&mut self, lane: usize) {
+        if let Some(lane) = self.lanes.get_mut(lane) {
+            *lane = Lane::default();
+        }
+    }
+}
