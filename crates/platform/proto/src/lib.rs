@@ -1,6 +1,7 @@
 //! The protobuf messages of `proto/`, and their conversions to and from Portent's own types.
 
 mod forecasts;
+mod matches;
 mod stamp;
 mod table;
 mod value;

@@ -47,7 +47,7 @@ impl Store {
 
 impl Stage for Store {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
-        let MatchLog { matches } = MatchLog::decode(input.payload.clone())?;
+        let matches = Vec::from_iter(MatchLog::decode(input.payload.clone())?.into_matches());
         let count = matches.len();
         let alarms: Vec<_> = matches.into_iter().filter_map(|row| self.alarm(row)).collect();
         if !alarms.is_empty() {

@@ -180,6 +180,8 @@ impl Deployment {
                     results.progress_of(rule).retired = true;
                 }
             }
+            let [before, after] = [&old, &new].map(|set| set.as_ref().map(|set| &*set.groups));
+            results.replace_rules(&name, before.unwrap_or_default(), after.unwrap_or_default());
             // A new engine starts at its first record.
             for (group, now) in
                 new.iter_mut().flat_map(|set| &mut set.groups).zip(self.now.iter().cycle())

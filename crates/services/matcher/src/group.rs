@@ -111,10 +111,14 @@ impl Group {
         })
     }
 
+    /// `None` unless the rules run here.
+    pub(crate) fn reporter(&self) -> Option<&Reporter> {
+        if let Role::Runs(_, reporter) = &self.role { Some(reporter) } else { None }
+    }
+
     /// Those of the rules that run here which are forecast.
     pub(crate) fn anticipated(&self) -> impl Iterator<Item = &AnticipatedRule> {
-        let reporter = if let Role::Runs(_, reporter) = &self.role { Some(reporter) } else { None };
-        reporter.into_iter().flat_map(Reporter::anticipated)
+        self.reporter().into_iter().flat_map(Reporter::anticipated)
     }
 
     pub(crate) fn checkpoint(&self) -> Option<Vec<u8>> {

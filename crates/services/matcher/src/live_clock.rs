@@ -20,6 +20,11 @@ pub(crate) struct LiveClock {
 }
 
 impl LiveClock {
+    /// How much of the time until a batch's arrival was an outage.
+    pub(crate) fn pause_until(&self, arrival_ms: i64) -> i64 {
+        arrival_ms.saturating_sub(self.arrival_ms).saturating_sub(LONGEST_STEP_MS).max(0)
+    }
+
     /// Moves on to a batch's arrival. Returns the time to which silence has run the clock on.
     pub(crate) fn tick(&mut self, arrival_ms: i64) -> Option<Timestamp> {
         let step_ms = arrival_ms.saturating_sub(self.arrival_ms).clamp(0, LONGEST_STEP_MS);

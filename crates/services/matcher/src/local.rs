@@ -67,6 +67,10 @@ impl Local {
         batch.events.take().unwrap_or_default().read_into(&mut events)?;
         self.clock = batch.clock();
         let is_live = self.clock != Clock::Replay;
+        if is_live {
+            let paused_ms = self.live.pause_until(batch.arrival_ms);
+            results.tick(self.live.arrival_ms, batch.arrival_ms, paused_ms);
+        }
         if is_live && let Some(time) = self.live.tick(batch.arrival_ms) {
             self.deployment.advance(time, results);
         }

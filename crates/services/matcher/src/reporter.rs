@@ -14,6 +14,9 @@ use portent_proto::text_of;
 
 use crate::results::Results;
 
+/// How often the live clock is passed on to alarms.
+const TICK_INTERVAL_MS: i64 = 5_000;
+
 /// Why an engine is run, which places its output in the order of all events.
 #[derive(Clone, Copy)]
 pub(crate) enum Cause<'a> {
@@ -26,6 +29,7 @@ pub(crate) struct Reporter {
     version: u64,
     is_local: bool,
     rules: Vec<Rule>,
+    alarm_rules: Vec<String>,
 }
 
 struct Rule {
@@ -82,7 +86,23 @@ impl Reporter {
             }
         };
         let rules = program.plan().iter().map(rule).collect();
-        Self { set: set.name.clone(), version: set.version, is_local: *site == Site::Entity, rules }
+        let raising = program.plan().iter().filter(|rule| rule.reports && rule.alarm.is_some());
+        Self {
+            set: set.name.clone(),
+            version: set.version,
+            is_local: *site == Site::Entity,
+            rules,
+            alarm_rules: raising.map(|rule| rule.name.clone()).collect(),
+        }
+    }
+
+    pub(crate) fn alarm_rules(&self) -> impl Iterator<Item = &str> {
+        self.alarm_rules.iter().map(String::as_str)
+    }
+
+    /// How often these rules' alarms must hear of the live clock, if they raise any.
+    pub(crate) fn tick_interval_ms(&self) -> Option<i64> {
+        (!self.alarm_rules.is_empty()).then_some(TICK_INTERVAL_MS)
     }
 
     pub(crate) fn anticipated(&self) -> impl Iterator<Item = &AnticipatedRule> {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use portent_event::{Reading, Value};
 use portent_proto::event::v1::Stamp;
-use portent_proto::r#match::v1::{Match, MatchLog};
+use portent_proto::r#match::v1::match_entry::Kind;
+use portent_proto::r#match::v1::{Match, MatchLog, Roster, Tick};
 use portent_proto::progress::v1::{AnticipatedRule, Progress, ProgressLog};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_of};
@@ -12,6 +13,8 @@ use portent_runtime::{Input, Outbox};
 
 use crate::Place;
 use crate::deployment::Deployment;
+use crate::group::Group;
+use crate::reporter::Reporter;
 
 /// Keeps a piece of progress well within a message.
 const MAX_STEPS: usize = 1_000;
@@ -19,7 +22,9 @@ const MAX_STEPS: usize = 1_000;
 pub(crate) struct Results {
     place: Place,
     sequence: u64,
-    matches: Vec<Match>,
+    /// For the log of matches, in order.
+    notes: Vec<Note>,
+    match_count: usize,
     /// By set, rule and version.
     progress: BTreeMap<(String, String, u64), Progress>,
     letters: Vec<DeadLetter>,
@@ -27,21 +32,76 @@ pub(crate) struct Results {
     pub(crate) clock_ms: Option<i64>,
 }
 
+enum Note {
+    Match(Match),
+    Step { from_ms: i64, to_ms: i64, paused_ms: i64 },
+    Roster(Roster),
+}
+
 impl Results {
     pub(crate) fn new(place: Place, input: &Input) -> Self {
-        let (matches, progress, letters) = Default::default();
-        Self { place, sequence: input.sequence, matches, progress, letters, clock_ms: None }
+        let (notes, match_count, progress, letters, clock_ms) = Default::default();
+        Self { place, sequence: input.sequence, notes, match_count, progress, letters, clock_ms }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.matches.is_empty() && self.progress.is_empty() && self.letters.is_empty()
+        self.notes.is_empty() && self.progress.is_empty() && self.letters.is_empty()
     }
 
     pub(crate) fn add_match(&mut self, row: Match) {
         // A stream's sequences are unique among its partitions.
         let stream = if self.place.stage == LOCAL_MATCHER { 'm' } else { 's' };
-        let id = format!("{stream}{}-{}", self.sequence, self.matches.len());
-        self.matches.push(Match { id, ..row });
+        let id = format!("{stream}{}-{}", self.sequence, self.match_count);
+        self.match_count += 1;
+        self.notes.push(Note::Match(Match { id, ..row }));
+    }
+
+    /// Notes a step of the live clock, by which alarms' delays run. `paused_ms` of it was an outage.
+    /// The first stage notes each batch's step before its matches, even one of no length.
+    pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
+        self.notes.push(Note::Step { from_ms, to_ms, paused_ms });
+    }
+
+    /// Notes which of a set's rules raise alarms here after a change, if any did before it.
+    pub(crate) fn replace_rules(&mut self, rule_set: &str, old: &[Group], new: &[Group]) {
+        let rules = |groups: &[Group]| {
+            let reporters = groups.iter().filter_map(Group::reporter);
+            Vec::from_iter(reporters.flat_map(Reporter::alarm_rules).map(str::to_owned))
+        };
+        if !rules(old).is_empty() {
+            let roster = Roster { rule_set: rule_set.to_owned(), rules: rules(new) };
+            self.notes.push(Note::Roster(roster));
+        }
+    }
+
+    /// Sends the matches, and as few ticks as the alarms' delays need.
+    fn send_notes(&mut self, watermark: Option<Stamp>, rules: &Deployment, outbox: &mut Outbox) {
+        let Place { stage, partition, .. } = self.place;
+        let reporters = rules.groups().filter_map(Group::reporter);
+        let interval_ms = reporters.filter_map(Reporter::tick_interval_ms).min();
+        let has_entity_clocks = stage == LOCAL_MATCHER && watermark.is_none();
+        let mut send = |clock_ms, kind| {
+            outbox.send(MATCHES.subject(partition, stage), &MatchLog::of(stage, clock_ms, kind));
+        };
+        let mut tick_ms = None;
+        for note in self.notes.drain(..) {
+            match note {
+                Note::Match(row) if has_entity_clocks => send(tick_ms, Kind::Match(row)),
+                Note::Match(row) => send(Some(row.time_ms), Kind::Match(row)),
+                Note::Roster(roster) => send(tick_ms, Kind::Roster(roster)),
+                Note::Step { from_ms, to_ms, paused_ms } => {
+                    tick_ms = Some(to_ms);
+                    let is_due = |ms| paused_ms > 0 || from_ms / ms != to_ms / ms;
+                    if interval_ms.is_some_and(is_due) {
+                        send(tick_ms, Kind::Tick(Tick { paused_ms }));
+                    }
+                }
+            }
+        }
+        if let Some(watermark) = watermark.filter(|at| *at != Stamp::START && interval_ms.is_some())
+        {
+            send(Some(watermark.time_ms), Kind::Tick(Tick::default()));
+        }
     }
 
     pub(crate) fn progress_of(&mut self, rule: &AnticipatedRule) -> &mut Progress {
@@ -83,9 +143,7 @@ impl Results {
                 self.progress_of(rule);
             }
         }
-        for row in self.matches {
-            outbox.send(MATCHES.subject(partition, stage), &MatchLog { matches: vec![row] });
-        }
+        self.send_notes(watermark, deployment, outbox);
         for letter in self.letters {
             outbox.reject(DeadLetter { source: LOCAL_MATCHER.to_owned(), ..letter });
         }

@@ -191,6 +191,9 @@ impl Stage for Shared {
         let events =
             entries.into_iter().map(|entry| self.take_in(entry, &mut results, outbox)).sum();
         let watermark = self.merge.watermark();
+        if watermark > before && self.clock != Clock::Replay {
+            results.tick(before.time_ms, watermark.time_ms, 0);
+        }
         if watermark > before || !results.is_empty() {
             results.send(
                 (self.clock == Clock::Replay).then_some(watermark),

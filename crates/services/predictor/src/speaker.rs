@@ -7,7 +7,7 @@ use portent_forecast::model::Notice;
 use portent_proto::alarm::v1::{Alarm, AlarmLog, Warning, WarningState};
 use portent_proto::forecast::v1::report::Kind;
 use portent_proto::forecast::v1::{Forecast, ForecastLog, Outcome, Report, Withdrawal};
-use portent_proto::r#match::v1::{Match, MatchLog};
+use portent_proto::r#match::v1::{Match, MatchLog, match_entry};
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, Step};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::Outbox;
@@ -46,8 +46,9 @@ impl<'a> Speaker<'a> {
     }
 
     pub(crate) fn send_match(&mut self, row: Match) {
-        let matches = vec![Match { id: self.next_id('p'), ..row }];
-        self.outbox.send(MATCHES.subject(self.place.partition, PREDICTOR), &MatchLog { matches });
+        let row = match_entry::Kind::Match(Match { id: self.next_id('p'), ..row });
+        let log = MatchLog::of(PREDICTOR, None, row);
+        self.outbox.send(MATCHES.subject(self.place.partition, PREDICTOR), &log);
     }
 
     pub(crate) fn reject(&mut self, reason: String) {

@@ -142,7 +142,7 @@ impl Watch {
         response: &mut WatchResponse,
     ) -> Result<(), DecodeError> {
         if feed.stream.name == MATCHES.name {
-            response.matches.extend(MatchLog::decode(payload)?.matches);
+            response.matches.extend(MatchLog::decode(payload)?.into_matches());
         } else if feed.stream.name == ALARMS.name {
             response.alarms.extend(AlarmLog::decode(payload)?.alarms);
         } else {

@@ -1,5 +1,6 @@
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::r#match::v1::Match;
+use portent_proto::r#match::v1::match_entry::Kind;
 use tonic::Code;
 
 use super::*;
@@ -9,8 +10,9 @@ use crate::testing::{installation, publish};
 async fn add(platform: &Platform, partitions: &[u32]) {
     for partition in partitions {
         let time_ms = platform.bus().usage("matches").await.unwrap().last_sequence as i64 + 1;
-        let matches = vec![Match { time_ms, ..Match::default() }];
-        publish(platform, &MATCHES.subject(*partition, "matcher"), MatchLog { matches }).await;
+        let row = Kind::Match(Match { time_ms, ..Match::default() });
+        let log = MatchLog::of("matcher", None, row);
+        publish(platform, &MATCHES.subject(*partition, "matcher"), log).await;
     }
 }
 
