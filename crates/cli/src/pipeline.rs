@@ -1,14 +1,15 @@
 //! The engine and the forecaster side by side, with a tally of what they have given.
 
+use std::collections::BTreeMap;
 use std::io;
 
-use portent_engine::{Engine, Fault, Output};
+use portent_engine::{Engine, Fault, Output, Usage};
 use portent_epl::Program;
 use portent_event::Batch;
 use portent_forecast::{Forecaster, Report};
 use portent_proto::forecast::v1::Scorecard;
 
-use crate::report::{Body, Line, timestamp};
+use crate::report::{Body, Line, printable, timestamp};
 
 pub(crate) struct Pipeline<'p> {
     pub(crate) program: &'p Program,
@@ -17,6 +18,8 @@ pub(crate) struct Pipeline<'p> {
     pub(crate) events: u64,
     /// By rule.
     pub(crate) matches: Vec<u64>,
+    /// The rules that have reached a limit, in this engine or the forecaster's.
+    pub(crate) limited: BTreeMap<usize, Usage>,
     pub(crate) faults: u64,
 }
 
@@ -30,6 +33,7 @@ impl<'p> Pipeline<'p> {
             forecaster: forecasts.map(|options| Forecaster::new(program, options)),
             events: 0,
             matches: vec![0; program.reporting_rules().last().map_or(0, |last| last + 1)],
+            limited: BTreeMap::new(),
             faults: 0,
         }
     }
@@ -59,7 +63,13 @@ impl<'p> Pipeline<'p> {
                 Report::Result(Output::Retraction(row)) => {
                     Line::of_row(self.program, row, Body::Retraction)
                 }
+                Report::Result(Output::Eviction { rule, evicted }) => {
+                    return self.limited.entry(rule).or_default().evicted += evicted;
+                }
                 Report::Result(Output::Fault(fault)) => {
+                    if let Fault::Suspended { rule, suspension } = fault {
+                        self.limited.entry(rule).or_default().suspension = Some(suspension);
+                    }
                     self.faults += 1;
                     return eprintln!("error: {}", describe(fault, self.program));
                 }
@@ -87,6 +97,11 @@ fn describe(fault: Fault, program: &Program) -> String {
              give the loop a filter that ends it",
             timestamp(time),
             program.schemas()[ty].name
+        ),
+        Fault::Suspended { rule, suspension } => format!(
+            "at {}, `{}` was suspended: {suspension}",
+            timestamp(suspension.time),
+            printable(program.rule_name(rule))
         ),
         other => format!("{other:?}"),
     }

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::time::Duration;
 
+use portent_engine::Usage;
 use portent_forecast::Scorecard;
 
-use super::{counted, period, printable};
+use super::{counted, period, printable, timestamp};
 use crate::pipeline::Pipeline;
 
 /// With more rules than this, those with nothing to show are left out.
@@ -60,6 +61,9 @@ impl fmt::Display for Summary<'_> {
                 )?;
             }
         }
+        for (&rule, &usage) in &self.pipeline.limited {
+            write_limits(f, &printable(program.rule_name(rule)), usage)?;
+        }
         writeln!(f, "\n{} in {:.2} s", counted(*events, "event"), self.elapsed.as_secs_f64())?;
         match engine.late_events() {
             0 => Ok(()),
@@ -70,6 +74,18 @@ impl fmt::Display for Summary<'_> {
             ),
         }
     }
+}
+
+fn write_limits(f: &mut fmt::Formatter<'_>, name: &str, usage: Usage) -> fmt::Result {
+    let Usage { evicted, suspension, .. } = usage;
+    for (count, what) in [(evicted.keys, "key"), (evicted.attempts, "attempt")] {
+        if count > 0 {
+            let evicted = counted(count, what);
+            writeln!(f, "{name} evicted {evicted}, and may have missed matches; see `@limit`")?;
+        }
+    }
+    suspension
+        .map_or(Ok(()), |since| writeln!(f, "{name} was suspended at {}", timestamp(since.time)))
 }
 
 fn score_cells(score: &Scorecard) -> [String; 6] {

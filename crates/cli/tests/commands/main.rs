@@ -6,5 +6,6 @@ mod exit_status;
 mod fleet;
 mod forecasts;
 mod input;
+mod limits;
 mod support;
 mod tuning;

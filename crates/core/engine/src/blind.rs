@@ -35,5 +35,10 @@ pub(crate) fn fire_quietly(rule: &mut Rule, turn: &mut Turn) {
             (turn.sink)(output);
         }
     };
-    rule.fire_timers(&mut Turn { now: turn.now, sink, derived: &mut Batch::default() });
+    rule.fire_timers(&mut Turn {
+        now: turn.now,
+        sink,
+        derived: &mut Batch::default(),
+        record: turn.record,
+    });
 }

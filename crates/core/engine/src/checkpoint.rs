@@ -75,6 +75,7 @@ impl Engine {
     ///
     /// The program may have been edited. A rule keeps its state if it has the same name and stores
     /// the same things, as it does when a constant in `having` changes. Other rules start afresh.
+    /// After an edit, [`Engine::resume`] puts the new budgets in force.
     pub fn restore(
         program: &Program,
         options: &Options,

@@ -8,6 +8,7 @@ use crate::blind::fire_quietly;
 use crate::index::{FilterIndex, Hit};
 use crate::lanes::Lane;
 use crate::look_ahead::LookAhead;
+use crate::meter::Usage;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
 use crate::store::Timers;
@@ -45,6 +46,7 @@ pub struct Engine {
     ahead: LookAhead,
     derived: Batch,
     in_hand: Batch,
+    records: u64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -68,6 +70,7 @@ impl Engine {
             ahead: LookAhead::default(),
             derived: Batch::default(),
             in_hand: Batch::default(),
+            records: 0,
         }
     }
 
@@ -110,6 +113,7 @@ impl Engine {
     /// Moves the clock for a record. Returns the clock's time.
     #[inline(always)]
     fn advance(&mut self, record: Record<'_>, sink: &mut dyn FnMut(Output<'_>)) -> Timestamp {
+        self.records += 1;
         if let Some(now) = self.clock.now.filter(|now| record.time <= *now) {
             self.clock.late_events += u64::from(record.time < now && record.event.is_some());
             return now;
@@ -133,6 +137,17 @@ impl Engine {
         self.clock.late_events
     }
 
+    /// What a rule has taken, and whether it is suspended.
+    pub fn usage(&self, rule: usize) -> Usage {
+        self.rules[rule].usage()
+    }
+
+    /// Starts the suspended rules afresh, and holds all to their present budgets.
+    pub fn resume(&mut self) {
+        self.rules.iter_mut().for_each(Rule::resume);
+        self.start_rules();
+    }
+
     /// Starts the rules that have no state yet, once there is a time to start them at.
     pub(crate) fn start_rules(&mut self) {
         let Some(now) = self.clock.now else { return };
@@ -145,7 +160,7 @@ impl Engine {
     #[inline(never)]
     fn fire_timers(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         while let Some(now) = self.schedule.next_due().filter(|due| *due <= until) {
-            let turn = &mut Turn { now, sink, derived: &mut self.derived };
+            let turn = &mut Turn { now, sink, derived: &mut self.derived, record: self.records };
             while let Some(number) = self.schedule.first_due(now) {
                 let rule = &mut self.rules[number];
                 if self.is_blind && rule.silence.is_some() {
@@ -178,7 +193,7 @@ impl Engine {
         now: Timestamp,
         sink: &mut dyn FnMut(Output<'_>),
     ) {
-        let turn = &mut Turn { now, sink, derived: &mut self.derived };
+        let turn = &mut Turn { now, sink, derived: &mut self.derived, record: self.records };
         for hits in hits.chunk_by(|a, b| a.rule == b.rule) {
             let number = hits[0].rule;
             let rule = &mut self.rules[number];

@@ -31,6 +31,7 @@ mod eval;
 mod index;
 mod lanes;
 mod look_ahead;
+mod meter;
 mod output;
 mod pattern;
 mod rule;
@@ -44,6 +45,7 @@ mod watch;
 pub use attempt_id::AttemptId;
 pub use checkpoint::RestoreError;
 pub use engine::{Engine, Options};
+pub use meter::{Evicted, Excess, Suspension, Usage};
 pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
 // Shared with the matcher. They change freely and are no part of the interface.
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use portent_event::{Batch, Timestamp, Value};
 
-use crate::AttemptId;
+use crate::{AttemptId, Evicted, Suspension};
 
 /// Something that an event or a timer brought about.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +27,13 @@ pub enum Output<'a> {
     },
     /// An event that rules which read predictions need.
     Tap(Row<'a>),
+    /// A rule was at one of its caps, and has made room.
+    Eviction {
+        /// The rule's number in its program.
+        rule: usize,
+        /// What it has just let go of.
+        evicted: Evicted,
+    },
     /// A limit was reached, and work was dropped.
     Fault(Fault),
 }
@@ -124,6 +131,14 @@ pub enum Fault {
         /// The type of the first event dropped.
         ty: portent_event::EventType,
     },
+    /// A rule exceeded its budget. It has lost its state, and does nothing until it is
+    /// [resumed](crate::Engine::resume).
+    Suspended {
+        /// The rule's number in its program.
+        rule: usize,
+        /// When and why.
+        suspension: Suspension,
+    },
 }
 
 /// The moment at which rules are run, and where their results go.
@@ -132,4 +147,6 @@ pub(crate) struct Turn<'a> {
     pub(crate) sink: &'a mut dyn FnMut(Output<'_>),
     /// Events for other rules, which get them once every rule has had this turn.
     pub(crate) derived: &'a mut Batch,
+    /// Tells the record that has brought this about from those before and after it.
+    pub(crate) record: u64,
 }

@@ -1,12 +1,15 @@
 //! One rule: routes events to the state of their key, and keeps each key's timer.
 
-use portent_epl::plan::{self, Input, Placement, Silence, StepSet};
+mod budget;
+
+use portent_epl::plan::{self, Budget, Input, Placement, Silence, StepSet};
 use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt_id::AttemptIds;
 use crate::eval::Env;
 use crate::index::Hit;
+use crate::meter::Meter;
 use crate::output::{Advance, Outcome, Output, Row, Turn};
 use crate::pattern::{Handle, Satisfied};
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
@@ -24,6 +27,7 @@ pub(crate) struct Rule {
     pub(crate) silence: Option<Silence>,
     number: usize,
     keyed: bool,
+    budget: Budget,
     inputs: Vec<Input>,
     /// How many of the inputs are steps.
     steps: usize,
@@ -43,6 +47,7 @@ pub(crate) struct Rule {
 pub(crate) struct RuleState {
     instances: Keyed<Instance>,
     attempt_ids: AttemptIds,
+    meter: Meter,
 }
 
 /// All that a rule holds for one key, timers included. It shares nothing with any other key's.
@@ -56,9 +61,10 @@ impl Rule {
     pub(crate) fn new(number: usize, plan: &plan::Rule, progress: bool) -> Self {
         let follows_attempts = progress && plan.forecast().is_some();
         Self {
-            state: RuleState::default(),
+            state: RuleState { meter: Meter::new(&plan.budget), ..RuleState::default() },
             silence: plan.silence(),
             number,
+            budget: plan.budget,
             keyed: matches!(plan.placement, Placement::PerKey(_)),
             inputs: plan.inputs.clone(),
             steps: match &plan.source {
@@ -66,7 +72,7 @@ impl Rule {
                 plan::Source::Pattern(pattern) => pattern.atoms.len(),
                 plan::Source::Steps(steps) => steps.steps.len(),
             },
-            source: Source::new(&plan.source, follows_attempts),
+            source: Source::new(plan, follows_attempts),
             stage: Stage::new(number, plan, progress),
             gate: Gate::new(number, plan, progress).map(Box::new),
             follows_attempts,
@@ -80,10 +86,15 @@ impl Rule {
 
     /// Gives a rule with no key its one instance, unless it has it.
     pub(crate) fn start(&mut self, now: Timestamp) {
-        if !self.keyed && self.state.instances.is_empty() {
+        if !self.keyed && self.state.instances.is_empty() && !self.is_suspended() {
             self.add_instance(&[], now);
             self.settle(ONLY);
         }
+    }
+
+    #[inline(always)]
+    fn is_suspended(&self) -> bool {
+        self.state.meter.suspension.is_some()
     }
 
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
@@ -132,7 +143,9 @@ impl Rule {
     /// Starts to load what a slot points to.
     #[inline(always)]
     pub(crate) fn prefetch(&self, slot: u32) {
-        match &self.state.instances[slot as usize] {
+        // The slot may have been guessed before the rule was suspended.
+        let Some(instance) = self.state.instances.get(slot as usize) else { return };
+        match instance {
             Instance { source: SourceState::Stream, stage } => stage.prefetch(),
             Instance { source: SourceState::Pattern(tree), .. } => prefetch(&**tree),
             Instance { source: SourceState::Steps(open), .. } => prefetch(&**open),
@@ -143,7 +156,8 @@ impl Rule {
     #[inline]
     pub(crate) fn prefetch_further(&self, slot: u32) {
         if let Source::Pattern(_) = self.source
-            && let SourceState::Pattern(tree) = &self.state.instances[slot as usize].source
+            && let Some(Instance { source: SourceState::Pattern(tree), .. }) =
+                self.state.instances.get(slot as usize)
         {
             tree.prefetch();
         }
@@ -152,6 +166,19 @@ impl Rule {
     /// Processes an event that has passed these inputs' filters. True if a timer came forward.
     #[inline(always)]
     pub(crate) fn handle(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
+        if self.is_suspended() {
+            return false;
+        }
+        let woken = self.hand_out(event, hits, turn);
+        if self.state.meter.end_turn() {
+            self.review(turn);
+            return true;
+        }
+        woken
+    }
+
+    #[inline(always)]
+    fn hand_out(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
         let (slot, steps) = match hits {
             _ if self.gate.is_some() => return self.handle_gated(event, hits, turn),
             _ if !self.keyed => (Some(ONLY), hits.iter().fold(0, |set, hit| set | self.step(hit))),
@@ -170,7 +197,7 @@ impl Rule {
             hit.input != 0 || gate.as_mut().is_some_and(|gate| gate.admits(event, turn))
         };
         let hits: smallvec::SmallVec<[Hit; 2]> = hits.iter().filter(&mut admits).copied().collect();
-        let woken = !hits.is_empty() && self.handle(event, &hits, turn);
+        let woken = !hits.is_empty() && self.hand_out(event, &hits, turn);
         self.gate = gate;
         woken
     }
@@ -186,6 +213,7 @@ impl Rule {
         for hit in hits.iter().filter(|hit| self.inputs[hit.input].key.is_none()) {
             targets.extend(instances.slots().map(|slot| (slot, self.step(hit))));
         }
+        self.state.meter.spend(targets.len());
         targets.sort_unstable_by_key(|(slot, _)| instances.birth(*slot));
         let mut woken = false;
         for same in targets.chunk_by(|a, b| a.0 == b.0) {
@@ -215,7 +243,7 @@ impl Rule {
             hit.guess.map(|slot| slot as usize).filter(|slot| instances.has_at(*slot, key.clone()));
         match guessed.or_else(|| instances.find(key.clone())) {
             None if input.opens => Some(self.open(event, hit.input, now)),
-            found => found,
+            found => found.inspect(|slot| self.state.instances.touch(*slot)),
         }
     }
 
@@ -229,6 +257,9 @@ impl Rule {
     fn add_instance(&mut self, key: &[Value], now: Timestamp) -> usize {
         let fresh = || Instance { source: self.source.blank(), stage: self.stage.fresh(now) };
         let slot = self.state.instances.add(key, fresh);
+        if self.state.instances.len() > self.most_keys() {
+            self.state.meter.review_soon();
+        }
         self.visit(slot, now, Source::start);
         // As in Esper, a pattern that holds before any event has come reports nothing.
         self.signals.clear();
@@ -241,7 +272,7 @@ impl Rule {
             _ if steps == 0 => {}
             Source::Stream => {
                 let (key, instance) = self.state.instances.entry(slot);
-                self.stage.arrive(&mut instance.stage, key, event, turn);
+                self.stage.arrive(&mut instance.stage, key, event, &mut self.state.meter, turn);
             }
             _ => self.offer(slot, event, steps, turn),
         }
@@ -261,11 +292,14 @@ impl Rule {
             self.prefetch(slot as u32);
             self.prefetch_further(slot as u32);
             let (key, instance) = self.state.instances.entry(slot);
-            self.stage.fire_timers(&mut instance.stage, key, turn);
+            self.stage.fire_timers(&mut instance.stage, key, &mut self.state.meter, turn);
             self.visit(slot, turn.now, Source::fire_timers);
             self.pass_on_signals(slot, &[], turn);
             self.state.instances.set_timer(slot, self.due(slot));
             self.settle(slot);
+            if self.state.meter.end_turn() {
+                self.review(turn);
+            }
         }
     }
 
@@ -286,24 +320,29 @@ impl Rule {
         self.state.instances.wake_by(slot, self.due(slot))
     }
 
-    fn visit(
+    fn visit<T>(
         &mut self,
         slot: usize,
         now: Timestamp,
-        work: impl FnOnce(&Source, &mut SourceState, &mut Visit),
-    ) {
-        let RuleState { instances, attempt_ids } = &mut self.state;
+        work: impl FnOnce(&Source, &mut SourceState, &mut Visit) -> T,
+    ) -> T {
+        let RuleState { instances, attempt_ids, meter } = &mut self.state;
         let (key, instance) = instances.entry(slot);
         let visit = &mut Visit {
             now,
             key,
             attempt_ids: self.follows_attempts.then_some(attempt_ids),
+            meter,
             rows: &mut self.rows,
             signals: &mut self.signals,
             satisfied: &mut self.satisfied,
             advanced: &mut self.advanced,
         };
-        work(&self.source, &mut instance.source, visit);
+        let done = work(&self.source, &mut instance.source, visit);
+        if meter.attempts > self.budget.attempts {
+            meter.review_soon();
+        }
+        done
     }
 
     fn pass_on_signals(&mut self, slot: usize, event: &[Value], turn: &mut Turn) {
@@ -318,7 +357,8 @@ impl Rule {
         for signal in self.signals.drain(..) {
             match signal {
                 Signal::Complete(row, progress) => {
-                    let fired = self.stage.arrive(&mut instance.stage, key, &row, turn);
+                    let meter = &mut self.state.meter;
+                    let fired = self.stage.arrive(&mut instance.stage, key, &row, meter, turn);
                     if let Some(progress) = progress.filter(|_| self.follows_attempts) {
                         end(progress, fired.then(|| self.stage.last_result()), turn);
                     }

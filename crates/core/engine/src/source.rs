@@ -5,6 +5,7 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt_id::{AttemptId, AttemptIds};
+use crate::meter::Meter;
 use crate::pattern::{Handle, Pattern, Satisfied, Tree};
 use crate::steps::{OpenAttempt, Steps};
 use crate::store::{Rows, SharedRow};
@@ -45,6 +46,7 @@ pub(crate) struct Visit<'a> {
     pub(crate) key: &'a [Value],
     /// Absent if nobody follows the rule's attempts.
     pub(crate) attempt_ids: Option<&'a mut AttemptIds>,
+    pub(crate) meter: &'a mut Meter,
     pub(crate) rows: &'a mut Rows,
     pub(crate) signals: &'a mut Vec<Signal>,
     pub(crate) satisfied: &'a mut Vec<Satisfied>,
@@ -76,10 +78,12 @@ impl Visit<'_> {
 }
 
 impl Source {
-    pub(crate) fn new(plan: &plan::Source, progress: bool) -> Self {
-        match plan {
+    pub(crate) fn new(rule: &plan::Rule, progress: bool) -> Self {
+        match &rule.source {
             plan::Source::Stream => Self::Stream,
-            plan::Source::Pattern(pattern) => Self::Pattern(Pattern::new(pattern, progress)),
+            plan::Source::Pattern(pattern) => {
+                Self::Pattern(Pattern::new(pattern, &rule.budget, progress))
+            }
             plan::Source::Steps(steps) => Self::Steps(Steps::new(steps)),
         }
     }
@@ -126,6 +130,40 @@ impl Source {
         }
     }
 
+    /// Ends all of a key's attempts, and returns their number. The state is of no use afterwards.
+    pub(crate) fn abandon(&self, state: &mut SourceState, visit: &mut Visit) -> usize {
+        match (self, state) {
+            (Self::Pattern(pattern), SourceState::Pattern(tree)) => pattern.abandon(tree, visit),
+            (_, SourceState::Steps(open)) if open.is_some() => {
+                Steps::abandon(open, visit);
+                1
+            }
+            _ => 0,
+        }
+    }
+
+    /// The attempts that a key's pattern has open.
+    pub(crate) fn attempts(&self, state: &SourceState) -> impl Iterator<Item = Handle> {
+        let attempts = match (self, state) {
+            (Self::Pattern(pattern), SourceState::Pattern(tree)) => Some(pattern.attempts(tree)),
+            _ => None,
+        };
+        attempts.into_iter().flatten()
+    }
+
+    /// Ends one of those, as a time limit would. Says whether that has set a new timer.
+    pub(crate) fn evict(
+        &self,
+        state: &mut SourceState,
+        attempt: Handle,
+        visit: &mut Visit,
+    ) -> bool {
+        let (Self::Pattern(pattern), SourceState::Pattern(tree)) = (self, state) else {
+            return false;
+        };
+        pattern.evict(tree, attempt, visit)
+    }
+
     /// Whether the state is that of a key just started.
     #[inline]
     pub(crate) fn is_idle(&self, state: &SourceState) -> bool {
@@ -138,6 +176,14 @@ impl Source {
 }
 
 impl SourceState {
+    pub(crate) fn bytes(&self) -> usize {
+        match self {
+            Self::Stream => 0,
+            Self::Pattern(tree) => tree.bytes(),
+            Self::Steps(open) => open.iter().map(OpenAttempt::bytes).sum(),
+        }
+    }
+
     #[inline]
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         match self {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::eval::{Env, Test};
 use crate::source::{Progress, Signal, Visit};
-use crate::store::{SharedRow, each_bit};
+use crate::store::{SharedRow, each_bit, row_bytes};
 
 pub(crate) struct Steps {
     steps: Vec<Step>,
@@ -19,6 +19,12 @@ pub(crate) struct OpenAttempt {
     pub(crate) progress: Progress,
     opened_by: usize,
     row: SharedRow,
+}
+
+impl OpenAttempt {
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>() + row_bytes(&self.row)
+    }
 }
 
 impl Steps {
@@ -100,7 +106,7 @@ impl Steps {
         }
     }
 
-    fn abandon(open: &mut Option<OpenAttempt>, visit: &mut Visit) {
+    pub(crate) fn abandon(open: &mut Option<OpenAttempt>, visit: &mut Visit) {
         if let Some(attempt) = open.take() {
             visit.signals.push(Signal::Expired(attempt.progress));
             visit.rows.give_back(attempt.row);

@@ -31,6 +31,14 @@ impl<S: Summary> Folded<S> {
         Self { total: S::default(), parts }
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        match &self.parts {
+            Parts::Forever => 0,
+            Parts::Queue(queue) => queue.items.len() * size_of::<S>(),
+            Parts::Tree(tree) => size_of_val(&*tree.leaves) + size_of_val(&*tree.nodes),
+        }
+    }
+
     #[inline]
     pub(super) fn total(&self) -> &S {
         &self.total

@@ -158,6 +158,23 @@ impl LaneState {
         }
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Count(_) => 0,
+                Self::WholeSum(sum) => sum.bytes(),
+                Self::Sum(sum) => sum.bytes(),
+                Self::Moments(moments) => moments.bytes(),
+                Self::Range(range) => range.bytes(),
+                Self::Least(best) => best.bytes(),
+                Self::Greatest(best) => best.bytes(),
+                Self::Ends(ends) => ends.bytes(),
+                Self::Values(values) => values.bytes(),
+                Self::Sorted(sorted) => sorted.bytes(),
+                Self::Distinct(distinct) => distinct.bytes(),
+            }
+    }
+
     fn is_led_by_null(&self) -> bool {
         match self {
             Self::Least(best) => best.total().is_null(),

@@ -7,6 +7,11 @@ use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::LaneState;
+use crate::store::row_bytes;
+
+fn value_bytes(value: &Value) -> usize {
+    row_bytes(std::slice::from_ref(value))
+}
 
 /// Values with their ids, in order of arrival.
 #[derive(Default, Serialize, Deserialize)]
@@ -35,6 +40,11 @@ impl Values {
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }
+
+    /// Takes the newest for a sample of all.
+    pub(super) fn bytes(&self) -> usize {
+        self.0.back().map_or(0, |(id, last)| self.len() * (size_of_val(id) + value_bytes(last)))
+    }
 }
 
 /// Numbers in order of size.
@@ -62,6 +72,10 @@ impl Sorted {
         }
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.arrived.bytes() + size_of_val(&*self.numbers)
+    }
+
     pub(super) fn median(&self) -> Option<f64> {
         let count = self.numbers.len();
         Some(self.numbers[count.checked_sub(1)? / 2].midpoint(self.numbers[count / 2]))
@@ -82,11 +96,18 @@ pub(crate) struct Distinct {
     arrived: Option<Values>,
     /// Each value's id in the inner lane, and how many rows hold it.
     holders: HashMap<Value, (u64, u64)>,
+    value_bytes: usize,
 }
 
 impl Distinct {
     pub(super) fn new(inner: LaneState, forever: bool) -> Self {
-        Self { inner, arrived: (!forever).then(Values::default), holders: HashMap::new() }
+        let arrived = (!forever).then(Values::default);
+        Self { inner, arrived, holders: HashMap::new(), value_bytes: 0 }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let holders = self.holders.len() * size_of::<(u64, u64)>() + self.value_bytes;
+        holders + self.inner.bytes() + self.arrived.as_ref().map_or(0, Values::bytes)
     }
 
     pub(super) fn add(&mut self, id: u64, value: Value) {
@@ -94,6 +115,7 @@ impl Distinct {
         let (_, holders) = self.holders.entry(value.clone()).or_insert((id, 0));
         *holders += 1;
         if *holders == 1 {
+            self.value_bytes += value_bytes(&value);
             self.inner.add(id, value, Value::Null);
         }
     }
@@ -106,6 +128,7 @@ impl Distinct {
             if *holders == 0 {
                 self.inner.remove(*inner_id);
                 self.holders.remove(&value);
+                self.value_bytes -= value_bytes(&value);
             }
         }
     }

@@ -4,13 +4,18 @@
 //! an operator has been started and has not yet ended.
 
 mod attempt;
+mod eviction;
+mod matches;
+mod range;
 mod run;
+mod spans;
 mod tree;
 
-use portent_epl::plan::{self, Binding, Listing, Node, StepSet};
+use portent_epl::plan::{self, Binding, Budget, Listing, Node, StepSet};
 use portent_event::{Period, Value};
 use smallvec::SmallVec;
 
+use self::range::Range;
 use self::run::Run;
 pub(crate) use self::tree::{Handle, Tree};
 use crate::eval::{Env, Getter, Number, Test, passes};
@@ -27,6 +32,10 @@ pub(crate) struct Pattern {
     unbound: Vec<Value>,
     /// Whether to follow the progress of attempts.
     progress: bool,
+    /// By operator, whether each of its nodes counts as an open attempt.
+    counted: Vec<bool>,
+    /// How many keys an `every-distinct` remembers.
+    most_keys: usize,
 }
 
 /// A [`Node`] with its expressions compiled.
@@ -69,6 +78,9 @@ struct Atom {
     /// The event's slots that must equal `expected`, which is evaluated when the atom starts.
     correlated: Vec<usize>,
     expected: Vec<Getter>,
+    /// The slots that any of the conditions needs to equal something, which null never does.
+    required: Vec<usize>,
+    range: Option<Range>,
     bindings: Vec<Binding>,
     rank: usize,
     /// The branch that it opens, in a pattern that restarts.
@@ -112,12 +124,14 @@ impl Operator {
 }
 
 impl Pattern {
-    pub(crate) fn new(plan: &plan::Pattern, progress: bool) -> Self {
+    pub(crate) fn new(plan: &plan::Pattern, budget: &Budget, progress: bool) -> Self {
         let branches = if plan.restarts { plan.branches() } else { Vec::new() };
         let atoms = plan.atoms.iter().enumerate().map(|(step, atom)| Atom {
             conditions: Test::of_all(&atom.conditions),
             correlated: atom.correlation.iter().map(|(slot, _)| *slot).collect(),
             expected: Getter::all(atom.correlation.iter().map(|(_, value)| value)),
+            required: atom.conditions.iter().filter_map(|c| Some(c.as_key_equality()?.0)).collect(),
+            range: Range::of(&atom.conditions),
             bindings: atom.bindings.clone(),
             rank: atom.rank,
             opens: branches.iter().copied().find(|branch| plan.atoms_under(*branch)[0] == step),
@@ -129,6 +143,8 @@ impl Pattern {
             restarts: plan.restarts,
             unbound: vec![Value::Null; plan.width],
             progress,
+            counted: eviction::counted_operators(plan),
+            most_keys: budget.keys,
         }
     }
 
@@ -168,7 +184,11 @@ impl Pattern {
             }
             let key: SmallVec<[&Value; 4]> =
                 atom.correlated.iter().map(|slot| &event[*slot]).collect();
-            for node in tree.waiting(step, &key) {
+            let first = tree.first_waiting(step, &key);
+            if first.get().is_none() || atom.required.iter().any(|slot| event[*slot].is_null()) {
+                continue;
+            }
+            let mut try_node = |node: usize| {
                 if passes(&atom.conditions, &Env { bound: &tree[node].row, ..env }) {
                     satisfied.push(Satisfied {
                         rank: atom.rank,
@@ -176,7 +196,12 @@ impl Pattern {
                         step,
                     });
                 }
-            }
+            };
+            visit.meter.spend(match atom.range.as_ref().map(|range| range.probe(&env)) {
+                None => tree.queue(first).map(try_node).count(),
+                Some(Some(probe)) => tree.spans.search(first, &probe, &mut try_node),
+                Some(None) => 0,
+            });
         }
         if satisfied.is_empty() {
             return;
@@ -196,7 +221,9 @@ impl Pattern {
 
     pub(crate) fn fire_timers(&self, tree: &mut Tree, visit: &mut Visit) {
         let mut run = Run::new(self, tree, visit);
-        while let Some(node) = run.tree.timers.first_due(run.visit.now) {
+        while let Some(node) = run.tree.timers.first_due(run.visit.now)
+            && !run.visit.meter.is_spent()
+        {
             run.time_out(node);
         }
     }

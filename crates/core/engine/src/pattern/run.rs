@@ -28,12 +28,13 @@ pub(super) struct Run<'r, 'v> {
     /// The attempt whose match is on its way to the root.
     firing: Option<Progress>,
     instant_repeats: usize,
+    pub(super) has_set_timer: bool,
 }
 
 impl<'r, 'v> Run<'r, 'v> {
     pub(super) fn new(pattern: &'r Pattern, tree: &'r mut Tree, visit: &'r mut Visit<'v>) -> Self {
         visit.advanced.clear();
-        Self { pattern, tree, visit, firing: None, instant_repeats: 0 }
+        Self { pattern, tree, visit, firing: None, instant_repeats: 0, has_set_timer: false }
     }
 
     pub(super) fn operator(&self, node: usize) -> &'r Operator {
@@ -59,12 +60,16 @@ impl<'r, 'v> Run<'r, 'v> {
         place: usize,
         row: &SharedRow,
     ) -> Handle {
-        let handle = self.tree.add(operator, parent, place, row);
+        let handle = self.add(operator, parent, place, row);
         let node = handle.node;
         match self.operator(node) {
+            _ if self.visit.meter.is_spent() => {}
             Operator::Atom(step) => {
-                let key = key_of(&self.pattern.atoms[*step].expected, &self.env(row));
-                self.tree.wait(node, *step, &key);
+                let (Atom { expected, range, .. }, env) =
+                    (&self.pattern.atoms[*step], &self.env(row));
+                let (key, span) =
+                    (key_of(expected, env), range.as_ref().map(|range| range.span(env)));
+                self.tree.wait(node, *step, &key, span);
             }
             Operator::Interval(period) => match self.set_timer(node, period) {
                 Some(due) if due <= self.visit.now => self.succeed(node, row, true),
@@ -111,6 +116,17 @@ impl<'r, 'v> Run<'r, 'v> {
         handle
     }
 
+    fn add(
+        &mut self,
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+        row: &SharedRow,
+    ) -> Handle {
+        self.visit.meter.attempts += usize::from(self.pattern.counted[operator]);
+        self.tree.add(operator, parent, place, row, self.visit.meter.step())
+    }
+
     fn start_operands(&mut self, parent: Handle, operands: &[usize], row: &SharedRow) {
         for (place, operand) in operands.iter().enumerate() {
             if self.tree.is_alive(parent) {
@@ -139,6 +155,7 @@ impl<'r, 'v> Run<'r, 'v> {
         let period =
             Period::from_millis(period_ms.get(&self.env(&self.tree[node].row))?.round() as i64);
         let due = self.visit.now + period;
+        self.has_set_timer = true;
         self.tree.timers.reset(node, Some(due), self.tree[node].serial);
         Some(due)
     }
@@ -151,8 +168,7 @@ impl<'r, 'v> Run<'r, 'v> {
         self.visit.rows.give_back(nothing);
         match &self.pattern.operators[*branch] {
             Operator::FollowedBy(children) => {
-                let sequence =
-                    (children.len() > 2).then(|| self.tree.add(*branch, None, 0, &row).node);
+                let sequence = (children.len() > 2).then(|| self.add(*branch, None, 0, &row).node);
                 self.start(children[1], sequence, 1, &row);
             }
             _ => self.visit.signals.push(Signal::Complete(row.clone(), None)),
@@ -186,13 +202,14 @@ impl<'r, 'v> Run<'r, 'v> {
         }
     }
 
-    fn stop(&mut self, node: usize) {
+    pub(super) fn stop(&mut self, node: usize) {
         while let Some(child) = self.tree[node].first_child.get() {
             self.stop(child);
         }
         if let Some(progress) = self.end_attempt(node) {
             self.visit.signals.push(Signal::Expired(progress));
         }
+        self.visit.meter.attempts -= usize::from(self.pattern.counted[self.tree[node].operator()]);
         self.tree.remove(node, self.visit.rows);
     }
 
@@ -208,7 +225,7 @@ impl<'r, 'v> Run<'r, 'v> {
         }
     }
 
-    fn fail(&mut self, node: usize) {
+    pub(super) fn fail(&mut self, node: usize) {
         let parent = self.tree[node].parent.get();
         self.stop(node);
         let Some(parent) = parent else { return };
@@ -283,7 +300,7 @@ impl<'r, 'v> Run<'r, 'v> {
                 // The matches so far.
                 self.tree[node].count += 1;
                 if max.is_none_or(|max| self.tree[node].count <= max) && !lists.is_empty() {
-                    self.tree[node].matches.push((place, row.clone()));
+                    self.tree[node].matches.push(place, row);
                 }
                 if Some(*min) == *max && self.tree[node].count == *min {
                     self.complete_repeat(node, lists, row);
@@ -311,12 +328,16 @@ impl<'r, 'v> Run<'r, 'v> {
         while let Some(expired) = seen.timers().first_due(now) {
             seen.remove(expired);
         }
-        let is_new = seen.find(&key).is_none();
-        if is_new {
-            let slot = seen.add(&key, || ());
-            seen.set_timer(slot, expiry.map(|expiry| now + expiry));
+        if let Some(slot) = seen.find(&key) {
+            seen.touch(slot);
+            return false;
         }
-        is_new
+        let slot = seen.add(&key, || ());
+        seen.set_timer(slot, expiry.map(|expiry| now + expiry));
+        if seen.len() > self.pattern.most_keys {
+            self.visit.meter.count_evicted_keys(seen.shrink_to(self.pattern.most_keys));
+        }
+        true
     }
 
     /// Matches once for each way to combine `row` with a match of every other operand.
@@ -334,22 +355,25 @@ impl<'r, 'v> Run<'r, 'v> {
         let others_may_match = live.count > open_here;
         live.count -= open_here * usize::from(last);
         let ended = live.count == 0;
-        let has_match = |other| live.matches.iter().any(|(held, _)| *held == other);
-        let complete = (0..operands).all(|other| other == place || has_match(other));
+        let complete = live.matches.completes(place, operands);
         if others_may_match || !complete {
-            live.matches.push((place, row.clone()));
+            live.matches.push(place, row);
         }
         if !complete {
             return;
         }
         let mut combined: SmallVec<[SharedRow; 2]> = smallvec![row.clone()];
         for other in (0..operands).filter(|other| *other != place) {
+            self.visit.meter.spend(combined.len() * self.tree[node].matches.of(other).len());
+            if self.visit.meter.is_spent() {
+                return;
+            }
             for partial in std::mem::take(&mut combined) {
-                let matches = self.tree[node].matches.iter().filter(|(held, _)| *held == other);
                 combined.extend(
-                    matches.map(|(_, more)| {
-                        self.visit.rows.derive(&partial, |row| overlay(row, more))
-                    }),
+                    self.tree[node]
+                        .matches
+                        .of(other)
+                        .map(|more| self.visit.rows.derive(&partial, |row| overlay(row, more))),
                 );
                 self.visit.rows.give_back(partial);
             }
@@ -377,10 +401,8 @@ impl<'r, 'v> Run<'r, 'v> {
         let matches = &self.tree[node].matches;
         let row = self.visit.rows.derive(row, |row| {
             for Listing { present, item, list } in lists {
-                let bound =
-                    matches.iter().filter(|(_, repetition)| !repetition[*present].is_null());
-                let items: Vec<Value> =
-                    bound.map(|(_, repetition)| repetition[*item].clone()).collect();
+                let bound = matches.all().filter(|repetition| !repetition[*present].is_null());
+                let items: Vec<Value> = bound.map(|repetition| repetition[*item].clone()).collect();
                 row[*list] = (!items.is_empty()).then_some(items).into();
             }
         });

@@ -6,19 +6,23 @@ use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
-use crate::store::{Keyed, Rows, SharedRow, Timers, prefetch};
+use super::matches::Matches;
+use super::range::Span;
+use super::spans::Spans;
+use crate::store::{Keyed, Rows, SharedRow, Timers, prefetch, row_bytes};
 use smallvec::{SmallVec, smallvec};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tree {
     nodes: Vec<Live>,
     free: Vec<u32>,
-    started: u64,
     pub(crate) timers: Timers,
     /// For each step that is not correlated, the first node that waits for it.
     waiting: SmallVec<[Link; 10]>,
     /// The same for the others, by step and correlation key.
     waiting_by_key: Option<Box<Keyed<Link>>>,
+    /// Where a step has a range, its first node is instead the root of a tree among these.
+    pub(super) spans: Spans,
     /// By node, where progress is followed.
     pub(super) attempts: Vec<Option<Attempt>>,
 }
@@ -28,7 +32,7 @@ pub(crate) struct Tree {
 pub(super) struct Link(u32);
 
 impl Link {
-    fn to(node: usize) -> Self {
+    pub(super) fn to(node: usize) -> Self {
         Self(node as u32 + 1)
     }
 
@@ -49,7 +53,7 @@ pub(crate) struct Live {
     operator: u32,
     /// Which of its parent's operands it is.
     place: u32,
-    /// Counts from 1. A free node has 0.
+    /// Rises from node to node, across all of the rule's keys. A free node has 0.
     pub(super) serial: u64,
     pub(super) parent: Link,
     pub(super) first_child: Link,
@@ -61,8 +65,7 @@ pub(crate) struct Live {
     pub(super) row: SharedRow,
     /// Each operator that uses this says what it counts.
     pub(super) count: usize,
-    /// The matches of its operands, by place, for `and` and repeats.
-    pub(super) matches: Vec<(usize, SharedRow)>,
+    pub(super) matches: Matches,
     /// The keys that `every-distinct` has seen.
     pub(super) seen: Option<Box<Keyed<()>>>,
 }
@@ -114,6 +117,22 @@ impl Tree {
         Handle { serial: self[node].serial, node }
     }
 
+    pub(super) fn alive(&self) -> impl Iterator<Item = Handle> {
+        (0..self.nodes.len()).map(|node| self.handle(node)).filter(|handle| handle.serial > 0)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        let of_keys = |keys: &Keyed<()>| keys.bytes(|()| 0);
+        let of_node = |live: &Live| {
+            // A node shares its row with its children.
+            let row = if live.first_child.get().is_some() { 0 } else { row_bytes(&live.row) };
+            row + live.matches.bytes() + live.seen.as_deref().map_or(0, of_keys)
+        };
+        let nodes: usize = self.alive().map(|handle| of_node(&self[handle.node])).sum();
+        let by_key = self.waiting_by_key.as_ref().map_or(0, |by_key| by_key.bytes(|_| 0));
+        size_of::<Self>() + size_of_val(&*self.nodes) + nodes + by_key + self.spans.bytes()
+    }
+
     pub(super) fn is_alive(&self, handle: Handle) -> bool {
         self[handle.node].serial == handle.serial
     }
@@ -124,14 +143,14 @@ impl Tree {
         parent: Option<usize>,
         place: usize,
         row: &SharedRow,
+        serial: u64,
     ) -> Handle {
         let node = self.free.pop().map(|node| node as usize).unwrap_or_else(|| {
             self.nodes.push(Live::default());
             self.nodes.len() - 1
         });
-        self.started += 1;
         let live = &mut self.nodes[node];
-        (live.operator, live.place, live.serial) = (operator as u32, place as u32, self.started);
+        (live.operator, live.place, live.serial) = (operator as u32, place as u32, serial);
         (live.parent, live.row, live.count) =
             (parent.map_or(Link::default(), Link::to), row.clone(), 0);
         if let Some(parent) = parent {
@@ -152,13 +171,13 @@ impl Tree {
         self.timers.cancel(node);
         let live = &mut self.nodes[node];
         rows.give_back(std::mem::take(&mut live.row));
-        live.matches.drain(..).for_each(|(_, row)| rows.give_back(row));
+        live.matches.clear(rows);
         (live.serial, live.seen) = (0, None);
         self.free.push(node as u32);
     }
 
-    /// Queues a node for events of this step that have this correlation key.
-    pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value]) {
+    /// Queues a node for events of this step that have this correlation key, and are in the span.
+    pub(super) fn wait(&mut self, node: usize, step: usize, key: &[Value], span: Option<Span>) {
         let (queue, first) = if key.is_empty() {
             (Queue::Step(step as u32), &mut self.waiting[step])
         } else {
@@ -167,14 +186,23 @@ impl Tree {
                 .find_or_add([&Value::Int(step as i64)].into_iter().chain(key), Link::default);
             (Queue::Key(slot as u32), &mut by_key[slot])
         };
-        let next = std::mem::replace(first, Link::to(node));
-        self[node].queue = Some(queue);
-        self.link(QUEUED, node, next);
+        self.nodes[node].queue = Some(queue);
+        if let Some(span) = span {
+            *first = self.spans.add(*first, node, self.nodes[node].serial, span);
+        } else {
+            let next = std::mem::replace(first, Link::to(node));
+            self.link(QUEUED, node, next);
+        }
     }
 
     fn stop_waiting(&mut self, node: usize) {
         let Some(queue) = self[node].queue.take() else { return };
-        match (queue, self.unlink(QUEUED, node), &mut self.waiting_by_key) {
+        let first = if self.spans.has(node) {
+            Some(self.spans.remove(self.first_in(queue), node))
+        } else {
+            self.unlink(QUEUED, node)
+        };
+        match (queue, first, &mut self.waiting_by_key) {
             (Queue::Step(step), Some(first), _) => self.waiting[step as usize] = first,
             (Queue::Key(slot), Some(first), Some(by_key)) => {
                 by_key[slot as usize] = first;
@@ -186,22 +214,29 @@ impl Tree {
         }
     }
 
-    pub(super) fn waiting(
-        &self,
-        step: usize,
-        key: &[&Value],
-    ) -> impl Iterator<Item = usize> + use<'_> {
-        let first = match &self.waiting_by_key {
-            _ if key.is_empty() => self.waiting[step].get(),
+    fn first_in(&self, queue: Queue) -> Link {
+        match (queue, &self.waiting_by_key) {
+            (Queue::Step(step), _) => self.waiting[step as usize],
+            (Queue::Key(slot), Some(by_key)) => by_key[slot as usize],
+            (Queue::Key(_), None) => Link::default(),
+        }
+    }
+
+    pub(super) fn first_waiting(&self, step: usize, key: &[&Value]) -> Link {
+        match &self.waiting_by_key {
+            _ if key.is_empty() => self.waiting[step],
             Some(by_key) => {
                 let step = Value::Int(step as i64);
-                by_key
-                    .find([&step].into_iter().chain(key.iter().copied()))
-                    .and_then(|slot| by_key[slot].get())
+                let slot = by_key.find([&step].into_iter().chain(key.iter().copied()));
+                slot.map_or(Link::default(), |slot| by_key[slot])
             }
-            None => None,
-        };
-        std::iter::successors(first, |node| self[*node].queued.next.get())
+            None => Link::default(),
+        }
+    }
+
+    /// A list of waiting nodes, from its first.
+    pub(super) fn queue(&self, first: Link) -> impl Iterator<Item = usize> {
+        std::iter::successors(first.get(), |node| self[*node].queued.next.get())
     }
 
     /// Puts a node before `next`, the former first of its list.

@@ -11,7 +11,8 @@ use super::groups::{Change, Group, Grouping};
 use super::pane::{Entry, Verdict};
 use super::window::{Window, WindowState};
 use crate::eval::{Env, Getter, key_of};
-use crate::store::{Keyed, Rows};
+use crate::meter::Meter;
+use crate::store::{Keyed, Rows, row_bytes};
 
 pub(super) struct General {
     width: usize,
@@ -24,6 +25,8 @@ pub(super) struct General {
     /// only frees a window that has gone quiet.
     expires_lazily: bool,
     grouping: Grouping,
+    /// How many windows there may be, or without windows, how many groups.
+    most_keys: usize,
     rows: Rows,
     /// The arriving row with its `prior` values.
     extended: Vec<Value>,
@@ -59,6 +62,25 @@ impl<T> Divided<T> {
             Self::ByKey(states) => states.is_empty(),
         }
     }
+
+    fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
+        match self {
+            Self::Whole(state) => of_state(state),
+            Self::ByKey(states) => states.bytes(of_state),
+        }
+    }
+}
+
+impl GeneralState {
+    pub(super) fn bytes(&self) -> usize {
+        let of_prior = |latest: &VecDeque<Value>| {
+            latest.len() * latest.front().map_or(0, |value| row_bytes(std::slice::from_ref(value)))
+        };
+        size_of::<Self>()
+            + self.priors.iter().map(of_prior).sum::<usize>()
+            + self.windows.bytes(WindowState::bytes)
+            + self.groups.bytes(Group::bytes)
+    }
 }
 
 impl General {
@@ -73,11 +95,12 @@ impl General {
                 .iter()
                 .map(|prior| (prior.back, prior.slot, Getter::new(&prior.value)))
                 .collect(),
-            window: (!windows.panes.is_empty()).then(|| Window::new(windows)),
+            window: (!windows.panes.is_empty()).then(|| Window::new(windows, rule.budget.keys)),
             window_keys: Getter::all(&windows.group_by),
             kept: kept.clone(),
             expires_lazily: timed && plain && !rule.output.per_group && !rule.uses_remove_stream(),
             grouping: Grouping::new(rule),
+            most_keys: rule.budget.keys,
             rows: Rows::new(if kept.is_empty() { 0 } else { *width }),
             extended: Vec::new(),
             leaving: Vec::new(),
@@ -139,6 +162,11 @@ impl General {
         let id = state.arrivals;
         let Self { window: Some(window), grouping, rows, leaving, .. } = self else {
             self.grouping.arrive(&mut state.groups, id, env, &mut [], outlet);
+            if let Divided::ByKey(groups) = &mut state.groups
+                && groups.len() > self.most_keys
+            {
+                outlet.meter.count_evicted_keys(groups.shrink_to(self.most_keys));
+            }
             return true;
         };
         let (held, slot) = match &mut state.windows {
@@ -156,7 +184,7 @@ impl General {
         let stored = rows
             .make(|stored| self.kept.iter().for_each(|&slot| stored[slot] = env.row[slot].clone()));
         let entry = Entry { id, time: env.now, marks: 0, row: stored };
-        let verdict = window.admit(held, entry, env, leaving, rows);
+        let verdict = window.admit(held, entry, env, leaving, rows, outlet.meter);
         match verdict {
             Verdict::Refused | Verdict::Deferred => {}
             Verdict::Entered => {
@@ -173,8 +201,28 @@ impl General {
         recycle(leaving, rows);
         if let (Divided::ByKey(windows), Some(slot)) = (&mut state.windows, slot) {
             windows.wake_by(slot, window.next_due(&windows[slot], false));
+            if windows.len() > self.most_keys {
+                self.evict_windows(state, env, outlet.meter);
+            }
         }
         verdict != Verdict::Refused
+    }
+
+    /// Their rows leave their groups and give no results, as nothing has happened to them.
+    #[cold]
+    fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, meter: &mut Meter) {
+        let Divided::ByKey(windows) = &mut state.windows else { return };
+        for slot in windows.beyond(self.most_keys) {
+            windows[slot].empty_into(&mut self.leaving);
+            self.grouping.forget(&mut state.groups, env, &self.leaving);
+            recycle(&mut self.leaving, &mut self.rows);
+            windows.evict(slot);
+            meter.count_evicted_keys(1);
+        }
+    }
+
+    pub(super) fn release_memory(&mut self) {
+        (self.rows, self.leaving) = (Rows::new(self.rows.width()), Vec::new());
     }
 
     pub(super) fn fire_timers(&mut self, state: &mut GeneralState, env: &Env, outlet: &mut Outlet) {

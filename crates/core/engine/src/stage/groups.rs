@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Outlet;
 use super::general::Divided;
 use super::pane::Entry;
+use super::scans::Scans;
 use super::window::WindowState;
 use crate::aggregate::{Lane, LaneState, Lanes, PASSED};
 use crate::eval::{Env, Getter, Test, key_of, passes};
@@ -25,6 +26,7 @@ pub(super) struct Grouping {
     lanes: Vec<Lane>,
     per_group: bool,
     retracts: bool,
+    scans: Option<Scans>,
     /// The marks of the entering rows.
     marks: Vec<u64>,
     touches: Vec<Touch>,
@@ -61,6 +63,12 @@ struct Touch {
 enum Moving {
     In(usize),
     Out(usize),
+}
+
+impl Group {
+    pub(super) fn bytes(&self) -> usize {
+        self.lanes.iter().map(LaneState::bytes).sum()
+    }
 }
 
 impl Divided<Group> {
@@ -117,6 +125,7 @@ impl Grouping {
             lanes: stage.lanes.iter().map(|lane| Lane::new(lane, stage.retention)).collect(),
             per_group: rule.output.per_group,
             retracts: rule.uses_remove_stream(),
+            scans: Scans::of(rule),
             marks: Vec::new(),
             touches: Vec::new(),
         }
@@ -156,7 +165,8 @@ impl Grouping {
             leave(group, entry.id, if entry.id == id { marks } else { entry.marks });
         }
         if marks != 0 {
-            outlet.out.inserted(&Env { lanes: Lanes::Folded(&group.lanes), ..*env }, outlet.turn);
+            let env = &Env { lanes: Lanes::Folded(&group.lanes), ..*env };
+            outlet.report(env, false, self.scans, group.rows);
         }
         self.clear_if_empty(group);
         marks
@@ -166,9 +176,11 @@ impl Grouping {
     #[inline]
     pub(super) fn forget(&mut self, groups: &mut Divided<Group>, env: &Env, leaving: &[Entry]) {
         for entry in leaving.iter().filter(|entry| entry.marks != 0) {
-            let slot = self.locate(groups, &Env { row: &entry.row, ..*env }, None);
-            leave(groups.entry(slot).1, entry.id, entry.marks);
-            self.drop_if_empty(groups, slot);
+            for level in self.levels() {
+                let slot = self.locate(groups, &Env { row: &entry.row, ..*env }, level);
+                leave(groups.entry(slot).1, entry.id, entry.marks);
+                self.drop_if_empty(groups, slot);
+            }
         }
     }
 
@@ -246,15 +258,19 @@ impl Grouping {
         for row in entering
             .chain((0..leaving.len()).filter(|index| leaving[*index].marks != 0).map(Moving::Out))
         {
-            let levels =
-                self.levels.iter().copied().map(Some).chain(self.levels.is_empty().then_some(None));
-            for level in levels {
+            for level in self.levels() {
                 touches.push(Touch {
                     row,
                     group: change.with(row, leaving, env, |_, env| self.locate(groups, env, level)),
                 });
             }
         }
+    }
+
+    /// Each level of a rollup, or else just none.
+    #[inline]
+    fn levels(&self) -> impl Iterator<Item = Option<u32>> {
+        self.levels.iter().copied().map(Some).chain(self.levels.is_empty().then_some(None))
     }
 
     /// At a level of a rollup, the keys that it leaves out are null, and the level is one more key.
@@ -311,7 +327,7 @@ impl Grouping {
     ) {
         let (group_key, group) = groups.entry(slot);
         let env = &Env { group_key, lanes: Lanes::Folded(&group.lanes), ..*env };
-        if removed { outlet.out.removed(env) } else { outlet.out.inserted(env, outlet.turn) }
+        outlet.report(env, removed, self.scans, group.rows);
     }
 
     #[inline]

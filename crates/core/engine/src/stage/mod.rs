@@ -6,6 +6,7 @@ mod groups;
 mod numeric;
 mod pane;
 mod projection;
+mod scans;
 mod window;
 
 use portent_epl::plan;
@@ -17,7 +18,9 @@ pub(crate) use self::numeric::Running;
 use self::numeric::{Numeric, NumericState};
 pub(crate) use self::pane::History;
 use self::projection::Projection;
+use self::scans::Scans;
 use crate::eval::{Env, Test, passes};
+use crate::meter::Meter;
 use crate::output::Turn;
 
 pub(crate) struct Stage {
@@ -78,6 +81,7 @@ impl Stage {
         state: &mut StageState,
         key: &[Value],
         row: &[Value],
+        meter: &mut Meter,
         turn: &mut Turn,
     ) -> bool {
         let env = &mut Env { now: turn.now, key, row, ..Env::default() };
@@ -87,7 +91,7 @@ impl Stage {
                 stage.arrive(state, env, out, turn)
             }
             (Kind::General(stage), KindState::General(state)) => {
-                stage.arrive(state, env, &mut Outlet { out, turn })
+                stage.arrive(state, env, &mut Outlet { out, meter, turn })
             }
             (Kind::Stateless(filter), _) if passes(filter, env) => out.inserted(env, turn),
             _ => {}
@@ -95,14 +99,20 @@ impl Stage {
         self.projection.results != results
     }
 
-    pub(crate) fn fire_timers(&mut self, state: &mut StageState, key: &[Value], turn: &mut Turn) {
+    pub(crate) fn fire_timers(
+        &mut self,
+        state: &mut StageState,
+        key: &[Value],
+        meter: &mut Meter,
+        turn: &mut Turn,
+    ) {
         let (env, out) = (&mut Env { now: turn.now, key, ..Env::default() }, &mut self.projection);
         match (&mut self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => {
                 stage.fire_timers(state, env, out, turn)
             }
             (Kind::General(stage), KindState::General(state)) => {
-                stage.fire_timers(state, env, &mut Outlet { out, turn })
+                stage.fire_timers(state, env, &mut Outlet { out, meter, turn })
             }
             _ => {}
         }
@@ -127,6 +137,13 @@ impl Stage {
         }
     }
 
+    /// Frees what is kept for reuse.
+    pub(crate) fn release_memory(&mut self) {
+        if let Kind::General(stage) = &mut self.kind {
+            stage.release_memory();
+        }
+    }
+
     /// The select list's values for an unfinished row, and which of them are still pending.
     pub(crate) fn preview(&mut self, env: &Env, taken: plan::StepSet) -> (&[Value], u64) {
         self.projection.preview(env, taken)
@@ -139,6 +156,14 @@ impl Stage {
 }
 
 impl StageState {
+    pub(crate) fn bytes(&self) -> usize {
+        match &self.0 {
+            KindState::Stateless => 0,
+            KindState::Numeric(state) => state.bytes(),
+            KindState::General(state) => state.bytes(),
+        }
+    }
+
     /// Starts to load what the next arrival will read.
     #[inline(always)]
     pub(crate) fn prefetch(&self) {
@@ -153,5 +178,26 @@ impl StageState {
 /// A projection together with the turn whose sink it writes to.
 struct Outlet<'a, 't> {
     out: &'a mut Projection,
+    meter: &'a mut Meter,
     turn: &'a mut Turn<'t>,
+}
+
+impl Outlet<'_, '_> {
+    /// Offers a row of either stream, for a group that has this many rows.
+    #[inline]
+    fn report(&mut self, env: &Env, removed: bool, scans: Option<Scans>, rows: u64) {
+        if self.meter.is_spent() {
+            return;
+        }
+        let results = self.out.results;
+        if removed {
+            self.out.removed(env)
+        } else {
+            self.out.inserted(env, self.turn)
+        }
+        if let Some(scans) = scans {
+            let rows = (rows as usize).max(env.history.map_or(0, History::len));
+            self.meter.spend(scans.steps(rows, removed || self.out.results != results));
+        }
+    }
 }

@@ -11,7 +11,11 @@ use smallvec::SmallVec;
 use super::batch::{Batch, BatchState};
 use super::earliest;
 use crate::eval::{Env, Getter, key_of};
-use crate::store::{Key, Keyed, Rows, SharedRow};
+use crate::meter::Meter;
+use crate::store::{Key, Keyed, Rows, SharedRow, row_bytes};
+
+/// Moving this many rows aside is a step.
+const ROWS_SHIFTED_A_STEP: usize = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -40,6 +44,8 @@ pub(super) struct Pane {
     time: Option<Period>,
     silence: Option<Period>,
     others: Vec<Limit>,
+    /// How many rows it holds at most, where each is a key.
+    most_keys: usize,
     pub(super) batch: Option<Batch>,
 }
 
@@ -76,10 +82,16 @@ enum Memo {
 }
 
 impl Pane {
-    pub(super) fn new(plan: &plan::Pane) -> Self {
+    pub(super) fn new(plan: &plan::Pane, most_keys: usize) -> Self {
         let batch = plan.batch.as_ref().map(Batch::new);
-        let mut pane =
-            Self { length: usize::MAX, time: None, silence: None, others: Vec::new(), batch };
+        let mut pane = Self {
+            length: usize::MAX,
+            time: None,
+            silence: None,
+            others: Vec::new(),
+            most_keys: usize::MAX,
+            batch,
+        };
         let tightest =
             |held: Option<Period>, new: Period| Some(held.map_or(new, |held| held.min(new)));
         for limit in &plan.limits {
@@ -93,6 +105,7 @@ impl Pane {
                 plan::Limit::FirstLength(length) => pane.others.push(Limit::FirstLength(*length)),
                 plan::Limit::FirstTime(period) => pane.others.push(Limit::FirstTime(*period)),
                 plan::Limit::Unique(keys) | plan::Limit::FirstUnique(keys) => {
+                    pane.most_keys = most_keys;
                     pane.others.push(Limit::Unique {
                         keys: Getter::all(keys),
                         first_stays: matches!(limit, plan::Limit::FirstUnique(_)),
@@ -135,9 +148,10 @@ impl Pane {
         env: &Env,
         leaving: &mut Vec<Entry>,
         rows: &mut Rows,
+        meter: &mut Meter,
     ) -> Verdict {
         if state.extra.is_some() {
-            return self.admit_with_extras(state, entry, env, leaving, rows);
+            return self.admit_with_extras(state, entry, env, leaving, rows, meter);
         }
         if state.held.len() == self.length {
             leaving.extend(state.held.pop_front());
@@ -153,6 +167,7 @@ impl Pane {
         env: &Env,
         leaving: &mut Vec<Entry>,
         rows: &mut Rows,
+        meter: &mut Meter,
     ) -> Verdict {
         let ended_before =
             self.step_batch(state, leaving, |batch, state, _| batch.ends_before(state, env));
@@ -161,7 +176,11 @@ impl Pane {
             return if ended_before { Verdict::Released } else { Verdict::Refused };
         }
         let gone = leaving.len();
-        self.insert(state, entry, env, leaving);
+        meter.spend(self.insert(state, entry, env, leaving) / ROWS_SHIFTED_A_STEP);
+        while state.held.len() > self.most_keys {
+            self.evict(state, 0, env, leaving);
+            meter.count_evicted_keys(1);
+        }
         if self.batch.is_none() {
             return Verdict::Entered;
         }
@@ -186,10 +205,18 @@ impl Pane {
     }
 
     /// Every limit picks its victims before any is removed, so their order does not matter.
-    fn insert(&self, state: &mut PaneState, entry: Entry, env: &Env, leaving: &mut Vec<Entry>) {
+    /// Returns about how many rows were moved aside.
+    fn insert(
+        &self,
+        state: &mut PaneState,
+        entry: Entry,
+        env: &Env,
+        leaving: &mut Vec<Entry>,
+    ) -> usize {
         let (id, PaneState { held, extra }) = (entry.id, &mut *state);
         held.push_back(entry);
         let mut oldest = held.len().saturating_sub(self.length);
+        let mut shifted = 0;
         let mut victims: SmallVec<[u64; 2]> = SmallVec::new();
         for pair in self.others.iter().zip(extra.iter_mut().flat_map(|extra| &mut extra.memos)) {
             match pair {
@@ -216,6 +243,7 @@ impl Pane {
                             .partition_point(|(other, _)| compare(other, &key, descending).is_lt()),
                         (key, id),
                     );
+                    shifted += ranking.len();
                     victims.extend(ranking.get(*size).map(|(_, id)| *id));
                 }
                 _ => {}
@@ -224,9 +252,11 @@ impl Pane {
         (0..oldest).for_each(|_| self.evict(state, 0, env, leaving));
         for id in victims {
             if let Some(position) = position(&state.held, id) {
+                shifted += position.min(state.held.len() - position);
                 self.evict(state, position, env, leaving);
             }
         }
+        shifted
     }
 
     #[inline]
@@ -342,6 +372,24 @@ impl PaneState {
     #[inline]
     fn delivered(&self) -> &VecDeque<Entry> {
         self.batch().map_or(&self.held, |batch| &batch.released)
+    }
+
+    pub(super) fn into_delivered(self) -> VecDeque<Entry> {
+        self.extra.and_then(|extra| extra.batch).map_or(self.held, |batch| batch.released)
+    }
+
+    /// Takes the newest row for a sample of all.
+    pub(super) fn bytes(&self) -> usize {
+        let of_rows = |rows: &VecDeque<Entry>| {
+            rows.back().map_or(0, |last| rows.len() * (size_of::<Entry>() + row_bytes(&last.row)))
+        };
+        let of_memo = |memo: &Memo| match memo {
+            Memo::Holders(holders) => holders.bytes(|_| 0),
+            Memo::Ranking(ranking) => size_of_val(&**ranking),
+            Memo::Nothing | Memo::ClosesAt(_) => 0,
+        };
+        let released = self.batch().map_or(0, |batch| of_rows(&batch.released));
+        of_rows(&self.held) + released + self.memos().iter().map(of_memo).sum::<usize>()
     }
 
     /// A batch keeps its grid, and `firsttime` its start, for good.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::earliest;
 use super::pane::{Entry, History, Pane, PaneState, Verdict};
 use crate::eval::Env;
+use crate::meter::Meter;
 use crate::store::Rows;
 
 pub(super) struct Window {
@@ -19,8 +20,8 @@ pub(super) struct Window {
 pub(super) struct WindowState(SmallVec<[PaneState; 1]>);
 
 impl Window {
-    pub(super) fn new(plan: &plan::Windows) -> Self {
-        let panes: Vec<Pane> = plan.panes.iter().map(Pane::new).collect();
+    pub(super) fn new(plan: &plan::Windows, most_keys: usize) -> Self {
+        let panes: Vec<Pane> = plan.panes.iter().map(|pane| Pane::new(pane, most_keys)).collect();
         Self { timed: panes.iter().any(Pane::is_timed), panes }
     }
 
@@ -41,13 +42,14 @@ impl Window {
         env: &Env,
         leaving: &mut Vec<Entry>,
         rows: &mut Rows,
+        meter: &mut Meter,
     ) -> Verdict {
         if let ([pane], [held]) = (self.panes.as_slice(), state.0.as_mut_slice()) {
-            return pane.admit(held, entry, env, leaving, rows);
+            return pane.admit(held, entry, env, leaving, rows, meter);
         }
         let mut verdict = Verdict::Refused;
         for (pane, held) in self.panes.iter().zip(&mut state.0) {
-            if pane.admit(held, entry.clone(), env, leaving, rows) == Verdict::Entered {
+            if pane.admit(held, entry.clone(), env, leaving, rows, meter) == Verdict::Entered {
                 verdict = Verdict::Entered;
             }
         }
@@ -101,6 +103,16 @@ impl WindowState {
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.0.iter().all(PaneState::is_idle)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.iter().map(PaneState::bytes).sum()
+    }
+
+    /// Takes out the rows that the groups have. The state is of no use afterwards.
+    pub(super) fn empty_into(&mut self, leaving: &mut Vec<Entry>) {
+        leaving.extend(self.0.drain(..).flat_map(PaneState::into_delivered));
+        self.keep_those_gone(leaving);
     }
 
     /// The rows as `prev` sees them from the row of this age.

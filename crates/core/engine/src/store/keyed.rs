@@ -6,7 +6,7 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
-use super::{Timers, prefetch};
+use super::{Timers, keep_those_to_evict, prefetch, row_bytes};
 
 /// A key that is being put together.
 pub(crate) type Key = SmallVec<[Value; 4]>;
@@ -28,7 +28,10 @@ pub(crate) struct Keyed<T> {
 struct Stored<T> {
     slots: Vec<Slot<T>>,
     free: Vec<u32>,
-    created: u64,
+    /// Free slots whose states are not as good as fresh.
+    evicted: Vec<u32>,
+    /// Counts the times that keys have been added or touched.
+    uses: u64,
     timers: Timers,
 }
 
@@ -37,6 +40,7 @@ struct Slot<T> {
     key: SmallVec<[Value; 1]>,
     /// Counts from 1. A free slot has 0.
     birth: u64,
+    last_use: u64,
     /// A copy of the timer, to spare most events a visit to the heap.
     due: Option<Timestamp>,
     state: T,
@@ -91,7 +95,8 @@ impl<T> Keyed<T> {
         key: impl IntoIterator<Item = &'v Value> + Clone,
         fresh: impl FnOnce() -> T,
     ) -> usize {
-        self.find(key.clone()).unwrap_or_else(|| self.add(key, fresh))
+        let found = self.find(key.clone()).inspect(|slot| self.touch(*slot));
+        found.unwrap_or_else(|| self.add(key, fresh))
     }
 
     pub(crate) fn add<'v>(
@@ -99,13 +104,19 @@ impl<T> Keyed<T> {
         key: impl IntoIterator<Item = &'v Value>,
         fresh: impl FnOnce() -> T,
     ) -> usize {
-        let Stored { slots, free, created, .. } = &mut self.stored;
-        let slot = free.pop().map(|slot| slot as usize).unwrap_or_else(|| {
-            slots.push(Slot { key: SmallVec::new(), birth: 0, due: None, state: fresh() });
+        let Stored { slots, free, evicted, uses, .. } = &mut self.stored;
+        let slot = if let Some(slot) = free.pop() {
+            slot as usize
+        } else if let Some(slot) = evicted.pop() {
+            slots[slot as usize].state = fresh();
+            slot as usize
+        } else {
+            let (key, state) = (SmallVec::new(), fresh());
+            slots.push(Slot { key, birth: 0, last_use: 0, due: None, state });
             slots.len() - 1
-        });
-        *created += 1;
-        slots[slot].birth = *created;
+        };
+        *uses += 1;
+        (slots[slot].birth, slots[slot].last_use) = (*uses, *uses);
         slots[slot].key.extend(key.into_iter().cloned());
         self.index_slot(slot);
         slot
@@ -129,8 +140,66 @@ impl<T> Keyed<T> {
         }
     }
 
+    /// Makes a key the most recently used.
+    #[inline(always)]
+    pub(crate) fn touch(&mut self, slot: usize) {
+        self.stored.uses += 1;
+        self.stored.slots[slot].last_use = self.stored.uses;
+    }
+
+    /// If there are more keys than the cap, the slots to [evict](Self::evict): the least recently
+    /// used, in that order.
+    pub(crate) fn beyond(&self, cap: usize) -> impl ExactSizeIterator<Item = usize> + use<T> {
+        let mut oldest = Vec::new();
+        if self.len() > cap {
+            oldest.extend(self.in_use().map(|(position, slot)| (slot.last_use, position)));
+            keep_those_to_evict(&mut oldest, cap);
+        }
+        oldest.into_iter().map(|(_, slot)| slot)
+    }
+
+    /// Removes a key whatever its state, which no other key takes over.
+    pub(crate) fn evict(&mut self, slot: usize) {
+        self.remove(slot);
+        self.stored.evicted.extend(self.stored.free.pop());
+    }
+
+    /// Evicts what is [beyond](Self::beyond) a cap, and returns how many keys that was.
+    pub(crate) fn shrink_to(&mut self, cap: usize) -> usize {
+        let slots = self.beyond(cap);
+        let count = slots.len();
+        slots.for_each(|slot| self.evict(slot));
+        count
+    }
+
+    /// About how much memory the keys take, given what each state takes outside its slot.
+    pub(crate) fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
+        let of_slot = |(_, slot): (_, &Slot<T>)| row_bytes(&slot.key) + of_state(&slot.state);
+        size_of_val(&*self.stored.slots) + self.in_use().map(of_slot).sum::<usize>()
+    }
+
+    fn in_use(&self) -> impl Iterator<Item = (usize, &Slot<T>)> {
+        self.stored.slots.iter().enumerate().filter(|(_, slot)| slot.birth > 0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, slot: usize) -> Option<&T> {
+        self.stored.slots.get(slot).map(|slot| &slot.state)
+    }
+
     pub(crate) fn clear(&mut self) {
         (0..self.stored.slots.len()).for_each(|slot| self.remove(slot));
+    }
+
+    /// Drops every key with its memory. Births go on rising, so no parked timer fits a later key.
+    pub(crate) fn discard(&mut self) {
+        let uses = self.stored.uses;
+        *self = Self::default();
+        self.stored.uses = uses;
+    }
+
+    pub(crate) fn is_in_use(&self, slot: usize) -> bool {
+        self.birth(slot) > 0
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -205,7 +274,7 @@ impl<T> Keyed<T> {
         let mut keyed =
             Self { stored, index: HashTable::new(), hasher: DefaultHashBuilder::default() };
         for slot in 0..keyed.stored.slots.len() {
-            if keyed.birth(slot) > 0 {
+            if keyed.is_in_use(slot) {
                 keyed.index_slot(slot);
             }
         }
@@ -218,7 +287,8 @@ impl<T> Default for Keyed<T> {
         Self::indexing(Stored {
             slots: Vec::new(),
             free: Vec::new(),
-            created: 0,
+            evicted: Vec::new(),
+            uses: 0,
             timers: Timers::default(),
         })
     }

@@ -5,8 +5,19 @@ mod rows;
 mod timers;
 
 pub(crate) use keyed::{Key, Keyed, Parked};
-pub(crate) use rows::{Rows, SharedRow};
+pub(crate) use rows::{Rows, SharedRow, row_bytes};
 pub(crate) use timers::Timers;
+
+/// Reduces items to those that a cap pushes out, least first. That is a sixteenth more than it
+/// must, so that looking through them all takes constant time for each one that is added.
+pub(crate) fn keep_those_to_evict<T: Ord>(items: &mut Vec<T>, cap: usize) {
+    let count = items.len().saturating_sub(cap - cap / 16);
+    if count < items.len() {
+        items.select_nth_unstable(count);
+    }
+    items.truncate(count);
+    items.sort_unstable();
+}
 
 /// The positions of the bits that are set, lowest first.
 #[inline]

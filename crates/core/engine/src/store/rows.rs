@@ -17,6 +17,16 @@ impl Deref for SharedRow {
     }
 }
 
+/// About how much memory some values take, were they to share no text with any others.
+pub(crate) fn row_bytes(row: &[Value]) -> usize {
+    let elsewhere = |value: &Value| match value {
+        Value::Text(text) => text.as_bytes().len().saturating_sub(size_of::<Value>()),
+        Value::List(items) => row_bytes(items),
+        _ => 0,
+    };
+    size_of_val(row) + row.iter().map(elsewhere).sum::<usize>()
+}
+
 /// Makes rows of one width, out of those that have been given back.
 pub(crate) struct Rows {
     width: usize,
@@ -26,6 +36,10 @@ pub(crate) struct Rows {
 impl Rows {
     pub(crate) fn new(width: usize) -> Self {
         Self { width, spare: Vec::new() }
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        self.width
     }
 
     /// `fill` finds stale values in the row, and must set every slot that will be read.

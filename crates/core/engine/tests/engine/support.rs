@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use portent_engine::{Engine, Options, Output, Row};
+use portent_engine::{Engine, Evicted, Excess, Fault, Options, Output, Row};
 use portent_epl::Program;
 use portent_event::{Batch, Value};
 use portent_formats::EventReader;
@@ -22,6 +22,8 @@ pub(crate) enum Kind {
     Retraction,
     Advance { attempt: String, taken: u64, deadline: Option<i64> },
     Outcome { attempt: String, taken: u64, fired: bool },
+    Eviction(Evicted),
+    Suspension(Excess),
 }
 
 impl From<Output<'_>> for Seen {
@@ -44,6 +46,13 @@ impl From<Output<'_>> for Seen {
                 let attempt = end.attempt.to_string();
                 let kind = Kind::Outcome { attempt, taken: end.taken, fired: end.fired };
                 Self { kind, rule: end.rule, time: end.time.millis(), values: Vec::new() }
+            }
+            Output::Eviction { rule, evicted } => {
+                Self { kind: Kind::Eviction(evicted), rule, time: 0, values: Vec::new() }
+            }
+            Output::Fault(Fault::Suspended { rule, suspension }) => {
+                let (kind, time) = (Kind::Suspension(suspension.excess), suspension.time.millis());
+                Self { kind, rule, time, values: Vec::new() }
             }
             other => panic!("unexpected {other:?}"),
         }

@@ -1,6 +1,7 @@
 //! A rule for each way in which the engine holds state, and seeded events that reach them all.
 
 use portent_epl::Program;
+use portent_epl::plan::Site;
 use portent_event::{Batch, Timestamp, Value};
 
 use crate::support::compile;
@@ -35,12 +36,19 @@ pub(crate) const RULES: &[&str] = &[
     "context PerKey select a.v, b.v from pattern [every (a=A -> b=B)]",
     "CONDITION A AS a -> B -> C PARTITION BY k WITHIN 3 sec ACTION new Done(a.k)",
     "CONDITION A AS a AND B(n = a.n) AND C PARTITION BY k ACTION new Done(a.k)",
+    "select a.v, b.v from pattern [every a=A -> b=B(v > a.v + 60) where timer:within(2 sec)]",
+    "context PerKey select a.v, b.v from pattern [every ((a=A -> b=B) where timer:within(1 sec))]",
     "insert into High select k, v from A(v > 70);
      select k, avg(v) as mean from High#time(2 sec) group by k",
 ];
 
 pub(crate) fn program(rule: &str) -> Program {
     compile(&format!("{DECLARATIONS}\n{rule};"))
+}
+
+/// Whether its rules may run in lanes, one for each `k`.
+pub(crate) fn is_local(program: &Program) -> bool {
+    program.groups(Some("k")).iter().all(|group| group.site == Site::Entity)
 }
 
 /// Half of the keys are too long to be held in line.
@@ -71,4 +79,16 @@ pub(crate) fn events(program: &Program, keys: usize, count: usize, start_ms: i64
         }
     }
     batch
+}
+
+/// One event of a type in the declarations.
+pub(crate) fn push(
+    batch: &mut Batch,
+    program: &Program,
+    ty: &str,
+    time_ms: i64,
+    (k, n, v): (usize, i64, f64),
+) {
+    let ty = program.schemas().find(ty).unwrap();
+    batch.push_event(Timestamp::from_millis(time_ms), ty, [key(k), n.into(), v.into()]);
 }

@@ -8,11 +8,11 @@ use super::alarm::Declared;
 use super::scope::Scope;
 use super::{Check, Checker, Draft};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::Alarm;
+use crate::plan::{Alarm, Budget};
 use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
 use crate::syntax::parse_period;
 
-const KNOWN: [&str; 5] = ["name", "description", "anticipate", "alarm", "tune"];
+const KNOWN: [&str; 6] = ["name", "description", "anticipate", "alarm", "tune", "limit"];
 
 /// Esper's annotations that change no result under its default settings.
 const INERT: [&str; 11] = [
@@ -34,6 +34,7 @@ pub(super) struct Annotations {
     pub(super) name: Option<Name>,
     pub(super) alarm: Option<Declared>,
     pub(super) tune: Option<RangeInclusive<f64>>,
+    pub(super) budget: Budget,
     anticipate: Option<Span>,
     min_probability: Option<f64>,
     precision: Option<f64>,
@@ -146,6 +147,10 @@ impl<'a> Checker<'a> {
                 }
                 found.tune = Some(number(min)?..=number(max)?);
             }
+            "limit" if is_rule(statement) => found.budget = self.budget(statement, annotation)?,
+            "limit" => {
+                return Err(wrong("`@limit` belongs on a rule", "@limit(keys=1000) select …"));
+            }
             // Some hints do change results.
             "hint" => {
                 return Err(
@@ -165,7 +170,7 @@ impl<'a> Checker<'a> {
         Ok(())
     }
 
-    fn arguments<const N: usize>(
+    pub(super) fn arguments<const N: usize>(
         &self,
         annotation: &'a Annotation,
         known: [&str; N],

@@ -4,6 +4,7 @@ mod aggregate;
 mod alarm;
 mod annotation;
 mod anticipation;
+mod budget;
 mod call;
 mod condition;
 mod declare;
@@ -133,7 +134,18 @@ impl<'a> Checker<'a> {
     }
 
     fn statement(&mut self, statement: &'a Statement) -> Check<()> {
-        let annotations = self.annotations(statement);
+        let (annotations, first) = (self.annotations(statement), self.rules.len());
+        let budget = annotations.budget;
+        self.add_statement(statement, annotations)?;
+        self.rules[first..].iter_mut().for_each(|rule| rule.budget = budget);
+        Ok(())
+    }
+
+    fn add_statement(
+        &mut self,
+        statement: &'a Statement,
+        annotations: annotation::Annotations,
+    ) -> Check<()> {
         let (mut draft, insert) = match &statement.kind {
             StatementKind::Schema { name, fields } => return self.schema(name, fields),
             StatementKind::Variable { name, ty, value } => {
@@ -192,6 +204,7 @@ impl<'a> Checker<'a> {
             stage,
             output,
             anticipation,
+            budget: Default::default(),
         };
         window::plan_storage(&mut rule);
         self.declare_predicted_type(&rule);

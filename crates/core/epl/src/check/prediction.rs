@@ -42,6 +42,7 @@ fn stateless(name: &str, inputs: Vec<Input>, output: Output) -> Rule {
         output,
         anticipation: None,
         alarm: None,
+        budget: Default::default(),
     }
 }
 

@@ -7,6 +7,7 @@
 mod aggregate;
 mod alarm;
 mod anticipation;
+mod budget;
 mod expr;
 mod function;
 mod group;
@@ -21,6 +22,7 @@ pub use alarm::{Alarm, AlarmPart};
 pub use anticipation::{
     Anticipation, Attribute, Cascade, Gate, Horizon, Outline, OutlineStep, Role, Watch,
 };
+pub use budget::Budget;
 pub use expr::{Expr, Op, Previous};
 pub use function::Function;
 pub(crate) use function::{Form, Signature};
@@ -50,6 +52,7 @@ pub struct Rule {
     pub output: Output,
     pub anticipation: Option<Anticipation>,
     pub alarm: Option<Alarm>,
+    pub budget: Budget,
 }
 
 /// How a rule's state is divided.

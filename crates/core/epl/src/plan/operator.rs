@@ -114,7 +114,7 @@ impl Comparison {
     }
 
     /// The comparison that means the same with its operands swapped.
-    pub(crate) fn mirrored(self) -> Self {
+    pub fn mirrored(self) -> Self {
         match self {
             Self::Less => Self::Greater,
             Self::LessOrEqual => Self::GreaterOrEqual,

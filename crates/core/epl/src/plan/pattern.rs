@@ -110,7 +110,7 @@ pub struct Step {
 }
 
 impl Node {
-    pub(crate) fn children(&self) -> Vec<usize> {
+    pub fn children(&self) -> Vec<usize> {
         match self {
             Self::Atom(_) | Self::Interval(_) => Vec::new(),
             Self::FollowedBy(children) | Self::And(children) | Self::Or(children) => {

@@ -300,6 +300,10 @@ impl Numeric {
 }
 
 impl NumericState {
+    pub(super) fn bytes(&self) -> usize {
+        self.ring.bytes() + size_of_val(&*self.lanes)
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.ring.len() == 0

@@ -22,6 +22,10 @@ impl Ring {
         self.len
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.len * self.stride * size_of::<u64>()
+    }
+
     #[inline]
     fn start(&self, position: usize) -> usize {
         let start = self.head + position * self.stride;

@@ -1,0 +1,224 @@
+//! Counts what a rule takes against its budget. It counts steps and estimates bytes, and reads no
+//! clock and no allocator, so a replay reaches each limit at the same event.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use portent_epl::plan::Budget;
+use portent_event::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// A rule may get ahead of its steps by those of this many events, as when one event ends many
+/// attempts.
+const BURST_EVENTS: u64 = 1_000;
+
+/// The state is weighed again before it could outgrow its budget, at its last rate or this.
+const LEAST_BYTES_A_STEP: usize = 256;
+const LEAST_STEPS_BETWEEN_WEIGHINGS: u64 = 64;
+
+/// Rows may suddenly get larger, so it is also weighed as often as that costs next to nothing.
+const BYTES_WEIGHED_A_STEP: usize = 16;
+const STEPS_THAT_PAY_FOR_ANY_WEIGHING: usize = 4_096;
+
+/// What a rule has taken since it was added.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Its work.
+    pub steps: u64,
+    /// What its caps have pushed out.
+    pub evicted: Evicted,
+    /// Present while it is suspended.
+    pub suspension: Option<Suspension>,
+}
+
+/// What a rule's caps have pushed out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Evicted {
+    /// Keys and groups.
+    pub keys: u64,
+    /// Open attempts, those of evicted keys included.
+    pub attempts: u64,
+}
+
+impl AddAssign for Evicted {
+    fn add_assign(&mut self, more: Self) {
+        (self.keys, self.attempts) = (self.keys + more.keys, self.attempts + more.attempts);
+    }
+}
+
+/// When and why a rule was suspended. It displays as the reason, with the remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Suspension {
+    /// The engine's time.
+    pub time: Timestamp,
+    /// The budget that it exceeded.
+    pub excess: Excess,
+}
+
+/// A budget that was exceeded, with its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Excess {
+    State { mebibytes: usize },
+    Work { steps_an_event: u64 },
+}
+
+impl fmt::Display for Suspension {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.excess {
+            Excess::State { mebibytes } => write!(
+                f,
+                "it held more than {mebibytes} MiB; give it a shorter window or time limit, or \
+                 raise `@limit(state_mib)`"
+            ),
+            Excess::Work { steps_an_event } => write!(
+                f,
+                "it took more than {steps_an_event} steps an event; have it look through less, or \
+                 raise `@limit(steps)`"
+            ),
+        }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Meter {
+    steps: u64,
+    /// The events and timers that have yet to earn their steps.
+    events: u64,
+    /// The step at which the rule must next be held to its budget.
+    review_at: u64,
+    pub(crate) suspension: Option<Suspension>,
+    /// How many attempts of a pattern are open.
+    pub(crate) attempts: usize,
+    /// The step beyond which not even the event at hand is finished.
+    give_up_at: u64,
+    /// The steps that had been taken at the last review, and how many of those were not earned.
+    reviewed: u64,
+    debt: u64,
+    /// The record that was at hand then. A checkpoint comes between two.
+    #[serde(skip)]
+    record: Option<u64>,
+    weighing: Weighing,
+    evicted: Evicted,
+    reported: Evicted,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Weighing {
+    step: u64,
+    bytes: usize,
+    /// How many steps go by before the next.
+    interval: u64,
+}
+
+impl Meter {
+    pub(crate) fn new(budget: &Budget) -> Self {
+        let mut meter = Self::default();
+        meter.reopen(budget);
+        meter
+    }
+
+    /// Forgives the past, and has the next event reviewed, as the budget may be another.
+    pub(crate) fn reopen(&mut self, budget: &Budget) {
+        (self.suspension, self.debt, self.reviewed) = (None, 0, self.steps);
+        self.weighing = Weighing { step: self.steps, ..Weighing::default() };
+        self.give_up_at = self.steps + 2 * BURST_EVENTS * budget.steps;
+        self.review_soon();
+    }
+
+    /// Returns the count so far, which is higher every time.
+    #[inline(always)]
+    pub(crate) fn step(&mut self) -> u64 {
+        self.steps += 1;
+        self.steps
+    }
+
+    #[inline(always)]
+    pub(crate) fn spend(&mut self, steps: usize) {
+        self.steps += steps as u64;
+    }
+
+    /// Counts an event or a timer that is done with, and says whether a review is due.
+    #[inline(always)]
+    pub(crate) fn end_turn(&mut self) -> bool {
+        self.events += 1;
+        self.step() >= self.review_at
+    }
+
+    /// If so, work may be left half done: the review will drop the rule's state.
+    #[inline(always)]
+    pub(crate) fn is_spent(&self) -> bool {
+        self.steps > self.give_up_at
+    }
+
+    pub(crate) fn review_soon(&mut self) {
+        self.review_at = 0;
+    }
+
+    pub(crate) fn count_evicted_keys(&mut self, keys: usize) {
+        self.evicted.keys += keys as u64;
+        self.review_soon();
+    }
+
+    pub(crate) fn count_evicted_attempts(&mut self, attempts: usize) {
+        self.evicted.attempts += attempts as u64;
+    }
+
+    /// Those since the last call, if there are any.
+    pub(crate) fn take_evictions(&mut self) -> Option<Evicted> {
+        let (now, before) = (self.evicted, std::mem::replace(&mut self.reported, self.evicted));
+        let (keys, attempts) = (now.keys - before.keys, now.attempts - before.attempts);
+        (now != before).then_some(Evicted { keys, attempts })
+    }
+
+    /// Holds the rule to its budget, and sets the next review. `weigh` estimates its state.
+    pub(crate) fn review(
+        &mut self,
+        budget: &Budget,
+        record: u64,
+        weigh: impl FnOnce() -> usize,
+    ) -> Result<(), Excess> {
+        // Or timers and derived events could pay for one another, and one record never end.
+        let is_new_record = self.record.replace(record) != Some(record);
+        let events = if is_new_record { std::mem::take(&mut self.events) } else { 0 };
+        let taken = self.steps - std::mem::replace(&mut self.reviewed, self.steps);
+        self.debt = (self.debt + taken).saturating_sub(events.saturating_mul(budget.steps));
+        let burst = BURST_EVENTS * budget.steps;
+        if self.debt > burst || self.is_spent() {
+            return Err(Excess::Work { steps_an_event: budget.steps });
+        }
+        if self.steps >= self.weighing.next_step() {
+            self.weighing = self.weighing.followed_by(self.steps, weigh(), budget.state_bytes);
+            if self.weighing.bytes > budget.state_bytes {
+                return Err(Excess::State { mebibytes: budget.state_bytes >> 20 });
+            }
+        }
+        self.review_at = self.weighing.next_step().min(self.steps + burst - self.debt + 1);
+        self.give_up_at = self.steps + 2 * burst;
+        Ok(())
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        Usage { steps: self.steps, evicted: self.evicted, suspension: self.suspension }
+    }
+}
+
+impl Weighing {
+    fn next_step(&self) -> u64 {
+        self.step + self.interval
+    }
+
+    /// Weighing visits every key, so near the budget it allows an eighth more rather than repeat.
+    fn followed_by(&self, step: u64, bytes: usize, most_bytes: usize) -> Self {
+        let growth = bytes.saturating_sub(self.bytes) / (step - self.step).max(1) as usize;
+        let room = most_bytes.saturating_sub(bytes).max(most_bytes / 8);
+        let safe = (room / growth.max(LEAST_BYTES_A_STEP)) as u64;
+        let cheap = (STEPS_THAT_PAY_FOR_ANY_WEIGHING + bytes / BYTES_WEIGHED_A_STEP) as u64;
+        let interval = safe.min(cheap).min(2 * self.interval).max(LEAST_STEPS_BETWEEN_WEIGHINGS);
+        Self { step, bytes, interval }
+    }
+}

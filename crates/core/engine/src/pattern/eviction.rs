@@ -1,0 +1,50 @@
+//! Which of a pattern's nodes are its open attempts, and how they are ended early.
+
+use portent_epl::plan::{self, Node};
+
+use super::run::Run;
+use super::{Handle, Pattern, Tree};
+use crate::source::Visit;
+
+/// By operator, whether its nodes count as attempts. Those after a `->` do, but one inside another
+/// only if there can be many of it there.
+pub(super) fn counted_operators(plan: &plan::Pattern) -> Vec<bool> {
+    let mut counted = vec![false; plan.nodes.len()];
+    mark(plan, plan.root, false, &mut counted);
+    counted
+}
+
+/// Returns whether the node can match more than once.
+fn mark(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]) -> bool {
+    let mut repeats = false;
+    for (place, child) in plan.nodes[node].children().into_iter().enumerate() {
+        let follows = place > 0 && matches!(plan.nodes[node], Node::FollowedBy(_));
+        counted[child] = follows && (repeats || !is_inside);
+        repeats |= mark(plan, child, is_inside || follows, counted);
+    }
+    repeats || matches!(plan.nodes[node], Node::Every { .. })
+}
+
+impl Pattern {
+    pub(crate) fn attempts(&self, tree: &Tree) -> impl Iterator<Item = Handle> {
+        tree.alive().filter(|handle| self.counted[tree[handle.node].operator()])
+    }
+
+    pub(crate) fn evict(&self, tree: &mut Tree, attempt: Handle, visit: &mut Visit) -> bool {
+        let mut run = Run::new(self, tree, visit);
+        if run.tree.is_alive(attempt) {
+            run.fail(attempt.node);
+        }
+        run.has_set_timer
+    }
+
+    /// Stops every node, and returns how many attempts that ended.
+    pub(crate) fn abandon(&self, tree: &mut Tree, visit: &mut Visit) -> usize {
+        let is_root = |handle: &Handle| tree[handle.node].parent.get().is_none();
+        let mut roots: Vec<Handle> = tree.alive().filter(is_root).collect();
+        roots.sort_unstable();
+        let (open, mut run) = (visit.meter.attempts, Run::new(self, tree, visit));
+        roots.into_iter().for_each(|root| run.stop(root.node));
+        open - visit.meter.attempts
+    }
+}

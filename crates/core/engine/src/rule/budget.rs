@@ -1,0 +1,113 @@
+//! Holds a rule to its budget: evicts what is beyond its caps, and suspends it if it takes too much.
+//!
+//! This happens between events, when no slot or node is in anyone's hands.
+
+use super::Rule;
+use crate::meter::{Excess, Suspension, Usage};
+use crate::output::{Fault, Output, Turn};
+use crate::pattern::Handle;
+use crate::source::Source;
+use crate::store::{Rows, keep_those_to_evict};
+
+const ITEMS_SWEPT_A_STEP: usize = 16;
+
+impl Rule {
+    pub(crate) fn usage(&self) -> Usage {
+        self.state.meter.usage()
+    }
+
+    /// Lets a suspended rule [start](Self::start) afresh.
+    pub(crate) fn resume(&mut self) {
+        self.state.meter.reopen(&self.budget);
+    }
+
+    /// An attempt of a `CONDITION` is all that its key holds, so either cap is one on keys.
+    pub(super) fn most_keys(&self) -> usize {
+        let is_one_attempt = matches!(self.source, Source::Steps(_));
+        if is_one_attempt { self.budget.keys.min(self.budget.attempts) } else { self.budget.keys }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn review(&mut self, turn: &mut Turn) {
+        if !self.state.meter.is_spent() {
+            self.evict_keys(turn);
+            self.evict_attempts(turn);
+        }
+        if let Some(evicted) = self.state.meter.take_evictions() {
+            (turn.sink)(Output::Eviction { rule: self.number, evicted });
+        }
+        let instances = &self.state.instances;
+        let weigh = || instances.bytes(|held| held.source.bytes() + held.stage.bytes());
+        if let Err(excess) = self.state.meter.review(&self.budget, turn.record, weigh) {
+            self.suspend(excess, turn);
+        }
+    }
+
+    fn evict_keys(&mut self, turn: &mut Turn) {
+        for slot in self.state.instances.beyond(self.most_keys()) {
+            let attempts = self.evict_key(slot, turn);
+            self.state.meter.count_evicted_attempts(attempts);
+        }
+    }
+
+    /// Returns how many attempts went with it.
+    fn evict_key(&mut self, slot: usize, turn: &mut Turn) -> usize {
+        let attempts = self.abandon(slot, turn);
+        self.state.instances.evict(slot);
+        self.state.meter.count_evicted_keys(1);
+        attempts
+    }
+
+    /// Ends a key's attempts, each with its outcome, and returns their number.
+    fn abandon(&mut self, slot: usize, turn: &mut Turn) -> usize {
+        let attempts = self.visit(slot, turn.now, Source::abandon);
+        self.pass_on_signals(slot, &[], turn);
+        attempts
+    }
+
+    fn evict_attempts(&mut self, turn: &mut Turn) {
+        let (instances, open) = (&self.state.instances, self.state.meter.attempts);
+        if open <= self.budget.attempts {
+            return;
+        }
+        let of_key = |slot: usize| {
+            self.source.attempts(&instances[slot].source).map(move |attempt| (attempt, slot))
+        };
+        let mut oldest: Vec<_> = instances.slots().flat_map(of_key).collect();
+        self.state.meter.spend((instances.len() + open) / ITEMS_SWEPT_A_STEP);
+        keep_those_to_evict(&mut oldest, self.budget.attempts);
+        for (attempt, slot) in oldest {
+            if self.state.instances.is_in_use(slot) {
+                self.evict_attempt(attempt, slot, turn);
+            }
+        }
+        self.state.meter.count_evicted_attempts(open.saturating_sub(self.state.meter.attempts));
+    }
+
+    fn evict_attempt(&mut self, attempt: Handle, slot: usize, turn: &mut Turn) {
+        let has_set_timer =
+            self.visit(slot, turn.now, |source, state, visit| source.evict(state, attempt, visit));
+        self.pass_on_signals(slot, &[], turn);
+        // The key may be on a clock of its own, where a timer that counts from now means nothing.
+        if has_set_timer && self.keyed {
+            self.evict_key(slot, turn);
+        } else {
+            self.settle(slot);
+        }
+    }
+
+    fn suspend(&mut self, excess: Excess, turn: &mut Turn) {
+        let mut slots: Vec<_> = self.state.instances.slots().collect();
+        slots.sort_unstable_by_key(|slot| self.state.instances.birth(*slot));
+        slots.into_iter().for_each(|slot| _ = self.abandon(slot, turn));
+        self.state.instances.discard();
+        self.rows = Rows::new(self.rows.width());
+        self.stage.release_memory();
+        (self.signals, self.satisfied, self.advanced) = Default::default();
+
+        let suspension = Suspension { time: turn.now, excess };
+        self.state.meter.suspension = Some(suspension);
+        (turn.sink)(Output::Fault(Fault::Suspended { rule: self.number, suspension }));
+    }
+}

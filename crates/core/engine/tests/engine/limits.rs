@@ -1,0 +1,245 @@
+//! Caps, which evict, and budgets, which suspend.
+
+use std::collections::HashSet;
+
+use portent_engine::{Engine, Excess, Output};
+use portent_epl::Program;
+use portent_event::{Batch, Period, Record, Timestamp, Value};
+
+use crate::support::{Kind, Seen, assert_same, feed, options, rows, run, run_restoring};
+use crate::traffic::{self, RULES, push};
+
+const DAY: i64 = 86_400_000;
+
+fn steps_for(engine: &mut Engine, batch: &Batch) -> u64 {
+    let before = engine.usage(0).steps;
+    engine.handle_batch(batch, &mut |_| {});
+    engine.usage(0).steps - before
+}
+
+/// The steps that an event takes after ten seconds of attempts that nothing ends.
+fn cost(rule: &str, attempts_a_second: usize) -> f64 {
+    let program = traffic::program(rule);
+    let traffic = |numbers: std::ops::Range<usize>| {
+        let mut batch = Batch::default();
+        for number in numbers {
+            let time = (number * 1_000 / attempts_a_second) as i64;
+            push(&mut batch, &program, "A", time, (number, number as i64, (number % 97) as f64));
+            push(&mut batch, &program, "B", time, (usize::MAX, -1, -1.0));
+        }
+        batch
+    };
+    let (mut engine, open) = (Engine::new(&program, &options(true)), 10 * attempts_a_second);
+    steps_for(&mut engine, &traffic(0..open));
+    steps_for(&mut engine, &traffic(open..open + 100)) as f64 / 200.0
+}
+
+#[test]
+fn a_thousand_new_attempts_a_second_cost_what_ten_do() {
+    for rule in [
+        "select a.k from pattern [every a=A -> B(k = a.k) where timer:within(5 hours)]",
+        "select a.k from pattern [every a=A -> (timer:interval(5 hours) and not B(k = a.k))]",
+        "select a.k from pattern [every a=A -> B(n = a.n) -> C(k = a.k)]",
+        "select a.k from pattern [every a=A -> C where timer:within(5 hours)]",
+        "CONDITION A AS a -> B PARTITION BY k WITHIN 5 hours ACTION new Done(a.k)",
+    ] {
+        let (few, many) = (cost(rule, 10), cost(rule, 1_000));
+        assert!(few >= 1.0 && many == few, "{rule}: {many} steps against {few}");
+    }
+}
+
+#[test]
+fn attempts_that_wait_for_a_range_cost_their_logarithm() {
+    for condition in ["v > a.v", "v between a.v and a.v + 1"] {
+        let rule = format!("select a.k from pattern [every a=A -> B({condition})]");
+        let (few, many) = (cost(&rule, 10), cost(&rule, 1_000));
+        assert!(many < 3.0 * few, "{rule}: {many} steps against {few}");
+    }
+}
+
+/// A for each of 100 keys in turn, and then B.
+fn openings_and_answers(program: &Program) -> Batch {
+    let mut batch = Batch::default();
+    for (time, ty) in [(0, "A"), (1, "B")] {
+        (0..100).for_each(|key| push(&mut batch, program, ty, time, (key, key as i64, 0.0)));
+    }
+    batch
+}
+
+#[test]
+fn at_the_cap_the_oldest_attempts_fail_and_are_counted() {
+    for rule in [
+        "select a.n from pattern [every a=A -> B(k = a.k)]",
+        "select a.n from pattern [every a=A -> B(n >= a.n, n <= a.n)]",
+        "CONDITION A AS a -> B PARTITION BY k ACTION new Done(a.n)",
+    ] {
+        let program = traffic::program(&format!("@limit(attempts=10) {rule}"));
+        let mut engine = Engine::new(&program, &options(true));
+        let seen = feed(&mut engine, &openings_and_answers(&program));
+        let matched = rows(seen.clone()).into_iter().map(|row| row.values[0].as_int().unwrap());
+        assert_eq!(Vec::from_iter(matched), Vec::from_iter(90..100), "{rule}");
+
+        let failed = seen.iter().filter(|s| matches!(s.kind, Kind::Outcome { fired: false, .. }));
+        let reported = seen.iter().map(|seen| match seen.kind {
+            Kind::Eviction(evicted) => evicted.attempts,
+            _ => 0,
+        });
+        let counts = (engine.usage(0).evicted.attempts, reported.sum(), failed.count());
+        assert_eq!(counts, (90, 90, 90), "{rule}");
+    }
+}
+
+#[test]
+fn at_the_cap_the_least_recently_used_keys_go() {
+    for rule in [
+        "context PerKey select count(*) as c from A#length(500)",
+        "select count(*) as c, n from A group by n",
+        "select count(*) as c, n + 0 as m from A group by n + 0",
+        "select count(*) as c, k from A#groupwin(k, n)#length(500) group by k",
+    ] {
+        let (program, mut batch) =
+            (traffic::program(&format!("@limit(keys=10) {rule}")), Batch::default());
+        for key in (1..=100).flat_map(|key| [key, 0]).chain([1]) {
+            push(&mut batch, &program, "A", 0, (key, key as i64, 0.0));
+        }
+        let mut engine = Engine::new(&program, &options(false));
+        let seen = rows(feed(&mut engine, &batch));
+        let counts = Vec::from_iter(seen[199..].iter().map(|row| &row.values[0]));
+        assert_eq!(counts, [&Value::Int(100), &Value::Int(1)], "{rule}");
+        assert_eq!(engine.usage(0).evicted.keys, 92, "{rule}");
+    }
+}
+
+/// Each of these holds or does more with every A.
+const GREEDY: [(&str, Excess); 6] = [
+    ("@limit(state_mib=1) select prev(1, k) as k, prev(1, v) as v from A#keepall", STATE),
+    ("@limit(state_mib=1) select count(distinct v) as c, count(distinct n) as d from A", STATE),
+    ("@limit(state_mib=1) select a.k from pattern [every a=A -> C]", STATE),
+    ("@limit(steps=20) select a.k from pattern [every a=A -> A(n + a.n < 0)]", WORK),
+    ("@limit(steps=20) select avedev(v) as d from A#keepall", WORK),
+    ("@limit(steps=20) select 1 as x from pattern [(every (every (every A))) and C]", WORK),
+];
+const STATE: Excess = Excess::State { mebibytes: 1 };
+const WORK: Excess = Excess::Work { steps_an_event: 20 };
+
+fn stream_of_a(program: &Program, numbers: std::ops::Range<i64>) -> Batch {
+    let mut batch = Batch::default();
+    numbers.for_each(|n| push(&mut batch, program, "A", n, (n as usize % 3, n, n as f64)));
+    batch
+}
+
+fn suspensions(seen: &[Seen]) -> Vec<Seen> {
+    seen.iter().filter(|seen| matches!(seen.kind, Kind::Suspension(_))).cloned().collect()
+}
+
+#[test]
+fn a_rule_over_its_budget_is_suspended_and_the_others_go_on() {
+    for (rule, excess) in GREEDY {
+        let program = traffic::program(&format!("{rule}; select count(*) as c from A"));
+        let mut engine = Engine::new(&program, &options(false));
+        let seen = feed(&mut engine, &stream_of_a(&program, 0..20_000));
+        let [suspension] = &suspensions(&seen)[..] else { panic!("{rule} was not suspended once") };
+        assert_eq!((suspension.rule, &suspension.kind), (0, &Kind::Suspension(excess)), "{rule}");
+        assert_eq!(seen.iter().rfind(|seen| seen.rule == 0), Some(suspension), "{rule}");
+        assert_eq!(seen.last().unwrap().values, [Value::Int(20_000)], "{rule}");
+        assert!(engine.checkpoint(&program).len() < 2_000, "{rule} has kept its state");
+    }
+}
+
+#[test]
+fn a_replay_suspends_a_rule_at_the_same_event() {
+    for (rule, _) in GREEDY {
+        let program = traffic::program(rule);
+        let expected = suspensions(&run(&program, &stream_of_a(&program, 0..20_000)));
+        let (mut engine, mut got) = (Engine::new(&program, &options(false)), Vec::new());
+        for start in (0..20_000).step_by(2_500) {
+            got.extend(feed(&mut engine, &stream_of_a(&program, start..start + 2_500)));
+            engine =
+                Engine::restore(&program, &options(false), &engine.checkpoint(&program)).unwrap();
+        }
+        assert_eq!((suspensions(&got), expected.len()), (expected, 1), "{rule}");
+    }
+}
+
+#[test]
+fn a_resumed_rule_starts_afresh() {
+    let program =
+        traffic::program("@limit(steps=20) select count(*) as c, avedev(v) as d from A#keepall");
+    let mut engine = Engine::new(&program, &options(false));
+    feed(&mut engine, &stream_of_a(&program, 0..2_000));
+    assert!(engine.usage(0).suspension.is_some());
+    engine.resume();
+    let seen = feed(&mut engine, &stream_of_a(&program, 2_000..2_002));
+    assert_eq!((&seen[1].values[0], engine.usage(0).suspension), (&Value::Int(2), None));
+}
+
+#[test]
+fn timers_cannot_keep_one_record_going_for_ever() {
+    let program = traffic::program(
+        "@limit(steps=20) select 1 as x from pattern [every timer:interval(1 msec)]",
+    );
+    let mut batch = Batch::default();
+    [0, 10_000 * DAY].into_iter().for_each(|time| batch.push_tick(Timestamp::from_millis(time)));
+    assert_eq!(run(&program, &batch).last().unwrap().kind, Kind::Suspension(WORK));
+}
+
+fn tightly_capped(rule: &str) -> Program {
+    traffic::program(&format!("@limit(keys=4, attempts=2) {rule}"))
+}
+
+#[test]
+fn evictions_are_the_same_after_a_restore_and_end_every_attempt_once() {
+    let mut evicting = 0;
+    for rule in RULES {
+        let program = tightly_capped(rule);
+        let events = traffic::events(&program, 6, 300, 0);
+        let expected = run(&program, &events);
+        assert_same(&run_restoring(&program, &events, |_| true), &expected, rule);
+        evicting += usize::from(expected.iter().any(|seen| matches!(seen.kind, Kind::Eviction(_))));
+
+        let mut ended = HashSet::new();
+        for seen in &expected {
+            match &seen.kind {
+                Kind::Advance { attempt, .. } => assert!(!ended.contains(attempt), "{rule}"),
+                Kind::Outcome { attempt, .. } => assert!(ended.insert(attempt), "{rule}"),
+                _ => {}
+            }
+        }
+    }
+    assert!(evicting >= 16, "only {evicting} rules reached a cap");
+}
+
+/// Runs each key in a lane whose clock is `skew_ms` ahead of the last one's. Gives the matches and
+/// evictions, with the skew taken out of their times.
+fn in_skewed_lanes(program: &Program, skew_ms: i64) -> Vec<Seen> {
+    let (mut engine, mut keys, mut all) =
+        (Engine::new(program, &options(false)), Vec::new(), Vec::new());
+    for record in traffic::events(program, 6, 1_000, 0).iter() {
+        let Some(key) = record.event.map(|event| event.values[0].clone()) else { continue };
+        let lane = keys.iter().position(|known| *known == key).unwrap_or(keys.len());
+        keys.extend((lane == keys.len()).then_some(key));
+        let skew_ms = lane as i64 * skew_ms;
+        let time = record.time + Period::from_millis(skew_ms);
+        let sink = &mut |output: Output| {
+            let seen = Seen::from(output);
+            let time = if seen.kind == Kind::Match { seen.time - skew_ms } else { 0 };
+            all.push(Seen { time, ..seen });
+        };
+        engine.in_lane(lane, time, |engine| engine.handle(Record { time, ..record }, sink));
+    }
+    all
+}
+
+#[test]
+fn evictions_do_not_depend_on_how_far_apart_the_lanes_clocks_are() {
+    let mut evicting = 0;
+    for rule in RULES {
+        let program = tightly_capped(rule);
+        if traffic::is_local(&program) {
+            let expected = in_skewed_lanes(&program, 0);
+            assert_same(&in_skewed_lanes(&program, DAY), &expected, rule);
+            evicting += usize::from(expected.iter().any(|s| matches!(s.kind, Kind::Eviction(_))));
+        }
+    }
+    assert!(evicting >= 12, "only {evicting} rules reached a cap");
+}

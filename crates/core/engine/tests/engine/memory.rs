@@ -1,0 +1,80 @@
+//! Memory stays flat while entities come and go, and while rules are deployed again and again.
+
+use portent_engine::Engine;
+use portent_event::Batch;
+
+use crate::support::options;
+use crate::traffic::{self, RULES, push};
+
+/// State that never goes idle by itself, besides that of [`RULES`].
+const HOARDERS: [&str; 7] = [
+    "select k, count(*) as c from A group by k",
+    "select k, n, count(*) as c from A group by rollup(k, n)",
+    "select avg(v) as mean from A#groupwin(k)#length(4)",
+    "select count(*) as c from A#firstunique(k)",
+    "select a.k from pattern [every a=A -> B(k = a.k, v < 0)]",
+    "select a.k from pattern [every-distinct(a.k) a=A]",
+    "CONDITION A AS a -> C PARTITION BY k ACTION new Done(a.k)",
+];
+
+/// Runs ten rounds, and gives the bytes held after the first half and after the second.
+fn held_after_each_half(mut round: impl FnMut(usize)) -> [i64; 2] {
+    let mut held = 0;
+    [0..5, 5..10].map(|rounds| {
+        held += allocation_counter::measure(|| rounds.for_each(&mut round)).bytes_current;
+        held
+    })
+}
+
+/// `PORTENT_TEST_ENTITIES=1000000` runs it at full size.
+#[test]
+fn entities_that_come_and_go_leave_memory_flat() {
+    let entities =
+        std::env::var("PORTENT_TEST_ENTITIES").map_or(10_000, |count| count.parse().unwrap());
+    let (cap, a_round) = (entities / 50, entities / 10);
+    for rule in RULES.iter().chain(&HOARDERS) {
+        let program = traffic::program(&format!("@limit(keys={cap}, attempts={cap}) {rule}"));
+        let mut engine = Engine::new(&program, &options(true));
+        let [half, whole] = held_after_each_half(|round| {
+            let mut batch = Batch::default();
+            for entity in round * a_round..(round + 1) * a_round {
+                for ty in ["A", "B"] {
+                    push(&mut batch, &program, ty, entity as i64 * 20, (entity, 1, 95.0));
+                }
+            }
+            engine.handle_batch(&batch, &mut |_| {});
+        });
+        println!("{half} and then {whole} bytes: {rule}");
+        assert!(half > 0 && whole <= half + half / 20, "{rule} went from {half} bytes to {whole}");
+        assert_eq!(engine.usage(0).suspension, None, "{rule}");
+    }
+}
+
+#[test]
+fn a_thousand_redeploys_leave_memory_flat() {
+    let version = |number: usize| {
+        traffic::program(&format!(
+            "@name('kept') context PerKey select k from A#time(1 sec) having sum(v) > {number};
+             @name('reset') context PerKey select max(v) as most from A#time({number} hours);
+             @name('r{number}') select a.k from pattern
+             [every a=A -> B(k = a.k) where timer:within(1 day)]"
+        ))
+    };
+    let mut program = version(1);
+    let mut engine = Engine::new(&program, &options(true));
+    let [half, whole] = held_after_each_half(|round| {
+        for number in round * 100..(round + 1) * 100 {
+            let checkpoint = engine.checkpoint(&program);
+            program = version(2 + number);
+            engine = Engine::restore(&program, &options(true), &checkpoint).unwrap();
+            let mut batch = Batch::default();
+            (0..20).for_each(|key| {
+                push(&mut batch, &program, "A", number as i64 * 400, (key, 1, 1.0))
+            });
+            for (lane, record) in batch.iter().enumerate() {
+                engine.in_lane(lane, record.time, |engine| engine.handle(record, &mut |_| {}));
+            }
+        }
+    });
+    assert!(half > 0 && whole <= half + half / 20, "it went from {half} bytes to {whole}");
+}

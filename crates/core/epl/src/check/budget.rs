@@ -1,0 +1,40 @@
+//! `@limit`
+
+use portent_event::Type;
+
+use super::scope::Scope;
+use super::{Check, Checker};
+use crate::diagnostic::Diagnostic;
+use crate::plan::Budget;
+use crate::syntax::ast::{Annotation, Expr, Statement};
+
+/// The engine numbers keys and attempts in 32 bits.
+const MAX_VALUE: i64 = 100_000_000;
+
+impl<'a> Checker<'a> {
+    pub(super) fn budget(
+        &self,
+        statement: &'a Statement,
+        annotation: &'a Annotation,
+    ) -> Check<Budget> {
+        let amount = |expr: &Expr| {
+            let mut scope = Scope::without_context(self, statement);
+            let value = scope.constant(expr, &Type::Long, "a limit")?.as_int();
+            let value = value.filter(|value| (1..=MAX_VALUE).contains(value));
+            value.map(|value| value as usize).ok_or_else(|| {
+                let message = format!("a limit is from 1 to {MAX_VALUE}");
+                let error = Diagnostic::error("annotation", expr.span, message);
+                self.report(error.help("write `@limit(keys=5000000)`"))
+            })
+        };
+        let given = self.arguments(annotation, ["keys", "attempts", "state_mib", "steps"])?;
+        let [keys, attempts, state_mib, steps] = given.map(|expr| expr.map(amount).transpose());
+        let usual = Budget::default();
+        Ok(Budget {
+            keys: keys?.unwrap_or(usual.keys),
+            attempts: attempts?.unwrap_or(usual.attempts),
+            state_bytes: state_mib?.map_or(usual.state_bytes, |mib| mib.saturating_mul(1 << 20)),
+            steps: steps?.map_or(usual.steps, |steps| steps as u64),
+        })
+    }
+}
