@@ -3,16 +3,16 @@
 use crate::support::{Finished, Folder, example, run};
 
 /// A window rule goes on matching for up to its window's length after an incident.
-const AFTERMATH_MS: i64 = 10_000;
+const AFTERMATH_MS: i64 = 15_000;
 
-struct Label {
-    start: i64,
-    end: i64,
-    vehicle: String,
-    kind: String,
+pub(crate) struct Label {
+    pub(crate) start: i64,
+    pub(crate) end: i64,
+    pub(crate) vehicle: String,
+    pub(crate) kind: String,
 }
 
-fn simulate(flags: &str) -> (String, Vec<Label>) {
+pub(crate) fn simulate(flags: &str) -> (String, Vec<Label>) {
     let folder = Folder::new();
     let events = folder.portent(&format!("simulate --labels labels.csv {flags}")).exits(0).stdout;
     let label = |row: &str| {

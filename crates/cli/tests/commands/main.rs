@@ -5,6 +5,7 @@ mod examples;
 mod exit_status;
 mod fleet;
 mod forecasts;
+mod fuel;
 mod input;
 mod limits;
 mod support;

@@ -7,7 +7,7 @@ use crate::deployment::Deployment;
 use crate::harness::{command, example, json_lines, portent, refusal};
 
 /// With this threshold, slosh passes for theft.
-const JUMPY: [&str; 2] = ["theft_litres = 30", "theft_litres = 4"];
+const JUMPY: [&str; 2] = ["theft_litres = 25", "theft_litres = 3"];
 
 struct Site {
     deployment: Deployment,

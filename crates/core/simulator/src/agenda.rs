@@ -39,6 +39,7 @@ impl Agenda {
         let place = truck as usize % MIXED_GROUP;
         let (rota, turn): (&[Incident], usize) = match scenario {
             Scenario::FuelTheft => (&[Incident::FuelTheft], 0),
+            Scenario::Siphoning => (&[Incident::Siphoning], 0),
             Scenario::RoughRoad => (&[Incident::RoughRoad], 0),
             Scenario::Refuelling => (&[Incident::Refuelling], 0),
             Scenario::Slosh => (&[Incident::Slosh], 0),

@@ -39,7 +39,7 @@ impl Incident {
     /// What the truck must be doing from start to end, if it matters.
     pub(crate) fn needs(self) -> Option<Motion> {
         match self {
-            Self::FuelTheft | Self::Refuelling => Some(Motion::Parked),
+            Self::FuelTheft | Self::Siphoning | Self::Refuelling => Some(Motion::Parked),
             Self::RoughRoad | Self::Slosh => Some(Motion::Moving),
             Self::SensorDropout
             | Self::WornBrake
@@ -55,6 +55,9 @@ impl Episode {
         let (effect, seconds) = match incident {
             Incident::FuelTheft => {
                 (Effect::Flow { litres_per_second: -dice.real(4.0..8.0) }, 12..=18)
+            }
+            Incident::Siphoning => {
+                (Effect::Flow { litres_per_second: -dice.real(0.8..1.5) / 60.0 }, 600..=900)
             }
             Incident::Refuelling => {
                 let litres = dice.real(150.0..300.0).min(TANK_LITRES - fuel_litres);

@@ -6,6 +6,8 @@ use portent_event::{Text, Timestamp};
 pub enum Incident {
     /// The tank of a parked truck is drained.
     FuelTheft,
+    /// The tank of a parked truck is drained slowly, for many minutes.
+    Siphoning,
     /// The four suspension sensors shake.
     RoughRoad,
     /// The tank of a parked truck is filled.
@@ -29,6 +31,7 @@ impl Incident {
     pub const fn name(self) -> &'static str {
         match self {
             Self::FuelTheft => "fuel-theft",
+            Self::Siphoning => "siphoning",
             Self::RoughRoad => "rough-road",
             Self::Refuelling => "refuelling",
             Self::Slosh => "slosh",

@@ -6,6 +6,8 @@ pub enum Scenario {
     Normal,
     /// Every truck suffers fuel thefts.
     FuelTheft,
+    /// Every truck has its fuel siphoned off.
+    Siphoning,
     /// Every truck meets rough roads.
     RoughRoad,
     /// Every truck starts nearly empty, and is refuelled.
@@ -14,7 +16,8 @@ pub enum Scenario {
     Slosh,
     /// Every truck has sensors that drop to zero for a while.
     SensorDropout,
-    /// The first nine trucks of every fifty go through each [`Incident`](crate::Incident) in turn.
+    /// The first nine trucks of every fifty go through each [`Incident`](crate::Incident) in turn,
+    /// but for siphoning, which would take up most of their time.
     #[default]
     Mixed,
 }
@@ -24,6 +27,7 @@ impl Scenario {
     pub const ALL: &[Self] = &[
         Self::Normal,
         Self::FuelTheft,
+        Self::Siphoning,
         Self::RoughRoad,
         Self::Refuelling,
         Self::Slosh,
@@ -36,6 +40,7 @@ impl Scenario {
         match self {
             Self::Normal => "normal",
             Self::FuelTheft => "fuel-theft",
+            Self::Siphoning => "siphoning",
             Self::RoughRoad => "rough-road",
             Self::Refuelling => "refuelling",
             Self::Slosh => "slosh",

@@ -237,6 +237,17 @@ fn thieves_drain_parked_trucks() {
 }
 
 #[test]
+fn siphons_drain_parked_trucks_too_slowly_to_show_between_readings() {
+    let history = History::of_one_truck(Scenario::Siphoning);
+    let label = history.labels(Incident::Siphoning)[0];
+    let fuel = history.readings(|row| row.text("mac") == FUEL && row.is_inside(label));
+    let levels = Vec::from_iter(fuel.iter().map(|row| row.number("sensorValue")));
+    assert!((7.5..23.0).contains(&(levels[0] - levels[levels.len() - 1])));
+    assert!(levels.windows(2).all(|pair| (pair[0] - pair[1]).abs() < 0.8));
+    assert!(history.speeds_during(Incident::Siphoning).iter().all(|&speed| speed == 0.0));
+}
+
+#[test]
 fn rough_roads_shake_moving_trucks() {
     let history = History::of_one_truck(Scenario::RoughRoad);
     let jolts = history.changes(&SUSPENSION, |mm| mm.abs() > 20.0);
@@ -289,8 +300,8 @@ fn faults_show_inside_their_labels() {
 
 #[test]
 fn a_lone_truck_sees_every_named_scenario_in_half_an_hour() {
-    let named =
-        || Scenario::ALL.iter().filter(|s| ![Scenario::Normal, Scenario::Mixed].contains(s));
+    let others = [Scenario::Normal, Scenario::Mixed, Scenario::Siphoning];
+    let named = || Scenario::ALL.iter().filter(|scenario| !others.contains(scenario));
     for seed in 0..25 {
         let labels = |scenario| {
             labels_of(&FleetOptions { scenario, trucks: 1, seed, ..Default::default() }, HALF_HOUR)

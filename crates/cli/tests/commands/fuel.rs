@@ -1,0 +1,145 @@
+//! What the fleet's two rule files make of a tank, on written-out cases and on the simulator.
+
+use serde_json::{Value as Json, json};
+
+use crate::fleet::simulate;
+use crate::support::{Folder, example};
+
+const FUEL_RULES: [&str; 2] = ["fuel_theft", "fuel_siphoning"];
+
+/// The matches of `fleet.epl`, and those of `fleet-catalog.epl`.
+fn matches(events: &str) -> [Vec<Json>; 2] {
+    let files = ["fleet.epl", "fleet-catalog.epl", "fleet-catalog.toml"];
+    let folder = files.iter().fold(Folder::new(), |folder, name| folder.with(name, example(name)));
+    let folder = folder.with("events", events);
+    let run = "run --events events --format jsonl --forecasts off --key-field vehicle --rules";
+    ["fleet.epl", "fleet-catalog.epl --catalog fleet-catalog.toml"]
+        .map(|rules| folder.portent(&format!("{run} {rules}")).exits(0).lines("match"))
+}
+
+/// One truck's fuel readings and positions, `step_seconds` apart.
+fn tank(levels: impl IntoIterator<Item = f64>, step_seconds: usize, speed: f64) -> String {
+    let report = |(litres, second): (f64, usize)| {
+        let time = second * 1000;
+        let position = json!({ "type": "Position", "time": time, "vehicle": "T", "speed": speed });
+        let fuel = json!({
+            "type": "Sensor", "time": time, "vehicle": "T", "mac": "AAA8", "sensorValue": litres,
+        });
+        format!("{position}\n{fuel}\n")
+    };
+    levels.into_iter().zip((0..).step_by(step_seconds)).map(report).collect()
+}
+
+/// A minute at 300 litres, these levels, and then a minute at the last of them.
+fn after_calm(levels: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut all: Vec<f64> = [300.0; 60].into_iter().chain(levels).collect();
+    all.extend([all[all.len() - 1]; 60]);
+    all
+}
+
+fn ramp(litres_per_reading: f64, readings: u32) -> Vec<f64> {
+    after_calm((1..=readings).map(|n| 300.0 + litres_per_reading * f64::from(n)))
+}
+
+/// Each fuel rule that matched, with the litres that it reported last.
+fn losses<'a>(matches: impl DoubleEndedIterator<Item = &'a Json> + Clone) -> Vec<(&'a str, f64)> {
+    let last = |rule| {
+        let found = matches.clone().rfind(|found| found["rule"] == rule)?;
+        Some((rule, found["fields"]["litres"].as_f64().unwrap()))
+    };
+    FUEL_RULES.into_iter().filter_map(last).collect()
+}
+
+#[test]
+fn a_theft_is_reported_by_one_rule_with_the_litres_lost() {
+    for (levels, litres) in [(after_calm([220.0]), 80.0), (ramp(-5.0, 14), 70.0)] {
+        for found in matches(&tank(levels, 1, 0.0)) {
+            assert_eq!(losses(found.iter()), [("fuel_theft", litres)]);
+        }
+    }
+}
+
+#[test]
+fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
+    let wave = |seconds: f64| {
+        after_calm(
+            (0..=120)
+                .map(|n| 300.0 + 20.0 * (f64::from(n) / seconds * std::f64::consts::TAU).sin()),
+        )
+    };
+    let splashing = (0..40).map(|n| if n % 2 == 0 { 430.0 } else { 410.0 }).chain([420.0]);
+    for (case, levels, step_seconds) in [
+        ("quick slosh", wave(4.0), 1),
+        ("slow slosh", wave(20.0), 1),
+        ("a pump", ramp(2.0, 100), 1),
+        ("a splashing fill", after_calm(splashing), 1),
+        ("idling at 3 litres an hour", ramp(-3.0 / 360.0, 1440), 10),
+        ("a low stray", after_calm([90.0, 300.0]), 1),
+        ("a high stray", after_calm([500.0, 300.0]), 1),
+        ("a low stray from a slow sensor", after_calm([90.0, 300.0]), 60),
+        ("a high stray from a slow sensor", after_calm([500.0, 300.0]), 60),
+    ] {
+        for found in matches(&tank(levels, step_seconds, 0.0)) {
+            assert_eq!(losses(found.iter()), [], "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_zero_between_full_readings_is_a_sensor_fault_and_nothing_else() {
+    let long = after_calm([0.0; 40].into_iter().chain([300.0]));
+    for levels in [vec![300.0, 0.0, 300.0], long] {
+        let rules = matches(&tank(levels, 1, 0.0))
+            .map(|found| Json::from_iter(found.iter().map(|found| found["rule"].clone())));
+        assert_eq!(rules, [json!(["sensor_dropout"]), json!(["faulty_sensor"])]);
+    }
+}
+
+#[test]
+fn a_slow_fall_is_siphoning_when_parked_and_consumption_when_driving() {
+    // Half a litre a minute for an hour, from a quick sensor and from a slow one.
+    for step_seconds in [1, 60] {
+        let levels = ramp(-f64::from(step_seconds) / 120.0, 3600 / step_seconds);
+        for found in matches(&tank(levels.clone(), step_seconds as usize, 0.0)) {
+            let losses = losses(found.iter());
+            assert!(matches!(losses[..], [("fuel_siphoning", 24.0..=30.0)]), "{losses:?}");
+        }
+        for found in matches(&tank(levels, step_seconds as usize, 80.0)) {
+            assert_eq!(losses(found.iter()), []);
+        }
+    }
+}
+
+#[test]
+fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
+    const AFTERMATH_MS: i64 = 30_000;
+    for (scenario, minutes, expected) in [
+        ("fuel-theft", 8, Some(("fuel_theft", 45.0..150.0))),
+        ("siphoning", 18, Some(("fuel_siphoning", 4.0..23.0))),
+        ("slosh", 8, None),
+        ("refuelling", 8, None),
+        ("sensor-dropout", 8, None),
+    ] {
+        for seed in 1..=4 {
+            let flags = format!("--scenario {scenario} --seed {seed} --duration {minutes}min");
+            let (events, mut labels) = simulate(&format!("{flags} --trucks 2"));
+            let end = labels[0].start + (minutes - 1) * 60_000;
+            labels.retain(|label| label.kind == scenario && expected.is_some());
+            for mut found in matches(&events) {
+                for label in &labels {
+                    let during = label.start..=label.end + AFTERMATH_MS;
+                    let own = Vec::from_iter(found.extract_if(.., |found| {
+                        found["fields"]["vehicle"] == *label.vehicle
+                            && during.contains(&found["time"].as_i64().unwrap())
+                    }));
+                    let (losses, (rule, litres)) = (losses(own.iter()), expected.as_ref().unwrap());
+                    let is_right =
+                        matches!(losses[..], [(by, lost)] if by == *rule && litres.contains(&lost));
+                    assert!(is_right || label.end > end, "{flags}: {losses:?} at {}", label.start);
+                }
+                assert_eq!(losses(found.iter()), [], "{flags}");
+            }
+            assert_eq!(labels.iter().any(|label| label.end <= end), expected.is_some(), "{flags}");
+        }
+    }
+}
