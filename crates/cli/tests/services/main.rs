@@ -10,5 +10,6 @@ mod mqtt;
 mod operation;
 mod receiver;
 mod replay;
+mod time;
 mod tuning;
 mod tutorial;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use portent_event::{Text, Value};
+use portent_event::{Period, Text, Value};
 
 use crate::CatalogError;
 use crate::meaning::Meaning;
@@ -44,6 +44,9 @@ pub(crate) struct Entity {
     pub(crate) attributes: Arc<[Value]>,
     /// In the order of their keys.
     pub(crate) sensors: Arc<[Sensor]>,
+    /// How long it may go unheard.
+    pub(crate) silent_after: Option<Period>,
+    pub(crate) is_retired: bool,
 }
 
 #[derive(Clone)]
@@ -76,6 +79,11 @@ impl Catalog {
     /// How many sensors the listed entities have in all.
     pub fn sensor_count(&self) -> usize {
         self.entities.values().map(|entity| entity.sensors.len()).sum()
+    }
+
+    /// The entities that are out of service, in no particular order.
+    pub fn retired(&self) -> impl Iterator<Item = &str> {
+        self.entities.iter().filter(|(_, entity)| entity.is_retired).map(|(name, _)| name.as_str())
     }
 
     pub(crate) fn entity(&self, name: &Text) -> Option<&Entity> {

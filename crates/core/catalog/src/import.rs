@@ -11,7 +11,7 @@ use crate::{Catalog, CatalogError};
 
 const TEXT_KEYS: [&str; 6] = ["mac", "path", "unit", "raw_unit", "on_rise", "on_fall"];
 const NUMBER_KEYS: [&str; 3] = ["scale", "offset", "threshold"];
-const OTHER_COLUMNS: [&str; 4] = ["model", "sensor", "min", "max"];
+const OTHER_COLUMNS: [&str; 6] = ["model", "sensor", "min", "max", "silent_after", "retired"];
 
 /// The line that first set each thing, and to what, so that two rows cannot disagree unnoticed.
 type Settings = HashMap<(Owner, String), (u64, String)>;
@@ -101,6 +101,8 @@ impl Row<'_> {
                 "min" | "max" => (Some("range"), self.range()?),
                 _ if TEXT_KEYS.contains(&key) => (Some(key), text.into()),
                 _ if NUMBER_KEYS.contains(&key) => (Some(key), self.number(key, text)?.into()),
+                "silent_after" => (self.get("sensor").and(Some(key)), text.into()),
+                "retired" => (None, truth(text)?.into()),
                 "model" => (None, text.into()),
                 _ => (None, self.attribute(text)?),
             };
@@ -112,7 +114,7 @@ impl Row<'_> {
             let table = match (sensor_key, self.get("sensor")) {
                 (Some(_), Some(sensor)) => child(child(entity, "sensors")?, sensor)?,
                 (Some(_), None) => return Err(format!("{} needs a `sensor` name", quoted(key))),
-                (None, _) if key == "model" => &mut *entity,
+                (None, _) if OTHER_COLUMNS.contains(&key) => &mut *entity,
                 (None, _) => child(entity, "attributes")?,
             };
             table.insert(sensor_key.unwrap_or(key), value.into());
@@ -139,6 +141,14 @@ impl Row<'_> {
     fn range(&self) -> Result<Value, String> {
         let end = |key, open| self.get(key).map_or(Ok(open), |text| self.number(key, text));
         Ok(Array::from_iter([end("min", f64::NEG_INFINITY)?, end("max", f64::INFINITY)?]).into())
+    }
+}
+
+fn truth(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "y" | "x" | "1" => Ok(true),
+        "false" | "no" | "n" | "0" => Ok(false),
+        _ => Err(format!("in `retired`, {} is neither yes nor no", quoted(text))),
     }
 }
 

@@ -10,6 +10,7 @@ mod import;
 mod meaning;
 mod names;
 mod parse;
+mod roll_call;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -17,3 +18,5 @@ mod units;
 pub use catalog::Catalog;
 pub use enrich::{Enricher, RestoreError, UnknownSensor};
 pub use error::CatalogError;
+#[doc(hidden)]
+pub use roll_call::RollCall;

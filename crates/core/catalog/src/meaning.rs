@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use portent_event::{Shape, Text, Value};
+use portent_event::{Period, Shape, Text, Value};
 use portent_formats::number_in;
 
 use crate::units::Conversion;
@@ -21,6 +21,7 @@ pub(crate) struct Meaning {
     pub(crate) conversion: Option<Conversion>,
     pub(crate) range: [f64; 2],
     pub(crate) switch: Switch,
+    pub(crate) silent_after: Option<Period>,
 }
 
 /// A sensor as something that is on or off.
@@ -56,6 +57,7 @@ impl Meaning {
             conversion: None,
             range: [f64::NEG_INFINITY, f64::INFINITY],
             switch: Switch { on_rise: None, on_fall: None, threshold: [0.5; 2], initial: None },
+            silent_after: None,
         }
     }
 

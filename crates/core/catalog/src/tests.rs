@@ -142,3 +142,38 @@ fn an_imports_faults_have_the_lines_of_its_rows() {
         line 6: the row has no entity"#]]
     .assert_eq(&Catalog::import(CATALOG, csv, "entity").unwrap_err().to_string());
 }
+
+#[test]
+fn a_backlog_that_comes_newest_first_has_its_own_changes_of_state() {
+    let mut enricher = Enricher::new(Arc::new(Catalog::parse(CATALOG).unwrap()));
+    enricher.heed_times(true);
+    let (mut input, mut output) = (Readings::default(), Readings::default());
+    for (time_ms, value) in [(100, 1.0), (40, 0.0), (30, 0.9), (101, 1.0), (20, 0.8), (10, 0.0)] {
+        let shape = Shape::new("Sensor", ["mac", "sensorValue"]);
+        let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape);
+        reading.entity = "T1".into();
+        input.push(reading, ["D1".into(), Value::Double(value)]);
+    }
+    enricher.apply(&input, &mut output, &mut Vec::new());
+    let openings = output.iter().filter_map(|(event, values)| {
+        let shape = event.shape.as_ref().filter(|shape| shape.ty == "DoorOpened")?;
+        let value = shape.fields.iter().position(|field| field == "value")?;
+        Some((event.time.millis(), values[value].as_double()?))
+    });
+    assert_eq!(Vec::from_iter(openings), [(100, 1.0), (20, 0.8)]);
+}
+
+#[test]
+fn an_import_says_what_is_retired_and_how_long_each_may_be_silent() {
+    let csv = "Truck;Sensor;Silent after;Retired\nT1;;10 Min;no\nT1;fuel;1h;\nT2;;;YES\n";
+    let text = Catalog::import(CATALOG, csv, "truck").unwrap();
+    let catalog = Catalog::parse(&text).unwrap();
+    assert_eq!(Vec::from_iter(catalog.retired()), ["T2"]);
+    let truck = &catalog.entities[&"T1".into()];
+    let sensors = truck.sensors.iter().filter_map(|sensor| sensor.meaning.silent_after);
+    let limits = truck.silent_after.into_iter().chain(sensors).map(|limit| limit.millis());
+    assert_eq!(Vec::from_iter(limits), [600_000, 3_600_000]);
+
+    let error = Catalog::import(CATALOG, "truck,silent_after\nT1,10\n", "truck").unwrap_err();
+    assert!(error.to_string().starts_with("line 2: `silent_after` must be"), "{error}");
+}

@@ -13,7 +13,7 @@ impl Engine {
     /// not count its length, and a window that runs dry in it gives no match.
     pub fn cross_outage(&mut self, length: Period, to: Timestamp, sink: &mut dyn FnMut(Output)) {
         for (number, rule) in self.rules.iter_mut().enumerate() {
-            if rule.postpone_absence(length) {
+            if length > Period::default() && rule.postpone_absence(length) {
                 self.schedule.reset(number, rule.next_due(), number as u64);
             }
         }

@@ -12,6 +12,9 @@ pub use value::{fields, from_wire, text_of, to_wire};
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
+/// The grace of the live clock, where a batch gives none.
+pub const DEFAULT_GRACE_MS: i64 = 5_000;
+
 macro_rules! packages {
     ($($module:ident: $package:literal),* $(,)?) => {$(
         #[doc = concat!("`portent.", $package, "`")]

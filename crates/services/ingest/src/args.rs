@@ -40,8 +40,18 @@ pub struct Args {
     #[arg(value_parser = humantime::parse_duration)]
     pub(crate) max_ahead: Duration,
 
+    /// How long a reading may be on its way before it is late, on the live clock [default: 5s]
+    #[arg(long, env = "PORTENT_GRACE", value_name = "D", value_parser = grace)]
+    pub(crate) grace: Option<Duration>,
+
     #[command(flatten)]
     pub(crate) mqtt: MqttArgs,
+}
+
+fn grace(text: &str) -> Result<Duration, String> {
+    let grace = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    let is_sound = (Duration::from_secs(1)..=Duration::from_secs(3_600)).contains(&grace);
+    is_sound.then_some(grace).ok_or_else(|| "it must be from 1s to 1h".to_owned())
 }
 
 impl Args {

@@ -6,8 +6,8 @@ use anyhow::Context as _;
 use portent_event::Timestamp;
 use portent_formats::{Mapping, Payload, PayloadDecoder, PayloadOptions, Topic};
 
-use crate::Context;
 use crate::run::Run;
+use crate::{Context, metrics};
 
 pub(crate) const JSON_LINES: &str = "application/x-ndjson";
 
@@ -56,6 +56,9 @@ impl<'a> Decoder<'a> {
         self.decoder.decode(&payload, &mut run.readings, &mut rejected);
         run.bytes += message.payload.len();
         for piece in rejected {
+            if piece.is_untimely() {
+                metrics::count_quarantined();
+            }
             let letter = run.reject(piece.reason, &piece.bytes);
             letter.id = piece.id;
             letter.time_ms = payload.arrival.millis();

@@ -86,8 +86,8 @@ impl Ingest {
     /// Gets ready to store readings, and starts the live clock's ticks. It opens no listener.
     pub async fn start(platform: &Platform, args: Args) -> anyhow::Result<Self> {
         let mapping = args.mapping.as_deref().map(load_mapping).transpose()?.unwrap_or_default();
-        let settings = Settings::settle(platform, args.max_ahead).await?;
-        let intake = Intake::start(platform, settings.clock, args.mqtt.has_broker());
+        let settings = Settings::settle(platform, &args).await?;
+        let intake = Intake::start(platform, settings.blank_batch(), args.mqtt.has_broker());
         let (platform, tcp_source) = (platform.clone(), args.tcp_source.clone());
         let context = Context { platform, settings, mapping, tcp_source, intake };
         if let Some(name) = &context.tcp_source {

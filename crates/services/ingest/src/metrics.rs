@@ -12,6 +12,7 @@ struct Instruments {
     readings: Counter<u64>,
     refusals: Counter<u64>,
     retained: Counter<u64>,
+    quarantined: Counter<u64>,
     connections: UpDownCounter<i64>,
     queue_fill: Gauge<f64>,
     latency: Histogram<f64>,
@@ -28,6 +29,7 @@ static INSTRUMENTS: LazyLock<Instruments> = LazyLock::new(|| {
         readings: counter("portent.ingest.readings", "Readings that were accepted"),
         refusals: counter("portent.ingest.refusals", "Requests or messages that were turned away"),
         retained: counter("portent.ingest.retained", "Retained MQTT messages that were skipped"),
+        quarantined: counter("portent.ingest.quarantined", "Readings with an impossible time"),
         connections: connections.with_description("Open connections and streams").build(),
         queue_fill: queue_fill.with_description("The share of the queue's limit in use").build(),
         latency: latency.with_boundaries(LATENCY_BOUNDS.into()).build(),
@@ -48,6 +50,10 @@ pub(crate) fn count_refusal(protocol: &'static str) {
 
 pub(crate) fn count_retained() {
     INSTRUMENTS.retained.add(1, &[]);
+}
+
+pub(crate) fn count_quarantined() {
+    INSTRUMENTS.quarantined.add(1, &[]);
 }
 
 pub(crate) fn record_queue_fill(share: f64) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use portent_event::{Reading, Shape, Timestamp, Value};
 use portent_formats::{Format, entity_text, write_json_line};
 
+use crate::metrics;
 use crate::run::Run;
 use crate::settings::Settings;
 
@@ -92,6 +93,7 @@ impl<'a> Screen<'a> {
                 return Ok(());
             }
         };
+        metrics::count_quarantined();
         self.reject(&reading, &values, reason)
     }
 

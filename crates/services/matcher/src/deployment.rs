@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Context;
 use portent_engine::layout;
 use portent_epl::{Program, Severity};
-use portent_event::Timestamp;
+use portent_event::{Batch, Period, Reading, Timestamp, Value};
 use portent_formats::Binder;
 use portent_proto::control::v1::{Applied, Change, RuleSet, change};
 use portent_proto::progress::v1::ProgressLog;
@@ -14,7 +14,7 @@ use portent_runtime::Outbox;
 use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_of};
 
 use crate::Place;
-use crate::group::Group;
+use crate::group::{Group, Moment};
 use crate::reporter::Cause;
 use crate::results::Results;
 
@@ -134,20 +134,85 @@ impl Deployment {
         self.sets.values().flat_map(|set| &set.groups)
     }
 
+    pub(crate) fn now(&self) -> Option<Timestamp> {
+        self.now
+    }
+
+    fn groups_mut(&mut self) -> impl Iterator<Item = &mut Group> {
+        self.sets.values_mut().flat_map(|set| &mut set.groups)
+    }
+
     /// Moves the clock on to a time, if that is later, and returns the clock's time.
     #[inline]
-    pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
+    pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Moment {
+        let since = self.now;
+        let now = Moment { time: self.note_time(time, results), lane: None };
+        if since != self.now {
+            let cause = Cause::Timers { since };
+            self.groups_mut().for_each(|group| group.run(now, None, cause, results));
+        }
+        now
+    }
+
+    /// As [`Self::advance`], but fires no timers, for where they are on the entities' clocks.
+    #[inline]
+    pub(crate) fn note_time(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
         if let Some(now) = self.now.filter(|now| time <= *now) {
             return now;
         }
-        if self.now.is_none_or(|now| now.millis() / 1_000 != time.millis() / 1_000) {
+        if self.now.replace(time).is_none_or(|now| now.millis() / 1_000 != time.millis() / 1_000) {
             results.clock_ms = Some(time.millis());
         }
-        let cause = Cause::Timers { since: self.now.replace(time) };
-        for group in self.sets.values_mut().flat_map(|set| &mut set.groups) {
-            group.run(time, None, cause, results);
-        }
         time
+    }
+
+    pub(crate) fn fire_timers(&mut self, until: Moment, results: &mut Results) {
+        let cause = Cause::Timers { since: None };
+        self.groups_mut().for_each(|group| group.run(until, None, cause, results));
+    }
+
+    pub(crate) fn cross_outage(&mut self, length: Period, to: Moment, results: &mut Results) {
+        self.groups_mut().for_each(|group| group.cross_outage(length, to, results));
+    }
+
+    #[inline]
+    pub(crate) fn next_due_in(&self, lane: usize) -> Option<Timestamp> {
+        self.groups().filter_map(|group| group.next_due_in(lane)).min()
+    }
+
+    pub(crate) fn forget_lane(&mut self, lane: usize) {
+        self.groups_mut().for_each(|group| group.forget_lane(lane));
+    }
+
+    /// Runs one entity's sorted events apart from all others, and then time on to `until`.
+    pub(crate) fn run_backlog(
+        &mut self,
+        events: &[(&Reading, &[Value])],
+        until: Timestamp,
+        results: &mut Results,
+    ) {
+        let mut bound = Vec::new();
+        for (name, set) in &mut self.sets {
+            let (mut batch, mut causes) = (Batch::default(), Vec::new());
+            for (reading, values) in events {
+                match set.binder.bind(reading, values, &mut bound) {
+                    Ok(None) => {}
+                    Ok(Some(ty)) => {
+                        batch.push_event(reading.time, ty, bound.drain(..));
+                        causes.push(Cause::Event(reading));
+                    }
+                    Err(mismatch) => results.reject(name, mismatch, reading, values),
+                }
+            }
+            if batch.is_empty() {
+                continue;
+            }
+            batch.push_tick(until);
+            causes.push(Cause::Timers { since: None });
+            for group in &set.groups {
+                group.run_apart(batch.iter().zip(causes.iter().copied()), results);
+            }
+        }
     }
 
     pub(crate) fn apply(
@@ -186,7 +251,8 @@ impl Deployment {
             for (group, now) in
                 new.iter_mut().flat_map(|set| &mut set.groups).zip(self.now.iter().cycle())
             {
-                group.run(*now, None, Cause::Timers { since: Some(*now) }, results);
+                let cause = Cause::Timers { since: Some(*now) };
+                group.run(Moment { time: *now, lane: None }, None, cause, results);
             }
             self.sets.extend(new.map(|set| (name, set)));
         }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use portent_engine::{Engine, Output, Sieve};
 use portent_epl::Program;
 use portent_epl::plan::{self, Site};
-use portent_event::{Event, Record, Shape, Timestamp};
+use portent_event::{Event, Period, Record, Shape, Timestamp};
 use portent_proto::control::v1::RuleSet;
+use portent_proto::event::v1::Stamp;
 use portent_proto::progress::v1::AnticipatedRule;
 use portent_proto::text_of;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
@@ -20,6 +21,13 @@ pub(crate) struct Group {
     pub(crate) name: String,
     pub(crate) program: Program,
     role: Role,
+}
+
+/// A time on a partition's one clock, or on that of an entity.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub(crate) time: Timestamp,
+    pub(crate) lane: Option<usize>,
 }
 
 enum Role {
@@ -83,14 +91,61 @@ impl Group {
     #[inline]
     pub(crate) fn run(
         &mut self,
-        time: Timestamp,
+        Moment { time, lane }: Moment,
         event: Option<Event>,
         cause: Cause,
         results: &mut Results,
     ) {
         if let Role::Runs(engine, reporter) = &mut self.role {
             let sink = &mut |output: Output| reporter.report(output, &self.program, cause, results);
-            engine.handle(Record { time, event }, sink);
+            let mut work = |engine: &mut Engine| engine.handle(Record { time, event }, sink);
+            match lane {
+                Some(lane) => engine.in_lane(lane, time, work),
+                None => work(engine),
+            }
+        }
+    }
+
+    /// Moves on to a time without taking the lack of events for silence. Absences are put off.
+    /// A lane must have had a time before.
+    pub(crate) fn cross_outage(&mut self, length: Period, to: Moment, results: &mut Results) {
+        if let Role::Runs(engine, reporter) = &mut self.role {
+            let cause = Cause::Timers { since: None };
+            let sink = &mut |output: Output| reporter.report(output, &self.program, cause, results);
+            let mut work = |engine: &mut Engine| engine.cross_outage(length, to.time, sink);
+            match to.lane {
+                Some(lane) if length == Period::default() => engine.in_lane(lane, to.time, work),
+                // Even the timers that are not yet due are put off.
+                Some(lane) => engine.in_lane(lane, Stamp::END.time(), work),
+                None => work(engine),
+            }
+        }
+    }
+
+    /// Runs a fresh instance of the rules, which knows no silence and tells the predictor nothing.
+    pub(crate) fn run_apart<'a>(
+        &self,
+        records: impl Iterator<Item = (Record<'a>, Cause<'a>)>,
+        results: &mut Results,
+    ) {
+        let Role::Runs(_, reporter) = &self.role else { return };
+        let mut engine = Engine::new(&self.program, &Default::default());
+        engine.expect_gaps();
+        for (record, cause) in records {
+            engine.handle(record, &mut |output| {
+                reporter.report(output, &self.program, cause, results)
+            });
+        }
+    }
+
+    #[inline]
+    pub(crate) fn next_due_in(&self, lane: usize) -> Option<Timestamp> {
+        if let Role::Runs(engine, _) = &self.role { engine.next_due_in(lane) } else { None }
+    }
+
+    pub(crate) fn forget_lane(&mut self, lane: usize) {
+        if let Role::Runs(engine, _) = &mut self.role {
+            engine.forget_lane(lane);
         }
     }
 

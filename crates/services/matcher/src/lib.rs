@@ -4,10 +4,15 @@
 //! other rules need, it forwards to the partition of their key. The second stage merges those
 //! events into time order and runs them there.
 
+mod backlog;
 mod deployment;
+mod entities;
+mod entity_clock;
 mod group;
+mod live;
 mod live_clock;
 mod local;
+mod outages;
 mod reporter;
 mod results;
 mod shared;

@@ -9,7 +9,8 @@ use portent_event::{Event, Reading, Readings, Timestamp, Value};
 use portent_proto::TableWriter;
 use portent_proto::control::v1::Change;
 use portent_proto::event::v1::{
-    Clock, EventBatch, EventLog, ForwardEntry, ForwardLog, ForwardedEvents, Stamp, event_entry,
+    Clock, EventBatch, EventEntry, EventLog, ForwardEntry, ForwardLog, ForwardedEvents, Outage,
+    Stamp, event_entry,
 };
 use portent_proto::state::v1::LocalState;
 use portent_runtime::streams::FORWARDED;
@@ -18,7 +19,8 @@ use prost::Message;
 
 use crate::Place;
 use crate::deployment::Deployment;
-use crate::live_clock::LiveClock;
+use crate::group::Moment;
+use crate::live::Live;
 use crate::reporter::Cause;
 use crate::results::Results;
 
@@ -30,28 +32,30 @@ pub(crate) struct Local {
     place: Place,
     deployment: Deployment,
     clock: Clock,
-    live: LiveClock,
+    live: Live,
     /// Whatever is forwarded from now on has a greater stamp.
     watermark: Stamp,
     /// By target, and then by the positions of the set and of the group.
     forwarded: BTreeMap<(u32, usize, usize), TableWriter>,
     events: Readings,
     bound: Vec<Value>,
+    /// Events that have yet to be counted as such.
+    unused: u64,
 }
 
 impl Local {
     pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
-        let saved = LocalState::decode(saved)?;
-        let LocalState { arrival_ms, latest_event_ms, silence_ms, .. } = saved;
+        let mut saved = LocalState::decode(saved)?;
         Ok(Self {
             place,
             clock: saved.clock(),
-            live: LiveClock { arrival_ms, latest_event_ms, silence_ms },
+            live: Live::restore(&mut saved)?,
             watermark: saved.watermark.unwrap_or(Stamp::START),
             deployment: Deployment::restore(place, saved.deployment.unwrap_or_default())?,
             forwarded: BTreeMap::new(),
             events: Readings::default(),
             bound: Vec::new(),
+            unused: 0,
         })
     }
 
@@ -66,46 +70,81 @@ impl Local {
         events.clear();
         batch.events.take().unwrap_or_default().read_into(&mut events)?;
         self.clock = batch.clock();
-        let is_live = self.clock != Clock::Replay;
-        if is_live {
-            let paused_ms = self.live.pause_until(batch.arrival_ms);
-            results.tick(self.live.arrival_ms, batch.arrival_ms, paused_ms);
-        }
-        if is_live && let Some(time) = self.live.tick(batch.arrival_ms) {
-            self.deployment.advance(time, results);
-        }
-        let mut unused = 0;
-        for (reading, values) in events.iter() {
-            self.live.hear(reading.time);
-            unused += u64::from(!self.run_event(reading, values, results));
-        }
-        if unused > 0 {
+        let watermark = match self.clock {
+            Clock::Replay => self.run_in_order(&events, batch.watermark, results),
+            _ => self.run_live(&events, &batch, results, outbox),
+        };
+        if let unused @ 1.. = std::mem::take(&mut self.unused) {
             UNUSED.add(unused, &[]);
         }
-        if let Some(watermark) = batch.watermark.filter(|_| !is_live) {
-            self.deployment.advance(watermark.time(), results);
-        }
-        let watermark = if is_live { Some(self.live.watermark()) } else { batch.watermark };
-        self.forward(watermark.unwrap_or(Stamp::START), outbox);
+        self.forward(watermark, outbox);
         self.events = events;
         Ok(self.events.len())
     }
 
-    /// Says whether any set declares the event's type.
+    /// Returns the watermark.
+    fn run_in_order(
+        &mut self,
+        events: &Readings,
+        end: Option<Stamp>,
+        results: &mut Results,
+    ) -> Stamp {
+        for (reading, values) in events.iter() {
+            let now = self.deployment.advance(reading.time, results);
+            self.run_event(reading, values, now, results);
+        }
+        if let Some(end) = end {
+            self.deployment.advance(end.time(), results);
+        }
+        end.unwrap_or(Stamp::START)
+    }
+
+    /// Returns the watermark.
+    fn run_live(
+        &mut self,
+        events: &Readings,
+        batch: &EventBatch,
+        results: &mut Results,
+        outbox: &mut Outbox,
+    ) -> Stamp {
+        let paused_ms = self.live.tick(batch, &mut self.deployment, results);
+        if paused_ms > 0 && self.deployment.groups().any(|group| group.router().is_some()) {
+            let to_ms = self.live.clock.arrival_ms();
+            let outage = Some(Outage { from_ms: to_ms - paused_ms, to_ms });
+            self.send(self.place.partition, ForwardEntry { outage, ..Default::default() }, outbox);
+        }
+        for (reading, values) in events.iter() {
+            let now = if batch.is_roll_call {
+                Some(self.live.place_report(reading))
+            } else {
+                self.live.place(reading, values, &mut self.deployment, results)
+            };
+            if let Some(now) = now {
+                self.run_event(reading, values, now, results);
+                self.live.settle(now, &self.deployment);
+            }
+        }
+        if let Some(time) = self.live.clock.foremost() {
+            self.deployment.note_time(time, results);
+        }
+        self.live.clock.watermark()
+    }
+
     #[inline]
-    fn run_event(&mut self, reading: &Reading, values: &[Value], results: &mut Results) -> bool {
-        let now = self.deployment.advance(reading.time, results);
+    fn run_event(
+        &mut self,
+        reading: &Reading,
+        values: &[Value],
+        now: Moment,
+        results: &mut Results,
+    ) {
         let mut is_declared = false;
         for (set_index, (name, set)) in self.deployment.sets.iter_mut().enumerate() {
             let event = match set.binder.bind(reading, values, &mut self.bound) {
                 Ok(None) => continue,
                 Ok(Some(ty)) => Event { ty, values: &self.bound },
                 Err(mismatch) => {
-                    results.reject(
-                        format!("for the rule set `{name}`, {mismatch}"),
-                        reading,
-                        values,
-                    );
+                    results.reject(name, mismatch, reading, values);
                     is_declared = true;
                     continue;
                 }
@@ -113,21 +152,23 @@ impl Local {
             is_declared = true;
             for (group_index, group) in set.groups.iter_mut().enumerate() {
                 group.run(now, Some(event), Cause::Event(reading), results);
-                if let Some((target, shape)) = group.route(event, now) {
+                if let Some((target, shape)) = group.route(event, now.time) {
                     let mut copy = Reading::new(reading.time, shape);
                     if self.clock == Clock::Replay {
                         copy.number = reading.number;
                     } else {
+                        // Ties are then broken alike, whichever partition is the quicker.
+                        copy.number = self.place.partition.into();
                         // An event that the watermark has passed is late, and takes the next place.
                         copy.time =
-                            copy.time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
+                            now.time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
                     }
                     let table = self.forwarded.entry((target, set_index, group_index)).or_default();
                     table.push(&copy, event.values);
                 }
             }
         }
-        is_declared
+        self.unused += u64::from(!is_declared);
     }
 
     /// Sends the events that have been routed, and the watermark if it has moved.
@@ -182,10 +223,18 @@ impl Stage for Local {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = EventLog::decode(input.payload.clone())?.entries;
         let mut results = Results::new(self.place, input);
-        let counts = entries.into_iter().filter_map(|entry| entry.kind).map(|kind| match kind {
-            event_entry::Kind::Batch(batch) => self.run_batch(batch, &mut results, outbox),
-            event_entry::Kind::Change(change) => {
-                Ok(self.apply(change, &mut results, outbox).map(|()| 0)?)
+        let counts = entries.into_iter().map(|EventEntry { kind, retired }| {
+            if let Some(retired) = retired {
+                self.live.retired = retired.entities.into_iter().collect();
+            }
+            match kind {
+                Some(event_entry::Kind::Batch(batch)) => {
+                    self.run_batch(batch, &mut results, outbox)
+                }
+                Some(event_entry::Kind::Change(change)) => {
+                    Ok(self.apply(change, &mut results, outbox).map(|()| 0)?)
+                }
+                None => Ok(0),
             }
         });
         let events = counts.sum();
@@ -195,14 +244,11 @@ impl Stage for Local {
     }
 
     fn save(&self) -> Vec<u8> {
-        let LiveClock { arrival_ms, latest_event_ms, silence_ms } = self.live;
         let state = LocalState {
             deployment: Some(self.deployment.save()),
             watermark: Some(self.watermark),
             clock: self.clock.into(),
-            arrival_ms,
-            latest_event_ms,
-            silence_ms,
+            ..self.live.save()
         };
         state.encode_to_vec()
     }

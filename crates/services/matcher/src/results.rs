@@ -1,6 +1,7 @@
 //! What the rules have given for one input message.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use portent_event::{Reading, Value};
 use portent_proto::event::v1::Stamp;
@@ -119,11 +120,17 @@ impl Results {
     }
 
     /// Keeps an event that a set cannot use, as a JSON line.
-    pub(crate) fn reject(&mut self, reason: String, reading: &Reading, values: &[Value]) {
+    pub(crate) fn reject(
+        &mut self,
+        set: &str,
+        why: impl Display,
+        reading: &Reading,
+        values: &[Value],
+    ) {
         let mut line = Vec::new();
         portent_formats::write_json_line(&mut line, reading, values);
         self.letters.push(DeadLetter {
-            reason,
+            reason: format!("for the rule set `{set}`, {why}"),
             content_type: "application/json".to_owned(),
             payload: line.trim_ascii_end().to_vec().into(),
             ..DeadLetter::default()

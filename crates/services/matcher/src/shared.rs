@@ -14,6 +14,8 @@ use prost::Message;
 
 use crate::Place;
 use crate::deployment::Deployment;
+use crate::group::Moment;
+use crate::outages::Outages;
 use crate::reporter::Cause;
 use crate::results::Results;
 
@@ -25,6 +27,7 @@ pub(crate) struct Shared {
     /// A change takes effect once it has come in full, and any source's mark for it is through.
     changes: VecDeque<Change>,
     due_change: u64,
+    outages: Outages,
     bound: Vec<Value>,
 }
 
@@ -49,6 +52,7 @@ impl Shared {
             merge: Merge::new(place.partitions, saved.watermarks),
             changes: saved.changes.into(),
             due_change: saved.due_change,
+            outages: Outages::new(saved.outages, saved.blind_until_ms),
             bound: Vec::new(),
         };
         for entry in saved.held {
@@ -77,6 +81,7 @@ impl Shared {
             self.merge.add(watermark, Item::DueChange(entry.due_change));
         }
         self.changes.extend(entry.change);
+        entry.outage.into_iter().for_each(|outage| self.outages.add(outage));
         Ok(count)
     }
 
@@ -113,7 +118,7 @@ impl Shared {
 
     fn advance(&mut self, stamp: Stamp, results: &mut Results) {
         if stamp != Stamp::START {
-            self.deployment.advance(stamp.time(), results);
+            self.outages.advance(stamp.time(), &mut self.deployment, results);
         }
     }
 
@@ -145,12 +150,14 @@ impl Shared {
         match set.binder.bind(reading, values, &mut self.bound) {
             Ok(ty) => {
                 let event = ty.map(|ty| Event { ty, values: &self.bound });
-                group.run(reading.time, event, Cause::Event(reading), results);
+                group.run(
+                    Moment { time: reading.time, lane: None },
+                    event,
+                    Cause::Event(reading),
+                    results,
+                );
             }
-            Err(mismatch) => {
-                let reason = format!("for the rule set `{}`, {mismatch}", address.rule_set);
-                results.reject(reason, reading, values);
-            }
+            Err(mismatch) => results.reject(&address.rule_set, mismatch, reading, values),
         }
     }
 
@@ -192,7 +199,7 @@ impl Stage for Shared {
             entries.into_iter().map(|entry| self.take_in(entry, &mut results, outbox)).sum();
         let watermark = self.merge.watermark();
         if watermark > before && self.clock != Clock::Replay {
-            results.tick(before.time_ms, watermark.time_ms, 0);
+            results.tick(before.time_ms, watermark.time_ms, self.outages.take_crossed_ms());
         }
         if watermark > before || !results.is_empty() {
             results.send(
@@ -212,6 +219,8 @@ impl Stage for Shared {
             changes: self.changes.iter().cloned().collect(),
             due_change: self.due_change,
             clock: self.clock.into(),
+            outages: self.outages.ahead.iter().copied().collect(),
+            blind_until_ms: self.outages.blind_until_ms,
         };
         state.encode_to_vec()
     }

@@ -3,6 +3,7 @@
 mod ids;
 mod order;
 mod stage;
+mod uptime;
 
 use portent_runtime::streams::READINGS;
 use portent_runtime::{Platform, StageSpec};
@@ -11,10 +12,13 @@ use crate::stage::Semantic;
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
+    let partitions = platform.partitions();
     let spec = StageSpec {
         name: "semantic",
-        partitions: platform.partitions(),
+        partitions,
         input: |partition| READINGS.partition(partition),
     };
-    platform.run_stage(spec, Semantic::open).await
+    platform
+        .run_stage(spec, move |partition, saved| Semantic::open(partition, partitions, saved))
+        .await
 }

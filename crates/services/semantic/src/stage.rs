@@ -5,21 +5,24 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Context;
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
-use portent_catalog::{Catalog, Enricher};
-use portent_event::Readings;
+use portent_catalog::{Catalog, Enricher, RollCall};
+use portent_event::{Readings, Timestamp};
 use portent_proto::TableWriter;
 use portent_proto::control::v1::{self as control, Change, change};
-use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, Stamp, event_entry};
+use portent_proto::event::v1::{
+    Clock, EventBatch, EventEntry, EventLog, Retired, Stamp, event_entry,
+};
 use portent_proto::reading::v1::{
     DeviceLog, ReadingBatch, ReadingLog, UnknownDevice, reading_entry,
 };
 use portent_proto::state::v1::SemanticState;
-use portent_runtime::streams::{DEVICES, EVENTS};
+use portent_runtime::streams::{DEVICES, EVENTS, partition_of};
 use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
 use prost::Message;
 
 use crate::ids::Ids;
 use crate::order::Order;
+use crate::uptime::Uptime;
 
 /// Keeps a batch well within a message, however many events the catalog makes of a reading.
 const MAX_BATCH_EVENTS: usize = 2_000;
@@ -37,11 +40,17 @@ static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 
 pub(crate) struct Semantic {
     partition: u32,
-    arrival_ms: i64,
+    partitions: u32,
+    time: Uptime,
+    grace_ms: Option<i64>,
+    key_field: String,
     order: Order,
     ids: Ids,
     catalog: control::Catalog,
     enricher: Enricher,
+    roll: RollCall,
+    /// How long an outage the next batch ends.
+    paused_ms: i64,
     /// Readings that have not been sent on yet, and the clock of their batches.
     admitted: Readings,
     clock: Option<Clock>,
@@ -58,17 +67,23 @@ fn parse(catalog: &control::Catalog) -> anyhow::Result<Arc<Catalog>> {
 }
 
 impl Semantic {
-    pub(crate) fn open(partition: u32, saved: Bytes) -> anyhow::Result<Self> {
-        let SemanticState { arrival_ms, watermark, senders, seen, catalog, sensors } =
-            SemanticState::decode(saved)?;
-        let catalog = catalog.unwrap_or_default();
+    pub(crate) fn open(partition: u32, partitions: u32, saved: Bytes) -> anyhow::Result<Self> {
+        let saved = SemanticState::decode(saved)?;
+        let SemanticState { arrival_ms, linked_ms, uptime_ms, watermark, senders, .. } = saved;
+        let catalog = saved.catalog.unwrap_or_default();
+        let parsed = parse(&catalog)?;
         Ok(Self {
             partition,
-            arrival_ms,
+            partitions,
+            time: Uptime { arrival_ms, linked_ms, uptime_ms },
+            grace_ms: saved.grace_ms,
+            key_field: saved.key_field,
             order: Order { senders, watermark },
-            ids: Ids::restore(&seen),
-            enricher: Enricher::restore(parse(&catalog)?, &sensors)?,
+            ids: Ids::restore(&saved.seen),
+            enricher: Enricher::restore(parsed.clone(), &saved.sensors)?,
+            roll: RollCall::restore(parsed, &saved.roll)?,
             catalog,
+            paused_ms: 0,
             admitted: Readings::default(),
             clock: None,
             scratch: Readings::default(),
@@ -77,19 +92,29 @@ impl Semantic {
 
     /// Returns how many readings the batch had.
     fn admit(&mut self, mut batch: ReadingBatch, outbox: &mut Outbox) -> Result<usize, StageError> {
+        let mut time = self.time;
+        let paused_ms = time.step(batch.arrival_ms, batch.is_cut_off);
+        if paused_ms > 0 && batch.clock() != Clock::Replay {
+            // What came before the outage must not seem to have come after it.
+            self.flush(outbox);
+            self.paused_ms = paused_ms;
+        }
+        (self.time, self.clock) = (time, Some(batch.clock()));
+        self.grace_ms = batch.grace_ms.or(self.grace_ms);
+        if !batch.key_field.is_empty() {
+            self.key_field = std::mem::take(&mut batch.key_field);
+        }
         self.scratch.clear();
         batch.readings.take().unwrap_or_default().read_into(&mut self.scratch)?;
-        self.arrival_ms = self.arrival_ms.max(batch.arrival_ms);
-        self.clock = Some(batch.clock());
         if let Some(start) = self.order.start(&batch) {
-            self.send_batch(&mut TableWriter::default(), Some(start), outbox);
+            self.send_events(&Readings::default(), Some(start), false, outbox);
         }
-        if let forgotten @ 1.. = self.ids.forget_old(self.arrival_ms) {
+        if let forgotten @ 1.. = self.ids.forget_old(time.arrival_ms) {
             IDS_FORGOTTEN.add(forgotten as u64, &[]);
         }
         let run = self.order.admit(&batch);
         for (reading, values) in self.scratch.iter() {
-            match run.place(reading).filter(|placed| self.ids.is_new(placed, self.arrival_ms)) {
+            match run.place(reading).filter(|placed| self.ids.is_new(placed, time.arrival_ms)) {
                 Some(mut placed) => {
                     placed.id = Default::default();
                     self.admitted.push(placed, values.iter().cloned());
@@ -102,26 +127,26 @@ impl Semantic {
 
     /// Sends on what has been admitted, with the time that has passed.
     fn flush(&mut self, outbox: &mut Outbox) {
-        if self.clock.is_none() {
-            return;
-        }
-        let mut unknown = Vec::new();
-        self.scratch.clear();
-        self.enricher.apply(&self.admitted, &mut self.scratch, &mut unknown);
+        let Some(clock) = self.clock else { return };
+        let (mut events, mut unknown) = (std::mem::take(&mut self.scratch), Vec::new());
+        events.clear();
+        self.enricher.heed_times(clock != Clock::Replay);
+        self.enricher.apply(&self.admitted, &mut events, &mut unknown);
         self.admitted.clear();
-        if let overflows @ 1.. = self.enricher.take_overflows() {
+        self.send_events(&events, self.order.watermark, false, outbox);
+        if clock != Clock::Replay {
+            self.roll.hear(&events, self.time.uptime_ms);
+            events.clear();
+            let now = Timestamp::from_millis(self.time.arrival_ms);
+            self.roll.call(self.time.uptime_ms, now, &self.key_field, &mut events);
+            if !events.is_empty() {
+                self.send_events(&events, None, true, outbox);
+            }
+        }
+        if let overflows @ 1.. = self.enricher.take_overflows() + self.roll.take_overflows() {
             OVERFLOWS.add(overflows, &[]);
         }
-
-        let mut table = TableWriter::default();
-        for (index, (event, values)) in self.scratch.iter().enumerate() {
-            if index > 0 && index % MAX_BATCH_EVENTS == 0 {
-                self.send_batch(&mut table, None, outbox);
-            }
-            table.push(event, values);
-        }
-        self.send_batch(&mut table, self.order.watermark, outbox);
-        self.clock = None;
+        (self.scratch, self.clock) = (events, None);
 
         for sensors in unknown.chunks(MAX_BATCH_EVENTS) {
             let devices = sensors.iter().map(|sensor| UnknownDevice {
@@ -135,29 +160,57 @@ impl Semantic {
         }
     }
 
-    fn send_batch(&self, table: &mut TableWriter, watermark: Option<Stamp>, outbox: &mut Outbox) {
-        let batch = EventBatch {
-            events: Some(table.take()),
-            clock: self.clock.unwrap_or_default().into(),
-            arrival_ms: self.arrival_ms,
-            watermark,
-        };
-        self.send(event_entry::Kind::Batch(batch), outbox);
+    /// Sends one batch or more, and the watermark with the last.
+    fn send_events(
+        &mut self,
+        events: &Readings,
+        watermark: Option<Stamp>,
+        is_roll_call: bool,
+        outbox: &mut Outbox,
+    ) {
+        let mut events = events.iter();
+        loop {
+            let mut table = TableWriter::default();
+            let piece = events.by_ref().take(MAX_BATCH_EVENTS);
+            piece.for_each(|(event, values)| table.push(event, values));
+            let is_last = events.len() == 0;
+            let batch = EventBatch {
+                events: Some(table.take()),
+                clock: self.clock.unwrap_or_default().into(),
+                arrival_ms: self.time.arrival_ms,
+                watermark: watermark.filter(|_| is_last),
+                grace_ms: self.grace_ms,
+                paused_ms: std::mem::take(&mut self.paused_ms),
+                is_roll_call,
+            };
+            self.send(event_entry::Kind::Batch(batch), None, outbox);
+            if is_last {
+                return;
+            }
+        }
     }
 
-    fn send(&self, kind: event_entry::Kind, outbox: &mut Outbox) {
-        let log = EventLog { entries: vec![EventEntry { kind: Some(kind) }] };
+    fn send(&self, kind: event_entry::Kind, retired: Option<Retired>, outbox: &mut Outbox) {
+        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), retired }] };
         outbox.send(EVENTS.subject(self.partition, "semantic"), &log);
     }
 
     fn apply(&mut self, mut change: Change, outbox: &mut Outbox) -> anyhow::Result<()> {
         self.flush(outbox);
+        let mut retired = None;
         let is_catalog = |kind: &mut _| matches!(kind, change::Kind::Catalog(_));
         if let Some(change::Kind::Catalog(catalog)) = change.kind.take_if(is_catalog) {
-            self.enricher.set_catalog(parse(&catalog)?);
+            let parsed = parse(&catalog)?;
+            let is_here = |entity: &str| partition_of(entity, self.partitions) == self.partition;
+            let mut entities =
+                Vec::from_iter(parsed.retired().filter(|name| is_here(name)).map(str::to_owned));
+            entities.sort_unstable();
+            retired = Some(Retired { entities });
+            self.roll.set_catalog(parsed.clone(), self.time.uptime_ms, is_here);
+            self.enricher.set_catalog(parsed);
             self.catalog = catalog;
         }
-        self.send(event_entry::Kind::Change(change), outbox);
+        self.send(event_entry::Kind::Change(change), retired, outbox);
         Ok(())
     }
 }
@@ -175,8 +228,14 @@ impl Stage for Semantic {
     }
 
     fn save(&self) -> Vec<u8> {
+        let Uptime { arrival_ms, linked_ms, uptime_ms } = self.time;
         let state = SemanticState {
-            arrival_ms: self.arrival_ms,
+            arrival_ms,
+            linked_ms,
+            uptime_ms,
+            grace_ms: self.grace_ms,
+            key_field: self.key_field.clone(),
+            roll: self.roll.save().into(),
             watermark: self.order.watermark,
             senders: self.order.senders.clone(),
             seen: self.ids.save(),

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portent_event::Text;
+use portent_event::{Text, Timestamp};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -30,32 +31,53 @@ pub enum RestoreError {
 /// Its tables are ordered, so that the same readings give the same bytes.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Memory {
-    /// Whether each sensor that gives events is on.
-    switches: BTreeMap<(Mac, Text), bool>,
+    /// For each sensor that gives events.
+    switches: BTreeMap<(Mac, Text), Tracks>,
     /// The unknown sensors, each with a digest of its entity, whose name may have any length.
     reported: BTreeSet<(Option<Mac>, u128)>,
     #[serde(skip)]
     pub(super) overflows: u64,
 }
 
+/// A reading of a switch.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Sighting {
+    pub(super) time: Timestamp,
+    pub(super) value: f64,
+    is_on: bool,
+}
+
+/// Readings from before the latest are compared among themselves, so they disturb no later one.
+#[derive(Default, Serialize, Deserialize)]
+struct Tracks {
+    latest: Option<Sighting>,
+    past: Option<Sighting>,
+}
+
 impl Memory {
-    /// Notes a sensor's value, and gives the type of event if that has turned it on or off.
+    /// Notes a sensor's value. If it has turned on or off, gives the type of event and the reading
+    /// that shows it, which in a backlog that comes newest first is the one before.
     pub(super) fn turn<'a>(
         &mut self,
         sensor: (Mac, Text),
         switch: &'a Switch,
-        value: f64,
-    ) -> Option<&'a Text> {
-        let is_on = switch.position(value)?;
+        (time, value): (Timestamp, f64),
+        heeds_times: bool,
+    ) -> Option<(&'a Text, Sighting)> {
+        let new = Sighting { time, value, is_on: switch.position(value)? };
         if self.switches.len() >= MAX_SWITCHES && !self.switches.contains_key(&sensor) {
             self.overflows += 1;
             return None;
         }
-        match (self.switches.insert(sensor, is_on).or(switch.initial)?, is_on) {
-            (false, true) => switch.on_rise.as_ref(),
-            (true, false) => switch.on_fall.as_ref(),
-            _ => None,
-        }
+        let Tracks { latest, past } = self.switches.entry(sensor).or_default();
+        let (was_on, after) = if heeds_times && latest.is_some_and(|latest| time < latest.time) {
+            let old = past.replace(new)?;
+            if old.time <= time { (old.is_on, new) } else { (new.is_on, old) }
+        } else {
+            (latest.replace(new).map(|old| old.is_on).or(switch.initial)?, new)
+        };
+        let ty = if after.is_on { &switch.on_rise } else { &switch.on_fall };
+        Some((ty.as_ref().filter(|_| was_on != after.is_on)?, after))
     }
 
     /// Whether an unknown sensor is yet to be reported.
@@ -74,16 +96,16 @@ impl Memory {
             catalog.sensor(entity, *mac).is_some_and(|sensor| sensor.meaning.switch.has_events())
         });
     }
+}
 
-    pub(super) fn save(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![FORMAT]).expect("the tables know their lengths")
-    }
+pub(crate) fn save(tables: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(tables, vec![FORMAT]).expect("the tables know their lengths")
+}
 
-    pub(super) fn restore(saved: &[u8]) -> Result<Self, RestoreError> {
-        match saved {
-            [] => Ok(Self::default()),
-            [FORMAT, tables @ ..] => postcard::from_bytes(tables).or(Err(RestoreError::Damaged)),
-            [format, ..] => Err(RestoreError::Format(*format)),
-        }
+pub(crate) fn restore<T: Default + DeserializeOwned>(saved: &[u8]) -> Result<T, RestoreError> {
+    match saved {
+        [] => Ok(T::default()),
+        [FORMAT, tables @ ..] => postcard::from_bytes(tables).or(Err(RestoreError::Damaged)),
+        [format, ..] => Err(RestoreError::Format(*format)),
     }
 }

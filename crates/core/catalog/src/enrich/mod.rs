@@ -11,7 +11,9 @@ use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 use self::layout::Layouts;
 use self::memory::Memory;
 pub use self::memory::RestoreError;
+pub(crate) use self::memory::{restore, save};
 use crate::Catalog;
+use crate::catalog::Sensor;
 use crate::meaning::{Flaw, number, quality};
 use crate::names::Mac;
 use crate::units::Conversion;
@@ -21,6 +23,7 @@ pub struct Enricher {
     catalog: Arc<Catalog>,
     layouts: Layouts,
     memory: Memory,
+    heeds_times: bool,
 }
 
 /// The first reading from a sensor that the catalog does not have.
@@ -38,23 +41,30 @@ pub struct UnknownSensor {
 impl Enricher {
     /// One that has seen nothing yet.
     pub fn new(catalog: Arc<Catalog>) -> Self {
-        Self { catalog, layouts: Layouts::default(), memory: Memory::default() }
+        Self { catalog, layouts: Layouts::default(), memory: Memory::default(), heeds_times: false }
     }
 
     /// Goes on from what was [saved](Self::save) under this catalog, or afresh from no bytes.
     pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
-        Ok(Self { memory: Memory::restore(saved)?, ..Self::new(catalog) })
+        Ok(Self { memory: restore(saved)?, ..Self::new(catalog) })
     }
 
     /// All that it remembers, but for the catalog.
     pub fn save(&self) -> Vec<u8> {
-        self.memory.save()
+        save(&self.memory)
     }
 
     /// Changes the catalog. Sensors keep their last states, and unknown ones are reported anew.
     pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
         self.memory.adapt_to(&catalog);
         (self.catalog, self.layouts) = (catalog, Layouts::default());
+    }
+
+    /// Says whether readings happened in the order of their times, as on the live clock, or in the
+    /// order that they come in, as in a file.
+    #[doc(hidden)]
+    pub fn heed_times(&mut self, heeds_times: bool) {
+        self.heeds_times = heeds_times;
     }
 
     /// How many readings since the last call found a table full, so that a change of state or an
@@ -71,7 +81,7 @@ impl Enricher {
         output: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) {
-        let Self { catalog, layouts, memory } = self;
+        let Self { catalog, layouts, memory, heeds_times } = self;
         for (reading, values) in input.iter() {
             let layout = reading.shape.as_ref().and_then(|shape| layouts.of(shape, catalog));
             let (Some(layout), Some(raw)) = (layout, &catalog.raw) else {
@@ -94,15 +104,18 @@ impl Enricher {
                 meaning.measure(number(field(layout.value), &layout.observation)?)
             });
             let change = match (sensor, measured) {
-                (Some(sensor), Ok(value)) if sensor.meaning.switch.has_events() => memory
-                    .turn((sensor.key, reading.entity.clone()), &sensor.meaning.switch, value)
-                    .map(|ty| layout.change(ty)),
+                (Some(Sensor { key, meaning, .. }), Ok(value)) if meaning.switch.has_events() => {
+                    let (sensor, seen) = ((*key, reading.entity.clone()), (reading.time, value));
+                    let turn = memory.turn(sensor, &meaning.switch, seen, *heeds_times);
+                    turn.map(|(ty, shown)| (layout.change(ty), shown.time, Ok(shown.value)))
+                }
                 _ => None,
             };
 
             let text = |text: Option<&Text>| text.cloned().map_or(Value::Null, Value::Text);
             let attribute = |&at: &usize| entity.and_then(|entity| entity.attributes.get(at));
-            for shape in [layout.observation.clone()].into_iter().chain(change) {
+            let observation = (layout.observation.clone(), reading.time, measured);
+            for (shape, time, measured) in [observation].into_iter().chain(change) {
                 // In the order of `OBSERVATION_FIELDS`.
                 let observed = [
                     sensor.map_or_else(|| sent_mac.clone(), |sensor| text(Some(&sensor.mac))),
@@ -117,14 +130,14 @@ impl Enricher {
                 let kept = layout.kept.iter().map(|&at| values[at].clone());
                 let attributes =
                     layout.attributes.iter().map(|at| attribute(at).cloned().unwrap_or_default());
-                output.push(reshaped(reading, shape), kept.chain(observed).chain(attributes));
+                output.push(reshaped(reading, time, shape), kept.chain(observed).chain(attributes));
             }
         }
     }
 }
 
-fn reshaped(reading: &Reading, shape: Arc<Shape>) -> Reading {
-    let mut new = Reading::new(reading.time, shape);
+fn reshaped(reading: &Reading, time: Timestamp, shape: Arc<Shape>) -> Reading {
+    let mut new = Reading::new(time, shape);
     (new.entity, new.id, new.number) = (reading.entity.clone(), reading.id.clone(), reading.number);
     new
 }

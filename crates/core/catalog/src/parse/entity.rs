@@ -12,6 +12,8 @@ use crate::catalog::{Entity, OBSERVATION_FIELDS, Sensor};
 use crate::meaning::Meaning;
 use crate::names::{Mac, advice, are_alike, is_identifier, quoted};
 
+const ENTITY_KEYS: [&str; 5] = ["model", "attributes", "sensors", "silent_after", "retired"];
+
 /// Every observation carries them all.
 const MAX_ATTRIBUTES: usize = 64;
 
@@ -62,7 +64,10 @@ impl<'a> Builder<'a> {
                     built.slots = self.slots(entry, &Model::default());
                     built.entity.sensors = self.sensors(&built.slots);
                 }
-                _ => self.check.unknown_key(entry, &["attributes", "sensors"]),
+                "silent_after" => {
+                    built.entity.silent_after = self.check.silent_after(entry).flatten()
+                }
+                _ => self.check.unknown_key(entry, &["attributes", "sensors", "silent_after"]),
             }
         }
         self.models.insert(model.key, Arc::new(built));
@@ -102,13 +107,18 @@ impl<'a> Builder<'a> {
                         self.check.fault(entry.at, message);
                     }
                 }
-                key if ["model", "sensor", "attribute"].iter().all(|known| is_far(key, known)) => {
+                "silent_after" => built.silent_after = self.check.silent_after(entry).flatten(),
+                "retired" => {
+                    let is_retired = entry.value().as_bool();
+                    built.is_retired = self.check.require(entry, is_retired, "true or false")?;
+                }
+                key if ENTITY_KEYS.iter().all(|known| is_far(key, known)) => {
                     let key = quoted(key);
                     let message =
                         format!("the key {key} is unknown; put it in `attributes = {{ }}`");
                     self.check.fault(entry.at, message);
                 }
-                _ => self.check.unknown_key(entry, &["model", "attributes", "sensors"]),
+                _ => self.check.unknown_key(entry, &ENTITY_KEYS),
             }
         }
         Some(built)

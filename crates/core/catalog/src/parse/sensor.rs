@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use portent_event::Text;
+use portent_event::{Period, Text};
 use toml::de::DeValue;
 
 use super::checker::{Checker, Entry, number, pair};
@@ -10,7 +10,7 @@ use crate::meaning::Meaning;
 use crate::names::{Mac, is_identifier, quoted};
 use crate::units::Conversion;
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "mac",
     "path",
     "unit",
@@ -23,6 +23,7 @@ const KEYS: [&str; 12] = [
     "on_fall",
     "threshold",
     "initial",
+    "silent_after",
 ];
 
 impl<'a> Checker<'a> {
@@ -83,9 +84,23 @@ impl<'a> Checker<'a> {
                 let initial = self.require(entry, value.as_bool(), "true or false")?;
                 meaning.switch.initial = Some(initial);
             }
+            "silent_after" => meaning.silent_after = self.silent_after(entry)?,
             _ => self.unknown_key(entry, &KEYS),
         }
         Some(())
+    }
+
+    /// `false` takes away the model's.
+    pub(super) fn silent_after(&mut self, entry: Entry<'a>) -> Option<Option<Period>> {
+        if entry.value().as_bool() == Some(false) {
+            return Some(None);
+        }
+        let length = entry.value().as_str().map(str::to_lowercase);
+        let length = length.and_then(|text| humantime::parse_duration(&text).ok());
+        let millis = length.and_then(|length| i64::try_from(length.as_millis()).ok());
+        let must_be = "a second or more, with its unit and in quotes, such as \"10 min\"";
+        let millis = self.require(entry, millis.filter(|millis| *millis >= 1_000), must_be)?;
+        Some(Some(Period::from_millis(millis)))
     }
 
     fn event_type(&mut self, entry: Entry<'a>) -> Option<Text> {

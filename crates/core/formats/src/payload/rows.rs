@@ -230,6 +230,15 @@ fn missing_time(roles: &Roles, envelope: &Envelope<'_>) -> Result<Timestamp, Fau
     })
 }
 
+const CHECK_THE_CLOCK: &str = "check the device's clock, and the unit and zone of its times";
+
+impl Rejected {
+    /// Whether its time is outside [`Payload::valid_times`](super::Payload::valid_times).
+    pub fn is_untimely(&self) -> bool {
+        self.reason.ends_with(CHECK_THE_CLOCK)
+    }
+}
+
 #[cold]
 fn untimely(time: Timestamp, limit: Timestamp) -> Fault {
     let show = |time: Timestamp| match jiff::Timestamp::from_millisecond(time.millis()) {
@@ -238,8 +247,7 @@ fn untimely(time: Timestamp, limit: Timestamp) -> Fault {
     };
     let side = if time < limit { "before the earliest" } else { "after the latest" };
     Fault::bad_line(format!(
-        "the time {} is {side} that is accepted, {}; check the device's clock, and the unit and \
-         zone of its times",
+        "the time {} is {side} that is accepted, {}; {CHECK_THE_CLOCK}",
         show(time),
         show(limit)
     ))

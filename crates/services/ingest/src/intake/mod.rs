@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 use portent_proto::event::v1::Clock;
+use portent_proto::reading::v1::ReadingBatch;
 use portent_runtime::Platform;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -86,12 +87,14 @@ impl Receipt {
 
 impl Intake {
     /// With `needs_link`, there are ticks only while some [`Link`] is held.
-    pub(crate) fn start(platform: &Platform, clock: Clock, needs_link: bool) -> Self {
+    pub(crate) fn start(platform: &Platform, blank: ReadingBatch, needs_link: bool) -> Self {
+        let clock = blank.clock();
         let missing_links = Arc::new(AtomicI32::new(needs_link.into()));
         let (jobs, queue) = mpsc::unbounded_channel();
         let room = Arc::new(Semaphore::new(QUEUE_BYTES));
         let (reporter, refusal) = watch::channel(None);
-        let store = Store::new(platform.clone(), clock, room.clone(), reporter);
+        let store =
+            Store::new(platform.clone(), blank, missing_links.clone(), room.clone(), reporter);
         let mut tasks = vec![tokio::spawn(store.run(queue))];
         if clock == Clock::Live {
             let (refusal, missing) = (refusal.clone(), missing_links.clone());

@@ -20,7 +20,7 @@ const ROW_BYTES: usize = 32;
 const FEW_SHAPES: usize = 32;
 
 pub(super) struct Splitter {
-    clock: Clock,
+    pub(super) blank: ReadingBatch,
     replica: String,
     /// How many readings this replica has numbered in its own name.
     numbered: u64,
@@ -36,10 +36,10 @@ struct Share {
 }
 
 impl Splitter {
-    pub(super) fn new(clock: Clock, replica: &str, partitions: u32) -> Self {
+    pub(super) fn new(blank: ReadingBatch, replica: &str, partitions: u32) -> Self {
         let shares = (0..partitions).map(|_| Share::default()).collect();
         let replica = replica.to_owned();
-        Self { clock, replica, numbered: 0, shares, shapes: Vec::new(), shape_bytes: 0 }
+        Self { blank, replica, numbered: 0, shares, shapes: Vec::new(), shape_bytes: 0 }
     }
 
     /// Takes readings of a run until a batch is full, and returns the batches with their
@@ -49,7 +49,7 @@ impl Splitter {
         run: &Run,
         readings: &mut impl Iterator<Item = (&'a Reading, &'a [Value])>,
     ) -> Vec<(u32, ReadingBatch)> {
-        let is_replay = self.clock == Clock::Replay;
+        let is_replay = self.blank.clock() == Clock::Replay;
         let numbers_them = is_replay && run.sender.is_empty();
         let (mut first, mut last) = (None, Stamp::START);
         for (reading, values) in readings {
@@ -81,11 +81,11 @@ impl Splitter {
         let sender = if numbers_them { &self.replica } else { &run.sender };
         let batch = |Share { mut rows, .. }| ReadingBatch {
             readings: Some(rows.take()),
-            clock: self.clock.into(),
             arrival_ms: run.arrival.millis(),
             sender: sender.clone(),
             first,
             last: Some(last),
+            ..self.blank.clone()
         };
         // On the replay clock, a batch with no rows passes the time on.
         let shares = (0..).zip(&mut self.shares);

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use portent_bus::BusError;
-use portent_proto::event::v1::Clock;
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{DeadLetterLog, ReadingBatch, ReadingEntry, ReadingLog};
 use portent_runtime::streams::{DEAD, READINGS};
@@ -38,6 +38,7 @@ const HEALTH_PART: &str = "ingest's writers";
 pub(super) struct Store {
     platform: Platform,
     splitter: Splitter,
+    missing_links: Arc<AtomicI32>,
     writers: Writers,
     position: Position,
     /// The subjects that the job at hand has written to.
@@ -53,14 +54,16 @@ pub(super) struct Store {
 impl Store {
     pub(super) fn new(
         platform: Platform,
-        clock: Clock,
+        blank: ReadingBatch,
+        missing_links: Arc<AtomicI32>,
         room: Arc<Semaphore>,
         refusal: watch::Sender<Option<Refusal>>,
     ) -> Self {
         let linger = Duration::from_secs(1) * platform.partitions() / MESSAGES_A_SECOND;
         let linger = linger.min(LONGEST_LINGER);
         Self {
-            splitter: Splitter::new(clock, platform.replica(), platform.partitions()),
+            splitter: Splitter::new(blank, platform.replica(), platform.partitions()),
+            missing_links,
             writers: Writers::new(platform.bus().clone(), Lease::permanent()).lingering(linger),
             position: Position::default(),
             touched: BTreeSet::new(),
@@ -148,15 +151,20 @@ impl Store {
         for partition in 0..self.platform.partitions() {
             // The wall clock may have been set back.
             if (now_ms - self.written_ms[partition as usize]).abs() >= TICK_MS {
-                let clock = Clock::Live.into();
-                let tick = ReadingBatch { clock, arrival_ms: now_ms, ..ReadingBatch::default() };
+                let tick = ReadingBatch { arrival_ms: now_ms, ..self.splitter.blank.clone() };
                 let provenance = Provenance { arrival_ms: Some(now_ms), trace: None };
                 self.write_batch(partition, tick, &provenance).await;
             }
         }
     }
 
-    async fn write_batch(&mut self, partition: u32, batch: ReadingBatch, provenance: &Provenance) {
+    async fn write_batch(
+        &mut self,
+        partition: u32,
+        mut batch: ReadingBatch,
+        provenance: &Provenance,
+    ) {
+        batch.is_cut_off = self.missing_links.load(Ordering::Relaxed) > 0;
         self.written_ms[partition as usize] = batch.arrival_ms;
         let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(Kind::Batch(batch)) }] };
         self.write(READINGS.subject(partition, self.platform.replica()), log, provenance).await;

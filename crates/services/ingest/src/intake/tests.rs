@@ -16,7 +16,8 @@ async fn start(clock: Clock) -> (Platform, Intake) {
     options.partitions = Some(PARTITIONS);
     let platform = Platform::open(Arc::new(Memory::default()), &options, Default::default());
     let platform = platform.await.unwrap();
-    let intake = Intake::start(&platform, clock, false);
+    let blank = ReadingBatch { clock: clock.into(), ..ReadingBatch::default() };
+    let intake = Intake::start(&platform, blank, false);
     (platform, intake)
 }
 

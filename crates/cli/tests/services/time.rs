@@ -1,0 +1,180 @@
+//! The live clock: silence, bad clocks, backlogs and outages.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use portent_bus::now_ms;
+use portent_testing::{Process, wait_for};
+use serde_json::{Value, json};
+
+use crate::deployment::Deployment;
+use crate::harness::{Installation, json_lines, portent, post};
+
+const MINUTE: i64 = 60_000;
+
+const SCHEMAS: &str = "
+    create schema Open(truck string, yard string);
+    create schema Shut(truck string, yard string);
+    create schema Fuel(truck string, yard string, litres double);
+    create schema Silence(truck string, silent boolean, fleet string);";
+
+const LEFT_OPEN: &str = "@name('left_open') select o.truck as truck from pattern
+    [every o=Open -> (timer:interval(10 min) and not Shut(truck = o.truck))];";
+
+const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
+    [every f=Fuel -> (timer:interval(8 sec) and not Fuel(truck = f.truck))];";
+
+/// One partition, so that every truck is beside every other.
+struct Yard {
+    deployment: Deployment,
+    tail: Process,
+}
+
+impl Yard {
+    fn open(rules: &[&str]) -> Self {
+        let flags = ["--key-field", "truck", "--partitions", "1", "--grace", "2s"];
+        let deployment = Deployment::start(Installation::new(&flags), 1);
+        let rules = format!("{SCHEMAS}{}", rules.concat());
+        deployment.apply(&deployment.installation.file("yard.epl", rules));
+        Self { tail: deployment.tail(&[]), deployment }
+    }
+
+    fn apply_catalog(&self, text: &str) {
+        let file =
+            self.deployment.installation.file("catalog.toml", format!("version = 1\n{text}"));
+        portent(&["catalog", "apply", &file, "--server", &self.deployment.server()]);
+    }
+
+    /// Returns how many were accepted.
+    fn send(&self, events: impl IntoIterator<Item = Value>) -> Value {
+        let lines: String = events.into_iter().map(|event| format!("{event}\n")).collect();
+        let url = format!("{}/v1/events", self.deployment.ingest());
+        let headers = [("content-type", "application/x-ndjson")];
+        let mut answers = std::iter::repeat_with(|| post(&url, &headers, lines.clone()));
+        wait_for("ingest", || answers.next().filter(|(status, _)| *status != 503)).1["accepted"]
+            .take()
+    }
+
+    fn matches(&self, rule: &str) -> Vec<Value> {
+        let mut lines = json_lines(&self.tail.output());
+        lines.retain(|line| line["kind"] == "match" && line["rule"] == rule);
+        lines
+    }
+
+    fn wait_for(&self, count: usize, rule: &str) -> Vec<Value> {
+        wait_for(rule, || Some(self.matches(rule)).filter(|found| found.len() >= count))
+    }
+}
+
+fn event(ty: &str, truck: &str, time_ms: i64) -> Value {
+    json!({ "type": ty, "truck": truck, "time": time_ms, "yard": "north" })
+}
+
+fn fuel(truck: &str, time_ms: i64, litres: f64) -> Value {
+    let mut reading = event("Fuel", truck, time_ms);
+    reading["litres"] = litres.into();
+    reading
+}
+
+/// Each line's values for these keys.
+fn facts<const N: usize>(lines: &[Value], keys: [&str; N]) -> Value {
+    lines.iter().map(|line| Value::from_iter(keys.map(|key| line[key].clone()))).collect()
+}
+
+#[test]
+fn when_all_input_stops_timers_fire_at_their_times() {
+    let batch = "create context Truck partition by truck from Fuel;
+        @name('batch') context Truck select count(*) as count from Fuel#time_batch(3 sec)
+            having count(*) > 0;
+        @name('all') select count(*) as count from Fuel#time_batch(3 sec) having count(*) > 0;";
+    let (yard, now) = (Yard::open(&[LEFT_OPEN, batch]), now_ms());
+    let opened = now - 10 * MINUTE + 1_500;
+    yard.send([event("Open", "T1", opened), fuel("T1", now, 1.0), fuel("T1", now, 2.0)]);
+    let left_open = yard.wait_for(1, "left_open");
+    assert_eq!(facts(&left_open, ["entity", "time"]), json!([["T1", opened + 10 * MINUTE]]));
+    let batch = yard.wait_for(1, "batch");
+    assert_eq!(facts(&batch, ["time", "fields"]), json!([[now + 3_000, { "count": 2 }]]));
+    assert_eq!(facts(&yard.wait_for(1, "all"), ["fields"]), json!([[{ "count": 2 }]]));
+}
+
+#[test]
+fn each_silent_device_is_reported_once_and_a_retired_one_never() {
+    let silent = "@name('silent') select truck, silent, fleet from Silence;";
+    let yard = Yard::open(&[silent, UNHEARD]);
+    yard.send(["stopped", "retired"].map(|truck| fuel(truck, now_ms(), 1.0)));
+    yard.apply_catalog(
+        r#"default_model = "truck"
+        models.truck = { silent_after = "4 s", attributes.fleet = "north" }
+        entities = { stopped = {}, never = {}, retired = { retired = true } }"#,
+    );
+    assert_eq!(facts(&yard.wait_for(1, "unheard"), ["entity"]), json!([["stopped"]]));
+    yard.send([fuel("never", now_ms(), 1.0)]);
+    let report = |truck, silent| [json!({ "truck": truck, "silent": silent, "fleet": "north" })];
+    let expected = [report("never", true), report("stopped", true), report("never", false)];
+    assert_eq!(facts(&yard.wait_for(3, "silent")[..3], ["fields"]), json!(expected));
+    assert_eq!(yard.matches("unheard").len(), 1);
+}
+
+#[test]
+fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
+    let seen = "@name('seen') select truck from Fuel;";
+    let (yard, now) = (Yard::open(&[LEFT_OPEN, seen]), now_ms());
+    let opened = now - 10 * MINUTE + 50_000;
+    yard.send([event("Open", "good", opened), event("Open", "fast", opened)]);
+    let wrong = [fuel("ahead", now + 24 * 60 * MINUTE, 1.0), fuel("unset", 12_000, 1.0)];
+    assert_eq!(yard.send(wrong.into_iter().chain([fuel("fast", now + 55_000, 1.0)])), 1);
+    yard.send([event("Shut", "good", now), fuel("good", now + 55_000, 1.0)]);
+
+    assert_eq!(facts(&yard.wait_for(2, "seen"), ["entity"]), json!([["fast"], ["good"]]));
+    assert_eq!(facts(&yard.matches("left_open"), ["entity"]), json!([["fast"]]));
+    let ingest = yard.deployment.first("ingest");
+    assert_eq!(ingest.metric("portent_ingest_quarantined_total", ""), 2.0);
+    let letters = portent(&["dead-letters", "list", "--server", &yard.deployment.server()]);
+    assert_eq!(letters.matches("check the device's clock").count(), 2, "{letters}");
+}
+
+/// The readings of an outage are lost. Every way of noticing silence must stay quiet, and still work.
+fn an_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)) {
+    let others = "@name('silent') select truck from Silence;
+        @name('seen') select truck from Fuel;
+        @name('quiet_yard') select f.yard as yard from pattern
+            [every f=Fuel -> (timer:interval(8 sec) and not Fuel(yard = f.yard))];
+        @name('none') select truck from Fuel#time(8 sec) group by truck having count(*) = 0;";
+    let mut yard = Yard::open(&[UNHEARD, others]);
+    yard.apply_catalog(r#"entities.T1.silent_after = "8 s""#);
+    yard.send([fuel("T1", now_ms(), 1.0)]);
+    yard.wait_for(1, "seen");
+    begin(&mut yard.deployment);
+    sleep(Duration::from_secs(13));
+    end(&mut yard.deployment);
+    let back = now_ms();
+    yard.send([fuel("T1", back, 1.0)]);
+
+    for rule in ["silent", "unheard", "quiet_yard", "none"] {
+        let time = yard.wait_for(1, rule)[0]["time"].as_i64().unwrap();
+        assert!(time > back + 4_000, "{rule} matched {} ms after the outage", time - back);
+    }
+}
+
+#[test]
+fn an_outage_of_nats_is_not_the_devices_silence() {
+    an_outage_is_not_silence(
+        |deployment| deployment.installation.nats.kill(0),
+        |deployment| deployment.installation.nats.revive(0),
+    );
+}
+
+#[test]
+fn an_outage_of_ingest_is_not_the_devices_silence() {
+    an_outage_is_not_silence(
+        |deployment| drop(deployment.remove("ingest")),
+        |deployment| {
+            deployment.add("ingest");
+            deployment
+                .replicas
+                .values_mut()
+                .flatten()
+                .for_each(|service| service.wait_until_ready());
+        },
+    );
+}

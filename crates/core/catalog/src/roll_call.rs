@@ -1,0 +1,251 @@
+//! Notices the entities and sensors that have fallen silent, or have never been heard.
+//!
+//! Its times are uptimes: milliseconds in which devices could have been heard.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::Catalog;
+use crate::catalog::Entity;
+use crate::enrich::{RestoreError, restore, save};
+
+const TYPE: &str = "Silence";
+const FIELDS: [&str; 4] = ["sensor", "mac", "silent", "seconds"];
+
+const CALL_INTERVAL_MS: i64 = 1_000;
+
+/// Beyond this, entities that the catalog does not list go unwatched.
+const MAX_ENTITIES: usize = 1_000_000;
+
+/// Gives one `Silence` event when something has been unheard for too long, and one when that ends.
+pub struct RollCall {
+    catalog: Arc<Catalog>,
+    roll: Roll,
+    overflows: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Roll {
+    called_ms: i64,
+    /// An entity's own watch comes first, if it has one.
+    entities: BTreeMap<Text, Vec<Watch>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Watch {
+    /// Its name and its MAC, unless the whole entity is watched.
+    sensor: Option<(Text, Text)>,
+    /// `None` once the catalog no longer asks for it.
+    limit_ms: Option<i64>,
+    heard_ms: i64,
+    /// When it was last heard, while it is reported as silent.
+    silent_since_ms: Option<i64>,
+}
+
+/// Those that the catalog asks for, with their silence counted from `now_ms`.
+fn watches(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
+    let Some(entity) = entity.filter(|entity| !entity.is_retired) else { return Vec::new() };
+    let sensors = entity.sensors.iter().map(|sensor| {
+        (Some((sensor.meaning.name.clone(), sensor.mac.clone())), sensor.meaning.silent_after)
+    });
+    let all = [(None, entity.silent_after)].into_iter().chain(sensors);
+    all.filter_map(|(sensor, limit)| {
+        let limit_ms = Some(limit?.millis());
+        Some(Watch { sensor, limit_ms, heard_ms: now_ms, silent_since_ms: None })
+    })
+    .collect()
+}
+
+impl Watch {
+    /// If it has fallen silent or come back: whether it is silent, and for how long it has been.
+    fn check(&mut self, now_ms: i64, entity_heard_ms: Option<i64>) -> Option<(bool, i64)> {
+        if let Some(since_ms) = self.silent_since_ms {
+            let is_over = self.heard_ms > since_ms || self.limit_ms.is_none();
+            return self.silent_since_ms.take_if(|_| is_over).map(|_| (false, now_ms - since_ms));
+        }
+        let limit_ms = self.limit_ms.filter(|limit_ms| now_ms - self.heard_ms >= *limit_ms)?;
+        // A sensor is not blamed for the silence of its whole entity, which is reported once.
+        if entity_heard_ms.is_some_and(|heard_ms| now_ms - heard_ms > limit_ms / 2) {
+            self.heard_ms = now_ms;
+            return None;
+        }
+        self.silent_since_ms = Some(self.heard_ms);
+        Some((true, now_ms - self.heard_ms))
+    }
+}
+
+impl RollCall {
+    /// Goes on from what was [saved](Self::save) under this catalog, or afresh from no bytes.
+    pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
+        Ok(Self { catalog, roll: restore(saved)?, overflows: 0 })
+    }
+
+    /// All that it remembers, but for the catalog.
+    pub fn save(&self) -> Vec<u8> {
+        save(&self.roll)
+    }
+
+    /// Changes the catalog. Of the entities that it lists, those that `is_here` picks are watched.
+    pub fn set_catalog(
+        &mut self,
+        catalog: Arc<Catalog>,
+        now_ms: i64,
+        is_here: impl Fn(&str) -> bool,
+    ) {
+        for name in catalog.entities.keys().filter(|name| is_here(name.as_str())) {
+            self.roll.entities.entry(name.clone()).or_default();
+        }
+        self.roll.entities.retain(|name, kept| {
+            for old in std::mem::replace(kept, watches(catalog.entity(name), now_ms)) {
+                match kept.iter_mut().find(|new| new.sensor == old.sensor) {
+                    Some(new) => *new = Watch { limit_ms: new.limit_ms, ..old },
+                    None => kept.push(Watch { limit_ms: None, ..old }),
+                }
+            }
+            !kept.is_empty()
+        });
+        self.catalog = catalog;
+    }
+
+    /// Notes who has sent these events, to which the catalog has been applied.
+    pub fn hear(&mut self, events: &Readings, now_ms: i64) {
+        let (unlisted, entities) = (self.catalog.unlisted.as_ref(), &mut self.roll.entities);
+        let watches_unlisted = !watches(unlisted, now_ms).is_empty();
+        if entities.is_empty() && !watches_unlisted {
+            return;
+        }
+        for (event, values) in events.iter() {
+            let name = &event.entity;
+            if watches_unlisted
+                && !entities.contains_key(name)
+                && !self.catalog.entities.contains_key(name)
+            {
+                if entities.len() < MAX_ENTITIES {
+                    entities.insert(name.clone(), watches(unlisted, now_ms));
+                } else {
+                    self.overflows += 1;
+                }
+            }
+            let Some(watches) = entities.get_mut(name) else { continue };
+            let fields = event.shape.iter().flat_map(|shape| &shape.fields);
+            let sensor = fields.zip(values).find_map(|(field, value)| match value {
+                Value::Text(sensor) if field == "sensor" => Some(sensor),
+                _ => None,
+            });
+            for watch in watches {
+                if watch.sensor.as_ref().is_none_or(|(name, _)| Some(name) == sensor) {
+                    watch.heard_ms = now_ms;
+                }
+            }
+        }
+    }
+
+    /// Appends an event, dated `time`, for each silence that has begun or ended.
+    pub fn call(&mut self, now_ms: i64, time: Timestamp, key_field: &str, output: &mut Readings) {
+        let Self { catalog, roll, .. } = self;
+        if now_ms - roll.called_ms < CALL_INTERVAL_MS || roll.entities.is_empty() {
+            return;
+        }
+        roll.called_ms = now_ms;
+        let own = || [key_field].into_iter().chain(FIELDS);
+        let attributes = catalog.attributes.iter().map(String::as_str).enumerate();
+        let attributes = Vec::from_iter(attributes.filter(|(_, name)| own().all(|f| f != *name)));
+        let shape = Shape::new(TYPE, own().chain(attributes.iter().map(|(_, name)| *name)));
+        roll.entities.retain(|name, watches| {
+            let mut entity_heard_ms = None;
+            for watch in watches.iter_mut() {
+                let news = watch.check(now_ms, entity_heard_ms.filter(|_| watch.sensor.is_some()));
+                entity_heard_ms =
+                    entity_heard_ms.or(watch.sensor.is_none().then_some(watch.heard_ms));
+                let Some((is_silent, length_ms)) = news else { continue };
+                let mut event = Reading::new(time, shape.clone());
+                event.entity = name.clone();
+                let (sensor, mac) = watch.sensor.clone().unzip();
+                let texts = [Some(name.clone()), sensor, mac].map(|text| text.map(Value::Text));
+                let facts = [Value::Bool(is_silent), Value::Int(length_ms / 1_000)];
+                let known = catalog.entity(name).map_or(&[][..], |entity| &entity.attributes);
+                let attributes = attributes.iter().map(|(at, _)| known.get(*at).cloned());
+                let values = texts.into_iter().chain(facts.map(Some)).chain(attributes);
+                output.push(event, values.map(Option::unwrap_or_default));
+            }
+            watches.retain(|watch| watch.limit_ms.is_some());
+            !watches.is_empty()
+        });
+    }
+
+    /// How many events since the last call came from an entity that there was no room to watch.
+    pub fn take_overflows(&mut self) -> u64 {
+        std::mem::take(&mut self.overflows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CATALOG: &str = r#"version = 1
+        default_model = "truck"
+        models.truck = { silent_after = "10 s", sensors.fuel = { mac = "F", silent_after = "4s" } }
+        [entities]
+        steady = {}
+        unheard = {}
+        half = {}
+        gone = { retired = true }
+        "#;
+
+    /// Restores the roll call each second, and gives what it reports over half a minute.
+    fn reports(edit_at_20: &str, is_heard: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
+        let parse = |text: &str| Arc::new(Catalog::parse(text).unwrap());
+        let (mut roll, mut reports) = (RollCall::restore(Arc::default(), &[]).unwrap(), Vec::new());
+        roll.set_catalog(parse(CATALOG), 0, |_| true);
+        for second in 1..=30 {
+            roll = RollCall::restore(roll.catalog.clone(), &roll.save()).unwrap();
+            if second == 20 {
+                roll.set_catalog(parse(edit_at_20), 20_000, |_| true);
+            }
+            let (mut events, now) = (Readings::default(), Timestamp::default());
+            for entity in ["steady", "half", "gone", "stranger"] {
+                for sensor in ["fuel", "door"].into_iter().filter(|s| is_heard(entity, s, second)) {
+                    let mut event = Reading::new(now, Shape::new("Sensor", ["sensor"]));
+                    event.entity = entity.into();
+                    events.push(event, [sensor.into()]);
+                }
+            }
+            roll.hear(&events, 1_000 * second);
+            events.clear();
+            roll.call(1_000 * second, now, "truck", &mut events);
+            for (event, values) in events.iter() {
+                let what = if values[1].is_null() { "" } else { "'s sensor" };
+                let news = if values[3] == Value::Bool(true) { "silent" } else { "not silent" };
+                reports.push(format!("{second}: {}{what} {news}", event.entity));
+            }
+        }
+        reports
+    }
+
+    #[test]
+    fn each_silence_is_reported_once_and_so_is_its_end() {
+        let reports = reports(CATALOG, |entity, sensor, second| match entity {
+            "steady" => true,
+            "half" => sensor == "door" || second > 24,
+            _ => second <= 2,
+        });
+        let expected = [
+            "4: half's sensor silent",
+            "10: unheard silent",
+            "12: stranger silent",
+            "25: half's sensor not silent",
+        ];
+        assert_eq!(reports, expected);
+    }
+
+    #[test]
+    fn retiring_an_entity_ends_its_silence() {
+        let edited = CATALOG.replace("unheard = {}", "unheard = { retired = true }");
+        let reports = reports(&edited, |entity, _, _| entity != "gone");
+        assert_eq!(reports, ["10: unheard silent", "20: unheard not silent"]);
+    }
+}

@@ -1,0 +1,63 @@
+//! Takes the rules that are not local through the times in which devices could not be heard.
+
+use std::collections::VecDeque;
+
+use portent_event::Timestamp;
+use portent_proto::event::v1::Outage;
+
+use crate::deployment::Deployment;
+use crate::group::Moment;
+use crate::results::Results;
+
+pub(crate) struct Outages {
+    pub(crate) ahead: VecDeque<Outage>,
+    /// The end of the one that the rules' clock is in.
+    pub(crate) blind_until_ms: Option<i64>,
+    crossed_ms: i64,
+}
+
+impl Outages {
+    pub(crate) fn new(ahead: Vec<Outage>, blind_until_ms: Option<i64>) -> Self {
+        Self { ahead: ahead.into(), blind_until_ms, crossed_ms: 0 }
+    }
+
+    /// How much of the time that has passed since the last call was an outage.
+    pub(crate) fn take_crossed_ms(&mut self) -> i64 {
+        std::mem::take(&mut self.crossed_ms)
+    }
+
+    pub(crate) fn add(&mut self, outage: Outage) {
+        match self.ahead.back_mut() {
+            Some(last) if last.to_ms == outage.from_ms => last.to_ms = outage.to_ms,
+            _ => self.ahead.push_back(outage),
+        }
+    }
+
+    /// Moves the rules' clock on to a time.
+    pub(crate) fn advance(
+        &mut self,
+        time: Timestamp,
+        rules: &mut Deployment,
+        results: &mut Results,
+    ) {
+        let at = |time_ms| Moment { time: Timestamp::from_millis(time_ms), lane: None };
+        loop {
+            if let Some(end_ms) = self.blind_until_ms {
+                let to = at(end_ms.min(time.millis()));
+                self.crossed_ms += rules.now().map_or(0, |now| (to.time - now).millis().max(0));
+                rules.cross_outage(Default::default(), to, results);
+                rules.note_time(to.time, results);
+                self.blind_until_ms.take_if(|_| end_ms <= time.millis());
+            }
+            let Some(Outage { from_ms, to_ms }) =
+                self.ahead.pop_front_if(|outage| outage.from_ms < time.millis())
+            else {
+                break;
+            };
+            rules.advance(at(from_ms).time, results);
+            rules.cross_outage(at(to_ms).time - at(from_ms).time, at(from_ms), results);
+            self.blind_until_ms = Some(to_ms);
+        }
+        rules.advance(time, results);
+    }
+}
