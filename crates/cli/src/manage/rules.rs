@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use portent_proto::console::v1::*;
 use portent_proto::control::v1::Variable;
+use portent_proto::{SHADOW_SUFFIX, is_shadow};
 use tonic::Code;
 
 use super::{ChangeArgs, HistoryArgs, cells, json, print_source};
@@ -79,6 +80,10 @@ struct ApplyArgs {
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
 
+    /// Run it beside the set, as SET:shadow, where it raises no alarms
+    #[arg(long)]
+    shadow: bool,
+
     /// Change nothing, and say which rules would keep their state
     #[arg(long)]
     dry_run: bool,
@@ -130,7 +135,10 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
 async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow::Result<()> {
     let path = args.file.display().to_string();
     let source = crate::rules::read(&args.file).with_context(|| format!("cannot read {path}"))?;
-    let name = args.name.clone().unwrap_or_else(|| stem(&args.file));
+    let mut name = args.name.clone().unwrap_or_else(|| stem(&args.file));
+    if args.shadow && !is_shadow(&name) {
+        name += SHADOW_SUFFIX;
+    }
     let variables = args.settings.iter().cloned().map(|(name, value)| Variable { name, value });
     let draft =
         Some(Draft { source, variables: variables.collect(), path: path.clone(), styled: true });
@@ -141,9 +149,9 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
         show(&path, &checked.validation.unwrap_or_default())?;
         let rows = checked.effects.into_iter().map(|found| {
             let effect = found.effect().as_str_name().trim_start_matches("EFFECT_").to_lowercase();
-            [found.rule, effect]
+            [found.rule, effect.replace('_', " "), found.reason]
         });
-        return Ok(Columns::new(["rule", "state"]).write(&mut io::stdout(), rows)?);
+        return Ok(Columns::new(["rule", "state", "because"]).write(&mut io::stdout(), rows)?);
     }
     let options = args.change.options();
     let request = ApplyRuleSetRequest {

@@ -44,6 +44,9 @@ impl Serialize for Line<'_> {
                 object.serialize_entry("reason", reason)?;
             }
         }
+        if self.is_shadow {
+            object.serialize_entry("shadow", &true)?;
+        }
         if let Some(Origin { id, set, version, entity }) = &self.origin {
             object.serialize_entry("id", id)?;
             object.serialize_entry("set", set)?;

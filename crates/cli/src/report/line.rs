@@ -6,6 +6,7 @@ use portent_event::{Field, Timestamp, Value};
 use portent_forecast::{Estimate, News};
 use portent_proto::event::v1 as wire;
 use portent_proto::forecast::v1::{self as forecasts, Report, report};
+use portent_proto::is_shadow;
 use portent_proto::r#match::v1::Match;
 
 /// One line of results.
@@ -14,6 +15,8 @@ pub(crate) struct Line<'a> {
     pub(crate) rule: &'a str,
     pub(crate) time: Timestamp,
     pub(crate) body: Body<'a>,
+    /// Whether it comes from a set that runs in shadow.
+    pub(crate) is_shadow: bool,
     /// Printed if it is there.
     pub(crate) origin: Option<Origin<'a>>,
 }
@@ -120,7 +123,13 @@ impl<'a> Line<'a> {
         kind: impl FnOnce(Fields<'a>) -> Body<'a>,
     ) -> Self {
         let body = kind(Fields::Row(program.columns(row.rule), row.values));
-        Self { rule: program.rule_name(row.rule), time: row.time, body, origin: None }
+        Self {
+            rule: program.rule_name(row.rule),
+            time: row.time,
+            body,
+            is_shadow: false,
+            origin: None,
+        }
     }
 
     pub(crate) fn of_news(
@@ -145,7 +154,7 @@ impl<'a> Line<'a> {
             News::Outcome { fired } => Body::Outcome { attempt, fired },
             News::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
         };
-        Self { rule: program.rule_name(rule), time, body, origin: None }
+        Self { rule: program.rule_name(rule), time, body, is_shadow: false, origin: None }
     }
 
     pub(crate) fn of_match(found: &'a Match) -> Self {
@@ -155,6 +164,7 @@ impl<'a> Line<'a> {
             rule,
             time: Timestamp::from_millis(found.time_ms),
             body: kind(Fields::Named(&found.fields)),
+            is_shadow: is_shadow(set),
             origin: Some(Origin { id, set, version: *version, entity }),
         }
     }
@@ -180,7 +190,8 @@ impl<'a> Line<'a> {
             }
         };
         let origin = Some(Origin { id, set, version: *version, entity });
-        Some(Self { rule, time: Timestamp::from_millis(report.time_ms), body, origin })
+        let time = Timestamp::from_millis(report.time_ms);
+        Some(Self { rule, time, body, is_shadow: is_shadow(set), origin })
     }
 
     pub(super) fn kind(&self) -> &'static str {

@@ -36,7 +36,8 @@ impl Table {
     }
 
     pub(crate) fn write(&mut self, out: &mut impl Write, line: Line) -> io::Result<()> {
-        self.make_room(line.rule);
+        let rule = [line.rule, if line.is_shadow { " (shadow)" } else { "" }].concat();
+        self.make_room(&rule);
         if !std::mem::replace(&mut self.has_header, true) {
             self.write_cells(out, ["time", "kind", "rule", "details"])?;
         }
@@ -58,7 +59,7 @@ impl Table {
             let [id, set, entity] = [id, set, entity].map(|text| shown(&text.into()));
             details += &format!("  (id={id} set={set} version={version} entity={entity})");
         }
-        self.write_cells(out, [&timestamp(line.time), line.kind(), line.rule, &details])
+        self.write_cells(out, [&timestamp(line.time), line.kind(), &rule, &details])
     }
 
     fn write_cells(

@@ -2,6 +2,7 @@
 
 mod delivery;
 mod deployment;
+mod edits;
 mod faults;
 mod forecasts;
 mod harness;

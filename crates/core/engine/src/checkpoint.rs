@@ -7,11 +7,11 @@ use std::borrow::Cow;
 
 use hashbrown::HashMap;
 use portent_epl::Program;
-use portent_epl::plan::Rule;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Clock, Engine, Options};
 use crate::lanes::Lane;
+use crate::layout::{Layout, layout};
 
 const MAGIC: &[u8] = b"portent-engine";
 const VERSION: u8 = 1;
@@ -38,24 +38,14 @@ struct Saved<'a> {
 #[derive(Serialize, Deserialize)]
 struct SavedRule {
     name: String,
-    layout: Vec<u8>,
+    layout: Layout,
+    /// With its thresholds, by which waiting steps are indexed.
+    source: Vec<u8>,
     state: Vec<u8>,
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("plans and states hold nothing that postcard refuses")
-}
-
-/// Everything in a plan that decides what its state holds. `having` and the select list matter
-/// only through the aggregates and fields that they read.
-pub fn layout(program: &Program, rule: &Rule) -> Vec<u8> {
-    let inputs = rule.inputs.iter().map(|input| {
-        let schema = &program.schemas()[input.ty];
-        (&schema.name, &schema.fields, &input.filter, &input.key)
-    });
-    let shown = (rule.output.per_group, rule.uses_remove_stream());
-    let gate = rule.gate().map(|gate| &gate.conditions);
-    encode(&(inputs.collect::<Vec<_>>(), gate, &rule.source, &rule.stage, shown))
 }
 
 impl Engine {
@@ -64,6 +54,7 @@ impl Engine {
         let rules = self.rules.iter().zip(program.plan()).map(|(rule, plan)| SavedRule {
             name: plan.name.clone(),
             layout: layout(program, plan),
+            source: encode(&plan.source),
             state: encode(&rule.state),
         });
         let lanes = Cow::Borrowed(&self.lanes[..]);
@@ -74,7 +65,7 @@ impl Engine {
     /// An engine that carries on from a checkpoint.
     ///
     /// The program may have been edited. A rule keeps its state if it has the same name and stores
-    /// the same things, as it does when a constant in `having` changes. Other rules start afresh.
+    /// the same things, as it does when a threshold changes. Other rules start afresh.
     /// After an edit, [`Engine::resume`] puts the new budgets in force.
     pub fn restore(
         program: &Program,
@@ -92,6 +83,9 @@ impl Engine {
             {
                 rule.state = postcard::from_bytes(&saved.rules[old].state)
                     .map_err(|_| RestoreError::Damaged)?;
+                if saved.rules[old].source != encode(&plan.source) {
+                    rule.reindex();
+                }
                 renumbered[old] = Some(number);
             }
         }

@@ -30,6 +30,7 @@ mod engine;
 mod eval;
 mod index;
 mod lanes;
+mod layout;
 mod look_ahead;
 mod meter;
 mod output;
@@ -49,4 +50,7 @@ pub use meter::{Evicted, Excess, Suspension, Usage};
 pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
 // Shared with the matcher. They change freely and are no part of the interface.
 #[doc(hidden)]
-pub use {checkpoint::layout, sieve::Sieve};
+pub use {
+    layout::{Layout, layout},
+    sieve::Sieve,
+};

@@ -128,6 +128,18 @@ impl Rule {
         true
     }
 
+    /// Indexes a pattern's waiting steps again, after its thresholds have changed.
+    pub(crate) fn reindex(&mut self) {
+        let Source::Pattern(pattern) = &self.source else { return };
+        for slot in Vec::from_iter(self.state.instances.slots()) {
+            if let (key, Instance { source: SourceState::Pattern(tree), .. }) =
+                self.state.instances.entry(slot)
+            {
+                pattern.reindex(tree, key);
+            }
+        }
+    }
+
     /// Whether it has too many keys for their states to stay in the processor's cache.
     pub(crate) fn is_crowded(&self) -> bool {
         self.state.instances.len() > FEW_KEYS

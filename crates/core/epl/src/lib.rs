@@ -31,6 +31,8 @@ pub struct Options {
     pub variables: Vec<(String, String)>,
     /// The field that names an event's entity, where that is known.
     pub key_field: Option<String>,
+    /// Has the rules match as usual, but raise no alarms or early warnings.
+    pub raises_no_alarms: bool,
     /// Variables that stay visible in the plan, for the tuner. They cannot stand for constants.
     #[doc(hidden)]
     pub unfolded: Vec<String>,
@@ -82,7 +84,8 @@ impl Program {
         (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
     }
 
-    /// A rule's `@name`, or `rule_N` for the file's Nth rule if it has none.
+    /// A rule's `@name`. Without one it is `into:T` if it only derives `T`, or else `rule_N` if it
+    /// is the file's Nth.
     pub fn rule_name(&self, rule: usize) -> &str {
         &self.rules[rule].name
     }

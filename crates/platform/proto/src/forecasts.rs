@@ -8,17 +8,6 @@ use crate::alarm::v1::{Warning, WarningState};
 use crate::forecast::v1::{CalibrationBin, Edge, Forecast, Reason, Scorecard};
 use crate::progress::v1::{AnticipatedRule, Attribute, Horizon};
 
-impl crate::control::v1::RuleSet {
-    /// What its text is compiled with.
-    pub fn options(&self) -> portent_epl::Options {
-        let mut options = portent_epl::Options::default();
-        options.key_field = Some(self.key_field.clone()).filter(|field| !field.is_empty());
-        options.variables =
-            self.variables.iter().map(|v| (v.name.clone(), v.value.clone())).collect();
-        options
-    }
-}
-
 impl AnticipatedRule {
     /// One with an outline's parts filled in.
     pub fn of(outline: &Outline) -> Self {

@@ -2,10 +2,12 @@
 
 mod forecasts;
 mod matches;
+mod rule_set;
 mod stamp;
 mod table;
 mod value;
 
+pub use rule_set::{SHADOW_SUFFIX, is_shadow};
 pub use table::{MalformedTable, TableWriter};
 pub use value::{fields, from_wire, text_of, to_wire};
 

@@ -2,40 +2,70 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::Options;
+use portent_engine::{Layout, layout};
+use portent_epl::plan::{Outline, Role};
+use portent_forecast::model::Model;
 use portent_proto::console::v1::{Effect, RuleEffect};
 use portent_proto::control::v1::RuleSet;
 
-/// Each rule's name, with where it runs and what it stores.
-fn layouts(set: &RuleSet) -> Vec<(String, (String, Vec<u8>))> {
-    let mut options = Options::default();
-    options.key_field = Some(set.key_field.clone()).filter(|field| !field.is_empty());
-    options.variables = set.variables.iter().map(|v| (v.name.clone(), v.value.clone())).collect();
+/// Where a rule runs, what it stores and what its model learns from.
+struct Footprint {
+    group: String,
+    layout: Layout,
+    outline: Option<Outline>,
+}
+
+/// By name, in source order.
+fn footprints(set: &RuleSet) -> Vec<(String, Footprint)> {
+    let options = set.options();
     let Some(program) = portent_epl::compile(&set.source, &options).program else {
         return Vec::new();
     };
     let mut by_number = BTreeMap::new();
     for group in program.groups(options.key_field.as_deref()) {
         for (number, _) in group.rules {
-            let rule = &program.plan()[number];
-            let layout = (group.name.clone(), portent_engine::layout(&program, rule));
-            by_number.insert(number, (rule.name.clone(), layout));
+            let rule = match (&program.plan()[number], program.cascade()) {
+                (rule, _) if rule.role == Role::Tap => continue,
+                (rule, Some(cascade)) if rule.role == Role::Reader => &cascade.readers[number],
+                (rule, _) => rule,
+            };
+            let footprint = Footprint {
+                group: group.name.clone(),
+                layout: layout(&program, rule),
+                outline: rule.forecast().map(|forecast| forecast.outline.clone()),
+            };
+            by_number.insert(number, (rule.name.clone(), footprint));
         }
     }
     by_number.into_values().collect()
 }
 
-pub(crate) fn effects(old: &RuleSet, new: &RuleSet) -> Vec<RuleEffect> {
-    let mut old: BTreeMap<_, _> = layouts(old).into_iter().collect();
-    let mut effects = Vec::new();
-    for (rule, layout) in layouts(new) {
-        let effect = match old.remove(&rule) {
-            None => Effect::Added,
-            Some(before) if before == layout => Effect::Kept,
-            Some(_) => Effect::Reset,
-        };
-        effects.push(RuleEffect { rule, effect: effect.into() });
+impl Footprint {
+    fn followed_by(&self, new: &Self) -> (Effect, String) {
+        if let Some(part) = self.layout.difference(&new.layout) {
+            return (Effect::Reset, format!("of a change to {part}"));
+        }
+        if self.group != new.group {
+            return (Effect::Reset, "it moves to other partitions".to_owned());
+        }
+        match (&self.outline, &new.outline) {
+            (Some(old), Some(new)) if !Model::carries_over(old, new) => {
+                (Effect::ModelReset, "of a change to what is forecast".to_owned())
+            }
+            _ => (Effect::Kept, String::new()),
+        }
     }
-    effects.extend(old.into_keys().map(|rule| RuleEffect { rule, effect: Effect::Removed.into() }));
+}
+
+pub(crate) fn effects(old: &RuleSet, new: &RuleSet) -> Vec<RuleEffect> {
+    let mut old: BTreeMap<_, _> = footprints(old).into_iter().collect();
+    let mut effects = Vec::new();
+    for (rule, after) in footprints(new) {
+        let compared = old.remove(&rule).map(|before| before.followed_by(&after));
+        let (effect, reason) = compared.unwrap_or((Effect::Added, String::new()));
+        effects.push(RuleEffect { rule, effect: effect.into(), reason });
+    }
+    let removed = |rule| RuleEffect { rule, effect: Effect::Removed.into(), reason: String::new() };
+    effects.extend(old.into_keys().map(removed));
     effects
 }

@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use self::range::Range;
 use self::run::Run;
 pub(crate) use self::tree::{Handle, Tree};
-use crate::eval::{Env, Getter, Number, Test, passes};
+use crate::eval::{Env, Getter, Number, Test, key_of, passes};
 use crate::source::Visit;
 use crate::store::each_bit;
 
@@ -155,6 +155,26 @@ impl Pattern {
     pub(crate) fn start(&self, tree: &mut Tree, visit: &mut Visit) {
         if !self.restarts {
             Run::new(self, tree, visit).start_root();
+        }
+    }
+
+    /// Has a node wait for its step. `env` holds what the node has bound.
+    #[inline]
+    fn queue(&self, tree: &mut Tree, node: usize, step: usize, env: &Env) {
+        let Atom { expected, range, .. } = &self.atoms[step];
+        tree.wait(node, step, &key_of(expected, env), range.as_ref().map(|range| range.span(env)));
+    }
+
+    pub(crate) fn reindex(&self, tree: &mut Tree, key: &[Value]) {
+        let step_of = |Handle { node, .. }| match self.operators[tree[node].operator()] {
+            Operator::Atom(step) => Some((node, step)),
+            _ => None,
+        };
+        let waiting = Vec::from_iter(tree.alive().filter_map(step_of));
+        waiting.iter().for_each(|(node, _)| tree.stop_waiting(*node));
+        for (node, step) in waiting {
+            let row = tree[node].row.clone();
+            self.queue(tree, node, step, &Env { key, bound: &row, ..Env::default() });
         }
     }
 

@@ -65,11 +65,8 @@ impl<'r, 'v> Run<'r, 'v> {
         match self.operator(node) {
             _ if self.visit.meter.is_spent() => {}
             Operator::Atom(step) => {
-                let (Atom { expected, range, .. }, env) =
-                    (&self.pattern.atoms[*step], &self.env(row));
-                let (key, span) =
-                    (key_of(expected, env), range.as_ref().map(|range| range.span(env)));
-                self.tree.wait(node, *step, &key, span);
+                let env = &self.env(row);
+                self.pattern.queue(self.tree, node, *step, env);
             }
             Operator::Interval(period) => match self.set_timer(node, period) {
                 Some(due) if due <= self.visit.now => self.succeed(node, row, true),

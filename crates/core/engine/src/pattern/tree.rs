@@ -195,7 +195,7 @@ impl Tree {
         }
     }
 
-    fn stop_waiting(&mut self, node: usize) {
+    pub(super) fn stop_waiting(&mut self, node: usize) {
         let Some(queue) = self[node].queue.take() else { return };
         let first = if self.spans.has(node) {
             Some(self.spans.remove(self.first_in(queue), node))

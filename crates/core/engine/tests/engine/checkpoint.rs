@@ -49,6 +49,60 @@ fn a_changed_having_constant_keeps_state() {
 }
 
 #[test]
+fn a_threshold_before_a_window_keeps_what_is_there_and_judges_what_comes() {
+    for rule in [
+        "select sum(v) as total from S(v < LIMIT)#length(5)",
+        "select sum(v) as total from S(v between 0 and LIMIT)#time(1 min)",
+        "select sum(v) as total from S(k = 'a', 2 * v <= 2 * LIMIT or v < 0)#time_length_batch(1 min, 4)",
+        "select sum(v) as total from S#time(1 min) where v < LIMIT",
+        "select sum(v, v < LIMIT) as total from S#length(5) having sum(v, v < LIMIT) > 7",
+        "@anticipate(within='1 min') select sum(v) as total from S(v < LIMIT)#length(5)",
+        "create constant variable double most = LIMIT; select sum(v) as total from S(v < most)#length(5)",
+    ] {
+        let [strict, lax] = ["5", "9.5"].map(|limit| format!("{};", rule.replace("LIMIT", limit)));
+        assert_eq!(after_edit(&strict, &lax), [15], "{rule}");
+        assert_eq!(after_edit(&lax, &strict), [0; 0], "{rule}");
+    }
+}
+
+#[test]
+fn a_threshold_in_a_step_applies_to_the_attempts_that_are_open() {
+    for rule in [
+        "select a.v as v from pattern [every a=S(v = 1) -> S(v > LIMIT)]",
+        "select a.v as v from pattern [every a=S(v = 1) -> S(k = a.k, v > a.v + LIMIT)]",
+        "select a.v as v from pattern [every a=S(v = 1) -> S(v between a.v + LIMIT and 99)]",
+        "select a.v as v from pattern [every a=S(v = 1) -> b=S(v = 8) while (b.v > LIMIT)]",
+        "CONDITION S(v = 1) AS a -> S(v > a.v + LIMIT) WITHIN 1 min ACTION new T(a.v)",
+    ] {
+        let [strict, lax] = ["50", "5.5"].map(|limit| format!("{};", rule.replace("LIMIT", limit)));
+        assert_eq!(after_edit(&strict, &lax), [1], "{rule}");
+        assert_eq!(after_edit(&lax, &strict), [0; 0], "{rule}");
+    }
+}
+
+#[test]
+fn a_filter_starts_its_rule_afresh_if_it_picks_other_events_or_they_count_for_ever() {
+    for (rule, from, to) in [
+        ("select sum(v) as total from S(k != 'b')#length(5);", "'b'", "'c'"),
+        ("select sum(v) as total from S(v != 5)#length(5);", "!= 5", "!= 6"),
+        ("select sum(v) as total from S(v < 5)#length(5);", "<", ">"),
+        ("select sum(v) as total from S(v < 5);", "5", "9"),
+        ("select sum(v) as total from S(v < 5)#firstlength(7);", "5", "9"),
+        ("select sum(v) as total, maxever(v) from S(v < 5)#length(7);", "5", "9"),
+    ] {
+        assert_eq!(after_edit(rule, &rule.replace(from, to)), [8], "{rule}");
+    }
+}
+
+#[test]
+fn a_rule_without_a_name_keeps_its_state_when_another_is_put_before_it() {
+    let chain = "insert into Total select sum(v) as total from S#length(5);
+        @name('r') select total from Total;";
+    let other = "insert into Other select v from S;";
+    assert_eq!(after_edit(chain, &format!("{other} {chain}")), [15]);
+}
+
+#[test]
 fn a_rule_keeps_its_state_when_others_come_and_go() {
     let other = "create schema T(x int); @name('other') select count(*) as c from T;";
     let lax = TOTAL.replace("100", "0");

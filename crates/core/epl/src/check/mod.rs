@@ -58,6 +58,8 @@ struct Checker<'a> {
     /// Names whose declaration had an error.
     broken: HashSet<&'a str>,
     rule_names: HashSet<String>,
+    /// How many rules without a name derive each type.
+    feeders: BTreeMap<EventType, usize>,
     /// In a file with no `@name` at all, every rule reports.
     any_named: bool,
     rules: Vec<Rule>,
@@ -90,6 +92,9 @@ pub(crate) fn check(parsed: &Parsed, options: &Options) -> (Program, Vec<Diagnos
             checker.broken.extend(declared_names(statement).map(|name| name.text.as_str()));
         }
         checker.rule_spans.resize(checker.rules.len(), statement.keyword);
+    }
+    if options.raises_no_alarms {
+        checker.rules.iter_mut().for_each(|rule| rule.alarm = None);
     }
     let cascade = checker.set_apart_readers();
     checker.refuse_unknown_settings();
@@ -125,6 +130,7 @@ impl<'a> Checker<'a> {
             contexts: Vec::new(),
             broken: HashSet::new(),
             rule_names: HashSet::new(),
+            feeders: BTreeMap::new(),
             any_named: false,
             rules: Vec::new(),
             rule_spans: Vec::new(),
@@ -193,9 +199,14 @@ impl<'a> Checker<'a> {
             return Err(self.duplicate("a rule", name));
         }
         let Draft { placement, inputs, source, stage, output, anticipation } = draft;
+        let reports = name.is_some() || (is_result && !self.any_named);
         let mut rule = Rule {
-            name: name.map_or_else(|| format!("rule_{}", self.rules.len() + 1), |n| n.text.clone()),
-            reports: name.is_some() || (is_result && !self.any_named),
+            name: match (name, output.insert) {
+                (Some(name), _) => name.text.clone(),
+                (None, Some(insert)) if !reports => self.name_feeder(insert.ty),
+                (None, _) => format!("rule_{}", self.rules.len() + 1),
+            },
+            reports,
             role: Role::Plain,
             alarm: alarm::implied(&output),
             placement,
@@ -210,6 +221,13 @@ impl<'a> Checker<'a> {
         self.declare_predicted_type(&rule);
         self.rules.push(rule);
         Ok(())
+    }
+
+    /// A rule finds its state by its name, so that should not change with its place in the file.
+    fn name_feeder(&mut self, ty: EventType) -> String {
+        let (count, ty) = (self.feeders.entry(ty).or_default(), &self.schemas[ty].name);
+        *count += 1;
+        if *count == 1 { format!("into:{ty}") } else { format!("into:{ty}:{count}") }
     }
 
     fn report(&self, diagnostic: Diagnostic) -> Reported {

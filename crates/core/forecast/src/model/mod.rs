@@ -172,9 +172,14 @@ impl Model {
         model
     }
 
+    /// Whether what has been learned of a rule holds for a new description of it.
+    pub fn carries_over(old: &Outline, new: &Outline) -> bool {
+        saved::shape(old) == saved::shape(new)
+    }
+
     /// Takes a new description of the rule. Says whether the model still fits it.
     pub fn revise(&mut self, outline: &Outline) -> bool {
-        let fits = saved::shape(outline) == saved::shape(&self.outline);
+        let fits = Self::carries_over(&self.outline, outline);
         if fits {
             (self.outline, self.layout) = (outline.clone(), Layout::new(outline));
             self.follow_threshold();

@@ -1,0 +1,122 @@
+//! What decides whether a rule's state is of use to its next version.
+
+use portent_epl::Program;
+use portent_epl::plan::{Bounds, Comparison, Expr, Limit, Node, Op, Pane, Rule, Source, Stage};
+use portent_event::{Type, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::encode;
+
+/// The parts of a [`Layout`], as a user knows them.
+const PARTS: [&str; 8] = [
+    "the fields of its events",
+    "its key",
+    "its filter",
+    "its pattern",
+    "its window",
+    "its groups",
+    "its aggregates",
+    "what it remembers of each event",
+];
+
+/// Everything in a plan that decides what its state holds. `having` and the select list matter
+/// only through the aggregates and fields that they read.
+///
+/// Thresholds are left out, unless what they have let in would count for ever.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout([Vec<u8>; PARTS.len()]);
+
+/// A rule's layout.
+pub fn layout(program: &Program, rule: &Rule) -> Layout {
+    let Rule { mut inputs, mut source, mut stage, .. } = rule.clone();
+    let mut gate = rule.gate().map(|gate| gate.conditions.clone());
+    if forgets(&stage) {
+        let filters = inputs.iter_mut().flat_map(|input| &mut input.filter);
+        let lanes = stage.lanes.iter_mut().flat_map(|lane| &mut lane.filter);
+        let of_rows =
+            filters.chain(gate.iter_mut().flatten()).chain(&mut stage.filter).chain(lanes);
+        of_rows.chain(conditions_of(&mut source)).for_each(blank_thresholds);
+    }
+    let schemas = inputs.iter().map(|input| &program.schemas()[input.ty]);
+    let Stage { windows, filter, grouped, group_by, levels, lanes, retention, .. } = &stage;
+    let shown = (rule.output.per_group, rule.uses_remove_stream());
+    Layout([
+        encode(&Vec::from_iter(schemas.map(|schema| (&schema.name, &schema.fields)))),
+        encode(&Vec::from_iter(inputs.iter().map(|input| &input.key))),
+        encode(&(Vec::from_iter(inputs.iter().map(|input| &input.filter)), gate, filter)),
+        encode(&source),
+        encode(windows),
+        encode(&(grouped, group_by, levels)),
+        encode(&(lanes, retention)),
+        encode(&(&stage, shown)),
+    ])
+}
+
+impl Layout {
+    /// The first part in which another differs.
+    pub fn difference(&self, other: &Self) -> Option<&'static str> {
+        (0..PARTS.len()).find(|part| self.0[*part] != other.0[*part]).map(|part| PARTS[part])
+    }
+}
+
+/// Whether every row that has been let in leaves again in the ordinary course of things.
+fn forgets(Stage { windows, lanes, .. }: &Stage) -> bool {
+    let slides = |limit: &Limit| {
+        matches!(
+            limit,
+            Limit::Length(_) | Limit::Time(_) | Limit::ExternalTime(..) | Limit::Silence(_)
+        )
+    };
+    let empties = |pane: &Pane| pane.batch.is_some() || pane.limits.iter().any(slides);
+    windows.panes.iter().all(empties)
+        && lanes.iter().all(|lane| !lane.ever && !windows.panes.is_empty())
+}
+
+fn conditions_of(source: &mut Source) -> Vec<&mut Expr> {
+    match source {
+        Source::Stream => Vec::new(),
+        Source::Steps(steps) => steps.links.iter_mut().map(|(_, link)| link).collect(),
+        Source::Pattern(pattern) => {
+            let guards = pattern.nodes.iter_mut().filter_map(|node| match node {
+                Node::While { condition, .. } => Some(condition),
+                _ => None,
+            });
+            pattern.atoms.iter_mut().flat_map(|atom| &mut atom.conditions).chain(guards).collect()
+        }
+    }
+}
+
+fn is_number(expr: &Expr) -> bool {
+    matches!(expr.ty, Type::Int | Type::Long | Type::Double)
+}
+
+/// Leaves of each `<`, `>` and `between` of numbers only its direction and what it measures.
+fn blank_thresholds(expr: &mut Expr) {
+    let closed = Bounds { includes_low: true, includes_high: true };
+    expr.op = match expr.op {
+        _ if !expr.args.iter().all(is_number) => {
+            return expr.args.iter_mut().for_each(blank_thresholds);
+        }
+        Op::Compare(Comparison::Less | Comparison::LessOrEqual) => Op::Compare(Comparison::Less),
+        Op::Compare(Comparison::Greater | Comparison::GreaterOrEqual) => {
+            Op::Compare(Comparison::Greater)
+        }
+        Op::Between { negated, .. } => Op::Between { bounds: closed, negated },
+        _ => return,
+    };
+    expr.args.iter_mut().for_each(blank_numbers);
+}
+
+/// Types and casts go too, as they change with a threshold that goes from 5 to 5.5.
+fn blank_numbers(expr: &mut Expr) {
+    match expr.op {
+        Op::Const(_) if is_number(expr) => expr.op = Op::Const(Value::Null),
+        Op::Cast if is_number(&expr.args[0]) => {
+            *expr = expr.args.remove(0);
+            blank_numbers(expr);
+        }
+        Op::Arithmetic(_) => expr.args.iter_mut().for_each(blank_numbers),
+        _ => {}
+    }
+    expr.ty = Type::Double;
+}
