@@ -5,6 +5,7 @@ use portent_event::{Batch, Event, Record, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::blind::fire_quietly;
+use crate::evidence::Witness;
 use crate::index::{FilterIndex, Hit};
 use crate::lanes::Lane;
 use crate::look_ahead::LookAhead;
@@ -26,6 +27,8 @@ const CHECK_EVERY: usize = 4096;
 pub struct Options {
     /// Report what the forecaster needs: advances, outcomes, gauges and firings.
     pub progress: bool,
+    /// Give the matches of rules that raise alarms their [`Evidence`](crate::Evidence).
+    pub evidence: bool,
 }
 
 /// A set of rules with their state.
@@ -58,9 +61,15 @@ pub(crate) struct Clock {
 impl Engine {
     /// An engine with no state.
     pub fn new(program: &Program, options: &Options) -> Self {
-        let plans = program.plan().iter().enumerate();
+        let rules = program.plan().iter().enumerate().map(|(number, plan)| {
+            let mut rule = Rule::new(number, plan, options.progress);
+            if options.evidence && plan.reports && plan.alarm.is_some() {
+                rule.appoint(Witness::new(plan, program.schemas()));
+            }
+            rule
+        });
         Self {
-            rules: plans.map(|(number, plan)| Rule::new(number, plan, options.progress)).collect(),
+            rules: rules.collect(),
             clock: Clock::default(),
             index: FilterIndex::new(program),
             schedule: Timers::default(),

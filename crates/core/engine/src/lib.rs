@@ -28,7 +28,9 @@ mod blind;
 mod checkpoint;
 mod engine;
 mod eval;
+mod evidence;
 mod index;
+mod inquiry;
 mod lanes;
 mod layout;
 mod look_ahead;
@@ -46,6 +48,8 @@ mod watch;
 pub use attempt_id::AttemptId;
 pub use checkpoint::RestoreError;
 pub use engine::{Engine, Options};
+pub use evidence::{Condition, Evidence, Reading};
+pub use inquiry::{Account, Finding, FindingKind, Inquiry, Question, Unanswerable};
 pub use meter::{Evicted, Excess, Suspension, Usage};
 pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
 // Shared with the matcher. They change freely and are no part of the interface.

@@ -2,7 +2,7 @@
 
 use portent_event::{Batch, Timestamp, Value};
 
-use crate::{AttemptId, Evicted, Suspension};
+use crate::{AttemptId, Evicted, Evidence, Suspension};
 
 /// Something that an event or a timer brought about.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +50,8 @@ pub struct Row<'a> {
     pub key: &'a [Value],
     /// A value for each of the rule's columns.
     pub values: &'a [Value],
+    /// For a match that raises an alarm, if it was [asked for](crate::Options::evidence).
+    pub evidence: Option<&'a Evidence>,
 }
 
 /// The state of an attempt after a step.
@@ -107,7 +109,11 @@ pub struct Gauge<'a> {
     pub holds: bool,
 }
 
-impl Row<'_> {
+impl<'a> Row<'a> {
+    pub(crate) fn new(rule: usize, time: Timestamp, key: &'a [Value], values: &'a [Value]) -> Self {
+        Self { rule, time, key, values, evidence: None }
+    }
+
     /// A digest of the key.
     pub fn subject(&self) -> u64 {
         crate::attempt_id::digest_of(self.key)

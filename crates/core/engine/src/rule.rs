@@ -1,6 +1,7 @@
 //! One rule: routes events to the state of their key, and keeps each key's timer.
 
 mod budget;
+mod inspection;
 
 use portent_epl::plan::{self, Budget, Input, Placement, Silence, StepSet};
 use portent_event::{Period, Timestamp, Value};
@@ -294,8 +295,20 @@ impl Rule {
     #[inline(never)]
     fn offer(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) {
         self.visit(slot, turn.now, |source, state, visit| source.offer(state, event, steps, visit));
-        if !self.signals.is_empty() {
-            self.pass_on_signals(slot, event, turn);
+        if self.signals.is_empty() {
+            return;
+        }
+        let witness = self.stage.witness();
+        match witness
+            .filter(|_| self.signals.iter().any(|signal| matches!(signal, Signal::Complete(..))))
+        {
+            Some(witness) => {
+                witness.completion =
+                    Some(witness.event(steps.trailing_zeros() as usize, event, Some(turn.now)));
+                self.pass_on_signals(slot, event, turn);
+                self.stage.witness().into_iter().for_each(|witness| witness.completion = None);
+            }
+            None => self.pass_on_signals(slot, event, turn),
         }
     }
 
@@ -362,7 +375,7 @@ impl Rule {
         let (rule, time) = (self.number, turn.now);
         let end = |Progress { id, taken, .. }, values: Option<&[Value]>, turn: &mut Turn| {
             let (fired, values) = (values.is_some(), values.unwrap_or_default());
-            let subject = if fired { Row { rule, time, key, values }.subject() } else { 0 };
+            let subject = if fired { Row::new(rule, time, key, values).subject() } else { 0 };
             let outcome = Outcome { rule, time, attempt: id, taken, fired, values, subject };
             (turn.sink)(Output::Outcome(outcome))
         };
@@ -381,7 +394,7 @@ impl Rule {
                     let env = &Env { now: time, key, row: &row, ..Env::default() };
                     let (values, pending) = self.stage.preview(env, taken);
                     (turn.sink)(Output::Advance(Advance {
-                        row: Row { rule, time, key, values },
+                        row: Row::new(rule, time, key, values),
                         pending,
                         event,
                         attempt: id,

@@ -1,6 +1,6 @@
 //! What turns a rule's events into rows: nothing, a pattern, or the steps of a `CONDITION`.
 
-use portent_epl::plan::{self, Binding, StepSet};
+use portent_epl::plan::{self, StepSet};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,34 @@ pub(crate) struct Progress {
     pub(crate) deadline: Option<Timestamp>,
 }
 
+/// A step or a timer that an attempt is waiting for.
+#[derive(Clone)]
+pub(crate) struct Wait {
+    /// None for a timer.
+    pub(crate) step: Option<usize>,
+    /// What has been bound so far.
+    pub(crate) row: SharedRow,
+    /// The steps of a `CONDITION` that have been taken.
+    pub(crate) taken: StepSet,
+    /// Whether it stands under a `not`.
+    pub(crate) is_forbidden: bool,
+    /// When a timer ends.
+    pub(crate) due: Option<Timestamp>,
+    /// When it is too late.
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+impl Wait {
+    pub(crate) fn for_step(
+        step: usize,
+        row: SharedRow,
+        taken: StepSet,
+        deadline: Option<Timestamp>,
+    ) -> Self {
+        Self { step: Some(step), row, taken, is_forbidden: false, due: None, deadline }
+    }
+}
+
 /// What a source tells its rule.
 pub(crate) enum Signal {
     Complete(SharedRow, Option<Progress>),
@@ -57,23 +85,6 @@ pub(crate) struct Visit<'a> {
 impl Visit<'_> {
     pub(crate) fn open_attempt(&mut self) -> AttemptId {
         self.attempt_ids.as_mut().map(|ids| ids.next(self.key, self.now)).unwrap_or_default()
-    }
-
-    /// `row` with a step's event bound in it.
-    pub(crate) fn bind(
-        &mut self,
-        row: &SharedRow,
-        bindings: &[Binding],
-        event: &[Value],
-    ) -> SharedRow {
-        if bindings.is_empty() {
-            return row.clone();
-        }
-        self.rows.derive(row, |row| {
-            for Binding { field, slot } in bindings {
-                row[*slot] = field.map_or(Value::Bool(true), |field| event[field].clone());
-            }
-        })
     }
 }
 

@@ -5,7 +5,7 @@ use portent_event::{Period, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::eval::{Env, Test};
-use crate::source::{Progress, Signal, Visit};
+use crate::source::{Progress, Signal, Visit, Wait};
 use crate::store::{SharedRow, each_bit, row_bytes};
 
 pub(crate) struct Steps {
@@ -17,7 +17,7 @@ pub(crate) struct Steps {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct OpenAttempt {
     pub(crate) progress: Progress,
-    opened_by: usize,
+    pub(crate) opened_by: usize,
     row: SharedRow,
 }
 
@@ -75,7 +75,7 @@ impl Steps {
     ) -> Option<(usize, SharedRow)> {
         let ready = each_bit(offered & !taken).filter(|step| self.steps[*step].after & !taken == 0);
         for step in ready {
-            let row = visit.bind(row, &self.steps[step].bindings, event);
+            let row = visit.rows.bind(row, &self.steps[step].bindings, event);
             let env = &Env { now: visit.now, key: visit.key, bound: &row, ..Env::default() };
             let mut completed = self.links.iter().filter(|(steps, _)| steps & !taken == 1 << step);
             if completed.all(|(_, link)| link.holds(env)) {
@@ -84,6 +84,17 @@ impl Steps {
             visit.rows.give_back(row);
         }
         None
+    }
+
+    /// The steps that could be taken next.
+    pub(crate) fn waits(&self, open: &Option<OpenAttempt>) -> Vec<Wait> {
+        let Some(OpenAttempt { progress: Progress { taken, deadline, .. }, row, .. }) = open else {
+            return Vec::new();
+        };
+        let is_ready =
+            |step: &usize| taken & 1 << step == 0 && self.steps[*step].after & !taken == 0;
+        let ready = (0..self.steps.len()).filter(is_ready);
+        ready.map(|step| Wait::for_step(step, row.clone(), *taken, *deadline)).collect()
     }
 
     fn report(&self, open: &mut Option<OpenAttempt>, visit: &mut Visit) {

@@ -48,7 +48,7 @@ impl Watcher {
         let value = |column: &Option<Getter>| column.as_ref().map(|column| column.get(env));
         self.values.extend(self.columns.iter().map(value).map(Value::from));
         (turn.sink)(Output::Gauge(Gauge {
-            row: Row { rule: self.rule, time: turn.now, key: env.key, values: &self.values },
+            row: Row::new(self.rule, turn.now, env.key, &self.values),
             pending: self.pending,
             series: self.series(env),
             margins: &self.measured,
@@ -57,7 +57,7 @@ impl Watcher {
     }
 
     pub(crate) fn fire(&self, env: &Env, values: &[Value], turn: &mut Turn) {
-        let row = Row { rule: self.rule, time: turn.now, key: env.key, values };
+        let row = Row::new(self.rule, turn.now, env.key, values);
         (turn.sink)(Output::Firing { row, series: self.series(env) });
     }
 }

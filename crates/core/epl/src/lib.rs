@@ -66,7 +66,7 @@ pub fn compile(source: &str, options: &Options) -> Compilation {
             diagnostics: vec![Diagnostic::unplaced("limit", message)],
         };
     }
-    let (program, mut diagnostics) = check::check(&syntax::parse(source), options);
+    let (program, mut diagnostics) = check::check(source, &syntax::parse(source), options);
     diagnostics.sort_by_key(|diagnostic| diagnostic.span);
     diagnostics.dedup();
     let sound = diagnostics.iter().all(|diagnostic| diagnostic.severity() != Severity::Error);

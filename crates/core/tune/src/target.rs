@@ -1,7 +1,7 @@
 //! The rules whose matches are the alarms, and the labels that they answer for.
 
 use portent_epl::Program;
-use portent_epl::plan::{Comparison, Expr, Input, Op, Reading, Rule, Source};
+use portent_epl::plan::{Comparison, Expr, Input, Op, Reading, Source};
 use portent_event::{Event, Type};
 
 use crate::error::listed;
@@ -79,7 +79,7 @@ impl Target {
         let mut pending: Vec<usize> = (0..rules.len()).filter(|&rule| needed[rule]).collect();
         while let Some(reader) = pending.pop() {
             for (number, rule) in rules.iter().enumerate() {
-                if !needed[number] && feeds(rule, &rules[reader]) {
+                if !needed[number] && rule.feeds(&rules[reader]) {
                     needed[number] = true;
                     pending.push(number);
                 }
@@ -87,12 +87,10 @@ impl Target {
         }
         let mut needed = needed.into_iter();
         rules.retain(|_| needed.next() == Some(true));
+        // It repeats the thresholds, so plans that run alike would look different.
+        rules.iter_mut().for_each(|rule| rule.wording = Default::default());
         program
     }
-}
-
-pub(crate) fn feeds(writer: &Rule, reader: &Rule) -> bool {
-    writer.output.insert.is_some_and(|insert| reader.inputs.iter().any(|i| i.ty == insert.ty))
 }
 
 /// Whether some rule is a pattern or a `CONDITION`.

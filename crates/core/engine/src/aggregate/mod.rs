@@ -175,6 +175,16 @@ impl LaneState {
             }
     }
 
+    /// What it took from a row, if it keeps its values one by one.
+    pub(crate) fn taken_from(&self, id: u64) -> Option<Value> {
+        match self {
+            Self::Values(values) => values.find(id),
+            Self::Sorted(sorted) => sorted.arrived.find(id),
+            Self::Distinct(distinct) => distinct.arrived.as_ref()?.find(id),
+            _ => None,
+        }
+    }
+
     fn is_led_by_null(&self) -> bool {
         match self {
             Self::Least(best) => best.total().is_null(),

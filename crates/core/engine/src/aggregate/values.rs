@@ -33,6 +33,10 @@ impl Values {
         self.0.get(position).map(|(_, value)| value)
     }
 
+    pub(super) fn find(&self, id: u64) -> Option<Value> {
+        self.get(self.0.binary_search_by_key(&id, |(id, _)| *id).ok()?).cloned()
+    }
+
     pub(super) fn to_vec(&self) -> Vec<Value> {
         self.0.iter().map(|(_, value)| value.clone()).collect()
     }
@@ -50,7 +54,7 @@ impl Values {
 /// Numbers in order of size.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sorted {
-    arrived: Values,
+    pub(super) arrived: Values,
     numbers: Vec<f64>,
 }
 
@@ -93,7 +97,7 @@ impl Sorted {
 pub(crate) struct Distinct {
     pub(super) inner: LaneState,
     /// Absent if no value ever leaves.
-    arrived: Option<Values>,
+    pub(super) arrived: Option<Values>,
     /// Each value's id in the inner lane, and how many rows hold it.
     holders: HashMap<Value, (u64, u64)>,
     value_bytes: usize,

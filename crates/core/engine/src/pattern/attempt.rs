@@ -56,7 +56,7 @@ impl Run<'_, '_> {
         let Some(node) = self.attempt_above(atom) else { return };
         self.advance(node, 1 << step);
         if let Some(attempt) = &mut self.tree.attempts[node] {
-            let row = self.visit.bind(&attempt.row, &self.pattern.atoms[step].bindings, event);
+            let row = self.visit.rows.bind(&attempt.row, &self.pattern.atoms[step].bindings, event);
             self.visit.rows.give_back(std::mem::replace(&mut attempt.row, row));
         }
     }

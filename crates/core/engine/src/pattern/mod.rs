@@ -10,6 +10,7 @@ mod range;
 mod run;
 mod spans;
 mod tree;
+mod waits;
 
 use portent_epl::plan::{self, Binding, Budget, Listing, Node, StepSet};
 use portent_event::{Period, Value};

@@ -161,7 +161,7 @@ impl<'r, 'v> Run<'r, 'v> {
     pub(super) fn open_branch(&mut self, step: usize, event: &[Value]) {
         let Atom { bindings, opens: Some(branch), .. } = &self.pattern.atoms[step] else { return };
         let nothing = self.visit.rows.nulls();
-        let row = self.visit.bind(&nothing, bindings, event);
+        let row = self.visit.rows.bind(&nothing, bindings, event);
         self.visit.rows.give_back(nothing);
         match &self.pattern.operators[*branch] {
             Operator::FollowedBy(children) => {
@@ -178,7 +178,7 @@ impl<'r, 'v> Run<'r, 'v> {
             return;
         }
         let bindings = &self.pattern.atoms[step].bindings;
-        let row = self.visit.bind(&self.tree[atom.node].row, bindings, event);
+        let row = self.visit.rows.bind(&self.tree[atom.node].row, bindings, event);
         self.note_step(atom.node, step, event);
         // Right under `every`, an atom stays instead of being started again.
         let stays = self.tree[atom.node]

@@ -6,10 +6,10 @@ use portent_epl::plan::{self, Limit};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::Outlet;
 use super::groups::{Change, Group, Grouping};
 use super::pane::{Entry, Verdict};
 use super::window::{Window, WindowState};
+use super::{Outlet, RowVisitor};
 use crate::eval::{Env, Getter, key_of};
 use crate::meter::Meter;
 use crate::store::{Keyed, Rows, row_bytes};
@@ -221,6 +221,16 @@ impl General {
         }
     }
 
+    pub(super) fn visit_rows(&self, state: &GeneralState, now: Timestamp, visit: RowVisitor) {
+        let Some(window) = &self.window else { return };
+        match &state.windows {
+            Divided::Whole(held) => window.visit_rows(held, now, visit),
+            Divided::ByKey(all) => {
+                all.slots().for_each(|slot| window.visit_rows(&all[slot], now, visit))
+            }
+        }
+    }
+
     pub(super) fn release_memory(&mut self) {
         (self.rows, self.leaving) = (Rows::new(self.rows.width()), Vec::new());
     }
@@ -230,7 +240,7 @@ impl General {
         let (now, groups, arrivals) = (env.now, &mut state.groups, &mut state.arrivals);
         let mut fire = |held: &mut WindowState| {
             if window.expire(held, env, leaving) && !window.is_batch() {
-                grouping.deliver(groups, env, Change::Expiry, leaving, outlet);
+                grouping.deliver(groups, env, Change::Expiry(held), leaving, outlet);
             }
             recycle(leaving, rows);
             if window.release_if_due(held, now, leaving) {

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Outlet;
 use super::general::Divided;
-use super::pane::Entry;
+use super::grounds::{Cause, Grounds, Held};
+use super::pane::{Entry, PaneState};
 use super::scans::Scans;
 use super::window::WindowState;
 use crate::aggregate::{Lane, LaneState, Lanes, PASSED};
@@ -47,8 +48,8 @@ pub(super) enum Change<'a> {
     Arrival(u64),
     /// The batch that the window has just released.
     Batch(&'a mut WindowState),
-    /// Nothing.
-    Expiry,
+    /// Nothing. This is what remains.
+    Expiry(&'a WindowState),
 }
 
 /// A row's effect on one group. A rollup gives a row one for each level.
@@ -86,7 +87,7 @@ impl Change<'_> {
         match self {
             Self::Arrival(_) => 1,
             Self::Batch(window) => window.history(0).len(),
-            Self::Expiry => 0,
+            Self::Expiry(_) => 0,
         }
     }
 
@@ -108,7 +109,7 @@ impl Change<'_> {
                 let entry = history.entry(history.age).expect("the index is within the batch");
                 work(entry.id, &Env { row: &entry.row, history: Some(&history), ..*env })
             }
-            (Moving::In(_), Self::Expiry) => unreachable!("nothing enters on expiry"),
+            (Moving::In(_), Self::Expiry(_)) => unreachable!("nothing enters on expiry"),
         }
     }
 }
@@ -166,7 +167,9 @@ impl Grouping {
         }
         if marks != 0 {
             let env = &Env { lanes: Lanes::Folded(&group.lanes), ..*env };
-            outlet.report(env, false, self.scans, group.rows);
+            let window =
+                env.history.map_or(Held::Nothing, |all| Held::Pane(all.pane, &[], group.rows));
+            outlet.report(env, Grounds { cause: Cause::Arrival, window }, self.scans, group.rows);
         }
         self.clear_if_empty(group);
         marks
@@ -203,7 +206,8 @@ impl Grouping {
         let mut report =
             |this: &mut Self, groups: &mut Divided<Group>, leaving: &[Entry], before: bool| {
                 if forced {
-                    this.report(groups, 0, env, before, outlet);
+                    let cause = if before { Cause::Departure } else { Cause::Batch };
+                    this.report(groups, 0, env, (cause, None), outlet);
                 }
                 this.report_touched(groups, env, &change, leaving, &touches, before, outlet);
             };
@@ -298,19 +302,35 @@ impl Grouping {
         before: bool,
         outlet: &mut Outlet,
     ) {
+        let (entering, pane) = match change {
+            Change::Arrival(_) => (Cause::Arrival, env.history.map(|history| history.pane)),
+            Change::Batch(window) => (Cause::Batch, Some(window.history(0).pane)),
+            Change::Expiry(window) => (Cause::Expiry, Some(window.history(0).pane)),
+        };
         for &Touch { row, group } in touches {
             change.with(row, leaving, env, |_, row_env| {
                 if self.per_group {
                     if !std::mem::replace(&mut groups.entry(group).1.reported, true) {
                         let history = if before { None } else { row_env.history.or(env.history) };
-                        self.report(groups, group, &Env { history, ..*row_env }, before, outlet);
+                        let cause = match row {
+                            _ if before => Cause::Departure,
+                            Moving::In(_) => entering,
+                            Moving::Out(_) => Cause::Expiry,
+                        };
+                        self.report(
+                            groups,
+                            group,
+                            &Env { history, ..*row_env },
+                            (cause, pane),
+                            outlet,
+                        );
                     }
                 } else if let Moving::In(_) = row {
-                    self.report(groups, group, row_env, false, outlet);
+                    self.report(groups, group, row_env, (entering, pane), outlet);
                 } else if self.retracts
                     && (!self.filter_looks_back || passes(&self.filter, row_env))
                 {
-                    self.report(groups, group, row_env, true, outlet);
+                    self.report(groups, group, row_env, (Cause::Departure, pane), outlet);
                 }
             });
         }
@@ -322,12 +342,13 @@ impl Grouping {
         groups: &mut Divided<Group>,
         slot: usize,
         env: &Env,
-        removed: bool,
+        (cause, pane): (Cause, Option<&PaneState>),
         outlet: &mut Outlet,
     ) {
         let (group_key, group) = groups.entry(slot);
         let env = &Env { group_key, lanes: Lanes::Folded(&group.lanes), ..*env };
-        outlet.report(env, removed, self.scans, group.rows);
+        let window = pane.map_or(Held::Nothing, |pane| Held::Pane(pane, &self.keys, group.rows));
+        outlet.report(env, Grounds { cause, window }, self.scans, group.rows);
     }
 
     #[inline]

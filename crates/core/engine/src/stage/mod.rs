@@ -2,6 +2,7 @@
 
 mod batch;
 mod general;
+mod grounds;
 mod groups;
 mod numeric;
 mod pane;
@@ -14,12 +15,14 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use self::general::{General, GeneralState};
+pub(crate) use self::grounds::{Cause, Grounds, HeldRow};
 pub(crate) use self::numeric::Running;
 use self::numeric::{Numeric, NumericState};
 pub(crate) use self::pane::History;
 use self::projection::Projection;
 use self::scans::Scans;
 use crate::eval::{Env, Test, passes};
+use crate::evidence::Witness;
 use crate::meter::Meter;
 use crate::output::Turn;
 
@@ -46,6 +49,8 @@ enum KindState {
     Numeric(NumericState),
     General(Box<GeneralState>),
 }
+
+type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<Timestamp>);
 
 #[inline]
 pub(crate) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Timestamp> {
@@ -93,7 +98,9 @@ impl Stage {
             (Kind::General(stage), KindState::General(state)) => {
                 stage.arrive(state, env, &mut Outlet { out, meter, turn })
             }
-            (Kind::Stateless(filter), _) if passes(filter, env) => out.inserted(env, turn),
+            (Kind::Stateless(filter), _) if passes(filter, env) => {
+                out.inserted(env, Grounds::ALONE, turn)
+            }
             _ => {}
         }
         self.projection.results != results
@@ -149,6 +156,21 @@ impl Stage {
         self.projection.preview(env, taken)
     }
 
+    pub(crate) fn appoint(&mut self, witness: Witness) {
+        self.projection.appoint(witness);
+    }
+
+    pub(crate) fn witness(&mut self) -> Option<&mut Witness> {
+        self.projection.witness.as_deref_mut()
+    }
+
+    /// Shows `visit` the time of each row that a general stage holds, the row, and when its batch ends.
+    pub(crate) fn visit_rows(&self, state: &StageState, now: Timestamp, visit: RowVisitor) {
+        if let (Kind::General(stage), KindState::General(state)) = (&self.kind, &state.0) {
+            stage.visit_rows(state, now, visit);
+        }
+    }
+
     /// The values of the result that was given last.
     pub(crate) fn last_result(&self) -> &[Value] {
         &self.projection.values
@@ -185,15 +207,15 @@ struct Outlet<'a, 't> {
 impl Outlet<'_, '_> {
     /// Offers a row of either stream, for a group that has this many rows.
     #[inline]
-    fn report(&mut self, env: &Env, removed: bool, scans: Option<Scans>, rows: u64) {
+    fn report(&mut self, env: &Env, grounds: Grounds, scans: Option<Scans>, rows: u64) {
         if self.meter.is_spent() {
             return;
         }
-        let results = self.out.results;
+        let (results, removed) = (self.out.results, grounds.cause == Cause::Departure);
         if removed {
-            self.out.removed(env)
+            self.out.removed(env, grounds)
         } else {
-            self.out.inserted(env, self.turn)
+            self.out.inserted(env, grounds, self.turn)
         }
         if let Some(scans) = scans {
             let rows = (rows as usize).max(env.history.map_or(0, History::len));

@@ -307,6 +307,18 @@ impl Pane {
         earliest(self.expiry(state, lazily), batch)
     }
 
+    /// Those whose time is up may still be held, where no one sees them leave.
+    pub(super) fn unexpired<'s>(
+        &self,
+        state: &'s PaneState,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &'s Entry> {
+        state
+            .held
+            .iter()
+            .filter(move |entry| self.time.is_none_or(|period| entry.time + period > now))
+    }
+
     pub(super) fn release_if_due(
         &self,
         state: &mut PaneState,
@@ -370,7 +382,7 @@ impl PaneState {
 
     /// The rows that the rule has seen and not yet seen leave.
     #[inline]
-    fn delivered(&self) -> &VecDeque<Entry> {
+    pub(super) fn delivered(&self) -> &VecDeque<Entry> {
         self.batch().map_or(&self.held, |batch| &batch.released)
     }
 

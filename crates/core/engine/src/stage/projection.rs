@@ -3,7 +3,9 @@
 use portent_epl::plan::{self, Insert, StepSet, Streams};
 use portent_event::Value;
 
+use super::grounds::{Cause, Grounds};
 use crate::eval::{Env, Getter, Test, passes};
+use crate::evidence::{Evidence, Witness};
 use crate::output::{Output, Row, Turn, pending_columns};
 use crate::watch::Watcher;
 
@@ -12,16 +14,22 @@ pub(super) struct Projection {
     having: Option<Test>,
     columns: Vec<Getter>,
     reported: Option<Streams>,
+    /// Whether its matches are the rows of the remove stream.
+    shows_removed: bool,
     insert: Option<Insert>,
     /// For each column of a forecast, the steps that it waits for and the part of the key it holds.
     previews: Vec<(Vec<StepSet>, Option<usize>)>,
     watcher: Option<Box<Watcher>>,
-    watches_having: bool,
+    measures_having: bool,
+    pub(super) witness: Option<Box<Witness>>,
+    /// Whether the watcher or the witness hears of rows that fail `having`, too.
+    is_observed: bool,
     is_tap: bool,
     pub(super) values: Vec<Value>,
     /// Rows of the remove stream, which go out after those of the insert stream.
     removed: Vec<Value>,
-    removed_rows: usize,
+    /// One for each of those rows.
+    removed_evidence: Vec<Option<Evidence>>,
     /// How many insert-stream rows have passed `having`.
     pub(super) results: u64,
 }
@@ -34,69 +42,103 @@ impl Projection {
         let preview = |(column, needs): (usize, &Vec<StepSet>)| {
             (needs.clone(), plan.choice_behind(column).filter(|_| is_keyed))
         };
+        let measures_having = watcher.is_some() && plan.gate().is_none();
         Self {
             rule,
             having: Test::of_all(&plan.output.having),
             columns: Getter::all(&plan.output.values),
             reported: plan.reports.then_some(plan.output.streams),
+            shows_removed: plan.output.streams == Streams::Remove,
             insert: plan.output.insert,
             previews: needs.enumerate().map(preview).collect(),
-            watches_having: watcher.is_some() && plan.gate().is_none(),
+            measures_having,
+            witness: None,
+            is_observed: measures_having,
             is_tap: progress && plan.role == plan::Role::Tap,
             watcher,
             values: Vec::new(),
             removed: Vec::new(),
-            removed_rows: 0,
+            removed_evidence: Vec::new(),
             results: 0,
         }
     }
 
+    pub(super) fn appoint(&mut self, witness: Witness) {
+        self.is_observed |= witness.verdicts.is_some();
+        self.witness = Some(Box::new(witness));
+    }
+
     #[inline(always)]
-    pub(super) fn inserted(&mut self, env: &Env, turn: &mut Turn) {
+    pub(super) fn inserted(&mut self, env: &Env, grounds: Grounds, turn: &mut Turn) {
         let holds = passes(&self.having, env);
-        if self.watches_having {
-            self.measure(env, holds, turn);
+        if self.is_observed {
+            self.observe(env, grounds.cause, holds, turn);
         }
         if holds {
-            self.select(env, turn);
+            self.select(env, grounds, turn);
         }
     }
 
     #[cold]
-    fn measure(&mut self, env: &Env, holds: bool, turn: &mut Turn) {
-        if let Some(watcher) = &mut self.watcher {
+    fn observe(&mut self, env: &Env, cause: Cause, holds: bool, turn: &mut Turn) {
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| self.measures_having) {
             watcher.measure(env, holds, turn);
+        }
+        if let Some(witness) = self.witness.as_mut().filter(|_| !self.shows_removed) {
+            witness.record(env, cause, holds);
         }
     }
 
-    fn select(&mut self, env: &Env, turn: &mut Turn) {
+    /// None unless the row is a match that someone wants the evidence for.
+    #[inline]
+    fn evidence(&self, env: &Env, grounds: Grounds) -> Option<Evidence> {
+        let is_match =
+            self.reported.is_some() && self.shows_removed == (grounds.cause == Cause::Departure);
+        self.witness.as_ref().filter(|_| is_match).map(|witness| witness.testify(env, grounds))
+    }
+
+    fn select(&mut self, env: &Env, grounds: Grounds, turn: &mut Turn) {
         self.results += 1;
         self.values.clear();
         self.values.extend(self.columns.iter().map(|column| column.get(env)));
-        self.send(env.key, &self.values, Streams::Insert, turn);
+        let evidence = self.evidence(env, grounds);
+        self.send(env.key, &self.values, evidence.as_ref(), Streams::Insert, turn);
         if let Some(watcher) = &self.watcher {
             watcher.fire(env, &self.values, turn);
         }
     }
 
     /// Evaluates a row now, for [`Projection::flush`] to send.
-    pub(super) fn removed(&mut self, env: &Env) {
-        if passes(&self.having, env) {
-            self.removed_rows += 1;
+    pub(super) fn removed(&mut self, env: &Env, grounds: Grounds) {
+        let holds = passes(&self.having, env);
+        if let Some(witness) = self.witness.as_mut().filter(|_| self.shows_removed) {
+            witness.record(env, grounds.cause, holds);
+        }
+        if holds {
+            self.removed_evidence.push(self.evidence(env, grounds));
             self.removed.extend(self.columns.iter().map(|column| column.get(env)));
         }
     }
 
     pub(super) fn flush(&mut self, key: &[Value], turn: &mut Turn) {
         let width = self.columns.len();
-        for row in 0..std::mem::take(&mut self.removed_rows) {
-            self.send(key, &self.removed[row * width..][..width], Streams::Remove, turn);
+        for (row, evidence) in self.removed_evidence.iter().enumerate() {
+            let values = &self.removed[row * width..][..width];
+            self.send(key, values, evidence.as_ref(), Streams::Remove, turn);
         }
+        self.removed_evidence.clear();
         self.removed.clear();
     }
 
-    fn send(&self, key: &[Value], values: &[Value], stream: Streams, turn: &mut Turn) {
-        let row = Row { rule: self.rule, time: turn.now, key, values };
+    fn send(
+        &self,
+        key: &[Value],
+        values: &[Value],
+        evidence: Option<&Evidence>,
+        stream: Streams,
+        turn: &mut Turn,
+    ) {
+        let row = Row { rule: self.rule, time: turn.now, key, values, evidence };
         match self.reported {
             Some(Streams::Both) if stream == Streams::Remove => {
                 (turn.sink)(Output::Retraction(row))

@@ -5,8 +5,8 @@ use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::earliest;
 use super::pane::{Entry, History, Pane, PaneState, Verdict};
+use super::{RowVisitor, earliest};
 use crate::eval::Env;
 use crate::meter::Meter;
 use crate::store::Rows;
@@ -83,6 +83,16 @@ impl Window {
         leaving: &mut Vec<Entry>,
     ) -> bool {
         self.panes[0].release_if_due(&mut state.0[0], now, leaving)
+    }
+
+    pub(super) fn visit_rows(&self, state: &WindowState, now: Timestamp, visit: RowVisitor) {
+        let due = self.next_due(state, false).filter(|_| self.is_batch());
+        let mut entries = Vec::from_iter(
+            self.panes.iter().zip(&state.0).flat_map(|(pane, held)| pane.unexpired(held, now)),
+        );
+        entries.sort_by_key(|entry| entry.id);
+        entries.dedup_by_key(|entry| entry.id);
+        entries.into_iter().for_each(|entry| visit(entry.time, &entry.row, due));
     }
 
     /// When the next row expires, or with `lazily`, the last.

@@ -1,6 +1,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use portent_epl::plan::Binding;
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +67,23 @@ impl Rows {
         self.make(|row| {
             row.clone_from_slice(original);
             change(row);
+        })
+    }
+
+    /// `row` with a step's event bound in it.
+    pub(crate) fn bind(
+        &mut self,
+        row: &SharedRow,
+        bindings: &[Binding],
+        event: &[Value],
+    ) -> SharedRow {
+        if bindings.is_empty() {
+            return row.clone();
+        }
+        self.derive(row, |row| {
+            for Binding { field, slot } in bindings {
+                row[*slot] = field.map_or(Value::Bool(true), |field| event[field].clone());
+            }
         })
     }
 

@@ -31,6 +31,10 @@ impl Timers {
         self.heap.first().map(|timer| timer.due)
     }
 
+    pub(crate) fn due(&self, id: usize) -> Option<Timestamp> {
+        Some(self.heap.get(*self.positions.get(id)? as usize)?.due)
+    }
+
     pub(crate) fn prefetch(&self) {
         super::prefetch(&*self.heap);
         super::prefetch(&*self.positions);

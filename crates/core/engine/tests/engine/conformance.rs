@@ -31,10 +31,10 @@ const UNSUPPORTED: [(&str, &str); 6] = [
 /// Rows by time, rule and kind.
 type Instants = BTreeMap<(i64, String, String), Vec<Json>>;
 
-struct Case {
-    name: String,
-    program: Program,
-    events: Batch,
+pub(crate) struct Case {
+    pub(crate) name: String,
+    pub(crate) program: Program,
+    pub(crate) events: Batch,
 }
 
 fn file(case: &str, name: &str) -> String {
@@ -46,7 +46,7 @@ fn folders(path: &Path) -> Vec<PathBuf> {
     entries.filter(|path| path.is_dir()).collect()
 }
 
-fn supported_cases() -> impl Iterator<Item = Case> {
+pub(crate) fn supported_cases() -> impl Iterator<Item = Case> {
     let paths = folders(Path::new(ROOT)).into_iter().flat_map(|group| folders(&group));
     let mut names: BTreeSet<String> = paths
         .map(|path| path.strip_prefix(ROOT).unwrap().to_string_lossy().replace('\\', "/"))

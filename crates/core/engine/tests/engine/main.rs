@@ -6,6 +6,8 @@ mod batches;
 mod checkpoint;
 mod condition;
 mod conformance;
+mod evidence;
+mod inquiry;
 mod lanes;
 mod limits;
 mod memory;

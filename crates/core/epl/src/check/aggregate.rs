@@ -78,8 +78,9 @@ impl Scope<'_, '_> {
         };
         let (index, filter) = if picks_by_position { (second, None) } else { (None, second) };
         let index = index.map(|index| self.typed(index, &Type::Long)).transpose()?;
+        let written_filter = filter.or(call.filter.as_deref());
         let (value, payload, filter) = self.at(Place::AggregateArgument, |scope| {
-            let filter = filter.or(call.filter.as_deref()).map(|f| scope.typed(f, &Type::Bool));
+            let filter = written_filter.map(|f| scope.typed(f, &Type::Bool));
             let (value, payload) = scope.lane_values(name, reading, argument, field, span)?;
             Ok((value, payload, filter.transpose()?))
         })?;
@@ -120,6 +121,11 @@ impl Scope<'_, '_> {
         }
         let lane =
             self.lane(Lane { fold, value, payload, filter, distinct: call.distinct, ever }, span)?;
+        if lane == self.wording.lanes.len() {
+            let taken = self.quote(field.map_or(argument.span, |field| field.span));
+            let filter = written_filter.map(|filter| format!(" ({})", self.quote(filter.span)));
+            self.wording.lanes.push(taken + &filter.unwrap_or_default());
+        }
         Ok(Expr::new(Op::Aggregate { lane, reading }, index.into_iter().collect(), ty))
     }
 

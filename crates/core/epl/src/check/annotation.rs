@@ -106,7 +106,7 @@ impl<'a> Checker<'a> {
                 }
                 if let Some(within) = within {
                     // Mistakes in the text would be reported at places in the file.
-                    let scratch = Checker::new(self.options);
+                    let scratch = Checker::new("", self.options);
                     let period = value(within, Type::Text)?.as_str().and_then(parse_period);
                     let period = period.and_then(|period| {
                         Scope::without_context(&scratch, statement).period(&period, "it").ok()

@@ -58,6 +58,7 @@ impl<'a> Scope<'_, 'a> {
         if steps.len() > 1 {
             self.warn_of_loose_condition(condition, &inputs);
         }
+        self.wording.pattern = self.quote(condition.span);
         Ok(Draft {
             placement: match self.keys.as_slice() {
                 [] => Placement::Shared("it has no `PARTITION BY`"),
@@ -68,6 +69,7 @@ impl<'a> Scope<'_, 'a> {
             source: Source::Steps(Steps { steps, links, within, width: self.width }),
             stage: Stage { width: self.width, ..Stage::default() },
             output,
+            wording: self.wording,
         })
     }
 
@@ -98,18 +100,27 @@ impl<'a> Scope<'_, 'a> {
     ) -> Check<Vec<Expr>> {
         self.event = Some((self.tags[step].ty, Some(self.tags[step].name)));
         let mut filter = self.conjuncts(&written.conditions, Place::Filter)?;
-        for mut link in filter.extract_if(.., |condition| condition.bound_slots().next().is_some())
-        {
-            link.replace(&mut |expr| match expr.op {
-                Op::Field(field) => Some(self.read(Owner::Tag(step), Some(field))),
-                _ => None,
-            });
-            links.push((
-                link.bound_slots().fold(1 << step, |set, slot| set | self.steps_behind(slot)),
-                link,
-            ));
+        let is_link = |condition: &Expr| condition.bound_slots().next().is_some();
+        for mut link in filter.extract_if(.., |condition| is_link(condition)) {
+            links.push((self.tie(step, &mut link), link));
         }
+        self.word_step(written);
+        let mut worded = self.wording.steps.pop().expect("it has just been added");
+        for mut link in worded.conditions.extract_if(.., |condition| is_link(&condition.test)) {
+            let steps = link.exprs_mut().fold(0, |steps, expr| steps | self.tie(step, expr));
+            self.wording.links.push((steps, link));
+        }
+        self.wording.steps.push(worded);
         Ok(filter)
+    }
+
+    /// Has a condition read its step's event from the row, and returns the steps that it needs.
+    fn tie(&mut self, step: usize, link: &mut Expr) -> StepSet {
+        link.replace(&mut |expr| match expr.op {
+            Op::Field(field) => Some(self.read(Owner::Tag(step), Some(field))),
+            _ => None,
+        });
+        link.bound_slots().fold(1 << step, |set, slot| set | self.steps_behind(slot))
     }
 
     /// A value with no alias is named by its position in a declared type, or else by its field.

@@ -6,7 +6,7 @@ use super::scope::{Place, Scope};
 use super::types::is_type_name;
 use super::{Check, Checker, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::Expr;
+use crate::plan::{Clause, Condition, Expr};
 use crate::syntax::ast::{Declaration, Name, Partition, Statement};
 
 /// A `partition by` context.
@@ -21,6 +21,8 @@ pub(super) struct Member {
     pub(super) ty: EventType,
     pub(super) key: Vec<usize>,
     pub(super) filter: Vec<Expr>,
+    /// The filter as it was written.
+    pub(super) conditions: Vec<Condition>,
 }
 
 impl Context<'_> {
@@ -77,6 +79,7 @@ impl<'a> Checker<'a> {
             Ok(Member {
                 ty,
                 filter: scope.conjuncts(&filter.conditions, Place::Filter)?,
+                conditions: scope.word(&filter.conditions, Clause::Filter),
                 key: key?,
             })
         }))?;

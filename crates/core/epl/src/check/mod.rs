@@ -22,6 +22,7 @@ mod types;
 mod variable;
 mod watch;
 mod window;
+mod wording;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
@@ -31,7 +32,9 @@ use portent_event::{EventType, Schemas};
 use self::declare::Context;
 use self::scope::Scope;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Anticipation, Expr, Input, Output, Placement, Role, Rule, Source, Stage};
+use crate::plan::{
+    Anticipation, Expr, Input, Output, Placement, Role, Rule, Source, Stage, Wording,
+};
 use crate::syntax::Parsed;
 use crate::syntax::ast::{Declaration, Name, Statement, StatementKind};
 use crate::{Options, Program, Variable};
@@ -49,6 +52,7 @@ fn all<T>(results: impl IntoIterator<Item = Check<T>>) -> Check<Vec<T>> {
 
 /// What the statements so far have declared.
 struct Checker<'a> {
+    source: &'a str,
     options: &'a Options,
     schemas: Schemas,
     variables: Vec<(&'a str, Expr)>,
@@ -78,14 +82,19 @@ struct Draft {
     stage: Stage,
     output: Output,
     anticipation: Option<Anticipation>,
+    wording: Wording,
 }
 
-pub(crate) fn check(parsed: &Parsed, options: &Options) -> (Program, Vec<Diagnostic>) {
+pub(crate) fn check(
+    source: &str,
+    parsed: &Parsed,
+    options: &Options,
+) -> (Program, Vec<Diagnostic>) {
     let mut checker = Checker {
         broken: parsed.broken_names.iter().map(String::as_str).collect(),
         any_named: parsed.statements.iter().any(annotation::names_a_rule),
         diagnostics: RefCell::new(parsed.errors.clone()),
-        ..Checker::new(options)
+        ..Checker::new(source, options)
     };
     for statement in &parsed.statements {
         if checker.statement(statement).is_err() {
@@ -120,8 +129,9 @@ fn declared_names(statement: &Statement) -> impl Iterator<Item = &Name> {
 }
 
 impl<'a> Checker<'a> {
-    fn new(options: &'a Options) -> Self {
+    fn new(source: &'a str, options: &'a Options) -> Self {
         Self {
+            source,
             options,
             schemas: Schemas::default(),
             variables: Vec::new(),
@@ -198,7 +208,7 @@ impl<'a> Checker<'a> {
         {
             return Err(self.duplicate("a rule", name));
         }
-        let Draft { placement, inputs, source, stage, output, anticipation } = draft;
+        let Draft { placement, inputs, source, stage, output, anticipation, wording } = draft;
         let reports = name.is_some() || (is_result && !self.any_named);
         let mut rule = Rule {
             name: match (name, output.insert) {
@@ -215,6 +225,7 @@ impl<'a> Checker<'a> {
             stage,
             output,
             anticipation,
+            wording,
             budget: Default::default(),
         };
         window::plan_storage(&mut rule);

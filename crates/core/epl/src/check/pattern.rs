@@ -6,7 +6,7 @@ use super::scope::{Scope, Tag, TagField};
 use super::{Check, all};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::{
-    Atom, Comparison, Distinct, Expr, Input, Listing, MAX_STEPS, Node, Op, Pattern, StepSet,
+    Atom, Clause, Comparison, Distinct, Expr, Input, Listing, MAX_STEPS, Node, Op, Pattern, StepSet,
 };
 use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
 
@@ -100,16 +100,23 @@ impl<'a> Builder<'_, '_, 'a> {
                     .map(|max| self.scope.count(max, 0, "the most matches"))
                     .transpose()?,
             },
-            PatternKind::While { child, condition } => Node::While {
-                child: self.node(child, opens)?,
-                condition: self.scope.typed(condition, &Type::Bool)?,
-            },
+            PatternKind::While { child, condition } => self.guard(child, condition, opens)?,
             PatternKind::Repeat { child, count, until } => {
                 self.repeat(child, count, until.as_deref(), written.span, opens)?
             }
         };
         self.pattern.nodes.push(node);
         Ok(self.pattern.nodes.len() - 1)
+    }
+
+    fn guard(&mut self, child: &'a ast::Pattern, written: &ast::Expr, opens: bool) -> Check<Node> {
+        let (child, condition) =
+            (self.node(child, opens)?, self.scope.typed(written, &Type::Bool)?);
+        if let Node::Atom(step) = self.pattern.nodes[child] {
+            let parts = self.scope.word([written], Clause::Pattern);
+            self.scope.wording.links.extend(parts.into_iter().map(|part| (1 << step, part)));
+        }
+        Ok(Node::While { child, condition })
     }
 
     /// Operands that start together, and so cannot see one another's events.

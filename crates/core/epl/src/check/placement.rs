@@ -3,6 +3,7 @@
 use portent_event::EventType;
 
 use super::scope::{Scope, TagField};
+use super::wording::results_mut;
 use super::{Check, Draft};
 use crate::plan::{Expr, Input, Lane, Limit, Node, Op, Pattern, Placement, Source, Stage};
 
@@ -204,7 +205,7 @@ fn needs_every_key(draft: &Draft) -> bool {
 }
 
 /// Within one key's state the key is a constant, so nothing need group by it or store it.
-fn factor_out_key(Draft { inputs, stage, output, .. }: &mut Draft) {
+fn factor_out_key(Draft { inputs, stage, output, wording, .. }: &mut Draft) {
     let key = inputs[0].key.as_deref().unwrap_or_default();
     let part = |expr: &Expr| key.iter().position(|slot| expr.op == Op::Field(*slot));
     let Stage { windows, group_by, levels, .. } = stage;
@@ -218,5 +219,5 @@ fn factor_out_key(Draft { inputs, stage, output, .. }: &mut Draft) {
         }
     }
     let own_key = &mut |expr: &Expr| Some(Expr::leaf(Op::Key(part(expr)?), expr.ty.clone()));
-    output.values.iter_mut().chain(&mut output.having).for_each(|expr| expr.replace(own_key));
+    results_mut(output, wording).for_each(|expr| expr.replace(own_key));
 }

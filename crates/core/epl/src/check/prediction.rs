@@ -9,9 +9,7 @@ use portent_event::{EventType, Field, Schema, Type};
 
 use super::Checker;
 use crate::diagnostic::Diagnostic;
-use crate::plan::{
-    Binding, Cascade, Expr, Input, Op, Output, Placement, Role, Rule, Source, Stage,
-};
+use crate::plan::{Binding, Cascade, Expr, Input, Op, Output, Role, Rule, Source};
 
 /// What a predicted event has after the fields of the real one.
 const EXTRA_FIELDS: [(&str, Type); 3] =
@@ -26,23 +24,7 @@ fn blank(rule: &Rule) -> Rule {
         reports: rule.reports,
         role: rule.role,
         alarm,
-        ..stateless(&rule.name, Vec::new(), output)
-    }
-}
-
-fn stateless(name: &str, inputs: Vec<Input>, output: Output) -> Rule {
-    Rule {
-        name: name.to_owned(),
-        reports: false,
-        role: Role::Plain,
-        placement: Placement::Stateless,
-        inputs,
-        source: Source::Stream,
-        stage: Stage { width: output.columns.len(), ..Stage::default() },
-        output,
-        anticipation: None,
-        alarm: None,
-        budget: Default::default(),
+        ..Rule::stateless(&rule.name, Vec::new(), output)
     }
 }
 
@@ -177,16 +159,10 @@ impl Checker<'_> {
             .iter()
             .map(|input| (!input.filter.is_empty()).then(|| join(Op::And, input.filter.clone())));
         let filter = Vec::from_iter(filters.collect::<Option<_>>().map(|any| join(Op::Or, any)));
-        let values =
-            fields.iter().enumerate().map(|(slot, f)| Expr::leaf(Op::Field(slot), f.ty.clone()));
-        let input = Input { ty, filter, key: Some(Vec::new()), opens: true };
         let mut name = format!("{name} for the predictor");
         while self.rule_names.contains(&name) {
             name.push('_');
         }
-        Rule {
-            role: Role::Tap,
-            ..stateless(&name, vec![input], Output::plain(fields.clone(), values.collect()))
-        }
+        Rule { role: Role::Tap, ..Rule::relay(&name, ty, fields, filter) }
     }
 }

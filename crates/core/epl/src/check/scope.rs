@@ -5,7 +5,7 @@ use portent_event::{EventType, Field, Type};
 use super::declare::Context;
 use super::{Check, Checker, Reported};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Binding, Expr, Lane, Op, Prior, StepSet, Windows};
+use crate::plan::{Binding, Expr, Lane, Op, Prior, StepSet, Windows, Wording};
 use crate::syntax::ast::{Filter, Statement};
 
 pub(super) struct Scope<'c, 'a> {
@@ -27,6 +27,7 @@ pub(super) struct Scope<'c, 'a> {
     pub(super) group_by: Vec<Expr>,
     pub(super) lanes: Vec<Lane>,
     pub(super) priors: Vec<Prior>,
+    pub(super) wording: Wording,
     /// The arguments of the declared expression being expanded.
     pub(super) parameters: Vec<(&'a str, Argument)>,
     pub(super) depth: usize,
@@ -115,6 +116,7 @@ impl<'c, 'a> Scope<'c, 'a> {
             group_by: Vec::new(),
             lanes: Vec::new(),
             priors: Vec::new(),
+            wording: Wording::default(),
             parameters: Vec::new(),
             depth: 0,
             size: 0,

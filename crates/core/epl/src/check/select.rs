@@ -5,9 +5,10 @@ use portent_event::Type;
 use super::annotation::Annotations;
 use super::expr::is_true;
 use super::scope::{Place, Scope};
+use super::wording::results_mut;
 use super::{Check, Checker, Draft, all};
 use crate::diagnostic::Span;
-use crate::plan::{Expr, Input, Op, Output, Placement, Source, Stage};
+use crate::plan::{Clause, Expr, Input, Op, Output, Placement, Source, Stage};
 use crate::syntax::ast::{self, Column, Filter, Grouping, Select, Split, Statement, StatementKind};
 
 /// How many keys a rollup or a cube may have. A cube has a level for every subset of them.
@@ -21,6 +22,7 @@ impl<'a> Scope<'_, 'a> {
                 (self.stream_input(filter).map(|input| vec![input]), None)
             }
             ast::Source::Pattern(pattern) => {
+                self.wording.pattern = self.quote(pattern.span);
                 let (inputs, pattern) = self.pattern(pattern)?;
                 (Ok(inputs), Some(pattern))
             }
@@ -36,6 +38,7 @@ impl<'a> Scope<'_, 'a> {
             stage,
             output,
             anticipation: None,
+            wording: std::mem::take(&mut self.wording),
         };
         if select.windows.is_empty() {
             self.move_where_to_filter(&mut draft);
@@ -48,15 +51,16 @@ impl<'a> Scope<'_, 'a> {
     }
 
     /// With no window, Esper takes `where` as part of the filter. Only `prior` can tell.
-    fn move_where_to_filter(&self, Draft { source, stage, inputs, .. }: &mut Draft) {
+    fn move_where_to_filter(&self, Draft { source, stage, inputs, wording, .. }: &mut Draft) {
         let reads_event_alone = |filter: &mut Expr| {
             let is_prior = |slot| self.priors.iter().any(|prior| prior.slot == slot);
             !filter.fields().any(is_prior) && !filter.contains(|op| matches!(op, Op::Key(_)))
         };
-        if let Source::Stream = source {
-            inputs[0].filter.extend(
-                stage.filter.take_if(reads_event_alone).into_iter().flat_map(Expr::conjuncts),
-            );
+        if let Source::Stream = source
+            && let Some(filter) = stage.filter.take_if(reads_event_alone)
+        {
+            inputs[0].filter.extend(filter.conjuncts());
+            wording.steps[0].conditions.append(&mut wording.filter);
         }
     }
 
@@ -70,6 +74,7 @@ impl<'a> Scope<'_, 'a> {
     pub(super) fn stream_input(&mut self, written: &Filter) -> Check<Input> {
         let (ty, _) = self.event.expect("a stream has been entered");
         let mut filter = self.conjuncts(&written.conditions, Place::Filter)?;
+        self.word_step(written);
         let member = self.context.map(|context| context.member(ty));
         if let Some(Some(member)) = member {
             let own_key = &mut |expr: &Expr| match expr.op {
@@ -104,6 +109,11 @@ impl<'a> Scope<'_, 'a> {
         let output = self.output(columns, select.insert.as_ref().map(|insert| &insert.ty))?;
         let mut output = Output { having: having?, streams: select.streams, ..output };
         windows?;
+        self.wording.filter = self.word(&select.filter, Clause::Where);
+        self.wording.having = self.word(&select.having, Clause::Having);
+        if let Some((first, last)) = select.windows.first().zip(select.windows.last()) {
+            self.wording.window = format!("#{}", self.quote(first.span.to(last.span)));
+        }
         let mut stage = Stage {
             width: self.width,
             priors: self.priors.clone(),
@@ -195,7 +205,7 @@ impl<'a> Scope<'_, 'a> {
     }
 
     /// Makes a rollup's results read their keys from the group, where those left out are null.
-    fn read_keys_by_level(&self, output: &mut Output) -> Check<()> {
+    fn read_keys_by_level(&mut self, output: &mut Output) -> Check<()> {
         if !output.per_group {
             let message = "a rollup's results may use only its keys and aggregates".to_owned();
             return self.fail(
@@ -209,7 +219,7 @@ impl<'a> Scope<'_, 'a> {
             let position = self.group_by.iter().position(|key| key == expr)?;
             Some(Expr::leaf(Op::GroupKey(position), expr.ty.clone()))
         };
-        output.values.iter_mut().chain(&mut output.having).for_each(|expr| expr.replace(group_key));
+        results_mut(output, &mut self.wording).for_each(|expr| expr.replace(group_key));
         Ok(())
     }
 
@@ -225,13 +235,14 @@ impl<'a> Scope<'_, 'a> {
         let input = self.stream_input(source)?;
         let everything = [Column::Wildcard(None, Span::default())];
         let columns = self.columns(branch.map_or(&everything, |branch| &branch.columns));
-        let condition = branch.and_then(|branch| branch.filter.as_ref());
+        let written = branch.and_then(|branch| branch.filter.as_ref());
         let condition =
-            condition.map_or(Ok(Expr::constant(true, Type::Bool)), |c| self.typed(c, &Type::Bool));
+            written.map_or(Ok(Expr::constant(true, Type::Bool)), |c| self.typed(c, &Type::Bool));
         let mut columns = columns?;
         branch.iter().try_for_each(|branch| self.rename(&mut columns, &branch.insert))?;
         let output = self.output(columns, branch.map(|branch| &branch.insert.ty))?;
         let condition = condition?;
+        self.wording.filter = self.word(written, Clause::Where);
         let passed_over = excluded.iter().map(|earlier| is_true(earlier.clone()).negated());
         let filter =
             Some(Expr::new(Op::And, passed_over.chain([condition.clone()]).collect(), Type::Bool));
@@ -243,6 +254,7 @@ impl<'a> Scope<'_, 'a> {
             stage,
             output,
             anticipation: None,
+            wording: std::mem::take(&mut self.wording),
         };
         self.place_state(&mut draft)?;
         Ok((draft, condition))

@@ -8,6 +8,7 @@ mod aggregate;
 mod alarm;
 mod anticipation;
 mod budget;
+mod dissection;
 mod expr;
 mod function;
 mod group;
@@ -16,6 +17,7 @@ mod pattern;
 mod shape;
 mod silence;
 mod window;
+mod wording;
 
 pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
 pub use alarm::{Alarm, AlarmPart};
@@ -23,6 +25,7 @@ pub use anticipation::{
     Anticipation, Attribute, Cascade, Gate, Horizon, Outline, OutlineStep, Role, Watch,
 };
 pub use budget::Budget;
+pub use dissection::Dissection;
 pub use expr::{Expr, Op, Previous};
 pub use function::Function;
 pub(crate) use function::{Form, Signature};
@@ -37,6 +40,7 @@ use serde::Serialize;
 pub use shape::{PATTERN_DISTANCE, normalised};
 pub use silence::Silence;
 pub use window::{Batch, Limit, Pane, SortKey, Windows};
+pub use wording::{Clause, Condition, StepWording, Wording};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -52,6 +56,7 @@ pub struct Rule {
     pub output: Output,
     pub anticipation: Option<Anticipation>,
     pub alarm: Option<Alarm>,
+    pub wording: Wording,
     pub budget: Budget,
 }
 
@@ -167,6 +172,35 @@ impl Stage {
 }
 
 impl Rule {
+    /// A rule that gives a row for each event of its inputs, and reports none.
+    pub(crate) fn stateless(name: &str, inputs: Vec<Input>, output: Output) -> Self {
+        Self {
+            name: name.to_owned(),
+            reports: false,
+            role: Role::Plain,
+            placement: Placement::Stateless,
+            inputs,
+            source: Source::Stream,
+            stage: Stage { width: output.columns.len(), ..Stage::default() },
+            output,
+            anticipation: None,
+            alarm: None,
+            wording: Wording::default(),
+            budget: Budget::default(),
+        }
+    }
+
+    /// One whose rows are the events that pass a filter.
+    pub(crate) fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
+        let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
+        let output = Output::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect());
+        Self::stateless(
+            name,
+            vec![Input { ty, filter, key: Some(Vec::new()), opens: true }],
+            output,
+        )
+    }
+
     /// Whether anything takes the rows of the remove stream.
     pub fn uses_remove_stream(&self) -> bool {
         let inserted = self.output.insert.map(|insert| insert.streams);

@@ -148,6 +148,8 @@ pub(crate) struct Condition {
     pub(crate) stages: Vec<Vec<Filter>>,
     pub(crate) keys: Vec<Name>,
     pub(crate) within: Option<Expr>,
+    /// Of all that comes before `ACTION`.
+    pub(crate) span: Span,
     pub(crate) action: Name,
     pub(crate) columns: Vec<Column>,
 }

@@ -4,5 +4,7 @@ pub(crate) mod ast;
 mod column_name;
 mod lexer;
 mod parser;
+mod quote;
 
 pub(crate) use parser::{MAX_DEPTH, Parsed, parse, parse_period};
+pub(crate) use quote::{quote, shortened};

@@ -103,10 +103,16 @@ struct Saved<B> {
     bets: B,
 }
 
+fn engine_options() -> portent_engine::Options {
+    let mut options = portent_engine::Options::default();
+    options.evidence = true;
+    options
+}
+
 impl Part {
     fn new(whole: &Program, rules: &[Rule]) -> Self {
         let program = whole.with_rules(rules.to_vec());
-        Self { engine: Engine::new(&program, &Default::default()), program }
+        Self { engine: Engine::new(&program, &engine_options()), program }
     }
 }
 
@@ -207,7 +213,7 @@ impl Cascade {
     pub fn restore(&mut self, saved: &[u8]) -> Result<(), UnreadableModel> {
         let Saved { engines, bets } = unseal(saved)?;
         for (part, saved) in [&mut self.readers, &mut self.shadows].into_iter().zip(engines) {
-            part.engine = Engine::restore(&part.program, &Default::default(), &saved)
+            part.engine = Engine::restore(&part.program, &engine_options(), &saved)
                 .map_err(|_| UnreadableModel::Damaged)?;
         }
         self.bets = bets;

@@ -17,7 +17,7 @@ pub(crate) use self::table::{Segment, Table};
 use crate::RuleSet;
 use crate::entities::{Entities, Owner};
 use crate::space::{Space, fingerprint};
-use crate::target::{Target, feeds};
+use crate::target::Target;
 
 /// A program whose one reporting rule gives a row of inputs wherever it would have made its test.
 pub(crate) struct Probe {
@@ -64,7 +64,7 @@ impl Probe {
 pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
     let [number] = isolated.reporting_rules().collect::<Vec<_>>()[..] else { return None };
     let rules = isolated.plan_mut();
-    let is_read = rules.iter().any(|reader| feeds(&rules[number], reader));
+    let is_read = rules.iter().any(|reader| rules[number].feeds(reader));
     (!is_read).then(|| &mut rules[number])
 }
 

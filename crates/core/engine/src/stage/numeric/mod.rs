@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::ring::Ring;
 pub(crate) use self::running::Running;
+use super::grounds::{Cause, Grounds, Held, HeldRow};
 use super::projection::Projection;
 use crate::aggregate::{Lanes, PASSED, Range, Summary};
 use crate::eval::{Env, Getter, Number, Test, passes};
@@ -178,7 +179,8 @@ impl Numeric {
         each_bit(spoilt).for_each(|lane| self.recompute(state, lane));
         if marks != 0 || (self.per_group && left != 0) {
             env.lanes = Lanes::Running(&state.lanes);
-            out.inserted(env, turn);
+            let cause = if marks != 0 { Cause::Arrival } else { Cause::Expiry };
+            out.inserted(env, Grounds { cause, window: Held::Ring(self, state) }, turn);
         }
     }
 
@@ -223,7 +225,35 @@ impl Numeric {
     ) {
         if self.expire(state, env.now) != 0 && self.per_group {
             env.lanes = Lanes::Running(&state.lanes);
-            out.inserted(env, turn);
+            out.inserted(
+                env,
+                Grounds { cause: Cause::Expiry, window: Held::Ring(self, state) },
+                turn,
+            );
+        }
+    }
+
+    /// The positions of those of the `most` latest rows that have passed `where`.
+    pub(super) fn newest_first(
+        &self,
+        state: &NumericState,
+        most: usize,
+    ) -> impl Iterator<Item = usize> {
+        (0..state.ring.len())
+            .rev()
+            .take(most)
+            .filter(|position| state.ring.row(*position)[MARKS] != 0)
+    }
+
+    pub(super) fn held(&self, state: &NumericState, position: usize) -> HeldRow<'static> {
+        let row = state.ring.row(position);
+        let taken = each_bit(row[MARKS] & !PASSED).filter(|lane| self.lanes[*lane].word != MARKS);
+        HeldRow {
+            time: self.period.map(|_| Timestamp::from_millis(row[TIME] as i64)),
+            row: &[],
+            lanes: taken
+                .map(|lane| (lane, f64::from_bits(row[self.lanes[lane].word]).into()))
+                .collect(),
         }
     }
 

@@ -150,7 +150,7 @@ impl Rule {
 
 impl Pattern {
     /// The atoms that have each taken one event whenever a node holds.
-    fn always_taken(&self, node: usize) -> Vec<usize> {
+    pub fn always_taken(&self, node: usize) -> Vec<usize> {
         match &self.nodes[node] {
             Node::Atom(atom) => vec![*atom],
             Node::Or(_) | Node::Not(_) | Node::Repeat { .. } => Vec::new(),

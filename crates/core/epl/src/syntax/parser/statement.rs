@@ -235,26 +235,29 @@ impl Parser<'_> {
 
     /// `Door AS d -> Belt PARTITION BY vehicle WITHIN 2 min ACTION new Driver(d.vehicle)`
     fn condition(&mut self) -> Parse<Condition> {
+        let start = self.peek().span;
         let stages = self.separated("->", |p| p.separated("and", Self::step))?;
         if self.at("or") {
             return Err(Diagnostic::unsupported(self.peek().span, "`OR` between steps")
                 .help("write one rule for each case, with the same ACTION"));
         }
         let (mut keys, mut within) = (Vec::new(), None);
-        loop {
+        let span = loop {
+            let span = self.since(start);
             if keys.is_empty() && self.eat_all(&["partition", "by"]) {
                 keys = self.separated(",", |p| p.name("a field"))?;
             } else if within.is_none() && self.eat("within") {
                 within = Some(self.expr()?);
             } else if self.eat("action") {
-                break;
+                break span;
             } else {
                 return Err(self.expected("`->`, `AND`, `PARTITION BY`, `WITHIN` or `ACTION`"));
             }
-        }
+        };
         self.expect("new")?;
         let action = self.name("the derived event's type")?;
-        Ok(Condition { stages, keys, within, action, columns: self.optional_list(Self::column)? })
+        let columns = self.optional_list(Self::column)?;
+        Ok(Condition { stages, keys, within, span, action, columns })
     }
 
     fn step(&mut self) -> Parse<Filter> {

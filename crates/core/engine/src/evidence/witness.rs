@@ -1,0 +1,265 @@
+//! Puts one rule's rows and conditions into words.
+
+use std::collections::BTreeMap;
+
+use portent_epl::plan::{self, Binding, Clause, Expr, Node, Op, Source};
+use portent_event::{Schemas, Timestamp, Value};
+
+use super::{Condition, Evidence, Reading};
+use crate::eval::{Env, Getter, Test};
+use crate::stage::{Cause, Grounds, HeldRow};
+
+pub(crate) struct Witness {
+    steps: Vec<Step>,
+    /// None for a rule over a stream, whose rows are its events.
+    pattern: Option<String>,
+    links: Vec<(plan::StepSet, Probe)>,
+    filter: Vec<Probe>,
+    having: Vec<Probe>,
+    lanes: Vec<String>,
+    /// The event that has just completed the pattern.
+    pub(crate) completion: Option<Reading>,
+    /// Present if every test of `having` is to be recorded, whatever comes of it.
+    pub(crate) verdicts: Option<Vec<Verdict>>,
+}
+
+pub(crate) struct Verdict {
+    pub(crate) time: Timestamp,
+    pub(crate) holds: bool,
+    /// The key and the group that were judged.
+    pub(crate) series: Vec<Value>,
+    pub(crate) conditions: Vec<Condition>,
+    /// Those of the row that was judged, unless a whole group was.
+    pub(crate) readings: Vec<Reading>,
+}
+
+struct Step {
+    label: String,
+    ty: String,
+    fields: Vec<String>,
+    conditions: Vec<Probe>,
+    /// The slot of each field that is bound. The field after the last is the time.
+    slots: BTreeMap<usize, usize>,
+    /// Whether every match has taken it once.
+    is_certain: bool,
+}
+
+/// A condition, ready to be evaluated.
+pub(crate) struct Probe {
+    clause: Clause,
+    text: String,
+    test: Test,
+    terms: Vec<(String, Expr, Getter)>,
+}
+
+impl Probe {
+    fn new(condition: &plan::Condition) -> Self {
+        let plan::Condition { clause, text, test, terms } = condition.clone();
+        let compiled = |(text, value)| {
+            let getter = Getter::new(&value);
+            (text, value, getter)
+        };
+        Self {
+            clause,
+            text,
+            test: Test::new(&test),
+            terms: terms.into_iter().map(compiled).collect(),
+        }
+    }
+
+    fn all(conditions: &[plan::Condition]) -> Vec<Self> {
+        conditions.iter().map(Self::new).collect()
+    }
+
+    pub(crate) fn evaluate(&self, env: &Env) -> Condition {
+        Condition { holds: self.test.holds(env), ..self.recall(env, |_| true) }
+    }
+
+    /// As one that has held, with the terms that `env` still has all the parts of.
+    fn recall(&self, env: &Env, has: impl Fn(&Op) -> bool) -> Condition {
+        let known = self.terms.iter().filter(|(_, value, _)| !value.contains(|op| !has(op)));
+        let values = known.map(|(text, _, getter)| (text.clone(), getter.get(env))).collect();
+        Condition { clause: self.clause, text: self.text.clone(), holds: true, values }
+    }
+
+    /// Whether it reads what other steps have bound.
+    pub(crate) fn needs_attempt(&self) -> bool {
+        self.terms.iter().any(|(_, value, _)| value.contains(|op| matches!(op, Op::Bound(_))))
+    }
+}
+
+/// A repeated step's fields are found in their lists.
+fn slots_of(source: &Source, step: usize) -> BTreeMap<usize, usize> {
+    let (bindings, nodes): (&[Binding], &[Node]) = match source {
+        Source::Stream => (&[], &[]),
+        Source::Pattern(pattern) => (&pattern.atoms[step].bindings, &pattern.nodes),
+        Source::Steps(steps) => (&steps.steps[step].bindings, &[]),
+    };
+    let listed = |slot| {
+        nodes.iter().find_map(|node| match node {
+            Node::Repeat { lists, .. } => Some(lists.iter().find(|own| own.item == slot)?.list),
+            _ => None,
+        })
+    };
+    bindings
+        .iter()
+        .filter_map(|own| Some((own.field?, listed(own.slot).unwrap_or(own.slot))))
+        .collect()
+}
+
+impl Witness {
+    pub(crate) fn new(rule: &plan::Rule, schemas: &Schemas) -> Self {
+        let plan::Wording { steps, links, pattern, filter, having, lanes, .. } = &rule.wording;
+        let certain = match &rule.source {
+            Source::Pattern(pattern) => pattern.always_taken(pattern.root),
+            _ => (0..steps.len()).collect(),
+        };
+        let step = |(number, (step, input)): (usize, (&plan::StepWording, &plan::Input))| Step {
+            label: step.label.clone(),
+            ty: schemas[input.ty].name.clone(),
+            fields: schemas[input.ty].fields.iter().map(|field| field.name.clone()).collect(),
+            conditions: Probe::all(&step.conditions),
+            slots: slots_of(&rule.source, number),
+            is_certain: certain.contains(&number),
+        };
+        Self {
+            steps: steps.iter().zip(&rule.inputs).enumerate().map(step).collect(),
+            pattern: (!matches!(rule.source, Source::Stream)).then(|| pattern.clone()),
+            links: links.iter().map(|(steps, link)| (*steps, Probe::new(link))).collect(),
+            filter: Probe::all(filter),
+            having: Probe::all(having),
+            lanes: lanes.clone(),
+            completion: None,
+            verdicts: None,
+        }
+    }
+
+    /// The evidence for a row that has passed `having`.
+    pub(crate) fn testify(&self, env: &Env, grounds: Grounds) -> Evidence {
+        let mut conditions = Vec::new();
+        if let Some(text) = self.pattern.clone() {
+            conditions.push(Condition {
+                clause: Clause::Pattern,
+                text,
+                holds: true,
+                values: Vec::new(),
+            });
+        }
+        if grounds.cause == Cause::Arrival {
+            conditions.extend(self.steps_taken(env));
+            conditions.extend(self.filter.iter().map(|probe| probe.evaluate(env)));
+        }
+        conditions.extend(self.having.iter().map(|probe| probe.evaluate(env)));
+
+        let (earlier, omitted) = grounds.earlier_rows(env);
+        let mut readings = Vec::from_iter(earlier.iter().flat_map(|row| self.held(row)));
+        readings.extend(self.row_at_hand(env, grounds.cause));
+        readings.extend(self.completion.clone());
+        Evidence::new(conditions, readings, omitted)
+    }
+
+    /// Records a test of `having`, if those are wanted.
+    pub(crate) fn record(&mut self, env: &Env, cause: Cause, holds: bool) {
+        let Some(mut verdicts) = self.verdicts.take() else { return };
+        verdicts.push(Verdict {
+            time: env.now,
+            holds,
+            series: [env.key, env.group_key].concat(),
+            conditions: self.having.iter().map(|probe| probe.evaluate(env)).collect(),
+            readings: self.row_at_hand(env, cause),
+        });
+        self.verdicts = Some(verdicts);
+    }
+
+    fn row_at_hand(&self, env: &Env, cause: Cause) -> Vec<Reading> {
+        match cause {
+            Cause::Arrival => self.readings(env.row, Some(env.now)),
+            Cause::Departure => self.readings(env.row, None),
+            Cause::Batch | Cause::Expiry => Vec::new(),
+        }
+    }
+
+    /// The conditions of the steps that every match takes, with what is left of their values.
+    fn steps_taken(&self, env: &Env) -> Vec<Condition> {
+        if self.pattern.is_none() {
+            return self.steps[0].conditions.iter().map(|probe| probe.evaluate(env)).collect();
+        }
+        let (mut conditions, mut taken) = (Vec::new(), 0);
+        for (number, step) in self.steps.iter().enumerate().filter(|(_, step)| step.is_certain) {
+            let field = |field| step.slots.get(&field).map(|slot| env.row[*slot].clone()).into();
+            let event = Vec::from_iter((0..step.fields.len()).map(field));
+            let has = |op: &Op| match op {
+                Op::Field(field) => step.slots.contains_key(field),
+                other => *other != Op::Now,
+            };
+            let env = &Env { row: &event, bound: env.row, ..*env };
+            let probes = step.conditions.iter().chain(self.links_completed(number, taken));
+            conditions.extend(probes.map(|probe| probe.recall(env, has)));
+            taken |= 1 << number;
+        }
+        conditions
+    }
+
+    pub(crate) fn conditions_of(&self, step: usize) -> &[Probe] {
+        &self.steps[step].conditions
+    }
+
+    /// Those that are tested when a step follows these others.
+    pub(crate) fn links_completed(
+        &self,
+        step: usize,
+        taken: plan::StepSet,
+    ) -> impl Iterator<Item = &Probe> {
+        self.links
+            .iter()
+            .filter(move |(steps, _)| steps & !taken == 1 << step)
+            .map(|(_, link)| link)
+    }
+
+    /// A whole event of a step's type.
+    pub(crate) fn event(&self, step: usize, event: &[Value], time: Option<Timestamp>) -> Reading {
+        let Step { ty, fields, .. } = &self.steps[step];
+        Reading { source: ty.clone(), time, values: named(fields.iter().zip(event)) }
+    }
+
+    /// The events in a row. `time` is when the row was made.
+    pub(crate) fn readings(&self, row: &[Value], time: Option<Timestamp>) -> Vec<Reading> {
+        if self.pattern.is_none() {
+            return vec![self.event(0, row, time)];
+        }
+        let bound = |Step { label, fields, slots, .. }: &Step| {
+            let values =
+                slots.iter().filter_map(|(field, slot)| fields.get(*field).zip(row.get(*slot)));
+            let time = slots.get(&fields.len()).and_then(|slot| row.get(*slot)?.as_int());
+            Reading {
+                source: label.clone(),
+                time: time.map(Timestamp::from_millis),
+                values: named(values),
+            }
+        };
+        let mut readings =
+            Vec::from_iter(self.steps.iter().map(bound).filter(|one| !one.values.is_empty()));
+        // Alternatives that share a tag share its slots.
+        readings.dedup();
+        readings
+    }
+
+    fn held(&self, HeldRow { time, row, lanes }: &HeldRow) -> Vec<Reading> {
+        let mut readings = self.readings(row, *time);
+        if readings.is_empty() {
+            readings.push(Reading { source: "match".to_owned(), time: *time, values: Vec::new() });
+        }
+        let values = &mut readings.last_mut().expect("there is one").values;
+        for (name, value) in named(lanes.iter().map(|(lane, value)| (&self.lanes[*lane], value))) {
+            if values.iter().all(|(known, _)| *known != name) {
+                values.push((name, value));
+            }
+        }
+        readings
+    }
+}
+
+fn named<'a>(values: impl Iterator<Item = (&'a String, &'a Value)>) -> Vec<(String, Value)> {
+    let present = values.filter(|(_, value)| !value.is_null());
+    present.map(|(name, value)| (name.clone(), value.clone())).collect()
+}

@@ -1,0 +1,182 @@
+//! Runs one rule over past events, and says what held and what did not for one entity.
+//!
+//! One engine supplies the rule's events, derived ones included. Another runs the rule alone, and
+//! is looked into before and after each of the entity's events. So the rules that run for real
+//! need not record anything.
+
+mod account;
+mod entity;
+mod specimen;
+mod steps;
+
+use portent_epl::Program;
+use portent_epl::plan::{Dissection, Role, Site};
+use portent_event::{Batch, Event, Record, Timestamp};
+
+use self::account::Notebook;
+pub use self::account::{Account, Finding, FindingKind};
+use self::entity::Entity;
+use self::specimen::Specimen;
+use crate::engine::Engine;
+use crate::evidence::Evidence;
+use crate::layout::{Layout, layout};
+use crate::output::Output;
+
+/// What an [`Inquiry`] is to find out.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Question {
+    /// The rule's name.
+    pub rule: String,
+    /// The value of the key field, or of the rule's own key. With none, all events count.
+    pub entity: Option<String>,
+    /// The field that names an event's entity.
+    pub key_field: Option<String>,
+    /// The moment, whose own events count. With none, that of the last record.
+    pub at: Option<Timestamp>,
+}
+
+/// Why a [`Question`] has no answer.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Unanswerable {
+    /// With the names that there are.
+    #[error("there is no rule `{0}`; there are {1}")]
+    UnknownRule(String, String),
+    /// Its events are not stored.
+    #[error("`{0}` reads predictions, which cannot be worked out again")]
+    ReadsPredictions(String),
+    /// Nothing tells its events apart.
+    #[error("`{0}` has no key and there is no key field, so no event belongs to an entity")]
+    NoEntities(String),
+}
+
+/// A question, and what has been found so far.
+pub struct Inquiry {
+    question: Question,
+    supply: Supply,
+    specimen: Specimen,
+    /// The rule's group and its layout. An edit that changes either starts it afresh.
+    footprint: (String, Layout),
+    log: Log,
+    /// Whether a record after the moment has come. Any later one is processed after it, too.
+    is_over: bool,
+}
+
+struct Supply {
+    program: Program,
+    engine: Engine,
+    first_tap: usize,
+    events: Batch,
+}
+
+/// What outlasts edits.
+#[derive(Default)]
+struct Log {
+    account: Account,
+    notebook: Notebook,
+}
+
+impl Inquiry {
+    /// An inquiry that has seen no event.
+    pub fn new(program: &Program, question: Question) -> Result<Self, Unanswerable> {
+        let name = || question.rule.clone();
+        let rules = || program.plan().iter().enumerate().filter(|(_, rule)| rule.role != Role::Tap);
+        let Some((number, rule)) = rules().find(|(_, rule)| rule.name == question.rule) else {
+            let names = Vec::from_iter(rules().map(|(_, rule)| format!("`{}`", rule.name)));
+            return Err(Unanswerable::UnknownRule(
+                name(),
+                if names.is_empty() { "none".to_owned() } else { names.join(", ") },
+            ));
+        };
+        if rule.role == Role::Reader {
+            return Err(Unanswerable::ReadsPredictions(name()));
+        }
+        let mut groups = program.groups(question.key_field.as_deref()).into_iter();
+        let group = groups.find(|group| group.rules.iter().any(|(own, _)| *own == number));
+        let group = group.expect("every rule is in a group");
+        let entity = Entity::new(&question, program, rule, group.site == Site::Entity);
+        let entity = entity.ok_or_else(|| Unanswerable::NoEntities(name()))?;
+        let chain = program.only(&group);
+        let Dissection { supply, first_tap, specimen } = chain.dissect(rule);
+        let engine = Engine::new(&supply, &Default::default());
+        Ok(Self {
+            supply: Supply { program: supply, engine, first_tap, events: Batch::default() },
+            specimen: Specimen::new(specimen, &chain, entity),
+            footprint: (group.name, layout(program, rule)),
+            log: Log::default(),
+            is_over: false,
+            question,
+        })
+    }
+
+    /// Whether other entities' events can be left out.
+    pub fn is_local(&self) -> bool {
+        self.specimen.entity.is_local
+    }
+
+    /// Goes on under edited rules, which keep their state as they do in the services.
+    pub fn edit(&mut self, program: &Program) -> Result<(), Unanswerable> {
+        let mut next = Self::new(program, self.question.clone())?;
+        let Supply { program: old, engine, .. } = &self.supply;
+        next.supply.engine = engine.succeeded(old, &next.supply.program);
+        if next.footprint == self.footprint {
+            next.specimen.succeed(&self.specimen);
+        } else if let Some(now) = engine.now() {
+            next.specimen.advance(now, &mut self.log);
+            let reset =
+                Finding::new(FindingKind::Reset, &self.question.rule, now, Evidence::default());
+            self.log.notebook.note(Vec::new(), reset);
+        }
+        next.specimen.seen = std::mem::take(&mut self.specimen.seen);
+        *self = Self { log: std::mem::take(&mut self.log), is_over: self.is_over, ..next };
+        Ok(())
+    }
+
+    /// Takes the next record, as [`Engine::handle`] does.
+    pub fn handle(&mut self, record: Record<'_>) {
+        self.is_over |= self.question.at.is_some_and(|at| record.time > at);
+        if self.is_over {
+            return;
+        }
+        let entity = &self.specimen.entity;
+        let event = record.event.filter(|event| !entity.is_local || entity.may_own(*event));
+        let Supply { program, engine, first_tap, events } = &mut self.supply;
+        events.clear();
+        engine.handle(Record { event, ..record }, &mut |output| {
+            if let Output::Match(row) = output
+                && row.rule >= *first_tap
+            {
+                let ty = program.plan()[row.rule].inputs[0].ty;
+                events.push_event(row.time, ty, row.values.iter().cloned());
+            }
+        });
+        for Record { time, event } in events.iter() {
+            self.specimen.advance(time, &mut self.log);
+            event
+                .into_iter()
+                .for_each(|event: Event| self.specimen.handle(event, time, &mut self.log));
+        }
+        self.specimen.advance(record.time, &mut self.log);
+    }
+
+    /// Lets time run on to the moment, and gives the answer.
+    pub fn conclude(mut self) -> Account {
+        let time = self.question.at.or(self.supply.engine.now()).unwrap_or_default();
+        self.is_over = false;
+        self.handle(Record { time, event: None });
+        let Log { mut account, notebook } = self.log;
+        (account.time, account.findings) = (time, notebook.into_findings().collect());
+        self.specimen.conclude(&mut account);
+        account
+    }
+}
+
+impl Engine {
+    fn succeeded(&self, old: &Program, new: &Program) -> Self {
+        let restored = Self::restore(new, &Default::default(), &self.checkpoint(old));
+        let mut engine = restored.expect("the checkpoint has just been made");
+        engine.resume();
+        engine
+    }
+}

@@ -1,0 +1,199 @@
+//! Works out what an event is about to do at a rule's filter, or at each of its steps.
+
+use portent_epl::plan::{self, Binding, Placement, Source, StepSet};
+use portent_event::{Event, Timestamp, Value};
+
+use super::account::{Finding, FindingKind};
+use crate::eval::{Env, Test, passes};
+use crate::evidence::{Evidence, Witness};
+use crate::rule::Rule;
+use crate::source::Wait;
+use crate::store::Rows;
+
+pub(super) struct Steps {
+    steps: Vec<Step>,
+    links: Vec<(StepSet, Test)>,
+}
+
+struct Step {
+    filter: Option<Test>,
+    /// What reads earlier steps.
+    conditions: Option<Test>,
+    bindings: Vec<Binding>,
+    /// Whether it is awaited when the key has no attempt open.
+    opens: bool,
+}
+
+impl Steps {
+    pub(super) fn new(rule: &plan::Rule) -> Self {
+        let step = |(number, input): (usize, &plan::Input)| {
+            let (conditions, bindings) = match &rule.source {
+                Source::Stream => (&[][..], &[][..]),
+                Source::Pattern(pattern) => {
+                    (&*pattern.atoms[number].conditions, &*pattern.atoms[number].bindings)
+                }
+                Source::Steps(steps) => (&[][..], &*steps.steps[number].bindings),
+            };
+            let gate = rule.gate().into_iter().flat_map(|gate| &gate.conditions);
+            Step {
+                filter: Test::of_all(input.filter.iter().chain(gate)),
+                conditions: Test::of_all(conditions),
+                bindings: bindings.to_vec(),
+                opens: input.opens,
+            }
+        };
+        let links = if let Source::Steps(steps) = &rule.source { &*steps.links } else { &[] };
+        Self {
+            steps: rule
+                .inputs
+                .iter()
+                .take(rule.wording.steps.len())
+                .enumerate()
+                .map(step)
+                .collect(),
+            links: links.iter().map(|(steps, link)| (*steps, Test::new(link))).collect(),
+        }
+    }
+
+    /// A finding for each step of the event's type.
+    pub(super) fn offer(
+        &self,
+        plan: &plan::Rule,
+        rule: &Rule,
+        witness: &Witness,
+        event: Event,
+        now: Timestamp,
+    ) -> Vec<(usize, Finding)> {
+        let numbers =
+            Vec::from_iter((0..self.steps.len()).filter(|step| plan.inputs[*step].ty == event.ty));
+        let offer = Offer { steps: self, plan, rule, witness, event, now };
+        let judge = |is_afresh| {
+            Vec::from_iter(numbers.iter().map(|step| (*step, offer.judge(*step, is_afresh))))
+        };
+        let mut findings = judge(false);
+        let Source::Steps(steps) = &plan.source else { return findings };
+
+        let is_taken = |(_, finding): &(usize, Finding)| finding.kind == FindingKind::Taken;
+        let open = numbers.first().and_then(|step| offer.waits(*step).pop()).map(|(_, wait)| wait);
+        if let Some(open) =
+            open.filter(|_| steps.within.is_none() && !findings.iter().any(is_taken))
+            && let Some(opener) = rule.opener(&offer.key(numbers[0]))
+            && judge(true).iter().any(|found| found.0 == opener && is_taken(found))
+        {
+            let (step, evidence) = (
+                open.step.unwrap_or(opener),
+                Evidence::new(Vec::new(), witness.readings(&open.row, None), 0),
+            );
+            findings = judge(true);
+            findings.insert(
+                0,
+                (
+                    step,
+                    Finding::new(
+                        FindingKind::Superseded,
+                        &plan.wording.steps[step].text,
+                        now,
+                        evidence,
+                    ),
+                ),
+            );
+        }
+        // An event takes one step at most.
+        let mut taken = findings.iter_mut().filter(|found| is_taken(found)).skip(1);
+        taken.by_ref().for_each(|(_, finding)| finding.kind = FindingKind::Unawaited);
+        findings
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Offer<'a> {
+    steps: &'a Steps,
+    plan: &'a plan::Rule,
+    rule: &'a Rule,
+    witness: &'a Witness,
+    event: Event<'a>,
+    now: Timestamp,
+}
+
+impl Offer<'_> {
+    /// All null if the event goes to every key.
+    fn key(self, step: usize) -> Vec<Value> {
+        match (&self.plan.inputs[step].key, &self.plan.placement) {
+            (Some(slots), _) => slots.iter().map(|slot| self.event.values[*slot].clone()).collect(),
+            (None, Placement::PerKey(keys)) => vec![Value::Null; keys.len()],
+            (None, _) => Vec::new(),
+        }
+    }
+
+    /// Those of the keys that the event goes to as this step, oldest first.
+    fn waits(self, step: usize) -> Vec<(Vec<Value>, Wait)> {
+        let (own, goes_to_all) = (self.key(step), self.plan.inputs[step].key.is_none());
+        let waits = self.rule.waits(|key| goes_to_all || key == own);
+        waits.into_iter().map(|(key, wait)| (key.to_vec(), wait)).collect()
+    }
+
+    /// With `is_afresh`, as if no attempt were open.
+    fn judge(self, number: usize, is_afresh: bool) -> Finding {
+        let Self { steps, plan, witness, event, now, .. } = self;
+        let step = &steps.steps[number];
+        let mut waits = if is_afresh || matches!(plan.source, Source::Stream) {
+            Vec::new()
+        } else {
+            self.waits(number)
+        };
+        let is_fresh = match &plan.source {
+            Source::Pattern(pattern) => pattern.restarts || !self.rule.has_key(&self.key(number)),
+            _ => waits.is_empty(),
+        };
+        waits.retain(|(_, wait)| wait.step == Some(number));
+        let mut rows = Rows::new(plan.stage.width);
+        let unbound = (self.key(number), Wait::for_step(number, rows.nulls(), 0, None));
+        waits.extend((step.opens && is_fresh).then(|| unbound.clone()));
+
+        let before = |(key, wait): &'_ (Vec<Value>, Wait), test: &dyn Fn(&Env) -> bool| {
+            test(&Env { now, key, row: event.values, bound: &wait.row, ..Env::default() })
+        };
+        let mut bind = |wait: &Wait| rows.bind(&wait.row, &step.bindings, event.values);
+        let fits = before(&unbound, &|env| passes(&step.filter, env));
+        let taker = waits.iter().rfind(|found @ (key, wait)| {
+            let (row, mut links) = (bind(wait), steps.links.iter());
+            let after = &Env { now, key, bound: &row, ..Env::default() };
+            fits && before(found, &|env| passes(&step.conditions, env))
+                && links
+                    .all(|(steps, link)| steps & !wait.taken != 1 << number || link.holds(after))
+        });
+
+        let (key, wait) = taker.or(waits.last()).unwrap_or(&unbound);
+        let (env, row) =
+            (&Env { now, key, row: event.values, bound: &wait.row, ..Env::default() }, bind(wait));
+        let own = witness
+            .conditions_of(number)
+            .iter()
+            .filter(|probe| !waits.is_empty() || !probe.needs_attempt());
+        let links = witness.links_completed(number, wait.taken).filter(|_| !waits.is_empty());
+        let conditions = own
+            .map(|probe| probe.evaluate(env))
+            .chain(links.map(|probe| probe.evaluate(&Env { bound: &row, ..*env })));
+        let conditions = Vec::from_iter(conditions);
+        let kind = match taker {
+            // A `while` on the step is among the conditions, but not among the tests above.
+            Some(_) if !conditions.iter().all(|condition| condition.holds) => FindingKind::Refused,
+            Some((_, wait)) if wait.is_forbidden => FindingKind::Forbidden,
+            Some(_) => FindingKind::Taken,
+            None if fits && waits.is_empty() => FindingKind::Unawaited,
+            None => FindingKind::Refused,
+        };
+        let mut readings = if matches!(plan.source, Source::Stream) {
+            Vec::new()
+        } else {
+            witness.readings(&wait.row, None)
+        };
+        readings.push(witness.event(number, event.values, Some(now)));
+        Finding::new(
+            kind,
+            &plan.wording.steps[number].text,
+            now,
+            Evidence::new(conditions, readings, 0),
+        )
+    }
+}

@@ -1,0 +1,148 @@
+//! One rule, rebuilt so that all it sees and holds can be looked at. It matches as before.
+
+use std::collections::BTreeSet;
+
+use portent_event::Period;
+
+use super::{Binding, Limit, Node, Output, Pane, Rule, Source, Stage, Wording};
+use crate::Program;
+
+/// The parts into which [`Program::dissect`] takes a rule.
+pub struct Dissection {
+    /// The rules that derive its events, and then, from `first_tap` on, one for each type that it
+    /// reads, whose matches are those events in the order that it gets them.
+    pub supply: Program,
+    pub first_tap: usize,
+    /// The rule alone, which keeps every field, and then its `where` as another rule's `having`.
+    /// A step also binds one more field than its type has, for the event's time.
+    pub specimen: Program,
+}
+
+impl Program {
+    /// The program should be that of the rule's group.
+    #[doc(hidden)]
+    pub fn dissect(&self, rule: &Rule) -> Dissection {
+        let types: BTreeSet<_> = rule.inputs.iter().map(|input| input.ty).collect();
+        let mut supply =
+            if self.feeders(rule).next().is_some() { self.rules.clone() } else { Vec::new() };
+        let first_tap = supply.len();
+        supply.extend(types.into_iter().map(|ty| {
+            let name = format!("tap:{}", self.schemas[ty].name);
+            Rule { reports: true, ..Rule::relay(&name, ty, &self.schemas[ty].fields, Vec::new()) }
+        }));
+
+        let mut whole = Rule { reports: false, ..rule.clone() };
+        whole.output.insert = None;
+        whole.keep_everything(self);
+        let filter = whole.stage.filter.is_some().then(|| whole.judging_where());
+        let specimen = self.with_rules([whole].into_iter().chain(filter).collect());
+        Dissection { supply: self.with_rules(supply), first_tap, specimen }
+    }
+
+    /// The rules that derive what a rule reads.
+    #[doc(hidden)]
+    pub fn feeders(&self, reader: &Rule) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| rule.feeds(reader))
+    }
+}
+
+impl Rule {
+    pub fn feeds(&self, reader: &Self) -> bool {
+        self.output.insert.is_some_and(|insert| reader.inputs.iter().any(|i| i.ty == insert.ty))
+    }
+
+    fn keep_everything(&mut self, program: &Program) {
+        let mut width = self.stage.width;
+        let mut bind_all = |(step, bindings): (usize, &mut Vec<Binding>)| {
+            let fields = program.schemas[self.inputs[step].ty].fields.len() + 1;
+            bindings.extend(
+                (0..fields).map(|field| Binding { field: Some(field), slot: width + field }),
+            );
+            width += fields;
+        };
+        match &mut self.source {
+            Source::Stream => {}
+            Source::Pattern(pattern) => {
+                pattern
+                    .atoms
+                    .iter_mut()
+                    .map(|atom| &mut atom.bindings)
+                    .enumerate()
+                    .for_each(&mut bind_all);
+                pattern.width = width;
+            }
+            Source::Steps(steps) => {
+                steps
+                    .steps
+                    .iter_mut()
+                    .map(|step| &mut step.bindings)
+                    .enumerate()
+                    .for_each(&mut bind_all);
+                steps.width = width;
+            }
+        }
+        self.stage.width = width;
+        self.stage.kept = (0..width).collect();
+    }
+
+    fn judging_where(&self) -> Self {
+        let Self { name, stage, wording, .. } = self.clone();
+        let Stage { width, priors, windows, kept, looks_back, filter, .. } = stage;
+        Self {
+            name: format!("where:{name}"),
+            stage: Stage { width, priors, windows, kept, looks_back, ..Stage::default() },
+            output: Output { having: filter, ..Output::plain(Vec::new(), Vec::new()) },
+            wording: Wording { having: wording.filter.clone(), ..wording },
+            ..self.clone()
+        }
+    }
+
+    /// How long an event can bear on its results, if time alone sets a limit.
+    pub fn memory(&self) -> Option<Period> {
+        let of_source = match &self.source {
+            Source::Stream => 0,
+            Source::Pattern(pattern) if pattern.restarts => {
+                pattern.branches().into_iter().try_fold(0, |longest, branch| {
+                    let rest = pattern.opened_by_every(branch).map_or(&[][..], |(_, rest)| rest);
+                    Some(longest.max(duration_ms(&pattern.nodes, rest)?))
+                })?
+            }
+            // An attempt that is open keeps the next from opening.
+            Source::Pattern(_) | Source::Steps(_) => return None,
+        };
+        let Stage { windows, lanes, priors, .. } = &self.stage;
+        let is_bounded =
+            priors.is_empty() && lanes.iter().all(|lane| !lane.ever && !windows.panes.is_empty());
+        let of_pane = |pane: &Pane| {
+            let periods = pane.limits.iter().filter_map(|limit| match limit {
+                Limit::Time(period) if pane.batch.is_none() => Some(period.millis()),
+                _ => None,
+            });
+            periods.min()
+        };
+        let of_windows =
+            windows.panes.iter().try_fold(0, |longest, pane| Some(longest.max(of_pane(pane)?)))?;
+        is_bounded.then(|| Period::from_millis(of_source.saturating_add(of_windows)))
+    }
+}
+
+/// The longest that these can take, one after another.
+fn duration_ms(nodes: &[Node], sequence: &[usize]) -> Option<i64> {
+    let of = |node: &usize| duration_ms(nodes, &[*node]);
+    let is_not = |node: &&usize| matches!(nodes[**node], Node::Not(_));
+    sequence.iter().try_fold(0_i64, |total, node| {
+        let own = match &nodes[*node] {
+            Node::Within { period, .. } | Node::Interval(period) => {
+                period.as_const()?.as_double()? as i64
+            }
+            Node::Attempt { child, .. } | Node::While { child, .. } => of(child)?,
+            Node::FollowedBy(children) => duration_ms(nodes, children)?,
+            Node::And(children) | Node::Or(children) => children
+                .iter()
+                .filter(|child| !is_not(child))
+                .try_fold(0, |longest, child| Some(longest.max(of(child)?)))?,
+            _ => return None,
+        };
+        Some(total.saturating_add(own))
+    })
+}

@@ -1,0 +1,51 @@
+//! A rule's conditions as they were written, by which its results are accounted for.
+
+use super::{Expr, StepSet};
+
+#[derive(Clone, Debug, Default)]
+pub struct Wording {
+    /// One for each step, or one for the stream.
+    pub steps: Vec<StepWording>,
+    /// Conditions on what steps have bound, each tested once all of its steps are taken.
+    pub links: Vec<(StepSet, Condition)>,
+    /// The pattern, or the steps of a `CONDITION`. Empty for a stream.
+    pub pattern: String,
+    pub window: String,
+    pub filter: Vec<Condition>,
+    pub having: Vec<Condition>,
+    /// What each lane takes from a row.
+    pub lanes: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StepWording {
+    /// The type, after its tag if it has one.
+    pub label: String,
+    /// The same with its filter.
+    pub text: String,
+    pub conditions: Vec<Condition>,
+}
+
+/// One of the parts of a clause that must all hold.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    pub clause: Clause,
+    pub text: String,
+    pub test: Expr,
+    /// The values that decide it, each with its text.
+    pub terms: Vec<(String, Expr)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clause {
+    Filter,
+    Pattern,
+    Where,
+    Having,
+}
+
+impl Condition {
+    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        self.terms.iter_mut().map(|(_, value)| value).chain([&mut self.test])
+    }
+}
