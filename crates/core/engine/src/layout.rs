@@ -28,7 +28,8 @@ pub struct Layout([Vec<u8>; PARTS.len()]);
 
 /// A rule's layout.
 pub fn layout(program: &Program, rule: &Rule) -> Layout {
-    let Rule { mut inputs, mut source, mut stage, .. } = rule.clone();
+    let (mut inputs, mut source, mut stage) =
+        (rule.inputs.clone(), rule.source.clone(), rule.stage.clone());
     let mut gate = rule.gate().map(|gate| gate.conditions.clone());
     if forgets(&stage) {
         let filters = inputs.iter_mut().flat_map(|input| &mut input.filter);

@@ -68,6 +68,8 @@ pub enum FindingKind {
     Reset,
     /// The rule exceeded its budget.
     Suspended,
+    /// The inquiry went no further, as timers kept firing through a long silence.
+    Abandoned,
     /// No event of the type had come. The subject also names the rules that derive it.
     Missing,
     /// The window holds rows.

@@ -11,7 +11,7 @@ mod steps;
 
 use portent_epl::Program;
 use portent_epl::plan::{Dissection, Role, Site};
-use portent_event::{Batch, Event, Record, Timestamp};
+use portent_event::{Batch, Event, Period, Record, Timestamp};
 
 use self::account::Notebook;
 pub use self::account::{Account, Finding, FindingKind};
@@ -21,6 +21,10 @@ use crate::engine::Engine;
 use crate::evidence::Evidence;
 use crate::layout::{Layout, layout};
 use crate::output::Output;
+use crate::stage::earliest;
+
+/// A periodic timer would otherwise run for hours, given a moment years after the last event.
+const MAX_INSTANTS_IN_SILENCE: usize = 200_000;
 
 /// What an [`Inquiry`] is to find out.
 #[derive(Clone, Debug, Default)]
@@ -124,9 +128,7 @@ impl Inquiry {
             next.specimen.succeed(&self.specimen);
         } else if let Some(now) = engine.now() {
             next.specimen.advance(now, &mut self.log);
-            let reset =
-                Finding::new(FindingKind::Reset, &self.question.rule, now, Evidence::default());
-            self.log.notebook.note(Vec::new(), reset);
+            self.note(FindingKind::Reset);
         }
         next.specimen.seen = std::mem::take(&mut self.specimen.seen);
         *self = Self { log: std::mem::take(&mut self.log), is_over: self.is_over, ..next };
@@ -136,9 +138,34 @@ impl Inquiry {
     /// Takes the next record, as [`Engine::handle`] does.
     pub fn handle(&mut self, record: Record<'_>) {
         self.is_over |= self.question.at.is_some_and(|at| record.time > at);
-        if self.is_over {
-            return;
+        if !self.is_over && self.run_timers(record.time) {
+            self.step(record);
         }
+    }
+
+    /// Takes one instant at a time, so that what timers give never piles up. False if it gave up.
+    fn run_timers(&mut self, until: Timestamp) -> bool {
+        for _ in 0..MAX_INSTANTS_IN_SILENCE {
+            let due = earliest(self.supply.engine.schedule.next_due(), self.specimen.next_due());
+            let soonest = self.supply.engine.now().map(|now| now + Period::from_millis(1));
+            let Some(time) = due.and(due.max(soonest)).filter(|time| *time < until) else {
+                return true;
+            };
+            self.step(Record { time, event: None });
+        }
+        (self.question.at, self.is_over) = (self.supply.engine.now(), true);
+        self.note(FindingKind::Abandoned);
+        false
+    }
+
+    fn note(&mut self, kind: FindingKind) {
+        let now = self.supply.engine.now().unwrap_or_default();
+        self.log
+            .notebook
+            .note(Vec::new(), Finding::new(kind, &self.question.rule, now, Evidence::default()));
+    }
+
+    fn step(&mut self, record: Record<'_>) {
         let entity = &self.specimen.entity;
         let event = record.event.filter(|event| !entity.is_local || entity.may_own(*event));
         let Supply { program, engine, first_tap, events } = &mut self.supply;
@@ -165,6 +192,7 @@ impl Inquiry {
         let time = self.question.at.or(self.supply.engine.now()).unwrap_or_default();
         self.is_over = false;
         self.handle(Record { time, event: None });
+        let time = self.question.at.unwrap_or(time);
         let Log { mut account, notebook } = self.log;
         (account.time, account.findings) = (time, notebook.into_findings().collect());
         self.specimen.conclude(&mut account);

@@ -69,6 +69,11 @@ impl Specimen {
         self.appoint_witnesses();
     }
 
+    /// None of its timers is due before this.
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.engine.schedule.next_due()
+    }
+
     fn rule(&self) -> &plan::Rule {
         &self.program.plan()[0]
     }

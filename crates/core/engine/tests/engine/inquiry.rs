@@ -159,6 +159,14 @@ fn an_edit_keeps_or_resets_the_rule_as_it_does_live() {
 }
 
 #[test]
+fn a_periodic_timer_is_not_followed_for_ever() {
+    let program = program("select 1 from pattern [every timer:interval(1 sec)]");
+    let account = ask(&program, question("r", None, Some(i64::MAX)), &events(&program, "T,0,a,,"));
+    assert_eq!(account.time.millis() as u64, account.matches * 1000);
+    assert_eq!(account.findings[0].kind, FindingKind::Abandoned);
+}
+
+#[test]
 fn an_account_says_how_far_back_it_rests() {
     for (rule, expected) in [
         ("select k from S(v > 0)", Some(3000)),
