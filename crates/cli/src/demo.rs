@@ -110,7 +110,8 @@ async fn show(
         (Table::with_rule_width("low_washer_fluid".len()), HashMap::new());
     while !driver.is_finished() || follower.idle().is_zero() {
         let mut response = follower.next().await?;
-        response.alarms.drain(..).for_each(|alarm| tally.entry(alarm.rule).or_default()[1] += 1);
+        let raised = response.alarms.drain(..).filter(|alarm| alarm.revision == 1);
+        raised.for_each(|alarm| tally.entry(alarm.rule).or_default()[1] += 1);
         response.matches.retain(|row| {
             tally.entry(row.rule.clone()).or_default()[0] += 1;
             let last_ms = last_match.insert((row.rule.clone(), row.entity.clone()), row.time_ms);

@@ -58,7 +58,7 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
         let reads: BTreeSet<_> = rule.inputs.iter().map(|input| name(input.ty)).collect();
         let gives = [
             rule.reports.then(|| "matches".to_owned()),
-            (rule.reports && rule.alarm.is_some()).then(|| "alarms".to_owned()),
+            rule.raises_alarms().then(|| "alarms".to_owned()),
             (rule.forecast().is_some() && rule.role != Role::Reader)
                 .then(|| "forecasts".to_owned()),
             rule.output.insert.map(|insert| format!("{} events", name(insert.ty))),

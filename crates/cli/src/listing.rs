@@ -31,7 +31,7 @@ pub(crate) struct Paging {
     page: Option<String>,
 }
 
-fn parse_time(text: &str) -> Result<i64, &'static str> {
+pub(crate) fn parse_time(text: &str) -> Result<i64, &'static str> {
     let text = text.trim();
     let instant = || text.parse::<jiff::Timestamp>().ok();
     let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.parse().ok()?).ok();

@@ -53,8 +53,8 @@ enum Command {
     Datasets(manage::datasets::DatasetsArgs),
     /// Start, follow and promote the optimizer's tuning jobs
     Jobs(Box<manage::jobs::JobsArgs>),
-    /// List an installation's alarms, last stored first
-    Alarms(alarms::AlarmsArgs),
+    /// List, acknowledge, shelve and clear an installation's alarms
+    Alarms(Box<alarms::AlarmsArgs>),
     /// Show, export and import what an installation has learned of its rules
     Models(models::ModelsArgs),
     /// Print an installation's matches and forecasts as they come

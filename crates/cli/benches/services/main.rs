@@ -104,7 +104,8 @@ fn time_to_resume(deployment: &mut Deployment, signal: Signal) -> Duration {
 /// Sorted. An alarm has the time of its reading, which is when that was due to be sent.
 fn latencies_ms(webhook: &Webhook, since_ms: i64) -> Vec<i64> {
     let latency = |delivery: receiver::Delivery| {
-        let time_ms = delivery.event()["data"]["time"].as_i64().filter(|time| *time >= since_ms)?;
+        let event = Some(delivery.event()).filter(|event| event["data"]["change"] == "raised")?;
+        let time_ms = event["data"]["time"].as_i64().filter(|time| *time >= since_ms)?;
         Some(delivery.received_ms - time_ms)
     };
     let mut latencies: Vec<_> = webhook.deliveries().into_iter().filter_map(latency).collect();

@@ -5,9 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
-use portent_tune::{Backtest, Episode};
+use portent_tune::{Backtest, Delivered, Episode};
 
-use super::print::{write_episodes, write_scores};
+use super::print::{write_delivered, write_episodes, write_scores};
 use super::{Format, HistoryArgs, conclude, write_json};
 use crate::Exit;
 
@@ -19,19 +19,31 @@ pub(crate) struct BacktestArgs {
     /// Compare with another version of the rules, which --set does not touch
     #[arg(long, value_name = "FILE")]
     against: Option<PathBuf>,
+
+    /// Also score the alarms as they would be delivered, with their delays and deadbands
+    #[arg(long)]
+    delivered: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Scores {
+    #[serde(flatten)]
+    backtest: Backtest,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivered: Option<Delivered>,
 }
 
 #[derive(serde::Serialize)]
 struct Printed<'a> {
     #[serde(flatten)]
-    backtest: &'a Backtest,
+    scores: &'a Scores,
     #[serde(flatten)]
     comparison: Option<Comparison<'a>>,
 }
 
 #[derive(serde::Serialize)]
 struct Comparison<'a> {
-    against: &'a Backtest,
+    against: &'a Scores,
     /// The labels that only these rules find.
     gained: Vec<&'a Episode>,
     /// The labels that only the other version finds.
@@ -39,7 +51,7 @@ struct Comparison<'a> {
 }
 
 pub(crate) fn backtest(
-    BacktestArgs { history: args, against }: &BacktestArgs,
+    BacktestArgs { history: args, against, delivered }: &BacktestArgs,
 ) -> anyhow::Result<()> {
     if against.is_some() && args.input.events == Path::new("-") {
         eprintln!("error: --against reads the events twice, so they must be in a file");
@@ -47,27 +59,36 @@ pub(crate) fn backtest(
     }
     let mut bad_lines = 0;
     // The other version may declare other fields, so each reads the events for itself.
-    let mut score = |path: &Path, settings| -> anyhow::Result<Backtest> {
+    let mut score = |path: &Path, settings| -> anyhow::Result<Scores> {
         let rules = args.load_rules(path, settings)?;
         let recording = args.load(&rules, &args.input.events, &args.labels)?;
         bad_lines += recording.bad_lines;
-        Ok(portent_tune::backtest(&rules, recording.history(), &args.scoring.scoring())?)
+        let (history, scoring) = (recording.history(), &args.scoring.scoring());
+        let delivered =
+            delivered.then(|| portent_tune::backtest_delivered(&rules, history, scoring));
+        let backtest = portent_tune::backtest(&rules, history, scoring)?;
+        Ok(Scores { backtest, delivered: delivered.transpose()? })
     };
-    let backtest = &score(&args.rules, &args.settings)?;
+    let scores @ Scores { backtest, .. } = &score(&args.rules, &args.settings)?;
     let other = against.as_deref().map(|path| score(path, &[])).transpose()?;
     let comparison = other.as_ref().map(|against| Comparison {
         against,
-        gained: found_only_by(backtest, against),
-        lost: found_only_by(against, backtest),
+        gained: found_only_by(backtest, &against.backtest),
+        lost: found_only_by(&against.backtest, backtest),
     });
 
     if args.format == Format::Json {
-        write_json(&Printed { backtest, comparison })?;
+        write_json(&Printed { scores, comparison })?;
     } else {
         let out = &mut io::stdout().lock();
-        let mut versions = vec![(args.rules.display().to_string(), backtest)];
+        let mut versions = vec![(args.rules.display().to_string(), scores)];
         versions.extend(against.iter().map(|path| path.display().to_string()).zip(&other));
-        write_scores(out, &versions)?;
+        let matched = versions.iter().map(|(name, scores)| (name.clone(), &scores.backtest));
+        write_scores(out, &Vec::from_iter(matched))?;
+        write_delivered(
+            out,
+            versions.iter().filter_map(|(name, it)| Some((name, it.delivered.as_ref()?))),
+        )?;
         if let Some(Comparison { gained, lost, .. }) = comparison {
             write_episodes(out, "Found, and missed by the other version", gained)?;
             write_episodes(out, "Missed, and found by the other version", lost)?;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use portent_event::Period;
-use portent_tune::{Backtest, Episode, Parameters, Tuning};
+use portent_tune::{Backtest, Delivered, Episode, Parameters, Tuning};
 
 use crate::report::{Columns, counted, period, timestamp};
 
@@ -74,6 +74,45 @@ pub(super) fn write_scores(out: &mut impl Write, named: &[(String, &Backtest)]) 
     });
     Columns::new(["", "false alarms a day", "an entity-day", "median delay", "longest"])
         .write(out, rows)
+}
+
+/// Writes nothing if there are none.
+pub(super) fn write_delivered<'a>(
+    out: &mut impl Write,
+    named: impl Iterator<Item = (&'a String, &'a Delivered)>,
+) -> io::Result<()> {
+    let mut rows = named
+        .map(|(name, Delivered { alarms, repeats, score, delay, .. })| {
+            let [alarms, repeats, hits, misses, wrong] =
+                [*alarms, *repeats, score.hits, score.misses, score.false_alarms]
+                    .map(|n| n.to_string());
+            let delay = delay.map_or(String::new(), |it| period(Period::from_millis(it.median_ms)));
+            [
+                format!("{name} "),
+                alarms,
+                format!("{:.3}", score.f1),
+                hits,
+                misses,
+                wrong,
+                repeats,
+                delay,
+            ]
+        })
+        .peekable();
+    if rows.peek().is_some() {
+        writeln!(out)?;
+    }
+    Columns::new([
+        "as delivered",
+        "alarms",
+        "F1",
+        "hits",
+        "misses",
+        "false",
+        "repeats",
+        "median delay",
+    ])
+    .write(out, rows)
 }
 
 pub(super) fn write_episodes(

@@ -96,3 +96,39 @@ fn faults_exit_1_and_wrong_usage_exits_2() {
     tune("--test-events test.csv").exits(2);
     tune("--set nu=1").exits(2).says("there is no variable `nu`");
 }
+
+#[test]
+fn a_backtest_scores_alarms_as_they_would_be_delivered() {
+    let delivered = |alarm: &str| {
+        let rules = format!(
+            "create schema Tank(truck string, litres double);
+             @name('low') {alarm} select truck, litres from Tank(litres < 60);
+             @name('full') select truck from Tank(litres > 95);"
+        );
+        // A reading a minute: a blip, and then a labelled stretch that hovers about 50.
+        let litres = [90, 40, 90, 90, 90, 90, 40, 40, 55, 55, 55, 40, 40, 90];
+        let rows =
+            (0..).zip(litres).map(|(minute, litres)| format!("{},T1,{litres}\n", 60_000 * minute));
+        let folder = Folder::new()
+            .with("rules.epl", rules)
+            .with("events.csv", format!("time,truck,litres\n{}", String::from_iter(rows)))
+            .with("labels.csv", "start,end\n360000,720000\n");
+        folder.portent(
+            "backtest --rules rules.epl --events events.csv --labels labels.csv --rule low \
+             --time-unit ms --delivered --format json",
+        )
+    };
+    let limit = "level=3, value='litres', below=50";
+    for (more, [alarms, repeats, false_alarms, hits]) in [
+        ("off_delay='90 sec'", [3, 1, 1, 1]),
+        ("off_delay='90 sec', deadband=10", [2, 0, 1, 1]),
+        ("off_delay='90 sec', deadband=10, on_delay='1 min'", [1, 0, 0, 1]),
+        ("cleared_by='full'", [2, 0, 1, 1]),
+        ("cleared_by='full', deadband=10", [1, 0, 1, 0]),
+    ] {
+        let score = &parsed(delivered(&format!("@alarm({limit}, {more})")))["delivered"];
+        let found = ["alarms", "repeats", "false_alarms", "hits"].map(|key| &score[key]);
+        assert_eq!(found, [alarms, repeats, false_alarms, hits], "{more}");
+    }
+    delivered("").exits(1).says("no alarm comes of `low`");
+}

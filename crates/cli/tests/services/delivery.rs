@@ -1,6 +1,9 @@
 //! Alarms on their way to webhooks and Alertmanager, and the trace that follows one.
 
+mod life_cycle;
+
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
@@ -36,6 +39,20 @@ fn start(flags: impl FnOnce(&Installation) -> Vec<String>) -> Deployment {
 fn report(deployment: &Deployment, truck: &str, litres: u32, headers: &[(&str, &str)]) {
     let reading = json!({ "truck": truck, "mac": "AAA8", "litres": litres }).to_string();
     assert_eq!(post(&format!("{}/v1/events", deployment.ingest()), headers, reading).0, 200);
+}
+
+fn alertmanager(installation: &Installation, address: SocketAddr) -> Process {
+    let config = "route: { receiver: none }\nreceivers: [{ name: none }]";
+    let config = installation.file("alertmanager.yml", config);
+    let mut command = Command::new("prometheus-alertmanager");
+    command.args(["--config.file", &config, "--storage.path", &format!("{config}.data")]);
+    command.args([&format!("--web.listen-address={address}"), "--cluster.listen-address="]);
+    Process::start(&mut command)
+}
+
+/// Those that have not ended, if Alertmanager answers.
+fn alerts(address: SocketAddr) -> Option<Vec<Value>> {
+    serde_json::from_str(&http_get(address, "/api/v2/alerts")?.1).ok()
 }
 
 #[test]
@@ -82,17 +99,8 @@ fn alertmanager_shows_the_alarm_whatever_its_names() {
     let truck = "T\"1 {{ é }}";
     report(&deployment, truck, 0, &[]);
 
-    let config = "route: { receiver: none }\nreceivers: [{ name: none }]";
-    let config = deployment.installation.file("alertmanager.yml", config);
-    let mut command = Command::new("prometheus-alertmanager");
-    command.args(["--config.file", &config, "--storage.path", &format!("{config}.data")]);
-    command.args([&format!("--web.listen-address={address}"), "--cluster.listen-address="]);
-    let _alertmanager = Process::start(&mut command);
-    let alerts = wait_for("two alerts", || {
-        let alerts: Vec<Value> =
-            serde_json::from_str(&http_get(address, "/api/v2/alerts")?.1).ok()?;
-        (alerts.len() == 2).then_some(alerts)
-    });
+    let _alertmanager = alertmanager(&deployment.installation, address);
+    let alerts = wait_for("two alerts", || alerts(address).filter(|alerts| alerts.len() == 2));
     let alert = alerts.iter().find(|alert| alert["labels"]["alertname"] == "empty").unwrap();
     assert_eq!([&alert["labels"]["entity"], &alert["labels"]["level"]], [truck, "6"]);
     assert_eq!(
@@ -148,6 +156,7 @@ fn one_trace_follows_a_reading_from_ingest_to_its_webhook() {
         ("semantic", "semantic"),
         ("matcher", "matcher"),
         ("alarm-sink", "alarm-sink"),
+        ("alarm-sink", "alarm-register"),
         ("alarm-sink", "deliver"),
     ] {
         let child =

@@ -143,6 +143,19 @@ impl Results {
         self.0.iter().filter(|line| wanted.iter().all(|part| line.contains(part))).count()
     }
 
+    /// How many alarms a rule of the simulated fleet raises: one for each run of a sensor's matches.
+    pub(crate) fn alarms(&self, rule: &str) -> usize {
+        const OFF_DELAY_MS: i64 = 5 * 60_000;
+        let lines = self.0.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let matches = lines.filter(|line| line["kind"] == "match" && line["rule"] == rule);
+        let mut moments = Vec::from_iter(matches.map(|line| {
+            let sensor = ["vehicle", "mac"].map(|field| line["fields"][field].to_string());
+            (sensor, line["time"].as_i64().unwrap())
+        }));
+        moments.sort();
+        moments.chunk_by(|a, b| a.0 == b.0 && b.1 - a.1 < OFF_DELAY_MS).count()
+    }
+
     fn assert_equals(&self, expected: &Self) {
         let only_in = |a: &Self, b: &Self| {
             let lines = a.0.iter().filter(|line| b.0.binary_search(line).is_err());

@@ -127,7 +127,7 @@ fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     assert!(sender.wait().success());
     deployment.assert_gives(&fleet.expected, &tail);
 
-    let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.count("match", rule)).sum();
+    let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.alarms(rule)).sum();
     let alarms = wait_for("every alarm to be stored", || {
         let limit = (raised + 1).to_string();
         let query =

@@ -99,7 +99,7 @@ fn alarms_go_on_without_the_predictor_and_it_catches_up() {
     deployment.send(&events);
     let thefts =
         ["alarms", "--server", &deployment.server(), "--rule", "fuel_theft", "--format", "jsonl"];
-    let raised = expected.count("match", "fuel_theft");
+    let raised = expected.alarms("fuel_theft");
     assert!(raised > 0);
     wait_for("every alarm", || (portent(&thefts).lines().count() == raised).then_some(()));
 

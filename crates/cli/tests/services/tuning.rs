@@ -62,11 +62,11 @@ impl Site {
         (labels, thefts)
     }
 
-    /// Of one version's alarms: how many are false, and how many thefts have one.
+    /// Of one version's matches: how many are false, and how many thefts have one.
     fn judge(&self, version: u64, thefts: &[(String, i64, i64)]) -> (usize, usize) {
-        self.manage("tail --idle-exit 1s");
-        let mut alarms = json_lines(&self.manage("alarms --rule fuel_theft --all --format jsonl"));
-        alarms.retain(|alarm| alarm["version"] == version);
+        let tail = "tail --from-start --ids --forecasts off --idle-exit 1s --format jsonl";
+        let mut alarms = json_lines(&self.manage(tail));
+        alarms.retain(|row| row["rule"] == "fuel_theft" && row["version"] == version);
         let shows = |alarm: &Value, (vehicle, start, end): &(String, i64, i64)| {
             alarm["entity"] == **vehicle
                 && (*start..end + 60_000).contains(&alarm["time"].as_i64().unwrap())

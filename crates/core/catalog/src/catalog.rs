@@ -86,6 +86,12 @@ impl Catalog {
         self.entities.iter().filter(|(_, entity)| entity.is_retired).map(|(name, _)| name.as_str())
     }
 
+    /// The attributes that an entity has, by name.
+    pub fn attributes_of(&self, entity: &str) -> impl Iterator<Item = (&str, &Value)> {
+        let values = self.entity(&entity.into()).map_or(&[][..], |entity| &entity.attributes);
+        self.attributes.iter().map(String::as_str).zip(values).filter(|(_, value)| !value.is_null())
+    }
+
     pub(crate) fn entity(&self, name: &Text) -> Option<&Entity> {
         self.entities.get(name).or(self.unlisted.as_ref())
     }

@@ -93,7 +93,7 @@ pub fn backtest(
 }
 
 impl Score {
-    fn new(hits: usize, false_alarms: usize, labelled: usize) -> Self {
+    pub(crate) fn new(hits: usize, false_alarms: usize, labelled: usize) -> Self {
         let ratio = |part: usize, whole: usize| part as f64 / whole.max(1) as f64;
         Self {
             precision: ratio(hits, hits + false_alarms),
@@ -106,18 +106,27 @@ impl Score {
     }
 }
 
+impl Delay {
+    pub(crate) fn of(found: &[Episode]) -> Option<Self> {
+        let mut delays: Vec<i64> =
+            found.iter().filter_map(|l| Some((l.first_alarm? - l.start).millis())).collect();
+        delays.sort_unstable();
+        delays.last().map(|&max_ms| Self { median_ms: delays[delays.len() / 2], max_ms })
+    }
+}
+
 impl Backtest {
     pub(crate) fn new(target: &Target, timeline: &Timeline<'_>, alarms: &[Alarm]) -> Self {
         let truth = Truth::new(&timeline.labels);
         let mut alarms = alarms.to_vec();
         alarms.sort_by_key(|alarm| (alarm.sample, alarm.time_ms));
 
+        let moment =
+            |&alarm: &Alarm| Sample { time_ms: alarm.time_ms, entity: timeline.entity_of(alarm) };
         let (found, misses): (Vec<_>, Vec<_>) =
-            labels(timeline, &alarms).partition(|label| label.first_alarm.is_some());
+            labels(timeline, Moments::new(alarms.iter().map(moment)))
+                .partition(|label| label.first_alarm.is_some());
         let false_alarms = false_runs(timeline, &truth, &alarms);
-        let mut delays: Vec<i64> =
-            found.iter().filter_map(|l| Some((l.first_alarm? - l.start).millis())).collect();
-        delays.sort_unstable();
 
         let days = |samples| {
             let (first_ms, last_ms) = timeline.extent_ms(samples);
@@ -137,9 +146,7 @@ impl Backtest {
             episode: Score::new(found.len(), false_alarms.len(), timeline.labels.len()),
             false_alarms_per_day: rate(days(0..timeline.samples.len())),
             false_alarms_per_entity_day: rate(entities.map(|e| days(timeline.samples_of(e))).sum()),
-            delay: delays
-                .last()
-                .map(|&max_ms| Delay { median_ms: delays[delays.len() / 2], max_ms }),
+            delay: Delay::of(&found),
             found,
             misses,
             false_alarms,
@@ -156,10 +163,8 @@ fn sample_score(timeline: &Timeline<'_>, truth: &Truth, alarms: &[Alarm]) -> Sco
     Score::new(hits, alarmed.count() - hits, timeline.samples.iter().filter(is_labelled).count())
 }
 
-fn labels(timeline: &Timeline<'_>, alarms: &[Alarm]) -> impl Iterator<Item = Episode> {
-    let moment =
-        |&alarm: &Alarm| Sample { time_ms: alarm.time_ms, entity: timeline.entity_of(alarm) };
-    let moments = Moments::new(alarms.iter().map(moment));
+/// Each label, with the first of the alarms' moments within it.
+pub(crate) fn labels(timeline: &Timeline<'_>, moments: Moments) -> impl Iterator<Item = Episode> {
     timeline.labels.iter().map(move |placed| Episode {
         start: placed.label.start,
         end: placed.label.end,

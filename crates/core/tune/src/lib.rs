@@ -31,12 +31,13 @@
 //! | step | modules |
 //! | --- | --- |
 //! | which rules, events and labels count | `rules`, `target`, `labels`, `entities`, `timeline` |
-//! | alarms to scores | `backtest`, `objective` |
+//! | alarms to scores | `backtest`, `delivered`, `objective` |
 //! | a point to its score | `space`, `problem`, `sweep` |
 //! | the choice of points | `shape`, `search`, `finish` |
 //! | the result | `tuning`, `verdict`, `report` |
 
 mod backtest;
+mod delivered;
 mod entities;
 mod error;
 mod finish;
@@ -58,6 +59,7 @@ mod tuning;
 mod verdict;
 
 pub use backtest::{Backtest, Delay, Episode, Score, backtest};
+pub use delivered::{Delivered, backtest_delivered};
 pub use error::Error;
 pub use labels::{History, Label, Labels};
 pub use objective::{Objective, Unit};

@@ -1,5 +1,6 @@
 //! The protobuf messages of `proto/`, and their conversions to and from Portent's own types.
 
+mod alarms;
 mod forecasts;
 mod matches;
 mod rule_set;

@@ -1,7 +1,17 @@
 //! The log of matches.
 
+use portent_alarm as life;
+use portent_epl::plan;
+use portent_event::{Period, Value};
+
 use crate::r#match::v1::match_entry::Kind;
-use crate::r#match::v1::{Match, MatchEntry, MatchLog};
+use crate::r#match::v1::{Clearance, Match, MatchEntry, MatchLog, Signal, Verdict};
+
+const VERDICTS: [(life::Verdict, Verdict); 3] = [
+    (life::Verdict::Abnormal, Verdict::Abnormal),
+    (life::Verdict::Deadband, Verdict::Deadband),
+    (life::Verdict::Normal, Verdict::Normal),
+];
 
 impl MatchLog {
     /// A log of one entry.
@@ -15,5 +25,47 @@ impl MatchLog {
             Kind::Match(row) => Some(row),
             _ => None,
         })
+    }
+}
+
+impl Signal {
+    /// What one of a rule's rows means for alarms.
+    pub fn of(alarm: &plan::Alarm, row: &[Value]) -> Self {
+        let life::Signal { verdict, key, sensor, quantity, level, policy, clears } =
+            alarm.signal(row);
+        let verdict = VERDICTS.iter().find(|(own, _)| Some(*own) == verdict);
+        let clearance = |life::Clearance { rule, key, sensor }| Clearance { rule, key, sensor };
+        Self {
+            sensor,
+            quantity,
+            level,
+            key,
+            verdict: verdict.map_or(Verdict::Unspecified, |(_, wire)| *wire).into(),
+            on_delay_ms: policy.on_delay.millis(),
+            off_delay_ms: policy.off_delay.map(Period::millis),
+            latches: policy.latches,
+            clears: clears.into_iter().map(clearance).collect(),
+        }
+    }
+}
+
+impl From<Signal> for life::Signal {
+    fn from(signal: Signal) -> Self {
+        let verdict = VERDICTS.iter().find(|(_, wire)| *wire == signal.verdict());
+        let clearance = |Clearance { rule, key, sensor }| life::Clearance { rule, key, sensor };
+        let period = |length_ms: i64| Period::from_millis(length_ms.max(0));
+        Self {
+            verdict: verdict.map(|(own, _)| *own),
+            key: signal.key,
+            sensor: signal.sensor,
+            quantity: signal.quantity,
+            level: signal.level.min(plan::Alarm::MAX_LEVEL as u32),
+            policy: life::Policy {
+                on_delay: period(signal.on_delay_ms),
+                off_delay: signal.off_delay_ms.map(period),
+                latches: signal.latches,
+            },
+            clears: signal.clears.into_iter().map(clearance).collect(),
+        }
     }
 }

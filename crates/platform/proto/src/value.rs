@@ -1,11 +1,9 @@
 //! Single values.
 
-use portent_epl::plan::Alarm;
 use portent_event::Value;
 
 use crate::event::v1::value::Kind;
 use crate::event::v1::{self as wire, Field, List};
-use crate::r#match::v1::Signal;
 
 /// A value as a message.
 pub fn to_wire(value: &Value) -> wire::Value {
@@ -47,18 +45,6 @@ pub fn text_of(value: &Value) -> String {
         Value::Double(number) => number.to_string(),
         Value::Bool(value) => value.to_string(),
         _ => String::new(),
-    }
-}
-
-impl Signal {
-    /// The alarm of a rule, for one of its rows.
-    pub fn of(Alarm { sensor, quantity, level }: &Alarm, row: &[Value]) -> Self {
-        Self {
-            sensor: text_of(sensor.of(row)),
-            quantity: text_of(quantity.of(row)),
-            level: (level.of(row).as_double().unwrap_or(0.0).round() as u32)
-                .min(Alarm::MAX_LEVEL as u32),
-        }
     }
 }
 

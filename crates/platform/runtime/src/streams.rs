@@ -46,7 +46,9 @@ pub const MATCHES: Stream = stream("matches", Keep::UntilProcessed(DAY), 8);
 pub const PROGRESS: Stream = stream("progress", Keep::For(DAY), 8);
 /// What the predictor says.
 pub const FORECASTS: Stream = stream("forecasts", Keep::For(DAY), 4);
-/// Stored alarms. A destination that is down must not hold up the others.
+/// From the alarm sink's partitions, and the predictor, to the register of alarms.
+pub const TRANSITIONS: Stream = stream("transitions", Keep::UntilProcessed(HOUR), 4);
+/// Every update of every alarm. A destination that is down must not hold up the others.
 pub const ALARMS: Stream = stream("alarms", Keep::For(DAY.saturating_mul(90)), 8);
 /// Input that was rejected.
 pub const DEAD: Stream = stream("dead", Keep::For(DAY.saturating_mul(14)), 2);
@@ -61,9 +63,22 @@ pub const STATE: Stream = stream("state", Keep::Latest, 4);
 const TUNING: Stream = stream("tuning", Keep::Latest, 2);
 const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
 
-pub(crate) const ALL: [Stream; 14] = [
-    STATE, BLOBS, CONTROL, APPLIED, READINGS, EVENTS, FORWARDED, MATCHES, PROGRESS, FORECASTS,
-    ALARMS, DEAD, DEVICES, TUNING,
+pub(crate) const ALL: [Stream; 15] = [
+    STATE,
+    BLOBS,
+    CONTROL,
+    APPLIED,
+    READINGS,
+    EVENTS,
+    FORWARDED,
+    MATCHES,
+    PROGRESS,
+    FORECASTS,
+    TRANSITIONS,
+    ALARMS,
+    DEAD,
+    DEVICES,
+    TUNING,
 ];
 
 /// The one subject of [`CONTROL`].
@@ -90,6 +105,8 @@ pub const LOCAL_MATCHER: &str = "matcher";
 pub const SHARED_MATCHER: &str = "matcher-shared";
 /// The predictor's stage.
 pub const PREDICTOR: &str = "predictor";
+/// The alarm sink's stage that has one partition, and is the only writer of [`ALARMS`].
+pub const REGISTER: &str = "alarm-register";
 
 impl Stream {
     /// The subject on which one writer feeds a partition.

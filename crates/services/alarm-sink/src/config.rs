@@ -11,7 +11,7 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
 
-use crate::destination::{Destination, Limits, Protocol, Signer};
+use crate::destination::{Destination, Limits, Protocol, Route, Signer};
 
 const RESOLVE_AFTER: Duration = Duration::from_secs(5 * 60);
 const LONGEST_PERIOD: Duration = Duration::from_secs(90 * 24 * 3_600);
@@ -38,6 +38,10 @@ pub struct Args {
     /// A TOML file of further destinations
     #[arg(long, env = "PORTENT_DESTINATIONS", value_name = "FILE")]
     destinations: Option<PathBuf>,
+
+    /// Deliver alarms even on the replay clock
+    #[arg(long, env = "PORTENT_NOTIFY_ON_REPLAY")]
+    notify_on_replay: bool,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +64,23 @@ struct Settings {
     give_up_after: Option<String>,
     timeout: Option<String>,
     concurrency: Option<usize>,
+    group_floods: Option<String>,
+    rule_sets: Option<Choice>,
+    rules: Option<Choice>,
+    min_level: Option<u32>,
+    #[serde(default)]
+    attributes: BTreeMap<String, Choice>,
+}
+
+/// One value, or any of several.
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected text, a number, true, false or a list of those")]
+enum Choice {
+    Text(String),
+    Whole(i64),
+    Number(f64),
+    Truth(bool),
+    List(Vec<Choice>),
 }
 
 #[derive(Deserialize)]
@@ -94,8 +115,12 @@ impl Args {
             all.extend(listed.with_context(|| path.display().to_string())?);
         }
         let mut names = BTreeSet::new();
-        for Destination { name, .. } in &all {
-            ensure!(names.insert(name), "two destinations are called `{name}`; rename or drop one");
+        for Destination { name, hears_replays, .. } in &mut all {
+            ensure!(
+                names.insert(&*name),
+                "two destinations are called `{name}`; rename or drop one"
+            );
+            *hears_replays = self.notify_on_replay;
         }
         Ok(all)
     }
@@ -150,6 +175,7 @@ impl Settings {
     fn alertmanager(&self, name: &str, folder: &Path) -> anyhow::Result<Vec<Destination>> {
         const ALERTS: &str = "/api/v2/alerts";
         ensure!(self.secret.is_none(), "`secret` is for webhooks; use `authorization`");
+        ensure!(self.group_floods.is_none(), "`group_floods` is for webhooks; remove it");
         let resolve_after = period("resolve_after", &self.resolve_after, RESOLVE_AFTER)?;
         let replica = |mut url: Url| {
             let base = url.path().trim_end_matches('/').trim_end_matches(ALERTS).to_owned();
@@ -180,7 +206,9 @@ impl Settings {
         folder: &Path,
     ) -> anyhow::Result<Destination> {
         let usual = Limits::default();
+        let grouping = period("group_floods", &self.group_floods, Duration::ZERO)?;
         let limits = Limits {
+            group_floods: Some(grouping).filter(|interval| !interval.is_zero()),
             concurrency: self.concurrency.unwrap_or(usual.concurrency),
             timeout: period("timeout", &self.timeout, usual.timeout)?,
             give_up_after: period("give_up_after", &self.give_up_after, usual.give_up_after)?,
@@ -188,7 +216,38 @@ impl Settings {
         ensure!((1..=256).contains(&limits.concurrency), "`concurrency` must be from 1 to 256");
         let header = |source: &Source| anyhow::Ok(HeaderValue::try_from(source.secret(folder)?)?);
         let authorization = self.authorization.as_ref().map(header).transpose();
-        Destination::new(name, url, protocol, authorization.context("`authorization`")?, limits)
+        let authorization = authorization.context("`authorization`")?;
+        Destination::new(name, url, protocol, authorization, limits, self.route()?)
+    }
+
+    fn route(&self) -> anyhow::Result<Route> {
+        let min_level = self.min_level.unwrap_or(0);
+        ensure!(min_level <= 6, "`min_level` must be from 0 to 6");
+        let listed = |key: &str, choice: &Choice| {
+            let texts = Some(choice.texts()).filter(|texts| !texts.is_empty());
+            texts.with_context(|| format!("`{key}` is empty, so no alarm would pass"))
+        };
+        let attributes =
+            self.attributes.iter().map(|(name, c)| Ok((name.clone(), listed(name, c)?)));
+        Ok(Route {
+            rule_sets: self.rule_sets.as_ref().map(|sets| listed("rule_sets", sets)).transpose()?,
+            rules: self.rules.as_ref().map(|rules| listed("rules", rules)).transpose()?,
+            min_level,
+            attributes: attributes.collect::<anyhow::Result<_>>()?,
+        })
+    }
+}
+
+impl Choice {
+    /// As an alarm's attributes are spelt.
+    fn texts(&self) -> Vec<String> {
+        match self {
+            Self::Text(text) => vec![text.clone()],
+            Self::Whole(number) => vec![number.to_string()],
+            Self::Number(number) => vec![number.to_string()],
+            Self::Truth(truth) => vec![truth.to_string()],
+            Self::List(items) => items.iter().flat_map(Self::texts).collect(),
+        }
     }
 }
 
@@ -242,6 +301,7 @@ mod tests {
     #[test]
     fn faults_are_named_and_values_are_not_repeated() {
         let hook = "[webhooks.a]\nurl = 'http://127.0.0.1/hunter2'\n";
+        let manager = "[alertmanagers.a]\nurl = 'http://127.0.0.1/hunter2'\n";
         for (body, expected) in [
             (format!("{hook}secret = 'hunter2'"), "[webhooks.a]: the secret: keep it out"),
             (format!("{hook}secret = {{ file = 'key' }}"), "cannot read /absent/key"),
@@ -251,6 +311,10 @@ mod tests {
             ("[webhooks]\na = 'http://127.0.0.1/hunter2'".to_owned(), "line 3: expected"),
             ("[webhooks.a]\nurl = hunter2".to_owned(), "line 3: "),
             ("[webhooks.a]\nurl = '127.0.0.1/hunter2'".to_owned(), "starts with http://"),
+            (format!("{manager}min_level = 7"), "`min_level` must be from 0 to 6"),
+            (format!("{manager}rules = []"), "`rules` is empty"),
+            (format!("{manager}attributes.fleet.x = 'hunter2'"), "line 4: expected text, a number"),
+            (format!("{manager}group_floods = '1min'"), "is for webhooks"),
             ("[webhooks.'a.>']".to_owned(), "must be 1 to 64 letters"),
         ] {
             let refusal = refusal(&body);

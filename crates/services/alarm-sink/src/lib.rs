@@ -1,15 +1,18 @@
 //! Stores alarms, and delivers them. `docs/alarms.md` is its manual.
 //!
-//! One stage turns matches into the stream of alarms, exactly once. Each destination then reads
-//! that stream at its own pace, at least once.
+//! Each partition's [`Store`] turns matches into updates of alarms, and one register completes
+//! them and writes the stream of alarms, exactly once. Each destination then reads that stream at
+//! its own pace, at least once.
 
 mod config;
 mod delivery;
 mod destination;
+mod register;
 mod store;
 
 pub use config::Args;
 use portent_runtime::Platform;
+pub use store::Store;
 use tokio::task::JoinSet;
 
 const NAME: &str = "alarm-sink";
@@ -24,6 +27,7 @@ pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }
     platform.health().pass(NAME);
+    jobs.spawn(register::serve(platform.clone()));
     jobs.spawn(store::serve(platform));
     while let Some(ending) = jobs.join_next().await {
         ending??;

@@ -15,7 +15,7 @@ use crate::changes::Changes;
 use crate::limits::Places;
 use crate::rules::Rules;
 use crate::watch::Watch;
-use crate::{history, models, status};
+use crate::{alarms, history, models, status};
 
 const MAX_CALLS: usize = 64;
 const MAX_WATCHES: usize = 128;
@@ -149,7 +149,14 @@ impl ConsoleService for Console {
     }
 
     async fn list_alarms(&self, request: Request<ListAlarmsRequest>) -> Answer<ListAlarmsResponse> {
-        self.answer("ListAlarms", history::alarms(&self.platform, request.into_inner())).await
+        self.answer("ListAlarms", alarms::list(&self.platform, request.into_inner())).await
+    }
+
+    async fn act_on_alarm(
+        &self,
+        request: Request<ActOnAlarmRequest>,
+    ) -> Answer<ActOnAlarmResponse> {
+        self.answer("ActOnAlarm", alarms::act(&self.platform, request.into_inner())).await
     }
 
     async fn list_dead_letters(

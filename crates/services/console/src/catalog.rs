@@ -10,7 +10,8 @@ use tonic::Status;
 
 use crate::changes::{Changes, Document, Index, Revision};
 use crate::page::Wanted;
-use crate::{history, limits};
+use crate::status::patiently;
+use crate::{history, limits, relay};
 
 pub(crate) struct Catalogs {
     pub(crate) platform: Platform,
@@ -35,7 +36,14 @@ impl Catalogs {
             }
         };
         let content = Kind::Catalog(control::Catalog { version: 0, source });
-        let receipt = self.changes.make(content, options.unwrap_or_default(), is_on_base).await?;
+        let options = options.unwrap_or_default();
+        let waits = options.wait_ms != Some(0);
+        let receipt = self.changes.make(content, options, is_on_base).await?;
+        if let Some(version) =
+            receipt.version.as_ref().filter(|_| waits && receipt.behind.is_empty())
+        {
+            patiently(relay::wait_for_register(&self.platform, version.number)).await?;
+        }
         Ok(ApplyCatalogResponse { receipt: Some(receipt) })
     }
 

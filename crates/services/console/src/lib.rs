@@ -2,6 +2,7 @@
 //!
 //! A replica has no state of its own. It reads what it needs from the bus, so any number may run.
 
+mod alarms;
 mod api;
 mod catalog;
 mod changes;

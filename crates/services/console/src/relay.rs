@@ -1,12 +1,22 @@
 //! Copies each change into every partition's log, so that a replay meets it at the same place.
+//! A catalog also goes to the register of alarms, which routes by its attributes.
 
-use portent_proto::control::v1::Change;
+use std::time::Duration;
+
+use portent_bus::{BusError, persist};
+use portent_proto::alarm::v1::TransitionLog;
+use portent_proto::control::v1::{Change, change};
 use portent_proto::reading::v1::{ReadingEntry, ReadingLog, reading_entry};
-use portent_runtime::streams::{CHANGES, READINGS};
+use portent_proto::state::v1::Cursor;
+use portent_runtime::streams::{CHANGES, READINGS, TRANSITIONS};
 use portent_runtime::{Input, Outbox, Platform, Stage, StageError, StageSpec};
 use prost::Message;
 
 const SPEC: StageSpec = StageSpec { name: "relay", partitions: 1, input: |_| CHANGES.to_owned() };
+
+const WRITER: &str = "control";
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Relay {
     partitions: u32,
@@ -17,12 +27,36 @@ pub(crate) async fn run(platform: &Platform) -> anyhow::Result<()> {
     platform.run_stage(SPEC, move |_, _| Ok(Relay { partitions })).await
 }
 
+/// Waits until every alarm that is raised from now on meets this version of the catalog, or a later.
+pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Result<(), BusError> {
+    let subject = TRANSITIONS.subject(0, WRITER);
+    // The last message is read as a log, since a large catalog is in a blob.
+    let mut reader = loop {
+        if let Some(last) = persist(|| platform.bus().last(&subject)).await? {
+            let cursor = Cursor { sequence: last.sequence - 1, ..Cursor::default() };
+            break platform.read(&subject, cursor);
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    };
+    loop {
+        let log = TransitionLog::decode(reader.next().await?.payload).unwrap_or_default();
+        if log.catalogs.iter().any(|catalog| catalog.version >= version) {
+            return Ok(());
+        }
+    }
+}
+
 impl Stage for Relay {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
-        let kind = Some(reading_entry::Kind::Change(Change::decode(input.payload.clone())?));
+        let change = Change::decode(input.payload.clone())?;
+        if let Some(change::Kind::Catalog(catalog)) = &change.kind {
+            let log = TransitionLog { catalogs: vec![catalog.clone()], ..TransitionLog::default() };
+            outbox.send(TRANSITIONS.subject(0, WRITER), &log);
+        }
+        let kind = Some(reading_entry::Kind::Change(change));
         let log = ReadingLog { entries: vec![ReadingEntry { kind }] };
         for partition in 0..self.partitions {
-            outbox.send(READINGS.subject(partition, "control"), &log);
+            outbox.send(READINGS.subject(partition, WRITER), &log);
         }
         Ok(1)
     }

@@ -163,7 +163,6 @@ impl Voice {
                 let retraction = matches!(output, Output::Retraction(_));
                 let alarm = program.plan()[row.rule].alarm.as_ref().filter(|_| !retraction);
                 speaker.send_match(Match {
-                    id: String::new(),
                     rule_set: set.name.clone(),
                     rule_set_version: set.version,
                     rule: program.rule_name(row.rule).to_owned(),
@@ -172,6 +171,7 @@ impl Voice {
                     fields: portent_proto::fields(&columns(row.rule), row.values),
                     retraction,
                     alarm: alarm.map(|alarm| Signal::of(alarm, row.values)),
+                    ..Match::default()
                 });
             }
             Derived::Result(fault) => speaker

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 
 use portent_forecast::News;
 use portent_forecast::model::Notice;
-use portent_proto::alarm::v1::{Alarm, AlarmLog, Warning, WarningState};
+use portent_proto::alarm::v1::{Alarm, TransitionLog, Warning, WarningState};
 use portent_proto::forecast::v1::report::Kind;
 use portent_proto::forecast::v1::{Forecast, ForecastLog, Outcome, Report, Withdrawal};
-use portent_proto::r#match::v1::{Match, MatchLog, match_entry};
+use portent_proto::r#match::v1::{Match, MatchLog, Verdict, match_entry};
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, Step};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::Outbox;
-use portent_runtime::streams::{ALARMS, FORECASTS, MATCHES, PREDICTOR, PROGRESS, predictor_of};
+use portent_runtime::streams::{
+    FORECASTS, MATCHES, PREDICTOR, PROGRESS, TRANSITIONS, predictor_of,
+};
 
 /// Which partition of which installation this is.
 pub(crate) struct Place {
@@ -104,8 +106,10 @@ impl<'a> Speaker<'a> {
             kind: Some(kind),
         };
         if let Some(alarm) = report.predicted.then(|| self.warning(&report, step, said)).flatten() {
-            let subject = format!("{}.warnings-{}", ALARMS.name, self.place.partition);
-            self.outbox.send(subject, &AlarmLog { alarms: vec![alarm] });
+            let subject =
+                TRANSITIONS.subject(0, format_args!("{PREDICTOR}-{}", self.place.partition));
+            self.outbox
+                .send(subject, &TransitionLog { alarms: vec![alarm], ..TransitionLog::default() });
         }
         let subject = format!("{}.{}", FORECASTS.name, self.place.partition);
         self.outbox.send(subject, &ForecastLog { reports: vec![report] });
@@ -121,7 +125,8 @@ impl<'a> Speaker<'a> {
             alarm.warning.as_mut()?.set_state(state);
             return Some(Alarm { id, time_ms, ..alarm });
         };
-        let signal = step?.alarm.clone()?;
+        let signal =
+            step?.alarm.clone().filter(|signal| signal.verdict() != Verdict::Unspecified)?;
         let warning = Warning {
             id: id.clone(),
             state: WarningState::Raised.into(),
@@ -141,6 +146,8 @@ impl<'a> Speaker<'a> {
             rule: report.rule.clone(),
             fields: forecast.fields.clone(),
             warning: Some(warning),
+            key: signal.key,
+            ..Alarm::default()
         };
         said.warnings.insert(report.attempt, alarm.clone());
         Some(alarm)

@@ -2,13 +2,13 @@
 
 use std::ops::RangeInclusive;
 
-use portent_event::{Period, Type};
+use portent_event::{Period, Type, Value};
 
 use super::alarm::Declared;
 use super::scope::Scope;
 use super::{Check, Checker, Draft};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Alarm, Budget};
+use crate::plan::Budget;
 use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
 use crate::syntax::parse_period;
 
@@ -105,34 +105,13 @@ impl<'a> Checker<'a> {
                     return Err(wrong(message, "@anticipate(precision=0.9)"));
                 }
                 if let Some(within) = within {
-                    // Mistakes in the text would be reported at places in the file.
-                    let scratch = Checker::new("", self.options);
-                    let period = value(within, Type::Text)?.as_str().and_then(parse_period);
-                    let period = period.and_then(|period| {
-                        Scope::without_context(&scratch, statement).period(&period, "it").ok()
-                    });
+                    let period = self.period_in(statement, &value(within, Type::Text)?);
                     let faulty = || wrong("`within` takes a period", "within='30 min'");
                     found.within = Some(period.ok_or_else(faulty)?);
                 }
                 found.anticipate = Some(*span);
             }
-            "alarm" => {
-                if !matches!(statement.kind, StatementKind::Select(_) | StatementKind::Condition(_))
-                {
-                    return Err(wrong("`@alarm` belongs on a rule", "@alarm(level=4) select …"));
-                }
-                let [level, quantity, sensor] =
-                    self.arguments(annotation, ["level", "quantity", "sensor"])?;
-                let level = level.map(|level| value(level, Type::Int)).transpose()?;
-                let is_level = |level: i64| (0..=Alarm::MAX_LEVEL).contains(&level);
-                if level.as_ref().is_some_and(|level| !level.as_int().is_some_and(is_level)) {
-                    return Err(wrong("an alarm's level is from 0 to 6", "level=4"));
-                }
-                let text =
-                    |expr: Option<&Expr>| expr.map(|expr| value(expr, Type::Text)).transpose();
-                let (sensor, quantity) = (text(sensor)?, text(quantity)?);
-                found.alarm = Some(Declared { span: *span, sensor, quantity, level });
-            }
+            "alarm" => found.alarm = Some(self.alarm_arguments(statement, annotation)?),
             "tune" => {
                 let example =
                     "@tune(min=0, max=100) create constant variable double threshold = 10;";
@@ -168,6 +147,13 @@ impl<'a> Checker<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The period that a text such as `'30 min'` spells.
+    pub(super) fn period_in(&self, statement: &Statement, text: &Value) -> Option<Period> {
+        // Mistakes in the text would be reported at places in the file.
+        let (scratch, period) = (Checker::new("", self.options), parse_period(text.as_str()?)?);
+        Scope::without_context(&scratch, statement).period(&period, "it").ok()
     }
 
     pub(super) fn arguments<const N: usize>(

@@ -102,10 +102,12 @@ pub(crate) fn check(
         }
         checker.rule_spans.resize(checker.rules.len(), statement.keyword);
     }
+    checker.link_alarms();
     if options.raises_no_alarms {
         checker.rules.iter_mut().for_each(|rule| rule.alarm = None);
     }
     let cascade = checker.set_apart_readers();
+    checker.refuse_clearing_across_predictions();
     checker.refuse_unknown_settings();
     if parsed.statements.is_empty() && parsed.errors.is_empty() {
         let warning = Diagnostic::warning("empty", Span::default(), "there are no statements here");
@@ -196,7 +198,8 @@ impl<'a> Checker<'a> {
         }
         self.add_rule(annotations.name.as_ref(), is_result, draft)?;
         if let Some(alarm) = annotations.alarm {
-            self.declare_alarm(alarm);
+            // The rule itself is sound, so those that read its events can still be checked.
+            _ = self.declare_alarm(alarm);
         }
         Ok(())
     }

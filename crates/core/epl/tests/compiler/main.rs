@@ -2,6 +2,7 @@
 //!
 //! After a deliberate change to a message, `UPDATE_EXPECT=1 cargo test` rewrites `golden/`.
 
+mod alarms;
 mod diagnostics;
 mod mutation;
 mod placement;

@@ -1,20 +1,24 @@
-//! The alarms that one destination has been sent and has not accepted: when each is due again,
-//! and when it is given up.
+//! The updates that one destination has yet to accept: when each is due, and when it is given up.
+//!
+//! One alarm's updates go in order. Each also waits until the state without the one before it has
+//! been saved, or a successor would send that again, and an alarm that has cleared would fire.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use portent_proto::state::v1::Retry;
 use prost::Message;
 
 use super::feed::{Parcel, Place};
 use super::pace::backoff_ms;
-use crate::destination::{Failure, FailureKind};
+use crate::destination::{Failure, FailureKind, Limits};
 
 /// When either is reached, later alarms wait in the stream.
 const MAX_ALARMS: usize = 5_000;
 const MAX_BYTES: usize = 32 << 20;
+
+/// A request takes no more of a flood once it has this much.
+const FULL_GROUP_BYTES: usize = 128 << 10;
 
 const FIRST_PAUSE_MS: i64 = 1_000;
 const LONGEST_PAUSE_IF_REJECTED_MS: i64 = 10 * 60_000;
@@ -39,21 +43,33 @@ struct Account {
 #[derive(Default)]
 pub(super) struct Ledger {
     give_up_after_ms: i64,
+    group_floods_ms: Option<i64>,
     accounts: BTreeMap<Place, Account>,
-    /// The accounts that have their parcel and no request under way.
+    /// For each alarm, its accounts that have their parcel, in order.
+    lines: BTreeMap<String, VecDeque<Place>>,
+    /// The alarms that have had an account closed since the last save.
+    unsaved: BTreeSet<String>,
+    /// Whether an account waits for the next save.
+    is_held_up: bool,
+    /// The accounts whose turn it is, and that have no request under way.
     schedule: BTreeSet<(i64, Place)>,
     bytes: usize,
     accepted: u64,
 }
 
 impl Ledger {
-    pub(super) fn restore(retries: &[Retry], give_up_after: Duration) -> Self {
+    pub(super) fn restore(retries: &[Retry], limits: &Limits) -> Self {
         let account = |&Retry { place, failures, first_try_ms, due_ms }: &Retry| {
             let account = Account { parcel: None, failures, first_try_ms, due_ms, accepted: 0 };
             (place.unwrap_or_default().into(), account)
         };
         let accounts = retries.iter().map(account).collect();
-        Self { give_up_after_ms: give_up_after.as_millis() as i64, accounts, ..Self::default() }
+        Self {
+            give_up_after_ms: limits.give_up_after.as_millis() as i64,
+            group_floods_ms: limits.group_floods.map(|every| every.as_millis().max(1) as i64),
+            accounts,
+            ..Self::default()
+        }
     }
 
     pub(super) fn save(&self) -> Vec<Retry> {
@@ -64,12 +80,46 @@ impl Ledger {
         self.accounts.iter().map(retry).collect()
     }
 
-    /// Gives a restored account its alarm. Any other alarm was finished before the restart.
+    pub(super) fn is_held_up(&self) -> bool {
+        self.is_held_up
+    }
+
+    /// Lets those go on that waited for what [`Self::save`] has just given to be stored.
+    pub(super) fn note_saved(&mut self) {
+        self.is_held_up = false;
+        for thread in std::mem::take(&mut self.unsaved) {
+            if let Some(&next) = self.lines.get(&thread).and_then(VecDeque::front) {
+                self.book(next);
+            }
+        }
+    }
+
+    /// Gives an account its update. A restored ledger has none for what was finished before.
     pub(super) fn reunite(&mut self, parcel: Arc<Parcel>) {
-        if let Some(account) = self.accounts.get_mut(&parcel.place) {
-            self.bytes += parcel.alarm.encoded_len();
-            self.schedule.insert((account.due_ms, parcel.place));
-            account.parcel = Some(parcel);
+        let Some(account) = self.accounts.get_mut(&parcel.place) else { return };
+        account.parcel = Some(parcel.clone());
+        self.bytes += parcel.alarm.encoded_len();
+        let line = self.lines.entry(parcel.alarm.thread().to_owned()).or_default();
+        line.push_back(parcel.place);
+        if self.unsaved.contains(parcel.alarm.thread()) {
+            self.is_held_up = true;
+        } else if line.len() == 1 {
+            self.book(parcel.place);
+        }
+    }
+
+    /// The flood with which an account is sent, if it is not sent alone.
+    fn group_of(&self, place: Place) -> Option<(&Arc<Parcel>, &str)> {
+        let parcel = self.accounts.get(&place)?.parcel.as_ref()?;
+        let flood = self.group_floods_ms.map(|_| &*parcel.alarm.flood);
+        Some(parcel).zip(flood.filter(|flood| !flood.is_empty()))
+    }
+
+    /// Schedules an account's next try. Those of a flood fall due together.
+    fn book(&mut self, place: Place) {
+        let step_ms = self.group_of(place).and(self.group_floods_ms).unwrap_or(1);
+        if let Some(Account { due_ms, .. }) = self.accounts.get(&place) {
+            self.schedule.insert((due_ms + (-due_ms).rem_euclid(step_ms), place));
         }
     }
 
@@ -78,18 +128,33 @@ impl Ledger {
         self.accounts.retain(|place, account| account.parcel.is_some() || place.0 > read);
     }
 
-    /// Notes an alarm's first try.
-    pub(super) fn open(&mut self, parcel: Arc<Parcel>, now_ms: i64) {
-        self.bytes += parcel.alarm.encoded_len();
-        let (place, parcel, accepted) = (parcel.place, Some(parcel), self.accepted);
-        let account = Account { parcel, failures: 0, first_try_ms: now_ms, due_ms: 0, accepted };
-        self.accounts.insert(place, account);
+    /// Takes in a new update. Returns it if it is to be sent at once.
+    pub(super) fn open(&mut self, parcel: Arc<Parcel>, now_ms: i64) -> Option<Arc<Parcel>> {
+        let (first_try_ms, due_ms, accepted) = (now_ms, now_ms, self.accepted);
+        let account = Account { parcel: None, failures: 0, first_try_ms, due_ms, accepted };
+        self.accounts.insert(parcel.place, account);
+        self.reunite(parcel.clone());
+        let is_alone = self.group_of(parcel.place).is_none();
+        (is_alone && self.schedule.remove(&(now_ms, parcel.place))).then_some(parcel)
     }
 
-    pub(super) fn take_due(&mut self, now_ms: i64) -> Option<Arc<Parcel>> {
-        self.next_due_ms().filter(|&due_ms| due_ms <= now_ms)?;
-        let (_, place) = self.schedule.pop_first()?;
-        self.accounts.get(&place)?.parcel.clone()
+    /// What is due first, with what else of its flood is due.
+    pub(super) fn take_due(&mut self, now_ms: i64) -> Option<Vec<Arc<Parcel>>> {
+        let (due_ms, first) = *self.schedule.first().filter(|(due_ms, _)| *due_ms <= now_ms)?;
+        let (mut slots, mut bytes) = (vec![(due_ms, first)], 0);
+        if let Some((_, flood)) = self.group_of(first) {
+            for slot in self.schedule.iter().skip(1).take_while(|(due_ms, _)| *due_ms <= now_ms) {
+                if let Some((parcel, _)) = self.group_of(slot.1).filter(|(_, own)| *own == flood) {
+                    slots.push(*slot);
+                    bytes += parcel.alarm.encoded_len();
+                }
+                if bytes >= FULL_GROUP_BYTES {
+                    break;
+                }
+            }
+        }
+        slots.retain(|slot| self.schedule.remove(slot));
+        slots.iter().map(|(_, place)| self.accounts.get(place)?.parcel.clone()).collect()
     }
 
     pub(super) fn next_due_ms(&self) -> Option<i64> {
@@ -121,13 +186,21 @@ impl Ledger {
             LONGEST_PAUSE_IF_UNAVAILABLE_MS
         };
         account.due_ms = now_ms + backoff_ms(tries, FIRST_PAUSE_MS..=longest_ms, failure);
-        self.schedule.insert((account.due_ms, place));
+        self.book(place);
         None
     }
 
     fn close(&mut self, place: Place) {
         if let Some(Account { parcel: Some(parcel), .. }) = self.accounts.remove(&place) {
             self.bytes -= parcel.alarm.encoded_len();
+            let thread = parcel.alarm.thread();
+            let mut line = self.lines.remove(thread).unwrap_or_default();
+            line.pop_front();
+            if !line.is_empty() {
+                self.lines.insert(thread.to_owned(), line);
+                self.is_held_up = true;
+            }
+            self.unsaved.insert(thread.to_owned());
         }
     }
 
@@ -153,62 +226,4 @@ impl Ledger {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const DAY_MS: i64 = 24 * 3_600_000;
-
-    fn failure(kind: FailureKind) -> Failure {
-        Failure { kind, reason: String::new(), retry_after: None }
-    }
-
-    fn parcel(sequence: u64) -> Arc<Parcel> {
-        Arc::new(Parcel { place: Place(sequence, 0), ..Parcel::default() })
-    }
-
-    fn ledger_of(count: usize) -> Ledger {
-        let mut ledger = Ledger::restore(&[], Duration::from_millis(3 * DAY_MS as u64));
-        (0..count as u64).for_each(|sequence| ledger.open(parcel(sequence), 0));
-        ledger
-    }
-
-    /// When the first alarm is given up, if it always fails and `between` happens between tries.
-    fn given_up_ms(mut ledger: Ledger, kind: FailureKind, between: fn(&mut Ledger)) -> i64 {
-        let mut now_ms = 0;
-        while ledger.fail(Place(0, 0), &failure(kind), now_ms).is_none() {
-            between(&mut ledger);
-            now_ms = ledger.next_due_ms().unwrap();
-            assert!(ledger.take_due(now_ms - 1).is_none() && ledger.take_due(now_ms).is_some());
-        }
-        now_ms
-    }
-
-    fn accept_another(ledger: &mut Ledger) {
-        ledger.open(parcel(u64::MAX), 0);
-        ledger.accept(Place(u64::MAX, 0));
-    }
-
-    #[test]
-    fn an_alarm_is_tried_for_days_unless_it_is_rejected_and_in_the_way() {
-        use FailureKind::{Rejected, Unavailable};
-        assert!(!ledger_of(MAX_ALARMS).has_room());
-        assert_eq!(given_up_ms(ledger_of(1), Rejected, accept_another) / DAY_MS, 3);
-        assert_eq!(given_up_ms(ledger_of(MAX_ALARMS), Unavailable, accept_another) / DAY_MS, 3);
-        assert!(given_up_ms(ledger_of(MAX_ALARMS), Rejected, accept_another) <= 3_000);
-        assert_eq!(given_up_ms(ledger_of(MAX_ALARMS), Rejected, |_| ()) / 3_600_000, 1);
-    }
-
-    #[test]
-    fn a_restart_keeps_each_alarms_schedule() {
-        let mut ledger = ledger_of(3);
-        let mut busy = failure(FailureKind::Rejected);
-        busy.retry_after = Some(Duration::from_secs(90));
-        ledger.fail(Place(2, 0), &busy, 0);
-        ledger.accept(Place(1, 0));
-
-        let mut ledger = Ledger::restore(&ledger.save(), Duration::from_secs(3_600));
-        [1, 2].into_iter().for_each(|sequence| ledger.reunite(parcel(sequence)));
-        ledger.write_off(2);
-        assert_eq!((ledger.len(), ledger.next_due_ms()), (1, Some(90_000)));
-    }
-}
+mod tests;

@@ -1,5 +1,6 @@
 //! The job that delivers the stream of alarms to one destination.
 
+mod audience;
 mod feed;
 mod ledger;
 mod metrics;
@@ -17,8 +18,9 @@ use portent_runtime::telemetry::{Span, count_dead_letter};
 use portent_runtime::{Lease, Platform, now_ms};
 use prost::Message;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout_at};
 
+use self::audience::Audience;
 use self::feed::{Feed, Intake, Parcel, Place};
 use self::ledger::Ledger;
 use self::metrics::{Metrics, Standing};
@@ -30,6 +32,11 @@ const FORMAT: u32 = 1;
 
 /// After a crash, what was accepted within this time is sent again.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The least time between two saves, when updates wait for one.
+const HURRIED_SAVE_INTERVAL: Duration = Duration::from_millis(20);
+
+const ALARMS_IN_A_REMINDER: usize = 200;
 
 /// How long a hand-over waits for the requests that are under way.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -74,6 +81,7 @@ pub(crate) async fn serve(platform: Platform, destination: Destination) -> anyho
 struct Courier {
     platform: Platform,
     destination: Arc<Destination>,
+    audience: Audience,
     record: Record,
     saved: Delivery,
     feed: Feed,
@@ -87,7 +95,7 @@ struct Courier {
 }
 
 struct Attempt {
-    parcel: Arc<Parcel>,
+    parcels: Vec<Arc<Parcel>>,
     sent_ms: i64,
     failure: Option<Failure>,
 }
@@ -99,7 +107,7 @@ impl Courier {
         let saved = Delivery::decode(stored)?;
         let format = saved.format;
         ensure!(format == FORMAT, "its state has format {format}, and this release reads {FORMAT}");
-        let ledger = Ledger::restore(&saved.retries, destination.limits.give_up_after);
+        let ledger = Ledger::restore(&saved.retries, &destination.limits);
         let next = saved.next.unwrap_or_default().into();
         Ok(Self {
             feed: Feed::open(&platform, ledger.first_place().unwrap_or(next), next),
@@ -108,6 +116,7 @@ impl Courier {
             dead_letters: Vec::new(),
             metrics: Metrics::new(&destination.name),
             next_complaint_ms: 0,
+            audience: Audience::new(destination.clone()),
             platform,
             destination,
             record,
@@ -119,11 +128,13 @@ impl Courier {
     async fn run(mut self, mut lease: Lease) -> anyhow::Result<()> {
         let mut housekeeping = interval(SAVE_INTERVAL);
         housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut next_save, mut next_reminder) = (Instant::now(), Instant::now());
+        let reminder_interval = self.destination.reminder_interval();
         loop {
             lease.held().await;
             let now_ms = now_ms();
-            while let Some(parcel) = self.next_to_send(now_ms) {
-                self.send(parcel, now_ms);
+            while let Some(parcels) = self.next_to_send(now_ms) {
+                self.send(parcels, now_ms, lease.clone());
             }
             let wakings = [Some(self.pace.resume_ms()), self.ledger.next_due_ms()];
             let waking = wakings.into_iter().flatten().filter(|&at_ms| at_ms > now_ms).min();
@@ -132,8 +143,19 @@ impl Courier {
                 biased;
                 () = lease.handing_over() => break,
                 _ = housekeeping.tick() => self.save().await?,
+                () = sleep_until(next_save), if self.ledger.is_held_up() => {
+                    self.save().await?;
+                    next_save = Instant::now() + HURRIED_SAVE_INTERVAL;
+                }
+                () = sleep_until(next_reminder), if reminder_interval.is_some() => {
+                    self.remind(lease.clone()).await?;
+                    next_reminder = Instant::now() + reminder_interval.unwrap_or_default();
+                }
                 Some(attempt) = self.requests.join_next() => self.settle(attempt?),
-                intake = self.feed.read(), if self.feed.peek().is_none() => self.take_in(intake?),
+                intake = self.feed.read(), if self.feed.peek().is_none() => {
+                    self.take_in(intake?);
+                    self.audience.learn_clock(&self.platform).await?;
+                }
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             }
         }
@@ -153,50 +175,84 @@ impl Courier {
         }
     }
 
-    fn next_to_send(&mut self, now_ms: i64) -> Option<Arc<Parcel>> {
+    /// Sends the alarms that fire again. No update is begun meanwhile, so this overtakes none.
+    async fn remind(&mut self, mut lease: Lease) -> anyhow::Result<()> {
+        if !self.pace.is_up() {
+            return Ok(());
+        }
+        let (open, _) = self.platform.open_alarms().await?;
+        self.audience.learn_clock(&self.platform).await?;
+        let firing =
+            Vec::from_iter(open.iter().filter(|alarm| self.audience.is_reminded_of(alarm)));
+        for alarms in firing.chunks(ALARMS_IN_A_REMINDER) {
+            lease.held().await;
+            let sending = self.destination.send(self.platform.installation(), alarms, None);
+            if let Err(Failure { kind, reason, .. }) = sending.await {
+                self.metrics.count_failure();
+                tracing::warn!(destination = self.destination.name, "a reminder failed: {reason}");
+                if kind != FailureKind::Rejected {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn next_to_send(&mut self, now_ms: i64) -> Option<Vec<Arc<Parcel>>> {
         if self.requests.len() >= self.pace.allowance(self.destination.limits.concurrency, now_ms) {
             return None;
         }
         // What looks like an outage may be one alarm's doing, so a probe is a new one if it can be.
-        if self.pace.is_up() {
-            self.ledger.take_due(now_ms).or_else(|| self.take_untried(now_ms))
-        } else {
-            self.take_untried(now_ms).or_else(|| self.ledger.take_due(now_ms))
+        let retry = self.pace.is_up().then(|| self.ledger.take_due(now_ms)).flatten();
+        retry.or_else(|| self.take_untried(now_ms)).or_else(|| self.ledger.take_due(now_ms))
+    }
+
+    fn take_untried(&mut self, now_ms: i64) -> Option<Vec<Arc<Parcel>>> {
+        loop {
+            let parcel = self.ledger.has_room().then(|| self.feed.take())??;
+            if self.audience.wants(&parcel.alarm)
+                && let Some(parcel) = self.ledger.open(parcel, now_ms)
+            {
+                return Some(vec![parcel]);
+            }
         }
     }
 
-    fn take_untried(&mut self, now_ms: i64) -> Option<Arc<Parcel>> {
-        let parcel = self.ledger.has_room().then(|| self.feed.take())??;
-        self.ledger.open(parcel.clone(), now_ms);
-        Some(parcel)
-    }
-
-    fn send(&mut self, parcel: Arc<Parcel>, sent_ms: i64) {
+    /// There is at least one parcel.
+    fn send(&mut self, parcels: Vec<Arc<Parcel>>, sent_ms: i64, mut lease: Lease) {
         let (platform, destination) = (self.platform.clone(), self.destination.clone());
         self.requests.spawn(async move {
-            let mut span = Span::within(parcel.provenance.trace.as_ref(), "deliver");
+            let mut span = Span::within(parcels[0].provenance.trace.as_ref(), "deliver");
             span.set("portent.destination", destination.name.clone());
-            span.set("portent.alarm.id", parcel.alarm.id.clone());
-            let sending = destination.send(platform.installation(), &parcel.alarm, span.trace());
+            span.set("portent.alarm.id", parcels[0].alarm.id.clone());
+            let alarms = Vec::from_iter(parcels.iter().map(|parcel| &parcel.alarm));
+            // A process that has stood still must not send what its successor has gone past.
+            lease.held().await;
+            let sending = destination.send(platform.installation(), &alarms, span.trace());
             let failure = sending.await.err().inspect(|failure| span.fail(&failure.reason));
-            Attempt { parcel, sent_ms, failure }
+            Attempt { parcels, sent_ms, failure }
         });
     }
 
-    fn settle(&mut self, Attempt { parcel, sent_ms, failure }: Attempt) {
+    fn settle(&mut self, Attempt { parcels, sent_ms, failure }: Attempt) {
         let (now_ms, was_up) = (now_ms(), self.pace.is_up());
         self.pace.note(failure.as_ref(), sent_ms, now_ms);
         if self.pace.is_up() && !was_up {
             tracing::info!(destination = self.destination.name, "it answers again");
         }
         let Some(failure) = failure else {
-            self.ledger.accept(parcel.place);
-            return self.metrics.count_delivery(&parcel);
+            for parcel in parcels {
+                self.ledger.accept(parcel.place);
+                self.metrics.count_delivery(&parcel);
+            }
+            return;
         };
         self.metrics.count_failure();
-        self.complain(&parcel, &failure, now_ms);
-        if let Some(tries) = self.ledger.fail(parcel.place, &failure, now_ms) {
-            self.abandon(&parcel, &failure, tries);
+        self.complain(&parcels[0], &failure, now_ms);
+        for parcel in parcels {
+            if let Some(tries) = self.ledger.fail(parcel.place, &failure, now_ms) {
+                self.abandon(&parcel, &failure, tries);
+            }
         }
     }
 
@@ -216,7 +272,7 @@ impl Courier {
         let truncated = payload.len() > MAX_LETTER_BYTES;
         payload.truncate(MAX_LETTER_BYTES);
         self.dead_letters.push(DeadLetter {
-            id: format!("{name}-{}", alarm.id),
+            id: format!("{name}-{}", alarm.update_id()),
             time_ms: now_ms(),
             reason: format!("not delivered to `{name}` in {tries} tries: {}", failure.reason),
             source: NAME.to_owned(),
@@ -250,6 +306,7 @@ impl Courier {
                 .context("cannot save its state")?;
             self.saved = state;
         }
+        self.ledger.note_saved();
         Ok(())
     }
 

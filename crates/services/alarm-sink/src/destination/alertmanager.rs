@@ -1,82 +1,111 @@
-//! An alarm as an alert for Alertmanager's API, version 2.
+//! Alarms as alerts for Alertmanager's API, version 2.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use portent_proto::alarm::v1::{Alarm, WarningState};
+use portent_proto::alarm::v1::Alarm;
 use serde_json::{Value as Json, json};
 
 use super::event::{rfc3339, to_json};
 
 const MAX_VALUE_BYTES: usize = 1024;
 
+type Texts = BTreeMap<String, String>;
+
 /// The body of a request.
 ///
-/// An alarm is a moment, but an alert lasts. It ends a while after it is sent, however old the
-/// event was: one that arrives already ended notifies nobody.
+/// An alert that fires ends a while after it is sent, however old the event was: one that arrives
+/// already ended notifies nobody. It is sent again before then.
 pub(super) fn alerts(
     installation: &str,
-    alarm: &Alarm,
+    alarms: &[&Alarm],
     now_ms: i64,
     resolve_after: Duration,
 ) -> String {
-    let level = alarm.level.to_string();
-    let mut labels = BTreeMap::from([
+    let lasting_ms = now_ms + resolve_after.as_millis() as i64;
+    let mut alerts = Vec::new();
+    for alarm in alarms {
+        let ends_ms = match &alarm.warning {
+            None if alarm.is_firing() => lasting_ms,
+            Some(warning) if !alarm.is_final() => {
+                rfc3339(warning.latest_ms).map_or(lasting_ms, |_| lasting_ms.max(warning.latest_ms))
+            }
+            _ => now_ms,
+        };
+        // The level is a label, so an escalation ends one alert and begins another.
+        let outgrown = alarm.update.as_ref().and_then(|update| update.previous_level);
+        for (level, ends_ms) in
+            outgrown.zip(Some(now_ms)).into_iter().chain([(alarm.level, ends_ms)])
+        {
+            alerts.push(json!({
+                "labels": labels(installation, alarm, level),
+                "annotations": annotations(alarm),
+                "startsAt": rfc3339(alarm.time_ms.clamp(0, now_ms.max(0))),
+                "endsAt": rfc3339(ends_ms),
+            }));
+        }
+    }
+    Json::from(alerts).to_string()
+}
+
+/// They are an alert's identity, so none but the level changes in an alarm's life.
+fn labels(installation: &str, alarm: &Alarm, level: u32) -> Texts {
+    let flag = |is_set| if is_set { "true" } else { "" };
+    let own = [
         ("alertname", alarm.rule.as_str()),
+        ("alarm_id", alarm.thread()),
         ("installation", installation),
         ("rule_set", &alarm.rule_set),
         ("entity", &alarm.entity),
+        ("key", &alarm.key),
         ("sensor", &alarm.sensor),
         ("quantity", &alarm.quantity),
-        ("level", &level),
-        ("early_warning", if alarm.warning.is_some() { "true" } else { "" }),
-    ]);
+        ("level", &level.to_string()),
+        ("flood", &alarm.flood),
+        ("late", flag(alarm.late)),
+        ("early_warning", flag(alarm.warning.is_some())),
+    ];
+    let mut labels = Texts::from(own.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    for (name, value) in &alarm.attributes {
+        add_users(&mut labels, "attribute", name, value.clone());
+    }
     labels.retain(|_, value| !value.is_empty());
+    labels
+}
 
-    let place = [&alarm.entity, &alarm.sensor].map(|part| format!(" {part}"));
+fn annotations(alarm: &Alarm) -> Texts {
+    let place = [&alarm.entity, &alarm.key, &alarm.sensor].map(|part| format!(" {part}"));
     let place: String = place.iter().map(|part| part.trim_end()).collect();
-    let mut annotations = BTreeMap::from([
-        ("summary".to_owned(), format!("{}{place}: level {level}", alarm.rule)),
-        ("alarm_id".to_owned(), alarm.id.clone()),
-        ("rule_set_version".to_owned(), alarm.rule_set_version.to_string()),
-    ]);
-    annotations.extend(rfc3339(alarm.time_ms).map(|time| ("time".to_owned(), time)));
+    let warning = alarm.warning.as_ref();
+    let forecast = warning.map_or("", |_| " is forecast");
+    let own = [
+        ("summary", Some(format!("{}{place}: level {}{forecast}", alarm.rule, alarm.level))),
+        ("rule_set_version", Some(alarm.rule_set_version.to_string())),
+        ("time", rfc3339(alarm.time_ms)),
+        ("state", Some(alarm.state_name())),
+        ("chattering", alarm.chattering.then(|| "true".to_owned())),
+        ("probability", warning.map(|warning| warning.probability.to_string())),
+        ("earliest", warning.and_then(|warning| rfc3339(warning.earliest_ms))),
+        ("latest", warning.and_then(|warning| rfc3339(warning.latest_ms))),
+    ];
+    let present = own.into_iter().filter_map(|(name, text)| Some((name.to_owned(), text?)));
+    let mut annotations = Texts::from_iter(present);
     for field in &alarm.fields {
-        // Alertmanager refuses the whole alert for a name such as `max(value)`.
-        let plain = field.name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let mut name = format!("field_{plain}");
-        while annotations.contains_key(&name) {
-            name.push('_');
-        }
-        let mut text = match to_json(&field.get()) {
+        let text = match to_json(&field.get()) {
             Json::String(text) => text,
             other => other.to_string(),
         };
-        text.truncate(text.floor_char_boundary(MAX_VALUE_BYTES));
-        annotations.insert(name, text);
+        add_users(&mut annotations, "field", &field.name, text);
     }
+    annotations
+}
 
-    let mut ends_ms = now_ms + resolve_after.as_millis() as i64;
-    if let Some(warning) = &alarm.warning {
-        let summary = format!("{}{place}: level {level} is forecast", alarm.rule);
-        annotations.insert("summary".to_owned(), summary);
-        annotations.insert("probability".to_owned(), warning.probability.to_string());
-        annotations.insert("state".to_owned(), warning.state_name().to_owned());
-        let latest = rfc3339(warning.latest_ms);
-        ends_ms = match (warning.state(), &latest) {
-            (WarningState::Raised, Some(_)) => ends_ms.max(warning.latest_ms),
-            (WarningState::Raised, None) => ends_ms,
-            _ => now_ms,
-        };
-        annotations.extend(rfc3339(warning.earliest_ms).map(|time| ("earliest".to_owned(), time)));
-        annotations.extend(latest.map(|time| ("latest".to_owned(), time)));
+/// Alertmanager refuses the whole alert for a name such as `max(value)`.
+fn add_users(texts: &mut Texts, prefix: &str, name: &str, mut text: String) {
+    let mut name = format!("{prefix}_{}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));
+    while texts.contains_key(&name) {
+        name.push('_');
     }
-
-    let alert = json!({
-        "labels": labels,
-        "annotations": annotations,
-        "startsAt": rfc3339(alarm.time_ms.clamp(0, now_ms.max(0))),
-        "endsAt": rfc3339(ends_ms),
-    });
-    json!([alert]).to_string()
+    text.truncate(text.floor_char_boundary(MAX_VALUE_BYTES));
+    texts.insert(name, text);
 }

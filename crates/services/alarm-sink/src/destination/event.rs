@@ -1,8 +1,10 @@
-//! An alarm as a CloudEvent.
+//! Updates of alarms as CloudEvents.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use jiff::Timestamp;
 use portent_event::Value;
 use portent_proto::alarm::v1::Alarm;
+use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value as Json, json};
 
 pub(crate) const CLOUD_EVENT: &str = "application/cloudevents+json";
@@ -10,34 +12,56 @@ pub(crate) const CLOUD_EVENT: &str = "application/cloudevents+json";
 /// What every receiver of CloudEvents is asked to take.
 const MAX_EVENT_BYTES: usize = 64 << 10;
 
-/// The same alarm always gives the same bytes.
-pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
-    let fields = alarm.fields.iter().map(|field| (field.name.clone(), to_json(&field.get())));
+fn envelope(installation: &str, id: &str, ty: &str, time_ms: i64, data: Json) -> Json {
     let mut event = json!({
         "specversion": "1.0",
-        "id": alarm.id,
+        "id": id,
         "source": format!("/portent/{installation}"),
-        "type": "portent.alarm.v1",
+        "type": ty,
         "datacontenttype": "application/json",
-        "data": {
-            "time": alarm.time_ms,
-            "entity": alarm.entity,
-            "sensor": alarm.sensor,
-            "quantity": alarm.quantity,
-            "level": alarm.level,
-            "rule_set": alarm.rule_set,
-            "rule_set_version": alarm.rule_set_version,
-            "rule": alarm.rule,
-            "fields": fields.collect::<Map<_, _>>(),
-        },
+        "data": data,
     });
-    if let Some(warning) = &alarm.warning {
-        event["type"] = "portent.warning.v1".into();
-        event["data"]["warning"] = warning.to_json();
-    }
-    if let Some(time) = rfc3339(alarm.time_ms) {
+    if let Some(time) = rfc3339(time_ms) {
         event["time"] = time.into();
     }
+    event
+}
+
+fn data(alarm: &Alarm) -> Json {
+    let fields = alarm.fields.iter().map(|field| (field.name.clone(), to_json(&field.get())));
+    let mut data = json!({
+        "id": alarm.id,
+        "time": alarm.time_ms,
+        "entity": alarm.entity,
+        "sensor": alarm.sensor,
+        "quantity": alarm.quantity,
+        "level": alarm.level,
+        "rule_set": alarm.rule_set,
+        "rule_set_version": alarm.rule_set_version,
+        "rule": alarm.rule,
+        "fields": fields.collect::<Map<_, _>>(),
+    });
+    alarm.life_json().into_iter().for_each(|(key, value)| data[key] = value);
+    data
+}
+
+/// Updates of one flood's alarms as one event, and its id, which depends only on which they are.
+pub(super) fn flood_event(installation: &str, alarms: &[&Alarm]) -> (String, Vec<u8>) {
+    let ids = Vec::from_iter(alarms.iter().map(|alarm| alarm.update_id())).join(" ");
+    let id = BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, ids.as_bytes()).as_ref()[..18]);
+    let latest_ms = alarms.iter().map(|alarm| alarm.updated_ms()).max().unwrap_or_default();
+    let data = json!({
+        "flood": alarms.first().map(|alarm| &alarm.flood),
+        "alarms": Vec::from_iter(alarms.iter().map(|alarm| data(alarm))),
+    });
+    let event = envelope(installation, &id, "portent.flood.v1", latest_ms, data);
+    (id, event.to_string().into_bytes())
+}
+
+/// The same update always gives the same bytes.
+pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
+    let ty = if alarm.warning.is_some() { "portent.warning.v1" } else { "portent.alarm.v1" };
+    let mut event = envelope(installation, &alarm.update_id(), ty, alarm.updated_ms(), data(alarm));
     // CloudEvents forbids any other subject.
     if !alarm.entity.is_empty() && !alarm.entity.contains(char::is_control) {
         event["subject"] = alarm.entity.as_str().into();
@@ -76,7 +100,7 @@ mod tests {
             assert_eq!(event["type"], "portent.warning.v1");
             assert_eq!(event["data"]["warning"]["latest"], 9_000);
             let lasts = std::time::Duration::from_secs(2);
-            let alerts = super::super::alertmanager::alerts("i", &alarm, 1_000, lasts);
+            let alerts = super::super::alertmanager::alerts("i", &[&alarm], 1_000, lasts);
             let alert = &serde_json::from_str::<Json>(&alerts).unwrap()[0];
             assert_eq!(alert["labels"]["early_warning"], "true");
             assert_eq!(alert["endsAt"], json!(rfc3339(ends_ms)));

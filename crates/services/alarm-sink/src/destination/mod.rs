@@ -1,7 +1,8 @@
-//! One try at sending one alarm, and what the answer means.
+//! One try at sending an update, or a flood of them, and what the answer means.
 
 mod alertmanager;
 mod event;
+mod route;
 mod signature;
 
 use std::net::IpAddr;
@@ -15,6 +16,7 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY
 use reqwest::{Client, Response, StatusCode, Url, redirect};
 
 pub(crate) use self::event::{CLOUD_EVENT, cloud_event};
+pub(crate) use self::route::Route;
 pub(crate) use self::signature::Signer;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -25,6 +27,8 @@ const MAX_ANSWER_BYTES: usize = 64 << 10;
 pub(crate) struct Destination {
     pub(crate) name: String,
     pub(crate) limits: Limits,
+    pub(crate) route: Route,
+    pub(crate) hears_replays: bool,
     url: Url,
     protocol: Protocol,
     client: Client,
@@ -40,12 +44,19 @@ pub(crate) struct Limits {
     pub(crate) concurrency: usize,
     pub(crate) timeout: Duration,
     pub(crate) give_up_after: Duration,
+    /// If set, the updates of a flood's alarms are sent together, this far apart.
+    pub(crate) group_floods: Option<Duration>,
 }
 
 impl Default for Limits {
     fn default() -> Self {
         let give_up_after = Duration::from_secs(3 * 24 * 3_600);
-        Self { concurrency: 32, timeout: Duration::from_secs(15), give_up_after }
+        Self {
+            concurrency: 32,
+            timeout: Duration::from_secs(15),
+            give_up_after,
+            group_floods: None,
+        }
     }
 }
 
@@ -74,6 +85,7 @@ impl Destination {
         protocol: Protocol,
         authorization: Option<HeaderValue>,
         limits: Limits,
+        route: Route,
     ) -> anyhow::Result<Self> {
         portent_runtime::prepare_tls();
         let mut headers = HeaderMap::new();
@@ -95,13 +107,20 @@ impl Destination {
             client = client.no_proxy();
         }
         let client = client.build().context("cannot set up an HTTP client")?;
-        Ok(Self { name, limits, url, protocol, client })
+        Ok(Self { name, limits, route, hears_replays: false, url, protocol, client })
     }
 
+    /// How often it must be told again of the alarms that fire, if it would forget them.
+    pub(crate) fn reminder_interval(&self) -> Option<Duration> {
+        let Protocol::Alertmanager { resolve_after } = self.protocol else { return None };
+        Some(resolve_after / 4)
+    }
+
+    /// A webhook takes one update, or those of one flood if it has them grouped.
     pub(crate) async fn send(
         &self,
         installation: &str,
-        alarm: &Alarm,
+        alarms: &[&Alarm],
         trace: Option<Trace>,
     ) -> Result<(), Failure> {
         let mut request = self.client.post(self.url.clone());
@@ -110,8 +129,13 @@ impl Destination {
         }
         let request = match &self.protocol {
             Protocol::Webhook(signer) => {
-                let body = cloud_event(installation, alarm);
-                let (id, timestamp) = (signature::message_id(&alarm.id), now_ms() / 1000);
+                let (id, body) = match alarms {
+                    [alarm] if alarm.flood.is_empty() || self.limits.group_floods.is_none() => {
+                        (alarm.update_id(), cloud_event(installation, alarm))
+                    }
+                    _ => event::flood_event(installation, alarms),
+                };
+                let (id, timestamp) = (signature::message_id(&id), now_ms() / 1000);
                 request
                     .header(CONTENT_TYPE, CLOUD_EVENT)
                     .header("webhook-signature", signer.sign(&id, timestamp, &body))
@@ -121,7 +145,7 @@ impl Destination {
             }
             Protocol::Alertmanager { resolve_after } => request
                 .header(CONTENT_TYPE, "application/json")
-                .body(alertmanager::alerts(installation, alarm, now_ms(), *resolve_after)),
+                .body(alertmanager::alerts(installation, alarms, now_ms(), *resolve_after)),
         };
         let response = request.send().await.map_err(|error| Failure {
             kind: FailureKind::Unavailable,

@@ -9,12 +9,11 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use portent_bus::persist;
-use portent_proto::alarm::v1::{Alarm, AlarmLog};
 use portent_proto::console::v1::*;
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use portent_proto::state::v1::Cursor;
 use portent_runtime::Platform;
-use portent_runtime::streams::{ALARMS, DEAD, Stream};
+use portent_runtime::streams::{DEAD, Stream};
 use prost::Message;
 use tonic::Status;
 
@@ -29,23 +28,6 @@ const MAX_PAGE_BYTES: usize = 3 << 20;
 
 /// A search that has taken this long returns what it has, and the next page goes on from there.
 const TIME_FOR_A_PAGE: Duration = Duration::from_secs(2);
-
-pub(crate) async fn alarms(
-    platform: &Platform,
-    request: ListAlarmsRequest,
-) -> Result<ListAlarmsResponse, Status> {
-    let is_wanted = |alarm: &Alarm| {
-        is_between(alarm.time_ms, request.since_ms, request.until_ms)
-            && alarm.level >= request.min_level
-            && passes(&alarm.entity, &request.entity)
-            && passes(&alarm.rule_set, &request.rule_set)
-            && passes(&alarm.rule, &request.rule)
-            && passes(&alarm.sensor, &request.sensor)
-    };
-    let page = Wanted::of(request.page.as_ref())?;
-    let found = search(platform, ALARMS, page, |log: AlarmLog| log.alarms, is_wanted).await?;
-    Ok(ListAlarmsResponse { alarms: found.items, next_page_token: found.next_page_token })
-}
 
 pub(crate) async fn dead_letters(
     platform: &Platform,
@@ -64,11 +46,11 @@ pub(crate) async fn dead_letters(
     Ok(ListDeadLettersResponse { letters: found.items, next_page_token: found.next_page_token })
 }
 
-fn is_between(time_ms: i64, since_ms: Option<i64>, until_ms: Option<i64>) -> bool {
+pub(crate) fn is_between(time_ms: i64, since_ms: Option<i64>, until_ms: Option<i64>) -> bool {
     since_ms.is_none_or(|since| since <= time_ms) && until_ms.is_none_or(|until| time_ms < until)
 }
 
-fn passes(value: &str, filter: &str) -> bool {
+pub(crate) fn passes(value: &str, filter: &str) -> bool {
     filter.is_empty() || value == filter
 }
 
@@ -106,6 +88,17 @@ pub(crate) async fn search<L: Message + Default, T: Message>(
         length = LONGEST_STRETCH.min(length * 8);
     }
     Ok(newest.into_page(None))
+}
+
+/// One page of items that are at hand, oldest first, each with its place.
+pub(crate) fn page_of<T: Message>(
+    page: Wanted,
+    items: impl Iterator<Item = (Mark, T)>,
+) -> Found<T> {
+    let mut newest = Newest::new(page.size);
+    items.filter(|(mark, _)| *mark < page.before).for_each(|(mark, item)| newest.push(mark, item));
+    let next = newest.items.front().map(|(mark, _)| *mark).filter(|_| newest.overflowed);
+    newest.into_page(next)
 }
 
 /// Says whether the stream reaches back to the start of the stretch.

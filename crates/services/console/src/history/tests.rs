@@ -1,6 +1,9 @@
 use std::sync::atomic::Ordering;
 
+use portent_proto::alarm::v1::{Alarm, AlarmLog};
+
 use super::*;
+use crate::alarms::list as alarms;
 use crate::testing::{installation, publish};
 
 /// Stores messages of 0 to 4 alarms, whose times count from 0. Returns how many alarms that is.
@@ -14,11 +17,14 @@ async fn fill(platform: &Platform, messages: i64) -> i64 {
     times.start
 }
 
+fn trail() -> ListAlarmsRequest {
+    ListAlarmsRequest { view: AlarmView::Trail.into(), ..Default::default() }
+}
+
 async fn every_page(platform: &Platform, size: u32, min_level: u32) -> Vec<i64> {
     let (mut times, mut token) = (Vec::new(), String::new());
     loop {
-        let request =
-            ListAlarmsRequest { page: Some(Page { size, token }), min_level, ..Default::default() };
+        let request = ListAlarmsRequest { page: Some(Page { size, token }), min_level, ..trail() };
         let page = alarms(platform, request).await.unwrap();
         assert!(page.alarms.len() <= size as usize);
         times.extend(page.alarms.iter().map(|alarm| alarm.time_ms));
@@ -49,7 +55,7 @@ async fn the_newest_few_are_found_without_reading_the_rest() {
     let (platform, bus) = installation().await;
     fill(&platform, 5_000).await;
     let page = Some(Page { size: 20, token: String::new() });
-    let found = alarms(&platform, ListAlarmsRequest { page, ..Default::default() }).await.unwrap();
+    let found = alarms(&platform, ListAlarmsRequest { page, ..trail() }).await.unwrap();
     assert_eq!(found.alarms.len(), 20);
     assert!(bus.messages_read.load(Ordering::Relaxed) < 50);
 }

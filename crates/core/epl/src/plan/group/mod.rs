@@ -1,6 +1,6 @@
 //! How a program's rules are spread over partitions.
 //!
-//! Rules that feed one another stay together, since the order in which they see derived events is
+//! Rules that feed one another, or clear one another's alarms, stay together, since their order is
 //! part of their meaning. So no event needs more than one hop beyond its entity's partition.
 
 mod route;

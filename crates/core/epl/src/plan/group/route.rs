@@ -31,7 +31,18 @@ impl<'p> Flow<'p> {
         flow
     }
 
-    /// The sets of rules that derived events connect.
+    /// The rules that clear this one's alarms, or whose alarms it clears. They run together, so
+    /// that their matches reach the alarm in order.
+    fn partners(&self, number: usize) -> impl Iterator<Item = usize> {
+        let rule = &self.rules[number];
+        let has_any = rule.alarm.as_ref().is_some_and(|a| a.policy.latches || !a.clears.is_empty());
+        let others = (0..if has_any { self.rules.len() } else { 0 }).zip(self.rules);
+        let tied =
+            others.filter(|(_, other)| rule.is_cleared_by(other) || other.is_cleared_by(rule));
+        tied.map(|(number, _)| number)
+    }
+
+    /// The sets of rules that derived events and `cleared_by` connect.
     pub(super) fn chains(&self) -> Vec<Vec<usize>> {
         let mut unplaced: BTreeSet<usize> = (0..self.rules.len()).collect();
         let mut links: BTreeSet<EventType> =
@@ -47,6 +58,7 @@ impl<'p> Flow<'p> {
                         rules_of(&self.readers, ty).iter().chain(rules_of(&self.writers, ty));
                     chain.extend(linked.filter(|rule| unplaced.remove(rule)));
                 }
+                chain.extend(self.partners(chain[next]).filter(|rule| unplaced.remove(rule)));
                 next += 1;
             }
             chain.sort_unstable();
@@ -99,6 +111,9 @@ impl Route {
                 continue;
             }
             let rule = &flow.rules[number];
+            for partner in flow.partners(number) {
+                forced.push((partner, flow.rules[partner].choice_like(rule, choice)?));
+            }
             for input in &rule.inputs {
                 let slot = match rule.placement {
                     Placement::Stateless => choice,
@@ -125,6 +140,16 @@ impl Route {
 }
 
 impl Rule {
+    /// The choice of key that has the name of another rule's.
+    fn choice_like(&self, other: &Self, choice: usize) -> Option<usize> {
+        let mut columns = 0..other.output.columns.len();
+        let column = columns.find(|column| other.choice_behind(*column) == Some(choice));
+        let selected = column.map(|column| other.plain_name(column));
+        let name = selected.or(other.key_fields().get(choice).map(String::as_str))?;
+        let by_column = self.column_called(name).and_then(|column| self.choice_behind(column));
+        by_column.or_else(|| self.key_fields().iter().position(|field| field == name))
+    }
+
     /// The choice of key whose value this column always holds.
     pub fn choice_behind(&self, column: usize) -> Option<usize> {
         let part = |input: usize, field: usize| {

@@ -1,0 +1,184 @@
+//! `portent alarms`: the alarms, their audit trail, and what an operator can do to them.
+
+mod print;
+
+use std::io;
+use std::time::Duration;
+
+use portent_proto::alarm::v1::ActionKind;
+use portent_proto::console::v1::{ActOnAlarmRequest, AlarmView, ListAlarmsRequest};
+
+use self::print::Printer;
+use crate::client::Server;
+use crate::listing::{Paging, TimeRange, parse_time};
+use crate::report::Format;
+use crate::simulate::parse_duration;
+
+#[derive(clap::Args)]
+pub(crate) struct AlarmsArgs {
+    #[command(subcommand)]
+    command: Option<Command>,
+
+    #[command(flatten)]
+    query: Query,
+
+    /// Only those that are not closed
+    #[arg(long)]
+    open: bool,
+
+    /// How to print them
+    #[arg(long, value_enum, default_value_t = Format::Table, global = true)]
+    format: Format,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List every update of alarms, last stored first
+    Trail {
+        /// Only this alarm's
+        id: Option<String>,
+        #[command(flatten)]
+        query: Query,
+    },
+    /// Say that alarms have been seen
+    #[command(visible_alias = "acknowledge")]
+    Ack(Targets),
+    /// Silence alarms, and their conditions' returns, until a time
+    #[command(group = clap::ArgGroup::new("end").required(true))]
+    Shelve {
+        #[command(flatten)]
+        targets: Targets,
+        /// For this long, such as 2h
+        #[arg(long = "for", value_name = "D", value_parser = parse_duration, group = "end")]
+        length: Option<Duration>,
+        /// Until this time, such as 2026-03-01T08:00:00Z
+        #[arg(long, value_name = "TIME", value_parser = parse_time, group = "end")]
+        until: Option<i64>,
+    },
+    /// End alarms' shelves now
+    Unshelve(Targets),
+    /// Close alarms, such as those whose clearing match will never come
+    Clear(Targets),
+}
+
+#[derive(clap::Args)]
+struct Query {
+    #[command(flatten)]
+    time: TimeRange,
+
+    /// Only this entity's
+    #[arg(long)]
+    entity: Option<String>,
+
+    /// Only those of the rules in this set
+    #[arg(long, value_name = "SET")]
+    rule_set: Option<String>,
+
+    /// Only this rule's
+    #[arg(long)]
+    rule: Option<String>,
+
+    /// Only this sensor's
+    #[arg(long, value_name = "MAC")]
+    sensor: Option<String>,
+
+    /// Only those of this level or above
+    #[arg(long, value_name = "LEVEL", default_value_t = 0)]
+    #[arg(value_parser = clap::value_parser!(u32).range(0..=6))]
+    min_level: u32,
+
+    #[command(flatten)]
+    paging: Paging,
+}
+
+#[derive(clap::Args)]
+struct Targets {
+    /// The alarms, which are taken in turn until one fails
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
+
+    /// Who you are, for the audit trail [default: $USER]
+    #[arg(long, env = "PORTENT_OPERATOR", value_name = "NAME")]
+    operator: Option<String>,
+
+    /// Why, for the audit trail
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+}
+
+pub(crate) async fn alarms(args: &AlarmsArgs) -> anyhow::Result<()> {
+    let Some(command) = &args.command else {
+        let view = if args.open { AlarmView::Open } else { AlarmView::Unspecified };
+        return args.list(&args.query, view, None).await;
+    };
+    match command {
+        Command::Trail { id, query } => args.list(query, AlarmView::Trail, id.as_deref()).await,
+        Command::Ack(targets) => args.act(targets, ActionKind::Acknowledge, None).await,
+        Command::Unshelve(targets) => args.act(targets, ActionKind::Unshelve, None).await,
+        Command::Clear(targets) => args.act(targets, ActionKind::Clear, None).await,
+        Command::Shelve { targets, length, until } => {
+            let length_ms = length.map(|length| length.as_millis().try_into().unwrap_or(i64::MAX));
+            let end_ms = length_ms.map(|length_ms| portent_bus::now_ms().saturating_add(length_ms));
+            args.act(targets, ActionKind::Shelve, until.or(end_ms)).await
+        }
+    }
+}
+
+impl AlarmsArgs {
+    async fn list(&self, query: &Query, view: AlarmView, id: Option<&str>) -> anyhow::Result<()> {
+        let mut client = self.server.connect().await?;
+        let filters = ListAlarmsRequest {
+            page: None,
+            since_ms: query.time.since,
+            until_ms: query.time.until,
+            entity: query.entity.clone().unwrap_or_default(),
+            rule_set: query.rule_set.clone().unwrap_or_default(),
+            rule: query.rule.clone().unwrap_or_default(),
+            sensor: query.sensor.clone().unwrap_or_default(),
+            min_level: query.min_level,
+            id: id.unwrap_or_default().to_owned(),
+            view: view.into(),
+        };
+        let mut printer = Printer::new(self.format, view == AlarmView::Trail);
+        let listed = query.paging.walk(async |page| {
+            let request = ListAlarmsRequest { page: Some(page), ..filters.clone() };
+            let mut found = self.server.answer(client.list_alarms(request).await)?;
+            printer.write(io::stdout(), &found.alarms)?;
+            // Nothing comes before an alarm's first update.
+            if id.is_some() && found.alarms.iter().any(|alarm| alarm.revision == 1) {
+                found.next_page_token.clear();
+            }
+            Ok((found.alarms.len(), found.next_page_token))
+        });
+        if listed.await? == 0 {
+            eprintln!("no alarms");
+        }
+        Ok(())
+    }
+
+    async fn act(
+        &self,
+        Targets { ids, operator, note }: &Targets,
+        kind: ActionKind,
+        until_ms: Option<i64>,
+    ) -> anyhow::Result<()> {
+        let mut client = self.server.connect().await?;
+        let asked = ActOnAlarmRequest {
+            id: String::new(),
+            kind: kind.into(),
+            until_ms,
+            operator: operator.clone().or_else(|| std::env::var("USER").ok()).unwrap_or_default(),
+            note: note.clone().unwrap_or_default(),
+        };
+        let mut printer = Printer::new(self.format, true);
+        for id in ids {
+            let request = ActOnAlarmRequest { id: id.clone(), ..asked.clone() };
+            let done = self.server.answer(client.act_on_alarm(request).await)?;
+            printer.write(io::stdout(), done.alarm.as_slice())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,340 @@
+//! Scripts of one board's input, with a line for each update that they should give.
+
+use std::collections::BTreeMap;
+
+use portent_event::{Period, Timestamp};
+
+use crate::*;
+
+const fn at(second: i64) -> Timestamp {
+    Timestamp::from_millis(second * 1_000)
+}
+
+const fn seconds(count: i64) -> Period {
+    Period::from_millis(count * 1_000)
+}
+
+const LAPSES: Policy =
+    Policy { on_delay: seconds(0), off_delay: Some(seconds(60)), latches: false };
+const LATCHES: Policy = Policy { on_delay: seconds(0), off_delay: None, latches: true };
+
+#[derive(Clone, Debug)]
+enum Step {
+    Tick(i64),
+    Outage(i64, i64),
+    /// At the clock's time, which it first moves to its own unless it is late.
+    Match(Box<Match<()>>),
+    /// On the alarm of `T1` that was raised by the match of this second.
+    Act(Action, i64),
+    RemoveRule,
+}
+
+fn matched(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Step {
+    let signal =
+        Signal { verdict: Some(Verdict::Abnormal), level: 3, policy: LAPSES, ..Signal::default() };
+    let (id, rule, entity) = (format!("m{second}"), "rule".to_owned(), "T1".to_owned());
+    let mut row = Match { id, time: at(second), rule, entity, signal, ..Match::default() };
+    edit(&mut row);
+    Step::Match(Box::new(row))
+}
+
+fn hit(second: i64) -> Step {
+    under(LAPSES, second)
+}
+
+fn under(policy: Policy, second: i64) -> Step {
+    matched(second, |row| row.signal.policy = policy)
+}
+
+fn level(second: i64, level: u32) -> Step {
+    matched(second, |row| row.signal.level = level)
+}
+
+fn says(second: i64, verdict: Verdict) -> Step {
+    matched(second, |row| row.signal.verdict = Some(verdict))
+}
+
+fn late(second: i64) -> Step {
+    matched(second, |row| (row.late, row.is_off_clock) = (true, true))
+}
+
+fn clearing(second: i64, entity: &str, sensor: Option<&str>) -> Step {
+    let (rule, sensor) = ("rule".to_owned(), sensor.map(str::to_owned));
+    matched(second, |row| {
+        (row.rule, row.entity) = ("other".to_owned(), entity.to_owned());
+        let clears = vec![Clearance { rule, sensor, key: String::new() }];
+        row.signal = Signal { clears, ..Signal::default() };
+    })
+}
+
+fn take(board: &mut Board<()>, step: Step, listener: &mut dyn FnMut(Update<()>)) {
+    match step {
+        Step::Tick(second) => board.advance(at(second), listener),
+        Step::Outage(from, to) => {
+            board.advance(at(from), listener);
+            board.pause(seconds(to - from));
+            board.advance(at(to), listener);
+        }
+        Step::Match(row) => {
+            if !row.late {
+                board.advance(row.time, listener);
+            }
+            board.handle_match(*row, listener);
+        }
+        Step::Act(action, second) => {
+            let (rule, entity) = ("rule".to_owned(), "T1".to_owned());
+            let identity = Identity { rule, entity, ..Identity::default() };
+            board.handle_action((&identity, &format!("m{second}")), action, at(-1), listener);
+        }
+        Step::RemoveRule => board.keep_rules("", &["other".to_owned()], listener),
+    }
+}
+
+fn describe(Update { alarm, change, time, is_quiet, .. }: &Update<()>) -> String {
+    let state = format!("{:?}", alarm.state);
+    let state = state.split('(').next().unwrap_or_default();
+    let flags = [(alarm.is_chattering, " chattering"), (*is_quiet, " quietly")];
+    let flags = String::from_iter(flags.into_iter().filter_map(|(is, flag)| is.then_some(flag)));
+    format!("{} {} {change:?}: {state}{flags}", time.millis() / 1_000, alarm.id)
+}
+
+#[track_caller]
+fn check_on(mut board: Board<()>, steps: impl IntoIterator<Item = Step>, expected: &[&str]) {
+    let mut lines = Vec::new();
+    for step in steps {
+        take(&mut board, step, &mut |update| lines.push(describe(&update)));
+    }
+    assert_eq!(lines, expected);
+}
+
+#[track_caller]
+fn check(steps: impl IntoIterator<Item = Step>, expected: &[&str]) {
+    check_on(Board::default(), steps, expected);
+}
+
+#[test]
+fn a_run_of_matches_is_one_alarm_which_is_forgotten_in_the_end() {
+    check(
+        (0..9).map(hit).chain([Step::Tick(67), Step::Tick(100_000)]),
+        &[
+            "0 m0 Raised: Raised",
+            "68 m0 Cleared(Lapsed): Cleared",
+            "86468 m0 Closed(Expired): Closed quietly",
+        ],
+    );
+}
+
+#[test]
+fn a_higher_level_needs_acknowledging_again() {
+    let acknowledge = || Step::Act(Action::Acknowledge, 0);
+    check(
+        [hit(0), acknowledge(), acknowledge(), level(1, 2), level(2, 5), acknowledge(), hit(62)],
+        &[
+            "0 m0 Raised: Raised",
+            "-1 m0 Acknowledged: Acknowledged",
+            "-1 m0 Acknowledged: Acknowledged quietly",
+            "2 m0 Escalated { from: 3 }: Raised",
+            "-1 m0 Acknowledged: Acknowledged",
+            "62 m0 Cleared(Lapsed): Closed",
+            "62 m62 Raised: Raised",
+        ],
+    );
+}
+
+#[test]
+fn an_action_reaches_only_the_alarm_that_it_names() {
+    let acknowledge = |second| Step::Act(Action::Acknowledge, second);
+    check(
+        [hit(0), hit(100), acknowledge(0), Step::Tick(200), acknowledge(100), acknowledge(100)],
+        &[
+            "0 m0 Raised: Raised",
+            "60 m0 Cleared(Lapsed): Cleared",
+            "100 m0 Closed(Superseded): Closed quietly",
+            "100 m100 Raised: Raised",
+            "160 m100 Cleared(Lapsed): Cleared",
+            "-1 m100 Acknowledged: Closed",
+        ],
+    );
+}
+
+#[test]
+fn an_on_delay_lets_a_short_condition_pass() {
+    let slow = |second| under(Policy { on_delay: seconds(30), ..LAPSES }, second);
+    let steps = [slow(0), slow(29), slow(100), says(110, Verdict::Normal), slow(130), slow(160)];
+    check(steps, &["160 m160 Raised: Raised"]);
+
+    let slow = |second| under(Policy { on_delay: seconds(30), ..LATCHES }, second);
+    let steps = [slow(0), clearing(29, "T1", None), slow(100), slow(110), Step::Tick(900)];
+    check(steps, &["130 m110 Raised: Raised"]);
+}
+
+#[test]
+fn the_deadband_keeps_an_alarm_and_raises_none() {
+    let (near, normal) = (|s| says(s, Verdict::Deadband), |s| says(s, Verdict::Normal));
+    check(
+        [near(0), hit(10), near(50), near(100), normal(150), near(170)],
+        &["10 m10 Raised: Raised", "160 m10 Cleared(Lapsed): Cleared"],
+    );
+}
+
+#[test]
+fn a_latched_alarm_stands_until_its_own_clearing_match() {
+    let others = [clearing(5, "T2", None), clearing(6, "T1", Some("AAA1")), Step::Tick(900_000)];
+    check(
+        [under(LATCHES, 0)].into_iter().chain(others).chain([clearing(900_000, "T1", None)]),
+        &["0 m0 Raised: Raised", "900000 m0 Cleared(Matched): Cleared"],
+    );
+    let slow = |second| under(Policy { off_delay: Some(seconds(20)), ..LATCHES }, second);
+    let clear = |second| clearing(second, "T1", None);
+    check(
+        [slow(0), clear(10), slow(29), clear(100), clear(110), Step::Tick(200)],
+        &["0 m0 Raised: Raised", "120 m0 Cleared(Matched): Cleared"],
+    );
+}
+
+#[test]
+fn a_shelf_silences_returns_and_ends_as_the_condition_stands() {
+    let shelve = |until| Step::Act(Action::Shelve(at(until)), 0);
+    check(
+        [hit(0), shelve(130), level(100, 4), Step::Tick(140), shelve(500), Step::Tick(600)],
+        &[
+            "0 m0 Raised: Raised",
+            "-1 m0 Shelved: Shelved",
+            "60 m0 Cleared(Lapsed): Shelved quietly",
+            "100 m0 Recurred: Shelved quietly",
+            "100 m0 Escalated { from: 3 }: Shelved quietly",
+            "130 m0 Unshelved: Raised",
+            "-1 m0 Shelved: Shelved",
+            "160 m0 Cleared(Lapsed): Shelved quietly",
+            "500 m0 Unshelved: Closed",
+        ],
+    );
+}
+
+#[test]
+fn the_third_alarm_in_quick_succession_chatters() {
+    let (mut board, mut flags) = (Board::default(), Vec::new());
+    for step in [0, 100, 200, 300, 960, 1_100].map(hit) {
+        take(&mut board, step, &mut |update| {
+            flags.extend((update.change == Change::Raised).then_some(update.alarm.is_chattering));
+        });
+    }
+    assert_eq!(flags, [false, false, true, true, false, false]);
+}
+
+#[test]
+fn an_outage_stops_delays_but_not_shelves() {
+    check(
+        [hit(0), Step::Act(Action::Shelve(at(500)), 0), Step::Outage(10, 1_000), hit(1_049)],
+        &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "10 m0 Unshelved: Raised"],
+    );
+}
+
+#[test]
+fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
+    let backlog = [100, 101, 102, 2_000, 2_001].map(late);
+    check(
+        [hit(5_000)].into_iter().chain(backlog).chain([hit(5_050), Step::Tick(5_100)]),
+        &[
+            "5000 m5000 Raised: Raised",
+            "100 m100 Raised: Raised",
+            "162 m100 Cleared(Lapsed): Cleared",
+            "2000 m100 Closed(Superseded): Closed quietly",
+            "2000 m2000 Raised: Raised",
+            "2061 m2000 Cleared(Lapsed): Cleared",
+        ],
+    );
+    check(
+        [hit(0), Step::Act(Action::Shelve(at(500)), 0), late(-900)],
+        &["0 m0 Raised: Raised", "-1 m0 Shelved: Shelved", "-900 m-900 Raised: Shelved quietly"],
+    );
+}
+
+#[test]
+fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
+    check(
+        [under(LATCHES, 0), Step::Act(Action::Clear, 0), under(LATCHES, 5), Step::RemoveRule],
+        &[
+            "0 m0 Raised: Raised",
+            "-1 m0 Cleared(Operator): Closed",
+            "5 m5 Raised: Raised",
+            "5 m5 Cleared(RuleRemoved): Closed",
+        ],
+    );
+}
+
+#[test]
+fn a_full_board_evicts_what_is_over_first() {
+    let of = |second: i64| matched(second, |row| row.entity = second.to_string());
+    check_on(
+        Board::with_capacity(2),
+        [0, 50, 70, 80].map(of),
+        &[
+            "0 m0 Raised: Raised",
+            "50 m50 Raised: Raised",
+            "60 m0 Cleared(Lapsed): Cleared",
+            "70 m70 Raised: Raised",
+            "70 m0 Closed(Evicted): Closed quietly",
+            "80 m80 Raised: Raised",
+            "80 m50 Cleared(Evicted): Closed",
+        ],
+    );
+}
+
+fn random_step(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Step {
+    let (on_delay, off_delay) = (seconds(rng.i64(0..2) * 20), Some(seconds(rng.i64(1..90))));
+    let policy = Policy { on_delay, off_delay, latches: rng.bool() };
+    let until = at(now + rng.i64(-10..300));
+    let actions = [Action::Acknowledge, Action::Shelve(until), Action::Unshelve, Action::Clear];
+    match rng.u8(..20) {
+        0 => Step::RemoveRule,
+        1..4 => clearing(now, "T1", None),
+        4..8 => Step::Act(actions[rng.usize(..actions.len())], raised),
+        _ => matched(now, |row| {
+            let verdicts =
+                [Verdict::Abnormal, Verdict::Abnormal, Verdict::Deadband, Verdict::Normal];
+            (row.signal.verdict, row.signal.level) = (rng.choice(verdicts), rng.u32(..7));
+            (row.signal.policy, row.entity) = (policy, format!("T{}", rng.u8(1..3)));
+            if rng.u8(..5) == 0 {
+                (row.late, row.is_off_clock, row.time) = (true, true, at(now - rng.i64(0..900)));
+            }
+        }),
+    }
+}
+
+#[test]
+fn restoring_and_extra_ticks_change_nothing_and_every_alarm_closes_once() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut plain, mut shaken) = (Board::with_capacity(3), Board::with_capacity(3));
+        let (mut now, mut raised, mut trails) = (0, 0, BTreeMap::<_, Vec<_>>::new());
+        for index in 0..=300 {
+            let before = now;
+            now += if index == 300 { 1_000_000 } else { rng.i64(1..40) };
+            let step =
+                if index == 300 { Step::RemoveRule } else { random_step(&mut rng, now, raised) };
+            let (mut expected, mut found) = (Vec::new(), Vec::new());
+            for step in [Step::Tick(before), Step::Tick(now), step.clone()] {
+                take(&mut plain, step, &mut |update| {
+                    let Alarm { id, revision, state, .. } = update.alarm;
+                    raised = id[1..].parse().unwrap();
+                    trails.entry(id.clone()).or_default().push((*revision, *state));
+                    expected.push(describe(&update));
+                });
+            }
+            for step in
+                [before, rng.i64(before..now), now].map(Step::Tick).into_iter().chain([step])
+            {
+                shaken = postcard::from_bytes(&postcard::to_stdvec(&shaken).unwrap()).unwrap();
+                take(&mut shaken, step, &mut |update| found.push(describe(&update)));
+            }
+            assert_eq!(found, expected, "seed {seed}");
+        }
+        assert!(trails.len() > 10, "seed {seed}");
+        for trail in trails.values() {
+            assert!(trail.iter().map(|(revision, _)| *revision).eq(1..=trail.len() as u32));
+            let closed = trail.iter().position(|(_, state)| *state == State::Closed);
+            assert_eq!(closed, Some(trail.len() - 1), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Which updates one destination is told of.
+
+use std::sync::Arc;
+
+use portent_proto::alarm::v1::Alarm;
+use portent_runtime::{CLOCK, Platform};
+
+use crate::destination::Destination;
+
+pub(super) struct Audience {
+    destination: Arc<Destination>,
+    /// Unknown until ingest has first started, which is before any alarm.
+    is_replay: Option<bool>,
+}
+
+impl Audience {
+    pub(super) fn new(destination: Arc<Destination>) -> Self {
+        Self { destination, is_replay: None }
+    }
+
+    /// To be called between reading alarms and asking about them.
+    pub(super) async fn learn_clock(&mut self, platform: &Platform) -> anyhow::Result<()> {
+        if self.is_replay.is_none() {
+            self.is_replay = platform.setting(CLOCK).await?.map(|clock| clock == "replay");
+            if self.is_spared() {
+                let destination = &self.destination.name;
+                tracing::warn!(
+                    destination,
+                    "replayed alarms are sent only with --notify-on-replay"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn is_spared(&self) -> bool {
+        self.is_replay == Some(true) && !self.destination.hears_replays
+    }
+
+    fn cares_for(&self, alarm: &Alarm) -> bool {
+        !self.is_spared() && self.destination.route.takes(alarm)
+    }
+
+    pub(super) fn wants(&self, update: &Alarm) -> bool {
+        !update.is_quiet() && self.cares_for(update)
+    }
+
+    pub(super) fn is_reminded_of(&self, alarm: &Alarm) -> bool {
+        alarm.is_firing() && self.cares_for(alarm)
+    }
+}

@@ -1,0 +1,28 @@
+//! Which alarms a destination wants.
+
+use std::collections::BTreeMap;
+
+use portent_proto::alarm::v1::Alarm;
+
+/// An alarm must pass every part that is given, and a list by any of its items.
+///
+/// A level never falls and the rest never changes, so whoever hears of an alarm hears of its end.
+#[derive(Clone, Default)]
+pub(crate) struct Route {
+    pub(crate) rule_sets: Option<Vec<String>>,
+    pub(crate) rules: Option<Vec<String>>,
+    pub(crate) min_level: u32,
+    pub(crate) attributes: BTreeMap<String, Vec<String>>,
+}
+
+impl Route {
+    pub(crate) fn takes(&self, alarm: &Alarm) -> bool {
+        let has = |(name, wanted): (&String, &Vec<String>)| {
+            alarm.attributes.get(name).is_some_and(|value| wanted.contains(value))
+        };
+        alarm.level >= self.min_level
+            && self.rule_sets.as_ref().is_none_or(|sets| sets.contains(&alarm.rule_set))
+            && self.rules.as_ref().is_none_or(|rules| rules.contains(&alarm.rule))
+            && self.attributes.iter().all(has)
+    }
+}

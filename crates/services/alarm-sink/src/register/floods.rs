@@ -1,0 +1,82 @@
+//! Notices when a rule raises more alarms than an operator can attend to.
+
+use std::collections::BTreeMap;
+
+use portent_proto::alarm::v1::Alarm;
+use portent_proto::state::v1::RuleRate;
+
+/// A flood begins with more alarms than the first in the window, and ends with fewer than the second.
+const BEGINS_ABOVE: usize = 10;
+const ENDS_BELOW: usize = 5;
+const WINDOW_MS: i64 = 10 * 60_000;
+
+/// The rules that have raised an alarm within the window, by set and name.
+pub(super) struct Floods(BTreeMap<(String, String), RuleRate>);
+
+impl Floods {
+    pub(super) fn restore(rates: Vec<RuleRate>) -> Self {
+        Self(
+            rates
+                .into_iter()
+                .map(|rate| ((rate.rule_set.clone(), rate.rule.clone()), rate))
+                .collect(),
+        )
+    }
+
+    pub(super) fn save(&self) -> Vec<RuleRate> {
+        self.0.values().cloned().collect()
+    }
+
+    pub(super) fn advance(&mut self, now_ms: i64) {
+        self.0.retain(|_, rate| {
+            rate.raised_ms.retain(|raised_ms| now_ms - raised_ms < WINDOW_MS);
+            if rate.raised_ms.len() < ENDS_BELOW {
+                rate.flood.clear();
+            }
+            !rate.raised_ms.is_empty()
+        });
+    }
+
+    /// Counts a new alarm, and returns the id of its flood, or nothing.
+    pub(super) fn count(
+        &mut self,
+        Alarm { id, rule_set, rule, .. }: &Alarm,
+        now_ms: i64,
+    ) -> String {
+        let rate = self.0.entry((rule_set.clone(), rule.clone())).or_insert_with(|| RuleRate {
+            rule_set: rule_set.clone(),
+            rule: rule.clone(),
+            ..RuleRate::default()
+        });
+        rate.raised_ms.push(now_ms);
+        if rate.raised_ms.len() > BEGINS_ABOVE {
+            rate.raised_ms.remove(0);
+            if rate.flood.is_empty() {
+                rate.flood.clone_from(id);
+            }
+        }
+        rate.flood.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_one_rules_and_lasts_until_its_alarms_thin_out() {
+        let mut saved = Vec::new();
+        let mut raise = |rule: &str, second: i64| {
+            let mut floods = Floods::restore(std::mem::take(&mut saved));
+            let alarm = Alarm { id: second.to_string(), rule: rule.to_owned(), ..Alarm::default() };
+            floods.advance(1_000 * second);
+            let flood = floods.count(&alarm, 1_000 * second);
+            saved = floods.save();
+            flood
+        };
+        assert!((0..10).all(|second| raise("a", second).is_empty()));
+        assert_eq!([raise("a", 10), raise("b", 11)], ["10", ""]);
+        assert!((1..20).all(|step| raise("a", 100 * step) == "10"));
+        assert_eq!(raise("a", 2_200), "");
+    }
+}

@@ -1,0 +1,118 @@
+//! The stage that sees every partition's updates. It adds what none of them can know, and writes
+//! the audit trail.
+
+mod floods;
+
+use std::sync::LazyLock;
+
+use anyhow::Context;
+use bytes::Bytes;
+use opentelemetry::metrics::Gauge;
+use portent_catalog::Catalog;
+use portent_proto::alarm::v1::{Alarm, AlarmLog, AlarmState, TransitionLog};
+use portent_proto::state::v1::RegisterState;
+use portent_proto::text_of;
+use portent_runtime::streams::{ALARMS, REGISTER, TRANSITIONS};
+use portent_runtime::{
+    Input, OpenAlarms, Outbox, Platform, Stage, StageError, StageSpec, telemetry,
+};
+use prost::Message;
+
+use self::floods::Floods;
+
+const SPEC: StageSpec = StageSpec {
+    name: REGISTER,
+    partitions: 1,
+    input: |partition| TRANSITIONS.partition(partition),
+};
+
+static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
+    let about = "Alarms that are not closed, and early warnings that stand";
+    telemetry::meter().u64_gauge("portent.alarm.open").with_description(about).build()
+});
+
+struct Register {
+    serial: u64,
+    /// As bounded as the stages that raise them.
+    open: OpenAlarms,
+    floods: Floods,
+    catalog: Catalog,
+    catalog_source: String,
+}
+
+pub(crate) async fn serve(platform: Platform) -> anyhow::Result<()> {
+    platform.run_stage(SPEC, |_, saved| Register::open(saved)).await
+}
+
+fn parse(source: &str) -> anyhow::Result<Catalog> {
+    let parsed = (!source.is_empty()).then(|| Catalog::parse(source)).transpose();
+    Ok(parsed.context("this release cannot read the catalog")?.unwrap_or_default())
+}
+
+impl Register {
+    fn open(saved: Bytes) -> anyhow::Result<Self> {
+        let RegisterState { serial, open, rates, catalog } = RegisterState::decode(saved)?;
+        OPEN.record(open.len() as u64, &[]);
+        let (open, floods) = (OpenAlarms::from_iter(open), Floods::restore(rates));
+        Ok(Self { serial, open, floods, catalog: parse(&catalog)?, catalog_source: catalog })
+    }
+
+    /// Attributes and flood are fixed by the first update, so that all of them go the same way.
+    fn complete(&mut self, alarm: &mut Alarm, stored_ms: i64) {
+        self.serial += 1;
+        alarm.serial = self.serial;
+        if let Some(before) = self.open.get(alarm.thread()) {
+            (alarm.attributes, alarm.flood) = (before.attributes.clone(), before.flood.clone());
+            alarm.end_revision = before.end_revision;
+        } else {
+            if !alarm.entity.is_empty() {
+                let attributes = self.catalog.attributes_of(&alarm.entity);
+                alarm.attributes =
+                    attributes.map(|(name, value)| (name.to_owned(), text_of(value))).collect();
+            }
+            if alarm.is_firing() {
+                alarm.flood = self.floods.count(alarm, stored_ms);
+            }
+        }
+        if alarm.end_revision == 0
+            && matches!(alarm.state(), AlarmState::Cleared | AlarmState::Closed)
+        {
+            alarm.end_revision = alarm.revision;
+        }
+    }
+}
+
+impl Stage for Register {
+    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+        let TransitionLog { alarms, mut catalogs } = TransitionLog::decode(input.payload.clone())?;
+        if let Some(latest) = catalogs.pop() {
+            (self.catalog, self.catalog_source) = (parse(&latest.source)?, latest.source);
+        }
+        self.floods.advance(input.stored_ms);
+        let count = alarms.len();
+        for mut alarm in alarms {
+            self.complete(&mut alarm, input.stored_ms);
+            outbox.send(format!("{}.all", ALARMS.name), &AlarmLog { alarms: vec![alarm.clone()] });
+            self.open.note(alarm);
+        }
+        OPEN.record(self.open.iter().len() as u64, &[]);
+        Ok(count)
+    }
+
+    fn save(&self) -> Vec<u8> {
+        let state = RegisterState {
+            serial: self.serial,
+            open: self.open.iter().cloned().collect(),
+            rates: self.floods.save(),
+            catalog: self.catalog_source.clone(),
+        };
+        state.encode_to_vec()
+    }
+}
+
+impl Drop for Register {
+    /// Another replica reports them from now on.
+    fn drop(&mut self) {
+        OPEN.record(0, &[]);
+    }
+}

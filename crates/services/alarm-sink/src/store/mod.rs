@@ -1,0 +1,130 @@
+//! The stage that takes one partition's matches and actions through the life cycle.
+
+mod wire;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use opentelemetry::metrics::Counter;
+use portent_alarm::{Board, Change, Reason, Update};
+use portent_event::{Period, Timestamp};
+use portent_proto::alarm::v1::{Action, Alarm, TransitionLog};
+use portent_proto::r#match::v1::match_entry::Kind;
+use portent_proto::r#match::v1::{MatchEntry, MatchLog};
+use portent_proto::state::v1::StoreState;
+use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PREDICTOR, TRANSITIONS};
+use portent_runtime::{Input, Outbox, Platform, Stage, StageError, StageSpec, telemetry};
+use prost::Message;
+
+use self::wire::Detail;
+use crate::NAME;
+
+/// How many identities one source of one partition remembers.
+const CAPACITY: usize = 50_000;
+
+static EVICTIONS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    telemetry::counter("portent.alarm.evictions", "Alarms that were closed to make room")
+});
+
+/// One partition's alarms. It reads a [`MatchLog`], and writes a [`TransitionLog`].
+pub struct Store {
+    installation: String,
+    partition: u32,
+    /// By source, since each has a clock of its own.
+    boards: BTreeMap<String, Board<Detail>>,
+}
+
+pub(crate) async fn serve(platform: Platform) -> anyhow::Result<()> {
+    let input = |partition| MATCHES.partition(partition);
+    let spec = StageSpec { name: NAME, partitions: platform.partitions(), input };
+    let installation = platform.installation().to_owned();
+    let open = move |partition, saved| Store::open(&installation, partition, saved);
+    platform.run_stage(spec, open).await
+}
+
+impl Store {
+    /// Goes on from what it has [saved](Stage::save), or from nothing if that is empty.
+    pub fn open(installation: &str, partition: u32, saved: Bytes) -> anyhow::Result<Self> {
+        let saved = StoreState::decode(saved)?.boards.into_iter();
+        let boards = saved.map(|(source, board)| Ok((source, postcard::from_bytes(&board)?)));
+        let boards = boards.collect::<anyhow::Result<_>>()?;
+        Ok(Self { installation: installation.to_owned(), partition, boards })
+    }
+
+    fn take(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<Detail>)) {
+        let MatchEntry { mut source, clock_ms, kind } = entry;
+        // The predictor has no clock, so the matcher sends ticks and rosters for its rules too.
+        if source == PREDICTOR {
+            source = LOCAL_MATCHER.to_owned();
+        }
+        let board = self.boards.entry(source).or_insert_with(|| Board::with_capacity(CAPACITY));
+        if let Some(Kind::Tick(tick)) = &kind {
+            board.pause(Period::from_millis(tick.paused_ms));
+        }
+        if let Some(clock_ms) = clock_ms {
+            board.advance(Timestamp::from_millis(clock_ms), listener);
+        }
+        match kind {
+            Some(Kind::Match(row)) => {
+                if let Some(row) = wire::read_match(row, &self.installation, clock_ms.is_some()) {
+                    board.handle_match(row, listener);
+                }
+            }
+            Some(Kind::Roster(roster)) => {
+                board.keep_rules(&roster.rule_set, &roster.rules, listener)
+            }
+            _ => {}
+        }
+    }
+
+    /// An action on an alarm that has closed meanwhile gives no update.
+    fn act(&mut self, action: Action) -> Result<Vec<Alarm>, StageError> {
+        let incomplete = || StageError::Malformed("an action is incomplete".to_owned());
+        let (identity, id, deed) = wire::read_action(&action).ok_or_else(incomplete)?;
+        let (time, mut alarms) = (Timestamp::from_millis(action.time_ms), Vec::new());
+        for board in self.boards.values_mut() {
+            board.handle_action((&identity, id), deed, time, &mut |update| {
+                alarms.push(wire::write_update(&update, self.partition));
+            });
+        }
+        if let Some(update) = alarms.first_mut().and_then(|alarm| alarm.update.as_mut()) {
+            (update.action_id, update.operator) = (action.id, action.operator);
+            update.note = action.note;
+        }
+        Ok(alarms)
+    }
+}
+
+impl Stage for Store {
+    fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
+        let (partition, mut matches) = (self.partition, 0);
+        let mut send = |alarm| {
+            let log = TransitionLog { alarms: vec![alarm], ..TransitionLog::default() };
+            outbox.send(TRANSITIONS.subject(0, format_args!("{NAME}-{partition}")), &log);
+        };
+        for entry in MatchLog::decode(input.payload.clone())?.entries {
+            matches += usize::from(matches!(entry.kind, Some(Kind::Match(_))));
+            if let Some(Kind::Action(action)) = entry.kind {
+                self.act(action)?.into_iter().for_each(&mut send);
+                continue;
+            }
+            self.take(entry, &mut |update| {
+                if let Change::Cleared(Reason::Evicted) | Change::Closed(Reason::Evicted) =
+                    update.change
+                {
+                    EVICTIONS.add(1, &[]);
+                }
+                send(wire::write_update(&update, partition));
+            });
+        }
+        Ok(matches)
+    }
+
+    fn save(&self) -> Vec<u8> {
+        let save = |(source, board): (&String, _)| {
+            (source.clone(), postcard::to_stdvec(board).expect("a board is plain data").into())
+        };
+        StoreState { boards: self.boards.iter().map(save).collect() }.encode_to_vec()
+    }
+}

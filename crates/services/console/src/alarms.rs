@@ -1,0 +1,184 @@
+//! Lists alarms, and puts operators' actions into the log that their alarm is made from.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use portent_bus::{Backoff, BusError, persist};
+use portent_proto::alarm::v1::{Action, ActionKind, Alarm, AlarmLog, AlarmState};
+use portent_proto::console::v1::*;
+use portent_proto::r#match::v1::{MatchLog, match_entry};
+use portent_proto::state::v1::Cursor;
+use portent_runtime::streams::{ALARMS, MATCHES};
+use portent_runtime::{CLOCK, OpenAlarms, Platform, Provenance, now_ms};
+use prost::Message;
+use tonic::Status;
+
+use crate::history::{is_between, page_of, passes, search};
+use crate::page::Wanted;
+use crate::status::{from_bus, patiently};
+
+const MAX_OPERATOR_BYTES: usize = 256;
+const MAX_NOTE_BYTES: usize = 1_024;
+
+/// How long a call waits for its action to take effect, a failover included.
+const ACTION_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub(crate) async fn list(
+    platform: &Platform,
+    request: ListAlarmsRequest,
+) -> Result<ListAlarmsResponse, Status> {
+    let is_wanted = |alarm: &Alarm, time_ms| {
+        is_between(time_ms, request.since_ms, request.until_ms)
+            && alarm.level >= request.min_level
+            && (passes(&alarm.id, &request.id) || alarm.thread() == request.id)
+            && passes(&alarm.entity, &request.entity)
+            && passes(&alarm.rule_set, &request.rule_set)
+            && passes(&alarm.rule, &request.rule)
+            && passes(&alarm.sensor, &request.sensor)
+    };
+    let (mut page, updates) = (Wanted::of(request.page.as_ref())?, |log: AlarmLog| log.alarms);
+    let found = match request.view() {
+        AlarmView::Trail => {
+            search(platform, ALARMS, page, updates, |it| is_wanted(it, it.updated_ms())).await?
+        }
+        AlarmView::Open => {
+            let (open, _) = patiently(platform.open_alarms()).await?;
+            let real = open.iter().filter(|alarm| alarm.warning.is_none());
+            let mut wanted = Vec::from_iter(real.filter(|alarm| is_wanted(alarm, alarm.time_ms)));
+            wanted.sort_by_key(|alarm| alarm.serial);
+            page_of(page, wanted.into_iter().map(|alarm| ((alarm.serial, 0), alarm.clone())))
+        }
+        AlarmView::Unspecified => {
+            let (open, sequence) = patiently(platform.open_alarms()).await?;
+            page.before = page.before.min((sequence + 1, 0));
+            let is_listed = |update: &Alarm| {
+                stands_for(update, &open).is_some_and(|alarm| is_wanted(alarm, alarm.time_ms))
+            };
+            let mut found = search(platform, ALARMS, page, updates, is_listed).await?;
+            for alarm in found.items.iter_mut().filter(|alarm| alarm.warning.is_none()) {
+                match open.get(&alarm.id) {
+                    Some(latest) => alarm.clone_from(latest),
+                    None => alarm.set_state(AlarmState::Closed),
+                }
+            }
+            found
+        }
+    };
+    Ok(ListAlarmsResponse { alarms: found.items, next_page_token: found.next_page_token })
+}
+
+/// The alarm that is listed in an update's place, if it is the one update of its alarm that has one.
+fn stands_for<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> {
+    if update.warning.is_some() {
+        return Some(update);
+    }
+    let latest = open.get(&update.id);
+    let alarm = latest.unwrap_or(update);
+    let listed = match alarm.end_revision {
+        0 => latest?.revision,
+        ended => ended,
+    };
+    (update.revision == listed).then_some(alarm)
+}
+
+pub(crate) async fn act(
+    platform: &Platform,
+    request: ActOnAlarmRequest,
+) -> Result<ActOnAlarmResponse, Status> {
+    let (open, sequence) = patiently(platform.open_alarms()).await?;
+    let unreadable = |error: anyhow::Error| BusError::Refused(error.to_string());
+    let clock = patiently(async { platform.setting(CLOCK).await.map_err(unreadable) }).await?;
+    check(&request, clock.as_deref() == Some("replay")).map_err(Status::invalid_argument)?;
+    let ActOnAlarmRequest { id, kind, until_ms, operator, note } = request;
+    let alarm = open.get(&id).filter(|alarm| alarm.warning.is_none()).ok_or_else(|| {
+        Status::not_found(format!("no open alarm has the id {id:?}; see `portent alarms --open`"))
+    })?;
+
+    let action_id = format!("{:032x}", fastrand::u128(..));
+    let action = Action {
+        id: action_id.clone(),
+        alarm: Some(alarm.clone()),
+        kind,
+        until_ms: until_ms.unwrap_or_default(),
+        time_ms: now_ms(),
+        operator,
+        note,
+    };
+    let log = MatchLog::of("", None, match_entry::Kind::Action(action)).encode_to_vec();
+    patiently(append(platform, &MATCHES.subject(alarm.partition, "console"), log.into())).await?;
+    let effect = tokio::time::timeout(ACTION_TIMEOUT, effect(platform, sequence, &id, &action_id));
+    let pending = |_| {
+        Status::deadline_exceeded("the action is stored, and waits for the alarm sink to reach it")
+    };
+    Ok(ActOnAlarmResponse { alarm: Some(effect.await.map_err(pending)??) })
+}
+
+/// On the replay clock a shelf ends in event time, which may well be in the past.
+fn check(request: &ActOnAlarmRequest, is_replay: bool) -> Result<(), String> {
+    let fault = match (request.kind(), request.until_ms) {
+        _ if request.operator.len() > MAX_OPERATOR_BYTES => {
+            &format!("an operator's name may have at most {MAX_OPERATOR_BYTES} bytes")
+        }
+        _ if request.note.len() > MAX_NOTE_BYTES => {
+            &format!("a note may have at most {MAX_NOTE_BYTES} bytes")
+        }
+        (ActionKind::Unspecified, _) => "say what is to be done to the alarm",
+        (ActionKind::Shelve, None) => "a shelf needs a time at which it ends",
+        (ActionKind::Shelve, Some(until_ms)) if until_ms <= now_ms() && !is_replay => {
+            "a shelf must end in the future"
+        }
+        (ActionKind::Shelve, _) | (_, None) => return Ok(()),
+        (_, Some(_)) => "only a shelf has an end",
+    };
+    Err(fault.to_owned())
+}
+
+/// Stores a payload once, although other replicas write the subject and answers may be lost.
+async fn append(platform: &Platform, subject: &str, payload: Bytes) -> Result<(), BusError> {
+    let last = async || {
+        let last = persist(|| platform.bus().last(subject)).await?;
+        Ok::<_, BusError>(last.map_or(0, |last| last.sequence))
+    };
+    let (mut after, mut backoff) = (last().await?, Backoff::default());
+    loop {
+        match platform
+            .append(subject, after, after + 1, payload.clone(), Provenance::default())
+            .await
+        {
+            Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
+                backoff.pause(&error).await
+            }
+            other => return other.map(drop),
+        }
+        let latest = last().await?;
+        if latest != after {
+            let mut reader =
+                platform.read(subject, Cursor { sequence: after, ..Cursor::default() });
+            if reader.next().await?.payload == payload {
+                return Ok(());
+            }
+            after = latest;
+        }
+    }
+}
+
+/// Waits for an action's update, in the messages after `sequence`.
+async fn effect(
+    platform: &Platform,
+    sequence: u64,
+    alarm_id: &str,
+    action_id: &str,
+) -> Result<Alarm, Status> {
+    let mut reader = platform.read(&ALARMS.all(), Cursor { sequence, ..Cursor::default() });
+    loop {
+        let log = AlarmLog::decode(reader.next().await.map_err(from_bus)?.payload);
+        for alarm in log.into_iter().flat_map(|log| log.alarms).filter(|it| it.id == alarm_id) {
+            if alarm.update.as_ref().is_some_and(|update| update.action_id == action_id) {
+                return Ok(alarm);
+            }
+            if alarm.is_final() {
+                return Err(Status::failed_precondition("the alarm has closed meanwhile"));
+            }
+        }
+    }
+}
