@@ -19,6 +19,7 @@ mod serve;
 mod simulate;
 mod tail;
 mod tuning;
+mod why;
 
 use std::io;
 use std::process::ExitCode;
@@ -55,6 +56,8 @@ enum Command {
     Jobs(Box<manage::jobs::JobsArgs>),
     /// List, acknowledge, shelve and clear an installation's alarms
     Alarms(Box<alarms::AlarmsArgs>),
+    /// Say what held and what did not, for a rule, an entity and a past moment
+    Why(Box<why::WhyArgs>),
     /// Show, export and import what an installation has learned of its rules
     Models(models::ModelsArgs),
     /// Print an installation's matches and forecasts as they come
@@ -97,6 +100,7 @@ fn main() -> ExitCode {
         Command::Datasets(args) => block_on(manage::datasets::datasets(args)),
         Command::Jobs(args) => block_on(manage::jobs::jobs(*args)),
         Command::Alarms(args) => block_on(alarms::alarms(&args)),
+        Command::Why(args) => why::why(&args),
         Command::Models(args) => block_on(models::models(args)),
         Command::Tail(args) => block_on(tail::tail(&args)),
         Command::Send(args) => send::send(*args),

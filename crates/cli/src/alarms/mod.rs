@@ -26,6 +26,10 @@ pub(crate) struct AlarmsArgs {
     #[arg(long)]
     open: bool,
 
+    /// Show the conditions and readings behind each; JSON always has them
+    #[arg(long, global = true)]
+    evidence: bool,
+
     /// How to print them
     #[arg(long, value_enum, default_value_t = Format::Table, global = true)]
     format: Format,
@@ -142,7 +146,7 @@ impl AlarmsArgs {
             id: id.unwrap_or_default().to_owned(),
             view: view.into(),
         };
-        let mut printer = Printer::new(self.format, view == AlarmView::Trail);
+        let mut printer = Printer::new(self.format, view == AlarmView::Trail, self.evidence);
         let listed = query.paging.walk(async |page| {
             let request = ListAlarmsRequest { page: Some(page), ..filters.clone() };
             let mut found = self.server.answer(client.list_alarms(request).await)?;
@@ -173,7 +177,7 @@ impl AlarmsArgs {
             operator: operator.clone().or_else(|| std::env::var("USER").ok()).unwrap_or_default(),
             note: note.clone().unwrap_or_default(),
         };
-        let mut printer = Printer::new(self.format, true);
+        let mut printer = Printer::new(self.format, true, self.evidence);
         for id in ids {
             let request = ActOnAlarmRequest { id: id.clone(), ..asked.clone() };
             let done = self.server.answer(client.act_on_alarm(request).await)?;

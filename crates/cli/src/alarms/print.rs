@@ -5,11 +5,17 @@ use std::io::{BufWriter, Write};
 use portent_event::Timestamp;
 use portent_proto::alarm::v1::{Alarm, Update};
 
-use crate::report::{Columns, Fields, Format, timestamp, write_json};
+use crate::report::{
+    Columns, Fields, Format, evidence_json, timestamp, write_evidence, write_json,
+};
+
+const ALARM_HEADINGS: [&str; 9] =
+    ["raised", "id", "state", "level", "entity", "sensor", "quantity", "rule", "details"];
+const TRAIL_HEADINGS: [&str; 9] =
+    ["time", "id", "change", "state", "level", "entity", "rule", "operator", "why"];
 
 pub(super) enum Printer {
-    Alarms(Columns<9>),
-    Trail(Columns<9>),
+    Table { table: Box<Columns<9>>, cells: fn(&Alarm) -> [String; 9], shows_evidence: bool },
     Jsonl,
 }
 
@@ -27,26 +33,32 @@ struct JsonAlarm<'a> {
     fields: Fields<'a>,
     #[serde(flatten)]
     life: serde_json::Map<String, serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    evidence: Option<serde_json::Value>,
 }
 
 impl Printer {
-    pub(super) fn new(format: Format, is_trail: bool) -> Self {
-        match format {
-            Format::Jsonl => Self::Jsonl,
-            Format::Table if is_trail => Self::Trail(Columns::new([
-                "time", "id", "change", "state", "level", "entity", "rule", "operator", "why",
-            ])),
-            Format::Table => Self::Alarms(Columns::new([
-                "raised", "id", "state", "level", "entity", "sensor", "quantity", "rule", "details",
-            ])),
-        }
+    pub(super) fn new(format: Format, is_trail: bool, shows_evidence: bool) -> Self {
+        let (headings, cells): (_, fn(&Alarm) -> _) = match format {
+            Format::Jsonl => return Self::Jsonl,
+            Format::Table if is_trail => (TRAIL_HEADINGS, update_cells),
+            Format::Table => (ALARM_HEADINGS, alarm_cells),
+        };
+        Self::Table { table: Box::new(Columns::new(headings)), cells, shows_evidence }
     }
 
     pub(super) fn write(&mut self, out: impl Write, alarms: &[Alarm]) -> anyhow::Result<()> {
         let mut out = BufWriter::new(out);
         match self {
-            Self::Alarms(table) => table.write(&mut out, alarms.iter().map(alarm_cells))?,
-            Self::Trail(table) => table.write(&mut out, alarms.iter().map(update_cells))?,
+            Self::Table { table, cells, shows_evidence: false } => {
+                table.write(&mut out, alarms.iter().map(*cells))?
+            }
+            Self::Table { table, cells, shows_evidence: true } => {
+                for alarm in alarms {
+                    table.write(&mut out, [cells(alarm)].into_iter())?;
+                    alarm.evidence.iter().try_for_each(|it| write_evidence(&mut out, it))?;
+                }
+            }
             Self::Jsonl => alarms.iter().try_for_each(|it| write_json(&mut out, &json(it)))?,
         }
         Ok(out.flush()?)
@@ -114,5 +126,6 @@ fn json(alarm: &Alarm) -> JsonAlarm<'_> {
         rule: &alarm.rule,
         fields: Fields::Named(&alarm.fields),
         life: alarm.life_json(),
+        evidence: alarm.evidence.as_ref().map(evidence_json),
     }
 }

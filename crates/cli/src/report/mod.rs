@@ -1,6 +1,7 @@
 //! How results and summaries are printed.
 
 mod columns;
+mod evidence;
 mod jsonl;
 mod line;
 mod scorecard;
@@ -10,6 +11,7 @@ mod table;
 use portent_event::{Period, Timestamp};
 
 pub(crate) use self::columns::Columns;
+pub(crate) use self::evidence::{evidence_json, variant_name, write_evidence};
 pub(crate) use self::jsonl::write_json;
 pub(crate) use self::line::{Body, Fields, Line};
 pub(crate) use self::scorecard::{scorecard_json, write_scorecard};

@@ -10,3 +10,4 @@ mod input;
 mod limits;
 mod support;
 mod tuning;
+mod why;

@@ -14,3 +14,4 @@ mod replay;
 mod time;
 mod tuning;
 mod tutorial;
+mod why;

@@ -10,7 +10,7 @@ use crate::replay::Fleet;
 const COUNT: &str = "create schema E(truck string, x int);
     @name('sum') select truck, sum(x) as x from E group by truck;";
 
-fn on_bus<T>(installation: &Installation, work: impl AsyncFnOnce(JetStream) -> T) -> T {
+pub(crate) fn on_bus<T>(installation: &Installation, work: impl AsyncFnOnce(JetStream) -> T) -> T {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let (url, prefix) = (installation.nats.url(), "portent".parse().unwrap());
         work(JetStream::connect(&url, prefix, None).await.unwrap()).await

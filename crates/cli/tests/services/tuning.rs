@@ -6,8 +6,8 @@ use serde_json::Value;
 use crate::deployment::Deployment;
 use crate::harness::{command, example, json_lines, portent, refusal};
 
-/// With this threshold, slosh passes for theft.
-const JUMPY: [&str; 2] = ["theft_litres = 25", "theft_litres = 3"];
+/// With this threshold, slosh and noise pass for theft.
+const JUMPY: [&str; 2] = ["theft_litres = 25", "theft_litres = 0.5"];
 
 struct Site {
     deployment: Deployment,

@@ -63,7 +63,7 @@ impl Engine {
     pub fn new(program: &Program, options: &Options) -> Self {
         let rules = program.plan().iter().enumerate().map(|(number, plan)| {
             let mut rule = Rule::new(number, plan, options.progress);
-            if options.evidence && plan.reports && plan.alarm.is_some() {
+            if options.evidence && plan.raises_alarms() {
                 rule.appoint(Witness::new(plan, program.schemas()));
             }
             rule

@@ -30,21 +30,25 @@ pub struct Layout([Vec<u8>; PARTS.len()]);
 pub fn layout(program: &Program, rule: &Rule) -> Layout {
     let (mut inputs, mut source, mut stage) =
         (rule.inputs.clone(), rule.source.clone(), rule.stage.clone());
-    let mut gate = rule.gate().map(|gate| gate.conditions.clone());
+    if let Some(gate) = rule.gate() {
+        inputs[0].filter.extend(gate.conditions.iter().cloned());
+    }
     if forgets(&stage) {
         let filters = inputs.iter_mut().flat_map(|input| &mut input.filter);
         let lanes = stage.lanes.iter_mut().flat_map(|lane| &mut lane.filter);
-        let of_rows =
-            filters.chain(gate.iter_mut().flatten()).chain(&mut stage.filter).chain(lanes);
-        of_rows.chain(conditions_of(&mut source)).for_each(blank_thresholds);
+        let conditions =
+            filters.chain(&mut stage.filter).chain(lanes).chain(conditions_of(&mut source));
+        conditions.for_each(blank_thresholds);
     }
+    // Their order means nothing, and a gate has upset it.
+    inputs.iter_mut().for_each(|input| input.filter.sort_by_cached_key(encode));
     let schemas = inputs.iter().map(|input| &program.schemas()[input.ty]);
     let Stage { windows, filter, grouped, group_by, levels, lanes, retention, .. } = &stage;
     let shown = (rule.output.per_group, rule.uses_remove_stream());
     Layout([
         encode(&Vec::from_iter(schemas.map(|schema| (&schema.name, &schema.fields)))),
         encode(&Vec::from_iter(inputs.iter().map(|input| &input.key))),
-        encode(&(Vec::from_iter(inputs.iter().map(|input| &input.filter)), gate, filter)),
+        encode(&(Vec::from_iter(inputs.iter().map(|input| &input.filter)), filter)),
         encode(&source),
         encode(windows),
         encode(&(grouped, group_by, levels)),

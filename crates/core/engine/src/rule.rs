@@ -298,16 +298,8 @@ impl Rule {
         if self.signals.is_empty() {
             return;
         }
-        let witness = self.stage.witness();
-        match witness
-            .filter(|_| self.signals.iter().any(|signal| matches!(signal, Signal::Complete(..))))
-        {
-            Some(witness) => {
-                witness.completion =
-                    Some(witness.event(steps.trailing_zeros() as usize, event, Some(turn.now)));
-                self.pass_on_signals(slot, event, turn);
-                self.stage.witness().into_iter().for_each(|witness| witness.completion = None);
-            }
+        match self.witness() {
+            Some(_) => self.pass_on_witnessed(slot, event, steps, turn),
             None => self.pass_on_signals(slot, event, turn),
         }
     }

@@ -1,5 +1,6 @@
 //! The protobuf messages of `proto/`, and their conversions to and from Portent's own types.
 
+mod accounts;
 mod alarms;
 mod forecasts;
 mod matches;
@@ -35,6 +36,7 @@ packages! {
     console: "console",
     control: "control",
     event: "event",
+    evidence: "evidence",
     forecast: "forecast",
     ingest: "ingest",
     progress: "progress",

@@ -15,10 +15,13 @@ use crate::changes::Changes;
 use crate::limits::Places;
 use crate::rules::Rules;
 use crate::watch::Watch;
-use crate::{alarms, history, models, status};
+use crate::{alarms, history, models, status, why};
 
 const MAX_CALLS: usize = 64;
 const MAX_WATCHES: usize = 128;
+
+/// Each holds the events that it has read.
+const MAX_INQUIRIES: usize = 4;
 
 pub(crate) type Answer<T> = Result<Response<T>, Status>;
 
@@ -28,6 +31,7 @@ pub(crate) struct Console {
     catalogs: Catalogs,
     calls: Places,
     watches: Places,
+    inquiries: Places,
     durations: Histogram<f64>,
 }
 
@@ -42,6 +46,7 @@ impl Console {
             platform,
             calls: Places::new("calls", MAX_CALLS),
             watches: Places::new("watches", MAX_WATCHES),
+            inquiries: Places::new("inquiries", MAX_INQUIRIES),
             durations: durations.with_boundaries(LATENCY_BOUNDS.into()).build(),
         }
     }
@@ -157,6 +162,14 @@ impl ConsoleService for Console {
         request: Request<ActOnAlarmRequest>,
     ) -> Answer<ActOnAlarmResponse> {
         self.answer("ActOnAlarm", alarms::act(&self.platform, request.into_inner())).await
+    }
+
+    async fn ask_why(&self, request: Request<AskWhyRequest>) -> Answer<AskWhyResponse> {
+        self.answer("AskWhy", async {
+            let _place = self.inquiries.take()?;
+            why::ask(&self.rules, request.into_inner()).await
+        })
+        .await
     }
 
     async fn list_dead_letters(

@@ -18,6 +18,7 @@ mod status;
 mod testing;
 mod tuning;
 mod watch;
+mod why;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -75,7 +75,7 @@ impl Group {
             }
             (site, _) => {
                 let mut options = portent_engine::Options::default();
-                options.progress = true;
+                (options.progress, options.evidence) = (true, true);
                 let engine = match saved {
                     Some(saved) => Engine::restore(&program, &options, saved)?,
                     None => Engine::new(&program, &options),

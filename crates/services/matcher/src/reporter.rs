@@ -195,6 +195,7 @@ impl Reporter {
                 .alarm
                 .as_ref()
                 .map(|alarm| Signal::of(alarm, row.values)),
+            evidence: row.evidence.map(Into::into),
             ..Match::default()
         }
     }

@@ -171,6 +171,7 @@ impl Voice {
                     fields: portent_proto::fields(&columns(row.rule), row.values),
                     retraction,
                     alarm: alarm.map(|alarm| Signal::of(alarm, row.values)),
+                    evidence: row.evidence.map(Into::into),
                     ..Match::default()
                 });
             }

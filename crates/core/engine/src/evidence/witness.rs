@@ -17,6 +17,7 @@ pub(crate) struct Witness {
     filter: Vec<Probe>,
     having: Vec<Probe>,
     lanes: Vec<String>,
+    alarm: Option<plan::Alarm>,
     /// The event that has just completed the pattern.
     pub(crate) completion: Option<Reading>,
     /// Present if every test of `having` is to be recorded, whatever comes of it.
@@ -129,13 +130,20 @@ impl Witness {
             filter: Probe::all(filter),
             having: Probe::all(having),
             lanes: lanes.clone(),
+            alarm: rule.alarm.clone().filter(|_| rule.reports),
             completion: None,
             verdicts: None,
         }
     }
 
-    /// The evidence for a row that has passed `having`.
-    pub(crate) fn testify(&self, env: &Env, grounds: Grounds) -> Evidence {
+    /// The evidence for a match with these values, if it may raise an alarm.
+    pub(crate) fn testify(
+        &self,
+        values: &[Value],
+        env: &Env,
+        grounds: Grounds,
+    ) -> Option<Evidence> {
+        self.alarm.as_ref().filter(|alarm| alarm.may_raise(values))?;
         let mut conditions = Vec::new();
         if let Some(text) = self.pattern.clone() {
             conditions.push(Condition {
@@ -155,7 +163,7 @@ impl Witness {
         let mut readings = Vec::from_iter(earlier.iter().flat_map(|row| self.held(row)));
         readings.extend(self.row_at_hand(env, grounds.cause));
         readings.extend(self.completion.clone());
-        Evidence::new(conditions, readings, omitted)
+        Some(Evidence::new(conditions, readings, omitted))
     }
 
     /// Records a test of `having`, if those are wanted.

@@ -55,7 +55,7 @@ impl Steps {
         }
     }
 
-    /// A finding for each step of the event's type.
+    /// The findings on the steps of the event's type.
     pub(super) fn offer(
         &self,
         plan: &plan::Rule,
@@ -64,45 +64,28 @@ impl Steps {
         event: Event,
         now: Timestamp,
     ) -> Vec<(usize, Finding)> {
-        let numbers =
-            Vec::from_iter((0..self.steps.len()).filter(|step| plan.inputs[*step].ty == event.ty));
         let offer = Offer { steps: self, plan, rule, witness, event, now };
-        let judge = |is_afresh| {
-            Vec::from_iter(numbers.iter().map(|step| (*step, offer.judge(*step, is_afresh))))
-        };
-        let mut findings = judge(false);
-        let Source::Steps(steps) = &plan.source else { return findings };
-
-        let is_taken = |(_, finding): &(usize, Finding)| finding.kind == FindingKind::Taken;
-        let open = numbers.first().and_then(|step| offer.waits(*step).pop()).map(|(_, wait)| wait);
-        if let Some(open) =
-            open.filter(|_| steps.within.is_none() && !findings.iter().any(is_taken))
-            && let Some(opener) = rule.opener(&offer.key(numbers[0]))
-            && judge(true).iter().any(|found| found.0 == opener && is_taken(found))
-        {
-            let (step, evidence) = (
-                open.step.unwrap_or(opener),
-                Evidence::new(Vec::new(), witness.readings(&open.row, None), 0),
-            );
-            findings = judge(true);
-            findings.insert(
-                0,
-                (
-                    step,
-                    Finding::new(
-                        FindingKind::Superseded,
-                        &plan.wording.steps[step].text,
-                        now,
-                        evidence,
-                    ),
-                ),
-            );
+        let mut findings = offer.judge_all(false);
+        if let Source::Steps(steps) = &plan.source {
+            if steps.within.is_none() && !findings.iter().any(is_taken) {
+                findings = offer.reopen().unwrap_or(findings);
+            }
+            // An event takes one step at most.
+            let mut taken = 0;
+            findings.retain(|found| {
+                taken += usize::from(is_taken(found));
+                !is_taken(found) || taken == 1
+            });
         }
-        // An event takes one step at most.
-        let mut taken = findings.iter_mut().filter(|found| is_taken(found)).skip(1);
-        taken.by_ref().for_each(|(_, finding)| finding.kind = FindingKind::Unawaited);
+        if findings.iter().any(is_taken) {
+            findings.retain(|(_, finding)| finding.kind != FindingKind::Unawaited);
+        }
         findings
     }
+}
+
+fn is_taken((_, finding): &(usize, Finding)) -> bool {
+    finding.kind == FindingKind::Taken
 }
 
 #[derive(Clone, Copy)]
@@ -133,6 +116,27 @@ impl Offer<'_> {
     }
 
     /// With `is_afresh`, as if no attempt were open.
+    fn judge_all(self, is_afresh: bool) -> Vec<(usize, Finding)> {
+        let steps =
+            (0..self.steps.steps.len()).filter(|step| self.plan.inputs[*step].ty == self.event.ty);
+        steps.map(|step| (step, self.judge(step, is_afresh))).collect()
+    }
+
+    /// The findings, if the event ends an attempt at a `CONDITION` by opening the next.
+    fn reopen(self) -> Option<Vec<(usize, Finding)>> {
+        let mut findings = self.judge_all(true);
+        let opens = |found: &&(usize, Finding)| {
+            is_taken(found) && self.rule.opener(&self.key(found.0)) == Some(found.0)
+        };
+        let (_, Wait { step, row, .. }) = self.waits(findings.iter().find(opens)?.0).pop()?;
+        let (step, readings) = (step?, self.witness.readings(&row, None));
+        let (subject, evidence) =
+            (&self.plan.wording.steps[step].text, Evidence::new(Vec::new(), readings, 0));
+        findings
+            .insert(0, (step, Finding::new(FindingKind::Superseded, subject, self.now, evidence)));
+        Some(findings)
+    }
+
     fn judge(self, number: usize, is_afresh: bool) -> Finding {
         let Self { steps, plan, witness, event, now, .. } = self;
         let step = &steps.steps[number];

@@ -1,10 +1,12 @@
-//! Shows an inquiry what a rule holds.
+//! Shows a witness or an inquiry what a rule holds.
 
+use portent_epl::plan::StepSet;
 use portent_event::{Timestamp, Value};
 
 use super::Rule;
 use crate::evidence::Witness;
-use crate::source::{Source, SourceState, Wait};
+use crate::output::Turn;
+use crate::source::{Signal, Source, SourceState, Wait};
 
 impl Rule {
     pub(crate) fn appoint(&mut self, witness: Witness) {
@@ -13,6 +15,25 @@ impl Rule {
 
     pub(crate) fn witness(&mut self) -> Option<&mut Witness> {
         self.stage.witness()
+    }
+
+    /// Tells the witness of an event that has completed a match, for as long as that takes.
+    pub(super) fn pass_on_witnessed(
+        &mut self,
+        slot: usize,
+        event: &[Value],
+        steps: StepSet,
+        turn: &mut Turn,
+    ) {
+        let completes = self.signals.iter().any(|signal| matches!(signal, Signal::Complete(..)));
+        if let Some(witness) = self.witness().filter(|_| completes) {
+            let step = steps.trailing_zeros() as usize;
+            witness.completion = Some(witness.event(step, event, Some(turn.now)));
+        }
+        self.pass_on_signals(slot, event, turn);
+        if let Some(witness) = self.witness() {
+            witness.completion = None;
+        }
     }
 
     pub(crate) fn has_key(&self, key: &[Value]) -> bool {

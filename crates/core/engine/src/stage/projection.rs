@@ -91,17 +91,16 @@ impl Projection {
 
     /// None unless the row is a match that someone wants the evidence for.
     #[inline]
-    fn evidence(&self, env: &Env, grounds: Grounds) -> Option<Evidence> {
-        let is_match =
-            self.reported.is_some() && self.shows_removed == (grounds.cause == Cause::Departure);
-        self.witness.as_ref().filter(|_| is_match).map(|witness| witness.testify(env, grounds))
+    fn evidence(&self, values: &[Value], env: &Env, grounds: Grounds) -> Option<Evidence> {
+        let is_match = self.shows_removed == (grounds.cause == Cause::Departure);
+        self.witness.as_ref().filter(|_| is_match)?.testify(values, env, grounds)
     }
 
     fn select(&mut self, env: &Env, grounds: Grounds, turn: &mut Turn) {
         self.results += 1;
         self.values.clear();
         self.values.extend(self.columns.iter().map(|column| column.get(env)));
-        let evidence = self.evidence(env, grounds);
+        let evidence = self.evidence(&self.values, env, grounds);
         self.send(env.key, &self.values, evidence.as_ref(), Streams::Insert, turn);
         if let Some(watcher) = &self.watcher {
             watcher.fire(env, &self.values, turn);
@@ -115,8 +114,9 @@ impl Projection {
             witness.record(env, grounds.cause, holds);
         }
         if holds {
-            self.removed_evidence.push(self.evidence(env, grounds));
+            let start = self.removed.len();
             self.removed.extend(self.columns.iter().map(|column| column.get(env)));
+            self.removed_evidence.push(self.evidence(&self.removed[start..], env, grounds));
         }
     }
 

@@ -95,6 +95,14 @@ fn a_filter_starts_its_rule_afresh_if_it_picks_other_events_or_they_count_for_ev
 }
 
 #[test]
+fn asking_for_forecasts_or_alarms_keeps_state() {
+    let rule = "@name('r') select sum(v) as total from S(v < 9, k = 'a')#length(5);";
+    for annotation in ["@anticipate(within='1 min')", "@alarm(level=1)"] {
+        assert_eq!(after_edit(rule, &format!("{annotation} {rule}")), [15], "{annotation}");
+    }
+}
+
+#[test]
 fn a_rule_without_a_name_keeps_its_state_when_another_is_put_before_it() {
     let chain = "insert into Total select sum(v) as total from S#length(5);
         @name('r') select total from Total;";

@@ -140,6 +140,19 @@ fn a_pattern_gives_what_its_steps_have_bound() {
 }
 
 #[test]
+fn a_match_that_is_within_its_alarms_limit_has_none() {
+    let program = compile(&format!(
+        "{SCHEMAS} @name('r') @alarm(level=4, value='v', above=85, deadband=5) select k, v from S;"
+    ));
+    let (events, mut found) =
+        (read(&program, "type,time,k,v\nS,1,a,90\nS,2,a,83\nS,3,a,9\n"), Vec::new());
+    Engine::new(&program, &options()).handle_batch(&events, &mut |output| {
+        found.push(matches!(output, Output::Match(row) if row.evidence.is_some()));
+    });
+    assert_eq!(found, [true, false, false]);
+}
+
+#[test]
 fn evidence_is_bounded_and_counts_what_it_leaves_out() {
     let rows =
         Vec::from_iter((0..500).map(|time| format!("S,{time},a,{},{time}", "é".repeat(900))));

@@ -52,6 +52,12 @@ fn text(value: &Value) -> String {
 impl Alarm {
     pub const MAX_LEVEL: i64 = 6;
 
+    /// Whether one of the rule's rows says that its condition holds.
+    pub fn may_raise(&self, row: &[Value]) -> bool {
+        self.level.is_some()
+            && self.threshold.is_none_or(|limit| limit.judge(row) == Verdict::Abnormal)
+    }
+
     /// What one of the rule's rows says.
     pub fn signal(&self, row: &[Value]) -> Signal {
         let verdict = self.threshold.map_or(Verdict::Abnormal, |threshold| threshold.judge(row));

@@ -16,8 +16,12 @@ pub(super) fn read_match(
     has_clock: bool,
 ) -> Option<life::Match<Detail>> {
     let signal = row.alarm.filter(|_| !row.retraction)?.into();
-    let detail =
-        Alarm { rule_set_version: row.rule_set_version, fields: row.fields, ..Alarm::default() };
+    let detail = Alarm {
+        rule_set_version: row.rule_set_version,
+        fields: row.fields,
+        evidence: row.evidence,
+        ..Alarm::default()
+    };
     Some(life::Match {
         id: format!("{installation}-{}", row.id),
         time: Timestamp::from_millis(row.time_ms),

@@ -1,0 +1,246 @@
+//! `portent why`: what held and what did not, for a rule, an entity and a moment.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::bail;
+use portent_engine::{Inquiry, Question};
+use portent_event::{Period, Timestamp};
+use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse};
+use portent_proto::evidence::v1::{Account, Finding, FindingKind};
+use serde_json::{Value as Json, json};
+
+use crate::client::Server;
+use crate::input::InputArgs;
+use crate::listing::parse_time;
+use crate::report::{
+    Format, counted, evidence_json, period, printable, timestamp, variant_name, write_evidence,
+    write_json,
+};
+use crate::run::parse_setting;
+use crate::{Exit, block_on, rules};
+
+#[derive(clap::Args)]
+#[command(mut_arg("events", |events| events.required(false).requires("rules")))]
+pub(crate) struct WhyArgs {
+    /// The rule's name
+    #[arg(long)]
+    rule: String,
+
+    /// The truck, machine or case, or a value of the rule's own key [default: all]
+    #[arg(long)]
+    entity: Option<String>,
+
+    /// The moment: 2026-03-01T08:00:00Z, epoch milliseconds, or 2h (ago) [default: the last event]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_negative_numbers = true)]
+    at: Option<i64>,
+
+    /// How to print the answer
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+
+    /// The set that has the rule, if several do or it is a shadow
+    #[arg(long, value_name = "SET", conflicts_with = "rules")]
+    rule_set: Option<String>,
+
+    #[command(flatten)]
+    server: Server,
+
+    /// Ask about this rule file and --events, rather than the services
+    #[arg(long, value_name = "FILE", requires = "events")]
+    rules: Option<PathBuf>,
+
+    /// Give one of that file's variables another value; may be repeated
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting, requires = "rules")]
+    settings: Vec<(String, String)>,
+
+    #[command(flatten)]
+    input: Option<InputArgs>,
+}
+
+pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
+    let Some((path, input)) = args.rules.as_ref().zip(args.input.as_ref()) else {
+        return print(args, &block_on(ask_services(args))?);
+    };
+    let mut options = portent_epl::Options::default();
+    (options.variables, options.key_field) = (args.settings.clone(), input.key_field.clone());
+    let program = rules::load(path, &options)?;
+    let mut question = Question::default();
+    (question.rule, question.entity) = (args.rule.clone(), args.entity.clone());
+    (question.key_field, question.at) = (options.key_field, args.at.map(Timestamp::from_millis));
+    let (mut inquiry, mut span_ms) = (Inquiry::new(&program, question)?, None);
+    let read = input.stream(program.schemas(), 2, |batch| {
+        for record in batch.iter() {
+            let time_ms = record.time.millis();
+            let (_, last_ms) = span_ms.get_or_insert((time_ms, time_ms));
+            *last_ms = time_ms.max(*last_ms);
+            inquiry.handle(record);
+        }
+        Ok(())
+    })?;
+    eprint!("{read}");
+    match (span_ms, args.at) {
+        (None, _) => bail!("there are no events"),
+        (Some((first_ms, _)), Some(at_ms)) if at_ms < first_ms => {
+            bail!(
+                "the events do not reach back to {}: they begin at {}",
+                time(at_ms),
+                time(first_ms)
+            )
+        }
+        (Some((_, last_ms)), Some(at_ms)) if at_ms > last_ms => {
+            eprintln!("note: the events end at {}; the rest is taken for silence", time(last_ms));
+        }
+        _ => {}
+    }
+    print(
+        args,
+        &AskWhyResponse {
+            account: Some((&inquiry.conclude()).into()),
+            ..AskWhyResponse::default()
+        },
+    )?;
+    if read.bad_lines > 0 {
+        bail!(Exit::Fault);
+    }
+    Ok(())
+}
+
+async fn ask_services(args: &WhyArgs) -> anyhow::Result<AskWhyResponse> {
+    let request = AskWhyRequest {
+        rule_set: args.rule_set.clone().unwrap_or_default(),
+        rule: args.rule.clone(),
+        entity: args.entity.clone().unwrap_or_default(),
+        at_ms: args.at,
+    };
+    args.server.answer(args.server.connect().await?.ask_why(request).await)
+}
+
+fn time(time_ms: i64) -> String {
+    timestamp(Timestamp::from_millis(time_ms))
+}
+
+fn print(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
+    let Some(account) = &answer.account else {
+        let [at, from] =
+            [args.at, answer.history_from_ms].map(|time_ms| time(time_ms.unwrap_or_default()));
+        bail!("the history kept does not reach back to {at}: it begins at {from}");
+    };
+    let out = &mut io::stdout().lock();
+    match args.format {
+        Format::Table => write_account(out, args, answer, account)?,
+        Format::Jsonl => write_json(out, &to_json(args, answer, account))?,
+    }
+    if let Some(from_ms) = answer.history_from_ms {
+        let (label, effect) = match answer.incomplete {
+            true => ("warning", "the rule looks further back, so it may have judged otherwise"),
+            false => ("note", "the counts start there"),
+        };
+        eprintln!("{label}: the history kept begins at {}; {effect}", time(from_ms));
+    }
+    if answer.late_events > 0 {
+        let events = counted(answer.late_events, "event");
+        eprintln!(
+            "warning: {events} came out of order; this account has them in order, as the rule did not"
+        );
+    }
+    if answer.outage_ms > 0 {
+        let length = period(Period::from_millis(answer.outage_ms));
+        eprintln!(
+            "warning: input was down for {length}; this account takes that for silence, as the rule did not"
+        );
+    }
+    Ok(())
+}
+
+fn write_account(
+    out: &mut impl Write,
+    args: &WhyArgs,
+    answer: &AskWhyResponse,
+    account: &Account,
+) -> io::Result<()> {
+    let entity = args.entity.as_ref().map_or(String::new(), |entity| format!(" for {entity}"));
+    let set = match answer.rule_set.as_str() {
+        "" => String::new(),
+        set => format!(" ({set}, version {})", answer.rule_set_version),
+    };
+    let outcome = match account.last_match_ms {
+        None => "had not matched".to_owned(),
+        Some(last_ms) if last_ms == account.time_ms => "matched at that moment".to_owned(),
+        Some(last_ms) => format!("had last matched at {}", time(last_ms)),
+    };
+    writeln!(
+        out,
+        "{}",
+        printable(&format!("{}{set}{entity} at {}: {outcome}", args.rule, time(account.time_ms)))
+    )?;
+    writeln!(
+        out,
+        "It had read {} and matched {}.",
+        counted(account.events, "event"),
+        counted(account.matches, "time")
+    )?;
+    account.findings.iter().try_for_each(|finding| {
+        writeln!(out, "\n{}  {}", time(finding.time_ms), printable(&describe(finding)))?;
+        finding.evidence.iter().try_for_each(|evidence| write_evidence(out, evidence))
+    })
+}
+
+fn describe(finding: &Finding) -> String {
+    let Finding { subject, count, .. } = finding;
+    let until = finding.due_ms.map_or(String::new(), |due_ms| format!(" until {}", time(due_ms)));
+    let attempts = counted(*count, "attempt");
+    let happening = match finding.kind() {
+        FindingKind::Missing => return format!("there had been no event of the type {subject}"),
+        FindingKind::Window => return format!("{subject} holds {}{until}", counted(*count, "row")),
+        FindingKind::Waiting => return format!("{attempts} waiting for {subject}{until}"),
+        FindingKind::Guarding => return format!("{attempts} would end on {subject}{until}"),
+        FindingKind::Taken => format!("{subject} took an event"),
+        FindingKind::Refused => format!("{subject} refused an event"),
+        FindingKind::Unawaited => format!("{subject} came, but no attempt was waiting for it"),
+        FindingKind::Forbidden => format!("{subject} came, which a `not` forbids"),
+        FindingKind::TimedOut => format!("an attempt ran out of time, waiting for {subject}"),
+        FindingKind::Superseded => {
+            format!("an attempt that waited for {subject} gave way to a new one")
+        }
+        FindingKind::Held => format!("{subject} held"),
+        FindingKind::Failed => format!("{subject} did not hold"),
+        FindingKind::Reset => "an edit started the rule afresh".to_owned(),
+        FindingKind::Suspended => format!("the rule was suspended: {subject}"),
+        FindingKind::Abandoned => {
+            "timers keep firing with no event, so the account ends here".to_owned()
+        }
+        FindingKind::Unspecified => subject.clone(),
+    };
+    if *count > 1 { format!("{happening} (the last of {count} like it)") } else { happening }
+}
+
+fn to_json(args: &WhyArgs, answer: &AskWhyResponse, account: &Account) -> Json {
+    let finding = |finding: &Finding| {
+        json!({
+            "kind": variant_name(finding.kind().as_str_name(), "FINDING_KIND_"),
+            "subject": finding.subject,
+            "time": finding.time_ms,
+            "count": finding.count,
+            "due": finding.due_ms,
+            "evidence": finding.evidence.as_ref().map(evidence_json),
+        })
+    };
+    let is_live = !answer.rule_set.is_empty();
+    json!({
+        "rule": args.rule,
+        "set": is_live.then_some(&answer.rule_set),
+        "version": is_live.then_some(answer.rule_set_version),
+        "entity": args.entity,
+        "time": account.time_ms,
+        "events": account.events,
+        "last_event": account.last_event_ms,
+        "matches": account.matches,
+        "last_match": account.last_match_ms,
+        "findings": Json::from_iter(account.findings.iter().map(finding)),
+        "history_from": answer.history_from_ms,
+        "incomplete": answer.incomplete,
+        "late_events": answer.late_events,
+        "outage_ms": answer.outage_ms,
+    })
+}

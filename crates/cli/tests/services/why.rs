@@ -1,0 +1,173 @@
+//! An alarm's evidence, and `portent why` against the services.
+
+use portent_bus::Bus;
+use portent_testing::wait_for;
+use serde_json::{Value, json};
+
+use crate::edits::{Yard, lines_once_there_are};
+use crate::harness::refusal;
+use crate::operation::on_bus;
+
+const RULES: &str = "create schema Tank(truck string, litres double);
+    create constant variable double most = 50;
+    create context Each partition by truck from Tank;
+    @name('theft') @alarm(level=4) context Each select truck from Tank(litres > 0)#time(1 min)
+        having max(litres) - litres > most;
+    @name('fleet') select sum(litres) from Tank#length(9) having count(*) = 5;
+    @name('echo') select truck from Tank;";
+
+fn tank(truck: &str, time: i64, litres: i64) -> Value {
+    json!({ "type": "Tank", "time": time, "truck": truck, "litres": litres })
+}
+
+fn why(yard: &Yard, rule: &str, flags: &[&str]) -> Value {
+    yard.list(&[&["why", "--rule", rule, "--entity", "T1"], flags].concat()).remove(0)
+}
+
+fn finding<'a>(answer: &'a Value, kind: &str) -> &'a Value {
+    let found = answer["findings"].as_array().unwrap().iter().find(|one| one["kind"] == kind);
+    found.unwrap_or_else(|| panic!("nothing {kind} in {answer}"))
+}
+
+#[test]
+fn an_alarm_keeps_its_evidence() {
+    let (yard, start) = (Yard::open(&[]), portent_bus::now_ms());
+    yard.apply(RULES, &[]);
+    yard.send([
+        tank("T1", start, 300),
+        tank("T2", start, 9),
+        tank("T1", start + 1, 0),
+        tank("T1", start + 2, 220),
+    ]);
+    let alarm = wait_for("the alarm", || yard.list(&["alarms"]).pop());
+    let expected = json!({
+        "conditions": [
+            { "clause": "filter", "text": "litres > 0", "holds": true, "values": { "litres": 220.0 } },
+            {
+                "clause": "having", "text": "max(litres) - litres > most", "holds": true,
+                "values": { "max(litres) - litres": 80.0, "max(litres)": 300.0, "litres": 220.0, "most": 50.0 },
+            },
+        ],
+        "readings": [
+            { "source": "Tank", "time": start, "values": { "litres": 300.0 } },
+            { "source": "Tank", "time": start + 2, "values": { "truck": "T1", "litres": 220.0 } },
+        ],
+        "omitted_conditions": 0,
+        "omitted_readings": 0,
+    });
+    assert_eq!(alarm["evidence"], expected);
+
+    // It outlasts the events, the rule and the alarm's later updates.
+    on_bus(&yard.installation, async |bus| bus.trim("events.>", u64::MAX >> 1).await.unwrap());
+    yard.ask(&["rules", "remove", "yard"]);
+    let ended = wait_for("the alarm to end", || {
+        yard.list(&["alarms"]).pop().filter(|now| now["state"] != alarm["state"])
+    });
+    assert_eq!(ended["evidence"], expected);
+    assert!(yard.ask(&["alarms", "--evidence"]).contains("yes  litres > 0   [litres=220]"));
+}
+
+#[test]
+fn why_answers_under_the_version_of_the_moment() {
+    for clock in ["replay", "live"] {
+        let yard = Yard::open(&["--clock", clock]);
+        yard.apply(RULES, &[]);
+        let start = portent_bus::now_ms();
+        yard.send([
+            tank("T1", start, 300),
+            tank("T2", start, 9),
+            tank("T3", start, 7),
+            tank("T1", start + 1, 260),
+        ]);
+        yard.apply(RULES, &["--set", "most=30"]);
+        yard.apply(RULES, &["--shadow", "--set", "most=45"]);
+        let later = portent_bus::now_ms();
+        yard.send([tank("T1", later, 259)]);
+        wait_for("the theft", || yard.list(&["alarms"]).pop());
+
+        let before = why(&yard, "theft", &["--at", &(start + 1).to_string()]);
+        assert_eq!(
+            json!([before["set"], before["version"], before["matches"]]),
+            json!(["yard", 1, 0])
+        );
+        let values = &finding(&before, "failed")["evidence"]["conditions"][0]["values"];
+        assert_eq!(json!([values["max(litres) - litres"], values["most"]]), json!([40.0, 50.0]));
+
+        let after = why(&yard, "theft", &[]);
+        assert_eq!(
+            json!([after["version"], after["last_match"], after["incomplete"]]),
+            json!([2, later, false])
+        );
+        assert_eq!(finding(&after, "window")["count"], 3);
+        assert_eq!(
+            finding(&why(&yard, "theft", &["--rule-set", "yard:shadow"]), "window")["count"],
+            1
+        );
+
+        let fleet = wait_for("every partition's events", || {
+            Some(why(&yard, "fleet", &[])).filter(|all| all["matches"] == 1)
+        });
+        assert_eq!(finding(&fleet, "held")["evidence"]["conditions"][0]["values"]["count(*)"], 5);
+    }
+}
+
+#[test]
+fn why_says_when_the_history_is_too_short_or_the_rule_unknown() {
+    let yard = Yard::open(&["--clock", "replay"]);
+    let refused = |flags: &[&str]| {
+        refusal(&[&["why", "--entity", "T1", "--server", &yard.server()], flags].concat())
+    };
+    yard.apply(RULES, &[]);
+    let tail = yard.tail(&[]);
+    yard.send([tank("T1", 1_000, 300)]);
+    lines_once_there_are(1, &tail);
+    on_bus(&yard.installation, async |bus| bus.trim("events.>", u64::MAX >> 1).await.unwrap());
+    yard.send([tank("T1", 30_000, 290), tank("T1", 100_000, 280)]);
+    lines_once_there_are(3, &tail);
+
+    let said = refused(&["--rule", "theft", "--at", "2000"]);
+    assert!(
+        said.contains(
+            "does not reach back to 1970-01-01T00:00:02.000Z: it begins at 1970-01-01T00:00:30.000Z"
+        ),
+        "{said}"
+    );
+    for (at, is_incomplete) in [("30000", true), ("100000", false)] {
+        let answer = why(&yard, "theft", &["--at", at]);
+        assert_eq!(
+            json!([answer["history_from"], answer["incomplete"]]),
+            json!([30_000, is_incomplete])
+        );
+    }
+
+    assert!(refused(&["--rule", "thief"]).contains("there is no rule `thief`; there are `theft`"));
+    yard.apply(RULES, &["--name", "twin"]);
+    assert!(refused(&["--rule", "theft"]).contains("name one of `twin`, `yard`"));
+    assert!(refused(&["--rule", "theft", "--rule-set", "twin"]).contains("was not in effect"));
+}
+
+#[test]
+fn why_owns_up_to_events_that_came_out_of_order() {
+    let (yard, start) = (Yard::open(&[]), portent_bus::now_ms());
+    yard.apply(RULES, &[]);
+    yard.send([tank("T1", start, 300)]);
+    yard.send([tank("T1", start - 600_000, 100), tank("T1", start - 601_000, 200)]);
+    let at = (start - 600_000).to_string();
+    let answer = wait_for("the backlog", || {
+        let done = crate::harness::command(&[
+            "why",
+            "--rule",
+            "theft",
+            "--entity",
+            "T1",
+            "--at",
+            &at,
+            "--server",
+            &yard.server(),
+        ])
+        .output();
+        done.ok()
+            .filter(|done| String::from_utf8_lossy(&done.stdout).contains("matched at that moment"))
+    });
+    assert!(String::from_utf8_lossy(&answer.stderr).contains("2 events came out of order"));
+}
