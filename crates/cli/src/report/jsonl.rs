@@ -47,6 +47,9 @@ impl Serialize for Line<'_> {
         if self.is_shadow {
             object.serialize_entry("shadow", &true)?;
         }
+        if self.is_late {
+            object.serialize_entry("late", &true)?;
+        }
         if let Some(Origin { id, set, version, entity }) = &self.origin {
             object.serialize_entry("id", id)?;
             object.serialize_entry("set", set)?;

@@ -17,6 +17,8 @@ pub(crate) struct Line<'a> {
     pub(crate) body: Body<'a>,
     /// Whether it comes from a set that runs in shadow.
     pub(crate) is_shadow: bool,
+    /// Whether it was found in a device's backlog.
+    pub(crate) is_late: bool,
     /// Printed if it is there.
     pub(crate) origin: Option<Origin<'a>>,
 }
@@ -128,6 +130,7 @@ impl<'a> Line<'a> {
             time: row.time,
             body,
             is_shadow: false,
+            is_late: false,
             origin: None,
         }
     }
@@ -154,7 +157,14 @@ impl<'a> Line<'a> {
             News::Outcome { fired } => Body::Outcome { attempt, fired },
             News::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
         };
-        Self { rule: program.rule_name(rule), time, body, is_shadow: false, origin: None }
+        Self {
+            rule: program.rule_name(rule),
+            time,
+            body,
+            is_shadow: false,
+            is_late: false,
+            origin: None,
+        }
     }
 
     pub(crate) fn of_match(found: &'a Match) -> Self {
@@ -165,6 +175,7 @@ impl<'a> Line<'a> {
             time: Timestamp::from_millis(found.time_ms),
             body: kind(Fields::Named(&found.fields)),
             is_shadow: is_shadow(set),
+            is_late: found.late,
             origin: Some(Origin { id, set, version: *version, entity }),
         }
     }
@@ -191,7 +202,7 @@ impl<'a> Line<'a> {
         };
         let origin = Some(Origin { id, set, version: *version, entity });
         let time = Timestamp::from_millis(report.time_ms);
-        Some(Self { rule, time, body, is_shadow: is_shadow(set), origin })
+        Some(Self { rule, time, body, is_shadow: is_shadow(set), is_late: false, origin })
     }
 
     pub(super) fn kind(&self) -> &'static str {

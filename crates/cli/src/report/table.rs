@@ -55,6 +55,9 @@ impl Table {
             }
             Body::Withdrawal { attempt, reason } => format!("{} {reason}", tag(attempt)),
         };
+        if line.is_late {
+            details += "  (late)";
+        }
         if let Some(Origin { id, set, version, entity }) = line.origin {
             let [id, set, entity] = [id, set, entity].map(|text| shown(&text.into()));
             details += &format!("  (id={id} set={set} version={version} entity={entity})");

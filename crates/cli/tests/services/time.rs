@@ -133,6 +133,35 @@ fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
     assert_eq!(letters.matches("check the device's clock").count(), 2, "{letters}");
 }
 
+#[test]
+fn a_theft_in_a_backlog_that_comes_newest_first_is_found_and_marked_late() {
+    let theft = "create context Truck partition by truck from Fuel;
+        @name('theft') @alarm(level=4) context Truck select truck, prev(1, litres) - litres as lost
+            from Fuel#length(2) where prev(1, litres) - litres > 20;";
+    let (yard, now) = (Yard::open(&[theft, UNHEARD]), now_ms());
+    let (start, stolen) = (now - 70 * MINUTE, now - 40 * MINUTE);
+    let times = Vec::from_iter((0..360).rev().map(|step| start + 10_000 * step));
+    for piece in times.chunks(120) {
+        let old =
+            piece.iter().map(|&time| fuel("T1", time, if time < stolen { 400.0 } else { 330.0 }));
+        yard.send([fuel("T1", now_ms(), 100.0)].into_iter().chain(old));
+    }
+    let last = now_ms();
+    yard.send([fuel("T1", last, 75.0)]);
+
+    let expected = json!([
+        [last, null, { "truck": "T1", "lost": 25.0 }],
+        [stolen, true, { "truck": "T1", "lost": 70.0 }],
+    ]);
+    assert_eq!(facts(&yard.wait_for(2, "theft"), ["time", "late", "fields"]), expected);
+    let list = ["alarms", "--server", &yard.deployment.server(), "--format", "jsonl"];
+    let alarms =
+        wait_for("both alarms", || Some(json_lines(&portent(&list))).filter(|all| all.len() == 2));
+    assert_eq!(facts(&alarms, ["time", "late"]), json!([[stolen, true], [last, false]]));
+    // The backlog's readings are further apart than that rule allows.
+    assert_eq!(facts(&yard.wait_for(1, "unheard"), ["time"]), json!([[last + 8_000]]));
+}
+
 /// The readings of an outage are lost. Every way of noticing silence must stay quiet, and still work.
 fn an_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)) {
     let others = "@name('silent') select truck from Silence;

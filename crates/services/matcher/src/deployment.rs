@@ -215,9 +215,11 @@ impl Deployment {
         }
     }
 
+    /// `clock_ms` is the time by the clock that the alarms' delays run on.
     pub(crate) fn apply(
         &mut self,
         change: Change,
+        clock_ms: Option<i64>,
         results: &mut Results,
         outbox: &mut Outbox,
     ) -> anyhow::Result<()> {
@@ -246,7 +248,12 @@ impl Deployment {
                 }
             }
             let [before, after] = [&old, &new].map(|set| set.as_ref().map(|set| &*set.groups));
-            results.replace_rules(&name, before.unwrap_or_default(), after.unwrap_or_default());
+            results.replace_rules(
+                &name,
+                clock_ms,
+                before.unwrap_or_default(),
+                after.unwrap_or_default(),
+            );
             // A new engine starts at its first record.
             for (group, now) in
                 new.iter_mut().flat_map(|set| &mut set.groups).zip(self.now.iter().cycle())

@@ -129,7 +129,9 @@ impl Group {
         results: &mut Results,
     ) {
         let Role::Runs(_, reporter) = &self.role else { return };
-        let mut engine = Engine::new(&self.program, &Default::default());
+        let mut options = portent_engine::Options::default();
+        options.evidence = true;
+        let mut engine = Engine::new(&self.program, &options);
         engine.expect_gaps();
         for (record, cause) in records {
             engine.handle(record, &mut |output| {

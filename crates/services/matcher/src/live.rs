@@ -88,7 +88,7 @@ impl Live {
             let lane = self.entities.find(&entity);
             let now = lane.map(|lane| self.entities.get(lane).clock.now(&self.clock));
             let until = now.unwrap_or(last.time).min(last.time + AFTER_BACKLOG);
-            rules.run_backlog(&events, until, results);
+            results.late(|results| rules.run_backlog(&events, until, results));
         }
     }
 

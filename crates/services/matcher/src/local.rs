@@ -201,7 +201,11 @@ impl Local {
         for target in 0..self.place.partitions {
             self.send(target, ForwardEntry { due_change: change.number, ..self.entry() }, outbox);
         }
-        self.deployment.apply(change, results, outbox)
+        let clock_ms = match self.clock {
+            Clock::Live => Some(self.live.clock.arrival_ms()),
+            _ => self.deployment.now().map(Timestamp::millis),
+        };
+        self.deployment.apply(change, clock_ms, results, outbox)
     }
 
     fn entry(&self) -> ForwardEntry {

@@ -13,19 +13,9 @@ pub(crate) struct Outages {
     pub(crate) ahead: VecDeque<Outage>,
     /// The end of the one that the rules' clock is in.
     pub(crate) blind_until_ms: Option<i64>,
-    crossed_ms: i64,
 }
 
 impl Outages {
-    pub(crate) fn new(ahead: Vec<Outage>, blind_until_ms: Option<i64>) -> Self {
-        Self { ahead: ahead.into(), blind_until_ms, crossed_ms: 0 }
-    }
-
-    /// How much of the time that has passed since the last call was an outage.
-    pub(crate) fn take_crossed_ms(&mut self) -> i64 {
-        std::mem::take(&mut self.crossed_ms)
-    }
-
     pub(crate) fn add(&mut self, outage: Outage) {
         match self.ahead.back_mut() {
             Some(last) if last.to_ms == outage.from_ms => last.to_ms = outage.to_ms,
@@ -44,7 +34,8 @@ impl Outages {
         loop {
             if let Some(end_ms) = self.blind_until_ms {
                 let to = at(end_ms.min(time.millis()));
-                self.crossed_ms += rules.now().map_or(0, |now| (to.time - now).millis().max(0));
+                let from = rules.now().unwrap_or(to.time);
+                results.tick(from.millis(), to.time.millis(), (to.time - from).millis().max(0));
                 rules.cross_outage(Default::default(), to, results);
                 rules.note_time(to.time, results);
                 self.blind_until_ms.take_if(|_| end_ms <= time.millis());

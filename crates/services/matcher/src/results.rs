@@ -36,7 +36,7 @@ pub(crate) struct Results {
 enum Note {
     Match(Match),
     Step { from_ms: i64, to_ms: i64, paused_ms: i64 },
-    Roster(Roster),
+    Roster(Roster, Option<i64>),
 }
 
 impl Results {
@@ -57,6 +57,17 @@ impl Results {
         self.notes.push(Note::Match(Match { id, ..row }));
     }
 
+    /// Marks the matches that `work` adds as late.
+    pub(crate) fn late(&mut self, work: impl FnOnce(&mut Self)) {
+        let before = self.notes.len();
+        work(self);
+        for note in &mut self.notes[before..] {
+            if let Note::Match(row) = note {
+                row.late = true;
+            }
+        }
+    }
+
     /// Notes a step of the live clock, by which alarms' delays run. `paused_ms` of it was an outage.
     /// The first stage notes each batch's step before its matches, even one of no length.
     pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
@@ -64,14 +75,20 @@ impl Results {
     }
 
     /// Notes which of a set's rules raise alarms here after a change, if any did before it.
-    pub(crate) fn replace_rules(&mut self, rule_set: &str, old: &[Group], new: &[Group]) {
+    pub(crate) fn replace_rules(
+        &mut self,
+        rule_set: &str,
+        clock_ms: Option<i64>,
+        old: &[Group],
+        new: &[Group],
+    ) {
         let rules = |groups: &[Group]| {
             let reporters = groups.iter().filter_map(Group::reporter);
             Vec::from_iter(reporters.flat_map(Reporter::alarm_rules).map(str::to_owned))
         };
         if !rules(old).is_empty() {
             let roster = Roster { rule_set: rule_set.to_owned(), rules: rules(new) };
-            self.notes.push(Note::Roster(roster));
+            self.notes.push(Note::Roster(roster, clock_ms));
         }
     }
 
@@ -89,11 +106,10 @@ impl Results {
             match note {
                 Note::Match(row) if has_entity_clocks => send(tick_ms, Kind::Match(row)),
                 Note::Match(row) => send(Some(row.time_ms), Kind::Match(row)),
-                Note::Roster(roster) => send(tick_ms, Kind::Roster(roster)),
+                Note::Roster(roster, clock_ms) => send(clock_ms, Kind::Roster(roster)),
                 Note::Step { from_ms, to_ms, paused_ms } => {
                     tick_ms = Some(to_ms);
-                    let is_due = |ms| paused_ms > 0 || from_ms / ms != to_ms / ms;
-                    if interval_ms.is_some_and(is_due) {
+                    if paused_ms > 0 || interval_ms.is_some_and(|ms| from_ms / ms != to_ms / ms) {
                         send(tick_ms, Kind::Tick(Tick { paused_ms }));
                     }
                 }

@@ -52,7 +52,7 @@ impl Shared {
             merge: Merge::new(place.partitions, saved.watermarks),
             changes: saved.changes.into(),
             due_change: saved.due_change,
-            outages: Outages::new(saved.outages, saved.blind_until_ms),
+            outages: Outages { ahead: saved.outages.into(), blind_until_ms: saved.blind_until_ms },
             bound: Vec::new(),
         };
         for entry in saved.held {
@@ -130,7 +130,8 @@ impl Shared {
         while let Some(change) =
             self.changes.pop_front_if(|change| change.number <= self.due_change)
         {
-            self.deployment.apply(change, results, outbox)?;
+            let clock_ms = self.deployment.now().map(|now| now.millis());
+            self.deployment.apply(change, clock_ms, results, outbox)?;
         }
         Ok(())
     }
@@ -199,7 +200,7 @@ impl Stage for Shared {
             entries.into_iter().map(|entry| self.take_in(entry, &mut results, outbox)).sum();
         let watermark = self.merge.watermark();
         if watermark > before && self.clock != Clock::Replay {
-            results.tick(before.time_ms, watermark.time_ms, self.outages.take_crossed_ms());
+            results.tick(before.time_ms, watermark.time_ms, 0);
         }
         if watermark > before || !results.is_empty() {
             results.send(
