@@ -1,5 +1,7 @@
 //! The stage that takes one partition's matches and actions through the life cycle.
 
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::collections::BTreeMap;
