@@ -5,10 +5,12 @@ mod print;
 use std::io;
 use std::time::Duration;
 
+use anyhow::bail;
 use portent_proto::alarm::v1::ActionKind;
 use portent_proto::console::v1::{ActOnAlarmRequest, AlarmView, ListAlarmsRequest};
 
 use self::print::Printer;
+use crate::Exit;
 use crate::client::Server;
 use crate::listing::{Paging, TimeRange, parse_time};
 use crate::report::Format;
@@ -118,6 +120,10 @@ pub(crate) async fn alarms(args: &AlarmsArgs) -> anyhow::Result<()> {
         let view = if args.open { AlarmView::Open } else { AlarmView::Unspecified };
         return args.list(&args.query, view, None).await;
     };
+    if args.open || args.query.filters() != ListAlarmsRequest::default() {
+        eprintln!("error: a filter before a subcommand has no effect; `trail` takes them after it");
+        bail!(Exit::Usage);
+    }
     match command {
         Command::Trail { id, query } => args.list(query, AlarmView::Trail, id.as_deref()).await,
         Command::Ack(targets) => args.act(targets, ActionKind::Acknowledge, None).await,
@@ -131,28 +137,33 @@ pub(crate) async fn alarms(args: &AlarmsArgs) -> anyhow::Result<()> {
     }
 }
 
+impl Query {
+    fn filters(&self) -> ListAlarmsRequest {
+        ListAlarmsRequest {
+            since_ms: self.time.since,
+            until_ms: self.time.until,
+            entity: self.entity.clone().unwrap_or_default(),
+            rule_set: self.rule_set.clone().unwrap_or_default(),
+            rule: self.rule.clone().unwrap_or_default(),
+            sensor: self.sensor.clone().unwrap_or_default(),
+            min_level: self.min_level,
+            ..ListAlarmsRequest::default()
+        }
+    }
+}
+
 impl AlarmsArgs {
     async fn list(&self, query: &Query, view: AlarmView, id: Option<&str>) -> anyhow::Result<()> {
         let mut client = self.server.connect().await?;
-        let filters = ListAlarmsRequest {
-            page: None,
-            since_ms: query.time.since,
-            until_ms: query.time.until,
-            entity: query.entity.clone().unwrap_or_default(),
-            rule_set: query.rule_set.clone().unwrap_or_default(),
-            rule: query.rule.clone().unwrap_or_default(),
-            sensor: query.sensor.clone().unwrap_or_default(),
-            min_level: query.min_level,
-            id: id.unwrap_or_default().to_owned(),
-            view: view.into(),
-        };
+        let id = id.unwrap_or_default().to_owned();
+        let filters = ListAlarmsRequest { id, view: view.into(), ..query.filters() };
         let mut printer = Printer::new(self.format, view == AlarmView::Trail, self.evidence);
         let listed = query.paging.walk(async |page| {
             let request = ListAlarmsRequest { page: Some(page), ..filters.clone() };
             let mut found = self.server.answer(client.list_alarms(request).await)?;
             printer.write(io::stdout(), &found.alarms)?;
             // Nothing comes before an alarm's first update.
-            if id.is_some() && found.alarms.iter().any(|alarm| alarm.revision == 1) {
+            if !filters.id.is_empty() && found.alarms.iter().any(|alarm| alarm.revision == 1) {
                 found.next_page_token.clear();
             }
             Ok((found.alarms.len(), found.next_page_token))

@@ -98,3 +98,10 @@ fn a_reader_that_stops_early_is_no_fault() {
         assert_eq!(child.wait().unwrap().code(), Some(0), "{arguments}");
     }
 }
+
+#[test]
+fn alarms_refuses_flags_that_it_would_have_to_ignore() {
+    Folder::new().portent("alarms --entity T1 trail").exits(2).says("has no effect");
+    Folder::new().portent("alarms shelve ID").exits(2).says("--for");
+    Folder::new().portent("alarms shelve ID --for 1h --until 2030-01-01").exits(2).says("--until");
+}
