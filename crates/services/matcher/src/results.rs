@@ -33,6 +33,7 @@ pub(crate) struct Results {
     pub(crate) clock_ms: Option<i64>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "most notes are matches")]
 enum Note {
     Match(Match),
     Step { from_ms: i64, to_ms: i64, paused_ms: i64 },
