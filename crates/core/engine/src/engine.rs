@@ -18,6 +18,9 @@ use crate::store::Timers;
 const FREE_GENERATIONS: usize = 16;
 const MAX_FEEDBACK_EVENTS: usize = 100_000;
 
+/// Rules may also multiply events too fast for that, so a generation has a limit of its own.
+const MAX_GENERATION_EVENTS: usize = 2_000_000;
+
 /// How many records go by before it is asked again whether looking ahead would pay.
 const CHECK_EVERY: usize = 4096;
 
@@ -229,7 +232,8 @@ impl Engine {
                 fed_back += events.len();
             }
             for event in events.iter().filter_map(|record| record.event) {
-                if fed_back > MAX_FEEDBACK_EVENTS {
+                if fed_back > MAX_FEEDBACK_EVENTS || self.derived.len() > MAX_GENERATION_EVENTS {
+                    self.derived = Batch::default();
                     sink(Output::Fault(Fault::EndlessFeedback { time: now, ty: event.ty }));
                     break;
                 }

@@ -2,7 +2,16 @@
 
 use std::ops::Range;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet};
+
+/// The compiler stops at this many.
+pub(crate) const MAX_ERRORS: usize = 200;
+
+/// A message may quote any amount of the source.
+const MAX_MESSAGE_BYTES: usize = 2_000;
+
+/// Longer lines are named, and not shown.
+const MAX_SHOWN_BYTES: usize = 16 << 10;
 
 /// A stretch of the source, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +23,23 @@ pub(crate) struct Span {
 impl Span {
     pub(crate) fn to(self, last: Self) -> Self {
         Self { start: self.start, end: last.end }
+    }
+
+    /// Its lines alone, as the renderer takes time for all that it is given.
+    fn shown<'a>(self, path: &'a str, source: &'a str) -> Element<'a> {
+        let first = source[..self.start].rfind('\n').map_or(0, |at| at + 1);
+        let end = source[self.end..].find('\n').map_or(source.len(), |at| self.end + at + 1);
+        let line = 1 + source[..first].matches('\n').count();
+        if end - first > MAX_SHOWN_BYTES {
+            let column = 1 + source[first..self.start].chars().count();
+            return Origin::path(path).line(line).char_column(column).into();
+        }
+        let underlined = AnnotationKind::Primary.span(self.start - first..self.end - first);
+        Snippet::source(&source[first..end])
+            .path(path)
+            .line_start(line)
+            .annotation(underlined)
+            .into()
     }
 }
 
@@ -47,7 +73,13 @@ impl Diagnostic {
     }
 
     pub(crate) fn unplaced(code: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, code, message: message.into(), span: None, help: None }
+        Self {
+            severity: Severity::Error,
+            code,
+            message: clipped(message.into()),
+            span: None,
+            help: None,
+        }
     }
 
     /// Refuses valid EPL by name. `feature` is plural or a quoted keyword.
@@ -56,7 +88,7 @@ impl Diagnostic {
     }
 
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self { help: Some(clipped(help.into())), ..self }
     }
 
     /// Keeps the fix that it has, if it has one.
@@ -115,13 +147,17 @@ impl Diagnostic {
             Severity::Error => Level::ERROR,
             Severity::Warning => Level::WARNING,
         };
-        let snippet = self.range().map(|range| {
-            Snippet::source(source).path(path).annotation(AnnotationKind::Primary.span(range))
-        });
         Group::with_title(level.primary_title(&self.message).id(self.code))
-            .elements(snippet)
+            .elements(self.span.map(|span| span.shown(path, source)))
             .elements(self.help.as_deref().map(|help| Level::HELP.message(help)))
     }
+}
+
+fn clipped(mut text: String) -> String {
+    if text.len() > MAX_MESSAGE_BYTES {
+        text = format!("{}…", &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)]);
+    }
+    text
 }
 
 /// The name that `wrong` is most likely a misspelling of.

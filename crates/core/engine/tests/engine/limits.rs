@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use portent_engine::{Engine, Excess, Output};
+use portent_engine::{Engine, Excess, Fault, Output};
 use portent_epl::Program;
 use portent_event::{Batch, Period, Record, Timestamp, Value};
 
@@ -242,4 +242,27 @@ fn evictions_do_not_depend_on_how_far_apart_the_lanes_clocks_are() {
         }
     }
     assert!(evicting >= 12, "only {evicting} rules reached a cap");
+}
+
+#[test]
+fn events_that_multiply_are_cut_off() {
+    let program = traffic::program(&["insert into A select * from A"; 128].join(";"));
+    let (mut engine, mut faults) = (Engine::new(&program, &options(false)), 0);
+    engine.handle_batch(&stream_of_a(&program, 0..1), &mut |output| {
+        faults += usize::from(matches!(output, Output::Fault(Fault::EndlessFeedback { .. })));
+    });
+    assert!(faults == 1 && engine.usage(0).steps < 20_000, "{:?}", engine.usage(0));
+}
+
+#[test]
+fn text_that_would_outgrow_a_line_is_null() {
+    for grown in ["k || k", "k.concat(k)", "k.replace('k', 'kk')"] {
+        let rule = format!(
+            "insert into A select {grown} as k from A(k is not null); select k.length() as n from A"
+        );
+        let program = traffic::program(&rule);
+        let lengths = rows(run(&program, &stream_of_a(&program, 0..1)));
+        let [.., longest, last] = &lengths[..] else { panic!("{grown}") };
+        assert!(longest.values[0] > Value::Int(1 << 19) && last.values == [Value::Null], "{grown}");
+    }
 }

@@ -6,8 +6,9 @@ use portent_event::Batch;
 use crate::support::options;
 use crate::traffic::{self, RULES, push};
 
-/// State that never goes idle by itself, besides that of [`RULES`].
-const HOARDERS: [&str; 7] = [
+/// State that never goes idle by itself.
+const HOARDERS: [&str; 8] = [
+    "context PerKey select max(v) - min(v) as span from A#length(5)",
     "select k, count(*) as c from A group by k",
     "select k, n, count(*) as c from A group by rollup(k, n)",
     "select avg(v) as mean from A#groupwin(k)#length(4)",
@@ -26,27 +27,38 @@ fn held_after_each_half(mut round: impl FnMut(usize)) -> [i64; 2] {
     })
 }
 
+/// Each entity sends an A and a B, and is never heard again.
+fn assert_flat(rule: &str, entities: usize) {
+    let (program, a_round) = (traffic::program(rule), entities / 10);
+    let mut engine = Engine::new(&program, &options(true));
+    let [half, whole] = held_after_each_half(|round| {
+        let mut batch = Batch::default();
+        for entity in round * a_round..(round + 1) * a_round {
+            for ty in ["A", "B"] {
+                push(&mut batch, &program, ty, entity as i64 * 20, (entity, 1, 95.0));
+            }
+        }
+        engine.handle_batch(&batch, &mut |_| {});
+    });
+    println!("{half} and then {whole} bytes: {rule}");
+    assert!(half > 0 && whole <= half + half / 20, "{rule} went from {half} bytes to {whole}");
+    assert_eq!(engine.usage(0).suspension, None, "{rule}");
+}
+
 /// `PORTENT_TEST_ENTITIES=1000000` runs it at full size.
 #[test]
 fn entities_that_come_and_go_leave_memory_flat() {
-    let entities =
-        std::env::var("PORTENT_TEST_ENTITIES").map_or(10_000, |count| count.parse().unwrap());
-    let (cap, a_round) = (entities / 50, entities / 10);
-    for rule in RULES.iter().chain(&HOARDERS) {
-        let program = traffic::program(&format!("@limit(keys={cap}, attempts={cap}) {rule}"));
-        let mut engine = Engine::new(&program, &options(true));
-        let [half, whole] = held_after_each_half(|round| {
-            let mut batch = Batch::default();
-            for entity in round * a_round..(round + 1) * a_round {
-                for ty in ["A", "B"] {
-                    push(&mut batch, &program, ty, entity as i64 * 20, (entity, 1, 95.0));
-                }
-            }
-            engine.handle_batch(&batch, &mut |_| {});
-        });
-        println!("{half} and then {whole} bytes: {rule}");
-        assert!(half > 0 && whole <= half + half / 20, "{rule} went from {half} bytes to {whole}");
-        assert_eq!(engine.usage(0).suspension, None, "{rule}");
+    let entities = std::env::var("PORTENT_TEST_ENTITIES").map_or(10_000, |n| n.parse().unwrap());
+    let cap = entities / 50;
+    for rule in HOARDERS {
+        assert_flat(&format!("@limit(keys={cap}, attempts={cap}) {rule}"), entities);
+    }
+}
+
+#[test]
+fn no_kind_of_state_outlives_its_key() {
+    for rule in RULES {
+        assert_flat(&format!("@limit(keys=100, attempts=100) {rule}"), 5_000);
     }
 }
 

@@ -36,6 +36,7 @@ impl<'a> Checker<'a> {
         if self.schemas.find(&name.text).is_some() {
             return Err(self.duplicate("an event type", name));
         }
+        self.refuse_extra_fields(fields.len(), name.span)?;
         if let Some((ty, name)) =
             fields.iter().find(|(name, ty)| is_type_name(&name.text) && !is_type_name(&ty.text))
         {

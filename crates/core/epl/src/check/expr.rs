@@ -2,6 +2,7 @@
 
 use portent_event::{Period, Type, Value};
 
+use super::allowance::BYTES_A_NODE;
 use super::scope::{Place, Scope};
 use super::types::{common, described, is_number, widens};
 use super::{Check, Reported, all};
@@ -24,7 +25,9 @@ impl Scope<'_, '_> {
         self.depth += 1;
         let checked = self.expr_kind(expr);
         self.depth -= 1;
-        checked
+        let checked = checked?;
+        let text = checked.as_const().and_then(Value::as_str).unwrap_or_default();
+        self.checker.spend(text.len() / BYTES_A_NODE, expr.span).map(|()| checked)
     }
 
     pub(super) fn grow(&mut self, nodes: usize, span: Span) -> Check<()> {
@@ -37,7 +40,7 @@ impl Scope<'_, '_> {
             let message = "this statement is too large or too deep".to_owned();
             return self.fail("limit", span, message, "does a declared expression call itself?");
         }
-        Ok(())
+        self.checker.spend(nodes, span)
     }
 
     fn expr_kind(&mut self, expr: &ast::Expr) -> Check<Expr> {
@@ -369,15 +372,17 @@ impl Scope<'_, '_> {
 
     fn regexp(&mut self, expr: &ast::Expr) -> Check<TextPattern> {
         let source = self.constant(expr, &Type::Text, "a regular expression")?;
-        TextPattern::new(source.as_str().unwrap_or_default()).or_else(|error| {
-            let help = "look-around, back-references and Unicode classes are not supported";
+        let (pattern, bytes) = TextPattern::new(source.as_str().unwrap_or_default()).or_else(|error| {
+            let help = "look-around, back-references and Unicode classes are not supported, nor \
+                        are more than 50 levels or a few thousand characters, repeats counted";
             self.fail(
                 "regexp",
                 expr.span,
                 format!("this regular expression is refused: {error}"),
                 help,
             )
-        })
+        })?;
+        self.checker.spend(bytes / BYTES_A_NODE, expr.span).map(|()| pattern)
     }
 
     fn cast(&mut self, expr: &ast::Expr, ty: &ast::Name) -> Check<Expr> {

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod alarm;
+mod allowance;
 mod annotation;
 mod anticipation;
 mod budget;
@@ -24,14 +25,14 @@ mod watch;
 mod window;
 mod wording;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 
 use portent_event::{EventType, Schemas};
 
 use self::declare::Context;
 use self::scope::Scope;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::{Diagnostic, MAX_ERRORS, Severity, Span};
 use crate::plan::{
     Anticipation, Expr, Input, Output, Placement, Role, Rule, Source, Stage, Wording,
 };
@@ -72,6 +73,9 @@ struct Checker<'a> {
     /// For each type that a forecast rule derives, the type of its predictions.
     predicted_types: BTreeMap<EventType, EventType>,
     diagnostics: RefCell<Vec<Diagnostic>>,
+    errors: Cell<usize>,
+    /// How many have been planned so far.
+    nodes: Cell<usize>,
 }
 
 /// A rule but for its name.
@@ -94,6 +98,7 @@ pub(crate) fn check(
         broken: parsed.broken_names.iter().map(String::as_str).collect(),
         any_named: parsed.statements.iter().any(annotation::names_a_rule),
         diagnostics: RefCell::new(parsed.errors.clone()),
+        errors: parsed.errors.len().into(),
         ..Checker::new(source, options)
     };
     for statement in &parsed.statements {
@@ -148,10 +153,13 @@ impl<'a> Checker<'a> {
             rule_spans: Vec::new(),
             predicted_types: BTreeMap::new(),
             diagnostics: RefCell::default(),
+            errors: Cell::default(),
+            nodes: Cell::default(),
         }
     }
 
     fn statement(&mut self, statement: &'a Statement) -> Check<()> {
+        self.goes_on()?;
         let (annotations, first) = (self.annotations(statement), self.rules.len());
         let budget = annotations.budget;
         self.add_statement(statement, annotations)?;
@@ -196,7 +204,7 @@ impl<'a> Checker<'a> {
                     .help("put `@name('…')` before it"),
             );
         }
-        self.add_rule(annotations.name.as_ref(), is_result, draft)?;
+        self.add_rule(statement, annotations.name.as_ref(), is_result, draft)?;
         if let Some(alarm) = annotations.alarm {
             // The rule itself is sound, so those that read its events can still be checked.
             _ = self.declare_alarm(alarm);
@@ -205,7 +213,13 @@ impl<'a> Checker<'a> {
     }
 
     /// `is_result` says whether the rule reports in a file where none is named.
-    fn add_rule(&mut self, name: Option<&Name>, is_result: bool, draft: Draft) -> Check<()> {
+    fn add_rule(
+        &mut self,
+        statement: &Statement,
+        name: Option<&Name>,
+        is_result: bool,
+        draft: Draft,
+    ) -> Check<()> {
         if let Some(name) = name
             && !self.rule_names.insert(name.text.clone())
         {
@@ -231,6 +245,7 @@ impl<'a> Checker<'a> {
             wording,
             budget: Default::default(),
         };
+        self.spend_on_copies(&rule, statement.keyword)?;
         window::plan_storage(&mut rule);
         self.declare_predicted_type(&rule);
         self.rules.push(rule);
@@ -245,7 +260,11 @@ impl<'a> Checker<'a> {
     }
 
     fn report(&self, diagnostic: Diagnostic) -> Reported {
-        self.diagnostics.borrow_mut().push(diagnostic);
+        if self.errors.get() < MAX_ERRORS {
+            self.errors
+                .update(|errors| errors + usize::from(diagnostic.severity() == Severity::Error));
+            self.diagnostics.borrow_mut().push(diagnostic);
+        }
         Reported
     }
 
@@ -270,6 +289,7 @@ impl<'a> Checker<'a> {
     }
 
     fn event_type(&self, Name { text, span }: &Name) -> Check<EventType> {
+        self.spend(1, *span)?;
         self.schemas.find(text).ok_or_else(|| {
             let declare = format!("declare it before this rule: `create schema {text}(…);`");
             let error = Diagnostic::error(
@@ -287,6 +307,7 @@ impl<'a> Checker<'a> {
     }
 
     fn field_slot(&self, ty: EventType, name: &str, span: Span) -> Check<usize> {
+        self.spend(1, span)?;
         let schema = &self.schemas[ty];
         schema.slot(name).ok_or_else(|| {
             let message = format!("`{}` has no field `{name}`", schema.name);

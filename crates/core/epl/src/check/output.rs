@@ -16,7 +16,18 @@ pub(super) struct Column {
 
 impl Scope<'_, '_> {
     pub(super) fn columns(&mut self, columns: &[ast::Column]) -> Check<Vec<Column>> {
-        let checked = all(columns.iter().map(|column| match column {
+        let mut count = 0;
+        let checked = all(columns.iter().map(|column| {
+            self.checker.goes_on()?;
+            let columns = self.column(column)?;
+            count += columns.len();
+            self.checker.refuse_extra_fields(count, self.statement.keyword).map(|()| columns)
+        }))?;
+        Ok(checked.into_iter().flatten().collect())
+    }
+
+    fn column(&mut self, column: &ast::Column) -> Check<Vec<Column>> {
+        match column {
             ast::Column::Wildcard(owner, span) => self.wildcard(owner.as_ref(), *span),
             ast::Column::Value(expr, alias) => {
                 let name = alias
@@ -24,8 +35,7 @@ impl Scope<'_, '_> {
                     .unwrap_or_else(|| Name { text: expr.to_string(), span: expr.span });
                 Ok(vec![Column { name, value: self.expr(expr)? }])
             }
-        }))?;
-        Ok(checked.into_iter().flatten().collect())
+        }
     }
 
     /// `*` or `name.*`. A pattern's `*` gives a column `tag.field` for each field of each tag.

@@ -287,10 +287,10 @@ impl<'a> Checker<'a> {
                 Scope::new(self, statement)?.branch(&split.source, Some(branch), excluded)?;
             conditions.push(condition);
             self.insert_into(&branch.insert.ty, branch.insert.streams, &mut draft.output);
-            self.add_rule(None, false, draft)?;
+            self.add_rule(statement, None, false, draft)?;
         }
         let Some(name) = &annotations.name else { return Ok(()) };
         let (draft, _) = Scope::new(self, statement)?.branch(&split.source, None, &conditions)?;
-        self.add_rule(Some(name), true, draft)
+        self.add_rule(statement, Some(name), true, draft)
     }
 }

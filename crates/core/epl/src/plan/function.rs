@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 
 use self::Form::{Math, Method, Plain};
 use self::Signature::{Alike, Fixed, List, Numbers, Series};
+use super::operator::{MAX_TEXT_BYTES, concat};
 use super::shape::{PATTERN_DISTANCE, pattern_distance};
 use super::wrap;
 
@@ -139,8 +140,8 @@ static FUNCTIONS: &[Definition] = &[
     text_method!("contains" -> Bool, |text, part| text.contains(part)),
     text_method!("indexOf" -> Int, |text, part| java_index(text, text.find(part))),
     text_method!("lastIndexOf" -> Int, |text, part| java_index(text, text.rfind(part))),
-    text_method!("concat" -> Text, |text, more| [text, more].concat().as_str()),
-    text_method!("replace" -> Text, |text, old, new| text.replace(old, new).as_str()),
+    define(Method, "concat", Fixed(&[Text, Text], Text), concat),
+    text_method!("replace" -> Text, |text, old, new| replace(text, old, new)?.as_str()),
     define(Method, "substring", Fixed(&[Text, Int], Text), substring),
     define(Method, "substring", Fixed(&[Text, Int, Int], Text), substring),
     define(Method, "countOf", List(Some(Int)), |a| Some((a[0].as_list()?.len() as i64).into())),
@@ -225,6 +226,11 @@ fn java_len(text: &str) -> i64 {
 
 fn java_index(text: &str, found: Option<usize>) -> i64 {
     found.map_or(-1, |at| java_len(&text[..at]))
+}
+
+fn replace(text: &str, old: &str, new: &str) -> Option<String> {
+    let growth = text.matches(old).count().checked_mul(new.len().saturating_sub(old.len()))?;
+    (growth <= MAX_TEXT_BYTES.saturating_sub(text.len())).then(|| text.replace(old, new))
 }
 
 /// Null where the range is not inside the text.

@@ -1,7 +1,7 @@
 //! What each operator means. Constant folding and the engine both come here.
 
 use portent_event::{Type, Value};
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 use serde::{Serialize, Serializer};
 
 use super::Op;
@@ -157,10 +157,24 @@ impl Bounds {
 pub struct TextPattern(Regex);
 
 impl TextPattern {
-    pub(crate) fn new(source: &str) -> Result<Self, regex_lite::Error> {
-        // Alone first, or `a)(b` would pass once it is wrapped.
-        Regex::new(source)?;
-        Regex::new(&format!(r"\A(?:{source})\z")).map(Self)
+    /// Matching takes time in proportion to this size, for each character.
+    const MAX_BYTES: usize = 256 << 10;
+    const USUAL_BYTES: usize = 4 << 10;
+
+    /// Also returns a size in bytes that it does not exceed.
+    pub(crate) fn new(source: &str) -> Result<(Self, usize), String> {
+        if source.len() > Self::MAX_BYTES {
+            return Err("it is too long".to_owned());
+        }
+        let within = |bytes| {
+            // Alone first, or `a)(b` would pass once it is wrapped.
+            RegexBuilder::new(source).size_limit(bytes).build()?;
+            let whole = RegexBuilder::new(&format!(r"\A(?:{source})\z")).size_limit(bytes).build();
+            whole.map(|whole| (Self(whole), bytes))
+        };
+        within(Self::USUAL_BYTES)
+            .or_else(|_| within(Self::MAX_BYTES))
+            .map_err(|error| error.to_string())
     }
 }
 
@@ -211,9 +225,7 @@ impl Op {
                 like(text.as_str()?, pattern.as_str()?, *escape).into()
             }
             (Self::Regexp(pattern), [text]) => pattern.0.is_match(text.as_str()?).into(),
-            (Self::Concat, _) => {
-                args.iter().map(Value::as_str).collect::<Option<String>>()?.as_str().into()
-            }
+            (Self::Concat, _) => concat(args)?,
             (Self::Case, [subject, arms @ .., default]) => arms
                 .chunks(2)
                 .find(|arm| same(subject, &arm[0]))
@@ -241,6 +253,15 @@ pub fn decide(decisive: bool, operands: impl Iterator<Item = Option<bool>>) -> O
         }
     }
     result
+}
+
+/// Longer text is null, or rules that feed one another could double it without end.
+pub(super) const MAX_TEXT_BYTES: usize = 1 << 20;
+
+pub(super) fn concat(parts: &[Value]) -> Option<Value> {
+    let parts = parts.iter().map(Value::as_str);
+    let bytes: usize = parts.clone().map(|part| part.map(str::len)).sum::<Option<_>>()?;
+    (bytes <= MAX_TEXT_BYTES).then(|| String::from_iter(parts.flatten()).as_str().into())
 }
 
 fn same(a: &Value, b: &Value) -> bool {

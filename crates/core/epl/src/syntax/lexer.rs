@@ -24,15 +24,25 @@ pub(super) struct Token<'s> {
     pub(super) span: Span,
 }
 
+/// Each takes memory, and the tree that is built from it more.
+pub(super) const MAX_TOKENS: usize = 1_000_000;
+const MAX_NAME_BYTES: usize = 512;
+
 const PAIRS: [&str; 9] = ["->", "=>", "<=", ">=", "<>", "!=", "||", "==", "&&"];
 const SINGLES: &str = "()[]{},;.:#@*/%+-=<>&|^?!";
 
-/// The last token is always [`Kind::End`], placed just after the one before it.
+/// The last token is always [`Kind::End`], placed just after the one before it. What is
+/// more than one beyond [`MAX_TOKENS`] is left out.
 pub(super) fn tokenize(source: &str) -> Vec<Token<'_>> {
     let mut tokens: Vec<Token> = Vec::new();
     let mut rest = skip_trivia(source);
-    while let Some(first) = rest.chars().next() {
-        let (kind, len) = token(first, rest);
+    while let Some(first) = rest.chars().next().filter(|_| tokens.len() <= MAX_TOKENS) {
+        let (kind, len) = match token(first, rest) {
+            (Kind::Word | Kind::QuotedName, len) if len > MAX_NAME_BYTES => {
+                (Kind::Invalid("this name is longer than the limit of 512 bytes"), len)
+            }
+            token => token,
+        };
         let start = source.len() - rest.len();
         tokens.push(Token { kind, text: &rest[..len], span: Span { start, end: start + len } });
         rest = skip_trivia(&rest[len..]);

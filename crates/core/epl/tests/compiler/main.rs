@@ -4,6 +4,7 @@
 
 mod alarms;
 mod diagnostics;
+mod limits;
 mod mutation;
 mod placement;
 

@@ -7,11 +7,14 @@ mod select;
 mod statement;
 
 use super::ast::{Expr, ExprKind, Name, Statement};
-use super::lexer::{Kind, Token, tokenize};
-use crate::diagnostic::{Diagnostic, Span};
+use super::lexer::{Kind, MAX_TOKENS, Token, tokenize};
+use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 
 /// How deep expressions and patterns may nest. Every later pass recurses on them.
 pub(crate) const MAX_DEPTH: usize = 100;
+
+/// Declarations are found by going through them.
+const MAX_STATEMENTS: usize = 20_000;
 
 /// Words that end an expression or a clause, and so cannot be a name without backticks.
 const RESERVED: &[&str] = &[
@@ -69,9 +72,14 @@ pub(crate) struct Parsed {
 pub(crate) fn parse(source: &str) -> Parsed {
     let mut parser = Parser::new(source);
     let mut parsed = Parsed::default();
-    while parser.peek().kind != Kind::End {
+    if let [.., extra, _] = parser.tokens.get(MAX_TOKENS..).unwrap_or_default() {
+        return too_many(MAX_TOKENS, "words and symbols", extra.span);
+    }
+    while parser.peek().kind != Kind::End && parsed.errors.len() < MAX_ERRORS {
         if parser.eat(";") {
             continue;
+        } else if parsed.statements.len() == MAX_STATEMENTS {
+            return too_many(MAX_STATEMENTS, "statements", parser.peek().span);
         }
         let start = parser.position;
         match parser.statement() {
@@ -83,6 +91,11 @@ pub(crate) fn parse(source: &str) -> Parsed {
         }
     }
     parsed
+}
+
+fn too_many(limit: usize, what: &str, span: Span) -> Parsed {
+    let error = Diagnostic::error("limit", span, format!("a file may have {limit} {what} at most"));
+    Parsed { errors: vec![error.help("split it into sets")], ..Parsed::default() }
 }
 
 /// Reads a period given as a string, such as `'30 min'`.

@@ -1,0 +1,44 @@
+//! What a whole file may ask of the compiler, however its statements multiply one another.
+
+use super::{Check, Checker, Reported};
+use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
+use crate::plan::{Expr, Rule};
+
+const MAX_NODES: usize = 2_000_000;
+const MAX_FIELDS: usize = 4_096;
+
+/// Text and compiled regular expressions count as the nodes that would take as much memory.
+pub(super) const BYTES_A_NODE: usize = 64;
+
+impl Checker<'_> {
+    /// Fails once the rest of the file is not worth checking.
+    pub(super) fn goes_on(&self) -> Check<()> {
+        let has_room = self.nodes.get() <= MAX_NODES && self.errors.get() < MAX_ERRORS;
+        has_room.then_some(()).ok_or(Reported)
+    }
+
+    pub(super) fn spend(&self, nodes: usize, span: Span) -> Check<()> {
+        self.goes_on()?;
+        self.nodes.update(|spent| spent + nodes);
+        self.goes_on().map_err(|_| {
+            let message = format!("by here, the rules have more than {MAX_NODES} nodes");
+            self.report(Diagnostic::error("limit", span, message).help("split them into sets"))
+        })
+    }
+
+    /// Counts what a rule copies from elsewhere: a context's filter, or a type's fields.
+    pub(super) fn spend_on_copies(&self, rule: &Rule, span: Span) -> Check<()> {
+        let filters = rule.inputs.iter().flat_map(|input| &input.filter).chain(&rule.stage.filter);
+        let columns = rule.output.columns.iter().map(|column| 1 + column.name.len() / BYTES_A_NODE);
+        self.spend(filters.flat_map(Expr::walk).count() + columns.sum::<usize>(), span)
+    }
+
+    pub(super) fn refuse_extra_fields(&self, count: usize, span: Span) -> Check<()> {
+        if count <= MAX_FIELDS {
+            return Ok(());
+        }
+        let message = format!("a type or a select list may have {MAX_FIELDS} fields at most");
+        Err(self
+            .report(Diagnostic::error("limit", span, message).help("keep those that rules read")))
+    }
+}
