@@ -1,0 +1,93 @@
+//! What the targets share. `docs/limits.md` says how to run them.
+
+use std::io::{self, Cursor, Read};
+use std::sync::LazyLock;
+
+use portent_event::{Readings, Schemas, Timestamp};
+use portent_formats::{Binder, ReadOptions, ReadingReader, write_json_line};
+
+/// When every message arrives.
+pub const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
+
+/// The examples' types, with a field of every type among them.
+pub static SCHEMAS: LazyLock<Schemas> = LazyLock::new(|| {
+    let source = "
+        create schema Sensor(time long, vehicle string, mac string, sensorValue double);
+        create schema Report(truck string, speed int, fuel double, open boolean);
+        insert into Recent select window(speed) as speeds from Report#length(3);
+        create schema A(id string, n long, v double);";
+    let program = portent_epl::compile(source, &Default::default()).program;
+    program.expect("the schemas are valid").schemas().clone()
+});
+
+/// Takes the last byte for settings, so that a file which ends in a newline is a seed as it is.
+pub fn split_settings(input: &[u8]) -> (&[u8], u8) {
+    input.split_last().map_or((input, 0), |(last, content)| (content, last ^ b'\n'))
+}
+
+/// What comes before the first zero byte, and what comes after.
+pub fn split_in_two(input: &[u8]) -> (&[u8], &[u8]) {
+    let zero = input.iter().position(|byte| *byte == 0);
+    zero.map_or((input, &[]), |at| (&input[..at], &input[at + 1..]))
+}
+
+/// The flags that a user might give. Those of 0 are the defaults.
+pub fn read_options(settings: u8) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    let flags: &[&str] = match settings % 8 {
+        0 | 1 => &[],
+        2 => &["s", "Europe/Stockholm"],
+        3 => &["ns", "dmy", "comma"],
+        4 => &["us", "mdy", "point", "America/St_Johns", "second"],
+        5 => &["ms", "-12:30"],
+        _ => &["Europe/Stockholm"],
+    };
+    options.time_unit = flags.iter().find_map(|flag| flag.parse().ok());
+    options.time_zone = flags.iter().find_map(|flag| flag.parse().ok());
+    options.date_order = flags.iter().find_map(|flag| flag.parse().ok());
+    options.decimal_mark = flags.iter().find_map(|flag| flag.parse().ok());
+    options.repeated_hour = flags.iter().find_map(|flag| flag.parse().ok());
+    options.sort = settings % 2 == 1;
+    options
+}
+
+/// Gives its bytes in pieces, as a pipe does.
+pub struct Pipe {
+    content: Cursor<Vec<u8>>,
+    piece_bytes: u64,
+}
+
+impl Pipe {
+    /// One that takes about this many reads.
+    pub fn new(content: &[u8], pieces: usize) -> Self {
+        let piece_bytes = (1 + content.len() / pieces) as u64;
+        Self { content: Cursor::new(content.to_vec()), piece_bytes }
+    }
+}
+
+impl Read for Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.content.by_ref().take(self.piece_bytes).read(buffer)
+    }
+}
+
+/// Does with readings what the matcher does: binds them, and prints them as for a dead letter.
+pub fn consume(readings: &Readings) {
+    let (mut binder, mut bound) = (Binder::new(&SCHEMAS), Vec::new());
+    for (reading, values) in readings.iter() {
+        if let Ok(Some(ty)) = binder.bind(reading, values, &mut bound) {
+            assert_eq!(bound.len(), SCHEMAS[ty].fields.len());
+        }
+        let mut line = Vec::new();
+        write_json_line(&mut line, reading, values);
+        assert_eq!(line.iter().position(|byte| *byte == b'\n'), Some(line.len() - 1));
+    }
+}
+
+/// Reads a file to its end or its first error.
+pub fn drain(mut reader: ReadingReader) {
+    let (mut readings, mut bad_lines) = Default::default();
+    while reader.read(&mut readings, &mut bad_lines).unwrap_or(false) {
+        consume(&readings);
+    }
+}

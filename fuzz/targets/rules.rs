@@ -1,0 +1,56 @@
+//! Rule text. What compiles is also run on a few events, and restored from a checkpoint.
+
+#![no_main]
+
+use portent_engine::Engine;
+use portent_epl::{Program, Severity};
+use portent_event::{Batch, Timestamp, Type, Value};
+
+const ROUNDS: i64 = 4;
+
+fn value(ty: &Type, round: i64) -> Value {
+    match ty {
+        _ if round == 2 => Value::Null,
+        Type::Bool => (round == 1).into(),
+        Type::Int | Type::Long => round.into(),
+        Type::Double => (round as f64).into(),
+        Type::List(item) => vec![value(item, round)].into(),
+        _ => "a".into(),
+    }
+}
+
+fn run(program: &Program) {
+    let mut options = portent_engine::Options::default();
+    options.progress = true;
+    let mut engine = Engine::new(program, &options);
+    for round in 0..ROUNDS {
+        let mut batch = Batch::default();
+        for (ty, schema) in program.schemas().iter().filter(|(_, schema)| !schema.derived) {
+            let values = schema.fields.iter().map(|field| value(&field.ty, round));
+            batch.push_event(Timestamp::from_millis(round * 1_500), ty, values);
+        }
+        engine.handle_batch(&batch, &mut |_| {});
+    }
+    Engine::restore(program, &options, &engine.checkpoint(program)).unwrap();
+}
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let source = String::from_utf8_lossy(input);
+    let compilation = portent_epl::compile(&source, &Default::default());
+    let has_error = compilation.diagnostics.iter().any(|found| found.severity() == Severity::Error);
+    assert_eq!(compilation.program.is_none(), has_error);
+    for diagnostic in compilation.diagnostics.iter().take(3) {
+        assert!(diagnostic.range().is_none_or(|range| source.get(range).is_some()));
+        assert!(diagnostic.render("rules.epl", &source).contains(diagnostic.code()));
+    }
+    if let Some(mut program) = compilation.program {
+        // A rule that grows without end would take the fuzzer's time and memory first.
+        for rule in program.plan_mut() {
+            (rule.budget.steps, rule.budget.state_bytes) = (rule.budget.steps.min(20), 1 << 20);
+        }
+        for group in program.groups(Some("id")) {
+            Engine::new(&program.only(&group), &Default::default());
+        }
+        run(&program);
+    }
+});
