@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
     // Ordered maps give equal states equal bytes.
-    tonic_prost_build::configure().btree_map(".").bytes(".").compile_fds(descriptors)?;
+    let generator = tonic_prost_build::configure().btree_map(".").bytes(".");
+    generator.codec_path("crate::codec::Codec").compile_fds(descriptors)?;
     Ok(())
 }

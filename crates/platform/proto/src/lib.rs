@@ -2,6 +2,7 @@
 
 mod accounts;
 mod alarms;
+mod codec;
 mod forecasts;
 mod matches;
 mod rule_set;
@@ -9,6 +10,7 @@ mod stamp;
 mod table;
 mod value;
 
+pub use codec::{Undecodable, decode_untrusted};
 pub use rule_set::{SHADOW_SUFFIX, is_shadow};
 pub use table::{MalformedTable, TableWriter};
 pub use value::{fields, from_wire, text_of, to_wire};

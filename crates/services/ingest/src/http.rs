@@ -15,7 +15,8 @@ use axum::{Json, Router};
 use futures_util::TryStreamExt;
 use portent_event::Timestamp;
 use portent_formats::Topic;
-use portent_proto::ingest::v1::{SendRequest, SendResponse};
+use portent_proto::decode_untrusted;
+use portent_proto::ingest::v1::SendResponse;
 use portent_runtime::telemetry::Trace;
 use prost::Message as _;
 use serde::Deserialize;
@@ -110,7 +111,7 @@ async fn queue(
     run.trace = Trace::from_header(header(headers, "traceparent"));
     if is_protobuf(headers) {
         run.bytes = body.len();
-        let request = SendRequest::decode(body.as_slice()).map_err(bad_request)?;
+        let request = decode_untrusted(body.into()).map_err(bad_request)?;
         protobuf::read(request, id, &context.settings, &mut run).map_err(bad_request)?;
     } else {
         let content_type = header(headers, CONTENT_TYPE.as_str());

@@ -11,6 +11,7 @@ use crate::screen::Screen;
 use crate::settings::Settings;
 
 const MAX_SENDER_BYTES: usize = 128;
+const MAX_SHAPES: usize = 65_536;
 
 /// Fails, and the run is then of no use, if the request breaks its contract. Readings that have no
 /// id get one from `id`.
@@ -30,6 +31,9 @@ pub(crate) fn read(
     }
     let mut readings = Readings::default();
     match table {
+        Some(table) if table.shapes.len() > MAX_SHAPES => {
+            return Err(format!("the table has over {MAX_SHAPES} shapes, the limit"));
+        }
         Some(table) if rows.is_empty() => {
             table.read_into(&mut readings).map_err(|error| error.to_string())?
         }
