@@ -3,6 +3,7 @@
 pub(crate) mod catalog;
 pub(crate) mod datasets;
 pub(crate) mod jobs;
+mod limits;
 pub(crate) mod rules;
 
 use std::io::{self, Write};

@@ -35,6 +35,19 @@ enum Action {
         #[arg(long, value_enum, default_value_t = Format::Table)]
         format: Format,
     },
+    /// List the rules that have evicted something, or are suspended
+    Status {
+        /// How to print them
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
+    },
+    /// Start a set's suspended rules afresh
+    Resume {
+        /// The set's name
+        set: String,
+        #[command(flatten)]
+        change: ChangeArgs,
+    },
     /// Print a set's rules
     Show {
         /// The set's name
@@ -100,6 +113,14 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
         Action::List { format } => {
             let listed = server.answer(client.list_rule_sets(ListRuleSetsRequest {}).await)?;
             Ok(list(&listed.rule_sets, format)?)
+        }
+        Action::Status { format } => {
+            let listed = client.list_limited_rules(ListLimitedRulesRequest {}).await;
+            Ok(super::limits::print(&server.answer(listed)?.rules, format)?)
+        }
+        Action::Resume { set, change } => {
+            let request = ResumeRuleSetRequest { name: set.clone(), options: change.options() };
+            change.conclude(&set, server.answer(client.resume_rule_set(request).await)?.receipt)
         }
         Action::Show { set, version } => {
             let request = GetRuleSetRequest { name: set, version: or_default(version) };

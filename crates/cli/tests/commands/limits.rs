@@ -1,5 +1,10 @@
 //! What a user sees of the limits in `docs/limits.md`.
 
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
 use crate::support::{Folder, LOW_TANK, run};
 
 fn one_reading_each(trucks: usize) -> String {
@@ -39,5 +44,37 @@ fn a_faulty_limit_is_refused() {
     ] {
         let rules = format!("{LOW_TANK} {annotation} select truck from Tank;");
         Folder::new().with("rules.epl", rules).portent("check rules.epl").exits(1).says(why);
+    }
+}
+
+/// Gzip members may follow one another.
+fn gzipped(parts: &[(&[u8], usize)]) -> Vec<u8> {
+    let member = |&(bytes, times): &(&[u8], usize)| {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap().repeat(times)
+    };
+    parts.iter().flat_map(member).collect()
+}
+
+#[test]
+fn oversized_files_and_lines_are_refused_under_a_memory_cap() {
+    let good = b"\n{\"time\":1,\"truck\":\"T1\",\"litres\":1}\n";
+    let deep = format!("{{\"time\":1,\"a\":{}1{}}}", "[".repeat(200_000), "]".repeat(200_000));
+    let blanks = vec![b' '; 1 << 20];
+    let folder = Folder::new()
+        .with("rules.epl", LOW_TANK)
+        .with("huge.gz", gzipped(&[(&blanks, 4_096)]))
+        .with("long.gz", gzipped(&[(good, 1), (&blanks, 160), (good, 1)]))
+        .with("deep", [good, deep.as_bytes(), good].concat());
+    let capped = |arguments: &str| folder.portent_within(128, arguments).exits(1);
+
+    capped("check huge.gz").says("16 MiB");
+    for flag in ["--catalog", "--mapping"] {
+        capped(&format!("run --rules rules.epl --events deep {flag} huge.gz")).says(" MiB");
+    }
+    for (events, why) in [("long.gz", "1 MiB"), ("deep", "nest")] {
+        let done = capped(&format!("run --rules rules.epl --events {events} --format jsonl"));
+        assert_eq!(done.says(why).match_times(), [1, 1]);
     }
 }

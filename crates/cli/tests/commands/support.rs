@@ -55,6 +55,15 @@ impl Folder {
         finish(&mut self.command(arguments))
     }
 
+    /// With at most this much memory for its data.
+    pub(crate) fn portent_within(&self, mebibytes: u64, arguments: &str) -> Finished {
+        let script = format!("ulimit -d {} && exec \"$0\" {arguments}", mebibytes << 10);
+        let mut shell = Command::new("sh");
+        finish(
+            shell.args(["-c", &script, env!("CARGO_BIN_EXE_portent")]).current_dir(self.0.path()),
+        )
+    }
+
     pub(crate) fn portent_reading(&self, file: &str, arguments: &str) -> Finished {
         finish(self.command(arguments).stdin(File::open(self.0.path().join(file)).unwrap()))
     }

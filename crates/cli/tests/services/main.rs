@@ -7,6 +7,7 @@ mod faults;
 mod forecasts;
 mod harness;
 mod ingest;
+mod limits;
 mod mqtt;
 mod operation;
 mod receiver;

@@ -93,6 +93,20 @@ impl ConsoleService for Console {
         self.answer("RollBackRuleSet", self.rules.roll_back(request.into_inner())).await
     }
 
+    async fn resume_rule_set(
+        &self,
+        request: Request<ResumeRuleSetRequest>,
+    ) -> Answer<ResumeRuleSetResponse> {
+        self.answer("ResumeRuleSet", self.rules.resume(request.into_inner())).await
+    }
+
+    async fn list_limited_rules(
+        &self,
+        request: Request<ListLimitedRulesRequest>,
+    ) -> Answer<ListLimitedRulesResponse> {
+        self.answer("ListLimitedRules", self.rules.limited(request.into_inner())).await
+    }
+
     async fn remove_rule_set(
         &self,
         request: Request<RemoveRuleSetRequest>,

@@ -9,7 +9,7 @@ use portent_proto::control::v1::{RuleSet, Variable};
 use portent_runtime::{KEY_FIELD, Platform};
 use tonic::Status;
 
-use crate::changes::{Changes, Document, Index, Revision};
+use crate::changes::{Changes, Document, Index, Revision, limited_rules};
 use crate::limits;
 use crate::page::Wanted;
 use crate::status::patiently;
@@ -99,6 +99,26 @@ impl Rules {
         let applied =
             self.apply(ApplyRuleSetRequest { name, draft, options, base_version: None }).await?;
         Ok(RollBackRuleSetResponse { receipt: applied.receipt })
+    }
+
+    pub(crate) async fn resume(
+        &self,
+        request: ResumeRuleSetRequest,
+    ) -> Result<ResumeRuleSetResponse, Status> {
+        let document = Document::RuleSet(request.name);
+        let present = self.changes.ask(|index| index.find(&document, 0)).await?;
+        let mut options = request.options.unwrap_or_default();
+        if options.note.is_empty() {
+            options.note = "resumed".to_owned();
+        }
+        Ok(ResumeRuleSetResponse { receipt: Some(self.changes.renew(&present, options).await?) })
+    }
+
+    pub(crate) async fn limited(
+        &self,
+        _: ListLimitedRulesRequest,
+    ) -> Result<ListLimitedRulesResponse, Status> {
+        Ok(ListLimitedRulesResponse { rules: patiently(limited_rules(&self.platform)).await? })
     }
 
     pub(crate) async fn remove(

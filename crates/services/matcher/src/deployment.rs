@@ -15,6 +15,7 @@ use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_of};
 
 use crate::Place;
 use crate::group::{Group, Moment};
+use crate::limits::Limits;
 use crate::reporter::Cause;
 use crate::results::Results;
 
@@ -24,6 +25,7 @@ pub(crate) struct Deployment {
     /// The last change that has taken effect.
     pub(crate) change: u64,
     now: Option<Timestamp>,
+    limits: Limits,
 }
 
 pub(crate) struct Set {
@@ -46,6 +48,13 @@ fn compile(set: &RuleSet) -> anyhow::Result<Program> {
             first.unwrap_or_default()
         )
     })
+}
+
+fn limits_of(place: Place, sets: &BTreeMap<String, Set>) -> Limits {
+    let rules = sets.iter().flat_map(|(name, set)| {
+        set.groups.iter().flat_map(Group::usage).map(|(rule, usage)| (&**name, rule, usage))
+    });
+    Limits::of(place.partition, rules)
 }
 
 impl Set {
@@ -114,6 +123,7 @@ impl Deployment {
         }
         Ok(Self {
             place,
+            limits: limits_of(place, &sets),
             sets,
             change: saved.change,
             now: saved.now_ms.map(Timestamp::from_millis),
@@ -254,6 +264,7 @@ impl Deployment {
                 before.unwrap_or_default(),
                 after.unwrap_or_default(),
             );
+            new.iter_mut().flat_map(|set| &mut set.groups).for_each(Group::resume);
             // A new engine starts at its first record.
             for (group, now) in
                 new.iter_mut().flat_map(|set| &mut set.groups).zip(self.now.iter().cycle())
@@ -264,8 +275,15 @@ impl Deployment {
             self.sets.extend(new.map(|set| (name, set)));
         }
         self.change = change.number;
-        let subject = format!("{}.{}.{}", APPLIED.name, self.place.stage, self.place.partition);
-        outbox.send(subject, &Applied { change: change.number });
+        self.report(outbox);
         Ok(())
+    }
+
+    /// Tells the console which change is in effect, and which rules have reached a limit.
+    pub(crate) fn report(&mut self, outbox: &mut Outbox) {
+        self.limits = limits_of(self.place, &self.sets);
+        let subject = format!("{}.{}.{}", APPLIED.name, self.place.stage, self.place.partition);
+        let limits = vec![self.limits.report.clone()];
+        outbox.send(subject, &Applied { change: self.change, limits });
     }
 }

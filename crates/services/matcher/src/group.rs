@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use portent_engine::{Engine, Output, Sieve};
+use portent_engine::{Engine, Output, Sieve, Usage};
 use portent_epl::Program;
 use portent_epl::plan::{self, Site};
 use portent_event::{Event, Period, Record, Shape, Timestamp};
@@ -149,6 +149,21 @@ impl Group {
         if let Role::Runs(engine, _) = &mut self.role {
             engine.forget_lane(lane);
         }
+    }
+
+    /// Starts the suspended rules afresh.
+    pub(crate) fn resume(&mut self) {
+        if let Role::Runs(engine, _) = &mut self.role {
+            engine.resume();
+        }
+    }
+
+    /// Each rule's name and usage, if they run here.
+    pub(crate) fn usage(&self) -> impl Iterator<Item = (&str, Usage)> {
+        self.program.plan().iter().enumerate().filter_map(|(number, rule)| {
+            let Role::Runs(engine, _) = &self.role else { return None };
+            Some((&*rule.name, engine.usage(number)))
+        })
     }
 
     pub(crate) fn router(&self) -> Option<&Router> {

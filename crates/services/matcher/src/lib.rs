@@ -9,6 +9,7 @@ mod deployment;
 mod entities;
 mod entity_clock;
 mod group;
+mod limits;
 mod live;
 mod live_clock;
 mod local;

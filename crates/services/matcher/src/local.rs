@@ -243,7 +243,7 @@ impl Stage for Local {
         });
         let events = counts.sum();
         let watermark = (self.clock == Clock::Replay).then_some(self.watermark);
-        results.send(watermark, &self.deployment, outbox);
+        results.send(watermark, &mut self.deployment, outbox);
         events
     }
 

@@ -11,6 +11,7 @@ use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Match, Signal};
 use portent_proto::progress::v1::{AnticipatedRule, AttemptState, Step};
 use portent_proto::text_of;
+use portent_runtime::telemetry::count_evictions;
 
 use crate::results::Results;
 
@@ -175,6 +176,17 @@ impl Reporter {
                     "the rules of `{set}` kept deriving `{ty}` events from one another, and the \
                      rest were dropped; give the loop a filter that ends it"
                 ));
+            }
+            Output::Eviction { rule, evicted } => {
+                results.has_reached_limit = true;
+                let name = program.rule_name(rule);
+                return count_evictions(&self.set, name, evicted.keys, evicted.attempts);
+            }
+            Output::Fault(Fault::Suspended { rule, suspension }) => {
+                results.has_reached_limit = true;
+                let (set, name) = (&self.set, program.rule_name(rule));
+                return results
+                    .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             other => return results.add_fault(format!("{other:?}")),
         };

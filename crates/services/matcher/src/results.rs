@@ -31,6 +31,7 @@ pub(crate) struct Results {
     letters: Vec<DeadLetter>,
     /// The clock's time, if it has moved into another second.
     pub(crate) clock_ms: Option<i64>,
+    pub(crate) has_reached_limit: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "most notes are matches")]
@@ -43,11 +44,23 @@ enum Note {
 impl Results {
     pub(crate) fn new(place: Place, input: &Input) -> Self {
         let (notes, match_count, progress, letters, clock_ms) = Default::default();
-        Self { place, sequence: input.sequence, notes, match_count, progress, letters, clock_ms }
+        Self {
+            place,
+            sequence: input.sequence,
+            has_reached_limit: false,
+            notes,
+            match_count,
+            progress,
+            letters,
+            clock_ms,
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.notes.is_empty() && self.progress.is_empty() && self.letters.is_empty()
+        self.notes.is_empty()
+            && self.progress.is_empty()
+            && self.letters.is_empty()
+            && !self.has_reached_limit
     }
 
     pub(crate) fn add_match(&mut self, row: Match) {
@@ -158,7 +171,7 @@ impl Results {
     pub(crate) fn send(
         mut self,
         watermark: Option<Stamp>,
-        deployment: &Deployment,
+        deployment: &mut Deployment,
         outbox: &mut Outbox,
     ) {
         let Place { stage, partition, partitions } = self.place;
@@ -168,6 +181,9 @@ impl Results {
             }
         }
         self.send_notes(watermark, deployment, outbox);
+        if self.has_reached_limit {
+            deployment.report(outbox);
+        }
         for letter in self.letters {
             outbox.reject(DeadLetter { source: LOCAL_MATCHER.to_owned(), ..letter });
         }

@@ -205,7 +205,7 @@ impl Stage for Shared {
         if watermark > before || !results.is_empty() {
             results.send(
                 (self.clock == Clock::Replay).then_some(watermark),
-                &self.deployment,
+                &mut self.deployment,
                 outbox,
             );
         }

@@ -1,6 +1,7 @@
 //! Logs, metrics, traces and probes.
 
 mod health;
+mod limits;
 mod metrics;
 mod trace;
 
@@ -9,6 +10,7 @@ use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
 pub use health::Health;
+pub use limits::{Suspended, count_evictions};
 pub use metrics::{LATENCY_BOUNDS, count_dead_letter, counter, meter};
 pub(crate) use metrics::{PartitionMetrics, count_merge_overflow, record_fill, record_partitions};
 use opentelemetry::global;

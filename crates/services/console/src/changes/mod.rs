@@ -22,6 +22,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 pub(crate) use self::index::{Document, Index, Revision};
+pub(crate) use self::rollout::limited_rules;
 use crate::status::{from_bus, patiently};
 
 const MAX_NOTE_BYTES: usize = 1_024;
@@ -122,6 +123,32 @@ impl Changes {
         options: ChangeOptions,
         allow: impl Fn(&Index) -> Result<(), Status>,
     ) -> Result<Receipt, Status> {
+        self.make_after(0, content, options, allow).await
+    }
+
+    /// Stores the present version again, unless another has come meanwhile.
+    pub(crate) async fn renew(
+        &self,
+        present: &Revision,
+        options: ChangeOptions,
+    ) -> Result<Receipt, Status> {
+        let content = self.content(present).await?;
+        let document = Document::of(&content);
+        let is_present = |index: &Index| match index.latest(&document) {
+            Some(latest) if latest.sequence == present.sequence => Ok(()),
+            _ => Err(Status::aborted(format!("the {document} has just been changed"))),
+        };
+        self.make_after(present.version.number, content, options, is_present).await
+    }
+
+    /// As [`Self::make`], but the versions up to `stale` do not count as saying the same.
+    async fn make_after(
+        &self,
+        stale: u64,
+        content: Kind,
+        options: ChangeOptions,
+        allow: impl Fn(&Index) -> Result<(), Status>,
+    ) -> Result<Receipt, Status> {
         if options.note.len() > MAX_NOTE_BYTES {
             let refusal = format!("a note may have at most {MAX_NOTE_BYTES} bytes");
             return Err(Status::invalid_argument(refusal));
@@ -131,7 +158,8 @@ impl Changes {
                 "the console gets no answer from NATS, so the change may or may not be stored",
             )
         };
-        let stored = tokio::time::timeout(STORE_TIMEOUT, self.store(content, options.note, allow));
+        let stored =
+            tokio::time::timeout(STORE_TIMEOUT, self.store(stale, content, options.note, allow));
         let mut receipt = stored.await.map_err(in_doubt)??;
         let wait = Duration::from_millis(options.wait_ms.unwrap_or(DEFAULT_WAIT_MS).into());
         if let Some(version) = receipt.version.as_ref().filter(|_| !wait.is_zero()) {
@@ -142,6 +170,7 @@ impl Changes {
 
     async fn store(
         &self,
+        stale: u64,
         mut content: Kind,
         note: String,
         allow: impl Fn(&Index) -> Result<(), Status>,
@@ -157,7 +186,9 @@ impl Changes {
             let proposal = {
                 let index = self.index.borrow();
                 let latest = index.latest(&document);
-                if let Some(latest) = latest.filter(|latest| latest.digest == digest) {
+                if let Some(latest) =
+                    latest.filter(|latest| latest.digest == digest && latest.version.number > stale)
+                {
                     return Ok(receipt(latest, true));
                 }
                 allow(&index)?;

@@ -1,17 +1,19 @@
-//! Waits for the matcher to report that it runs with a change.
+//! What the matcher's partitions report: the change that each runs with, and its rules' limits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
+use portent_bus::BusError;
 use portent_proto::console::v1::Laggard;
-use portent_proto::control::v1::Applied;
+use portent_proto::control::v1::{Applied, LimitedRule};
 use portent_runtime::Platform;
 use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, SHARED_MATCHER};
 use prost::Message;
 
 const STAGES: [&str; 2] = [LOCAL_MATCHER, SHARED_MATCHER];
 const QUESTIONS_AT_ONCE: usize = 32;
+const MAX_LIMITED_RULES: usize = 1_000;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
@@ -27,7 +29,7 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
             let mut answers =
                 stream::iter(behind.clone()).map(ask).buffer_unordered(QUESTIONS_AT_ONCE);
             while let Some((at, applied)) = answers.next().await {
-                if applied >= Some(change) {
+                if applied.is_ok_and(|applied| applied.change >= change) {
                     behind.remove(&at);
                 }
             }
@@ -47,9 +49,31 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
     laggards.filter(|laggard| !laggard.partitions.is_empty()).collect()
 }
 
-/// The last change that a partition has reported, if that can be learned at the moment.
-async fn applied(platform: &Platform, stage: &str, partition: u32) -> Option<u64> {
+/// The rules that have reached a limit in any partition, the suspended ones first.
+pub(crate) async fn limited_rules(platform: &Platform) -> Result<Vec<LimitedRule>, BusError> {
+    let all = 0..STAGES.len() as u32 * platform.partitions();
+    let ask =
+        |at: u32| applied(platform, STAGES[at as usize % STAGES.len()], at / STAGES.len() as u32);
+    let (mut answers, mut rules) =
+        (stream::iter(all).map(ask).buffered(QUESTIONS_AT_ONCE), BTreeMap::new());
+    while let Some(applied) = answers.next().await {
+        for part in applied?.limits.pop().unwrap_or_default().rules {
+            let whole: &mut LimitedRule = rules.entry((part.rule_set, part.rule)).or_default();
+            whole.evicted_keys += part.evicted_keys;
+            whole.evicted_attempts += part.evicted_attempts;
+            whole.suspensions.extend(part.suspensions);
+        }
+    }
+    let named = |((rule_set, rule), whole)| LimitedRule { rule_set, rule, ..whole };
+    let mut rules = Vec::from_iter(rules.into_iter().map(named));
+    rules.sort_by_key(|rule| rule.suspensions.is_empty());
+    rules.truncate(MAX_LIMITED_RULES);
+    Ok(rules)
+}
+
+/// A partition's last report. Until it has made one, that is of change 0.
+async fn applied(platform: &Platform, stage: &str, partition: u32) -> Result<Applied, BusError> {
     let subject = format!("{}.{stage}.{partition}", APPLIED.name);
-    let report = platform.bus().last(&subject).await.ok()??;
-    Some(Applied::decode(report.payload).ok()?.change)
+    let report = platform.bus().last(&subject).await?;
+    Ok(report.and_then(|report| Applied::decode(report.payload).ok()).unwrap_or_default())
 }

@@ -69,13 +69,19 @@ async fn a_change_waits_for_every_partition_of_both_stages() {
     for stage in ["matcher", "matcher-shared"] {
         for partition in 0..platform.partitions() {
             let change = if (stage, partition) == ("matcher-shared", 5) { 1 } else { 2 };
-            publish(&platform, &format!("applied.{stage}.{partition}"), Applied { change }).await;
+            publish(
+                &platform,
+                &format!("applied.{stage}.{partition}"),
+                Applied { change, limits: Vec::new() },
+            )
+            .await;
         }
     }
     let laggard = Laggard { stage: "matcher-shared".to_owned(), partitions: vec![5] };
     assert_eq!(make(&changes, "second", 50).await.behind, [laggard]);
 
-    let catching_up = publish(&platform, "applied.matcher-shared.5", Applied { change: 3 });
+    let catching_up =
+        publish(&platform, "applied.matcher-shared.5", Applied { change: 3, limits: Vec::new() });
     let (receipt, _) = tokio::join!(make(&changes, "second", 60_000), catching_up);
     assert!(receipt.unchanged && receipt.behind.is_empty());
 }

@@ -1,0 +1,143 @@
+//! Rules and requests that reach their limits in the live services.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use portent_proto::console::v1::console_service_client::ConsoleServiceClient;
+use portent_proto::console::v1::{Draft, ValidateRuleSetRequest};
+use portent_proto::event::v1::Table;
+use portent_proto::ingest::v1::SendRequest;
+use portent_proto::ingest::v1::ingest_service_client::IngestServiceClient;
+use portent_testing::{Signal, wait_for};
+use prost::Message;
+use serde_json::{Value, json};
+
+use crate::harness::{Installation, Service, json_lines, portent, post};
+
+const RULES: &str = "create schema Tank(truck string, n int);
+    @name('greedy') @limit(steps=5) select a.truck, b.n as n
+    from pattern [every a=Tank -> b=Tank(truck = a.truck, n - a.n = 5000)];
+    @name('capped') @limit(attempts=10) select a.truck
+    from pattern [every a=Tank -> Tank(truck = a.truck, n < 0)];
+    @name('shared') @limit(keys=10) select n, count(*) as c from Tank group by n having count(*) > 9;
+    @name('plain') select truck, n from Tank(n >= 299);";
+
+fn send(all: &Service, numbers: impl IntoIterator<Item = i64>) {
+    let readings = Value::from_iter(numbers.into_iter().map(|n| json!({ "truck": "T1", "n": n })));
+    assert_eq!(post(&(all.url("http") + "/v1/events"), &[], readings.to_string()).0, 200);
+}
+
+fn rules(all: &Service, args: &[&str]) -> String {
+    portent(&[&["rules"], args, &["--server", &all.url("api")]].concat())
+}
+
+fn wait_for_match(all: &Service, rule: &str, n: i64) {
+    let tail = ["tail", "--from-start", "--format", "jsonl", "--idle-exit", "1s", "--server"];
+    wait_for(&format!("`{rule}` to match {n}"), || {
+        let lines = json_lines(&portent(&[&tail[..], &[&all.url("api")]].concat()));
+        let is_it = |line: &Value| {
+            line["kind"] == "match" && line["rule"] == rule && line["fields"]["n"] == n
+        };
+        lines.into_iter().find(is_it)
+    });
+}
+
+#[test]
+fn limits_are_shown_and_a_suspended_rule_can_be_resumed() {
+    let installation =
+        Installation::new(&["--key-field", "truck", "--partitions", "1", "--grace", "1s"]);
+    let mut all = installation.serve(&["all"]);
+    rules(&all, &["apply", &installation.file("tanks.epl", RULES)]);
+    assert_eq!(rules(&all, &["status", "--format", "jsonl"]), "");
+
+    send(&all, 0..300);
+    let status = wait_for("all three limits", || {
+        let status = json_lines(&rules(&all, &["status", "--format", "jsonl"]));
+        Some(status).filter(|rules| rules.len() == 3 && rules[2]["evicted_keys"] == 290)
+    });
+    assert_eq!([&status[0]["rule"], &status[1]["rule"]], ["greedy", "capped"]);
+    assert!(status[0]["suspensions"][0]["reason"].as_str().unwrap().contains("5 steps"));
+    assert_eq!(status[1]["evicted_attempts"], 290);
+    assert_eq!(all.metric("portent_rule_evictions_total", r#"rule="capped""#), 290.0);
+    assert!(all.log().contains("`greedy` of `tanks` was suspended"));
+    wait_for_match(&all, "plain", 299);
+
+    all.signal(Signal::TERM);
+    all.wait();
+    let all = installation.serve(&["all"]);
+    let suspended = || all.metric("portent_rule_suspended", r#"rule="greedy""#);
+    wait_for("the suspension to be restored", || (suspended() == 1.0).then_some(()));
+    assert!(rules(&all, &["status"]).contains("suspended in 1 partition"));
+
+    assert_eq!(rules(&all, &["resume", "tanks"]), "tanks: version 2 is in effect\n");
+    assert!(!rules(&all, &["status"]).contains("greedy") && suspended() == 0.0);
+    send(&all, [1_000, 6_000]);
+    wait_for_match(&all, "greedy", 6_000);
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn peak_mebibytes(service: &Service) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", service.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+}
+
+#[test]
+fn oversized_requests_are_refused_in_little_memory() {
+    let installation = Installation::new(&["--partitions", "1"]);
+    let service = installation.serve(&["ingest", "console"]);
+    let url = service.url("http") + "/v1/events";
+    let four_gibibytes = gzip(&[b' '; 1 << 20]).repeat(4_096);
+    let nested = format!(r#"{{"a":{}1{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
+    let shapes = Table { shapes: vec![Default::default(); 100_000], ..Table::default() };
+    let shapes = SendRequest { table: Some(shapes), ..SendRequest::default() };
+    let protobuf = [("content-type", "application/x-protobuf")];
+    for (headers, body, status, why) in [
+        (&[][..], gzip(&four_gibibytes), 422, "16 MiB, unpacked"),
+        (&[], four_gibibytes, 413, "over 8 MiB"),
+        (&[], nested.into_bytes(), 422, "nest"),
+        (&[], json!({ "a": "x".repeat(2 << 20) }).to_string().into_bytes(), 422, "1 MiB"),
+        // Four million empty readings.
+        (&protobuf, [0x0a, 0].repeat(4 << 20), 400, "500000 items"),
+        (&protobuf, shapes.encode_to_vec(), 400, "65536 shapes"),
+    ] {
+        let (got, answer) = post(&url, headers, body);
+        assert!(got == status && answer.to_string().contains(why), "{got} {answer} for `{why}`");
+    }
+
+    let (mut tcp, mut answer) =
+        (TcpStream::connect(service.address("tcp")).unwrap(), String::new());
+    (0..256).for_each(|_| tcp.write_all(&[b'x'; 1 << 20]).unwrap());
+    tcp.write_all(b"\n{\"a\":1}\n").unwrap();
+    tcp.shutdown(Shutdown::Write).unwrap();
+    tcp.read_to_string(&mut answer).unwrap();
+    assert!(
+        answer.starts_with(r#"{"accepted":1,"rejected":1,"#) && answer.contains("1 MiB"),
+        "{answer}"
+    );
+
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let address = format!("http://{}", service.address("grpc"));
+        let mut ingest = IngestServiceClient::connect(address).await.unwrap();
+        let many =
+            SendRequest { ticks: vec![Default::default(); 500_001], ..SendRequest::default() };
+        let mut answers =
+            ingest.send(futures_util::stream::iter([many])).await.unwrap().into_inner();
+        assert!(answers.message().await.unwrap_err().message().contains("500000 items"));
+
+        let mut console = ConsoleServiceClient::connect(service.url("api")).await.unwrap();
+        let draft = Some(Draft { source: "(".repeat(2 << 20), ..Draft::default() });
+        let request = ValidateRuleSetRequest { draft, ..Default::default() };
+        let validation = console.validate_rule_set(request).await.unwrap().into_inner().validation;
+        assert_eq!(validation.unwrap().diagnostics[0].code, "limit");
+    });
+    let peak = peak_mebibytes(&service);
+    assert!(peak < 256, "it took {peak} MiB");
+}

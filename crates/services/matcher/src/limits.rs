@@ -1,0 +1,43 @@
+//! Which of a partition's rules have reached a limit.
+
+use portent_engine::{Evicted, Usage};
+use portent_proto::control::v1::{LimitReport, LimitedRule, Suspension};
+use portent_runtime::telemetry::Suspended;
+
+/// Keeps a report well within a message.
+const MAX_RULES: usize = 1_000;
+
+/// The latest report, which the metrics show for as long as the partition runs here.
+#[derive(Default)]
+pub(crate) struct Limits {
+    pub(crate) report: LimitReport,
+    _shown: Vec<Suspended>,
+}
+
+impl Limits {
+    /// From each rule's set, name and usage.
+    pub(crate) fn of<'a>(
+        partition: u32,
+        rules: impl Iterator<Item = (&'a str, &'a str, Usage)>,
+    ) -> Self {
+        let limited = rules.filter(|(.., usage)| {
+            usage.suspension.is_some() || usage.evicted != Evicted::default()
+        });
+        let mut rules = Vec::from_iter(limited.map(|(rule_set, rule, usage)| LimitedRule {
+            rule_set: rule_set.to_owned(),
+            rule: rule.to_owned(),
+            evicted_keys: usage.evicted.keys,
+            evicted_attempts: usage.evicted.attempts,
+            suspensions: Vec::from_iter(usage.suspension.map(|since| Suspension {
+                partition,
+                time_ms: since.time.millis(),
+                reason: since.to_string(),
+            })),
+        }));
+        rules.sort_by_key(|rule| rule.suspensions.is_empty());
+        rules.truncate(MAX_RULES);
+        let suspended = rules.iter().take_while(|rule| !rule.suspensions.is_empty());
+        let _shown = suspended.map(|rule| Suspended::show(&rule.rule_set, &rule.rule)).collect();
+        Self { report: LimitReport { rules }, _shown }
+    }
+}
