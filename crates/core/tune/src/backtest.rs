@@ -1,5 +1,7 @@
 //! A rule's alarms set against the labels.
 
+use std::sync::atomic::Ordering;
+
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -135,6 +137,11 @@ impl Backtest {
         let entities = 0..timeline.entities.len() as u32;
         let rate = |days: f64| (days > 0.0).then(|| false_alarms.len() as f64 / days);
         let mut warnings = timeline.warnings.clone();
+        if timeline.was_limited.load(Ordering::Relaxed) {
+            let warning =
+                "a rule reached a limit and may have missed matches; `portent run` says which";
+            warnings.push(warning.to_owned());
+        }
         if target.names.len() > 1 {
             let names = listed(&target.names);
             warnings.push(format!("a match of any of {names} is an alarm; choose with --rule"));

@@ -1,6 +1,7 @@
 //! A history laid out for scoring: its samples by entity, its labels, and the engine run over it.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use portent_engine::{Engine, Output};
 use portent_epl::Program;
@@ -25,6 +26,8 @@ pub(crate) struct Timeline<'a> {
     /// The labels that could be found, in time order.
     pub(crate) labels: Vec<Placed<'a>>,
     pub(crate) warnings: Vec<String>,
+    /// Whether a rule has reached a limit in any run.
+    pub(crate) was_limited: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +75,7 @@ impl<'a> Timeline<'a> {
             entities: Entities::new(field, rules.schemas()),
             labels: Vec::new(),
             warnings,
+            was_limited: AtomicBool::default(),
         };
         timeline.take_samples(&Sampler::new(&isolated));
         if timeline.samples.is_empty() {
@@ -199,7 +203,13 @@ impl<'a> Timeline<'a> {
         let mut latest = 0;
         for (record, sample) in self.records() {
             engine.handle(record, &mut |output| {
-                let Output::Match(row) = output else { return };
+                let row = match output {
+                    Output::Match(row) => row,
+                    Output::Eviction { .. } | Output::Fault(_) => {
+                        return self.was_limited.store(true, Ordering::Relaxed);
+                    }
+                    _ => return,
+                };
                 // A timer that is due before this record fires before it.
                 let current = sample.filter(|_| row.time >= record.time);
                 let near = self.samples[current.unwrap_or(latest) as usize];

@@ -72,7 +72,7 @@ impl Sets {
         let (name, old) = (set.name.clone(), self.readers.remove(&set.name));
         let mut new = Readers::new(set)?;
         match (old, &mut new) {
-            (Some(old), Some(new)) => new.restore(old.save())?,
+            (Some(old), Some(new)) => new.succeed(&old)?,
             (Some(mut old), None) => old.withdraw_all(rule::CHANGED, speaker),
             (None, _) => {}
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Context;
-use portent_engine::Output;
+use portent_engine::{Fault, Output};
 use portent_epl::Program;
 use portent_epl::plan::Role;
 use portent_event::Timestamp;
@@ -16,6 +16,7 @@ use portent_proto::progress::v1::{AnticipatedRule, Feed, FeedKind, Feeds, Step};
 use portent_proto::state::v1::CascadeState;
 use portent_proto::{from_wire, text_of, to_wire};
 use portent_runtime::Merge;
+use portent_runtime::telemetry::count_evictions;
 
 use crate::speaker::{Said, Speaker};
 
@@ -148,6 +149,11 @@ impl Readers {
         self.voice.said.entities = saved.entities;
         Ok(())
     }
+
+    /// Goes on from an earlier version, whose suspended rules start afresh.
+    pub(crate) fn succeed(&mut self, earlier: &Self) -> anyhow::Result<()> {
+        self.restore(earlier.save()).map(|()| self.cascade.resume())
+    }
 }
 
 impl Voice {
@@ -174,6 +180,13 @@ impl Voice {
                     evidence: row.evidence.map(Into::into),
                     ..Match::default()
                 });
+            }
+            Derived::Result(Output::Eviction { rule, evicted }) => {
+                count_evictions(&set.name, program.rule_name(rule), evicted.keys, evicted.attempts);
+            }
+            Derived::Result(Output::Fault(Fault::Suspended { rule, suspension })) => {
+                let (set, name) = (&set.name, program.rule_name(rule));
+                speaker.reject(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             Derived::Result(fault) => speaker
                 .reject(format!("in the rules of `{}` that read predictions: {fault:?}", set.name)),

@@ -209,6 +209,12 @@ impl Cascade {
         seal(&Saved { engines, bets: &self.bets })
     }
 
+    /// Starts the suspended rules afresh, as [`Engine::resume`] does.
+    pub fn resume(&mut self) {
+        self.readers.engine.resume();
+        self.shadows.engine.resume();
+    }
+
     /// The rules may have been edited, as for [`Engine::restore`].
     pub fn restore(&mut self, saved: &[u8]) -> Result<(), UnreadableModel> {
         let Saved { engines, bets } = unseal(saved)?;

@@ -91,3 +91,14 @@ fn a_rule_and_a_kind_of_one_name_go_together() {
     assert_eq!(counts(only("too_low").unwrap().sample), [1, 0, 0]);
     assert_says(only("other"), "choose from `too_high`, `too_low`");
 }
+
+#[test]
+fn a_rule_that_reaches_a_limit_is_warned_of() {
+    let is_warned_of = |limit: &str| {
+        let rules =
+            format!("create schema S(truck string, x double); {limit} select x from S#unique(x);");
+        let result = Task::new(&rules, &series([1, 2, 3, 4]), "start,end\n0,1000").backtest();
+        result.unwrap().warnings.iter().any(|warning| warning.contains("reached a limit"))
+    };
+    assert!(is_warned_of("@limit(keys=2)") && !is_warned_of(""));
+}
