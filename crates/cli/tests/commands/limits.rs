@@ -21,7 +21,7 @@ fn the_summary_counts_evictions() {
          @limit(keys=10) insert into Seen select truck, count(*) as n from Tank group by truck;"
     );
     let done = run(&rules, one_reading_each(100), "").exits(0);
-    done.says("again evicted 90 attempts").says("rule_3 evicted 90 keys");
+    done.says("again evicted 90 attempts").says("into:Seen evicted 90 keys");
 }
 
 #[test]
@@ -41,6 +41,8 @@ fn a_faulty_limit_is_refused() {
         ("@limit(keys=0)", "from 1 to"),
         ("@limit(state_mib=9999999999)", "from 1 to"),
         ("@limit(kees=5)", "keys"),
+        ("@limit(idle='soon')", "takes a period"),
+        ("@limit(idle='1 day')", "a state for each key"),
     ] {
         let rules = format!("{LOW_TANK} {annotation} select truck from Tank;");
         Folder::new().with("rules.epl", rules).portent("check rules.epl").exits(1).says(why);

@@ -56,6 +56,7 @@ pub(crate) struct RuleState {
 struct Instance {
     source: SourceState,
     stage: StageState,
+    last_event: Timestamp,
 }
 
 impl Rule {
@@ -159,7 +160,7 @@ impl Rule {
         // The slot may have been guessed before the rule was suspended.
         let Some(instance) = self.state.instances.get(slot as usize) else { return };
         match instance {
-            Instance { source: SourceState::Stream, stage } => stage.prefetch(),
+            Instance { source: SourceState::Stream, stage, .. } => stage.prefetch(),
             Instance { source: SourceState::Pattern(tree), .. } => prefetch(&**tree),
             Instance { source: SourceState::Steps(open), .. } => prefetch(&**open),
         }
@@ -256,7 +257,10 @@ impl Rule {
             hit.guess.map(|slot| slot as usize).filter(|slot| instances.has_at(*slot, key.clone()));
         match guessed.or_else(|| instances.find(key.clone())) {
             None if input.opens => Some(self.open(event, hit.input, now)),
-            found => found.inspect(|slot| self.state.instances.touch(*slot)),
+            found => found.inspect(|&slot| {
+                self.state.instances.touch(slot);
+                self.state.instances[slot].last_event = now;
+            }),
         }
     }
 
@@ -268,8 +272,13 @@ impl Rule {
     }
 
     fn add_instance(&mut self, key: &[Value], now: Timestamp) -> usize {
-        let fresh = || Instance { source: self.source.blank(), stage: self.stage.fresh(now) };
+        let fresh = || Instance {
+            source: self.source.blank(),
+            stage: self.stage.fresh(now),
+            last_event: now,
+        };
         let slot = self.state.instances.add(key, fresh);
+        self.state.instances[slot].last_event = now;
         if self.state.instances.len() > self.most_keys() {
             self.state.meter.review_soon();
         }
@@ -314,6 +323,7 @@ impl Rule {
             self.pass_on_signals(slot, &[], turn);
             self.state.instances.set_timer(slot, self.due(slot));
             self.settle(slot);
+            self.evict_if_idle(slot, turn);
             if self.state.meter.end_turn() {
                 self.review(turn);
             }
@@ -322,14 +332,15 @@ impl Rule {
 
     #[inline(always)]
     fn due(&self, slot: usize) -> Option<Timestamp> {
-        let Instance { source, stage } = &self.state.instances[slot];
-        earliest(source.next_due(), self.stage.next_due(stage))
+        let Instance { source, stage, last_event } = &self.state.instances[slot];
+        let due = earliest(source.next_due(), self.stage.next_due(stage));
+        self.budget.idle.map_or(due, |idle| earliest(due, Some(*last_event + idle)))
     }
 
     /// Forgets a key that has nothing to remember, or sees that its timer is early enough.
     #[inline(always)]
     fn settle(&mut self, slot: usize) -> bool {
-        let Instance { source, stage } = &self.state.instances[slot];
+        let Instance { source, stage, .. } = &self.state.instances[slot];
         if self.keyed && self.stage.is_idle(stage) && self.source.is_idle(source) {
             self.state.instances.remove(slot);
             return false;

@@ -51,6 +51,16 @@ impl Rule {
         }
     }
 
+    pub(super) fn evict_if_idle(&mut self, slot: usize, turn: &mut Turn) {
+        let instances = &self.state.instances;
+        let is_over =
+            |idle| instances.is_in_use(slot) && instances[slot].last_event + idle <= turn.now;
+        if self.budget.idle.is_some_and(is_over) {
+            let attempts = self.evict_key(slot, turn);
+            self.state.meter.count_evicted_attempts(attempts);
+        }
+    }
+
     /// Returns how many attempts went with it.
     fn evict_key(&mut self, slot: usize, turn: &mut Turn) -> usize {
         let attempts = self.abandon(slot, turn);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use portent_engine::{Engine, Excess, Fault, Output};
 use portent_epl::Program;
+use portent_epl::plan::Placement;
 use portent_event::{Batch, Period, Record, Timestamp, Value};
 
 use crate::support::{Kind, Seen, assert_same, feed, options, rows, run, run_restoring};
@@ -110,6 +111,19 @@ fn at_the_cap_the_least_recently_used_keys_go() {
     }
 }
 
+#[test]
+fn a_key_is_evicted_once_it_has_been_idle_for_its_time() {
+    let rule = "@limit(idle='10 sec') context PerKey select count(*) as c from A#length(5)";
+    let (program, mut batch) = (traffic::program(rule), Batch::default());
+    for (time, key) in [(0, 0), (1, 1), (9_999, 0), (10_001, 1), (19_998, 0), (29_998, 0)] {
+        push(&mut batch, &program, "A", time, (key, 0, 0.0));
+    }
+    let mut engine = Engine::new(&program, &options(false));
+    let counts =
+        rows(feed(&mut engine, &batch)).into_iter().map(|row| row.values[0].as_int().unwrap());
+    assert_eq!((Vec::from_iter(counts), engine.usage(0).evicted.keys), (vec![1, 1, 2, 1, 3, 1], 3));
+}
+
 /// Each of these holds or does more with every A.
 const GREEDY: [(&str, Excess); 6] = [
     ("@limit(state_mib=1) select prev(1, k) as k, prev(1, v) as v from A#keepall", STATE),
@@ -184,7 +198,9 @@ fn timers_cannot_keep_one_record_going_for_ever() {
 }
 
 fn tightly_capped(rule: &str) -> Program {
-    traffic::program(&format!("@limit(keys=4, attempts=2) {rule}"))
+    let has_keys = matches!(traffic::program(rule).plan()[0].placement, Placement::PerKey(_));
+    let idle = if has_keys { ", idle='1500 msec'" } else { "" };
+    traffic::program(&format!("@limit(keys=4, attempts=2{idle}) {rule}"))
 }
 
 #[test]

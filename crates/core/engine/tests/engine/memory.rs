@@ -56,6 +56,13 @@ fn entities_that_come_and_go_leave_memory_flat() {
 }
 
 #[test]
+fn an_idle_time_keeps_memory_flat_without_a_cap() {
+    for rule in [0, 1, 5, 7].map(|keyed| HOARDERS[keyed]) {
+        assert_flat(&format!("@limit(idle='4 sec') {rule}"), 10_000);
+    }
+}
+
+#[test]
 fn no_kind_of_state_outlives_its_key() {
     for rule in RULES {
         assert_flat(&format!("@limit(keys=100, attempts=100) {rule}"), 5_000);

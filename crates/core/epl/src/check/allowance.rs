@@ -20,17 +20,27 @@ impl Checker<'_> {
     pub(super) fn spend(&self, nodes: usize, span: Span) -> Check<()> {
         self.goes_on()?;
         self.nodes.update(|spent| spent + nodes);
-        self.goes_on().map_err(|_| {
+        self.last_spent_on.set(span);
+        self.goes_on()
+    }
+
+    /// At the end, as the last nodes may have been spent where errors are not kept.
+    pub(super) fn report_excess(&self) {
+        if self.nodes.get() > MAX_NODES {
             let message = format!("by here, the rules have more than {MAX_NODES} nodes");
-            self.report(Diagnostic::error("limit", span, message).help("split them into sets"))
-        })
+            let error = Diagnostic::error("limit", self.last_spent_on.get(), message);
+            self.report(error.help("split them into sets"));
+        }
     }
 
     /// Counts what a rule copies from elsewhere: a context's filter, or a type's fields.
     pub(super) fn spend_on_copies(&self, rule: &Rule, span: Span) -> Check<()> {
         let filters = rule.inputs.iter().flat_map(|input| &input.filter).chain(&rule.stage.filter);
+        let worded = rule.wording.steps.iter().flat_map(|step| &step.conditions);
+        let terms =
+            worded.flat_map(|part| part.terms.iter().map(|term| &term.1).chain([&part.test]));
         let columns = rule.output.columns.iter().map(|column| 1 + column.name.len() / BYTES_A_NODE);
-        self.spend(filters.flat_map(Expr::walk).count() + columns.sum::<usize>(), span)
+        self.spend(filters.chain(terms).flat_map(Expr::walk).count() + columns.sum::<usize>(), span)
     }
 
     pub(super) fn refuse_extra_fields(&self, count: usize, span: Span) -> Check<()> {

@@ -76,6 +76,7 @@ struct Checker<'a> {
     errors: Cell<usize>,
     /// How many have been planned so far.
     nodes: Cell<usize>,
+    last_spent_on: Cell<Span>,
 }
 
 /// A rule but for its name.
@@ -111,6 +112,7 @@ pub(crate) fn check(
     if options.raises_no_alarms {
         checker.rules.iter_mut().for_each(|rule| rule.alarm = None);
     }
+    checker.report_excess();
     let cascade = checker.set_apart_readers();
     checker.refuse_clearing_across_predictions();
     checker.refuse_unknown_settings();
@@ -155,6 +157,7 @@ impl<'a> Checker<'a> {
             diagnostics: RefCell::default(),
             errors: Cell::default(),
             nodes: Cell::default(),
+            last_spent_on: Cell::default(),
         }
     }
 
@@ -163,8 +166,7 @@ impl<'a> Checker<'a> {
         let (annotations, first) = (self.annotations(statement), self.rules.len());
         let budget = annotations.budget;
         self.add_statement(statement, annotations)?;
-        self.rules[first..].iter_mut().for_each(|rule| rule.budget = budget);
-        Ok(())
+        self.set_budget(first, budget, statement.keyword)
     }
 
     fn add_statement(

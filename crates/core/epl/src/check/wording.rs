@@ -64,8 +64,10 @@ impl Scope<'_, '_> {
     /// Whatever there is to say of it has been said. None for what is no value, such as a tag.
     fn plan_again(&mut self, written: &ast::Expr, place: Place) -> Option<(String, Expr)> {
         let (size, reported) = (self.size, self.checker.diagnostics.borrow().len());
+        let errors = self.checker.errors.get();
         let value = self.at(place, |scope| scope.expr(written)).ok();
         self.size = size;
+        self.checker.errors.set(errors);
         self.checker.diagnostics.borrow_mut().truncate(reported);
         Some((self.quote(written.span), value?))
     }

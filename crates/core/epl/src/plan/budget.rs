@@ -1,6 +1,10 @@
+use portent_event::Period;
+
 /// What one rule may take in one engine. `@limit` changes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
+    /// A key that has had no event for this long is evicted.
+    pub idle: Option<Period>,
     /// How many keys each of its tables holds before the least recently used are evicted.
     pub keys: usize,
     /// How many attempts it keeps open before those that have waited longest are evicted.
@@ -13,6 +17,12 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { keys: 1_000_000, attempts: 1_000_000, state_bytes: 2 << 30, steps: 10_000 }
+        Self {
+            idle: None,
+            keys: 1_000_000,
+            attempts: 1_000_000,
+            state_bytes: 2 << 30,
+            steps: 10_000,
+        }
     }
 }
