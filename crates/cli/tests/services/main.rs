@@ -12,6 +12,7 @@ mod mqtt;
 mod operation;
 mod receiver;
 mod replay;
+mod simulation;
 mod time;
 mod tuning;
 mod tutorial;
