@@ -143,3 +143,12 @@ fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
         }
     }
 }
+
+#[test]
+fn a_fault_that_lasts_matches_once_a_minute_and_so_stays_one_alarm() {
+    for found in matches(&tank([40.0; 240], 1, 0.0)) {
+        let times =
+            found.iter().filter(|line| line["rule"] == "low_fuel").map(|line| &line["time"]);
+        assert_eq!(Vec::from_iter(times), [0, 60_000, 120_000, 180_000]);
+    }
+}
