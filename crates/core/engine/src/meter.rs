@@ -65,6 +65,7 @@ pub struct Suspension {
 pub enum Excess {
     State { mebibytes: usize },
     Work { steps_an_event: u64 },
+    Depth,
 }
 
 impl fmt::Display for Suspension {
@@ -79,6 +80,10 @@ impl fmt::Display for Suspension {
                 f,
                 "it took more than {steps_an_event} steps an event; have it look through less, or \
                  raise `@limit(steps)`"
+            ),
+            Excess::Depth => f.write_str(
+                "too many parts of its pattern started one another in one instant; give its \
+                 timers a length",
             ),
         }
     }
@@ -96,6 +101,7 @@ pub(crate) struct Meter {
     pub(crate) attempts: usize,
     /// The step beyond which not even the event at hand is finished.
     give_up_at: u64,
+    is_too_deep: bool,
     /// The steps that had been taken at the last review, and how many of those were not earned.
     reviewed: u64,
     debt: u64,
@@ -125,6 +131,7 @@ impl Meter {
     /// Forgives the past, and has the next event reviewed, as the budget may be another.
     pub(crate) fn reopen(&mut self, budget: &Budget) {
         (self.suspension, self.debt, self.reviewed) = (None, 0, self.steps);
+        self.is_too_deep = false;
         self.weighing = Weighing { step: self.steps, ..Weighing::default() };
         self.give_up_at = self.steps + 2 * BURST_EVENTS * budget.steps;
         self.review_soon();
@@ -155,6 +162,13 @@ impl Meter {
         self.steps > self.give_up_at
     }
 
+    /// Gives up, as the stack would not hold the rest.
+    #[cold]
+    pub(crate) fn note_too_deep(&mut self) {
+        (self.is_too_deep, self.give_up_at) = (true, 0);
+        self.review_soon();
+    }
+
     pub(crate) fn review_soon(&mut self) {
         self.review_at = 0;
     }
@@ -182,6 +196,9 @@ impl Meter {
         record: u64,
         weigh: impl FnOnce() -> usize,
     ) -> Result<(), Excess> {
+        if self.is_too_deep {
+            return Err(Excess::Depth);
+        }
         // Or timers and derived events could pay for one another, and one record never end.
         let is_new_record = self.record.replace(record) != Some(record);
         let events = if is_new_record { std::mem::take(&mut self.events) } else { 0 };

@@ -91,6 +91,10 @@ impl Rule {
         if !self.keyed && self.state.instances.is_empty() && !self.is_suspended() {
             self.add_instance(&[], now);
             self.settle(ONLY);
+            // The review needs a turn, and no event may come for a pattern that is half started.
+            if self.state.meter.is_spent() {
+                self.state.instances.set_timer(ONLY, Some(now));
+            }
         }
     }
 

@@ -17,6 +17,9 @@ use crate::store::SharedRow;
 /// How often a repeat may start over with no event or time in between, before it fails.
 const MAX_INSTANT_REPEATS: usize = 100;
 
+/// How many nodes may be starting at once. One that matches at once starts the next from within.
+const MAX_DEPTH: usize = 500;
+
 /// The values of an `every` node's count while its operand starts.
 const STARTING: usize = 1;
 const MATCHED_AT_ONCE: usize = 2;
@@ -28,13 +31,22 @@ pub(super) struct Run<'r, 'v> {
     /// The attempt whose match is on its way to the root.
     firing: Option<Progress>,
     instant_repeats: usize,
+    depth: usize,
     pub(super) has_set_timer: bool,
 }
 
 impl<'r, 'v> Run<'r, 'v> {
     pub(super) fn new(pattern: &'r Pattern, tree: &'r mut Tree, visit: &'r mut Visit<'v>) -> Self {
         visit.advanced.clear();
-        Self { pattern, tree, visit, firing: None, instant_repeats: 0, has_set_timer: false }
+        Self {
+            pattern,
+            tree,
+            visit,
+            firing: None,
+            instant_repeats: 0,
+            depth: 0,
+            has_set_timer: false,
+        }
     }
 
     pub(super) fn operator(&self, node: usize) -> &'r Operator {
@@ -62,7 +74,9 @@ impl<'r, 'v> Run<'r, 'v> {
     ) -> Handle {
         let handle = self.add(operator, parent, place, row);
         let node = handle.node;
+        self.depth += 1;
         match self.operator(node) {
+            _ if self.depth > MAX_DEPTH => self.visit.meter.note_too_deep(),
             _ if self.visit.meter.is_spent() => {}
             Operator::Atom(step) => {
                 let env = &self.env(row);
@@ -110,6 +124,7 @@ impl<'r, 'v> Run<'r, 'v> {
                 self.start_operands(handle, &[*child], row);
             }
         }
+        self.depth -= 1;
         handle
     }
 

@@ -282,3 +282,20 @@ fn text_that_would_outgrow_a_line_is_null() {
         assert!(longest.values[0] > Value::Int(1 << 19) && last.values == [Value::Null], "{grown}");
     }
 }
+
+#[test]
+fn steps_that_take_no_time_cannot_overflow_the_stack() {
+    let instants = |count| vec!["timer:interval(0 sec)"; count].join(" -> ");
+    let both = |count| vec!["(timer:interval(0 sec) and not B)"; count].join(" -> ");
+    for pattern in [
+        instants(10_000),
+        format!("A -> {}", instants(10_000)),
+        format!("A -> ({}) until C", instants(50)),
+        format!("A -> ({}) until C", both(50)),
+    ] {
+        let program = traffic::program(&format!("select 1 as x from pattern [{pattern}]"));
+        let mut engine = Engine::new(&program, &options(false));
+        feed(&mut engine, &stream_of_a(&program, 0..1));
+        assert_eq!(engine.usage(0).suspension.map(|since| since.excess), Some(Excess::Depth));
+    }
+}

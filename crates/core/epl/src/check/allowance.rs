@@ -5,6 +5,7 @@ use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 use crate::plan::{Expr, Rule};
 
 const MAX_NODES: usize = 2_000_000;
+const NAMES_SEARCHED_A_NODE: usize = 512;
 const MAX_FIELDS: usize = 4_096;
 
 /// Text and compiled regular expressions count as the nodes that would take as much memory.
@@ -22,6 +23,12 @@ impl Checker<'_> {
         self.nodes.update(|spent| spent + nodes);
         self.last_spent_on.set(span);
         self.goes_on()
+    }
+
+    /// As [`Self::spend`], for nodes that may each be looked for among all that is declared.
+    pub(super) fn spend_on_names(&self, nodes: usize, span: Span) -> Check<()> {
+        let declared = self.variables.len() + self.declarations.len();
+        self.spend(nodes * (1 + declared / NAMES_SEARCHED_A_NODE), span)
     }
 
     /// At the end, as the last nodes may have been spent where errors are not kept.

@@ -40,7 +40,7 @@ impl Scope<'_, '_> {
             let message = "this statement is too large or too deep".to_owned();
             return self.fail("limit", span, message, "does a declared expression call itself?");
         }
-        self.checker.spend(nodes, span)
+        self.checker.spend_on_names(nodes, span)
     }
 
     fn expr_kind(&mut self, expr: &ast::Expr) -> Check<Expr> {
