@@ -75,8 +75,11 @@ fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
     let events = portent(&["simulate", "--trucks", "80", "--duration", "4min"]);
     let events = deployment.installation.file("events.jsonl", events);
-    let expected = Results::of_run(&example("fleet.epl"), &events, "vehicle");
-    deployment.apply(&example("fleet.epl"));
+    // Rough roads match so often that, with their evidence, `tail` would find them trimmed.
+    let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
+    let rules = deployment.installation.file("fleet.epl", rules.replace("mm = 10", "mm = 50"));
+    let expected = Results::of_run(&rules, &events, "vehicle");
+    deployment.apply(&rules);
 
     stop(&mut deployment, "matcher");
     let send = ["send", "--events", &events, "--to", &deployment.ingest()];

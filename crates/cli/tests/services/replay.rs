@@ -99,15 +99,15 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
     let preview = |file: &str| {
         let flags = ["--name", "rules", "--dry-run", "--server", &deployment.server()];
         let table = portent(&[&["rules", "apply", file][..], &flags].concat());
-        table.split_whitespace().skip(2).collect::<Vec<_>>().join(" ")
+        table.split_whitespace().skip(3).collect::<Vec<_>>().join(" ")
     };
     let edited = std::fs::read_to_string(rules(6)).unwrap();
     let edited = edited.replacen("1 min", "2 min", 1).replace("'pair'", "'two'");
     assert_eq!(
         preview(&file("edited.epl", &edited)),
-        "truck reset road kept two added pair removed"
+        "truck reset of a change to its window road kept - two added - pair removed -"
     );
-    assert_eq!(preview(&rules(6)), "truck kept road kept pair kept");
+    assert_eq!(preview(&rules(6)), "truck kept - road kept - pair kept -");
     deployment.apply(&rules(6));
     deployment.send(&file("second.jsonl", second));
     deployment.assert_gives(&expected, &deployment.tail(&[]));
