@@ -4,7 +4,7 @@
 //! reads no clock, so the alarm sink, its successor after a crash and a backtest all agree.
 //!
 //! ```
-//! use portent_alarm::{Board, Change, Match, Signal, Update, Verdict};
+//! use portent_alarm::{Board, Change, Match, Reason, Signal, Update, Verdict};
 //! use portent_event::Timestamp;
 //!
 //! let (mut board, mut changes) = (Board::default(), Vec::new());
@@ -15,7 +15,7 @@
 //!     board.handle_match(Match { time, signal: signal.clone(), ..Match::default() }, &mut note);
 //! }
 //! board.advance(Timestamp::from_millis(3_600_000), &mut note);
-//! assert_eq!(changes, [Change::Raised, Change::Cleared]);
+//! assert_eq!(changes, [Change::Raised, Change::Cleared(Reason::Lapsed)]);
 //! ```
 
 mod alarm;
