@@ -114,7 +114,16 @@ impl<T> Point<T> {
         Some(self.mark.running + self.delay(late)?)
     }
 
+    /// On the board's clock, which says nothing of how long a backlog's condition lasted.
     pub(crate) fn time_out(&mut self, voice: &mut Voice<T>) {
+        if voice.identity.late && matches!(self.condition, Condition::Waiting { .. }) {
+            self.condition = Condition::Absent;
+        } else {
+            self.run_out(voice);
+        }
+    }
+
+    fn run_out(&mut self, voice: &mut Voice<T>) {
         let delay = self.delay(voice.identity.late).unwrap_or_default();
         self.mark = Moment { event: self.mark.event + delay, running: self.mark.running + delay };
         match std::mem::replace(&mut self.condition, Condition::Absent) {
@@ -135,7 +144,7 @@ impl<T> Point<T> {
         while let Some(delay) = self.delay(voice.identity.late).filter(|d| d.millis() <= gap_ms) {
             let running = self.mark.running;
             gap_ms -= delay.millis();
-            self.time_out(voice);
+            self.run_out(voice);
             self.mark.running = running;
         }
     }

@@ -251,6 +251,18 @@ fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
 }
 
 #[test]
+fn only_a_backlogs_own_times_run_out_its_on_delay() {
+    let late = |second| {
+        matched(second, |row| {
+            (row.late, row.is_off_clock) = (true, true);
+            row.signal.policy = Policy { on_delay: seconds(10), ..LATCHES };
+        })
+    };
+    check([Step::Tick(100), late(92), Step::Tick(200)], &[]);
+    check([Step::Tick(100), late(50), late(65)], &["60 m50 Raised: Raised"]);
+}
+
+#[test]
 fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
     check(
         [under(LATCHES, 0), Step::Act(Action::Clear, 0), under(LATCHES, 5), Step::RemoveRule],

@@ -20,6 +20,9 @@ const CALL_INTERVAL_MS: i64 = 1_000;
 /// Beyond this, entities that the catalog does not list go unwatched.
 const MAX_ENTITIES: usize = 1_000_000;
 
+/// One that is not listed and has been silent for this long is taken to be gone.
+const GONE_AFTER_MS: i64 = 7 * 24 * 3_600_000;
+
 /// Gives one `Silence` event when something has been unheard for too long, and one when that ends.
 pub struct RollCall {
     catalog: Arc<Catalog>,
@@ -120,6 +123,7 @@ impl RollCall {
         for (event, values) in events.iter() {
             let name = &event.entity;
             if watches_unlisted
+                && !name.is_empty()
                 && !entities.contains_key(name)
                 && !self.catalog.entities.contains_key(name)
             {
@@ -155,6 +159,16 @@ impl RollCall {
         let attributes = Vec::from_iter(attributes.filter(|(_, name)| own().all(|f| f != *name)));
         let shape = Shape::new(TYPE, own().chain(attributes.iter().map(|(_, name)| *name)));
         roll.entities.retain(|name, watches| {
+            let is_long_silent = |watch: &Watch| {
+                watch.silent_since_ms.is_some_and(|since_ms| now_ms - since_ms >= GONE_AFTER_MS)
+            };
+            let is_gone = match &watches[..] {
+                [whole @ Watch { sensor: None, .. }, ..] => is_long_silent(whole),
+                sensors => sensors.iter().all(is_long_silent),
+            };
+            if is_gone && !catalog.entities.contains_key(name) {
+                watches.iter_mut().for_each(|watch| watch.limit_ms = None);
+            }
             let mut entity_heard_ms = None;
             for watch in watches.iter_mut() {
                 let news = watch.check(now_ms, entity_heard_ms.filter(|_| watch.sensor.is_some()));
@@ -240,6 +254,25 @@ mod tests {
             "25: half's sensor not silent",
         ];
         assert_eq!(reports, expected);
+    }
+
+    #[test]
+    fn an_entity_that_is_not_listed_is_forgotten_after_a_week() {
+        let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
+        let mut roll = RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+        let (mut events, time) = (Readings::default(), Timestamp::default());
+        for entity in ["", "guest"] {
+            let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
+            event.entity = entity.into();
+            events.push(event, []);
+        }
+        roll.hear(&events, 0);
+        let watched = [60_000, GONE_AFTER_MS - 1_000, GONE_AFTER_MS].map(|now_ms| {
+            events.clear();
+            roll.call(now_ms, time, "truck", &mut events);
+            (events.len(), roll.roll.entities.len())
+        });
+        assert_eq!(watched, [(1, 1), (0, 1), (1, 0)]);
     }
 
     #[test]

@@ -148,7 +148,9 @@ fn a_backlog_that_comes_newest_first_has_its_own_changes_of_state() {
     let mut enricher = Enricher::new(Arc::new(Catalog::parse(CATALOG).unwrap()));
     enricher.heed_times(true);
     let (mut input, mut output) = (Readings::default(), Readings::default());
-    for (time_ms, value) in [(100, 1.0), (40, 0.0), (30, 0.9), (101, 1.0), (20, 0.8), (10, 0.0)] {
+    let first = [(100, 1.0), (40, 1.0), (30, 0.9), (101, 1.0), (20, 0.8), (10, 0.0)];
+    let second = [(60, 1.0), (50, 1.0)];
+    for (time_ms, value) in first.into_iter().chain(second) {
         let shape = Shape::new("Sensor", ["mac", "sensorValue"]);
         let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape);
         reading.entity = "T1".into();

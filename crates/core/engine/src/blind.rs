@@ -4,13 +4,12 @@ use portent_event::{Batch, Period, Record, Timestamp};
 
 use crate::engine::Engine;
 use crate::output::{Output, Turn};
-use crate::rule::Rule;
 
 // Shared with the matcher. They change freely and are no part of the interface.
 #[doc(hidden)]
 impl Engine {
     /// Moves the clock to the end of an outage. Patterns that wait for something not to happen do
-    /// not count its length, and a window that runs dry in it gives no match.
+    /// not count its length, and neither a window that runs dry in it nor an empty batch matches.
     pub fn cross_outage(&mut self, length: Period, to: Timestamp, sink: &mut dyn FnMut(Output)) {
         for (number, rule) in self.rules.iter_mut().enumerate() {
             if length > Period::default() && rule.postpone_absence(length) {
@@ -28,17 +27,13 @@ impl Engine {
     }
 }
 
-/// Fires a rule's timers, and drops the matches and derived events that come of it.
-pub(crate) fn fire_quietly(rule: &mut Rule, turn: &mut Turn) {
+/// Does `work`, and drops the matches and derived events that come of it.
+pub(crate) fn quietly(turn: &mut Turn, work: impl FnOnce(&mut Turn)) {
+    let Turn { now, record, is_blind, .. } = *turn;
     let sink = &mut |output: Output| {
         if !matches!(output, Output::Match(_) | Output::Firing { .. }) {
             (turn.sink)(output);
         }
     };
-    rule.fire_timers(&mut Turn {
-        now: turn.now,
-        sink,
-        derived: &mut Batch::default(),
-        record: turn.record,
-    });
+    work(&mut Turn { now, sink, derived: &mut Batch::default(), record, is_blind });
 }

@@ -4,7 +4,7 @@ use portent_epl::Program;
 use portent_event::{Batch, Event, Record, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::blind::fire_quietly;
+use crate::blind::quietly;
 use crate::evidence::Witness;
 use crate::index::{FilterIndex, Hit};
 use crate::lanes::Lane;
@@ -172,11 +172,12 @@ impl Engine {
     #[inline(never)]
     fn fire_timers(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         while let Some(now) = self.schedule.next_due().filter(|due| *due <= until) {
-            let turn = &mut Turn { now, sink, derived: &mut self.derived, record: self.records };
+            let (record, is_blind) = (self.records, self.is_blind);
+            let turn = &mut Turn { now, sink, derived: &mut self.derived, record, is_blind };
             while let Some(number) = self.schedule.first_due(now) {
                 let rule = &mut self.rules[number];
                 if self.is_blind && rule.silence.is_some() {
-                    fire_quietly(rule, turn);
+                    quietly(turn, |turn| rule.fire_timers(turn));
                 } else {
                     rule.fire_timers(turn);
                 }
@@ -205,7 +206,13 @@ impl Engine {
         now: Timestamp,
         sink: &mut dyn FnMut(Output<'_>),
     ) {
-        let turn = &mut Turn { now, sink, derived: &mut self.derived, record: self.records };
+        let turn = &mut Turn {
+            now,
+            sink,
+            derived: &mut self.derived,
+            record: self.records,
+            is_blind: false,
+        };
         for hits in hits.chunk_by(|a, b| a.rule == b.rule) {
             let number = hits[0].rule;
             let rule = &mut self.rules[number];

@@ -155,4 +155,6 @@ pub(crate) struct Turn<'a> {
     pub(crate) derived: &'a mut Batch,
     /// Tells the record that has brought this about from those before and after it.
     pub(crate) record: u64,
+    /// Whether events may be missing from the time that has passed.
+    pub(crate) is_blind: bool,
 }

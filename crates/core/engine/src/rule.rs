@@ -126,7 +126,9 @@ impl Rule {
             return false;
         }
         for slot in Vec::from_iter(self.state.instances.timers().ids()) {
-            if let SourceState::Pattern(tree) = &mut self.state.instances[slot].source {
+            let Instance { source, last_event, .. } = &mut self.state.instances[slot];
+            *last_event = *last_event + length;
+            if let SourceState::Pattern(tree) = source {
                 tree.timers.postpone(length);
             }
             self.state.instances.set_timer(slot, self.due(slot));

@@ -59,17 +59,20 @@ impl EntityClock {
         is_one_device: bool,
         live: &LiveClock,
     ) -> Timing {
-        let mut time_ms = bounded(time.millis()) + self.0.shift_ms;
+        let (own_ms, now_ms) = (bounded(time.millis()), self.now(live).millis());
+        // What looked like a clock set back may have been a delay, which has since passed.
+        let most_shift_ms = (live.arrival_ms() - own_ms).max(0);
+        self.0.shift_ms = self.0.shift_ms.min(most_shift_ms);
+        let mut time_ms = own_ms + self.0.shift_ms;
         // How much further it is than the uptime since the latest event explains.
         let mut jump_ms = time_ms - self.0.latest_ms - (live.uptime_ms() - self.0.heard_ms);
         let downtime_ms = live.downtime_ms() - self.0.passed_downtime_ms;
-        let is_behind = self.now(live).millis() - time_ms >= live.grace_ms() && is_one_device;
-        if is_behind && !self.is_set_back(-jump_ms, live) {
-            return Timing {
-                time: Timestamp::from_millis(time_ms),
-                outage: None,
-                is_backlog: true,
-            };
+        let is_behind = now_ms - time_ms >= live.grace_ms() && is_one_device;
+        if is_behind && !self.is_set_back(live.uptime_ms() - time_ms, live) {
+            // It is not silent, so its clock waits.
+            (self.0.latest_ms, self.0.heard_ms) = (now_ms, live.uptime_ms());
+            let time = Timestamp::from_millis(time_ms);
+            return Timing { time, outage: None, is_backlog: true };
         }
         if is_behind || jump_ms - downtime_ms > live.grace_ms() {
             // It goes on from where it was, both when it is set back and when that is undone.
@@ -80,12 +83,14 @@ impl EntityClock {
         self.0.lag_ms = None;
         let outage_ms = jump_ms.clamp(0, downtime_ms);
         self.0.passed_downtime_ms += outage_ms;
+        // A short step into an outage shows that the device has kept its events from that time.
+        let is_lost = outage_ms >= SHORTEST_OUTAGE_MS && 2 * outage_ms > downtime_ms;
         if time_ms > self.0.latest_ms {
             (self.0.latest_ms, self.0.heard_ms) = (time_ms, live.uptime_ms());
         }
         Timing {
             time: Timestamp::from_millis(time_ms),
-            outage: (outage_ms >= SHORTEST_OUTAGE_MS).then(|| Period::from_millis(outage_ms)),
+            outage: is_lost.then(|| Period::from_millis(outage_ms)),
             is_backlog: false,
         }
     }
@@ -109,13 +114,13 @@ mod tests {
 
     use super::*;
 
-    /// An entity that was first heard at 10,000 s by its own clock, and at 100 s by ingest's.
+    /// An entity that was first heard at 10,000 s.
     struct Device(EntityClock, LiveClock);
 
     impl Device {
         fn new() -> Self {
             let mut live = LiveClock::default();
-            live.tick(&EventBatch { arrival_ms: 100_000, ..EventBatch::default() });
+            live.tick(&EventBatch { arrival_ms: 10_000_000, ..EventBatch::default() });
             Self(EntityClock::starting_at(Timestamp::from_millis(10_000_000), &live), live)
         }
 
@@ -153,19 +158,42 @@ mod tests {
     fn an_outage_is_crossed_where_events_are_missing() {
         let mut device = Device::new();
         device.wait(61, 60);
-        let times = [10_001, 10_002, 10_061, 10_071];
-        let expected = [(10_001, 0), (10_002, 0), (10_061, 59), (10_071, 0)];
+        let times = [10_001, 10_011, 10_061, 10_071];
+        let expected = [(10_001, 0), (10_011, 0), (10_061, 50), (10_071, 0)];
         assert_eq!(times.map(|time| device.send(time)), expected.map(Some));
+    }
+
+    /// When events are processed that come 20 s apart.
+    fn every_20_seconds<const N: usize>(device: &mut Device, times: [i64; N]) -> [Option<i64>; N] {
+        times.map(|time| {
+            device.wait(20, 0);
+            device.send(time).map(|(time, _)| time)
+        })
     }
 
     #[test]
     fn a_clock_that_is_set_back_is_followed_after_a_minute_and_so_is_its_repair() {
+        let times = [6_420, 6_440, 6_460, 6_480, 6_500, 10_120];
+        let expected = [None, None, None, Some(10_065), Some(10_085), Some(10_120)];
+        assert_eq!(every_20_seconds(&mut Device::new(), times), expected);
+    }
+
+    #[test]
+    fn a_delay_that_has_passed_leaves_no_shift() {
         let mut device = Device::new();
-        let mut after_20_seconds = |time| {
-            device.wait(20, 0);
-            device.send(time).map(|(time, _)| time)
-        };
-        let times = [6_420, 6_440, 6_460, 6_480, 6_500, 10_120].map(&mut after_20_seconds);
-        assert_eq!(times, [None, None, None, Some(10_080), Some(10_100), Some(10_120)]);
+        every_20_seconds(&mut device, [9_920, 9_940, 9_960, 9_980]);
+        let drained = Vec::from_iter((9_981..=10_080).map(|time| device.send(time)));
+        assert_eq!(drained.last(), Some(&Some((10_080, 0))));
+        assert_eq!(every_20_seconds(&mut device, [10_100]), [Some(10_100)]);
+    }
+
+    #[test]
+    fn the_clock_waits_while_a_device_sends_from_behind_it() {
+        let mut device = Device::new();
+        device.send(10_030);
+        for time in 10_001..=10_025 {
+            assert_eq!((device.wait(1, 0), device.send(time)), (10_030, None));
+        }
+        assert_eq!(device.send(10_026), Some((10_026, 0)));
     }
 }

@@ -51,7 +51,8 @@ pub(super) struct Sighting {
 #[derive(Default, Serialize, Deserialize)]
 struct Tracks {
     latest: Option<Sighting>,
-    past: Option<Sighting>,
+    /// Of those: the last to come, and the newest.
+    past: Option<[Sighting; 2]>,
 }
 
 impl Memory {
@@ -71,10 +72,19 @@ impl Memory {
         }
         let Tracks { latest, past } = self.switches.entry(sensor).or_default();
         let (was_on, after) = if heeds_times && latest.is_some_and(|latest| time < latest.time) {
-            let old = past.replace(new)?;
-            if old.time <= time { (old.is_on, new) } else { (new.is_on, old) }
+            match past.replace([new; 2])? {
+                [_, newest] if newest.time <= time => (newest.is_on, new),
+                [last, newest] if time < last.time => {
+                    *past = Some([new, newest]);
+                    (new.is_on, last)
+                }
+                _ => return None,
+            }
         } else {
-            (latest.replace(new).map(|old| old.is_on).or(switch.initial)?, new)
+            let was_on = latest.replace(new).map(|old| old.is_on).or(switch.initial)?;
+            // Or a later backlog would report this change again.
+            past.take_if(|_| was_on != new.is_on);
+            (was_on, new)
         };
         let ty = if after.is_on { &switch.on_rise } else { &switch.on_fall };
         Some((ty.as_ref().filter(|_| was_on != after.is_on)?, after))

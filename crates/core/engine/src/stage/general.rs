@@ -10,8 +10,10 @@ use super::groups::{Change, Group, Grouping};
 use super::pane::{Entry, Verdict};
 use super::window::{Window, WindowState};
 use super::{Outlet, RowVisitor};
+use crate::blind::quietly;
 use crate::eval::{Env, Getter, key_of};
 use crate::meter::Meter;
+use crate::output::Turn;
 use crate::store::{Keyed, Rows, row_bytes};
 
 pub(super) struct General {
@@ -245,7 +247,13 @@ impl General {
             recycle(leaving, rows);
             if window.release_if_due(held, now, leaving) {
                 held.renumber_batch(arrivals);
-                grouping.deliver(groups, env, Change::Batch(held), leaving, outlet);
+                let Outlet { out, meter, turn } = outlet;
+                let proves_nothing = turn.is_blind && held.is_batch_empty();
+                let mut deliver = |turn: &mut Turn| {
+                    let outlet = &mut Outlet { out, meter, turn };
+                    grouping.deliver(groups, env, Change::Batch(held), leaving, outlet);
+                };
+                if proves_nothing { quietly(turn, deliver) } else { deliver(turn) }
             }
             recycle(leaving, rows);
         };

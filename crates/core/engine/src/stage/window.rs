@@ -146,6 +146,10 @@ impl WindowState {
         }
     }
 
+    pub(super) fn is_batch_empty(&mut self) -> bool {
+        self.0[0].released().next().is_none()
+    }
+
     pub(super) fn mark_batch(&mut self, marks: &[u64]) {
         self.0[0].released().zip(marks).for_each(|(entry, marks)| entry.marks = *marks);
     }

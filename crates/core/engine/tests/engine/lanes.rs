@@ -38,31 +38,49 @@ fn each_lane_gives_what_an_engine_of_its_own_would() {
     }
 }
 
-const SILENCES: &str = "
-    create schema Opened(k string); create schema Closed(k string);
-    select o.k from pattern [every o=Opened -> (timer:interval(10 sec) and not Closed(k = o.k))];
-    select k from Opened#time(10 sec) group by k having count(*) = 0;
-    select count(*) as opened from Opened#time_batch(10 sec) having count(*) > 0;";
+const DOORS: &str = "create schema Opened(k string); create schema Closed(k string);";
 
-/// The rule and the time of each match, after a door has opened at 1 s and `then` has happened.
-fn matches(then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -> Vec<(usize, i64)> {
-    let (program, mut seen) = (compile(SILENCES), Vec::new());
+/// Ways to notice that nothing has come since 1 s. The first four wait for a timer.
+const SILENCES: [&str; 8] = [
+    "select o.k from pattern [every o=Opened -> (timer:interval(10 sec) and not Closed(k = o.k))]",
+    "@limit(idle='12 sec') select o.k from pattern
+     [every o=Opened -> (timer:interval(10 sec) and not Closed(k = o.k))]",
+    "select o.k from pattern [every o=Opened -> (c=Closed(k = o.k) or timer:interval(10 sec))]
+     where c.k is null",
+    "select o.k from pattern [every o=Opened -> (Closed(k = o.k) until timer:interval(10 sec))]",
+    "select k from Opened#time(10 sec) group by k having count(*) = 0",
+    "insert into Counts select count(*) as n from Opened#time(10 sec); select n from Counts(n = 0)",
+    "select rstream k from Opened#unique(k)#time(10 sec)",
+    "select count(*) as n from Opened#time_batch(5 sec) having count(*) = 0",
+];
+
+/// The times of a rule's matches, after a door has opened at 1 s and `then` has happened.
+fn matches(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -> Vec<i64> {
+    let (program, mut seen) = (compile(&format!("{DOORS}{rule};")), Vec::new());
     let mut engine = Engine::new(&program, &options(false));
     feed(&mut engine, &read(&program, "type,time,k\nOpened,1000,a\n"));
     then(&mut engine, &mut |output| seen.push(Seen::from(output)));
     seen.extend(feed(&mut engine, &read(&program, "{\"time\":100000}")));
-    seen.iter().map(|seen| (seen.rule, seen.time)).collect()
+    let last_rule = program.plan().len() - 1;
+    seen.iter().filter(|seen| seen.rule == last_rule).map(|seen| seen.time).collect()
+}
+
+fn cross_30_seconds(engine: &mut Engine, sink: &mut dyn FnMut(Output)) {
+    engine.cross_outage(Period::from_millis(30_000), Timestamp::from_millis(32_000), sink);
 }
 
 #[test]
-fn an_outage_does_not_count_as_silence() {
-    assert_eq!(matches(|_, _| ()), [(0, 11_000), (1, 11_000), (2, 11_000)]);
-    let (length, end) = (Period::from_millis(30_000), Timestamp::from_millis(32_000));
-    let crossed = matches(|engine, sink| engine.cross_outage(length, end, sink));
-    assert_eq!(crossed, [(2, 11_000), (0, 41_000)]);
+fn neither_an_outage_nor_a_gap_in_a_backlog_is_silence() {
+    for (number, rule) in SILENCES.into_iter().enumerate() {
+        assert_eq!(matches(rule, |_, _| ()), [11_000], "{rule}");
+        let put_off = Vec::from_iter((number < 4).then_some(41_000));
+        assert_eq!(matches(rule, cross_30_seconds), put_off, "{rule}");
+        assert_eq!(matches(rule, |engine, _| engine.expect_gaps()), [0; 0], "{rule}");
+    }
 }
 
 #[test]
-fn a_history_with_gaps_has_no_silence() {
-    assert_eq!(matches(|engine, _| engine.expect_gaps()), [(2, 11_000)]);
+fn a_batch_that_has_rows_closes_in_an_outage() {
+    let rule = "select count(*) as n from Opened#time_batch(10 sec)";
+    assert_eq!(matches(rule, cross_30_seconds), [11_000]);
 }

@@ -5,23 +5,25 @@ use super::{Limit, Node, Rule, Source};
 /// How a rule notices a lack of events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Silence {
-    /// Its pattern has a `not` and a `timer:interval`.
+    /// In its pattern a `timer:interval` races an event, by way of `not`, `or` or `until`.
     Awaited,
-    /// Its `having` is tested again as time empties a sliding window.
+    /// Time empties a sliding window of its.
     Counted,
 }
 
 impl Rule {
     pub fn silence(&self) -> Option<Silence> {
+        let races = |node: &Node| {
+            matches!(node, Node::Not(_) | Node::Or(_) | Node::Repeat { until: Some(_), .. })
+        };
         if let Source::Pattern(pattern) = &self.source
-            && pattern.nodes.iter().any(|node| matches!(node, Node::Not(_)))
+            && pattern.nodes.iter().any(races)
             && pattern.nodes.iter().any(|node| matches!(node, Node::Interval(_)))
         {
             return Some(Silence::Awaited);
         }
-        let mut limits = self.stage.windows.limits();
-        let runs_dry = limits.any(|limit| matches!(limit, Limit::Time(_) | Limit::Silence(_)));
-        let is_judged = self.output.having.is_some() && matches!(self.source, Source::Stream);
-        (runs_dry && is_judged).then_some(Silence::Counted)
+        let windows = &self.stage.windows;
+        let runs_dry = |limit: &Limit| matches!(limit, Limit::Time(_) | Limit::Silence(_));
+        (windows.batch().is_none() && windows.limits().any(runs_dry)).then_some(Silence::Counted)
     }
 }

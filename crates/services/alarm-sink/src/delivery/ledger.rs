@@ -115,9 +115,11 @@ impl Ledger {
         Some(parcel).zip(flood.filter(|flood| !flood.is_empty()))
     }
 
-    /// Schedules an account's next try. Those of a flood fall due together.
+    /// Schedules an account's next try. Those of a flood fall due together, unless they are
+    /// so many that other alarms would wait behind them.
     fn book(&mut self, place: Place) {
-        let step_ms = self.group_of(place).and(self.group_floods_ms).unwrap_or(1);
+        let step_ms = self.group_of(place).and(self.group_floods_ms);
+        let step_ms = step_ms.filter(|_| self.fill() < 0.5).unwrap_or(1);
         if let Some(Account { due_ms, .. }) = self.accounts.get(&place) {
             self.schedule.insert((due_ms + (-due_ms).rem_euclid(step_ms), place));
         }

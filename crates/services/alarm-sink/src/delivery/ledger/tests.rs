@@ -85,6 +85,16 @@ fn a_flood_falls_due_together() {
 }
 
 #[test]
+fn a_flood_that_waits_leaves_room_for_other_alarms() {
+    let limits = Limits { group_floods: Some(Duration::from_secs(60)), ..Limits::default() };
+    let mut ledger = Ledger::restore(&[], &limits);
+    for at in 0..MAX_ALARMS as u64 {
+        ledger.open(update(at, &at.to_string(), "f"), 100);
+    }
+    assert!(due(&mut ledger, 100).len() >= MAX_ALARMS / 2);
+}
+
+#[test]
 fn a_restart_keeps_each_alarms_schedule() {
     let mut ledger = ledger_of(3);
     let mut busy = failure(FailureKind::Rejected);
