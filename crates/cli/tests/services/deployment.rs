@@ -149,7 +149,9 @@ impl Results {
         let lines = self.0.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
         let matches = lines.filter(|line| line["kind"] == "match" && line["rule"] == rule);
         let mut moments = Vec::from_iter(matches.map(|line| {
-            let sensor = ["vehicle", "mac"].map(|field| line["fields"][field].to_string());
+            // The four suspension sensors share one alarm.
+            let mac = (rule != "rough_road").then(|| line["fields"]["mac"].to_string());
+            let sensor = (line["fields"]["vehicle"].to_string(), mac);
             (sensor, line["time"].as_i64().unwrap())
         }));
         moments.sort();
