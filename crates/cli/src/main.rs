@@ -26,6 +26,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+/// The services make and free many short-lived buffers among long-lived state, which glibc does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Watches sensor streams with rules, and says when a rule is about to fire
 #[derive(Parser)]
 #[command(name = "portent", version)]

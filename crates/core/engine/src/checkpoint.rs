@@ -31,17 +31,19 @@ pub enum RestoreError {
 #[derive(Serialize, Deserialize)]
 struct Saved<'a> {
     clock: Clock,
-    rules: Vec<SavedRule>,
+    #[serde(borrow)]
+    rules: Vec<SavedRule<'a>>,
     lanes: Cow<'a, [Lane]>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct SavedRule {
+struct SavedRule<'a> {
     name: String,
     layout: Layout,
     /// With its thresholds, by which waiting steps are indexed.
     source: Vec<u8>,
-    state: Vec<u8>,
+    #[serde(borrow, with = "serde_bytes")]
+    state: Cow<'a, [u8]>,
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -55,7 +57,7 @@ impl Engine {
             name: plan.name.clone(),
             layout: layout(program, plan),
             source: encode(&plan.source),
-            state: encode(&rule.state),
+            state: encode(&rule.state).into(),
         });
         let lanes = Cow::Borrowed(&self.lanes[..]);
         let body = encode(&Saved { clock: self.clock, rules: rules.collect(), lanes });
@@ -97,7 +99,7 @@ impl Engine {
     }
 }
 
-fn decode(checkpoint: &[u8]) -> Result<Saved<'static>, RestoreError> {
+fn decode(checkpoint: &[u8]) -> Result<Saved<'_>, RestoreError> {
     match checkpoint.strip_prefix(MAGIC) {
         Some([VERSION, a, b, c, d, body @ ..])
             if crc32fast::hash(body).to_le_bytes() == [*a, *b, *c, *d] =>

@@ -1,11 +1,13 @@
 //! Stores one partition's checkpoints, and trims the input that they cover.
 
+use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use bytes::Bytes;
-use portent_bus::{Record, blob, now_ms, persist};
+use lz4_flex::frame::{FrameDecoder, FrameEncoder};
+use portent_bus::{Bus, BusError, Record, blob, now_ms, persist};
 use portent_proto::state::v1::checkpoint::State;
 use portent_proto::state::v1::{Checkpoint, Cursor, SubjectCursor};
 use prost::Message;
@@ -17,7 +19,7 @@ use crate::streams::Keep;
 
 const FORMAT: u32 = 1;
 
-/// Larger states go into a blob.
+/// Larger states go into a blob, compressed.
 const MAX_INLINE_BYTES: usize = 32 << 10;
 
 /// How often an idle partition asks whether its input should be trimmed.
@@ -57,11 +59,7 @@ impl Keeper {
             "the checkpoint has format {}, and this release reads format {FORMAT}",
             stored.format
         );
-        let state = match stored.state.take() {
-            None => Bytes::new(),
-            Some(State::Inline(state)) => state,
-            Some(State::Blob(name)) => blob::get(&**context.platform.bus(), &name).await?,
-        };
+        let state = fetch(&**context.platform.bus(), stored.state.take()).await?;
         let cursor = stored.cursor.clone().unwrap_or_default();
         Ok((Self { context, name, record, stored, trimmed: Cursor::default() }, cursor, state))
     }
@@ -87,7 +85,7 @@ impl Keeper {
         }
         let bus = &**self.context.platform.bus();
         let blob = if state.len() > MAX_INLINE_BYTES {
-            Some(blob::put(bus, &self.name, &state).await?)
+            Some(blob::put(bus, &self.name, &compress(&state)?).await?)
         } else {
             None
         };
@@ -131,4 +129,28 @@ impl Keeper {
         }
         Ok(())
     }
+}
+
+/// A hand-over waits for the state to go through NATS twice, which takes longer than LZ4 does.
+fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
+    let mut encoder = FrameEncoder::new(Vec::new());
+    encoder.write_all(state)?;
+    Ok(encoder.finish()?.into())
+}
+
+/// What the stage had saved. Empty if nothing.
+pub(super) async fn fetch(bus: &dyn Bus, state: Option<State>) -> Result<Bytes, BusError> {
+    match state {
+        None => Ok(Bytes::new()),
+        Some(State::Inline(state)) => Ok(state),
+        Some(State::Blob(name)) => {
+            let (compressed, mut state) = (blob::get(bus, &name).await?, Vec::new());
+            FrameDecoder::new(&*compressed).read_to_end(&mut state).map_err(damaged)?;
+            Ok(state.into())
+        }
+    }
+}
+
+pub(super) fn damaged(cause: impl std::fmt::Display) -> BusError {
+    BusError::Refused(format!("a checkpoint is damaged: {cause}"))
 }

@@ -1,11 +1,11 @@
 //! Reads a stage's checkpoints without owning its partitions.
 
 use bytes::Bytes;
-use portent_bus::{BusError, blob};
+use portent_bus::BusError;
 use portent_proto::state::v1::Checkpoint;
-use portent_proto::state::v1::checkpoint::State;
 use prost::Message;
 
+use super::checkpoint::{damaged, fetch};
 use crate::Platform;
 
 impl Platform {
@@ -14,16 +14,11 @@ impl Platform {
         let (mut record, mut tried) =
             (self.record(&format!("checkpoint.{stage}-{partition}")), None);
         loop {
-            let stored = Checkpoint::decode(record.read().await?.unwrap_or_default())
-                .map_err(|error| BusError::Refused(format!("a checkpoint is damaged: {error}")))?;
-            let name = match stored.state {
-                None => return Ok(Bytes::new()),
-                Some(State::Inline(state)) => return Ok(state),
-                Some(State::Blob(name)) => name,
-            };
-            match blob::get(&**self.bus(), &name).await {
-                // The next checkpoint may have removed it meanwhile.
-                Err(_) if tried.as_ref() != Some(&name) => tried = Some(name),
+            let stored = record.read().await?.unwrap_or_default();
+            let state = Checkpoint::decode(stored).map_err(damaged)?.state;
+            match fetch(&**self.bus(), state.clone()).await {
+                // The next checkpoint may have removed its blob meanwhile.
+                Err(_) if tried != state => tried = state,
                 found => return found,
             }
         }
