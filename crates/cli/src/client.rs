@@ -12,7 +12,7 @@ use tonic::{Code, Response, Status};
 
 use crate::report::printable;
 
-const DEFAULT_PORT: u16 = 7400;
+pub(crate) const DEFAULT_PORT: u16 = 7400;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A call may rightly take minutes, so it is pings that tell whether the console is still there.

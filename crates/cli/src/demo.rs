@@ -2,46 +2,81 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
-use std::net::SocketAddr;
-use std::sync::Arc;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use portent_bus::Memory;
 use portent_event::Batch;
 use portent_ingest::Ingest;
-use portent_proto::console::v1::{ApplyRuleSetRequest, Draft, ForecastSelection, WatchRequest};
+use portent_proto::console::v1::{
+    ApplyCatalogRequest, ApplyRuleSetRequest, Draft, ForecastSelection, WatchRequest,
+};
 use portent_runtime::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
-use portent_simulator::{Fleet, FleetOptions};
+use portent_simulator::{Fleet, FleetOptions, Incident};
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::client::Server;
+use crate::client::{DEFAULT_PORT, Server};
 use crate::report::{Columns, Line, Table, counted};
 use crate::serve::told_to_stop;
-use crate::simulate::{parse_duration, readings_of};
+use crate::simulate::{MAX_TRUCKS, parse_duration, readings_of};
 use crate::tail::{Follower, lines};
 
 const RULES: &str = include_str!("../../../examples/fleet.epl");
-
-/// Simulated seconds in a real one.
-const SPEED: u32 = 60;
+const CATALOG: &str = include_str!("../../../examples/fleet-catalog.toml");
 
 const PARTITIONS: u32 = 2;
-const STREAM_BYTES: u64 = 32 << 20;
+const STREAM_BYTES: u64 = 128 << 20;
 
 /// The paper's rules match on every reading of an incident. One line is shown until this much quiet.
 const QUIET_MS: i64 = 60_000;
 
 #[derive(clap::Args)]
 pub(crate) struct DemoArgs {
-    /// How long to run, such as 10s or 5min
-    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "20s")]
-    duration: Duration,
+    /// How long to run, such as 10s or 5min [default: until Ctrl-C]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    duration: Option<Duration>,
 
-    /// Where to serve the console's API
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
-    listen: SocketAddr,
+    /// Where to serve the console [default: 127.0.0.1:7400, or any free port if that is taken]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+
+    /// How many trucks there are
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_TRUCKS))]
+    trucks: u32,
+
+    /// Simulated seconds in a real one
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=1_000))]
+    speed: u32,
+
+    #[command(flatten)]
+    console: portent_console::Options,
+}
+
+/// The fleet, which the page's buttons may disturb between its steps.
+struct Trucks(Mutex<Fleet>);
+
+impl Trucks {
+    fn fleet(&self) -> MutexGuard<'_, Fleet> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl portent_console::Incidents for Trucks {
+    fn start(&self, name: &str, vehicle: Option<&str>) -> Result<String, String> {
+        let incident = Incident::ALL.iter().find(|incident| incident.name() == name);
+        let incident = incident.ok_or_else(|| format!("there is no incident {name:?}"))?;
+        let truck = self.fleet().provoke(*incident, vehicle);
+        let unfit = || "no such truck is free for that just now; try again, or another".to_owned();
+        truck.map(|truck| truck.as_str().to_owned()).ok_or_else(unfit)
+    }
 }
 
 /// For each rule, its matches and its alarms.
@@ -56,28 +91,53 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     platform.settle(CLOCK, None, "replay").await?;
     platform.settle(KEY_FIELD, None, "vehicle").await?;
 
-    let listener = tokio::net::TcpListener::bind(args.listen).await;
-    let listener = listener.with_context(|| format!("cannot listen on {}", args.listen))?;
+    let listener = match args.listen {
+        Some(address) => TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?,
+        None => {
+            let ports = [DEFAULT_PORT, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+            TcpListener::bind(&ports[..]).await?
+        }
+    };
     let address = listener.local_addr()?;
-    let mut services = JoinSet::new();
-    services.spawn(portent_semantic::serve(platform.clone()));
-    services.spawn(portent_matcher::serve(platform.clone()));
-    services.spawn(portent_predictor::serve(platform.clone()));
-    services.spawn(portent_optimizer::serve(platform.clone()));
-    services.spawn(portent_alarm_sink::serve(platform.clone(), Default::default()));
-    services.spawn(portent_console::serve_on(platform.clone(), listener));
-    let ingest = Ingest::start(&platform, Default::default()).await?;
+    let mut fleet = FleetOptions::default();
+    fleet.trucks = args.trucks;
+    let trucks = Arc::new(Trucks(Mutex::new(Fleet::new(&fleet))));
+    let mut console = args.console.clone();
+    console.incidents = Some(trucks.clone());
 
+    let mut services = JoinSet::new();
+    let mut start = |name, serve: fn(Platform) -> BoxFuture<'static, anyhow::Result<()>>| {
+        let own = platform.for_component();
+        services.spawn(own.clone().report_while(name, serve(own)));
+    };
+    start("semantic", |own| portent_semantic::serve(own).boxed());
+    start("matcher", |own| portent_matcher::serve(own).boxed());
+    start("predictor", |own| portent_predictor::serve(own).boxed());
+    start("optimizer", |own| portent_optimizer::serve(own).boxed());
+    start("alarm-sink", |own| portent_alarm_sink::serve(own, Default::default()).boxed());
+    let own = platform.for_component();
+    let serving = portent_console::serve_on(own.clone(), listener, console);
+    services.spawn(own.report_while("console", serving));
+    let own = platform.for_component();
+    let ingest = Ingest::start(&own, Default::default()).await?;
+    services.spawn(own.report_while("ingest", std::future::pending()));
+
+    eprintln!("The console is at http://{address}\n");
+    portent_console::NO_PAGE.inspect(|advice| eprintln!("warning: {advice}\n"));
+    let until = args.duration.map(|it| format!("for {}", humantime::format_duration(it)));
     eprintln!(
-        "{} simulated trucks around Göteborg, at {SPEED} times real speed, for {}.\n\
-         Meanwhile, try `portent alarms --server {address}`.\n\
+        "{} around Göteborg, at {} times real speed, {}.\n\
          A match that repeats for the same truck within a minute is counted but not shown.\n",
-        FleetOptions::default().trucks,
-        humantime::format_duration(args.duration)
+        counted(args.trucks.into(), "simulated truck"),
+        args.speed,
+        until.as_deref().unwrap_or("until Ctrl-C"),
     );
+    let driver = drive(ingest, trucks, args.speed, args.duration.unwrap_or(Duration::MAX));
     let mut tally = Tally::new();
     tokio::select! {
-        shown = show(address.into(), ingest, args.duration, &mut tally) => shown?,
+        shown = show(address.into(), driver, &mut tally) => shown?,
         Some(ending) = services.join_next() => {
             ending??;
             bail!("a service has stopped")
@@ -94,18 +154,20 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
 
 async fn show(
     server: Server,
-    ingest: Ingest,
-    duration: Duration,
+    driver: impl Future<Output = anyhow::Result<()>> + Send + 'static,
     tally: &mut Tally,
 ) -> anyhow::Result<()> {
+    let mut console = server.connect().await?;
+    let request = ApplyCatalogRequest { source: CATALOG.to_owned(), ..Default::default() };
+    server.answer(console.apply_catalog(request).await)?;
     let draft = Some(Draft { source: RULES.to_owned(), ..Draft::default() });
     let request = ApplyRuleSetRequest { name: "fleet".to_owned(), draft, ..Default::default() };
-    server.answer(server.connect().await?.apply_rule_set(request).await)?;
+    server.answer(console.apply_rule_set(request).await)?;
     let forecasts = ForecastSelection::First.into();
     let request = WatchRequest { matches: true, alarms: true, forecasts, ..Default::default() };
     let mut follower = Follower::start(&server, request).await?;
 
-    let driver = tokio::spawn(drive(ingest, duration));
+    let driver = tokio::spawn(driver);
     let (mut table, mut last_match) =
         (Table::with_rule_width("low_washer_fluid".len()), HashMap::new());
     while !driver.is_finished() || follower.idle().is_zero() {
@@ -125,14 +187,19 @@ async fn show(
     driver.await?
 }
 
-async fn drive(ingest: Ingest, duration: Duration) -> anyhow::Result<()> {
-    let (mut fleet, mut batch) = (Fleet::new(&FleetOptions::default()), Batch::default());
-    let started = Instant::now();
-    let steps = (1..u32::MAX).map(|step| Duration::from_secs(1) * step / SPEED);
+async fn drive(
+    ingest: Ingest,
+    trucks: Arc<Trucks>,
+    speed: u32,
+    duration: Duration,
+) -> anyhow::Result<()> {
+    let (started, mut batch) = (Instant::now(), Batch::default());
+    let steps = (1..u32::MAX).map(|step| Duration::from_secs(1) * step / speed);
     for due in steps.take_while(|due| *due <= duration) {
         batch.clear();
-        fleet.step(&mut batch);
-        ingest.submit(&readings_of(&fleet, &batch)).await?;
+        trucks.fleet().step(&mut batch);
+        let readings = readings_of(&trucks.fleet(), &batch);
+        ingest.submit(&readings).await?;
         sleep_until(started + due).await;
     }
     Ok(())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use clap::ValueEnum;
+use futures_util::FutureExt;
 use portent_bus::{JetStream, Prefix, persist};
 use portent_runtime::telemetry::{self, Health, Telemetry};
 use portent_runtime::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
@@ -143,25 +144,23 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     let is_asked =
         |component: &&Component| asked.contains(component) || asked.contains(&Component::All);
     for &component in Component::value_variants().iter().filter(is_asked) {
-        let platform = platform.clone();
-        match component {
-            Component::Ingest => services.spawn(portent_ingest::serve(
-                platform,
-                args.ingest.clone(),
-                Some((bus.client(), args.prefix.clone())),
-            )),
-            Component::Semantic => services.spawn(portent_semantic::serve(platform)),
-            Component::Matcher => services.spawn(portent_matcher::serve(platform)),
-            Component::Predictor => services.spawn(portent_predictor::serve(platform)),
-            Component::Optimizer => services.spawn(portent_optimizer::serve(platform)),
+        let own = platform.for_component();
+        let service = match component {
+            Component::Ingest => {
+                let nats = Some((bus.client(), args.prefix.clone()));
+                portent_ingest::serve(own.clone(), args.ingest.clone(), nats).boxed()
+            }
+            Component::Semantic => portent_semantic::serve(own.clone()).boxed(),
+            Component::Matcher => portent_matcher::serve(own.clone()).boxed(),
+            Component::Predictor => portent_predictor::serve(own.clone()).boxed(),
+            Component::Optimizer => portent_optimizer::serve(own.clone()).boxed(),
             Component::AlarmSink => {
-                services.spawn(portent_alarm_sink::serve(platform, args.alarm_sink.clone()))
+                portent_alarm_sink::serve(own.clone(), args.alarm_sink.clone()).boxed()
             }
-            Component::Console => {
-                services.spawn(portent_console::serve(platform, args.console.clone()))
-            }
+            Component::Console => portent_console::serve(own.clone(), args.console.clone()).boxed(),
             Component::All => continue,
         };
+        services.spawn(own.report_while(component.name(), service));
     }
     tracing::info!(replica = platform.replica(), partitions = platform.partitions(), "started");
 

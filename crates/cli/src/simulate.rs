@@ -15,7 +15,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use crate::report::counted;
 use crate::send::{self, Destination, Outlet, RetryArgs};
 
-const MAX_TRUCKS: i64 = 100_000;
+pub(crate) const MAX_TRUCKS: i64 = 100_000;
 
 #[derive(clap::Args)]
 pub(crate) struct SimulateArgs {

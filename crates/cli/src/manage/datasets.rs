@@ -1,19 +1,21 @@
-//! `portent datasets`: captured events and their labels.
+//! `portent datasets`: captured or uploaded events, and their labels.
 
-use std::fs::File;
-use std::io;
+use std::fs;
+use std::io::{self, Read};
 use std::path::PathBuf;
+use std::str::FromStr;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use portent_console::MAX_FILE_BYTES;
 use portent_event::Timestamp;
-use portent_formats::{DateOrder, ReadOptions, TimeUnit, TimeZone};
+use portent_formats::{DateOrder, DecimalMark, RepeatedHour, TimeUnit, TimeZone};
 use portent_proto::console::v1::*;
 use portent_proto::tuning::v1::{Dataset, Label};
-use portent_tune::{Labels, RuleSet};
 
 use crate::client::Server;
 use crate::listing::TimeRange;
-use crate::report::{Columns, counted, printable, timestamp};
+use crate::report::{Columns, timestamp};
+use crate::tuning::conclude;
 
 #[derive(clap::Args)]
 pub(crate) struct DatasetsArgs {
@@ -39,8 +41,26 @@ enum Action {
         #[arg(long = "type", value_name = "NAME")]
         types: Vec<String>,
     },
+    /// Make a data set of a file of events
+    Upload {
+        /// What to call the data set
+        name: String,
+        #[command(flatten)]
+        file: FileArgs,
+        /// Leave out the lines that cannot be read, rather than refuse the file
+        #[arg(long)]
+        skip_bad_lines: bool,
+    },
     /// Add the labels of a CSV file to a data set
-    Label(LabelArgs),
+    Label {
+        /// The data set
+        name: String,
+        #[command(flatten)]
+        file: FileArgs,
+        /// Remove the labels that it has first
+        #[arg(long)]
+        replace: bool,
+    },
     /// List a data set's labels
     Labels {
         /// The data set
@@ -56,28 +76,42 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct LabelArgs {
-    /// The data set
-    name: String,
-
-    /// The labels, as for `portent tune`
+struct FileArgs {
+    /// As for `portent tune`, and at most 32 MiB; it may be gzipped
     file: PathBuf,
 
-    /// Remove the labels that it has first
-    #[arg(long)]
-    replace: bool,
+    /// The column that holds the time [default: `time`, or the one plain time column]
+    #[arg(long, value_name = "NAME")]
+    time_field: Option<String>,
 
     /// The unit of times that are numbers [default: ms]
-    #[arg(long, value_name = "s|ms|us|ns")]
-    time_unit: Option<TimeUnit>,
+    #[arg(long, value_name = "s|ms|us|ns", value_parser = checked::<TimeUnit>)]
+    time_unit: Option<String>,
 
     /// The zone of times without an offset [default: UTC]
-    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
-    time_zone: Option<TimeZone>,
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true, value_parser = checked::<TimeZone>)]
+    time_zone: Option<String>,
+
+    /// The column that holds the event type [default: `type`]
+    #[arg(long, value_name = "NAME")]
+    type_field: Option<String>,
 
     /// Whether 03/04/2024 has the day or the month first, if the file does not tell
-    #[arg(long, value_name = "dmy|mdy")]
-    date_order: Option<DateOrder>,
+    #[arg(long, value_name = "dmy|mdy", value_parser = checked::<DateOrder>)]
+    date_order: Option<String>,
+
+    /// The decimal mark, if the file does not tell what 1,234 or 1.234 is
+    #[arg(long, value_name = "comma|point", value_parser = checked::<DecimalMark>)]
+    decimal: Option<String>,
+
+    /// Which pass of the hour that repeats in autumn is meant, if the order does not tell
+    #[arg(long, value_name = "first|second", value_parser = checked::<RepeatedHour>)]
+    repeated_hour: Option<String>,
+}
+
+/// The console takes these as text.
+fn checked<T: FromStr>(text: &str) -> Result<String, T::Err> {
+    text.parse::<T>().map(|_| text.to_owned())
 }
 
 pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> anyhow::Result<()> {
@@ -92,20 +126,33 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
             }
             Vec::from_iter(dataset)
         }
-        Action::Label(args) => {
-            let found = client.get_dataset(GetDatasetRequest { name: args.name.clone() }).await;
-            let key_field = server.answer(found)?.dataset.unwrap_or_default().key_field;
-            let labels = args.read(key_field).with_context(|| args.file.display().to_string())?;
-            let request = LabelDatasetRequest { name: args.name, labels, replace: args.replace };
-            Vec::from_iter(server.answer(client.label_dataset(request).await)?.dataset)
+        Action::Upload { name, file, skip_bad_lines } => {
+            let request = UploadDatasetRequest { name, file: Some(file.read()?), skip_bad_lines };
+            let stored = server.answer(client.upload_dataset(request).await);
+            let stored = stored.with_context(|| file.file.display().to_string())?;
+            conclude(&stored.warnings, 0)?;
+            Vec::from_iter(stored.dataset)
+        }
+        Action::Label { name, file, replace } => {
+            let request = LabelDatasetRequest {
+                name,
+                file: Some(file.read()?),
+                replace,
+                ..Default::default()
+            };
+            let stored = server.answer(client.label_dataset(request).await);
+            let stored = stored.with_context(|| file.file.display().to_string())?;
+            conclude(&stored.warnings, 0)?;
+            Vec::from_iter(stored.dataset)
         }
         Action::Labels { name } => {
             let found = server.answer(client.get_dataset(GetDatasetRequest { name }).await)?;
             let labels = found.dataset.unwrap_or_default().labels.into_iter();
-            let rows = labels.map(|l| [time(l.start_ms), time(l.end_ms), l.entity, l.kind]);
-            return Ok(
-                Columns::new(["start", "end", "entity", "kind"]).write(&mut io::stdout(), rows)?
-            );
+            let rows = labels.map(|Label { start_ms, end_ms, entity, kind, is_false, .. }| {
+                [time(start_ms), time(end_ms), entity, kind, (!is_false).to_string()]
+            });
+            let mut table = Columns::new(["start", "end", "entity", "kind", "should fire"]);
+            return Ok(table.write(&mut io::stdout(), rows)?);
         }
         Action::List => server.answer(client.list_datasets(ListDatasetsRequest {}).await)?.datasets,
         Action::Remove { name } => {
@@ -128,25 +175,23 @@ fn time(epoch_ms: i64) -> String {
     timestamp(Timestamp::from_millis(epoch_ms))
 }
 
-impl LabelArgs {
-    fn read(&self, key_field: String) -> anyhow::Result<Vec<Label>> {
-        // A data set belongs to no rules, so only the key field tells the entity's column.
-        let mut settings = portent_epl::Options::default();
-        settings.key_field = Some(key_field).filter(|field| !field.is_empty());
-        let mut options = ReadOptions::default();
-        (options.time_unit, options.date_order) = (self.time_unit, self.date_order);
-        options.time_zone.clone_from(&self.time_zone);
-        let labels =
-            Labels::read(File::open(&self.file)?, &RuleSet::new("", &settings)?, &options)?;
-        labels.warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
-        eprintln!("Read {}.", counted(labels.items.len() as u64, "label"));
-        let label = |label: portent_tune::Label| Label {
-            start_ms: label.start.millis(),
-            end_ms: label.end.millis(),
-            entity: label.entity.unwrap_or_default(),
-            kind: label.kind.unwrap_or_default(),
-            whole_days: label.whole_days,
-        };
-        Ok(labels.items.into_iter().map(label).collect())
+impl FileArgs {
+    fn read(&self) -> anyhow::Result<File> {
+        let (name, mut content) = (self.file.display(), Vec::new());
+        let read = fs::File::open(&self.file)
+            .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut content));
+        let size = read.with_context(|| format!("cannot read {name}"))?;
+        ensure!(size <= MAX_FILE_BYTES, "{name} is over {} MiB; gzip it", MAX_FILE_BYTES >> 20);
+        let text = |given: &Option<String>| given.clone().unwrap_or_default();
+        Ok(File {
+            content: content.into(),
+            time_field: text(&self.time_field),
+            time_unit: text(&self.time_unit),
+            time_zone: text(&self.time_zone),
+            type_field: text(&self.type_field),
+            date_order: text(&self.date_order),
+            decimal: text(&self.decimal),
+            repeated_hour: text(&self.repeated_hour),
+        })
     }
 }

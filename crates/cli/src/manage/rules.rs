@@ -165,8 +165,8 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
         Some(Draft { source, variables: variables.collect(), path: path.clone(), styled: true });
 
     if args.dry_run {
-        let checked = client.validate_rule_set(ValidateRuleSetRequest { draft, name }).await;
-        let checked = server.answer(checked)?;
+        let request = ValidateRuleSetRequest { draft, name, ..Default::default() };
+        let checked = server.answer(client.validate_rule_set(request).await)?;
         show(&path, &checked.validation.unwrap_or_default())?;
         let rows = checked.effects.into_iter().map(|found| {
             let effect = found.effect().as_str_name().trim_start_matches("EFFECT_").to_lowercase();
@@ -185,7 +185,7 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
     if result.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument) {
         // A status has room for one error's message, and no more.
         let checked =
-            client.validate_rule_set(ValidateRuleSetRequest { draft, name: String::new() }).await;
+            client.validate_rule_set(ValidateRuleSetRequest { draft, ..Default::default() }).await;
         show(&path, &server.answer(checked)?.validation.unwrap_or_default())?;
     }
     let applied = server.answer(result)?;

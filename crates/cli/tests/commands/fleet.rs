@@ -86,7 +86,8 @@ fn the_seed_decides_the_events() {
 
 #[test]
 fn the_demo_runs_in_an_empty_folder_and_shows_a_theft_and_a_forecast() {
-    let done = Folder::new().portent("demo --duration 2s").exits(0).says(" alarms stored");
+    let done = Folder::new().portent("demo --duration 2s --speed 30 --listen 127.0.0.1:0");
+    let done = done.exits(0).says("The console is at http://127.0.0.1:").says(" alarms stored");
     for wanted in [["match", "fuel_theft"], ["forecast", "driver_present"]] {
         let shown = |line: &str| line.split_whitespace().skip(1).take(2).eq(wanted);
         assert!(done.stdout.lines().any(shown), "no {wanted:?} in:\n{}", done.stdout);

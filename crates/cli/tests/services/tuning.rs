@@ -128,6 +128,24 @@ fn a_promoted_rule_raises_fewer_false_alarms() {
 }
 
 #[test]
+fn an_uploaded_file_may_be_in_any_order_and_a_bad_line_refuses_it_unless_skipped() {
+    let deployment = Deployment::replay(Nats::start(), "vehicle", 1);
+    let site = Site { server: deployment.server(), deployment };
+    let rows = "time;vehicle;litres\n2025-03-03 07:02;T1;1,5\nsoon;T1;2\n2025-03-03 07:00;T2;3\n";
+    let upload = format!("datasets upload tanks {}", site.file("tanks.csv", rows));
+    let refused = refusal(&site.arguments(&upload));
+    assert!(refused.contains("tanks.csv") && refused.contains("line 3"), "{refused}");
+    assert_eq!(site.manage("datasets list"), "");
+
+    let stored = site.manage(&format!("{upload} --skip-bad-lines"));
+    let row = Vec::from_iter(stored.lines().last().unwrap().split_whitespace());
+    for cell in ["tanks", "2", "2025-03-03T07:00:00.000Z", "2025-03-03T07:02:00.000Z"] {
+        assert!(row.contains(&cell), "no {cell} in {stored}");
+    }
+    assert!(refusal(&site.arguments(&upload)).contains("remove it first"));
+}
+
+#[test]
 fn a_job_outlives_its_worker_and_can_be_cancelled() {
     let (mut site, _) = Site::start();
     let start =

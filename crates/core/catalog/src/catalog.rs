@@ -76,6 +76,11 @@ impl Catalog {
         self.entities.len()
     }
 
+    /// The listed entities that are in service, in no particular order.
+    pub fn in_service(&self) -> impl Iterator<Item = &str> {
+        self.entities.iter().filter(|(_, entity)| !entity.is_retired).map(|(name, _)| name.as_str())
+    }
+
     /// How many sensors the listed entities have in all.
     pub fn sensor_count(&self) -> usize {
         self.entities.values().map(|entity| entity.sensors.len()).sum()

@@ -16,6 +16,7 @@ mod syntax;
 mod tests;
 mod variable;
 
+pub use check::vocabulary::{Word, WordKind, vocabulary};
 pub use diagnostic::{Diagnostic, Severity};
 use portent_event::{Field, Schemas};
 pub use variable::Variable;

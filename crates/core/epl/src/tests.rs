@@ -185,3 +185,17 @@ fn a_file_with_no_statement_gets_a_warning() {
         assert!(diagnostics[0].render("rules.epl", source).contains("no statements"));
     }
 }
+
+#[test]
+fn the_vocabulary_has_each_kind_of_word_and_windows_come_with_sound_examples() {
+    let words = super::vocabulary();
+    for text in ["select", "prior", "avg", "abs", "time_batch", "alarm", "double"] {
+        assert!(words.iter().any(|word| word.text == text), "{text} is not offered");
+    }
+    for word in words.iter().filter(|word| word.kind == super::WordKind::Window) {
+        let window = format!("#{}{}", word.text, word.arguments.replace("field", "ts"));
+        let source = format!("{SCHEMAS}select count(*) as n from Pos{window}#length(3);");
+        let compilation = compile(&source, &Default::default());
+        assert!(compilation.program.is_some(), "{window}: {:?}", compilation.diagnostics);
+    }
+}

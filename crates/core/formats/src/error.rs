@@ -35,6 +35,8 @@ pub enum ErrorKind {
     Ambiguous,
     /// Too much of the input is out of time order.
     Unordered,
+    /// There is more to sort than [`sort_limit`](crate::ReadOptions::sort_limit) allows.
+    TooLarge,
 }
 
 impl ReadError {

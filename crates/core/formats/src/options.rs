@@ -25,6 +25,8 @@ pub struct ReadOptions {
     pub repeated_hour: Option<RepeatedHour>,
     /// Whether to read everything into memory and deliver it in time order.
     pub sort: bool,
+    /// How many rows and values together may be held for that.
+    pub sort_limit: Option<usize>,
 }
 
 /// The unit of a time that is counted from the start of 1970.

@@ -142,6 +142,7 @@ pub(crate) struct Sorter<R: Records> {
     unsorted: Vec<Held<R::Head>>,
     sorted: vec::IntoIter<Held<R::Head>>,
     values: Vec<Value>,
+    limit: usize,
 }
 
 struct Held<Head> {
@@ -151,18 +152,24 @@ struct Held<Head> {
 }
 
 impl<R: Records> Sorter<R> {
-    pub(crate) fn new() -> Self {
-        Self { unsorted: Vec::new(), sorted: vec::IntoIter::default(), values: Vec::new() }
+    pub(crate) fn new(limit: Option<usize>) -> Self {
+        let limit = limit.unwrap_or(usize::MAX);
+        Self { unsorted: Vec::new(), sorted: vec::IntoIter::default(), values: Vec::new(), limit }
     }
 
     /// Moves the records out of `batch`.
-    pub(crate) fn hold(&mut self, batch: &mut R) {
+    pub(crate) fn hold(&mut self, batch: &mut R) -> Result<(), ReadError> {
         for (time, head, values) in batch.records() {
             let start = self.values.len();
             self.values.extend_from_slice(values);
             self.unsorted.push(Held { time, head, values: start..self.values.len() });
         }
         batch.clear();
+        if self.unsorted.len() + self.values.len() > self.limit {
+            let message = format!("there are over {} rows and values", self.limit);
+            return Err(ReadError::new(ErrorKind::TooLarge, None, message));
+        }
+        Ok(())
     }
 
     pub(crate) fn sort(&mut self) {

@@ -87,7 +87,7 @@ impl<D: Decode> Reader<D> {
             needs_text: true,
             source_end: None,
             decoder,
-            sorter: options.sort.then(Sorter::new),
+            sorter: options.sort.then(|| Sorter::new(options.sort_limit)),
             outcome: None,
         }
     }
@@ -132,8 +132,9 @@ impl<D: Decode> Reader<D> {
             _ => {}
         }
         if let Some(sorter) = &mut self.sorter {
-            sorter.hold(batch);
-            if let Some(Ok(()) | Err(ErrorKind::Io)) = ending {
+            if let Err(error) = sorter.hold(batch) {
+                self.outcome = Some(Err(error));
+            } else if let Some(Ok(()) | Err(ErrorKind::Io)) = ending {
                 sorter.sort();
             }
         }

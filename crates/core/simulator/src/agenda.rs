@@ -67,6 +67,19 @@ impl Agenda {
         self.due
     }
 
+    /// Makes an incident due out of turn, unless the tank is unfit for it. Says whether it did.
+    pub(crate) fn demand(&mut self, incident: Incident, fuel_litres: f64) -> bool {
+        let is_possible = match incident {
+            Incident::FuelTheft | Incident::Siphoning => fuel_litres >= REFUEL_BELOW_LITRES,
+            Incident::Refuelling => TANK_LITRES - fuel_litres >= WORTH_REFUELLING_LITRES,
+            _ => true,
+        };
+        if is_possible {
+            self.due = Some(incident);
+        }
+        is_possible
+    }
+
     pub(crate) fn begun(&mut self, dice: &mut Dice) {
         self.due = None;
         self.calm_seconds = dice.whole(CALM_SECONDS);

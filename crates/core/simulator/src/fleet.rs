@@ -1,8 +1,8 @@
-use portent_event::{Batch, Period, Schemas, Timestamp};
+use portent_event::{Batch, Period, Schemas, Text, Timestamp};
 
 use crate::events::EventTypes;
 use crate::truck::Truck;
-use crate::{Label, Scenario};
+use crate::{Incident, Label, Scenario};
 
 /// Everything that decides a fleet's events.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +58,18 @@ impl Fleet {
     /// When the next step begins. Every event so far is earlier.
     pub fn now(&self) -> Timestamp {
         self.now
+    }
+
+    /// Has an incident befall the named truck, or else one that suits it, as soon as that has
+    /// stopped or started for it. Returns the truck, unless it is unknown, in the middle of another
+    /// incident, or has a tank that is too empty or too full.
+    pub fn provoke(&mut self, incident: Incident, vehicle: Option<&str>) -> Option<Text> {
+        let is_meant = |truck: &&mut Truck| vehicle.is_none_or(|it| it == truck.vehicle().as_str());
+        let mut trucks = Vec::from_iter(self.trucks.iter_mut().filter(is_meant));
+        trucks.sort_by_key(|truck| truck.reluctance(incident));
+        trucks
+            .into_iter()
+            .find_map(|truck| truck.provoke(incident).then(|| truck.vehicle().clone()))
     }
 
     /// Appends the events of the next second to `batch`, in time order.

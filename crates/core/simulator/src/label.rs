@@ -27,6 +27,20 @@ pub enum Incident {
 }
 
 impl Incident {
+    /// Every incident.
+    pub const ALL: &[Self] = &[
+        Self::FuelTheft,
+        Self::Siphoning,
+        Self::RoughRoad,
+        Self::Refuelling,
+        Self::Slosh,
+        Self::SensorDropout,
+        Self::WornBrake,
+        Self::WasherLeak,
+        Self::WeakBattery,
+        Self::Overheating,
+    ];
+
     /// The name in label files, such as `fuel-theft`.
     pub const fn name(self) -> &'static str {
         match self {

@@ -60,6 +60,22 @@ impl Truck {
         self.phase
     }
 
+    pub(crate) fn vehicle(&self) -> &Text {
+        &self.vehicle
+    }
+
+    /// Orders trucks by how well they suit an incident: the calm first, and then those that need
+    /// not stop or start for it.
+    pub(crate) fn reluctance(&self, incident: Incident) -> impl Ord + use<> {
+        let must_change = incident.needs().is_some_and(|needed| Some(needed) != self.motion());
+        (self.agenda.upcoming().is_some(), must_change)
+    }
+
+    /// Has an incident come next. Says whether it will.
+    pub(crate) fn provoke(&mut self, incident: Incident) -> bool {
+        self.episode.is_none() && self.agenda.demand(incident, self.levels.fuel_litres())
+    }
+
     /// Lives the second that begins at `second`. Returns the label of an incident that starts in it.
     pub(crate) fn step(
         &mut self,

@@ -3,11 +3,12 @@
 use std::io::Read;
 
 use portent_epl::plan::Placement;
-use portent_event::{Batch, Timestamp, Type};
+use portent_event::{Batch, Period, Timestamp, Type};
 use portent_formats::{ReadOptions, find_name, read_spans};
 use serde::{Deserialize, Serialize};
 
 use crate::error::listed;
+use crate::target::are_alike;
 use crate::{Error, RuleSet};
 
 const KIND_NAMES: [&str; 2] = ["kind", "incident"];
@@ -67,6 +68,26 @@ impl FromIterator<Label> for Labels {
 }
 
 impl Labels {
+    /// Takes a time at which the rule should not fire out of the labels of its entity and kind.
+    pub fn deny(&mut self, denial: &Label) {
+        let is_contradicted = |label: &mut Label| {
+            let kinds = label.kind.as_deref().zip(denial.kind.as_deref());
+            label.start <= denial.end
+                && denial.start <= label.end
+                && (denial.entity.is_none() || denial.entity == label.entity)
+                && kinds.is_none_or(|(one, other)| are_alike(one, other))
+        };
+        for label in Vec::from_iter(self.items.extract_if(.., is_contradicted)) {
+            if label.start < denial.start {
+                self.items
+                    .push(Label { end: denial.start + Period::from_millis(-1), ..label.clone() });
+            }
+            if denial.end < label.end {
+                self.items.push(Label { start: denial.end + Period::from_millis(1), ..label });
+            }
+        }
+    }
+
     /// Reads CSV with `start` and `end`, `time` or `date`, and perhaps an entity and a `kind`.
     pub fn read(
         source: impl Read + Send + 'static,

@@ -26,7 +26,8 @@ impl RuleSet {
         self.program.schemas()
     }
 
-    pub(crate) fn program(&self) -> &Program {
+    /// The compiled rules.
+    pub fn program(&self) -> &Program {
         &self.program
     }
 

@@ -61,7 +61,9 @@ impl Target {
             }
             return Ok(labels.items.iter().collect());
         };
-        let is_wanted = |label: &&Label| label.kind.as_deref().is_some_and(|k| are_alike(k, kind));
+        let is_wanted = |label: &&Label| {
+            label.kind.as_deref().map_or(scoring.kind.is_none(), |own| are_alike(own, kind))
+        };
         let chosen: Vec<&Label> = labels.items.iter().filter(is_wanted).collect();
         if chosen.is_empty() {
             let known = if kinds.is_empty() { "none".to_owned() } else { listed(kinds) };
@@ -118,7 +120,7 @@ fn kinds(labels: &Labels) -> Vec<&str> {
 }
 
 /// `Fuel theft`, `fuel-theft` and `fuel_theft` are one name.
-fn are_alike(a: &str, b: &str) -> bool {
+pub(crate) fn are_alike(a: &str, b: &str) -> bool {
     essence(a).eq(essence(b))
 }
 

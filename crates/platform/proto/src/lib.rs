@@ -3,6 +3,7 @@
 mod accounts;
 mod alarms;
 mod codec;
+mod datasets;
 mod forecasts;
 mod matches;
 mod rule_set;
@@ -45,5 +46,6 @@ packages! {
     r#match: "r#match",
     reading: "reading",
     state: "state",
+    status: "status",
     tuning: "tuning",
 }

@@ -19,6 +19,7 @@ mod stage;
 pub mod streams;
 pub mod telemetry;
 mod tls;
+mod vitals;
 
 pub use lease::Lease;
 pub use listen::listen;
@@ -30,3 +31,4 @@ pub use portent_bus::now_ms;
 pub use stage::{Input, Outbox, Stage, StageError, StageSpec};
 pub use tls::prepare_tls;
 pub use tokio_util::sync::CancellationToken;
+pub use vitals::{STATUS_INTERVAL, Vitals};

@@ -10,6 +10,7 @@ use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::Vitals;
 use crate::log::Reader;
 use crate::streams::{self, STATE, Stream};
 use crate::telemetry::{self, Health};
@@ -53,6 +54,7 @@ pub struct Platform {
     health: Health,
     shutdown: CancellationToken,
     pub(crate) accept_gaps: bool,
+    pub(crate) vitals: Vitals,
 }
 
 fn random_name() -> String {
@@ -77,6 +79,7 @@ impl Platform {
             health,
             shutdown: CancellationToken::new(),
             accept_gaps: options.accept_gaps,
+            vitals: Vitals::default(),
         };
         let format = platform.settle("format", None, FORMAT).await?;
         ensure!(
@@ -172,6 +175,11 @@ impl Platform {
     /// What the readiness probe reports.
     pub fn health(&self) -> &Health {
         &self.health
+    }
+
+    /// What the [component](Self::report_while) reports of its work.
+    pub fn vitals(&self) -> &Vitals {
+        &self.vitals
     }
 
     /// Cancelled when the process is to hand over its work and end.

@@ -60,10 +60,12 @@ pub const CONTROL: Stream = stream("control", Keep::Always, 2);
 pub const APPLIED: Stream = stream("applied", Keep::Latest, 1);
 /// Settings, leases, checkpoints and other [records](crate::Platform::record).
 pub const STATE: Stream = stream("state", Keep::Latest, 4);
+/// What each replica says of itself.
+pub const STATUS: Stream = stream("status", Keep::For(Duration::from_secs(60)), 1);
 const TUNING: Stream = stream("tuning", Keep::Latest, 2);
 const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
 
-pub(crate) const ALL: [Stream; 15] = [
+pub(crate) const ALL: [Stream; 16] = [
     STATE,
     BLOBS,
     CONTROL,
@@ -79,6 +81,7 @@ pub(crate) const ALL: [Stream; 15] = [
     DEAD,
     DEVICES,
     TUNING,
+    STATUS,
 ];
 
 /// The one subject of [`CONTROL`].
@@ -88,6 +91,8 @@ pub const CHANGES: &str = "control.changes";
 pub const JOBS: &str = "tuning.job.*";
 /// The filter for every data set's record.
 pub const DATASETS: &str = "tuning.dataset.*";
+/// The filter for every marked alarm's label.
+pub const MARKS: &str = "tuning.mark.*";
 
 /// The subject of one job's record.
 pub fn job_subject(number: u64) -> String {
@@ -97,6 +102,11 @@ pub fn job_subject(number: u64) -> String {
 /// The subject of one data set's record. A user's name is no subject token, but its digest is.
 pub fn dataset_subject(name: &str) -> String {
     format!("tuning.dataset.{:032x}", xxh3_128(name.as_bytes()))
+}
+
+/// The subject of one marked alarm's label.
+pub fn mark_subject(alarm_id: &str) -> String {
+    format!("tuning.mark.{:032x}", xxh3_128(alarm_id.as_bytes()))
 }
 
 /// The matcher's stage for rules that are local to an entity.

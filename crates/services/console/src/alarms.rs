@@ -39,7 +39,9 @@ pub(crate) async fn list(
     let (mut page, updates) = (Wanted::of(request.page.as_ref())?, |log: AlarmLog| log.alarms);
     let found = match request.view() {
         AlarmView::Trail => {
-            search(platform, ALARMS, page, updates, |it| is_wanted(it, it.updated_ms())).await?
+            let is_wanted = |update: &Alarm| is_wanted(update, update.updated_ms());
+            let is_earliest = |update: &Alarm| update.revision == 1 && update.id == request.id;
+            search(platform, ALARMS, page, updates, is_wanted, is_earliest).await?
         }
         AlarmView::Open => {
             let (open, _) = patiently(platform.open_alarms()).await?;
@@ -54,7 +56,7 @@ pub(crate) async fn list(
             let is_listed = |update: &Alarm| {
                 stands_for(update, &open).is_some_and(|alarm| is_wanted(alarm, alarm.time_ms))
             };
-            let mut found = search(platform, ALARMS, page, updates, is_listed).await?;
+            let mut found = search(platform, ALARMS, page, updates, is_listed, |_| false).await?;
             for alarm in found.items.iter_mut().filter(|alarm| alarm.warning.is_none()) {
                 match open.get(&alarm.id) {
                     Some(latest) => alarm.clone_from(latest),
@@ -65,6 +67,21 @@ pub(crate) async fn list(
         }
     };
     Ok(ListAlarmsResponse { alarms: found.items, next_page_token: found.next_page_token })
+}
+
+/// One real alarm, as it is now.
+pub(crate) async fn find(platform: &Platform, id: &str) -> Result<Alarm, Status> {
+    let unknown = || Status::not_found(format!("no alarm has the id {id:?}"));
+    let mut page = Some(Page { size: 1, token: String::new() }).filter(|_| !id.is_empty());
+    while page.is_some() {
+        let request = ListAlarmsRequest { page, id: id.to_owned(), ..Default::default() };
+        let ListAlarmsResponse { mut alarms, next_page_token } = list(platform, request).await?;
+        if let Some(alarm) = alarms.pop() {
+            return Some(alarm).filter(|alarm| alarm.warning.is_none()).ok_or_else(unknown);
+        }
+        page = Some(Page { size: 1, token: next_page_token }).filter(|it| !it.token.is_empty());
+    }
+    Err(unknown())
 }
 
 /// The alarm that is listed in an update's place, if it is the one update of its alarm that has one.

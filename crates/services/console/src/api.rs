@@ -13,9 +13,10 @@ use tonic::{Code, Request, Response, Status};
 use crate::catalog::Catalogs;
 use crate::changes::Changes;
 use crate::limits::Places;
+use crate::monitor::Views;
 use crate::rules::Rules;
 use crate::watch::Watch;
-use crate::{alarms, history, models, status, why};
+use crate::{Options, alarms, history, models, status, why};
 
 const MAX_CALLS: usize = 64;
 const MAX_WATCHES: usize = 128;
@@ -28,21 +29,25 @@ pub(crate) type Answer<T> = Result<Response<T>, Status>;
 pub(crate) struct Console {
     pub(crate) platform: Platform,
     pub(crate) rules: Rules,
-    catalogs: Catalogs,
+    pub(crate) catalogs: Catalogs,
+    pub(crate) options: Options,
+    pub(crate) views: Views,
+    pub(crate) watches: Places,
     calls: Places,
-    watches: Places,
     inquiries: Places,
     durations: Histogram<f64>,
 }
 
 impl Console {
-    pub(crate) fn new(platform: Platform, changes: Changes) -> Self {
+    pub(crate) fn new(platform: Platform, changes: Changes, options: Options) -> Self {
         let meter = meter();
         let durations = meter.f64_histogram("portent.console.call").with_unit("s");
         let durations = durations.with_description("How long the API took to answer a call");
         Self {
             rules: Rules { platform: platform.clone(), changes: changes.clone() },
-            catalogs: Catalogs { platform: platform.clone(), changes },
+            catalogs: Catalogs::new(platform.clone(), changes),
+            options,
+            views: Views::new(&platform),
             platform,
             calls: Places::new("calls", MAX_CALLS),
             watches: Places::new("watches", MAX_WATCHES),
@@ -63,6 +68,7 @@ impl Console {
         };
         let code = result.as_ref().map_or_else(Status::code, |_| Code::Ok);
         let labels = [KeyValue::new("method", method), KeyValue::new("code", format!("{code:?}"))];
+        self.platform.vitals().count("console", 1);
         self.durations.record(started.elapsed().as_secs_f64(), &labels);
         result.map(Response::new).map_err(status::shortened)
     }

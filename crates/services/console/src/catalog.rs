@@ -1,11 +1,14 @@
 //! The calls on the catalog.
 
+use std::sync::Arc;
+
 use portent_catalog::Catalog;
 use portent_proto::console::v1::*;
 use portent_proto::control::v1::{self as control, change::Kind};
 use portent_proto::reading::v1::{DeviceLog, UnknownDevice};
 use portent_runtime::Platform;
 use portent_runtime::streams::DEVICES;
+use tokio::sync::Mutex;
 use tonic::Status;
 
 use crate::changes::{Changes, Document, Index, Revision};
@@ -14,11 +17,29 @@ use crate::status::patiently;
 use crate::{history, limits, relay};
 
 pub(crate) struct Catalogs {
-    pub(crate) platform: Platform,
-    pub(crate) changes: Changes,
+    platform: Platform,
+    changes: Changes,
+    /// The version that was last asked for, or 0 for none.
+    parsed: Mutex<(u64, Arc<Catalog>)>,
 }
 
 impl Catalogs {
+    pub(crate) fn new(platform: Platform, changes: Changes) -> Self {
+        Self { platform, changes, parsed: Mutex::default() }
+    }
+
+    /// It is empty if there is none.
+    pub(crate) async fn present(&self) -> Result<Arc<Catalog>, Status> {
+        let latest =
+            self.changes.ask(|index| Ok(index.latest(&Document::Catalog).cloned())).await?;
+        let (number, catalog) = &mut *self.parsed.lock().await;
+        if let Some(latest) = latest.filter(|latest| latest.version.number > *number) {
+            *catalog = Arc::new(parse(self.source(&latest).await?).await?);
+            *number = latest.version.number;
+        }
+        Ok(catalog.clone())
+    }
+
     pub(crate) async fn apply(
         &self,
         request: ApplyCatalogRequest,
@@ -88,20 +109,15 @@ impl Catalogs {
         request: ListUnknownDevicesRequest,
     ) -> Result<ListUnknownDevicesResponse, Status> {
         let page = Wanted::of(request.page.as_ref())?;
-        let catalog =
-            match self.changes.ask(|index| Ok(index.latest(&Document::Catalog).cloned())).await? {
-                Some(present) => Some(parse(self.source(&present).await?).await?),
-                None => None,
-            };
-        let is_unknown = |device: &UnknownDevice| {
-            !catalog.as_ref().is_some_and(|catalog| catalog.has_sensor(&device.entity, &device.mac))
-        };
+        let catalog = self.present().await?;
+        let is_unknown = |device: &UnknownDevice| !catalog.has_sensor(&device.entity, &device.mac);
         let found = history::search(
             &self.platform,
             DEVICES,
             page,
             |log: DeviceLog| log.devices,
             is_unknown,
+            |_| false,
         )
         .await?;
         Ok(ListUnknownDevicesResponse {

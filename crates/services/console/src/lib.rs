@@ -1,4 +1,4 @@
-//! The API for operators: versions of the rules and the catalog, stored results and live ones.
+//! The API and the web page for operators: versions of the rules and the catalog, stored results and live ones.
 //!
 //! A replica has no state of its own. It reads what it needs from the bus, so any number may run.
 
@@ -6,10 +6,13 @@ mod alarms;
 mod api;
 mod catalog;
 mod changes;
+mod demo;
 mod effects;
 mod history;
 mod limits;
 mod models;
+mod monitor;
+mod origin;
 mod page;
 mod relay;
 mod rules;
@@ -18,29 +21,49 @@ mod status;
 mod testing;
 mod tuning;
 mod watch;
+mod web;
 mod why;
+mod words;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use portent_proto::console::v1::console_service_server::{ConsoleServiceServer, SERVICE_NAME};
+use portent_proto::console::v1::console_service_server::{self, ConsoleServiceServer};
+use portent_proto::console::v1::demo_service_server::DemoServiceServer;
+use portent_proto::console::v1::monitor_service_server::{self, MonitorServiceServer};
 use portent_proto::console::v1::tuning_service_server::{self, TuningServiceServer};
 use portent_runtime::Platform;
 use tokio::net::TcpListener;
+use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
+use tonic_web::GrpcWebLayer;
 
 use crate::api::Console;
 use crate::changes::Changes;
+pub use crate::demo::Incidents;
+pub use crate::tuning::MAX_FILE_BYTES;
+
+/// Why this build has no web page, and what to do about it, if it has none.
+pub const NO_PAGE: Option<&str> = option_env!("PORTENT_NO_PAGE");
+
+const SERVICES: [&str; 3] = [
+    console_service_server::SERVICE_NAME,
+    monitor_service_server::SERVICE_NAME,
+    tuning_service_server::SERVICE_NAME,
+];
 
 /// Its part in the readiness probe.
 const PART: &str = "console";
 
 /// Room for the longest rules, with their variables.
 const MAX_REQUEST_BYTES: usize = portent_epl::MAX_SOURCE_BYTES + (1 << 20);
+
+/// Room for the largest file, with its options.
+const MAX_UPLOAD_BYTES: usize = MAX_FILE_BYTES + (1 << 20);
 
 /// Finds clients that have gone without a word, so that their watches end.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -49,46 +72,77 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(1);
 
 /// The service's flags.
-#[derive(Clone, Debug, clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "console")]
 #[command(next_help_heading = "Console")]
 pub struct Args {
-    /// Where to serve the gRPC API
+    /// Where to serve the gRPC API and the web page
     #[arg(long, env = "PORTENT_API_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7400")]
     api_listen: SocketAddr,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+/// What the page has besides the installation's data.
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "console-options")]
+pub struct Options {
+    #[command(flatten)]
+    origins: origin::Origins,
+
+    #[command(flatten)]
+    map: web::MapArgs,
+
+    /// A simulated fleet, for which the page gets buttons.
+    #[arg(skip)]
+    pub incidents: Option<Arc<dyn Incidents>>,
 }
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
     platform.health().fail(PART, "not listening yet");
     let listener = portent_runtime::listen("api", args.api_listen).await?;
-    serve_on(platform, listener).await
+    serve_on(platform, listener, args.options).await
 }
 
 /// As [`serve`], on a listener that the caller has bound.
-pub async fn serve_on(platform: Platform, listener: TcpListener) -> anyhow::Result<()> {
+pub async fn serve_on(
+    platform: Platform,
+    listener: TcpListener,
+    options: Options,
+) -> anyhow::Result<()> {
+    if let Some(advice) = NO_PAGE {
+        tracing::warn!("{advice}");
+    }
     platform.health().fail(PART, "reading the log of changes");
     let (changes, follower) = Changes::open(platform.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     report(&reporter, ServingStatus::NotServing).await;
 
     let reflection = || {
-        tonic_reflection::server::Builder::configure()
+        let builder = tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(portent_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            .with_service_name(SERVICE_NAME)
-            .with_service_name(tuning_service_server::SERVICE_NAME)
-            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME);
+        SERVICES.into_iter().fold(builder, |builder, name| builder.with_service_name(name))
     };
-    let calls = Arc::new(Console::new(platform.clone(), changes.clone()));
+    let (page, guard) = (web::routes(&options.map), InterceptorLayer::new(options.origins.clone()));
+    let calls = Arc::new(Console::new(platform.clone(), changes.clone(), options));
     let console = ConsoleServiceServer::from_arc(calls.clone());
-    let server = Server::builder()
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .add_service(console.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(TuningServiceServer::from_arc(calls))
+    let tuning = TuningServiceServer::from_arc(calls.clone());
+    let api = Routes::new(console.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(tuning.max_decoding_message_size(MAX_UPLOAD_BYTES))
+        .add_service(MonitorServiceServer::from_arc(calls.clone()))
+        .add_service(DemoServiceServer::from_arc(calls))
         .add_service(health)
         .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
+        .add_service(reflection().build_v1alpha()?);
+    let routes = api.into_axum_router().layer(guard).layer(GrpcWebLayer::new()).merge(page);
+    let server = Server::builder()
+        .accept_http1(true)
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .add_routes(routes.into())
         .serve_with_incoming_shutdown(
             TcpIncoming::from(listener).with_nodelay(Some(true)),
             platform.shutdown().cancelled(),
@@ -115,7 +169,7 @@ pub async fn serve_on(platform: Platform, listener: TcpListener) -> anyhow::Resu
 }
 
 async fn report(reporter: &HealthReporter, status: ServingStatus) {
-    for service in ["", SERVICE_NAME, tuning_service_server::SERVICE_NAME] {
+    for service in SERVICES.into_iter().chain([""]) {
         reporter.set_service_status(service, status).await;
     }
 }

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::UpDownCounter;
 use portent_runtime::telemetry::meter;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tonic::Status;
 
 /// Checking a large file takes a core, and many times the file's size in memory.
 static CHECKERS: Semaphore = Semaphore::const_new(2);
+
+/// Work on a data set may take minutes, which a deployment should not wait for.
+static DATASET_WORKERS: Semaphore = Semaphore::const_new(2);
 
 /// Places for one kind of work. What finds none free is refused.
 pub(crate) struct Places {
@@ -52,12 +55,29 @@ impl Drop for Place {
     }
 }
 
-/// Checks a user's file off the async threads, in its turn.
+/// The right to do one piece of heavy work.
+pub(crate) struct Turn(Result<SemaphorePermit<'static>, AcquireError>);
+
+impl Turn {
+    /// Take it before loading the events, so that those who wait hold none.
+    pub(crate) async fn for_dataset() -> Self {
+        Self(DATASET_WORKERS.acquire().await)
+    }
+
+    /// Does the work off the async threads.
+    pub(crate) async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        // The turn goes with the work, which outlives a call that is cancelled.
+        let done = tokio::task::spawn_blocking(move || (work(), self.0).0).await;
+        done.map_err(|error| Status::internal(format!("the work failed: {error}")))
+    }
+}
+
+/// Checks a user's file, in its turn.
 pub(crate) async fn check<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Status> {
-    let turn = CHECKERS.acquire().await;
-    // The turn goes with the work, which outlives a call that is cancelled.
-    let done = tokio::task::spawn_blocking(move || (work(), turn).0).await;
-    done.map_err(|error| Status::internal(format!("the check failed: {error}")))
+    Turn(CHECKERS.acquire().await).run(work).await
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::Options;
+use portent_epl::{Compilation, Options, Program};
 use portent_proto::console::v1::*;
 use portent_proto::control::v1::change::Kind;
 use portent_proto::control::v1::{RuleSet, Variable};
@@ -28,7 +28,8 @@ impl Rules {
         &self,
         request: ValidateRuleSetRequest,
     ) -> Result<ValidateRuleSetResponse, Status> {
-        let (new, validation) = self.compile(request.draft.unwrap_or_default()).await?;
+        let (new, validation, program) = self.compile(request.draft.unwrap_or_default()).await?;
+        let words = if request.words { crate::words::words(program.as_ref()) } else { Vec::new() };
         let mut effects = Vec::new();
         if !request.name.is_empty() && validation.errors == 0 {
             let document = Document::RuleSet(request.name);
@@ -38,7 +39,7 @@ impl Rules {
             };
             effects = limits::check(move || crate::effects::effects(&old, &new)).await?;
         }
-        Ok(ValidateRuleSetResponse { validation: Some(validation), effects })
+        Ok(ValidateRuleSetResponse { validation: Some(validation), effects, words })
     }
 
     pub(crate) async fn apply(
@@ -54,7 +55,7 @@ impl Rules {
         let settled =
             patiently(async { Ok(self.platform.settle(KEY_FIELD, None, "").await) }).await?;
         settled.map_err(|error| Status::internal(error.to_string()))?;
-        let (set, validation) = self.compile(draft).await?;
+        let (set, validation, _) = self.compile(draft).await?;
         if let Some(first) = validation.diagnostics.iter().find(|d| d.severity() == Severity::Error)
         {
             let (errors, message) = (validation.errors, &first.message);
@@ -177,7 +178,10 @@ impl Rules {
     }
 
     /// Also returns the draft as it would be stored, but for its name and version.
-    async fn compile(&self, draft: Draft) -> Result<(RuleSet, Validation), Status> {
+    async fn compile(
+        &self,
+        draft: Draft,
+    ) -> Result<(RuleSet, Validation, Option<Program>), Status> {
         let key_field = key_field(&self.platform).await?;
         limits::check(move || {
             // In one order, so that the order in which they were given makes no new version.
@@ -186,11 +190,13 @@ impl Rules {
             let mut options = Options::default();
             options.variables = variables.into_iter().collect();
             options.key_field = Some(key_field.clone()).filter(|field| !field.is_empty());
-            let validation = validate(&draft, &options);
+            let Compilation { program, diagnostics, .. } =
+                portent_epl::compile(&draft.source, &options);
+            let validation = validate(&draft, diagnostics, program.as_ref());
             let variables =
                 options.variables.into_iter().map(|(name, value)| Variable { name, value });
             let (source, variables) = (draft.source, variables.collect());
-            (RuleSet { source, variables, key_field, ..RuleSet::default() }, validation)
+            (RuleSet { source, variables, key_field, ..RuleSet::default() }, validation, program)
         })
         .await
     }
@@ -211,9 +217,11 @@ pub(crate) fn check_name(owner: &str, name: &str) -> Result<(), Status> {
     Ok(())
 }
 
-fn validate(draft: &Draft, options: &Options) -> Validation {
-    let compilation = portent_epl::compile(&draft.source, options);
-    let mut all = compilation.diagnostics;
+fn validate(
+    draft: &Draft,
+    mut all: Vec<portent_epl::Diagnostic>,
+    program: Option<&Program>,
+) -> Validation {
     let is_error =
         |found: &portent_epl::Diagnostic| found.severity() == portent_epl::Severity::Error;
     if all.len() > MAX_DIAGNOSTICS {
@@ -236,6 +244,6 @@ fn validate(draft: &Draft, options: &Options) -> Validation {
         diagnostics: diagnostics.collect(),
         errors: errors as u32,
         warnings: (all.len() - errors) as u32,
-        rules: compilation.program.map_or(0, |program| program.reporting_rules().count() as u32),
+        rules: program.map_or(0, |program| program.reporting_rules().count() as u32),
     }
 }

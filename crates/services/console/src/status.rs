@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use portent_bus::BusError;
+use tokio::time::error::Elapsed;
 use tonic::Status;
 
 /// How long a call waits out an outage. A cluster takes up to ten seconds to replace a leader.
@@ -23,8 +24,11 @@ pub(crate) fn from_bus(error: BusError) -> Status {
 pub(crate) async fn patiently<T>(
     work: impl Future<Output = Result<T, BusError>>,
 ) -> Result<T, Status> {
-    let silent = |_| Status::unavailable("the console gets no answer from NATS");
-    tokio::time::timeout(PATIENCE, work).await.map_err(silent)?.map_err(from_bus)
+    tokio::time::timeout(PATIENCE, work).await.map_err(silence)?.map_err(from_bus)
+}
+
+pub(crate) fn silence(_: Elapsed) -> Status {
+    Status::unavailable("the console gets no answer from NATS")
 }
 
 /// Cuts a message short that quotes too much of a user's text.

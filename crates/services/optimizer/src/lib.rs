@@ -20,6 +20,7 @@ use prost::Message;
 use tokio::sync::watch;
 
 use crate::queue::{Claim, Queue};
+use crate::work::Headway;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
@@ -55,12 +56,16 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
 
 /// Runs a job and keeps its record fresh. Dropping the future stops the search.
 async fn attend(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
-    let (reporter, progress) = watch::channel(None);
+    let (reporter, headway) = watch::channel(Headway::default());
     let mut work = std::pin::pin!(run(&**platform.bus(), claim.job.clone(), reporter));
     loop {
         let ending = tokio::time::timeout(HEARTBEAT, &mut work).await;
         let job = &mut claim.job;
-        if let Some(Progress { done, total, best_score, .. }) = *progress.borrow() {
+        let Headway { progress, improvements } = headway.borrow().clone();
+        job.improvements = improvements;
+        if let Some(Progress { done, total, best_score, .. }) = progress {
+            let news = done.saturating_sub(job.evaluations_done as usize);
+            platform.vitals().count("optimizer", news as u64);
             (job.evaluations_done, job.evaluations_total) = (done as u32, total as u32);
             job.best_score = best_score;
         }
@@ -82,7 +87,7 @@ async fn attend(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> 
 async fn run(
     bus: &dyn Bus,
     job: Job,
-    reporter: watch::Sender<Option<Progress>>,
+    reporter: watch::Sender<Headway>,
 ) -> anyhow::Result<(Verdict, String)> {
     let input = JobInput::decode(blob::get(bus, &job.input_blob).await?)?;
     let mut recordings = Vec::new();
@@ -94,11 +99,11 @@ async fn run(
     }
     let (spec, rule_set) = (job.spec.unwrap_or_default(), input.rule_set.unwrap_or_default());
     let search = tokio::task::spawn_blocking(move || {
-        let on_progress = &mut |progress| match reporter.send(Some(progress)) {
+        let on_headway = &mut |headway: &Headway| match reporter.send(headway.clone()) {
             Ok(()) => ControlFlow::Continue(()),
             Err(_) => ControlFlow::Break(()),
         };
-        work::tune(&spec, rule_set, recordings, on_progress)
+        work::tune(&spec, rule_set, recordings, on_headway)
     });
     let (verdict, result) = search.await??;
     let stored =

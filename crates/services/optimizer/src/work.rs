@@ -5,30 +5,61 @@ use std::ops::ControlFlow;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use portent_event::{Batch, Period, Readings, Timestamp};
-use portent_formats::Binder;
+use portent_event::Period;
 use portent_proto::control::v1::{self as control, Variable};
 use portent_proto::event::v1::Table;
-use portent_proto::tuning::v1::{self as wire, Dataset, JobResult, JobSpec};
-use portent_tune::{History, Label, Labels, Progress, RuleSet, TuneOptions, Verdict};
+use portent_proto::tuning::v1::{self as wire, Dataset, Improvement, JobResult, JobSpec};
+use portent_tune::{History, Progress, RuleSet, TuneOptions, Verdict};
 use prost::Message;
+
+const MAX_IMPROVEMENTS: usize = 200;
+
+/// How far a job has come, and by what steps.
+#[derive(Clone, Default)]
+pub(crate) struct Headway {
+    pub(crate) progress: Option<Progress>,
+    pub(crate) improvements: Vec<Improvement>,
+}
+
+impl Headway {
+    /// Evaluations beyond the `budget` are those of the hold-out's search, on other data.
+    fn note(&mut self, progress: Progress, budget: usize) {
+        self.progress = Some(progress);
+        let best = self.improvements.last().map(|last| last.score);
+        if let Some(score) = progress.best_score.filter(|score| Some(*score) > best)
+            && progress.done <= budget
+        {
+            self.improvements.truncate(MAX_IMPROVEMENTS - 1);
+            self.improvements.push(Improvement { evaluations: progress.done as u32, score });
+        }
+    }
+}
 
 /// `recordings` are the training data and perhaps the test data, each with its table of events.
 pub(crate) fn tune(
     spec: &JobSpec,
     set: control::RuleSet,
     recordings: Vec<(Dataset, Bytes)>,
-    on_progress: &mut dyn FnMut(Progress) -> ControlFlow<()>,
+    on_headway: &mut dyn FnMut(&Headway) -> ControlFlow<()>,
 ) -> anyhow::Result<(wire::Verdict, JobResult)> {
     let mut settings = portent_epl::Options::default();
     settings.key_field = given(&set.key_field);
     settings.variables = set.variables.into_iter().map(|set| (set.name, set.value)).collect();
     let (rules, options) = (RuleSet::new(set.source, &settings)?, options(spec)?);
-    let read =
-        |(dataset, table): (Dataset, Bytes)| anyhow::Ok((events(table, &rules)?, labels(&dataset)));
+    let read = |(dataset, table): (Dataset, Bytes)| {
+        anyhow::Ok((
+            Table::decode(table)?.into_events(rules.schemas())?,
+            dataset.truth(&options.scoring),
+        ))
+    };
     let recordings: Vec<_> = recordings.into_iter().map(read).collect::<Result<_, _>>()?;
     let mut histories = recordings.iter().map(|(events, labels)| History { events, labels });
     let train = histories.next().context("the job has no data set")?;
+    let mut headway = Headway::default();
+    let on_progress = &mut |progress| {
+        headway.note(progress, options.evaluations);
+        on_headway(&headway)
+    };
     let tuning = portent_tune::tune(&rules, train, histories.next(), &options, on_progress)?;
 
     let verdict = match tuning.verdict {
@@ -71,31 +102,4 @@ fn options(spec: &JobSpec) -> anyhow::Result<TuneOptions> {
 
 fn keyword<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<Option<T>> {
     serde_json::from_value(given(text).into())
-}
-
-/// What does not fit the rules only moves the clock, as it did live.
-fn events(table: Bytes, rules: &RuleSet) -> anyhow::Result<Batch> {
-    let (mut readings, mut batch, mut bound) = (Readings::default(), Batch::default(), Vec::new());
-    Table::decode(table)?.read_into(&mut readings)?;
-    let mut binder = Binder::new(rules.schemas());
-    for (reading, values) in readings.iter() {
-        match binder.bind(reading, values, &mut bound) {
-            Ok(Some(ty)) => batch.push_event(reading.time, ty, bound.drain(..)),
-            Ok(None) | Err(_) => batch.push_tick(reading.time),
-        }
-    }
-    Ok(batch)
-}
-
-fn labels(dataset: &Dataset) -> Labels {
-    let label = |stored: &wire::Label| {
-        let mut label = Label::new(
-            Timestamp::from_millis(stored.start_ms),
-            Timestamp::from_millis(stored.end_ms),
-        );
-        (label.entity, label.kind) = (given(&stored.entity), given(&stored.kind));
-        label.whole_days = stored.whole_days;
-        label
-    };
-    dataset.labels.iter().map(label).collect()
 }

@@ -12,7 +12,7 @@ use crate::plan::Budget;
 use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
 use crate::syntax::parse_period;
 
-const KNOWN: [&str; 6] = ["name", "description", "anticipate", "alarm", "tune", "limit"];
+pub(super) const KNOWN: [&str; 6] = ["name", "description", "anticipate", "alarm", "tune", "limit"];
 
 /// Esper's annotations that change no result under its default settings.
 const INERT: [&str; 11] = [

@@ -31,6 +31,11 @@ const UNSUPPORTED: [&str; 10] = [
     "current_evaluation_context",
 ];
 
+/// The functions that are in no table of their own.
+pub(super) fn special_names() -> impl Iterator<Item = &'static str> {
+    PREVIOUS.into_iter().map(|(name, _)| name).chain(["cast", "grouping", "prior"])
+}
+
 impl<'a> Scope<'_, 'a> {
     pub(super) fn call(&mut self, call: &Call, span: Span) -> Check<Expr> {
         let name = call.name.text.to_lowercase();

@@ -21,6 +21,7 @@ mod scope;
 mod select;
 mod types;
 mod variable;
+pub(crate) mod vocabulary;
 mod watch;
 mod window;
 mod wording;

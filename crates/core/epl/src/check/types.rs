@@ -19,6 +19,10 @@ const NAMES: [(&str, Type); 10] = [
     ("float", Type::Double),
 ];
 
+pub(super) fn names() -> impl Iterator<Item = &'static str> {
+    NAMES.into_iter().map(|(name, _)| name)
+}
+
 fn width(ty: &Type) -> Option<u8> {
     match ty {
         Type::Int => Some(0),

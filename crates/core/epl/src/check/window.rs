@@ -47,6 +47,11 @@ const UNSUPPORTED: [&str; 11] = [
     "merge",
 ];
 
+/// Each window's name, with an example of its arguments.
+pub(super) fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
+    WINDOWS.into_iter().map(|(name, _, example)| (name, example))
+}
+
 enum Part {
     GroupBy(Vec<Expr>),
     Pane(Pane),

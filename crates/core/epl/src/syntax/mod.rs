@@ -6,5 +6,5 @@ mod lexer;
 mod parser;
 mod quote;
 
-pub(crate) use parser::{MAX_DEPTH, Parsed, parse, parse_period};
+pub(crate) use parser::{MAX_DEPTH, Parsed, keywords, parse, parse_period};
 pub(crate) use quote::{quote, shortened};

@@ -143,6 +143,7 @@ fn parse_flags(flags: &str) -> ReadOptions {
             ("--decimal", mark) => options.decimal_mark = Some(mark.parse().unwrap()),
             ("--repeated-hour", pass) => options.repeated_hour = Some(pass.parse().unwrap()),
             ("--sort", _) => options.sort = true,
+            ("--sort-limit", most) => options.sort_limit = Some(most.parse().unwrap()),
             _ => panic!("unknown flag {flag}"),
         }
     }

@@ -41,3 +41,11 @@ fn sorting_is_stable_unless_the_file_is_newest_first() {
     assert_eq!(positions(read_rows("--sort", [3, 2, 2, 1, 1])), [4, 3, 2, 1, 0]);
     assert!(read_rows("--sort", (0..10_000).rev()).clean().times.into_iter().eq(0..10_000));
 }
+
+#[test]
+fn sorting_holds_no_more_than_its_limit() {
+    assert_eq!(positions(read_rows("--sort --sort-limit=6", [3, 1, 2])), [1, 2, 0]);
+    let too_many = read_rows("--sort --sort-limit=5", [3, 1, 2]);
+    too_many.assert_stops(ErrorKind::TooLarge, None, &["over 5 rows and values"]);
+    assert!(too_many.records.is_empty());
+}

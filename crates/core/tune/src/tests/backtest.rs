@@ -82,6 +82,9 @@ fn a_rule_and_a_kind_of_one_name_go_together() {
     let result = Task::new(rules, &events, "time,kind\n0,Too high").backtest().unwrap();
     assert_eq!((result.rules, result.sample.f1), (vec!["too_high".to_owned()], 1.0));
 
+    let task = Task::new(rules, &series([1, 0, 1]), "time,kind\n0,too-high\n2000,");
+    assert_eq!(counts(task.backtest().unwrap().sample), [2, 0, 0], "no kind is any kind");
+
     let task = Task::new(rules, &events, "time,kind\n0,too-high\n2000,too-low");
     assert_eq!(task.backtest().unwrap().warnings.len(), 2);
     let only = |rule: &str| {

@@ -1,5 +1,6 @@
 //! Stores one partition's checkpoints, and trims the input that they cover.
 
+use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,7 +42,8 @@ pub(super) struct Keeper {
     name: String,
     record: Record,
     stored: Checkpoint,
-    trimmed: Cursor,
+    /// For each subject, the sequence below which it has been trimmed.
+    trimmed: HashMap<String, u64>,
 }
 
 impl Keeper {
@@ -61,7 +63,7 @@ impl Keeper {
         );
         let state = fetch(&**context.platform.bus(), stored.state.take()).await?;
         let cursor = stored.cursor.clone().unwrap_or_default();
-        Ok((Self { context, name, record, stored, trimmed: Cursor::default() }, cursor, state))
+        Ok((Self { context, name, record, stored, trimmed: HashMap::new() }, cursor, state))
     }
 
     /// Stores snapshots until there are no more.
@@ -101,7 +103,7 @@ impl Keeper {
             blob.remove_older(bus).await?;
         }
         for (subject, last) in forgotten {
-            self.trimmed.subjects.remove(&subject);
+            self.trimmed.remove(&subject);
             persist(|| bus.trim(&subject, last.sequence + 1)).await?;
         }
         Ok(())
@@ -119,12 +121,16 @@ impl Keeper {
         } else {
             None
         };
+        // Plots and captures read what has been processed, so its newer half is spared if it can be.
+        let spares_half = self.context.is_crowded() && !self.context.is_nearly_full();
         // Each subject keeps its last message, which is its writer's fence.
         for (subject, last) in until.unwrap_or_default().subjects {
-            if self.trimmed.subjects.get(&subject).is_none_or(|done| done.sequence < last.sequence)
-            {
-                persist(|| self.context.platform.bus().trim(&subject, last.sequence)).await?;
-                self.trimmed.subjects.insert(subject, last);
+            let done = self.trimmed.get(&subject).copied().unwrap_or_default();
+            if done < last.sequence {
+                let until =
+                    last.sequence - if spares_half { (last.sequence - done) / 2 } else { 0 };
+                persist(|| self.context.platform.bus().trim(&subject, until)).await?;
+                self.trimmed.insert(subject, until);
             }
         }
         Ok(())

@@ -3,6 +3,8 @@
 mod checkpoint;
 mod partition;
 mod peek;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

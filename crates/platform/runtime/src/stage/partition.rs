@@ -15,6 +15,7 @@ use super::{Input, Outbox, Stage, StageError, StageSpec};
 use crate::log::{Entry, Position, Provenance, Reader, Writers};
 use crate::streams::{Keep, READINGS, Stream};
 use crate::telemetry::{PartitionMetrics, Span};
+use crate::vitals::PartitionVitals;
 use crate::{Lease, Platform};
 
 /// Checkpoints are further apart when they are large, so that they cost about this much.
@@ -45,6 +46,10 @@ impl Context {
     pub(super) fn is_crowded(&self) -> bool {
         matches!(self.stream.keep, Keep::UntilProcessed(_)) && *self.fill.borrow() > 0.5
     }
+
+    pub(super) fn is_nearly_full(&self) -> bool {
+        *self.fill.borrow() > 0.75
+    }
 }
 
 struct Partition<S> {
@@ -53,6 +58,7 @@ struct Partition<S> {
     writers: Writers,
     outbox: Outbox,
     metrics: PartitionMetrics,
+    vitals: PartitionVitals,
     /// The input's sequence at the last checkpoint.
     saved: u64,
     next_checkpoint: Instant,
@@ -75,6 +81,7 @@ pub(super) async fn run<S: Stage>(
         writers: Writers::new(platform.bus().clone(), lease.clone()),
         outbox: Outbox { writer: format!("{}-{number}", spec.name), ..Outbox::default() },
         metrics,
+        vitals: platform.vitals.partition(spec.name, number),
         // Partitions that start together should not all pause together.
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
     };
@@ -127,7 +134,10 @@ impl<S: Stage> Partition<S> {
         (self.outbox.sequence, self.outbox.stored_ms) = (sequence, stored_ms);
         let input = Input { sequence, payload: entry.payload.clone(), stored_ms, follows_gap };
         match self.stage.handle(&input, &mut self.outbox) {
-            Ok(items) => self.metrics.record_message(&entry, items),
+            Ok(items) => {
+                self.metrics.record_message(&entry, items);
+                self.vitals.record_message(&entry, items);
+            }
             Err(StageError::Fatal(error)) => return Err(error),
             Err(error @ StageError::Malformed(_)) => {
                 tracing::error!(stage = context.spec.name, subject, sequence, "{error}");

@@ -63,7 +63,7 @@ impl Register {
         alarm.serial = self.serial;
         if let Some(before) = self.open.get(alarm.thread()) {
             (alarm.attributes, alarm.flood) = (before.attributes.clone(), before.flood.clone());
-            alarm.end_revision = before.end_revision;
+            (alarm.end_revision, alarm.end_ms) = (before.end_revision, before.end_ms);
         } else {
             if !alarm.entity.is_empty() {
                 let attributes = self.catalog.attributes_of(&alarm.entity);
@@ -77,7 +77,7 @@ impl Register {
         if alarm.end_revision == 0
             && matches!(alarm.state(), AlarmState::Cleared | AlarmState::Closed)
         {
-            alarm.end_revision = alarm.revision;
+            (alarm.end_revision, alarm.end_ms) = (alarm.revision, Some(alarm.updated_ms()));
         }
     }
 }

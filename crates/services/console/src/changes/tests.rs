@@ -114,7 +114,7 @@ async fn a_removed_set_makes_room_for_another() {
 #[tokio::test]
 async fn an_edit_of_an_outdated_catalog_is_refused() {
     let (platform, _) = installation().await;
-    let catalogs = Catalogs { changes: console(&platform), platform };
+    let catalogs = Catalogs::new(platform.clone(), console(&platform));
     let apply = |edit: &str, base| {
         let source = format!("version = 1 # {edit}");
         catalogs.apply(ApplyCatalogRequest {

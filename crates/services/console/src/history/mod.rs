@@ -42,7 +42,9 @@ pub(crate) async fn dead_letters(
             && (ids.is_empty() || ids.contains(&letter.id))
     };
     let page = Wanted::of(request.page.as_ref())?;
-    let found = search(platform, DEAD, page, |log: DeadLetterLog| log.letters, is_wanted).await?;
+    let found =
+        search(platform, DEAD, page, |log: DeadLetterLog| log.letters, is_wanted, |_| false)
+            .await?;
     Ok(ListDeadLettersResponse { letters: found.items, next_page_token: found.next_page_token })
 }
 
@@ -54,13 +56,15 @@ pub(crate) fn passes(value: &str, filter: &str) -> bool {
     filter.is_empty() || value == filter
 }
 
-/// One page of the wanted items of a stream whose messages are each an `L`.
+/// One page of the wanted items of a stream whose messages are each an `L`. Nothing is wanted from
+/// before an item that `is_earliest`.
 pub(crate) async fn search<L: Message + Default, T: Message>(
     platform: &Platform,
     stream: Stream,
     page: Wanted,
     items_of: impl Fn(L) -> Vec<T>,
     is_wanted: impl Fn(&T) -> bool,
+    is_earliest: impl Fn(&T) -> bool,
 ) -> Result<Found<T>, Status> {
     let (started, filter) = (Instant::now(), stream.all());
     let last = patiently(persist(|| platform.bus().last(&filter))).await?;
@@ -68,15 +72,16 @@ pub(crate) async fn search<L: Message + Default, T: Message>(
     let (mut newest, mut length) = (Newest::new(page.size), FIRST_STRETCH);
     while end > 0 {
         let start = end.saturating_sub(length) + 1;
-        let mut stretch = Newest::new(page.size);
+        let (mut stretch, mut has_earliest) = (Newest::new(page.size), false);
         let has_earlier = read(platform, &filter, start..=end, |sequence, log| {
             for (index, item) in items_of(log).into_iter().enumerate() {
+                has_earliest |= is_earliest(&item);
                 if (sequence, index) < page.before && is_wanted(&item) {
                     stretch.push((sequence, index), item);
                 }
             }
         });
-        end = if has_earlier.await? { start - 1 } else { 0 };
+        end = if has_earlier.await? && !has_earliest { start - 1 } else { 0 };
         newest = stretch.followed_by(newest);
         if newest.overflowed {
             let next = newest.items.front().map(|(mark, _)| *mark);

@@ -61,6 +61,19 @@ async fn the_newest_few_are_found_without_reading_the_rest() {
 }
 
 #[tokio::test]
+async fn the_search_for_an_alarms_trail_ends_where_it_was_raised() {
+    let (platform, bus) = installation().await;
+    fill(&platform, 5_000).await;
+    for revision in 1..=3 {
+        let alarms = vec![Alarm { id: "a".into(), revision, ..Alarm::default() }];
+        publish(&platform, "alarms.0", AlarmLog { alarms }).await;
+    }
+    let found = alarms(&platform, ListAlarmsRequest { id: "a".into(), ..trail() }).await.unwrap();
+    assert_eq!((found.alarms.len(), found.next_page_token.as_str()), (3, ""));
+    assert!(bus.messages_read.load(Ordering::Relaxed) < 50);
+}
+
+#[tokio::test]
 async fn large_letters_come_in_pages_that_any_client_takes() {
     let (platform, _) = installation().await;
     for id in 0..20 {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 use portent_bus::persist;
-use portent_event::Readings;
+use portent_event::{Reading, Readings};
 use portent_proto::TableWriter;
 use portent_proto::console::v1::CaptureDatasetRequest;
 use portent_proto::event::v1::{EventLog, event_entry};
@@ -15,10 +15,10 @@ use portent_runtime::streams::EVENTS;
 use prost::Message;
 use tonic::Status;
 
-use crate::limits;
+use crate::limits::Turn;
 use crate::status::patiently;
 
-const MAX_EVENTS: usize = 2_000_000;
+pub(super) const MAX_EVENTS: usize = 2_000_000;
 
 /// The data set's counts and times, and its events in time order as one table.
 pub(super) async fn capture(
@@ -30,7 +30,7 @@ pub(super) async fn capture(
         request.types.iter().map(|ty| ty.to_lowercase()).collect(),
     );
     let range = request.since_ms.unwrap_or(i64::MIN)..request.until_ms.unwrap_or(i64::MAX);
-    let filter = EVENTS.all();
+    let (turn, filter) = (Turn::for_dataset().await, EVENTS.all());
     let end = patiently(persist(|| platform.bus().last(&filter))).await?;
     let mut reader = platform.read(&filter, Cursor::default());
     let (mut kept, mut events) = (Readings::default(), Readings::default());
@@ -67,13 +67,16 @@ pub(super) async fn capture(
         }
     }
     let complete_from_ms = complete_from_ms.filter(|from_ms| *from_ms > range.start);
-    limits::check(move || in_order(&kept, complete_from_ms)).await?
+    turn.run(move || in_order(&kept, complete_from_ms)).await?
 }
 
-fn in_order(events: &Readings, complete_from_ms: Option<i64>) -> Result<(Dataset, Bytes), Status> {
-    let is_complete = |time_ms| complete_from_ms.is_none_or(|from_ms| time_ms >= from_ms);
-    let mut sorted: Vec<_> =
-        events.iter().filter(|(event, _)| is_complete(event.time.millis())).collect();
+pub(super) fn in_order(
+    events: &Readings,
+    complete_from_ms: Option<i64>,
+) -> Result<(Dataset, Bytes), Status> {
+    let is_kept =
+        |event: &Reading| event.shape.is_some() && complete_from_ms <= Some(event.time.millis());
+    let mut sorted: Vec<_> = events.iter().filter(|(event, _)| is_kept(event)).collect();
     sorted.sort_by_key(|(event, _)| (event.time, event.number));
     let (Some((first, _)), Some((last, _))) = (sorted.first(), sorted.last()) else {
         return Err(Status::failed_precondition(

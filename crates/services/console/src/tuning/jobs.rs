@@ -37,9 +37,14 @@ pub(super) async fn start(
     if !spec.test_dataset.is_empty() {
         input.test = Some(datasets::find(platform, &spec.test_dataset).await?);
     }
-    if let Some(bare) = input.train.iter().chain(&input.test).find(|set| set.labels.is_empty()) {
+    if let Some(bare) = input
+        .train
+        .iter()
+        .chain(&input.test)
+        .find(|set| set.labels.iter().all(|label| label.is_false))
+    {
         return Err(Status::failed_precondition(format!(
-            "the data set {:?} has no labels",
+            "the data set {:?} has no labels of when the rule should fire",
             bare.name
         )));
     }

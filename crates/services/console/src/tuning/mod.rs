@@ -1,14 +1,19 @@
 //! `TuningService`: admits each call, and hands it to the module that answers it.
 
+mod backtest;
 mod capture;
 mod datasets;
 mod jobs;
+mod marks;
 mod shelf;
+mod upload;
 
 use portent_proto::console::v1::tuning_service_server::TuningService;
 use portent_proto::console::v1::*;
 use tonic::Request;
 
+pub(crate) use self::datasets::events_of;
+pub use self::upload::MAX_FILE_BYTES;
 use crate::api::{Answer, Console};
 
 #[tonic::async_trait]
@@ -18,6 +23,13 @@ impl TuningService for Console {
         request: Request<CaptureDatasetRequest>,
     ) -> Answer<CaptureDatasetResponse> {
         self.answer("CaptureDataset", datasets::capture(&self.platform, request.into_inner())).await
+    }
+
+    async fn upload_dataset(
+        &self,
+        request: Request<UploadDatasetRequest>,
+    ) -> Answer<UploadDatasetResponse> {
+        self.answer("UploadDataset", datasets::upload(self, request.into_inner())).await
     }
 
     async fn list_datasets(&self, _: Request<ListDatasetsRequest>) -> Answer<ListDatasetsResponse> {
@@ -40,6 +52,18 @@ impl TuningService for Console {
         request: Request<RemoveDatasetRequest>,
     ) -> Answer<RemoveDatasetResponse> {
         self.answer("RemoveDataset", datasets::remove(&self.platform, request.into_inner())).await
+    }
+
+    async fn mark_alarm(&self, request: Request<MarkAlarmRequest>) -> Answer<MarkAlarmResponse> {
+        self.answer("MarkAlarm", marks::mark(&self.platform, request.into_inner())).await
+    }
+
+    async fn list_marks(&self, _: Request<ListMarksRequest>) -> Answer<ListMarksResponse> {
+        self.answer("ListMarks", marks::list(&self.platform)).await
+    }
+
+    async fn backtest(&self, request: Request<BacktestRequest>) -> Answer<BacktestResponse> {
+        self.answer("Backtest", backtest::run(&self.platform, request.into_inner())).await
     }
 
     async fn start_job(&self, request: Request<StartJobRequest>) -> Answer<StartJobResponse> {

@@ -88,5 +88,10 @@ pub(super) async fn remove_blobs(platform: &Platform, name: &str) -> Result<(), 
 
 pub(super) async fn remove(platform: &Platform, subject: &str, blob: &str) -> Result<(), Status> {
     remove_blobs(platform, blob).await?;
+    forget(platform, subject).await
+}
+
+/// Removes a record that has no blobs.
+pub(super) async fn forget(platform: &Platform, subject: &str) -> Result<(), Status> {
     patiently(persist(|| platform.bus().trim(subject, i64::MAX as u64))).await
 }

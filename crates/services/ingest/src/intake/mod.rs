@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use portent_proto::event::v1::Clock;
 use portent_proto::reading::v1::ReadingBatch;
-use portent_runtime::Platform;
+use portent_runtime::{Platform, Vitals};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -52,6 +52,7 @@ pub(crate) struct Intake {
     refusal: watch::Receiver<Option<Refusal>>,
     /// How many more connections it takes for the way in to be up, if over zero.
     missing_links: Arc<AtomicI32>,
+    vitals: Vitals,
     _tasks: Arc<[AbortOnDropHandle<()>]>,
 }
 
@@ -106,6 +107,7 @@ impl Intake {
             room,
             refusal,
             missing_links,
+            vitals: platform.vitals().clone(),
             _tasks: tasks.into_iter().map(AbortOnDropHandle::new).collect(),
         }
     }
@@ -146,6 +148,7 @@ impl Intake {
     fn queue(&self, run: Run, room: OwnedSemaphorePermit) -> Receipt {
         let (counts, (done, stored)) = (run.counts(), oneshot::channel());
         metrics::count_readings(run.protocol, counts.accepted);
+        self.vitals.count("ingest", counts.accepted);
         _ = self.jobs.send(Job::Run(Box::new(run), room, done));
         Receipt { counts, stored }
     }

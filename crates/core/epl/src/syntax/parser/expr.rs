@@ -31,7 +31,7 @@ const OPERATORS: [(&str, Operator); 18] = [
 ];
 
 /// Each unit's spellings, the full one first, and its length in milliseconds.
-const UNITS: [(&[&str], i64); 6] = [
+pub(super) const UNITS: [(&[&str], i64); 6] = [
     (&["milliseconds", "millisecond", "msec"], 1),
     (&["seconds", "second", "sec"], 1_000),
     (&["minutes", "minute", "min"], 60_000),

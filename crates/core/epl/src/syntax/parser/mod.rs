@@ -59,6 +59,17 @@ const RESERVED: &[&str] = &[
     "while",
 ];
 
+/// Words that mean something in their place, and are names anywhere else.
+const CONTEXTUAL: &str = "action all asc by condition constant context cube current_timestamp desc \
+    expression false irstream istream new null partition pattern rollup rstream schema true \
+    variable within";
+
+/// Every keyword and unit of time.
+pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
+    let units = expr::UNITS.into_iter().flat_map(|(names, _)| names);
+    RESERVED.iter().chain(units).copied().chain(CONTEXTUAL.split(' '))
+}
+
 type Parse<T> = Result<T, Diagnostic>;
 
 #[derive(Default)]

@@ -1,0 +1,137 @@
+//! What each replica tells the console about itself.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use portent_bus::{Record, now_ms};
+use portent_proto::status::v1::{Replica, Stage};
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::streams::STATUS;
+use crate::{Entry, Platform};
+
+/// How often a replica reports.
+pub const STATUS_INTERVAL: Duration = Duration::from_secs(2);
+
+/// How long shutdown waits to say that it has stopped. Failing that, its silence says the same.
+const FAREWELL: Duration = Duration::from_millis(250);
+
+/// The work of one component of one process, by stage.
+#[derive(Clone, Default)]
+pub struct Vitals(Arc<Mutex<BTreeMap<&'static str, Work>>>);
+
+#[derive(Default)]
+struct Work {
+    /// Since the last report.
+    items: u64,
+    /// By partition: how many messages waited behind its last one, and when that was stored.
+    backlogs: BTreeMap<u32, (u64, i64)>,
+}
+
+/// A partition is in its replica's reports for as long as this lives.
+pub(crate) struct PartitionVitals {
+    vitals: Vitals,
+    stage: &'static str,
+    number: u32,
+}
+
+impl Vitals {
+    /// Counts items that a stage without partitions has handled.
+    pub fn count(&self, stage: &'static str, items: u64) {
+        self.stages().entry(stage).or_default().items += items;
+    }
+
+    pub(crate) fn partition(&self, stage: &'static str, number: u32) -> PartitionVitals {
+        self.stages().entry(stage).or_default().backlogs.insert(number, (0, 0));
+        PartitionVitals { vitals: self.clone(), stage, number }
+    }
+
+    fn take(&self, period: Duration) -> Vec<Stage> {
+        let now_ms = now_ms();
+        let report = |(name, work): (&&str, &mut Work)| {
+            let waiting = work.backlogs.values().filter(|(messages, _)| *messages > 0);
+            Stage {
+                name: (*name).to_owned(),
+                partitions: work.backlogs.len() as u32,
+                rate: std::mem::take(&mut work.items) as f64 / period.as_secs_f64().max(0.001),
+                lag_messages: waiting.clone().map(|(messages, _)| messages).sum(),
+                lag_ms: waiting.map(|(_, since_ms)| now_ms - since_ms).fold(0, i64::max) as u64,
+            }
+        };
+        self.stages().iter_mut().map(report).collect()
+    }
+
+    fn stages(&self) -> MutexGuard<'_, BTreeMap<&'static str, Work>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PartitionVitals {
+    pub(crate) fn record_message(&self, entry: &Entry, items: usize) {
+        let mut stages = self.vitals.stages();
+        let work = stages.entry(self.stage).or_default();
+        work.items += items as u64;
+        work.backlogs.insert(self.number, (entry.pending, entry.stored_ms));
+    }
+}
+
+impl Drop for PartitionVitals {
+    fn drop(&mut self) {
+        self.vitals.stages().entry(self.stage).or_default().backlogs.remove(&self.number);
+    }
+}
+
+impl Platform {
+    /// A handle whose work is counted apart from that of the process's other components.
+    pub fn for_component(&self) -> Self {
+        let mut own = self.clone();
+        own.vitals = Vitals::default();
+        own
+    }
+
+    /// Runs a component's service, and reports this handle's work for as long as that runs.
+    pub async fn report_while<F: Future>(
+        self,
+        component: impl Into<String>,
+        service: F,
+    ) -> F::Output {
+        let replica = Replica {
+            component: component.into(),
+            name: self.replica().to_owned(),
+            host: std::env::var("HOSTNAME").unwrap_or_default(),
+            release: env!("CARGO_PKG_VERSION").to_owned(),
+            started_ms: now_ms(),
+            ..Replica::default()
+        };
+        let reports = async {
+            let mut stages = Vec::new();
+            loop {
+                let (failures, taken) = (self.health().failures(), Instant::now());
+                self.report(Replica { stages, failures, ..replica.clone() }).await;
+                sleep(STATUS_INTERVAL).await;
+                stages = self.vitals.take(taken.elapsed());
+            }
+        };
+        let ending = tokio::select! {
+            ending = service => ending,
+            never = reports => never,
+        };
+        _ = timeout(FAREWELL, self.report(Replica { stopped: true, ..replica.clone() })).await;
+        ending
+    }
+
+    async fn report(&self, replica: Replica) {
+        let subject = format!("{}.{}.{}", STATUS.name, replica.component, replica.name);
+        let mut record = Record::new(self.bus().clone(), subject);
+        // The last one may have expired.
+        let stored = async {
+            record.read().await?;
+            record.write(replica.encode_to_vec().into()).await
+        };
+        if let Err(error) = stored.await {
+            tracing::debug!("cannot report the replica's status: {error}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The attempts that are open, and the predictions that were made last.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use portent_proto::forecast::v1::report::Kind;
+use portent_proto::forecast::v1::{ForecastLog, Report};
+use portent_proto::state::v1::Cursor;
+use portent_runtime::Platform;
+use portent_runtime::streams::FORECASTS;
+use prost::Message;
+use tonic::Status;
+
+use super::MAX_LISTED;
+use super::view::{Shared, View, end_of};
+use crate::status::from_bus;
+
+const MAX_OPEN: usize = 100_000;
+const MAX_PREDICTIONS: usize = 20_000;
+
+#[derive(Default)]
+pub(super) struct Forecasts {
+    /// By set, rule and attempt.
+    open: HashMap<(String, String, u64), Report>,
+    /// Oldest first.
+    predictions: VecDeque<Report>,
+}
+
+fn probability(report: &Report) -> f64 {
+    match &report.kind {
+        Some(Kind::Forecast(forecast)) => forecast.probability,
+        _ => 0.0,
+    }
+}
+
+impl Forecasts {
+    /// The likeliest of the wanted ones, and how many there are in all.
+    pub(super) fn open(&self, is_wanted: impl Fn(&Report) -> bool) -> (Vec<Report>, usize) {
+        let mut wanted = Vec::from_iter(self.open.values().filter(|report| is_wanted(report)));
+        let total = wanted.len();
+        wanted.sort_unstable_by(|a, b| {
+            let by_age = || (b.time_ms, b.attempt).cmp(&(a.time_ms, a.attempt));
+            probability(b).total_cmp(&probability(a)).then_with(by_age)
+        });
+        (wanted.into_iter().take(MAX_LISTED).cloned().collect(), total)
+    }
+
+    /// Newest first.
+    pub(super) fn predictions(&self) -> impl Iterator<Item = &Report> {
+        self.predictions.iter().rev()
+    }
+
+    fn note(&mut self, report: Report) {
+        let key = (report.rule_set.clone(), report.rule.clone(), report.attempt);
+        if !matches!(report.kind, Some(Kind::Forecast(_))) {
+            self.open.remove(&key);
+            return;
+        }
+        if report.predicted {
+            self.predictions.drain(..(self.predictions.len() + 1).saturating_sub(MAX_PREDICTIONS));
+            self.predictions.push_back(report.clone());
+        }
+        self.open.insert(key, report);
+        if self.open.len() > MAX_OPEN {
+            self.forget_oldest();
+        }
+    }
+
+    fn forget_oldest(&mut self) {
+        let age = |report: &Report| (report.time_ms, report.attempt);
+        let mut ages = Vec::from_iter(self.open.values().map(age));
+        let oldest: HashSet<_> = ages.select_nth_unstable(MAX_OPEN / 16).0.iter().collect();
+        self.open.retain(|_, report| !oldest.contains(&age(report)));
+    }
+}
+
+impl View for Forecasts {
+    async fn follow(platform: &Platform, shared: &Shared<Self>) -> Result<(), Status> {
+        let end = end_of(platform, FORECASTS).await?;
+        let mut reader = platform.read(&FORECASTS.all(), Cursor::default());
+        loop {
+            if shared.is_loading() && reader.cursor().sequence >= end {
+                shared.set_loaded();
+            }
+            let entry = reader.next().await.map_err(from_bus)?;
+            // `Watch` reports a malformed message.
+            let reports = ForecastLog::decode(entry.payload).unwrap_or_default().reports;
+            reports.into_iter().for_each(|report| shared.view().note(report));
+            tokio::task::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! `MonitorService`: how things stand now, from views that every page shares.
+
+mod alarms;
+mod entities;
+mod forecasts;
+mod plotter;
+mod replay;
+mod replicas;
+mod series;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use portent_proto::console::v1::monitor_service_server::MonitorService;
+use portent_proto::console::v1::*;
+use portent_proto::event::v1::Clock;
+use portent_proto::forecast::v1::Report;
+use portent_runtime::{CLOCK, Platform, now_ms};
+use tonic::{Request, Status};
+
+use self::view::Followed;
+use crate::api::{Answer, Console};
+use crate::rules::key_field;
+use crate::status::silence;
+
+/// The most alarms or forecasts in one answer.
+const MAX_LISTED: usize = 200;
+const LATEST_PREDICTIONS: usize = 20;
+
+/// The views stand still while NATS is away, and the overview is how a page learns that soon.
+const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(crate) struct Views {
+    alarms: Followed<alarms::Alarms>,
+    entities: Followed<entities::Entities>,
+    forecasts: Followed<forecasts::Forecasts>,
+    replicas: Followed<replicas::Replicas>,
+    replay: replay::ReplayClock,
+}
+
+impl Views {
+    pub(crate) fn new(platform: &Platform) -> Self {
+        Self {
+            alarms: Followed::new(platform),
+            entities: Followed::new(platform),
+            forecasts: Followed::new(platform),
+            replicas: Followed::new(platform),
+            replay: Default::default(),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl MonitorService for Console {
+    type ReadSeriesStream = series::Responses;
+
+    async fn get_overview(&self, _: Request<GetOverviewRequest>) -> Answer<GetOverviewResponse> {
+        let overview = tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self));
+        self.answer("GetOverview", async { overview.await.map_err(silence)? }).await
+    }
+
+    async fn list_entities(
+        &self,
+        request: Request<ListEntitiesRequest>,
+    ) -> Answer<ListEntitiesResponse> {
+        self.answer("ListEntities", async {
+            let (cursor, catalog) = (request.get_ref().cursor, self.catalogs.present().await?);
+            let (alarms, entities) =
+                tokio::try_join!(self.views.alarms.loaded(), self.views.entities.look())?;
+            let troubles = alarms.view().troubles();
+            let (loading, view) = (entities.is_loading(), entities.view());
+            Ok(ListEntitiesResponse {
+                entities: view.since(cursor, &catalog),
+                troubles,
+                cursor: view.sequence,
+                loading,
+                truncated: view.is_truncated(&catalog),
+            })
+        })
+        .await
+    }
+
+    async fn get_entity(&self, request: Request<GetEntityRequest>) -> Answer<GetEntityResponse> {
+        self.answer("GetEntity", async {
+            let (name, catalog) = (&request.get_ref().name, self.catalogs.present().await?);
+            let (alarms, forecasts) =
+                tokio::try_join!(self.views.alarms.loaded(), self.views.forecasts.look())?;
+            let mut response = GetEntityResponse {
+                attributes: entities::attributes(&catalog, name),
+                alarms: alarms.view().of(name),
+                loading: forecasts.is_loading(),
+                ..Default::default()
+            };
+            if !response.loading {
+                let (view, is_own) = (forecasts.view(), |report: &Report| report.entity == *name);
+                let predictions = view.predictions().filter(|report| is_own(report));
+                response.predictions = predictions.take(MAX_LISTED).cloned().collect();
+                response.forecasts = view.open(is_own).0;
+            }
+            Ok(response)
+        })
+        .await
+    }
+
+    async fn read_series(&self, request: Request<ReadSeriesRequest>) -> Answer<series::Responses> {
+        self.answer("ReadSeries", async {
+            let place = self.watches.take()?;
+            let responses = series::read(self, request.into_inner()).await?;
+            Ok(responses.inspect(move |_| _ = &place).boxed())
+        })
+        .await
+    }
+
+    async fn list_forecasts(
+        &self,
+        _: Request<ListForecastsRequest>,
+    ) -> Answer<ListForecastsResponse> {
+        self.answer("ListForecasts", async {
+            let shared = self.views.forecasts.look().await?;
+            let (loading, view) = (shared.is_loading(), shared.view());
+            let (forecasts, total) = view.open(|_| true);
+            let predictions = view.predictions().take(LATEST_PREDICTIONS).cloned().collect();
+            Ok(ListForecastsResponse { forecasts, total: total as u64, loading, predictions })
+        })
+        .await
+    }
+
+    async fn list_replicas(&self, _: Request<ListReplicasRequest>) -> Answer<ListReplicasResponse> {
+        self.answer("ListReplicas", async {
+            let replicas = self.views.replicas.look().await?.view().alive();
+            Ok(ListReplicasResponse { replicas, partitions: self.platform.partitions() })
+        })
+        .await
+    }
+}
+
+async fn overview(console: &Console) -> Result<GetOverviewResponse, Status> {
+    let Console { platform, options, .. } = console;
+    let clock = platform.setting(CLOCK).await.map_err(|it| Status::internal(it.to_string()))?;
+    let (clock, time_ms) = match clock.as_deref() {
+        Some("replay") => (Clock::Replay, console.views.replay.time(platform).await?),
+        Some(_) => (Clock::Live, None),
+        None => (Clock::Unspecified, None),
+    };
+    let key_field = key_field(platform).await?;
+    let shared = console.views.alarms.loaded().await?;
+    let alarms = shared.view();
+    let (raised_alarms, worst_level) = alarms.raised();
+    Ok(GetOverviewResponse {
+        clock: clock.into(),
+        now_ms: time_ms.unwrap_or_else(now_ms),
+        key_field,
+        raised_alarms,
+        worst_level,
+        alarm_sequence: alarms.sequence,
+        map_tiles: options.map.tiles.as_ref().map(|tiles| tiles.url.clone()).unwrap_or_default(),
+        map_attribution: options.map.attribution.clone(),
+        is_demo: options.incidents.is_some(),
+    })
+}

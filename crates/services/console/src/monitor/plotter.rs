@@ -1,0 +1,126 @@
+//! Sorts one entity's events into series of numbers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
+use std::sync::Arc;
+
+use portent_event::{Reading, Shape, Value};
+use portent_formats::number_in;
+use portent_proto::console::v1::{Latest, ReadSeriesResponse, Series};
+use portent_proto::event::v1::Field;
+use portent_proto::{text_of, to_wire};
+
+const MAX_SERIES: usize = 256;
+
+/// A point takes 16 bytes, and gRPC clients take 4 MiB by default.
+const FULL_POINTS: usize = 100_000;
+
+const SENSOR_FIELDS: [&str; 2] = ["mac", "sensor"];
+
+#[derive(Default)]
+pub(super) struct Plotter {
+    /// The key field and the attributes, which say nothing about an event.
+    constants: Vec<String>,
+    /// By type and sensor.
+    sources: BTreeMap<(String, String), Source>,
+    series: usize,
+    points: usize,
+}
+
+#[derive(Default)]
+struct Source {
+    /// By field, the times and values that have not been sent.
+    points: HashMap<String, (Vec<f64>, Vec<f64>)>,
+    latest_ms: Option<i64>,
+    unsent: Option<(Arc<Shape>, Vec<Value>)>,
+}
+
+impl Plotter {
+    pub(super) fn new(constants: Vec<String>) -> Self {
+        Self { constants, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, event: &Reading, values: &[Value]) {
+        let Some(shape) = &event.shape else { return };
+        let fields = || shape.fields.iter().map(String::as_str).zip(values);
+        let named = |wanted| fields().find(|(name, value)| *name == wanted && !value.is_null());
+        let sensor = SENSOR_FIELDS.into_iter().find_map(named);
+        let key = (shape.ty.clone(), sensor.map_or_else(String::new, |(_, it)| text_of(it)));
+        if self.series >= MAX_SERIES && !self.sources.contains_key(&key) {
+            return;
+        }
+        let (source, time_ms) = (self.sources.entry(key).or_default(), event.time.millis());
+        if source.latest_ms <= Some(time_ms) {
+            source.latest_ms = Some(time_ms);
+            source.unsent = Some((shape.clone(), values.to_vec()));
+        }
+
+        let is_measured =
+            |name| !SENSOR_FIELDS.contains(&name) && !is_constant(&self.constants, name);
+        let number = |value: &Value| value.as_bool().map(f64::from).or(number_in(value, shape));
+        let mut numbers = fields()
+            .filter(|(name, value)| is_measured(name) && !is_time(name, value, time_ms))
+            .filter_map(|(name, value)| Some((name, number(value).filter(|it| it.is_finite())?)))
+            .peekable();
+        let occurrence = numbers.peek().is_none().then_some(("", 1.0));
+        for (name, number) in numbers.chain(occurrence) {
+            if self.series < MAX_SERIES && !source.points.contains_key(name) {
+                source.points.insert(name.to_owned(), Default::default());
+                self.series += 1;
+            }
+            if let Some((times_ms, values)) = source.points.get_mut(name) {
+                times_ms.push(time_ms as f64);
+                values.push(number);
+                self.points += 1;
+            }
+        }
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        self.points > 0
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.points >= FULL_POINTS
+    }
+
+    /// All that has been added since the last call.
+    pub(super) fn take(&mut self, caught_up: bool) -> ReadSeriesResponse {
+        let mut response = ReadSeriesResponse { caught_up, ..ReadSeriesResponse::default() };
+        for ((ty, sensor), source) in &mut self.sources {
+            let news = source.points.iter_mut().filter(|(_, (times_ms, _))| !times_ms.is_empty());
+            response.series.extend(news.map(|(field, (times_ms, values))| Series {
+                r#type: ty.clone(),
+                sensor: sensor.clone(),
+                field: field.clone(),
+                times_ms: take(times_ms),
+                values: take(values),
+            }));
+            let Some((time_ms, (shape, values))) = source.latest_ms.zip(source.unsent.take())
+            else {
+                continue;
+            };
+            let fields = shape.fields.iter().zip(&values);
+            let fields = fields
+                .filter(|(name, _)| !is_constant(&self.constants, name))
+                .filter(|(name, value)| !is_time(name, value, time_ms))
+                .map(|(name, value)| Field { name: name.clone(), value: Some(to_wire(value)) });
+            let (r#type, sensor) = (ty.clone(), sensor.clone());
+            response.latest.push(Latest { r#type, sensor, time_ms, fields: fields.collect() });
+        }
+        self.points = 0;
+        response
+    }
+}
+
+fn is_constant(constants: &[String], field: &str) -> bool {
+    constants.iter().any(|constant| constant.eq_ignore_ascii_case(field))
+}
+
+/// A file's time column is a field too. Under another name, a small number may equal it by chance.
+fn is_time(field: &str, value: &Value, time_ms: i64) -> bool {
+    let number = value.as_double().filter(|it| *it > 1e8 || field.eq_ignore_ascii_case("time"));
+    number.is_some_and(|number| {
+        [1e3, 1.0, 1e-3, 1e-6].iter().any(|to_ms| (number * to_ms - time_ms as f64).abs() <= 1.0)
+    })
+}

@@ -1,0 +1,56 @@
+//! The time on the replay clock, which is the watermark of the last batch of events.
+
+use futures_util::StreamExt;
+use portent_proto::event::v1::{EventLog, event_entry};
+use portent_runtime::Platform;
+use portent_runtime::streams::EVENTS;
+use prost::Message;
+use tokio::sync::Mutex;
+use tonic::Status;
+
+use super::view::end_of;
+use crate::status::from_bus;
+
+/// Enough messages for a few changes in every partition.
+const LOOK_BACK: u64 = 1_024;
+
+/// The stream's end when it was last read, and the time then.
+#[derive(Default)]
+pub(super) struct ReplayClock(Mutex<(u64, Option<i64>)>);
+
+impl ReplayClock {
+    pub(super) async fn time(&self, platform: &Platform) -> Result<Option<i64>, Status> {
+        let mut known = self.0.lock().await;
+        let end = end_of(platform, EVENTS).await?;
+        // Changes to the rules carry no watermark, so the last may be some way back.
+        let mut length = 1;
+        while end > known.0 {
+            let start = end.saturating_sub(length).max(known.0);
+            let time_ms = latest_between(platform, start, end).await?;
+            if time_ms.is_some() || start == known.0 || length >= LOOK_BACK {
+                *known = (end, known.1.max(time_ms));
+            }
+            length *= 4;
+        }
+        Ok(known.1)
+    }
+}
+
+async fn latest_between(platform: &Platform, after: u64, end: u64) -> Result<Option<i64>, Status> {
+    let (mut messages, mut time_ms) = (platform.bus().read(&EVENTS.all(), after + 1), None);
+    while let Some(message) = messages.next().await.transpose().map_err(from_bus)? {
+        time_ms = time_ms.max(watermark(message.payload));
+        if message.sequence >= end {
+            break;
+        }
+    }
+    Ok(time_ms)
+}
+
+fn watermark(payload: bytes::Bytes) -> Option<i64> {
+    let entries = EventLog::decode(payload).unwrap_or_default().entries;
+    entries.into_iter().rev().find_map(|entry| match entry.kind? {
+        event_entry::Kind::Batch(batch) => Some(batch.watermark?.time_ms),
+        event_entry::Kind::Change(_) => None,
+    })
+}

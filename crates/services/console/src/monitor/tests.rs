@@ -1,0 +1,118 @@
+use std::io::Cursor;
+
+use portent_event::Readings;
+use portent_formats::{ReadOptions, ReadingReader};
+use portent_proto::TableWriter;
+use portent_proto::event::v1::{EventBatch, EventEntry, EventLog, event_entry};
+use portent_proto::forecast::v1::report::Kind;
+use portent_proto::forecast::v1::{Forecast, ForecastLog, Outcome, Report};
+use portent_runtime::streams::{EVENTS, partition_of};
+
+use super::*;
+use crate::changes::Changes;
+use crate::testing::{installation, publish};
+
+async fn console() -> Console {
+    let (platform, _) = installation().await;
+    let (changes, follower) = Changes::open(platform.clone());
+    tokio::spawn(follower.run());
+    Console::new(platform, changes, Default::default())
+}
+
+/// Stores one event of type `Gps`. The fields are JSON without its braces.
+async fn store(console: &Console, entity: &str, time_ms: i64, fields: &str, is_roll_call: bool) {
+    let line = format!(r#"{{"type":"Gps","time":{time_ms},"vehicle":"{entity}",{fields}}}"#);
+    let mut reader =
+        ReadingReader::new(Cursor::new(line), &ReadOptions::default(), Some("vehicle"));
+    let (mut readings, mut table) = (Readings::default(), TableWriter::default());
+    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
+        readings.iter().for_each(|(reading, values)| table.push(reading, values));
+    }
+    let batch = EventBatch { events: Some(table.take()), is_roll_call, ..Default::default() };
+    let entries = vec![EventEntry { kind: Some(event_entry::Kind::Batch(batch)), retired: None }];
+    let subject = EVENTS.subject(partition_of(entity, console.platform.partitions()), "semantic");
+    publish(&console.platform, &subject, EventLog { entries }).await;
+}
+
+/// Each entity's name, time and latitude, and the next cursor.
+async fn entities(console: &Console, cursor: u64) -> (Vec<(String, i64, Option<f64>)>, u64) {
+    // The clock is paused, so this returns once the views have nothing left to do.
+    tokio::time::sleep(Duration::from_millis(1)).await;
+    let request = Request::new(ListEntitiesRequest { cursor });
+    let listed = console.list_entities(request).await.unwrap().into_inner();
+    let row = |it: Entity| (it.name, it.heard_ms.unwrap(), it.position.map(|it| it.latitude));
+    let mut rows = Vec::from_iter(listed.entities.into_iter().map(row));
+    rows.sort_by(|a, b| a.0.cmp(&b.0));
+    (rows, listed.cursor)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entity_is_at_its_latest_sound_position_and_a_cursor_gives_only_news() {
+    let console = console().await;
+    store(&console, "T1", 20, r#""lat":57,"lon":11"#, false).await;
+    store(&console, "T1", 10, r#""lat":50,"lon":11"#, false).await;
+    store(&console, "T1", 30, r#""lat":999,"lon":11"#, false).await;
+    store(&console, "T2", 30, r#""Latitude":"1.5","Longitude":2"#, false).await;
+    store(&console, "Silent", 30, r#""seconds":60"#, true).await;
+    let (rows, _) = entities(&console, 0).await;
+    assert_eq!(rows, [("T1".into(), 30, Some(57.0)), ("T2".into(), 30, Some(1.5))]);
+
+    store(&console, "T1", 40, r#""speed":1"#, false).await;
+    let (_, cursor) = entities(&console, 0).await;
+    store(&console, "T3", 50, r#""speed":1"#, false).await;
+    assert_eq!(entities(&console, cursor).await.0, [("T3".into(), 50, None)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_series_has_one_entitys_numbers_from_the_past_and_then_live() {
+    let console = console().await;
+    store(&console, "T1", 10, r#""mac":"A","speed":5,"open":true,"note":"x""#, false).await;
+    store(&console, "T2", 10, r#""mac":"A","speed":6"#, false).await;
+    store(&console, "T1", 20, r#""mac":"B","note":"x""#, false).await;
+    let request = ReadSeriesRequest { entity: Some("T1".into()), ..Default::default() };
+    let mut responses = console.read_series(Request::new(request)).await.unwrap().into_inner();
+    let mut next = async || {
+        let response = responses.next().await.unwrap().unwrap();
+        assert!(response.caught_up);
+        let line =
+            |it: Series| format!("{} {} {:?} {:?}", it.sensor, it.field, it.times_ms, it.values);
+        let mut lines = Vec::from_iter(response.series.into_iter().map(line));
+        lines.sort();
+        lines
+    };
+    assert_eq!(next().await, ["A open [10.0] [1.0]", "A speed [10.0] [5.0]", "B  [20.0] [1.0]"]);
+    store(&console, "T1", 30, r#""mac":"A","speed":7"#, false).await;
+    assert_eq!(next().await, ["A speed [30.0] [7.0]"]);
+    assert!(next().await.is_empty(), "a heartbeat repeats nothing");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_series_goes_on_from_a_cursor() {
+    let console = console().await;
+    let first_after = async |cursor| {
+        let request = ReadSeriesRequest { entity: Some("T1".into()), cursor, ..Default::default() };
+        console.read_series(Request::new(request)).await?.into_inner().next().await.unwrap()
+    };
+    store(&console, "T1", 10, r#""speed":5"#, false).await;
+    let cursor = first_after(0).await.unwrap().cursor;
+    store(&console, "T1", 20, r#""speed":6"#, false).await;
+    assert_eq!(first_after(cursor).await.unwrap().series[0].values, [6.0]);
+    assert_eq!(first_after(99).await.unwrap_err().code(), tonic::Code::OutOfRange);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_open_attempt_has_its_latest_forecast_and_the_likeliest_comes_first() {
+    let console = console().await;
+    let report = |attempt, kind| Report { attempt, kind: Some(kind), ..Report::default() };
+    let chance = |probability| Kind::Forecast(Forecast { probability, ..Forecast::default() });
+    let reports = vec![
+        report(1, chance(0.9)),
+        report(2, chance(0.5)),
+        report(3, chance(0.7)),
+        report(1, chance(0.2)),
+        report(3, Kind::Outcome(Outcome::default())),
+    ];
+    publish(&console.platform, "forecasts.0", ForecastLog { reports }).await;
+    let listed = console.list_forecasts(Request::new(ListForecastsRequest {})).await.unwrap();
+    assert_eq!(listed.into_inner().forecasts, [report(2, chance(0.5)), report(1, chance(0.2))]);
+}

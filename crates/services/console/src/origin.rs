@@ -1,0 +1,85 @@
+//! Keeps other sites' pages from using the API through an operator's browser.
+
+use std::net::IpAddr;
+
+use axum::http::Uri;
+use tonic::service::Interceptor;
+use tonic::{Request, Status};
+
+/// The addresses, with a host name, that operators open the page at.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Console")]
+pub(crate) struct Origins {
+    /// A URL with a host name that the page is opened at, as in https://portent.example [repeatable]
+    #[arg(long = "page-url", env = "PORTENT_PAGE_URL", value_name = "URL")]
+    #[arg(value_delimiter = ',', value_parser = origin_of)]
+    named: Vec<String>,
+}
+
+/// As a browser writes it in the `Origin` header.
+fn origin_of(url: &str) -> Result<String, &'static str> {
+    let url = url.trim().to_lowercase().parse::<Uri>().unwrap_or_default();
+    match (url.scheme_str(), url.host(), url.port_u16()) {
+        (Some(scheme @ "http"), Some(host), None | Some(80))
+        | (Some(scheme @ "https"), Some(host), None | Some(443)) => {
+            Ok(format!("{scheme}://{host}"))
+        }
+        (Some(scheme @ ("http" | "https")), Some(host), Some(port)) => {
+            Ok(format!("{scheme}://{host}:{port}"))
+        }
+        _ => Err("expected a URL that starts with http:// or https://"),
+    }
+}
+
+impl Origins {
+    /// That a page calls its own host proves nothing if the host has a name, since whoever owns a
+    /// name can point it here.
+    fn admits(&self, origin: &str, host: Option<&str>) -> bool {
+        let url = origin.parse::<Uri>().unwrap_or_default();
+        let is_own = url.authority().is_some_and(|it| Some(it.as_str()) == host);
+        let name = url.host().unwrap_or_default().trim_matches(['[', ']']);
+        is_own && (name == "localhost" || name.parse::<IpAddr>().is_ok())
+            || self.named.iter().any(|named| named == origin)
+    }
+}
+
+impl Interceptor for Origins {
+    /// Browsers send an origin with every call, and other clients send none.
+    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
+        let header = |name| request.metadata().get(name).map(|it| it.to_str().unwrap_or_default());
+        match header("origin") {
+            Some(origin) if !self.admits(origin, header("host")) => {
+                Err(Status::permission_denied(format!(
+                    "the console takes no calls from a page at {origin}; if that is its own \
+                     address, start it with --page-url {origin}"
+                )))
+            }
+            _ => Ok(request),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_is_admitted_by_its_own_address_or_by_a_name_that_was_given() {
+        let given = ["HTTPS://Portent.example:443/console/", "http://plant:7400"];
+        let origins = Origins { named: given.map(|url| origin_of(url).unwrap()).into() };
+        for (origin, host, is_admitted) in [
+            ("http://127.0.0.1:7400", "127.0.0.1:7400", true),
+            ("http://[::1]:7400", "[::1]:7400", true),
+            ("http://localhost:8080", "localhost:8080", true),
+            ("https://portent.example", "console:7400", true),
+            ("http://plant:7400", "plant:7400", true),
+            ("http://other.example:7400", "other.example:7400", false),
+            ("http://127.0.0.1:8080", "127.0.0.1:7400", false),
+            ("http://portent.example", "portent.example", false),
+            ("null", "127.0.0.1:7400", false),
+        ] {
+            assert_eq!(origins.admits(origin, Some(host)), is_admitted, "{origin}");
+        }
+        assert!(origin_of("portent.example").is_err());
+    }
+}

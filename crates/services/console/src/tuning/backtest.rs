@@ -1,0 +1,55 @@
+//! Tries a draft on a data set.
+
+use std::collections::BTreeMap;
+
+use portent_engine::{Engine, Output};
+use portent_event::{Batch, Period};
+use portent_proto::console::v1::{BacktestRequest, BacktestResponse};
+use portent_proto::control::v1 as control;
+use portent_runtime::Platform;
+use portent_tune::{History, RuleSet, Scoring};
+use tonic::Status;
+
+use super::datasets;
+use crate::limits::Turn;
+
+pub(super) async fn run(
+    platform: &Platform,
+    BacktestRequest { draft, dataset, rule, kind, tolerance_ms }: BacktestRequest,
+) -> Result<BacktestResponse, Status> {
+    let turn = Turn::for_dataset().await;
+    let (dataset, table) = datasets::events_of(platform, &dataset).await?;
+    let (draft, mut scoring) = (draft.unwrap_or_default(), Scoring::default());
+    let given = |text: String| Some(text).filter(|text| !text.is_empty());
+    (scoring.rule, scoring.kind) = (given(rule), given(kind));
+    scoring.tolerance = Period::from_millis(tolerance_ms.into());
+    turn.run(move || {
+        let (variables, key_field) = (draft.variables, dataset.key_field.clone());
+        let options = control::RuleSet { variables, key_field, ..Default::default() }.options();
+        let rules = RuleSet::new(draft.source, &options)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let events = table.into_events(rules.schemas());
+        let events = events.map_err(|error| Status::data_loss(error.to_string()))?;
+
+        let mut response =
+            BacktestResponse { matches: count(&rules, &events), ..Default::default() };
+        let history = History { events: &events, labels: &dataset.truth(&scoring) };
+        match portent_tune::backtest(&rules, history, &scoring) {
+            Ok(scores) => response.json = serde_json::json!(scores).to_string(),
+            Err(error) => response.unscored = error.to_string(),
+        }
+        Ok(response)
+    })
+    .await?
+}
+
+fn count(rules: &RuleSet, events: &Batch) -> BTreeMap<String, u64> {
+    let program = rules.program();
+    let mut counts = BTreeMap::from_iter(program.reporting_rules().map(|rule| (rule, 0)));
+    Engine::new(program, &Default::default()).handle_batch(events, &mut |output| {
+        if let Output::Match(row) = output {
+            counts.entry(row.rule).and_modify(|count| *count += 1);
+        }
+    });
+    counts.into_iter().map(|(rule, count)| (program.rule_name(rule).to_owned(), count)).collect()
+}

@@ -1,0 +1,108 @@
+//! Reads users' files of events and of labels.
+
+use std::fmt::Display;
+use std::io::Cursor;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use portent_catalog::{Catalog, Enricher};
+use portent_event::Readings;
+use portent_formats::{BadLine, ReadError, ReadOptions, ReadingReader};
+use portent_proto::console::v1::File;
+use portent_proto::tuning::v1::Label;
+use portent_tune::{Labels, RuleSet};
+use tonic::Status;
+
+use super::capture::MAX_EVENTS;
+
+/// The largest file of events or labels that the API takes.
+pub const MAX_FILE_BYTES: usize = 32 << 20;
+
+/// A small file may unpack to any size.
+const MAX_ROWS_AND_VALUES: usize = 24_000_000;
+const MAX_BAD_LINES: usize = 10_000;
+const MAX_READING_TIME: Duration = Duration::from_secs(120);
+
+/// The file's events in time order, as the rules would see them, and what to say of it.
+pub(super) fn events(
+    file: File,
+    key_field: &str,
+    catalog: Arc<Catalog>,
+    skips_bad_lines: bool,
+) -> Result<(Readings, Vec<String>), Status> {
+    let mut options = options(&file)?;
+    (options.sort, options.sort_limit) = (true, Some(MAX_ROWS_AND_VALUES));
+    let key = Some(key_field).filter(|field| !field.is_empty());
+    let mut reader = ReadingReader::new(Cursor::new(file.content), &options, key);
+    let (mut enricher, mut events) = (Enricher::new(catalog), Readings::default());
+    let (mut readings, mut bad_lines, mut skipped) = (Readings::default(), vec![], vec![]);
+    let started = Instant::now();
+    while reader.read(&mut readings, &mut bad_lines).map_err(unreadable)? {
+        skipped.append(&mut bad_lines);
+        match skipped.first() {
+            Some(BadLine { line, reason, .. })
+                if !skips_bad_lines || skipped.len() > MAX_BAD_LINES =>
+            {
+                return Err(Status::invalid_argument(format!("line {line}: {reason}")));
+            }
+            _ => enricher.apply(&readings, &mut events, &mut Vec::new()),
+        }
+        if events.len() > MAX_EVENTS || started.elapsed() > MAX_READING_TIME {
+            let message = format!("the file is too large; a data set may have {MAX_EVENTS} events");
+            return Err(Status::resource_exhausted(message));
+        }
+    }
+    if events.iter().all(|(event, _)| event.shape.is_none()) {
+        return Err(Status::invalid_argument("the file has no events"));
+    }
+    let mut warnings = reader.take_warnings();
+    warnings.extend(skipped.first().map(|BadLine { line, reason, .. }| {
+        format!("bad lines were skipped: {}, starting with line {line}: {reason}", skipped.len())
+    }));
+    if key.is_some() && events.iter().all(|(event, _)| event.entity.is_empty()) {
+        warnings.push(format!("the file has no `{key_field}`, so its events share one entity"));
+    }
+    Ok((events, warnings))
+}
+
+/// The file's labels, and what to say of it.
+pub(super) fn labels(file: File, key_field: String) -> Result<(Vec<Label>, Vec<String>), Status> {
+    // A data set belongs to no rules, so only the key field tells the entity's column.
+    let mut settings = portent_epl::Options::default();
+    settings.key_field = Some(key_field).filter(|field| !field.is_empty());
+    let options = options(&file)?;
+    let read = RuleSet::new("", &settings)
+        .and_then(|rules| Labels::read(Cursor::new(file.content), &rules, &options));
+    match read {
+        Ok(read) => Ok((read.items.into_iter().map(Label::from).collect(), read.warnings)),
+        Err(portent_tune::Error::LabelFile(cause)) => Err(unreadable(cause)),
+        Err(other) => Err(Status::invalid_argument(other.to_string())),
+    }
+}
+
+fn unreadable(error: ReadError) -> Status {
+    let place = error.line().map(|line| format!("line {line}: ")).unwrap_or_default();
+    Status::invalid_argument(format!("{place}{error}"))
+}
+
+fn options(file: &File) -> Result<ReadOptions, Status> {
+    if file.content.len() > MAX_FILE_BYTES {
+        let most = MAX_FILE_BYTES >> 20;
+        return Err(Status::resource_exhausted(format!("a file may have {most} MiB; gzip it")));
+    }
+    let mut options = ReadOptions::default();
+    options.time_field = given("the time field", &file.time_field)?;
+    options.time_unit = given("the time unit", &file.time_unit)?;
+    options.time_zone = given("the time zone", &file.time_zone)?;
+    options.type_field = given("the type field", &file.type_field)?;
+    options.date_order = given("the date order", &file.date_order)?;
+    options.decimal_mark = given("the decimal mark", &file.decimal)?;
+    options.repeated_hour = given("the repeated hour", &file.repeated_hour)?;
+    Ok(options)
+}
+
+fn given<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<Option<T>, Status> {
+    let parsed = Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose();
+    parsed.map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
+}

@@ -1,0 +1,58 @@
+import type { ReactNode } from "react";
+
+import type { Alarm } from "@/gen/portent/alarm/v1/alarm_pb";
+import { amend } from "@/route";
+import { fieldsText, moment } from "@/text";
+import { EntityLink } from "@/ui/layout";
+import { Level } from "@/ui/Level";
+import { Empty } from "@/ui/states";
+import { Table } from "@/ui/Table";
+
+import { Acknowledge } from "./actions";
+import { stateText, useMarks } from "./alarm";
+
+export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }): ReactNode {
+  const marks = useMarks();
+  const state = (alarm: Alarm): string =>
+    stateText(alarm) + (marks?.has(alarm.id) ? `, marked ${marks.get(alarm.id)}` : "");
+  // By their raising, so that a row stays where it is when somebody acts on it.
+  const unique = new Map(alarms.toReversed().map((alarm) => [alarm.id, alarm]));
+  const rows = [...unique.values()].sort(
+    (a, b) => Number(b.timeMs - a.timeMs) || a.id.localeCompare(b.id),
+  );
+  return (
+    <Table
+      label="Alarms"
+      rows={rows}
+      keyOf={(alarm) => alarm.id}
+      empty={<Empty title={empty} />}
+      columns={[
+        ["Level", (alarm) => <Level level={alarm.level} />],
+        ["Raised", (alarm) => moment(alarm.timeMs)],
+        ["Entity", (alarm) => <EntityLink name={alarm.entity} />],
+        ["Rule", (alarm) => alarm.rule],
+        ["State", state, "wrap"],
+        ["Values", values, "code"],
+        ["Actions", (alarm) => !alarm.warning && <Buttons alarm={alarm} />],
+      ]}
+    />
+  );
+}
+
+/** Those that the other columns do not show. */
+function values({ fields, entity }: Alarm): string {
+  return fieldsText(
+    fields.filter(
+      ({ name, value }) => name !== "level" && name !== "quantity" && value?.kind.value !== entity,
+    ),
+  );
+}
+
+function Buttons({ alarm }: { alarm: Alarm }): ReactNode {
+  return (
+    <div className="buttons">
+      <button onClick={() => amend({ alarm: alarm.id })}>Details</button>
+      <Acknowledge alarm={alarm} />
+    </div>
+  );
+}

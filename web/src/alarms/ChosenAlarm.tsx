@@ -1,0 +1,94 @@
+import { type ReactNode, useEffect } from "react";
+
+import { useAlarmChanges } from "@/api/overview";
+import { usePaged } from "@/api/queries";
+import { type Alarm, Change } from "@/gen/portent/alarm/v1/alarm_pb";
+import { AlarmView } from "@/gen/portent/console/v1/history_pb";
+import { amend, href, useRoute } from "@/route";
+import { entityName, fieldsText, moment, number } from "@/text";
+import { Dialog } from "@/ui/Dialog";
+import { Facts } from "@/ui/layout";
+import { Level } from "@/ui/Level";
+import { Empty, Loaded, Loading } from "@/ui/states";
+import { Table } from "@/ui/Table";
+
+import { Handling, Marking } from "./actions";
+import { alarmList, stateText } from "./alarm";
+import { EvidenceView } from "./EvidenceView";
+
+/** The details of the alarm that the address names, if it names one. */
+export function ChosenAlarm(): ReactNode {
+  const { alarm } = useRoute().params;
+  if (!alarm) return null;
+  return (
+    <Dialog title="Alarm" wide onClose={() => amend({ alarm: undefined })}>
+      <Details id={alarm} />
+    </Dialog>
+  );
+}
+
+function Details({ id }: { id: string }): ReactNode {
+  const trail = usePaged(["trail", id], alarmList({ id, view: AlarmView.TRAIL }));
+  useAlarmChanges(trail);
+  // The evidence is in the first update, where the search ends.
+  const { hasNextPage, isFetching, isError, fetchNextPage } = trail;
+  useEffect(() => {
+    if (hasNextPage && !isFetching && !isError) void fetchNextPage();
+  }, [hasNextPage, isFetching, isError, fetchNextPage]);
+  return (
+    <Loaded query={trail}>
+      {(updates) => {
+        const [alarm] = updates;
+        if (!alarm && trail.hasNextPage) return <Loading />;
+        if (!alarm) return <Empty title="This alarm is no longer stored" />;
+        const evidence = updates.find((it) => it.evidence)?.evidence;
+        return (
+          <>
+            <Summary alarm={alarm} />
+            <Marking alarm={alarm} />
+            <Handling alarm={alarm} />
+            <h3>Evidence</h3>
+            {!evidence && hasNextPage ? <Loading /> : <EvidenceView evidence={evidence} />}
+            <h3>Audit trail</h3>
+            <Trail updates={updates} />
+          </>
+        );
+      }}
+    </Loaded>
+  );
+}
+
+function Summary({ alarm }: { alarm: Alarm }): ReactNode {
+  const plot = href("entity", { name: alarm.entity, at: String(alarm.timeMs) });
+  const rules = href("rules", { set: alarm.ruleSet });
+  return (
+    <Facts
+      facts={[
+        ["Level", <Level level={alarm.level} />],
+        ["Rule", alarm.rule],
+        ["Entity", <a href={plot}>{entityName(alarm.entity)}</a>],
+        ["Sensor", [alarm.sensor, alarm.quantity, alarm.key].filter(Boolean).join(" · ")],
+        ["State", stateText(alarm)],
+        ["Raised", moment(alarm.timeMs)],
+        ["Matches", number(alarm.matches)],
+        ["Rule set", <a href={rules}>{`${alarm.ruleSet}, version ${alarm.ruleSetVersion}`}</a>],
+        ["Values", <code>{fieldsText(alarm.fields)}</code>],
+      ]}
+    />
+  );
+}
+
+function Trail({ updates }: { updates: Alarm[] }): ReactNode {
+  return (
+    <Table
+      label="Audit trail"
+      rows={updates.flatMap((alarm) => alarm.update ?? [])}
+      columns={[
+        ["Time", (update) => moment(update.timeMs)],
+        ["Change", (update) => Change[update.change].toLowerCase()],
+        ["By", (update) => update.operator],
+        ["Why", (update) => [update.reason, update.note].filter(Boolean).join(": "), "wrap"],
+      ]}
+    />
+  );
+}

@@ -1,0 +1,49 @@
+/** How alarms are read and described. */
+
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { useQuery } from "@tanstack/react-query";
+
+import { api, tuning } from "@/api/clients";
+import type { ReadPage } from "@/api/queries";
+import { type Alarm, AlarmState, WarningState } from "@/gen/portent/alarm/v1/alarm_pb";
+import type { ListAlarmsRequestSchema } from "@/gen/portent/console/v1/history_pb";
+import { fieldOf } from "@/plot/useSeries";
+import { moment, SECOND } from "@/text";
+
+export type Filter = Omit<MessageInitShape<typeof ListAlarmsRequestSchema>, "$typeName">;
+export type Marks = Map<string, "true" | "false">;
+
+export function alarmList(filter: Filter): ReadPage<Alarm> {
+  return async (page, signal) => {
+    const { alarms, nextPageToken } = await api.listAlarms({ ...filter, page }, { signal });
+    return { items: alarms, nextPageToken };
+  };
+}
+
+export async function readMarks(): Promise<Marks> {
+  const { labels } = await tuning.listMarks({});
+  return new Map(labels.map((label) => [label.alarmId, label.isFalse ? "false" : "true"]));
+}
+
+/** What operators have said of alarms, by their ids. */
+export function useMarks(): Marks | undefined {
+  return useQuery({ queryKey: ["marks"], queryFn: readMarks, refetchInterval: 30 * SECOND }).data;
+}
+
+/** The sensor that showed it, where several share one alarm. */
+export function sensorOf(alarm: Alarm): string {
+  return fieldOf(alarm, "mac") ?? alarm.sensor;
+}
+
+export function stateName({ warning, state }: Alarm): string {
+  const name = warning ? `early warning ${WarningState[warning.state]}` : AlarmState[state];
+  return name.toLowerCase();
+}
+
+export function stateText(alarm: Alarm): string {
+  const { state, shelvedUntilMs, late, chattering, flood } = alarm;
+  const isShelved = state === AlarmState.SHELVED && shelvedUntilMs !== undefined;
+  const name = stateName(alarm) + (isShelved ? ` until ${moment(shelvedUntilMs)}` : "");
+  const flags = [late && "late", chattering && "chattering", flood && "in a flood"];
+  return [name, ...flags].filter(Boolean).join(", ");
+}

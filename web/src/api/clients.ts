@@ -1,0 +1,19 @@
+import { createClient } from "@connectrpc/connect";
+import { createGrpcWebTransport } from "@connectrpc/connect-web";
+
+import { ConsoleService } from "@/gen/portent/console/v1/console_pb";
+import { DemoService } from "@/gen/portent/console/v1/demo_pb";
+import { MonitorService } from "@/gen/portent/console/v1/monitor_pb";
+import { TuningService } from "@/gen/portent/console/v1/tuning_pb";
+import { MINUTE } from "@/text";
+
+const baseUrl = new URL(".", location.href).href;
+const transport = createGrpcWebTransport({ baseUrl, defaultTimeoutMs: MINUTE / 2 });
+
+export const api = createClient(ConsoleService, transport);
+export const monitor = createClient(MonitorService, transport);
+export const tuning = createClient(TuningService, transport);
+export const demo = createClient(DemoService, transport);
+
+/** For calls that read or run a whole data set, or wait for every partition. */
+export const PATIENTLY = { timeoutMs: 10 * MINUTE };

@@ -1,0 +1,32 @@
+import { unifiedMergeView } from "@codemirror/merge";
+import { EditorState } from "@codemirror/state";
+import { EditorView, lineNumbers } from "@codemirror/view";
+import { type ReactNode, useEffect, useRef } from "react";
+
+import { useIsDark } from "@/ui/hooks";
+
+import { plainLines, theme } from "./theme";
+
+/** Removed lines are struck through, above the lines that replace them. */
+export function Diff(props: { before: string; after: string }): ReactNode {
+  const [before, after] = [plainLines(props.before), plainLines(props.after)];
+  const element = useRef<HTMLDivElement>(null);
+  const isDark = useIsDark();
+  useEffect(() => {
+    if (!element.current) return;
+    const extensions = [
+      lineNumbers(),
+      theme("Differences", isDark),
+      EditorState.readOnly.of(true),
+      unifiedMergeView({
+        original: before,
+        mergeControls: false,
+        collapseUnchanged: { margin: 2 },
+      }),
+    ];
+    const view = new EditorView({ parent: element.current, doc: after, extensions });
+    return () => view.destroy();
+  }, [before, after, isDark]);
+  if (before === after) return <p className="quiet">The text is the same.</p>;
+  return <div className="editor diff" ref={element} />;
+}

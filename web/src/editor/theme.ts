@@ -1,0 +1,26 @@
+import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
+import type { Extension } from "@codemirror/state";
+import { EditorView } from "@codemirror/view";
+import { tags } from "@lezer/highlight";
+
+const highlights = HighlightStyle.define([
+  { tag: tags.keyword, class: "token-keyword" },
+  { tag: tags.comment, class: "token-comment" },
+  { tag: tags.string, class: "token-string" },
+  { tag: tags.number, class: "token-number" },
+  { tag: tags.meta, class: "token-meta" },
+]);
+
+export function theme(label: string, isDark: boolean): Extension {
+  return [
+    syntaxHighlighting(highlights),
+    EditorView.darkTheme.of(isDark),
+    EditorView.lineWrapping,
+    EditorView.contentAttributes.of({ "aria-label": label, tabindex: "0" }),
+  ];
+}
+
+/** The editor's own line ends, which the compiler's positions must count. */
+export function plainLines(text: string): string {
+  return text.replace(/\r\n?/g, "\n");
+}

@@ -1,0 +1,37 @@
+import { sensorOf } from "@/alarms/alarm";
+import { type Alarm, AlarmState } from "@/gen/portent/alarm/v1/alarm_pb";
+import type { Report } from "@/gen/portent/forecast/v1/forecast_pb";
+import type { Mark } from "@/plot/marks";
+import type { Recording } from "@/plot/useSeries";
+import { percent } from "@/text";
+
+/** From its raising to its clearing. An alarm of a sensor that has no plot goes on every plot. */
+export function alarmMarks(open: Alarm[], past: Alarm[], recording: Recording | undefined): Mark[] {
+  const sensors = new Set(recording?.tracks.map((track) => track.sensor));
+  const alarms = new Map([...past, ...open].map((alarm) => [alarm.id, alarm]));
+  return [...alarms.values()].map((alarm) => {
+    const from = Number(alarm.timeMs);
+    const isOver = alarm.state === AlarmState.CLEARED || alarm.state === AlarmState.CLOSED;
+    return {
+      from,
+      to: isOver ? Math.max(from, Number(alarm.endMs ?? alarm.timeMs)) : Infinity,
+      text: `${alarm.rule} (level ${alarm.level})`,
+      colour: `level-${alarm.level}`,
+      sensor: sensors.has(sensorOf(alarm)) ? sensorOf(alarm) : undefined,
+    };
+  });
+}
+
+/** The time in which each prediction expected its rule to fire. */
+export function forecastMarks(predictions: Report[]): Mark[] {
+  return predictions.flatMap(({ rule, kind }) => {
+    if (kind.case !== "forecast") return [];
+    return {
+      from: Number(kind.value.earliestMs),
+      to: Number(kind.value.latestMs),
+      text: `${rule} (forecast ${percent(kind.value.probability)})`,
+      colour: "forecast",
+      isDashed: true,
+    };
+  });
+}

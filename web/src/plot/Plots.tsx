@@ -1,0 +1,126 @@
+import { type ReactNode, useState } from "react";
+
+import { HOUR, MINUTE, SECOND } from "@/text";
+import { Select } from "@/ui/forms";
+import { Empty } from "@/ui/states";
+
+import type { Mark, Span } from "./marks";
+import { TimePlot } from "./TimePlot";
+import { type Recording, trackTitle } from "./useSeries";
+
+interface PlotsProps {
+  recording: Recording;
+  /** The keys of the tracks that are plotted. */
+  chosen: string[];
+  onChoose: (keys: string[]) => void;
+  marks: Mark[];
+  /** The right edge of a live plot. Without it, the plots start by showing everything. */
+  now?: number;
+  /** What a live plot starts by showing, instead of the present. */
+  start?: Span;
+  /** With this, a drag selects. Without it, a drag zooms. */
+  onSelect?: (span: Span) => void;
+}
+
+/** A fixed span, or a width that ends at the last moment. */
+type View = Span | number;
+
+const WIDTHS: [string, number][] = [
+  ["1 min", MINUTE],
+  ["10 min", 10 * MINUTE],
+  ["1 h", HOUR],
+];
+
+/** Plots that share one time axis. */
+export function Plots(props: PlotsProps): ReactNode {
+  const { recording, chosen, onChoose, marks, now, start, onSelect } = props;
+  const [view, setView] = useState<View>(start ?? (now === undefined ? Infinity : 10 * MINUTE));
+  const plotted = chosen.flatMap((key) => recording.tracks.find((it) => it.key === key) ?? []);
+  const others = recording.tracks.filter((track) => !plotted.includes(track));
+
+  const whole = extent(recording, now);
+  const span = typeof view === "number" ? lastOf(whole, view) : view;
+  const [middle, width] = [(span.from + span.to) / 2, span.to - span.from];
+  const move = (label: string, sign: string, shift: number, zoom: number): ReactNode => {
+    const [centre, half] = [middle + shift * width, Math.max((width * zoom) / 2, 5)];
+    const next = { from: centre - half, to: centre + half };
+    const isUseful = zoom > 1 ? width < whole.to - whole.from : overlap(next, whole);
+    return (
+      <button aria-label={label} title={label} onClick={() => isUseful && setView(next)}>
+        {sign}
+      </button>
+    );
+  };
+  return (
+    <>
+      <div className="fields">
+        <Select
+          label="Add a plot"
+          value=""
+          options={[
+            ["", "…"],
+            ...others.map((it): [string, string] => [it.key, trackTitle(it, recording)]),
+          ]}
+          onChange={({ target }) => onChoose([...chosen, target.value])}
+        />
+        <div className="joined" role="group" aria-label="Time span">
+          {[...(now === undefined ? [] : WIDTHS), ["All", Infinity] as const].map(([text, ms]) => (
+            <button key={text} aria-pressed={view === ms} onClick={() => setView(ms)}>
+              {text}
+            </button>
+          ))}
+        </div>
+        <div className="joined" role="group" aria-label="Move in time">
+          {move("Earlier", "←", -0.5, 1)}
+          {move("Zoom out", "−", 0, 2)}
+          {move("Zoom in", "+", 0, 0.5)}
+          {move("Later", "→", 0.5, 1)}
+        </div>
+        {now !== undefined && (
+          <span className="quiet">
+            {typeof view === "number" ? "Live. Drag to zoom." : "Paused. Pick a span to go live."}
+          </span>
+        )}
+      </div>
+      {plotted.length === 0 && <Empty title="No plot is chosen" />}
+      {plotted.map((track) => (
+        <TimePlot
+          key={track.key}
+          title={trackTitle(track, recording)}
+          track={track}
+          span={span}
+          marks={marks.filter(({ sensor }) => !sensor || sensor === track.sensor)}
+          onDrag={onSelect ?? setView}
+          onRemove={() => onChoose(chosen.filter((key) => key !== track.key))}
+        />
+      ))}
+    </>
+  );
+}
+
+function extent({ tracks }: Recording, now: number | undefined): Span {
+  const times = tracks.map((track) => track.points()[0]);
+  const to = Math.max(...times.map((it) => it.at(-1)!), now || -Infinity);
+  return { from: Math.min(...times.map((it) => it[0]!), to - SECOND), to };
+}
+
+function lastOf(whole: Span, width: number): Span {
+  return { from: Math.max(whole.from, whole.to - width), to: whole.to };
+}
+
+function overlap(a: Span, b: Span): boolean {
+  return a.from < b.to && b.from < a.to;
+}
+
+/** What to plot before the user has chosen: the sensors that are asked for, or else the first. */
+export function firstChoice({ tracks }: Recording, sensors: string[] = []): string[] {
+  const asides = ["", "battery", "thermistor", "latitude", "longitude"];
+  const measured = tracks.filter(({ field }) => !asides.includes(field));
+  const hasValue = (sensor: string): boolean =>
+    measured.some((track) => track.sensor === sensor && track.field === "value");
+  // The catalog's value stands for the raw one.
+  const main = measured.filter((it) => it.field !== "sensorValue" || !hasValue(it.sensor));
+  const wanted = main.filter((track) => track.sensor !== "" && sensors.includes(track.sensor));
+  const choice = [wanted, main, tracks].find((it) => it.length > 0) ?? [];
+  return choice.slice(0, 3).map((track) => track.key);
+}

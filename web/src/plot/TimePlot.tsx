@@ -1,0 +1,125 @@
+import { type ReactNode, useEffect, useEffectEvent, useMemo, useRef } from "react";
+import uPlot from "uplot";
+
+import { counted, moment, number } from "@/text";
+
+import { MARGIN, type Mark, paintMarks, type Span } from "./marks";
+import type { Track } from "./Track";
+import { axis, type ChartOptions, line, useChart } from "./useChart";
+
+interface TimePlotProps {
+  title: string;
+  track: Track;
+  span: Span;
+  marks: Mark[];
+  onDrag: (span: Span) => void;
+  onRemove: () => void;
+}
+
+const DAY = "{YYYY}-{MM}-{DD}";
+
+// By the distance between ticks: their text, and what is added at a new year, month or day.
+const TICKS = [
+  [864e5, DAY, null, null, null, null, null, null, 1],
+  [6e4, "{HH}:{mm}", `\n${DAY}`, null, `\n${DAY}`, null, null, null, 1],
+  [1e3, "{HH}:{mm}:{ss}", `\n${DAY}`, null, `\n${DAY}`, null, null, null, 1],
+  [1, "{mm}:{ss}.{fff}", `\n${DAY} {HH}h`, null, `\n${DAY} {HH}h`, null, null, null, 1],
+];
+
+/** A shorter drag is a click that slipped. */
+const LEAST_DRAG = 4;
+
+export function TimePlot(props: TimePlotProps): ReactNode {
+  const { title, track, span, marks, onDrag, onRemove } = props;
+  const readout = useRef<HTMLSpanElement>(null);
+  const isOccurrence = track.field === "";
+  const options = useMemo(() => optionsFor(isOccurrence), [isOccurrence]);
+  const [element, chart] = useChart(options);
+
+  const dragged = useEffectEvent(onDrag);
+  const paint = useEffectEvent((own: uPlot) => paintMarks(own, marks));
+  useEffect(() => {
+    if (!chart) return;
+    listenForDrags(chart, dragged);
+    listen(chart, paint, (text) => readout.current?.replaceChildren(text));
+  }, [chart]);
+
+  const marked = marks.map((mark) => mark.text + mark.from + mark.to).join();
+  useEffect(() => {
+    chart?.batch(() => {
+      chart.setData(track.points(), false);
+      chart.setScale("x", { min: span.from, max: span.to });
+    });
+  }, [chart, track, track.length, span.from, span.to, marked]);
+
+  const texts = [...new Set(marks.map((mark) => mark.text))].slice(0, 20);
+  const label = [`Plot of ${title}`, counted(track.length, "point"), ...texts].join(", ");
+  return (
+    <figure className="plot">
+      <figcaption>
+        <strong>{title}</strong>
+        <span className="quiet" ref={readout} />
+        <button className="plain" aria-label={`Remove the plot of ${title}`} onClick={onRemove}>
+          ✕
+        </button>
+      </figcaption>
+      <div className="chart" ref={element} role="img" aria-label={label} />
+    </figure>
+  );
+}
+
+function optionsFor(isOccurrence: boolean): ChartOptions {
+  const dots: uPlot.Series = { paths: () => null, points: { show: true, size: 6 } };
+  const values = (_: uPlot, ticks: number[]): string[] =>
+    ticks.map((tick) => (isOccurrence ? "" : number(tick)));
+  return {
+    height: isOccurrence ? 110 : 190,
+    ms: 1,
+    padding: [MARGIN, 28, 0, 0],
+    legend: { show: false },
+    cursor: { y: false, bind: { mousedown: () => null, dblclick: () => null } },
+    axes: [axis({ values: TICKS, space: 90, size: 38 }), axis({ values, size: 58, space: 26 })],
+    series: [{}, line(isOccurrence ? dots : {})],
+  };
+}
+
+function listen(chart: uPlot, paint: (chart: uPlot) => void, tell: (text: string) => void): void {
+  chart.hooks.drawAxes = [paint];
+  chart.hooks.setCursor = [
+    ({ cursor: { idx }, data }) => {
+      const [time, value] = data.map((column) => column[idx ?? -1]);
+      tell(time == null || value == null ? "" : `${number(value)} at ${moment(time)}`);
+    },
+  ];
+}
+
+/** The chart's own dragging knows only the mouse, and tablets have none. */
+function listenForDrags(chart: uPlot, onDrag: (span: Span) => void): void {
+  const { over } = chart;
+  let start: number | undefined;
+  const timeAt = ({ clientX }: PointerEvent): number => {
+    const { left, width } = over.getBoundingClientRect();
+    return chart.posToVal(Math.min(Math.max(clientX - left, 0), width), "x");
+  };
+  const spanTo = (end: number): Span => ({
+    from: Math.floor(Math.min(start ?? end, end)),
+    to: Math.ceil(Math.max(start ?? end, end)),
+  });
+  const select = ({ from, to }: Span): void => {
+    const [left, right] = [chart.valToPos(from, "x"), chart.valToPos(to, "x")];
+    chart.setSelect({ left, width: right - left, top: 0, height: over.clientHeight }, false);
+  };
+  over.onpointerdown = (event) => {
+    if (event.button !== 0) return;
+    over.setPointerCapture(event.pointerId);
+    start = timeAt(event);
+  };
+  over.onpointermove = (event) => start !== undefined && select(spanTo(timeAt(event)));
+  over.onpointerup = (event) => {
+    if (start !== undefined && chart.select.width >= LEAST_DRAG) onDrag(spanTo(timeAt(event)));
+  };
+  over.onlostpointercapture = () => {
+    start = undefined;
+    chart.setSelect({ left: 0, width: 0, top: 0, height: 0 }, false);
+  };
+}

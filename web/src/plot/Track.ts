@@ -1,0 +1,76 @@
+import type { Series } from "@/gen/portent/console/v1/monitor_pb";
+
+export function sourceKey({ type, sensor }: { type: string; sensor: string }): string {
+  return JSON.stringify([type, sensor]);
+}
+
+export function trackKey(series: { type: string; sensor: string; field: string }): string {
+  return sourceKey(series) + series.field;
+}
+
+/** One field's points, in time order. Adding to it costs no more for its being long. */
+export class Track {
+  readonly key: string;
+  readonly type: string;
+  readonly sensor: string;
+  readonly field: string;
+  length = 0;
+  private times = new Float64Array();
+  private values = new Float64Array();
+  /** How many of the points are known to be in order. */
+  private ordered = 0;
+
+  constructor(series: Pick<Series, "type" | "sensor" | "field">) {
+    this.key = trackKey(series);
+    [this.type, this.sensor, this.field] = [series.type, series.sensor, series.field];
+  }
+
+  add({ timesMs, values }: Pick<Series, "timesMs" | "values">): void {
+    const length = this.length + timesMs.length;
+    if (length > this.times.length) this.move(0, Math.ceil(length * 1.5));
+    this.times.set(timesMs, this.length);
+    this.values.set(values, this.length);
+    this.length = length;
+  }
+
+  /** The times and the values. */
+  points(): [Float64Array, Float64Array] {
+    this.sort();
+    return [this.times.subarray(0, this.length), this.values.subarray(0, this.length)];
+  }
+
+  dropOlderHalf(): void {
+    this.sort();
+    this.move(this.length >> 1, this.length - (this.length >> 1));
+  }
+
+  private move(from: number, capacity: number): void {
+    const copy = (old: Float64Array): Float64Array<ArrayBuffer> => {
+      const array = new Float64Array(capacity);
+      array.set(old.subarray(from, this.length));
+      return array;
+    };
+    [this.times, this.values] = [copy(this.times), copy(this.values)];
+    [this.length, this.ordered] = [this.length - from, this.ordered - from];
+  }
+
+  /** A backlog arrives after later points. Only those that it goes between are moved. */
+  private sort(): void {
+    const { times, values, length } = this;
+    let start = Math.max(this.ordered, 1);
+    while (start < length && times[start - 1]! <= times[start]!) start++;
+    this.ordered = length;
+    if (start >= length) return;
+
+    const earliest = times.subarray(start, length).reduce((a, b) => Math.min(a, b));
+    while (start > 0 && times[start - 1]! > earliest) start--;
+    const order = Array.from({ length: length - start }, (_, index) => start + index);
+    order.sort((a, b) => times[a]! - times[b]!);
+    for (const array of [values, times]) {
+      array.set(
+        order.map((index) => array[index]!),
+        start,
+      );
+    }
+  }
+}

@@ -1,0 +1,48 @@
+import { type RefObject, useEffect, useRef, useState } from "react";
+import uPlot from "uplot";
+
+import { colour } from "@/ui/hooks";
+
+export type ChartOptions = Omit<uPlot.Options, "width">;
+
+/** A chart as wide as its element. It is made anew when the options change. */
+export function useChart(options: ChartOptions): [RefObject<HTMLDivElement | null>, uPlot?] {
+  const element = useRef<HTMLDivElement>(null);
+  const [chart, setChart] = useState<uPlot>();
+  useEffect(() => {
+    const parent = element.current!;
+    const size = (): { width: number; height: number } => ({
+      width: Math.max(parent.clientWidth, 200),
+      height: options.height,
+    });
+    const own = new uPlot({ ...options, ...size() }, undefined, parent);
+    const resizes = new ResizeObserver(() => own.setSize(size()));
+    resizes.observe(parent);
+    const scheme = matchMedia("(prefers-color-scheme: dark)");
+    const repaint = (): void => own.redraw();
+    scheme.addEventListener("change", repaint);
+    setChart(own);
+    return () => {
+      scheme.removeEventListener("change", repaint);
+      resizes.disconnect();
+      own.destroy();
+    };
+  }, [options]);
+  return [element, chart];
+}
+
+export function axis(own: uPlot.Axis = {}): uPlot.Axis {
+  return {
+    font: "11px system-ui, sans-serif",
+    labelFont: "12px system-ui, sans-serif",
+    stroke: () => colour("quiet"),
+    grid: { stroke: () => colour("line"), width: 1 },
+    ticks: { show: false },
+    ...own,
+  };
+}
+
+export function line(own: uPlot.Series = {}): uPlot.Series {
+  const accent = (): string => colour("accent");
+  return { stroke: accent, width: 1.5, ...own, points: { fill: accent, ...own.points } };
+}

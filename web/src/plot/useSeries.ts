@@ -1,0 +1,135 @@
+import { useEffect, useRef, useState } from "react";
+
+import { monitor } from "@/api/clients";
+import { isPassing } from "@/api/errors";
+import type { Latest, ReadSeriesResponse } from "@/gen/portent/console/v1/monitor_pb";
+import { byName, SECOND, valueText } from "@/text";
+import { useIsVisible } from "@/ui/hooks";
+
+import { sourceKey, Track, trackKey } from "./Track";
+
+/** What one entity has sent. */
+export interface Recording {
+  tracks: Track[];
+  /** By `sourceKey`. */
+  latest: Map<string, Latest>;
+  isCaughtUp: boolean;
+  cursor: bigint;
+  /** Of a data set: the entity that is shown, and all that it has. */
+  entity: string;
+  entities: string[];
+}
+
+/** About 200 MB. Beyond it, a page that stays open forgets the older half. */
+const MAX_POINTS = 8_000_000;
+
+/** A live stream is never silent for this long, unless the connection has died unnoticed. */
+const SILENCE = 10 * SECOND;
+
+const NOTHING: Recording = {
+  tracks: [],
+  latest: new Map(),
+  isCaughtUp: false,
+  cursor: 0n,
+  entity: "",
+  entities: [],
+};
+
+interface Series {
+  data: Recording | undefined;
+  error: unknown;
+}
+
+/** Follows an entity, or reads it from a data set. Use a React key to change to another. */
+export function useSeries(entity: string | undefined, dataset?: string): Series {
+  const [series, setSeries] = useState<Series>({ data: undefined, error: null });
+  // A browser has six connections for all its tabs, so a hidden one gives up its stream.
+  const isWanted = useIsVisible() || dataset !== undefined;
+  const read = useRef(NOTHING);
+  useEffect(() => {
+    if (!isWanted) return;
+    const done = new AbortController();
+    void follow({ entity, dataset }, read, done.signal, setSeries);
+    return () => done.abort();
+  }, [entity, dataset, isWanted]);
+  return series;
+}
+
+async function follow(
+  request: { entity?: string; dataset?: string },
+  read: { current: Recording },
+  done: AbortSignal,
+  update: (change: (series: Series) => Series) => void,
+): Promise<void> {
+  while (!done.aborted) {
+    const silence = new AbortController();
+    const options = { signal: AbortSignal.any([done, silence.signal]), timeoutMs: 0 };
+    const { cursor } = read.current;
+    if (cursor === 0n) read.current = NOTHING;
+    let timer: ReturnType<typeof setTimeout> | undefined;
+    try {
+      for await (const response of monitor.readSeries({ ...request, cursor }, options)) {
+        if (done.aborted) return;
+        const data = (read.current = extend(read.current, response));
+        // What was shown before stays, until as much has been read again.
+        const isFresh = data.isCaughtUp || cursor > 0n;
+        update((old) => (isFresh || !old.data?.isCaughtUp ? { data, error: null } : old));
+        clearTimeout(timer);
+        timer = setTimeout(() => silence.abort("the readings have stopped coming"), SILENCE);
+      }
+      return;
+    } catch (error) {
+      if (done.aborted) return;
+      // After a failure, the installation may be another, whose cursors start over.
+      read.current = NOTHING;
+      update(({ data }) => ({ data, error }));
+      if (request.dataset !== undefined && !isPassing(error)) return;
+      await new Promise((resolve) => setTimeout(resolve, SECOND));
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+}
+
+function extend(old: Recording, response: ReadSeriesResponse): Recording {
+  const tracks = new Map(old.tracks.map((track) => [track.key, track]));
+  for (const series of response.series) {
+    const track = tracks.get(trackKey(series)) ?? new Track(series);
+    tracks.set(track.key, track);
+    track.add(series);
+  }
+  const all = [...tracks.values()].sort((a, b) => byName(a.key, b.key));
+  if (all.reduce((sum, track) => sum + track.length, 0) > MAX_POINTS) {
+    all.forEach((track) => track.dropOlderHalf());
+  }
+  const latest = new Map(old.latest);
+  for (const event of response.latest) {
+    const known = latest.get(sourceKey(event));
+    if (!known || known.timeMs <= event.timeMs) latest.set(sourceKey(event), event);
+  }
+  return {
+    tracks: all,
+    latest,
+    isCaughtUp: response.caughtUp,
+    cursor: response.cursor,
+    entity: response.entity || old.entity,
+    entities: response.entities.length > 0 ? response.entities : old.entities,
+  };
+}
+
+/** A field of an event as text, unless it is missing or null. */
+export function fieldOf(
+  latest: Pick<Latest, "fields"> | undefined,
+  name: string,
+): string | undefined {
+  const value = latest?.fields.find((field) => field.name === name)?.value;
+  return value?.kind.case === undefined ? undefined : valueText(value);
+}
+
+/** Such as `fuel · value (l)`, with the catalog's name for the sensor if it has one. */
+export function trackTitle(track: Track, { latest }: Recording): string {
+  const event = latest.get(sourceKey(track));
+  const source = fieldOf(event, "sensor") ?? (track.sensor || track.type);
+  const unit = track.field === "value" ? fieldOf(event, "unit") : undefined;
+  return [source, track.field].filter(Boolean).join(" · ") + (unit ? ` (${unit})` : "");
+}

@@ -1,0 +1,106 @@
+import { useQuery } from "@tanstack/react-query";
+import { type ReactNode, useState } from "react";
+
+import { api, PATIENTLY } from "@/api/clients";
+import { queries } from "@/api/queries";
+import { Diff } from "@/editor/Diff";
+import { Effect } from "@/gen/portent/console/v1/rules_pb";
+import type { Receipt } from "@/gen/portent/console/v1/version_pb";
+import { counted } from "@/text";
+import { type Entries, Form, Input } from "@/ui/forms";
+import { Loaded } from "@/ui/states";
+import { Table } from "@/ui/Table";
+
+import { fullText, type Rules, type RuleSet } from "./ruleSets";
+
+const SHADOW = ":shadow";
+
+/** An operator should not wait long for a partition that is down. The change is stored anyway. */
+export const WAIT = { waitMs: 15_000 };
+
+const EFFECTS: Record<Effect, string> = {
+  [Effect.UNSPECIFIED]: "",
+  [Effect.KEPT]: "keeps its state",
+  [Effect.RESET]: "starts afresh",
+  [Effect.ADDED]: "is new",
+  [Effect.REMOVED]: "is removed",
+  [Effect.MODEL_RESET]: "keeps its state, and loses its forecast model",
+};
+
+interface DeployProps {
+  draft: Rules;
+  set: RuleSet;
+  onDeployed: (receipt: Receipt | undefined, isShadow: boolean) => void;
+  onClose: () => void;
+}
+
+export function Deploy({ draft, set, onDeployed, onClose }: DeployProps): ReactNode {
+  // The version that the differences were shown against, whatever is deployed meanwhile.
+  const [present] = useState(set);
+  const deploy = async (entries: Entries): Promise<void> => {
+    const isShadow = entries.isChecked("shadow");
+    const target = isShadow
+      ? { name: present.name + SHADOW }
+      : { name: present.name, baseVersion: present.version };
+    const options = { ...WAIT, note: entries.text("note") };
+    const { receipt } = await api.applyRuleSet({ ...target, draft, options }, PATIENTLY);
+    // The editor falls back on the set's text, so that must be the new one first.
+    await queries.invalidateQueries({ queryKey: ["rule-set"] });
+    onDeployed(receipt, isShadow);
+  };
+  return (
+    <>
+      <Preview present={present} next={draft} />
+      <Form action="Deploy" run={deploy} onDone={onClose}>
+        <Input label="Note" name="note" size={40} data-first />
+        {!present.name.endsWith(SHADOW) && (
+          <Input
+            label="In shadow: run it beside the set, and raise no alarms"
+            name="shadow"
+            type="checkbox"
+          />
+        )}
+      </Form>
+    </>
+  );
+}
+
+/** What other rules would change in a set's text, and in its state. */
+export function Preview({ present, next }: { present: RuleSet; next: Rules }): ReactNode {
+  const { source, variables } = next;
+  const effects = useQuery({
+    queryKey: ["effects", present.name, source, variables],
+    queryFn: () => api.validateRuleSet({ name: present.name, draft: { source, variables } }),
+    gcTime: 0,
+  });
+  return (
+    <>
+      <Diff before={fullText(present)} after={fullText(next)} />
+      <Loaded query={effects}>
+        {({ effects: all }) => {
+          const changed = all.filter(({ effect }) => effect !== Effect.KEPT);
+          const kept = all.filter(({ effect }) => effect === Effect.KEPT).map((it) => it.rule);
+          return (
+            <>
+              <Table
+                label="Effects"
+                rows={changed}
+                columns={[
+                  ["Rule", (it) => it.rule],
+                  ["Effect", (it) => EFFECTS[it.effect]],
+                  ["Because", (it) => it.reason, "wrap"],
+                ]}
+              />
+              {kept.length > 0 && (
+                <p>
+                  <strong>State is kept for {counted(kept.length, "rule")}:</strong>{" "}
+                  {kept.join(", ")}
+                </p>
+              )}
+            </>
+          );
+        }}
+      </Loaded>
+    </>
+  );
+}

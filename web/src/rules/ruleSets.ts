@@ -1,0 +1,87 @@
+import { keepPreviousData, useQuery, type UseQueryResult } from "@tanstack/react-query";
+
+import { api } from "@/api/clients";
+import { isNotFound } from "@/api/errors";
+import {
+  type RuleSetSummary,
+  type ValidateRuleSetResponse,
+  type Word,
+  WordKind,
+} from "@/gen/portent/console/v1/rules_pb";
+import type { Variable } from "@/gen/portent/control/v1/control_pb";
+import { SECOND } from "@/text";
+
+export interface Rules {
+  source: string;
+  /** Values that replace those in the source. */
+  variables: Variable[];
+}
+
+/** A set that has never been deployed is empty, at version 0. */
+export interface RuleSet extends Rules {
+  name: string;
+  version: bigint;
+}
+
+export function useRuleSets(): UseQueryResult<RuleSetSummary[]> {
+  return useQuery({
+    queryKey: ["rule-sets"],
+    queryFn: async () => (await api.listRuleSets({})).ruleSets,
+    refetchInterval: 5 * SECOND,
+  });
+}
+
+/** With version 0, the present one. */
+export async function readRuleSet(name: string, version = 0n): Promise<RuleSet> {
+  try {
+    const answer = await api.getRuleSet({ name, version });
+    const { source, variables } = answer.ruleSet!;
+    return { name, version: answer.version!.number, source, variables };
+  } catch (error) {
+    if (!isNotFound(error) || version > 0) throw error;
+    return { name, version: await removedAt(name), source: "", variables: [] };
+  }
+}
+
+async function removedAt(name: string): Promise<bigint> {
+  try {
+    return (await api.listRuleSetVersions({ name, page: { size: 1 } })).versions[0]?.number ?? 0n;
+  } catch (error) {
+    if (isNotFound(error)) return 0n;
+    throw error;
+  }
+}
+
+export function useRuleSet(name: string, version = 0n): UseQueryResult<RuleSet> {
+  return useQuery({
+    queryKey: ["rule-set", name, String(version)],
+    queryFn: () => readRuleSet(name, version),
+    refetchInterval: 5 * SECOND,
+  });
+}
+
+export interface Check extends ValidateRuleSetResponse {
+  source: string;
+}
+
+/** What the compiler says of some rules. Until it has answered, what it said before. */
+export function useCheck({ source, variables }: Rules): UseQueryResult<Check> {
+  return useQuery({
+    queryKey: ["check", source, variables],
+    queryFn: async ({ signal }) => {
+      const request = { draft: { source, variables, path: "draft" }, words: true };
+      return { ...(await api.validateRuleSet(request, { signal })), source };
+    },
+    placeholderData: keepPreviousData,
+    gcTime: 0,
+  });
+}
+
+export function ruleNames(words: Word[] = []): string[] {
+  return words.filter((word) => word.kind === WordKind.RULE).map((word) => word.text);
+}
+
+/** The text with its replaced values, for comparing. */
+export function fullText({ source, variables }: Rules): string {
+  return variables.map(({ name, value }) => `// --set ${name}=${value}\n`).join("") + source;
+}

@@ -1,0 +1,88 @@
+/** How times, numbers and values are written. */
+
+import type { Field, Value } from "@/gen/portent/event/v1/value_pb";
+
+type Millis = number | bigint;
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+export const timeZone = new Intl.DateTimeFormat().resolvedOptions().timeZone;
+
+// Swedish writes dates as ISO 8601 does, which nobody can misread.
+const MOMENT = new Intl.DateTimeFormat("sv", { dateStyle: "short", timeStyle: "medium" });
+const NUMBER = new Intl.NumberFormat("en", { maximumSignificantDigits: 5 });
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+/** In the browser's time zone. */
+export function moment(ms: Millis): string {
+  const date = new Date(Number(ms));
+  return Number.isNaN(date.valueOf()) ? `${ms} ms` : MOMENT.format(date);
+}
+
+export function duration(ms: Millis): string {
+  const size = Math.abs(Number(ms));
+  const write = (unit: number, name: string): string => `${Math.round(Number(ms) / unit)} ${name}`;
+  if (size >= 2 * DAY) return write(DAY, "days");
+  if (size >= 2 * HOUR) return write(HOUR, "h");
+  if (size >= 2 * MINUTE) return write(MINUTE, "min");
+  return size >= SECOND || size === 0 ? write(SECOND, "s") : write(1, "ms");
+}
+
+export function ago(ms: Millis, nowMs: Millis): string {
+  const age = Number(nowMs) - Number(ms);
+  return age < 2 * SECOND ? "now" : `${duration(age)} ago`;
+}
+
+export function number(value: number | bigint): string {
+  return (Math.abs(Number(value)) >= 1e4 ? WHOLE : NUMBER).format(value);
+}
+
+export function percent(share: number | undefined): string {
+  return share === undefined ? "–" : `${Math.round(share * 100)}%`;
+}
+
+export function counted(count: number | bigint, one: string, many = `${one}s`): string {
+  return `${number(count)} ${Number(count) === 1 ? one : many}`;
+}
+
+export function valueText(
+  value: Value | undefined,
+  write: (it: number) => string = number,
+): string {
+  const kind = value?.kind ?? { case: undefined };
+  switch (kind.case) {
+    case undefined:
+      return "null";
+    case "list":
+      return `[${kind.value.items.map((item) => valueText(item, write)).join(", ")}]`;
+    case "number":
+      return write(kind.value);
+    default:
+      return String(kind.value);
+  }
+}
+
+export function fieldsText(fields: Field[], write?: (it: number) => string): string {
+  return fields.map(({ name, value }) => `${name}=${valueText(value, write)}`).join("  ");
+}
+
+/** An installation without a key field has one entity, whose name is empty. */
+export function entityName(name: string): string {
+  return name === "" ? "(no entity)" : name;
+}
+
+/** The value of a `datetime-local` input. */
+export function localInput(ms: number): string {
+  const local = new Date(ms - new Date(ms).getTimezoneOffset() * MINUTE);
+  return Number.isNaN(local.valueOf()) ? "" : local.toISOString().slice(0, -1);
+}
+
+export function fromLocalInput(text: string | undefined): bigint | undefined {
+  const ms = Date.parse(text ?? "");
+  return Number.isNaN(ms) ? undefined : BigInt(ms);
+}

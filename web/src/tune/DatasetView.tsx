@@ -1,0 +1,143 @@
+import { type ReactNode, useState } from "react";
+
+import { tuning } from "@/api/clients";
+import type { Dataset, Label } from "@/gen/portent/tuning/v1/tuning_pb";
+import type { Mark, Span } from "@/plot/marks";
+import { firstChoice, Plots } from "@/plot/Plots";
+import { useSeries } from "@/plot/useSeries";
+import { amend, go, useRoute } from "@/route";
+import { entityName, moment, number } from "@/text";
+import { Dialog, Opener } from "@/ui/Dialog";
+import { Form, Select } from "@/ui/forms";
+import { Facts, Panel } from "@/ui/layout";
+import { Empty, Loaded, Loading } from "@/ui/states";
+
+import { useDataset } from "./datasets";
+import { Labels, NewLabel } from "./Labels";
+import { StartJob } from "./StartJob";
+
+export function DatasetView({ name }: { name: string }): ReactNode {
+  const { entity } = useRoute().params;
+  const [picked, setPicked] = useState<string[]>();
+  return (
+    <Loaded query={useDataset(name)}>
+      {(dataset) => (
+        <>
+          <Panel title={name} tools={<Tools dataset={dataset} />}>
+            <Facts
+              facts={[
+                ["Events", number(dataset.events)],
+                ["From", moment(dataset.firstMs)],
+                ["To", moment(dataset.lastMs)],
+                [dataset.uploaded ? "Uploaded" : "Captured", moment(dataset.timeMs)],
+              ]}
+            />
+            {dataset.startsLate && <p className="notice">Earlier events were no longer stored.</p>}
+            <Labeller
+              key={`${dataset.blob} ${entity}`}
+              {...{ dataset, entity, picked }}
+              onPick={setPicked}
+            />
+          </Panel>
+          <Labels dataset={dataset} />
+        </>
+      )}
+    </Loaded>
+  );
+}
+
+function Tools({ dataset }: { dataset: Dataset }): ReactNode {
+  const { name } = dataset;
+  return (
+    <div className="tools">
+      <Opener label="Remove…" title={`Remove ${name}`}>
+        {() => (
+          <Form
+            action="Remove"
+            run={() => tuning.removeDataset({ name })}
+            onDone={() => amend({ dataset: undefined, entity: undefined })}
+          >
+            <p>Its events and its labels are deleted for good.</p>
+          </Form>
+        )}
+      </Opener>
+      <Opener label="Tune…" title={`Tune on ${name}`} className="primary">
+        {() => <StartJob dataset={dataset} onStarted={(job) => go("tune", { job: String(job) })} />}
+      </Opener>
+    </div>
+  );
+}
+
+interface LabellerProps {
+  dataset: Dataset;
+  entity: string | undefined;
+  /** The plots stay the same from one entity to the next. */
+  picked: string[] | undefined;
+  onPick: (keys: string[]) => void;
+}
+
+function Labeller({ dataset, entity, picked, onPick }: LabellerProps): ReactNode {
+  const series = useSeries(entity, dataset.name);
+  const [isZooming, setZooming] = useState(false);
+  const [span, setSpan] = useState<Span>();
+  return (
+    <Loaded query={series}>
+      {(recording) => {
+        if (!recording.isCaughtUp) return <Loading />;
+        const own = dataset.labels.filter((it) => [recording.entity, ""].includes(it.entity));
+        const whole = { from: Number(dataset.firstMs), to: Number(dataset.lastMs) };
+        return (
+          <>
+            <div className="fields">
+              <Select
+                label="Entity"
+                value={recording.entity}
+                options={recording.entities.map((name) => [name, entityName(name)])}
+                onChange={({ target }) => amend({ dataset: dataset.name, entity: target.value })}
+              />
+              <div className="joined" role="group" aria-label="What a drag across a plot does">
+                <button aria-pressed={!isZooming} onClick={() => setZooming(false)}>
+                  Drag to label
+                </button>
+                <button aria-pressed={isZooming} onClick={() => setZooming(true)}>
+                  Drag to zoom
+                </button>
+              </div>
+              <button onClick={() => setSpan(whole)}>Type a label…</button>
+            </div>
+            {recording.tracks.length === 0 ? (
+              <Empty title="This entity has no events here" />
+            ) : (
+              <Plots
+                recording={recording}
+                chosen={picked ?? firstChoice(recording)}
+                onChoose={onPick}
+                marks={own.map(markOf)}
+                onSelect={isZooming ? undefined : setSpan}
+              />
+            )}
+            {span && (
+              <Dialog title="New label" onClose={() => setSpan(undefined)}>
+                <NewLabel
+                  {...{ dataset, span }}
+                  entity={recording.entity}
+                  onDone={() => setSpan(undefined)}
+                />
+              </Dialog>
+            )}
+          </>
+        );
+      }}
+    </Loaded>
+  );
+}
+
+function markOf({ startMs, endMs, kind, isFalse }: Label): Mark {
+  return {
+    from: Number(startMs),
+    to: Number(endMs),
+    text: (isFalse ? "not " : "") + (kind || "label"),
+    colour: isFalse ? "quiet" : "healthy",
+    isDashed: isFalse,
+  };
+}

@@ -1,0 +1,116 @@
+import { type ReactNode, useState } from "react";
+
+import { tuning } from "@/api/clients";
+import type { Dataset } from "@/gen/portent/tuning/v1/tuning_pb";
+import { ruleNames, type RuleSet, useCheck, useRuleSet, useRuleSets } from "@/rules/ruleSets";
+import { SECOND } from "@/text";
+import { type Entries, Form, Input, Select } from "@/ui/forms";
+import { Empty, Loaded } from "@/ui/states";
+
+import { useDatasets } from "./datasets";
+import { kindsOf } from "./Labels";
+
+interface StartJobProps {
+  dataset: Dataset;
+  onStarted: (job: bigint) => void;
+}
+
+const OBJECTIVES: [string, string][] = [
+  ["f1", "Balance (F1)"],
+  ["f0.5", "Fewer false alarms (F0.5)"],
+  ["f2", "Fewer misses (F2)"],
+  ["precision@0.9", "Precision, at 90% recall"],
+];
+
+const UNITS: [string, string][] = [
+  ["episode", "Episodes"],
+  ["sample", "Samples"],
+];
+
+export function StartJob(props: StartJobProps): ReactNode {
+  const [picked, setPicked] = useState<string>();
+  return (
+    <Loaded query={useRuleSets()}>
+      {(sets) => {
+        const name = picked ?? sets[0]?.name;
+        if (name === undefined) return <Empty title="No rules are deployed" />;
+        return (
+          <>
+            <Select
+              label="Rule set"
+              value={name}
+              options={sets.map((set) => set.name)}
+              onChange={({ target }) => setPicked(target.value)}
+            />
+            <ForSet key={name} name={name} {...props} />
+          </>
+        );
+      }}
+    </Loaded>
+  );
+}
+
+function ForSet({ name, ...props }: StartJobProps & { name: string }): ReactNode {
+  return <Loaded query={useRuleSet(name)}>{(set) => <Spec set={set} {...props} />}</Loaded>;
+}
+
+function Spec({ set, dataset, onStarted }: StartJobProps & { set: RuleSet }): ReactNode {
+  const others = useDatasets().data?.filter((it) => it.name !== dataset.name) ?? [];
+  const kinds = kindsOf(dataset);
+  const start = async (entries: Entries): Promise<bigint> => {
+    const spec = {
+      ruleSet: set.name,
+      dataset: dataset.name,
+      testDataset: entries.text("test"),
+      rule: entries.text("rule"),
+      kind: entries.text("kind"),
+      objective: entries.text("objective"),
+      unit: entries.text("unit"),
+      toleranceMs: Math.round(Number(entries.text("tolerance")) * SECOND),
+      evaluations: Number(entries.text("evaluations")),
+    };
+    return (await tuning.startJob({ spec })).job!.number;
+  };
+  return (
+    <Loaded query={useCheck(set)}>
+      {({ words }) => {
+        const rules = ruleNames(words);
+        const labelled = rules.find((rule) => kinds.includes(rule));
+        return (
+          <Form action="Start tuning" run={start} onDone={onStarted}>
+            <Select label="Rule" name="rule" options={rules} defaultValue={labelled} />
+            <Select
+              label="Labels"
+              name="kind"
+              options={[["", "Named like the rule, or all"], ...kinds]}
+            />
+            <Select label="Aim" name="objective" options={OBJECTIVES} />
+            <Select label="Count" name="unit" options={UNITS} />
+            <Select
+              label="Test on"
+              name="test"
+              options={[["", "Its latest part"], ...others.map((it) => it.name)]}
+            />
+            <Input
+              label="Tolerance in seconds"
+              name="tolerance"
+              type="number"
+              min={0}
+              max={4e6}
+              step="any"
+              defaultValue={0}
+            />
+            <Input
+              label="Evaluations"
+              name="evaluations"
+              type="number"
+              min={1}
+              max={1e6}
+              defaultValue={300}
+            />
+          </Form>
+        );
+      }}
+    </Loaded>
+  );
+}

@@ -1,0 +1,88 @@
+import { useQuery } from "@tanstack/react-query";
+import type { ReactNode } from "react";
+
+import { tuning } from "@/api/clients";
+import { JobState } from "@/gen/portent/tuning/v1/tuning_pb";
+import { href, useRoute } from "@/route";
+import { counted, SECOND } from "@/text";
+import { Opener } from "@/ui/Dialog";
+import { Choice, Heading } from "@/ui/layout";
+import { Empty, Loaded, Problem } from "@/ui/states";
+
+import { useDatasets } from "./datasets";
+import { DatasetView } from "./DatasetView";
+import { JobView } from "./JobView";
+import { Capture, Upload } from "./NewDataset";
+
+export function TunePage(): ReactNode {
+  const { params } = useRoute();
+  const datasets = useDatasets();
+  const jobs = useQuery({
+    queryKey: ["jobs"],
+    queryFn: async () => (await tuning.listJobs({})).jobs,
+    refetchInterval: 3 * SECOND,
+  });
+  const job = /^\d{1,18}$/.test(params.job ?? "") ? params.job : undefined;
+  const dataset = job ? undefined : (params.dataset ?? datasets.data?.[0]?.name);
+  return (
+    <div className="page">
+      <Heading title="Label and tune">
+        <div className="tools">
+          <Opener label="Capture…" title="Capture stored events">
+            {(close) => <Capture onDone={close} />}
+          </Opener>
+          <Opener label="Upload…" title="Upload a file of events">
+            {(close) => <Upload onDone={close} />}
+          </Opener>
+        </div>
+      </Heading>
+      <Loaded query={datasets}>
+        {(all) => {
+          if (all.length === 0 && !job && !jobs.data?.length) return <NoDatasets />;
+          return (
+            <div className="beside">
+              <nav aria-label="Data sets and jobs">
+                <h2>Data sets</h2>
+                {all.map(({ name, events, labelCount }) => (
+                  <Choice
+                    key={name}
+                    title={name}
+                    to={href("tune", { dataset: name })}
+                    isChosen={name === dataset}
+                  >
+                    {counted(events, "event")}, {counted(labelCount, "label")}
+                  </Choice>
+                ))}
+                {Boolean(jobs.data?.length) && <h2>Jobs</h2>}
+                {!datasets.error && <Problem error={jobs.error} />}
+                {jobs.data?.map(({ number, spec, state }) => (
+                  <Choice
+                    key={number}
+                    title={`Job ${number}`}
+                    to={href("tune", { job: String(number) })}
+                    isChosen={String(number) === job}
+                  >
+                    {spec?.rule || spec?.ruleSet}, {JobState[state].toLowerCase()}
+                  </Choice>
+                ))}
+              </nav>
+              <div className="stack">
+                {job && <JobView key={job} number={BigInt(job)} />}
+                {dataset !== undefined && <DatasetView key={dataset} name={dataset} />}
+                {!job && dataset === undefined && <NoDatasets />}
+              </div>
+            </div>
+          );
+        }}
+      </Loaded>
+    </div>
+  );
+}
+
+function NoDatasets(): ReactNode {
+  return (
+    <Empty title="There are no data sets">
+      Capture recent events or upload a file. Then label what a rule should find, and tune it.
+    </Empty>
+  );
+}

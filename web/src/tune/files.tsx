@@ -1,0 +1,61 @@
+/** Files of events and of labels, on their way to the console. */
+
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { ReactNode } from "react";
+
+import type { FileSchema } from "@/gen/portent/console/v1/tuning_pb";
+import { type Entries, Input, Select } from "@/ui/forms";
+
+const MAX_BYTES = 32 << 20;
+
+/** No text shrinks from this to the limit, so packing it would only take time. */
+const MAX_UNPACKED_BYTES = 1 << 30;
+
+const DETECT: [string, string] = ["", "Detect"];
+
+export function FileFields({ hasEvents }: { hasEvents?: boolean }): ReactNode {
+  return (
+    <>
+      <Input label="File" name="file" type="file" required />
+      <details>
+        <summary>How to read it, if that is ambiguous</summary>
+        <div className="fields">
+          {hasEvents && <Input label="Time field" name="timeField" placeholder="Detect" />}
+          {hasEvents && <Input label="Type field" name="typeField" placeholder="Detect" />}
+          <Input
+            label="Time zone"
+            name="timeZone"
+            placeholder="UTC"
+            suggestions={Intl.supportedValuesOf("timeZone")}
+          />
+          <Select label="Time unit" name="timeUnit" options={[DETECT, "s", "ms", "us", "ns"]} />
+          <Select label="Date order" name="dateOrder" options={[DETECT, "dmy", "mdy"]} />
+          <Select label="Decimal mark" name="decimal" options={[DETECT, "point", "comma"]} />
+          <Select label="Repeated hour" name="repeatedHour" options={[DETECT, "first", "second"]} />
+        </div>
+      </details>
+    </>
+  );
+}
+
+export async function fileOf(entries: Entries): Promise<MessageInitShape<typeof FileSchema>> {
+  const content = await packed(entries.file("file"));
+  if (content.size > MAX_BYTES) {
+    throw new Error(`the file is too large: it may have ${MAX_BYTES >> 20} MiB when it is gzipped`);
+  }
+  return {
+    content: new Uint8Array(await content.arrayBuffer()),
+    timeField: entries.text("timeField"),
+    typeField: entries.text("typeField"),
+    timeZone: entries.text("timeZone"),
+    timeUnit: entries.text("timeUnit"),
+    dateOrder: entries.text("dateOrder"),
+    decimal: entries.text("decimal"),
+    repeatedHour: entries.text("repeatedHour"),
+  };
+}
+
+async function packed(file: File): Promise<Blob> {
+  if (file.size <= MAX_BYTES || file.size > MAX_UNPACKED_BYTES) return file;
+  return new Response(file.stream().pipeThrough(new CompressionStream("gzip"))).blob();
+}

@@ -1,0 +1,60 @@
+import { type ReactNode, useId, useLayoutEffect, useRef, useState } from "react";
+
+interface DialogProps {
+  title: string;
+  wide?: boolean;
+  onClose: () => void;
+  children: ReactNode;
+}
+
+/** Open for as long as it is drawn. The browser traps the focus, and gives it back. */
+export function Dialog({ title, wide, onClose, children }: DialogProps): ReactNode {
+  const [ref, id] = [useRef<HTMLDialogElement>(null), useId()];
+  useLayoutEffect(() => {
+    const dialog = ref.current;
+    dialog?.showModal();
+    dialog?.querySelector<HTMLElement>("[data-first]")?.focus();
+    return () => dialog?.close();
+  }, [ref]);
+  return (
+    <dialog
+      ref={ref}
+      className={wide ? "wide" : undefined}
+      aria-labelledby={id}
+      onClose={({ target }) => target === ref.current && !ref.current.open && onClose()}
+    >
+      <div className="heading">
+        <h2 id={id}>{title}</h2>
+        <button onClick={onClose}>Close</button>
+      </div>
+      {children}
+    </dialog>
+  );
+}
+
+interface OpenerProps {
+  label: string;
+  title?: string;
+  className?: string;
+  disabled?: boolean;
+  wide?: boolean;
+  children: (close: () => void) => ReactNode;
+}
+
+/** A button that opens a dialog. */
+export function Opener({ label, title, wide, children, ...button }: OpenerProps): ReactNode {
+  const [isOpen, setOpen] = useState(false);
+  const close = (): void => setOpen(false);
+  return (
+    <>
+      <button type="button" {...button} onClick={() => setOpen(true)}>
+        {label}
+      </button>
+      {isOpen && (
+        <Dialog title={title ?? label} wide={wide} onClose={close}>
+          {children(close)}
+        </Dialog>
+      )}
+    </>
+  );
+}

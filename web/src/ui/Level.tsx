@@ -1,0 +1,11 @@
+import type { ReactNode } from "react";
+
+/** An alarm level, as a digit on its colour. Without a level, a tick. */
+export function Level({ level }: { level: number | undefined }): ReactNode {
+  const label = level === undefined ? "No alarm" : `Level ${level}`;
+  return (
+    <span className={`level level-${level ?? "none"}`} role="img" aria-label={label} title={label}>
+      {level ?? "✓"}
+    </span>
+  );
+}

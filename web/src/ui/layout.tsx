@@ -1,0 +1,67 @@
+import { type ReactNode, useId } from "react";
+
+import { href } from "@/route";
+import { entityName } from "@/text";
+
+export function Heading({ title, children }: { title: string; children?: ReactNode }): ReactNode {
+  return (
+    <div className="heading">
+      <h1>{title}</h1>
+      {children}
+    </div>
+  );
+}
+
+interface PanelProps {
+  title: string;
+  tools?: ReactNode;
+  children: ReactNode;
+}
+
+export function Panel({ title, tools, children }: PanelProps): ReactNode {
+  const id = useId();
+  return (
+    <section className="panel" aria-labelledby={id}>
+      <div className="heading">
+        <h2 id={id}>{title}</h2>
+        {tools}
+      </div>
+      {children}
+    </section>
+  );
+}
+
+export function Facts({ facts }: { facts: [string, ReactNode][] }): ReactNode {
+  const given = facts.filter(([, value]) => value !== undefined && value !== "");
+  return (
+    <dl className="facts">
+      {given.map(([name, value]) => (
+        <div key={name}>
+          <dt>{name}</dt>
+          <dd>{value}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+interface ChoiceProps {
+  to: string;
+  isChosen: boolean;
+  title: string;
+  children: ReactNode;
+}
+
+/** An entry in the list beside a page. */
+export function Choice({ to, isChosen, title, children }: ChoiceProps): ReactNode {
+  return (
+    <a className="choice" href={to} aria-current={isChosen}>
+      <strong>{title}</strong>
+      <span className="quiet">{children}</span>
+    </a>
+  );
+}
+
+export function EntityLink({ name }: { name: string }): ReactNode {
+  return <a href={href("entity", { name })}>{entityName(name)}</a>;
+}

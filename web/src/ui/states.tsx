@@ -1,0 +1,75 @@
+/** What is shown instead of data: loading, failure and emptiness. */
+
+import type { ReactNode } from "react";
+
+import { explain } from "@/api/errors";
+import type { Paged } from "@/api/queries";
+
+export function Loading(): ReactNode {
+  return (
+    <p className="state loading" role="status">
+      Loading…
+    </p>
+  );
+}
+
+export function Empty({ title, children }: { title: string; children?: ReactNode }): ReactNode {
+  return (
+    <div className="state">
+      <strong>{title}</strong>
+      {children && <p>{children}</p>}
+    </div>
+  );
+}
+
+export function Problem({ error }: { error: unknown }): ReactNode {
+  if (!error) return null;
+  return (
+    <p className="notice bad" role="alert">
+      {explain(error)}
+    </p>
+  );
+}
+
+export function Warnings({ warnings }: { warnings: string[] | undefined }): ReactNode {
+  return warnings?.map((warning, index) => (
+    <p key={index} className="notice">
+      <strong>Warning:</strong> {warning}
+    </p>
+  ));
+}
+
+interface LoadedProps<T> {
+  query: { data: T | undefined; error: unknown; errorUpdateCount?: number };
+  children: (data: T) => ReactNode;
+}
+
+/** Shows a query's data. Data that could not be refreshed stays, under a notice. */
+export function Loaded<T>({ query, children }: LoadedProps<T>): ReactNode {
+  const { data, error, errorUpdateCount } = query;
+  if (data !== undefined) {
+    return (
+      <>
+        {Boolean(error) && <p className="notice bad">Not up to date. {explain(error)}</p>}
+        {children(data)}
+      </>
+    );
+  }
+  // A query forgets its error while it tries again.
+  if (!error && !errorUpdateCount) return <Loading />;
+  return (
+    <div className="state bad" role="alert">
+      <strong>This could not be loaded</strong>
+      <p>{error ? explain(error) : "Trying again…"}</p>
+    </div>
+  );
+}
+
+export function More({ list }: { list: Paged<unknown> }): ReactNode {
+  if (!list.hasNextPage) return null;
+  return (
+    <button className="more" onClick={() => void list.fetchNextPage()}>
+      {list.isFetchingNextPage ? "Loading…" : "Show older"}
+    </button>
+  );
+}
