@@ -7,5 +7,5 @@ export default defineConfig({
   resolve: { alias: { "@": fileURLToPath(new URL("src", import.meta.url)) } },
   // One bundle, so that every page opens while the console is away or is being upgraded.
   build: { chunkSizeWarningLimit: 1500 },
-  server: { proxy: { "/portent.": { target: "http://127.0.0.1:7400" } } },
+  server: { proxy: { "^/(portent\\.|sign-in)": { target: "http://127.0.0.1:7400" } } },
 });

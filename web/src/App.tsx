@@ -1,9 +1,10 @@
 import { type ReactNode, useEffect, useRef } from "react";
 
 import { AlarmsPage } from "./alarms/AlarmsPage";
-import { explain } from "./api/errors";
-import { useOverviewQuery } from "./api/overview";
+import { explain, lacksRole } from "./api/errors";
+import { useOverviewQuery, useRefusal } from "./api/overview";
 import { queries } from "./api/queries";
+import { signOut } from "./api/session";
 import { EntityPage } from "./entity/EntityPage";
 import { FleetPage } from "./fleet/FleetPage";
 import { ForecastsPage } from "./forecasts/ForecastsPage";
@@ -11,6 +12,7 @@ import { Clock } from "./gen/portent/event/v1/clock_pb";
 import icon from "./icon.svg";
 import { href, type Page, useRoute } from "./route";
 import { RulesPage } from "./rules/RulesPage";
+import { SignIn } from "./SignIn";
 import { SystemPage } from "./system/SystemPage";
 import { counted, moment, timeZone } from "./text";
 import { TunePage } from "./tune/TunePage";
@@ -30,6 +32,11 @@ const PAGES: Record<Page, { title: string; View: () => ReactNode }> = {
 const MENU: Page[] = ["fleet", "alarms", "forecasts", "rules", "tune", "system"];
 
 export function App(): ReactNode {
+  const refusal = useRefusal();
+  return refusal ? <SignIn refusal={lacksRole(refusal) ? refusal : undefined} /> : <Pages />;
+}
+
+function Pages(): ReactNode {
   const { page } = useRoute();
   const { title, View } = PAGES[page];
   const main = useRef<HTMLElement>(null);
@@ -91,6 +98,14 @@ function Pulse({ title }: { title: string }): ReactNode {
             {data.clock === Clock.REPLAY && "Replay "}
             {moment(data.nowMs)}
           </span>
+        )}
+        {data?.caller && (
+          <>
+            <span className="quiet caller">
+              {data.caller} ({data.role})
+            </span>
+            <button onClick={() => void signOut()}>Sign out</button>
+          </>
         )}
       </div>
       {error && (

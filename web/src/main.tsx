@@ -10,7 +10,10 @@ import { StrictMode } from "react";
 import { createRoot } from "react-dom/client";
 
 import { queries } from "./api/queries";
+import { resumeSession } from "./api/session";
 import { App } from "./App";
+
+await resumeSession();
 
 createRoot(document.getElementById("root")!).render(
   <StrictMode>

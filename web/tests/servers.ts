@@ -53,12 +53,17 @@ async function freePorts(count: number): Promise<number[]> {
 export class Installation {
   nats?: Process;
   services?: Process;
+  token = "";
   private readonly folder = mkdtempSync(join(tmpdir(), "portent-page-"));
   private ports: number[] = [];
   private flags: string[] = [];
 
   get url(): string {
     return `http://127.0.0.1:${this.ports[1]}`;
+  }
+
+  get ingest(): string {
+    return `http://127.0.0.1:${this.ports[2]}/v1/events`;
   }
 
   async start(...flags: string[]): Promise<void> {
@@ -87,7 +92,7 @@ export class Installation {
   }
 
   async command(...args: string[]): Promise<string> {
-    const env = { ...process.env, PORTENT_SERVER: this.url };
+    const env = { ...process.env, PORTENT_SERVER: this.url, PORTENT_TOKEN: this.token };
     return (await promisify(execFile)(PORTENT, args, { env, maxBuffer: Infinity })).stdout;
   }
 
@@ -101,8 +106,11 @@ export class Installation {
   }
 
   async post(body: string): Promise<Response> {
-    const headers = { "content-type": "application/x-ndjson" };
-    return fetch(`http://127.0.0.1:${this.ports[2]}/v1/events`, { method: "POST", headers, body });
+    const headers = {
+      "content-type": "application/x-ndjson",
+      authorization: `Bearer ${this.token}`,
+    };
+    return fetch(this.ingest, { method: "POST", headers, body });
   }
 
   async send(events: object[]): Promise<void> {

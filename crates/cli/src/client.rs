@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use portent_proto::console::v1::console_service_client::ConsoleServiceClient;
+use portent_proto::console::v1::monitor_service_client::MonitorServiceClient;
 use portent_proto::console::v1::tuning_service_client::TuningServiceClient;
-use tonic::transport::{Channel, Endpoint, Uri};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Uri;
 use tonic::{Code, Response, Status};
 
+use crate::credentials::{Bearer, Credentials};
 use crate::report::printable;
 
 pub(crate) const DEFAULT_PORT: u16 = 7400;
@@ -19,6 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
+type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 pub(crate) type Client = ConsoleServiceClient<Channel>;
 pub(crate) type TuningClient = TuningServiceClient<Channel>;
 
@@ -29,28 +33,33 @@ pub(crate) struct Server {
     #[arg(long = "server", env = "PORTENT_SERVER", value_name = "URL", global = true)]
     #[arg(default_value = "http://127.0.0.1:7400", value_parser = parse_url)]
     url: String,
+
+    #[command(flatten)]
+    pub(crate) credentials: Credentials,
 }
 
 fn parse_url(text: &str) -> Result<String, &'static str> {
-    const EXPECTED: &str = "expected http://HOST:PORT, grpc://HOST:PORT or HOST:PORT";
+    const EXPECTED: &str =
+        "expected HOST:PORT, or that after http://, https://, grpc:// or grpcs://";
     let (scheme, address) = text.trim().split_once("://").unwrap_or(("grpc", text.trim()));
     let uri: Uri = format!("http://{address}").parse().map_err(|_| EXPECTED)?;
     let host = uri.host().filter(|host| !host.is_empty()).ok_or(EXPECTED)?;
-    let port = match (&*scheme.to_lowercase(), uri.port_u16()) {
-        ("https" | "grpcs", _) => return Err("the API is served without TLS; use http://"),
-        ("http" | "grpc", Some(port)) => port,
-        ("http", None) => 80,
-        ("grpc", None) => DEFAULT_PORT,
+    let (scheme, usual_port) = match &*scheme.to_lowercase() {
+        "http" => ("http", 80),
+        "https" => ("https", 443),
+        "grpc" => ("http", DEFAULT_PORT),
+        "grpcs" => ("https", DEFAULT_PORT),
         _ => return Err(EXPECTED),
     };
+    let port = uri.port_u16().unwrap_or(usual_port);
     // Anything more, such as a path or a password, would be ignored.
     let is_plain = [host, &format!("{host}:{port}")].contains(&address.trim_end_matches('/'));
-    if is_plain { Ok(format!("http://{host}:{port}")) } else { Err(EXPECTED) }
+    if is_plain { Ok(format!("{scheme}://{host}:{port}")) } else { Err(EXPECTED) }
 }
 
 impl From<SocketAddr> for Server {
     fn from(address: SocketAddr) -> Self {
-        Self { url: format!("http://{address}") }
+        Self { url: format!("http://{address}"), credentials: Credentials::default() }
     }
 }
 
@@ -63,12 +72,21 @@ impl Server {
         Ok(TuningClient::new(self.channel().await?).max_decoding_message_size(usize::MAX))
     }
 
+    pub(crate) async fn connect_for_monitoring(
+        &self,
+    ) -> anyhow::Result<MonitorServiceClient<Channel>> {
+        Ok(MonitorServiceClient::new(self.channel().await?))
+    }
+
     async fn channel(&self) -> anyhow::Result<Channel> {
-        let endpoint = Endpoint::from_shared(self.url.clone())?
+        let endpoint = self
+            .credentials
+            .endpoint(&self.url)?
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
-        endpoint.connect().await.map_err(|error| self.silence(&error))
+        let channel = endpoint.connect().await.map_err(|error| self.silence(&error))?;
+        Ok(Channel::new(channel, self.credentials.bearer()?))
     }
 
     /// What a call returned, or why it failed in words for the user.
@@ -85,6 +103,9 @@ impl Server {
             {
                 anyhow!("the server at {} is not a console, or is too old for this", self.url)
             }
+            None if status.code() == Code::Unauthenticated => {
+                anyhow!("{}; give one in PORTENT_TOKEN", printable(status.message()))
+            }
             None => anyhow!(
                 "{}",
                 status.message().lines().map(printable).collect::<Vec<_>>().join("\n")
@@ -96,9 +117,15 @@ impl Server {
         let cause = std::iter::successors(Some(error), |error| Error::source(*error))
             .last()
             .unwrap_or(error);
+        if cause.to_string().contains("certificate") {
+            return anyhow!(
+                "cannot trust {}: {cause}; give its CA's certificate as --ca",
+                self.url
+            );
+        }
         anyhow!(
             "no console answers at {}: {cause}; start `portent serve console`, or give --server \
-             its --api-listen address",
+             its --api-listen address, with https:// if it has TLS",
             self.url
         )
     }
@@ -114,7 +141,9 @@ mod tests {
             assert_eq!(parse_url(text).as_deref(), Ok("http://a:7400"), "{text}");
         }
         assert_eq!(parse_url("[::1]:5").as_deref(), Ok("http://[::1]:5"));
-        for text in ["", ":1", "nats://a:1", "https://a:1", "a:99999", "a:1/x", "u:p@a:1", "a b"] {
+        assert_eq!(parse_url("https://a").as_deref(), Ok("https://a:443"));
+        assert_eq!(parse_url("grpcs://a").as_deref(), Ok("https://a:7400"));
+        for text in ["", ":1", "nats://a:1", "a:99999", "a:1/x", "u:p@a:1", "a b"] {
             assert!(parse_url(text).is_err(), "{text}");
         }
     }

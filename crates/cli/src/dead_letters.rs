@@ -121,11 +121,12 @@ pub(crate) async fn dead_letters(args: DeadLettersArgs) -> anyhow::Result<()> {
                     filters.fetch(&args.server, &mut client, page.clone()).await?;
                 letters.extend(found);
                 if page.token.is_empty() {
-                    return resend(letters, &url, through.as_deref(), retry).await;
+                    let client = args.server.credentials.http_client(&url)?;
+                    return resend(letters, &client, &url, through.as_deref(), retry).await;
                 }
             }
         }
-        Action::Resend { .. } => bail!("dead letters are resent over http:// only"),
+        Action::Resend { .. } => bail!("dead letters are resent over http:// or https:// only"),
     }
 }
 
@@ -153,6 +154,7 @@ impl Filters {
 /// What a later stage rejected has reached other rules, and would count twice there.
 async fn resend(
     mut letters: Vec<DeadLetter>,
+    client: &reqwest::Client,
     url: &Url,
     through: Option<&str>,
     retry: RetryArgs,
@@ -166,7 +168,7 @@ async fn resend(
     letters.reverse();
     letters.retain(|l| seen.insert((l.id.clone(), l.topic.clone(), l.payload.clone())));
 
-    let (client, mut counts) = (send::http_client(url)?, Counts::default());
+    let mut counts = Counts::default();
     for letter in &letters {
         let post = || request(client.post(address(url, letter, through)), letter);
         let progress = || format!("stopped with {} sent", counted(counts.accepted, "reading"));

@@ -6,9 +6,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use portent_access::Gate;
 use portent_bus::Memory;
 use portent_event::Batch;
 use portent_ingest::Ingest;
@@ -17,7 +18,6 @@ use portent_proto::console::v1::{
 };
 use portent_runtime::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
 use portent_simulator::{Fleet, FleetOptions, Incident};
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
@@ -45,6 +45,10 @@ pub(crate) struct DemoArgs {
     /// Where to serve the console [default: 127.0.0.1:7400, or any free port if that is taken]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+
+    /// Listen beyond loopback, although anyone there may then do anything
+    #[arg(long)]
+    allow_unauthenticated: bool,
 
     /// How many trucks there are
     #[arg(long, value_name = "N", default_value_t = 20)]
@@ -91,16 +95,13 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     platform.settle(CLOCK, None, "replay").await?;
     platform.settle(KEY_FIELD, None, "vehicle").await?;
 
-    let listener = match args.listen {
-        Some(address) => TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?,
-        None => {
-            let ports = [DEFAULT_PORT, 0].map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-            TcpListener::bind(&ports[..]).await?
-        }
+    let gate = Gate::open(&portent_access::Args::unauthenticated(args.allow_unauthenticated))?;
+    let on_loopback = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let listener = match gate.listen("", args.listen.unwrap_or(on_loopback(DEFAULT_PORT))).await {
+        Err(_) if args.listen.is_none() => gate.listen("", on_loopback(0)).await?,
+        listening => listening?,
     };
-    let address = listener.local_addr()?;
+    let address = listener.address();
     let mut fleet = FleetOptions::default();
     fleet.trucks = args.trucks;
     let trucks = Arc::new(Trucks(Mutex::new(Fleet::new(&fleet))));
@@ -118,7 +119,7 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     start("optimizer", |own| portent_optimizer::serve(own).boxed());
     start("alarm-sink", |own| portent_alarm_sink::serve(own, Default::default()).boxed());
     let own = platform.for_component();
-    let serving = portent_console::serve_on(own.clone(), listener, console);
+    let serving = portent_console::serve_on(own.clone(), listener, gate, console);
     services.spawn(own.report_while("console", serving));
     let own = platform.for_component();
     let ingest = Ingest::start(&own, Default::default()).await?;

@@ -2,6 +2,7 @@
 
 mod alarms;
 mod client;
+mod credentials;
 mod dead_letters;
 mod demo;
 mod explain;
@@ -10,6 +11,8 @@ mod listing;
 mod manage;
 mod mapping;
 mod models;
+mod nats;
+mod operate;
 mod pipeline;
 mod report;
 mod rules;
@@ -73,6 +76,20 @@ enum Command {
     Mapping(mapping::MappingCommand),
     /// List and resend an installation's rejected input
     DeadLetters(Box<dead_letters::DeadLettersArgs>),
+    /// Say which component is behind, and why
+    Status(operate::status::StatusArgs),
+    /// Check what `serve` needs of NATS with the same flags, and send a test notification
+    Doctor(Box<operate::doctor::DoctorArgs>),
+    /// Make a token, and add its digest to an access file
+    Token(operate::token::TokenArgs),
+    /// Print the NATS permissions that some components need
+    Permissions(operate::permissions::PermissionsArgs),
+    /// Copy an installation to a file, while it runs
+    Backup(Box<operate::maintenance::BackupArgs>),
+    /// Make an installation of a backup
+    Restore(Box<operate::maintenance::RestoreArgs>),
+    /// Change the number of partitions of an installation that is stopped
+    Repartition(Box<operate::maintenance::RepartitionArgs>),
 }
 
 /// Ends the program with a status, once the cause has been printed.
@@ -110,6 +127,13 @@ fn main() -> ExitCode {
         Command::Send(args) => send::send(*args),
         Command::Mapping(command) => mapping::mapping(&command),
         Command::DeadLetters(args) => block_on(dead_letters::dead_letters(*args)),
+        Command::Status(args) => block_on(operate::status::status(&args)),
+        Command::Doctor(args) => block_on(operate::doctor::doctor(&args)),
+        Command::Token(args) => operate::token::token(&args),
+        Command::Permissions(args) => operate::permissions::permissions(&args),
+        Command::Backup(args) => block_on(operate::maintenance::backup(&args)),
+        Command::Restore(args) => block_on(operate::maintenance::restore(&args)),
+        Command::Repartition(args) => block_on(operate::maintenance::repartition(&args)),
     };
     match result.map_err(anyhow::Error::downcast::<Exit>) {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,41 +1,42 @@
 //! `portent serve`: one or more of the services, on NATS.
 
-use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use bytesize::ByteSize;
 use clap::ValueEnum;
 use futures_util::FutureExt;
-use portent_bus::{JetStream, Prefix, persist};
+use portent_access::{Gate, Role};
+use portent_bus::{Grant, JetStream, persist};
 use portent_runtime::telemetry::{self, Health, Telemetry};
-use portent_runtime::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
+use portent_runtime::{CLOCK, KEY_FIELD, Platform, components};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
+use crate::nats::{NatsArgs, StreamArgs};
 use crate::{Exit, block_on};
 
 #[derive(clap::Args)]
 pub(crate) struct ServeArgs {
     /// The services to run in this process
     #[arg(required = true, value_name = "COMPONENT")]
-    components: Vec<Component>,
-
-    /// The NATS servers, separated by commas
-    #[arg(long, env = "PORTENT_NATS", value_name = "URL", hide_env_values = true)]
-    nats: String,
-
-    /// Keeps installations apart that share a NATS
-    #[arg(long, env = "PORTENT_PREFIX", default_value = "portent")]
-    prefix: Prefix,
-
-    #[command(flatten)]
-    installation: InstallationArgs,
+    pub(crate) components: Vec<Component>,
 
     /// Go on although messages were removed before they were processed
     #[arg(long, env = "PORTENT_ACCEPT_GAPS")]
     accept_gaps: bool,
+
+    #[command(flatten)]
+    pub(crate) nats: NatsArgs,
+
+    #[command(flatten)]
+    installation: InstallationArgs,
+
+    #[command(flatten)]
+    pub(crate) streams: StreamArgs,
+
+    #[command(flatten)]
+    pub(crate) access: portent_access::Args,
 
     #[command(flatten)]
     telemetry: TelemetryArgs,
@@ -44,7 +45,7 @@ pub(crate) struct ServeArgs {
     ingest: portent_ingest::Args,
 
     #[command(flatten)]
-    alarm_sink: portent_alarm_sink::Args,
+    pub(crate) alarm_sink: portent_alarm_sink::Args,
 
     #[command(flatten)]
     console: portent_console::Args,
@@ -65,15 +66,6 @@ struct InstallationArgs {
     /// `replay` runs history through the services as `portent run` would [default: live]
     #[arg(long, env = "PORTENT_CLOCK", value_parser = ["live", "replay"])]
     clock: Option<String>,
-
-    /// The size limit of the stream of readings; the others are in proportion
-    #[arg(long, env = "PORTENT_STREAM_SIZE", value_name = "SIZE", default_value = "1GiB")]
-    stream_size: ByteSize,
-
-    /// How many servers hold each stream [default: 3 in a cluster]
-    #[arg(long, env = "PORTENT_STREAM_REPLICAS", value_name = "N")]
-    #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
-    stream_replicas: Option<u8>,
 }
 
 #[derive(clap::Args)]
@@ -93,7 +85,7 @@ struct TelemetryArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
-enum Component {
+pub(crate) enum Component {
     Ingest,
     Semantic,
     Matcher,
@@ -108,15 +100,43 @@ impl Component {
     fn name(self) -> String {
         self.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
     }
+
+    /// Each of those that are asked for, once and in order.
+    pub(crate) fn each_of(asked: &[Self]) -> impl Iterator<Item = Self> {
+        let all = Self::value_variants().iter().copied().filter(|it| *it != Self::All);
+        all.filter(|it| asked.contains(it) || asked.contains(&Self::All))
+    }
+
+    /// What a process that runs these is called, in its telemetry and to NATS.
+    pub(crate) fn name_of(asked: &[Self]) -> String {
+        if asked.contains(&Self::All) {
+            return Self::All.name();
+        }
+        Vec::from_iter(Self::each_of(asked).map(Self::name)).join("+")
+    }
+
+    pub(crate) fn needs_of(asked: &[Self]) -> Grant {
+        let (mut grant, names) =
+            (Grant::default(), Vec::from_iter(Self::each_of(asked).map(Self::name)));
+        let own = components::ALL.iter().filter(|it| names.iter().any(|name| name == it.name));
+        own.for_each(|component| component.add_needs(&mut grant));
+        grant
+    }
+}
+
+impl ServeArgs {
+    pub(crate) fn partitions(&self) -> Option<u32> {
+        self.installation.partitions
+    }
 }
 
 pub(crate) fn serve(args: ServeArgs) -> anyhow::Result<()> {
     telemetry::log_as_json(args.telemetry.log_level);
     block_on(async {
-        let names: Vec<_> = args.components.iter().map(|component| component.name()).collect();
+        let name = format!("portent-{}", Component::name_of(&args.components));
         let otlp = args.telemetry.otlp_endpoint.clone();
         let otlp = otlp.or_else(|| std::env::var("OTEL_EXPORTER_OTLP_ENDPOINT").ok());
-        let telemetry = Telemetry::start(&format!("portent-{}", names.join("+")), otlp.as_deref())?;
+        let telemetry = Telemetry::start(&name, otlp.as_deref())?;
         let result = run(&args, &telemetry).await;
         tokio::task::spawn_blocking(|| telemetry.finish()).await?;
         result
@@ -130,8 +150,11 @@ pub(crate) fn serve(args: ServeArgs) -> anyhow::Result<()> {
 async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     let health = Health::default();
     health.fail("start", "waiting for NATS");
-    let listener = portent_runtime::listen("ops", args.telemetry.ops_listen).await?;
-    tokio::spawn(axum::serve(listener, telemetry.routes(health.clone())).into_future());
+    let gate = Gate::open(&args.access)?;
+    let listener = gate.listen("ops", args.telemetry.ops_listen).await?;
+    // The kubelet has no token.
+    let routes = health.routes().merge(gate.guard(telemetry.routes(), |_| Role::Metrics));
+    tokio::spawn(axum::serve(listener, routes).into_future());
 
     let mut told_to_stop = Box::pin(told_to_stop()?);
     let (bus, platform) = tokio::select! {
@@ -140,15 +163,12 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     };
 
     let mut services = JoinSet::new();
-    let asked: BTreeSet<_> = args.components.iter().collect();
-    let is_asked =
-        |component: &&Component| asked.contains(component) || asked.contains(&Component::All);
-    for &component in Component::value_variants().iter().filter(is_asked) {
+    for component in Component::each_of(&args.components) {
         let own = platform.for_component();
         let service = match component {
             Component::Ingest => {
-                let nats = Some((bus.client(), args.prefix.clone()));
-                portent_ingest::serve(own.clone(), args.ingest.clone(), nats).boxed()
+                let nats = Some((bus.client(), args.nats.prefix.clone()));
+                portent_ingest::serve(own.clone(), args.ingest.clone(), gate.clone(), nats).boxed()
             }
             Component::Semantic => portent_semantic::serve(own.clone()).boxed(),
             Component::Matcher => portent_matcher::serve(own.clone()).boxed(),
@@ -157,7 +177,9 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
             Component::AlarmSink => {
                 portent_alarm_sink::serve(own.clone(), args.alarm_sink.clone()).boxed()
             }
-            Component::Console => portent_console::serve(own.clone(), args.console.clone()).boxed(),
+            Component::Console => {
+                portent_console::serve(own.clone(), args.console.clone(), gate.clone()).boxed()
+            }
             Component::All => continue,
         };
         services.spawn(own.report_while(component.name(), service));
@@ -177,13 +199,11 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
 }
 
 async fn join(args: &ServeArgs, health: &Health) -> anyhow::Result<(JetStream, Platform)> {
-    let InstallationArgs { key_field, partitions, clock, stream_size, stream_replicas } =
-        &args.installation;
-    let replicas = stream_replicas.map(usize::from);
-    let bus = persist(|| JetStream::connect(&args.nats, args.prefix.clone(), replicas)).await?;
-    let mut options = PlatformOptions::default();
+    let InstallationArgs { key_field, partitions, clock } = &args.installation;
+    let name = Component::name_of(&args.components);
+    let bus = persist(|| args.nats.connect(&name, Some(&args.streams))).await?;
+    let mut options = args.streams.options();
     options.partitions = *partitions;
-    options.stream_bytes = stream_size.as_u64();
     options.accept_gaps = args.accept_gaps;
     let platform = Platform::open(Arc::new(bus.clone()), &options, health.clone()).await?;
     for (name, given) in [(KEY_FIELD, key_field), (CLOCK, clock)] {

@@ -12,6 +12,7 @@ use portent_formats::Json;
 use portent_simulator::{Fleet, FleetOptions, Label, Scenario};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
+use crate::credentials::Credentials;
 use crate::report::counted;
 use crate::send::{self, Destination, Outlet, RetryArgs};
 
@@ -54,6 +55,9 @@ pub(crate) struct SimulateArgs {
     start: Option<jiff::Timestamp>,
 
     #[command(flatten)]
+    credentials: Credentials,
+
+    #[command(flatten)]
     retry: RetryArgs,
 }
 
@@ -65,7 +69,9 @@ pub(crate) fn simulate(args: SimulateArgs) -> anyhow::Result<()> {
         })?;
         return Ok(out.flush()?);
     };
-    let ((), counts) = send::deliver(to, args.retry, move |outlet| send_paced(&args, outlet))?;
+    let credentials = args.credentials.clone();
+    let ((), counts) =
+        send::deliver(to, &credentials, args.retry, move |outlet| send_paced(&args, outlet))?;
     send::report(&counts)
 }
 

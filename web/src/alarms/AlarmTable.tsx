@@ -28,7 +28,7 @@ export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }
       empty={<Empty title={empty} />}
       columns={[
         ["Level", (alarm) => <Level level={alarm.level} />],
-        ["Raised", (alarm) => moment(alarm.timeMs)],
+        ["Raised", (alarm) => moment(alarm.timeMs), "wrap"],
         ["Entity", (alarm) => <EntityLink name={alarm.entity} />],
         ["Rule", (alarm) => alarm.rule],
         ["State", state, "wrap"],

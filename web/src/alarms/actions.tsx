@@ -3,6 +3,7 @@
 import { type ReactNode, useState } from "react";
 
 import { api, monitor, tuning } from "@/api/clients";
+import { useOverview } from "@/api/overview";
 import { ActionKind, type Alarm, AlarmState } from "@/gen/portent/alarm/v1/alarm_pb";
 import { Mark } from "@/gen/portent/console/v1/tuning_pb";
 import { DAY, HOUR, MINUTE } from "@/text";
@@ -31,6 +32,7 @@ export function Acknowledge({ alarm, note }: { alarm: Alarm; note?: string }): R
 export function Handling({ alarm }: { alarm: Alarm }): ReactNode {
   const [operator, setOperator] = useStored<string>("operator");
   const [note, setNote] = useState("");
+  const isKnown = useOverview((it) => it.caller !== "");
   if (alarm.state === AlarmState.CLOSED) return null;
   const shelve = async (ms: string): Promise<unknown> => {
     const { nowMs } = await monitor.getOverview({});
@@ -39,11 +41,13 @@ export function Handling({ alarm }: { alarm: Alarm }): ReactNode {
   return (
     <>
       <div className="fields">
-        <Input
-          label="Your name"
-          value={operator ?? ""}
-          onChange={(it) => setOperator(it.target.value)}
-        />
+        {!isKnown && (
+          <Input
+            label="Your name"
+            value={operator ?? ""}
+            onChange={(it) => setOperator(it.target.value)}
+          />
+        )}
         <Input label="Note" size={32} value={note} onChange={(it) => setNote(it.target.value)} />
         <Acknowledge alarm={alarm} note={note} />
         {alarm.state === AlarmState.SHELVED && (

@@ -1,4 +1,4 @@
-import { createClient } from "@connectrpc/connect";
+import { createClient, type Interceptor } from "@connectrpc/connect";
 import { createGrpcWebTransport } from "@connectrpc/connect-web";
 
 import { ConsoleService } from "@/gen/portent/console/v1/console_pb";
@@ -7,8 +7,19 @@ import { MonitorService } from "@/gen/portent/console/v1/monitor_pb";
 import { TuningService } from "@/gen/portent/console/v1/tuning_pb";
 import { MINUTE } from "@/text";
 
-const baseUrl = new URL(".", location.href).href;
-const transport = createGrpcWebTransport({ baseUrl, defaultTimeoutMs: MINUTE / 2 });
+import { baseUrl, currentToken } from "./session";
+
+const withToken: Interceptor = (next) => async (request) => {
+  const token = await currentToken();
+  if (token) request.header.set("authorization", `Bearer ${token}`);
+  return next(request);
+};
+
+const transport = createGrpcWebTransport({
+  baseUrl,
+  defaultTimeoutMs: MINUTE / 2,
+  interceptors: [withToken],
+});
 
 export const api = createClient(ConsoleService, transport);
 export const monitor = createClient(MonitorService, transport);

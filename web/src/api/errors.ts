@@ -10,6 +10,16 @@ export function isNotFound(error: unknown): boolean {
   return ConnectError.from(error).code === Code.NotFound;
 }
 
+export function isSignedOut(error: unknown): boolean {
+  return ConnectError.from(error).code === Code.Unauthenticated;
+}
+
+/** Whether the caller is known, and their role is the obstacle. */
+export function lacksRole(error: unknown): boolean {
+  const { code, rawMessage } = ConnectError.from(error);
+  return code === Code.PermissionDenied && /\brole\b/.test(rawMessage);
+}
+
 /** The error as a sentence. */
 export function explain(error: unknown): string {
   const { rawMessage, cause } = ConnectError.from(error);

@@ -4,12 +4,13 @@ import {
   useQuery,
   type UseQueryResult,
 } from "@tanstack/react-query";
-import { useEffect, useRef } from "react";
+import { useEffect, useRef, useState } from "react";
 
 import type { GetOverviewResponse } from "@/gen/portent/console/v1/monitor_pb";
 import { SECOND } from "@/text";
 
 import { monitor } from "./clients";
+import { isSignedOut, lacksRole } from "./errors";
 
 const overview = queryOptions({
   queryKey: ["overview"],
@@ -20,6 +21,16 @@ const overview = queryOptions({
 /** Polls the overview, even in a hidden tab, whose title counts the alarms. Use it once. */
 export function useOverviewQuery(): UseQueryResult<GetOverviewResponse> {
   return useQuery({ ...overview, refetchInterval: SECOND, refetchIntervalInBackground: true });
+}
+
+/** Why the console turns this tab away, if it does. It is not asked again until somebody signs in. */
+export function useRefusal(): unknown {
+  const { error, isSuccess } = useQuery({ ...overview, select: () => null });
+  const [refusal, setRefusal] = useState<unknown>();
+  // A query forgets its error while it tries again.
+  const latest = isSignedOut(error) || lacksRole(error) ? error : isSuccess ? undefined : refusal;
+  if (latest !== refusal) setRefusal(latest);
+  return latest;
 }
 
 /** One part of the overview. The caller is drawn again only when that part changes. */

@@ -8,6 +8,7 @@ import type { Word } from "@/gen/portent/console/v1/rules_pb";
 import type { Receipt } from "@/gen/portent/console/v1/version_pb";
 import { counted } from "@/text";
 import { Opener } from "@/ui/Dialog";
+import { download } from "@/ui/files";
 import { useSettled } from "@/ui/hooks";
 import { Panel } from "@/ui/layout";
 import { Problem } from "@/ui/states";
@@ -46,19 +47,36 @@ export function RuleEditor({ set }: { set: RuleSet }): ReactNode {
       <Opener label="Backtest…" title="Backtest the draft" wide disabled={!isSound}>
         {() => <Backtest draft={rules} present={set} rules={ruleNames(words)} />}
       </Opener>
-      <Opener
-        label="Deploy…"
-        title={`Deploy ${set.name}`}
-        className="primary"
-        wide
-        disabled={!isSound || !isChanged}
-      >
-        {(close) => <Deploy draft={rules} set={set} onDeployed={deployed} onClose={close} />}
-      </Opener>
+      {set.readOnly && (
+        <button
+          className="primary"
+          disabled={!isSound || !isChanged}
+          onClick={() => download(`${set.name}.epl`, draft.text, "text/plain")}
+        >
+          Save as a file
+        </button>
+      )}
+      {!set.readOnly && (
+        <Opener
+          label="Deploy…"
+          title={`Deploy ${set.name}`}
+          className="primary"
+          wide
+          disabled={!isSound || !isChanged}
+        >
+          {(close) => <Deploy draft={rules} set={set} onDeployed={deployed} onClose={close} />}
+        </Opener>
+      )}
     </div>
   );
   return (
     <Panel title={draft.isEdited ? `${set.name} (draft)` : set.name} tools={tools}>
+      {set.readOnly && (
+        <p className="notice">
+          This set is read-only, as it follows the file <code>{set.name}.epl</code>. You can
+          backtest a draft, and save it to commit.
+        </p>
+      )}
       <Applied receipt={receipt} />
       <Stale draft={draft} />
       {set.variables.length > 0 && (

@@ -29,14 +29,14 @@ export function Versions({ set }: { set: RuleSet }): ReactNode {
         <Opener label="Compare…" title={`Version ${number}`} wide>
           {() => <Comparison name={name} version={number} all={withText} />}
         </Opener>
-        {number !== set.version && (
+        {number !== set.version && !set.readOnly && (
           <Opener label="Roll back…" title={`Roll back to version ${number}`} wide>
             {(close) => <RollBack {...{ set, close }} version={number} onDone={setReceipt} />}
           </Opener>
         )}
       </div>
     );
-  const remove = set.source !== "" && (
+  const remove = set.source !== "" && !set.readOnly && (
     <div className="tools">
       <Opener label="Remove the set…" title={`Remove ${name}`}>
         {(close) => (
@@ -63,6 +63,7 @@ export function Versions({ set }: { set: RuleSet }): ReactNode {
             columns={[
               ["Version", ({ number }) => `${number}${number === set.version ? " (present)" : ""}`],
               ["Made", (version) => moment(version.timeMs)],
+              ["By", ({ author, fromFile }) => author || (fromFile ? "a file" : ""), "wrap"],
               [
                 "Note",
                 ({ note, sourceBytes }) => note || (sourceBytes > 0 ? "" : "removed"),

@@ -21,6 +21,8 @@ export interface Rules {
 export interface RuleSet extends Rules {
   name: string;
   version: bigint;
+  /** Whether it follows a file. */
+  readOnly: boolean;
 }
 
 export function useRuleSets(): UseQueryResult<RuleSetSummary[]> {
@@ -36,10 +38,10 @@ export async function readRuleSet(name: string, version = 0n): Promise<RuleSet> 
   try {
     const answer = await api.getRuleSet({ name, version });
     const { source, variables } = answer.ruleSet!;
-    return { name, version: answer.version!.number, source, variables };
+    return { name, version: answer.version!.number, source, variables, readOnly: answer.readOnly };
   } catch (error) {
     if (!isNotFound(error) || version > 0) throw error;
-    return { name, version: await removedAt(name), source: "", variables: [] };
+    return { name, version: await removedAt(name), source: "", variables: [], readOnly: false };
   }
 }
 

@@ -3,6 +3,7 @@ import { type ReactNode, useState } from "react";
 
 import { api, PATIENTLY } from "@/api/clients";
 import { isNotFound } from "@/api/errors";
+import { useOverview } from "@/api/overview";
 import { queries } from "@/api/queries";
 import { Diff } from "@/editor/Diff";
 import { Editor } from "@/editor/Editor";
@@ -51,6 +52,7 @@ export function Catalog(): ReactNode {
 function CatalogEditor({ source, version }: Present): ReactNode {
   const draft = useDraft("catalog", source, version);
   const [receipt, setReceipt] = useState<Receipt>();
+  const isReadOnly = useOverview((it) => it.catalogReadOnly);
   const apply = async (entries: Entries): Promise<void> => {
     const options = { ...WAIT, note: entries.text("note") };
     const request = { source: draft.text, baseVersion: version, options };
@@ -63,6 +65,7 @@ function CatalogEditor({ source, version }: Present): ReactNode {
       <div className="heading">
         <p className="quiet">
           {version > 0 ? `Version ${version}.` : "There is no catalog, so readings pass unchanged."}
+          {isReadOnly && " It is read-only, as it follows a file."}
         </p>
         <div className="tools">
           <button disabled={!draft.isEdited} onClick={draft.discard}>
@@ -73,7 +76,7 @@ function CatalogEditor({ source, version }: Present): ReactNode {
             title="Apply the catalog"
             className="primary"
             wide
-            disabled={!draft.isEdited}
+            disabled={!draft.isEdited || isReadOnly}
           >
             {(close) => (
               <>

@@ -23,7 +23,7 @@ interface Component {
   name: string;
   replicas: Replica[];
   /** Summed over the replicas, with the longest wait. */
-  stages: Omit<Stage, "$typeName">[];
+  stages: Omit<Stage, "$typeName" | "laggingPartitions">[];
 }
 
 export function Replicas(): ReactNode {
@@ -37,8 +37,13 @@ export function Replicas(): ReactNode {
   return (
     <Panel title="Components">
       <Loaded query={query}>
-        {({ replicas }) => (
+        {({ replicas, diagnoses }) => (
           <>
+            {diagnoses.map(({ component, text }, index) => (
+              <p key={index} className="notice">
+                <strong>{component}</strong> {text}.
+              </p>
+            ))}
             <Table
               label="Components"
               rows={COMPONENTS.map((name) => component(name, replicas))}

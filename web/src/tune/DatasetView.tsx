@@ -29,6 +29,7 @@ export function DatasetView({ name }: { name: string }): ReactNode {
                 ["Events", number(dataset.events)],
                 ["From", moment(dataset.firstMs)],
                 ["To", moment(dataset.lastMs)],
+                ["By", dataset.author],
                 [dataset.uploaded ? "Uploaded" : "Captured", moment(dataset.timeMs)],
               ]}
             />

@@ -87,11 +87,21 @@ function Promote({ job, tunedRules }: { job: Job; tunedRules: string }): ReactNo
         </>
       )}
       <Form
-        action="Promote"
+        action={set?.readOnly ? "Promote to a file" : "Promote"}
         run={(entries) =>
           tuning.promoteJob({ number, force: entries.isChecked("force"), options: WAIT }, PATIENTLY)
         }
-        outcome={({ receipt }) => <Applied receipt={receipt} />}
+        onDone={({ fileName, fileText }) => fileName && download(fileName, fileText, "text/plain")}
+        outcome={({ receipt, fileName }) =>
+          fileName ? (
+            <p className="notice" role="status">
+              The set follows a file, so nothing has changed. Commit the saved{" "}
+              <code>{fileName}</code> to deploy it.
+            </p>
+          ) : (
+            <Applied receipt={receipt} />
+          )
+        }
       >
         {isDeployed && <span className="quiet">These values are deployed.</span>}
         {objection && !isDeployed && (

@@ -70,6 +70,7 @@ function Progress({ job }: { job: Job }): ReactNode {
           ["Rule set", `${spec?.ruleSet}, version ${job.ruleSetVersion}`],
           ["Data set", <a href={href("tune", { dataset: spec?.dataset })}>{spec?.dataset}</a>],
           ["Queued", moment(job.timeMs)],
+          ["By", job.author],
           ["Evaluations", numberText(evaluationsDone)],
           ["Best score", best?.score.toFixed(3)],
         ]}

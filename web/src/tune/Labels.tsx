@@ -56,6 +56,7 @@ export function Labels({ dataset }: { dataset: Dataset }): ReactNode {
           ["Kind", (label) => label.kind],
           ["Says", (label) => (label.isFalse ? "should not fire" : "should fire")],
           ["Made from", (label) => label.alarmId && "an alarm"],
+          ["By", (label) => label.author, "wrap"],
           ["Actions", remove],
         ]}
       />

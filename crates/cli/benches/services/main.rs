@@ -42,7 +42,9 @@ fn main() {
     let mut deployment = Deployment::start(installation, PARTITIONS);
     deployment.apply(&example("fleet.epl"));
 
-    let (started, busy_before) = (Instant::now(), processor_seconds(&deployment));
+    let processes = processes(&deployment);
+    let busy_before = Vec::from_iter(processes.iter().map(|(_, id)| processor_seconds(*id)));
+    let started = Instant::now();
     let took = load.send(deployment.first("ingest").address("tcp"), seconds);
     wait_until_matched(&deployment, load.sent);
     let behind = started.elapsed() - took;
@@ -52,10 +54,11 @@ fn main() {
         load.trucks,
         load.sent as f64 / took.as_secs_f64(),
     );
-    for ((name, before), (_, after)) in busy_before.iter().zip(processor_seconds(&deployment)) {
+    for ((name, id), before) in processes.into_iter().zip(busy_before) {
         println!(
-            "  {name:<12}{:5.2} µs of processor time a reading",
-            1e6 * (after - before) / load.sent as f64
+            "  {name:<12}{:5.2} µs of processor time a reading, {} MiB at most",
+            1e6 * (processor_seconds(id) - before) / load.sent as f64,
+            peak_mebibytes(id)
         );
     }
 
@@ -113,17 +116,21 @@ fn latencies_ms(webhook: &Webhook, since_ms: i64) -> Vec<i64> {
     latencies
 }
 
-/// User and system time, from Linux's `/proc`, which counts in hundredths of a second.
-fn processor_seconds(deployment: &Deployment) -> Vec<(&'static str, f64)> {
+fn processes(deployment: &Deployment) -> Vec<(&'static str, u32)> {
     let services = deployment.replicas.iter().map(|(name, replicas)| (*name, replicas[0].id()));
-    let others = [
-        ("nats-server", deployment.installation.nats.id(0).unwrap()),
-        ("benchmark", std::process::id()),
-    ];
-    let seconds = |(name, id): (&'static str, u32)| {
-        let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
-        let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
-        (name, ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0)
-    };
-    services.chain(others).map(seconds).collect()
+    let nats = ("nats-server", deployment.installation.nats.id(0).unwrap());
+    services.chain([nats, ("benchmark", std::process::id())]).collect()
+}
+
+/// User and system time, from Linux's `/proc`, which counts in hundredths of a second.
+fn processor_seconds(id: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
+    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+fn peak_mebibytes(id: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+    let kibibytes = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
+    kibibytes.unwrap().parse::<u64>().unwrap() >> 10
 }

@@ -55,7 +55,7 @@ enum Action {
         /// The job's number
         number: u64,
     },
-    /// Make a job's tuned rules the next version of their set
+    /// Make a job's tuned rules the next version of their set, or if that follows a file, print it
     Promote {
         /// The job's number
         number: u64,
@@ -139,7 +139,13 @@ pub(crate) async fn jobs(JobsArgs { action, server }: JobsArgs) -> anyhow::Resul
             let job = server.answer(client.get_job(GetJobRequest { number }).await)?.job;
             let set = job.and_then(|job| job.spec).unwrap_or_default().rule_set;
             let request = PromoteJobRequest { number, force, options: change.options() };
-            change.conclude(&set, server.answer(client.promote_job(request).await)?.receipt)
+            let promoted = server.answer(client.promote_job(request).await)?;
+            if promoted.receipt.is_some() {
+                return change.conclude(&set, promoted.receipt);
+            }
+            let file = printable(&promoted.file_name);
+            eprintln!("The set follows a file, so nothing has changed. Commit this as {file}:");
+            Ok(super::print_source(&promoted.file_text)?)
         }
     }
 }
@@ -248,6 +254,7 @@ fn list(jobs: &[Job], format: report::Format) -> io::Result<()> {
                 "lost_workers": job.lost_workers,
                 "verdict": verdict(job),
                 "error": job.error,
+                "author": job.author,
             });
             write_json(&mut out, &line)
         });

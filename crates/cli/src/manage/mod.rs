@@ -52,6 +52,8 @@ struct JsonVersion<'a> {
     bytes: u64,
     removed: bool,
     note: &'a str,
+    author: &'a str,
+    from_file: bool,
 }
 
 impl ChangeArgs {
@@ -100,7 +102,7 @@ impl HistoryArgs {
         mut fetch: impl AsyncFnMut(Page) -> anyhow::Result<(Vec<Version>, String)>,
     ) -> anyhow::Result<()> {
         let (mut table, mut out) =
-            (Columns::new(["version", "time", "size", "note"]), io::stdout());
+            (Columns::new(["version", "time", "size", "by", "note"]), io::stdout());
         let listed = self.paging.walk(async |page| {
             let (versions, next) = fetch(page).await?;
             match self.format {
@@ -115,13 +117,15 @@ impl HistoryArgs {
     }
 }
 
-fn cells(version: &Version) -> [String; 4] {
+fn cells(version: &Version) -> [String; 5] {
     let size = match version.source_bytes {
         0 => "removed".to_owned(),
         bytes => bytesize::ByteSize(bytes).to_string(),
     };
     let time = timestamp(Timestamp::from_millis(version.time_ms));
-    [version.number.to_string(), time, size, version.note.clone()]
+    let is_files = version.from_file && version.author.is_empty();
+    let author = if is_files { "a file".to_owned() } else { version.author.clone() };
+    [version.number.to_string(), time, size, author, version.note.clone()]
 }
 
 fn json<'a>(set: Option<&'a str>, version: &'a Version) -> JsonVersion<'a> {
@@ -133,6 +137,8 @@ fn json<'a>(set: Option<&'a str>, version: &'a Version) -> JsonVersion<'a> {
         bytes: version.source_bytes,
         removed: version.source_bytes == 0,
         note: &version.note,
+        author: &version.author,
+        from_file: version.from_file,
     }
 }
 

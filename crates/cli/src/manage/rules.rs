@@ -225,11 +225,11 @@ fn list(sets: &[RuleSetSummary], format: Format) -> io::Result<()> {
     let mut versions = sets.iter().filter_map(|set| Some((&*set.name, set.version.as_ref()?)));
     let mut out = io::stdout();
     match format {
-        Format::Table => Columns::new(["set", "version", "time", "size", "note"]).write(
+        Format::Table => Columns::new(["set", "version", "time", "size", "by", "note"]).write(
             &mut out,
             versions.map(|(name, version)| {
-                let [number, time, size, note] = cells(version);
-                [name.to_owned(), number, time, size, note]
+                let [number, time, size, author, note] = cells(version);
+                [name.to_owned(), number, time, size, author, note]
             }),
         ),
         Format::Jsonl => versions

@@ -10,10 +10,12 @@ use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status};
 
 use super::acknowledged::{Failure, Link};
+use crate::credentials::{Bearer, Credentials};
 use crate::report::printable;
 
 pub(super) struct Grpc {
     endpoint: Endpoint,
+    bearer: Bearer,
     call: Option<Call>,
 }
 
@@ -23,13 +25,16 @@ struct Call {
 }
 
 impl Grpc {
-    pub(super) fn new(address: &str) -> anyhow::Result<Self> {
-        Ok(Self { endpoint: format!("http://{address}").parse()?, call: None })
+    pub(super) fn new(url: &str, credentials: &Credentials) -> anyhow::Result<Self> {
+        Ok(Self { endpoint: credentials.endpoint(url)?, bearer: credentials.bearer()?, call: None })
     }
 
     fn call(&mut self) -> &mut Call {
         self.call.get_or_insert_with(|| {
-            let mut client = IngestServiceClient::new(self.endpoint.connect_lazy());
+            let mut client = IngestServiceClient::with_interceptor(
+                self.endpoint.connect_lazy(),
+                self.bearer.clone(),
+            );
             let (requests, mut queued) = mpsc::unbounded_channel();
             let queued = stream::poll_fn(move |context| queued.poll_recv(context));
             let responses = async move { client.send(queued).await.map(Response::into_inner) };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, pending};
 use portent_ingest::Counts;
@@ -13,6 +13,7 @@ use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
 use super::RetryArgs;
 use super::acknowledged::{ANSWER_TIMEOUT, Failure, Link, Patience};
+use crate::credentials::Credentials;
 use crate::report::printable;
 
 pub(super) const PATH: &str = "/v1/events";
@@ -25,19 +26,13 @@ pub(super) struct Http {
 }
 
 impl Http {
-    pub(super) fn new(url: &Url) -> anyhow::Result<Self> {
-        Ok(Self { client: http_client(url)?, url: url.clone(), exchange: pending().boxed() })
+    pub(super) fn new(url: &Url, credentials: &Credentials) -> anyhow::Result<Self> {
+        Ok(Self {
+            client: credentials.http_client(url)?,
+            url: url.clone(),
+            exchange: pending().boxed(),
+        })
     }
-}
-
-pub(crate) fn http_client(url: &Url) -> anyhow::Result<Client> {
-    portent_runtime::prepare_tls();
-    let mut client = Client::builder();
-    if url.scheme() == "http" {
-        // Plain HTTP must work on a machine that has no certificates.
-        client = client.tls_certs_only([]);
-    }
-    client.build().context("cannot set up an HTTP client")
 }
 
 /// Makes one request until ingest has answered it. It must have an id, as it may be repeated.

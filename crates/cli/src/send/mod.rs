@@ -15,7 +15,8 @@ use portent_ingest::Counts;
 use reqwest::Url;
 use tokio::sync::mpsc;
 
-pub(crate) use self::http::{http_client, post_patiently};
+pub(crate) use self::http::post_patiently;
+use crate::credentials::Credentials;
 use crate::input::InputArgs;
 use crate::report::{counted, printable};
 use crate::simulate::parse_duration;
@@ -27,9 +28,12 @@ const RUNS_QUEUED: usize = 32;
 #[derive(clap::Args)]
 #[command(mut_arg("catalog", |flag| flag.hide(true)))]
 pub(crate) struct SendArgs {
-    /// Where ingest listens: http://HOST:PORT, grpc://HOST:PORT or tcp://HOST:PORT
+    /// Where ingest listens: http://HOST:PORT, grpc:// or tcp://, or with TLS https://, grpcs:// or tls://
     #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
     to: Destination,
+
+    #[command(flatten)]
+    credentials: Credentials,
 
     #[command(flatten)]
     retry: RetryArgs,
@@ -49,18 +53,22 @@ pub(crate) struct RetryArgs {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Destination {
     Http(Url),
-    /// `HOST:PORT`, here and below.
+    /// With `http://` or `https://`.
     Grpc(String),
-    Tcp(String),
+    /// `HOST:PORT`.
+    Tcp {
+        address: String,
+        has_tls: bool,
+    },
 }
 
 pub(crate) fn send(args: SendArgs) -> anyhow::Result<()> {
-    let SendArgs { to, retry, input } = args;
+    let SendArgs { to, credentials, retry, input } = args;
     if input.catalog.is_some() {
         eprintln!("error: the services have their own catalog; use `portent catalog apply`");
         bail!(Exit::Usage);
     }
-    let (summary, counts) = deliver(to, retry, move |outlet| {
+    let (summary, counts) = deliver(to, &credentials, retry, move |outlet| {
         input.stream_readings(1, |readings| outlet.send(readings.clone()))
     })?;
     eprint!("{summary}");
@@ -84,6 +92,7 @@ impl Outlet {
 /// Runs `produce` on a thread of its own, and returns once ingest has stored all that it sent.
 pub(crate) fn deliver<T: Send + 'static>(
     to: Destination,
+    credentials: &Credentials,
     RetryArgs { retry_for }: RetryArgs,
     produce: impl FnOnce(&Outlet) -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<(T, Counts)> {
@@ -92,12 +101,14 @@ pub(crate) fn deliver<T: Send + 'static>(
         let producer = tokio::task::spawn_blocking(move || produce(&Outlet(outlet)));
         let counts = match &to {
             Destination::Http(url) => {
-                acknowledged::send(http::Http::new(url)?, runs, retry_for).await
+                acknowledged::send(http::Http::new(url, credentials)?, runs, retry_for).await
             }
             Destination::Grpc(address) => {
-                acknowledged::send(grpc::Grpc::new(address)?, runs, retry_for).await
+                acknowledged::send(grpc::Grpc::new(address, credentials)?, runs, retry_for).await
             }
-            Destination::Tcp(address) => tcp::send(address, runs, retry_for).await,
+            Destination::Tcp { address, has_tls } => {
+                tcp::send(address, *has_tls, credentials, runs, retry_for).await
+            }
         }?;
         let produced = producer.await?.inspect_err(|_| {
             if counts.accepted > 0 {
@@ -135,8 +146,11 @@ impl FromStr for Destination {
                 url.set_path(&format!("{base}{}", http::PATH));
                 Ok(Self::Http(url))
             }
-            "grpc" => address.map(Self::Grpc),
-            "tcp" => address.map(Self::Tcp),
+            "grpc" => Ok(Self::Grpc(format!("http://{}", address?))),
+            "grpcs" => Ok(Self::Grpc(format!("https://{}", address?))),
+            scheme @ ("tcp" | "tls") => {
+                Ok(Self::Tcp { address: address?, has_tls: scheme == "tls" })
+            }
             other => Err(format!("ingest does not listen on {other}://; {HINT}")),
         }
     }
@@ -152,7 +166,7 @@ mod tests {
         for text in ["localhost:7401", "http://localhost:7401/", "localhost:7401/v1/events"] {
             assert_eq!(text.parse(), Ok(http.clone()), "{text}");
         }
-        assert_eq!("grpc://[::1]:80".parse(), Ok(Destination::Grpc("[::1]:80".to_owned())));
+        assert_eq!("grpc://[::1]:80".parse(), Ok(Destination::Grpc("http://[::1]:80".to_owned())));
         for text in ["", "tcp://localhost", "mqtt://localhost:1883", "localhost:port"] {
             assert!(text.parse::<Destination>().is_err(), "{text}");
         }

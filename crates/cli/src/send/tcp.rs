@@ -6,11 +6,12 @@ use anyhow::{Context, bail};
 use portent_event::Readings;
 use portent_ingest::Counts;
 use serde::Deserialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
 use super::acknowledged::Patience;
+use crate::credentials::Credentials;
 use crate::report::{counted, printable};
 
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
@@ -24,19 +25,38 @@ struct Answer {
 
 pub(super) async fn send(
     address: &str,
-    mut runs: mpsc::Receiver<Readings>,
+    has_tls: bool,
+    credentials: &Credentials,
+    runs: mpsc::Receiver<Readings>,
     retry_for: Duration,
 ) -> anyhow::Result<Counts> {
     let mut patience = Patience::new(retry_for);
-    let mut stream = loop {
+    let stream = loop {
         match TcpStream::connect(address).await.context(format!("cannot connect to {address}")) {
             Ok(stream) => break stream,
             Err(cause) => patience.pause(cause, Duration::ZERO).await?,
         }
     };
     stream.set_nodelay(true)?;
-    let (reader, mut writer) = stream.split();
+    let greeting = credentials.authorization()?.map(|line| line + "\n").unwrap_or_default();
+    if !has_tls {
+        return converse(address, stream, greeting, runs).await;
+    }
+    let host = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']).to_owned();
+    let secured = credentials.connector()?.connect(host.try_into()?, stream).await;
+    converse(address, secured.context(format!("cannot set up TLS with {address}"))?, greeting, runs)
+        .await
+}
+
+async fn converse(
+    address: &str,
+    stream: impl AsyncRead + AsyncWrite,
+    greeting: String,
+    mut runs: mpsc::Receiver<Readings>,
+) -> anyhow::Result<Counts> {
+    let (reader, mut writer) = tokio::io::split(stream);
     let write = async {
+        writer.write_all(greeting.as_bytes()).await?;
         let mut lines = Vec::new();
         while let Some(run) = runs.recv().await {
             lines.clear();
@@ -44,6 +64,7 @@ pub(super) async fn send(
                 portent_formats::write_json_line(&mut lines, reading, values);
             }
             writer.write_all(&lines).await?;
+            writer.flush().await?;
         }
         writer.shutdown().await
     };

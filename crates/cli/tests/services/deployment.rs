@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portent_testing::{Nats, PATIENCE, Process, free_address, wait_for};
+use portent_testing::{Nats, PATIENCE, Process, Signal, free_address, wait_for};
 use serde_json::Value;
 
 use crate::harness::{Installation, Service, command, json_lines, portent};
@@ -31,8 +31,7 @@ impl Deployment {
         let [api, http] = [(); 2].map(|()| free_address().to_string());
         let mut deployment =
             Self { replicas: BTreeMap::new(), installation, partitions, api, http };
-        COMPONENTS.into_iter().for_each(|component| deployment.add(component));
-        deployment.replicas.values_mut().flatten().for_each(Service::wait_until_ready);
+        deployment.start_all();
         deployment
     }
 
@@ -47,6 +46,34 @@ impl Deployment {
         self.replicas.entry(component).or_default().remove(0)
     }
 
+    /// Has the oldest replica hand over its work and end.
+    pub(crate) fn stop(&mut self, component: &'static str) {
+        let mut replica = self.remove(component);
+        replica.signal(Signal::TERM);
+        assert!(replica.wait().success());
+    }
+
+    /// Stops every replica, ingest's first.
+    pub(crate) fn stop_all(&mut self) {
+        for component in COMPONENTS {
+            while !self.replicas[component].is_empty() {
+                self.stop(component);
+            }
+        }
+    }
+
+    /// Starts one replica of each component, and waits until they are ready.
+    pub(crate) fn start_all(&mut self) {
+        COMPONENTS.into_iter().for_each(|component| self.add(component));
+        self.replicas.values_mut().flatten().for_each(Service::wait_until_ready);
+    }
+
+    /// The output of a command that takes `--server`. Its words are separated by spaces.
+    #[track_caller]
+    pub(crate) fn manage(&self, line: &str) -> String {
+        portent(&Vec::from_iter(line.split(' ').chain(["--server", &self.server()])))
+    }
+
     pub(crate) fn first(&self, component: &str) -> &Service {
         &self.replicas[component][0]
     }
@@ -55,7 +82,7 @@ impl Deployment {
     pub(crate) fn wait_until_settled(&self, component: &str) {
         let replicas = &self.replicas[component];
         let stages = match component {
-            "ingest" | "console" => &[][..],
+            "ingest" | "console" | "optimizer" => &[][..],
             "matcher" => &["matcher", "matcher-shared"],
             _ => &[component],
         };
@@ -122,7 +149,7 @@ impl Results {
     }
 
     /// Also checks that no id is repeated.
-    fn of_tail(output: &str) -> Self {
+    pub(crate) fn of_tail(output: &str) -> Self {
         let (mut lines, mut ids) = (json_lines(output), BTreeSet::new());
         for line in lines.iter_mut().filter_map(Value::as_object_mut) {
             let id = line.remove("id").expect("every line has an id").to_string();
@@ -158,7 +185,7 @@ impl Results {
         moments.chunk_by(|a, b| a.0 == b.0 && b.1 - a.1 < OFF_DELAY_MS).count()
     }
 
-    fn assert_equals(&self, expected: &Self) {
+    pub(crate) fn assert_equals(&self, expected: &Self) {
         let only_in = |a: &Self, b: &Self| {
             let lines = a.0.iter().filter(|line| b.0.binary_search(line).is_err());
             lines.take(5).cloned().collect::<Vec<_>>().join("\n")

@@ -15,7 +15,7 @@ use crate::harness::{command, json_lines, portent};
 use crate::replay::Fleet;
 
 const PARTITIONED: [&str; 4] = ["semantic", "matcher", "predictor", "alarm-sink"];
-const ALARM_RULES: [&str; 8] = [
+pub(crate) const ALARM_RULES: [&str; 8] = [
     "fuel_theft",
     "rough_road",
     "worn_brake",
@@ -32,6 +32,7 @@ const LOAD_TIME: Duration = Duration::from_secs(8);
 #[derive(Clone, Copy, Debug)]
 enum Fault {
     Kill(&'static str),
+    Restart(&'static str),
     FreezeMatcher,
     Scale(&'static str),
     RestartNats,
@@ -47,6 +48,11 @@ impl Fault {
         match self {
             Self::Kill(component) => {
                 drop(deployment.remove(component));
+                deployment.add(component);
+                deployment.wait_until_settled(component);
+            }
+            Self::Restart(component) => {
+                deployment.stop(component);
                 deployment.add(component);
                 deployment.wait_until_settled(component);
             }
@@ -88,9 +94,7 @@ impl Fault {
 }
 
 fn retire(deployment: &mut Deployment, component: &'static str) {
-    let mut replica = deployment.remove(component);
-    replica.signal(Signal::TERM);
-    assert!(replica.wait().success());
+    deployment.stop(component);
     deployment.wait_until_settled(component);
 }
 
@@ -101,6 +105,7 @@ fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     rng.shuffle(&mut faults);
 
     let mut deployment = Deployment::replay(Nats::cluster(nodes), "vehicle", 16);
+    deployment.add("optimizer");
     let fleet = Fleet::simulate(&deployment.installation, &format!("{}s", 40 * faults.len()));
     deployment.apply(&fleet.rules);
     let tail = deployment.tail(&[]);
@@ -152,6 +157,11 @@ fn on_one_server() {
         ];
         COMPONENTS.into_iter().map(Fault::Kill).chain(others).collect()
     });
+}
+
+#[test]
+fn while_every_component_restarts_in_turn() {
+    survives(1, |_| COMPONENTS.into_iter().chain(["optimizer"]).map(Fault::Restart).collect());
 }
 
 #[test]

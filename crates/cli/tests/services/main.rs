@@ -1,13 +1,18 @@
 //! The services as processes, on real servers.
 
+mod access;
 mod delivery;
 mod deployment;
+mod doctor;
 mod edits;
 mod faults;
+mod files;
 mod forecasts;
+mod formats;
 mod harness;
 mod ingest;
 mod limits;
+mod maintenance;
 mod mqtt;
 mod operation;
 mod receiver;

@@ -1,10 +1,10 @@
 //! Outages, limits and lost data, as an operator meets them.
 
 use portent_bus::{Bus, JetStream, now_ms};
-use portent_testing::{Nats, Signal, http_get, wait_for};
+use portent_testing::{Nats, Process, Signal, http_get, wait_for};
 
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, example, json_lines, portent};
+use crate::harness::{Installation, command, example, json_lines, portent};
 use crate::replay::Fleet;
 
 const COUNT: &str = "create schema E(truck string, x int);
@@ -17,10 +17,15 @@ pub(crate) fn on_bus<T>(installation: &Installation, work: impl AsyncFnOnce(JetS
     })
 }
 
-fn stop(deployment: &mut Deployment, component: &'static str) {
-    let mut replica = deployment.remove(component);
-    replica.signal(Signal::TERM);
-    assert!(replica.wait().success());
+/// `portent status` succeeds only when nothing is wrong.
+pub(crate) fn status_once_it_says(deployment: &Deployment, words: &str) -> String {
+    wait_for(words, || {
+        let mut status =
+            Process::start(&mut command(&["status", "--server", &deployment.server()]));
+        let (succeeded, told) = (status.wait().success(), status.output());
+        assert_eq!(succeeded, told.contains("Nothing is behind."), "{told}");
+        told.contains(words).then_some(told)
+    })
 }
 
 #[test]
@@ -38,7 +43,7 @@ fn a_gap_stops_a_partition_until_it_is_accepted() {
     send(&deployment, 1);
     wait_for("the first sum", || (sums() == [1]).then_some(()));
 
-    stop(&mut deployment, "semantic");
+    deployment.stop("semantic");
     send(&deployment, 20);
     on_bus(&deployment.installation, async |bus| {
         bus.trim("readings.>", u64::MAX >> 1).await.unwrap()
@@ -55,7 +60,7 @@ fn a_gap_stops_a_partition_until_it_is_accepted() {
     assert!(semantic.metric("portent_gaps_total", "semantic") >= 1.0);
     assert_eq!(sums(), [1]);
 
-    stop(&mut deployment, "semantic");
+    deployment.stop("semantic");
     let _semantic = deployment.installation.serve(&["semantic", "--accept-gaps"]);
     wait_for("the sum without the lost event", || (sums() == [1, 301]).then_some(()));
 }
@@ -81,16 +86,22 @@ fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
     let expected = Results::of_run(&rules, &events, "vehicle");
     deployment.apply(&rules);
 
-    stop(&mut deployment, "matcher");
+    deployment.stop("matcher");
     let send = ["send", "--events", &events, "--to", &deployment.ingest()];
-    let mut sender = portent_testing::Process::start(&mut crate::harness::command(&send));
+    let mut sender = Process::start(&mut command(&send));
     wait_for("the stream of readings to fill", || {
         (deployment.first("semantic").metric("portent_stream_fill", "readings") > 0.8).then_some(())
     });
     assert_eq!(sender.status(), None);
+    let told = status_once_it_says(
+        &deployment,
+        "semantic is held up by matcher, whose stream `events` is full.",
+    );
+    assert!(told.contains("\nmatcher is not running.\n"), "{told}");
     deployment.add("matcher");
     assert!(sender.wait().success());
     deployment.assert_gives(&expected, &deployment.tail(&[]));
+    status_once_it_says(&deployment, "Nothing is behind.");
 }
 
 #[test]

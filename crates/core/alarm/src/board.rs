@@ -144,6 +144,33 @@ impl<T> Board<T> {
         }
     }
 
+    /// Shares out what some boards hold among others, whose clock is the foremost of theirs.
+    /// `heir_of` is given what an identity keeps from a match, if anything.
+    pub fn regroup(
+        boards: Vec<Self>,
+        heirs: usize,
+        heir_of: impl Fn(&Identity, Option<&T>) -> usize,
+    ) -> Vec<Self> {
+        let foremost = boards.iter().max_by_key(|board| board.clock.now);
+        let (clock, capacity) =
+            foremost.map_or((Clock::default(), usize::MAX), |it| (it.clock, it.capacity));
+        let mut heirs =
+            Vec::from_iter((0..heirs).map(|_| Self { clock, ..Self::with_capacity(capacity) }));
+        for Self { clock: own, points, .. } in boards {
+            let behind = clock.now.zip(own.now).map(|(foremost, own)| foremost - own);
+            let shift = clock.running - (own.running + behind.unwrap_or_default());
+            for (identity, mut point) in points {
+                let heir = &mut heirs[heir_of(&identity, point.detail())];
+                // Only a rule that gives several partitions one identity can have it here already.
+                if !heir.points.contains_key(&identity) {
+                    point.shift(shift);
+                    heir.insert(identity, point);
+                }
+            }
+        }
+        heirs
+    }
+
     /// An alarm that is about no one entity is cleared by any.
     fn cleared_by(&self, by: &Identity, clearance: Clearance) -> Vec<Arc<Identity>> {
         let Clearance { rule, key, sensor } = clearance;

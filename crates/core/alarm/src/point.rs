@@ -73,6 +73,19 @@ impl<T> Point<T> {
         self.alarm.as_ref()
     }
 
+    /// That of its alarm, or of the match that may raise one.
+    pub(crate) fn detail(&self) -> Option<&T> {
+        match &self.condition {
+            Condition::Waiting { latest, .. } => Some(&latest.detail),
+            _ => self.alarm().map(|alarm| &alarm.detail),
+        }
+    }
+
+    /// For a board whose running time is so much ahead.
+    pub(crate) fn shift(&mut self, ahead: Period) {
+        self.mark.running = self.mark.running + ahead;
+    }
+
     fn state(&self) -> Option<State> {
         self.alarm.as_ref().map(|alarm| alarm.state)
     }

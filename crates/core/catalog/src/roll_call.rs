@@ -91,6 +91,26 @@ impl RollCall {
         save(&self.roll)
     }
 
+    /// Shares out what some have saved among others, by entity. With each comes how far the heirs'
+    /// uptime is ahead of its own.
+    pub fn regroup<'a>(
+        saved: impl Iterator<Item = (&'a [u8], i64)>,
+        heirs: usize,
+        heir_of: impl Fn(&str) -> usize,
+    ) -> Result<Vec<Vec<u8>>, RestoreError> {
+        let mut heirs = Vec::from_iter((0..heirs).map(|_| Roll::default()));
+        for (saved, ahead_ms) in saved {
+            for (name, mut watches) in restore::<Roll>(saved)?.entities {
+                for Watch { heard_ms, silent_since_ms, .. } in &mut watches {
+                    *heard_ms += ahead_ms;
+                    *silent_since_ms = silent_since_ms.map(|since_ms| since_ms + ahead_ms);
+                }
+                heirs[heir_of(name.as_str())].entities.insert(name, watches);
+            }
+        }
+        Ok(heirs.iter().map(save).collect())
+    }
+
     /// Changes the catalog. Of the entities that it lists, those that `is_here` picks are watched.
     pub fn set_catalog(
         &mut self,

@@ -44,6 +44,16 @@ pub(crate) struct AttemptIds {
 }
 
 impl AttemptIds {
+    /// Gives no id that another has given, whose keys may move here.
+    pub(crate) fn follow(&mut self, other: &Self) {
+        self.rewinds = self.rewinds.max(other.rewinds);
+        if !other.opened_now.is_empty() && (self.now < other.now || self.opened_now.is_empty()) {
+            (self.now, self.opened_now) = (other.now, other.opened_now.clone());
+        } else if self.now == other.now {
+            self.opened_now.extend(&other.opened_now);
+        }
+    }
+
     pub(crate) fn next(&mut self, key: &[Value], now: Timestamp) -> AttemptId {
         self.rewinds += u64::from(now < self.now && !self.opened_now.is_empty());
         if std::mem::replace(&mut self.now, now) != now {

@@ -29,6 +29,23 @@ impl Lane {
         };
         self.timers = self.timers.drain().filter_map(renumber).collect();
     }
+
+    /// Goes on with the clock of another engine's lane, and with those of its timers that are here.
+    pub(crate) fn take_over(&mut self, old: &Self, moved: impl Fn(Parked, u32) -> Option<Parked>) {
+        self.now = self.now.max(old.now);
+        let own = |&Reverse((timer, rule))| Some(Reverse((moved(timer, rule)?, rule)));
+        self.timers.extend(old.timers.iter().filter_map(own));
+    }
+}
+
+impl Engine {
+    #[inline]
+    pub(crate) fn lane(&mut self, lane: usize) -> &mut Lane {
+        if self.lanes.len() <= lane {
+            self.lanes.resize_with(lane + 1, Lane::default);
+        }
+        &mut self.lanes[lane]
+    }
 }
 
 // Shared with the matcher. They change freely and are no part of the interface.
@@ -39,9 +56,7 @@ impl Engine {
     /// Every rule must be local to an entity, and an entity's events must keep to one lane.
     #[inline]
     pub fn in_lane(&mut self, lane: usize, until: Timestamp, work: impl FnOnce(&mut Self)) {
-        if self.lanes.len() <= lane {
-            self.lanes.resize_with(lane + 1, Lane::default);
-        }
+        self.lane(lane);
         if self.clock.now.is_none() {
             self.clock.now = Some(until);
             self.start_rules();

@@ -37,6 +37,7 @@ mod look_ahead;
 mod meter;
 mod output;
 mod pattern;
+mod regroup;
 mod rule;
 mod sieve;
 mod source;

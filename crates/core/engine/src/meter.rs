@@ -137,6 +137,11 @@ impl Meter {
         self.review_soon();
     }
 
+    /// Counts on from another's steps, which have numbered the nodes of patterns that move here.
+    pub(crate) fn follow(&mut self, other: &Self) {
+        self.steps = self.steps.max(other.steps);
+    }
+
     /// Returns the count so far, which is higher every time.
     #[inline(always)]
     pub(crate) fn step(&mut self) -> u64 {

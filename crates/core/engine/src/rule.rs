@@ -1,6 +1,7 @@
 //! One rule: routes events to the state of their key, and keeps each key's timer.
 
 mod budget;
+mod inheritance;
 mod inspection;
 
 use portent_epl::plan::{self, Budget, Input, Placement, Silence, StepSet};

@@ -61,8 +61,7 @@ pub fn group_of(name: &str) -> &str {
 
 /// Removes a blob, and every other of its group.
 pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
-    let filter = format!("{STREAM}.{}.>", group_of(name));
-    persist(|| bus.trim(&filter, i64::MAX as u64)).await
+    crate::remove_all(bus, &format!("{STREAM}.{}.>", group_of(name))).await
 }
 
 impl Stored {

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-pub use jetstream::{JetStream, Prefix};
+pub use jetstream::{Grant, JetStream, Login, Permissions, Prefix, Quota};
 pub use memory::Memory;
 pub use record::Record;
 pub use retry::{Backoff, persist};
@@ -122,6 +122,13 @@ pub trait Bus: Send + Sync {
 
     /// How much a stream holds.
     async fn usage(&self, stream: &str) -> Result<Usage, BusError>;
+}
+
+/// Removes every message that matches by now, and waits out an outage.
+pub async fn remove_all(bus: &dyn Bus, filter: &str) -> Result<(), BusError> {
+    // A server that restarts may carry out a trim again, so it must not cover later messages.
+    let Some(last) = persist(|| bus.last(filter)).await? else { return Ok(()) };
+    persist(|| bus.trim(filter, last.sequence + 1)).await
 }
 
 /// The wall clock, in epoch milliseconds.

@@ -9,26 +9,30 @@
 //! - A checkpoint is stored only once all output before it has been. Input is trimmed only up to
 //!   the checkpoint, and a [`Reader`] notices if anything is missing.
 
+pub mod components;
+mod http;
 mod lease;
-mod listen;
 mod log;
+pub mod maintenance;
 mod merge;
 mod open_alarms;
 mod platform;
+mod private;
 mod stage;
 pub mod streams;
 pub mod telemetry;
 mod tls;
 mod vitals;
 
+pub use http::{http_client, is_loopback};
 pub use lease::Lease;
-pub use listen::listen;
 pub use log::{Entry, Position, Provenance, Reader, Stored, Writer, Writers};
 pub use merge::Merge;
 pub use open_alarms::OpenAlarms;
 pub use platform::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
 pub use portent_bus::now_ms;
-pub use stage::{Input, Outbox, Stage, StageError, StageSpec};
+pub use private::parse_private_toml;
+pub use stage::{Input, Outbox, Place, Stage, StageError, StageSpec};
 pub use tls::prepare_tls;
 pub use tokio_util::sync::CancellationToken;
-pub use vitals::{STATUS_INTERVAL, Vitals};
+pub use vitals::{LAGGING_MS, STATUS_INTERVAL, Trouble, Vitals};

@@ -32,6 +32,12 @@ impl<T> Merge<T> {
         merge
     }
 
+    /// Changes how many sources there are, and forgets what they have promised.
+    pub fn restart(&mut self, sources: u32) {
+        (self.sources, self.watermark) = (sources as usize, Stamp::START);
+        self.watermarks.clear();
+    }
+
     /// Holds an item.
     pub fn add(&mut self, stamp: Stamp, item: T) {
         self.added += 1;

@@ -23,6 +23,12 @@ pub const CLOCK: &str = "clock";
 /// The setting that names the field which holds an event's entity. It is empty if none does.
 pub const KEY_FIELD: &str = "key-field";
 
+pub(crate) const PARTITIONS: &str = "partitions";
+/// The setting that is added to sequences in ids, so that those of a restored installation are new.
+pub(crate) const ID_BASE: &str = "id-base";
+/// The setting that names a command which must finish before the services may start, or is empty.
+pub(crate) const MAINTENANCE: &str = "maintenance";
+
 const DEFAULT_PARTITIONS: &str = "16";
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -30,7 +36,7 @@ const USAGE_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PlatformOptions {
-    /// Fixed when the installation is founded. The default is 16.
+    /// That of a new installation, by default 16. It is an error if one that exists has another.
     pub partitions: Option<u32>,
     /// The size limit of the `readings` stream when it is created. The others are in proportion.
     pub stream_bytes: u64,
@@ -54,11 +60,24 @@ pub struct Platform {
     health: Health,
     shutdown: CancellationToken,
     pub(crate) accept_gaps: bool,
+    pub(crate) id_base: u64,
+    /// Whether stages checkpoint as soon as they can.
+    pub(crate) is_draining: bool,
     pub(crate) vitals: Vitals,
 }
 
 fn random_name() -> String {
     format!("{:012x}", fastrand::u64(..1 << 48))
+}
+
+pub(crate) async fn create_streams(
+    bus: &dyn Bus,
+    options: &PlatformOptions,
+) -> Result<(), BusError> {
+    for stream in streams::ALL {
+        persist(|| bus.create(stream.spec(options.stream_bytes))).await?;
+    }
+    Ok(())
 }
 
 impl Platform {
@@ -68,30 +87,43 @@ impl Platform {
         options: &PlatformOptions,
         health: Health,
     ) -> anyhow::Result<Self> {
-        for stream in streams::ALL {
-            persist(|| bus.create(stream.spec(options.stream_bytes))).await?;
+        create_streams(&*bus, options).await?;
+        let platform = Self { accept_gaps: options.accept_gaps, health, ..Self::unsettled(bus) };
+        if let Some(command) = platform.setting(MAINTENANCE).await?.filter(|it| !it.is_empty()) {
+            bail!("`portent {command}` has not finished; wait for it, or run it again");
         }
-        let mut platform = Self {
+        platform.settled(options.partitions).await
+    }
+
+    /// It knows none of the settings yet.
+    pub(crate) fn unsettled(bus: Arc<dyn Bus>) -> Self {
+        Self {
             bus,
             partitions: 0,
             installation: Arc::default(),
             replica: random_name().into(),
-            health,
+            health: Health::default(),
             shutdown: CancellationToken::new(),
-            accept_gaps: options.accept_gaps,
+            accept_gaps: false,
+            id_base: 0,
+            is_draining: false,
             vitals: Vitals::default(),
-        };
-        let format = platform.settle("format", None, FORMAT).await?;
+        }
+    }
+
+    pub(crate) async fn settled(mut self, partitions: Option<u32>) -> anyhow::Result<Self> {
+        let format = self.settle("format", None, FORMAT).await?;
         ensure!(
             format == FORMAT,
             "the streams have format {format}, and this release reads {FORMAT}"
         );
-        let given = options.partitions.map(|partitions| partitions.to_string());
-        let partitions =
-            platform.settle("partitions", given.as_deref(), DEFAULT_PARTITIONS).await?;
-        platform.partitions = partitions.parse().context("the stored number of partitions")?;
-        platform.installation = platform.settle("installation", None, &random_name()).await?.into();
-        Ok(platform)
+        let given = partitions.map(|partitions| partitions.to_string());
+        let partitions = self.settle(PARTITIONS, given.as_deref(), DEFAULT_PARTITIONS).await?;
+        self.partitions = partitions.parse().context("the stored number of partitions")?;
+        self.installation = self.settle("installation", None, &random_name()).await?.into();
+        let id_base = self.setting(ID_BASE).await?.map_or(Ok(0), |base| base.parse());
+        self.id_base = id_base.context("the stored base of ids")?;
+        Ok(self)
     }
 
     /// A setting that the first process to need it fixes for good, as `given` or else `default`.
@@ -104,10 +136,16 @@ impl Platform {
     ) -> anyhow::Result<String> {
         loop {
             match (self.setting(name).await?, given) {
-                (Some(stored), Some(given)) if stored != given => bail!(
-                    "--{name} is {given:?}, but this installation was started with {stored:?}; \
-                     leave the flag out, or start another installation with --prefix"
-                ),
+                (Some(stored), Some(given)) if stored != given => {
+                    let remedy = match name {
+                        PARTITIONS => "change it with `portent repartition`",
+                        _ => "start another installation with --prefix",
+                    };
+                    bail!(
+                        "--{name} is {given:?}, but this installation was started with \
+                         {stored:?}; leave the flag out, or {remedy}"
+                    )
+                }
                 (Some(stored), _) => return Ok(stored),
                 (None, _) => {}
             }
@@ -128,6 +166,22 @@ impl Platform {
     /// A small value that outlives the process. `key` is one or more subject tokens.
     pub fn record(&self, key: &str) -> Record {
         Record::new(self.bus.clone(), format!("{}.{key}", STATE.name))
+    }
+
+    /// Replaces a record's value, whatever it is.
+    pub(crate) async fn overwrite(
+        &self,
+        key: &str,
+        value: impl Into<Bytes>,
+    ) -> Result<(), BusError> {
+        let mut record = self.record(key);
+        record.read().await?;
+        record.write(value.into()).await
+    }
+
+    /// The sequence of the last message that matches, or 0.
+    pub async fn end_of(&self, filter: &str) -> Result<u64, BusError> {
+        Ok(persist(|| self.bus.last(filter)).await?.map_or(0, |last| last.sequence))
     }
 
     /// Reads what matches a filter, going on from a cursor. The default one is the beginning.

@@ -62,10 +62,13 @@ pub const APPLIED: Stream = stream("applied", Keep::Latest, 1);
 pub const STATE: Stream = stream("state", Keep::Latest, 4);
 /// What each replica says of itself.
 pub const STATUS: Stream = stream("status", Keep::For(Duration::from_secs(60)), 1);
-const TUNING: Stream = stream("tuning", Keep::Latest, 2);
-const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
+/// Data sets, jobs and marked alarms.
+pub const TUNING: Stream = stream("tuning", Keep::Latest, 2);
+/// Large checkpoints, payloads and data sets.
+pub const BLOBS: Stream = stream(blob::STREAM, Keep::Always, 32);
 
-pub(crate) const ALL: [Stream; 16] = [
+/// Every one.
+pub const ALL: [Stream; 16] = [
     STATE,
     BLOBS,
     CONTROL,
@@ -109,12 +112,18 @@ pub fn mark_subject(alarm_id: &str) -> String {
     format!("tuning.mark.{:032x}", xxh3_128(alarm_id.as_bytes()))
 }
 
+/// The semantic service's stage.
+pub const SEMANTIC: &str = "semantic";
 /// The matcher's stage for rules that are local to an entity.
 pub const LOCAL_MATCHER: &str = "matcher";
 /// The matcher's stage for the other rules.
 pub const SHARED_MATCHER: &str = "matcher-shared";
 /// The predictor's stage.
 pub const PREDICTOR: &str = "predictor";
+/// The alarm sink's stage that turns matches into alarms.
+pub const SINK: &str = "alarm-sink";
+/// The console's stage, which has one partition, and passes changes on.
+pub const RELAY: &str = "relay";
 /// The alarm sink's stage that has one partition, and is the only writer of [`ALARMS`].
 pub const REGISTER: &str = "alarm-register";
 
@@ -134,11 +143,17 @@ impl Stream {
         format!("{}.>", self.name)
     }
 
+    /// Whether it holds a stage's input, and its writers wait while it is full.
+    pub fn pushes_back(&self) -> bool {
+        matches!(self.keep, Keep::UntilProcessed(_))
+    }
+
     pub(crate) fn holding(subject: &str) -> Option<Self> {
         ALL.into_iter().find(|stream| stream.name == portent_bus::stream_of(subject))
     }
 
-    pub(crate) fn spec(&self, stream_bytes: u64) -> StreamSpec {
+    /// How it is created, in an installation whose [`READINGS`] has this size.
+    pub fn spec(&self, stream_bytes: u64) -> StreamSpec {
         let retention = match self.keep {
             Keep::UntilProcessed(_) | Keep::Always => Retention::UntilTrimmed,
             Keep::For(age) => Retention::Expiring(age),
@@ -167,7 +182,12 @@ pub fn partition_of(key: &str, partitions: u32) -> u32 {
 
 /// The predictor's partition for a rule, or with no name for a set's rules that read predictions.
 pub fn predictor_of(rule_set: &str, rule: &str, partitions: u32) -> u32 {
-    partition_of(&format!("{rule_set}/{rule}"), partitions)
+    partition_of(&predictor_shard(rule_set, rule), partitions)
+}
+
+/// The text whose hash is [`predictor_of`].
+pub fn predictor_shard(rule_set: &str, rule: &str) -> String {
+    format!("{rule_set}/{rule}")
 }
 
 #[cfg(test)]

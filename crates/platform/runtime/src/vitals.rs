@@ -15,12 +15,27 @@ use crate::{Entry, Platform};
 /// How often a replica reports.
 pub const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
+/// A partition whose next message is older than this is behind.
+pub const LAGGING_MS: u64 = 5_000;
+
 /// How long shutdown waits to say that it has stopped. Failing that, its silence says the same.
 const FAREWELL: Duration = Duration::from_millis(250);
 
 /// The work of one component of one process, by stage.
 #[derive(Clone, Default)]
-pub struct Vitals(Arc<Mutex<BTreeMap<&'static str, Work>>>);
+pub struct Vitals(Arc<Mutex<Notes>>);
+
+#[derive(Default)]
+struct Notes {
+    stages: BTreeMap<&'static str, Work>,
+    troubles: BTreeMap<String, String>,
+}
+
+/// What may go wrong without making the process unready. It is reported no longer than this lives.
+pub struct Trouble {
+    vitals: Vitals,
+    subject: String,
+}
 
 #[derive(Default)]
 struct Work {
@@ -40,11 +55,16 @@ pub(crate) struct PartitionVitals {
 impl Vitals {
     /// Counts items that a stage without partitions has handled.
     pub fn count(&self, stage: &'static str, items: u64) {
-        self.stages().entry(stage).or_default().items += items;
+        self.notes().stages.entry(stage).or_default().items += items;
+    }
+
+    /// Something to report on.
+    pub fn trouble(&self, subject: impl Into<String>) -> Trouble {
+        Trouble { vitals: self.clone(), subject: subject.into() }
     }
 
     pub(crate) fn partition(&self, stage: &'static str, number: u32) -> PartitionVitals {
-        self.stages().entry(stage).or_default().backlogs.insert(number, (0, 0));
+        self.notes().stages.entry(stage).or_default().backlogs.insert(number, (0, 0));
         PartitionVitals { vitals: self.clone(), stage, number }
     }
 
@@ -52,26 +72,43 @@ impl Vitals {
         let now_ms = now_ms();
         let report = |(name, work): (&&str, &mut Work)| {
             let waiting = work.backlogs.values().filter(|(messages, _)| *messages > 0);
+            let lags = waiting.clone().map(|(_, since_ms)| (now_ms - since_ms).max(0) as u64);
             Stage {
                 name: (*name).to_owned(),
                 partitions: work.backlogs.len() as u32,
                 rate: std::mem::take(&mut work.items) as f64 / period.as_secs_f64().max(0.001),
-                lag_messages: waiting.clone().map(|(messages, _)| messages).sum(),
-                lag_ms: waiting.map(|(_, since_ms)| now_ms - since_ms).fold(0, i64::max) as u64,
+                lag_messages: waiting.map(|(messages, _)| messages).sum(),
+                lag_ms: lags.clone().max().unwrap_or_default(),
+                lagging_partitions: lags.filter(|lag_ms| *lag_ms > LAGGING_MS).count() as u32,
             }
         };
-        self.stages().iter_mut().map(report).collect()
+        self.notes().stages.iter_mut().map(report).collect()
     }
 
-    fn stages(&self) -> MutexGuard<'_, BTreeMap<&'static str, Work>> {
+    fn notes(&self) -> MutexGuard<'_, Notes> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Trouble {
+    /// Says what is wrong, in words that follow the component's name, or that nothing is.
+    pub fn set(&self, text: Option<String>) {
+        let troubles = &mut self.vitals.notes().troubles;
+        troubles.remove(&self.subject);
+        troubles.extend(text.map(|text| (self.subject.clone(), text)));
+    }
+}
+
+impl Drop for Trouble {
+    fn drop(&mut self) {
+        self.set(None);
     }
 }
 
 impl PartitionVitals {
     pub(crate) fn record_message(&self, entry: &Entry, items: usize) {
-        let mut stages = self.vitals.stages();
-        let work = stages.entry(self.stage).or_default();
+        let mut notes = self.vitals.notes();
+        let work = notes.stages.entry(self.stage).or_default();
         work.items += items as u64;
         work.backlogs.insert(self.number, (entry.pending, entry.stored_ms));
     }
@@ -79,7 +116,7 @@ impl PartitionVitals {
 
 impl Drop for PartitionVitals {
     fn drop(&mut self) {
-        self.vitals.stages().entry(self.stage).or_default().backlogs.remove(&self.number);
+        self.vitals.notes().stages.entry(self.stage).or_default().backlogs.remove(&self.number);
     }
 }
 
@@ -109,7 +146,8 @@ impl Platform {
             let mut stages = Vec::new();
             loop {
                 let (failures, taken) = (self.health().failures(), Instant::now());
-                self.report(Replica { stages, failures, ..replica.clone() }).await;
+                let troubles = self.vitals.notes().troubles.values().cloned().collect();
+                self.report(Replica { stages, failures, troubles, ..replica.clone() }).await;
                 sleep(STATUS_INTERVAL).await;
                 stages = self.vitals.take(taken.elapsed());
             }

@@ -1,6 +1,7 @@
 //! nats-server, alone or as a cluster.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -11,6 +12,7 @@ use crate::{Process, free_address, http_get, wait_for};
 pub struct Nats {
     nodes: Vec<Node>,
     store: TempDir,
+    config: String,
 }
 
 struct Node {
@@ -28,12 +30,20 @@ impl Nats {
 
     /// Servers that replicate one another's streams, ready for use.
     pub fn cluster(size: usize) -> Self {
+        Self::with_config(size, "")
+    }
+
+    /// As [`Self::cluster`], with this in each server's configuration file.
+    pub fn with_config(size: usize, config: &str) -> Self {
         let node = |_| {
             let [clients, routes, monitor] = [(); 3].map(|()| free_address());
             Node { clients, routes, monitor, process: None }
         };
-        let mut nats =
-            Self { nodes: (0..size).map(node).collect(), store: TempDir::new().unwrap() };
+        let mut nats = Self {
+            nodes: (0..size).map(node).collect(),
+            store: TempDir::new().unwrap(),
+            config: config.to_owned(),
+        };
         nats.revive_all();
         nats
     }
@@ -46,6 +56,11 @@ impl Nats {
     /// The process id of a server that runs.
     pub fn id(&self, node: usize) -> Option<u32> {
         self.nodes[node].process.as_ref().map(Process::id)
+    }
+
+    /// The folder of a server's files.
+    pub fn store(&self, node: usize) -> PathBuf {
+        self.store.path().join(format!("node{node}"))
     }
 
     /// Ends a server with SIGKILL.
@@ -89,7 +104,12 @@ impl Nats {
         command.args(["-js", "--name", &name, "--addr", "127.0.0.1"]);
         command.args(["--port", &clients.port().to_string()]);
         command.args(["--http_port", &monitor.port().to_string()]);
-        command.arg("--store_dir").arg(self.store.path().join(name));
+        command.arg("--store_dir").arg(self.store(node));
+        if !self.config.is_empty() {
+            let file = self.store.path().join("nats.conf");
+            std::fs::write(&file, &self.config).unwrap();
+            command.arg("--config").arg(file);
+        }
         if self.nodes.len() > 1 {
             command.args(["--cluster_name", "test", "--cluster", &format!("nats://{routes}")]);
             command.args(["--routes", &self.urls(|node| node.routes)]);

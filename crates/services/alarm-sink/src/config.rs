@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use reqwest::Url;
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
@@ -128,15 +128,7 @@ impl Args {
 
 /// Paths in the text are relative to `folder`.
 fn parse(text: &str, folder: &Path) -> anyhow::Result<Vec<Destination>> {
-    let file: File = toml::from_str(text).map_err(|error| {
-        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-        // A value of the wrong type is quoted before the comma.
-        let message = match error.message().rsplit_once(", expected") {
-            Some((found, kind)) if found.starts_with("invalid type") => format!("expected{kind}"),
-            _ => error.message().to_owned(),
-        };
-        anyhow!("line {}: {message}", before.matches('\n').count() + 1)
-    })?;
+    let file: File = portent_runtime::parse_private_toml(text)?;
     ensure!(file.version == 1, "it has version {}, and this release reads 1", file.version);
     for name in file.webhooks.keys().chain(file.alertmanagers.keys()) {
         ensure!(

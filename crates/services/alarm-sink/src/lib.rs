@@ -1,6 +1,6 @@
 //! Stores alarms, and delivers them. `docs/alarms.md` is its manual.
 //!
-//! Each partition's [`Store`] turns matches into updates of alarms, and one register completes
+//! Each partition's store turns matches into updates of alarms, and one register completes
 //! them and writes the stream of alarms, exactly once. Each destination then reads that stream at
 //! its own pace, at least once.
 
@@ -11,11 +11,24 @@ mod register;
 mod store;
 
 pub use config::Args;
-use portent_runtime::Platform;
-pub use store::Store;
+use portent_runtime::streams::SINK;
+use portent_runtime::{Platform, StageSpec};
 use tokio::task::JoinSet;
 
-const NAME: &str = "alarm-sink";
+const NAME: &str = SINK;
+
+/// The stores, and then the register.
+pub const STAGES: [StageSpec; 2] = [store::STAGE, register::STAGE];
+
+/// Sends a test notification to each destination. Returns their names, and what came of it.
+pub async fn send_tests(args: &Args) -> anyhow::Result<Vec<(String, anyhow::Result<()>)>> {
+    let mut outcomes = Vec::new();
+    for destination in args.destinations()? {
+        let outcome = destination.send_test().await.map_err(|it| anyhow::anyhow!(it.reason));
+        outcomes.push((destination.name, outcome));
+    }
+    Ok(outcomes)
+}
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
@@ -27,8 +40,10 @@ pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
         jobs.spawn(delivery::serve(platform.clone(), destination));
     }
     platform.health().pass(NAME);
-    jobs.spawn(register::serve(platform.clone()));
-    jobs.spawn(store::serve(platform));
+    for stage in STAGES {
+        let platform = platform.clone();
+        jobs.spawn(async move { platform.run_stage(stage).await });
+    }
     while let Some(ending) = jobs.join_next().await {
         ending??;
     }

@@ -3,6 +3,7 @@
 use futures_util::stream::BoxStream;
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::Histogram;
+use portent_access::Pass;
 use portent_proto::console::v1::console_service_server::ConsoleService;
 use portent_proto::console::v1::*;
 use portent_runtime::Platform;
@@ -14,7 +15,9 @@ use crate::catalog::Catalogs;
 use crate::changes::Changes;
 use crate::limits::Places;
 use crate::monitor::Views;
+use crate::roles::{Authorship, author_of};
 use crate::rules::Rules;
+use crate::tuning::OpenJobs;
 use crate::watch::Watch;
 use crate::{Options, alarms, history, models, status, why};
 
@@ -32,6 +35,7 @@ pub(crate) struct Console {
     pub(crate) catalogs: Catalogs,
     pub(crate) options: Options,
     pub(crate) views: Views,
+    pub(crate) open_jobs: OpenJobs,
     pub(crate) watches: Places,
     calls: Places,
     inquiries: Places,
@@ -44,8 +48,17 @@ impl Console {
         let durations = meter.f64_histogram("portent.console.call").with_unit("s");
         let durations = durations.with_description("How long the API took to answer a call");
         Self {
-            rules: Rules { platform: platform.clone(), changes: changes.clone() },
-            catalogs: Catalogs::new(platform.clone(), changes),
+            rules: Rules {
+                platform: platform.clone(),
+                changes: changes.clone(),
+                follows_files: options.files.rules_dir.is_some(),
+            },
+            catalogs: Catalogs::new(
+                platform.clone(),
+                changes,
+                options.files.catalog_file.is_some(),
+            ),
+            open_jobs: OpenJobs::default(),
             options,
             views: Views::new(&platform),
             platform,
@@ -89,21 +102,24 @@ impl ConsoleService for Console {
         &self,
         request: Request<ApplyRuleSetRequest>,
     ) -> Answer<ApplyRuleSetResponse> {
-        self.answer("ApplyRuleSet", self.rules.apply(request.into_inner())).await
+        let by = Authorship::of(&request);
+        self.answer("ApplyRuleSet", self.rules.apply(request.into_inner(), by)).await
     }
 
     async fn roll_back_rule_set(
         &self,
         request: Request<RollBackRuleSetRequest>,
     ) -> Answer<RollBackRuleSetResponse> {
-        self.answer("RollBackRuleSet", self.rules.roll_back(request.into_inner())).await
+        let by = Authorship::of(&request);
+        self.answer("RollBackRuleSet", self.rules.roll_back(request.into_inner(), by)).await
     }
 
     async fn resume_rule_set(
         &self,
         request: Request<ResumeRuleSetRequest>,
     ) -> Answer<ResumeRuleSetResponse> {
-        self.answer("ResumeRuleSet", self.rules.resume(request.into_inner())).await
+        let by = Authorship::of(&request);
+        self.answer("ResumeRuleSet", self.rules.resume(request.into_inner(), by)).await
     }
 
     async fn list_limited_rules(
@@ -117,7 +133,8 @@ impl ConsoleService for Console {
         &self,
         request: Request<RemoveRuleSetRequest>,
     ) -> Answer<RemoveRuleSetResponse> {
-        self.answer("RemoveRuleSet", self.rules.remove(request.into_inner())).await
+        let by = Authorship::of(&request);
+        self.answer("RemoveRuleSet", self.rules.remove(request.into_inner(), by)).await
     }
 
     async fn list_rule_sets(
@@ -145,14 +162,16 @@ impl ConsoleService for Console {
         &self,
         request: Request<ApplyCatalogRequest>,
     ) -> Answer<ApplyCatalogResponse> {
-        self.answer("ApplyCatalog", self.catalogs.apply(request.into_inner())).await
+        let by = Authorship::of(&request);
+        self.answer("ApplyCatalog", self.catalogs.apply(request.into_inner(), by)).await
     }
 
     async fn roll_back_catalog(
         &self,
         request: Request<RollBackCatalogRequest>,
     ) -> Answer<RollBackCatalogResponse> {
-        self.answer("RollBackCatalog", self.catalogs.roll_back(request.into_inner())).await
+        let by = Authorship::of(&request);
+        self.answer("RollBackCatalog", self.catalogs.roll_back(request.into_inner(), by)).await
     }
 
     async fn get_catalog(&self, request: Request<GetCatalogRequest>) -> Answer<GetCatalogResponse> {
@@ -181,7 +200,11 @@ impl ConsoleService for Console {
         &self,
         request: Request<ActOnAlarmRequest>,
     ) -> Answer<ActOnAlarmResponse> {
-        self.answer("ActOnAlarm", alarms::act(&self.platform, request.into_inner())).await
+        let (author, mut request) = (author_of(&request), request.into_inner());
+        if !author.is_empty() {
+            request.operator = author;
+        }
+        self.answer("ActOnAlarm", alarms::act(&self.platform, request)).await
     }
 
     async fn ask_why(&self, request: Request<AskWhyRequest>) -> Answer<AskWhyResponse> {
@@ -225,6 +248,7 @@ impl ConsoleService for Console {
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<Self::WatchStream> {
         self.answer("Watch", async {
             let (place, shutdown) = (self.watches.take()?, self.platform.shutdown().clone());
+            let pass = Pass::of(&request)?;
             let mut watch = Watch::open(&self.platform, request.into_inner()).await?;
             let responses = async_stream::try_stream! {
                 let _place = place;
@@ -234,7 +258,7 @@ impl ConsoleService for Console {
                 }
                 Err(Status::unavailable("the console is stopping"))?;
             };
-            Ok(Box::pin(responses) as Self::WatchStream)
+            Ok(pass.limit(Box::pin(responses)))
         })
         .await
     }

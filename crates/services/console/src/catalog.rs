@@ -13,19 +13,22 @@ use tonic::Status;
 
 use crate::changes::{Changes, Document, Index, Revision};
 use crate::page::Wanted;
+use crate::roles::Authorship;
 use crate::status::patiently;
 use crate::{history, limits, relay};
 
 pub(crate) struct Catalogs {
     platform: Platform,
     changes: Changes,
+    /// Whether there is a `--catalog-file`.
+    is_read_only: bool,
     /// The version that was last asked for, or 0 for none.
     parsed: Mutex<(u64, Arc<Catalog>)>,
 }
 
 impl Catalogs {
-    pub(crate) fn new(platform: Platform, changes: Changes) -> Self {
-        Self { platform, changes, parsed: Mutex::default() }
+    pub(crate) fn new(platform: Platform, changes: Changes, is_read_only: bool) -> Self {
+        Self { platform, changes, is_read_only, parsed: Mutex::default() }
     }
 
     /// It is empty if there is none.
@@ -43,7 +46,12 @@ impl Catalogs {
     pub(crate) async fn apply(
         &self,
         request: ApplyCatalogRequest,
+        by: Authorship,
     ) -> Result<ApplyCatalogResponse, Status> {
+        if self.is_read_only && !by.from_file {
+            let refusal = "the catalog is read-only, as it follows a file; change that instead";
+            return Err(Status::failed_precondition(refusal));
+        }
         let ApplyCatalogRequest { source, base_version, options } = request;
         parse(source.clone()).await?;
         let is_on_base = |index: &Index| {
@@ -59,9 +67,11 @@ impl Catalogs {
         let content = Kind::Catalog(control::Catalog { version: 0, source });
         let options = options.unwrap_or_default();
         let waits = options.wait_ms != Some(0);
-        let receipt = self.changes.make(content, options, is_on_base).await?;
-        if let Some(version) =
-            receipt.version.as_ref().filter(|_| waits && receipt.behind.is_empty())
+        let receipt = self.changes.make(content, options, by, is_on_base).await?;
+        if let Some(version) = receipt
+            .version
+            .as_ref()
+            .filter(|_| waits && !receipt.unchanged && receipt.behind.is_empty())
         {
             patiently(relay::wait_for_register(&self.platform, version.number)).await?;
         }
@@ -71,6 +81,7 @@ impl Catalogs {
     pub(crate) async fn roll_back(
         &self,
         request: RollBackCatalogRequest,
+        by: Authorship,
     ) -> Result<RollBackCatalogResponse, Status> {
         let old = self
             .changes
@@ -78,7 +89,7 @@ impl Catalogs {
             .await?;
         let (source, options) = (self.source(&old).await?, Some(old.restoring(request.options)));
         let applied =
-            self.apply(ApplyCatalogRequest { source, base_version: None, options }).await?;
+            self.apply(ApplyCatalogRequest { source, base_version: None, options }, by).await?;
         Ok(RollBackCatalogResponse { receipt: applied.receipt })
     }
 

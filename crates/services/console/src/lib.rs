@@ -8,6 +8,7 @@ mod catalog;
 mod changes;
 mod demo;
 mod effects;
+mod files;
 mod history;
 mod limits;
 mod models;
@@ -15,6 +16,7 @@ mod monitor;
 mod origin;
 mod page;
 mod relay;
+mod roles;
 mod rules;
 mod status;
 #[cfg(test)]
@@ -29,15 +31,16 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::middleware;
+use portent_access::{Gate, Listener};
 use portent_proto::console::v1::console_service_server::{self, ConsoleServiceServer};
 use portent_proto::console::v1::demo_service_server::DemoServiceServer;
 use portent_proto::console::v1::monitor_service_server::{self, MonitorServiceServer};
 use portent_proto::console::v1::tuning_service_server::{self, TuningServiceServer};
 use portent_runtime::Platform;
-use tokio::net::TcpListener;
-use tonic::service::{InterceptorLayer, Routes};
+use portent_runtime::streams::{BLOBS, STATE, TUNING};
+use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tonic_web::GrpcWebLayer;
@@ -45,6 +48,7 @@ use tonic_web::GrpcWebLayer;
 use crate::api::Console;
 use crate::changes::Changes;
 pub use crate::demo::Incidents;
+pub use crate::relay::STAGE;
 pub use crate::tuning::MAX_FILE_BYTES;
 
 /// Why this build has no web page, and what to do about it, if it has none.
@@ -82,6 +86,9 @@ pub struct Args {
 
     #[command(flatten)]
     options: Options,
+
+    #[command(flatten)]
+    files: files::Files,
 }
 
 /// What the page has besides the installation's data.
@@ -94,28 +101,34 @@ pub struct Options {
     #[command(flatten)]
     map: web::MapArgs,
 
+    #[arg(skip)]
+    files: files::Files,
+
     /// A simulated fleet, for which the page gets buttons.
     #[arg(skip)]
     pub incidents: Option<Arc<dyn Incidents>>,
 }
 
 /// Runs the service until shutdown.
-pub async fn serve(platform: Platform, args: Args) -> anyhow::Result<()> {
+pub async fn serve(platform: Platform, args: Args, gate: Gate) -> anyhow::Result<()> {
     platform.health().fail(PART, "not listening yet");
-    let listener = portent_runtime::listen("api", args.api_listen).await?;
-    serve_on(platform, listener, args.options).await
+    let listener = gate.listen("api", args.api_listen).await?;
+    serve_on(platform, listener, gate, Options { files: args.files, ..args.options }).await
 }
 
-/// As [`serve`], on a listener that the caller has bound.
+/// As [`serve`], on a listener that the gate has opened.
 pub async fn serve_on(
     platform: Platform,
-    listener: TcpListener,
+    listener: Listener,
+    gate: Gate,
     options: Options,
 ) -> anyhow::Result<()> {
     if let Some(advice) = NO_PAGE {
         tracing::warn!("{advice}");
     }
     platform.health().fail(PART, "reading the log of changes");
+    // No stage reads these, so none would report how full they are.
+    let _fills = [STATE, BLOBS, TUNING].map(|stream| platform.watch_fill(stream));
     let (changes, follower) = Changes::open(platform.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     report(&reporter, ServingStatus::NotServing).await;
@@ -127,26 +140,28 @@ pub async fn serve_on(
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME);
         SERVICES.into_iter().fold(builder, |builder, name| builder.with_service_name(name))
     };
-    let (page, guard) = (web::routes(&options.map), InterceptorLayer::new(options.origins.clone()));
+    let (page, origins) = (web::routes(&options.map, &gate), options.origins.clone());
     let calls = Arc::new(Console::new(platform.clone(), changes.clone(), options));
     let console = ConsoleServiceServer::from_arc(calls.clone());
     let tuning = TuningServiceServer::from_arc(calls.clone());
     let api = Routes::new(console.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(tuning.max_decoding_message_size(MAX_UPLOAD_BYTES))
         .add_service(MonitorServiceServer::from_arc(calls.clone()))
-        .add_service(DemoServiceServer::from_arc(calls))
+        .add_service(DemoServiceServer::from_arc(calls.clone()))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
-    let routes = api.into_axum_router().layer(guard).layer(GrpcWebLayer::new()).merge(page);
+    let api = api.into_axum_router().layer(middleware::from_fn(roles::audit));
+    let mut api = gate.guard(api, roles::role_for);
+    if !gate.authenticates() {
+        api = api.layer(middleware::from_fn_with_state(origins, origin::check));
+    }
+    let routes = api.layer(GrpcWebLayer::new()).merge(page);
     let server = Server::builder()
         .accept_http1(true)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .add_routes(routes.into())
-        .serve_with_incoming_shutdown(
-            TcpIncoming::from(listener).with_nodelay(Some(true)),
-            platform.shutdown().cancelled(),
-        );
+        .serve_with_incoming_shutdown(listener.incoming(), platform.shutdown().cancelled());
     let life = async {
         if let Some(read) = platform.shutdown().run_until_cancelled(changes.catch_up()).await {
             read?;
@@ -163,9 +178,10 @@ pub async fn serve_on(
             ended = server => Ok(ended?),
             ended = life => ended,
             error = follower.run() => Err(error),
+            error = calls.open_jobs.follow(&platform) => Err(error),
         }
     };
-    tokio::try_join!(api, relay::run(&platform)).map(drop)
+    tokio::try_join!(api, platform.run_stage(STAGE), files::follow(calls.clone())).map(drop)
 }
 
 async fn report(reporter: &HealthReporter, status: ServingStatus) {

@@ -1,10 +1,12 @@
-//! Keeps other sites' pages from using the API through an operator's browser.
+//! Keeps other sites' pages from using the API through an operator's browser, where no token is needed.
 
 use std::net::IpAddr;
 
-use axum::http::Uri;
-use tonic::service::Interceptor;
-use tonic::{Request, Status};
+use axum::extract::{Request, State};
+use axum::http::{Uri, header};
+use axum::middleware::Next;
+use axum::response::Response;
+use portent_access::Denial;
 
 /// The addresses, with a host name, that operators open the page at.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -43,19 +45,25 @@ impl Origins {
     }
 }
 
-impl Interceptor for Origins {
-    /// Browsers send an origin with every call, and other clients send none.
-    fn call(&mut self, request: Request<()>) -> Result<Request<()>, Status> {
-        let header = |name| request.metadata().get(name).map(|it| it.to_str().unwrap_or_default());
-        match header("origin") {
-            Some(origin) if !self.admits(origin, header("host")) => {
-                Err(Status::permission_denied(format!(
-                    "the console takes no calls from a page at {origin}; if that is its own \
-                     address, start it with --page-url {origin}"
-                )))
-            }
-            _ => Ok(request),
-        }
+/// Browsers send an origin with every call, and other clients send none.
+pub(crate) async fn check(
+    State(origins): State<Origins>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let denial = {
+        let header = |name| request.headers().get(name).map(|it| it.to_str().unwrap_or_default());
+        let host = request.uri().authority().map(|it| it.as_str()).or(header(header::HOST));
+        header(header::ORIGIN).filter(|origin| !origins.admits(origin, host)).map(|origin| {
+            Denial::Forbidden(format!(
+                "the console takes no calls from a page at {origin}; if that is its own address, \
+                 start it with --page-url {origin}"
+            ))
+        })
+    };
+    match denial {
+        Some(denial) => denial.answering(request).await,
+        None => next.run(request).await,
     }
 }
 

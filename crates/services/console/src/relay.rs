@@ -8,11 +8,17 @@ use portent_proto::alarm::v1::TransitionLog;
 use portent_proto::control::v1::{Change, change};
 use portent_proto::reading::v1::{ReadingEntry, ReadingLog, reading_entry};
 use portent_proto::state::v1::Cursor;
-use portent_runtime::streams::{CHANGES, READINGS, TRANSITIONS};
+use portent_runtime::streams::{CHANGES, READINGS, RELAY, TRANSITIONS};
 use portent_runtime::{Input, Outbox, Platform, Stage, StageError, StageSpec};
 use prost::Message;
 
-const SPEC: StageSpec = StageSpec { name: "relay", partitions: 1, input: |_| CHANGES.to_owned() };
+/// The service's one stage.
+pub const STAGE: StageSpec = StageSpec {
+    name: RELAY,
+    input: |_| CHANGES.to_owned(),
+    open: |place, _| Ok(Box::new(Relay { partitions: place.partitions })),
+    regroup: |_, _| Ok(vec![Vec::new()]),
+};
 
 const WRITER: &str = "control";
 
@@ -20,11 +26,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Relay {
     partitions: u32,
-}
-
-pub(crate) async fn run(platform: &Platform) -> anyhow::Result<()> {
-    let partitions = platform.partitions();
-    platform.run_stage(SPEC, move |_, _| Ok(Relay { partitions })).await
 }
 
 /// Waits until every alarm that is raised from now on meets this version of the catalog, or a later.

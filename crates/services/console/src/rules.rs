@@ -12,6 +12,7 @@ use tonic::Status;
 use crate::changes::{Changes, Document, Index, Revision, limited_rules};
 use crate::limits;
 use crate::page::Wanted;
+use crate::roles::Authorship;
 use crate::status::patiently;
 
 const MAX_NAME_BYTES: usize = 128;
@@ -21,9 +22,25 @@ const MAX_DIAGNOSTICS: usize = 50;
 pub(crate) struct Rules {
     pub(crate) platform: Platform,
     pub(crate) changes: Changes,
+    /// Whether there is a `--rules-dir`. Without one, the sets that came from files are free again.
+    pub(crate) follows_files: bool,
 }
 
 impl Rules {
+    pub(crate) fn is_read_only(&self, index: &Index, name: &str) -> bool {
+        let latest = index.latest(&Document::RuleSet(name.to_owned()));
+        self.follows_files && latest.is_some_and(|it| it.version.from_file && it.has_text())
+    }
+
+    fn check_writable(&self, index: &Index, name: &str, from_file: bool) -> Result<(), Status> {
+        if from_file || !self.is_read_only(index, name) {
+            return Ok(());
+        }
+        Err(Status::failed_precondition(format!(
+            "the rule set {name:?} is read-only, as it follows a file; change {name}.epl instead"
+        )))
+    }
+
     pub(crate) async fn validate(
         &self,
         request: ValidateRuleSetRequest,
@@ -45,6 +62,7 @@ impl Rules {
     pub(crate) async fn apply(
         &self,
         request: ApplyRuleSetRequest,
+        by: Authorship,
     ) -> Result<ApplyRuleSetResponse, Status> {
         let ApplyRuleSetRequest { name, draft, options, base_version } = request;
         check_name("a rule set", &name)?;
@@ -66,7 +84,9 @@ impl Rules {
             )));
         }
 
+        let from_file = by.from_file;
         let is_allowed = |index: &Index| {
+            self.check_writable(index, &name, from_file)?;
             let present =
                 index.latest(&Document::RuleSet(name.clone())).map_or(0, |set| set.version.number);
             if let Some(base) = base_version.filter(|base| *base != present) {
@@ -82,13 +102,15 @@ impl Rules {
             )))
         };
         let content = Kind::RuleSet(RuleSet { name: name.clone(), ..set });
-        let receipt = self.changes.make(content, options.unwrap_or_default(), is_allowed).await?;
+        let receipt =
+            self.changes.make(content, options.unwrap_or_default(), by, is_allowed).await?;
         Ok(ApplyRuleSetResponse { receipt: Some(receipt), validation: Some(validation) })
     }
 
     pub(crate) async fn roll_back(
         &self,
         request: RollBackRuleSetRequest,
+        by: Authorship,
     ) -> Result<RollBackRuleSetResponse, Status> {
         let RollBackRuleSetRequest { name, version, options } = request;
         let document = Document::RuleSet(name.clone());
@@ -97,14 +119,16 @@ impl Rules {
         // It is compiled again, since the release or the key field may be another by now.
         let draft = Some(Draft { source, variables, ..Draft::default() });
         let options = Some(old.restoring(options));
-        let applied =
-            self.apply(ApplyRuleSetRequest { name, draft, options, base_version: None }).await?;
+        let applied = self
+            .apply(ApplyRuleSetRequest { name, draft, options, base_version: None }, by)
+            .await?;
         Ok(RollBackRuleSetResponse { receipt: applied.receipt })
     }
 
     pub(crate) async fn resume(
         &self,
         request: ResumeRuleSetRequest,
+        by: Authorship,
     ) -> Result<ResumeRuleSetResponse, Status> {
         let document = Document::RuleSet(request.name);
         let present = self.changes.ask(|index| index.find(&document, 0)).await?;
@@ -112,7 +136,9 @@ impl Rules {
         if options.note.is_empty() {
             options.note = "resumed".to_owned();
         }
-        Ok(ResumeRuleSetResponse { receipt: Some(self.changes.renew(&present, options).await?) })
+        Ok(ResumeRuleSetResponse {
+            receipt: Some(self.changes.renew(&present, options, by.author).await?),
+        })
     }
 
     pub(crate) async fn limited(
@@ -125,12 +151,18 @@ impl Rules {
     pub(crate) async fn remove(
         &self,
         request: RemoveRuleSetRequest,
+        by: Authorship,
     ) -> Result<RemoveRuleSetResponse, Status> {
         let document = Document::RuleSet(request.name.clone());
-        let content = Kind::RuleSet(RuleSet { name: request.name, ..RuleSet::default() });
-        let exists = |index: &Index| index.known(&document).map(drop);
-        let receipt =
-            self.changes.make(content, request.options.unwrap_or_default(), exists).await?;
+        let content = Kind::RuleSet(RuleSet { name: request.name.clone(), ..RuleSet::default() });
+        let from_file = by.from_file;
+        let is_allowed = |index: &Index| {
+            index.known(&document).and(self.check_writable(index, &request.name, from_file))
+        };
+        let receipt = self
+            .changes
+            .make(content, request.options.clone().unwrap_or_default(), by, is_allowed)
+            .await?;
         Ok(RemoveRuleSetResponse { receipt: Some(receipt) })
     }
 
@@ -151,10 +183,13 @@ impl Rules {
         &self,
         request: GetRuleSetRequest,
     ) -> Result<GetRuleSetResponse, Status> {
-        let document = Document::RuleSet(request.name);
-        let revision = self.changes.ask(|index| index.find(&document, request.version)).await?;
+        let document = Document::RuleSet(request.name.clone());
+        let find = |index: &Index| {
+            Ok((index.find(&document, request.version)?, self.is_read_only(index, &request.name)))
+        };
+        let (revision, read_only) = self.changes.ask(find).await?;
         let rule_set = Some(self.content(&revision).await?);
-        Ok(GetRuleSetResponse { version: Some(revision.version), rule_set })
+        Ok(GetRuleSetResponse { version: Some(revision.version), rule_set, read_only })
     }
 
     pub(crate) async fn versions(

@@ -1,11 +1,12 @@
 //! The web page's files, which the build has put into the binary.
 
-use axum::Router;
 use axum::extract::Path;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Json, Router};
 use include_dir::{Dir, include_dir};
+use portent_access::Gate;
 
 static FILES: Dir<'_> = include_dir!("$OUT_DIR/web");
 
@@ -49,20 +50,30 @@ impl std::str::FromStr for Tiles {
     }
 }
 
-pub(crate) fn routes(map: &MapArgs) -> Router {
-    // The editor and the map write their own styles.
-    let policy = format!(
-        "default-src 'self'; img-src 'self' data: {}; style-src 'self' 'unsafe-inline'; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
-        map.tiles.as_ref().map_or("", |tiles| &tiles.origin)
-    );
-    let page =
-        async move || ([(header::CONTENT_SECURITY_POLICY, policy)], file("index.html", "no-cache"));
+/// They hold no data, and need no token.
+pub(crate) fn routes(map: &MapArgs, gate: &Gate) -> Router {
+    let tiles = map.tiles.as_ref().map(|tiles| tiles.origin.clone()).unwrap_or_default();
+    let (for_page, for_sign_in) = (gate.clone(), gate.clone());
+    let page = async move || {
+        let provider = for_page.sign_in().await.and_then(|sign_in| sign_in.ok()?.origin());
+        // The editor and the map write their own styles.
+        let policy = format!(
+            "default-src 'self'; connect-src 'self' {}; img-src 'self' data: {tiles}; \
+             style-src 'self' 'unsafe-inline'; base-uri 'none'; form-action 'none'; \
+             frame-ancestors 'none'",
+            provider.unwrap_or_default()
+        );
+        ([(header::CONTENT_SECURITY_POLICY, policy)], file("index.html", "no-cache"))
+    };
+    let sign_in = async move || for_sign_in.sign_in().await.transpose().map(Json);
     // An asset's name has the digest of its content.
     let asset = async |Path(name): Path<String>| {
         file(&format!("assets/{name}"), "public, max-age=31536000, immutable")
     };
-    Router::new().route("/", get(page)).route("/assets/{name}", get(asset))
+    Router::new()
+        .route("/", get(page))
+        .route("/sign-in", get(sign_in))
+        .route("/assets/{name}", get(asset))
 }
 
 fn file(path: &str, caching: &str) -> Response {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Router;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use portent_access::Pass;
 use portent_proto::ingest::v1::ingest_service_server::{IngestService, IngestServiceServer};
 use portent_proto::ingest::v1::{SendRequest, SendResponse};
 use portent_runtime::telemetry::Trace;
@@ -44,13 +45,15 @@ impl IngestService for Api {
         &self,
         request: Request<Streaming<SendRequest>>,
     ) -> Result<Response<Self::SendStream>, Status> {
+        let pass = Pass::of(&request)?;
         let traceparent = request.metadata().get("traceparent");
         let trace = traceparent.and_then(|value| Trace::from_header(value.to_str().ok()?));
         let (context, (receipts, mut queued)) = (self.0.clone(), mpsc::channel(RUNS_AHEAD));
         tokio::spawn(async move {
             let _connected = Connected::by(PROTOCOL);
             let ending = tokio::select! {
-                ending = read(&context, request.into_inner(), trace, &receipts) => ending,
+                ending = read(&context, &pass, request.into_inner(), trace, &receipts) => ending,
+                denial = pass.lapse() => Err(denial.into()),
                 () = context.platform.shutdown().cancelled() => Err(Refusal::stopping().into()),
                 () = receipts.closed() => Ok(()),
             };
@@ -70,6 +73,7 @@ impl IngestService for Api {
 /// Stops at the first bad request: storing those after it would leave a gap in a sender's numbers.
 async fn read(
     context: &Context,
+    pass: &Pass,
     mut requests: Streaming<SendRequest>,
     trace: Option<Trace>,
     receipts: &mpsc::Sender<Result<Receipt, Status>>,
@@ -81,7 +85,7 @@ async fn read(
             Run { trace: trace.clone(), bytes: request.encoded_len(), ..Run::new(PROTOCOL) };
         protobuf::read(request, "", &context.settings, &mut run)
             .map_err(Status::invalid_argument)?;
-        place.send(Ok(context.intake.submit(run).await));
+        place.send(Ok(context.intake.submit(run.vouched_by(pass)?).await));
     }
     Ok(())
 }

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Query, State};
-use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use axum::extract::{Query, Request, State};
+use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, ORIGIN, RETRY_AFTER};
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::serve::ListenerExt;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use futures_util::TryStreamExt;
+use portent_access::{Denial, Listener, Pass};
 use portent_event::Timestamp;
 use portent_formats::Topic;
 use portent_proto::decode_untrusted;
@@ -21,7 +22,6 @@ use portent_runtime::telemetry::Trace;
 use prost::Message as _;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -56,8 +56,7 @@ pub(crate) fn routes(context: Arc<Context>) -> Router {
 }
 
 /// Serves HTTP/1.1 and HTTP/2 until shutdown, and then until every request has had its answer.
-pub(crate) async fn serve(context: Arc<Context>, listener: TcpListener, routes: Router) {
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
+pub(crate) async fn serve(context: Arc<Context>, listener: Listener, routes: Router) {
     let shutdown = context.platform.shutdown().clone().cancelled_owned();
     // It waits out errors, and never fails.
     _ = axum::serve(listener, routes).with_graceful_shutdown(shutdown).await;
@@ -68,13 +67,23 @@ pub(crate) async fn not_found() -> impl IntoResponse {
     Failure(StatusCode::NOT_FOUND, "ingest takes readings at POST /v1/events".to_owned())
 }
 
+/// Where no token is needed, any site could have a visitor's browser post readings.
+pub(crate) async fn refuse_pages(request: Request, next: Next) -> Response {
+    if request.headers().contains_key(ORIGIN) {
+        let reason = "without --access, ingest takes nothing from a web page".to_owned();
+        return Denial::Forbidden(reason).answering(request).await;
+    }
+    next.run(request).await
+}
+
 async fn post_events(
     State(context): State<Arc<Context>>,
+    Extension(pass): Extension<Pass>,
     Query(parameters): Query<Parameters>,
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
-    let receipt = queue(&context, &parameters, &headers, body).await?;
+    let receipt = queue(&context, &pass, &parameters, &headers, body).await?;
     let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
     let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
     let counts = stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??;
@@ -90,6 +99,7 @@ async fn post_events(
 
 async fn queue(
     context: &Context,
+    pass: &Pass,
     Parameters { source, topic, subject, received }: &Parameters,
     headers: &HeaderMap,
     body: Body,
@@ -123,7 +133,8 @@ async fn queue(
             Message { payload: &body, content_type, source, id, headers, topic, received };
         Decoder::new(context).decode(&message, &mut run);
     }
-    Ok(context.intake.try_submit(run)?)
+    let forbidden = |denial: Denial| Failure(StatusCode::FORBIDDEN, denial.to_string());
+    Ok(context.intake.try_submit(run.vouched_by(pass).map_err(forbidden)?)?)
 }
 
 async fn receive(body: Body) -> Result<(Vec<u8>, SemaphorePermit<'static>), Failure> {

@@ -22,10 +22,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use portent_access::{Gate, Role};
 use portent_bus::Prefix;
 use portent_event::Readings;
 use portent_formats::Mapping;
-use portent_runtime::{Platform, listen};
+use portent_runtime::Platform;
 use tokio::task::JoinSet;
 
 pub use self::args::Args;
@@ -64,6 +65,7 @@ struct Context {
 pub async fn serve(
     platform: Platform,
     args: Args,
+    gate: Gate,
     nats: Option<(async_nats::Client, Prefix)>,
 ) -> anyhow::Result<()> {
     platform.health().fail(HEALTH_PART, "it is not listening yet");
@@ -72,7 +74,7 @@ pub async fn serve(
     else {
         return Ok(());
     };
-    ingest?.serve(nats).await
+    ingest?.serve(&gate, nats).await
 }
 
 /// The service, for a program that has readings of its own. A process may start only one.
@@ -85,6 +87,7 @@ pub struct Ingest {
 impl Ingest {
     /// Gets ready to store readings, and starts the live clock's ticks. It opens no listener.
     pub async fn start(platform: &Platform, args: Args) -> anyhow::Result<Self> {
+        metrics::start_at_zero();
         let mapping = args.mapping.as_deref().map(load_mapping).transpose()?.unwrap_or_default();
         let settings = Settings::settle(platform, &args).await?;
         let intake = Intake::start(platform, settings.blank_batch(), args.mqtt.has_broker());
@@ -108,10 +111,14 @@ impl Ingest {
     }
 
     /// Serves every protocol until shutdown, and then stores what is queued.
-    pub async fn serve(self, nats: Option<(async_nats::Client, Prefix)>) -> anyhow::Result<()> {
+    pub async fn serve(
+        self,
+        gate: &Gate,
+        nats: Option<(async_nats::Client, Prefix)>,
+    ) -> anyhow::Result<()> {
         let Context { platform, intake, .. } = &*self.context;
         platform.health().fail(HEALTH_PART, "it is not listening yet");
-        let mut protocols = self.open(nats).await?;
+        let mut protocols = self.open(gate, nats).await?;
         platform.health().pass(HEALTH_PART);
 
         let finished = async {
@@ -133,6 +140,7 @@ impl Ingest {
 
     async fn open(
         &self,
+        gate: &Gate,
         nats: Option<(async_nats::Client, Prefix)>,
     ) -> anyhow::Result<JoinSet<anyhow::Result<()>>> {
         let (context, mut protocols) = (&self.context, JoinSet::new());
@@ -144,11 +152,14 @@ impl Ingest {
             protocols.spawn(subscriptions.serve(context.clone()).map(Ok));
         }
         let routes = http::routes(context.clone()).merge(grpc::routes(context.clone()).await?);
-        let routes = routes.fallback(http::not_found);
+        let mut routes = gate.guard(routes.fallback(http::not_found), |_| Role::Ingest);
+        if !gate.authenticates() {
+            routes = routes.layer(axum::middleware::from_fn(http::refuse_pages));
+        }
         for (name, address) in self.args.listeners() {
-            let (context, listener) = (context.clone(), listen(name, address).await?);
+            let (context, listener) = (context.clone(), gate.listen(name, address).await?);
             match name {
-                "tcp" => protocols.spawn(tcp::serve(context, listener).map(Ok)),
+                "tcp" => protocols.spawn(tcp::serve(context, gate.clone(), listener).map(Ok)),
                 _ => protocols.spawn(http::serve(context, listener, routes.clone()).map(Ok)),
             };
         }

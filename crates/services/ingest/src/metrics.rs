@@ -40,6 +40,14 @@ fn label(protocol: &'static str) -> [KeyValue; 1] {
     [KeyValue::new("protocol", protocol)]
 }
 
+/// Prometheus sees no rise in a series that begins at its first count.
+pub(crate) fn start_at_zero() {
+    for protocol in ["http", "grpc", "tcp", "nats", "mqtt"] {
+        INSTRUMENTS.refusals.add(0, &label(protocol));
+    }
+    INSTRUMENTS.quarantined.add(0, &[]);
+}
+
 pub(crate) fn count_readings(protocol: &'static str, count: u64) {
     INSTRUMENTS.readings.add(count, &label(protocol));
 }

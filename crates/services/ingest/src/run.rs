@@ -1,5 +1,6 @@
 //! What every protocol makes of its input, and what it tells the sender.
 
+use portent_access::{Caller, Denial};
 use portent_event::{Readings, Timestamp};
 use portent_proto::ingest::v1::SendResponse;
 use portent_proto::reading::v1::DeadLetter;
@@ -48,6 +49,19 @@ impl Run {
             truncated: payload.len() > MAX_LETTER_BYTES,
             ..DeadLetter::default()
         })
+    }
+
+    /// Fails if it has a reading that the caller may not send.
+    pub(crate) fn vouched_by(mut self, caller: &Caller) -> Result<Self, Denial> {
+        if caller.is_limited() {
+            let events = self.readings.iter().filter(|(reading, _)| reading.shape.is_some());
+            caller.speak_for(events.map(|(reading, _)| reading.entity.as_str()))?;
+            // Or it could use up another sender's numbers, whose readings would pass for retries.
+            if !self.sender.is_empty() {
+                self.sender = format!("{}\n{}", caller.name().unwrap_or_default(), self.sender);
+            }
+        }
+        Ok(self)
     }
 
     pub(crate) fn counts(&self) -> Counts {

@@ -4,9 +4,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use portent_access::{Connection, Denial, Gate, Listener, Pass, Role, bearer_token};
 use serde::Serialize;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
@@ -24,6 +24,10 @@ const MAX_LINE_BYTES: usize = 1 << 20;
 const SMALLEST_READ: usize = 4 << 10;
 const LARGEST_READ: usize = 256 << 10;
 
+/// For the first line, which has the token where one is needed.
+const MAX_GREETING_BYTES: u64 = 16 << 10;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+
 /// How long a client that is still sending has to read the answer, which a reset could destroy.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -37,17 +41,24 @@ struct Answer {
     error: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Ending {
+    #[error(transparent)]
+    Broken(#[from] io::Error),
+    #[error(transparent)]
+    Denied(#[from] Denial),
+}
+
 /// Serves until shutdown, and then until every connection has had its answer.
-pub(crate) async fn serve(context: Arc<Context>, mut listener: TcpListener) {
+pub(crate) async fn serve(context: Arc<Context>, gate: Gate, mut listener: Listener) {
     let (connections, places) = (TaskTracker::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
     let accept = async {
         while let Ok(place) = places.clone().acquire_owned().await {
-            // This waits out errors, such as having too many open files.
-            let (stream, peer) = axum::serve::Listener::accept(&mut listener).await;
-            let context = context.clone();
+            let (stream, peer) = listener.next().await;
+            let (context, gate) = (context.clone(), gate.clone());
             connections.spawn(async move {
                 let _held = (place, Connected::by(PROTOCOL));
-                if let Err(error) = converse(&context, stream).await {
+                if let Err(error) = converse(&context, &gate, stream).await {
                     tracing::debug!(%peer, "a TCP connection broke: {error}");
                 }
             });
@@ -59,10 +70,14 @@ pub(crate) async fn serve(context: Arc<Context>, mut listener: TcpListener) {
     connections.wait().await;
 }
 
-async fn converse(context: &Context, mut stream: TcpStream) -> io::Result<()> {
+async fn converse(context: &Context, gate: &Gate, mut stream: Connection) -> io::Result<()> {
     let (receipts, mut queued) = mpsc::channel::<Receipt>(RUNS_AHEAD);
-    let reading =
-        context.platform.shutdown().run_until_cancelled(read(context, &mut stream, receipts));
+    let reading = context.platform.shutdown().run_until_cancelled(admit(
+        context,
+        gate,
+        &mut stream,
+        receipts,
+    ));
     let counting = async {
         let mut counts = Counts::default();
         while let Some(receipt) = queued.recv().await {
@@ -71,7 +86,12 @@ async fn converse(context: &Context, mut stream: TcpStream) -> io::Result<()> {
         io::Result::Ok(counts)
     };
     let (ending, counts) = tokio::join!(reading, counting);
-    let error = ending.transpose()?.is_none().then(|| Refusal::stopping().to_string());
+    let error = match ending {
+        None => Some(Refusal::stopping().to_string()),
+        Some(Err(Ending::Denied(denial))) => Some(denial.to_string()),
+        Some(Err(Ending::Broken(error))) => return Err(error),
+        Some(Ok(())) => None,
+    };
     let mut line = serde_json::to_vec(&Answer { counts: counts?, error })?;
     line.push(b'\n');
     stream.write_all(&line).await?;
@@ -80,11 +100,45 @@ async fn converse(context: &Context, mut stream: TcpStream) -> io::Result<()> {
     Ok(())
 }
 
+/// A token is taken off even where none is needed, so that it does not become a dead letter.
+async fn admit(
+    context: &Context,
+    gate: &Gate,
+    stream: &mut Connection,
+    receipts: mpsc::Sender<Receipt>,
+) -> Result<(), Ending> {
+    let (mut stream, mut first) = (BufReader::with_capacity(512, stream), Vec::new());
+    let patience = if gate.authenticates() { GREETING_TIMEOUT } else { Duration::MAX };
+    let mut greeting = (&mut stream).take(MAX_GREETING_BYTES);
+    tokio::time::timeout(patience, greeting.read_until(b'\n', &mut first))
+        .await
+        .unwrap_or(Ok(0))?;
+    // Any site could have a visitor's browser post lines here.
+    if is_http(&first) {
+        return Err(Denial::Forbidden("this port takes JSON lines, not HTTP".to_owned()).into());
+    }
+    let token = str::from_utf8(&first).ok().and_then(bearer_token);
+    let pass = gate.admit(token.unwrap_or_default(), Role::Ingest).await?;
+    let unread = if token.is_some() { &[][..] } else { &first };
+    tokio::select! {
+        ending = read(context, &pass, unread.chain(stream), receipts) => ending,
+        denial = pass.lapse() => Err(denial.into()),
+    }
+}
+
+/// A request's first line, or as much of a long one as has been read.
+fn is_http(line: &[u8]) -> bool {
+    let method = line.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    line[method..].starts_with(b" /")
+        && (line.ends_with(b" HTTP/1.1\r\n") || !line.ends_with(b"\n"))
+}
+
 async fn read(
     context: &Context,
-    stream: &mut TcpStream,
+    pass: &Pass,
+    stream: impl AsyncRead + Unpin,
     receipts: mpsc::Sender<Receipt>,
-) -> io::Result<()> {
+) -> Result<(), Ending> {
     let (mut lines, mut decoder) = (Lines::new(stream), Decoder::new(context));
     while let Ok(place) = receipts.reserve().await
         && let Some(chunk) = lines.next().await?
@@ -102,7 +156,7 @@ async fn read(
                 run.reject("the line is longer than 1 MiB".to_owned(), start).truncated = true;
             }
         }
-        place.send(context.intake.submit(run).await);
+        place.send(context.intake.submit(run.vouched_by(pass)?).await);
     }
     Ok(())
 }

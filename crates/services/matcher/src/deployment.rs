@@ -37,7 +37,7 @@ pub(crate) struct Set {
     generations: BTreeMap<String, u64>,
 }
 
-fn compile(set: &RuleSet) -> anyhow::Result<Program> {
+pub(crate) fn compile(set: &RuleSet) -> anyhow::Result<Program> {
     let compilation = portent_epl::compile(&set.source, &set.options());
     compilation.program.with_context(|| {
         let errors = compilation.diagnostics.iter().filter(|d| d.severity() == Severity::Error);

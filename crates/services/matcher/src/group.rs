@@ -47,6 +47,16 @@ pub(crate) struct Router {
     partitions: u32,
 }
 
+/// One that goes on from a checkpoint, if there is one.
+pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<Engine> {
+    let mut options = portent_engine::Options::default();
+    (options.progress, options.evidence) = (true, true);
+    Ok(match saved {
+        Some(saved) => Engine::restore(program, &options, saved)?,
+        None => Engine::new(program, &options),
+    })
+}
+
 impl Group {
     pub(crate) fn new(
         whole: &Program,
@@ -73,15 +83,9 @@ impl Group {
                     partitions: place.partitions,
                 })
             }
-            (site, _) => {
-                let mut options = portent_engine::Options::default();
-                (options.progress, options.evidence) = (true, true);
-                let engine = match saved {
-                    Some(saved) => Engine::restore(&program, &options, saved)?,
-                    None => Engine::new(&program, &options),
-                };
-                let reporter = Reporter::new(&program, site, set, generations, place.partitions);
-                Role::Runs(Box::new(engine), reporter)
+            _ => {
+                let reporter = Reporter::new(&program, &plan, set, generations, place.partitions);
+                Role::Runs(Box::new(engine(&program, saved)?), reporter)
             }
         };
         Ok(Self { name: plan.name, program, role })

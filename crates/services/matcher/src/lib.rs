@@ -14,6 +14,7 @@ mod live;
 mod live_clock;
 mod local;
 mod outages;
+mod regroup;
 mod reporter;
 mod results;
 mod shared;
@@ -32,17 +33,30 @@ struct Place {
     partitions: u32,
 }
 
+impl Place {
+    fn of(stage: &'static str, place: portent_runtime::Place) -> Self {
+        Self { stage, partition: place.partition, partitions: place.partitions }
+    }
+}
+
+/// The first stage, and the second.
+pub const STAGES: [StageSpec; 2] = [
+    StageSpec {
+        name: LOCAL_MATCHER,
+        input: |partition| EVENTS.partition(partition),
+        open: |place, saved| Ok(Box::new(Local::open(Place::of(LOCAL_MATCHER, place), saved)?)),
+        regroup: regroup::local,
+    },
+    StageSpec {
+        name: SHARED_MATCHER,
+        input: |partition| FORWARDED.partition(partition),
+        open: |place, saved| Ok(Box::new(Shared::open(Place::of(SHARED_MATCHER, place), saved)?)),
+        regroup: regroup::shared,
+    },
+];
+
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
-    let partitions = platform.partitions();
-    let place = move |stage, partition| Place { stage, partition, partitions };
-    let local = platform.run_stage(
-        StageSpec { name: LOCAL_MATCHER, partitions, input: |p| EVENTS.partition(p) },
-        move |partition, saved| Local::open(place(LOCAL_MATCHER, partition), saved),
-    );
-    let shared = platform.run_stage(
-        StageSpec { name: SHARED_MATCHER, partitions, input: |p| FORWARDED.partition(p) },
-        move |partition, saved| Shared::open(place(SHARED_MATCHER, partition), saved),
-    );
+    let [local, shared] = STAGES.map(|stage| platform.run_stage(stage));
     tokio::try_join!(local, shared).map(drop)
 }

@@ -256,4 +256,8 @@ impl Stage for Local {
         };
         state.encode_to_vec()
     }
+
+    fn announce(&mut self, outbox: &mut Outbox) {
+        self.deployment.report(outbox);
+    }
 }

@@ -28,7 +28,7 @@ pub(crate) enum Cause<'a> {
 pub(crate) struct Reporter {
     set: String,
     version: u64,
-    is_local: bool,
+    site: Site,
     rules: Vec<Rule>,
     alarm_rules: Vec<String>,
 }
@@ -38,6 +38,9 @@ struct Rule {
     /// Where the key field is, in the rule's key and in its columns.
     entity_part: Option<usize>,
     entity_column: Option<usize>,
+    /// Where the value is that chooses the rule's partition, if its key or its columns have it.
+    shard_part: Option<usize>,
+    shard_column: Option<usize>,
     anticipated: Option<AnticipatedRule>,
 }
 
@@ -56,13 +59,13 @@ impl Cause<'_> {
 impl Reporter {
     pub(crate) fn new(
         program: &Program,
-        site: &Site,
+        plan::Group { site, rules, choices, .. }: &plan::Group,
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         partitions: u32,
     ) -> Self {
         let find_entity = |names: &[String]| names.iter().position(|name| *name == set.key_field);
-        let rule = |rule: &plan::Rule| {
+        let rule = |(rule, (number, _)): (&plan::Rule, &(usize, String))| {
             let columns: Vec<_> = rule.output.columns.iter().map(|c| c.name.clone()).collect();
             let is_tap = rule.role == Role::Tap;
             let outline = rule.forecast().map(|anticipation| anticipation.outline.clone());
@@ -79,19 +82,24 @@ impl Reporter {
                     ..AnticipatedRule::of(&outline)
                 });
             let keys = if let Placement::PerKey(keys) = &rule.placement { &**keys } else { &[] };
+            let choice = choices.get(number).copied();
+            let holds_choice =
+                |column: &usize| choice.is_some() && rule.choice_behind(*column) == choice;
             Rule {
+                shard_part: choice.filter(|_| !keys.is_empty()),
+                shard_column: (0..columns.len()).find(holds_choice),
                 entity_part: find_entity(keys),
                 entity_column: find_entity(&columns),
                 columns,
                 anticipated,
             }
         };
-        let rules = program.plan().iter().map(rule).collect();
+        let rules = program.plan().iter().zip(rules).map(rule).collect();
         let raising = program.plan().iter().filter(|rule| rule.reports && rule.alarm.is_some());
         Self {
             set: set.name.clone(),
             version: set.version,
-            is_local: *site == Site::Entity,
+            site: site.clone(),
             rules,
             alarm_rules: raising.map(|rule| rule.name.clone()).collect(),
         }
@@ -196,6 +204,7 @@ impl Reporter {
     }
 
     fn to_match(&self, row: Row, program: &Program, cause: Cause) -> Match {
+        let alarm = program.plan()[row.rule].alarm.as_ref();
         Match {
             rule_set: self.set.clone(),
             rule_set_version: self.version,
@@ -203,12 +212,22 @@ impl Reporter {
             time_ms: row.time.millis(),
             entity: self.entity(row, cause),
             fields: portent_proto::fields(&self.rules[row.rule].columns, row.values),
-            alarm: program.plan()[row.rule]
-                .alarm
-                .as_ref()
-                .map(|alarm| Signal::of(alarm, row.values)),
+            alarm: alarm.map(|alarm| Signal::of(alarm, row.values)),
+            shard: alarm.map(|_| self.shard(row, cause)).unwrap_or_default(),
             evidence: row.evidence.map(Into::into),
             ..Match::default()
+        }
+    }
+
+    /// The text whose hash gives the partition that such a row comes from, however many there are.
+    fn shard(&self, row: Row, cause: Cause) -> String {
+        let Rule { shard_part, shard_column, .. } = self.rules[row.rule];
+        let in_key = shard_part.and_then(|part| row.key.get(part));
+        match (&self.site, cause, in_key.or(shard_column.map(|column| &row.values[column]))) {
+            (Site::Single, ..) => self.set.clone(),
+            (_, _, Some(value)) => text_of(value),
+            (Site::Entity, Cause::Event(reading), None) => reading.entity.to_string(),
+            _ => self.entity(row, cause),
         }
     }
 
@@ -217,7 +236,9 @@ impl Reporter {
         let in_key = entity_part.and_then(|part| row.key.get(part));
         match (in_key.or(entity_column.map(|column| &row.values[column])), cause) {
             (Some(value), _) => text_of(value),
-            (None, Cause::Event(reading)) if self.is_local => reading.entity.to_string(),
+            (None, Cause::Event(reading)) if self.site == Site::Entity => {
+                reading.entity.to_string()
+            }
             (None, _) => String::new(),
         }
     }

@@ -225,4 +225,8 @@ impl Stage for Shared {
         };
         state.encode_to_vec()
     }
+
+    fn announce(&mut self, outbox: &mut Outbox) {
+        self.deployment.report(outbox);
+    }
 }

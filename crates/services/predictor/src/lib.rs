@@ -6,6 +6,7 @@
 
 mod metrics;
 mod readers;
+mod regroup;
 mod rule;
 mod speaker;
 
@@ -17,12 +18,12 @@ use portent_proto::control::v1::RuleSet;
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, WarmUp};
 use portent_proto::state::v1::PredictorState;
 use portent_runtime::streams::{PREDICTOR, PROGRESS};
-use portent_runtime::{Input, Outbox, Platform, Stage, StageError, StageSpec};
+use portent_runtime::{Input, Outbox, Place, Platform, Stage, StageError, StageSpec};
 use prost::Message;
 
 use crate::readers::Readers;
 use crate::rule::Rule;
-use crate::speaker::{Place, Speaker};
+use crate::speaker::Speaker;
 
 /// How many models may wait for their rules in one partition. The oldest makes room.
 const MAX_WARM_UPS: usize = 256;
@@ -32,18 +33,17 @@ const MAX_EARLY_FEEDS: usize = 10_000;
 
 const GAP: &str = "the predictor fell behind, and skipped ahead";
 
+/// The service's one stage.
+pub const STAGE: StageSpec = StageSpec {
+    name: PREDICTOR,
+    input: |partition| PROGRESS.partition(partition),
+    open: |place, saved| Ok(Box::new(Predictor::open(place, saved)?)),
+    regroup: regroup::regroup,
+};
+
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
-    let spec = StageSpec {
-        name: PREDICTOR,
-        partitions: platform.partitions(),
-        input: |partition| PROGRESS.partition(partition),
-    };
-    let (installation, partitions) = (platform.installation().to_owned(), platform.partitions());
-    let open = move |partition, saved| {
-        Predictor::open(Place { installation: installation.clone(), partition, partitions }, saved)
-    };
-    platform.run_stage(spec, open).await
+    platform.run_stage(STAGE).await
 }
 
 /// The set, the rule and its generation.

@@ -16,6 +16,7 @@ use portent_proto::progress::v1::{AnticipatedRule, Feed, FeedKind, Feeds, Step};
 use portent_proto::state::v1::CascadeState;
 use portent_proto::{from_wire, text_of, to_wire};
 use portent_runtime::Merge;
+use portent_runtime::streams::predictor_shard;
 use portent_runtime::telemetry::count_evictions;
 
 use crate::speaker::{Said, Speaker};
@@ -177,6 +178,7 @@ impl Voice {
                     fields: portent_proto::fields(&columns(row.rule), row.values),
                     retraction,
                     alarm: alarm.map(|alarm| Signal::of(alarm, row.values)),
+                    shard: alarm.map(|_| predictor_shard(&set.name, "")).unwrap_or_default(),
                     evidence: row.evidence.map(Into::into),
                     ..Match::default()
                 });

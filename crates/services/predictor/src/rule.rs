@@ -68,6 +68,11 @@ impl Rule {
     ) {
         let Progress { rule, source, steps, watermark, retired, clock_ms } = progress;
         let description = Arc::new(rule.unwrap_or_default());
+        // The first progress since the number of partitions has changed.
+        if description.sources != self.description.sources {
+            Arc::make_mut(&mut self.description).sources = description.sources;
+            self.merge.restart(description.sources);
+        }
         if self.merge.held().next().is_none() {
             self.revise(&description, speaker);
         }

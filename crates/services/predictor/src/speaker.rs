@@ -10,17 +10,10 @@ use portent_proto::forecast::v1::{Forecast, ForecastLog, Outcome, Report, Withdr
 use portent_proto::r#match::v1::{Match, MatchLog, Verdict, match_entry};
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, Step};
 use portent_proto::reading::v1::DeadLetter;
-use portent_runtime::Outbox;
 use portent_runtime::streams::{
     FORECASTS, MATCHES, PREDICTOR, PROGRESS, TRANSITIONS, predictor_of,
 };
-
-/// Which partition of which installation this is.
-pub(crate) struct Place {
-    pub(crate) installation: String,
-    pub(crate) partition: u32,
-    pub(crate) partitions: u32,
-}
+use portent_runtime::{Outbox, Place};
 
 /// Sends all that comes of one input message.
 pub(crate) struct Speaker<'a> {

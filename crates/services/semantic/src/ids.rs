@@ -21,6 +21,10 @@ pub(crate) struct Ids {
     spans: VecDeque<(i64, Vec<u128>)>,
 }
 
+fn digests(span: &SeenIds) -> impl Iterator<Item = u128> {
+    span.digests.as_chunks().0.iter().copied().map(u128::from_le_bytes)
+}
+
 impl Ids {
     /// Notes the reading's id, and says whether it is new. A reading without one always is.
     pub(crate) fn is_new(&mut self, reading: &Reading, arrival_ms: i64) -> bool {
@@ -28,6 +32,10 @@ impl Ids {
             return true;
         }
         let digest = xxh3_128_with_seed(reading.id.as_bytes(), xxh3_64(reading.entity.as_bytes()));
+        self.insert(digest, arrival_ms)
+    }
+
+    fn insert(&mut self, digest: u128, arrival_ms: i64) -> bool {
         if !self.all.insert(digest) {
             return false;
         }
@@ -42,10 +50,14 @@ impl Ids {
 
     /// Forgets what has left the window. Returns how many more ids had to go to stay in the limit.
     pub(crate) fn forget_old(&mut self, arrival_ms: i64) -> usize {
+        self.forget(arrival_ms, MAX_IDS)
+    }
+
+    fn forget(&mut self, arrival_ms: i64, most: usize) -> usize {
         let mut forgotten_early = 0;
         while let Some((since_ms, ids)) = self.spans.front() {
             if arrival_ms - since_ms < WINDOW_MS + SPAN_MS {
-                if self.all.len() - ids.len() < MAX_IDS {
+                if self.all.len() - ids.len() < most {
                     break;
                 }
                 forgotten_early += ids.len();
@@ -66,11 +78,23 @@ impl Ids {
         self.spans.iter().map(span).collect()
     }
 
+    /// The newest of what several partitions have saved.
+    pub(crate) fn merged<'a>(
+        saved: impl Iterator<Item = &'a SeenIds>,
+        arrival_ms: i64,
+        most: usize,
+    ) -> Self {
+        let (mut ids, mut spans) = (Self::default(), Vec::from_iter(saved));
+        spans.sort_by_key(|span| span.since_ms);
+        for span in spans {
+            digests(span).for_each(|digest| _ = ids.insert(digest, span.since_ms));
+            ids.forget(arrival_ms, most.min(MAX_IDS));
+        }
+        ids
+    }
+
     pub(crate) fn restore(saved: &[SeenIds]) -> Self {
-        let span = |span: &SeenIds| {
-            let digests = span.digests.as_chunks().0.iter().copied().map(u128::from_le_bytes);
-            (span.since_ms, digests.collect())
-        };
+        let span = |span: &SeenIds| (span.since_ms, digests(span).collect());
         let spans: VecDeque<(i64, Vec<u128>)> = saved.iter().map(span).collect();
         Self { all: spans.iter().flat_map(|(_, ids)| ids).copied().collect(), spans }
     }

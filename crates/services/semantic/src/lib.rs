@@ -2,23 +2,24 @@
 
 mod ids;
 mod order;
+mod regroup;
 mod stage;
 mod uptime;
 
-use portent_runtime::streams::READINGS;
+use portent_runtime::streams::{READINGS, SEMANTIC};
 use portent_runtime::{Platform, StageSpec};
 
 use crate::stage::Semantic;
 
+/// The service's one stage.
+pub const STAGE: StageSpec = StageSpec {
+    name: SEMANTIC,
+    input: |partition| READINGS.partition(partition),
+    open: |place, saved| Ok(Box::new(Semantic::open(place.partition, place.partitions, saved)?)),
+    regroup: regroup::regroup,
+};
+
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
-    let partitions = platform.partitions();
-    let spec = StageSpec {
-        name: "semantic",
-        partitions,
-        input: |partition| READINGS.partition(partition),
-    };
-    platform
-        .run_stage(spec, move |partition, saved| Semantic::open(partition, partitions, saved))
-        .await
+    platform.run_stage(STAGE).await
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use portent_event::{Reading, Timestamp};
 use portent_proto::event::v1::{Clock, Stamp};
 use portent_proto::reading::v1::ReadingBatch;
-use portent_proto::state::v1::Sender;
+use portent_proto::state::v1::{FormerNumbers, Sender};
+use portent_runtime::streams::partition_of;
 
 /// Beyond this, the sender that has been quiet longest is forgotten.
 const MAX_SENDERS: usize = 1_000;
@@ -22,6 +23,7 @@ pub(crate) struct Order {
 pub(crate) struct Run {
     /// The sender's last number before it, if the sender has one.
     used: Option<u64>,
+    former: Vec<FormerNumbers>,
     /// On the replay clock: the watermark before it, and the sender's number that this stands for.
     after: Option<(Stamp, u64)>,
 }
@@ -37,6 +39,8 @@ impl Order {
     /// Moves past a batch.
     pub(crate) fn admit(&mut self, batch: &ReadingBatch) -> Run {
         let (first, last) = (batch.first.unwrap_or_default(), batch.last.unwrap_or_default());
+        let former =
+            self.senders.get(&batch.sender).map(|it| it.former.clone()).unwrap_or_default();
         let used = (!batch.sender.is_empty()).then(|| self.note_sender(batch, last.number));
         let start = used.unwrap_or(0).max(first.number.saturating_sub(1));
         let before = self.watermark.filter(|_| batch.clock() == Clock::Replay);
@@ -44,7 +48,7 @@ impl Order {
             let number = before.number.saturating_add(last.number - start);
             self.watermark = Some(Stamp { time_ms: before.time_ms.max(last.time_ms), number });
         }
-        Run { used, after: before.map(|before| (before, start)) }
+        Run { used, former, after: before.map(|before| (before, start)) }
     }
 
     /// Returns the sender's last number until now.
@@ -57,6 +61,7 @@ impl Order {
         sender.arrival_ms = batch.arrival_ms;
         let used = sender.last_number;
         sender.last_number = used.max(number);
+        sender.former.retain(|former| former.by_partition.iter().any(|last| *last > number));
         used
     }
 }
@@ -65,7 +70,11 @@ impl Run {
     /// The reading as it goes on, unless it is a retry.
     #[inline]
     pub(crate) fn place(&self, reading: &Reading) -> Option<Reading> {
-        if self.used.is_some_and(|used| reading.number <= used) {
+        let had_it = |FormerNumbers { by_partition }: &FormerNumbers| {
+            let partition = partition_of(reading.entity.as_str(), by_partition.len() as u32);
+            reading.number <= by_partition[partition as usize]
+        };
+        if self.used.is_some_and(|used| reading.number <= used) || self.former.iter().any(had_it) {
             return None;
         }
         let mut placed = reading.clone();
@@ -111,6 +120,33 @@ mod tests {
         assert_eq!(send(order, "a", 1..=1), []);
         assert_eq!(send(order, "a", 2..=3), [(30, 3)]);
         assert_eq!(order.watermark, Some(Stamp { time_ms: 30, number: 3 }));
+    }
+
+    #[test]
+    fn after_a_repartition_a_retry_gives_what_one_partition_had_missed() {
+        use portent_proto::state::v1::SemanticState;
+        use prost::Message;
+
+        let saved = [4, 2].map(|last_number| {
+            let senders = [("a".to_owned(), Sender { last_number, ..Sender::default() })].into();
+            SemanticState { senders, ..SemanticState::default() }.encode_to_vec().into()
+        });
+        let heir = crate::regroup::regroup(saved.into(), 1).unwrap().remove(0);
+        let mut order =
+            Order { senders: SemanticState::decode(&*heir).unwrap().senders, watermark: None };
+        let last = Some(Stamp { time_ms: 0, number: 4 });
+        let run =
+            order.admit(&ReadingBatch { sender: "a".to_owned(), last, ..ReadingBatch::default() });
+        let is_new = |(partition, number)| {
+            let mut names = (0..).map(|it| format!("T{it}"));
+            let mut reading = Reading::default();
+            reading.entity =
+                names.find(|it| partition_of(it, 2) == partition).unwrap().as_str().into();
+            reading.number = number;
+            run.place(&reading).is_some()
+        };
+        assert_eq!([(0, 1), (1, 2), (0, 3), (1, 4)].map(is_new), [false, false, false, true]);
+        assert_eq!(order.senders["a"].former, []);
     }
 
     #[test]

@@ -100,6 +100,16 @@ impl Memory {
         false
     }
 
+    pub(super) fn bequeath(self, heirs: &mut [Self], heir_of: impl Fn(&str) -> usize) {
+        for (sensor, tracks) in self.switches {
+            heirs[heir_of(sensor.1.as_str())].switches.insert(sensor, tracks);
+        }
+        // A digest does not tell whose it is.
+        for heir in heirs {
+            heir.reported.extend(self.reported.iter().take(MAX_REPORTED / 2 - heir.reported.len()));
+        }
+    }
+
     pub(super) fn adapt_to(&mut self, catalog: &Catalog) {
         self.reported.clear();
         self.switches.retain(|(mac, entity), _| {

@@ -54,6 +54,20 @@ impl Enricher {
         save(&self.memory)
     }
 
+    /// Shares out what some have saved among others, by entity.
+    #[doc(hidden)]
+    pub fn regroup<'a>(
+        saved: impl Iterator<Item = &'a [u8]>,
+        heirs: usize,
+        heir_of: impl Fn(&str) -> usize,
+    ) -> Result<Vec<Vec<u8>>, RestoreError> {
+        let mut heirs = Vec::from_iter((0..heirs).map(|_| Memory::default()));
+        for saved in saved {
+            restore::<Memory>(saved)?.bequeath(&mut heirs, &heir_of);
+        }
+        Ok(heirs.iter().map(save).collect())
+    }
+
     /// Changes the catalog. Sensors keep their last states, and unknown ones are reported anew.
     pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
         self.memory.adapt_to(&catalog);

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::{Index, IndexMut};
 
@@ -268,6 +269,36 @@ impl<T> Keyed<T> {
         if self.awaits(timer) {
             self.set_timer(timer.slot as usize, Some(timer.due));
         }
+    }
+
+    /// Moves each key, with its state and its timer, to one of some tables that have never removed
+    /// any. Returns, for each parked timer, its table and what it is there.
+    pub(crate) fn bequeath(
+        self,
+        heirs: &mut [&mut Self],
+        heir_of: impl Fn(&[Value]) -> usize,
+    ) -> BTreeMap<Parked, (usize, Parked)> {
+        let Stored { slots, timers, .. } = self.stored;
+        let mut slots = Vec::from_iter((0..).zip(slots).filter(|(_, slot)| slot.birth > 0));
+        slots.sort_by_key(|(_, slot)| slot.birth);
+        let (mut parked, mut uses) = (BTreeMap::new(), Vec::new());
+        for (old, Slot { key, birth, last_use, due, state }) in slots {
+            let heir = heir_of(&key);
+            let table = &mut *heirs[heir];
+            let slot = table.add(&key, || state);
+            uses.push((last_use, heir, slot));
+            match due.filter(|_| timers.due(old as usize).is_none()) {
+                None => table.set_timer(slot, due),
+                Some(due) => {
+                    table.stored.slots[slot].due = Some(due);
+                    let new = Parked { due, birth: table.birth(slot), slot: slot as u32 };
+                    parked.insert(Parked { due, birth, slot: old }, (heir, new));
+                }
+            }
+        }
+        uses.sort_unstable();
+        uses.into_iter().for_each(|(_, heir, slot)| heirs[heir].touch(slot));
+        parked
     }
 
     fn indexing(stored: Stored<T>) -> Self {

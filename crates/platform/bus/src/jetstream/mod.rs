@@ -1,21 +1,28 @@
 //! The bus on NATS JetStream.
 
+mod login;
+mod permissions;
 mod prefix;
+mod quota;
 mod read;
 
 use std::error::Error;
 use std::time::Duration;
 
-use async_nats::jetstream::context::{GetStreamErrorKind, PublishError, PublishErrorKind};
+use async_nats::jetstream::context::{PublishError, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, DiscardPolicy, LastRawMessageErrorKind};
 use async_nats::jetstream::{self, Context, ErrorCode};
-use async_nats::{Client, ConnectOptions, HeaderMap, ServerAddr};
+use async_nats::{Client, HeaderMap};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
+use tokio::sync::broadcast;
 
+pub use self::login::Login;
+pub use self::permissions::{Grant, Permissions};
 pub use self::prefix::Prefix;
+pub use self::quota::Quota;
 use crate::{
     Bus, BusError, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, stream_of,
 };
@@ -24,7 +31,6 @@ use crate::{
 const OLDEST_SERVER: (u32, u32) = (2, 11);
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
-const PING_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_HEADER_BYTES: usize = 4 << 10;
 
 /// A replicated stream's answer while another fenced write to the subject is under way.
@@ -36,6 +42,7 @@ pub struct JetStream {
     context: Context,
     prefix: Prefix,
     replicas: usize,
+    refusals: broadcast::Sender<String>,
 }
 
 fn unavailable(error: impl ToString) -> BusError {
@@ -66,21 +73,18 @@ impl JetStream {
         prefix: Prefix,
         replicas: Option<usize>,
     ) -> Result<Self, BusError> {
-        let servers: Vec<ServerAddr> =
-            urls.split(',').map(|url| url.trim().parse()).collect::<Result<_, _>>().map_err(
-                |_| BusError::Refused("a NATS address looks like nats://HOST:4222".to_owned()),
-            )?;
-        let mut options = ConnectOptions::new()
-            .name("portent")
-            .ping_interval(PING_INTERVAL)
-            .reconnect_delay_callback(|tries| Duration::from_millis(50) * tries.min(10) as u32);
-        if let Some(user) = servers[0].username() {
-            options = match servers[0].password() {
-                Some(password) => options.user_and_password(user.to_owned(), password.to_owned()),
-                None => options.token(user.to_owned()),
-            };
-        }
-        let client = options.connect(servers).await.map_err(unavailable)?;
+        Self::connect_as(&Login::default(), urls, prefix, replicas).await
+    }
+
+    /// As [`Self::connect`], with credentials.
+    pub async fn connect_as(
+        login: &Login,
+        urls: &str,
+        prefix: Prefix,
+        replicas: Option<usize>,
+    ) -> Result<Self, BusError> {
+        let refusals = broadcast::Sender::new(256);
+        let client = login.connect(urls, &prefix, refusals.clone()).await?;
         let server = client.server_info();
         check_server(&server.version, server.max_payload)?;
         if !server.jetstream {
@@ -91,7 +95,7 @@ impl JetStream {
         let mut context = jetstream::new(client);
         context.set_timeout(REQUEST_TIMEOUT);
         let replicas = replicas.unwrap_or(if server.cluster.is_some() { 3 } else { 1 });
-        Ok(Self { context, prefix, replicas })
+        Ok(Self { context, prefix, replicas, refusals })
     }
 
     /// The connection, for subjects that are not the bus's own.
@@ -149,13 +153,10 @@ impl Bus for JetStream {
     async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {
         use async_nats::jetstream::context::CreateStreamErrorKind::JetStream;
 
-        let config = self.config(spec);
-        match self.context.get_stream(&config.name).await.map_err(|error| (error.kind(), error)) {
-            Ok(_) => return Ok(()),
-            Err((GetStreamErrorKind::JetStream(error), _))
-                if error.error_code() == ErrorCode::STREAM_NOT_FOUND => {}
-            Err((_, error)) => return Err(unavailable(error)),
+        if self.info(spec.name).await?.is_some() {
+            return Ok(());
         }
+        let config = self.config(spec);
         let Err(error) = self.context.create_stream(&config).await else { return Ok(()) };
         // A cluster that is still forming has too few peers, and says so.
         let passing = [ErrorCode::CLUSTER_NOT_AVAILABLE, ErrorCode::CLUSTER_NO_PEERS];

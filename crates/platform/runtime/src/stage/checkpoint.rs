@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use bytes::Bytes;
 use lz4_flex::frame::{FrameDecoder, FrameEncoder};
 use portent_bus::{Bus, BusError, Record, blob, now_ms, persist};
@@ -15,6 +15,7 @@ use prost::Message;
 use tokio::sync::mpsc;
 
 use super::partition::Context;
+use crate::Platform;
 use crate::log::Stored;
 use crate::streams::Keep;
 
@@ -36,12 +37,79 @@ pub(super) struct Snapshot {
     pub(super) forgotten: Vec<(String, SubjectCursor)>,
 }
 
-pub(super) struct Keeper {
-    context: Arc<Context>,
+/// Where one partition's checkpoint is stored, and all of it but the state.
+pub(crate) struct Shelf {
+    bus: Arc<dyn Bus>,
     /// The stage and the partition, as one subject token.
     name: String,
     record: Record,
-    stored: Checkpoint,
+    pub(crate) stored: Checkpoint,
+}
+
+pub(crate) fn key_of(stage: &str, partition: u32) -> String {
+    format!("checkpoint.{stage}.{partition}")
+}
+
+impl Shelf {
+    /// Its `stored` has the state, or the name of its blob, until that is [taken](Self::take_state).
+    pub(crate) async fn open(
+        platform: &Platform,
+        stage: &str,
+        partition: u32,
+    ) -> Result<Self, BusError> {
+        let mut record = platform.record(&key_of(stage, partition));
+        let stored =
+            Checkpoint::decode(record.read().await?.unwrap_or_default()).map_err(damaged)?;
+        if stored.format > FORMAT {
+            return Err(BusError::Refused(format!(
+                "the checkpoint has format {}, and this release reads format {FORMAT}",
+                stored.format
+            )));
+        }
+        Ok(Self {
+            bus: platform.bus().clone(),
+            name: format!("{stage}-{partition}"),
+            record,
+            stored,
+        })
+    }
+
+    pub(crate) fn cursor(&self) -> Cursor {
+        self.stored.cursor.clone().unwrap_or_default()
+    }
+
+    /// What the stage had saved. Empty if nothing.
+    pub(crate) async fn take_state(&mut self) -> Result<Bytes, BusError> {
+        match self.stored.state.take() {
+            None => Ok(Bytes::new()),
+            Some(State::Inline(state)) => Ok(state),
+            Some(State::Blob(name)) => decompress(&blob::get(&*self.bus, &name).await?),
+        }
+    }
+
+    /// This fails if another owner has checkpointed since, so the position never goes back.
+    pub(crate) async fn store(&mut self, cursor: Cursor, state: Bytes) -> anyhow::Result<()> {
+        let blob = if state.len() > MAX_INLINE_BYTES {
+            Some(blob::put(&*self.bus, &self.name, &compress(&state)?).await?)
+        } else {
+            None
+        };
+        self.stored.format = FORMAT;
+        self.stored.cursor = Some(cursor);
+        let state =
+            blob.as_ref().map_or(State::Inline(state), |blob| State::Blob(blob.name.clone()));
+        let checkpoint = Checkpoint { state: Some(state), ..self.stored.clone() };
+        self.record.write(checkpoint.encode_to_vec().into()).await?;
+        if let Some(blob) = blob {
+            blob.remove_older(&*self.bus).await?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Keeper {
+    context: Arc<Context>,
+    shelf: Shelf,
     /// For each subject, the sequence below which it has been trimmed.
     trimmed: HashMap<String, u64>,
 }
@@ -52,18 +120,9 @@ impl Keeper {
         context: Arc<Context>,
         partition: u32,
     ) -> anyhow::Result<(Self, Cursor, Bytes)> {
-        let name = format!("{}-{partition}", context.spec.name);
-        let mut record = context.platform.record(&format!("checkpoint.{name}"));
-        let mut stored = Checkpoint::decode(record.read().await?.unwrap_or_default())
-            .context("the checkpoint is damaged")?;
-        ensure!(
-            stored.format <= FORMAT,
-            "the checkpoint has format {}, and this release reads format {FORMAT}",
-            stored.format
-        );
-        let state = fetch(&**context.platform.bus(), stored.state.take()).await?;
-        let cursor = stored.cursor.clone().unwrap_or_default();
-        Ok((Self { context, name, record, stored, trimmed: HashMap::new() }, cursor, state))
+        let mut shelf = Shelf::open(&context.platform, context.spec.name, partition).await?;
+        let (cursor, state) = (shelf.cursor(), shelf.take_state().await?);
+        Ok((Self { context, shelf, trimmed: HashMap::new() }, cursor, state))
     }
 
     /// Stores snapshots until there are no more.
@@ -85,23 +144,8 @@ impl Keeper {
         for output in outputs {
             output.wait().await?;
         }
-        let bus = &**self.context.platform.bus();
-        let blob = if state.len() > MAX_INLINE_BYTES {
-            Some(blob::put(bus, &self.name, &compress(&state)?).await?)
-        } else {
-            None
-        };
-        self.stored.format = FORMAT;
-        self.stored.cursor = Some(cursor);
-        let state =
-            blob.as_ref().map_or(State::Inline(state), |blob| State::Blob(blob.name.clone()));
-        let checkpoint = Checkpoint { state: Some(state), ..self.stored.clone() };
-        // This fails if another owner has checkpointed since, so the position never goes back.
-        self.record.write(checkpoint.encode_to_vec().into()).await?;
-
-        if let Some(blob) = blob {
-            blob.remove_older(bus).await?;
-        }
+        self.shelf.store(cursor, state).await?;
+        let bus = self.context.platform.bus();
         for (subject, last) in forgotten {
             self.trimmed.remove(&subject);
             persist(|| bus.trim(&subject, last.sequence + 1)).await?;
@@ -112,7 +156,7 @@ impl Keeper {
     /// The mark moves up twice in a stream's age, so what is kept is between half that and all of it.
     async fn trim(&mut self) -> anyhow::Result<()> {
         let Keep::UntilProcessed(age) = self.context.stream.keep else { return Ok(()) };
-        let Checkpoint { cursor, mark, mark_time_ms, .. } = &mut self.stored;
+        let Checkpoint { cursor, mark, mark_time_ms, .. } = &mut self.shelf.stored;
         let until = if self.context.is_crowded() {
             cursor.clone()
         } else if now_ms() - *mark_time_ms > age.as_millis() as i64 / 2 {
@@ -138,25 +182,18 @@ impl Keeper {
 }
 
 /// A hand-over waits for the state to go through NATS twice, which takes longer than LZ4 does.
-fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
+pub(crate) fn compress(state: &[u8]) -> anyhow::Result<Bytes> {
     let mut encoder = FrameEncoder::new(Vec::new());
     encoder.write_all(state)?;
     Ok(encoder.finish()?.into())
 }
 
-/// What the stage had saved. Empty if nothing.
-pub(super) async fn fetch(bus: &dyn Bus, state: Option<State>) -> Result<Bytes, BusError> {
-    match state {
-        None => Ok(Bytes::new()),
-        Some(State::Inline(state)) => Ok(state),
-        Some(State::Blob(name)) => {
-            let (compressed, mut state) = (blob::get(bus, &name).await?, Vec::new());
-            FrameDecoder::new(&*compressed).read_to_end(&mut state).map_err(damaged)?;
-            Ok(state.into())
-        }
-    }
+pub(crate) fn decompress(compressed: &[u8]) -> Result<Bytes, BusError> {
+    let mut state = Vec::new();
+    FrameDecoder::new(compressed).read_to_end(&mut state).map_err(damaged)?;
+    Ok(state.into())
 }
 
-pub(super) fn damaged(cause: impl std::fmt::Display) -> BusError {
+fn damaged(cause: impl std::fmt::Display) -> BusError {
     BusError::Refused(format!("a checkpoint is damaged: {cause}"))
 }

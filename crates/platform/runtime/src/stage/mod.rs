@@ -1,6 +1,6 @@
 //! What a service implements, and what it is given.
 
-mod checkpoint;
+pub(crate) mod checkpoint;
 mod partition;
 mod peek;
 #[cfg(test)]
@@ -14,6 +14,8 @@ use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use prost::Message;
 
 use crate::Platform;
+use crate::components::partitions_of;
+use crate::log::Entry;
 use crate::streams::DEAD;
 
 /// How much of a rejected payload a dead letter keeps.
@@ -26,6 +28,21 @@ pub trait Stage: Send + 'static {
 
     /// All of its state, as the stage is later opened with.
     fn save(&self) -> Vec<u8>;
+
+    /// Says again what others must know of it, once its state has been restored or regrouped. Only
+    /// the last message of each such subject counts.
+    fn announce(&mut self, _outbox: &mut Outbox) {}
+}
+
+/// One partition of one installation.
+#[derive(Clone, Debug, Default)]
+pub struct Place {
+    /// See [`Platform::installation`].
+    pub installation: String,
+    /// From 0.
+    pub partition: u32,
+    /// How many the installation has.
+    pub partitions: u32,
 }
 
 /// Where a stage fits in.
@@ -33,16 +50,22 @@ pub trait Stage: Send + 'static {
 pub struct StageSpec {
     /// Names its leases, checkpoints, metrics and spans.
     pub name: &'static str,
-    /// How many partitions it has.
-    pub partitions: u32,
     /// The filter that a partition reads.
     pub input: fn(u32) -> String,
+    /// Gives a partition's stage from what it last [saved](Stage::save), which is empty if it
+    /// never has.
+    pub open: fn(Place, Bytes) -> anyhow::Result<Box<dyn Stage>>,
+    /// From what each partition has saved with no input left, gives the state of each in an
+    /// installation that has another number of them.
+    pub regroup: Regroup,
 }
+
+type Regroup = fn(Vec<Bytes>, u32) -> anyhow::Result<Vec<Vec<u8>>>;
 
 /// One message of a partition's log.
 #[derive(Clone, Debug, Default)]
 pub struct Input {
-    /// Its place in the stream, from which ids can be made.
+    /// A number that no other message of the stream has had, from which ids can be made.
     pub sequence: u64,
     /// Its content.
     pub payload: Bytes,
@@ -86,6 +109,39 @@ pub struct Outbox {
 }
 
 impl Outbox {
+    pub(crate) fn of(stage: &str, partition: u32) -> Self {
+        Self { writer: format!("{stage}-{partition}"), ..Self::default() }
+    }
+
+    /// Has a stage handle a message, and returns how many items that held unless it was malformed.
+    pub(crate) fn fill(
+        &mut self,
+        (name, stage): (&str, &mut dyn Stage),
+        entry: &Entry,
+        id_base: u64,
+    ) -> anyhow::Result<Option<usize>> {
+        let Entry { stored_ms, follows_gap, ref subject, .. } = *entry;
+        let (sequence, payload) = (id_base + entry.sequence, entry.payload.clone());
+        (self.sequence, self.stored_ms) = (sequence, stored_ms);
+        let input = Input { sequence, payload, stored_ms, follows_gap };
+        match stage.handle(&input, self) {
+            Ok(items) => Ok(Some(items)),
+            Err(StageError::Fatal(error)) => Err(error),
+            Err(error @ StageError::Malformed(_)) => {
+                tracing::error!(stage = name, subject, entry.sequence, "{error}");
+                self.reject(DeadLetter {
+                    reason: error.to_string(),
+                    source: name.to_owned(),
+                    topic: subject.clone(),
+                    content_type: "application/x-protobuf".to_owned(),
+                    payload: input.payload,
+                    ..DeadLetter::default()
+                });
+                Ok(None)
+            }
+        }
+    }
+
     /// Sends a message of repeated fields, to a subject that no other partition writes.
     pub fn send(&mut self, subject: String, message: &impl Message) {
         self.pieces.push((subject, message.encode_to_vec().into()));
@@ -109,19 +165,16 @@ impl Outbox {
 }
 
 impl Platform {
-    /// Runs this replica's share of a stage until shutdown. `open` gives a partition's stage from
-    /// what it last [saved](Stage::save), which is empty if it never has.
-    pub async fn run_stage<S: Stage>(
-        &self,
-        spec: StageSpec,
-        open: impl Fn(u32, Bytes) -> anyhow::Result<S> + Send + Sync + 'static,
-    ) -> anyhow::Result<()> {
+    /// Runs this replica's share of a stage until shutdown.
+    pub async fn run_stage(&self, spec: StageSpec) -> anyhow::Result<()> {
         let context = Arc::new(partition::Context::new(self.clone(), spec)?);
-        let open = Arc::new(open);
-        self.lead(spec.name, spec.partitions, move |partition, lease| {
-            let (context, open) = (context.clone(), open.clone());
-            async move { partition::run(&context, partition, lease, &*open).await }
-        })
-        .await
+        let partitions = partitions_of(spec.name, self.partitions());
+        let job = move |partition, lease| partition::run(context.clone(), partition, lease);
+        self.lead(spec.name, partitions, job).await
+    }
+
+    pub(crate) fn place(&self, partition: u32) -> Place {
+        let installation = self.installation().to_owned();
+        Place { installation, partition, partitions: self.partitions() }
     }
 }

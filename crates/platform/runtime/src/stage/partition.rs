@@ -5,13 +5,12 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use bytes::Bytes;
 use portent_bus::now_ms;
-use portent_proto::reading::v1::DeadLetter;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint::{Keeper, Snapshot};
-use super::{Input, Outbox, Stage, StageError, StageSpec};
+use super::{Outbox, Stage, StageSpec};
 use crate::log::{Entry, Position, Provenance, Reader, Writers};
 use crate::streams::{Keep, READINGS, Stream};
 use crate::telemetry::{PartitionMetrics, Span};
@@ -44,7 +43,7 @@ impl Context {
 
     /// Whether the input should make room as soon as it can.
     pub(super) fn is_crowded(&self) -> bool {
-        matches!(self.stream.keep, Keep::UntilProcessed(_)) && *self.fill.borrow() > 0.5
+        self.stream.pushes_back() && *self.fill.borrow() > 0.5
     }
 
     pub(super) fn is_nearly_full(&self) -> bool {
@@ -52,8 +51,8 @@ impl Context {
     }
 }
 
-struct Partition<S> {
-    stage: S,
+struct Partition {
+    stage: Box<dyn Stage>,
     reader: Reader,
     writers: Writers,
     outbox: Outbox,
@@ -64,22 +63,23 @@ struct Partition<S> {
     next_checkpoint: Instant,
 }
 
-pub(super) async fn run<S: Stage>(
-    context: &std::sync::Arc<Context>,
+pub(super) async fn run(
+    context: std::sync::Arc<Context>,
     number: u32,
     lease: Lease,
-    open: &(impl Fn(u32, Bytes) -> anyhow::Result<S> + Sync),
 ) -> anyhow::Result<()> {
+    let context = &context;
     let Context { platform, spec, .. } = &**context;
     let (keeper, cursor, state) = Keeper::load(context.clone(), number).await?;
     let metrics = PartitionMetrics::new(spec.name, number);
     metrics.record_state(state.len());
     let mut partition = Partition {
-        stage: open(number, state).context("cannot restore the checkpoint")?,
+        stage: (spec.open)(platform.place(number), state)
+            .context("cannot restore the checkpoint")?,
         saved: cursor.sequence,
         reader: platform.read(&(spec.input)(number), cursor),
         writers: Writers::new(platform.bus().clone(), lease.clone()),
-        outbox: Outbox { writer: format!("{}-{number}", spec.name), ..Outbox::default() },
+        outbox: Outbox::of(spec.name, number),
         metrics,
         vitals: platform.vitals.partition(spec.name, number),
         // Partitions that start together should not all pause together.
@@ -97,7 +97,8 @@ pub(super) async fn run<S: Stage>(
             () = lease.handing_over() => break,
             result = &mut keeper => return result?,
             _ = housekeeping.tick() => {
-                let is_due = context.is_crowded() || Instant::now() >= partition.next_checkpoint;
+                let is_hurried = context.is_crowded() || platform.is_draining;
+                let is_due = is_hurried || Instant::now() >= partition.next_checkpoint;
                 if is_due && partition.has_news() && let Ok(slot) = snapshots.try_reserve() {
                     slot.send(partition.snapshot(context));
                 }
@@ -113,9 +114,9 @@ pub(super) async fn run<S: Stage>(
     keeper.await?
 }
 
-impl<S: Stage> Partition<S> {
+impl Partition {
     async fn process(&mut self, context: &Context, entry: Entry) -> anyhow::Result<()> {
-        let Entry { sequence, stored_ms, follows_gap, ref subject, .. } = entry;
+        let Entry { sequence, follows_gap, ref subject, .. } = entry;
         if follows_gap {
             self.metrics.count_gap();
             let gap = format!(
@@ -131,25 +132,10 @@ impl<S: Stage> Partition<S> {
 
         let mut span = Span::within(entry.provenance.trace.as_ref(), context.spec.name);
         span.set("messaging.destination.name", subject.clone());
-        (self.outbox.sequence, self.outbox.stored_ms) = (sequence, stored_ms);
-        let input = Input { sequence, payload: entry.payload.clone(), stored_ms, follows_gap };
-        match self.stage.handle(&input, &mut self.outbox) {
-            Ok(items) => {
-                self.metrics.record_message(&entry, items);
-                self.vitals.record_message(&entry, items);
-            }
-            Err(StageError::Fatal(error)) => return Err(error),
-            Err(error @ StageError::Malformed(_)) => {
-                tracing::error!(stage = context.spec.name, subject, sequence, "{error}");
-                self.outbox.reject(DeadLetter {
-                    reason: error.to_string(),
-                    source: context.spec.name.to_owned(),
-                    topic: subject.clone(),
-                    content_type: "application/x-protobuf".to_owned(),
-                    payload: input.payload,
-                    ..DeadLetter::default()
-                });
-            }
+        let stage = (context.spec.name, &mut *self.stage);
+        if let Some(items) = self.outbox.fill(stage, &entry, context.platform.id_base)? {
+            self.metrics.record_message(&entry, items);
+            self.vitals.record_message(&entry, items);
         }
         let provenance = Provenance { trace: span.trace(), ..entry.provenance };
         drop(span);

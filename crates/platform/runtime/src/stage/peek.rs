@@ -2,24 +2,30 @@
 
 use bytes::Bytes;
 use portent_bus::BusError;
-use portent_proto::state::v1::Checkpoint;
-use prost::Message;
+use portent_proto::state::v1::Cursor;
 
-use super::checkpoint::{damaged, fetch};
+use super::checkpoint::Shelf;
 use crate::Platform;
 
 impl Platform {
     /// What a partition of a stage last [saved](crate::Stage::save). Empty if it never has.
     pub async fn saved_state(&self, stage: &str, partition: u32) -> Result<Bytes, BusError> {
-        let (mut record, mut tried) =
-            (self.record(&format!("checkpoint.{stage}-{partition}")), None);
+        Ok(self.checkpoint(stage, partition).await?.1)
+    }
+
+    pub(crate) async fn checkpoint(
+        &self,
+        stage: &str,
+        partition: u32,
+    ) -> Result<(Cursor, Bytes), BusError> {
+        let mut tried = None;
         loop {
-            let stored = record.read().await?.unwrap_or_default();
-            let state = Checkpoint::decode(stored).map_err(damaged)?.state;
-            match fetch(&**self.bus(), state.clone()).await {
+            let mut shelf = Shelf::open(self, stage, partition).await?;
+            let state = shelf.stored.state.clone();
+            match shelf.take_state().await {
                 // The next checkpoint may have removed its blob meanwhile.
                 Err(_) if tried != state => tried = state,
-                found => return found,
+                found => return Ok((shelf.cursor(), found?)),
             }
         }
     }

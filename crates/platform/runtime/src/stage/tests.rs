@@ -20,7 +20,8 @@ impl Stage for Idle {
 
 /// How full a stream is once a stage has dealt with it, if it was so full before.
 async fn fill_after(share: f64) -> f64 {
-    let options = PlatformOptions { stream_bytes: 1 << 20, ..Default::default() };
+    let options =
+        PlatformOptions { stream_bytes: 1 << 20, partitions: Some(1), ..Default::default() };
     let bus = Arc::new(Memory::default());
     let platform = Platform::open(bus, &options, Default::default()).await.unwrap();
     let fill = async || {
@@ -33,8 +34,12 @@ async fn fill_after(share: f64) -> f64 {
         let stored = platform.append(&subject, last, last + 1, payload, Provenance::default());
         last = stored.await.unwrap();
     }
-    let spec = StageSpec { name: "idle", partitions: 1, input: |it| EVENTS.partition(it) };
-    let running = platform.run_stage(spec, |_, _| Ok(Idle));
+    let running = platform.run_stage(StageSpec {
+        name: "idle",
+        input: |partition| EVENTS.partition(partition),
+        open: |_, _| Ok(Box::new(Idle)),
+        regroup: |_, _| Ok(Vec::new()),
+    });
     tokio::time::timeout(Duration::from_secs(20), running).await.unwrap_err();
     fill().await
 }

@@ -4,6 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+
 /// The parts of a process that are not working. It is ready when there are none.
 #[derive(Clone, Default)]
 pub struct Health(Arc<Mutex<BTreeMap<String, Failure>>>);
@@ -35,6 +39,21 @@ impl Health {
         let mut parts = self.parts();
         parts.retain(|_, failure| failure.until.is_none_or(|until| Instant::now() < until));
         parts.iter().map(|(part, failure)| format!("{part}: {}", failure.reason)).collect()
+    }
+
+    /// `/healthz` and `/readyz`. From now on a metric says the same.
+    pub fn routes(&self) -> Router {
+        let (health, observed) = (self.clone(), self.clone());
+        super::meter()
+            .u64_observable_gauge("portent.failures")
+            .with_description("Parts of the process that keep it from being ready")
+            .with_callback(move |gauge| gauge.observe(observed.failures().len() as u64, &[]))
+            .build();
+        let ready = async move || match health.failures() {
+            failures if failures.is_empty() => (StatusCode::OK, "ready\n".to_owned()),
+            failures => (StatusCode::SERVICE_UNAVAILABLE, failures.join("\n") + "\n"),
+        };
+        Router::new().route("/healthz", get(async || "alive\n")).route("/readyz", get(ready))
     }
 
     fn parts(&self) -> MutexGuard<'_, BTreeMap<String, Failure>> {

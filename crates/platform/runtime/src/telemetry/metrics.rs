@@ -22,6 +22,11 @@ pub fn counter(name: &'static str, description: &'static str) -> Counter<u64> {
     meter().u64_counter(name).with_description(description).build()
 }
 
+/// Shows a counter as 0. Prometheus sees no rise in a series that begins at its first count.
+pub fn start_at_zero(counter: &Counter<u64>) {
+    counter.add(0, &[]);
+}
+
 struct Instruments {
     items: Counter<u64>,
     gaps: Counter<u64>,
@@ -88,6 +93,8 @@ impl PartitionMetrics {
         let metrics = Self { labels: [KeyValue::new("stage", stage), partition] };
         INSTRUMENTS.items.add(0, metrics.stage());
         INSTRUMENTS.gaps.add(0, metrics.stage());
+        INSTRUMENTS.dead_letters.add(0, &[KeyValue::new("source", stage)]);
+        start_at_zero(&INSTRUMENTS.merge_overflows);
         metrics.record_lag(0, 0.0);
         metrics
     }

@@ -11,14 +11,15 @@ use axum::http::{StatusCode, header};
 use axum::routing::get;
 pub use health::Health;
 pub use limits::{Suspended, count_evictions};
-pub use metrics::{LATENCY_BOUNDS, count_dead_letter, counter, meter};
+pub use metrics::{LATENCY_BOUNDS, count_dead_letter, counter, meter, start_at_zero};
 pub(crate) use metrics::{PartitionMetrics, count_merge_overflow, record_fill, record_partitions};
 use opentelemetry::global;
-use opentelemetry_otlp::{MetricExporter, SpanExporter, WithExportConfig};
+use opentelemetry_otlp::{MetricExporter, SpanExporter, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::SdkTracerProvider;
 use prometheus::{Registry, TextEncoder};
+use tonic::transport::ClientTlsConfig;
 pub use trace::{Span, Trace};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -30,6 +31,15 @@ pub fn log_as_json(level: Level) {
     let targets = Targets::new().with_default(Level::ERROR).with_target("portent", level);
     let lines = tracing_subscriber::fmt::layer().json().flatten_event(true);
     tracing_subscriber::registry().with(lines.with_writer(std::io::stderr)).with(targets).init();
+}
+
+fn aimed<B: WithExportConfig + WithTonicConfig>(exporter: B, endpoint: &str) -> B {
+    let exporter = exporter.with_endpoint(endpoint);
+    if !endpoint.starts_with("https:") {
+        return exporter;
+    }
+    crate::prepare_tls();
+    exporter.with_tls_config(ClientTlsConfig::new().with_native_roots())
 }
 
 /// The process's metrics and traces. Start it before anything that is measured.
@@ -50,9 +60,11 @@ impl Telemetry {
             .with_reader(scraped.scope_info_enabled(false).build()?);
         let mut tracers = None;
         if let Some(endpoint) = otlp {
-            let exporter = MetricExporter::builder().with_tonic().with_endpoint(endpoint).build();
-            meters = meters.with_periodic_exporter(exporter.context("the OTLP endpoint")?);
-            let exporter = SpanExporter::builder().with_tonic().with_endpoint(endpoint).build()?;
+            let exporter = aimed(MetricExporter::builder().with_tonic(), endpoint).build();
+            // Its error repeats the address, which may hold a password.
+            let exporter = exporter.ok().context("--otlp-endpoint looks like https://HOST:4317")?;
+            meters = meters.with_periodic_exporter(exporter);
+            let exporter = aimed(SpanExporter::builder().with_tonic(), endpoint).build()?;
             let builder = SdkTracerProvider::builder().with_resource(resource);
             let provider = tracers.insert(builder.with_batch_exporter(exporter).build());
             global::set_tracer_provider(provider.clone());
@@ -62,22 +74,15 @@ impl Telemetry {
         Ok(Self { registry, meters, tracers })
     }
 
-    /// `/healthz`, `/readyz` and `/metrics`.
-    pub fn routes(&self, health: Health) -> Router {
+    /// `/metrics`.
+    pub fn routes(&self) -> Router {
         let registry = self.registry.clone();
-        let ready = async move || match health.failures() {
-            failures if failures.is_empty() => (StatusCode::OK, "ready\n".to_owned()),
-            failures => (StatusCode::SERVICE_UNAVAILABLE, failures.join("\n") + "\n"),
-        };
         let metrics = async move || {
             let text = TextEncoder::new().encode_to_string(&registry.gather());
             let text = text.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
             text.map(|text| ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
         };
-        Router::new()
-            .route("/healthz", get(async || "alive\n"))
-            .route("/readyz", get(ready))
-            .route("/metrics", get(metrics))
+        Router::new().route("/metrics", get(metrics))
     }
 
     /// Sends what is left. It blocks, and needs the Tokio runtime to go on meanwhile.

@@ -15,7 +15,7 @@ use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use portent_proto::state::v1::Delivery;
 use portent_runtime::streams::{ALARMS, DEAD};
 use portent_runtime::telemetry::{Span, count_dead_letter};
-use portent_runtime::{Lease, Platform, now_ms};
+use portent_runtime::{Lease, Platform, Trouble, now_ms};
 use prost::Message;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until, timeout_at};
@@ -69,7 +69,7 @@ pub(crate) async fn register(platform: &Platform, destination: &Destination) -> 
 
 /// Delivers to a destination whenever this replica holds its lease, until shutdown.
 pub(crate) async fn serve(platform: Platform, destination: Destination) -> anyhow::Result<()> {
-    let name = format!("deliver-{}", destination.name);
+    let name = format!("deliver.{}", destination.name);
     let (shared, destination) = (platform.clone(), Arc::new(destination));
     let job = move |_, lease| {
         let (platform, destination) = (shared.clone(), destination.clone());
@@ -92,6 +92,7 @@ struct Courier {
     dead_letters: Vec<DeadLetter>,
     metrics: Metrics,
     next_complaint_ms: i64,
+    trouble: Trouble,
 }
 
 struct Attempt {
@@ -116,6 +117,7 @@ impl Courier {
             dead_letters: Vec::new(),
             metrics: Metrics::new(&destination.name),
             next_complaint_ms: 0,
+            trouble: platform.vitals().trouble(&destination.name),
             audience: Audience::new(destination.clone()),
             platform,
             destination,
@@ -240,6 +242,9 @@ impl Courier {
         if self.pace.is_up() && !was_up {
             tracing::info!(destination = self.destination.name, "it answers again");
         }
+        let name = &self.destination.name;
+        let outage = failure.as_ref().filter(|_| !self.pace.is_up());
+        self.trouble.set(outage.map(|it| format!("cannot deliver to `{name}`: {}", it.reason)));
         let Some(failure) = failure else {
             for parcel in parcels {
                 self.ledger.accept(parcel.place);

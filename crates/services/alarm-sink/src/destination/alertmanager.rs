@@ -6,7 +6,7 @@ use std::time::Duration;
 use portent_proto::alarm::v1::Alarm;
 use serde_json::{Value as Json, json};
 
-use super::event::{rfc3339, to_json};
+use super::event::{TEST_SUMMARY, rfc3339, to_json};
 
 const MAX_VALUE_BYTES: usize = 1024;
 
@@ -46,6 +46,13 @@ pub(super) fn alerts(
         }
     }
     Json::from(alerts).to_string()
+}
+
+/// Without an end, it lasts for Alertmanager's own `resolve_timeout`.
+pub(super) fn test_alert() -> String {
+    let (labels, annotations) =
+        (json!({ "alertname": "PortentTest" }), json!({ "summary": TEST_SUMMARY }));
+    json!([{ "labels": labels, "annotations": annotations }]).to_string()
 }
 
 /// They are an alert's identity, so none but the level changes in an alarm's life.

@@ -58,6 +58,13 @@ pub(super) fn flood_event(installation: &str, alarms: &[&Alarm]) -> (String, Vec
     (id, event.to_string().into_bytes())
 }
 
+pub(super) const TEST_SUMMARY: &str = "A test notification from `portent doctor`";
+
+pub(super) fn test_event(id: &str) -> Vec<u8> {
+    let (now_ms, data) = (portent_runtime::now_ms(), json!({ "summary": TEST_SUMMARY }));
+    envelope("doctor", id, "portent.test.v1", now_ms, data).to_string().into_bytes()
+}
+
 /// The same update always gives the same bytes.
 pub(crate) fn cloud_event(installation: &str, alarm: &Alarm) -> Vec<u8> {
     let ty = if alarm.warning.is_some() { "portent.warning.v1" } else { "portent.alarm.v1" };

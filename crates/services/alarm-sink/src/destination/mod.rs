@@ -5,7 +5,6 @@ mod event;
 mod route;
 mod signature;
 
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
@@ -13,7 +12,7 @@ use portent_proto::alarm::v1::Alarm;
 use portent_runtime::now_ms;
 use portent_runtime::telemetry::Trace;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Response, StatusCode, Url, redirect};
+use reqwest::{Client, RequestBuilder, Response, StatusCode, Url};
 
 pub(crate) use self::event::{CLOUD_EVENT, cloud_event};
 pub(crate) use self::route::Route;
@@ -87,25 +86,15 @@ impl Destination {
         limits: Limits,
         route: Route,
     ) -> anyhow::Result<Self> {
-        portent_runtime::prepare_tls();
         let mut headers = HeaderMap::new();
         if let Some(mut authorization) = authorization {
             authorization.set_sensitive(true);
             headers.insert(AUTHORIZATION, authorization);
         }
-        let mut client = Client::builder()
-            .user_agent(concat!("portent/", env!("CARGO_PKG_VERSION")))
+        let client = portent_runtime::http_client(&url)
             .default_headers(headers)
-            .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
             .timeout(limits.timeout);
-        if url.scheme() == "http" {
-            // Then it also works on a system that has no certificates.
-            client = client.tls_certs_only([]);
-        }
-        if is_loopback(&url) {
-            client = client.no_proxy();
-        }
         let client = client.build().context("cannot set up an HTTP client")?;
         Ok(Self { name, limits, route, hears_replays: false, url, protocol, client })
     }
@@ -135,18 +124,28 @@ impl Destination {
                     }
                     _ => event::flood_event(installation, alarms),
                 };
-                let (id, timestamp) = (signature::message_id(&id), now_ms() / 1000);
-                request
-                    .header(CONTENT_TYPE, CLOUD_EVENT)
-                    .header("webhook-signature", signer.sign(&id, timestamp, &body))
-                    .header("webhook-timestamp", timestamp)
-                    .header("webhook-id", id)
-                    .body(body)
+                signed(request, signer, &id, body)
             }
             Protocol::Alertmanager { resolve_after } => request
                 .header(CONTENT_TYPE, "application/json")
                 .body(alertmanager::alerts(installation, alarms, now_ms(), *resolve_after)),
         };
+        Self::exchange(request).await
+    }
+
+    /// Sends what no receiver should take for an alarm, whatever the route.
+    pub(crate) async fn send_test(&self) -> Result<(), Failure> {
+        let (request, id) = (self.client.post(self.url.clone()), format!("test-{}", now_ms()));
+        Self::exchange(match &self.protocol {
+            Protocol::Webhook(signer) => signed(request, signer, &id, event::test_event(&id)),
+            Protocol::Alertmanager { .. } => {
+                request.header(CONTENT_TYPE, "application/json").body(alertmanager::test_alert())
+            }
+        })
+        .await
+    }
+
+    async fn exchange(request: RequestBuilder) -> Result<(), Failure> {
         let response = request.send().await.map_err(|error| Failure {
             kind: FailureKind::Unavailable,
             reason: format!("{:#}", anyhow::Error::from(error.without_url())),
@@ -163,9 +162,14 @@ impl Destination {
     }
 }
 
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+fn signed(request: RequestBuilder, signer: &Signer, id: &str, body: Vec<u8>) -> RequestBuilder {
+    let (id, timestamp) = (signature::message_id(id), now_ms() / 1000);
+    request
+        .header(CONTENT_TYPE, CLOUD_EVENT)
+        .header("webhook-signature", signer.sign(&id, timestamp, &body))
+        .header("webhook-timestamp", timestamp)
+        .header("webhook-id", id)
+        .body(body)
 }
 
 fn failure_kind(status: StatusCode) -> Option<FailureKind> {

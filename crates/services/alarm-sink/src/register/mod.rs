@@ -12,18 +12,17 @@ use portent_catalog::Catalog;
 use portent_proto::alarm::v1::{Alarm, AlarmLog, AlarmState, TransitionLog};
 use portent_proto::state::v1::RegisterState;
 use portent_proto::text_of;
-use portent_runtime::streams::{ALARMS, REGISTER, TRANSITIONS};
-use portent_runtime::{
-    Input, OpenAlarms, Outbox, Platform, Stage, StageError, StageSpec, telemetry,
-};
+use portent_runtime::streams::{ALARMS, REGISTER, TRANSITIONS, partition_of};
+use portent_runtime::{Input, OpenAlarms, Outbox, Stage, StageError, StageSpec, telemetry};
 use prost::Message;
 
 use self::floods::Floods;
 
-const SPEC: StageSpec = StageSpec {
+pub(crate) const STAGE: StageSpec = StageSpec {
     name: REGISTER,
-    partitions: 1,
     input: |partition| TRANSITIONS.partition(partition),
+    open: |_, saved| Ok(Box::new(Register::open(saved)?)),
+    regroup,
 };
 
 static OPEN: LazyLock<Gauge<u64>> = LazyLock::new(|| {
@@ -40,8 +39,13 @@ struct Register {
     catalog_source: String,
 }
 
-pub(crate) async fn serve(platform: Platform) -> anyhow::Result<()> {
-    platform.run_stage(SPEC, |_, saved| Register::open(saved)).await
+/// The console sends an operator's action to the partition that the register names.
+fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
+    let mut state = RegisterState::decode(saved.into_iter().next().unwrap_or_default())?;
+    for alarm in state.open.iter_mut().filter(|alarm| alarm.warning.is_none()) {
+        alarm.partition = partition_of(&alarm.shard, partitions);
+    }
+    Ok(vec![state.encode_to_vec()])
 }
 
 fn parse(source: &str) -> anyhow::Result<Catalog> {

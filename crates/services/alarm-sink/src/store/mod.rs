@@ -9,14 +9,14 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
-use portent_alarm::{Board, Change, Reason, Update};
+use portent_alarm::{Board, Change, Identity, Reason, Update};
 use portent_event::{Period, Timestamp};
 use portent_proto::alarm::v1::{Action, Alarm, TransitionLog};
 use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{MatchEntry, MatchLog};
 use portent_proto::state::v1::StoreState;
-use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PREDICTOR, TRANSITIONS};
-use portent_runtime::{Input, Outbox, Platform, Stage, StageError, StageSpec, telemetry};
+use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PREDICTOR, TRANSITIONS, partition_of};
+use portent_runtime::{Input, Outbox, Stage, StageError, StageSpec, telemetry};
 use prost::Message;
 
 use self::wire::Detail;
@@ -30,24 +30,48 @@ static EVICTIONS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 });
 
 /// One partition's alarms. It reads a [`MatchLog`], and writes a [`TransitionLog`].
-pub struct Store {
+#[derive(Default)]
+struct Store {
     installation: String,
     partition: u32,
     /// By source, since each has a clock of its own.
     boards: BTreeMap<String, Board<Detail>>,
 }
 
-pub(crate) async fn serve(platform: Platform) -> anyhow::Result<()> {
-    let input = |partition| MATCHES.partition(partition);
-    let spec = StageSpec { name: NAME, partitions: platform.partitions(), input };
-    let installation = platform.installation().to_owned();
-    let open = move |partition, saved| Store::open(&installation, partition, saved);
-    platform.run_stage(spec, open).await
+pub(crate) const STAGE: StageSpec = StageSpec {
+    name: NAME,
+    input: |partition| MATCHES.partition(partition),
+    open: |place, saved| Ok(Box::new(Store::open(&place.installation, place.partition, saved)?)),
+    regroup,
+};
+
+/// Each alarm goes where its next match will come.
+fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
+    let mut by_source = BTreeMap::<_, Vec<_>>::new();
+    for saved in saved {
+        for (source, board) in Store::open("", 0, saved)?.boards {
+            by_source.entry(source).or_default().push(board);
+        }
+    }
+    let heir_of = |identity: &Identity, detail: Option<&Detail>| {
+        let shard =
+            detail.map_or_else(|| identity.entity.clone(), |it| wire::read_detail(it).shard);
+        partition_of(&shard, partitions) as usize
+    };
+    let mut heirs = Vec::from_iter((0..partitions).map(|_| Store::default()));
+    for (source, boards) in by_source {
+        for (heir, board) in
+            heirs.iter_mut().zip(Board::regroup(boards, partitions as usize, heir_of))
+        {
+            heir.boards.insert(source.clone(), board);
+        }
+    }
+    Ok(heirs.iter().map(Store::save).collect())
 }
 
 impl Store {
     /// Goes on from what it has [saved](Stage::save), or from nothing if that is empty.
-    pub fn open(installation: &str, partition: u32, saved: Bytes) -> anyhow::Result<Self> {
+    fn open(installation: &str, partition: u32, saved: Bytes) -> anyhow::Result<Self> {
         let saved = StoreState::decode(saved)?.boards.into_iter();
         let boards = saved.map(|(source, board)| Ok((source, postcard::from_bytes(&board)?)));
         let boards = boards.collect::<anyhow::Result<_>>()?;

@@ -20,6 +20,7 @@ pub(super) fn read_match(
         rule_set_version: row.rule_set_version,
         fields: row.fields,
         evidence: row.evidence,
+        shard: row.shard,
         ..Alarm::default()
     };
     Some(life::Match {
@@ -33,6 +34,10 @@ pub(super) fn read_match(
         signal,
         detail: detail.encode_to_vec(),
     })
+}
+
+pub(super) fn read_detail(detail: &[u8]) -> Alarm {
+    Alarm::decode(detail).expect("`read_match` has encoded it")
 }
 
 /// The alarm's identity and id, and what is to be done to it.
@@ -95,6 +100,6 @@ pub(super) fn write_update(update: &life::Update<Detail>, partition: u32) -> Ala
         chattering: alarm.is_chattering,
         update: Some(update),
         partition,
-        ..Alarm::decode(&*alarm.detail).expect("`read_match` has encoded it")
+        ..read_detail(&alarm.detail)
     }
 }

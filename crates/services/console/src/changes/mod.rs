@@ -23,6 +23,7 @@ use tonic::Status;
 
 pub(crate) use self::index::{Document, Index, Revision};
 pub(crate) use self::rollout::limited_rules;
+use crate::roles::Authorship;
 use crate::status::{from_bus, patiently};
 
 const MAX_NOTE_BYTES: usize = 1_024;
@@ -121,9 +122,10 @@ impl Changes {
         &self,
         content: Kind,
         options: ChangeOptions,
+        by: Authorship,
         allow: impl Fn(&Index) -> Result<(), Status>,
     ) -> Result<Receipt, Status> {
-        self.make_after(0, content, options, allow).await
+        self.make_after(0, content, options, by, allow).await
     }
 
     /// Stores the present version again, unless another has come meanwhile.
@@ -131,14 +133,16 @@ impl Changes {
         &self,
         present: &Revision,
         options: ChangeOptions,
+        author: String,
     ) -> Result<Receipt, Status> {
+        let by = Authorship { author, from_file: present.version.from_file };
         let content = self.content(present).await?;
         let document = Document::of(&content);
         let is_present = |index: &Index| match index.latest(&document) {
             Some(latest) if latest.sequence == present.sequence => Ok(()),
             _ => Err(Status::aborted(format!("the {document} has just been changed"))),
         };
-        self.make_after(present.version.number, content, options, is_present).await
+        self.make_after(present.version.number, content, options, by, is_present).await
     }
 
     /// As [`Self::make`], but the versions up to `stale` do not count as saying the same.
@@ -147,6 +151,7 @@ impl Changes {
         stale: u64,
         content: Kind,
         options: ChangeOptions,
+        by: Authorship,
         allow: impl Fn(&Index) -> Result<(), Status>,
     ) -> Result<Receipt, Status> {
         if options.note.len() > MAX_NOTE_BYTES {
@@ -158,8 +163,10 @@ impl Changes {
                 "the console gets no answer from NATS, so the change may or may not be stored",
             )
         };
-        let stored =
-            tokio::time::timeout(STORE_TIMEOUT, self.store(stale, content, options.note, allow));
+        let stored = tokio::time::timeout(
+            STORE_TIMEOUT,
+            self.store(stale, content, options.note, by, allow),
+        );
         let mut receipt = stored.await.map_err(in_doubt)??;
         let wait = Duration::from_millis(options.wait_ms.unwrap_or(DEFAULT_WAIT_MS).into());
         if let Some(version) = receipt.version.as_ref().filter(|_| !wait.is_zero()) {
@@ -173,6 +180,7 @@ impl Changes {
         stale: u64,
         mut content: Kind,
         note: String,
+        Authorship { author, from_file }: Authorship,
         allow: impl Fn(&Index) -> Result<(), Status>,
     ) -> Result<Receipt, Status> {
         let (document, digest) = (Document::of(&content), index::digest(&mut content));
@@ -186,15 +194,20 @@ impl Changes {
             let proposal = {
                 let index = self.index.borrow();
                 let latest = index.latest(&document);
-                if let Some(latest) =
-                    latest.filter(|latest| latest.digest == digest && latest.version.number > stale)
-                {
+                // A file takes a document over even if it says the same.
+                let says_the_same = |latest: &&Revision| {
+                    latest.digest == digest
+                        && latest.version.number > stale
+                        && (latest.version.from_file || !from_file)
+                };
+                if let Some(latest) = latest.filter(says_the_same) {
                     return Ok(receipt(latest, true));
                 }
                 allow(&index)?;
                 *index::number_of(&mut content) = latest.map_or(0, |last| last.version.number) + 1;
                 let (number, kind) = (index.change + 1, Some(content.clone()));
-                let change = Change { number, time_ms: now_ms(), note: note.clone(), kind };
+                let (note, author) = (note.clone(), author.clone());
+                let change = Change { number, time_ms: now_ms(), note, kind, author, from_file };
                 Proposal { after: index.sequence, number, payload: change.encode_to_vec().into() }
             };
             self.contest(&proposal).await.map_err(from_bus)?;
@@ -207,6 +220,7 @@ impl Changes {
                 tracing::info!(
                     change = proposal.number,
                     version = ours.version.number,
+                    author,
                     "stored the {document}"
                 );
                 return Ok(receipt(ours, false));

@@ -22,7 +22,7 @@ fn waiting(wait_ms: u32) -> ChangeOptions {
 
 async fn make(changes: &Changes, source: &str, wait_ms: u32) -> Receipt {
     let content = Kind::Catalog(Catalog { version: 0, source: source.to_owned() });
-    changes.make(content, waiting(wait_ms), |_| Ok(())).await.unwrap()
+    changes.make(content, waiting(wait_ms), Default::default(), |_| Ok(())).await.unwrap()
 }
 
 #[tokio::test]
@@ -89,15 +89,18 @@ async fn a_change_waits_for_every_partition_of_both_stages() {
 #[tokio::test]
 async fn a_removed_set_makes_room_for_another() {
     let (platform, _) = installation().await;
-    let rules = Rules { changes: console(&platform), platform };
+    let rules = Rules { changes: console(&platform), platform, follows_files: false };
     let apply = |name: usize, ty: &str| {
         let draft = Draft { source: format!("create schema {ty}(x int);"), ..Draft::default() };
-        rules.apply(ApplyRuleSetRequest {
-            base_version: None,
-            name: name.to_string(),
-            draft: Some(draft),
-            options: Some(waiting(0)),
-        })
+        rules.apply(
+            ApplyRuleSetRequest {
+                base_version: None,
+                name: name.to_string(),
+                draft: Some(draft),
+                options: Some(waiting(0)),
+            },
+            Default::default(),
+        )
     };
     for name in 0..256 {
         apply(name, "A").await.unwrap();
@@ -105,7 +108,10 @@ async fn a_removed_set_makes_room_for_another() {
     assert_eq!(apply(256, "A").await.unwrap_err().code(), Code::ResourceExhausted);
     apply(7, "B").await.unwrap();
     rules
-        .remove(RemoveRuleSetRequest { name: "7".to_owned(), options: Some(waiting(0)) })
+        .remove(
+            RemoveRuleSetRequest { name: "7".to_owned(), options: Some(waiting(0)) },
+            Default::default(),
+        )
         .await
         .unwrap();
     apply(256, "A").await.unwrap();
@@ -114,14 +120,13 @@ async fn a_removed_set_makes_room_for_another() {
 #[tokio::test]
 async fn an_edit_of_an_outdated_catalog_is_refused() {
     let (platform, _) = installation().await;
-    let catalogs = Catalogs::new(platform.clone(), console(&platform));
+    let catalogs = Catalogs::new(platform.clone(), console(&platform), false);
     let apply = |edit: &str, base| {
         let source = format!("version = 1 # {edit}");
-        catalogs.apply(ApplyCatalogRequest {
-            source,
-            base_version: Some(base),
-            options: Some(waiting(0)),
-        })
+        catalogs.apply(
+            ApplyCatalogRequest { source, base_version: Some(base), options: Some(waiting(0)) },
+            Default::default(),
+        )
     };
     apply("one", 0).await.unwrap();
     assert_eq!(apply("another", 0).await.unwrap_err().code(), Code::Aborted);

@@ -1,6 +1,7 @@
 //! `MonitorService`: how things stand now, from views that every page shares.
 
 mod alarms;
+mod diagnosis;
 mod entities;
 mod forecasts;
 mod plotter;
@@ -14,6 +15,7 @@ mod view;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use portent_access::Pass;
 use portent_proto::console::v1::monitor_service_server::MonitorService;
 use portent_proto::console::v1::*;
 use portent_proto::event::v1::Clock;
@@ -24,7 +26,7 @@ use tonic::{Request, Status};
 use self::view::Followed;
 use crate::api::{Answer, Console};
 use crate::rules::key_field;
-use crate::status::silence;
+use crate::status::{patiently, silence};
 
 /// The most alarms or forecasts in one answer.
 const MAX_LISTED: usize = 200;
@@ -57,8 +59,11 @@ impl Views {
 impl MonitorService for Console {
     type ReadSeriesStream = series::Responses;
 
-    async fn get_overview(&self, _: Request<GetOverviewRequest>) -> Answer<GetOverviewResponse> {
-        let overview = tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self));
+    async fn get_overview(
+        &self,
+        request: Request<GetOverviewRequest>,
+    ) -> Answer<GetOverviewResponse> {
+        let overview = tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self, Pass::of(&request)?));
         self.answer("GetOverview", async { overview.await.map_err(silence)? }).await
     }
 
@@ -107,9 +112,9 @@ impl MonitorService for Console {
 
     async fn read_series(&self, request: Request<ReadSeriesRequest>) -> Answer<series::Responses> {
         self.answer("ReadSeries", async {
-            let place = self.watches.take()?;
+            let (place, pass) = (self.watches.take()?, Pass::of(&request)?);
             let responses = series::read(self, request.into_inner()).await?;
-            Ok(responses.inspect(move |_| _ = &place).boxed())
+            Ok(pass.limit(responses.inspect(move |_| _ = &place).boxed()))
         })
         .await
     }
@@ -130,14 +135,16 @@ impl MonitorService for Console {
 
     async fn list_replicas(&self, _: Request<ListReplicasRequest>) -> Answer<ListReplicasResponse> {
         self.answer("ListReplicas", async {
-            let replicas = self.views.replicas.look().await?.view().alive();
-            Ok(ListReplicasResponse { replicas, partitions: self.platform.partitions() })
+            let replicas =
+                patiently(async { Ok(self.views.replicas.loaded().await) }).await??.view().alive();
+            let diagnoses = diagnosis::diagnose(self, &replicas).await?;
+            Ok(ListReplicasResponse { replicas, partitions: self.platform.partitions(), diagnoses })
         })
         .await
     }
 }
 
-async fn overview(console: &Console) -> Result<GetOverviewResponse, Status> {
+async fn overview(console: &Console, pass: Pass) -> Result<GetOverviewResponse, Status> {
     let Console { platform, options, .. } = console;
     let clock = platform.setting(CLOCK).await.map_err(|it| Status::internal(it.to_string()))?;
     let (clock, time_ms) = match clock.as_deref() {
@@ -159,5 +166,8 @@ async fn overview(console: &Console) -> Result<GetOverviewResponse, Status> {
         map_tiles: options.map.tiles.as_ref().map(|tiles| tiles.url.clone()).unwrap_or_default(),
         map_attribution: options.map.attribution.clone(),
         is_demo: options.incidents.is_some(),
+        caller: pass.name().unwrap_or_default().to_owned(),
+        role: pass.role().to_string(),
+        catalog_read_only: options.files.catalog_file.is_some(),
     })
 }

@@ -70,7 +70,7 @@ async fn a_series_has_one_entitys_numbers_from_the_past_and_then_live() {
     store(&console, "T2", 10, r#""mac":"A","speed":6"#, false).await;
     store(&console, "T1", 20, r#""mac":"B","note":"x""#, false).await;
     let request = ReadSeriesRequest { entity: Some("T1".into()), ..Default::default() };
-    let mut responses = console.read_series(Request::new(request)).await.unwrap().into_inner();
+    let mut responses = series::read(&console, request).await.unwrap();
     let mut next = async || {
         let response = responses.next().await.unwrap().unwrap();
         assert!(response.caught_up);
@@ -91,7 +91,7 @@ async fn a_series_goes_on_from_a_cursor() {
     let console = console().await;
     let first_after = async |cursor| {
         let request = ReadSeriesRequest { entity: Some("T1".into()), cursor, ..Default::default() };
-        console.read_series(Request::new(request)).await?.into_inner().next().await.unwrap()
+        series::read(&console, request).await?.next().await.unwrap()
     };
     store(&console, "T1", 10, r#""speed":5"#, false).await;
     let cursor = first_after(0).await.unwrap().cursor;

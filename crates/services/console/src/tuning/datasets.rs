@@ -43,10 +43,11 @@ pub(crate) async fn events_of(platform: &Platform, name: &str) -> Result<(Datase
 pub(super) async fn capture(
     platform: &Platform,
     request: CaptureDatasetRequest,
+    author: String,
 ) -> Result<CaptureDatasetResponse, Status> {
     check_room(platform, &request.name).await?;
     let (counted, table) = capture::capture(platform, &request).await?;
-    let mut dataset = Dataset { name: request.name, entities: request.entities, ..counted };
+    let mut dataset = Dataset { name: request.name, entities: request.entities, author, ..counted };
     let marks = marks::list(platform).await?.labels.into_iter();
     dataset.labels = marks.filter(|label| marks::covers(&dataset, label)).collect();
     Ok(CaptureDatasetResponse { dataset: Some(create(platform, dataset, table).await?) })
@@ -55,6 +56,7 @@ pub(super) async fn capture(
 pub(super) async fn upload(
     Console { platform, catalogs, .. }: &Console,
     UploadDatasetRequest { name, file, skip_bad_lines }: UploadDatasetRequest,
+    author: String,
 ) -> Result<UploadDatasetResponse, Status> {
     check_room(platform, &name).await?;
     let (key_field, catalog) = (key_field(platform).await?, catalogs.present().await?);
@@ -64,7 +66,8 @@ pub(super) async fn upload(
         Ok::<_, Status>((capture::in_order(&events, None)?, warnings))
     });
     let ((counted, table), warnings) = reading.await??;
-    let dataset = create(platform, Dataset { name, uploaded: true, ..counted }, table).await?;
+    let dataset =
+        create(platform, Dataset { name, uploaded: true, author, ..counted }, table).await?;
     Ok(UploadDatasetResponse { dataset: Some(dataset), warnings })
 }
 
@@ -120,6 +123,7 @@ pub(super) async fn get(
 pub(super) async fn label(
     platform: &Platform,
     LabelDatasetRequest { name, mut labels, replace, file, remove }: LabelDatasetRequest,
+    author: String,
 ) -> Result<LabelDatasetResponse, Status> {
     let mut warnings = Vec::new();
     if let Some(file) = file {
@@ -131,14 +135,15 @@ pub(super) async fn label(
     if labels.iter().any(|label| label.end_ms < label.start_ms) {
         return Err(Status::invalid_argument("a label ends before it starts"));
     }
-    let remove: HashSet<&Label> = remove.iter().collect();
+    labels.iter_mut().for_each(|label| label.author.clone_from(&author));
+    let remove: HashSet<Label> = remove.iter().map(unsigned).collect();
     let change = |dataset: &mut Dataset| {
         if !labels.is_empty() && !labels.iter().any(|label| dataset.overlaps(label)) {
             return Err(Status::invalid_argument(
                 "the labels match no event, as none is within the data set's time; check their zone",
             ));
         }
-        dataset.labels.retain(|label| !replace && !remove.contains(label));
+        dataset.labels.retain(|label| !replace && !remove.contains(&unsigned(label)));
         dataset.labels.extend_from_slice(&labels);
         Ok(())
     };
@@ -158,11 +163,16 @@ pub(super) async fn relabel(
     shelf::update(platform, dataset_subject(name), update).await
 }
 
+/// Two labels are the same whoever has made them.
+fn unsigned(label: &Label) -> Label {
+    Label { author: String::new(), ..label.clone() }
+}
+
 /// Orders and counts its labels.
 fn tidy(dataset: &mut Dataset) -> Result<(), Status> {
     let order = |l: &Label| (l.start_ms, l.end_ms, l.entity.clone(), l.kind.clone(), l.is_false);
     dataset.labels.sort_by_cached_key(order);
-    dataset.labels.dedup();
+    dataset.labels.dedup_by_key(|label| unsigned(label));
     dataset.label_count = dataset.labels.len() as u32;
     if dataset.encoded_len() > MAX_LABEL_BYTES {
         return Err(Status::resource_exhausted("a data set's labels may take 800 KiB"));

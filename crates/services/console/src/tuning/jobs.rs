@@ -9,11 +9,12 @@ use tonic::{Code, Status};
 
 use super::{datasets, shelf};
 use crate::api::Console;
+use crate::roles::Authorship;
 
 const JOBS_KEPT: usize = 200;
 const MAX_SPEC_BYTES: usize = 4 << 10;
 
-fn is_open(job: &Job) -> bool {
+pub(super) fn is_open(job: &Job) -> bool {
     matches!(job.state(), JobState::Queued | JobState::Running)
 }
 
@@ -24,6 +25,7 @@ fn unknown(number: u64) -> Status {
 pub(super) async fn start(
     console: &Console,
     request: StartJobRequest,
+    author: String,
 ) -> Result<StartJobResponse, Status> {
     let (platform, spec) = (&console.platform, request.spec.unwrap_or_default());
     if spec.encoded_len() > MAX_SPEC_BYTES {
@@ -65,6 +67,7 @@ pub(super) async fn start(
         spec: Some(spec),
         rule_set_version,
         state: JobState::Queued.into(),
+        author,
         input_blob: shelf::put_blob(platform, &input.encode_to_vec().into()).await?,
         ..Job::default()
     };
@@ -120,6 +123,7 @@ pub(super) async fn cancel(
 pub(super) async fn promote(
     console: &Console,
     PromoteJobRequest { number, force, options }: PromoteJobRequest,
+    by: Authorship,
 ) -> Result<PromoteJobResponse, Status> {
     let found = get(&console.platform, GetJobRequest { number }).await?;
     let (Some(job), Some(JobResult { tuned_rules, .. })) = (found.job, found.result) else {
@@ -130,15 +134,27 @@ pub(super) async fn promote(
             "the tuned rule tests worse than the present one; force it if you are sure",
         ));
     }
+    let name = job.spec.unwrap_or_default().rule_set;
+    let present = console.rules.get(GetRuleSetRequest { name: name.clone(), version: 0 }).await;
+    if let Ok(GetRuleSetResponse { read_only: true, version, .. }) = present {
+        if version.is_some_and(|it| it.number != job.rule_set_version) && !force {
+            return Err(Status::aborted(
+                "the rule set has changed since the job began; force it if you are sure",
+            ));
+        }
+        let file_name = format!("{name}.epl");
+        return Ok(PromoteJobResponse { receipt: None, file_name, file_text: tuned_rules });
+    }
     let mut options = options.unwrap_or_default();
     if options.note.is_empty() {
         options.note = format!("tuned by job {number}");
     }
     let request = ApplyRuleSetRequest {
-        name: job.spec.unwrap_or_default().rule_set,
+        name,
         draft: Some(Draft { source: tuned_rules, ..Draft::default() }),
         options: Some(options),
         base_version: (!force).then_some(job.rule_set_version),
     };
-    Ok(PromoteJobResponse { receipt: console.rules.apply(request).await?.receipt })
+    let receipt = console.rules.apply(request, by).await?.receipt;
+    Ok(PromoteJobResponse { receipt, ..PromoteJobResponse::default() })
 }

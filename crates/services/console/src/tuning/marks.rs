@@ -32,6 +32,7 @@ pub(super) fn covers(dataset: &Dataset, label: &Label) -> bool {
 pub(super) async fn mark(
     platform: &Platform,
     request: MarkAlarmRequest,
+    author: String,
 ) -> Result<MarkAlarmResponse, Status> {
     let (id, subject) = (&request.id, mark_subject(&request.id));
     let label = if request.mark() == Mark::Unspecified {
@@ -47,6 +48,7 @@ pub(super) async fn mark(
             whole_days: false,
             is_false: request.mark() == Mark::False,
             alarm_id: alarm.id,
+            author,
         };
         let others = list(platform).await?.labels;
         for old in others.iter().rev().skip(MARKS_KEPT - 1) {

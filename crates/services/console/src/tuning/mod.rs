@@ -5,6 +5,7 @@ mod capture;
 mod datasets;
 mod jobs;
 mod marks;
+mod open_jobs;
 mod shelf;
 mod upload;
 
@@ -13,8 +14,10 @@ use portent_proto::console::v1::*;
 use tonic::Request;
 
 pub(crate) use self::datasets::events_of;
+pub(crate) use self::open_jobs::OpenJobs;
 pub use self::upload::MAX_FILE_BYTES;
 use crate::api::{Answer, Console};
+use crate::roles::{Authorship, author_of};
 
 #[tonic::async_trait]
 impl TuningService for Console {
@@ -22,14 +25,20 @@ impl TuningService for Console {
         &self,
         request: Request<CaptureDatasetRequest>,
     ) -> Answer<CaptureDatasetResponse> {
-        self.answer("CaptureDataset", datasets::capture(&self.platform, request.into_inner())).await
+        let author = author_of(&request);
+        self.answer(
+            "CaptureDataset",
+            datasets::capture(&self.platform, request.into_inner(), author),
+        )
+        .await
     }
 
     async fn upload_dataset(
         &self,
         request: Request<UploadDatasetRequest>,
     ) -> Answer<UploadDatasetResponse> {
-        self.answer("UploadDataset", datasets::upload(self, request.into_inner())).await
+        let author = author_of(&request);
+        self.answer("UploadDataset", datasets::upload(self, request.into_inner(), author)).await
     }
 
     async fn list_datasets(&self, _: Request<ListDatasetsRequest>) -> Answer<ListDatasetsResponse> {
@@ -44,7 +53,9 @@ impl TuningService for Console {
         &self,
         request: Request<LabelDatasetRequest>,
     ) -> Answer<LabelDatasetResponse> {
-        self.answer("LabelDataset", datasets::label(&self.platform, request.into_inner())).await
+        let author = author_of(&request);
+        self.answer("LabelDataset", datasets::label(&self.platform, request.into_inner(), author))
+            .await
     }
 
     async fn remove_dataset(
@@ -55,7 +66,8 @@ impl TuningService for Console {
     }
 
     async fn mark_alarm(&self, request: Request<MarkAlarmRequest>) -> Answer<MarkAlarmResponse> {
-        self.answer("MarkAlarm", marks::mark(&self.platform, request.into_inner())).await
+        let author = author_of(&request);
+        self.answer("MarkAlarm", marks::mark(&self.platform, request.into_inner(), author)).await
     }
 
     async fn list_marks(&self, _: Request<ListMarksRequest>) -> Answer<ListMarksResponse> {
@@ -67,7 +79,8 @@ impl TuningService for Console {
     }
 
     async fn start_job(&self, request: Request<StartJobRequest>) -> Answer<StartJobResponse> {
-        self.answer("StartJob", jobs::start(self, request.into_inner())).await
+        let author = author_of(&request);
+        self.answer("StartJob", jobs::start(self, request.into_inner(), author)).await
     }
 
     async fn list_jobs(&self, _: Request<ListJobsRequest>) -> Answer<ListJobsResponse> {
@@ -83,6 +96,7 @@ impl TuningService for Console {
     }
 
     async fn promote_job(&self, request: Request<PromoteJobRequest>) -> Answer<PromoteJobResponse> {
-        self.answer("PromoteJob", jobs::promote(self, request.into_inner())).await
+        let by = Authorship::of(&request);
+        self.answer("PromoteJob", jobs::promote(self, request.into_inner(), by)).await
     }
 }

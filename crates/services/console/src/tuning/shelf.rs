@@ -93,5 +93,5 @@ pub(super) async fn remove(platform: &Platform, subject: &str, blob: &str) -> Re
 
 /// Removes a record that has no blobs.
 pub(super) async fn forget(platform: &Platform, subject: &str) -> Result<(), Status> {
-    patiently(persist(|| platform.bus().trim(subject, i64::MAX as u64))).await
+    patiently(portent_bus::remove_all(&**platform.bus(), subject)).await
 }

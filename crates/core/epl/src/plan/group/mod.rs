@@ -21,6 +21,9 @@ pub struct Group {
     pub site: Site,
     /// Each rule's number in the whole program, in order, with why it is here.
     pub rules: Vec<(usize, String)>,
+    /// By that number, what chooses a rule's partition: a part of its key, or else a slot of its
+    /// event. A rule that no key ties to a partition has none.
+    pub choices: BTreeMap<usize, usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +61,7 @@ impl Program {
             if let Some(same) = groups.iter_mut().find(|known| known.name == group.name) {
                 if same.site.absorb(&group.site) {
                     same.rules.append(&mut group.rules);
+                    same.choices.append(&mut group.choices);
                     continue;
                 }
                 group.name += &format!(" for {}", self.rule_name(chain[0]));
@@ -83,7 +87,9 @@ impl Program {
             Some(&*field.name) == key_field
                 && matches!(field.ty, Type::Text | Type::Int | Type::Long)
         };
-        let (name, site) = match Route::find(chain, flow, is_entity) {
+        let route = Route::find(chain, flow, is_entity);
+        let (slots, choices) = route.map(|route| (route.slots, route.choices)).unzip();
+        let (name, site) = match slots {
             Some(slots) if slots.iter().all(|(ty, slot)| is_entity(*ty, *slot)) => {
                 ("entity".to_owned(), Site::Entity)
             }
@@ -98,7 +104,7 @@ impl Program {
             |rule: &&usize| matches!(self.rules[**rule].placement, Placement::Shared(_));
         let culprit = chain.iter().find(is_shared).map(|rule| self.rule_name(*rule));
         let rules = chain.iter().map(|&rule| (rule, self.reason(rule, &site, culprit, key_field)));
-        Group { name, rules: rules.collect(), site }
+        Group { name, rules: rules.collect(), site, choices: choices.unwrap_or_default() }
     }
 
     /// `culprit` is a rule of the same chain whose state cannot be divided.

@@ -72,17 +72,17 @@ impl<'p> Flow<'p> {
 /// of its own key, or for a stateless rule a slot of its event.
 #[derive(Clone, Default)]
 pub(super) struct Route {
-    slots: BTreeMap<EventType, usize>,
-    choices: BTreeMap<usize, usize>,
+    pub(super) slots: BTreeMap<EventType, usize>,
+    pub(super) choices: BTreeMap<usize, usize>,
 }
 
 impl Route {
-    /// The slots of the types whose events must go to the partition of their key.
+    /// Its slots are those of the types whose events must go to the partition of their key.
     pub(super) fn find(
         chain: &[usize],
         flow: &Flow,
         is_preferred: impl Fn(EventType, usize) -> bool,
-    ) -> Option<BTreeMap<EventType, usize>> {
+    ) -> Option<Self> {
         let mut route = Self::default();
         for &number in chain {
             let rule = &flow.rules[number];
@@ -99,7 +99,7 @@ impl Route {
                 _ => {}
             }
         }
-        Some(route.slots)
+        Some(route)
     }
 
     /// Makes one choice and all that follow from it, unless they contradict one another.

@@ -1,0 +1,88 @@
+//! How commands reach NATS.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use portent_bus::{BusError, JetStream, Login, Prefix};
+use portent_runtime::PlatformOptions;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "NATS")]
+pub(crate) struct NatsArgs {
+    /// The NATS servers, separated by commas: nats://HOST:4222, or tls://HOST:4222
+    #[arg(long, env = "PORTENT_NATS", value_name = "URL", hide_env_values = true)]
+    nats: String,
+
+    /// Keeps installations apart that share a NATS
+    #[arg(long, env = "PORTENT_PREFIX", default_value = "portent")]
+    pub(crate) prefix: Prefix,
+
+    /// The certificates to trust instead of the system's; with them, TLS is required
+    #[arg(long, env = "PORTENT_NATS_CA", value_name = "FILE")]
+    nats_ca: Option<PathBuf>,
+
+    /// A user's .creds file
+    #[arg(long, env = "PORTENT_NATS_CREDS", value_name = "FILE")]
+    nats_creds: Option<PathBuf>,
+
+    /// The user to log in as
+    #[arg(long, env = "PORTENT_NATS_USER", value_name = "NAME", requires = "nats_password")]
+    nats_user: Option<String>,
+
+    /// That user's password
+    #[arg(long, env = "PORTENT_NATS_PASSWORD", value_name = "TEXT", hide_env_values = true)]
+    #[arg(requires = "nats_user")]
+    nats_password: Option<String>,
+
+    /// A client certificate
+    #[arg(long, env = "PORTENT_NATS_CERT", value_name = "FILE", requires = "nats_key")]
+    nats_cert: Option<PathBuf>,
+
+    /// Its private key
+    #[arg(long, env = "PORTENT_NATS_KEY", value_name = "FILE", requires = "nats_cert")]
+    nats_key: Option<PathBuf>,
+}
+
+/// How streams are created.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fixed at the first start")]
+pub(crate) struct StreamArgs {
+    /// The size limit of the stream of readings; the others are in proportion [default: 1GiB, or a backup's own]
+    #[arg(long, env = "PORTENT_STREAM_SIZE", value_name = "SIZE")]
+    stream_size: Option<ByteSize>,
+
+    /// How many servers hold each stream [default: 3 in a cluster]
+    #[arg(long, env = "PORTENT_STREAM_REPLICAS", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=5))]
+    stream_replicas: Option<u8>,
+}
+
+impl NatsArgs {
+    /// `name` is the one that `portent permissions` gives the same user.
+    pub(crate) async fn connect(
+        &self,
+        name: &str,
+        streams: Option<&StreamArgs>,
+    ) -> Result<JetStream, BusError> {
+        portent_runtime::prepare_tls();
+        let mut login = Login::default();
+        login.name = name.to_owned();
+        login.user = self.nats_user.clone().zip(self.nats_password.clone());
+        (login.credentials, login.ca) = (self.nats_creds.clone(), self.nats_ca.clone());
+        login.certificate = self.nats_cert.clone().zip(self.nats_key.clone());
+        let replicas = streams.and_then(|streams| streams.stream_replicas).map(usize::from);
+        JetStream::connect_as(&login, &self.nats, self.prefix.clone(), replicas).await
+    }
+}
+
+impl StreamArgs {
+    pub(crate) fn bytes(&self) -> Option<u64> {
+        self.stream_size.map(|size| size.as_u64())
+    }
+
+    pub(crate) fn options(&self) -> PlatformOptions {
+        let mut options = PlatformOptions::default();
+        options.stream_bytes = self.bytes().unwrap_or(options.stream_bytes);
+        options
+    }
+}

@@ -1,0 +1,173 @@
+//! `portent doctor`: tries what `serve` would need with the same flags. It stores nothing.
+
+use anyhow::{bail, ensure};
+use bytesize::ByteSize;
+use portent_access::Gate;
+use portent_bus::{Bus, JetStream, Permissions, Quota, Retention};
+use portent_runtime::streams;
+
+use crate::Exit;
+use crate::report::{counted, printable};
+use crate::serve::{Component, ServeArgs};
+
+/// Besides one for each partition: consoles' views, watches, and those that a restart leaves.
+const SPARE_CONSUMERS: u64 = 32;
+
+const NEARLY_FULL: f64 = 0.85;
+
+#[derive(clap::Args)]
+#[command(mut_arg("components", |it| it.required(false).default_value("all").help("The services to check for")))]
+pub(crate) struct DoctorArgs {
+    /// Send no test notification
+    #[arg(long)]
+    no_notify: bool,
+
+    #[command(flatten)]
+    serve: ServeArgs,
+}
+
+#[derive(Default)]
+struct Report {
+    failures: u64,
+}
+
+impl Report {
+    /// Returns whether it passed.
+    fn tell(&mut self, check: &str, outcome: anyhow::Result<String>) -> bool {
+        let (verdict, text) = match &outcome {
+            Ok(text) => ("ok", text.clone()),
+            Err(error) => ("FAILED", format!("{error:#}")),
+        };
+        anstream::println!("{verdict:<8}{check}: {}", printable(&text));
+        self.failures += u64::from(outcome.is_err());
+        outcome.is_ok()
+    }
+}
+
+pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyhow::Result<()> {
+    let report = &mut Report::default();
+    let name = Component::name_of(&serve.components);
+    match serve.nats.connect(&name, Some(&serve.streams)).await {
+        Err(error) => _ = report.tell("NATS", Err(error.into())),
+        Ok(bus) => {
+            report.tell(
+                "NATS",
+                Ok(format!("version {}, with JetStream", bus.client().server_info().version)),
+            );
+            let wanted =
+                Component::needs_of(&serve.components).permissions(&serve.nats.prefix, &name);
+            // Without them, the other checks would only time out.
+            if report.tell("permissions", permissions(&bus, &wanted).await) {
+                report.tell("quotas", quotas(&bus, serve).await);
+                report.tell("streams", fills(&bus, serve).await);
+            }
+        }
+    }
+    report.tell("listeners", listeners(&serve.access).await);
+    if !no_notify && Component::each_of(&serve.components).any(|it| it == Component::AlarmSink) {
+        match portent_alarm_sink::send_tests(&serve.alarm_sink).await {
+            Err(error) => _ = report.tell("destinations", Err(error)),
+            Ok(tests) if tests.is_empty() => {
+                anstream::println!(
+                    "{:<8}destinations: there are none, so nobody is told of alarms",
+                    "note"
+                );
+            }
+            Ok(tests) => tests.into_iter().for_each(|(name, outcome)| {
+                let accepted = |()| "it took a test notification".to_owned();
+                report.tell(&format!("destination {name}"), outcome.map(accepted));
+            }),
+        }
+    }
+    if report.failures > 0 {
+        eprintln!("{} failed", counted(report.failures, "check"));
+        bail!(Exit::Fault);
+    }
+    Ok(())
+}
+
+async fn permissions(bus: &JetStream, wanted: &Permissions) -> anyhow::Result<String> {
+    let Permissions { publish, subscribe, .. } = bus.lacking(wanted).await?;
+    let lacks = [("publish to", publish), ("subscribe to", subscribe)].into_iter();
+    let lacks = lacks.filter(|(_, subjects)| !subjects.is_empty());
+    let lacks =
+        lacks.map(|(verb, subjects)| format!("{verb} {}", Vec::from_iter(subjects).join(", ")));
+    let lacks = Vec::from_iter(lacks).join("; nor ");
+    ensure!(lacks.is_empty(), "the user may not {lacks}; `portent permissions` lists all");
+    Ok(format!("the user has all {}", wanted.publish.len() + wanted.subscribe.len()))
+}
+
+async fn quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
+    let mut missing = Vec::new();
+    for stream in streams::ALL {
+        if bus.copies(stream.name).await?.is_none() {
+            missing.push(stream.spec(serve.streams.options().stream_bytes).max_bytes);
+        }
+    }
+    let (count, bytes) = (missing.len() as u64, missing.iter().sum());
+    let Quota { free_bytes, stream_bytes, free_streams, consumers, .. } = bus.quota().await?;
+    let stored = match bus.copies(streams::STATE.name).await? {
+        Some(_) => bus.last("state.setting.partitions").await?,
+        None => None,
+    };
+    let stored = stored.and_then(|setting| str::from_utf8(&setting.payload).ok()?.parse().ok());
+    let partitions = u64::from(stored.or(serve.partitions()).unwrap_or(16));
+
+    let (size, number) = (|it| ByteSize(it).to_string(), |it: u64| it.to_string());
+    let needs: [(_, _, _, &dyn Fn(u64) -> String); 4] = [
+        ("of storage for new streams", bytes, free_bytes, &size),
+        ("in one stream", missing.into_iter().max().unwrap_or_default(), stream_bytes, &size),
+        ("more streams", count, free_streams, &number),
+        ("consumers of a stream", partitions + SPARE_CONSUMERS, consumers, &number),
+    ];
+    let shortages = needs.into_iter().filter_map(|(what, needed, allowed, show)| {
+        let allowed = allowed.filter(|allowed| *allowed < needed)?;
+        Some(format!("it needs {} {what}, and the account allows {}", show(needed), show(allowed)))
+    });
+    let shortages = Vec::from_iter(shortages).join("; ");
+    ensure!(shortages.is_empty(), "{shortages}");
+    Ok(match (count, free_bytes) {
+        (0, _) => "every stream exists, and there is room for their consumers".to_owned(),
+        (_, Some(_)) => format!("the account has room for {count} new streams, of {}", size(bytes)),
+        (_, None) => format!(
+            "the account has no limit on storage; each server's max_file_store must leave {} \
+             for {count} new streams",
+            size(bytes)
+        ),
+    })
+}
+
+async fn fills(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
+    let (mut least_copies, mut full) = (None, Vec::new());
+    for stream in streams::ALL {
+        let Some(copies) = bus.copies(stream.name).await? else { continue };
+        least_copies = Some(copies.min(least_copies.unwrap_or(copies)));
+        let (usage, spec) =
+            (bus.usage(stream.name).await?, stream.spec(serve.streams.options().stream_bytes));
+        let share = usage.bytes as f64 / usage.max_bytes as f64;
+        if share > NEARLY_FULL && !matches!(spec.retention, Retention::Expiring(_)) {
+            full.push(format!("`{}` is {:.0}% full", stream.name, 100.0 * share));
+        }
+    }
+    ensure!(full.is_empty(), "{}; `portent status` may say why", full.join(", "));
+    Ok(match least_copies {
+        None => "there are none yet".to_owned(),
+        Some(copies) => {
+            format!("none is full, and each is on {}", counted(copies as u64, "server"))
+        }
+    })
+}
+
+async fn listeners(access: &portent_access::Args) -> anyhow::Result<String> {
+    let gate = Gate::open(access)?;
+    let provider = gate.check_provider().await.transpose();
+    let provider =
+        provider.map_err(|error| error.context("cannot fetch the OIDC provider's keys"))?;
+    let with = |has: bool, what: &str| format!("{} {what}", if has { "with" } else { "without" });
+    let parts = [
+        (gate.has_tls(), "TLS"),
+        (gate.authenticates(), "authentication"),
+        (provider.is_some(), "OIDC"),
+    ];
+    Ok(parts.map(|(has, what)| with(has, what)).join(", "))
+}

@@ -1,0 +1,40 @@
+//! `portent permissions`: what a NATS user needs, as nats-server's configuration takes it.
+
+use std::io::{self, Write};
+
+use portent_bus::{Permissions, Prefix};
+use portent_runtime::components::maintenance_needs;
+use serde_json::json;
+
+use super::maintenance;
+use crate::serve::Component;
+
+#[derive(clap::Args)]
+pub(crate) struct PermissionsArgs {
+    /// The services that one process runs
+    #[arg(value_name = "COMPONENT", required_unless_present = "maintenance")]
+    components: Vec<Component>,
+
+    /// Those of backup, restore and repartition instead
+    #[arg(long, conflicts_with = "components")]
+    maintenance: bool,
+
+    /// The installation's
+    #[arg(long, env = "PORTENT_PREFIX", default_value = "portent")]
+    prefix: Prefix,
+}
+
+pub(crate) fn permissions(args: &PermissionsArgs) -> anyhow::Result<()> {
+    let (needs, name) = match args.maintenance {
+        true => (maintenance_needs(), maintenance::NAME.to_owned()),
+        false => (Component::needs_of(&args.components), Component::name_of(&args.components)),
+    };
+    let Permissions { publish, subscribe, allow_responses, .. } =
+        needs.permissions(&args.prefix, &name);
+    let permissions = json!({
+        "publish": { "allow": publish },
+        "subscribe": { "allow": subscribe },
+        "allow_responses": allow_responses,
+    });
+    Ok(writeln!(io::stdout(), "{permissions:#}")?)
+}

@@ -1,0 +1,87 @@
+//! `portent status`: each component's load, and what is wrong.
+
+use std::io::{self, Write};
+
+use anyhow::bail;
+use portent_proto::console::v1::{ListReplicasRequest, ListReplicasResponse};
+use portent_proto::status::v1::Replica;
+use portent_runtime::components;
+use serde_json::json;
+
+use crate::Exit;
+use crate::client::Server;
+use crate::report::{Columns, printable};
+use crate::tuning::Format;
+
+#[derive(clap::Args)]
+pub(crate) struct StatusArgs {
+    /// How to print it
+    #[arg(long, value_enum, default_value_t = Format::Table)]
+    format: Format,
+
+    #[command(flatten)]
+    server: Server,
+}
+
+#[derive(serde::Serialize)]
+struct Load {
+    name: &'static str,
+    replicas: usize,
+    /// Of its first stage, which sees all of its input.
+    rate: f64,
+    lag_messages: u64,
+    lag_ms: u64,
+}
+
+fn load(component: &components::Component, all: &[Replica]) -> Load {
+    let own = all.iter().filter(|replica| replica.component == component.name);
+    let stages = own.clone().flat_map(|replica| &replica.stages);
+    let first = stages.clone().filter(|stage| stage.name == component.name);
+    Load {
+        name: component.name,
+        replicas: own.count(),
+        rate: first.fold(0.0, |sum, stage| sum + stage.rate),
+        lag_messages: stages.clone().map(|stage| stage.lag_messages).sum(),
+        lag_ms: stages.map(|stage| stage.lag_ms).max().unwrap_or_default(),
+    }
+}
+
+/// Fails if anything is wrong.
+pub(crate) async fn status(StatusArgs { format, server }: &StatusArgs) -> anyhow::Result<()> {
+    let answer = server.connect_for_monitoring().await?.list_replicas(ListReplicasRequest {}).await;
+    let ListReplicasResponse { replicas, partitions, diagnoses } = server.answer(answer)?;
+    let loads = Vec::from_iter(components::ALL.iter().map(|component| load(component, &replicas)));
+    let mut out = io::stdout().lock();
+    if *format == Format::Json {
+        let problems =
+            diagnoses.iter().map(|it| json!({ "component": it.component, "text": it.text }));
+        let problems = Vec::from_iter(problems);
+        writeln!(
+            out,
+            "{}",
+            json!({ "partitions": partitions, "components": loads, "problems": problems })
+        )?;
+    } else {
+        let rows = loads.iter().map(|Load { name, replicas, rate, lag_messages, lag_ms }| {
+            let lag = format!("{:.1} s", *lag_ms as f64 / 1e3);
+            [
+                name.to_string(),
+                replicas.to_string(),
+                format!("{rate:.0}"),
+                lag_messages.to_string(),
+                lag,
+            ]
+        });
+        Columns::new(["component", "replicas", "per second", "waiting", "lag"])
+            .write(&mut out, rows)?;
+        writeln!(out, "{}", if diagnoses.is_empty() { "\nNothing is behind." } else { "" })?;
+        for diagnosis in &diagnoses {
+            writeln!(
+                out,
+                "{}",
+                printable(&format!("{} {}.", diagnosis.component, diagnosis.text))
+            )?;
+        }
+    }
+    if diagnoses.is_empty() { Ok(()) } else { bail!(Exit::Fault) }
+}

@@ -1,0 +1,37 @@
+//! `portent token`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Context;
+use portent_access::Role;
+
+#[derive(clap::Args)]
+pub(crate) struct TokenArgs {
+    /// Whose it is, as changes will be recorded
+    name: String,
+
+    /// What it may do
+    #[arg(long, value_enum, ignore_case = true)]
+    role: Role,
+
+    /// An entity that it may send the readings of, or their start with a `*` [default: all]
+    #[arg(long = "entity", value_name = "NAME")]
+    entities: Vec<String>,
+
+    /// The access file, which is made if there is none
+    #[arg(long, env = "PORTENT_ACCESS", value_name = "FILE")]
+    access: PathBuf,
+}
+
+pub(crate) fn token(TokenArgs { name, role, entities, access }: &TokenArgs) -> anyhow::Result<()> {
+    let file = || access.display().to_string();
+    let mut text = match portent_formats::read_text(access, usize::MAX >> 1) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        text => text.with_context(file)?,
+    };
+    let token = portent_access::add_token(&mut text, name, *role, entities).with_context(file)?;
+    super::replace_file(access, text.as_bytes())?;
+    eprintln!("{} has only its digest, so this is not shown again:", file());
+    Ok(writeln!(io::stdout(), "{token}")?)
+}

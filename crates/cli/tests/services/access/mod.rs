@@ -1,0 +1,215 @@
+//! Who may do what, and what is kept of it.
+
+mod oidc;
+mod refusals;
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use portent_testing::{Process, wait_for};
+use serde_json::json;
+
+use crate::harness::{Installation, Service, command, json_lines, portent, post, refusal};
+use crate::receiver::SECRET;
+
+const ROLES: [&str; 5] = ["ingest", "metrics", "viewer", "operator", "admin"];
+const RULES: &str = "create schema E(truck string, x int);
+    @name('any') @alarm(level=1) select truck, x from E;";
+
+/// Every component in one process, with a token named after each role, and `north` for some trucks.
+struct Guarded {
+    service: Service,
+    installation: Installation,
+    file: String,
+    tokens: BTreeMap<&'static str, String>,
+}
+
+impl Guarded {
+    fn start(more_access: &str, flags: &[&str]) -> Self {
+        let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
+        let file = installation.file("access.toml", format!("version = 1\n{more_access}"));
+        let token = |name, flags: &[&str]| {
+            (
+                name,
+                portent(&[&["token", name, "--access", &file], flags].concat()).trim().to_owned(),
+            )
+        };
+        let mut tokens = BTreeMap::from(ROLES.map(|role| token(role, &["--role", role])));
+        tokens.extend([token("north", &["--role", "ingest", "--entity", "N*"])]);
+        let service = installation
+            .serve(&[&["all", "--access", &file, "--log-level", "debug"], flags].concat());
+        Self { service, installation, file, tokens }
+    }
+
+    fn start_as(&self, token: &str, line: &str) -> Process {
+        let mut command = command(&Vec::from_iter(line.split(' ')));
+        Process::start(
+            command.env("PORTENT_TOKEN", token).env("PORTENT_SERVER", self.service.url("api")),
+        )
+    }
+
+    /// Its output, or else its errors.
+    fn run_as(&self, name: &str, line: &str) -> Result<String, String> {
+        let mut process = self.start_as(self.tokens.get(name).map_or(name, String::as_str), line);
+        if process.wait().success() { Ok(process.output()) } else { Err(process.log()) }
+    }
+
+    fn apply_rules(&self) {
+        self.run_as("admin", &format!("rules apply {}", self.installation.file("a.epl", RULES)))
+            .unwrap();
+    }
+
+    fn send_as(&self, name: &str, listener: &str, trucks: &[&str]) -> Result<String, String> {
+        let event = |truck| {
+            format!(
+                "{}\n",
+                json!({ "type": "E", "time": portent_bus::now_ms(), "truck": truck, "x": 1 })
+            )
+        };
+        let file =
+            self.installation.file("events.jsonl", String::from_iter(trucks.iter().map(event)));
+        self.run_as(name, &format!("send --events {file} --to {}", self.service.url(listener)))
+    }
+}
+
+#[test]
+fn a_limited_token_sends_for_its_own_entities_over_every_protocol() {
+    let site = Guarded::start("", &[]);
+    site.apply_rules();
+    for listener in ["http", "grpc", "tcp"] {
+        let refusal = site.send_as("north", listener, &["N0", "S1"]).unwrap_err();
+        assert!(refusal.contains("this token may not send readings of \"S1\""), "{refusal}");
+        site.send_as("north", listener, &[&format!("N-{listener}")]).unwrap();
+    }
+    site.send_as("ingest", "tcp", &["S2"]).unwrap();
+    let mut trucks = wait_for("four alarms", || {
+        let alarms = json_lines(&site.run_as("viewer", "alarms --format jsonl").unwrap());
+        Some(Vec::from_iter(alarms.iter().map(|it| it["entity"].to_string())))
+            .filter(|it| it.len() >= 4)
+    });
+    trucks.sort();
+    assert_eq!(trucks.join(" ").replace('"', ""), "N-grpc N-http N-tcp S2");
+}
+
+#[test]
+fn changes_name_their_authors_and_no_secret_reaches_the_log() {
+    let secrets = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&secrets, SECRET).unwrap();
+    // Nothing listens there, so the failures are logged.
+    let nobody = portent_testing::free_address();
+    let (webhook, broker) =
+        (format!("http://user:hunter2@{nobody}/hunter2"), format!("mqtt://{nobody}"));
+    let site = Guarded::start(
+        "",
+        &[
+            &["--webhook", &webhook, "--webhook-secret-file", secrets.path().to_str().unwrap()][..],
+            &[
+                "--mqtt",
+                &broker,
+                "--mqtt-topic",
+                "a",
+                "--mqtt-username",
+                "u",
+                "--mqtt-password",
+                "hunter2",
+            ],
+            &["--nats-user", "u", "--nats-password", "hunter2"],
+        ]
+        .concat(),
+    );
+    site.apply_rules();
+    site.send_as("ingest", "tcp", &["T1"]).unwrap();
+    site.send_as("hunter2", "tcp", &["T1"]).unwrap_err();
+    site.run_as("hunter2", "alarms").unwrap_err();
+    let alarm = wait_for("the alarm", || {
+        json_lines(&site.run_as("viewer", "alarms --format jsonl").unwrap()).pop()
+    });
+    let id = alarm["id"].as_str().unwrap();
+    site.run_as("operator", &format!("alarms ack {id} --operator somebody-else")).unwrap();
+    let trail = json_lines(&site.run_as("viewer", "alarms trail --format jsonl").unwrap());
+    assert_eq!(trail[0]["operator"], "operator");
+    let versions = json_lines(&site.run_as("viewer", "rules history a --format jsonl").unwrap());
+    assert_eq!(versions[0]["author"], "admin");
+    site.run_as("operator", "datasets remove none").unwrap_err();
+    let audit = site.service.events().into_iter().filter(|event| event["message"] == "audit");
+    let audit = Vec::from_iter(
+        audit.map(|it| format!("{} {} {}", it["by"], it["method"], it["outcome"]).replace('"', "")),
+    );
+    assert_eq!(
+        audit,
+        ["admin ApplyRuleSet Ok", "operator ActOnAlarm Ok", "operator RemoveDataset NotFound"]
+    );
+
+    std::fs::write(&site.file, "version = 1\ntokens.a = 'hunter2'").unwrap();
+    let log = wait_for("the failures", || {
+        let says = ["a delivery failed", "reconnecting to MQTT", "keeping what was read before"];
+        Some(site.service.log()).filter(|log| says.iter().all(|words| log.contains(words)))
+    });
+    for secret in site.tokens.values().map(String::as_str).chain(["hunter2", &SECRET[6..]]) {
+        assert!(!log.contains(secret), "{secret} is in {log}");
+    }
+    site.run_as("viewer", "alarms").unwrap();
+}
+
+#[test]
+fn removing_a_token_ends_what_it_has_open() {
+    let site = Guarded::start("", &[]);
+    site.apply_rules();
+    let mut tail = site.start_as(&site.tokens["viewer"], "tail --from-start");
+    let mut sender = TcpStream::connect(site.service.address("tcp")).unwrap();
+    writeln!(sender, "Bearer {}\n{}", site.tokens["ingest"], json!({ "type": "E", "truck": "T1" }))
+        .unwrap();
+    wait_for("the match", || tail.output().contains("T1").then_some(()));
+
+    std::fs::write(&site.file, "version = 1").unwrap();
+    assert_eq!(tail.wait().code(), Some(1));
+    assert!(tail.log().contains("the token is not known"), "{}", tail.log());
+    let mut answer = String::new();
+    sender.read_to_string(&mut answer).unwrap();
+    assert_eq!(
+        json_lines(&answer),
+        [json!({ "accepted": 1, "rejected": 0, "reasons": [], "error": "the token is not known" })]
+    );
+}
+
+#[test]
+fn without_authentication_a_listener_stays_on_loopback_and_takes_nothing_from_other_sites() {
+    let installation = Installation::new(&["--partitions", "1"]);
+    for listener in ["api", "http", "tcp", "grpc", "ops"] {
+        let mut exposed = installation.spawn(&["all", &format!("--{listener}-listen=0.0.0.0:0")]);
+        assert_eq!(exposed.wait().code(), Some(1));
+        assert!(exposed.log().contains("refusing to listen on 0.0.0.0:0"), "{}", exposed.log());
+    }
+    let demo = ["demo", "--listen", "0.0.0.0:0", "--duration", "1s"];
+    assert!(refusal(&demo).contains("--allow-unauthenticated"));
+    portent(&[&demo[..], &["--allow-unauthenticated"]].concat());
+
+    let service = installation.serve(&["all"]);
+    let from_elsewhere = [("origin", "http://elsewhere.example")];
+    let event = json!({ "type": "E" }).to_string();
+    assert_eq!(
+        post(&format!("{}/v1/events", service.url("http")), &from_elsewhere, event.clone()).0,
+        403
+    );
+    let call = "/portent.console.v1.ConsoleService/ListRuleSets";
+    let origins = [("origin", &*service.url("api"))];
+    for (headers, expected) in [(&from_elsewhere, refusals::FORBIDDEN), (&origins, 0)] {
+        assert_eq!(refusals::call(service.address("api"), call, headers), expected);
+    }
+    let answer_to = |text: String| {
+        let (mut connection, mut answer) =
+            (TcpStream::connect(service.address("tcp")).unwrap(), String::new());
+        connection.write_all(text.as_bytes()).unwrap();
+        connection.shutdown(std::net::Shutdown::Write).unwrap();
+        connection.read_to_string(&mut answer).unwrap();
+        let answer = json_lines(&answer).remove(0);
+        (answer["accepted"].clone(), answer["rejected"].clone())
+    };
+    for start in
+        ["POST /".to_owned(), "OPTIONS /".to_owned(), format!("PUT /{}", "x".repeat(20_000))]
+    {
+        assert_eq!(answer_to(format!("{start} HTTP/1.1\r\n\r\n{event}\n")), (0.into(), 0.into()));
+    }
+    assert_eq!(answer_to(format!("Bearer hunter2\n{event}\n")), (1.into(), 0.into()));
+}

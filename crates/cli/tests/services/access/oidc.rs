@@ -1,0 +1,81 @@
+//! Tokens that only look like a provider's. The page's tests sign in at a real one.
+
+use axum::http::HeaderMap;
+use axum::routing::get;
+use axum::{Json, Router};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use portent_testing::wait_for;
+use ring::hmac;
+use ring::signature::{Ed25519KeyPair, KeyPair};
+use serde_json::{Value, json};
+
+use super::Guarded;
+use crate::harness::portent;
+use crate::receiver::serve;
+
+fn token(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
+    let parts = [&json!({ "alg": algorithm, "kid": "k" }), claims];
+    let signed = parts.map(|part| BASE64.encode(part.to_string())).join(".");
+    format!("{signed}.{}", BASE64.encode(sign(signed.as_bytes())))
+}
+
+#[test]
+fn only_a_token_that_is_signed_current_and_meant_for_us_is_taken() {
+    let [key, other] = [1, 2].map(|seed| Ed25519KeyPair::from_seed_unchecked(&[seed; 32]).unwrap());
+    let public = key.public_key().as_ref().to_vec();
+    let keys = json!({ "keys": [
+        { "kty": "OKP", "crv": "Ed25519", "kid": "k", "x": BASE64.encode(&public) },
+        { "kty": "oct", "kid": "k", "k": BASE64.encode(&public) },
+    ] });
+    let discovery = async |headers: HeaderMap| {
+        let issuer = format!("http://{}", headers["host"].to_str().unwrap());
+        Json(json!({ "jwks_uri": format!("{issuer}/keys"), "issuer": issuer }))
+    };
+    let routes = Router::new().route("/.well-known/openid-configuration", get(discovery));
+    let (address, provider) = serve(routes.route("/keys", get(Json(keys))));
+    let issuer = format!("http://{address}");
+    let site = Guarded::start(
+        &format!("[oidc]\nissuer = '{issuer}'\nclient_id = 'portent'\nroles.viewer = ['staff']\n"),
+        &[],
+    );
+
+    let now = portent_bus::now_ms() / 1_000;
+    let sound = json!({ "iss": issuer, "aud": "portent", "sub": "s", "exp": now + 600, "groups": ["staff"] });
+    let by = |key: &Ed25519KeyPair, claims: &Value| {
+        token("EdDSA", claims, |text| key.sign(text).as_ref().to_vec())
+    };
+    let with = |claim: &str, value: Value| {
+        let mut claims = sound.clone();
+        claims[claim] = value;
+        by(&key, &claims)
+    };
+    site.run_as(&by(&key, &sound), "rules list").unwrap();
+    assert!(
+        site.run_as(&by(&key, &sound), "rules remove a")
+            .unwrap_err()
+            .contains("takes the role admin")
+    );
+    let shared = hmac::Key::new(hmac::HMAC_SHA256, &public);
+    for (token, expected) in [
+        (by(&other, &sound), "is not valid"),
+        (token("none", &sound, |_| Vec::new()), "is not valid"),
+        (
+            token("HS256", &sound, |text| hmac::sign(&shared, text).as_ref().to_vec()),
+            "is not valid",
+        ),
+        (with("exp", json!(now - 600)), "has expired"),
+        (with("exp", Value::Null), "is not valid"),
+        (with("nbf", json!(now + 300)), "is not valid"),
+        (with("aud", json!("other")), "another issuer or audience"),
+        (with("iss", json!("http://127.0.0.1")), "another issuer or audience"),
+        (with("groups", json!(["guests"])), "no role goes with"),
+    ] {
+        let refusal = site.run_as(&token, "rules list").unwrap_err();
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+
+    drop(provider);
+    portent(&["token", "new", "--role", "viewer", "--access", &site.file]);
+    wait_for("the edit", || site.service.log().contains("reloaded").then_some(()));
+    site.run_as(&by(&key, &sound), "rules list").unwrap();
+}

@@ -1,0 +1,178 @@
+//! Every call and route, with no token, a wrong one, and each role's.
+
+use std::net::SocketAddr;
+
+use prost::Message;
+use prost_types::FileDescriptorSet;
+use tonic::codegen::{Service, http};
+use tonic::transport::Endpoint;
+
+use super::{Guarded, ROLES};
+
+pub(super) const FORBIDDEN: i32 = tonic::Code::PermissionDenied as i32;
+const UNKNOWN: i32 = tonic::Code::Unauthenticated as i32;
+
+const VIEWERS: &[&str] = &["viewer", "operator", "admin"];
+const SCRAPERS: &[&str] = &["metrics", "viewer", "operator", "admin"];
+const SENDERS: &[&str] = &["ingest", "admin"];
+
+/// Who may make each of the console's calls. One that is not here fails the test.
+const CALLS: [(&[&str], &str); 4] = [
+    (SCRAPERS, "Check"),
+    (
+        VIEWERS,
+        "ValidateRuleSet ListRuleSets GetRuleSet ListRuleSetVersions ListLimitedRules GetCatalog \
+         ListCatalogVersions ListUnknownDevices ListAlarms AskWhy ListDeadLetters ListScorecards \
+         ExportModel Watch GetOverview ListEntities GetEntity ReadSeries ListForecasts ListReplicas \
+         ListDatasets GetDataset ListMarks ListJobs GetJob ServerReflectionInfo",
+    ),
+    (
+        &["operator", "admin"],
+        "ActOnAlarm CaptureDataset UploadDataset LabelDataset RemoveDataset MarkAlarm Backtest \
+         StartJob CancelJob StartIncident",
+    ),
+    (
+        &["admin"],
+        "ApplyRuleSet RollBackRuleSet RemoveRuleSet ResumeRuleSet ApplyCatalog RollBackCatalog \
+         ImportModel PromoteJob NoSuchCall",
+    ),
+];
+
+const NOT_IN_OUR_PROTOS: [&str; 4] = [
+    "/grpc.health.v1.Health/Check",
+    "/grpc.reflection.v1.ServerReflection/ServerReflectionInfo",
+    "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+    "/portent.console.v1.ConsoleService/NoSuchCall",
+];
+
+fn paths_in(package: &str) -> Vec<String> {
+    let mut paths = Vec::from(NOT_IN_OUR_PROTOS.map(String::from));
+    let files = FileDescriptorSet::decode(portent_proto::DESCRIPTORS).unwrap().file;
+    for service in files.iter().filter(|file| file.package() == package).flat_map(|it| &it.service)
+    {
+        paths.extend(
+            service.method.iter().map(|it| format!("/{package}.{}/{}", service.name(), it.name())),
+        );
+    }
+    assert!(paths.len() > NOT_IN_OUR_PROTOS.len());
+    paths
+}
+
+fn code_in(headers: &http::HeaderMap) -> i32 {
+    headers.get("grpc-status").map_or(0, |code| code.to_str().unwrap().parse().unwrap())
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
+}
+
+/// The code with which a gRPC call with an empty message begins to be answered.
+pub(super) fn call(address: SocketAddr, path: &str, headers: &[(&str, &str)]) -> i32 {
+    block_on(async {
+        let mut channel =
+            Endpoint::from_shared(format!("http://{address}")).unwrap().connect().await.unwrap();
+        let request = http::Request::post(path).header("content-type", "application/grpc");
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = request.body(tonic::body::Body::new(axum::body::Body::from(vec![0; 5])));
+        std::future::poll_fn(|context| channel.poll_ready(context)).await.unwrap();
+        code_in(channel.call(request.unwrap()).await.unwrap().headers())
+    })
+}
+
+/// Over HTTP/1.1. With a content type it is a POST of an empty gRPC message.
+fn request(
+    address: SocketAddr,
+    path: &str,
+    content_type: &str,
+    headers: &[(&str, &str)],
+) -> reqwest::Response {
+    let url = format!("http://{address}{path}").parse().unwrap();
+    let client = portent_runtime::http_client(&url).build().unwrap();
+    let request = match content_type {
+        "" => client.get(url),
+        _ => client.post(url).header("content-type", content_type).body(vec![0; 5]),
+    };
+    let request =
+        headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    block_on(async { request.send().await.unwrap() })
+}
+
+impl Guarded {
+    /// `attempt` gives the gRPC code of a try with these headers.
+    fn admits_only(&self, allowed: &[&str], what: &str, attempt: impl Fn(&[(&str, &str)]) -> i32) {
+        let admin = &self.tokens["admin"];
+        assert_eq!(attempt(&[]), UNKNOWN, "{what} without a token");
+        for wrong in
+            [format!("Bearer {admin}0"), format!("Basic {admin}"), "Bearer a.b.c".to_owned()]
+        {
+            assert_eq!(attempt(&[("authorization", &wrong)]), UNKNOWN, "{what} with {wrong}");
+        }
+        for role in ROLES {
+            let code = attempt(&[("authorization", &format!("Bearer {}", self.tokens[role]))]);
+            assert!(
+                code != UNKNOWN && (code != FORBIDDEN) == allowed.contains(&role),
+                "{what} as {role}: {code}"
+            );
+        }
+    }
+}
+
+#[test]
+fn each_is_refused_to_all_but_its_roles() {
+    let site = Guarded::start("", &[]);
+    let at = |listener| site.service.address(listener);
+    for path in paths_in("portent.console.v1") {
+        let is_named = |(_, names): &&(_, &str)| {
+            names.split(' ').any(|name| path.ends_with(&format!("/{name}")))
+        };
+        let (allowed, _) =
+            CALLS.iter().find(is_named).unwrap_or_else(|| panic!("who may call {path}?"));
+        site.admits_only(allowed, &path, |headers| call(at("api"), &path, headers));
+        site.admits_only(allowed, &path, |headers| {
+            code_in(request(at("api"), &path, "application/grpc-web+proto", headers).headers())
+        });
+    }
+    for path in paths_in("portent.ingest.v1") {
+        for listener in ["grpc", "http"] {
+            site.admits_only(SENDERS, &path, |headers| call(at(listener), &path, headers));
+        }
+    }
+    for (allowed, listener, path, content_type) in [
+        (SENDERS, "http", "/v1/events", "application/json"),
+        (SENDERS, "grpc", "/v1/events", "application/json"),
+        (SENDERS, "http", "/anything", ""),
+        (SCRAPERS, "ops", "/metrics", ""),
+    ] {
+        site.admits_only(allowed, path, |headers| {
+            match request(at(listener), path, content_type, headers).status().as_u16() {
+                401 => UNKNOWN,
+                403 => FORBIDDEN,
+                _ => 0,
+            }
+        });
+    }
+    site.admits_only(SENDERS, "TCP", |headers| {
+        let token =
+            headers.first().map_or("", |(_, it)| it.strip_prefix("Bearer ").unwrap_or("none"));
+        match site.send_as(token, "tcp", &["T1"]) {
+            Ok(_) => 0,
+            Err(said) if said.contains("stopped with 0 readings stored: that takes the role") => {
+                FORBIDDEN
+            }
+            Err(said)
+                if said.contains("stopped with 0 readings stored: ") && said.contains("token") =>
+            {
+                UNKNOWN
+            }
+            Err(said) => panic!("{said}"),
+        }
+    });
+
+    // These are open, as the kubelet and a browser that has yet to sign in have no token.
+    for (listener, path) in
+        [("ops", "/healthz"), ("ops", "/readyz"), ("api", "/"), ("api", "/sign-in")]
+    {
+        assert_eq!(request(at(listener), path, "", &[]).status(), 200, "{path}");
+    }
+}

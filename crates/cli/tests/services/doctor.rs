@@ -1,0 +1,146 @@
+//! `portent doctor`, against a NATS whose users and limits are given by JWTs.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use nkeys::KeyPair;
+use portent_testing::{Nats, Process};
+use serde_json::{Value, json};
+
+use crate::deployment::Deployment;
+use crate::harness::{Installation, command, portent};
+use crate::operation::status_once_it_says;
+use crate::receiver::{SECRET, Webhook};
+
+fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
+    nats["version"] = 2.into();
+    let header = json!({ "typ": "JWT", "alg": "ed25519-nkey" });
+    let claims =
+        json!({ "iss": issuer.public_key(), "sub": subject.public_key(), "iat": 1, "nats": nats });
+    let signed = [header, claims].map(|part| BASE64.encode(part.to_string())).join(".");
+    format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+/// An account with room for 1 GiB, and a server that knows it.
+fn account() -> (KeyPair, Nats) {
+    let (operator, system, account) =
+        (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account());
+    let limits = json!({
+        "subs": -1, "conn": -1, "payload": -1, "data": -1,
+        "disk_storage": 1 << 30, "mem_storage": -1, "streams": 20, "consumer": 40,
+    });
+    let config = json!({
+        "operator": jwt(&operator, &operator, json!({ "type": "operator" })),
+        "system_account": system.public_key(),
+        "max_control_line": 16384,
+        "resolver": "MEMORY",
+        "resolver_preload": {
+            system.public_key(): jwt(&operator, &system, json!({ "type": "account" })),
+            account.public_key(): jwt(&operator, &account, json!({ "type": "account", "limits": limits })),
+        },
+    });
+    (account, Nats::with_config(1, &format!("{config:#}")))
+}
+
+/// The `.creds` of a user with what `portent permissions` prints, but for some subjects.
+fn credentials(account: &KeyPair, component: &str, withheld: &[&str]) -> String {
+    let mut wanted: Value = serde_json::from_str(&portent(&["permissions", component])).unwrap();
+    for list in ["publish", "subscribe"] {
+        wanted[list]["allow"]
+            .as_array_mut()
+            .unwrap()
+            .retain(|it| !withheld.contains(&it.as_str().unwrap()));
+    }
+    let claims = json!({
+        "type": "user", "subs": -1, "payload": -1, "data": -1,
+        "pub": wanted["publish"], "sub": wanted["subscribe"],
+    });
+    let user = KeyPair::new_user();
+    let block = |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n\n");
+    block("NATS USER JWT", jwt(account, &user, claims))
+        + &block("USER NKEY SEED", user.seed().unwrap())
+}
+
+/// The checks that failed.
+fn failures(installation: &Installation, args: &[&str]) -> Vec<String> {
+    let mut doctor =
+        Process::start(command(&["doctor", "--nats", &installation.nats.url()]).args(args));
+    let succeeded = doctor.wait().success();
+    let failures = Vec::from_iter(
+        doctor.output().lines().filter_map(|it| Some(it.strip_prefix("FAILED")?.trim().to_owned())),
+    );
+    assert_eq!(succeeded, failures.is_empty());
+    failures
+}
+
+#[test]
+fn it_names_each_permission_and_quota_that_is_lacking() {
+    let (account, nats) = account();
+    let installation = Installation::on(nats, &[]);
+    assert_eq!(
+        failures(&installation, &[]),
+        ["NATS: NATS does not accept the user, password or credentials"]
+    );
+
+    let withheld =
+        ["portent.ingest.>", "portent.readings.*.*", "$JS.API.STREAM.MSG.GET.portent_state"];
+    let poor = installation.file("poor.creds", credentials(&account, "ingest", &withheld));
+    let expected = "permissions: the user may not publish to $JS.API.STREAM.MSG.GET.portent_state, \
+        portent.readings.*.*; nor subscribe to portent.ingest.>; `portent permissions` lists all";
+    assert_eq!(failures(&installation, &["ingest", "--nats-creds", &poor]), [expected]);
+
+    let whole = installation.file("all.creds", credentials(&account, "all", &[]));
+    let expected = "quotas: it needs 7.3 GiB of storage for new streams, and the account allows \
+        1.0 GiB; it needs 48 consumers of a stream, and the account allows 40";
+    assert_eq!(failures(&installation, &["--nats-creds", &whole]), [expected]);
+
+    let modest = ["all", "--nats-creds", &whole, "--stream-size", "64MiB", "--partitions", "4"];
+    assert_eq!(failures(&installation, &modest), [""; 0]);
+    let service = installation.serve(&modest);
+    portent(&[
+        "rules",
+        "apply",
+        &crate::harness::example("road.epl"),
+        "--server",
+        &service.url("api"),
+    ]);
+    assert_eq!(failures(&installation, &modest), [""; 0]);
+    // Trying the permissions has neither stored nor purged anything.
+    assert!(portent(&["rules", "list", "--server", &service.url("api")]).contains("road"));
+    assert_eq!(portent(&["dead-letters", "list", "--server", &service.url("api")]), "");
+    assert!(!service.log().contains("ERROR"), "{}", service.log());
+}
+
+#[test]
+fn it_tests_each_destination_and_status_names_one_that_is_down() {
+    let (webhook, mut installation) =
+        (Webhook::answering(204), Installation::new(&["--partitions", "1"]));
+    let flags = [
+        "--webhook",
+        &webhook.url(),
+        "--webhook-secret-file",
+        &installation.file("secret", SECRET),
+    ];
+    assert_eq!(failures(&installation, &flags), [""; 0]);
+    let [delivery] = &webhook.deliveries()[..] else { panic!("it was not sent one notification") };
+    assert_eq!(delivery.event()["type"], "portent.test.v1");
+    assert!(delivery.header("webhook-signature").starts_with("v1,"));
+
+    webhook.answer(503);
+    assert_eq!(
+        failures(&installation, &flags),
+        ["destination webhook: it answered 503 Service Unavailable"]
+    );
+    installation.flags.extend(flags.map(String::from));
+    let deployment = Deployment::start(installation, 1);
+    let file = |name, text: &str| deployment.installation.file(name, text);
+    deployment.apply(&file(
+        "a.epl",
+        "create schema E(x int); @name('any') @alarm(level=1) select x from E;",
+    ));
+    deployment.send(&file(
+        "e.jsonl",
+        &json!({ "type": "E", "time": portent_bus::now_ms(), "x": 1 }).to_string(),
+    ));
+    status_once_it_says(&deployment, "alarm-sink cannot deliver to `webhook`: it answered 503");
+    webhook.answer(204);
+    status_once_it_says(&deployment, "Nothing is behind.");
+}

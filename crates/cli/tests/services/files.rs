@@ -1,0 +1,77 @@
+//! Rules and the catalog that follow files.
+
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use portent_testing::wait_for;
+use tempfile::TempDir;
+
+use crate::deployment::Deployment;
+use crate::harness::{Installation, json_lines, refusal};
+use crate::operation::status_once_it_says;
+
+fn rules(limit: u32) -> String {
+    format!("create schema E(x int); @name('high') select x from E(x > {limit});")
+}
+
+/// As the kubelet updates a ConfigMap: each file is a link, through one that is swapped.
+fn mount(folder: &Path, files: &[(&str, &str)]) {
+    let data = TempDir::with_prefix_in("..", folder).unwrap().keep();
+    files.iter().for_each(|(name, text)| std::fs::write(data.join(name), text).unwrap());
+    symlink(&data, folder.join("..new")).unwrap();
+    std::fs::rename(folder.join("..new"), folder.join("..data")).unwrap();
+    files
+        .iter()
+        .for_each(|(name, _)| _ = symlink(Path::new("..data").join(name), folder.join(name)));
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries.filter(|path| !path.exists()).for_each(|path| std::fs::remove_file(path).unwrap());
+}
+
+#[test]
+fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
+    let (folder, mut installation) =
+        (TempDir::new().unwrap(), Installation::new(&["--partitions", "1"]));
+    let (folder, catalog) = (folder.path(), ("catalog.toml", "version = 1\nentities.T = {}\n"));
+    mount(folder, &[("a.epl", &rules(1)), ("b.epl", &rules(1)), catalog]);
+    let flags = [("--rules-dir", folder.to_owned()), ("--catalog-file", folder.join(catalog.0))];
+    installation.flags.extend(flags.map(|(flag, path)| format!("{flag}={}", path.display())));
+    let mut deployment = Deployment::start(installation, 1);
+    let wait_for_versions = |deployment: &Deployment, expected: &str| {
+        wait_for(expected, || {
+            let sets = json_lines(&deployment.manage("rules list --format jsonl"));
+            let sets =
+                sets.iter().map(|it| format!("{}{}", it["set"].as_str().unwrap(), it["version"]));
+            (Vec::from_iter(sets).join(" ") == expected).then_some(())
+        });
+    };
+    wait_for_versions(&deployment, "a1 b1");
+    assert_eq!(deployment.manage("catalog show"), catalog.1);
+
+    let other = deployment.installation.file("a.epl", rules(2));
+    let other_catalog = deployment.installation.file("catalog.toml", "version = 1");
+    for line in [
+        &format!("rules apply {other}"),
+        "rules remove a",
+        &format!("catalog apply {other_catalog}"),
+    ] {
+        let refusal =
+            refusal(&Vec::from_iter(line.split(' ').chain(["--server", &deployment.server()])));
+        assert!(refusal.contains("is read-only, as it follows a file"), "{refusal}");
+    }
+    deployment.manage(&format!("rules apply {other} --name own"));
+
+    mount(folder, &[("a.epl", "select from"), ("b.epl", &rules(2)), catalog]);
+    wait_for_versions(&deployment, "a1 b2 own1");
+    status_once_it_says(&deployment, "a.epl: the rules have an error");
+    assert_eq!(deployment.first("console").metric("portent_console_faulty_files", ""), 1.0);
+
+    mount(folder, &[("a.epl", &rules(3)), catalog]);
+    wait_for_versions(&deployment, "a2 own1");
+    status_once_it_says(&deployment, "Nothing is behind.");
+
+    deployment.stop("console");
+    deployment.installation.flags.truncate(2);
+    deployment.add("console");
+    deployment.replicas.get_mut("console").unwrap()[0].wait_until_ready();
+    deployment.manage(&format!("rules apply {other}"));
+}

@@ -1,0 +1,109 @@
+//! What each format version stored still opens. `tests/formats/record` makes the fixtures.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use portent_testing::wait_for;
+
+use crate::deployment::{Deployment, Results};
+use crate::harness::{Installation, json_lines, portent};
+
+fn versions() -> Vec<PathBuf> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/formats");
+    let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let versions = Vec::from_iter(entries.filter(|path| path.is_dir()));
+    assert!(!versions.is_empty());
+    versions
+}
+
+fn path(version: &Path, name: &str) -> String {
+    version.join(name).display().to_string()
+}
+
+/// It has all that was stored, and goes on with the matches that an unbroken run gave.
+fn goes_on(installation: Installation, version: &Path) {
+    let text = |name| std::fs::read_to_string(version.join(name)).unwrap();
+    let deployment = Deployment::start(installation, 2);
+    assert_eq!(deployment.manage("rules show rules"), text("rules.epl"));
+    assert_eq!(deployment.manage("catalog show"), text("catalog.toml"));
+    assert_eq!(deployment.manage("datasets labels before"), text("labels.csv"));
+    assert!(deployment.manage("jobs show 1").contains("theft_litres"));
+    let keep = |text: &str, keys: &[&str]| {
+        let lines = json_lines(text).into_iter();
+        Results::sorted(
+            lines.map(|line| keys.iter().map(|key| line[key].clone()).collect()).collect(),
+        )
+    };
+    for (line, file, keys) in [
+        ("alarms --open --format jsonl", "alarms.jsonl", &["id", "state", "level", "fields"][..]),
+        ("models scorecards --format jsonl", "scorecards.jsonl", &["rule", "attempts", "fired"]),
+    ] {
+        let expected = keep(&text(file), keys);
+        assert!(!expected.0.is_empty() && !expected.0[0].contains("null"), "{:?}", expected.0);
+        keep(&deployment.manage(line), keys).assert_equals(&expected);
+    }
+
+    let keys = &["rule", "time", "fields"];
+    let (expected, tail) = (keep(&text("after-matches.jsonl"), keys), deployment.tail(&[]));
+    let since =
+        json_lines(&text("after-matches.jsonl")).iter().filter_map(|it| it["time"].as_i64()).min();
+    deployment.send(&path(version, "after.jsonl.gz"));
+    let found = wait_for("the later matches", || {
+        let lines = json_lines(&tail.output()).into_iter();
+        let later = lines.filter(|line| line["kind"] == "match" && line["time"].as_i64() >= since);
+        let found = keep(&String::from_iter(later.map(|line| format!("{line}\n"))), keys);
+        (found.0.len() >= expected.0.len()).then_some(found)
+    });
+    found.assert_equals(&expected);
+}
+
+#[test]
+fn a_backup() {
+    for version in versions() {
+        let installation = Installation::new(&[]);
+        portent(&[
+            "restore",
+            &path(&version, "portent.backup"),
+            "--nats",
+            &installation.nats.url(),
+        ]);
+        goes_on(installation, &version);
+    }
+}
+
+#[test]
+fn the_streams_as_nats_had_them() {
+    for version in versions() {
+        let mut installation = Installation::new(&[]);
+        installation.nats.kill(0);
+        let mut tar = Command::new("tar");
+        tar.arg("-xzf")
+            .arg(version.join("jetstream.tar.gz"))
+            .arg("-C")
+            .arg(installation.nats.store(0));
+        assert!(tar.status().unwrap().success());
+        installation.nats.revive(0);
+        goes_on(installation, &version);
+    }
+}
+
+#[test]
+fn saved_models_and_the_files_that_operators_write() {
+    for version in versions() {
+        let installation = Installation::new(&["--partitions", "1"]);
+        let [rules, models, access, destinations, mapping] =
+            ["rules.epl", "models", "access.toml", "destinations.toml", "mapping.toml"]
+                .map(|name| path(&version, name));
+        let events = installation.file("e.jsonl", portent(&["simulate", "--duration", "1min"]));
+        let first_probability = |flags: &[&str]| {
+            let run = ["run", "--rules", &rules, "--events", &events, "--format", "jsonl"];
+            let lines = json_lines(&portent(&[&run[..], flags].concat()));
+            lines.iter().find_map(|line| line["probability"].as_f64()).unwrap()
+        };
+        assert_eq!(first_probability(&[]), 0.5);
+        assert!(first_probability(&["--load-models", &models]) > 0.6);
+        let flags =
+            ["all", "--access", &access, "--destinations", &destinations, "--mapping", &mapping];
+        installation.serve(&flags);
+    }
+}

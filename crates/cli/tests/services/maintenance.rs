@@ -1,0 +1,239 @@
+//! Backup, restore and repartition lose nothing.
+
+use std::collections::BTreeSet;
+
+use portent_testing::wait_for;
+use serde_json::{Value, json};
+
+use crate::deployment::{Deployment, Results};
+use crate::faults::ALARM_RULES;
+use crate::harness::{Installation, example, json_lines, portent, refusal};
+use crate::receiver::{SECRET, Webhook};
+use crate::replay::Fleet;
+
+const REPLAY: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
+
+/// Equal parts of a fleet's events, each with what `run` gives up to its end.
+fn parts(installation: &Installation, fleet: &Fleet, count: usize) -> Vec<(String, Results)> {
+    let events = std::fs::read_to_string(&fleet.events).unwrap();
+    let (lines, mut so_far) = (Vec::from_iter(events.split_inclusive('\n')), String::new());
+    let part = |(number, part): (usize, &[&str])| {
+        so_far += &part.concat();
+        let expected =
+            Results::of_run(&fleet.rules, &installation.file("so-far.jsonl", &so_far), "vehicle");
+        (installation.file(&format!("part-{number}.jsonl"), part.concat()), expected)
+    };
+    lines.chunks(lines.len().div_ceil(count)).enumerate().map(part).collect()
+}
+
+/// Every real alarm, once there are as many as the matches call for.
+fn alarms(deployment: &Deployment, expected: &Results) -> Vec<Value> {
+    let raised: usize = ALARM_RULES.iter().map(|rule| expected.alarms(rule)).sum();
+    let alarms = wait_for("every alarm", || {
+        let mut alarms = json_lines(&deployment.manage("alarms --all --format jsonl"));
+        alarms.retain(|alarm| alarm["warning"].is_null());
+        Some(alarms).filter(|alarms| alarms.len() >= raised)
+    });
+    let ids = BTreeSet::from_iter(alarms.iter().map(|alarm| alarm["id"].to_string()));
+    assert_eq!((alarms.len(), ids.len()), (raised, raised));
+    alarms
+}
+
+fn acknowledge_all_that_are_raised(deployment: &Deployment) {
+    let open = json_lines(&deployment.manage("alarms --open --all --format jsonl"));
+    let raised = open.iter().filter(|alarm| alarm["state"] == "raised");
+    let ids = Vec::from_iter(raised.map(|alarm| alarm["id"].as_str().unwrap()));
+    assert!(ids.len() > 3);
+    deployment.manage(&format!("alarms ack {}", ids.join(" ")));
+}
+
+#[test]
+fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
+    let webhook = Webhook::answering(204);
+    let install = || {
+        let mut installation = Installation::new(&[&REPLAY[..], &["--notify-on-replay"]].concat());
+        let secret = installation.file("secret", SECRET);
+        installation.flags.extend([
+            "--webhook".into(),
+            webhook.url(),
+            "--webhook-secret-file".into(),
+            secret,
+        ]);
+        installation.flags.extend(["--partitions", "4"].map(String::from));
+        installation
+    };
+    let mut old = Deployment::start(install(), 4);
+    let fleet = Fleet::simulate(&old.installation, "4min");
+    let parts = parts(&old.installation, &fleet, 4);
+    old.manage(&format!(
+        "catalog apply {}",
+        old.installation.file("c.toml", "version = 1\nentities.T = {}")
+    ));
+    old.apply(&example("road.epl"));
+    old.manage("rules remove road");
+    old.apply(&fleet.rules);
+    old.send(&parts[0].0);
+    let theft =
+        alarms(&old, &parts[0].1).into_iter().find(|it| it["rule"] == "fuel_theft").unwrap();
+    old.manage(&format!("alarms ack {} --note seen", theft["id"].as_str().unwrap()));
+    old.manage("datasets capture morning");
+    let labels =
+        old.installation.file("labels.csv", format!("start,end\n{0},{0}\n", theft["time"]));
+    old.manage(&format!("datasets label morning {labels}"));
+    let stored =
+        ["rules history road", "rules show fleet", "catalog show", "datasets labels morning"];
+    let kept = stored.map(|line| old.manage(line));
+
+    // Each of these has less of the events than the one before it, and the others are at work.
+    old.stop("alarm-sink");
+    old.send(&parts[1].0);
+    old.stop("predictor");
+    drop(old.remove("matcher"));
+    old.send(&parts[2].0);
+    let (file, url) = (old.installation.file("portent.backup", ""), old.installation.nats.url());
+    portent(&["backup", &file, "--nats", &url]);
+    assert!(refusal(&["restore", &file, "--nats", &url]).contains("--replace"));
+    assert!(refusal(&["restore", &file, "--nats", &url, "--replace"]).contains("is running"));
+
+    let new = install();
+    let (whole, url) = (std::fs::read(&file).unwrap(), new.nats.url());
+    let mut flipped = whole.clone();
+    flipped[whole.len() / 2] ^= 1;
+    for damaged in [&whole[..whole.len() - 3], &whole[..20], &flipped] {
+        assert!(
+            refusal(&["restore", &new.file("damaged", damaged), "--nats", &url])
+                .contains("damaged")
+        );
+    }
+    portent(&["restore", &file, "--nats", &url]);
+    let mut new = Deployment::start(new, 4);
+    assert_eq!(stored.map(|line| new.manage(line)), kept);
+    assert!(new.manage(&format!("rules apply {}", fleet.rules)).contains("already in effect"));
+    new.add("optimizer");
+    new.manage("jobs start --rule-set fleet --rule fuel_theft --dataset morning --evaluations 5");
+
+    // Equal forecasts show that the models have come along, and equal matches that the windows have.
+    new.send(&parts[3].0);
+    let mut rest = Results(fleet.expected.0.clone());
+    parts[2].1.0.iter().for_each(|line| drop(rest.0.remove(rest.0.binary_search(line).unwrap())));
+    new.assert_gives(&rest, &new.tail(&[]));
+    let alarms = alarms(&new, &fleet.expected);
+    assert!(
+        new.manage(&format!("alarms trail {}", theft["id"].as_str().unwrap())).contains("seen")
+    );
+    acknowledge_all_that_are_raised(&new);
+
+    let delivered = wait_for("every alarm to be delivered", || {
+        let events = Vec::from_iter(webhook.deliveries().iter().map(|it| it.event()));
+        let is_raised = |alarm: &Value| {
+            events
+                .iter()
+                .any(|it| it["data"]["id"] == alarm["id"] && it["data"]["change"] == "raised")
+        };
+        alarms.iter().all(is_raised).then_some(events)
+    });
+    let ids = BTreeSet::from_iter(delivered.iter().map(|event| event["id"].to_string()));
+    assert_eq!(ids.len(), delivered.len(), "an update was delivered twice");
+}
+
+#[test]
+fn on_the_replay_clock_repartitioning_changes_no_result() {
+    let mut deployment = Deployment::start(Installation::new(&REPLAY), 16);
+    let url = deployment.installation.nats.url();
+    let fleet = Fleet::simulate(&deployment.installation, "4min");
+    let parts = parts(&deployment.installation, &fleet, 4);
+    deployment.apply(&fleet.rules);
+    assert!(refusal(&["repartition", "--partitions", "2", "--nats", &url]).contains("is running"));
+
+    let mut lines = BTreeSet::new();
+    for ((part, expected), partitions) in parts.iter().zip([1, 5, 3, 0]) {
+        // With more partitions none is removed, so what the drain gives stays to be read.
+        let is_left_behind = partitions > deployment.partitions;
+        if is_left_behind {
+            deployment.stop("semantic");
+        }
+        deployment.send(part);
+        let tail = deployment.tail(&[]);
+        wait_for("the part's results", || {
+            lines.extend(
+                tail.output()
+                    .split_inclusive('\n')
+                    .filter(|it| it.ends_with('\n'))
+                    .map(str::to_owned),
+            );
+            (is_left_behind || lines.len() >= expected.0.len()).then_some(())
+        });
+        if partitions > 0 {
+            deployment.stop_all();
+            portent(&["repartition", "--partitions", &partitions.to_string(), "--nats", &url]);
+            deployment.partitions = partitions;
+            deployment.start_all();
+            deployment.wait_until_settled("matcher");
+        }
+    }
+    Results::of_tail(&String::from_iter(lines)).assert_equals(&fleet.expected);
+    alarms(&deployment, &fleet.expected);
+    acknowledge_all_that_are_raised(&deployment);
+    assert!(
+        deployment.manage(&format!("rules apply {}", fleet.rules)).contains("already in effect")
+    );
+}
+
+#[test]
+fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
+    const RULES: &str = "
+        create schema Open(truck string, yard string);
+        create schema Shut(truck string, yard string);
+        @name('left_open') select o.truck as truck from pattern
+            [every o=Open -> (timer:interval(8 sec) and not Shut(truck = o.truck))];
+        @name('busy') @alarm(level=2, off_delay='1 hour')
+        select yard, count(*) as doors from Open#time(1 hour) group by yard;";
+    let flags = ["--key-field", "truck", "--grace", "1s", "--partitions", "2"];
+    let mut deployment = Deployment::start(Installation::new(&flags), 2);
+    deployment.apply(&deployment.installation.file("yard.epl", RULES));
+    let send = |deployment: &Deployment, kind: &str, trucks: std::ops::Range<u32>| {
+        let event = |truck| {
+            let (time, yard) = (portent_bus::now_ms(), format!("Y{}", truck % 4));
+            format!(
+                "{}\n",
+                json!({ "type": kind, "time": time, "truck": format!("T{truck}"), "yard": yard })
+            )
+        };
+        deployment.send(
+            &deployment.installation.file("doors.jsonl", String::from_iter(trucks.map(event))),
+        );
+    };
+    let alarms = |deployment: &Deployment| json_lines(&deployment.manage("alarms --format jsonl"));
+    send(&deployment, "Open", 0..8);
+    wait_for("an alarm for each yard", || (alarms(&deployment).len() == 4).then_some(()));
+    // These wait for the watermark.
+    send(&deployment, "Open", 8..12);
+    deployment.stop_all();
+    portent(&["repartition", "--partitions", "5", "--nats", &deployment.installation.nats.url()]);
+    let mut stale = deployment.installation.spawn(&["matcher"]);
+    assert_eq!((stale.wait().code(), stale.log().contains("portent repartition")), (Some(1), true));
+
+    deployment.installation.flags[5] = "5".to_owned();
+    deployment.start_all();
+    send(&deployment, "Shut", 0..3);
+    send(&deployment, "Open", 12..16);
+    let tail = deployment.tail(&[]);
+    let of_rule = |rule: &str| {
+        Vec::from_iter(
+            json_lines(&tail.output())
+                .into_iter()
+                .filter(|it| it["kind"] == "match" && it["rule"] == rule),
+        )
+    };
+    let left_open =
+        wait_for("the timers", || Some(of_rule("left_open")).filter(|it| it.len() >= 13));
+    let trucks =
+        BTreeSet::from_iter(left_open.iter().map(|it| it["entity"].as_str().unwrap().to_owned()));
+    assert_eq!(
+        (left_open.len(), trucks),
+        (13, BTreeSet::from_iter((3..16).map(|it| format!("T{it}"))))
+    );
+    assert_eq!(of_rule("busy").iter().filter(|it| it["fields"]["doors"] == 4).count(), 4);
+    acknowledge_all_that_are_raised(&deployment);
+    assert_eq!(Vec::from_iter(alarms(&deployment).iter().map(|it| it["matches"].clone())), [4; 4]);
+}

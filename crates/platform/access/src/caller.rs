@@ -1,0 +1,196 @@
+//! Who is calling, and what they may do.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::Request;
+use axum::http::{StatusCode, Version, header};
+use axum::response::{IntoResponse, Response};
+use futures_util::TryStreamExt;
+use serde_json::json;
+
+/// For the body of a request that is turned away.
+const DISCARD_TIME: Duration = Duration::from_secs(2);
+
+/// What a caller may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Role {
+    /// Send readings, and nothing else
+    Ingest,
+    /// Read /metrics, and nothing else
+    Metrics,
+    /// Read everything
+    Viewer,
+    /// Also act on alarms, label and tune
+    Operator,
+    /// Also change rules, the catalog and models, and send readings
+    Admin,
+}
+
+impl Role {
+    fn includes(self, other: Self) -> bool {
+        self == other || self == Self::Admin || self > other && other != Self::Ingest
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Whoever has been admitted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caller {
+    /// `None` without authentication.
+    pub(crate) name: Option<Arc<str>>,
+    pub(crate) role: Role,
+    /// Names, or their starts with a `*`. `None` for any.
+    pub(crate) entities: Option<Arc<Entities>>,
+}
+
+/// Sorted, so that a gateway's token may list thousands.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Entities {
+    names: Vec<String>,
+    starts: Vec<String>,
+}
+
+impl FromIterator<String> for Entities {
+    fn from_iter<I: IntoIterator<Item = String>>(patterns: I) -> Self {
+        let mut entities = Self::default();
+        for pattern in patterns {
+            match pattern.strip_suffix('*') {
+                Some(start) => entities.starts.push(start.to_owned()),
+                None => entities.names.push(pattern),
+            }
+        }
+        entities.names.sort_unstable();
+        entities
+    }
+}
+
+impl Caller {
+    /// Whoever calls where there is no authentication.
+    pub const ANYONE: Self = Self { name: None, role: Role::Admin, entities: None };
+
+    /// That of its token, or the one that the OIDC provider gives. `None` without authentication.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// What it may do.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// Whether it may send the readings of only some entities.
+    pub fn is_limited(&self) -> bool {
+        self.entities.is_some()
+    }
+
+    /// Fails unless it may send the readings of each of these entities.
+    pub fn speak_for<'a>(&self, mut entities: impl Iterator<Item = &'a str>) -> Result<(), Denial> {
+        let Some(Entities { names, starts }) = self.entities.as_deref() else { return Ok(()) };
+        let is_foreign = |entity: &&str| {
+            names.binary_search_by_key(entity, String::as_str).is_err()
+                && !starts.iter().any(|start| entity.starts_with(start))
+        };
+        entities.find(is_foreign).map_or(Ok(()), |entity| {
+            Err(Denial::Forbidden(format!("this token may not send readings of {entity:?}")))
+        })
+    }
+
+    pub(crate) fn acting_as(self, needed: Role) -> Result<Self, Denial> {
+        if self.role.includes(needed) {
+            return Ok(self);
+        }
+        let (name, role) = (self.name().unwrap_or_default(), self.role);
+        Err(Denial::Forbidden(format!("that takes the role {needed}, and {name} has {role}")))
+    }
+}
+
+/// Why a caller is turned away. It never repeats their token.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denial {
+    /// Nobody is known by what was presented.
+    #[error("{0}")]
+    Unknown(&'static str),
+    /// They are known, and may not do this.
+    #[error("{0}")]
+    Forbidden(String),
+    /// Asking again may help.
+    #[error("{0}")]
+    Undecided(&'static str),
+}
+
+impl Denial {
+    /// As the protocol of a request says it.
+    pub async fn answering(self, request: Request) -> Response {
+        let content_type = request.headers().get(header::CONTENT_TYPE).map(|it| it.as_bytes());
+        let is_grpc = content_type.is_some_and(|it| it.starts_with(b"application/grpc"));
+        // An HTTP/1 client that is still sending would miss the answer, and try again.
+        if request.version() < Version::HTTP_2 {
+            let body = request.into_body().into_data_stream().try_for_each(async |_| Ok(()));
+            _ = tokio::time::timeout(DISCARD_TIME, body).await;
+        }
+        if is_grpc { tonic::Status::from(self).into_http() } else { self.into_response() }
+    }
+}
+
+impl From<Denial> for tonic::Status {
+    fn from(denial: Denial) -> Self {
+        match denial {
+            Denial::Unknown(reason) => Self::unauthenticated(reason),
+            Denial::Forbidden(reason) => Self::permission_denied(reason),
+            Denial::Undecided(reason) => Self::unavailable(reason),
+        }
+    }
+}
+
+impl IntoResponse for Denial {
+    fn into_response(self) -> Response {
+        let (status, challenge) = match self {
+            Self::Unknown(_) => {
+                (StatusCode::UNAUTHORIZED, Some([(header::WWW_AUTHENTICATE, "Bearer")]))
+            }
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, None),
+            Self::Undecided(_) => (StatusCode::SERVICE_UNAVAILABLE, None),
+        };
+        (status, challenge, Json(json!({ "error": self.to_string() }))).into_response()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn only_an_admin_both_reads_and_sends() {
+        let included = |role: &Role| {
+            let all = Role::value_variants().iter().filter(|other| role.includes(**other));
+            Vec::from_iter(all.map(Role::to_string)).join(" ")
+        };
+        let expected = [
+            "ingest",
+            "metrics",
+            "metrics viewer",
+            "metrics viewer operator",
+            "ingest metrics viewer operator admin",
+        ];
+        assert_eq!(Vec::from_iter(Role::value_variants().iter().map(included)), expected);
+    }
+
+    #[test]
+    fn an_entity_is_named_whole_or_by_its_start() {
+        let entities = Entities::from_iter(["T2", "north-*", "T1"].map(String::from));
+        let caller = Caller { entities: Some(Arc::new(entities)), ..Caller::ANYONE };
+        let may = |entity| caller.speak_for(["T1", entity].into_iter()).is_ok();
+        assert_eq!(["T2", "north-", "north-7"].map(may), [true; 3]);
+        assert_eq!(["T10", "t2", "north", "", "*"].map(may), [false; 5]);
+    }
+}

@@ -1,0 +1,165 @@
+//! The process's flags for TLS and authentication, and what they do.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use anyhow::{Context, ensure};
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{HeaderMap, header};
+use axum::middleware::{self, Next};
+use opentelemetry::metrics::Counter;
+use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+
+use crate::policy::Policy;
+use crate::reload::{Reloaded, follow};
+use crate::{Caller, Denial, Listener, Pass, Role, SignIn, tls};
+
+static DENIALS: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    portent_runtime::telemetry::counter("portent.denials", "Callers that were turned away")
+});
+
+/// The flags.
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "gate")]
+#[command(next_help_heading = "Security")]
+pub struct Args {
+    /// A certificate chain in PEM form, with which every listener serves TLS
+    #[arg(long, env = "PORTENT_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// Its private key
+    #[arg(long, env = "PORTENT_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Tokens and an OIDC provider, by which every listener authenticates
+    #[arg(long, env = "PORTENT_ACCESS", value_name = "FILE")]
+    access: Option<PathBuf>,
+
+    /// Listen beyond loopback even without --access, so that anyone there may do anything
+    #[arg(long, env = "PORTENT_ALLOW_UNAUTHENTICATED")]
+    allow_unauthenticated: bool,
+}
+
+impl Args {
+    /// For a command that has no other of these flags.
+    pub fn unauthenticated(is_allowed: bool) -> Self {
+        Self { allow_unauthenticated: is_allowed, ..Self::default() }
+    }
+}
+
+/// The bearer token of a request. Empty if it has none.
+fn token_in(headers: &HeaderMap) -> &str {
+    let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    value.and_then(bearer_token).unwrap_or_default()
+}
+
+/// The token in `Bearer TOKEN`.
+pub fn bearer_token(credentials: &str) -> Option<&str> {
+    let (scheme, token) = credentials.trim().split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// Opens listeners, and admits callers. The default has neither TLS nor authentication.
+#[derive(Clone, Default)]
+pub struct Gate {
+    tls: Option<Reloaded<TlsAcceptor>>,
+    policy: Option<Reloaded<Policy>>,
+    allows_unauthenticated: bool,
+}
+
+impl Gate {
+    /// Reads the files, and follows their changes.
+    pub fn open(args: &Args) -> anyhow::Result<Self> {
+        let Args { tls_cert, tls_key, access, allow_unauthenticated } = args.clone();
+        portent_runtime::telemetry::start_at_zero(&DENIALS);
+        Ok(Self {
+            tls: tls_cert
+                .zip(tls_key)
+                .map(|files| follow(files.into(), tls::acceptor))
+                .transpose()?,
+            policy: access.map(|file| follow([file], Policy::parse)).transpose()?,
+            allows_unauthenticated: allow_unauthenticated,
+        })
+    }
+
+    /// Listens for the flag `--NAME-listen` or `--listen`, and logs the address, which tells what port 0 became.
+    pub async fn listen(&self, name: &str, address: SocketAddr) -> anyhow::Result<Listener> {
+        let is_exposed = !address.ip().to_canonical().is_loopback();
+        ensure!(
+            !is_exposed || self.authenticates() || self.allows_unauthenticated,
+            "refusing to listen on {address} without authentication; give `portent serve` \
+             --access, or pass --allow-unauthenticated if all who can reach it may do anything"
+        );
+        let flag = if name.is_empty() { "--listen".to_owned() } else { format!("--{name}-listen") };
+        let socket = TcpListener::bind(address).await.with_context(|| {
+            format!("cannot listen on {address}; give {flag} another address, or port 0")
+        })?;
+        let listener = Listener::new(socket, self.tls.clone())?;
+        tracing::info!(listener = name, address = %listener.address(), tls = self.has_tls(), "listening");
+        if is_exposed && self.authenticates() && !self.has_tls() {
+            tracing::warn!("tokens reach {address} in the clear, unless a proxy adds TLS");
+        }
+        Ok(listener)
+    }
+
+    /// Whether the listeners serve TLS.
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Whether callers need a token.
+    pub fn authenticates(&self) -> bool {
+        self.policy.is_some()
+    }
+
+    /// Has each request to some routes need the role that its path is given.
+    pub fn guard(&self, routes: Router, role_for: fn(&str) -> Role) -> Router {
+        let gate = self.clone();
+        routes.layer(middleware::from_fn(move |mut request: Request, next: Next| {
+            let (gate, token) = (gate.clone(), token_in(request.headers()).to_owned());
+            let needed = role_for(request.uri().path());
+            async move {
+                match gate.admit(&token, needed).await {
+                    Ok(pass) => _ = request.extensions_mut().insert(pass),
+                    Err(denial) => return denial.answering(request).await,
+                }
+                next.run(request).await
+            }
+        }))
+    }
+
+    /// Admits whoever has a token, if their role includes the one that is needed.
+    pub async fn admit(&self, token: &str, needed: Role) -> Result<Pass, Denial> {
+        let admitted = self.identify(token).await.and_then(|caller| caller.acting_as(needed));
+        let caller = admitted.inspect_err(|denial| {
+            DENIALS.add(1, &[]);
+            tracing::debug!("turned a caller away: {denial}");
+        })?;
+        Ok(Pass { gate: self.clone(), token: token.into(), caller })
+    }
+
+    pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
+        match self.policy() {
+            None => Ok(Caller::ANYONE),
+            Some(_) if token.is_empty() => Err(Denial::Unknown("a bearer token is needed")),
+            Some(policy) => policy.identify(token).await,
+        }
+    }
+
+    /// How a page signs in, if there is an OIDC provider.
+    pub async fn sign_in(&self) -> Option<Result<SignIn, Denial>> {
+        Some(self.policy()?.provider.as_ref()?.sign_in().await)
+    }
+
+    /// Whether the OIDC provider's keys can be fetched, if there is one.
+    pub async fn check_provider(&self) -> Option<anyhow::Result<()>> {
+        Some(self.policy()?.provider.as_ref()?.check().await)
+    }
+
+    fn policy(&self) -> Option<std::sync::Arc<Policy>> {
+        Some(self.policy.as_ref()?.borrow().clone())
+    }
+}

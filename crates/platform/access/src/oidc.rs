@@ -1,0 +1,240 @@
+//! Tokens that an OpenID Connect provider has signed.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, PoisonError, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Validation};
+use reqwest::Url;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use crate::policy::parse_role;
+use crate::{Caller, Denial, Role};
+
+/// A key that the provider has withdrawn is trusted for this long.
+const KEYS_FRESH_FOR: Duration = Duration::from_secs(10 * 60);
+
+/// Anybody can name an unknown key, so that does not always have them fetched.
+const LEAST_FETCH_INTERVAL: Duration = Duration::from_secs(5);
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_DOCUMENT_BYTES: usize = 1 << 20;
+const MAX_NAME_BYTES: usize = 256;
+
+const NOT_VALID: Denial = Denial::Unknown("the token is not valid");
+
+#[derive(Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Settings {
+    issuer: String,
+    client_id: String,
+    #[serde(default)]
+    audiences: Vec<String>,
+    scope: Option<String>,
+    name_claim: Option<String>,
+    roles_claim: Option<String>,
+    roles: BTreeMap<String, Vec<String>>,
+}
+
+/// What a page needs to have its user sign in.
+#[derive(Clone, Debug, Serialize)]
+pub struct SignIn {
+    issuer: String,
+    client_id: String,
+    scope: String,
+    authorization_endpoint: String,
+    token_endpoint: String,
+}
+
+impl SignIn {
+    /// The one other origin that the page then calls.
+    pub fn origin(&self) -> Option<String> {
+        Some(Url::parse(&self.token_endpoint).ok()?.origin().ascii_serialization())
+    }
+}
+
+pub(crate) struct Provider {
+    settings: Settings,
+    roles: BTreeMap<Role, Vec<String>>,
+    known: watch::Sender<Option<Arc<Published>>>,
+    /// When a fetch last ended. It is held during one.
+    tried: Mutex<Option<Instant>>,
+}
+
+struct Published {
+    fetched: Instant,
+    sign_in: SignIn,
+    /// With their ids.
+    keys: Vec<(Option<String>, DecodingKey)>,
+}
+
+#[derive(Deserialize)]
+struct Discovery {
+    issuer: String,
+    jwks_uri: String,
+    #[serde(default)]
+    authorization_endpoint: String,
+    #[serde(default)]
+    token_endpoint: String,
+}
+
+#[derive(Deserialize)]
+struct KeySet {
+    keys: Vec<Value>,
+}
+
+/// Whoever could change what comes from there could sign in as anyone.
+fn trusted(url: &str) -> anyhow::Result<Url> {
+    let is_safe = |url: &Url| {
+        url.scheme() == "https" || url.scheme() == "http" && portent_runtime::is_loopback(url)
+    };
+    Url::parse(url).ok().filter(is_safe).context("the provider's address must start with https://")
+}
+
+async fn fetch<T: DeserializeOwned>(url: &str) -> anyhow::Result<T> {
+    let url = trusted(url)?;
+    let client = portent_runtime::http_client(&url).timeout(FETCH_TIMEOUT).build()?;
+    let (mut response, mut body) = (client.get(url).send().await?.error_for_status()?, Vec::new());
+    while let Some(chunk) = response.chunk().await? {
+        body.extend(chunk);
+        ensure!(body.len() <= MAX_DOCUMENT_BYTES, "its answer is over 1 MiB");
+    }
+    Ok(serde_json::from_slice(&body)?)
+}
+
+/// A claim by its whole name, or else by a path with dots, such as `realm_access.roles`.
+fn claim<'a>(claims: &'a Value, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| name.split('.').try_fold(claims, |value, key| value.get(key)))
+}
+
+impl Provider {
+    /// The one in use, if it has these settings, so that an edit of the tokens costs it no keys.
+    pub(crate) fn with(mut settings: Settings) -> anyhow::Result<Arc<Self>> {
+        static IN_USE: std::sync::Mutex<Weak<Provider>> = std::sync::Mutex::new(Weak::new());
+        trusted(&settings.issuer)?;
+        ensure!(!settings.client_id.is_empty(), "`client_id` is empty");
+        ensure!(!settings.roles.is_empty(), "`roles` is empty, so nobody could do anything");
+        settings.audiences.push(settings.client_id.clone());
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(same) = in_use.upgrade().filter(|it| it.settings == settings) {
+            return Ok(same);
+        }
+        let roles =
+            settings.roles.iter().map(|(role, groups)| Ok((parse_role(role)?, groups.clone())));
+        let roles = roles.collect::<anyhow::Result<_>>()?;
+        let new =
+            Arc::new(Self { settings, roles, known: Default::default(), tried: Mutex::default() });
+        *in_use = Arc::downgrade(&new);
+        Ok(new)
+    }
+
+    pub(crate) async fn check(&self) -> anyhow::Result<()> {
+        self.fetch().await.map(drop)
+    }
+
+    pub(crate) async fn sign_in(&self) -> Result<SignIn, Denial> {
+        Ok(self.published(|_| true).await?.sign_in.clone())
+    }
+
+    pub(crate) async fn identify(&self, token: &str) -> Result<Caller, Denial> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| NOT_VALID)?;
+        let fits = |(id, key): &&(Option<String>, DecodingKey)| {
+            (header.kid.is_none() || *id == header.kid)
+                && key.family().algorithms().contains(&header.alg)
+        };
+        let published = self.published(|known| known.keys.iter().any(|key| fits(&key))).await?;
+        let mut rules = Validation::new(header.alg);
+        rules.validate_nbf = true;
+        rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        rules.set_issuer(&[&published.sign_in.issuer]);
+        rules.set_audience(&self.settings.audiences);
+        for (_, key) in published.keys.iter().filter(fits) {
+            match jsonwebtoken::decode::<Value>(token, key, &rules).map_err(|it| it.into_kind()) {
+                Ok(token) => return self.caller(&token.claims),
+                Err(ErrorKind::ExpiredSignature) => {
+                    return Err(Denial::Unknown("the token has expired"));
+                }
+                Err(ErrorKind::InvalidAudience | ErrorKind::InvalidIssuer) => {
+                    return Err(Denial::Unknown("the token has another issuer or audience"));
+                }
+                Err(_) => {}
+            }
+        }
+        Err(NOT_VALID)
+    }
+
+    fn caller(&self, claims: &Value) -> Result<Caller, Denial> {
+        let Settings { name_claim, roles_claim, .. } = &self.settings;
+        // Some providers let a user enter any address.
+        let is_unverified = claims["email_verified"] == false;
+        let claim = |name: &str| claim(claims, name).filter(|_| name != "email" || !is_unverified);
+        let name = claim(name_claim.as_deref().unwrap_or("email")).and_then(Value::as_str);
+        let name = name.or(claims["sub"].as_str()).ok_or(NOT_VALID)?;
+        let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+        let roles_claim = roles_claim.as_deref().unwrap_or("groups");
+        let groups = match claim(roles_claim) {
+            Some(Value::Array(groups)) => groups,
+            one => one.map_or(&[][..], std::slice::from_ref),
+        };
+        let is_member = |group: &String| group == "*" || groups.iter().any(|own| own == group);
+        let role = self.roles.iter().rfind(|(_, granted)| granted.iter().any(is_member));
+        let none = || Denial::Forbidden(format!("no role goes with the `{roles_claim}` of {name}"));
+        Ok(Caller { name: Some(name.into()), role: *role.ok_or_else(none)?.0, entities: None })
+    }
+
+    /// What is known, once fetched again if it is old or does not `suffice`. While the provider is
+    /// down, the keys that it last published hold.
+    async fn published(
+        &self,
+        suffices: impl Fn(&Published) -> bool,
+    ) -> Result<Arc<Published>, Denial> {
+        let known = || self.known.borrow().clone();
+        let mut tried = match known().filter(|known| suffices(known)) {
+            Some(known) if known.fetched.elapsed() < KEYS_FRESH_FOR => return Ok(known),
+            Some(known) => match self.tried.try_lock() {
+                Ok(tried) => tried,
+                Err(_) => return Ok(known),
+            },
+            None => self.tried.lock().await,
+        };
+        if tried.is_none_or(|tried| tried.elapsed() >= LEAST_FETCH_INTERVAL) {
+            // Now as well, since the caller may go away.
+            *tried = Some(Instant::now());
+            match self.fetch().await {
+                Ok(fetched) => _ = self.known.send_replace(Some(Arc::new(fetched))),
+                Err(error) => tracing::error!("cannot fetch the OIDC provider's keys: {error:#}"),
+            }
+            *tried = Some(Instant::now());
+        }
+        known().ok_or(Denial::Undecided("the OIDC provider's keys cannot be fetched"))
+    }
+
+    async fn fetch(&self) -> anyhow::Result<Published> {
+        let Settings { issuer, client_id, scope, .. } = &self.settings;
+        let base = issuer.trim_end_matches('/');
+        let Discovery { issuer, jwks_uri, authorization_endpoint, token_endpoint } =
+            fetch(&format!("{base}/.well-known/openid-configuration")).await?;
+        ensure!(issuer.trim_end_matches('/') == base, "it calls itself {issuer:?}");
+        // A set may also hold keys of kinds that are of no use here. A shared secret that is
+        // published proves nothing.
+        let usable = |key: Value| {
+            let jwk: Jwk = serde_json::from_value(key).ok()?;
+            let key = DecodingKey::from_jwk(&jwk).ok()?;
+            (key.family() != AlgorithmFamily::Hmac).then_some((jwk.common.key_id, key))
+        };
+        let keys =
+            Vec::from_iter(fetch::<KeySet>(&jwks_uri).await?.keys.into_iter().filter_map(usable));
+        ensure!(!keys.is_empty(), "it publishes no key that can be used");
+        let (client_id, scope) =
+            (client_id.clone(), scope.as_deref().unwrap_or("openid email profile").to_owned());
+        let sign_in = SignIn { issuer, client_id, scope, authorization_endpoint, token_endpoint };
+        Ok(Published { fetched: Instant::now(), sign_in, keys })
+    }
+}

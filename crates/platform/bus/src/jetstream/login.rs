@@ -1,0 +1,102 @@
+//! Who a process is to NATS, and how it knows the servers. No error here repeats a secret.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use async_nats::{Client, ConnectError, ConnectErrorKind, ConnectOptions, Event, ServerAddr};
+use tokio::sync::broadcast;
+
+use super::{Prefix, unavailable};
+use crate::BusError;
+
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How to connect. A user and password, or a token, may also be in the first server's URL.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Login {
+    /// One subject token, which sets its replies apart from those of other users.
+    pub name: String,
+    /// A user, and their password.
+    pub user: Option<(String, String)>,
+    /// A `.creds` file, with a user's JWT and key.
+    pub credentials: Option<PathBuf>,
+    /// The certificates to trust instead of the system's. With them, TLS is required.
+    pub ca: Option<PathBuf>,
+    /// A client certificate, and its key.
+    pub certificate: Option<(PathBuf, PathBuf)>,
+}
+
+impl Login {
+    pub(super) fn inbox(name: &str, prefix: &Prefix) -> String {
+        format!("_INBOX.{prefix}.{}", if name.is_empty() { "client" } else { name })
+    }
+
+    /// What a server later refuses is sent to `refusals`, or logged if nobody listens there.
+    pub(super) async fn connect(
+        &self,
+        urls: &str,
+        prefix: &Prefix,
+        refusals: broadcast::Sender<String>,
+    ) -> Result<Client, BusError> {
+        let servers = urls.split(',').map(|url| url.trim().parse());
+        let servers: Vec<ServerAddr> = servers
+            .collect::<Result<_, _>>()
+            .map_err(|_| BusError::Refused("a NATS address looks like nats://HOST:4222".into()))?;
+        let options = self.options(&servers[0]).await?;
+        let options = options
+            .name(format!("portent {}", self.name).trim_end())
+            .custom_inbox_prefix(Self::inbox(&self.name, prefix))
+            .ping_interval(PING_INTERVAL)
+            .reconnect_delay_callback(|tries| Duration::from_millis(50) * tries.min(10) as u32)
+            .event_callback(move |event| {
+                if let Event::ServerError(error) = event
+                    && let Err(unheard) = refusals.send(error.to_string())
+                {
+                    tracing::error!("{}", unheard.0);
+                }
+                std::future::ready(())
+            });
+        options.connect(servers).await.map_err(explain)
+    }
+
+    async fn options(&self, first: &ServerAddr) -> Result<ConnectOptions, BusError> {
+        let (certificate, key) = self.certificate.clone().unzip();
+        for file in [&self.credentials, &self.ca, &certificate, &key].into_iter().flatten() {
+            let unreadable = |error| format!("cannot read {}: {error}", file.display());
+            std::fs::File::open(file).map_err(unreadable).map_err(BusError::Refused)?;
+        }
+        let mut options = ConnectOptions::new();
+        options = match (self.user.clone(), first.username(), first.password()) {
+            (Some((user, password)), ..) => options.user_and_password(user, password),
+            (_, Some(user), Some(password)) => {
+                options.user_and_password(user.to_owned(), password.to_owned())
+            }
+            (_, Some(token), None) => options.token(token.to_owned()),
+            (_, None, _) => options,
+        };
+        if let Some(file) = &self.credentials {
+            let unfit = |_| format!("{} has no NATS user's JWT and key", file.display());
+            options =
+                options.credentials_file(file).await.map_err(unfit).map_err(BusError::Refused)?;
+        }
+        if let Some(ca) = self.ca.clone() {
+            options = options.add_root_certificates(ca).require_tls(true);
+        }
+        if let Some((certificate, key)) = certificate.zip(key) {
+            options = options.add_client_certificate(certificate, key).require_tls(true);
+        }
+        Ok(options)
+    }
+}
+
+fn explain(error: ConnectError) -> BusError {
+    use ConnectErrorKind::{Authentication, AuthorizationViolation, Configuration, Tls};
+    match error.kind() {
+        Authentication | AuthorizationViolation => {
+            BusError::Refused("NATS does not accept the user, password or credentials".to_owned())
+        }
+        Tls | Configuration => BusError::Refused(format!("cannot connect to NATS: {error}")),
+        _ => unavailable(error),
+    }
+}

@@ -1,0 +1,149 @@
+//! What each component does on the bus. Its NATS permissions and `portent status` follow from this.
+
+use portent_bus::{Grant, blob, stream_of};
+
+use crate::streams::*;
+
+/// One of the services.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Component {
+    /// As `portent serve` takes it.
+    pub name: &'static str,
+    /// Its stages, with the streams that they read.
+    pub stages: &'static [(&'static str, Stream)],
+    /// Besides its stages' own records.
+    writes: &'static [&'static str],
+    /// Besides its stages' input.
+    reads: &'static [Stream],
+    trims: &'static [Stream],
+}
+
+/// In the order that a reading meets them.
+pub static ALL: [Component; 7] = [
+    Component {
+        name: "ingest",
+        stages: &[],
+        writes: &[
+            "readings.*.*",
+            "dead.*",
+            "blobs.payload.>",
+            "state.leases.mqtt",
+            "state.mqtt-filters.>",
+        ],
+        reads: &[],
+        trims: &[],
+    },
+    Component {
+        name: "semantic",
+        stages: &[(SEMANTIC, READINGS)],
+        writes: &["events.*.semantic", "devices.*"],
+        reads: &[],
+        trims: &[],
+    },
+    Component {
+        name: "matcher",
+        stages: &[(LOCAL_MATCHER, EVENTS), (SHARED_MATCHER, FORWARDED)],
+        writes: &[
+            "forwarded.*.*",
+            "matches.*.matcher",
+            "matches.*.matcher-shared",
+            "progress.*.*",
+            "applied.>",
+        ],
+        reads: &[],
+        trims: &[],
+    },
+    Component {
+        name: "predictor",
+        stages: &[(PREDICTOR, PROGRESS)],
+        writes: &["forecasts.*", "progress.*.*", "matches.*.predictor", "transitions.0.*"],
+        reads: &[],
+        trims: &[],
+    },
+    Component {
+        name: "alarm-sink",
+        stages: &[(SINK, MATCHES), (REGISTER, TRANSITIONS)],
+        writes: &["transitions.0.*", "alarms.all", "state.delivery.*", "state.leases.deliver.*"],
+        reads: &[ALARMS],
+        trims: &[],
+    },
+    Component {
+        name: "optimizer",
+        stages: &[],
+        writes: &[JOBS, "blobs.>"],
+        reads: &[TUNING],
+        trims: &[],
+    },
+    Component {
+        name: "console",
+        stages: &[(RELAY, CONTROL)],
+        writes: &[
+            CHANGES,
+            "readings.*.control",
+            "matches.*.console",
+            "progress.*.console",
+            "transitions.0.control",
+            "tuning.>",
+            "state.leases.files",
+        ],
+        reads: &[
+            EVENTS,
+            MATCHES,
+            FORECASTS,
+            TRANSITIONS,
+            ALARMS,
+            DEAD,
+            DEVICES,
+            APPLIED,
+            STATUS,
+            TUNING,
+        ],
+        trims: &[TUNING],
+    },
+];
+
+/// How many partitions a stage has, in an installation that has this many.
+pub fn partitions_of(stage: &str, partitions: u32) -> u32 {
+    if [REGISTER, RELAY].contains(&stage) { 1 } else { partitions }
+}
+
+impl Component {
+    /// Whether a full stream stops its work.
+    pub fn waits_for(&self, stream: Stream) -> bool {
+        stream.pushes_back() && self.writes.iter().any(|filter| stream_of(filter) == stream.name)
+    }
+
+    /// Adds what it needs. Whichever process is first creates the streams and the settings.
+    pub fn add_needs(&self, grant: &mut Grant) {
+        let Grant { writes, reads, trims, creates, hears, .. } = grant;
+        creates.extend(crate::streams::ALL.map(|stream| stream.name));
+        writes.extend(["state.setting.*".to_owned(), format!("status.{}.*", self.name)]);
+        writes.extend(self.writes.iter().map(|filter| (*filter).to_owned()));
+        reads.extend(self.reads.iter().map(|stream| stream.name));
+        trims.extend(self.trims.iter().map(|stream| stream.name));
+        for (stage, input) in self.stages {
+            writes.extend([format!("state.leases.{stage}"), format!("state.checkpoint.{stage}.*")]);
+            writes.extend(["dead.*", "blobs.>"].map(String::from));
+            reads.push(input.name);
+            trims.extend(
+                input.pushes_back().then_some(input.name).into_iter().chain([blob::STREAM]),
+            );
+        }
+        hears.extend((self.name == "ingest").then(|| "ingest.>".to_owned()));
+    }
+}
+
+/// What backup, restore, repartition and raising a limit need, which is all of the installation.
+pub fn maintenance_needs() -> Grant {
+    let all = Vec::from(crate::streams::ALL.map(|stream| stream.name));
+    let writes = all.iter().map(|name| format!("{name}.>")).collect();
+    Grant {
+        writes,
+        reads: all.clone(),
+        trims: all.clone(),
+        creates: all.clone(),
+        edits: all,
+        hears: Vec::new(),
+    }
+}

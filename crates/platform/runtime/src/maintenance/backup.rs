@@ -1,0 +1,172 @@
+//! Copies an installation as it stands at one moment, while it runs.
+//!
+//! Whatever is stored was caused by something stored before it, further upstream. So if the
+//! checkpoints are read first, and then the streams' ends from downstream to upstream, nothing in
+//! the copy lacks its cause.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use portent_bus::{Bus, blob, now_ms, persist, stream_of};
+use portent_proto::state::v1::backup_entry::Kind;
+use portent_proto::state::v1::{BackupEnd, Cursor, KeptBlob, PartitionState};
+use portent_proto::tuning::v1::{Dataset, Job};
+use prost::Message;
+use tokio::time::timeout;
+
+use super::archive::{Contents, Writer};
+use super::every_partition;
+use super::settle::{Leftovers, Partition};
+use crate::platform::MAINTENANCE;
+use crate::streams::{ALARMS, CONTROL, DEAD, DEVICES, READINGS, STATE, Stream, TUNING};
+use crate::{Entry, Platform, Reader, StageSpec};
+
+/// What is being read may be removed meanwhile, and is then replaced by something newer.
+const TRIES: usize = 3;
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+const RECORDS: [&str; 3] = ["state.setting.*", "state.delivery.*", "state.mqtt-filters.>"];
+
+/// Returns the file.
+pub async fn back_up(
+    bus: Arc<dyn Bus>,
+    stages: &[StageSpec],
+) -> anyhow::Result<(Vec<u8>, Contents)> {
+    let platform = Platform::existing(bus).await?;
+    let command = platform.maintenance().await?;
+    ensure!(command.is_empty(), "`portent {command}` has not finished; run it again first");
+    for _ in 1..TRIES {
+        match copy(&platform, stages).await {
+            Ok(copy) => return Ok(copy),
+            Err(error) => tracing::warn!("starting again: {error:#}"),
+        }
+    }
+    copy(&platform, stages).await
+}
+
+async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<u8>, Contents)> {
+    let mut records = BTreeMap::new();
+    for filter in RECORDS {
+        records.extend(latest(platform, filter).await?);
+    }
+    records.remove(&format!("{}.setting.{MAINTENANCE}", STATE.name));
+    let mut checkpoints = Vec::new();
+    for (spec, partition) in every_partition(stages, platform.partitions()) {
+        checkpoints.push(platform.checkpoint(spec.name, partition).await?);
+    }
+    let inputs = Vec::from_iter(stages.iter().rev().map(|spec| (spec.input)(0)));
+    let mut ends = BTreeMap::new();
+    let logs = [ALARMS.name, DEAD.name, DEVICES.name];
+    for stream in logs.into_iter().chain(inputs.iter().map(|input| stream_of(input))) {
+        ends.insert(stream, persist(|| platform.bus().usage(stream)).await?.last_sequence);
+    }
+
+    let mut leftovers = Leftovers::new(platform, ends.values().copied().max().unwrap_or_default());
+    for ((spec, number), (cursor, state)) in
+        every_partition(stages, platform.partitions()).zip(checkpoints)
+    {
+        let (filter, mut input) = ((spec.input)(number), Vec::new());
+        let may_skip = !Stream::holding(&filter).is_some_and(|it| it.pushes_back());
+        let cursor = read(platform, &filter, cursor, ends[stream_of(&filter)], |entry| {
+            ensure!(may_skip || !entry.follows_gap, "messages on {filter} were removed unread");
+            input.push(entry);
+            Ok(())
+        });
+        leftovers.cover(cursor.await?);
+        let stage = (spec.open)(platform.place(number), state)?;
+        leftovers.add(Partition::new(spec, number, stage, input));
+    }
+
+    let mut file = Writer::new();
+    for stream in [CONTROL, ALARMS, DEAD, DEVICES] {
+        let keep = |entry: Entry| file.add_message(entry.subject, entry.sequence, entry.payload);
+        leftovers.cover(
+            read(platform, &stream.all(), Cursor::default(), ends[stream.name], keep).await?,
+        );
+    }
+    let last_id = leftovers.work_off(|subject, sequence, payload| {
+        if logs.contains(&stream_of(&subject)) {
+            file.add_message(subject, sequence, payload)
+        } else {
+            Ok(())
+        }
+    })?;
+    for (stage, partition, state) in leftovers.states() {
+        file.add(Kind::State(PartitionState {
+            stage: stage.to_owned(),
+            partition,
+            state: state.into(),
+        }))?;
+    }
+    let tuning = latest(platform, &TUNING.all()).await?;
+    for name in blobs_of(&tuning)? {
+        let content = blob::get(&**platform.bus(), &name).await?;
+        file.add(Kind::Blob(KeptBlob { name, content }))?;
+    }
+    for (subject, payload) in tuning.into_iter().chain(records) {
+        file.add_message(subject, 0, payload)?;
+    }
+    let stream_bytes = persist(|| platform.bus().usage(READINGS.name)).await?.max_bytes;
+    file.add(Kind::End(BackupEnd { time_ms: now_ms(), last_id, stream_bytes }))?;
+    file.finish()
+}
+
+/// Gives `take` what matches, from a cursor up to the sequence `end`. Returns the cursor there.
+async fn read(
+    platform: &Platform,
+    filter: &str,
+    mut cursor: Cursor,
+    end: u64,
+    mut take: impl FnMut(Entry) -> anyhow::Result<()>,
+) -> anyhow::Result<Cursor> {
+    let mut reader = platform.read(filter, cursor.clone());
+    // If a subject is trimmed meanwhile, only a later message on it shows that.
+    for _ in 0..2 {
+        let last = platform.end_of(filter).await?;
+        while reader.cursor().sequence < last {
+            let entry = next(&mut reader, filter).await?;
+            if entry.sequence > end {
+                ensure!(!entry.follows_gap, "messages on {filter} were removed unread");
+                continue;
+            }
+            cursor.sequence = entry.sequence;
+            cursor.subjects.insert(entry.subject.clone(), reader.cursor().subjects[&entry.subject]);
+            take(entry)?;
+        }
+    }
+    Ok(cursor)
+}
+
+async fn next(reader: &mut Reader, filter: &str) -> anyhow::Result<Entry> {
+    let entry = timeout(READ_TIMEOUT, reader.next()).await;
+    Ok(entry.with_context(|| format!("cannot read {filter}"))??)
+}
+
+/// The records that match, by subject. One that is replaced meanwhile is read in its new place.
+async fn latest(platform: &Platform, filter: &str) -> anyhow::Result<BTreeMap<String, Bytes>> {
+    let (mut records, mut reader) = (BTreeMap::new(), platform.read(filter, Cursor::default()));
+    let mut is_left = platform.end_of(filter).await? > 0;
+    while is_left {
+        let entry = next(&mut reader, filter).await?;
+        is_left = entry.pending > 0;
+        records.insert(entry.subject, entry.payload);
+    }
+    Ok(records)
+}
+
+fn blobs_of(tuning: &BTreeMap<String, Bytes>) -> anyhow::Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for (subject, record) in tuning {
+        if subject.starts_with("tuning.dataset.") {
+            names.insert(Dataset::decode(record.clone())?.blob);
+        } else if subject.starts_with("tuning.job.") {
+            let Job { input_blob, result_blob, .. } = Job::decode(record.clone())?;
+            names.extend([input_blob, result_blob]);
+        }
+    }
+    names.remove("");
+    Ok(names)
+}

@@ -1,0 +1,96 @@
+//! Backup, restore, and changing the number of partitions. `docs/operations.md` is the manual.
+//!
+//! Each is given every stage of the installation, in the order that data flows through them.
+
+mod archive;
+mod backup;
+mod repartition;
+mod restore;
+mod settle;
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use portent_bus::{Bus, persist};
+use portent_proto::state::v1::{Cursor, PartitionState};
+use portent_proto::status::v1::Replica;
+use prost::Message;
+use tokio::time::timeout;
+
+pub use self::archive::Contents;
+pub use self::backup::back_up;
+pub use self::repartition::repartition;
+pub use self::restore::restore;
+use crate::components::partitions_of;
+use crate::platform::MAINTENANCE;
+use crate::stage::checkpoint::Shelf;
+use crate::streams::{STATE, STATUS};
+use crate::{Outbox, Platform, STATUS_INTERVAL, StageSpec};
+
+/// Each partition of each stage.
+fn every_partition(
+    stages: &[StageSpec],
+    partitions: u32,
+) -> impl Iterator<Item = (&StageSpec, u32)> {
+    stages
+        .iter()
+        .flat_map(move |spec| (0..partitions_of(spec.name, partitions)).map(move |p| (spec, p)))
+}
+
+impl Platform {
+    /// An installation that exists, whatever maintenance it is in.
+    async fn existing(bus: Arc<dyn Bus>) -> anyhow::Result<Self> {
+        // Without its stream, a record would be waited for like one in an outage.
+        bus.usage(STATE.name).await.context("found no installation; check --nats and --prefix")?;
+        Self::unsettled(bus).settled(None).await
+    }
+
+    /// The command that has begun and not finished, or nothing.
+    async fn maintenance(&self) -> anyhow::Result<String> {
+        Ok(self.setting(MAINTENANCE).await?.unwrap_or_default())
+    }
+
+    /// Keeps the services from starting, or with no command lets them again.
+    async fn set_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
+        Ok(self.overwrite(&format!("setting.{MAINTENANCE}"), command).await?)
+    }
+
+    /// Fails if any replica reports while this listens, and then keeps any from starting.
+    async fn begin_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
+        let (filter, usage) = (STATUS.all(), persist(|| self.bus().usage(STATUS.name)).await?);
+        let mut reports =
+            self.read(&filter, Cursor { sequence: usage.last_sequence, ..Cursor::default() });
+        let heard = async {
+            loop {
+                let replica = Replica::decode(reports.next().await?.payload)?;
+                if !replica.stopped {
+                    return anyhow::Ok(replica);
+                }
+            }
+        };
+        // Reports are kept for a minute, so without any there is nobody to wait for.
+        if usage.bytes > 0
+            && let Ok(replica) = timeout(3 * STATUS_INTERVAL, heard).await
+        {
+            let Replica { component, host, .. } = replica?;
+            let place = if host.is_empty() { host } else { format!(" on {host}") };
+            bail!("{component} is running{place}; stop every component first");
+        }
+        self.set_maintenance(command).await
+    }
+
+    /// Makes a state the checkpoint of a partition that has no input left.
+    async fn install(&self, stages: &[StageSpec], state: PartitionState) -> anyhow::Result<()> {
+        let PartitionState { stage, partition, state } = state;
+        let spec = stages.iter().find(|spec| spec.name == stage);
+        let spec = spec.with_context(|| format!("this release has no stage {stage:?}"))?;
+        let mut outbox = Outbox::default();
+        (spec.open)(self.place(partition), state.clone())?.announce(&mut outbox);
+        for (subject, payload) in outbox.drain() {
+            self.put(&subject, self.end_of(&subject).await?, payload).await?;
+        }
+        let mut shelf = Shelf::open(self, spec.name, partition).await?;
+        let sequence = shelf.cursor().sequence.max(self.end_of(&(spec.input)(partition)).await?);
+        shelf.store(Cursor { sequence, ..shelf.cursor() }, state).await
+    }
+}

@@ -1,0 +1,174 @@
+//! Changes the number of partitions: drains the stages, and then regroups their checkpoints.
+//!
+//! The new checkpoints are stored aside first, so a run that is cut short can be finished.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use portent_bus::{Bus, blob, persist, remove_all};
+use portent_proto::state::v1::{PartitionState, Repartition};
+use prost::Message;
+
+use super::every_partition;
+use crate::components::partitions_of;
+use crate::platform::PARTITIONS;
+use crate::stage::checkpoint::{Shelf, compress, decompress, key_of};
+use crate::streams::{APPLIED, BLOBS, STATE};
+use crate::{Platform, StageSpec};
+
+const COMMAND: &str = "repartition";
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Returns how many there were.
+pub async fn repartition(
+    bus: Arc<dyn Bus>,
+    stages: &[StageSpec],
+    partitions: u32,
+) -> anyhow::Result<u32> {
+    let mut platform = Platform::existing(bus.clone()).await?;
+    let (before, unfinished) = (platform.partitions(), platform.maintenance().await?);
+    ensure!(
+        ["", COMMAND].contains(&&*unfinished),
+        "`portent {unfinished}` has not finished; run it again first"
+    );
+    if before == partitions && unfinished.is_empty() {
+        return Ok(before);
+    }
+    platform.begin_maintenance(COMMAND).await?;
+    loop {
+        if let Some(name) = platform.record(COMMAND).read().await?.filter(|it| !it.is_empty()) {
+            let name = str::from_utf8(&name)?;
+            let plan = Repartition::decode(decompress(&blob::get(&*bus, name).await?)?)?;
+            platform = carry_out(platform, stages, plan).await?;
+            platform.overwrite(COMMAND, "").await?;
+            blob::remove_group(&*bus, name).await?;
+        }
+        if platform.partitions() == partitions {
+            return platform.set_maintenance("").await.map(|()| before);
+        }
+        match prepare(&platform, stages, partitions).await {
+            Ok(name) => platform.overwrite(COMMAND, name).await?,
+            // Nothing has been changed that the services would not have changed themselves.
+            Err(error) => {
+                blob::remove_group(&*bus, COMMAND).await?;
+                return platform.set_maintenance("").await.and(Err(error));
+            }
+        }
+    }
+}
+
+/// Stores the plan, if there is also room to carry it out, and returns the name of its blob.
+async fn prepare(
+    platform: &Platform,
+    stages: &[StageSpec],
+    partitions: u32,
+) -> anyhow::Result<String> {
+    let bus = &**platform.bus();
+    let plan = compress(&plan(platform, stages, partitions).await?.encode_to_vec())?;
+    blob::remove_group(bus, COMMAND).await?;
+    let usage = persist(|| bus.usage(BLOBS.name)).await?;
+    // Apart, the checkpoints compress less well than they do together.
+    let (needed, free) = (3 * plan.len() as u64, usage.max_bytes.saturating_sub(usage.bytes));
+    ensure!(
+        needed <= free,
+        "the stream `blobs` needs {} MiB free, and has {}; raise its limit, or remove data sets",
+        needed.div_ceil(1 << 20),
+        free >> 20
+    );
+    Ok(blob::put(bus, COMMAND, &plan).await?.name)
+}
+
+async fn plan(
+    platform: &Platform,
+    stages: &[StageSpec],
+    partitions: u32,
+) -> anyhow::Result<Repartition> {
+    drain(platform, stages).await?;
+    let mut states = Vec::new();
+    for spec in stages {
+        let mut saved = Vec::new();
+        for partition in 0..partitions_of(spec.name, platform.partitions()) {
+            saved.push(platform.saved_state(spec.name, partition).await?);
+        }
+        let regrouped = (spec.regroup)(saved, partitions).context(spec.name)?;
+        states.extend((0..).zip(regrouped).map(|(partition, state)| PartitionState {
+            stage: spec.name.to_owned(),
+            partition,
+            state: Bytes::from(state),
+        }));
+    }
+    Ok(Repartition { partitions, states })
+}
+
+/// Runs every stage until each has checkpointed all of its input.
+async fn drain(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<()> {
+    let mut own = Platform::existing(platform.bus().clone()).await?;
+    own.is_draining = true;
+    let watch = async {
+        let _stop = own.shutdown().clone().drop_guard();
+        // A partition that was seen with no input left may have been given more since, so the
+        // same must be seen twice.
+        let mut last_seen = None;
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let is_a_partition = |failure: &String| {
+                stages.iter().any(|it| failure.starts_with(&format!("{} ", it.name)))
+            };
+            if let Some(failure) = own.health().failures().into_iter().find(is_a_partition) {
+                bail!("cannot drain {failure}");
+            }
+            let seen = ends_if_drained(&own, stages).await?;
+            if seen.is_some() && seen == last_seen {
+                return Ok(());
+            }
+            last_seen = seen;
+        }
+    };
+    tokio::try_join!(watch, try_join_all(stages.iter().map(|spec| own.run_stage(*spec)))).map(drop)
+}
+
+async fn ends_if_drained(
+    platform: &Platform,
+    stages: &[StageSpec],
+) -> anyhow::Result<Option<Vec<u64>>> {
+    let mut ends = Vec::new();
+    for (spec, partition) in every_partition(stages, platform.partitions()) {
+        let end = platform.end_of(&(spec.input)(partition)).await?;
+        if Shelf::open(platform, spec.name, partition).await?.cursor().sequence < end {
+            return Ok(None);
+        }
+        ends.push(end);
+    }
+    Ok(Some(ends))
+}
+
+/// It may be done any number of times.
+async fn carry_out(
+    platform: Platform,
+    stages: &[StageSpec],
+    plan: Repartition,
+) -> anyhow::Result<Platform> {
+    let Repartition { partitions, states } = plan;
+    let all = every_partition(stages, platform.partitions());
+    for (StageSpec { name, input, .. }, gone) in
+        all.filter(|(_, partition)| *partition >= partitions)
+    {
+        for filter in [
+            input(gone),
+            format!("{}.{}", STATE.name, key_of(name, gone)),
+            format!("{}.{name}-{gone}.>", BLOBS.name),
+            format!("{}.{name}.{gone}", APPLIED.name),
+        ] {
+            remove_all(&**platform.bus(), &filter).await?;
+        }
+    }
+    platform.overwrite(&format!("setting.{PARTITIONS}"), partitions.to_string()).await?;
+    let platform = platform.settled(None).await?;
+    for state in states {
+        platform.install(stages, state).await?;
+    }
+    Ok(platform)
+}

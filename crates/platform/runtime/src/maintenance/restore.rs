@@ -1,0 +1,114 @@
+//! Makes an installation of a backup.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use anyhow::ensure;
+use bytes::Bytes;
+use portent_bus::{Bus, blob, persist, remove_all, stream_of};
+use portent_proto::state::v1::backup_entry::Kind;
+use portent_proto::state::v1::{AlarmPlace, Delivery, KeptMessage, PartitionState};
+use prost::Message;
+
+use super::archive::{self, Contents};
+use super::settle::unused_id;
+use crate::platform::{ID_BASE, MAINTENANCE, create_streams};
+use crate::streams::{self, ALARMS, CONTROL, READINGS, STATE, TUNING};
+use crate::{Platform, PlatformOptions, StageSpec};
+
+const COMMAND: &str = "restore";
+
+/// Unless told to `replace` it, this refuses an installation that holds anything. New streams are
+/// as large as the original's, unless given a size.
+pub async fn restore(
+    bus: Arc<dyn Bus>,
+    stream_bytes: Option<u64>,
+    stages: &[StageSpec],
+    file: &[u8],
+    replace: bool,
+) -> anyhow::Result<Contents> {
+    // Nothing is touched until the whole file is known to be sound.
+    let mut contents = Contents::default();
+    archive::entries(file)?.try_for_each(|entry| entry.map(|entry| contents.count(&entry)))?;
+
+    let stream_bytes = stream_bytes.unwrap_or(contents.stream_bytes);
+    create_streams(&*bus, &PlatformOptions { stream_bytes, ..Default::default() }).await?;
+    let platform = Platform::unsettled(bus);
+    if !replace && platform.maintenance().await? != COMMAND {
+        for stream in [CONTROL, READINGS, ALARMS, TUNING] {
+            ensure!(
+                platform.end_of(&stream.all()).await? == 0,
+                "there is an installation with this prefix; use another --prefix, or pass \
+                 --replace to remove all that it holds"
+            );
+        }
+    }
+    platform.begin_maintenance(COMMAND).await?;
+    let state = STATE.all();
+    let lock = platform.end_of(&format!("{}.setting.{MAINTENANCE}", STATE.name)).await?;
+    persist(|| platform.bus().trim(&state, lock)).await?;
+    for stream in streams::ALL.iter().filter(|stream| stream.name != STATE.name) {
+        remove_all(&**platform.bus(), &stream.all()).await?;
+    }
+
+    let states = write_all(&platform, file).await?;
+    let platform = platform.settled(None).await?;
+    for state in states {
+        platform.install(stages, state).await?;
+    }
+    platform.set_maintenance("").await?;
+    Ok(contents)
+}
+
+/// Returns the states, which can be opened only once the settings are there.
+async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<PartitionState>> {
+    let (mut states, mut lasts) = (Vec::new(), HashMap::new());
+    let mut alarms = Alarms {
+        moved: BTreeMap::new(),
+        end: persist(|| platform.bus().usage(ALARMS.name)).await?.last_sequence,
+    };
+    for entry in archive::entries(file)? {
+        match entry? {
+            Kind::Message(KeptMessage { subject, sequence, mut payload }) => {
+                if subject.starts_with("state.delivery.") {
+                    payload = alarms.redirect(Delivery::decode(payload)?);
+                }
+                let after = lasts.entry(subject.clone()).or_default();
+                *after = platform.put(&subject, *after, payload).await?;
+                if stream_of(&subject) == ALARMS.name {
+                    alarms.moved.insert(sequence, *after);
+                    alarms.end = *after;
+                }
+            }
+            Kind::Blob(kept) => {
+                blob::put(&**platform.bus(), blob::group_of(&kept.name), &kept.content).await?;
+            }
+            Kind::State(state) => states.push(state),
+            Kind::End(end) => {
+                let base = unused_id(end.last_id).to_string();
+                platform.overwrite(&format!("setting.{ID_BASE}"), base).await?;
+            }
+        }
+    }
+    Ok(states)
+}
+
+/// Where the messages of alarms now are.
+struct Alarms {
+    /// By their old sequences.
+    moved: BTreeMap<u64, u64>,
+    end: u64,
+}
+
+impl Alarms {
+    fn redirect(&self, mut delivery: Delivery) -> Bytes {
+        let exactly =
+            |old: AlarmPlace| Some(AlarmPlace { sequence: *self.moved.get(&old.sequence)?, ..old });
+        let next = delivery.next.unwrap_or_default();
+        let later = self.moved.range(next.sequence..).next().map_or(self.end + 1, |(_, new)| *new);
+        delivery.next = exactly(next).or(Some(AlarmPlace { sequence: later, index: 0 }));
+        delivery.retries.iter_mut().for_each(|retry| retry.place = retry.place.and_then(exactly));
+        delivery.retries.retain(|retry| retry.place.is_some());
+        delivery.encode_to_vec().into()
+    }
+}

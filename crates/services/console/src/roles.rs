@@ -1,0 +1,82 @@
+//! Which role each call takes, and the record of who has changed what.
+
+use axum::extract::Request;
+use axum::middleware::Next;
+use axum::response::Response;
+use portent_access::{Pass, Role};
+use tonic::{Code, Status};
+
+const FOR_VIEWERS: [&str; 2] = ["Get", "List"];
+const ALSO_FOR_VIEWERS: [&str; 6] =
+    ["ValidateRuleSet", "AskWhy", "ExportModel", "Watch", "ReadSeries", "ServerReflectionInfo"];
+
+const FOR_OPERATORS: [&str; 10] = [
+    "ActOnAlarm",
+    "MarkAlarm",
+    "CaptureDataset",
+    "UploadDataset",
+    "LabelDataset",
+    "RemoveDataset",
+    "Backtest",
+    "StartJob",
+    "CancelJob",
+    "StartIncident",
+];
+
+fn method_of(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+/// Whatever is not named here takes an admin.
+pub(crate) fn role_for(path: &str) -> Role {
+    match method_of(path) {
+        _ if path.starts_with("/grpc.health.") => Role::Metrics,
+        method if FOR_VIEWERS.iter().any(|verb| method.starts_with(verb)) => Role::Viewer,
+        method if ALSO_FOR_VIEWERS.contains(&method) => Role::Viewer,
+        method if FOR_OPERATORS.contains(&method) => Role::Operator,
+        _ => Role::Admin,
+    }
+}
+
+/// Logs each call that takes more than a viewer, with its caller and its outcome.
+pub(crate) async fn audit(request: Request, next: Next) -> Response {
+    let (path, pass) = (request.uri().path(), request.extensions().get::<Pass>());
+    let caller = pass.and_then(|pass| pass.name()).filter(|_| role_for(path) > Role::Viewer);
+    let Some(caller) = caller else { return next.run(request).await };
+    let mut call =
+        Call { method: method_of(path).to_owned(), by: caller.to_owned(), code: Code::Cancelled };
+    let response = next.run(request).await;
+    call.code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
+    response
+}
+
+/// Logged when dropped, since a change may be stored although its caller has gone away.
+struct Call {
+    method: String,
+    by: String,
+    code: Code,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        tracing::info!(method = self.method, by = self.by, outcome = ?self.code, "audit");
+    }
+}
+
+/// The name of whoever makes a call. Empty without authentication.
+pub(crate) fn author_of<T>(request: &tonic::Request<T>) -> String {
+    request.extensions().get::<Pass>().and_then(|pass| pass.name()).unwrap_or_default().to_owned()
+}
+
+/// How a version comes about.
+#[derive(Clone, Default)]
+pub(crate) struct Authorship {
+    pub(crate) author: String,
+    pub(crate) from_file: bool,
+}
+
+impl Authorship {
+    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
+        Self { author: author_of(request), from_file: false }
+    }
+}

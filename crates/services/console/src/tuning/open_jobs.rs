@@ -1,0 +1,38 @@
+//! Counts the jobs that have not ended, so that optimizers can be scaled up even from none.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use portent_proto::state::v1::Cursor;
+use portent_proto::tuning::v1::Job;
+use portent_runtime::Platform;
+use portent_runtime::streams::JOBS;
+use portent_runtime::telemetry::meter;
+use prost::Message;
+
+use super::jobs::is_open;
+
+#[derive(Default)]
+pub(crate) struct OpenJobs(AtomicUsize);
+
+impl OpenJobs {
+    pub(crate) fn count(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Ends only if the jobs cannot be read.
+    pub(crate) async fn follow(&self, platform: &Platform) -> anyhow::Error {
+        let about = "Tuning jobs that are queued or running";
+        let gauge = meter().u64_gauge("portent.console.open_jobs").with_description(about).build();
+        let (mut open, mut reader) = (BTreeSet::new(), platform.read(JOBS, Cursor::default()));
+        loop {
+            gauge.record(open.len() as u64, &[]);
+            self.0.store(open.len(), Ordering::Relaxed);
+            let job = match reader.next().await {
+                Ok(entry) => Job::decode(entry.payload).unwrap_or_default(),
+                Err(error) => return anyhow::anyhow!(error).context("cannot read the jobs"),
+            };
+            _ = if is_open(&job) { open.insert(job.number) } else { open.remove(&job.number) };
+        }
+    }
+}

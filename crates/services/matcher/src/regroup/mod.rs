@@ -1,0 +1,63 @@
+//! Shares the partitions' states out among another number of them.
+
+mod local;
+mod shared;
+
+use anyhow::{Context, ensure};
+use portent_epl::plan::Site;
+use portent_event::Value;
+use portent_proto::state::v1::{Deployment, RuleSetState};
+use portent_proto::text_of;
+use portent_runtime::streams::partition_of;
+
+pub(crate) use self::local::local;
+pub(crate) use self::shared::shared;
+use crate::deployment::compile;
+use crate::group::engine;
+
+/// For each lane of a partition, the heirs that go on with its clock, and its lane in each.
+type Lanes = Vec<Vec<(usize, usize)>>;
+
+fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<Vec<Deployment>> {
+    let (first, _) = old.first().context("there is no state")?;
+    ensure!(
+        old.iter().all(|(deployment, _)| deployment.change == first.change),
+        "its partitions run different versions of the rules; start the services, and try again"
+    );
+    let now_ms = old.iter().filter_map(|(deployment, _)| deployment.now_ms).max();
+    let blank = Deployment { sets: Vec::new(), change: first.change, now_ms };
+    let mut heirs = vec![blank; partitions as usize];
+    for (index, set) in first.sets.iter().enumerate() {
+        let mut sets =
+            vec![RuleSetState { engines: Default::default(), ..set.clone() }; heirs.len()];
+        let source = set.rule_set.clone().unwrap_or_default();
+        let whole = compile(&source)?;
+        for group in whole.groups(Some(&*source.key_field).filter(|field| !field.is_empty())) {
+            let mut saved = old
+                .iter()
+                .filter_map(|(own, lanes)| Some((own.sets[index].engines.get(&group.name)?, lanes)))
+                .peekable();
+            let Some((only, _)) = saved.peek() else { continue };
+            if group.site == Site::Single {
+                let home = partition_of(&source.name, partitions) as usize;
+                sets[home].engines.insert(group.name.clone(), (*only).clone());
+                continue;
+            }
+            let program = whole.only(&group);
+            let heir_of = |rule: usize, key: &[Value]| {
+                let part = group.choices[&group.rules[rule].0];
+                partition_of(&text_of(&key[part]), partitions) as usize
+            };
+            let mut engines =
+                sets.iter().map(|_| engine(&program, None)).collect::<Result<Vec<_>, _>>()?;
+            for (saved, lanes) in saved {
+                engine(&program, Some(saved))?.bequeath(&mut engines, &heir_of, lanes);
+            }
+            for (set, engine) in sets.iter_mut().zip(engines) {
+                set.engines.insert(group.name.clone(), engine.checkpoint(&program).into());
+            }
+        }
+        heirs.iter_mut().zip(sets).for_each(|(heir, set)| heir.sets.push(set));
+    }
+    Ok(heirs)
+}
