@@ -1,6 +1,7 @@
 //! The services as processes, on real servers.
 
 mod access;
+mod chart;
 mod delivery;
 mod deployment;
 mod doctor;

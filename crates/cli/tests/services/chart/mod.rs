@@ -1,0 +1,277 @@
+//! The Helm chart's pods, alerts and dashboard. `tests/kubernetes` has an API server judge it.
+
+mod pods;
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use portent_testing::{Process, wait_for};
+use serde_json::{Value, json};
+
+use self::pods::{CHART, Cluster, items, output_of, render, text};
+use crate::harness::{command, example, json_lines, portent};
+use crate::receiver::{SECRET, Webhook};
+
+const COMPONENTS: [&str; 7] =
+    ["ingest", "semantic", "matcher", "predictor", "optimizer", "alarm-sink", "console"];
+
+/// It is suspended at once, so that the metric of that is exported.
+const GREEDY: &str = "create schema Position(vehicle string, speed double);
+    @name('greedy') @limit(steps=1) select a.speed as speed from pattern
+        [every a=Position -> Position(speed + a.speed < 0)];";
+
+fn production() -> Vec<Value> {
+    render(&["-f", &format!("{CHART}/values-production.yaml")])
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+/// Those of the alerts, the dashboard and KEDA.
+fn queries(objects: &[Value]) -> Vec<String> {
+    let groups = of_kind(objects, "PrometheusRule").flat_map(|it| items(&it["spec"]["groups"]));
+    let alerts = groups.flat_map(|group| items(&group["rules"])).map(|rule| &rule["expr"]);
+    let dashboard =
+        of_kind(objects, "ConfigMap").find_map(|it| it["data"]["portent.json"].as_str());
+    let dashboard: Value = serde_json::from_str(dashboard.unwrap()).unwrap();
+    let panels =
+        items(&dashboard["panels"]).flat_map(|it| items(&it["targets"])).map(|it| &it["expr"]);
+    let triggers =
+        of_kind(objects, "ScaledObject").map(|it| &it["spec"]["triggers"][0]["metadata"]["query"]);
+    alerts
+        .chain(panels)
+        .chain(triggers)
+        .map(|query| text(query).replace("$__rate_interval", "1m"))
+        .collect()
+}
+
+#[test]
+fn each_component_has_its_own_objects_and_scales_up_to_the_partitions() {
+    let objects = production();
+    let names = |kinds: &[&str]| {
+        let own = objects.iter().filter(|it| kinds.contains(&text(&it["kind"])));
+        BTreeSet::from_iter(own.map(|it| text(&it["metadata"]["name"]).replace("portent-", "")))
+    };
+    let mut all = BTreeSet::from(COMPONENTS.map(String::from));
+    for kind in ["Deployment", "PodDisruptionBudget", "NetworkPolicy"] {
+        assert_eq!(names(&[kind]), all, "{kind}");
+    }
+    all.remove("console");
+    assert_eq!(names(&["ScaledObject", "HorizontalPodAutoscaler"]), all);
+    let matcher =
+        of_kind(&objects, "ScaledObject").find(|it| it["metadata"]["name"] == "portent-matcher");
+    assert_eq!(matcher.unwrap()["spec"]["maxReplicaCount"], 32);
+    assert_eq!(names(&["Secret", "StatefulSet"]), BTreeSet::new());
+}
+
+#[test]
+fn its_permissions_are_those_that_the_binary_asks_for() {
+    for user in COMPONENTS.into_iter().chain(["--maintenance"]) {
+        let file = format!("{CHART}/files/nats-permissions/{}.json", user.trim_start_matches('-'));
+        let kept = std::fs::read_to_string(&file).unwrap();
+        assert!(kept == portent(&["permissions", user]), "run: portent permissions {user} >{file}");
+    }
+}
+
+#[test]
+fn promtool_accepts_the_alerts_and_every_other_query() {
+    let (objects, folder) = (production(), tempfile::TempDir::new().unwrap());
+    let rules = Vec::from_iter(
+        queries(&objects).into_iter().map(|expr| json!({ "record": "r", "expr": expr })),
+    );
+    let rendered = &of_kind(&objects, "PrometheusRule").next().unwrap()["spec"];
+    assert!(rendered.to_string().contains("plant/portent") && !rendered.to_string().contains(".+"));
+    std::fs::write(folder.path().join("alerts"), rendered.to_string()).unwrap();
+    std::fs::write(
+        folder.path().join("all"),
+        json!({ "groups": [{ "name": "all", "rules": rules }] }).to_string(),
+    )
+    .unwrap();
+    let check =
+        ["check", "rules", "--lint=none", "alerts", "all", &format!("{CHART}/files/alerts.yaml")];
+    let said = output_of(Command::new("promtool").args(check).current_dir(&folder));
+    assert_eq!(said.matches("SUCCESS").count(), 3, "{said}");
+}
+
+/// The status and the body of a GET over TLS, if it is answered.
+fn get(url: &str, ca: &str, token: &str) -> Option<(u16, String)> {
+    let ca = reqwest::Certificate::from_pem(ca.as_bytes()).unwrap();
+    let client = portent_runtime::http_client(&url.parse().unwrap()).tls_certs_only([ca]).build();
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let response = client.unwrap().get(url).bearer_auth(token).send().await.ok()?;
+        Some((response.status().as_u16(), response.text().await.ok()?))
+    })
+}
+
+#[test]
+fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
+    let webhook = Webhook::answering(204);
+    let values = "keyField=vehicle,partitions=2,prefix=plant,streamSize=64MiB,rules.configMap=rules,\
+                  catalog.configMap=catalog,mapping.configMap=mapping,destinations.secret=to";
+    let mut objects = render(&["--set", values]);
+    let read = |name| std::fs::read_to_string(example(name)).unwrap();
+    let destinations =
+        format!("version = 1\n[webhooks.plant]\nurl = '{}'\nsecret.file = 'key'", webhook.url());
+    let [destinations, key] = [&*destinations, SECRET].map(|text| BASE64_STANDARD.encode(text));
+    objects.extend(
+        [
+            ("ConfigMap", "rules", json!({ "fleet.epl": read("fleet.epl"), "greedy.epl": GREEDY })),
+            ("ConfigMap", "catalog", json!({ "catalog.toml": read("fleet-catalog.toml") })),
+            ("ConfigMap", "mapping", json!({ "mapping.toml": read("gateway.toml") })),
+            ("Secret", "to", json!({ "destinations.toml": destinations, "key": key })),
+        ]
+        .map(|(kind, name, data)| json!({ "kind": kind, "metadata": { "name": name }, "data": data })),
+    );
+    let cluster = Cluster::new(objects);
+    let mut pods = Vec::from_iter(cluster.pods().into_iter().map(|pod| (cluster.start(&pod), pod)));
+    assert_eq!(pods.len(), COMPONENTS.len() + 3);
+    let [ca, nats_ca] =
+        ["portent-tls", "portent-nats-tls"].map(|it| cluster.data("Secret", it)["ca.crt"].clone());
+    for (process, pod) in &mut pods {
+        let ca = if pod.contains("nats") { &nats_ca } else { &ca };
+        for probe in ["startupProbe", "readinessProbe", "livenessProbe"] {
+            let Some(probe) = cluster.container(pod)[probe].get("httpGet") else { continue };
+            let address = cluster.address(pod, text(&probe["port"]));
+            let url = format!("{}://{address}{}", text(&probe["scheme"]), text(&probe["path"]));
+            wait_for(&url, || {
+                assert_eq!(process.status(), None, "{pod} has ended");
+                get(&url, ca, "").filter(|(status, _)| *status == 200)
+            });
+        }
+    }
+
+    let tokens = cluster.data("Secret", "portent-access");
+    let file = |name: &str, content: &str| {
+        std::fs::write(cluster.folder.path().join(name), content).unwrap();
+    };
+    file("ca.crt", &ca);
+    let as_role = |role: &str, line: &str| {
+        let mut command = command(&Vec::from_iter(line.split(' ')));
+        command.env(
+            "PORTENT_SERVER",
+            format!("https://{}", cluster.address("portent-console", "api")),
+        );
+        command
+            .env("PORTENT_TOKEN", &tokens[role])
+            .env("PORTENT_CA", "ca.crt")
+            .current_dir(&cluster.folder);
+        command
+    };
+    let manage = |line: &str| output_of(&mut as_role("admin", line));
+    wait_for("the rules", || (manage("rules list").lines().count() == 3).then_some(()));
+    manage("rules resume greedy");
+    let ingest =
+        |scheme, listener| format!("{scheme}://{}", cluster.address("portent-ingest", listener));
+    let simulate = format!(
+        "simulate --duration 2min --speed max --labels labels.csv --to {}",
+        ingest("https", "http")
+    );
+    output_of(&mut as_role("ingest", &simulate));
+    file(
+        "one.jsonl",
+        &json!({ "type": "EngineOn", "time": portent_bus::now_ms(), "vehicle": "T" }).to_string(),
+    );
+    for to in [ingest("grpcs", "grpc"), ingest("tls", "tcp")] {
+        output_of(&mut as_role("ingest", &format!("send --events one.jsonl --to {to}")));
+    }
+    let theft = wait_for("a theft", || {
+        webhook
+            .deliveries()
+            .iter()
+            .map(|it| it.event())
+            .find(|it| it["data"]["rule"] == "fuel_theft")
+    });
+
+    // Each of these takes some other permission of the console or the optimizer.
+    manage(&format!("alarms ack {}", text(&theft["data"]["id"])));
+    manage("datasets capture day");
+    manage("datasets label day labels.csv");
+    manage(
+        "jobs start --rule-set fleet --rule fuel_theft --kind fuel-theft --dataset day --evaluations 5",
+    );
+    assert!(manage("jobs promote 1 --force").contains("theft_litres"));
+    wait_for("a model", || json_lines(&manage("models scorecards --format jsonl")).pop());
+    manage("models export fleet model");
+    manage("models import fleet model");
+    for line in [
+        "datasets remove day",
+        "dead-letters list",
+        "catalog unknown",
+        "tail --from-start --idle-exit 1s",
+    ] {
+        manage(line);
+    }
+    let mut status = Process::start(&mut as_role("admin", "status"));
+    assert_eq!(
+        (status.wait().code(), status.output().contains("matcher has suspended `greedy`")),
+        (Some(1), true),
+        "{}",
+        status.output()
+    );
+    for component in COMPONENTS {
+        output_of(cluster.command(&format!("portent-{component}")).args(["doctor", component]));
+    }
+    let mut backup = cluster.command("portent-console");
+    backup
+        .env("PORTENT_NATS_USER", "plant-maintenance")
+        .args(["backup", "copy"])
+        .current_dir(&cluster.folder);
+    output_of(backup.env(
+        "PORTENT_NATS_PASSWORD",
+        &cluster.data("Secret", "portent-nats-passwords")["maintenance"],
+    ));
+    for (process, pod) in &pods {
+        assert!(!process.log().to_lowercase().contains("violation"), "{pod}: {}", process.log());
+    }
+    // One component's user cannot do another's work.
+    let mut impostor =
+        Process::start(cluster.command("portent-ingest").args(["doctor", "console"]));
+    assert!(
+        !impostor.wait().success() && impostor.output().contains("plant.control.changes"),
+        "{}",
+        impostor.output()
+    );
+
+    let scrape = |it| {
+        get(
+            &format!("https://{}/metrics", cluster.address(&format!("portent-{it}"), "ops")),
+            &ca,
+            &tokens["metrics"],
+        )
+    };
+    let exported = String::from_iter(COMPONENTS.map(|component| scrape(component).unwrap().1));
+    let by_keda = render(&[
+        "-f",
+        &format!("{CHART}/values-production.yaml"),
+        "--set",
+        "components.ingest.autoscaling.by=keda",
+    ]);
+    for query in queries(&by_keda) {
+        assert_is_exported(&query, &exported);
+    }
+}
+
+/// Each of the query's metrics has a series, and each label that it groups by is on one of them.
+fn assert_is_exported(query: &str, exported: &str) {
+    let words = |text| {
+        str::split(text, |c: char| !c.is_alphanumeric() && c != '_').filter(|it| !it.is_empty())
+    };
+    let mut series = String::from("installation= component=");
+    for metric in words(query).filter(|word| word.starts_with("portent_")) {
+        let own = String::from_iter(
+            exported.lines().filter(|line| line.split(['{', ' ']).next() == Some(metric)),
+        );
+        assert!(!own.is_empty(), "{metric} is not exported");
+        series += &own;
+    }
+    for label in
+        query.split(" by (").skip(1).flat_map(|rest| words(rest.split(')').next().unwrap()))
+    {
+        assert!(
+            series.contains(&format!("{label}=")),
+            "no metric of {query} has the label {label}"
+        );
+    }
+}

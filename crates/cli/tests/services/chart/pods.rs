@@ -1,0 +1,171 @@
+//! Runs the pods of rendered manifests as processes. Only their addresses and paths are changed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use portent_testing::{Process, free_address};
+use serde::Deserialize;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(super) const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart");
+
+#[track_caller]
+pub(super) fn output_of(command: &mut Command) -> String {
+    let mut process = Process::start(command);
+    assert!(process.wait().success(), "{}", process.output());
+    process.output()
+}
+
+pub(super) fn render(flags: &[&str]) -> Vec<Value> {
+    let text = output_of(
+        Command::new("helm").args(["template", "portent", CHART, "-n", "plant"]).args(flags),
+    );
+    let documents =
+        serde_norway::Deserializer::from_str(&text).map(|it| Value::deserialize(it).unwrap());
+    documents.filter(|object| !object.is_null()).collect()
+}
+
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+pub(super) struct Cluster {
+    pub(super) objects: Vec<Value>,
+    /// For each pod and each port that its container declares, the one that stands for it here.
+    ports: BTreeMap<(String, u64), u16>,
+    pub(super) folder: TempDir,
+}
+
+impl Cluster {
+    pub(super) fn new(objects: Vec<Value>) -> Self {
+        let mut ports = BTreeMap::new();
+        for (pod, spec) in pods(&objects) {
+            let declared = items(&spec["containers"][0]["ports"])
+                .map(|it| it["containerPort"].as_u64().unwrap());
+            ports.extend(declared.map(|port| ((pod.clone(), port), free_address().port())));
+        }
+        Self { objects, ports, folder: TempDir::new().unwrap() }
+    }
+
+    pub(super) fn pods(&self) -> Vec<String> {
+        pods(&self.objects).map(|(name, _)| name).collect()
+    }
+
+    pub(super) fn container(&self, pod: &str) -> &Value {
+        &self.spec(pod)["containers"][0]
+    }
+
+    fn spec(&self, pod: &str) -> &Value {
+        pods(&self.objects).find(|(name, _)| name == pod).unwrap().1
+    }
+
+    /// `localhost:PORT`, for a port of a pod by its name.
+    pub(super) fn address(&self, pod: &str, name: &str) -> String {
+        let port = items(&self.container(pod)["ports"]).find(|port| port["name"] == name).unwrap();
+        format!(
+            "localhost:{}",
+            self.ports[&(pod.to_owned(), port["containerPort"].as_u64().unwrap())]
+        )
+    }
+
+    /// The keys of a Secret or a ConfigMap.
+    pub(super) fn data(&self, kind: &str, name: &str) -> BTreeMap<String, String> {
+        let object =
+            self.objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
+        let data =
+            object.unwrap_or_else(|| panic!("there is no {kind} {name}"))["data"].as_object();
+        let read = |value| match kind {
+            "Secret" => String::from_utf8(BASE64_STANDARD.decode(text(value)).unwrap()).unwrap(),
+            _ => text(value).to_owned(),
+        };
+        data.unwrap().iter().map(|(key, value)| (key.clone(), read(value))).collect()
+    }
+
+    /// Its container's command, with its volumes written.
+    pub(super) fn command(&self, pod: &str) -> Command {
+        let container = self.container(pod);
+        let program =
+            if container["name"] == "nats" { "nats-server" } else { env!("CARGO_BIN_EXE_portent") };
+        let mut command = Command::new(program);
+        for variable in items(&container["env"]) {
+            let (secret, field) =
+                (&variable["valueFrom"]["secretKeyRef"], &variable["valueFrom"]["fieldRef"]);
+            let value = match variable["value"].as_str() {
+                Some(value) => self.localize(pod, value),
+                None if field["fieldPath"] == "metadata.name" => pod.to_owned(),
+                None => self.data("Secret", text(&secret["name"]))[text(&secret["key"])].clone(),
+            };
+            command.env(text(&variable["name"]), value);
+        }
+        for mount in items(&container["volumeMounts"]) {
+            let folder = PathBuf::from(self.localize(pod, text(&mount["mountPath"])));
+            std::fs::create_dir_all(&folder).unwrap();
+            // The others are claims.
+            let Some(volume) =
+                items(&self.spec(pod)["volumes"]).find(|it| it["name"] == mount["name"])
+            else {
+                continue;
+            };
+            let (secret, map) = (&volume["secret"], &volume["configMap"]);
+            let mut files = match secret["secretName"].as_str() {
+                Some(name) => self.data("Secret", name),
+                None => self.data("ConfigMap", text(&map["name"])),
+            };
+            if secret["items"].is_array() {
+                files = items(&secret["items"])
+                    .map(|it| (text(&it["path"]).into(), files[text(&it["key"])].clone()))
+                    .collect();
+            }
+            for (name, content) in files {
+                let content = if secret.is_null() { self.localize(pod, &content) } else { content };
+                std::fs::write(folder.join(name), content).unwrap();
+            }
+        }
+        command
+    }
+
+    pub(super) fn start(&self, pod: &str) -> Process {
+        let args = items(&self.container(pod)["args"]).map(|it| self.localize(pod, text(it)));
+        Process::start(self.command(pod).args(args))
+    }
+
+    fn localize(&self, pod: &str, text: &str) -> String {
+        let mut text = text.to_owned();
+        for ((owner, port), local) in &self.ports {
+            text = text.replace(
+                &format!("{owner}.portent-nats.plant.svc:{port}"),
+                &format!("localhost:{local}"),
+            );
+            if owner == pod {
+                text = text.replace(&format!("0.0.0.0:{port}"), &format!("127.0.0.1:{local}"));
+            }
+        }
+        for mount in items(&self.container(pod)["volumeMounts"]) {
+            let local = self.folder.path().join(pod).join(self::text(&mount["name"]));
+            text = text.replace(self::text(&mount["mountPath"]), local.to_str().unwrap());
+        }
+        text
+    }
+}
+
+/// Each one's name and spec. A Deployment has one, and it has the Deployment's name.
+fn pods(objects: &[Value]) -> impl Iterator<Item = (String, &Value)> {
+    objects.iter().flat_map(|object| {
+        let (name, spec) = (text(&object["metadata"]["name"]), &object["spec"]);
+        let names = match text(&object["kind"]) {
+            "Deployment" => vec![name.to_owned()],
+            "StatefulSet" => {
+                (0..spec["replicas"].as_u64().unwrap()).map(|it| format!("{name}-{it}")).collect()
+            }
+            _ => Vec::new(),
+        };
+        names.into_iter().map(move |name| (name, &spec["template"]["spec"]))
+    })
+}

@@ -1,0 +1,31 @@
+{{- range $name, $own := include "portent.components" . | fromYaml }}
+{{- if $own.ports }}
+---
+apiVersion: v1
+kind: Service
+{{ include "portent.metadata" (list $ $name $name) }}
+  {{- with $own.service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+spec:
+  type: {{ $own.service.type }}
+  selector:
+    {{- include "portent.selector" (list $ $name) | nindent 4 }}
+  ports:
+    {{- range $listener, $port := $own.ports }}
+    - { name: {{ $listener }}, port: {{ $port }}, targetPort: {{ $listener }} }
+    {{- end }}
+{{- end }}
+{{- end }}
+---
+apiVersion: v1
+kind: Service
+{{ include "portent.metadata" (list $ "metrics" "metrics") }}
+spec:
+  clusterIP: None
+  # A pod that is not ready has the metrics that matter most.
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "portent.selector" (list $ "") | nindent 4 }}
+  ports:
+    - { name: ops, port: 7409, targetPort: ops }
