@@ -8,6 +8,8 @@ use portent_event::{EventType, Reading, Schemas, Shape, Type, Value};
 use crate::assemble::footprint;
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
+use crate::layout::Sources;
+use crate::nested::{self, Filling, Parent};
 use crate::number::{self, Numbers};
 use crate::{DecimalMark, ReadOptions, infer, layout, names, time, value};
 
@@ -34,8 +36,8 @@ pub struct Mismatch(Box<str>);
 
 /// What becomes of the readings of one shape.
 enum Plan {
-    /// Where each field comes from.
-    Event(EventType, Box<[Origin]>),
+    /// Where each field comes from, and each value that has fields inside it.
+    Event(EventType, Box<[Origin]>, Box<[(Origin, Parent)]>),
     Undeclared,
     NeedsType,
 }
@@ -73,14 +75,15 @@ impl Binder {
         out.clear();
         let Some(shape) = &reading.shape else { return Ok(None) };
         let plan = self.find_plan(shape);
-        let (ty, origins) = match &self.plans[plan] {
-            Plan::Event(ty, origins) => (*ty, origins),
+        let (ty, origins, parents) = match &self.plans[plan] {
+            Plan::Event(ty, origins, parents) => (*ty, origins, parents),
             Plan::Undeclared => return Ok(None),
             Plan::NeedsType => {
                 return Err(Mismatch("there is no `type` to tell the event types apart".into()));
             }
         };
-        for (field, origin) in self.columns.schemas[ty].fields.iter().zip(origins) {
+        let fields = &self.columns.schemas[ty].fields;
+        for (field, origin) in fields.iter().zip(origins) {
             if let Origin::Column(at) | Origin::TimeColumn(at) = *origin
                 && let Some(value) = values.get(at).filter(|value| fits(value, &field.ty))
             {
@@ -89,6 +92,10 @@ impl Binder {
                 let value = origin.convert(reading, values, &field.ty);
                 out.push(value.map_err(|fault| mismatch(fault.in_column(&field.name)))?);
             }
+        }
+        for (origin, parent) in parents {
+            let mut event = Filling { fields, values: out, read: read_alone };
+            event.fill_from_value(parent, origin.value(values)).map_err(mismatch)?;
         }
         Ok(Some(ty))
     }
@@ -152,7 +159,7 @@ impl Binder {
             return if name.is_empty() && has_inputs { Plan::NeedsType } else { Plan::Undeclared };
         };
         let takes_type_as_data = type_column.is_some()
-            && schemas[ty].fields.iter().any(|field| names::are_alike(&field.name, "type"));
+            && schemas[ty].fields.iter().any(|field| nested::could_supply("type", &field.name));
         if named.is_none() && !name.is_empty() && !takes_type_as_data {
             return Plan::Undeclared;
         }
@@ -164,25 +171,34 @@ impl Binder {
             Some(at) if at == 0 || names::are_alike(&columns[at], "time") => Origin::TimeColumn(at),
             Some(at) => Origin::Column(at),
         };
-        Plan::Event(ty, self.columns.bind(ty, &columns, false).into_iter().map(origin).collect())
+        let Sources { columns: own, parents } = self.columns.bind(ty, &columns, false);
+        let parents = parents.into_iter().map(|(at, parent)| (origin(Some(at)), parent));
+        Plan::Event(ty, own.into_iter().map(origin).collect(), parents.collect())
     }
 }
 
 impl Origin {
+    /// The value before it has a type. The reading's own time is not among its values.
+    fn value<'a>(&'a self, values: &'a [Value]) -> &'a Value {
+        match self {
+            Self::Column(at) | Self::TimeColumn(at) => values.get(*at).unwrap_or(&Value::Null),
+            Self::Time => &Value::Null,
+            Self::Constant(value) => value,
+        }
+    }
+
     fn convert(&self, reading: &Reading, values: &[Value], ty: &Type) -> Result<Value, Fault> {
         let time = Value::Int(reading.time.millis());
-        let column = |at: usize| values.get(at).unwrap_or(&Value::Null);
         let is_own_date = |text| time::could_spell(text, reading.time);
         let value = match self {
-            Self::TimeColumn(at)
+            Self::TimeColumn(_)
                 if matches!(ty, Type::Long | Type::Double)
-                    && column(*at).as_str().is_some_and(is_own_date) =>
+                    && self.value(values).as_str().is_some_and(is_own_date) =>
             {
                 &time
             }
-            Self::Column(at) | Self::TimeColumn(at) => column(*at),
             Self::Time => &time,
-            Self::Constant(value) => value,
+            _ => self.value(values),
         };
         match reading.shape.as_deref().and_then(|shape| marked_number(value, shape)) {
             Some(number) if *ty != Type::Text => to_type(&number, ty),
@@ -239,10 +255,14 @@ fn to_type(value: &Value, ty: &Type) -> Result<Value, Fault> {
         }
         _ => return Err(Fault::bad_line(format!("an array does not fit the type {ty}"))),
     };
+    let mut converted = Value::Null;
+    read_alone(&cell, ty, &mut converted).map(|()| converted)
+}
+
+fn read_alone(cell: &Cell<'_>, ty: &Type, value: &mut Value) -> Result<(), Fault> {
     // With no other number to go by, `1.234` has a decimal point and `1,234` is in doubt.
     let mut numbers = Numbers::new((!cell.text.contains(',')).then_some(DecimalMark::Point));
-    let mut converted = Value::Null;
-    value::read(&cell, ty, &mut numbers, &mut converted).map(|()| converted)
+    value::read(cell, ty, &mut numbers, value)
 }
 
 #[cold]

@@ -6,6 +6,7 @@ use crate::ReadOptions;
 use crate::assemble::Roles;
 use crate::error::{Quoted, quoted_list};
 use crate::names;
+use crate::nested::{self, Parent};
 
 /// Taken for the time column if there is no `time`.
 const PLAIN_TIME_NAMES: [&str; 9] = [
@@ -33,10 +34,19 @@ pub(crate) struct Layout {
     pub(crate) latest_type: Option<EventType>,
     /// Whether these are all the columns that the input will ever have.
     is_header: bool,
-    /// For each event type met so far, the column of each of its fields.
-    fields: Vec<Option<Box<[Option<usize>]>>>,
+    /// For each event type met so far, where its fields are.
+    fields: Vec<Option<Sources>>,
     /// What takes the place of `fields` where there are no schemas.
     pub(crate) roles: Option<Box<Roles>>,
+}
+
+/// Where in a row the fields of one event type are.
+#[derive(Clone)]
+pub(crate) struct Sources {
+    /// For each field, its own column.
+    pub(crate) columns: Box<[Option<usize>]>,
+    /// The columns that have fields inside them.
+    pub(crate) parents: Vec<(usize, Parent)>,
 }
 
 /// What rows are read as.
@@ -62,10 +72,24 @@ pub(crate) struct Binder {
     warnings_taken: usize,
 }
 
+impl Sources {
+    fn uses(&self, column: usize) -> bool {
+        self.columns.contains(&Some(column)) || self.parents.iter().any(|(at, _)| *at == column)
+    }
+
+    fn parent(&mut self, column: usize) -> &mut Parent {
+        let place = self.parents.iter().position(|(at, _)| *at == column).unwrap_or_else(|| {
+            self.parents.push((column, Parent::default()));
+            self.parents.len() - 1
+        });
+        &mut self.parents[place].1
+    }
+}
+
 impl Layout {
-    /// The column of each field of this type.
+    /// Where the fields of this type are.
     #[inline]
-    pub(crate) fn columns(&mut self, ty: EventType, binder: &mut Binder) -> &[Option<usize>] {
+    pub(crate) fn sources(&mut self, ty: EventType, binder: &mut Binder) -> &Sources {
         self.fields[ty.index()].get_or_insert_with(|| binder.bind(ty, &self.names, self.is_header))
     }
 }
@@ -109,7 +133,7 @@ impl Binder {
     /// Whether the type column may be there only as a field of the one input schema.
     pub(crate) fn sole_type_claims(&mut self, column: usize, layout: &mut Layout) -> bool {
         let sole_type = self.sole_type.filter(|_| !self.is_type_field_given());
-        sole_type.is_some_and(|ty| layout.columns(ty, self).contains(&Some(column)))
+        sole_type.is_some_and(|ty| layout.sources(ty, self).uses(column))
     }
 
     pub(crate) fn could_be_time(&self, name: &str) -> bool {
@@ -122,7 +146,7 @@ impl Binder {
     pub(crate) fn is_type_or_field(&self, name: &str) -> bool {
         let mut fields = self.schemas.iter().flat_map(|(_, schema)| &schema.fields);
         names::are_alike(self.type_field(), name)
-            || fields.any(|field| names::are_alike(&field.name, name))
+            || fields.any(|field| nested::could_supply(name, &field.name))
     }
 
     /// The layout of a JSON object with these keys, or why it has no time.
@@ -196,21 +220,29 @@ impl Binder {
     }
 
     #[cold]
-    pub(crate) fn bind(
-        &mut self,
-        ty: EventType,
-        names: &[String],
-        is_header: bool,
-    ) -> Box<[Option<usize>]> {
+    pub(crate) fn bind(&mut self, ty: EventType, names: &[String], is_header: bool) -> Sources {
         let schema = self.schemas[ty].clone();
         let columns: Box<_> = schema
             .fields
             .iter()
             .map(|field| self.find_field(&schema, &field.name, names))
             .collect();
+        let mut sources = Sources { columns, parents: Vec::new() };
+        let mut missing = Vec::new();
+        for (slot, field) in schema.fields.iter().enumerate() {
+            if sources.columns[slot].is_some() {
+                continue;
+            }
+            let inside = nested::splits(&field.name)
+                .find_map(|(parent, path)| Some((self.find_field(&schema, parent, names)?, path)));
+            match inside {
+                Some((column, path)) => sources.parent(column).add(path, slot),
+                None => missing.push(field),
+            }
+        }
 
-        for (field, _) in schema.fields.iter().zip(&columns).filter(|(_, at)| at.is_none()) {
-            let unused = (0..names.len()).filter(|&at| !columns.contains(&Some(at)));
+        for field in missing {
+            let unused = (0..names.len()).filter(|&at| !sources.uses(at));
             let suggestion = names::closest(unused.map(|at| names[at].as_str()), &field.name);
             let subject = format!("the field `{}` of `{}`", field.name, schema.name);
             match suggestion {
@@ -225,7 +257,7 @@ impl Binder {
                 None => {}
             }
         }
-        columns
+        sources
     }
 
     fn find_field(&mut self, schema: &Schema, field: &str, names: &[String]) -> Option<usize> {

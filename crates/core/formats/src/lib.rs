@@ -23,7 +23,7 @@
 //! | --- | --- |
 //! | bytes to text | `text` |
 //! | text to cells | `sniff`, `csv`, `json` |
-//! | cells to records | `layout`, `record`, `value`, `number`, `time` |
+//! | cells to records | `layout`, `record`, `nested`, `value`, `number`, `time` |
 //! | cells to readings | `layout`, `assemble`, `infer`, `marks`, `time` |
 //! | order | `order` |
 //!
@@ -43,6 +43,7 @@ mod layout;
 mod mapping;
 mod marks;
 mod names;
+mod nested;
 mod number;
 mod options;
 mod order;

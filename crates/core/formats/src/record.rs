@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use foldhash::HashMap;
-use portent_event::{Batch, EventType, Timestamp, Type, Value};
+use portent_event::{Batch, EventType, Field, Timestamp, Type, Value};
 
 use crate::cell::Cell;
 use crate::decoder::Build;
 use crate::error::{Fault, Question, Quoted, quoted_list};
-use crate::layout::{Binder, Layout};
+use crate::layout::{Binder, Layout, Sources};
+use crate::nested::{Filling, Parent};
 use crate::number::Numbers;
 use crate::time::Times;
 use crate::{ErrorKind, ReadError, ReadOptions, names, value};
@@ -116,7 +117,7 @@ impl Build for RecordBuilder {
             }
         };
 
-        let columns = layout.columns(ty, &mut self.binder);
+        let Sources { columns, parents } = layout.sources(ty, &mut self.binder);
         let values = &mut self.values[..columns.len()];
         for ((field, &column), value) in
             self.binder.schemas[ty].fields.iter().zip(columns).zip(&mut *values)
@@ -131,6 +132,10 @@ impl Build for RecordBuilder {
                 (Some(column), ty) => value::read(&cells[column], ty, &mut self.numbers, value)
                     .map_err(|fault| fault.in_column(&field.name))?,
             }
+        }
+        for (column, parent) in parents {
+            let fields = &self.binder.schemas[ty].fields;
+            read_nested(parent, &cells[*column], fields, &mut self.numbers, values)?;
         }
         batch.push_event(time.instant, ty, values.iter_mut().map(mem::take));
         self.has_events = true;
@@ -151,8 +156,18 @@ impl Build for RecordBuilder {
         // Faults are reported when the row's turn comes.
         let _ = self.numbers.standardize(&cells[layout.time]);
         if let Ok(Kind::Event(ty)) = self.kind(cells, layout) {
-            let columns = layout.columns(ty, &mut self.binder);
-            for (field, column) in self.binder.schemas[ty].fields.iter().zip(columns) {
+            let Sources { columns, parents } = layout.sources(ty, &mut self.binder);
+            let fields = &self.binder.schemas[ty].fields;
+            for (column, parent) in parents {
+                let _ = read_nested(
+                    parent,
+                    &cells[*column],
+                    fields,
+                    &mut self.numbers,
+                    &mut self.values,
+                );
+            }
+            for (field, column) in fields.iter().zip(columns) {
                 if let (Type::Int | Type::Long | Type::Double, Some(column)) = (&field.ty, *column)
                 {
                     let _ = self.numbers.standardize(&cells[column]);
@@ -250,4 +265,17 @@ impl RecordBuilder {
             ))
         })
     }
+}
+
+#[inline(never)]
+fn read_nested(
+    parent: &Parent,
+    cell: &Cell<'_>,
+    fields: &[Field],
+    numbers: &mut Numbers,
+    values: &mut [Value],
+) -> Result<(), Fault> {
+    let read =
+        |cell: &Cell<'_>, ty: &Type, value: &mut Value| value::read(cell, ty, numbers, value);
+    Filling { fields, values, read }.fill_from_cell(parent, cell)
 }

@@ -52,7 +52,7 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
     match ty {
         Type::Text if NULL_TEXTS.contains(&text) => Ok(Value::Null),
         Type::Text if cell.syntax != Syntax::Nested => Ok(text.into()),
-        _ if is_one_of(&NULLS) => Ok(Value::Null),
+        _ if spells_null(text) => Ok(Value::Null),
         Type::Bool if is_one_of(&TRUES) => Ok(true.into()),
         Type::Bool if is_one_of(&FALSES) => Ok(false.into()),
         Type::Double if is_one_of(&["inf", "+inf", "infinity"]) => Ok(f64::INFINITY.into()),
@@ -78,6 +78,11 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
         }
         _ => Err(Fault::bad_value(text, format_args!("is not a {ty}"))),
     }
+}
+
+/// Whether this text is null anywhere but in a string field.
+pub(crate) fn spells_null(text: &str) -> bool {
+    NULLS.iter().any(|word| word.eq_ignore_ascii_case(text.trim()))
 }
 
 #[inline]

@@ -1,9 +1,11 @@
-//! The short cut for JSON lines, against `serde_json`.
+//! The short cut for JSON lines, against `serde_json`, and fields inside objects and arrays.
 
 use fastrand::Rng;
+use portent_event::Readings;
 use serde_json::Value as Json;
 
 use super::*;
+use crate::{Binder, ReadingReader};
 
 const SCHEMA: &str = "A(text string, number double)";
 
@@ -99,4 +101,119 @@ fn a_bare_nan_or_infinity_is_named() {
             read(SCHEMA, "", format!("{{\"time\":1}}\n{{\"time\":2,\"number\":{value}}}"));
         assert!(outcome.bad_lines[0].ends_with("no NaN or Infinity; write null"), "{outcome:?}");
     }
+}
+
+/// Each event's values and then each fault, which reading and binding later must agree on.
+#[track_caller]
+fn read_both_ways(schemas: &str, input: &str) -> Vec<String> {
+    let direct = read(schemas, "", input);
+    assert!(direct.error.is_none() && direct.warnings.is_empty(), "{direct:?}");
+    let faults: Vec<_> =
+        direct.bad_lines.iter().map(|bad| bad.split_once(": ").unwrap().1.to_owned()).collect();
+
+    let mut reader = ReadingReader::new(Cursor::new(input.to_owned()), &parse_flags(""), None);
+    let (mut binder, mut readings) = (Binder::new(&parse_schemas(schemas)), Readings::default());
+    let (mut events, mut mismatches) = (Vec::new(), Vec::new());
+    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
+        for (reading, values) in readings.iter() {
+            let mut event = Vec::new();
+            match binder.bind(reading, values, &mut event) {
+                Ok(_) => events.push(event),
+                Err(mismatch) => mismatches.push(mismatch.to_string()),
+            }
+        }
+    }
+    assert_eq!(format!("{events:?}"), format!("{:?}", direct.values));
+    assert_eq!((&mismatches, binder.take_warnings()), (&faults, Vec::new()));
+    let shown = events.iter().map(|event| event.iter().map(show).collect::<Vec<_>>().join(" "));
+    shown.chain(faults).collect()
+}
+
+/// Checks what each line gives, from its members other than the time.
+#[track_caller]
+fn assert_members_give(schemas: &str, cases: &[(&str, &str)]) {
+    for (members, expected) in cases {
+        assert_eq!(read_both_ways(schemas, &format!("{{\"time\":1,{members}}}\n")), [*expected]);
+    }
+}
+
+#[test]
+fn fields_are_found_inside_objects() {
+    assert_members_give(
+        "A(pos.lat double, pos.fix.satCount int, pos.fix.by string)",
+        &[
+            (r#""pos":{"lat":1,"fix":{"satCount":7,"by":1.10},"x":[]}"#, r#"1.0 7 "1.10""#),
+            (r#""POS":{"Lat":"1,5","FIX":{"sat_count":7}}"#, "1.5 7 null"),
+            (r#""pos":{"LAT":1,"lat":2,"lat":3,"fix":null}"#, "2.0 null null"),
+            (r#""pos":"{\"lat\":1}""#, "1.0 null null"),
+            (r#""pos":{"lat":1,"fix":{"by":"a"}},"Pos.Lat":2"#, r#"2.0 null "a""#),
+            (r#""pos":{"fix":{"by":"a"}},"pos.fix":{"by":"b"}"#, r#"null null "b""#),
+            (r#""pos":null"#, "null null null"),
+            (r#""other":1"#, "null null null"),
+            (r#""pos":5"#, "in `pos.lat`, `5` is not a JSON object"),
+            (r#""pos":"{""#, "in `pos.lat`, `{` is not a JSON object"),
+            (r#""pos":{"fix":true}"#, "in `pos.fix.satCount`, `true` is not a JSON object"),
+            (r#""pos":[{}]"#, "in `pos.lat`, there is an array where a JSON object should be"),
+            (r#""pos":{"lat":"north"}"#, "in `pos.lat`, `north` is not a number"),
+        ],
+    );
+    assert_members_give("A(p.ab int, p.a_b int)", &[(r#""p":{"a_b":1}"#, "null 1")]);
+    assert_members_give("A(type.code int)", &[(r#""type":{"code":1}"#, "1")]);
+}
+
+#[test]
+fn each_array_on_the_path_gives_a_list() {
+    assert_members_give(
+        "A(axles.load int[], axles.wheels.bar double[][])",
+        &[
+            (
+                r#""axles":[{"load":1,"wheels":[{"bar":8},{},null]},null,{"wheels":[]}]"#,
+                "[1 null null] [[8.0 null null] null []]",
+            ),
+            (r#""axles":[]"#, "[] []"),
+            (r#""axles":null"#, "null null"),
+            (r#""axles":1.5"#, "in `axles.load`, `1.5` is not a JSON object or array"),
+            (r#""axles":[{},2]"#, "in `axles.load`, `2` is not a JSON object"),
+            (r#""axles":[[]]"#, "in `axles.load`, there is an array where a JSON object should be"),
+        ],
+    );
+}
+
+#[test]
+fn arrays_take_their_items_type() {
+    assert_members_give(
+        "A(a double[], b string[], c boolean[], d.e long[][])",
+        &[
+            (
+                r#""a":[1,2.5,"3",null],"b":["","x",7,null],"c":[true,0],"d":{"e":[[1],[]]}"#,
+                r#"[1.0 2.5 3.0 null] ["" "x" "7" null] [true false] [[1] []]"#,
+            ),
+            (r#""a":"[1]","b":[]"#, "[1.0] [] null null"),
+            (r#""a":1"#, "in `a`, `1` is not a JSON array"),
+            (r#""a":["x"]"#, "in `a`, `x` is not a number"),
+        ],
+    );
+}
+
+#[test]
+fn a_csv_cell_may_hold_json() {
+    let table = r#"time,pos,pos.lon,wheels,axles
+1,"{""lat"":1,""lon"":9}",2,"[{""bar"":8},{}]","[1,2.5]"
+2,"{""lat"":3}",,[7],
+3,,4,NA,
+"#;
+    assert_eq!(
+        read_both_ways("A(pos.lat double, pos.lon int, wheels.bar int[], axles double[])", table),
+        [
+            "1.0 2 [8 null] [1.0 2.5]",
+            "null 4 null null",
+            "in `wheels.bar`, `7` is not a JSON object"
+        ]
+    );
+}
+
+#[test]
+fn a_later_member_settles_the_decimal_mark() {
+    let input = "{\"time\":1,\"p\":{\"x\":\"1,234\"}}\n{\"time\":2,\"p\":{\"x\":\"1,5\"}}\n";
+    assert_eq!(read("A(p.x double)", "", input).clean().records, ["1 A 1.234", "2 A 1.5"]);
 }

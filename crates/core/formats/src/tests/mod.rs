@@ -120,14 +120,10 @@ fn parse_schemas(text: &str) -> Schemas {
 }
 
 fn parse_type(name: &str) -> Type {
-    let types = [
-        Type::Bool,
-        Type::Int,
-        Type::Long,
-        Type::Double,
-        Type::Text,
-        Type::List(Box::new(Type::Int)),
-    ];
+    if let Some(item) = name.strip_suffix("[]") {
+        return Type::List(Box::new(parse_type(item)));
+    }
+    let types = [Type::Bool, Type::Int, Type::Long, Type::Double, Type::Text];
     types.into_iter().find(|ty| ty.to_string() == name).unwrap()
 }
 
