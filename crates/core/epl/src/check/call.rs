@@ -122,6 +122,14 @@ impl<'a> Scope<'_, 'a> {
                 });
                 (all(checked)?, Type::Double)
             }
+            Signature::Fence(place, result) => {
+                let checked = args.into_iter().enumerate().map(|(at, arg)| match &arg.0.ty {
+                    _ if at < place.len() => self.widened(arg, &place[at]),
+                    Type::List(item) if is_number(item) => Ok(arg.0),
+                    other => Err(self.mismatch(arg.1, other, "a list of numbers")),
+                });
+                (all(checked)?, result.clone())
+            }
             Signature::List(result) => match &args[0] {
                 (list @ Expr { ty: Type::List(item), .. }, _) => {
                     (vec![list.clone()], result.as_ref().unwrap_or(item).clone())

@@ -7,7 +7,8 @@ use portent_event::Value;
 use serde::{Serialize, Serializer};
 
 use self::Form::{Math, Method, Plain};
-use self::Signature::{Alike, Fixed, List, Numbers, Series};
+use self::Signature::{Alike, Fence, Fixed, List, Numbers, Series};
+use super::geo::{coordinates, great_circle_km, polygon, position};
 use super::operator::{MAX_TEXT_BYTES, concat};
 use super::shape::{PATTERN_DISTANCE, pattern_distance};
 use super::wrap;
@@ -44,6 +45,8 @@ pub(crate) enum Signature {
     List(Option<Type>),
     /// Two lists of numbers and a double. The result is a double.
     Series,
+    /// A place of these types and a polygon, which is a list of numbers.
+    Fence(&'static [Type], Type),
 }
 
 impl Signature {
@@ -54,6 +57,7 @@ impl Signature {
             Alike => count >= 2,
             List(_) => count == 1,
             Series => count == 3,
+            Fence(place, _) => count == place.len() + 1,
         }
     }
 }
@@ -95,6 +99,18 @@ static FUNCTIONS: &[Definition] = &[
     define(Plain, "max", Alike, greatest),
     define(Plain, "dist", Fixed(&[Text, Text], Double), |a| {
         Some(great_circle_km(position(&a[0])?, position(&a[1])?).into())
+    }),
+    define(Plain, "dist", Fixed(&[Double, Double, Double, Double], Double), |a| {
+        Some(great_circle_km(coordinates(&a[0], &a[1])?, coordinates(&a[2], &a[3])?).into())
+    }),
+    define(Plain, "in_polygon", Fence(&[Double, Double], Bool), |a| {
+        Some(polygon(&a[2])?.contains(coordinates(&a[0], &a[1])?).into())
+    }),
+    define(Plain, "in_polygon", Fence(&[Text], Bool), |a| {
+        Some(polygon(&a[1])?.contains(position(&a[0])?).into())
+    }),
+    define(Plain, "dist_to_polygon", Fence(&[Double, Double], Double), |a| {
+        Some(polygon(&a[2])?.km_from(coordinates(&a[0], &a[1])?).into())
     }),
     define(Plain, PATTERN_DISTANCE, Series, pattern_distance),
     define(Math, "min", Numbers(2), least),
@@ -170,6 +186,9 @@ impl Function {
             Alike => vec!["a, b, …".to_owned()],
             List(_) => vec!["list".to_owned()],
             Series => vec!["window(value), shape, least_range".to_owned()],
+            Fence(place, _) => {
+                place.iter().map(Type::to_string).chain(["double[]".to_owned()]).collect()
+            }
         };
         let written = &parameters[usize::from(self.0.form == Method)..];
         format!("{}({})", self.name(), written.join(", "))
@@ -246,21 +265,4 @@ fn substring(args: &[Value]) -> Option<Value> {
     };
     let end = args.get(2).map_or(Some(text.len()), offset)?;
     Some(text.get(offset(&args[1])?..end)?.into())
-}
-
-/// Latitude and longitude in radians, from `'lat,lon'` in degrees.
-fn position(value: &Value) -> Option<(f64, f64)> {
-    let (latitude, longitude) = value.as_str()?.split_once(',')?;
-    let angle = |text: &str, most: f64| {
-        text.trim().parse::<f64>().ok().filter(|degrees| degrees.abs() <= most).map(f64::to_radians)
-    };
-    Some((angle(latitude, 90.0)?, angle(longitude, 360.0)?))
-}
-
-/// The haversine formula, on a sphere of the Earth's mean radius.
-fn great_circle_km((lat_a, lon_a): (f64, f64), (lat_b, lon_b): (f64, f64)) -> f64 {
-    const EARTH_RADIUS_KM: f64 = 6371.0088;
-    let haversine = |angle: f64| (angle / 2.0).sin().powi(2);
-    let chord = haversine(lat_b - lat_a) + lat_a.cos() * lat_b.cos() * haversine(lon_b - lon_a);
-    2.0 * EARTH_RADIUS_KM * chord.sqrt().min(1.0).asin()
 }

@@ -11,6 +11,7 @@ mod budget;
 mod dissection;
 mod expr;
 mod function;
+mod geo;
 mod group;
 mod operator;
 mod pattern;
