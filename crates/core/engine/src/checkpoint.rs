@@ -88,6 +88,7 @@ impl Engine {
                 if saved.rules[old].source != encode(&plan.source) {
                     rule.reindex();
                 }
+                rule.restore_indexes();
                 renumbered[old] = Some(number);
             }
         }

@@ -13,10 +13,11 @@ use crate::meter::Usage;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
 use crate::store::Timers;
+use crate::ties::{Occasion, Ties};
 
 /// A chain of `insert into` longer than this may be a loop, so its events are counted.
-const FREE_GENERATIONS: usize = 16;
-const MAX_FEEDBACK_EVENTS: usize = 100_000;
+pub(crate) const FREE_GENERATIONS: usize = 16;
+pub(crate) const MAX_FEEDBACK_EVENTS: usize = 100_000;
 
 /// Rules may also multiply events too fast for that, so a generation has a limit of its own.
 const MAX_GENERATION_EVENTS: usize = 2_000_000;
@@ -48,11 +49,12 @@ pub struct Engine {
     pub(crate) lanes: Vec<Lane>,
     /// Whether events may be missing from the time that passes.
     pub(crate) is_blind: bool,
+    pub(crate) ties: Ties,
     hits: Vec<Hit>,
     ahead: LookAhead,
-    derived: Batch,
+    pub(crate) derived: Batch,
     in_hand: Batch,
-    records: u64,
+    pub(crate) records: u64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -71,8 +73,10 @@ impl Engine {
             }
             rule
         });
+        let rules = Vec::from_iter(rules);
         Self {
-            rules: rules.collect(),
+            ties: Ties::new(program, &rules),
+            rules,
             clock: Clock::default(),
             index: FilterIndex::new(program),
             schedule: Timers::default(),
@@ -163,8 +167,11 @@ impl Engine {
     /// Starts the rules that have no state yet, once there is a time to start them at.
     pub(crate) fn start_rules(&mut self) {
         let Some(now) = self.clock.now else { return };
+        if !self.ties.is_empty() {
+            return self.start_tied_rules(&mut Occasion::instant(now, &mut |_| {}, false));
+        }
         for (number, rule) in self.rules.iter_mut().enumerate() {
-            rule.start(now);
+            rule.start(now, None);
             self.schedule.reset(number, rule.next_due(), number as u64);
         }
     }
@@ -173,7 +180,13 @@ impl Engine {
     fn fire_timers(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         while let Some(now) = self.schedule.next_due().filter(|due| *due <= until) {
             let (record, is_blind) = (self.records, self.is_blind);
-            let turn = &mut Turn { now, sink, derived: &mut self.derived, record, is_blind };
+            if !self.ties.is_empty() {
+                self.fire_tied_timers(&mut Occasion::instant(now, sink, is_blind));
+                self.dispatch_derived(now, sink);
+                continue;
+            }
+            let (derived, orders) = (&mut self.derived, &mut Vec::new());
+            let turn = &mut Turn { now, sink, derived, record, is_blind, stores: None, orders };
             while let Some(number) = self.schedule.first_due(now) {
                 let rule = &mut self.rules[number];
                 if self.is_blind && rule.silence.is_some() {
@@ -206,12 +219,17 @@ impl Engine {
         now: Timestamp,
         sink: &mut dyn FnMut(Output<'_>),
     ) {
+        if !self.ties.is_empty() {
+            return self.deliver_tied(event, &mut Occasion::event(now, sink, hits));
+        }
         let turn = &mut Turn {
             now,
             sink,
             derived: &mut self.derived,
             record: self.records,
             is_blind: false,
+            stores: None,
+            orders: &mut Vec::new(),
         };
         for hits in hits.chunk_by(|a, b| a.rule == b.rule) {
             let number = hits[0].rule;

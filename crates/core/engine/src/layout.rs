@@ -1,9 +1,12 @@
 //! What decides whether a rule's state is of use to its next version.
 
 use portent_epl::Program;
-use portent_epl::plan::{Bounds, Comparison, Expr, Limit, Node, Op, Pane, Rule, Source, Stage};
+use portent_epl::plan::{
+    Bounds, Comparison, Expr, Input, Limit, Node, Op, Pane, Rule, Source, Stage, Streams, Ties,
+};
 use portent_event::{Type, Value};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::checkpoint::encode;
 
@@ -34,7 +37,8 @@ pub fn layout(program: &Program, rule: &Rule) -> Layout {
         inputs[0].filter.extend(gate.conditions.iter().cloned());
     }
     if forgets(&stage) {
-        let filters = inputs.iter_mut().flat_map(|input| &mut input.filter);
+        let filters =
+            inputs.iter_mut().flat_map(|input| input.filter.iter_mut().chain(&mut input.guard));
         let lanes = stage.lanes.iter_mut().flat_map(|lane| &mut lane.filter);
         let conditions =
             filters.chain(&mut stage.filter).chain(lanes).chain(conditions_of(&mut source));
@@ -53,8 +57,38 @@ pub fn layout(program: &Program, rule: &Rule) -> Layout {
         encode(windows),
         encode(&(grouped, group_by, levels)),
         encode(&(lanes, retention)),
-        encode(&(&stage, shown)),
+        [encode(&(&stage, shown)), extras(program, rule, &inputs)].concat(),
     ])
+}
+
+/// What only some rules have. It is empty for the others.
+fn extras(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
+    let Ties { store, context, .. } = &rule.ties;
+    let mut extras = Vec::new();
+    if let Some(delivery) = &rule.output.delivery {
+        // Results that are held back have been selected already.
+        let selected =
+            delivery.rate.map(|_| (&rule.output.values, rule.output.streams != Streams::Remove));
+        extras.extend(encode(&(delivery.after, delivery.rate, &delivery.order, selected)));
+    }
+    if !rule.ties.is_empty() {
+        let guards = Vec::from_iter(inputs.iter().map(|input| &input.guard));
+        let stored = store.as_ref().map(|store| (&store.kind, &rule.output.columns));
+        extras.extend(encode(&(guards, stored, rule.ties.aggregates_into.is_some())));
+    }
+    // Its state holds the ids that these have given their rows.
+    let sides =
+        rule.source.as_join().into_iter().flat_map(|join| &join.sides).map(|side| &side.store);
+    for id in sides.chain(context).map(|store| store.id) {
+        let holder =
+            program.plan().iter().find(|it| it.ties.store.as_ref().is_some_and(|it| it.id == id));
+        extras.extend(
+            holder
+                .map(|it| xxh3_64(&encode(&(&it.name, layout(program, it)))).to_le_bytes())
+                .unwrap_or_default(),
+        );
+    }
+    extras
 }
 
 impl Layout {
@@ -79,7 +113,8 @@ fn forgets(Stage { windows, lanes, .. }: &Stage) -> bool {
 
 fn conditions_of(source: &mut Source) -> Vec<&mut Expr> {
     match source {
-        Source::Stream => Vec::new(),
+        Source::Stream | Source::Join(_) => Vec::new(),
+        Source::Recognize(recognize) => recognize.conditions.iter_mut().flatten().collect(),
         Source::Steps(steps) => steps.links.iter_mut().map(|(_, link)| link).collect(),
         Source::Pattern(pattern) => {
             let guards = pattern.nodes.iter_mut().filter_map(|node| match node {

@@ -167,6 +167,10 @@ impl Meter {
         self.steps > self.give_up_at
     }
 
+    pub(crate) fn steps_left(&self) -> usize {
+        usize::try_from(self.give_up_at.saturating_sub(self.steps)).unwrap_or(usize::MAX)
+    }
+
     /// Gives up, as the stack would not hold the rest.
     #[cold]
     pub(crate) fn note_too_deep(&mut self) {

@@ -2,6 +2,8 @@
 
 use portent_event::{Batch, Timestamp, Value};
 
+use crate::eval::Env;
+use crate::ties::{Order, Stores};
 use crate::{AttemptId, Evicted, Evidence, Suspension};
 
 /// Something that an event or a timer brought about.
@@ -157,4 +159,17 @@ pub(crate) struct Turn<'a> {
     pub(crate) record: u64,
     /// Whether events may be missing from the time that has passed.
     pub(crate) is_blind: bool,
+    pub(crate) stores: Option<&'a Stores<'a>>,
+    /// Changes to stores, which are made once the rule has had its turn.
+    pub(crate) orders: &'a mut Vec<Order>,
+}
+
+impl<'a> Turn<'a> {
+    #[inline(always)]
+    pub(crate) fn env<'e>(&self, key: &'e [Value], row: &'e [Value]) -> Env<'e>
+    where
+        'a: 'e,
+    {
+        Env { now: self.now, key, row, stores: self.stores, ..Env::default() }
+    }
 }

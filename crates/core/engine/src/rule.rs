@@ -3,20 +3,25 @@
 mod budget;
 mod inheritance;
 mod inspection;
+mod partitions;
+mod stores;
 
 use portent_epl::plan::{self, Budget, Input, Placement, Silence, StepSet};
 use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use self::partitions::Router;
 use crate::attempt_id::AttemptIds;
-use crate::eval::Env;
+use crate::eval::Test;
 use crate::index::Hit;
+use crate::join::{Delta, Ids, Joined};
 use crate::meter::Meter;
 use crate::output::{Advance, Outcome, Output, Row, Turn};
 use crate::pattern::{Handle, Satisfied};
 use crate::source::{Progress, Signal, Source, SourceState, Visit};
-use crate::stage::{Stage, StageState, earliest};
+use crate::stage::{Happening, Stage, StageState, earliest};
 use crate::store::{Key, Keyed, Parked, Rows, prefetch};
+use crate::ties::Stores;
 use crate::watch::Gate;
 
 /// The slot of the one instance of a rule that has no key.
@@ -29,8 +34,14 @@ pub(crate) struct Rule {
     pub(crate) silence: Option<Silence>,
     number: usize,
     keyed: bool,
+    /// Whether a key that has nothing to remember is forgotten.
+    forgets_idle: bool,
     budget: Budget,
     inputs: Vec<Input>,
+    /// One for each input.
+    guards: Vec<Option<Test>>,
+    /// Present in a context whose partitions begin and end.
+    router: Option<Box<Router>>,
     /// How many of the inputs are steps.
     steps: usize,
     source: Source,
@@ -43,6 +54,8 @@ pub(crate) struct Rule {
     advanced: Vec<Handle>,
     /// The slots that the event at hand goes to, with the steps that it may take there.
     targets: Vec<(usize, StepSet)>,
+    /// For a store, the keys whose rows may have changed since it was last committed.
+    changed: Vec<Key>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -63,20 +76,29 @@ struct Instance {
 impl Rule {
     pub(crate) fn new(number: usize, plan: &plan::Rule, progress: bool) -> Self {
         let follows_attempts = progress && plan.forecast().is_some();
+        let is_divided = matches!(plan.placement, Placement::PerKey(_));
+        // A store may have to take events that name no key, for each key that there has been.
+        let is_broadcast =
+            plan.ties.store.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
+        let source = Source::new(plan, follows_attempts);
         Self {
             state: RuleState { meter: Meter::new(&plan.budget), ..RuleState::default() },
             silence: plan.silence(),
             number,
             budget: plan.budget,
-            keyed: matches!(plan.placement, Placement::PerKey(_)),
+            keyed: is_divided || plan.ties.context.is_some(),
+            forgets_idle: is_divided && !is_broadcast,
             inputs: plan.inputs.clone(),
+            guards: plan.inputs.iter().map(|input| Test::of_all(&input.guard)).collect(),
+            router: plan.ties.context.is_some().then(|| Box::new(Router::new(&plan.inputs))),
             steps: match &plan.source {
-                plan::Source::Stream => 1,
+                plan::Source::Stream | plan::Source::Recognize(_) => 1,
+                plan::Source::Join(_) => 0,
                 plan::Source::Pattern(pattern) => pattern.atoms.len(),
                 plan::Source::Steps(steps) => steps.steps.len(),
             },
-            source: Source::new(plan, follows_attempts),
-            stage: Stage::new(number, plan, progress),
+            stage: Stage::new(number, plan, &source, progress),
+            source,
             gate: Gate::new(number, plan, progress).map(Box::new),
             follows_attempts,
             rows: Rows::new(plan.stage.width),
@@ -84,13 +106,14 @@ impl Rule {
             satisfied: Vec::new(),
             advanced: Vec::new(),
             targets: Vec::new(),
+            changed: Vec::new(),
         }
     }
 
     /// Gives a rule with no key its one instance, unless it has it.
-    pub(crate) fn start(&mut self, now: Timestamp) {
+    pub(crate) fn start(&mut self, now: Timestamp, stores: Option<&Stores>) {
         if !self.keyed && self.state.instances.is_empty() && !self.is_suspended() {
-            self.add_instance(&[], now);
+            self.add_instance(&[], now, stores);
             self.settle(ONLY);
             // The review needs a turn, and no event may come for a pattern that is half started.
             if self.state.meter.is_spent() {
@@ -100,7 +123,7 @@ impl Rule {
     }
 
     #[inline(always)]
-    fn is_suspended(&self) -> bool {
+    pub(crate) fn is_suspended(&self) -> bool {
         self.state.meter.suspension.is_some()
     }
 
@@ -170,6 +193,7 @@ impl Rule {
             Instance { source: SourceState::Stream, stage, .. } => stage.prefetch(),
             Instance { source: SourceState::Pattern(tree), .. } => prefetch(&**tree),
             Instance { source: SourceState::Steps(open), .. } => prefetch(&**open),
+            Instance { source: SourceState::Recognize(state), .. } => prefetch(&**state),
         }
     }
 
@@ -204,7 +228,7 @@ impl Rule {
             _ if self.gate.is_some() => return self.handle_gated(event, hits, turn),
             _ if !self.keyed => (Some(ONLY), hits.iter().fold(0, |set, hit| set | self.step(hit))),
             [hit] if self.inputs[hit.input].key.is_some() => {
-                (self.route(event, hit, turn.now), self.step(hit))
+                (self.route(event, hit, turn), self.step(hit))
             }
             _ => return self.handle_many(event, hits, turn),
         };
@@ -228,11 +252,15 @@ impl Rule {
     fn handle_many(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
         let mut targets = std::mem::take(&mut self.targets);
         for hit in hits {
-            targets.extend(self.route(event, hit, turn.now).map(|slot| (slot, self.step(hit))));
+            targets.extend(self.route(event, hit, turn).map(|slot| (slot, self.step(hit))));
         }
         let instances = &self.state.instances;
         for hit in hits.iter().filter(|hit| self.inputs[hit.input].key.is_none()) {
-            targets.extend(instances.slots().map(|slot| (slot, self.step(hit))));
+            let target = |slot| (slot, self.step(hit));
+            match self.router.as_ref().and_then(|router| router.find(hit.input, event)) {
+                Some(slots) => targets.extend(slots.map(target)),
+                None => targets.extend(instances.slots().map(target)),
+            }
         }
         self.state.meter.spend(targets.len());
         targets.sort_unstable_by_key(|(slot, _)| instances.birth(*slot));
@@ -256,29 +284,29 @@ impl Rule {
     }
 
     #[inline(always)]
-    fn route(&mut self, event: &[Value], hit: &Hit, now: Timestamp) -> Option<usize> {
+    fn route(&mut self, event: &[Value], hit: &Hit, turn: &Turn) -> Option<usize> {
         let input = &self.inputs[hit.input];
         let key = input.key.as_ref()?.iter().map(|slot| &event[*slot]);
         let instances = &self.state.instances;
         let guessed =
             hit.guess.map(|slot| slot as usize).filter(|slot| instances.has_at(*slot, key.clone()));
         match guessed.or_else(|| instances.find(key.clone())) {
-            None if input.opens => Some(self.open(event, hit.input, now)),
+            None if input.opens => Some(self.open(event, hit.input, turn)),
             found => found.inspect(|&slot| {
                 self.state.instances.touch(slot);
-                self.state.instances[slot].last_event = now;
+                self.state.instances[slot].last_event = turn.now;
             }),
         }
     }
 
     #[inline(never)]
-    fn open(&mut self, event: &[Value], input: usize, now: Timestamp) -> usize {
+    fn open(&mut self, event: &[Value], input: usize, turn: &Turn) -> usize {
         let key: Key =
             self.inputs[input].key.iter().flatten().map(|slot| event[*slot].clone()).collect();
-        self.add_instance(&key, now)
+        self.add_instance(&key, turn.now, turn.stores)
     }
 
-    fn add_instance(&mut self, key: &[Value], now: Timestamp) -> usize {
+    fn add_instance(&mut self, key: &[Value], now: Timestamp, stores: Option<&Stores>) -> usize {
         let fresh = || Instance {
             source: self.source.blank(),
             stage: self.stage.fresh(now),
@@ -289,7 +317,7 @@ impl Rule {
         if self.state.instances.len() > self.most_keys() {
             self.state.meter.review_soon();
         }
-        self.visit(slot, now, Source::start);
+        self.visit(slot, (now, stores), Source::start);
         // As in Esper, a pattern that holds before any event has come reports nothing.
         self.signals.clear();
         slot
@@ -297,6 +325,8 @@ impl Rule {
 
     #[inline(always)]
     fn deliver(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) -> bool {
+        let steps =
+            if turn.stores.is_some() { self.admit(slot, event, steps, turn) } else { steps };
         match self.source {
             _ if steps == 0 => {}
             Source::Stream => {
@@ -310,7 +340,9 @@ impl Rule {
 
     #[inline(never)]
     fn offer(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) {
-        self.visit(slot, turn.now, |source, state, visit| source.offer(state, event, steps, visit));
+        self.visit(slot, (turn.now, turn.stores), |source, state, visit| {
+            source.offer(state, event, steps, visit)
+        });
         if self.signals.is_empty() {
             return;
         }
@@ -324,9 +356,10 @@ impl Rule {
         while let Some(slot) = self.state.instances.timers().first_due(turn.now) {
             self.prefetch(slot as u32);
             self.prefetch_further(slot as u32);
+            self.note_change(slot);
             let (key, instance) = self.state.instances.entry(slot);
             self.stage.fire_timers(&mut instance.stage, key, &mut self.state.meter, turn);
-            self.visit(slot, turn.now, Source::fire_timers);
+            self.visit(slot, (turn.now, turn.stores), Source::fire_timers);
             self.pass_on_signals(slot, &[], turn);
             self.state.instances.set_timer(slot, self.due(slot));
             self.settle(slot);
@@ -348,7 +381,7 @@ impl Rule {
     #[inline(always)]
     fn settle(&mut self, slot: usize) -> bool {
         let Instance { source, stage, .. } = &self.state.instances[slot];
-        if self.keyed && self.stage.is_idle(stage) && self.source.is_idle(source) {
+        if self.forgets_idle && self.stage.is_idle(stage) && self.source.is_idle(source) {
             self.state.instances.remove(slot);
             return false;
         }
@@ -358,7 +391,7 @@ impl Rule {
     fn visit<T>(
         &mut self,
         slot: usize,
-        now: Timestamp,
+        (now, stores): (Timestamp, Option<&Stores>),
         work: impl FnOnce(&Source, &mut SourceState, &mut Visit) -> T,
     ) -> T {
         let RuleState { instances, attempt_ids, meter } = &mut self.state;
@@ -366,6 +399,7 @@ impl Rule {
         let visit = &mut Visit {
             now,
             key,
+            stores,
             attempt_ids: self.follows_attempts.then_some(attempt_ids),
             meter,
             rows: &mut self.rows,
@@ -389,8 +423,14 @@ impl Rule {
             let outcome = Outcome { rule, time, attempt: id, taken, fired, values, subject };
             (turn.sink)(Output::Outcome(outcome))
         };
+        // The matches that one row completes in a `match_recognize` are one change.
+        let (as_one, mut entered) =
+            (matches!(self.source, Source::Recognize(_)) && self.stage.takes_deltas(), Vec::new());
         for signal in self.signals.drain(..) {
             match signal {
+                Signal::Complete(row, _) if as_one => {
+                    entered.push(Joined { ids: Ids::new(), row: row.to_vec() })
+                }
                 Signal::Complete(row, progress) => {
                     let meter = &mut self.state.meter;
                     let fired = self.stage.arrive(&mut instance.stage, key, &row, meter, turn);
@@ -401,7 +441,7 @@ impl Rule {
                 }
                 _ if !self.follows_attempts => {}
                 Signal::Advanced(row, Progress { id, taken, deadline }) => {
-                    let env = &Env { now: time, key, row: &row, ..Env::default() };
+                    let env = &turn.env(key, &row);
                     let (values, pending) = self.stage.preview(env, taken);
                     (turn.sink)(Output::Advance(Advance {
                         row: Row::new(rule, time, key, values),
@@ -415,6 +455,16 @@ impl Rule {
                 }
                 Signal::Expired(progress) => end(progress, None, turn),
             }
+        }
+        if !entered.is_empty() {
+            let delta = Delta { entered, left: Vec::new() };
+            self.stage.apply(
+                &mut instance.stage,
+                key,
+                Happening::Change(delta),
+                &mut self.state.meter,
+                turn,
+            );
         }
     }
 }

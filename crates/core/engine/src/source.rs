@@ -1,20 +1,29 @@
-//! What turns a rule's events into rows: nothing, a pattern, or the steps of a `CONDITION`.
+//! What turns a rule's events into rows: nothing, a pattern, the steps of a `CONDITION`, or a
+//! `match_recognize`. A join has no events, but follows its stores.
+
+use std::sync::Arc;
 
 use portent_epl::plan::{self, StepSet};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt_id::{AttemptId, AttemptIds};
+use crate::eval::Env;
+use crate::join::Join;
 use crate::meter::Meter;
 use crate::pattern::{Handle, Pattern, Satisfied, Tree};
+use crate::recognize::{Recognize, RecognizeState};
 use crate::steps::{OpenAttempt, Steps};
 use crate::store::{Rows, SharedRow};
+use crate::ties::Stores;
 
 #[repr(u8)]
 pub(crate) enum Source {
     Stream,
     Pattern(Pattern),
     Steps(Steps),
+    Join(Arc<Join>),
+    Recognize(Box<Recognize>),
 }
 
 /// One key's share of a source's state.
@@ -23,6 +32,7 @@ pub(crate) enum SourceState {
     Stream,
     Pattern(Box<Tree>),
     Steps(Box<Option<OpenAttempt>>),
+    Recognize(Box<RecognizeState>),
 }
 
 /// An attempt, as far as it has come.
@@ -72,6 +82,7 @@ pub(crate) enum Signal {
 pub(crate) struct Visit<'a> {
     pub(crate) now: Timestamp,
     pub(crate) key: &'a [Value],
+    pub(crate) stores: Option<&'a Stores<'a>>,
     /// Absent if nobody follows the rule's attempts.
     pub(crate) attempt_ids: Option<&'a mut AttemptIds>,
     pub(crate) meter: &'a mut Meter,
@@ -82,7 +93,12 @@ pub(crate) struct Visit<'a> {
     pub(crate) advanced: &'a mut Vec<Handle>,
 }
 
-impl Visit<'_> {
+impl<'a> Visit<'a> {
+    #[inline(always)]
+    pub(crate) fn env(&self) -> Env<'a> {
+        Env { now: self.now, key: self.key, stores: self.stores, ..Env::default() }
+    }
+
     pub(crate) fn open_attempt(&mut self) -> AttemptId {
         self.attempt_ids.as_mut().map(|ids| ids.next(self.key, self.now)).unwrap_or_default()
     }
@@ -96,13 +112,18 @@ impl Source {
                 Self::Pattern(Pattern::new(pattern, &rule.budget, progress))
             }
             plan::Source::Steps(steps) => Self::Steps(Steps::new(steps)),
+            plan::Source::Join(join) => Self::Join(Arc::new(Join::new(join))),
+            plan::Source::Recognize(plan) => {
+                Self::Recognize(Box::new(Recognize::new(plan, &rule.budget)))
+            }
         }
     }
 
     /// The state of a key that has not been started.
     pub(crate) fn blank(&self) -> SourceState {
         match self {
-            Self::Stream => SourceState::Stream,
+            Self::Stream | Self::Join(_) => SourceState::Stream,
+            Self::Recognize(rule) => SourceState::Recognize(Box::new(rule.blank())),
             Self::Pattern(pattern) => SourceState::Pattern(Box::new(pattern.blank())),
             Self::Steps(_) => SourceState::Steps(Box::default()),
         }
@@ -127,6 +148,9 @@ impl Source {
                 pattern.offer(tree, event, steps, visit)
             }
             (Self::Steps(rule), SourceState::Steps(open)) => rule.offer(open, event, steps, visit),
+            (Self::Recognize(rule), SourceState::Recognize(state)) => {
+                rule.offer(state, event, visit)
+            }
             _ => {}
         }
     }
@@ -137,6 +161,9 @@ impl Source {
                 pattern.fire_timers(tree, visit)
             }
             (_, SourceState::Steps(open)) => Steps::expire(open, visit),
+            (Self::Recognize(rule), SourceState::Recognize(state)) => {
+                rule.fire_timers(state, visit)
+            }
             _ => {}
         }
     }
@@ -149,6 +176,7 @@ impl Source {
                 Steps::abandon(open, visit);
                 1
             }
+            (_, SourceState::Recognize(state)) => state.abandon(visit),
             _ => 0,
         }
     }
@@ -181,6 +209,7 @@ impl Source {
         match (self, state) {
             (Self::Pattern(pattern), SourceState::Pattern(tree)) => pattern.is_idle(tree),
             (_, SourceState::Steps(open)) => open.is_none(),
+            (_, SourceState::Recognize(state)) => state.is_idle(),
             _ => true,
         }
     }
@@ -192,6 +221,7 @@ impl SourceState {
             Self::Stream => 0,
             Self::Pattern(tree) => tree.bytes(),
             Self::Steps(open) => open.iter().map(OpenAttempt::bytes).sum(),
+            Self::Recognize(state) => state.bytes(),
         }
     }
 
@@ -201,6 +231,7 @@ impl SourceState {
             Self::Stream => None,
             Self::Pattern(tree) => tree.timers.next_due(),
             Self::Steps(open) => open.as_ref().as_ref()?.progress.deadline,
+            Self::Recognize(state) => state.next_due(),
         }
     }
 }

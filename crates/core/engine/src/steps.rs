@@ -76,7 +76,7 @@ impl Steps {
         let ready = each_bit(offered & !taken).filter(|step| self.steps[*step].after & !taken == 0);
         for step in ready {
             let row = visit.rows.bind(row, &self.steps[step].bindings, event);
-            let env = &Env { now: visit.now, key: visit.key, bound: &row, ..Env::default() };
+            let env = &Env { bound: &row, ..visit.env() };
             let mut completed = self.links.iter().filter(|(steps, _)| steps & !taken == 1 << step);
             if completed.all(|(_, link)| link.holds(env)) {
                 return Some((step, row));

@@ -82,7 +82,7 @@ impl Gate {
     }
 
     pub(crate) fn admits(&mut self, event: &[Value], turn: &mut Turn) -> bool {
-        let env = &Env { now: turn.now, row: event, ..Env::default() };
+        let env = &turn.env(&[], event);
         let holds = passes(&self.test, env);
         if let Some(watcher) = &mut self.watcher {
             let key: crate::store::Key = self.key.iter().map(|slot| event[*slot].clone()).collect();

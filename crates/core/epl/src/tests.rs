@@ -141,8 +141,27 @@ fn valid_epl_that_is_left_out_is_refused_by_name() {
             ("select * from Pos#time(5 usec)", "microseconds"),
             ("select * from Pos for discrete_delivery", "`for`"),
             ("create expression double twice { x => 2 * x }", "return type"),
-            ("create schema Gears(used int[]); select * from Gears", "arrays"),
+            ("select * from Pos output at (*/5, *, *, *, *)", "`output at`"),
+            ("select * from Pos output when count_insert > 5", "`output when`"),
+            ("create context Day start (0, 9, *, *, *) end (0, 17, *, *, *)", "calendar"),
+            ("select (select gear from Pos#keepall group by gear) from Door", "`group by`"),
+            ("select prev(p.speed) from Pos#length(2) as p, Door#lastevent", "`prev` in a join"),
+            (
+                "select median(speed) from Pos#length(2) full outer join Door#lastevent",
+                "outer join",
+            ),
             ("CONDITION Door -> NOT Pos ACTION new D()", "`NOT`"),
+            (
+                "create table T(n count(*)); select * from T output snapshot every 2 sec",
+                "a table alone",
+            ),
+            ("create table T(k int primary key); select T[gear] is null from Pos", "its row"),
+            ("create table T(n count(*)); on Door update T set n.reset()", "`reset()`"),
+            (
+                "create table T(n count(*)); create context C partition by vehicle from Pos;
+                 context C into table T select count(*) as n from Pos",
+                "outside its context",
+            ),
         ],
     );
 }

@@ -95,12 +95,13 @@ impl Target {
     }
 }
 
-/// Whether some rule is a pattern or a `CONDITION`.
+/// Whether some rule is a pattern, a `CONDITION` or a `match_recognize`.
 pub(crate) fn has_sequence(program: &Program) -> bool {
-    program.plan().iter().any(|rule| !matches!(rule.source, Source::Stream))
+    program.plan().iter().any(|rule| !matches!(rule.source, Source::Stream | Source::Join(_)))
 }
 
-/// Whether some rule is built to pass over most samples: a sequence, a batch or `count(*) = 1`.
+/// Whether some rule is built to pass over most samples: a sequence, a batch, an output rate or
+/// `count(*) = 1`.
 pub(crate) fn reports_once(program: &Program) -> bool {
     let is_count = |expr: &Expr| matches!(expr.op, Op::Aggregate { reading: Reading::Count, .. });
     let picks_a_count =
@@ -108,6 +109,7 @@ pub(crate) fn reports_once(program: &Program) -> bool {
     has_sequence(program)
         || program.plan().iter().any(|rule| {
             rule.stage.windows.batch().is_some()
+                || rule.output.remembers()
                 || rule.output.having.iter().flat_map(Expr::walk).any(picks_a_count)
         })
 }
@@ -137,6 +139,7 @@ impl Sampler {
                 && matches!(rule.source, Source::Stream)
                 && !rule.stage.has_state()
                 && rule.output.having.is_none()
+                && rule.ties.is_empty()
                 && rule.gate().is_none()
                 && rule.inputs.iter().all(|input| input.filter.iter().all(names_a_sensor));
             rule.inputs.iter().cloned().map(move |mut input| {

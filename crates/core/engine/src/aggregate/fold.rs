@@ -26,7 +26,7 @@ impl<S: Summary> Folded<S> {
         let parts = match retention {
             Retention::Forever => Parts::Forever,
             Retention::OldestFirst => Parts::Queue(Queue::default()),
-            Retention::AnyOrder => Parts::Tree(Box::default()),
+            Retention::AnyOrder | Retention::ByValue => Parts::Tree(Box::default()),
         };
         Self { total: S::default(), parts }
     }

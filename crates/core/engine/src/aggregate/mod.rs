@@ -1,6 +1,7 @@
 //! The lanes behind aggregate functions.
 
 mod fold;
+mod ledger;
 mod summary;
 mod values;
 
@@ -9,6 +10,7 @@ use portent_event::{Type, Value};
 use serde::{Deserialize, Serialize};
 
 use self::fold::Folded;
+use self::ledger::Ledger;
 use self::summary::{Best, Ends, Moments, WholeSum};
 pub(crate) use self::summary::{Range, Sum, Summary};
 use self::values::{Distinct, Sorted, Values};
@@ -75,12 +77,14 @@ pub(crate) enum LaneState {
     Values(Values),
     Sorted(Sorted),
     Distinct(Box<Distinct>),
+    Ledger(Box<Ledger>),
 }
 
 impl Lane {
     pub(crate) fn new(plan: &plan::Lane, retention: Retention) -> Self {
-        let numeric =
-            matches!(plan.fold, Fold::Sum | Fold::Moments | Fold::Range) && !plan.distinct;
+        let numeric = matches!(plan.fold, Fold::Sum | Fold::Moments | Fold::Range)
+            && !plan.distinct
+            && retention != Retention::ByValue;
         Self {
             plan: plan.clone(),
             retention: if plan.ever { Retention::Forever } else { retention },
@@ -108,6 +112,23 @@ impl Lane {
             LaneState::new(self.plan.fold, inner),
             self.remembers(),
         )))
+    }
+
+    /// Its state over these rows alone.
+    pub(crate) fn fold<'r>(&self, rows: impl Iterator<Item = &'r [Value]>, env: &Env) -> LaneState {
+        let mut state = self.fresh();
+        rows.zip(1..).for_each(|(row, id)| _ = self.enter(&mut state, id, &Env { row, ..*env }));
+        state
+    }
+
+    /// Takes a leaving row's value from a lane that goes by value.
+    pub(crate) fn withdraw(&self, state: &mut LaneState, env: &Env) {
+        if let (LaneState::Ledger(ledger), LaneInput::Value(value, _)) = (state, &self.input)
+            && let Some(value) =
+                Some(value.get(env)).filter(|it| !it.is_null() && passes(&self.filter, env))
+        {
+            ledger.book(value, false);
+        }
     }
 
     /// Offers the lane a row. True if the lane must be told when the row leaves.
@@ -145,6 +166,7 @@ impl Lane {
 impl LaneState {
     fn new(fold: Fold, retention: Retention) -> Self {
         match fold {
+            _ if retention == Retention::ByValue => Self::Ledger(Box::new(Ledger::new(fold))),
             Fold::Count => Self::Count(0),
             Fold::WholeSum => Self::WholeSum(Folded::new(retention)),
             Fold::Sum => Self::Sum(Folded::new(retention)),
@@ -172,6 +194,7 @@ impl LaneState {
                 Self::Values(values) => values.bytes(),
                 Self::Sorted(sorted) => sorted.bytes(),
                 Self::Distinct(distinct) => distinct.bytes(),
+                Self::Ledger(ledger) => ledger.bytes(),
             }
     }
 
@@ -217,6 +240,7 @@ impl LaneState {
             Self::Values(values) => values.add(id, value),
             Self::Sorted(sorted) => sorted.add(id, value),
             Self::Distinct(distinct) => distinct.add(id, value),
+            Self::Ledger(ledger) => ledger.book(value, true),
         }
     }
 
@@ -234,6 +258,7 @@ impl LaneState {
             Self::Values(values) => _ = values.remove(id),
             Self::Sorted(sorted) => sorted.remove(id),
             Self::Distinct(distinct) => distinct.remove(id),
+            Self::Ledger(_) => {}
         }
     }
 
@@ -277,6 +302,7 @@ impl LaneState {
             Self::Sorted(sorted) if reading == Reading::Median => sorted.median().into(),
             Self::Sorted(sorted) => sorted.mean_deviation().into(),
             Self::Distinct(distinct) => distinct.inner.value(reading, index, ty),
+            Self::Ledger(ledger) => ledger.value(reading, ty),
         }
     }
 }

@@ -14,6 +14,7 @@ macro_rules! specialised {
 }
 
 mod condition;
+mod lookup;
 mod number;
 
 use std::borrow::Cow;
@@ -29,6 +30,7 @@ use self::number::double;
 use crate::aggregate::Lanes;
 use crate::stage::History;
 use crate::store::Key;
+use crate::ties::Stores;
 
 /// Everything that an expression can read.
 #[derive(Clone, Copy, Default)]
@@ -41,6 +43,8 @@ pub(crate) struct Env<'a> {
     pub(crate) lanes: Lanes<'a>,
     /// Absent for rows that are leaving, whose `prev` is null.
     pub(crate) history: Option<&'a History<'a>>,
+    /// Absent in a program that has none.
+    pub(crate) stores: Option<&'a Stores<'a>>,
 }
 
 type Closure<T> = Box<dyn Fn(&Env) -> T + Send + Sync>;
@@ -94,6 +98,9 @@ fn compute(expr: &Expr) -> Closure<Value> {
     if let Some(number) = double(expr) {
         return Box::new(move |env| number.get(env).into());
     }
+    if let Op::Lookup(plan) = &expr.op {
+        return lookup::compile(plan, expr);
+    }
     let (args, ty) = (Getter::all(&expr.args), expr.ty.clone());
     match expr.op.clone() {
         Op::Key(part) => Box::new(move |env| env.key[part].clone()),
@@ -106,6 +113,10 @@ fn compute(expr: &Expr) -> Closure<Value> {
         Op::Previous(kind) => {
             Box::new(move |env| previous(kind, &args[0], &args[1], env).unwrap_or_default())
         }
+        Op::Ending(slot) => {
+            Box::new(move |env| env.stores.and_then(|it| it.ending.get(slot).cloned()).into())
+        }
+        Op::Found(slot) => Box::new(move |env| env.stores.map(|it| it.found[slot].clone()).into()),
         pure => Box::new(move |env| {
             let values: SmallVec<[Value; 8]> = args.iter().map(|arg| arg.get(env)).collect();
             pure.apply(&ty, &values)

@@ -6,6 +6,7 @@ mod witness;
 
 use portent_epl::plan::Clause;
 use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::witness::{Verdict, Witness};
 use crate::store::row_bytes;
@@ -20,7 +21,7 @@ const MAX_TEXT_BYTES: usize = 128;
 const MAX_ITEMS: usize = 8;
 
 /// The grounds for a result, cut down to about 8 KiB.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evidence {
     /// In the order that they are tested.
@@ -34,7 +35,7 @@ pub struct Evidence {
 }
 
 /// A condition as it was written, and what came of it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Condition {
     /// Where it stands.
@@ -48,7 +49,7 @@ pub struct Condition {
 }
 
 /// As much of an event as the rule has kept.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Reading {
     /// Its type, after its tag if it has one.

@@ -17,6 +17,8 @@ pub(crate) struct Witness {
     filter: Vec<Probe>,
     having: Vec<Probe>,
     lanes: Vec<String>,
+    /// Of a row that no step has bound.
+    parts: Vec<(String, Vec<(String, usize)>)>,
     alarm: Option<plan::Alarm>,
     /// The event that has just completed the pattern.
     pub(crate) completion: Option<Reading>,
@@ -92,7 +94,7 @@ impl Probe {
 /// A repeated step's fields are found in their lists.
 fn slots_of(source: &Source, step: usize) -> BTreeMap<usize, usize> {
     let (bindings, nodes): (&[Binding], &[Node]) = match source {
-        Source::Stream => (&[], &[]),
+        Source::Stream | Source::Join(_) | Source::Recognize(_) => (&[], &[]),
         Source::Pattern(pattern) => (&pattern.atoms[step].bindings, &pattern.nodes),
         Source::Steps(steps) => (&steps.steps[step].bindings, &[]),
     };
@@ -110,7 +112,8 @@ fn slots_of(source: &Source, step: usize) -> BTreeMap<usize, usize> {
 
 impl Witness {
     pub(crate) fn new(rule: &plan::Rule, schemas: &Schemas) -> Self {
-        let plan::Wording { steps, links, pattern, filter, having, lanes, .. } = &rule.wording;
+        let plan::Wording { steps, links, pattern, filter, having, lanes, parts, .. } =
+            &rule.wording;
         let certain = match &rule.source {
             Source::Pattern(pattern) => pattern.always_taken(pattern.root),
             _ => (0..steps.len()).collect(),
@@ -130,6 +133,7 @@ impl Witness {
             filter: Probe::all(filter),
             having: Probe::all(having),
             lanes: lanes.clone(),
+            parts: parts.clone(),
             alarm: rule.alarm.clone().filter(|_| rule.reports),
             completion: None,
             verdicts: None,
@@ -189,8 +193,18 @@ impl Witness {
 
     /// The conditions of the steps that every match takes, with what is left of their values.
     fn steps_taken(&self, env: &Env) -> Vec<Condition> {
+        // A store may have changed since a filter read it.
+        let is_stored = |op: &Op| matches!(op, Op::Lookup(_));
         if self.pattern.is_none() {
-            return self.steps[0].conditions.iter().map(|probe| probe.evaluate(env)).collect();
+            let account = |probe: &Probe| match probe
+                .terms
+                .iter()
+                .any(|(_, value, _)| value.contains(is_stored))
+            {
+                true => probe.recall(env, |op| !is_stored(op)),
+                false => probe.evaluate(env),
+            };
+            return self.steps[0].conditions.iter().map(account).collect();
         }
         let (mut conditions, mut taken) = (Vec::new(), 0);
         for (number, step) in self.steps.iter().enumerate().filter(|(_, step)| step.is_certain) {
@@ -198,7 +212,7 @@ impl Witness {
             let event = Vec::from_iter((0..step.fields.len()).map(field));
             let has = |op: &Op| match op {
                 Op::Field(field) => step.slots.contains_key(field),
-                other => *other != Op::Now,
+                other => *other != Op::Now && !is_stored(other),
             };
             let env = &Env { row: &event, bound: env.row, ..*env };
             let probes = step.conditions.iter().chain(self.links_completed(number, taken));
@@ -245,8 +259,13 @@ impl Witness {
                 values: named(values),
             }
         };
-        let mut readings =
-            Vec::from_iter(self.steps.iter().map(bound).filter(|one| !one.values.is_empty()));
+        let part = |(source, slots): &(String, Vec<(String, usize)>)| {
+            let values =
+                named(slots.iter().filter_map(|(name, slot)| Some((name, row.get(*slot)?))));
+            Reading { source: source.clone(), time: None, values }
+        };
+        let all = self.steps.iter().map(bound).chain(self.parts.iter().map(part));
+        let mut readings = Vec::from_iter(all.filter(|one| !one.values.is_empty()));
         // Alternatives that share a tag share its slots.
         readings.dedup();
         readings

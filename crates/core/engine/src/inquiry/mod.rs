@@ -50,6 +50,11 @@ pub enum Unanswerable {
     /// Its events are not stored.
     #[error("`{0}` reads predictions, which cannot be worked out again")]
     ReadsPredictions(String),
+    /// Its results do not follow from its own events one by one.
+    #[error(
+        "`{0}` joins, looks up, recognizes or holds back rows, which only the evidence of its alarms accounts for"
+    )]
+    TooInvolved(String),
     /// Nothing tells its events apart.
     #[error("`{0}` has no key and there is no key field, so no event belongs to an entity")]
     NoEntities(String),
@@ -95,6 +100,8 @@ impl Inquiry {
         };
         if rule.role == Role::Reader {
             return Err(Unanswerable::ReadsPredictions(name()));
+        } else if !rule.stands_alone() {
+            return Err(Unanswerable::TooInvolved(name()));
         }
         let mut groups = program.groups(question.key_field.as_deref()).into_iter();
         let group = groups.find(|group| group.rules.iter().any(|(own, _)| *own == number));

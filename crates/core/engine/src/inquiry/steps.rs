@@ -28,7 +28,7 @@ impl Steps {
     pub(super) fn new(rule: &plan::Rule) -> Self {
         let step = |(number, input): (usize, &plan::Input)| {
             let (conditions, bindings) = match &rule.source {
-                Source::Stream => (&[][..], &[][..]),
+                Source::Stream | Source::Join(_) | Source::Recognize(_) => (&[][..], &[][..]),
                 Source::Pattern(pattern) => {
                     (&*pattern.atoms[number].conditions, &*pattern.atoms[number].bindings)
                 }

@@ -191,8 +191,8 @@ impl Pattern {
         visit: &mut Visit,
     ) {
         // Gathered first, so that the event cannot satisfy a step that it starts itself.
+        let env = Env { row: event, ..visit.env() };
         let satisfied = &mut *visit.satisfied;
-        let env = Env { now: visit.now, key: visit.key, row: event, ..Env::default() };
         for step in each_bit(steps) {
             let atom = &self.atoms[step];
             if atom.opens.is_some() {

@@ -59,11 +59,11 @@ struct Tie<'p> {
 }
 
 fn is_of_event(expr: &Expr) -> bool {
-    !expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_)))
+    !expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_) | Op::Lookup(_)))
 }
 
 fn is_of_attempt(expr: &Expr) -> bool {
-    !expr.contains(|op| matches!(op, Op::Field(_) | Op::Now))
+    !expr.contains(|op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_)))
 }
 
 impl<'p> Tie<'p> {

@@ -57,7 +57,7 @@ impl<'r, 'v> Run<'r, 'v> {
     where
         'v: 'e,
     {
-        Env { now: self.visit.now, key: self.visit.key, bound, ..Env::default() }
+        Env { bound, ..self.visit.env() }
     }
 
     pub(super) fn start_root(&mut self) {

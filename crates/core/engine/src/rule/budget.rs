@@ -23,8 +23,12 @@ impl Rule {
 
     /// An attempt of a `CONDITION` is all that its key holds, so either cap is one on keys.
     pub(super) fn most_keys(&self) -> usize {
-        let is_one_attempt = matches!(self.source, Source::Steps(_));
-        if is_one_attempt { self.budget.keys.min(self.budget.attempts) } else { self.budget.keys }
+        match self.source {
+            // The context has the cap.
+            _ if self.router.is_some() => usize::MAX,
+            Source::Steps(_) => self.budget.keys.min(self.budget.attempts),
+            _ => self.budget.keys,
+        }
     }
 
     #[cold]
@@ -70,8 +74,8 @@ impl Rule {
     }
 
     /// Ends a key's attempts, each with its outcome, and returns their number.
-    fn abandon(&mut self, slot: usize, turn: &mut Turn) -> usize {
-        let attempts = self.visit(slot, turn.now, Source::abandon);
+    pub(super) fn abandon(&mut self, slot: usize, turn: &mut Turn) -> usize {
+        let attempts = self.visit(slot, (turn.now, turn.stores), Source::abandon);
         self.pass_on_signals(slot, &[], turn);
         attempts
     }
@@ -96,22 +100,26 @@ impl Rule {
     }
 
     fn evict_attempt(&mut self, attempt: Handle, slot: usize, turn: &mut Turn) {
-        let has_set_timer =
-            self.visit(slot, turn.now, |source, state, visit| source.evict(state, attempt, visit));
+        let has_set_timer = self.visit(slot, (turn.now, turn.stores), |source, state, visit| {
+            source.evict(state, attempt, visit)
+        });
         self.pass_on_signals(slot, &[], turn);
         // The key may be on a clock of its own, where a timer that counts from now means nothing.
-        if has_set_timer && self.keyed {
+        if has_set_timer && self.keyed && self.router.is_none() {
             self.evict_key(slot, turn);
         } else {
             self.settle(slot);
         }
     }
 
-    fn suspend(&mut self, excess: Excess, turn: &mut Turn) {
-        let mut slots: Vec<_> = self.state.instances.slots().collect();
-        slots.sort_unstable_by_key(|slot| self.state.instances.birth(*slot));
-        slots.into_iter().for_each(|slot| _ = self.abandon(slot, turn));
+    pub(crate) fn suspend(&mut self, excess: Excess, turn: &mut Turn) {
+        self.state
+            .instances
+            .oldest_first()
+            .into_iter()
+            .for_each(|slot| _ = self.abandon(slot, turn));
         self.state.instances.discard();
+        self.restore_indexes();
         self.rows = Rows::new(self.rows.width());
         self.stage.release_memory();
         (self.signals, self.satisfied, self.advanced) = Default::default();

@@ -14,7 +14,7 @@ use crate::blind::quietly;
 use crate::eval::{Env, Getter, key_of};
 use crate::meter::Meter;
 use crate::output::Turn;
-use crate::store::{Keyed, Rows, row_bytes};
+use crate::store::{Divided, Rows, row_bytes};
 
 pub(super) struct General {
     width: usize,
@@ -26,7 +26,7 @@ pub(super) struct General {
     /// Whether no one sees a row expire. It is then left until the next arrival, and the timer
     /// only frees a window that has gone quiet.
     expires_lazily: bool,
-    grouping: Grouping,
+    pub(super) grouping: Grouping,
     /// How many windows there may be, or without windows, how many groups.
     most_keys: usize,
     rows: Rows,
@@ -38,39 +38,11 @@ pub(super) struct General {
 #[derive(Serialize, Deserialize)]
 pub(super) struct GeneralState {
     /// Numbers the rows.
-    arrivals: u64,
+    pub(super) arrivals: u64,
     /// For each `prior`, its latest values, newest first.
     priors: Box<[VecDeque<Value>]>,
     windows: Divided<WindowState>,
-    groups: Divided<Group>,
-}
-
-/// One state, or one for each value of a key within the rule's own.
-#[derive(Serialize, Deserialize)]
-pub(super) enum Divided<T> {
-    Whole(T),
-    ByKey(Box<Keyed<T>>),
-}
-
-impl<T> Divided<T> {
-    pub(super) fn new(keys: &[Getter], whole: impl FnOnce() -> T) -> Self {
-        if keys.is_empty() { Self::Whole(whole()) } else { Self::ByKey(Box::default()) }
-    }
-
-    #[inline]
-    fn all(&self, holds: impl FnOnce(&T) -> bool) -> bool {
-        match self {
-            Self::Whole(state) => holds(state),
-            Self::ByKey(states) => states.is_empty(),
-        }
-    }
-
-    fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
-        match self {
-            Self::Whole(state) => of_state(state),
-            Self::ByKey(states) => states.bytes(of_state),
-        }
-    }
+    pub(super) groups: Divided<Group>,
 }
 
 impl GeneralState {
@@ -100,7 +72,11 @@ impl General {
             window: (!windows.panes.is_empty()).then(|| Window::new(windows, rule.budget.keys)),
             window_keys: Getter::all(&windows.group_by),
             kept: kept.clone(),
-            expires_lazily: timed && plain && !rule.output.per_group && !rule.uses_remove_stream(),
+            expires_lazily: timed
+                && plain
+                && !rule.output.per_group
+                && !rule.uses_remove_stream()
+                && rule.output.delivery.is_none(),
             grouping: Grouping::new(rule),
             most_keys: rule.budget.keys,
             rows: Rows::new(if kept.is_empty() { 0 } else { *width }),
@@ -164,11 +140,7 @@ impl General {
         let id = state.arrivals;
         let Self { window: Some(window), grouping, rows, leaving, .. } = self else {
             self.grouping.arrive(&mut state.groups, id, env, &mut [], outlet);
-            if let Divided::ByKey(groups) = &mut state.groups
-                && groups.len() > self.most_keys
-            {
-                outlet.meter.count_evicted_keys(groups.shrink_to(self.most_keys));
-            }
+            self.limit_groups(state, outlet.meter);
             return true;
         };
         let (held, slot) = match &mut state.windows {
@@ -210,6 +182,40 @@ impl General {
         verdict != Verdict::Refused
     }
 
+    /// For groups that no row ever leaves.
+    #[inline]
+    pub(super) fn limit_groups(&self, state: &mut GeneralState, meter: &mut Meter) {
+        if let Divided::ByKey(groups) = &mut state.groups
+            && groups.len() > self.most_keys
+        {
+            meter.count_evicted_keys(groups.shrink_to(self.most_keys));
+        }
+    }
+
+    /// Starts a group afresh, unless a window still holds its rows.
+    pub(super) fn forget_group(&self, state: &mut GeneralState, key: &[Value]) {
+        match &mut state.groups {
+            _ if self.window.is_some() => {}
+            Divided::Whole(_) => state.groups = self.grouping.fresh(),
+            Divided::ByKey(groups) => {
+                groups.find(key).into_iter().for_each(|slot| groups.evict(slot))
+            }
+        }
+    }
+
+    /// The rows in its windows, oldest first. For a batch, the last one or the next.
+    pub(super) fn held(&self, state: &GeneralState, is_last: bool) -> Vec<Entry> {
+        let mut entries = match &state.windows {
+            Divided::Whole(held) => Vec::from_iter(held.held(is_last).cloned()),
+            Divided::ByKey(all) => {
+                all.slots().flat_map(|slot| all[slot].held(is_last).cloned()).collect()
+            }
+        };
+        entries.sort_by_key(|entry| entry.id);
+        entries.dedup_by_key(|entry| entry.id);
+        entries
+    }
+
     /// Their rows leave their groups and give no results, as nothing has happened to them.
     #[cold]
     fn evict_windows(&mut self, state: &mut GeneralState, env: &Env, meter: &mut Meter) {
@@ -231,6 +237,10 @@ impl General {
                 all.slots().for_each(|slot| window.visit_rows(&all[slot], now, visit))
             }
         }
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.width
     }
 
     pub(super) fn release_memory(&mut self) {

@@ -3,19 +3,18 @@
 //! A rule gives a result either for each row or for each group that changed. Results for rows see
 //! the aggregates after the whole change. A group's retraction sees them before it.
 
-use portent_epl::plan;
+use portent_epl::plan::{self, Pick, Retention};
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::Outlet;
-use super::general::Divided;
 use super::grounds::{Cause, Grounds, Held};
 use super::pane::{Entry, PaneState};
 use super::scans::Scans;
 use super::window::WindowState;
 use crate::aggregate::{Lane, LaneState, Lanes, PASSED};
 use crate::eval::{Env, Getter, Test, key_of, passes};
-use crate::store::each_bit;
+use crate::store::{Divided, Key, each_bit};
 
 pub(super) struct Grouping {
     filter: Option<Test>,
@@ -25,8 +24,11 @@ pub(super) struct Grouping {
     levels: Vec<u32>,
     grouped: bool,
     lanes: Vec<Lane>,
+    goes_by_value: bool,
     per_group: bool,
     retracts: bool,
+    /// Whether only the arriving row can give a result, and that goes out at once.
+    shows_arrival_alone: bool,
     scans: Option<Scans>,
     /// The marks of the entering rows.
     marks: Vec<u64>,
@@ -35,8 +37,8 @@ pub(super) struct Grouping {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Group {
-    rows: u64,
-    lanes: Box<[LaneState]>,
+    pub(super) rows: u64,
+    pub(super) lanes: Box<[LaneState]>,
     /// Whether the change at hand has already given this group's result.
     #[serde(skip)]
     reported: bool,
@@ -50,6 +52,8 @@ pub(super) enum Change<'a> {
     Batch(&'a mut WindowState),
     /// Nothing. This is what remains.
     Expiry(&'a WindowState),
+    /// Rows that are held elsewhere. They get their marks. One with no id is shown, but not counted.
+    Rows(&'a mut [Entry]),
 }
 
 /// A row's effect on one group. A rollup gives a row one for each level.
@@ -88,6 +92,7 @@ impl Change<'_> {
             Self::Arrival(_) => 1,
             Self::Batch(window) => window.history(0).len(),
             Self::Expiry(_) => 0,
+            Self::Rows(rows) => rows.len(),
         }
     }
 
@@ -109,6 +114,9 @@ impl Change<'_> {
                 let entry = history.entry(history.age).expect("the index is within the batch");
                 work(entry.id, &Env { row: &entry.row, history: Some(&history), ..*env })
             }
+            (Moving::In(index), Self::Rows(rows)) => {
+                work(rows[index].id, &Env { row: &rows[index].row, ..*env })
+            }
             (Moving::In(_), Self::Expiry(_)) => unreachable!("nothing enters on expiry"),
         }
     }
@@ -116,7 +124,9 @@ impl Change<'_> {
 
 impl Grouping {
     pub(super) fn new(rule: &plan::Rule) -> Self {
-        let stage = &rule.stage;
+        let (stage, delivery) = (&rule.stage, rule.output.delivery.as_ref());
+        let shows_departures =
+            delivery.is_some_and(|it| it.picks(Pick::All) || it.picks(Pick::First));
         Self {
             filter: Test::of_all(&stage.filter),
             filter_looks_back: stage.filter.as_ref().is_some_and(plan::Expr::looks_back),
@@ -124,8 +134,13 @@ impl Grouping {
             levels: stage.levels.clone(),
             grouped: stage.grouped,
             lanes: stage.lanes.iter().map(|lane| Lane::new(lane, stage.retention)).collect(),
+            goes_by_value: stage.retention == Retention::ByValue,
             per_group: rule.output.per_group,
-            retracts: rule.uses_remove_stream(),
+            retracts: rule.uses_remove_stream()
+                || (stage.grouped && !rule.output.per_group && shows_departures),
+            shows_arrival_alone: !(rule.output.per_group
+                || rule.uses_remove_stream()
+                || rule.output.delivery.is_some()),
             scans: Scans::of(rule),
             marks: Vec::new(),
             touches: Vec::new(),
@@ -157,7 +172,7 @@ impl Grouping {
         outlet: &mut Outlet,
     ) -> u64 {
         // Most rules have one group for each key, and show only the arriving row.
-        let (Divided::Whole(group), false) = (&mut *groups, self.per_group || self.retracts) else {
+        let (Divided::Whole(group), true) = (&mut *groups, self.shows_arrival_alone) else {
             self.deliver(groups, env, Change::Arrival(id), leaving, outlet);
             return self.marks[0];
         };
@@ -217,6 +232,7 @@ impl Grouping {
         for &Touch { row, group } in &touches {
             let group = groups.entry(group).1;
             match (row, &change) {
+                (Moving::In(index), Change::Rows(rows)) if rows[index].id == 0 => {}
                 (Moving::In(index), _) => {
                     self.marks[index] =
                         change.with(row, leaving, env, |id, env| self.enter(group, id, env))
@@ -224,16 +240,69 @@ impl Grouping {
                 (Moving::Out(index), Change::Arrival(id)) if leaving[index].id == *id => {
                     leave(group, *id, self.marks[0])
                 }
+                (Moving::Out(index), _) if self.goes_by_value => {
+                    let env = &Env { row: &leaving[index].row, ..*env };
+                    self.lanes
+                        .iter()
+                        .zip(&mut group.lanes)
+                        .for_each(|(lane, state)| lane.withdraw(state, env));
+                    group.rows = group.rows.saturating_sub(1);
+                }
                 (Moving::Out(index), _) => leave(group, leaving[index].id, leaving[index].marks),
             }
         }
         report(self, groups, leaving, false);
         outlet.out.flush(env.key, outlet.turn);
+        if let Some(tray) = &mut outlet.out.tray {
+            let passed = |marks: &u64| usize::from(*marks != 0);
+            let moved = [
+                self.marks.iter().map(passed).sum(),
+                leaving.iter().map(|it| passed(&it.marks)).sum(),
+            ];
+            let group_of = |touch: &Touch| {
+                (groups.entry(touch.group).0.into(), matches!(touch.row, Moving::Out(_)))
+            };
+            tray.close(moved, touches.iter().map(group_of).collect());
+        }
         touches.drain(..).for_each(|touch| self.drop_if_empty(groups, touch.group));
         self.touches = touches;
-        if let Change::Batch(window) = change {
-            window.mark_batch(&self.marks);
+        match change {
+            Change::Batch(window) => window.mark_batch(&self.marks),
+            Change::Rows(rows) => {
+                rows.iter_mut().zip(&self.marks).for_each(|(row, marks)| row.marks = *marks)
+            }
+            _ => {}
         }
+    }
+
+    /// The marks of a row that leaves without having been counted.
+    pub(super) fn marks_for(&self, env: &Env) -> u64 {
+        if passes(&self.filter, env) { PASSED } else { 0 }
+    }
+
+    /// The group that a row belongs to, without a rollup.
+    pub(super) fn key_for(&self, env: &Env) -> Key {
+        key_of(&self.keys, env)
+    }
+
+    /// Offers a result for a group as it stands, even if it has emptied.
+    pub(super) fn recall(
+        &self,
+        groups: &Divided<Group>,
+        env: &Env,
+        cause: Cause,
+        outlet: &mut Outlet,
+    ) {
+        let fresh;
+        let group = match groups.find(env.group_key) {
+            Some(group) => group,
+            None => {
+                fresh = self.fresh_group();
+                &fresh
+            }
+        };
+        let env = &Env { lanes: Lanes::Folded(&group.lanes), ..*env };
+        outlet.report(env, Grounds { cause, window: Held::Nothing }, self.scans, group.rows);
     }
 
     /// Runs `where`, and finds the groups of the rows that pass it.
@@ -306,6 +375,7 @@ impl Grouping {
             Change::Arrival(_) => (Cause::Arrival, env.history.map(|history| history.pane)),
             Change::Batch(window) => (Cause::Batch, Some(window.history(0).pane)),
             Change::Expiry(window) => (Cause::Expiry, Some(window.history(0).pane)),
+            Change::Rows(_) => (Cause::Arrival, None),
         };
         for &Touch { row, group } in touches {
             change.with(row, leaving, env, |_, row_env| {
@@ -365,8 +435,11 @@ impl Grouping {
     fn clear_if_empty(&self, group: &mut Group) -> bool {
         let emptied = group.rows == 0 && self.grouped;
         if emptied {
-            let remembering =
-                self.lanes.iter().zip(&mut group.lanes).filter(|(lane, _)| lane.remembers());
+            let remembering = self
+                .lanes
+                .iter()
+                .zip(&mut group.lanes)
+                .filter(|(lane, _)| lane.remembers() || self.goes_by_value);
             remembering.for_each(|(lane, state)| *state = lane.fresh());
         }
         emptied
@@ -384,6 +457,7 @@ impl Grouping {
 
 #[inline]
 fn leave(group: &mut Group, id: u64, marks: u64) {
-    group.rows -= u64::from(marks != 0);
+    // A row with no id was never counted.
+    group.rows -= u64::from(marks != 0 && id != 0);
     each_bit(marks & !PASSED).for_each(|lane| group.lanes[lane].remove(id));
 }

@@ -1,6 +1,8 @@
 //! What a rule does with its rows: windows, `where`, aggregation, `having` and the select list.
 
 mod batch;
+mod delivery;
+mod extended;
 mod general;
 mod grounds;
 mod groups;
@@ -8,12 +10,16 @@ mod numeric;
 mod pane;
 mod projection;
 mod scans;
+mod shelf;
 mod window;
 
-use portent_epl::plan;
+use portent_epl::plan::{self, StoreKind};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use self::delivery::Tray;
+pub(crate) use self::extended::Happening;
+use self::extended::{Extended, ExtendedState};
 use self::general::{General, GeneralState};
 pub(crate) use self::grounds::{Cause, Grounds, HeldRow};
 pub(crate) use self::numeric::Running;
@@ -21,10 +27,13 @@ use self::numeric::{Numeric, NumericState};
 pub(crate) use self::pane::History;
 use self::projection::Projection;
 use self::scans::Scans;
+pub(crate) use self::shelf::{Shelf, ShelfState};
+use crate::aggregate::LaneState;
 use crate::eval::{Env, Test, passes};
 use crate::evidence::Witness;
 use crate::meter::Meter;
 use crate::output::Turn;
+use crate::source::Source;
 
 pub(crate) struct Stage {
     kind: Kind,
@@ -37,6 +46,8 @@ enum Kind {
     Stateless(Option<Test>),
     Numeric(Numeric),
     General(Box<General>),
+    Extended(Box<Extended>),
+    Shelf(Box<Shelf>),
 }
 
 /// One key's share of a stage's state.
@@ -48,6 +59,8 @@ enum KindState {
     Stateless,
     Numeric(NumericState),
     General(Box<GeneralState>),
+    Extended(Box<ExtendedState>),
+    Shelf(Box<ShelfState>),
 }
 
 type RowVisitor<'a> = &'a mut dyn FnMut(Timestamp, &[Value], Option<Timestamp>);
@@ -61,8 +74,22 @@ pub(crate) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Tim
 }
 
 impl Stage {
-    pub(crate) fn new(number: usize, rule: &plan::Rule, progress: bool) -> Self {
-        let kind = if !rule.stage.has_state() && !rule.output.per_group {
+    pub(crate) fn new(number: usize, rule: &plan::Rule, source: &Source, progress: bool) -> Self {
+        let (store, output) = (rule.ties.store.as_ref(), &rule.output);
+        let join = if let Source::Join(join) = source { Some(join.clone()) } else { None };
+        let aggregates_matches =
+            matches!(source, Source::Recognize(_)) && (rule.stage.has_state() || output.per_group);
+        let feeds_table = rule.ties.aggregates_into.is_some();
+        let kind = if let Some(store) = store.filter(|store| store.kind != StoreKind::Tally) {
+            Kind::Shelf(Box::new(Shelf::new(rule, store)))
+        } else if store.is_some()
+            || join.is_some()
+            || output.delivery.is_some()
+            || aggregates_matches
+            || feeds_table
+        {
+            Kind::Extended(Box::new(Extended::new(rule, join)))
+        } else if !rule.stage.has_state() && !rule.output.per_group {
             Kind::Stateless(Test::of_all(&rule.stage.filter))
         } else {
             Numeric::new(rule)
@@ -76,6 +103,8 @@ impl Stage {
             Kind::Stateless(_) => KindState::Stateless,
             Kind::Numeric(stage) => KindState::Numeric(stage.fresh()),
             Kind::General(stage) => KindState::General(Box::new(stage.fresh(now))),
+            Kind::Extended(stage) => KindState::Extended(Box::new(stage.fresh(now))),
+            Kind::Shelf(stage) => KindState::Shelf(Box::new(stage.fresh(now))),
         })
     }
 
@@ -89,7 +118,7 @@ impl Stage {
         meter: &mut Meter,
         turn: &mut Turn,
     ) -> bool {
-        let env = &mut Env { now: turn.now, key, row, ..Env::default() };
+        let env = &mut turn.env(key, row);
         let (results, out) = (self.projection.results, &mut self.projection);
         match (&mut self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => {
@@ -101,6 +130,10 @@ impl Stage {
             (Kind::Stateless(filter), _) if passes(filter, env) => {
                 out.inserted(env, Grounds::ALONE, turn)
             }
+            (Kind::Extended(stage), KindState::Extended(state)) => {
+                stage.arrive(state, env, &mut Outlet { out, meter, turn })
+            }
+            (Kind::Shelf(stage), KindState::Shelf(state)) => stage.add(state, env, meter),
             _ => {}
         }
         self.projection.results != results
@@ -113,7 +146,7 @@ impl Stage {
         meter: &mut Meter,
         turn: &mut Turn,
     ) {
-        let (env, out) = (&mut Env { now: turn.now, key, ..Env::default() }, &mut self.projection);
+        let (env, out) = (&mut turn.env(key, &[]), &mut self.projection);
         match (&mut self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => {
                 stage.fire_timers(state, env, out, turn)
@@ -121,8 +154,47 @@ impl Stage {
             (Kind::General(stage), KindState::General(state)) => {
                 stage.fire_timers(state, env, &mut Outlet { out, meter, turn })
             }
+            (Kind::Extended(stage), KindState::Extended(state)) => {
+                stage.fire_timers(state, env, &mut Outlet { out, meter, turn })
+            }
+            (Kind::Shelf(stage), KindState::Shelf(state)) => stage.fire_timers(state, env, meter),
             _ => {}
         }
+    }
+
+    /// Whether it can [apply](Self::apply) several rows as one change.
+    pub(crate) fn takes_deltas(&self) -> bool {
+        matches!(self.kind, Kind::Extended(_))
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        state: &mut StageState,
+        key: &[Value],
+        happening: Happening,
+        meter: &mut Meter,
+        turn: &mut Turn,
+    ) {
+        if let (Kind::Extended(stage), KindState::Extended(state)) = (&mut self.kind, &mut state.0)
+        {
+            let (env, outlet) =
+                (&turn.env(key, &[]), &mut Outlet { out: &mut self.projection, meter, turn });
+            match happening {
+                Happening::Start => stage.prime(state, env, outlet),
+                Happening::Change(delta) => stage.apply(state, delta, env, outlet),
+                Happening::End => stage.conclude(state, env, outlet),
+            }
+        }
+    }
+
+    pub(crate) fn forget_group(&self, state: &mut StageState, key: &[Value]) {
+        if let (Kind::Extended(stage), KindState::Extended(state)) = (&self.kind, &mut state.0) {
+            stage.forget_group(state, key);
+        }
+    }
+
+    pub(crate) fn shelf(&self) -> Option<&Shelf> {
+        if let Kind::Shelf(shelf) = &self.kind { Some(shelf) } else { None }
     }
 
     #[inline(always)]
@@ -130,6 +202,8 @@ impl Stage {
         match (&self.kind, &state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => stage.next_due(state),
             (Kind::General(stage), KindState::General(state)) => stage.next_due(state),
+            (Kind::Extended(stage), KindState::Extended(state)) => stage.next_due(state),
+            (_, KindState::Shelf(state)) => state.next_due(),
             _ => None,
         }
     }
@@ -140,6 +214,8 @@ impl Stage {
         match (&self.kind, &state.0) {
             (_, KindState::Numeric(state)) => state.is_empty(),
             (Kind::General(stage), KindState::General(state)) => stage.is_idle(state),
+            (Kind::Extended(stage), KindState::Extended(state)) => stage.is_idle(state),
+            (_, KindState::Shelf(state)) => state.is_idle(),
             _ => true,
         }
     }
@@ -183,14 +259,29 @@ impl StageState {
             KindState::Stateless => 0,
             KindState::Numeric(state) => state.bytes(),
             KindState::General(state) => state.bytes(),
+            KindState::Extended(state) => state.bytes(),
+            KindState::Shelf(state) => state.bytes(),
         }
+    }
+
+    pub(crate) fn shelf(&self) -> Option<&ShelfState> {
+        if let KindState::Shelf(shelf) = &self.0 { Some(shelf) } else { None }
+    }
+
+    pub(crate) fn shelf_mut(&mut self) -> Option<&mut ShelfState> {
+        if let KindState::Shelf(shelf) = &mut self.0 { Some(shelf) } else { None }
+    }
+
+    /// A tally's aggregates for a group.
+    pub(crate) fn lanes(&self, group: &[Value]) -> Option<&[LaneState]> {
+        if let KindState::Extended(state) = &self.0 { state.lanes(group) } else { None }
     }
 
     /// Starts to load what the next arrival will read.
     #[inline(always)]
     pub(crate) fn prefetch(&self) {
         match &self.0 {
-            KindState::Stateless => {}
+            KindState::Stateless | KindState::Extended(_) | KindState::Shelf(_) => {}
             KindState::Numeric(state) => state.prefetch(),
             KindState::General(state) => crate::store::prefetch(&**state),
         }
@@ -205,6 +296,10 @@ struct Outlet<'a, 't> {
 }
 
 impl Outlet<'_, '_> {
+    fn tray(&mut self) -> &mut Tray {
+        self.out.tray.as_mut().expect("a rule with a delivery has one")
+    }
+
     /// Offers a row of either stream, for a group that has this many rows.
     #[inline]
     fn report(&mut self, env: &Env, grounds: Grounds, scans: Option<Scans>, rows: u64) {

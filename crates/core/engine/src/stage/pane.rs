@@ -59,7 +59,7 @@ enum Limit {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct PaneState {
-    held: VecDeque<Entry>,
+    pub(super) held: VecDeque<Entry>,
     /// Absent for plain length and time windows, which keeps their state small.
     extra: Option<Box<Extra>>,
 }
@@ -285,6 +285,13 @@ impl Pane {
         leaving.push(entry);
     }
 
+    pub(super) fn remove(&self, state: &mut PaneState, id: u64, meter: &mut Meter) {
+        if let Some(position) = position(&state.held, id) {
+            meter.spend(position.min(state.held.len() - position) / ROWS_SHIFTED_A_STEP);
+            self.evict(state, position, &Env::default(), &mut Vec::new());
+        }
+    }
+
     #[inline]
     pub(super) fn expire(&self, state: &mut PaneState, env: &Env, leaving: &mut Vec<Entry>) {
         while self.expiry(state, false).is_some_and(|due| due <= env.now) {
@@ -356,7 +363,7 @@ impl Pane {
     }
 }
 
-fn compare(a: &[Value], b: &[Value], descending: &[bool]) -> Ordering {
+pub(super) fn compare(a: &[Value], b: &[Value], descending: &[bool]) -> Ordering {
     let parts = a.iter().zip(b).zip(descending);
     parts
         .map(|((a, b), descending)| if *descending { b.cmp(a) } else { a.cmp(b) })

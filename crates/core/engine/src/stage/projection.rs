@@ -1,14 +1,17 @@
 //! `having` and the select list, and where the resulting rows go.
 
-use portent_epl::plan::{self, Insert, StepSet, Streams};
+use portent_epl::plan::{self, Insert, StepSet, Streams, Write};
 use portent_event::Value;
 
+use super::delivery::Tray;
 use super::grounds::{Cause, Grounds};
 use crate::eval::{Env, Getter, Test, passes};
 use crate::evidence::{Evidence, Witness};
 use crate::output::{Output, Row, Turn, pending_columns};
 use crate::watch::Watcher;
 
+/// The default one sends nothing anywhere.
+#[derive(Default)]
 pub(super) struct Projection {
     rule: usize,
     having: Option<Test>,
@@ -17,12 +20,15 @@ pub(super) struct Projection {
     /// Whether its matches are the rows of the remove stream.
     shows_removed: bool,
     insert: Option<Insert>,
+    write: Option<Write>,
+    /// Present if results are gathered for a delivery, rather than sent.
+    pub(super) tray: Option<Box<Tray>>,
     /// For each column of a forecast, the steps that it waits for and the part of the key it holds.
     previews: Vec<(Vec<StepSet>, Option<usize>)>,
     watcher: Option<Box<Watcher>>,
     measures_having: bool,
     pub(super) witness: Option<Box<Witness>>,
-    /// Whether the watcher or the witness hears of rows that fail `having`, too.
+    /// Whether the watcher, the witness or the tray hears of rows that fail `having`, too.
     is_observed: bool,
     is_tap: bool,
     pub(super) values: Vec<Value>,
@@ -50,10 +56,12 @@ impl Projection {
             reported: plan.reports.then_some(plan.output.streams),
             shows_removed: plan.output.streams == Streams::Remove,
             insert: plan.output.insert,
+            write: plan.output.write.clone(),
+            tray: Tray::new(plan).map(Box::new),
             previews: needs.enumerate().map(preview).collect(),
             measures_having,
             witness: None,
-            is_observed: measures_having,
+            is_observed: measures_having || plan.output.delivery.is_some(),
             is_tap: progress && plan.role == plan::Role::Tap,
             watcher,
             values: Vec::new(),
@@ -71,21 +79,44 @@ impl Projection {
     #[inline(always)]
     pub(super) fn inserted(&mut self, env: &Env, grounds: Grounds, turn: &mut Turn) {
         let holds = passes(&self.having, env);
-        if self.is_observed {
-            self.observe(env, grounds.cause, holds, turn);
+        if self.is_observed && !self.observe(env, grounds, holds, turn) {
+            return;
         }
         if holds {
             self.select(env, grounds, turn);
         }
     }
 
+    /// False if the tray has taken the row.
     #[cold]
-    fn observe(&mut self, env: &Env, cause: Cause, holds: bool, turn: &mut Turn) {
+    fn observe(&mut self, env: &Env, grounds: Grounds, holds: bool, turn: &mut Turn) -> bool {
         if let Some(watcher) = self.watcher.as_mut().filter(|_| self.measures_having) {
             watcher.measure(env, holds, turn);
         }
         if let Some(witness) = self.witness.as_mut().filter(|_| !self.shows_removed) {
-            witness.record(env, cause, holds);
+            witness.record(env, grounds.cause, holds);
+        }
+        if self.tray.is_none() {
+            return true;
+        }
+        self.gather(env, grounds, holds);
+        self.watcher.iter().filter(|_| holds).for_each(|it| it.fire(env, &self.values, turn));
+        false
+    }
+
+    fn gather(&mut self, env: &Env, grounds: Grounds, holds: bool) {
+        self.values.clear();
+        self.values.extend(self.columns.iter().filter(|_| holds).map(|column| column.get(env)));
+        // The delivery decides which stream it goes out on.
+        let witness = self.witness.as_ref().filter(|_| holds);
+        let evidence = witness.and_then(|it| it.testify(&self.values, env, grounds));
+        if let Some(tray) = &mut self.tray {
+            tray.gather(
+                env,
+                grounds.cause == Cause::Departure,
+                holds.then_some(&self.values),
+                evidence,
+            );
         }
     }
 
@@ -113,7 +144,9 @@ impl Projection {
         if let Some(witness) = self.witness.as_mut().filter(|_| self.shows_removed) {
             witness.record(env, grounds.cause, holds);
         }
-        if holds {
+        if self.tray.is_some() {
+            self.gather(env, grounds, holds);
+        } else if holds {
             let start = self.removed.len();
             self.removed.extend(self.columns.iter().map(|column| column.get(env)));
             self.removed_evidence.push(self.evidence(&self.removed[start..], env, grounds));
@@ -130,7 +163,7 @@ impl Projection {
         self.removed.clear();
     }
 
-    fn send(
+    pub(super) fn send(
         &self,
         key: &[Value],
         values: &[Value],
@@ -141,7 +174,7 @@ impl Projection {
         let row = Row { rule: self.rule, time: turn.now, key, values, evidence };
         match self.reported {
             Some(Streams::Both) if stream == Streams::Remove => {
-                (turn.sink)(Output::Retraction(row))
+                (turn.sink)(Output::Retraction(Row { evidence: None, ..row }))
             }
             Some(wanted) if wanted == stream || wanted == Streams::Both => {
                 (turn.sink)(Output::Match(row))
@@ -153,6 +186,9 @@ impl Projection {
             && (streams == stream || streams == Streams::Both)
         {
             turn.derived.push_event(turn.now, ty, values.iter().cloned());
+        }
+        if let Some(write) = &self.write {
+            turn.write(write, stream, key, values);
         }
     }
 

@@ -57,6 +57,10 @@ impl Window {
         verdict
     }
 
+    pub(super) fn remove(&self, state: &mut WindowState, id: u64, meter: &mut Meter) {
+        self.panes.iter().zip(&mut state.0).for_each(|(pane, held)| pane.remove(held, id, meter));
+    }
+
     /// Moves the rows whose time is up to `leaving`, and says whether there were any.
     #[inline]
     pub(super) fn expire(
@@ -123,6 +127,12 @@ impl WindowState {
     pub(super) fn empty_into(&mut self, leaving: &mut Vec<Entry>) {
         leaving.extend(self.0.drain(..).flat_map(PaneState::into_delivered));
         self.keep_those_gone(leaving);
+    }
+
+    pub(super) fn held(&self, is_last_batch: bool) -> impl Iterator<Item = &Entry> {
+        self.0
+            .iter()
+            .flat_map(move |pane| if is_last_batch { pane.delivered() } else { &pane.held })
     }
 
     /// The rows as `prev` sees them from the row of this age.

@@ -216,6 +216,13 @@ impl<T> Keyed<T> {
         self.index.iter().map(|slot| *slot as usize)
     }
 
+    /// The slots in use, in order of creation.
+    pub(crate) fn oldest_first(&self) -> Vec<usize> {
+        let mut slots = Vec::from_iter(self.slots());
+        slots.sort_unstable_by_key(|slot| self.birth(*slot));
+        slots
+    }
+
     pub(crate) fn birth(&self, slot: usize) -> u64 {
         self.stored.slots[slot].birth
     }

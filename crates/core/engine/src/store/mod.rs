@@ -1,9 +1,11 @@
 //! Containers that reuse their memory, so that a steady stream of events allocates nothing.
 
+mod divided;
 mod keyed;
 mod rows;
 mod timers;
 
+pub(crate) use divided::Divided;
 pub(crate) use keyed::{Key, Keyed, Parked};
 pub(crate) use rows::{Rows, SharedRow, row_bytes};
 pub(crate) use timers::Timers;

@@ -18,6 +18,12 @@ impl Deref for SharedRow {
     }
 }
 
+impl From<&[Value]> for SharedRow {
+    fn from(row: &[Value]) -> Self {
+        Self(Some(row.into()))
+    }
+}
+
 /// About how much memory some values take, were they to share no text with any others.
 pub(crate) fn row_bytes(row: &[Value]) -> usize {
     let elsewhere = |value: &Value| match value {

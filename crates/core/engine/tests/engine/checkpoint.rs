@@ -4,7 +4,7 @@ use portent_engine::{Engine, RestoreError};
 use portent_event::Value;
 
 use crate::support::{Seen, assert_same, compile, feed, options, read, rows, run, run_restoring};
-use crate::traffic::{self, RULES};
+use crate::traffic::{self, all_rules};
 
 const SCHEMA: &str = "create schema S(k string, v int);";
 const TOTAL: &str = "@name('r') select sum(v) as total from S#length(5) having sum(v) > 100;";
@@ -21,7 +21,7 @@ fn after_edit(before: &str, after: &str) -> Vec<i64> {
 
 #[test]
 fn restoring_after_every_event_changes_no_output() {
-    for rule in RULES {
+    for rule in all_rules() {
         let program = traffic::program(rule);
         let events = traffic::events(&program, 6, 400, 0);
         let expected = run(&program, &events);
@@ -148,12 +148,12 @@ fn a_changed_schema_starts_its_rules_afresh() {
 
 #[test]
 fn any_rule_may_replace_any_other_of_its_name() {
-    for before in RULES {
+    for before in all_rules() {
         let before = traffic::program(before);
         let mut engine = Engine::new(&before, &options(true));
         feed(&mut engine, &traffic::events(&before, 6, 100, 0));
         let checkpoint = engine.checkpoint(&before);
-        for rule in RULES {
+        for rule in all_rules() {
             let after = traffic::program(rule);
             let mut engine = Engine::restore(&after, &options(true), &checkpoint).unwrap();
             let seen = feed(&mut engine, &traffic::events(&after, 6, 200, 6_000));

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use portent_engine::Engine;
-use portent_epl::{Program, Severity};
+use portent_epl::Program;
 use portent_event::{Batch, Value};
 use serde_json::{Value as Json, json};
 
@@ -16,17 +16,7 @@ use crate::support::{
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../../tests/conformance");
 
 /// Guards against a folder that has gone missing.
-const FEWEST_CASES: usize = 235;
-
-/// The cases that need a feature Portent lacks, and the name that it is refused by.
-const UNSUPPORTED: [(&str, &str); 6] = [
-    ("context/partition-match-recognize", "`match_recognize`"),
-    ("context/partition-output-first", "`output`"),
-    ("context/partition-terminated-by-event", "terminated"),
-    ("context/partition-two-types-join", "joins"),
-    ("paper/intersection-as-join", "joins"),
-    ("pattern/interval-periodic", "subqueries"),
-];
+const FEWEST_CASES: usize = 528;
 
 /// Rows by time, rule and kind.
 type Instants = BTreeMap<(i64, String, String), Vec<Json>>;
@@ -46,13 +36,12 @@ fn folders(path: &Path) -> Vec<PathBuf> {
     entries.filter(|path| path.is_dir()).collect()
 }
 
-pub(crate) fn supported_cases() -> impl Iterator<Item = Case> {
+pub(crate) fn cases() -> impl Iterator<Item = Case> {
     let paths = folders(Path::new(ROOT)).into_iter().flat_map(|group| folders(&group));
-    let mut names: BTreeSet<String> = paths
+    let names: BTreeSet<String> = paths
         .map(|path| path.strip_prefix(ROOT).unwrap().to_string_lossy().replace('\\', "/"))
         .collect();
     assert!(names.len() >= FEWEST_CASES, "only {} cases", names.len());
-    names.retain(|name| UNSUPPORTED.iter().all(|(waiting, _)| waiting != name));
     names.into_iter().map(|name| {
         // Names the case if it panics.
         println!("{name}");
@@ -114,7 +103,10 @@ fn agrees(expected: &Json, got: &Json) -> bool {
 }
 
 /// Esper's order within an instant is not fixed, unless the rule has an `order by`.
-fn same_rows(expected: &[Json], got: &[Json]) -> bool {
+fn same_rows(expected: &[Json], got: &[Json], is_ordered: bool) -> bool {
+    if is_ordered {
+        return agrees(&expected.into(), &got.into());
+    }
     let mut rest: Vec<&Json> = got.iter().collect();
     let all_found = expected.iter().all(|row| {
         rest.iter().position(|other| agrees(row, other)).map(|found| rest.remove(found)).is_some()
@@ -127,7 +119,9 @@ fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
     let instants: BTreeSet<_> = expected.keys().chain(got.keys()).collect();
     instants.into_iter().find_map(|instant| {
         let [expected, got] = [&expected, &got].map(|all| all.get(instant).map_or(&[][..], |r| r));
-        (!same_rows(expected, got)).then(|| {
+        let is_ordered =
+            case.program.plan().iter().any(|it| it.name == instant.1 && it.is_ordered());
+        (!same_rows(expected, got, is_ordered)).then(|| {
             format!("{} {instant:?}: expected {}, got {}", case.name, json!(expected), json!(got))
         })
     })
@@ -135,7 +129,7 @@ fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
 
 fn assert_answers_as_esper(run: impl Fn(&Case) -> Vec<Seen>) {
     let failures: Vec<String> =
-        supported_cases().filter_map(|case| first_difference(&case, run(&case))).collect();
+        cases().filter_map(|case| first_difference(&case, run(&case))).collect();
     assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
 }
 
@@ -153,7 +147,7 @@ fn reporting_progress_changes_no_answer() {
 
 #[test]
 fn restoring_after_every_event_changes_no_output() {
-    for Case { name, program, events } in supported_cases() {
+    for Case { name, program, events } in cases() {
         assert_same(&run_restoring(&program, &events, |_| true), &run(&program, &events), &name);
     }
 }
@@ -166,35 +160,14 @@ fn restoring_with_progress_turned_on_or_off_changes_no_answer() {
 }
 
 #[test]
-fn cases_that_need_missing_features_are_refused_by_name() {
-    for (case, feature) in UNSUPPORTED {
-        let compilation = portent_epl::compile(&file(case, "rules.epl"), &Default::default());
-        let mut errors = compilation.diagnostics;
-        errors.retain(|diagnostic| diagnostic.severity() == Severity::Error);
-        assert!(compilation.program.is_none(), "{case} compiles, so take it off the list");
-        assert!(errors.iter().all(|error| error.code() == "unsupported"), "{case}: {errors:?}");
-        assert!(errors[0].message().contains(feature), "{case}: {errors:?}");
-    }
-}
-
-#[test]
-fn no_case_needs_its_rows_compared_in_order() {
-    for Case { name, .. } in supported_cases() {
-        let rules = file(&name, "rules.epl").to_lowercase();
-        let words: Vec<&str> = rules.split_whitespace().collect();
-        let ordered = words.windows(2).any(|pair| pair == ["order", "by"]);
-        assert!(!ordered, "{name} has `order by`, which `same_rows` does not check");
-    }
-}
-
-#[test]
 fn the_comparison_is_as_strict_as_documented() {
     assert!(agrees(&json!(2.0), &json!(2)));
     assert!(!agrees(&json!(2), &json!(2.0)));
     assert!(agrees(&json!([1.0]), &json!([1.000_000_000_1])));
     assert!(!agrees(&json!([1.0]), &json!([1.000_000_01])));
     assert!(!agrees(&json!({"a": null}), &json!({"b": null})));
-    assert!(same_rows(&[json!(1), json!(2)], &[json!(2), json!(1)]));
-    assert!(!same_rows(&[json!(1), json!(1)], &[json!(1), json!(2)]));
-    assert!(!same_rows(&[json!(1)], &[json!(1), json!(1)]));
+    assert!(same_rows(&[json!(1), json!(2)], &[json!(2), json!(1)], false));
+    assert!(!same_rows(&[json!(1), json!(2)], &[json!(2), json!(1)], true));
+    assert!(!same_rows(&[json!(1), json!(1)], &[json!(1), json!(2)], false));
+    assert!(!same_rows(&[json!(1)], &[json!(1), json!(1)], false));
 }

@@ -4,7 +4,7 @@ use portent_engine::{Engine, Evidence, Options, Output};
 use portent_epl::Program;
 use portent_event::{Batch, Value};
 
-use crate::conformance::supported_cases;
+use crate::conformance::cases;
 use crate::support::{Seen, assert_same, compile, feed, read};
 use crate::traffic;
 
@@ -174,7 +174,7 @@ fn evidence_changes_no_result_and_its_conditions_hold() {
         [0]
     .alarm
     .clone();
-    for mut case in supported_cases() {
+    for mut case in cases() {
         case.program.plan_mut().iter_mut().for_each(|rule| rule.alarm.clone_from(&alarm));
         let (seen, evidence) = run(&case.program, &case.events);
         assert_same(

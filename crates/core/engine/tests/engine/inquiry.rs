@@ -1,10 +1,10 @@
 //! What an inquiry says of a rule, against what the rule does.
 
-use portent_engine::{Account, FindingKind, Inquiry, Question};
+use portent_engine::{Account, FindingKind, Inquiry, Question, Unanswerable};
 use portent_epl::Program;
 use portent_event::{Batch, Timestamp};
 
-use crate::conformance::supported_cases;
+use crate::conformance::cases;
 use crate::evidence::lines;
 use crate::support::{Kind, compile, read, run};
 use crate::traffic::{self, RULES};
@@ -189,9 +189,15 @@ fn an_account_says_how_far_back_it_rests() {
 
 #[test]
 fn every_rule_matches_under_inquiry_as_it_does_otherwise() {
-    for case in supported_cases() {
+    for case in cases() {
         let seen = run(&case.program, &case.events);
         for rule in case.program.reporting_rules() {
+            if !case.program.plan()[rule].stands_alone() {
+                let question = question(case.program.rule_name(rule), None, None);
+                let refusal = Inquiry::new(&case.program, question).err();
+                assert!(matches!(refusal, Some(Unanswerable::TooInvolved(_))), "{}", case.name);
+                continue;
+            }
             let account = ask(
                 &case.program,
                 question(case.program.rule_name(rule), None, None),

@@ -6,13 +6,13 @@ use portent_engine::{Engine, Output};
 use portent_event::{Period, Record, Timestamp};
 
 use crate::support::{Seen, assert_same, compile, feed, options, read};
-use crate::traffic::{self, RULES, is_local};
+use crate::traffic::{self, all_rules, is_local};
 
 const DAY: i64 = 86_400_000;
 
 #[test]
 fn each_lane_gives_what_an_engine_of_its_own_would() {
-    let local = RULES.iter().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
+    let local = all_rules().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
     let local = Vec::from_iter(local);
     assert!(local.len() >= 12, "only {} rules are local", local.len());
     for (rule, program) in local {

@@ -8,7 +8,7 @@ use portent_epl::plan::Placement;
 use portent_event::{Batch, Period, Record, Timestamp, Value};
 
 use crate::support::{Kind, Seen, assert_same, feed, options, rows, run, run_restoring};
-use crate::traffic::{self, RULES, push};
+use crate::traffic::{self, RULES, all_rules, push};
 
 const DAY: i64 = 86_400_000;
 
@@ -206,7 +206,7 @@ fn tightly_capped(rule: &str) -> Program {
 #[test]
 fn evictions_are_the_same_after_a_restore_and_end_every_attempt_once() {
     let mut evicting = 0;
-    for rule in RULES {
+    for rule in all_rules() {
         let program = tightly_capped(rule);
         let events = traffic::events(&program, 6, 300, 0);
         let expected = run(&program, &events);

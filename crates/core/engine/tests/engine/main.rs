@@ -12,6 +12,8 @@ mod lanes;
 mod limits;
 mod memory;
 mod ranges;
+mod recognize;
+mod stores;
 mod support;
 mod traffic;
 mod windows;

@@ -4,7 +4,7 @@ use portent_engine::Engine;
 use portent_event::Batch;
 
 use crate::support::options;
-use crate::traffic::{self, RULES, push};
+use crate::traffic::{self, all_rules, push};
 
 /// State that never goes idle by itself.
 const HOARDERS: [&str; 8] = [
@@ -64,7 +64,7 @@ fn an_idle_time_keeps_memory_flat_without_a_cap() {
 
 #[test]
 fn no_kind_of_state_outlives_its_key() {
-    for rule in RULES {
+    for rule in all_rules() {
         assert_flat(&format!("@limit(keys=100, attempts=100) {rule}"), 5_000);
     }
 }

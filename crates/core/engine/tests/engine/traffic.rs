@@ -10,6 +10,7 @@ const DECLARATIONS: &str = "
     create schema A(k string, n int, v double);
     create schema B(k string, n int, v double);
     create schema C(k string, n int, v double);
+    create variable double bar = 50;
     create context PerKey partition by k from A, k from B, k from C;";
 
 pub(crate) const RULES: &[&str] = &[
@@ -41,6 +42,37 @@ pub(crate) const RULES: &[&str] = &[
     "insert into High select k, v from A(v > 70);
      select k, avg(v) as mean from High#time(2 sec) group by k",
 ];
+
+/// Those that join, look up, recognize or hold back rows. Unlike the others, they allocate as they go.
+const COMPOSITE_RULES: &[&str] = &[
+    "select k, max(v) as most from A#time(2 sec) group by k output first every 1 sec",
+    "select n, sum(v) as total from A#length(9) group by n output last every 1 sec order by total, n",
+    "context PerKey select k, v from A#time(1 sec) output snapshot every 2 events",
+    "select * from A match_recognize (partition by k measures S.k as k, count(U.v) as rises
+     pattern (S U+ D) define U as U.v > prev(U.v), D as D.v < S.v)",
+    "select * from A#time(3 sec) match_recognize (partition by k measures S.k as k, sum(T.v) as total
+     pattern (S T*) interval 1 sec define S as S.v > 50)",
+    "select irstream a.k, b.v from A#time(1 sec) as a, B#length(5) as b where a.k = b.k",
+    "context PerKey select count(*) as pairs from A#time(2 sec) as a, B#time(1 sec) as b where a.n = b.n",
+    "select a.k, sum(b.v) as total from A#time(1 sec) as a left outer join B#unique(k)#time(1 sec) as b
+     on a.k = b.k group by a.k",
+    "context PerKey select k, (select avg(v) from B#time(2 sec) where n = a.n) as mean from A as a",
+    "select k from A as a where exists (select * from B#time(1 sec) where k = a.k and v > a.v)",
+    "create window Open#time(3 sec) as A; insert into Open select * from A;
+     on B as b delete from Open as o where o.k = b.k;
+     select k, count(*) as open from Open group by k",
+    "context PerKey create table Total(sum double);
+     context PerKey on A merge Total when matched then update set sum = sum + v
+     when not matched then insert select v as sum;
+     context PerKey on C delete from Total; context PerKey select k, Total.sum as sum from B",
+    "select k, v from A(v > bar); on C set bar = v",
+    "create context Visit initiated by B as b terminated by pattern [C(k = b.k) or timer:interval(2 sec)];
+     context Visit select context.b.k as k, count(*) as c from A(k = context.b.k) output last when terminated",
+];
+
+pub(crate) fn all_rules() -> impl Iterator<Item = &'static &'static str> + Clone {
+    RULES.iter().chain(COMPOSITE_RULES)
+}
 
 pub(crate) fn program(rule: &str) -> Program {
     compile(&format!("{DECLARATIONS}\n{rule};"))

@@ -1,5 +1,7 @@
 //! What a whole file may ask of the compiler, however its statements multiply one another.
 
+use portent_event::Type;
+
 use super::{Check, Checker, Reported};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 use crate::plan::{Expr, Rule};
@@ -7,6 +9,7 @@ use crate::plan::{Expr, Rule};
 const MAX_NODES: usize = 2_000_000;
 const NAMES_SEARCHED_A_NODE: usize = 512;
 const MAX_FIELDS: usize = 4_096;
+const MAX_NESTING: usize = 16;
 
 /// Text and compiled regular expressions count as the nodes that would take as much memory.
 pub(super) const BYTES_A_NODE: usize = 64;
@@ -42,12 +45,28 @@ impl Checker<'_> {
 
     /// Counts what a rule copies from elsewhere: a context's filter, or a type's fields.
     pub(super) fn spend_on_copies(&self, rule: &Rule, span: Span) -> Check<()> {
-        let filters = rule.inputs.iter().flat_map(|input| &input.filter).chain(&rule.stage.filter);
+        let filters = rule
+            .inputs
+            .iter()
+            .flat_map(|input| input.filter.iter().chain(&input.guard))
+            .chain(&rule.stage.filter);
         let worded = rule.wording.steps.iter().flat_map(|step| &step.conditions);
         let terms =
             worded.flat_map(|part| part.terms.iter().map(|term| &term.1).chain([&part.test]));
         let columns = rule.output.columns.iter().map(|column| 1 + column.name.len() / BYTES_A_NODE);
         self.spend(filters.chain(terms).flat_map(Expr::walk).count() + columns.sum::<usize>(), span)
+    }
+
+    pub(super) fn refuse_deep_field(&self, name: &str, ty: &Type, span: Span) -> Check<()> {
+        self.spend(1 + name.len() / BYTES_A_NODE, span)?;
+        let lists = std::iter::successors(Some(ty), |ty| {
+            if let Type::List(item) = ty { Some(&**item) } else { None }
+        });
+        if name.matches('.').count() + lists.count() <= MAX_NESTING {
+            return Ok(());
+        }
+        let message = format!("events and arrays may be nested {MAX_NESTING} deep at most");
+        Err(self.report(Diagnostic::error("limit", span, message).help("flatten the schema")))
     }
 
     pub(super) fn refuse_extra_fields(&self, count: usize, span: Span) -> Check<()> {

@@ -45,8 +45,17 @@ pub(super) struct Annotations {
 fn is_rule(statement: &Statement) -> bool {
     matches!(
         statement.kind,
-        StatementKind::Select(_) | StatementKind::Split(_) | StatementKind::Condition(_)
+        StatementKind::Select(_)
+            | StatementKind::Split(_)
+            | StatementKind::Condition(_)
+            | StatementKind::Set(..)
+            | StatementKind::Amend(_)
+            | StatementKind::Window(_)
     )
+}
+
+fn holds_rows(statement: &Statement) -> bool {
+    matches!(statement.kind, StatementKind::Table { .. } | StatementKind::Context { .. })
 }
 
 pub(super) fn names_a_rule(statement: &Statement) -> bool {
@@ -126,7 +135,9 @@ impl<'a> Checker<'a> {
                 }
                 found.tune = Some(number(min)?..=number(max)?);
             }
-            "limit" if is_rule(statement) => found.budget = self.budget(statement, annotation)?,
+            "limit" if is_rule(statement) || holds_rows(statement) => {
+                found.budget = self.budget(statement, annotation)?;
+            }
             "limit" => {
                 return Err(wrong("`@limit` belongs on a rule", "@limit(keys=1000) select …"));
             }

@@ -17,7 +17,9 @@ impl Scope<'_, '_> {
     pub(super) fn anticipate_pattern(&self, draft: &mut Draft) {
         let Source::Pattern(pattern) = &mut draft.source else { return };
         let branches = pattern.branches();
-        if draft.stage.has_state() || !branches.iter().all(|&branch| has_attempts(pattern, branch))
+        if draft.stage.has_state()
+            || draft.output.delivery.is_some()
+            || !branches.iter().all(|&branch| has_attempts(pattern, branch))
         {
             return;
         }

@@ -69,6 +69,9 @@ impl<'a> Scope<'_, 'a> {
             (None, "current_timestamp", []) => Ok(Expr::leaf(Op::Now, Type::Long)),
             (None, "prior", [back, value]) => self.prior(back, value, span),
             (None, "prior", _) => Err(self.wrong_arguments(span, "prior(1, value)")),
+            (None, "prev", args) if self.recognizes && self.place == Place::Filter => {
+                self.earlier_row(args, span)
+            }
             (None, "grouping", [key]) => self.grouping(key),
             (None, ..)
                 if let Some((_, kind)) = PREVIOUS.iter().find(|(known, _)| *known == name) =>
@@ -203,6 +206,10 @@ impl<'a> Scope<'_, 'a> {
 
     fn refuse_outside_rows(&self, name: &str, span: Span) -> Check<()> {
         let clause = match self.place {
+            _ if self.is_composed || self.found.is_some() => {
+                let feature = format!("`{name}` in a join, a subquery or on a named window");
+                return Err(self.report(Diagnostic::unsupported(span, &feature)));
+            }
             Place::Filter => "a filter",
             Place::Row(clause) => clause,
             Place::Where | Place::Select | Place::AggregateArgument => return Ok(()),

@@ -48,11 +48,10 @@ impl<'a> Scope<'_, 'a> {
             );
         }
         let inputs = types.into_iter().zip(filters).zip(keys).zip(&steps);
-        let inputs = inputs.map(|(((ty, filter), key), step)| Input {
-            ty,
-            filter,
-            key: Some(key),
+        let inputs = inputs.map(|(((ty, mut filter), key), step)| Input {
+            guard: filter.extract_if(.., |condition| condition.reads_stores()).collect(),
             opens: step.after == 0,
+            ..Input::new(ty, filter, Some(key))
         });
         let inputs: Vec<Input> = inputs.collect();
         if steps.len() > 1 {
@@ -70,6 +69,7 @@ impl<'a> Scope<'_, 'a> {
             stage: Stage { width: self.width, ..Stage::default() },
             output,
             wording: self.wording,
+            ties: Default::default(),
         })
     }
 

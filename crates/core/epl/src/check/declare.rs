@@ -1,54 +1,69 @@
-//! The `create` statements.
+//! `create schema` and `create expression`.
 
-use portent_event::{EventType, Field, Schema, Type};
+use portent_event::{Field, Schema, Type};
 
-use super::scope::{Place, Scope};
 use super::types::is_type_name;
 use super::{Check, Checker, all};
-use crate::diagnostic::Diagnostic;
-use crate::plan::{Clause, Condition, Expr};
-use crate::syntax::ast::{Declaration, Name, Partition, Statement};
-
-/// A `partition by` context.
-pub(super) struct Context<'a> {
-    pub(super) name: &'a str,
-    pub(super) keys: Vec<Field>,
-    pub(super) members: Vec<Member>,
-}
-
-/// One event type of a context.
-pub(super) struct Member {
-    pub(super) ty: EventType,
-    pub(super) key: Vec<usize>,
-    pub(super) filter: Vec<Expr>,
-    /// The filter as it was written.
-    pub(super) conditions: Vec<Condition>,
-}
-
-impl Context<'_> {
-    pub(super) fn member(&self, ty: EventType) -> Option<&Member> {
-        self.members.iter().find(|member| member.ty == ty)
-    }
-}
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{Declaration, Name, TypeName};
 
 impl<'a> Checker<'a> {
-    pub(super) fn schema(&mut self, name: &Name, fields: &[(Name, Name)]) -> Check<()> {
+    pub(super) fn schema(&mut self, name: &Name, fields: &[(Name, TypeName)]) -> Check<()> {
         if self.schemas.find(&name.text).is_some() {
             return Err(self.duplicate("an event type", name));
         }
-        self.refuse_extra_fields(fields.len(), name.span)?;
-        if let Some((ty, name)) =
-            fields.iter().find(|(name, ty)| is_type_name(&name.text) && !is_type_name(&ty.text))
-        {
+        let fields = self.declared_fields(fields, name.span)?;
+        self.schemas.add(Schema::new(&name.text, fields));
+        Ok(())
+    }
+
+    pub(super) fn declared_fields(
+        &self,
+        written: &[(Name, TypeName)],
+        span: Span,
+    ) -> Check<Vec<Field>> {
+        self.refuse_extra_fields(written.len(), span)?;
+        let is_turned = |(name, ty): &&(Name, TypeName)| {
+            is_type_name(&name.text)
+                && !is_type_name(&ty.name.text)
+                && self.schemas.find(&ty.name.text).is_none()
+        };
+        if let Some((ty, TypeName { name, .. })) = written.iter().find(is_turned) {
             let error =
                 Diagnostic::error("syntax", ty.span, "a field's name comes before its type");
             return Err(self.report(error.help(format!("write `{} {}`", name.text, ty.text))));
         }
-        let unique = self.refuse_duplicates("a field", fields.iter().map(|(name, _)| name));
-        let fields =
-            all(fields.iter().map(|(name, ty)| Ok(Field::new(&name.text, self.named_type(ty)?))));
-        self.schemas.add(Schema::new(&name.text, unique.and(fields)?));
-        Ok(())
+        let mut count = 0;
+        let fields = all(written.iter().map(|(name, ty)| {
+            self.goes_on()?;
+            let fields = self.flattened(name, ty)?;
+            count += fields.len();
+            self.refuse_extra_fields(count, span).map(|()| fields)
+        }))?;
+        let (names, fields): (Vec<Name>, _) = fields.into_iter().flatten().unzip();
+        self.refuse_duplicates("a field", &names).map(|()| fields)
+    }
+
+    /// A nested event becomes a field `name.field` for each of its own. In an array, each is a list.
+    fn flattened(&self, name: &Name, ty: &TypeName) -> Check<Vec<(Name, Field)>> {
+        let Some(nested) =
+            self.schemas.find(&ty.name.text).filter(|_| !is_type_name(&ty.name.text))
+        else {
+            return Ok(vec![(name.clone(), Field::new(&name.text, self.array_type(ty)?))]);
+        };
+        let flat = |field: &Field| {
+            let (text, ty) = (
+                format!("{}.{}", name.text, field.name),
+                in_lists(field.ty.clone(), ty.dimensions),
+            );
+            self.refuse_deep_field(&text, &ty, name.span)?;
+            Ok((Name { text: text.clone(), span: name.span }, Field::new(text, ty)))
+        };
+        self.schemas[nested].fields.iter().map(flat).collect()
+    }
+
+    pub(super) fn array_type(&self, ty: &TypeName) -> Check<Type> {
+        Ok(in_lists(self.named_type(&ty.name)?, ty.dimensions))
     }
 
     /// The body is checked at each use, where its parameters have types.
@@ -59,68 +74,8 @@ impl<'a> Checker<'a> {
         self.declarations.push(declaration);
         Ok(())
     }
+}
 
-    pub(super) fn context(
-        &mut self,
-        statement: &'a Statement,
-        name: &'a Name,
-        partitions: &'a [Partition],
-    ) -> Check<()> {
-        if self.contexts.iter().any(|known| known.name == name.text) {
-            return Err(self.duplicate("a context", name));
-        }
-        self.refuse_duplicates(
-            "a member",
-            partitions.iter().map(|partition| &partition.filter.ty),
-        )?;
-        let members = all(partitions.iter().map(|Partition { keys, filter }| {
-            let mut scope = Scope::new(self, statement)?;
-            let ty = scope.enter_stream(filter)?;
-            let key = self.key_slots(ty, keys);
-            Ok(Member {
-                ty,
-                filter: scope.conjuncts(&filter.conditions, Place::Filter)?,
-                conditions: scope.word(&filter.conditions, Clause::Filter),
-                key: key?,
-            })
-        }))?;
-        let keyed = members.iter().zip(partitions);
-        let keys = self.common_key(keyed.map(|(m, p)| (m.ty, m.key.as_slice(), &p.filter.ty)))?;
-        self.contexts.push(Context { name: &name.text, keys, members });
-        Ok(())
-    }
-
-    pub(super) fn key_slots(&self, ty: EventType, keys: &[Name]) -> Check<Vec<usize>> {
-        all(keys.iter().map(|key| self.field_slot(ty, &key.text, key.span)))
-    }
-
-    /// The first type's key fields, provided that the other types' keys can equal them.
-    pub(super) fn common_key<'k>(
-        &self,
-        keyed: impl Iterator<Item = (EventType, &'k [usize], &'k Name)>,
-    ) -> Check<Vec<Field>> {
-        let kind =
-            |field: &Field| if field.ty == Type::Int { Type::Long } else { field.ty.clone() };
-        let types =
-            |key: &[Field]| key.iter().map(|f| f.ty.to_string()).collect::<Vec<_>>().join(", ");
-        let mut first: Option<Vec<Field>> = None;
-        for (ty, slots, name) in keyed {
-            let key: Vec<Field> =
-                slots.iter().map(|&s| self.schemas[ty].fields[s].clone()).collect();
-            let first = first.get_or_insert_with(|| key.clone());
-            if !first.iter().map(kind).eq(key.iter().map(kind)) {
-                let message = format!(
-                    "the key of `{}` is ({}), but the first type's is ({})",
-                    name.text,
-                    types(&key),
-                    types(first)
-                );
-                return Err(self.report(
-                    Diagnostic::error("type-mismatch", name.span, message)
-                        .help("give the key fields the same types in every schema"),
-                ));
-            }
-        }
-        Ok(first.unwrap_or_default())
-    }
+fn in_lists(item: Type, dimensions: usize) -> Type {
+    (0..dimensions).fold(item, |item, _| Type::List(Box::new(item)))
 }

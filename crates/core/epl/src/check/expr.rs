@@ -7,7 +7,7 @@ use super::scope::{Place, Scope};
 use super::types::{common, described, is_number, widens};
 use super::{Check, Reported, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Arithmetic, Bounds, Expr, Op, TextPattern};
+use crate::plan::{Arithmetic, Bounds, Comparison, Expr, Form, Function, Op, TextPattern};
 use crate::syntax::MAX_DEPTH;
 use crate::syntax::ast::{self, ExprKind, Operator, Test};
 
@@ -47,7 +47,15 @@ impl Scope<'_, '_> {
         match &expr.kind {
             ExprKind::Literal(value, ty) => Ok(Expr::constant(value.clone(), ty.clone())),
             ExprKind::Name(name) => self.name(name, expr.span),
-            ExprKind::Member(owner, field) => self.member(owner, field),
+            ExprKind::Member(owner, field) => {
+                self.dotted(expr)?.map_or_else(|| self.member(owner, field), Ok)
+            }
+            ExprKind::Subquery(select) => self.only_value(select, expr.span),
+            ExprKind::Exists(select) => self.exists(select, expr.span),
+            ExprKind::Array(items) => {
+                let (items, ty) = self.alike(items)?;
+                Ok(Expr::new(Op::Array, items, Type::List(Box::new(ty))))
+            }
             ExprKind::Call(call) => self.call(call, expr.span),
             ExprKind::Star => self.fail(
                 "arguments",
@@ -59,12 +67,9 @@ impl Scope<'_, '_> {
                 let thousand = Expr::constant(1000.0, Type::Double);
                 Ok(arithmetic(Arithmetic::Divide, self.milliseconds(expr)?, thousand))
             }
-            ExprKind::Index(list, index) => {
-                let args = vec![self.expr(list)?, self.typed(index, &Type::Long)?];
-                let Type::List(item) = args[0].ty.clone() else {
-                    return Err(self.mismatch(list, &args[0].ty, "a list"));
-                };
-                Ok(Expr::new(Op::Item, args, *item))
+            ExprKind::Index(list, indexes) => {
+                let value = self.expr(list)?;
+                indexes.iter().try_fold(value, |value, index| self.item(value, index, list.span))
             }
             ExprKind::Cast(value, ty) => self.cast(value, ty),
             ExprKind::Negate(value) => {
@@ -128,6 +133,10 @@ impl Scope<'_, '_> {
         self.widened((value, expr), ty)
     }
 
+    pub(super) fn condition_in(&mut self, clause: &Option<ast::Expr>) -> Check<Option<Expr>> {
+        clause.as_ref().map(|condition| self.typed(condition, &Type::Bool)).transpose()
+    }
+
     /// A number of any type, unconverted.
     pub(super) fn number(&mut self, expr: &ast::Expr) -> Check<Expr> {
         let value = self.expr(expr)?;
@@ -147,7 +156,7 @@ impl Scope<'_, '_> {
     }
 
     fn folded(&self, value: &Expr, span: Span, role: &str) -> Check<Value> {
-        let help = "use a literal or a variable";
+        let help = "use a literal, or a variable that no statement sets";
         value.as_const().map_or_else(
             || self.fail("not-constant", span, format!("{role} must be a constant"), help),
             |value| Ok(value.clone()),
@@ -321,13 +330,17 @@ impl Scope<'_, '_> {
                 Some(event) if matches!(exprs[1].kind, ExprKind::Literal(Value::Null, _)) => {
                     (Op::Is, vec![self.read(event, None), self.expr(&exprs[1])?])
                 }
-                _ => (Op::Is, self.alike(exprs)?.0),
+                _ => match self.is_absent(&exprs[0], &exprs[1])? {
+                    Some(fields_are_null) => (Op::And, fields_are_null),
+                    None => (Op::Is, self.alike(exprs)?.0),
+                },
             },
             Test::In => {
-                let mut operands = self.operands(exprs)?;
-                let listed = operands.split_off(1);
-                operands.extend(listed.into_iter().flat_map(spread));
-                (Op::In, self.unified(operands)?.0)
+                let found = self.quantified(Comparison::Equal, true, Some(false), exprs)?;
+                return Ok(if negated { found.negated() } else { found });
+            }
+            Test::Quantified { comparison, is_any } => {
+                return self.quantified(comparison, is_any, None, exprs);
             }
             Test::Between => (Op::Between { bounds: closed, negated }, self.ordered(exprs)?),
             Test::Range(bounds) => (Op::Between { bounds, negated }, self.ordered(exprs)?),
@@ -343,6 +356,45 @@ impl Scope<'_, '_> {
         let negate = negated && !matches!(op, Op::Between { .. });
         let tested = Expr::new(op, args, Type::Bool);
         Ok(if negate { tested.negated() } else { tested })
+    }
+
+    /// Compares the first with values, the items of lists, or the rows of a subquery.
+    fn quantified(
+        &mut self,
+        comparison: Comparison,
+        is_any: bool,
+        if_empty: Option<bool>,
+        exprs: &[ast::Expr],
+    ) -> Check<Expr> {
+        if let [subject, rows @ ast::Expr { kind: ExprKind::Subquery(select), .. }] = exprs {
+            return self.compare_with_rows(subject, (comparison, is_any), select, rows);
+        }
+        let mut operands = self.operands(exprs)?;
+        let (lists, values): (Vec<_>, Vec<_>) = operands
+            .split_off(1)
+            .into_iter()
+            .flat_map(spread)
+            .partition(|(it, _)| matches!(it.ty, Type::List(_)));
+        operands.extend(values);
+        let count = operands.len();
+        operands.extend(lists.iter().filter_map(|(list, source)| match &list.ty {
+            Type::List(item) => Some((Expr::constant(Value::Null, (**item).clone()), *source)),
+            _ => None,
+        }));
+        let is_in = (comparison, is_any) == (Comparison::Equal, true) && lists.is_empty();
+        let mut args = self.unified(operands)?.0;
+        args.splice(
+            count..,
+            lists.into_iter().map(|(list, _)| {
+                let (none, ty) = (Expr::constant(Vec::new(), list.ty.clone()), list.ty.clone());
+                Expr::new(Op::Call(Function::named(Form::Plain, "coalesce")), vec![list, none], ty)
+            }),
+        );
+        Ok(Expr::new(
+            if is_in { Op::In } else { Op::Quantified { comparison, is_any, if_empty } },
+            args,
+            Type::Bool,
+        ))
     }
 
     /// The subject of `like` or `regexp`, which may be a number.

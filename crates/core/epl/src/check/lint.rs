@@ -69,14 +69,15 @@ impl Scope<'_, '_> {
 
     pub(super) fn warn_of_untied_steps(&self, select: &Select, draft: &Draft) {
         let (ast::Source::Pattern(written), Source::Pattern(pattern), Placement::Shared(_)) =
-            (&select.source, &draft.source, &draft.placement)
+            (&select.from.source, &draft.source, &draft.placement)
         else {
             return;
         };
         let steps = &draft.inputs[..pattern.atoms.len()];
         let is_sequence = matches!(written.kind, PatternKind::FollowedBy(_));
-        let is_tied =
-            select.filter.is_some() || pattern.atoms.iter().any(|atom| !atom.conditions.is_empty());
+        let is_tied = self.context.is_some()
+            || select.filter.is_some()
+            || pattern.atoms.iter().any(|atom| !atom.conditions.is_empty());
         if is_sequence
             && steps.len() > 1
             && !is_tied
@@ -150,16 +151,18 @@ impl Scope<'_, '_> {
 
     pub(super) fn warn_of_mixed_entities(&self, select: &Select, draft: &Draft) {
         let (Source::Stream, Placement::Shared(_), Some(window)) =
-            (&draft.source, &draft.placement, select.windows.first())
+            (&draft.source, &draft.placement, select.from.windows.parts.first())
         else {
             return;
         };
         let Draft { stage, output, inputs, .. } = draft;
+        if self.context.is_some() {
+            return;
+        }
         let fields = self.fields(inputs[0].ty);
         let name = |keys: &[Expr]| Some(&fields.get(keys.first()?.as_field()?)?.name);
-        let results = || output.values.iter().chain(&output.having);
         let compares_rows =
-            !stage.lanes.is_empty() || results().chain(&stage.filter).any(Expr::looks_back);
+            !stage.lanes.is_empty() || output.results().chain(&stage.filter).any(Expr::looks_back);
         let counted = stage.windows.limits().any(|limit| matches!(limit, Limit::Length(_)));
         let (message, help) = match (name(&stage.windows.group_by), name(&stage.group_by)) {
             (Some(key), _) if !stage.grouped && !stage.lanes.is_empty() => (

@@ -3,22 +3,34 @@
 mod aggregate;
 mod alarm;
 mod allowance;
+mod amend;
 mod annotation;
 mod anticipation;
+mod automaton;
 mod budget;
 mod call;
 mod condition;
+mod context;
 mod declare;
+mod delivery;
 mod expr;
 mod foreign;
+mod join;
+mod lifetimes;
 mod lint;
 mod names;
 mod output;
+mod path;
 mod pattern;
 mod placement;
 mod prediction;
+mod recognize;
 mod scope;
 mod select;
+mod split;
+mod store;
+mod subquery;
+mod table;
 mod types;
 mod variable;
 pub(crate) mod vocabulary;
@@ -31,11 +43,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use portent_event::{EventType, Schemas};
 
-use self::declare::Context;
+use self::context::Context;
 use self::scope::Scope;
+use self::store::{Named, Stores};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Severity, Span};
 use crate::plan::{
-    Anticipation, Expr, Input, Output, Placement, Role, Rule, Source, Stage, Wording,
+    Anticipation, Effect, Input, Insert, Output, Placement, Role, Rule, Source, Stage, Streams,
+    Target, Ties, Wording, Write,
 };
 use crate::syntax::Parsed;
 use crate::syntax::ast::{Declaration, Name, Statement, StatementKind};
@@ -57,18 +71,24 @@ struct Checker<'a> {
     source: &'a str,
     options: &'a Options,
     schemas: Schemas,
-    variables: Vec<(&'a str, Expr)>,
+    variables: Vec<variable::Declared<'a>>,
     described_variables: Vec<Variable>,
     declarations: Vec<&'a Declaration>,
     contexts: Vec<Context<'a>>,
+    named: Vec<Named<'a>>,
+    stores: RefCell<Stores>,
+    /// The variables that some statement sets.
+    assigned: HashSet<&'a str>,
     /// Names whose declaration had an error.
     broken: HashSet<&'a str>,
     rule_names: HashSet<String>,
-    /// How many rules without a name derive each type.
-    feeders: BTreeMap<EventType, usize>,
+    /// How many rules without a name feed each type or store.
+    feeders: BTreeMap<String, usize>,
     /// In a file with no `@name` at all, every rule reports.
     any_named: bool,
     rules: Vec<Rule>,
+    /// How many of them stand for no rule of the file's.
+    hidden_rules: usize,
     /// The keyword of each rule's statement.
     rule_spans: Vec<Span>,
     /// For each type that a forecast rule derives, the type of its predictions.
@@ -89,6 +109,31 @@ struct Draft {
     output: Output,
     anticipation: Option<Anticipation>,
     wording: Wording,
+    ties: Ties,
+}
+
+impl Draft {
+    /// One that reports nothing.
+    fn into_rule(self, name: String) -> Rule {
+        let Self { placement, inputs, source, stage, output, anticipation, wording, ties } = self;
+        let mut rule = Rule {
+            name,
+            reports: false,
+            role: Role::Plain,
+            alarm: None,
+            placement,
+            inputs,
+            source,
+            stage,
+            output,
+            anticipation,
+            wording,
+            budget: Default::default(),
+            ties,
+        };
+        window::plan_storage(&mut rule);
+        rule
+    }
 }
 
 pub(crate) fn check(
@@ -99,6 +144,7 @@ pub(crate) fn check(
     let mut checker = Checker {
         broken: parsed.broken_names.iter().map(String::as_str).collect(),
         any_named: parsed.statements.iter().any(annotation::names_a_rule),
+        assigned: parsed.statements.iter().flat_map(variable::assigned_by).collect(),
         diagnostics: RefCell::new(parsed.errors.clone()),
         errors: parsed.errors.len().into(),
         ..Checker::new(source, options)
@@ -109,6 +155,7 @@ pub(crate) fn check(
         }
         checker.rule_spans.resize(checker.rules.len(), statement.keyword);
     }
+    checker.complete_stores();
     checker.link_alarms();
     if options.raises_no_alarms {
         checker.rules.iter_mut().for_each(|rule| rule.alarm = None);
@@ -129,7 +176,11 @@ fn declared_names(statement: &Statement) -> impl Iterator<Item = &Name> {
     match &statement.kind {
         StatementKind::Schema { name, .. }
         | StatementKind::Variable { name, .. }
+        | StatementKind::Table { name, .. }
         | StatementKind::Context { name, .. } => vec![name],
+        StatementKind::Window(window) => vec![&window.name],
+        StatementKind::Index { .. } | StatementKind::Set(..) => Vec::new(),
+        StatementKind::Amend(amend) => amend::inserted_types(amend).collect(),
         StatementKind::Expression(declaration) => vec![&declaration.name],
         StatementKind::Select(select) => select.insert.iter().map(|insert| &insert.ty).collect(),
         StatementKind::Split(split) => split.branches.iter().map(|b| &b.insert.ty).collect(),
@@ -148,11 +199,15 @@ impl<'a> Checker<'a> {
             described_variables: Vec::new(),
             declarations: Vec::new(),
             contexts: Vec::new(),
+            named: Vec::new(),
+            stores: RefCell::default(),
+            assigned: HashSet::new(),
             broken: HashSet::new(),
             rule_names: HashSet::new(),
             feeders: BTreeMap::new(),
             any_named: false,
             rules: Vec::new(),
+            hidden_rules: 0,
             rule_spans: Vec::new(),
             predicted_types: BTreeMap::new(),
             diagnostics: RefCell::default(),
@@ -166,7 +221,9 @@ impl<'a> Checker<'a> {
         self.goes_on()?;
         let (annotations, first) = (self.annotations(statement), self.rules.len());
         let budget = annotations.budget;
-        self.add_statement(statement, annotations)?;
+        let added = self.add_statement(statement, annotations);
+        self.tie_rules(first);
+        added?;
         self.set_budget(first, budget, statement.keyword)
     }
 
@@ -177,30 +234,53 @@ impl<'a> Checker<'a> {
     ) -> Check<()> {
         let (mut draft, insert) = match &statement.kind {
             StatementKind::Schema { name, fields } => return self.schema(name, fields),
-            StatementKind::Variable { name, ty, value } => {
+            StatementKind::Variable { name, ty, value, .. } => {
                 return self.variable(statement, name, ty, value, annotations.tune);
             }
             StatementKind::Expression(declaration) => return self.declaration(declaration),
-            StatementKind::Context { name, partitions } => {
-                return self.context(statement, name, partitions);
+            StatementKind::Context { name, levels } => {
+                return self.context(statement, name, levels);
+            }
+            StatementKind::Table { name, columns } => return self.table(statement, name, columns),
+            StatementKind::Index { store, fields } => return self.index(store, fields),
+            StatementKind::Window(window) => {
+                self.named_window(statement, window)?;
+                if annotations.name.is_none() {
+                    return Ok(());
+                }
+                (Scope::new(self, statement)?.every_change(&window.name)?, None)
             }
             StatementKind::Split(split) => return self.split(statement, split, &annotations),
+            StatementKind::Set(trigger, assignments) => {
+                (Scope::new(self, statement)?.set(trigger, assignments)?, None)
+            }
+            StatementKind::Amend(amend) => (self.amend(statement, amend)?, None),
             StatementKind::Select(select) => {
+                if let Some(table) = &select.into_table {
+                    self.aggregate_into(statement, table, select)?;
+                    if annotations.name.is_none() && select.insert.is_none() {
+                        return Ok(());
+                    }
+                }
                 let draft = Scope::new(self, statement)?.select(select)?;
                 (draft, select.insert.as_ref().map(|insert| (&insert.ty, insert.streams)))
             }
             StatementKind::Condition(condition) => {
                 let draft = Scope::new(self, statement)?.condition(condition)?;
-                (draft, Some((&condition.action, crate::plan::Streams::Insert)))
+                (draft, Some((&condition.action, Streams::Insert)))
             }
         };
         if let Some((name, streams)) = insert {
-            self.insert_into(name, streams, &mut draft.output);
+            self.insert_into(statement, name, streams, &mut draft.output)?;
         }
         self.apply_anticipate(&annotations, &mut draft);
-        let is_select = matches!(statement.kind, StatementKind::Select(_));
-        let is_result = !is_select || insert.is_none();
-        if self.any_named && annotations.name.is_none() && insert.is_none() {
+        let (is_result, is_idle) = match &statement.kind {
+            StatementKind::Select(select) if insert.is_none() => {
+                (true, select.deletes != Some(true))
+            }
+            other => (matches!(other, StatementKind::Condition(_)), false),
+        };
+        if self.any_named && annotations.name.is_none() && is_idle {
             let message = "this rule reports nothing, because it has no name";
             self.report(
                 Diagnostic::warning("unnamed-rule", statement.keyword, message)
@@ -228,38 +308,41 @@ impl<'a> Checker<'a> {
         {
             return Err(self.duplicate("a rule", name));
         }
-        let Draft { placement, inputs, source, stage, output, anticipation, wording } = draft;
         let reports = name.is_some() || (is_result && !self.any_named);
-        let mut rule = Rule {
-            name: match (name, output.insert) {
-                (Some(name), _) => name.text.clone(),
-                (None, Some(insert)) if !reports => self.name_feeder(insert.ty),
-                (None, _) => format!("rule_{}", self.rules.len() + 1),
-            },
-            reports,
-            role: Role::Plain,
-            alarm: alarm::implied(&output),
-            placement,
-            inputs,
-            source,
-            stage,
-            output,
-            anticipation,
-            wording,
-            budget: Default::default(),
+        let name = match (name, self.changed_by(&draft)) {
+            (Some(name), _) => name.text.clone(),
+            (None, Some(changed)) if !reports => self.name_feeder(changed),
+            (None, _) => format!("rule_{}", self.rules.len() - self.hidden_rules + 1),
         };
+        self.add_helpers(&name, statement.keyword)?;
+        let alarm = alarm::implied(&draft.output);
+        let rule = Rule { reports, alarm, ..draft.into_rule(name) };
         self.spend_on_copies(&rule, statement.keyword)?;
-        window::plan_storage(&mut rule);
         self.declare_predicted_type(&rule);
         self.rules.push(rule);
         Ok(())
     }
 
+    /// The name of the type or the store that a rule is there to feed.
+    fn changed_by(&self, Draft { output, source, .. }: &Draft) -> Option<String> {
+        let amended = source.as_join().and_then(|join| match join.effect.as_ref()? {
+            Effect::Select => None,
+            Effect::Set(variables) => Some(&variables[0].0),
+            _ => Some(&join.sides[1].store),
+        });
+        match (output.insert, &output.write) {
+            (Some(Insert { ty, .. }), _) | (_, &Some(Write::Insert(Target { ty, .. }, _))) => {
+                Some(self.schemas[ty].name.clone())
+            }
+            _ => amended.map(|store| store.label.clone()),
+        }
+    }
+
     /// A rule finds its state by its name, so that should not change with its place in the file.
-    fn name_feeder(&mut self, ty: EventType) -> String {
-        let (count, ty) = (self.feeders.entry(ty).or_default(), &self.schemas[ty].name);
+    fn name_feeder(&mut self, fed: String) -> String {
+        let count = self.feeders.entry(fed.clone()).or_default();
         *count += 1;
-        if *count == 1 { format!("into:{ty}") } else { format!("into:{ty}:{count}") }
+        if *count == 1 { format!("into:{fed}") } else { format!("into:{fed}:{count}") }
     }
 
     fn report(&self, diagnostic: Diagnostic) -> Reported {

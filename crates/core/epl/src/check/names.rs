@@ -2,7 +2,7 @@
 
 use portent_event::Type;
 
-use super::scope::{Argument, Owner, Scope};
+use super::scope::{Argument, Found, Owner, Scope};
 use super::{Check, Reported, foreign};
 use crate::diagnostic::{Diagnostic, Span, nearest};
 use crate::plan::{Expr, Form, Function, Op};
@@ -13,16 +13,24 @@ impl Scope<'_, '_> {
     pub(super) fn owner(&mut self, expr: &ast::Expr) -> Check<Option<Owner>> {
         let (list, pick, index) = match &expr.kind {
             ExprKind::Name(name) => return Ok(self.named_event(name)),
-            ExprKind::Index(list, index) => (list, Op::Item, Some(index)),
+            ExprKind::Member(pattern, tag) => {
+                let is_pattern = matches!(&pattern.kind, ExprKind::Name(name) if self.pattern_aliases.contains(&&**name));
+                return Ok(self.tag_called(&tag.text).filter(|_| is_pattern));
+            }
+            ExprKind::Index(list, index) if index.len() == 1 => (list, Op::Item, index.first()),
             ExprKind::Call(Call { receiver: Some(list), name, args, .. })
                 if args.is_empty() && ["firstOf", "lastOf"].contains(&name.text.as_str()) =>
             {
-                let function = Function::all(Form::Method).find(|f| f.name() == name.text);
-                (list, Op::Call(function.expect("both are in the table")), None)
+                (list, Op::Call(Function::named(Form::Method, &name.text)), None)
             }
             _ => return Ok(None),
         };
-        match self.owner(list)? {
+        let owner = match &list.kind {
+            // In its own `define`, a variable alone is the row at hand.
+            ExprKind::Name(name) if self.recognizes => self.tag_called(name),
+            _ => self.owner(list)?,
+        };
+        match owner {
             Some(Owner::Tag(tag)) if self.tags[tag].listed_by.is_some() => {
                 let index = index.map(|index| self.typed(index, &Type::Long)).transpose()?;
                 Ok(Some(Owner::Item(tag, pick, index.into_iter().collect())))
@@ -31,11 +39,23 @@ impl Scope<'_, '_> {
         }
     }
 
+    fn tag_called(&self, name: &str) -> Option<Owner> {
+        self.tags.iter().position(|tag| tag.name == name).map(Owner::Tag)
+    }
+
     pub(super) fn named_event(&self, name: &str) -> Option<Owner> {
         if let Some((_, argument)) = self.parameters.iter().find(|(known, _)| *known == name) {
             return if let Argument::Event(owner) = argument { Some(owner.clone()) } else { None };
         }
-        let tag = self.tags.iter().position(|tag| tag.name == name).map(Owner::Tag);
+        if let Some(Found { ty, alias, .. }) = &self.found
+            && alias.as_ref().unwrap_or(&self.checker.schemas[*ty].name) == name
+        {
+            return Some(Owner::Found(*ty));
+        }
+        let of_type = |tag: &&usize| self.checker.schemas[self.tags[**tag].ty].name == name;
+        let tag = self
+            .tag_called(name)
+            .or_else(|| self.sides.iter().find(of_type).map(|tag| Owner::Tag(*tag)));
         let Some((ty, alias)) = self.event else { return tag };
         let schema = &self.checker.schemas[ty];
         if schema.slot(name).is_some() && alias != Some(name) {
@@ -55,16 +75,18 @@ impl Scope<'_, '_> {
             let value = value.clone();
             return self.grow(value.walk().count(), span).map(|()| value);
         }
-        if let Some((ty, _)) = self.event
-            && let Some(slot) = checker.schemas[ty].slot(name)
-        {
-            return Ok(self.read(Owner::Event(ty), Some(slot)));
+        if let Some(value) = self.bare_field(name, span)? {
+            return Ok(value);
+        }
+        if let Some((_, value)) = self.aliases.iter().find(|(known, _)| known == name) {
+            let value = value.clone();
+            return self.grow(value.walk().count(), span).map(|()| value);
         }
         if let Some(position) = self.keys.iter().position(|key| key.name == name) {
             return Ok(Expr::leaf(Op::Key(position), self.keys[position].ty.clone()));
         }
-        if let Some((_, value)) = checker.variables.iter().find(|(known, _)| *known == name) {
-            return Ok(value.clone());
+        if let Some(value) = self.variable(name, span) {
+            return value;
         }
         if let Some(declaration) = self.declared(name) {
             return self.expand(declaration, &[], span);
@@ -75,6 +97,35 @@ impl Scope<'_, '_> {
         Err(checker.unknown(name, self.unknown_name(name, span)))
     }
 
+    /// A field that is named without its event.
+    pub(super) fn bare_field(&mut self, name: &str, span: Span) -> Check<Option<Expr>> {
+        let schemas = &self.checker.schemas;
+        let found = self.found.as_ref().map(|found| Owner::Found(found.ty));
+        let first =
+            [found, self.event.map(|(ty, _)| Owner::Event(ty)), self.preferred.map(Owner::Tag)];
+        let slot = |owner: Owner| Some((schemas[self.type_of(&owner)].slot(name)?, owner));
+        let sides = Vec::from_iter(self.sides.iter().filter_map(|tag| slot(Owner::Tag(*tag))));
+        let (slot, owner) = match (first.into_iter().flatten().find_map(slot), &sides[..]) {
+            (Some(field), _) => field,
+            (None, [field]) => field.clone(),
+            (None, [(_, Owner::Tag(a)), (_, Owner::Tag(b)), ..]) => {
+                let help = format!(
+                    "write `{}.{name}` or `{}.{name}`",
+                    self.tags[*a].name, self.tags[*b].name
+                );
+                let message = format!("more than one stream has a field `{name}`");
+                return self.fail("ambiguous-field", span, message, &help);
+            }
+            _ => {
+                let measure = self.measures.iter().position(|measure| measure.name == name);
+                return Ok(
+                    measure.map(|slot| Expr::leaf(Op::Field(slot), self.measures[slot].ty.clone()))
+                );
+            }
+        };
+        Ok(Some(self.read(owner, Some(slot))))
+    }
+
     fn unknown_name(&self, name: &str, span: Span) -> Diagnostic {
         let schemas = &self.checker.schemas;
         if let Some(owner) = self.named_event(name) {
@@ -82,14 +133,30 @@ impl Scope<'_, '_> {
             return Diagnostic::unsupported(span, "whole events as values")
                 .help(format!("name one of its fields, as in `{name}.{example}`"));
         }
+        if self.checker.named.iter().any(|it| it.table.is_some() && it.store.label == name) {
+            return Diagnostic::unsupported(span, "a table, or its row, as a value")
+                .help(format!("name a column, as in `{name}[key].column`, or use a subquery"));
+        }
         if let Some(error) = foreign::class(name, span) {
             return error;
         }
-        let variables = self.checker.variables.iter().map(|(name, _)| *name);
+        let types = self.found.iter().map(|found| found.ty).chain(self.event.map(|(ty, _)| ty));
+        let types = types.chain(self.sides.iter().map(|tag| self.tags[*tag].ty));
+        let fields = Vec::from_iter(types.flat_map(|ty| self.fields(ty)).chain(&self.measures));
+        if let Some(inner) = fields
+            .iter()
+            .find(|it| it.name.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')))
+        {
+            return Diagnostic::unsupported(span, "whole events as values")
+                .help(format!("name one of its fields, as in `{}`", inner.name));
+        }
+        let variables = self.checker.variables.iter().map(|variable| variable.name);
         let tagged = self.tags.iter().find(|tag| schemas[tag.ty].slot(name).is_some());
         let message = match self.event {
             Some((ty, _)) => format!("`{}` has no field `{name}`", schemas[ty].name),
             None if tagged.is_some() => format!("`{name}` does not say which event it belongs to"),
+            None if !self.measures.is_empty() => format!("there is no measure `{name}`"),
+            None if !fields.is_empty() => format!("no stream has a field `{name}`"),
             None => format!("there is no variable `{name}`"),
         };
         let error = Diagnostic::error("unknown-field", span, message);
@@ -99,8 +166,8 @@ impl Scope<'_, '_> {
         if let Some(value) = self.column_named(name).filter(|value| value.span != span) {
             return error.help(format!("a column's alias cannot be used here; repeat `{value}`"));
         }
-        let fields = self.event.iter().flat_map(|(ty, _)| self.fields(*ty));
-        let known: Vec<&str> = fields.map(|field| field.name.as_str()).chain(variables).collect();
+        let known: Vec<&str> =
+            fields.iter().map(|field| field.name.as_str()).chain(variables).collect();
         if nearest(name, &known).is_some() {
             return error.suggest(name, known);
         }
@@ -128,7 +195,7 @@ impl Scope<'_, '_> {
 
     fn reads_pattern(&self) -> bool {
         let ast::StatementKind::Select(select) = &self.statement.kind else { return false };
-        matches!(select.source, ast::Source::Pattern(_))
+        matches!(select.from.source, ast::Source::Pattern(_))
     }
 
     fn column_named(&self, name: &str) -> Option<&ast::Expr> {
@@ -142,7 +209,7 @@ impl Scope<'_, '_> {
     /// `owner.field`
     pub(super) fn member(&mut self, owner: &ast::Expr, field: &Name) -> Check<Expr> {
         if let Some(event) = self.owner(owner)? {
-            if matches!(event, Owner::Tag(tag) if self.tags[tag].listed_by.is_some()) {
+            if matches!(event, Owner::Tag(tag) if self.is_listed(tag)) {
                 let help = format!("pick one of its events, as in `{owner}[0].{}`", field.text);
                 return self.fail(
                     "type-mismatch",
@@ -154,11 +221,8 @@ impl Scope<'_, '_> {
             let slot = self.checker.field_slot(self.type_of(&event), &field.text, field.span)?;
             return Ok(self.read(event, Some(slot)));
         }
-        // A type derived from a pattern's `*` has fields named `tag.field`.
-        if let Some((ty, _)) = self.event
-            && let Some(slot) = self.checker.schemas[ty].slot(&format!("{owner}.{}", field.text))
-        {
-            return Ok(self.read(Owner::Event(ty), Some(slot)));
+        if let Some(value) = self.table_value(owner, field)? {
+            return Ok(value);
         }
         match (&owner.kind, field.text.as_str()) {
             (ExprKind::Name(name), "PI") if name == "Math" => {
@@ -170,6 +234,7 @@ impl Scope<'_, '_> {
             (ExprKind::Name(name), _) if name.eq_ignore_ascii_case("context") => {
                 self.context_property(field)
             }
+            _ if let Some(error) = self.unknown_nested(owner, field) => Err(self.report(error)),
             (ExprKind::Name(name), _) => Err(self.unknown_event(name, owner.span)),
             (ExprKind::Call(call), _)
                 if let Some(picked) = self.picked_event_field(call, field, owner.span) =>
@@ -187,6 +252,24 @@ impl Scope<'_, '_> {
                 )
             }
         }
+    }
+
+    /// For a field that a nested event, or an event of the context, does not have.
+    fn unknown_nested(&self, owner: &ast::Expr, field: &Name) -> Option<Diagnostic> {
+        let types = self.event.iter().map(|(ty, _)| *ty).chain(self.tags.iter().map(|tag| tag.ty));
+        let fields =
+            types.flat_map(|ty| self.fields(ty)).chain(self.context.iter().flat_map(|it| &it.keys));
+        let written = owner.to_string();
+        let last = written.split('[').next()?.rsplit('.').next()?;
+        let siblings =
+            fields.filter_map(|it| it.name.split('.').skip_while(|part| *part != last).nth(1));
+        let siblings = Vec::from_iter(siblings);
+        let error = Diagnostic::error(
+            "unknown-field",
+            field.span,
+            format!("`{owner}` has no field `{}`", field.text),
+        );
+        (!siblings.is_empty()).then(|| error.suggest(&field.text, siblings))
     }
 
     pub(super) fn unknown_event(&self, name: &str, span: Span) -> Reported {
@@ -222,15 +305,14 @@ impl Scope<'_, '_> {
                 help,
             );
         };
-        let keys: Vec<String> = (1..=context.keys.len()).map(|n| format!("key{n}")).collect();
-        match keys.iter().position(|key| key == text) {
-            Some(position) => Ok(Expr::leaf(Op::Key(position), context.keys[position].ty.clone())),
-            None if text == "name" => Ok(Expr::constant(context.name, Type::Text)),
-            None if text == "id" => Err(self
+        let keys = context.keys.iter().map(|key| key.name.as_str()).filter(|key| !key.is_empty());
+        match text.as_str() {
+            "name" => Ok(Expr::constant(context.name, Type::Text)),
+            "id" => Err(self
                 .report(Diagnostic::unsupported(*span, "`context.id`").help("use `context.key1`"))),
-            None => Err(self.report(
+            _ => Err(self.report(
                 Diagnostic::error("unknown-field", *span, format!("the context has no `{text}`"))
-                    .suggest(text, keys.iter().map(String::as_str).chain(["name"])),
+                    .suggest(text, keys.chain(["name"])),
             )),
         }
     }

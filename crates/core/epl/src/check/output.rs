@@ -3,11 +3,12 @@
 use portent_event::{EventType, Field, Schema, Value};
 
 use super::scope::{Owner, Scope};
+use super::store::every_field;
 use super::types::{described, widens};
 use super::{Check, Checker, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Expr, Insert, Output, Streams};
-use crate::syntax::ast::{self, Name};
+use crate::plan::{Expr, Insert, Output, Streams, Target, Write};
+use crate::syntax::ast::{self, Name, Statement};
 
 pub(super) struct Column {
     pub(super) name: Name,
@@ -33,13 +34,18 @@ impl Scope<'_, '_> {
                 let name = alias
                     .clone()
                     .unwrap_or_else(|| Name { text: expr.to_string(), span: expr.span });
-                Ok(vec![Column { name, value: self.expr(expr)? }])
+                let nested = self.nested_columns(expr, &name)?;
+                Ok(if nested.is_empty() {
+                    vec![Column { name, value: self.expr(expr)? }]
+                } else {
+                    nested
+                })
             }
         }
     }
 
-    /// `*` or `name.*`. A pattern's `*` gives a column `tag.field` for each field of each tag.
-    fn wildcard(&mut self, name: Option<&Name>, span: Span) -> Check<Vec<Column>> {
+    /// `*` or `name.*`. A pattern's or a join's `*` gives a column `tag.field` for each field of each tag.
+    pub(super) fn wildcard(&mut self, name: Option<&Name>, span: Span) -> Check<Vec<Column>> {
         let owners = match (name, self.event) {
             (Some(name), _) => {
                 let owner = self
@@ -48,19 +54,29 @@ impl Scope<'_, '_> {
                 vec![(String::new(), owner)]
             }
             (None, Some((ty, _))) => vec![(String::new(), Owner::Event(ty))],
+            (None, None) if !self.measures.is_empty() => {
+                let Output { columns, values, .. } = every_field(&self.measures);
+                let names = columns.into_iter().map(|column| Name { text: column.name, span });
+                return Ok(names.zip(values).map(|(name, value)| Column { name, value }).collect());
+            }
             (None, None) => {
                 let tags = self.tags.iter().enumerate().filter(|(_, tag)| !tag.name.is_empty());
                 tags.map(|(index, tag)| (format!("{}.", tag.name), Owner::Tag(index))).collect()
             }
         };
-        let mut columns = Vec::new();
-        for (prefix, owner) in owners {
-            for (slot, field) in self.fields(self.type_of(&owner)).iter().enumerate() {
-                let name = Name { text: format!("{prefix}{}", field.name), span };
-                columns.push(Column { name, value: self.read(owner.clone(), Some(slot)) });
-            }
-        }
-        Ok(columns)
+        Ok(owners
+            .into_iter()
+            .flat_map(|(prefix, owner)| self.fields_of(owner, &prefix, span))
+            .collect())
+    }
+
+    pub(super) fn fields_of(&mut self, owner: Owner, prefix: &str, span: Span) -> Vec<Column> {
+        let fields = self.fields(self.type_of(&owner)).iter().enumerate();
+        let column = |(slot, field): (usize, &Field)| Column {
+            name: Name { text: format!("{prefix}{}", field.name), span },
+            value: self.read(owner.clone(), Some(slot)),
+        };
+        fields.map(column).collect()
     }
 
     /// Gives the columns the names in `insert into Type(names)`.
@@ -101,8 +117,14 @@ impl Scope<'_, '_> {
 
     fn conformed(&self, columns: Vec<Column>, ty: EventType) -> Check<Vec<Expr>> {
         let fields = self.fields(ty);
-        let mut values: Vec<Expr> =
-            fields.iter().map(|field| Expr::constant(Value::Null, field.ty.clone())).collect();
+        let table = self.checker.named(ty).and_then(|named| named.table.as_ref());
+        let default = |(slot, field): (usize, &Field)| {
+            Expr::constant(
+                table.map_or(Value::Null, |it| it.default[slot].clone()),
+                field.ty.clone(),
+            )
+        };
+        let mut values: Vec<Expr> = fields.iter().enumerate().map(default).collect();
         all(columns.into_iter().map(|Column { name, value }| {
             let slot = self.checker.field_slot(ty, &name.text, name.span)?;
             let wanted = &fields[slot].ty;
@@ -126,13 +148,23 @@ impl Scope<'_, '_> {
     }
 }
 
-impl Checker<'_> {
+impl<'a> Checker<'a> {
     /// Feeds a rule's rows to other rules, as a type that its columns define if it is new.
-    pub(super) fn insert_into(&mut self, name: &Name, streams: Streams, output: &mut Output) {
+    pub(super) fn insert_into(
+        &mut self,
+        statement: &'a Statement,
+        name: &Name,
+        streams: Streams,
+        output: &mut Output,
+    ) -> Check<()> {
         let known = self.schemas.find(&name.text);
         let ty = known
             .unwrap_or_else(|| self.schemas.add(Schema::new(&name.text, output.columns.clone())));
         self.schemas.mark_derived(ty);
-        output.insert = Some(Insert { streams, ty });
+        match Scope::new(self, statement)?.target(ty, name.span)? {
+            Target { ty, store: None } => output.insert = Some(Insert { streams, ty }),
+            store => output.write = Some(Write::Insert(store, streams)),
+        }
+        Ok(())
     }
 }

@@ -63,6 +63,17 @@ impl<'a> Scope<'_, 'a> {
         Pattern { width: self.width, ..pattern }
     }
 
+    pub(super) fn repeat_bounds(&mut self, count: &Count) -> Check<(usize, Option<usize>)> {
+        let mut bound = |expr, least| self.count(expr, least, "a repeat's count");
+        match count {
+            Count::Exactly(count) => bound(count, 1).map(|count| (count, Some(count))),
+            Count::Range(low, high) => {
+                let min = low.as_ref().map_or(Ok(0), |low| bound(low, 0))?;
+                Ok((min, high.as_ref().map(|high| bound(high, min.max(1))).transpose()?))
+            }
+        }
+    }
+
     pub(super) fn refuse_extra_step(&self, step: usize, span: Span) -> Check<()> {
         if step < MAX_STEPS {
             return Ok(());
@@ -156,14 +167,7 @@ impl<'a> Builder<'_, '_, 'a> {
         span: Span,
         opens: bool,
     ) -> Check<Node> {
-        let mut bound = |expr, least| self.scope.count(expr, least, "a repeat's count");
-        let (min, max) = match count {
-            Count::Exactly(count) => bound(count, 1).map(|count| (count, Some(count)))?,
-            Count::Range(low, high) => {
-                let min = low.as_ref().map_or(Ok(0), |low| bound(low, 0))?;
-                (min, high.as_ref().map(|high| bound(high, min.max(1))).transpose()?)
-            }
-        };
+        let (min, max) = self.scope.repeat_bounds(count)?;
         let children = self.side_by_side([child].into_iter().chain(until), opens)?;
         let steps =
             self.pattern.atoms_under(children[0]).iter().fold(0, |set, atom| set | 1 << atom);
@@ -218,7 +222,9 @@ impl<'a> Builder<'_, '_, 'a> {
         let correlation = conditions
             .iter()
             .filter_map(Expr::as_key_equality)
-            .filter(|(_, value)| !value.contains(|op| matches!(op, Op::Field(_) | Op::Now)))
+            .filter(|(_, value)| {
+                !value.contains(|op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_)))
+            })
             .map(|(slot, value)| (slot, value.clone()))
             .collect();
         self.inputs.push(Input { opens, ..input });

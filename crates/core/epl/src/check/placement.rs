@@ -2,43 +2,51 @@
 
 use portent_event::EventType;
 
+use super::context::{Context, Member};
 use super::scope::{Scope, TagField};
 use super::wording::results_mut;
 use super::{Check, Draft};
-use crate::plan::{Expr, Input, Lane, Limit, Node, Op, Pattern, Placement, Source, Stage};
+use crate::plan::{
+    Delivery, Expr, Input, Lane, Limit, Node, Op, Pattern, Pick, Placement, Recognize, Source,
+    Stage, Stretch,
+};
 
 /// Why a rule's state cannot be divided.
 type Shared = &'static str;
 
 impl Scope<'_, '_> {
+    /// For a store, or a rule that works one: it has the keys of its context, and no others.
+    pub(super) fn place_store(&self, draft: &mut Draft) {
+        note_restarts(draft);
+        let found = self
+            .context
+            .map_or(Err("it holds rows for every entity"), |context| in_context(context, draft));
+        draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
+    }
+
     pub(super) fn place_state(&self, draft: &mut Draft) -> Check<()> {
-        if let Source::Pattern(pattern) = &mut draft.source {
-            pattern.restarts = restarts(pattern);
-        }
-        let stateless = matches!(draft.source, Source::Stream) && !draft.stage.has_state();
+        note_restarts(draft);
+        let has_state = draft.stage.has_state() || draft.output.remembers();
+        let stateless = matches!(draft.source, Source::Stream) && !has_state;
         let found = match (self.context, &mut draft.source) {
             (Some(context), _) => {
-                if draft.inputs.iter().all(|input| input.key.is_none()) && !draft.inputs.is_empty()
-                {
+                let is_unkeyed = draft.inputs.iter().all(|input| input.key.is_none());
+                if is_unkeyed && !draft.inputs.is_empty() && context.lifetimes.is_none() {
                     let message =
                         format!("this rule reads no type that `{}` partitions", context.name);
                     let help =
                         "add its type to the context, as in `partition by a from A, a from B`";
                     return self.fail("unknown-context", self.statement.keyword, message, help);
                 }
-                if needs_every_key(draft) {
-                    draft.inputs.extend(context.members.iter().map(|member| Input {
-                        ty: member.ty,
-                        filter: member.filter.clone(),
-                        key: Some(member.key.clone()),
-                        opens: true,
-                    }));
-                }
-                Ok(context.keys.iter().map(|key| key.name.clone()).collect())
+                in_context(context, draft)
             }
+            (None, Source::Join(_)) => Err("it reads rows that are held for every entity"),
             (None, _) if stateless => return Ok(()),
-            (None, Source::Pattern(_)) if draft.stage.has_state() => {
-                Err("it has a window or an aggregate over all matches")
+            (None, Source::Pattern(_) | Source::Recognize(_)) if has_state => {
+                Err("it has a window, an aggregate or an output rate over all matches")
+            }
+            (None, Source::Recognize(recognize)) => {
+                self.partition_key(recognize, &mut draft.inputs[0])
             }
             (None, Source::Pattern(pattern)) => self.pattern_key(pattern, &mut draft.inputs),
             (None, _) => self.stream_key(draft).map(|key| {
@@ -49,10 +57,30 @@ impl Scope<'_, '_> {
             }),
         };
         draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
-        if let (Placement::PerKey(_), Source::Stream) = (&draft.placement, &draft.source) {
-            factor_out_key(draft);
+        match (&draft.placement, &mut draft.source) {
+            (Placement::PerKey(_), Source::Stream) => factor_out_key(draft),
+            (Placement::PerKey(_), Source::Recognize(recognize)) => {
+                measure_key(recognize, &draft.inputs[0])
+            }
+            _ => {}
         }
         Ok(())
+    }
+
+    fn partition_key(
+        &self,
+        recognize: &mut Recognize,
+        input: &mut Input,
+    ) -> Result<Vec<String>, Shared> {
+        if recognize.length.is_some() {
+            return Err("every entity shares its window");
+        }
+        let key = Vec::from_iter(recognize.partition.iter().filter_map(Expr::as_field));
+        recognize.partition.retain(|part| part.as_field().is_none());
+        let names =
+            Vec::from_iter(key.iter().map(|&slot| self.fields(input.ty)[slot].name.clone()));
+        input.key = Some(key);
+        if names.is_empty() { Err("it is not partitioned by a field") } else { Ok(names) }
     }
 
     fn entity_slot(&self, ty: EventType) -> Option<usize> {
@@ -65,7 +93,12 @@ impl Scope<'_, '_> {
         Draft { stage, output, inputs, .. }: &Draft,
     ) -> Result<Vec<usize>, Shared> {
         let mut separators: Vec<&[Expr]> = Vec::new();
-        if !stage.priors.is_empty() {
+        let is_by_group = |it: &Delivery| {
+            stage.grouped && it.picks(Pick::First) && it.after.is_none() && !it.arranges()
+        };
+        if !output.delivery.as_ref().is_none_or(is_by_group) {
+            return Err("it delivers every entity's results together");
+        } else if !stage.priors.is_empty() {
             return Err("`prior` looks at every entity's events");
         }
         if stage.grouped && stage.levels.is_empty() {
@@ -75,14 +108,7 @@ impl Scope<'_, '_> {
         }
         if stage.windows.group_by.is_empty() {
             let lanes = stage.lanes.iter().flat_map(Lane::exprs);
-            if output
-                .values
-                .iter()
-                .chain(&output.having)
-                .chain(&stage.filter)
-                .chain(lanes)
-                .any(Expr::looks_back)
-            {
+            if output.results().chain(&stage.filter).chain(lanes).any(Expr::looks_back) {
                 return Err("`prev` looks at every entity's events");
             }
             if stage.windows.batch().is_some() {
@@ -177,6 +203,36 @@ impl Scope<'_, '_> {
     }
 }
 
+fn note_restarts(draft: &mut Draft) {
+    if let Source::Pattern(pattern) = &mut draft.source {
+        pattern.restarts = restarts(pattern);
+    }
+}
+
+fn in_context(context: &Context, draft: &mut Draft) -> Result<Vec<String>, Shared> {
+    if context.lifetimes.is_some() {
+        draft.inputs.iter_mut().for_each(|input| input.key = None);
+        return Err("its context's partitions begin and end in one place");
+    } else if needs_every_key(draft) {
+        let opener = |it: &Member| Input::new(it.ty, it.filter.clone(), Some(it.key.clone()));
+        draft.inputs.extend(context.members.iter().map(opener));
+    }
+    Ok(context.key_names.clone())
+}
+
+/// Has a measure that is always a part of the key read it from there.
+fn measure_key(Recognize { measures, captures, automaton, .. }: &mut Recognize, input: &Input) {
+    for measure in measures {
+        let capture = captures.iter().find(|it| measure.op == Op::Field(it.slot) && !it.is_list);
+        let capture = capture.filter(|it| automaton.always_takes(it.variable));
+        if let Some(part) = capture
+            .and_then(|it| input.key.iter().flatten().position(|slot| it.field == Some(*slot)))
+        {
+            measure.op = Op::Key(part);
+        }
+    }
+}
+
 fn bound_slot(value: &Expr) -> Option<usize> {
     if let Op::Bound(slot) = value.op { Some(slot) } else { None }
 }
@@ -199,7 +255,9 @@ fn restarts(pattern: &Pattern) -> bool {
 fn needs_every_key(draft: &Draft) -> bool {
     let timed =
         |node: &Node| matches!(node, Node::Interval(_) | Node::Within { .. } | Node::Not(_));
+    let after = draft.output.delivery.as_ref().and_then(|delivery| delivery.after);
     draft.stage.windows.start_a_clock()
+        || matches!(after, Some(Stretch::Time(_)))
         || draft.inputs.iter().any(|input| input.key.is_none() && input.opens)
         || matches!(&draft.source, Source::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
 }

@@ -56,6 +56,7 @@ impl Checker<'_> {
     pub(super) fn set_apart_readers(&mut self) -> Option<Cascade> {
         let predicted: BTreeSet<_> = self.predicted_types.values().copied().collect();
         self.mark_readers(predicted.clone());
+        self.refuse_stores_beside_predictions();
         let shadows: Vec<_> = (0..self.rules.len()).map(|number| self.shadow(number)).collect();
         let readers =
             self.rules.iter().map(|rule| (rule.role == Role::Reader).then(|| rule.clone()));
@@ -109,6 +110,17 @@ impl Checker<'_> {
                     rule.role = Role::Reader;
                     has_grown |= derived_type(rule).is_some_and(|ty| types.insert(ty));
                 }
+            }
+        }
+    }
+
+    /// Such rules run apart from the others, where no store is.
+    fn refuse_stores_beside_predictions(&self) {
+        for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
+            let takes_steps = rule.anticipation.as_ref().is_some_and(|it| it.takes_predictions);
+            if (rule.role == Role::Reader || takes_steps) && !rule.ties.is_empty() {
+                let feature = "predictions in a statement that joins, stores or looks up rows";
+                self.report(Diagnostic::unsupported(*span, feature));
             }
         }
     }

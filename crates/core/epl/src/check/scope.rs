@@ -2,10 +2,13 @@
 
 use portent_event::{EventType, Field, Type};
 
-use super::declare::Context;
-use super::{Check, Checker, Reported};
+use super::context::Context;
+use super::{Check, Checker, Draft, Reported};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Binding, Expr, Lane, Op, Prior, StepSet, Windows, Wording};
+use crate::plan::{
+    Binding, Expr, Input, Lane, Op, Output, Placement, Prior, Source, Stage, StepSet, Ties,
+    Windows, Wording,
+};
 use crate::syntax::ast::{Filter, Statement};
 
 pub(super) struct Scope<'c, 'a> {
@@ -17,7 +20,25 @@ pub(super) struct Scope<'c, 'a> {
     pub(super) event: Option<(EventType, Option<&'a str>)>,
     /// The `PARTITION BY` fields of a `CONDITION`, which need no prefix in its action.
     pub(super) keys: Vec<Field>,
+    /// The measures of a `match_recognize`, which are the row of the statement around it.
+    pub(super) measures: Vec<Field>,
+    /// In a subquery, its own row, whose fields come before any others.
+    pub(super) found: Option<Found>,
     pub(super) tags: Vec<Tag<'a>>,
+    /// The tags of a join's streams, whose fields need no prefix if they alone have them.
+    pub(super) sides: Vec<usize>,
+    /// The one that needs none even if others do.
+    pub(super) preferred: Option<usize>,
+    /// The names of a join's patterns, which may stand before their tags.
+    pub(super) pattern_aliases: Vec<&'a str>,
+    /// Whether its rows are put together from others, so that none is the one before.
+    pub(super) is_composed: bool,
+    /// Whether the tags are the variables of a `match_recognize`.
+    pub(super) recognizes: bool,
+    /// In `order by`, the columns.
+    pub(super) aliases: Vec<(String, Expr)>,
+    /// The variables that an `on … set` has set so far.
+    pub(super) assigned: Vec<(&'a str, Expr)>,
     /// Tags whose type is unknown. Their uses need no error of their own.
     pub(super) broken_tags: Vec<&'a str>,
     /// What each slot of a pattern's row holds.
@@ -33,6 +54,13 @@ pub(super) struct Scope<'c, 'a> {
     pub(super) depth: usize,
     /// How many nodes have been planned, which expansion could otherwise multiply without end.
     pub(super) size: usize,
+}
+
+pub(super) struct Found {
+    pub(super) ty: EventType,
+    pub(super) alias: Option<String>,
+    /// Where the subquery itself stands.
+    pub(super) outer_place: Place,
 }
 
 /// The clause that an expression stands in.
@@ -70,6 +98,7 @@ pub(super) struct TagField {
 #[derive(Clone)]
 pub(super) enum Owner {
     Event(EventType),
+    Found(EventType),
     Tag(usize),
     /// One event of a repeated tag, by an operator that picks from a list and its other arguments.
     Item(usize, Op, Vec<Expr>),
@@ -83,10 +112,10 @@ pub(super) enum Argument {
 
 impl<'c, 'a> Scope<'c, 'a> {
     pub(super) fn new(checker: &'c Checker<'a>, statement: &'a Statement) -> Check<Self> {
-        let mut scope = Self::without_context(checker, statement);
+        let mut context = None;
         if let Some(name) = &statement.context {
             let found = checker.contexts.iter().find(|context| context.name == name.text);
-            scope.context = Some(found.ok_or_else(|| {
+            context = Some(found.ok_or_else(|| {
                 let message = format!("there is no context `{}`", name.text);
                 let error = Diagnostic::error("unknown-context", name.span, message)
                     .help(format!(
@@ -97,7 +126,36 @@ impl<'c, 'a> Scope<'c, 'a> {
                 checker.unknown(&name.text, error)
             })?);
         }
-        Ok(scope)
+        Ok(Self::within(checker, statement, context))
+    }
+
+    pub(super) fn within(
+        checker: &'c Checker<'a>,
+        statement: &'a Statement,
+        context: Option<&'c Context<'a>>,
+    ) -> Self {
+        let lifetimes = context.and_then(|context| context.lifetimes.as_ref());
+        checker.stores.borrow_mut().statement.reads.extend(lifetimes.map(|it| it.store.id));
+        Self { context, ..Self::without_context(checker, statement) }
+    }
+
+    /// For another rule of the same statement.
+    pub(super) fn sibling(&self) -> Self {
+        Self { depth: self.depth, ..Self::within(self.checker, self.statement, self.context) }
+    }
+
+    /// A rule that has yet to be placed.
+    pub(super) fn draft(
+        &self,
+        inputs: Vec<Input>,
+        source: Source,
+        stage: Stage,
+        output: Output,
+    ) -> Draft {
+        let lifetimes = self.context.and_then(|context| context.lifetimes.as_ref());
+        let ties = Ties { context: lifetimes.map(|it| it.store.clone()), ..Ties::default() };
+        let (placement, wording) = (Placement::Stateless, self.wording.clone());
+        Draft { placement, inputs, source, stage, output, anticipation: None, wording, ties }
     }
 
     pub(super) fn without_context(checker: &'c Checker<'a>, statement: &'a Statement) -> Self {
@@ -108,7 +166,16 @@ impl<'c, 'a> Scope<'c, 'a> {
             place: Place::Filter,
             event: None,
             keys: Vec::new(),
+            measures: Vec::new(),
+            found: None,
             tags: Vec::new(),
+            sides: Vec::new(),
+            preferred: None,
+            pattern_aliases: Vec::new(),
+            is_composed: false,
+            recognizes: false,
+            aliases: Vec::new(),
+            assigned: Vec::new(),
             broken_tags: Vec::new(),
             slots: Vec::new(),
             width: 0,
@@ -198,11 +265,12 @@ impl<'c, 'a> Scope<'c, 'a> {
         let ty = field.map_or(Type::Bool, |field| self.fields(event_type)[field].ty.clone());
         match owner {
             Owner::Event(_) => Expr::leaf(field.map_or(Op::Const(true.into()), Op::Field), ty),
+            Owner::Found(_) => Expr::leaf(field.map_or(Op::Const(true.into()), Op::Found), ty),
             Owner::Tag(tag) => {
-                let listed = self.tags[tag].listed_by.is_some();
+                let listed = self.is_listed(tag);
+                let place = self.found.as_ref().map_or(self.place, |found| found.outer_place);
                 let slot = self.slot(TagField { tag, field, listed });
-                let op =
-                    if self.place == Place::Filter { Op::Bound(slot) } else { Op::Field(slot) };
+                let op = if place == Place::Filter { Op::Bound(slot) } else { Op::Field(slot) };
                 Expr::leaf(op, if listed { Type::List(Box::new(ty)) } else { ty })
             }
             Owner::Item(tag, pick, mut args) => {
@@ -212,9 +280,15 @@ impl<'c, 'a> Scope<'c, 'a> {
         }
     }
 
+    /// An aggregate of a `match_recognize` takes a variable's rows one by one.
+    pub(super) fn is_listed(&self, tag: usize) -> bool {
+        self.tags[tag].listed_by.is_some()
+            && !(self.recognizes && self.place == Place::AggregateArgument)
+    }
+
     pub(super) fn type_of(&self, owner: &Owner) -> EventType {
         match *owner {
-            Owner::Event(ty) => ty,
+            Owner::Event(ty) | Owner::Found(ty) => ty,
             Owner::Tag(tag) | Owner::Item(tag, ..) => self.tags[tag].ty,
         }
     }

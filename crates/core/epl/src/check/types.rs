@@ -65,7 +65,7 @@ impl Checker<'_> {
         let found = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
         found.map(|(_, ty)| ty.clone()).ok_or_else(|| {
             self.report(if self.schemas.find(text).is_some() {
-                Diagnostic::unsupported(*span, "nested events")
+                Diagnostic::unsupported(*span, "an event type here")
             } else {
                 let error =
                     Diagnostic::error("unknown-type", *span, format!("there is no type `{text}`"));

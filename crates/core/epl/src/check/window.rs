@@ -7,8 +7,10 @@ use portent_event::{Timestamp, Type};
 use super::scope::{Place, Scope};
 use super::{Check, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Batch, Expr, Lane, Limit, Op, Pane, Retention, Rule, SortKey, Windows};
-use crate::syntax::ast::{self, Name, Select, WindowArg};
+use crate::plan::{
+    Batch, Expr, Lane, Limit, Op, Pane, Pick, Retention, Rule, SortKey, Source, StoreKind, Windows,
+};
+use crate::syntax::ast::{self, Name};
 
 const MANY: usize = usize::MAX;
 
@@ -58,16 +60,17 @@ enum Part {
 }
 
 impl Scope<'_, '_> {
-    pub(super) fn windows(&mut self, select: &Select) -> Check<Windows> {
+    pub(super) fn windows(&mut self, written: &ast::Windows) -> Check<Windows> {
         let parts = self.at(Place::Row("a window"), |scope| {
-            all(select.windows.iter().map(|w| scope.window(w)))
+            all(written.parts.iter().map(|w| scope.window(w)))
         })?;
+        let ast::Windows { parts: all_written, retain_union } = written;
         let mut windows = Windows::default();
-        for (position, (part, written)) in parts.into_iter().zip(&select.windows).enumerate() {
+        for (position, (part, written)) in parts.into_iter().zip(all_written).enumerate() {
             let refuse =
                 |message: &str, help| self.fail("window", written.span, message.to_owned(), help);
             match (part, windows.panes.last_mut()) {
-                (Part::GroupBy(keys), _) if position == 0 && select.windows.len() > 1 => {
+                (Part::GroupBy(keys), _) if position == 0 && all_written.len() > 1 => {
                     windows.group_by = keys
                 }
                 (Part::GroupBy(_), _) => {
@@ -77,7 +80,7 @@ impl Scope<'_, '_> {
                     );
                 }
                 (Part::Pane(pane), None) => windows.panes.push(pane),
-                (Part::Pane(pane), Some(earlier)) if select.retain_union => {
+                (Part::Pane(pane), Some(earlier)) if *retain_union => {
                     if pane.batch.is_some() || earlier.batch.is_some() {
                         return Err(self.report(Diagnostic::unsupported(
                             written.span,
@@ -170,14 +173,20 @@ impl Scope<'_, '_> {
         }
     }
 
-    fn window_keys(&mut self, args: &[WindowArg]) -> Check<Vec<Expr>> {
-        all(args.iter().map(|arg| self.expr(&arg.value)))
+    fn window_keys(&mut self, args: &[ast::SortKey]) -> Check<Vec<Expr>> {
+        let keys = all(args.iter().map(|arg| self.expr(&arg.value)))?;
+        // A row must have the same key when it leaves.
+        match keys.iter().zip(args).find(|(key, _)| key.reads_stores()) {
+            Some((_, arg)) => Err(self
+                .report(Diagnostic::unsupported(arg.value.span, "a window whose key can change"))),
+            None => Ok(keys),
+        }
     }
 
     /// A point on the grid, and the keywords `FORCE_UPDATE` and `START_EAGER` in a string.
-    fn batch_options(&mut self, args: &[WindowArg]) -> Check<Batch> {
+    fn batch_options(&mut self, args: &[ast::SortKey]) -> Check<Batch> {
         let mut batch = Batch::default();
-        for WindowArg { value: arg, .. } in args {
+        for ast::SortKey { value: arg, .. } in args {
             if self.expr(arg)?.ty != Type::Text {
                 batch.origin = self
                     .constant(arg, &Type::Long, "a reference point")?
@@ -209,9 +218,17 @@ impl Scope<'_, '_> {
 
 /// Settles in what order rows leave their groups, and which of their values are stored.
 pub(super) fn plan_storage(rule: &mut Rule) {
-    let shows_leaving_rows = rule.output.per_group || rule.uses_remove_stream();
+    if rule.ties.store.as_ref().is_some_and(|store| store.kind != StoreKind::Tally) {
+        return;
+    } else if let Source::Join(join) = &rule.source {
+        rule.stage.retention = join.retention();
+    }
+    let is_delivered = rule.output.delivery.is_some();
+    let shows_leaving_rows = rule.output.per_group || rule.uses_remove_stream() || is_delivered;
     let Rule { stage, output, .. } = rule;
-    let results = || output.values.iter().chain(&output.having);
+    let is_shown =
+        !output.per_group && output.delivery.as_ref().is_some_and(|it| it.picks(Pick::Snapshot));
+    let results = || output.results();
     let lanes = stage.lanes.iter().flat_map(Lane::exprs);
     let everything: Vec<&Expr> = results().chain(lanes).chain(&stage.filter).collect();
     let previous = everything
@@ -222,6 +239,7 @@ pub(super) fn plan_storage(rule: &mut Rule) {
     let mut read: Vec<&Expr> = previous.map(|previous| &previous.args[0]).collect();
     stage.looks_back = !read.is_empty();
     if !stage.looks_back
+        && !is_shown
         && matches!(stage.windows.panes.as_slice(), [Pane { limits, batch: None }] if limits.is_empty())
     {
         // Nothing ever leaves `#keepall`, and nothing looks into it.
@@ -231,7 +249,7 @@ pub(super) fn plan_storage(rule: &mut Rule) {
         return;
     }
     read.extend(stage.windows.limits().flat_map(Limit::exprs).chain(&stage.group_by));
-    if stage.windows.batch().is_some() {
+    if stage.windows.batch().is_some() || is_shown {
         read.extend(everything);
     } else if shows_leaving_rows {
         read.extend(results().chain(stage.filter.iter().filter(|filter| filter.looks_back())));

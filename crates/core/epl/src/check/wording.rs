@@ -1,6 +1,6 @@
 //! Keeps the text of a rule's conditions, with the means to evaluate their parts.
 
-use super::scope::{Place, Scope};
+use super::scope::{Place, Scope, Tag};
 use crate::diagnostic::Span;
 use crate::plan::{Clause, Condition, Expr, Output, StepWording, Wording};
 use crate::syntax::ast::{self, ExprKind, Filter, Operator};
@@ -63,13 +63,31 @@ impl Scope<'_, '_> {
 
     /// Whatever there is to say of it has been said. None for what is no value, such as a tag.
     fn plan_again(&mut self, written: &ast::Expr, place: Place) -> Option<(String, Expr)> {
+        let value = self.quietly(|scope| scope.at(place, |scope| scope.expr(written))).ok()?;
+        Some((self.quote(written.span), value))
+    }
+
+    /// For what is also checked elsewhere.
+    pub(super) fn quietly<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let (size, reported) = (self.size, self.checker.diagnostics.borrow().len());
         let errors = self.checker.errors.get();
-        let value = self.at(place, |scope| scope.expr(written)).ok();
+        let done = work(self);
         self.size = size;
         self.checker.errors.set(errors);
         self.checker.diagnostics.borrow_mut().truncate(reported);
-        Some((self.quote(written.span), value?))
+        done
+    }
+
+    /// Names the slots of a join's row.
+    pub(super) fn word_parts(&mut self) {
+        let part = |(number, tag): (usize, &Tag)| {
+            let own = self.slots.iter().filter(|(held, _)| held.tag == number);
+            let named = own.filter_map(|(held, slot)| {
+                Some((self.fields(tag.ty)[held.field?].name.clone(), *slot))
+            });
+            (shortened(tag.name.to_owned()), named.collect())
+        };
+        self.wording.parts = self.tags.iter().enumerate().map(part).collect();
     }
 }
 
@@ -79,7 +97,8 @@ pub(super) fn results_mut<'r>(
     wording: &'r mut Wording,
 ) -> impl Iterator<Item = &'r mut Expr> {
     let worded = wording.having.iter_mut().flat_map(Condition::exprs_mut);
-    output.values.iter_mut().chain(&mut output.having).chain(worded)
+    let order = output.delivery.iter_mut().flat_map(|it| &mut it.order).map(|key| &mut key.value);
+    output.values.iter_mut().chain(&mut output.having).chain(order).chain(worded)
 }
 
 fn find_conjuncts<'e>(condition: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) {

@@ -23,6 +23,10 @@ impl Lane {
     pub(crate) fn exprs(&self) -> impl Iterator<Item = &Expr> {
         [&self.value].into_iter().chain(&self.payload).chain(&self.filter)
     }
+
+    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        [&mut self.value].into_iter().chain(&mut self.payload).chain(&mut self.filter)
+    }
 }
 
 /// What a lane keeps.
@@ -69,4 +73,6 @@ pub enum Retention {
     Forever,
     OldestFirst,
     AnyOrder,
+    /// A row that leaves may never have entered, as in an outer join.
+    ByValue,
 }

@@ -47,8 +47,10 @@ impl Program {
 }
 
 impl Rule {
-    pub fn feeds(&self, reader: &Self) -> bool {
-        self.output.insert.is_some_and(|insert| reader.inputs.iter().any(|i| i.ty == insert.ty))
+    /// Whether its results follow from its own events and state alone, one by one.
+    pub fn stands_alone(&self) -> bool {
+        let delivery = self.output.delivery.as_ref();
+        self.ties.is_empty() && delivery.is_none() && !matches!(self.source, Source::Recognize(_))
     }
 
     fn keep_everything(&mut self, program: &Program) {
@@ -61,7 +63,7 @@ impl Rule {
             width += fields;
         };
         match &mut self.source {
-            Source::Stream => {}
+            Source::Stream | Source::Join(_) | Source::Recognize(_) => {}
             Source::Pattern(pattern) => {
                 pattern
                     .atoms
@@ -108,7 +110,7 @@ impl Rule {
                 })?
             }
             // An attempt that is open keeps the next from opening.
-            Source::Pattern(_) | Source::Steps(_) => return None,
+            _ => return None,
         };
         let Stage { windows, lanes, priors, .. } = &self.stage;
         let is_bounded =

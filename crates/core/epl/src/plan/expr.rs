@@ -1,7 +1,7 @@
 use portent_event::{Type, Value};
 use serde::Serialize;
 
-use super::{Arithmetic, Bitwise, Bounds, Comparison, Function, Reading, TextPattern};
+use super::{Arithmetic, Bitwise, Bounds, Comparison, Function, Lookup, Reading, TextPattern};
 
 /// A typed expression. The operands of an operator already have one common type.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -61,6 +61,20 @@ pub enum Op {
     /// A list, then an index.
     Item,
     Call(Function),
+    /// Its arguments as a list.
+    Array,
+    /// The subject, then values and lists of them: `any`, or else `all`.
+    Quantified {
+        comparison: Comparison,
+        is_any: bool,
+        if_empty: Option<bool>,
+    },
+
+    Lookup(Box<Lookup>),
+    /// A slot of the row that the nearest lookup has found.
+    Found(usize),
+    /// A field of the event that is ending the partition, and otherwise null.
+    Ending(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -84,6 +98,9 @@ impl Op {
                 | Self::Now
                 | Self::Aggregate { .. }
                 | Self::Previous(_)
+                | Self::Lookup(_)
+                | Self::Found(_)
+                | Self::Ending(_)
         )
     }
 }
@@ -138,16 +155,40 @@ impl Expr {
         self.walk().any(|expr| wanted(&expr.op))
     }
 
+    pub fn reads_stores(&self) -> bool {
+        self.contains(|op| matches!(op, Op::Lookup(_)))
+    }
+
+    /// The two sides of an equality, both ways round, as keys: with -0 made 0.
+    pub fn as_keys(&self) -> impl Iterator<Item = (Self, Self)> {
+        let is_equality = matches!(self.op, Op::Compare(Comparison::Equal) | Op::Is);
+        let sides = is_equality.then(|| [0, 1].map(|side| self.args[side].clone().into_key()));
+        sides.into_iter().flat_map(|[a, b]| [(a.clone(), b.clone()), (b, a)])
+    }
+
+    pub(crate) fn into_key(self) -> Self {
+        if self.ty != Type::Double {
+            return self;
+        }
+        let args = vec![self, Self::constant(0.0, Type::Double)];
+        Self::new(Op::Arithmetic(Arithmetic::Add), args, Type::Double)
+    }
+
+    /// Whether it reads something that is wanted, and nothing else.
+    pub fn reads_only(&self, is_wanted: impl Fn(&Op) -> bool) -> bool {
+        self.contains(&is_wanted) && !self.contains(|op| !op.is_pure() && !is_wanted(op))
+    }
+
     /// Whether it uses `prev` or its kin.
     pub fn looks_back(&self) -> bool {
         self.contains(|op| matches!(op, Op::Previous(_)))
     }
 
-    pub(crate) fn fields(&self) -> impl Iterator<Item = usize> {
+    pub fn fields(&self) -> impl Iterator<Item = usize> {
         self.walk().filter_map(|expr| if let Op::Field(slot) = expr.op { Some(slot) } else { None })
     }
 
-    pub(crate) fn bound_slots(&self) -> impl Iterator<Item = usize> {
+    pub fn bound_slots(&self) -> impl Iterator<Item = usize> {
         self.walk().filter_map(|expr| if let Op::Bound(slot) = expr.op { Some(slot) } else { None })
     }
 

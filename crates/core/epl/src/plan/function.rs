@@ -113,6 +113,12 @@ static FUNCTIONS: &[Definition] = &[
         Some(polygon(&a[2])?.km_from(coordinates(&a[0], &a[1])?).into())
     }),
     define(Plain, PATTERN_DISTANCE, Series, pattern_distance),
+    define(Plain, "consistent_hash_crc32", Fixed(&[Text], Long), |a| {
+        Some(i64::from(crc32fast::hash(a[0].as_str().unwrap_or_default().as_bytes())).into())
+    }),
+    define(Plain, "hash_code", Fixed(&[Text], Int), |a| {
+        Some(java_hash(a[0].as_str().unwrap_or_default()).into())
+    }),
     define(Math, "min", Numbers(2), least),
     define(Math, "max", Numbers(2), greatest),
     define(Math, "abs", Numbers(1), |a| match a[0] {
@@ -160,7 +166,8 @@ static FUNCTIONS: &[Definition] = &[
     text_method!("replace" -> Text, |text, old, new| replace(text, old, new)?.as_str()),
     define(Method, "substring", Fixed(&[Text, Int], Text), substring),
     define(Method, "substring", Fixed(&[Text, Int, Int], Text), substring),
-    define(Method, "countOf", List(Some(Int)), |a| Some((a[0].as_list()?.len() as i64).into())),
+    define(Method, "countOf", List(Some(Int)), count),
+    define(Method, "size", List(Some(Int)), count),
     define(Method, "firstOf", List(None), |a| a[0].as_list()?.first().cloned()),
     define(Method, "lastOf", List(None), |a| a[0].as_list()?.last().cloned()),
 ];
@@ -168,6 +175,11 @@ static FUNCTIONS: &[Definition] = &[
 impl Function {
     pub(crate) fn all(form: Form) -> impl Iterator<Item = Self> {
         FUNCTIONS.iter().filter(move |definition| definition.form == form).map(Self)
+    }
+
+    /// One that the compiler itself calls.
+    pub(crate) fn named(form: Form, name: &str) -> Self {
+        Self::all(form).find(|function| function.name() == name).expect("it is in the table")
     }
 
     pub fn name(self) -> &'static str {
@@ -220,6 +232,10 @@ impl Serialize for Function {
     }
 }
 
+fn count(args: &[Value]) -> Option<Value> {
+    Some((args[0].as_list()?.len() as i64).into())
+}
+
 /// Null sorts first, so any null makes the least one null.
 fn least(values: &[Value]) -> Option<Value> {
     values.iter().min().cloned()
@@ -241,6 +257,12 @@ fn lowercase(text: &str) -> impl Iterator<Item = char> {
 /// Java counts UTF-16 units.
 fn java_len(text: &str) -> i64 {
     text.encode_utf16().count() as i64
+}
+
+fn java_hash(text: &str) -> i64 {
+    text.encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+        .into()
 }
 
 fn java_index(text: &str, found: Option<usize>) -> i64 {

@@ -8,15 +8,19 @@ mod aggregate;
 mod alarm;
 mod anticipation;
 mod budget;
+mod delivery;
 mod dissection;
 mod expr;
 mod function;
 mod geo;
 mod group;
+mod join;
 mod operator;
 mod pattern;
+mod recognize;
 mod shape;
 mod silence;
+mod store;
 mod window;
 mod wording;
 
@@ -26,20 +30,24 @@ pub use anticipation::{
     Anticipation, Attribute, Cascade, Gate, Horizon, Outline, OutlineStep, Role, Watch,
 };
 pub use budget::Budget;
+pub use delivery::{Delivery, Pick, Rate, Stretch};
 pub use dissection::Dissection;
 pub use expr::{Expr, Op, Previous};
 pub use function::Function;
 pub(crate) use function::{Form, Signature};
 pub use group::{Group, Site};
+pub use join::{Action, Branch, Effect, Join, Link, Probe, Side};
 pub(crate) use operator::text_of;
 pub use operator::{Arithmetic, Bitwise, Bounds, Comparison, TextPattern, decide, wrap};
 pub use pattern::{
     Atom, Binding, Distinct, Listing, MAX_STEPS, Node, Pattern, Step, StepSet, Steps,
 };
 use portent_event::{EventType, Field};
+pub use recognize::{Automaton, Capture, Position, Recognize, Skip};
 use serde::Serialize;
 pub use shape::{PATTERN_DISTANCE, normalised};
 pub use silence::Silence;
+pub use store::{Lifetimes, Lookup, LookupForm, Store, StoreKind, StoreRef, Target, Ties, Write};
 pub use window::{Batch, Limit, Pane, SortKey, Windows};
 pub use wording::{Clause, Condition, StepWording, Wording};
 
@@ -59,6 +67,7 @@ pub struct Rule {
     pub alarm: Option<Alarm>,
     pub wording: Wording,
     pub budget: Budget,
+    pub ties: Ties,
 }
 
 /// How a rule's state is divided.
@@ -77,6 +86,8 @@ pub struct Input {
     pub ty: EventType,
     /// Conditions on the event alone, all of which must be true.
     pub filter: Vec<Expr>,
+    /// Those that also read stores, or the partition of a context that begins and ends.
+    pub guard: Vec<Expr>,
     /// The event's slots that hold the key, or none if the event goes to every key.
     pub key: Option<Vec<usize>>,
     /// Whether the event matters to a key that has no state yet.
@@ -90,6 +101,8 @@ pub enum Source {
     Pattern(Pattern),
     /// The `CONDITION` form.
     Steps(Steps),
+    Join(Join),
+    Recognize(Box<Recognize>),
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -130,6 +143,8 @@ pub struct Output {
     pub values: Vec<Expr>,
     pub streams: Streams,
     pub insert: Option<Insert>,
+    pub write: Option<Write>,
+    pub delivery: Option<Delivery>,
 }
 
 /// The rule's columns are exactly the fields of this type.
@@ -150,12 +165,33 @@ pub enum Streams {
 impl Output {
     /// A row for each event, which feeds no rule.
     pub(crate) fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
-        let streams = Streams::Insert;
-        Self { per_group: false, having: None, columns, values, streams, insert: None }
+        let (streams, insert, write, delivery) = (Streams::Insert, None, None, None);
+        Self { per_group: false, having: None, columns, values, streams, insert, write, delivery }
+    }
+
+    /// Whether it holds results back.
+    pub fn remembers(&self) -> bool {
+        self.delivery.as_ref().is_some_and(Delivery::remembers)
+    }
+
+    /// Every expression that is evaluated for a result.
+    pub fn results(&self) -> impl Iterator<Item = &Expr> {
+        let order = self.delivery.iter().flat_map(|delivery| &delivery.order);
+        self.values.iter().chain(&self.having).chain(order.map(|key| &key.value))
+    }
+}
+
+impl Source {
+    pub fn as_join(&self) -> Option<&Join> {
+        if let Self::Join(join) = self { Some(join) } else { None }
     }
 }
 
 impl Input {
+    pub(crate) fn new(ty: EventType, filter: Vec<Expr>, key: Option<Vec<usize>>) -> Self {
+        Self { ty, filter, guard: Vec::new(), key, opens: true }
+    }
+
     /// The slots that the filter allows just one value.
     pub(crate) fn fixed_slots(&self) -> impl Iterator<Item = usize> {
         let comparisons = self.filter.iter().filter_map(Expr::as_field_comparison);
@@ -188,6 +224,7 @@ impl Rule {
             alarm: None,
             wording: Wording::default(),
             budget: Budget::default(),
+            ties: Ties::default(),
         }
     }
 
@@ -195,16 +232,20 @@ impl Rule {
     pub(crate) fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
         let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
         let output = Output::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect());
-        Self::stateless(
-            name,
-            vec![Input { ty, filter, key: Some(Vec::new()), opens: true }],
-            output,
-        )
+        Self::stateless(name, vec![Input::new(ty, filter, Some(Vec::new()))], output)
+    }
+
+    /// Whether it has an `order by`.
+    pub fn is_ordered(&self) -> bool {
+        self.output.delivery.as_ref().is_some_and(|delivery| !delivery.order.is_empty())
     }
 
     /// Whether anything takes the rows of the remove stream.
     pub fn uses_remove_stream(&self) -> bool {
-        let inserted = self.output.insert.map(|insert| insert.streams);
+        let inserted = match self.output.write {
+            Some(Write::Insert(_, streams)) => Some(streams),
+            _ => self.output.insert.map(|insert| insert.streams),
+        };
         self.output.streams != Streams::Insert || inserted.is_some_and(|s| s != Streams::Insert)
     }
 }

@@ -1,5 +1,7 @@
 //! What each operator means. Constant folding and the engine both come here.
 
+use std::slice;
+
 use portent_event::{Type, Value};
 use regex_lite::{Regex, RegexBuilder};
 use serde::{Serialize, Serializer};
@@ -234,6 +236,21 @@ impl Op {
             (Self::Cast, [value]) => cast(value, ty)?,
             (Self::Item, [list, index]) => {
                 list.as_list()?.get(usize::try_from(index.as_int()?).ok()?)?.clone()
+            }
+            (Self::Array, _) => args.to_vec().into(),
+            (&Self::Quantified { comparison, is_any, if_empty }, [subject, lists @ ..]) => {
+                let items = lists.iter().flat_map(|it| it.as_list().unwrap_or(slice::from_ref(it)));
+                let results = items.map(|item| match subject {
+                    Value::Double(_) => comparison.of_values(subject, &item.as_double().into()),
+                    _ => comparison.of_values(subject, item),
+                });
+                match results.clone().next() {
+                    None => if_empty,
+                    // Unlike `= any`, `< any` passes over nulls.
+                    _ if is_any && !comparison.is_equality() => results.flatten().max(),
+                    _ => decide(is_any, results),
+                }?
+                .into()
             }
             (Self::Call(function), _) => function.call(ty, args)?,
             _ => unreachable!("{self:?} is not a pure operator of {} arguments", args.len()),

@@ -1,5 +1,7 @@
 //! A rule's conditions as they were written, by which its results are accounted for.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Expr, StepSet};
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +17,8 @@ pub struct Wording {
     pub having: Vec<Condition>,
     /// What each lane takes from a row.
     pub lanes: Vec<String>,
+    /// For a join or a `match_recognize`, the parts of its row, each with its named slots.
+    pub parts: Vec<(String, Vec<(String, usize)>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,7 +40,7 @@ pub struct Condition {
     pub terms: Vec<(String, Expr)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Clause {
     Filter,
     Pattern,

@@ -3,7 +3,7 @@
 use portent_event::{Type, Value};
 
 use crate::diagnostic::Span;
-use crate::plan::{Arithmetic, Bitwise, Bounds, Comparison, Streams};
+use crate::plan::{Arithmetic, Bitwise, Bounds, Comparison, Pick, Skip, Streams};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Name {
@@ -24,13 +24,47 @@ pub(crate) struct Statement {
 
 #[derive(Debug)]
 pub(crate) enum StatementKind {
-    Schema { name: Name, fields: Vec<(Name, Name)> },
-    Variable { name: Name, ty: Name, value: Initial },
+    Schema { name: Name, fields: Vec<(Name, TypeName)> },
+    Variable { name: Name, ty: Name, value: Initial, is_constant: bool },
     Expression(Declaration),
-    Context { name: Name, partitions: Vec<Partition> },
+    Context { name: Name, levels: Vec<Level> },
+    Window(Box<NamedWindow>),
+    Table { name: Name, columns: Vec<TableColumn> },
+    Index { store: Name, fields: Vec<Name> },
     Select(Box<Select>),
-    Split(Split),
+    Split(Box<Split>),
+    Set(Box<Stream>, Vec<Assignment>),
+    Amend(Box<Amend>),
     Condition(Condition),
+}
+
+/// `double`, `Wheel[]`
+#[derive(Clone, Debug)]
+pub(crate) struct TypeName {
+    pub(crate) name: Name,
+    pub(crate) dimensions: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct NamedWindow {
+    pub(crate) name: Name,
+    pub(crate) windows: Windows,
+    pub(crate) fields: WindowFields,
+}
+
+#[derive(Debug)]
+pub(crate) enum WindowFields {
+    Declared(Vec<(Name, TypeName)>),
+    Selected(Vec<Column>, Filter),
+}
+
+#[derive(Debug)]
+pub(crate) struct TableColumn {
+    pub(crate) name: Name,
+    pub(crate) ty: TypeName,
+    /// If the type is an aggregate's name, its first argument.
+    pub(crate) argument: Option<Name>,
+    pub(crate) is_key: bool,
 }
 
 /// The value that a variable is declared with.
@@ -56,6 +90,38 @@ pub(crate) struct Declaration {
     pub(crate) body: Expr,
 }
 
+/// A context, or one of those that are nested in it.
+#[derive(Debug)]
+pub(crate) struct Level {
+    pub(crate) name: Option<Name>,
+    pub(crate) division: Division,
+    pub(crate) starts: Vec<Edge>,
+    /// Whether a partition also begins with the context.
+    pub(crate) starts_now: bool,
+    pub(crate) end: Option<Edge>,
+    pub(crate) span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) enum Division {
+    Keys(Vec<Partition>),
+    /// A type, and each label with its condition.
+    Categories(Filter, Vec<(Name, Expr)>),
+    /// Each type with its hash function, how many partitions there are, and whether they all begin at once.
+    Hashes(Vec<(Expr, Filter)>, Expr, bool),
+    OneAtATime,
+    /// With the keys of `distinct`.
+    Overlapping(Vec<Expr>),
+}
+
+/// What begins or ends a partition. `after` is a pattern that is just a timer.
+#[derive(Debug)]
+pub(crate) struct Edge {
+    pub(crate) source: Source,
+    /// Where it says `@inclusive`.
+    pub(crate) inclusive: Option<Span>,
+}
+
 /// `keys from Type(conditions)`
 #[derive(Debug)]
 pub(crate) struct Partition {
@@ -74,14 +140,115 @@ pub(crate) struct Filter {
 #[derive(Debug)]
 pub(crate) struct Select {
     pub(crate) insert: Option<Insert>,
+    pub(crate) into_table: Option<Name>,
     pub(crate) streams: Streams,
+    pub(crate) distinct: bool,
     pub(crate) columns: Vec<Column>,
-    pub(crate) source: Source,
-    pub(crate) windows: Vec<Window>,
-    pub(crate) retain_union: bool,
+    pub(crate) from: Stream,
+    pub(crate) joined: Vec<Stream>,
+    /// Set for `on … select`: whether it also deletes.
+    pub(crate) deletes: Option<bool>,
+    pub(crate) recognize: Option<Box<Recognize>>,
     pub(crate) filter: Option<Expr>,
     pub(crate) group_by: Vec<Grouping>,
     pub(crate) having: Option<Expr>,
+    pub(crate) delivery: Delivery,
+}
+
+/// One part of `from`.
+#[derive(Debug)]
+pub(crate) struct Stream {
+    pub(crate) source: Source,
+    /// A pattern's. A filter has its own.
+    pub(crate) alias: Option<Name>,
+    pub(crate) windows: Windows,
+    pub(crate) is_unidirectional: bool,
+    /// Whether the earlier streams' rows, and its own, count without a partner.
+    pub(crate) keeps: (bool, bool),
+    pub(crate) on: Option<Expr>,
+    pub(crate) span: Span,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Windows {
+    pub(crate) parts: Vec<Window>,
+    pub(crate) retain_union: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Delivery {
+    pub(crate) after: Option<Stretch>,
+    pub(crate) rate: Option<Rate>,
+    pub(crate) order: Vec<SortKey>,
+    pub(crate) offset: Option<Expr>,
+    pub(crate) limit: Option<Expr>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Rate {
+    pub(crate) pick: Pick,
+    pub(crate) every: Option<Stretch>,
+    /// Where it says `when terminated`.
+    pub(crate) at_end: Option<Span>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Stretch {
+    Rows(Expr),
+    Time(Expr),
+}
+
+#[derive(Debug)]
+pub(crate) struct Recognize {
+    pub(crate) partition: Vec<Expr>,
+    pub(crate) measures: Vec<Column>,
+    pub(crate) all_matches: bool,
+    pub(crate) skip: Skip,
+    pub(crate) pattern: Regular,
+    pub(crate) pattern_span: Span,
+    pub(crate) interval: Option<Expr>,
+    pub(crate) or_terminated: bool,
+    pub(crate) definitions: Vec<(Name, Expr)>,
+}
+
+/// The pattern of a `match_recognize`.
+#[derive(Debug)]
+pub(crate) enum Regular {
+    Variable(Name),
+    Sequence(Vec<Regular>),
+    Alternatives(Vec<Regular>),
+    Permutations(Vec<Regular>),
+    Repeat { child: Box<Regular>, count: Box<Count>, is_reluctant: bool },
+}
+
+/// `on … delete`, `on … update` or `on … merge`
+#[derive(Debug)]
+pub(crate) struct Amend {
+    pub(crate) trigger: Stream,
+    pub(crate) target: Stream,
+    pub(crate) branches: Vec<MergeBranch>,
+    pub(crate) is_delete: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct MergeBranch {
+    pub(crate) is_matched: bool,
+    pub(crate) condition: Option<Expr>,
+    /// Each with its `where`.
+    pub(crate) actions: Vec<(Action, Option<Expr>)>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action {
+    Delete,
+    Update(Vec<Assignment>),
+    Insert(Insert, Vec<Column>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Assignment {
+    pub(crate) name: Name,
+    pub(crate) value: Expr,
 }
 
 #[derive(Debug)]
@@ -107,12 +274,12 @@ pub(crate) enum Source {
 #[derive(Debug)]
 pub(crate) struct Window {
     pub(crate) name: Name,
-    pub(crate) args: Vec<WindowArg>,
+    pub(crate) args: Vec<SortKey>,
     pub(crate) span: Span,
 }
 
 #[derive(Debug)]
-pub(crate) struct WindowArg {
+pub(crate) struct SortKey {
     pub(crate) value: Expr,
     pub(crate) descending: bool,
 }
@@ -129,7 +296,7 @@ pub(crate) enum Grouping {
 /// `on Type insert into … select … where … insert into …`
 #[derive(Debug)]
 pub(crate) struct Split {
-    pub(crate) source: Filter,
+    pub(crate) source: Source,
     pub(crate) branches: Vec<Branch>,
     pub(crate) output_all: bool,
 }
@@ -195,7 +362,11 @@ pub(crate) enum ExprKind {
     /// Amounts with their units, as in `1 min 30 sec`.
     Period(Vec<(Expr, Unit)>),
     Member(Box<Expr>, Name),
-    Index(Box<Expr>, Box<Expr>),
+    /// A list's item, or a table's row.
+    Index(Box<Expr>, Vec<Expr>),
+    Array(Vec<Expr>),
+    Subquery(Box<Select>),
+    Exists(Box<Select>),
     Call(Call),
     Cast(Box<Expr>, Name),
     Negate(Box<Expr>),
@@ -249,4 +420,51 @@ pub(crate) enum Test {
     Range(Bounds),
     Like,
     Regexp,
+    Quantified { comparison: Comparison, is_any: bool },
+}
+
+impl Stream {
+    /// One with no window, which is joined with nothing.
+    pub(crate) fn new(source: Source, span: Span) -> Self {
+        let (alias, windows, is_unidirectional, keeps, on) = Default::default();
+        Self { source, alias, windows, is_unidirectional, keeps, on, span }
+    }
+
+    pub(crate) fn name(&mut self, alias: Option<Name>) {
+        match &mut self.source {
+            Source::Stream(filter) => filter.alias = alias,
+            Source::Pattern(_) => self.alias = alias,
+        }
+    }
+
+    pub(crate) fn filter(&self) -> Option<&Filter> {
+        if let Source::Stream(filter) = &self.source { Some(filter) } else { None }
+    }
+}
+
+impl Select {
+    /// One with no clause after `from`.
+    pub(crate) fn new(insert: Option<Insert>, columns: Vec<Column>, from: Stream) -> Box<Self> {
+        Box::new(Self {
+            insert,
+            into_table: None,
+            streams: Streams::Insert,
+            distinct: false,
+            columns,
+            from,
+            joined: Vec::new(),
+            deletes: None,
+            recognize: None,
+            filter: None,
+            group_by: Vec::new(),
+            having: None,
+            delivery: Delivery::default(),
+        })
+    }
+}
+
+impl Expr {
+    pub(crate) fn falsehood(span: Span) -> Self {
+        Self { kind: ExprKind::Literal(false.into(), Type::Bool), span }
+    }
 }

@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use portent_event::Value;
 
-use super::ast::{Call, Expr, ExprKind, Operator, Test};
+use super::ast::{Call, Column, Expr, ExprKind, Operator, Test};
 use crate::plan::{Arithmetic, text_of};
 
 impl Operator {
@@ -92,7 +92,14 @@ impl Display for Expr {
                 f.write_str(&parts.collect::<Vec<_>>().join(" "))
             }
             ExprKind::Member(owner, name) => write!(f, "{owner}.{}", name.text),
-            ExprKind::Index(list, index) => write!(f, "{list}[{index}]"),
+            ExprKind::Index(list, index) => write!(f, "{list}[{}]", Joined(index, ",", 0)),
+            ExprKind::Array(items) => write!(f, "{{{}}}", Joined(items, ",", 0)),
+            ExprKind::Subquery(select) => match &select.columns[..] {
+                [Column::Value(_, Some(alias))] => f.write_str(&alias.text),
+                [Column::Value(value, None)] => value.fmt(f),
+                _ => f.write_str("subselect"),
+            },
+            ExprKind::Exists(_) => f.write_str("subselect"),
             ExprKind::Call(call) => call.fmt(f),
             ExprKind::Cast(value, ty) => write!(f, "cast({value},{})", ty.text),
             ExprKind::Negate(value) => write!(f, "-1*{}", operand(value, level)),
@@ -113,6 +120,10 @@ impl Display for Expr {
                     }
                     Test::Like => write!(f, " {not}like {}", rest(" escape ")),
                     Test::Regexp => write!(f, " {not}regexp {}", rest("")),
+                    Test::Quantified { comparison, is_any } => {
+                        let word = if *is_any { "any" } else { "all" };
+                        write!(f, "{}{word}({})", comparison.symbol(), rest(","))
+                    }
                 }
             }
             ExprKind::Case { subject, arms, otherwise } => {

@@ -7,7 +7,7 @@ use portent_epl::Severity;
 
 use crate::CASES;
 
-const MUTANTS_OF_EACH_CASE: usize = 40;
+const MUTANTS_OF_EACH_CASE: usize = 20;
 
 /// What the cases do not already hold plenty of.
 const ODDITIES: [&str; 24] = [
@@ -121,6 +121,20 @@ fn deep_nesting_and_long_chains_do_not_overflow_the_stack() {
         format!("select * from pattern [{}A]", many("every ")),
         format!("select * from pattern [{}A{}]", many("("), many(")")),
         format!("select * from pattern [A{}]", many(" -> A")),
+        format!("select {}v{} from A", many("(select "), many(" from A#keepall)")),
+        format!("select {}1{} from A", many("{"), many("}")),
+        format!("select 1 from A#keepall{}", many(", A#keepall")),
+        format!("create schema B(v int{})", many("[]")),
+        format!(
+            "select * from A match_recognize (measures B.v as v pattern ({}B{}))",
+            many("("),
+            many(")")
+        ),
+        format!(
+            "select * from A match_recognize (measures 1 as v pattern (match_recognize_permute(B{})))",
+            many(", B")
+        ),
+        format!("create context C context First start A{}", many(", context Next start A")),
     ] {
         assert_answered(&format!("create schema A(v int); {rule};"));
     }

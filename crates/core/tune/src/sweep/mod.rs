@@ -60,12 +60,13 @@ impl Probe {
     }
 }
 
-/// The rule that reports, if there is just one and its matches reach no other.
+/// The rule that reports, if there is just one, its matches reach no other, and each follows from
+/// its own test alone.
 pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
     let [number] = isolated.reporting_rules().collect::<Vec<_>>()[..] else { return None };
     let rules = isolated.plan_mut();
     let is_read = rules.iter().any(|reader| rules[number].feeds(reader));
-    (!is_read).then(|| &mut rules[number])
+    (!is_read && rules[number].stands_alone()).then(|| &mut rules[number])
 }
 
 /// Takes out `having`, and any condition on a threshold that nothing with state comes after.

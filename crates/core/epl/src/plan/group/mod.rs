@@ -119,7 +119,8 @@ impl Program {
         match (&rule.placement, site, culprit) {
             (Placement::Shared(reason), ..) => (*reason).to_owned(),
             (_, Site::Single, Some(culprit)) => {
-                format!("derived events tie it to `{culprit}`, whose state cannot be divided")
+                let what = if rule.ties.is_empty() { "derived events" } else { "stored rows" };
+                format!("{what} tie it to `{culprit}`, whose state cannot be divided")
             }
             (_, Site::Single, None) => "no one key divides it and the rules that it is tied to by \
                                         derived events or that read the same events"

@@ -11,6 +11,8 @@ pub(super) struct Flow<'p> {
     rules: &'p [Rule],
     readers: BTreeMap<EventType, Vec<usize>>,
     writers: BTreeMap<EventType, Vec<usize>>,
+    /// The rules that have to do with each store.
+    users: BTreeMap<usize, Vec<usize>>,
 }
 
 fn rules_of(index: &BTreeMap<EventType, Vec<usize>>, ty: EventType) -> &[usize] {
@@ -19,16 +21,24 @@ fn rules_of(index: &BTreeMap<EventType, Vec<usize>>, ty: EventType) -> &[usize] 
 
 impl<'p> Flow<'p> {
     pub(super) fn of(rules: &'p [Rule]) -> Self {
-        let mut flow = Self { rules, readers: BTreeMap::new(), writers: BTreeMap::new() };
+        let (readers, writers, users) = Default::default();
+        let mut flow = Self { rules, readers, writers, users };
         for (number, rule) in rules.iter().enumerate() {
             for input in &rule.inputs {
                 flow.readers.entry(input.ty).or_default().push(number);
             }
-            if let Some(insert) = rule.output.insert {
-                flow.writers.entry(insert.ty).or_default().push(number);
-            }
+            rule.derived_types().for_each(|ty| flow.writers.entry(ty).or_default().push(number));
+            rule.ties.all().for_each(|store| flow.users.entry(store).or_default().push(number));
         }
         flow
+    }
+
+    /// A store's users, and a user's stores.
+    fn fellows(&self, number: usize) -> impl Iterator<Item = usize> {
+        self.rules[number].ties.all().flat_map(move |store| {
+            let users = &self.users[&store];
+            users.iter().copied().take(if users[0] == number { usize::MAX } else { 1 })
+        })
     }
 
     /// The rules that clear this one's alarms, or whose alarms it clears. They run together, so
@@ -42,7 +52,7 @@ impl<'p> Flow<'p> {
         tied.map(|(number, _)| number)
     }
 
-    /// The sets of rules that derived events and `cleared_by` connect.
+    /// The sets of rules that derived events, stores and `cleared_by` connect.
     pub(super) fn chains(&self) -> Vec<Vec<usize>> {
         let mut unplaced: BTreeSet<usize> = (0..self.rules.len()).collect();
         let mut links: BTreeSet<EventType> =
@@ -52,13 +62,14 @@ impl<'p> Flow<'p> {
             let (mut chain, mut next) = (vec![first], 0);
             while let Some(rule) = chain.get(next).map(|number| &self.rules[*number]) {
                 let read = rule.inputs.iter().map(|input| input.ty);
-                let types = read.chain(rule.output.insert.map(|insert| insert.ty));
+                let types = read.chain(rule.derived_types());
                 for ty in types.filter(|ty| links.remove(ty)) {
                     let linked =
                         rules_of(&self.readers, ty).iter().chain(rules_of(&self.writers, ty));
                     chain.extend(linked.filter(|rule| unplaced.remove(rule)));
                 }
-                chain.extend(self.partners(chain[next]).filter(|rule| unplaced.remove(rule)));
+                let tied = self.partners(chain[next]).chain(self.fellows(chain[next]));
+                chain.extend(tied.filter(|rule| unplaced.remove(rule)));
                 next += 1;
             }
             chain.sort_unstable();
@@ -83,13 +94,16 @@ impl Route {
         flow: &Flow,
         is_preferred: impl Fn(EventType, usize) -> bool,
     ) -> Option<Self> {
+        if chain.iter().any(|rule| matches!(flow.rules[*rule].placement, Placement::Shared(_))) {
+            return None;
+        }
         let mut route = Self::default();
         for &number in chain {
             let rule = &flow.rules[number];
-            match rule.placement {
-                Placement::Shared(_) => return None,
-                Placement::PerKey(_) if !route.choices.contains_key(&number) => {
-                    let input = rule.inputs.first()?;
+            match (&rule.placement, rule.inputs.first()) {
+                (Placement::PerKey(_), None) if !rule.ties.is_empty() => {}
+                (Placement::PerKey(_), input) if !route.choices.contains_key(&number) => {
+                    let input = input?;
                     let mut parts: Vec<_> = input.key.as_ref()?.iter().enumerate().collect();
                     parts.sort_by_key(|(_, slot)| !is_preferred(input.ty, **slot));
                     let mut tries = parts.into_iter();
@@ -99,7 +113,10 @@ impl Route {
                 _ => {}
             }
         }
-        Some(route)
+        let is_placed = |rule: &usize| {
+            flow.rules[*rule].placement == Placement::Stateless || route.choices.contains_key(rule)
+        };
+        chain.iter().all(is_placed).then_some(route)
     }
 
     /// Makes one choice and all that follow from it, unless they contradict one another.
@@ -114,6 +131,8 @@ impl Route {
             for partner in flow.partners(number) {
                 forced.push((partner, flow.rules[partner].choice_like(rule, choice)?));
             }
+            // A store that is not shared has the key of its users' context.
+            forced.extend(flow.fellows(number).map(|fellow| (fellow, choice)));
             for input in &rule.inputs {
                 let slot = match rule.placement {
                     Placement::Stateless => choice,
@@ -131,7 +150,9 @@ impl Route {
                     }
                 }
                 for &writer in rules_of(&flow.writers, input.ty) {
-                    forced.push((writer, flow.rules[writer].choice_behind(slot)?));
+                    let rule = &flow.rules[writer];
+                    rule.output.insert.filter(|insert| insert.ty == input.ty)?;
+                    forced.push((writer, rule.choice_behind(slot)?));
                 }
             }
         }
@@ -153,7 +174,7 @@ impl Rule {
     /// The choice of key whose value this column always holds.
     pub fn choice_behind(&self, column: usize) -> Option<usize> {
         let part = |input: usize, field: usize| {
-            self.inputs[input].key.as_ref()?.iter().position(|slot| *slot == field)
+            self.inputs.get(input)?.key.as_ref()?.iter().position(|slot| *slot == field)
         };
         let bound = |bindings: &[Binding], slot| bindings.iter().find(|b| b.slot == slot)?.field;
         match (&self.output.values[column].op, &self.source) {
@@ -168,6 +189,10 @@ impl Rule {
                 let mut atoms = pattern.always_taken(pattern.root).into_iter();
                 atoms.find_map(|atom| part(atom, bound(&pattern.atoms[atom].bindings, *slot)?))
             }
+            (Op::Field(slot), Source::Recognize(recognize)) => match recognize.measures[*slot].op {
+                Op::Key(part) => Some(part),
+                _ => None,
+            },
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use portent_event::{Type, Value};
 use super::{Parse, Parser};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::plan::{Arithmetic, Bitwise, Bounds, Comparison};
-use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Test, Unit};
+use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, Unit};
 use crate::syntax::column_name::{EQUALITY, NOT, RELATION};
 use crate::syntax::lexer::Kind;
 
@@ -39,6 +39,8 @@ pub(super) const UNITS: [(&[&str], i64); 6] = [
     (&["days", "day"], 86_400_000),
     (&["weeks", "week"], 604_800_000),
 ];
+
+const SUBQUERY_LEVELS: usize = 20;
 
 const TESTS: [&str; 4] = ["in", "between", "like", "regexp"];
 
@@ -89,8 +91,14 @@ impl Parser<'_> {
         let mut operands = vec![left];
         while operands.len() == 1 || (associative && self.operator() == Some(operator)) {
             self.bump();
-            if self.ahead(1).is("(") {
-                self.refuse(&["any", "some", "all"].map(|word| (word, "`any`, `some` and `all`")))?;
+            if let Operator::Compare(comparison) = operator
+                && self.at_any(&["any", "some", "all"])
+                && self.ahead(1).is("(")
+            {
+                let test = Test::Quantified { comparison, is_any: !self.at("all") };
+                self.bump();
+                operands.extend(self.enclosed(["(", ")"], Self::candidates)?);
+                return Ok(ExprKind::Test { test, negated: false, operands });
             }
             operands.push(self.above(operator.precedence())?);
         }
@@ -130,7 +138,7 @@ impl Parser<'_> {
         if !includes_low {
             self.expect("(")?;
         }
-        operands.extend(self.separated(",", Self::expr)?);
+        operands.extend(self.candidates()?);
         let high = if operands.len() == 2 { self.after(":", Self::expr)? } else { None };
         let includes_high = self.eat("]");
         if !includes_high {
@@ -141,7 +149,25 @@ impl Parser<'_> {
         Ok(Test::Range(Bounds { includes_low, includes_high }))
     }
 
-    fn unary(&mut self) -> Parse<Expr> {
+    /// A subquery, or expressions with commas between them.
+    fn candidates(&mut self) -> Parse<Vec<Expr>> {
+        if !self.at("select") {
+            return self.separated(",", Self::expr);
+        }
+        let (start, select) = (self.peek().span, self.subquery()?);
+        Ok(vec![self.expr_since(start, ExprKind::Subquery(select))])
+    }
+
+    fn subquery(&mut self) -> Parse<Box<Select>> {
+        self.nested(|p| {
+            // It takes far more stack than an operator does.
+            (0..SUBQUERY_LEVELS).try_for_each(|_| p.deepen())?;
+            p.expect("select")?;
+            p.select(None)
+        })
+    }
+
+    pub(super) fn unary(&mut self) -> Parse<Expr> {
         let start = self.peek().span;
         let signed_number = self.ahead(1).is_number();
         if !signed_number && self.eat("-") {
@@ -188,7 +214,8 @@ impl Parser<'_> {
                     ExprKind::Member(Box::new(value), name)
                 }
             } else if self.at("[") {
-                ExprKind::Index(Box::new(value), Box::new(self.enclosed(["[", "]"], Self::expr)?))
+                let keys = self.enclosed(["[", "]"], |p| p.separated(",", Self::expr))?;
+                ExprKind::Index(Box::new(value), keys)
             } else if self.at("?") && self.peek().span.start == value.span.end {
                 return Err(Diagnostic::unsupported(self.peek().span, "dynamic properties"));
             } else {
@@ -201,16 +228,19 @@ impl Parser<'_> {
 
     fn primary(&mut self) -> Parse<Expr> {
         let start = self.peek().span;
-        self.refuse(&[
-            ("select", "subqueries"),
-            ("{", "array literals"),
-            ("?", "substitution parameters"),
-        ])?;
+        self.refuse(&[("?", "substitution parameters")])?;
         if self.at("new") && (self.ahead(1).is("{") || self.ahead(2).is("(")) {
             return Err(Diagnostic::unsupported(start, "`new` in an expression"));
         }
         let kind = if let Some(literal) = self.literal()? {
             literal
+        } else if self.at_all(&["(", "select"]) {
+            ExprKind::Subquery(self.enclosed(["(", ")"], Self::subquery)?)
+        } else if self.at_all(&["exists", "(", "select"]) {
+            self.bump();
+            ExprKind::Exists(self.enclosed(["(", ")"], Self::subquery)?)
+        } else if self.at("{") {
+            ExprKind::Array(self.enclosed(["{", "}"], |p| p.separated(",", Self::expr))?)
         } else if self.at("(") {
             let inner = self.enclosed(["(", ")"], Self::expr)?;
             inner.kind
@@ -221,7 +251,7 @@ impl Parser<'_> {
             if !self.eat(",") {
                 self.expect("as")?;
             }
-            let ty = self.type_name()?;
+            let ty = self.scalar_type_name()?;
             self.refuse(&[(",", "`dateformat:` in a cast")])?;
             self.expect(")")?;
             ExprKind::Cast(value, ty)

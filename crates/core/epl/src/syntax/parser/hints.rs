@@ -4,18 +4,28 @@ use super::{Parse, Parser};
 use crate::diagnostic::nearest;
 use crate::syntax::lexer::Kind;
 
+pub(super) const AMEND: &str = "on A as a update W as w set x = a.x where w.key = a.key";
 pub(super) const ANNOTATION: &str = "@name('fuel_theft')";
 pub(super) const CONDITION: &str =
     "CONDITION A(x > 1) AS a -> B AND C PARTITION BY key WITHIN 2 min ACTION new D(a.x)";
 pub(super) const CONTEXT: &str = "create context PerKey partition by key from A, key from B";
 pub(super) const EXPRESSION: &str = "create expression twice { x => 2 * x }";
+pub(super) const INDEX: &str = "create index ByKey on W(key)";
+pub(super) const MERGE: &str = "on A as a merge W as w where w.key = a.key \
+    when matched then update set x = a.x when not matched then insert select key, x";
+pub(super) const OUTPUT: &str = "output first every 5 min";
 pub(super) const PATTERN: &str =
     "pattern [every a=A -> b=B(key = a.key) where timer:within(5 min)]";
+pub(super) const RECOGNIZE: &str = "match_recognize (partition by key measures A.x as x \
+    pattern (A B+) define B as B.x > A.x)";
 pub(super) const SCHEMA: &str = "create schema Tank(vehicle string, `fuel level` double)";
 pub(super) const SELECT: &str =
     "select key, avg(x) as y from A(x > 1)#time(5 sec) as a where … group by key having …";
+pub(super) const SET: &str = "on A set total = total + x";
 pub(super) const SPLIT: &str = "on A insert into B select * where x > 1 insert into C select *";
+pub(super) const TABLE: &str = "create table Totals(key string primary key, total sum(double))";
 pub(super) const VARIABLE: &str = "create constant variable double threshold = 10";
+pub(super) const WINDOW: &str = "create window Latest#unique(key) as A";
 
 impl Parser<'_> {
     /// Shows `form` beside a syntax error in `inside` that has no better fix.

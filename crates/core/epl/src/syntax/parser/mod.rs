@@ -1,10 +1,15 @@
 //! A recursive-descent parser. After an error it resumes at the next statement.
 
+mod context;
+mod delivery;
 mod expr;
 mod hints;
 mod pattern;
+mod recognize;
 mod select;
 mod statement;
+mod store;
+mod trigger;
 
 use super::ast::{Expr, ExprKind, Name, Statement};
 use super::lexer::{Kind, MAX_TOKENS, Token, tokenize};
@@ -60,9 +65,10 @@ const RESERVED: &[&str] = &[
 ];
 
 /// Words that mean something in their place, and are names anywhere else.
-const CONTEXTUAL: &str = "action all asc by condition constant context cube current_timestamp desc \
-    expression false irstream istream new null partition pattern rollup rstream schema true \
-    variable within";
+const CONTEXTUAL: &str = "action after all any asc by condition constant context cube \
+    current_timestamp define delete desc events exists expression false initiated interval irstream \
+    istream key matched measures merge new null offset outer partition pattern primary rollup \
+    rstream schema set snapshot start table terminated true update variable within";
 
 /// Every keyword and unit of time.
 pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {

@@ -2,10 +2,15 @@
 
 use super::{Parse, Parser, hints};
 use crate::plan::Streams;
-use crate::syntax::ast::{Column, Expr, Grouping, Insert, Name, Select, Source, Window, WindowArg};
+use crate::syntax::ast::{
+    Column, Expr, Grouping, Insert, Name, Select, SortKey, Source, Stream, Window, Windows,
+};
 
 /// What opens a join. After `as`, these words are names.
 const JOINS: [&str; 7] = [",", "join", "inner", "left", "right", "full", "unidirectional"];
+
+/// Words that are not reserved, but show the word before them to be an alias.
+const AFTER_ALIAS: [&str; 4] = ["set", "delete", "update", "merge"];
 
 impl Parser<'_> {
     /// What follows `insert`.
@@ -17,45 +22,58 @@ impl Parser<'_> {
     }
 
     /// What follows `select`.
-    pub(super) fn select(&mut self, insert: Option<Insert>) -> Parse<Select> {
-        let streams = self.streams();
-        self.refuse(&[("distinct", "`select distinct`")])?;
+    pub(super) fn select(&mut self, insert: Option<Insert>) -> Parse<Box<Select>> {
+        let (streams, distinct) = (self.streams(), self.eat("distinct"));
         let columns = self.columns()?;
         self.expect("from")?;
-        let mut source = self.source()?;
-        let windows = self.windows()?;
-        let alias = self.alias()?;
-        if let Source::Stream(filter) = &mut source {
-            filter.alias = alias;
+        let mut select = Select::new(insert, columns, self.stream()?);
+        (select.streams, select.distinct) = (streams, distinct);
+        while let Some(stream) = self.joined()? {
+            select.joined.push(stream);
         }
-        let retain_union = self.eat_all(&["retain", "-", "union"]);
-        self.eat_all(&["retain", "-", "intersection"]);
-        self.refuse(&JOINS.map(|keyword| (keyword, "joins")))?;
-        self.refuse(&[("match_recognize", "`match_recognize`")])?;
-        let filter = self.after("where", Self::expr)?;
-        let group_by = self.after("group", |p| {
-            p.expect("by")?;
-            p.separated(",", Self::grouping)
-        })?;
-        let having = self.after("having", Self::expr)?;
-        self.refuse(&[
-            ("output", "`output` clauses"),
-            ("order", "`order by`"),
-            ("limit", "`limit`"),
-            ("for", "`for` delivery clauses"),
-        ])?;
-        let group_by = group_by.unwrap_or_default();
-        Ok(Select {
-            insert,
-            streams,
-            columns,
-            source,
-            windows,
-            retain_union,
-            filter,
-            group_by,
-            having,
-        })
+        select.recognize =
+            self.after("match_recognize", |p| p.shaped(hints::RECOGNIZE, Self::recognize))?;
+        self.clauses(select)
+    }
+
+    /// From `where` on.
+    pub(super) fn clauses(&mut self, mut select: Box<Select>) -> Parse<Box<Select>> {
+        select.filter = self.after("where", Self::expr)?;
+        if self.eat("group") {
+            self.expect("by")?;
+            select.group_by = self.separated(",", Self::grouping)?;
+        }
+        select.having = self.after("having", Self::expr)?;
+        select.delivery = self.delivery()?;
+        self.refuse(&[("for", "`for` delivery clauses")])?;
+        Ok(select)
+    }
+
+    fn stream(&mut self) -> Parse<Stream> {
+        let start = self.peek().span;
+        let (source, mut windows) = (self.source()?, self.windows()?);
+        let mut stream = Stream::new(source, self.since(start));
+        stream.name(self.alias()?);
+        stream.is_unidirectional = self.eat("unidirectional");
+        windows.retain_union |= self.retains_union();
+        Ok(Stream { windows, ..stream })
+    }
+
+    /// The next stream of a join, if there is one.
+    fn joined(&mut self) -> Parse<Option<Stream>> {
+        if self.eat(",") {
+            return self.stream().map(Some);
+        }
+        let kinds = [("left", (true, false)), ("right", (false, true)), ("full", (true, true))];
+        let outer = kinds.into_iter().find(|(word, _)| self.eat(word));
+        if outer.is_some() {
+            self.expect("outer")?;
+        } else if !self.eat("inner") && !self.at("join") {
+            return Ok(None);
+        }
+        self.expect("join")?;
+        let (stream, keeps) = (self.stream()?, outer.unwrap_or_default().1);
+        Ok(Some(Stream { keeps, on: self.after("on", Self::expr)?, ..stream }))
     }
 
     fn streams(&mut self) -> Streams {
@@ -91,12 +109,12 @@ impl Parser<'_> {
         // Two words in a row are more likely a misspelt keyword than an alias and a keyword.
         let bare = self.at_name() && {
             let next = self.ahead(1);
-            !next.is_word() || next.is_reserved() || next.is("set")
+            !next.is_word() || next.is_reserved() || AFTER_ALIAS.iter().any(|word| next.is(word))
         };
         (self.eat("as") || bare).then(|| self.name("a name")).transpose()
     }
 
-    fn source(&mut self) -> Parse<Source> {
+    pub(super) fn source(&mut self) -> Parse<Source> {
         if self.ahead(1).is(":") {
             self.refuse(&[("sql", "database queries"), ("method", "Java methods as streams")])?;
         }
@@ -111,17 +129,30 @@ impl Parser<'_> {
     }
 
     /// `#length(5)`, or the older `.win:length(5)`
-    fn windows(&mut self) -> Parse<Vec<Window>> {
-        let mut windows = Vec::new();
+    pub(super) fn windows(&mut self) -> Parse<Windows> {
+        let mut parts = Vec::new();
         while self.eat("#") || self.eat(".") {
             self.label(":")?;
             let name = self.any_word("the name of a window")?;
-            let args = self.optional_list(|p| {
-                Ok(WindowArg { value: p.expr()?, descending: !p.eat("asc") && p.eat("desc") })
-            })?;
-            windows.push(Window { span: self.since(name.span), name, args });
+            // A named window's fields may follow a window that takes no arguments.
+            let takes_none =
+                ["keepall", "firstevent", "lastevent"].contains(&&*name.text.to_lowercase());
+            let args = if takes_none && self.ahead(1).is_word() && self.ahead(2).is_word() {
+                Vec::new()
+            } else {
+                self.optional_list(Self::sort_key)?
+            };
+            parts.push(Window { span: self.since(name.span), name, args });
         }
-        Ok(windows)
+        Ok(Windows { parts, retain_union: self.retains_union() })
+    }
+
+    fn retains_union(&mut self) -> bool {
+        !self.eat_all(&["retain", "-", "intersection"]) && self.eat_all(&["retain", "-", "union"])
+    }
+
+    pub(super) fn sort_key(&mut self) -> Parse<SortKey> {
+        Ok(SortKey { value: self.expr()?, descending: !self.eat("asc") && self.eat("desc") })
     }
 
     fn grouping(&mut self) -> Parse<Grouping> {

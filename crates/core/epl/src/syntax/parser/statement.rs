@@ -3,8 +3,7 @@
 use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{
-    Annotation, Branch, Condition, Declaration, Filter, Initial, Name, Partition, Split, Statement,
-    StatementKind,
+    Annotation, Condition, Declaration, Filter, Initial, Name, Statement, StatementKind, TypeName,
 };
 use crate::syntax::lexer::Kind;
 
@@ -27,7 +26,11 @@ impl Parser<'_> {
     }
 
     /// The rest of a statement of the given form, up to its end.
-    fn rest<T>(&mut self, form: &str, body: impl FnOnce(&mut Self) -> Parse<T>) -> Parse<T> {
+    pub(super) fn rest<T>(
+        &mut self,
+        form: &str,
+        body: impl FnOnce(&mut Self) -> Parse<T>,
+    ) -> Parse<T> {
         self.shaped(form, |p| {
             let statement = body(p)?;
             if p.at(";") || p.peek().kind == Kind::End {
@@ -41,7 +44,6 @@ impl Parser<'_> {
 
     fn statement_kind(&mut self) -> Parse<StatementKind> {
         self.refuse(&[
-            ("into", "tables"),
             ("update", "`update istream`"),
             ("module", "modules"),
             ("uses", "modules"),
@@ -51,16 +53,20 @@ impl Parser<'_> {
         if self.eat("create") {
             self.create()
         } else if self.eat("on") {
-            self.rest(hints::SPLIT, Self::split).map(StatementKind::Split)
+            self.triggered()
         } else if self.eat("condition") {
             self.rest(hints::CONDITION, Self::condition).map(StatementKind::Condition)
         } else {
-            let insert = self.after("insert", Self::insert)?;
+            let into_table = self.eat_all(&["into", "table"]).then(|| self.name("a table"));
+            let (into_table, insert) =
+                (into_table.transpose()?, self.after("insert", Self::insert)?);
             if !self.eat("select") {
                 let any = "`select`, `insert`, `create`, `on` or `CONDITION`";
                 return Err(self.expected(if insert.is_some() { "`select`" } else { any }));
             }
-            Ok(StatementKind::Select(Box::new(self.rest(hints::SELECT, |p| p.select(insert))?)))
+            let mut select = self.rest(hints::SELECT, |p| p.select(insert))?;
+            select.into_table = into_table;
+            Ok(StatementKind::Select(select))
         }
     }
 
@@ -108,9 +114,7 @@ impl Parser<'_> {
 
     fn create(&mut self) -> Parse<StatementKind> {
         self.refuse(&[
-            ("window", "named windows"),
-            ("table", "tables"),
-            ("index", "indexes"),
+            ("unique", "unique indexes"),
             ("variant", "variant schemas"),
             ("dataflow", "data flows"),
         ])?;
@@ -120,30 +124,37 @@ impl Parser<'_> {
         }
         if self.eat("schema") {
             self.rest(hints::SCHEMA, Self::schema)
-        } else if self.eat("variable") || self.eat_all(&["constant", "variable"]) {
-            self.rest(hints::VARIABLE, Self::variable)
+        } else if self.eat("variable") {
+            self.rest(hints::VARIABLE, |p| p.variable(false))
+        } else if self.eat_all(&["constant", "variable"]) {
+            self.rest(hints::VARIABLE, |p| p.variable(true))
+        } else if self.eat("window") {
+            self.rest(hints::WINDOW, Self::named_window)
+        } else if self.eat("table") {
+            self.rest(hints::TABLE, Self::table)
+        } else if self.eat("index") {
+            self.rest(hints::INDEX, Self::index)
         } else if self.eat("expression") {
             self.rest(hints::EXPRESSION, Self::declaration).map(StatementKind::Expression)
         } else if self.eat("context") {
             self.rest(hints::CONTEXT, Self::context)
         } else {
-            Err(self
-                .expected("`schema`, `variable`, `constant variable`, `expression` or `context`"))
+            Err(self.expected("`schema`, `variable`, `expression`, `context`, `window` or `table`"))
         }
     }
 
-    fn variable(&mut self) -> Parse<StatementKind> {
+    fn variable(&mut self, is_constant: bool) -> Parse<StatementKind> {
         if self.ahead(1).is("[") {
-            return self.array_variable();
+            return self.array_variable(is_constant);
         }
-        let ty = self.type_name()?;
+        let ty = self.scalar_type_name()?;
         let name = self.name("the variable's name")?;
         let value = self.after("=", Self::expr)?.map_or(Initial::Absent, Initial::Scalar);
-        Ok(StatementKind::Variable { name, ty, value })
+        Ok(StatementKind::Variable { name, ty, value, is_constant })
     }
 
     /// `double[] shape = {1, 1, 0}`
-    fn array_variable(&mut self) -> Parse<StatementKind> {
+    fn array_variable(&mut self, is_constant: bool) -> Parse<StatementKind> {
         let ty = self.any_word("a type, such as `double` or `string`")?;
         self.enclosed(["[", "]"], |p| Ok(p.eat("primitive")))?;
         let name = self.name("the variable's name")?;
@@ -151,13 +162,13 @@ impl Parser<'_> {
         let opening = self.peek().span;
         let items = self.enclosed(["{", "}"], |p| p.separated(",", Self::expr))?;
         let value = Initial::Array(items, opening.to(self.tokens[self.position - 1].span));
-        Ok(StatementKind::Variable { name, ty, value })
+        Ok(StatementKind::Variable { name, ty, value, is_constant })
     }
 
     fn schema(&mut self) -> Parse<StatementKind> {
         let name = self.name("the event type's name")?;
         self.eat("as");
-        let fields = self.list(|p| Ok((p.name("a field's name")?, p.type_name()?)))?;
+        let fields = self.fields()?;
         self.refuse(&[
             ("inherits", "schema inheritance"),
             ("copyfrom", "`copyfrom`"),
@@ -167,70 +178,46 @@ impl Parser<'_> {
         Ok(StatementKind::Schema { name, fields })
     }
 
-    pub(super) fn type_name(&mut self) -> Parse<Name> {
+    pub(super) fn fields(&mut self) -> Parse<Vec<(Name, TypeName)>> {
+        self.list(|p| Ok((p.name("a field's name")?, p.type_name()?)))
+    }
+
+    pub(super) fn type_name(&mut self) -> Parse<TypeName> {
         let name = self.any_word("a type, such as `double` or `string`")?;
-        self.refuse(&[("[", "arrays"), (".", "Java classes")])?;
+        self.refuse(&[(".", "Java classes")])?;
+        let dimensions = self.nested(|p| {
+            let mut dimensions = 0;
+            while p.at("[") {
+                p.enclosed(["[", "]"], |p| Ok(p.eat("primitive")))?;
+                p.deepen()?;
+                dimensions += 1;
+            }
+            Ok(dimensions)
+        })?;
+        Ok(TypeName { name, dimensions })
+    }
+
+    pub(super) fn scalar_type_name(&mut self) -> Parse<Name> {
+        let name = self.any_word("a type, such as `double` or `string`")?;
+        self.refuse(&[("[", "arrays here"), (".", "Java classes")])?;
         Ok(name)
     }
 
-    /// `PerRoad partition by road from Crash, road from Rain`
-    fn context(&mut self) -> Parse<StatementKind> {
-        const LIFETIMES: [(&str, &str); 3] = [
-            ("start", "contexts that start and end"),
-            ("initiated", "contexts that are initiated and terminated"),
-            ("terminated", "contexts that are initiated and terminated"),
-        ];
-        let name = self.name("the context's name")?;
-        self.eat("as");
-        self.refuse(&LIFETIMES)?;
-        self.refuse(&[
-            ("group", "category contexts"),
-            ("coalesce", "hash contexts"),
-            ("context", "nested contexts"),
-        ])?;
-        self.expect("partition")?;
-        self.eat("by");
-        let partitions = self.separated(",", |p| {
-            let mut keys = vec![p.name("a field")?];
-            while p.eat("and") || p.eat(",") {
-                keys.push(p.name("a field")?);
-            }
-            p.expect("from")?;
-            Ok(Partition { keys, filter: p.filter()? })
-        })?;
-        self.refuse(&LIFETIMES)?;
-        Ok(StatementKind::Context { name, partitions })
+    /// `position.zone`, as one name.
+    pub(super) fn field_path(&mut self) -> Parse<Name> {
+        let mut path = self.name("a field")?;
+        while self.eat(".") {
+            let part = self.any_word("a field")?;
+            path.text.extend([".", &part.text]);
+            path.span = path.span.to(part.span);
+        }
+        Ok(path)
     }
 
     /// `Type(conditions)`
     pub(super) fn filter(&mut self) -> Parse<Filter> {
         let ty = self.name("an event type")?;
         Ok(Filter { ty, conditions: self.optional_list(Self::expr)?, alias: None })
-    }
-
-    fn split(&mut self) -> Parse<Split> {
-        self.refuse(&[("pattern", "`on pattern`")])?;
-        let mut source = self.filter()?;
-        if !self.at_any(&["set", "delete", "update", "merge"]) {
-            source.alias = self.alias()?;
-        }
-        self.refuse(&[
-            ("set", "`on … set`"),
-            ("delete", "`on … delete`"),
-            ("update", "`on … update`"),
-            ("merge", "`on … merge`"),
-            ("select", "`on … select`"),
-        ])?;
-        self.expect("insert")?;
-        let branches = self.separated("insert", |p| {
-            let insert = p.insert()?;
-            p.expect("select")?;
-            let columns = p.columns()?;
-            p.refuse(&[("from", "`on … select`")])?;
-            Ok(Branch { insert, columns, filter: p.after("where", Self::expr)? })
-        })?;
-        let output_all = !self.eat_all(&["output", "first"]) && self.eat_all(&["output", "all"]);
-        Ok(Split { source, branches, output_all })
     }
 
     /// `Door AS d -> Belt PARTITION BY vehicle WITHIN 2 min ACTION new Driver(d.vehicle)`
@@ -245,7 +232,7 @@ impl Parser<'_> {
         let span = loop {
             let span = self.since(start);
             if keys.is_empty() && self.eat_all(&["partition", "by"]) {
-                keys = self.separated(",", |p| p.name("a field"))?;
+                keys = self.separated(",", Self::field_path)?;
             } else if within.is_none() && self.eat("within") {
                 within = Some(self.expr()?);
             } else if self.eat("action") {

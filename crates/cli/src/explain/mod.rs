@@ -1,0 +1,116 @@
+//! `portent explain`: where each rule runs in the services, and what it remembers.
+
+mod state;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use portent_epl::plan::{Placement, Role, Rule, Site};
+use portent_epl::{Options, Program};
+
+use self::state::state;
+use crate::report::printable;
+use crate::rules;
+
+#[derive(clap::Args)]
+pub(crate) struct ExplainArgs {
+    /// The rule file
+    rules: PathBuf,
+
+    /// The services' key field [default: the field that most rules are keyed on]
+    #[arg(long, env = "PORTENT_KEY_FIELD", value_name = "NAME")]
+    key_field: Option<String>,
+}
+
+pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
+    let mut options = Options::default();
+    options.key_field.clone_from(&args.key_field);
+    let mut program = rules::load(&args.rules, &options)?;
+    if options.key_field.is_none()
+        && let Some(field) = commonest_key(&program)
+    {
+        eprintln!("This takes the services to run with --key-field {}.\n", printable(&field));
+        options.key_field = Some(field);
+        // Its diagnostics have been shown.
+        let keyed = portent_epl::compile(&rules::read(&args.rules)?, &options);
+        program = keyed.program.unwrap_or(program);
+    }
+
+    let mut placements = BTreeMap::new();
+    for group in program.groups(options.key_field.as_deref()) {
+        let site = match &group.site {
+            Site::Entity => "local, in each entity's own partition".to_owned(),
+            Site::Keyed(_) => format!("one more hop, partitioned {}", group.name),
+            Site::Single => "one more hop, to a single partition".to_owned(),
+        };
+        placements.extend(group.rules.into_iter().map(|(rule, why)| (rule, [site.clone(), why])));
+    }
+    let mut out = io::stdout().lock();
+    for (number, [mut site, mut why]) in placements {
+        let mut rule = &program.plan()[number];
+        match (rule.role, program.cascade()) {
+            (Role::Tap, _) => continue,
+            (Role::Reader, Some(cascade)) => {
+                rule = &cascade.readers[number];
+                (site, why) = ("in the predictor".to_owned(), "it reads predictions".to_owned());
+            }
+            _ => {}
+        }
+        writeln!(out, "{}", printable(&rule.name))?;
+        for (label, text) in [
+            ("placement", site),
+            ("because", why),
+            ("reads", reads(&program, rule)),
+            ("state", state(&program, rule)),
+            ("gives", gives(&program, rule)),
+        ] {
+            writeln!(out, "  {label:<10} {}", printable(&text))?;
+        }
+    }
+    Ok(())
+}
+
+/// The names of the rules that are these stores.
+fn stores<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator<Item = &'p str> {
+    let is_wanted = |rule: &&Rule| rule.ties.store.as_ref().is_some_and(|it| ids.contains(&it.id));
+    program.plan().iter().filter(is_wanted).map(|rule| &*rule.name)
+}
+
+fn reads(program: &Program, rule: &Rule) -> String {
+    let types = rule.inputs.iter().map(|input| &*program.schemas()[input.ty].name);
+    let stores = stores(program, &rule.ties.reads).filter(|_| rule.ties.store.is_none());
+    listed(BTreeSet::from_iter(types).into_iter().chain(stores))
+}
+
+fn gives(program: &Program, rule: &Rule) -> String {
+    let is_store = rule.ties.store.is_some();
+    let kinds = [
+        (rule.reports, "matches"),
+        (rule.raises_alarms(), "alarms"),
+        (rule.forecast().is_some() && rule.role != Role::Reader, "forecasts"),
+        (is_store, "what it holds, to other rules"),
+    ];
+    let kinds = kinds.into_iter().filter(|(is_given, _)| *is_given).map(|(_, it)| it.to_owned());
+    let events = rule.derived_types().map(|ty| format!("{} events", program.schemas()[ty].name));
+    let changed = stores(program, &rule.ties.writes).filter(|_| !is_store);
+    listed(kinds.chain(events).chain(changed.map(|name| format!("changes to {name}"))))
+}
+
+fn commonest_key(program: &Program) -> Option<String> {
+    let keys = program.plan().iter().flat_map(|rule| match &rule.placement {
+        Placement::PerKey(keys) => keys.as_slice(),
+        _ => &[],
+    });
+    let mut counts = BTreeMap::new();
+    // Of two that are as common, the one written first.
+    for (position, key) in keys.enumerate() {
+        counts.entry(key).or_insert((0, std::cmp::Reverse(position))).0 += 1;
+    }
+    counts.into_iter().max_by_key(|(_, rank)| *rank).map(|(key, _)| key.clone())
+}
+
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "nothing".to_owned() } else { items.join(", ") }
+}

@@ -1,0 +1,60 @@
+//! The lanes of an outer join.
+//!
+//! A row without a partner is never retracted when one comes, and may leave without having entered.
+//! Esper takes away whatever leaves, so these go by value and not by row.
+
+use std::collections::BTreeMap;
+
+use portent_epl::plan::{Fold, Reading, wrap};
+use portent_event::{Type, Value};
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Ledger {
+    count: i64,
+    sum: f64,
+    whole_sum: i64,
+    /// For the least and the greatest, how often it has each value.
+    values: Option<BTreeMap<Value, u64>>,
+}
+
+impl Ledger {
+    pub(super) fn new(fold: Fold) -> Self {
+        let is_ordered = matches!(fold, Fold::Range | Fold::Least | Fold::Greatest);
+        Self { values: is_ordered.then(BTreeMap::new), ..Self::default() }
+    }
+
+    pub(super) fn book(&mut self, value: Value, has_entered: bool) {
+        let sign = if has_entered { 1 } else { -1 };
+        self.count += sign;
+        self.sum += sign as f64 * value.as_double().unwrap_or(0.0);
+        self.whole_sum =
+            self.whole_sum.wrapping_add(value.as_int().unwrap_or(0).wrapping_mul(sign));
+        if self.count <= 0 {
+            (self.count, self.sum, self.whole_sum) = (0, 0.0, 0);
+        }
+        let Some(values) = &mut self.values else { return };
+        match values.remove(&value).unwrap_or(0).saturating_add_signed(sign) {
+            0 => {}
+            times => _ = values.insert(value, times),
+        }
+    }
+
+    pub(super) fn value(&self, reading: Reading, ty: &Type) -> Value {
+        let mut values = self.values.iter().flat_map(BTreeMap::keys).cloned();
+        match reading {
+            Reading::Count => self.count.into(),
+            Reading::Min => values.next().into(),
+            Reading::Max => values.next_back().into(),
+            _ if self.count == 0 => Value::Null,
+            Reading::Mean => (self.sum / self.count as f64).into(),
+            _ if *ty == Type::Double => self.sum.into(),
+            _ => wrap(self.whole_sum, ty).into(),
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.values.as_ref().map_or(0, |values| values.len() * 2 * size_of::<(Value, u64)>())
+    }
+}

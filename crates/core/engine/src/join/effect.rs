@@ -1,0 +1,175 @@
+//! What `on` statements do with the rows that they find.
+
+use portent_epl::plan::{self, StoreRef, Target};
+use portent_event::Value;
+
+use super::{Delta, Ids, Join, Joined};
+use crate::eval::{Env, Getter, Test, passes};
+use crate::output::Turn;
+use crate::ties::{Edit, Moment, Order};
+
+pub(super) enum Effect {
+    Select,
+    SelectAndDelete,
+    Set(Vec<(StoreRef, usize, Getter)>),
+    Amend(Vec<Branch>),
+}
+
+pub(super) struct Branch {
+    is_matched: bool,
+    condition: Option<Test>,
+    actions: Vec<(Action, Option<Test>)>,
+}
+
+enum Action {
+    Delete,
+    Update(Vec<(usize, Option<usize>, Getter)>),
+    Insert(Option<Target>, Vec<Getter>),
+}
+
+impl Effect {
+    pub(super) fn new(plan: &plan::Effect) -> Self {
+        match plan {
+            plan::Effect::Select => Self::Select,
+            plan::Effect::SelectAndDelete => Self::SelectAndDelete,
+            plan::Effect::Set(all) => Self::Set(
+                all.iter()
+                    .map(|(store, slot, value)| (store.clone(), *slot, Getter::new(value)))
+                    .collect(),
+            ),
+            plan::Effect::Amend(branches) => {
+                Self::Amend(branches.iter().map(Branch::new).collect())
+            }
+        }
+    }
+}
+
+impl Branch {
+    fn new(plan: &plan::Branch) -> Self {
+        let action = |action: &plan::Action| match action {
+            plan::Action::Delete => Action::Delete,
+            plan::Action::Update(all) => Action::Update(
+                all.iter()
+                    .map(|(field, slot, value)| (*field, *slot, Getter::new(value)))
+                    .collect(),
+            ),
+            plan::Action::Insert(target, values) => {
+                Action::Insert(target.clone(), Getter::all(values))
+            }
+        };
+        let actions =
+            plan.actions.iter().map(|(it, condition)| (action(it), Test::of_all(condition)));
+        Self {
+            is_matched: plan.is_matched,
+            condition: Test::of_all(&plan.condition),
+            actions: actions.collect(),
+        }
+    }
+
+    /// `stored` is the row that has been found, and becomes what takes its place. Says if it changed.
+    fn act(
+        &self,
+        row: &mut [Value],
+        stored: &mut Option<Vec<Value>>,
+        edit: &mut Edit,
+        key: &[Value],
+        turn: &mut Turn,
+    ) -> bool {
+        let mut has_changed = false;
+        for (action, condition) in &self.actions {
+            if !passes(condition, &turn.env(key, row)) {
+                continue;
+            }
+            match action {
+                Action::Delete => (*stored, has_changed) = (None, true),
+                Action::Update(assignments) => {
+                    for (field, slot, value) in assignments {
+                        let value = value.get(&turn.env(key, row));
+                        slot.iter().for_each(|slot| row[*slot] = value.clone());
+                        stored.iter_mut().for_each(|stored| stored[*field] = value.clone());
+                    }
+                    has_changed = true;
+                }
+                Action::Insert(target, values) => {
+                    let values =
+                        Vec::from_iter(values.iter().map(|it| it.get(&turn.env(key, row))));
+                    match target {
+                        Some(target) => turn.insert(target, key, &values),
+                        None => edit.added.push(values),
+                    }
+                }
+            }
+        }
+        has_changed
+    }
+}
+
+fn alone(row: &[Value]) -> Joined {
+    Joined { ids: Ids::new(), row: row.to_vec() }
+}
+
+impl Join {
+    /// Acts on one row of the trigger, and gives the statement's results.
+    pub(crate) fn trigger(&self, position: usize, key: &[Value], turn: &mut Turn) -> Delta {
+        let (env, mut entered) = (&turn.env(key, &[]), Vec::new());
+        let search = self.search(env, Moment::After);
+        let trigger = search.stores.changes(&self.sides[0].store, key);
+        if let Some(row) = trigger.and_then(|shelf| shelf.moved(true).nth(position)) {
+            search.containing(0, row, &mut |joined| entered.push(search.copy(joined)));
+        }
+        if search.stores.has_run_out() {
+            return Delta::default();
+        }
+        match self.effect.as_ref().expect("only `on` statements are triggered") {
+            Effect::Select => {}
+            Effect::SelectAndDelete => {
+                let removed = entered.iter().map(|joined| joined.ids[1]).collect();
+                turn.orders.push(Order::Edit(Edit::removing(&self.sides[1].store, key, removed)));
+            }
+            Effect::Set(assignments) => {
+                for Joined { row, .. } in &mut entered {
+                    for (store, slot, value) in assignments {
+                        row[*slot] = value.get(&Env { row, ..*env });
+                        turn.orders.push(Order::Edit(Edit::adding(
+                            store,
+                            key,
+                            &row[*slot..=*slot],
+                        )));
+                    }
+                }
+            }
+            Effect::Amend(branches) => return self.amend(branches, entered, key, turn),
+        }
+        Delta { entered, left: Vec::new() }
+    }
+
+    fn amend(
+        &self,
+        branches: &[Branch],
+        found: Vec<Joined>,
+        key: &[Value],
+        turn: &mut Turn,
+    ) -> Delta {
+        let store = &self.sides[1].store;
+        let (mut edit, mut left) = (Edit::new(store, key), Vec::new());
+        for Joined { ids, mut row } in found {
+            let original = turn.stores.and_then(|stores| stores.shelf(store, key)?.row(ids[1]));
+            let fits = |it: &&Branch| {
+                it.is_matched == original.is_some() && passes(&it.condition, &turn.env(key, &row))
+            };
+            let mut stored = original.map(<[Value]>::to_vec);
+            if branches
+                .iter()
+                .find(fits)
+                .is_some_and(|it| it.act(&mut row, &mut stored, &mut edit, key, turn))
+            {
+                edit.removed.push(ids[1]);
+                edit.added.extend(stored);
+                left.extend(original.map(alone));
+            }
+        }
+        let entered = edit.added.iter().map(|row| alone(row)).collect();
+        turn.orders.push(Order::Edit(edit));
+        Delta { entered, left }
+    }
+}

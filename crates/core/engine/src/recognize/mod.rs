@@ -1,0 +1,148 @@
+//! `match_recognize`
+//!
+//! A partition keeps its rows from the beginning of its oldest attempt. Each row may begin an
+//! attempt, which has a run for each way in which the rows since then fit the pattern.
+
+mod attempt;
+mod partition;
+
+use portent_epl::plan::{self, Budget, Retention, Skip};
+use portent_event::{Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use self::partition::Partition;
+use crate::aggregate::Lane;
+use crate::eval::{Env, Getter, Test, key_of};
+use crate::source::Visit;
+use crate::store::Divided;
+
+pub(crate) struct Recognize {
+    plan: plan::Recognize,
+    partition: Vec<Getter>,
+    definitions: Vec<Definition>,
+    previous: Vec<Getter>,
+    lanes: Vec<(usize, Lane)>,
+    measures: Vec<Getter>,
+    /// The captures that the measures read.
+    measured: Vec<plan::Capture>,
+    /// Whether two runs at one position go on alike, whatever they have taken.
+    is_memoryless: bool,
+    /// Whether, of two such runs, the one that began later can then never be reported.
+    earliest_wins: bool,
+    most_keys: usize,
+}
+
+struct Definition {
+    condition: Option<Test>,
+    /// Those that it reads.
+    captures: Vec<plan::Capture>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RecognizeState {
+    /// Numbers the rows of all partitions.
+    arrivals: u64,
+    partitions: Divided<Partition>,
+}
+
+impl Recognize {
+    pub(crate) fn new(plan: &plan::Recognize, budget: &Budget) -> Self {
+        let captures = |slots: Vec<usize>| {
+            Vec::from_iter(plan.captures.iter().copied().filter(|it| slots.contains(&it.slot)))
+        };
+        let definitions = Vec::from_iter(plan.conditions.iter().map(|condition| Definition {
+            condition: Test::of_all(condition),
+            captures: captures(condition.iter().flat_map(plan::Expr::bound_slots).collect()),
+        }));
+        let is_memoryless =
+            !plan.all_matches && definitions.iter().all(|it| it.captures.is_empty());
+        let is_unlimited =
+            plan.interval.is_none() && plan.within.is_none() && plan.length.is_none();
+        Self {
+            partition: Getter::all(&plan.partition),
+            definitions,
+            previous: Getter::all(plan.previous.iter().map(|previous| &previous.value)),
+            lanes: plan
+                .lanes
+                .iter()
+                .map(|(of, lane)| (*of, Lane::new(lane, Retention::Forever)))
+                .collect(),
+            measures: Getter::all(&plan.measures),
+            measured: captures(plan.measures.iter().flat_map(plan::Expr::fields).collect()),
+            is_memoryless,
+            earliest_wins: is_memoryless && is_unlimited && plan.skip == Skip::PastLastRow,
+            most_keys: budget.keys,
+            plan: plan.clone(),
+        }
+    }
+
+    pub(crate) fn blank(&self) -> RecognizeState {
+        RecognizeState {
+            arrivals: 0,
+            partitions: Divided::new(&self.partition, Partition::default),
+        }
+    }
+
+    pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], visit: &mut Visit) {
+        state.arrivals += 1;
+        let all = match &mut state.partitions {
+            Divided::Whole(partition) => return self.take(partition, event, state.arrivals, visit),
+            Divided::ByKey(all) => all,
+        };
+        let key = key_of(&self.partition, &Env { row: event, ..visit.env() });
+        let slot = all.find_or_add(&key, Partition::default);
+        self.take(&mut all[slot], event, state.arrivals, visit);
+        all.set_timer(slot, all[slot].due);
+        if all[slot].is_idle() {
+            all.remove(slot);
+        }
+        for slot in all.beyond(self.most_keys) {
+            let attempts = all[slot].abandon(visit);
+            all.evict(slot);
+            visit.meter.count_evicted_keys(1);
+            visit.meter.count_evicted_attempts(attempts);
+        }
+    }
+
+    pub(crate) fn fire_timers(&self, state: &mut RecognizeState, visit: &mut Visit) {
+        match &mut state.partitions {
+            Divided::Whole(partition) => self.pass_time(partition, state.arrivals, visit),
+            Divided::ByKey(all) => {
+                while let Some(slot) = all.timers().first_due(visit.now) {
+                    self.pass_time(&mut all[slot], state.arrivals, visit);
+                    all.set_timer(slot, all[slot].due);
+                    if all[slot].is_idle() {
+                        all.remove(slot);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl RecognizeState {
+    pub(crate) fn next_due(&self) -> Option<Timestamp> {
+        match &self.partitions {
+            Divided::Whole(partition) => partition.due,
+            Divided::ByKey(all) => all.timers().next_due(),
+        }
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        self.partitions.all(Partition::is_idle)
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.partitions.bytes(Partition::bytes)
+    }
+
+    /// Ends every attempt, and returns their number.
+    pub(crate) fn abandon(&mut self, visit: &mut Visit) -> usize {
+        match &mut self.partitions {
+            Divided::Whole(partition) => partition.abandon(visit),
+            Divided::ByKey(all) => {
+                all.oldest_first().into_iter().map(|slot| all[slot].abandon(visit)).sum()
+            }
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! One partition's rows and attempts, and which of its matches are reported when.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashSet;
+use portent_epl::plan::{Position, Skip};
+use portent_event::{Period, Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use super::Recognize;
+use super::attempt::{Arrival, Attempt, Run};
+use crate::eval::Env;
+use crate::source::{Progress, Signal, Visit};
+use crate::stage::earliest;
+use crate::store::row_bytes;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Partition {
+    rows: VecDeque<Arrival>,
+    /// Oldest first.
+    attempts: Vec<Attempt>,
+    pub(super) due: Option<Timestamp>,
+}
+
+impl Partition {
+    pub(super) fn is_idle(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let of_attempt = |it: &Attempt| {
+            size_of::<Attempt>() + size_of_val(&*it.runs) + size_of_val(&*it.complete)
+        };
+        let of_row =
+            self.rows.back().map_or(0, |newest| size_of::<Arrival>() + row_bytes(&newest.row));
+        self.rows.len() * of_row + self.attempts.iter().map(of_attempt).sum::<usize>()
+    }
+
+    pub(super) fn abandon(&mut self, visit: &mut Visit) -> usize {
+        let count = self.attempts.len();
+        visit
+            .signals
+            .extend(self.attempts.drain(..).filter_map(|it| it.progress.map(Signal::Expired)));
+        count
+    }
+}
+
+impl Recognize {
+    fn position(&self, run: &Run) -> &Position {
+        &self.plan.automaton.positions[run.position.expect("it has taken a row")]
+    }
+
+    fn has_left(&self, number: u64, time: Timestamp, arrivals: u64, now: Timestamp) -> bool {
+        self.plan.length.is_some_and(|length| arrivals - number >= length as u64)
+            || self.plan.within.is_some_and(|period| time + period <= now)
+    }
+
+    pub(super) fn take(
+        &self,
+        partition: &mut Partition,
+        event: &[Value],
+        number: u64,
+        visit: &mut Visit,
+    ) {
+        let (Partition { rows, attempts, .. }, now) = (&mut *partition, visit.now);
+        let previous = self.plan.previous.iter().zip(&self.previous).map(|(plan, value)| {
+            let earlier = rows.get(rows.len().checked_sub(plan.back)?)?;
+            Some(value.get(&Env { row: &earlier.row, ..visit.env() }))
+        });
+        let row = event.iter().cloned().chain(previous.map(Value::from)).collect();
+        rows.push_back(Arrival { number, time: now, row });
+        let (runs, complete) = (vec![Run::default()], Vec::new());
+        attempts.push(Attempt {
+            begin: number,
+            began_at: now,
+            runs,
+            complete,
+            is_waiting: false,
+            progress: None,
+        });
+
+        let (mut occupied, mut has_match) = (HashSet::new(), false);
+        for attempt in attempts.iter_mut() {
+            if self.has_left(attempt.begin, attempt.began_at, number, now) {
+                attempt.runs.clear();
+            } else if !self.earliest_wins {
+                occupied.clear();
+            }
+            self.advance(attempt, rows, &mut occupied, visit);
+            let is_overlapped =
+                has_match && self.plan.skip == Skip::PastLastRow && !self.plan.all_matches;
+            has_match |= !is_overlapped && self.note_matches(attempt);
+            self.note_progress(attempt, rows, visit);
+            attempt.runs.retain(|run| !self.position(run).next.is_empty());
+        }
+        self.report(partition, Some(number), visit);
+        self.tidy(partition, number, visit);
+    }
+
+    pub(super) fn pass_time(&self, partition: &mut Partition, arrivals: u64, visit: &mut Visit) {
+        visit.meter.spend(partition.attempts.len());
+        self.report(partition, None, visit);
+        self.tidy(partition, arrivals, visit);
+    }
+
+    /// Offers an attempt the newest row. `occupied` has the positions that better runs are at.
+    fn advance(
+        &self,
+        attempt: &mut Attempt,
+        rows: &VecDeque<Arrival>,
+        occupied: &mut HashSet<Option<usize>>,
+        visit: &mut Visit,
+    ) {
+        let (mut runs, opens) =
+            (Vec::new(), attempt.runs.first().is_some_and(|it| it.position.is_none()));
+        for run in &attempt.runs {
+            if !visit.meter.is_spent() {
+                let next = self.step(run.over(rows, attempt.begin), visit).into_iter();
+                runs.extend(
+                    next.filter(|run| !self.is_memoryless || occupied.insert(run.position)),
+                );
+            }
+        }
+        if opens && !runs.is_empty() && visit.attempt_ids.is_some() {
+            let deadline = self.plan.within.map(|period| visit.now + period);
+            attempt.progress = Some(Progress { id: visit.open_attempt(), taken: 0, deadline });
+        }
+        attempt.runs = runs;
+    }
+
+    /// Says whether the newest row completes any.
+    fn note_matches(&self, Attempt { runs, complete, .. }: &mut Attempt) -> bool {
+        let mut matches = runs.iter().filter(|run| self.position(run).is_final).peekable();
+        let Some(&best) = matches.peek() else { return false };
+        match complete.first_mut() {
+            _ if self.plan.all_matches => complete.extend(matches.cloned()),
+            Some(shorter) => *shorter = best.clone(),
+            None => complete.push(best.clone()),
+        }
+        true
+    }
+
+    fn note_progress(&self, attempt: &mut Attempt, rows: &VecDeque<Arrival>, visit: &mut Visit) {
+        let Some(progress) = &mut attempt.progress else { return };
+        let taken = attempt
+            .runs
+            .iter()
+            .flat_map(|run| run.position)
+            .fold(progress.taken, |set, at| set | 1 << at);
+        if std::mem::replace(&mut progress.taken, taken) != taken && attempt.complete.is_empty() {
+            let row = self.measure(attempt.runs[0].over(rows, attempt.begin), visit);
+            visit.signals.push(Signal::Advanced(row, *progress));
+        }
+    }
+
+    /// Reports the matches that are due. `arrival` is the number of a row that has just come.
+    fn report(
+        &self,
+        Partition { rows, attempts, .. }: &mut Partition,
+        arrival: Option<u64>,
+        visit: &mut Visit,
+    ) {
+        let (now, mut skipped) = (visit.now, 0);
+        for attempt in attempts.iter_mut().filter(|attempt| !attempt.complete.is_empty()) {
+            let has_failed = attempt.runs.is_empty()
+                && arrival
+                    .is_some_and(|it| !self.has_left(attempt.begin, attempt.began_at, it, now));
+            let is_whole = attempt.complete.iter().any(|run| self.position(run).next.is_empty());
+            let is_terminated = self.plan.or_terminated && (has_failed || is_whole);
+            // Esper waits only for a match that is first complete in the first half of its interval.
+            let waits = |interval: Period| {
+                let elapsed = (now - attempt.began_at).millis();
+                elapsed < interval.millis()
+                    && (attempt.is_waiting || elapsed.saturating_mul(2) < interval.millis())
+            };
+            attempt.is_waiting = self.plan.interval.is_some_and(waits) && !is_terminated;
+            if attempt.is_waiting {
+                continue;
+            }
+            for run in std::mem::take(&mut attempt.complete) {
+                if attempt.begin <= skipped && !self.plan.all_matches {
+                    continue;
+                }
+                let (trail, first) = (
+                    run.over(rows, attempt.begin),
+                    rows.partition_point(|it| it.number < attempt.begin),
+                );
+                let row = self.measure(trail, visit);
+                visit.signals.push(Signal::Complete(row, attempt.progress.take()));
+                skipped = skipped.max(match self.plan.skip {
+                    Skip::PastLastRow => rows[first + run.len() - 1].number,
+                    Skip::ToNextRow => attempt.begin,
+                    Skip::ToCurrentRow => 0,
+                });
+            }
+        }
+        if self.plan.interval.is_none() {
+            attempts.iter_mut().take_while(|it| it.begin <= skipped).for_each(|it| it.runs.clear());
+        }
+    }
+
+    /// Lets go of the attempts that are over, and of the rows that nothing needs.
+    fn tidy(
+        &self,
+        Partition { rows, attempts, due }: &mut Partition,
+        arrivals: u64,
+        visit: &mut Visit,
+    ) {
+        let now = visit.now;
+        *due = None;
+        attempts.retain_mut(|attempt| {
+            if self.has_left(attempt.begin, attempt.began_at, arrivals, now) {
+                attempt.runs.clear();
+            }
+            let limits = [
+                self.plan.within.filter(|_| !attempt.runs.is_empty()),
+                self.plan.interval.filter(|_| !attempt.complete.is_empty()),
+            ];
+            *due = earliest(
+                *due,
+                limits.into_iter().flatten().min().map(|limit| attempt.began_at + limit),
+            );
+            let is_over = attempt.runs.is_empty() && attempt.complete.is_empty();
+            visit.signals.extend(attempt.progress.filter(|_| is_over).map(Signal::Expired));
+            !is_over
+        });
+        let needed = attempts.first().map_or(u64::MAX, |oldest| oldest.begin);
+        let remembered = self.plan.previous.iter().map(|it| it.back).max().unwrap_or(0);
+        while rows.len() > remembered && rows.front().is_some_and(|oldest| oldest.number < needed) {
+            rows.pop_front();
+        }
+    }
+}

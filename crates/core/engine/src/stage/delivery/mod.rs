@@ -1,0 +1,376 @@
+//! `output`, `order by`, `limit` and `distinct`: holds results back, and arranges them as they go out.
+
+mod release;
+mod tray;
+
+use hashbrown::HashSet;
+use portent_epl::plan::{self, Pick, Rate, Streams, Stretch};
+use portent_event::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::release::Standing;
+pub(super) use self::tray::Tray;
+use self::tray::{Change, Held, Judged};
+use super::pane::compare;
+use super::{Outlet, earliest};
+use crate::eval::Env;
+use crate::store::{Key, Keyed, SharedRow, row_bytes};
+
+pub(super) struct Delivery {
+    plan: plan::Delivery,
+    descending: Vec<bool>,
+    grouped: bool,
+    per_group: bool,
+    aggregates: bool,
+    /// Whether a snapshot goes by the rows, and not by the groups.
+    shows_rows: bool,
+    /// Whether anything takes the insert stream, and the remove stream.
+    shows: [bool; 2],
+    most_keys: usize,
+}
+
+/// Results of the insert stream, and of the remove stream.
+type Results = [Vec<Held>; 2];
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct DeliveryState {
+    /// Absent once `output after` is over.
+    warming: Option<Warming>,
+    stretch: Progress,
+    held: Results,
+    groups: Keyed<Memo>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Warming {
+    Until(Timestamp),
+    Rows(usize),
+}
+
+/// How far the stretch at hand has come.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    moved: [usize; 2],
+    end: Option<Timestamp>,
+    /// Whether it has had a change, or for `output first`, its result.
+    is_used: bool,
+}
+
+/// What is remembered of a group.
+#[derive(Default, Serialize, Deserialize)]
+struct Memo {
+    /// Its latest row.
+    row: SharedRow,
+    /// For `output first`, each group has stretches of its own.
+    stretch: Progress,
+    held: [Option<Held>; 2],
+}
+
+impl Progress {
+    /// Says whether that fills the stretch.
+    fn count(&mut self, [entered, left]: [usize; 2], length: usize) -> bool {
+        self.moved = [self.moved[0] + entered, self.moved[1] + left];
+        self.moved.iter().any(|moved| *moved >= length)
+    }
+}
+
+fn results(judged: impl IntoIterator<Item = Judged>) -> Results {
+    let mut results = Results::default();
+    judged.into_iter().for_each(|it| results[usize::from(it.is_removed)].extend(it.result));
+    results
+}
+
+impl DeliveryState {
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        earliest(self.stretch.end, self.groups.timers().next_due())
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let of_memo = |memo: &Memo| {
+            row_bytes(&memo.row) + memo.held.iter().flatten().map(Held::bytes).sum::<usize>()
+        };
+        let of_stream =
+            |held: &Vec<Held>| held.last().map_or(0, |newest| held.len() * newest.bytes());
+        size_of::<Self>()
+            + self.held.iter().map(of_stream).sum::<usize>()
+            + self.groups.bytes(of_memo)
+    }
+}
+
+impl Delivery {
+    pub(super) fn new(rule: &plan::Rule, plan: &plan::Delivery) -> Self {
+        Self {
+            plan: plan.clone(),
+            descending: plan.order.iter().map(|key| key.descending).collect(),
+            grouped: rule.stage.grouped,
+            per_group: rule.output.per_group,
+            aggregates: rule.stage.grouped || !rule.stage.lanes.is_empty(),
+            shows_rows: !rule.output.per_group
+                || (rule.stage.grouped
+                    && rule.stage.levels.is_empty()
+                    && rule.stage.windows.batch().is_some()),
+            shows: [rule.output.streams != Streams::Remove, rule.uses_remove_stream()],
+            most_keys: rule.budget.keys,
+        }
+    }
+
+    pub(super) fn fresh(&self, now: Timestamp) -> DeliveryState {
+        let warming = self.plan.after.map(|after| match after {
+            Stretch::Rows(count) => Warming::Rows(count),
+            Stretch::Time(period) => Warming::Until(now + period),
+        });
+        DeliveryState {
+            warming,
+            stretch: Progress::default(),
+            held: Results::default(),
+            groups: Keyed::default(),
+        }
+    }
+
+    /// Whether the state is as good as fresh.
+    pub(super) fn is_idle(&self, state: &DeliveryState) -> bool {
+        let Progress { moved, end, is_used } = state.stretch;
+        self.plan.after.is_none()
+            && moved == [0, 0]
+            && end.is_none()
+            && !is_used
+            && state.groups.is_empty()
+    }
+
+    /// Takes the changes that are in the tray.
+    pub(super) fn take(
+        &self,
+        state: &mut DeliveryState,
+        standing: &Standing,
+        env: &Env,
+        outlet: &mut Outlet,
+    ) {
+        while let Some(slot) = state.groups.timers().first_due(env.now) {
+            state.groups.evict(slot);
+        }
+        for change in std::mem::take(&mut outlet.tray().changes) {
+            state.warming.take_if(|warming| match warming {
+                Warming::Until(time) => *time <= env.now,
+                Warming::Rows(rest) => {
+                    rest.checked_sub(change.moved[0]).map(|less| *rest = less).is_none()
+                }
+            });
+            match self.plan.rate {
+                None | Some(Rate { pick: Pick::First, .. }) if state.warming.is_some() => {}
+                Some(Rate { pick: Pick::Each, .. })
+                    if state.warming.is_some() && !self.aggregates => {}
+                None => self.send(results(change.judged), env, outlet),
+                Some(Rate { pick: Pick::First, every, .. }) if self.grouped => {
+                    let first = self.first_of_groups(state, change, every, env.now);
+                    self.send(first, env, outlet);
+                }
+                Some(rate) => self.take_change(state, rate, change, standing, env, outlet),
+            }
+        }
+        if state.groups.len() > self.most_keys {
+            outlet.meter.count_evicted_keys(state.groups.shrink_to(self.most_keys));
+        }
+    }
+
+    /// Drops the changes that are in the tray, as they are no news.
+    pub(super) fn take_quietly(&self, state: &mut DeliveryState, outlet: &mut Outlet) {
+        outlet.tray().changes.drain(..).for_each(|change| self.note_groups(state, &change.judged));
+    }
+
+    /// For the rates that show groups which have not changed.
+    fn note_groups(&self, state: &mut DeliveryState, judged: &[Judged]) {
+        let shows_all =
+            self.plan.picks(Pick::All) || (self.plan.picks(Pick::Snapshot) && !self.shows_rows);
+        let is_noted =
+            |it: &&Judged| shows_all && (self.per_group || (self.grouped && !it.is_removed));
+        for Judged { group, row, .. } in judged.iter().filter(is_noted) {
+            let slot = state.groups.find_or_add(group, Memo::default);
+            state.groups[slot].row = row.clone();
+        }
+    }
+
+    fn take_change(
+        &self,
+        state: &mut DeliveryState,
+        rate: Rate,
+        change: Change,
+        standing: &Standing,
+        env: &Env,
+        outlet: &mut Outlet,
+    ) {
+        self.note_groups(state, &change.judged);
+        match rate.pick {
+            Pick::First if !state.stretch.is_used => {
+                let first = results(change.judged);
+                if first
+                    .iter()
+                    .zip(self.shows)
+                    .all(|(results, is_shown)| results.is_empty() || !is_shown)
+                {
+                    return;
+                }
+                self.send(first, env, outlet);
+            }
+            Pick::All if self.grouped && !self.per_group => {
+                self.hold_rows_of_groups(state, change.judged, standing, env, outlet)
+            }
+            Pick::First | Pick::Snapshot => {}
+            _ => change.judged.into_iter().for_each(|judged| self.hold(state, rate.pick, judged)),
+        }
+        state.stretch.is_used = true;
+        match rate.every.filter(|_| state.warming.is_none()) {
+            Some(Stretch::Time(period)) => _ = state.stretch.end.get_or_insert(env.now + period),
+            Some(Stretch::Rows(length)) if state.stretch.count(change.moved, length) => {
+                self.release(state, standing, env, outlet)
+            }
+            _ => {}
+        }
+    }
+
+    fn hold(
+        &self,
+        state: &mut DeliveryState,
+        pick: Pick,
+        Judged { is_removed, group, row, result }: Judged,
+    ) {
+        let stream = usize::from(is_removed);
+        if pick == Pick::Each || (pick == Pick::All && !self.grouped) {
+            return state.held[stream].extend(result);
+        }
+        let slot = state.groups.find_or_add(&group, Memo::default);
+        let memo = &mut state.groups[slot];
+        match (self.per_group, pick) {
+            // A group's retraction is what it was before the stretch.
+            (true, _)
+                if is_removed && !(self.grouped && memo.stretch.is_used && pick == Pick::Last) =>
+            {
+                memo.held[stream] = memo.held[stream].take().or(result)
+            }
+            (true, _) => {}
+            (false, _) => memo.held[stream] = result.or(memo.held[stream].take()),
+        }
+        memo.stretch.is_used = true;
+        memo.row = row;
+    }
+
+    /// Without `order by`, Esper also reports a group's latest row again whenever rows leave it.
+    fn hold_rows_of_groups(
+        &self,
+        state: &mut DeliveryState,
+        judged: Vec<Judged>,
+        standing: &Standing,
+        env: &Env,
+        outlet: &mut Outlet,
+    ) {
+        let mut repeated = HashSet::new();
+        for Judged { is_removed, group, result, .. } in judged {
+            state.held[usize::from(is_removed)].extend(result);
+            let Some(slot) =
+                state.groups.find(&group).filter(|_| !is_removed || self.plan.order.is_empty())
+            else {
+                continue;
+            };
+            let memo = &mut state.groups[slot];
+            memo.stretch.is_used = true;
+            if is_removed && repeated.insert(slot) {
+                state.held[0].extend(standing.result(&group, &memo.row, false, env, outlet));
+            }
+        }
+    }
+
+    /// A group's stretch begins with its result. In Esper, a row that leaves may be that result.
+    fn first_of_groups(
+        &self,
+        state: &mut DeliveryState,
+        change: Change,
+        every: Option<Stretch>,
+        now: Timestamp,
+    ) -> Results {
+        let mut is_first = |group: &Key, is_removed: bool| {
+            let slot = state.groups.find_or_add(group, Memo::default);
+            let (stretch, moved) =
+                (&mut state.groups[slot].stretch, [!is_removed, is_removed].map(usize::from));
+            let is_over =
+                matches!(every, Some(Stretch::Rows(length)) if stretch.count(moved, length));
+            if std::mem::replace(&mut stretch.is_used, true) && !is_over {
+                return false;
+            }
+            stretch.moved = [0, 0];
+            if let Some(Stretch::Time(period)) = every {
+                state.groups.set_timer(slot, Some(now + period));
+            }
+            true
+        };
+        let passed = change.judged.into_iter().filter(|it| it.result.is_some());
+        if !self.per_group {
+            return results(
+                passed
+                    .filter(|it| is_first(&it.group, it.is_removed))
+                    .map(|it| Judged { is_removed: false, ..it }),
+            );
+        }
+        let passed = Vec::from_iter(passed);
+        let holding = HashSet::<Key>::from_iter(
+            passed.iter().filter(|it| !it.is_removed).map(|it| it.group.clone()),
+        );
+        let touched = change
+            .touched
+            .into_iter()
+            .filter(|(group, is_removed)| holding.contains(group) && is_first(group, *is_removed));
+        let first = HashSet::<Key>::from_iter(touched.map(|(group, _)| group));
+        results(passed.into_iter().filter(|it| first.contains(&it.group)))
+    }
+
+    pub(super) fn fire_timers(
+        &self,
+        state: &mut DeliveryState,
+        standing: &Standing,
+        env: &Env,
+        outlet: &mut Outlet,
+    ) {
+        if let Some(Rate { every: Some(Stretch::Time(period)), .. }) = self.plan.rate
+            && state.stretch.end.is_some_and(|end| end <= env.now)
+        {
+            self.release(state, standing, env, outlet);
+            state.stretch.end = Some(env.now + period);
+        }
+    }
+
+    /// As its context ends.
+    pub(super) fn conclude(
+        &self,
+        state: &mut DeliveryState,
+        standing: &Standing,
+        env: &Env,
+        outlet: &mut Outlet,
+    ) {
+        let is_warm = state
+            .warming
+            .as_ref()
+            .is_none_or(|it| matches!(it, Warming::Until(time) if *time <= env.now));
+        if self.plan.rate.is_some_and(|rate| rate.at_end) && is_warm {
+            self.release(state, standing, env, outlet);
+        }
+    }
+
+    fn send(&self, results: Results, env: &Env, outlet: &mut Outlet) {
+        for (mut results, stream) in results.into_iter().zip([Streams::Insert, Streams::Remove]) {
+            outlet.meter.spend(results.len());
+            results.sort_by(|a, b| compare(&a.order, &b.order, &self.descending));
+            let mut seen = HashSet::new();
+            for result in
+                results.iter().skip(self.plan.offset).take(self.plan.limit.unwrap_or(usize::MAX))
+            {
+                if !self.plan.distinct || seen.insert(&result.values) {
+                    outlet.out.send(
+                        env.key,
+                        &result.values,
+                        result.evidence.as_deref(),
+                        stream,
+                        outlet.turn,
+                    );
+                }
+            }
+        }
+    }
+}

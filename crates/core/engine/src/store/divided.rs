@@ -1,0 +1,40 @@
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+use super::Keyed;
+use crate::eval::Getter;
+
+/// One state, or one for each value of a key within the rule's own.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Divided<T> {
+    Whole(T),
+    ByKey(Box<Keyed<T>>),
+}
+
+impl<T> Divided<T> {
+    pub(crate) fn new(keys: &[Getter], whole: impl FnOnce() -> T) -> Self {
+        if keys.is_empty() { Self::Whole(whole()) } else { Self::ByKey(Box::default()) }
+    }
+
+    #[inline]
+    pub(crate) fn all(&self, holds: impl FnOnce(&T) -> bool) -> bool {
+        match self {
+            Self::Whole(state) => holds(state),
+            Self::ByKey(states) => states.is_empty(),
+        }
+    }
+
+    pub(crate) fn find(&self, key: &[Value]) -> Option<&T> {
+        match self {
+            Self::Whole(state) => Some(state),
+            Self::ByKey(states) => states.find(key).map(|slot| &states[slot]),
+        }
+    }
+
+    pub(crate) fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
+        match self {
+            Self::Whole(state) => of_state(state),
+            Self::ByKey(states) => states.bytes(of_state),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The attempts of `match_recognize`.
+
+use portent_engine::Engine;
+use portent_event::{Batch, Value};
+
+use crate::support::{Kind, options, run};
+use crate::traffic::{program, push};
+
+const DIP: &str = "select * from A#time(10 sec) match_recognize (partition by k
+    measures H.v as high, min(L.v) as low pattern (H L+ R)
+    define H as H.v > 80, L as L.v < 20, R as R.v between 40 and 60)";
+
+/// In words, what comes of these values, one a second.
+fn progress(values: &[f64]) -> Vec<String> {
+    let (program, mut batch) = (program(DIP), Batch::default());
+    values
+        .iter()
+        .zip(0..)
+        .for_each(|(v, n)| push(&mut batch, &program, "A", n * 1_000, (0, 0, *v)));
+    push(&mut batch, &program, "B", 60_000, (0, 0, 0.0));
+    let words = run(&program, &batch).into_iter().map(|seen| match seen.kind {
+        Kind::Advance { taken, deadline, .. } => {
+            format!("{} took {taken:03b} by {deadline:?} {:?}", seen.time, seen.values)
+        }
+        Kind::Outcome { fired, .. } => format!("{} fired: {fired}", seen.time),
+        other => format!("{} {other:?}", seen.time),
+    });
+    words.collect()
+}
+
+#[test]
+fn an_attempt_advances_once_for_each_place_in_the_pattern_and_has_one_outcome() {
+    let known = format!("{:?}", [Value::from(90.0), Value::Null]);
+    let steps = [
+        format!("0 took 001 by Some(10000) {known}"),
+        format!("1000 took 011 by Some(10000) {known}"),
+    ];
+    for (values, ending) in [
+        (&[90.0, 10.0, 5.0, 50.0][..], &["3000 Match", "3000 fired: true"][..]),
+        (&[90.0, 10.0, 30.0], &["2000 fired: false"]),
+        (&[90.0, 10.0], &["10000 fired: false"]),
+    ] {
+        let found = progress(values);
+        assert_eq!(
+            (&found[..2], Vec::from_iter(found[2..].iter().map(String::as_str))),
+            (&steps[..], ending.to_vec())
+        );
+    }
+}
+
+#[test]
+fn a_long_run_costs_the_same_for_each_row() {
+    let program = program(
+        "select * from A match_recognize (measures count(M.v) as moving pattern (M+ S)
+         define M as M.v > 0, S as S.v = 0)",
+    );
+    let (mut engine, mut batch) = (Engine::new(&program, &options(true)), Batch::default());
+    (0..500).for_each(|_| push(&mut batch, &program, "A", 0, (0, 0, 1.0)));
+    let [_, second, third] = [(); 3].map(|()| {
+        let before = engine.usage(0).steps;
+        engine.handle_batch(&batch, &mut |_| {});
+        engine.usage(0).steps - before
+    });
+    assert_eq!(second, third);
+}

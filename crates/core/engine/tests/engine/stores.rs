@@ -1,0 +1,173 @@
+//! Joins, subqueries, named windows, tables and contexts: their cost, their limits and their edits.
+
+use portent_engine::{Engine, Fault, Output};
+use portent_epl::Program;
+use portent_event::{Batch, Value};
+
+use crate::support::{Kind, Seen, feed, options, rows};
+use crate::traffic::{is_local, program, push};
+
+/// An A for each of these keys, whose `n` is its number.
+fn events(program: &Program, ty: &str, keys: std::ops::Range<usize>) -> Batch {
+    let mut batch = Batch::default();
+    keys.for_each(|key| push(&mut batch, program, ty, 0, (key, key as i64, 1.0)));
+    batch
+}
+
+/// What all rules take for ten B, once this many A are held.
+fn steps(rule: &str, held: usize) -> u64 {
+    let program = program(rule);
+    let mut engine = Engine::new(&program, &options(false));
+    let total =
+        |engine: &Engine| (0..program.plan().len()).map(|it| engine.usage(it).steps).sum::<u64>();
+    feed(&mut engine, &events(&program, "A", 0..held));
+    let before = total(&engine);
+    assert!(!feed(&mut engine, &events(&program, "B", 0..10)).is_empty(), "{rule}");
+    total(&engine) - before
+}
+
+const WINDOW: &str = "create window W#keepall as A; insert into W select * from A;";
+
+#[test]
+fn an_equality_key_makes_the_cost_of_an_event_independent_of_what_is_held() {
+    for rule in [
+        "select a.k from A#keepall as a, B#lastevent as b where a.k = b.k",
+        "select a.k from A#time(1 hour) as a full outer join B#length(1) as b on a.k = b.k",
+        "select a.k from A#keepall as a, A#keepall as c, B as b unidirectional where a.n = c.n + 0 and c.k = b.k",
+        "select (select v from A#keepall where k = b.k and v > 0) as v from B as b",
+        "select k from B as b where exists (select * from A#unique(k) where n = b.n + 1)",
+        "select k from B where k in (select k from A#keepall)",
+        "select (select sum(v) from A#keepall) as total from B",
+        "select (select max(n) from A#time(1 hour) where v = b.v) as most from B as b",
+        &format!("{WINDOW} select (select count(*) from W) as held from B"),
+        &format!("{WINDOW} on B as b select w.n from W as w where w.k = b.k"),
+        &format!("{WINDOW} on B as b update W as w set v = 2 where w.k = b.k; select k from W"),
+        &format!(
+            "{WINDOW} on B as b delete from W as w where w.k = b.k; select count(*) as held from W"
+        ),
+        "create table T(k string primary key, c count(*));
+         into table T select count(*) as c from A group by k; select T[k].c as c from B",
+        "create context Open initiated by A as a terminated by C(k = a.k);
+         context Open select k from B(k = context.a.k)",
+    ] {
+        assert_eq!(steps(rule, 20), steps(rule, 2_000), "{rule}");
+    }
+    let scan = "select (select count(*) from A#keepall where n > b.n) as above from B as b";
+    assert!(steps(scan, 2_000) > 10 * steps(scan, 20));
+}
+
+fn suspensions(program: &Program, batch: &Batch) -> Vec<String> {
+    let seen = feed(&mut Engine::new(program, &options(false)), batch);
+    let suspended = seen.iter().filter(|seen| matches!(seen.kind, Kind::Suspension(_)));
+    suspended.map(|seen| program.rule_name(seen.rule).to_owned()).collect()
+}
+
+#[test]
+fn a_join_that_multiplies_is_suspended() {
+    let streams = Vec::from_iter((0..8).map(|n| format!("A#keepall as a{n}"))).join(", ");
+    let program =
+        program(&format!("@name('r') @limit(steps=10) select count(*) as c from {streams}"));
+    assert_eq!(suspensions(&program, &events(&program, "A", 0..50)), ["r"]);
+}
+
+#[test]
+fn a_change_that_joins_more_rows_than_the_budget_holds_gives_no_result() {
+    let program = program(
+        "@name('r') @limit(state_mib=1) select count(*) as c from B#lastevent, A#keepall as a, A#keepall as c",
+    );
+    let mut engine = Engine::new(&program, &options(false));
+    feed(&mut engine, &events(&program, "A", 0..500));
+    let seen = feed(&mut engine, &events(&program, "B", 0..1));
+    assert!(matches!(&seen[..], [Seen { kind: Kind::Suspension(_), .. }]), "{seen:?}");
+}
+
+#[test]
+fn a_partition_that_is_evicted_as_it_begins_takes_no_event() {
+    let program = program(
+        "@limit(keys=1) create context P group n < 4 as low, group n >= 4 as high from A;
+         context P select context.label as label from A",
+    );
+    let seen =
+        rows(feed(&mut Engine::new(&program, &options(false)), &events(&program, "A", 3..5)));
+    assert_eq!(Vec::from_iter(seen.into_iter().map(|it| it.values)), [[Value::from("high")]]);
+}
+
+#[test]
+fn what_reads_a_suspended_store_is_suspended_with_it() {
+    let program = program(
+        "@limit(state_mib=1) create window W#keepall as A; insert into W select * from A;
+         @name('reader') select k from B where not exists (select * from W);
+         @name('other') select k from B",
+    );
+    let suspended = suspensions(&program, &events(&program, "A", 0..20_000));
+    assert_eq!(suspended, ["window:W", "into:W", "reader"]);
+}
+
+#[test]
+fn a_window_that_feeds_itself_is_cut_off() {
+    for copies in [1, 30] {
+        let feedback = "insert into W select * from W;".repeat(copies);
+        let program = program(&format!(
+            "create window W#lastevent as A; insert into W select * from A; {feedback}"
+        ));
+        let (mut engine, mut faults) = (Engine::new(&program, &options(false)), 0);
+        engine.handle_batch(&events(&program, "A", 0..1), &mut |output| {
+            faults += usize::from(matches!(output, Output::Fault(Fault::EndlessFeedback { .. })));
+        });
+        assert_eq!(faults, 1);
+    }
+}
+
+/// What the edited rules give for a B and an A of key 0, after three A under the first ones.
+fn after_edit(before: &str, after: &str) -> Vec<Vec<Value>> {
+    let (before, after) = (program(before), program(after));
+    let mut engine = Engine::new(&before, &options(false));
+    feed(&mut engine, &events(&before, "A", 0..3));
+    let mut engine = Engine::restore(&after, &options(false), &engine.checkpoint(&before)).unwrap();
+    let seen = ["B", "A"].into_iter().flat_map(|ty| feed(&mut engine, &events(&after, ty, 0..1)));
+    rows(seen.collect()).into_iter().map(|Seen { values, .. }| values).collect()
+}
+
+#[test]
+fn a_new_reader_of_a_named_window_has_the_rows_that_it_holds() {
+    let counts = format!("{WINDOW} @name('r') select count(*) as held from W");
+    assert_eq!(after_edit(WINDOW, &counts), [[Value::Int(4)]]);
+    let looks_up =
+        format!("{WINDOW} @name('r') select (select n + 7 from W where k = b.k) as n from B as b");
+    assert_eq!(after_edit(WINDOW, &looks_up), [[Value::Int(7)]]);
+    let subquery = format!("{WINDOW} @name('r') select (select count(*) from W) as held from B");
+    assert_eq!(after_edit(WINDOW, &subquery), [[Value::Int(3)]]);
+}
+
+#[test]
+fn a_join_keeps_its_streams_when_its_threshold_changes() {
+    let join = |least| {
+        format!(
+            "@name('r') select a.n from A#keepall as a, B as b unidirectional where a.n >= {least}"
+        )
+    };
+    assert_eq!(after_edit(&join(9), &join(2)), [[Value::Int(2)]]);
+}
+
+#[test]
+fn a_new_rule_joins_the_open_partitions_and_a_new_context_has_none() {
+    let context = |end| format!("create context Open initiated by A as a terminated by {end};");
+    let rule = "@name('r') context Open select context.a.n as n from B(n < context.a.n)";
+    let (before, found) = (context("C"), [[Value::Int(1)], [Value::Int(2)]]);
+    assert_eq!(after_edit(&before, &format!("{before}{rule}")), found);
+    assert_eq!(
+        after_edit(&format!("{before}{rule}"), &format!("{}{rule}", context("after 1 sec"))).len(),
+        0
+    );
+}
+
+#[test]
+fn stores_are_local_only_inside_a_context_that_is() {
+    let join = "select a.v from A#length(2) as a, B#length(2) as b where a.k = b.k";
+    assert!(!is_local(&program(join)));
+    assert!(is_local(&program(&format!("context PerKey {join}"))));
+    assert!(!is_local(&program(&format!(
+        "{WINDOW} context PerKey select k from B where exists (select * from W)"
+    ))));
+    assert!(!is_local(&program("on A set bar = n; select k from B(n > bar)")));
+}

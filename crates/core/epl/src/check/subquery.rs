@@ -1,0 +1,418 @@
+//! Subqueries, each planned as lookups in a store.
+
+use portent_event::{EventType, Type, Value};
+
+use super::expr::{Operand, is_true};
+use super::scope::{Found, Place, Scope};
+use super::{Check, all};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::plan::{
+    Comparison, Expr, Fold, Lane, Lookup, LookupForm, MAX_LANES, Op, Reading, Source, Stage,
+    StoreKind, StoreRef, Windows,
+};
+use crate::syntax::ast::{self, Column, Filter, Grouping, Select};
+
+/// A store that has been made for a subquery, which is checked again for its wording.
+pub(super) struct Planned {
+    purpose: (Span, Option<Tally>),
+    store: StoreRef,
+}
+
+/// What is aggregated as rows come and go.
+#[derive(Clone, PartialEq)]
+struct Tally {
+    filter: Vec<Expr>,
+    keys: Vec<Expr>,
+    lanes: Vec<Lane>,
+}
+
+pub(super) enum Subquery {
+    Rows(Rows, Option<Expr>),
+    /// It aggregates, so it has one row if `having` holds.
+    Aggregate {
+        value: Expr,
+        having: Expr,
+    },
+}
+
+/// The rows of a store that meet some conditions.
+#[derive(Clone)]
+pub(super) struct Rows {
+    store: StoreRef,
+    /// Each an expression on a row, and what it must equal.
+    keys: Vec<(Expr, Expr)>,
+    conditions: Vec<Expr>,
+    span: Span,
+}
+
+fn is_found(op: &Op) -> bool {
+    matches!(op, Op::Found(_))
+}
+
+/// An expression on the row that is found, as one on the store's own.
+fn on_row(mut expr: Expr) -> Expr {
+    expr.replace(&mut |part| match part.op {
+        Op::Found(slot) => Some(Expr::leaf(Op::Field(slot), part.ty.clone())),
+        _ => None,
+    });
+    expr
+}
+
+fn take_keys(conditions: &mut Vec<Expr>) -> Vec<(Expr, Expr)> {
+    let mut keys = Vec::new();
+    conditions.retain(|condition| {
+        let mut sides = condition.as_keys().filter(|_| condition.op != Op::Is);
+        let key = sides.find(|(own, other)| own.reads_only(is_found) && !reads_found_row(other));
+        key.map(|(own, other)| keys.push((on_row(own), other))).is_none()
+    });
+    keys
+}
+
+/// `count(*) > 0`, with its lane.
+fn has_rows(lanes: &mut Vec<Lane>) -> Expr {
+    let value = Expr::constant(true, Type::Bool);
+    lanes.push(Lane {
+        fold: Fold::Count,
+        value,
+        payload: None,
+        filter: None,
+        distinct: false,
+        ever: false,
+    });
+    let count =
+        Expr::leaf(Op::Aggregate { lane: lanes.len() - 1, reading: Reading::Count }, Type::Long);
+    Expr::new(
+        Op::Compare(Comparison::Greater),
+        vec![count, Expr::constant(0, Type::Long)],
+        Type::Bool,
+    )
+}
+
+fn choice(arms: impl IntoIterator<Item = (Expr, Expr)>, default: Expr) -> Expr {
+    let (arms, ty) = (arms.into_iter().flat_map(<[Expr; 2]>::from), default.ty.clone());
+    let args = [Expr::constant(true, Type::Bool)].into_iter().chain(arms).chain([default]);
+    Expr::new(Op::Case, args.collect(), ty)
+}
+
+fn null(ty: &Type) -> Expr {
+    Expr::constant(Value::Null, ty.clone())
+}
+
+impl Scope<'_, '_> {
+    pub(super) fn exists(&mut self, select: &Select, span: Span) -> Check<Expr> {
+        match self.subquery(select, span)? {
+            Subquery::Rows(rows, _) => self.any_of(rows),
+            Subquery::Aggregate { having, .. } => Ok(is_true(having)),
+        }
+    }
+
+    pub(super) fn only_value(&mut self, select: &Select, span: Span) -> Check<Expr> {
+        match self.subquery(select, span)? {
+            Subquery::Rows(rows, value) => {
+                let value = self.selected(value, span)?;
+                let ty = value.ty.clone();
+                self.look_up(rows, LookupForm::Only, vec![value, null(&ty)], ty)
+            }
+            Subquery::Aggregate { value, having } => {
+                let absent = null(&value.ty);
+                Ok(choice([(having, value)], absent))
+            }
+        }
+    }
+
+    /// `subject > all (select …)`, or with `=` and `any`, `subject in (select …)`.
+    pub(super) fn compare_with_rows(
+        &mut self,
+        subject: &ast::Expr,
+        (comparison, is_any): (Comparison, bool),
+        select: &Select,
+        written: &ast::Expr,
+    ) -> Check<Expr> {
+        let (own, span) = (self.expr(subject)?, written.span);
+        if !select.group_by.is_empty() && (comparison, is_any) == (Comparison::Equal, true) {
+            return self.is_among_groups((own, subject), select, written);
+        }
+        let (rows, value) = match self.subquery(select, span)? {
+            Subquery::Rows(rows, value) => (Ok(rows), self.selected(value, span)?),
+            Subquery::Aggregate { value, having } => (Err(having), value),
+        };
+        let (mut sides, ty) = self.unified(vec![(own, subject), (value, written)])?;
+        let (value, own) = (sides.remove(1), sides.remove(0));
+        let compare = |list| {
+            Expr::new(
+                Op::Quantified { comparison, is_any, if_empty: Some(!is_any) },
+                vec![own.clone(), list],
+                Type::Bool,
+            )
+        };
+        let asks_for_equal =
+            comparison == if is_any { Comparison::Equal } else { Comparison::NotEqual };
+        match rows {
+            Err(having) => Ok(choice([(having, compare(value))], null(&Type::Bool))),
+            Ok(rows) if asks_for_equal && value.reads_only(is_found) => {
+                let found = self.is_among(own.clone(), on_row(value), rows)?;
+                Ok(if is_any { found } else { found.negated() })
+            }
+            Ok(rows) => self
+                .look_up(rows, LookupForm::List, vec![value], Type::List(Box::new(ty)))
+                .map(compare),
+        }
+    }
+
+    /// `subject in (select key from … group by key having …)`
+    fn is_among_groups(
+        &mut self,
+        subject: Operand,
+        select: &Select,
+        written: &ast::Expr,
+    ) -> Check<Expr> {
+        let is_missing =
+            Expr::new(Op::Is, vec![subject.0.clone(), null(&subject.0.ty)], Type::Bool);
+        let holds = match self.subquery_of_group(select, Some(subject), written.span)? {
+            Subquery::Rows(rows, _) => self.any_of(rows)?,
+            Subquery::Aggregate { value, having } => {
+                is_true(Expr::new(Op::And, vec![value, having], Type::Bool))
+            }
+        };
+        Ok(choice([(is_missing, null(&Type::Bool))], holds))
+    }
+
+    /// Three-valued, and by indexes alone.
+    fn is_among(&self, subject: Expr, value: Expr, rows: Rows) -> Check<Expr> {
+        let truth = |truth: bool| Expr::constant(truth, Type::Bool);
+        let is_null =
+            |value: &Expr| Expr::new(Op::Is, vec![value.clone(), null(&value.ty)], Type::Bool);
+        let any_with = |key| {
+            self.any_of(Rows { keys: [rows.keys.clone(), vec![key]].concat(), ..rows.clone() })
+        };
+        let arms = [
+            (self.any_of(rows.clone())?.negated(), truth(false)),
+            (is_null(&subject), null(&Type::Bool)),
+            (any_with((value.clone().into_key(), subject.into_key()))?, truth(true)),
+            (any_with((is_null(&value), truth(true)))?, null(&Type::Bool)),
+        ];
+        Ok(choice(arms, truth(false)))
+    }
+
+    fn selected(&self, value: Option<Expr>, span: Span) -> Check<Expr> {
+        let error = Diagnostic::unsupported(span, "whole events as values");
+        value.ok_or_else(|| self.report(error.help("have the subquery select one value")))
+    }
+
+    fn any_of(&self, rows: Rows) -> Check<Expr> {
+        self.look_up(rows, LookupForm::Exists, Vec::new(), Type::Bool)
+    }
+
+    fn look_up(&self, rows: Rows, form: LookupForm, rest: Vec<Expr>, ty: Type) -> Check<Expr> {
+        let Rows { store, keys, conditions, span } = rows;
+        let (own, mut args): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+        let (keys, index) = (own.len(), self.checker.index_on(&store, own, span)?);
+        args.push(Expr::new(Op::And, conditions, Type::Bool));
+        args.extend(rest);
+        let lookup = Lookup { store, index, keys, finds_null: false, form };
+        Ok(Expr::new(Op::Lookup(Box::new(lookup)), args, ty))
+    }
+
+    fn subquery(&mut self, select: &Select, span: Span) -> Check<Subquery> {
+        self.subquery_of_group(select, None, span)
+    }
+
+    /// With a `group`, it is about the rows whose key equals that, and its value is whether there are any.
+    fn subquery_of_group(
+        &mut self,
+        select: &Select,
+        group: Option<Operand>,
+        span: Span,
+    ) -> Check<Subquery> {
+        let filter = self.simple_stream(select, group.is_some(), span)?;
+        let ty = self.checker.event_type(&filter.ty)?;
+        let is_named = self.checker.named(ty).is_some();
+        let holds_rows = is_named || !select.from.windows.parts.is_empty();
+
+        let alias = filter.alias.as_ref().map(|alias| alias.text.clone());
+        self.found = Some(Found { ty, alias, outer_place: self.place });
+        let windows = Windows {
+            panes: Vec::from_iter(holds_rows.then(Default::default)),
+            ..Windows::default()
+        };
+        let outer = (
+            std::mem::replace(&mut self.windows, windows),
+            std::mem::take(&mut self.lanes),
+            std::mem::take(&mut self.wording.lanes),
+        );
+        let written = filter.conditions.iter().filter(|_| is_named).chain(&select.filter);
+        let conditions =
+            all(written.map(|it| self.conjuncts(std::slice::from_ref(it), Place::Where)));
+        let (value, having) = self.at(Place::Select, |scope| {
+            let value = if let [Column::Value(value, _)] = &select.columns[..] {
+                Some(value)
+            } else {
+                None
+            };
+            let having = select.having.as_ref().map(|having| scope.typed(having, &Type::Bool));
+            (value.map(|value| scope.expr(value)).transpose(), having.transpose())
+        });
+        let mut lanes = std::mem::take(&mut self.lanes);
+        (self.windows, self.lanes, self.wording.lanes) = outer;
+        self.found = None;
+
+        let (mut conditions, mut value, having) = (conditions?.concat(), value?, having?);
+        if let (Some(group), Some(key), [Column::Value(written, _)]) =
+            (group, value.clone(), &select.columns[..])
+        {
+            let sides = self.unified(vec![(key, written), group])?.0;
+            conditions.push(Expr::new(Op::Compare(Comparison::Equal), sides, Type::Bool));
+            if !lanes.is_empty() {
+                value = Some(has_rows(&mut lanes));
+            }
+        }
+        let keys = take_keys(&mut conditions);
+        let stream = Streamed { written: &select.from, filter, ty, span };
+        if lanes.is_empty() {
+            conditions.extend(having);
+            let store = self.store_for(&stream, None)?;
+            return Ok(Subquery::Rows(Rows { store, keys, conditions, span }, value));
+        }
+        let value = value.unwrap_or_else(|| null(&Type::Bool));
+        let having = having.unwrap_or_else(|| Expr::constant(true, Type::Bool));
+        let [value, having] = self.aggregated(&stream, keys, conditions, lanes, [value, having])?;
+        Ok(Subquery::Aggregate { value, having })
+    }
+
+    fn simple_stream<'s>(&self, select: &'s Select, is_in: bool, span: Span) -> Check<&'s Filter> {
+        let selects_key = matches!((&select.group_by[..], &select.columns[..]), ([Grouping::Key(key)], [Column::Value(value, _)]) if key.to_string() == value.to_string());
+        let ast::Delivery { after, rate, order, limit, .. } = &select.delivery;
+        let is_delivered =
+            after.is_some() || rate.is_some() || limit.is_some() || !order.is_empty();
+        let features = [
+            (self.found.is_some(), "a subquery inside another"),
+            (!select.joined.is_empty(), "a join in a subquery"),
+            (select.recognize.is_some(), "`match_recognize` in a subquery"),
+            (
+                !(select.group_by.is_empty() || is_in && selects_key),
+                "`group by` in a subquery, other than `in (select key … group by key)`",
+            ),
+            (
+                is_delivered || select.distinct,
+                "`distinct`, `output`, `order by` and `limit` in a subquery",
+            ),
+        ];
+        let lacking =
+            features.into_iter().find(|(is_used, _)| *is_used).map(|(_, feature)| feature);
+        select.from.filter().filter(|_| lacking.is_none()).ok_or_else(|| {
+            self.report(Diagnostic::unsupported(span, lacking.unwrap_or("a pattern in a subquery")))
+        })
+    }
+
+    /// Has each aggregate of the results look up its value. Where only equalities tie the rows to
+    /// the outer statement, that is kept up as they come and go.
+    fn aggregated(
+        &self,
+        stream: &Streamed,
+        keys: Vec<(Expr, Expr)>,
+        mut conditions: Vec<Expr>,
+        mut lanes: Vec<Lane>,
+        mut results: [Expr; 2],
+    ) -> Check<[Expr; 2]> {
+        let is_outer = |op: &Op| !op.is_pure() && !matches!(op, Op::Found(_) | Op::Unfolded(..));
+        if lanes.iter().flat_map(Lane::exprs).any(|expr| expr.contains(is_outer))
+            || results.iter().any(reads_found_row)
+        {
+            let message =
+                "a subquery that aggregates reads its own fields in aggregates, and no others"
+                    .to_owned();
+            return self.fail(
+                "misplaced",
+                stream.span,
+                message,
+                "move the outer fields out of them, and its own in",
+            );
+        }
+        lanes.iter_mut().flat_map(Lane::exprs_mut).for_each(|it| *it = on_row(it.clone()));
+        if lanes.len() > MAX_LANES {
+            let message = format!("a subquery may have {MAX_LANES} different aggregates at most");
+            return self.fail("limit", stream.span, message, "split it in two");
+        }
+        let tally =
+            (!conditions.iter().any(|condition| condition.contains(is_outer))).then(|| Tally {
+                filter: conditions.drain(..).map(on_row).collect(),
+                keys: keys.iter().map(|(own, _)| own.clone()).collect(),
+                lanes: lanes.clone(),
+            });
+        let is_tallied = tally.is_some();
+        let rows =
+            Rows { store: self.store_for(stream, tally)?, keys, conditions, span: stream.span };
+        let mut outcome = Ok(());
+        let mut looked_up = |expr: &Expr| {
+            let Op::Aggregate { lane, reading } = expr.op else { return None };
+            let plan = lanes[lane].clone();
+            let form = if is_tallied {
+                LookupForm::Tally(lane, plan, reading)
+            } else {
+                LookupForm::Fold(plan, reading)
+            };
+            let found = self.look_up(rows.clone(), form, expr.args.clone(), expr.ty.clone());
+            found.map_err(|reported| outcome = Err(reported)).ok()
+        };
+        results.iter_mut().for_each(|result| result.replace(&mut looked_up));
+        outcome.map(|()| results)
+    }
+
+    fn store_for(&self, stream: &Streamed, tally: Option<Tally>) -> Check<StoreRef> {
+        let purpose = (stream.span, tally);
+        let stores = self.checker.stores.borrow();
+        if let Some(known) = stores.statement.subqueries.iter().find(|it| it.purpose == purpose) {
+            return Ok(known.store.clone());
+        }
+        drop(stores);
+        let store = self.plan_store(stream, purpose.1.clone())?;
+        let planned = Planned { purpose, store: store.clone() };
+        self.checker.stores.borrow_mut().statement.subqueries.push(planned);
+        Ok(store)
+    }
+
+    fn plan_store(&self, stream: &Streamed, tally: Option<Tally>) -> Check<StoreRef> {
+        let Streamed { written, filter, ty, .. } = *stream;
+        let mut own = self.sibling();
+        own.enter_stream(filter)?;
+        let mut stage = Stage { width: self.fields(ty).len(), ..Stage::default() };
+        let (inputs, source) = if let Some(named) = self.checker.named(ty) {
+            self.refuse_windows(written, "it holds its own rows")?;
+            if tally.is_none() {
+                return self.reach(&named.store, named.context, filter.ty.span);
+            }
+            (Vec::new(), Source::Join(own.follow(named, Vec::new(), filter.ty.span)?))
+        } else if written.windows.parts.is_empty() && tally.is_none() {
+            let message = "a subquery's stream needs a window".to_owned();
+            let help =
+                format!("say which events it looks at, as in `{}#lastevent`", filter.ty.text);
+            return self.fail("window-required", filter.ty.span, message, &help);
+        } else {
+            stage.windows = own.windows(&written.windows)?;
+            (vec![own.stream_input(filter)?], Source::Stream)
+        };
+        let Some(Tally { filter, keys, lanes }) = tally else {
+            return Ok(own.helper(StoreKind::Table, inputs, source, stage));
+        };
+        stage.filter = (!filter.is_empty()).then(|| Expr::new(Op::And, filter, Type::Bool));
+        (stage.grouped, stage.group_by, stage.lanes) = (!keys.is_empty(), keys, lanes);
+        Ok(own.helper(StoreKind::Tally, inputs, source, stage))
+    }
+}
+
+/// What a subquery reads.
+#[derive(Clone, Copy)]
+struct Streamed<'s> {
+    written: &'s ast::Stream,
+    filter: &'s Filter,
+    ty: EventType,
+    span: Span,
+}
+
+/// A table's or a variable's lookup reads a row of its own.
+fn reads_found_row(expr: &Expr) -> bool {
+    match &expr.op {
+        Op::Lookup(lookup) => expr.args[..lookup.keys].iter().any(reads_found_row),
+        op => is_found(op) || expr.args.iter().any(reads_found_row),
+    }
+}

@@ -1,0 +1,128 @@
+//! `create context`
+
+use super::{Parse, Parser};
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::{
+    Division, Edge, Filter, Level, Name, Partition, Pattern, PatternKind, Source, StatementKind,
+};
+
+impl Parser<'_> {
+    pub(super) fn context(&mut self) -> Parse<StatementKind> {
+        let name = self.name("the context's name")?;
+        self.eat("as");
+        let nested = |p: &mut Self| {
+            p.expect("context")?;
+            let name = p.name("the name of a nested context")?;
+            p.eat("as");
+            p.level(Some(name))
+        };
+        let levels =
+            if self.at("context") { self.separated(",", nested)? } else { vec![self.level(None)?] };
+        Ok(StatementKind::Context { name, levels })
+    }
+
+    fn level(&mut self, name: Option<Name>) -> Parse<Level> {
+        let span = self.peek().span;
+        let (division, starts, starts_now, end) = (Division::OneAtATime, Vec::new(), false, None);
+        let mut level = Level { name, division, starts, starts_now, end, span };
+        if self.eat("start") {
+            level.starts_now = self.eat_all(&["@", "now"]);
+            if !level.starts_now {
+                level.starts.push(self.edge()?);
+            }
+            level.end = self.after("end", Self::edge)?;
+            return Ok(level);
+        } else if self.eat_by("initiated") {
+            let distinct = self.after("distinct", |p| p.list(Self::expr))?;
+            level.division = Division::Overlapping(distinct.unwrap_or_default());
+            level.starts_now = self.eat_all(&["@", "now", "and"]);
+            level.starts.push(self.edge()?);
+        } else if self.at("group") {
+            level.division = self.categories()?;
+        } else if self.eat_by("coalesce") {
+            level.division = self.hashes()?;
+        } else if self.eat_by("partition") {
+            level.division = Division::Keys(self.members(Self::partition)?);
+            if self.eat_by("initiated") {
+                level.starts = self.members(Self::edge)?;
+            }
+        } else {
+            return Err(self.expected("`partition`, `start`, `initiated`, `group` or `coalesce`"));
+        }
+        level.end = self.eat_by("terminated").then(|| self.edge()).transpose()?;
+        Ok(level)
+    }
+
+    fn eat_by(&mut self, keyword: &'static str) -> bool {
+        let is_found = self.eat(keyword);
+        _ = is_found && self.eat("by");
+        is_found
+    }
+
+    /// Items with commas between them, up to the comma before another nested context.
+    fn members<T>(&mut self, item: impl Fn(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while !self.ahead(1).is("context") && self.eat(",") {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// `road, lane from Crash`
+    fn partition(&mut self) -> Parse<Partition> {
+        let mut keys = vec![self.field_path()?];
+        while self.eat("and") || self.eat(",") {
+            keys.push(self.field_path()?);
+        }
+        self.expect("from")?;
+        Ok(Partition { keys, filter: self.named_filter()? })
+    }
+
+    fn named_filter(&mut self) -> Parse<Filter> {
+        let filter = self.filter()?;
+        let is_bare = self.at_name() && !self.at_any(&["end", "initiated", "terminated"]);
+        let alias = (self.eat("as") || is_bare).then(|| self.name("a name")).transpose()?;
+        Ok(Filter { alias, ..filter })
+    }
+
+    /// `group x < 5 as low, group x >= 5 as high from A`
+    fn categories(&mut self) -> Parse<Division> {
+        let categories = self.separated(",", |p| {
+            if !p.eat_by("group") {
+                return Err(p.expected("`group`"));
+            }
+            let condition = p.expr()?;
+            p.expect("as")?;
+            Ok((p.any_word("a label")?, condition))
+        })?;
+        self.expect("from")?;
+        Ok(Division::Categories(self.filter()?, categories))
+    }
+
+    /// `hash_code(key) from A granularity 16`
+    fn hashes(&mut self) -> Parse<Division> {
+        let members = self.members(|p| {
+            let hash = p.expr()?;
+            p.expect("from")?;
+            Ok((hash, p.filter()?))
+        })?;
+        self.expect("granularity")?;
+        Ok(Division::Hashes(members, self.unary()?, self.eat("preallocate")))
+    }
+
+    fn edge(&mut self) -> Parse<Edge> {
+        let span = self.peek().span;
+        let source = if self.at("(") {
+            return Err(Diagnostic::unsupported(span, "contexts by the calendar"));
+        } else if self.eat("after") {
+            let kind = PatternKind::Interval(self.unary()?);
+            Source::Pattern(Pattern { kind, span: self.since(span) })
+        } else if self.at("pattern") {
+            self.source()?
+        } else {
+            return Ok(Edge { source: Source::Stream(self.named_filter()?), inclusive: None });
+        };
+        let start = self.peek().span;
+        Ok(Edge { source, inclusive: self.eat_all(&["@", "inclusive"]).then(|| self.since(start)) })
+    }
+}

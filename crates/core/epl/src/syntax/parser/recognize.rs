@@ -1,0 +1,108 @@
+//! `match_recognize`
+
+use portent_event::Type;
+
+use super::{Parse, Parser};
+use crate::plan::Skip;
+use crate::syntax::ast::{Column, Count, Expr, ExprKind, Recognize, Regular};
+
+impl Parser<'_> {
+    pub(super) fn recognize(&mut self) -> Parse<Box<Recognize>> {
+        self.enclosed(["(", ")"], |p| {
+            let partition = p.after("partition", |p| {
+                p.expect("by")?;
+                p.separated(",", Self::expr)
+            })?;
+            p.expect("measures")?;
+            let measures = p.separated(",", |p| {
+                let value = p.expr()?;
+                p.expect("as")?;
+                Ok(Column::Value(value, Some(p.any_word("the measure's name")?)))
+            })?;
+            let (all_matches, skip) = (p.eat_all(&["all", "matches"]), p.skip()?);
+            p.expect("pattern")?;
+            let start = p.peek().span;
+            let pattern = p.enclosed(["(", ")"], Self::alternatives)?;
+            let pattern_span = p.since(start);
+            let interval = p.after("interval", Self::unary)?;
+            let or_terminated = interval.is_some() && p.eat_all(&["or", "terminated"]);
+            let definitions = p.after("define", |p| {
+                p.separated(",", |p| {
+                    let name = p.name("a variable")?;
+                    p.expect("as")?;
+                    Ok((name, p.expr()?))
+                })
+            })?;
+            Ok(Box::new(Recognize {
+                partition: partition.unwrap_or_default(),
+                measures,
+                all_matches,
+                skip,
+                pattern,
+                pattern_span,
+                interval,
+                or_terminated,
+                definitions: definitions.unwrap_or_default(),
+            }))
+        })
+    }
+
+    fn skip(&mut self) -> Parse<Skip> {
+        if !self.eat_all(&["after", "match", "skip"]) || self.eat_all(&["past", "last", "row"]) {
+            Ok(Skip::PastLastRow)
+        } else if self.eat_all(&["to", "next", "row"]) {
+            Ok(Skip::ToNextRow)
+        } else if self.eat_all(&["to", "current", "row"]) {
+            Ok(Skip::ToCurrentRow)
+        } else {
+            Err(self.expected("`past last row`, `to next row` or `to current row`"))
+        }
+    }
+
+    fn alternatives(&mut self) -> Parse<Regular> {
+        let sequence = |p: &mut Self| {
+            let mut parts = vec![p.quantified()?];
+            while p.at_name() || p.at("(") {
+                parts.push(p.quantified()?);
+            }
+            Ok(Regular::Sequence(parts))
+        };
+        self.nested(|p| {
+            p.deepen()?;
+            p.separated("|", sequence).map(Regular::Alternatives)
+        })
+    }
+
+    /// `A`, `A+?`, `(A B){2,}`
+    fn quantified(&mut self) -> Parse<Regular> {
+        let mut part = if self.eat("match_recognize_permute") {
+            let parts = self.enclosed(["(", ")"], |p| p.separated(",", Self::alternatives))?;
+            Regular::Permutations(parts)
+        } else if self.at("(") {
+            self.enclosed(["(", ")"], Self::alternatives)?
+        } else {
+            Regular::Variable(self.name("a variable")?)
+        };
+        let span = self.peek().span;
+        let one = || Some(Expr { kind: ExprKind::Literal(1.into(), Type::Int), span });
+        let counts = [("*", None, None), ("+", one(), None), ("?", None, one())];
+        if let Some((_, min, max)) = counts.into_iter().find(|(symbol, ..)| self.eat(symbol)) {
+            part = self.repeating(part, Count::Range(min, max));
+        }
+        if self.at("{") {
+            let bound = |p: &mut Self| (!p.at_any(&[",", "}"])).then(|| p.expr()).transpose();
+            let count = self.enclosed(["{", "}"], |p| match (bound(p)?, p.eat(",")) {
+                (min, true) => Ok(Count::Range(min, bound(p)?)),
+                (Some(count), false) => Ok(Count::Exactly(count)),
+                (None, false) => Err(p.expected("a count")),
+            })?;
+            part = self.repeating(part, count);
+        }
+        Ok(part)
+    }
+
+    fn repeating(&mut self, child: Regular, count: Count) -> Regular {
+        let (child, count) = (Box::new(child), Box::new(count));
+        Regular::Repeat { child, count, is_reluctant: self.eat("?") }
+    }
+}
