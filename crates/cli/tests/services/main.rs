@@ -2,6 +2,7 @@
 
 mod access;
 mod chart;
+mod conformance;
 mod delivery;
 mod deployment;
 mod doctor;

@@ -1,0 +1,149 @@
+//! Every conformance case through ingest, semantic and matcher, on a bus in memory and the replay
+//! clock. The engine's own tests hold what it gives alone to Esper's answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use portent_bus::Memory;
+use portent_engine::{Engine, Output};
+use portent_epl::Program;
+use portent_epl::plan::{Placement, Site};
+use portent_event::{Batch, Readings, Type, Value};
+use portent_formats::{EventReader, ReadingReader};
+use portent_ingest::Ingest;
+use portent_proto::control::v1::{Change, RuleSet, change};
+use portent_proto::r#match::v1::MatchLog;
+use portent_proto::reading::v1::{ReadingEntry, ReadingLog, reading_entry};
+use portent_runtime::streams::{MATCHES, READINGS};
+use portent_runtime::{CLOCK, KEY_FIELD, Platform, PlatformOptions};
+use prost::Message;
+use tokio::time::timeout;
+
+const PARTITIONS: u32 = 3;
+
+/// Guards against a folder that has gone missing.
+const FEWEST_CASES: usize = 528;
+
+/// The rows of each time and rule, on the insert stream and on the remove stream.
+type Rows = BTreeMap<(i64, String, bool), Vec<Vec<Value>>>;
+
+fn cases() -> Vec<PathBuf> {
+    let folders = |path: PathBuf| {
+        let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
+        entries.filter(|path| path.is_dir())
+    };
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/conformance");
+    folders(root).flat_map(folders).collect()
+}
+
+fn compile(source: &str, key_field: Option<&str>) -> Program {
+    let mut options = portent_epl::Options::default();
+    options.key_field = key_field.map(String::from);
+    portent_epl::compile(source, &options).program.unwrap()
+}
+
+/// One that a rule is divided by, or else any that spreads the events over the partitions.
+fn key_field(program: &Program) -> String {
+    let keys = program.plan().iter().flat_map(|rule| match &rule.placement {
+        Placement::PerKey(keys) => &keys[..],
+        _ => &[],
+    });
+    let fields = program.schemas().iter().flat_map(|(_, schema)| &schema.fields);
+    let texts = fields.filter(|field| field.ty == Type::Text).map(|field| &field.name);
+    keys.chain(texts).next().map_or("id", String::as_str).to_owned()
+}
+
+fn by_the_engine(program: &Program, events: File) -> Rows {
+    let mut reader = EventReader::new(events, program.schemas(), &Default::default());
+    let (mut engine, mut rows) = (Engine::new(program, &Default::default()), Rows::new());
+    let mut batch = Batch::default();
+    while reader.read(&mut batch, &mut Vec::new()).unwrap() {
+        engine.handle_batch(&batch, &mut |output| {
+            let (Output::Match(row) | Output::Retraction(row)) = output else { return };
+            let (rule, is_retraction) =
+                (program.rule_name(row.rule), matches!(output, Output::Retraction(_)));
+            rows.entry((row.time.millis(), rule.to_owned(), is_retraction))
+                .or_default()
+                .push(row.values.to_vec());
+        });
+    }
+    rows
+}
+
+async fn by_the_services(source: String, key_field: String, events: File) -> Rows {
+    let mut options = PlatformOptions::default();
+    options.partitions = Some(PARTITIONS);
+    let platform =
+        Platform::open(Arc::new(Memory::default()), &options, Default::default()).await.unwrap();
+    platform.settle(CLOCK, None, "replay").await.unwrap();
+    platform.settle(KEY_FIELD, None, &key_field).await.unwrap();
+    tokio::spawn(portent_semantic::serve(platform.for_component()));
+    tokio::spawn(portent_matcher::serve(platform.for_component()));
+    let ingest = Ingest::start(&platform.for_component(), Default::default()).await.unwrap();
+
+    let mut reader = ReadingReader::new(events, &Default::default(), Some(&key_field));
+    let set = RuleSet { name: "case".into(), version: 1, source, key_field, ..RuleSet::default() };
+    let change = Change { number: 1, kind: Some(change::Kind::RuleSet(set)), ..Change::default() };
+    let entries = vec![ReadingEntry { kind: Some(reading_entry::Kind::Change(change)) }];
+    for subject in (0..PARTITIONS).map(|partition| READINGS.subject(partition, "control")) {
+        let payload = ReadingLog { entries: entries.clone() }.encode_to_vec().into();
+        platform.append(&subject, 0, 1, payload, Default::default()).await.unwrap();
+    }
+    let mut readings = Readings::default();
+    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
+        ingest.submit(&readings).await.unwrap();
+    }
+
+    let (mut rows, mut log) = (Rows::new(), platform.read(&MATCHES.all(), Default::default()));
+    while let Ok(entry) = timeout(Duration::from_secs(5), log.next()).await {
+        for row in MatchLog::decode(entry.unwrap().payload).unwrap().into_matches() {
+            let values = row.fields.iter().map(|field| field.get()).collect();
+            rows.entry((row.time_ms, row.rule, row.retraction)).or_default().push(values);
+        }
+    }
+    rows
+}
+
+#[test]
+fn the_services_give_the_rows_of_the_engine_alone() {
+    let (cases, mut sites, mut failures) = (cases(), BTreeSet::new(), Vec::new());
+    assert!(cases.len() >= FEWEST_CASES, "only {} cases", cases.len());
+    for case in cases {
+        let source = fs::read_to_string(case.join("rules.epl")).unwrap();
+        let events = || File::open(case.join("events.jsonl")).unwrap();
+        let key_field = key_field(&compile(&source, None));
+        let program = compile(&source, Some(&key_field));
+        let groups = program.groups(Some(&key_field));
+        sites.extend(groups.iter().map(|it| (it.site == Site::Entity, it.site == Site::Single)));
+
+        let mut runtime = tokio::runtime::Builder::new_current_thread();
+        let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+        let mut both = [
+            by_the_engine(&program, events()),
+            runtime.block_on(by_the_services(source, key_field, events())),
+        ];
+        // Partitions' rows are in no order among themselves.
+        let is_ordered =
+            |name: &str| program.plan().iter().any(|rule| rule.name == name && rule.is_ordered());
+        both.iter_mut()
+            .flatten()
+            .filter(|((_, rule, _), _)| !is_ordered(rule))
+            .for_each(|(_, rows)| rows.sort());
+        let [expected, got] = &both;
+        if let Some(instant) =
+            expected.keys().chain(got.keys()).find(|it| expected.get(*it) != got.get(*it))
+        {
+            failures.push(format!(
+                "{} {instant:?}: {:?}, not {:?}",
+                case.display(),
+                got.get(instant),
+                expected.get(instant)
+            ));
+        }
+    }
+    assert!(failures.is_empty(), "{} cases differ:\n{}", failures.len(), failures.join("\n"));
+    assert_eq!(sites.len(), 3, "some way of placing rules has gone untried");
+}
