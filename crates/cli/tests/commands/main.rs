@@ -7,6 +7,7 @@ mod fleet;
 mod forecasts;
 mod fuel;
 mod input;
+mod language;
 mod limits;
 mod support;
 mod tuning;
