@@ -192,7 +192,8 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
         "jobs start --rule-set fleet --rule fuel_theft --kind fuel-theft --dataset day --evaluations 5",
     );
     assert!(manage("jobs promote 1 --force").contains("theft_litres"));
-    wait_for("a model", || json_lines(&manage("models scorecards --format jsonl")).pop());
+    let scorecards = "models scorecards --rule-set fleet --format jsonl";
+    wait_for("a model of the fleet", || json_lines(&manage(scorecards)).pop());
     manage("models export fleet model");
     manage("models import fleet model");
     for line in [
