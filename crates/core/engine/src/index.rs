@@ -7,7 +7,7 @@ use portent_epl::Program;
 use portent_epl::plan::{Comparison, Expr, Op};
 use portent_event::{Event, Timestamp, Type, Value};
 
-use crate::eval::{Env, Test, passes};
+use crate::eval::{Env, FieldTest, Test};
 use crate::store::Keyed;
 
 /// With no more filters than this, trying each is quicker than any index.
@@ -47,7 +47,8 @@ struct Ladder {
 
 struct Filter {
     hit: Hit,
-    test: Option<Test>,
+    fields: Box<[FieldTest]>,
+    rest: Option<Test>,
 }
 
 /// An input with the conditions that the index has not yet accounted for.
@@ -69,12 +70,11 @@ impl FilterIndex {
     #[inline(always)]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
         let index = &self.0[event.ty.index()];
-        let env = &Env { now, row: event.values, ..Env::default() };
         let first = hits.len();
-        index.unhashed.find(env, hits);
+        index.unhashed.find(event.values, now, hits);
         for (slots, table) in &index.tables {
             if let Some(bucket) = table.find(slots.iter().map(|slot| &event.values[*slot])) {
-                table[bucket].find(env, hits);
+                table[bucket].find(event.values, now, hits);
             }
         }
         if hits.len() > first + 1 {
@@ -161,9 +161,20 @@ fn bound(condition: &Expr) -> Option<(usize, f64, f64)> {
 }
 
 impl Filter {
+    fn new(hit: Hit, mut conditions: Vec<&Expr>) -> Self {
+        let mut fields = Vec::new();
+        conditions.retain(|it| FieldTest::new(it).map(|test| fields.push(test)).is_none());
+        Self { hit, fields: fields.into(), rest: Test::of_all(conditions) }
+    }
+
     #[inline(always)]
-    fn offer(&self, env: &Env, hits: &mut Vec<Hit>) {
-        if passes(&self.test, env) {
+    fn offer(&self, row: &[Value], now: Timestamp, hits: &mut Vec<Hit>) {
+        for test in &self.fields {
+            if !test.holds(row) {
+                return;
+            }
+        }
+        if self.rest.as_ref().is_none_or(|test| test.holds(&Env { now, row, ..Env::default() })) {
             hits.push(self.hit);
         }
     }
@@ -176,7 +187,7 @@ impl Bucket {
         for (hit, conditions) in filters {
             // The bound is tested again with the rest, which settles ties and rounding.
             let bound = conditions.iter().copied().find_map(bound).filter(|_| many);
-            let filter = Filter { hit, test: Test::of_all(conditions) };
+            let filter = Filter::new(hit, conditions);
             let Some((slot, sign, bound)) = bound else {
                 bucket.plain.push(filter);
                 continue;
@@ -198,16 +209,16 @@ impl Bucket {
     }
 
     #[inline(always)]
-    fn find(&self, env: &Env, hits: &mut Vec<Hit>) {
+    fn find(&self, row: &[Value], now: Timestamp, hits: &mut Vec<Hit>) {
         for filter in &self.plain {
-            filter.offer(env, hits);
+            filter.offer(row, now, hits);
         }
         for Ladder { slot, sign, rungs } in &self.ladders {
-            if let Some(value) = env.row[*slot].as_double() {
+            if let Some(value) = row[*slot].as_double() {
                 rungs
                     .iter()
                     .take_while(|(bound, _)| *bound <= sign * value)
-                    .for_each(|(_, filter)| filter.offer(env, hits));
+                    .for_each(|(_, filter)| filter.offer(row, now, hits));
             }
         }
     }

@@ -1,39 +1,22 @@
 use std::ops::RangeInclusive;
 
 use portent_epl::plan::{Bitwise, Comparison, Expr, Op, Reading, decide};
-use portent_event::{Text, Type, Value};
+use portent_event::{Type, Value};
 
+use super::field::{FieldTest, doubles_that_are};
 use super::{Closure, Env, Getter, Number, double};
-
-/// A list this long is searched from end to end.
-const SHORT_LIST: usize = 8;
 
 /// A condition.
 #[repr(u8)]
 pub(crate) enum Test {
-    /// A field equals a string. This and the next are most of all filters, and need no call.
-    TextIs(usize, Text),
-    /// A field is one of a few strings.
-    TextIn(usize, Vec<Text>),
+    Field(FieldTest),
     Computed(Closure<Option<bool>>),
 }
 
 impl Test {
     pub(crate) fn new(expr: &Expr) -> Self {
-        let text = |expr: &Expr| {
-            if let Op::Const(Value::Text(text)) = &expr.op { Some(text.clone()) } else { None }
-        };
-        if let (Op::Compare(Comparison::Equal) | Op::In, [subject, list @ ..]) =
-            (&expr.op, &*expr.args)
-            && let Op::Field(slot) = subject.op
-            && let Some(mut texts) = list.iter().map(text).collect::<Option<Vec<Text>>>()
-            && texts.len() <= SHORT_LIST
-        {
-            return if texts.len() == 1 {
-                Self::TextIs(slot, texts.remove(0))
-            } else {
-                Self::TextIn(slot, texts)
-            };
+        if let Some(test) = FieldTest::new(expr) {
+            return Self::Field(test);
         }
         Self::Computed(condition(expr).unwrap_or_else(|| {
             let value = Getter::new(expr);
@@ -77,23 +60,15 @@ impl Test {
 
     pub(crate) fn get(&self, env: &Env) -> Option<bool> {
         match self {
-            Self::TextIs(slot, _) | Self::TextIn(slot, _) if env.row[*slot].is_null() => None,
+            Self::Field(test) => (!env.row[test.slot].is_null()).then(|| test.holds(env.row)),
             Self::Computed(closure) => closure(env),
-            _ => Some(self.holds(env)),
         }
     }
 
     #[inline(always)]
     pub(crate) fn holds(&self, env: &Env) -> bool {
         match self {
-            Self::TextIs(slot, wanted) => {
-                matches!(&env.row[*slot], Value::Text(text) if text == wanted)
-            }
-            // Which one it is cannot be predicted, so all are compared.
-            Self::TextIn(slot, list) => match &env.row[*slot] {
-                Value::Text(text) => list.iter().fold(false, |found, item| found | (item == text)),
-                _ => false,
-            },
+            Self::Field(test) => test.holds(env.row),
             Self::Computed(closure) => closure(env).unwrap_or(false),
         }
     }
@@ -110,14 +85,7 @@ impl Limit {
     fn new(expr: &Expr) -> Option<Self> {
         let (Op::Compare(op), [aggregate, limit]) = (&expr.op, &*expr.args) else { return None };
         let Number::Aggregate(lane, reading) = double(aggregate)? else { return None };
-        let limit = limit.as_const()?.as_double().filter(|limit| limit.is_finite())?;
-        let allowed = match op {
-            Comparison::Greater => limit.next_up()..=f64::INFINITY,
-            Comparison::GreaterOrEqual => limit..=f64::INFINITY,
-            Comparison::Less => f64::NEG_INFINITY..=limit.next_down(),
-            Comparison::LessOrEqual => f64::NEG_INFINITY..=limit,
-            Comparison::Equal | Comparison::NotEqual => return None,
-        };
+        let allowed = doubles_that_are(*op, limit.as_const()?.as_double()?)?;
         Some(Self { lane, reading, allowed })
     }
 

@@ -14,6 +14,7 @@ macro_rules! specialised {
 }
 
 mod condition;
+mod field;
 mod lookup;
 mod number;
 
@@ -25,6 +26,7 @@ use smallvec::SmallVec;
 
 use self::condition::condition;
 pub(crate) use self::condition::{Test, passes};
+pub(crate) use self::field::{FieldTest, Wanted};
 pub(crate) use self::number::Number;
 use self::number::double;
 use crate::aggregate::Lanes;

@@ -7,6 +7,7 @@ mod checkpoint;
 mod condition;
 mod conformance;
 mod evidence;
+mod filters;
 mod inquiry;
 mod lanes;
 mod limits;

@@ -16,7 +16,7 @@ pub(crate) use self::running::Running;
 use super::grounds::{Cause, Grounds, Held, HeldRow};
 use super::projection::Projection;
 use crate::aggregate::{Lanes, PASSED, Range, Summary};
-use crate::eval::{Env, Getter, Number, Test, passes};
+use crate::eval::{Env, FieldTest, Getter, Number, Test, Wanted, passes};
 use crate::output::Turn;
 use crate::store::{each_bit, prefetch};
 
@@ -115,7 +115,7 @@ impl Numeric {
         }
         let bit = 1 << self.lanes.len();
         match (Test::of_all(&lane.filter), &mut self.lanes_by_text) {
-            (Some(Test::TextIs(slot, text)), picked)
+            (Some(Test::Field(FieldTest { slot, wanted: Wanted::Text(text) })), picked)
                 if picked.as_ref().is_none_or(|(by, _)| *by == slot) =>
             {
                 picked.get_or_insert((slot, Vec::new())).1.push((bit, text));
