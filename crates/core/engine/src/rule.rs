@@ -200,11 +200,10 @@ impl Rule {
     /// Starts to load what that points to in turn.
     #[inline]
     pub(crate) fn prefetch_further(&self, slot: u32) {
-        if let Source::Pattern(_) = self.source
-            && let Some(Instance { source: SourceState::Pattern(tree), .. }) =
-                self.state.instances.get(slot as usize)
+        if let Source::Pattern(_) | Source::Recognize(_) = self.source
+            && let Some(instance) = self.state.instances.get(slot as usize)
         {
-            tree.prefetch();
+            instance.source.prefetch_further();
         }
     }
 

@@ -225,6 +225,16 @@ impl SourceState {
         }
     }
 
+    /// Starts to load what its box points to.
+    #[inline]
+    pub(crate) fn prefetch_further(&self) {
+        match self {
+            Self::Stream | Self::Steps(_) => {}
+            Self::Pattern(tree) => tree.prefetch(),
+            Self::Recognize(state) => state.prefetch(),
+        }
+    }
+
     #[inline]
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         match self {

@@ -1,13 +1,12 @@
 //! The ways in which the rows since one beginning fit the pattern.
 
-use std::collections::VecDeque;
-
 use portent_epl::plan::Capture;
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Recognize;
+use super::arrivals::Arrivals;
+use super::{Definition, Recognize};
 use crate::aggregate::Lanes;
 use crate::eval::{Env, passes};
 use crate::source::{Progress, Visit};
@@ -17,20 +16,14 @@ use crate::store::SharedRow;
 const ROWS_READ_A_STEP: usize = 8;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Arrival {
-    pub(super) number: u64,
-    pub(super) time: Timestamp,
-    /// The event, and then the values of `prev`.
-    pub(super) row: Vec<Value>,
-}
-
-#[derive(Serialize, Deserialize)]
 pub(super) struct Attempt {
-    /// The number and the time of its first row.
+    /// Its first row's number in the partition.
+    pub(super) first: u64,
+    /// That row's number among those of all partitions, and its time.
     pub(super) begin: u64,
     pub(super) began_at: Timestamp,
     /// The preferred first.
-    pub(super) runs: Vec<Run>,
+    pub(super) runs: Runs,
     /// The matches that are not reported yet.
     pub(super) complete: Vec<Run>,
     /// Whether they wait for the interval to end.
@@ -38,6 +31,8 @@ pub(super) struct Attempt {
     /// Absent once it has had its outcome.
     pub(super) progress: Option<Progress>,
 }
+
+pub(super) type Runs = SmallVec<[Run; 1]>;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Run {
@@ -51,8 +46,8 @@ pub(super) struct Run {
 #[derive(Clone, Copy)]
 pub(super) struct Trail<'a> {
     run: &'a Run,
-    rows: &'a VecDeque<Arrival>,
-    first: usize,
+    rows: &'a Arrivals,
+    first: u64,
 }
 
 impl Run {
@@ -60,17 +55,16 @@ impl Run {
         self.path.iter().map(|(_, count)| *count as usize).sum()
     }
 
-    pub(super) fn over<'a>(&'a self, rows: &'a VecDeque<Arrival>, begin: u64) -> Trail<'a> {
-        Trail { run: self, rows, first: rows.partition_point(|row| row.number < begin) }
+    pub(super) fn over<'a>(&'a self, rows: &'a Arrivals, first: u64) -> Trail<'a> {
+        Trail { run: self, rows, first }
     }
 
-    fn followed_by(&self, position: usize, variable: usize) -> Self {
-        let mut path = self.path.clone();
-        match path.last_mut() {
+    pub(super) fn take(&mut self, position: usize, variable: usize) {
+        self.position = Some(position);
+        match self.path.last_mut() {
             Some((last, count)) if *last as usize == variable => *count += 1,
-            _ => path.push((variable as u32, 1)),
+            _ => self.path.push((variable as u32, 1)),
         }
-        Self { position: Some(position), path }
     }
 }
 
@@ -78,16 +72,16 @@ impl<'a> Trail<'a> {
     fn rows_of(self, variable: usize) -> impl DoubleEndedIterator<Item = &'a [Value]> {
         let mut start = self.first;
         let stretch = |(taker, count): &(u32, u32)| {
-            start += *count as usize;
-            (*taker as usize == variable).then_some(start - *count as usize..start)
+            start += u64::from(*count);
+            (*taker as usize == variable).then_some(start - u64::from(*count)..start)
         };
         let stretches = SmallVec::<[_; 2]>::from_iter(self.run.path.iter().filter_map(stretch));
-        stretches.into_iter().flatten().map(|index| &*self.rows[index].row)
+        stretches.into_iter().flatten().map(|number| self.rows.row(number))
     }
 
     /// A row with these captures in their slots.
     fn bound(self, captures: &[Capture], width: usize, visit: &mut Visit) -> Vec<Value> {
-        let mut bound = vec![Value::Null; if captures.is_empty() { 0 } else { width }];
+        let mut bound = vec![Value::Null; width];
         for &Capture { variable, field, is_list, slot } in captures {
             let value = |row: &[Value]| field.map_or(Value::Bool(true), |field| row[field].clone());
             let mut values = self.rows_of(variable).map(value);
@@ -103,20 +97,24 @@ impl<'a> Trail<'a> {
 }
 
 impl Recognize {
-    /// The runs that one becomes with the partition's newest row, the preferred first.
-    pub(super) fn step(&self, trail: Trail, visit: &mut Visit) -> SmallVec<[Run; 2]> {
-        let (automaton, run) = (&self.plan.automaton, trail.run);
-        let next = run.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
-        let row = trail.rows.back().map_or(&[][..], |newest| &newest.row);
-        let taken = next.iter().filter_map(|&position| {
-            let variable = automaton.positions[position].variable;
-            let definition = &self.definitions[variable];
+    /// The positions where a run may put the partition's newest row, the preferred first.
+    #[inline]
+    pub(super) fn openings(&self, trail: Trail, visit: &mut Visit) -> SmallVec<[usize; 4]> {
+        let automaton = &self.plan.automaton;
+        let next = trail.run.position.map_or(&automaton.starts, |at| &automaton.positions[at].next);
+        let (row, mut open) = (trail.rows.latest(0).unwrap_or_default(), SmallVec::new());
+        for &position in next {
+            let Definition { condition, captures } =
+                &self.definitions[automaton.positions[position].variable];
             visit.meter.step();
-            let bound = trail.bound(&definition.captures, self.plan.width, visit);
-            let fits = passes(&definition.condition, &Env { row, bound: &bound, ..visit.env() });
-            fits.then(|| run.followed_by(position, variable))
-        });
-        taken.collect()
+            let bound =
+                (!captures.is_empty()).then(|| trail.bound(captures, self.plan.width, visit));
+            let bound = bound.as_deref().unwrap_or_default();
+            if passes(condition, &Env { row, bound, ..visit.env() }) {
+                open.push(position);
+            }
+        }
+        open
     }
 
     pub(super) fn measure(&self, trail: Trail, visit: &mut Visit) -> SharedRow {

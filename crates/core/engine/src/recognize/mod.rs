@@ -3,6 +3,7 @@
 //! A partition keeps its rows from the beginning of its oldest attempt. Each row may begin an
 //! attempt, which has a run for each way in which the rows since then fit the pattern.
 
+mod arrivals;
 mod attempt;
 mod partition;
 
@@ -21,6 +22,8 @@ pub(crate) struct Recognize {
     partition: Vec<Getter>,
     definitions: Vec<Definition>,
     previous: Vec<Getter>,
+    /// How many rows back `prev` reads.
+    remembered: usize,
     lanes: Vec<(usize, Lane)>,
     measures: Vec<Getter>,
     /// The captures that the measures read.
@@ -62,6 +65,7 @@ impl Recognize {
             partition: Getter::all(&plan.partition),
             definitions,
             previous: Getter::all(plan.previous.iter().map(|previous| &previous.value)),
+            remembered: plan.previous.iter().map(|previous| previous.back).max().unwrap_or(0),
             lanes: plan
                 .lanes
                 .iter()
@@ -130,6 +134,12 @@ impl RecognizeState {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.partitions.all(Partition::is_idle)
+    }
+
+    pub(crate) fn prefetch(&self) {
+        if let Divided::Whole(partition) = &self.partitions {
+            partition.prefetch();
+        }
     }
 
     pub(crate) fn bytes(&self) -> usize {

@@ -1,22 +1,32 @@
 //! One partition's rows and attempts, and which of its matches are reported when.
 
-use std::collections::VecDeque;
-
-use hashbrown::HashSet;
 use portent_epl::plan::{Position, Skip};
 use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
 
 use super::Recognize;
-use super::attempt::{Arrival, Attempt, Run};
+use super::arrivals::Arrivals;
+use super::attempt::{Attempt, Run};
 use crate::eval::Env;
 use crate::source::{Progress, Signal, Visit};
 use crate::stage::earliest;
-use crate::store::row_bytes;
+use crate::store::prefetch;
+
+/// A set of the automaton's positions.
+struct Occupied(SmallVec<[u64; 2]>);
+
+impl Occupied {
+    /// Says whether it was free.
+    fn claim(&mut self, position: usize) -> bool {
+        let (word, bit) = (&mut self.0[position / 64], 1 << (position % 64));
+        std::mem::replace(word, *word | bit) & bit == 0
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Partition {
-    rows: VecDeque<Arrival>,
+    rows: Arrivals,
     /// Oldest first.
     attempts: Vec<Attempt>,
     pub(super) due: Option<Timestamp>,
@@ -31,9 +41,12 @@ impl Partition {
         let of_attempt = |it: &Attempt| {
             size_of::<Attempt>() + size_of_val(&*it.runs) + size_of_val(&*it.complete)
         };
-        let of_row =
-            self.rows.back().map_or(0, |newest| size_of::<Arrival>() + row_bytes(&newest.row));
-        self.rows.len() * of_row + self.attempts.iter().map(of_attempt).sum::<usize>()
+        self.rows.bytes() + self.attempts.iter().map(of_attempt).sum::<usize>()
+    }
+
+    pub(super) fn prefetch(&self) {
+        self.rows.prefetch();
+        prefetch(&*self.attempts);
     }
 
     pub(super) fn abandon(&mut self, visit: &mut Visit) -> usize {
@@ -64,13 +77,13 @@ impl Recognize {
     ) {
         let (Partition { rows, attempts, .. }, now) = (&mut *partition, visit.now);
         let previous = self.plan.previous.iter().zip(&self.previous).map(|(plan, value)| {
-            let earlier = rows.get(rows.len().checked_sub(plan.back)?)?;
-            Some(value.get(&Env { row: &earlier.row, ..visit.env() }))
+            let row = rows.latest(plan.back.checked_sub(1)?)?;
+            Some(value.get(&Env { row, ..visit.env() }))
         });
-        let row = event.iter().cloned().chain(previous.map(Value::from)).collect();
-        rows.push_back(Arrival { number, time: now, row });
-        let (runs, complete) = (vec![Run::default()], Vec::new());
+        let previous = SmallVec::<[Value; 4]>::from_iter(previous.map(Value::from));
+        let (runs, complete) = (SmallVec::from_buf([Run::default()]), Vec::new());
         attempts.push(Attempt {
+            first: rows.push(event, &previous),
             begin: number,
             began_at: now,
             runs,
@@ -79,12 +92,13 @@ impl Recognize {
             progress: None,
         });
 
-        let (mut occupied, mut has_match) = (HashSet::new(), false);
+        let mut occupied = Occupied(smallvec![0; self.plan.automaton.positions.len().div_ceil(64)]);
+        let mut has_match = false;
         for attempt in attempts.iter_mut() {
             if self.has_left(attempt.begin, attempt.began_at, number, now) {
                 attempt.runs.clear();
             } else if !self.earliest_wins {
-                occupied.clear();
+                occupied.0.fill(0);
             }
             self.advance(attempt, rows, &mut occupied, visit);
             let is_overlapped =
@@ -107,25 +121,29 @@ impl Recognize {
     fn advance(
         &self,
         attempt: &mut Attempt,
-        rows: &VecDeque<Arrival>,
-        occupied: &mut HashSet<Option<usize>>,
+        rows: &Arrivals,
+        occupied: &mut Occupied,
         visit: &mut Visit,
     ) {
-        let (mut runs, opens) =
-            (Vec::new(), attempt.runs.first().is_some_and(|it| it.position.is_none()));
-        for run in &attempt.runs {
-            if !visit.meter.is_spent() {
-                let next = self.step(run.over(rows, attempt.begin), visit).into_iter();
-                runs.extend(
-                    next.filter(|run| !self.is_memoryless || occupied.insert(run.position)),
-                );
+        let Attempt { runs, first, .. } = attempt;
+        let opens = runs.first().is_some_and(|it| it.position.is_none());
+        for mut run in std::mem::take(runs) {
+            if visit.meter.is_spent() {
+                break;
+            }
+            let mut openings = self.openings(run.over(rows, *first), visit);
+            openings.retain(|position| !self.is_memoryless || occupied.claim(*position));
+            for (index, &position) in openings.iter().enumerate() {
+                let is_last = index + 1 == openings.len();
+                let mut run = if is_last { std::mem::take(&mut run) } else { run.clone() };
+                run.take(position, self.plan.automaton.positions[position].variable);
+                runs.push(run);
             }
         }
         if opens && !runs.is_empty() && visit.attempt_ids.is_some() {
             let deadline = self.plan.within.map(|period| visit.now + period);
             attempt.progress = Some(Progress { id: visit.open_attempt(), taken: 0, deadline });
         }
-        attempt.runs = runs;
     }
 
     /// Says whether the newest row completes any.
@@ -140,7 +158,7 @@ impl Recognize {
         true
     }
 
-    fn note_progress(&self, attempt: &mut Attempt, rows: &VecDeque<Arrival>, visit: &mut Visit) {
+    fn note_progress(&self, attempt: &mut Attempt, rows: &Arrivals, visit: &mut Visit) {
         let Some(progress) = &mut attempt.progress else { return };
         let taken = attempt
             .runs
@@ -148,7 +166,7 @@ impl Recognize {
             .flat_map(|run| run.position)
             .fold(progress.taken, |set, at| set | 1 << at);
         if std::mem::replace(&mut progress.taken, taken) != taken && attempt.complete.is_empty() {
-            let row = self.measure(attempt.runs[0].over(rows, attempt.begin), visit);
+            let row = self.measure(attempt.runs[0].over(rows, attempt.first), visit);
             visit.signals.push(Signal::Advanced(row, *progress));
         }
     }
@@ -160,7 +178,8 @@ impl Recognize {
         arrival: Option<u64>,
         visit: &mut Visit,
     ) {
-        let (now, mut skipped) = (visit.now, 0);
+        // Attempts that begin before this row are skipped.
+        let (now, mut resumption) = (visit.now, 0);
         for attempt in attempts.iter_mut().filter(|attempt| !attempt.complete.is_empty()) {
             let has_failed = attempt.runs.is_empty()
                 && arrival
@@ -178,24 +197,23 @@ impl Recognize {
                 continue;
             }
             for run in std::mem::take(&mut attempt.complete) {
-                if attempt.begin <= skipped && !self.plan.all_matches {
+                if attempt.first < resumption && !self.plan.all_matches {
                     continue;
                 }
-                let (trail, first) = (
-                    run.over(rows, attempt.begin),
-                    rows.partition_point(|it| it.number < attempt.begin),
-                );
-                let row = self.measure(trail, visit);
+                let row = self.measure(run.over(rows, attempt.first), visit);
                 visit.signals.push(Signal::Complete(row, attempt.progress.take()));
-                skipped = skipped.max(match self.plan.skip {
-                    Skip::PastLastRow => rows[first + run.len() - 1].number,
-                    Skip::ToNextRow => attempt.begin,
+                resumption = resumption.max(match self.plan.skip {
+                    Skip::PastLastRow => attempt.first + run.len() as u64,
+                    Skip::ToNextRow => attempt.first + 1,
                     Skip::ToCurrentRow => 0,
                 });
             }
         }
         if self.plan.interval.is_none() {
-            attempts.iter_mut().take_while(|it| it.begin <= skipped).for_each(|it| it.runs.clear());
+            attempts
+                .iter_mut()
+                .take_while(|it| it.first < resumption)
+                .for_each(|it| it.runs.clear());
         }
     }
 
@@ -224,10 +242,6 @@ impl Recognize {
             visit.signals.extend(attempt.progress.filter(|_| is_over).map(Signal::Expired));
             !is_over
         });
-        let needed = attempts.first().map_or(u64::MAX, |oldest| oldest.begin);
-        let remembered = self.plan.previous.iter().map(|it| it.back).max().unwrap_or(0);
-        while rows.len() > remembered && rows.front().is_some_and(|oldest| oldest.number < needed) {
-            rows.pop_front();
-        }
+        rows.keep(attempts.first().map(|oldest| oldest.first), self.remembered);
     }
 }
