@@ -35,7 +35,8 @@ import java.util.UUID;
  * <pre>java -cp CLASSPATH EsperPeer.java rules.epl events.jsonl passes</pre>
  *
  * <p>"engine" starts from parsed events and "file" from the JSON lines. Each is the best of the
- * passes that follow one warm-up. Every pass has a fresh runtime, set up outside the timing.
+ * passes that follow one warm-up. Every pass has a fresh runtime, set up outside the timing. The
+ * state is how much the heap has grown over the last pass, after collecting garbage.
  */
 public final class EsperPeer {
     private EsperPeer() {}
@@ -45,10 +46,14 @@ public final class EsperPeer {
             System.err.println("usage: EsperPeer rules.epl events.jsonl passes");
             System.exit(2);
         }
-        var rules = new Rules(Files.readString(Path.of(args[0])));
         int passes = Integer.parseInt(args[2]);
+        String text = Files.readString(Path.of(args[0]));
+        long start = System.nanoTime();
+        var rules = new Rules(text);
+        double compileSeconds;
         Source file;
         try (var engine = new Engine(rules)) {
+            compileSeconds = (System.nanoTime() - start) / 1e9;
             file = new EventFile(Path.of(args[1]), engine.types);
         }
 
@@ -58,32 +63,44 @@ public final class EsperPeer {
         file.sendTo(recording);
         Result parsed = bestOf(passes, rules, recording);
 
-        System.out.println("{\"engine\":" + parsed.json() + ",\"file\":" + fromFile.json() + "}");
+        String shape = "{\"engine\":%s,\"file\":%s,\"compile_seconds\":%f,\"state_bytes\":%d}%n";
+        System.out.printf(
+                Locale.ROOT, shape, parsed.json(), fromFile.json(), compileSeconds,
+                fromFile.stateBytes());
     }
 
     private static Result bestOf(int passes, Rules rules, Source source) throws Exception {
         Result warmUp = timePass(rules, source);
         long bestNanos = Long.MAX_VALUE;
+        long stateBytes = 0;
         for (int pass = 0; pass < passes; pass++) {
             Result result = timePass(rules, source);
             if (result.matches() != warmUp.matches()) {
                 throw new IllegalStateException("the passes disagree on the number of matches");
             }
             bestNanos = Math.min(bestNanos, result.nanos());
+            stateBytes = result.stateBytes();
         }
-        return new Result(warmUp.events(), warmUp.matches(), bestNanos);
+        return new Result(warmUp.events(), warmUp.matches(), bestNanos, stateBytes);
     }
 
     private static Result timePass(Rules rules, Source source) throws Exception {
         try (var engine = new Engine(rules)) {
-            System.gc();
+            long heap = liveBytes();
             long start = System.nanoTime();
             source.sendTo(engine);
-            return new Result(engine.events, engine.matches, System.nanoTime() - start);
+            long nanos = System.nanoTime() - start;
+            long growth = Math.max(0, liveBytes() - heap);
+            return new Result(engine.events, engine.matches, nanos, growth);
         }
     }
 
-    private record Result(long events, long matches, long nanos) {
+    private static long liveBytes() {
+        System.gc();
+        return Runtime.getRuntime().totalMemory() - Runtime.getRuntime().freeMemory();
+    }
+
+    private record Result(long events, long matches, long nanos, long stateBytes) {
         String json() {
             String shape = "{\"events\":%d,\"matches\":%d,\"events_per_second\":%.0f}";
             return String.format(Locale.ROOT, shape, events, matches, events * 1e9 / nanos);

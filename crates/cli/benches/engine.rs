@@ -1,7 +1,8 @@
 //! Times the engine alone, on one thread, over events that were read beforehand.
 //!
 //! `cargo bench -p portent --bench engine -- RULES EVENTS PASSES` prints one JSON line with the
-//! best of the passes, each on a fresh engine, after one to warm up. `bench/run` drives it.
+//! best of the passes, each on a fresh engine, after one to warm up. It also has the time to compile
+//! the rules, and how much the heap grew over a pass. `bench/run` drives it.
 //! With `forecasts` as a last argument, the forecaster runs too.
 
 use std::fs::{self, File};
@@ -9,11 +10,23 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use cap::Cap;
+use mimalloc::MiMalloc;
 use portent_engine::{Engine, Output};
 use portent_epl::Program;
 use portent_event::Batch;
 use portent_forecast::{Forecaster, Report};
 use portent_formats::EventReader;
+
+/// The binary's allocator, with a count of the bytes in use.
+#[global_allocator]
+static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
+
+struct Pass {
+    time: Duration,
+    matches: u64,
+    state_bytes: usize,
+}
 
 fn main() -> anyhow::Result<()> {
     let mut args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
@@ -32,9 +45,9 @@ fn main() -> anyhow::Result<()> {
     let compile_seconds = started.elapsed().as_secs_f64();
 
     let batches = read(events, &program)?;
-    let (_, matches) = pass(&program, &batches);
+    let Pass { matches, state_bytes, .. } = pass(&program, &batches);
     let best = (0..passes.parse::<u32>()?)
-        .map(|_| pass(&program, &batches).0)
+        .map(|_| pass(&program, &batches).time)
         .min()
         .context("no passes")?;
     let events: usize = batches.iter().map(Batch::len).sum();
@@ -43,6 +56,7 @@ fn main() -> anyhow::Result<()> {
         "matches": matches,
         "events_per_second": events as f64 / best.as_secs_f64(),
         "compile_seconds": compile_seconds,
+        "state_bytes": state_bytes,
     });
     println!("{result}");
     Ok(())
@@ -58,25 +72,29 @@ fn read(path: &str, program: &Program) -> anyhow::Result<Vec<Batch>> {
     Ok(batches)
 }
 
-fn pass(program: &Program, batches: &[Batch]) -> (Duration, u64) {
+fn pass(program: &Program, batches: &[Batch]) -> Pass {
     let mut engine = Engine::new(program, &Default::default());
-    let mut matches = 0;
-    let mut count =
-        |output: Output| matches += u64::from(matches!(black_box(output), Output::Match(_)));
-    let started = Instant::now();
-    batches.iter().for_each(|batch| engine.handle_batch(batch, &mut count));
-    (started.elapsed(), matches)
+    measure(batches, |batch, matches| {
+        engine.handle_batch(batch, &mut |output| {
+            *matches += u64::from(matches!(black_box(output), Output::Match(_)));
+        });
+    })
 }
 
-fn pass_with_forecasts(program: &Program, batches: &[Batch]) -> (Duration, u64) {
+fn pass_with_forecasts(program: &Program, batches: &[Batch]) -> Pass {
     let mut options = portent_engine::Options::default();
     options.progress = true;
     let mut engine = Engine::new(program, &options);
-    let (mut forecaster, mut matches) = (Forecaster::new(program, &Default::default()), 0);
-    let mut count = |report: Report| {
-        matches += u64::from(matches!(black_box(report), Report::Result(Output::Match(_))));
-    };
-    let started = Instant::now();
-    batches.iter().for_each(|batch| forecaster.process(&mut engine, batch, &mut count));
-    (started.elapsed(), matches)
+    let mut forecaster = Forecaster::new(program, &Default::default());
+    measure(batches, |batch, matches| {
+        forecaster.process(&mut engine, batch, &mut |report| {
+            *matches += u64::from(matches!(black_box(report), Report::Result(Output::Match(_))));
+        });
+    })
+}
+
+fn measure(batches: &[Batch], mut process: impl FnMut(&Batch, &mut u64)) -> Pass {
+    let (mut matches, heap, started) = (0, HEAP.allocated(), Instant::now());
+    batches.iter().for_each(|batch| process(batch, &mut matches));
+    Pass { time: started.elapsed(), matches, state_bytes: HEAP.allocated().saturating_sub(heap) }
 }
