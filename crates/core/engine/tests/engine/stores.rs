@@ -37,10 +37,13 @@ fn an_equality_key_makes_the_cost_of_an_event_independent_of_what_is_held() {
         "select (select v from A#keepall where k = b.k and v > 0) as v from B as b",
         "select k from B as b where exists (select * from A#unique(k) where n = b.n + 1)",
         "select k from B where k in (select k from A#keepall)",
+        "select a.k from A#keepall as a, B#lastevent as b where a.k in (b.k)",
+        "select (select v from A#keepall where k in (b.k)) as v from B as b",
         "select (select sum(v) from A#keepall) as total from B",
         "select (select max(n) from A#time(1 hour) where v = b.v) as most from B as b",
         &format!("{WINDOW} select (select count(*) from W) as held from B"),
         &format!("{WINDOW} on B as b select w.n from W as w where w.k = b.k"),
+        &format!("{WINDOW} on B as b select count(*) as held from W as w where w.k in (b.k)"),
         &format!("{WINDOW} on B as b update W as w set v = 2 where w.k = b.k; select k from W"),
         &format!(
             "{WINDOW} on B as b delete from W as w where w.k = b.k; select count(*) as held from W"

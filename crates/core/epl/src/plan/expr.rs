@@ -161,7 +161,8 @@ impl Expr {
 
     /// The two sides of an equality, both ways round, as keys: with -0 made 0.
     pub fn as_keys(&self) -> impl Iterator<Item = (Self, Self)> {
-        let is_equality = matches!(self.op, Op::Compare(Comparison::Equal) | Op::Is);
+        let is_equality = matches!(self.op, Op::Compare(Comparison::Equal) | Op::Is | Op::In)
+            && self.args.len() == 2;
         let sides = is_equality.then(|| [0, 1].map(|side| self.args[side].clone().into_key()));
         sides.into_iter().flat_map(|[a, b]| [(a.clone(), b.clone()), (b, a)])
     }
