@@ -69,6 +69,8 @@ impl Engine {
     /// The program may have been edited. A rule keeps its state if it has the same name and stores
     /// the same things, as it does when a threshold changes. Other rules start afresh.
     /// After an edit, [`Engine::resume`] puts the new budgets in force.
+    ///
+    /// A partition of a `match_recognize` that began without [`Options::progress`] may go on without it.
     pub fn restore(
         program: &Program,
         options: &Options,

@@ -13,6 +13,7 @@ use crate::meter::Usage;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
 use crate::store::Timers;
+use crate::stretch::Stretch;
 use crate::ties::{Occasion, Ties};
 
 /// A chain of `insert into` longer than this may be a loop, so its events are counted.
@@ -21,9 +22,6 @@ pub(crate) const MAX_FEEDBACK_EVENTS: usize = 100_000;
 
 /// Rules may also multiply events too fast for that, so a generation has a limit of its own.
 const MAX_GENERATION_EVENTS: usize = 2_000_000;
-
-/// How many records go by before it is asked again whether looking ahead would pay.
-const CHECK_EVERY: usize = 4096;
 
 /// What an engine does besides matching.
 #[derive(Clone, Debug, Default)]
@@ -101,29 +99,47 @@ impl Engine {
         }
     }
 
-    /// Gives the same as [`Engine::handle`] on each record, and is faster where there are many
-    /// keys: it looks ahead, so that their states load from memory side by side.
+    /// Gives the same as [`Engine::handle`] on each record, and is faster: it filters many events
+    /// at once, and looks ahead so that the states of their keys load from memory side by side.
     pub fn handle_batch(&mut self, batch: &Batch, sink: &mut dyn FnMut(Output<'_>)) {
         let (mut records, mut ahead) = (batch.iter(), std::mem::take(&mut self.ahead));
+        let mut stretch = Stretch::new();
         while records.len() > 0 {
-            let Some(clock) = self.clock.now.filter(|_| self.rules.iter().any(Rule::is_crowded))
-            else {
-                records.by_ref().take(CHECK_EVERY).for_each(|record| self.handle(record, sink));
+            let Some(clock) = self.clock.now else {
+                records.next().into_iter().for_each(|record| self.handle(record, sink));
                 continue;
             };
-            ahead.scan(records.clone(), &self.index, &self.rules, clock);
-            let mut start = 0;
-            for (&end, record) in ahead.ends.iter().zip(&mut records) {
-                let now = self.advance(record, sink);
-                if let Some(event) = record.event.filter(|_| start < end) {
-                    (start..end).for_each(|position| ahead.reach(position, &self.rules));
-                    self.deliver(event, &ahead.hits[start..end], now, sink);
-                    self.dispatch_derived(now, sink);
+            stretch.fill(&mut records, clock, &mut ahead.by_type);
+            self.clock.late_events += stretch.late_events;
+            ahead.scan(&stretch, &self.index, &self.rules);
+            let (mut position, mut passed) = (0, 0);
+            for hits in ahead.hits.chunk_by(|a, b| a.place == b.place) {
+                let place = usize::from(hits[0].place);
+                self.pass(&stretch.clocks[passed..=place], sink);
+                for _ in hits {
+                    ahead.reach(position, &self.rules);
+                    position += 1;
                 }
-                start = end;
+                self.deliver(stretch.event(place), hits, stretch.clocks[place], sink);
+                self.dispatch_derived(stretch.clocks[place], sink);
+                passed = place + 1;
             }
+            self.pass(&stretch.clocks[passed..stretch.len], sink);
         }
         self.ahead = ahead;
+    }
+
+    /// Moves a clock that has started through the times of some records, which never fall.
+    #[inline(always)]
+    fn pass(&mut self, times: &[Timestamp], sink: &mut dyn FnMut(Output<'_>)) {
+        match times.last() {
+            Some(&last) if self.schedule.first_due(last).is_none() => {
+                (self.clock.now, self.records) = (Some(last), self.records + times.len() as u64)
+            }
+            _ => {
+                times.iter().for_each(|&time| _ = self.advance(Record { time, event: None }, sink))
+            }
+        }
     }
 
     /// Moves the clock for a record. Returns the clock's time.

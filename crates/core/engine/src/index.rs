@@ -4,27 +4,41 @@
 //! sorted by a numeric bound. Only the conditions that remain are evaluated.
 
 use portent_epl::Program;
-use portent_epl::plan::{Comparison, Expr, Op};
+use portent_epl::plan::{self, Comparison, Expr, Op, Source, StepSet};
 use portent_event::{Event, Timestamp, Type, Value};
+use smallvec::SmallVec;
 
-use crate::eval::{Env, FieldTest, Test};
+use crate::eval::{Env, FieldTest, Test, passes};
 use crate::store::Keyed;
+use crate::stretch::{Place, Selection, Stretch};
 
 /// With no more filters than this, trying each is quicker than any index.
 const FEW: usize = 3;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) const NO_GUESS: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
 pub(crate) struct Hit {
     pub(crate) rule: usize,
     pub(crate) input: usize,
-    /// Where the event's key probably has its state, if that has been looked up ahead.
-    pub(crate) guess: Option<u32>,
+    /// The input's step if it has one, and those of any like it that it stands for.
+    pub(crate) steps: StepSet,
+    /// Where the event is in its stretch, and where its key probably has its state.
+    pub(crate) place: Place,
+    pub(crate) guess: u32,
+}
+
+impl Hit {
+    /// Orders hits by event, then by rule, and then by input.
+    #[inline(always)]
+    pub(crate) fn turn(&self) -> u64 {
+        u64::from(self.place) << 56 | (self.rule as u64) << 24 | self.input as u64
+    }
 }
 
 /// One entry for each event type.
 pub(crate) struct FilterIndex(Vec<TypeIndex>);
 
-#[derive(Default)]
 struct TypeIndex {
     unhashed: Bucket,
     /// A table for each set of slots that some filter has equalities on.
@@ -47,7 +61,7 @@ struct Ladder {
 
 struct Filter {
     hit: Hit,
-    fields: Box<[FieldTest]>,
+    fields: SmallVec<[FieldTest; 1]>,
     rest: Option<Test>,
 }
 
@@ -58,9 +72,9 @@ impl FilterIndex {
     pub(crate) fn new(program: &Program) -> Self {
         let mut by_type = vec![Vec::new(); program.schemas().iter().len()];
         for (rule, plan) in program.plan().iter().enumerate() {
-            for (input, plan) in plan.inputs.iter().enumerate() {
-                by_type[plan.ty.index()]
-                    .push((Hit { rule, input, guess: None }, plan.filter.iter().collect()));
+            for hit in hits_of(rule, plan) {
+                let input = &plan.inputs[hit.input];
+                by_type[input.ty.index()].push((hit, input.filter.iter().collect()));
             }
         }
         Self(by_type.into_iter().map(TypeIndex::new).collect())
@@ -69,21 +83,76 @@ impl FilterIndex {
     /// Appends this event's hits, in order.
     #[inline(always)]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
-        let index = &self.0[event.ty.index()];
-        let first = hits.len();
-        index.unhashed.find(event.values, now, hits);
-        for (slots, table) in &index.tables {
-            if let Some(bucket) = table.find(slots.iter().map(|slot| &event.values[*slot])) {
-                table[bucket].find(event.values, now, hits);
-            }
-        }
+        let (index, first) = (&self.0[event.ty.index()], hits.len());
+        index.unhashed.plain.iter().for_each(|filter| filter.offer(event.values, now, 0, hits));
+        index.look_up(event.values, now, 0, hits);
         if hits.len() > first + 1 {
-            hits[first..].sort_unstable();
+            hits[first..].sort_unstable_by_key(Hit::turn);
+        }
+    }
+
+    /// Appends the hits of some events of one type, in no particular order.
+    pub(crate) fn find_all(
+        &self,
+        ty: usize,
+        all: &Selection,
+        stretch: &Stretch,
+        hits: &mut Vec<Hit>,
+    ) {
+        let index = &self.0[ty];
+        index.unhashed.plain.iter().for_each(|filter| filter.offer_all(all, stretch, hits));
+        if !(index.unhashed.ladders.is_empty() && index.tables.is_empty()) {
+            for place in all.places() {
+                let first = hits.len();
+                index.look_up(stretch.rows[place], stretch.clocks[place], place as Place, hits);
+                // The whole is then likely to be in order already.
+                if hits.len() > first + 1 {
+                    hits[first..].sort_unstable_by_key(Hit::turn);
+                }
+            }
         }
     }
 }
 
+/// One for each input, but that a pattern's steps with one filter and one key share theirs.
+fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
+    let mut hits: Vec<Hit> = Vec::new();
+    let steps = plan.source.steps();
+    for (number, input) in plan.inputs.iter().enumerate() {
+        let own = if number < steps { 1 << number } else { 0 };
+        let is_alike = |hit: &&mut Hit| {
+            let other = &plan.inputs[hit.input];
+            (other.ty, &other.filter, &other.key) == (input.ty, &input.filter, &input.key)
+        };
+        let may_share = plan.ties.is_empty() && matches!(plan.source, Source::Pattern(_));
+        match hits.iter_mut().find(is_alike).filter(|_| may_share) {
+            Some(hit) if input.opens => (hit.input, hit.steps) = (number, hit.steps | own),
+            Some(hit) => hit.steps |= own,
+            None => hits.push(Hit { rule, input: number, steps: own, place: 0, guess: NO_GUESS }),
+        }
+    }
+    hits
+}
+
 impl TypeIndex {
+    /// Tries all but the plain filters that no table has.
+    #[inline(always)]
+    fn look_up(&self, row: &[Value], now: Timestamp, place: Place, hits: &mut Vec<Hit>) {
+        self.unhashed.climb(row, now, place, hits);
+        for (slots, table) in &self.tables {
+            let found = match **slots {
+                [slot] => table.find([&row[slot]]),
+                _ => table.find(slots.iter().map(|slot| &row[*slot])),
+            };
+            if let Some(bucket) = found.map(|bucket| &table[bucket]) {
+                for filter in &bucket.plain {
+                    filter.offer(row, now, place, hits);
+                }
+                bucket.climb(row, now, place, hits);
+            }
+        }
+    }
+
     fn new(filters: Vec<Pending>) -> Self {
         if filters.len() <= FEW {
             return Self { unhashed: Bucket::new(filters), tables: Vec::new() };
@@ -168,15 +237,29 @@ impl Filter {
     }
 
     #[inline(always)]
-    fn offer(&self, row: &[Value], now: Timestamp, hits: &mut Vec<Hit>) {
+    fn offer(&self, row: &[Value], now: Timestamp, place: Place, hits: &mut Vec<Hit>) {
         for test in &self.fields {
             if !test.holds(row) {
                 return;
             }
         }
-        if self.rest.as_ref().is_none_or(|test| test.holds(&Env { now, row, ..Env::default() })) {
-            hits.push(self.hit);
+        if passes(&self.rest, &Env { now, row, ..Env::default() }) {
+            hits.push(Hit { place, ..self.hit });
         }
+    }
+
+    fn offer_all(&self, all: &Selection, stretch: &Stretch, hits: &mut Vec<Hit>) {
+        let mut passed = all.clone();
+        self.fields.iter().for_each(|test| test.narrow(&mut passed, stretch));
+        if let Some(test) = &self.rest {
+            let env = |place| Env {
+                now: stretch.clocks[place],
+                row: stretch.rows[place],
+                ..Env::default()
+            };
+            passed.retain(|place| test.holds(&env(place)));
+        }
+        hits.extend(passed.places().map(|place| Hit { place: place as Place, ..self.hit }));
     }
 }
 
@@ -209,16 +292,13 @@ impl Bucket {
     }
 
     #[inline(always)]
-    fn find(&self, row: &[Value], now: Timestamp, hits: &mut Vec<Hit>) {
-        for filter in &self.plain {
-            filter.offer(row, now, hits);
-        }
+    fn climb(&self, row: &[Value], now: Timestamp, place: Place, hits: &mut Vec<Hit>) {
         for Ladder { slot, sign, rungs } in &self.ladders {
             if let Some(value) = row[*slot].as_double() {
                 rungs
                     .iter()
                     .take_while(|(bound, _)| *bound <= sign * value)
-                    .for_each(|(_, filter)| filter.offer(row, now, hits));
+                    .for_each(|(_, filter)| filter.offer(row, now, place, hits));
             }
         }
     }

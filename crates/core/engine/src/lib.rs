@@ -46,6 +46,7 @@ mod source;
 mod stage;
 mod steps;
 mod store;
+mod stretch;
 mod ties;
 mod watch;
 

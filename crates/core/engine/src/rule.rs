@@ -9,25 +9,24 @@ mod stores;
 use portent_epl::plan::{self, Budget, Input, Placement, Silence, StepSet};
 use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use self::partitions::Router;
 use crate::attempt_id::AttemptIds;
 use crate::eval::Test;
-use crate::index::Hit;
+use crate::index::{Hit, NO_GUESS};
 use crate::join::{Delta, Ids, Joined};
 use crate::meter::Meter;
 use crate::output::{Advance, Outcome, Output, Row, Turn};
-use crate::pattern::{Handle, Satisfied};
-use crate::source::{Progress, Signal, Source, SourceState, Visit};
+use crate::source::{Progress, Scratch, Signal, Source, SourceState, Visit};
 use crate::stage::{Happening, Stage, StageState, earliest};
-use crate::store::{Key, Keyed, Parked, Rows, prefetch};
+use crate::store::{Key, Keyed, Parked, Rows};
+use crate::stretch::Stretch;
 use crate::ties::Stores;
 use crate::watch::Gate;
 
 /// The slot of the one instance of a rule that has no key.
 const ONLY: usize = 0;
-
-const FEW_KEYS: usize = 64;
 
 pub(crate) struct Rule {
     pub(crate) state: RuleState,
@@ -38,20 +37,21 @@ pub(crate) struct Rule {
     forgets_idle: bool,
     budget: Budget,
     inputs: Vec<Input>,
+    /// For each input, the one field that is its key. None also if an event needs more than that.
+    sole_keys: SmallVec<[Option<u32>; 2]>,
+    /// Whether it has no key, and an event needs nothing but the stage.
+    is_bare: bool,
     /// One for each input.
     guards: Vec<Option<Test>>,
     /// Present in a context whose partitions begin and end.
     router: Option<Box<Router>>,
-    /// How many of the inputs are steps.
-    steps: usize,
     source: Source,
     stage: Stage,
     gate: Option<Box<Gate>>,
     follows_attempts: bool,
     rows: Rows,
     signals: Vec<Signal>,
-    satisfied: Vec<Satisfied>,
-    advanced: Vec<Handle>,
+    scratch: Box<Scratch>,
     /// The slots that the event at hand goes to, with the steps that it may take there.
     targets: Vec<(usize, StepSet)>,
     /// For a store, the keys whose rows may have changed since it was last committed.
@@ -73,6 +73,8 @@ struct Instance {
     last_event: Timestamp,
 }
 
+const _: () = assert!(size_of::<Instance>() <= 80, "with its key, it fills two cache lines");
+
 impl Rule {
     pub(crate) fn new(number: usize, plan: &plan::Rule, progress: bool) -> Self {
         let follows_attempts = progress && plan.forecast().is_some();
@@ -80,6 +82,12 @@ impl Rule {
         // A store may have to take events that name no key, for each key that there has been.
         let is_broadcast =
             plan.ties.store.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
+        let gate = Gate::new(number, plan, progress).map(Box::new);
+        let is_plain = gate.is_none() && plan.ties.is_empty() && plan.budget.idle.is_none();
+        let sole_key = |input: &Input| match input.key.as_deref() {
+            Some(&[field]) if is_plain && is_divided => Some(field as u32),
+            _ => None,
+        };
         let source = Source::new(plan, follows_attempts);
         Self {
             state: RuleState { meter: Meter::new(&plan.budget), ..RuleState::default() },
@@ -87,24 +95,19 @@ impl Rule {
             number,
             budget: plan.budget,
             keyed: is_divided || plan.ties.context.is_some(),
+            is_bare: is_plain && !is_divided && matches!(source, Source::Stream),
             forgets_idle: is_divided && !is_broadcast,
             inputs: plan.inputs.clone(),
             guards: plan.inputs.iter().map(|input| Test::of_all(&input.guard)).collect(),
             router: plan.ties.context.is_some().then(|| Box::new(Router::new(&plan.inputs))),
-            steps: match &plan.source {
-                plan::Source::Stream | plan::Source::Recognize(_) => 1,
-                plan::Source::Join(_) => 0,
-                plan::Source::Pattern(pattern) => pattern.atoms.len(),
-                plan::Source::Steps(steps) => steps.steps.len(),
-            },
+            sole_keys: plan.inputs.iter().map(sole_key).collect(),
             stage: Stage::new(number, plan, &source, progress),
             source,
-            gate: Gate::new(number, plan, progress).map(Box::new),
+            gate,
             follows_attempts,
             rows: Rows::new(plan.stage.width),
             signals: Vec::new(),
-            satisfied: Vec::new(),
-            advanced: Vec::new(),
+            scratch: Box::default(),
             targets: Vec::new(),
             changed: Vec::new(),
         }
@@ -152,8 +155,8 @@ impl Rule {
         for slot in Vec::from_iter(self.state.instances.timers().ids()) {
             let Instance { source, last_event, .. } = &mut self.state.instances[slot];
             *last_event = *last_event + length;
-            if let SourceState::Pattern(tree) = source {
-                tree.timers.postpone(length);
+            if let SourceState::Pattern(state) = source {
+                state.postpone(length);
             }
             self.state.instances.set_timer(slot, self.due(slot));
         }
@@ -164,36 +167,41 @@ impl Rule {
     pub(crate) fn reindex(&mut self) {
         let Source::Pattern(pattern) = &self.source else { return };
         for slot in Vec::from_iter(self.state.instances.slots()) {
-            if let (key, Instance { source: SourceState::Pattern(tree), .. }) =
+            if let (key, Instance { source: SourceState::Pattern(state), .. }) =
                 self.state.instances.entry(slot)
             {
-                pattern.reindex(tree, key);
+                pattern.reindex(state, key);
             }
         }
     }
 
-    /// Whether it has too many keys for their states to stay in the processor's cache.
-    pub(crate) fn is_crowded(&self) -> bool {
-        self.state.instances.len() > FEW_KEYS
-    }
-
-    /// Looks up the key of an event that is about to come. See [`Keyed::guess`].
+    /// Looks up the keys of events that are about to come to one input. See [`Keyed::guess`].
     #[inline(always)]
-    pub(crate) fn guess(&self, event: &[Value], hit: &Hit) -> Option<u32> {
-        let key = self.inputs[hit.input].key.as_ref()?;
-        self.state.instances.guess(key.iter().map(|slot| &event[*slot]))
+    pub(crate) fn guess(&self, hits: &mut [Hit], stretch: &Stretch) {
+        let instances = &self.state.instances;
+        if !self.keyed {
+            instances.prefetch(ONLY);
+            return hits.iter_mut().for_each(|hit| hit.guess = ONLY as u32);
+        }
+        let Some(key) = &self.inputs[hits[0].input].key else { return };
+        for hit in hits {
+            let event = stretch.rows[usize::from(hit.place)];
+            let guess = match **key {
+                [field] => instances.guess([&event[field]]),
+                _ => instances.guess(key.iter().map(|field| &event[*field])),
+            };
+            hit.guess = guess.unwrap_or(NO_GUESS);
+        }
     }
 
     /// Starts to load what a slot points to.
     #[inline(always)]
     pub(crate) fn prefetch(&self, slot: u32) {
-        // The slot may have been guessed before the rule was suspended.
+        // There may have been no guess, or the rule may have been suspended since.
         let Some(instance) = self.state.instances.get(slot as usize) else { return };
         match instance {
             Instance { source: SourceState::Stream, stage, .. } => stage.prefetch(),
-            Instance { source: SourceState::Pattern(tree), .. } => prefetch(&**tree),
-            Instance { source: SourceState::Steps(open), .. } => prefetch(&**open),
-            Instance { source: SourceState::Recognize(state), .. } => prefetch(&**state),
+            Instance { source, .. } => source.prefetch(),
         }
     }
 
@@ -213,7 +221,11 @@ impl Rule {
         if self.is_suspended() {
             return false;
         }
-        let woken = self.hand_out(event, hits, turn);
+        let woken = match self.slide(event, hits, turn) {
+            Ok(()) => false,
+            Err(Some(slot)) => self.deliver(slot, event, hits[0].steps, turn),
+            Err(None) => self.hand_out(event, hits, turn),
+        };
         if self.state.meter.end_turn() {
             self.review(turn);
             return true;
@@ -221,13 +233,39 @@ impl Rule {
         woken
     }
 
+    /// Does all that there is to do for an event that only moves a window on. For any other, gives
+    /// its slot if that was guessed right.
     #[inline(always)]
+    fn slide(
+        &mut self,
+        event: &[Value],
+        hits: &[Hit],
+        turn: &mut Turn,
+    ) -> Result<(), Option<usize>> {
+        let &[Hit { input, steps: 1.., guess, .. }] = hits else { return Err(None) };
+        let (slot, (key, instance)) = if self.is_bare {
+            (ONLY, self.state.instances.entry(ONLY))
+        } else {
+            let part = &event[self.sole_keys[input].ok_or(None)? as usize];
+            let (key, instance) = self.state.instances.confirm(guess, part).ok_or(None)?;
+            instance.last_event = turn.now;
+            (guess as usize, (key, instance))
+        };
+        let is_stream = matches!(self.source, Source::Stream);
+        if is_stream && self.stage.slide(&mut instance.stage, key, event, turn) {
+            Ok(())
+        } else {
+            Err(Some(slot))
+        }
+    }
+
+    #[inline(never)]
     fn hand_out(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
         let (slot, steps) = match hits {
             _ if self.gate.is_some() => return self.handle_gated(event, hits, turn),
-            _ if !self.keyed => (Some(ONLY), hits.iter().fold(0, |set, hit| set | self.step(hit))),
+            _ if !self.keyed => (Some(ONLY), hits.iter().fold(0, |set, hit| set | hit.steps)),
             [hit] if self.inputs[hit.input].key.is_some() => {
-                (self.route(event, hit, turn), self.step(hit))
+                (self.route(event, hit, turn), hit.steps)
             }
             _ => return self.handle_many(event, hits, turn),
         };
@@ -240,7 +278,7 @@ impl Rule {
         let mut admits = |hit: &&Hit| {
             hit.input != 0 || gate.as_mut().is_some_and(|gate| gate.admits(event, turn))
         };
-        let hits: smallvec::SmallVec<[Hit; 2]> = hits.iter().filter(&mut admits).copied().collect();
+        let hits: SmallVec<[Hit; 2]> = hits.iter().filter(&mut admits).copied().collect();
         let woken = !hits.is_empty() && self.hand_out(event, &hits, turn);
         self.gate = gate;
         woken
@@ -251,11 +289,11 @@ impl Rule {
     fn handle_many(&mut self, event: &[Value], hits: &[Hit], turn: &mut Turn) -> bool {
         let mut targets = std::mem::take(&mut self.targets);
         for hit in hits {
-            targets.extend(self.route(event, hit, turn).map(|slot| (slot, self.step(hit))));
+            targets.extend(self.route(event, hit, turn).map(|slot| (slot, hit.steps)));
         }
         let instances = &self.state.instances;
         for hit in hits.iter().filter(|hit| self.inputs[hit.input].key.is_none()) {
-            let target = |slot| (slot, self.step(hit));
+            let target = |slot| (slot, hit.steps);
             match self.router.as_ref().and_then(|router| router.find(hit.input, event)) {
                 Some(slots) => targets.extend(slots.map(target)),
                 None => targets.extend(instances.slots().map(target)),
@@ -278,17 +316,13 @@ impl Rule {
     }
 
     #[inline(always)]
-    fn step(&self, hit: &Hit) -> StepSet {
-        if hit.input < self.steps { 1 << hit.input } else { 0 }
-    }
-
-    #[inline(always)]
     fn route(&mut self, event: &[Value], hit: &Hit, turn: &Turn) -> Option<usize> {
         let input = &self.inputs[hit.input];
         let key = input.key.as_ref()?.iter().map(|slot| &event[*slot]);
         let instances = &self.state.instances;
-        let guessed =
-            hit.guess.map(|slot| slot as usize).filter(|slot| instances.has_at(*slot, key.clone()));
+        let is_right =
+            |slot: &usize| instances.get(*slot).is_some() && instances.has_at(*slot, key.clone());
+        let guessed = Some(hit.guess as usize).filter(is_right);
         match guessed.or_else(|| instances.find(key.clone())) {
             None if input.opens => Some(self.open(event, hit.input, turn)),
             found => found.inspect(|&slot| {
@@ -322,7 +356,6 @@ impl Rule {
         slot
     }
 
-    #[inline(always)]
     fn deliver(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) -> bool {
         let steps =
             if turn.stores.is_some() { self.admit(slot, event, steps, turn) } else { steps };
@@ -353,8 +386,6 @@ impl Rule {
 
     pub(crate) fn fire_timers(&mut self, turn: &mut Turn) {
         while let Some(slot) = self.state.instances.timers().first_due(turn.now) {
-            self.prefetch(slot as u32);
-            self.prefetch_further(slot as u32);
             self.note_change(slot);
             let (key, instance) = self.state.instances.entry(slot);
             self.stage.fire_timers(&mut instance.stage, key, &mut self.state.meter, turn);
@@ -367,6 +398,10 @@ impl Rule {
                 self.review(turn);
             }
         }
+        // Time enough goes by before the next timers for their keys to load.
+        let mut next = self.state.instances.timers().ids();
+        next.next().into_iter().for_each(|slot| self.prefetch(slot as u32));
+        next.take(2).for_each(|slot| self.state.instances.prefetch(slot));
     }
 
     #[inline(always)]
@@ -403,8 +438,7 @@ impl Rule {
             meter,
             rows: &mut self.rows,
             signals: &mut self.signals,
-            satisfied: &mut self.satisfied,
-            advanced: &mut self.advanced,
+            scratch: &mut self.scratch,
         };
         let done = work(&self.source, &mut instance.source, visit);
         if meter.attempts > self.budget.attempts {

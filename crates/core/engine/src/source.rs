@@ -11,16 +11,16 @@ use crate::attempt_id::{AttemptId, AttemptIds};
 use crate::eval::Env;
 use crate::join::Join;
 use crate::meter::Meter;
-use crate::pattern::{Handle, Pattern, Satisfied, Tree};
-use crate::recognize::{Recognize, RecognizeState};
+use crate::pattern::{Handle, Paddock, Pattern, PatternState, Satisfied};
+use crate::recognize::{Recognize, RecognizeState, Reel};
 use crate::steps::{OpenAttempt, Steps};
-use crate::store::{Rows, SharedRow};
+use crate::store::{Rows, SharedRow, prefetch};
 use crate::ties::Stores;
 
 #[repr(u8)]
 pub(crate) enum Source {
     Stream,
-    Pattern(Pattern),
+    Pattern(Box<Pattern>),
     Steps(Steps),
     Join(Arc<Join>),
     Recognize(Box<Recognize>),
@@ -30,9 +30,9 @@ pub(crate) enum Source {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum SourceState {
     Stream,
-    Pattern(Box<Tree>),
+    Pattern(PatternState),
     Steps(Box<Option<OpenAttempt>>),
-    Recognize(Box<RecognizeState>),
+    Recognize(RecognizeState),
 }
 
 /// An attempt, as far as it has come.
@@ -88,9 +88,17 @@ pub(crate) struct Visit<'a> {
     pub(crate) meter: &'a mut Meter,
     pub(crate) rows: &'a mut Rows,
     pub(crate) signals: &'a mut Vec<Signal>,
-    pub(crate) satisfied: &'a mut Vec<Satisfied>,
+    pub(crate) scratch: &'a mut Scratch,
+}
+
+/// Memory that a source reuses from one key to the next.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    pub(crate) satisfied: Vec<Satisfied>,
     /// The attempts of a pattern that the event at hand has moved.
-    pub(crate) advanced: &'a mut Vec<Handle>,
+    pub(crate) advanced: Vec<Handle>,
+    pub(crate) paddock: Paddock,
+    pub(crate) reel: Reel,
 }
 
 impl<'a> Visit<'a> {
@@ -109,12 +117,12 @@ impl Source {
         match &rule.source {
             plan::Source::Stream => Self::Stream,
             plan::Source::Pattern(pattern) => {
-                Self::Pattern(Pattern::new(pattern, &rule.budget, progress))
+                Self::Pattern(Box::new(Pattern::new(pattern, rule, progress)))
             }
             plan::Source::Steps(steps) => Self::Steps(Steps::new(steps)),
             plan::Source::Join(join) => Self::Join(Arc::new(Join::new(join))),
             plan::Source::Recognize(plan) => {
-                Self::Recognize(Box::new(Recognize::new(plan, &rule.budget)))
+                Self::Recognize(Box::new(Recognize::new(plan, &rule.budget, progress)))
             }
         }
     }
@@ -123,15 +131,15 @@ impl Source {
     pub(crate) fn blank(&self) -> SourceState {
         match self {
             Self::Stream | Self::Join(_) => SourceState::Stream,
-            Self::Recognize(rule) => SourceState::Recognize(Box::new(rule.blank())),
-            Self::Pattern(pattern) => SourceState::Pattern(Box::new(pattern.blank())),
+            Self::Recognize(rule) => SourceState::Recognize(rule.blank()),
+            Self::Pattern(pattern) => SourceState::Pattern(pattern.blank()),
             Self::Steps(_) => SourceState::Steps(Box::default()),
         }
     }
 
     pub(crate) fn start(&self, state: &mut SourceState, visit: &mut Visit) {
-        if let (Self::Pattern(pattern), SourceState::Pattern(tree)) = (self, state) {
-            pattern.start(tree, visit);
+        if let (Self::Pattern(pattern), SourceState::Pattern(state)) = (self, state) {
+            pattern.start(state, visit);
         }
     }
 
@@ -144,8 +152,8 @@ impl Source {
         visit: &mut Visit,
     ) {
         match (self, state) {
-            (Self::Pattern(pattern), SourceState::Pattern(tree)) => {
-                pattern.offer(tree, event, steps, visit)
+            (Self::Pattern(pattern), SourceState::Pattern(state)) => {
+                pattern.offer(state, event, steps, visit)
             }
             (Self::Steps(rule), SourceState::Steps(open)) => rule.offer(open, event, steps, visit),
             (Self::Recognize(rule), SourceState::Recognize(state)) => {
@@ -157,8 +165,8 @@ impl Source {
 
     pub(crate) fn fire_timers(&self, state: &mut SourceState, visit: &mut Visit) {
         match (self, state) {
-            (Self::Pattern(pattern), SourceState::Pattern(tree)) => {
-                pattern.fire_timers(tree, visit)
+            (Self::Pattern(pattern), SourceState::Pattern(state)) => {
+                pattern.fire_timers(state, visit)
             }
             (_, SourceState::Steps(open)) => Steps::expire(open, visit),
             (Self::Recognize(rule), SourceState::Recognize(state)) => {
@@ -171,7 +179,7 @@ impl Source {
     /// Ends all of a key's attempts, and returns their number. The state is of no use afterwards.
     pub(crate) fn abandon(&self, state: &mut SourceState, visit: &mut Visit) -> usize {
         match (self, state) {
-            (Self::Pattern(pattern), SourceState::Pattern(tree)) => pattern.abandon(tree, visit),
+            (Self::Pattern(pattern), SourceState::Pattern(state)) => pattern.abandon(state, visit),
             (_, SourceState::Steps(open)) if open.is_some() => {
                 Steps::abandon(open, visit);
                 1
@@ -184,7 +192,7 @@ impl Source {
     /// The attempts that a key's pattern has open.
     pub(crate) fn attempts(&self, state: &SourceState) -> impl Iterator<Item = Handle> {
         let attempts = match (self, state) {
-            (Self::Pattern(pattern), SourceState::Pattern(tree)) => Some(pattern.attempts(tree)),
+            (Self::Pattern(pattern), SourceState::Pattern(state)) => Some(pattern.attempts(state)),
             _ => None,
         };
         attempts.into_iter().flatten()
@@ -197,17 +205,17 @@ impl Source {
         attempt: Handle,
         visit: &mut Visit,
     ) -> bool {
-        let (Self::Pattern(pattern), SourceState::Pattern(tree)) = (self, state) else {
+        let (Self::Pattern(pattern), SourceState::Pattern(state)) = (self, state) else {
             return false;
         };
-        pattern.evict(tree, attempt, visit)
+        pattern.evict(state, attempt, visit)
     }
 
     /// Whether the state is that of a key just started.
     #[inline]
     pub(crate) fn is_idle(&self, state: &SourceState) -> bool {
         match (self, state) {
-            (Self::Pattern(pattern), SourceState::Pattern(tree)) => pattern.is_idle(tree),
+            (Self::Pattern(pattern), SourceState::Pattern(state)) => pattern.is_idle(state),
             (_, SourceState::Steps(open)) => open.is_none(),
             (_, SourceState::Recognize(state)) => state.is_idle(),
             _ => true,
@@ -219,19 +227,30 @@ impl SourceState {
     pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Stream => 0,
-            Self::Pattern(tree) => tree.bytes(),
+            Self::Pattern(state) => state.bytes(),
             Self::Steps(open) => open.iter().map(OpenAttempt::bytes).sum(),
             Self::Recognize(state) => state.bytes(),
         }
     }
 
-    /// Starts to load what its box points to.
+    /// Starts to load what it points to.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self) {
+        match self {
+            Self::Stream => {}
+            Self::Pattern(state) => state.prefetch(),
+            Self::Steps(open) => prefetch(&**open),
+            Self::Recognize(state) => state.prefetch(),
+        }
+    }
+
+    /// Starts to load what that points to in turn.
     #[inline]
     pub(crate) fn prefetch_further(&self) {
         match self {
             Self::Stream | Self::Steps(_) => {}
-            Self::Pattern(tree) => tree.prefetch(),
-            Self::Recognize(state) => state.prefetch(),
+            Self::Pattern(state) => state.prefetch_further(),
+            Self::Recognize(state) => state.prefetch_further(),
         }
     }
 
@@ -239,7 +258,7 @@ impl SourceState {
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         match self {
             Self::Stream => None,
-            Self::Pattern(tree) => tree.timers.next_due(),
+            Self::Pattern(state) => state.next_due(),
             Self::Steps(open) => open.as_ref().as_ref()?.progress.deadline,
             Self::Recognize(state) => state.next_due(),
         }

@@ -42,6 +42,13 @@ impl Text {
         }
     }
 
+    /// For a short text, a number that no other has.
+    #[doc(hidden)]
+    #[inline]
+    pub fn as_number(&self) -> Option<u128> {
+        if let Repr::Inline(bytes) = &self.0 { Some(words(bytes)) } else { None }
+    }
+
     /// The text as UTF-8. Cheaper than [`Text::as_str`].
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {

@@ -1,10 +1,8 @@
-use std::ops::RangeInclusive;
-
-use portent_epl::plan::{Bitwise, Comparison, Expr, Op, Reading, decide};
+use portent_epl::plan::{Bitwise, Comparison, Expr, Op, decide};
 use portent_event::{Type, Value};
 
-use super::field::{FieldTest, doubles_that_are};
-use super::{Closure, Env, Getter, Number, double};
+use super::field::FieldTest;
+use super::{Closure, Env, Getter, Limits, Number};
 
 /// A condition.
 #[repr(u8)]
@@ -39,16 +37,8 @@ impl Test {
     fn two_valued(expr: &Expr) -> Self {
         match expr.op {
             Op::And | Op::Bitwise(Bitwise::And) if let Some(all) = Self::of_all(&expr.args) => all,
-            Op::Or
-                if let Some(limits) =
-                    expr.args.iter().map(Limit::new).collect::<Option<Vec<_>>>() =>
-            {
-                Self::Computed(Box::new(move |env| {
-                    Some(limits.iter().any(|limit| limit.holds(env)))
-                }))
-            }
-            _ if let Some(limit) = Limit::new(expr) => {
-                Self::Computed(Box::new(move |env| Some(limit.holds(env))))
+            _ if let Some(limits) = Limits::new(expr) => {
+                Self::Computed(Box::new(move |env| Some(limits.hold(env.lanes))))
             }
             Op::Or => {
                 let tests: Vec<Self> = expr.args.iter().map(Self::two_valued).collect();
@@ -71,29 +61,6 @@ impl Test {
             Self::Field(test) => test.holds(env.row),
             Self::Computed(closure) => closure(env).unwrap_or(false),
         }
-    }
-}
-
-/// An aggregate compared with a constant, which is what most of a `having` is made of.
-struct Limit {
-    lane: usize,
-    reading: Reading,
-    allowed: RangeInclusive<f64>,
-}
-
-impl Limit {
-    fn new(expr: &Expr) -> Option<Self> {
-        let (Op::Compare(op), [aggregate, limit]) = (&expr.op, &*expr.args) else { return None };
-        let Number::Aggregate(lane, reading) = double(aggregate)? else { return None };
-        let allowed = doubles_that_are(*op, limit.as_const()?.as_double()?)?;
-        Some(Self { lane, reading, allowed })
-    }
-
-    #[inline(always)]
-    fn holds(&self, env: &Env) -> bool {
-        env.lanes
-            .number(self.lane, self.reading)
-            .is_some_and(|number| self.allowed.contains(&number))
     }
 }
 

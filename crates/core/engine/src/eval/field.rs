@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 use portent_epl::plan::{Comparison, Expr, Op};
 use portent_event::{Text, Type, Value};
 
+use super::Texts;
+use crate::stretch::{Selection, Stretch};
+
 /// A list this long is searched from end to end.
 const SHORT_LIST: usize = 8;
 
@@ -16,7 +19,7 @@ pub(crate) struct FieldTest {
 #[repr(u8)]
 pub(crate) enum Wanted {
     Text(Text),
-    AnyText(Box<[Text]>),
+    AnyText(Box<Texts>),
     Double { least: f64, most: f64 },
     Whole { least: i64, most: i64 },
 }
@@ -28,7 +31,11 @@ impl FieldTest {
             let texts: Box<[Text]> = list.iter().map(text).collect::<Option<_>>()?;
             let wanted = match &*texts {
                 [only] => Wanted::Text(only.clone()),
-                _ if texts.len() <= SHORT_LIST => Wanted::AnyText(texts),
+                _ if texts.len() <= SHORT_LIST => {
+                    let mut list = Box::<Texts>::default();
+                    texts.into_iter().for_each(|text| list.add(text, 1));
+                    Wanted::AnyText(list)
+                }
                 _ => return None,
             };
             return Some(Self { slot, wanted });
@@ -49,15 +56,24 @@ impl FieldTest {
         Some(Self { slot, wanted })
     }
 
+    /// Keeps the places whose rows pass. There is a loop for each kind of test.
+    pub(crate) fn narrow(&self, places: &mut Selection, stretch: &Stretch) {
+        macro_rules! for_each_kind {
+            ($($kind:ident),+) => {
+                match &self.wanted {
+                    $(Wanted::$kind { .. } => places.retain(|place| self.holds(stretch.rows[place])),)+
+                }
+            };
+        }
+        for_each_kind!(Text, AnyText, Double, Whole)
+    }
+
     /// A null field fails.
     #[inline(always)]
     pub(crate) fn holds(&self, row: &[Value]) -> bool {
         match (&self.wanted, &row[self.slot]) {
             (Wanted::Text(wanted), value) => matches!(value, Value::Text(text) if text == wanted),
-            // Which one it is cannot be predicted, so all are compared.
-            (Wanted::AnyText(list), Value::Text(text)) => {
-                list.iter().fold(false, |found, item| found | (item == text))
-            }
+            (Wanted::AnyText(list), value) => list.bits_of(value) != 0,
             (Wanted::Double { least, most }, value) => {
                 value.as_double().is_some_and(|number| (*least <= number) & (number <= *most))
             }

@@ -15,8 +15,10 @@ macro_rules! specialised {
 
 mod condition;
 mod field;
+mod limits;
 mod lookup;
 mod number;
+mod texts;
 
 use std::borrow::Cow;
 
@@ -27,8 +29,10 @@ use smallvec::SmallVec;
 use self::condition::condition;
 pub(crate) use self::condition::{Test, passes};
 pub(crate) use self::field::{FieldTest, Wanted};
+pub(crate) use self::limits::Limits;
 pub(crate) use self::number::Number;
 use self::number::double;
+pub(crate) use self::texts::Texts;
 use crate::aggregate::Lanes;
 use crate::stage::History;
 use crate::store::Key;
@@ -74,7 +78,7 @@ impl Getter {
     }
 
     #[inline]
-    fn peek<'a>(&'a self, env: &Env<'a>) -> Cow<'a, Value> {
+    pub(crate) fn peek<'a>(&'a self, env: &Env<'a>) -> Cow<'a, Value> {
         match self {
             Self::Field(slot) => Cow::Borrowed(&env.row[*slot]),
             Self::Bound(slot) => Cow::Borrowed(&env.bound[*slot]),

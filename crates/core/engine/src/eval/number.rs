@@ -6,6 +6,7 @@ use super::{Closure, Env, Getter};
 /// A numeric expression, read as a double.
 pub(crate) enum Number {
     Field(usize),
+    Bound(usize),
     Const(f64),
     Aggregate(usize, Reading),
     Computed(Closure<Option<f64>>),
@@ -15,6 +16,7 @@ impl Number {
     pub(crate) fn new(expr: &Expr) -> Self {
         double(expr).unwrap_or_else(|| match Getter::new(expr) {
             Getter::Field(slot) => Self::Field(slot),
+            Getter::Bound(slot) => Self::Bound(slot),
             Getter::Const(value) if let Some(number) = value.as_double() => Self::Const(number),
             other => Self::Computed(Box::new(move |env| other.peek(env).as_double())),
         })
@@ -24,6 +26,7 @@ impl Number {
     pub(crate) fn get(&self, env: &Env) -> Option<f64> {
         match self {
             Self::Field(slot) => env.row[*slot].as_double(),
+            Self::Bound(slot) => env.bound[*slot].as_double(),
             Self::Const(number) => Some(*number),
             Self::Aggregate(lane, reading) => read_lane(env, *lane, *reading),
             Self::Computed(closure) => closure(env),

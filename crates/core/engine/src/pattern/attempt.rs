@@ -13,9 +13,9 @@ use crate::store::SharedRow;
 /// It opens, and gets its id, with its first step.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Attempt {
-    progress: Progress,
+    pub(super) progress: Progress,
     /// What all its steps have bound, whichever operand they are in.
-    row: SharedRow,
+    pub(super) row: SharedRow,
 }
 
 impl Run<'_, '_> {
@@ -23,11 +23,8 @@ impl Run<'_, '_> {
         if !self.pattern.progress {
             return;
         }
-        if self.tree.attempts.len() <= node {
-            self.tree.attempts.resize_with(node + 1, || None);
-        }
         let progress = Progress { id: AttemptId::default(), taken: 0, deadline: None };
-        self.tree.attempts[node] = Some(Attempt { progress, row: self.tree[node].row.clone() });
+        self.tree.follow(node, Attempt { progress, row: self.tree[node].row.clone() });
         if taken != 0 {
             self.advance(node, taken);
         }
@@ -49,7 +46,7 @@ impl Run<'_, '_> {
             progress.id = self.visit.open_attempt();
         }
         progress.taken |= steps;
-        self.visit.advanced.push(handle);
+        self.visit.scratch.advanced.push(handle);
     }
 
     pub(super) fn note_step(&mut self, atom: usize, step: usize, event: &[Value]) {
@@ -80,9 +77,11 @@ impl Run<'_, '_> {
 
     /// Reports once each attempt that the event has moved and not ended.
     pub(super) fn report_progress(&mut self) {
-        self.visit.advanced.sort_unstable();
-        self.visit.advanced.dedup();
-        for handle in self.visit.advanced.drain(..).filter(|handle| self.tree.is_alive(*handle)) {
+        self.visit.scratch.advanced.sort_unstable();
+        self.visit.scratch.advanced.dedup();
+        for handle in
+            self.visit.scratch.advanced.drain(..).filter(|handle| self.tree.is_alive(*handle))
+        {
             if let Some(Attempt { progress, row }) = &self.tree.attempts[handle.node] {
                 self.visit.signals.push(Signal::Advanced(row.clone(), *progress));
             }

@@ -26,11 +26,11 @@ fn mark(plan: &plan::Pattern, node: usize, is_inside: bool, counted: &mut [bool]
 }
 
 impl Pattern {
-    pub(crate) fn attempts(&self, tree: &Tree) -> impl Iterator<Item = Handle> {
+    pub(super) fn counted_nodes(&self, tree: &Tree) -> impl Iterator<Item = Handle> {
         tree.alive().filter(|handle| self.counted[tree[handle.node].operator()])
     }
 
-    pub(crate) fn evict(&self, tree: &mut Tree, attempt: Handle, visit: &mut Visit) -> bool {
+    pub(super) fn evict_node(&self, tree: &mut Tree, attempt: Handle, visit: &mut Visit) -> bool {
         let mut run = Run::new(self, tree, visit);
         if run.tree.is_alive(attempt) {
             run.fail(attempt.node);
@@ -38,8 +38,8 @@ impl Pattern {
         run.has_set_timer
     }
 
-    /// Stops every node, and returns how many attempts that ended.
-    pub(crate) fn abandon(&self, tree: &mut Tree, visit: &mut Visit) -> usize {
+    /// Returns how many attempts that ended.
+    pub(super) fn stop_every_node(&self, tree: &mut Tree, visit: &mut Visit) -> usize {
         let is_root = |handle: &Handle| tree[handle.node].parent.get().is_none();
         let mut roots: Vec<Handle> = tree.alive().filter(is_root).collect();
         roots.sort_unstable();

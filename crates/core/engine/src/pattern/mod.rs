@@ -1,24 +1,33 @@
 //! EPL patterns.
 //!
 //! The plan is a tree of operators. Each key has a [`Tree`] of live nodes: one for each time that
-//! an operator has been started and has not yet ended.
+//! an operator has been started and has not yet ended. For the commonest patterns, a key with few
+//! attempts has a [`chain`] instead.
 
 mod attempt;
+mod chain;
+mod course;
 mod eviction;
+mod growth;
 mod matches;
 mod range;
 mod run;
 mod spans;
+mod state;
 mod tree;
 mod waits;
 
-use portent_epl::plan::{self, Binding, Budget, Listing, Node, StepSet};
+use portent_epl::plan::{self, Binding, Listing, Node, StepSet};
 use portent_event::{Period, Value};
 use smallvec::SmallVec;
 
+pub(crate) use self::chain::Paddock;
+use self::course::Course;
 use self::range::Range;
 use self::run::Run;
-pub(crate) use self::tree::{Handle, Tree};
+pub(crate) use self::state::PatternState;
+pub(crate) use self::tree::Handle;
+use self::tree::Tree;
 use crate::eval::{Env, Getter, Number, Test, key_of, passes};
 use crate::source::Visit;
 use crate::store::each_bit;
@@ -30,6 +39,8 @@ pub(crate) struct Pattern {
     /// Whether each branch is `every atom -> …`. Those atoms always wait, so they get no live
     /// nodes, and a key with no attempt under way has none at all.
     restarts: bool,
+    /// Present if its attempts fit a chain.
+    course: Option<Course>,
     unbound: Vec<Value>,
     /// Whether to follow the progress of attempts.
     progress: bool,
@@ -125,10 +136,10 @@ impl Operator {
 }
 
 impl Pattern {
-    pub(crate) fn new(plan: &plan::Pattern, budget: &Budget, progress: bool) -> Self {
+    pub(crate) fn new(plan: &plan::Pattern, rule: &plan::Rule, progress: bool) -> Self {
         let branches = if plan.restarts { plan.branches() } else { Vec::new() };
         let atoms = plan.atoms.iter().enumerate().map(|(step, atom)| Atom {
-            conditions: Test::of_all(&atom.conditions),
+            conditions: Test::of_all(atom.open_conditions()),
             correlated: atom.correlation.iter().map(|(slot, _)| *slot).collect(),
             expected: Getter::all(atom.correlation.iter().map(|(_, value)| value)),
             required: atom.conditions.iter().filter_map(|c| Some(c.as_key_equality()?.0)).collect(),
@@ -142,20 +153,11 @@ impl Pattern {
             root: plan.root,
             atoms: atoms.collect(),
             restarts: plan.restarts,
+            course: Course::new(plan, &rule.inputs),
             unbound: vec![Value::Null; plan.width],
             progress,
             counted: eviction::counted_operators(plan),
-            most_keys: budget.keys,
-        }
-    }
-
-    pub(crate) fn blank(&self) -> Tree {
-        Tree::new(self.atoms.len())
-    }
-
-    pub(crate) fn start(&self, tree: &mut Tree, visit: &mut Visit) {
-        if !self.restarts {
-            Run::new(self, tree, visit).start_root();
+            most_keys: rule.budget.keys,
         }
     }
 
@@ -166,7 +168,8 @@ impl Pattern {
         tree.wait(node, step, &key_of(expected, env), range.as_ref().map(|range| range.span(env)));
     }
 
-    pub(crate) fn reindex(&self, tree: &mut Tree, key: &[Value]) {
+    pub(crate) fn reindex(&self, state: &mut PatternState, key: &[Value]) {
+        let PatternState::Tree(tree) = state else { return };
         let step_of = |Handle { node, .. }| match self.operators[tree[node].operator()] {
             Operator::Atom(step) => Some((node, step)),
             _ => None,
@@ -179,29 +182,19 @@ impl Pattern {
         }
     }
 
-    pub(crate) fn is_idle(&self, tree: &Tree) -> bool {
-        self.restarts && tree.is_empty()
+    #[inline]
+    fn opens(&self, atom: &Atom, env: &Env) -> bool {
+        passes(&atom.conditions, &Env { bound: &self.unbound, ..*env })
     }
 
-    pub(crate) fn offer(
-        &self,
-        tree: &mut Tree,
-        event: &[Value],
-        steps: StepSet,
-        visit: &mut Visit,
-    ) {
+    fn offer_tree(&self, tree: &mut Tree, event: &[Value], steps: StepSet, visit: &mut Visit) {
         // Gathered first, so that the event cannot satisfy a step that it starts itself.
         let env = Env { row: event, ..visit.env() };
-        let satisfied = &mut *visit.satisfied;
+        let satisfied = &mut visit.scratch.satisfied;
         for step in each_bit(steps) {
             let atom = &self.atoms[step];
-            if atom.opens.is_some() {
-                let unbound = &Env { bound: &self.unbound, ..env };
-                satisfied.extend(passes(&atom.conditions, unbound).then_some(Satisfied {
-                    rank: atom.rank,
-                    node: None,
-                    step,
-                }));
+            if atom.opens.is_some() && self.opens(atom, &env) {
+                satisfied.push(Satisfied { rank: atom.rank, node: None, step });
             }
             let key: SmallVec<[&Value; 4]> =
                 atom.correlated.iter().map(|slot| &event[*slot]).collect();
@@ -237,15 +230,6 @@ impl Pattern {
             }
         }
         run.report_progress();
-        *visit.satisfied = satisfied;
-    }
-
-    pub(crate) fn fire_timers(&self, tree: &mut Tree, visit: &mut Visit) {
-        let mut run = Run::new(self, tree, visit);
-        while let Some(node) = run.tree.timers.first_due(run.visit.now)
-            && !run.visit.meter.is_spent()
-        {
-            run.time_out(node);
-        }
+        visit.scratch.satisfied = satisfied;
     }
 }

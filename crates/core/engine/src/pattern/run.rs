@@ -37,7 +37,7 @@ pub(super) struct Run<'r, 'v> {
 
 impl<'r, 'v> Run<'r, 'v> {
     pub(super) fn new(pattern: &'r Pattern, tree: &'r mut Tree, visit: &'r mut Visit<'v>) -> Self {
-        visit.advanced.clear();
+        visit.scratch.advanced.clear();
         Self {
             pattern,
             tree,
@@ -128,7 +128,7 @@ impl<'r, 'v> Run<'r, 'v> {
         handle
     }
 
-    fn add(
+    pub(super) fn add(
         &mut self,
         operator: usize,
         parent: Option<usize>,

@@ -44,7 +44,7 @@ impl Link {
 /// A node's position, with the means to tell that another node has since taken it. Older is less.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Handle {
-    serial: u64,
+    pub(super) serial: u64,
     pub(super) node: usize,
 }
 
@@ -131,6 +131,11 @@ impl Tree {
         let nodes: usize = self.alive().map(|handle| of_node(&self[handle.node])).sum();
         let by_key = self.waiting_by_key.as_ref().map_or(0, |by_key| by_key.bytes(|_| 0));
         size_of::<Self>() + size_of_val(&*self.nodes) + nodes + by_key + self.spans.bytes()
+    }
+
+    pub(super) fn follow(&mut self, node: usize, attempt: Attempt) {
+        self.attempts.resize_with(self.attempts.len().max(node + 1), || None);
+        self.attempts[node] = Some(attempt);
     }
 
     pub(super) fn is_alive(&self, handle: Handle) -> bool {

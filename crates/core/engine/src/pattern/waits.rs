@@ -4,8 +4,7 @@ use super::{Operator, Pattern, Tree};
 use crate::source::Wait;
 
 impl Pattern {
-    /// Oldest first. The steps that open the branches of a pattern that restarts are not among them.
-    pub(crate) fn waits(&self, tree: &Tree) -> Vec<Wait> {
+    pub(super) fn waiting_nodes(&self, tree: &Tree) -> Vec<Wait> {
         let operator = |node: usize| &self.operators[tree[node].operator()];
         let wait = |node: usize| {
             let step = match operator(node) {

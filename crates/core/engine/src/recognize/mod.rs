@@ -1,21 +1,25 @@
 //! `match_recognize`
 //!
 //! A partition keeps its rows from the beginning of its oldest attempt. Each row may begin an
-//! attempt, which has a run for each way in which the rows since then fit the pattern.
+//! attempt, which has a run for each way in which the rows since then fit the pattern. Where
+//! nobody follows the attempts, most patterns take the [`scan`] instead.
 
 mod arrivals;
 mod attempt;
 mod partition;
+mod scan;
 
 use portent_epl::plan::{self, Budget, Retention, Skip};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use self::partition::Partition;
+pub(crate) use self::scan::Reel;
+use self::scan::{Scan, Tape};
 use crate::aggregate::Lane;
 use crate::eval::{Env, Getter, Test, key_of};
 use crate::source::Visit;
-use crate::store::Divided;
+use crate::store::{Divided, prefetch};
 
 pub(crate) struct Recognize {
     plan: plan::Recognize,
@@ -32,6 +36,8 @@ pub(crate) struct Recognize {
     is_memoryless: bool,
     /// Whether, of two such runs, the one that began later can then never be reported.
     earliest_wins: bool,
+    scan: Option<Scan>,
+    follows_attempts: bool,
     most_keys: usize,
 }
 
@@ -42,14 +48,20 @@ struct Definition {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct RecognizeState {
+pub(crate) enum RecognizeState {
+    Scanned(Tape),
+    Followed(Box<Partitions>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Partitions {
     /// Numbers the rows of all partitions.
     arrivals: u64,
     partitions: Divided<Partition>,
 }
 
 impl Recognize {
-    pub(crate) fn new(plan: &plan::Recognize, budget: &Budget) -> Self {
+    pub(crate) fn new(plan: &plan::Recognize, budget: &Budget, follows_attempts: bool) -> Self {
         let captures = |slots: Vec<usize>| {
             Vec::from_iter(plan.captures.iter().copied().filter(|it| slots.contains(&it.slot)))
         };
@@ -61,7 +73,11 @@ impl Recognize {
             !plan.all_matches && definitions.iter().all(|it| it.captures.is_empty());
         let is_unlimited =
             plan.interval.is_none() && plan.within.is_none() && plan.length.is_none();
+        let earliest_wins = is_memoryless && is_unlimited && plan.skip == Skip::PastLastRow;
+        let measured = captures(plan.measures.iter().flat_map(plan::Expr::fields).collect());
         Self {
+            scan: earliest_wins.then(|| Scan::new(plan, &measured)).flatten(),
+            follows_attempts,
             partition: Getter::all(&plan.partition),
             definitions,
             previous: Getter::all(plan.previous.iter().map(|previous| &previous.value)),
@@ -72,22 +88,34 @@ impl Recognize {
                 .map(|(of, lane)| (*of, Lane::new(lane, Retention::Forever)))
                 .collect(),
             measures: Getter::all(&plan.measures),
-            measured: captures(plan.measures.iter().flat_map(plan::Expr::fields).collect()),
+            measured,
             is_memoryless,
-            earliest_wins: is_memoryless && is_unlimited && plan.skip == Skip::PastLastRow,
+            earliest_wins,
             most_keys: budget.keys,
             plan: plan.clone(),
         }
     }
 
     pub(crate) fn blank(&self) -> RecognizeState {
-        RecognizeState {
-            arrivals: 0,
-            partitions: Divided::new(&self.partition, Partition::default),
+        if self.scan.is_some() && !self.follows_attempts {
+            return RecognizeState::Scanned(Tape::default());
+        }
+        let partitions = Divided::new(&self.partition, Partition::default);
+        RecognizeState::Followed(Box::new(Partitions { arrivals: 0, partitions }))
+    }
+
+    #[inline]
+    pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], visit: &mut Visit) {
+        match state {
+            RecognizeState::Scanned(tape) => {
+                self.scan(self.scan.as_ref().expect("only a scan has tapes"), tape, event, visit)
+            }
+            RecognizeState::Followed(state) => self.follow(state, event, visit),
         }
     }
 
-    pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], visit: &mut Visit) {
+    #[inline(never)]
+    fn follow(&self, state: &mut Partitions, event: &[Value], visit: &mut Visit) {
         state.arrivals += 1;
         let all = match &mut state.partitions {
             Divided::Whole(partition) => return self.take(partition, event, state.arrivals, visit),
@@ -109,6 +137,7 @@ impl Recognize {
     }
 
     pub(crate) fn fire_timers(&self, state: &mut RecognizeState, visit: &mut Visit) {
+        let RecognizeState::Followed(state) = state else { return };
         match &mut state.partitions {
             Divided::Whole(partition) => self.pass_time(partition, state.arrivals, visit),
             Divided::ByKey(all) => {
@@ -125,30 +154,54 @@ impl Recognize {
 }
 
 impl RecognizeState {
+    #[inline]
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
-        match &self.partitions {
+        let Self::Followed(state) = self else { return None };
+        match &state.partitions {
             Divided::Whole(partition) => partition.due,
             Divided::ByKey(all) => all.timers().next_due(),
         }
     }
 
+    #[inline]
     pub(crate) fn is_idle(&self) -> bool {
-        self.partitions.all(Partition::is_idle)
+        match self {
+            Self::Scanned(tape) => tape.is_idle(),
+            Self::Followed(state) => state.partitions.all(Partition::is_idle),
+        }
     }
 
+    #[inline]
     pub(crate) fn prefetch(&self) {
-        if let Divided::Whole(partition) = &self.partitions {
+        match self {
+            Self::Scanned(tape) => tape.prefetch(),
+            Self::Followed(state) => prefetch(&**state),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn prefetch_further(&self) {
+        if let Self::Followed(state) = self
+            && let Divided::Whole(partition) = &state.partitions
+        {
             partition.prefetch();
         }
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.partitions.bytes(Partition::bytes)
+        match self {
+            Self::Scanned(tape) => tape.bytes(),
+            Self::Followed(state) => state.partitions.bytes(Partition::bytes),
+        }
     }
 
     /// Ends every attempt, and returns their number.
     pub(crate) fn abandon(&mut self, visit: &mut Visit) -> usize {
-        match &mut self.partitions {
+        let state = match self {
+            Self::Scanned(tape) => return std::mem::take(tape).attempts(),
+            Self::Followed(state) => state,
+        };
+        match &mut state.partitions {
             Divided::Whole(partition) => partition.abandon(visit),
             Divided::ByKey(all) => {
                 all.oldest_first().into_iter().map(|slot| all[slot].abandon(visit)).sum()

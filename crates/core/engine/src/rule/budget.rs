@@ -122,7 +122,7 @@ impl Rule {
         self.restore_indexes();
         self.rows = Rows::new(self.rows.width());
         self.stage.release_memory();
-        (self.signals, self.satisfied, self.advanced) = Default::default();
+        (self.signals, self.scratch) = Default::default();
 
         let suspension = Suspension { time: turn.now, excess };
         self.state.meter.suspension = Some(suspension);

@@ -61,7 +61,9 @@ impl Rule {
         let mut all = Vec::new();
         for (slot, key) in self.keys(is_wanted) {
             let waits = match (&self.source, &self.state.instances[slot].source) {
-                (Source::Pattern(pattern), SourceState::Pattern(tree)) => pattern.waits(tree),
+                (Source::Pattern(pattern), SourceState::Pattern(state)) => {
+                    pattern.waits(state, key)
+                }
                 (Source::Steps(steps), SourceState::Steps(open)) => steps.waits(open),
                 _ => Vec::new(),
             };

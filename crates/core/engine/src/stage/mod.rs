@@ -139,6 +139,25 @@ impl Stage {
         self.projection.results != results
     }
 
+    /// As [`Self::arrive`], if that is sure neither to bring a timer forward nor to leave the
+    /// state idle. Says whether it was.
+    #[inline(always)]
+    pub(crate) fn slide(
+        &mut self,
+        state: &mut StageState,
+        key: &[Value],
+        row: &[Value],
+        turn: &mut Turn,
+    ) -> bool {
+        match (&self.kind, &mut state.0) {
+            (Kind::Numeric(stage), KindState::Numeric(state)) if !state.is_empty() => {
+                stage.arrive(state, &mut turn.env(key, row), &mut self.projection, turn);
+                true
+            }
+            _ => false,
+        }
+    }
+
     pub(crate) fn fire_timers(
         &mut self,
         state: &mut StageState,

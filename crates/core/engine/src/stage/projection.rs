@@ -29,7 +29,7 @@ pub(super) struct Projection {
     measures_having: bool,
     pub(super) witness: Option<Box<Witness>>,
     /// Whether the watcher, the witness or the tray hears of rows that fail `having`, too.
-    is_observed: bool,
+    pub(super) is_observed: bool,
     is_tap: bool,
     pub(super) values: Vec<Value>,
     /// Rows of the remove stream, which go out after those of the insert stream.

@@ -7,7 +7,7 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
-use super::{Timers, keep_those_to_evict, prefetch, row_bytes};
+use super::{NEVER, Timers, keep_those_to_evict, prefetch_line, row_bytes};
 
 /// A key that is being put together.
 pub(crate) type Key = SmallVec<[Value; 4]>;
@@ -43,7 +43,7 @@ struct Slot<T> {
     birth: u64,
     last_use: u64,
     /// A copy of the timer, to spare most events a visit to the heap.
-    due: Option<Timestamp>,
+    due: Timestamp,
     state: T,
 }
 
@@ -55,7 +55,7 @@ pub(crate) struct Parked {
     slot: u32,
 }
 
-#[inline]
+#[inline(always)]
 fn hash<'v>(hasher: &DefaultHashBuilder, key: impl IntoIterator<Item = &'v Value>) -> u64 {
     let mut state = hasher.build_hasher();
     for part in key {
@@ -65,7 +65,7 @@ fn hash<'v>(hasher: &DefaultHashBuilder, key: impl IntoIterator<Item = &'v Value
 }
 
 impl<T> Keyed<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find<'v>(
         &self,
         key: impl IntoIterator<Item = &'v Value> + Clone,
@@ -78,15 +78,41 @@ impl<T> Keyed<T> {
     #[inline(always)]
     pub(crate) fn guess<'v>(&self, key: impl IntoIterator<Item = &'v Value>) -> Option<u32> {
         let slot = *self.index.find(hash(&self.hasher, key), |_| true)?;
-        prefetch(&self.stored.slots[slot as usize]);
+        self.prefetch(slot as usize);
         Some(slot)
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, slot: usize) {
+        let start = self.stored.slots.as_ptr().wrapping_add(slot);
+        let size = size_of::<Slot<T>>();
+        [0, size / 2, size - 1]
+            .into_iter()
+            .for_each(|offset| prefetch_line(start.wrapping_byte_add(offset)));
     }
 
     /// Whether a slot's key is this one, or starts with it. No key is the start of another.
     #[inline(always)]
     pub(crate) fn has_at<'v>(&self, slot: usize, key: impl IntoIterator<Item = &'v Value>) -> bool {
-        let held = self.key(slot);
-        key.into_iter().enumerate().all(|(part, value)| held.get(part) == Some(value))
+        let mut held = self.key(slot).iter();
+        for value in key {
+            if held.next() != Some(value) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Touches and gives a slot that was [guessed](Self::guess), if it has this key of one part.
+    #[inline(always)]
+    pub(crate) fn confirm(&mut self, guess: u32, part: &Value) -> Option<(&[Value], &mut T)> {
+        let Stored { slots, uses, .. } = &mut self.stored;
+        let Slot { key, last_use, state, .. } = slots.get_mut(guess as usize)?;
+        (key.first()? == part).then(|| {
+            *uses += 1;
+            *last_use = *uses;
+            (&**key, state)
+        })
     }
 
     /// A new key takes over the state of a removed one, or else gets a `fresh` one.
@@ -113,7 +139,11 @@ impl<T> Keyed<T> {
             slot as usize
         } else {
             let (key, state) = (SmallVec::new(), fresh());
-            slots.push(Slot { key, birth: 0, last_use: 0, due: None, state });
+            // Slots are most of a small state, so they grow by less than the usual doubling.
+            if slots.len() == slots.capacity() {
+                slots.reserve_exact(1 + slots.len() / 8);
+            }
+            slots.push(Slot { key, birth: 0, last_use: 0, due: NEVER, state });
             slots.len() - 1
         };
         *uses += 1;
@@ -244,7 +274,7 @@ impl<T> Keyed<T> {
 
     #[inline(never)]
     pub(crate) fn set_timer(&mut self, slot: usize, due: Option<Timestamp>) {
-        self.stored.slots[slot].due = due;
+        self.stored.slots[slot].due = due.unwrap_or(NEVER);
         self.stored.timers.reset(slot, due, self.birth(slot));
     }
 
@@ -252,8 +282,7 @@ impl<T> Keyed<T> {
     /// be set again, which is cheaper than moving it for every event.
     #[inline(always)]
     pub(crate) fn wake_by(&mut self, slot: usize, due: Option<Timestamp>) -> bool {
-        let earlier =
-            due.is_some_and(|due| self.stored.slots[slot].due.is_none_or(|set| due < set));
+        let earlier = due.is_some_and(|due| due < self.stored.slots[slot].due);
         if earlier {
             self.set_timer(slot, due);
         }
@@ -269,7 +298,7 @@ impl<T> Keyed<T> {
     /// Whether a parked timer has been neither moved nor cancelled.
     pub(crate) fn awaits(&self, Parked { due, birth, slot }: Parked) -> bool {
         let slot = self.stored.slots.get(slot as usize);
-        slot.is_some_and(|slot| (slot.birth, slot.due) == (birth, Some(due)))
+        slot.is_some_and(|slot| (slot.birth, slot.due) == (birth, due))
     }
 
     pub(crate) fn unpark(&mut self, timer: Parked) {
@@ -294,10 +323,10 @@ impl<T> Keyed<T> {
             let table = &mut *heirs[heir];
             let slot = table.add(&key, || state);
             uses.push((last_use, heir, slot));
-            match due.filter(|_| timers.due(old as usize).is_none()) {
-                None => table.set_timer(slot, due),
-                Some(due) => {
-                    table.stored.slots[slot].due = Some(due);
+            match timers.due(old as usize) {
+                set if set.is_some() || due == NEVER => table.set_timer(slot, set),
+                _ => {
+                    table.stored.slots[slot].due = due;
                     let new = Parked { due, birth: table.birth(slot), slot: slot as u32 };
                     parked.insert(Parked { due, birth, slot: old }, (heir, new));
                 }

@@ -2,13 +2,15 @@
 
 mod divided;
 mod keyed;
+mod packed;
 mod rows;
 mod timers;
 
 pub(crate) use divided::Divided;
 pub(crate) use keyed::{Key, Keyed, Parked};
+pub(crate) use packed::{pack, take, unpack};
 pub(crate) use rows::{Rows, SharedRow, row_bytes};
-pub(crate) use timers::Timers;
+pub(crate) use timers::{NEVER, Timers};
 
 /// Reduces items to those that a cap pushes out, least first. That is a sixteenth more than it
 /// must, so that looking through them all takes constant time for each one that is added.
@@ -31,20 +33,14 @@ pub(crate) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Asks the processor to start loading a value, or the first few cache lines of a large one.
-#[inline]
+/// Asks the processor to start loading a value: all of one up to 256 bytes, and parts of a larger.
+#[inline(always)]
 pub(crate) fn prefetch<T: ?Sized>(value: &T) {
-    const LINE_BYTES: usize = 64;
-    const MOST_BYTES: usize = 8 * LINE_BYTES;
-    let start = std::ptr::from_ref(value).cast::<u8>();
-    let size = size_of_val(value).min(MOST_BYTES);
-    let load = |offset| prefetch_line(start.wrapping_add(offset));
-    let mut offset = 0;
-    while offset < size {
-        load(offset);
-        offset += LINE_BYTES;
+    let (start, last) =
+        (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).saturating_sub(1));
+    for offset in [0, last / 4, last / 2, last - last / 4, last] {
+        prefetch_line(start.wrapping_add(offset));
     }
-    load(size.wrapping_sub(1));
 }
 
 /// As [`prefetch`], for the one cache line at any address.

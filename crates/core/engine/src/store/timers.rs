@@ -1,6 +1,9 @@
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
+/// Time saturates here, so a timer for it counts as none.
+pub(crate) const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
+
 const UNSET: u32 = u32::MAX;
 
 /// At most one timer for each of a dense range of ids. A binary heap that knows where each id is,
@@ -20,8 +23,11 @@ struct Timer {
 }
 
 impl Timer {
+    /// As one comparison, which needs no branch.
+    #[inline]
     fn precedes(&self, other: &Self) -> bool {
-        (self.due, self.order) < (other.due, other.order)
+        let rank = |timer: &Self| i128::from(timer.due.millis()) << 64 | i128::from(timer.order);
+        rank(self) < rank(other)
     }
 }
 
@@ -49,7 +55,7 @@ impl Timers {
     /// Sets, moves or cancels a timer. One at the end of time is cancelled: time saturates there,
     /// and a timer that sets itself again would never stop being due.
     pub(crate) fn reset(&mut self, id: usize, due: Option<Timestamp>, order: u64) {
-        let Some(due) = due.filter(|due| due.millis() < i64::MAX) else { return self.cancel(id) };
+        let Some(due) = due.filter(|due| *due < NEVER) else { return self.cancel(id) };
         if self.positions.len() <= id {
             self.positions.resize(id + 1, UNSET);
         }
@@ -68,7 +74,7 @@ impl Timers {
         Some(id)
     }
 
-    /// Those that have a timer, in no particular order.
+    /// Those that have a timer: the first, then the two that may be second, and then the rest.
     pub(crate) fn ids(&self) -> impl Iterator<Item = usize> {
         self.heap.iter().map(|timer| timer.id as usize)
     }

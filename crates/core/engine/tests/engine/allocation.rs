@@ -7,7 +7,6 @@ use portent_event::Batch;
 use crate::support::options;
 use crate::traffic::{self, RULES};
 
-/// Enough for `handle_batch` to look ahead.
 const KEYS: usize = 70;
 const ROUND_MS: i64 = 60_000;
 const MOST_ROUNDS: i64 = 40;

@@ -5,15 +5,12 @@ use portent_engine::{Engine, Fault, Output};
 use crate::support::{Kind, assert_same, compile, feed, options, read, run};
 use crate::traffic::{self, RULES, all_rules};
 
-/// `handle_batch` only looks ahead once a rule has more than 64 keys.
 const MANY_KEYS: usize = 200;
 
 #[test]
 fn a_batch_gives_what_its_records_give_one_by_one() {
-    // The last rule keeps every key, so that the engine looks ahead for the others too.
-    let crowd = "context PerKey select count(*) as c from C having count(*) < 0";
     for rule in all_rules() {
-        let program = traffic::program(&format!("{rule};\n{crowd}"));
+        let program = traffic::program(rule);
         let [mut single, mut batched] = [(); 2].map(|()| Engine::new(&program, &options(true)));
         for start_ms in [0, 4_000, 20_000] {
             let events = traffic::events(&program, MANY_KEYS, 2_500, start_ms);

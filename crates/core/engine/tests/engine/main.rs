@@ -14,6 +14,7 @@ mod limits;
 mod memory;
 mod ranges;
 mod recognize;
+mod short_ways;
 mod stores;
 mod support;
 mod traffic;

@@ -20,7 +20,7 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub(crate) fn exprs(&self) -> impl Iterator<Item = &Expr> {
+    pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         [&self.value].into_iter().chain(&self.payload).chain(&self.filter)
     }
 

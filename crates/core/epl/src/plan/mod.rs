@@ -182,6 +182,16 @@ impl Output {
 }
 
 impl Source {
+    /// How many of its rule's inputs are steps.
+    pub fn steps(&self) -> usize {
+        match self {
+            Self::Stream | Self::Recognize(_) => 1,
+            Self::Join(_) => 0,
+            Self::Pattern(pattern) => pattern.atoms.len(),
+            Self::Steps(steps) => steps.steps.len(),
+        }
+    }
+
     pub fn as_join(&self) -> Option<&Join> {
         if let Self::Join(join) = self { Some(join) } else { None }
     }

@@ -8,15 +8,16 @@ mod ring;
 mod running;
 
 use portent_epl::plan::{self, Expr, Fold, Limit, Pane};
-use portent_event::{Period, Text, Timestamp, Type, Value};
+use portent_event::{Period, Timestamp, Type};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use self::ring::Ring;
 pub(crate) use self::running::Running;
 use super::grounds::{Cause, Grounds, Held, HeldRow};
 use super::projection::Projection;
 use crate::aggregate::{Lanes, PASSED, Range, Summary};
-use crate::eval::{Env, FieldTest, Getter, Number, Test, Wanted, passes};
+use crate::eval::{Env, FieldTest, Getter, Limits, Number, Test, Texts, Wanted, passes};
 use crate::output::Turn;
 use crate::store::{each_bit, prefetch};
 
@@ -28,12 +29,14 @@ pub(super) struct Numeric {
     length: usize,
     period: Option<Period>,
     filter: Option<Test>,
-    arguments: Vec<Argument>,
+    arguments: SmallVec<[Argument; 1]>,
     /// Each lane that has a filter, as its bit.
     lane_filters: Vec<(u64, Test)>,
-    /// Instead, for filters that pick by one field's string, that slot and each lane's string.
-    lanes_by_text: Option<(usize, Vec<(u64, Text)>)>,
-    lanes: Vec<Lane>,
+    /// Instead, for filters that pick by one field's string, that slot, those lanes and their strings.
+    lanes_by_text: Option<(usize, u64, Texts)>,
+    /// What must hold for `having` to, and is quicker to ask.
+    screen: Option<Limits>,
+    lanes: SmallVec<[Lane; 2]>,
     /// The bits of the lanes that keep extremes, and of those that count every row.
     ranges: u64,
     counts_all: u64,
@@ -66,8 +69,6 @@ struct Lane {
 pub(super) struct NumericState {
     ring: Ring,
     lanes: Box<[Running]>,
-    /// How many of the oldest rows have had their ranges folded.
-    folded: usize,
 }
 
 impl Numeric {
@@ -80,7 +81,7 @@ impl Numeric {
         if !undivided || reads_rows || rule.uses_remove_stream() {
             return None;
         }
-        let (mut length, mut period) = (usize::MAX, None::<Period>);
+        let (mut length, mut period) = (Ring::MOST_ROWS, None::<Period>);
         for limit in limits {
             match *limit {
                 Limit::Length(most) => length = length.min(most),
@@ -92,10 +93,11 @@ impl Numeric {
             length,
             period,
             filter: Test::of_all(&stage.filter),
-            arguments: Vec::new(),
+            arguments: SmallVec::new(),
             lane_filters: Vec::new(),
             lanes_by_text: None,
-            lanes: Vec::new(),
+            screen: rule.output.having.as_ref().and_then(Limits::within),
+            lanes: SmallVec::new(),
             ranges: 0,
             counts_all: 0,
             per_group: rule.output.per_group,
@@ -116,9 +118,11 @@ impl Numeric {
         let bit = 1 << self.lanes.len();
         match (Test::of_all(&lane.filter), &mut self.lanes_by_text) {
             (Some(Test::Field(FieldTest { slot, wanted: Wanted::Text(text) })), picked)
-                if picked.as_ref().is_none_or(|(by, _)| *by == slot) =>
+                if picked.as_ref().is_none_or(|(by, ..)| *by == slot) =>
             {
-                picked.get_or_insert((slot, Vec::new())).1.push((bit, text));
+                let (_, lanes, texts) = picked.get_or_insert((slot, 0, Texts::default()));
+                *lanes |= bit;
+                texts.add(text, bit);
             }
             (filter, _) => self.lane_filters.extend(filter.map(|test| (bit, test))),
         }
@@ -155,7 +159,7 @@ impl Numeric {
 
     pub(super) fn fresh(&self) -> NumericState {
         let lanes = self.lanes.iter().map(|lane| Running::new(lane.fold)).collect();
-        NumericState { ring: Ring::new(self.stride), lanes, folded: 0 }
+        NumericState { ring: Ring::new(self.stride), lanes }
     }
 
     #[inline(never)]
@@ -170,15 +174,24 @@ impl Numeric {
         if state.ring.len() == self.length {
             left |= self.pop(state);
         }
-        let row = state.ring.push(self.length);
+        let (row, plans) = (state.ring.push(self.length), &*self.lanes);
         let (marks, mut spoilt) = (self.read_row(env, row), 0);
         for lane in each_bit(marks & !PASSED) {
-            let sound = state.lanes[lane].add(f64::from_bits(row[self.lanes[lane].word]));
+            let sound = state.lanes[lane].add(f64::from_bits(row[plans[lane].word]));
             spoilt |= u64::from(!sound) << lane;
         }
-        each_bit(spoilt).for_each(|lane| self.recompute(state, lane));
+        if spoilt != 0 {
+            self.recompute(state, spoilt);
+        }
+        let lanes = Lanes::Running(&state.lanes);
+        if let Some(screen) = &self.screen
+            && !out.is_observed
+            && !screen.hold(lanes)
+        {
+            return;
+        }
         if marks != 0 || (self.per_group && left != 0) {
-            env.lanes = Lanes::Running(&state.lanes);
+            env.lanes = lanes;
             let cause = if marks != 0 { Cause::Arrival } else { Cause::Expiry };
             out.inserted(env, Grounds { cause, window: Held::Ring(self, state) }, turn);
         }
@@ -199,11 +212,8 @@ impl Numeric {
                 };
                 marks |= if present { *lanes } else { 0 };
             }
-            if let Some((slot, choices)) = &self.lanes_by_text {
-                let text = if let Value::Text(text) = &env.row[*slot] { Some(text) } else { None };
-                marks &= choices.iter().fold(!0, |kept, (lane, wanted)| {
-                    kept ^ (lane * u64::from(text != Some(wanted)))
-                });
+            if let Some((slot, lanes, texts)) = &self.lanes_by_text {
+                marks &= !lanes | texts.bits_of(&env.row[*slot]);
             }
             for (lane, filter) in &self.lane_filters {
                 marks &= !(lane * u64::from(!filter.holds(env)));
@@ -285,19 +295,21 @@ impl Numeric {
     #[inline(always)]
     fn pop(&self, state: &mut NumericState) -> u64 {
         if self.ranges != 0 {
-            if state.folded == 0 {
+            if state.ring.folded == 0 {
                 self.fold_ranges(state);
             }
-            state.folded -= 1;
+            state.ring.folded -= 1;
         }
-        let row = state.ring.pop();
+        let (row, plans) = (state.ring.pop(), &*self.lanes);
         let (marks, mut spoilt) = (row[MARKS], 0);
         for lane in each_bit(marks & !PASSED) {
-            let Lane { word, own, .. } = self.lanes[lane];
+            let Lane { word, own, .. } = plans[lane];
             let sound = state.lanes[lane].remove(f64::from_bits(row[word]), &row[own..]);
             spoilt |= u64::from(!sound) << lane;
         }
-        each_bit(spoilt).for_each(|lane| self.recompute(state, lane));
+        if spoilt != 0 {
+            self.recompute(state, spoilt);
+        }
         marks
     }
 
@@ -305,27 +317,27 @@ impl Numeric {
     /// leaves. Each row is folded once, so this takes amortised constant time.
     #[inline(never)]
     fn fold_ranges(&self, state: &mut NumericState) {
-        state.folded = state.ring.len();
+        state.ring.folded = state.ring.len() as u32;
         for lane in each_bit(self.ranges) {
             let Lane { word, own, .. } = self.lanes[lane];
             let mut later = Range::default();
-            for position in (0..state.ring.len()).rev() {
-                let row = state.ring.row_mut(position);
+            state.ring.newest_first().for_each(|row| {
                 row[own..own + 2].copy_from_slice(&later.to_words());
                 if row[MARKS] & 1 << lane != 0 {
                     later = later.join(&f64::from_bits(row[word]).into());
                 }
-            }
+            });
             state.lanes[lane] = Running::Range { folded: later, newer: Range::default() };
         }
     }
 
     #[cold]
-    fn recompute(&self, NumericState { ring, lanes, .. }: &mut NumericState, lane: usize) {
-        let rows = (0..ring.len())
-            .map(|position| ring.row(position))
-            .filter(|row| row[MARKS] & 1 << lane != 0);
-        lanes[lane].recompute(rows.map(|row| f64::from_bits(row[self.lanes[lane].word])));
+    fn recompute(&self, NumericState { ring, lanes }: &mut NumericState, spoilt: u64) {
+        for lane in each_bit(spoilt) {
+            let rows = (0..ring.len()).map(|position| ring.row(position));
+            let rows = rows.filter(|row| row[MARKS] & 1 << lane != 0);
+            lanes[lane].recompute(rows.map(|row| f64::from_bits(row[self.lanes[lane].word])));
+        }
     }
 }
 

@@ -6,77 +6,101 @@ use crate::store::prefetch_line;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ring {
     words: Box<[u64]>,
-    /// Where the oldest row starts.
-    head: usize,
-    len: usize,
-    stride: usize,
+    /// The oldest row's place among them.
+    head: u32,
+    len: u32,
+    /// How many of the oldest rows have had their ranges folded.
+    pub(super) folded: u32,
+    stride: u16,
+    /// Its spare values hold the tag of a stage's state, which saves each key a word.
+    #[serde(skip)]
+    _niche: bool,
 }
 
 impl Ring {
+    pub(super) const MOST_ROWS: usize = u32::MAX as usize;
+
     pub(super) fn new(stride: usize) -> Self {
-        Self { words: Box::default(), head: 0, len: 0, stride }
+        let stride = stride.try_into().expect("a row has a few words for each of a few lanes");
+        Self { words: Box::default(), head: 0, len: 0, stride, folded: 0, _niche: false }
     }
 
     #[inline]
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.len as usize
+    }
+
+    #[inline]
+    fn stride(&self) -> usize {
+        self.stride.into()
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.len * self.stride * size_of::<u64>()
+        self.len() * self.stride() * size_of::<u64>()
     }
 
     #[inline]
     fn start(&self, position: usize) -> usize {
-        let start = self.head + position * self.stride;
+        let start = (self.head as usize + position) * self.stride();
         if start >= self.words.len() { start - self.words.len() } else { start }
     }
 
     #[inline]
     pub(super) fn row(&self, position: usize) -> &[u64] {
-        &self.words[self.start(position)..][..self.stride]
+        &self.words[self.start(position)..][..self.stride()]
     }
 
     #[inline]
-    pub(super) fn row_mut(&mut self, position: usize) -> &mut [u64] {
-        let start = self.start(position);
-        &mut self.words[start..][..self.stride]
+    fn row_mut(&mut self, position: usize) -> &mut [u64] {
+        let (start, stride) = (self.start(position), self.stride());
+        &mut self.words[start..][..stride]
+    }
+
+    #[inline]
+    pub(super) fn newest_first(&mut self) -> impl Iterator<Item = &mut [u64]> {
+        let (start, stride, used) = (self.start(0), self.stride(), self.len() * self.stride());
+        let (newer, older) = self.words.split_at_mut(start);
+        let unwrapped = used.min(older.len());
+        let (newer, older) = (&mut newer[..used - unwrapped], &mut older[..unwrapped]);
+        newer.rchunks_mut(stride).chain(older.rchunks_mut(stride))
     }
 
     /// Adds a row with stale words. The ring never grows to hold more than `most` rows.
     #[inline]
     pub(super) fn push(&mut self, most: usize) -> &mut [u64] {
-        if self.len * self.stride == self.words.len() {
-            self.grow((self.len + self.len / 2).max(4).min(most));
+        let len = self.len();
+        if len * self.stride() == self.words.len() {
+            self.grow((len + len / 2).max(4).min(most));
         }
         self.len += 1;
-        self.row_mut(self.len - 1)
+        self.row_mut(len)
     }
 
     #[cold]
     fn grow(&mut self, rows: usize) {
-        let (newer, older) = self.words.split_at(self.head);
-        let mut words = Vec::with_capacity(rows * self.stride);
+        let (newer, older) = self.words.split_at(self.start(0));
+        let mut words = Vec::with_capacity(rows * self.stride());
         words.extend_from_slice(older);
         words.extend_from_slice(newer);
-        words.resize(rows * self.stride, 0);
+        words.resize(rows * self.stride(), 0);
         (self.words, self.head) = (words.into(), 0);
     }
 
     #[inline]
     pub(super) fn pop(&mut self) -> &[u64] {
-        let oldest = self.head;
-        (self.head, self.len) = (self.start(1), self.len - 1);
-        &self.words[oldest..][..self.stride]
+        let (oldest, stride) = (self.head as usize * self.stride(), self.stride());
+        self.head = if oldest + stride == self.words.len() { 0 } else { self.head + 1 };
+        self.len -= 1;
+        &self.words[oldest..][..stride]
     }
 
-    /// Starts to load the oldest few rows, and the place of the next.
+    /// Starts to load the oldest row, the time of the one after it, and the place of the next.
     #[inline]
     pub(super) fn prefetch_ends(&self) {
         // Reaching past the end of the ring wastes a load, and does no harm.
         let words = self.words.as_ptr();
-        let (next, last) = (self.start(self.len), self.stride - 1);
-        for word in [self.head, self.start(1) + last, self.start(3), next, next + last] {
+        let (oldest, next) = (self.head as usize * self.stride(), self.start(self.len()));
+        for word in [oldest, oldest + self.stride() + 1, next, next + self.stride() - 1] {
             prefetch_line(words.wrapping_add(word));
         }
     }

@@ -63,21 +63,19 @@ impl Running {
     }
 
     /// False if the total must now be recomputed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, value: f64) -> bool {
-        if let Self::Range { newer, .. } = self {
-            *newer = newer.join(&value.into());
-        }
-        self.step(value, 1)
+        let Self::Range { newer, .. } = self else { return self.step(value, 1) };
+        *newer = newer.join(&value.into());
+        true
     }
 
     /// As [`Running::add`]. For a range, `rest` starts with the extremes of the folded rows left.
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
-        if let Self::Range { folded, .. } = self {
-            *folded = Range::from_words([rest[0], rest[1]]);
-        }
-        self.step(value, -1)
+        let Self::Range { folded, .. } = self else { return self.step(value, -1) };
+        *folded = Range::from_words([rest[0], rest[1]]);
+        true
     }
 
     #[inline(always)]
@@ -152,6 +150,15 @@ impl Running {
             Self::Range { folded, newer } if reading == Reading::Min => folded.join(&newer).min(),
             Self::Range { folded, newer } => folded.join(&newer).max(),
         }
+    }
+
+    /// Whether it is sure that the standard deviation does not reach a positive limit. That takes
+    /// neither a division nor a root.
+    #[inline(always)]
+    pub(crate) fn deviates_less_than(&self, limit: f64) -> bool {
+        const ROUNDING: f64 = 1.0 - 1e-9;
+        let Self::Moments { count, sum, squares, infinite: 0, .. } = *self else { return false };
+        (squares * count - sum * sum).abs() < limit * limit * ROUNDING * (count * (count - 1.0))
     }
 
     pub(crate) fn value(&self, reading: Reading, ty: &Type) -> Value {

@@ -1,0 +1,127 @@
+//! Tells whether a pattern's attempts fit a [`Chain`](super::chain::Chain), and lays out their steps.
+
+use portent_epl::plan::{self, Binding, Input, Node, StepSet};
+use portent_event::Period;
+
+use crate::store::each_bit;
+
+/// Each branch is `every atom`, and then legs one after another. A leg is an atom, or an `and` of
+/// atoms. A time limit is constant, covers whole legs, and is inside no other.
+pub(super) struct Course {
+    pub(super) steps: Vec<Step>,
+    pub(super) openers: StepSet,
+    /// By operator, the steps at or under it.
+    pub(super) under: Vec<StepSet>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Step {
+    /// The steps of the legs before its own, and those of the next.
+    pub(super) after: StepSet,
+    pub(super) next: StepSet,
+    pub(super) next_limit: Limit,
+    /// Whether its leg is under a time limit that lasts until the attempt is complete.
+    pub(super) has_final_limit: bool,
+    /// The slots of the row that it fills.
+    pub(super) bindings: Vec<(usize, Origin)>,
+}
+
+/// A leg's time limit.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Limit {
+    #[default]
+    None,
+    Starts(Period),
+    GoesOn,
+}
+
+/// Where a bound value is found again. An attempt keeps only what its key does not tell.
+#[derive(Clone, Copy)]
+pub(super) enum Origin {
+    Key(usize),
+    Presence,
+    Kept { field: usize, place: usize },
+}
+
+type Leg = (StepSet, Limit);
+
+impl Course {
+    pub(super) fn new(plan: &plan::Pattern, inputs: &[Input]) -> Option<Self> {
+        let steps_under = |node| plan.atoms_under(node).iter().fold(0, |set, atom| set | 1 << atom);
+        let mut course = Self {
+            steps: vec![Step::default(); plan.atoms.len()],
+            openers: 0,
+            under: (0..plan.nodes.len()).map(steps_under).collect(),
+        };
+        for branch in plan.restarts.then(|| plan.branches())? {
+            let Node::FollowedBy(children) = &plan.nodes[branch] else { return None };
+            let mut legs = vec![(course.under[children[0]], Limit::None)];
+            course.openers |= legs[0].0;
+            children[1..].iter().try_for_each(|child| course.add_legs(plan, *child, &mut legs))?;
+            course.link(&legs);
+            course.bind(plan, inputs, course.under[branch])?;
+        }
+        Some(course)
+    }
+
+    fn add_legs(&self, plan: &plan::Pattern, node: usize, legs: &mut Vec<Leg>) -> Option<()> {
+        let is_atom = |node: &usize| matches!(plan.nodes[*node], Node::Atom(_));
+        match &plan.nodes[node] {
+            Node::Atom(_) => legs.push((self.under[node], Limit::None)),
+            Node::And(operands) if operands.iter().all(is_atom) => {
+                legs.push((self.under[node], Limit::None))
+            }
+            Node::Attempt { child, .. } => self.add_legs(plan, *child, legs)?,
+            Node::FollowedBy(children) => {
+                children.iter().try_for_each(|child| self.add_legs(plan, *child, legs))?
+            }
+            Node::Within { child, period, max: None } => {
+                let (first, period_ms) =
+                    (legs.len(), period.as_const()?.as_double()?.round() as i64);
+                self.add_legs(plan, *child, legs)?;
+                if period_ms <= 0 || legs[first..].iter().any(|(_, limit)| *limit != Limit::None) {
+                    return None;
+                }
+                legs[first..].iter_mut().for_each(|(_, limit)| *limit = Limit::GoesOn);
+                legs[first].1 = Limit::Starts(Period::from_millis(period_ms));
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn link(&mut self, legs: &[Leg]) {
+        let mut after = 0;
+        for (number, &(steps, limit)) in legs.iter().enumerate() {
+            let later = &legs[number + 1..];
+            let (next, next_limit) = later.first().copied().unwrap_or_default();
+            let has_final_limit =
+                limit != Limit::None && later.iter().all(|(_, limit)| *limit == Limit::GoesOn);
+            for step in each_bit(steps) {
+                self.steps[step] =
+                    Step { after, next, next_limit, has_final_limit, bindings: Vec::new() };
+            }
+            after |= steps;
+        }
+    }
+
+    /// None if two steps of the branch have one tag.
+    fn bind(&mut self, plan: &plan::Pattern, inputs: &[Input], branch: StepSet) -> Option<()> {
+        let (mut is_bound, mut places) = (vec![false; plan.width], 0..);
+        for step in each_bit(branch) {
+            for &Binding { field, slot } in &plan.atoms[step].bindings {
+                if std::mem::replace(&mut is_bound[slot], true) {
+                    return None;
+                }
+                let part = inputs[step].key.iter().flatten().position(|key| field == Some(*key));
+                let origin = match (field, part) {
+                    (None, _) => Origin::Presence,
+                    (_, Some(part)) => Origin::Key(part),
+                    (Some(field), None) => Origin::Kept { field, place: places.next()? },
+                };
+                self.steps[step].bindings.push((slot, origin));
+            }
+        }
+        Some(())
+    }
+}

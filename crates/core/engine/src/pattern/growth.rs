@@ -1,0 +1,67 @@
+//! Turns a chain that has grown long into the tree that its events would have built.
+
+use super::Operator;
+use super::attempt::Attempt;
+use super::chain::Runner;
+use super::course::Course;
+use super::run::Run;
+use crate::eval::Env;
+use crate::store::SharedRow;
+
+impl Run<'_, '_> {
+    pub(super) fn adopt(&mut self, course: &Course, runner: &Runner) {
+        let opener = &self.pattern.atoms[runner.taken.trailing_zeros() as usize];
+        let branch = opener.opens.expect("an attempt's first step opens its branch");
+        let row = course.row(runner, course.behind(runner), self.visit.key, self.visit.rows);
+        self.visit.meter.attempts -= 1;
+        self.resume((course, runner, &row), branch, None, 0);
+    }
+
+    fn resume(
+        &mut self,
+        attempt @ (course, runner, row): (&Course, &Runner, &SharedRow),
+        operator: usize,
+        parent: Option<usize>,
+        place: usize,
+    ) {
+        let node = self.add(operator, parent, place, row).node;
+        let operands = match self.operator(node) {
+            Operator::Atom(step) => {
+                let env = &Env { bound: row, ..self.visit.env() };
+                return self.pattern.queue(self.tree, node, *step, env);
+            }
+            Operator::FollowedBy(operands) => operands,
+            Operator::And(operands) => {
+                self.tree[node].count = runner.awaited.count_ones() as usize;
+                for (place, step) in operands.iter().map(|it| course.under[*it]).enumerate() {
+                    if runner.taken & step != 0 {
+                        let steps = course.behind(runner) | step;
+                        let row = course.row(runner, steps, self.visit.key, self.visit.rows);
+                        self.tree[node].matches.completes(place, operands.len());
+                        self.tree[node].matches.push(place, &row);
+                    }
+                }
+                operands
+            }
+            Operator::Within { child, .. } => {
+                self.tree.timers.reset(node, runner.deadline(), runner.serial);
+                std::slice::from_ref(child)
+            }
+            Operator::Attempt { child, .. } => {
+                if let Some(progress) = course.progress(runner) {
+                    let row = course.row(runner, runner.taken, self.visit.key, self.visit.rows);
+                    self.tree.follow(node, Attempt { progress, row });
+                }
+                std::slice::from_ref(child)
+            }
+            _ => unreachable!("a course has no other operators"),
+        };
+        // The attempt keeps its age, while its steps wait in the order of the chain.
+        self.tree[node].serial = runner.serial;
+        for (place, &operand) in operands.iter().enumerate() {
+            if course.under[operand] & runner.awaited != 0 {
+                self.resume(attempt, operand, Some(node), place);
+            }
+        }
+    }
+}

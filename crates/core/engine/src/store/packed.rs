@@ -1,0 +1,47 @@
+//! Values as bytes, for state that is seldom read again. A number takes nine rather than sixteen.
+
+use portent_event::Value;
+
+const INT: u8 = 0;
+const DOUBLE: u8 = 1;
+const OTHER: u8 = 2;
+
+#[inline(always)]
+pub(crate) fn pack(value: &Value, bytes: &mut Vec<u8>) {
+    let (tag, word) = match *value {
+        Value::Int(whole) => (INT, whole.to_le_bytes()),
+        Value::Double(number) => (DOUBLE, number.to_le_bytes()),
+        _ => return pack_other(value, bytes),
+    };
+    let mut packed = [tag; 9];
+    packed[1..].copy_from_slice(&word);
+    bytes.extend_from_slice(&packed);
+}
+
+fn pack_other(value: &Value, bytes: &mut Vec<u8>) {
+    bytes.push(OTHER);
+    postcard::to_io(value, bytes).expect("a value fits in memory");
+}
+
+/// Takes a value from the front of what has been [packed](pack).
+#[inline(always)]
+pub(crate) fn unpack(bytes: &mut &[u8]) -> Value {
+    match take(bytes) {
+        [INT] => Value::Int(i64::from_le_bytes(take(bytes))),
+        [DOUBLE] => Value::Double(f64::from_le_bytes(take(bytes))),
+        _ => unpack_other(bytes),
+    }
+}
+
+fn unpack_other(bytes: &mut &[u8]) -> Value {
+    let value;
+    (value, *bytes) = postcard::take_from_bytes(bytes).expect("it was packed here");
+    value
+}
+
+#[inline(always)]
+pub(crate) fn take<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
+    let chunk;
+    (chunk, *bytes) = bytes.split_first_chunk().expect("it was packed here");
+    *chunk
+}

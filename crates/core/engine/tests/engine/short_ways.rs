@@ -1,0 +1,67 @@
+//! Chains and scans give what the general forms of patterns and `match_recognize` do.
+
+use portent_engine::Engine;
+
+use crate::support::{Kind, assert_same, feed, options, rows, run, run_restoring};
+use crate::traffic::{events, program};
+
+const BRANCHES: &[&str] = &[
+    "every a=A -> b=B(k = a.k, v > 97) -> c=C(k = a.k, v > b.v - 50)",
+    "every a=A -> (b=B(k = a.k, v > 90) -> c=C(k = b.k, v > 80)) where timer:within(70 sec)",
+    "every a=A -> (b=B(k = a.k, v > 95) where timer:within(60 sec)) -> c=C(k = a.k, n = b.n)",
+    "every a=A -> b=B(k = a.k) -> (c=C(k = a.k, v > a.v + 70) where timer:within(50 sec))",
+    "every a=A -> (b=B(k = a.k, v > 50) and c=C(k = a.k, v > 98)) where timer:within(90 sec)",
+    "every a=A -> (b=B(k = a.k, n = 1) and c=B(k = a.k, v > 97) and A(k = a.k, n = 2)) -> C(k = a.k)",
+    "every a=A -> b=A(k = a.k, v > a.v + 20) -> c=A(k = a.k, v < b.v - 70)",
+    "every a=A(v > 30) -> (b=B(n = a.n, v > 95) -> c=C(k = b.k)) where timer:within(40 sec)",
+    "(every a=A -> b=B(k = a.k, v > 96) -> c=C(k = a.k))
+     or (every b=B(v > 50) -> (a=A(k = b.k, v > 96) and c=C(k = b.k)) where timer:within(80 sec))",
+];
+
+/// It never opens, and its nested time limits fit no chain.
+const SPOILER: &str = "every z=C(n = 99)
+    -> ((C(k = z.k) where timer:within(1 sec)) where timer:within(2 sec))";
+
+/// The rare steps let a key's attempts pile up, so that chains also grow into trees.
+#[test]
+fn a_chain_gives_the_matches_and_the_progress_of_a_tree() {
+    let select = |pattern: &str| {
+        program(&format!("select a.k || b.k as keys, a.v, b.v, c.n, c.v from pattern [{pattern}]"))
+    };
+    for branches in BRANCHES {
+        let has_one = !branches.starts_with('(');
+        let branches = if has_one { format!("({branches})") } else { branches.to_string() };
+        let (chain, tree) = (select(&branches), select(&format!("{branches} or ({SPOILER})")));
+        let traffic = events(&chain, 3, 6_000, 0);
+        let expected = run(&tree, &traffic);
+        assert!(expected.iter().any(|seen| seen.kind == Kind::Match), "{branches} never matched");
+        assert_same(&run(&chain, &traffic), &expected, &branches);
+    }
+}
+
+const RECOGNIZED: &[&str] = &[
+    "(S D{2,} U{2}) define D as D.v < prev(D.v), U as U.v > prev(U.v)",
+    "(S D* U) define S as S.n = 1, D as D.v < 70, U as U.v > prev(U.v, 3) and U.n > prev(U.n)",
+    "(S (D | U)+? U D) define S as S.v > 60, D as D.n > 0, U as U.v > 40",
+    "(S? D+ U+ S) define S as S.n = 0, D as D.v < 60, U as U.v > 30",
+    "((S D | S U U) D? S) define S as S.v > 20, D as prev(D.k) = D.k, U as U.n < 2",
+];
+
+#[test]
+fn a_scan_gives_the_matches_of_attempts_that_are_followed() {
+    for pattern in RECOGNIZED {
+        for partition in ["", "partition by k"] {
+            let program = program(&format!(
+                "select * from A match_recognize ({partition} measures last(U.k) as k,
+                 count(D.n) as falls, min(D.v) as low, first(U.v) as turn pattern {pattern})"
+            ));
+            let traffic = events(&program, 4, 1_500, 0);
+            let expected = rows(run(&program, &traffic));
+            assert!(!expected.is_empty(), "{pattern} never matched");
+            let scanned = feed(&mut Engine::new(&program, &options(false)), &traffic);
+            assert_same(&scanned, &expected, pattern);
+            let restored = run_restoring(&program, &traffic, |position| position % 700 > 500);
+            assert_same(&rows(restored), &expected, pattern);
+        }
+    }
+}
