@@ -9,11 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 const INLINE_BYTES: usize = 14;
 
 /// An immutable string that never allocates when cloned. Short ones, such as most keys, never do.
-#[derive(Clone)]
 pub struct Text(Repr);
 
 /// Each string has one representation.
-#[derive(Clone)]
 enum Repr {
     /// The bytes, padded with zeros, and then their number.
     Inline([u8; INLINE_BYTES + 1]),
@@ -57,6 +55,25 @@ impl Text {
             Repr::Shared(text) => text.as_bytes(),
         }
     }
+
+    /// The inline text whose bytes and length [`pack`] to this number.
+    #[inline(always)]
+    fn unpack(packed: u128) -> Self {
+        let [bytes @ .., _] = packed.to_le_bytes();
+        Self(Repr::Inline(bytes))
+    }
+}
+
+impl Clone for Text {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        match &self.0 {
+            // As a number it stays in registers. An array is copied piecemeal by way of the stack,
+            // and reading that back stalls.
+            Repr::Inline(bytes) => Self::unpack(pack(bytes)),
+            Repr::Shared(text) => Self(Repr::Shared(text.clone())),
+        }
+    }
 }
 
 impl Default for Text {
@@ -67,15 +84,32 @@ impl Default for Text {
 }
 
 impl From<&str> for Text {
-    #[inline]
+    #[inline(always)]
     fn from(text: &str) -> Self {
         if text.len() > INLINE_BYTES {
-            return Self(Repr::Shared(Arc::new(text.into())));
+            return Self(Repr::Shared(share(text)));
         }
-        let mut bytes = [0; INLINE_BYTES + 1];
-        bytes[..text.len()].copy_from_slice(text.as_bytes());
-        bytes[INLINE_BYTES] = text.len() as u8;
-        Self(Repr::Inline(bytes))
+        Self::unpack(pack(text.as_bytes()) | (text.len() as u128) << (8 * INLINE_BYTES))
+    }
+}
+
+#[inline(never)]
+fn share(text: &str) -> Arc<Box<str>> {
+    Arc::new(text.into())
+}
+
+/// Up to 16 bytes as a little-endian number. Overlapping loads are cheaper than a call to `memcpy`.
+#[inline(always)]
+fn pack(bytes: &[u8]) -> u128 {
+    let length = bytes.len() as u32;
+    if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let rest = u64::from_le_bytes(last).unbounded_shr(8 * (16 - length));
+        u128::from(u64::from_le_bytes(first)) | u128::from(rest) << 64
+    } else if let (Some(&first), Some(&last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let [first, last] = [first, last].map(|half| u64::from(u32::from_le_bytes(half)));
+        (first | last << (8 * (length - 4))).into()
+    } else {
+        bytes.iter().rfold(0, |packed, &byte| packed << 8 | u32::from(byte)).into()
     }
 }
 
@@ -141,6 +175,15 @@ impl<'de> Deserialize<'de> for Text {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn text_of_any_length_is_built_and_cloned_whole() {
+        let letters = "abcdefghijklmnopqr";
+        for text in (0..letters.len()).map(|length| &letters[..length]) {
+            let built = Text::from(text);
+            assert_eq!((built.clone().as_str(), built.clone()), (text, built));
+        }
+    }
 
     #[test]
     fn text_survives_on_both_sides_of_the_inline_limit() {
