@@ -83,14 +83,18 @@ impl Binder {
             }
         };
         let fields = &self.columns.schemas[ty].fields;
-        for (field, origin) in fields.iter().zip(origins) {
-            if let Origin::Column(at) | Origin::TimeColumn(at) = *origin
-                && let Some(value) = values.get(at).filter(|value| fits(value, &field.ty))
-            {
-                out.push(value.clone());
-            } else {
-                let value = origin.convert(reading, values, &field.ty);
-                out.push(value.map_err(|fault| mismatch(fault.in_column(&field.name)))?);
+        // Each is filled in where it lies. Pushing would copy a value just built, which stalls.
+        out.resize_with(fields.len(), Value::default);
+        for ((field, origin), slot) in fields.iter().zip(origins).zip(&mut *out) {
+            match (origin.value(values), &field.ty) {
+                (&Value::Int(number), Type::Long) => *slot = number.into(),
+                (&Value::Double(number), Type::Double) => *slot = number.into(),
+                (Value::Text(text), Type::Text) => *slot = Value::Text(text.clone()),
+                (Value::Null, _) if !matches!(origin, Origin::Time) => {}
+                (_, ty) => {
+                    let value = origin.convert(reading, values, ty);
+                    *slot = value.map_err(|fault| mismatch(fault.in_column(&field.name)))?;
+                }
             }
         }
         for (origin, parent) in parents {
@@ -179,6 +183,7 @@ impl Binder {
 
 impl Origin {
     /// The value before it has a type. The reading's own time is not among its values.
+    #[inline]
     fn value<'a>(&'a self, values: &'a [Value]) -> &'a Value {
         match self {
             Self::Column(at) | Self::TimeColumn(at) => values.get(*at).unwrap_or(&Value::Null),
@@ -187,6 +192,7 @@ impl Origin {
         }
     }
 
+    #[inline(never)]
     fn convert(&self, reading: &Reading, values: &[Value], ty: &Type) -> Result<Value, Fault> {
         let time = Value::Int(reading.time.millis());
         let is_own_date = |text| time::could_spell(text, reading.time);
