@@ -174,7 +174,7 @@ impl TextSource {
     }
 
     fn append_if_valid(&mut self, lines: &[u8], text: &mut String) -> bool {
-        let Ok(valid) = str::from_utf8(lines) else { return false };
+        let Ok(valid) = simdutf8::basic::from_utf8(lines) else { return false };
         text.push_str(valid);
         self.lines_given += memchr_iter(b'\n', lines).count() as u64;
         true

@@ -51,7 +51,7 @@ pub(super) struct Body<'a> {
 
 impl<'a> Body<'a> {
     pub(super) fn new(bytes: &'a [u8]) -> Self {
-        let valid = str::from_utf8(bytes).ok();
+        let valid = simdutf8::basic::from_utf8(bytes).ok();
         let mut text = valid.map_or_else(|| substitute(bytes).into(), Cow::Borrowed);
         if !text.contains('\n') && text.contains('\r') {
             text = text.replace('\r', "\n").into();
