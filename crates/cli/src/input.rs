@@ -118,7 +118,7 @@ impl InputArgs {
             binding.summary.bad_lines += read.bad_lines;
             return Ok(binding.summary);
         }
-        let read = |source| EventReader::new(source, schemas, &self.options());
+        let read = |source| EventReader::new(source, schemas, &self.options_for(threads));
         let (reader, bad_lines) = self.feed(read, threads, on_batch)?;
         let unknown_types = reader.unknown_types().clone();
         Ok(InputSummary { bad_lines, unknown_types, unknown_sensors: Vec::new() })
@@ -131,7 +131,7 @@ impl InputArgs {
         on_readings: impl FnMut(&Readings) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
         let mapping = self.mapping.as_deref().map(portent_ingest::load_mapping).transpose()?;
-        let (options, key_field) = (&self.options(), self.key_field.as_deref());
+        let (options, key_field) = (&self.options_for(threads), self.key_field.as_deref());
         let read = |file| match &mapping {
             Some(mapping) => {
                 ReadingReader::mapped(file, options, key_field, mapping, self.source.as_deref())
@@ -196,6 +196,12 @@ impl InputArgs {
         } else {
             self.events.display().to_string()
         }
+    }
+
+    fn options_for(&self, threads: usize) -> ReadOptions {
+        let mut options = self.options();
+        options.reads_ahead = threads > 1;
+        options
     }
 
     pub(crate) fn options(&self) -> ReadOptions {

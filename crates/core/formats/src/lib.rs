@@ -21,7 +21,7 @@
 //!
 //! | stage | modules |
 //! | --- | --- |
-//! | bytes to text | `text` |
+//! | bytes to text | `text`, `read_ahead` |
 //! | text to cells | `sniff`, `csv`, `json` |
 //! | cells to records | `layout`, `record`, `nested`, `value`, `number`, `time` |
 //! | cells to readings | `layout`, `assemble`, `infer`, `marks`, `time` |
@@ -48,6 +48,7 @@ mod number;
 mod options;
 mod order;
 mod payload;
+mod read_ahead;
 mod reader;
 mod reading_reader;
 mod record;

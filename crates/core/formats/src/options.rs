@@ -27,6 +27,8 @@ pub struct ReadOptions {
     pub sort: bool,
     /// How many rows and values together may be held for that.
     pub sort_limit: Option<usize>,
+    /// Whether a thread of its own reads, decompresses and checks the source. It starts at once.
+    pub reads_ahead: bool,
 }
 
 /// The unit of a time that is counted from the start of 1970.

@@ -1,12 +1,13 @@
 //! Drives a source through every stage.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use portent_event::{Batch, Schemas};
 
 use crate::decoder::{BATCH_ROWS, Decode, Decoder, Pause};
 use crate::layout::Binder;
 use crate::order::{Records, Sorter};
+use crate::read_ahead::ReadAhead;
 use crate::record::RecordBuilder;
 use crate::text::{Lines, TextSource};
 use crate::{BadLine, ErrorKind, ReadError, ReadOptions, UnknownTypes};
@@ -18,7 +19,7 @@ pub struct EventReader(Reader<Decoder<RecordBuilder>>);
 
 /// What the readers of events and of readings share.
 pub(crate) struct Reader<D: Decode> {
-    source: TextSource,
+    source: Source,
     /// Whole lines, of which the decoder has used `text[..bytes_used]`.
     text: String,
     bytes_used: usize,
@@ -32,8 +33,14 @@ pub(crate) struct Reader<D: Decode> {
     outcome: Option<Result<(), ReadError>>,
 }
 
+/// The thread that turns bytes into text.
+enum Source {
+    Here(TextSource),
+    Beside(io::Result<ReadAhead>),
+}
+
 impl EventReader {
-    /// Prepares to read events of these types. Nothing is read yet, and `source` needs no buffer.
+    /// Prepares to read events of these types. `source` needs no buffer.
     pub fn new(
         source: impl Read + Send + 'static,
         schemas: &Schemas,
@@ -73,6 +80,27 @@ impl EventReader {
     }
 }
 
+impl Source {
+    fn new(source: TextSource, options: &ReadOptions) -> Self {
+        if options.reads_ahead {
+            Self::Beside(ReadAhead::start(source))
+        } else {
+            Self::Here(source)
+        }
+    }
+
+    fn fill(&mut self, text: &mut String, bad_lines: &mut Vec<BadLine>) -> Result<bool, ReadError> {
+        match self {
+            Self::Here(source) => source.fill(text, bad_lines),
+            Self::Beside(Ok(source)) => source.fill(text, bad_lines),
+            Self::Beside(Err(error)) => {
+                let message = format!("cannot start a thread to read it: {error}");
+                Err(ReadError::new(ErrorKind::Io, None, message))
+            }
+        }
+    }
+}
+
 impl<D: Decode> Reader<D> {
     pub(crate) fn new(
         source: impl Read + Send + 'static,
@@ -80,7 +108,7 @@ impl<D: Decode> Reader<D> {
         options: &ReadOptions,
     ) -> Self {
         Self {
-            source: TextSource::new(Box::new(source)),
+            source: Source::new(TextSource::new(Box::new(source)), options),
             text: String::new(),
             bytes_used: 0,
             next_line: 1,

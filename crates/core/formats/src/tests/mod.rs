@@ -50,13 +50,15 @@ impl Outcome {
     }
 }
 
-/// Reads the input whole and in drips, which must come to the same.
+/// Reads the input whole, and in drips on a thread that reads ahead, which must come to the same.
 #[track_caller]
 fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
     let bytes = input.as_ref().to_vec();
     let drip = Drip { size: 1 + bytes.len() / 200, source: Cursor::new(bytes.clone()) };
-    let (whole, dripped) =
-        (read_from(schemas, flags, Cursor::new(bytes)), read_from(schemas, flags, drip));
+    let (whole, dripped) = (
+        read_from(schemas, flags, Cursor::new(bytes)),
+        read_from(schemas, &format!("{flags} --read-ahead"), drip),
+    );
     assert_eq!(format!("{:?}", whole.error), format!("{:?}", dripped.error));
     if whole.error.is_none() {
         assert_eq!((&whole.records, &whole.bad_lines), (&dripped.records, &dripped.bad_lines));
@@ -138,6 +140,7 @@ fn parse_flags(flags: &str) -> ReadOptions {
             ("--date-order", order) => options.date_order = Some(order.parse().unwrap()),
             ("--decimal", mark) => options.decimal_mark = Some(mark.parse().unwrap()),
             ("--repeated-hour", pass) => options.repeated_hour = Some(pass.parse().unwrap()),
+            ("--read-ahead", _) => options.reads_ahead = true,
             ("--sort", _) => options.sort = true,
             ("--sort-limit", most) => options.sort_limit = Some(most.parse().unwrap()),
             _ => panic!("unknown flag {flag}"),
