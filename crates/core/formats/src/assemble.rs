@@ -27,9 +27,9 @@ pub(crate) struct Roles {
     /// The column and the name of each field.
     fields: Vec<(usize, String)>,
     /// The key's place among the fields.
-    key: Option<usize>,
+    pub(crate) key: Option<usize>,
     serial: u64,
-    latest_shape: Option<Arc<Shape>>,
+    pub(crate) latest_shape: Option<Arc<Shape>>,
 }
 
 /// What a reading is, but for its cells.
@@ -75,6 +75,10 @@ impl Roles {
     pub(crate) fn type_name<'a>(&self, cells: &'a [Cell<'_>]) -> &'a str {
         let cell = self.ty.map(|at| &cells[at]).filter(|cell| cell.syntax != Syntax::Null);
         cell.map_or("", |cell| cell.text.trim())
+    }
+
+    pub(crate) fn field_columns(&self) -> impl Iterator<Item = usize> {
+        self.fields.iter().map(|&(column, _)| column)
     }
 
     /// Whether a row that has a time and names no type only moves the clock.

@@ -55,6 +55,15 @@ pub(crate) trait Build {
         batch: &mut Self::Output,
     ) -> Result<Timestamp, Fault>;
 
+    /// Appends the next line's record and moves past it, if it is like one that was [built and
+    /// shown](Build::show) before. Returns its time.
+    fn build_alike(&mut self, _: &mut Lines<'_>, _: &mut Self::Output) -> Option<Timestamp> {
+        None
+    }
+
+    /// Shows where the row that was just built starts, so that others like it can take a short cut.
+    fn show(&mut self, _: Lines<'_>, _: &[Cell<'_>], _: &mut Layout) {}
+
     /// Learns from a row without building it. Returns whether reading ahead can stop.
     fn observe(
         &mut self,
@@ -115,20 +124,29 @@ impl<B: Build> Decode for Decoder<B> {
         }
         let Some(format) = &mut self.format else { return Ok(Pause::OutOfText) };
         let mut cells = Vec::new();
-        for _ in 0..BATCH_ROWS {
+        let mut rows_left = BATCH_ROWS;
+        while rows_left > 0 {
             if let Some(inquiry) = &mut self.inquiry {
                 if !inquiry.search(*lines, format, &mut self.builder)? {
                     return Ok(Pause::OutOfText);
                 }
                 self.inquiry = None;
             }
+            rows_left -= build_run(&mut self.builder, &mut self.order, lines, batch, rows_left)?;
+            if rows_left == 0 {
+                break;
+            }
+            rows_left -= 1;
             if lines.rest.is_empty() {
                 return Ok(Pause::OutOfText);
             }
             let start = *lines;
             let line = start.number;
             let built = match format.next_row(lines, &mut cells, self.builder.binder()) {
-                Ok(Row::Cells(layout)) => self.builder.build(&cells, layout, line, batch),
+                Ok(Row::Cells(layout)) => {
+                    let built = self.builder.build(&cells, layout, line, batch);
+                    built.inspect(|_| self.builder.show(start, &cells, layout))
+                }
                 Ok(Row::Skipped) => continue,
                 Ok(Row::Unfinished) => return Ok(Pause::OutOfText),
                 Err(fault) => Err(fault),
@@ -189,6 +207,23 @@ impl<B: Build> Decoder<B> {
         *lines = header.body;
         Ok(Some(Format::Csv(Table::new(header.delimiter, layout))))
     }
+}
+
+/// Builds lines for as long as they take the short cut, but at most `limit`. Returns how many.
+#[inline(never)]
+fn build_run<B: Build>(
+    builder: &mut B,
+    order: &mut Option<OrderCheck>,
+    lines: &mut Lines<'_>,
+    batch: &mut B::Output,
+    limit: usize,
+) -> Result<usize, ReadError> {
+    for count in 0..limit {
+        let line = lines.number;
+        let Some(time) = builder.build_alike(lines, batch) else { return Ok(count) };
+        order.as_mut().map_or(Ok(()), |order| order.note(time, line))?;
+    }
+    Ok(limit)
 }
 
 impl Format {

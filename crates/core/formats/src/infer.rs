@@ -10,6 +10,7 @@ use foldhash::fast::FixedState;
 use portent_event::{Text, Value};
 
 use crate::cell::{Cell, Syntax};
+use crate::json::scalar::{Content, Scalar};
 use crate::value::{NULL_TEXTS, finite_double};
 use crate::{json, number};
 
@@ -54,6 +55,19 @@ impl Inference {
         self.value_at(cell, 0)
     }
 
+    /// The value that the scalar's cell would have, once its number is parsed.
+    #[inline(always)]
+    pub(crate) fn scalar(&mut self, scalar: &Scalar, line: &str) -> Value {
+        match scalar.content {
+            Content::Null => Value::Null,
+            Content::False => false.into(),
+            Content::True => true.into(),
+            Content::Integer(number) => number.into(),
+            Content::Double(number) => number.into(),
+            Content::String | Content::OtherNumber => Value::Text(self.text(scalar.text(line))),
+        }
+    }
+
     #[inline(always)]
     fn value_at(&mut self, cell: &Cell<'_>, depth: usize) -> Value {
         let text = &*cell.text;
@@ -68,11 +82,13 @@ impl Inference {
         typed.unwrap_or_else(|| Value::Text(self.text(text)))
     }
 
-    #[inline]
-    fn text(&mut self, text: &str) -> Text {
-        if !SHARED_TEXT_BYTES.contains(&text.len()) {
-            return text.into();
-        }
+    #[inline(always)]
+    pub(crate) fn text(&mut self, text: &str) -> Text {
+        if SHARED_TEXT_BYTES.contains(&text.len()) { self.shared_text(text) } else { text.into() }
+    }
+
+    #[inline(always)]
+    fn shared_text(&mut self, text: &str) -> Text {
         // The table grows with use, so that a decoder for one message stays cheap.
         if self.misses >= self.texts.len() && self.texts.len() < MAX_SHARED_TEXTS {
             self.texts.resize((self.texts.len() * 4).max(16), Text::default());

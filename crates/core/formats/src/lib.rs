@@ -25,6 +25,7 @@
 //! | text to cells | `sniff`, `csv`, `json` |
 //! | cells to records | `layout`, `record`, `nested`, `value`, `number`, `time` |
 //! | cells to readings | `layout`, `assemble`, `infer`, `marks`, `time` |
+//! | JSON lines like earlier ones to either | `json::templates`, `event_plan` |
 //! | order | `order` |
 //!
 //! Where the schemas are not at hand, a [`ReadingReader`] reads a file and a [`PayloadDecoder`] a
@@ -37,6 +38,7 @@ mod cell;
 mod csv;
 mod decoder;
 mod error;
+mod event_plan;
 mod infer;
 mod json;
 mod layout;

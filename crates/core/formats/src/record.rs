@@ -6,12 +6,15 @@ use std::mem;
 use foldhash::HashMap;
 use portent_event::{Batch, EventType, Field, Timestamp, Type, Value};
 
-use crate::cell::Cell;
+use crate::cell::{Cell, Syntax};
 use crate::decoder::Build;
 use crate::error::{Fault, Question, Quoted, quoted_list};
+use crate::event_plan::EventPlan;
+use crate::json::templates::Templates;
 use crate::layout::{Binder, Layout, Sources};
 use crate::nested::{Filling, Parent};
 use crate::number::Numbers;
+use crate::text::Lines;
 use crate::time::Times;
 use crate::{ErrorKind, ReadError, ReadOptions, names, value};
 
@@ -66,6 +69,7 @@ pub(crate) struct RecordBuilder {
     type_is_data: bool,
     /// Room for the widest event, so that a row that fails halfway leaves nothing in the batch.
     values: Vec<Value>,
+    templates: Templates<EventPlan>,
 }
 
 impl RecordBuilder {
@@ -80,6 +84,7 @@ impl RecordBuilder {
             has_events: false,
             type_is_data: false,
             values: vec![Value::Null; widest.unwrap_or(0)],
+            templates: Templates::default(),
         }
     }
 }
@@ -140,6 +145,27 @@ impl Build for RecordBuilder {
         batch.push_event(time.instant, ty, values.iter_mut().map(mem::take));
         self.has_events = true;
         Ok(time.instant)
+    }
+
+    #[inline(always)]
+    fn build_alike(&mut self, lines: &mut Lines<'_>, batch: &mut Batch) -> Option<Timestamp> {
+        let number = lines.number;
+        self.templates.read(lines, |plan, line, scalars| {
+            let time = &mut scalars[plan.time_column];
+            let time = self.times.read_scalar(time, line, number, &mut self.numbers)?;
+            plan.follow(time, line, scalars, batch).map(|()| time)
+        })
+    }
+
+    #[inline]
+    fn show(&mut self, start: Lines<'_>, cells: &[Cell<'_>], layout: &mut Layout) {
+        let is_json = cells[layout.time].syntax != Syntax::Untyped;
+        if is_json
+            && self.templates.wants_lesson()
+            && let Some(plan) = self.plan(cells, layout)
+        {
+            self.templates.learn(start, layout.ty, plan);
+        }
     }
 
     fn observe(
@@ -204,6 +230,17 @@ impl Build for RecordBuilder {
 }
 
 impl RecordBuilder {
+    /// The plan for rows like this one, if their keys and the type's name alone tell their type.
+    #[cold]
+    fn plan(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Option<EventPlan> {
+        if layout.ty.is_some_and(|column| self.type_is_data || cells[column].is_blank()) {
+            return None;
+        }
+        let Ok(Kind::Event(ty)) = self.kind(cells, layout) else { return None };
+        let sources = layout.sources(ty, &mut self.binder).clone();
+        EventPlan::new(ty, &self.binder.schemas[ty].fields, &sources, layout)
+    }
+
     #[inline(always)]
     fn kind<'a>(&mut self, cells: &'a [Cell<'_>], layout: &mut Layout) -> Result<Kind<'a>, Fault> {
         if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {

@@ -4,8 +4,10 @@
 //! take the short cut in [`shapes`].
 
 pub(crate) mod document;
-mod scalar;
+pub(crate) mod scalar;
 mod shapes;
+pub(crate) mod templates;
+mod word;
 pub(crate) mod write;
 
 use std::borrow::Cow;
@@ -14,11 +16,11 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use self::shapes::Shapes;
+use self::shapes::{Joints, Shapes};
 use crate::ErrorKind;
 use crate::cell::{Cell, Row, Syntax};
 use crate::error::{Fault, Remedy};
-use crate::layout::Binder;
+use crate::layout::{Binder, Layout};
 use crate::text::Lines;
 
 /// The depth at which `serde_json` refuses to build a value.
@@ -30,7 +32,7 @@ const MAX_OPENING_OBJECTS_WITHOUT_TIME: usize = 5;
 /// Lines that each hold one object.
 #[derive(Default)]
 pub(crate) struct JsonLines {
-    shapes: Shapes,
+    shapes: Shapes<Layout>,
     objects_without_time: usize,
 }
 
@@ -43,9 +45,13 @@ impl JsonLines {
         cells: &mut Vec<Cell<'a>>,
         binder: &mut Binder,
     ) -> Result<Row<'_>, Fault> {
-        if let Some((shape, bytes)) = self.shapes.scan(lines.rest, cells) {
+        let text = lines.rest;
+        cells.clear();
+        if let Some((shape, bytes)) =
+            self.shapes.scan(text, |_, value| cells.push(value.cell(text)))
+        {
             lines.advance(bytes, 1);
-            return Ok(Row::Cells(self.shapes.layout(shape)));
+            return Ok(Row::Cells(self.shapes.meaning(shape)));
         }
         let line = lines.next().expect("the text ends in a line feed");
         if line.trim().is_empty() { Ok(Row::Skipped) } else { self.parse(line, cells, binder) }
@@ -66,7 +72,7 @@ impl JsonLines {
             cells.push(cell(value)?);
         }
 
-        let joints = shapes::joints(line, members.iter().map(|(_, value)| value.get()));
+        let joints = Joints::around(line, members.iter().map(|(_, value)| value.get()).enumerate());
         let shape = match self.shapes.find(&joints) {
             Some(shape) => shape,
             None => {
@@ -76,7 +82,7 @@ impl JsonLines {
                 self.shapes.insert(&joints, layout)
             }
         };
-        Ok(Row::Cells(self.shapes.layout(shape)))
+        Ok(Row::Cells(self.shapes.meaning(shape)))
     }
 
     fn lacks_time(&mut self, reason: String) -> Fault {

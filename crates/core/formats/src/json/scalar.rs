@@ -1,62 +1,164 @@
-//! Finds the end of a JSON number, keyword or string.
+//! Reads the JSON number, keyword or string at a place in a line.
 
-use crate::cell::Syntax;
+use super::word::{self, Word};
+use crate::cell::{Cell, Syntax};
 
-/// The bytes that a string may hold as they are. One look-up is cheaper than three comparisons.
-const IS_PLAIN: [bool; 256] = {
-    let mut table = [false; 256];
-    table.split_at_mut(0x20).1.copy_from_slice(&[true; 256 - 0x20]);
-    table[b'"' as usize] = false;
-    table[b'\\' as usize] = false;
-    table
-};
+const POWERS_OF_TEN: [i32; Word::BYTES] =
+    [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000];
 
-/// The syntax and end of the valid scalar at `start`. Strings with escapes are left to the parser.
-#[inline(always)]
-pub(super) fn scan(bytes: &[u8], start: usize) -> Option<(Syntax, usize)> {
-    let keyword = |word: &[u8]| bytes[start..].starts_with(word).then(|| start + word.len());
-    Some(match bytes.get(start)? {
-        b'"' => (Syntax::String, string_end(bytes, start)?),
-        b't' => (Syntax::Boolean, keyword(b"true")?),
-        b'f' => (Syntax::Boolean, keyword(b"false")?),
-        b'n' => (Syntax::Null, keyword(b"null")?),
-        _ => (Syntax::Number, number_end(bytes, start)?),
-    })
+/// How much text a scan sees at once. Only long strings and numbers need more.
+pub(super) const AHEAD_BYTES: usize = 24;
+
+type Ahead = [u8; AHEAD_BYTES];
+
+/// A valid value that has no parts and no escapes, and its place in a line.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scalar {
+    pub(crate) content: Content,
+    /// A string's quotes lie outside.
+    start: usize,
+    end: usize,
 }
 
-#[inline(always)]
-fn string_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let at = skip(bytes, start + 1, |byte| IS_PLAIN[usize::from(byte)])?;
-    (bytes[at] == b'"').then_some(at + 1)
+/// What a [`Scalar`] is.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Content {
+    #[default]
+    Null,
+    False,
+    True,
+    String,
+    Integer(i64),
+    Double(f64),
+    /// It has many digits or an exponent, or is `-0`.
+    OtherNumber,
 }
 
-#[inline(always)]
-fn number_end(bytes: &[u8], start: usize) -> Option<usize> {
-    let mut at = start + usize::from(bytes[start] == b'-');
-    at = if *bytes.get(at)? == b'0' { at + 1 } else { digits_end(bytes, at)? };
-    if *bytes.get(at)? == b'.' {
-        at = digits_end(bytes, at + 1)?;
+impl Scalar {
+    #[inline(always)]
+    pub(crate) fn text<'a>(&self, line: &'a str) -> &'a str {
+        &line[self.start..self.end]
     }
-    if matches!(bytes.get(at)?, b'e' | b'E') {
-        at += 1 + usize::from(matches!(bytes.get(at + 1)?, b'+' | b'-'));
-        at = digits_end(bytes, at)?;
+
+    #[inline(always)]
+    pub(crate) fn cell<'a>(&self, line: &'a str) -> Cell<'a> {
+        let syntax = match self.content {
+            Content::Null => Syntax::Null,
+            Content::False | Content::True => Syntax::Boolean,
+            Content::String => Syntax::String,
+            Content::Integer(_) | Content::Double(_) | Content::OtherNumber => Syntax::Number,
+        };
+        Cell::new(self.text(line), syntax)
     }
-    Some(at)
 }
 
+/// The scalar at `start`, and where the line goes on. `ahead` has the bytes from `start` on.
 #[inline(always)]
-fn digits_end(bytes: &[u8], start: usize) -> Option<usize> {
-    skip(bytes, start, |byte| byte.is_ascii_digit()).filter(|&end| end > start)
+pub(super) fn scan(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<(Scalar, usize)> {
+    if ahead[0] == b'"' {
+        let end = string_end(bytes, start, ahead)?;
+        return Some((Scalar { content: Content::String, start: start + 1, end }, end + 1));
+    }
+    let (content, length) = match short_number(ahead) {
+        Some(number) => number,
+        None if ahead.starts_with(b"null") => (Content::Null, 4),
+        None if ahead.starts_with(b"true") => (Content::True, 4),
+        None if ahead.starts_with(b"false") => (Content::False, 5),
+        None => (Content::OtherNumber, number_length(bytes.get(start..)?)?),
+    };
+    Some((Scalar { content, start, end: start + length }, start + length))
 }
 
+/// The place of the closing quote. Strings with escapes are left to the parser.
 #[inline(always)]
-fn skip(bytes: &[u8], mut at: usize, is_part: impl Fn(u8) -> bool) -> Option<usize> {
-    // A fixed count unrolls, and needs only one bounds check.
-    while let Some(chunk) = bytes.get(at..)?.first_chunk::<16>() {
-        match chunk.iter().position(|&byte| !is_part(byte)) {
-            Some(offset) => return Some(at + offset),
-            None => at += chunk.len(),
+fn string_end(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<usize> {
+    for at in [1, 1 + Word::BYTES] {
+        if let Some(count) = Word::at(ahead, at).find_special() {
+            return (ahead[at + count] == b'"').then_some(start + at + count);
         }
     }
-    Some(at + bytes[at..].iter().position(|&byte| !is_part(byte))?)
+    long_string_end(bytes, start + 1 + 2 * Word::BYTES)
+}
+
+#[inline(never)]
+fn long_string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+    let mut spare = None;
+    loop {
+        let ahead = word::window::<{ Word::BYTES }>(bytes, at, &mut spare);
+        if let Some(count) = Word::at(ahead, 0).find_special() {
+            return (ahead[count] == b'"').then_some(at + count);
+        }
+        at += Word::BYTES;
+    }
+}
+
+/// The value and length of an integer of up to 15 digits, or of a decimal with up to seven on each
+/// side of its point.
+#[inline(always)]
+fn short_number(ahead: &Ahead) -> Option<(Content, usize)> {
+    if ahead[0] != b'-' {
+        return unsigned(ahead, 0);
+    }
+    match unsigned(ahead, 1)? {
+        (Content::Integer(number @ 1..), end) => Some((Content::Integer(-number), end)),
+        (Content::Double(number), end) => Some((Content::Double(-number), end)),
+        _ => None,
+    }
+}
+
+#[inline(always)]
+fn unsigned(ahead: &Ahead, start: usize) -> Option<(Content, usize)> {
+    let head = Word::at(ahead, start);
+    let (content, end) = match head.find_non_digit() {
+        Some(0) => return None,
+        Some(2..) | None if ahead[start] == b'0' => return None,
+        Some(count) if ahead[start + count] == b'.' => decimal(ahead, start, count)?,
+        Some(count) => (Content::Integer(head.number(count)), start + count),
+        None => {
+            let tail = Word::at(ahead, start + Word::BYTES);
+            let count = tail.find_non_digit()?;
+            let number = join(head.number(Word::BYTES), tail, count);
+            (Content::Integer(number), start + Word::BYTES + count)
+        }
+    };
+    let goes_on = ahead[end] == b'.' || ahead[end].eq_ignore_ascii_case(&b'e');
+    (!goes_on).then_some((content, end))
+}
+
+#[inline(always)]
+fn decimal(ahead: &Ahead, start: usize, whole_digits: usize) -> Option<(Content, usize)> {
+    let (whole, fraction) = (Word::at(ahead, start), Word::at(ahead, start + whole_digits + 1));
+    let places = fraction.find_non_digit().filter(|&places| places > 0)?;
+    let digits = if whole_digits + places <= Word::BYTES {
+        whole.splice(whole_digits, Word::at(ahead, start + 1)).number(whole_digits + places)
+    } else {
+        join(whole.number(whole_digits), fraction, places)
+    };
+    // Both are exact as doubles, so the quotient is rounded as a full parser would round it.
+    let number = digits as f64 / f64::from(POWERS_OF_TEN[places]);
+    Some((Content::Double(number), start + whole_digits + 1 + places))
+}
+
+/// The number with the first `count` digits of `more` written after it.
+#[inline(always)]
+fn join(number: i64, more: Word, count: usize) -> i64 {
+    if count == 0 { number } else { number * i64::from(POWERS_OF_TEN[count]) + more.number(count) }
+}
+
+/// The length of any valid number at the start.
+#[inline(never)]
+fn number_length(bytes: &[u8]) -> Option<usize> {
+    let digits_end = |start: usize| {
+        let count = bytes[start..].iter().position(|byte| !byte.is_ascii_digit())?;
+        (count > 0).then_some(start + count)
+    };
+    let mut at = usize::from(*bytes.first()? == b'-');
+    at = if *bytes.get(at)? == b'0' { at + 1 } else { digits_end(at)? };
+    if *bytes.get(at)? == b'.' {
+        at = digits_end(at + 1)?;
+    }
+    if matches!(bytes.get(at)?, b'e' | b'E') {
+        at = digits_end(at + 1 + usize::from(matches!(bytes.get(at + 1)?, b'+' | b'-')))?;
+    }
+    Some(at)
 }

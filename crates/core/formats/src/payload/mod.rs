@@ -9,6 +9,7 @@ pub(crate) mod file;
 mod format;
 mod mapped;
 mod pieces;
+mod reading_plan;
 pub(crate) mod rows;
 mod senml;
 mod sheet;

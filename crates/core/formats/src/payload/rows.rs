@@ -4,11 +4,13 @@ use std::borrow::Cow;
 
 use portent_event::{Reading, Readings, Timestamp, Value};
 
+use super::reading_plan::ReadingPlan;
 use super::{Format, Rejected, Topic};
 use crate::assemble::{Assembler, Entity, Head, Roles};
 use crate::cell::{Cell, Row, Syntax};
 use crate::error::{Fault, quoted_list};
 use crate::json::JsonLines;
+use crate::json::templates::Templates;
 use crate::layout::{Binder, Layout};
 use crate::text::{Lines, MAX_LINE_BYTES};
 use crate::{ReadOptions, time};
@@ -16,7 +18,7 @@ use crate::{ReadOptions, time};
 pub(crate) const MAX_FIELDS: usize = 1024;
 
 /// For an entity, a type or an id.
-const MAX_NAME_BYTES: usize = 512;
+pub(super) const MAX_NAME_BYTES: usize = 512;
 
 /// A header or an enclosing message is repeated for each row, so a small message can grow large.
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
@@ -55,7 +57,15 @@ pub(crate) struct Rows {
 #[derive(Default)]
 pub(crate) struct Objects {
     json: JsonLines,
+    templates: Templates<ReadingPlan>,
     line: String,
+}
+
+impl Mapped<'_> {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        matches!(self, Self { time: None, ty: None, entity: None, id: None })
+    }
 }
 
 impl Rows {
@@ -171,14 +181,37 @@ impl Objects {
         mapped: &Mapped<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
+        let stands_alone = mapped.is_empty() && envelope.ty.is_empty() && envelope.entity.is_none();
+        if stands_alone && self.add_alike(lines, rows, envelope).is_some() {
+            return Ok(());
+        }
+        let start = *lines;
         if lines.rest.len() > MAX_LINE_BYTES + 1 {
             let mut after = *lines;
             check_length(after.next().unwrap_or_default()).inspect_err(|_| *lines = after)?;
         }
-        match self.json.next_row(lines, cells, &mut rows.binder)? {
-            Row::Cells(layout) => rows.add_flat(cells, layout, mapped, envelope),
-            Row::Skipped | Row::Unfinished => Ok(()),
+        let Row::Cells(layout) = self.json.next_row(lines, cells, &mut rows.binder)? else {
+            return Ok(());
+        };
+        rows.add_flat(cells, layout, mapped, envelope)?;
+        if stands_alone
+            && self.templates.wants_lesson()
+            && let Some(roles) = &layout.roles
+            && let Some(plan) = ReadingPlan::new(cells, roles, rows)
+        {
+            self.templates.learn(start, roles.ty, plan);
         }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn add_alike(
+        &mut self,
+        lines: &mut Lines<'_>,
+        rows: &mut Rows,
+        envelope: &Envelope<'_>,
+    ) -> Option<()> {
+        self.templates.read(lines, |plan, line, scalars| plan.follow(line, scalars, envelope, rows))
     }
 
     /// Adds a valid JSON value, which should be an object.

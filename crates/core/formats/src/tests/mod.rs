@@ -6,6 +6,7 @@ mod json;
 mod mapping;
 mod order;
 mod payloads;
+mod templates;
 mod time;
 
 use std::io::{self, Cursor, Read};

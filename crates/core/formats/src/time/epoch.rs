@@ -35,11 +35,9 @@ impl Epoch {
 
     /// The usual case, which needs no further thought.
     #[inline]
-    pub(super) fn plain_milliseconds(&self, text: &str) -> Option<Timestamp> {
-        if self.unit != Some(TimeUnit::Milliseconds) {
-            return None;
-        }
-        number::plain_integer(text).filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis)
+    pub(super) fn plain_milliseconds(&self, count: i64) -> Option<Timestamp> {
+        (self.unit == Some(TimeUnit::Milliseconds) && VALID_MS.contains(&count))
+            .then_some(Timestamp::from_millis(count))
     }
 
     /// Reads a number in its standard spelling. `written` is for messages.
@@ -72,12 +70,10 @@ impl Epoch {
 
 /// A count of milliseconds that needs no earlier time to vouch for it: the years 1990 to 2099.
 #[inline]
-pub(super) fn evident_milliseconds(text: &str, unit: Option<TimeUnit>) -> Option<Timestamp> {
-    let is_evident = |ms: &i64| {
-        matches!(unit, None | Some(TimeUnit::Milliseconds))
-            && (631_152_000_000..4_102_444_800_000).contains(ms)
-    };
-    number::plain_integer(text).filter(is_evident).map(Timestamp::from_millis)
+pub(super) fn evident_milliseconds(count: i64, unit: Option<TimeUnit>) -> Option<Timestamp> {
+    let is_evident = matches!(unit, None | Some(TimeUnit::Milliseconds))
+        && (631_152_000_000..4_102_444_800_000).contains(&count);
+    is_evident.then_some(Timestamp::from_millis(count))
 }
 
 fn lookalike(number: &number::Whole) -> Option<&'static str> {

@@ -15,7 +15,8 @@ use self::epoch::Epoch;
 use self::repeated_hour::{Local, RepeatedHours};
 use crate::cell::Cell;
 use crate::error::{Fault, Question, Quoted, Remedy};
-use crate::number::Numbers;
+use crate::json::scalar::{Content, Scalar};
+use crate::number::{self, Numbers};
 use crate::{DateOrder, ReadOptions};
 
 const START_OF_1970: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
@@ -71,7 +72,9 @@ pub(crate) fn date_order_among<'a>(texts: impl Iterator<Item = &'a String>) -> O
 /// Reads a time as if it were the only one in its input.
 #[inline]
 pub(crate) fn read_alone(cell: &Cell<'_>, options: &ReadOptions) -> Result<Timestamp, Fault> {
-    if let Some(instant) = epoch::evident_milliseconds(&cell.text, options.time_unit) {
+    if let Some(count) = number::plain_integer(&cell.text)
+        && let Some(instant) = epoch::evident_milliseconds(count, options.time_unit)
+    {
         return Ok(instant);
     }
     let (mut times, mut numbers) = (Times::new(options), Numbers::new(options.decimal_mark));
@@ -82,6 +85,21 @@ pub(crate) fn read_alone(cell: &Cell<'_>, options: &ReadOptions) -> Result<Times
         time = times.read(cell, 1, &mut numbers);
     }
     time.map(|time| time.instant)
+}
+
+/// As [`read_alone`], for a value in a line of JSON.
+#[inline(always)]
+pub(crate) fn read_scalar_alone(
+    scalar: &Scalar,
+    text: &str,
+    options: &ReadOptions,
+) -> Option<Timestamp> {
+    if let Content::Integer(count) = scalar.content
+        && let Some(instant) = epoch::evident_milliseconds(count, options.time_unit)
+    {
+        return Some(instant);
+    }
+    read_alone(&scalar.cell(text), options).ok()
 }
 
 impl Times {
@@ -101,10 +119,33 @@ impl Times {
         line: u64,
         numbers: &mut Numbers,
     ) -> Result<Time, Fault> {
-        match self.epoch.plain_milliseconds(&cell.text) {
+        match number::plain_integer(&cell.text).and_then(|ms| self.epoch.plain_milliseconds(ms)) {
             Some(instant) => Ok(Time { instant, has_own_number: false }),
             None => self.read_any_spelling(cell, line, numbers),
         }
+    }
+
+    /// Reads a time in a line of JSON, and turns a date into the number that a field would get.
+    ///
+    /// Reading the same time again changes nothing, so the line can still take the general path.
+    #[inline(always)]
+    pub(crate) fn read_scalar(
+        &mut self,
+        scalar: &mut Scalar,
+        text: &str,
+        line: u64,
+        numbers: &mut Numbers,
+    ) -> Option<Timestamp> {
+        if let Content::Integer(count) = scalar.content
+            && let Some(instant) = self.epoch.plain_milliseconds(count)
+        {
+            return Some(instant);
+        }
+        let time = self.read(&scalar.cell(text), line, numbers).ok()?;
+        if !time.has_own_number {
+            scalar.content = Content::Integer(time.instant.millis());
+        }
+        Some(time.instant)
     }
 
     /// Learns from a later row. Returns whether that is enough to read the row that raised

@@ -1,0 +1,79 @@
+//! Looks at eight bytes of text at a time, in an ordinary register.
+
+/// Eight bytes, the first of them lowest.
+#[derive(Clone, Copy)]
+pub(super) struct Word(u64);
+
+/// The `N` bytes from `at` on, which can then be indexed without checks. Near the end they are
+/// copied to `spare` and padded with zeros, which JSON allows nowhere.
+#[inline(always)]
+pub(super) fn window<'a, const N: usize>(
+    bytes: &'a [u8],
+    at: usize,
+    spare: &'a mut Option<[u8; N]>,
+) -> &'a [u8; N] {
+    match bytes.get(at..at + N).and_then(<[u8]>::first_chunk) {
+        Some(window) => window,
+        None => pad(bytes, at, spare),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn pad<'a, const N: usize>(bytes: &[u8], at: usize, spare: &'a mut Option<[u8; N]>) -> &'a [u8; N] {
+    let (rest, padded) = (bytes.get(at..).unwrap_or_default(), spare.insert([0; N]));
+    padded[..rest.len()].copy_from_slice(rest);
+    padded
+}
+
+impl Word {
+    pub(super) const BYTES: usize = size_of::<u64>();
+
+    #[inline(always)]
+    pub(super) fn at(window: &[u8], at: usize) -> Self {
+        Self(window[at..].first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes)))
+    }
+
+    /// The place of the first quote, backslash or control character.
+    #[inline(always)]
+    pub(super) fn find_special(self) -> Option<usize> {
+        // Flipping this bit swaps the quote with the space, which follows the control characters.
+        let quote_or_control = (self.0 ^ each(b'"' ^ b' ')).wrapping_sub(each(b' ' + 1));
+        let backslash = (self.0 ^ each(b'\\')).wrapping_sub(each(1));
+        find_top_bit((quote_or_control | backslash) & !self.0)
+    }
+
+    /// The place of the first byte that is not a digit.
+    #[inline(always)]
+    pub(super) fn find_non_digit(self) -> Option<usize> {
+        let digits = self.0 ^ each(b'0');
+        find_top_bit(digits.wrapping_add(each(0x80 - 10)) | digits)
+    }
+
+    /// The number that the first `count` bytes spell, which are from one to eight digits.
+    #[inline(always)]
+    pub(super) fn number(self, count: usize) -> i64 {
+        let digits = (self.0 ^ each(b'0')) << (8 * (Self::BYTES - count));
+        // Each product joins neighbours: digits into pairs, pairs into fours, and fours into one.
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
+        (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
+    }
+
+    /// The first `count` bytes of this word, fewer than eight, and then the rest of `other`.
+    #[inline(always)]
+    pub(super) fn splice(self, count: usize, other: Self) -> Self {
+        Self(self.0 ^ (self.0 ^ other.0) & u64::MAX << (8 * count))
+    }
+}
+
+const fn each(byte: u8) -> u64 {
+    u64::from_ne_bytes([byte; Word::BYTES])
+}
+
+/// The place of the first byte whose top bit is set. A carry out of it spoils only later ones.
+#[inline(always)]
+fn find_top_bit(flags: u64) -> Option<usize> {
+    let flags = flags & each(0x80);
+    (flags != 0).then(|| flags.trailing_zeros() as usize / 8)
+}

@@ -1,0 +1,164 @@
+//! Lines that follow a template, against the same lines on the general path.
+
+use fastrand::Rng;
+use portent_event::{Readings, Timestamp};
+
+use super::*;
+use crate::json::templates::Templates;
+use crate::text::Lines;
+use crate::{Format, Payload, PayloadDecoder, PayloadOptions};
+
+const NOW_MS: i64 = 1_700_000_000_000;
+
+/// Damage spares this.
+const START: &str = r#"{"time": "#;
+
+const TYPES: [&str; 7] =
+    [r#""A""#, r#""A""#, r#""B""#, r#"" b""#, r#""A type with a long name""#, r#""""#, "null"];
+
+const ODD_VALUES: &str = r#"null true false "" "NA" "7" "1,5" "1.234" "a\nb" [1] {"x":1} 0 -0 -0.0
+    1e3 1E-2 1.5e400 1e18 2147483647 2147483648 -2147483649 9007199254740993 9223372036854775808
+    01 -01 1. .5 - 1e 1.2.3 tru "2024-03-09" "1970-01-02" "03/04/2024" "13/04/2024" 1700000000.25"#;
+
+fn digits(random: &mut Rng, most: usize) -> String {
+    let count = if random.bool() { random.usize(1..=most) } else { random.usize(1..4) };
+    (0..count).map(|_| random.digit(10)).collect()
+}
+
+fn random_value(random: &mut Rng, key: &str) -> String {
+    if random.u8(..12) == 0 {
+        return random.choice(ODD_VALUES.split_whitespace().collect::<Vec<_>>()).unwrap().into();
+    }
+    let sign = if random.u8(..4) == 0 { "-" } else { "" };
+    match key {
+        "type" => random.choice(TYPES).unwrap().into(),
+        "time" if random.bool() => (NOW_MS + random.i64(0..1000)).to_string(),
+        "time" => format!(r#""2023-11-14T22:13:2{}Z""#, random.u8(..2)),
+        "on" => random.bool().to_string(),
+        "count" | "odometer" => format!("{sign}{}", digits(random, 20)),
+        "level" => format!("{sign}{}.{}", digits(random, 10), digits(random, 18)),
+        _ => {
+            let length = if random.u8(..100) == 0 { 600 } else { random.usize(..30) };
+            let letters = ['a', 'Z', '7', ' ', '!', '#', '[', ']', '\u{7f}', 'å', '€'];
+            format!(
+                "\"{}\"",
+                (0..length).map(|_| random.choice(letters).unwrap()).collect::<String>()
+            )
+        }
+    }
+}
+
+/// Lines of a few shapes, some with odd values and some damaged. Each starts with `first_key`.
+fn random_lines(random: &mut Rng, first_key: &str) -> Vec<String> {
+    let mut keys = [
+        "type",
+        "time",
+        "vehicle",
+        "level",
+        "count",
+        "odometer",
+        "on",
+        "message_id",
+        "a_key_that_needs_three_pieces_of_a_joint",
+        "Type",
+    ];
+    let shapes: Vec<Vec<_>> = (0..3)
+        .map(|_| {
+            random.shuffle(&mut keys);
+            keys.into_iter()
+                .filter(|&key| key != first_key)
+                .take(random.usize(..keys.len()))
+                .collect()
+        })
+        .collect();
+    let colon = random.choice([":", ": "]).unwrap();
+    let line = |_| {
+        let mut line = format!(r#"{{"{first_key}": {}"#, random_value(random, first_key));
+        for key in random.choice(&shapes).unwrap() {
+            line += &format!(r#","{key}"{colon}{}"#, random_value(random, key));
+        }
+        let mut line: Vec<char> = (line + "}").chars().collect();
+        if random.u8(..8) == 0 {
+            let at = random.usize(START.len()..line.len());
+            let wrong = random.choice(b"\"\\,:{}-+.eE0/ \t\0\x1f").map(|&byte| char::from(byte));
+            line.splice(at..at + random.usize(..2), wrong.filter(|_| random.bool()));
+        }
+        line.into_iter().chain(['\n']).collect()
+    };
+    (0..200).map(line).collect()
+}
+
+#[test]
+fn events_are_those_of_the_general_path() {
+    let schemas = [
+        "A(time long, vehicle string, level double, count int, on boolean); \
+         B(odometer long, count double, absent int, time double)",
+        "A(vehicle string, odometer long, level double)",
+        "A(type string, level double)",
+        "A(time int, level string); B(time string, count long, vehicle double)",
+    ];
+    let flags = ["", "--time-unit=us", "--decimal=comma", "--type-field=on", "--date-order=dmy"];
+    let mut random = Rng::with_seed(3);
+    for _ in 0..200 {
+        let schemas = random.choice(schemas).unwrap();
+        let flags = format!("--sort {}", random.choice(flags).unwrap());
+        let input = random_lines(&mut random, "time").concat();
+        // Only `serde_json` takes a tab before a value.
+        let general = input.replace(START, &START.replace(' ', "\t"));
+        let [actual, expected] =
+            [input, general].map(|input| read_from(schemas, &flags, Cursor::new(input)));
+        assert_eq!(format!("{actual:?}"), format!("{expected:?}"));
+    }
+}
+
+#[test]
+fn readings_are_those_of_a_decoder_that_has_seen_nothing() {
+    let mut random = Rng::with_seed(4);
+    for _ in 0..100 {
+        let mut options = PayloadOptions {
+            key_field: random.choice(["vehicle", "level", "count", "time", "type"]).map(Into::into),
+            requires_time: random.bool(),
+            ..PayloadOptions::default()
+        };
+        let flags = ["", "", "--time-unit=us", "--decimal=comma", "--type-field=on"];
+        options.reading = parse_flags(random.choice(flags).unwrap());
+        let mut seasoned = PayloadDecoder::new(&options);
+        let first_key = random.choice(["type", "time"]).unwrap();
+        for line in random_lines(&mut random, first_key) {
+            let at = |ms| Timestamp::from_millis(NOW_MS + ms);
+            let payload = Payload {
+                format: Some(Format::JsonLines),
+                valid_times: random.bool().then_some((at(0), at(900))),
+                id: random.choice(["", "7"]).unwrap(),
+                ..Payload::new(line.as_bytes(), at(random.i64(0..1000)))
+            };
+            let [actual, expected] =
+                [&mut seasoned, &mut PayloadDecoder::new(&options)].map(|decoder| {
+                    let (mut readings, mut rejected) = (Readings::default(), Vec::new());
+                    decoder.decode(&payload, &mut readings, &mut rejected);
+                    format!("{readings:?} {rejected:?}")
+                });
+            assert_eq!(actual, expected, "{line}");
+        }
+    }
+}
+
+#[test]
+fn a_template_takes_lines_of_its_own_type_only() {
+    let lines = |rest| Lines { rest, number: 1, is_final: true };
+    let mut templates = Templates::default();
+    templates.learn(lines("{\"x\":1,\"type\":\"A\"}\n"), Some(1), 'A');
+    templates.learn(lines("{\"x\":1,\"type\":\"B\"}\n"), Some(1), 'B');
+
+    let mut input = lines(concat!(
+        "{\"x\":1700000000.5,\"type\":\"B\"}\n",
+        "{\"x\":\"y\",\"type\":\"A\"}\n",
+        "{\"x\":1,\"type\":\"C\"}\n",
+    ));
+    let mut next = || {
+        templates
+            .read(&mut input, |plan, line, values| Some(format!("{plan} {}", values[0].text(line))))
+    };
+    assert_eq!([next(), next(), next()], [Some("B 1700000000.5".into()), Some("A y".into()), None]);
+    assert_eq!(input.number, 3);
+}
