@@ -5,8 +5,8 @@
 use portent_event::Readings;
 use portent_formats::{Payload, PayloadDecoder};
 use portent_fuzz::{ARRIVAL, consume, split_in_two};
+use portent_proto::Table;
 use portent_proto::TableWriter;
-use portent_proto::event::v1::Table;
 use prost::Message;
 
 fn encode(readings: &Readings) -> Vec<u8> {

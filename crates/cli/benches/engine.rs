@@ -3,7 +3,12 @@
 //! `cargo bench -p portent --bench engine -- RULES EVENTS PASSES` prints one JSON line with the
 //! best of the passes, each on a fresh engine, after one to warm up. It also has the time to compile
 //! the rules, and how much the heap grew over a pass. `bench/run` drives it.
-//! With `forecasts` as a last argument, the forecaster runs too.
+//!
+//! | then | what changes |
+//! | --- | --- |
+//! | `forecasts` | the forecaster runs too |
+//! | `rounds=N` | the events come N times, one after another |
+//! | `fleets=N` | each comes N times at once, with as many different values of `vehicle` |
 
 use std::fs::{self, File};
 use std::hint::black_box;
@@ -14,7 +19,7 @@ use cap::Cap;
 use mimalloc::MiMalloc;
 use portent_engine::{Engine, Output};
 use portent_epl::Program;
-use portent_event::Batch;
+use portent_event::{Batch, Period, Value};
 use portent_forecast::{Forecaster, Report};
 use portent_formats::EventReader;
 
@@ -31,9 +36,10 @@ struct Pass {
 fn main() -> anyhow::Result<()> {
     let mut args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
     let forecasts = args.pop_if(|last| last == "forecasts").is_some();
+    let growth = args.pop_if(|last| last.contains('='));
     let pass = if forecasts { pass_with_forecasts } else { pass };
     let [rules, events, passes] = args.as_slice() else {
-        bail!("usage: cargo bench -p portent --bench engine -- RULES EVENTS PASSES [forecasts]");
+        bail!("usage: cargo bench -p portent --bench engine -- RULES EVENTS PASSES [CHANGE]");
     };
 
     let source = fs::read_to_string(rules)?;
@@ -45,6 +51,12 @@ fn main() -> anyhow::Result<()> {
     let compile_seconds = started.elapsed().as_secs_f64();
 
     let batches = read(events, &program)?;
+    let batches = match growth.as_ref().and_then(|growth| growth.split_once('=')) {
+        None => batches,
+        Some(("rounds", count)) => in_rounds(&batches, count.parse()?),
+        Some(("fleets", count)) => in_fleets(&batches, count.parse()?, &program),
+        Some((other, _)) => bail!("`{other}` is neither `rounds` nor `fleets`"),
+    };
     let Pass { matches, state_bytes, .. } = pass(&program, &batches);
     let best = (0..passes.parse::<u32>()?)
         .map(|_| pass(&program, &batches).time)
@@ -70,6 +82,38 @@ fn read(path: &str, program: &Program) -> anyhow::Result<Vec<Batch>> {
         batches.push(batch.clone());
     }
     Ok(batches)
+}
+
+fn in_rounds(batches: &[Batch], rounds: i64) -> Vec<Batch> {
+    let times = || batches.iter().flat_map(Batch::iter).map(|record| record.time.millis());
+    let span_ms = times().max().zip(times().min()).map_or(0, |(last, first)| last - first + 1);
+    let later = |batch: &Batch, round: i64| {
+        let mut copy = Batch::default();
+        for (time, event) in batch.iter().filter_map(|it| Some((it.time, it.event?))) {
+            let time = time + Period::from_millis(round * span_ms);
+            copy.push_event(time, event.ty, event.values.iter().cloned());
+        }
+        copy
+    };
+    (0..rounds).flat_map(|round| batches.iter().map(move |batch| later(batch, round))).collect()
+}
+
+fn in_fleets(batches: &[Batch], fleets: usize, program: &Program) -> Vec<Batch> {
+    let wider = |batch: &Batch| {
+        let mut copy = Batch::default();
+        for (time, event) in batch.iter().filter_map(|it| Some((it.time, it.event?))) {
+            let key = program.schemas()[event.ty].slot("vehicle");
+            for fleet in 0..fleets {
+                let value = |(slot, value): (usize, &Value)| match value.as_str() {
+                    Some(name) if key == Some(slot) => format!("{name}/{fleet}").as_str().into(),
+                    _ => value.clone(),
+                };
+                copy.push_event(time, event.ty, event.values.iter().enumerate().map(value));
+            }
+        }
+        copy
+    };
+    batches.iter().map(wider).collect()
 }
 
 fn pass(program: &Program, batches: &[Batch]) -> Pass {

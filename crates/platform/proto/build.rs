@@ -14,6 +14,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
     // Ordered maps give equal states equal bytes.
     let generator = tonic_prost_build::configure().btree_map(".").bytes(".");
+    // `src/table` has these two.
+    let generator = generator.extern_path(".portent.event.v1.Table", "crate::Table");
+    let generator = generator.extern_path(".portent.event.v1.Values", "crate::table::Values");
     generator.codec_path("crate::codec::Codec").compile_fds(descriptors)?;
     Ok(())
 }

@@ -20,7 +20,7 @@ pub(crate) struct Load {
     lines: Vec<(usize, usize)>,
     pub(crate) trucks: usize,
     pub(crate) sent: usize,
-    rate: usize,
+    pub(crate) rate: usize,
 }
 
 impl Load {

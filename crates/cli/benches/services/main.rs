@@ -1,7 +1,8 @@
-//! Readings from TCP to a webhook on the live clock, with each component its own process; and
-//! then how long a matcher's partitions stand still when it is stopped or killed.
+//! Each component as its own process, on the live clock: idle, and then with readings from TCP to a
+//! webhook. With `handover`, also how long a matcher's partitions stand still when it is stopped or
+//! killed under that load.
 //!
-//!     cargo bench --bench services -- [READINGS_A_SECOND [SECONDS]]
+//!     cargo bench --bench services -- [READINGS_A_SECOND [SECONDS]] [handover]
 
 #![allow(dead_code, reason = "the services' tests use more of the shared modules")]
 
@@ -12,6 +13,7 @@ mod harness;
 mod load;
 #[path = "../../tests/services/receiver.rs"]
 mod receiver;
+mod usage;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -23,53 +25,92 @@ use crate::deployment::Deployment;
 use crate::harness::{Installation, example};
 use crate::load::Load;
 use crate::receiver::{SECRET, Webhook};
+use crate::usage::Usage;
 
 const PARTITIONS: u32 = 16;
 
 /// The load goes on for this long around each change of matchers.
 const CHANGE_SECONDS: usize = 14;
 
+const IDLE: Duration = Duration::from_secs(20);
+
+/// The streams hold about a minute and a half of readings.
+const STREAM_BYTES_FOR_A_READING_A_SECOND: usize = 4 << 10;
+
 fn main() {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
-    let (rate, seconds) = (numbers.next().unwrap_or(200_000), numbers.next().unwrap_or(60));
-    let mut load = Load::simulate(rate, seconds + 2 * CHANGE_SECONDS);
+    let (rate, seconds) = (numbers.next().unwrap_or(100_000), numbers.next().unwrap_or(60));
+    let hands_over = std::env::args().any(|argument| argument == "handover");
+    let mut load = Load::simulate(rate, seconds + usize::from(hands_over) * 2 * CHANGE_SECONDS);
 
     let webhook = Webhook::answering(204);
-    let mut installation =
-        Installation::new(&["--key-field", "vehicle", "--webhook", &webhook.url()]);
+    let size = format!("{}MiB", (rate * STREAM_BYTES_FOR_A_READING_A_SECOND).max(1 << 30) >> 20);
+    let flags = ["--key-field", "vehicle", "--stream-size", &size, "--webhook", &webhook.url()];
+    let mut installation = Installation::new(&flags);
     let secret = installation.file("secret", SECRET);
     installation.flags.extend(["--webhook-secret-file".to_owned(), secret]);
     let mut deployment = Deployment::start(installation, PARTITIONS);
     deployment.apply(&example("fleet.epl"));
 
-    let processes = processes(&deployment);
-    let busy_before = Vec::from_iter(processes.iter().map(|(_, id)| processor_seconds(*id)));
-    let started = Instant::now();
-    let took = load.send(deployment.first("ingest").address("tcp"), seconds);
-    wait_until_matched(&deployment, load.sent);
-    let behind = started.elapsed() - took;
+    measure_idle(&deployment);
+    measure_load(&deployment, &mut load, seconds);
+    measure_latency(&webhook);
+    if hands_over {
+        measure_handovers(&mut deployment, &mut load, &webhook);
+    }
+}
+
+fn measure_idle(deployment: &Deployment) {
+    let usage = Usage::from_now(deployment);
+    thread::sleep(IDLE);
+    println!("idle for {IDLE:?}:");
+    for (name, seconds, megabytes) in usage.until_now("VmRSS:") {
+        let percent = 100.0 * seconds / IDLE.as_secs_f64();
+        println!("  {name:<12}{percent:5.2}% of a core, {megabytes:.0} MB");
+    }
+}
+
+fn measure_load(deployment: &Deployment, load: &mut Load, seconds: usize) {
+    let (usage, started) = (Usage::from_now(deployment), Instant::now());
+    let (to, rate) = (deployment.first("ingest").address("tcp"), load.rate as f64);
+    let (took, lags) = thread::scope(|scope| {
+        let sending = scope.spawn(|| load.send(to, seconds));
+        let lag_at = |second: usize| {
+            thread::sleep(Duration::from_secs(second as u64).saturating_sub(started.elapsed()));
+            let due = started.elapsed().as_secs_f64().min(seconds as f64);
+            format!("{:.2}", (due - matched(deployment) / rate).max(0.0))
+        };
+        let lags = Vec::from_iter((10..=seconds).step_by(10).map(lag_at));
+        (sending.join().unwrap(), lags)
+    });
+    wait_for("every reading to be matched", || {
+        (matched(deployment) as usize == load.sent).then_some(())
+    });
+    let (all, Load { sent, trucks, .. }) = (started.elapsed(), &*load);
     println!(
-        "{} readings of {} trucks in {took:.2?}: {:.0} a second; the last was matched {behind:.0?} later",
-        load.sent,
-        load.trucks,
-        load.sent as f64 / took.as_secs_f64(),
+        "{sent} readings of {trucks} trucks, sent in {took:.2?} and matched in {all:.2?}: {:.0} a second",
+        *sent as f64 / all.as_secs_f64(),
     );
-    for ((name, id), before) in processes.into_iter().zip(busy_before) {
+    println!("seconds of readings that were due and not matched, every 10 s: {}", lags.join(" "));
+    for (name, seconds, megabytes) in usage.until_now("VmHWM:") {
+        let micros = 1e6 * seconds / *sent as f64;
         println!(
-            "  {name:<12}{:5.2} µs of processor time a reading, {} MiB at most",
-            1e6 * (processor_seconds(id) - before) / load.sent as f64,
-            peak_mebibytes(id)
+            "  {name:<12}{micros:5.2} µs of processor time a reading, {megabytes:.0} MB at most"
         );
     }
+}
 
+fn measure_latency(webhook: &Webhook) {
     thread::sleep(Duration::from_secs(1));
-    let latencies = latencies_ms(&webhook, 0);
+    let latencies = latencies_ms(webhook, 0);
     let at = |share: f64| latencies[((latencies.len() - 1) as f64 * share) as usize];
     let (count, [p50, p99, longest]) = (latencies.len(), [0.5, 0.99, 1.0].map(at));
     println!(
         "{count} alarms, from reading to webhook: p50 {p50} ms, p99 {p99} ms, longest {longest} ms"
     );
+}
 
+fn measure_handovers(deployment: &mut Deployment, load: &mut Load, webhook: &Webhook) {
     for (what, signal) in [("stopped", Signal::TERM), ("killed", Signal::KILL)] {
         deployment.add("matcher");
         deployment.wait_until_settled("matcher");
@@ -77,20 +118,18 @@ fn main() {
         let resumed = thread::scope(|scope| {
             scope.spawn(|| load.send(to, CHANGE_SECONDS));
             thread::sleep(Duration::from_secs(3));
-            time_to_resume(&mut deployment, signal)
+            time_to_resume(deployment, signal)
         });
         thread::sleep(Duration::from_secs(2));
-        let longest = latencies_ms(&webhook, since_ms).pop().expect("there were alarms");
+        let longest = latencies_ms(webhook, since_ms).pop().expect("there were alarms");
         println!(
             "a matcher {what}: its partitions ran again after {resumed:.2?}; the slowest alarm took {longest} ms"
         );
     }
 }
 
-fn wait_until_matched(deployment: &Deployment, readings: usize) {
-    let matched =
-        || deployment.first("matcher").metric("portent_processed_total", "stage=\"matcher\"");
-    wait_for("every reading to be matched", || (matched() as usize == readings).then_some(()));
+fn matched(deployment: &Deployment) -> f64 {
+    deployment.first("matcher").metric("portent_processed_total", "stage=\"matcher\"")
 }
 
 /// From the signal until the other replica has restored the last of the first one's partitions.
@@ -114,23 +153,4 @@ fn latencies_ms(webhook: &Webhook, since_ms: i64) -> Vec<i64> {
     let mut latencies: Vec<_> = webhook.deliveries().into_iter().filter_map(latency).collect();
     latencies.sort_unstable();
     latencies
-}
-
-fn processes(deployment: &Deployment) -> Vec<(&'static str, u32)> {
-    let services = deployment.replicas.iter().map(|(name, replicas)| (*name, replicas[0].id()));
-    let nats = ("nats-server", deployment.installation.nats.id(0).unwrap());
-    services.chain([nats, ("benchmark", std::process::id())]).collect()
-}
-
-/// User and system time, from Linux's `/proc`, which counts in hundredths of a second.
-fn processor_seconds(id: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
-    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
-    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
-}
-
-fn peak_mebibytes(id: u32) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
-    let kibibytes = status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next());
-    kibibytes.unwrap().parse::<u64>().unwrap() >> 10
 }

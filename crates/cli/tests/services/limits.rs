@@ -5,9 +5,9 @@ use std::net::{Shutdown, TcpStream};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use portent_proto::Table;
 use portent_proto::console::v1::console_service_client::ConsoleServiceClient;
 use portent_proto::console::v1::{Draft, ValidateRuleSetRequest};
-use portent_proto::event::v1::Table;
 use portent_proto::ingest::v1::SendRequest;
 use portent_proto::ingest::v1::ingest_service_client::IngestServiceClient;
 use portent_testing::{Signal, wait_for};
@@ -96,7 +96,8 @@ fn oversized_requests_are_refused_in_little_memory() {
     let url = service.url("http") + "/v1/events";
     let four_gibibytes = gzip(&[b' '; 1 << 20]).repeat(4_096);
     let nested = format!(r#"{{"a":{}1{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
-    let shapes = Table { shapes: vec![Default::default(); 100_000], ..Table::default() };
+    let mut shapes = Table::default();
+    shapes.shapes = vec![Default::default(); 100_000];
     let shapes = SendRequest { table: Some(shapes), ..SendRequest::default() };
     let protobuf = [("content-type", "application/x-protobuf")];
     for (headers, body, status, why) in [

@@ -133,13 +133,19 @@ impl RollCall {
         self.catalog = catalog;
     }
 
+    /// Whether it has nobody to watch, whoever may be heard.
+    #[doc(hidden)]
+    pub fn is_idle(&self) -> bool {
+        self.roll.entities.is_empty() && watches(self.catalog.unlisted.as_ref(), 0).is_empty()
+    }
+
     /// Notes who has sent these events, to which the catalog has been applied.
     pub fn hear(&mut self, events: &Readings, now_ms: i64) {
-        let (unlisted, entities) = (self.catalog.unlisted.as_ref(), &mut self.roll.entities);
-        let watches_unlisted = !watches(unlisted, now_ms).is_empty();
-        if entities.is_empty() && !watches_unlisted {
+        if self.is_idle() {
             return;
         }
+        let (unlisted, entities) = (self.catalog.unlisted.as_ref(), &mut self.roll.entities);
+        let watches_unlisted = !watches(unlisted, now_ms).is_empty();
         for (event, values) in events.iter() {
             let name = &event.entity;
             if watches_unlisted

@@ -4,9 +4,8 @@ use portent_event::{Batch, Readings, Schemas, Timestamp};
 use portent_formats::Binder;
 use portent_tune::{Labels, Scoring};
 
-use crate::MalformedTable;
-use crate::event::v1::Table;
 use crate::tuning::v1::{Dataset, Label};
+use crate::{MalformedTable, Table};
 
 impl Table {
     /// Its rows as events. What does not fit the schemas only moves the clock, as it does live.

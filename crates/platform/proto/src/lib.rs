@@ -13,7 +13,7 @@ mod value;
 
 pub use codec::{Undecodable, decode_untrusted};
 pub use rule_set::{SHADOW_SUFFIX, is_shadow};
-pub use table::{MalformedTable, TableWriter};
+pub use table::{MalformedTable, Table, TableWriter};
 pub use value::{fields, from_wire, text_of, to_wire};
 
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use opentelemetry::metrics::Counter;
 use portent_catalog::{Catalog, Enricher, RollCall};
 use portent_event::{Readings, Timestamp};
-use portent_proto::TableWriter;
 use portent_proto::control::v1::{self as control, Change, change};
 use portent_proto::event::v1::{
     Clock, EventBatch, EventEntry, EventLog, Retired, Stamp, event_entry,
@@ -16,6 +15,7 @@ use portent_proto::reading::v1::{
     DeviceLog, ReadingBatch, ReadingLog, UnknownDevice, reading_entry,
 };
 use portent_proto::state::v1::SemanticState;
+use portent_proto::{Table, TableWriter};
 use portent_runtime::streams::{DEVICES, EVENTS, partition_of};
 use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
 use prost::Message;
@@ -104,13 +104,19 @@ impl Semantic {
         if !batch.key_field.is_empty() {
             self.key_field = std::mem::take(&mut batch.key_field);
         }
-        self.scratch.clear();
-        batch.readings.take().unwrap_or_default().read_into(&mut self.scratch)?;
-        if let Some(start) = self.order.start(&batch) {
-            self.send_events(&Readings::default(), Some(start), false, outbox);
-        }
         if let forgotten @ 1.. = self.ids.forget_old(time.arrival_ms) {
             IDS_FORGOTTEN.add(forgotten as u64, &[]);
+        }
+        let table = batch.readings.take().unwrap_or_default();
+        if let Some(rows) = self.has_no_say(&batch).then(|| table.rows_without_ids()).flatten() {
+            self.send_table(table, self.order.watermark, false, outbox);
+            self.clock = None;
+            return Ok(rows);
+        }
+        self.scratch.clear();
+        table.read_into(&mut self.scratch)?;
+        if let Some(start) = self.order.start(&batch) {
+            self.send_events(&Readings::default(), Some(start), false, outbox);
         }
         let run = self.order.admit(&batch);
         for (reading, values) in self.scratch.iter() {
@@ -123,6 +129,12 @@ impl Semantic {
             }
         }
         Ok(self.scratch.len())
+    }
+
+    /// Whether readings without ids would go on just as they have come, and so need not be read.
+    fn has_no_say(&self, batch: &ReadingBatch) -> bool {
+        let is_unnumbered = batch.clock() == Clock::Live && batch.sender.is_empty();
+        is_unnumbered && self.admitted.is_empty() && self.enricher.is_idle() && self.roll.is_idle()
     }
 
     /// Sends on what has been admitted, with the time that has passed.
@@ -174,20 +186,30 @@ impl Semantic {
             let piece = events.by_ref().take(MAX_BATCH_EVENTS);
             piece.for_each(|(event, values)| table.push(event, values));
             let is_last = events.len() == 0;
-            let batch = EventBatch {
-                events: Some(table.take()),
-                clock: self.clock.unwrap_or_default().into(),
-                arrival_ms: self.time.arrival_ms,
-                watermark: watermark.filter(|_| is_last),
-                grace_ms: self.grace_ms,
-                paused_ms: std::mem::take(&mut self.paused_ms),
-                is_roll_call,
-            };
-            self.send(event_entry::Kind::Batch(batch), None, outbox);
+            self.send_table(table.take(), watermark.filter(|_| is_last), is_roll_call, outbox);
             if is_last {
                 return;
             }
         }
+    }
+
+    fn send_table(
+        &mut self,
+        table: Table,
+        watermark: Option<Stamp>,
+        is_roll_call: bool,
+        outbox: &mut Outbox,
+    ) {
+        let batch = EventBatch {
+            events: Some(table),
+            clock: self.clock.unwrap_or_default().into(),
+            arrival_ms: self.time.arrival_ms,
+            watermark,
+            grace_ms: self.grace_ms,
+            paused_ms: std::mem::take(&mut self.paused_ms),
+            is_roll_call,
+        };
+        self.send(event_entry::Kind::Batch(batch), None, outbox);
     }
 
     fn send(&self, kind: event_entry::Kind, retired: Option<Retired>, outbox: &mut Outbox) {

@@ -81,6 +81,12 @@ impl Enricher {
         self.heeds_times = heeds_times;
     }
 
+    /// Whether it leaves every reading as it is.
+    #[doc(hidden)]
+    pub fn is_idle(&self) -> bool {
+        self.catalog.raw.is_none()
+    }
+
     /// How many readings since the last call found a table full, so that a change of state or an
     /// unknown sensor may have gone unreported.
     pub fn take_overflows(&mut self) -> u64 {

@@ -90,7 +90,9 @@ impl Shelf {
     /// This fails if another owner has checkpointed since, so the position never goes back.
     pub(crate) async fn store(&mut self, cursor: Cursor, state: Bytes) -> anyhow::Result<()> {
         let blob = if state.len() > MAX_INLINE_BYTES {
-            Some(blob::put(&*self.bus, &self.name, &compress(&state)?).await?)
+            let whole = state.clone();
+            let compressed = tokio::task::spawn_blocking(move || compress(&whole)).await??;
+            Some(blob::put(&*self.bus, &self.name, &compressed).await?)
         } else {
             None
         };

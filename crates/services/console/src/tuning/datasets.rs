@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use portent_proto::Table;
 use portent_proto::console::v1::*;
-use portent_proto::event::v1::Table;
 use portent_proto::tuning::v1::{Dataset, Label};
 use portent_runtime::streams::{DATASETS, dataset_subject};
 use portent_runtime::{Platform, now_ms};

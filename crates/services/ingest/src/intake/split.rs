@@ -1,8 +1,6 @@
 //! Cuts a run into a batch for each partition.
 
-use std::sync::Arc;
-
-use portent_event::{Reading, Shape, Value};
+use portent_event::{Reading, Readings, Text, Value};
 use portent_proto::TableWriter;
 use portent_proto::event::v1::{Clock, Stamp};
 use portent_proto::reading::v1::ReadingBatch;
@@ -16,35 +14,32 @@ const BATCH_BYTES: usize = 190 << 10;
 /// A row's shape index, time and number, and the kinds of its entity and id, at their longest.
 const ROW_BYTES: usize = 32;
 
-/// How many shapes are remembered as counted. Any others count again for each row.
-const FEW_SHAPES: usize = 32;
-
 pub(super) struct Splitter {
     pub(super) blank: ReadingBatch,
     replica: String,
     /// How many readings this replica has numbered in its own name.
     numbered: u64,
-    shares: Vec<Share>,
-    shapes: Vec<Arc<Shape>>,
-    shape_bytes: usize,
-}
-
-#[derive(Default)]
-struct Share {
-    rows: TableWriter,
-    bytes: usize,
+    shares: Vec<TableWriter>,
+    /// The last entity and its partition. A device's readings mostly come together.
+    latest: Option<(Text, usize)>,
 }
 
 impl Splitter {
     pub(super) fn new(blank: ReadingBatch, replica: &str, partitions: u32) -> Self {
-        let shares = (0..partitions).map(|_| Share::default()).collect();
+        let shares = (0..partitions).map(|_| TableWriter::default()).collect();
         let replica = replica.to_owned();
-        Self { blank, replica, numbered: 0, shares, shapes: Vec::new(), shape_bytes: 0 }
+        Self { blank, replica, numbered: 0, shares, latest: None }
     }
 
-    /// Takes readings of a run until a batch is full, and returns the batches with their
-    /// partitions. There are none once the readings have run out.
-    pub(super) fn cut<'a>(
+    /// Gives batches with their partitions. `later` has the readings of the runs that join this one.
+    pub(super) fn split(&mut self, run: &Run, later: &[Readings]) -> Vec<(u32, ReadingBatch)> {
+        let mut readings = [&run.readings].into_iter().chain(later).flat_map(Readings::iter);
+        let cuts = std::iter::repeat_with(|| self.cut(run, &mut readings));
+        cuts.take_while(|batches| !batches.is_empty()).flatten().collect()
+    }
+
+    /// Takes readings until a batch is full. There are no batches once they have run out.
+    fn cut<'a>(
         &mut self,
         run: &Run,
         readings: &mut impl Iterator<Item = (&'a Reading, &'a [Value])>,
@@ -56,19 +51,21 @@ impl Splitter {
             if reading.shape.is_none() && !is_replay {
                 continue;
             }
-            let mut reading = reading.clone();
+            let mut stamp = Stamp::of(reading);
             if numbers_them {
                 self.numbered += 1;
-                reading.number = self.numbered;
+                stamp.number = self.numbered;
             } else if run.sender.is_empty() {
-                reading.number = 0;
+                stamp.number = 0;
             }
             if is_replay {
-                reading.time = reading.time.max(last.time());
+                stamp.time_ms = stamp.time_ms.max(last.time_ms);
             }
-            last = Stamp::of(&reading);
+            last = stamp;
             first.get_or_insert(last);
-            if self.add(&reading, values) >= BATCH_BYTES {
+            let share = self.share_of(&reading.entity);
+            share.push_at(stamp, reading, values);
+            if share.bytes() >= BATCH_BYTES {
                 break;
             }
         }
@@ -76,10 +73,8 @@ impl Splitter {
             return Vec::new();
         }
 
-        self.shapes.clear();
-        self.shape_bytes = 0;
         let sender = if numbers_them { &self.replica } else { &run.sender };
-        let batch = |Share { mut rows, .. }| ReadingBatch {
+        let batch = |rows: &mut TableWriter| ReadingBatch {
             readings: Some(rows.take()),
             arrival_ms: run.arrival.millis(),
             sender: sender.clone(),
@@ -89,25 +84,17 @@ impl Splitter {
         };
         // On the replay clock, a batch with no rows passes the time on.
         let shares = (0..).zip(&mut self.shares);
-        let shares = shares.filter(|(_, share)| is_replay || !share.rows.is_empty());
-        shares.map(|(partition, share)| (partition, batch(std::mem::take(share)))).collect()
+        let shares = shares.filter(|(_, share)| is_replay || !share.is_empty());
+        shares.map(|(partition, share)| (partition, batch(share))).collect()
     }
 
-    /// Returns the most that the reading's batch takes by now.
-    fn add(&mut self, reading: &Reading, values: &[Value]) -> usize {
-        let Some(shape) = &reading.shape else { return 0 };
-        if !self.shapes.iter().any(|known| Arc::ptr_eq(known, shape)) {
-            let names = shape.fields.iter().chain([&shape.ty]);
-            self.shape_bytes += names.map(|name| name.len() + 4).sum::<usize>();
-            if self.shapes.len() < FEW_SHAPES {
-                self.shapes.push(shape.clone());
-            }
-        }
-        let partition = partition_of(reading.entity.as_str(), self.shares.len() as u32);
-        let share = &mut self.shares[partition as usize];
-        share.rows.push(reading, values);
-        share.bytes += size_of_row(reading, values);
-        share.bytes + self.shape_bytes
+    #[inline]
+    fn share_of(&mut self, entity: &Text) -> &mut TableWriter {
+        self.latest.take_if(|(latest, _)| latest != entity);
+        let find =
+            || (entity.clone(), partition_of(entity.as_str(), self.shares.len() as u32) as usize);
+        let partition = self.latest.get_or_insert_with(find).1;
+        &mut self.shares[partition]
     }
 }
 

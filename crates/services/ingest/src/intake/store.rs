@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use portent_bus::BusError;
+use portent_event::Readings;
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{DeadLetterLog, ReadingBatch, ReadingEntry, ReadingLog};
 use portent_runtime::streams::{DEAD, READINGS};
@@ -14,7 +15,7 @@ use portent_runtime::telemetry::{Span, count_dead_letter};
 use portent_runtime::{Lease, Platform, Position, Provenance, Stored, Writers};
 use prost::Message;
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 
 use super::split::Splitter;
 use super::{Job, QUEUE_BYTES, Refusal};
@@ -45,6 +46,8 @@ pub(super) struct Store {
     touched: BTreeSet<String>,
     /// For each partition, the arrival of its last batch.
     written_ms: Vec<i64>,
+    /// How many batches the jobs at hand have come to.
+    batches: u32,
     letters: u64,
     stream_fill: watch::Receiver<f64>,
     room: Arc<Semaphore>,
@@ -59,15 +62,15 @@ impl Store {
         room: Arc<Semaphore>,
         refusal: watch::Sender<Option<Refusal>>,
     ) -> Self {
-        let linger = Duration::from_secs(1) * platform.partitions() / MESSAGES_A_SECOND;
-        let linger = linger.min(LONGEST_LINGER);
         Self {
             splitter: Splitter::new(blank, platform.replica(), platform.partitions()),
             missing_links,
-            writers: Writers::new(platform.bus().clone(), Lease::permanent()).lingering(linger),
+            writers: Writers::new(platform.bus().clone(), Lease::permanent())
+                .lingering(Duration::ZERO),
             position: Position::default(),
             touched: BTreeSet::new(),
             written_ms: vec![0; platform.partitions() as usize],
+            batches: 0,
             letters: 0,
             stream_fill: platform.watch_fill(READINGS),
             room,
@@ -79,16 +82,33 @@ impl Store {
     pub(super) async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
         let mut reports = tokio::time::interval(REPORT_INTERVAL);
         reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut jobs = Vec::new();
+        let (mut jobs, mut next_cut) = (Vec::new(), Instant::now());
         loop {
+            let more = async {
+                if next_cut > Instant::now() {
+                    tokio::time::sleep_until(next_cut).await;
+                }
+                queue.recv_many(&mut jobs, JOBS_AT_A_TIME).await
+            };
             tokio::select! {
                 _ = reports.tick() => self.report(),
-                count = queue.recv_many(&mut jobs, JOBS_AT_A_TIME) => match count {
-                    0 => return,
-                    _ => self.work(std::mem::take(&mut jobs)).await,
-                },
+                count = more => {
+                    if count == 0 {
+                        return;
+                    }
+                    let began = Instant::now();
+                    self.work(std::mem::take(&mut jobs)).await;
+                    let linger = self.take_linger();
+                    next_cut = if count < JOBS_AT_A_TIME { began + linger } else { began };
+                }
             }
         }
+    }
+
+    /// How long the batches just written must last, so that what comes meanwhile shares the next.
+    fn take_linger(&mut self) -> Duration {
+        let messages = std::mem::take(&mut self.batches).min(self.platform.partitions());
+        (Duration::from_secs(1) * messages / MESSAGES_A_SECOND).min(LONGEST_LINGER)
     }
 
     async fn work(&mut self, jobs: Vec<Job>) {
@@ -97,16 +117,16 @@ impl Store {
             match job {
                 Job::Run(mut run, mut room, done) => {
                     // Small messages that wait together share their batches.
-                    let mut waiting = vec![done];
+                    let (mut waiting, mut later) = (vec![done], Vec::new());
                     while let Some(Job::Run(mut next, more_room, done)) = jobs
                         .next_if(|job| matches!(job, Job::Run(next, ..) if can_join(&run, next)))
                     {
-                        run.readings.append(&mut next.readings);
+                        later.push(std::mem::take(&mut next.readings));
                         run.letters.append(&mut next.letters);
                         room.merge(more_room);
                         waiting.push(done);
                     }
-                    self.write_run(*run, waiting).await;
+                    self.write_run(*run, &later, waiting).await;
                 }
                 Job::Tick(now_ms, done) => {
                     self.write_ticks(now_ms).await;
@@ -117,10 +137,17 @@ impl Store {
         }
     }
 
-    async fn write_run(&mut self, mut run: Run, waiting: Vec<oneshot::Sender<()>>) {
+    /// `later` has the readings of the runs that join it.
+    async fn write_run(
+        &mut self,
+        mut run: Run,
+        later: &[Readings],
+        waiting: Vec<oneshot::Sender<()>>,
+    ) {
         let mut span = Span::entering(run.trace.as_ref(), "ingest");
         span.set("protocol", run.protocol);
-        span.set("readings", run.readings.len() as i64);
+        let count = run.readings.len() + later.iter().map(Readings::len).sum::<usize>();
+        span.set("readings", count as i64);
         let provenance = Provenance { arrival_ms: Some(run.arrival.millis()), trace: span.trace() };
 
         for mut letter in std::mem::take(&mut run.letters) {
@@ -132,11 +159,8 @@ impl Store {
             let subject = format!("{}.{}", DEAD.name, self.platform.replica());
             self.write(subject, DeadLetterLog { letters: vec![letter] }, &provenance).await;
         }
-        let mut readings = run.readings.iter();
-        while readings.len() > 0 {
-            for (partition, batch) in self.splitter.cut(&run, &mut readings) {
-                self.write_batch(partition, batch, &provenance).await;
-            }
+        for (partition, batch) in self.splitter.split(&run, later) {
+            self.write_batch(partition, batch, &provenance).await;
         }
 
         let (stored, arrival) = (self.take_touched(), run.arrival);
@@ -166,6 +190,7 @@ impl Store {
     ) {
         batch.is_cut_off = self.missing_links.load(Ordering::Relaxed) > 0;
         self.written_ms[partition as usize] = batch.arrival_ms;
+        self.batches += 1;
         let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(Kind::Batch(batch)) }] };
         self.write(READINGS.subject(partition, self.platform.replica()), log, provenance).await;
     }
@@ -216,7 +241,8 @@ impl Store {
 fn can_join(run: &Run, next: &Run) -> bool {
     let is_plain = |run: &Run| run.sender.is_empty() && run.trace.is_none();
     // A batch has one arrival, which the live clock measures silence and lateness by.
-    let is_close = (next.arrival - run.arrival).millis().abs() <= 10;
+    let is_close =
+        (next.arrival - run.arrival).millis().unsigned_abs() <= LONGEST_LINGER.as_millis() as u64;
     is_plain(run) && is_plain(next) && run.protocol == next.protocol && is_close
 }
 

@@ -1,0 +1,35 @@
+//! What processes take, by Linux's `/proc`.
+
+use crate::deployment::Deployment;
+
+/// Each process, with the processor time that it had taken when this was made.
+pub(crate) struct Usage(Vec<(&'static str, u32, f64)>);
+
+impl Usage {
+    pub(crate) fn from_now(deployment: &Deployment) -> Self {
+        let services = deployment.replicas.iter().map(|(name, replicas)| (*name, replicas[0].id()));
+        let nats = ("nats-server", deployment.installation.nats.id(0).unwrap());
+        let all = services.chain([nats, ("benchmark", std::process::id())]);
+        Self(all.map(|(name, id)| (name, id, processor_seconds(id))).collect())
+    }
+
+    /// Each one's name, its processor time since then, and the megabytes of a line of its status.
+    pub(crate) fn until_now(&self, memory: &str) -> Vec<(&'static str, f64, f64)> {
+        let since =
+            |&(name, id, before)| (name, processor_seconds(id) - before, megabytes(id, memory));
+        self.0.iter().map(since).collect()
+    }
+}
+
+/// User and system time, which is counted in hundredths of a second.
+fn processor_seconds(id: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
+    let ticks = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+}
+
+fn megabytes(id: u32, line: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
+    let kibibytes = status.split(line).nth(1).and_then(|rest| rest.split_whitespace().next());
+    kibibytes.unwrap().parse::<f64>().unwrap() * 1_024e-6
+}

@@ -1,0 +1,142 @@
+use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
+
+use super::{MalformedTable, Table, Values};
+use crate::event::v1::ValueKind;
+
+const MAX_LIST_DEPTH: usize = 100;
+
+impl Table {
+    /// Appends its rows to `readings`.
+    pub fn read_into(self, readings: &mut Readings) -> Result<(), MalformedTable> {
+        self.try_read(readings).ok_or(MalformedTable)
+    }
+
+    fn try_read(self, readings: &mut Readings) -> Option<()> {
+        let shapes = self.shapes.into_iter();
+        let shapes = Vec::from_iter(
+            shapes.map(|it| Shape::marked(it.r#type, it.fields, it.has_decimal_comma)),
+        );
+        let Values { kinds, integers, numbers, text } = &self.values;
+        let mut rest = Unread { kinds, integers, numbers, text: str::from_utf8(text).ok()? };
+        let [mut indexes, mut time_steps, mut number_steps] =
+            [&self.shape_indexes, &self.time_steps_ms, &self.number_steps].map(Vec::as_slice);
+        let (mut time_ms, mut number) = (0_i64, 0_u64);
+        while !indexes.is_empty() {
+            let shape = shapes.get(usize::try_from(take(&mut indexes)?).ok()?)?;
+            time_ms = time_ms.wrapping_add(take_signed(&mut time_steps)?);
+            number = number.wrapping_add_signed(take_signed(&mut number_steps)?);
+            let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape.clone());
+            (reading.number, reading.entity, reading.id) = (number, rest.name()?, rest.name()?);
+            let (mut entity, mut is_whole) = (Some(reading.entity.clone()), true);
+            let values = shape.fields.iter().map(|_| {
+                let value = rest.field(&mut entity, time_ms);
+                is_whole &= value.is_some();
+                value.unwrap_or_default()
+            });
+            readings.push(reading, values);
+            is_whole.then_some(())?;
+        }
+        (time_steps.is_empty() && number_steps.is_empty()).then_some(())
+    }
+
+    /// How many rows it has, if a glance at their kinds shows that none has an id.
+    pub fn rows_without_ids(&self) -> Option<usize> {
+        let (mut indexes, mut kinds, mut rows) = (&*self.shape_indexes, &*self.values.kinds, 0);
+        if kinds.contains(&(ValueKind::List as u8)) {
+            return None;
+        }
+        while !indexes.is_empty() {
+            let shape = self.shapes.get(usize::try_from(take(&mut indexes)?).ok()?)?;
+            let row = kinds.split_off(..2 + shape.fields.len())?;
+            (row[1] == ValueKind::Unspecified as u8).then(|| rows += 1)?;
+        }
+        Some(rows)
+    }
+}
+
+/// What is left of a [`Values`].
+struct Unread<'a> {
+    kinds: &'a [u8],
+    integers: &'a [u8],
+    numbers: &'a [u8],
+    text: &'a str,
+}
+
+impl Unread<'_> {
+    #[inline(always)]
+    fn kind(&mut self) -> Option<ValueKind> {
+        ValueKind::try_from(i32::from(*self.kinds.split_off_first()?)).ok()
+    }
+
+    #[inline(always)]
+    fn length(&mut self) -> Option<usize> {
+        usize::try_from(take_signed(&mut self.integers)?).ok()
+    }
+
+    #[inline(always)]
+    fn text(&mut self) -> Option<Text> {
+        let (text, length);
+        length = self.length()?;
+        (text, self.text) = self.text.split_at_checked(length)?;
+        Some(text.into())
+    }
+
+    #[inline(always)]
+    fn name(&mut self) -> Option<Text> {
+        match self.kind()? {
+            ValueKind::Unspecified => Some(Text::default()),
+            ValueKind::Text => self.text(),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    fn field(&mut self, entity: &mut Option<Text>, time_ms: i64) -> Option<Value> {
+        match self.kind()? {
+            ValueKind::Entity => entity.take().map(Value::Text),
+            ValueKind::Time => Some(Value::Int(time_ms)),
+            kind => self.value(kind, 0),
+        }
+    }
+
+    #[inline(always)]
+    fn value(&mut self, kind: ValueKind, depth: usize) -> Option<Value> {
+        Some(match kind {
+            ValueKind::Unspecified => Value::Null,
+            ValueKind::False => Value::Bool(false),
+            ValueKind::True => Value::Bool(true),
+            ValueKind::Integer => Value::Int(take_signed(&mut self.integers)?),
+            ValueKind::Number => {
+                let bytes;
+                (bytes, self.numbers) = self.numbers.split_first_chunk()?;
+                Value::Double(f64::from_le_bytes(*bytes))
+            }
+            ValueKind::Text => Value::Text(self.text()?),
+            ValueKind::List => self.list(depth + 1)?,
+            ValueKind::Entity | ValueKind::Time => return None,
+        })
+    }
+
+    #[cold]
+    fn list(&mut self, depth: usize) -> Option<Value> {
+        let count = self.length().filter(|_| depth <= MAX_LIST_DEPTH)?;
+        let item = |_| self.kind().and_then(|kind| self.value(kind, depth));
+        (0..count).map(item).collect::<Option<Vec<_>>>().map(Value::from)
+    }
+}
+
+#[inline(always)]
+fn take(column: &mut &[u8]) -> Option<u64> {
+    match **column {
+        [small @ ..0x80, ref rest @ ..] => {
+            *column = rest;
+            Some(small.into())
+        }
+        _ => prost::encoding::decode_varint(column).ok(),
+    }
+}
+
+#[inline(always)]
+fn take_signed(column: &mut &[u8]) -> Option<i64> {
+    take(column).map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
+}

@@ -1,0 +1,105 @@
+use prost::Message;
+
+use portent_event::{Reading, Readings, Shape, Timestamp, Value};
+
+use super::*;
+use crate::event::v1::ValueKind;
+
+fn sample() -> (Readings, Table) {
+    let mut readings = Readings::default();
+    for (row, time_ms) in [i64::MAX, i64::MIN, 0].into_iter().cycle().take(40).enumerate() {
+        let shape =
+            Shape::new(format!("Type{}", row % 20), ["a", "b", "c", "who", "again", "when"]);
+        let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape);
+        reading.number = u64::MAX - 7 * row as u64;
+        reading.entity = "Göteborg, with a long name".into();
+        let name = Value::Text(reading.entity.clone());
+        let list = vec![Value::Null, true.into(), vec![Value::from("")].into()];
+        readings.push(
+            reading,
+            [Value::Int(-3), f64::NAN.into(), list.into(), name.clone(), name, Value::Int(time_ms)],
+        );
+    }
+    let mut writer = TableWriter::default();
+    readings.iter().for_each(|(reading, values)| writer.push(reading, values));
+    (readings, writer.take())
+}
+
+#[test]
+fn readings_survive_a_table() {
+    let (readings, table) = sample();
+    assert_eq!(table.shapes.len(), 20);
+    let mut read = Readings::default();
+    Table::decode(&*table.encode_to_vec()).unwrap().read_into(&mut read).unwrap();
+    assert_eq!(read, readings);
+}
+
+#[test]
+fn columns_that_disagree_are_refused() {
+    let damages: [fn(&mut Table); 6] = [
+        |table| table.shapes.truncate(3),
+        |table| table.number_steps.truncate(3),
+        |table| table.time_steps_ms.push(0),
+        |table| table.values.numbers.clear(),
+        // Inside the two bytes of `ö`.
+        |table| table.values.integers[0] = 2 << 1,
+        |table| table.values.kinds = vec![ValueKind::List as u8; 999],
+    ];
+    for damage in damages {
+        let (_, mut table) = sample();
+        damage(&mut table);
+        assert_eq!(table.read_into(&mut Readings::default()), Err(MalformedTable));
+    }
+}
+
+/// The schema's fields, which this writes one item at a time, as protobuf allows.
+#[derive(Message)]
+struct Unpacked {
+    #[prost(message, repeated, tag = "1")]
+    shapes: Vec<wire::Shape>,
+    #[prost(uint32, repeated, packed = "false", tag = "2")]
+    shape_indexes: Vec<u32>,
+    #[prost(sint64, repeated, packed = "false", tag = "3")]
+    time_steps_ms: Vec<i64>,
+    #[prost(sint64, repeated, packed = "false", tag = "4")]
+    number_steps: Vec<i64>,
+    #[prost(message, optional, tag = "5")]
+    values: Option<UnpackedValues>,
+}
+
+#[derive(Message)]
+struct UnpackedValues {
+    #[prost(bytes, tag = "1")]
+    kinds: Vec<u8>,
+    #[prost(sint64, repeated, packed = "false", tag = "2")]
+    integers: Vec<i64>,
+    #[prost(double, repeated, packed = "false", tag = "3")]
+    numbers: Vec<f64>,
+    #[prost(string, tag = "4")]
+    text: String,
+}
+
+#[test]
+fn a_table_is_the_message_of_the_schema_however_it_is_packed() {
+    let (_, table) = sample();
+    assert_eq!(table.encoded_len(), table.encode_to_vec().len());
+    let unpacked = Unpacked::decode(&*table.encode_to_vec()).unwrap();
+    assert_eq!(unpacked.time_steps_ms[..3], [i64::MAX, 1, i64::MIN]);
+    assert_eq!(unpacked.values.as_ref().unwrap().integers[..2], [27, -3]);
+    assert_eq!(Table::decode(&*unpacked.encode_to_vec()).unwrap(), table);
+}
+
+#[test]
+fn rows_are_counted_unread_only_if_none_has_an_id() {
+    let table = |ids: [&str; 2]| {
+        let mut writer = TableWriter::default();
+        for (id, fields) in ids.into_iter().zip([&["a", "b"][..], &["a"]]) {
+            let mut reading = Reading::new(Timestamp::default(), Shape::new("T", fields.to_vec()));
+            reading.id = id.into();
+            writer.push(&reading, &vec![Value::Null; fields.len()]);
+        }
+        writer.take()
+    };
+    let counts = [["", ""], ["7", ""], ["", "7"]].map(|ids| table(ids).rows_without_ids());
+    assert_eq!(counts, [Some(2), None, None]);
+}

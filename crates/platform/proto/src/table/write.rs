@@ -1,0 +1,154 @@
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use portent_event::{Reading, Shape, Text, Value};
+use prost::Message;
+
+use super::{Table, Values};
+use crate::event::v1::{self as wire, Stamp, ValueKind};
+
+/// How many shapes are compared by address, which is quicker than hashing their names.
+const FEW_SHAPES: usize = 16;
+
+/// More than the tags and lengths of a table's columns take.
+const FRAMING_BYTES: usize = 64;
+
+/// Builds a [`Table`] row by row.
+#[derive(Default)]
+pub struct TableWriter {
+    table: Table,
+    shapes: Vec<Arc<Shape>>,
+    indexes: HashMap<Arc<Shape>, usize>,
+    shape_bytes: usize,
+    last: Stamp,
+}
+
+impl TableWriter {
+    /// Appends a reading. One that only moves the clock has no place in a table.
+    #[inline]
+    pub fn push(&mut self, reading: &Reading, values: &[Value]) {
+        self.push_at(Stamp::of(reading), reading, values);
+    }
+
+    /// The same, with another time and number.
+    pub fn push_at(&mut self, stamp: Stamp, reading: &Reading, values: &[Value]) {
+        let Some(shape) = &reading.shape else { return };
+        let (index, last) = (self.index_of(shape), std::mem::replace(&mut self.last, stamp));
+        let Table { shape_indexes, time_steps_ms, number_steps, values: columns, .. } =
+            &mut self.table;
+        put(index as u64, shape_indexes);
+        put_signed(stamp.time_ms.wrapping_sub(last.time_ms), time_steps_ms);
+        put_signed(stamp.number.wrapping_sub(last.number).cast_signed(), number_steps);
+        for name in [&reading.entity, &reading.id] {
+            if name.is_empty() { columns.push(&Value::Null) } else { columns.push_text(name) }
+        }
+        let mut entity = Some(&reading.entity);
+        for value in values {
+            match value {
+                Value::Int(ms) if *ms == stamp.time_ms => columns.push_kind(ValueKind::Time),
+                Value::Text(text) if entity.take_if(|entity| *entity == text).is_some() => {
+                    columns.push_kind(ValueKind::Entity)
+                }
+                _ => columns.push(value),
+            }
+        }
+    }
+
+    /// Whether it has no rows.
+    pub fn is_empty(&self) -> bool {
+        self.table.shape_indexes.is_empty()
+    }
+
+    /// The most that the table takes so far, encoded.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        let columns = self.table.columns().into_iter().chain(self.table.values.columns());
+        FRAMING_BYTES + self.shape_bytes + columns.map(|(_, column)| column.len()).sum::<usize>()
+    }
+
+    /// The table so far. The writer starts a new one, with room for as much again.
+    pub fn take(&mut self) -> Table {
+        let room = |column: &Vec<u8>| Vec::with_capacity(column.len() + column.len() / 4);
+        let [shape_indexes, time_steps_ms, number_steps] =
+            self.table.columns().map(|(_, it)| room(it));
+        let [kinds, integers, numbers, text] = self.table.values.columns().map(|(_, it)| room(it));
+        let values = Values { kinds, integers, numbers, text };
+        let table =
+            Table { shapes: Vec::new(), shape_indexes, time_steps_ms, number_steps, values };
+        std::mem::replace(self, Self { table, ..Self::default() }).table
+    }
+
+    #[inline]
+    fn index_of(&mut self, shape: &Arc<Shape>) -> usize {
+        let known = self.shapes.iter().take(FEW_SHAPES).position(|known| Arc::ptr_eq(known, shape));
+        known.unwrap_or_else(|| self.index_by_content(shape))
+    }
+
+    #[inline(never)]
+    fn index_by_content(&mut self, shape: &Arc<Shape>) -> usize {
+        *self.indexes.entry(shape.clone()).or_insert_with(|| {
+            let (r#type, fields) = (shape.ty.clone(), shape.fields.clone());
+            let message =
+                wire::Shape { r#type, fields, has_decimal_comma: shape.has_decimal_comma };
+            self.shape_bytes += message.encoded_len() + 6;
+            self.table.shapes.push(message);
+            self.shapes.push(shape.clone());
+            self.shapes.len() - 1
+        })
+    }
+}
+
+impl Values {
+    #[inline(always)]
+    fn push_kind(&mut self, kind: ValueKind) {
+        self.kinds.push(kind as u8);
+    }
+
+    #[inline(always)]
+    fn push_text(&mut self, text: &Text) {
+        self.push_kind(ValueKind::Text);
+        put_signed(text.as_bytes().len() as i64, &mut self.integers);
+        self.text.extend_from_slice(text.as_bytes());
+    }
+
+    #[inline(always)]
+    fn push(&mut self, value: &Value) {
+        match value {
+            Value::Bool(false) => self.push_kind(ValueKind::False),
+            Value::Bool(true) => self.push_kind(ValueKind::True),
+            Value::Int(integer) => {
+                self.push_kind(ValueKind::Integer);
+                put_signed(*integer, &mut self.integers);
+            }
+            Value::Double(number) => {
+                self.push_kind(ValueKind::Number);
+                self.numbers.extend_from_slice(&number.to_le_bytes());
+            }
+            Value::Text(text) => self.push_text(text),
+            Value::List(items) => self.push_list(items),
+            _ => self.push_kind(ValueKind::Unspecified),
+        }
+    }
+
+    #[cold]
+    fn push_list(&mut self, items: &[Value]) {
+        self.push_kind(ValueKind::List);
+        put_signed(items.len() as i64, &mut self.integers);
+        items.iter().for_each(|item| self.push(item));
+    }
+}
+
+#[inline(always)]
+fn put(number: u64, column: &mut Vec<u8>) {
+    if number < 0x80 {
+        column.push(number as u8)
+    } else {
+        prost::encoding::encode_varint(number, column)
+    }
+}
+
+/// As a `sint64`, whose lowest bit is its sign.
+#[inline(always)]
+fn put_signed(number: i64, column: &mut Vec<u8>) {
+    put(((number << 1) ^ (number >> 63)).cast_unsigned(), column);
+}
