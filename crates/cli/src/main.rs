@@ -6,6 +6,8 @@ mod credentials;
 mod dead_letters;
 mod demo;
 mod explain;
+#[cfg(target_os = "linux")]
+mod huge_pages;
 mod input;
 mod listing;
 mod manage;

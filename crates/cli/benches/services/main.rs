@@ -64,9 +64,13 @@ fn measure_idle(deployment: &Deployment) {
     let usage = Usage::from_now(deployment);
     thread::sleep(IDLE);
     println!("idle for {IDLE:?}:");
-    for (name, seconds, megabytes) in usage.until_now("VmRSS:") {
+    let private = usage.until_now("RssAnon:").into_iter().map(|(.., megabytes)| megabytes);
+    for ((name, seconds, megabytes), private) in usage.until_now("VmRSS:").into_iter().zip(private)
+    {
         let percent = 100.0 * seconds / IDLE.as_secs_f64();
-        println!("  {name:<12}{percent:5.2}% of a core, {megabytes:.0} MB");
+        println!(
+            "  {name:<12}{percent:5.2}% of a core, {megabytes:.0} MB, {private:.0} of them private"
+        );
     }
 }
 

@@ -106,7 +106,12 @@ impl Message for Table {
     ) -> Result<(), DecodeError> {
         let column = match tag {
             SHAPES => {
-                return codec::message::merge_repeated(wire_type, &mut self.shapes, buffer, context);
+                return codec::message::merge_repeated(
+                    wire_type,
+                    &mut self.shapes,
+                    buffer,
+                    context,
+                );
             }
             2 => &mut self.shape_indexes,
             3 => &mut self.time_steps_ms,

@@ -18,7 +18,7 @@ use super::{Envelope, Position, Provenance};
 use crate::Lease;
 
 /// The least time between two small messages. After a quiet spell, the first goes at once.
-const LINGER: Duration = Duration::from_millis(5);
+const LINGER: Duration = Duration::from_millis(2);
 
 /// Pieces are joined up to this size. Each subject's last message is never trimmed.
 const FULL_MESSAGE_BYTES: usize = 256 << 10;

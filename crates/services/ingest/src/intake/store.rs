@@ -28,7 +28,10 @@ const FULL_WRITERS: f64 = 0.8;
 
 /// For all partitions together, unless messages are full. Each costs about as much as a hundred
 /// readings, here and again at every later stage.
-const MESSAGES_A_SECOND: u32 = 1_200;
+const MESSAGES_A_SECOND: u32 = 2_400;
+
+/// The more readings come, the less processor time is left for messages, so each adds to the wait.
+const LINGER_A_READING: Duration = Duration::from_micros(1);
 const LONGEST_LINGER: Duration = Duration::from_millis(25);
 
 const TICK_MS: i64 = 1_000;
@@ -46,8 +49,9 @@ pub(super) struct Store {
     touched: BTreeSet<String>,
     /// For each partition, the arrival of its last batch.
     written_ms: Vec<i64>,
-    /// How many batches the jobs at hand have come to.
+    /// What the jobs at hand have come to.
     batches: u32,
+    readings: usize,
     letters: u64,
     stream_fill: watch::Receiver<f64>,
     room: Arc<Semaphore>,
@@ -71,6 +75,7 @@ impl Store {
             touched: BTreeSet::new(),
             written_ms: vec![0; platform.partitions() as usize],
             batches: 0,
+            readings: 0,
             letters: 0,
             stream_fill: platform.watch_fill(READINGS),
             room,
@@ -108,7 +113,9 @@ impl Store {
     /// How long the batches just written must last, so that what comes meanwhile shares the next.
     fn take_linger(&mut self) -> Duration {
         let messages = std::mem::take(&mut self.batches).min(self.platform.partitions());
-        (Duration::from_secs(1) * messages / MESSAGES_A_SECOND).min(LONGEST_LINGER)
+        let readings = u32::try_from(std::mem::take(&mut self.readings)).unwrap_or(u32::MAX);
+        (Duration::from_secs(1) * messages / MESSAGES_A_SECOND + LINGER_A_READING * readings)
+            .min(LONGEST_LINGER)
     }
 
     async fn work(&mut self, jobs: Vec<Job>) {
@@ -148,6 +155,7 @@ impl Store {
         span.set("protocol", run.protocol);
         let count = run.readings.len() + later.iter().map(Readings::len).sum::<usize>();
         span.set("readings", count as i64);
+        self.readings += count;
         let provenance = Provenance { arrival_ms: Some(run.arrival.millis()), trace: span.trace() };
 
         for mut letter in std::mem::take(&mut run.letters) {
