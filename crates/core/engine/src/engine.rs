@@ -13,7 +13,6 @@ use crate::meter::Usage;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
 use crate::store::Timers;
-use crate::stretch::Stretch;
 use crate::ties::{Occasion, Ties};
 
 /// A chain of `insert into` longer than this may be a loop, so its events are counted.
@@ -41,7 +40,7 @@ pub struct Options {
 pub struct Engine {
     pub(crate) rules: Vec<Rule>,
     pub(crate) clock: Clock,
-    index: FilterIndex,
+    pub(crate) index: FilterIndex,
     /// When to look at each rule next. That is never later than its first timer.
     pub(crate) schedule: Timers,
     pub(crate) lanes: Vec<Lane>,
@@ -49,7 +48,7 @@ pub struct Engine {
     pub(crate) is_blind: bool,
     pub(crate) ties: Ties,
     hits: Vec<Hit>,
-    ahead: LookAhead,
+    pub(crate) ahead: LookAhead,
     pub(crate) derived: Batch,
     in_hand: Batch,
     pub(crate) records: u64,
@@ -58,7 +57,7 @@ pub struct Engine {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Clock {
     pub(crate) now: Option<Timestamp>,
-    late_events: u64,
+    pub(crate) late_events: u64,
 }
 
 impl Engine {
@@ -99,52 +98,13 @@ impl Engine {
         }
     }
 
-    /// Gives the same as [`Engine::handle`] on each record, and is faster: it filters many events
-    /// at once, and looks ahead so that the states of their keys load from memory side by side.
-    pub fn handle_batch(&mut self, batch: &Batch, sink: &mut dyn FnMut(Output<'_>)) {
-        let (mut records, mut ahead) = (batch.iter(), std::mem::take(&mut self.ahead));
-        let mut stretch = Stretch::new();
-        while records.len() > 0 {
-            let Some(clock) = self.clock.now else {
-                records.next().into_iter().for_each(|record| self.handle(record, sink));
-                continue;
-            };
-            stretch.fill(&mut records, clock, &mut ahead.by_type);
-            self.clock.late_events += stretch.late_events;
-            ahead.scan(&stretch, &self.index, &self.rules);
-            let (mut position, mut passed) = (0, 0);
-            for hits in ahead.hits.chunk_by(|a, b| a.place == b.place) {
-                let place = usize::from(hits[0].place);
-                self.pass(&stretch.clocks[passed..=place], sink);
-                for _ in hits {
-                    ahead.reach(position, &self.rules);
-                    position += 1;
-                }
-                self.deliver(stretch.event(place), hits, stretch.clocks[place], sink);
-                self.dispatch_derived(stretch.clocks[place], sink);
-                passed = place + 1;
-            }
-            self.pass(&stretch.clocks[passed..stretch.len], sink);
-        }
-        self.ahead = ahead;
-    }
-
-    /// Moves a clock that has started through the times of some records, which never fall.
-    #[inline(always)]
-    fn pass(&mut self, times: &[Timestamp], sink: &mut dyn FnMut(Output<'_>)) {
-        match times.last() {
-            Some(&last) if self.schedule.first_due(last).is_none() => {
-                (self.clock.now, self.records) = (Some(last), self.records + times.len() as u64)
-            }
-            _ => {
-                times.iter().for_each(|&time| _ = self.advance(Record { time, event: None }, sink))
-            }
-        }
-    }
-
     /// Moves the clock for a record. Returns the clock's time.
     #[inline(always)]
-    fn advance(&mut self, record: Record<'_>, sink: &mut dyn FnMut(Output<'_>)) -> Timestamp {
+    pub(crate) fn advance(
+        &mut self,
+        record: Record<'_>,
+        sink: &mut dyn FnMut(Output<'_>),
+    ) -> Timestamp {
         self.records += 1;
         if let Some(now) = self.clock.now.filter(|now| record.time <= *now) {
             self.clock.late_events += u64::from(record.time < now && record.event.is_some());
@@ -228,7 +188,7 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn deliver(
+    pub(crate) fn deliver(
         &mut self,
         event: Event<'_>,
         hits: &[Hit],
@@ -257,7 +217,7 @@ impl Engine {
     }
 
     #[inline]
-    fn dispatch_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
+    pub(crate) fn dispatch_derived(&mut self, now: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         if !self.derived.is_empty() {
             self.drain_derived(now, sink);
         }

@@ -24,6 +24,7 @@
 
 mod aggregate;
 mod attempt_id;
+mod batches;
 mod blind;
 mod checkpoint;
 mod engine;

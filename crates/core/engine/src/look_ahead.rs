@@ -21,22 +21,25 @@ pub(crate) struct LookAhead {
 impl LookAhead {
     pub(crate) fn scan(&mut self, stretch: &Stretch, index: &FilterIndex, rules: &[Rule]) {
         self.hits.clear();
+        let mut runs = 0;
         for (ty, places) in self.by_type.iter() {
-            index.find_all(ty, places, stretch, &mut self.hits);
+            runs += index.find_all(ty, places, stretch, &mut self.hits);
         }
         for alike in self.hits.chunk_by_mut(|a, b| (a.rule, a.input) == (b.rule, b.input)) {
             rules[alike[0].rule].guess(alike, stretch);
         }
-        self.hits.sort_unstable_by_key(Hit::turn);
+        if runs > 1 {
+            self.hits.sort_unstable_by_key(Hit::turn);
+        }
         for hit in self.hits.iter().take(2 * LAG).filter(|hit| hit.guess != NO_GUESS) {
             rules[hit.rule].prefetch(hit.guess);
         }
     }
 
-    /// Starts the loads that fall due when the hit at this position has its turn.
+    /// Starts the loads that fall due when the hit before these has its turn.
     #[inline(always)]
-    pub(crate) fn reach(&self, position: usize, rules: &[Rule]) {
-        if let Some([nearer, .., further]) = self.hits.get(position + LAG..=position + 2 * LAG) {
+    pub(crate) fn reach(later: &[Hit], rules: &[Rule]) {
+        if let Some([nearer, .., further]) = later.get(LAG - 1..2 * LAG) {
             rules[further.rule].prefetch(further.guess);
             rules[nearer.rule].prefetch_further(nearer.guess);
         }

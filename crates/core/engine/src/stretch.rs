@@ -9,7 +9,7 @@ use crate::store::prefetch_line;
 pub(crate) type Place = u8;
 
 /// Few enough that what is loaded for the last record does not push out that of the first.
-const PLACES: usize = 1 << Place::BITS;
+pub(crate) const PLACES: usize = 1 << Place::BITS;
 
 /// The records, by place.
 pub(crate) struct Stretch<'b> {

@@ -8,8 +8,8 @@ use portent_event::{Text, Type, Value};
 use super::Texts;
 use crate::stretch::{Selection, Stretch};
 
-/// A list this long is searched from end to end.
-const SHORT_LIST: usize = 8;
+/// The table for a list grows with the square of its length.
+const SHORT_LIST: usize = 32;
 
 pub(crate) struct FieldTest {
     pub(crate) slot: usize,
@@ -32,9 +32,7 @@ impl FieldTest {
             let wanted = match &*texts {
                 [only] => Wanted::Text(only.clone()),
                 _ if texts.len() <= SHORT_LIST => {
-                    let mut list = Box::<Texts>::default();
-                    texts.into_iter().for_each(|text| list.add(text, 1));
-                    Wanted::AnyText(list)
+                    Wanted::AnyText(Box::new(Texts::new(texts.into_iter().map(|text| (text, 1)))))
                 }
                 _ => return None,
             };

@@ -122,7 +122,7 @@ impl Stage {
         let (results, out) = (self.projection.results, &mut self.projection);
         match (&mut self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => {
-                stage.arrive(state, env, out, turn)
+                stage.arrive(state, (key, row), out, turn)
             }
             (Kind::General(stage), KindState::General(state)) => {
                 stage.arrive(state, env, &mut Outlet { out, meter, turn })
@@ -151,7 +151,7 @@ impl Stage {
     ) -> bool {
         match (&self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) if !state.is_empty() => {
-                stage.arrive(state, &mut turn.env(key, row), &mut self.projection, turn);
+                stage.arrive(state, (key, row), &mut self.projection, turn);
                 true
             }
             _ => false,

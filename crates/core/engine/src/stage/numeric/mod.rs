@@ -8,7 +8,7 @@ mod ring;
 mod running;
 
 use portent_epl::plan::{self, Expr, Fold, Limit, Pane};
-use portent_event::{Period, Timestamp, Type};
+use portent_event::{Period, Timestamp, Type, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -30,10 +30,11 @@ pub(super) struct Numeric {
     period: Option<Period>,
     filter: Option<Test>,
     arguments: SmallVec<[Argument; 1]>,
+    sole_field: Option<SoleField>,
     /// Each lane that has a filter, as its bit.
     lane_filters: Vec<(u64, Test)>,
     /// Instead, for filters that pick by one field's string, that slot, those lanes and their strings.
-    lanes_by_text: Option<(usize, u64, Texts)>,
+    lanes_by_text: Option<(usize, u64, Box<Texts>)>,
     /// What must hold for `having` to, and is quicker to ask.
     screen: Option<Limits>,
     lanes: SmallVec<[Lane; 2]>,
@@ -49,6 +50,14 @@ pub(super) struct Numeric {
 struct Argument {
     lanes: u64,
     value: ArgumentValue,
+}
+
+/// The only argument, where that is a field and no condition needs evaluating.
+#[derive(Clone, Copy)]
+struct SoleField {
+    slot: usize,
+    word: usize,
+    lanes: u64,
 }
 
 enum ArgumentValue {
@@ -95,6 +104,7 @@ impl Numeric {
             filter: Test::of_all(&stage.filter),
             arguments: SmallVec::new(),
             lane_filters: Vec::new(),
+            sole_field: None,
             lanes_by_text: None,
             screen: rule.output.having.as_ref().and_then(Limits::within),
             lanes: SmallVec::new(),
@@ -105,6 +115,14 @@ impl Numeric {
         };
         let mut known = Vec::new();
         stage.lanes.iter().try_for_each(|lane| numeric.add_lane(lane, &mut known))?;
+        numeric.add_filters(&stage.lanes);
+        numeric.sole_field = match *numeric.arguments {
+            _ if numeric.filter.is_some() || !numeric.lane_filters.is_empty() => None,
+            [Argument { lanes, value: ArgumentValue::Number(Number::Field(slot), word) }] => {
+                Some(SoleField { slot, word, lanes })
+            }
+            _ => None,
+        };
         Some(numeric)
     }
 
@@ -116,16 +134,6 @@ impl Numeric {
             return None;
         }
         let bit = 1 << self.lanes.len();
-        match (Test::of_all(&lane.filter), &mut self.lanes_by_text) {
-            (Some(Test::Field(FieldTest { slot, wanted: Wanted::Text(text) })), picked)
-                if picked.as_ref().is_none_or(|(by, ..)| *by == slot) =>
-            {
-                let (_, lanes, texts) = picked.get_or_insert((slot, 0, Texts::default()));
-                *lanes |= bit;
-                texts.add(text, bit);
-            }
-            (filter, _) => self.lane_filters.extend(filter.map(|test| (bit, test))),
-        }
         let mut word = MARKS;
         if lane.fold == Fold::Count && lane.value.as_const().is_some_and(|value| !value.is_null()) {
             self.counts_all |= bit;
@@ -157,25 +165,41 @@ impl Numeric {
         Some(())
     }
 
+    fn add_filters(&mut self, lanes: &[plan::Lane]) {
+        let (mut by, mut texts) = (None, Vec::new());
+        for (number, lane) in lanes.iter().enumerate() {
+            match Test::of_all(&lane.filter) {
+                Some(Test::Field(FieldTest { slot, wanted: Wanted::Text(text) }))
+                    if *by.get_or_insert(slot) == slot =>
+                {
+                    texts.push((text, 1 << number))
+                }
+                filter => self.lane_filters.extend(filter.map(|test| (1 << number, test))),
+            }
+        }
+        let picked = texts.iter().map(|(_, lane)| lane).sum();
+        self.lanes_by_text = by.map(|slot| (slot, picked, Box::new(Texts::new(texts))));
+    }
+
     pub(super) fn fresh(&self) -> NumericState {
         let lanes = self.lanes.iter().map(|lane| Running::new(lane.fold)).collect();
         NumericState { ring: Ring::new(self.stride), lanes }
     }
 
     #[inline(never)]
-    pub(super) fn arrive<'e>(
+    pub(super) fn arrive(
         &self,
-        state: &'e mut NumericState,
-        env: &mut Env<'e>,
+        state: &mut NumericState,
+        (key, event): (&[Value], &[Value]),
         out: &mut Projection,
         turn: &mut Turn,
     ) {
-        let mut left = self.expire(state, env.now);
+        let mut left = self.expire(state, turn.now);
         if state.ring.len() == self.length {
             left |= self.pop(state);
         }
         let (row, plans) = (state.ring.push(self.length), &*self.lanes);
-        let (marks, mut spoilt) = (self.read_row(env, row), 0);
+        let (marks, mut spoilt) = (self.read_row((key, event), turn, row), 0);
         for lane in each_bit(marks & !PASSED) {
             let sound = state.lanes[lane].add(f64::from_bits(row[plans[lane].word]));
             spoilt |= u64::from(!sound) << lane;
@@ -191,7 +215,7 @@ impl Numeric {
             return;
         }
         if marks != 0 || (self.per_group && left != 0) {
-            env.lanes = lanes;
+            let env = &Env { lanes, ..turn.env(key, event) };
             let cause = if marks != 0 { Cause::Arrival } else { Cause::Expiry };
             out.inserted(env, Grounds { cause, window: Held::Ring(self, state) }, turn);
         }
@@ -199,29 +223,42 @@ impl Numeric {
 
     /// Fills the arriving row's words, and returns its marks.
     #[inline(always)]
-    fn read_row(&self, env: &Env, row: &mut [u64]) -> u64 {
-        let mut marks = 0;
-        if passes(&self.filter, env) {
-            marks = PASSED | self.counts_all;
-            for Argument { lanes, value } in &self.arguments {
-                let present = match value {
-                    ArgumentValue::Number(number, word) => {
-                        number.get(env).map(|n| row[*word] = n.to_bits()).is_some()
-                    }
-                    ArgumentValue::Counted(value) => !value.get(env).is_null(),
-                };
-                marks |= if present { *lanes } else { 0 };
+    fn read_row(&self, (key, event): (&[Value], &[Value]), turn: &Turn, row: &mut [u64]) -> u64 {
+        let mut marks = match self.sole_field {
+            Some(SoleField { slot, word, lanes }) => {
+                let number = event[slot].as_double();
+                row[word] = number.unwrap_or_default().to_bits();
+                PASSED | self.counts_all | if number.is_some() { lanes } else { 0 }
             }
-            if let Some((slot, lanes, texts)) = &self.lanes_by_text {
-                marks &= !lanes | texts.bits_of(&env.row[*slot]);
-            }
-            for (lane, filter) in &self.lane_filters {
-                marks &= !(lane * u64::from(!filter.holds(env)));
-            }
+            None => self.evaluate(&turn.env(key, event), row),
+        };
+        if let Some((slot, lanes, texts)) = &self.lanes_by_text {
+            marks &= !lanes | texts.bits_of(&event[*slot]);
         }
         row[MARKS] = marks;
         if self.period.is_some() {
-            row[TIME] = env.now.millis() as u64;
+            row[TIME] = turn.now.millis() as u64;
+        }
+        marks
+    }
+
+    #[inline(never)]
+    fn evaluate(&self, env: &Env, row: &mut [u64]) -> u64 {
+        if !passes(&self.filter, env) {
+            return 0;
+        }
+        let mut marks = PASSED | self.counts_all;
+        for Argument { lanes, value } in &self.arguments {
+            let present = match value {
+                ArgumentValue::Number(number, word) => {
+                    number.get(env).map(|n| row[*word] = n.to_bits()).is_some()
+                }
+                ArgumentValue::Counted(value) => !value.get(env).is_null(),
+            };
+            marks |= if present { *lanes } else { 0 };
+        }
+        for (lane, filter) in &self.lane_filters {
+            marks &= !(lane * u64::from(!filter.holds(env)));
         }
         marks
     }
@@ -284,8 +321,11 @@ impl Numeric {
     /// Returns the marks of the rows that left, all in one.
     #[inline(always)]
     fn expire(&self, state: &mut NumericState, now: Timestamp) -> u64 {
+        let Some(last_ms) = self.period.and_then(|it| now.millis().checked_sub(it.millis())) else {
+            return 0;
+        };
         let mut left = 0;
-        while !state.is_empty() && self.expiry(state, 0).is_some_and(|due| due <= now) {
+        while !state.is_empty() && state.ring.oldest(TIME) as i64 <= last_ms {
             left |= self.pop(state);
         }
         left

@@ -51,6 +51,11 @@ impl Ring {
     }
 
     #[inline]
+    pub(super) fn oldest(&self, word: usize) -> u64 {
+        self.words[self.head as usize * self.stride() + word]
+    }
+
+    #[inline]
     fn row_mut(&mut self, position: usize) -> &mut [u64] {
         let (start, stride) = (self.start(position), self.stride());
         &mut self.words[start..][..stride]
