@@ -42,7 +42,8 @@ pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
             let other = &plan.inputs[hit.input];
             (other.ty, &other.filter, &other.key) == (input.ty, &input.filter, &input.key)
         };
-        let may_share = plan.ties.is_empty() && matches!(plan.source, Source::Pattern(_));
+        let may_share =
+            number < steps && plan.ties.is_empty() && matches!(plan.source, Source::Pattern(_));
         match hits.iter_mut().find(is_alike).filter(|_| may_share) {
             Some(hit) if input.opens => (hit.input, hit.steps) = (number, hit.steps | own),
             Some(hit) => hit.steps |= own,

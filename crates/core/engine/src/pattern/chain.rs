@@ -83,18 +83,24 @@ impl Chain {
         Some(first)
     }
 
-    /// Ends these attempts unfired, and returns their number.
+    /// Ends these attempts unfired, oldest first, and returns their number.
     pub(super) fn end(&mut self, is_over: impl Fn(&Runner) -> bool, visit: &mut Visit) -> usize {
-        let (mut rest, open) = (self, visit.meter.attempts);
-        while let Some(is_over) = rest.0.as_deref().map(&is_over) {
-            if !is_over {
-                rest = &mut rest.0.as_mut().expect("it was just read").later;
-            } else if let Some(runner) = rest.pop() {
-                visit.signals.extend(runner.progress(None).map(Signal::Expired));
-                retire(runner, visit);
-            }
+        let open = visit.meter.attempts;
+        while let Some(serial) = self.iter().filter(|it| is_over(it)).map(|it| it.serial).min()
+            && let Some(runner) = self.remove(serial)
+        {
+            visit.signals.extend(runner.progress(None).map(Signal::Expired));
+            retire(runner, visit);
         }
         open - visit.meter.attempts
+    }
+
+    fn remove(&mut self, serial: u64) -> Option<Box<Runner>> {
+        let mut rest = self;
+        while rest.0.as_ref()?.serial != serial {
+            rest = &mut rest.0.as_mut()?.later;
+        }
+        rest.pop()
     }
 }
 
@@ -257,13 +263,13 @@ impl Pattern {
                 if atom.required.iter().any(|slot| event[*slot].is_null()) {
                     continue;
                 }
-                visit.meter.step();
-                let holds = atom.conditions.as_ref().is_none_or(|test| {
+                let holds = course.steps[step].conditions.as_ref().is_none_or(|test| {
                     let row = course.row(runner, course.behind(runner), visit.key, visit.rows);
                     let holds = test.holds(&Env { bound: &row, ..env });
                     visit.rows.give_back(row);
                     holds
                 });
+                visit.meter.spend(holds.into());
                 let node = Some(Handle { serial: 0, node: position });
                 visit.scratch.satisfied.extend(holds.then_some(Satisfied {
                     rank: atom.rank,

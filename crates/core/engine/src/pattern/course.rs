@@ -1,8 +1,9 @@
 //! Tells whether a pattern's attempts fit a [`Chain`](super::chain::Chain), and lays out their steps.
 
-use portent_epl::plan::{self, Binding, Input, Node, StepSet};
+use portent_epl::plan::{self, Binding, Expr, Input, Node, Op, StepSet};
 use portent_event::Period;
 
+use crate::eval::Test;
 use crate::store::each_bit;
 
 /// Each branch is `every atom`, and then legs one after another. A leg is an atom, or an `and` of
@@ -14,7 +15,7 @@ pub(super) struct Course {
     pub(super) under: Vec<StepSet>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Step {
     /// The steps of the legs before its own, and those of the next.
     pub(super) after: StepSet,
@@ -24,6 +25,8 @@ pub(super) struct Step {
     pub(super) has_final_limit: bool,
     /// The slots of the row that it fills.
     pub(super) bindings: Vec<(usize, Origin)>,
+    /// Its conditions but for equalities with the key, which hold unless that is null.
+    pub(super) conditions: Option<Test>,
 }
 
 /// A leg's time limit.
@@ -49,15 +52,17 @@ impl Course {
     pub(super) fn new(plan: &plan::Pattern, inputs: &[Input]) -> Option<Self> {
         let steps_under = |node| plan.atoms_under(node).iter().fold(0, |set, atom| set | 1 << atom);
         let mut course = Self {
-            steps: vec![Step::default(); plan.atoms.len()],
+            steps: plan.atoms.iter().map(|_| Step::default()).collect(),
             openers: 0,
             under: (0..plan.nodes.len()).map(steps_under).collect(),
         };
         for branch in plan.restarts.then(|| plan.branches())? {
             let Node::FollowedBy(children) = &plan.nodes[branch] else { return None };
-            let mut legs = vec![(course.under[children[0]], Limit::None)];
+            // With more operands, each would count as an attempt of its own, with its own age.
+            let &[opener, rest] = &**children else { return None };
+            let mut legs = vec![(course.under[opener], Limit::None)];
             course.openers |= legs[0].0;
-            children[1..].iter().try_for_each(|child| course.add_legs(plan, *child, &mut legs))?;
+            course.add_legs(plan, rest, &mut legs)?;
             course.link(&legs);
             course.bind(plan, inputs, course.under[branch])?;
         }
@@ -99,7 +104,7 @@ impl Course {
                 limit != Limit::None && later.iter().all(|(_, limit)| *limit == Limit::GoesOn);
             for step in each_bit(steps) {
                 self.steps[step] =
-                    Step { after, next, next_limit, has_final_limit, bindings: Vec::new() };
+                    Step { after, next, next_limit, has_final_limit, ..Step::default() };
             }
             after |= steps;
         }
@@ -121,7 +126,25 @@ impl Course {
                 };
                 self.steps[step].bindings.push((slot, origin));
             }
+            let open = plan.atoms[step]
+                .conditions
+                .iter()
+                .filter(|it| !self.is_of_key(it, step, &inputs[step]));
+            self.steps[step].conditions = Test::of_all(open);
         }
         Some(())
+    }
+
+    /// Whether a condition equates a part of the key with itself, as an earlier step has bound it.
+    fn is_of_key(&self, condition: &Expr, step: usize, input: &Input) -> bool {
+        let Some((field, value)) = condition.as_key_equality() else { return false };
+        let mut earlier =
+            each_bit(self.steps[step].after).flat_map(|step| &self.steps[step].bindings);
+        earlier.any(|(slot, origin)| match (origin, &input.key) {
+            (Origin::Key(part), Some(key)) => {
+                value.op == Op::Bound(*slot) && key.get(*part) == Some(&field)
+            }
+            _ => false,
+        })
     }
 }

@@ -25,6 +25,10 @@ impl Run<'_, '_> {
         place: usize,
     ) {
         let node = self.add(operator, parent, place, row).node;
+        // The attempt keeps its age, while its steps wait in the order of the chain.
+        if self.pattern.counted[operator] {
+            self.tree[node].serial = runner.serial;
+        }
         let operands = match self.operator(node) {
             Operator::Atom(step) => {
                 let env = &Env { bound: row, ..self.visit.env() };
@@ -56,8 +60,6 @@ impl Run<'_, '_> {
             }
             _ => unreachable!("a course has no other operators"),
         };
-        // The attempt keeps its age, while its steps wait in the order of the chain.
-        self.tree[node].serial = runner.serial;
         for (place, &operand) in operands.iter().enumerate() {
             if course.under[operand] & runner.awaited != 0 {
                 self.resume(attempt, operand, Some(node), place);

@@ -139,7 +139,7 @@ impl Pattern {
     pub(crate) fn new(plan: &plan::Pattern, rule: &plan::Rule, progress: bool) -> Self {
         let branches = if plan.restarts { plan.branches() } else { Vec::new() };
         let atoms = plan.atoms.iter().enumerate().map(|(step, atom)| Atom {
-            conditions: Test::of_all(atom.open_conditions()),
+            conditions: Test::of_all(&atom.conditions),
             correlated: atom.correlation.iter().map(|(slot, _)| *slot).collect(),
             expected: Getter::all(atom.correlation.iter().map(|(_, value)| value)),
             required: atom.conditions.iter().filter_map(|c| Some(c.as_key_equality()?.0)).collect(),

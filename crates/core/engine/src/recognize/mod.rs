@@ -107,6 +107,11 @@ impl Recognize {
     #[inline]
     pub(crate) fn offer(&self, state: &mut RecognizeState, event: &[Value], visit: &mut Visit) {
         match state {
+            // It has been restored from an engine that followed none.
+            RecognizeState::Scanned(tape) if self.follows_attempts && tape.is_idle() => {
+                *state = self.blank();
+                self.offer(state, event, visit)
+            }
             RecognizeState::Scanned(tape) => {
                 self.scan(self.scan.as_ref().expect("only a scan has tapes"), tape, event, visit)
             }

@@ -41,6 +41,7 @@ pub(crate) struct Stage {
 }
 
 #[repr(u8)]
+#[expect(clippy::large_enum_variant, reason = "a box would cost the commonest kind a cache miss")]
 enum Kind {
     /// Just `where`.
     Stateless(Option<Test>),

@@ -1,9 +1,10 @@
 //! Chains and scans give what the general forms of patterns and `match_recognize` do.
 
 use portent_engine::Engine;
+use portent_event::{Batch, Value};
 
 use crate::support::{Kind, assert_same, feed, options, rows, run, run_restoring};
-use crate::traffic::{events, program};
+use crate::traffic::{events, program, push};
 
 const BRANCHES: &[&str] = &[
     "every a=A -> b=B(k = a.k, v > 97) -> c=C(k = a.k, v > b.v - 50)",
@@ -37,6 +38,35 @@ fn a_chain_gives_the_matches_and_the_progress_of_a_tree() {
         assert!(expected.iter().any(|seen| seen.kind == Kind::Match), "{branches} never matched");
         assert_same(&run(&chain, &traffic), &expected, &branches);
     }
+}
+
+/// The values of `a.n` in the matches, for events that all have one key and one time.
+fn matched(rule: &str, events: &[(&str, i64)]) -> Vec<Value> {
+    let (program, mut batch) = (program(rule), Batch::default());
+    events.iter().for_each(|(ty, n)| push(&mut batch, &program, ty, 0, (0, *n, 0.0)));
+    rows(run(&program, &batch)).into_iter().map(|seen| seen.values[0].clone()).collect()
+}
+
+#[test]
+fn a_key_equals_no_step_that_has_not_been_taken() {
+    let events = [("A", 1), ("C", 0), ("B", 0), ("C", 0), ("A", 2)];
+    for (rest, expected) in [
+        ("(b=B(k = a.k) and C(k = a.k))", &[Value::Int(1)][..]),
+        ("(b=B(k = a.k) and C(k = b.k))", &[]),
+        ("(b=B(k = a.k) or C(k = a.k)) -> A(k = b.k)", &[]),
+        ("(C(k = a.k) and not b=B(k = a.k)) -> A(k = b.k)", &[]),
+    ] {
+        let rule = format!("select a.n from pattern [every a=A -> {rest}]");
+        assert_eq!(matched(&rule, &events), expected, "{rest}");
+    }
+}
+
+#[test]
+fn an_attempt_that_is_not_forecast_waits_from_its_latest_step() {
+    let rule = "@limit(attempts=2) select a.n, count(*) as c
+        from pattern [every a=A -> B(n = a.n) -> C(n = a.n)]";
+    let events = [("A", 1), ("A", 2), ("B", 1), ("A", 3), ("B", 2), ("C", 1), ("C", 2)];
+    assert_eq!(matched(rule, &events), [Value::Int(1)]);
 }
 
 const RECOGNIZED: &[&str] = &[

@@ -1,7 +1,7 @@
 use portent_event::Period;
 use serde::Serialize;
 
-use super::{Expr, Op};
+use super::Expr;
 
 /// A bit for each step of a rule.
 pub type StepSet = u64;
@@ -107,17 +107,6 @@ pub struct Step {
     /// The steps that must come before it.
     pub after: StepSet,
     pub bindings: Vec<Binding>,
-}
-
-impl Atom {
-    /// The conditions but for an equality with the key, which holds unless the key is null.
-    pub fn open_conditions(&self) -> impl Iterator<Item = &Expr> {
-        let is_key = |(slot, value): (usize, &Expr)| {
-            matches!(value.op, Op::Bound(_))
-                && !self.correlation.iter().any(|other| (other.0, &other.1) == (slot, value))
-        };
-        self.conditions.iter().filter(move |it| !it.as_key_equality().is_some_and(is_key))
-    }
 }
 
 impl Node {

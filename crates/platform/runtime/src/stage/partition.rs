@@ -22,6 +22,9 @@ const CHECKPOINT_BYTES_A_SECOND: f64 = 500e3;
 const CHECKPOINT_INTERVALS: (Duration, Duration) =
     (Duration::from_secs(5), Duration::from_secs(30));
 
+/// For input that is nearly full. Any more often, and they would keep the stage from catching up.
+const HURRIED_BYTES_A_SECOND: f64 = 8.0 * CHECKPOINT_BYTES_A_SECOND;
+
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Every ingest process writes to subjects of its own, which are forgotten this long after it.
@@ -41,7 +44,7 @@ impl Context {
         Ok(Self { fill: platform.watch_fill(stream), platform, spec, stream })
     }
 
-    /// Whether the input should make room as soon as it can.
+    /// Whether the input should let go of what has been checkpointed.
     pub(super) fn is_crowded(&self) -> bool {
         self.stream.pushes_back() && *self.fill.borrow() > 0.5
     }
@@ -61,6 +64,7 @@ struct Partition {
     /// The input's sequence at the last checkpoint.
     saved: u64,
     next_checkpoint: Instant,
+    next_hurried_checkpoint: Instant,
 }
 
 pub(super) async fn run(
@@ -84,6 +88,7 @@ pub(super) async fn run(
         vitals: platform.vitals.partition(spec.name, number),
         // Partitions that start together should not all pause together.
         next_checkpoint: Instant::now() + CHECKPOINT_INTERVALS.0.mul_f64(fastrand::f64()),
+        next_hurried_checkpoint: Instant::now(),
     };
     tracing::info!(stage = spec.name, partition = number, from = partition.saved, "running");
 
@@ -97,8 +102,7 @@ pub(super) async fn run(
             () = lease.handing_over() => break,
             result = &mut keeper => return result?,
             _ = housekeeping.tick() => {
-                let is_hurried = context.is_crowded() || platform.is_draining;
-                let is_due = is_hurried || Instant::now() >= partition.next_checkpoint;
+                let is_due = platform.is_draining || Instant::now() >= partition.checkpoint_due(context);
                 if is_due && partition.has_news() && let Ok(slot) = snapshots.try_reserve() {
                     slot.send(partition.snapshot(context));
                 }
@@ -151,6 +155,11 @@ impl Partition {
         Ok(())
     }
 
+    fn checkpoint_due(&self, context: &Context) -> Instant {
+        let is_hurried = context.stream.pushes_back() && context.is_nearly_full();
+        if is_hurried { self.next_hurried_checkpoint } else { self.next_checkpoint }
+    }
+
     fn has_news(&self) -> bool {
         self.reader.cursor().sequence > self.saved
     }
@@ -160,8 +169,10 @@ impl Partition {
         self.metrics.record_state(state.len());
         self.saved = self.reader.cursor().sequence;
         let (shortest, longest) = CHECKPOINT_INTERVALS;
-        let interval = Duration::from_secs_f64(state.len() as f64 / CHECKPOINT_BYTES_A_SECOND);
-        self.next_checkpoint = Instant::now() + interval.clamp(shortest, longest);
+        let at_rate = |bytes_a_second| Duration::from_secs_f64(state.len() as f64 / bytes_a_second);
+        let now = Instant::now();
+        self.next_checkpoint = now + at_rate(CHECKPOINT_BYTES_A_SECOND).clamp(shortest, longest);
+        self.next_hurried_checkpoint = now + at_rate(HURRIED_BYTES_A_SECOND).min(shortest);
         let forgotten = if context.stream.name == READINGS.name {
             self.reader.forget_idle(now_ms() - IDLE_WRITER_MS)
         } else {

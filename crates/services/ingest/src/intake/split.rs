@@ -1,6 +1,6 @@
 //! Cuts a run into a batch for each partition.
 
-use portent_event::{Reading, Readings, Text, Value};
+use portent_event::{Reading, Text, Value};
 use portent_proto::TableWriter;
 use portent_proto::event::v1::{Clock, Stamp};
 use portent_proto::reading::v1::ReadingBatch;
@@ -31,15 +31,9 @@ impl Splitter {
         Self { blank, replica, numbered: 0, shares, latest: None }
     }
 
-    /// Gives batches with their partitions. `later` has the readings of the runs that join this one.
-    pub(super) fn split(&mut self, run: &Run, later: &[Readings]) -> Vec<(u32, ReadingBatch)> {
-        let mut readings = [&run.readings].into_iter().chain(later).flat_map(Readings::iter);
-        let cuts = std::iter::repeat_with(|| self.cut(run, &mut readings));
-        cuts.take_while(|batches| !batches.is_empty()).flatten().collect()
-    }
-
-    /// Takes readings until a batch is full. There are no batches once they have run out.
-    fn cut<'a>(
+    /// Takes readings until a batch is full, and returns the batches with their partitions. There
+    /// are none once the readings have run out.
+    pub(super) fn cut<'a>(
         &mut self,
         run: &Run,
         readings: &mut impl Iterator<Item = (&'a Reading, &'a [Value])>,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use portent_bus::BusError;
-use portent_event::Readings;
+use portent_event::{Reading, Readings, Value};
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{DeadLetterLog, ReadingBatch, ReadingEntry, ReadingLog};
 use portent_runtime::streams::{DEAD, READINGS};
@@ -167,8 +167,13 @@ impl Store {
             let subject = format!("{}.{}", DEAD.name, self.platform.replica());
             self.write(subject, DeadLetterLog { letters: vec![letter] }, &provenance).await;
         }
-        for (partition, batch) in self.splitter.split(&run, later) {
-            self.write_batch(partition, batch, &provenance).await;
+        let mut readings = joined(&run.readings, later);
+        while let batches = self.splitter.cut(&run, &mut readings)
+            && !batches.is_empty()
+        {
+            for (partition, batch) in batches {
+                self.write_batch(partition, batch, &provenance).await;
+            }
         }
 
         let (stored, arrival) = (self.take_touched(), run.arrival);
@@ -244,6 +249,13 @@ impl Store {
         }
         self.refusal.send_replace(refusal);
     }
+}
+
+fn joined<'a>(
+    first: &'a Readings,
+    later: &'a [Readings],
+) -> impl Iterator<Item = (&'a Reading, &'a [Value])> + Send {
+    [first].into_iter().chain(later).flat_map(Readings::iter)
 }
 
 fn can_join(run: &Run, next: &Run) -> bool {
