@@ -11,6 +11,9 @@ use crate::harness::command;
 /// About how many events a simulated truck gives in a second.
 const EVENTS_A_TRUCK: f64 = 6.5;
 
+/// The simulator's limit. For a higher rate, the trucks report more often.
+const MOST_TRUCKS: usize = 100_000;
+
 const TIME_KEY: &[u8] = b"\"time\":";
 const TIME_DIGITS: usize = 13;
 
@@ -27,7 +30,9 @@ impl Load {
     /// Made beforehand, so that the simulator takes nothing from the services.
     pub(crate) fn simulate(rate: usize, seconds: usize) -> Self {
         let trucks = (rate as f64 / EVENTS_A_TRUCK).ceil() as usize;
-        let (count, duration) = (trucks.to_string(), format!("{}s", seconds + seconds / 10 + 2));
+        let simulated_seconds = (seconds + seconds / 10 + 2) * trucks / trucks.min(MOST_TRUCKS);
+        let trucks = trucks.min(MOST_TRUCKS);
+        let (count, duration) = (trucks.to_string(), format!("{simulated_seconds}s"));
         let simulate = command(&["simulate", "--trucks", &count, "--duration", &duration]).output();
         let (text, mut end) = (simulate.unwrap().stdout, 0);
         let lines = text.split_inclusive(|byte| *byte == b'\n').map(|line| {

@@ -53,8 +53,9 @@ fn main() {
     deployment.apply(&example("fleet.epl"));
 
     measure_idle(&deployment);
+    let started_ms = now_ms();
     measure_load(&deployment, &mut load, seconds);
-    measure_latency(&webhook);
+    measure_latency(&webhook, started_ms);
     if hands_over {
         measure_handovers(&mut deployment, &mut load, &webhook);
     }
@@ -104,14 +105,18 @@ fn measure_load(deployment: &Deployment, load: &mut Load, seconds: usize) {
     }
 }
 
-fn measure_latency(webhook: &Webhook) {
+/// Sensors that are faulty from the start raise their alarms together, so the rest are also shown apart.
+fn measure_latency(webhook: &Webhook, started_ms: i64) {
     thread::sleep(Duration::from_secs(1));
-    let latencies = latencies_ms(webhook, 0);
-    let at = |share: f64| latencies[((latencies.len() - 1) as f64 * share) as usize];
-    let (count, [p50, p99, longest]) = (latencies.len(), [0.5, 0.99, 1.0].map(at));
-    println!(
-        "{count} alarms, from reading to webhook: p50 {p50} ms, p99 {p99} ms, longest {longest} ms"
-    );
+    for from_second in [0, 10] {
+        let latencies = latencies_ms(webhook, started_ms + 1_000 * from_second);
+        let at = |share: f64| latencies[((latencies.len() - 1) as f64 * share) as usize];
+        let (count, [p50, p99, longest]) = (latencies.len(), [0.5, 0.99, 1.0].map(at));
+        println!(
+            "{count} alarms from second {from_second} on, from reading to webhook: \
+             p50 {p50} ms, p99 {p99} ms, longest {longest} ms"
+        );
+    }
 }
 
 fn measure_handovers(deployment: &mut Deployment, load: &mut Load, webhook: &Webhook) {
