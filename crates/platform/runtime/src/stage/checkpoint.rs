@@ -27,6 +27,10 @@ const MAX_INLINE_BYTES: usize = 32 << 10;
 /// How often an idle partition asks whether its input should be trimmed.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 
+/// What goes at a time from a crowded input is one in this many of its messages. nats-server reads
+/// all that it purges by subject, and the stream takes no writes meanwhile.
+const TRIMMED_ONE_IN: u64 = 32;
+
 /// A stage's state after one message.
 pub(super) struct Snapshot {
     pub(super) cursor: Cursor,
@@ -167,14 +171,14 @@ impl Keeper {
         } else {
             None
         };
-        // Plots and captures read what has been processed, so its newer half is spared if it can be.
-        let spares_half = self.context.is_crowded() && !self.context.is_nearly_full();
+        // Plots and captures read what has been processed, so most is spared if it can be.
+        let spares_most = self.context.is_crowded() && !self.context.is_nearly_full();
         // Each subject keeps its last message, which is its writer's fence.
         for (subject, last) in until.unwrap_or_default().subjects {
             let done = self.trimmed.get(&subject).copied().unwrap_or_default();
             if done < last.sequence {
-                let until =
-                    last.sequence - if spares_half { (last.sequence - done) / 2 } else { 0 };
+                let share = if spares_most { TRIMMED_ONE_IN } else { 1 };
+                let until = done + (last.sequence - done).div_ceil(share);
                 persist(|| self.context.platform.bus().trim(&subject, until)).await?;
                 self.trimmed.insert(subject, until);
             }
