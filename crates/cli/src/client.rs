@@ -1,8 +1,9 @@
 //! How commands reach the console.
 
 use std::error::Error;
+use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use portent_proto::console::v1::console_service_client::ConsoleServiceClient;
@@ -17,6 +18,10 @@ use crate::report::printable;
 
 pub(crate) const DEFAULT_PORT: u16 = 7400;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A console that has just been started does not listen yet.
+const START_PATIENCE: Duration = Duration::from_secs(3);
+const START_PAUSE: Duration = Duration::from_millis(100);
 
 /// A call may rightly take minutes, so it is pings that tell whether the console is still there.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
@@ -57,6 +62,12 @@ fn parse_url(text: &str) -> Result<String, &'static str> {
     if is_plain { Ok(format!("{scheme}://{host}:{port}")) } else { Err(EXPECTED) }
 }
 
+fn is_refused(error: &(dyn Error + 'static)) -> bool {
+    let causes = std::iter::successors(Some(error), |&error| error.source());
+    let mut failures = causes.filter_map(|cause| cause.downcast_ref::<io::Error>());
+    failures.any(|failure| failure.kind() == io::ErrorKind::ConnectionRefused)
+}
+
 impl From<SocketAddr> for Server {
     fn from(address: SocketAddr) -> Self {
         Self { url: format!("http://{address}"), credentials: Credentials::default() }
@@ -85,7 +96,15 @@ impl Server {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
-        let channel = endpoint.connect().await.map_err(|error| self.silence(&error))?;
+        let deadline = Instant::now() + START_PATIENCE;
+        let channel = loop {
+            match endpoint.connect().await {
+                Err(error) if is_refused(&error) && Instant::now() < deadline => {
+                    tokio::time::sleep(START_PAUSE).await
+                }
+                result => break result.map_err(|error| self.silence(&error))?,
+            }
+        };
         Ok(Channel::new(channel, self.credentials.bearer()?))
     }
 

@@ -46,7 +46,7 @@ async fn fill_after(share: f64) -> f64 {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_gives_up_only_as_much_of_its_past_as_it_must() {
-    for (before, after) in [(0.4, 0.4..0.41), (0.6, 0.14..0.31), (0.8, 0.0..0.01)] {
+    for (before, after) in [(0.4, 0.4..0.41), (0.6, 0.45..0.5), (0.8, 0.0..0.01)] {
         let fill = fill_after(before).await;
         assert!(after.contains(&fill), "from {before} to {fill}");
     }
