@@ -44,31 +44,40 @@ impl Engine {
         stretch: &Stretch,
         sink: &mut dyn FnMut(Output<'_>),
     ) -> usize {
-        let mut place = usize::from(hits[0].place);
+        let (first, place_of) = (hits[0].place.into(), |hit: &Hit| usize::from(hit.place));
         if !self.ties.is_empty() {
-            let count = hits.iter().take_while(|hit| hit.place == hits[0].place).count();
-            self.deliver(stretch.event(place), &hits[..count], stretch.clocks[place], sink);
+            let count = hits.iter().take_while(|hit| place_of(hit) == first).count();
+            self.deliver(stretch.event(first), &hits[..count], stretch.clocks[first], sink);
             return count;
         }
-        let (now, record, orders) = (stretch.clocks[place], self.records, &mut Vec::new());
+        let (now, record, orders) = (stretch.clocks[first], self.records, &mut Vec::new());
         let derived = &mut self.derived;
         let turn = &mut Turn { now, sink, derived, record, is_blind: false, stores: None, orders };
-        let (mut rest, mut due) = (hits, self.schedule.next_due().unwrap_or(NEVER));
-        while let [hit, later @ ..] = rest {
-            let next = usize::from(hit.place);
-            if (stretch.clocks[next] >= due || !turn.derived.is_empty()) && next > place {
-                break;
-            }
-            (turn.now, turn.record) = (stretch.clocks[next], turn.record + (next - place) as u64);
-            place = next;
-            let is_alike = |other: &&Hit| (other.place, other.rule) == (hit.place, hit.rule);
-            let own;
-            (own, rest) = rest.split_at(1 + later.iter().take_while(is_alike).count());
+        let (mut rest, mut place) = (hits, first);
+        let mut until = self.schedule.next_due().unwrap_or(NEVER);
+        while let [hit, later @ ..] = rest
+            && (place_of(hit) == place || stretch.clocks[place_of(hit)] < until)
+        {
             LookAhead::reach(later, &self.rules);
             let rule = &mut self.rules[hit.rule];
-            if rule.handle(stretch.rows[place], own, turn) {
+            let may_slide = rule.may_slide_through(rest);
+            let slid = if may_slide { rule.slide_through(rest, stretch, until, turn) } else { 0 };
+            let is_alike = |other: &&Hit| (other.place, other.rule) == (hit.place, hit.rule);
+            let count = if slid > 0 { slid } else { 1 + later.iter().take_while(is_alike).count() };
+            let own;
+            (own, rest) = rest.split_at(count);
+            place = place_of(&own[count - 1]);
+            (turn.now, turn.record) = (stretch.clocks[place], record + (place - first) as u64);
+            let is_woken = match slid {
+                0 => rule.handle(stretch.rows[place], own, turn),
+                _ => rule.review_if_due(turn),
+            };
+            if is_woken {
                 self.schedule.reset(hit.rule, rule.next_due(), hit.rule as u64);
-                due = self.schedule.next_due().unwrap_or(NEVER);
+                until = until.min(self.schedule.next_due().unwrap_or(NEVER));
+            }
+            if !turn.derived.is_empty() {
+                until = turn.now;
             }
         }
         (self.clock.now, self.records) = (Some(turn.now), turn.record);

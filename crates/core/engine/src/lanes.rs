@@ -10,7 +10,7 @@ use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Engine;
-use crate::store::Parked;
+use crate::store::{Parked, prefetch, prefetch_line};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Lane {
@@ -45,6 +45,15 @@ impl Engine {
             self.lanes.resize_with(lane + 1, Lane::default);
         }
         &mut self.lanes[lane]
+    }
+
+    pub(crate) fn prefetch_lanes(&self, lanes: impl Iterator<Item = usize>) {
+        lanes.filter_map(|lane| self.lanes.get(lane)).for_each(prefetch);
+    }
+
+    pub(crate) fn prefetch_timers_of(&self, lanes: impl Iterator<Item = usize>) {
+        let lanes = lanes.filter_map(|lane| self.lanes.get(lane));
+        lanes.for_each(|lane| prefetch_line(lane.timers.as_slice().as_ptr()));
     }
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::checkpoint::encode;
+use crate::stage::Tumbling;
 
 /// The parts of a [`Layout`], as a user knows them.
 const PARTS: [&str; 8] = [
@@ -48,7 +49,7 @@ pub fn layout(program: &Program, rule: &Rule) -> Layout {
     inputs.iter_mut().for_each(|input| input.filter.sort_by_cached_key(encode));
     let schemas = inputs.iter().map(|input| &program.schemas()[input.ty]);
     let Stage { windows, filter, grouped, group_by, levels, lanes, retention, .. } = &stage;
-    let shown = (rule.output.per_group, rule.uses_remove_stream());
+    let shown = (rule.output.per_group, rule.uses_remove_stream(), Tumbling::suits(rule));
     Layout([
         encode(&Vec::from_iter(schemas.map(|schema| (&schema.name, &schema.fields)))),
         encode(&Vec::from_iter(inputs.iter().map(|input| &input.key))),

@@ -30,6 +30,7 @@ mod checkpoint;
 mod engine;
 mod eval;
 mod evidence;
+mod foresight;
 mod index;
 mod inquiry;
 mod join;
@@ -63,4 +64,5 @@ pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
 pub use {
     layout::{Layout, layout},
     sieve::Sieve,
+    store::prefetch,
 };

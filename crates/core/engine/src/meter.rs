@@ -158,7 +158,13 @@ impl Meter {
     #[inline(always)]
     pub(crate) fn end_turn(&mut self) -> bool {
         self.events += 1;
-        self.step() >= self.review_at
+        self.step();
+        self.is_review_due()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_review_due(&self) -> bool {
+        self.steps >= self.review_at
     }
 
     /// If so, work may be left half done: the review will drop the rule's state.

@@ -5,6 +5,7 @@ mod guesses;
 mod inheritance;
 mod inspection;
 mod partitions;
+mod sliding;
 mod stores;
 
 use portent_epl::plan::{self, Budget, Input, Placement, Silence, StepSet};
@@ -13,6 +14,8 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use self::partitions::Router;
+use self::sliding::Addressing;
+pub(crate) use self::sliding::Slide;
 use crate::attempt_id::AttemptIds;
 use crate::eval::Test;
 use crate::index::Hit;
@@ -37,10 +40,10 @@ pub(crate) struct Rule {
     forgets_idle: bool,
     budget: Budget,
     inputs: Vec<Input>,
-    /// For each input, the one field that is its key. None also if an event needs more than that.
-    sole_keys: SmallVec<[Option<u32>; 2]>,
-    /// Whether it has no key, and an event needs nothing but the stage.
-    is_bare: bool,
+    /// None if an event needs more than its key and the source or the stage.
+    addressing: Option<Addressing>,
+    /// Whether a key's state is more than one pointer deep.
+    is_deep: bool,
     /// One for each input.
     guards: Vec<Option<Test>>,
     /// Present in a context whose partitions begin and end.
@@ -84,24 +87,33 @@ impl Rule {
             plan.ties.store.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
         let gate = Gate::new(number, plan, progress).map(Box::new);
         let is_plain = gate.is_none() && plan.ties.is_empty() && plan.budget.idle.is_none();
-        let sole_key = |input: &Input| match input.key.as_deref() {
-            Some(&[field]) if is_plain && is_divided => Some(field as u32),
+        let addressing = match &*plan.inputs {
+            [_] if !is_divided => Some(Addressing::Only),
+            [input] if let Some(&[field]) = input.key.as_deref() => {
+                Some(Addressing::Field(field as u32))
+            }
             _ => None,
         };
         let source = Source::new(plan, follows_attempts);
+        let mut stage = Stage::new(number, plan, &source, progress);
+        let may_slide = stage.slider().is_some() || matches!(source, Source::Recognize(_));
         Self {
             state: RuleState { meter: Meter::new(&plan.budget), ..RuleState::default() },
             silence: plan.silence(),
             number,
             budget: plan.budget,
             keyed: is_divided || plan.ties.context.is_some(),
-            is_bare: is_plain && !is_divided && matches!(source, Source::Stream),
+            addressing: addressing.filter(|_| is_plain && may_slide),
+            is_deep: match &source {
+                Source::Pattern(_) => true,
+                Source::Recognize(rule) => rule.scan().is_none() || follows_attempts,
+                _ => stage.is_deep(),
+            },
             forgets_idle: is_divided && !is_broadcast,
             inputs: plan.inputs.clone(),
             guards: plan.inputs.iter().map(|input| Test::of_all(&input.guard)).collect(),
             router: plan.ties.context.is_some().then(|| Box::new(Router::new(&plan.inputs))),
-            sole_keys: plan.inputs.iter().map(sole_key).collect(),
-            stage: Stage::new(number, plan, &source, progress),
+            stage,
             source,
             gate,
             follows_attempts,
@@ -181,16 +193,20 @@ impl Rule {
         if self.is_suspended() {
             return false;
         }
-        let woken = match self.slide(event, hits, turn) {
-            Ok(()) => false,
-            Err(Some(slot)) => self.deliver(slot, event, hits[0].steps, turn),
-            Err(None) => self.hand_out(event, hits, turn),
-        };
-        if self.state.meter.end_turn() {
+        let woken =
+            self.slide(event, &hits[0], turn) == Slide::Refused && self.hand_out(event, hits, turn);
+        self.state.meter.end_turn();
+        self.review_if_due(turn) || woken
+    }
+
+    /// Says whether it was, as that may bring a timer forward.
+    #[inline(always)]
+    pub(crate) fn review_if_due(&mut self, turn: &mut Turn) -> bool {
+        let is_due = self.state.meter.is_review_due();
+        if is_due {
             self.review(turn);
-            return true;
         }
-        woken
+        is_due
     }
 
     #[inline(never)]
@@ -253,11 +269,9 @@ impl Rule {
     fn route(&mut self, event: &[Value], hit: &Hit, turn: &Turn) -> Option<usize> {
         let input = &self.inputs[hit.input];
         let key = input.key.as_ref()?.iter().map(|slot| &event[*slot]);
-        let instances = &self.state.instances;
-        let is_right =
-            |slot: &usize| instances.get(*slot).is_some() && instances.has_at(*slot, key.clone());
-        let guessed = Some(hit.guess as usize).filter(is_right);
-        match guessed.or_else(|| instances.find(key.clone())) {
+        let (instances, guess) = (&self.state.instances, hit.guess as usize);
+        let is_right = instances.get(guess).is_some() && instances.has_at(guess, key.clone());
+        match if is_right { Some(guess) } else { instances.find(key) } {
             None if input.opens => Some(self.open(event, hit.input, turn)),
             found => found.inspect(|&slot| {
                 self.state.instances.touch(slot);
@@ -335,7 +349,7 @@ impl Rule {
         // Time enough goes by before the next timers for their keys to load.
         let mut next = self.state.instances.timers().ids();
         next.next().into_iter().for_each(|slot| self.prefetch(slot as u32));
-        next.take(2).for_each(|slot| self.state.instances.prefetch(slot));
+        next.take(4).for_each(|slot| self.state.instances.prefetch(slot));
     }
 
     #[inline(always)]

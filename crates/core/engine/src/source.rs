@@ -12,7 +12,7 @@ use crate::eval::Env;
 use crate::join::Join;
 use crate::meter::Meter;
 use crate::pattern::{Handle, Paddock, Pattern, PatternState, Satisfied};
-use crate::recognize::{Recognize, RecognizeState, Reel};
+use crate::recognize::{Recognize, RecognizeState};
 use crate::steps::{OpenAttempt, Steps};
 use crate::store::{Rows, SharedRow, prefetch};
 use crate::ties::Stores;
@@ -98,7 +98,8 @@ pub(crate) struct Scratch {
     /// The attempts of a pattern that the event at hand has moved.
     pub(crate) advanced: Vec<Handle>,
     pub(crate) paddock: Paddock,
-    pub(crate) reel: Reel,
+    /// What `prev` reads in the partition that is being scanned.
+    pub(crate) remembered: Vec<Value>,
 }
 
 impl<'a> Visit<'a> {
@@ -184,7 +185,7 @@ impl Source {
                 Steps::abandon(open, visit);
                 1
             }
-            (_, SourceState::Recognize(state)) => state.abandon(visit),
+            (Self::Recognize(rule), SourceState::Recognize(state)) => rule.abandon(state, visit),
             _ => 0,
         }
     }

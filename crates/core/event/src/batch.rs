@@ -47,6 +47,22 @@ impl Batch {
         self.headers.push(Header { time, ty: Some(ty), start, end: self.values.len() });
     }
 
+    /// Appends an event of so many nulls, for `fill` to set where they lie. If that fails, the
+    /// record only moves the clock.
+    #[doc(hidden)]
+    #[inline]
+    pub fn push_filled<E>(
+        &mut self,
+        (time, ty, width): (Timestamp, EventType, usize),
+        fill: impl FnOnce(&mut [Value]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (start, end) = (self.values.len(), self.values.len() + width);
+        self.values.resize_with(end, Value::default);
+        let filled = fill(&mut self.values[start..]);
+        self.headers.push(Header { time, ty: filled.is_ok().then_some(ty), start, end });
+        filled
+    }
+
     /// Appends a record that only moves the clock.
     pub fn push_tick(&mut self, time: Timestamp) {
         self.headers.push(Header { time, ty: None, start: 0, end: 0 });
@@ -55,15 +71,18 @@ impl Batch {
     /// The records in order.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + Clone {
-        self.headers.iter().map(|&Header { time, ty, start, end }| Record {
-            time,
-            event: ty.map(|ty| Event { ty, values: &self.values[start..end] }),
-        })
+        self.headers.iter().map(|header| self.record(header))
     }
 
-    /// Puts the records in time order. Those with equal times keep their order.
-    pub fn sort_by_time(&mut self) {
-        self.headers.sort_by_key(|header| header.time);
+    /// The record at a position.
+    #[inline]
+    pub fn get(&self, position: usize) -> Option<Record<'_>> {
+        self.headers.get(position).map(|header| self.record(header))
+    }
+
+    #[inline(always)]
+    fn record(&self, &Header { time, ty, start, end }: &Header) -> Record<'_> {
+        Record { time, event: ty.map(|ty| Event { ty, values: &self.values[start..end] }) }
     }
 
     /// How many records there are.

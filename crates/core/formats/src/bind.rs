@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use portent_event::{EventType, Reading, Schemas, Shape, Type, Value};
+use portent_event::{Batch, EventType, Field, Reading, Schemas, Shape, Type, Value};
 
 use crate::assemble::footprint;
 use crate::cell::{Cell, Syntax};
@@ -42,6 +42,13 @@ enum Plan {
     NeedsType,
 }
 
+/// The plan of an event, with its schema's fields.
+struct Binding<'b> {
+    fields: &'b [Field],
+    origins: &'b [Origin],
+    parents: &'b [(Origin, Parent)],
+}
+
 enum Origin {
     Column(usize),
     /// The column that the time may have been read from.
@@ -73,35 +80,49 @@ impl Binder {
         out: &mut Vec<Value>,
     ) -> Result<Option<EventType>, Mismatch> {
         out.clear();
+        let Some((ty, binding)) = self.binding_for(reading)? else { return Ok(None) };
+        out.resize_with(binding.fields.len(), Value::default);
+        binding.fill(reading, values, out).map(|()| Some(ty))
+    }
+
+    /// The same, but appends one record to a batch: the event, or else a tick.
+    #[doc(hidden)]
+    #[inline]
+    pub fn bind_into(
+        &mut self,
+        reading: &Reading,
+        values: &[Value],
+        batch: &mut Batch,
+    ) -> Result<(), Mismatch> {
+        match self.binding_for(reading) {
+            Ok(Some((ty, binding))) => batch
+                .push_filled((reading.time, ty, binding.fields.len()), |out| {
+                    binding.fill(reading, values, out)
+                }),
+            no_event => {
+                batch.push_tick(reading.time);
+                no_event.map(drop)
+            }
+        }
+    }
+
+    #[inline]
+    fn binding_for(
+        &mut self,
+        reading: &Reading,
+    ) -> Result<Option<(EventType, Binding<'_>)>, Mismatch> {
         let Some(shape) = &reading.shape else { return Ok(None) };
         let plan = self.find_plan(shape);
-        let (ty, origins, parents) = match &self.plans[plan] {
-            Plan::Event(ty, origins, parents) => (*ty, origins, parents),
-            Plan::Undeclared => return Ok(None),
+        match &self.plans[plan] {
+            Plan::Event(ty, origins, parents) => {
+                let fields = &self.columns.schemas[*ty].fields;
+                Ok(Some((*ty, Binding { fields, origins, parents })))
+            }
+            Plan::Undeclared => Ok(None),
             Plan::NeedsType => {
-                return Err(Mismatch("there is no `type` to tell the event types apart".into()));
-            }
-        };
-        let fields = &self.columns.schemas[ty].fields;
-        // Each is filled in where it lies. Pushing would copy a value just built, which stalls.
-        out.resize_with(fields.len(), Value::default);
-        for ((field, origin), slot) in fields.iter().zip(origins).zip(&mut *out) {
-            match (origin.value(values), &field.ty) {
-                (&Value::Int(number), Type::Long) => *slot = number.into(),
-                (&Value::Double(number), Type::Double) => *slot = number.into(),
-                (Value::Text(text), Type::Text) => *slot = Value::Text(text.clone()),
-                (Value::Null, _) if !matches!(origin, Origin::Time) => {}
-                (_, ty) => {
-                    let value = origin.convert(reading, values, ty);
-                    *slot = value.map_err(|fault| mismatch(fault.in_column(&field.name)))?;
-                }
+                Err(Mismatch("there is no `type` to tell the event types apart".into()))
             }
         }
-        for (origin, parent) in parents {
-            let mut event = Filling { fields, values: out, read: read_alone };
-            event.fill_from_value(parent, origin.value(values)).map_err(mismatch)?;
-        }
-        Ok(Some(ty))
     }
 
     /// What the user should hear of since the last call, such as a name that looks misspelt.
@@ -178,6 +199,31 @@ impl Binder {
         let Sources { columns: own, parents } = self.columns.bind(ty, &columns, false);
         let parents = parents.into_iter().map(|(at, parent)| (origin(Some(at)), parent));
         Plan::Event(ty, own.into_iter().map(origin).collect(), parents.collect())
+    }
+}
+
+impl Binding<'_> {
+    /// Sets nulls where they lie. Pushing would copy a value just built, which stalls.
+    #[inline]
+    fn fill(&self, reading: &Reading, values: &[Value], out: &mut [Value]) -> Result<(), Mismatch> {
+        let Self { fields, origins, parents } = *self;
+        for ((field, origin), slot) in fields.iter().zip(origins).zip(&mut *out) {
+            match (origin.value(values), &field.ty) {
+                (&Value::Int(number), Type::Long) => *slot = number.into(),
+                (&Value::Double(number), Type::Double) => *slot = number.into(),
+                (Value::Text(text), Type::Text) => *slot = Value::Text(text.clone()),
+                (Value::Null, _) if !matches!(origin, Origin::Time) => {}
+                (_, ty) => {
+                    let value = origin.convert(reading, values, ty);
+                    *slot = value.map_err(|fault| mismatch(fault.in_column(&field.name)))?;
+                }
+            }
+        }
+        for (origin, parent) in parents {
+            let mut event = Filling { fields, values: out, read: read_alone };
+            event.fill_from_value(parent, origin.value(values)).map_err(mismatch)?;
+        }
+        Ok(())
     }
 }
 

@@ -52,7 +52,7 @@ impl Backlogs {
         let save = |(entity, Backlog { events, first_ms, last_ms }): (&Text, &Backlog)| {
             let mut table = TableWriter::default();
             events.iter().for_each(|(event, values)| table.push(event, values));
-            let (entity, events) = (entity.to_string(), Some(table.take()));
+            let (entity, events) = (entity.to_string(), Some(table.finish()));
             state::Backlog { entity, events, first_ms: *first_ms, last_ms: *last_ms }
         };
         self.0.iter().map(save).collect()

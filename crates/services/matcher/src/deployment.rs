@@ -1,10 +1,10 @@
 //! The rule sets of one partition, and their clock.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use anyhow::Context;
 use portent_engine::layout;
-use portent_epl::{Program, Severity};
+use portent_epl::Program;
 use portent_event::{Batch, Period, Reading, Timestamp, Value};
 use portent_formats::Binder;
 use portent_proto::control::v1::{Applied, Change, RuleSet, change};
@@ -14,6 +14,7 @@ use portent_runtime::Outbox;
 use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_of};
 
 use crate::Place;
+use crate::compiled::Compiled;
 use crate::group::{Group, Moment};
 use crate::limits::Limits;
 use crate::reporter::Cause;
@@ -31,23 +32,12 @@ pub(crate) struct Deployment {
 pub(crate) struct Set {
     pub(crate) binder: Binder,
     pub(crate) groups: Vec<Group>,
-    source: RuleSet,
-    reads_predictions: bool,
+    /// The readings that are about to be run, one record for each. One that is no event of the set
+    /// is a tick.
+    pub(crate) foreseen: Batch,
+    compiled: Arc<Compiled>,
     /// For each rule, the set's version when its state began.
     generations: BTreeMap<String, u64>,
-}
-
-pub(crate) fn compile(set: &RuleSet) -> anyhow::Result<Program> {
-    let compilation = portent_epl::compile(&set.source, &set.options());
-    compilation.program.with_context(|| {
-        let errors = compilation.diagnostics.iter().filter(|d| d.severity() == Severity::Error);
-        let first = errors.map(|error| error.render(&set.name, &set.source)).next();
-        format!(
-            "this release cannot run version {} of a set: {}",
-            set.version,
-            first.unwrap_or_default()
-        )
-    })
 }
 
 fn limits_of(place: Place, sets: &BTreeMap<String, Set>) -> Limits {
@@ -65,24 +55,32 @@ impl Set {
         engines: &BTreeMap<String, bytes::Bytes>,
         generation: impl Fn(&str, &Program, usize) -> u64,
     ) -> anyhow::Result<Self> {
-        let program = compile(&source)?;
-        let key_field = Some(&*source.key_field).filter(|field| !field.is_empty());
+        let compiled = Compiled::of(source)?;
+        let Compiled { source, whole, .. } = &*compiled;
         let (mut groups, mut generations) = (Vec::new(), BTreeMap::new());
-        for plan in program.groups(key_field) {
+        for (plan, program) in &compiled.groups {
             for (rule, _) in &plan.rules {
-                let name = program.rule_name(*rule).to_owned();
-                generations.insert(name, generation(&plan.name, &program, *rule));
+                let name = whole.rule_name(*rule).to_owned();
+                generations.insert(name, generation(&plan.name, whole, *rule));
             }
             let saved = engines.get(&plan.name).map(|saved| &**saved);
-            groups.push(Group::new(&program, plan, &source, &generations, place, saved)?);
+            groups.push(Group::new(program.clone(), plan, source, &generations, place, saved)?);
         }
-        Ok(Self {
-            binder: Binder::new(program.schemas()),
-            groups,
-            source,
-            reads_predictions: program.cascade().is_some(),
-            generations,
-        })
+        let (binder, foreseen) = (Binder::new(whole.schemas()), Batch::default());
+        Ok(Self { binder, groups, foreseen, compiled, generations })
+    }
+
+    /// Binds some readings, and has the engines look ahead at them and at their entities' lanes.
+    pub(crate) fn foresee<'r>(
+        &mut self,
+        readings: impl Iterator<Item = (&'r Reading, &'r [Value])>,
+        lanes: &[usize],
+    ) {
+        self.foreseen.clear();
+        // A reading that does not fit is rejected when it has its turn, as it may be held instead.
+        readings
+            .for_each(|(own, values)| _ = self.binder.bind_into(own, values, &mut self.foreseen));
+        self.groups.iter_mut().for_each(|group| group.foresee(&self.foreseen, lanes));
     }
 
     fn engines(&self) -> BTreeMap<String, bytes::Bytes> {
@@ -132,7 +130,7 @@ impl Deployment {
 
     pub(crate) fn save(&self) -> state::Deployment {
         let save = |set: &Set| RuleSetState {
-            rule_set: Some(set.source.clone()),
+            rule_set: Some(set.compiled.source.clone()),
             engines: set.engines(),
             generations: set.generations.clone(),
         };
@@ -185,7 +183,6 @@ impl Deployment {
         self.groups_mut().for_each(|group| group.cross_outage(length, to, results));
     }
 
-    #[inline]
     pub(crate) fn next_due_in(&self, lane: usize) -> Option<Timestamp> {
         self.groups().filter_map(|group| group.next_due_in(lane)).min()
     }
@@ -240,7 +237,7 @@ impl Deployment {
                 .then(|| Set::succeed(old.as_ref(), source, self.place))
                 .transpose()?;
             if (self.place.stage, self.place.partition) == (LOCAL_MATCHER, 0)
-                && old.iter().chain(&new).any(|set| set.reads_predictions)
+                && old.iter().chain(&new).any(|set| set.compiled.whole.cascade().is_some())
             {
                 let subject =
                     PROGRESS.subject(predictor_of(&name, "", self.place.partitions), "rules");

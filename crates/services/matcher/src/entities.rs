@@ -1,9 +1,10 @@
 //! The entities of a partition: each one's clock, its lane in the engines, and when to wake it.
 
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashTable};
 use opentelemetry::metrics::Counter;
 use portent_event::{Text, Timestamp};
 use portent_proto::state::v1 as state;
@@ -28,7 +29,11 @@ static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 
 #[derive(Default)]
 pub(crate) struct Entities {
-    lanes: HashMap<Text, usize>,
+    /// The lanes, by their entities' names.
+    lanes: HashTable<u32>,
+    hasher: DefaultHashBuilder,
+    /// The lane that was admitted last. A device's readings mostly come together.
+    latest: usize,
     /// By lane.
     all: Vec<Option<Entity>>,
     /// The lowest is used first, so that a restored table chooses alike.
@@ -64,13 +69,38 @@ impl Entities {
     }
 
     pub(crate) fn find(&self, name: &Text) -> Option<usize> {
-        self.lanes.get(name).copied()
+        let is_its = |lane: &u32| self.is_named(*lane as usize, name);
+        self.lanes.find(self.hasher.hash_one(name), is_its).map(|lane| *lane as usize)
+    }
+
+    #[inline]
+    fn is_named(&self, lane: usize, name: &Text) -> bool {
+        matches!(self.all.get(lane), Some(Some(entity)) if entity.name == *name)
+    }
+
+    /// Replaces `lanes` with those that these entities probably have, and starts to load them.
+    pub(crate) fn foresee<'n>(
+        &self,
+        names: impl Iterator<Item = &'n Text>,
+        lanes: &mut Vec<usize>,
+    ) {
+        let mut hashes = Vec::from_iter(names.map(|name| self.hasher.hash_one(name)));
+        hashes.dedup();
+        lanes.clear();
+        // In a loop this short, many lookups wait for memory side by side.
+        lanes.extend(
+            hashes.into_iter().filter_map(|it| Some(*self.lanes.find(it, |_| true)? as usize)),
+        );
+        lanes.iter().for_each(|lane| portent_engine::prefetch(&self.all[*lane]));
     }
 
     /// An entity's lane. A new one's clock starts at `time`.
     #[inline]
     pub(crate) fn admit(&mut self, name: &Text, time: Timestamp, live: &LiveClock) -> usize {
-        self.find(name).unwrap_or_else(|| self.add(name, time, live))
+        if !self.is_named(self.latest, name) {
+            self.latest = self.find(name).unwrap_or_else(|| self.add(name, time, live));
+        }
+        self.latest
     }
 
     #[cold]
@@ -90,9 +120,12 @@ impl Entities {
         self.free.extend(self.all.len()..lane);
         self.free.remove(&lane);
         self.all.resize_with(self.all.len().max(lane + 1), || None);
-        self.lanes.insert(entity.name.clone(), lane);
         self.wakes.insert((entity.wake_ms, lane));
         self.all[lane] = Some(entity);
+        let hash_of = |lane: &u32| {
+            self.all[*lane as usize].as_ref().map_or(0, |entity| self.hasher.hash_one(&entity.name))
+        };
+        self.lanes.insert_unique(hash_of(&(lane as u32)), lane as u32, hash_of);
     }
 
     #[inline]
@@ -135,7 +168,8 @@ impl Entities {
             return true;
         }
         if let Some(entity) = self.all[lane].take() {
-            self.lanes.remove(&entity.name);
+            let hash = self.hasher.hash_one(&entity.name);
+            _ = self.lanes.find_entry(hash, |known| *known as usize == lane).map(|it| it.remove());
             self.wakes.remove(&(entity.wake_ms, lane));
             self.free.insert(lane);
         }

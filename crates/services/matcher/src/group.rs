@@ -6,7 +6,7 @@ use std::sync::Arc;
 use portent_engine::{Engine, Output, Sieve, Usage};
 use portent_epl::Program;
 use portent_epl::plan::{self, Site};
-use portent_event::{Event, Period, Record, Shape, Timestamp};
+use portent_event::{Batch, Event, Period, Record, Shape, Timestamp};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::event::v1::Stamp;
 use portent_proto::progress::v1::AnticipatedRule;
@@ -19,7 +19,7 @@ use crate::results::Results;
 
 pub(crate) struct Group {
     pub(crate) name: String,
-    pub(crate) program: Program,
+    pub(crate) program: Arc<Program>,
     role: Role,
 }
 
@@ -59,14 +59,13 @@ pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<
 
 impl Group {
     pub(crate) fn new(
-        whole: &Program,
-        plan: plan::Group,
+        program: Arc<Program>,
+        plan: &plan::Group,
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         place: Place,
         saved: Option<&[u8]>,
     ) -> anyhow::Result<Self> {
-        let program = whole.only(&plan);
         let single_home = partition_of(&set.name, place.partitions);
         let role = match (&plan.site, place.stage == LOCAL_MATCHER) {
             (Site::Entity, false) => Role::Elsewhere,
@@ -79,33 +78,66 @@ impl Group {
                     sieve: Sieve::new(&program),
                     shapes: shapes.collect(),
                     home: if plan.site == Site::Single { single_home } else { place.partition },
-                    site: plan.site,
+                    site: plan.site.clone(),
                     partitions: place.partitions,
                 })
             }
             _ => {
-                let reporter = Reporter::new(&program, &plan, set, generations, place.partitions);
+                let reporter = Reporter::new(&program, plan, set, generations, place.partitions);
                 Role::Runs(Box::new(engine(&program, saved)?), reporter)
             }
         };
-        Ok(Self { name: plan.name, program, role })
+        Ok(Self { name: plan.name.clone(), program, role })
+    }
+
+    pub(crate) fn foresee(&mut self, batch: &Batch, lanes: &[usize]) {
+        if let Role::Runs(engine, _) = &mut self.role {
+            engine.foresee(batch, lanes.iter().copied());
+        }
     }
 
     /// Runs the rules at a time, with an event or without, if they run here.
     #[inline]
     pub(crate) fn run(
         &mut self,
-        Moment { time, lane }: Moment,
+        now: Moment,
         event: Option<Event>,
         cause: Cause,
         results: &mut Results,
     ) {
+        let record = Record { time: now.time, event };
+        self.drive(now, cause, results, |engine, sink| engine.handle(record, sink));
+    }
+
+    /// The same, for the event at this position among those [foreseen](Self::foresee).
+    #[inline]
+    pub(crate) fn run_foreseen(
+        &mut self,
+        now: Moment,
+        (position, event): (usize, Event),
+        cause: Cause,
+        results: &mut Results,
+    ) {
+        let record = Record { time: now.time, event: Some(event) };
+        self.drive(now, cause, results, |engine, sink| {
+            engine.handle_foreseen(position, record, sink)
+        });
+    }
+
+    /// Does `work`, which takes the clock no further than `until`, and reports what comes of it.
+    #[inline(always)]
+    fn drive(
+        &mut self,
+        until: Moment,
+        cause: Cause,
+        results: &mut Results,
+        work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
+    ) {
         if let Role::Runs(engine, reporter) = &mut self.role {
             let sink = &mut |output: Output| reporter.report(output, &self.program, cause, results);
-            let mut work = |engine: &mut Engine| engine.handle(Record { time, event }, sink);
-            match lane {
-                Some(lane) => engine.in_lane(lane, time, work),
-                None => work(engine),
+            match until.lane {
+                Some(lane) => engine.in_lane(lane, until.time, |engine| work(engine, sink)),
+                None => work(engine, sink),
             }
         }
     }
@@ -113,17 +145,12 @@ impl Group {
     /// Moves on to a time without taking the lack of events for silence. Absences are put off.
     /// A lane must have had a time before.
     pub(crate) fn cross_outage(&mut self, length: Period, to: Moment, results: &mut Results) {
-        if let Role::Runs(engine, reporter) = &mut self.role {
-            let cause = Cause::Timers { since: None };
-            let sink = &mut |output: Output| reporter.report(output, &self.program, cause, results);
-            let mut work = |engine: &mut Engine| engine.cross_outage(length, to.time, sink);
-            match to.lane {
-                Some(lane) if length == Period::default() => engine.in_lane(lane, to.time, work),
-                // Even the timers that are not yet due are put off.
-                Some(lane) => engine.in_lane(lane, Stamp::END.time(), work),
-                None => work(engine),
-            }
-        }
+        // Even the timers that are not yet due are put off.
+        let until = if length == Period::default() { to.time } else { Stamp::END.time() };
+        let (until, cause) = (Moment { time: until, ..to }, Cause::Timers { since: None });
+        self.drive(until, cause, results, |engine, sink| {
+            engine.cross_outage(length, to.time, sink)
+        });
     }
 
     /// Runs a fresh instance of the rules, which knows no silence and tells the predictor nothing.

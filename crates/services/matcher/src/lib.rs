@@ -5,6 +5,7 @@
 //! events into time order and runs them there.
 
 mod backlog;
+mod compiled;
 mod deployment;
 mod entities;
 mod entity_clock;

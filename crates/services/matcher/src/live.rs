@@ -22,7 +22,7 @@ const BACKLOG_CHECK_MS: i64 = 250;
 pub(crate) struct Live {
     pub(crate) clock: LiveClock,
     pub(crate) retired: BTreeSet<String>,
-    entities: Entities,
+    pub(crate) entities: Entities,
     backlogs: Backlogs,
 }
 
@@ -132,12 +132,10 @@ impl Live {
         Moment { time: clock.now(&self.clock), lane: Some(lane) }
     }
 
-    /// Notes the timers that an event has set.
+    /// Notes the first of the timers that an event has left.
     #[inline]
-    pub(crate) fn settle(&mut self, now: Moment, rules: &Deployment) {
-        if let Some(lane) = now.lane
-            && let Some(due) = rules.next_due_in(lane)
-        {
+    pub(crate) fn wake_by(&mut self, now: Moment, due: Timestamp) {
+        if let Some(lane) = now.lane {
             self.entities.wake_by(lane, due, &self.clock);
         }
     }

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
-use portent_event::{Event, Reading, Readings, Timestamp, Value};
+use portent_engine::Engine;
+use portent_event::{Reading, Readings, Timestamp, Value};
 use portent_proto::TableWriter;
 use portent_proto::control::v1::Change;
 use portent_proto::event::v1::{
@@ -38,7 +39,8 @@ pub(crate) struct Local {
     /// By target, and then by the positions of the set and of the group.
     forwarded: BTreeMap<(u32, usize, usize), TableWriter>,
     events: Readings,
-    bound: Vec<Value>,
+    /// Those of the readings that are foreseen.
+    lanes: Vec<usize>,
     /// Events that have yet to be counted as such.
     unused: u64,
 }
@@ -54,7 +56,7 @@ impl Local {
             deployment: Deployment::restore(place, saved.deployment.unwrap_or_default())?,
             forwarded: BTreeMap::new(),
             events: Readings::default(),
-            bound: Vec::new(),
+            lanes: Vec::new(),
             unused: 0,
         })
     }
@@ -89,10 +91,10 @@ impl Local {
         end: Option<Stamp>,
         results: &mut Results,
     ) -> Stamp {
-        for (reading, values) in events.iter() {
-            let now = self.deployment.advance(reading.time, results);
-            self.run_event(reading, values, now, results);
-        }
+        self.with_foresight(events, |this, position, (reading, values)| {
+            let now = this.deployment.advance(reading.time, results);
+            this.run_event(position, (reading, values), now, results);
+        });
         if let Some(end) = end {
             self.deployment.advance(end.time(), results);
         }
@@ -113,46 +115,75 @@ impl Local {
             let outage = Some(Outage { from_ms: to_ms - paused_ms, to_ms });
             self.send(self.place.partition, ForwardEntry { outage, ..Default::default() }, outbox);
         }
-        for (reading, values) in events.iter() {
+        self.with_foresight(events, |this, position, (reading, values)| {
             let now = if batch.is_roll_call {
-                Some(self.live.place_report(reading))
+                Some(this.live.place_report(reading))
             } else {
-                self.live.place(reading, values, &mut self.deployment, results)
+                this.live.place(reading, values, &mut this.deployment, results)
             };
-            if let Some(now) = now {
-                self.run_event(reading, values, now, results);
-                self.live.settle(now, &self.deployment);
+            if let Some(now) = now
+                && let Some(due) = this.run_event(position, (reading, values), now, results)
+            {
+                this.live.wake_by(now, due);
             }
-        }
+        });
         if let Some(time) = self.live.clock.foremost() {
             self.deployment.note_time(time, results);
         }
         self.live.clock.watermark()
     }
 
+    /// Gives `run` each reading with its position among those that the rules have foreseen.
+    #[inline]
+    fn with_foresight(
+        &mut self,
+        events: &Readings,
+        mut run: impl FnMut(&mut Self, usize, (&Reading, &[Value])),
+    ) {
+        let mut rest = events.iter();
+        while rest.len() > 0 {
+            let next = rest.clone().take(Engine::FORESEEN);
+            self.live
+                .entities
+                .foresee(next.clone().map(|(reading, _)| &reading.entity), &mut self.lanes);
+            self.deployment
+                .sets
+                .values_mut()
+                .for_each(|set| set.foresee(next.clone(), &self.lanes));
+            for (position, reading) in (0..Engine::FORESEEN).zip(&mut rest) {
+                run(self, position, reading);
+            }
+        }
+    }
+
+    /// Returns when the first timer of the entity's lane is due, if it has one.
     #[inline]
     fn run_event(
         &mut self,
-        reading: &Reading,
-        values: &[Value],
+        position: usize,
+        (reading, values): (&Reading, &[Value]),
         now: Moment,
         results: &mut Results,
-    ) {
-        let mut is_declared = false;
+    ) -> Option<Timestamp> {
+        let (mut is_declared, mut due) = (false, None);
         for (set_index, (name, set)) in self.deployment.sets.iter_mut().enumerate() {
-            let event = match set.binder.bind(reading, values, &mut self.bound) {
-                Ok(None) => continue,
-                Ok(Some(ty)) => Event { ty, values: &self.bound },
-                Err(mismatch) => {
-                    results.reject(name, mismatch, reading, values);
-                    is_declared = true;
-                    continue;
-                }
-            };
-            is_declared = true;
+            let event = set.foreseen.get(position).and_then(|record| record.event);
+            is_declared |= event.is_some();
+            if event.is_none()
+                && let Err(mismatch) = set.binder.bind(reading, values, &mut Vec::new())
+            {
+                results.reject(name, mismatch, reading, values);
+                is_declared = true;
+            }
             for (group_index, group) in set.groups.iter_mut().enumerate() {
-                group.run(now, Some(event), Cause::Event(reading), results);
-                if let Some((target, shape)) = group.route(event, now.time) {
+                if let Some(event) = event {
+                    group.run_foreseen(now, (position, event), Cause::Event(reading), results);
+                }
+                let own = now.lane.and_then(|lane| group.next_due_in(lane));
+                due = due.into_iter().chain(own).min();
+                if let Some(event) = event
+                    && let Some((target, shape)) = group.route(event, now.time)
+                {
                     let mut copy = Reading::new(reading.time, shape);
                     if self.clock == Clock::Replay {
                         copy.number = reading.number;
@@ -169,6 +200,7 @@ impl Local {
             }
         }
         self.unused += u64::from(!is_declared);
+        due
     }
 
     /// Sends the events that have been routed, and the watermark if it has moved.
@@ -180,9 +212,9 @@ impl Local {
             by_target.extend(routers.flat_map(|router| router.targets()).map(|t| (t, Vec::new())));
         }
         let sets: Vec<_> = self.deployment.sets.iter().collect();
-        for ((target, set, group), mut table) in std::mem::take(&mut self.forwarded) {
+        for ((target, set, group), table) in std::mem::take(&mut self.forwarded) {
             let (rule_set, group) = (sets[set].0.clone(), sets[set].1.groups[group].name.clone());
-            let events = ForwardedEvents { rule_set, group, events: Some(table.take()) };
+            let events = ForwardedEvents { rule_set, group, events: Some(table.finish()) };
             by_target.entry(target).or_default().push(events);
         }
         for (target, groups) in by_target {

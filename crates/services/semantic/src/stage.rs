@@ -186,7 +186,7 @@ impl Semantic {
             let piece = events.by_ref().take(MAX_BATCH_EVENTS);
             piece.for_each(|(event, values)| table.push(event, values));
             let is_last = events.len() == 0;
-            self.send_table(table.take(), watermark.filter(|_| is_last), is_roll_call, outbox);
+            self.send_table(table.finish(), watermark.filter(|_| is_last), is_roll_call, outbox);
             if is_last {
                 return;
             }

@@ -13,6 +13,7 @@ use self::fold::Folded;
 use self::ledger::Ledger;
 use self::summary::{Best, Ends, Moments, WholeSum};
 pub(crate) use self::summary::{Range, Sum, Summary};
+pub(crate) use self::values::Ranked;
 use self::values::{Distinct, Sorted, Values};
 use crate::eval::{Env, Getter, Number, Test, passes};
 use crate::stage::Running;
@@ -55,6 +56,7 @@ pub(crate) struct Lane {
     retention: Retention,
     filter: Option<Test>,
     input: LaneInput,
+    takes_null: bool,
 }
 
 enum LaneInput {
@@ -89,12 +91,22 @@ impl Lane {
             plan: plan.clone(),
             retention: if plan.ever { Retention::Forever } else { retention },
             filter: Test::of_all(&plan.filter),
+            takes_null: plan.payload.is_some() || plan.fold == Fold::Values,
             input: if numeric {
                 LaneInput::Number(Number::new(&plan.value))
             } else {
                 LaneInput::Value(Getter::new(&plan.value), plan.payload.as_ref().map(Getter::new))
             },
         }
+    }
+
+    /// For rows that all leave together. Of their values in order, it keeps the first and the last.
+    pub(crate) fn of_batch(plan: &plan::Lane) -> Self {
+        let mut lane = Self::new(plan, Retention::Forever);
+        if plan.fold == Fold::Values {
+            lane.plan.fold = Fold::Ends;
+        }
+        lane
     }
 
     /// Whether it still holds something after every row has left.
@@ -144,8 +156,7 @@ impl Lane {
             }
             LaneInput::Value(value, payload) => {
                 let value = value.get(env);
-                let takes_null = payload.is_some() || self.plan.fold == Fold::Values;
-                if value.is_null() && !takes_null {
+                if value.is_null() && !self.takes_null {
                     return false;
                 }
                 // In Esper a null can lead `minbyever` or `maxbyever`, but only until the next row.
@@ -299,8 +310,7 @@ impl LaneState {
                     .into(),
                 _ => (values.len() > 0).then(|| values.to_vec()).into(),
             },
-            Self::Sorted(sorted) if reading == Reading::Median => sorted.median().into(),
-            Self::Sorted(sorted) => sorted.mean_deviation().into(),
+            Self::Sorted(sorted) => sorted.numbers.number(reading).into(),
             Self::Distinct(distinct) => distinct.inner.value(reading, index, ty),
             Self::Ledger(ledger) => ledger.value(reading, ty),
         }

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
+use portent_epl::plan::Reading;
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::LaneState;
-use crate::store::row_bytes;
+use crate::store::{prefetch, row_bytes};
 
 fn value_bytes(value: &Value) -> usize {
     row_bytes(std::slice::from_ref(value))
@@ -53,42 +54,68 @@ impl Values {
 
 /// Numbers in order of size.
 #[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Ranked(Vec<f64>);
+
+impl Ranked {
+    fn place_of(&self, number: f64) -> (usize, f64) {
+        let number = if number.is_nan() { f64::NAN } else { number };
+        (self.0.partition_point(|held| held.total_cmp(&number).is_lt()), number)
+    }
+
+    #[inline(never)]
+    pub(crate) fn add(&mut self, number: f64) {
+        let (position, number) = self.place_of(number);
+        self.0.insert(position, number);
+    }
+
+    /// It must have been added.
+    #[inline(never)]
+    pub(crate) fn remove(&mut self, number: f64) {
+        self.0.remove(self.place_of(number).0);
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+
+    pub(crate) fn prefetch(&self) {
+        prefetch(&*self.0);
+    }
+
+    /// The median, or else the mean deviation.
+    #[inline(never)]
+    pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
+        let (numbers, count) = (&self.0, self.0.len());
+        let lower_middle = numbers[count.checked_sub(1)? / 2];
+        if reading == Reading::Median {
+            return Some(lower_middle.midpoint(numbers[count / 2]));
+        }
+        let mean = numbers.iter().sum::<f64>() / count as f64;
+        Some(numbers.iter().map(|number| (number - mean).abs()).sum::<f64>() / count as f64)
+    }
+}
+
+/// Those numbers, with the ids by which they leave.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Sorted {
     pub(super) arrived: Values,
-    numbers: Vec<f64>,
+    pub(super) numbers: Ranked,
 }
 
 impl Sorted {
-    fn place_of(&self, value: &Value) -> (usize, f64) {
-        let number = value.as_double().filter(|number| !number.is_nan()).unwrap_or(f64::NAN);
-        (self.numbers.partition_point(|held| held.total_cmp(&number).is_lt()), number)
-    }
-
     pub(super) fn add(&mut self, id: u64, value: Value) {
-        let (position, number) = self.place_of(&value);
-        self.numbers.insert(position, number);
+        self.numbers.add(value.as_double().unwrap_or(f64::NAN));
         self.arrived.add(id, value);
     }
 
     pub(super) fn remove(&mut self, id: u64) {
         if let Some(value) = self.arrived.remove(id) {
-            self.numbers.remove(self.place_of(&value).0);
+            self.numbers.remove(value.as_double().unwrap_or(f64::NAN));
         }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.arrived.bytes() + size_of_val(&*self.numbers)
-    }
-
-    pub(super) fn median(&self) -> Option<f64> {
-        let count = self.numbers.len();
-        Some(self.numbers[count.checked_sub(1)? / 2].midpoint(self.numbers[count / 2]))
-    }
-
-    pub(super) fn mean_deviation(&self) -> Option<f64> {
-        let count = (!self.numbers.is_empty()).then_some(self.numbers.len() as f64)?;
-        let mean = self.numbers.iter().sum::<f64>() / count;
-        Some(self.numbers.iter().map(|number| (number - mean).abs()).sum::<f64>() / count)
+        self.arrived.bytes() + self.numbers.bytes()
     }
 }
 

@@ -2,7 +2,8 @@ use portent_epl::plan::{Bitwise, Comparison, Expr, Op, decide};
 use portent_event::{Type, Value};
 
 use super::field::FieldTest;
-use super::{Closure, Env, Getter, Limits, Number};
+use super::thresholds::Thresholds;
+use super::{Closure, Env, Getter, Number};
 
 /// A condition.
 #[repr(u8)]
@@ -37,8 +38,8 @@ impl Test {
     fn two_valued(expr: &Expr) -> Self {
         match expr.op {
             Op::And | Op::Bitwise(Bitwise::And) if let Some(all) = Self::of_all(&expr.args) => all,
-            _ if let Some(limits) = Limits::new(expr) => {
-                Self::Computed(Box::new(move |env| Some(limits.hold(env.lanes))))
+            _ if let Some(thresholds) = Thresholds::new(expr) => {
+                Self::Computed(Box::new(move |env| Some(thresholds.hold(env.lanes))))
             }
             Op::Or => {
                 let tests: Vec<Self> = expr.args.iter().map(Self::two_valued).collect();
@@ -108,7 +109,17 @@ fn comparison(op: Comparison, a: &Expr, b: &Expr) -> Closure<Option<bool>> {
         let (a, b) = (Getter::new(a), Getter::new(b));
         return Box::new(move |env| op.of_values(&a.peek(env), &b.peek(env)));
     }
-    let (a, b) = (Number::new(a), Number::new(b));
-    specialised!(op: Comparison::{Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual} =>
-        move |env: &Env| Some(OP.holds(&a.get(env)?, &b.get(env)?)))
+    macro_rules! comparing {
+        ($env:ident => $a:expr, $b:expr) => {
+            specialised!(op: Comparison::{Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual} =>
+                move |$env: &Env| Some(OP.holds(&$a?, &$b?)))
+        };
+    }
+    match (Number::new(a), Number::new(b)) {
+        // The commonest test in a pattern: of this event against an earlier one.
+        (Number::Field(a), Number::Bound(b)) => {
+            comparing!(env => env.row[a].as_double(), env.bound[b].as_double())
+        }
+        (a, b) => comparing!(env => a.get(env), b.get(env)),
+    }
 }

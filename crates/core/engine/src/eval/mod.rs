@@ -15,10 +15,10 @@ macro_rules! specialised {
 
 mod condition;
 mod field;
-mod limits;
 mod lookup;
 mod number;
 mod texts;
+mod thresholds;
 
 use std::borrow::Cow;
 
@@ -29,10 +29,10 @@ use smallvec::SmallVec;
 use self::condition::condition;
 pub(crate) use self::condition::{Test, passes};
 pub(crate) use self::field::{FieldTest, Wanted};
-pub(crate) use self::limits::Limits;
 pub(crate) use self::number::Number;
 use self::number::double;
 pub(crate) use self::texts::Texts;
+pub(crate) use self::thresholds::Screen;
 use crate::aggregate::Lanes;
 use crate::stage::History;
 use crate::store::Key;

@@ -26,7 +26,7 @@ impl Hit {
 }
 
 #[inline(always)]
-pub(super) fn order(hits: &mut [Hit]) {
+pub(crate) fn order(hits: &mut [Hit]) {
     if hits.len() > 1 {
         hits.sort_unstable_by_key(Hit::turn);
     }

@@ -11,16 +11,19 @@ use portent_epl::plan::{Expr, Op};
 use portent_event::{Event, Timestamp, Type, Value};
 
 use self::bucket::Bucket;
-pub(crate) use self::hit::{Hit, NO_GUESS};
-use self::hit::{hits_of, order};
+use self::hit::hits_of;
+pub(crate) use self::hit::{Hit, NO_GUESS, order};
 use crate::store::{Keyed, prefetch, prefetch_line};
 use crate::stretch::{PLACES, Place, Selection, Stretch};
 
 /// With no more filters than this, trying each is quicker than any index.
 const FEW: usize = 3;
 
-/// One entry for each event type.
-pub(crate) struct FilterIndex(Vec<TypeIndex>);
+pub(crate) struct FilterIndex {
+    by_type: Vec<TypeIndex>,
+    /// Whether a filter's answer may depend on when it is asked.
+    pub(crate) reads_clock: bool,
+}
 
 struct TypeIndex {
     unhashed: Bucket,
@@ -45,13 +48,15 @@ impl FilterIndex {
                 by_type[input.ty.index()].push((hit, input.filter.iter().collect()));
             }
         }
-        Self(by_type.into_iter().map(TypeIndex::new).collect())
+        let mut conditions = by_type.iter().flatten().flat_map(|(_, own): &Pending| own);
+        let reads_clock = conditions.any(|it| it.contains(|op| *op == Op::Now));
+        Self { by_type: by_type.into_iter().map(TypeIndex::new).collect(), reads_clock }
     }
 
     /// Appends this event's hits, in order.
     #[inline(always)]
     pub(crate) fn find(&self, event: Event<'_>, now: Timestamp, hits: &mut Vec<Hit>) {
-        let (index, first) = (&self.0[event.ty.index()], hits.len());
+        let (index, first) = (&self.by_type[event.ty.index()], hits.len());
         index.unhashed.offer(event.values, now, 0, hits);
         for table in &index.tables {
             if let Some(bucket) = table.find(event.values) {
@@ -70,7 +75,7 @@ impl FilterIndex {
         stretch: &Stretch,
         hits: &mut Vec<Hit>,
     ) -> usize {
-        let index = &self.0[ty];
+        let index = &self.by_type[ty];
         index.unhashed.plain.iter().for_each(|filter| filter.offer_all(all, stretch, hits));
         let has_ladders = !index.unhashed.ladders.is_empty();
         for place in all.places().take_while(|_| has_ladders) {
@@ -101,7 +106,8 @@ impl Table {
     fn offer_all(&self, all: &Selection, stretch: &Stretch, hits: &mut Vec<Hit>) {
         let (mut guesses, mut likely) = ([NO_GUESS; PLACES], all.clone());
         for place in all.places() {
-            guesses[place] = self.buckets.guess(self.key(stretch.rows[place])).unwrap_or(NO_GUESS);
+            let hash = self.buckets.hash_of(self.key(stretch.rows[place]));
+            guesses[place] = self.buckets.guess(hash).unwrap_or(NO_GUESS);
         }
         likely.retain(|place| guesses[place] != NO_GUESS);
         for bucket in likely.places().map(|place| guesses[place] as usize) {

@@ -14,10 +14,12 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use self::partition::Partition;
-pub(crate) use self::scan::Reel;
-use self::scan::{Scan, Tape};
+pub(crate) use self::scan::Scan;
+use self::scan::Tape;
 use crate::aggregate::Lane;
 use crate::eval::{Env, Getter, Test, key_of};
+use crate::meter::Meter;
+use crate::rule::Slide;
 use crate::source::Visit;
 use crate::store::{Divided, prefetch};
 
@@ -96,6 +98,11 @@ impl Recognize {
         }
     }
 
+    #[inline]
+    pub(crate) fn scan(&self) -> Option<&Scan> {
+        self.scan.as_ref()
+    }
+
     pub(crate) fn blank(&self) -> RecognizeState {
         if self.scan.is_some() && !self.follows_attempts {
             return RecognizeState::Scanned(Tape::default());
@@ -113,7 +120,7 @@ impl Recognize {
                 self.offer(state, event, visit)
             }
             RecognizeState::Scanned(tape) => {
-                self.scan(self.scan.as_ref().expect("only a scan has tapes"), tape, event, visit)
+                self.offer_scan(self.scan().expect("only a scan has tapes"), tape, event, visit)
             }
             RecognizeState::Followed(state) => self.follow(state, event, visit),
         }
@@ -141,6 +148,22 @@ impl Recognize {
         }
     }
 
+    /// Ends every attempt, and returns their number.
+    pub(crate) fn abandon(&self, state: &mut RecognizeState, visit: &mut Visit) -> usize {
+        let state = match state {
+            RecognizeState::Scanned(tape) => {
+                return self.scan().map_or(0, |scan| scan.attempts(&std::mem::take(tape)));
+            }
+            RecognizeState::Followed(state) => state,
+        };
+        match &mut state.partitions {
+            Divided::Whole(partition) => partition.abandon(visit),
+            Divided::ByKey(all) => {
+                all.oldest_first().into_iter().map(|slot| all[slot].abandon(visit)).sum()
+            }
+        }
+    }
+
     pub(crate) fn fire_timers(&self, state: &mut RecognizeState, visit: &mut Visit) {
         let RecognizeState::Followed(state) = state else { return };
         match &mut state.partitions {
@@ -159,6 +182,20 @@ impl Recognize {
 }
 
 impl RecognizeState {
+    /// Takes a row that neither ends a match nor may leave the state idle.
+    #[inline(always)]
+    pub(crate) fn slide(
+        &mut self,
+        scan: &Scan,
+        env: Env,
+        remembered: &mut Vec<Value>,
+        meter: &mut Meter,
+    ) -> Slide {
+        let Self::Scanned(tape) = self else { return Slide::Refused };
+        let is_taken = scan.remembers() && scan.step(tape, env, remembered, meter).is_none();
+        if is_taken { Slide::Silent } else { Slide::Refused }
+    }
+
     #[inline]
     pub(crate) fn next_due(&self) -> Option<Timestamp> {
         let Self::Followed(state) = self else { return None };
@@ -197,20 +234,6 @@ impl RecognizeState {
         match self {
             Self::Scanned(tape) => tape.bytes(),
             Self::Followed(state) => state.partitions.bytes(Partition::bytes),
-        }
-    }
-
-    /// Ends every attempt, and returns their number.
-    pub(crate) fn abandon(&mut self, visit: &mut Visit) -> usize {
-        let state = match self {
-            Self::Scanned(tape) => return std::mem::take(tape).attempts(),
-            Self::Followed(state) => state,
-        };
-        match &mut state.partitions {
-            Divided::Whole(partition) => partition.abandon(visit),
-            Divided::ByKey(all) => {
-                all.oldest_first().into_iter().map(|slot| all[slot].abandon(visit)).sum()
-            }
         }
     }
 }

@@ -1,12 +1,9 @@
 //! When a batch ends.
 
-use std::collections::VecDeque;
-
 use portent_epl::plan;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::pane::Entry;
 use crate::eval::{Env, Getter};
 
 pub(super) struct Batch {
@@ -16,8 +13,6 @@ pub(super) struct Batch {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct BatchState {
-    /// The batch delivered last, which leaves when the next is delivered.
-    pub(super) released: VecDeque<Entry>,
     origin: Option<Timestamp>,
     end: Option<Timestamp>,
 }
@@ -28,8 +23,7 @@ impl Batch {
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> BatchState {
-        let mut state =
-            BatchState { released: VecDeque::new(), origin: self.plan.origin, end: None };
+        let mut state = BatchState { origin: self.plan.origin, end: None };
         if self.plan.start_eager {
             self.begin(&mut state, now);
         }
@@ -72,13 +66,13 @@ impl Batch {
     }
 
     /// Whether the batch's time is up, with something to deliver. If there is nothing, the timer
-    /// rests until the next row.
-    pub(super) fn ends_at(&self, state: &mut BatchState, held: usize, now: Timestamp) -> bool {
+    /// rests until the next row. `has_rows` counts those of the batch before, which now leave.
+    pub(super) fn ends_at(&self, state: &mut BatchState, has_rows: bool, now: Timestamp) -> bool {
         if self.next_due(state).is_none_or(|end| end > now) {
             return false;
         }
         state.end = None;
-        let delivers = self.plan.force_update || held > 0 || !state.released.is_empty();
+        let delivers = self.plan.force_update || has_rows;
         if delivers {
             self.begin(state, now);
         }

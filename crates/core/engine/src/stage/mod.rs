@@ -11,6 +11,7 @@ mod pane;
 mod projection;
 mod scans;
 mod shelf;
+mod tumbling;
 mod window;
 
 use portent_epl::plan::{self, StoreKind};
@@ -28,12 +29,16 @@ pub(crate) use self::pane::History;
 use self::projection::Projection;
 use self::scans::Scans;
 pub(crate) use self::shelf::{Shelf, ShelfState};
+pub(crate) use self::tumbling::Tumbling;
+use self::tumbling::TumblingState;
 use crate::aggregate::LaneState;
 use crate::eval::{Env, Test, passes};
 use crate::evidence::Witness;
 use crate::meter::Meter;
 use crate::output::Turn;
+use crate::rule::Slide;
 use crate::source::Source;
+use crate::store::prefetch;
 
 pub(crate) struct Stage {
     kind: Kind,
@@ -46,6 +51,7 @@ enum Kind {
     /// Just `where`.
     Stateless(Option<Test>),
     Numeric(Numeric),
+    Tumbling(Box<Tumbling>),
     General(Box<General>),
     Extended(Box<Extended>),
     Shelf(Box<Shelf>),
@@ -59,6 +65,7 @@ pub(crate) struct StageState(KindState);
 enum KindState {
     Stateless,
     Numeric(NumericState),
+    Tumbling(Box<TumblingState>),
     General(Box<GeneralState>),
     Extended(Box<ExtendedState>),
     Shelf(Box<ShelfState>),
@@ -92,6 +99,8 @@ impl Stage {
             Kind::Extended(Box::new(Extended::new(rule, join)))
         } else if !rule.stage.has_state() && !rule.output.per_group {
             Kind::Stateless(Test::of_all(&rule.stage.filter))
+        } else if let Some(stage) = Tumbling::new(rule) {
+            Kind::Tumbling(Box::new(stage))
         } else {
             Numeric::new(rule)
                 .map_or_else(|| Kind::General(Box::new(General::new(rule))), Kind::Numeric)
@@ -103,6 +112,7 @@ impl Stage {
         StageState(match &self.kind {
             Kind::Stateless(_) => KindState::Stateless,
             Kind::Numeric(stage) => KindState::Numeric(stage.fresh()),
+            Kind::Tumbling(stage) => KindState::Tumbling(Box::new(stage.fresh(now))),
             Kind::General(stage) => KindState::General(Box::new(stage.fresh(now))),
             Kind::Extended(stage) => KindState::Extended(Box::new(stage.fresh(now))),
             Kind::Shelf(stage) => KindState::Shelf(Box::new(stage.fresh(now))),
@@ -128,6 +138,9 @@ impl Stage {
             (Kind::General(stage), KindState::General(state)) => {
                 stage.arrive(state, env, &mut Outlet { out, meter, turn })
             }
+            (Kind::Tumbling(stage), KindState::Tumbling(state)) => {
+                stage.arrive(state, env, out, turn)
+            }
             (Kind::Stateless(filter), _) if passes(filter, env) => {
                 out.inserted(env, Grounds::ALONE, turn)
             }
@@ -140,22 +153,22 @@ impl Stage {
         self.projection.results != results
     }
 
-    /// As [`Self::arrive`], if that is sure neither to bring a timer forward nor to leave the
-    /// state idle. Says whether it was.
+    /// For a stage that most events only slide along, a quicker way to [arrive](Self::arrive).
     #[inline(always)]
-    pub(crate) fn slide(
-        &mut self,
-        state: &mut StageState,
-        key: &[Value],
-        row: &[Value],
-        turn: &mut Turn,
-    ) -> bool {
-        match (&self.kind, &mut state.0) {
-            (Kind::Numeric(stage), KindState::Numeric(state)) if !state.is_empty() => {
-                stage.arrive(state, (key, row), &mut self.projection, turn);
-                true
+    pub(crate) fn slider(&mut self) -> Option<Slider<'_>> {
+        match &self.kind {
+            Kind::Numeric(stage) if stage.takes_events() => {
+                Some(Slider { stage, out: &mut self.projection })
             }
-            _ => false,
+            _ => None,
+        }
+    }
+
+    /// Whether its states have [more](StageState::prefetch_further) to load.
+    pub(crate) fn is_deep(&self) -> bool {
+        match &self.kind {
+            Kind::Numeric(stage) => stage.sorts(),
+            kind => matches!(kind, Kind::Tumbling(_)),
         }
     }
 
@@ -169,6 +182,9 @@ impl Stage {
         let (env, out) = (&mut turn.env(key, &[]), &mut self.projection);
         match (&mut self.kind, &mut state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => {
+                stage.fire_timers(state, key, out, turn)
+            }
+            (Kind::Tumbling(stage), KindState::Tumbling(state)) => {
                 stage.fire_timers(state, env, out, turn)
             }
             (Kind::General(stage), KindState::General(state)) => {
@@ -221,6 +237,7 @@ impl Stage {
     pub(crate) fn next_due(&self, state: &StageState) -> Option<Timestamp> {
         match (&self.kind, &state.0) {
             (Kind::Numeric(stage), KindState::Numeric(state)) => stage.next_due(state),
+            (Kind::Tumbling(stage), KindState::Tumbling(state)) => stage.next_due(state),
             (Kind::General(stage), KindState::General(state)) => stage.next_due(state),
             (Kind::Extended(stage), KindState::Extended(state)) => stage.next_due(state),
             (_, KindState::Shelf(state)) => state.next_due(),
@@ -233,6 +250,8 @@ impl Stage {
     pub(crate) fn is_idle(&self, state: &StageState) -> bool {
         match (&self.kind, &state.0) {
             (_, KindState::Numeric(state)) => state.is_empty(),
+            // It keeps its grid for good.
+            (_, KindState::Tumbling(_)) => false,
             (Kind::General(stage), KindState::General(state)) => stage.is_idle(state),
             (Kind::Extended(stage), KindState::Extended(state)) => stage.is_idle(state),
             (_, KindState::Shelf(state)) => state.is_idle(),
@@ -278,6 +297,7 @@ impl StageState {
         match &self.0 {
             KindState::Stateless => 0,
             KindState::Numeric(state) => state.bytes(),
+            KindState::Tumbling(state) => state.bytes(),
             KindState::General(state) => state.bytes(),
             KindState::Extended(state) => state.bytes(),
             KindState::Shelf(state) => state.bytes(),
@@ -303,7 +323,42 @@ impl StageState {
         match &self.0 {
             KindState::Stateless | KindState::Extended(_) | KindState::Shelf(_) => {}
             KindState::Numeric(state) => state.prefetch(),
-            KindState::General(state) => crate::store::prefetch(&**state),
+            KindState::Tumbling(state) => prefetch(&**state),
+            KindState::General(state) => prefetch(&**state),
+        }
+    }
+
+    /// Starts to load what that points to in turn.
+    #[inline]
+    pub(crate) fn prefetch_further(&self) {
+        match &self.0 {
+            KindState::Numeric(state) => state.prefetch_further(),
+            KindState::Tumbling(state) => state.prefetch_further(),
+            _ => {}
+        }
+    }
+}
+
+pub(crate) struct Slider<'s> {
+    stage: &'s Numeric,
+    out: &'s mut Projection,
+}
+
+impl Slider<'_> {
+    #[inline(always)]
+    pub(crate) fn slide(
+        &mut self,
+        state: &mut StageState,
+        key_and_event: (&[Value], &[Value]),
+        turn: &mut Turn,
+    ) -> Slide {
+        match &mut state.0 {
+            // The first row would set a timer.
+            KindState::Numeric(state) if !state.is_empty() => {
+                let is_judged = self.stage.slide(state, key_and_event, self.out, turn);
+                if is_judged { Slide::Judged } else { Slide::Silent }
+            }
+            _ => Slide::Refused,
         }
     }
 }

@@ -68,7 +68,14 @@ pub(super) struct PaneState {
 struct Extra {
     /// One for each of the pane's other limits.
     memos: Vec<Memo>,
-    batch: Option<BatchState>,
+    batch: Option<Batches>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Batches {
+    next: BatchState,
+    /// The batch delivered last, which leaves when the next is delivered.
+    released: VecDeque<Entry>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -134,7 +141,8 @@ impl Pane {
         });
         let extra = Extra {
             memos: memos.collect(),
-            batch: self.batch.as_ref().map(|batch| batch.fresh(now)),
+            batch: (self.batch.as_ref())
+                .map(|batch| Batches { next: batch.fresh(now), released: VecDeque::new() }),
         };
         let needed = !extra.memos.is_empty() || extra.batch.is_some();
         PaneState { held: VecDeque::new(), extra: needed.then(|| Box::new(extra)) }
@@ -169,8 +177,8 @@ impl Pane {
         rows: &mut Rows,
         meter: &mut Meter,
     ) -> Verdict {
-        let ended_before =
-            self.step_batch(state, leaving, |batch, state, _| batch.ends_before(state, env));
+        let ended_before = self
+            .step_batch(state, leaving, |batch, state, _| batch.ends_before(&mut state.next, env));
         if self.refuses(state, env) {
             rows.give_back(entry.row);
             return if ended_before { Verdict::Released } else { Verdict::Refused };
@@ -188,7 +196,7 @@ impl Pane {
         leaving.drain(gone..).for_each(|entry| rows.give_back(entry.row));
         let ended = ended_before
             || self.step_batch(state, leaving, |batch, state, held| {
-                batch.ends_with(state, held, env.now)
+                batch.ends_with(&mut state.next, held, env.now)
             });
         if ended { Verdict::Released } else { Verdict::Deferred }
     }
@@ -310,7 +318,7 @@ impl Pane {
 
     #[inline]
     pub(super) fn next_due(&self, state: &PaneState, lazily: bool) -> Option<Timestamp> {
-        let batch = self.batch.as_ref().and_then(|batch| batch.next_due(state.batch()?));
+        let batch = self.batch.as_ref().and_then(|batch| batch.next_due(&state.batch()?.next));
         earliest(self.expiry(state, lazily), batch)
     }
 
@@ -332,7 +340,9 @@ impl Pane {
         now: Timestamp,
         leaving: &mut Vec<Entry>,
     ) -> bool {
-        self.step_batch(state, leaving, |batch, state, held| batch.ends_at(state, held, now))
+        self.step_batch(state, leaving, |batch, state, held| {
+            batch.ends_at(&mut state.next, held + state.released.len() > 0, now)
+        })
     }
 
     /// If `ends` says so, releases the rows held, and moves the batch before them to `leaving`.
@@ -340,7 +350,7 @@ impl Pane {
         &self,
         state: &mut PaneState,
         leaving: &mut Vec<Entry>,
-        ends: impl FnOnce(&Batch, &mut BatchState, usize) -> bool,
+        ends: impl FnOnce(&Batch, &mut Batches, usize) -> bool,
     ) -> bool {
         let (Some(batch), Some(Extra { memos, batch: Some(batch_state) })) =
             (&self.batch, state.extra.as_deref_mut())
@@ -383,7 +393,7 @@ impl PaneState {
         self.extra.as_ref().map_or(&[], |extra| &extra.memos)
     }
 
-    fn batch(&self) -> Option<&BatchState> {
+    fn batch(&self) -> Option<&Batches> {
         self.extra.as_ref()?.batch.as_ref()
     }
 

@@ -7,7 +7,7 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
-use super::{NEVER, Timers, keep_those_to_evict, prefetch_line, row_bytes};
+use super::{NEVER, Timers, keep_those_to_evict, prefetch, row_bytes};
 
 /// A key that is being put together.
 pub(crate) type Key = SmallVec<[Value; 4]>;
@@ -74,21 +74,24 @@ impl<T> Keyed<T> {
         self.index.find(hash(&self.hasher, key.clone()), same).map(|slot| *slot as usize)
     }
 
-    /// The slot that most likely has this key, found without reading it. Starts to load it.
     #[inline(always)]
-    pub(crate) fn guess<'v>(&self, key: impl IntoIterator<Item = &'v Value>) -> Option<u32> {
-        let slot = *self.index.find(hash(&self.hasher, key), |_| true)?;
+    pub(crate) fn hash_of<'v>(&self, key: impl IntoIterator<Item = &'v Value>) -> u64 {
+        hash(&self.hasher, key)
+    }
+
+    /// The slot that most likely has a key of this hash, found without reading it. Starts to load it.
+    #[inline(always)]
+    pub(crate) fn guess(&self, hash: u64) -> Option<u32> {
+        let slot = *self.index.find(hash, |_| true)?;
         self.prefetch(slot as usize);
         Some(slot)
     }
 
     #[inline(always)]
     pub(crate) fn prefetch(&self, slot: usize) {
-        let start = self.stored.slots.as_ptr().wrapping_add(slot);
-        let size = size_of::<Slot<T>>();
-        [0, size / 2, size - 1]
-            .into_iter()
-            .for_each(|offset| prefetch_line(start.wrapping_byte_add(offset)));
+        if let Some(slot) = self.stored.slots.get(slot) {
+            prefetch(slot);
+        }
     }
 
     /// Whether a slot's key is this one, or starts with it. No key is the start of another.
@@ -103,16 +106,21 @@ impl<T> Keyed<T> {
         true
     }
 
-    /// Touches and gives a slot that was [guessed](Self::guess), if it has this key of one part.
+    /// Touches and gives a slot that was [guessed](Self::guess), if it has this key of one part or none.
     #[inline(always)]
-    pub(crate) fn confirm(&mut self, guess: u32, part: &Value) -> Option<(&[Value], &mut T)> {
+    pub(crate) fn confirm(
+        &mut self,
+        guess: usize,
+        part: Option<&Value>,
+    ) -> Option<(&[Value], &mut T)> {
         let Stored { slots, uses, .. } = &mut self.stored;
-        let Slot { key, last_use, state, .. } = slots.get_mut(guess as usize)?;
-        (key.first()? == part).then(|| {
-            *uses += 1;
-            *last_use = *uses;
-            (&**key, state)
-        })
+        let Slot { key, last_use, state, .. } = slots.get_mut(guess)?;
+        if part.is_some_and(|part| key.first() != Some(part)) {
+            return None;
+        }
+        *uses += 1;
+        *last_use = *uses;
+        Some((key, state))
     }
 
     /// A new key takes over the state of a removed one, or else gets a `fresh` one.

@@ -35,11 +35,16 @@ pub(crate) fn each_bit(mut bits: u64) -> impl Iterator<Item = usize> {
 
 /// Asks the processor to start loading a value: all of one up to 256 bytes, and parts of a larger.
 #[inline(always)]
-pub(crate) fn prefetch<T: ?Sized>(value: &T) {
+pub fn prefetch<T: ?Sized>(value: &T) {
     let (start, last) =
         (std::ptr::from_ref(value).cast::<u8>(), size_of_val(value).saturating_sub(1));
-    for offset in [0, last / 4, last / 2, last - last / 4, last] {
-        prefetch_line(start.wrapping_add(offset));
+    // Up to two lines' length, the first, the middle and the last byte are in all that it spans.
+    prefetch_line(start);
+    prefetch_line(start.wrapping_add(last / 2));
+    prefetch_line(start.wrapping_add(last));
+    if last >= 128 {
+        prefetch_line(start.wrapping_add(last / 4));
+        prefetch_line(start.wrapping_add(last - last / 4));
     }
 }
 

@@ -18,21 +18,25 @@ pub(crate) fn pack(value: &Value, bytes: &mut Vec<u8>) {
     bytes.extend_from_slice(&packed);
 }
 
+#[cold]
 fn pack_other(value: &Value, bytes: &mut Vec<u8>) {
     bytes.push(OTHER);
     postcard::to_io(value, bytes).expect("a value fits in memory");
 }
 
-/// Takes a value from the front of what has been [packed](pack).
+/// Takes a value from the front of what has been [packed](pack). Returned, it would be copied
+/// just after being built, which stalls.
 #[inline(always)]
-pub(crate) fn unpack(bytes: &mut &[u8]) -> Value {
+pub(crate) fn unpack(bytes: &mut &[u8], into: &mut Value) {
     match take(bytes) {
-        [INT] => Value::Int(i64::from_le_bytes(take(bytes))),
-        [DOUBLE] => Value::Double(f64::from_le_bytes(take(bytes))),
-        _ => unpack_other(bytes),
+        [INT] => *into = Value::Int(i64::from_le_bytes(take(bytes))),
+        [DOUBLE] if let Value::Double(number) = into => *number = f64::from_le_bytes(take(bytes)),
+        [DOUBLE] => *into = Value::Double(f64::from_le_bytes(take(bytes))),
+        _ => *into = unpack_other(bytes),
     }
 }
 
+#[cold]
 fn unpack_other(bytes: &mut &[u8]) -> Value {
     let value;
     (value, *bytes) = postcard::take_from_bytes(bytes).expect("it was packed here");

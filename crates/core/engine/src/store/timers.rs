@@ -6,7 +6,10 @@ pub(crate) const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
 
 const UNSET: u32 = u32::MAX;
 
-/// At most one timer for each of a dense range of ids. A binary heap that knows where each id is,
+/// Each level of the heap is a wait for memory, and its children are compared side by side.
+const CHILDREN: usize = 4;
+
+/// At most one timer for each of a dense range of ids. A heap that knows where each id is,
 /// so cancelling a timer takes logarithmic time and leaves nothing behind.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Timers {
@@ -74,7 +77,7 @@ impl Timers {
         Some(id)
     }
 
-    /// Those that have a timer: the first, then the two that may be second, and then the rest.
+    /// Those that have a timer: the first, then the few that may be second, and then the rest.
     pub(crate) fn ids(&self) -> impl Iterator<Item = usize> {
         self.heap.iter().map(|timer| timer.id as usize)
     }
@@ -96,17 +99,22 @@ impl Timers {
 
     /// Moves the hole up or down to where `timer` belongs, and fills it.
     fn settle(&mut self, mut hole: usize, timer: Timer) {
-        while hole > 0 && timer.precedes(&self.heap[(hole - 1) / 2]) {
-            self.put(hole, self.heap[(hole - 1) / 2]);
-            hole = (hole - 1) / 2;
+        while hole > 0 && timer.precedes(&self.heap[(hole - 1) / CHILDREN]) {
+            self.put(hole, self.heap[(hole - 1) / CHILDREN]);
+            hole = (hole - 1) / CHILDREN;
         }
         loop {
-            let left = 2 * hole + 1;
-            let child = match self.heap.get(left..) {
-                Some([a, b, ..]) => left + usize::from(b.precedes(a)),
-                Some([_]) => left,
-                _ => break,
+            let first = CHILDREN * hole + 1;
+            let children = self.heap.get(first..).unwrap_or_default();
+            let earlier = |a: usize, b: usize| {
+                std::hint::select_unpredictable(children[b].precedes(&children[a]), b, a)
             };
+            let child = first
+                + match children.len() {
+                    0 => break,
+                    CHILDREN.. => earlier(earlier(0, 1), earlier(2, 3)),
+                    count => (1..count).fold(0, earlier),
+                };
             if !self.heap[child].precedes(&timer) {
                 break;
             }

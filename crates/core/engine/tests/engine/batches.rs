@@ -1,6 +1,7 @@
 //! Shortcuts that must change no output.
 
 use portent_engine::{Engine, Fault, Output};
+use portent_event::{Period, Record};
 
 use crate::support::{Kind, assert_same, compile, feed, options, read, run};
 use crate::traffic::{self, RULES, all_rules};
@@ -9,9 +10,9 @@ const MANY_KEYS: usize = 200;
 
 #[test]
 fn a_batch_gives_what_its_records_give_one_by_one() {
-    for rule in all_rules() {
+    for (rule, progress) in all_rules().flat_map(|rule| [(rule, false), (rule, true)]) {
         let program = traffic::program(rule);
-        let [mut single, mut batched] = [(); 2].map(|()| Engine::new(&program, &options(true)));
+        let [mut single, mut batched] = [(); 2].map(|()| Engine::new(&program, &options(progress)));
         for start_ms in [0, 4_000, 20_000] {
             let events = traffic::events(&program, MANY_KEYS, 2_500, start_ms);
             let (expected, mut got) = (feed(&mut single, &events), Vec::new());
@@ -20,6 +21,35 @@ fn a_batch_gives_what_its_records_give_one_by_one() {
             assert_same(&got, &expected, rule);
         }
         assert_eq!(batched.late_events(), single.late_events());
+    }
+}
+
+#[test]
+fn rules_that_share_a_batch_take_their_turns_as_one_by_one() {
+    let program = traffic::program(&RULES.join(";\n"));
+    let (events, mut got) = (traffic::events(&program, 8, 1_500, 0), Vec::new());
+    Engine::new(&program, &options(true)).handle_batch(&events, &mut |it| got.push(it.into()));
+    assert_same(&got, &run(&program, &events), "all rules");
+}
+
+#[test]
+fn foreseen_records_give_the_same_at_other_times_and_with_some_left_out() {
+    let by_clock = "select k from A(current_timestamp() % 2 = 0)";
+    for rules in [&RULES.join(";\n"), by_clock] {
+        let program = traffic::program(rules);
+        let [mut plain, mut foreseeing] = [(); 2].map(|()| Engine::new(&program, &options(true)));
+        let (mut got, mut expected) = (Vec::new(), Vec::new());
+        for start_ms in [0, 10_000, 20_000] {
+            let events = traffic::events(&program, 8, Engine::FORESEEN, start_ms);
+            foreseeing.foresee(&events, [].into_iter());
+            for (position, record) in events.iter().enumerate().filter(|(at, _)| at % 7 > 0) {
+                let record = Record { time: record.time + Period::from_millis(1), ..record };
+                plain.handle(record, &mut |it| expected.push(it.into()));
+                foreseeing.handle_foreseen(position, record, &mut |it| got.push(it.into()));
+            }
+        }
+        assert!(!expected.is_empty());
+        assert_same(&got, &expected, rules);
     }
 }
 

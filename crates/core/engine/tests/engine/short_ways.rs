@@ -1,4 +1,4 @@
-//! Chains and scans give what the general forms of patterns and `match_recognize` do.
+//! Each compact form of a source or a stage gives what the general form does.
 
 use portent_engine::Engine;
 use portent_event::{Batch, Value};
@@ -75,6 +75,7 @@ const RECOGNIZED: &[&str] = &[
     "(S (D | U)+? U D) define S as S.v > 60, D as D.n > 0, U as U.v > 40",
     "(S? D+ U+ S) define S as S.n = 0, D as D.v < 60, U as U.v > 30",
     "((S D | S U U) D? S) define S as S.v > 20, D as prev(D.k) = D.k, U as U.n < 2",
+    "(S D{9} U) define U as U.v > 98 and prev(U.v) < U.v and prev(U.v, 2) > 10",
 ];
 
 #[test]
@@ -94,4 +95,69 @@ fn a_scan_gives_the_matches_of_attempts_that_are_followed() {
             assert_same(&rows(restored), &expected, pattern);
         }
     }
+}
+
+#[test]
+fn a_scan_whose_attempts_always_overlap_keeps_only_their_rows() {
+    let program = program(
+        "select * from A match_recognize (measures S.v as v pattern (S D D U) define U as U.v > 100)",
+    );
+    let mut engine = Engine::new(&program, &options(false));
+    feed(&mut engine, &events(&program, 4, 100, 0));
+    let early = engine.checkpoint(&program).len();
+    feed(&mut engine, &events(&program, 4, 9_000, 0));
+    assert!(engine.checkpoint(&program).len() < early + 200);
+}
+
+#[test]
+fn a_scan_counts_the_attempts_that_go_with_an_evicted_key() {
+    let program = program(
+        "@limit(keys=3) select * from A match_recognize (partition by k measures S.k as k
+         pattern (S D{2,} U) define D as D.v < 90, U as U.v > 98)",
+    );
+    let [scanned, followed] = [false, true].map(|progress| {
+        let mut engine = Engine::new(&program, &options(progress));
+        feed(&mut engine, &events(&program, 5, 1_500, 0));
+        engine.usage(0).evicted
+    });
+    assert!(scanned.attempts > scanned.keys, "{scanned:?}");
+    assert_eq!(scanned, followed);
+}
+
+/// Each is followed by a condition.
+const AGGREGATING: &[&str] = &[
+    "context PerKey select k, median(v), max(v), prior(1, v), prior(4, v) from A#length(4) having",
+    "context PerKey select v, median(v, n = 1), avedev(v) from A#length(5) where n > 0 having",
+    "select median(n), count(*) from A#length(9)#time(1 sec) having median(n) < 2 and",
+    "context PerKey select v, avg(v), prior(3, v) from A#length(2) having",
+    "context PerKey select k, first(n), last(v), avg(v), min(k) from A#time_batch(1 sec) having",
+    "select k, sum(n), fmax(v, n = 1), count(v) from A#time_batch(700 msec) where v > 40 group by k having",
+    "select maxby(v).k, count(*) from A#length_batch(3) where n = 1 having",
+    "context PerKey select k, sum(v) from A#time_batch(300 msec, 'FORCE_UPDATE') having",
+    "select last(k), count(*) from A#time_length_batch(400 msec, 3, 'FORCE_UPDATE, START_EAGER') having",
+    "select last(v, 1), max(current_timestamp()) from A#time_batch(1 sec) having",
+];
+
+/// Only the general stage counts distinct values.
+#[test]
+fn compact_stages_give_the_results_of_the_general_one() {
+    for rule in AGGREGATING {
+        let [compact, general] =
+            ["count(*)", "count(distinct n)"].map(|count| program(&format!("{rule} {count} >= 0")));
+        let traffic = events(&compact, 4, 1_500, 0);
+        let expected = run(&general, &traffic);
+        assert!(expected.len() > 50, "{rule} seldom matched");
+        assert_same(&run(&compact, &traffic), &expected, rule);
+        assert_same(&run_restoring(&compact, &traffic, |_| true), &expected, rule);
+    }
+}
+
+#[test]
+fn a_batch_that_shows_only_aggregates_keeps_no_rows() {
+    let program = program("select avg(v), last(k) from A#time_batch(1 hour)");
+    let mut engine = Engine::new(&program, &options(false));
+    feed(&mut engine, &events(&program, 4, 100, 0));
+    let early = engine.checkpoint(&program).len();
+    feed(&mut engine, &events(&program, 4, 3_000, 0));
+    assert!(engine.checkpoint(&program).len() < early + 50);
 }

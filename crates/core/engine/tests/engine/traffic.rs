@@ -22,6 +22,7 @@ pub(crate) const RULES: &[&str] = &[
     "select irstream k, sum(v) as total from A#length(20) group by k",
     "context PerKey select irstream v, first(v) as oldest, prev(1, v) as before from A#time(2 sec)",
     "context PerKey select median(v) as middle, count(distinct n) as kinds from A#length(6)",
+    "context PerKey select v, median(v) - prior(1, v) as fall from A#length(6) having max(v) > 80",
     "context PerKey select v, prior(2, v) as before from A",
     "select n, max(v) as most from A#unique(k) group by n",
     "select sum(v) as total from A#sort(5, v desc)#time(1 sec)",
@@ -50,6 +51,8 @@ const COMPOSITE_RULES: &[&str] = &[
     "context PerKey select k, v from A#time(1 sec) output snapshot every 2 events",
     "select * from A match_recognize (partition by k measures S.k as k, count(U.v) as rises
      pattern (S U+ D) define U as U.v > prev(U.v), D as D.v < S.v)",
+    "select * from A match_recognize (partition by k measures S.k as k, U.v as v
+     pattern (S D+ U) define D as D.v < prev(D.v), U as U.v > prev(U.v))",
     "select * from A#time(3 sec) match_recognize (partition by k measures S.k as k, sum(T.v) as total
      pattern (S T*) interval 1 sec define S as S.v > 50)",
     "select irstream a.k, b.v from A#time(1 sec) as a, B#length(5) as b where a.k = b.k",

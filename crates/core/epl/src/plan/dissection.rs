@@ -84,7 +84,7 @@ impl Rule {
             }
         }
         self.stage.width = width;
-        self.stage.kept = (0..width).collect();
+        (self.stage.kept, self.stage.is_examined) = ((0..width).collect(), true);
     }
 
     fn judging_where(&self) -> Self {

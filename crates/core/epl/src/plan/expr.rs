@@ -194,7 +194,7 @@ impl Expr {
     }
 
     /// Puts a replacement in place of each outermost part that has one.
-    pub(crate) fn replace(&mut self, replacement: &mut impl FnMut(&Self) -> Option<Self>) {
+    pub fn replace(&mut self, replacement: &mut impl FnMut(&Self) -> Option<Self>) {
         match replacement(self) {
             Some(new) => *self = new,
             None => self.args.iter_mut().for_each(|arg| arg.replace(replacement)),

@@ -113,6 +113,8 @@ pub struct Stage {
     pub windows: Windows,
     /// The slots that are still read after a row's arrival, and so are stored with it.
     pub kept: Vec<usize>,
+    /// Whether an inquiry shows its rows.
+    pub is_examined: bool,
     /// Whether anything uses `prev` or its kin.
     pub looks_back: bool,
     /// The `where` clause.

@@ -39,6 +39,9 @@ struct Values {
 #[error("a table's columns do not agree")]
 pub struct MalformedTable;
 
+/// A longer entity is written out for each row, so that a small table cannot stand for a vast one.
+const MAX_REPEATED_BYTES: usize = 64;
+
 const SHAPES: u32 = 1;
 const VALUES: u32 = 5;
 

@@ -1,6 +1,6 @@
 use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 
-use super::{MalformedTable, Table, Values};
+use super::{MAX_REPEATED_BYTES, MalformedTable, Table, Values};
 use crate::event::v1::ValueKind;
 
 const MAX_LIST_DEPTH: usize = 100;
@@ -21,13 +21,19 @@ impl Table {
         let [mut indexes, mut time_steps, mut number_steps] =
             [&self.shape_indexes, &self.time_steps_ms, &self.number_steps].map(Vec::as_slice);
         let (mut time_ms, mut number) = (0_i64, 0_u64);
+        let mut entity = Text::default();
         while !indexes.is_empty() {
             let shape = shapes.get(usize::try_from(take(&mut indexes)?).ok()?)?;
             time_ms = time_ms.wrapping_add(take_signed(&mut time_steps)?);
             number = number.wrapping_add_signed(take_signed(&mut number_steps)?);
             let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape.clone());
-            (reading.number, reading.entity, reading.id) = (number, rest.name()?, rest.name()?);
-            let (mut entity, mut is_whole) = (Some(reading.entity.clone()), true);
+            match rest.kind()? {
+                ValueKind::Entity if entity.as_bytes().len() <= MAX_REPEATED_BYTES => {}
+                kind => entity = rest.name(kind)?,
+            }
+            let id = rest.kind().and_then(|kind| rest.name(kind))?;
+            (reading.number, reading.entity, reading.id) = (number, entity.clone(), id);
+            let (mut entity, mut is_whole) = (Some(&entity), true);
             let values = shape.fields.iter().map(|_| {
                 let value = rest.field(&mut entity, time_ms);
                 is_whole &= value.is_some();
@@ -82,8 +88,8 @@ impl Unread<'_> {
     }
 
     #[inline(always)]
-    fn name(&mut self) -> Option<Text> {
-        match self.kind()? {
+    fn name(&mut self, kind: ValueKind) -> Option<Text> {
+        match kind {
             ValueKind::Unspecified => Some(Text::default()),
             ValueKind::Text => self.text(),
             _ => None,
@@ -91,9 +97,9 @@ impl Unread<'_> {
     }
 
     #[inline(always)]
-    fn field(&mut self, entity: &mut Option<Text>, time_ms: i64) -> Option<Value> {
+    fn field(&mut self, entity: &mut Option<&Text>, time_ms: i64) -> Option<Value> {
         match self.kind()? {
-            ValueKind::Entity => entity.take().map(Value::Text),
+            ValueKind::Entity => entity.take().cloned().map(Value::Text),
             ValueKind::Time => Some(Value::Int(time_ms)),
             kind => self.value(kind, 0),
         }
@@ -111,6 +117,8 @@ impl Unread<'_> {
                 (bytes, self.numbers) = self.numbers.split_first_chunk()?;
                 Value::Double(f64::from_le_bytes(*bytes))
             }
+            ValueKind::Hundredths => Value::Double(take_signed(&mut self.integers)? as f64 / 1e2),
+            ValueKind::Millionths => Value::Double(take_signed(&mut self.integers)? as f64 / 1e6),
             ValueKind::Text => Value::Text(self.text()?),
             ValueKind::List => self.list(depth + 1)?,
             ValueKind::Entity | ValueKind::Time => return None,
@@ -127,13 +135,17 @@ impl Unread<'_> {
 
 #[inline(always)]
 fn take(column: &mut &[u8]) -> Option<u64> {
-    match **column {
-        [small @ ..0x80, ref rest @ ..] => {
-            *column = rest;
-            Some(small.into())
+    let bits = |byte: u8, place: u32| u64::from(byte & 0x7f) << (7 * place);
+    let (number, rest) = match **column {
+        [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+        [low, high @ ..0x80, ref rest @ ..] => (bits(low, 0) | bits(high, 1), rest),
+        [low, middle, high @ ..0x80, ref rest @ ..] => {
+            (bits(low, 0) | bits(middle, 1) | bits(high, 2), rest)
         }
-        _ => prost::encoding::decode_varint(column).ok(),
-    }
+        _ => return prost::encoding::decode_varint(column).ok(),
+    };
+    *column = rest;
+    Some(number)
 }
 
 #[inline(always)]

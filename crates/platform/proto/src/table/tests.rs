@@ -1,6 +1,6 @@
 use prost::Message;
 
-use portent_event::{Reading, Readings, Shape, Timestamp, Value};
+use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 
 use super::*;
 use crate::event::v1::ValueKind;
@@ -32,6 +32,51 @@ fn readings_survive_a_table() {
     let mut read = Readings::default();
     Table::decode(&*table.encode_to_vec()).unwrap().read_into(&mut read).unwrap();
     assert_eq!(read, readings);
+}
+
+fn table_of(rows: impl IntoIterator<Item = (Text, f64)>) -> (Readings, Table) {
+    let (mut readings, shape) = (Readings::default(), Shape::new("T", ["v"]));
+    for (entity, number) in rows {
+        let mut reading = Reading::new(Timestamp::default(), shape.clone());
+        reading.entity = entity;
+        readings.push(reading, [number.into()]);
+    }
+    let mut writer = TableWriter::default();
+    readings.iter().for_each(|(reading, values)| writer.push(reading, values));
+    (readings, writer.finish())
+}
+
+#[test]
+fn every_number_comes_back_bit_for_bit_and_every_entity_with_it() {
+    let mut rng = fastrand::Rng::with_seed(5);
+    let edges =
+        [0.0, -0.0, f64::INFINITY, f64::NAN, f64::MIN_POSITIVE, 21_474_836.47, 21_474_836.48];
+    let drawn = Vec::from_iter((0..20_000).map(|_| match rng.u8(..4) {
+        0 => f64::from_bits(rng.u64(..)),
+        _ => (rng.i64(..) >> rng.u32(20..64)) as f64 / 10_f64.powi(rng.i32(0..9)),
+    }));
+    let entity = |number| (Text::from(&*"e".repeat([0, 1, 64, 65][rng.usize(..4)])), number);
+    let (readings, table) = table_of(edges.into_iter().chain(drawn).map(entity));
+    let mut read = Readings::default();
+    table.read_into(&mut read).unwrap();
+    assert_eq!(read, readings);
+}
+
+#[test]
+fn a_devices_short_decimals_take_few_bytes() {
+    let (_, Table { values, .. }) =
+        table_of([2.96, -154.3, 57.77255].map(|it| ("truck".into(), it)));
+    assert_eq!(
+        (values.text.len(), values.numbers.len(), values.integers.len()),
+        (5, 0, 1 + 2 + 3 + 4)
+    );
+}
+
+#[test]
+fn a_long_entity_cannot_be_repeated() {
+    let (_, mut table) = table_of([0.0; 2].map(|it| (Text::from(&*"e".repeat(65)), it)));
+    table.values.kinds[3] = ValueKind::Entity as u8;
+    assert_eq!(table.read_into(&mut Readings::default()), Err(MalformedTable));
 }
 
 #[test]

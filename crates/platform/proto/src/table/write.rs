@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 use portent_event::{Reading, Shape, Text, Value};
 use prost::Message;
 
-use super::{Table, Values};
+use super::{MAX_REPEATED_BYTES, Table, Values};
 use crate::event::v1::{self as wire, Stamp, ValueKind};
 
 /// How many shapes are compared by address, which is quicker than hashing their names.
@@ -21,6 +21,7 @@ pub struct TableWriter {
     indexes: HashMap<Arc<Shape>, usize>,
     shape_bytes: usize,
     last: Stamp,
+    last_entity: Text,
 }
 
 impl TableWriter {
@@ -39,9 +40,15 @@ impl TableWriter {
         put(index as u64, shape_indexes);
         put_signed(stamp.time_ms.wrapping_sub(last.time_ms), time_steps_ms);
         put_signed(stamp.number.wrapping_sub(last.number).cast_signed(), number_steps);
-        for name in [&reading.entity, &reading.id] {
-            if name.is_empty() { columns.push(&Value::Null) } else { columns.push_text(name) }
+        if self.last_entity != reading.entity {
+            self.last_entity = reading.entity.clone();
+            columns.push_name(&reading.entity);
+        } else if (1..=MAX_REPEATED_BYTES).contains(&reading.entity.as_bytes().len()) {
+            columns.push_kind(ValueKind::Entity);
+        } else {
+            columns.push_name(&reading.entity);
         }
+        columns.push_name(&reading.id);
         let mut entity = Some(&reading.entity);
         for value in values {
             match value {
@@ -64,6 +71,11 @@ impl TableWriter {
     pub fn bytes(&self) -> usize {
         let columns = self.table.columns().into_iter().chain(self.table.values.columns());
         FRAMING_BYTES + self.shape_bytes + columns.map(|(_, column)| column.len()).sum::<usize>()
+    }
+
+    /// The table.
+    pub fn finish(self) -> Table {
+        self.table
     }
 
     /// The table so far. The writer starts a new one, with room for as much again.
@@ -112,6 +124,25 @@ impl Values {
     }
 
     #[inline(always)]
+    fn push_name(&mut self, name: &Text) {
+        if name.is_empty() { self.push_kind(ValueKind::Unspecified) } else { self.push_text(name) }
+    }
+
+    /// Sensors give few decimals, and such a number takes two or three bytes rather than eight.
+    #[inline(always)]
+    fn push_number(&mut self, number: f64) {
+        for (kind, scale) in [(ValueKind::Hundredths, 1e2), (ValueKind::Millionths, 1e6)] {
+            let scaled = (number * scale + 0.5_f64.copysign(number)) as i32;
+            if (f64::from(scaled) / scale).to_bits() == number.to_bits() {
+                self.push_kind(kind);
+                return put_signed(scaled.into(), &mut self.integers);
+            }
+        }
+        self.push_kind(ValueKind::Number);
+        self.numbers.extend_from_slice(&number.to_le_bytes());
+    }
+
+    #[inline(always)]
     fn push(&mut self, value: &Value) {
         match value {
             Value::Bool(false) => self.push_kind(ValueKind::False),
@@ -120,10 +151,7 @@ impl Values {
                 self.push_kind(ValueKind::Integer);
                 put_signed(*integer, &mut self.integers);
             }
-            Value::Double(number) => {
-                self.push_kind(ValueKind::Number);
-                self.numbers.extend_from_slice(&number.to_le_bytes());
-            }
+            Value::Double(number) => self.push_number(*number),
             Value::Text(text) => self.push_text(text),
             Value::List(items) => self.push_list(items),
             _ => self.push_kind(ValueKind::Unspecified),
@@ -140,10 +168,13 @@ impl Values {
 
 #[inline(always)]
 fn put(number: u64, column: &mut Vec<u8>) {
-    if number < 0x80 {
-        column.push(number as u8)
-    } else {
-        prost::encoding::encode_varint(number, column)
+    const MORE: u8 = 0x80;
+    let [low, middle, high] = [0, 7, 14].map(|shift| (number >> shift) as u8);
+    match number {
+        ..0x80 => column.push(low),
+        0x80..0x4000 => column.extend_from_slice(&[low | MORE, middle]),
+        0x4000..0x20_0000 => column.extend_from_slice(&[low | MORE, middle | MORE, high]),
+        _ => prost::encoding::encode_varint(number, column),
     }
 }
 

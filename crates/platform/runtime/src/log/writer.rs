@@ -74,10 +74,10 @@ impl Writers {
         Self { bus, lease, linger: LINGER, room, by_subject: HashMap::new() }
     }
 
-    /// Sets the least time between two small messages on a subject.
+    /// For a caller that gathers its own pieces: they do not wait for more to join them.
     #[must_use]
-    pub fn lingering(self, linger: Duration) -> Self {
-        Self { linger, ..self }
+    pub fn without_linger(self) -> Self {
+        Self { linger: Duration::ZERO, ..self }
     }
 
     /// The writer of a subject.

@@ -92,5 +92,5 @@ pub(super) fn in_order(
         starts_late: complete_from_ms.is_some(),
         ..Dataset::default()
     };
-    Ok((dataset, table.take().encode_to_vec().into()))
+    Ok((dataset, table.finish().encode_to_vec().into()))
 }

@@ -69,8 +69,7 @@ impl Store {
         Self {
             splitter: Splitter::new(blank, platform.replica(), platform.partitions()),
             missing_links,
-            writers: Writers::new(platform.bus().clone(), Lease::permanent())
-                .lingering(Duration::ZERO),
+            writers: Writers::new(platform.bus().clone(), Lease::permanent()).without_linger(),
             position: Position::default(),
             touched: BTreeSet::new(),
             written_ms: vec![0; platform.partitions() as usize],

@@ -12,7 +12,7 @@ use portent_runtime::streams::partition_of;
 
 pub(crate) use self::local::local;
 pub(crate) use self::shared::shared;
-use crate::deployment::compile;
+use crate::compiled::Compiled;
 use crate::group::engine;
 
 /// For each lane of a partition, the heirs that go on with its clock, and its lane in each.
@@ -30,31 +30,29 @@ fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<V
     for (index, set) in first.sets.iter().enumerate() {
         let mut sets =
             vec![RuleSetState { engines: Default::default(), ..set.clone() }; heirs.len()];
-        let source = set.rule_set.clone().unwrap_or_default();
-        let whole = compile(&source)?;
-        for group in whole.groups(Some(&*source.key_field).filter(|field| !field.is_empty())) {
+        let compiled = Compiled::of(set.rule_set.clone().unwrap_or_default())?;
+        for (group, program) in &compiled.groups {
             let mut saved = old
                 .iter()
                 .filter_map(|(own, lanes)| Some((own.sets[index].engines.get(&group.name)?, lanes)))
                 .peekable();
             let Some((only, _)) = saved.peek() else { continue };
             if group.site == Site::Single {
-                let home = partition_of(&source.name, partitions) as usize;
+                let home = partition_of(&compiled.source.name, partitions) as usize;
                 sets[home].engines.insert(group.name.clone(), (*only).clone());
                 continue;
             }
-            let program = whole.only(&group);
             let heir_of = |rule: usize, key: &[Value]| {
                 let part = group.choices[&group.rules[rule].0];
                 partition_of(&text_of(&key[part]), partitions) as usize
             };
             let mut engines =
-                sets.iter().map(|_| engine(&program, None)).collect::<Result<Vec<_>, _>>()?;
+                sets.iter().map(|_| engine(program, None)).collect::<Result<Vec<_>, _>>()?;
             for (saved, lanes) in saved {
-                engine(&program, Some(saved))?.bequeath(&mut engines, &heir_of, lanes);
+                engine(program, Some(saved))?.bequeath(&mut engines, &heir_of, lanes);
             }
             for (set, engine) in sets.iter_mut().zip(engines) {
-                set.engines.insert(group.name.clone(), engine.checkpoint(&program).into());
+                set.engines.insert(group.name.clone(), engine.checkpoint(program).into());
             }
         }
         heirs.iter_mut().zip(sets).for_each(|(heir, set)| heir.sets.push(set));

@@ -37,10 +37,9 @@ pub(crate) fn shared(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<V
     let mut router = Deployment::restore(place, rules[0].clone())?;
     for waiting in held.into_iter().flat_map(|entry| entry.groups) {
         let tables = route(&mut router, &waiting, partitions)?;
-        for (heir, mut table) in heirs.iter_mut().zip(tables).filter(|(_, table)| !table.is_empty())
-        {
+        for (heir, table) in heirs.iter_mut().zip(tables).filter(|(_, table)| !table.is_empty()) {
             let (rule_set, group) = (waiting.rule_set.clone(), waiting.group.clone());
-            let groups = vec![ForwardedEvents { rule_set, group, events: Some(table.take()) }];
+            let groups = vec![ForwardedEvents { rule_set, group, events: Some(table.finish()) }];
             heir.held.push(ForwardEntry { groups, ..ForwardEntry::default() });
         }
     }

@@ -1,14 +1,15 @@
-//! The stage for the commonest kind of rule: counts, sums, deviations and extremes of numbers over
-//! one length or time window, with no row read again once it has arrived.
+//! The stage for the commonest kind of rule: counts, sums, deviations, extremes and medians of
+//! numbers over one length or time window, with no row read again once it has arrived.
 //!
 //! It gives the general stage's results from a fraction of the memory: a few words for each row in
 //! one ring, and a running total for each lane. With many keys, memory is what takes the time.
 
+mod fit;
 mod ring;
 mod running;
 
-use portent_epl::plan::{self, Expr, Fold, Limit, Pane};
-use portent_event::{Period, Timestamp, Type, Value};
+use portent_epl::plan::Fold;
+use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -17,17 +18,22 @@ pub(crate) use self::running::Running;
 use super::grounds::{Cause, Grounds, Held, HeldRow};
 use super::projection::Projection;
 use crate::aggregate::{Lanes, PASSED, Range, Summary};
-use crate::eval::{Env, FieldTest, Getter, Limits, Number, Test, Texts, Wanted, passes};
+use crate::eval::{Env, Getter, Number, Screen, Test, Texts, passes};
 use crate::output::Turn;
 use crate::store::{each_bit, prefetch};
 
-/// A row's first word. Its time, if the window has a period, comes next.
+/// A row's first word. Its time, if that is kept, comes next.
 const MARKS: usize = 0;
 const TIME: usize = 1;
 
 pub(super) struct Numeric {
     length: usize,
     period: Option<Period>,
+    /// Whether rows have their times: for the period, or for evidence that compares rows.
+    is_timed: bool,
+    priors: Vec<Prior>,
+    /// How many slots a row has with those of the priors.
+    width: usize,
     filter: Option<Test>,
     arguments: SmallVec<[Argument; 1]>,
     sole_field: Option<SoleField>,
@@ -36,7 +42,7 @@ pub(super) struct Numeric {
     /// Instead, for filters that pick by one field's string, that slot, those lanes and their strings.
     lanes_by_text: Option<(usize, u64, Box<Texts>)>,
     /// What must hold for `having` to, and is quicker to ask.
-    screen: Option<Limits>,
+    screen: Option<Screen>,
     lanes: SmallVec<[Lane; 2]>,
     /// The bits of the lanes that keep extremes, and of those that count every row.
     ranges: u64,
@@ -57,7 +63,8 @@ struct Argument {
 struct SoleField {
     slot: usize,
     word: usize,
-    lanes: u64,
+    /// Those of a row in which it is not null.
+    marks: u64,
 }
 
 enum ArgumentValue {
@@ -74,6 +81,13 @@ struct Lane {
     own: usize,
 }
 
+/// A `prior` whose value is what this lane took from an earlier row.
+struct Prior {
+    back: usize,
+    slot: usize,
+    lane: usize,
+}
+
 #[derive(Serialize, Deserialize)]
 pub(super) struct NumericState {
     ring: Ring,
@@ -81,106 +95,6 @@ pub(super) struct NumericState {
 }
 
 impl Numeric {
-    /// None if the rule needs the general stage.
-    pub(super) fn new(rule: &plan::Rule) -> Option<Self> {
-        let stage = &rule.stage;
-        let [Pane { limits, batch: None }] = stage.windows.panes.as_slice() else { return None };
-        let undivided = stage.windows.group_by.is_empty() && stage.group_by.is_empty();
-        let reads_rows = !stage.kept.is_empty() || !stage.priors.is_empty() || stage.looks_back;
-        if !undivided || reads_rows || rule.uses_remove_stream() {
-            return None;
-        }
-        let (mut length, mut period) = (Ring::MOST_ROWS, None::<Period>);
-        for limit in limits {
-            match *limit {
-                Limit::Length(most) => length = length.min(most),
-                Limit::Time(most) => period = Some(period.map_or(most, |period| period.min(most))),
-                _ => return None,
-            }
-        }
-        let mut numeric = Self {
-            length,
-            period,
-            filter: Test::of_all(&stage.filter),
-            arguments: SmallVec::new(),
-            lane_filters: Vec::new(),
-            sole_field: None,
-            lanes_by_text: None,
-            screen: rule.output.having.as_ref().and_then(Limits::within),
-            lanes: SmallVec::new(),
-            ranges: 0,
-            counts_all: 0,
-            per_group: rule.output.per_group,
-            stride: 1 + usize::from(period.is_some()),
-        };
-        let mut known = Vec::new();
-        stage.lanes.iter().try_for_each(|lane| numeric.add_lane(lane, &mut known))?;
-        numeric.add_filters(&stage.lanes);
-        numeric.sole_field = match *numeric.arguments {
-            _ if numeric.filter.is_some() || !numeric.lane_filters.is_empty() => None,
-            [Argument { lanes, value: ArgumentValue::Number(Number::Field(slot), word) }] => {
-                Some(SoleField { slot, word, lanes })
-            }
-            _ => None,
-        };
-        Some(numeric)
-    }
-
-    /// `known` has the expression of each argument so far.
-    fn add_lane<'p>(&mut self, lane: &'p plan::Lane, known: &mut Vec<&'p Expr>) -> Option<()> {
-        let in_doubles = matches!(lane.fold, Fold::Count | Fold::Sum | Fold::Moments | Fold::Range)
-            || (lane.fold == Fold::WholeSum && lane.value.ty == Type::Int);
-        if !in_doubles || lane.distinct || lane.ever {
-            return None;
-        }
-        let bit = 1 << self.lanes.len();
-        let mut word = MARKS;
-        if lane.fold == Fold::Count && lane.value.as_const().is_some_and(|value| !value.is_null()) {
-            self.counts_all |= bit;
-        } else {
-            let position =
-                known.iter().position(|expr| **expr == lane.value).unwrap_or(known.len());
-            if position == known.len() {
-                known.push(&lane.value);
-                self.arguments.push(Argument {
-                    lanes: 0,
-                    value: ArgumentValue::Counted(Getter::new(&lane.value)),
-                });
-            }
-            let argument = &mut self.arguments[position];
-            argument.lanes |= bit;
-            if lane.fold != Fold::Count && matches!(argument.value, ArgumentValue::Counted(_)) {
-                argument.value = ArgumentValue::Number(Number::new(&lane.value), self.stride);
-                self.stride += 1;
-            }
-            if let ArgumentValue::Number(_, stored) = argument.value {
-                word = stored;
-            }
-        }
-        self.lanes.push(Lane { fold: lane.fold, word, own: self.stride });
-        if lane.fold == Fold::Range {
-            self.ranges |= bit;
-            self.stride += 2;
-        }
-        Some(())
-    }
-
-    fn add_filters(&mut self, lanes: &[plan::Lane]) {
-        let (mut by, mut texts) = (None, Vec::new());
-        for (number, lane) in lanes.iter().enumerate() {
-            match Test::of_all(&lane.filter) {
-                Some(Test::Field(FieldTest { slot, wanted: Wanted::Text(text) }))
-                    if *by.get_or_insert(slot) == slot =>
-                {
-                    texts.push((text, 1 << number))
-                }
-                filter => self.lane_filters.extend(filter.map(|test| (1 << number, test))),
-            }
-        }
-        let picked = texts.iter().map(|(_, lane)| lane).sum();
-        self.lanes_by_text = by.map(|slot| (slot, picked, Box::new(Texts::new(texts))));
-    }
-
     pub(super) fn fresh(&self) -> NumericState {
         let lanes = self.lanes.iter().map(|lane| Running::new(lane.fold)).collect();
         NumericState { ring: Ring::new(self.stride), lanes }
@@ -194,6 +108,40 @@ impl Numeric {
         out: &mut Projection,
         turn: &mut Turn,
     ) {
+        let mut extended = SmallVec::<[Value; 8]>::new();
+        if !self.priors.is_empty() {
+            extended.extend(event.iter().cloned());
+            extended.resize(self.width, Value::Null);
+            self.priors.iter().for_each(|it| extended[it.slot] = self.earlier(state, it).into());
+        }
+        let row = if extended.is_empty() { event } else { &extended };
+        self.slide(state, (key, row), out, turn);
+    }
+
+    fn earlier(&self, state: &NumericState, prior: &Prior) -> Option<f64> {
+        let row = state.ring.row(state.ring.len().checked_sub(prior.back)?);
+        (row[MARKS] & 1 << prior.lane != 0)
+            .then(|| f64::from_bits(row[self.lanes[prior.lane].word]))
+    }
+
+    pub(super) fn sorts(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.fold == Fold::Sorted)
+    }
+
+    /// Whether an event is a whole row, which may go straight to [`Self::slide`].
+    pub(super) fn takes_events(&self) -> bool {
+        self.priors.is_empty()
+    }
+
+    /// Takes in a row. Says whether `having` was asked, which may have given a result.
+    #[inline(always)]
+    pub(super) fn slide(
+        &self,
+        state: &mut NumericState,
+        (key, event): (&[Value], &[Value]),
+        out: &mut Projection,
+        turn: &mut Turn,
+    ) -> bool {
         let mut left = self.expire(state, turn.now);
         if state.ring.len() == self.length {
             left |= self.pop(state);
@@ -207,36 +155,49 @@ impl Numeric {
         if spoilt != 0 {
             self.recompute(state, spoilt);
         }
-        let lanes = Lanes::Running(&state.lanes);
         if let Some(screen) = &self.screen
             && !out.is_observed
-            && !screen.hold(lanes)
+            && !screen.may_hold(&state.lanes)
         {
-            return;
+            return false;
         }
-        if marks != 0 || (self.per_group && left != 0) {
-            let env = &Env { lanes, ..turn.env(key, event) };
-            let cause = if marks != 0 { Cause::Arrival } else { Cause::Expiry };
-            out.inserted(env, Grounds { cause, window: Held::Ring(self, state) }, turn);
-        }
+        let cause = match marks {
+            1.. => Cause::Arrival,
+            0 if self.per_group && left != 0 => Cause::Expiry,
+            0 => return false,
+        };
+        self.report(state, (key, event), cause, out, turn);
+        true
+    }
+
+    #[inline(never)]
+    fn report(
+        &self,
+        state: &NumericState,
+        (key, row): (&[Value], &[Value]),
+        cause: Cause,
+        out: &mut Projection,
+        turn: &mut Turn,
+    ) {
+        let env = &Env { lanes: Lanes::Running(&state.lanes), ..turn.env(key, row) };
+        out.inserted(env, Grounds { cause, window: Held::Ring(self, state) }, turn);
     }
 
     /// Fills the arriving row's words, and returns its marks.
     #[inline(always)]
     fn read_row(&self, (key, event): (&[Value], &[Value]), turn: &Turn, row: &mut [u64]) -> u64 {
         let mut marks = match self.sole_field {
-            Some(SoleField { slot, word, lanes }) => {
-                let number = event[slot].as_double();
-                row[word] = number.unwrap_or_default().to_bits();
-                PASSED | self.counts_all | if number.is_some() { lanes } else { 0 }
+            Some(SoleField { slot, word, marks }) if let Some(number) = event[slot].as_double() => {
+                row[word] = number.to_bits();
+                marks
             }
-            None => self.evaluate(&turn.env(key, event), row),
+            _ => self.evaluate(&turn.env(key, event), row),
         };
         if let Some((slot, lanes, texts)) = &self.lanes_by_text {
             marks &= !lanes | texts.bits_of(&event[*slot]);
         }
         row[MARKS] = marks;
-        if self.period.is_some() {
+        if self.is_timed {
             row[TIME] = turn.now.millis() as u64;
         }
         marks
@@ -263,20 +224,15 @@ impl Numeric {
         marks
     }
 
-    pub(super) fn fire_timers<'e>(
+    pub(super) fn fire_timers(
         &self,
-        state: &'e mut NumericState,
-        env: &mut Env<'e>,
+        state: &mut NumericState,
+        key: &[Value],
         out: &mut Projection,
         turn: &mut Turn,
     ) {
-        if self.expire(state, env.now) != 0 && self.per_group {
-            env.lanes = Lanes::Running(&state.lanes);
-            out.inserted(
-                env,
-                Grounds { cause: Cause::Expiry, window: Held::Ring(self, state) },
-                turn,
-            );
+        if self.expire(state, turn.now) != 0 && self.per_group {
+            self.report(state, (key, &[]), Cause::Expiry, out, turn);
         }
     }
 
@@ -296,7 +252,7 @@ impl Numeric {
         let row = state.ring.row(position);
         let taken = each_bit(row[MARKS] & !PASSED).filter(|lane| self.lanes[*lane].word != MARKS);
         HeldRow {
-            time: self.period.map(|_| Timestamp::from_millis(row[TIME] as i64)),
+            time: self.is_timed.then(|| Timestamp::from_millis(row[TIME] as i64)),
             row: &[],
             lanes: taken
                 .map(|lane| (lane, f64::from_bits(row[self.lanes[lane].word]).into()))
@@ -383,7 +339,7 @@ impl Numeric {
 
 impl NumericState {
     pub(super) fn bytes(&self) -> usize {
-        self.ring.bytes() + size_of_val(&*self.lanes)
+        self.ring.bytes() + self.lanes.iter().map(Running::bytes).sum::<usize>()
     }
 
     #[inline]
@@ -395,5 +351,13 @@ impl NumericState {
     pub(super) fn prefetch(&self) {
         prefetch(&*self.lanes);
         self.ring.prefetch_ends();
+    }
+
+    pub(super) fn prefetch_further(&self) {
+        for lane in &self.lanes {
+            if let Running::Sorted(numbers) = lane {
+                numbers.prefetch();
+            }
+        }
     }
 }

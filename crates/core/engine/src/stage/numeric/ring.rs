@@ -5,8 +5,9 @@ use crate::store::prefetch_line;
 /// A queue of rows that each have the same number of words. Positions count from the oldest.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Ring {
+    #[serde(with = "as_bytes")]
     words: Box<[u64]>,
-    /// The oldest row's place among them.
+    /// Where the oldest row starts.
     head: u32,
     len: u32,
     /// How many of the oldest rows have had their ranges folded.
@@ -18,7 +19,8 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    pub(super) const MOST_ROWS: usize = u32::MAX as usize;
+    /// That is 32 GiB for one key.
+    pub(super) const MOST_WORDS: usize = u32::MAX as usize;
 
     pub(super) fn new(stride: usize) -> Self {
         let stride = stride.try_into().expect("a row has a few words for each of a few lanes");
@@ -41,7 +43,7 @@ impl Ring {
 
     #[inline]
     fn start(&self, position: usize) -> usize {
-        let start = (self.head as usize + position) * self.stride();
+        let start = self.head as usize + position * self.stride();
         if start >= self.words.len() { start - self.words.len() } else { start }
     }
 
@@ -52,7 +54,7 @@ impl Ring {
 
     #[inline]
     pub(super) fn oldest(&self, word: usize) -> u64 {
-        self.words[self.head as usize * self.stride() + word]
+        self.words[self.head as usize + word]
     }
 
     #[inline]
@@ -71,7 +73,7 @@ impl Ring {
     }
 
     /// Adds a row with stale words. The ring never grows to hold more than `most` rows.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, most: usize) -> &mut [u64] {
         let len = self.len();
         if len * self.stride() == self.words.len() {
@@ -93,20 +95,36 @@ impl Ring {
 
     #[inline]
     pub(super) fn pop(&mut self) -> &[u64] {
-        let (oldest, stride) = (self.head as usize * self.stride(), self.stride());
-        self.head = if oldest + stride == self.words.len() { 0 } else { self.head + 1 };
+        let (oldest, stride) = (self.head as usize, self.stride());
+        self.head = if oldest + stride == self.words.len() { 0 } else { (oldest + stride) as u32 };
         self.len -= 1;
         &self.words[oldest..][..stride]
     }
 
-    /// Starts to load the oldest row, the time of the one after it, and the place of the next.
+    /// Starts to load the oldest row, the time of the one after it, the end of the newest and that of the next.
     #[inline]
     pub(super) fn prefetch_ends(&self) {
         // Reaching past the end of the ring wastes a load, and does no harm.
         let words = self.words.as_ptr();
-        let (oldest, next) = (self.head as usize * self.stride(), self.start(self.len()));
-        for word in [oldest, oldest + self.stride() + 1, next, next + self.stride() - 1] {
+        let (oldest, next) = (self.head as usize, self.start(self.len()));
+        for word in
+            [oldest, oldest + self.stride() + 1, next.wrapping_sub(1), next + self.stride() - 1]
+        {
             prefetch_line(words.wrapping_add(word));
         }
+    }
+}
+
+/// Most words are doubles, which as numbers of variable length would be slower and no shorter.
+mod as_bytes {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(words: &[u64], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_bytes(Vec::from_iter(words.iter().map(|it| it.to_le_bytes())).as_flattened())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Box<[u64]>, D::Error> {
+        let (words, _) = <&[u8]>::deserialize(from)?.as_chunks();
+        Ok(words.iter().copied().map(u64::from_le_bytes).collect())
     }
 }

@@ -8,7 +8,7 @@ use portent_epl::plan::{Fold, Reading, wrap};
 use portent_event::{Type, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::aggregate::{Range, Sum, Summary};
+use crate::aggregate::{Range, Ranked, Sum, Summary};
 
 /// How far noise may exceed a total. A step's rounding error is at most 2⁻⁵³ of the noise it adds,
 /// and a sum's is far less again.
@@ -41,6 +41,7 @@ pub(crate) enum Running {
         folded: Range,
         newer: Range,
     },
+    Sorted(Ranked),
 }
 
 impl Running {
@@ -58,32 +59,36 @@ impl Running {
                 infinite: 0,
             },
             Fold::Range => Self::Range { folded: Range::default(), newer: Range::default() },
+            Fold::Sorted => Self::Sorted(Ranked::default()),
             _ => Self::Count(0),
         }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + if let Self::Sorted(numbers) = self { numbers.bytes() } else { 0 }
     }
 
     /// False if the total must now be recomputed.
     #[inline(always)]
     pub(super) fn add(&mut self, value: f64) -> bool {
-        let Self::Range { newer, .. } = self else { return self.step(value, 1) };
-        *newer = newer.join(&value.into());
-        true
+        self.step(value, 1, &[])
     }
 
     /// As [`Running::add`]. For a range, `rest` starts with the extremes of the folded rows left.
     #[inline(always)]
     pub(super) fn remove(&mut self, value: f64, rest: &[u64]) -> bool {
-        let Self::Range { folded, .. } = self else { return self.step(value, -1) };
-        *folded = Range::from_words([rest[0], rest[1]]);
-        true
+        self.step(value, -1, rest)
     }
 
     #[inline(always)]
-    fn step(&mut self, value: f64, direction: i32) -> bool {
+    fn step(&mut self, value: f64, direction: i32, rest: &[u64]) -> bool {
         let sign = f64::from(direction);
         match self {
             Self::Count(count) => *count += i64::from(direction),
-            Self::Range { .. } => {}
+            Self::Range { newer, .. } if direction > 0 => *newer = newer.join(&value.into()),
+            Self::Range { folded, .. } => *folded = Range::from_words([rest[0], rest[1]]),
+            Self::Sorted(numbers) if direction > 0 => numbers.add(value),
+            Self::Sorted(numbers) => numbers.remove(value),
             Self::Sum { sum, magnitude, noise, .. } if value.is_finite() => {
                 *sum = sum.join(&Sum::weighted(value, sign));
                 *magnitude += sign * value.abs();
@@ -127,7 +132,7 @@ impl Running {
                     distances.fold((0.0, 0.0), |(sum, squares), d| (sum + d, squares + d * d));
                 *noise = *squares;
             }
-            Self::Count(_) | Self::Range { .. } => {}
+            Self::Count(_) | Self::Range { .. } | Self::Sorted(_) => {}
         }
     }
 
@@ -149,16 +154,15 @@ impl Running {
             }
             Self::Range { folded, newer } if reading == Reading::Min => folded.join(&newer).min(),
             Self::Range { folded, newer } => folded.join(&newer).max(),
+            Self::Sorted(ref numbers) => numbers.number(reading),
         }
     }
 
-    /// Whether it is sure that the standard deviation does not reach a positive limit. That takes
-    /// neither a division nor a root.
+    /// Whether it is sure that the variance is below a limit. That takes no division.
     #[inline(always)]
-    pub(crate) fn deviates_less_than(&self, limit: f64) -> bool {
-        const ROUNDING: f64 = 1.0 - 1e-9;
+    pub(crate) fn varies_less_than(&self, limit: f64) -> bool {
         let Self::Moments { count, sum, squares, infinite: 0, .. } = *self else { return false };
-        (squares * count - sum * sum).abs() < limit * limit * ROUNDING * (count * (count - 1.0))
+        (squares * count - sum * sum).abs() < limit * (count * (count - 1.0))
     }
 
     pub(crate) fn value(&self, reading: Reading, ty: &Type) -> Value {

@@ -6,43 +6,39 @@ use smallvec::SmallVec;
 
 use super::field::doubles_that_are;
 use crate::aggregate::Lanes;
+use crate::stage::Running;
 
 /// One such comparison, or an `or` of them.
-pub(crate) struct Limits(SmallVec<[Limit; 1]>);
+pub(crate) struct Thresholds(SmallVec<[Threshold; 1]>);
 
-struct Limit {
+/// Thresholds of which one must hold for a condition to, and which are quicker to ask.
+pub(crate) struct Screen {
+    /// Lanes whose variance must reach a limit.
+    variances: Box<[(usize, f64)]>,
+    others: Thresholds,
+}
+
+struct Threshold {
     aggregate: Aggregate,
     /// What is subtracted from it, as in `max(x) - min(x)`.
     less: Option<Aggregate>,
     least: f64,
     most: f64,
-    /// Whether a standard deviation must reach a limit that can be squared.
-    is_on_deviation: bool,
 }
 
 #[derive(Clone, Copy)]
 struct Aggregate(usize, Reading);
 
-impl Limits {
+impl Thresholds {
     pub(crate) fn new(expr: &Expr) -> Option<Self> {
         let parts = if expr.op == Op::Or { &expr.args } else { std::slice::from_ref(expr) };
-        parts.iter().map(Limit::new).collect::<Option<_>>().map(Self)
-    }
-
-    /// Some that must hold for the condition to.
-    pub(crate) fn within(expr: &Expr) -> Option<Self> {
-        if expr.op == Op::And { expr.args.iter().find_map(Self::within) } else { Self::new(expr) }
+        parts.iter().map(Threshold::new).collect::<Option<_>>().map(Self)
     }
 
     #[inline(always)]
     pub(crate) fn hold(&self, lanes: Lanes) -> bool {
-        for limit in &self.0 {
-            if let (true, Lanes::Running(lanes)) = (limit.is_on_deviation, lanes)
-                && lanes[limit.aggregate.0].deviates_less_than(limit.least)
-            {
-                continue;
-            }
-            if limit.measure(lanes).is_some_and(|it| (limit.least <= it) & (it <= limit.most)) {
+        for own in &self.0 {
+            if own.measure(lanes).is_some_and(|it| (own.least <= it) & (it <= own.most)) {
                 return true;
             }
         }
@@ -50,7 +46,28 @@ impl Limits {
     }
 }
 
-impl Limit {
+impl Screen {
+    pub(crate) fn of(condition: &Expr) -> Option<Self> {
+        if condition.op == Op::And {
+            return condition.args.iter().find_map(Self::of);
+        }
+        let (mut others, mut variances) = (Thresholds::new(condition)?, Vec::new());
+        others.0.retain(|own| own.on_variance().map(|limit| variances.push(limit)).is_none());
+        Some(Self { variances: variances.into(), others })
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_hold(&self, lanes: &[Running]) -> bool {
+        for &(lane, limit) in &self.variances {
+            if !lanes[lane].varies_less_than(limit) {
+                return true;
+            }
+        }
+        self.others.hold(Lanes::Running(lanes))
+    }
+}
+
+impl Threshold {
     fn new(expr: &Expr) -> Option<Self> {
         let (Op::Compare(op), [measured, limit]) = (&expr.op, &*expr.args) else { return None };
         let (least, most) = doubles_that_are(*op, limit.as_const()?.as_double()?)?.into_inner();
@@ -60,10 +77,16 @@ impl Limit {
             }
             _ => (measured, None),
         };
-        let aggregate = Aggregate::new(aggregate)?;
-        let is_on_deviation =
-            aggregate.1 == Reading::StdDev && less.is_none() && (1e-100..1e100).contains(&least);
-        Some(Self { aggregate, less, least, most, is_on_deviation })
+        Some(Self { aggregate: Aggregate::new(aggregate)?, less, least, most })
+    }
+
+    /// For a standard deviation that must reach a limit, its lane and a variance that falls short.
+    fn on_variance(&self) -> Option<(usize, f64)> {
+        const ROUNDING: f64 = 1.0 - 1e-9;
+        let (Aggregate(lane, Reading::StdDev), None) = (self.aggregate, self.less) else {
+            return None;
+        };
+        (1e-100..1e100).contains(&self.least).then_some((lane, self.least * self.least * ROUNDING))
     }
 
     #[inline(always)]

@@ -1,0 +1,50 @@
+//! A version of a rule set, compiled once for all of a process's partitions.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+use anyhow::Context;
+use portent_epl::{Program, Severity, plan};
+use portent_proto::control::v1::RuleSet;
+
+static IN_USE: Mutex<Vec<Weak<Compiled>>> = Mutex::new(Vec::new());
+
+pub(crate) struct Compiled {
+    pub(crate) source: RuleSet,
+    pub(crate) whole: Program,
+    /// Each with a program of its rules alone.
+    pub(crate) groups: Vec<(plan::Group, Arc<Program>)>,
+}
+
+impl Compiled {
+    pub(crate) fn of(source: RuleSet) -> anyhow::Result<Arc<Self>> {
+        // Partitions that come meanwhile wait for this one's result, rather than repeat its work.
+        let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = in_use.iter().filter_map(Weak::upgrade).find(|it| it.source == source)
+        {
+            return Ok(known);
+        }
+        let whole = compile(&source)?;
+        let key_field = Some(&*source.key_field).filter(|field| !field.is_empty());
+        let groups = Vec::from_iter(whole.groups(key_field).into_iter().map(|group| {
+            let program = Arc::new(whole.only(&group));
+            (group, program)
+        }));
+        let compiled = Arc::new(Self { source, whole, groups });
+        in_use.retain(|known| known.strong_count() > 0);
+        in_use.push(Arc::downgrade(&compiled));
+        Ok(compiled)
+    }
+}
+
+fn compile(set: &RuleSet) -> anyhow::Result<Program> {
+    let compilation = portent_epl::compile(&set.source, &set.options());
+    compilation.program.with_context(|| {
+        let errors = compilation.diagnostics.iter().filter(|d| d.severity() == Severity::Error);
+        let first = errors.map(|error| error.render(&set.name, &set.source)).next();
+        format!(
+            "this release cannot run version {} of a set: {}",
+            set.version,
+            first.unwrap_or_default()
+        )
+    })
+}
