@@ -2,11 +2,11 @@
 
 use portent_event::{Batch, Record, Timestamp};
 
+use crate::containers::NEVER;
 use crate::engine::Engine;
 use crate::index::Hit;
 use crate::look_ahead::LookAhead;
 use crate::output::{Output, Turn};
-use crate::store::NEVER;
 use crate::stretch::Stretch;
 
 impl Engine {

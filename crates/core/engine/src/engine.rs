@@ -5,6 +5,7 @@ use portent_event::{Batch, Event, Record, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::blind::quietly;
+use crate::containers::Timers;
 use crate::evidence::Witness;
 use crate::index::{FilterIndex, Hit};
 use crate::lanes::Lane;
@@ -12,7 +13,6 @@ use crate::look_ahead::LookAhead;
 use crate::meter::Usage;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
-use crate::store::Timers;
 use crate::ties::{Occasion, Ties};
 
 /// A chain of `insert into` longer than this may be a loop, so its events are counted.

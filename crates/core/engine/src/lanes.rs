@@ -9,8 +9,8 @@ use std::collections::BinaryHeap;
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::containers::{Parked, prefetch, prefetch_line};
 use crate::engine::Engine;
-use crate::store::{Parked, prefetch, prefetch_line};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Lane {

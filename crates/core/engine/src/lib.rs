@@ -27,6 +27,7 @@ mod attempt_id;
 mod batches;
 mod blind;
 mod checkpoint;
+mod containers;
 mod engine;
 mod eval;
 mod evidence;
@@ -47,7 +48,6 @@ mod sieve;
 mod source;
 mod stage;
 mod steps;
-mod store;
 mod stretch;
 mod ties;
 mod watch;
@@ -62,7 +62,7 @@ pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
 // Shared with the matcher. They change freely and are no part of the interface.
 #[doc(hidden)]
 pub use {
+    containers::prefetch,
     layout::{Layout, layout},
     sieve::Sieve,
-    store::prefetch,
 };

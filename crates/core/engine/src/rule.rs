@@ -17,6 +17,7 @@ use self::partitions::Router;
 use self::sliding::Addressing;
 pub(crate) use self::sliding::Slide;
 use crate::attempt_id::AttemptIds;
+use crate::containers::{Key, Keyed, Parked, Rows};
 use crate::eval::Test;
 use crate::index::Hit;
 use crate::join::{Delta, Ids, Joined};
@@ -24,7 +25,6 @@ use crate::meter::Meter;
 use crate::output::{Advance, Outcome, Output, Row, Turn};
 use crate::source::{Progress, Scratch, Signal, Source, SourceState, Visit};
 use crate::stage::{Happening, Stage, StageState, earliest};
-use crate::store::{Key, Keyed, Parked, Rows};
 use crate::ties::Stores;
 use crate::watch::Gate;
 

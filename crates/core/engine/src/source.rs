@@ -8,13 +8,13 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt_id::{AttemptId, AttemptIds};
+use crate::containers::{Rows, SharedRow, prefetch};
 use crate::eval::Env;
 use crate::join::Join;
 use crate::meter::Meter;
-use crate::pattern::{Handle, Paddock, Pattern, PatternState, Satisfied};
+use crate::pattern::{ChainScratch, Handle, Pattern, PatternState, Satisfied};
 use crate::recognize::{Recognize, RecognizeState};
 use crate::steps::{OpenAttempt, Steps};
-use crate::store::{Rows, SharedRow, prefetch};
 use crate::ties::Stores;
 
 #[repr(u8)]
@@ -97,7 +97,7 @@ pub(crate) struct Scratch {
     pub(crate) satisfied: Vec<Satisfied>,
     /// The attempts of a pattern that the event at hand has moved.
     pub(crate) advanced: Vec<Handle>,
-    pub(crate) paddock: Paddock,
+    pub(crate) chains: ChainScratch,
     /// What `prev` reads in the partition that is being scanned.
     pub(crate) remembered: Vec<Value>,
 }

@@ -4,9 +4,9 @@ use portent_epl::plan::{self, Step, StepSet};
 use portent_event::{Period, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::containers::{SharedRow, each_bit, row_bytes};
 use crate::eval::{Env, Test};
 use crate::source::{Progress, Signal, Visit, Wait};
-use crate::store::{SharedRow, each_bit, row_bytes};
 
 pub(crate) struct Steps {
     steps: Vec<Step>,

@@ -3,7 +3,7 @@
 
 use portent_event::{Event, EventType, Record, Timestamp, Value};
 
-use crate::store::prefetch_line;
+use crate::containers::prefetch_line;
 
 /// A record's place in its stretch.
 pub(crate) type Place = u8;

@@ -85,7 +85,8 @@ impl Gate {
         let env = &turn.env(&[], event);
         let holds = passes(&self.test, env);
         if let Some(watcher) = &mut self.watcher {
-            let key: crate::store::Key = self.key.iter().map(|slot| event[*slot].clone()).collect();
+            let key: crate::containers::Key =
+                self.key.iter().map(|slot| event[*slot].clone()).collect();
             let env = &Env { key: &key, ..*env };
             let group_key = crate::eval::key_of(&self.group_by, env);
             watcher.measure(&Env { group_key: &group_key, ..*env }, holds, turn);

@@ -8,7 +8,7 @@ use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::LaneState;
-use crate::store::{prefetch, row_bytes};
+use crate::containers::{prefetch, row_bytes};
 
 fn value_bytes(value: &Value) -> usize {
     row_bytes(std::slice::from_ref(value))

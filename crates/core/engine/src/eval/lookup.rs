@@ -5,7 +5,7 @@ use portent_event::Value;
 
 use super::{Closure, Env, Getter, Test, key_of, position};
 use crate::aggregate::Lane;
-use crate::store::Key;
+use crate::containers::Key;
 use crate::ties::Moment;
 
 struct Finder {

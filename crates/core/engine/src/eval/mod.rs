@@ -34,8 +34,8 @@ use self::number::double;
 pub(crate) use self::texts::Texts;
 pub(crate) use self::thresholds::Screen;
 use crate::aggregate::Lanes;
+use crate::containers::Key;
 use crate::stage::History;
-use crate::store::Key;
 use crate::ties::Stores;
 
 /// Everything that an expression can read.

@@ -9,7 +9,7 @@ use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::witness::{Verdict, Witness};
-use crate::store::row_bytes;
+use crate::containers::row_bytes;
 
 /// How many of a window's rows are shown.
 pub(crate) const MAX_READINGS: usize = 32;

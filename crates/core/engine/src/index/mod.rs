@@ -13,7 +13,7 @@ use portent_event::{Event, Timestamp, Type, Value};
 use self::bucket::Bucket;
 use self::hit::hits_of;
 pub(crate) use self::hit::{Hit, NO_GUESS, order};
-use crate::store::{Keyed, prefetch, prefetch_line};
+use crate::containers::{Keyed, prefetch, prefetch_line};
 use crate::stretch::{PLACES, Place, Selection, Stretch};
 
 /// With no more filters than this, trying each is quicker than any index.

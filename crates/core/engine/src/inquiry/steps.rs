@@ -4,11 +4,11 @@ use portent_epl::plan::{self, Binding, Placement, Source, StepSet};
 use portent_event::{Event, Timestamp, Value};
 
 use super::account::{Finding, FindingKind};
+use crate::containers::Rows;
 use crate::eval::{Env, Test, passes};
 use crate::evidence::{Evidence, Witness};
 use crate::rule::Rule;
 use crate::source::Wait;
-use crate::store::Rows;
 
 pub(super) struct Steps {
     steps: Vec<Step>,

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Operator;
 use super::run::Run;
 use crate::AttemptId;
+use crate::containers::SharedRow;
 use crate::source::{Progress, Signal};
-use crate::store::SharedRow;
 
 /// It opens, and gets its id, with its first step.
 #[derive(Serialize, Deserialize)]

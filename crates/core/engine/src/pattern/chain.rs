@@ -11,20 +11,20 @@ use smallvec::SmallVec;
 use super::course::{Course, Limit, Origin};
 use super::{Handle, Pattern, Satisfied};
 use crate::AttemptId;
+use crate::containers::{NEVER, Rows, SharedRow, each_bit, prefetch, row_bytes};
 use crate::eval::Env;
 use crate::source::{Progress, Signal, Visit, Wait};
-use crate::store::{NEVER, Rows, SharedRow, each_bit, prefetch, row_bytes};
 
 /// With more attempts than this, a tree's indexes pay for themselves.
 const FEW_ATTEMPTS: usize = 32;
 
 /// One key's attempts, in the order that they began to wait for their present steps.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Chain(Option<Box<Runner>>);
+pub(crate) struct Chain(Option<Box<Link>>);
 
 /// An attempt.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Runner {
+pub(super) struct Link {
     later: Chain,
     /// Rises from attempt to attempt, across all of the rule's keys.
     pub(super) serial: u64,
@@ -38,16 +38,16 @@ pub(super) struct Runner {
 
 /// What all of a rule's chains share.
 #[derive(Default)]
-pub(crate) struct Paddock {
+pub(crate) struct ChainScratch {
     /// The attempts of the key at hand. One that moves on or ends leaves a gap.
-    in_hand: Vec<Option<Box<Runner>>>,
+    in_hand: Vec<Option<Box<Link>>>,
     #[expect(clippy::vec_box, reason = "the boxes are what is reused")]
-    spare: Vec<Box<Runner>>,
+    spare: Vec<Box<Link>>,
 }
 
 impl Chain {
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Runner> {
-        std::iter::successors(self.0.as_deref(), |runner| runner.later.0.as_deref())
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Link> {
+        std::iter::successors(self.0.as_deref(), |attempt| attempt.later.0.as_deref())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -56,19 +56,20 @@ impl Chain {
 
     #[inline]
     pub(super) fn next_due(&self) -> Option<Timestamp> {
-        Some(self.iter().fold(NEVER, |due, runner| due.min(runner.due))).filter(|due| *due < NEVER)
+        Some(self.iter().fold(NEVER, |due, attempt| due.min(attempt.due)))
+            .filter(|due| *due < NEVER)
     }
 
     pub(super) fn postpone(&mut self, length: Period) {
         let mut rest = self;
-        while let Some(runner) = &mut rest.0 {
-            runner.due = runner.due + length;
-            rest = &mut runner.later;
+        while let Some(attempt) = &mut rest.0 {
+            attempt.due = attempt.due + length;
+            rest = &mut attempt.later;
         }
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.iter().map(|runner| size_of::<Runner>() + row_bytes(&runner.values)).sum()
+        self.iter().map(|attempt| size_of::<Link>() + row_bytes(&attempt.values)).sum()
     }
 
     #[inline]
@@ -77,25 +78,25 @@ impl Chain {
     }
 
     #[inline]
-    fn pop(&mut self) -> Option<Box<Runner>> {
+    fn pop(&mut self) -> Option<Box<Link>> {
         let mut first = self.0.take()?;
         self.0 = first.later.0.take();
         Some(first)
     }
 
     /// Ends these attempts unfired, oldest first, and returns their number.
-    pub(super) fn end(&mut self, is_over: impl Fn(&Runner) -> bool, visit: &mut Visit) -> usize {
+    pub(super) fn end(&mut self, is_over: impl Fn(&Link) -> bool, visit: &mut Visit) -> usize {
         let open = visit.meter.attempts;
         while let Some(serial) = self.iter().filter(|it| is_over(it)).map(|it| it.serial).min()
-            && let Some(runner) = self.remove(serial)
+            && let Some(attempt) = self.remove(serial)
         {
-            visit.signals.extend(runner.progress(None).map(Signal::Expired));
-            retire(runner, visit);
+            visit.signals.extend(attempt.progress(None).map(Signal::Expired));
+            retire(attempt, visit);
         }
         open - visit.meter.attempts
     }
 
-    fn remove(&mut self, serial: u64) -> Option<Box<Runner>> {
+    fn remove(&mut self, serial: u64) -> Option<Box<Link>> {
         let mut rest = self;
         while rest.0.as_ref()?.serial != serial {
             rest = &mut rest.0.as_mut()?.later;
@@ -104,7 +105,7 @@ impl Chain {
     }
 }
 
-impl Runner {
+impl Link {
     pub(super) fn handle(&self) -> Handle {
         Handle { serial: self.serial, node: 0 }
     }
@@ -120,17 +121,17 @@ impl Runner {
 }
 
 #[inline]
-fn retire(mut runner: Box<Runner>, visit: &mut Visit) {
+fn retire(mut attempt: Box<Link>, visit: &mut Visit) {
     visit.meter.attempts -= 1;
-    runner.values.clear();
-    visit.scratch.paddock.spare.push(runner);
+    attempt.values.clear();
+    visit.scratch.chains.spare.push(attempt);
 }
 
 impl Course {
     /// What these of an attempt's steps have bound.
     pub(super) fn row(
         &self,
-        runner: &Runner,
+        attempt: &Link,
         steps: StepSet,
         key: &[Value],
         rows: &mut Rows,
@@ -141,53 +142,54 @@ impl Course {
                 row[*slot] = match *origin {
                     Origin::Key(part) => key[part].clone(),
                     Origin::Presence => Value::Bool(true),
-                    Origin::Kept { place, .. } => runner.values[place].clone(),
+                    Origin::Kept { place, .. } => attempt.values[place].clone(),
                 };
             }
         })
     }
 
     /// The steps before those that an attempt waits for. Operands of `and` see only these.
-    pub(super) fn behind(&self, runner: &Runner) -> StepSet {
-        self.steps[runner.awaited.trailing_zeros() as usize].after
+    pub(super) fn behind(&self, attempt: &Link) -> StepSet {
+        self.steps[attempt.awaited.trailing_zeros() as usize].after
     }
 
-    pub(super) fn progress(&self, runner: &Runner) -> Option<Progress> {
-        let is_final = self.steps[runner.awaited.trailing_zeros() as usize].has_final_limit;
-        runner.progress(is_final.then_some(runner.due))
+    pub(super) fn progress(&self, attempt: &Link) -> Option<Progress> {
+        let is_final = self.steps[attempt.awaited.trailing_zeros() as usize].has_final_limit;
+        attempt.progress(is_final.then_some(attempt.due))
     }
 
     pub(super) fn waits(&self, chain: &Chain, key: &[Value], width: usize) -> Vec<Wait> {
-        let of_runner = |runner: &Runner| {
-            let row = self.row(runner, self.behind(runner), key, &mut Rows::new(width));
-            let deadline = runner.deadline();
-            each_bit(runner.awaited).map(move |step| Wait::for_step(step, row.clone(), 0, deadline))
+        let of_attempt = |attempt: &Link| {
+            let row = self.row(attempt, self.behind(attempt), key, &mut Rows::new(width));
+            let deadline = attempt.deadline();
+            each_bit(attempt.awaited)
+                .map(move |step| Wait::for_step(step, row.clone(), 0, deadline))
         };
-        chain.iter().flat_map(of_runner).collect()
+        chain.iter().flat_map(of_attempt).collect()
     }
 
     /// Says whether the step was the last of those side by side.
     #[inline]
-    fn take(&self, runner: &mut Runner, step: usize, event: &[Value], now: Timestamp) -> bool {
+    fn take(&self, attempt: &mut Link, step: usize, event: &[Value], now: Timestamp) -> bool {
         let plan = &self.steps[step];
         for (_, origin) in &plan.bindings {
             if let Origin::Kept { field, place } = *origin {
-                if runner.values.len() <= place {
-                    runner.values.resize(place + 1, Value::Null);
+                if attempt.values.len() <= place {
+                    attempt.values.resize(place + 1, Value::Null);
                 }
-                runner.values[place] = event[field].clone();
+                attempt.values[place] = event[field].clone();
             }
         }
-        runner.taken |= 1 << step;
-        runner.awaited &= !(1 << step);
-        if runner.awaited != 0 {
+        attempt.taken |= 1 << step;
+        attempt.awaited &= !(1 << step);
+        if attempt.awaited != 0 {
             return false;
         }
-        runner.awaited = plan.next;
-        runner.due = match plan.next_limit {
+        attempt.awaited = plan.next;
+        attempt.due = match plan.next_limit {
             Limit::None => NEVER,
             Limit::Starts(period) => now + period,
-            Limit::GoesOn => runner.due,
+            Limit::GoesOn => attempt.due,
         };
         true
     }
@@ -208,33 +210,33 @@ impl Pattern {
             return true;
         }
         let mut satisfied = std::mem::take(&mut visit.scratch.satisfied);
-        let mut runners = std::mem::take(&mut visit.scratch.paddock.in_hand);
+        let mut attempts = std::mem::take(&mut visit.scratch.chains.in_hand);
         satisfied.sort_unstable();
-        runners.extend(std::iter::from_fn(|| chain.pop()).map(Some));
+        attempts.extend(std::iter::from_fn(|| chain.pop()).map(Some));
         visit.scratch.advanced.clear();
 
         for Satisfied { node, step, .. } in satisfied.drain(..) {
-            let position = node.map_or(runners.len(), |handle| handle.node);
-            let held = runners.get_mut(position).and_then(Option::take);
-            let mut runner = held.unwrap_or_else(|| open(visit));
-            let moves_on = course.take(&mut runner, step, event, visit.now);
-            if runner.awaited == 0 {
-                let row = course.row(&runner, runner.taken, visit.key, visit.rows);
-                visit.signals.push(Signal::Complete(row, runner.progress(None)));
-                retire(runner, visit);
+            let position = node.map_or(attempts.len(), |handle| handle.node);
+            let held = attempts.get_mut(position).and_then(Option::take);
+            let mut attempt = held.unwrap_or_else(|| open(visit));
+            let moves_on = course.take(&mut attempt, step, event, visit.now);
+            if attempt.awaited == 0 {
+                let row = course.row(&attempt, attempt.taken, visit.key, visit.rows);
+                visit.signals.push(Signal::Complete(row, attempt.progress(None)));
+                retire(attempt, visit);
                 continue;
             } else if visit.attempt_ids.is_some() {
-                visit.scratch.advanced.push(runner.handle());
+                visit.scratch.advanced.push(attempt.handle());
             }
-            if moves_on { runners.push(Some(runner)) } else { runners[position] = Some(runner) }
+            if moves_on { attempts.push(Some(attempt)) } else { attempts[position] = Some(attempt) }
         }
 
         let mut count = 0;
-        for mut runner in runners.drain(..).rev().flatten() {
-            runner.later.0 = chain.0.take();
-            (chain.0, count) = (Some(runner), count + 1);
+        for mut attempt in attempts.drain(..).rev().flatten() {
+            attempt.later.0 = chain.0.take();
+            (chain.0, count) = (Some(attempt), count + 1);
         }
-        (visit.scratch.satisfied, visit.scratch.paddock.in_hand) = (satisfied, runners);
+        (visit.scratch.satisfied, visit.scratch.chains.in_hand) = (satisfied, attempts);
         if !visit.scratch.advanced.is_empty() {
             report_progress(course, chain, visit);
         }
@@ -257,14 +259,14 @@ impl Pattern {
                 visit.scratch.satisfied.push(Satisfied { rank: atom.rank, node: None, step });
             }
         }
-        for (position, runner) in chain.iter().enumerate() {
-            for step in each_bit(steps & runner.awaited) {
+        for (position, attempt) in chain.iter().enumerate() {
+            for step in each_bit(steps & attempt.awaited) {
                 let atom = &self.atoms[step];
                 if atom.required.iter().any(|slot| event[*slot].is_null()) {
                     continue;
                 }
                 let holds = course.steps[step].conditions.as_ref().is_none_or(|test| {
-                    let row = course.row(runner, course.behind(runner), visit.key, visit.rows);
+                    let row = course.row(attempt, course.behind(attempt), visit.key, visit.rows);
                     let holds = test.holds(&Env { bound: &row, ..env });
                     visit.rows.give_back(row);
                     holds
@@ -282,12 +284,12 @@ impl Pattern {
 }
 
 #[inline]
-fn open(visit: &mut Visit) -> Box<Runner> {
-    let mut runner = visit.scratch.paddock.spare.pop().unwrap_or_default();
+fn open(visit: &mut Visit) -> Box<Link> {
+    let mut attempt = visit.scratch.chains.spare.pop().unwrap_or_default();
     visit.meter.attempts += 1;
-    (runner.serial, runner.id) = (visit.meter.step(), visit.open_attempt());
-    (runner.taken, runner.awaited) = (0, 0);
-    runner
+    (attempt.serial, attempt.id) = (visit.meter.step(), visit.open_attempt());
+    (attempt.taken, attempt.awaited) = (0, 0);
+    attempt
 }
 
 /// Reports once each attempt that the event has moved and not ended, oldest first.
@@ -296,10 +298,10 @@ fn report_progress(course: &Course, chain: &Chain, visit: &mut Visit) {
     advanced.sort_unstable();
     advanced.dedup();
     for handle in advanced.drain(..) {
-        if let Some(runner) = chain.iter().find(|runner| runner.serial == handle.serial)
-            && let Some(progress) = course.progress(runner)
+        if let Some(attempt) = chain.iter().find(|attempt| attempt.serial == handle.serial)
+            && let Some(progress) = course.progress(attempt)
         {
-            let row = course.row(runner, runner.taken, visit.key, visit.rows);
+            let row = course.row(attempt, attempt.taken, visit.key, visit.rows);
             visit.signals.push(Signal::Advanced(row, progress));
         }
     }

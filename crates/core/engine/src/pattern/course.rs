@@ -3,8 +3,8 @@
 use portent_epl::plan::{self, Binding, Expr, Input, Node, Op, StepSet};
 use portent_event::Period;
 
+use crate::containers::each_bit;
 use crate::eval::Test;
-use crate::store::each_bit;
 
 /// Each branch is `every atom`, and then legs one after another. A leg is an atom, or an `and` of
 /// atoms. A time limit is constant, covers whole legs, and is inside no other.

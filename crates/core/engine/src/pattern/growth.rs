@@ -2,24 +2,24 @@
 
 use super::Operator;
 use super::attempt::Attempt;
-use super::chain::Runner;
+use super::chain::Link;
 use super::course::Course;
 use super::run::Run;
+use crate::containers::SharedRow;
 use crate::eval::Env;
-use crate::store::SharedRow;
 
 impl Run<'_, '_> {
-    pub(super) fn adopt(&mut self, course: &Course, runner: &Runner) {
-        let opener = &self.pattern.atoms[runner.taken.trailing_zeros() as usize];
+    pub(super) fn adopt(&mut self, course: &Course, attempt: &Link) {
+        let opener = &self.pattern.atoms[attempt.taken.trailing_zeros() as usize];
         let branch = opener.opens.expect("an attempt's first step opens its branch");
-        let row = course.row(runner, course.behind(runner), self.visit.key, self.visit.rows);
+        let row = course.row(attempt, course.behind(attempt), self.visit.key, self.visit.rows);
         self.visit.meter.attempts -= 1;
-        self.resume((course, runner, &row), branch, None, 0);
+        self.resume((course, attempt, &row), branch, None, 0);
     }
 
     fn resume(
         &mut self,
-        attempt @ (course, runner, row): (&Course, &Runner, &SharedRow),
+        whole @ (course, attempt, row): (&Course, &Link, &SharedRow),
         operator: usize,
         parent: Option<usize>,
         place: usize,
@@ -27,7 +27,7 @@ impl Run<'_, '_> {
         let node = self.add(operator, parent, place, row).node;
         // The attempt keeps its age, while its steps wait in the order of the chain.
         if self.pattern.counted[operator] {
-            self.tree[node].serial = runner.serial;
+            self.tree[node].serial = attempt.serial;
         }
         let operands = match self.operator(node) {
             Operator::Atom(step) => {
@@ -36,11 +36,11 @@ impl Run<'_, '_> {
             }
             Operator::FollowedBy(operands) => operands,
             Operator::And(operands) => {
-                self.tree[node].count = runner.awaited.count_ones() as usize;
+                self.tree[node].count = attempt.awaited.count_ones() as usize;
                 for (place, step) in operands.iter().map(|it| course.under[*it]).enumerate() {
-                    if runner.taken & step != 0 {
-                        let steps = course.behind(runner) | step;
-                        let row = course.row(runner, steps, self.visit.key, self.visit.rows);
+                    if attempt.taken & step != 0 {
+                        let steps = course.behind(attempt) | step;
+                        let row = course.row(attempt, steps, self.visit.key, self.visit.rows);
                         self.tree[node].matches.completes(place, operands.len());
                         self.tree[node].matches.push(place, &row);
                     }
@@ -48,12 +48,12 @@ impl Run<'_, '_> {
                 operands
             }
             Operator::Within { child, .. } => {
-                self.tree.timers.reset(node, runner.deadline(), runner.serial);
+                self.tree.timers.reset(node, attempt.deadline(), attempt.serial);
                 std::slice::from_ref(child)
             }
             Operator::Attempt { child, .. } => {
-                if let Some(progress) = course.progress(runner) {
-                    let row = course.row(runner, runner.taken, self.visit.key, self.visit.rows);
+                if let Some(progress) = course.progress(attempt) {
+                    let row = course.row(attempt, attempt.taken, self.visit.key, self.visit.rows);
                     self.tree.follow(node, Attempt { progress, row });
                 }
                 std::slice::from_ref(child)
@@ -61,8 +61,8 @@ impl Run<'_, '_> {
             _ => unreachable!("a course has no other operators"),
         };
         for (place, &operand) in operands.iter().enumerate() {
-            if course.under[operand] & runner.awaited != 0 {
-                self.resume(attempt, operand, Some(node), place);
+            if course.under[operand] & attempt.awaited != 0 {
+                self.resume(whole, operand, Some(node), place);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::store::{Rows, SharedRow, row_bytes};
+use crate::containers::{Rows, SharedRow, row_bytes};
 
 /// The value of [`Matches::places`] once they are sorted.
 const SORTED: usize = usize::MAX;

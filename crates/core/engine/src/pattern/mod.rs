@@ -21,16 +21,16 @@ use portent_epl::plan::{self, Binding, Listing, Node, StepSet};
 use portent_event::{Period, Value};
 use smallvec::SmallVec;
 
-pub(crate) use self::chain::Paddock;
+pub(crate) use self::chain::ChainScratch;
 use self::course::Course;
 use self::range::Range;
 use self::run::Run;
 pub(crate) use self::state::PatternState;
 pub(crate) use self::tree::Handle;
 use self::tree::Tree;
+use crate::containers::each_bit;
 use crate::eval::{Env, Getter, Number, Test, key_of, passes};
 use crate::source::Visit;
-use crate::store::each_bit;
 
 pub(crate) struct Pattern {
     operators: Vec<Operator>,

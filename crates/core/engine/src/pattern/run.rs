@@ -10,9 +10,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::tree::{Handle, Tree};
 use super::{Atom, Operator, Pattern};
+use crate::containers::SharedRow;
 use crate::eval::{Env, Getter, Number, key_of};
 use crate::source::{Progress, Signal, Visit};
-use crate::store::SharedRow;
 
 /// How often a repeat may start over with no event or time in between, before it fails.
 const MAX_INSTANT_REPEATS: usize = 100;

@@ -4,11 +4,11 @@ use portent_epl::plan::StepSet;
 use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use super::chain::{Chain, Runner};
+use super::chain::{Chain, Link};
 use super::run::Run;
 use super::{Handle, Pattern, Tree};
+use crate::containers::prefetch;
 use crate::source::{Visit, Wait};
-use crate::store::prefetch;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum PatternState {
@@ -49,7 +49,7 @@ impl Pattern {
                 if !self.offer_chain((course, chain), event, steps, visit) {
                     let mut tree = Box::new(Tree::new(self.atoms.len()));
                     let mut run = Run::new(self, &mut tree, visit);
-                    chain.iter().for_each(|runner| run.adopt(course, runner));
+                    chain.iter().for_each(|attempt| run.adopt(course, attempt));
                     *state = PatternState::Tree(tree);
                 }
             }
@@ -67,7 +67,7 @@ impl Pattern {
         let now = visit.now;
         match state {
             PatternState::Chain(chain) => {
-                chain.end(|runner| runner.deadline().is_some_and(|due| due <= now), visit);
+                chain.end(|attempt| attempt.deadline().is_some_and(|due| due <= now), visit);
             }
             PatternState::Tree(tree) => {
                 let mut run = Run::new(self, tree, visit);
@@ -91,7 +91,7 @@ impl Pattern {
 
     pub(crate) fn attempts(&self, state: &PatternState) -> impl Iterator<Item = Handle> {
         let (chain, tree) = match state {
-            PatternState::Chain(chain) => (Some(chain.iter().map(Runner::handle)), None),
+            PatternState::Chain(chain) => (Some(chain.iter().map(Link::handle)), None),
             PatternState::Tree(tree) => (None, Some(self.counted_nodes(tree))),
         };
         chain.into_iter().flatten().chain(tree.into_iter().flatten())
@@ -106,7 +106,7 @@ impl Pattern {
     ) -> bool {
         match state {
             PatternState::Chain(chain) => {
-                chain.end(|runner| runner.handle() == attempt, visit);
+                chain.end(|it| it.handle() == attempt, visit);
                 false
             }
             PatternState::Tree(tree) => self.evict_node(tree, attempt, visit),

@@ -9,7 +9,7 @@ use super::attempt::Attempt;
 use super::matches::Matches;
 use super::range::Span;
 use super::spans::Spans;
-use crate::store::{Keyed, Rows, SharedRow, Timers, prefetch, row_bytes};
+use crate::containers::{Keyed, Rows, SharedRow, Timers, prefetch, row_bytes};
 use smallvec::{SmallVec, smallvec};
 
 #[derive(Default, Serialize, Deserialize)]

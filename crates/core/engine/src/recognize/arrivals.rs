@@ -3,7 +3,7 @@
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{prefetch, row_bytes};
+use crate::containers::{prefetch, row_bytes};
 
 /// Each row is an event, and then the values of `prev`. Rows are numbered as they come.
 #[derive(Default, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 use super::arrivals::Arrivals;
 use super::{Definition, Recognize};
 use crate::aggregate::Lanes;
+use crate::containers::SharedRow;
 use crate::eval::{Env, passes};
 use crate::source::{Progress, Visit};
-use crate::store::SharedRow;
 
 /// Going through this many rows for a list or an aggregate is a step.
 const ROWS_READ_A_STEP: usize = 8;

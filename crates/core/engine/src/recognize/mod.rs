@@ -17,11 +17,11 @@ use self::partition::Partition;
 pub(crate) use self::scan::Scan;
 use self::scan::Tape;
 use crate::aggregate::Lane;
+use crate::containers::{Divided, prefetch};
 use crate::eval::{Env, Getter, Test, key_of};
 use crate::meter::Meter;
 use crate::rule::Slide;
 use crate::source::Visit;
-use crate::store::{Divided, prefetch};
 
 pub(crate) struct Recognize {
     plan: plan::Recognize,

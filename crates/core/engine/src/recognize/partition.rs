@@ -8,10 +8,10 @@ use smallvec::{SmallVec, smallvec};
 use super::Recognize;
 use super::arrivals::Arrivals;
 use super::attempt::{Attempt, Run};
+use crate::containers::prefetch;
 use crate::eval::Env;
 use crate::source::{Progress, Signal, Visit};
 use crate::stage::earliest;
-use crate::store::prefetch;
 
 /// A set of the automaton's positions.
 struct Occupied(SmallVec<[u64; 2]>);

@@ -14,10 +14,10 @@ use smallvec::SmallVec;
 use super::Recognize;
 use super::arrivals::Arrivals;
 use super::attempt::Run;
+use crate::containers::{each_bit, pack, prefetch, take, unpack};
 use crate::eval::{Env, Getter, Test, passes};
 use crate::meter::Meter;
 use crate::source::{Signal, Visit};
-use crate::store::{each_bit, pack, prefetch, take, unpack};
 
 /// A bit for each position of the automaton.
 type Positions = u32;

@@ -3,11 +3,11 @@
 //! This happens between events, when no slot or node is in anyone's hands.
 
 use super::Rule;
+use crate::containers::{Rows, keep_those_to_evict};
 use crate::meter::{Excess, Suspension, Usage};
 use crate::output::{Fault, Output, Turn};
 use crate::pattern::Handle;
 use crate::source::Source;
-use crate::store::{Rows, keep_those_to_evict};
 
 const ITEMS_SWEPT_A_STEP: usize = 16;
 

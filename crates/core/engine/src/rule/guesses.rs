@@ -21,7 +21,7 @@ impl Rule {
         }
     }
 
-    /// See [`Keyed::guess`](crate::store::Keyed::guess).
+    /// See [`Keyed::guess`](crate::containers::Keyed::guess).
     #[inline(always)]
     pub(crate) fn guess(&self, hash: u64) -> u32 {
         if self.keyed {

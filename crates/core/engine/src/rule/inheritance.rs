@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use portent_event::Value;
 
 use super::{Rule, RuleState};
-use crate::store::Parked;
+use crate::containers::Parked;
 
 impl Rule {
     /// Returns, for each parked timer, its heir and what it is there. A rule with no key has

@@ -7,11 +7,11 @@ use portent_epl::plan::{Expr, Input, Op, StepSet};
 use portent_event::Value;
 
 use super::Rule;
+use crate::containers::{Key, each_bit};
 use crate::eval::{Env, Getter, key_of, passes};
 use crate::index::Hit;
 use crate::output::Turn;
 use crate::stage::Happening;
-use crate::store::{Key, each_bit};
 
 /// Finds the partitions that an event may belong to, by the equalities in each input's guard.
 pub(super) struct Router(Vec<Option<Route>>);

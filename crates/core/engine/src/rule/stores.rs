@@ -4,12 +4,12 @@ use portent_event::Value;
 
 use super::Rule;
 use crate::aggregate::LaneState;
+use crate::containers::Key;
 use crate::join::Join;
 use crate::meter::Meter;
 use crate::output::Turn;
 use crate::source::Source;
 use crate::stage::{Happening, Shelf, ShelfState};
-use crate::store::Key;
 
 impl Rule {
     pub(crate) fn shelf(&self, key: &[Value]) -> Option<&ShelfState> {

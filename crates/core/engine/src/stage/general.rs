@@ -11,10 +11,10 @@ use super::pane::{Entry, Verdict};
 use super::window::{Window, WindowState};
 use super::{Outlet, RowVisitor};
 use crate::blind::quietly;
+use crate::containers::{Divided, Rows, row_bytes};
 use crate::eval::{Env, Getter, key_of};
 use crate::meter::Meter;
 use crate::output::Turn;
-use crate::store::{Divided, Rows, row_bytes};
 
 pub(super) struct General {
     width: usize,

@@ -13,8 +13,8 @@ use super::pane::{Entry, PaneState};
 use super::scans::Scans;
 use super::window::WindowState;
 use crate::aggregate::{Lane, LaneState, Lanes, PASSED};
+use crate::containers::{Divided, Key, each_bit};
 use crate::eval::{Env, Getter, Test, key_of, passes};
-use crate::store::{Divided, Key, each_bit};
 
 pub(super) struct Grouping {
     filter: Option<Test>,

@@ -32,13 +32,13 @@ pub(crate) use self::shelf::{Shelf, ShelfState};
 pub(crate) use self::tumbling::Tumbling;
 use self::tumbling::TumblingState;
 use crate::aggregate::LaneState;
+use crate::containers::prefetch;
 use crate::eval::{Env, Test, passes};
 use crate::evidence::Witness;
 use crate::meter::Meter;
 use crate::output::Turn;
 use crate::rule::Slide;
 use crate::source::Source;
-use crate::store::prefetch;
 
 pub(crate) struct Stage {
     kind: Kind,

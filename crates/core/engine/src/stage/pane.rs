@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 
 use super::batch::{Batch, BatchState};
 use super::earliest;
+use crate::containers::{Key, Keyed, Rows, SharedRow, row_bytes};
 use crate::eval::{Env, Getter, key_of};
 use crate::meter::Meter;
-use crate::store::{Key, Keyed, Rows, SharedRow, row_bytes};
 
 /// Moving this many rows aside is a step.
 const ROWS_SHIFTED_A_STEP: usize = 64;

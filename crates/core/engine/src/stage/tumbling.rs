@@ -10,9 +10,9 @@ use super::grounds::{Cause, Grounds, Held};
 use super::projection::Projection;
 use crate::aggregate::{Lane, LaneState, Lanes};
 use crate::blind::quietly;
+use crate::containers::prefetch;
 use crate::eval::{Env, Test, passes};
 use crate::output::Turn;
-use crate::store::prefetch;
 
 pub(crate) struct Tumbling {
     batch: Batch,

@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::pane::{Entry, History, Pane, PaneState, Verdict};
 use super::{RowVisitor, earliest};
+use crate::containers::Rows;
 use crate::eval::Env;
 use crate::meter::Meter;
-use crate::store::Rows;
 
 pub(super) struct Window {
     panes: Vec<Pane>,

@@ -3,9 +3,9 @@
 use portent_epl::plan::StoreKind;
 
 use super::{Edit, Occasion, Order};
+use crate::containers::Key;
 use crate::engine::Engine;
 use crate::eval::Env;
-use crate::store::Key;
 
 impl Engine {
     pub(super) fn obey(&mut self, order: Order, occasion: &mut Occasion) {

@@ -7,9 +7,9 @@ use portent_epl::plan::{Lifetimes, StoreKind};
 use portent_event::Value;
 
 use super::{Edit, Occasion, Store, Ties};
+use crate::containers::Key;
 use crate::engine::Engine;
 use crate::index::Hit;
-use crate::store::Key;
 
 fn partition(outer: &[Value], (id, row): (u64, &[Value])) -> Key {
     outer.iter().cloned().chain([Value::Int(id as i64)]).chain(row.iter().cloned()).collect()

@@ -19,13 +19,13 @@ use portent_event::{Event, EventType, Timestamp, Value};
 
 pub(crate) use self::stores::{Edit, Moment, Order, Stores};
 use crate::blind::quietly;
+use crate::containers::Key;
 use crate::engine::{Engine, FREE_GENERATIONS, MAX_FEEDBACK_EVENTS};
 use crate::eval::Env;
 use crate::index::Hit;
 use crate::meter::Excess;
 use crate::output::{Fault, Output, Turn};
 use crate::rule::Rule;
-use crate::store::Key;
 
 /// Rules may multiply rows too fast for a limit on feedback, so those that wait have their own.
 const MAX_WAITING_ROWS: usize = 250_000;

@@ -7,10 +7,10 @@ use portent_event::{EventType, Value};
 
 use super::Store;
 use crate::aggregate::LaneState;
+use crate::containers::Key;
 use crate::output::Turn;
 use crate::rule::Rule;
 use crate::stage::ShelfState;
-use crate::store::Key;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Stores<'a> {

@@ -13,8 +13,8 @@ pub(super) use self::tray::Tray;
 use self::tray::{Change, Held, Judged};
 use super::pane::compare;
 use super::{Outlet, earliest};
+use crate::containers::{Key, Keyed, SharedRow, row_bytes};
 use crate::eval::Env;
-use crate::store::{Key, Keyed, SharedRow, row_bytes};
 
 pub(super) struct Delivery {
     plan: plan::Delivery,

@@ -4,9 +4,9 @@ use portent_epl::plan;
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::containers::{Key, SharedRow, row_bytes};
 use crate::eval::{Env, Getter};
 use crate::evidence::Evidence;
-use crate::store::{Key, SharedRow, row_bytes};
 
 pub(in crate::stage) struct Tray {
     order: Vec<Getter>,

@@ -18,9 +18,9 @@ pub(crate) use self::running::Running;
 use super::grounds::{Cause, Grounds, Held, HeldRow};
 use super::projection::Projection;
 use crate::aggregate::{Lanes, PASSED, Range, Summary};
+use crate::containers::{each_bit, prefetch};
 use crate::eval::{Env, Getter, Number, Screen, Test, Texts, passes};
 use crate::output::Turn;
-use crate::store::{each_bit, prefetch};
 
 /// A row's first word. Its time, if that is kept, comes next.
 const MARKS: usize = 0;

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::store::prefetch_line;
+use crate::containers::prefetch_line;
 
 /// A queue of rows that each have the same number of words. Positions count from the oldest.
 #[derive(Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use portent_event::{Timestamp, Value};
 pub(crate) use self::state::ShelfState;
 use super::pane::{Entry, Verdict};
 use super::window::Window;
+use crate::containers::{Rows, SharedRow};
 use crate::eval::{Env, Getter, key_of};
 use crate::meter::Meter;
-use crate::store::{Rows, SharedRow};
 
 pub(crate) struct Shelf {
     indexes: Vec<Vec<Getter>>,

@@ -7,9 +7,9 @@ use hashbrown::hash_map::Entry;
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::containers::{Key, Keyed, SharedRow, row_bytes};
 use crate::eval::{Env, Getter, key_of};
 use crate::stage::window::WindowState;
-use crate::store::{Key, Keyed, SharedRow, row_bytes};
 
 /// About what a row takes in the tree, and in each index.
 const BYTES_AN_ENTRY: usize = 96;
