@@ -7,19 +7,30 @@ use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_
 const LARGE_KIBIBYTES: u64 = 32 << 10;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Goes without them until the process has grown. Where the system refuses, nothing changes.
-pub(crate) fn put_off() {
-    if transparent_huge_pages_are_disabled() != Ok(false)
-        || disable_transparent_huge_pages(true).is_err()
-    {
-        return;
+/// While this is held, the process goes without them.
+pub(crate) struct PutOff(());
+
+/// None if they are off already, or the system refuses.
+pub(crate) fn put_off() -> Option<PutOff> {
+    let were_on = transparent_huge_pages_are_disabled() == Ok(false);
+    (were_on && disable_transparent_huge_pages(true).is_ok()).then(|| PutOff(()))
+}
+
+impl PutOff {
+    pub(crate) fn until_grown(self) {
+        std::thread::spawn(move || {
+            while private_kibibytes().is_some_and(|used| used < LARGE_KIBIBYTES) {
+                std::thread::sleep(CHECK_INTERVAL);
+            }
+            drop(self);
+        });
     }
-    std::thread::spawn(|| {
-        while private_kibibytes().is_some_and(|used| used < LARGE_KIBIBYTES) {
-            std::thread::sleep(CHECK_INTERVAL);
-        }
+}
+
+impl Drop for PutOff {
+    fn drop(&mut self) {
         _ = disable_transparent_huge_pages(false);
-    });
+    }
 }
 
 fn private_kibibytes() -> Option<u64> {

@@ -109,7 +109,15 @@ impl std::fmt::Display for Exit {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    // Parsing alone would touch several huge pages, and only a service puts them off for longer.
+    #[cfg(target_os = "linux")]
+    let huge_pages = huge_pages::put_off();
+    let command = Command::parse();
+    #[cfg(target_os = "linux")]
+    if let Some(huge_pages) = huge_pages.filter(|_| matches!(command, Command::Serve(_))) {
+        huge_pages.until_grown();
+    }
+    let result = match command {
         Command::Demo(args) => block_on(demo::demo(&args)),
         Command::Check(args) => rules::check(&args),
         Command::Explain(args) => explain::explain(&args),

@@ -131,8 +131,6 @@ impl ServeArgs {
 }
 
 pub(crate) fn serve(args: ServeArgs) -> anyhow::Result<()> {
-    #[cfg(target_os = "linux")]
-    crate::huge_pages::put_off();
     telemetry::log_as_json(args.telemetry.log_level);
     block_on(async {
         let name = format!("portent-{}", Component::name_of(&args.components));

@@ -15,6 +15,7 @@ use crate::layout::{Layout, layout};
 
 const MAGIC: &[u8] = b"portent-engine";
 const VERSION: u8 = 1;
+const ENCODABLE: &str = "plans and states hold nothing that postcard refuses";
 
 /// Why a checkpoint cannot be restored.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,7 +48,7 @@ struct SavedRule<'a> {
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("plans and states hold nothing that postcard refuses")
+    postcard::to_stdvec(value).expect(ENCODABLE)
 }
 
 impl Engine {
@@ -60,8 +61,15 @@ impl Engine {
             state: encode(&rule.state).into(),
         });
         let lanes = Cow::Borrowed(&self.lanes[..]);
-        let body = encode(&Saved { clock: self.clock, rules: rules.collect(), lanes });
-        [MAGIC, &[VERSION], &crc32fast::hash(&body).to_le_bytes(), &body].concat()
+        let saved = Saved { clock: self.clock, rules: rules.collect(), lanes };
+        let (head, states) = ([MAGIC, &[VERSION], &[0; 4]].concat(), saved.rules.iter());
+        // A state can be large, so it is copied once.
+        let mut whole = Vec::with_capacity(states.map(|it| it.state.len()).sum::<usize>() * 9 / 8);
+        whole.extend(&head);
+        let mut whole = postcard::to_io(&saved, whole).expect(ENCODABLE);
+        let checksum = crc32fast::hash(&whole[head.len()..]).to_le_bytes();
+        whole[MAGIC.len() + 1..head.len()].copy_from_slice(&checksum);
+        whole
     }
 
     /// An engine that carries on from a checkpoint.

@@ -25,13 +25,17 @@ pub struct Batch {
     values: Vec<Value>,
 }
 
+/// Reading these is much of what a simple rule takes, so they are small.
 #[derive(Clone, Copy, Debug)]
 struct Header {
     time: Timestamp,
-    ty: Option<EventType>,
-    start: usize,
-    end: usize,
+    ty: EventType,
+    /// Where its values end. They follow those of the record before.
+    end: u32,
 }
+
+/// Stands in for the type of a record that only moves the clock.
+const TICK: EventType = EventType(u32::MAX);
 
 impl Batch {
     /// Appends an event.
@@ -42,9 +46,8 @@ impl Batch {
         ty: EventType,
         values: impl IntoIterator<Item = Value>,
     ) {
-        let start = self.values.len();
         self.values.extend(values);
-        self.headers.push(Header { time, ty: Some(ty), start, end: self.values.len() });
+        self.close(time, ty);
     }
 
     /// Appends an event of so many nulls, for `fill` to set where they lie. If that fails, the
@@ -56,33 +59,42 @@ impl Batch {
         (time, ty, width): (Timestamp, EventType, usize),
         fill: impl FnOnce(&mut [Value]) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (start, end) = (self.values.len(), self.values.len() + width);
-        self.values.resize_with(end, Value::default);
+        let start = self.values.len();
+        self.values.resize_with(start + width, Value::default);
         let filled = fill(&mut self.values[start..]);
-        self.headers.push(Header { time, ty: filled.is_ok().then_some(ty), start, end });
+        self.close(time, if filled.is_ok() { ty } else { TICK });
         filled
     }
 
     /// Appends a record that only moves the clock.
     pub fn push_tick(&mut self, time: Timestamp) {
-        self.headers.push(Header { time, ty: None, start: 0, end: 0 });
+        self.close(time, TICK);
+    }
+
+    #[inline(always)]
+    fn close(&mut self, time: Timestamp, ty: EventType) {
+        let end = self.values.len().try_into().expect("a batch takes under 64 GiB");
+        self.headers.push(Header { time, ty, end });
     }
 
     /// The records in order.
     #[inline]
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + Clone {
-        self.headers.iter().map(|header| self.record(header))
+        let mut start = 0;
+        self.headers.iter().map(move |it| self.record(std::mem::replace(&mut start, it.end), it))
     }
 
     /// The record at a position.
     #[inline]
     pub fn get(&self, position: usize) -> Option<Record<'_>> {
-        self.headers.get(position).map(|header| self.record(header))
+        let start = self.headers.get(position.wrapping_sub(1)).map_or(0, |before| before.end);
+        self.headers.get(position).map(|header| self.record(start, header))
     }
 
     #[inline(always)]
-    fn record(&self, &Header { time, ty, start, end }: &Header) -> Record<'_> {
-        Record { time, event: ty.map(|ty| Event { ty, values: &self.values[start..end] }) }
+    fn record(&self, start: u32, &Header { time, ty, end }: &Header) -> Record<'_> {
+        let values = &self.values[start as usize..end as usize];
+        Record { time, event: (ty != TICK).then_some(Event { ty, values }) }
     }
 
     /// How many records there are.

@@ -100,6 +100,13 @@ impl Readings {
 
     /// Moves every reading of `other` to the end.
     pub fn append(&mut self, other: &mut Self) {
+        if self.heads.capacity() == 0 {
+            // `other` gets new buffers, which is quicker than copying to them.
+            let room = |used: usize| used + used / 8;
+            self.heads.reserve_exact(room(other.heads.len()));
+            self.values.reserve_exact(room(other.values.len()));
+            return std::mem::swap(self, other);
+        }
         self.heads.append(&mut other.heads);
         self.values.append(&mut other.values);
     }

@@ -80,7 +80,7 @@ impl Schema {
 
 /// Stands for one schema of a [`Schemas`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct EventType(u32);
+pub struct EventType(pub(crate) u32);
 
 impl EventType {
     /// The schema's position among its [`Schemas`].

@@ -32,11 +32,13 @@ impl<S: Summary> Folded<S> {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        match &self.parts {
+        let parts = match &self.parts {
             Parts::Forever => 0,
-            Parts::Queue(queue) => queue.items.len() * size_of::<S>(),
+            Parts::Queue(queue) => queue.items.len() * queue.items.back().map_or(0, S::bytes),
             Parts::Tree(tree) => size_of_val(&*tree.leaves) + size_of_val(&*tree.nodes),
-        }
+        };
+        // What the total takes in line is counted with its lane.
+        self.total.bytes() - size_of::<S>() + parts
     }
 
     #[inline]

@@ -4,10 +4,17 @@
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::containers::row_bytes;
+
 /// The default summarises no values.
 pub(crate) trait Summary: Clone + Default {
     /// The summary of this run followed by a later one.
     fn join(&self, later: &Self) -> Self;
+
+    /// About how much memory it takes.
+    fn bytes(&self) -> usize {
+        size_of::<Self>()
+    }
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -188,6 +195,10 @@ impl<const GREATEST: bool> Summary for Best<GREATEST> {
         };
         if beaten { later.clone() } else { self.clone() }
     }
+
+    fn bytes(&self) -> usize {
+        pair_bytes(&self.0)
+    }
 }
 
 impl<const GREATEST: bool> Best<GREATEST> {
@@ -206,4 +217,12 @@ impl Summary for Ends {
             (self.0.as_ref().or(later.0.as_ref()), later.0.as_ref().or(self.0.as_ref()));
         Self(first.zip(last).map(|(first, last)| (first.0.clone(), last.1.clone())))
     }
+
+    fn bytes(&self) -> usize {
+        pair_bytes(&self.0)
+    }
+}
+
+fn pair_bytes(pair: &Option<(Value, Value)>) -> usize {
+    row_bytes(&<[Value; 2]>::from(pair.clone().unwrap_or_default()))
 }

@@ -144,10 +144,16 @@ impl Scan {
         if (capacity - tape.0.len() < self.usual_bytes)
             | ((capacity > self.usual_bytes + ROOMY_BYTES) & tape.0.is_empty())
         {
-            self.make_room(&mut tape.0, last);
+            self.make_room(&mut tape.0);
         }
         if taken != 0 {
+            let before = tape.0.len();
             self.append_row(taken, env.row, &mut tape.0);
+            // Whenever they have doubled, the rows before the oldest attempt go.
+            if tape.0.len() >= ROOMY_BYTES && tape.0.len().leading_zeros() < before.leading_zeros()
+            {
+                tape.0.drain(..self.earliest_start(&tape.0, taken));
+            }
         }
         self.append_rest(env, taken, &mut tape.0);
         None
@@ -158,13 +164,9 @@ impl Scan {
         self.remembered > 0
     }
 
-    /// Fits a tape's memory to its rows and one more. A long one first loses those before its
-    /// oldest attempt.
+    /// Fits a tape's memory to its rows and one more.
     #[inline(never)]
-    fn make_room(&self, rows: &mut Vec<u8>, last: Positions) {
-        if rows.len() > ROOMY_BYTES {
-            rows.drain(..self.earliest_start(rows, last));
-        }
+    fn make_room(&self, rows: &mut Vec<u8>) {
         let room = self.usual_bytes + SLACK_BYTES.max(rows.len() / 4);
         rows.shrink_to(rows.len() + room);
         rows.reserve_exact(room);

@@ -2,6 +2,7 @@
 
 use portent_event::{Timestamp, Value};
 
+use super::latest::LatestRows;
 use super::numeric::{Numeric, NumericState};
 use super::pane::PaneState;
 use crate::aggregate::Lanes;
@@ -34,6 +35,7 @@ pub(crate) enum Cause {
 #[derive(Clone, Copy)]
 pub(super) enum Held<'a> {
     Nothing,
+    Latest(&'a LatestRows),
     Ring(&'a Numeric, &'a NumericState),
     /// With the keys of `group by`, and how many rows the group has.
     Pane(&'a PaneState, &'a [Getter], u64),
@@ -55,6 +57,7 @@ impl<'a> Grounds<'a> {
         let arriving = usize::from(self.cause == Cause::Arrival);
         let (mut rows, count): (Vec<_>, usize) = match self.window {
             Held::Nothing => return (Vec::new(), 0),
+            Held::Latest(latest) => (latest.newest_first().collect(), latest.count()),
             Held::Ring(stage, state) => {
                 let positions =
                     stage.newest_first(state, MAX_ROWS_SEARCHED).skip(arriving).take(MAX_READINGS);

@@ -229,7 +229,11 @@ impl Grouping {
         if self.per_group && self.retracts {
             report(self, groups, leaving, true);
         }
-        for &Touch { row, group } in &touches {
+        // A batch is folded from nothing, so that it rounds alike whatever has come before it.
+        let is_put_off =
+            |it: &Touch| matches!((&change, it.row), (Change::Batch(_), Moving::In(_)));
+        let (last, first) = touches.split_at(touches.partition_point(is_put_off));
+        for &Touch { row, group } in first.iter().chain(last) {
             let group = groups.entry(group).1;
             match (row, &change) {
                 (Moving::In(index), Change::Rows(rows)) if rows[index].id == 0 => {}

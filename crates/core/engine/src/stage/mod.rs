@@ -6,6 +6,7 @@ mod extended;
 mod general;
 mod grounds;
 mod groups;
+mod latest;
 mod numeric;
 mod pane;
 mod projection;

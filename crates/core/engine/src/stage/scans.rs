@@ -36,6 +36,10 @@ impl Scans {
 
     pub(super) fn steps(self, rows: usize, is_selected: bool) -> usize {
         let reads = self.to_judge + if is_selected { self.to_select } else { 0 };
-        rows * reads / ROWS_READ_A_STEP + rows * self.shifts / NUMBERS_SHIFTED_A_STEP
+        rows * reads / ROWS_READ_A_STEP + self.steps_to_sort(rows)
+    }
+
+    pub(super) fn steps_to_sort(self, rows: usize) -> usize {
+        rows * self.shifts / NUMBERS_SHIFTED_A_STEP
     }
 }

@@ -1,5 +1,5 @@
 //! The stage for batches of which only the aggregates are seen. It folds each row in as it comes,
-//! and keeps none.
+//! and keeps only those that an alarm's evidence shows.
 
 use portent_epl::plan::{self, Expr, Fold, Op, Pane, Reading};
 use portent_event::Timestamp;
@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, BatchState};
 use super::grounds::{Cause, Grounds, Held};
+use super::latest::LatestRows;
 use super::projection::Projection;
 use crate::aggregate::{Lane, LaneState, Lanes};
 use crate::blind::quietly;
@@ -18,6 +19,8 @@ pub(crate) struct Tumbling {
     batch: Batch,
     filter: Option<Test>,
     lanes: Vec<Lane>,
+    /// The fields that evidence shows of a row.
+    kept: Vec<usize>,
     /// Whether a forced update gives a result when no row enters and none leaves.
     reports_nothing_too: bool,
 }
@@ -29,6 +32,8 @@ pub(super) struct TumblingState {
     held: Rows,
     /// Those of the batch before, which count as leaving when this one ends.
     released: Rows,
+    /// Of those that have passed `where`.
+    latest: LatestRows,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -39,7 +44,7 @@ struct Rows {
 }
 
 impl Tumbling {
-    /// Whether no one could tell it from the general stage. An alarm's evidence shows the rows.
+    /// Whether no one could tell it from the general stage.
     pub(crate) fn suits(rule: &plan::Rule) -> bool {
         let plan::Rule { stage, output, .. } = rule;
         let [Pane { limits, batch: Some(batch) }] = &*stage.windows.panes else { return false };
@@ -54,7 +59,6 @@ impl Tumbling {
             || !stage.priors.is_empty()
             || !output.per_group
             || rule.uses_remove_stream()
-            || rule.raises_alarms()
             || output.values.iter().chain(&output.having).flat_map(Expr::walk).any(reads_row);
         let folds = |lane: &plan::Lane| !(lane.distinct || lane.ever || lane.fold == Fold::Sorted);
         // The general stage evaluates these when the batch ends.
@@ -75,13 +79,15 @@ impl Tumbling {
             batch: Batch::new(stage.windows.batch().filter(|_| Self::suits(rule))?),
             filter: Test::of_all(&stage.filter),
             lanes: stage.lanes.iter().map(Lane::of_batch).collect(),
+            kept: stage.kept.clone(),
             reports_nothing_too: !stage.grouped && stage.filter.is_none(),
         })
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> TumblingState {
         let (lanes, none) = (self.lanes.iter().map(Lane::fresh).collect(), Rows::default());
-        TumblingState { batch: self.batch.fresh(now), lanes, held: none, released: none }
+        let (batch, latest) = (self.batch.fresh(now), LatestRows::default());
+        TumblingState { batch, lanes, held: none, released: none, latest }
     }
 
     pub(super) fn next_due(&self, state: &TumblingState) -> Option<Timestamp> {
@@ -99,6 +105,11 @@ impl Tumbling {
         state.held.count += 1;
         if passes(&self.filter, env) {
             state.held.has_passed = true;
+            if out.witness.is_some() {
+                state.latest.add(env.now, env.row, &self.kept);
+            } else {
+                state.latest.skip();
+            }
             for (lane, own) in self.lanes.iter().zip(&mut state.lanes) {
                 lane.enter(own, state.held.count as u64, env);
             }
@@ -132,15 +143,22 @@ impl Tumbling {
         let is_forced = entering.count + leaving.count == 0 && self.reports_nothing_too;
         if entering.has_passed || leaving.has_passed || is_forced {
             let env = &Env { lanes: Lanes::Folded(&state.lanes), ..*env };
-            out.inserted(env, Grounds { cause: Cause::Batch, window: Held::Nothing }, turn);
+            out.inserted(
+                env,
+                Grounds { cause: Cause::Batch, window: Held::Latest(&state.latest) },
+                turn,
+            );
         }
         self.lanes.iter().zip(&mut state.lanes).for_each(|(lane, own)| *own = lane.fresh());
+        state.latest.clear();
     }
 }
 
 impl TumblingState {
     pub(super) fn bytes(&self) -> usize {
-        size_of::<Self>() + self.lanes.iter().map(LaneState::bytes).sum::<usize>()
+        size_of::<Self>()
+            + self.latest.bytes()
+            + self.lanes.iter().map(LaneState::bytes).sum::<usize>()
     }
 
     pub(super) fn prefetch_further(&self) {

@@ -100,6 +100,25 @@ fn asking_for_forecasts_or_alarms_keeps_state() {
     for annotation in ["@anticipate(within='1 min')", "@alarm(level=1)"] {
         assert_eq!(after_edit(rule, &format!("{annotation} {rule}")), [15], "{annotation}");
     }
+    let batch = "@name('r') select sum(v) as total from S#length_batch(4);";
+    let alarm = format!("@alarm(level=1) {batch}");
+    assert_eq!([after_edit(batch, &alarm), after_edit(&alarm, batch)], [[15], [15]]);
+}
+
+#[test]
+fn reading_an_aggregate_in_another_way_keeps_state() {
+    let readings = ["median(v) > 0", "avedev(v) > 0", "avedev(v) > 0 and avedev(v) < 99"];
+    for length in [5, 100, 300] {
+        let rule =
+            |reading| format!("select sum(v) as total from S#length({length}) having {reading};");
+        for (before, after) in readings.iter().flat_map(|it| readings.map(|other| (*it, other))) {
+            assert_eq!(
+                after_edit(&rule(before), &rule(after)),
+                [15],
+                "{length}: {before}, {after}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -91,6 +91,15 @@ fn a_group_gives_only_its_own_readings() {
 }
 
 #[test]
+fn a_long_batch_gives_its_latest_readings_and_counts_the_rest() {
+    let rows = Vec::from_iter((0..100).map(|n| format!("S,{n},a,F,{}", n % 50)));
+    let evidence =
+        last_evidence("select sum(v) from S#length_batch(50) where v != 48", &rows.join(" "));
+    let expected = (67..100).filter(|n| *n != 98).map(|n| format!("S at {n}: v={}", n % 50));
+    assert_eq!((lines(&evidence), evidence.omitted_readings), (expected.collect(), 17));
+}
+
+#[test]
 fn a_batch_an_expiry_and_a_departure_give_what_the_window_holds() {
     let rows = "S,1,a,F,1 S,500,a,F,5 T,1100,a,,";
     for (rule, expected) in [

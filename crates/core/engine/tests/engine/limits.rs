@@ -7,7 +7,7 @@ use portent_epl::Program;
 use portent_epl::plan::Placement;
 use portent_event::{Batch, Period, Record, Timestamp, Value};
 
-use crate::support::{Kind, Seen, assert_same, feed, options, rows, run, run_restoring};
+use crate::support::{Kind, Seen, assert_same, compile, feed, options, rows, run, run_restoring};
 use crate::traffic::{self, RULES, all_rules, push};
 
 const DAY: i64 = 86_400_000;
@@ -297,5 +297,22 @@ fn steps_that_take_no_time_cannot_overflow_the_stack() {
         let mut engine = Engine::new(&program, &options(false));
         feed(&mut engine, &stream_of_a(&program, 0..1));
         assert_eq!(engine.usage(0).suspension.map(|since| since.excess), Some(Excess::Depth));
+    }
+}
+
+#[test]
+fn the_strings_that_aggregates_hold_are_weighed() {
+    for aggregate in ["first(s)", "last(s)", "max(s)", "minby(n).s"] {
+        for window in ["", "#time_batch(1 hour)", "#length(2)"] {
+            let rule = format!("select {aggregate} as held from S{window} group by n");
+            let program =
+                compile(&format!("create schema S(n int, s string); @limit(state_mib=1) {rule};"));
+            let (ty, mut batch) = (program.schemas().find("S").unwrap(), Batch::default());
+            for n in 0..500 {
+                let long = format!("{n}{}", "x".repeat(20_000));
+                batch.push_event(Timestamp::from_millis(n), ty, [n.into(), long.as_str().into()]);
+            }
+            assert_eq!(suspensions(&run(&program, &batch)).len(), 1, "{rule}");
+        }
     }
 }

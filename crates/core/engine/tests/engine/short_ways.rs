@@ -99,14 +99,16 @@ fn a_scan_gives_the_matches_of_attempts_that_are_followed() {
 
 #[test]
 fn a_scan_whose_attempts_always_overlap_keeps_only_their_rows() {
-    let program = program(
-        "select * from A match_recognize (measures S.v as v pattern (S D D U) define U as U.v > 100)",
-    );
-    let mut engine = Engine::new(&program, &options(false));
-    feed(&mut engine, &events(&program, 4, 100, 0));
-    let early = engine.checkpoint(&program).len();
-    feed(&mut engine, &events(&program, 4, 9_000, 0));
-    assert!(engine.checkpoint(&program).len() < early + 200);
+    for condition in ["U.v > 100", "U.v > 100 and U.k != prev(U.k, 4)"] {
+        let program = program(&format!(
+            "select * from A match_recognize (measures S.v as v pattern (S D D U) define U as {condition})"
+        ));
+        let mut engine = Engine::new(&program, &options(false));
+        feed(&mut engine, &events(&program, 4, 100, 0));
+        let early = engine.checkpoint(&program).len();
+        feed(&mut engine, &events(&program, 4, 9_000, 0));
+        assert!(engine.checkpoint(&program).len() < early + 200, "{condition}");
+    }
 }
 
 #[test]
@@ -132,6 +134,7 @@ const AGGREGATING: &[&str] = &[
     "context PerKey select v, avg(v), prior(3, v) from A#length(2) having",
     "context PerKey select k, first(n), last(v), avg(v), min(k) from A#time_batch(1 sec) having",
     "select k, sum(n), fmax(v, n = 1), count(v) from A#time_batch(700 msec) where v > 40 group by k having",
+    "select stddev(v), sum(v / 7) from A#length_batch(5) having",
     "select maxby(v).k, count(*) from A#length_batch(3) where n = 1 having",
     "context PerKey select k, sum(v) from A#time_batch(300 msec, 'FORCE_UPDATE') having",
     "select last(k), count(*) from A#time_length_batch(400 msec, 3, 'FORCE_UPDATE, START_EAGER') having",

@@ -40,7 +40,9 @@ pub struct Writers {
 
 /// The only writer of one subject. What it has not stored when it is dropped is lost.
 pub struct Writer {
-    queue: mpsc::UnboundedSender<Piece>,
+    /// A channel has room for 32 from the start, and a matcher has a writer for each pair of
+    /// partitions, so the pieces are boxed.
+    queue: mpsc::UnboundedSender<Box<Piece>>,
     room: Arc<Semaphore>,
     state: watch::Receiver<State>,
     queued: Position,
@@ -117,7 +119,7 @@ impl Writer {
         let _room = room.expect("the semaphore is never closed");
         self.queued = position;
         // If the task has ended, `Stored::wait` says so.
-        _ = self.queue.send(Piece { position, payload, provenance, _room });
+        _ = self.queue.send(Box::new(Piece { position, payload, provenance, _room }));
     }
 
     /// For all that has been queued so far.
@@ -146,7 +148,7 @@ struct Appender {
 }
 
 impl Appender {
-    async fn run(mut self, mut pieces: mpsc::UnboundedReceiver<Piece>, linger: Duration) {
+    async fn run(mut self, mut pieces: mpsc::UnboundedReceiver<Box<Piece>>, linger: Duration) {
         let (mut queue, mut backoff) = (VecDeque::new(), Backoff::default());
         let mut next_write = Instant::now();
         self.read_back().await;
@@ -197,7 +199,7 @@ impl Appender {
     }
 
     /// Stores as many pieces from the front as make one message.
-    async fn append(&mut self, queue: &VecDeque<Piece>) -> Result<(), BusError> {
+    async fn append(&mut self, queue: &VecDeque<Box<Piece>>) -> Result<(), BusError> {
         let (mut joined, mut position) = (BytesMut::new(), Position::default());
         let mut provenance = Provenance::default();
         for piece in queue {

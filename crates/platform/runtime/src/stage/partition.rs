@@ -25,6 +25,9 @@ const CHECKPOINT_INTERVALS: (Duration, Duration) =
 /// For input that is nearly full. Any more often, and they would keep the stage from catching up.
 const HURRIED_BYTES_A_SECOND: f64 = 8.0 * CHECKPOINT_BYTES_A_SECOND;
 
+/// Saving this much takes a fraction of a millisecond.
+const LARGE_STATE_BYTES: usize = 32 << 10;
+
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Every ingest process writes to subjects of its own, which are forgotten this long after it.
@@ -63,6 +66,8 @@ struct Partition {
     vitals: PartitionVitals,
     /// The input's sequence at the last checkpoint.
     saved: u64,
+    /// Whether the state was then.
+    is_large: bool,
     next_checkpoint: Instant,
     next_hurried_checkpoint: Instant,
 }
@@ -78,6 +83,7 @@ pub(super) async fn run(
     let metrics = PartitionMetrics::new(spec.name, number);
     metrics.record_state(state.len());
     let mut partition = Partition {
+        is_large: state.len() > LARGE_STATE_BYTES,
         stage: (spec.open)(platform.place(number), state)
             .context("cannot restore the checkpoint")?,
         saved: cursor.sequence,
@@ -104,7 +110,9 @@ pub(super) async fn run(
             _ = housekeeping.tick() => {
                 let is_due = platform.is_draining || Instant::now() >= partition.checkpoint_due(context);
                 if is_due && partition.has_news() && let Ok(slot) = snapshots.try_reserve() {
-                    slot.send(partition.snapshot(context));
+                    let snapshot;
+                    (partition, snapshot) = partition.take_snapshot(context).await?;
+                    slot.send(snapshot);
                 }
             }
             entry = partition.reader.next() => partition.process(context, entry?).await?,
@@ -112,7 +120,7 @@ pub(super) async fn run(
     }
     if partition.has_news() {
         // If the keeper has failed, its result says why.
-        _ = snapshots.send(partition.snapshot(context)).await;
+        _ = snapshots.send(partition.take_snapshot(context).await?.1).await;
     }
     drop(snapshots);
     keeper.await?
@@ -164,9 +172,20 @@ impl Partition {
         self.reader.cursor().sequence > self.saved
     }
 
-    fn snapshot(&mut self, context: &Context) -> Snapshot {
-        let state = Bytes::from(self.stage.save());
+    /// A large state takes long enough to hold up the other partitions, so it has another thread.
+    async fn take_snapshot(mut self, context: &Context) -> anyhow::Result<(Self, Snapshot)> {
+        let stage = self.stage;
+        let save = move || (stage.save(), stage);
+        let state;
+        (state, self.stage) =
+            if self.is_large { tokio::task::spawn_blocking(save).await? } else { save() };
+        let snapshot = self.snapshot_of(state.into(), context);
+        Ok((self, snapshot))
+    }
+
+    fn snapshot_of(&mut self, state: Bytes, context: &Context) -> Snapshot {
         self.metrics.record_state(state.len());
+        self.is_large = state.len() > LARGE_STATE_BYTES;
         self.saved = self.reader.cursor().sequence;
         let (shortest, longest) = CHECKPOINT_INTERVALS;
         let at_rate = |bytes_a_second| Duration::from_secs_f64(state.len() as f64 / bytes_a_second);

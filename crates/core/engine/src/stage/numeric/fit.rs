@@ -11,7 +11,8 @@ use crate::eval::{FieldTest, Getter, Number, Screen, Test, Texts, Wanted};
 use crate::stage::scans::Scans;
 
 impl Numeric {
-    /// None if the rule needs the general stage.
+    /// None if the rule needs the general stage. That follows from its [layout](crate::layout)
+    /// alone, as neither stage can go on from the other's state.
     pub(in crate::stage) fn new(rule: &plan::Rule) -> Option<Self> {
         let stage = &rule.stage;
         let [Pane { limits, batch: None }] = stage.windows.panes.as_slice() else { return None };
@@ -28,8 +29,8 @@ impl Numeric {
                 _ => return None,
             }
         }
-        // The general stage counts such work against the rule's budget.
-        if Scans::of(rule).is_some_and(|scans| scans.steps(length, true) > 0) {
+        // The general stage counts that against the rule's budget.
+        if Scans::of(rule).is_some_and(|scans| scans.steps_to_sort(length) > 0) {
             return None;
         }
         let is_sorted = |lane: &plan::Lane| lane.fold == Fold::Sorted;
@@ -71,7 +72,8 @@ impl Numeric {
     /// `known` has the expression of each argument so far.
     fn add_lane<'p>(&mut self, lane: &'p plan::Lane, known: &mut Vec<&'p Expr>) -> Option<()> {
         let in_doubles = match lane.fold {
-            Fold::Count | Fold::Sum | Fold::Moments | Fold::Range | Fold::Sorted => true,
+            Fold::Count | Fold::Sum | Fold::Moments | Fold::Range => true,
+            Fold::Sorted => lane.value.ty != Type::Long,
             Fold::WholeSum => lane.value.ty == Type::Int,
             _ => false,
         };
