@@ -75,7 +75,7 @@ fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
         "--partitions",
         "2",
         "--stream-size",
-        "2MiB",
+        "1MiB",
     ];
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
     let events = portent(&["simulate", "--trucks", "80", "--duration", "4min"]);

@@ -303,7 +303,7 @@ fn steps_that_take_no_time_cannot_overflow_the_stack() {
 #[test]
 fn the_strings_that_aggregates_hold_are_weighed() {
     for aggregate in ["first(s)", "last(s)", "max(s)", "minby(n).s"] {
-        for window in ["", "#time_batch(1 hour)", "#length(2)"] {
+        for window in ["", "#time_batch(1 hour)", "#groupwin(n)#length(2)"] {
             let rule = format!("select {aggregate} as held from S{window} group by n");
             let program =
                 compile(&format!("create schema S(n int, s string); @limit(state_mib=1) {rule};"));
