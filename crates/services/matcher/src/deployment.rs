@@ -281,6 +281,6 @@ impl Deployment {
         self.limits = limits_of(self.place, &self.sets);
         let subject = format!("{}.{}.{}", APPLIED.name, self.place.stage, self.place.partition);
         let limits = vec![self.limits.report.clone()];
-        outbox.send(subject, &Applied { change: self.change, limits });
+        outbox.send(subject, &Applied { change: self.change, limits, timeliness: Vec::new() });
     }
 }

@@ -167,7 +167,7 @@ impl Rule {
             AttemptState::Quiet => Observed::Gauge { margins, holds: false },
             AttemptState::Holding => Observed::Gauge { margins, holds: true },
             AttemptState::Firing => Observed::Firing,
-            AttemptState::Unspecified => return,
+            _ => return,
         };
         let seen = Observation {
             time,

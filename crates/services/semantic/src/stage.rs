@@ -208,6 +208,7 @@ impl Semantic {
             grace_ms: self.grace_ms,
             paused_ms: std::mem::take(&mut self.paused_ms),
             is_roll_call,
+            ..EventBatch::default()
         };
         self.send(event_entry::Kind::Batch(batch), None, outbox);
     }
