@@ -21,9 +21,10 @@ impl Serialize for Line<'_> {
         object.serialize_entry("rule", self.rule)?;
         object.serialize_entry("time", &self.time.millis())?;
         match &self.body {
-            Body::Match(fields) | Body::Retraction(fields) => {
-                object.serialize_entry("fields", fields)?
-            }
+            Body::Match(fields)
+            | Body::Retraction(fields)
+            | Body::Cancellation(fields)
+            | Body::CancelledRetraction(fields) => object.serialize_entry("fields", fields)?,
             Body::Forecast(forecast) => {
                 object.serialize_entry("attempt", &id(forecast.attempt))?;
                 object.serialize_entry("probability", &forecast.probability)?;

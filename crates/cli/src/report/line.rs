@@ -17,7 +17,7 @@ pub(crate) struct Line<'a> {
     pub(crate) body: Body<'a>,
     /// Whether it comes from a set that runs in shadow.
     pub(crate) is_shadow: bool,
-    /// Whether it was found in a device's backlog.
+    /// Whether it was found only after its entity's clock had passed its time.
     pub(crate) is_late: bool,
     /// Printed if it is there.
     pub(crate) origin: Option<Origin<'a>>,
@@ -27,6 +27,8 @@ pub(crate) struct Line<'a> {
 pub(crate) enum Body<'a> {
     Match(Fields<'a>),
     Retraction(Fields<'a>),
+    Cancellation(Fields<'a>),
+    CancelledRetraction(Fields<'a>),
     Forecast(Forecast<'a>),
     Outcome { attempt: u64, fired: bool },
     Withdrawal { attempt: u64, reason: &'a str },
@@ -180,6 +182,11 @@ impl<'a> Line<'a> {
         }
     }
 
+    pub(crate) fn of_cancellation(void: &'a Match) -> Self {
+        let kind = if void.retraction { Body::CancelledRetraction } else { Body::Cancellation };
+        Self { body: kind(Fields::Named(&void.fields)), is_late: false, ..Self::of_match(void) }
+    }
+
     /// None for a kind of report that only a later release knows.
     pub(crate) fn of_report(report: &'a Report) -> Option<Self> {
         let Report { id, rule_set: set, rule_set_version: version, rule, entity, .. } = report;
@@ -209,6 +216,8 @@ impl<'a> Line<'a> {
         match self.body {
             Body::Match(_) => "match",
             Body::Retraction(_) => "retraction",
+            Body::Cancellation(_) => "cancellation",
+            Body::CancelledRetraction(_) => "cancelled_retraction",
             Body::Forecast(_) => "forecast",
             Body::Outcome { .. } => "outcome",
             Body::Withdrawal { .. } => "withdrawal",

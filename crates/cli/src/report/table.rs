@@ -11,9 +11,13 @@ use super::{period, printable, timestamp};
 
 const MAX_RULE_WIDTH: usize = 40;
 
-/// The column of rules widens when a longer name comes.
+/// Enough for every kind but cancellations, which are rare.
+const MIN_KIND_WIDTH: usize = 10;
+
+/// The columns of kinds and rules widen when a longer name comes.
 #[derive(Default)]
 pub(crate) struct Table {
+    kind_width: usize,
     rule_width: usize,
     has_header: bool,
 }
@@ -27,7 +31,7 @@ impl Table {
     }
 
     pub(crate) fn with_rule_width(rule_width: usize) -> Self {
-        Self { rule_width, has_header: false }
+        Self { rule_width, ..Self::default() }
     }
 
     fn make_room(&mut self, rule: &str) {
@@ -38,11 +42,15 @@ impl Table {
     pub(crate) fn write(&mut self, out: &mut impl Write, line: Line) -> io::Result<()> {
         let rule = [line.rule, if line.is_shadow { " (shadow)" } else { "" }].concat();
         self.make_room(&rule);
+        self.kind_width = self.kind_width.max(line.kind().len()).max(MIN_KIND_WIDTH);
         if !std::mem::replace(&mut self.has_header, true) {
             self.write_cells(out, ["time", "kind", "rule", "details"])?;
         }
         let mut details = match line.body {
-            Body::Match(fields) | Body::Retraction(fields) => fields.shown(|_| true),
+            Body::Match(fields)
+            | Body::Retraction(fields)
+            | Body::Cancellation(fields)
+            | Body::CancelledRetraction(fields) => fields.shown(|_| true),
             Body::Forecast(forecast) => format!(
                 "{} {:.0}% likely{}  {}",
                 tag(forecast.attempt),
@@ -70,8 +78,8 @@ impl Table {
         out: &mut impl Write,
         [time, kind, rule, details]: [&str; 4],
     ) -> io::Result<()> {
-        let line =
-            format!("{time:<24}  {kind:<10}  {rule:<width$}  {details}", width = self.rule_width);
+        let Self { kind_width, rule_width, .. } = *self;
+        let line = format!("{time:<24}  {kind:<kind_width$}  {rule:<rule_width$}  {details}");
         writeln!(out, "{}", printable(line.trim_end()))
     }
 }

@@ -37,8 +37,8 @@ impl Follower {
             let asked = Instant::now();
             match receive(&mut self.responses).await {
                 Ok(response) => {
-                    let WatchResponse { matches, reports, alarms, .. } = &response;
-                    if matches.len() + reports.len() + alarms.len() > 0 {
+                    let WatchResponse { matches, cancellations, reports, alarms, .. } = &response;
+                    if matches.len() + cancellations.len() + reports.len() + alarms.len() > 0 {
                         self.idle = Duration::ZERO;
                     } else if response.caught_up {
                         self.idle += asked.elapsed().min(LONGEST_QUIET);

@@ -81,10 +81,11 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A response's matches, and then its forecasts.
+/// A response's matches, then its cancellations, and then its forecasts.
 pub(crate) fn lines(response: &WatchResponse) -> impl Iterator<Item = Line<'_>> {
     let matches = response.matches.iter().map(Line::of_match);
-    matches.chain(response.reports.iter().filter_map(Line::of_report))
+    let cancellations = response.cancellations.iter().map(Line::of_cancellation);
+    matches.chain(cancellations).chain(response.reports.iter().filter_map(Line::of_report))
 }
 
 impl Gaps {

@@ -19,12 +19,19 @@ impl MatchLog {
         Self { entries: vec![MatchEntry { source: source.to_owned(), clock_ms, kind: Some(kind) }] }
     }
 
-    /// Its matches, without what only alarms need.
+    /// Its matches, including any that are cancelled later.
     pub fn into_matches(self) -> impl Iterator<Item = Match> {
         self.entries.into_iter().filter_map(|entry| match entry.kind? {
             Kind::Match(row) => Some(row),
             _ => None,
         })
+    }
+}
+
+impl Match {
+    /// Whether this, a cancellation, is that of `row`.
+    pub fn cancels(&self, row: &Self) -> bool {
+        self.time_ms == row.time_ms && self.id == row.id
     }
 }
 

@@ -72,7 +72,7 @@ async fn a_change_waits_for_every_partition_of_both_stages() {
             publish(
                 &platform,
                 &format!("applied.{stage}.{partition}"),
-                Applied { change, limits: Vec::new() },
+                Applied { change, ..Applied::default() },
             )
             .await;
         }
@@ -81,7 +81,7 @@ async fn a_change_waits_for_every_partition_of_both_stages() {
     assert_eq!(make(&changes, "second", 50).await.behind, [laggard]);
 
     let catching_up =
-        publish(&platform, "applied.matcher-shared.5", Applied { change: 3, limits: Vec::new() });
+        publish(&platform, "applied.matcher-shared.5", Applied { change: 3, ..Applied::default() });
     let (receipt, _) = tokio::join!(make(&changes, "second", 60_000), catching_up);
     assert!(receipt.unchanged && receipt.behind.is_empty());
 }

@@ -1,8 +1,11 @@
 //! Alarms that operators have marked as true or false, which are labels.
 
+use std::collections::BTreeSet;
+
 use portent_bus::persist;
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::console::v1::*;
+use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{Match, MatchLog};
 use portent_proto::state::v1::Cursor;
 use portent_proto::tuning::v1::{Dataset, Label};
@@ -75,8 +78,8 @@ pub(super) async fn mark(
     Ok(MarkAlarmResponse { label })
 }
 
-/// An alarm outlasts its matches by its off delay, which a label should not. If the matches are no
-/// longer stored, its end is all that is known.
+/// An alarm outlasts its matches by its off delay, which a label should not. Cancelled matches do
+/// not count. If the matches are no longer stored, its end is all that is known.
 async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64, Status> {
     let (until_ms, most) = match alarm.end_revision {
         0 => (i64::MAX, usize::MAX),
@@ -86,18 +89,22 @@ async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64, Status
         let point = row.alarm.as_ref().map(|it| (&it.sensor, &it.quantity, &it.key));
         (&row.rule_set, &row.rule, &row.entity) == (&alarm.rule_set, &alarm.rule, &alarm.entity)
             && point == Some((&alarm.sensor, &alarm.quantity, &alarm.key))
-            && row.late == alarm.late
             && (alarm.time_ms..=until_ms).contains(&row.time_ms)
     };
     let filter = MATCHES.partition(alarm.partition);
     let end = patiently(persist(|| platform.bus().last(&filter))).await?;
     let mut reader = platform.read(&filter, Cursor::default());
-    let (mut last_ms, mut count) = (alarm.time_ms, 0);
-    while count < most && reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
+    let mut standing = BTreeSet::new();
+    while reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
         let log = MatchLog::decode(patiently(reader.next()).await?.payload).unwrap_or_default();
-        for row in log.into_matches().filter(is_own).take(most - count) {
-            (last_ms, count) = (last_ms.max(row.time_ms), count + 1);
+        for kind in log.entries.into_iter().filter_map(|entry| entry.kind) {
+            match kind {
+                Kind::Match(row) if is_own(&row) => standing.insert((row.time_ms, row.id)),
+                Kind::Cancellation(row) => standing.remove(&(row.time_ms, row.id)),
+                _ => continue,
+            };
         }
     }
-    Ok(alarm.end_ms.filter(|_| count == 0).map_or(last_ms, |end_ms| end_ms.max(last_ms)))
+    let last_ms = standing.into_iter().take(most).map(|(time_ms, _)| time_ms).next_back();
+    Ok(last_ms.or(alarm.end_ms).map_or(alarm.time_ms, |last_ms| last_ms.max(alarm.time_ms)))
 }
