@@ -39,14 +39,13 @@ impl fmt::Display for AttemptId {
 pub(crate) struct AttemptIds {
     now: Timestamp,
     opened_now: HashMap<u64, u64>,
-    /// Where entities have their own clocks, time goes back and an instant can come again.
-    rewinds: u64,
+    /// As in [`Turn::ordinal`](crate::output::Turn::ordinal).
+    ordinal: u64,
 }
 
 impl AttemptIds {
     /// Gives no id that another has given, whose keys may move here.
     pub(crate) fn follow(&mut self, other: &Self) {
-        self.rewinds = self.rewinds.max(other.rewinds);
         if !other.opened_now.is_empty() && (self.now < other.now || self.opened_now.is_empty()) {
             (self.now, self.opened_now) = (other.now, other.opened_now.clone());
         } else if self.now == other.now {
@@ -54,12 +53,17 @@ impl AttemptIds {
         }
     }
 
-    pub(crate) fn next(&mut self, key: &[Value], now: Timestamp) -> AttemptId {
-        self.rewinds += u64::from(now < self.now && !self.opened_now.is_empty());
-        if std::mem::replace(&mut self.now, now) != now {
-            self.opened_now.clear();
+    /// Lets an instant that runs again give the same ids again.
+    pub(crate) fn forget_instant(&mut self) {
+        self.opened_now.clear();
+    }
+
+    pub(crate) fn next(&mut self, key: &[Value], now: Timestamp, ordinal: u64) -> AttemptId {
+        if (self.now, self.ordinal) != (now, ordinal) {
+            (self.now, self.ordinal) = (now, ordinal);
+            self.forget_instant();
         }
-        let base = key.iter().fold(digest(&now.millis().to_le_bytes(), self.rewinds), absorb);
+        let base = key.iter().fold(digest(&now.millis().to_le_bytes(), ordinal), absorb);
         let opened = self.opened_now.entry(base).or_default();
         *opened += 1;
         AttemptId(digest(&opened.to_le_bytes(), base))

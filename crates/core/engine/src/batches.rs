@@ -52,7 +52,17 @@ impl Engine {
         }
         let (now, record, orders) = (stretch.clocks[first], self.records, &mut Vec::new());
         let derived = &mut self.derived;
-        let turn = &mut Turn { now, sink, derived, record, is_blind: false, stores: None, orders };
+        let turn = &mut Turn {
+            now,
+            until: now,
+            ordinal: 0,
+            sink,
+            derived,
+            record,
+            is_blind: false,
+            stores: None,
+            orders,
+        };
         let (mut rest, mut place) = (hits, first);
         let mut until = self.schedule.next_due().unwrap_or(NEVER);
         while let [hit, later @ ..] = rest

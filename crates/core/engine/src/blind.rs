@@ -29,12 +29,12 @@ impl Engine {
 
 /// Does `work`, and drops the matches and derived events that come of it.
 pub(crate) fn quietly(turn: &mut Turn, work: impl FnOnce(&mut Turn)) {
-    let Turn { now, record, is_blind, stores, .. } = *turn;
+    let Turn { now, until, ordinal, record, is_blind, stores, .. } = *turn;
     let sink = &mut |output: Output| {
         if !matches!(output, Output::Match(_) | Output::Firing { .. }) {
             (turn.sink)(output);
         }
     };
     let (derived, orders) = (&mut Batch::default(), &mut *turn.orders);
-    work(&mut Turn { now, sink, derived, record, is_blind, stores, orders });
+    work(&mut Turn { now, until, ordinal, sink, derived, record, is_blind, stores, orders });
 }

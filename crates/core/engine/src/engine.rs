@@ -46,6 +46,8 @@ pub struct Engine {
     pub(crate) lanes: Vec<Lane>,
     /// Whether events may be missing from the time that passes.
     pub(crate) is_blind: bool,
+    /// As in [`Turn::ordinal`].
+    pub(crate) ordinal: u32,
     pub(crate) ties: Ties,
     hits: Vec<Hit>,
     pub(crate) ahead: LookAhead,
@@ -79,6 +81,7 @@ impl Engine {
             schedule: Timers::default(),
             lanes: Vec::new(),
             is_blind: false,
+            ordinal: 0,
             hits: Vec::new(),
             ahead: LookAhead::default(),
             derived: Batch::default(),
@@ -144,7 +147,7 @@ impl Engine {
     pub(crate) fn start_rules(&mut self) {
         let Some(now) = self.clock.now else { return };
         if !self.ties.is_empty() {
-            return self.start_tied_rules(&mut Occasion::instant(now, &mut |_| {}, false));
+            return self.start_tied_rules(&mut Occasion::instant((now, now), &mut |_| {}, false));
         }
         for (number, rule) in self.rules.iter_mut().enumerate() {
             rule.start(now, None);
@@ -155,25 +158,45 @@ impl Engine {
     #[inline(never)]
     fn fire_timers(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output<'_>)) {
         while let Some(now) = self.schedule.next_due().filter(|due| *due <= until) {
-            let (record, is_blind) = (self.records, self.is_blind);
-            if !self.ties.is_empty() {
-                self.fire_tied_timers(&mut Occasion::instant(now, sink, is_blind));
-                self.dispatch_derived(now, sink);
-                continue;
-            }
-            let (derived, orders) = (&mut self.derived, &mut Vec::new());
-            let turn = &mut Turn { now, sink, derived, record, is_blind, stores: None, orders };
-            while let Some(number) = self.schedule.first_due(now) {
-                let rule = &mut self.rules[number];
-                if self.is_blind && rule.silence.is_some() {
-                    quietly(turn, |turn| rule.fire_timers(turn));
-                } else {
-                    rule.fire_timers(turn);
-                }
-                self.schedule.reset(number, rule.next_due(), number as u64);
-            }
-            self.dispatch_derived(now, sink);
+            self.fire_instant(now, until, sink);
         }
+    }
+
+    /// Fires the timers that are due at one time, on the way to another.
+    #[inline]
+    pub(crate) fn fire_instant(
+        &mut self,
+        now: Timestamp,
+        until: Timestamp,
+        sink: &mut dyn FnMut(Output<'_>),
+    ) {
+        let (record, is_blind) = (self.records, self.is_blind);
+        if !self.ties.is_empty() {
+            self.fire_tied_timers(&mut Occasion::instant((now, until), sink, is_blind));
+            return self.dispatch_derived(now, sink);
+        }
+        let (derived, orders) = (&mut self.derived, &mut Vec::new());
+        let turn = &mut Turn {
+            now,
+            until,
+            ordinal: 0,
+            sink,
+            derived,
+            record,
+            is_blind,
+            stores: None,
+            orders,
+        };
+        while let Some(number) = self.schedule.first_due(now) {
+            let rule = &mut self.rules[number];
+            if self.is_blind && rule.silence.is_some() {
+                quietly(turn, |turn| rule.fire_timers(turn));
+            } else {
+                rule.fire_timers(turn);
+            }
+            self.schedule.reset(number, rule.next_due(), number as u64);
+        }
+        self.dispatch_derived(now, sink);
     }
 
     #[inline]
@@ -200,6 +223,8 @@ impl Engine {
         }
         let turn = &mut Turn {
             now,
+            until: now,
+            ordinal: self.ordinal,
             sink,
             derived: &mut self.derived,
             record: self.records,

@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::containers::{Parked, prefetch, prefetch_line};
 use crate::engine::Engine;
+use crate::output::Output;
+
+/// At how many instants one lane's timers may fire between two of its events.
+const MAX_INSTANTS: usize = 100_000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Lane {
@@ -81,6 +85,7 @@ impl Engine {
 
         work(self);
 
+        self.ordinal = 0;
         let Lane { now, timers, weeded } = &mut self.lanes[lane];
         *now = self.clock.now;
         while let Some(number) = self.schedule.pop() {
@@ -95,13 +100,36 @@ impl Engine {
         }
     }
 
+    /// Within a lane, says that the coming event is its `ordinal`th of that instant, from 1.
+    #[inline]
+    pub fn number_event(&mut self, ordinal: u32) {
+        self.ordinal = ordinal;
+    }
+
+    /// Within a lane, moves its clock on. Each instant has a budget of its own, so one entity's long
+    /// gap suspends no rule. Returns false if it has given up, and the lane's state must be dropped.
+    pub fn pass_time(&mut self, until: Timestamp, sink: &mut dyn FnMut(Output)) -> bool {
+        if self.clock.now >= Some(until) {
+            return true;
+        }
+        self.clock.now = Some(until);
+        for _ in 0..MAX_INSTANTS {
+            let Some(due) = self.schedule.next_due().filter(|due| *due <= until) else {
+                return true;
+            };
+            self.records += 1;
+            self.fire_instant(due, until, sink);
+        }
+        false
+    }
+
     /// No timer of the lane is due before this.
     #[inline]
     pub fn next_due_in(&self, lane: usize) -> Option<Timestamp> {
         self.lanes.get(lane)?.timers.peek().map(|Reverse((timer, _))| timer.due)
     }
 
-    /// Frees a lane that has no timers, for another entity.
+    /// Frees a lane, for another entity.
     pub fn forget_lane(&mut self, lane: usize) {
         if let Some(lane) = self.lanes.get_mut(lane) {
             *lane = Lane::default();

@@ -29,6 +29,7 @@ mod blind;
 mod checkpoint;
 mod containers;
 mod engine;
+mod entity_state;
 mod eval;
 mod evidence;
 mod foresight;
@@ -63,6 +64,7 @@ pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
 #[doc(hidden)]
 pub use {
     containers::prefetch,
+    entity_state::Succession,
     layout::{Layout, layout},
     sieve::Sieve,
 };

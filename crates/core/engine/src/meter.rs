@@ -142,6 +142,15 @@ impl Meter {
         self.steps = self.steps.max(other.steps);
     }
 
+    /// Counts on from so many steps, if that is more, without charging for them.
+    pub(crate) fn skip_to(&mut self, steps: u64) {
+        let skipped = steps.saturating_sub(self.steps);
+        let Self { steps, reviewed, give_up_at, weighing, .. } = self;
+        for mark in [steps, reviewed, give_up_at, &mut weighing.step] {
+            *mark += skipped;
+        }
+    }
+
     /// Returns the count so far, which is higher every time.
     #[inline(always)]
     pub(crate) fn step(&mut self) -> u64 {

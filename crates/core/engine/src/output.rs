@@ -152,6 +152,11 @@ pub enum Fault {
 /// The moment at which rules are run, and where their results go.
 pub(crate) struct Turn<'a> {
     pub(crate) now: Timestamp,
+    /// No record has an event before this time.
+    pub(crate) until: Timestamp,
+    /// On an entity's own clock, counts its events of one instant from 1. Other entities' come in
+    /// between, so this is what tells the attempts that they open apart. Otherwise it is 0.
+    pub(crate) ordinal: u32,
     pub(crate) sink: &'a mut dyn FnMut(Output<'_>),
     /// Events for other rules, which get them once every rule has had this turn.
     pub(crate) derived: &'a mut Batch,
@@ -164,7 +169,20 @@ pub(crate) struct Turn<'a> {
     pub(crate) orders: &'a mut Vec<Order>,
 }
 
+/// What a source needs of a [`Turn`].
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub(crate) now: Timestamp,
+    pub(crate) ordinal: u32,
+    pub(crate) stores: Option<&'a Stores<'a>>,
+}
+
 impl<'a> Turn<'a> {
+    #[inline(always)]
+    pub(crate) fn setting(&self) -> Setting<'a> {
+        Setting { now: self.now, ordinal: self.ordinal, stores: self.stores }
+    }
+
     #[inline(always)]
     pub(crate) fn env<'e>(&self, key: &'e [Value], row: &'e [Value]) -> Env<'e>
     where

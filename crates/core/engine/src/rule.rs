@@ -1,6 +1,7 @@
 //! One rule: routes events to the state of their key, and keeps each key's timer.
 
 mod budget;
+mod entities;
 mod guesses;
 mod inheritance;
 mod inspection;
@@ -13,6 +14,7 @@ use portent_event::{Period, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+pub(crate) use self::entities::SavedKeys;
 use self::partitions::Router;
 use self::sliding::Addressing;
 pub(crate) use self::sliding::Slide;
@@ -22,7 +24,7 @@ use crate::eval::Test;
 use crate::index::Hit;
 use crate::join::{Delta, Ids, Joined};
 use crate::meter::Meter;
-use crate::output::{Advance, Outcome, Output, Row, Turn};
+use crate::output::{Advance, Outcome, Output, Row, Setting, Turn};
 use crate::source::{Progress, Scratch, Signal, Source, SourceState, Visit};
 use crate::stage::{Happening, Stage, StageState, earliest};
 use crate::ties::Stores;
@@ -70,7 +72,7 @@ pub(crate) struct RuleState {
 
 /// All that a rule holds for one key, timers included. It shares nothing with any other key's.
 #[derive(Serialize, Deserialize)]
-struct Instance {
+pub(crate) struct Instance {
     source: SourceState,
     stage: StageState,
     last_event: Timestamp,
@@ -128,7 +130,7 @@ impl Rule {
     /// Gives a rule with no key its one instance, unless it has it.
     pub(crate) fn start(&mut self, now: Timestamp, stores: Option<&Stores>) {
         if !self.keyed && self.state.instances.is_empty() && !self.is_suspended() {
-            self.add_instance(&[], now, stores);
+            self.add_instance(&[], Setting { now, ordinal: 0, stores });
             self.settle(ONLY);
             // The review needs a turn, and no event may come for a pattern that is half started.
             if self.state.meter.is_spent() {
@@ -284,10 +286,11 @@ impl Rule {
     fn open(&mut self, event: &[Value], input: usize, turn: &Turn) -> usize {
         let key: Key =
             self.inputs[input].key.iter().flatten().map(|slot| event[*slot].clone()).collect();
-        self.add_instance(&key, turn.now, turn.stores)
+        self.add_instance(&key, turn.setting())
     }
 
-    fn add_instance(&mut self, key: &[Value], now: Timestamp, stores: Option<&Stores>) -> usize {
+    fn add_instance(&mut self, key: &[Value], setting: Setting) -> usize {
+        let now = setting.now;
         let fresh = || Instance {
             source: self.source.blank(),
             stage: self.stage.fresh(now),
@@ -298,7 +301,7 @@ impl Rule {
         if self.state.instances.len() > self.most_keys() {
             self.state.meter.review_soon();
         }
-        self.visit(slot, (now, stores), Source::start);
+        self.visit(slot, setting, Source::start);
         // As in Esper, a pattern that holds before any event has come reports nothing.
         self.signals.clear();
         slot
@@ -320,7 +323,7 @@ impl Rule {
 
     #[inline(never)]
     fn offer(&mut self, slot: usize, event: &[Value], steps: StepSet, turn: &mut Turn) {
-        self.visit(slot, (turn.now, turn.stores), |source, state, visit| {
+        self.visit(slot, turn.setting(), |source, state, visit| {
             source.offer(state, event, steps, visit)
         });
         if self.signals.is_empty() {
@@ -337,7 +340,7 @@ impl Rule {
             self.note_change(slot);
             let (key, instance) = self.state.instances.entry(slot);
             self.stage.fire_timers(&mut instance.stage, key, &mut self.state.meter, turn);
-            self.visit(slot, (turn.now, turn.stores), Source::fire_timers);
+            self.visit(slot, turn.setting(), Source::fire_timers);
             self.pass_on_signals(slot, &[], turn);
             self.state.instances.set_timer(slot, self.due(slot));
             self.settle(slot);
@@ -373,13 +376,14 @@ impl Rule {
     fn visit<T>(
         &mut self,
         slot: usize,
-        (now, stores): (Timestamp, Option<&Stores>),
+        Setting { now, ordinal, stores }: Setting,
         work: impl FnOnce(&Source, &mut SourceState, &mut Visit) -> T,
     ) -> T {
         let RuleState { instances, attempt_ids, meter } = &mut self.state;
         let (key, instance) = instances.entry(slot);
         let visit = &mut Visit {
             now,
+            ordinal,
             key,
             stores,
             attempt_ids: self.follows_attempts.then_some(attempt_ids),

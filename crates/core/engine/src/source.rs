@@ -81,6 +81,7 @@ pub(crate) enum Signal {
 /// What a source needs while it works on one key.
 pub(crate) struct Visit<'a> {
     pub(crate) now: Timestamp,
+    pub(crate) ordinal: u32,
     pub(crate) key: &'a [Value],
     pub(crate) stores: Option<&'a Stores<'a>>,
     /// Absent if nobody follows the rule's attempts.
@@ -109,7 +110,8 @@ impl<'a> Visit<'a> {
     }
 
     pub(crate) fn open_attempt(&mut self) -> AttemptId {
-        self.attempt_ids.as_mut().map(|ids| ids.next(self.key, self.now)).unwrap_or_default()
+        let Self { key, now, ordinal, .. } = *self;
+        self.attempt_ids.as_mut().map(|ids| ids.next(key, now, ordinal.into())).unwrap_or_default()
     }
 }
 

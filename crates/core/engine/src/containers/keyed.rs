@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::{Index, IndexMut};
 
@@ -23,6 +23,15 @@ pub(crate) struct Keyed<T> {
     index: HashTable<u32>,
     #[serde(skip)]
     hasher: DefaultHashBuilder,
+    #[serde(skip)]
+    by_part: Option<Box<PartIndex>>,
+}
+
+/// Finds the keys that agree in one of their parts.
+struct PartIndex {
+    part: usize,
+    /// Each key's slot, after the hash of that part.
+    slots: BTreeSet<(u64, u32)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -164,14 +173,49 @@ impl<T> Keyed<T> {
     fn index_slot(&mut self, slot: usize) {
         let hash_of = |slot: &u32| hash(&self.hasher, &self.stored.slots[*slot as usize].key);
         self.index.insert_unique(hash_of(&(slot as u32)), slot as u32, hash_of);
+        if let Some(index) = &mut self.by_part {
+            let part = &self.stored.slots[slot].key[index.part];
+            index.slots.insert((hash(&self.hasher, [part]), slot as u32));
+        }
+    }
+
+    /// Adds a key that has this state, whatever a removed one has left.
+    pub(crate) fn insert(&mut self, key: &[Value], state: T) -> usize {
+        let mut state = Some(state);
+        let slot = self.add(key, || state.take().expect("it is asked for once"));
+        state.into_iter().for_each(|state| self[slot] = state);
+        slot
+    }
+
+    /// Has [`Self::find_by_part`] go by this part of the keys.
+    pub(crate) fn index_by_part(&mut self, part: usize) {
+        let entry = |slot| (hash(&self.hasher, [&self.key(slot)[part]]), slot as u32);
+        let slots = self.slots().map(entry).collect();
+        self.by_part = Some(Box::new(PartIndex { part, slots }));
+    }
+
+    /// The keys that have a value in their indexed part, or without an index, as their only part.
+    pub(crate) fn find_by_part(&self, value: &Value) -> impl Iterator<Item = usize> {
+        let whole = self.by_part.is_none().then(|| self.find([value])).flatten();
+        let indexed = self.by_part.iter().flat_map(move |index| {
+            let hash = hash(&self.hasher, [value]);
+            let slots = index.slots.range((hash, 0)..=(hash, u32::MAX));
+            let slots = slots.map(|(_, slot)| *slot as usize);
+            slots.filter(move |slot| self.key(*slot)[index.part] == *value)
+        });
+        whole.into_iter().chain(indexed)
     }
 
     /// The caller leaves the state as good as fresh, for the next new key.
     #[inline(never)]
     pub(crate) fn remove(&mut self, slot: usize) {
-        let hash = hash(&self.hasher, self.key(slot));
-        if let Ok(entry) = self.index.find_entry(hash, |known| *known as usize == slot) {
+        let whole = hash(&self.hasher, self.key(slot));
+        if let Ok(entry) = self.index.find_entry(whole, |known| *known as usize == slot) {
             entry.remove();
+            if let Some(index) = &mut self.by_part {
+                let part = &self.stored.slots[slot].key[index.part];
+                index.slots.remove(&(hash(&self.hasher, [part]), slot as u32));
+            }
             self.set_timer(slot, None);
             self.stored.slots[slot].birth = 0;
             self.stored.slots[slot].key.clear();
@@ -232,9 +276,9 @@ impl<T> Keyed<T> {
 
     /// Drops every key with its memory. Births go on rising, so no parked timer fits a later key.
     pub(crate) fn discard(&mut self) {
-        let uses = self.stored.uses;
-        *self = Self::default();
-        self.stored.uses = uses;
+        let Self { stored, by_part, .. } = std::mem::take(self);
+        self.stored.uses = stored.uses;
+        by_part.into_iter().for_each(|index| self.index_by_part(index.part));
     }
 
     pub(crate) fn is_in_use(&self, slot: usize) -> bool {
@@ -346,8 +390,8 @@ impl<T> Keyed<T> {
     }
 
     fn indexing(stored: Stored<T>) -> Self {
-        let mut keyed =
-            Self { stored, index: HashTable::new(), hasher: DefaultHashBuilder::default() };
+        let (index, hasher, by_part) = Default::default();
+        let mut keyed = Self { stored, index, hasher, by_part };
         for slot in 0..keyed.stored.slots.len() {
             if keyed.is_in_use(slot) {
                 keyed.index_slot(slot);

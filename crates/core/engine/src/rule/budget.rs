@@ -75,7 +75,7 @@ impl Rule {
 
     /// Ends a key's attempts, each with its outcome, and returns their number.
     pub(super) fn abandon(&mut self, slot: usize, turn: &mut Turn) -> usize {
-        let attempts = self.visit(slot, (turn.now, turn.stores), Source::abandon);
+        let attempts = self.visit(slot, turn.setting(), Source::abandon);
         self.pass_on_signals(slot, &[], turn);
         attempts
     }
@@ -100,7 +100,7 @@ impl Rule {
     }
 
     fn evict_attempt(&mut self, attempt: Handle, slot: usize, turn: &mut Turn) {
-        let has_set_timer = self.visit(slot, (turn.now, turn.stores), |source, state, visit| {
+        let has_set_timer = self.visit(slot, turn.setting(), |source, state, visit| {
             source.evict(state, attempt, visit)
         });
         self.pass_on_signals(slot, &[], turn);

@@ -102,7 +102,7 @@ impl Rule {
     /// Gives a partition its state, unless it has one.
     pub(crate) fn begin(&mut self, key: &[Value], turn: &mut Turn) {
         if !self.is_suspended() && !self.has_key(key) {
-            let slot = self.add_instance(key, turn.now, turn.stores);
+            let slot = self.add_instance(key, turn.setting());
             self.router.iter_mut().for_each(|router| router.set(slot, key, true));
             self.settle(slot);
             self.prime(key, turn);

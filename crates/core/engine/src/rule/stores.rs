@@ -61,7 +61,7 @@ impl Rule {
             self.state.instances[slot].last_event = turn.now;
         });
         let may_add = self.router.is_none() && !self.is_suspended();
-        found.or_else(|| may_add.then(|| self.add_instance(key, turn.now, turn.stores)))
+        found.or_else(|| may_add.then(|| self.add_instance(key, turn.setting())))
     }
 
     pub(crate) fn edit(

@@ -74,6 +74,8 @@ struct Store {
 /// One event, or one instant's timers.
 pub(crate) struct Occasion<'a> {
     now: Timestamp,
+    /// As in [`Turn::until`].
+    until: Timestamp,
     sink: &'a mut dyn FnMut(Output<'_>),
     /// Whether it is time that passes, and events may be missing from it.
     is_blind: bool,
@@ -83,11 +85,11 @@ pub(crate) struct Occasion<'a> {
 
 impl<'a> Occasion<'a> {
     pub(crate) fn instant(
-        now: Timestamp,
+        (now, until): (Timestamp, Timestamp),
         sink: &'a mut dyn FnMut(Output<'_>),
         is_blind: bool,
     ) -> Self {
-        Self { now, sink, is_blind, hits: &[] }
+        Self { now, until, sink, is_blind, hits: &[] }
     }
 
     pub(crate) fn event(
@@ -95,7 +97,7 @@ impl<'a> Occasion<'a> {
         sink: &'a mut dyn FnMut(Output<'_>),
         hits: &'a [Hit],
     ) -> Self {
-        Self { now, sink, is_blind: false, hits }
+        Self { now, until: now, sink, is_blind: false, hits }
     }
 }
 
@@ -170,6 +172,8 @@ impl Engine {
         let stores = Stores { rules, stores, is_publishing, allowance, room, found: &[], ending };
         let turn = &mut Turn {
             now: occasion.now,
+            until: occasion.until,
+            ordinal: self.ordinal,
             sink: occasion.sink,
             derived: &mut self.derived,
             record: self.records,

@@ -38,6 +38,55 @@ fn each_lane_gives_what_an_engine_of_its_own_would() {
     }
 }
 
+#[test]
+fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
+    let local = all_rules().map(|rule| (rule, traffic::program(rule))).filter(|r| is_local(&r.1));
+    for (rule, program) in local {
+        let batch = traffic::events(&program, 6, 600, 0);
+        let records = Vec::from_iter(batch.iter().filter(|record| record.event.is_some()));
+        let key_of = |record: &Record| [record.event.unwrap().values[0].clone()];
+        let lane_of = |record: &Record| records.iter().position(|it| key_of(it) == key_of(record));
+        let run = |engine: &mut Engine, position: usize| {
+            let (record, mut seen) = (records[position], Vec::new());
+            engine.in_lane(lane_of(&record).unwrap(), record.time, |engine| {
+                assert!(engine.pass_time(record.time, &mut |output| seen.push(output.into())));
+                engine.number_event(position as u32 + 1);
+                engine.handle(record, &mut |output| seen.push(output.into()));
+            });
+            seen
+        };
+        let [mut plain, mut shaken] = [(); 2].map(|()| Engine::new(&program, &options(true)));
+        shaken.index_entities(&program, |_| Some(0));
+        let expected = Vec::from_iter((0..records.len()).map(|position| run(&mut plain, position)));
+        for (position, record) in records.iter().enumerate() {
+            assert_same(&run(&mut shaken, position), &expected[position], rule);
+            let (lane, key) = (lane_of(record).unwrap(), key_of(record));
+            let saved = shaken.save_entity(&key);
+            for next in
+                (position + 1..records.len()).filter(|it| key_of(&records[*it]) == key).take(3)
+            {
+                run(&mut shaken, next);
+            }
+            shaken.load_entity((lane, &key), Some(record.time), &saved, None).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_long_gap_costs_an_output_rate_no_work_for_each_period() {
+    let program = compile(
+        "create schema T(c double);
+         select avg(c) as c from T#time(5 min) having avg(c) > 30 output last every 10 sec;",
+    );
+    let mut engine = Engine::new(&program, &options(false));
+    let later = 9_000 * DAY + 4_000;
+    let events = format!("time,c\n3000,20\n{later},45\n{},45\n", later + 9_000);
+    let times =
+        Vec::from_iter(feed(&mut engine, &read(&program, &events)).iter().map(|it| it.time));
+    assert_eq!(times, [later + 9_000]);
+    assert!(engine.usage(0).steps < 1_000, "{:?}", engine.usage(0));
+}
+
 const DOORS: &str = "create schema Opened(k string); create schema Closed(k string);";
 
 /// Ways to notice that nothing has come since 1 s. The first four wait for a timer.

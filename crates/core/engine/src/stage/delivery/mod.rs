@@ -4,8 +4,8 @@ mod release;
 mod tray;
 
 use hashbrown::HashSet;
-use portent_epl::plan::{self, Pick, Rate, Streams, Stretch};
-use portent_event::Timestamp;
+use portent_epl::plan::{self, Op, Pick, Rate, Streams, Stretch};
+use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::release::Standing;
@@ -13,8 +13,10 @@ pub(super) use self::tray::Tray;
 use self::tray::{Change, Held, Judged};
 use super::pane::compare;
 use super::{Outlet, earliest};
-use crate::containers::{Key, Keyed, SharedRow, row_bytes};
+use crate::containers::{Key, Keyed, NEVER, SharedRow, row_bytes};
 use crate::eval::Env;
+
+const MILLISECOND: Period = Period::from_millis(1);
 
 pub(super) struct Delivery {
     plan: plan::Delivery,
@@ -27,6 +29,8 @@ pub(super) struct Delivery {
     /// Whether anything takes the insert stream, and the remove stream.
     shows: [bool; 2],
     most_keys: usize,
+    /// Whether a stretch without a change gives what the one before did, if that had none either.
+    is_steady: bool,
 }
 
 /// Results of the insert stream, and of the remove stream.
@@ -74,6 +78,11 @@ impl Progress {
     }
 }
 
+/// The first end of a stretch that is not before `from`, given the end of any one.
+fn end_from(from: Timestamp, end: Timestamp, period: Period) -> Timestamp {
+    from + Period::from_millis((end - from).millis().rem_euclid(period.millis().max(1)))
+}
+
 fn results(judged: impl IntoIterator<Item = Judged>) -> Results {
     let mut results = Results::default();
     judged.into_iter().for_each(|it| results[usize::from(it.is_removed)].extend(it.result));
@@ -111,6 +120,10 @@ impl Delivery {
                     && rule.stage.windows.batch().is_some()),
             shows: [rule.output.streams != Streams::Remove, rule.uses_remove_stream()],
             most_keys: rule.budget.keys,
+            is_steady: rule.source.as_join().is_none()
+                && rule.forecast().is_none()
+                && !(rule.output.results().chain(&rule.stage.filter))
+                    .any(|expr| expr.contains(|op| matches!(op, Op::Now | Op::Lookup(_)))),
         }
     }
 
@@ -147,6 +160,12 @@ impl Delivery {
     ) {
         while let Some(slot) = state.groups.timers().first_due(env.now) {
             state.groups.evict(slot);
+        }
+        // Stretches may have been skipped, and a derived event or a pattern's timer come in one.
+        if let Some((period, end)) = self.period().zip(state.stretch.end)
+            && end - env.now > period
+        {
+            state.stretch.end = Some(end_from(env.now + MILLISECOND, end, period));
         }
         for change in std::mem::take(&mut outlet.tray().changes) {
             state.warming.take_if(|warming| match warming {
@@ -221,7 +240,7 @@ impl Delivery {
         match rate.every.filter(|_| state.warming.is_none()) {
             Some(Stretch::Time(period)) => _ = state.stretch.end.get_or_insert(env.now + period),
             Some(Stretch::Rows(length)) if state.stretch.count(change.moved, length) => {
-                self.release(state, standing, env, outlet)
+                self.release(state, standing, env, outlet);
             }
             _ => {}
         }
@@ -328,12 +347,22 @@ impl Delivery {
         env: &Env,
         outlet: &mut Outlet,
     ) {
-        if let Some(Rate { every: Some(Stretch::Time(period)), .. }) = self.plan.rate
-            && state.stretch.end.is_some_and(|end| end <= env.now)
-        {
-            self.release(state, standing, env, outlet);
-            state.stretch.end = Some(env.now + period);
+        let is_due = state.stretch.end.is_some_and(|end| end <= env.now);
+        let Some(period) = self.period().filter(|_| is_due) else { return };
+        let was_used = state.stretch.is_used;
+        let has_results = self.release(state, standing, env, outlet);
+        let mut from = env.now + period;
+        if self.is_steady && !was_used && !has_results {
+            // Nor will any stretch give results before a row comes or goes, so a long gap is cheap.
+            let next_expiry = standing.stage.next_due(standing.state).unwrap_or(NEVER);
+            from = from.max(next_expiry.min(outlet.turn.until + MILLISECOND));
         }
+        state.stretch.end = Some(end_from(from, env.now, period));
+    }
+
+    /// The length of a stretch, if that is a time.
+    fn period(&self) -> Option<Period> {
+        if let Stretch::Time(period) = self.plan.rate?.every? { Some(period) } else { None }
     }
 
     /// As its context ends.

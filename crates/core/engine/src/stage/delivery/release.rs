@@ -61,14 +61,15 @@ impl Standing<'_> {
 }
 
 impl Delivery {
+    /// Returns whether there were any results.
     pub(super) fn release(
         &self,
         state: &mut DeliveryState,
         standing: &Standing,
         env: &Env,
         outlet: &mut Outlet,
-    ) {
-        let Some(pick) = self.plan.rate.map(|rate| rate.pick) else { return };
+    ) -> bool {
+        let Some(pick) = self.plan.rate.map(|rate| rate.pick) else { return false };
         let Progress { is_used, end, .. } = std::mem::take(&mut state.stretch);
         state.stretch.end = end;
         let mut results = std::mem::take(&mut state.held);
@@ -85,7 +86,9 @@ impl Delivery {
             }
             _ => self.add_groups(&mut results, state, standing, env, outlet),
         }
+        let has_results = results.iter().any(|stream| !stream.is_empty());
         self.send(results, env, outlet);
+        has_results
     }
 
     /// The one result of aggregates over all rows. It may read a context's key from any row.
