@@ -17,7 +17,7 @@ pub(crate) struct Graph {
     counts: BTreeMap<StepSet, Counts>,
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 struct Counts {
     /// Attempts that have been in exactly this state, by how they ended.
     fired: u64,
@@ -87,6 +87,48 @@ impl Graph {
         }
         for step in single_steps(in_passing).filter(|_| fired) {
             self.counts.entry(step).or_default().fired_in_passing += 1;
+        }
+    }
+
+    /// The reverse of [`Graph::resolve`]. Counts that were imported since may not have the attempt.
+    pub(crate) fn reopen(
+        &mut self,
+        path: impl Iterator<Item = StepSet>,
+        taken: StepSet,
+        fired: bool,
+    ) {
+        let mut in_passing = taken;
+        for state in path {
+            self.counts.entry(state).or_default().open += 1;
+            self.uncount(
+                state,
+                |counts| if fired { &mut counts.fired } else { &mut counts.failed },
+            );
+            if state.is_power_of_two() {
+                in_passing &= !state;
+            }
+        }
+        for step in single_steps(in_passing).filter(|_| fired) {
+            self.uncount(step, |counts| &mut counts.fired_in_passing);
+        }
+    }
+
+    /// The reverse of [`Graph::reach`], which gave `had_room`.
+    pub(crate) fn retreat(&mut self, from: StepSet, to: StepSet, had_room: bool) {
+        for step in single_steps(to & !from).filter(|step| *step != to) {
+            self.uncount(step, |counts| &mut counts.seen_in_passing);
+        }
+        if had_room {
+            self.uncount(to, |counts| &mut counts.open);
+        }
+    }
+
+    fn uncount(&mut self, state: StepSet, which: impl FnOnce(&mut Counts) -> &mut u64) {
+        let Some(counts) = self.counts.get_mut(&state) else { return };
+        let count = which(counts);
+        *count = count.saturating_sub(1);
+        if *counts == Counts::default() {
+            self.counts.remove(&state);
         }
     }
 

@@ -19,7 +19,8 @@ pub struct Scorecard {
     pub failed: u64,
     /// Predictions that were withdrawn. They still count towards the precision.
     pub withdrawn: u64,
-    /// Steps and readings that got no forecast, because a table was full.
+    /// Steps and readings that got no forecast, and cancellations that were not followed, because a
+    /// table was full.
     pub unfollowed: u64,
     /// The forecasts, by tenths of probability.
     pub calibration: [CalibrationBin; 10],
@@ -48,25 +49,56 @@ fn share(part: f64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part / whole as f64)
 }
 
+/// Whether something goes into a scorecard, or is taken out again.
+#[derive(Clone, Copy)]
+pub(crate) enum Entry {
+    Add,
+    Remove,
+}
+
+impl Entry {
+    pub(crate) fn count(self, count: &mut u64, applies: bool) {
+        match self {
+            Self::Add => *count += u64::from(applies),
+            Self::Remove => *count -= u64::from(applies),
+        }
+    }
+
+    fn sum(self, sum: &mut f64, amount: f64) {
+        match self {
+            Self::Add => *sum += amount,
+            // Rounding must not leave less than nothing.
+            Self::Remove => *sum = (*sum - amount).max(0.0),
+        }
+    }
+}
+
 impl Scorecard {
     /// `lead` is the time since the attempt was predicted, if it was.
-    pub(crate) fn add_attempt(&mut self, fired: bool, lead: Option<Period>) {
-        *(if fired { &mut self.fired } else { &mut self.failed }) += 1;
-        self.predicted += u64::from(lead.is_some());
+    pub(crate) fn enter_attempt(&mut self, entry: Entry, fired: bool, lead: Option<Period>) {
+        entry.count(&mut self.fired, fired);
+        entry.count(&mut self.failed, !fired);
+        entry.count(&mut self.predicted, lead.is_some());
         if let Some(lead) = lead.filter(|_| fired) {
-            self.predicted_and_fired += 1;
-            self.total_lead_ms += lead.millis() as f64;
+            entry.count(&mut self.predicted_and_fired, true);
+            entry.sum(&mut self.total_lead_ms, lead.millis() as f64);
         }
     }
 
     /// `on_time` says whether the attempt ended within the forecast's interval.
-    pub(crate) fn add_forecast(&mut self, probability: f64, fired: bool, on_time: bool) {
+    pub(crate) fn enter_forecast(
+        &mut self,
+        entry: Entry,
+        probability: f64,
+        fired: bool,
+        on_time: bool,
+    ) {
         let bin = &mut self.calibration[((probability * 10.0) as usize).min(9)];
-        bin.forecasts += 1;
-        bin.expected += probability;
-        bin.fired += u64::from(fired);
-        self.total_squared_error += (probability - f64::from(fired)).powi(2);
-        self.covered += u64::from(fired && on_time);
+        entry.count(&mut bin.forecasts, true);
+        entry.sum(&mut bin.expected, probability);
+        entry.count(&mut bin.fired, fired);
+        entry.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
+        entry.count(&mut self.covered, fired && on_time);
     }
 
     fn forecasts(&self) -> u64 {

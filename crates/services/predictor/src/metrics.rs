@@ -25,7 +25,7 @@ const MEASURES: [(&str, &str, Measure); 9] = [
     }),
     ("coverage", "The share of firings within their interval", |m| m.scorecard().coverage()),
     ("open_attempts", "Attempts that are being followed", |m| Some(m.open_attempts() as f64)),
-    ("unfollowed", "Steps and readings that a full table turned away", |m| {
+    ("unfollowed", "Steps, readings and cancellations that a full table turned away", |m| {
         Some(m.scorecard().unfollowed as f64)
     }),
 ];

@@ -1,12 +1,13 @@
 //! One rule's model, fed from every matcher partition that runs the rule.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use portent_event::{Timestamp, Value};
-use portent_forecast::Method;
 use portent_forecast::cascade::{self, Kind};
 use portent_forecast::model::{Model, Observation, Observed};
+use portent_forecast::{Method, News};
 use portent_proto::event::v1::Stamp;
 use portent_proto::forecast::v1::Scorecard;
 use portent_proto::from_wire;
@@ -66,7 +67,7 @@ impl Rule {
         warm_ups: &mut Vec<WarmUp>,
         speaker: &mut Speaker,
     ) {
-        let Progress { rule, source, steps, watermark, retired, clock_ms } = progress;
+        let Progress { rule, source, mut steps, watermark, retired, clock_ms } = progress;
         let description = Arc::new(rule.unwrap_or_default());
         // The first progress since the number of partitions has changed.
         if description.sources != self.description.sources {
@@ -78,12 +79,17 @@ impl Rule {
         }
         self.warm_up(warm_ups);
         let before = (self.merge.watermark(), self.slowest_clock());
+        // Oldest first, each firing of a cancelled run would hand its forecasts on to the next.
+        let is_void = |step: &Step| step.state() == AttemptState::FiringCancelled;
+        for run in steps.chunk_by_mut(|a, b| is_void(a) && is_void(b)) {
+            run.sort_by_key(|step| Reverse(step.time_ms));
+        }
         for step in steps {
             match watermark {
                 Some(_) => {
                     self.merge.add(step.stamp.unwrap_or_default(), (description.clone(), step))
                 }
-                None => self.step(&description, &step, speaker),
+                None => self.live_step(&description, &step, speaker),
             }
         }
         if retired {
@@ -145,6 +151,16 @@ impl Rule {
         }
     }
 
+    fn live_step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, speaker: &mut Speaker) {
+        self.revise(rule, speaker);
+        self.model.keep_journal();
+        self.step(rule, step, speaker);
+        // A message's feeds are taken in time order, and those that replace these may be earlier.
+        if step.state() == AttemptState::Cancelled && rule.feeds && !self.feeds.is_empty() {
+            self.send_feeds(None, speaker);
+        }
+    }
+
     fn step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, speaker: &mut Speaker) {
         self.revise(rule, speaker);
         let [values, event] = [&step.values, &step.event]
@@ -167,7 +183,9 @@ impl Rule {
             AttemptState::Quiet => Observed::Gauge { margins, holds: false },
             AttemptState::Holding => Observed::Gauge { margins, holds: true },
             AttemptState::Firing => Observed::Firing,
-            _ => return,
+            AttemptState::Cancelled => Observed::Cancellation { attempt },
+            AttemptState::FiringCancelled => Observed::FiringCancellation,
+            AttemptState::Unspecified => return,
         };
         let seen = Observation {
             time,
@@ -176,10 +194,24 @@ impl Rule {
             subject: step.subject,
             kind,
         };
+        let mut withdrawn = Vec::new();
         self.model.handle(&seen, &mut |notice| {
-            feed(cascade::Feed::of_notice(0, notice, false).filter(|_| rule.feeds));
+            let mut news = cascade::Feed::of_notice(0, notice, false).filter(|_| rule.feeds);
+            if let News::Withdrawal(_) = notice.news {
+                withdrawn.push(notice.attempt);
+                // One that had ended is no longer among them.
+                let entity = self.said.entities.entry(notice.attempt.into());
+                entity.or_insert_with(|| step.entity.clone());
+            }
+            if step.state() == AttemptState::Cancelled {
+                news = news.map(|news| cascade::Feed { kind: Kind::Failed, ..news });
+            }
+            feed(news);
             speaker.say(notice, rule, Some(step), &mut self.said);
         });
+        for gone in withdrawn.into_iter().filter(|attempt| !self.model.is_open(*attempt)) {
+            self.said.entities.remove(&gone.into());
+        }
         feed(cascade::Feed::of_observation(0, &seen));
     }
 
@@ -228,6 +260,7 @@ impl Rule {
         RuleModel {
             rule: Some((*self.description).clone()),
             model: self.model.save().into(),
+            journal: self.model.save_journal().into(),
             watermarks: self.merge.watermarks().clone(),
             held: held
                 .chunk_by(|a, b| a.0.rule_set_version == b.0.rule_set_version)
@@ -246,10 +279,20 @@ impl Rule {
 
     pub(crate) fn restore(saved: RuleModel) -> anyhow::Result<Self> {
         let RuleModel {
-            rule, model, watermarks, held, retired, entities, warnings, clocks, ..
+            rule,
+            model,
+            journal,
+            watermarks,
+            held,
+            retired,
+            entities,
+            warnings,
+            clocks,
+            ..
         } = saved;
         let mut restored = Self::new(rule.unwrap_or_default());
         restored.model.restore(&model)?;
+        restored.model.restore_journal(&journal)?;
         restored.metrics.iter().for_each(|metrics| metrics.record(&restored.model));
         let mut merge = Merge::new(restored.description.sources, watermarks);
         for Progress { rule, steps, .. } in held {

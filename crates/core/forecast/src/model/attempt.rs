@@ -11,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Observation, Timer};
 use crate::learn::{Input, Opinions};
+use crate::scorecard::{Entry, Scorecard};
 use crate::trend::Trends;
 
 const HOUR_MS: i64 = 3_600_000;
@@ -135,6 +136,16 @@ impl Attempt {
         self.points.last().expect("an attempt is stored once it has a point")
     }
 
+    /// The states that the graph has counted it in.
+    pub(super) fn path(&self) -> impl Iterator<Item = StepSet> {
+        self.points.iter().filter(|point| point.counted).map(|point| point.state)
+    }
+
+    /// For a window rule: its series, and its opening time.
+    pub(super) fn sample_key(&self) -> Option<(u64, Timestamp)> {
+        self.sample.map(|_| (self.subject, self.last().time))
+    }
+
     /// Whether it has been predicted, and that has not been taken back.
     pub(super) fn stands(&self) -> bool {
         self.predicted_at.is_some() && !self.is_withdrawn
@@ -175,6 +186,34 @@ impl Attempt {
         let (time, pending, at) = (seen.time, seen.pending, self.points.len());
         self.points.push(Point { state, time, deadline, pending, ..Point::default() });
         &mut self.points[at]
+    }
+
+    /// Removes its last point, unless that is before `from`.
+    pub(super) fn retreat(&mut self, from: Timestamp, layout: &Layout) -> Option<Point> {
+        self.points.last().filter(|point| point.time >= from)?;
+        let point = self.points.pop()?;
+        for (_, range) in layout.of(point.state & !self.state()) {
+            self.inputs[range.clone()].copy_from_slice(&layout.blank[range]);
+        }
+        self.stale_at = None;
+        Some(point)
+    }
+
+    /// Scores an end. There is no attempt where one event took every step, with nothing to forecast.
+    pub(super) fn score(
+        attempt: Option<&Self>,
+        time: Timestamp,
+        fired: bool,
+        entry: Entry,
+        scorecard: &mut Scorecard,
+    ) {
+        entry.count(&mut scorecard.attempts, attempt.is_none());
+        for point in attempt.iter().flat_map(|attempt| &attempt.points) {
+            let on_time = (point.earliest..=point.latest).contains(&time);
+            scorecard.enter_forecast(entry, point.probability, fired, on_time);
+        }
+        let lead = attempt.and_then(|attempt| Some(time - attempt.predicted_at?));
+        scorecard.enter_attempt(entry, fired, lead);
     }
 
     pub(super) fn end(&mut self, time: Timestamp, row: Option<&[Value]>) {

@@ -5,7 +5,9 @@
 //! the order of the attempts' ids.
 
 mod attempt;
+mod cancellation;
 mod forecast;
+mod journal;
 mod knowledge;
 pub(crate) mod saved;
 mod series;
@@ -20,11 +22,12 @@ use serde::{Deserialize, Serialize};
 
 use self::attempt::{Attempt, Layout};
 pub use self::forecast::{Estimate, Reason};
+use self::journal::{Ending, Journal, Location};
 use self::knowledge::{Knowledge, Scratch};
 pub use self::saved::UnreadableModel;
 use self::series::Series;
 use crate::graph::{Edge, Graph};
-use crate::scorecard::Scorecard;
+use crate::scorecard::{Entry, Scorecard};
 
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.5;
 
@@ -64,6 +67,9 @@ pub enum Observed<'a> {
     End { attempt: AttemptId, taken: StepSet, fired: bool },
     Gauge { margins: &'a [f64], holds: bool },
     Firing,
+    // Late events have made void the attempt's steps from this time on, or the series' row at it.
+    Cancellation { attempt: AttemptId },
+    FiringCancellation,
 }
 
 /// What a model says of one attempt.
@@ -72,7 +78,7 @@ pub struct Notice<'a> {
     pub attempt: AttemptId,
     pub time: Timestamp,
     /// For a forecast, whether it is the attempt's first at or above the threshold. Otherwise,
-    /// whether the attempt has had such a forecast.
+    /// whether the attempt has had such a forecast, which this is about.
     pub predicted: bool,
     pub news: News<'a>,
 }
@@ -100,6 +106,8 @@ pub struct Model {
     /// Whether to give notice of every forecast, or only of those of predicted attempts.
     tells_all: bool,
     state: State,
+    /// Only where steps may be cancelled.
+    journal: Option<Journal>,
     scratch: Scratch,
     estimate: Estimate,
 }
@@ -126,6 +134,15 @@ enum Timer {
     Expiry,
     /// A prediction has waited too long.
     Withdrawal,
+}
+
+impl State {
+    /// Brings the life tables up to `now`.
+    fn refresh(&mut self, now: Timestamp) {
+        let unsettled = self.open.values().chain(self.ended.values());
+        self.knowledge.refresh(unsettled.map(|attempt| &**attempt), now);
+        self.unrefreshed = 0;
+    }
 }
 
 impl<'a> Observation<'a> {
@@ -165,6 +182,7 @@ impl Model {
             method,
             tells_all,
             state: State::default(),
+            journal: None,
             scratch: Scratch::default(),
             estimate: Estimate::default(),
         };
@@ -209,6 +227,8 @@ impl Model {
             }
             Observed::Gauge { margins, holds } => self.gauge(seen, margins, holds, sink),
             Observed::Firing => self.fire(seen, sink),
+            Observed::Cancellation { attempt } => self.cancel(attempt, seen.time, sink),
+            Observed::FiringCancellation => self.cancel_firing(seen, sink),
         }
     }
 
@@ -226,6 +246,9 @@ impl Model {
                 Timer::Expiry => self.resolve(id, due, 0, None, sink),
                 Timer::Withdrawal => self.withdraw(id, due, "it has waited too long", sink),
             }
+        }
+        if self.journal.as_mut().is_some_and(|journal| journal.is_relearning_due(now)) {
+            self.relearn();
         }
     }
 
@@ -272,57 +295,71 @@ impl Model {
     ) {
         let State { open, graph, scorecard, timers, ended, .. } = &mut self.state;
         let (fired, found) = (row.is_some(), open.remove(&id));
-        // One event can take every step of a pattern, and then there was nothing to forecast.
-        scorecard.attempts += u64::from(found.is_none());
-        let points = found.as_ref().map_or(&[][..], |attempt| &attempt.points);
+        let mut is_counted = false;
         if self.outline.horizon.is_none() {
-            let state = points.last().map_or(0, |point| point.state);
-            let last = (taken != state && graph.reach(state, taken)).then_some(taken);
-            let path = points.iter().filter(|point| point.counted).map(|point| point.state);
-            graph.resolve(path.chain(last), taken, fired);
+            let state = found.as_deref().map_or(0, Attempt::state);
+            is_counted = taken != state && graph.reach(state, taken);
+            let path = found.iter().flat_map(|attempt| attempt.path());
+            graph.resolve(path.chain(is_counted.then_some(taken)), taken, fired);
         }
-        for point in points {
-            scorecard.add_forecast(
-                point.probability,
-                fired,
-                (point.earliest..=point.latest).contains(&time),
-            );
+        Attempt::score(found.as_deref(), time, fired, Entry::Add, scorecard);
+        let predicted = found.as_ref().is_some_and(|attempt| attempt.predicted_at.is_some());
+        if predicted || self.tells_all {
+            sink(Notice { attempt: id, time, predicted, news: News::Outcome { fired } });
         }
-        let lead = found.as_ref().and_then(|attempt| Some(time - attempt.predicted_at?));
-        scorecard.add_attempt(fired, lead);
-        if lead.is_some() || self.tells_all {
-            let news = News::Outcome { fired };
-            sink(Notice { attempt: id, time, predicted: lead.is_some(), news });
+        // Firings end sooner than failures, so both are learned from at the deadline.
+        let deadline = found.as_ref().and_then(|attempt| attempt.last().deadline);
+        let due = deadline.map_or(time, |deadline| deadline.max(time));
+        if let Some(journal) = &mut self.journal {
+            let location = Location::Waiting(due);
+            let ending = Ending { time, taken, is_counted, fired, location };
+            journal.add_ending(id, ending, found.as_deref());
         }
-        let Some(mut attempt) = found else { return };
+        let Some(mut attempt) = found else { return self.learn(id, None) };
         attempt.timers(id).for_each(|timer| _ = timers.remove(&timer));
         attempt.end(time, row);
         if self.method == Method::Paper {
             return self.state.knowledge.learn_waits(&attempt);
         }
-        // Firings end sooner than failures, so both are learned from at the deadline.
-        ended.insert((attempt.last().deadline.map_or(time, |due| due.max(time)), id), attempt);
+        ended.insert((due, id), attempt);
     }
 
     /// Learns from the attempts whose deadlines were before `now`.
     fn settle(&mut self, now: Timestamp) {
-        let State { knowledge, open, ended, unrefreshed, .. } = &mut self.state;
         let mut has_learned = false;
-        while let Some(((due, _), _)) = ended.first_key_value()
-            && (*due < now || ended.len() > MAX_ATTEMPTS)
-            && let Some((_, attempt)) = ended.pop_first()
+        while let Some(((due, _), _)) = self.state.ended.first_key_value()
+            && (*due < now || self.state.ended.len() > MAX_ATTEMPTS)
+            && let Some(((_, id), attempt)) = self.state.ended.pop_first()
         {
-            knowledge.learn(&attempt, &self.outline, &self.layout, &mut self.scratch);
+            self.learn(id, Some(attempt));
             has_learned = true;
         }
+        let State { knowledge, open, ended, unrefreshed, .. } = &self.state;
         if self.method == Method::Learned
             && knowledge.is_stale(*unrefreshed, open.len() + ended.len())
         {
-            *unrefreshed = 0;
-            knowledge.refresh(open.values().chain(ended.values()).map(|attempt| &**attempt), now);
+            self.state.refresh(now);
         }
         if has_learned && self.outline.precision.is_some() {
             self.follow_threshold();
+        }
+    }
+
+    fn learn(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
+        let needs_snapshot = self.journal.as_ref().is_some_and(Journal::needs_snapshot);
+        if needs_snapshot {
+            // The snapshot that a cancelled lesson needs may be about to go.
+            self.relearn();
+        }
+        let knowledge = &mut self.state.knowledge;
+        if let Some(journal) = self.journal.as_mut().filter(|_| needs_snapshot) {
+            journal.take_snapshot(knowledge);
+        }
+        if let Some(attempt) = &attempt {
+            knowledge.learn(attempt, &self.outline, &self.layout, &mut self.scratch);
+        }
+        if let Some(journal) = &mut self.journal {
+            journal.add_lesson(id, attempt);
         }
     }
 
@@ -332,7 +369,7 @@ impl Model {
         timers.clear();
         series.clear();
         for (id, attempt) in open.drain().collect::<BTreeMap<_, _>>() {
-            graph.withdraw(attempt.points.iter().filter(|p| p.counted).map(|point| point.state));
+            graph.withdraw(attempt.path());
             let (time, news) = (now.unwrap_or_default(), News::Withdrawal(reason));
             scorecard.withdrawn += u64::from(attempt.stands());
             sink(Notice { attempt: id, time, predicted: attempt.predicted_at.is_some(), news });

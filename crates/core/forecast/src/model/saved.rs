@@ -25,7 +25,7 @@ pub enum UnreadableModel {
     OtherRule,
 }
 
-fn encode(value: &impl Serialize) -> Vec<u8> {
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(value).expect("a model holds nothing that postcard refuses")
 }
 
@@ -47,7 +47,7 @@ pub(super) fn shape(outline: &Outline) -> u64 {
 }
 
 impl Model {
-    /// All of its state.
+    /// All of its state but the journal.
     pub fn save(&self) -> Vec<u8> {
         seal(&self.state)
     }
@@ -55,6 +55,17 @@ impl Model {
     /// Carries on from what a model of the same rule has saved.
     pub fn restore(&mut self, saved: &[u8]) -> Result<(), UnreadableModel> {
         self.state = unseal::<State>(saved)?;
+        Ok(())
+    }
+
+    /// Empty if it keeps none.
+    pub fn save_journal(&self) -> Vec<u8> {
+        self.journal.as_ref().map(seal).unwrap_or_default()
+    }
+
+    /// Takes the journal that was saved with the restored state.
+    pub fn restore_journal(&mut self, saved: &[u8]) -> Result<(), UnreadableModel> {
+        self.journal = (!saved.is_empty()).then(|| unseal(saved)).transpose()?;
         Ok(())
     }
 
@@ -74,6 +85,7 @@ impl Model {
         {
             return Err(UnreadableModel::Damaged);
         }
+        self.journal.iter_mut().for_each(|journal| journal.start_from(&knowledge));
         self.state.knowledge = knowledge;
         self.state.graph.adopt(graph);
         self.follow_threshold();

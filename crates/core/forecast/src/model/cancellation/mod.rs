@@ -1,0 +1,101 @@
+//! Takes back what was counted and learned of steps that late events have cancelled.
+
+use portent_engine::AttemptId;
+use portent_event::Timestamp;
+
+use super::attempt::Attempt;
+use super::journal::Ending;
+use super::{Model, News, Notice, Sink, State};
+use crate::scorecard::Entry;
+
+pub(super) const CANCELLED: &str = "late events have changed its steps";
+
+impl Model {
+    /// From now on, remembers what [`Observed::Cancellation`](super::Observed) needs of ended attempts.
+    pub fn keep_journal(&mut self) {
+        self.journal.get_or_insert_default();
+    }
+
+    pub fn is_open(&self, attempt: AttemptId) -> bool {
+        self.state.open.contains_key(&attempt)
+    }
+
+    /// Leaves an attempt as it was just before `from`: open, or not yet begun.
+    pub(super) fn cancel(&mut self, id: AttemptId, from: Timestamp, sink: Sink) {
+        let ending = self.journal.as_ref().and_then(|journal| journal.ending(id));
+        let had_ended = ending.is_some_and(|ending| ending.time >= from) && self.reopen(id);
+        let State { open, graph, scorecard, timers, .. } = &mut self.state;
+        // Where it had ended, this takes back the outcome. Otherwise a prediction may outlast it.
+        let mut predicted = false;
+        if let Some(mut attempt) = open.remove(&id) {
+            attempt.timers(id).for_each(|timer| _ = timers.remove(&timer));
+            predicted = attempt.predicted_at.is_some_and(|time| had_ended || time >= from);
+            if attempt.predicted_at.take_if(|time| *time >= from).is_some() {
+                scorecard.withdrawn -= u64::from(std::mem::take(&mut attempt.is_withdrawn));
+            }
+            while let Some(point) = attempt.retreat(from, &self.layout) {
+                if attempt.sample.is_none() {
+                    graph.retreat(attempt.state(), point.state, point.counted);
+                }
+            }
+            if attempt.points.is_empty() {
+                scorecard.attempts -= 1;
+            } else {
+                timers.extend(attempt.timers(id));
+                open.insert(id, attempt);
+            }
+        } else if !had_ended {
+            return scorecard.unfollowed += u64::from(ending.is_none());
+        }
+        sink(Notice { attempt: id, time: from, predicted, news: News::Withdrawal(CANCELLED) });
+    }
+
+    /// The reverse of [`Model::resolve`]. False if the attempt's end is not remembered.
+    pub(super) fn reopen(&mut self, id: AttemptId) -> bool {
+        let State { open, graph, scorecard, timers, ended, .. } = &mut self.state;
+        let waiting = |due| ended.remove(&(due, id));
+        let Some((ending, found)) = self.journal.as_mut().and_then(|it| it.remove(id, waiting))
+        else {
+            return false;
+        };
+        let Ending { taken, is_counted, fired, .. } = ending;
+        if self.outline.horizon.is_none() {
+            let state = found.as_deref().map_or(0, Attempt::state);
+            let path = found.iter().flat_map(|attempt| attempt.path());
+            graph.reopen(path.chain(is_counted.then_some(taken)), taken, fired);
+            graph.retreat(state, taken, is_counted);
+            scorecard.onsets -= u64::from(fired);
+        }
+        Attempt::score(found.as_deref(), ending.time, fired, Entry::Remove, scorecard);
+        if let Some(mut attempt) = found {
+            (attempt.ended_at, attempt.row) = (None, None);
+            timers.extend(attempt.timers(id));
+            open.insert(id, attempt);
+        }
+        true
+    }
+
+    /// Rids the knowledge of the attempts that have been reopened since they were learned.
+    pub(super) fn relearn(&mut self) {
+        let Self { journal: Some(journal), state, outline, layout, scratch, .. } = self else {
+            return;
+        };
+        let (now, mut unrefreshed) = (state.now.unwrap_or_default(), 0);
+        let relearned = journal.relearn(|knowledge, attempt| {
+            knowledge.learn(attempt, outline, layout, scratch);
+            unrefreshed += attempt.points.len();
+            if knowledge.is_stale(unrefreshed, 0) {
+                unrefreshed = 0;
+                knowledge.refresh(std::iter::empty(), now);
+            }
+        });
+        if let Some(knowledge) = relearned {
+            state.knowledge = knowledge;
+            state.refresh(now);
+            self.follow_threshold();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
