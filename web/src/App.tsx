@@ -13,6 +13,7 @@ import icon from "./icon.svg";
 import { href, type Page, useRoute } from "./route";
 import { RulesPage } from "./rules/RulesPage";
 import { SignIn } from "./SignIn";
+import { Problems } from "./system/Problems";
 import { SystemPage } from "./system/SystemPage";
 import { counted, moment, timeZone } from "./text";
 import { TunePage } from "./tune/TunePage";
@@ -108,6 +109,7 @@ function Pulse({ title }: { title: string }): ReactNode {
           </>
         )}
       </div>
+      {data && !error && <Problems />}
       {error && (
         <p className="offline" role="alert">
           <strong>Not connected.</strong> {explain(error)}{" "}

@@ -180,6 +180,10 @@ async fn show(
             let last_ms = last_match.insert((row.rule.clone(), row.entity.clone()), row.time_ms);
             last_ms.is_none_or(|last_ms| row.time_ms - last_ms >= QUIET_MS)
         });
+        for void in &response.cancellations {
+            let [matches, _] = tally.entry(void.rule.clone()).or_default();
+            *matches = matches.saturating_sub(1);
+        }
         let mut out = io::stdout().lock();
         lines(&response)
             .try_for_each(|line| table.write(&mut out, Line { origin: None, ..line }))?;

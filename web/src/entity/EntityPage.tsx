@@ -20,6 +20,7 @@ import { Facts, Heading, Panel } from "@/ui/layout";
 import { Empty, Loaded, Loading, More } from "@/ui/states";
 
 import { alarmMarks, forecastMarks } from "./marks";
+import { Matches } from "./Matches";
 import { Events, Sensors, sensorsOf, worstLevel } from "./Readings";
 
 export function EntityPage(): ReactNode {
@@ -80,6 +81,7 @@ function EntityView({ name, at }: { name: string; at?: number }): ReactNode {
         </Loaded>
         <More list={history} />
       </Panel>
+      <Matches entity={name} />
       <ChosenAlarm />
     </div>
   );

@@ -54,7 +54,7 @@ export class Track {
     [this.length, this.ordered] = [this.length - from, this.ordered - from];
   }
 
-  /** A backlog arrives after later points. Only those that it goes between are moved. */
+  /** Late points arrive after newer ones. Only those that they go between are moved. */
   private sort(): void {
     const { times, values, length } = this;
     let start = Math.max(this.ordered, 1);

@@ -1,7 +1,6 @@
-import { useQuery } from "@tanstack/react-query";
 import type { ReactNode } from "react";
 
-import { monitor } from "@/api/clients";
+import { useReplicas } from "@/api/replicas";
 import type { Replica, Stage } from "@/gen/portent/status/v1/status_pb";
 import { duration, moment, number, SECOND } from "@/text";
 import { Panel } from "@/ui/layout";
@@ -27,11 +26,7 @@ interface Component {
 }
 
 export function Replicas(): ReactNode {
-  const query = useQuery({
-    queryKey: ["replicas"],
-    queryFn: ({ signal }) => monitor.listReplicas({}, { signal }),
-    refetchInterval: 2 * SECOND,
-  });
+  const query = useReplicas(2 * SECOND);
   const lines = (text: (stage: Component["stages"][number]) => ReactNode) => (it: Component) =>
     it.stages.map((stage) => <div key={stage.name}>{text(stage)}</div>);
   return (

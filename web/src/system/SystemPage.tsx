@@ -3,6 +3,7 @@ import type { ReactNode } from "react";
 import { Heading } from "@/ui/layout";
 
 import { Catalog } from "./Catalog";
+import { LateEvents } from "./LateEvents";
 import { DeadLetters, UnknownDevices } from "./Rejects";
 import { Replicas } from "./Replicas";
 
@@ -11,6 +12,7 @@ export function SystemPage(): ReactNode {
     <div className="page">
       <Heading title="System" />
       <Replicas />
+      <LateEvents />
       <Catalog />
       <UnknownDevices />
       <DeadLetters />

@@ -4,6 +4,7 @@ pub(crate) mod doctor;
 pub(crate) mod maintenance;
 pub(crate) mod permissions;
 pub(crate) mod status;
+mod timeliness;
 pub(crate) mod token;
 
 use std::io::Write;

@@ -1,13 +1,14 @@
-//! `portent status`: each component's load, and what is wrong.
+//! `portent status`: each component's load, how late events come, and what is wrong.
 
 use std::io::{self, Write};
 
 use anyhow::bail;
-use portent_proto::console::v1::{ListReplicasRequest, ListReplicasResponse};
+use portent_proto::console::v1::{Diagnosis, ListReplicasRequest, ListReplicasResponse};
 use portent_proto::status::v1::Replica;
 use portent_runtime::components;
 use serde_json::json;
 
+use super::timeliness;
 use crate::Exit;
 use crate::client::Server;
 use crate::report::{Columns, printable};
@@ -49,18 +50,24 @@ fn load(component: &components::Component, all: &[Replica]) -> Load {
 /// Fails if anything is wrong.
 pub(crate) async fn status(StatusArgs { format, server }: &StatusArgs) -> anyhow::Result<()> {
     let answer = server.connect_for_monitoring().await?.list_replicas(ListReplicasRequest {}).await;
-    let ListReplicasResponse { replicas, partitions, diagnoses } = server.answer(answer)?;
+    let ListReplicasResponse { replicas, partitions, diagnoses, timeliness, notes } =
+        server.answer(answer)?;
     let loads = Vec::from_iter(components::ALL.iter().map(|component| load(component, &replicas)));
     let mut out = io::stdout().lock();
     if *format == Format::Json {
-        let problems =
-            diagnoses.iter().map(|it| json!({ "component": it.component, "text": it.text }));
-        let problems = Vec::from_iter(problems);
-        writeln!(
-            out,
-            "{}",
-            json!({ "partitions": partitions, "components": loads, "problems": problems })
-        )?;
+        let list = |all: &[Diagnosis]| {
+            Vec::from_iter(
+                all.iter().map(|it| json!({ "component": it.component, "text": it.text })),
+            )
+        };
+        let status = json!({
+            "partitions": partitions,
+            "components": loads,
+            "timeliness": timeliness.as_ref().map(timeliness::to_json),
+            "notes": list(&notes),
+            "problems": list(&diagnoses),
+        });
+        writeln!(out, "{status}")?;
     } else {
         let rows = loads.iter().map(|Load { name, replicas, rate, lag_messages, lag_ms }| {
             let lag = format!("{:.1} s", *lag_ms as f64 / 1e3);
@@ -74,13 +81,12 @@ pub(crate) async fn status(StatusArgs { format, server }: &StatusArgs) -> anyhow
         });
         Columns::new(["component", "replicas", "per second", "waiting", "lag"])
             .write(&mut out, rows)?;
+        timeliness.iter().try_for_each(|timeliness| timeliness::write(&mut out, timeliness))?;
         writeln!(out, "{}", if diagnoses.is_empty() { "\nNothing is behind." } else { "" })?;
-        for diagnosis in &diagnoses {
-            writeln!(
-                out,
-                "{}",
-                printable(&format!("{} {}.", diagnosis.component, diagnosis.text))
-            )?;
+        for (label, all) in [("", &diagnoses), ("note: ", &notes)] {
+            for Diagnosis { component, text } in all {
+                writeln!(out, "{}", printable(&format!("{label}{component} {text}.")))?;
+            }
         }
     }
     if diagnoses.is_empty() { Ok(()) } else { bail!(Exit::Fault) }

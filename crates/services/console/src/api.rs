@@ -19,7 +19,7 @@ use crate::roles::{Authorship, author_of};
 use crate::rules::Rules;
 use crate::tuning::OpenJobs;
 use crate::watch::Watch;
-use crate::{Options, alarms, history, models, status, why};
+use crate::{Options, alarms, history, matches, models, status, why};
 
 const MAX_CALLS: usize = 64;
 const MAX_WATCHES: usize = 128;
@@ -213,6 +213,13 @@ impl ConsoleService for Console {
             why::ask(&self.rules, request.into_inner()).await
         })
         .await
+    }
+
+    async fn list_matches(
+        &self,
+        request: Request<ListMatchesRequest>,
+    ) -> Answer<ListMatchesResponse> {
+        self.answer("ListMatches", matches::list(&self.platform, request.into_inner())).await
     }
 
     async fn list_dead_letters(

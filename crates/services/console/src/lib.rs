@@ -11,6 +11,7 @@ mod effects;
 mod files;
 mod history;
 mod limits;
+mod matches;
 mod models;
 mod monitor;
 mod origin;

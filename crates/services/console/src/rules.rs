@@ -9,7 +9,7 @@ use portent_proto::control::v1::{RuleSet, Variable};
 use portent_runtime::{KEY_FIELD, Platform};
 use tonic::Status;
 
-use crate::changes::{Changes, Document, Index, Revision, limited_rules};
+use crate::changes::{Changes, Document, Index, Revision, limited_rules, reports};
 use crate::limits;
 use crate::page::Wanted;
 use crate::roles::Authorship;
@@ -145,7 +145,8 @@ impl Rules {
         &self,
         _: ListLimitedRulesRequest,
     ) -> Result<ListLimitedRulesResponse, Status> {
-        Ok(ListLimitedRulesResponse { rules: patiently(limited_rules(&self.platform)).await? })
+        let reports = patiently(reports(&self.platform)).await?;
+        Ok(ListLimitedRulesResponse { rules: limited_rules(&reports) })
     }
 
     pub(crate) async fn remove(

@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 pub(crate) use self::index::{Document, Index, Revision};
-pub(crate) use self::rollout::limited_rules;
+pub(crate) use self::rollout::{limited_rules, reports};
 use crate::roles::Authorship;
 use crate::status::{from_bus, patiently};
 

@@ -1,9 +1,10 @@
-//! What the matcher's partitions report: the change that each runs with, and its rules' limits.
+//! What the matcher's partitions report: the change that each runs with, its rules' limits, and
+//! how late its events come.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures_util::stream::{self, StreamExt};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use portent_bus::BusError;
 use portent_proto::console::v1::Laggard;
 use portent_proto::control::v1::{Applied, LimitedRule};
@@ -49,15 +50,19 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
     laggards.filter(|laggard| !laggard.partitions.is_empty()).collect()
 }
 
-/// The rules that have reached a limit in any partition, the suspended ones first.
-pub(crate) async fn limited_rules(platform: &Platform) -> Result<Vec<LimitedRule>, BusError> {
+/// The last report of every partition of both stages.
+pub(crate) async fn reports(platform: &Platform) -> Result<Vec<Applied>, BusError> {
     let all = 0..STAGES.len() as u32 * platform.partitions();
     let ask =
         |at: u32| applied(platform, STAGES[at as usize % STAGES.len()], at / STAGES.len() as u32);
-    let (mut answers, mut rules) =
-        (stream::iter(all).map(ask).buffered(QUESTIONS_AT_ONCE), BTreeMap::new());
-    while let Some(applied) = answers.next().await {
-        for part in applied?.limits.pop().unwrap_or_default().rules {
+    stream::iter(all).map(ask).buffered(QUESTIONS_AT_ONCE).try_collect().await
+}
+
+/// The rules that have reached a limit in any partition, the suspended ones first.
+pub(crate) fn limited_rules(reports: &[Applied]) -> Vec<LimitedRule> {
+    let mut rules = BTreeMap::new();
+    for report in reports.iter().filter_map(|applied| applied.limits.last()) {
+        for part in report.rules.iter().cloned() {
             let whole: &mut LimitedRule = rules.entry((part.rule_set, part.rule)).or_default();
             whole.evicted_keys += part.evicted_keys;
             whole.evicted_attempts += part.evicted_attempts;
@@ -68,7 +73,7 @@ pub(crate) async fn limited_rules(platform: &Platform) -> Result<Vec<LimitedRule
     let mut rules = Vec::from_iter(rules.into_iter().map(named));
     rules.sort_by_key(|rule| rule.suspensions.is_empty());
     rules.truncate(MAX_LIMITED_RULES);
-    Ok(rules)
+    rules
 }
 
 /// A partition's last report. Until it has made one, that is of change 0.

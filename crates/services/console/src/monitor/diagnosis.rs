@@ -4,19 +4,22 @@ use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
 use portent_bus::persist;
-use portent_proto::console::v1::Diagnosis;
-use portent_proto::control::v1::LimitedRule;
+use portent_proto::console::v1::{Diagnosis, ListReplicasResponse};
+use portent_proto::control::v1::{LimitedRule, Timeliness};
 use portent_proto::status::v1::{Replica, Stage};
 use portent_runtime::components::{self, Component, partitions_of};
 use portent_runtime::streams::{self, Stream};
 use tonic::Status;
 
+use super::timeliness;
 use crate::api::Console;
-use crate::changes::limited_rules;
+use crate::changes::{limited_rules, reports};
 use crate::status::patiently;
 
 /// Below this, a stream holds only as much as it likes to keep of what has been processed.
 const FULL: f64 = 0.85;
+
+const MATCHER: &str = "matcher";
 
 #[derive(Default)]
 struct Facts<'a> {
@@ -25,25 +28,31 @@ struct Facts<'a> {
     full_streams: Vec<Stream>,
     open_jobs: usize,
     limited_rules: Vec<LimitedRule>,
+    timeliness: Option<Timeliness>,
 }
 
 pub(super) async fn diagnose(
     console: &Console,
-    replicas: &[Replica],
-) -> Result<Vec<Diagnosis>, Status> {
+    replicas: Vec<Replica>,
+) -> Result<ListReplicasResponse, Status> {
     let Console { platform, open_jobs, .. } = console;
     let fills = streams::ALL.into_iter().filter(Stream::pushes_back).map(async |stream| {
         let usage = persist(|| platform.bus().usage(stream.name)).await?;
         Ok((usage.bytes as f64 > FULL * usage.max_bytes as f64).then_some(stream))
     });
+    let reports = patiently(reports(platform)).await?;
     let facts = Facts {
-        replicas,
+        replicas: &replicas,
         partitions: platform.partitions(),
         full_streams: patiently(try_join_all(fills)).await?.into_iter().flatten().collect(),
         open_jobs: open_jobs.count(),
-        limited_rules: patiently(limited_rules(platform)).await?,
+        limited_rules: limited_rules(&reports),
+        timeliness: timeliness::of_all(&reports),
     };
-    Ok(facts.diagnoses())
+    let (diagnoses, Facts { partitions, timeliness, .. }) = (facts.diagnoses(), facts);
+    let notes = timeliness.iter().flat_map(timeliness::notes);
+    let notes = notes.map(|text| Diagnosis { component: MATCHER.to_owned(), text }).collect();
+    Ok(ListReplicasResponse { replicas, partitions, diagnoses, timeliness, notes })
 }
 
 fn reads(component: &Component, stream: Stream) -> bool {
@@ -89,15 +98,14 @@ impl Facts<'_> {
                 component.stages.iter().filter_map(|(stage, _)| self.of_stage(stage, &own)),
             );
         }
-        let suspended = self.limited_rules.iter().filter(|_| component.name == "matcher");
-        findings.extend(suspended.filter_map(
-            |LimitedRule { rule_set, rule, suspensions, .. }| {
-                Some(format!(
-                    "has suspended `{rule}` of `{rule_set}`: {}",
-                    suspensions.first()?.reason
-                ))
-            },
-        ));
+        if component.name == MATCHER {
+            let suspension = |LimitedRule { rule_set, rule, suspensions, .. }: &LimitedRule| {
+                let reason = &suspensions.first()?.reason;
+                Some(format!("has suspended `{rule}` of `{rule_set}`: {reason}"))
+            };
+            findings.extend(self.limited_rules.iter().filter_map(suspension));
+            findings.extend(self.timeliness.iter().flat_map(timeliness::problems));
+        }
         findings
     }
 

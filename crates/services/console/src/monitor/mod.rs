@@ -10,6 +10,7 @@ mod replicas;
 mod series;
 #[cfg(test)]
 mod tests;
+mod timeliness;
 mod view;
 
 use std::time::Duration;
@@ -137,8 +138,7 @@ impl MonitorService for Console {
         self.answer("ListReplicas", async {
             let replicas =
                 patiently(async { Ok(self.views.replicas.loaded().await) }).await??.view().alive();
-            let diagnoses = diagnosis::diagnose(self, &replicas).await?;
-            Ok(ListReplicasResponse { replicas, partitions: self.platform.partitions(), diagnoses })
+            diagnosis::diagnose(self, replicas).await
         })
         .await
     }

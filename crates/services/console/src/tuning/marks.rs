@@ -2,21 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use portent_bus::persist;
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::console::v1::*;
-use portent_proto::r#match::v1::match_entry::Kind;
-use portent_proto::r#match::v1::{Match, MatchLog};
-use portent_proto::state::v1::Cursor;
+use portent_proto::r#match::v1::Match;
 use portent_proto::tuning::v1::{Dataset, Label};
 use portent_runtime::Platform;
 use portent_runtime::streams::{MARKS, MATCHES, mark_subject};
-use prost::Message;
 use tonic::{Code, Status};
 
 use super::{datasets, shelf};
-use crate::alarms;
-use crate::status::patiently;
+use crate::{alarms, matches};
 
 const MARKS_KEPT: usize = 10_000;
 
@@ -91,20 +86,15 @@ async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64, Status
             && point == Some((&alarm.sensor, &alarm.quantity, &alarm.key))
             && (alarm.time_ms..=until_ms).contains(&row.time_ms)
     };
-    let filter = MATCHES.partition(alarm.partition);
-    let end = patiently(persist(|| platform.bus().last(&filter))).await?;
-    let mut reader = platform.read(&filter, Cursor::default());
     let mut standing = BTreeSet::new();
-    while reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
-        let log = MatchLog::decode(patiently(reader.next()).await?.payload).unwrap_or_default();
-        for kind in log.entries.into_iter().filter_map(|entry| entry.kind) {
-            match kind {
-                Kind::Match(row) if is_own(&row) => standing.insert((row.time_ms, row.id)),
-                Kind::Cancellation(row) => standing.remove(&(row.time_ms, row.id)),
-                _ => continue,
-            };
+    matches::read(platform, &MATCHES.partition(alarm.partition), |row, cancelled| {
+        if cancelled {
+            standing.remove(&(row.time_ms, row.id));
+        } else if is_own(&row) {
+            standing.insert((row.time_ms, row.id));
         }
-    }
+    })
+    .await?;
     let last_ms = standing.into_iter().take(most).map(|(time_ms, _)| time_ms).next_back();
     Ok(last_ms.or(alarm.end_ms).map_or(alarm.time_ms, |last_ms| last_ms.max(alarm.time_ms)))
 }

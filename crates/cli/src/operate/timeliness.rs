@@ -1,0 +1,86 @@
+//! How `portent status` shows how late events come.
+
+use std::io::{self, Write};
+
+use portent_event::{Period, Timestamp};
+use portent_proto::control::v1::{MissedWatermark, Timeliness, Untimely};
+use serde_json::{Value as Json, json};
+
+use crate::report::{Columns, counted, period, printable, timestamp, variant_name};
+
+/// The classes of `events_by_delay`, and where each ends.
+const DELAYS: [(&str, Option<i64>); 6] = [
+    ("up to 1 s", Some(1_000)),
+    ("10 s", Some(10_000)),
+    ("1 min", Some(60_000)),
+    ("10 min", Some(600_000)),
+    ("1 h", Some(3_600_000)),
+    ("more", None),
+];
+
+fn cause(untimely: &Untimely) -> String {
+    variant_name(untimely.cause().as_str_name(), "UNTIMELY_CAUSE_")
+}
+
+pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
+    let length = |length_ms| period(Period::from_millis(length_ms));
+    let time = |time_ms| timestamp(Timestamp::from_millis(time_ms));
+    writeln!(out, "\nEvents of the last 10 to 20 minutes, by their delay:")?;
+    let counts = std::array::from_fn(|at| all.events_by_delay.get(at).unwrap_or(&0).to_string());
+    Columns::new(DELAYS.map(|(heading, _)| heading)).write(out, [counts].into_iter())?;
+    writeln!(
+        out,
+        "Corrected for {}, with {}.",
+        counted(all.corrected_events, "late event"),
+        counted(all.cancellations, "cancellation"),
+    )?;
+    let whose = match all.slowest_entity.as_str() {
+        "" => String::new(),
+        entity => format!(" ({})", printable(entity)),
+    };
+    writeln!(
+        out,
+        "Timers wait up to {}{whose}, and rules across entities {}.",
+        length(all.longest_wait_ms),
+        length(all.watermark_delay_ms),
+    )?;
+    if !all.untimely.is_empty() {
+        writeln!(out)?;
+    }
+    let rows = all.untimely.iter().map(|it| {
+        let (entity, events) = (it.entity.clone(), it.events.to_string());
+        [entity, cause(it).replace('_', " "), events, time(it.time_ms), time(it.arrival_ms)]
+    });
+    Columns::new(["entity", "cause", "events", "last dated", "arrived"]).write(out, rows)
+}
+
+pub(super) fn to_json(all: &Timeliness) -> Json {
+    let delays = DELAYS.iter().zip(&all.events_by_delay);
+    let delays =
+        delays.map(|((_, end_ms), events)| json!({ "up_to_ms": end_ms, "events": events }));
+    let untimely = all.untimely.iter().map(|it| {
+        json!({
+            "entity": it.entity,
+            "cause": cause(it),
+            "events": it.events,
+            "time": it.time_ms,
+            "arrival": it.arrival_ms,
+        })
+    });
+    let missed = all.missed.iter().map(|missed| {
+        let MissedWatermark { rule_set, rules, events, longest_delay_ms } = missed;
+        json!({ "set": rule_set, "rules": rules, "events": events, "longest_delay_ms": longest_delay_ms })
+    });
+    json!({
+        "delays": Json::from_iter(delays),
+        "corrected_events": all.corrected_events,
+        "cancellations": all.cancellations,
+        "longest_wait_ms": all.longest_wait_ms,
+        "slowest_entity": all.slowest_entity,
+        "watermark_delay_ms": all.watermark_delay_ms,
+        "watermark_cap_ms": all.watermark_cap_ms,
+        "shrunk_horizon_ms": all.shrunk_horizon_ms,
+        "untimely": Json::from_iter(untimely),
+        "missed_watermark": Json::from_iter(missed),
+    })
+}

@@ -1,0 +1,185 @@
+//! How late events come, and what that has cost.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use portent_proto::control::v1::{Applied, MissedWatermark, Timeliness, UntimelyCause};
+
+/// How many entities are listed for each cause, and how many names a sentence has.
+const MAX_LISTED: usize = 20;
+const MAX_NAMED: usize = 3;
+
+/// The partitions' reports as one. Its untimely entities are by cause, and then the latest first.
+pub(super) fn of_all(reports: &[Applied]) -> Option<Timeliness> {
+    let parts = reports.iter().filter_map(|applied| applied.timeliness.last().cloned());
+    let mut all = parts.reduce(add)?;
+    all.untimely.sort_by_key(|entity| (entity.cause, Reverse(entity.arrival_ms)));
+    let by_cause = all.untimely.chunk_by(|a, b| a.cause == b.cause);
+    all.untimely = by_cause.flat_map(|same| same.iter().take(MAX_LISTED)).cloned().collect();
+
+    let mut groups = BTreeMap::<_, (u64, i64)>::new();
+    for MissedWatermark { rule_set, rules, events, longest_delay_ms } in all.missed.drain(..) {
+        let sum = groups.entry((rule_set, rules)).or_default();
+        *sum = (sum.0.saturating_add(events), sum.1.max(longest_delay_ms));
+    }
+    all.missed.extend(groups.into_iter().map(|((rule_set, rules), (events, longest_delay_ms))| {
+        MissedWatermark { rule_set, rules, events, longest_delay_ms }
+    }));
+    Some(all)
+}
+
+fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
+    all.events_by_delay.resize(all.events_by_delay.len().max(part.events_by_delay.len()), 0);
+    let counts = all.events_by_delay.iter_mut().zip(part.events_by_delay).chain([
+        (&mut all.corrected_events, part.corrected_events),
+        (&mut all.cancellations, part.cancellations),
+    ]);
+    counts.for_each(|(sum, count)| *sum = sum.saturating_add(count));
+    if part.longest_wait_ms > all.longest_wait_ms {
+        (all.longest_wait_ms, all.slowest_entity) = (part.longest_wait_ms, part.slowest_entity);
+    }
+    all.watermark_delay_ms = all.watermark_delay_ms.max(part.watermark_delay_ms);
+    all.watermark_cap_ms = all.watermark_cap_ms.max(part.watermark_cap_ms);
+    all.shrunk_horizon_ms = all.shrunk_horizon_ms.into_iter().chain(part.shrunk_horizon_ms).min();
+    all.untimely.extend(part.untimely);
+    all.missed.extend(part.missed);
+    all
+}
+
+/// What may have cost an alarm. Each follows "matcher" to make a sentence.
+pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = String> {
+    let remedy = match all.shrunk_horizon_ms {
+        Some(_) => "raise `--journal-size`, or have the devices upload sooner",
+        None => "have the devices upload sooner, or check their clocks",
+    };
+    let too_late = entities(all, UntimelyCause::BeyondHorizon).map(|entities| {
+        format!(
+            "got events of {entities} too late to count, and ran them apart from the others, so an \
+             alarm may be missed: {remedy}"
+        )
+    });
+    let missed = all.missed.iter().map(|missed| {
+        format!(
+            "got {} event{} up to {} late, after the watermark of {} of `{}`, so an alarm may be \
+             missed: make the rule local to an entity, have devices upload more often, or raise \
+             `--grace`, which is the least wait; the watermark's cap is {}",
+            missed.events,
+            if missed.events == 1 { "" } else { "s" },
+            length(missed.longest_delay_ms),
+            names(Vec::from_iter(&missed.rules)),
+            missed.rule_set,
+            length(all.watermark_cap_ms),
+        )
+    });
+    too_late.into_iter().chain(missed)
+}
+
+/// What has cost none. Likewise.
+pub(super) fn notes(all: &Timeliness) -> impl Iterator<Item = String> {
+    let shrunk = all.shrunk_horizon_ms.map(|horizon_ms| {
+        format!(
+            "is short of room, so its horizon for late events has shrunk to {}: raise \
+             `--journal-size`",
+            length(horizon_ms)
+        )
+    });
+    let wrong_dates = [
+        (UntimelyCause::DatedLongAgo, "over a year back"),
+        (UntimelyCause::DatedAhead, "ahead of the rest"),
+    ];
+    shrunk.into_iter().chain(wrong_dates.into_iter().filter_map(|(cause, when)| {
+        let entities = entities(all, cause)?;
+        Some(format!("got events of {entities} that are dated {when}: check the devices' clocks"))
+    }))
+}
+
+fn entities(all: &Timeliness, cause: UntimelyCause) -> Option<String> {
+    let own = all.untimely.iter().filter(|untimely| untimely.cause() == cause);
+    let own = Vec::from_iter(own.map(|untimely| &untimely.entity));
+    (!own.is_empty()).then(|| names(own))
+}
+
+fn names(names: Vec<&String>) -> String {
+    let named = Vec::from_iter(names.iter().take(MAX_NAMED).map(|name| format!("`{name}`")));
+    named.join(", ") + if names.len() > MAX_NAMED { " and others" } else { "" }
+}
+
+fn length(length_ms: i64) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs((length_ms.max(0) as u64).div_ceil(1_000)))
+}
+
+#[cfg(test)]
+mod tests {
+    use portent_proto::control::v1::Untimely;
+
+    use super::*;
+
+    fn sum(parts: impl IntoIterator<Item = Timeliness>) -> Timeliness {
+        // Where messages have been joined, only the last report counts.
+        let outdated = Timeliness { cancellations: 1_000, ..Timeliness::default() };
+        let applied =
+            |part| Applied { timeliness: vec![outdated.clone(), part], ..Applied::default() };
+        of_all(&Vec::from_iter(parts.into_iter().map(applied).chain([Applied::default()]))).unwrap()
+    }
+
+    fn untimely(cause: UntimelyCause, arrival_ms: i64) -> Timeliness {
+        let (entity, cause) = (format!("T{arrival_ms}"), cause.into());
+        let untimely = vec![Untimely { entity, cause, events: 1, time_ms: 0, arrival_ms }];
+        Timeliness { untimely, ..Timeliness::default() }
+    }
+
+    #[test]
+    fn a_fleet_that_uploads_in_batches_and_is_corrected_has_no_problem() {
+        let part = |entity: &str, longest_wait_ms| Timeliness {
+            events_by_delay: vec![5, 50, 500, 7],
+            corrected_events: 7,
+            cancellations: 2,
+            longest_wait_ms,
+            slowest_entity: entity.to_owned(),
+            ..Timeliness::default()
+        };
+        let all = sum([Timeliness::default(), part("T1", 61_000), part("T2", 20_000)]);
+        let expected = Timeliness {
+            events_by_delay: vec![10, 100, 1_000, 14],
+            corrected_events: 14,
+            cancellations: 4,
+            ..part("T1", 61_000)
+        };
+        assert_eq!(all, expected);
+        assert_eq!(problems(&all).chain(notes(&all)).count(), 0);
+        assert_eq!(of_all(&[Applied::default()]), None);
+    }
+
+    #[test]
+    fn wrong_dates_and_a_shrunk_horizon_are_notes_and_do_not_hide_what_came_too_late() {
+        let shrunk = |ms| Timeliness { shrunk_horizon_ms: Some(ms), ..Timeliness::default() };
+        let dates = (2..40).map(|arrival_ms| untimely(UntimelyCause::DatedLongAgo, arrival_ms));
+        let all = sum(dates.chain([shrunk(900_000), shrunk(240_000)]));
+        let expected = [
+            "is short of room, so its horizon for late events has shrunk to 4m: raise `--journal-size`",
+            "got events of `T39`, `T38`, `T37` and others that are dated over a year back: check the \
+             devices' clocks",
+        ];
+        assert_eq!(Vec::from_iter(notes(&all)), expected);
+        assert_eq!((problems(&all).count(), all.untimely.len()), (0, MAX_LISTED));
+
+        let all = sum([all, untimely(UntimelyCause::BeyondHorizon, 1)]);
+        let [problem] = &Vec::from_iter(problems(&all))[..] else { panic!("{all:?}") };
+        assert!(problem.starts_with("got events of `T1` too late to count"), "{problem}");
+        assert!(problem.contains("raise `--journal-size`"), "{problem}");
+    }
+
+    #[test]
+    fn a_missed_watermark_names_the_rule_once_with_its_remedy() {
+        let part = |events, longest_delay_ms| {
+            let (rule_set, rules) = ("yard".to_owned(), vec!["jam".to_owned()]);
+            let missed = vec![MissedWatermark { rule_set, rules, events, longest_delay_ms }];
+            Timeliness { missed, watermark_cap_ms: 300_000, ..Timeliness::default() }
+        };
+        let expected = "got 12 events up to 7m late, after the watermark of `jam` of `yard`, so an \
+            alarm may be missed: make the rule local to an entity, have devices upload more often, or \
+            raise `--grace`, which is the least wait; the watermark's cap is 5m";
+        assert_eq!(Vec::from_iter(problems(&sum([part(5, 420_000), part(7, 9)]))), [expected]);
+    }
+}
