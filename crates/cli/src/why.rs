@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use anyhow::bail;
 use portent_engine::{Inquiry, Question};
 use portent_event::{Period, Timestamp};
-use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse};
+use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, ListedMatch};
 use portent_proto::evidence::v1::{Account, Finding, FindingKind};
+use portent_proto::r#match::v1::Match;
 use serde_json::{Value as Json, json};
 
 use crate::client::Server;
 use crate::input::InputArgs;
 use crate::listing::parse_time;
 use crate::report::{
-    Format, counted, evidence_json, period, printable, timestamp, variant_name, write_evidence,
-    write_json,
+    Fields, Format, counted, evidence_json, period, printable, timestamp, variant_name,
+    write_evidence, write_json,
 };
 use crate::run::parse_setting;
 use crate::{Exit, block_on, rules};
@@ -141,7 +142,8 @@ fn print(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
     if answer.late_events > 0 {
         let events = counted(answer.late_events, "event");
         eprintln!(
-            "warning: {events} came out of order; this account has them in order, as the rule did not"
+            "note: {events} came out of order; this account has them in order, as the rule has \
+             unless `portent status` says that they came too late"
         );
     }
     if answer.outage_ms > 0 {
@@ -180,10 +182,24 @@ fn write_account(
         counted(account.events, "event"),
         counted(account.matches, "time")
     )?;
+    for (row, cancelled) in corrections(answer) {
+        let fate = match cancelled {
+            true => "was cancelled, as late events showed that it did not hold",
+            false => "came late, after its entity's clock had passed that time",
+        };
+        let (time, fields) = (time(row.time_ms), Fields::Named(&row.fields).shown(|_| true));
+        writeln!(out, "{}", printable(&format!("The match at {time} {fate}: {fields}")))?;
+    }
     account.findings.iter().try_for_each(|finding| {
         writeln!(out, "\n{}  {}", time(finding.time_ms), printable(&describe(finding)))?;
         finding.evidence.iter().try_for_each(|evidence| write_evidence(out, evidence))
     })
+}
+
+/// Each with whether it was cancelled. Otherwise it came late.
+fn corrections(answer: &AskWhyResponse) -> impl Iterator<Item = (&Match, bool)> {
+    let listed = answer.corrections.iter();
+    listed.filter_map(|ListedMatch { r#match, cancelled }| Some((r#match.as_ref()?, *cancelled)))
 }
 
 fn describe(finding: &Finding) -> String {
@@ -226,6 +242,10 @@ fn to_json(args: &WhyArgs, answer: &AskWhyResponse, account: &Account) -> Json {
             "evidence": finding.evidence.as_ref().map(evidence_json),
         })
     };
+    let corrections = corrections(answer).map(|(row, cancelled)| {
+        let kind = if cancelled { "cancelled" } else { "late" };
+        json!({ "kind": kind, "time": row.time_ms, "fields": Fields::Named(&row.fields) })
+    });
     let is_live = !answer.rule_set.is_empty();
     json!({
         "rule": args.rule,
@@ -238,6 +258,7 @@ fn to_json(args: &WhyArgs, answer: &AskWhyResponse, account: &Account) -> Json {
         "matches": account.matches,
         "last_match": account.last_match_ms,
         "findings": Json::from_iter(account.findings.iter().map(finding)),
+        "corrections": Json::from_iter(corrections),
         "history_from": answer.history_from_ms,
         "incomplete": answer.incomplete,
         "late_events": answer.late_events,

@@ -23,6 +23,7 @@ mod status;
 #[cfg(test)]
 mod testing;
 mod tuning;
+mod voided;
 mod watch;
 mod web;
 mod why;

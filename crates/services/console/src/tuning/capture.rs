@@ -17,6 +17,7 @@ use tonic::Status;
 
 use crate::limits::Turn;
 use crate::status::patiently;
+use crate::voided::Voided;
 
 pub(super) const MAX_EVENTS: usize = 2_000_000;
 
@@ -34,6 +35,13 @@ pub(super) async fn capture(
     let end = patiently(persist(|| platform.bus().last(&filter))).await?;
     let mut reader = platform.read(&filter, Cursor::default());
     let (mut kept, mut events) = (Readings::default(), Readings::default());
+    let mut voided = Voided::default();
+    let is_wanted = |event: &Reading| {
+        let ty = event.shape.as_ref().map_or("", |shape| &shape.ty);
+        range.contains(&event.time.millis())
+            && (entities.is_empty() || entities.contains(event.entity.as_str()))
+            && (types.is_empty() || types.contains(&ty.to_lowercase()))
+    };
     // Partitions are trimmed one by one, so only from here on is none of them missing.
     let (mut complete_from_ms, mut trimmed) = (None, HashSet::new());
     while reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
@@ -41,23 +49,19 @@ pub(super) async fn capture(
         if entry.follows_gap {
             trimmed.insert(entry.subject.clone());
         }
-        events.clear();
         // The matcher has made dead letters of what is malformed.
-        for entry in EventLog::decode(entry.payload).unwrap_or_default().entries {
-            if let Some(event_entry::Kind::Batch(batch)) = entry.kind {
-                _ = batch.events.unwrap_or_default().read_into(&mut events);
-            }
-        }
-        for (event, values) in events.iter() {
-            if trimmed.remove(&entry.subject) {
-                complete_from_ms = complete_from_ms.max(Some(event.time.millis()));
-            }
-            let ty = event.shape.as_ref().map_or("", |shape| &shape.ty);
-            if range.contains(&event.time.millis())
-                && (entities.is_empty() || entities.contains(event.entity.as_str()))
-                && (types.is_empty() || types.contains(&ty.to_lowercase()))
-            {
-                kept.push(event.clone(), values.iter().cloned());
+        for logged in EventLog::decode(entry.payload).unwrap_or_default().entries {
+            let Some(event_entry::Kind::Batch(batch)) = logged.kind else { continue };
+            voided.add(batch.voided.unwrap_or_default(), kept.len(), is_wanted);
+            events.clear();
+            _ = batch.events.unwrap_or_default().read_into(&mut events);
+            for (event, values) in events.iter() {
+                if trimmed.remove(&entry.subject) {
+                    complete_from_ms = complete_from_ms.max(Some(event.time.millis()));
+                }
+                if is_wanted(event) {
+                    kept.push(event.clone(), values.iter().cloned());
+                }
             }
         }
         if kept.len() > MAX_EVENTS {
@@ -67,16 +71,19 @@ pub(super) async fn capture(
         }
     }
     let complete_from_ms = complete_from_ms.filter(|from_ms| *from_ms > range.start);
-    turn.run(move || in_order(&kept, complete_from_ms)).await?
+    turn.run(move || in_order(&kept, &voided, complete_from_ms)).await?
 }
 
 pub(super) fn in_order(
     events: &Readings,
+    voided: &Voided,
     complete_from_ms: Option<i64>,
 ) -> Result<(Dataset, Bytes), Status> {
     let is_kept =
         |event: &Reading| event.shape.is_some() && complete_from_ms <= Some(event.time.millis());
-    let mut sorted: Vec<_> = events.iter().filter(|(event, _)| is_kept(event)).collect();
+    let real =
+        events.iter().enumerate().filter(|(at, (event, values))| !voided.has(*at, event, values));
+    let mut sorted: Vec<_> = real.map(|(_, row)| row).filter(|(event, _)| is_kept(event)).collect();
     sorted.sort_by_key(|(event, _)| (event.time, event.number));
     let (Some((first, _)), Some((last, _))) = (sorted.first(), sorted.last()) else {
         return Err(Status::failed_precondition(

@@ -63,7 +63,7 @@ pub(super) async fn upload(
     let reading = Turn::for_dataset().await.run(move || {
         let (events, warnings) =
             upload::events(file.unwrap_or_default(), &key_field, catalog, skip_bad_lines)?;
-        Ok::<_, Status>((capture::in_order(&events, None)?, warnings))
+        Ok::<_, Status>((capture::in_order(&events, &Default::default(), None)?, warnings))
     });
     let ((counted, table), warnings) = reading.await??;
     let dataset =

@@ -1,6 +1,10 @@
 //! Says what held and what did not, by running a rule over the stored events once more.
 
+mod corrections;
+mod heartbeats;
 mod past;
+#[cfg(test)]
+mod tests;
 
 use portent_engine::{Inquiry, Question, Unanswerable};
 use portent_epl::Program;
@@ -9,7 +13,7 @@ use portent_formats::Binder;
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, GetRuleSetRequest};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::is_shadow;
-use portent_runtime::streams::{EVENTS, partition_of};
+use portent_runtime::streams::{EVENTS, MATCHES, Stream, partition_of};
 use tonic::Status;
 
 use self::past::{Past, PastEvent, Wanted};
@@ -22,17 +26,18 @@ const MAX_VERSIONS_SEARCHED: usize = 32;
 
 pub(crate) async fn ask(rules: &Rules, request: AskWhyRequest) -> Result<AskWhyResponse, Status> {
     let (platform, mut question) = (&rules.platform, Question::default());
-    question.rule = request.rule;
+    question.rule = request.rule.clone();
     question.entity = Some(request.entity.clone()).filter(|entity| !entity.is_empty());
     question.key_field = Some(key_field(platform).await?).filter(|field| !field.is_empty());
     question.at = request.at_ms.map(Timestamp::from_millis);
     let Holder { set, is_local } = find(rules, &request.rule_set, &question).await?;
 
-    let own = || EVENTS.partition(partition_of(&request.entity, platform.partitions()));
+    let request = AskWhyRequest { rule_set: set.name.clone(), ..request };
+    let partition = partition_of(&request.entity, platform.partitions());
+    let subjects = |of: Stream| if is_local { of.partition(partition) } else { of.all() };
     let wanted =
         Wanted { entity: &request.entity, needs_others: !is_local, until_ms: request.at_ms };
-    let mut past =
-        Past::read(platform, &if is_local { own() } else { EVENTS.all() }, &wanted).await?;
+    let mut past = Past::read(platform, &subjects(EVENTS), &wanted).await?;
     let mut response = AskWhyResponse {
         rule_set: set.name.clone(),
         history_from_ms: past.from_ms,
@@ -43,6 +48,8 @@ pub(crate) async fn ask(rules: &Rules, request: AskWhyRequest) -> Result<AskWhyR
     if request.at_ms.is_some() && request.at_ms < past.from_ms {
         return Ok(AskWhyResponse { incomplete: true, ..response });
     }
+
+    response.corrections = corrections::read(platform, &subjects(MATCHES), &request).await?;
 
     let document = Document::RuleSet(set.name.clone());
     let revisions = rules.changes.ask(|index| Ok(index.known(&document)?.to_vec())).await?;
@@ -79,14 +86,11 @@ fn spans<'r>(
     events.sort_by_key(|event| (event.reading.time, event.reading.number));
     let (mut spans, mut begun) = (Vec::new(), 0);
     for event in events {
-        // One that is late was stored under a later version than that of its time.
-        if !event.is_late || begun == 0 {
-            let due = revisions
-                .partition_point(|revision| revision.version.change <= past.change_before(&event));
-            let first = if begun == 0 { due.saturating_sub(1) } else { begun.min(due) };
-            spans.extend(revisions[first..due].iter().map(|revision| (revision, Vec::new())));
-            begun = begun.max(due);
-        }
+        let due = revisions
+            .partition_point(|revision| revision.version.change <= past.change_before(&event));
+        let first = if begun == 0 { due.saturating_sub(1) } else { begun.min(due) };
+        spans.extend(revisions[first..due].iter().map(|revision| (revision, Vec::new())));
+        begun = begun.max(due);
         if let Some((_, events)) = spans.last_mut() {
             events.push(event);
         }

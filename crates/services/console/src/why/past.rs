@@ -10,10 +10,14 @@ use portent_runtime::Platform;
 use prost::Message;
 use tonic::Status;
 
+use super::heartbeats::{Arrival, Heartbeats};
 use crate::status::patiently;
+use crate::voided::Voided;
 
 /// Beyond this the oldest are dropped, as if they had left the stream.
 const MAX_EVENTS: usize = 500_000;
+
+const YEAR_MS: i64 = 365 * 86_400_000;
 
 /// Which events are wanted.
 pub(super) struct Wanted<'a> {
@@ -32,6 +36,10 @@ pub(super) struct Past {
     /// The number of the first change that is still in the stream.
     first_change: Option<u64>,
     is_trimmed: bool,
+    /// How many events have made room for later ones.
+    dropped: usize,
+    heartbeats: Heartbeats,
+    voided: Voided,
 }
 
 pub(super) struct PastEvent {
@@ -39,7 +47,9 @@ pub(super) struct PastEvent {
     pub(super) values: Box<[Value]>,
     /// Whether it is the entity's, and came after a later one.
     pub(super) is_late: bool,
-    /// The last change before it, unless that has left the stream.
+    /// Whether it is dated over a year before it arrived.
+    is_ancient: bool,
+    /// The last change before its place, unless that has left the stream.
     change: Option<u64>,
 }
 
@@ -47,10 +57,36 @@ pub(super) struct PastEvent {
 #[derive(Default)]
 struct Partition {
     change: Option<u64>,
+    /// Each that it has replaced, after the time that the entity had reached by then.
+    earlier_changes: Vec<(i64, Option<u64>)>,
     latest_ms: Option<i64>,
+    /// The length of all its outages, and of those between the entity's first event and the moment.
+    downtime_ms: i64,
     outage_ms: i64,
     /// Whether messages are missing since its last event, and if so, a time that follows them.
     gap_end_ms: Option<Option<i64>>,
+}
+
+fn is_recent(time_ms: i64, now_ms: i64) -> bool {
+    now_ms.saturating_sub(time_ms) <= YEAR_MS
+}
+
+impl Partition {
+    /// The change whose rules an event of the entity meets: one that is late meets those of its time.
+    fn change_at(&self, time_ms: i64) -> Option<u64> {
+        let next = self.earlier_changes.partition_point(|(until_ms, _)| *until_ms <= time_ms);
+        self.earlier_changes.get(next).map_or(self.change, |(_, change)| *change)
+    }
+}
+
+impl Wanted<'_> {
+    fn has_entity(&self, event: &Reading) -> bool {
+        self.needs_others || event.entity.as_str() == self.entity
+    }
+
+    fn has_time(&self, event: &Reading) -> bool {
+        self.until_ms.is_none_or(|until_ms| event.time.millis() <= until_ms)
+    }
 }
 
 impl Past {
@@ -75,7 +111,9 @@ impl Past {
                 match kind {
                     event_entry::Kind::Batch(batch) => past.add(batch, partition, wanted),
                     event_entry::Kind::Change(change) => {
-                        partition.change = Some(change.number);
+                        let earlier = partition.change.replace(change.number);
+                        let replaced = partition.latest_ms.map(|until_ms| (until_ms, earlier));
+                        partition.earlier_changes.extend(replaced);
                         past.first_change =
                             Some(past.first_change.unwrap_or(u64::MAX).min(change.number));
                     }
@@ -88,14 +126,16 @@ impl Past {
             past.from_ms = past.from_ms.max(gap_end_ms);
             past.outage_ms = past.outage_ms.max(partition.outage_ms);
         }
+        past.drop_voided();
+        past.drop_wrong_dates(wanted.until_ms);
         Ok(past)
     }
 
     fn add(&mut self, mut batch: EventBatch, partition: &mut Partition, wanted: &Wanted) {
         let mut events = Readings::default();
         _ = batch.events.take().unwrap_or_default().read_into(&mut events);
+        let is_replay = batch.clock() == Clock::Replay;
         if let Some(end_ms) = &mut partition.gap_end_ms {
-            let is_replay = batch.clock() == Clock::Replay;
             *end_ms = end_ms.or(if is_replay {
                 batch.watermark.map(|stamp| stamp.time_ms)
             } else {
@@ -108,30 +148,68 @@ impl Past {
         {
             partition.outage_ms += batch.paused_ms;
         }
+        partition.downtime_ms += batch.paused_ms;
+        let arrival = Arrival {
+            time_ms: batch.arrival_ms,
+            grace_ms: batch.grace_ms.unwrap_or_default(),
+            downtime_ms: partition.downtime_ms,
+        };
+        let is_wanted = |row: &Reading| wanted.has_entity(row) && wanted.has_time(row);
+        let place = self.dropped + self.events.len();
+        self.voided.add(batch.voided.unwrap_or_default(), place, is_wanted);
+        let heads = events.iter().map(|(head, _)| head).filter(|head| wanted.has_entity(head));
+        let last_times: HashMap<_, _> = heads.map(|head| (&head.entity, head.time)).collect();
         for (reading, values) in events.iter().filter(|(reading, _)| reading.shape.is_some()) {
+            if let Some(end_ms) = partition.gap_end_ms.take() {
+                let time_ms = reading.time.millis();
+                self.from_ms = self.from_ms.max(Some(end_ms.unwrap_or(time_ms).min(time_ms)));
+            }
+            if !wanted.has_entity(reading) {
+                continue;
+            }
+            let mut reading = reading.clone();
+            if !is_replay {
+                // Equal times keep their order of arrival.
+                reading.number = 0;
+            }
+            if !is_replay && !batch.is_roll_call {
+                let is_followed = last_times[&reading.entity] != reading.time;
+                reading.time = self.heartbeats.time_of(&reading, arrival, is_followed);
+            }
             let (time_ms, is_own) =
                 (reading.time.millis(), reading.entity.as_str() == wanted.entity);
-            if let Some(end_ms) = partition.gap_end_ms.take() {
-                self.from_ms =
-                    self.from_ms.max(Some(end_ms.map_or(time_ms, |end_ms| end_ms.min(time_ms))));
-            }
             let is_late = is_own && partition.latest_ms > Some(time_ms);
             if is_own {
                 partition.latest_ms = partition.latest_ms.max(Some(time_ms));
             }
-            if (is_own || wanted.needs_others)
-                && wanted.until_ms.is_none_or(|until_ms| time_ms <= until_ms)
-            {
-                let (reading, values, change) = (reading.clone(), values.into(), partition.change);
-                self.events.push_back(PastEvent { reading, values, is_late, change });
+            if wanted.has_time(&reading) {
+                let is_ancient = !is_replay && !is_recent(time_ms, arrival.time_ms);
+                let change = if is_late { partition.change_at(time_ms) } else { partition.change };
+                let values = values.into();
+                self.events.push_back(PastEvent { reading, values, is_late, is_ancient, change });
             }
         }
         for dropped in self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS)) {
             self.from_ms = self.from_ms.max(Some(dropped.reading.time.millis() + 1));
+            self.dropped += 1;
         }
     }
 
-    /// The number of the last change that had taken effect when an event came.
+    fn drop_voided(&mut self) {
+        let mut places = self.dropped..;
+        self.events.retain(|PastEvent { reading, values, .. }| {
+            !places.next().is_some_and(|place| self.voided.has(place, reading, values))
+        });
+    }
+
+    /// From a wrong date to the moment, no time has passed.
+    fn drop_wrong_dates(&mut self, until_ms: Option<i64>) {
+        let time_ms = |event: &PastEvent| event.reading.time.millis();
+        let moment_ms = until_ms.or(self.events.iter().map(time_ms).max()).unwrap_or_default();
+        self.events.retain(|event| !event.is_ancient || is_recent(time_ms(event), moment_ms));
+    }
+
+    /// The number of the last change that was in effect for an event.
     pub(super) fn change_before(&self, event: &PastEvent) -> u64 {
         let before_first = self.first_change.map(|first| first.saturating_sub(1));
         event.change.or(before_first).unwrap_or(if self.is_trimmed { u64::MAX } else { 0 })

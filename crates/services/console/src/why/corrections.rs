@@ -1,0 +1,36 @@
+//! The matches that the live rule gave and took back, or gave only late.
+
+use std::collections::BTreeMap;
+
+use portent_proto::console::v1::{AskWhyRequest, ListedMatch};
+use portent_runtime::Platform;
+use tonic::Status;
+
+use crate::matches;
+
+const MAX_CORRECTIONS: usize = 20;
+
+/// The latest up to the moment, oldest first. `filter` picks subjects of the stream of matches.
+pub(super) async fn read(
+    platform: &Platform,
+    filter: &str,
+    AskWhyRequest { rule_set, rule, entity, at_ms }: &AskWhyRequest,
+) -> Result<Vec<ListedMatch>, Status> {
+    let mut corrections = BTreeMap::new();
+    matches::read(platform, filter, |row, cancelled| {
+        let is_wanted = (&row.rule_set, &row.rule) == (rule_set, rule)
+            && (entity.is_empty() || row.entity == *entity)
+            && at_ms.is_none_or(|at_ms| row.time_ms <= at_ms)
+            && !row.retraction;
+        if is_wanted && (cancelled || row.late) {
+            corrections.insert((row.time_ms, row.id.clone()), matches::listed(row, cancelled));
+        } else if is_wanted {
+            corrections.remove(&(row.time_ms, row.id));
+        }
+        if corrections.len() > MAX_CORRECTIONS {
+            corrections.pop_first();
+        }
+    })
+    .await?;
+    Ok(corrections.into_values().collect())
+}
