@@ -3,6 +3,7 @@
 mod follower;
 
 use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
@@ -81,11 +82,17 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A response's matches, then its cancellations, and then its forecasts.
+/// A response's matches and cancellations, and then its forecasts. A match that is found again must
+/// follow its cancellation, so that comes first, or else right after the match that it cancels.
 pub(crate) fn lines(response: &WatchResponse) -> impl Iterator<Item = Line<'_>> {
-    let matches = response.matches.iter().map(Line::of_match);
-    let cancellations = response.cancellations.iter().map(Line::of_cancellation);
-    matches.chain(cancellations).chain(response.reports.iter().filter_map(Line::of_report))
+    let WatchResponse { matches, cancellations, reports, .. } = response;
+    let mut by_id: HashMap<_, _> = cancellations.iter().map(|void| (&void.id, void)).collect();
+    let pairs = Vec::from_iter(matches.iter().map(|row| (row, by_id.remove(&row.id))));
+    let earlier = cancellations.iter().filter(move |void| by_id.contains_key(&void.id));
+    let own = pairs.into_iter().flat_map(|(row, void)| {
+        std::iter::once(Line::of_match(row)).chain(void.map(Line::of_cancellation))
+    });
+    earlier.map(Line::of_cancellation).chain(own).chain(reports.iter().filter_map(Line::of_report))
 }
 
 impl Gaps {
@@ -105,5 +112,31 @@ impl Gaps {
         };
         self.losses += 1;
         eprintln!("error: {loss}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portent_proto::r#match::v1::Match;
+
+    use super::*;
+
+    #[test]
+    fn a_cancellation_has_its_matchs_keys_and_precedes_a_match_that_is_found_again() {
+        let row =
+            |id: &str, late| Match { id: id.to_owned(), time_ms: 5, late, ..Match::default() };
+        let response = WatchResponse {
+            matches: vec![row("b", true), row("c", true)],
+            cancellations: vec![row("a", false), row("b", false)],
+            ..WatchResponse::default()
+        };
+        let lines = lines(&response).map(|line| serde_json::to_value(line).unwrap());
+        let told = lines.map(|line| {
+            assert!(line["rule"].is_string() && line["time"] == 5 && line["fields"].is_object());
+            format!("{} {} {}", line["kind"], line["id"], line["late"]).replace('"', "")
+        });
+        let expected =
+            ["cancellation a null", "match b true", "cancellation b null", "match c true"];
+        assert_eq!(Vec::from_iter(told), expected);
     }
 }

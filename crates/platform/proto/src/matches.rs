@@ -28,13 +28,6 @@ impl MatchLog {
     }
 }
 
-impl Match {
-    /// Whether this, a cancellation, is that of `row`.
-    pub fn cancels(&self, row: &Self) -> bool {
-        self.time_ms == row.time_ms && self.id == row.id
-    }
-}
-
 impl Signal {
     /// What one of a rule's rows means for alarms.
     pub fn of(alarm: &plan::Alarm, row: &[Value]) -> Self {

@@ -48,7 +48,8 @@ pub(crate) async fn read(
     Ok(())
 }
 
-fn rows_of(log: MatchLog) -> impl Iterator<Item = (Match, bool)> {
+/// Its matches and its cancellations, the second with `true`.
+pub(crate) fn rows_of(log: MatchLog) -> impl Iterator<Item = (Match, bool)> {
     log.entries.into_iter().filter_map(|entry| match entry.kind? {
         Kind::Match(row) => Some((row, false)),
         Kind::Cancellation(row) => Some((row, true)),

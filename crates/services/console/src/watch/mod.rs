@@ -15,7 +15,6 @@ use portent_proto::alarm::v1::AlarmLog;
 use portent_proto::console::v1::{ForecastSelection, Gap, GapCause, WatchRequest, WatchResponse};
 use portent_proto::forecast::v1::ForecastLog;
 use portent_proto::r#match::v1::MatchLog;
-use portent_proto::r#match::v1::match_entry::Kind;
 use portent_runtime::Platform;
 use portent_runtime::streams::{ALARMS, FORECASTS, MATCHES};
 use prost::{DecodeError, Message};
@@ -23,6 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use self::feed::{Bookmark, Feed};
+use crate::matches::rows_of;
 use crate::status::{from_bus, patiently};
 
 /// The longest that a client goes without a response, while NATS answers.
@@ -143,7 +143,10 @@ impl Watch {
         response: &mut WatchResponse,
     ) -> Result<(), DecodeError> {
         if feed.stream.name == MATCHES.name {
-            add_matches(MatchLog::decode(payload)?, response);
+            for (row, cancelled) in rows_of(MatchLog::decode(payload)?) {
+                if cancelled { &mut response.cancellations } else { &mut response.matches }
+                    .push(row);
+            }
         } else if feed.stream.name == ALARMS.name {
             response.alarms.extend(AlarmLog::decode(payload)?.alarms);
         } else {
@@ -162,22 +165,6 @@ impl Watch {
             }
         }
         true
-    }
-}
-
-/// Clients apply a response's cancellations after its matches. So a match that is cancelled and then
-/// restored within one response must appear in neither list.
-fn add_matches(log: MatchLog, response: &mut WatchResponse) {
-    let WatchResponse { matches, cancellations, .. } = response;
-    for kind in log.entries.into_iter().filter_map(|entry| entry.kind) {
-        match kind {
-            Kind::Cancellation(row) => cancellations.push(row),
-            Kind::Match(row) => match cancellations.iter().position(|void| void.cancels(&row)) {
-                Some(restored) => drop(cancellations.remove(restored)),
-                None => matches.push(row),
-            },
-            _ => {}
-        }
     }
 }
 

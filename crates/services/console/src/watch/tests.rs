@@ -84,22 +84,17 @@ async fn a_loss_is_reported_though_no_message_follows_it() {
 }
 
 #[tokio::test]
-async fn cancellations_are_listed_apart_unless_their_matches_are_restored_at_once() {
+async fn cancellations_are_listed_apart() {
     let (platform, _) = installation().await;
     let mut watch = Watch::open(&platform, request(true, Bytes::new())).await.unwrap();
-    let [void, restored] = ["a", "b"].map(|id| Match { id: id.to_owned(), ..Match::default() });
-    let kinds = [
-        Kind::Match(void.clone()),
-        Kind::Match(restored.clone()),
-        Kind::Cancellation(void.clone()),
-        Kind::Cancellation(restored.clone()),
-        Kind::Match(restored.clone()),
-    ];
+    let [void, late] = ["a", "b"].map(|id| Match { id: id.to_owned(), ..Match::default() });
+    let kinds =
+        [Kind::Match(void.clone()), Kind::Cancellation(void.clone()), Kind::Match(late.clone())];
     let entries = kinds.into_iter().flat_map(|kind| MatchLog::of("matcher", None, kind).entries);
     let log = MatchLog { entries: entries.collect() };
     publish(&platform, &MATCHES.subject(0, "matcher"), log).await;
     let response = watch.next().await.unwrap();
-    assert_eq!(response.matches, [void.clone(), restored]);
+    assert_eq!(response.matches, [void.clone(), late]);
     assert_eq!(response.cancellations, [void]);
 }
 

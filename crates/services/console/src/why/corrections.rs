@@ -24,8 +24,6 @@ pub(super) async fn read(
             && !row.retraction;
         if is_wanted && (cancelled || row.late) {
             corrections.insert((row.time_ms, row.id.clone()), matches::listed(row, cancelled));
-        } else if is_wanted {
-            corrections.remove(&(row.time_ms, row.id));
         }
         if corrections.len() > MAX_CORRECTIONS {
             corrections.pop_first();
