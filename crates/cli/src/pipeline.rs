@@ -1,13 +1,17 @@
-//! The engine and the forecaster side by side, with a tally of what they have given.
+//! The engine, the forecaster and the alarms side by side, with a tally of what they have given.
 
 use std::collections::BTreeMap;
 use std::io;
 
-use portent_engine::{Engine, Fault, Output, Usage};
+use portent_alarm::Update;
+use portent_engine::{AlarmRun, Engine, Fault, Output, Row, Usage};
 use portent_epl::Program;
-use portent_event::Batch;
+use portent_event::{Batch, Timestamp};
 use portent_forecast::{Forecaster, Report};
+use portent_proto::AlarmDetail;
+use portent_proto::alarm::v1::Alarm;
 use portent_proto::forecast::v1::Scorecard;
+use portent_proto::r#match::v1::Match;
 
 use crate::report::{Body, Line, printable, timestamp};
 
@@ -15,6 +19,7 @@ pub(crate) struct Pipeline<'p> {
     pub(crate) program: &'p Program,
     pub(crate) engine: Engine,
     pub(crate) forecaster: Option<Forecaster>,
+    alarms: Option<AlarmRun<AlarmDetail>>,
     pub(crate) events: u64,
     /// By rule.
     pub(crate) matches: Vec<u64>,
@@ -23,14 +28,28 @@ pub(crate) struct Pipeline<'p> {
     pub(crate) faults: u64,
 }
 
+type Print<'a> = &'a mut dyn FnMut(Line);
+
+/// What alarms hear of, so that their lines keep their place among the others.
+enum Step<'a> {
+    /// A line of this time is about to be printed.
+    Reaching(Timestamp),
+    Gave(Output<'a>),
+}
+
 impl<'p> Pipeline<'p> {
-    pub(crate) fn new(program: &'p Program, forecasts: Option<&portent_forecast::Options>) -> Self {
+    pub(crate) fn new(
+        program: &'p Program,
+        forecasts: Option<&portent_forecast::Options>,
+        alarms: Option<AlarmRun<AlarmDetail>>,
+    ) -> Self {
         let mut options = portent_engine::Options::default();
-        options.progress = forecasts.is_some();
+        (options.progress, options.verdicts) = (forecasts.is_some(), alarms.is_some());
         Self {
             program,
             engine: Engine::new(program, &options),
             forecaster: forecasts.map(|options| Forecaster::new(program, options)),
+            alarms,
             events: 0,
             matches: vec![0; program.reporting_rules().last().map_or(0, |last| last + 1)],
             limited: BTreeMap::new(),
@@ -53,7 +72,47 @@ impl<'p> Pipeline<'p> {
         mut print: impl FnMut(Line) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut printed = Ok(());
+        let print = &mut |line: Line| {
+            if printed.is_ok() {
+                printed = print(line);
+            }
+        };
         self.events += batch.iter().filter(|record| record.event.is_some()).count() as u64;
+        match self.alarms.take() {
+            None => self.run(batch, print, |_, _| {}),
+            Some(mut alarms) => {
+                self.run_with_alarms(batch, &mut alarms, print);
+                self.alarms = Some(alarms);
+            }
+        }
+        printed
+    }
+
+    /// A record at a time, as alarms must know whose turn it is.
+    fn run_with_alarms(&mut self, batch: &Batch, alarms: &mut AlarmRun<AlarmDetail>, print: Print) {
+        let (program, mut single) = (self.program, Batch::default());
+        let detail = |row: Row| {
+            let names = program.columns(row.rule).iter().map(|column| &column.name);
+            let fields = portent_proto::fields(names, row.values);
+            Match { fields, ..Match::default() }.alarm_detail()
+        };
+        for record in batch.iter() {
+            single.clear();
+            match record.event {
+                Some(event) => single.push_event(record.time, event.ty, event.values.to_vec()),
+                None => single.push_tick(record.time),
+            }
+            alarms.begin(record, &mut self.engine);
+            self.run(&single, print, |step, print| match step {
+                Step::Reaching(time) => alarms.advance(time, &mut |it| print_alarm(it, print)),
+                Step::Gave(output) => alarms.take(output, detail, &mut |it| print_alarm(it, print)),
+            });
+            alarms.end(&mut |update| print_alarm(update, print));
+        }
+    }
+
+    #[inline]
+    fn run(&mut self, batch: &Batch, print: Print, mut follow: impl FnMut(Step, Print)) {
         let mut take = |report: Report| {
             let line = match report {
                 Report::Result(Output::Match(row)) => {
@@ -76,17 +135,27 @@ impl<'p> Pipeline<'p> {
                 Report::Attempt { rule, attempt, time, news } => {
                     Line::of_news(self.program, rule, time, attempt.into(), news)
                 }
+                Report::Result(verdict @ Output::Verdict(_)) => {
+                    return follow(Step::Gave(verdict), print);
+                }
                 _ => return,
             };
-            if printed.is_ok() {
-                printed = print(line);
+            follow(Step::Reaching(line.time), print);
+            print(line);
+            if let Report::Result(output) = report {
+                follow(Step::Gave(output), print);
             }
         };
         match &mut self.forecaster {
             Some(forecaster) => forecaster.process(&mut self.engine, batch, &mut take),
             None => self.engine.handle_batch(batch, &mut |output| take(Report::Result(output))),
         }
-        printed
+    }
+}
+
+fn print_alarm(update: Update<AlarmDetail>, print: Print) {
+    if !update.is_quiet {
+        print(Line::of_alarm(&Alarm::of(&update)));
     }
 }
 

@@ -1,4 +1,4 @@
-//! `portent run`: rules and a file of events in, matches and forecasts out.
+//! `portent run`: rules and a file of events in, matches, forecasts and alarms out.
 
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroUsize;
@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use anyhow::bail;
 use clap::ValueEnum;
+use portent_engine::AlarmRun;
 
 use crate::input::InputArgs;
 use crate::pipeline::Pipeline;
@@ -30,6 +31,10 @@ pub(crate) struct RunArgs {
     /// Give one of the rules' variables another value; may be repeated
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_setting)]
     settings: Vec<(String, String)>,
+
+    /// Also print alarms as they are raised, change and end
+    #[arg(long)]
+    alarms: bool,
 
     /// Which forecasts to print
     #[arg(long, value_enum, default_value_t = Forecasts::First, help_heading = "Forecasts")]
@@ -113,7 +118,14 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     options.key_field.clone_from(&args.input.key_field);
     let program = rules::load(&args.rules, &options)?;
 
-    let mut pipeline = Pipeline::new(&program, args.forecast_options().as_ref());
+    let key_field = options.key_field.as_deref();
+    if args.alarms && !program.plan().iter().any(|rule| rule.raises_alarms()) {
+        eprintln!("warning: none of these rules raises alarms; add `@alarm(level=4)`");
+    } else if args.alarms && key_field.is_none() {
+        eprintln!("warning: without --key-field, alarms do not tell one entity from another");
+    }
+    let alarms = args.alarms.then(|| AlarmRun::new(&program, key_field));
+    let mut pipeline = Pipeline::new(&program, args.forecast_options().as_ref(), alarms);
     if args.forecasts == Forecasts::Off
         && args.load_models.iter().chain(&args.save_models).count() > 0
     {

@@ -77,6 +77,8 @@ fn state(alarm: &Alarm) -> String {
             .as_ref()
             .map(|it| format!(" early warning, {:.0}% likely", 100.0 * it.probability)),
         alarm.shelved_until_ms.map(|until_ms| format!(" until {}", time(until_ms))),
+        alarm.is_cancelled().then(|| ", cancelled".to_owned()),
+        alarm.stale.then(|| ", stale".to_owned()),
         alarm.late.then(|| ", late".to_owned()),
         alarm.chattering.then(|| ", chattering".to_owned()),
         (!alarm.flood.is_empty()).then(|| ", in a flood".to_owned()),

@@ -19,7 +19,9 @@ impl Serialize for Line<'_> {
         let mut object = serializer.serialize_map(None)?;
         object.serialize_entry("kind", self.kind())?;
         object.serialize_entry("rule", self.rule)?;
-        object.serialize_entry("time", &self.time.millis())?;
+        // An alarm has the keys that a webhook gets, where `time` is when it was raised.
+        let time_ms = if let Body::Alarm(it) = self.body { it.time_ms } else { self.time.millis() };
+        object.serialize_entry("time", &time_ms)?;
         match &self.body {
             Body::Match(fields)
             | Body::Retraction(fields)
@@ -43,6 +45,18 @@ impl Serialize for Line<'_> {
             Body::Withdrawal { attempt, reason } => {
                 object.serialize_entry("attempt", &id(*attempt))?;
                 object.serialize_entry("reason", reason)?;
+            }
+            Body::Alarm(alarm) => {
+                object.serialize_entry("id", &alarm.id)?;
+                object.serialize_entry("entity", &alarm.entity)?;
+                object.serialize_entry("sensor", &alarm.sensor)?;
+                object.serialize_entry("quantity", &alarm.quantity)?;
+                object.serialize_entry("level", &alarm.level)?;
+                object.serialize_entry("fields", &Fields::Named(&alarm.fields))?;
+                alarm
+                    .life_json()
+                    .iter()
+                    .try_for_each(|(key, it)| object.serialize_entry(key, it))?;
             }
         }
         if self.is_shadow {

@@ -4,6 +4,7 @@ use portent_engine::Row;
 use portent_epl::Program;
 use portent_event::{Field, Timestamp, Value};
 use portent_forecast::{Estimate, News};
+use portent_proto::alarm::v1::Alarm;
 use portent_proto::event::v1 as wire;
 use portent_proto::forecast::v1::{self as forecasts, Report, report};
 use portent_proto::is_shadow;
@@ -32,6 +33,7 @@ pub(crate) enum Body<'a> {
     Forecast(Forecast<'a>),
     Outcome { attempt: u64, fired: bool },
     Withdrawal { attempt: u64, reason: &'a str },
+    Alarm(&'a Alarm),
 }
 
 #[derive(Clone, Copy)]
@@ -187,6 +189,12 @@ impl<'a> Line<'a> {
         Self { body: kind(Fields::Named(&void.fields)), is_late: false, ..Self::of_match(void) }
     }
 
+    /// One update of an alarm.
+    pub(crate) fn of_alarm(alarm: &'a Alarm) -> Self {
+        let (time, body) = (Timestamp::from_millis(alarm.updated_ms()), Body::Alarm(alarm));
+        Self { rule: &alarm.rule, time, body, is_shadow: false, is_late: false, origin: None }
+    }
+
     /// None for a kind of report that only a later release knows.
     pub(crate) fn of_report(report: &'a Report) -> Option<Self> {
         let Report { id, rule_set: set, rule_set_version: version, rule, entity, .. } = report;
@@ -221,6 +229,7 @@ impl<'a> Line<'a> {
             Body::Forecast(_) => "forecast",
             Body::Outcome { .. } => "outcome",
             Body::Withdrawal { .. } => "withdrawal",
+            Body::Alarm(_) => "alarm",
         }
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use portent_epl::Program;
 use portent_event::Value;
+use portent_proto::alarm::v1::Alarm;
 
 use super::line::{Body, Fields, Forecast, Line, Origin};
 use super::{period, printable, timestamp};
@@ -62,6 +63,7 @@ impl Table {
                 format!("{} {}", tag(attempt), if fired { "fired" } else { "did not fire" })
             }
             Body::Withdrawal { attempt, reason } => format!("{} {reason}", tag(attempt)),
+            Body::Alarm(alarm) => news_of(alarm),
         };
         if line.is_late {
             details += "  (late)";
@@ -94,6 +96,15 @@ impl Fields<'_> {
         });
         pairs.join(" ")
     }
+}
+
+/// Its number, its change and what it is about, and then why it has ended or else its fields.
+fn news_of(alarm: &Alarm) -> String {
+    let about = [&alarm.entity, &alarm.key, &alarm.sensor].into_iter().filter(|it| !it.is_empty());
+    let about = String::from_iter(about.map(|part| format!(" {part}")));
+    let reason = alarm.update.as_ref().map(|it| it.reason.clone()).filter(|it| !it.is_empty());
+    let rest = reason.unwrap_or_else(|| Fields::Named(&alarm.fields).shown(|_| true));
+    format!("#{} {}{about}, level {}: {rest}", alarm.id, alarm.change_name(), alarm.level)
 }
 
 /// The first six of an attempt's sixteen hex digits.

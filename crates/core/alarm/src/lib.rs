@@ -1,30 +1,33 @@
 //! The life cycle of alarms. `docs/alarms.md` is its manual.
 //!
-//! A [`Board`] takes matches, operators' actions and the time, and says how its alarms change. It
-//! reads no clock, so the alarm sink, its successor after a crash and a backtest all agree.
+//! It has two halves, and neither reads a clock. An entity's [`Conditions`] run beside its rules, on
+//! event time, and turn matches and readings into [`Transition`]s. A [`Board`] follows those and
+//! their corrections, and adds what operators need: ids, acknowledgement and shelves.
 //!
 //! ```
-//! use portent_alarm::{Board, Change, Match, Reason, Signal, Update, Verdict};
+//! use portent_alarm::{Conditions, Kind, Signal, Transition, Verdict};
 //! use portent_event::Timestamp;
 //!
-//! let (mut board, mut changes) = (Board::default(), Vec::new());
-//! let mut note = |update: Update<()>| changes.push(update.change);
+//! let (mut conditions, mut kinds) = (Conditions::default(), Vec::new());
+//! let mut note = |transition: Transition<()>| kinds.push(transition.kind);
 //! let signal = Signal { verdict: Some(Verdict::Abnormal), level: 4, ..Signal::default() };
 //! for time in (0..9).map(|second| Timestamp::from_millis(1_000 * second)) {
-//!     board.advance(time, &mut note);
-//!     board.handle_match(Match { time, signal: signal.clone(), ..Match::default() }, &mut note);
+//!     conditions.take_match("theft", signal.clone(), time, || (), &mut note);
 //! }
-//! board.advance(Timestamp::from_millis(3_600_000), &mut note);
-//! assert_eq!(changes, [Change::Raised, Change::Cleared(Reason::Lapsed)]);
+//! conditions.advance(Timestamp::from_millis(3_600_000), &mut note);
+//! assert_eq!(kinds, [Kind::Raised, Kind::Ended]);
 //! ```
 
-mod alarm;
 mod board;
-mod point;
+mod conditions;
+mod fleet;
 mod signal;
 #[cfg(test)]
 mod tests;
+mod transition;
 
-pub use alarm::{Action, Alarm, Change, Identity, Reason, State, Update};
-pub use board::Board;
-pub use signal::{Clearance, Match, Policy, Signal, Verdict};
+pub use board::{Action, Alarm, Board, Change, Format1, Identity, Match, Origin, State, Update};
+pub use conditions::Conditions;
+pub use fleet::Fleet;
+pub use signal::{Basis, Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
+pub use transition::{Episode, Kind, Reason, Subject, Transition};

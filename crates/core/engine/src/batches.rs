@@ -13,6 +13,10 @@ impl Engine {
     /// Gives the same as [`Engine::handle`] on each record, and is faster: it filters many events
     /// at once, and looks ahead so that the states of their keys load from memory side by side.
     pub fn handle_batch(&mut self, batch: &Batch, sink: &mut dyn FnMut(Output<'_>)) {
+        // An event that passes no filter may still give a verdict.
+        if self.event_judges.iter().any(Option::is_some) {
+            return batch.iter().for_each(|record| self.handle(record, sink));
+        }
         let (mut records, mut ahead) = (batch.iter(), std::mem::take(&mut self.ahead));
         let mut stretch = Stretch::new();
         while records.len() > 0 {
@@ -62,6 +66,7 @@ impl Engine {
             is_blind: false,
             stores: None,
             orders,
+            watched: &mut self.watched,
         };
         let (mut rest, mut place) = (hits, first);
         let mut until = self.schedule.next_due().unwrap_or(NEVER);

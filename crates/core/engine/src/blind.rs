@@ -36,5 +36,17 @@ pub(crate) fn quietly(turn: &mut Turn, work: impl FnOnce(&mut Turn)) {
         }
     };
     let (derived, orders) = (&mut Batch::default(), &mut *turn.orders);
-    work(&mut Turn { now, until, ordinal, sink, derived, record, is_blind, stores, orders });
+    let watched = &mut *turn.watched;
+    work(&mut Turn {
+        now,
+        until,
+        ordinal,
+        sink,
+        derived,
+        record,
+        is_blind,
+        stores,
+        orders,
+        watched,
+    });
 }

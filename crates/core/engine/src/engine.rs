@@ -8,6 +8,7 @@ use crate::blind::quietly;
 use crate::containers::Timers;
 use crate::evidence::Witness;
 use crate::index::{FilterIndex, Hit};
+use crate::judge::{EventJudge, Judge, Watched};
 use crate::lanes::Lane;
 use crate::look_ahead::LookAhead;
 use crate::meter::Usage;
@@ -30,6 +31,8 @@ pub struct Options {
     pub progress: bool,
     /// Give the matches of rules that raise alarms their [`Evidence`](crate::Evidence).
     pub evidence: bool,
+    /// Report what readings say of the conditions of the rules that are [watched](Engine::watch).
+    pub verdicts: bool,
 }
 
 /// A set of rules with their state.
@@ -49,6 +52,9 @@ pub struct Engine {
     /// As in [`Turn::ordinal`].
     pub(crate) ordinal: u32,
     pub(crate) ties: Ties,
+    pub(crate) watched: Watched,
+    /// By rule. It is empty without [`Options::verdicts`].
+    pub(crate) event_judges: Vec<Option<EventJudge>>,
     hits: Vec<Hit>,
     pub(crate) ahead: LookAhead,
     pub(crate) derived: Batch,
@@ -70,8 +76,12 @@ impl Engine {
             if options.evidence && plan.raises_alarms() {
                 rule.appoint(Witness::new(plan, program.schemas()));
             }
+            if options.verdicts && !plan.criteria().is_empty() {
+                rule.follow_condition(Judge::of_stage(number, plan));
+            }
             rule
         });
+        let judged = program.plan().iter().enumerate().filter(|_| options.verdicts);
         let rules = Vec::from_iter(rules);
         Self {
             ties: Ties::new(program, &rules),
@@ -82,6 +92,8 @@ impl Engine {
             lanes: Vec::new(),
             is_blind: false,
             ordinal: 0,
+            watched: Watched::default(),
+            event_judges: judged.map(|(number, plan)| EventJudge::new(number, plan)).collect(),
             hits: Vec::new(),
             ahead: LookAhead::default(),
             derived: Batch::default(),
@@ -186,6 +198,7 @@ impl Engine {
             is_blind,
             stores: None,
             orders,
+            watched: &mut self.watched,
         };
         while let Some(number) = self.schedule.first_due(now) {
             let rule = &mut self.rules[number];
@@ -208,6 +221,7 @@ impl Engine {
             hits.clear();
             self.hits = hits;
         }
+        self.judge(event, now, sink);
     }
 
     #[inline(always)]
@@ -231,6 +245,7 @@ impl Engine {
             is_blind: false,
             stores: None,
             orders: &mut Vec::new(),
+            watched: &mut self.watched,
         };
         for hits in hits.chunk_by(|a, b| a.rule == b.rule) {
             let number = hits[0].rule;

@@ -47,8 +47,9 @@ impl Engine {
         self.ahead.reached = own.end;
         if !own.is_empty() {
             self.deliver(event, &hits[own], now, sink);
-            self.dispatch_derived(now, sink);
         }
+        self.judge(event, now, sink);
+        self.dispatch_derived(now, sink);
         self.ahead.hits = hits;
     }
 }

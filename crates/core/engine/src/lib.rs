@@ -23,6 +23,8 @@
 //! ```
 
 mod aggregate;
+mod alarm_rules;
+mod alarm_run;
 mod attempt_id;
 mod batches;
 mod blind;
@@ -36,6 +38,7 @@ mod foresight;
 mod index;
 mod inquiry;
 mod join;
+mod judge;
 mod lanes;
 mod layout;
 mod look_ahead;
@@ -53,13 +56,15 @@ mod stretch;
 mod ties;
 mod watch;
 
+pub use alarm_rules::AlarmRules;
+pub use alarm_run::AlarmRun;
 pub use attempt_id::AttemptId;
 pub use checkpoint::RestoreError;
 pub use engine::{Engine, Options};
 pub use evidence::{Condition, Evidence, Reading};
 pub use inquiry::{Account, Finding, FindingKind, Inquiry, Question, Unanswerable};
 pub use meter::{Evicted, Excess, Suspension, Usage};
-pub use output::{Advance, Fault, Gauge, Outcome, Output, Row};
+pub use output::{Advance, Fault, Gauge, Judgement, Outcome, Output, Row};
 // Shared with the matcher. They change freely and are no part of the interface.
 #[doc(hidden)]
 pub use {

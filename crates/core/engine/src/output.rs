@@ -1,8 +1,10 @@
 //! What the engine reports.
 
+use portent_alarm::Verdict;
 use portent_event::{Batch, Timestamp, Value};
 
 use crate::eval::Env;
+use crate::judge::Watched;
 use crate::ties::{Order, Stores};
 use crate::{AttemptId, Evicted, Evidence, Suspension};
 
@@ -27,6 +29,8 @@ pub enum Output<'a> {
         /// As in [`Gauge::series`].
         series: u64,
     },
+    /// A reading has told whether the condition of a [watched](crate::Engine::watch) rule holds.
+    Verdict(Judgement<'a>),
     /// An event that rules which read predictions need.
     Tap(Row<'a>),
     /// A rule was at one of its caps, and has made room.
@@ -111,6 +115,20 @@ pub struct Gauge<'a> {
     pub holds: bool,
 }
 
+/// What a reading says of the condition behind a rule's alarm.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Judgement<'a> {
+    /// The row that the rule would give, with null for all but what says whose alarm it is.
+    pub row: Row<'a>,
+    /// Whether the condition holds.
+    pub verdict: Verdict,
+    /// The position of what has found that among the rule's criteria.
+    pub(crate) criterion: usize,
+    /// A digest of the key, the group and the sensor.
+    pub(crate) series: u64,
+}
+
 impl<'a> Row<'a> {
     pub(crate) fn new(rule: usize, time: Timestamp, key: &'a [Value], values: &'a [Value]) -> Self {
         Self { rule, time, key, values, evidence: None }
@@ -167,6 +185,7 @@ pub(crate) struct Turn<'a> {
     pub(crate) stores: Option<&'a Stores<'a>>,
     /// Changes to stores, which are made once the rule has had its turn.
     pub(crate) orders: &'a mut Vec<Order>,
+    pub(crate) watched: &'a mut Watched,
 }
 
 /// What a source needs of a [`Turn`].

@@ -23,6 +23,7 @@ use crate::containers::{Key, Keyed, Parked, Rows};
 use crate::eval::Test;
 use crate::index::Hit;
 use crate::join::{Delta, Ids, Joined};
+use crate::judge::Judge;
 use crate::meter::Meter;
 use crate::output::{Advance, Outcome, Output, Row, Setting, Turn};
 use crate::source::{Progress, Scratch, Signal, Source, SourceState, Visit};
@@ -125,6 +126,11 @@ impl Rule {
             targets: Vec::new(),
             changed: Vec::new(),
         }
+    }
+
+    /// Has it watch itself once it matches, and give the verdicts of this judge while it is watched.
+    pub(crate) fn follow_condition(&mut self, judge: Option<Judge>) {
+        self.stage.follow_condition(judge);
     }
 
     /// Gives a rule with no key its one instance, unless it has it.

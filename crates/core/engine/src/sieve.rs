@@ -4,23 +4,27 @@ use portent_epl::Program;
 use portent_event::{Event, Timestamp};
 
 use crate::index::{FilterIndex, Hit};
+use crate::judge::EventJudge;
 
 /// Tells which events an engine for a program would take any notice of.
 pub struct Sieve {
     index: FilterIndex,
+    judges: Vec<EventJudge>,
     hits: Vec<Hit>,
 }
 
 impl Sieve {
     /// For the filters of this program.
     pub fn new(program: &Program) -> Self {
-        Self { index: FilterIndex::new(program), hits: Vec::new() }
+        let rules = program.plan().iter().enumerate();
+        let judges = rules.filter_map(|(number, plan)| EventJudge::new(number, plan)).collect();
+        Self { index: FilterIndex::new(program), judges, hits: Vec::new() }
     }
 
-    /// Whether the event passes any of them.
+    /// Whether the event passes any of them, or may show that an alarm's condition is false.
     pub fn passes(&mut self, event: Event<'_>, now: Timestamp) -> bool {
         self.hits.clear();
         self.index.find(event, now, &mut self.hits);
-        !self.hits.is_empty()
+        !self.hits.is_empty() || self.judges.iter().any(|judge| judge.may_judge(event, now))
     }
 }

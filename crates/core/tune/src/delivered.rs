@@ -1,8 +1,8 @@
 //! Scores the alarms that the alarm sink would deliver, rather than the matches behind them.
 
 use hashbrown::HashSet;
-use portent_alarm::{Board, Change, Match, Update};
-use portent_engine::{Engine, Output};
+use portent_alarm::{Change, Update};
+use portent_engine::{AlarmRun, Engine, Options, Row};
 use portent_epl::Program;
 use portent_event::Timestamp;
 use serde::Serialize;
@@ -21,7 +21,7 @@ pub struct Delivered {
     pub alarms: usize,
     /// Those of them raised within a label that already had one.
     pub repeats: usize,
-    /// A label is found if an alarm is raised or escalated within it. An alarm is false if it
+    /// A label is found if an alarm is raised, escalated or repeated within it. An alarm is false if it
     /// never is within one.
     #[serde(flatten)]
     pub score: Score,
@@ -33,7 +33,7 @@ pub struct Delivered {
     pub false_raises: Vec<Episode>,
 }
 
-/// A raising or an escalation.
+/// A raising, an escalation or a repeat.
 struct Notice {
     alarm: String,
     is_raising: bool,
@@ -90,39 +90,29 @@ fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program, Error> {
 }
 
 fn notices(timeline: &Timeline<'_>, target: &Target, program: &Program) -> Vec<Notice> {
-    let (mut engine, mut board) = (Engine::new(program, &Default::default()), Board::default());
-    let (mut notices, mut matches, mut latest) = (Vec::new(), 0_u64, 0);
-    let listener = &mut |Update { alarm, change, time, .. }: Update<u32>| {
-        if let Change::Raised | Change::Escalated { .. } = change {
+    let mut options = Options::default();
+    options.verdicts = true;
+    let mut engine = Engine::new(program, &options);
+    let mut alarms = AlarmRun::new(program, timeline.entities.field.as_deref());
+    let (mut notices, mut latest) = (Vec::new(), 0);
+    let listener = &mut |Update { identity, alarm, change, time, .. }: Update<u32>| {
+        if let Change::Raised | Change::Escalated | Change::Repeated = change
+            && target.names.contains(&identity.subject.rule)
+        {
             let moment = Sample { time_ms: time.millis(), entity: alarm.detail };
             let is_raising = change == Change::Raised;
             notices.push(Notice { alarm: alarm.id.clone(), is_raising, moment });
         }
     };
     for (record, sample) in timeline.records() {
-        engine.handle(record, &mut |output| {
-            let Output::Match(row) = output else { return };
-            let rule = &program.plan()[row.rule];
-            let Some(mut signal) = rule.alarm.as_ref().map(|it| it.signal(row.values)) else {
-                return;
-            };
-            signal.verdict = signal.verdict.filter(|_| target.names.contains(&rule.name));
+        let entity = |row: Row| {
             let near = sample.filter(|_| row.time >= record.time).unwrap_or(latest);
-            let (owner, likely) = (timeline.entities.owner(rule), timeline.samples[near as usize]);
-            matches += 1;
-            board.advance(row.time, listener);
-            let row = Match {
-                id: matches.to_string(),
-                time: row.time,
-                rule: rule.name.clone(),
-                entity: timeline.entities.name_in(&row, owner, likely.entity),
-                signal,
-                detail: timeline.entities.of_row(&row, owner, likely.entity),
-                ..Match::default()
-            };
-            board.handle_match(row, listener);
-        });
-        board.advance(record.time, listener);
+            let owner = timeline.entities.owner(&program.plan()[row.rule]);
+            timeline.entities.of_row(&row, owner, timeline.samples[near as usize].entity)
+        };
+        alarms.begin(record, &mut engine);
+        engine.handle(record, &mut |output| alarms.take(output, entity, listener));
+        alarms.end(listener);
         latest = sample.unwrap_or(latest);
     }
     notices

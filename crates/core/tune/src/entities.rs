@@ -75,16 +75,6 @@ impl Entities {
         key.map(Owner::Key).or_else(|| column().map(Owner::Column)).unwrap_or(Owner::Unnamed)
     }
 
-    /// As [`Self::of_row`], but by name, so that it may be one that has no samples.
-    pub(crate) fn name_in(&self, row: &Row<'_>, owner: Owner, likely: u32) -> String {
-        let key = match owner {
-            Owner::Column(column) => &row.values[column],
-            Owner::Key(part) => &row.key[part],
-            Owner::Unnamed => &self.keys[likely as usize],
-        };
-        entity_text(key).to_string()
-    }
-
     /// The entity that a row names, which is nearly always the `likely` one.
     #[inline]
     pub(crate) fn of_row(&self, row: &Row<'_>, owner: Owner, likely: u32) -> u32 {

@@ -23,9 +23,10 @@ impl Alarm {
     /// Whether this update is only for the audit trail.
     pub fn is_quiet(&self) -> bool {
         self.update.as_ref().is_some_and(|update| update.quiet)
+            || self.warning.as_ref().is_some_and(|warning| warning.shelved)
     }
 
-    /// Whether no update will follow.
+    /// Whether no update will follow, but for a correction.
     pub fn is_final(&self) -> bool {
         self.warning.as_ref().map_or(self.state() == AlarmState::Closed, |warning| {
             warning.state() != WarningState::Raised
@@ -35,6 +36,11 @@ impl Alarm {
     /// Whether it is a real alarm whose condition holds, and is not shelved.
     pub fn is_firing(&self) -> bool {
         matches!(self.state(), AlarmState::Raised | AlarmState::Acknowledged)
+    }
+
+    /// Whether later events have shown that it never was.
+    pub fn is_cancelled(&self) -> bool {
+        self.update.as_ref().is_some_and(|update| update.change() == Change::Cancelled)
     }
 
     /// As people and JSON have it.
@@ -69,6 +75,8 @@ impl Alarm {
                 ("changed", json!(update.time_ms)),
                 ("matches", json!(self.matches)),
                 ("late", json!(self.late)),
+                ("stale", json!(self.stale)),
+                ("ended", json!(self.end_ms)),
                 ("chattering", json!(self.chattering)),
                 ("flood", text(&self.flood)),
                 ("shelved_until", json!(self.shelved_until_ms)),

@@ -9,11 +9,13 @@ mod matches;
 mod rule_set;
 mod stamp;
 mod table;
+mod transitions;
 mod value;
 
 pub use codec::{Undecodable, decode_untrusted};
 pub use rule_set::{SHADOW_SUFFIX, is_shadow};
 pub use table::{MalformedTable, Table, TableWriter};
+pub use transitions::{AlarmDetail, shard_of};
 pub use value::{fields, from_wire, text_of, to_wire};
 
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.

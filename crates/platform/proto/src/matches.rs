@@ -7,10 +7,11 @@ use portent_event::{Period, Value};
 use crate::r#match::v1::match_entry::Kind;
 use crate::r#match::v1::{Clearance, Match, MatchEntry, MatchLog, Signal, Verdict};
 
-const VERDICTS: [(life::Verdict, Verdict); 3] = [
+const VERDICTS: [(life::Verdict, Verdict); 4] = [
     (life::Verdict::Abnormal, Verdict::Abnormal),
     (life::Verdict::Deadband, Verdict::Deadband),
     (life::Verdict::Normal, Verdict::Normal),
+    (life::Verdict::Unknown, Verdict::Unknown),
 ];
 
 impl MatchLog {
@@ -44,6 +45,7 @@ impl Signal {
             on_delay_ms: policy.on_delay.millis(),
             off_delay_ms: policy.off_delay.map(Period::millis),
             latches: policy.latches,
+            tracked: false,
             clears: clears.into_iter().map(clearance).collect(),
         }
     }
@@ -64,6 +66,7 @@ impl From<Signal> for life::Signal {
                 on_delay: period(signal.on_delay_ms),
                 off_delay: signal.off_delay_ms.map(period),
                 latches: signal.latches,
+                basis: life::Basis::Matches,
             },
             clears: signal.clears.into_iter().map(clearance).collect(),
         }

@@ -4,34 +4,72 @@ use std::collections::BTreeMap;
 
 use portent_bus::{BusError, persist};
 use portent_proto::alarm::v1::{Alarm, AlarmLog};
-use portent_proto::state::v1::{Cursor, RegisterState};
+use portent_proto::state::v1::{Amendment, Cursor, RegisterState};
 use prost::Message;
 
 use crate::Platform;
 use crate::streams::{ALARMS, REGISTER};
 
+/// At twice as many, the older half is forgotten.
+const AMENDMENTS: usize = 10_000;
+
 /// The last update of each alarm that is not closed, and of each early warning that stands.
 #[derive(Default)]
-pub struct OpenAlarms(BTreeMap<String, Alarm>);
+pub struct OpenAlarms {
+    open: BTreeMap<String, Alarm>,
+    amended: BTreeMap<String, Amendment>,
+}
 
 impl OpenAlarms {
+    /// Takes its part of the register's state.
+    pub fn restore(saved: &mut RegisterState) -> Self {
+        let amended = std::mem::take(&mut saved.amended).into_iter().collect();
+        Self { amended, ..Self::from_iter(saved.open.drain(..)) }
+    }
+
+    /// Its part of the register's state.
+    pub fn save(&self) -> RegisterState {
+        let amended = self.amended.clone().into_iter().collect();
+        RegisterState { open: self.iter().cloned().collect(), amended, ..RegisterState::default() }
+    }
+
     /// Takes in the next update.
     pub fn note(&mut self, alarm: Alarm) {
-        if alarm.is_final() {
-            self.0.remove(alarm.thread());
-        } else {
-            self.0.insert(alarm.thread().to_owned(), alarm);
+        if !alarm.is_final() {
+            self.open.insert(alarm.thread().to_owned(), alarm);
+            return;
+        }
+        self.open.remove(alarm.thread());
+        if alarm.amended {
+            let amendment = Amendment { revision: alarm.end_revision, serial: alarm.serial };
+            self.amended.insert(alarm.id, amendment);
+        }
+        if self.amended.len() >= 2 * AMENDMENTS {
+            let mut serials = Vec::from_iter(self.amended.values().map(|it| it.serial));
+            let oldest = *serials.select_nth_unstable(AMENDMENTS).1;
+            self.amended.retain(|_, it| it.serial >= oldest);
+        }
+    }
+
+    /// The revision that stands for the alarm of an update: its last until it ends, and then the
+    /// last that says how it ended.
+    pub fn standing_revision(&self, update: &Alarm) -> u32 {
+        match (self.get(&update.id), self.amended.get(&update.id)) {
+            (Some(latest), _) if latest.end_revision == 0 => latest.revision,
+            (Some(latest), _) => latest.end_revision,
+            (None, Some(amendment)) => amendment.revision,
+            (None, None) => update.end_revision,
         }
     }
 
     /// By [`Alarm::thread`].
     pub fn get(&self, thread: &str) -> Option<&Alarm> {
-        self.0.get(thread)
+        self.open.get(thread)
     }
 
     /// All of them.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Alarm> {
-        self.0.values()
+        self.open.values()
     }
 }
 
@@ -46,9 +84,9 @@ impl FromIterator<Alarm> for OpenAlarms {
 impl Platform {
     /// The open alarms as of the last message in the stream of alarms, and that message's sequence.
     pub async fn open_alarms(&self) -> Result<(OpenAlarms, u64), BusError> {
-        let saved = RegisterState::decode(self.saved_state(REGISTER, 0).await?)
+        let mut saved = RegisterState::decode(self.saved_state(REGISTER, 0).await?)
             .map_err(|error| BusError::Refused(format!("a checkpoint is damaged: {error}")))?;
-        let (mut open, filter) = (OpenAlarms::from_iter(saved.open), ALARMS.all());
+        let (mut open, filter) = (OpenAlarms::restore(&mut saved), ALARMS.all());
         let Some(last) = persist(|| self.bus().last(&filter)).await? else { return Ok((open, 0)) };
         let after = |sequence| self.read(&filter, Cursor { sequence, ..Cursor::default() });
         // Whoever lists or delivers a malformed message reports it.

@@ -89,13 +89,8 @@ fn stands_for<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> 
     if update.warning.is_some() {
         return Some(update);
     }
-    let latest = open.get(&update.id);
-    let alarm = latest.unwrap_or(update);
-    let listed = match alarm.end_revision {
-        0 => latest?.revision,
-        ended => ended,
-    };
-    (update.revision == listed).then_some(alarm)
+    let stands = update.revision == open.standing_revision(update);
+    stands.then(|| open.get(&update.id).unwrap_or(update))
 }
 
 pub(crate) async fn act(

@@ -126,6 +126,7 @@ impl<'a> Speaker<'a> {
             probability: forecast.probability,
             earliest_ms: forecast.earliest_ms,
             latest_ms: forecast.latest_ms,
+            shelved: false,
         };
         let alarm = Alarm {
             id,

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use portent_epl::plan::{self, Limit};
+use portent_epl::plan::{self, Judged, Limit};
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
@@ -128,6 +128,9 @@ impl General {
                 latest.truncate(back - 1);
                 latest.push_front(value.get(env));
             }
+        }
+        if outlet.out.is_judging(outlet.turn) {
+            outlet.out.judge(Judged::Row, &Env { row: &extended, ..*env }, outlet.turn);
         }
         extended.clear();
         self.extended = extended;

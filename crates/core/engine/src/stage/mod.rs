@@ -36,6 +36,7 @@ use crate::aggregate::LaneState;
 use crate::containers::prefetch;
 use crate::eval::{Env, Test, passes};
 use crate::evidence::Witness;
+use crate::judge::Judge;
 use crate::meter::Meter;
 use crate::output::Turn;
 use crate::rule::Slide;
@@ -274,6 +275,10 @@ impl Stage {
 
     pub(crate) fn appoint(&mut self, witness: Witness) {
         self.projection.appoint(witness);
+    }
+
+    pub(crate) fn follow_condition(&mut self, judge: Option<Judge>) {
+        (self.projection.has_condition, self.projection.judge) = (true, judge.map(Box::new));
     }
 
     pub(crate) fn witness(&mut self) -> Option<&mut Witness> {

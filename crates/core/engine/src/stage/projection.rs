@@ -1,12 +1,13 @@
 //! `having` and the select list, and where the resulting rows go.
 
-use portent_epl::plan::{self, Insert, StepSet, Streams, Write};
+use portent_epl::plan::{self, Insert, Judged, StepSet, Streams, Write};
 use portent_event::Value;
 
 use super::delivery::Tray;
 use super::grounds::{Cause, Grounds};
 use crate::eval::{Env, Getter, Test, passes};
 use crate::evidence::{Evidence, Witness};
+use crate::judge::Judge;
 use crate::output::{Output, Row, Turn, pending_columns};
 use crate::watch::Watcher;
 
@@ -30,6 +31,9 @@ pub(super) struct Projection {
     pub(super) witness: Option<Box<Witness>>,
     /// Whether the watcher, the witness or the tray hears of rows that fail `having`, too.
     pub(super) is_observed: bool,
+    /// Whether a match puts the rule among those that are watched.
+    pub(super) has_condition: bool,
+    pub(super) judge: Option<Box<Judge>>,
     is_tap: bool,
     pub(super) values: Vec<Value>,
     /// Rows of the remove stream, which go out after those of the insert stream.
@@ -62,6 +66,8 @@ impl Projection {
             measures_having,
             witness: None,
             is_observed: measures_having || plan.output.delivery.is_some(),
+            has_condition: false,
+            judge: None,
             is_tap: progress && plan.role == plan::Role::Tap,
             watcher,
             values: Vec::new(),
@@ -79,11 +85,24 @@ impl Projection {
     #[inline(always)]
     pub(super) fn inserted(&mut self, env: &Env, grounds: Grounds, turn: &mut Turn) {
         let holds = passes(&self.having, env);
-        if self.is_observed && !self.observe(env, grounds, holds, turn) {
-            return;
-        }
-        if holds {
+        if (!self.is_observed || self.observe(env, grounds, holds, turn)) && holds {
             self.select(env, grounds, turn);
+        }
+        // That rows have expired is no reading.
+        if self.is_judging(turn) && grounds.cause != Cause::Expiry {
+            self.judge(Judged::Result, env, turn);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_judging(&self, turn: &Turn) -> bool {
+        self.judge.is_some() && turn.watched.has(self.rule)
+    }
+
+    #[cold]
+    pub(super) fn judge(&mut self, what: Judged, env: &Env, turn: &mut Turn) {
+        if let Some(judge) = self.judge.as_mut().filter(|judge| judge.judged == what) {
+            judge.judge(env, turn.sink);
         }
     }
 
@@ -177,6 +196,9 @@ impl Projection {
                 (turn.sink)(Output::Retraction(Row { evidence: None, ..row }))
             }
             Some(wanted) if wanted == stream || wanted == Streams::Both => {
+                if self.has_condition {
+                    turn.watched.add(self.rule);
+                }
                 (turn.sink)(Output::Match(row))
             }
             None if self.is_tap => (turn.sink)(Output::Tap(row)),

@@ -148,6 +148,17 @@ impl Ties {
         Self { stores, ids, ..Self::default() }
     }
 
+    /// The stores as an event's filters see them.
+    pub(crate) fn for_filters<'a>(
+        &'a self,
+        rules: &'a [Rule],
+        allowance: &'a Cell<usize>,
+        room: &'a Cell<Option<usize>>,
+    ) -> Stores<'a> {
+        let stores = &self.stores;
+        Stores { rules, stores, is_publishing: false, allowance, room, found: &[], ending: &[] }
+    }
+
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.stores.is_empty()
@@ -180,6 +191,7 @@ impl Engine {
             is_blind: occasion.is_blind,
             stores: Some(&stores),
             orders: &mut orders,
+            watched: &mut self.watched,
         };
         work(rule, turn);
         if room.get().is_none() && !rule.is_suspended() {
@@ -206,15 +218,8 @@ impl Engine {
 
     pub(crate) fn deliver_tied(&mut self, event: Event, occasion: &mut Occasion) {
         let (hits, allowance) = (occasion.hits, &Cell::new(usize::MAX));
-        let stores = Stores {
-            rules: &self.rules,
-            stores: &self.ties.stores,
-            is_publishing: false,
-            allowance,
-            room: &Cell::new(Some(0)),
-            found: &[],
-            ending: &[],
-        };
+        let room = &Cell::new(Some(0));
+        let stores = self.ties.for_filters(&self.rules, allowance, room);
         let env =
             &Env { now: occasion.now, row: event.values, stores: Some(&stores), ..Env::default() };
         let (mut admitted, mut looked_at) = (Vec::with_capacity(hits.len()), Vec::new());

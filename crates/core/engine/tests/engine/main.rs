@@ -1,6 +1,7 @@
 //! The engine, tested through its interface. One binary, since each takes seconds to link.
 
 mod aggregates;
+mod alarms;
 mod allocation;
 mod batches;
 mod checkpoint;

@@ -138,6 +138,7 @@ impl<'a> Checker<'a> {
             on_delay: delay(on_delay)?.unwrap_or_default(),
             off_delay: delay(off_delay)?,
             latches: cleared_by.is_some(),
+            ..Policy::default()
         };
         let (sensor, quantity) = (constant(sensor, Type::Text)?, constant(quantity, Type::Text)?);
         let cleared_by = name(cleared_by)?;

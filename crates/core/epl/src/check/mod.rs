@@ -11,6 +11,7 @@ mod budget;
 mod call;
 mod condition;
 mod context;
+mod criteria;
 mod declare;
 mod delivery;
 mod expr;
@@ -162,6 +163,7 @@ pub(crate) fn check(
     }
     checker.report_excess();
     let cascade = checker.set_apart_readers();
+    checker.find_alarm_criteria();
     checker.refuse_clearing_across_predictions();
     checker.refuse_unknown_settings();
     if parsed.statements.is_empty() && parsed.errors.is_empty() {

@@ -84,11 +84,11 @@ fn settled_columns(draft: &Draft, gate: Option<&Gate>) -> Vec<Vec<u64>> {
         .collect()
 }
 
-fn is_number(expr: &Expr) -> bool {
+pub(super) fn is_number(expr: &Expr) -> bool {
     matches!(expr.ty, Type::Int | Type::Long | Type::Double)
 }
 
-fn orders_numbers(expr: &Expr) -> bool {
+pub(super) fn orders_numbers(expr: &Expr) -> bool {
     match &expr.op {
         Op::And | Op::Or | Op::Not => expr.args.iter().any(orders_numbers),
         Op::Bitwise(_) => expr.ty == Type::Bool && expr.args.iter().any(orders_numbers),

@@ -1,7 +1,7 @@
-use portent_alarm::{Clearance, Policy, Signal, Verdict};
-use portent_event::Value;
+use portent_alarm::{Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
+use portent_event::{Period, Value};
 
-use super::{Placement, Rule, text_of};
+use super::{Expr, Placement, Rule, text_of};
 
 /// What a rule's matches mean for alarms: its own, and those of rules that it clears.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,39 @@ pub struct Alarm {
     /// The name of the rule that clears it.
     pub cleared_by: Option<String>,
     pub clears: Vec<Clearing>,
+    /// How readings make its condition true or false, in order. A rule of an instant has none.
+    pub criteria: Vec<Criterion>,
+}
+
+/// One way in which a reading tells whether a rule's condition holds.
+#[derive(Clone, Debug)]
+pub struct Criterion {
+    pub judged: Judged,
+    /// What must hold for the reading to say anything, such as `mac = 'AAA8'`.
+    pub selectors: Vec<Expr>,
+    /// The comparisons that make up the condition.
+    pub limits: Vec<Expr>,
+    /// That of `@alarm`, with the value of its column.
+    pub threshold: Option<(Expr, Threshold)>,
+    /// Whether it may say that the condition holds, or only that it does not.
+    pub affirms: bool,
+    /// As [`Observation::lingers`].
+    pub lingers: Period,
+    /// For each column that says whose alarm it is, its value, unless that depends on what was measured.
+    pub columns: Vec<Option<Expr>>,
+    /// What tells series apart besides the rule's key.
+    pub series: Vec<Expr>,
+}
+
+/// What a [`Criterion`] is evaluated on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Judged {
+    /// Each event of the rule's type, whether or not it passes the filter.
+    Event,
+    /// Each row that has passed the filter, with its `prior` values.
+    Row,
+    /// Each result that rows bring about by entering, whether or not it passes `having`.
+    Result,
 }
 
 #[derive(Clone, Debug)]
@@ -54,13 +87,37 @@ impl Alarm {
 
     /// Whether one of the rule's rows says that its condition holds.
     pub fn may_raise(&self, row: &[Value]) -> bool {
-        self.level.is_some()
-            && self.threshold.is_none_or(|limit| limit.judge(row) == Verdict::Abnormal)
+        self.level.is_some() && self.verdict(row) == Verdict::Abnormal
+    }
+
+    fn verdict(&self, row: &[Value]) -> Verdict {
+        self.threshold.map_or(Verdict::Abnormal, |limit| limit.judge(&row[limit.column]))
+    }
+
+    /// What a criterion has found. `row` has the values of its [columns](Criterion::columns).
+    pub fn observation(
+        &self,
+        criterion: &Criterion,
+        row: &[Value],
+        verdict: Verdict,
+        series: u64,
+    ) -> Observation {
+        let is_known = |column: usize| criterion.columns[column].is_some();
+        let part = |part: &AlarmPart| match part {
+            AlarmPart::Column(column) if !is_known(*column) => None,
+            _ => Some(text(part.of(row))),
+        };
+        let known = self.key.parts(row).filter(|(column, _)| is_known(*column));
+        let key = match self.key.0.iter().all(|(_, column)| is_known(*column)) {
+            true => KeyPattern::Exact(self.key.of(row)),
+            false => KeyPattern::Parts(known.map(|(_, part)| part).collect()),
+        };
+        let (sensor, quantity) = (part(&self.sensor), part(&self.quantity));
+        Observation { verdict, key, sensor, quantity, series, lingers: criterion.lingers }
     }
 
     /// What one of the rule's rows says.
     pub fn signal(&self, row: &[Value]) -> Signal {
-        let verdict = self.threshold.map_or(Verdict::Abnormal, |threshold| threshold.judge(row));
         let level = self.level.as_ref().and_then(|level| level.of(row).as_double());
         let clearance = |Clearing { rule, key, sensor }: &Clearing| Clearance {
             rule: rule.clone(),
@@ -68,7 +125,7 @@ impl Alarm {
             sensor: sensor.map(|column| text(&row[column])),
         };
         Signal {
-            verdict: self.level.is_some().then_some(verdict),
+            verdict: self.level.is_some().then(|| self.verdict(row)),
             key: self.key.of(row),
             sensor: text(self.sensor.of(row)),
             quantity: text(self.quantity.of(row)),
@@ -96,18 +153,23 @@ impl AlarmPart {
 
 impl AlarmKey {
     fn of(&self, row: &[Value]) -> String {
-        let parts = self.0.iter().map(|(name, column)| format!("{name}={}", text(&row[*column])));
-        Vec::from_iter(parts).join(", ")
+        Vec::from_iter(self.parts(row).map(|(_, part)| part)).join(", ")
+    }
+
+    /// Each with its column.
+    fn parts(&self, row: &[Value]) -> impl Iterator<Item = (usize, String)> {
+        self.0.iter().map(|(name, column)| (*column, format!("{name}={}", text(&row[*column]))))
     }
 }
 
 impl Threshold {
     /// A missing value neither begins a condition nor ends one.
-    fn judge(self, row: &[Value]) -> Verdict {
-        let value = row[self.column].as_double().unwrap_or(f64::NAN);
+    pub fn judge(self, value: &Value) -> Verdict {
+        let value = value.as_double().unwrap_or(f64::NAN);
         match if self.is_upper { value - self.limit } else { self.limit - value } {
             excess if excess > 0.0 => Verdict::Abnormal,
             excess if excess <= -self.deadband => Verdict::Normal,
+            excess if excess.is_nan() => Verdict::Unknown,
             _ => Verdict::Deadband,
         }
     }
@@ -117,6 +179,11 @@ impl Rule {
     /// Whether its matches raise alarms, rather than only clear them or neither.
     pub fn raises_alarms(&self) -> bool {
         self.reports && self.alarm.as_ref().is_some_and(|alarm| alarm.level.is_some())
+    }
+
+    /// Those of its alarm.
+    pub fn criteria(&self) -> &[Criterion] {
+        self.alarm.as_ref().map_or(&[], |alarm| &alarm.criteria)
     }
 
     pub fn is_cleared_by(&self, other: &Self) -> bool {

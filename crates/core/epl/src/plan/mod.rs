@@ -25,7 +25,7 @@ mod window;
 mod wording;
 
 pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
-pub use alarm::{Alarm, AlarmKey, AlarmPart, Clearing, Threshold};
+pub use alarm::{Alarm, AlarmKey, AlarmPart, Clearing, Criterion, Judged, Threshold};
 pub use anticipation::{
     Anticipation, Attribute, Cascade, Gate, Horizon, Outline, OutlineStep, Role, Watch,
 };

@@ -29,14 +29,14 @@ fn signal(program: &Program, rule: usize, row: &[Value]) -> Signal {
 
 #[test]
 fn a_limit_has_its_deadband_on_the_normal_side() {
-    use Verdict::{Abnormal, Deadband, Normal};
+    use Verdict::{Abnormal, Deadband, Normal, Unknown};
     for (limit, sign) in [("above=90", 1.0), ("below=-90", -1.0)] {
         let program = program(&format!(
             "@name('a') @alarm(level=1, value='speed', {limit}, deadband=5) select speed from Car;"
         ));
         let judge = |speed: f64| signal(&program, 0, &[(sign * speed).into()]).verdict.unwrap();
         let verdicts = [90.1, 90.0, 85.1, 85.0, f64::NAN].map(judge);
-        assert_eq!(verdicts, [Abnormal, Deadband, Deadband, Normal, Deadband]);
+        assert_eq!(verdicts, [Abnormal, Deadband, Deadband, Normal, Unknown]);
     }
 }
 

@@ -32,10 +32,10 @@ pub(super) fn alerts(
             }
             _ => now_ms,
         };
-        // The level is a label, so an escalation ends one alert and begins another.
-        let outgrown = alarm.update.as_ref().and_then(|update| update.previous_level);
+        // The level is a label, so a change of it ends one alert and begins another.
+        let previous = alarm.update.as_ref().and_then(|update| update.previous_level);
         for (level, ends_ms) in
-            outgrown.zip(Some(now_ms)).into_iter().chain([(alarm.level, ends_ms)])
+            previous.zip(Some(now_ms)).into_iter().chain([(alarm.level, ends_ms)])
         {
             alerts.push(json!({
                 "labels": labels(installation, alarm, level),
@@ -91,6 +91,8 @@ fn annotations(alarm: &Alarm) -> Texts {
         ("time", rfc3339(alarm.time_ms)),
         ("state", Some(alarm.state_name())),
         ("chattering", alarm.chattering.then(|| "true".to_owned())),
+        ("stale", alarm.stale.then(|| "true".to_owned())),
+        ("cancelled", alarm.is_cancelled().then(|| "true".to_owned())),
         ("probability", warning.map(|warning| warning.probability.to_string())),
         ("earliest", warning.and_then(|warning| rfc3339(warning.earliest_ms))),
         ("latest", warning.and_then(|warning| rfc3339(warning.latest_ms))),

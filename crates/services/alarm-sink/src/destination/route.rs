@@ -6,7 +6,7 @@ use portent_proto::alarm::v1::Alarm;
 
 /// An alarm must pass every part that is given, and a list by any of its items.
 ///
-/// A level never falls and the rest never changes, so whoever hears of an alarm hears of its end.
+/// The highest level never falls and the rest never changes, so whoever hears of an alarm hears of its end.
 #[derive(Clone, Default)]
 pub(crate) struct Route {
     pub(crate) rule_sets: Option<Vec<String>>,
@@ -20,7 +20,7 @@ impl Route {
         let has = |(name, wanted): (&String, &Vec<String>)| {
             alarm.attributes.get(name).is_some_and(|value| wanted.contains(value))
         };
-        alarm.level >= self.min_level
+        alarm.level.max(alarm.peak_level) >= self.min_level
             && self.rule_sets.as_ref().is_none_or(|sets| sets.contains(&alarm.rule_set))
             && self.rules.as_ref().is_none_or(|rules| rules.contains(&alarm.rule))
             && self.attributes.iter().all(has)

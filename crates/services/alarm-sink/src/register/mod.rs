@@ -2,6 +2,7 @@
 //! the audit trail.
 
 mod floods;
+mod shelves;
 
 use std::sync::LazyLock;
 
@@ -9,7 +10,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use opentelemetry::metrics::Gauge;
 use portent_catalog::Catalog;
-use portent_proto::alarm::v1::{Alarm, AlarmLog, AlarmState, TransitionLog};
+use portent_proto::alarm::v1::{Alarm, AlarmLog, AlarmState, Change, TransitionLog};
 use portent_proto::state::v1::RegisterState;
 use portent_proto::text_of;
 use portent_runtime::streams::{ALARMS, REGISTER, TRANSITIONS, partition_of};
@@ -17,6 +18,7 @@ use portent_runtime::{Input, OpenAlarms, Outbox, Stage, StageError, StageSpec, t
 use prost::Message;
 
 use self::floods::Floods;
+use self::shelves::Shelves;
 
 pub(crate) const STAGE: StageSpec = StageSpec {
     name: REGISTER,
@@ -35,6 +37,7 @@ struct Register {
     /// As bounded as the stages that raise them.
     open: OpenAlarms,
     floods: Floods,
+    shelves: Shelves,
     catalog: Catalog,
     catalog_source: String,
 }
@@ -55,19 +58,34 @@ fn parse(source: &str) -> anyhow::Result<Catalog> {
 
 impl Register {
     fn open(saved: Bytes) -> anyhow::Result<Self> {
-        let RegisterState { serial, open, rates, catalog } = RegisterState::decode(saved)?;
-        OPEN.record(open.len() as u64, &[]);
-        let (open, floods) = (OpenAlarms::from_iter(open), Floods::restore(rates));
-        Ok(Self { serial, open, floods, catalog: parse(&catalog)?, catalog_source: catalog })
+        let mut saved = RegisterState::decode(saved)?;
+        let (open, mut shelves) = (OpenAlarms::restore(&mut saved), Shelves::default());
+        OPEN.record(open.iter().len() as u64, &[]);
+        open.iter().for_each(|alarm| shelves.note(alarm));
+        let RegisterState { serial, rates, catalog, .. } = saved;
+        let floods = Floods::restore(rates);
+        Ok(Self {
+            serial,
+            open,
+            floods,
+            shelves,
+            catalog: parse(&catalog)?,
+            catalog_source: catalog,
+        })
     }
 
-    /// Attributes and flood are fixed by the first update, so that all of them go the same way.
+    /// Attributes, flood and a warning's shelf are fixed by the first update, so that all of them go the same way.
     fn complete(&mut self, alarm: &mut Alarm, stored_ms: i64) {
         self.serial += 1;
         alarm.serial = self.serial;
-        if let Some(before) = self.open.get(alarm.thread()) {
+        let before = self.open.get(alarm.thread());
+        if alarm.warning.is_some() {
+            let shelved = before.map_or_else(|| self.shelves.cover(alarm), Alarm::is_quiet);
+            alarm.warning.iter_mut().for_each(|warning| warning.shelved = shelved);
+        }
+        if let Some(before) = before {
             (alarm.attributes, alarm.flood) = (before.attributes.clone(), before.flood.clone());
-            (alarm.end_revision, alarm.end_ms) = (before.end_revision, before.end_ms);
+            alarm.end_revision = before.end_revision;
         } else {
             if !alarm.entity.is_empty() {
                 let attributes = self.catalog.attributes_of(&alarm.entity);
@@ -78,10 +96,14 @@ impl Register {
                 alarm.flood = self.floods.count(alarm, stored_ms);
             }
         }
-        if alarm.end_revision == 0
-            && matches!(alarm.state(), AlarmState::Cleared | AlarmState::Closed)
+        let change = alarm.update.as_ref().map(|update| update.change());
+        let is_correction = matches!(change, Some(Change::Corrected | Change::Cancelled));
+        if alarm.is_firing() {
+            alarm.end_revision = 0;
+        } else if matches!(alarm.state(), AlarmState::Cleared | AlarmState::Closed)
+            && (alarm.end_revision == 0 || is_correction)
         {
-            (alarm.end_revision, alarm.end_ms) = (alarm.revision, Some(alarm.updated_ms()));
+            alarm.end_revision = alarm.revision;
         }
     }
 }
@@ -97,6 +119,7 @@ impl Stage for Register {
         for mut alarm in alarms {
             self.complete(&mut alarm, input.stored_ms);
             outbox.send(format!("{}.all", ALARMS.name), &AlarmLog { alarms: vec![alarm.clone()] });
+            self.shelves.note(&alarm);
             self.open.note(alarm);
         }
         OPEN.record(self.open.iter().len() as u64, &[]);
@@ -106,9 +129,9 @@ impl Stage for Register {
     fn save(&self) -> Vec<u8> {
         let state = RegisterState {
             serial: self.serial,
-            open: self.open.iter().cloned().collect(),
             rates: self.floods.save(),
             catalog: self.catalog_source.clone(),
+            ..self.open.save()
         };
         state.encode_to_vec()
     }

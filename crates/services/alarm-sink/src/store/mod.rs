@@ -1,4 +1,4 @@
-//! The stage that takes one partition's matches and actions through the life cycle.
+//! The stage that takes one partition's transitions, matches and actions through the life cycle.
 
 #[cfg(test)]
 mod tests;
@@ -9,20 +9,20 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
-use portent_alarm::{Board, Change, Identity, Reason, Update};
+use portent_alarm::{Board, Change, Format1, Reason, Update};
 use portent_event::{Period, Timestamp};
 use portent_proto::alarm::v1::{Action, Alarm, TransitionLog};
 use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{MatchEntry, MatchLog};
 use portent_proto::state::v1::StoreState;
+use portent_proto::{AlarmDetail, shard_of};
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PREDICTOR, TRANSITIONS, partition_of};
 use portent_runtime::{Input, Outbox, Stage, StageError, StageSpec, telemetry};
 use prost::Message;
 
-use self::wire::Detail;
 use crate::NAME;
 
-/// How many identities one source of one partition remembers.
+/// How many alarms one source of one partition remembers.
 const CAPACITY: usize = 50_000;
 
 static EVICTIONS: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -35,7 +35,7 @@ struct Store {
     installation: String,
     partition: u32,
     /// By source, since each has a clock of its own.
-    boards: BTreeMap<String, Board<Detail>>,
+    boards: BTreeMap<String, Board<AlarmDetail>>,
 }
 
 pub(crate) const STAGE: StageSpec = StageSpec {
@@ -53,9 +53,8 @@ fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
             by_source.entry(source).or_default().push(board);
         }
     }
-    let heir_of = |identity: &Identity, detail: Option<&Detail>| {
-        let shard =
-            detail.map_or_else(|| identity.entity.clone(), |it| wire::read_detail(it).shard);
+    let heir_of = |entity: &str, detail: Option<&AlarmDetail>| {
+        let shard = detail.map_or_else(|| entity.to_owned(), |it| shard_of(it));
         partition_of(&shard, partitions) as usize
     };
     let mut heirs = Vec::from_iter((0..partitions).map(|_| Store::default()));
@@ -72,13 +71,17 @@ fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
 impl Store {
     /// Goes on from what it has [saved](Stage::save), or from nothing if that is empty.
     fn open(installation: &str, partition: u32, saved: Bytes) -> anyhow::Result<Self> {
-        let saved = StoreState::decode(saved)?.boards.into_iter();
-        let boards = saved.map(|(source, board)| Ok((source, postcard::from_bytes(&board)?)));
-        let boards = boards.collect::<anyhow::Result<_>>()?;
+        let (saved, mut boards) = (StoreState::decode(saved)?, BTreeMap::new());
+        for (source, board) in saved.format_1_boards {
+            boards.insert(source, postcard::from_bytes::<Format1<_>>(&board)?.into());
+        }
+        for (source, board) in saved.boards {
+            boards.insert(source, postcard::from_bytes(&board)?);
+        }
         Ok(Self { installation: installation.to_owned(), partition, boards })
     }
 
-    fn take(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<Detail>)) {
+    fn take(&mut self, entry: MatchEntry, listener: &mut dyn FnMut(Update<AlarmDetail>)) {
         let MatchEntry { mut source, clock_ms, kind } = entry;
         // The predictor has no clock, so the matcher sends ticks and rosters for its rules too.
         if source == PREDICTOR {
@@ -93,8 +96,14 @@ impl Store {
         }
         match kind {
             Some(Kind::Match(row)) => {
-                if let Some(row) = wire::read_match(row, &self.installation, clock_ms.is_some()) {
+                if let Some(row) = wire::read_match(row, &self.installation) {
                     board.handle_match(row, listener);
+                }
+            }
+            Some(Kind::Transition(transition)) => {
+                if let Some((origin, news)) = wire::read_transition(transition, &self.installation)
+                {
+                    board.handle_transition(origin, news, listener);
                 }
             }
             Some(Kind::Roster(roster)) => {
@@ -111,7 +120,7 @@ impl Store {
         let (time, mut alarms) = (Timestamp::from_millis(action.time_ms), Vec::new());
         for board in self.boards.values_mut() {
             board.handle_action((&identity, id), deed, time, &mut |update| {
-                alarms.push(wire::write_update(&update, self.partition));
+                alarms.push(Alarm { partition: self.partition, ..Alarm::of(&update) });
             });
         }
         if let Some(update) = alarms.first_mut().and_then(|alarm| alarm.update.as_mut()) {
@@ -141,7 +150,7 @@ impl Stage for Store {
                 {
                     EVICTIONS.add(1, &[]);
                 }
-                send(wire::write_update(&update, partition));
+                send(Alarm { partition, ..Alarm::of(&update) });
             });
         }
         Ok(matches)
@@ -151,6 +160,7 @@ impl Stage for Store {
         let save = |(source, board): (&String, _)| {
             (source.clone(), postcard::to_stdvec(board).expect("a board is plain data").into())
         };
-        StoreState { boards: self.boards.iter().map(save).collect() }.encode_to_vec()
+        let boards = self.boards.iter().map(save).collect();
+        StoreState { boards, ..StoreState::default() }.encode_to_vec()
     }
 }

@@ -158,6 +158,7 @@ impl Numeric {
         if let Some(screen) = &self.screen
             && !out.is_observed
             && !screen.may_hold(&state.lanes)
+            && !out.is_judging(turn)
         {
             return false;
         }

@@ -3,25 +3,23 @@
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// What an alarm is about. Each has at most one alarm that is not closed.
-///
-/// The order of the fields keeps together what one match may clear.
+use crate::{Reason, Subject};
+
+/// What an alarm is about.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "they are those of `Match` and `Signal`")]
 pub struct Identity {
+    /// The set of its rule.
     pub rule_set: String,
-    pub rule: String,
-    pub late: bool,
+    /// Empty if it is not about one entity.
     pub entity: String,
-    pub key: String,
-    pub sensor: String,
-    pub quantity: String,
+    /// The rest.
+    pub subject: Subject,
 }
 
-/// One occurrence of a condition.
+/// An episode as operators know it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alarm<T> {
-    /// That of the match which raised it.
+    /// That of the transition or the match which raised it.
     pub id: String,
     /// Counts its updates from 1.
     pub revision: u32,
@@ -29,13 +27,23 @@ pub struct Alarm<T> {
     pub time: Timestamp,
     /// Where it stands.
     pub state: State,
-    /// The highest that it has had.
+    /// That of its latest match.
     pub level: u32,
+    /// The highest that it has had.
+    pub peak_level: u32,
     /// How many matches it stands for.
     pub matches: u64,
     /// Whether its condition keeps coming back soon after clearing.
     pub is_chattering: bool,
-    /// That of the match which last raised or escalated it.
+    /// Whether its readings have stopped coming.
+    pub is_stale: bool,
+    /// Whether it was found only after its entity's clock had passed its time.
+    pub is_late: bool,
+    /// Whether a correction has come after its end.
+    pub is_amended: bool,
+    /// When its condition ended, if it has.
+    pub ended: Option<Timestamp>,
+    /// That of the match which last raised it, changed its level or repeated it.
     pub detail: T,
 }
 
@@ -50,7 +58,7 @@ pub enum State {
     Cleared,
     /// It is silenced until this time on the board's clock.
     Shelved(Timestamp),
-    /// It will never change again.
+    /// Only a correction can change it.
     Closed,
 }
 
@@ -60,10 +68,17 @@ pub enum Change {
     /// It has begun.
     Raised,
     /// Its level has risen.
-    Escalated {
-        /// The level before.
-        from: u32,
-    },
+    Escalated,
+    /// Its level has fallen.
+    Deescalated,
+    /// Its readings have stopped coming.
+    Stale,
+    /// It was stale, and a reading shows that it still holds.
+    Repeated,
+    /// Later events have changed when it began or ended, its level, or whether it has ended.
+    Corrected,
+    /// Later events have shown that it never was.
+    Cancelled,
     /// An operator has seen it.
     Acknowledged,
     /// Its condition has ended, or has been declared over.
@@ -74,27 +89,8 @@ pub enum Change {
     Recurred,
     /// Its shelf has ended.
     Unshelved,
-    /// It had cleared, and can no longer be acknowledged.
+    /// It had cleared and can no longer be acknowledged, or has been stale for too long.
     Closed(Reason),
-}
-
-/// Why an alarm has cleared or closed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    /// No match came for its off delay.
-    Lapsed,
-    /// A match said that its condition had ended.
-    Matched,
-    /// An operator said so.
-    Operator,
-    /// Its rule no longer raises alarms.
-    RuleRemoved,
-    /// The board was full.
-    Evicted,
-    /// A new alarm has the same identity.
-    Superseded,
-    /// Nobody acknowledged it within a day.
-    Expired,
 }
 
 /// What an operator does to an alarm.
@@ -121,21 +117,29 @@ pub struct Update<'a, T> {
     pub change: Change,
     /// When: in the entity's event time, or at the time of an action.
     pub time: Timestamp,
+    /// That of the update before, if it was another.
+    pub previous_level: Option<u32>,
     /// Whether it is only for the record, and nobody is to be told.
     pub is_quiet: bool,
 }
 
-impl Reason {
-    /// For people.
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Lapsed => "no match came for its off delay",
-            Self::Matched => "a match ended its condition",
-            Self::Operator => "an operator cleared it",
-            Self::RuleRemoved => "its rule was removed",
-            Self::Evicted => "too many alarms were open",
-            Self::Superseded => "its condition came back as a new alarm",
-            Self::Expired => "nobody acknowledged it within a day",
+impl<T> Alarm<T> {
+    /// One that a match is about to raise.
+    pub(super) fn new(id: String, time: Timestamp, level: u32, detail: T) -> Self {
+        Self {
+            id,
+            revision: 0,
+            time,
+            state: State::Raised,
+            level,
+            peak_level: level,
+            matches: 1,
+            is_chattering: false,
+            is_stale: false,
+            is_late: false,
+            is_amended: false,
+            ended: None,
+            detail,
         }
     }
 }

@@ -1,22 +1,17 @@
-//! Scripts of one board's input, with a line for each update that they should give.
+//! Scripts of untracked matches and of actions, with a line for each update that they should give.
 
 use std::collections::BTreeMap;
 
-use portent_event::{Period, Timestamp};
-
+use super::{at, seconds};
 use crate::*;
 
-const fn at(second: i64) -> Timestamp {
-    Timestamp::from_millis(second * 1_000)
-}
-
-const fn seconds(count: i64) -> Period {
-    Period::from_millis(count * 1_000)
-}
-
-const LAPSES: Policy =
-    Policy { on_delay: seconds(0), off_delay: Some(seconds(60)), latches: false };
-const LATCHES: Policy = Policy { on_delay: seconds(0), off_delay: None, latches: true };
+const LAPSES: Policy = Policy {
+    on_delay: seconds(0),
+    off_delay: Some(seconds(60)),
+    latches: false,
+    basis: Basis::Matches,
+};
+const LATCHES: Policy = Policy { off_delay: None, latches: true, ..LAPSES };
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -33,7 +28,8 @@ fn matched(second: i64, edit: impl FnOnce(&mut Match<()>)) -> Step {
     let signal =
         Signal { verdict: Some(Verdict::Abnormal), level: 3, policy: LAPSES, ..Signal::default() };
     let (id, rule, entity) = (format!("m{second}"), "rule".to_owned(), "T1".to_owned());
-    let mut row = Match { id, time: at(second), rule, entity, signal, ..Match::default() };
+    let origin = Origin { id, entity, ..Origin::default() };
+    let mut row = Match { origin, time: at(second), rule, signal, ..Match::default() };
     edit(&mut row);
     Step::Match(Box::new(row))
 }
@@ -55,13 +51,13 @@ fn says(second: i64, verdict: Verdict) -> Step {
 }
 
 fn late(second: i64) -> Step {
-    matched(second, |row| (row.late, row.is_off_clock) = (true, true))
+    matched(second, |row| row.origin.is_late = true)
 }
 
 fn clearing(second: i64, entity: &str, sensor: Option<&str>) -> Step {
     let (rule, sensor) = ("rule".to_owned(), sensor.map(str::to_owned));
     matched(second, |row| {
-        (row.rule, row.entity) = ("other".to_owned(), entity.to_owned());
+        (row.rule, row.origin.entity) = ("other".to_owned(), entity.to_owned());
         let clears = vec![Clearance { rule, sensor, key: String::new() }];
         row.signal = Signal { clears, ..Signal::default() };
     })
@@ -76,14 +72,18 @@ fn take(board: &mut Board<()>, step: Step, listener: &mut dyn FnMut(Update<()>))
             board.advance(at(to), listener);
         }
         Step::Match(row) => {
-            if !row.late {
+            if !row.origin.is_late {
                 board.advance(row.time, listener);
             }
             board.handle_match(*row, listener);
         }
         Step::Act(action, second) => {
             let (rule, entity) = ("rule".to_owned(), "T1".to_owned());
-            let identity = Identity { rule, entity, ..Identity::default() };
+            let identity = Identity {
+                entity,
+                subject: Subject { rule, ..Subject::default() },
+                ..Identity::default()
+            };
             board.handle_action((&identity, &format!("m{second}")), action, at(-1), listener);
         }
         Step::RemoveRule => board.keep_rules("", &["other".to_owned()], listener),
@@ -133,7 +133,8 @@ fn a_higher_level_needs_acknowledging_again() {
             "0 m0 Raised: Raised",
             "-1 m0 Acknowledged: Acknowledged",
             "-1 m0 Acknowledged: Acknowledged quietly",
-            "2 m0 Escalated { from: 3 }: Raised",
+            "1 m0 Deescalated: Acknowledged",
+            "2 m0 Escalated: Raised",
             "-1 m0 Acknowledged: Acknowledged",
             "62 m0 Cleared(Lapsed): Closed",
             "62 m62 Raised: Raised",
@@ -202,7 +203,7 @@ fn a_shelf_silences_returns_and_ends_as_the_condition_stands() {
             "-1 m0 Shelved: Shelved",
             "60 m0 Cleared(Lapsed): Shelved quietly",
             "100 m0 Recurred: Shelved quietly",
-            "100 m0 Escalated { from: 3 }: Shelved quietly",
+            "100 m0 Escalated: Shelved quietly",
             "130 m0 Unshelved: Raised",
             "-1 m0 Shelved: Shelved",
             "160 m0 Cleared(Lapsed): Shelved quietly",
@@ -254,7 +255,7 @@ fn each_run_of_late_matches_is_an_alarm_beside_the_live_one() {
 fn only_a_backlogs_own_times_run_out_its_on_delay() {
     let late = |second| {
         matched(second, |row| {
-            (row.late, row.is_off_clock) = (true, true);
+            row.origin.is_late = true;
             row.signal.policy = Policy { on_delay: seconds(10), ..LATCHES };
         })
     };
@@ -277,7 +278,7 @@ fn an_operator_or_the_removal_of_its_rule_ends_an_alarm() {
 
 #[test]
 fn a_full_board_evicts_what_is_over_first() {
-    let of = |second: i64| matched(second, |row| row.entity = second.to_string());
+    let of = |second: i64| matched(second, |row| row.origin.entity = second.to_string());
     check_on(
         Board::with_capacity(2),
         [0, 50, 70, 80].map(of),
@@ -295,7 +296,7 @@ fn a_full_board_evicts_what_is_over_first() {
 
 fn random_step(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Step {
     let (on_delay, off_delay) = (seconds(rng.i64(0..2) * 20), Some(seconds(rng.i64(1..90))));
-    let policy = Policy { on_delay, off_delay, latches: rng.bool() };
+    let policy = Policy { on_delay, off_delay, latches: rng.bool(), ..LAPSES };
     let until = at(now + rng.i64(-10..300));
     let actions = [Action::Acknowledge, Action::Shelve(until), Action::Unshelve, Action::Clear];
     match rng.u8(..20) {
@@ -306,9 +307,9 @@ fn random_step(rng: &mut fastrand::Rng, now: i64, raised: i64) -> Step {
             let verdicts =
                 [Verdict::Abnormal, Verdict::Abnormal, Verdict::Deadband, Verdict::Normal];
             (row.signal.verdict, row.signal.level) = (rng.choice(verdicts), rng.u32(..7));
-            (row.signal.policy, row.entity) = (policy, format!("T{}", rng.u8(1..3)));
+            (row.signal.policy, row.origin.entity) = (policy, format!("T{}", rng.u8(1..3)));
             if rng.u8(..5) == 0 {
-                (row.late, row.is_off_clock, row.time) = (true, true, at(now - rng.i64(0..900)));
+                (row.origin.is_late, row.time) = (true, at(now - rng.i64(0..900)));
             }
         }),
     }

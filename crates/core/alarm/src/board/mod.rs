@@ -1,0 +1,462 @@
+//! The alarms that operators see, on one clock.
+
+mod alarm;
+mod format1;
+mod record;
+mod untracked;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use self::alarm::{Action, Alarm, Change, Identity, State, Update};
+pub use self::format1::Format1;
+use self::record::{MEMORY, PATIENCE, Record, Voice};
+use self::untracked::{Findings, Untracked};
+use crate::{Episode, Kind, Reason, Signal, Subject, Transition, Verdict};
+
+type Listener<'a, T> = &'a mut dyn FnMut(Update<T>);
+
+/// Where a match or a transition comes from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    /// Becomes the id of the alarm that it raises, if it raises one.
+    pub id: String,
+    /// The set of its rule.
+    pub rule_set: String,
+    /// Empty if it is not about one entity.
+    pub entity: String,
+    /// Whether it was found only after its entity's clock had passed its time.
+    pub is_late: bool,
+}
+
+/// One match of a rule that raises or clears alarms.
+#[derive(Clone, Debug, Default)]
+pub struct Match<T> {
+    /// Whose it is.
+    pub origin: Origin,
+    /// Its event time.
+    pub time: Timestamp,
+    /// The name of its rule.
+    pub rule: String,
+    /// Whether transitions tell what it has done. Otherwise the board works that out.
+    pub is_tracked: bool,
+    /// What it says.
+    pub signal: Signal,
+    /// Whatever the caller wants back with the alarm.
+    pub detail: T,
+}
+
+/// The alarms that share one clock, on which shelves end and what is over is forgotten.
+///
+/// [`Self::advance`] it before each input. How finely the clock is stepped changes no update.
+pub struct Board<T> {
+    clock: Clock,
+    capacity: usize,
+    records: BTreeMap<Key, Record<T>>,
+    /// By [`Queue`].
+    queues: [BTreeSet<(Timestamp, Key)>; 4],
+    /// The records that are not closed. An identity has few of those, and may have a long past.
+    open: BTreeSet<Key>,
+    untracked: Untracked<T>,
+}
+
+/// Names an episode.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Key {
+    identity: Arc<Identity>,
+    /// Whether its events were run apart from its entity's others.
+    is_apart: bool,
+    raised: Timestamp,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Clock {
+    now: Option<Timestamp>,
+    /// Counts from the first reading of the clock, and stands still in an outage.
+    running: Timestamp,
+    /// How much of the next step is an outage.
+    pause: Period,
+}
+
+/// Each record is in one of the first three, which is also the order of eviction.
+#[derive(Clone, Copy, PartialEq)]
+enum Queue {
+    /// Until it is forgotten.
+    Closed,
+    /// Until it expires.
+    Cleared,
+    /// By its last news.
+    Active,
+    /// In the clock's own time, since an outage makes no shelf longer.
+    Shelved,
+}
+
+impl Key {
+    fn at(&self, raised: Timestamp) -> Self {
+        Self { raised, ..self.clone() }
+    }
+
+    /// All of an identity's.
+    fn range(identity: &Arc<Identity>) -> std::ops::RangeInclusive<Self> {
+        let key = |is_apart, ms| Self {
+            identity: identity.clone(),
+            is_apart,
+            raised: Timestamp::from_millis(ms),
+        };
+        key(false, i64::MIN)..=key(true, i64::MAX)
+    }
+}
+
+impl<T> Default for Board<T> {
+    fn default() -> Self {
+        Self::with_capacity(usize::MAX)
+    }
+}
+
+impl<T> Board<T> {
+    /// A board that evicts beyond this many alarms: first what is over, then what is longest unheard.
+    pub fn with_capacity(capacity: usize) -> Self {
+        let (clock, records, queues, open, untracked) = Default::default();
+        Self { clock, capacity, records, queues, open, untracked }
+    }
+
+    /// Says that this much of the clock's next step is an outage, in which no delay runs.
+    pub fn pause(&mut self, outage: Period) {
+        self.clock.pause = outage;
+    }
+
+    fn insert(&mut self, key: Key, record: Record<T>) {
+        for (queue, due) in places(&record) {
+            self.queues[queue as usize].insert((due, key.clone()));
+        }
+        if record.alarm.state != State::Closed {
+            self.open.insert(key.clone());
+        }
+        self.records.insert(key, record);
+    }
+
+    fn remove(&mut self, key: &Key) -> Option<Record<T>> {
+        let record = self.records.remove(key)?;
+        for (queue, due) in places(&record) {
+            self.queues[queue as usize].remove(&(due, key.clone()));
+        }
+        self.open.remove(key);
+        Some(record)
+    }
+
+    /// Those of an identity's alarms that are not closed.
+    fn open_alarms(&self, of: &Arc<Identity>) -> impl Iterator<Item = (&Key, &Record<T>)> {
+        self.open.range(Key::range(of)).map(|key| (key, &self.records[key]))
+    }
+}
+
+impl<T: Clone + Default> Board<T> {
+    /// Moves the clock on, if the time is later.
+    pub fn advance(&mut self, time: Timestamp, listener: Listener<T>) {
+        let Clock { now, running, pause } = self.clock;
+        let step = (time - now.unwrap_or(time)).millis().max(0);
+        let paused = pause.millis().clamp(0, step);
+        if paused > 0 {
+            self.untracked.cross_outage(Period::from_millis(paused));
+        }
+        let ran = Period::from_millis(step - paused);
+        self.clock =
+            Clock { now: now.max(Some(time)), running: running + ran, pause: Period::default() };
+        self.fire_timers(running, listener);
+    }
+
+    /// Follows a transition, or a correction.
+    pub fn handle_transition(
+        &mut self,
+        origin: Origin,
+        news: Transition<T>,
+        listener: Listener<T>,
+    ) {
+        self.follow(origin, true, self.clock.running, news, listener);
+        self.make_room(listener);
+    }
+
+    /// Takes a match, after the transitions that it has caused.
+    pub fn handle_match(&mut self, row: Match<T>, listener: Listener<T>) {
+        let running = self.clock.running;
+        let found = self.untracked.take(row.clone(), running);
+        self.follow_untracked(found, listener);
+        if row.signal.verdict == Some(Verdict::Abnormal) {
+            self.count(row, listener);
+        }
+        self.untracked.limit_to(self.capacity.saturating_mul(2));
+        self.make_room(listener);
+    }
+
+    /// Does what an operator asked at `time`, if the alarm is here and not closed. The first
+    /// update is then that of the action.
+    pub fn handle_action(
+        &mut self,
+        (identity, id): (&Identity, &str),
+        action: Action,
+        time: Timestamp,
+        listener: Listener<T>,
+    ) {
+        let identity = Arc::new(identity.clone());
+        let found = self.open_alarms(&identity).find(|(_, record)| record.alarm.id == id);
+        if let Some(key) = found.map(|(key, _)| key.clone()) {
+            self.edit(&key, listener, |record, voice| record.handle_action(action, time, voice));
+            self.fire_timers(self.clock.running, listener);
+        }
+    }
+
+    /// Closes the alarms of a set's rules, but for those named.
+    pub fn keep_rules(&mut self, rule_set: &str, rules: &[String], listener: Listener<T>) {
+        self.untracked.keep_rules(rule_set, rules);
+        let is_orphan = |Key { identity, .. }: &&Key| {
+            identity.rule_set == rule_set && !rules.contains(&identity.subject.rule)
+        };
+        for orphan in Vec::from_iter(self.records.keys().filter(is_orphan).cloned()) {
+            self.dismiss(&orphan, Reason::RuleRemoved, listener);
+        }
+    }
+
+    /// Shares out what some boards hold among others, whose clock is the foremost of theirs.
+    /// `heir_of` is given an entity, and what an alarm keeps from a match, if anything.
+    pub fn regroup(
+        boards: Vec<Self>,
+        heirs: usize,
+        heir_of: impl Fn(&str, Option<&T>) -> usize,
+    ) -> Vec<Self> {
+        let foremost = boards.iter().max_by_key(|board| board.clock.now);
+        let (clock, capacity) =
+            foremost.map_or((Clock::default(), usize::MAX), |it| (it.clock, it.capacity));
+        let mut heirs =
+            Vec::from_iter((0..heirs).map(|_| Self { clock, ..Self::with_capacity(capacity) }));
+        for Self { clock: own, records, untracked, .. } in boards {
+            let behind = clock.now.zip(own.now).map(|(foremost, own)| foremost - own);
+            let ahead = clock.running - (own.running + behind.unwrap_or_default());
+            for (key, mut record) in records {
+                let detail = (!is_history(&record)).then_some(&record.alarm.detail);
+                let heir = &mut heirs[heir_of(&key.identity.entity, detail)];
+                // Only a rule that gives several partitions one identity can have it here already.
+                if !heir.records.contains_key(&key) {
+                    record.heard.1 = record.heard.1 + ahead;
+                    heir.insert(key, record);
+                }
+            }
+            let mut shares = Vec::from_iter(heirs.iter_mut().map(|heir| &mut heir.untracked));
+            untracked.bequeath(&mut shares, ahead, &heir_of);
+        }
+        heirs
+    }
+
+    fn follow_untracked(&mut self, found: Findings<T>, listener: Listener<T>) {
+        for (owner, running, Transition { subject, kind, time, episode }) in found {
+            let Episode { raised, level, matches, is_stale, is_chattering, end, detail } = episode;
+            let (id, detail) = detail;
+            let episode = Episode { raised, level, matches, is_stale, is_chattering, end, detail };
+            let (rule_set, entity) = (owner.rule_set.clone(), owner.entity.clone());
+            let origin = Origin { id, rule_set, entity, is_late: owner.is_apart };
+            let news = Transition { subject, kind, time, episode };
+            self.follow(origin, false, running, news, listener);
+        }
+    }
+
+    fn follow(
+        &mut self,
+        origin: Origin,
+        is_tracked: bool,
+        running: Timestamp,
+        Transition { subject, kind, time, episode }: Transition<T>,
+        listener: Listener<T>,
+    ) {
+        let Origin { id, rule_set, entity, is_late } = origin;
+        let identity = Arc::new(Identity { rule_set, entity, subject: Subject::clone(&subject) });
+        let key = Key { identity, is_apart: is_late && !is_tracked, raised: episode.raised };
+        let was = if let Kind::Corrected { was_raised } = kind { was_raised } else { key.raised };
+        // What is left of an earlier episode with the same time is no part of a new one.
+        if kind == Kind::Raised && !self.open.contains(&key) {
+            self.remove(&key);
+        }
+        if let Some(mut record) = self.remove(&key.at(was)) {
+            record.heard = (episode.end.map_or(time, |(end, _)| end), running);
+            record.is_tracked = is_tracked;
+            record.follow((kind, time), episode, &mut Voice { identity: &key.identity, listener });
+            if kind != Kind::Cancelled || record.alarm.state != State::Closed {
+                self.dismiss(&key, Reason::Superseded, listener);
+                self.keep(key, record);
+            }
+        } else if kind != Kind::Cancelled && episode.end.is_none() {
+            let Episode { raised, level, matches, is_stale, is_chattering, .. } = episode;
+            let alarm = Alarm::new(id, raised, level, episode.detail.clone());
+            let alarm = Alarm { matches, is_chattering, is_stale, is_late, ..alarm };
+            self.begin(key, Record::new(alarm, running, is_tracked), episode, listener);
+        }
+    }
+
+    /// Gives a new episode its alarm, which may be one that is open already.
+    fn begin(&mut self, key: Key, record: Record<T>, episode: Episode<T>, listener: Listener<T>) {
+        let goes_on = |(other, its): &(&Key, &Record<T>)| {
+            let is_handed_over = its.holds() && record.is_tracked && !its.is_tracked;
+            let recurs = !its.holds() && its.shelved_until().is_some() && other.raised < key.raised;
+            other.is_apart == key.is_apart && (is_handed_over || recurs)
+        };
+        let found = self.open_alarms(&key.identity).find(goes_on).map(|(other, _)| other.clone());
+        if record.is_tracked {
+            self.untracked.forget(&key.identity, false);
+        }
+        let Some(mut older) = found.and_then(|other| self.remove(&other)) else {
+            return self.raise(key, record, listener);
+        };
+        (older.heard, older.is_tracked) = (record.heard, record.is_tracked);
+        older.take_over(episode, &mut Voice { identity: &key.identity, listener });
+        self.keep(key, older);
+    }
+
+    fn raise(&mut self, key: Key, mut record: Record<T>, listener: Listener<T>) {
+        let others = || self.open_alarms(&key.identity);
+        let shelf = others().filter_map(|(_, other)| other.shelved_until()).max();
+        let is_superseded = |(other, its): &(&Key, &Record<T>)| {
+            other.is_apart == key.is_apart && its.alarm.state == State::Cleared
+        };
+        let time = record.alarm.time;
+        for other in Vec::from_iter(others().filter(is_superseded).map(|(it, _)| it.clone())) {
+            self.edit(&other, listener, |it, voice| it.close(Reason::Superseded, time, voice));
+        }
+        let voice = &mut Voice { identity: &key.identity, listener };
+        let state = shelf.map_or(State::Raised, State::Shelved);
+        record.announce(state, Change::Raised, time, shelf.is_some(), voice);
+        self.keep(key, record);
+    }
+
+    /// Counts a match that has caused no transition. If an operator has closed the alarm of its
+    /// episode, it raises another.
+    fn count(&mut self, row: Match<T>, listener: Listener<T>) {
+        let Match { origin, time, rule, is_tracked, signal, detail } = row;
+        let Origin { id, rule_set, entity, is_late } = origin;
+        let Signal { key, sensor, quantity, level, .. } = signal;
+        let subject = Subject { rule, key, sensor, quantity };
+        let identity = Arc::new(Identity { rule_set, entity, subject });
+        let key = Key { identity, is_apart: is_late && !is_tracked, raised: time };
+        let first = key.at(Timestamp::from_millis(i64::MIN));
+        let latest = self.records.range(first..=key).next_back().filter(|(_, it)| it.holds());
+        let Some(key) = latest.map(|(key, _)| key.clone()) else { return };
+        let Some(mut record) = self.remove(&key) else { return };
+        if time > record.heard.0 {
+            record.alarm.matches += 1;
+            record.heard = (time, self.clock.running);
+        }
+        if !record.is_dismissed {
+            return self.insert(key, record);
+        }
+        let of_episode = record.alarm.matches as i64 - record.other_matches.unwrap_or(0);
+        let is_chattering = record.alarm.is_chattering;
+        let alarm = Alarm { is_chattering, is_late, ..Alarm::new(id, time, level, detail) };
+        let fresh = Record::new(alarm, self.clock.running, record.is_tracked);
+        self.raise(key, Record { other_matches: Some(1 - of_episode), ..fresh }, listener);
+    }
+
+    fn make_room(&mut self, listener: Listener<T>) {
+        while self.records.len() > self.capacity
+            && let Some((_, victim)) = self.queues.iter().find_map(BTreeSet::first).cloned()
+        {
+            if self.records.get(&victim).is_some_and(|it| it.holds() && !it.is_tracked) {
+                self.untracked.forget(&victim.identity, victim.is_apart);
+            }
+            self.dismiss(&victim, Reason::Evicted, listener);
+        }
+    }
+
+    /// Closes an alarm, and forgets it.
+    fn dismiss(&mut self, key: &Key, reason: Reason, listener: Listener<T>) {
+        if let Some(mut record) = self.remove(key) {
+            let time = record.event_time(self.clock.running);
+            record.dismiss(reason, time, &mut Voice { identity: &key.identity, listener });
+        }
+    }
+
+    /// In the order in which they fell due after the running time `since`.
+    fn fire_timers(&mut self, since: Timestamp, listener: Listener<T>) {
+        let Clock { now, running, .. } = self.clock;
+        let is_past = |ago: &Period| *ago <= Period::default();
+        loop {
+            let overdue = |queue: Queue| {
+                let (due, key) = self.queues[queue as usize].first()?;
+                let ago = *due - if queue == Queue::Shelved { now? } else { running };
+                is_past(&ago).then(|| (ago, queue, key.clone()))
+            };
+            let due = [Queue::Closed, Queue::Cleared, Queue::Shelved].map(overdue);
+            let first = due.into_iter().flatten().min_by_key(|(ago, ..)| *ago);
+            if let Some(ago) = self.untracked.next_due().map(|due| due - running).filter(is_past)
+                && first.as_ref().is_none_or(|(other, ..)| ago <= *other)
+            {
+                let found = self.untracked.fire();
+                self.follow_untracked(found, listener);
+                continue;
+            }
+            let Some((ago, queue, key)) = first else { return };
+            // Running time does not go back through an outage.
+            let then = (running + ago).max(since);
+            match queue {
+                Queue::Cleared => self.edit(&key, listener, |record, voice| {
+                    record.close(Reason::Expired, record.event_time(then), voice)
+                }),
+                Queue::Shelved => self.edit(&key, listener, |record, voice| {
+                    record.handle_action(Action::Unshelve, record.event_time(then), voice)
+                }),
+                Queue::Closed | Queue::Active => _ = self.remove(&key),
+            }
+        }
+    }
+
+    fn edit(
+        &mut self,
+        key: &Key,
+        listener: Listener<T>,
+        change: impl FnOnce(&mut Record<T>, &mut Voice<T>),
+    ) {
+        if let Some(mut record) = self.remove(key) {
+            change(&mut record, &mut Voice { identity: &key.identity, listener });
+            self.keep(key.clone(), record);
+        }
+    }
+
+    /// Of what is over it keeps only what a correction needs, which brings its own detail.
+    fn keep(&mut self, key: Key, mut record: Record<T>) {
+        if is_history(&record) {
+            record.alarm.detail = T::default();
+        }
+        if record.is_tracked || !is_history(&record) {
+            self.insert(key, record);
+        }
+    }
+}
+
+fn is_history<T>(record: &Record<T>) -> bool {
+    record.alarm.state == State::Closed && !record.holds()
+}
+
+fn places<T>(record: &Record<T>) -> impl Iterator<Item = (Queue, Timestamp)> + use<T> {
+    let (_, heard) = record.heard;
+    let place = match record.alarm.state {
+        State::Cleared => (Queue::Cleared, heard + PATIENCE),
+        _ if is_history(record) => (Queue::Closed, heard + MEMORY),
+        _ => (Queue::Active, heard),
+    };
+    record.shelved_until().map(|until| (Queue::Shelved, until)).into_iter().chain([place])
+}
+
+impl<T: Serialize> Serialize for Board<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.clock, self.capacity, &self.records, &self.untracked).serialize(serializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Board<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (clock, capacity, records, untracked): (_, _, BTreeMap<_, _>, _) =
+            Deserialize::deserialize(deserializer)?;
+        let mut board = Self { clock, untracked, ..Self::with_capacity(capacity) };
+        records.into_iter().for_each(|(key, record)| board.insert(key, record));
+        Ok(board)
+    }
+}

@@ -1,0 +1,222 @@
+//! Follows the conditions that the matcher does not: those of rules that read predictions, and of
+//! events that were run apart. There are only matches to go by.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, Match};
+use crate::conditions::Condition;
+use crate::{Basis, Conditions, Policy, Reason, Signal, Subject, Transition};
+
+/// Whose conditions share a clock.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Owner {
+    pub(super) rule_set: String,
+    pub(super) entity: String,
+    /// Whether its events were run apart from its others. They then have alarms of their own.
+    pub(super) is_apart: bool,
+}
+
+/// A match's id and its detail.
+pub(super) type Sighting<T> = (String, T);
+
+/// With the running time of each.
+pub(super) type Findings<T> = Vec<(Arc<Owner>, Timestamp, Transition<Sighting<T>>)>;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Untracked<T> {
+    trackers: BTreeMap<Arc<Owner>, Tracker<T>>,
+    /// In running time.
+    timers: BTreeSet<(Timestamp, Arc<Owner>)>,
+}
+
+/// Between matches, an owner's clock runs with the board's.
+#[derive(Serialize, Deserialize)]
+struct Tracker<T> {
+    conditions: Conditions<Sighting<T>>,
+    /// The event time and the running time of its last match.
+    mark: (Timestamp, Timestamp),
+    /// Whether it is apart and has just had a match, after which there may never be another.
+    must_unlatch: bool,
+}
+
+impl<T> Tracker<T> {
+    fn new(mark: (Timestamp, Timestamp)) -> Self {
+        Self { conditions: Conditions::default(), mark, must_unlatch: false }
+    }
+
+    fn event_time(&self, running: Timestamp) -> Timestamp {
+        self.mark.0 + (running - self.mark.1)
+    }
+
+    fn due(&self) -> Option<Timestamp> {
+        let wait = match self.must_unlatch {
+            true => Period::from_millis(1),
+            false => self.conditions.next_due()? - self.mark.0,
+        };
+        Some(self.mark.1 + wait).filter(|due| due.millis() < i64::MAX)
+    }
+}
+
+impl<T> Default for Untracked<T> {
+    fn default() -> Self {
+        Self { trackers: BTreeMap::new(), timers: BTreeSet::new() }
+    }
+}
+
+impl Owner {
+    pub(super) fn of(identity: &Identity, is_apart: bool) -> Self {
+        Self { rule_set: identity.rule_set.clone(), entity: identity.entity.clone(), is_apart }
+    }
+}
+
+impl<T: Clone> Untracked<T> {
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// Runs out the first timer.
+    pub(super) fn fire(&mut self) -> Findings<T> {
+        let Some((due, owner)) = self.timers.first().cloned() else { return Vec::new() };
+        self.edit(owner, due, |tracker, emit| {
+            let until = match std::mem::take(&mut tracker.must_unlatch) {
+                true => return tracker.conditions.unlatch(),
+                false => tracker.conditions.next_due(),
+            };
+            until.into_iter().for_each(|until| tracker.conditions.advance(until, emit));
+        })
+    }
+
+    /// A match that the matcher tracks only bears on the conditions that were here before it did.
+    pub(super) fn take(&mut self, row: Match<T>, running: Timestamp) -> Findings<T> {
+        let Match { origin, time, rule, is_tracked, mut signal, detail } = row;
+        let (rule_set, entity) = (origin.rule_set, origin.entity);
+        let owner = Owner { rule_set, entity, is_apart: origin.is_late && !is_tracked };
+        let mut found = Vec::new();
+        let nobody = Owner { entity: String::new(), ..owner.clone() };
+        if !signal.clears.is_empty() && self.trackers.contains_key(&nobody) {
+            found = self.edit(Arc::new(nobody), running, |tracker, emit| {
+                tracker.conditions.clear(&signal.clears, tracker.event_time(running), emit)
+            });
+        }
+        if is_tracked {
+            let Some(tracker) = self.trackers.get(&owner) else { return found };
+            let Signal { key, sensor, quantity, .. } = signal.clone();
+            let subject = Subject { rule: rule.clone(), key, sensor, quantity };
+            signal.verdict.take_if(|_| tracker.conditions.get(&subject).is_none());
+        }
+        signal.policy.basis = Basis::Matches;
+        let is_apart = owner.is_apart;
+        found.extend(self.edit(Arc::new(owner), running, |tracker, emit| {
+            let Tracker { conditions, mark: (latest, _), .. } = tracker;
+            // Backlogs come in any order.
+            let gap = Policy { latches: false, ..signal.policy }.off_delay();
+            if time + gap <= *latest {
+                conditions.end_all(Reason::Lapsed, *latest + gap, emit);
+            }
+            let time = if conditions.is_empty() { time } else { time.max(*latest) };
+            conditions.take_match(&rule, signal, time, || (origin.id, detail), emit);
+            (tracker.mark, tracker.must_unlatch) = ((time, running), is_apart);
+        }));
+        found
+    }
+
+    /// With too many owners, forgets those that have nothing raised. The board bounds the others.
+    pub(super) fn limit_to(&mut self, most: usize) {
+        if self.trackers.len() > most {
+            self.trackers.retain(|_, tracker| tracker.conditions.has_raised());
+            self.timers.retain(|(_, owner)| self.trackers.contains_key(owner));
+        }
+    }
+
+    /// Forgets a condition, and says nothing.
+    pub(super) fn forget(&mut self, identity: &Identity, is_apart: bool) {
+        self.edit(Arc::new(Owner::of(identity, is_apart)), Timestamp::default(), |tracker, _| {
+            tracker.conditions.remove(&identity.subject);
+        });
+    }
+
+    /// Forgets those of a set's rules, but for the ones named.
+    pub(super) fn keep_rules(&mut self, rule_set: &str, rules: &[String]) {
+        let owners = self.trackers.keys().filter(|owner| owner.rule_set == rule_set);
+        for owner in Vec::from_iter(owners.cloned()) {
+            self.edit(owner, Timestamp::default(), |tracker, _| {
+                tracker.conditions.split_off(|subject, _| !rules.contains(&subject.rule));
+            });
+        }
+    }
+
+    /// For when event time has gone on, and the running time has not.
+    pub(super) fn cross_outage(&mut self, length: Period) {
+        for owner in Vec::from_iter(self.trackers.keys().filter(|it| !it.is_apart).cloned()) {
+            self.edit(owner, Timestamp::default(), |tracker, _| {
+                tracker.conditions.cross_outage(length);
+                tracker.mark.0 = tracker.mark.0 + length;
+            });
+        }
+    }
+
+    /// Adds a condition whose times are by a clock that showed this event time and running time.
+    pub(super) fn adopt(
+        &mut self,
+        (identity, is_apart): (&Identity, bool),
+        condition: Condition<Sighting<T>>,
+        mark: (Timestamp, Timestamp),
+    ) {
+        let mut conditions = Conditions::default();
+        conditions.insert(Arc::new(identity.subject.clone()), Box::new(condition));
+        let tracker = Tracker { conditions, mark, must_unlatch: is_apart };
+        self.merge(Arc::new(Owner::of(identity, is_apart)), tracker);
+    }
+
+    /// Shares itself out among others, whose running time is so much ahead.
+    pub(super) fn bequeath(
+        self,
+        heirs: &mut [&mut Self],
+        ahead: Period,
+        heir_of: impl Fn(&str, Option<&T>) -> usize,
+    ) {
+        for (owner, Tracker { mut conditions, mark, must_unlatch }) in self.trackers {
+            for (number, heir) in heirs.iter_mut().enumerate() {
+                let conditions = conditions.split_off(|_, sighting| {
+                    heir_of(&owner.entity, sighting.map(|(_, detail)| detail)) == number
+                });
+                let mark = (mark.0, mark.1 + ahead);
+                heir.merge(owner.clone(), Tracker { conditions, mark, must_unlatch });
+            }
+        }
+    }
+
+    /// Every timer stays where it is in running time.
+    fn merge(&mut self, owner: Arc<Owner>, mut other: Tracker<T>) {
+        self.edit(owner, other.mark.1, |tracker, _| {
+            if tracker.conditions.is_empty() {
+                *tracker = other;
+            } else {
+                other.conditions.cross_outage(tracker.event_time(other.mark.1) - other.mark.0);
+                tracker.conditions.merge(other.conditions);
+            }
+        });
+    }
+
+    fn edit(
+        &mut self,
+        owner: Arc<Owner>,
+        running: Timestamp,
+        work: impl FnOnce(&mut Tracker<T>, &mut dyn FnMut(Transition<Sighting<T>>)),
+    ) -> Findings<T> {
+        let fresh = || Tracker::new((Timestamp::from_millis(i64::MIN), running));
+        let mut tracker = self.trackers.remove(&owner).unwrap_or_else(fresh);
+        tracker.due().into_iter().for_each(|due| _ = self.timers.remove(&(due, owner.clone())));
+        let mut found = Vec::new();
+        work(&mut tracker, &mut |transition| found.push((owner.clone(), running, transition)));
+        if !tracker.conditions.is_empty() {
+            self.timers.extend(tracker.due().map(|due| (due, owner.clone())));
+            self.trackers.insert(owner, tracker);
+        }
+        found
+    }
+}

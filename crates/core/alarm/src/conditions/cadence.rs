@@ -1,0 +1,41 @@
+//! How often something usually reports.
+
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Events that are closer together than this are one report.
+const BURST_MS: i64 = 1_000;
+
+/// The median of the last three intervals, so that a single gap changes nothing.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Cadence {
+    latest: Option<Timestamp>,
+    /// Zero until they are known.
+    intervals_ms: [u32; 3],
+}
+
+impl Cadence {
+    #[inline]
+    pub(super) fn note(&mut self, time: Timestamp) {
+        match (time - *self.latest.get_or_insert(time)).millis() {
+            0..BURST_MS => return,
+            ..0 => {}
+            interval_ms => {
+                let [_, older, newer] = self.intervals_ms;
+                self.intervals_ms = [older, newer, interval_ms.try_into().unwrap_or(u32::MAX)];
+            }
+        }
+        self.latest = Some(time);
+    }
+
+    /// Known after two intervals.
+    pub(super) fn usual(&self) -> Option<Period> {
+        let mut sorted = self.intervals_ms;
+        sorted.sort_unstable();
+        (sorted[1] > 0).then(|| Period::from_millis(sorted[1].into()))
+    }
+
+    pub(super) fn shift(&mut self, by: Period) {
+        self.latest = self.latest.map(|latest| latest + by);
+    }
+}

@@ -1,0 +1,332 @@
+//! One subject's condition: a state machine with one timer.
+
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::cadence::Cadence;
+use crate::{Basis, Episode, Kind, Observation, Policy, Reason, Verdict};
+
+/// An alarm is stale after so many usual intervals, but no sooner than the least.
+const STALE_INTERVALS: i64 = 4;
+const LEAST_STALE_AFTER: Period = Period::from_millis(30_000);
+const DEFAULT_STALE_AFTER: Period = Period::from_millis(5 * 60_000);
+const STALE_LIFETIME: Period = Period::from_millis(24 * 3_600_000);
+
+/// A condition chatters once it has come back within this time of ending, so often in a row.
+const CHATTER_GAP: Period = Period::from_millis(10 * 60_000);
+const CHATTER_RETURNS: u32 = 2;
+
+/// How many of the series behind one alarm are told apart. The oldest is forgotten first.
+const MAX_SERIES: usize = 64;
+
+const MILLISECOND: Period = Period::from_millis(1);
+
+/// Where a condition's changes go.
+pub(super) type Report<'a, T> = &'a mut dyn FnMut(Kind, Timestamp, &Episode<T>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Phase<T> {
+    /// It does not hold, and is remembered in case it chatters.
+    Over,
+    /// It holds, and the on delay runs. The rest is of its latest match.
+    Pending {
+        since: Timestamp,
+        level: u32,
+        detail: T,
+    },
+    Raised(Episode<T>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Condition<T> {
+    pub(crate) policy: Policy,
+    pub(crate) phase: Phase<T>,
+    /// When it was last heard of, raised or found stale.
+    heard: Timestamp,
+    /// When a reading last made it true.
+    affirmed: Timestamp,
+    /// When it turned false, or will once a window has emptied, and what told of that.
+    pub(crate) falsified: Option<(Timestamp, Reason)>,
+    cadence: Cadence,
+    /// Those whose last reading made it true.
+    series: Vec<u64>,
+    /// When the last episode was raised, and when it ended.
+    pub(crate) previous: Option<(Timestamp, Timestamp)>,
+    pub(crate) quick_returns: u32,
+    /// Where it is in its owner's queue.
+    pub(super) queued: Option<Timestamp>,
+}
+
+/// What a condition's timer depends on besides the condition.
+#[derive(Clone, Copy)]
+pub(super) struct Surroundings {
+    /// The entity's usual interval.
+    pub(super) interval: Option<Period>,
+    /// Since when the rule's window has had every event.
+    pub(super) filling_since: Option<Timestamp>,
+}
+
+impl<T> Condition<T> {
+    pub(crate) fn new(policy: Policy, time: Timestamp) -> Self {
+        Self {
+            policy,
+            phase: Phase::Over,
+            heard: time,
+            affirmed: time,
+            falsified: None,
+            cadence: Cadence::default(),
+            series: Vec::new(),
+            previous: None,
+            quick_returns: 0,
+            queued: None,
+        }
+    }
+
+    pub(super) fn episode(&self) -> Option<&Episode<T>> {
+        if let Phase::Raised(episode) = &self.phase { Some(episode) } else { None }
+    }
+
+    /// That of its episode, or of the match that may raise one.
+    pub(super) fn detail(&self) -> Option<&T> {
+        match &self.phase {
+            Phase::Over => None,
+            Phase::Pending { detail, .. } | Phase::Raised(Episode { detail, .. }) => Some(detail),
+        }
+    }
+
+    /// Whether it is as good as new.
+    pub(super) fn is_spent(&self) -> bool {
+        matches!(self.phase, Phase::Over) && self.previous.is_none()
+    }
+
+    /// Whether readings bear on it.
+    pub(super) fn is_watched(&self) -> bool {
+        self.policy.basis != Basis::Matches
+            && match self.phase {
+                Phase::Over => false,
+                Phase::Pending { .. } => true,
+                Phase::Raised(_) => !self.policy.latches,
+            }
+    }
+
+    /// When [`Self::time_out`] is due.
+    pub(super) fn due(&self, around: Surroundings) -> Option<Timestamp> {
+        let false_at = self.falsified.map(|(time, _)| time);
+        match (&self.phase, self.policy.basis) {
+            (Phase::Over, _) => self.previous.map(|(_, ended)| ended + CHATTER_GAP),
+            (Phase::Pending { .. }, _) if self.policy.lapses() => {
+                Some(false_at.unwrap_or(self.heard + self.policy.off_delay()))
+            }
+            (Phase::Pending { since, .. }, _) => {
+                false_at.into_iter().chain([self.raise_time(*since, around)]).min()
+            }
+            _ if let Some(false_at) = false_at => Some(false_at + self.policy.off_delay()),
+            _ if self.policy.latches => None,
+            (_, Basis::Matches) => Some(self.heard + self.policy.off_delay()),
+            // Silence is the very condition.
+            (_, Basis::Lack { .. }) => None,
+            (Phase::Raised(episode), _) if episode.is_stale => Some(self.heard + STALE_LIFETIME),
+            (_, Basis::Readings { batch_period, batch_length }) => {
+                let of_batch = |it: Period| it.millis().saturating_mul(batch_length.into());
+                let own = self.cadence.usual().map(Period::millis);
+                let times = |ms: i64| Period::from_millis(ms.saturating_mul(STALE_INTERVALS));
+                let usual = own.max(around.interval.map(of_batch));
+                let after = usual.map_or(DEFAULT_STALE_AFTER, times);
+                Some(self.heard + after.max(times(batch_period.millis())).max(LEAST_STALE_AFTER))
+            }
+        }
+    }
+
+    fn raise_time(&self, since: Timestamp, around: Surroundings) -> Timestamp {
+        let delayed = since + self.policy.on_delay;
+        match (self.policy.basis, around.filling_since) {
+            (Basis::Lack { window, is_batch }, Some(start)) if since < start + window => {
+                // The next batch, which is whole, has its say first.
+                delayed.max(if is_batch { since + window + MILLISECOND } else { start + window })
+            }
+            _ => delayed,
+        }
+    }
+
+    pub(super) fn time_out(&mut self, time: Timestamp, around: Surroundings, report: Report<T>) {
+        let lapses = self.policy.lapses();
+        match (&self.phase, self.falsified) {
+            (Phase::Over, _) => self.previous = None,
+            (&Phase::Pending { since, .. }, _) => {
+                if lapses || time < self.raise_time(since, around) {
+                    self.phase = Phase::Over;
+                } else {
+                    self.raise(time, report);
+                }
+            }
+            (_, Some((_, reason))) => self.end(reason, time, report),
+            _ if lapses => self.end(Reason::Lapsed, time, report),
+            (Phase::Raised(Episode { is_stale: true, .. }), _) => {
+                self.end(Reason::Stale, time, report)
+            }
+            _ => self.mark_stale(time, report),
+        }
+    }
+
+    pub(super) fn take_abnormal_match(
+        &mut self,
+        (time, level): (Timestamp, u32),
+        detail: impl FnOnce() -> T,
+        report: Report<T>,
+    ) {
+        self.hear(time);
+        self.falsified = None;
+        let since = match &mut self.phase {
+            Phase::Raised(episode) => {
+                episode.matches += 1;
+                let was_stale = std::mem::take(&mut episode.is_stale);
+                let was = std::mem::replace(&mut episode.level, level);
+                if was_stale || was != level {
+                    episode.detail = detail();
+                    report(if was_stale { Kind::Repeated } else { Kind::Level }, time, episode);
+                }
+                return;
+            }
+            Phase::Pending { since, .. } => *since,
+            Phase::Over => {
+                (self.affirmed, self.series) = (time, Vec::new());
+                time
+            }
+        };
+        self.phase = Phase::Pending { since, level, detail: detail() };
+        if self.policy.lapses() && time >= since + self.policy.on_delay {
+            self.raise(time, report);
+        }
+    }
+
+    /// Where readings tell of the condition, the one behind such a match is observed as well.
+    pub(super) fn take_other_match(&mut self, verdict: Verdict, time: Timestamp) {
+        let is_pending = matches!(self.phase, Phase::Pending { .. });
+        let lapses = self.policy.lapses();
+        match verdict {
+            Verdict::Deadband if lapses => self.heard = time,
+            Verdict::Normal if self.policy.latches || (lapses && is_pending) => {
+                self.falsify(time, Reason::Matched)
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn take_clearing_match(&mut self, time: Timestamp, report: Report<T>) {
+        if self.policy.latches {
+            self.falsify(time, Reason::Matched);
+        } else {
+            self.end(Reason::Matched, time, report);
+        }
+    }
+
+    pub(super) fn observe(&mut self, seen: &Observation, time: Timestamp, report: Report<T>) {
+        let known = self.series.iter().position(|own| *own == seen.series);
+        let is_its_own = known.is_some() || self.series.is_empty();
+        match seen.verdict {
+            _ if !self.is_watched() => {}
+            Verdict::Abnormal => {
+                if known.is_none() {
+                    self.series.truncate(MAX_SERIES - 1);
+                    self.series.insert(0, seen.series);
+                }
+                (self.affirmed, self.falsified) = (time, None);
+                self.sustain(time, report);
+            }
+            Verdict::Deadband if is_its_own && self.falsified.is_none() => {
+                self.sustain(time, report)
+            }
+            Verdict::Normal if is_its_own => {
+                self.hear(time);
+                self.series.retain(|own| *own != seen.series);
+                if self.series.is_empty() {
+                    self.falsify(time.max(self.affirmed + seen.lingers), Reason::Normal);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends its episode, or drops its on delay.
+    pub(super) fn end(&mut self, reason: Reason, time: Timestamp, report: Report<T>) {
+        if let Phase::Raised(mut episode) = std::mem::replace(&mut self.phase, Phase::Over) {
+            let time = time.max(episode.raised);
+            episode.is_stale &= reason == Reason::Stale;
+            (episode.end, self.previous) = (Some((time, reason)), Some((episode.raised, time)));
+            report(Kind::Ended, time, &episode);
+        }
+    }
+
+    /// Moves all that its timer counts from.
+    pub(super) fn postpone(&mut self, by: Period) {
+        (self.heard, self.affirmed) = (self.heard + by, self.affirmed + by);
+        self.falsified = self.falsified.map(|(time, reason)| (time + by, reason));
+        self.cadence.shift(by);
+        if let Phase::Pending { since, .. } = &mut self.phase {
+            *since = *since + by;
+        }
+    }
+
+    /// Moves all its times.
+    pub(super) fn shift(&mut self, by: Period, report: Report<T>) {
+        self.postpone(by);
+        self.previous = self.previous.map(|(raised, ended)| (raised + by, ended + by));
+        if let Phase::Raised(episode) = &mut self.phase {
+            let was_raised = episode.raised;
+            episode.raised = was_raised + by;
+            report(Kind::Corrected { was_raised }, self.heard, episode);
+        }
+    }
+
+    fn hear(&mut self, time: Timestamp) {
+        self.heard = time;
+        self.cadence.note(time);
+    }
+
+    fn sustain(&mut self, time: Timestamp, report: Report<T>) {
+        self.hear(time);
+        if let Phase::Raised(episode) = &mut self.phase
+            && std::mem::take(&mut episode.is_stale)
+        {
+            report(Kind::Repeated, time, episode);
+        }
+    }
+
+    fn falsify(&mut self, time: Timestamp, reason: Reason) {
+        if self.falsified.is_none_or(|(before, _)| time < before) {
+            self.falsified = Some((time, reason));
+        }
+    }
+
+    fn mark_stale(&mut self, time: Timestamp, report: Report<T>) {
+        if let Phase::Raised(episode) = &mut self.phase {
+            (episode.is_stale, self.heard) = (true, time);
+            report(Kind::Stale, time, episode);
+        }
+    }
+
+    fn raise(&mut self, time: Timestamp, report: Report<T>) {
+        let Phase::Pending { level, detail, .. } = std::mem::replace(&mut self.phase, Phase::Over)
+        else {
+            return;
+        };
+        let previous = self.previous.take();
+        let is_quick = previous.is_some_and(|(_, ended)| time < ended + CHATTER_GAP);
+        self.quick_returns = if is_quick { self.quick_returns.saturating_add(1) } else { 0 };
+        // Its time is what tells an episode from the one before.
+        let raised = previous.map_or(time, |(before, _)| time.max(before + MILLISECOND));
+        let is_chattering = self.quick_returns >= CHATTER_RETURNS;
+        let episode = Episode {
+            raised,
+            level,
+            matches: 1,
+            is_stale: false,
+            is_chattering,
+            end: None,
+            detail,
+        };
+        report(Kind::Raised, raised, &episode);
+        self.falsified.take_if(|_| self.policy.latches);
+        (self.phase, self.heard) = (Phase::Raised(episode), time);
+    }
+}

@@ -1,0 +1,343 @@
+//! One entity's conditions under one rule set, on its event time.
+
+mod cadence;
+mod condition;
+mod reconcile;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use self::cadence::Cadence;
+pub(crate) use self::condition::{Condition, Phase};
+use self::condition::{Report, Surroundings};
+use crate::{
+    Clearance, Episode, KeyPattern, Observation, Policy, Reason, Signal, Subject, Transition,
+    Verdict,
+};
+
+/// Beyond so many subjects, those whose timers are next are evicted.
+const CAPACITY: usize = 50_000;
+
+/// Stands for no timer in the queue.
+const NEVER: Timestamp = Timestamp::from_millis(i64::MAX);
+
+type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
+
+/// One entity's conditions under one rule set. Each keeps a `T` from its match.
+///
+/// A delay that ends at the time of a match or a reading ends first. How finely the time is
+/// [advanced](Self::advance) changes no transition.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Conditions<T> {
+    cadence: Cadence,
+    /// The entity's first event, or the end of the last outage.
+    filling_since: Option<Timestamp>,
+    /// Most entities have none.
+    active: Option<Box<Active<T>>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Active<T> {
+    conditions: BTreeMap<Arc<Subject>, Box<Condition<T>>>,
+    /// Has each of them once.
+    queue: BTreeSet<(Timestamp, Arc<Subject>)>,
+    /// The rules whose windows began to fill later than the others', and when.
+    restarts: BTreeMap<String, Timestamp>,
+}
+
+impl<T> Default for Conditions<T> {
+    fn default() -> Self {
+        Self { cadence: Cadence::default(), filling_since: None, active: None }
+    }
+}
+
+impl<T> Default for Active<T> {
+    fn default() -> Self {
+        Self { conditions: BTreeMap::new(), queue: BTreeSet::new(), restarts: BTreeMap::new() }
+    }
+}
+
+impl<T> Conditions<T> {
+    /// Takes note of any event of the entity, before the rules get it.
+    #[inline]
+    pub fn note_event(&mut self, time: Timestamp) {
+        self.filling_since.get_or_insert(time);
+        self.cadence.note(time);
+    }
+
+    /// Whether nothing is pending, is raised or has just ended.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.active.as_ref().is_none_or(|active| active.conditions.is_empty())
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    #[inline]
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.active.as_ref()?.queue.first().map(|(due, _)| *due).filter(|due| *due != NEVER)
+    }
+
+    /// The rules whose readings it must [observe](Self::observe). One may come more than once.
+    pub fn watched(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter(|(_, it)| it.is_watched()).map(|(subject, _)| &*subject.rule)
+    }
+
+    pub(crate) fn has_raised(&self) -> bool {
+        self.iter().any(|(_, condition)| condition.episode().is_some())
+    }
+
+    pub(crate) fn get(&self, subject: &Subject) -> Option<&Condition<T>> {
+        self.active.as_ref()?.conditions.get(subject).map(|condition| &**condition)
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (&Arc<Subject>, &Condition<T>)> {
+        let all = self.active.iter().flat_map(|active| &active.conditions);
+        all.map(|(subject, condition)| (subject, &**condition))
+    }
+
+    /// Those of a rule, and of one key if that is given.
+    fn subjects(&self, rule: &str, key: Option<&str>) -> Vec<Arc<Subject>> {
+        let Some(active) = &self.active else { return Vec::new() };
+        let (rule, least_key) = (rule.to_owned(), key.unwrap_or_default().to_owned());
+        let first = Subject { rule, key: least_key, ..Subject::default() };
+        let following = active.conditions.range::<Subject, _>(&first..).map(|(other, _)| other);
+        let is_alike =
+            |it: &&Arc<Subject>| it.rule == first.rule && key.is_none_or(|key| key == it.key);
+        following.take_while(is_alike).cloned().collect()
+    }
+
+    fn surroundings(&self, rule: &str) -> Surroundings {
+        let restart = self.active.as_ref().and_then(|active| active.restarts.get(rule).copied());
+        Surroundings {
+            interval: self.cadence.usual(),
+            filling_since: self.filling_since.max(restart),
+        }
+    }
+
+    pub(crate) fn insert(&mut self, subject: Arc<Subject>, mut condition: Box<Condition<T>>) {
+        if !condition.is_spent() {
+            condition.queued = condition.due(self.surroundings(&subject.rule));
+            let active = self.active.get_or_insert_default();
+            active.queue.insert((condition.queued.unwrap_or(NEVER), subject.clone()));
+            active.conditions.insert(subject, condition);
+        }
+        self.active.take_if(|active| active.conditions.is_empty() && active.restarts.is_empty());
+    }
+
+    pub(crate) fn remove(&mut self, of: &Subject) -> Option<(Arc<Subject>, Box<Condition<T>>)> {
+        let active = self.active.as_mut()?;
+        let (subject, condition) = active.conditions.remove_entry(of)?;
+        active.queue.remove(&(condition.queued.unwrap_or(NEVER), subject.clone()));
+        Some((subject, condition))
+    }
+
+    /// For when windows begin to fill at this time, unless they already have.
+    pub(crate) fn start_by(&mut self, time: Timestamp) {
+        self.filling_since.get_or_insert(time);
+    }
+
+    /// Takes out the conditions that `leaves` picks. It is given a match's detail, if there is one.
+    pub fn split_off(&mut self, mut leaves: impl FnMut(&Subject, Option<&T>) -> bool) -> Self {
+        let restarts = self.active.iter().flat_map(|active| active.restarts.clone()).collect();
+        let active = Some(Box::new(Active { restarts, ..Active::default() }));
+        let mut other = Self { cadence: self.cadence, filling_since: self.filling_since, active };
+        let leaving = self.iter().filter(|(subject, it)| leaves(subject, it.detail()));
+        for subject in Vec::from_iter(leaving.map(|(subject, _)| subject.clone())) {
+            self.remove(&subject).into_iter().for_each(|(of, it)| other.insert(of, it));
+        }
+        other
+    }
+
+    /// Takes in another's conditions, but for those of a subject that it has already.
+    pub fn merge(&mut self, other: Self) {
+        if self.filling_since.is_none() {
+            (self.cadence, self.filling_since) = (other.cadence, other.filling_since);
+        }
+        let Some(mut other) = other.active else { return };
+        if !other.restarts.is_empty() {
+            self.active.get_or_insert_default().restarts.append(&mut other.restarts);
+        }
+        for (subject, condition) in other.conditions {
+            if self.get(&subject).is_none() {
+                self.insert(subject, condition);
+            }
+        }
+    }
+}
+
+impl<T: Clone> Conditions<T> {
+    /// Runs out the delays that end by this time.
+    #[inline]
+    pub fn advance(&mut self, until: Timestamp, emit: Emit<T>) {
+        while let Some(due) = self.next_due().filter(|due| *due <= until)
+            && let Some(subject) = self.next_subject()
+        {
+            let around = self.surroundings(&subject.rule);
+            self.edit(&subject, emit, |condition, report| condition.time_out(due, around, report));
+        }
+    }
+
+    /// Takes a match of a rule that raises or clears alarms.
+    pub fn take_match(
+        &mut self,
+        rule: &str,
+        signal: Signal,
+        time: Timestamp,
+        detail: impl FnOnce() -> T,
+        emit: Emit<T>,
+    ) {
+        let Signal { verdict, key, sensor, quantity, level, policy, clears } = signal;
+        self.clear(&clears, time, emit);
+        let subject = Subject { rule: rule.to_owned(), key, sensor, quantity };
+        match verdict {
+            Some(Verdict::Abnormal) => {
+                let fresh = |of| (Arc::new(of), Box::new(Condition::new(policy, time)));
+                let (subject, mut condition) =
+                    self.remove(&subject).unwrap_or_else(|| fresh(subject));
+                condition.policy = policy;
+                self.change(subject, condition, emit, |condition, report| {
+                    condition.take_abnormal_match((time, level), detail, report)
+                });
+            }
+            Some(other) => self.edit(&subject, emit, |it, _| it.take_other_match(other, time)),
+            None => {}
+        }
+        self.advance(time, emit);
+        if self.active.as_ref().is_some_and(|active| active.conditions.len() > CAPACITY)
+            && let Some(victim) = self.next_subject()
+        {
+            self.discard(&victim, Reason::Evicted, time, emit);
+        }
+    }
+
+    /// Ends the conditions that a match clears.
+    pub(crate) fn clear(&mut self, clears: &[Clearance], time: Timestamp, emit: Emit<T>) {
+        self.advance(time, emit);
+        for Clearance { rule, key, sensor } in clears {
+            for subject in self.subjects(rule, Some(key)) {
+                if sensor.iter().all(|own| *own == subject.sensor) {
+                    self.edit(&subject, emit, |it, report| it.take_clearing_match(time, report));
+                }
+            }
+        }
+        self.advance(time, emit);
+    }
+
+    /// Takes what a reading says of a rule's condition, after any match that it has given.
+    pub fn observe(&mut self, rule: &str, seen: &Observation, time: Timestamp, emit: Emit<T>) {
+        self.advance(time, emit);
+        let key = if let KeyPattern::Exact(key) = &seen.key { Some(&**key) } else { None };
+        for subject in self.subjects(rule, key).iter().filter(|subject| seen.is_about(subject)) {
+            self.edit(subject, emit, |condition, report| condition.observe(seen, time, report));
+        }
+        self.advance(time, emit);
+    }
+
+    /// Puts off every timer, as no delay runs in an outage.
+    pub fn cross_outage(&mut self, length: Period) {
+        self.cadence.shift(length);
+        self.edit_all(&mut |_| {}, |condition, _| condition.postpone(length));
+    }
+
+    /// Says that windows lack events from before this time.
+    pub fn note_outage(&mut self, end: Timestamp) {
+        self.filling_since = self.filling_since.max(Some(end));
+        self.edit_all(&mut |_| {}, |_, _| {});
+    }
+
+    /// Says that a rule's window lacks events from before this time.
+    pub fn restart_rule(&mut self, rule: &str, time: Timestamp) {
+        self.active.get_or_insert_default().restarts.insert(rule.to_owned(), time);
+        self.subjects(rule, None).iter().for_each(|it| self.edit(it, &mut |_| {}, |_, _| {}));
+    }
+
+    /// Moves all its times, for a clock that was wrong.
+    pub fn shift(&mut self, by: Period, emit: Emit<T>) {
+        self.cadence.shift(by);
+        let restarts = self.active.iter_mut().flat_map(|active| active.restarts.values_mut());
+        restarts.chain(&mut self.filling_since).for_each(|time| *time = *time + by);
+        self.edit_all(emit, |condition, report| condition.shift(by, report));
+    }
+
+    /// After an edit, ends the conditions of the rules that no longer have a policy. The others get
+    /// their new delays with their next match.
+    pub fn keep_rules(
+        &mut self,
+        policy_of: impl Fn(&str) -> Option<Policy>,
+        time: Timestamp,
+        emit: Emit<T>,
+    ) {
+        self.advance(time, emit);
+        if let Some(active) = &mut self.active {
+            active.restarts.retain(|rule, _| policy_of(rule).is_some());
+        }
+        for subject in self.all_subjects() {
+            match policy_of(&subject.rule) {
+                None => self.discard(&subject, Reason::RuleRemoved, time, emit),
+                Some(Policy { basis, .. }) => {
+                    self.edit(&subject, emit, |condition, _| condition.policy.basis = basis)
+                }
+            }
+        }
+    }
+
+    /// Ends every episode, and forgets every condition.
+    pub fn end_all(&mut self, reason: Reason, time: Timestamp, emit: Emit<T>) {
+        self.all_subjects().iter().for_each(|subject| self.discard(subject, reason, time, emit));
+    }
+
+    /// For when the matches that would clear latched alarms may never come.
+    pub(crate) fn unlatch(&mut self) {
+        self.edit_all(&mut |_| {}, |Condition { policy, falsified, .. }, _| {
+            if policy.latches && falsified.is_none() {
+                (policy.latches, policy.off_delay) = (false, None);
+            }
+        });
+    }
+
+    fn next_subject(&self) -> Option<Arc<Subject>> {
+        self.active.as_ref()?.queue.first().map(|(_, subject)| subject.clone())
+    }
+
+    fn all_subjects(&self) -> Vec<Arc<Subject>> {
+        self.iter().map(|(subject, _)| subject.clone()).collect()
+    }
+
+    fn discard(&mut self, subject: &Subject, reason: Reason, time: Timestamp, emit: Emit<T>) {
+        self.edit(subject, emit, |condition, report| {
+            condition.end(reason, time, report);
+            condition.previous = None;
+        });
+    }
+
+    fn edit_all(&mut self, emit: Emit<T>, work: impl Fn(&mut Condition<T>, Report<T>)) {
+        self.all_subjects().iter().for_each(|subject| self.edit(subject, emit, &work));
+    }
+
+    fn edit(
+        &mut self,
+        of: &Subject,
+        emit: Emit<T>,
+        work: impl FnOnce(&mut Condition<T>, Report<T>),
+    ) {
+        if let Some((subject, condition)) = self.remove(of) {
+            self.change(subject, condition, emit, work);
+        }
+    }
+
+    fn change(
+        &mut self,
+        subject: Arc<Subject>,
+        mut condition: Box<Condition<T>>,
+        emit: Emit<T>,
+        work: impl FnOnce(&mut Condition<T>, Report<T>),
+    ) {
+        work(&mut condition, &mut |kind, time, episode: &Episode<T>| {
+            emit(Transition { subject: subject.clone(), kind, time, episode: episode.clone() })
+        });
+        self.insert(subject, condition);
+    }
+}

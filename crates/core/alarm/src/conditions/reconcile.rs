@@ -1,0 +1,141 @@
+//! Works out what to send after an entity has gone back and run again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use portent_event::Timestamp;
+
+use super::{Conditions, Emit, NEVER};
+use crate::{Episode, Kind, Subject, Transition};
+
+/// One episode's transitions in one run. There is at least one.
+struct Story<'a, T>(Vec<&'a Transition<T>>);
+
+impl<'a, T> Story<'a, T> {
+    /// In order, by subject.
+    fn all(run: &'a [Transition<T>]) -> BTreeMap<&'a Arc<Subject>, Vec<Self>> {
+        let mut all = BTreeMap::<_, Vec<Self>>::new();
+        for transition in run {
+            let stories = all.entry(&transition.subject).or_default();
+            match stories.last_mut().filter(|_| transition.kind != Kind::Raised) {
+                Some(story) => story.0.push(transition),
+                None => stories.push(Self(vec![transition])),
+            }
+        }
+        all
+    }
+
+    fn outcome(&self) -> &'a Episode<T> {
+        &self.0[self.0.len() - 1].episode
+    }
+
+    /// Whether it was raised before the runs parted, and so is in both.
+    fn is_inherited(&self) -> bool {
+        self.0[0].kind != Kind::Raised
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let end = |story: &Self| story.outcome().end.map_or(NEVER, |(time, _)| time);
+        self.outcome().raised <= end(other) && other.outcome().raised <= end(self)
+    }
+
+    fn has(&self, other: &Transition<T>) -> bool {
+        let gist = |it: &Transition<T>| (it.kind, it.time, it.episode.level);
+        let later = &self.0[self.0.partition_point(|own| own.time < other.time)..];
+        later.iter().take_while(|own| own.time == other.time).any(|own| gist(own) == gist(other))
+    }
+}
+
+impl<T: Clone + PartialEq> Conditions<T> {
+    /// Emits what takes a follower of the `old` run to where the `new` one ends, which is `self`.
+    /// Both began with the same state, and the new one has gone at least as far.
+    ///
+    /// An old episode goes on as the new one that was raised at the same time, or else as the first
+    /// that it overlaps. The others are cancelled.
+    pub fn reconcile(
+        &self,
+        old: &[Transition<T>],
+        new: &[Transition<T>],
+        now: Timestamp,
+        emit: Emit<T>,
+    ) {
+        let mut new = Story::all(new);
+        for (subject, old) in Story::all(old) {
+            let new = new.remove(subject).unwrap_or_default();
+            self.reconcile_subject(subject, old, &new, now, emit);
+        }
+        new.into_values().flatten().flat_map(|story| story.0).cloned().for_each(emit);
+    }
+
+    fn reconcile_subject(
+        &self,
+        subject: &Arc<Subject>,
+        old: Vec<Story<T>>,
+        new: &[Story<T>],
+        now: Timestamp,
+        emit: Emit<T>,
+    ) {
+        let mut unpaired = BTreeMap::from_iter(old.iter().map(|it| (it.outcome().raised, it)));
+        let inherited = old.first().filter(|story| story.is_inherited());
+        inherited.iter().for_each(|story| _ = unpaired.remove(&story.outcome().raised));
+        let mut partners = Vec::from_iter(new.iter().map(|story| match story.is_inherited() {
+            true => inherited,
+            false => unpaired.remove(&story.outcome().raised),
+        }));
+        for (story, partner) in new.iter().zip(&mut partners) {
+            if partner.is_none() && !story.is_inherited() {
+                let found = unpaired.values().copied().find(|old| old.overlaps(story));
+                *partner = found.and_then(|old| unpaired.remove(&old.outcome().raised));
+            }
+        }
+        let mut send = |kind, time, episode: &Episode<T>| {
+            emit(Transition { subject: subject.clone(), kind, time, episode: episode.clone() })
+        };
+        unpaired.values().for_each(|story| send(Kind::Cancelled, now, story.outcome()));
+        // If nothing has happened to it in the new run, it still stands.
+        if let Some(told) = inherited.filter(|_| new.is_empty()).map(Story::outcome)
+            && let Some(episode) = self.get(subject).and_then(|condition| condition.episode())
+        {
+            send(Kind::Corrected { was_raised: told.raised }, now, episode);
+        }
+        for (story, partner) in new.iter().zip(partners) {
+            match partner {
+                Some(old) => amend(old, story, now, &mut send),
+                None => story.0.iter().for_each(|it| send(it.kind, it.time, &it.episode)),
+            }
+        }
+    }
+}
+
+/// Tells what is new in an episode, and repeats nothing. One that has ended does not begin again
+/// only to end once more.
+fn amend<T: Clone + PartialEq>(
+    old: &Story<T>,
+    new: &Story<T>,
+    now: Timestamp,
+    send: &mut dyn FnMut(Kind, Timestamp, &Episode<T>),
+) {
+    let (mut told, outcome) = (old.outcome().clone(), new.outcome());
+    let end = told.end.filter(|_| outcome.end.is_some());
+    let is_news = |it: &&&Transition<T>| match it.kind {
+        Kind::Level => !old.has(it),
+        Kind::Stale | Kind::Repeated => end.is_none() && !old.has(it),
+        Kind::Ended => end.is_none(),
+        Kind::Raised | Kind::Corrected { .. } | Kind::Cancelled => false,
+    };
+    for news in new.0.iter().filter(is_news) {
+        if (told.raised, told.end) != (outcome.raised, end) {
+            let kind = Kind::Corrected { was_raised: told.raised };
+            send(kind, now, &Episode { raised: outcome.raised, end, ..told });
+        }
+        told = Episode {
+            raised: outcome.raised,
+            end: end.or(news.episode.end),
+            ..news.episode.clone()
+        };
+        send(news.kind, news.time, &told);
+    }
+    if told != *outcome {
+        send(Kind::Corrected { was_raised: told.raised }, now, outcome);
+    }
+}

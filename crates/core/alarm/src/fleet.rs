@@ -1,0 +1,204 @@
+//! The conditions of many entities on one clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hashbrown::HashMap;
+use portent_event::{Period, Timestamp};
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::{Conditions, Observation, Reason, Signal, Transition};
+
+/// Beyond so many entities, it makes room for as many again as the second.
+const CAPACITY: usize = 1_000_000;
+const ROOM: usize = CAPACITY / 8;
+
+/// The least number of calls between two surveys of what is watched.
+const SURVEY_GAP: usize = 1_024;
+
+type Emit<'a, T> = &'a mut dyn FnMut(&str, Transition<T>);
+
+/// The [`Conditions`] of many entities on one clock. Those about no one entity have an empty name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Fleet<T> {
+    #[serde(serialize_with = "in_order", bound(serialize = "T: Serialize"))]
+    entities: HashMap<String, Conditions<T>>,
+    timers: BTreeSet<(Timestamp, String)>,
+    /// When the rules started.
+    start: Option<Timestamp>,
+    #[serde(skip)]
+    calls_to_survey: usize,
+}
+
+fn in_order<S: Serializer>(
+    map: &HashMap<String, impl Serialize>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    BTreeMap::from_iter(map).serialize(to)
+}
+
+impl<T> Default for Fleet<T> {
+    fn default() -> Self {
+        Self { entities: HashMap::new(), timers: BTreeSet::new(), start: None, calls_to_survey: 0 }
+    }
+}
+
+impl<T> Fleet<T> {
+    /// Takes note of any event, before the rules get it.
+    #[inline]
+    pub fn note_event(&mut self, entity: &str, time: Timestamp) {
+        if self.start.is_none() {
+            self.start = Some(time);
+            self.entities.entry_ref("").or_default().start_by(time);
+        }
+        if !entity.is_empty() {
+            self.entities.entry_ref(entity).or_default().note_event(time);
+        }
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    #[inline]
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// Whether an entity has nothing pending, raised or just ended.
+    pub fn is_at_rest(&self, entity: &str) -> bool {
+        self.entities.get(entity).is_none_or(Conditions::is_empty)
+    }
+
+    /// The rules that are [watched](Conditions::watched) for any entity. That takes a while to find
+    /// out, so it answers the first call and then only now and then.
+    pub fn survey(&mut self) -> Option<BTreeSet<&str>> {
+        if let Some(fewer) = self.calls_to_survey.checked_sub(1) {
+            self.calls_to_survey = fewer;
+            return None;
+        }
+        let mut cost = self.entities.len();
+        let watched = self.entities.values().flat_map(Conditions::watched);
+        let watched = watched.inspect(|_| cost += 1).collect();
+        self.calls_to_survey = cost.max(SURVEY_GAP);
+        Some(watched)
+    }
+
+    /// Adds an entity's conditions to those that it has.
+    pub fn insert(&mut self, entity: &str, conditions: Conditions<T>) {
+        self.calls_to_survey = 0;
+        self.edit(entity, &mut |_, _| {}, |own, _| own.merge(conditions));
+    }
+
+    /// Each entity with its conditions, in order.
+    pub fn into_entities(self) -> impl Iterator<Item = (String, Conditions<T>)> {
+        BTreeMap::from_iter(self.entities).into_iter()
+    }
+
+    /// Shares out what some fleets hold among others. `heir_of` is given an entity, and what a
+    /// condition keeps from a match, if anything.
+    pub fn regroup(
+        fleets: Vec<Self>,
+        heirs: usize,
+        heir_of: impl Fn(&str, Option<&T>) -> usize,
+    ) -> Vec<Self> {
+        let mut heirs = Vec::from_iter((0..heirs).map(|_| Self::default()));
+        for (entity, mut conditions) in fleets.into_iter().flat_map(Self::into_entities) {
+            for (number, heir) in heirs.iter_mut().enumerate() {
+                let share = conditions.split_off(|_, detail| heir_of(&entity, detail) == number);
+                if !share.is_empty() || entity.is_empty() || heir_of(&entity, None) == number {
+                    heir.insert(&entity, share);
+                }
+            }
+        }
+        heirs
+    }
+
+    /// Does `work` on each entity's conditions, in order.
+    pub fn edit_all(
+        &mut self,
+        emit: Emit<T>,
+        work: impl Fn(&mut Conditions<T>, &mut dyn FnMut(Transition<T>)),
+    ) {
+        self.calls_to_survey = 0;
+        for entity in BTreeSet::from_iter(self.entities.keys().cloned()) {
+            self.edit(&entity, emit, &work);
+        }
+    }
+
+    fn edit(
+        &mut self,
+        entity: &str,
+        emit: Emit<T>,
+        work: impl FnOnce(&mut Conditions<T>, &mut dyn FnMut(Transition<T>)),
+    ) {
+        let conditions = self.entities.entry_ref(entity).or_default();
+        let before = conditions.next_due();
+        work(conditions, &mut |transition| emit(entity, transition));
+        let after = conditions.next_due();
+        if after != before {
+            before.into_iter().for_each(|due| _ = self.timers.remove(&(due, entity.to_owned())));
+            self.timers.extend(after.map(|due| (due, entity.to_owned())));
+        }
+    }
+}
+
+impl<T: Clone> Fleet<T> {
+    /// Runs out the delays that end by this time, in order.
+    #[inline]
+    pub fn advance(&mut self, until: Timestamp, emit: Emit<T>) {
+        while let Some((due, entity)) = self.timers.first().filter(|it| it.0 <= until).cloned() {
+            self.edit(&entity, emit, |conditions, emit| conditions.advance(due, emit));
+        }
+        if self.entities.len() > CAPACITY {
+            self.make_room(until, emit);
+        }
+    }
+
+    /// As [`Conditions::take_match`]. An alarm that is about no one entity is cleared by any.
+    pub fn take_match(
+        &mut self,
+        (entity, rule): (&str, &str),
+        signal: Signal,
+        time: Timestamp,
+        detail: impl FnOnce() -> T,
+        emit: Emit<T>,
+    ) {
+        self.advance(time, emit);
+        if !signal.clears.is_empty() && !self.is_at_rest("") {
+            self.edit("", emit, |conditions, emit| conditions.clear(&signal.clears, time, emit));
+        }
+        self.edit(entity, emit, |conditions, emit| {
+            conditions.start_by(time);
+            conditions.take_match(rule, signal, time, detail, emit)
+        });
+    }
+
+    /// As [`Conditions::observe`].
+    pub fn observe(
+        &mut self,
+        (entity, rule): (&str, &str),
+        seen: &Observation,
+        time: Timestamp,
+        emit: Emit<T>,
+    ) {
+        self.advance(time, emit);
+        self.edit(entity, emit, |conditions, emit| conditions.observe(rule, seen, time, emit));
+    }
+
+    /// No delay runs in an outage, and windows fill again from its end.
+    pub fn cross_outage(&mut self, length: Period, end: Timestamp) {
+        self.edit_all(&mut |_, _| {}, |conditions, _| {
+            conditions.cross_outage(length);
+            conditions.note_outage(end);
+        });
+    }
+
+    /// Those at rest go first, as they only have their usual interval to lose.
+    #[cold]
+    fn make_room(&mut self, time: Timestamp, emit: Emit<T>) {
+        let named = self.entities.iter().filter(|(entity, _)| !entity.is_empty());
+        let mut victims = Vec::from_iter(named.map(|(name, it)| (!it.is_empty(), name.clone())));
+        victims.sort_unstable();
+        for (_, entity) in victims.into_iter().take(ROOM) {
+            self.edit(&entity, emit, |it, emit| it.end_all(Reason::Evicted, time, emit));
+            self.entities.remove(&entity);
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! An entity that goes back for each late reading, and a board that follows what it sends.
+
+use std::collections::BTreeMap;
+
+use portent_event::{Period, Timestamp};
+
+use super::{at, seconds};
+use crate::*;
+
+const READINGS: Basis = Basis::Readings { batch_period: seconds(0), batch_length: 1 };
+const PROMPT: Policy =
+    Policy { on_delay: seconds(0), off_delay: Some(seconds(10)), latches: false, basis: READINGS };
+
+/// Its second, and its level or else that it is normal.
+type Reading = (i64, Option<u32>);
+
+/// When it was raised, its level, whether it is stale, when it ended, and its detail.
+type Settled = (Timestamp, u32, bool, Option<Timestamp>, i64);
+
+#[derive(Default)]
+struct Network {
+    policy: Policy,
+    /// In the order of their times.
+    readings: Vec<Reading>,
+    now: Timestamp,
+    board: Board<i64>,
+    sent: usize,
+    told: Vec<String>,
+    alarms: BTreeMap<String, Settled>,
+}
+
+impl Network {
+    fn new(policy: Policy) -> Self {
+        Self { policy, ..Self::default() }
+    }
+
+    fn signal(&self, level: Option<u32>) -> Signal {
+        let clearance = Clearance { rule: "hot".to_owned(), ..Clearance::default() };
+        let clears = Vec::from_iter((level.is_none() && self.policy.latches).then_some(clearance));
+        let (verdict, level) = (level.map(|_| Verdict::Abnormal), level.unwrap_or(0));
+        Signal { verdict, level, policy: self.policy, clears, ..Signal::default() }
+    }
+
+    /// The state now, and the transitions after so many readings.
+    fn run(&self, skipped: usize) -> (Conditions<i64>, Vec<Transition<i64>>) {
+        let (mut conditions, mut all, mut first) = (Conditions::default(), Vec::new(), 0);
+        for (number, &(second, level)) in self.readings.iter().enumerate() {
+            let emit = &mut |transition| all.push(transition);
+            conditions.note_event(at(second));
+            conditions.take_match("hot", self.signal(level), at(second), || second, emit);
+            let seen = Observation {
+                verdict: level.map_or(Verdict::Normal, |_| Verdict::Abnormal),
+                key: KeyPattern::Parts(Vec::new()),
+                sensor: None,
+                quantity: None,
+                series: 0,
+                lingers: Period::default(),
+            };
+            conditions.observe("hot", &seen, at(second), emit);
+            if number + 1 == skipped {
+                first = all.len();
+            }
+        }
+        conditions.advance(self.now, &mut |transition| all.push(transition));
+        (conditions, all.split_off(first))
+    }
+
+    /// Goes back before the reading, and over so many more, and runs again up to the time `now`.
+    fn arrive(&mut self, now: i64, reading: Option<Reading>, further: usize) {
+        let is_before = |own: &Reading| reading.is_none_or(|new| own.0 <= new.0);
+        let place = self.readings.partition_point(is_before);
+        let (_, old) = self.run(place.saturating_sub(further));
+        self.readings.splice(place..place, reading);
+        self.now = at(now);
+        let ((conditions, new), mut news) = (self.run(place.saturating_sub(further)), Vec::new());
+        conditions.reconcile(&old, &new, self.now, &mut |it| news.push(it));
+        for transition in news {
+            self.sent += 1;
+            let origin = Origin { id: format!("t{}", self.sent), ..Origin::default() };
+            self.tell(|board, listener| board.handle_transition(origin, transition, listener));
+        }
+    }
+
+    fn tell(&mut self, work: impl FnOnce(&mut Board<i64>, &mut dyn FnMut(Update<i64>))) {
+        self.board = postcard::from_bytes(&postcard::to_stdvec(&self.board).unwrap()).unwrap();
+        let listener = &mut |Update { alarm, change, is_quiet, .. }: Update<i64>| {
+            let Alarm { id, time, level, is_stale, ended, state, detail, .. } = alarm.clone();
+            let span = [Some(time), ended].map(|it| it.map(|it| (it.millis() / 1_000).to_string()));
+            let span = span.map(Option::unwrap_or_default).join("..");
+            self.told.extend((!is_quiet).then(|| format!("{id} {span} {change:?}: {state:?}")));
+            match change {
+                Change::Cancelled => self.alarms.remove(&id),
+                _ => self.alarms.insert(id, (time, level, is_stale, ended, detail)),
+            };
+        };
+        self.board.advance(self.now, listener);
+        work(&mut self.board, listener);
+    }
+
+    fn act(&mut self, id: &str, action: Action) {
+        let subject = Subject { rule: "hot".to_owned(), ..Subject::default() };
+        let (identity, now) = (Identity { subject, ..Identity::default() }, self.now);
+        self.tell(|board, listener| board.handle_action((&identity, id), action, now, listener));
+    }
+
+    /// Gives the board a match, as the matcher does after its transitions.
+    fn send_match(&mut self, id: &str, second: i64, is_tracked: bool) {
+        let origin = Origin { id: id.to_owned(), ..Origin::default() };
+        let (time, rule, signal) = (at(second), "hot".to_owned(), self.signal(Some(4)));
+        let row = Match { origin, time, rule, is_tracked, signal, detail: second };
+        self.tell(|board, listener| board.handle_match(row, listener));
+    }
+
+    /// Takes a reading at the time `now`, and checks what is told of it.
+    #[track_caller]
+    fn check(&mut self, now: i64, reading: impl Into<Option<Reading>>, expected: &[&str]) {
+        self.arrive(now, reading.into(), 0);
+        assert_eq!(std::mem::take(&mut self.told), expected);
+    }
+}
+
+#[test]
+fn an_alarm_that_still_holds_keeps_its_id_and_is_not_repeated() {
+    let mut network = Network::new(PROMPT);
+    network.check(10, (10, Some(4)), &["t1 10.. Raised: Raised"]);
+    network.check(12, (11, Some(4)), &[]);
+    network.check(13, (5, Some(4)), &["t1 5.. Corrected: Raised"]);
+    network.check(40, (20, None), &["t1 5..30 Cleared(Normal): Cleared"]);
+    network.check(41, (15, None), &["t1 5..25 Corrected: Cleared"]);
+    network.act("t1", Action::Acknowledge);
+    network.check(42, None, &["t1 5..25 Acknowledged: Closed"]);
+    network.check(43, (24, Some(4)), &["t1 5.. Corrected: Acknowledged"]);
+}
+
+#[test]
+fn an_alarm_that_never_was_is_cancelled_even_after_it_has_closed() {
+    let mut network = Network::new(Policy { on_delay: seconds(10), ..PROMPT });
+    network.check(15, (0, Some(4)), &["t1 10.. Raised: Raised"]);
+    network.check(40, (20, None), &["t1 10..30 Cleared(Normal): Cleared"]);
+    network.check(6 * 86_400, (5, None), &["t1 10..30 Cancelled: Closed"]);
+}
+
+#[test]
+fn an_older_episode_leaves_the_present_alarm_alone() {
+    let mut network = Network::new(PROMPT);
+    network.check(100, (50, None), &[]);
+    network.check(100, (100, Some(4)), &["t1 100.. Raised: Raised"]);
+    let history = ["t2 40.. Raised: Raised", "t2 40..60 Cleared(Normal): Cleared"];
+    network.check(101, (40, Some(4)), &history);
+}
+
+#[test]
+fn after_an_operator_has_cleared_an_alarm_the_next_match_raises_another() {
+    let mut network = Network::new(PROMPT);
+    network.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
+    network.act("t1", Action::Clear);
+    network.check(5, (5, Some(4)), &["t1 0..0 Cleared(Operator): Closed"]);
+    network.send_match("m5", 5, true);
+    network.check(30, (6, None), &["m5 5.. Raised: Raised", "m5 5..16 Cleared(Normal): Cleared"]);
+}
+
+#[test]
+fn the_matcher_takes_over_an_alarm_that_the_board_has_raised() {
+    let mut network = Network::new(PROMPT);
+    network.send_match("m0", 0, false);
+    network.check(5, (5, Some(4)), &["m0 0.. Raised: Raised"]);
+    network.send_match("m5", 5, true);
+    network.check(60, (50, None), &["m0 0..60 Cleared(Normal): Cleared"]);
+}
+
+#[test]
+fn in_any_order_of_arrival_the_alarms_settle_to_those_of_the_sorted_readings() {
+    let mut kinds = BTreeMap::<String, usize>::new();
+    for seed in 0..300 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let lack = Basis::Lack { window: seconds(60), is_batch: rng.bool() };
+        let mut network = Network::new(Policy {
+            on_delay: seconds(rng.i64(0..3) * 15),
+            off_delay: Some(seconds(rng.i64(0..3) * 20)),
+            latches: rng.u8(..4) == 0,
+            basis: [READINGS, READINGS, Basis::Matches, lack][rng.usize(..4)],
+        });
+        let (mut second, mut level, mut arrivals) = (0, None, Vec::new());
+        for _ in 0..40 {
+            second += [0, 5, 5, 5, 10, 10, 200, 400, 90_000][rng.usize(..9)];
+            if rng.u8(..3) == 0 {
+                level = rng.bool().then(|| rng.u32(3..6));
+            }
+            let delay = [0, 0, rng.i64(0..60), rng.i64(0..200_000)][rng.usize(..4)];
+            arrivals.push((second + delay, (second, level)));
+        }
+        arrivals.sort_by_key(|(arrival, _)| *arrival);
+        for (arrival, reading) in arrivals {
+            network.arrive(arrival, None, 0);
+            network.arrive(arrival, Some(reading), rng.usize(..4));
+        }
+
+        let mut sorted = BTreeMap::new();
+        for Transition { episode: it, .. } in network.run(0).1 {
+            let ended = it.end.map(|(time, _)| time);
+            sorted.insert(it.raised, (it.raised, it.level, it.is_stale, ended, it.detail));
+        }
+        let mut settled = Vec::from_iter(network.alarms.into_values());
+        settled.sort();
+        assert_eq!(settled, Vec::from_iter(sorted.into_values()), "seed {seed}");
+        for line in network.told {
+            *kinds.entry(line.split(' ').nth(2).unwrap().to_owned()).or_default() += 1;
+        }
+    }
+    for kind in ["Cancelled:", "Corrected:", "Repeated:", "Deescalated:", "Closed(Stale):"] {
+        assert!(kinds[kind] > 20, "{kinds:?}");
+    }
+}

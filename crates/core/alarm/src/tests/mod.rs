@@ -1,0 +1,12 @@
+mod board;
+mod corrections;
+
+use portent_event::{Period, Timestamp};
+
+const fn at(second: i64) -> Timestamp {
+    Timestamp::from_millis(second * 1_000)
+}
+
+const fn seconds(count: i64) -> Period {
+    Period::from_millis(count * 1_000)
+}

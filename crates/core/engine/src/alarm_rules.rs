@@ -1,0 +1,146 @@
+//! Takes an engine's matches and verdicts to the conditions that alarms follow. The matcher,
+//! `portent run` and backtests all go this way, and so agree.
+
+use hashbrown::HashMap;
+use portent_alarm::{Basis, Conditions, Fleet, Observation, Signal, Transition};
+use portent_epl::{Program, plan};
+use portent_event::Timestamp;
+
+use crate::{Engine, Judgement, Output, Row};
+
+/// The rules of a program that raise or clear alarms. The engine needs
+/// [`Options::verdicts`](crate::Options::verdicts).
+///
+/// For each record: say what is watched, note the event, take the engine's output, and advance the
+/// conditions to the record's time.
+pub struct AlarmRules {
+    /// By number, each with its name.
+    rules: Vec<Option<(String, plan::Alarm)>>,
+    numbers: HashMap<String, usize>,
+}
+
+impl AlarmRules {
+    /// Those of this program.
+    pub fn new(program: &Program) -> Self {
+        let rules = Vec::from_iter(program.plan().iter().map(|rule| {
+            rule.alarm.clone().filter(|_| rule.reports).map(|alarm| (rule.name.clone(), alarm))
+        }));
+        let named = rules.iter().zip(0..);
+        let numbers = named.filter_map(|(rule, number)| Some((rule.as_ref()?.0.clone(), number)));
+        Self { numbers: numbers.collect(), rules }
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.numbers.is_empty()
+    }
+
+    /// Has the engine give the verdicts that one entity needs.
+    #[inline]
+    pub fn watch<T>(&self, conditions: &Conditions<T>, engine: &mut Engine) {
+        match conditions.is_empty() {
+            true => engine.watch([]),
+            false => self.watch_named(conditions.watched(), engine),
+        }
+    }
+
+    /// Has the engine give at least the verdicts that any entity needs.
+    #[inline]
+    pub fn watch_fleet<T>(&self, fleet: &mut Fleet<T>, engine: &mut Engine) {
+        fleet.survey().into_iter().for_each(|names| self.watch_named(names, engine));
+    }
+
+    /// Takes any output of one entity's turn.
+    #[inline]
+    pub fn take<T: Clone>(
+        &self,
+        conditions: &mut Conditions<T>,
+        output: Output,
+        detail: impl FnOnce(Row) -> T,
+        emit: &mut dyn FnMut(Transition<T>),
+    ) {
+        match output {
+            Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
+                conditions.take_match(rule, signal, row.time, || detail(row), emit)
+            }
+            Output::Verdict(judged) if let Some((rule, seen)) = self.observation(judged) => {
+                conditions.observe(rule, &seen, judged.row.time, emit)
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes any output of an engine that has one clock for all entities.
+    #[inline]
+    pub fn take_in<T: Clone>(
+        &self,
+        fleet: &mut Fleet<T>,
+        output: Output,
+        entity: impl FnOnce(Row) -> String,
+        detail: impl FnOnce(Row) -> T,
+        emit: &mut dyn FnMut(&str, Transition<T>),
+    ) {
+        match output {
+            Output::Match(row) if let Some((rule, signal)) = self.signal(row) => {
+                fleet.take_match((&entity(row), rule), signal, row.time, || detail(row), emit)
+            }
+            Output::Verdict(judged) => {
+                let entity = entity(judged.row);
+                if !fleet.is_at_rest(&entity)
+                    && let Some((rule, seen)) = self.observation(judged)
+                {
+                    fleet.observe((&entity, rule), &seen, judged.row.time, emit);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes over an entity's conditions from the program's previous version. `has_restarted` says
+    /// whether the rule of a number is new or has lost its state.
+    pub fn succeed<T: Clone>(
+        &self,
+        conditions: &mut Conditions<T>,
+        time: Timestamp,
+        has_restarted: impl Fn(usize) -> bool,
+        emit: &mut dyn FnMut(Transition<T>),
+    ) {
+        let raising = |number: usize| self.rules[number].as_ref().filter(|it| it.1.level.is_some());
+        let policy_of = |name: &str| Some(raising(*self.numbers.get(name)?)?.1.policy);
+        conditions.keep_rules(policy_of, time, emit);
+        for (name, alarm) in (0..self.rules.len()).filter(|it| has_restarted(*it)).flat_map(raising)
+        {
+            if let Basis::Lack { .. } = alarm.policy.basis {
+                conditions.restart_rule(name, time);
+            }
+        }
+    }
+
+    /// The same for all of a fleet's.
+    pub fn succeed_fleet<T: Clone>(
+        &self,
+        fleet: &mut Fleet<T>,
+        time: Timestamp,
+        has_restarted: impl Fn(usize) -> bool,
+        emit: &mut dyn FnMut(&str, Transition<T>),
+    ) {
+        fleet.advance(time, emit);
+        fleet.edit_all(emit, |it, emit| self.succeed(it, time, &has_restarted, emit));
+    }
+
+    fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {
+        engine.watch(names.into_iter().filter_map(|name| self.numbers.get(name).copied()));
+    }
+
+    fn signal(&self, row: Row) -> Option<(&str, Signal)> {
+        let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
+        Some((name, alarm.signal(row.values)))
+    }
+
+    fn observation(&self, judged: Judgement) -> Option<(&str, Observation)> {
+        let Judgement { row, verdict, criterion, series } = judged;
+        let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
+        Some((name, alarm.observation(&alarm.criteria[criterion], row.values, verdict, series)))
+    }
+}

@@ -1,0 +1,219 @@
+//! Alarms follow their rules' conditions.
+
+use portent_alarm::{Conditions, Kind, Transition, Update};
+use portent_engine::{AlarmRules, AlarmRun, Engine, Options, Output, Sieve};
+use portent_epl::Program;
+use portent_event::{Event, Period, Record, Timestamp, Value};
+
+/// A second, a sensor and its value, which is missing if it is no number.
+type Reading = (i64, &'static str, f64);
+
+fn compile(rules: &str) -> Program {
+    let mut options = portent_epl::Options::default();
+    options.key_field = Some("dev".to_owned());
+    let source = format!(
+        "create schema T(dev string, mac string, c double);
+         create context D partition by dev from T; @name('rule') {rules};"
+    );
+    let compilation = portent_epl::compile(&source, &options);
+    compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics))
+}
+
+fn engine(program: &Program) -> Engine {
+    let mut options = Options::default();
+    options.verdicts = true;
+    Engine::new(program, &options)
+}
+
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_millis(second * 1_000)
+}
+
+fn values((_, mac, c): Reading) -> [Value; 3] {
+    ["d".into(), mac.into(), Some(c).filter(|c| !c.is_nan()).into()]
+}
+
+/// One sensor's readings, each second from `first` to `last`.
+fn run_of(first: i64, last: i64, c: f64) -> Vec<Reading> {
+    (first..=last).map(|second| (second, "A", c)).collect()
+}
+
+/// Checks what is delivered up to the second `end`.
+#[track_caller]
+fn check(rules: &str, readings: &[Reading], end: i64, expected: &[&str]) {
+    let (program, mut told) = (compile(rules), Vec::new());
+    let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, Some("dev")));
+    let listener = &mut |update: Update<()>| {
+        let line = format!("{} {:?}", update.time.millis() / 1_000, update.change);
+        told.extend((!update.is_quiet).then_some(line));
+    };
+    let ty = program.schemas().find("T").unwrap();
+    for reading in readings.iter().copied().map(Some).chain([None]) {
+        let values = reading.map(values);
+        let event = values.as_ref().map(|values| Event { ty, values });
+        let record = Record { time: at(reading.map_or(end, |it| it.0)), event };
+        alarms.begin(record, &mut engine);
+        engine.handle(record, &mut |output| alarms.take(output, |_| (), listener));
+        alarms.end(listener);
+    }
+    assert_eq!(told, expected, "{rules}");
+}
+
+/// Ways to say that a reading is above 30.
+const HOT: [&str; 9] = [
+    ") select dev from T(c > 30)",
+    ") select dev from T where c between 30 and 99",
+    ") select dev from T having c > 30",
+    ", value='c', above=30) select dev, c from T",
+    ") select dev from T(c > 30)#firstunique(dev)#time(1 hour)",
+    ") context D select dev from T#length(1) having max(c) > 30",
+    ") context D select dev from T#length(1) having max(c) > 30 output first every 1 hour",
+    ") context D select dev from T where c > 30 + 0 * coalesce(prior(1, c), 0)",
+    ") @anticipate(within='1 min') select dev from T(c > 30)",
+];
+
+#[test]
+fn an_on_delay_needs_the_condition_throughout_and_runs_out_unaided() {
+    let blips =
+        [run_of(0, 0, 40.0), run_of(1, 13, 20.0), run_of(14, 14, 40.0), run_of(15, 19, 20.0)];
+    for rule in HOT {
+        let rule = format!("@alarm(level=4, on_delay='10 sec'{rule}");
+        check(&rule, &blips.concat(), 60, &[]);
+        check(&rule, &[(0, "A", 40.0)], 60, &["10 Raised"]);
+    }
+}
+
+#[test]
+fn an_off_delay_starts_with_a_normal_reading_and_not_with_a_missing_one() {
+    let readings = [run_of(0, 5, 40.0), run_of(6, 20, f64::NAN), run_of(21, 21, 20.0)].concat();
+    let relapse = [run_of(0, 0, 40.0), run_of(1, 7, 20.0), run_of(8, 20, 40.0)].concat();
+    for rule in HOT {
+        let rule = format!("@alarm(level=4, off_delay='8 sec'{rule}");
+        check(&rule, &readings, 60, &["0 Raised", "29 Cleared(Normal)"]);
+        check(&rule, &relapse, 40, &["0 Raised"]);
+    }
+}
+
+#[test]
+fn without_readings_an_alarm_goes_stale_notifies_again_and_closes_after_a_day() {
+    let rule = "@alarm(level=4, off_delay='8 sec') select dev from T(c > 30)";
+    let slow = [0, 20, 40].map(|second| (second, "A", 40.0));
+    check(rule, &slow, 100_000, &["0 Raised", "120 Stale", "86520 Closed(Stale)"]);
+    check(
+        rule,
+        &[(0, "A", 40.0), (900, "A", 40.0)],
+        901,
+        &["0 Raised", "300 Stale", "900 Repeated"],
+    );
+    check(
+        rule,
+        &[run_of(0, 9, 20.0), run_of(10, 10, 40.0)].concat(),
+        99,
+        &["10 Raised", "40 Stale"],
+    );
+}
+
+#[test]
+fn another_sensor_says_nothing_of_this_one() {
+    let readings = [(0, "A", 40.0), (1, "B", 20.0), (9, "B", 20.0), (12, "A", 20.0)];
+    for rule in ["dev, mac from T(c > 30)", "dev from T(c > 30)", "dev from T(mac = 'A', c > 30)"] {
+        let rule = format!("@alarm(level=4, on_delay='5 sec', off_delay='2 sec') select {rule}");
+        check(&rule, &readings, 20, &["5 Raised", "14 Cleared(Normal)"]);
+    }
+}
+
+#[test]
+fn a_level_steps_both_ways_and_a_computed_quantity_is_ended_by_any_normal_reading() {
+    let rule =
+        "@alarm(off_delay='1 sec') select dev, mac, case when c > 50 then 6 else 3 end as level,
+        case when c > 30 then 'heat' else 'none' end as quantity from T(c > 30)";
+    let readings = [(0, "A", 40.0), (1, "A", 60.0), (2, "A", 40.0), (3, "A", 20.0)];
+    check(rule, &readings, 9, &["0 Raised", "1 Escalated", "2 Deescalated", "4 Cleared(Normal)"]);
+}
+
+#[test]
+fn a_deadband_keeps_an_alarm_but_does_not_stop_its_off_delay() {
+    let rule = "@alarm(level=4, value='c', above=30, deadband=2, off_delay='5 sec')
+        select dev, c from T(c > 25)";
+    let readings =
+        [(0, "A", 29.0), (1, "A", 31.0), (2, "A", 29.0), (9, "A", 20.0), (10, "A", 29.0)];
+    check(rule, &readings, 20, &["1 Raised", "14 Cleared(Normal)"]);
+}
+
+#[test]
+fn rows_that_expire_end_nothing_until_a_reading_is_normal() {
+    let start = "@alarm(level=4, off_delay='1 sec') select dev from";
+    for rest in [
+        "T(c > 30)#time(10 sec) group by dev having count(*) >= 2",
+        "T(c > 30)#time(10 sec) group by dev having sum(c) > 70",
+    ] {
+        let (rule, hot) = (format!("{start} {rest}"), run_of(0, 1, 40.0));
+        check(&rule, &hot, 60, &["1 Raised"]);
+        check(&rule, &[hot, run_of(2, 3, 20.0)].concat(), 60, &["1 Raised", "12 Cleared(Normal)"]);
+    }
+}
+
+#[test]
+fn a_rule_of_an_instant_ends_an_off_delay_after_its_last_match() {
+    for rule in [
+        "select dev from T(mac = 'A')",
+        "select a.dev as dev from pattern [every a=T(c > 30)]",
+        "select dev from T#time(1 sec) group by dev having count(*) > 0",
+    ] {
+        let rule = format!("@alarm(level=4, off_delay='8 sec') {rule}");
+        check(&rule, &run_of(0, 3, 40.0), 60, &["0 Raised", "11 Cleared(Lapsed)"]);
+    }
+}
+
+#[test]
+fn a_latched_alarm_is_never_stale_and_waits_for_its_clearing_rule() {
+    let rules = "@alarm(level=4, on_delay='2 sec', cleared_by='cool') select dev from T(c > 30);
+        @name('cool') select dev from T(c < 10)";
+    let readings =
+        [(0, "A", 40.0), (1, "A", 20.0), (5, "A", 40.0), (9, "A", 20.0), (999, "A", 5.0)];
+    check(rules, &readings, 1_000, &["7 Raised", "999 Cleared(Matched)"]);
+}
+
+const FEW: &str = "@alarm(level=2, off_delay='1 sec')
+    select dev from T#time(10 sec) group by dev having count(*) < 5";
+
+#[test]
+fn a_window_that_is_still_filling_raises_no_alarm_for_lack_of_events() {
+    check(FEW, &run_of(0, 30, 1.0), 30, &[]);
+    check(FEW, &run_of(0, 1, 1.0), 200_000, &["10 Raised"]);
+    let gap = [run_of(0, 30, 1.0), run_of(60, 70, 1.0)].concat();
+    check(FEW, &gap, 70, &["36 Raised", "65 Cleared(Normal)"]);
+}
+
+#[test]
+fn a_window_fills_again_after_an_outage_or_an_edit() {
+    let program = compile(FEW);
+    let (rules, ty) = (AlarmRules::new(&program), program.schemas().find("T").unwrap());
+    let raisings = |interrupt: &dyn Fn(&mut Conditions<()>)| {
+        let (mut conditions, mut raised) = (Conditions::default(), 0);
+        let emit = &mut |it: Transition<()>| raised += usize::from(it.kind == Kind::Raised);
+        for readings in [run_of(0, 30, 1.0), run_of(100, 130, 1.0)] {
+            let mut engine = engine(&program);
+            for reading in readings {
+                let (time, values) = (at(reading.0), &values(reading));
+                rules.watch(&conditions, &mut engine);
+                conditions.note_event(time);
+                let sink = &mut |output: Output| rules.take(&mut conditions, output, |_| (), emit);
+                engine.handle(Record { time, event: Some(Event { ty, values }) }, sink);
+            }
+            interrupt(&mut conditions);
+        }
+        raised
+    };
+    assert_eq!(raisings(&|it| it.cross_outage(Period::default())), 1);
+    assert_eq!(raisings(&|it| it.note_outage(at(100))), 0);
+    assert_eq!(raisings(&|it| rules.succeed(it, at(100), |_| true, &mut |_| {})), 0);
+}
+
+#[test]
+fn a_sieve_passes_the_readings_that_can_end_an_alarm() {
+    let program = compile("@alarm(level=4) select dev from T(mac = 'A', c > 30)");
+    let (mut sieve, ty) = (Sieve::new(&program), program.schemas().find("T").unwrap());
+    let passes = |mac| sieve.passes(Event { ty, values: &values((0, mac, 20.0)) }, at(0));
+    assert_eq!(["A", "B"].map(passes), [true, false]);
+}

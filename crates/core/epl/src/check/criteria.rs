@@ -1,0 +1,241 @@
+//! Finds the condition that a rule's alarm follows: which of its comparisons are with a limit, and
+//! which only select the readings.
+
+use portent_alarm::Basis;
+use portent_event::{Field, Period, Type};
+
+use super::Checker;
+use super::watch::{is_number, orders_numbers};
+use crate::plan::{
+    Alarm, AlarmPart, Comparison, Criterion, Expr, Judged, Limit, Op, Reading, Rule, Source,
+    Streams, Threshold,
+};
+
+struct Analysis<'a> {
+    rule: &'a Rule,
+    alarm: &'a Alarm,
+    fields: &'a [Field],
+    entity_column: Option<usize>,
+}
+
+/// Some conditions, by what they do.
+#[derive(Default)]
+struct Parts {
+    selectors: Vec<Expr>,
+    limits: Vec<Expr>,
+}
+
+/// What a comparison asks of a number of events.
+#[derive(Clone, Copy, PartialEq)]
+enum Count {
+    Few,
+    Many,
+    Other,
+}
+
+impl Checker<'_> {
+    pub(super) fn find_alarm_criteria(&mut self) {
+        for rule in &mut self.rules {
+            let is_plain = matches!(rule.source, Source::Stream)
+                && rule.stage.levels.is_empty()
+                && rule.output.streams != Streams::Remove
+                && rule.ties.context.is_none();
+            let (Some(alarm), Some(input)) = (&rule.alarm, rule.inputs.first()) else { continue };
+            let key_field = self.options.key_field.as_deref();
+            let analysis = Analysis {
+                rule,
+                alarm,
+                fields: &self.schemas[input.ty].fields,
+                entity_column: key_field.and_then(|field| rule.entity_column(field)),
+            };
+            let found = (is_plain && rule.raises_alarms()).then(|| analysis.condition()).flatten();
+            if let Some((alarm, found)) = rule.alarm.as_mut().zip(found) {
+                (alarm.policy.basis, alarm.criteria) = found;
+            }
+        }
+    }
+}
+
+impl FromIterator<Expr> for Parts {
+    fn from_iter<I: IntoIterator<Item = Expr>>(conditions: I) -> Self {
+        let (limits, selectors) = conditions.into_iter().partition(orders_numbers);
+        Self { selectors, limits }
+    }
+}
+
+impl Analysis<'_> {
+    /// `None` for a rule of an instant.
+    fn condition(&self) -> Option<(Basis, Vec<Criterion>)> {
+        let Rule { stage, output, inputs, .. } = self.rule;
+        let conjuncts =
+            |clause: &Option<Expr>| clause.clone().into_iter().flat_map(Expr::conjuncts);
+        let gated = self.rule.gate().into_iter().flat_map(|gate| &gate.conditions);
+        let filter = inputs[0].filter.iter().chain(&inputs[0].guard).chain(gated).cloned();
+        let is_by_event = stage.lanes.is_empty() && stage.priors.is_empty() && !stage.looks_back;
+        let (mut of_event, of_row): (Vec<_>, Vec<_>) =
+            filter.chain(conjuncts(&stage.filter)).partition(|it| self.reads_event_alone(it));
+        let threshold = self.alarm.threshold.map(|it| (output.values[it.column].clone(), it));
+        if is_by_event {
+            of_event.extend(conjuncts(&output.having));
+            let criterion = self.criterion(Judged::Event, Parts::from_iter(of_event), threshold)?;
+            return Some((self.readings(), vec![criterion]));
+        }
+
+        let (counts, having): (Vec<_>, Vec<_>) =
+            conjuncts(&output.having).partition(|it| self.count_in(it).is_some());
+        let counts = |wanted| counts.iter().filter(move |it| self.count_in(it) == Some(wanted));
+        let (of_event, mut having) = (Parts::from_iter(of_event), Parts::from_iter(having));
+        let threshold = threshold.filter(|(value, it)| !(it.is_upper && self.is_count(value)));
+        let is_lack = counts(Count::Few).next().is_some()
+            || threshold.as_ref().is_some_and(|(value, _)| self.is_count(value));
+        if is_lack && let Some(window) = self.window() {
+            having.limits.extend(counts(Count::Few).cloned());
+            let basis = Basis::Lack { window, is_batch: stage.windows.batch().is_some() };
+            return Some((basis, vec![self.criterion(Judged::Result, having, threshold)?]));
+        }
+
+        let lingers = if stage.lanes.is_empty() { Some(Period::default()) } else { self.window() };
+        let (in_stage, lingers) = if !having.limits.is_empty() || threshold.is_some() {
+            (self.criterion(Judged::Result, having, threshold), lingers)
+        } else if !having.selectors.is_empty() || of_row.iter().any(Expr::looks_back) {
+            return None;
+        } else if !of_row.is_empty() {
+            (Some(self.criterion(Judged::Row, Parts::from_iter(of_row), None)?), lingers)
+        } else if of_event.limits.is_empty() {
+            return None;
+        } else {
+            // The limit is in the filter, and `having` may ask for enough readings beyond it.
+            having.limits.extend(counts(Count::Many).cloned());
+            (self.criterion(Judged::Result, having, None), lingers.or(Some(Period::default())))
+        };
+        let on_event = self.criterion(Judged::Event, of_event, None).zip(lingers);
+        let affirms = in_stage.is_none();
+        let on_event = on_event.map(|(it, lingers)| Criterion { affirms, lingers, ..it });
+        Some((self.readings(), in_stage.into_iter().chain(on_event).collect()))
+    }
+
+    fn readings(&self) -> Basis {
+        let batch = self.rule.stage.windows.batch();
+        let length = batch.and_then(|batch| batch.length).unwrap_or(1);
+        Basis::Readings {
+            batch_period: batch.and_then(|batch| batch.period).unwrap_or_default(),
+            batch_length: length.try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    /// How long the rule's window holds a row, if time is what empties it.
+    fn window(&self) -> Option<Period> {
+        let windows = &self.rule.stage.windows;
+        let periods = windows.limits().filter_map(|limit| match limit {
+            Limit::Time(period) | Limit::Silence(period) | Limit::ExternalTime(_, period) => {
+                Some(*period)
+            }
+            _ => None,
+        });
+        periods.chain(windows.batch().and_then(|batch| batch.period)).min()
+    }
+
+    /// `None` if there is no limit.
+    fn criterion(
+        &self,
+        judged: Judged,
+        Parts { selectors, mut limits }: Parts,
+        threshold: Option<(Expr, Threshold)>,
+    ) -> Option<Criterion> {
+        if limits.is_empty() && threshold.is_none() {
+            return None;
+        }
+        limits.iter_mut().for_each(|limit| limit.replace(&mut null_if_missing));
+        let Rule { stage, output, .. } = self.rule;
+        let column = |(column, value): (usize, &Expr)| {
+            let is_group = stage.group_by.contains(value)
+                && (judged == Judged::Result || self.is_plain_field(value));
+            let is_entity = self.entity_column == Some(column);
+            let is_known = is_group
+                || self.is_unmeasured(value)
+                || self.is_plain_field(value)
+                || (is_entity && (judged == Judged::Result || self.reads_event_alone(value)));
+            // A backtest may learn the key field only from its labels.
+            let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
+            (is_known && (may_be_entity || self.identifies(column))).then(|| value.clone())
+        };
+        let is_steady = |part: &&Expr| self.is_plain_field(part) || self.is_unmeasured(part);
+        let mut series = Vec::from_iter(stage.group_by.iter().filter(is_steady).cloned());
+        if stage.lanes.is_empty() && (judged != Judged::Result || stage.windows.batch().is_none()) {
+            let sensors = self.fields.iter().enumerate().filter(|(_, it)| names_a_sensor(it));
+            series.extend(sensors.map(|(slot, it)| Expr::leaf(Op::Field(slot), it.ty.clone())));
+        }
+        let columns = output.values.iter().enumerate().map(column).collect();
+        let (affirms, lingers) = (true, Period::default());
+        Some(Criterion { judged, selectors, limits, threshold, affirms, lingers, columns, series })
+    }
+
+    /// Whether a column is the alarm's sensor or quantity, or a part of its key.
+    fn identifies(&self, column: usize) -> bool {
+        let Alarm { sensor, quantity, key, .. } = self.alarm;
+        [sensor, quantity].iter().any(|it| matches!(it, AlarmPart::Column(own) if *own == column))
+            || key.0.iter().any(|(_, own)| *own == column)
+    }
+
+    fn reads_event_alone(&self, expr: &Expr) -> bool {
+        !expr.contains(|op| match op {
+            Op::Field(slot) => *slot >= self.fields.len(),
+            op => matches!(op, Op::Previous(_) | Op::Aggregate { .. } | Op::GroupKey(_)),
+        })
+    }
+
+    fn is_plain_field(&self, expr: &Expr) -> bool {
+        expr.as_field().is_some_and(|slot| slot < self.fields.len())
+    }
+
+    /// Whether it reads nothing but the key, and fields that are no numbers.
+    fn is_unmeasured(&self, expr: &Expr) -> bool {
+        expr.walk().all(|part| match part.op {
+            Op::Field(slot) => slot < self.fields.len() && !is_number(part),
+            Op::Key(_) | Op::Unfolded(..) => true,
+            ref op => op.is_pure(),
+        })
+    }
+
+    /// Whether it is a number of events, rather than of readings beyond a limit.
+    fn is_count(&self, expr: &Expr) -> bool {
+        match expr.op {
+            Op::Cast => self.is_count(&expr.args[0]),
+            Op::Aggregate { lane, reading: Reading::Count } => {
+                !self.rule.stage.lanes[lane].filter.iter().any(orders_numbers)
+            }
+            _ => false,
+        }
+    }
+
+    /// `None` unless it compares a count with something fixed.
+    fn count_in(&self, condition: &Expr) -> Option<Count> {
+        let (comparison, other) = match (&condition.op, &*condition.args) {
+            (Op::Compare(how), [count, other]) if self.is_count(count) => (*how, other),
+            (Op::Compare(how), [other, count]) if self.is_count(count) => (how.mirrored(), other),
+            (Op::Between { .. }, [count, ..]) if self.is_count(count) => return Some(Count::Other),
+            _ => return None,
+        };
+        let is_zero = other.as_const().and_then(|value| value.as_double()) == Some(0.0);
+        Some(match comparison {
+            _ if other.contains(|op| matches!(op, Op::Aggregate { .. })) => return None,
+            Comparison::Less | Comparison::LessOrEqual => Count::Few,
+            Comparison::Equal if is_zero => Count::Few,
+            Comparison::Greater | Comparison::GreaterOrEqual => Count::Many,
+            Comparison::Equal | Comparison::NotEqual => Count::Other,
+        })
+    }
+}
+
+/// `between` is false for a missing value. `x < x` is null for that, and false for any other.
+fn null_if_missing(expr: &Expr) -> Option<Expr> {
+    let value = expr.args.first().filter(|_| matches!(expr.op, Op::Between { .. }))?;
+    let missing = Expr::new(Op::Compare(Comparison::Less), vec![value.clone(); 2], Type::Bool);
+    Some(Expr::new(Op::Or, vec![expr.clone(), missing], Type::Bool))
+}
+
+fn names_a_sensor(field: &Field) -> bool {
+    let name = field.name.to_lowercase();
+    let name = name.strip_suffix("id").unwrap_or(&name).trim_end_matches('_');
+    matches!(name, "mac" | "sensor") && field.ty != Type::Double
+}

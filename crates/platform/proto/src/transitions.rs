@@ -1,0 +1,173 @@
+//! The life cycle's transitions and updates as messages.
+
+use std::sync::Arc;
+
+use portent_alarm::{self as life, Episode, Identity, Kind, Reason, State, Subject};
+use portent_epl::plan;
+use portent_event::Timestamp;
+use prost::Message;
+
+use crate::alarm::v1::{Alarm, AlarmState, Change, Update};
+use crate::r#match::v1::{EndReason, Match, Transition, TransitionKind};
+
+/// An encoded [`Alarm`] with just what it keeps of a match, and the life cycle does not look at.
+pub type AlarmDetail = Arc<[u8]>;
+
+/// Those that can end an episode.
+const REASONS: [(Reason, EndReason); 6] = [
+    (Reason::Lapsed, EndReason::Lapsed),
+    (Reason::Matched, EndReason::Matched),
+    (Reason::Normal, EndReason::Normal),
+    (Reason::Stale, EndReason::Stale),
+    (Reason::RuleRemoved, EndReason::RuleRemoved),
+    (Reason::Evicted, EndReason::Evicted),
+];
+
+/// The text whose hash chooses the partition of a detail's match.
+pub fn shard_of(detail: &[u8]) -> String {
+    Alarm::decode(detail).unwrap_or_default().shard
+}
+
+impl Match {
+    /// What an alarm keeps of it.
+    pub fn alarm_detail(&self) -> AlarmDetail {
+        let detail = Alarm {
+            rule_set_version: self.rule_set_version,
+            fields: self.fields.clone(),
+            evidence: self.evidence.clone(),
+            shard: self.shard.clone(),
+            ..Alarm::default()
+        };
+        detail.encode_to_vec().into()
+    }
+}
+
+impl Transition {
+    /// It has no id yet, and is not late.
+    pub fn of(rule_set: &str, entity: &str, transition: &life::Transition<AlarmDetail>) -> Self {
+        let life::Transition { subject, kind, time, episode } = transition;
+        let Subject { rule, key, sensor, quantity } = Subject::clone(subject);
+        let (kind, was_raised) = match *kind {
+            Kind::Raised => (TransitionKind::Raised, None),
+            Kind::Level => (TransitionKind::Level, None),
+            Kind::Stale => (TransitionKind::Stale, None),
+            Kind::Repeated => (TransitionKind::Repeated, None),
+            Kind::Ended => (TransitionKind::Ended, None),
+            Kind::Corrected { was_raised } => (TransitionKind::Corrected, Some(was_raised)),
+            Kind::Cancelled => (TransitionKind::Cancelled, None),
+        };
+        let (end, reason) = episode.end.unzip();
+        let reason = REASONS.iter().find(|(own, _)| Some(*own) == reason);
+        Self {
+            id: String::new(),
+            rule_set: rule_set.to_owned(),
+            rule,
+            entity: entity.to_owned(),
+            key,
+            sensor,
+            quantity,
+            kind: kind.into(),
+            time_ms: time.millis(),
+            late: false,
+            raised_ms: episode.raised.millis(),
+            was_raised_ms: was_raised.unwrap_or_default().millis(),
+            level: episode.level,
+            matches: episode.matches,
+            stale: episode.is_stale,
+            chattering: episode.is_chattering,
+            end_ms: end.map(Timestamp::millis),
+            end_reason: reason.map_or(EndReason::Unspecified, |(_, wire)| *wire).into(),
+            detail: episode.detail.to_vec().into(),
+        }
+    }
+
+    /// `None` if it is of a kind that this release does not know.
+    pub fn read(self) -> Option<(life::Origin, life::Transition<AlarmDetail>)> {
+        let at = Timestamp::from_millis;
+        let kind = match self.kind() {
+            TransitionKind::Unspecified => return None,
+            TransitionKind::Raised => Kind::Raised,
+            TransitionKind::Level => Kind::Level,
+            TransitionKind::Stale => Kind::Stale,
+            TransitionKind::Repeated => Kind::Repeated,
+            TransitionKind::Ended => Kind::Ended,
+            TransitionKind::Corrected => Kind::Corrected { was_raised: at(self.was_raised_ms) },
+            TransitionKind::Cancelled => Kind::Cancelled,
+        };
+        let reason = REASONS.iter().find(|(_, wire)| *wire == self.end_reason());
+        let episode = Episode {
+            raised: at(self.raised_ms),
+            level: self.level.min(plan::Alarm::MAX_LEVEL as u32),
+            matches: self.matches,
+            is_stale: self.stale,
+            is_chattering: self.chattering,
+            end: self.end_ms.map(|ms| (at(ms), reason.map_or(Reason::Lapsed, |(own, _)| *own))),
+            detail: self.detail[..].into(),
+        };
+        let Self { id, rule_set, rule, entity, key, sensor, quantity, late, time_ms, .. } = self;
+        let subject = Arc::new(Subject { rule, key, sensor, quantity });
+        let origin = life::Origin { id, rule_set, entity, is_late: late };
+        Some((origin, life::Transition { subject, kind, time: at(time_ms), episode }))
+    }
+}
+
+impl Alarm {
+    /// As it is after an update, without its partition and what the register adds.
+    pub fn of(update: &life::Update<AlarmDetail>) -> Self {
+        let life::Update { identity, alarm, change, time, previous_level, is_quiet } = *update;
+        let Identity { rule_set, entity, subject } = identity.clone();
+        let (state, shelved_until) = match alarm.state {
+            State::Raised => (AlarmState::Raised, None),
+            State::Acknowledged => (AlarmState::Acknowledged, None),
+            State::Cleared => (AlarmState::Cleared, None),
+            State::Shelved(until) => (AlarmState::Shelved, Some(until)),
+            State::Closed => (AlarmState::Closed, None),
+        };
+        let (change, reason) = match change {
+            life::Change::Raised => (Change::Raised, None),
+            life::Change::Escalated => (Change::Escalated, None),
+            life::Change::Deescalated => (Change::Deescalated, None),
+            life::Change::Stale => (Change::Stale, None),
+            life::Change::Repeated => (Change::Repeated, None),
+            life::Change::Corrected => (Change::Corrected, None),
+            life::Change::Cancelled => (Change::Cancelled, None),
+            life::Change::Acknowledged => (Change::Acknowledged, None),
+            life::Change::Cleared(reason) => (Change::Cleared, Some(reason)),
+            life::Change::Shelved => (Change::Shelved, None),
+            life::Change::Recurred => (Change::Recurred, None),
+            life::Change::Unshelved => (Change::Unshelved, None),
+            life::Change::Closed(reason) => (Change::Closed, Some(reason)),
+        };
+        let update = Update {
+            change: change.into(),
+            time_ms: time.millis(),
+            quiet: is_quiet,
+            previous_level,
+            reason: reason.map_or("", Reason::describe).to_owned(),
+            ..Update::default()
+        };
+        Self {
+            id: alarm.id.clone(),
+            time_ms: alarm.time.millis(),
+            entity,
+            sensor: subject.sensor,
+            quantity: subject.quantity,
+            level: alarm.level,
+            peak_level: alarm.peak_level,
+            rule_set,
+            rule: subject.rule,
+            key: subject.key,
+            late: alarm.is_late,
+            revision: alarm.revision,
+            state: state.into(),
+            shelved_until_ms: shelved_until.map(Timestamp::millis),
+            matches: alarm.matches,
+            chattering: alarm.is_chattering,
+            stale: alarm.is_stale,
+            amended: alarm.is_amended,
+            end_ms: alarm.ended.map(Timestamp::millis),
+            update: Some(update),
+            ..Self::decode(&*alarm.detail).unwrap_or_default()
+        }
+    }
+}

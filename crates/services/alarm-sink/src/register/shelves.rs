@@ -1,0 +1,38 @@
+//! Finds the shelved alarm that an early warning foretells.
+
+use std::collections::BTreeMap;
+
+use portent_proto::alarm::v1::{Alarm, AlarmState};
+
+/// By set, rule and entity, and then by id, the key, sensor and quantity of each shelved alarm.
+#[derive(Default)]
+pub(super) struct Shelves(BTreeMap<[String; 3], BTreeMap<String, [String; 3]>>);
+
+fn owner(alarm: &Alarm) -> [String; 3] {
+    [&alarm.rule_set, &alarm.rule, &alarm.entity].map(String::clone)
+}
+
+fn parts(alarm: &Alarm) -> [String; 3] {
+    [&alarm.key, &alarm.sensor, &alarm.quantity].map(String::clone)
+}
+
+impl Shelves {
+    /// Takes in the next update.
+    pub(super) fn note(&mut self, alarm: &Alarm) {
+        let mut shelved = self.0.remove(&owner(alarm)).unwrap_or_default();
+        shelved.remove(&alarm.id);
+        if alarm.state() == AlarmState::Shelved {
+            shelved.insert(alarm.id.clone(), parts(alarm));
+        }
+        if !shelved.is_empty() {
+            self.0.insert(owner(alarm), shelved);
+        }
+    }
+
+    /// A sensor or a quantity that is not known yet may be that of any.
+    pub(super) fn cover(&self, warning: &Alarm) -> bool {
+        let foretold = parts(warning);
+        let mut shelved = self.0.get(&owner(warning)).into_iter().flat_map(BTreeMap::values);
+        shelved.any(|own| own.iter().zip(&foretold).all(|(own, it)| it.is_empty() || own == it))
+    }
+}
