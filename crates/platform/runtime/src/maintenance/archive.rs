@@ -13,7 +13,8 @@ use prost::Message;
 use crate::streams::CHANGES;
 
 const MAGIC: &[u8] = b"portent-backup";
-const FORMAT: u8 = 1;
+/// It rises with that of the checkpoints in it.
+const FORMAT: u8 = 2;
 
 const DAMAGED: &str = "the backup is damaged, or cut short";
 
@@ -89,9 +90,9 @@ impl Writer {
 /// Its entries, of which the last is [`Kind::End`] or an error.
 pub(super) fn entries(file: &[u8]) -> anyhow::Result<impl Iterator<Item = anyhow::Result<Kind>>> {
     let frame = match file.strip_prefix(MAGIC) {
-        Some([FORMAT, frame @ ..]) => frame,
+        Some([1..=FORMAT, frame @ ..]) => frame,
         Some([format, ..]) => {
-            bail!("the backup has format {format}, and this release reads {FORMAT}")
+            bail!("the backup has format {format}, and this release reads up to {FORMAT}")
         }
         _ => bail!("that is not a file that `portent backup` wrote"),
     };

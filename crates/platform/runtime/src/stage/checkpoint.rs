@@ -19,7 +19,9 @@ use crate::Platform;
 use crate::log::Stored;
 use crate::streams::Keep;
 
-const FORMAT: u32 = 1;
+/// It keeps an earlier release from reading a state that it would misunderstand. A stage is not
+/// told it: a state shows its own age by the fields that it has, wherever it has been copied to.
+const FORMAT: u32 = 2;
 
 /// Larger states go into a blob, compressed.
 const MAX_INLINE_BYTES: usize = 32 << 10;
@@ -66,7 +68,7 @@ impl Shelf {
             Checkpoint::decode(record.read().await?.unwrap_or_default()).map_err(damaged)?;
         if stored.format > FORMAT {
             return Err(BusError::Refused(format!(
-                "the checkpoint has format {}, and this release reads format {FORMAT}",
+                "the checkpoint has format {}, and this release reads up to {FORMAT}",
                 stored.format
             )));
         }
