@@ -9,12 +9,17 @@ import { Empty } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
 import { Acknowledge } from "./actions";
-import { stateText, useMarks } from "./alarm";
+import { isCancelled, useMarks } from "./alarm";
+import { State } from "./State";
 
 export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }): ReactNode {
   const marks = useMarks();
-  const state = (alarm: Alarm): string =>
-    stateText(alarm) + (marks?.has(alarm.id) ? `, marked ${marks.get(alarm.id)}` : "");
+  const state = (alarm: Alarm): ReactNode => (
+    <>
+      <State alarm={alarm} />
+      {marks?.has(alarm.id) && `, marked ${marks.get(alarm.id)}`}
+    </>
+  );
   // By their raising, so that a row stays where it is when somebody acts on it.
   const unique = new Map(alarms.toReversed().map((alarm) => [alarm.id, alarm]));
   const rows = [...unique.values()].sort(
@@ -32,7 +37,11 @@ export function AlarmTable({ alarms, empty }: { alarms: Alarm[]; empty: string }
         ["Entity", (alarm) => <EntityLink name={alarm.entity} />],
         ["Rule", (alarm) => alarm.rule],
         ["State", state, "wrap"],
-        ["Values", values, "code"],
+        [
+          "Values",
+          (alarm) => (isCancelled(alarm) ? <s>{values(alarm)}</s> : values(alarm)),
+          "code",
+        ],
         ["Actions", (alarm) => !alarm.warning && <Buttons alarm={alarm} />],
       ]}
     />

@@ -13,8 +13,9 @@ import { Empty, Loaded, Loading } from "@/ui/states";
 import { Table } from "@/ui/Table";
 
 import { Handling, Marking } from "./actions";
-import { alarmList, stateText } from "./alarm";
+import { alarmList } from "./alarm";
 import { EvidenceView } from "./EvidenceView";
+import { State } from "./State";
 
 /** The details of the alarm that the address names, if it names one. */
 export function ChosenAlarm(): ReactNode {
@@ -65,10 +66,11 @@ function Summary({ alarm }: { alarm: Alarm }): ReactNode {
     <Facts
       facts={[
         ["Level", <Level level={alarm.level} />],
+        ["Highest level", alarm.peakLevel > alarm.level ? <Level level={alarm.peakLevel} /> : ""],
         ["Rule", alarm.rule],
         ["Entity", <a href={plot}>{entityName(alarm.entity)}</a>],
         ["Sensor", [alarm.sensor, alarm.quantity, alarm.key].filter(Boolean).join(" · ")],
-        ["State", stateText(alarm)],
+        ["State", <State alarm={alarm} />],
         ["Raised", moment(alarm.timeMs)],
         ["Matches", number(alarm.matches)],
         ["Rule set", <a href={rules}>{`${alarm.ruleSet}, version ${alarm.ruleSetVersion}`}</a>],

@@ -5,10 +5,10 @@ import { useQuery } from "@tanstack/react-query";
 
 import { api, tuning } from "@/api/clients";
 import type { ReadPage } from "@/api/queries";
-import { type Alarm, AlarmState, WarningState } from "@/gen/portent/alarm/v1/alarm_pb";
+import { type Alarm, AlarmState, Change, WarningState } from "@/gen/portent/alarm/v1/alarm_pb";
 import type { ListAlarmsRequestSchema } from "@/gen/portent/console/v1/history_pb";
 import { fieldOf } from "@/plot/useSeries";
-import { moment, SECOND } from "@/text";
+import { SECOND } from "@/text";
 
 export type Filter = Omit<MessageInitShape<typeof ListAlarmsRequestSchema>, "$typeName">;
 export type Marks = Map<string, "true" | "false">;
@@ -35,15 +35,14 @@ export function sensorOf(alarm: Alarm): string {
   return fieldOf(alarm, "mac") ?? alarm.sensor;
 }
 
-export function stateName({ warning, state }: Alarm): string {
-  const name = warning ? `early warning ${WarningState[warning.state]}` : AlarmState[state];
-  return name.toLowerCase();
+/** Whether later events have shown that it never was. */
+export function isCancelled(alarm: Alarm): boolean {
+  return alarm.update?.change === Change.CANCELLED;
 }
 
-export function stateText(alarm: Alarm): string {
-  const { state, shelvedUntilMs, late, chattering, flood } = alarm;
-  const isShelved = state === AlarmState.SHELVED && shelvedUntilMs !== undefined;
-  const name = stateName(alarm) + (isShelved ? ` until ${moment(shelvedUntilMs)}` : "");
-  const flags = [late && "late", chattering && "chattering", flood && "in a flood"];
-  return [name, ...flags].filter(Boolean).join(", ");
+export function stateName(alarm: Alarm): string {
+  const { warning, state } = alarm;
+  if (isCancelled(alarm)) return "cancelled";
+  const name = warning ? `early warning ${WarningState[warning.state]}` : AlarmState[state];
+  return name.toLowerCase();
 }

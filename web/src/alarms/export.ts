@@ -23,6 +23,7 @@ export async function exportAlarms(filter: Filter): Promise<void> {
     mark: (alarm) => marks.get(alarm.id) ?? "",
     values: (alarm) => fieldsText(alarm.fields, String),
     id: (alarm) => alarm.id,
+    stale: (alarm) => String(alarm.stale),
   };
   const rows = items.map((alarm) => Object.values(columns).map((cell) => cell(alarm)));
   downloadCsv("alarms.csv", Object.keys(columns), rows);

@@ -1,15 +1,19 @@
-import { sensorOf } from "@/alarms/alarm";
+import { isCancelled, sensorOf } from "@/alarms/alarm";
 import { type Alarm, AlarmState } from "@/gen/portent/alarm/v1/alarm_pb";
 import type { Report } from "@/gen/portent/forecast/v1/forecast_pb";
 import type { Mark } from "@/plot/marks";
 import type { Recording } from "@/plot/useSeries";
 import { percent } from "@/text";
 
-/** From its raising to its clearing. An alarm of a sensor that has no plot goes on every plot. */
+/**
+ * From its raising to its clearing, unless it was cancelled. An alarm of a sensor that has no plot
+ * goes on every plot.
+ */
 export function alarmMarks(open: Alarm[], past: Alarm[], recording: Recording | undefined): Mark[] {
   const sensors = new Set(recording?.tracks.map((track) => track.sensor));
   const alarms = new Map([...past, ...open].map((alarm) => [alarm.id, alarm]));
-  return [...alarms.values()].map((alarm) => {
+  const real = [...alarms.values()].filter((alarm) => !isCancelled(alarm));
+  return real.map((alarm) => {
     const from = Number(alarm.timeMs);
     const isOver = alarm.state === AlarmState.CLEARED || alarm.state === AlarmState.CLOSED;
     return {
