@@ -30,7 +30,7 @@ const FEWEST_CASES: usize = 528;
 /// The rows of each time and rule, on the insert stream and on the remove stream.
 type Rows = BTreeMap<(i64, String, bool), Vec<Vec<Value>>>;
 
-fn cases() -> Vec<PathBuf> {
+pub(crate) fn cases() -> Vec<PathBuf> {
     let folders = |path: PathBuf| {
         let entries = fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
         entries.filter(|path| path.is_dir())
@@ -39,14 +39,14 @@ fn cases() -> Vec<PathBuf> {
     folders(root).flat_map(folders).collect()
 }
 
-fn compile(source: &str, key_field: Option<&str>) -> Program {
+pub(crate) fn compile(source: &str, key_field: Option<&str>) -> Program {
     let mut options = portent_epl::Options::default();
     options.key_field = key_field.map(String::from);
     portent_epl::compile(source, &options).program.unwrap()
 }
 
 /// One that a rule is divided by, or else any that spreads the events over the partitions.
-fn key_field(program: &Program) -> String {
+pub(crate) fn key_field(program: &Program) -> String {
     let keys = program.plan().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(keys) => &keys[..],
         _ => &[],

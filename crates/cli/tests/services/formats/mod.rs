@@ -1,5 +1,8 @@
 //! What each format version stored still opens. `tests/formats/record` makes the fixtures.
 
+mod checkpoints;
+mod live;
+
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -20,6 +23,23 @@ fn path(version: &Path, name: &str) -> String {
     version.join(name).display().to_string()
 }
 
+/// Each line's values for these keys.
+fn keep(text: &str, keys: &[&str]) -> Results {
+    let lines = json_lines(text).into_iter();
+    Results::sorted(lines.map(|line| keys.iter().map(|key| line[key].clone()).collect()).collect())
+}
+
+fn assert_has_alarms_and_models(deployment: &Deployment, folder: &Path) {
+    for (line, file, keys) in [
+        ("alarms --open --format jsonl", "alarms.jsonl", &["id", "state", "level", "fields"][..]),
+        ("models scorecards --format jsonl", "scorecards.jsonl", &["rule", "attempts", "fired"]),
+    ] {
+        let expected = keep(&std::fs::read_to_string(folder.join(file)).unwrap(), keys);
+        assert!(!expected.0.is_empty() && !expected.0[0].contains("null"), "{:?}", expected.0);
+        keep(&deployment.manage(line), keys).assert_equals(&expected);
+    }
+}
+
 /// It has all that was stored, and goes on with the matches that an unbroken run gave.
 fn goes_on(installation: Installation, version: &Path) {
     let text = |name| std::fs::read_to_string(version.join(name)).unwrap();
@@ -28,20 +48,7 @@ fn goes_on(installation: Installation, version: &Path) {
     assert_eq!(deployment.manage("catalog show"), text("catalog.toml"));
     assert_eq!(deployment.manage("datasets labels before"), text("labels.csv"));
     assert!(deployment.manage("jobs show 1").contains("theft_litres"));
-    let keep = |text: &str, keys: &[&str]| {
-        let lines = json_lines(text).into_iter();
-        Results::sorted(
-            lines.map(|line| keys.iter().map(|key| line[key].clone()).collect()).collect(),
-        )
-    };
-    for (line, file, keys) in [
-        ("alarms --open --format jsonl", "alarms.jsonl", &["id", "state", "level", "fields"][..]),
-        ("models scorecards --format jsonl", "scorecards.jsonl", &["rule", "attempts", "fired"]),
-    ] {
-        let expected = keep(&text(file), keys);
-        assert!(!expected.0.is_empty() && !expected.0[0].contains("null"), "{:?}", expected.0);
-        keep(&deployment.manage(line), keys).assert_equals(&expected);
-    }
+    assert_has_alarms_and_models(&deployment, version);
 
     let keys = &["rule", "time", "fields"];
     let (expected, tail) = (keep(&text("after-matches.jsonl"), keys), deployment.tail(&[]));
@@ -57,33 +64,33 @@ fn goes_on(installation: Installation, version: &Path) {
     found.assert_equals(&expected);
 }
 
+fn from_backup(folder: &Path) -> Installation {
+    let installation = Installation::new(&[]);
+    portent(&["restore", &path(folder, "portent.backup"), "--nats", &installation.nats.url()]);
+    installation
+}
+
+fn from_streams(folder: &Path) -> Installation {
+    let mut installation = Installation::new(&[]);
+    installation.nats.kill(0);
+    let mut tar = Command::new("tar");
+    tar.arg("-xzf").arg(folder.join("jetstream.tar.gz")).arg("-C").arg(installation.nats.store(0));
+    assert!(tar.status().unwrap().success());
+    installation.nats.revive(0);
+    installation
+}
+
 #[test]
 fn a_backup() {
     for version in versions() {
-        let installation = Installation::new(&[]);
-        portent(&[
-            "restore",
-            &path(&version, "portent.backup"),
-            "--nats",
-            &installation.nats.url(),
-        ]);
-        goes_on(installation, &version);
+        goes_on(from_backup(&version), &version);
     }
 }
 
 #[test]
 fn the_streams_as_nats_had_them() {
     for version in versions() {
-        let mut installation = Installation::new(&[]);
-        installation.nats.kill(0);
-        let mut tar = Command::new("tar");
-        tar.arg("-xzf")
-            .arg(version.join("jetstream.tar.gz"))
-            .arg("-C")
-            .arg(installation.nats.store(0));
-        assert!(tar.status().unwrap().success());
-        installation.nats.revive(0);
-        goes_on(installation, &version);
+        goes_on(from_streams(&version), &version);
     }
 }
 

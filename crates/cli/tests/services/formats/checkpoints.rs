@@ -1,0 +1,335 @@
+//! A checkpoint from the middle of each conformance case goes on with the rest of its rows.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::Path;
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use portent_engine::{Engine, Output};
+use portent_epl::Program;
+use portent_epl::plan::Site;
+use portent_event::{Batch, Readings, Value};
+use portent_formats::{EventReader, ReadingReader};
+use portent_matcher::STAGES;
+use portent_proto::TableWriter;
+use portent_proto::control::v1::{Change, RuleSet, change};
+use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, Stamp, event_entry};
+use portent_proto::r#match::v1::{MatchLog, match_entry};
+use portent_runtime::streams::{FORWARDED, MATCHES};
+use portent_runtime::{Input, Outbox, Place, Stage};
+use prost::Message;
+
+use super::versions;
+use crate::conformance::{cases, compile, key_field};
+
+const ARCHIVE: &str = "checkpoints.pb.gz";
+
+/// Long enough after the last event for the live clock to have fired all that was due by then.
+const LAST_WAIT_MS: i64 = 60_000;
+
+#[derive(Message)]
+struct Archive {
+    /// By the case's group and name.
+    #[prost(btree_map = "string, message", tag = 1)]
+    cases: BTreeMap<String, Cut>,
+}
+
+/// What was saved once a case had run up to a time.
+#[derive(Clone, PartialEq, Message)]
+struct Cut {
+    #[prost(sint64, tag = 1)]
+    time_ms: i64,
+    #[prost(string, tag = 2)]
+    key_field: String,
+    /// The rules that had done work, which one that has been reset has not.
+    #[prost(string, repeated, tag = 3)]
+    busy_rules: Vec<String>,
+    #[prost(message, required, tag = 4)]
+    engine: Saved,
+    #[prost(message, required, tag = 5)]
+    replay: Saved,
+    /// Only where there are local rules, and the live clock gave them the file's rows.
+    #[prost(message, optional, tag = 6)]
+    live: Option<Saved>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Saved {
+    /// The engine's, or each matcher stage's.
+    #[prost(bytes = "bytes", repeated, tag = 1)]
+    states: Vec<Bytes>,
+    #[prost(uint64, tag = 2)]
+    rows_given: u64,
+}
+
+/// Its time, its rule, whether it is a retraction, and its values.
+type Row = (i64, String, bool, Vec<Value>);
+
+struct Case {
+    set: RuleSet,
+    program: Program,
+    events: Vec<Batch>,
+    /// The same as the matcher gets them, by time, with the number of that time's last.
+    instants: BTreeMap<i64, (Readings, u64)>,
+}
+
+/// The times after the first, up to and with the second.
+type Span = (i64, i64);
+const ALWAYS: Span = (i64::MIN, i64::MAX);
+
+fn sorted(rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
+    let mut rows = Vec::from_iter(rows);
+    rows.sort();
+    rows
+}
+
+impl Case {
+    fn read(folder: &Path, given_key: Option<&str>) -> Self {
+        let source = fs::read_to_string(folder.join("rules.epl")).unwrap();
+        let key_field = given_key.map_or_else(|| key_field(&compile(&source, None)), String::from);
+        let program = compile(&source, Some(&key_field));
+        let file = || File::open(folder.join("events.jsonl")).unwrap();
+
+        let (mut events, mut batch) = (Vec::new(), Batch::default());
+        let mut reader = EventReader::new(file(), program.schemas(), &Default::default());
+        while reader.read(&mut batch, &mut Vec::new()).unwrap() {
+            events.push(std::mem::take(&mut batch));
+        }
+        let (mut instants, mut readings) = (BTreeMap::new(), Readings::default());
+        let mut reader = ReadingReader::new(file(), &Default::default(), Some(&key_field));
+        let mut number = 0;
+        while reader.read(&mut readings, &mut Vec::new()).unwrap() {
+            for (reading, values) in readings.iter() {
+                let (all, last): &mut (Readings, u64) =
+                    instants.entry(reading.time.millis()).or_default();
+                let mut reading = reading.clone();
+                number += 1;
+                (reading.number, *last) = (number, number);
+                if reading.shape.is_some() {
+                    all.push(reading, values.iter().cloned());
+                }
+            }
+        }
+        let set =
+            RuleSet { name: "case".into(), version: 1, source, key_field, ..RuleSet::default() };
+        Self { set, program, events, instants }
+    }
+
+    fn new_engine(&self) -> Engine {
+        Engine::new(&self.program, &Default::default())
+    }
+
+    fn run_engine(&self, engine: &mut Engine, (after_ms, until_ms): Span) -> Vec<Row> {
+        let (mut rows, records) = (Vec::new(), self.events.iter().flat_map(Batch::iter));
+        for record in records.filter(|it| (after_ms + 1..=until_ms).contains(&it.time.millis())) {
+            engine.handle(record, &mut |output| {
+                let (Output::Match(row) | Output::Retraction(row)) = output else { return };
+                let rule = self.program.rule_name(row.rule).to_owned();
+                let is_retraction = matches!(output, Output::Retraction(_));
+                rows.push((row.time.millis(), rule, is_retraction, row.values.to_vec()));
+            });
+        }
+        sorted(rows)
+    }
+
+    /// Gives the rows, and what the stages then save. The live clock runs only the first stage.
+    fn run_matcher(&self, clock: Clock, saved: &[Bytes], span: Span) -> (Vec<Row>, Vec<Bytes>) {
+        let mut matcher = Matcher::open(if clock == Clock::Live { 1 } else { 2 }, saved);
+        let batch = |events: &Readings, time_ms: i64, number| {
+            let mut table = TableWriter::default();
+            events.iter().for_each(|(event, values)| table.push(event, values));
+            event_entry::Kind::Batch(EventBatch {
+                events: Some(table.finish()),
+                clock: clock.into(),
+                arrival_ms: time_ms + 1,
+                watermark: (clock == Clock::Replay).then_some(Stamp { time_ms, number }),
+                ..EventBatch::default()
+            })
+        };
+        let mut times = self.instants.keys().copied();
+        let (first_ms, last_ms) = (times.clone().next().unwrap(), times.next_back().unwrap());
+        if saved.is_empty() {
+            let kind = Some(change::Kind::RuleSet(self.set.clone()));
+            matcher.give(event_entry::Kind::Change(Change {
+                number: 1,
+                kind,
+                ..Change::default()
+            }));
+            matcher.give(batch(&Readings::default(), first_ms, 0));
+        }
+        for (time_ms, (events, number)) in self.instants.range(span.0 + 1..=span.1) {
+            matcher.give(batch(events, *time_ms, *number));
+        }
+        if clock == Clock::Live && span.1 == ALWAYS.1 {
+            matcher.give(batch(&Readings::default(), last_ms + LAST_WAIT_MS, 0));
+        }
+        let states = matcher.stages.iter().map(|stage| stage.save().into()).collect();
+        (sorted(matcher.rows.into_values().filter(|row| row.0 <= last_ms)), states)
+    }
+
+    fn only_local(&self, rows: &[Row]) -> Vec<Row> {
+        let groups = self.program.groups(Some(&self.set.key_field));
+        let local = groups.iter().filter(|group| group.site == Site::Entity);
+        let names = local.flat_map(|it| &it.rules).map(|(rule, _)| self.program.rule_name(*rule));
+        rows.iter().filter(|row| names.clone().any(|name| name == row.1)).cloned().collect()
+    }
+
+    fn busy_rules(&self, engine: &Engine) -> Vec<String> {
+        let rules = self.program.plan().iter().enumerate();
+        let busy = rules.filter(|(number, _)| engine.usage(*number).steps > 0);
+        busy.map(|(_, rule)| rule.name.clone()).collect()
+    }
+
+    /// Cuts it near the middle, and if it can, where a lost state would change the later rows.
+    fn cut(&self) -> Cut {
+        let all = self.run_engine(&mut self.new_engine(), ALWAYS);
+        let mut times = Vec::from_iter(self.instants.keys().copied().enumerate());
+        times.sort_by_key(|(at, _)| at.abs_diff((self.instants.len() - 1) / 2));
+        let needs_state = |time_ms: i64| {
+            let afresh = self.run_engine(&mut self.new_engine(), (time_ms, ALWAYS.1));
+            !afresh.iter().eq(all.iter().filter(|row| row.0 > time_ms))
+        };
+        let time_ms = times.iter().find(|it| needs_state(it.1)).unwrap_or(&times[0]).1;
+
+        let (mut engine, before) = (self.new_engine(), (ALWAYS.0, time_ms));
+        let saved = |(rows, states): (Vec<Row>, _)| Saved { states, rows_given: rows.len() as u64 };
+        let rows = self.run_engine(&mut engine, before);
+        let local = self.only_local(&all);
+        let is_live = !local.is_empty() && self.run_matcher(Clock::Live, &[], ALWAYS).0 == local;
+        Cut {
+            time_ms,
+            key_field: self.set.key_field.clone(),
+            busy_rules: self.busy_rules(&engine),
+            engine: saved((rows, vec![engine.checkpoint(&self.program).into()])),
+            replay: saved(self.run_matcher(Clock::Replay, &[], before)),
+            live: is_live.then(|| saved(self.run_matcher(Clock::Live, &[], before))),
+        }
+    }
+
+    /// What is wrong after going on from a cut.
+    fn faults_after(&self, cut: &Cut) -> Vec<String> {
+        let all = self.run_engine(&mut self.new_engine(), ALWAYS);
+        let (after, mut faults) = ((cut.time_ms, ALWAYS.1), Vec::new());
+        let mut engine =
+            Engine::restore(&self.program, &Default::default(), &cut.engine.states[0]).unwrap();
+        let busy = self.busy_rules(&engine);
+        let reset = cut.busy_rules.iter().filter(|rule| !busy.contains(rule));
+        faults.extend(reset.map(|rule| format!("`{rule}` was reset")));
+
+        let mut check = |way: &str, saved: &Saved, got: Vec<Row>, all: &[Row]| {
+            // On the live clock, timers from just before the cut may have been waiting.
+            let (earlier, later) = got.split_at(got.partition_point(|row| row.0 <= cut.time_ms));
+            let (past, rest) = all.split_at(all.partition_point(|row| row.0 <= cut.time_ms));
+            let is_whole = saved.rows_given as usize + earlier.len() == past.len()
+                && earlier.iter().all(|row| past.contains(row));
+            if !is_whole || later != rest {
+                faults.push(format!("{way} gave {got:?}, not {rest:?}"));
+            }
+        };
+        check("the engine", &cut.engine, self.run_engine(&mut engine, after), &all);
+        let go_on = |clock, saved: &Saved| self.run_matcher(clock, &saved.states, after).0;
+        check("the replay clock", &cut.replay, go_on(Clock::Replay, &cut.replay), &all);
+        if let Some(live) = &cut.live {
+            check("the live clock", live, go_on(Clock::Live, live), &self.only_local(&all));
+        }
+        faults
+    }
+}
+
+/// The stages of an installation with one partition.
+struct Matcher {
+    stages: Vec<Box<dyn Stage>>,
+    sequence: u64,
+    /// By id.
+    rows: BTreeMap<String, Row>,
+}
+
+impl Matcher {
+    fn open(stages: usize, saved: &[Bytes]) -> Self {
+        let open = |at: usize| {
+            let place = Place { partitions: 1, ..Place::default() };
+            (STAGES[at].open)(place, saved.get(at).cloned().unwrap_or_default()).unwrap()
+        };
+        // Ids are made of sequences, and those before the cut must not come again.
+        let sequence = if saved.is_empty() { 0 } else { u32::MAX.into() };
+        Self { stages: (0..stages).map(open).collect(), sequence, rows: BTreeMap::new() }
+    }
+
+    fn give(&mut self, kind: event_entry::Kind) {
+        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), retired: None }] };
+        self.handle(0, log.encode_to_vec().into());
+    }
+
+    fn handle(&mut self, stage: usize, payload: Bytes) {
+        let (Some(stage), mut outbox) = (self.stages.get_mut(stage), Outbox::default()) else {
+            return;
+        };
+        self.sequence += 1;
+        let input = Input { sequence: self.sequence, payload, ..Input::default() };
+        stage.handle(&input, &mut outbox).unwrap();
+        for (subject, payload) in outbox.drain() {
+            if subject.starts_with(FORWARDED.name) {
+                self.handle(1, payload);
+            } else if subject.starts_with(MATCHES.name) {
+                let entries = MatchLog::decode(payload).unwrap().entries;
+                entries.into_iter().filter_map(|it| it.kind).for_each(|kind| self.note(kind));
+            }
+        }
+    }
+
+    fn note(&mut self, kind: match_entry::Kind) {
+        match kind {
+            match_entry::Kind::Match(row) => {
+                let values = row.fields.iter().map(|field| field.get()).collect();
+                let known =
+                    self.rows.insert(row.id, (row.time_ms, row.rule, row.retraction, values));
+                assert_eq!(known, None, "an id is repeated");
+            }
+            match_entry::Kind::Cancellation(row) => {
+                assert!(self.rows.remove(&row.id).is_some(), "{row:?} was not given since the cut");
+            }
+            _ => {}
+        }
+    }
+}
+
+fn assert_all_go_on(version: &Path) {
+    let mut bytes = Vec::new();
+    GzDecoder::new(File::open(version.join(ARCHIVE)).unwrap()).read_to_end(&mut bytes).unwrap();
+    let (archive, mut faults) = (Archive::decode(&*bytes).unwrap(), Vec::new());
+    for (name, cut) in &archive.cases {
+        let case = Case::read(&version.join("../../conformance").join(name), Some(&cut.key_field));
+        faults.extend(case.faults_after(cut).into_iter().map(|fault| format!("{name}: {fault}")));
+    }
+    assert!(faults.is_empty(), "{} faults in {version:?}:\n{}", faults.len(), faults.join("\n"));
+    let cuts = || archive.cases.values();
+    let busy = cuts().filter(|cut| !cut.busy_rules.is_empty()).count();
+    let live = cuts().filter(|cut| cut.live.is_some()).count();
+    println!("{} cases, {busy} with busy rules and {live} on the live clock", cuts().len());
+    assert!(busy > 500 && live > 50, "only {busy} cases have busy rules, and {live} are live");
+}
+
+#[test]
+fn every_conformance_case_goes_on() {
+    versions().iter().for_each(|version| assert_all_go_on(version));
+}
+
+#[test]
+#[ignore = "tests/formats/record runs it"]
+fn record() {
+    let version = std::path::PathBuf::from(std::env::var_os("PORTENT_TEST_FORMAT").unwrap());
+    let cut = |folder: std::path::PathBuf| {
+        let name = folder.strip_prefix(folder.ancestors().nth(2).unwrap()).unwrap();
+        (name.display().to_string(), Case::read(&folder, None).cut())
+    };
+    let archive = Archive { cases: cases().into_iter().map(cut).collect() };
+    let file = File::create_new(version.join(ARCHIVE)).unwrap();
+    let mut file = GzEncoder::new(file, Compression::best());
+    file.write_all(&archive.encode_to_vec()).unwrap();
+    file.finish().unwrap();
+    assert_all_go_on(&version);
+}

@@ -1,0 +1,78 @@
+//! An installation on the live clock goes on, however long ago it stopped.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use portent_testing::{PATIENCE, wait_for};
+use serde_json::{Value, json};
+
+use super::{assert_has_alarms_and_models, from_backup, from_streams, keep, versions};
+use crate::deployment::{Deployment, Results};
+use crate::harness::{Installation, json_lines, post};
+
+/// Without the times of `visits`, whose events are dated by their arrival.
+fn facts(matches: impl IntoIterator<Item = Value>) -> Results {
+    let facts = |it: Value| {
+        json!([it["rule"], it["fields"], (it["rule"] != "visits").then_some(&it["time"])])
+    };
+    Results::sorted(matches.into_iter().map(facts).collect())
+}
+
+/// The matches that have not been cancelled, each once.
+fn standing(lines: &str) -> Results {
+    let mut by_id = BTreeMap::new();
+    for line in json_lines(lines) {
+        match line["kind"].as_str() {
+            Some("match") => _ = by_id.insert(line["id"].to_string(), line),
+            Some("cancellation") => _ = by_id.remove(&line["id"].to_string()),
+            _ => {}
+        }
+    }
+    facts(by_id.into_values())
+}
+
+/// The matches from before and after are together those of the sorted file. Each rule has one that
+/// needs what was stored: a window, a timer, an attempt, a door's state or the backlog.
+fn goes_on(installation: Installation, folder: &Path) {
+    let text = |name| std::fs::read_to_string(folder.join(name)).unwrap();
+    let deployment = Deployment::start(installation, 2);
+    assert_has_alarms_and_models(&deployment, folder);
+
+    let (tail, url) = (deployment.tail(&[]), format!("{}/v1/events", deployment.ingest()));
+    let headers = [("content-type", "application/x-ndjson")];
+    assert_eq!(post(&url, &headers, text("after.jsonl")).0, 200);
+    let (expected, began) = (facts(json_lines(&text("matches.jsonl"))), Instant::now());
+    let found = || standing(&(text("before-matches.jsonl") + &tail.output()));
+    while found().0 != expected.0 && began.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    found().assert_equals(&expected);
+
+    let fired = |scorecards: &str| json_lines(scorecards)[0]["fired"].as_u64().unwrap();
+    wait_for("the model to learn from the attempt that was open", || {
+        let now = fired(&deployment.manage("models scorecards --format jsonl"));
+        (now == fired(&text("scorecards.jsonl")) + 1).then_some(())
+    });
+    let hot = |alarms: &str| {
+        let all = keep(alarms, &["rule", "id"]).0.into_iter();
+        Vec::from_iter(all.filter(|alarm| alarm.starts_with(r#"["hot""#)))
+    };
+    let open = hot(&text("alarms.jsonl"));
+    assert_eq!(open.len(), 1);
+    assert_eq!(hot(&deployment.manage("alarms --format jsonl")), open);
+}
+
+#[test]
+fn a_backup() {
+    for folder in versions().iter().map(|version| version.join("live")) {
+        goes_on(from_backup(&folder), &folder);
+    }
+}
+
+#[test]
+fn the_streams_as_nats_had_them() {
+    for folder in versions().iter().map(|version| version.join("live")) {
+        goes_on(from_streams(&folder), &folder);
+    }
+}
