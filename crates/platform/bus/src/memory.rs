@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::{
     Bus, BusError, Headers, MAX_PAYLOAD_BYTES, Message, Retention, StreamSpec, Usage, now_ms,
@@ -20,6 +21,8 @@ const OVERHEAD_BYTES: u64 = 256;
 #[derive(Default)]
 pub struct Memory {
     logs: Mutex<HashMap<&'static str, watch::Sender<Log>>>,
+    /// Its time at an instant, unless it goes by the wall clock.
+    origin: Option<(i64, Instant)>,
 }
 
 struct Log {
@@ -81,6 +84,15 @@ impl Log {
 }
 
 impl Memory {
+    /// One whose clock starts at these epoch milliseconds and follows tokio's, which may be simulated.
+    pub fn starting_at(epoch_ms: i64) -> Self {
+        Self { origin: Some((epoch_ms, Instant::now())), ..Self::default() }
+    }
+
+    fn now_ms(&self) -> i64 {
+        self.origin.map_or_else(now_ms, |(epoch_ms, at)| epoch_ms + at.elapsed().as_millis() as i64)
+    }
+
     fn log(&self, subject: &str) -> Result<watch::Sender<Log>, BusError> {
         let logs = self.logs.lock().unwrap_or_else(PoisonError::into_inner);
         let missing = || BusError::Refused(format!("no stream holds {subject}"));
@@ -108,7 +120,7 @@ impl Bus for Memory {
         if payload.len() > MAX_PAYLOAD_BYTES {
             return Err(BusError::Refused(format!("a message for {subject} is too large")));
         }
-        let (subject, headers, stored_ms) = (subject.to_owned(), headers.clone(), now_ms());
+        let (subject, headers, stored_ms) = (subject.to_owned(), headers.clone(), self.now_ms());
         let message = Message { subject, sequence: 0, stored_ms, headers, payload, pending: 0 };
         let mut result = Ok(0);
         self.log(&message.subject)?.send_modify(|log| result = log.append(message, after));

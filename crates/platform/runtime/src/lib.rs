@@ -9,6 +9,7 @@
 //! - A checkpoint is stored only once all output before it has been. Input is trimmed only up to
 //!   the checkpoint, and a [`Reader`] notices if anything is missing.
 
+mod bus_clock;
 pub mod components;
 mod http;
 mod lease;
@@ -24,6 +25,7 @@ pub mod telemetry;
 mod tls;
 mod vitals;
 
+pub use bus_clock::{BusClock, MAX_SKEW_MS};
 pub use http::{http_client, is_loopback};
 pub use lease::Lease;
 pub use log::{Entry, Position, Provenance, Reader, Stored, Writer, Writers};

@@ -10,10 +10,10 @@ use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::Vitals;
 use crate::log::Reader;
 use crate::streams::{self, STATE, Stream};
 use crate::telemetry::{self, Health};
+use crate::{BusClock, Vitals};
 
 /// The layout of streams, subjects and headers.
 const FORMAT: &str = "1";
@@ -57,6 +57,7 @@ pub struct Platform {
     partitions: u32,
     installation: Arc<str>,
     replica: Arc<str>,
+    clock: BusClock,
     health: Health,
     shutdown: CancellationToken,
     pub(crate) accept_gaps: bool,
@@ -102,6 +103,7 @@ impl Platform {
             partitions: 0,
             installation: Arc::default(),
             replica: random_name().into(),
+            clock: BusClock::default(),
             health: Health::default(),
             shutdown: CancellationToken::new(),
             accept_gaps: false,
@@ -224,6 +226,11 @@ impl Platform {
     /// A random name for this process, which is one subject token.
     pub fn replica(&self) -> &str {
         &self.replica
+    }
+
+    /// It is compared with NATS's for as long as a component [reports](Self::report_while).
+    pub fn clock(&self) -> &BusClock {
+        &self.clock
     }
 
     /// What the readiness probe reports.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use portent_bus::{Record, now_ms};
+use portent_bus::{BusError, Record, now_ms};
 use portent_proto::status::v1::{Replica, Stage};
 use prost::Message;
 use tokio::time::{Instant, sleep, timeout};
@@ -17,6 +17,9 @@ pub const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A partition whose next message is older than this is behind.
 pub const LAGGING_MS: u64 = 5_000;
+
+/// How long a service waits for it.
+const FIRST_REPORT: Duration = Duration::from_secs(1);
 
 /// How long shutdown waits to say that it has stopped. Failing that, its silence says the same.
 const FAREWELL: Duration = Duration::from_millis(250);
@@ -142,12 +145,18 @@ impl Platform {
             started_ms: now_ms(),
             ..Replica::default()
         };
+        let with = |stages| {
+            let mut troubles = Vec::from_iter(self.vitals.notes().troubles.values().cloned());
+            troubles.extend(self.clock().trouble(&replica.host));
+            Replica { stages, failures: self.health().failures(), troubles, ..replica.clone() }
+        };
+        // The service should date nothing before the clock has been checked.
+        _ = timeout(FIRST_REPORT, self.report(with(Vec::new()))).await;
         let reports = async {
             let mut stages = Vec::new();
             loop {
-                let (failures, taken) = (self.health().failures(), Instant::now());
-                let troubles = self.vitals.notes().troubles.values().cloned().collect();
-                self.report(Replica { stages, failures, troubles, ..replica.clone() }).await;
+                let taken = Instant::now();
+                self.report(with(stages)).await;
                 sleep(STATUS_INTERVAL).await;
                 stages = self.vitals.take(taken.elapsed());
             }
@@ -162,11 +171,18 @@ impl Platform {
 
     async fn report(&self, replica: Replica) {
         let subject = format!("{}.{}.{}", STATUS.name, replica.component, replica.name);
-        let mut record = Record::new(self.bus().clone(), subject);
+        let mut record = Record::new(self.bus().clone(), subject.clone());
         // The last one may have expired.
         let stored = async {
             record.read().await?;
-            record.write(replica.encode_to_vec().into()).await
+            let sent_ms = now_ms();
+            record.write(replica.encode_to_vec().into()).await?;
+            if !replica.stopped
+                && let Some(report) = self.bus().last(&subject).await?
+            {
+                self.clock().compare(sent_ms..=now_ms(), report.stored_ms);
+            }
+            Ok::<_, BusError>(())
         };
         if let Err(error) = stored.await {
             tracing::debug!("cannot report the replica's status: {error}");

@@ -33,7 +33,7 @@ pub fn load_mapping(path: &Path) -> anyhow::Result<Mapping> {
 }
 
 pub(crate) struct Decoder<'a> {
-    context: &'a Context,
+    pub(crate) context: &'a Context,
     decoder: PayloadDecoder,
 }
 

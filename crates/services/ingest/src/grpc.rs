@@ -81,8 +81,11 @@ async fn read(
     while let Ok(place) = receipts.reserve().await
         && let Some(request) = requests.message().await?
     {
-        let mut run =
-            Run { trace: trace.clone(), bytes: request.encoded_len(), ..Run::new(PROTOCOL) };
+        let mut run = Run {
+            trace: trace.clone(),
+            bytes: request.encoded_len(),
+            ..Run::new(PROTOCOL, &context.platform)
+        };
         protobuf::read(request, "", &context.settings, &mut run)
             .map_err(Status::invalid_argument)?;
         place.send(Ok(context.intake.submit(run.vouched_by(pass)?).await));

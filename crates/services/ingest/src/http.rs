@@ -117,7 +117,7 @@ async fn queue(
         return Err(bad_request(format!("the Idempotency-Key is over {MAX_ID_BYTES} bytes")));
     }
 
-    let mut run = Run::new(PROTOCOL);
+    let mut run = Run::new(PROTOCOL, &context.platform);
     run.trace = Trace::from_header(header(headers, "traceparent"));
     if is_protobuf(headers) {
         run.bytes = body.len();

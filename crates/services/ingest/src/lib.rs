@@ -101,7 +101,7 @@ impl Ingest {
 
     /// Waits until the readings are stored. One whose shape has the key field needs no entity.
     pub async fn submit(&self, readings: &Readings) -> anyhow::Result<Counts> {
-        let mut run = Run::new("process");
+        let mut run = Run::new("process", &self.context.platform);
         let mut screen = Screen::new(&self.context.settings, &mut run);
         for (reading, values) in readings.iter() {
             screen.admit(reading.clone(), values).map_err(anyhow::Error::msg)?;

@@ -4,8 +4,6 @@ use std::sync::LazyLock;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Gauge, Histogram, UpDownCounter};
-use portent_event::Timestamp;
-use portent_runtime::now_ms;
 use portent_runtime::telemetry::{LATENCY_BOUNDS, meter};
 
 struct Instruments {
@@ -68,8 +66,8 @@ pub(crate) fn record_queue_fill(share: f64) {
     INSTRUMENTS.queue_fill.record(share, &[]);
 }
 
-pub(crate) fn record_stored(arrival: Timestamp) {
-    INSTRUMENTS.latency.record((now_ms() - arrival.millis()).max(0) as f64 / 1e3, &[]);
+pub(crate) fn record_stored(latency_ms: i64) {
+    INSTRUMENTS.latency.record(latency_ms.max(0) as f64 / 1e3, &[]);
 }
 
 /// Counts as an open connection until it is dropped.

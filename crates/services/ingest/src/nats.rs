@@ -132,7 +132,7 @@ fn read(decoder: &mut Decoder, message: &async_nats::Message) -> Run {
     let header = |wanted| {
         headers.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|&(_, value)| value)
     };
-    let mut run = Run::new(PROTOCOL);
+    let mut run = Run::new(PROTOCOL, &decoder.context.platform);
     run.trace = header("traceparent").and_then(Trace::from_header);
     let message = Message {
         payload: &message.payload,

@@ -4,7 +4,7 @@ use portent_access::{Caller, Denial};
 use portent_event::{Readings, Timestamp};
 use portent_proto::ingest::v1::SendResponse;
 use portent_proto::reading::v1::DeadLetter;
-use portent_runtime::now_ms;
+use portent_runtime::Platform;
 use portent_runtime::telemetry::Trace;
 
 /// With its reason and topic, a dead letter then fits a NATS message.
@@ -26,10 +26,10 @@ pub(crate) struct Run {
 
 impl Run {
     /// An empty run that arrives now.
-    pub(crate) fn new(protocol: &'static str) -> Self {
+    pub(crate) fn new(protocol: &'static str, platform: &Platform) -> Self {
         Self {
             protocol,
-            arrival: Timestamp::from_millis(now_ms()),
+            arrival: Timestamp::from_millis(platform.clock().now_ms()),
             readings: Readings::default(),
             sender: String::new(),
             letters: Vec::new(),

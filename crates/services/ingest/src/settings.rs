@@ -6,7 +6,7 @@ use portent_event::{Period, Timestamp};
 use portent_proto::DEFAULT_GRACE_MS;
 use portent_proto::event::v1::Clock;
 use portent_proto::reading::v1::ReadingBatch;
-use portent_runtime::{CLOCK, KEY_FIELD, Platform};
+use portent_runtime::{CLOCK, KEY_FIELD, Platform, now_ms};
 
 use crate::Args;
 
@@ -50,6 +50,8 @@ impl Settings {
 
     /// The first and the last time that a reading may have. The replay clock takes any.
     pub(crate) fn valid_times(&self, arrival: Timestamp) -> Option<(Timestamp, Timestamp)> {
-        (self.clock == Clock::Live).then(|| (EARLIEST, arrival + self.max_ahead))
+        // Where this machine and NATS disagree, either may be the one that is behind.
+        let now = arrival.max(Timestamp::from_millis(now_ms()));
+        (self.clock == Clock::Live).then(|| (EARLIEST, now + self.max_ahead))
     }
 }

@@ -143,7 +143,7 @@ async fn read(
     while let Ok(place) = receipts.reserve().await
         && let Some(chunk) = lines.next().await?
     {
-        let mut run = Run::new(PROTOCOL);
+        let mut run = Run::new(PROTOCOL, &context.platform);
         match chunk {
             Chunk::Whole(payload) => {
                 let source = context.tcp_source.as_deref();

@@ -91,15 +91,15 @@ impl Semantic {
     }
 
     /// Returns how many readings the batch had.
-    fn admit(&mut self, mut batch: ReadingBatch, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn admit(&mut self, mut batch: ReadingBatch, stored_ms: i64, outbox: &mut Outbox) -> Result<usize, StageError> {
         let mut time = self.time;
-        let paused_ms = time.step(batch.arrival_ms, batch.is_cut_off);
+        let paused_ms = time.step(batch.arrival_ms, stored_ms, batch.is_cut_off);
         if paused_ms > 0 && batch.clock() != Clock::Replay {
             // What came before the outage must not seem to have come after it.
             self.flush(outbox);
             self.paused_ms = paused_ms;
         }
-        (self.time, self.clock) = (time, Some(batch.clock()));
+        (self.time, self.clock, batch.arrival_ms) = (time, Some(batch.clock()), time.arrival_ms);
         self.grace_ms = batch.grace_ms.or(self.grace_ms);
         if !batch.key_field.is_empty() {
             self.key_field = std::mem::take(&mut batch.key_field);
@@ -242,7 +242,7 @@ impl Stage for Semantic {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ReadingLog::decode(input.payload.clone())?.entries;
         let counts = entries.into_iter().filter_map(|entry| entry.kind).map(|kind| match kind {
-            reading_entry::Kind::Batch(batch) => self.admit(batch, outbox),
+            reading_entry::Kind::Batch(batch) => self.admit(batch, input.stored_ms, outbox),
             reading_entry::Kind::Change(change) => Ok(self.apply(change, outbox).map(|()| 0)?),
         });
         let readings = counts.sum();

@@ -1,10 +1,18 @@
 //! Tells outages from the time in which devices could be heard.
 
+use portent_runtime::MAX_SKEW_MS;
+
 /// Ingest logs something in every partition this often, while every way in is up.
 const TICK_MS: i64 = 1_000;
 
 /// A longer step than this is an outage.
 const LONGEST_STEP_MS: i64 = 3 * TICK_MS;
+
+/// An arrival that is further than this before its batch was stored is taken for a wrong clock's.
+const LONGEST_QUEUE_MS: i64 = 60_000;
+
+/// A clock that is this far ahead of NATS's is set back. Less is waited out.
+const LONGEST_LEAD_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Uptime {
@@ -17,8 +25,12 @@ pub(crate) struct Uptime {
 
 impl Uptime {
     /// Moves on to a batch's arrival. Returns how much of the step, at its end, was an outage.
-    pub(crate) fn step(&mut self, arrival_ms: i64, is_cut_off: bool) -> i64 {
-        if self.arrival_ms == 0 {
+    ///
+    /// Any replica of ingest may have a wrong clock, so the time when NATS stored it has the last word.
+    pub(crate) fn step(&mut self, claimed_ms: i64, stored_ms: i64, is_cut_off: bool) -> i64 {
+        let plausible = stored_ms - LONGEST_QUEUE_MS..=stored_ms + MAX_SKEW_MS;
+        let arrival_ms = if plausible.contains(&claimed_ms) { claimed_ms } else { stored_ms };
+        if self.arrival_ms == 0 || self.arrival_ms > stored_ms + LONGEST_LEAD_MS {
             (self.arrival_ms, self.linked_ms) = (arrival_ms.max(0), arrival_ms.max(0));
         }
         let (before, now) = (self.arrival_ms, self.arrival_ms.max(arrival_ms));
@@ -40,12 +52,35 @@ mod tests {
     /// The seconds of outage in each step.
     fn pauses<const N: usize>(steps: [(i64, bool); N]) -> [i64; N] {
         let mut time = Uptime::default();
-        steps.map(|(second, is_cut_off)| time.step(1_000 * second, is_cut_off) / 1_000)
+        steps.map(|(second, is_cut_off)| {
+            time.step(1_000 * second, 1_000 * second, is_cut_off) / 1_000
+        })
     }
 
     #[test]
     fn a_long_step_is_an_outage() {
         assert_eq!(pauses([100, 103, 163, 160, 164].map(|at| (at, false))), [0, 0, 59, 0, 0]);
+    }
+
+    /// The arrival and the uptime after each step, which is a claimed second and a stored one.
+    fn times<const N: usize>(steps: [(i64, i64); N]) -> [(i64, i64); N] {
+        let mut time = Uptime::default();
+        steps.map(|(claimed, stored)| {
+            assert_eq!(time.step(1_000 * claimed, 1_000 * stored, false), 0);
+            (time.arrival_ms / 1_000, time.uptime_ms / 1_000)
+        })
+    }
+
+    #[test]
+    fn a_replica_whose_clock_is_wrong_moves_time_on_like_any_other() {
+        let steps = [(5_000, 5_000), (8_601, 5_001), (5_002, 5_002), (1_403, 5_003)];
+        assert_eq!(times(steps), [(5_000, 0), (5_001, 1), (5_002, 2), (5_003, 3)]);
+    }
+
+    #[test]
+    fn a_clock_that_has_got_ahead_is_set_back_and_goes_on() {
+        let steps = [(8_600, 8_600), (8_601, 8_601), (5_002, 5_002), (5_003, 5_003)];
+        assert_eq!(times(steps), [(8_600, 0), (8_601, 1), (5_002, 1), (5_003, 2)]);
     }
 
     #[test]

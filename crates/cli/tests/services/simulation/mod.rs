@@ -81,7 +81,7 @@ impl Replica {
 
 /// Every update of every alarm. With dice there are faults, and readings are delivered again.
 async fn run(script: &Script, mut dice: Option<fastrand::Rng>) -> Vec<Alarm> {
-    let bus = Arc::new(Memory::default());
+    let bus = Arc::new(Memory::starting_at(script::START_MS));
     let platform = join(Wire::new(bus.clone(), None)).await;
     let start = |component, dice: &mut Option<fastrand::Rng>| {
         let wire = Wire::new(bus.clone(), dice.as_mut().map(fastrand::Rng::fork));

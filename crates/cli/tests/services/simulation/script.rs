@@ -14,7 +14,7 @@ pub(super) const PARTITIONS: u32 = 2;
 pub(super) const BUSY_SECONDS: i64 = 40;
 const ALL_SECONDS: i64 = 65;
 
-const START_MS: i64 = 1_800_000_000_000;
+pub(super) const START_MS: i64 = 1_800_000_000_000;
 const TRUCKS: [&str; 6] = ["T1", "T2", "T3", "T4", "T5", "T6"];
 
 const SCHEMAS: &str = "

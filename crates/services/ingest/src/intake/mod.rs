@@ -163,7 +163,7 @@ async fn tick(platform: Platform, jobs: mpsc::UnboundedSender<Job>, is_up: impl 
     while !platform.shutdown().is_cancelled() {
         if is_up() {
             let (done, stored) = oneshot::channel();
-            _ = jobs.send(Job::Tick(portent_runtime::now_ms(), done));
+            _ = jobs.send(Job::Tick(platform.clock().now_ms(), done));
             _ = stored.await;
         }
         tokio::time::sleep(TICK_CHECK).await;

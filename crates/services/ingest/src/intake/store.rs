@@ -176,9 +176,10 @@ impl Store {
         }
 
         let (stored, arrival) = (self.take_touched(), run.arrival);
+        let clock = self.platform.clock().clone();
         tokio::spawn(async move {
             answer(stored, waiting).await;
-            metrics::record_stored(arrival);
+            metrics::record_stored(clock.now_ms() - arrival.millis());
             drop(span);
         });
     }

@@ -22,8 +22,8 @@ async fn start(clock: Clock) -> (Platform, Intake) {
 }
 
 /// Readings of one truck with a text each, or ticks where there is none.
-fn run<'a>(readings: impl IntoIterator<Item = (i64, Option<&'a str>)>) -> Run {
-    let (mut run, shape) = (Run::new("test"), Shape::new("Note", ["text"]));
+fn run<'a>(platform: &Platform, readings: impl IntoIterator<Item = (i64, Option<&'a str>)>) -> Run {
+    let (mut run, shape) = (Run::new("test", platform), Shape::new("Note", ["text"]));
     for (time_ms, text) in readings {
         let mut reading = Reading::tick(Timestamp::from_millis(time_ms));
         (reading.shape, reading.entity) = (text.map(|_| shape.clone()), "T1".into());
@@ -62,7 +62,7 @@ fn stamps(batches: &[ReadingBatch]) -> Vec<(i64, u64)> {
 #[tokio::test]
 async fn the_replay_clock_reaches_every_partition_and_never_goes_back() {
     let (platform, intake) = start(Clock::Replay).await;
-    let run = run([(20, Some("a")), (50, None), (30, Some("late")), (40, None)]);
+    let run = run(&platform, [(20, Some("a")), (50, None), (30, Some("late")), (40, None)]);
     assert_eq!(intake.submit(run).await.stored().await.unwrap().accepted, 2);
     for partition in 0..PARTITIONS {
         let batches = batches(&platform, partition, |_| true).await;
@@ -78,7 +78,7 @@ async fn the_replay_clock_reaches_every_partition_and_never_goes_back() {
 async fn the_live_clock_keeps_times_and_ticks_by_itself() {
     let (platform, intake) = start(Clock::Live).await;
     intake
-        .submit(run([(50, Some("a")), (60, None), (30, Some("late"))]))
+        .submit(run(&platform, [(50, Some("a")), (60, None), (30, Some("late"))]))
         .await
         .stored()
         .await
@@ -98,7 +98,7 @@ async fn the_live_clock_keeps_times_and_ticks_by_itself() {
 async fn a_large_run_is_cut_and_stored_whole_though_nobody_waits_for_it() {
     let (platform, intake) = start(Clock::Replay).await;
     let text = "x".repeat(1_000);
-    drop(intake.try_submit(run((1..=12_000).map(|time_ms| (time_ms, Some(text.as_str()))))));
+    drop(intake.try_submit(run(&platform, (1..=12_000).map(|time_ms| (time_ms, Some(text.as_str()))))));
     let is_last = |batch: &ReadingBatch| batch.last.unwrap().number == 12_000;
     let batches = batches(&platform, partition_of("T1", PARTITIONS), is_last).await;
     assert!(batches.iter().all(|batch| batch.encoded_len() < 200 << 10));
@@ -107,8 +107,8 @@ async fn a_large_run_is_cut_and_stored_whole_though_nobody_waits_for_it() {
 
 #[tokio::test]
 async fn a_full_queue_refuses_at_once_and_then_recovers() {
-    let (_platform, intake) = start(Clock::Replay).await;
-    let half = || Run { bytes: QUEUE_BYTES / 2, ..run([(1, Some("a"))]) };
+    let (platform, intake) = start(Clock::Replay).await;
+    let half = || Run { bytes: QUEUE_BYTES / 2, ..run(&platform, [(1, Some("a"))]) };
     let first = intake.try_submit(half()).unwrap();
     assert!(matches!(intake.try_submit(half()), Err(Refusal::Full(_))));
     first.stored().await.unwrap();

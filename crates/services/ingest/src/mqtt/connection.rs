@@ -181,7 +181,7 @@ async fn take(
                 if count == 0 {
                     return Ok(());
                 }
-                let mut run = Run::new(PROTOCOL);
+                let mut run = Run::new(PROTOCOL, &context.platform);
                 messages.iter_mut().for_each(|message| read(&mut decoder, message, &mut run));
                 _ = receipts.send((context.intake.submit(run).await, messages)).await;
             }

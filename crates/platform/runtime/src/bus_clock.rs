@@ -1,0 +1,74 @@
+//! The time by NATS's clock, which is the one that all replicas can agree on.
+
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use portent_bus::now_ms;
+use tokio::time::Instant;
+
+/// A clock that is further than this from NATS's is wrong.
+pub const MAX_SKEW_MS: i64 = 2_000;
+
+/// This machine's wall clock, unless that has been found wrong.
+#[derive(Clone, Default)]
+pub struct BusClock(Arc<Mutex<Option<Correction>>>);
+
+/// NATS's time at an instant, so that it holds even if the wall clock is set right meanwhile.
+#[derive(Clone, Copy)]
+struct Correction {
+    bus_ms: i64,
+    at: Instant,
+}
+
+impl BusClock {
+    /// In epoch milliseconds.
+    pub fn now_ms(&self) -> i64 {
+        self.correction().map_or_else(now_ms, |it| it.bus_ms + it.at.elapsed().as_millis() as i64)
+    }
+
+    /// Learns from a message that has just been stored, at some time within `own_ms`.
+    pub(crate) fn compare(&self, own_ms: RangeInclusive<i64>, stored_ms: i64) {
+        let (sent_ms, answered_ms) = own_ms.into_inner();
+        // A slow answer says too little.
+        if (0..MAX_SKEW_MS / 2).contains(&(answered_ms - sent_ms)) {
+            let is_wrong = (stored_ms.clamp(sent_ms, answered_ms) - stored_ms).abs() > MAX_SKEW_MS;
+            *self.correction() =
+                is_wrong.then(|| Correction { bus_ms: stored_ms, at: Instant::now() });
+        }
+    }
+
+    /// What is wrong with the wall clock, in words that follow a component's name.
+    pub(crate) fn trouble(&self, host: &str) -> Option<String> {
+        let skew_ms = Some(now_ms() - self.now_ms()).filter(|ms| ms.abs() > MAX_SKEW_MS)?;
+        let skew =
+            humantime::format_duration(Duration::from_secs((skew_ms.unsigned_abs() + 500) / 1_000));
+        let side = if skew_ms > 0 { "ahead of" } else { "behind" };
+        let place = if host.is_empty() { String::new() } else { format!(" on {host}") };
+        Some(format!("has a clock{place} that is {skew} {side} NATS's; set the wrong one right"))
+    }
+
+    fn correction(&self) -> MutexGuard<'_, Option<Correction>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_clock_is_named_and_not_followed_until_it_is_right() {
+        let (clock, hour_ms) = (BusClock::default(), 3_600_000);
+        let compare = |round_trip_ms, skew_ms| {
+            let own_ms = now_ms();
+            clock.compare(own_ms - round_trip_ms..=own_ms, own_ms - skew_ms);
+            ((now_ms() - clock.now_ms()) as f64 / hour_ms as f64).round()
+        };
+        assert_eq!([compare(5_000, hour_ms), compare(10, -hour_ms)], [0.0, -1.0]);
+        assert_eq!([compare(10, hour_ms), compare(5_000, 0)], [1.0, 1.0]);
+        let trouble = clock.trouble("pod").unwrap();
+        assert!(trouble.starts_with("has a clock on pod that is 1h ahead of"), "{trouble}");
+        assert_eq!((compare(10, MAX_SKEW_MS), clock.trouble("pod")), (0.0, None));
+    }
+}
