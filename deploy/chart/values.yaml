@@ -15,6 +15,10 @@ clock: live
 prefix: portent
 streamSize: 1GiB
 
+# How much all partitions together may keep so that late readings can take their place. By default
+# 256MiB, and never over a quarter of `streamSize`.
+journalSize: ""
+
 # Runs no component, for `portent restore` and `portent repartition`.
 paused: false
 

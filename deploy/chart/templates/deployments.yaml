@@ -38,6 +38,7 @@
   "PORTENT_PARTITIONS" (toString $.Values.partitions)
   "PORTENT_CLOCK" $.Values.clock
   "PORTENT_STREAM_SIZE" $.Values.streamSize
+  "PORTENT_JOURNAL_SIZE" $.Values.journalSize
   "PORTENT_LOG_LEVEL" $.Values.logLevel
   "PORTENT_OTLP_ENDPOINT" $.Values.otlpEndpoint }}
 {{- $ports := merge (dict "ops" 7409) $own.ports }}

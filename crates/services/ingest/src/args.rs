@@ -4,6 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::ByteSize;
+
 use crate::mqtt::MqttArgs;
 
 /// The service's flags.
@@ -43,6 +45,10 @@ pub struct Args {
     /// How long a reading may be on its way before it is late, on the live clock [default: 5s]
     #[arg(long, env = "PORTENT_GRACE", value_name = "D", value_parser = grace)]
     pub(crate) grace: Option<Duration>,
+
+    /// How much all partitions together may keep so that late readings can take their place [default: 256MiB]
+    #[arg(long, env = "PORTENT_JOURNAL_SIZE", value_name = "SIZE")]
+    pub(crate) journal_size: Option<ByteSize>,
 
     #[command(flatten)]
     pub(crate) mqtt: MqttArgs,

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use bytesize::ByteSize;
+use portent_bus::persist;
 use portent_event::{Period, Timestamp};
 use portent_proto::DEFAULT_GRACE_MS;
 use portent_proto::event::v1::Clock;
 use portent_proto::reading::v1::ReadingBatch;
+use portent_runtime::streams::BLOBS;
 use portent_runtime::{CLOCK, KEY_FIELD, Platform, now_ms};
 
 use crate::Args;
@@ -13,11 +16,18 @@ use crate::Args;
 /// The start of 2000. A device that is dated earlier has never had its clock set.
 const EARLIEST: Timestamp = Timestamp::from_millis(946_684_800_000);
 
+const DEFAULT_JOURNAL_SIZE: ByteSize = ByteSize::mib(256);
+
+/// Journals are in checkpoints, which are stored twice while they are replaced, beside all else
+/// that `blobs` holds. So they get at most one in this many of its bytes.
+const JOURNALS_ONE_IN: u64 = 8;
+
 pub(crate) struct Settings {
     pub(crate) clock: Clock,
     pub(crate) key_field: Option<String>,
     max_ahead: Period,
     grace_ms: i64,
+    journal_bytes: u64,
 }
 
 impl Settings {
@@ -25,11 +35,19 @@ impl Settings {
         let is_replay = platform.settle(CLOCK, None, "live").await? == "replay";
         let key_field = platform.settle(KEY_FIELD, None, "").await?;
         let millis = |length: Duration| length.as_millis().try_into().unwrap_or(i64::MAX);
+        let room = persist(|| platform.bus().usage(BLOBS.name)).await?.max_bytes / JOURNALS_ONE_IN;
+        if args.journal_size.is_some_and(|size| size.as_u64() > room) {
+            tracing::warn!(
+                "--journal-size is cut to {}; for more, raise the limit of the stream `blobs`",
+                ByteSize(room)
+            );
+        }
         Ok(Self {
             clock: if is_replay { Clock::Replay } else { Clock::Live },
             key_field: (!key_field.is_empty()).then_some(key_field),
             max_ahead: Period::from_millis(millis(args.max_ahead)),
             grace_ms: args.grace.map_or(DEFAULT_GRACE_MS, millis),
+            journal_bytes: args.journal_size.unwrap_or(DEFAULT_JOURNAL_SIZE).as_u64().min(room),
         })
     }
 
@@ -38,6 +56,7 @@ impl Settings {
         let mut batch = ReadingBatch { clock: self.clock.into(), ..ReadingBatch::default() };
         if self.clock == Clock::Live {
             batch.grace_ms = Some(self.grace_ms);
+            batch.journal_bytes = Some(self.journal_bytes);
             batch.key_field = self.key_field.clone().unwrap_or_default();
         }
         batch
@@ -53,5 +72,31 @@ impl Settings {
         // Where this machine and NATS disagree, either may be the one that is behind.
         let now = arrival.max(Timestamp::from_millis(now_ms()));
         (self.clock == Clock::Live).then(|| (EARLIEST, now + self.max_ahead))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use portent_bus::Memory;
+    use portent_runtime::PlatformOptions;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn journals_get_what_is_asked_up_to_an_eighth_of_the_room_for_checkpoints() {
+        for (stream_mib, asked_mib, given_mib) in
+            [(4_096, None, 256), (256, None, 64), (1_024, Some(10), 10), (1_024, Some(999), 256)]
+        {
+            let mut options = PlatformOptions::default();
+            options.stream_bytes = stream_mib << 20;
+            let platform =
+                Platform::open(Arc::new(Memory::default()), &options, Default::default());
+            let mut args = Args::default();
+            args.journal_size = asked_mib.map(ByteSize::mib);
+            let settings = Settings::settle(&platform.await.unwrap(), &args).await.unwrap();
+            assert_eq!(settings.blank_batch().journal_bytes, Some(given_mib << 20));
+        }
     }
 }

@@ -43,6 +43,8 @@ pub(crate) struct Semantic {
     partitions: u32,
     time: Uptime,
     grace_ms: Option<i64>,
+    /// For all partitions together.
+    journal_bytes: Option<u64>,
     key_field: String,
     order: Order,
     ids: Ids,
@@ -77,6 +79,7 @@ impl Semantic {
             partitions,
             time: Uptime { arrival_ms, linked_ms, uptime_ms },
             grace_ms: saved.grace_ms,
+            journal_bytes: saved.journal_bytes,
             key_field: saved.key_field,
             order: Order { senders, watermark },
             ids: Ids::restore(&saved.seen),
@@ -101,6 +104,7 @@ impl Semantic {
         }
         (self.time, self.clock, batch.arrival_ms) = (time, Some(batch.clock()), time.arrival_ms);
         self.grace_ms = batch.grace_ms.or(self.grace_ms);
+        self.journal_bytes = batch.journal_bytes.or(self.journal_bytes);
         if !batch.key_field.is_empty() {
             self.key_field = std::mem::take(&mut batch.key_field);
         }
@@ -172,6 +176,10 @@ impl Semantic {
         }
     }
 
+    fn own_journal_bytes(&self) -> Option<u64> {
+        self.journal_bytes.map(|all| all / u64::from(self.partitions))
+    }
+
     /// Sends one batch or more, and the watermark with the last.
     fn send_events(
         &mut self,
@@ -208,6 +216,7 @@ impl Semantic {
             grace_ms: self.grace_ms,
             paused_ms: std::mem::take(&mut self.paused_ms),
             is_roll_call,
+            journal_bytes: self.own_journal_bytes(),
             ..EventBatch::default()
         };
         self.send(event_entry::Kind::Batch(batch), None, outbox);
@@ -257,6 +266,7 @@ impl Stage for Semantic {
             linked_ms,
             uptime_ms,
             grace_ms: self.grace_ms,
+            journal_bytes: self.journal_bytes,
             key_field: self.key_field.clone(),
             roll: self.roll.save().into(),
             watermark: self.order.watermark,
