@@ -53,7 +53,7 @@ impl<'a> Decoder<'a> {
         payload.format = portent_formats::Format::from_content_type(message.content_type);
         (payload.topic, payload.id, payload.headers) = (message.topic, message.id, message.headers);
         let mut rejected = Vec::new();
-        self.decoder.decode(&payload, &mut run.readings, &mut rejected);
+        run.undated.extend(self.decoder.decode(&payload, &mut run.readings, &mut rejected));
         run.bytes += message.payload.len();
         for piece in rejected {
             if piece.is_untimely() {

@@ -30,6 +30,7 @@ pub(crate) fn read(
         );
     }
     let mut readings = Readings::default();
+    let undated = Vec::from_iter(rows.iter().map(|row| row.time_ms.is_none()));
     match table {
         Some(table) if table.shapes.len() > MAX_SHAPES => {
             return Err(format!("the table has over {MAX_SHAPES} shapes, the limit"));
@@ -47,23 +48,27 @@ pub(crate) fn read(
 
     run.sender = sender;
     let (mut screen, mut number) = (Screen::new(settings, run), first_number);
-    let mut admit = |mut reading: Reading, values: &[_]| {
+    let mut admit = |mut reading: Reading, values: &[_], is_undated| {
         (reading.number, number) = (number, number + 1);
-        screen.admit(reading, values)
+        if is_undated {
+            screen.admit_undated(reading, values)
+        } else {
+            screen.admit(reading, values)
+        }
     };
     let tick_of = |tick: Tick| Reading::tick(Timestamp::from_millis(tick.time_ms));
     let mut ticks = ticks.into_iter().peekable();
     for (index, (reading, values)) in readings.iter().enumerate() {
         while let Some(tick) = ticks.next_if(|tick| place(tick) == index) {
-            admit(tick_of(tick), &[])?;
+            admit(tick_of(tick), &[], false)?;
         }
         let mut reading = reading.clone();
         if reading.id.is_empty() && !id.is_empty() {
             reading.id = format!("{id}[{index}]").as_str().into();
         }
-        admit(reading, values)?;
+        admit(reading, values, undated.get(index) == Some(&true))?;
     }
-    ticks.try_for_each(|tick| admit(tick_of(tick), &[]))
+    ticks.try_for_each(|tick| admit(tick_of(tick), &[], false))
 }
 
 fn read_rows(

@@ -1,7 +1,7 @@
 //! What every protocol makes of its input, and what it tells the sender.
 
 use portent_access::{Caller, Denial};
-use portent_event::{Readings, Timestamp};
+use portent_event::{Reading, Readings, Timestamp, Value};
 use portent_proto::ingest::v1::SendResponse;
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::Platform;
@@ -16,12 +16,20 @@ pub(crate) struct Run {
     pub(crate) protocol: &'static str,
     pub(crate) arrival: Timestamp,
     pub(crate) readings: Readings,
+    /// The places, in order, of those with an id that are dated by their arrival.
+    pub(crate) undated: Vec<usize>,
     /// Who numbered the readings. Empty if nobody has.
     pub(crate) sender: String,
     pub(crate) letters: Vec<DeadLetter>,
     pub(crate) trace: Option<Trace>,
     /// The size of the input, which stands for the run's in the queue.
     pub(crate) bytes: usize,
+}
+
+pub(crate) struct Row<'a> {
+    pub(crate) reading: &'a Reading,
+    pub(crate) values: &'a [Value],
+    pub(crate) is_undated: bool,
 }
 
 impl Run {
@@ -31,6 +39,7 @@ impl Run {
             protocol,
             arrival: Timestamp::from_millis(platform.clock().now_ms()),
             readings: Readings::default(),
+            undated: Vec::new(),
             sender: String::new(),
             letters: Vec::new(),
             trace: None,
@@ -62,6 +71,15 @@ impl Run {
             }
         }
         Ok(self)
+    }
+
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Row<'_>> + Send {
+        let mut undated = self.undated.iter().peekable();
+        self.readings.iter().enumerate().map(move |(place, (reading, values))| Row {
+            reading,
+            values,
+            is_undated: undated.next_if_eq(&&place).is_some(),
+        })
     }
 
     pub(crate) fn counts(&self) -> Counts {

@@ -41,6 +41,18 @@ impl<'a> Screen<'a> {
         Self { settings, run, valid_times, shapes: HashMap::default(), rejected_bytes: 0 }
     }
 
+    /// As [`Self::admit`], for a reading that is dated by its arrival.
+    pub(crate) fn admit_undated(
+        &mut self,
+        reading: Reading,
+        values: &[Value],
+    ) -> Result<(), String> {
+        let (place, has_id) = (self.run.readings.len(), !reading.id.is_empty());
+        self.admit(reading, values)?;
+        self.run.undated.extend((has_id && self.run.readings.len() > place).then_some(place));
+        Ok(())
+    }
+
     /// Adds a reading to the run, or a dead letter if it is untimely or past a limit. Fails if the
     /// letters grow too large.
     ///

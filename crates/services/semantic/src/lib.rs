@@ -1,9 +1,12 @@
 //! Turns readings into events: each counted once, in one order, and with the catalog's meaning.
 
-mod ids;
 mod order;
 mod regroup;
+mod retries;
+mod seen;
 mod stage;
+#[cfg(test)]
+mod tests;
 mod uptime;
 
 use portent_runtime::streams::{READINGS, SEMANTIC};

@@ -9,10 +9,11 @@ use portent_proto::state::v1::{FormerNumbers, SemanticState, Sender};
 use portent_runtime::streams::partition_of;
 use prost::Message;
 
-use crate::ids::Ids;
+use crate::retries::Retries;
+use crate::seen::MAX_DIGESTS;
 
-/// For all heirs together, at 16 bytes each.
-const MAX_COPIED_IDS: usize = 8_000_000;
+/// For all heirs together, at 8 bytes each.
+const MAX_COPIED_DIGESTS: usize = 16_000_000;
 
 pub(crate) fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let old: Vec<_> = saved.into_iter().map(SemanticState::decode).collect::<Result<_, _>>()?;
@@ -31,9 +32,9 @@ pub(crate) fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<
     // Neither a sender nor a digest tells its entities, so every heir knows them all.
     let names = BTreeSet::from_iter(old.iter().flat_map(|state| state.senders.keys()));
     let senders = names.into_iter().map(|name| (name.clone(), sender(name, &old))).collect();
-    let seen = old.iter().flat_map(|state| &state.seen);
-    let seen = Ids::merged(seen, foremost.arrival_ms, MAX_COPIED_IDS / heirs).save();
-    let common = SemanticState { senders, seen, ..foremost.clone() };
+    let most = MAX_DIGESTS.min(MAX_COPIED_DIGESTS / heirs);
+    let retries = Some(Retries::merged(&old, foremost.uptime_ms, most).save());
+    let common = SemanticState { senders, retries, seen: Vec::new(), ..foremost.clone() };
     let heir = |(sensors, roll): (Vec<u8>, Vec<u8>)| {
         SemanticState { sensors: sensors.into(), roll: roll.into(), ..common.clone() }
             .encode_to_vec()

@@ -20,8 +20,8 @@ use portent_runtime::streams::{DEVICES, EVENTS, partition_of};
 use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
 use prost::Message;
 
-use crate::ids::Ids;
 use crate::order::Order;
+use crate::retries::Retries;
 use crate::uptime::Uptime;
 
 /// Keeps a batch well within a message, however many events the catalog makes of a reading.
@@ -47,7 +47,7 @@ pub(crate) struct Semantic {
     journal_bytes: Option<u64>,
     key_field: String,
     order: Order,
-    ids: Ids,
+    retries: Retries,
     catalog: control::Catalog,
     enricher: Enricher,
     roll: RollCall,
@@ -71,6 +71,7 @@ fn parse(catalog: &control::Catalog) -> anyhow::Result<Arc<Catalog>> {
 impl Semantic {
     pub(crate) fn open(partition: u32, partitions: u32, saved: Bytes) -> anyhow::Result<Self> {
         let saved = SemanticState::decode(saved)?;
+        let retries = Retries::restore(&saved);
         let SemanticState { arrival_ms, linked_ms, uptime_ms, watermark, senders, .. } = saved;
         let catalog = saved.catalog.unwrap_or_default();
         let parsed = parse(&catalog)?;
@@ -82,7 +83,7 @@ impl Semantic {
             journal_bytes: saved.journal_bytes,
             key_field: saved.key_field,
             order: Order { senders, watermark },
-            ids: Ids::restore(&saved.seen),
+            retries,
             enricher: Enricher::restore(parsed.clone(), &saved.sensors)?,
             roll: RollCall::restore(parsed, &saved.roll)?,
             catalog,
@@ -108,7 +109,7 @@ impl Semantic {
         if !batch.key_field.is_empty() {
             self.key_field = std::mem::take(&mut batch.key_field);
         }
-        if let forgotten @ 1.. = self.ids.forget_old(time.arrival_ms) {
+        if let forgotten @ 1.. = self.retries.begin_batch(time.uptime_ms) {
             IDS_FORGOTTEN.add(forgotten as u64, &[]);
         }
         let table = batch.readings.take().unwrap_or_default();
@@ -123,8 +124,11 @@ impl Semantic {
             self.send_events(&Readings::default(), Some(start), false, outbox);
         }
         let run = self.order.admit(&batch);
-        for (reading, values) in self.scratch.iter() {
-            match run.place(reading).filter(|placed| self.ids.is_new(placed, time.arrival_ms)) {
+        let mut undated = batch.undated_rows.iter().peekable();
+        for (row, (reading, values)) in (0..).zip(self.scratch.iter()) {
+            let is_dated = undated.next_if_eq(&&row).is_none();
+            let is_new = |_: &_| self.retries.is_new((reading, values), is_dated, time.uptime_ms);
+            match run.place(reading).filter(is_new) {
                 Some(mut placed) => {
                     placed.id = Default::default();
                     self.admitted.push(placed, values.iter().cloned());
@@ -271,7 +275,8 @@ impl Stage for Semantic {
             roll: self.roll.save().into(),
             watermark: self.order.watermark,
             senders: self.order.senders.clone(),
-            seen: self.ids.save(),
+            retries: Some(self.retries.save()),
+            seen: Vec::new(),
             catalog: Some(self.catalog.clone()),
             sensors: self.enricher.save().into(),
         };

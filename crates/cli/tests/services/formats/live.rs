@@ -41,7 +41,10 @@ fn goes_on(installation: Installation, folder: &Path) {
 
     let (tail, url) = (deployment.tail(&[]), format!("{}/v1/events", deployment.ingest()));
     let headers = [("content-type", "application/x-ndjson")];
-    assert_eq!(post(&url, &headers, text("after.jsonl")).0, 200);
+    // The first repeats a reading from before the cut, and must not count again.
+    for input in ["retry.jsonl", "after.jsonl"] {
+        assert_eq!(post(&url, &headers, text(input)).0, 200);
+    }
     let (expected, began) = (facts(json_lines(&text("matches.jsonl"))), Instant::now());
     let found = || standing(&(text("before-matches.jsonl") + &tail.output()));
     while found().0 != expected.0 && began.elapsed() < PATIENCE {

@@ -113,7 +113,7 @@ impl MappedFile {
                 *source
             }
         };
-        self.decoder.pieces(Some(source)).deliver(readings, rejected).map(|()| true)
+        self.decoder.pieces(Some(source)).deliver(readings, rejected).map(|_| true)
     }
 }
 

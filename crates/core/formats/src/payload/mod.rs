@@ -148,17 +148,18 @@ impl PayloadDecoder {
         Some(&self.options.mapping.sources[self.choose_source(payload).ok()??].name)
     }
 
-    /// Appends the message's readings and its rejected pieces.
+    /// Appends the message's readings and its rejected pieces. A line with only a time is a tick.
     ///
-    /// A line with only a time is a tick. An id tells a reading from others of its entity.
+    /// Returns the places in `readings` of those with an id that are dated by their arrival, as a
+    /// retry of one has another time.
     pub fn decode(
         &mut self,
         payload: &Payload<'_>,
         readings: &mut Readings,
         rejected: &mut Vec<Rejected>,
-    ) {
+    ) -> Vec<usize> {
         let envelope = Envelope {
-            time: (!self.options.requires_time).then_some(payload.arrival),
+            arrival: (!self.options.requires_time).then_some(payload.arrival),
             valid_times: payload.valid_times,
             id: payload.id,
             topic: payload.topic,
@@ -179,10 +180,11 @@ impl PayloadDecoder {
             pieces.add_payload(bytes, format, &envelope)?;
             pieces.deliver(readings, rejected)
         });
-        if let Err(fault) = decoded {
+        decoded.unwrap_or_else(|fault| {
             let whole = Rejected::new(fault, bytes.to_vec());
             rejected.push(Rejected { format: declared, id: payload.id.to_owned(), ..whole });
-        }
+            Vec::new()
+        })
     }
 
     fn choose_source(&self, payload: &Payload<'_>) -> Result<Option<usize>, Fault> {

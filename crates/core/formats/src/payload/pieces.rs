@@ -53,21 +53,24 @@ impl Pieces {
         self.mapper.as_ref()?.source.format
     }
 
-    /// Hands over what has been added, or drops it if it is too much.
+    /// Hands over what has been added, or drops it if it is too much. Returns the places in
+    /// `readings` of those that are [undated](Rows::undated).
     pub(super) fn deliver(
         &mut self,
         readings: &mut Readings,
         rejected: &mut Vec<Rejected>,
-    ) -> Result<(), Fault> {
-        let is_too_much = self.rows.is_full();
+    ) -> Result<Vec<usize>, Fault> {
+        let (is_too_much, mut undated) =
+            (self.rows.is_full(), std::mem::take(&mut self.rows.undated));
         self.rows.output_bytes = 0;
         if is_too_much {
             (self.rows.readings, self.rows.rejected) = Default::default();
             return Err(Fault::bad_line("the message decodes to over 256 MiB; send smaller ones"));
         }
+        undated.iter_mut().for_each(|place| *place += readings.len());
         readings.append(&mut self.rows.readings);
         rejected.append(&mut self.rows.rejected);
-        Ok(())
+        Ok(undated)
     }
 
     pub(super) fn add_payload(

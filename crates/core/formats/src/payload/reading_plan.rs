@@ -70,6 +70,10 @@ impl ReadingPlan {
 
         let mut reading = Reading::new(time, self.shape.clone());
         (reading.entity, reading.id) = (entity, id.into());
+        if self.time.is_none() {
+            rows.note_default_time(&reading, envelope);
+        }
+        let inference = &mut rows.assembler.inference;
         let values = self.columns.iter().map(|&at| inference.scalar(&scalars[at], line));
         rows.readings.push(reading, values);
         rows.output_bytes += size_of::<Reading>() + size_of::<Value>() * self.width;
@@ -86,7 +90,7 @@ impl ReadingPlan {
     ) -> Option<Timestamp> {
         let time = match self.time {
             Some(at) => time::read_scalar_alone(&scalars[at], line, &rows.options)?,
-            None => envelope.time?,
+            None => envelope.default_time()?,
         };
         let is_valid = |(earliest, latest)| (earliest..=latest).contains(&time);
         envelope.valid_times.is_none_or(is_valid).then_some(time)

@@ -27,6 +27,8 @@ const MAX_OUTPUT_BYTES: usize = 256 << 20;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Envelope<'a> {
     pub(crate) time: Option<Timestamp>,
+    /// Absent where it must have no say in a time, as in a file.
+    pub(crate) arrival: Option<Timestamp>,
     pub(crate) valid_times: Option<(Timestamp, Timestamp)>,
     pub(crate) ty: &'a str,
     pub(crate) entity: Option<&'a Value>,
@@ -46,6 +48,8 @@ pub(crate) struct Mapped<'a> {
 /// Collects what the rows of one message give.
 pub(crate) struct Rows {
     pub(crate) readings: Readings,
+    /// The places of those that are dated by their arrival. One without an id may be left out.
+    pub(crate) undated: Vec<usize>,
     pub(crate) rejected: Vec<Rejected>,
     pub(crate) output_bytes: usize,
     pub(crate) options: ReadOptions,
@@ -61,6 +65,13 @@ pub(crate) struct Objects {
     line: String,
 }
 
+impl Envelope<'_> {
+    #[inline]
+    pub(super) fn default_time(&self) -> Option<Timestamp> {
+        self.time.or(self.arrival)
+    }
+}
+
 impl Mapped<'_> {
     #[inline]
     fn is_empty(&self) -> bool {
@@ -73,6 +84,7 @@ impl Rows {
     pub(super) fn new(options: ReadOptions, key_field: Option<&str>, columns: &[&str]) -> Self {
         Self {
             readings: Readings::default(),
+            undated: Vec::new(),
             rejected: Vec::new(),
             output_bytes: 0,
             binder: Binder::for_messages(columns, &options),
@@ -165,8 +177,19 @@ impl Rows {
             return Err(too_long("entity", reading.entity.as_str()));
         }
         self.output_bytes += size_of::<Reading>() + size_of::<Value>() * cells.len();
+        if mapped.time.is_none() && time_cell.is_none() {
+            self.note_default_time(&reading, envelope);
+        }
         self.assembler.push(reading, &mut self.readings);
         Ok(())
+    }
+
+    /// Notes that the next reading has no time of its own.
+    #[inline]
+    pub(super) fn note_default_time(&mut self, reading: &Reading, envelope: &Envelope<'_>) {
+        if envelope.time.is_none() && !reading.id.is_empty() {
+            self.undated.push(self.readings.len());
+        }
     }
 }
 
@@ -258,7 +281,7 @@ fn missing_time(roles: &Roles, envelope: &Envelope<'_>) -> Result<Timestamp, Fau
             quoted_list(&roles.rival_times)
         )));
     }
-    envelope.time.ok_or_else(|| {
+    envelope.default_time().ok_or_else(|| {
         Fault::bad_line("there is no time; call it `time`, or say where it is in a mapping")
     })
 }

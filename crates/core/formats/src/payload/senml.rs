@@ -108,7 +108,7 @@ impl Pieces {
         let device = device.trim_end_matches([':', '/', '.']);
 
         let time_s = base.bt.unwrap_or(0.0) + t.unwrap_or(0.0);
-        let origin_ms = match envelope.time {
+        let origin_ms = match envelope.default_time() {
             _ if time_s >= FIRST_ABSOLUTE_TIME => 0,
             Some(now) => now.millis(),
             None => {
@@ -126,7 +126,12 @@ impl Pieces {
         });
         let device = Value::from(device);
         let entity = Some(&device).filter(|device| device.as_str() != Some(""));
-        self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })
+        let (place, noted) = (self.rows.readings.len(), self.rows.undated.len());
+        self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })?;
+        if time_s < FIRST_ABSOLUTE_TIME && envelope.time.is_none() {
+            self.rows.undated.splice(noted.., place..self.rows.readings.len());
+        }
+        Ok(())
     }
 }
 

@@ -166,3 +166,20 @@ fn damaged_messages_never_panic() {
     }
     assert!(rejections > 1_000);
 }
+
+#[test]
+fn readings_with_ids_that_are_dated_by_their_arrival_are_told() {
+    let event = r#"{"specversion":"1.0","id":"7","source":"s","type":"T","data":{"x":1}"#;
+    let lines = "{\"x\":1}\n{\"time\":1700000000000,\"x\":1}\n".repeat(20);
+    for (format, text, expected) in [
+        (Format::JsonLines, &*lines, Vec::from_iter((0..40).step_by(2))),
+        (Format::SenMl, r#"[{"n":"a","v":1,"t":1.7e9},{"n":"a","v":1,"t":-5}]"#, vec![1]),
+        (Format::CloudEvents, &format!(r#"[{event}}},{event},"time":"2023-11-14"}}]"#), vec![0]),
+    ] {
+        let (mut decoder, mut readings) = (PayloadDecoder::new(&Default::default()), Readings::default());
+        let (payload, mut rejected) = (Payload { id: "m", ..message(text, Some(format)) }, vec![]);
+        assert_eq!(decoder.decode(&payload, &mut readings, &mut rejected), expected, "{text}");
+        let later = Vec::from_iter(expected.iter().map(|place| place + readings.len()));
+        assert_eq!((decoder.decode(&payload, &mut readings, &mut rejected), rejected), (later, vec![]));
+    }
+}

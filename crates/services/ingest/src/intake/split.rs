@@ -1,12 +1,12 @@
 //! Cuts a run into a batch for each partition.
 
 use portent_event::{Reading, Text, Value};
-use portent_proto::TableWriter;
 use portent_proto::event::v1::{Clock, Stamp};
 use portent_proto::reading::v1::ReadingBatch;
+use portent_proto::{Table, TableWriter};
 use portent_runtime::streams::partition_of;
 
-use crate::run::Run;
+use crate::run::{Row, Run};
 
 /// A run is cut once a partition's share reaches this, so that a batch fits a message.
 const BATCH_BYTES: usize = 190 << 10;
@@ -14,19 +14,37 @@ const BATCH_BYTES: usize = 190 << 10;
 /// A row's shape index, time and number, and the kinds of its entity and id, at their longest.
 const ROW_BYTES: usize = 32;
 
+/// The number of an undated row, at its longest.
+const UNDATED_BYTES: usize = 3;
+
 pub(super) struct Splitter {
     pub(super) blank: ReadingBatch,
     replica: String,
     /// How many readings this replica has numbered in its own name.
     numbered: u64,
-    shares: Vec<TableWriter>,
+    shares: Vec<Share>,
     /// The last entity and its partition. A device's readings mostly come together.
     latest: Option<(Text, usize)>,
 }
 
+/// What one partition gets.
+#[derive(Default)]
+struct Share {
+    table: TableWriter,
+    rows: u32,
+    undated_rows: Vec<u32>,
+}
+
+impl Share {
+    fn take_table(&mut self) -> Table {
+        self.rows = 0;
+        self.table.take()
+    }
+}
+
 impl Splitter {
     pub(super) fn new(blank: ReadingBatch, replica: &str, partitions: u32) -> Self {
-        let shares = (0..partitions).map(|_| TableWriter::default()).collect();
+        let shares = (0..partitions).map(|_| Share::default()).collect();
         let replica = replica.to_owned();
         Self { blank, replica, numbered: 0, shares, latest: None }
     }
@@ -36,12 +54,12 @@ impl Splitter {
     pub(super) fn cut<'a>(
         &mut self,
         run: &Run,
-        readings: &mut impl Iterator<Item = (&'a Reading, &'a [Value])>,
+        readings: &mut impl Iterator<Item = Row<'a>>,
     ) -> Vec<(u32, ReadingBatch)> {
         let is_replay = self.blank.clock() == Clock::Replay;
         let numbers_them = is_replay && run.sender.is_empty();
         let (mut first, mut last) = (None, Stamp::START);
-        for (reading, values) in readings {
+        for Row { reading, values, is_undated } in readings {
             if reading.shape.is_none() && !is_replay {
                 continue;
             }
@@ -58,8 +76,10 @@ impl Splitter {
             last = stamp;
             first.get_or_insert(last);
             let share = self.share_of(&reading.entity);
-            share.push_at(stamp, reading, values);
-            if share.bytes() >= BATCH_BYTES {
+            share.table.push_at(stamp, reading, values);
+            share.undated_rows.extend(is_undated.then_some(share.rows));
+            share.rows += u32::from(reading.shape.is_some());
+            if share.table.bytes() + UNDATED_BYTES * share.undated_rows.len() >= BATCH_BYTES {
                 break;
             }
         }
@@ -68,8 +88,9 @@ impl Splitter {
         }
 
         let sender = if numbers_them { &self.replica } else { &run.sender };
-        let batch = |rows: &mut TableWriter| ReadingBatch {
-            readings: Some(rows.take()),
+        let batch = |share: &mut Share| ReadingBatch {
+            readings: Some(share.take_table()),
+            undated_rows: std::mem::take(&mut share.undated_rows),
             arrival_ms: run.arrival.millis(),
             sender: sender.clone(),
             first,
@@ -78,12 +99,12 @@ impl Splitter {
         };
         // On the replay clock, a batch with no rows passes the time on.
         let shares = (0..).zip(&mut self.shares);
-        let shares = shares.filter(|(_, share)| is_replay || !share.is_empty());
+        let shares = shares.filter(|(_, share)| is_replay || share.rows > 0);
         shares.map(|(partition, share)| (partition, batch(share))).collect()
     }
 
     #[inline]
-    fn share_of(&mut self, entity: &Text) -> &mut TableWriter {
+    fn share_of(&mut self, entity: &Text) -> &mut Share {
         self.latest.take_if(|(latest, _)| latest != entity);
         let find =
             || (entity.clone(), partition_of(entity.as_str(), self.shares.len() as u32) as usize);

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use portent_bus::BusError;
-use portent_event::{Reading, Readings, Value};
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{DeadLetterLog, ReadingBatch, ReadingEntry, ReadingLog};
 use portent_runtime::streams::{DEAD, READINGS};
@@ -20,7 +19,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::split::Splitter;
 use super::{Job, QUEUE_BYTES, Refusal};
 use crate::metrics;
-use crate::run::Run;
+use crate::run::{Row, Run};
 
 /// The rest of the stream is for what replicas have queued, and for rule changes.
 const FULL_STREAM: f64 = 0.9;
@@ -127,8 +126,8 @@ impl Store {
                     while let Some(Job::Run(mut next, more_room, done)) = jobs
                         .next_if(|job| matches!(job, Job::Run(next, ..) if can_join(&run, next)))
                     {
-                        later.push(std::mem::take(&mut next.readings));
                         run.letters.append(&mut next.letters);
+                        later.push(*next);
                         room.merge(more_room);
                         waiting.push(done);
                     }
@@ -143,16 +142,11 @@ impl Store {
         }
     }
 
-    /// `later` has the readings of the runs that join it.
-    async fn write_run(
-        &mut self,
-        mut run: Run,
-        later: &[Readings],
-        waiting: Vec<oneshot::Sender<()>>,
-    ) {
+    /// `later` has the runs that join it.
+    async fn write_run(&mut self, mut run: Run, later: &[Run], waiting: Vec<oneshot::Sender<()>>) {
         let mut span = Span::entering(run.trace.as_ref(), "ingest");
         span.set("protocol", run.protocol);
-        let count = run.readings.len() + later.iter().map(Readings::len).sum::<usize>();
+        let count = run.readings.len() + later.iter().map(|run| run.readings.len()).sum::<usize>();
         span.set("readings", count as i64);
         self.readings += count;
         let provenance = Provenance { arrival_ms: Some(run.arrival.millis()), trace: span.trace() };
@@ -166,7 +160,7 @@ impl Store {
             let subject = format!("{}.{}", DEAD.name, self.platform.replica());
             self.write(subject, DeadLetterLog { letters: vec![letter] }, &provenance).await;
         }
-        let mut readings = joined(&run.readings, later);
+        let mut readings = joined(&run, later);
         while let batches = self.splitter.cut(&run, &mut readings)
             && !batches.is_empty()
         {
@@ -251,11 +245,8 @@ impl Store {
     }
 }
 
-fn joined<'a>(
-    first: &'a Readings,
-    later: &'a [Readings],
-) -> impl Iterator<Item = (&'a Reading, &'a [Value])> + Send {
-    [first].into_iter().chain(later).flat_map(Readings::iter)
+fn joined<'a>(first: &'a Run, later: &'a [Run]) -> impl Iterator<Item = Row<'a>> + Send {
+    [first].into_iter().chain(later).flat_map(Run::rows)
 }
 
 fn can_join(run: &Run, next: &Run) -> bool {

@@ -98,7 +98,10 @@ async fn the_live_clock_keeps_times_and_ticks_by_itself() {
 async fn a_large_run_is_cut_and_stored_whole_though_nobody_waits_for_it() {
     let (platform, intake) = start(Clock::Replay).await;
     let text = "x".repeat(1_000);
-    drop(intake.try_submit(run(&platform, (1..=12_000).map(|time_ms| (time_ms, Some(text.as_str()))))));
+    drop(
+        intake
+            .try_submit(run(&platform, (1..=12_000).map(|time_ms| (time_ms, Some(text.as_str()))))),
+    );
     let is_last = |batch: &ReadingBatch| batch.last.unwrap().number == 12_000;
     let batches = batches(&platform, partition_of("T1", PARTITIONS), is_last).await;
     assert!(batches.iter().all(|batch| batch.encoded_len() < 200 << 10));
@@ -113,4 +116,20 @@ async fn a_full_queue_refuses_at_once_and_then_recovers() {
     assert!(matches!(intake.try_submit(half()), Err(Refusal::Full(_))));
     first.stored().await.unwrap();
     assert!(intake.try_submit(half()).is_ok());
+}
+
+#[tokio::test]
+async fn undated_readings_are_marked_in_their_partitions_batch_when_runs_are_joined() {
+    let (platform, intake) = start(Clock::Live).await;
+    let arrival = run(&platform, []).arrival;
+    let receipts = [vec![2], vec![0]].map(|undated| {
+        let run = run(&platform, [(1, Some("a")), (2, None), (3, Some("b"))]);
+        intake.try_submit(Run { undated, arrival, ..run }).unwrap()
+    });
+    for receipt in receipts {
+        receipt.stored().await.unwrap();
+    }
+    let own = partition_of("T1", PARTITIONS);
+    let batches = batches(&platform, own, |batch| batch.readings.is_some()).await;
+    assert_eq!(batches.last().unwrap().undated_rows, [1, 2]);
 }

@@ -1,0 +1,270 @@
+//! Tells a sender's retry from a new reading.
+//!
+//! An id alone cannot, as counters restart and wrap. A retry repeats the entity, the id, the type,
+//! the values and, if the sender gave one, the time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use portent_event::{Reading, Shape, Value};
+use portent_proto::state::v1::{CounterRestarts, RetryState, SeenDigests, SemanticState};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
+
+use crate::seen::{SPAN_MS, Seen, WINDOW_MS};
+
+/// How long format 1 took any reading with a known id for a retry.
+const BARE_ID_WINDOW_MS: i64 = 10 * 60_000;
+
+/// Senders choose shapes, so there may be no end to them in a batch.
+const MAX_SHAPES: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Retries {
+    seen: Seen,
+    /// By the digest of an entity whose undated readings have used an id again.
+    restarts: BTreeMap<u64, CounterRestarts>,
+    /// Until this uptime, `seen` may have format 1's digests, which are of the id alone.
+    bare_ids_until_ms: i64,
+    /// The id of the batch's last undated reading.
+    previous_id: Option<u64>,
+    /// Recent shapes, with the digests of their type and then of each field's name.
+    shapes: Vec<(Arc<Shape>, Vec<u64>)>,
+}
+
+#[inline]
+fn mix(digest: u64, more: u64) -> u64 {
+    xxh3_64_with_seed(&more.to_le_bytes(), digest)
+}
+
+fn mix_value(digest: u64, value: &Value) -> u64 {
+    match value {
+        Value::Bool(value) => mix(!digest, u64::from(*value)),
+        Value::Int(value) => mix(digest, value.cast_unsigned()),
+        Value::Double(value) => mix(digest, value.to_bits()),
+        Value::Text(text) => xxh3_64_with_seed(text.as_bytes(), digest),
+        Value::List(items) => items.iter().fold(mix(digest, items.len() as u64), mix_value),
+        _ => digest,
+    }
+}
+
+/// What a partition has saved, in the present format.
+fn migrated(state: &SemanticState) -> RetryState {
+    let mut retries = state.retries.clone().unwrap_or_default();
+    for span in &state.seen {
+        let left_ms = BARE_ID_WINDOW_MS - (state.arrival_ms - span.since_ms).max(0);
+        let digests = span.digests.as_chunks().0.iter().map(|it| u128::from_le_bytes(*it) as u64);
+        let since_ms = state.uptime_ms + left_ms - WINDOW_MS;
+        retries.seen.push(SeenDigests { since_ms, digests: digests.collect() });
+        retries.bare_ids_until_ms = state.uptime_ms + BARE_ID_WINDOW_MS + SPAN_MS;
+    }
+    retries
+}
+
+impl Retries {
+    pub(crate) fn restore(state: &SemanticState) -> Self {
+        Self::merged(std::slice::from_ref(state), state.uptime_ms, usize::MAX)
+    }
+
+    /// The newest `most` digests that some partitions have saved, for one that has this uptime.
+    pub(crate) fn merged(states: &[SemanticState], uptime_ms: i64, most: usize) -> Self {
+        let (mut all, mut spans) = (Self::default(), Vec::new());
+        for state in states {
+            let (own, ahead_ms) = (migrated(state), uptime_ms - state.uptime_ms);
+            let shift =
+                |span: SeenDigests| SeenDigests { since_ms: span.since_ms + ahead_ms, ..span };
+            spans.extend(own.seen.into_iter().map(shift));
+            for (entity, mut restarts) in own.restarts {
+                restarts.heard_ms += ahead_ms;
+                // Partitions that were merged before have copies of one another's.
+                let known = all.restarts.entry(entity).or_insert(restarts);
+                *known = std::cmp::max_by_key(*known, restarts, |it| (it.count, it.heard_ms));
+            }
+            if own.bare_ids_until_ms > state.uptime_ms {
+                all.bare_ids_until_ms = all.bare_ids_until_ms.max(own.bare_ids_until_ms + ahead_ms);
+            }
+        }
+        Self { seen: Seen::of(spans, most), ..all }
+    }
+
+    pub(crate) fn save(&self) -> RetryState {
+        let (restarts, bare_ids_until_ms) = (self.restarts.clone(), self.bare_ids_until_ms);
+        RetryState { seen: self.seen.save(), restarts, bare_ids_until_ms }
+    }
+
+    /// Forgets what is old. Returns how many more digests had to go to stay in the limit.
+    pub(crate) fn begin_batch(&mut self, now_ms: i64) -> usize {
+        self.previous_id = None;
+        let (before_ms, forgotten_early) = (self.seen.since_ms(), self.seen.forget_old(now_ms));
+        if self.seen.since_ms() != before_ms {
+            let since_ms = self.seen.since_ms().unwrap_or(i64::MAX);
+            self.restarts.retain(|_, restarts| restarts.heard_ms >= since_ms);
+        }
+        forgotten_early
+    }
+
+    /// Notes a reading, and says whether it is new. One without an id always is.
+    #[inline]
+    pub(crate) fn is_new(
+        &mut self,
+        (reading, values): (&Reading, &[Value]),
+        is_dated: bool,
+        now_ms: i64,
+    ) -> bool {
+        let Some(shape) = reading.shape.as_ref().filter(|_| !reading.id.is_empty()) else {
+            return true;
+        };
+        let entity = xxh3_64(reading.entity.as_bytes());
+        let id = xxh3_128_with_seed(reading.id.as_bytes(), entity) as u64;
+        if now_ms < self.bare_ids_until_ms && self.seen.contains(id) {
+            return false;
+        }
+        let (names, time_ms) = (self.names_of(shape), reading.time.millis());
+        // A sum, as a sender may write the fields in another order. The time may be one of them.
+        let fields = names[1..].iter().zip(values);
+        let content = fields
+            .filter(|(_, value)| !value.is_null() && value.as_int() != Some(time_ms))
+            .fold(0, |sum: u64, (name, value)| sum.wrapping_add(mix_value(*name, value)));
+        let id = mix(id, names[0]);
+        if is_dated {
+            self.seen.insert(mix(mix(id, time_ms.cast_unsigned()), content), now_ms)
+        } else {
+            self.is_new_undated(entity, id, content, now_ms)
+        }
+    }
+
+    /// Values alone may well come again. But an id that comes with other values shows that its
+    /// counter has started over, and then no earlier reading of the entity stands against a new one.
+    fn is_new_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
+        let shares_message = self.previous_id.replace(id) == Some(id);
+        let mut count = self.restarts.get(&entity).map_or(0, |restarts| restarts.count);
+        if self.seen.contains(mix(mix(id, count), content)) {
+            return false;
+        }
+        if !self.seen.insert(mix(id, count), now_ms) && !shares_message {
+            count += 1;
+            self.seen.insert(mix(id, count), now_ms);
+        }
+        if count > 0 {
+            self.restarts.insert(entity, CounterRestarts { count, heard_ms: now_ms });
+        }
+        self.seen.insert(mix(mix(id, count), content), now_ms);
+        true
+    }
+
+    #[inline]
+    fn names_of(&mut self, shape: &Arc<Shape>) -> &[u64] {
+        let known = self.shapes.iter().rposition(|(known, _)| Arc::ptr_eq(known, shape));
+        let at = known.unwrap_or_else(|| {
+            if self.shapes.len() == MAX_SHAPES {
+                self.shapes.clear();
+            }
+            let names = [&shape.ty].into_iter().chain(&shape.fields);
+            self.shapes.push((shape.clone(), names.map(|it| xxh3_64(it.as_bytes())).collect()));
+            self.shapes.len() - 1
+        });
+        &self.shapes[at].1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portent_event::Timestamp;
+    use portent_proto::state::v1::SeenIds;
+
+    use super::*;
+
+    /// An entity, an id, the time that the sender gave, and a value.
+    type Sent<'a> = (&'a str, &'a str, Option<i64>, i64);
+
+    /// Sends a batch at an uptime to a partition that has just been restored. Counts what is new.
+    fn send(state: &mut SemanticState, now_ms: i64, batch: &[Sent]) -> usize {
+        let mut retries = Retries::restore(state);
+        assert_eq!(retries.begin_batch(now_ms), 0);
+        let is_new = |(entity, id, time_ms, value): &&Sent| {
+            let time = Timestamp::from_millis(1_000_000 + time_ms.unwrap_or(now_ms));
+            let mut reading = Reading::new(time, Shape::new("Up", ["time", "c"]));
+            (reading.entity, reading.id) = ((*entity).into(), (*id).into());
+            let values = [time.millis(), *value].map(Value::Int);
+            retries.is_new((&reading, &values), time_ms.is_some(), now_ms)
+        };
+        let new = batch.iter().filter(is_new).count();
+        let retries = Some(retries.save());
+        *state = SemanticState { retries, uptime_ms: now_ms, ..SemanticState::default() };
+        new
+    }
+
+    /// Whether each is new, in a batch of its own.
+    fn one_by_one<const N: usize>(readings: [Sent; N]) -> [bool; N] {
+        let (mut state, mut now_ms) = (SemanticState::default(), 0..);
+        readings.map(|reading| send(&mut state, now_ms.next().unwrap(), &[reading]) == 1)
+    }
+
+    #[test]
+    fn a_retry_counts_once_for_an_hour() {
+        let batch = [
+            ("T1", "7", Some(0), 1),
+            ("T2", "7", None, 1),
+            ("T", "17", None, 1),
+            ("T1", "", None, 1),
+        ];
+        let state = &mut SemanticState::default();
+        let new = [0, WINDOW_MS, WINDOW_MS + SPAN_MS].map(|now_ms| send(state, now_ms, &batch));
+        assert_eq!(new, [4, 1, 4]);
+    }
+
+    #[test]
+    fn an_id_with_another_time_or_value_is_no_retry_and_each_can_be_retried() {
+        let readings = [(1, 20), (2, 20), (1, 45), (1, 20), (2, 20), (1, 45)];
+        let new = one_by_one(readings.map(|(time_ms, value)| ("T1", "1", Some(time_ms), value)));
+        assert_eq!(new, [true, true, true, false, false, false]);
+    }
+
+    #[test]
+    fn once_an_undated_counter_has_restarted_it_may_repeat_its_values() {
+        let readings = [("1", 0), ("2", 0), ("1", 0), ("1", 5), ("2", 0), ("2", 0), ("1", 0)];
+        let new = one_by_one(readings.map(|(id, value)| ("T1", id, None, value)));
+        assert_eq!(new, [true, true, false, true, true, false, true]);
+    }
+
+    #[test]
+    fn readings_that_share_their_messages_id_count_once_each() {
+        let (state, batch) =
+            (&mut SemanticState::default(), [1, 2].map(|it| ("T1", "7", None, it)));
+        assert_eq!([0, 1].map(|now_ms| send(state, now_ms, &batch)), [2, 0]);
+    }
+
+    #[test]
+    fn the_order_of_fields_does_not_count_but_their_names_do() {
+        let mut retries = Retries::default();
+        let new = [(["a", "b"], [1, 2]), (["b", "a"], [2, 1]), (["b", "a"], [1, 2])].map(
+            |(names, values)| {
+                let mut reading = Reading::new(Timestamp::default(), Shape::new("Up", names));
+                reading.id = "7".into();
+                retries.is_new((&reading, &values.map(Value::Int)), true, 0)
+            },
+        );
+        assert_eq!(new, [true, false, true]);
+    }
+
+    #[test]
+    fn an_id_of_format_1_keeps_the_rest_of_its_ten_minutes() {
+        let digests = xxh3_128_with_seed(b"7", xxh3_64(b"T1")).to_le_bytes().to_vec().into();
+        let seen = vec![SeenIds { since_ms: 9_000_000, digests }];
+        let state = &mut SemanticState { arrival_ms: 9_060_000, seen, ..Default::default() };
+        let new = [0, 540_000, 550_000].map(|now_ms| send(state, now_ms, &[("T1", "7", None, 1)]));
+        assert_eq!(new, [0, 0, 1]);
+    }
+
+    #[test]
+    fn merging_keeps_each_digests_age() {
+        let mut states = [(); 2].map(|()| SemanticState::default());
+        send(&mut states[0], 0, &[("T1", "7", None, 1)]);
+        send(&mut states[0], 1, &[("T1", "7", None, 2)]);
+        let uptime_ms = 5 * WINDOW_MS;
+        send(&mut states[1], uptime_ms, &[("T2", "7", Some(0), 1)]);
+        let retries = Some(Retries::merged(&states, uptime_ms, 100).save());
+        let heir = &mut SemanticState { retries, uptime_ms, ..SemanticState::default() };
+        let batch = [("T1", "7", None, 2), ("T2", "7", Some(0), 1)];
+        assert_eq!(send(heir, uptime_ms + WINDOW_MS, &batch), 0);
+    }
+}
