@@ -12,7 +12,6 @@ use crate::json::document;
 use crate::layout::Layout;
 use crate::mapping::selector::{Element, Node, Selector};
 use crate::mapping::{Slot, Source};
-use crate::time;
 
 pub(super) struct Mapper {
     pub(super) source: Arc<Source>,
@@ -46,7 +45,7 @@ impl Mapper {
     ) -> Result<(), Fault> {
         let source = self.source.clone();
         let found = find(&source, Node::Text(text), envelope)?;
-        self.add_fields(&found, &head(&source, &found, 0, rows)?, rows, envelope)
+        self.add_fields(&found, &head(&source, &found, 0, rows, envelope)?, rows, envelope)
     }
 
     pub(super) fn add_row(
@@ -58,7 +57,7 @@ impl Mapper {
     ) -> Result<(), Fault> {
         let source = self.source.clone();
         let found = find(&source, Node::Row(&layout.names, cells), envelope)?;
-        let head = head(&source, &found, 0, rows)?;
+        let head = head(&source, &found, 0, rows, envelope)?;
         if source.fields.is_empty() {
             return rows.add_flat(cells, layout, &head, envelope);
         }
@@ -117,7 +116,7 @@ impl Mapper {
         rows: &mut Rows,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
-        let head = head(&self.source, found, index, rows)?;
+        let head = head(&self.source, found, index, rows, envelope)?;
         if self.source.fields.is_empty() {
             return self.objects.add(json, rows, &head, envelope);
         }
@@ -199,6 +198,7 @@ fn head(
     found: &Found<'_>,
     index: usize,
     rows: &mut Rows,
+    envelope: &Envelope<'_>,
 ) -> Result<Mapped<'static>, Fault> {
     let required = |role: &str, slot: &Slot| {
         let is_missing = |&at: &usize| found[at].as_ref().is_none_or(Cell::is_blank);
@@ -212,7 +212,7 @@ fn head(
     let id =
         |cell: Cell<'_>| element_id(&cell.text, if is_own_id { 0 } else { index }).into_owned();
     Ok(Mapped {
-        time: time.map(|cell| time::read_alone(&cell, &rows.options)).transpose()?,
+        time: time.map(|cell| rows.read_time(&cell, envelope)).transpose()?,
         ty: required("type", &source.ty)?.map(|cell| cell.text.trim().to_owned().into()),
         entity: required("entity", &source.entity)?
             .map(|cell| rows.assembler.inference.value(&cell)),

@@ -1,7 +1,7 @@
 //! Messages from devices to readings.
 //!
 //! A message is cut into pieces: lines, elements or rows. Each gives readings or is rejected, and
-//! nothing learned from one is applied to another.
+//! nothing learned from one is applied to another, but for their order in autumn's repeated hour.
 
 mod body;
 mod cloud_event;
@@ -178,6 +178,7 @@ impl PayloadDecoder {
                 (_, stated) => stated.or(declared),
             };
             pieces.add_payload(bytes, format, &envelope)?;
+            pieces.rows.settle_times(payload.arrival);
             pieces.deliver(readings, rejected)
         });
         decoded.unwrap_or_else(|fault| {

@@ -1,6 +1,7 @@
 //! A message's rows to readings, each as if it were the only one.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use portent_event::{Reading, Readings, Timestamp, Value};
 
@@ -13,6 +14,7 @@ use crate::json::JsonLines;
 use crate::json::templates::Templates;
 use crate::layout::{Binder, Layout};
 use crate::text::{Lines, MAX_LINE_BYTES};
+use crate::time::Repeated;
 use crate::{ReadOptions, time};
 
 pub(crate) const MAX_FIELDS: usize = 1024;
@@ -36,10 +38,13 @@ pub(crate) struct Envelope<'a> {
     pub(crate) topic: Option<Topic<'a>>,
 }
 
+/// A row's time, and what else it could be if only its arrival has told.
+pub(crate) type Dating = (Timestamp, Option<Repeated>);
+
 /// What a mapping says of a row, whatever the row says itself.
 #[derive(Default)]
 pub(crate) struct Mapped<'a> {
-    pub(crate) time: Option<Timestamp>,
+    pub(crate) time: Option<Dating>,
     pub(crate) ty: Option<Cow<'a, str>>,
     pub(crate) entity: Option<Value>,
     pub(crate) id: Option<String>,
@@ -50,6 +55,8 @@ pub(crate) struct Rows {
     pub(crate) readings: Readings,
     /// The places of those that are dated by their arrival. One without an id may be left out.
     pub(crate) undated: Vec<usize>,
+    /// Those whose local time occurs twice, by place.
+    pub(crate) repeated: BTreeMap<usize, Repeated>,
     pub(crate) rejected: Vec<Rejected>,
     pub(crate) output_bytes: usize,
     pub(crate) options: ReadOptions,
@@ -85,6 +92,7 @@ impl Rows {
         Self {
             readings: Readings::default(),
             undated: Vec::new(),
+            repeated: BTreeMap::new(),
             rejected: Vec::new(),
             output_bytes: 0,
             binder: Binder::for_messages(columns, &options),
@@ -142,10 +150,10 @@ impl Rows {
     ) -> Result<(), Fault> {
         let filled = |column: Option<usize>| column.map(|at| &cells[at]).filter(|c| is_filled(c));
         let time_cell = filled(roles.time);
-        let time = match (mapped.time, time_cell) {
+        let (time, repeated) = match (mapped.time, time_cell) {
             (Some(time), _) => time,
-            (None, Some(cell)) => time::read_alone(cell, &self.options)?,
-            (None, None) => missing_time(roles, envelope)?,
+            (None, Some(cell)) => self.read_time(cell, envelope)?,
+            (None, None) => (missing_time(roles, envelope)?, None),
         };
         if let Some((earliest, latest)) = envelope.valid_times
             && !(earliest..=latest).contains(&time)
@@ -180,8 +188,34 @@ impl Rows {
         if mapped.time.is_none() && time_cell.is_none() {
             self.note_default_time(&reading, envelope);
         }
+        if let Some(repeated) = repeated {
+            self.repeated.insert(self.readings.len(), repeated);
+        }
         self.assembler.push(reading, &mut self.readings);
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn read_time(
+        &self,
+        cell: &Cell<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<Dating, Fault> {
+        let Some(arrival) = envelope.arrival else {
+            return Ok((time::read_alone(cell, &self.options)?, None));
+        };
+        time::read_unrepeated(cell, &self.options).map(|time| (time, None)).or_else(|fault| {
+            let repeated = time::repeated(cell, &self.options).ok_or(fault)?;
+            Ok((repeated.by_arrival(arrival, self.options.repeated_hour), Some(repeated)))
+        })
+    }
+
+    /// Has the last word on local times that occur twice, once the whole message has been read.
+    pub(super) fn settle_times(&mut self, arrival: Timestamp) {
+        let repeated = std::mem::take(&mut self.repeated);
+        if !repeated.is_empty() {
+            self.readings = time::settle_by_order(&self.readings, &repeated, arrival);
+        }
     }
 
     /// Notes that the next reading has no time of its own.

@@ -176,10 +176,61 @@ fn readings_with_ids_that_are_dated_by_their_arrival_are_told() {
         (Format::SenMl, r#"[{"n":"a","v":1,"t":1.7e9},{"n":"a","v":1,"t":-5}]"#, vec![1]),
         (Format::CloudEvents, &format!(r#"[{event}}},{event},"time":"2023-11-14"}}]"#), vec![0]),
     ] {
-        let (mut decoder, mut readings) = (PayloadDecoder::new(&Default::default()), Readings::default());
+        let (mut decoder, mut readings) =
+            (PayloadDecoder::new(&Default::default()), Readings::default());
         let (payload, mut rejected) = (Payload { id: "m", ..message(text, Some(format)) }, vec![]);
         assert_eq!(decoder.decode(&payload, &mut readings, &mut rejected), expected, "{text}");
         let later = Vec::from_iter(expected.iter().map(|place| place + readings.len()));
-        assert_eq!((decoder.decode(&payload, &mut readings, &mut rejected), rejected), (later, vec![]));
+        assert_eq!(
+            (decoder.decode(&payload, &mut readings, &mut rejected), rejected),
+            (later, vec![])
+        );
     }
+}
+
+/// The minutes from Berlin's clocks going back that are given to a message's readings, which were
+/// taken at such minutes.
+fn placed_in_autumn(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
+    const CHANGE_MS: i64 = 1_729_990_800_000;
+    let line = |minute: &i64| {
+        let local = minute + if *minute < 0 { 180 } else { 120 };
+        format!("{{\"time\":\"2024-10-27 {:02}:{:02}\",\"x\":1}}\n", local / 60, local % 60)
+    };
+    let (text, arrival_ms) =
+        (String::from_iter(taken.iter().map(line)), CHANGE_MS + 60_000 * arrival);
+    let payload = Payload::new(text.as_bytes(), Timestamp::from_millis(arrival_ms));
+    let mapping = format!("[sources.s]\ntime_zone = 'Europe/Berlin'\n{setting}");
+    let (readings, rejected) = decode(&mapping, &Payload { source: Some("s"), ..payload });
+    assert_eq!(rejected, []);
+    let since_arrival_ms =
+        |reading: &String| reading.split(' ').next().unwrap().parse::<i64>().unwrap();
+    readings
+        .iter()
+        .map(|it| (ARRIVAL.millis() + since_arrival_ms(it) - CHANGE_MS) / 60_000)
+        .collect()
+}
+
+#[test]
+fn the_arrival_settles_the_repeated_hour() {
+    for setting in ["", "time = '$.time'", "repeated_hour = 'first'", "repeated_hour = 'second'"] {
+        for minute in (-70..70).step_by(5) {
+            for delay in [-1, 0, 10, 58] {
+                assert_eq!(placed_in_autumn(setting, &[minute], minute + delay), [minute]);
+            }
+        }
+    }
+    let long_after = ["", "repeated_hour = 'first'"].map(|it| placed_in_autumn(it, &[-30], 300));
+    assert_eq!(long_after, [[30], [-30]]);
+}
+
+#[test]
+fn an_uploads_order_settles_the_repeated_hour_however_late_it_comes() {
+    for (first, last) in [(-90, 90), (-60, 55), (-20, 10), (-70, -30), (30, 70)] {
+        let mut taken = Vec::from_iter((first..=last).step_by(5));
+        for delay in [0, 30, 600] {
+            assert_eq!(placed_in_autumn("", &taken, last + delay), taken);
+            taken.reverse();
+        }
+    }
+    assert_eq!(placed_in_autumn("", &[58, 55, 60], 61), [58, 55, 60]);
 }

@@ -1,5 +1,6 @@
 //! A cell to an instant.
 
+mod arrival;
 mod date;
 mod epoch;
 mod repeated_hour;
@@ -9,6 +10,7 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use portent_event::Timestamp;
 
+pub(crate) use self::arrival::{Repeated, settle_by_order};
 pub(crate) use self::date::parse_offset;
 use self::date::{Day, Written};
 use self::epoch::Epoch;
@@ -72,22 +74,35 @@ pub(crate) fn date_order_among<'a>(texts: impl Iterator<Item = &'a String>) -> O
 /// Reads a time as if it were the only one in its input.
 #[inline]
 pub(crate) fn read_alone(cell: &Cell<'_>, options: &ReadOptions) -> Result<Timestamp, Fault> {
+    read_unrepeated(cell, options).or_else(|fault| {
+        let known = options.repeated_hour.zip(repeated(cell, options));
+        known.map(|(pass, time)| time.in_pass(pass)).ok_or(fault)
+    })
+}
+
+/// As [`read_alone`], but a local time that occurs twice always fails.
+#[inline]
+pub(crate) fn read_unrepeated(cell: &Cell<'_>, options: &ReadOptions) -> Result<Timestamp, Fault> {
     if let Some(count) = number::plain_integer(&cell.text)
         && let Some(instant) = epoch::evident_milliseconds(count, options.time_unit)
     {
         return Ok(instant);
     }
-    let (mut times, mut numbers) = (Times::new(options), Numbers::new(options.decimal_mark));
-    let mut time = times.read(cell, 1, &mut numbers);
-    if time.is_err() && options.repeated_hour.is_some() {
-        times.observe(Question::RepeatedHour, cell, 1);
-        times.settle(Question::RepeatedHour);
-        time = times.read(cell, 1, &mut numbers);
-    }
-    time.map(|time| time.instant)
+    let mut numbers = Numbers::new(options.decimal_mark);
+    Times::new(options).read(cell, 1, &mut numbers).map(|time| time.instant)
 }
 
-/// As [`read_alone`], for a value in a line of JSON.
+/// The cell's time, if it is a local one that occurs twice.
+#[cold]
+pub(crate) fn repeated(cell: &Cell<'_>, options: &ReadOptions) -> Option<Repeated> {
+    let text = cell.text.trim();
+    match Times::new(options).localize(&written_date(text)?, text).ok()? {
+        Local::Repeated { first_ms, shift_ms } => Some(Repeated { first_ms, shift_ms }),
+        Local::Unique(_) => None,
+    }
+}
+
+/// As [`read_unrepeated`], for a value in a line of JSON.
 #[inline(always)]
 pub(crate) fn read_scalar_alone(
     scalar: &Scalar,
@@ -99,7 +114,7 @@ pub(crate) fn read_scalar_alone(
     {
         return Some(instant);
     }
-    read_alone(&scalar.cell(text), options).ok()
+    read_unrepeated(&scalar.cell(text), options).ok()
 }
 
 impl Times {
