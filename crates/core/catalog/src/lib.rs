@@ -16,7 +16,7 @@ mod tests;
 mod units;
 
 pub use catalog::Catalog;
-pub use enrich::{Enricher, RestoreError, UnknownSensor};
+pub use enrich::{Arrival, Enricher, RestoreError, UnknownSensor};
 pub use error::CatalogError;
 #[doc(hidden)]
 pub use roll_call::RollCall;

@@ -91,6 +91,11 @@ impl Switch {
         self.on_rise.is_some() || self.on_fall.is_some()
     }
 
+    /// The type of the event for turning on or off.
+    pub(crate) fn event(&self, is_on: bool) -> Option<&Text> {
+        if is_on { self.on_rise.as_ref() } else { self.on_fall.as_ref() }
+    }
+
     /// Whether a value says on or off, if it says either.
     pub(crate) fn position(&self, value: f64) -> Option<bool> {
         let [off_below, on_from] = self.threshold;

@@ -144,28 +144,6 @@ fn an_imports_faults_have_the_lines_of_its_rows() {
 }
 
 #[test]
-fn a_backlog_that_comes_newest_first_has_its_own_changes_of_state() {
-    let mut enricher = Enricher::new(Arc::new(Catalog::parse(CATALOG).unwrap()));
-    enricher.heed_times(true);
-    let (mut input, mut output) = (Readings::default(), Readings::default());
-    let first = [(100, 1.0), (40, 1.0), (30, 0.9), (101, 1.0), (20, 0.8), (10, 0.0)];
-    let second = [(60, 1.0), (50, 1.0)];
-    for (time_ms, value) in first.into_iter().chain(second) {
-        let shape = Shape::new("Sensor", ["mac", "sensorValue"]);
-        let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape);
-        reading.entity = "T1".into();
-        input.push(reading, ["D1".into(), Value::Double(value)]);
-    }
-    enricher.apply(&input, &mut output, &mut Vec::new());
-    let openings = output.iter().filter_map(|(event, values)| {
-        let shape = event.shape.as_ref().filter(|shape| shape.ty == "DoorOpened")?;
-        let value = shape.fields.iter().position(|field| field == "value")?;
-        Some((event.time.millis(), values[value].as_double()?))
-    });
-    assert_eq!(Vec::from_iter(openings), [(100, 1.0), (20, 0.8)]);
-}
-
-#[test]
 fn an_import_says_what_is_retired_and_how_long_each_may_be_silent() {
     let csv = "Truck;Sensor;Silent after;Retired\nT1;;10 Min;no\nT1;fuel;1h;\nT2;;;YES\n";
     let text = Catalog::import(CATALOG, csv, "truck").unwrap();

@@ -20,8 +20,10 @@ pub(crate) fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<
     let foremost = old.iter().max_by_key(|state| state.arrival_ms).context("there is no state")?;
     let (heirs, heir_of) =
         (partitions as usize, |name: &str| partition_of(name, partitions) as usize);
-    let sensors = Enricher::regroup(old.iter().map(|state| &*state.sensors), heirs, heir_of)?;
-    let rolls = old.iter().map(|state| (&*state.roll, foremost.uptime_ms - state.uptime_ms));
+    let ahead_ms = |state: &SemanticState| foremost.uptime_ms - state.uptime_ms;
+    let sensors = old.iter().map(|state| (&*state.sensors, ahead_ms(state)));
+    let sensors = Enricher::regroup(sensors, heirs, heir_of)?;
+    let rolls = old.iter().map(|state| (&*state.roll, ahead_ms(state)));
     let rolls = RollCall::regroup(rolls, heirs, heir_of)?;
 
     ensure!(

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::Context;
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
-use portent_catalog::{Catalog, Enricher, RollCall};
+use portent_catalog::{Arrival, Catalog, Enricher, RollCall};
 use portent_event::{Readings, Timestamp};
 use portent_proto::control::v1::{self as control, Change, change};
 use portent_proto::event::v1::{
@@ -27,6 +27,9 @@ use crate::uptime::Uptime;
 /// Keeps a batch well within a message, however many events the catalog makes of a reading.
 const MAX_BATCH_EVENTS: usize = 2_000;
 
+/// For the past of the catalog's switches, until ingest has said how much a partition may keep.
+const DEFAULT_ROOM_BYTES: usize = 16 << 20;
+
 static RETRIES: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.retries", "Readings that were left out as repeats")
 });
@@ -35,7 +38,10 @@ static IDS_FORGOTTEN: LazyLock<Counter<u64>> = LazyLock::new(|| {
 });
 
 static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
-    telemetry::counter("portent.sensor_overflows", "Readings that found a table of sensors full")
+    telemetry::counter(
+        "portent.sensor_overflows",
+        "Readings that found a table of sensors full, or their neighbours forgotten",
+    )
 });
 
 pub(crate) struct Semantic {
@@ -56,6 +62,8 @@ pub(crate) struct Semantic {
     /// Readings that have not been sent on yet, and the clock of their batches.
     admitted: Readings,
     clock: Option<Clock>,
+    /// Events that the next batch withdraws.
+    voided: Readings,
     scratch: Readings,
 }
 
@@ -90,12 +98,18 @@ impl Semantic {
             paused_ms: 0,
             admitted: Readings::default(),
             clock: None,
+            voided: Readings::default(),
             scratch: Readings::default(),
         })
     }
 
     /// Returns how many readings the batch had.
-    fn admit(&mut self, mut batch: ReadingBatch, stored_ms: i64, outbox: &mut Outbox) -> Result<usize, StageError> {
+    fn admit(
+        &mut self,
+        mut batch: ReadingBatch,
+        stored_ms: i64,
+        outbox: &mut Outbox,
+    ) -> Result<usize, StageError> {
         let mut time = self.time;
         let paused_ms = time.step(batch.arrival_ms, stored_ms, batch.is_cut_off);
         if paused_ms > 0 && batch.clock() != Clock::Replay {
@@ -150,8 +164,14 @@ impl Semantic {
         let Some(clock) = self.clock else { return };
         let (mut events, mut unknown) = (std::mem::take(&mut self.scratch), Vec::new());
         events.clear();
-        self.enricher.heed_times(clock != Clock::Replay);
-        self.enricher.apply(&self.admitted, &mut events, &mut unknown);
+        if clock == Clock::Replay {
+            self.enricher.apply(&self.admitted, &mut events, &mut unknown);
+        } else {
+            let room_bytes = self.own_journal_bytes().map_or(DEFAULT_ROOM_BYTES, |it| it as usize);
+            let arrival = Arrival { uptime_ms: self.time.uptime_ms, room_bytes };
+            let Self { enricher, admitted, voided, .. } = self;
+            enricher.apply_by_time(admitted, arrival, &mut events, voided, &mut unknown);
+        }
         self.admitted.clear();
         self.send_events(&events, self.order.watermark, false, outbox);
         if clock != Clock::Replay {
@@ -212,6 +232,11 @@ impl Semantic {
         is_roll_call: bool,
         outbox: &mut Outbox,
     ) {
+        let voided = (!self.voided.is_empty()).then(|| {
+            let mut table = TableWriter::default();
+            std::mem::take(&mut self.voided).iter().for_each(|(it, values)| table.push(it, values));
+            table.finish()
+        });
         let batch = EventBatch {
             events: Some(table),
             clock: self.clock.unwrap_or_default().into(),
@@ -221,7 +246,7 @@ impl Semantic {
             paused_ms: std::mem::take(&mut self.paused_ms),
             is_roll_call,
             journal_bytes: self.own_journal_bytes(),
-            ..EventBatch::default()
+            voided,
         };
         self.send(event_entry::Kind::Batch(batch), None, outbox);
     }

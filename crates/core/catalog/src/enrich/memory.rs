@@ -7,13 +7,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::switches::{SensorKey, Switches};
 use crate::Catalog;
-use crate::meaning::Switch;
 use crate::names::Mac;
 
-const FORMAT: u8 = 1;
+const FORMAT: u8 = 2;
 
-const MAX_SWITCHES: usize = 1_000_000;
 const MAX_REPORTED: usize = 100_000;
 
 /// Why saved bytes give no [`Enricher`](crate::Enricher).
@@ -21,73 +20,39 @@ const MAX_REPORTED: usize = 100_000;
 #[non_exhaustive]
 pub enum RestoreError {
     /// A later release saved them.
-    #[error("the sensors' states have format {0}, and this release reads {FORMAT}")]
+    #[error("the sensors' states have format {0}, and this release reads up to {FORMAT}")]
     Format(u8),
     /// They are not what was saved.
     #[error("the sensors' states are damaged")]
     Damaged,
 }
 
+/// The unknown sensors, each with a digest of its entity, whose name may have any length.
+type Reported = BTreeSet<(Option<Mac>, u128)>;
+
 /// Its tables are ordered, so that the same readings give the same bytes.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Memory {
-    /// For each sensor that gives events.
-    switches: BTreeMap<(Mac, Text), Tracks>,
-    /// The unknown sensors, each with a digest of its entity, whose name may have any length.
-    reported: BTreeSet<(Option<Mac>, u128)>,
+    pub(super) switches: Switches,
+    reported: Reported,
     #[serde(skip)]
-    pub(super) overflows: u64,
+    overflows: u64,
 }
 
-/// A reading of a switch.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Sighting {
-    pub(super) time: Timestamp,
-    pub(super) value: f64,
-    is_on: bool,
-}
-
-/// Readings from before the latest are compared among themselves, so they disturb no later one.
-#[derive(Default, Serialize, Deserialize)]
-struct Tracks {
-    latest: Option<Sighting>,
-    /// Of those: the last to come, and the newest.
-    past: Option<[Sighting; 2]>,
-}
+/// For each switch, format 1 has its latest reading and two earlier ones: time, value and state.
+type Format1 = (BTreeMap<SensorKey, (Option<Reading1>, Option<[Reading1; 2]>)>, Reported);
+type Reading1 = (Timestamp, f64, bool);
 
 impl Memory {
-    /// Notes a sensor's value. If it has turned on or off, gives the type of event and the reading
-    /// that shows it, which in a backlog that comes newest first is the one before.
-    pub(super) fn turn<'a>(
-        &mut self,
-        sensor: (Mac, Text),
-        switch: &'a Switch,
-        (time, value): (Timestamp, f64),
-        heeds_times: bool,
-    ) -> Option<(&'a Text, Sighting)> {
-        let new = Sighting { time, value, is_on: switch.position(value)? };
-        if self.switches.len() >= MAX_SWITCHES && !self.switches.contains_key(&sensor) {
-            self.overflows += 1;
-            return None;
+    pub(super) fn restore(saved: &[u8]) -> Result<Self, RestoreError> {
+        if saved.first() != Some(&1) {
+            return restore(saved);
         }
-        let Tracks { latest, past } = self.switches.entry(sensor).or_default();
-        let (was_on, after) = if heeds_times && latest.is_some_and(|latest| time < latest.time) {
-            match past.replace([new; 2])? {
-                [_, newest] if newest.time <= time => (newest.is_on, new),
-                [last, newest] if time < last.time => {
-                    *past = Some([new, newest]);
-                    (new.is_on, last)
-                }
-                _ => return None,
-            }
-        } else {
-            let was_on = latest.replace(new).map(|old| old.is_on).or(switch.initial)?;
-            // Or a later backlog would report this change again.
-            past.take_if(|_| was_on != new.is_on);
-            (was_on, new)
-        };
-        let ty = if after.is_on { &switch.on_rise } else { &switch.on_fall };
-        Some((ty.as_ref().filter(|_| was_on != after.is_on)?, after))
+        let (switches, reported): Format1 = restore(saved)?;
+        let latest = switches.into_iter().filter_map(|(sensor, (latest, _))| {
+            latest.map(|(time, _, is_on)| (sensor, (time, is_on)))
+        });
+        Ok(Self { switches: Switches::of(latest), reported, overflows: 0 })
     }
 
     /// Whether an unknown sensor is yet to be reported.
@@ -100,10 +65,18 @@ impl Memory {
         false
     }
 
-    pub(super) fn bequeath(self, heirs: &mut [Self], heir_of: impl Fn(&str) -> usize) {
-        for (sensor, tracks) in self.switches {
-            heirs[heir_of(sensor.1.as_str())].switches.insert(sensor, tracks);
-        }
+    pub(super) fn take_overflows(&mut self) -> u64 {
+        std::mem::take(&mut self.overflows) + std::mem::take(&mut self.switches.overflows)
+    }
+
+    pub(super) fn bequeath(
+        self,
+        heirs: &mut [Self],
+        ahead_ms: i64,
+        heir_of: impl Fn(&str) -> usize,
+    ) {
+        let mut switches = Vec::from_iter(heirs.iter_mut().map(|heir| &mut heir.switches));
+        self.switches.share_out(&mut switches, ahead_ms, heir_of);
         // A digest does not tell whose it is.
         for heir in heirs {
             heir.reported.extend(self.reported.iter().take(MAX_REPORTED / 2 - heir.reported.len()));
@@ -112,7 +85,7 @@ impl Memory {
 
     pub(super) fn adapt_to(&mut self, catalog: &Catalog) {
         self.reported.clear();
-        self.switches.retain(|(mac, entity), _| {
+        self.switches.retain(|(mac, entity)| {
             catalog.sensor(entity, *mac).is_some_and(|sensor| sensor.meaning.switch.has_events())
         });
     }
@@ -122,10 +95,11 @@ pub(crate) fn save(tables: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(tables, vec![FORMAT]).expect("the tables know their lengths")
 }
 
+/// `T` is the type that the bytes' format has.
 pub(crate) fn restore<T: Default + DeserializeOwned>(saved: &[u8]) -> Result<T, RestoreError> {
     match saved {
         [] => Ok(T::default()),
-        [FORMAT, tables @ ..] => postcard::from_bytes(tables).or(Err(RestoreError::Damaged)),
+        [1..=FORMAT, tables @ ..] => postcard::from_bytes(tables).or(Err(RestoreError::Damaged)),
         [format, ..] => Err(RestoreError::Format(*format)),
     }
 }

@@ -2,8 +2,12 @@
 
 mod layout;
 mod memory;
+mod observation;
+mod switches;
+#[cfg(test)]
+mod tests;
 
-use std::io::Write;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
@@ -12,18 +16,26 @@ use self::layout::Layouts;
 use self::memory::Memory;
 pub use self::memory::RestoreError;
 pub(crate) use self::memory::{restore, save};
+use self::observation::Observation;
+use self::switches::Sighting;
 use crate::Catalog;
-use crate::catalog::Sensor;
-use crate::meaning::{Flaw, number, quality};
-use crate::names::Mac;
-use crate::units::Conversion;
 
 /// Applies a catalog to readings. What it gives for one entity depends on no other's readings.
 pub struct Enricher {
     catalog: Arc<Catalog>,
     layouts: Layouts,
     memory: Memory,
-    heeds_times: bool,
+    /// How many rows [`Self::apply_by_time`] has given.
+    rows: u64,
+}
+
+/// What is known of readings on the live clock.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    /// When they came, by a clock that stands still while devices cannot be heard.
+    pub uptime_ms: i64,
+    /// How much may be kept of earlier readings, so that late ones can take their place.
+    pub room_bytes: usize,
 }
 
 /// The first reading from a sensor that the catalog does not have.
@@ -41,12 +53,12 @@ pub struct UnknownSensor {
 impl Enricher {
     /// One that has seen nothing yet.
     pub fn new(catalog: Arc<Catalog>) -> Self {
-        Self { catalog, layouts: Layouts::default(), memory: Memory::default(), heeds_times: false }
+        Self { catalog, layouts: Layouts::default(), memory: Memory::default(), rows: 0 }
     }
 
     /// Goes on from what was [saved](Self::save) under this catalog, or afresh from no bytes.
     pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
-        Ok(Self { memory: restore(saved)?, ..Self::new(catalog) })
+        Ok(Self { memory: Memory::restore(saved)?, ..Self::new(catalog) })
     }
 
     /// All that it remembers, but for the catalog.
@@ -54,16 +66,17 @@ impl Enricher {
         save(&self.memory)
     }
 
-    /// Shares out what some have saved among others, by entity.
+    /// Shares out what some have saved among others, by entity. With each comes how far the heirs'
+    /// uptime is ahead of its own.
     #[doc(hidden)]
     pub fn regroup<'a>(
-        saved: impl Iterator<Item = &'a [u8]>,
+        saved: impl Iterator<Item = (&'a [u8], i64)>,
         heirs: usize,
         heir_of: impl Fn(&str) -> usize,
     ) -> Result<Vec<Vec<u8>>, RestoreError> {
         let mut heirs = Vec::from_iter((0..heirs).map(|_| Memory::default()));
-        for saved in saved {
-            restore::<Memory>(saved)?.bequeath(&mut heirs, &heir_of);
+        for (saved, ahead_ms) in saved {
+            Memory::restore(saved)?.bequeath(&mut heirs, ahead_ms, &heir_of);
         }
         Ok(heirs.iter().map(save).collect())
     }
@@ -74,116 +87,143 @@ impl Enricher {
         (self.catalog, self.layouts) = (catalog, Layouts::default());
     }
 
-    /// Says whether readings happened in the order of their times, as on the live clock, or in the
-    /// order that they come in, as in a file.
-    #[doc(hidden)]
-    pub fn heed_times(&mut self, heeds_times: bool) {
-        self.heeds_times = heeds_times;
-    }
-
     /// Whether it leaves every reading as it is.
     #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
         self.catalog.raw.is_none()
     }
 
-    /// How many readings since the last call found a table full, so that a change of state or an
-    /// unknown sensor may have gone unreported.
+    /// How many readings since the last call found a table full or came beyond the horizon, so that
+    /// a change of state or an unknown sensor may have gone unreported.
     pub fn take_overflows(&mut self) -> u64 {
-        std::mem::take(&mut self.memory.overflows)
+        self.memory.take_overflows()
     }
 
     /// Appends each reading to `output`: a raw one as its observation and then any event for a
     /// change of state, and any other as it is. Appends to `unknown` too.
+    ///
+    /// Readings are taken to have happened in the order that they come in, as in a file.
     pub fn apply(
         &mut self,
         input: &Readings,
         output: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) {
-        let Self { catalog, layouts, memory, heeds_times } = self;
+        self.observe(input, None, output, unknown);
+    }
+
+    /// As [`Self::apply`], for readings that happened in the order of their times, however they come.
+    ///
+    /// A late one may give an earlier call's reading an event, which is then last in `output`. It may
+    /// also show that such an event did not happen, which is then appended to `voided`.
+    pub fn apply_by_time(
+        &mut self,
+        input: &Readings,
+        arrival: Arrival,
+        output: &mut Readings,
+        voided: &mut Readings,
+        unknown: &mut Vec<UnknownSensor>,
+    ) {
+        self.observe(input, Some(arrival.uptime_ms), output, unknown);
+        let rows = output.len() as u64;
+        self.correct(output, voided);
+        self.rows += rows;
+        self.memory.switches.prune(arrival.uptime_ms, arrival.room_bytes);
+    }
+
+    /// With an uptime, it heeds the readings' times.
+    #[inline]
+    fn observe(
+        &mut self,
+        input: &Readings,
+        uptime_ms: Option<i64>,
+        output: &mut Readings,
+        unknown: &mut Vec<UnknownSensor>,
+    ) {
+        let Self { catalog, layouts, memory, rows } = self;
         for (reading, values) in input.iter() {
-            let layout = reading.shape.as_ref().and_then(|shape| layouts.of(shape, catalog));
-            let (Some(layout), Some(raw)) = (layout, &catalog.raw) else {
+            let Some(mut observation) = Observation::of((reading, values), catalog, layouts) else {
                 output.push(reading.clone(), values.iter().cloned());
                 continue;
             };
-            let field = |at: Option<usize>| at.map_or(&Value::Null, |at| &values[at]);
-            let (sent_mac, mut digits) = (&values[layout.mac], [0; 24]);
-            let spelling = spelling(sent_mac, &mut digits);
-            let mac = Mac::new(spelling);
-            let entity = catalog.entity(&reading.entity);
-            let sensor = entity.zip(mac).and_then(|(entity, mac)| entity.sensor(mac));
-            if sensor.is_none() && memory.is_news(&reading.entity, mac) {
-                let (entity, mac) = (shortened(reading.entity.as_bytes()), shortened(spelling));
-                unknown.push(UnknownSensor { entity, mac, time: reading.time });
+            if observation.sensor.is_none() && memory.is_news(&reading.entity, observation.mac) {
+                unknown.push(observation.as_unknown());
             }
-
-            let meaning = sensor.map(|sensor| &*sensor.meaning);
-            let measured = meaning.ok_or(Flaw::Unknown).and_then(|meaning| {
-                meaning.measure(number(field(layout.value), &layout.observation)?)
-            });
-            let change = match (sensor, measured) {
-                (Some(Sensor { key, meaning, .. }), Ok(value)) if meaning.switch.has_events() => {
-                    let (sensor, seen) = ((*key, reading.entity.clone()), (reading.time, value));
-                    let turn = memory.turn(sensor, &meaning.switch, seen, *heeds_times);
-                    turn.map(|(ty, shown)| (layout.change(ty), shown.time, Ok(shown.value)))
+            observation.push(output);
+            let Some((sensor, is_on)) = observation.position() else { continue };
+            let (key, switch) = ((sensor.key, reading.entity.clone()), &sensor.meaning.switch);
+            let is_change = match uptime_ms {
+                None => memory.switches.turn(key, (reading.time, is_on), switch.initial),
+                Some(now_ms) => {
+                    let (whole, row) = (encode(reading, values), *rows + output.len() as u64);
+                    let sighting = Sighting::new(reading.time, is_on, whole, row, now_ms);
+                    memory.switches.place(key, sighting, switch.initial)
                 }
-                _ => None,
             };
-
-            let text = |text: Option<&Text>| text.cloned().map_or(Value::Null, Value::Text);
-            let attribute = |&at: &usize| entity.and_then(|entity| entity.attributes.get(at));
-            let observation = (layout.observation.clone(), reading.time, measured);
-            for (shape, time, measured) in [observation].into_iter().chain(change) {
-                // In the order of `OBSERVATION_FIELDS`.
-                let observed = [
-                    sensor.map_or_else(|| sent_mac.clone(), |sensor| text(Some(&sensor.mac))),
-                    converted(field(layout.battery), &shape, raw.to_volts),
-                    converted(field(layout.thermistor), &shape, raw.to_celsius),
-                    text(meaning.map(|meaning| &meaning.name)),
-                    text(meaning.and_then(|meaning| meaning.path.as_ref())),
-                    measured.ok().into(),
-                    text(meaning.and_then(|meaning| meaning.unit.as_ref())),
-                    quality(measured),
-                ];
-                let kept = layout.kept.iter().map(|&at| values[at].clone());
-                let attributes =
-                    layout.attributes.iter().map(|at| attribute(at).cloned().unwrap_or_default());
-                output.push(reshaped(reading, time, shape), kept.chain(observed).chain(attributes));
+            if is_change {
+                observation.push_change(is_on, output);
             }
         }
     }
-}
 
-fn reshaped(reading: &Reading, time: Timestamp, shape: Arc<Shape>) -> Reading {
-    let mut new = Reading::new(time, shape);
-    (new.entity, new.id, new.number) = (reading.entity.clone(), reading.id.clone(), reading.number);
-    new
-}
-
-/// A MAC's text, which JSON may have sent as a number.
-fn spelling<'a>(mac: &'a Value, digits: &'a mut [u8; 24]) -> &'a [u8] {
-    match mac {
-        Value::Text(text) => text.as_bytes(),
-        Value::Int(number) => {
-            let mut rest = &mut digits[..];
-            write!(rest, "{number}").expect("an i64 has at most 20 characters");
-            let unused = rest.len();
-            &digits[..digits.len() - unused]
+    /// Adds and withdraws the events that late readings have changed. Those of readings that are still
+    /// in `output` are put right there, so that nothing is both given and voided.
+    fn correct(&mut self, output: &mut Readings, voided: &mut Readings) {
+        let Self { catalog, layouts, memory, rows } = self;
+        // By the place in `output` that follows their observation.
+        let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
+        let mut for_earlier = Readings::default();
+        memory.switches.take_corrections(|(mac, entity), sighting| {
+            let sensor = catalog.sensor(entity, *mac);
+            let Some((sensor, ty)) =
+                sensor.and_then(|it| Some((it, it.meaning.switch.event(sighting.is_on)?)))
+            else {
+                return;
+            };
+            let place = sighting.row.checked_sub(*rows + 1).map(|at| at as usize + 1);
+            if sighting.is_change() {
+                let events = place.map_or(&mut for_earlier, |at| added.entry(at).or_default());
+                if let Some((reading, values)) = decode(entity, sighting)
+                    && let Some(mut it) = Observation::of((&reading, &values), catalog, layouts)
+                {
+                    it.push_change(sighting.is_on, events);
+                }
+            } else if let Some(place) = place {
+                removed.insert(place);
+            } else {
+                let mut event = Reading::new(sighting.time, Shape::new(ty.as_str(), ["mac"]));
+                event.entity = entity.clone();
+                voided.push(event, [Value::Text(sensor.mac.clone())]);
+            }
+        });
+        if !added.is_empty() || !removed.is_empty() {
+            for (place, (event, values)) in std::mem::take(output).iter().enumerate() {
+                if !removed.contains(&place) {
+                    output.push(event.clone(), values.iter().cloned());
+                }
+                if let Some(mut events) = added.remove(&(place + 1)) {
+                    output.append(&mut events);
+                }
+            }
         }
-        _ => b"",
+        if !for_earlier.is_empty() {
+            output.append(&mut for_earlier);
+        }
     }
 }
 
-fn shortened(text: &[u8]) -> String {
-    const MAX_BYTES: usize = 256;
-    String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]).into_owned()
+/// A reading's shape and values.
+fn encode(reading: &Reading, values: &[Value]) -> Box<[u8]> {
+    let shape = reading.shape.as_ref().map(|it| (&it.ty, &it.fields, it.has_decimal_comma));
+    let whole = postcard::to_extend(&(shape, values), Vec::with_capacity(256));
+    whole.expect("they know their lengths").into()
 }
 
-/// What is not a number is left for the rule's schema to judge.
-fn converted(value: &Value, shape: &Shape, conversion: Option<Conversion>) -> Value {
-    let converted =
-        conversion.and_then(|conversion| Some(conversion.apply(number(value, shape).ok()?)));
-    converted.map_or_else(|| value.clone(), Value::Double)
+fn decode(entity: &Text, sighting: &Sighting) -> Option<(Reading, Vec<Value>)> {
+    let (shape, values): (Option<(&str, Vec<&str>, _)>, _) =
+        postcard::from_bytes(&sighting.reading).ok()?;
+    let (ty, fields, has_decimal_comma) = shape?;
+    let mut reading = Reading::new(sighting.time, Shape::marked(ty, fields, has_decimal_comma));
+    reading.entity = entity.clone();
+    Some((reading, values))
 }

@@ -1,0 +1,129 @@
+//! One raw reading, with the catalog's meaning.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use portent_event::{Reading, Readings, Shape, Text, Value};
+
+use super::UnknownSensor;
+use super::layout::{Layout, Layouts};
+use crate::Catalog;
+use crate::catalog::{Entity, Raw, Sensor};
+use crate::meaning::{Flaw, number, quality};
+use crate::names::Mac;
+use crate::units::Conversion;
+
+pub(super) struct Observation<'a> {
+    reading: &'a Reading,
+    values: &'a [Value],
+    layout: &'a mut Layout,
+    raw: &'a Raw,
+    entity: Option<&'a Entity>,
+    pub(super) mac: Option<Mac>,
+    pub(super) sensor: Option<&'a Sensor>,
+    measured: Result<f64, Flaw>,
+}
+
+impl<'a> Observation<'a> {
+    /// `None` unless the reading is raw.
+    #[inline(always)]
+    pub(super) fn of(
+        (reading, values): (&'a Reading, &'a [Value]),
+        catalog: &'a Catalog,
+        layouts: &'a mut Layouts,
+    ) -> Option<Self> {
+        let (layout, raw) = (layouts.of(reading.shape.as_ref()?, catalog)?, catalog.raw.as_ref()?);
+        let mac = Mac::new(spelling(&values[layout.mac], &mut [0; 24]));
+        let entity = catalog.entity(&reading.entity);
+        let sensor = entity.zip(mac).and_then(|(entity, mac)| entity.sensor(mac));
+        let measured = sensor.ok_or(Flaw::Unknown).and_then(|sensor| {
+            sensor.meaning.measure(number(field(values, layout.value), &layout.observation)?)
+        });
+        Some(Self { reading, values, layout, raw, entity, mac, sensor, measured })
+    }
+
+    pub(super) fn as_unknown(&self) -> UnknownSensor {
+        let mac = shortened(spelling(&self.values[self.layout.mac], &mut [0; 24]));
+        UnknownSensor {
+            entity: shortened(self.reading.entity.as_bytes()),
+            mac,
+            time: self.reading.time,
+        }
+    }
+
+    /// Its sensor and whether that is on, if the sensor gives events and the value tells.
+    #[inline]
+    pub(super) fn position(&self) -> Option<(&'a Sensor, bool)> {
+        let sensor = self.sensor.filter(|sensor| sensor.meaning.switch.has_events())?;
+        Some((sensor, sensor.meaning.switch.position(self.measured.ok()?)?))
+    }
+
+    #[inline]
+    pub(super) fn push(&self, output: &mut Readings) {
+        self.push_as(self.layout.observation.clone(), output);
+    }
+
+    /// Appends it as the event for turning on or off, if its sensor has one.
+    pub(super) fn push_change(&mut self, is_on: bool, output: &mut Readings) {
+        if let Some(ty) = self.sensor.and_then(|sensor| sensor.meaning.switch.event(is_on)) {
+            let shape = self.layout.change(ty);
+            self.push_as(shape, output);
+        }
+    }
+
+    #[inline]
+    fn push_as(&self, shape: Arc<Shape>, output: &mut Readings) {
+        let Self { reading, values, ref layout, raw, entity, sensor, measured, .. } = *self;
+        let meaning = sensor.map(|sensor| &*sensor.meaning);
+        let text = |text: Option<&Text>| text.cloned().map_or(Value::Null, Value::Text);
+        // In the order of `OBSERVATION_FIELDS`.
+        let observed = [
+            sensor.map_or_else(|| values[layout.mac].clone(), |sensor| text(Some(&sensor.mac))),
+            converted(field(values, layout.battery), &shape, raw.to_volts),
+            converted(field(values, layout.thermistor), &shape, raw.to_celsius),
+            text(meaning.map(|meaning| &meaning.name)),
+            text(meaning.and_then(|meaning| meaning.path.as_ref())),
+            measured.ok().into(),
+            text(meaning.and_then(|meaning| meaning.unit.as_ref())),
+            quality(measured),
+        ];
+        let kept = layout.kept.iter().map(|&at| values[at].clone());
+        let attribute = |&at: &usize| entity.and_then(|entity| entity.attributes.get(at)).cloned();
+        let attributes = layout.attributes.iter().map(|at| attribute(at).unwrap_or_default());
+        let mut new = Reading::new(reading.time, shape);
+        (new.entity, new.id, new.number) =
+            (reading.entity.clone(), reading.id.clone(), reading.number);
+        output.push(new, kept.chain(observed).chain(attributes));
+    }
+}
+
+#[inline]
+fn field(values: &[Value], at: Option<usize>) -> &Value {
+    at.map_or(&Value::Null, |at| &values[at])
+}
+
+/// A MAC's text, which JSON may have sent as a number.
+fn spelling<'a>(mac: &'a Value, digits: &'a mut [u8; 24]) -> &'a [u8] {
+    match mac {
+        Value::Text(text) => text.as_bytes(),
+        Value::Int(number) => {
+            let mut rest = &mut digits[..];
+            write!(rest, "{number}").expect("an i64 has at most 20 characters");
+            let unused = rest.len();
+            &digits[..digits.len() - unused]
+        }
+        _ => b"",
+    }
+}
+
+fn shortened(text: &[u8]) -> String {
+    const MAX_BYTES: usize = 256;
+    String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]).into_owned()
+}
+
+/// What is not a number is left for the rule's schema to judge.
+fn converted(value: &Value, shape: &Shape, conversion: Option<Conversion>) -> Value {
+    let converted =
+        conversion.and_then(|conversion| Some(conversion.apply(number(value, shape).ok()?)));
+    converted.map_or_else(|| value.clone(), Value::Double)
+}

@@ -1,0 +1,175 @@
+//! Changes of state on the live clock, where readings come in any order.
+
+use super::*;
+
+const CATALOG: &str = r#"version = 1
+default_model = "truck"
+[models.truck.sensors]
+door = { mac = "D", on_rise = "Opened", on_fall = "Shut", threshold = [0.3, 0.7], initial = false }
+belt = { mac = "B", on_rise = "Fastened" }
+"#;
+
+const MINUTE: i64 = 60_000;
+const HOUR: i64 = 60 * MINUTE;
+
+/// A time, a MAC and a value.
+type Sent = (i64, &'static str, f64);
+type Event = (Reading, Vec<Value>);
+
+fn catalog() -> Arc<Catalog> {
+    Arc::new(Catalog::parse(CATALOG).unwrap())
+}
+
+fn readings(sent: &[Sent]) -> Readings {
+    let (mut readings, shape) = (Readings::default(), Shape::new("Sensor", ["mac", "sensorValue"]));
+    for &(time_ms, mac, value) in sent {
+        let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape.clone());
+        reading.entity = "T1".into();
+        readings.push(reading, [mac.into(), value.into()]);
+    }
+    readings
+}
+
+fn owned(events: &Readings) -> impl Iterator<Item = Event> {
+    events.iter().map(|(event, values)| (event.clone(), values.to_vec()))
+}
+
+fn type_of(event: &Reading) -> &str {
+    &event.shape.as_ref().unwrap().ty
+}
+
+fn of_sorted_file(sent: &[Sent]) -> Vec<Event> {
+    let (mut sent, mut output) = (sent.to_vec(), Readings::default());
+    sent.sort_by_key(|reading| reading.0);
+    Enricher::new(catalog()).apply(&readings(&sent), &mut output, &mut Vec::new());
+    owned(&output).collect()
+}
+
+/// An enricher, and the events that it has given and not voided.
+struct Live {
+    enricher: Enricher,
+    room_bytes: usize,
+    events: Vec<Event>,
+    voided: usize,
+}
+
+impl Live {
+    fn new(room_bytes: usize) -> Self {
+        Self { enricher: Enricher::new(catalog()), room_bytes, events: Vec::new(), voided: 0 }
+    }
+
+    fn restore(&mut self) {
+        self.enricher =
+            Enricher::restore(self.enricher.catalog.clone(), &self.enricher.save()).unwrap();
+    }
+
+    fn send(&mut self, uptime_ms: i64, sent: &[Sent]) {
+        let (arrival, input) = (Arrival { uptime_ms, room_bytes: self.room_bytes }, readings(sent));
+        let (mut output, mut voided) = Default::default();
+        self.enricher.apply_by_time(&input, arrival, &mut output, &mut voided, &mut Vec::new());
+        for (void, mac) in voided.iter() {
+            let is_it = |(event, values): &Event| {
+                (event.time, type_of(event)) == (void.time, type_of(void))
+                    && values.contains(&mac[0])
+            };
+            self.events.remove(self.events.iter().position(is_it).expect("it was given before"));
+            self.voided += 1;
+        }
+        self.events.extend(owned(&output));
+    }
+
+    fn changes(&self) -> Vec<(i64, &str)> {
+        let events = self.events.iter().map(|(event, _)| (event.time.millis(), type_of(event)));
+        let mut changes = Vec::from_iter(events.filter(|(_, ty)| *ty != "Sensor"));
+        changes.sort();
+        changes
+    }
+}
+
+fn random_readings(dice: &mut fastrand::Rng) -> Vec<Sent> {
+    // Each value is a reading's own, so that an event shows which one it was made of.
+    let reading = |_| (MINUTE * dice.i64(0..240), ["D", "B"][dice.usize(..2)], dice.f64());
+    (0..150).map(reading).collect()
+}
+
+#[test]
+fn readings_that_are_up_to_an_hour_late_settle_to_the_events_of_the_sorted_file() {
+    let mut voided = 0;
+    for seed in 0..100 {
+        let (dice, mut live) = (&mut fastrand::Rng::with_seed(seed), Live::new(1 << 20));
+        let (mut batches, period) = (BTreeMap::<i64, Vec<Sent>>::new(), MINUTE * dice.i64(1..20));
+        for reading in random_readings(dice) {
+            let delay_ms = if dice.bool() { 0 } else { dice.i64(0..HOUR - period) };
+            batches
+                .entry(((reading.0 + delay_ms) / period + 1) * period)
+                .or_default()
+                .push(reading);
+        }
+        for (uptime_ms, batch) in &batches {
+            live.send(*uptime_ms, batch);
+            if dice.bool() {
+                live.restore();
+            }
+        }
+        let mut expected = of_sorted_file(&Vec::from_iter(batches.into_values().flatten()));
+        for events in [&mut expected, &mut live.events] {
+            events.sort_by_cached_key(|(it, values)| {
+                (it.time, type_of(it).to_owned(), values.clone())
+            });
+        }
+        assert_eq!(live.events, expected, "seed {seed}");
+        voided += live.voided;
+    }
+    assert!(voided > 100, "only {voided} events were voided");
+}
+
+#[test]
+fn within_a_batch_each_event_follows_its_observation_and_none_is_voided() {
+    for seed in 0..20 {
+        let (sent, mut live) = (random_readings(&mut fastrand::Rng::with_seed(seed)), Live::new(0));
+        live.send(0, &sent);
+        live.events.sort_by_key(|(event, _)| event.time);
+        assert_eq!((live.events, live.voided), (of_sorted_file(&sent), 0), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_gap_can_be_filled_for_a_week_and_other_old_readings_are_compared_among_themselves() {
+    let mut live = Live::new(1 << 20);
+    for minute in (0..10).chain(100..110) {
+        live.send(minute * MINUTE, &[(minute * MINUTE, "D", f64::from(minute >= 100))]);
+    }
+    live.send(100 * HOUR, &[]);
+    live.send(160 * HOUR, &[(60 * MINUTE, "D", 1.0)]);
+    live.send(160 * HOUR, &[(50 * MINUTE, "D", 1.0)]);
+    assert_eq!(live.changes(), [(50 * MINUTE, "Opened")]);
+    assert_eq!(live.enricher.take_overflows(), 0);
+
+    live.send(160 * HOUR, &[(5 * MINUTE + 1, "D", 1.0), (4 * MINUTE + 1, "D", 0.0)]);
+    assert_eq!(live.changes(), [(5 * MINUTE + 1, "Opened"), (50 * MINUTE, "Opened")]);
+    assert_eq!(live.enricher.take_overflows(), 2);
+}
+
+#[test]
+fn the_horizon_shrinks_to_fit_the_room() {
+    let mut live = Live::new(20_000);
+    for second in 0..2_000 {
+        live.send(1_000 * second, &[(1_000 * second, "D", 0.0)]);
+        assert!(live.enricher.save().len() < live.room_bytes);
+    }
+    live.send(2_000_000, &[(1_000_500, "D", 1.0), (1_990_500, "D", 1.0)]);
+    assert_eq!(live.changes(), [(1_990_500, "Opened"), (1_991_000, "Shut")]);
+    assert_eq!(live.enricher.take_overflows(), 1);
+}
+
+#[test]
+fn a_late_reading_finds_its_place_after_a_change_of_the_partitions() {
+    let mut live = Live::new(1 << 20);
+    live.send(0, &[(1_000, "D", 0.0), (2_000, "D", 1.0), (3_000, "D", 1.0)]);
+    let saved = live.enricher.save();
+    let heirs = Enricher::regroup([(&*saved, 9 * HOUR)].into_iter(), 2, |_| 1).unwrap();
+    live.enricher = Enricher::restore(catalog(), &heirs[1]).unwrap();
+    live.send(9 * HOUR + MINUTE, &[]);
+    live.send(9 * HOUR + MINUTE, &[(1_500, "D", 1.0)]);
+    assert_eq!(live.changes(), [(1_500, "Opened")]);
+}

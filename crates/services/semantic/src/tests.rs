@@ -1,0 +1,95 @@
+//! One partition on the live clock, restored before each message.
+
+use bytes::Bytes;
+use portent_event::{Reading, Readings, Shape, Timestamp};
+use portent_proto::control::v1::{Catalog, Change, change};
+use portent_proto::event::v1::{Clock, EventBatch, EventLog, event_entry};
+use portent_proto::reading::v1::reading_entry::Kind;
+use portent_proto::reading::v1::{ReadingBatch, ReadingEntry, ReadingLog};
+use portent_proto::{Table, TableWriter};
+use portent_runtime::{Input, Outbox, Place};
+use prost::Message;
+
+use crate::STAGE;
+
+const START_MS: i64 = 1_800_000_000_000;
+
+/// What it has saved.
+#[derive(Default)]
+struct Partition(Bytes);
+
+impl Partition {
+    fn handle(&mut self, second: i64, kind: Kind) -> Vec<EventBatch> {
+        let place = Place { partitions: 4, ..Place::default() };
+        let (mut stage, mut outbox) =
+            ((STAGE.open)(place, self.0.clone()).unwrap(), Outbox::default());
+        let payload =
+            ReadingLog { entries: vec![ReadingEntry { kind: Some(kind) }] }.encode_to_vec();
+        let stored_ms = START_MS + 1_000 * second;
+        let input = Input { payload: payload.into(), stored_ms, ..Input::default() };
+        stage.handle(&input, &mut outbox).unwrap();
+        self.0 = stage.save().into();
+        let entries = outbox.drain().flat_map(|(_, log)| EventLog::decode(log).unwrap().entries);
+        let batches = entries.filter_map(|entry| match entry.kind? {
+            event_entry::Kind::Batch(batch) => Some(batch),
+            event_entry::Kind::Change(_) => None,
+        });
+        batches.collect()
+    }
+
+    /// Sends, at a second, a door's reading with an id, from another second.
+    fn send(&mut self, second: i64, (id, taken, is_open): (&str, i64, bool)) -> EventBatch {
+        let time = Timestamp::from_millis(START_MS + 1_000 * taken);
+        let mut reading = Reading::new(time, Shape::new("Sensor", ["mac", "sensorValue"]));
+        (reading.entity, reading.id) = ("T1".into(), id.into());
+        let mut table = TableWriter::default();
+        table.push(&reading, &["D".into(), is_open.into()]);
+        let batch = ReadingBatch { readings: Some(table.finish()), ..tick(second) };
+        self.handle(second, Kind::Batch(batch)).remove(0)
+    }
+}
+
+fn tick(second: i64) -> ReadingBatch {
+    let arrival_ms = START_MS + 1_000 * second;
+    ReadingBatch { clock: Clock::Live.into(), arrival_ms, ..ReadingBatch::default() }
+}
+
+/// Each row's type and second.
+fn rows(table: Option<Table>) -> Vec<String> {
+    let mut events = Readings::default();
+    table.unwrap_or_default().read_into(&mut events).unwrap();
+    let describe = |(event, _): (&Reading, _)| {
+        format!("{} {}", event.shape.as_ref().unwrap().ty, (event.time.millis() - START_MS) / 1_000)
+    };
+    events.iter().map(describe).collect()
+}
+
+#[test]
+fn a_retry_after_a_long_outage_counts_once_and_a_restarted_counter_is_new() {
+    let mut partition = Partition::default();
+    let sent = [(0, ("1", 0, true)), (9_000, ("1", 0, true)), (9_001, ("1", 9_001, true))];
+    let counts = sent.map(|(second, reading)| rows(partition.send(second, reading).events).len());
+    assert_eq!(counts, [1, 0, 1]);
+}
+
+#[test]
+fn a_late_reading_voids_the_event_that_it_comes_before() {
+    let source = "version = 1\nentities.T1.sensors.door = { mac = 'D', on_rise = 'Opened' }".into();
+    let kind = Some(change::Kind::Catalog(Catalog { source, ..Catalog::default() }));
+    let mut partition = Partition::default();
+    partition.handle(0, Kind::Change(Change { kind, ..Change::default() }));
+    partition.send(0, ("", 0, false));
+    assert_eq!(rows(partition.send(2, ("", 2, true)).events), ["Sensor 2", "Opened 2"]);
+    let late = partition.send(3, ("", 1, true));
+    assert_eq!(rows(late.events), ["Sensor 1", "Opened 1"]);
+    assert_eq!(rows(late.voided), ["Opened 2"]);
+    assert_eq!(partition.send(4, ("", 4, true)).voided, None);
+}
+
+#[test]
+fn every_batch_has_the_partitions_share_of_the_journal_and_a_sound_arrival() {
+    let mut partition = Partition::default();
+    partition.handle(0, Kind::Batch(ReadingBatch { journal_bytes: Some(4_000), ..tick(0) }));
+    let batch = partition.handle(1, Kind::Batch(tick(3_601))).remove(0);
+    assert_eq!((batch.journal_bytes, batch.arrival_ms), (Some(1_000), START_MS + 1_000));
+}
