@@ -16,7 +16,7 @@ pub(crate) struct Run {
     pub(crate) protocol: &'static str,
     pub(crate) arrival: Timestamp,
     pub(crate) readings: Readings,
-    /// The places, in order, of those with an id that are dated by their arrival.
+    /// The places, in order, of those with an id or a number that are dated by their arrival.
     pub(crate) undated: Vec<usize>,
     /// Who numbered the readings. Empty if nobody has.
     pub(crate) sender: String,

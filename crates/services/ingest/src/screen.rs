@@ -47,9 +47,10 @@ impl<'a> Screen<'a> {
         reading: Reading,
         values: &[Value],
     ) -> Result<(), String> {
-        let (place, has_id) = (self.run.readings.len(), !reading.id.is_empty());
+        let place = self.run.readings.len();
+        let can_be_retry = !(reading.id.is_empty() && self.run.sender.is_empty());
         self.admit(reading, values)?;
-        self.run.undated.extend((has_id && self.run.readings.len() > place).then_some(place));
+        self.run.undated.extend((can_be_retry && self.run.readings.len() > place).then_some(place));
         Ok(())
     }
 

@@ -12,6 +12,9 @@ use portent_runtime::streams::partition_of;
 /// Beyond this, the sender that has been quiet longest is forgotten.
 const MAX_SENDERS: usize = 1_000;
 
+/// How far ahead of their arrival a sender's readings may have been, where format 1 does not say.
+const LEAD_MS: i64 = 60_000;
+
 #[derive(Default)]
 pub(crate) struct Order {
     pub(crate) senders: BTreeMap<String, Sender>,
@@ -36,12 +39,19 @@ impl Order {
         Some(*self.watermark.insert(Stamp { number: 0, ..first? }))
     }
 
-    /// Moves past a batch.
-    pub(crate) fn admit(&mut self, batch: &ReadingBatch) -> Run {
+    /// Moves past a batch. `dated` has those of its readings whose times are their sender's.
+    pub(crate) fn admit<'r>(
+        &mut self,
+        batch: &ReadingBatch,
+        dated: impl Iterator<Item = &'r Reading>,
+    ) -> Run {
+        let is_live = batch.clock() != Clock::Replay && !batch.sender.is_empty();
+        let latest_ms = is_live.then(|| self.notice_restart(&batch.sender, dated));
         let (first, last) = (batch.first.unwrap_or_default(), batch.last.unwrap_or_default());
         let former =
             self.senders.get(&batch.sender).map(|it| it.former.clone()).unwrap_or_default();
-        let used = (!batch.sender.is_empty()).then(|| self.note_sender(batch, last.number));
+        let used =
+            (!batch.sender.is_empty()).then(|| self.note_sender(batch, last.number, latest_ms));
         let start = used.unwrap_or(0).max(first.number.saturating_sub(1));
         let before = self.watermark.filter(|_| batch.clock() == Clock::Replay);
         if let Some(before) = before.filter(|_| last.number > start) {
@@ -51,14 +61,30 @@ impl Order {
         Run { used, former, after: before.map(|before| (before, start)) }
     }
 
+    /// A used number on a reading that is later than all of its sender's is no retry: the numbers
+    /// have started over. Returns the latest time, with these readings.
+    fn notice_restart<'r>(&mut self, name: &str, dated: impl Iterator<Item = &'r Reading>) -> i64 {
+        let sender = self.senders.get(name);
+        let known_ms = sender.map_or(i64::MIN, latest_ms);
+        let (mut latest_ms, mut has_restarted) = (known_ms, false);
+        for reading in dated.filter(|reading| reading.time.millis() > known_ms) {
+            latest_ms = latest_ms.max(reading.time.millis());
+            has_restarted |= sender.is_some_and(|it| is_used(reading, it.last_number, &it.former));
+        }
+        if has_restarted {
+            self.senders.remove(name);
+        }
+        latest_ms
+    }
+
     /// Returns the sender's last number until now.
-    fn note_sender(&mut self, batch: &ReadingBatch, number: u64) -> u64 {
+    fn note_sender(&mut self, batch: &ReadingBatch, number: u64, latest_ms: Option<i64>) -> u64 {
         if self.senders.len() >= MAX_SENDERS && !self.senders.contains_key(&batch.sender) {
             let quietest = self.senders.iter().min_by_key(|(_, sender)| sender.arrival_ms);
             self.senders.remove(&quietest.map(|(name, _)| name.clone()).unwrap_or_default());
         }
         let sender = self.senders.entry(batch.sender.clone()).or_default();
-        sender.arrival_ms = batch.arrival_ms;
+        (sender.arrival_ms, sender.latest_ms) = (batch.arrival_ms, latest_ms);
         let used = sender.last_number;
         sender.last_number = used.max(number);
         sender.former.retain(|former| former.by_partition.iter().any(|last| *last > number));
@@ -66,15 +92,25 @@ impl Order {
     }
 }
 
+/// No reading that it has sent is dated later.
+pub(crate) fn latest_ms(sender: &Sender) -> i64 {
+    sender.latest_ms.unwrap_or(sender.arrival_ms.saturating_add(LEAD_MS))
+}
+
+#[inline]
+fn is_used(reading: &Reading, last_number: u64, former: &[FormerNumbers]) -> bool {
+    let had_it = |FormerNumbers { by_partition }: &FormerNumbers| {
+        let partition = partition_of(reading.entity.as_str(), by_partition.len() as u32);
+        reading.number <= by_partition[partition as usize]
+    };
+    reading.number <= last_number || former.iter().any(had_it)
+}
+
 impl Run {
     /// The reading as it goes on, unless it is a retry.
     #[inline]
     pub(crate) fn place(&self, reading: &Reading) -> Option<Reading> {
-        let had_it = |FormerNumbers { by_partition }: &FormerNumbers| {
-            let partition = partition_of(reading.entity.as_str(), by_partition.len() as u32);
-            reading.number <= by_partition[partition as usize]
-        };
-        if self.used.is_some_and(|used| reading.number <= used) || self.former.iter().any(had_it) {
+        if self.used.is_some_and(|used| is_used(reading, used, &self.former)) {
             return None;
         }
         let mut placed = reading.clone();
@@ -104,7 +140,7 @@ mod tests {
             ..ReadingBatch::default()
         };
         order.start(&batch);
-        let run = order.admit(&batch);
+        let run = order.admit(&batch, std::iter::empty());
         let place = |number| {
             let mut reading = Reading::tick(stamp(number).time());
             reading.number = number;
@@ -135,8 +171,10 @@ mod tests {
         let mut order =
             Order { senders: SemanticState::decode(&*heir).unwrap().senders, watermark: None };
         let last = Some(Stamp { time_ms: 0, number: 4 });
-        let run =
-            order.admit(&ReadingBatch { sender: "a".to_owned(), last, ..ReadingBatch::default() });
+        let run = order.admit(
+            &ReadingBatch { sender: "a".to_owned(), last, ..ReadingBatch::default() },
+            std::iter::empty(),
+        );
         let is_new = |(partition, number)| {
             let mut names = (0..).map(|it| format!("T{it}"));
             let mut reading = Reading::default();
@@ -147,6 +185,26 @@ mod tests {
         };
         assert_eq!([(0, 1), (1, 2), (0, 3), (1, 4)].map(is_new), [false, false, false, true]);
         assert_eq!(order.senders["a"].former, []);
+    }
+
+    #[test]
+    fn on_the_live_clock_numbers_that_start_over_are_no_retry() {
+        let mut order = Order::default();
+        let mut is_new = |(number, time_ms)| {
+            let mut reading = Reading::tick(Timestamp::from_millis(time_ms));
+            reading.number = number;
+            let (stamp, sender) = (Some(Stamp::of(&reading)), "a".to_owned());
+            let batch = ReadingBatch { sender, first: stamp, last: stamp, ..Default::default() };
+            order.admit(&batch, [&reading].into_iter()).place(&reading).is_some()
+        };
+        assert_eq!(
+            [(1, 30), (2, 20), (1, 30), (2, 20)].map(&mut is_new),
+            [true, true, false, false]
+        );
+        assert_eq!(
+            [(1, 40), (1, 40), (2, 25), (2, 25)].map(&mut is_new),
+            [true, false, true, false]
+        );
     }
 
     #[test]

@@ -9,6 +9,7 @@ use portent_proto::state::v1::{FormerNumbers, SemanticState, Sender};
 use portent_runtime::streams::partition_of;
 use prost::Message;
 
+use crate::order::latest_ms;
 use crate::retries::Retries;
 use crate::seen::MAX_DIGESTS;
 
@@ -55,6 +56,7 @@ fn sender(name: &str, old: &[SemanticState]) -> Sender {
     Sender {
         last_number,
         arrival_ms: each.iter().map(|sender| sender.arrival_ms).max().unwrap_or_default(),
+        latest_ms: each.iter().map(latest_ms).max(),
         former: former.into_iter().map(|by_partition| FormerNumbers { by_partition }).collect(),
     }
 }

@@ -137,10 +137,12 @@ impl Semantic {
         if let Some(start) = self.order.start(&batch) {
             self.send_events(&Readings::default(), Some(start), false, outbox);
         }
-        let run = self.order.admit(&batch);
         let mut undated = batch.undated_rows.iter().peekable();
-        for (row, (reading, values)) in (0..).zip(self.scratch.iter()) {
-            let is_dated = undated.next_if_eq(&&row).is_none();
+        let are_dated = (0..).map(move |row| undated.next_if_eq(&&row).is_none());
+        let rows = self.scratch.iter().zip(are_dated);
+        let dated = rows.clone().filter_map(|((reading, _), is_dated)| is_dated.then_some(reading));
+        let run = self.order.admit(&batch, dated);
+        for ((reading, values), is_dated) in rows {
             let is_new = |_: &_| self.retries.is_new((reading, values), is_dated, time.uptime_ms);
             match run.place(reading).filter(is_new) {
                 Some(mut placed) => {
