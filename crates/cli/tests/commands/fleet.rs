@@ -93,3 +93,21 @@ fn the_demo_runs_in_an_empty_folder_and_shows_a_theft_and_a_forecast() {
         assert!(done.stdout.lines().any(shown), "no {wanted:?} in:\n{}", done.stdout);
     }
 }
+
+#[test]
+fn a_sensor_that_stays_beyond_its_limit_is_one_alarm_in_order_among_the_matches() {
+    let (events, labels) = simulate("--scenario overheating --trucks 1 --duration 15min");
+    let plain = run(&example("fleet.epl"), &events, "--key-field vehicle").exits(0);
+    let done = run(&example("fleet.epl"), &events, "--key-field vehicle --alarms").exits(0);
+    let others = done.stdout.lines().filter(|line| !line.starts_with(r#"{"kind":"alarm""#));
+    assert!(others.eq(plain.stdout.lines()));
+
+    let (matches, updates) = (alarms(&done, "overheating"), done.lines("alarm"));
+    assert!(matches.len() > 10 && (labels[0].start..labels[0].end).contains(&matches[0].1));
+    let keys = ["id", "change", "entity", "time", "firing"];
+    let brief = |line: &serde_json::Value| serde_json::json!(keys.map(|key| &line[key]));
+    let (vehicle, time) = &matches[0];
+    assert_eq!(brief(&updates[0]), serde_json::json!(["1", "raised", vehicle, time, true]));
+    assert_eq!(brief(&updates[1]), serde_json::json!(["1", "cleared", vehicle, time, false]));
+    assert_eq!(updates[1]["reason"], "its readings were back to normal");
+}

@@ -7,14 +7,19 @@ use crate::support::{Folder, example};
 
 const FUEL_RULES: [&str; 2] = ["fuel_theft", "fuel_siphoning"];
 
-/// The matches of `fleet.epl`, and those of `fleet-catalog.epl`.
 fn matches(events: &str) -> [Vec<Json>; 2] {
+    lines("match", events)
+}
+
+/// Those of one kind that `fleet.epl` gives, and those that `fleet-catalog.epl` does.
+fn lines(kind: &str, events: &str) -> [Vec<Json>; 2] {
     let files = ["fleet.epl", "fleet-catalog.epl", "fleet-catalog.toml"];
     let folder = files.iter().fold(Folder::new(), |folder, name| folder.with(name, example(name)));
     let folder = folder.with("events", events);
-    let run = "run --events events --format jsonl --forecasts off --key-field vehicle --rules";
+    let run =
+        "run --events events --format jsonl --forecasts off --alarms --key-field vehicle --rules";
     ["fleet.epl", "fleet-catalog.epl --catalog fleet-catalog.toml"]
-        .map(|rules| folder.portent(&format!("{run} {rules}")).exits(0).lines("match"))
+        .map(|rules| folder.portent(&format!("{run} {rules}")).exits(0).lines(kind))
 }
 
 /// One truck's fuel readings and positions, `step_seconds` apart.
@@ -89,9 +94,10 @@ fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
 fn a_zero_between_full_readings_is_a_sensor_fault_and_nothing_else() {
     let long = after_calm([0.0; 40].into_iter().chain([300.0]));
     for levels in [vec![300.0, 0.0, 300.0], long] {
+        let zeros = levels.iter().filter(|litres| **litres == 0.0).count();
         let rules = matches(&tank(levels, 1, 0.0))
-            .map(|found| Json::from_iter(found.iter().map(|found| found["rule"].clone())));
-        assert_eq!(rules, [json!(["sensor_dropout"]), json!(["faulty_sensor"])]);
+            .map(|found| Vec::from_iter(found.iter().map(|found| found["rule"].clone())));
+        assert_eq!(rules, [vec!["sensor_dropout"; zeros], vec!["faulty_sensor"; zeros]]);
     }
 }
 
@@ -145,10 +151,11 @@ fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
 }
 
 #[test]
-fn a_fault_that_lasts_matches_once_a_minute_and_so_stays_one_alarm() {
-    for found in matches(&tank([40.0; 240], 1, 0.0)) {
-        let times =
-            found.iter().filter(|line| line["rule"] == "low_fuel").map(|line| &line["time"]);
-        assert_eq!(Vec::from_iter(times), [0, 60_000, 120_000, 180_000]);
+fn a_fault_that_lasts_is_one_alarm_until_the_readings_are_normal() {
+    let levels = [40.0; 20].into_iter().chain([300.0; 8]);
+    for updates in lines("alarm", &tank(levels, 60, 0.0)) {
+        let own = updates.iter().filter(|line| line["rule"] == "low_fuel");
+        let changes = Json::from_iter(own.map(|line| json!([line["change"], line["changed"]])));
+        assert_eq!(changes, json!([["raised", 0], ["cleared", 25 * 60_000]]));
     }
 }

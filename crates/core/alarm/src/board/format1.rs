@@ -91,6 +91,7 @@ impl<T: Clone> Point<T> {
         Some(Record {
             end: ended.map(|time| (time, Reason::Lapsed)),
             heard: self.mark,
+            awaits_match: false,
             ..Record::new(alarm, self.mark.1, false)
         })
     }

@@ -215,7 +215,16 @@ impl<T: Clone + Default> Board<T> {
             identity.rule_set == rule_set && !rules.contains(&identity.subject.rule)
         };
         for orphan in Vec::from_iter(self.records.keys().filter(is_orphan).cloned()) {
-            self.dismiss(&orphan, Reason::RuleRemoved, listener);
+            // It is remembered, or what is still on its way would raise it again.
+            let running = self.clock.running;
+            self.edit(&orphan, listener, |record, voice| {
+                let time = record.event_time(running);
+                record.dismiss(Reason::RuleRemoved, time, voice);
+                if record.holds() {
+                    (record.end, record.heard) =
+                        (Some((time, Reason::RuleRemoved)), (time, running));
+                }
+            });
         }
     }
 
@@ -279,7 +288,7 @@ impl<T: Clone + Default> Board<T> {
         }
         if let Some(mut record) = self.remove(&key.at(was)) {
             record.heard = (episode.end.map_or(time, |(end, _)| end), running);
-            record.is_tracked = is_tracked;
+            (record.is_tracked, record.awaits_match) = (is_tracked, true);
             record.follow((kind, time), episode, &mut Voice { identity: &key.identity, listener });
             if kind != Kind::Cancelled || record.alarm.state != State::Closed {
                 self.dismiss(&key, Reason::Superseded, listener);
@@ -307,7 +316,8 @@ impl<T: Clone + Default> Board<T> {
         let Some(mut older) = found.and_then(|other| self.remove(&other)) else {
             return self.raise(key, record, listener);
         };
-        (older.heard, older.is_tracked) = (record.heard, record.is_tracked);
+        (older.heard, older.awaits_match) = (record.heard, true);
+        older.is_tracked = record.is_tracked;
         older.take_over(episode, &mut Voice { identity: &key.identity, listener });
         self.keep(key, older);
     }
@@ -341,18 +351,20 @@ impl<T: Clone + Default> Board<T> {
         let latest = self.records.range(first..=key).next_back().filter(|(_, it)| it.holds());
         let Some(key) = latest.map(|(key, _)| key.clone()) else { return };
         let Some(mut record) = self.remove(&key) else { return };
-        if time > record.heard.0 {
+        let is_awaited = time == record.heard.0 && std::mem::take(&mut record.awaits_match);
+        if time >= record.heard.0 && !is_awaited {
             record.alarm.matches += 1;
-            record.heard = (time, self.clock.running);
+            (record.heard, record.awaits_match) = ((time, self.clock.running), false);
         }
-        if !record.is_dismissed {
+        if !record.is_dismissed || time < record.heard.0 {
             return self.insert(key, record);
         }
         let of_episode = record.alarm.matches as i64 - record.other_matches.unwrap_or(0);
         let is_chattering = record.alarm.is_chattering;
         let alarm = Alarm { is_chattering, is_late, ..Alarm::new(id, time, level, detail) };
         let fresh = Record::new(alarm, self.clock.running, record.is_tracked);
-        self.raise(key, Record { other_matches: Some(1 - of_episode), ..fresh }, listener);
+        let fresh = Record { other_matches: Some(1 - of_episode), awaits_match: false, ..fresh };
+        self.raise(key, fresh, listener);
     }
 
     fn make_room(&mut self, listener: Listener<T>) {

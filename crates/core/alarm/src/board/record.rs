@@ -21,6 +21,8 @@ pub(super) struct Record<T> {
     pub(super) end: Option<(Timestamp, Reason)>,
     /// The event time and the running time of the last news of its episode.
     pub(super) heard: (Timestamp, Timestamp),
+    /// Whether that news has counted a match of its time which is still to come.
+    pub(super) awaits_match: bool,
     /// Set if the alarm did not begin with this episode: its matches, less those of the episode.
     pub(super) other_matches: Option<i64>,
     /// Whether the matcher follows its condition, rather than the board.
@@ -45,6 +47,7 @@ impl<T> Record<T> {
             told_level,
             end,
             heard,
+            awaits_match: true,
             other_matches,
             is_tracked,
             is_acknowledged,

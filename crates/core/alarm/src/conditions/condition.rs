@@ -118,7 +118,11 @@ impl<T> Condition<T> {
                 Some(false_at.unwrap_or(self.heard + self.policy.off_delay()))
             }
             (Phase::Pending { since, .. }, _) => {
-                false_at.into_iter().chain([self.raise_time(*since, around)]).min()
+                // A reading at the very end of the delay has its say first.
+                let raised = self.raise_time(*since, around);
+                let may_hear = self.policy.basis != Basis::Matches && self.heard < raised;
+                let due = if may_hear { raised + MILLISECOND } else { raised };
+                false_at.into_iter().chain([due]).min()
             }
             _ if let Some(false_at) = false_at => Some(false_at + self.policy.off_delay()),
             _ if self.policy.latches => None,
@@ -141,8 +145,8 @@ impl<T> Condition<T> {
         let delayed = since + self.policy.on_delay;
         match (self.policy.basis, around.filling_since) {
             (Basis::Lack { window, is_batch }, Some(start)) if since < start + window => {
-                // The next batch, which is whole, has its say first.
-                delayed.max(if is_batch { since + window + MILLISECOND } else { start + window })
+                // Only the next batch is whole.
+                delayed.max(if is_batch { since } else { start } + window)
             }
             _ => delayed,
         }
@@ -152,11 +156,12 @@ impl<T> Condition<T> {
         let lapses = self.policy.lapses();
         match (&self.phase, self.falsified) {
             (Phase::Over, _) => self.previous = None,
-            (&Phase::Pending { since, .. }, _) => {
-                if lapses || time < self.raise_time(since, around) {
+            (&Phase::Pending { since, .. }, falsified) => {
+                let raised = self.raise_time(since, around);
+                if lapses || falsified.is_some_and(|(false_at, _)| false_at <= raised) {
                     self.phase = Phase::Over;
                 } else {
-                    self.raise(time, report);
+                    self.raise(raised, time, report);
                 }
             }
             (_, Some((_, reason))) => self.end(reason, time, report),
@@ -195,7 +200,7 @@ impl<T> Condition<T> {
         };
         self.phase = Phase::Pending { since, level, detail: detail() };
         if self.policy.lapses() && time >= since + self.policy.on_delay {
-            self.raise(time, report);
+            self.raise(time, time, report);
         }
     }
 
@@ -305,7 +310,7 @@ impl<T> Condition<T> {
         }
     }
 
-    fn raise(&mut self, time: Timestamp, report: Report<T>) {
+    fn raise(&mut self, time: Timestamp, now: Timestamp, report: Report<T>) {
         let Phase::Pending { level, detail, .. } = std::mem::replace(&mut self.phase, Phase::Over)
         else {
             return;
@@ -325,7 +330,7 @@ impl<T> Condition<T> {
             end: None,
             detail,
         };
-        report(Kind::Raised, raised, &episode);
+        report(Kind::Raised, now, &episode);
         self.falsified.take_if(|_| self.policy.latches);
         (self.phase, self.heard) = (Phase::Raised(episode), time);
     }

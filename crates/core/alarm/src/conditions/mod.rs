@@ -28,7 +28,8 @@ type Emit<'a, T> = &'a mut dyn FnMut(Transition<T>);
 
 /// One entity's conditions under one rule set. Each keeps a `T` from its match.
 ///
-/// A delay that ends at the time of a match or a reading ends first. How finely the time is
+/// A delay that ends at the time of a match or a reading ends first, but for an on delay that
+/// readings decide. How finely the time is
 /// [advanced](Self::advance) changes no transition.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Conditions<T> {

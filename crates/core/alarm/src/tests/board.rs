@@ -125,6 +125,15 @@ fn a_run_of_matches_is_one_alarm_which_is_forgotten_in_the_end() {
 }
 
 #[test]
+fn each_match_counts_once_even_at_one_instant() {
+    let (mut board, mut counts) = (Board::default(), Vec::new());
+    for step in [hit(0), hit(0), hit(1), level(1, 4), level(1, 4), Step::Act(Action::Clear, 0)] {
+        take(&mut board, step, &mut |update| counts.push(update.alarm.matches));
+    }
+    assert_eq!(counts, [1, 4, 5]);
+}
+
+#[test]
 fn a_higher_level_needs_acknowledging_again() {
     let acknowledge = || Step::Act(Action::Acknowledge, 0);
     check(

@@ -160,6 +160,14 @@ fn after_an_operator_has_cleared_an_alarm_the_next_match_raises_another() {
 }
 
 #[test]
+fn what_is_on_its_way_does_not_bring_back_the_alarm_of_a_removed_rule() {
+    let mut network = Network::new(PROMPT);
+    network.check(0, (0, Some(4)), &["t1 0.. Raised: Raised"]);
+    network.tell(|board, listener| board.keep_rules("", &[], listener));
+    network.check(5, (5, Some(6)), &["t1 0..0 Cleared(RuleRemoved): Closed"]);
+}
+
+#[test]
 fn the_matcher_takes_over_an_alarm_that_the_board_has_raised() {
     let mut network = Network::new(PROMPT);
     network.send_match("m0", 0, false);

@@ -80,6 +80,8 @@ fn an_on_delay_needs_the_condition_throughout_and_runs_out_unaided() {
         let rule = format!("@alarm(level=4, on_delay='10 sec'{rule}");
         check(&rule, &blips.concat(), 60, &[]);
         check(&rule, &[(0, "A", 40.0)], 60, &["10 Raised"]);
+        check(&rule, &[(0, "A", 40.0), (10, "A", 40.0)], 10, &["10 Raised"]);
+        check(&rule, &[(0, "A", 40.0), (10, "A", 20.0)], 60, &[]);
     }
 }
 

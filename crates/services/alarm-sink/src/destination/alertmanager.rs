@@ -118,3 +118,32 @@ fn add_users(texts: &mut Texts, prefix: &str, name: &str, mut text: String) {
     text.truncate(text.floor_char_boundary(MAX_VALUE_BYTES));
     texts.insert(name, text);
 }
+
+#[cfg(test)]
+mod tests {
+    use portent_proto::alarm::v1::{AlarmState, Change, Update};
+
+    use super::*;
+
+    #[test]
+    fn a_stale_alert_goes_on_firing_and_a_cancelled_one_or_an_old_level_ends() {
+        let brief = |change: Change, state: AlarmState, previous_level| {
+            let update =
+                Some(Update { change: change.into(), previous_level, ..Update::default() });
+            let (stale, state) = (change == Change::Stale, state.into());
+            let alarm = Alarm { level: 3, stale, state, update, ..Alarm::default() };
+            let body = alerts("i", &[&alarm], 1_000, Duration::from_secs(60));
+            let all: Vec<Json> = serde_json::from_str(&body).unwrap();
+            Json::from_iter(all.iter().map(|alert| {
+                let mark =
+                    ["stale", "cancelled"].iter().find(|it| alert["annotations"][it] == "true");
+                json!([alert["labels"]["level"], alert["endsAt"] != json!(rfc3339(1_000)), mark])
+            }))
+        };
+        assert_eq!(brief(Change::Stale, AlarmState::Raised, None), json!([["3", true, "stale"]]));
+        let cancelled = brief(Change::Cancelled, AlarmState::Closed, None);
+        assert_eq!(cancelled, json!([["3", false, "cancelled"]]));
+        let corrected = brief(Change::Corrected, AlarmState::Raised, Some(5));
+        assert_eq!(corrected, json!([["5", false, null], ["3", true, null]]));
+    }
+}

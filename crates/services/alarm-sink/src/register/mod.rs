@@ -143,3 +143,71 @@ impl Drop for Register {
         OPEN.record(0, &[]);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use portent_proto::alarm::v1::{Update, Warning, WarningState};
+
+    use super::*;
+
+    /// Gives an update to a register that is restored each time, and returns it as completed.
+    fn complete(saved: &mut Bytes, alarm: Alarm) -> Alarm {
+        let (mut register, mut outbox) =
+            (Register::open(saved.clone()).unwrap(), Outbox::default());
+        let log = TransitionLog { alarms: vec![alarm], ..TransitionLog::default() };
+        let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
+        register.handle(&input, &mut outbox).unwrap();
+        *saved = register.save().into();
+        let (_, log) = outbox.drain().next().unwrap();
+        AlarmLog::decode(log).unwrap().alarms.remove(0)
+    }
+
+    fn update(revision: u32, change: Change, state: AlarmState) -> Alarm {
+        let (id, entity, sensor) = ("a".to_owned(), "T1".to_owned(), "AAA8".to_owned());
+        let update = Some(Update { change: change.into(), ..Update::default() });
+        Alarm { id, entity, sensor, revision, update, state: state.into(), ..Alarm::default() }
+    }
+
+    #[test]
+    fn a_shelf_silences_the_early_warnings_that_begin_under_it_to_their_end() {
+        let saved = &mut Bytes::new();
+        let is_told = |saved: &mut Bytes, entity: &str, sensor: &str, state: WarningState| {
+            let (id, state) = (format!("{entity}{sensor}"), state.into());
+            let warning = Some(Warning { id, state, ..Warning::default() });
+            let (entity, sensor) = (entity.to_owned(), sensor.to_owned());
+            !complete(saved, Alarm { entity, sensor, warning, ..Alarm::default() }).is_quiet()
+        };
+        assert!(is_told(saved, "T1", "AAA8", WarningState::Raised));
+        complete(saved, update(1, Change::Shelved, AlarmState::Shelved));
+        assert!(is_told(saved, "T1", "AAA8", WarningState::Withdrawn));
+        let all = [("T1", "AAA8"), ("T1", ""), ("T1", "AAA1"), ("T2", "AAA8")];
+        let told = all.map(|(entity, sensor)| is_told(saved, entity, sensor, WarningState::Raised));
+        assert_eq!(told, [false, false, true, true]);
+        complete(saved, update(2, Change::Unshelved, AlarmState::Raised));
+        assert!(!is_told(saved, "T1", "AAA8", WarningState::Confirmed));
+        assert!(is_told(saved, "T1", "AAA8", WarningState::Raised));
+    }
+
+    #[test]
+    fn just_one_update_stands_for_an_alarm_however_often_it_ends() {
+        let (saved, mut trail) = (&mut Bytes::new(), Vec::new());
+        for (change, state, standing) in [
+            (Change::Raised, AlarmState::Raised, 1),
+            (Change::Cleared, AlarmState::Cleared, 2),
+            (Change::Acknowledged, AlarmState::Closed, 2),
+            (Change::Corrected, AlarmState::Acknowledged, 4),
+            (Change::Cleared, AlarmState::Closed, 5),
+            (Change::Cancelled, AlarmState::Closed, 6),
+        ] {
+            let revision = trail.len() as u32 + 1;
+            let alarm = Alarm { amended: revision > 3, ..update(revision, change, state) };
+            trail.push(complete(saved, alarm));
+            let open = &Register::open(saved.clone()).unwrap().open;
+            let stands = |it: &&Alarm| open.standing_revision(it) == it.revision;
+            assert_eq!(
+                Vec::from_iter(trail.iter().filter(stands).map(|it| it.revision)),
+                [standing]
+            );
+        }
+    }
+}

@@ -1,4 +1,4 @@
-use portent_proto::r#match::v1::{Match, Signal, Tick, Verdict};
+use portent_proto::r#match::v1::{Match, Signal, Tick, Transition, TransitionKind, Verdict};
 use portent_runtime::streams::SHARED_MATCHER;
 
 use super::*;
@@ -29,7 +29,9 @@ fn stage() -> impl FnMut(MatchLog) -> String {
             let event: serde_json::Value =
                 serde_json::from_slice(&cloud_event("i", &alarm)).unwrap();
             let late = if event["data"]["late"] == true { " late" } else { "" };
-            format!("{} {}{late}", alarm.id, alarm.change_name())
+            assert_eq!(event["data"]["firing"], alarm.end_ms.is_none());
+            let stale = if event["data"]["stale"] == true { " stale" } else { "" };
+            format!("{} {}{late}{stale}", alarm.id, alarm.change_name())
         });
         Vec::from_iter(told).join(", ")
     }
@@ -54,4 +56,21 @@ fn each_source_keeps_its_own_time_and_the_predictor_borrows_the_matchers() {
     assert_eq!(give(tick(LOCAL_MATCHER, 9_000, 3_901)), "");
     assert_eq!(give(tick(LOCAL_MATCHER, 9_001, 0)), "i-p cleared");
     assert_eq!(give(tick(SHARED_MATCHER, 100, 0)), "i-s cleared");
+}
+
+#[test]
+fn transitions_and_their_corrections_are_delivered_under_one_id() {
+    let mut give = stage();
+    let mut tell = |id: &str, kind: TransitionKind, transition: Transition| {
+        let transition = Transition { id: id.to_owned(), kind: kind.into(), ..transition };
+        give(MatchLog::of(LOCAL_MATCHER, Some(0), Kind::Transition(transition)))
+    };
+    let open = || Transition { raised_ms: 10, late: true, ..Transition::default() };
+    assert_eq!(tell("a", TransitionKind::Raised, open()), "i-a raised late");
+    let stale = Transition { stale: true, ..open() };
+    assert_eq!(tell("b", TransitionKind::Stale, stale), "i-a stale late stale");
+    let earlier = || Transition { raised_ms: 5, was_raised_ms: 10, ..open() };
+    assert_eq!(tell("c", TransitionKind::Corrected, earlier()), "i-a corrected late");
+    assert_eq!(tell("d", TransitionKind::Cancelled, earlier()), "i-a cancelled late");
+    assert_eq!(tell("e", TransitionKind::Cancelled, earlier()), "");
 }
