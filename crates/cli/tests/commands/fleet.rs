@@ -95,19 +95,21 @@ fn the_demo_runs_in_an_empty_folder_and_shows_a_theft_and_a_forecast() {
 }
 
 #[test]
-fn a_sensor_that_stays_beyond_its_limit_is_one_alarm_in_order_among_the_matches() {
-    let (events, labels) = simulate("--scenario overheating --trucks 1 --duration 15min");
+fn a_sensor_that_stays_beyond_its_limit_is_one_alarm_and_changes_no_other_line() {
+    let (events, _) = simulate("--scenario mixed --trucks 9 --duration 8min");
     let plain = run(&example("fleet.epl"), &events, "--key-field vehicle").exits(0);
     let done = run(&example("fleet.epl"), &events, "--key-field vehicle --alarms").exits(0);
     let others = done.stdout.lines().filter(|line| !line.starts_with(r#"{"kind":"alarm""#));
     assert!(others.eq(plain.stdout.lines()));
 
-    let (matches, updates) = (alarms(&done, "overheating"), done.lines("alarm"));
-    assert!(matches.len() > 10 && (labels[0].start..labels[0].end).contains(&matches[0].1));
-    let keys = ["id", "change", "entity", "time", "firing"];
-    let brief = |line: &serde_json::Value| serde_json::json!(keys.map(|key| &line[key]));
+    let (matches, mut updates) = (alarms(&done, "overheating"), done.lines("alarm"));
     let (vehicle, time) = &matches[0];
-    assert_eq!(brief(&updates[0]), serde_json::json!(["1", "raised", vehicle, time, true]));
-    assert_eq!(brief(&updates[1]), serde_json::json!(["1", "cleared", vehicle, time, false]));
+    assert!(matches.iter().filter(|(own, _)| own == vehicle).count() > 10);
+    updates.retain(|line| line["rule"] == "overheating" && line["entity"] == *vehicle);
+    let keys = ["id", "change", "time", "firing"];
+    let brief = |line: &serde_json::Value| serde_json::json!(keys.map(|key| &line[key]));
+    let id = &updates[0]["id"];
+    let expected = serde_json::json!([[id, "raised", time, true], [id, "cleared", time, false]]);
+    assert_eq!(serde_json::Value::from_iter(updates.iter().map(brief)), expected);
     assert_eq!(updates[1]["reason"], "its readings were back to normal");
 }

@@ -62,6 +62,8 @@ pub(crate) struct Condition<T> {
 pub(super) struct Surroundings {
     /// The entity's usual interval.
     pub(super) interval: Option<Period>,
+    /// Whether the subject is one sensor, which may report less often than its entity.
+    pub(super) is_sensor: bool,
     /// Since when the rule's window has had every event.
     pub(super) filling_since: Option<Timestamp>,
 }
@@ -136,7 +138,9 @@ impl<T> Condition<T> {
                 let times = |ms: i64| Period::from_millis(ms.saturating_mul(STALE_INTERVALS));
                 let usual = own.max(around.interval.map(of_batch));
                 let after = usual.map_or(DEFAULT_STALE_AFTER, times);
-                Some(self.heard + after.max(times(batch_period.millis())).max(LEAST_STALE_AFTER))
+                let is_guess = own.is_none() && around.is_sensor;
+                let least = if is_guess { DEFAULT_STALE_AFTER } else { LEAST_STALE_AFTER };
+                Some(self.heard + after.max(times(batch_period.millis())).max(least))
             }
         }
     }

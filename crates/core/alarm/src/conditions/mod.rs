@@ -110,17 +110,18 @@ impl<T> Conditions<T> {
         following.take_while(is_alike).cloned().collect()
     }
 
-    fn surroundings(&self, rule: &str) -> Surroundings {
+    fn surroundings(&self, Subject { rule, sensor, .. }: &Subject) -> Surroundings {
         let restart = self.active.as_ref().and_then(|active| active.restarts.get(rule).copied());
         Surroundings {
             interval: self.cadence.usual(),
+            is_sensor: !sensor.is_empty(),
             filling_since: self.filling_since.max(restart),
         }
     }
 
     pub(crate) fn insert(&mut self, subject: Arc<Subject>, mut condition: Box<Condition<T>>) {
         if !condition.is_spent() {
-            condition.queued = condition.due(self.surroundings(&subject.rule));
+            condition.queued = condition.due(self.surroundings(&subject));
             let active = self.active.get_or_insert_default();
             active.queue.insert((condition.queued.unwrap_or(NEVER), subject.clone()));
             active.conditions.insert(subject, condition);
@@ -176,7 +177,7 @@ impl<T: Clone> Conditions<T> {
         while let Some(due) = self.next_due().filter(|due| *due <= until)
             && let Some(subject) = self.next_subject()
         {
-            let around = self.surroundings(&subject.rule);
+            let around = self.surroundings(&subject);
             self.edit(&subject, emit, |condition, report| condition.time_out(due, around, report));
         }
     }

@@ -5,6 +5,9 @@ use portent_engine::{AlarmRules, AlarmRun, Engine, Options, Output, Sieve};
 use portent_epl::Program;
 use portent_event::{Event, Period, Record, Timestamp, Value};
 
+use crate::conformance::cases;
+use crate::support::{Seen, assert_same, rows, run};
+
 /// A second, a sensor and its value, which is missing if it is no number.
 type Reading = (i64, &'static str, f64);
 
@@ -116,6 +119,14 @@ fn without_readings_an_alarm_goes_stale_notifies_again_and_closes_after_a_day() 
 }
 
 #[test]
+fn a_slow_sensor_on_a_busy_entity_is_not_stale_between_its_readings() {
+    let reading =
+        |second| if second % 120 == 60 { (second, "A", 40.0) } else { (second, "B", 1.0) };
+    let readings = Vec::from_iter((0..900).map(reading));
+    check("@alarm(level=4) select dev, mac from T(c > 30)", &readings, 900, &["60 Raised"]);
+}
+
+#[test]
 fn another_sensor_says_nothing_of_this_one() {
     let readings = [(0, "A", 40.0), (1, "B", 20.0), (9, "B", 20.0), (12, "A", 20.0)];
     for rule in ["dev, mac from T(c > 30)", "dev from T(c > 30)", "dev from T(mac = 'A', c > 30)"] {
@@ -218,4 +229,30 @@ fn a_sieve_passes_the_readings_that_can_end_an_alarm() {
     let (mut sieve, ty) = (Sieve::new(&program), program.schemas().find("T").unwrap());
     let passes = |mac| sieve.passes(Event { ty, values: &values((0, mac, 20.0)) }, at(0));
     assert_eq!(["A", "B"].map(passes), [true, false]);
+}
+
+#[test]
+fn following_the_conditions_of_the_conformance_cases_changes_no_result() {
+    let mut verdicts = 0;
+    for case in cases() {
+        let source = case.source.replace("@name(", "@alarm(level=1) @name(");
+        // Some name a statement that is no rule, and so cannot have an alarm.
+        let program = portent_epl::compile(&source, &Default::default()).program;
+        let program = program.unwrap_or_else(|| case.program.clone());
+        let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, None));
+        let mut seen = Vec::new();
+        for record in case.events.iter() {
+            alarms.begin(record, &mut engine);
+            engine.handle(record, &mut |output| {
+                match output {
+                    Output::Verdict(_) => verdicts += 1,
+                    _ => seen.push(Seen::from(output)),
+                }
+                alarms.take(output, |_| (), &mut |_| {});
+            });
+            alarms.end(&mut |_| {});
+        }
+        assert_same(&rows(seen), &rows(run(&case.program, &case.events)), &case.name);
+    }
+    assert!(verdicts > 100, "{verdicts}");
 }

@@ -23,6 +23,7 @@ type Instants = BTreeMap<(i64, String, String), Vec<Json>>;
 
 pub(crate) struct Case {
     pub(crate) name: String,
+    pub(crate) source: String,
     pub(crate) program: Program,
     pub(crate) events: Batch,
 }
@@ -45,9 +46,10 @@ pub(crate) fn cases() -> impl Iterator<Item = Case> {
     names.into_iter().map(|name| {
         // Names the case if it panics.
         println!("{name}");
-        let program = compile(&file(&name, "rules.epl"));
+        let source = file(&name, "rules.epl");
+        let program = compile(&source);
         let events = read(&program, &file(&name, "events.jsonl"));
-        Case { name, program, events }
+        Case { name, source, program, events }
     })
 }
 
@@ -147,7 +149,7 @@ fn reporting_progress_changes_no_answer() {
 
 #[test]
 fn restoring_after_every_event_changes_no_output() {
-    for Case { name, program, events } in cases() {
+    for Case { name, program, events, .. } in cases() {
         assert_same(&run_restoring(&program, &events, |_| true), &run(&program, &events), &name);
     }
 }
