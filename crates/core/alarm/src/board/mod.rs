@@ -305,7 +305,9 @@ impl<T: Clone + Default> Board<T> {
     /// Gives a new episode its alarm, which may be one that is open already.
     fn begin(&mut self, key: Key, record: Record<T>, episode: Episode<T>, listener: Listener<T>) {
         let goes_on = |(other, its): &(&Key, &Record<T>)| {
-            let is_handed_over = its.holds() && record.is_tracked && !its.is_tracked;
+            // The board may have let it lapse while the next match was on its way.
+            let lasts = its.end.is_none_or(|(end, why)| why == Reason::Lapsed && key.raised < end);
+            let is_handed_over = lasts && record.is_tracked && !its.is_tracked;
             let recurs = !its.holds() && its.shelved_until().is_some() && other.raised < key.raised;
             other.is_apart == key.is_apart && (is_handed_over || recurs)
         };

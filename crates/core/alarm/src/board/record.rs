@@ -117,6 +117,9 @@ impl<T> Record<T> {
     pub(super) fn take_over(&mut self, episode: Episode<T>, voice: &mut Voice<T>) {
         let (time, alarm) = (episode.raised, &mut self.alarm);
         self.other_matches = Some(alarm.matches as i64);
+        if alarm.state == State::Cleared {
+            return self.follow((Kind::Raised, time), episode, voice);
+        }
         alarm.matches += episode.matches;
         if self.end.take().is_some() {
             (alarm.is_chattering, alarm.is_stale, alarm.ended) =

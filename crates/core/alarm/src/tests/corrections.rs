@@ -174,6 +174,11 @@ fn the_matcher_takes_over_an_alarm_that_the_board_has_raised() {
     network.check(5, (5, Some(4)), &["m0 0.. Raised: Raised"]);
     network.send_match("m5", 5, true);
     network.check(60, (50, None), &["m0 0..60 Cleared(Normal): Cleared"]);
+
+    let mut network = Network::new(PROMPT);
+    network.send_match("m0", 0, false);
+    let lapsed = ["m0 0.. Raised: Raised", "m0 0..10 Cleared(Lapsed): Cleared"];
+    network.check(20, (5, Some(4)), &[lapsed[0], lapsed[1], "m0 0.. Corrected: Raised"]);
 }
 
 #[test]
