@@ -15,14 +15,14 @@ const EVENTS_A_TRUCK: f64 = 6.5;
 const MOST_TRUCKS: usize = 100_000;
 
 const TIME_KEY: &[u8] = b"\"time\":";
-const TIME_DIGITS: usize = 13;
+pub(crate) const TIME_DIGITS: usize = 13;
 
 pub(crate) struct Load {
     text: Vec<u8>,
     /// For each line, where its time is and where it ends.
     lines: Vec<(usize, usize)>,
     pub(crate) trucks: usize,
-    pub(crate) sent: usize,
+    sent: usize,
     pub(crate) rate: usize,
 }
 
@@ -46,9 +46,17 @@ impl Load {
         Self { text, lines, trucks, sent: 0, rate }
     }
 
-    /// Returns how long that took. A reading that is sent late keeps the time at which it was due,
-    /// so pushing back on the sender shows as latency.
-    pub(crate) fn send(&mut self, to: SocketAddr, seconds: usize) -> Duration {
+    /// Each with where its time is.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (&[u8], usize)> {
+        self.lines.iter().scan(0, |start, &(time, end)| {
+            let start = std::mem::replace(start, end);
+            Some((&self.text[start..end], time - start))
+        })
+    }
+
+    /// Returns how many readings that was. One that is sent late keeps the time at which it was
+    /// due, so pushing back on the sender shows as latency.
+    pub(crate) fn send(&mut self, to: SocketAddr, seconds: usize) -> usize {
         let mut connection = TcpStream::connect(to).unwrap();
         connection.set_nodelay(true).unwrap();
         let (started, started_ms, first) = (Instant::now(), now_ms(), self.sent);
@@ -64,6 +72,6 @@ impl Load {
             connection.write_all(&self.text[start_of(self.sent)..start_of(until)]).unwrap();
             self.sent = until;
         }
-        started.elapsed()
+        self.sent - first
     }
 }

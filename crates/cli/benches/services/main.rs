@@ -1,8 +1,8 @@
 //! Each component as its own process, on the live clock: idle, and then with readings from TCP to a
 //! webhook. With `handover`, also how long a matcher's partitions stand still when it is stopped or
-//! killed under that load.
+//! killed under that load. With `uploads`, the trucks upload once a minute.
 //!
-//!     cargo bench --bench services -- [READINGS_A_SECOND [SECONDS]] [handover]
+//!     cargo bench --bench services -- [READINGS_A_SECOND [SECONDS]] [handover | uploads]
 
 #![allow(dead_code, reason = "the services' tests use more of the shared modules")]
 
@@ -13,8 +13,10 @@ mod harness;
 mod load;
 #[path = "../../tests/services/receiver.rs"]
 mod receiver;
+mod uploads;
 mod usage;
 
+use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,7 @@ use crate::deployment::Deployment;
 use crate::harness::{Installation, example};
 use crate::load::Load;
 use crate::receiver::{SECRET, Webhook};
+use crate::uploads::Uploads;
 use crate::usage::Usage;
 
 const PARTITIONS: u32 = 16;
@@ -40,8 +43,14 @@ const STREAM_BYTES_FOR_A_READING_A_SECOND: usize = 4 << 10;
 fn main() {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
     let (rate, seconds) = (numbers.next().unwrap_or(100_000), numbers.next().unwrap_or(60));
-    let hands_over = std::env::args().any(|argument| argument == "handover");
-    let mut load = Load::simulate(rate, seconds + usize::from(hands_over) * 2 * CHANGE_SECONDS);
+    let has = |word| std::env::args().any(|argument| argument == word);
+    let simulated_seconds = match (has("uploads"), has("handover")) {
+        (true, _) => Uploads::SECONDS,
+        (_, true) => seconds + 2 * CHANGE_SECONDS,
+        _ => seconds,
+    };
+    let mut load = Load::simulate(rate, simulated_seconds);
+    println!("{} trucks", load.trucks);
 
     let webhook = Webhook::answering(204);
     let size = format!("{}MiB", (rate * STREAM_BYTES_FOR_A_READING_A_SECOND).max(1 << 30) >> 20);
@@ -53,10 +62,15 @@ fn main() {
     deployment.apply(&example("fleet.epl"));
 
     measure_idle(&deployment);
+    if has("uploads") {
+        let mut uploads = Uploads::of(load);
+        measure_load(&deployment, rate, seconds, |to| uploads.send(to, seconds));
+        return count_corrections(&deployment);
+    }
     let started_ms = now_ms();
-    measure_load(&deployment, &mut load, seconds);
+    measure_load(&deployment, rate, seconds, |to| load.send(to, seconds));
     measure_latency(&webhook, started_ms);
-    if hands_over {
+    if has("handover") {
         measure_handovers(&mut deployment, &mut load, &webhook);
     }
 }
@@ -75,11 +89,17 @@ fn measure_idle(deployment: &Deployment) {
     }
 }
 
-fn measure_load(deployment: &Deployment, load: &mut Load, seconds: usize) {
+/// `send` returns how many readings it has sent.
+fn measure_load(
+    deployment: &Deployment,
+    rate: usize,
+    seconds: usize,
+    send: impl FnOnce(SocketAddr) -> usize + Send,
+) {
     let (usage, started) = (Usage::from_now(deployment), Instant::now());
-    let (to, rate) = (deployment.first("ingest").address("tcp"), load.rate as f64);
-    let (took, lags) = thread::scope(|scope| {
-        let sending = scope.spawn(|| load.send(to, seconds));
+    let (to, rate) = (deployment.first("ingest").address("tcp"), rate as f64);
+    let ((sent, took), lags) = thread::scope(|scope| {
+        let sending = scope.spawn(|| (send(to), started.elapsed()));
         let lag_at = |second: usize| {
             thread::sleep(Duration::from_secs(second as u64).saturating_sub(started.elapsed()));
             let due = started.elapsed().as_secs_f64().min(seconds as f64);
@@ -89,20 +109,29 @@ fn measure_load(deployment: &Deployment, load: &mut Load, seconds: usize) {
         (sending.join().unwrap(), lags)
     });
     wait_for("every reading to be matched", || {
-        (matched(deployment) as usize == load.sent).then_some(())
+        (matched(deployment) as usize == sent).then_some(())
     });
-    let (all, Load { sent, trucks, .. }) = (started.elapsed(), &*load);
+    let all = started.elapsed();
     println!(
-        "{sent} readings of {trucks} trucks, sent in {took:.2?} and matched in {all:.2?}: {:.0} a second",
-        *sent as f64 / all.as_secs_f64(),
+        "{sent} readings, sent in {took:.2?} and matched in {all:.2?}: {:.0} a second",
+        sent as f64 / all.as_secs_f64(),
     );
     println!("seconds of readings that were due and not matched, every 10 s: {}", lags.join(" "));
     for (name, seconds, megabytes) in usage.until_now("VmHWM:") {
-        let micros = 1e6 * seconds / *sent as f64;
+        let micros = 1e6 * seconds / sent as f64;
         println!(
             "  {name:<12}{micros:5.2} µs of processor time a reading, {megabytes:.0} MB at most"
         );
     }
+}
+
+fn count_corrections(deployment: &Deployment) {
+    let [corrected, cancelled, apart] = ["corrected_events", "cancellations", "backlog_events"]
+        .map(|name| deployment.first("matcher").metric(&format!("portent_{name}_total"), ""));
+    println!(
+        "trucks went back for {corrected} readings, which cancelled {cancelled} matches; \
+         {apart} were beyond the horizon"
+    );
 }
 
 /// Sensors that are faulty from the start raise their alarms together, so the rest are also shown apart.

@@ -1,4 +1,4 @@
-//! The live clock: silence, bad clocks, backlogs and outages.
+//! The live clock: silence, bad clocks, stored readings and outages.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -122,10 +122,12 @@ fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
     let opened = now - 10 * MINUTE + 50_000;
     yard.send([event("Open", "good", opened), event("Open", "fast", opened)]);
     let wrong = [fuel("ahead", now + 24 * 60 * MINUTE, 1.0), fuel("unset", 12_000, 1.0)];
-    assert_eq!(yard.send(wrong.into_iter().chain([fuel("fast", now + 55_000, 1.0)])), 1);
-    yard.send([event("Shut", "good", now), fuel("good", now + 55_000, 1.0)]);
+    let fast = [55_000, 56_000].map(|ahead| fuel("fast", now + ahead, 1.0));
+    assert_eq!(yard.send(wrong.into_iter().chain(fast)), 2);
+    yard.send([event("Shut", "good", now), fuel("good", now, 1.0)]);
 
-    assert_eq!(facts(&yard.wait_for(2, "seen"), ["entity"]), json!([["fast"], ["good"]]));
+    let seen = facts(&yard.wait_for(3, "seen"), ["entity"]);
+    assert_eq!(seen, json!([["fast"], ["fast"], ["good"]]));
     assert_eq!(facts(&yard.matches("left_open"), ["entity"]), json!([["fast"]]));
     let ingest = yard.deployment.first("ingest");
     assert_eq!(ingest.metric("portent_ingest_quarantined_total", ""), 2.0);
@@ -134,32 +136,31 @@ fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
 }
 
 #[test]
-fn a_theft_in_a_backlog_that_comes_newest_first_is_found_and_marked_late() {
+fn stored_readings_cancel_an_absence_and_raise_a_late_alarm() {
     let theft = "create context Truck partition by truck from Fuel;
         @name('theft') @alarm(level=4) context Truck select truck, prev(1, litres) - litres as lost
             from Fuel#length(2) where prev(1, litres) - litres > 20;";
-    let (yard, now) = (Yard::open(&[theft, UNHEARD]), now_ms());
-    let (start, stolen) = (now - 70 * MINUTE, now - 40 * MINUTE);
-    let times = Vec::from_iter((0..360).rev().map(|step| start + 10_000 * step));
-    for piece in times.chunks(120) {
-        let old =
-            piece.iter().map(|&time| fuel("T1", time, if time < stolen { 400.0 } else { 330.0 }));
-        yard.send([fuel("T1", now_ms(), 100.0)].into_iter().chain(old));
-    }
-    let last = now_ms();
-    yard.send([fuel("T1", last, 75.0)]);
+    let (yard, now) = (Yard::open(&[theft, "@alarm(level=2)", UNHEARD]), now_ms());
+    let (start, stolen) = (now - 30 * MINUTE, now - 20 * MINUTE);
+    yard.send([fuel("T1", start, 400.0), fuel("T1", now, 390.0)]);
+    let absence = yard.wait_for(1, "unheard").remove(0);
+    let stored = (1..360).rev().map(|step| start + 5_000 * step);
+    yard.send(stored.map(|time| fuel("T1", time, if time < stolen { 400.0 } else { 330.0 })));
 
-    let expected = json!([
-        [last, null, { "truck": "T1", "lost": 25.0 }],
-        [stolen, true, { "truck": "T1", "lost": 70.0 }],
-    ]);
-    assert_eq!(facts(&yard.wait_for(2, "theft"), ["time", "late", "fields"]), expected);
+    let expected = json!([[stolen, true, { "truck": "T1", "lost": 70.0 }]]);
+    assert_eq!(facts(&yard.wait_for(1, "theft"), ["time", "late", "fields"]), expected);
+    let mut cancellations = json_lines(&yard.tail.output());
+    cancellations.retain(|line| line["kind"] == "cancellation");
+    let keys = ["id", "rule", "time", "fields"];
+    assert_eq!(facts(&cancellations, keys), facts(&[absence], keys));
+
     let list = ["alarms", "--server", &yard.deployment.server(), "--format", "jsonl"];
-    let alarms =
-        wait_for("both alarms", || Some(json_lines(&portent(&list))).filter(|all| all.len() == 2));
-    assert_eq!(facts(&alarms, ["time", "late"]), json!([[stolen, true], [last, false]]));
-    // The backlog's readings are further apart than that rule allows.
-    assert_eq!(facts(&yard.wait_for(1, "unheard"), ["time"]), json!([[last + 8_000]]));
+    let alarms = wait_for("the theft's alarm", || {
+        Some(json_lines(&portent(&list))).filter(|all| all.iter().any(|it| it["rule"] == "theft"))
+    });
+    let at = |time| Vec::from_iter(alarms.iter().filter(|it| it["time"] == time).cloned());
+    assert_eq!(facts(&at(start + 8_000), ["change", "firing"]), json!([["cancelled", false]]));
+    assert_eq!(facts(&at(stolen), ["rule", "late"]), json!([["theft", true]]));
 }
 
 /// The readings of an outage are lost. Every way of noticing silence must stay quiet, and still work.

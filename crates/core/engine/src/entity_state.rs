@@ -32,11 +32,6 @@ impl Succession {
         });
         Self(successors.collect())
     }
-
-    /// Whether a rule of the earlier version keeps its state.
-    pub fn keeps(&self, rule: usize) -> bool {
-        self.0[rule].is_some()
-    }
 }
 
 // Shared with the matcher. They change freely and are no part of the interface.
@@ -61,18 +56,22 @@ impl Engine {
         })
     }
 
+    /// Removes an entity's state, and frees its lane.
+    pub fn drop_entity(&mut self, lane: usize, entity: &[Value]) {
+        self.forget_lane(lane);
+        self.rules.iter_mut().for_each(|rule| rule.remove_keys(entity));
+    }
+
     /// Replaces an entity's state with a saved one, and sets its lane's clock, even to an earlier
     /// time. With a `succession`, the state was saved under the program's previous version.
     pub fn load_entity(
         &mut self,
         (lane, entity): (usize, &[Value]),
-        now: Option<Timestamp>,
+        now: Timestamp,
         mut saved: &[u8],
         succession: Option<&Succession>,
     ) -> Result<(), RestoreError> {
-        self.forget_lane(lane);
-        self.rules.iter_mut().for_each(|rule| rule.remove_keys(entity));
-        let Some(now) = now else { return Ok(()) };
+        self.drop_entity(lane, entity);
         let mut loaded = Vec::new();
         while !saved.is_empty() {
             let (old, keys): (usize, SavedKeys<_, _>);

@@ -129,6 +129,16 @@ impl Engine {
         self.lanes.get(lane)?.timers.peek().map(|Reverse((timer, _))| timer.due)
     }
 
+    /// The time of a lane's clock.
+    pub fn now_in(&self, lane: usize) -> Option<Timestamp> {
+        self.lanes.get(lane)?.now
+    }
+
+    /// Sets a lane's clock back, and leaves its timers where they are.
+    pub fn rewind_lane(&mut self, lane: usize, time: Timestamp) {
+        self.lane(lane).now = Some(time);
+    }
+
     /// Frees a lane, for another entity.
     pub fn forget_lane(&mut self, lane: usize) {
         if let Some(lane) = self.lanes.get_mut(lane) {

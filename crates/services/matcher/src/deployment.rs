@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use portent_engine::layout;
 use portent_epl::Program;
-use portent_event::{Batch, Period, Reading, Timestamp, Value};
+use portent_event::{Batch, Period, Reading, Record, Timestamp, Value};
 use portent_formats::Binder;
-use portent_proto::control::v1::{Applied, Change, RuleSet, change};
+use portent_proto::control::v1::{Applied, Change, RuleSet, Timeliness, change};
 use portent_proto::progress::v1::ProgressLog;
 use portent_proto::state::v1::{self as state, RuleSetState};
 use portent_runtime::Outbox;
@@ -15,10 +15,12 @@ use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_of};
 
 use crate::Place;
 use crate::compiled::Compiled;
-use crate::group::{Group, Moment};
+use crate::finding::{Forecast, ForecastId};
+use crate::group::Group;
 use crate::limits::Limits;
 use crate::reporter::Cause;
 use crate::results::Results;
+use crate::runner::Runner;
 
 pub(crate) struct Deployment {
     place: Place,
@@ -27,6 +29,46 @@ pub(crate) struct Deployment {
     pub(crate) change: u64,
     now: Option<Timestamp>,
     limits: Limits,
+    /// As last reported, from the first stage on the live clock.
+    pub(crate) timeliness: Option<Timeliness>,
+    /// The values of the event in hand.
+    pub(crate) bound: Vec<Value>,
+}
+
+/// The rule sets as they were until an edit, without their state.
+#[derive(Clone)]
+pub(crate) struct Past {
+    place: Place,
+    saved: state::Deployment,
+    /// Held so that reviving them compiles nothing.
+    _compiled: Vec<Arc<Compiled>>,
+}
+
+impl Past {
+    pub(crate) fn restore(place: Place, saved: state::Deployment) -> anyhow::Result<Self> {
+        let sources = saved.sets.iter().map(|set| set.rule_set.clone().unwrap_or_default());
+        Ok(Self { place, _compiled: sources.map(Compiled::of).collect::<Result<_, _>>()?, saved })
+    }
+
+    pub(crate) fn save(&self) -> state::Deployment {
+        self.saved.clone()
+    }
+
+    /// The last change under which they were in force.
+    pub(crate) fn last_change(&self) -> u64 {
+        self.saved.change
+    }
+
+    /// Each set's name and version.
+    pub(crate) fn versions(&self) -> Vec<(String, u64)> {
+        let sources = self.saved.sets.iter().filter_map(|set| set.rule_set.as_ref());
+        sources.map(|source| (source.name.clone(), source.version)).collect()
+    }
+
+    /// Fresh engines for them, as of a change.
+    pub(crate) fn revive(&self, change: u64) -> anyhow::Result<Deployment> {
+        Deployment::restore(self.place, state::Deployment { change, ..self.save() })
+    }
 }
 
 pub(crate) struct Set {
@@ -52,7 +94,7 @@ impl Set {
     fn new(
         source: RuleSet,
         place: Place,
-        engines: &BTreeMap<String, bytes::Bytes>,
+        saved: &RuleSetState,
         generation: impl Fn(&str, &Program, usize) -> u64,
     ) -> anyhow::Result<Self> {
         let compiled = Compiled::of(source)?;
@@ -63,7 +105,6 @@ impl Set {
                 let name = whole.rule_name(*rule).to_owned();
                 generations.insert(name, generation(&plan.name, whole, *rule));
             }
-            let saved = engines.get(&plan.name).map(|saved| &**saved);
             groups.push(Group::new(program.clone(), plan, source, &generations, place, saved)?);
         }
         let (binder, foreseen) = (Binder::new(whole.schemas()), Batch::default());
@@ -80,12 +121,31 @@ impl Set {
         // A reading that does not fit is rejected when it has its turn, as it may be held instead.
         readings
             .for_each(|(own, values)| _ = self.binder.bind_into(own, values, &mut self.foreseen));
-        self.groups.iter_mut().for_each(|group| group.foresee(&self.foreseen, lanes));
+        for runner in self.groups.iter_mut().filter_map(Group::runner_mut) {
+            runner.engine.foresee(&self.foreseen, lanes.iter().copied());
+        }
     }
 
-    fn engines(&self) -> BTreeMap<String, bytes::Bytes> {
-        let saved = |group: &Group| Some((group.name.clone(), group.checkpoint()?.into()));
-        self.groups.iter().filter_map(saved).collect()
+    pub(crate) fn version(&self) -> u64 {
+        self.compiled.source.version
+    }
+
+    /// In the first stage, that of its local rules.
+    #[inline]
+    pub(crate) fn runner(&mut self) -> Option<&mut Runner> {
+        self.groups.iter_mut().find_map(Group::runner_mut)
+    }
+
+    fn without_state(&self) -> RuleSetState {
+        let (rule_set, generations) =
+            (Some(self.compiled.source.clone()), self.generations.clone());
+        RuleSetState { rule_set, generations, ..RuleSetState::default() }
+    }
+
+    fn save(&self) -> RuleSetState {
+        let mut saved = self.without_state();
+        self.groups.iter().for_each(|group| group.save_into(&mut saved));
+        saved
     }
 
     /// The next version, in which each rule that still stores the same things keeps its state.
@@ -98,26 +158,31 @@ impl Set {
             }
         }
         let version = source.version;
-        let engines = old.map(Self::engines).unwrap_or_default();
-        Self::new(source, place, &engines, |group, program, rule| {
-            let rule = &program.plan()[rule];
-            let same =
-                kept.get(&(group, &*rule.name)).filter(|(old, _)| *old == layout(program, rule));
-            same.map_or(version, |(_, generation)| *generation)
-        })
+        Self::new(
+            source,
+            place,
+            &old.map(Self::save).unwrap_or_default(),
+            |group, program, rule| {
+                let rule = &program.plan()[rule];
+                let same = kept
+                    .get(&(group, &*rule.name))
+                    .filter(|(old, _)| *old == layout(program, rule));
+                same.map_or(version, |(_, generation)| *generation)
+            },
+        )
     }
 }
 
 impl Deployment {
     pub(crate) fn restore(place: Place, saved: state::Deployment) -> anyhow::Result<Self> {
         let mut sets = BTreeMap::new();
-        for RuleSetState { rule_set, engines, generations } in saved.sets {
-            let source = rule_set.unwrap_or_default();
+        for mut set in saved.sets {
+            let source = set.rule_set.take().unwrap_or_default();
             let (name, version) = (source.name.clone(), source.version);
             let generation = |_: &str, program: &Program, rule| {
-                generations.get(program.rule_name(rule)).copied().unwrap_or(version)
+                set.generations.get(program.rule_name(rule)).copied().unwrap_or(version)
             };
-            sets.insert(name, Set::new(source, place, &engines, generation)?);
+            sets.insert(name, Set::new(source, place, &set, generation)?);
         }
         Ok(Self {
             place,
@@ -125,19 +190,53 @@ impl Deployment {
             sets,
             change: saved.change,
             now: saved.now_ms.map(Timestamp::from_millis),
+            timeliness: saved.timeliness,
+            bound: Vec::new(),
         })
     }
 
     pub(crate) fn save(&self) -> state::Deployment {
-        let save = |set: &Set| RuleSetState {
-            rule_set: Some(set.compiled.source.clone()),
-            engines: set.engines(),
-            generations: set.generations.clone(),
-        };
-        let sets = self.sets.values().map(save).collect();
-        state::Deployment { sets, change: self.change, now_ms: self.now.map(Timestamp::millis) }
+        state::Deployment {
+            sets: self.sets.values().map(Set::save).collect(),
+            change: self.change,
+            now_ms: self.now.map(Timestamp::millis),
+            timeliness: self.timeliness.clone(),
+        }
     }
 
+    /// These rules, to be kept once an edit has replaced them.
+    pub(crate) fn as_past(&self) -> Past {
+        let sets = self.sets.values().map(Set::without_state).collect();
+        let saved = state::Deployment { sets, change: self.change, ..Default::default() };
+        let compiled = self.sets.values().map(|set| set.compiled.clone());
+        Past { place: self.place, saved, _compiled: compiled.collect() }
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        self.place
+    }
+
+    pub(crate) fn position_of(&self, set: &str) -> Option<usize> {
+        self.sets.keys().position(|name| name == set)
+    }
+
+    pub(crate) fn rules_of(&self, set: &str, group: &str) -> Option<Vec<String>> {
+        let group = self.sets.get(set)?.groups.iter().find(|known| known.name == group)?;
+        Some(group.program.plan().iter().map(|rule| rule.name.clone()).collect())
+    }
+
+    pub(crate) fn is_suspended(&self, set: &str, rule: &str) -> bool {
+        let groups = self.sets.get(set).into_iter().flat_map(|set| &set.groups);
+        groups
+            .flat_map(Group::usage)
+            .any(|(name, usage)| name == rule && usage.suspension.is_some())
+    }
+
+    pub(crate) fn forecast(&self, id: ForecastId) -> Option<&Arc<Forecast>> {
+        self.groups().flat_map(Group::forecasts).find(|rule| rule.id == id)
+    }
+
+    #[inline]
     pub(crate) fn groups(&self) -> impl Iterator<Item = &Group> {
         self.sets.values().flat_map(|set| &set.groups)
     }
@@ -146,20 +245,20 @@ impl Deployment {
         self.now
     }
 
-    fn groups_mut(&mut self) -> impl Iterator<Item = &mut Group> {
-        self.sets.values_mut().flat_map(|set| &mut set.groups)
+    fn runners_mut(&mut self) -> impl Iterator<Item = &mut Runner> {
+        self.sets.values_mut().flat_map(|set| &mut set.groups).filter_map(Group::runner_mut)
     }
 
     /// Moves the clock on to a time, if that is later, and returns the clock's time.
     #[inline]
-    pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Moment {
+    pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
         let since = self.now;
-        let now = Moment { time: self.note_time(time, results), lane: None };
+        let time = self.note_time(time, results);
         if since != self.now {
-            let cause = Cause::Timers { since };
-            self.groups_mut().for_each(|group| group.run(now, None, cause, results));
+            let (tick, cause) = (Record { time, event: None }, Cause::Timers { since });
+            self.runners_mut().for_each(|runner| runner.run(tick, None, cause, results));
         }
-        now
+        time
     }
 
     /// As [`Self::advance`], but fires no timers, for where they are on the entities' clocks.
@@ -174,41 +273,23 @@ impl Deployment {
         time
     }
 
-    pub(crate) fn fire_timers(&mut self, until: Moment, results: &mut Results) {
-        let cause = Cause::Timers { since: None };
-        self.groups_mut().for_each(|group| group.run(until, None, cause, results));
-    }
-
-    pub(crate) fn cross_outage(&mut self, length: Period, to: Moment, results: &mut Results) {
-        self.groups_mut().for_each(|group| group.cross_outage(length, to, results));
-    }
-
-    pub(crate) fn next_due_in(&self, lane: usize) -> Option<Timestamp> {
-        self.groups().filter_map(|group| group.next_due_in(lane)).min()
-    }
-
-    pub(crate) fn forget_lane(&mut self, lane: usize) {
-        self.groups_mut().for_each(|group| group.forget_lane(lane));
+    pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp, results: &mut Results) {
+        self.runners_mut().for_each(|runner| runner.cross_outage(length, to, results));
     }
 
     /// Runs one entity's sorted events apart from all others, and then time on to `until`.
-    pub(crate) fn run_backlog(
+    pub(crate) fn run_apart(
         &mut self,
-        events: &[(&Reading, &[Value])],
+        events: &[(Reading, &[Value])],
         until: Timestamp,
         results: &mut Results,
     ) {
-        let mut bound = Vec::new();
-        for (name, set) in &mut self.sets {
+        for set in self.sets.values_mut() {
             let (mut batch, mut causes) = (Batch::default(), Vec::new());
             for (reading, values) in events {
-                match set.binder.bind(reading, values, &mut bound) {
-                    Ok(None) => {}
-                    Ok(Some(ty)) => {
-                        batch.push_event(reading.time, ty, bound.drain(..));
-                        causes.push(Cause::Event(reading));
-                    }
-                    Err(mismatch) => results.reject(name, mismatch, reading, values),
+                if let Ok(Some(ty)) = set.binder.bind(reading, values, &mut self.bound) {
+                    batch.push_event(reading.time, ty, self.bound.drain(..));
+                    causes.push(Cause::Event(reading));
                 }
             }
             if batch.is_empty() {
@@ -216,8 +297,8 @@ impl Deployment {
             }
             batch.push_tick(until);
             causes.push(Cause::Timers { since: None });
-            for group in &set.groups {
-                group.run_apart(batch.iter().zip(causes.iter().copied()), results);
+            if let Some(runner) = set.runner() {
+                runner.run_apart(batch.iter().zip(causes), results);
             }
         }
     }
@@ -246,11 +327,9 @@ impl Deployment {
                     &ProgressLog { rule_sets: vec![announced], ..ProgressLog::default() },
                 );
             }
-            let successors = || new.iter().flat_map(|set| &set.groups).flat_map(Group::anticipated);
-            for rule in old.iter().flat_map(|set| &set.groups).flat_map(Group::anticipated) {
-                if !successors()
-                    .any(|next| (&next.name, next.generation) == (&rule.name, rule.generation))
-                {
+            let successors = || new.iter().flat_map(|set| &set.groups).flat_map(Group::forecasts);
+            for rule in old.iter().flat_map(|set| &set.groups).flat_map(Group::forecasts) {
+                if !successors().any(|next| next.id == rule.id) {
                     results.progress_of(rule).retired = true;
                 }
             }
@@ -261,14 +340,8 @@ impl Deployment {
                 before.unwrap_or_default(),
                 after.unwrap_or_default(),
             );
-            new.iter_mut().flat_map(|set| &mut set.groups).for_each(Group::resume);
-            // A new engine starts at its first record.
-            for (group, now) in
-                new.iter_mut().flat_map(|set| &mut set.groups).zip(self.now.iter().cycle())
-            {
-                let cause = Cause::Timers { since: Some(*now) };
-                group.run(Moment { time: *now, lane: None }, None, cause, results);
-            }
+            let groups = new.iter_mut().flat_map(|set| &mut set.groups);
+            groups.filter_map(Group::runner_mut).for_each(|it| it.take_over(self.now, results));
             self.sets.extend(new.map(|set| (name, set)));
         }
         self.change = change.number;
@@ -281,6 +354,7 @@ impl Deployment {
         self.limits = limits_of(self.place, &self.sets);
         let subject = format!("{}.{}.{}", APPLIED.name, self.place.stage, self.place.partition);
         let limits = vec![self.limits.report.clone()];
-        outbox.send(subject, &Applied { change: self.change, limits, timeliness: Vec::new() });
+        let timeliness = Vec::from_iter(self.timeliness.clone());
+        outbox.send(subject, &Applied { change: self.change, limits, timeliness });
     }
 }

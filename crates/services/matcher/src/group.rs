@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use portent_engine::{Engine, Output, Sieve, Usage};
+use portent_engine::{Sieve, Usage};
 use portent_epl::Program;
 use portent_epl::plan::{self, Site};
-use portent_event::{Batch, Event, Period, Record, Shape, Timestamp};
+use portent_event::{Event, Shape, Timestamp};
 use portent_proto::control::v1::RuleSet;
-use portent_proto::event::v1::Stamp;
-use portent_proto::progress::v1::AnticipatedRule;
+use portent_proto::state::v1::RuleSetState;
 use portent_proto::text_of;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 
-use crate::Place;
-use crate::reporter::{Cause, Reporter};
-use crate::results::Results;
+use crate::finding::Forecast;
+use crate::reporter::Reporter;
+use crate::runner::{Runner, engine};
+use crate::{Place, encode};
 
 pub(crate) struct Group {
     pub(crate) name: String,
@@ -23,15 +23,8 @@ pub(crate) struct Group {
     role: Role,
 }
 
-/// A time on a partition's one clock, or on that of an entity.
-#[derive(Clone, Copy)]
-pub(crate) struct Moment {
-    pub(crate) time: Timestamp,
-    pub(crate) lane: Option<usize>,
-}
-
 enum Role {
-    Runs(Box<Engine>, Reporter),
+    Runs(Box<Runner>),
     Forwards(Router),
     Elsewhere,
 }
@@ -47,16 +40,6 @@ pub(crate) struct Router {
     partitions: u32,
 }
 
-/// One that goes on from a checkpoint, if there is one.
-pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<Engine> {
-    let mut options = portent_engine::Options::default();
-    (options.progress, options.evidence) = (true, true);
-    Ok(match saved {
-        Some(saved) => Engine::restore(program, &options, saved)?,
-        None => Engine::new(program, &options),
-    })
-}
-
 impl Group {
     pub(crate) fn new(
         program: Arc<Program>,
@@ -64,7 +47,7 @@ impl Group {
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         place: Place,
-        saved: Option<&[u8]>,
+        saved: &RuleSetState,
     ) -> anyhow::Result<Self> {
         let single_home = partition_of(&set.name, place.partitions);
         let role = match (&plan.site, place.stage == LOCAL_MATCHER) {
@@ -84,117 +67,35 @@ impl Group {
             }
             _ => {
                 let reporter = Reporter::new(&program, plan, set, generations, place.partitions);
-                Role::Runs(Box::new(engine(&program, saved)?), reporter)
+                let mut engine = engine(&program, saved.engines.get(&plan.name).map(|it| &**it))?;
+                if plan.site == Site::Entity {
+                    let part_of = |rule: usize| plan.choices.get(&plan.rules[rule].0).copied();
+                    engine.index_entities(&program, part_of);
+                }
+                let alarms = saved.alarms.get(&plan.name).map(|saved| postcard::from_bytes(saved));
+                let state = (engine, alarms.transpose()?.unwrap_or_default());
+                let version = (set.version, generations);
+                Role::Runs(Box::new(Runner::new(program.clone(), state, reporter, version)))
             }
         };
         Ok(Self { name: plan.name.clone(), program, role })
     }
 
-    pub(crate) fn foresee(&mut self, batch: &Batch, lanes: &[usize]) {
-        if let Role::Runs(engine, _) = &mut self.role {
-            engine.foresee(batch, lanes.iter().copied());
-        }
-    }
-
-    /// Runs the rules at a time, with an event or without, if they run here.
+    /// `None` unless the rules run here.
     #[inline]
-    pub(crate) fn run(
-        &mut self,
-        now: Moment,
-        event: Option<Event>,
-        cause: Cause,
-        results: &mut Results,
-    ) {
-        let record = Record { time: now.time, event };
-        self.drive(now, cause, results, |engine, sink| engine.handle(record, sink));
-    }
-
-    /// The same, for the event at this position among those [foreseen](Self::foresee).
-    #[inline]
-    pub(crate) fn run_foreseen(
-        &mut self,
-        now: Moment,
-        (position, event): (usize, Event),
-        cause: Cause,
-        results: &mut Results,
-    ) {
-        let record = Record { time: now.time, event: Some(event) };
-        self.drive(now, cause, results, |engine, sink| {
-            engine.handle_foreseen(position, record, sink)
-        });
-    }
-
-    /// Does `work`, which takes the clock no further than `until`, and reports what comes of it.
-    #[inline(always)]
-    fn drive(
-        &mut self,
-        until: Moment,
-        cause: Cause,
-        results: &mut Results,
-        work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
-    ) {
-        if let Role::Runs(engine, reporter) = &mut self.role {
-            let sink = &mut |output: Output| reporter.report(output, &self.program, cause, results);
-            match until.lane {
-                Some(lane) => engine.in_lane(lane, until.time, |engine| work(engine, sink)),
-                None => work(engine, sink),
-            }
-        }
-    }
-
-    /// Moves on to a time without taking the lack of events for silence. Absences are put off.
-    /// A lane must have had a time before.
-    pub(crate) fn cross_outage(&mut self, length: Period, to: Moment, results: &mut Results) {
-        // Even the timers that are not yet due are put off.
-        let until = if length == Period::default() { to.time } else { Stamp::END.time() };
-        let (until, cause) = (Moment { time: until, ..to }, Cause::Timers { since: None });
-        self.drive(until, cause, results, |engine, sink| {
-            engine.cross_outage(length, to.time, sink)
-        });
-    }
-
-    /// Runs a fresh instance of the rules, which knows no silence and tells the predictor nothing.
-    pub(crate) fn run_apart<'a>(
-        &self,
-        records: impl Iterator<Item = (Record<'a>, Cause<'a>)>,
-        results: &mut Results,
-    ) {
-        let Role::Runs(_, reporter) = &self.role else { return };
-        let mut options = portent_engine::Options::default();
-        options.evidence = true;
-        let mut engine = Engine::new(&self.program, &options);
-        engine.expect_gaps();
-        for (record, cause) in records {
-            engine.handle(record, &mut |output| {
-                reporter.report(output, &self.program, cause, results)
-            });
-        }
+    pub(crate) fn runner(&self) -> Option<&Runner> {
+        if let Role::Runs(runner) = &self.role { Some(runner) } else { None }
     }
 
     #[inline]
-    pub(crate) fn next_due_in(&self, lane: usize) -> Option<Timestamp> {
-        if let Role::Runs(engine, _) = &self.role { engine.next_due_in(lane) } else { None }
-    }
-
-    pub(crate) fn forget_lane(&mut self, lane: usize) {
-        if let Role::Runs(engine, _) = &mut self.role {
-            engine.forget_lane(lane);
-        }
-    }
-
-    /// Starts the suspended rules afresh.
-    pub(crate) fn resume(&mut self) {
-        if let Role::Runs(engine, _) = &mut self.role {
-            engine.resume();
-        }
+    pub(crate) fn runner_mut(&mut self) -> Option<&mut Runner> {
+        if let Role::Runs(runner) = &mut self.role { Some(runner) } else { None }
     }
 
     /// Each rule's name and usage, if they run here.
     pub(crate) fn usage(&self) -> impl Iterator<Item = (&str, Usage)> {
-        self.program.plan().iter().enumerate().filter_map(|(number, rule)| {
-            let Role::Runs(engine, _) = &self.role else { return None };
-            Some((&*rule.name, engine.usage(number)))
-        })
+        let rules = self.program.plan().iter().enumerate();
+        rules.filter_map(|(number, rule)| Some((&*rule.name, self.runner()?.engine.usage(number))))
     }
 
     pub(crate) fn router(&self) -> Option<&Router> {
@@ -216,17 +117,19 @@ impl Group {
 
     /// `None` unless the rules run here.
     pub(crate) fn reporter(&self) -> Option<&Reporter> {
-        if let Role::Runs(_, reporter) = &self.role { Some(reporter) } else { None }
+        self.runner().map(|runner| &runner.reporter)
     }
 
     /// Those of the rules that run here which are forecast.
-    pub(crate) fn anticipated(&self) -> impl Iterator<Item = &AnticipatedRule> {
-        self.reporter().into_iter().flat_map(Reporter::anticipated)
+    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<Forecast>> {
+        self.reporter().into_iter().flat_map(Reporter::forecasts)
     }
 
-    pub(crate) fn checkpoint(&self) -> Option<Vec<u8>> {
-        let Role::Runs(engine, _) = &self.role else { return None };
-        Some(engine.checkpoint(&self.program))
+    pub(crate) fn save_into(&self, saved: &mut RuleSetState) {
+        if let Some(Runner { engine, alarms, .. }) = self.runner() {
+            saved.engines.insert(self.name.clone(), engine.checkpoint(&self.program).into());
+            saved.alarms.insert(self.name.clone(), encode(alarms).into());
+        }
     }
 }
 

@@ -4,20 +4,19 @@
 //! other rules need, it forwards to the partition of their key. The second stage merges those
 //! events into time order and runs them there.
 
-mod backlog;
 mod compiled;
 mod deployment;
-mod entities;
-mod entity_clock;
+mod finding;
 mod group;
+mod lane;
 mod limits;
 mod live;
-mod live_clock;
 mod local;
 mod outages;
 mod regroup;
 mod reporter;
 mod results;
+mod runner;
 mod shared;
 
 use portent_runtime::streams::{EVENTS, FORWARDED, LOCAL_MATCHER, SHARED_MATCHER};
@@ -58,6 +57,14 @@ pub const STAGES: [StageSpec; 2] = [
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
+    live::start_metrics();
     let [local, shared] = STAGES.map(|stage| platform.run_stage(stage));
     tokio::try_join!(local, shared).map(drop)
 }
+
+/// State that only the matcher reads is saved in postcard.
+fn encode(state: &impl serde::Serialize) -> Vec<u8> {
+    postcard::to_io(state, Vec::new()).expect(ENCODABLE)
+}
+
+const ENCODABLE: &str = "the matcher's state holds nothing that postcard refuses";

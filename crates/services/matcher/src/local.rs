@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
 use portent_engine::Engine;
-use portent_event::{Reading, Readings, Timestamp, Value};
+use portent_event::{Reading, Readings, Record, Timestamp, Value};
 use portent_proto::TableWriter;
-use portent_proto::control::v1::Change;
+use portent_proto::control::v1::{Change, change};
 use portent_proto::event::v1::{
     Clock, EventBatch, EventEntry, EventLog, ForwardEntry, ForwardLog, ForwardedEvents, Outage,
     Stamp, event_entry,
@@ -20,8 +20,7 @@ use prost::Message;
 
 use crate::Place;
 use crate::deployment::Deployment;
-use crate::group::Moment;
-use crate::live::Live;
+use crate::live::{Dated, Live};
 use crate::reporter::Cause;
 use crate::results::Results;
 
@@ -48,12 +47,13 @@ pub(crate) struct Local {
 impl Local {
     pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
         let mut saved = LocalState::decode(saved)?;
+        let deployment = Deployment::restore(place, saved.deployment.take().unwrap_or_default())?;
         Ok(Self {
             place,
             clock: saved.clock(),
-            live: Live::restore(&mut saved)?,
             watermark: saved.watermark.unwrap_or(Stamp::START),
-            deployment: Deployment::restore(place, saved.deployment.unwrap_or_default())?,
+            live: Live::restore(saved, &deployment)?,
+            deployment,
             forwarded: BTreeMap::new(),
             events: Readings::default(),
             lanes: Vec::new(),
@@ -74,7 +74,7 @@ impl Local {
         self.clock = batch.clock();
         let watermark = match self.clock {
             Clock::Replay => self.run_in_order(&events, batch.watermark, results),
-            _ => self.run_live(&events, &batch, results, outbox),
+            _ => self.run_live(&events, batch, results, outbox)?,
         };
         if let unused @ 1.. = std::mem::take(&mut self.unused) {
             UNUSED.add(unused, &[]);
@@ -92,8 +92,16 @@ impl Local {
         results: &mut Results,
     ) -> Stamp {
         self.with_foresight(events, |this, position, (reading, values)| {
-            let now = this.deployment.advance(reading.time, results);
-            this.run_event(position, (reading, values), now, results);
+            let time = this.deployment.advance(reading.time, results);
+            for set in this.deployment.sets.values_mut() {
+                let Some(event) = set.foreseen.get(position).and_then(|it| it.event) else {
+                    continue;
+                };
+                let (record, cause) = (Record { time, event: Some(event) }, Cause::Event(reading));
+                let runners = set.groups.iter_mut().filter_map(|group| group.runner_mut());
+                runners.for_each(|runner| runner.run(record, Some(position), cause, results));
+            }
+            this.route(position, (reading, values), Dated { time, is_prompt: true }, results);
         });
         if let Some(end) = end {
             self.deployment.advance(end.time(), results);
@@ -105,32 +113,34 @@ impl Local {
     fn run_live(
         &mut self,
         events: &Readings,
-        batch: &EventBatch,
+        mut batch: EventBatch,
         results: &mut Results,
         outbox: &mut Outbox,
-    ) -> Stamp {
-        let paused_ms = self.live.tick(batch, &mut self.deployment, results);
+    ) -> Result<Stamp, StageError> {
+        let mut voided = Readings::default();
+        batch.voided.take().unwrap_or_default().read_into(&mut voided)?;
+        let before_ms = self.live.now_ms();
+        let paused_ms = self.live.begin_batch(&batch, events.len());
+        let to_ms = self.live.now_ms();
+        results.tick(before_ms, to_ms, paused_ms);
         if paused_ms > 0 && self.deployment.groups().any(|group| group.router().is_some()) {
-            let to_ms = self.live.clock.arrival_ms();
             let outage = Some(Outage { from_ms: to_ms - paused_ms, to_ms });
             self.send(self.place.partition, ForwardEntry { outage, ..Default::default() }, outbox);
         }
-        self.with_foresight(events, |this, position, (reading, values)| {
-            let now = if batch.is_roll_call {
-                Some(this.live.place_report(reading))
-            } else {
-                this.live.place(reading, values, &mut this.deployment, results)
-            };
-            if let Some(now) = now
-                && let Some(due) = this.run_event(position, (reading, values), now, results)
-            {
-                this.live.wake_by(now, due);
-            }
-        });
-        if let Some(time) = self.live.clock.foremost() {
-            self.deployment.note_time(time, results);
+        if self.deployment.sets.is_empty() {
+            self.unused += events.len() as u64;
+        } else {
+            voided.iter().for_each(|event| self.live.void(event, &mut self.deployment, results));
+            self.with_foresight(events, |this, position, event| {
+                let dated = match batch.is_roll_call {
+                    true => this.live.hear_report(position, event, &mut this.deployment, results),
+                    false => this.live.hear(position, event, &mut this.deployment, results),
+                };
+                this.route(position, event, dated, results);
+            });
         }
-        self.live.clock.watermark()
+        self.live.end_batch(before_ms, &mut self.deployment, results);
+        Ok(self.live.watermark(self.watermark))
     }
 
     /// Gives `run` each reading with its position among those that the rules have foreseen.
@@ -143,9 +153,7 @@ impl Local {
         let mut rest = events.iter();
         while rest.len() > 0 {
             let next = rest.clone().take(Engine::FORESEEN);
-            self.live
-                .entities
-                .foresee(next.clone().map(|(reading, _)| &reading.entity), &mut self.lanes);
+            self.live.foresee(next.clone().map(|(reading, _)| &reading.entity), &mut self.lanes);
             self.deployment
                 .sets
                 .values_mut()
@@ -156,51 +164,47 @@ impl Local {
         }
     }
 
-    /// Returns when the first timer of the entity's lane is due, if it has one.
+    /// Passes an event on to the rules across entities, and rejects it for the sets that it does
+    /// not fit.
     #[inline]
-    fn run_event(
+    fn route(
         &mut self,
         position: usize,
         (reading, values): (&Reading, &[Value]),
-        now: Moment,
+        Dated { time, is_prompt }: Dated,
         results: &mut Results,
-    ) -> Option<Timestamp> {
-        let (mut is_declared, mut due) = (false, None);
+    ) {
+        let mut is_declared = false;
         for (set_index, (name, set)) in self.deployment.sets.iter_mut().enumerate() {
-            let event = set.foreseen.get(position).and_then(|record| record.event);
-            is_declared |= event.is_some();
-            if event.is_none()
-                && let Err(mismatch) = set.binder.bind(reading, values, &mut Vec::new())
-            {
-                results.reject(name, mismatch, reading, values);
-                is_declared = true;
-            }
+            let Some(event) = set.foreseen.get(position).and_then(|record| record.event) else {
+                if let Err(mismatch) = set.binder.bind(reading, values, &mut Vec::new()) {
+                    results.reject(name, mismatch, reading, values);
+                    is_declared = true;
+                }
+                continue;
+            };
+            is_declared = true;
             for (group_index, group) in set.groups.iter_mut().enumerate() {
-                if let Some(event) = event {
-                    group.run_foreseen(now, (position, event), Cause::Event(reading), results);
-                }
-                let own = now.lane.and_then(|lane| group.next_due_in(lane));
-                due = due.into_iter().chain(own).min();
-                if let Some(event) = event
-                    && let Some((target, shape)) = group.route(event, now.time)
-                {
-                    let mut copy = Reading::new(reading.time, shape);
-                    if self.clock == Clock::Replay {
-                        copy.number = reading.number;
-                    } else {
-                        // Ties are then broken alike, whichever partition is the quicker.
-                        copy.number = self.place.partition.into();
-                        // An event that the watermark has passed is late, and takes the next place.
-                        copy.time =
-                            now.time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
+                let Some((target, shape)) = group.route(event, time) else { continue };
+                let mut copy = Reading::new(reading.time, shape);
+                (copy.entity, copy.number) = (reading.entity.clone(), reading.number);
+                if self.clock != Clock::Replay {
+                    // Ties are then broken alike, whichever partition is the quicker.
+                    copy.number = self.place.partition.into();
+                    copy.time = time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
+                    if copy.time > time {
+                        self.live.count_missed(name, &group.name, time);
+                        // A wrong clock does not keep an event from the next place. A delay does.
+                        if !is_prompt {
+                            continue;
+                        }
                     }
-                    let table = self.forwarded.entry((target, set_index, group_index)).or_default();
-                    table.push(&copy, event.values);
                 }
+                let table = self.forwarded.entry((target, set_index, group_index)).or_default();
+                table.push(&copy, event.values);
             }
         }
         self.unused += u64::from(!is_declared);
-        due
     }
 
     /// Sends the events that have been routed, and the watermark if it has moved.
@@ -234,10 +238,14 @@ impl Local {
             self.send(target, ForwardEntry { due_change: change.number, ..self.entry() }, outbox);
         }
         let clock_ms = match self.clock {
-            Clock::Live => Some(self.live.clock.arrival_ms()),
+            Clock::Live => Some(self.live.now_ms()),
             _ => self.deployment.now().map(Timestamp::millis),
         };
-        self.deployment.apply(change, clock_ms, results, outbox)
+        let is_edit = matches!(change.kind, Some(change::Kind::RuleSet(_)));
+        let before = (is_edit && self.clock == Clock::Live).then(|| self.deployment.as_past());
+        self.deployment.apply(change, clock_ms, results, outbox)?;
+        before.into_iter().for_each(|it| self.live.follow_edit(it, &mut self.deployment, results));
+        Ok(())
     }
 
     fn entry(&self) -> ForwardEntry {
@@ -261,7 +269,7 @@ impl Stage for Local {
         let mut results = Results::new(self.place, input);
         let counts = entries.into_iter().map(|EventEntry { kind, retired }| {
             if let Some(retired) = retired {
-                self.live.retired = retired.entities.into_iter().collect();
+                self.live.retire(retired.entities);
             }
             match kind {
                 Some(event_entry::Kind::Batch(batch)) => {

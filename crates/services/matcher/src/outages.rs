@@ -6,7 +6,6 @@ use portent_event::Timestamp;
 use portent_proto::event::v1::Outage;
 
 use crate::deployment::Deployment;
-use crate::group::Moment;
 use crate::results::Results;
 
 pub(crate) struct Outages {
@@ -30,14 +29,14 @@ impl Outages {
         rules: &mut Deployment,
         results: &mut Results,
     ) {
-        let at = |time_ms| Moment { time: Timestamp::from_millis(time_ms), lane: None };
+        let at = Timestamp::from_millis;
         loop {
             if let Some(end_ms) = self.blind_until_ms {
                 let to = at(end_ms.min(time.millis()));
-                let from = rules.now().unwrap_or(to.time);
-                results.tick(from.millis(), to.time.millis(), (to.time - from).millis().max(0));
+                let from = rules.now().unwrap_or(to);
+                results.tick(from.millis(), to.millis(), (to - from).millis().max(0));
                 rules.cross_outage(Default::default(), to, results);
-                rules.note_time(to.time, results);
+                rules.note_time(to, results);
                 self.blind_until_ms.take_if(|_| end_ms <= time.millis());
             }
             let Some(Outage { from_ms, to_ms }) =
@@ -45,8 +44,8 @@ impl Outages {
             else {
                 break;
             };
-            rules.advance(at(from_ms).time, results);
-            rules.cross_outage(at(to_ms).time - at(from_ms).time, at(from_ms), results);
+            rules.advance(at(from_ms), results);
+            rules.cross_outage(at(to_ms) - at(from_ms), at(from_ms), results);
             self.blind_until_ms = Some(to_ms);
         }
         rules.advance(time, results);

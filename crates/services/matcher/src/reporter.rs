@@ -1,6 +1,7 @@
 //! Puts an engine's output into messages.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use portent_engine::{Advance, Fault, Gauge, Outcome, Output, Row};
 use portent_epl::Program;
@@ -13,6 +14,7 @@ use portent_proto::progress::v1::{AnticipatedRule, AttemptState, Step};
 use portent_proto::text_of;
 use portent_runtime::telemetry::count_evictions;
 
+use crate::finding::{Finding, Forecast};
 use crate::results::Results;
 
 /// How often the live clock is passed on to alarms.
@@ -41,7 +43,7 @@ struct Rule {
     /// Where the value is that chooses the rule's partition, if its key or its columns have it.
     shard_part: Option<usize>,
     shard_column: Option<usize>,
-    anticipated: Option<AnticipatedRule>,
+    forecast: Option<Arc<Forecast>>,
 }
 
 impl Cause<'_> {
@@ -91,7 +93,7 @@ impl Reporter {
                 entity_part: find_entity(keys),
                 entity_column: find_entity(&columns),
                 columns,
-                anticipated,
+                forecast: anticipated.map(Forecast::of),
             }
         };
         let rules = program.plan().iter().zip(rules).map(rule).collect();
@@ -114,15 +116,21 @@ impl Reporter {
         (!self.alarm_rules.is_empty()).then_some(TICK_INTERVAL_MS)
     }
 
-    pub(crate) fn anticipated(&self) -> impl Iterator<Item = &AnticipatedRule> {
-        self.rules.iter().filter_map(|rule| rule.anticipated.as_ref())
+    pub(crate) fn rule_set(&self) -> &str {
+        &self.set
     }
 
+    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<Forecast>> {
+        self.rules.iter().filter_map(|rule| rule.forecast.as_ref())
+    }
+
+    /// `is_tracked` says whether the matcher follows the conditions of the output's alarms.
     pub(crate) fn report(
         &self,
         output: Output,
         program: &Program,
         cause: Cause,
+        is_tracked: bool,
         results: &mut Results,
     ) {
         let step = |time: Timestamp, attempt: u64, taken, state: AttemptState| Step {
@@ -143,10 +151,15 @@ impl Reporter {
             (row.rule, Step { entity, values, pending, subject, alarm, ..step })
         };
         let (rule, step) = match output {
-            Output::Match(row) => return results.add_match(self.to_match(row, program, cause)),
+            Output::Match(row) => {
+                let mut row = self.to_match(row, program, cause);
+                row.alarm.iter_mut().for_each(|signal| signal.tracked = is_tracked);
+                return results.add(Finding::Match(row));
+            }
+            Output::Verdict(_) => return,
             Output::Retraction(row) => {
                 let row = self.to_match(row, program, cause);
-                return results.add_match(Match { retraction: true, alarm: None, ..row });
+                return results.add(Finding::Match(Match { retraction: true, alarm: None, ..row }));
             }
             Output::Advance(Advance { row, attempt, taken, deadline, pending, event, .. }) => {
                 let step = Step {
@@ -186,24 +199,24 @@ impl Reporter {
                 ));
             }
             Output::Eviction { rule, evicted } => {
-                results.has_reached_limit = true;
+                results.has_news = true;
                 let name = program.rule_name(rule);
                 return count_evictions(&self.set, name, evicted.keys, evicted.attempts);
             }
             Output::Fault(Fault::Suspended { rule, suspension }) => {
-                results.has_reached_limit = true;
+                results.has_news = true;
                 let (set, name) = (&self.set, program.rule_name(rule));
                 return results
                     .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
             other => return results.add_fault(format!("{other:?}")),
         };
-        if let Some(rule) = &self.rules[rule].anticipated {
-            results.progress_of(rule).steps.push(step);
+        if let Some(rule) = &self.rules[rule].forecast {
+            results.add(Finding::Step(rule.clone(), step));
         }
     }
 
-    fn to_match(&self, row: Row, program: &Program, cause: Cause) -> Match {
+    pub(crate) fn to_match(&self, row: Row, program: &Program, cause: Cause) -> Match {
         let alarm = program.plan()[row.rule].alarm.as_ref();
         Match {
             rule_set: self.set.clone(),
@@ -231,7 +244,7 @@ impl Reporter {
         }
     }
 
-    fn entity(&self, row: Row, cause: Cause) -> String {
+    pub(crate) fn entity(&self, row: Row, cause: Cause) -> String {
         let Rule { entity_part, entity_column, .. } = self.rules[row.rule];
         let in_key = entity_part.and_then(|part| row.key.get(part));
         match (in_key.or(entity_column.map(|column| &row.values[column])), cause) {

@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use portent_alarm::Transition;
 use portent_event::{Reading, Value};
+use portent_proto::AlarmDetail;
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::match_entry::Kind;
-use portent_proto::r#match::v1::{Match, MatchLog, Roster, Tick};
-use portent_proto::progress::v1::{AnticipatedRule, Progress, ProgressLog};
+use portent_proto::r#match::v1::{self as wire, Match, MatchLog, Roster, Tick};
+use portent_proto::progress::v1::{Progress, ProgressLog};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_of};
 use portent_runtime::{Input, Outbox};
 
 use crate::Place;
 use crate::deployment::Deployment;
+use crate::finding::{Finding, Forecast};
 use crate::group::Group;
 use crate::reporter::Reporter;
 
@@ -23,69 +26,138 @@ const MAX_STEPS: usize = 1_000;
 pub(crate) struct Results {
     place: Place,
     sequence: u64,
+    /// Those that have yet to be published or dropped.
+    findings: Vec<Finding>,
     /// For the log of matches, in order.
     notes: Vec<Note>,
-    match_count: usize,
-    /// By set, rule and version.
-    progress: BTreeMap<(String, String, u64), Progress>,
+    /// How many ids have been given.
+    ids: usize,
+    /// By the digest of the rule's name, and its version.
+    progress: BTreeMap<(u64, u64), Progress>,
     letters: Vec<DeadLetter>,
     /// The clock's time, if it has moved into another second.
     pub(crate) clock_ms: Option<i64>,
-    pub(crate) has_reached_limit: bool,
+    /// Whether the console must hear of a limit, or of how late events come.
+    pub(crate) has_news: bool,
 }
 
 #[allow(clippy::large_enum_variant, reason = "most notes are matches")]
 enum Note {
-    Match(Match),
-    Step { from_ms: i64, to_ms: i64, paused_ms: i64 },
+    /// With its time.
+    Result(Kind, i64),
+    Step {
+        from_ms: i64,
+        to_ms: i64,
+        paused_ms: i64,
+    },
     Roster(Roster, Option<i64>),
 }
 
 impl Results {
     pub(crate) fn new(place: Place, input: &Input) -> Self {
-        let (notes, match_count, progress, letters, clock_ms) = Default::default();
-        Self {
-            place,
-            sequence: input.sequence,
-            has_reached_limit: false,
-            notes,
-            match_count,
-            progress,
-            letters,
-            clock_ms,
-        }
+        let (findings, notes, ids, progress, letters, clock_ms, has_news) = Default::default();
+        let sequence = input.sequence;
+        Self { place, sequence, findings, notes, ids, progress, letters, clock_ms, has_news }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.notes.is_empty()
+        self.findings.is_empty()
+            && self.notes.is_empty()
             && self.progress.is_empty()
             && self.letters.is_empty()
-            && !self.has_reached_limit
+            && !self.has_news
     }
 
-    pub(crate) fn add_match(&mut self, row: Match) {
+    /// It is published with the next note, unless it is [taken](Self::take_findings) first.
+    #[inline]
+    pub(crate) fn add(&mut self, finding: Finding) {
+        self.findings.push(finding);
+    }
+
+    pub(crate) fn add_transition(
+        &mut self,
+        rule_set: &str,
+        entity: &str,
+        transition: Transition<AlarmDetail>,
+    ) {
+        let (rule_set, entity) = (rule_set.to_owned(), entity.to_owned());
+        self.add(Finding::Transition { rule_set, entity, transition });
+    }
+
+    #[inline]
+    pub(crate) fn has_findings(&self) -> bool {
+        !self.findings.is_empty()
+    }
+
+    pub(crate) fn take_findings(&mut self) -> Vec<Finding> {
+        std::mem::take(&mut self.findings)
+    }
+
+    /// Takes back the memory of [`Self::take_findings`].
+    pub(crate) fn recycle(&mut self, emptied: Vec<Finding>) {
+        self.findings = emptied;
+    }
+
+    /// Gives a match its id.
+    pub(crate) fn identify(&mut self, finding: &mut Finding) {
+        if let Finding::Match(row) = finding {
+            row.id = self.next_id();
+        }
+    }
+
+    fn next_id(&mut self) -> String {
         // A stream's sequences are unique among its partitions.
         let stream = if self.place.stage == LOCAL_MATCHER { 'm' } else { 's' };
-        let id = format!("{stream}{}-{}", self.sequence, self.match_count);
-        self.match_count += 1;
-        self.notes.push(Note::Match(Match { id, ..row }));
+        self.ids += 1;
+        format!("{stream}{}-{}", self.sequence, self.ids - 1)
     }
 
-    /// Marks the matches that `work` adds as late.
-    pub(crate) fn late(&mut self, work: impl FnOnce(&mut Self)) {
-        let before = self.notes.len();
-        work(self);
-        for note in &mut self.notes[before..] {
-            if let Note::Match(row) = note {
-                row.late = true;
+    /// Sends a finding that has been [identified](Self::identify).
+    pub(crate) fn publish(&mut self, finding: Finding) {
+        self.publish_marked(finding, false);
+    }
+
+    fn publish_marked(&mut self, finding: Finding, is_late: bool) {
+        match finding {
+            Finding::Match(row) => {
+                let (time_ms, late) = (row.time_ms, row.late || is_late);
+                self.notes.push(Note::Result(Kind::Match(Match { late, ..row }), time_ms));
             }
+            Finding::Transition { rule_set, entity, transition } => {
+                let sent = wire::Transition::of(&rule_set, &entity, &transition);
+                let sent = wire::Transition { id: self.next_id(), late: is_late, ..sent };
+                self.notes.push(Note::Result(Kind::Transition(sent), transition.time.millis()));
+            }
+            Finding::Step(rule, step) => self.progress_of(&rule).steps.push(step),
         }
+    }
+
+    fn publish_findings(&mut self, is_late: bool) {
+        for mut finding in self.take_findings() {
+            self.identify(&mut finding);
+            self.publish_marked(finding, is_late);
+        }
+    }
+
+    /// Publishes what has been found, as results whose time has passed.
+    pub(crate) fn publish_as_late(&mut self) {
+        self.publish_findings(true);
+    }
+
+    pub(crate) fn cancel(&mut self, row: Match) {
+        let time_ms = row.time_ms;
+        self.notes.push(Note::Result(Kind::Cancellation(row), time_ms));
+    }
+
+    fn note(&mut self, note: Note) {
+        self.publish_findings(false);
+        self.notes.push(note);
     }
 
     /// Notes a step of the live clock, by which alarms' delays run. `paused_ms` of it was an outage.
     /// The first stage notes each batch's step before its matches, even one of no length.
     pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
-        self.notes.push(Note::Step { from_ms, to_ms, paused_ms });
+        self.note(Note::Step { from_ms, to_ms, paused_ms });
     }
 
     /// Notes which of a set's rules raise alarms here after a change, if any did before it.
@@ -102,7 +174,7 @@ impl Results {
         };
         if !rules(old).is_empty() {
             let roster = Roster { rule_set: rule_set.to_owned(), rules: rules(new) };
-            self.notes.push(Note::Roster(roster, clock_ms));
+            self.note(Note::Roster(roster, clock_ms));
         }
     }
 
@@ -118,8 +190,8 @@ impl Results {
         let mut tick_ms = None;
         for note in self.notes.drain(..) {
             match note {
-                Note::Match(row) if has_entity_clocks => send(tick_ms, Kind::Match(row)),
-                Note::Match(row) => send(Some(row.time_ms), Kind::Match(row)),
+                Note::Result(kind, _) if has_entity_clocks => send(tick_ms, kind),
+                Note::Result(kind, time_ms) => send(Some(time_ms), kind),
                 Note::Roster(roster, clock_ms) => send(clock_ms, Kind::Roster(roster)),
                 Note::Step { from_ms, to_ms, paused_ms } => {
                     tick_ms = Some(to_ms);
@@ -135,9 +207,8 @@ impl Results {
         }
     }
 
-    pub(crate) fn progress_of(&mut self, rule: &AnticipatedRule) -> &mut Progress {
-        let key = (rule.rule_set.clone(), rule.name.clone(), rule.rule_set_version);
-        self.progress.entry(key).or_insert_with(|| Progress {
+    pub(crate) fn progress_of(&mut self, Forecast { id, rule }: &Forecast) -> &mut Progress {
+        self.progress.entry((id.name, rule.rule_set_version)).or_insert_with(|| Progress {
             rule: Some(rule.clone()),
             source: self.place.partition,
             ..Progress::default()
@@ -175,22 +246,24 @@ impl Results {
         outbox: &mut Outbox,
     ) {
         let Place { stage, partition, partitions } = self.place;
+        self.publish_findings(false);
         if watermark.is_some() || self.clock_ms.is_some() {
-            for rule in deployment.groups().flat_map(|group| group.anticipated()) {
+            for rule in deployment.groups().flat_map(Group::forecasts) {
                 self.progress_of(rule);
             }
         }
         self.send_notes(watermark, deployment, outbox);
-        if self.has_reached_limit {
+        if self.has_news {
             deployment.report(outbox);
         }
         for letter in self.letters {
             outbox.reject(DeadLetter { source: LOCAL_MATCHER.to_owned(), ..letter });
         }
         let mut entries = self.progress.into_iter().peekable();
-        while let Some(((set, rule, _), mut progress)) = entries.next() {
+        while let Some(((name, _), mut progress)) = entries.next() {
+            let Some(rule) = &progress.rule else { continue };
             let subject = PROGRESS.subject(
-                predictor_of(&set, &rule, partitions),
+                predictor_of(&rule.rule_set, &rule.name, partitions),
                 format_args!("{stage}-{partition}"),
             );
             // Only a rule's last piece may promise anything. The others promise what is always so.
@@ -205,7 +278,7 @@ impl Results {
                     &ProgressLog { entries: vec![piece], ..ProgressLog::default() },
                 );
             }
-            let is_last = entries.peek().is_none_or(|((s, r, _), _)| (s, r) != (&set, &rule));
+            let is_last = entries.peek().is_none_or(|((next, _), _)| *next != name);
             progress.clock_ms = self.clock_ms.filter(|_| is_last && watermark.is_none());
             progress.watermark = if is_last { watermark } else { no_promise };
             outbox

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use portent_event::{Event, Reading, Readings, Value};
+use portent_event::{Event, Reading, Readings, Record, Value};
 use portent_proto::TableWriter;
 use portent_proto::control::v1::Change;
 use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
@@ -14,7 +14,6 @@ use prost::Message;
 
 use crate::Place;
 use crate::deployment::Deployment;
-use crate::group::Moment;
 use crate::outages::Outages;
 use crate::reporter::Cause;
 use crate::results::Results;
@@ -100,7 +99,9 @@ impl Shared {
             self.merge.promise(source, watermark);
         }
         self.apply_due_changes(results, outbox)?;
-        while let Some((stamp, item)) = self.merge.release() {
+        while !self.awaits_change()
+            && let Some((stamp, item)) = self.merge.release()
+        {
             self.advance(stamp, results);
             match item {
                 Item::Event { address, reading, values } => {
@@ -112,8 +113,21 @@ impl Shared {
                 }
             }
         }
-        self.advance(self.merge.watermark(), results);
+        if !self.awaits_change() {
+            self.advance(self.merge.watermark(), results);
+        }
         Ok(count)
+    }
+
+    /// A slow partition's mark may be through before this one's own has sent the change in full.
+    fn awaits_change(&self) -> bool {
+        self.due_change > self.deployment.change && self.changes.is_empty()
+    }
+
+    /// How far the rules have come.
+    fn reached(&self) -> Stamp {
+        let stopped = self.deployment.now().filter(|_| self.awaits_change());
+        stopped.map_or(self.merge.watermark(), |now| Stamp { time_ms: now.millis(), number: 0 })
     }
 
     fn advance(&mut self, stamp: Stamp, results: &mut Results) {
@@ -145,15 +159,14 @@ impl Shared {
         results: &mut Results,
     ) {
         let Some(set) = self.deployment.sets.get_mut(&address.rule_set) else { return };
-        let Some(group) = set.groups.iter_mut().find(|group| group.name == address.group) else {
-            return;
-        };
+        let group = set.groups.iter_mut().find(|group| group.name == address.group);
+        let Some(runner) = group.and_then(|group| group.runner_mut()) else { return };
         match set.binder.bind(reading, values, &mut self.bound) {
             Ok(ty) => {
                 let event = ty.map(|ty| Event { ty, values: &self.bound });
-                group.run(
-                    Moment { time: reading.time, lane: None },
-                    event,
+                runner.run(
+                    Record { time: reading.time, event },
+                    None,
                     Cause::Event(reading),
                     results,
                 );
@@ -195,10 +208,10 @@ impl Shared {
 impl Stage for Shared {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
-        let (mut results, before) = (Results::new(self.place, input), self.merge.watermark());
+        let (mut results, before) = (Results::new(self.place, input), self.reached());
         let events =
             entries.into_iter().map(|entry| self.take_in(entry, &mut results, outbox)).sum();
-        let watermark = self.merge.watermark();
+        let watermark = self.reached();
         if watermark > before && self.clock != Clock::Replay {
             results.tick(before.time_ms, watermark.time_ms, 0);
         }

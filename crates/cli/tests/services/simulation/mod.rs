@@ -1,162 +1,165 @@
-//! The real services on a bus in memory, in simulated time, with seeded faults.
+//! Whatever the network and the crashes, the services give one answer.
 //!
 //! `PORTENT_TEST_SEEDS=1000` tries more seeds, from `PORTENT_TEST_SEED` on.
 
+mod cluster;
+mod fleet;
+mod network;
 mod script;
+mod sorted;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
+use std::fs::{self, File};
+use std::ops::Range;
+use std::path::Path;
 
-use portent_bus::{Bus, Memory};
-use portent_proto::alarm::v1::{Alarm, AlarmLog};
-use portent_proto::reading::v1::reading_entry::Kind;
-use portent_proto::reading::v1::{ReadingEntry, ReadingLog};
-use portent_runtime::streams::{ALARMS, READINGS};
-use portent_runtime::{CancellationToken, Platform, PlatformOptions};
-use prost::Message;
-use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use fastrand::Rng;
+use portent_event::{Readings, Timestamp};
+use portent_formats::ReadingReader;
+use portent_proto::alarm::v1::Alarm;
+use portent_proto::r#match::v1::Match;
+use prost::Message as _;
 
-use self::script::{BUSY_SECONDS, PARTITIONS, Script};
-use self::wire::Wire;
+use self::cluster::Outcome;
+use self::network::Message;
+use self::script::Plot;
+use self::sorted::{Settled, first_difference, local_rules};
+use crate::conformance::{cases, compile, key_field};
 
-const SECOND: Duration = Duration::from_secs(1);
+/// Guards against cases that have stopped counting as local.
+const FEWEST_LOCAL_CASES: usize = 149;
 
-#[derive(Clone, Copy)]
-enum Component {
-    Semantic,
-    Matcher,
-    Sink,
-}
-
-const COMPONENTS: [Component; 3] = [Component::Semantic, Component::Matcher, Component::Sink];
-
-struct Replica {
-    wire: Wire,
-    shutdown: CancellationToken,
-    task: JoinHandle<()>,
-}
-
-async fn join(bus: impl Bus + 'static) -> Platform {
-    let mut options = PlatformOptions::default();
-    options.partitions = Some(PARTITIONS);
-    Platform::open(Arc::new(bus), &options, Default::default()).await.unwrap()
-}
-
-impl Replica {
-    fn start(component: Component, wire: Wire) -> Self {
-        let shutdown = CancellationToken::new();
-        let (bus, signal) = (wire.clone(), shutdown.clone());
-        let task = tokio::spawn(async move {
-            let platform = join(bus).await;
-            let stop = platform.shutdown().clone();
-            tokio::spawn(async move { (signal.cancelled().await, stop.cancel()) });
-            let ending = match component {
-                Component::Semantic => portent_semantic::serve(platform).await,
-                Component::Matcher => portent_matcher::serve(platform).await,
-                Component::Sink => portent_alarm_sink::serve(platform, Default::default()).await,
-            };
-            ending.unwrap();
-        });
-        Self { wire, shutdown, task }
-    }
-
-    /// Kills it, stops it, or cuts it off for a while, perhaps past its leases. Says if it lives on.
-    fn afflict(&self, dice: &mut fastrand::Rng) -> bool {
-        let (wire, fault) = (self.wire.is_up.clone(), dice.u8(..4));
-        wire.send_replace(fault == 0);
-        match fault {
-            0 => self.shutdown.cancel(),
-            1 => {
-                let cut = sleep(SECOND * dice.u32(1..10));
-                tokio::spawn(async move { (cut.await, wire.send_replace(true)) });
-            }
-            _ => self.task.abort(),
-        }
-        fault == 1
-    }
-}
-
-/// Every update of every alarm. With dice there are faults, and readings are delivered again.
-async fn run(script: &Script, mut dice: Option<fastrand::Rng>) -> Vec<Alarm> {
-    let bus = Arc::new(Memory::starting_at(script::START_MS));
-    let platform = join(Wire::new(bus.clone(), None)).await;
-    let start = |component, dice: &mut Option<fastrand::Rng>| {
-        let wire = Wire::new(bus.clone(), dice.as_mut().map(fastrand::Rng::fork));
-        (component, Replica::start(component, wire))
-    };
-    let mut replicas = Vec::from(COMPONENTS.map(|component| start(component, &mut dice)));
-    let (mut last, mut number) = ([0; PARTITIONS as usize], 0);
-    for (entries, second) in script.iter().zip(0..) {
-        for (partition, kind) in entries {
-            let is_repeated = matches!(kind, Kind::Batch(_))
-                && dice.as_mut().is_some_and(|dice| dice.u8(..8) == 0);
-            for _ in 0..=u8::from(is_repeated) {
-                number += 1;
-                let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(kind.clone()) }] };
-                let (subject, last) =
-                    (READINGS.subject(*partition, "ingest"), &mut last[*partition as usize]);
-                let payload = log.encode_to_vec().into();
-                let stored = platform.append(&subject, *last, number, payload, Default::default());
-                *last = stored.await.unwrap();
-            }
-        }
-        sleep(SECOND).await;
-        if let Some(faults) = dice.as_mut().filter(|_| second < BUSY_SECONDS + 10)
-            && faults.u8(..4) == 0
-        {
-            let victim = faults.usize(..replicas.len());
-            let (component, replica) = &replicas[victim];
-            let (component, lives) = (*component, replica.afflict(faults));
-            if !lives {
-                replicas.remove(victim);
-            }
-            if !lives || replicas.len() < 6 {
-                replicas.push(start(component, &mut dice));
-            }
-        }
-    }
-    let (mut updates, mut reader) = (Vec::new(), platform.read(&ALARMS.all(), Default::default()));
-    while let Ok(entry) = timeout(25 * SECOND, reader.next()).await {
-        updates.extend(AlarmLog::decode(entry.unwrap().payload).unwrap().alarms);
-    }
-    assert!(replicas.iter().all(|(_, replica)| !replica.task.is_finished()), "a service ended");
-    updates
-}
-
-/// The updates by alarm, without the ids and numbers that depend on how the logs were cut.
-fn histories(script: &Script, seed: u64, has_faults: bool) -> Vec<Alarm> {
-    fastrand::seed(seed);
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    let dice = has_faults.then(|| fastrand::Rng::with_seed(!seed));
-    let mut by_id: BTreeMap<String, Vec<Alarm>> = BTreeMap::new();
-    for mut update in runtime.block_on(run(script, dice)) {
-        let history = by_id.entry(std::mem::take(&mut update.id)).or_default();
-        assert_eq!(update.revision as usize, history.len() + 1, "seed {seed}: {update:?}");
-        history.push(Alarm { serial: 0, flood: String::new(), ..update });
-    }
-    let mut histories = Vec::from_iter(by_id.into_values());
-    histories.sort_by_cached_key(|history| history[0].encode_to_vec());
-    histories.concat()
+fn seeds(default_count: u64) -> Range<u64> {
+    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let first = setting("PORTENT_TEST_SEED", 0);
+    first..first + setting("PORTENT_TEST_SEEDS", default_count)
 }
 
 #[test]
-fn crashes_redeliveries_and_edits_give_the_alarms_of_a_run_without_faults() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first, count) = (setting("PORTENT_TEST_SEED", 0), setting("PORTENT_TEST_SEEDS", 20));
-    let (mut alarms, mut kinds) = (0, BTreeSet::new());
-    for seed in first..first + count {
-        let script = script::write(fastrand::Rng::with_seed(seed));
-        let [expected, found] = [false, true].map(|faults| histories(&script, seed, faults));
-        for at in 0..found.len().max(expected.len()) {
-            assert_eq!(found.get(at), expected.get(at), "seed {seed}");
-        }
-        alarms += expected.iter().filter(|update| update.revision == 1).count();
-        kinds.extend(expected.into_iter().map(|it| if it.late { "late".into() } else { it.rule }));
+fn local_rules_settle_to_the_results_of_the_sorted_file() {
+    let program = compile(&fleet::rules(), Some("truck"));
+    let rules = local_rules(&program, "truck");
+    let (mut matches, mut cancelled, mut alarms) = (0, 0, Vec::new());
+    for seed in seeds(12) {
+        let mut plot = fleet::plot(&mut Rng::with_seed(seed));
+        plot.end_after(fleet::END);
+        let outcome = cluster::run(&plot.script(), seed, true);
+        let [expected, found] =
+            [Settled::of_sorted(&program, &plot), Settled::of_services(&outcome)]
+                .map(|results| results.until(fleet::END, &rules));
+        assert_eq!(expected.difference(&found), None, "seed {seed}");
+        (matches, cancelled) =
+            (matches + found.matches.len(), cancelled + outcome.cancellations.len());
+        alarms.extend(found.alarms.into_iter().map(|alarm| alarm.rule));
     }
-    println!("{count} seeds gave {alarms} alarms");
-    assert!(alarms > 0 && (count < 20 || kinds.len() == 6), "the script gave only {kinds:?}");
+    println!("{matches} matches and {} alarms stand; {cancelled} were cancelled", alarms.len());
+    assert!(cancelled > 0 && BTreeSet::from_iter(&alarms).len() >= 4, "the fleet is too tame");
+}
+
+/// The updates by alarm, without the ids and numbers that depend on how the logs were cut.
+fn histories(outcome: &Outcome) -> Vec<Alarm> {
+    let mut by_id: BTreeMap<&str, Vec<Alarm>> = BTreeMap::new();
+    for update in &outcome.alarms {
+        let history = by_id.entry(&update.id).or_default();
+        assert_eq!(update.revision as usize, history.len() + 1, "{update:?}");
+        history.push(Alarm {
+            id: String::new(),
+            serial: 0,
+            flood: String::new(),
+            ..update.clone()
+        });
+    }
+    let mut histories = Vec::from_iter(by_id.into_values());
+    histories.sort_by_cached_key(|all| Vec::from_iter(all.iter().map(Alarm::encode_to_vec)));
+    histories.concat()
+}
+
+fn without_ids(rows: &[Match]) -> Vec<Match> {
+    let mut rows =
+        Vec::from_iter(rows.iter().map(|row| Match { id: String::new(), ..row.clone() }));
+    rows.sort_by_cached_key(Match::encode_to_vec);
+    rows
+}
+
+#[test]
+fn crashes_redeliveries_and_edits_give_the_results_of_a_run_without_faults() {
+    let mut rules = BTreeSet::new();
+    for seed in seeds(12) {
+        let dice = &mut Rng::with_seed(seed);
+        let mut plot = fleet::plot(dice);
+        fleet::disturb(&mut plot, dice);
+        let script = plot.script();
+        let [expected, found] = [false, true].map(|faults| cluster::run(&script, seed, faults));
+        Settled::of_services(&found);
+        let rows =
+            |it: &Outcome| [without_ids(&it.matches), without_ids(&it.cancellations)].concat();
+        let difference = first_difference(&rows(&expected), &rows(&found))
+            .or_else(|| first_difference(&histories(&expected), &histories(&found)));
+        assert_eq!(difference, None, "seed {seed}");
+        rules.extend(expected.alarms.into_iter().map(|alarm| alarm.rule));
+    }
+    assert!(rules.len() >= 6, "only {rules:?} raised alarms");
+}
+
+/// A case's events as its entities' messages, sent within half a minute, and the time of its end.
+fn messages_of(case: &Path, key_field: &str) -> (Vec<Message>, Timestamp) {
+    let file = File::open(case.join("events.jsonl")).unwrap();
+    let mut reader = ReadingReader::new(file, &Default::default(), Some(key_field));
+    let (mut readings, mut by_instant) = (Readings::default(), BTreeMap::<_, Vec<_>>::new());
+    let (mut end, mut number) = (Timestamp::default(), 0);
+    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
+        for (reading, values) in readings.iter() {
+            (end, number) = (end.max(reading.time), number + 1);
+            let mut reading = reading.clone();
+            reading.id = number.to_string().as_str().into();
+            if reading.shape.is_some() {
+                let instant = by_instant.entry((reading.time, reading.entity.clone()));
+                instant.or_default().push((reading, values.to_vec()));
+            }
+        }
+    }
+    let start = by_instant.keys().next().map_or(end, |(time, _)| *time);
+    let haste = (end - start).millis() / 30_000 + 1;
+    let message = |((time, _), readings): ((Timestamp, _), _)| Message {
+        after_ms: (time - start).millis() / haste,
+        readings,
+    };
+    (by_instant.into_iter().map(message).collect(), end)
+}
+
+#[test]
+fn local_conformance_cases_settle_to_the_results_of_the_sorted_file() {
+    let (mut tried, mut failures) = (0, Vec::new());
+    for case in cases() {
+        let source = fs::read_to_string(case.join("rules.epl")).unwrap();
+        let key_field = key_field(&compile(&source, None));
+        let program = compile(&source, Some(&key_field));
+        let rules = local_rules(&program, &key_field);
+        if rules.is_empty() {
+            continue;
+        }
+        tried += 1;
+        let (sent, end) = messages_of(&case, &key_field);
+        for seed in seeds(1).map(|seed| seed << 32 | source.len() as u64) {
+            let longest_delay_ms = 20_000;
+            let mut plot = Plot {
+                arrivals: network::deliver(&sent, longest_delay_ms, &mut Rng::with_seed(seed)),
+                edits: vec![(0, fleet::rule_set(1, source.clone(), &key_field))],
+                key_field: key_field.clone(),
+                longest_delay_ms,
+                ..Plot::default()
+            };
+            plot.end_after(end);
+            let outcome = cluster::run(&plot.script(), seed, true);
+            let [expected, found] =
+                [Settled::of_sorted(&program, &plot), Settled::of_services(&outcome)]
+                    .map(|results| results.until(end, &rules));
+            let describe = |what| format!("{}, seed {}: {what}", case.display(), seed >> 32);
+            failures.extend(expected.difference(&found).map(describe));
+        }
+    }
+    println!("{tried} cases have local rules");
+    assert!(failures.is_empty(), "{} differ:\n{}", failures.len(), failures.join("\n"));
+    assert!(tried >= FEWEST_LOCAL_CASES, "only {tried} cases have local rules");
 }

@@ -1,129 +1,105 @@
-//! What ingest and the console log for a small fleet: readings, ticks, an outage and edits.
+//! What ingest and the console log: readings as they arrive, ticks, and edits.
 
-use portent_event::{Reading, Readings, Shape, Timestamp, Value};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use portent_event::{Period, Reading, Shape, Timestamp};
 use portent_proto::TableWriter;
-use portent_proto::control::v1::{Catalog, Change, RuleSet, change};
+use portent_proto::control::v1::{Change, change};
 use portent_proto::event::v1::Clock;
 use portent_proto::reading::v1::ReadingBatch;
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_runtime::streams::partition_of;
 
+use super::network::Message;
+
 pub(super) const PARTITIONS: u32 = 2;
-
-/// The trucks send for this many seconds. Then there are only ticks, until every delay has run.
-pub(super) const BUSY_SECONDS: i64 = 40;
-const ALL_SECONDS: i64 = 65;
-
 pub(super) const START_MS: i64 = 1_800_000_000_000;
-const TRUCKS: [&str; 6] = ["T1", "T2", "T3", "T4", "T5", "T6"];
 
-const SCHEMAS: &str = "
-    create schema Fuel(truck string, road string, litres double);
-    create schema Door(truck string, open boolean);
-    create schema Silence(truck string, silent boolean);
-    create context Truck partition by truck from Fuel;";
+/// What arrives within this is one batch.
+const BATCH_MS: i64 = 250;
 
-/// An edit gives each `N` another value, and may leave a rule out.
-const RULES: [&str; 5] = [
-    "@name('theft') @alarm(level=4, off_delay='4 sec') context Truck
-     select truck, max(litres) - litres as lost from Fuel#length(N)
-     having max(litres) - litres > 20 * N;",
-    "@name('left_open') @alarm(level=2, cleared_by='shut') select d.truck as truck from pattern
-     [every d=Door(open) -> (timer:interval(N sec) and not Door(not open, truck = d.truck))];
-     @name('shut') select truck from Door(not open);",
-    "@name('silent') @alarm(level=3, cleared_by='heard') select truck from Silence(silent);
-     @name('heard') select truck from Silence(not silent);",
-    "@name('road') @alarm(off_delay='3 sec') select road, count(*) as level, last(truck) as latest
-     from Fuel(litres < 30)#time(N sec) group by road having count(*) > 1;",
-    "@name('overall') @alarm(level=1, on_delay='2 sec', off_delay='3 sec') select sum(litres) as total
-     from Fuel#length(4) having sum(litres) < 60 * N;",
-];
+/// As long a step as is no outage.
+const TICK_MS: i64 = 3_000;
 
-const CATALOG: &str = "version = 1\ndefault_model = 'truck'\nmodels.truck.silent_after = 'N s'";
+/// Enough for the last corrections, besides the time for which events may be held.
+const SETTLING_MS: i64 = 20_000;
 
-/// For each second, each partition's entries.
-pub(super) type Script = Vec<Vec<(u32, Kind)>>;
+pub(super) struct Script {
+    pub(super) steps: Vec<Step>,
+}
 
-pub(super) fn write(mut dice: fastrand::Rng) -> Script {
-    let (dice, mut changes) = (&mut dice, 0);
-    let outage_from = dice.i64(5..BUSY_SECONDS);
-    let mut silent_until = TRUCKS.map(|_| 0);
-    let mut script = Script::new();
-    for second in 0..ALL_SECONDS {
-        let entries = script.push_mut(Vec::new());
-        if (outage_from..outage_from + 5).contains(&second) {
-            continue;
+#[derive(Default)]
+pub(super) struct Step {
+    pub(super) after_ms: i64,
+    /// Each for a partition.
+    pub(super) entries: Vec<(u32, Kind)>,
+    /// Whether there is more to it than a tick.
+    pub(super) is_busy: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Plot {
+    pub(super) key_field: String,
+    pub(super) grace_ms: Option<i64>,
+    pub(super) arrivals: Vec<Message>,
+    /// Each with how long after the start it is made.
+    pub(super) edits: Vec<(i64, change::Kind)>,
+    /// Nothing is logged in it, and what arrives is lost.
+    pub(super) outage_ms: Range<i64>,
+    pub(super) longest_delay_ms: i64,
+}
+
+impl Plot {
+    /// Has every entity end with events that no rule reads, so that its results up to a time are final.
+    pub(super) fn end_after(&mut self, time: Timestamp) {
+        let entities = BTreeSet::from_iter(self.arrivals.iter().map(|it| it.entity().to_owned()));
+        let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
+        let after_ms = last_ms.max(time.millis() - START_MS).max(self.outage_ms.end) + BATCH_MS;
+        for (entity, step_ms) in entities.iter().flat_map(|entity| [(entity, 1), (entity, 2)]) {
+            let shape = Shape::new("TheEnd", [""; 0]);
+            let mut end = Reading::new(time + Period::from_millis(step_ms), shape);
+            (end.entity, end.id) =
+                (entity.as_str().into(), format!("end {step_ms}").as_str().into());
+            self.arrivals.push(Message { after_ms, readings: vec![(end, Vec::new())] });
         }
-        let (mut readings, now_ms) = (Readings::default(), START_MS + 1_000 * second);
-        for (truck, silent_until) in TRUCKS.into_iter().zip(&mut silent_until) {
-            if dice.u8(..25) == 0 {
-                *silent_until = second + dice.i64(2..15);
+    }
+
+    pub(super) fn script(&self) -> Script {
+        let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
+        let end_ms = last_ms + self.longest_delay_ms * 3 / 2 + SETTLING_MS;
+        let ticks = (0..=end_ms / TICK_MS).map(|tick| (tick * TICK_MS, Vec::new()));
+        let mut batches = BTreeMap::from_iter(ticks);
+        for message in &self.arrivals {
+            batches.entry((message.after_ms / BATCH_MS + 1) * BATCH_MS).or_default().push(message);
+        }
+        batches.retain(|after_ms, _| !self.outage_ms.contains(after_ms));
+        let mut edits = self.edits.iter().zip(1..).peekable();
+        let step = |(after_ms, messages): (i64, Vec<&Message>)| {
+            let batch = |to| (to, Kind::Batch(self.batch(&messages, to, after_ms)));
+            let mut entries = Vec::from_iter((0..PARTITIONS).map(batch));
+            while let Some(((_, kind), number)) =
+                edits.next_if(|((at_ms, _), _)| *at_ms <= after_ms)
+            {
+                let change = Change { number, kind: Some(kind.clone()), ..Change::default() };
+                entries.extend((0..PARTITIONS).map(|to| (to, Kind::Change(change.clone()))));
             }
-            if (*silent_until..BUSY_SECONDS).contains(&second) {
-                report(truck, now_ms, dice, &mut readings);
-            }
-        }
-        entries.extend((0..PARTITIONS).map(|to| (to, Kind::Batch(batch(&readings, to, now_ms)))));
-        if second < 2 || second < BUSY_SECONDS && dice.u8(..10) == 0 {
-            changes += 1;
-            let change = edit(changes, dice);
-            entries.extend((0..PARTITIONS).map(|to| (to, Kind::Change(change.clone()))));
-        }
-    }
-    script
-}
-
-/// One second's readings, now and then with a backlog that comes newest first.
-fn report(truck: &str, now_ms: i64, dice: &mut fastrand::Rng, readings: &mut Readings) {
-    let mut add = |ty, time_ms, fields: &[(&str, Value)]| {
-        let names = fields.iter().map(|(name, _)| *name).chain(["truck"]);
-        let mut reading = Reading::new(Timestamp::from_millis(time_ms), Shape::new(ty, names));
-        reading.entity = truck.into();
-        reading.id = format!("{now_ms}-{}", readings.len()).as_str().into();
-        readings.push(reading, fields.iter().map(|(_, value)| value.clone()).chain([truck.into()]));
-    };
-    let late = if dice.u8(..40) == 0 { 20..28 } else { 0..0 };
-    for seconds_ago in [0].into_iter().chain(late) {
-        let road = Value::from(["E4", "E6", "E20"][dice.usize(..3)]);
-        let fields = [("road", road), ("litres", f64::from(dice.u8(..100)).into())];
-        add("Fuel", now_ms - 1_000 * seconds_ago - 500 * dice.i64(0..2), &fields);
-    }
-    if dice.u8(..6) == 0 {
-        add("Door", now_ms, &[("open", dice.bool().into())]);
-    }
-}
-
-fn batch(readings: &Readings, partition: u32, arrival_ms: i64) -> ReadingBatch {
-    let mut table = TableWriter::default();
-    let is_own = |reading: &Reading| partition_of(reading.entity.as_str(), PARTITIONS) == partition;
-    let own = readings.iter().filter(|(reading, _)| is_own(reading));
-    own.for_each(|(reading, values)| table.push(reading, values));
-    ReadingBatch {
-        readings: Some(table.take()),
-        clock: Clock::Live.into(),
-        arrival_ms,
-        grace_ms: Some(2_000),
-        key_field: "truck".to_owned(),
-        ..ReadingBatch::default()
-    }
-}
-
-fn edit(number: u64, dice: &mut fastrand::Rng) -> Change {
-    let kind = if number % 4 == 2 {
-        let source = CATALOG.replace('N', &dice.u8(3..6).to_string());
-        change::Kind::Catalog(Catalog { version: number, source })
-    } else {
-        let mut vary = |rule: &str| match dice.u8(..8) {
-            0 => String::new(),
-            other => rule.replace('N', if other < 6 { "3" } else { "2" }),
+            Step { after_ms, entries, is_busy: !messages.is_empty() }
         };
-        change::Kind::RuleSet(RuleSet {
-            name: "fleet".to_owned(),
-            version: number,
-            source: SCHEMAS.to_owned() + &RULES.map(&mut vary).concat(),
-            key_field: "truck".to_owned(),
-            ..RuleSet::default()
-        })
-    };
-    Change { number, kind: Some(kind), ..Change::default() }
+        Script { steps: batches.into_iter().map(step).collect() }
+    }
+
+    fn batch(&self, messages: &[&Message], partition: u32, after_ms: i64) -> ReadingBatch {
+        let mut table = TableWriter::default();
+        let own = messages.iter().filter(|it| partition_of(it.entity(), PARTITIONS) == partition);
+        own.flat_map(|it| &it.readings).for_each(|(reading, values)| table.push(reading, values));
+        ReadingBatch {
+            readings: Some(table.take()),
+            clock: Clock::Live.into(),
+            arrival_ms: START_MS + after_ms,
+            grace_ms: self.grace_ms,
+            key_field: self.key_field.clone(),
+            ..ReadingBatch::default()
+        }
+    }
 }

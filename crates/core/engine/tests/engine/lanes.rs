@@ -67,7 +67,7 @@ fn an_entity_that_goes_back_gives_the_same_again_and_disturbs_no_other() {
             {
                 run(&mut shaken, next);
             }
-            shaken.load_entity((lane, &key), Some(record.time), &saved, None).unwrap();
+            shaken.load_entity((lane, &key), record.time, &saved, None).unwrap();
         }
     }
 }

@@ -1,0 +1,75 @@
+//! The same fleet, where each truck uploads once a minute and one in a hundred is in a tunnel.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use portent_bus::now_ms;
+
+use crate::load::{Load, TIME_DIGITS};
+
+const PERIOD_MS: usize = 60_000;
+const ONE_IN_A_TUNNEL: usize = 100;
+
+const VEHICLE_KEY: &[u8] = b"\"vehicle\":\"";
+
+/// A minute of each truck's readings, which it gives again and again.
+pub(crate) struct Uploads(Vec<Upload>);
+
+#[derive(Default)]
+struct Upload {
+    text: Vec<u8>,
+    /// For each reading, where its time is and how far into the minute.
+    times: Vec<(u32, u16)>,
+}
+
+impl Upload {
+    fn dated(&mut self, from_ms: i64) -> &[u8] {
+        for (offset, after_ms) in &self.times {
+            let mut digits = &mut self.text[*offset as usize..][..TIME_DIGITS];
+            write!(digits, "{}", from_ms + i64::from(*after_ms)).unwrap();
+        }
+        &self.text
+    }
+}
+
+impl Uploads {
+    pub(crate) const SECONDS: usize = PERIOD_MS / 1_000;
+
+    pub(crate) fn of(load: Load) -> Self {
+        let mut by_truck = BTreeMap::<&[u8], Upload>::new();
+        for (number, (line, time)) in load.lines().take(load.rate * Self::SECONDS).enumerate() {
+            let key = line.windows(VEHICLE_KEY.len()).position(|key| key == VEHICLE_KEY).unwrap();
+            let truck = line[key + VEHICLE_KEY.len()..].split(|byte| *byte == b'"').next().unwrap();
+            let Upload { text, times } = by_truck.entry(truck).or_default();
+            times.push(((text.len() + time) as u32, (number * 1_000 / load.rate) as u16));
+            text.extend(line);
+        }
+        Self(by_truck.into_values().collect())
+    }
+
+    /// The trucks take turns through the minute. One that has missed its turn in a tunnel sends the
+    /// newer minute first. Returns how many readings were sent.
+    pub(crate) fn send(&mut self, to: SocketAddr, seconds: usize) -> usize {
+        let mut connection = TcpStream::connect(to).unwrap();
+        let (started, started_ms, trucks, mut sent) = (Instant::now(), now_ms(), self.0.len(), 0);
+        for turn in 0..trucks * seconds / Self::SECONDS {
+            let (due_ms, minute, truck) = (turn * PERIOD_MS / trucks, turn / trucks, turn % trucks);
+            std::thread::sleep(
+                Duration::from_millis(due_ms as u64).saturating_sub(started.elapsed()),
+            );
+            let minutes_back = match (truck + minute) % ONE_IN_A_TUNNEL {
+                0 => 0,
+                1 if minute > 0 => 2,
+                _ => 1,
+            };
+            for back in 1..=minutes_back {
+                let from_ms = started_ms + due_ms as i64 - back * PERIOD_MS as i64;
+                connection.write_all(self.0[truck].dated(from_ms)).unwrap();
+                sent += self.0[truck].times.len();
+            }
+        }
+        sent
+    }
+}

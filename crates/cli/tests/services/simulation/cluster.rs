@@ -1,0 +1,155 @@
+//! The real services on a bus in memory, in simulated time, with seeded faults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use portent_bus::{Bus, Memory};
+use portent_proto::alarm::v1::{Alarm, AlarmLog};
+use portent_proto::r#match::v1::match_entry;
+use portent_proto::r#match::v1::{Match, MatchLog};
+use portent_proto::reading::v1::reading_entry::Kind;
+use portent_proto::reading::v1::{ReadingEntry, ReadingLog};
+use portent_runtime::streams::{ALARMS, MATCHES, READINGS};
+use portent_runtime::{CancellationToken, Platform, PlatformOptions};
+use prost::Message;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::script::{PARTITIONS, START_MS, Script};
+use super::wire::Wire;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+enum Component {
+    Semantic,
+    Matcher,
+    Sink,
+}
+
+const COMPONENTS: [Component; 3] = [Component::Semantic, Component::Matcher, Component::Sink];
+
+struct Replica {
+    wire: Wire,
+    shutdown: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+async fn join(bus: impl Bus + 'static) -> Platform {
+    let mut options = PlatformOptions::default();
+    options.partitions = Some(PARTITIONS);
+    Platform::open(Arc::new(bus), &options, Default::default()).await.unwrap()
+}
+
+impl Replica {
+    fn start(component: Component, wire: Wire) -> Self {
+        let shutdown = CancellationToken::new();
+        let (bus, signal) = (wire.clone(), shutdown.clone());
+        let task = tokio::spawn(async move {
+            let platform = join(bus).await;
+            let stop = platform.shutdown().clone();
+            tokio::spawn(async move { (signal.cancelled().await, stop.cancel()) });
+            let ending = match component {
+                Component::Semantic => portent_semantic::serve(platform).await,
+                Component::Matcher => portent_matcher::serve(platform).await,
+                Component::Sink => portent_alarm_sink::serve(platform, Default::default()).await,
+            };
+            ending.unwrap();
+        });
+        Self { wire, shutdown, task }
+    }
+
+    /// Kills it, stops it, or cuts it off for a while, perhaps past its leases. Says if it lives on.
+    fn afflict(&self, dice: &mut fastrand::Rng) -> bool {
+        let (wire, fault) = (self.wire.is_up.clone(), dice.u8(..4));
+        wire.send_replace(fault == 0);
+        match fault {
+            0 => self.shutdown.cancel(),
+            1 => {
+                let cut = sleep(SECOND * dice.u32(1..10));
+                tokio::spawn(async move { (cut.await, wire.send_replace(true)) });
+            }
+            _ => self.task.abort(),
+        }
+        fault == 1
+    }
+}
+
+/// What the services have sent.
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub(super) matches: Vec<Match>,
+    pub(super) cancellations: Vec<Match>,
+    /// Every update of every alarm.
+    pub(super) alarms: Vec<Alarm>,
+}
+
+/// With faults, batches are also logged twice now and then.
+pub(super) fn run(script: &Script, seed: u64, has_faults: bool) -> Outcome {
+    fastrand::seed(seed);
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(play(script, has_faults.then(|| fastrand::Rng::with_seed(!seed))))
+}
+
+async fn play(script: &Script, mut dice: Option<fastrand::Rng>) -> Outcome {
+    let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
+    let platform = join(Wire::new(bus.clone(), None)).await;
+    let start = |component, dice: &mut Option<fastrand::Rng>| {
+        let wire = Wire::new(bus.clone(), dice.as_mut().map(fastrand::Rng::fork));
+        (component, Replica::start(component, wire))
+    };
+    let mut replicas = Vec::from(COMPONENTS.map(|component| start(component, &mut dice)));
+    let (mut last, mut number) = ([0; PARTITIONS as usize], 0);
+    for step in &script.steps {
+        sleep_until(started + Duration::from_millis(step.after_ms as u64)).await;
+        for (partition, kind) in &step.entries {
+            let is_repeated = matches!(kind, Kind::Batch(_))
+                && dice.as_mut().is_some_and(|dice| dice.u8(..8) == 0);
+            for _ in 0..=u8::from(is_repeated) {
+                number += 1;
+                let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(kind.clone()) }] };
+                let (subject, last) =
+                    (READINGS.subject(*partition, "ingest"), &mut last[*partition as usize]);
+                let payload = log.encode_to_vec().into();
+                let stored = platform.append(&subject, *last, number, payload, Default::default());
+                *last = stored.await.unwrap();
+            }
+        }
+        if let Some(faults) = dice.as_mut().filter(|_| step.is_busy)
+            && faults.u8(..10) == 0
+        {
+            let victim = faults.usize(..replicas.len());
+            let (component, replica) = &replicas[victim];
+            let (component, lives) = (*component, replica.afflict(faults));
+            if !lives {
+                replicas.remove(victim);
+            }
+            if !lives || replicas.len() < 6 {
+                replicas.push(start(component, &mut dice));
+            }
+        }
+    }
+    let outcome = collect(&platform).await;
+    assert!(replicas.iter().all(|(_, replica)| !replica.task.is_finished()), "a service ended");
+    outcome
+}
+
+async fn collect(platform: &Platform) -> Outcome {
+    let mut outcome = Outcome::default();
+    let mut alarms = platform.read(&ALARMS.all(), Default::default());
+    while let Ok(entry) = timeout(25 * SECOND, alarms.next()).await {
+        outcome.alarms.extend(AlarmLog::decode(entry.unwrap().payload).unwrap().alarms);
+    }
+    let mut matches = platform.read(&MATCHES.all(), Default::default());
+    while let Ok(entry) = timeout(SECOND, matches.next()).await {
+        for entry in MatchLog::decode(entry.unwrap().payload).unwrap().entries {
+            match entry.kind {
+                Some(match_entry::Kind::Match(row)) => outcome.matches.push(row),
+                Some(match_entry::Kind::Cancellation(row)) => outcome.cancellations.push(row),
+                _ => {}
+            }
+        }
+    }
+    outcome
+}

@@ -1,0 +1,121 @@
+//! A small fleet, its rules, and edits to them.
+
+use fastrand::Rng;
+use portent_event::{Reading, Shape, Timestamp, Value};
+use portent_proto::control::v1::{Catalog, RuleSet, change};
+
+use super::network::{Message, deliver};
+use super::script::{Plot, START_MS};
+
+/// The trucks send for this many seconds. Results are final until some time after.
+const BUSY_SECONDS: i64 = 45;
+pub(super) const END: Timestamp = Timestamp::from_millis(START_MS + 60_000);
+
+const TRUCKS: [&str; 6] = ["T1", "T2", "T3", "T4", "T5", "T6"];
+
+const SCHEMAS: &str = "
+    create schema Fuel(truck string, road string, litres double);
+    create schema Door(truck string, open boolean);
+    create schema Silence(truck string, silent boolean);
+    create context Truck partition by truck from Fuel;";
+
+/// An edit gives each `$` another value, and may leave a rule out.
+const RULES: [&str; 10] = [
+    "@name('theft') @alarm(level=4, off_delay='4 sec') context Truck
+     select truck, max(litres) - litres as lost from Fuel#length($)
+     having max(litres) - litres > 20 * $;",
+    "@name('left_open') @alarm(level=2, cleared_by='shut') select d.truck as truck from pattern
+     [every d=Door(open) -> (timer:interval($ sec) and not Door(not open, truck = d.truck))];
+     @name('shut') select truck from Door(not open);",
+    "@name('full') @alarm(level=3, on_delay='1500 msec', off_delay='2 sec')
+     select truck from Fuel(litres > 15 * $);",
+    "@name('low') @alarm(level=2, value='litres', below=15, deadband=20, off_delay='1 sec')
+     select truck, litres from Fuel;",
+    "@name('sparse') @alarm(level=1, off_delay='2 sec') select truck, count(*) as readings
+     from Fuel#time(5 sec) group by truck having count(*) < $;",
+    "@name('batch') context Truck select last(truck) as truck, sum(litres) as litres
+     from Fuel#time_batch($ sec) having count(*) > 0 output last every 7 sec;
+     @name('by_road') select truck, road, avg(litres) as litres from Fuel#time($ sec) group by road, truck;",
+    "@name('refill') @anticipate CONDITION Fuel(litres < 20) AS low -> Door -> Fuel(litres > 80)
+     PARTITION BY truck WITHIN 1$ sec ACTION new Refill(low.truck);",
+    "@name('silent') @alarm(level=3, cleared_by='heard') select truck from Silence(silent);
+     @name('heard') select truck from Silence(not silent);",
+    "@name('road') @alarm(off_delay='3 sec') select road, count(*) as level, last(truck) as latest
+     from Fuel(litres < 30)#time($ sec) group by road having count(*) > 1;",
+    "@name('overall') @alarm(level=1, on_delay='2 sec', off_delay='3 sec') select sum(litres) as total
+     from Fuel#length(4) having sum(litres) < 60 * $;",
+];
+
+const CATALOG: &str = "version = 1\ndefault_model = 'truck'\nmodels.truck.silent_after = '$ s'";
+
+pub(super) fn rule_set(version: u64, source: String, key_field: &str) -> change::Kind {
+    let (name, key_field) = ("fleet".to_owned(), key_field.to_owned());
+    change::Kind::RuleSet(RuleSet { name, version, source, key_field, ..RuleSet::default() })
+}
+
+pub(super) fn rules() -> String {
+    SCHEMAS.to_owned() + &RULES.concat().replace('$', "3")
+}
+
+/// The trucks' readings over their networks, under rules that do not change.
+pub(super) fn plot(dice: &mut Rng) -> Plot {
+    let mut sent = Vec::from_iter(TRUCKS.into_iter().flat_map(|truck| journey(truck, dice)));
+    sent.sort_by_key(|message| message.after_ms);
+    let longest_delay_ms = match dice.u8(..25) {
+        0 => 59 * 60_000,
+        1 | 2 => 600_000,
+        3..=6 => 4_000,
+        _ => dice.i64(10_000..60_000),
+    };
+    Plot {
+        key_field: "truck".to_owned(),
+        grace_ms: dice.bool().then_some(2_000),
+        arrivals: deliver(&sent, longest_delay_ms, dice),
+        edits: vec![(0, rule_set(1, rules(), "truck"))],
+        longest_delay_ms,
+        ..Plot::default()
+    }
+}
+
+/// Adds a catalog, edits and an outage.
+pub(super) fn disturb(plot: &mut Plot, dice: &mut Rng) {
+    let outage_ms = 1_000 * dice.i64(5..BUSY_SECONDS);
+    plot.outage_ms = outage_ms..outage_ms + 6_000;
+    for second in 1..BUSY_SECONDS + 15 {
+        if second == 1 || dice.u8(..10) == 0 {
+            plot.edits.push((1_000 * second, edit(plot.edits.len() as u64 + 1, dice)));
+        }
+    }
+}
+
+fn journey(truck: &str, dice: &mut Rng) -> Vec<Message> {
+    let (mut messages, mut second) = (Vec::new(), 0);
+    while second < BUSY_SECONDS {
+        let after_ms = 1_000 * second + 500 * dice.i64(0..2);
+        let reading = |ty, fields: &[(&str, Value)]| {
+            let names = fields.iter().map(|(name, _)| *name).chain(["truck"]);
+            let time = Timestamp::from_millis(START_MS + after_ms);
+            let mut reading = Reading::new(time, Shape::new(ty, names));
+            (reading.entity, reading.id) = (truck.into(), format!("{ty} {second}").as_str().into());
+            (reading, fields.iter().map(|(_, value)| value.clone()).chain([truck.into()]).collect())
+        };
+        let road = Value::from(["E4", "E6", "E20"][dice.usize(..3)]);
+        let fuel = reading("Fuel", &[("road", road), ("litres", f64::from(dice.u8(..100)).into())]);
+        let door = (dice.u8(..6) == 0).then(|| reading("Door", &[("open", dice.bool().into())]));
+        messages.push(Message { after_ms, readings: [fuel].into_iter().chain(door).collect() });
+        second += if dice.u8(..25) == 0 { dice.i64(2..15) } else { 1 };
+    }
+    messages
+}
+
+fn edit(number: u64, dice: &mut Rng) -> change::Kind {
+    if number % 4 == 2 {
+        let source = CATALOG.replace('$', &dice.u8(3..6).to_string());
+        return change::Kind::Catalog(Catalog { version: number, source });
+    }
+    let mut vary = |rule: &str| match dice.u8(..8) {
+        0 => String::new(),
+        other => rule.replace('$', if other < 6 { "3" } else { "2" }),
+    };
+    rule_set(number, SCHEMAS.to_owned() + &RULES.map(&mut vary).concat(), "truck")
+}

@@ -1,0 +1,125 @@
+//! What one engine gives for the sorted events, and what the services' results settle to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_alarm::Update;
+use portent_engine::{AlarmRun, Engine, Options, Output};
+use portent_epl::Program;
+use portent_epl::plan::Site;
+use portent_event::{Event, Record, Timestamp, Value};
+use portent_formats::Binder;
+
+use super::cluster::Outcome;
+use super::script::Plot;
+
+/// The results of local rules, up to some time.
+#[derive(Debug, Default)]
+pub(super) struct Settled {
+    /// Rule, time, whether it is a retraction, and fields.
+    pub(super) matches: Vec<(String, i64, bool, Vec<Value>)>,
+    pub(super) alarms: Vec<Episode>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Episode {
+    pub(super) rule: String,
+    entity: String,
+    raised_ms: i64,
+    /// With its level then.
+    end: Option<(i64, u32)>,
+}
+
+pub(super) fn local_rules(program: &Program, key_field: &str) -> BTreeSet<String> {
+    let local = program.groups(Some(key_field)).into_iter().filter(|it| it.site == Site::Entity);
+    local.flat_map(|it| it.rules).map(|(rule, _)| program.rule_name(rule).to_owned()).collect()
+}
+
+impl Settled {
+    pub(super) fn of_sorted(program: &Program, plot: &Plot) -> Self {
+        let mut seen = BTreeSet::new();
+        let mut readings = Vec::from_iter(plot.arrivals.iter().flat_map(|it| &it.readings));
+        readings.retain(|(reading, _)| seen.insert((&reading.entity, &reading.id)));
+        readings.sort_by_key(|(reading, _)| reading.time);
+
+        let mut options = Options::default();
+        options.verdicts = true;
+        let mut engine = Engine::new(program, &options);
+        let mut alarm_run = AlarmRun::<()>::new(program, Some(&plot.key_field));
+        let (mut binder, mut bound) = (Binder::new(program.schemas()), Vec::new());
+        let (mut matches, mut alarms) = (Vec::new(), BTreeMap::new());
+        let listener = &mut |Update { identity, alarm, .. }: Update<()>| {
+            let (rule, entity) = (identity.subject.rule.clone(), identity.entity.clone());
+            let end = alarm.ended.map(|time| (time.millis(), alarm.level));
+            alarms.insert(
+                alarm.id.clone(),
+                Episode { rule, entity, raised_ms: alarm.time.millis(), end },
+            );
+        };
+        for (reading, values) in readings {
+            let ty = binder.bind(reading, values, &mut bound).unwrap();
+            let record =
+                Record { time: reading.time, event: ty.map(|ty| Event { ty, values: &bound }) };
+            alarm_run.begin(record, &mut engine);
+            engine.handle(record, &mut |output| {
+                if let Output::Match(row) | Output::Retraction(row) = output {
+                    let rule = program.rule_name(row.rule).to_owned();
+                    let is_retraction = matches!(output, Output::Retraction(_));
+                    matches.push((rule, row.time.millis(), is_retraction, row.values.to_vec()));
+                }
+                alarm_run.take(output, |_| (), listener);
+            });
+            alarm_run.end(listener);
+        }
+        Self { matches, alarms: alarms.into_values().collect() }
+    }
+
+    /// Checks that each id is given once, and cancelled at most once.
+    pub(super) fn of_services(outcome: &Outcome) -> Self {
+        let mut standing = BTreeMap::from_iter(outcome.matches.iter().map(|row| (&row.id, row)));
+        assert_eq!(standing.len(), outcome.matches.len(), "a match has been repeated");
+        for void in &outcome.cancellations {
+            let row = standing.remove(&void.id).expect("a cancellation has a match that stands");
+            assert_eq!(
+                (&row.rule, row.time_ms, &row.fields),
+                (&void.rule, void.time_ms, &void.fields)
+            );
+        }
+        let matches = standing.into_values().map(|row| {
+            let values = row.fields.iter().map(|field| field.get()).collect();
+            (row.rule.clone(), row.time_ms, row.retraction, values)
+        });
+        let latest = BTreeMap::from_iter(outcome.alarms.iter().map(|update| (&update.id, update)));
+        let alarms = latest.into_values().filter(|alarm| !alarm.is_cancelled());
+        let alarms = alarms.map(|alarm| Episode {
+            rule: alarm.rule.clone(),
+            entity: alarm.entity.clone(),
+            raised_ms: alarm.time_ms,
+            end: alarm.end_ms.map(|end_ms| (end_ms, alarm.level)),
+        });
+        Self { matches: matches.collect(), alarms: alarms.collect() }
+    }
+
+    pub(super) fn until(mut self, end: Timestamp, rules: &BTreeSet<String>) -> Self {
+        let end_ms = end.millis();
+        self.matches.retain(|(rule, time_ms, ..)| *time_ms <= end_ms && rules.contains(rule));
+        self.alarms.retain(|alarm| alarm.raised_ms <= end_ms && rules.contains(&alarm.rule));
+        self.alarms.iter_mut().for_each(|it| _ = it.end.take_if(|(time_ms, _)| *time_ms > end_ms));
+        self.matches.sort();
+        self.alarms.sort();
+        self
+    }
+
+    /// Describes the first place where another differs from it.
+    pub(super) fn difference(&self, other: &Self) -> Option<String> {
+        first_difference(&self.matches, &other.matches)
+            .or_else(|| first_difference(&self.alarms, &other.alarms))
+    }
+}
+
+pub(super) fn first_difference<T: PartialEq + std::fmt::Debug>(
+    expected: &[T],
+    found: &[T],
+) -> Option<String> {
+    let at = (0..expected.len().max(found.len())).find(|at| expected.get(*at) != found.get(*at))?;
+    Some(format!("expected {:?}, found {:?}", expected.get(at), found.get(at)))
+}

@@ -1,0 +1,81 @@
+//! Wrong dates and heartbeats.
+
+use super::*;
+
+const BOOT: i64 = -26 * 365 * DAY;
+
+#[test]
+fn a_boot_date_fires_no_timers_wherever_it_comes() {
+    for place in [0, 20] {
+        let mut yard = Yard::open(&[UNHEARD, SEEN]);
+        yard.drive(0..place);
+        yard.wait_until(place).send(full([BOOT]));
+        yard.drive(if place == 0 { 30..40 } else { 20..40 });
+        assert_eq!((yard.sent("unheard"), yard.standing("seen")[0]), (vec![], BOOT));
+        assert!(matches!(yard.named()[..], [("T", UntimelyCause::DatedLongAgo, _)]));
+    }
+}
+
+#[test]
+fn old_dates_that_go_on_are_a_time_like_any() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    yard.send(full([BOOT, BOOT + 15]));
+    assert_eq!(yard.wait_until(20).standing("unheard"), [BOOT + 10, BOOT + 25]);
+    assert_eq!(yard.named(), []);
+}
+
+#[test]
+fn one_reading_ahead_of_the_rest_waits_for_its_time() {
+    let mut yard = Yard::open(&[UNHEARD, SEEN]);
+    yard.drive(0..5);
+    yard.send(full([55]));
+    yard.drive((6..70).step_by(2));
+    assert_eq!((yard.sent("unheard"), yard.late()), (vec![], vec![]));
+    assert!(yard.sent("seen").contains(&(55, 56)));
+    assert_eq!(yard.named(), [("T", UntimelyCause::DatedAhead, 1)]);
+}
+
+#[test]
+fn a_clock_that_is_set_forward_is_followed_from_its_second_reading() {
+    let mut yard = Yard::open(&[SEEN]);
+    (0..10).for_each(|second| yard.wait_until(second).send(full([second - DAY])));
+    yard.drive(10..13);
+    assert!(yard.sent("seen").ends_with(&[(10, 11), (11, 11), (12, 12)]));
+}
+
+#[test]
+fn a_clock_that_is_set_back_goes_on_after_a_minute_until_it_is_set_right() {
+    let mut yard = Yard::open(&[SEEN]);
+    yard.drive((0..3 * HOUR).step_by(20));
+    for second in (3 * HOUR..3 * HOUR + 100).step_by(20) {
+        yard.wait_until(second).send(full([second - 2 * HOUR]));
+    }
+    yard.drive([3 * HOUR + 100]);
+    let prompt = [60, 80, 100].map(|second| (3 * HOUR + second, 3 * HOUR + second));
+    assert!(yard.sent("seen").ends_with(&prompt), "{:?}", yard.sent("seen").last_chunk::<6>());
+}
+
+#[test]
+fn a_heartbeat_happens_when_it_arrives() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    [0, 8, 16, 24].into_iter().for_each(|second| yard.wait_until(second).send(full([0])));
+    assert_eq!(yard.wait_until(60).sent("unheard"), [(34, 39)]);
+}
+
+#[test]
+fn a_repeated_time_at_the_start_of_an_upload_is_no_heartbeat() {
+    let mut yard = Yard::open(&[SEEN]);
+    yard.send(full([0]));
+    yard.wait_until(30).send(full([0, 15, 30]));
+    assert_eq!(yard.wait_until(40).standing("seen"), [0, 0, 15, 30]);
+}
+
+#[test]
+fn timers_go_on_when_the_wall_clock_is_set_back() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    yard.lose_input_until(HOUR);
+    yard.send(full([0]));
+    yard.now = 0;
+    yard.log(EventBatch::default());
+    assert_eq!(yard.wait_until(20).sent("unheard"), [(10, 15)]);
+}

@@ -1,0 +1,117 @@
+//! Corrections, and their limits.
+
+use super::*;
+
+#[test]
+fn stored_readings_cancel_an_absence_and_give_their_own_matches_late() {
+    let mut yard = Yard::open(&[UNHEARD, THEFT]);
+    yard.drive(0..10);
+    yard.drive(40..46);
+    assert_eq!(yard.sent("unheard"), [(19, 24)]);
+    yard.send((10..40).map(|second| (second, if second == 30 { 50.0 } else { 100.0 })));
+    yard.drive(46..60);
+    assert_eq!((yard.standing("unheard"), yard.standing("theft")), (vec![], vec![30]));
+    assert_eq!((yard.cancelled(), yard.late()), (vec![19], vec![("theft", 30)]));
+    assert_eq!((yard.timeliness.corrected_events, yard.timeliness.cancellations), (30, 1));
+}
+
+#[test]
+fn a_match_that_still_holds_is_not_repeated_and_can_be_cancelled_later() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    yard.drive([0, 5]);
+    yard.wait_until(60).send(full([2]));
+    yard.wait_until(70);
+    assert_eq!((yard.sent("unheard"), yard.cancelled()), (vec![(15, 20)], vec![]));
+    yard.send(full([12]));
+    assert_eq!(yard.wait_until(80).standing("unheard"), [22]);
+}
+
+#[test]
+fn the_predictor_hears_which_steps_were_void() {
+    use AttemptState::{Cancelled, Failed, Fired, Open};
+    let mut yard = Yard::open(&["@name('refill') CONDITION Fuel(litres < 10) -> Fuel(litres > 90)
+        PARTITION BY truck WITHIN 20 sec ACTION new Refill();"]);
+    yard.send([(0, 5.0)]);
+    yard.wait_until(40).send(full([15]));
+    assert_eq!(yard.wait_until(50).steps, [(0, Open), (20, Failed), (15, Cancelled), (15, Fired)]);
+}
+
+#[test]
+fn events_that_run_again_meet_the_rules_of_their_place() {
+    let mut yard = Yard::open(&[THEFT]);
+    let litres = |second| if second % 10 == 4 { 70.0 } else { 100.0 };
+    for second in (0..40).step_by(2) {
+        if second == 20 {
+            yard.edit(&[&THEFT.replace("20", "40"), SEEN]);
+        }
+        yard.wait_until(second).send([(second, litres(second))]);
+    }
+    yard.send([(7, 75.0), (27, 75.0), (29, 10.0)]);
+    assert_eq!(yard.wait_until(50).standing("theft"), [4, 7, 14, 29]);
+    assert_eq!((yard.standing("seen").len(), yard.cancelled()), (12, vec![]));
+}
+
+#[test]
+fn the_horizon_is_an_hour_for_any_event_and_a_week_for_a_gap() {
+    let mut yard = Yard::open(&[THEFT]);
+    yard.drive((0..2 * HOUR).step_by(4));
+    yard.send([(1, 10.0), (HOUR + 1, 10.0)]);
+    assert_eq!(yard.wait_until(2 * HOUR).standing("theft"), [HOUR + 1]);
+    assert_eq!(yard.named(), [("T", UntimelyCause::BeyondHorizon, 1)]);
+
+    yard.drive((6 * DAY..6 * DAY + 2 * HOUR).step_by(30));
+    yard.send([(2 * HOUR, 10.0)]);
+    assert_eq!(yard.wait_until(6 * DAY + 2 * HOUR).standing("theft"), [HOUR + 1, 2 * HOUR]);
+    assert_eq!(yard.named(), []);
+}
+
+#[test]
+fn what_is_beyond_the_horizon_runs_apart_and_is_marked_late() {
+    let mut yard = Yard::open(&[THEFT, UNHEARD]);
+    yard.drive((0..2 * HOUR).step_by(4));
+    yard.send([(45, 50.0), (1, 100.0)]);
+    yard.drive([2 * HOUR, 2 * HOUR + 4]);
+    assert_eq!(yard.named(), [("T", UntimelyCause::BeyondHorizon, 2)]);
+    assert_eq!((yard.late(), yard.standing("unheard")), (vec![("theft", 45)], vec![]));
+}
+
+#[test]
+fn under_load_the_horizon_shrinks_and_gaps_are_still_filled() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    yard.journal_bytes = Some(30_000);
+    let trucks = Vec::from_iter((0..40).map(|number| format!("truck {number}")));
+    for second in 0..200 {
+        let own = (!(100..130).contains(&second)).then_some("T");
+        let heard = trucks.iter().map(String::as_str).chain(own);
+        yard.wait_until(second).send_all(heard.map(|truck| (truck, second, 100.0)));
+        if second == 150 {
+            yard.send(full(100..130));
+        }
+    }
+    assert_eq!((yard.timeliness.shrunk_horizon_ms, yard.named()), (Some(0), vec![]));
+    assert_eq!((yard.standing("unheard"), yard.cancelled()), (vec![], vec![109]));
+    yard.journal_bytes = None;
+    assert_eq!(yard.wait_until(HOUR).timeliness.shrunk_gap_horizon_ms, None);
+}
+
+#[test]
+fn one_flooding_device_takes_no_other_ones_horizon() {
+    let mut yard = Yard::open(&[THEFT]);
+    yard.journal_bytes = Some(200_000);
+    for second in (0..10 * MINUTE).step_by(4) {
+        let flood = std::iter::repeat_n(("flood", second, 1.0), 200);
+        yard.wait_until(second).send_all(flood.chain([("T", second, 100.0)]));
+    }
+    yard.send([(1, 10.0)]);
+    assert_eq!(yard.wait_until(11 * MINUTE).standing("theft"), [1]);
+    assert_eq!(yard.timeliness.shrunk_horizon_ms, None);
+}
+
+#[test]
+fn a_voided_event_is_taken_out() {
+    let mut yard = Yard::open(&[THEFT]);
+    yard.send([(0, 100.0), (0, 50.0)]);
+    yard.wait_until(3).send([(3, 60.0)]);
+    yard.log(EventBatch { voided: table([("T", 0, 50.0)]), ..EventBatch::default() });
+    assert_eq!(yard.wait_until(10).standing("theft"), [3]);
+}

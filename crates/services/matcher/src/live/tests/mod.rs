@@ -1,0 +1,212 @@
+//! One partition on the live clock, in simulated time.
+
+mod dates;
+mod going_back;
+mod waiting;
+
+use portent_event::{Reading, Shape, Timestamp, Value};
+use portent_proto::control::v1::{Applied, Change, RuleSet, Timeliness, UntimelyCause, change};
+use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, event_entry};
+use portent_proto::r#match::v1::match_entry::Kind;
+use portent_proto::r#match::v1::{Match, MatchLog};
+use portent_proto::progress::v1::{AttemptState, ProgressLog};
+use portent_proto::{Table, TableWriter};
+use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, MATCHES, PROGRESS};
+use portent_runtime::{Input, Outbox, Stage};
+use prost::Message;
+
+use crate::Place;
+use crate::local::Local;
+
+/// Tests count in seconds from here.
+const START_MS: i64 = 1_800_000_000_000;
+const MINUTE: i64 = 60;
+const HOUR: i64 = 60 * MINUTE;
+const DAY: i64 = 24 * HOUR;
+
+const PLACE: Place = Place { stage: LOCAL_MATCHER, partition: 0, partitions: 1 };
+
+const SCHEMA: &str = "create schema Fuel(truck string, litres double);
+    create context Truck partition by truck from Fuel;";
+
+const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
+    [every f=Fuel -> (timer:interval(10 sec) and not Fuel(truck = f.truck))];";
+
+const THEFT: &str = "@name('theft') context Truck
+    select truck from Fuel where prior(1, litres) - litres > 20;";
+
+const SEEN: &str = "@name('seen') select truck from Fuel;";
+
+struct Yard {
+    stage: Local,
+    /// Is given the same input, and restored from its checkpoint again and again.
+    twin: Local,
+    messages: u64,
+    now: i64,
+    journal_bytes: Option<u64>,
+    /// Each with the second in which it was sent.
+    matches: Vec<(i64, Match)>,
+    cancellations: Vec<Match>,
+    steps: Vec<(i64, AttemptState)>,
+    timeliness: Timeliness,
+}
+
+fn second_of(time_ms: i64) -> i64 {
+    (time_ms - START_MS).div_euclid(1_000)
+}
+
+fn table<'a>(readings: impl IntoIterator<Item = (&'a str, i64, f64)>) -> Option<Table> {
+    let (mut table, shape) = (TableWriter::default(), Shape::new("Fuel", ["truck", "litres"]));
+    for (truck, second, litres) in readings {
+        let mut reading =
+            Reading::new(Timestamp::from_millis(START_MS + 1_000 * second), shape.clone());
+        reading.entity = truck.into();
+        table.push(&reading, &[truck.into(), Value::from(litres)]);
+    }
+    Some(table.finish())
+}
+
+impl Yard {
+    fn open(rules: &[&str]) -> Self {
+        let [stage, twin] = [(); 2].map(|()| Local::open(PLACE, Default::default()).unwrap());
+        let (messages, now, journal_bytes, matches, cancellations, steps, timeliness) =
+            Default::default();
+        let mut yard = Self {
+            stage,
+            twin,
+            messages,
+            now,
+            journal_bytes,
+            matches,
+            cancellations,
+            steps,
+            timeliness,
+        };
+        yard.log(EventBatch::default());
+        yard.edit(rules);
+        yard
+    }
+
+    fn handle(&mut self, kind: event_entry::Kind) {
+        self.messages += 1;
+        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), retired: None }] };
+        let input = Input {
+            sequence: self.messages,
+            payload: log.encode_to_vec().into(),
+            ..Input::default()
+        };
+        if self.messages < 100 || self.messages.is_multiple_of(97) {
+            self.twin = Local::open(PLACE, self.twin.save().into()).unwrap();
+        }
+        let [sent, again] = [&mut self.stage, &mut self.twin].map(|stage| {
+            let mut outbox = Outbox::default();
+            stage.handle(&input, &mut outbox).unwrap();
+            Vec::from_iter(outbox.drain())
+        });
+        assert_eq!(sent, again, "a restored partition decides otherwise at {}", self.now);
+        sent.into_iter().for_each(|(subject, payload)| self.receive(&subject, &payload));
+    }
+
+    fn receive(&mut self, subject: &str, payload: &[u8]) {
+        assert!(!subject.starts_with("dead"), "{}", String::from_utf8_lossy(payload));
+        if subject.starts_with(MATCHES.name) {
+            for entry in MatchLog::decode(payload).unwrap().entries {
+                match entry.kind {
+                    Some(Kind::Match(row)) => self.matches.push((self.now, row)),
+                    Some(Kind::Cancellation(row)) => self.cancellations.push(row),
+                    _ => {}
+                }
+            }
+        } else if subject.starts_with(PROGRESS.name) {
+            let steps =
+                ProgressLog::decode(payload).unwrap().entries.into_iter().flat_map(|it| it.steps);
+            self.steps.extend(steps.map(|step| (second_of(step.time_ms), step.state())));
+        } else if subject.starts_with(APPLIED.name) {
+            self.timeliness =
+                Applied::decode(payload).unwrap().timeliness.pop().unwrap_or_default();
+        }
+    }
+
+    fn log(&mut self, batch: EventBatch) {
+        let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 1_000 * self.now);
+        let journal_bytes = self.journal_bytes;
+        self.handle(event_entry::Kind::Batch(EventBatch {
+            clock,
+            arrival_ms,
+            journal_bytes,
+            ..batch
+        }));
+    }
+
+    fn edit(&mut self, rules: &[&str]) {
+        let number = self.messages;
+        let (name, source, key_field) =
+            ("yard".to_owned(), SCHEMA.to_owned() + &rules.concat(), "truck".to_owned());
+        let set = RuleSet { name, version: number, source, key_field, ..RuleSet::default() };
+        let change = Change { number, kind: Some(change::Kind::RuleSet(set)), ..Change::default() };
+        self.handle(event_entry::Kind::Change(change));
+    }
+
+    /// Ticks until a second. The end of a long wait comes in longer steps.
+    fn wait_until(&mut self, second: i64) -> &mut Self {
+        while self.now < second {
+            self.now += if second - self.now > 2 * HOUR { HOUR } else { 1 };
+            self.log(EventBatch::default());
+        }
+        self
+    }
+
+    fn lose_input_until(&mut self, second: i64) {
+        let paused_ms = 1_000 * (second - std::mem::replace(&mut self.now, second));
+        self.log(EventBatch { paused_ms, ..EventBatch::default() });
+    }
+
+    /// One batch of the truck `T`'s readings: seconds, and litres.
+    fn send(&mut self, readings: impl IntoIterator<Item = (i64, f64)>) {
+        self.send_all(readings.into_iter().map(|(second, litres)| ("T", second, litres)));
+    }
+
+    fn send_all<'a>(&mut self, readings: impl IntoIterator<Item = (&'a str, i64, f64)>) {
+        self.log(EventBatch { events: table(readings), ..EventBatch::default() });
+    }
+
+    /// Sends a full tank's reading in each of these seconds, as it is taken.
+    fn drive(&mut self, seconds: impl IntoIterator<Item = i64>) {
+        seconds.into_iter().for_each(|second| self.wait_until(second).send(full([second])));
+    }
+
+    fn of_rule<'a>(&'a self, rule: &'a str) -> impl Iterator<Item = &'a (i64, Match)> {
+        self.matches.iter().filter(move |(_, row)| row.rule == rule)
+    }
+
+    /// The times of a rule's matches that have not been cancelled.
+    fn standing(&self, rule: &str) -> Vec<i64> {
+        let stands = |row: &&Match| self.cancellations.iter().all(|void| void.id != row.id);
+        let rows = self.of_rule(rule).map(|(_, row)| row).filter(stands);
+        let mut times = Vec::from_iter(rows.map(|row| second_of(row.time_ms)));
+        times.sort();
+        times
+    }
+
+    /// For each of a rule's matches, its time and when it was sent.
+    fn sent(&self, rule: &str) -> Vec<(i64, i64)> {
+        self.of_rule(rule).map(|(sent, row)| (second_of(row.time_ms), *sent)).collect()
+    }
+
+    fn late(&self) -> Vec<(&str, i64)> {
+        let late = self.matches.iter().filter(|(_, row)| row.late);
+        late.map(|(_, row)| (&*row.rule, second_of(row.time_ms))).collect()
+    }
+
+    fn cancelled(&self) -> Vec<i64> {
+        self.cancellations.iter().map(|row| second_of(row.time_ms)).collect()
+    }
+
+    fn named(&self) -> Vec<(&str, UntimelyCause, u64)> {
+        self.timeliness.untimely.iter().map(|it| (&*it.entity, it.cause(), it.events)).collect()
+    }
+}
+
+fn full(seconds: impl IntoIterator<Item = i64>) -> impl Iterator<Item = (i64, f64)> {
+    seconds.into_iter().map(|second| (second, 100.0))
+}

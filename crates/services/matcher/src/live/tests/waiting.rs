@@ -1,0 +1,111 @@
+//! How long timers and events wait.
+
+use super::*;
+
+/// Readings a second apart, uploaded each `period`. Returns how many matches had been cancelled
+/// just after the third upload.
+fn upload(yard: &mut Yard, period: i64, uploads: i64, is_newest_first: bool) -> usize {
+    let mut early = 0;
+    for number in 1..=uploads {
+        let mut stored = Vec::from_iter(full((number - 1) * period + 1..=number * period));
+        if is_newest_first {
+            stored.reverse();
+        }
+        yard.wait_until(number * period);
+        stored.chunks(period as usize / 2).for_each(|piece| yard.send(piece.iter().copied()));
+        if number == 3 {
+            early = yard.wait_until(number * period + 6).cancelled().len();
+        }
+    }
+    early
+}
+
+#[test]
+fn after_the_third_regular_upload_nothing_needs_cancelling() {
+    for (period, is_newest_first) in
+        [20, 60, 900].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let mut yard = Yard::open(&[UNHEARD]);
+        let early = upload(&mut yard, period, 12, is_newest_first);
+        yard.wait_until(14 * period);
+        assert!(early > 0 && yard.cancelled().len() == early, "{period}: {:?}", yard.cancelled());
+        assert_eq!(yard.standing("unheard"), [12 * period + 10], "{period}");
+        assert_eq!(yard.timeliness.slowest_entity, "T");
+    }
+}
+
+#[test]
+fn a_prompt_device_waits_for_nothing_even_after_a_single_gap() {
+    let mut yard = Yard::open(&[UNHEARD, SEEN]);
+    yard.drive(0..10);
+    for second in 600..620 {
+        let stored = 10 + 30 * (second - 600)..(40 + 30 * (second - 600)).min(600);
+        yard.wait_until(second).send(full([second].into_iter().chain(stored)));
+    }
+    yard.drive(620..640);
+    assert!(yard.sent("seen").ends_with(&[(638, 638), (639, 639)]));
+    assert_eq!(yard.wait_until(700).sent("unheard").last(), Some(&(649, 654)));
+}
+
+#[test]
+fn a_delay_that_has_passed_is_forgotten() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    upload(&mut yard, 60, 4, true);
+    yard.drive(241..900);
+    assert_eq!(yard.wait_until(1_000).sent("unheard").last(), Some(&(909, 914)));
+}
+
+#[test]
+fn a_steady_offset_is_no_delay() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    (0..20).for_each(|second| yard.wait_until(second).send(full([second - DAY])));
+    assert_eq!(yard.wait_until(60).sent("unheard"), [(29 - DAY, 34)]);
+}
+
+#[test]
+fn a_new_entity_borrows_the_fleets_wait_up_to_30_seconds() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    upload(&mut yard, 60, 3, false);
+    yard.wait_until(200).send_all([("new", 200, 1.0)]);
+    assert_eq!(yard.wait_until(245).sent("unheard").last(), Some(&(210, 240)));
+}
+
+#[test]
+fn events_in_disorder_are_held_until_they_can_be_sorted() {
+    let (mut yard, mut dice) = (Yard::open(&[THEFT]), fastrand::Rng::with_seed(3));
+    let mut arrivals = Vec::from_iter((0..600).map(|second| (second + dice.i64(0..=4), second)));
+    arrivals.sort();
+    for (arrival, second) in arrivals {
+        yard.wait_until(arrival).send([(second, (second % 2 * 30) as f64)]);
+    }
+    assert_eq!(yard.wait_until(620).standing("theft"), Vec::from_iter((2..600).step_by(2)));
+    assert!(yard.late().iter().all(|(_, second)| *second < 30), "{:?}", yard.late());
+}
+
+#[test]
+fn an_outage_is_not_silence_unless_stored_readings_show_it() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    yard.drive(0..10);
+    yard.lose_input_until(70);
+    yard.wait_until(75).drive(75..80);
+    assert_eq!(yard.sent("unheard"), []);
+    yard.send(full((10..30).chain(50..75)));
+    yard.drive(80..90);
+    assert_eq!(yard.standing("unheard"), [39]);
+}
+
+#[test]
+fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
+    let mut yard = Yard::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
+    upload(&mut yard, 60, 4, false);
+    let missed = |yard: &Yard| yard.timeliness.missed[0].events;
+    let early = missed(yard.wait_until(250));
+    for second in [300, 360] {
+        yard.wait_until(second).send(full(second - 59..=second));
+    }
+    assert_eq!((missed(yard.wait_until(370)), yard.timeliness.watermark_delay_ms), (early, 70_000));
+    yard.send(full([100]));
+    assert_eq!(missed(yard.wait_until(380)), early + 1);
+    assert_eq!(yard.timeliness.missed[0].rules, ["all"]);
+    assert_eq!(yard.wait_until(HOUR).timeliness.watermark_delay_ms, 5_000);
+}

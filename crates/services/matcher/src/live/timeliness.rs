@@ -1,0 +1,169 @@
+//! Counts how late a partition's events come, for `portent status` and the metrics.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::LazyLock;
+
+use opentelemetry::metrics::Counter;
+use portent_event::{Text, Timestamp};
+use portent_proto::control::v1::{self as wire, UntimelyCause};
+use portent_runtime::telemetry::{counter, start_at_zero};
+use serde::{Deserialize, Serialize};
+
+use super::clock::{HOUR_MS, MINUTE_MS, SECOND_MS};
+
+/// A report covers the present period and the one before.
+const PERIOD_MS: i64 = 10 * MINUTE_MS;
+
+const DELAY_BOUNDS_MS: [i64; 5] = [SECOND_MS, 10 * SECOND_MS, MINUTE_MS, 10 * MINUTE_MS, HOUR_MS];
+
+/// For each cause, so that many wrong dates do not hide an event that was too late.
+const MAX_NAMED: usize = 10;
+
+struct Metrics {
+    backlog: Counter<u64>,
+    wrong_dates: Counter<u64>,
+    missed_watermark: Counter<u64>,
+    corrected: Counter<u64>,
+    cancellations: Counter<u64>,
+}
+
+static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
+    let make = |name, description| {
+        let counter = counter(name, description);
+        start_at_zero(&counter);
+        counter
+    };
+    Metrics {
+        backlog: make("portent.backlog_events", "Events that were older than the horizon"),
+        wrong_dates: make("portent.wrong_dates", "Events dated long ago, or ahead of the rest"),
+        missed_watermark: make(
+            "portent.missed_watermark",
+            "Events that came after rules across entities had passed their time",
+        ),
+        corrected: make("portent.corrected_events", "Events for which an entity went back"),
+        cancellations: make("portent.cancellations", "Matches that later events made void"),
+    }
+});
+
+pub(crate) fn start_metrics() {
+    LazyLock::force(&METRICS);
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Timeliness {
+    period: i64,
+    present: Counts,
+    previous: Counts,
+    /// The latest last.
+    untimely: VecDeque<Untimely>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Counts {
+    by_delay: [u64; DELAY_BOUNDS_MS.len() + 1],
+    corrected: u64,
+    cancellations: u64,
+    /// By set and group: how many events, and the longest lag.
+    missed: BTreeMap<(String, String), (u64, i64)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Untimely {
+    entity: Text,
+    cause: i32,
+    events: u64,
+    time_ms: i64,
+    arrival_ms: i64,
+}
+
+impl Timeliness {
+    pub(super) fn tick(&mut self, now_ms: i64) {
+        let period = now_ms / PERIOD_MS;
+        if period != self.period {
+            let ended = std::mem::take(&mut self.present);
+            self.previous = if period == self.period + 1 { ended } else { Counts::default() };
+            self.period = period;
+            self.untimely.retain(|it| it.arrival_ms / PERIOD_MS + 1 >= period);
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_event(&mut self, delay_ms: i64) {
+        let place = DELAY_BOUNDS_MS.iter().take_while(|bound_ms| delay_ms > **bound_ms).count();
+        self.present.by_delay[place] += 1;
+    }
+
+    pub(super) fn count_correction(&mut self, events: u64, cancellations: u64) {
+        self.present.corrected += events;
+        self.present.cancellations += cancellations;
+        METRICS.corrected.add(events, &[]);
+        METRICS.cancellations.add(cancellations, &[]);
+    }
+
+    pub(super) fn count_untimely(
+        &mut self,
+        entity: &Text,
+        cause: UntimelyCause,
+        events: u64,
+        time: Timestamp,
+        arrival_ms: i64,
+    ) {
+        match cause {
+            UntimelyCause::BeyondHorizon => METRICS.backlog.add(events, &[]),
+            _ => METRICS.wrong_dates.add(events, &[]),
+        }
+        let (cause, time_ms) = (i32::from(cause), time.millis());
+        let alike = || self.untimely.iter().enumerate().filter(|(_, known)| known.cause == cause);
+        let own = alike().find(|(_, known)| known.entity == *entity);
+        let replaced = own.or(alike().next().filter(|_| alike().count() >= MAX_NAMED));
+        let events = events + own.map_or(0, |(_, known)| known.events);
+        replaced.map(|(place, _)| place).and_then(|place| self.untimely.remove(place));
+        self.untimely.push_back(Untimely {
+            entity: entity.clone(),
+            cause,
+            events,
+            time_ms,
+            arrival_ms,
+        });
+    }
+
+    pub(super) fn count_missed(&mut self, rule_set: &str, group: &str, lag_ms: i64) {
+        METRICS.missed_watermark.add(1, &[]);
+        let (events, longest_ms) =
+            self.present.missed.entry((rule_set.to_owned(), group.to_owned())).or_default();
+        (*events, *longest_ms) = (*events + 1, lag_ms.max(*longest_ms));
+    }
+
+    /// `rules_of` gives the rules of a set's group, if there still is one.
+    pub(super) fn report(
+        &self,
+        rules_of: impl Fn(&str, &str) -> Option<Vec<String>>,
+    ) -> wire::Timeliness {
+        let Self { present, previous, .. } = self;
+        let mut missed = previous.missed.clone();
+        for (group, (events, lag_ms)) in &present.missed {
+            let (all, longest_ms) = missed.entry(group.clone()).or_default();
+            (*all, *longest_ms) = (*all + events, *lag_ms.max(longest_ms));
+        }
+        let missed = missed.into_iter().filter_map(|((rule_set, group), (events, lag_ms))| {
+            let rules = rules_of(&rule_set, &group)?;
+            Some(wire::MissedWatermark { rule_set, rules, events, longest_delay_ms: lag_ms })
+        });
+        let untimely = self.untimely.iter().map(|it| wire::Untimely {
+            entity: it.entity.to_string(),
+            cause: it.cause,
+            events: it.events,
+            time_ms: it.time_ms,
+            arrival_ms: it.arrival_ms,
+        });
+        let by_delay = present.by_delay.iter().zip(previous.by_delay);
+        wire::Timeliness {
+            events_by_delay: by_delay.map(|(now, before)| now + before).collect(),
+            corrected_events: present.corrected + previous.corrected,
+            cancellations: present.cancellations + previous.cancellations,
+            untimely: untimely.collect(),
+            missed: missed.collect(),
+            ..wire::Timeliness::default()
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! A group of rules that runs in this partition: its engine, and the conditions of its alarms.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use portent_alarm::{Conditions, Fleet, Transition};
+use portent_engine::{AlarmRules, Engine, Options, Output, Row};
+use portent_epl::Program;
+use portent_event::{Period, Record, Timestamp};
+use portent_proto::AlarmDetail;
+
+use crate::lane::Lane;
+use crate::reporter::{Cause, Reporter};
+use crate::results::Results;
+
+pub(crate) struct Runner {
+    pub(crate) program: Arc<Program>,
+    pub(crate) engine: Engine,
+    pub(crate) reporter: Reporter,
+    alarm_rules: AlarmRules,
+    /// Where all entities are on one clock. Otherwise each has its own.
+    pub(crate) alarms: Fleet<AlarmDetail>,
+    /// By rule, whether its state began with this version.
+    is_fresh: Vec<bool>,
+}
+
+/// One that goes on from a checkpoint, if there is one.
+pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<Engine> {
+    let mut options = Options::default();
+    (options.progress, options.evidence, options.verdicts) = (true, true, true);
+    Ok(match saved {
+        Some(saved) => Engine::restore(program, &options, saved)?,
+        None => Engine::new(program, &options),
+    })
+}
+
+impl Runner {
+    pub(crate) fn new(
+        program: Arc<Program>,
+        (engine, alarms): (Engine, Fleet<AlarmDetail>),
+        reporter: Reporter,
+        (version, generations): (u64, &BTreeMap<String, u64>),
+    ) -> Self {
+        let is_fresh =
+            program.plan().iter().map(|rule| generations[&rule.name] == version).collect();
+        Self { alarm_rules: AlarmRules::new(&program), program, engine, reporter, alarms, is_fresh }
+    }
+
+    #[inline]
+    pub(crate) fn raises_alarms(&self) -> bool {
+        !self.alarm_rules.is_empty()
+    }
+
+    /// Runs a record on the one clock. `position` is its place among those foreseen, if it has one.
+    #[inline]
+    pub(crate) fn run(
+        &mut self,
+        record: Record,
+        position: Option<usize>,
+        cause: Cause,
+        results: &mut Results,
+    ) {
+        if let (Cause::Event(reading), true) =
+            (cause, self.raises_alarms() && record.event.is_some())
+        {
+            self.alarms.note_event(reading.entity.as_str(), record.time);
+        }
+        self.on_one_clock(record.time, cause, results, |engine, sink| match position {
+            Some(position) => engine.handle_foreseen(position, record, sink),
+            None => engine.handle(record, sink),
+        });
+    }
+
+    /// Begins an outage of some length, or with none goes on through it. Absences are put off.
+    pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp, results: &mut Results) {
+        if length > Period::default() {
+            self.alarms.cross_outage(length, to + length);
+        }
+        self.on_one_clock(to, Cause::Timers { since: None }, results, |engine, sink| {
+            engine.cross_outage(length, to, sink);
+        });
+    }
+
+    /// Does `work`, which takes the clock to `until`, and reports what comes of it.
+    #[inline(always)]
+    fn on_one_clock(
+        &mut self,
+        until: Timestamp,
+        cause: Cause,
+        results: &mut Results,
+        work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
+    ) {
+        let Self { program, engine, reporter, alarm_rules, alarms, .. } = self;
+        let rule_set = reporter.rule_set();
+        alarm_rules.watch_fleet(alarms, engine);
+        work(engine, &mut |output| {
+            reporter.report(output, program, cause, true, results);
+            let entity = |row: Row| reporter.entity(row, cause);
+            let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
+            let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
+            alarm_rules.take_in(alarms, output, entity, detail, emit);
+        });
+        if alarms.next_due().is_some_and(|due| due <= until) {
+            alarms.advance(until, &mut |entity, it| results.add_transition(rule_set, entity, it));
+        }
+    }
+
+    /// Does `work`, which takes an entity's clock no further than `until`, and reports what comes of it.
+    #[inline(always)]
+    pub(crate) fn in_lane(
+        &mut self,
+        Lane { number, entity, alarms }: &mut Lane<Conditions<AlarmDetail>>,
+        until: Timestamp,
+        cause: Cause,
+        results: &mut Results,
+        work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
+    ) {
+        let Self { program, engine, reporter, alarm_rules, .. } = self;
+        alarm_rules.watch(alarms, engine);
+        let sink = &mut |output: Output| {
+            // Entities that share the nameless clock leave their alarms to the sink.
+            let is_tracked = !entity.is_empty()
+                || !matches!(output, Output::Match(row) if !reporter.entity(row, cause).is_empty());
+            reporter.report(output, program, cause, is_tracked, results);
+            if is_tracked {
+                let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
+                let emit =
+                    &mut |it| results.add_transition(reporter.rule_set(), entity.as_str(), it);
+                alarm_rules.take(alarms, output, detail, emit);
+            }
+        };
+        engine.in_lane(*number, until, |engine| work(engine, sink));
+    }
+
+    #[inline]
+    pub(crate) fn advance_alarms(
+        &self,
+        Lane { entity, alarms, .. }: &mut Lane<Conditions<AlarmDetail>>,
+        until: Timestamp,
+        results: &mut Results,
+    ) {
+        if alarms.next_due().is_some_and(|due| due <= until) {
+            let rule_set = self.reporter.rule_set();
+            alarms.advance(until, &mut |it| results.add_transition(rule_set, entity.as_str(), it));
+        }
+    }
+
+    /// Takes an entity's alarms from the previous version of the rules to this one.
+    pub(crate) fn succeed(
+        &self,
+        conditions: &mut Conditions<AlarmDetail>,
+        time: Timestamp,
+        emit: &mut dyn FnMut(Transition<AlarmDetail>),
+    ) {
+        self.alarm_rules.succeed(conditions, time, |rule| self.is_fresh[rule], emit);
+    }
+
+    /// Takes over from the previous version at a time, if the clock has started. Suspended rules
+    /// start afresh.
+    pub(crate) fn take_over(&mut self, now: Option<Timestamp>, results: &mut Results) {
+        self.engine.resume();
+        let Some(time) = now else { return };
+        let rule_set = self.reporter.rule_set();
+        let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
+        self.alarm_rules.succeed_fleet(&mut self.alarms, time, |rule| self.is_fresh[rule], emit);
+        // A new engine starts at its first record.
+        self.run(Record { time, event: None }, None, Cause::Timers { since: now }, results);
+    }
+
+    /// Runs a fresh instance of the rules, which knows no silence and tells the predictor nothing.
+    pub(crate) fn run_apart<'a>(
+        &self,
+        records: impl Iterator<Item = (Record<'a>, Cause<'a>)>,
+        results: &mut Results,
+    ) {
+        let mut options = Options::default();
+        options.evidence = true;
+        let mut engine = Engine::new(&self.program, &options);
+        engine.expect_gaps();
+        for (record, cause) in records {
+            engine.handle(record, &mut |output| {
+                self.reporter.report(output, &self.program, cause, false, results);
+            });
+        }
+    }
+}
