@@ -103,6 +103,10 @@ fn tank(second: i64, truck: &str, litres: u32) -> Value {
     json!({ "time": at(second), "truck": truck, "litres": litres })
 }
 
+fn live_tank(time_ms: i64, litres: u32) -> Value {
+    json!({ "time": time_ms, "truck": "T1", "litres": litres })
+}
+
 #[test]
 fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_asked() {
     let rules = std::fs::read_to_string(example("truck-paper.epl")).unwrap();
@@ -118,7 +122,7 @@ fn the_papers_nine_matches_are_one_alarm_and_a_replay_notifies_nobody_unless_ask
     let [alarm] = &site.alarms(&[])[..] else { panic!("there is not one alarm") };
     assert_eq!(
         json!([alarm["matches"], alarm["time"], alarm["changed"]]),
-        json!([9, at(10), at(318)])
+        json!([9, at(10), at(319)])
     );
 
     // A hand-over saves how far the destination has come, which is past all that it was spared.
@@ -157,9 +161,9 @@ fn webhook_alertmanager_and_trail_follow_each_state() {
 
     site.alarms(&["shelve", id, "--until", &at(200).to_string()]);
     shows(json!([]));
-    site.send([tank(170, "T1", 5), tank(210, "T2", 90)]);
+    site.send([tank(3, "T1", 90), tank(170, "T1", 5), tank(190, "T1", 5), tank(210, "T2", 90)]);
     shows(json!([["5", "raised"]]));
-    site.send([tank(300, "T2", 90)]);
+    site.send([tank(211, "T1", 90), tank(300, "T2", 90)]);
     shows(json!([]));
     assert_eq!(site.alarms(&["--open"])[0]["state"], "cleared");
     assert_eq!(site.alarms(&["ack", id])[0]["state"], "closed");
@@ -189,7 +193,7 @@ fn an_alertmanager_that_has_forgotten_is_reminded_of_what_fires() {
     let manager = format!("[alertmanagers.b]\nurl = 'http://{address}'\nresolve_after = '8s'");
     let site = Site::start(&REPLAY, TANKS, &manager);
     let first = alertmanager(&site.deployment.installation, address);
-    site.send([tank(0, "T1", 40), tank(100, "T2", 40)]);
+    site.send([tank(0, "T1", 40), tank(1, "T1", 90), tank(100, "T2", 40)]);
     let delivered =
         || site.deployment.first("alarm-sink").metric("portent_delivery_delivered_total", "\"b-");
     wait_for("two raisings and a clearing", || (delivered() == 3.0).then_some(()));
@@ -206,7 +210,8 @@ fn failover_during_a_clear_delivers_no_stale_firing() {
     // The first sink has tried each raising and knows of each clearing. The second dies as soon
     // as it has delivered a clearing, with what it has not saved.
     site.webhook.answer(500);
-    site.send(trucks.iter().map(|truck| tank(0, truck, 40)).chain([tank(100, "T0", 90)]));
+    let all = |second, litres| trucks.iter().map(move |truck| tank(second, truck, litres));
+    site.send(all(0, 40).chain(all(1, 90)).chain([tank(100, "T0", 90)]));
     trucks.iter().for_each(|truck| _ = site.wait_for_alarm(truck, "cleared"));
     wait_for("retries", || (site.webhook.deliveries().len() > trucks.len()).then_some(()));
     site.kill("alarm-sink");
@@ -241,7 +246,7 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
     site.kill("alarm-sink");
     report(&site, "T2");
     let tail = site.deployment.tail(&[]);
-    let matched = wait_for("the second match", || {
+    wait_for("the second match", || {
         json_lines(&tail.output()).into_iter().find(|line| line["entity"] == "T2")
     });
     site.kill("matcher");
@@ -250,9 +255,7 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
     site.webhook.answer(204);
     site.deployment.add("alarm-sink");
 
-    let installation = tried.split('-').next().unwrap();
-    for (truck, id) in [("T1", &tried), ("T2", &format!("{installation}-{}", text(&matched["id"])))]
-    {
+    for (truck, id) in [("T1", tried), ("T2", site.wait_for_alarm("T2", "closed"))] {
         assert_eq!(site.heard_until(truck, "cleared"), ["raised", "cleared"]);
         let raised = site.accepted().into_iter().find(|event| event["subject"] == truck).unwrap();
         let data = &raised["data"];
@@ -264,15 +267,35 @@ fn a_crash_before_delivery_and_then_an_edit_keep_the_alarm_and_its_id() {
 }
 
 #[test]
-fn on_the_live_clock_an_alarm_clears_and_its_shelf_ends_without_a_reading() {
+fn on_the_live_clock_an_alarm_clears_and_its_shelf_ends_without_a_further_reading() {
     let site = Site::start(&[], &TANKS.replace("1 min", "1 sec"), "");
-    site.send([json!({ "time": portent_runtime::now_ms(), "truck": "T1", "litres": 40 })]);
+    let now_ms = portent_runtime::now_ms();
+    site.send([live_tank(now_ms, 40), live_tank(now_ms + 1, 90)]);
     let id = &site.wait_for_alarm("T1", "cleared");
     let server = site.deployment.server();
     let refused = refusal(&["alarms", "shelve", id, "--until", "2020-01-01", "--server", &server]);
     assert!(refused.contains("in the future"), "{refused}");
     site.alarms(&["shelve", id, "--for", "5s"]);
     assert_eq!(site.heard_until("T1", "unshelved"), ["raised", "cleared", "shelved", "unshelved"]);
+}
+
+#[test]
+fn a_late_reading_that_breaks_an_on_delay_cancels_the_alarm_after_a_crash() {
+    let rules = TANKS.replace("off_delay='1 min'", "on_delay='1 sec'");
+    let (mut site, now_ms) = (Site::start(&[], &rules, ""), portent_runtime::now_ms());
+    site.send([live_tank(now_ms, 40), live_tank(now_ms + 1_000, 40)]);
+    let id = site.wait_for_alarm("T1", "raised");
+    site.kill("alarm-sink");
+    site.send([live_tank(now_ms + 500, 90), live_tank(now_ms + 1_500, 90)]);
+    site.deployment.add("alarm-sink");
+    let mut heard = site.heard_until("T1", "cancelled");
+    heard.dedup();
+    assert_eq!(heard, ["raised", "cancelled"]);
+    let [alarm] = &site.alarms(&[])[..] else { panic!("there is not one alarm") };
+    assert_eq!(
+        json!([alarm["id"], alarm["change"], alarm["firing"]]),
+        json!([id, "cancelled", false])
+    );
 }
 
 #[test]
@@ -324,7 +347,7 @@ fn a_route_takes_rules_levels_and_attributes_that_no_rule_selects() {
     assert!(sink.wait().success());
     site.apply_catalog(&catalog.replace("T1", "T0").replace("T2", "T1").replace("T0", "T2"));
     site.deployment.add("alarm-sink");
-    site.send([tank(100, "T1", 90)]);
+    site.send([tank(9, "T1", 90), tank(9, "T2", 90), tank(9, "T3", 90), tank(100, "T1", 90)]);
     ["T1", "T2", "T3"].iter().for_each(|truck| _ = site.wait_for_alarm(truck, "cleared"));
     site.heard_until("T1", "cleared");
     site.send([tank(101, "T1", 5), tank(102, "T2", 5), tank(103, "unlisted", 5)]);
