@@ -62,6 +62,14 @@ groups:
         expr: sum by (installation, rule_set, rule) (portent_rule_suspended{installation=~".+"}) > 0
         labels: { severity: critical }
         annotations: { summary: "The rule {{ $labels.rule }} of {{ $labels.rule_set }} is suspended" }
+      - alert: PortentEventsTooLate
+        expr: sum by (installation) (increase(portent_backlog_events_total{installation=~".+"}[15m])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "Events came beyond the horizon, so an alarm may be missed; portent status names their entities" }
+      - alert: PortentWatermarkMissed
+        expr: sum by (installation) (increase(portent_missed_watermark_total{installation=~".+"}[15m])) > 0
+        labels: { severity: warning }
+        annotations: { summary: "Events came too late for a rule across entities, so an alarm may be missed; portent status names it" }
       - alert: PortentFileNotDeployed
         expr: max by (installation) (portent_console_faulty_files{installation=~".+"}) > 0
         for: 2m

@@ -5,7 +5,7 @@ use portent_testing::wait_for;
 use serde_json::{Value, json};
 
 use crate::edits::{Yard, lines_once_there_are};
-use crate::harness::refusal;
+use crate::harness::{command, refusal};
 use crate::operation::on_bus;
 
 const RULES: &str = "create schema Tank(truck string, litres double);
@@ -147,27 +147,42 @@ fn why_says_when_the_history_is_too_short_or_the_rule_unknown() {
 }
 
 #[test]
-fn why_owns_up_to_events_that_came_out_of_order() {
-    let (yard, start) = (Yard::open(&[]), portent_bus::now_ms());
-    yard.apply(RULES, &[]);
-    yard.send([tank("T1", start, 300)]);
-    yard.send([tank("T1", start - 600_000, 100), tank("T1", start - 601_000, 200)]);
-    let at = (start - 600_000).to_string();
-    let answer = wait_for("the backlog", || {
-        let done = crate::harness::command(&[
-            "why",
-            "--rule",
-            "theft",
-            "--entity",
-            "T1",
-            "--at",
-            &at,
-            "--server",
-            &yard.server(),
-        ])
-        .output();
-        done.ok()
-            .filter(|done| String::from_utf8_lossy(&done.stdout).contains("matched at that moment"))
+fn a_correction_reaches_tail_why_status_and_the_scorecard() {
+    let yard = Yard::open(&[]);
+    let rules = "create schema Tank(truck string, litres double);
+        create context Each partition by truck from Tank;
+        @name('drained') context Each select b.litres as litres
+        from pattern [every a=Tank(litres > 250) -> b=Tank(litres < 100)];";
+    yard.apply(rules, &[]);
+    let (tail, start) = (yard.tail(&["--forecasts", "off"]), portent_bus::now_ms() - 2_000);
+    yard.send([tank("T1", start, 300), tank("T1", start + 2_000, 50)]);
+    lines_once_there_are(1, &tail);
+    yard.send([tank("T1", start + 1_000, 90)]);
+
+    let told = |line: &Value| json!([line["kind"], line["time"], line["fields"]["litres"]]);
+    let (void, late) = ((start + 2_000, 50.0), (start + 1_000, 90.0));
+    let row = |kind, (time, litres)| json!([kind, time, litres]);
+    let lines = lines_once_there_are(3, &tail);
+    let expected = [row("match", void), row("cancellation", void), row("match", late)];
+    assert_eq!(Vec::from_iter(lines.iter().map(told)), expected);
+    assert_eq!(json!([lines[0]["late"], lines[2]["late"]]), json!([null, true]));
+
+    let answer = why(&yard, "drained", &[]);
+    let account = json!([answer["matches"], answer["last_match"], answer["late_events"]]);
+    assert_eq!(account, json!([1, late.0, 1]));
+    let corrections = answer["corrections"].as_array().unwrap().iter().map(told);
+    assert_eq!(Vec::from_iter(corrections), [row("late", late), row("cancelled", void)]);
+    let said = yard.ask(&["why", "--rule", "drained", "--entity", "T1"]);
+    assert!(said.contains("was cancelled") && said.contains("came late"), "{said}");
+
+    let score = wait_for("the late match to be scored", || {
+        yard.list(&["models", "scorecards"]).pop().filter(|it| it["anticipation"] == 1_000)
     });
-    assert!(String::from_utf8_lossy(&answer.stderr).contains("2 events came out of order"));
+    assert_eq!(json!([score["attempts"], score["fired"], score["failed"]]), json!([1, 1, 0]));
+    wait_for("status to count it, and find no fault", || {
+        let done = command(&["status", "--server", &yard.server()]).output().unwrap();
+        let said = String::from_utf8_lossy(&done.stdout);
+        let has_counted = said.contains("Corrected for 1 late event, with 1 cancellation.");
+        (done.status.success() && has_counted).then_some(())
+    });
 }

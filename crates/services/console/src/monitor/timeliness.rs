@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use portent_proto::control::v1::{Applied, MissedWatermark, Timeliness, UntimelyCause};
 
@@ -55,7 +54,7 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = String> {
     };
     let too_late = entities(all, UntimelyCause::BeyondHorizon).map(|entities| {
         format!(
-            "got events of {entities} too late to count, and ran them apart from the others, so an \
+            "got events of {entities} too late to count, beyond its horizon, so an \
              alarm may be missed: {remedy}"
         )
     });
@@ -105,8 +104,13 @@ fn names(names: Vec<&String>) -> String {
     named.join(", ") + if names.len() > MAX_NAMED { " and others" } else { "" }
 }
 
-fn length(length_ms: i64) -> humantime::FormattedDuration {
-    humantime::format_duration(Duration::from_secs((length_ms.max(0) as u64).div_ceil(1_000)))
+/// In the largest unit of which it has at least two.
+fn length(length_ms: i64) -> String {
+    const UNITS: [(&str, f64); 4] = [("days", 86_400e3), ("h", 3_600e3), ("min", 60e3), ("s", 1e3)];
+    let length_ms = length_ms as f64;
+    let (unit, unit_ms) =
+        UNITS.into_iter().find(|(_, unit_ms)| length_ms >= 2.0 * unit_ms).unwrap_or(UNITS[3]);
+    format!("{:.0} {unit}", length_ms / unit_ms)
 }
 
 #[cfg(test)]
@@ -157,7 +161,7 @@ mod tests {
         let dates = (2..40).map(|arrival_ms| untimely(UntimelyCause::DatedLongAgo, arrival_ms));
         let all = sum(dates.chain([shrunk(900_000), shrunk(240_000)]));
         let expected = [
-            "is short of room, so its horizon for late events has shrunk to 4m: raise `--journal-size`",
+            "is short of room, so its horizon for late events has shrunk to 4 min: raise `--journal-size`",
             "got events of `T39`, `T38`, `T37` and others that are dated over a year back: check the \
              devices' clocks",
         ];
@@ -177,9 +181,9 @@ mod tests {
             let missed = vec![MissedWatermark { rule_set, rules, events, longest_delay_ms }];
             Timeliness { missed, watermark_cap_ms: 300_000, ..Timeliness::default() }
         };
-        let expected = "got 12 events up to 7m late, after the watermark of `jam` of `yard`, so an \
+        let expected = "got 12 events up to 7 min late, after the watermark of `jam` of `yard`, so an \
             alarm may be missed: make the rule local to an entity, have devices upload more often, or \
-            raise `--grace`, which is the least wait; the watermark's cap is 5m";
+            raise `--grace`, which is the least wait; the watermark's cap is 5 min";
         assert_eq!(Vec::from_iter(problems(&sum([part(5, 420_000), part(7, 9)]))), [expected]);
     }
 }

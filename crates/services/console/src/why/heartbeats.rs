@@ -30,12 +30,12 @@ struct Device {
 
 impl Heartbeats {
     /// When an event happened: a heartbeat as it arrived, by its device's clock, and any other as dated.
-    /// One that `is_followed` by other times only begins an upload.
+    /// Only one that `is_alone`, and no part of an upload with other times, can be a heartbeat.
     pub(super) fn time_of(
         &mut self,
         event: &Reading,
         arrival: Arrival,
-        is_followed: bool,
+        is_alone: bool,
     ) -> Timestamp {
         let (time_ms, is_full) = (event.time.millis(), self.0.len() >= MAX_ENTITIES);
         let lag_ms = arrival.time_ms.saturating_sub(time_ms);
@@ -52,7 +52,7 @@ impl Heartbeats {
         let waited_ms = arrival.time_ms.saturating_sub(device.heard.time_ms);
         if time_ms == device.latest_ms {
             let prompt = Timestamp::from_millis(arrival.time_ms.saturating_sub(device.offset_ms));
-            let is_heartbeat = !is_followed && waited_ms > arrival.grace_ms.max(device.delay_ms);
+            let is_heartbeat = is_alone && waited_ms > arrival.grace_ms.max(device.delay_ms);
             return if is_heartbeat { prompt.max(event.time) } else { event.time };
         }
         if time_ms > device.latest_ms {

@@ -157,8 +157,12 @@ impl Past {
         let is_wanted = |row: &Reading| wanted.has_entity(row) && wanted.has_time(row);
         let place = self.dropped + self.events.len();
         self.voided.add(batch.voided.unwrap_or_default(), place, is_wanted);
-        let heads = events.iter().map(|(head, _)| head).filter(|head| wanted.has_entity(head));
-        let last_times: HashMap<_, _> = heads.map(|head| (&head.entity, head.time)).collect();
+        // Each entity's one time in the batch, unless it has several.
+        let mut only_times = HashMap::new();
+        for (head, _) in events.iter().filter(|(head, _)| wanted.has_entity(head)) {
+            let only = only_times.entry(&head.entity).or_insert(Some(head.time));
+            only.take_if(|time| *time != head.time);
+        }
         for (reading, values) in events.iter().filter(|(reading, _)| reading.shape.is_some()) {
             if let Some(end_ms) = partition.gap_end_ms.take() {
                 let time_ms = reading.time.millis();
@@ -173,8 +177,8 @@ impl Past {
                 reading.number = 0;
             }
             if !is_replay && !batch.is_roll_call {
-                let is_followed = last_times[&reading.entity] != reading.time;
-                reading.time = self.heartbeats.time_of(&reading, arrival, is_followed);
+                let is_alone = only_times[&reading.entity].is_some();
+                reading.time = self.heartbeats.time_of(&reading, arrival, is_alone);
             }
             let (time_ms, is_own) =
                 (reading.time.millis(), reading.entity.as_str() == wanted.entity);

@@ -14,12 +14,12 @@ use crate::changes::Changes;
 use crate::testing::{installation, publish};
 
 const RULES: &str = "create schema Door(truck string, open boolean);
-    create schema Silence(truck string, sensor string);
+    create schema Opened(truck string, sensor string);
     create context Each partition by truck from Door;
     @name('left_open') context Each select d.truck as truck
         from pattern [every d=Door(open) -> (timer:interval(10 sec) and not Door(not open))];
     @name('shut') select truck from Door(not open);
-    @name('silent') select truck from Silence;";
+    @name('opened') select truck from Opened;";
 
 const START_MS: i64 = 1_800_000_000_000;
 
@@ -175,14 +175,14 @@ async fn a_wrong_date_fires_no_timers() {
 #[tokio::test]
 async fn a_voided_event_is_left_out_unless_it_is_derived_anew() {
     let yard = Yard::open().await;
-    let silences = |sensors: &[&str]| {
+    let openings = |sensors: &[&str]| {
         let fields = Vec::from_iter(sensors.iter().map(|name| format!("\"sensor\":\"{name}\"")));
-        table(&Vec::from_iter(fields.iter().map(|fields| ("Silence", 5, fields.as_str()))))
+        table(&Vec::from_iter(fields.iter().map(|fields| ("Opened", 5, fields.as_str()))))
     };
-    let roll_call = |events| EventBatch { events, is_roll_call: true, ..EventBatch::default() };
-    yard.store(10, roll_call(silences(&["fuel", "door"]))).await;
-    yard.store(20, EventBatch { voided: silences(&["fuel"]), ..EventBatch::default() }).await;
-    assert_eq!(yard.matches("silent", 60).await, (1, Some(at(5))));
-    yard.store(30, roll_call(silences(&["fuel"]))).await;
-    assert_eq!(yard.matches("silent", 60).await, (2, Some(at(5))));
+    let batch = |events| EventBatch { events, ..EventBatch::default() };
+    yard.store(5, batch(openings(&["cap", "door"]))).await;
+    yard.store(6, EventBatch { voided: openings(&["cap"]), ..EventBatch::default() }).await;
+    assert_eq!(yard.matches("opened", 60).await, (1, Some(at(5))));
+    yard.store(7, batch(openings(&["cap"]))).await;
+    assert_eq!(yard.matches("opened", 60).await, (2, Some(at(5))));
 }
