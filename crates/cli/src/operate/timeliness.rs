@@ -80,6 +80,7 @@ pub(super) fn to_json(all: &Timeliness) -> Json {
         "watermark_delay_ms": all.watermark_delay_ms,
         "watermark_cap_ms": all.watermark_cap_ms,
         "shrunk_horizon_ms": all.shrunk_horizon_ms,
+        "shrunk_gap_horizon_ms": all.shrunk_gap_horizon_ms,
         "untimely": Json::from_iter(untimely),
         "missed_watermark": Json::from_iter(missed),
     })

@@ -40,7 +40,9 @@ fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
     }
     all.watermark_delay_ms = all.watermark_delay_ms.max(part.watermark_delay_ms);
     all.watermark_cap_ms = all.watermark_cap_ms.max(part.watermark_cap_ms);
-    all.shrunk_horizon_ms = all.shrunk_horizon_ms.into_iter().chain(part.shrunk_horizon_ms).min();
+    let least = |a: Option<i64>, b: Option<i64>| a.into_iter().chain(b).min();
+    all.shrunk_horizon_ms = least(all.shrunk_horizon_ms, part.shrunk_horizon_ms);
+    all.shrunk_gap_horizon_ms = least(all.shrunk_gap_horizon_ms, part.shrunk_gap_horizon_ms);
     all.untimely.extend(part.untimely);
     all.missed.extend(part.missed);
     all
@@ -48,7 +50,7 @@ fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
 
 /// What may have cost an alarm. Each follows "matcher" to make a sentence.
 pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = String> {
-    let remedy = match all.shrunk_horizon_ms {
+    let remedy = match all.shrunk_horizon_ms.or(all.shrunk_gap_horizon_ms) {
         Some(_) => "raise `--journal-size`, or have the devices upload sooner",
         None => "have the devices upload sooner, or check their clocks",
     };
@@ -76,18 +78,21 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = String> {
 
 /// What has cost none. Likewise.
 pub(super) fn notes(all: &Timeliness) -> impl Iterator<Item = String> {
-    let shrunk = all.shrunk_horizon_ms.map(|horizon_ms| {
-        format!(
-            "is short of room, so its horizon for late events has shrunk to {}: raise \
-             `--journal-size`",
-            length(horizon_ms)
-        )
+    let horizons = [
+        (all.shrunk_horizon_ms, "late events"),
+        (all.shrunk_gap_horizon_ms, "readings that fill a gap"),
+    ];
+    let shrunk = horizons.into_iter().filter_map(|(horizon_ms, what)| {
+        let horizon = length(horizon_ms?);
+        Some(format!(
+            "is short of room, so its horizon for {what} has shrunk to {horizon}: raise `--journal-size`"
+        ))
     });
     let wrong_dates = [
         (UntimelyCause::DatedLongAgo, "over a year back"),
         (UntimelyCause::DatedAhead, "ahead of the rest"),
     ];
-    shrunk.into_iter().chain(wrong_dates.into_iter().filter_map(|(cause, when)| {
+    shrunk.chain(wrong_dates.into_iter().filter_map(|(cause, when)| {
         let entities = entities(all, cause)?;
         Some(format!("got events of {entities} that are dated {when}: check the devices' clocks"))
     }))

@@ -21,6 +21,9 @@ const OFFSET_WINDOW_BURSTS: u64 = 8;
 /// Every network has this much.
 const SLIGHT_DELAY_MS: i64 = SECOND_MS;
 
+/// An offset may hide this much delay, if the entity's few events have all had to wait for uploads.
+const UNSEEN_DELAY_MS: i64 = 15 * MINUTE_MS;
+
 /// What is allowed for a delay to be longer than it has been.
 const MARGIN_MS: i64 = 2 * SECOND_MS;
 
@@ -36,7 +39,7 @@ pub(super) struct Arrivals {
     /// The latest time that it has given, and when it first did.
     newest_ms: Option<i64>,
     newest_heard_ms: i64,
-    /// Whether it has given more than one time.
+    /// Whether it has given more than one time, or a heartbeat.
     has_moved: bool,
     /// The start of the present burst, the pause before it, and the newest time before it.
     burst: Arrival,
@@ -114,6 +117,13 @@ impl Arrivals {
         *self = newest.map(|newest| Self::resume(newest, 0, wall)).unwrap_or_default();
     }
 
+    /// One that has never been heard is taken to have a right clock, and to be silent from now.
+    pub(super) fn note_report(&mut self, wall: &WallClock) {
+        if self.newest_ms.is_none() {
+            self.downtime_ms = wall.downtime_ms;
+        }
+    }
+
     /// Takes in the time that an event gives.
     #[inline]
     pub(super) fn hear(&mut self, own: Timestamp, timeline: &Timeline, wall: &WallClock) -> Heard {
@@ -171,11 +181,12 @@ impl Arrivals {
     }
 
     #[inline]
-    fn hear_repeat(&self, time_ms: i64, wall: &WallClock) -> Heard {
+    fn hear_repeat(&mut self, time_ms: i64, wall: &WallClock) -> Heard {
         let is_heartbeat = !(self.follows_outage || self.has_other_times)
             && wall.now_ms - self.newest_heard_ms > self.learned_wait_ms().max(wall.grace_ms());
         let prompt_ms = (wall.now_ms - self.offset_ms).max(time_ms);
         if is_heartbeat {
+            self.has_moved = true;
             Heard::at(prompt_ms, 0, Dating::Heartbeat(Timestamp::from_millis(time_ms)))
         } else {
             Heard::at(time_ms, prompt_ms - time_ms, Dating::Ordinary)
@@ -187,7 +198,8 @@ impl Arrivals {
     fn is_ahead(&self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
         let lag_ms = wall.now_ms - time_ms + wall.grace_ms().max(SLIGHT_DELAY_MS);
         let leaves_gap = || timeline.position.is_gap_until(Timestamp::from_millis(time_ms));
-        lag_ms < self.offset_ms && (lag_ms < 0 || !self.is_new() && leaves_gap())
+        lag_ms < self.offset_ms.min(0)
+            || lag_ms < self.offset_ms - UNSEEN_DELAY_MS && !self.is_new() && leaves_gap()
     }
 
     /// Stored readings catch up or fall further behind. A clock that has been set back does neither.

@@ -10,8 +10,8 @@ use super::clock::{MINUTE_MS, SECOND_MS, WallClock, YEAR_MS};
 /// The most that a new entity borrows of the fleet's wait, and that it adds to the watermark's.
 const NEW_ENTITY_WAIT_MS: i64 = 30 * SECOND_MS;
 
-/// Rules across entities do not wait for an entity that needs longer.
-pub(super) const WATERMARK_CAP_MS: i64 = 5 * MINUTE_MS;
+/// Rules across entities do not wait for an entity that needs longer. Uploads every 5 min fit.
+pub(super) const WATERMARK_CAP_MS: i64 = 6 * MINUTE_MS;
 
 /// Each step of a watermark costs a message to every partition that waits for it.
 const WATERMARK_STEP_MS: i64 = 500;

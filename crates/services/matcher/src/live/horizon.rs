@@ -50,7 +50,7 @@ impl Horizon {
             ORDERLY_OFF.. => 0,
             level => HOUR_MS >> level.saturating_sub(GAPS_SHRUNK),
         };
-        Reach { any_ms, gap_ms }
+        Reach { any_ms, gap_ms, is_disordered }
     }
 
     /// What journals may take. Checkpoints hold them, so old gaps are not worth all of the room.
@@ -100,7 +100,7 @@ impl Horizon {
 
     /// The horizon for any event, and that for gaps, where they are short of the whole.
     pub(super) fn shrunk_ms(&self) -> (Option<i64>, Option<i64>) {
-        let Reach { any_ms, gap_ms } = self.reach(false);
+        let Reach { any_ms, gap_ms, .. } = self.reach(false);
         ((any_ms < HOUR_MS).then_some(any_ms), (gap_ms < WEEK_MS).then_some(gap_ms))
     }
 }

@@ -7,6 +7,7 @@ use portent_event::{Timestamp, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::clock::MINUTE_MS;
 use super::ledger::Sent;
 use super::timeline::Position;
 use crate::ENCODABLE;
@@ -14,6 +15,9 @@ use crate::ENCODABLE;
 /// The least that a segment holds before it ends: where going back is likely, and elsewhere.
 const SHORT_SEGMENT_BYTES: usize = 1 << 10;
 const LONG_SEGMENT_BYTES: usize = 64 << 10;
+
+/// Keeps a state that is too large for the room from being saved again and again.
+const PAUSE_MS: i64 = 10 * MINUTE_MS;
 
 /// What a segment and its entity take, besides their contents.
 const SEGMENT_OVERHEAD_BYTES: usize = 400;
@@ -45,6 +49,8 @@ pub(super) struct Journal {
     /// Oldest first. Entries are added to the last.
     segments: VecDeque<Segment>,
     bytes: usize,
+    /// Until then only a gap starts it again, as it has been dropped for its size.
+    paused_until_ms: i64,
 }
 
 /// A saved state, and what has happened from then until the next.
@@ -79,6 +85,8 @@ pub(super) struct Reach {
     /// For any event, and for one that fills a gap.
     pub(super) any_ms: i64,
     pub(super) gap_ms: i64,
+    /// Whether it is likely to, even without a gap.
+    pub(super) is_disordered: bool,
 }
 
 /// Returns how many bytes it has added.
@@ -149,9 +157,11 @@ impl Journal {
 
     /// Whether the entity's state should be saved now. That costs no more than the entries do.
     #[inline]
-    pub(super) fn wants_state(&self, may_go_back: bool, reach: Reach, now_ms: i64) -> bool {
-        let Some(last) = self.segments.back() else { return may_go_back || reach.any_ms > 0 };
-        let enough = match may_go_back {
+    pub(super) fn wants_state(&self, may_have_gap: bool, reach: Reach, now_ms: i64) -> bool {
+        let Some(last) = self.segments.back() else {
+            return may_have_gap || reach.any_ms > 0 && now_ms >= self.paused_until_ms;
+        };
+        let enough = match may_have_gap || reach.is_disordered {
             true => last.state.len().max(SHORT_SEGMENT_BYTES),
             false => (4 * last.state.len()).max(LONG_SEGMENT_BYTES),
         };
@@ -234,9 +244,10 @@ impl Journal {
     }
 
     /// Drops the oldest segments until the rest fit.
-    pub(super) fn trim_to(&mut self, bytes: usize) {
+    pub(super) fn trim_to(&mut self, bytes: usize, now_ms: i64) {
         while self.bytes > bytes {
             self.drop_first(1);
+            self.paused_until_ms = now_ms + PAUSE_MS;
         }
     }
 

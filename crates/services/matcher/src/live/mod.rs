@@ -302,7 +302,8 @@ impl Live {
     }
 
     fn cap_journals(&mut self, bytes: usize) {
-        self.entities.iter_mut().for_each(|entity| entity.timeline.journal.trim_to(bytes));
+        let now_ms = self.now_ms();
+        self.entities.iter_mut().for_each(|entity| entity.timeline.journal.trim_to(bytes, now_ms));
         self.trim_journals();
     }
 
@@ -312,7 +313,7 @@ impl Live {
         journals.sort_by_key(|journal| journal.bytes());
         let mut kept_bytes = self.common.shapes.bytes();
         for journal in journals {
-            journal.trim_to(keep_bytes.saturating_sub(kept_bytes));
+            journal.trim_to(keep_bytes.saturating_sub(kept_bytes), self.common.wall.now_ms);
             kept_bytes += journal.bytes();
         }
         self.trim_journals();

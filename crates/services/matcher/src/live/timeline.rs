@@ -156,7 +156,7 @@ impl Visit<'_> {
         let reach = self.common.horizon.reach(is_disordered);
         if position.clock < Some(time)
             && !(position.is_provisional() && journal.is_kept())
-            && journal.wants_state(may_have_gap || is_disordered, reach, self.common.wall.now_ms)
+            && journal.wants_state(may_have_gap, reach, self.common.wall.now_ms)
             && !self.entity.name.is_empty()
         {
             self.save_state();
@@ -222,7 +222,7 @@ impl Visit<'_> {
     pub(super) fn move_clock(&mut self, time: Timestamp) {
         let timeline = &mut self.entity.timeline;
         let by = time - std::mem::take(&mut timeline.position).clock.unwrap_or(time);
-        timeline.journal.trim_to(0);
+        timeline.journal = Journal::default();
         let lane = Lane::of(self.lane, &self.entity.name, &mut timeline.alarms);
         self.rules.shift_alarms_in(lane, by, self.results);
         self.record_findings();

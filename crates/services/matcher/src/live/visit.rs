@@ -8,7 +8,7 @@ use super::arrivals::{Dating, Heard};
 use super::clock::{MINUTE_MS, SECOND_MS};
 use super::entities::Entity;
 use super::held::{Doubt, Held, Late, Waiting};
-use super::journal::Event;
+use super::journal::{Event, Journal};
 use super::ledger::Ledger;
 use crate::deployment::Deployment;
 use crate::lane::{Lane, Source};
@@ -142,11 +142,9 @@ impl Visit<'_> {
 
     /// Runs a report at the time that silence has reached. That does not count as hearing from it.
     pub(super) fn hear_report(&mut self, position: usize, report: &Reading, values: &[Value]) {
-        let (entity, wall) = (&*self.entity, &self.common.wall);
-        let reached = match entity.arrivals.heard_ms() {
-            0 => Timestamp::from_millis(wall.now_ms - wall.grace_ms()),
-            _ => entity.arrivals.silent_until(self.wait_ms(), wall),
-        };
+        self.entity.arrivals.note_report(&self.common.wall);
+        let entity = &*self.entity;
+        let reached = entity.arrivals.silent_until(self.wait_ms(), &self.common.wall);
         let waiting = entity.held.as_ref().and_then(|held| held.first_waiting());
         let time = waiting.map_or(reached, |first| first.min(reached));
         let time = entity.timeline.position.clock.map_or(time, |clock| clock.max(time));
@@ -252,7 +250,7 @@ impl Visit<'_> {
             return false;
         }
         self.record_findings();
-        self.entity.timeline.journal.trim_to(0);
+        self.entity.timeline.journal = Journal::default();
         self.rules.forget_lane(self.lane);
         true
     }

@@ -109,3 +109,12 @@ fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
     assert_eq!(yard.timeliness.missed[0].rules, ["all"]);
     assert_eq!(yard.wait_until(HOUR).timeliness.watermark_delay_ms, 5_000);
 }
+
+#[test]
+fn the_timers_of_an_entity_that_has_only_been_reported_do_not_count_earlier_outages() {
+    let mut yard = Yard::open(&[UNHEARD]);
+    yard.lose_input_until(HOUR);
+    let events = table([("never heard", HOUR, 0.0)]);
+    yard.log(EventBatch { events, is_roll_call: true, ..EventBatch::default() });
+    assert_eq!(yard.wait_until(HOUR + 20).sent("unheard"), [(HOUR + 5, HOUR + 10)]);
+}
