@@ -94,11 +94,12 @@ impl Runner {
         let rule_set = reporter.rule_set();
         alarm_rules.watch_fleet(alarms, engine);
         work(engine, &mut |output| {
-            reporter.report(output, program, cause, true, results);
             let entity = |row: Row| reporter.entity(row, cause);
             let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
             let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
             alarm_rules.take_in(alarms, output, entity, detail, emit);
+            // The sink counts a match after the transitions that it has caused.
+            reporter.report(output, program, cause, true, results);
         });
         if alarms.next_due().is_some_and(|due| due <= until) {
             alarms.advance(until, &mut |entity, it| results.add_transition(rule_set, entity, it));
@@ -121,13 +122,13 @@ impl Runner {
             // Entities that share the nameless clock leave their alarms to the sink.
             let is_tracked = !entity.is_empty()
                 || !matches!(output, Output::Match(row) if !reporter.entity(row, cause).is_empty());
-            reporter.report(output, program, cause, is_tracked, results);
             if is_tracked {
                 let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
                 let emit =
                     &mut |it| results.add_transition(reporter.rule_set(), entity.as_str(), it);
                 alarm_rules.take(alarms, output, detail, emit);
             }
+            reporter.report(output, program, cause, is_tracked, results);
         };
         engine.in_lane(*number, until, |engine| work(engine, sink));
     }
