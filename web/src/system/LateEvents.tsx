@@ -15,6 +15,7 @@ const CAUSES: Record<UntimelyCause, string> = {
   [UntimelyCause.BEYOND_HORIZON]: "too late to count",
   [UntimelyCause.DATED_LONG_AGO]: "dated over a year back",
   [UntimelyCause.DATED_AHEAD]: "dated ahead of the rest",
+  [UntimelyCause.SET_BACK]: "dated by a clock that was set back",
 };
 
 export function LateEvents(): ReactNode {
@@ -46,7 +47,7 @@ function Figures({ all }: { all: Timeliness }): ReactNode {
       {duration(all.longestWaitMs)} {all.slowestEntity && <EntityLink name={all.slowestEntity} />}
     </>
   );
-  const { shrunkHorizonMs: horizon } = all;
+  const { shrunkHorizonMs: horizon, shrunkGapHorizonMs: gapHorizon } = all;
   return (
     <>
       <Table
@@ -65,6 +66,7 @@ function Figures({ all }: { all: Timeliness }): ReactNode {
           ["Longest wait of timers", longestWait],
           ["Wait of rules across entities", duration(all.watermarkDelayMs)],
           ["Horizon, shrunk to", horizon === undefined ? undefined : duration(horizon)],
+          ["That for gaps", gapHorizon === undefined ? undefined : duration(gapHorizon)],
         ]}
       />
       <Table

@@ -55,10 +55,15 @@ impl<'a> Lane<'a> {
     }
 }
 
-/// The values that a key field has for an entity. A rule may declare it as text or as a number.
-fn key_values(entity: &Text) -> SmallVec<[Value; 2]> {
-    let number = entity.as_str().parse().ok().map(Value::Int);
-    [Value::Text(entity.clone())].into_iter().chain(number).collect()
+/// The values that a key field may have for an entity, whether it is sent and declared as text or
+/// as a number.
+fn key_values(entity: &Text) -> SmallVec<[Value; 3]> {
+    let number = entity.as_str().trim().parse::<i64>().ok();
+    let as_number = |number| [Value::Int(number), Value::from(&*format!("{entity}.0"))];
+    [Value::Text(entity.clone())]
+        .into_iter()
+        .chain(number.into_iter().flat_map(as_number))
+        .collect()
 }
 
 const TIMERS: Cause = Cause::Timers { since: None };

@@ -91,6 +91,7 @@ pub(super) fn notes(all: &Timeliness) -> impl Iterator<Item = String> {
     let wrong_dates = [
         (UntimelyCause::DatedLongAgo, "over a year back"),
         (UntimelyCause::DatedAhead, "ahead of the rest"),
+        (UntimelyCause::SetBack, "by a clock that was set back"),
     ];
     shrunk.chain(wrong_dates.into_iter().filter_map(|(cause, when)| {
         let entities = entities(all, cause)?;

@@ -5,6 +5,7 @@
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::clock::{HOUR_MS, MINUTE_MS, SECOND_MS, WallClock, YEAR_MS, bounded};
 use super::timeline::Timeline;
@@ -31,6 +32,9 @@ const MARGIN_MS: i64 = 2 * SECOND_MS;
 const SET_BACK_AFTER_MS: i64 = MINUTE_MS;
 const SET_BACK_AFTER_EVENTS: u32 = 3;
 
+/// Further sensors of one instant are not told apart.
+const MAX_SENSORS: usize = 64;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Arrivals {
     /// When it was last heard, and the partition's downtime then.
@@ -39,6 +43,8 @@ pub(super) struct Arrivals {
     /// The latest time that it has given, and when it first did.
     newest_ms: Option<i64>,
     newest_heard_ms: i64,
+    /// Digests of the sensors that have given that time.
+    sensors: SmallVec<[u32; 4]>,
     /// Whether it has given more than one time, or a heartbeat.
     has_moved: bool,
     /// The start of the present burst, the pause before it, and the newest time before it.
@@ -50,11 +56,14 @@ pub(super) struct Arrivals {
     /// Whether the burst comes out of an outage, whose delay is not the device's.
     follows_outage: bool,
     offset_ms: i64,
+    offset_before_burst_ms: i64,
     /// The start of the offset's present window, and the least lag in it.
     window: Arrival,
     least_lag_ms: i64,
     /// The burst in which the offset last fell markedly.
     offset_burst: u64,
+    /// That of its last event.
+    delay_ms: i64,
     /// What is added to its times since its clock was set back.
     shift_ms: i64,
     /// A prompt device has none.
@@ -90,6 +99,8 @@ pub(super) struct Heard {
     pub(super) time: Timestamp,
     pub(super) delay_ms: i64,
     pub(super) dating: Dating,
+    /// Whether its entity's times have just outrun the wall clock, as they do in an upload of history.
+    pub(super) has_jumped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,13 +112,15 @@ pub(super) enum Dating {
     Ahead,
     /// The one before it was ahead of the rest, and it goes on with the rest.
     Refuting,
+    /// It shows that the device's clock has been set back to this.
+    SetBack(Timestamp),
 }
 
 impl Arrivals {
     /// Those of an entity that was last heard when the wall clock stood as `then`.
     pub(super) fn resume(latest: Timestamp, shift_ms: i64, then: &WallClock) -> Self {
         let mut arrivals = Self::default();
-        arrivals.hear(latest, &Timeline::default(), then);
+        arrivals.hear(latest, None, &Timeline::default(), then);
         Self { shift_ms, has_moved: true, ..arrivals }
     }
 
@@ -124,47 +137,79 @@ impl Arrivals {
         }
     }
 
-    /// Takes in the time that an event gives.
+    /// Takes in the time that an event gives, and the digest of its sensor if it names one.
     #[inline]
-    pub(super) fn hear(&mut self, own: Timestamp, timeline: &Timeline, wall: &WallClock) -> Heard {
+    pub(super) fn hear(
+        &mut self,
+        own: Timestamp,
+        sensor: Option<u32>,
+        timeline: &Timeline,
+        wall: &WallClock,
+    ) -> Heard {
         let own_ms = bounded(own.millis());
         self.note_arrival(wall);
-        // A device that has been set right needs no shift.
-        self.shift_ms = self.shift_ms.min((wall.now_ms - self.offset_ms - own_ms).max(0));
-        let mut time_ms = own_ms + self.shift_ms;
+        if wall.now_ms - own_ms - self.offset_ms < self.shift_ms - 2 * tolerance_ms(wall) {
+            // Its clock has been set right.
+            self.shift_ms = 0;
+        }
+        let (mut time_ms, mut dating) = (own_ms + self.shift_ms, Dating::Ordinary);
         let Some(newest_ms) = self.newest_ms else {
-            (self.offset_ms, self.least_lag_ms) = (wall.now_ms - time_ms, wall.now_ms - time_ms);
+            [self.offset_ms, self.offset_before_burst_ms, self.least_lag_ms] =
+                [wall.now_ms - time_ms; 3];
             (self.window, self.offset_burst) = (self.burst, self.burst.burst);
-            (self.newest_ms, self.newest_heard_ms) = (Some(time_ms), wall.now_ms);
-            return Heard::at(time_ms, 0, Dating::Ordinary);
+            self.note_newest(time_ms, sensor);
+            return self.heard(time_ms, 0, dating);
         };
         if time_ms == newest_ms {
-            return self.hear_repeat(time_ms, wall);
+            return self.hear_repeat(time_ms, sensor, wall);
         }
         self.has_other_times = true;
         if time_ms < newest_ms && self.is_set_back(time_ms, newest_ms, timeline, wall) {
-            time_ms = wall.now_ms - self.offset_ms;
+            (time_ms, dating) = (wall.now_ms - self.offset_ms, Dating::SetBack(own));
             (self.shift_ms, self.trouble) = (time_ms - own_ms, None);
         }
-        let lag_ms = wall.now_ms - time_ms;
         let was_ahead = self.trouble.as_mut().and_then(|trouble| trouble.ahead_ms.take());
         let is_ahead = time_ms > newest_ms && self.is_ahead(time_ms, timeline, wall);
         if is_ahead && was_ahead.is_none_or(|ahead_ms| ahead_ms == time_ms) {
             self.trouble().ahead_ms = Some(time_ms);
-            return Heard::at(time_ms, 0, Dating::Ahead);
+            return self.heard(time_ms, 0, Dating::Ahead);
         }
-        self.note_lag(lag_ms);
-        let delay_ms = lag_ms - self.offset_ms;
-        if (delay_ms >= SLIGHT_DELAY_MS || time_ms < newest_ms) && delay_ms < YEAR_MS {
-            self.note_delay(time_ms, newest_ms, delay_ms);
+        self.note_lag(wall.now_ms - time_ms);
+        self.delay_ms = wall.now_ms - time_ms - self.offset_ms;
+        if (self.delay_ms >= SLIGHT_DELAY_MS || time_ms < newest_ms) && self.delay_ms < YEAR_MS {
+            self.note_delay(time_ms, newest_ms, self.delay_ms);
         }
         if time_ms > newest_ms {
-            (self.newest_ms, self.newest_heard_ms) = (Some(time_ms), wall.now_ms);
-            self.trouble.iter_mut().for_each(|trouble| trouble.lagging = None);
+            self.note_newest(time_ms, sensor);
         }
         self.has_moved = true;
-        let is_refuting = was_ahead.is_some() && !is_ahead;
-        Heard::at(time_ms, delay_ms, if is_refuting { Dating::Refuting } else { Dating::Ordinary })
+        if was_ahead.is_some() && !is_ahead && time_ms > newest_ms {
+            dating = Dating::Refuting;
+        }
+        self.heard(time_ms, self.delay_ms, dating)
+    }
+
+    #[inline]
+    fn heard(&self, time_ms: i64, delay_ms: i64, dating: Dating) -> Heard {
+        let has_jumped = self.offset_ms < self.offset_before_burst_ms - MARGIN_MS;
+        Heard { time: Timestamp::from_millis(time_ms), delay_ms, dating, has_jumped }
+    }
+
+    #[inline]
+    fn note_newest(&mut self, time_ms: i64, sensor: Option<u32>) {
+        (self.newest_ms, self.newest_heard_ms) = (Some(time_ms), self.heard_ms);
+        self.sensors.clear();
+        self.sensors.extend(sensor);
+        self.trouble.iter_mut().for_each(|trouble| trouble.lagging = None);
+    }
+
+    /// An event that was ahead of the rest has run unrefuted, so the clock has been set forward.
+    pub(super) fn follow(&mut self, time: Timestamp) {
+        if Some(time.millis()) > self.newest_ms {
+            self.note_lag((self.heard_ms - time.millis()).max(self.offset_ms.min(0)));
+            self.note_newest(time.millis(), None);
+            (self.has_moved, self.trouble().ahead_ms) = (true, None);
+        }
     }
 
     #[inline]
@@ -174,32 +219,36 @@ impl Arrivals {
             self.burst = Arrival { time_ms: wall.now_ms, burst: self.burst.burst + 1 };
             self.pause_ms = if self.newest_ms.is_some() { pause_ms } else { 0 };
             self.newest_before_burst_ms = self.newest_ms.unwrap_or_default();
-            self.has_other_times = false;
+            (self.has_other_times, self.offset_before_burst_ms) = (false, self.offset_ms);
             self.follows_outage = self.newest_ms.is_some() && wall.downtime_ms > self.downtime_ms;
         }
         (self.heard_ms, self.downtime_ms) = (wall.now_ms, wall.downtime_ms);
     }
 
     #[inline]
-    fn hear_repeat(&mut self, time_ms: i64, wall: &WallClock) -> Heard {
-        let is_heartbeat = !(self.follows_outage || self.has_other_times)
+    fn hear_repeat(&mut self, time_ms: i64, sensor: Option<u32>, wall: &WallClock) -> Heard {
+        let other =
+            sensor.filter(|it| self.sensors.len() < MAX_SENSORS && !self.sensors.contains(it));
+        self.sensors.extend(other);
+        let is_heartbeat = !(self.follows_outage || self.has_other_times || other.is_some())
             && wall.now_ms - self.newest_heard_ms > self.learned_wait_ms().max(wall.grace_ms());
         let prompt_ms = (wall.now_ms - self.offset_ms).max(time_ms);
         if is_heartbeat {
             self.has_moved = true;
-            Heard::at(prompt_ms, 0, Dating::Heartbeat(Timestamp::from_millis(time_ms)))
+            self.heard(prompt_ms, 0, Dating::Heartbeat(Timestamp::from_millis(time_ms)))
         } else {
-            Heard::at(time_ms, prompt_ms - time_ms, Dating::Ordinary)
+            self.heard(time_ms, prompt_ms - time_ms, Dating::Ordinary)
         }
     }
 
     /// Whether an event has come sooner than any could, by the entity's clock as it has been.
     #[inline]
     fn is_ahead(&self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
-        let lag_ms = wall.now_ms - time_ms + wall.grace_ms().max(SLIGHT_DELAY_MS);
+        let lag_ms = wall.now_ms - time_ms + tolerance_ms(wall);
         let leaves_gap = || timeline.position.is_gap_until(Timestamp::from_millis(time_ms));
+        let keeps_pace = || !self.is_new() && self.delay_ms <= tolerance_ms(wall);
         lag_ms < self.offset_ms.min(0)
-            || lag_ms < self.offset_ms - UNSEEN_DELAY_MS && !self.is_new() && leaves_gap()
+            || lag_ms < self.offset_ms - UNSEEN_DELAY_MS && keeps_pace() && leaves_gap()
     }
 
     /// Stored readings catch up or fall further behind. A clock that has been set back does neither.
@@ -212,8 +261,12 @@ impl Arrivals {
         wall: &WallClock,
     ) -> bool {
         let (lag_ms, was_orderly) = (wall.now_ms - time_ms, !self.is_disordered(wall));
-        let lagging = &mut self.trouble().lagging;
-        lagging.take_if(|run| (lag_ms - run.lag_ms).abs() > wall.grace_ms().max(SLIGHT_DELAY_MS));
+        let (is_beyond, lagging) = (newest_ms - time_ms > HOUR_MS, &mut self.trouble().lagging);
+        if !is_beyond && timeline.journal.has_gap_at(Timestamp::from_millis(time_ms)) {
+            *lagging = None;
+            return false;
+        }
+        lagging.take_if(|run| (lag_ms - run.lag_ms).abs() > tolerance_ms(wall));
         let run = lagging.get_or_insert(Lagging {
             lag_ms,
             since_ms: wall.now_ms,
@@ -223,8 +276,7 @@ impl Arrivals {
         run.events = run.events.saturating_add(1);
         run.events >= SET_BACK_AFTER_EVENTS
             && wall.now_ms - run.since_ms >= SET_BACK_AFTER_MS
-            && (run.was_orderly || newest_ms - time_ms > HOUR_MS)
-            && !timeline.journal.has_gap_at(Timestamp::from_millis(time_ms))
+            && (run.was_orderly || is_beyond)
     }
 
     #[inline]
@@ -235,7 +287,7 @@ impl Arrivals {
             self.offset_ms = std::mem::replace(&mut self.least_lag_ms, lag_ms);
             self.window = self.burst;
         }
-        if lag_ms < self.offset_ms - SLIGHT_DELAY_MS {
+        if lag_ms < self.offset_before_burst_ms - MARGIN_MS {
             self.offset_burst = self.burst.burst;
         }
         self.least_lag_ms = self.least_lag_ms.min(lag_ms);
@@ -352,9 +404,8 @@ impl Arrivals {
     }
 }
 
-impl Heard {
-    #[inline]
-    fn at(time_ms: i64, delay_ms: i64, dating: Dating) -> Self {
-        Self { time: Timestamp::from_millis(time_ms), delay_ms, dating }
-    }
+/// Lags that differ by no more than this are alike.
+#[inline]
+fn tolerance_ms(wall: &WallClock) -> i64 {
+    wall.grace_ms().max(SLIGHT_DELAY_MS)
 }

@@ -82,7 +82,8 @@ impl FleetDelay {
             true => (offset_ms + heard.delay_ms + SECOND_MS, NEW_ENTITY_WAIT_MS + SECOND_MS),
             false => (offset_ms + wait_ms.max(SECOND_MS), WATERMARK_CAP_MS),
         };
-        if lag_ms > wall.grace_ms() && lag_ms <= most_ms {
+        let is_usual = own.is_new() || heard.delay_ms <= wait_ms.max(wall.grace_ms());
+        if lag_ms > wall.grace_ms() && lag_ms <= most_ms && is_usual {
             self.lags.note(lag_ms, entity, wall.now_ms);
         }
     }

@@ -78,12 +78,14 @@ impl Held {
         self.is_hurried = true;
     }
 
-    /// Takes out the heartbeats, with the time that they repeat.
-    pub(super) fn take_heartbeats(&mut self) -> Vec<Event> {
+    /// Takes out the heartbeats that are due no sooner than this, with the time that they repeat.
+    pub(super) fn take_heartbeats(&mut self, due_ms: i64) -> Vec<Event> {
         if !std::mem::take(&mut self.has_heartbeats) {
             return Vec::new();
         }
-        let is_heartbeat = |it: &mut Waiting| matches!(it.doubt, Some(Doubt::Heartbeat(_)));
+        let is_heartbeat = |it: &mut Waiting| {
+            matches!(it.doubt, Some(Doubt::Heartbeat(_))) && it.release_ms >= due_ms
+        };
         let restore = |Waiting { event, doubt, .. }| match doubt {
             Some(Doubt::Heartbeat(time)) => Event { time, ..event },
             _ => event,
@@ -121,7 +123,7 @@ impl Held {
     }
 
     /// Takes out the waiting events that are due, in order. Equal times keep their order of arrival.
-    pub(super) fn release(&mut self, now_ms: i64) -> Vec<Event> {
+    pub(super) fn release(&mut self, now_ms: i64) -> Vec<Waiting> {
         let now_ms = if std::mem::take(&mut self.is_hurried) { i64::MAX } else { now_ms };
         if self.release_ms.is_none_or(|release_ms| release_ms > now_ms) {
             return Vec::new();
@@ -129,7 +131,7 @@ impl Held {
         self.waiting.sort_by_key(|waiting| waiting.event.time);
         let count =
             self.waiting.iter().rposition(|it| it.release_ms <= now_ms).map_or(0, |at| at + 1);
-        let released = self.waiting.drain(..count).map(|waiting| waiting.event).collect();
+        let released = self.waiting.drain(..count).collect();
         self.release_ms = self.waiting.iter().map(|waiting| waiting.release_ms).min();
         released
     }

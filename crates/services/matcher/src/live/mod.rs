@@ -182,7 +182,8 @@ impl Live {
         results: &mut Results,
     ) -> Dated {
         let heard = self.tell(&event.entity, rules, results, |it| it.hear(position, event, values));
-        Dated { time: heard.time, is_prompt: heard.delay_ms <= self.common.wall.grace_ms() }
+        let is_prompt = !heard.has_jumped && heard.delay_ms <= self.common.wall.grace_ms();
+        Dated { time: heard.time, is_prompt }
     }
 
     /// The same, for a report on an entity's silence.
@@ -204,7 +205,7 @@ impl Live {
         rules: &mut Deployment,
         results: &mut Results,
     ) {
-        let shape = event.shape.as_ref().map_or(0, |shape| self.common.shapes.keep(shape));
+        let shape = self.common.shapes.keep(event).digest;
         let pattern = Event { time: event.time, shape, values: values.to_vec() };
         self.tell(&event.entity, rules, results, |visit| visit.void(pattern));
     }

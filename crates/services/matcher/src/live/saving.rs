@@ -79,7 +79,7 @@ impl Live {
             let Common { shapes, wall, .. } = &mut live.common;
             let held = live.entities.get(lane).held.get_or_insert_default();
             for (reading, values) in readings.iter() {
-                let shape = reading.shape.as_ref().map_or(0, |shape| shapes.keep(shape));
+                let shape = shapes.keep(reading).digest;
                 let late =
                     Late::Event(Event { time: reading.time, shape, values: values.to_vec() });
                 held.add_late(late, wall.grace_ms(), wall.grace_ms(), wall.now_ms);

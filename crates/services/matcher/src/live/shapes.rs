@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use portent_event::{Reading, Shape, Text};
+use portent_event::{Reading, Shape, Text, Value};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,25 +20,45 @@ pub(super) struct Shapes {
     bytes: usize,
     /// Known by their addresses, which no other can take while they are held here.
     #[serde(skip)]
-    recent: Vec<(Arc<Shape>, u64)>,
+    recent: Vec<(Arc<Shape>, Kept)>,
+}
+
+/// What is known of a shape that is kept.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Kept {
+    pub(super) digest: u64,
+    /// The place of the field that names a sensor.
+    mac: Option<usize>,
+}
+
+impl Kept {
+    /// A digest of the sensor that an event of this shape names.
+    #[inline]
+    pub(super) fn sensor(self, values: &[Value]) -> Option<u32> {
+        let Value::Text(mac) = values.get(self.mac?)? else { return None };
+        Some(xxh3_64(mac.as_bytes()) as u32)
+    }
 }
 
 impl Shapes {
-    /// Keeps a shape, and gives its digest.
+    /// Keeps an event's shape.
     #[inline]
-    pub(super) fn keep(&mut self, shape: &Arc<Shape>) -> u64 {
+    pub(super) fn keep(&mut self, event: &Reading) -> Kept {
+        let Some(shape) = &event.shape else { return Kept::default() };
         let known = self.recent.iter().rfind(|(known, _)| Arc::ptr_eq(known, shape));
-        known.map(|(_, digest)| *digest).unwrap_or_else(|| self.keep_by_content(shape))
+        known.map(|(_, kept)| *kept).unwrap_or_else(|| self.keep_by_content(shape))
     }
 
     #[inline(never)]
-    fn keep_by_content(&mut self, shape: &Arc<Shape>) -> u64 {
+    fn keep_by_content(&mut self, shape: &Arc<Shape>) -> Kept {
         let content = encode(shape);
         let digest = xxh3_64(&content);
         self.insert(digest, shape, content.len() + size_of::<String>() * (shape.fields.len() + 4));
         self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
-        self.recent.push((shape.clone(), digest));
-        digest
+        let kept =
+            Kept { digest, mac: shape.fields.iter().position(|it| it.eq_ignore_ascii_case("mac")) };
+        self.recent.push((shape.clone(), kept));
+        kept
     }
 
     fn insert(&mut self, digest: u64, shape: &Arc<Shape>, bytes: usize) {

@@ -21,9 +21,6 @@ const GATHER_MS: i64 = 10 * SECOND_MS;
 /// Once one has come, the next is awaited for as long as it was behind and this, up to the grace.
 const GATHER_PAUSE_MS: i64 = 200;
 
-/// How long the rest of an upload is awaited, before its first reading is taken for a heartbeat.
-const HEARTBEAT_DOUBT_MS: i64 = SECOND_MS;
-
 /// Above this many held events, of an entity or of a partition, none waits.
 const MAX_HELD: usize = 100_000;
 const MAX_HELD_IN_ALL: usize = 500_000;
@@ -45,11 +42,12 @@ impl Visit<'_> {
     pub(super) fn hear(&mut self, position: usize, reading: &Reading, values: &[Value]) -> Heard {
         let (entity, Common { wall, shapes, fleet, timeliness, .. }) =
             (&mut *self.entity, &mut *self.common);
-        let heard = entity.arrivals.hear(reading.time, &entity.timeline, wall);
+        let kept = shapes.keep(reading);
+        let (shape, sensor) = (kept.digest, kept.sensor(values));
+        let heard = entity.arrivals.hear(reading.time, sensor, &entity.timeline, wall);
         fleet.hear(&entity.name, &entity.arrivals, heard, wall);
         timeliness.count_event(heard.delay_ms);
 
-        let shape = reading.shape.as_ref().map_or(0, |shape| shapes.keep(shape));
         let (now, source) = (entity.timeline.position, Source::Foreseen(position, reading));
         if entity.name.is_empty() {
             // These may be any number of devices', so there is no one order to restore.
@@ -64,33 +62,35 @@ impl Visit<'_> {
         {
             self.run_event(Event { time: heard.time, shape, values }, source);
         } else {
-            self.hold_heard(
-                Event { time: heard.time, shape, values: values.to_vec() },
-                heard.dating,
-            );
+            self.hold_heard(Event { time: heard.time, shape, values: values.to_vec() }, heard);
         }
         heard
     }
 
     #[inline(never)]
-    fn hold_heard(&mut self, event: Event, dating: Dating) {
+    fn hold_heard(&mut self, event: Event, Heard { dating, delay_ms, .. }: Heard) {
         let (now_ms, position) = (self.common.wall.now_ms, self.entity.timeline.position);
+        let after_grace_ms = now_ms + self.common.wall.grace_ms();
         match dating {
-            Dating::Heartbeat(repeated) => {
-                let time = position.clock.map_or(event.time, |clock| clock.max(event.time));
-                let (release_ms, doubt) = (now_ms + HEARTBEAT_DOUBT_MS, Doubt::Heartbeat(repeated));
-                let event = Event { time, ..event };
-                self.held().add_waiting(Waiting { event, release_ms, doubt: Some(doubt) });
-            }
+            Dating::Refuting => self.defer_ahead(),
+            Dating::SetBack(own) => self.note_untimely(UntimelyCause::SetBack, 1, own),
+            _ => {}
+        }
+        let mut doubt = |event: Event, release_ms, doubt| {
+            let time = position.clock.map_or(event.time, |clock| clock.max(event.time));
+            let event = Event { time, ..event };
+            self.held().add_waiting(Waiting { event, release_ms, doubt: Some(doubt) });
+        };
+        match dating {
+            Dating::Heartbeat(repeated) => doubt(event, after_grace_ms, Doubt::Heartbeat(repeated)),
             Dating::Ahead => {
                 let release_ms = event.time.millis().max(now_ms + position.doubt_ms());
-                self.held().add_waiting(Waiting { event, release_ms, doubt: Some(Doubt::Ahead) });
+                doubt(event, release_ms, Doubt::Ahead);
             }
-            Dating::Ordinary | Dating::Refuting => {
-                if dating == Dating::Refuting {
-                    self.defer_ahead();
-                }
-                self.held().take_heartbeats().into_iter().for_each(|repeat| self.hold(repeat));
+            _ => {
+                // A repeat that came with this event, or before a stored one, is part of an upload.
+                let due_ms = if delay_ms >= SECOND_MS { now_ms } else { after_grace_ms };
+                self.held().take_heartbeats(due_ms).into_iter().for_each(|it| self.hold(it));
                 self.hold(event);
             }
         }
@@ -148,7 +148,7 @@ impl Visit<'_> {
         let waiting = entity.held.as_ref().and_then(|held| held.first_waiting());
         let time = waiting.map_or(reached, |first| first.min(reached));
         let time = entity.timeline.position.clock.map_or(time, |clock| clock.max(time));
-        let shape = report.shape.as_ref().map_or(0, |shape| self.common.shapes.keep(shape));
+        let shape = self.common.shapes.keep(report).digest;
         self.run_report(Event { time, shape, values }, Source::Foreseen(position, report));
     }
 
@@ -177,7 +177,7 @@ impl Visit<'_> {
         if held.is_correction_due(now_ms) || held.has_late() && has_caught_up {
             self.correct(held.take_late());
         }
-        if let Some(first) = released.first()
+        if let Some(Waiting { event: first, .. }) = released.first()
             && position.latest.is_none()
             && Some(first.time) < position.clock
         {
@@ -185,7 +185,12 @@ impl Visit<'_> {
             self.rules.rewind_lane(self.lane, first.time);
             self.move_clock(first.time);
         }
-        released.iter().for_each(|event| self.run_kept(event, Self::run_event));
+        for Waiting { event, doubt, .. } in &released {
+            if *doubt == Some(Doubt::Ahead) {
+                self.entity.arrivals.follow(event.time);
+            }
+            self.run_kept(event, Self::run_event);
+        }
     }
 
     /// Runs an event that was held or is in the journal, no earlier than the entity's clock.

@@ -79,3 +79,61 @@ fn timers_go_on_when_the_wall_clock_is_set_back() {
     yard.log(EventBatch::default());
     assert_eq!(yard.wait_until(20).sent("unheard"), [(10, 15)]);
 }
+
+#[test]
+fn the_timers_of_the_first_reading_after_a_clock_is_set_right_fire() {
+    for error in [HOUR, -BOOT] {
+        let mut yard = Yard::open(&[UNHEARD]);
+        (0..5).for_each(|second| yard.wait_until(second).send(full([second - error])));
+        yard.drive([6]);
+        assert_eq!(yard.wait_until(30).sent("unheard").last(), Some(&(16, 21)));
+    }
+}
+
+#[test]
+fn a_live_reading_amid_an_upload_of_history_runs_at_once() {
+    let mut yard = Yard::open(&[SEEN]);
+    for request in 0..6 {
+        yard.wait_until(2 * request).send(full([-DAY - 600 * request]));
+        if request == 4 {
+            yard.send(full([8]));
+        }
+    }
+    assert!(yard.sent("seen").contains(&(8, 8)) && yard.named().is_empty());
+}
+
+#[test]
+fn a_queue_that_one_reading_has_overtaken_is_no_clock_set_back() {
+    let mut yard = Yard::open(&[SEEN]);
+    for second in 0..300 {
+        let overtaking = (second == 100).then_some(100);
+        let queued = Some(second - 63).filter(|time| *time != 100);
+        yard.wait_until(second).send(full(queued.into_iter().chain(overtaking)));
+    }
+    assert_eq!(yard.wait_until(400).standing("seen"), Vec::from_iter(-63..237));
+}
+
+#[test]
+fn a_clock_that_has_been_set_right_keeps_no_shift() {
+    let mut yard = Yard::open(&[SEEN]);
+    yard.drive(0..3);
+    (3..80).for_each(|second| yard.wait_until(second).send(full([second - 2 * HOUR])));
+    assert_eq!(yard.named(), [("T", UntimelyCause::SetBack, 1)]);
+    yard.wait_until(90).send(full(80..90));
+    assert!(yard.wait_until(100).standing("seen").ends_with(&Vec::from_iter(63..90)));
+}
+
+#[test]
+fn another_sensors_reading_of_the_same_time_is_no_heartbeat() {
+    let mut yard = Yard::open(&[SEEN]);
+    for (second, mac) in [(0, "A"), (8, "B"), (16, "B")] {
+        let shape = Shape::new("Fuel", ["truck", "mac"]);
+        let (mut reading, mut table) =
+            (Reading::new(Timestamp::from_millis(START_MS), shape), TableWriter::default());
+        reading.entity = "T".into();
+        table.push(&reading, &["T".into(), mac.into()]);
+        yard.wait_until(second)
+            .log(EventBatch { events: Some(table.finish()), ..Default::default() });
+    }
+    assert_eq!(yard.wait_until(30).standing("seen"), [0, 0, 16]);
+}

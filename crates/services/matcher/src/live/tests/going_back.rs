@@ -56,7 +56,7 @@ fn the_horizon_is_an_hour_for_any_event_and_a_week_for_a_gap() {
     let mut yard = Yard::open(&[THEFT]);
     yard.drive((0..2 * HOUR).step_by(4));
     yard.send([(1, 10.0), (HOUR + 1, 10.0)]);
-    assert_eq!(yard.wait_until(2 * HOUR).standing("theft"), [HOUR + 1]);
+    assert_eq!(yard.wait_until(2 * HOUR + 5).standing("theft"), [HOUR + 1]);
     assert_eq!(yard.named(), [("T", UntimelyCause::BeyondHorizon, 1)]);
 
     yard.drive((6 * DAY..6 * DAY + 2 * HOUR).step_by(30));
@@ -114,4 +114,20 @@ fn a_voided_event_is_taken_out() {
     yard.wait_until(3).send([(3, 60.0)]);
     yard.log(EventBatch { voided: table([("T", 0, 50.0)]), ..EventBatch::default() });
     assert_eq!(yard.wait_until(10).standing("theft"), [3]);
+}
+
+#[test]
+fn an_entity_goes_back_however_its_key_is_spelt() {
+    let mut yard =
+        Yard::open(&["@name('third') select truck from Fuel group by truck having count(*) = 3;"]);
+    for second in [0, 2, 1] {
+        let time = Timestamp::from_millis(START_MS + 1_000 * second);
+        let (mut reading, mut table) =
+            (Reading::new(time, Shape::new("Fuel", ["truck"])), TableWriter::default());
+        reading.entity = "32".into();
+        table.push(&reading, &[32.0.into()]);
+        yard.wait_until(second)
+            .log(EventBatch { events: Some(table.finish()), ..Default::default() });
+    }
+    assert_eq!(yard.wait_until(10).standing("third"), [2]);
 }

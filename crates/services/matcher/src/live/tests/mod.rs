@@ -6,12 +6,12 @@ mod waiting;
 
 use portent_event::{Reading, Shape, Timestamp, Value};
 use portent_proto::control::v1::{Applied, Change, RuleSet, Timeliness, UntimelyCause, change};
-use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, event_entry};
+use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, ForwardLog, event_entry};
 use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{Match, MatchLog};
 use portent_proto::progress::v1::{AttemptState, ProgressLog};
 use portent_proto::{Table, TableWriter};
-use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, MATCHES, PROGRESS};
+use portent_runtime::streams::{APPLIED, FORWARDED, LOCAL_MATCHER, MATCHES, PROGRESS};
 use portent_runtime::{Input, Outbox, Stage};
 use prost::Message;
 
@@ -48,6 +48,8 @@ struct Yard {
     matches: Vec<(i64, Match)>,
     cancellations: Vec<Match>,
     steps: Vec<(i64, AttemptState)>,
+    /// How many events have gone to the rules across entities.
+    forwarded: usize,
     timeliness: Timeliness,
 }
 
@@ -80,6 +82,7 @@ impl Yard {
             matches,
             cancellations,
             steps,
+            forwarded: 0,
             timeliness,
         };
         yard.log(EventBatch::default());
@@ -121,6 +124,10 @@ impl Yard {
             let steps =
                 ProgressLog::decode(payload).unwrap().entries.into_iter().flat_map(|it| it.steps);
             self.steps.extend(steps.map(|step| (second_of(step.time_ms), step.state())));
+        } else if subject.starts_with(FORWARDED.name) {
+            let groups =
+                ForwardLog::decode(payload).unwrap().entries.into_iter().flat_map(|it| it.groups);
+            self.forwarded += groups.filter_map(|it| it.events?.rows_without_ids()).sum::<usize>();
         } else if subject.starts_with(APPLIED.name) {
             self.timeliness =
                 Applied::decode(payload).unwrap().timeliness.pop().unwrap_or_default();

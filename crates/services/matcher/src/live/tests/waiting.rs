@@ -118,3 +118,10 @@ fn the_timers_of_an_entity_that_has_only_been_reported_do_not_count_earlier_outa
     yard.log(EventBatch { events, is_roll_call: true, ..EventBatch::default() });
     assert_eq!(yard.wait_until(HOUR + 20).sent("unheard"), [(HOUR + 5, HOUR + 10)]);
 }
+
+#[test]
+fn an_upload_of_history_is_not_crowded_into_the_watermarks_next_place() {
+    let mut yard = Yard::open(&["@name('all') select count(*) as n from Fuel#time(5 sec);"]);
+    yard.send(full((-100 * MINUTE..0).step_by(60)));
+    assert_eq!((yard.wait_until(5).timeliness.missed[0].events, yard.forwarded), (100, 1));
+}
