@@ -131,10 +131,16 @@ impl Local {
             self.unused += events.len() as u64;
         } else {
             voided.iter().for_each(|event| self.live.void(event, &mut self.deployment, results));
+            let mut rest = events.len();
             self.with_foresight(events, |this, position, event| {
-                let dated = match batch.is_roll_call {
-                    true => this.live.hear_report(position, event, &mut this.deployment, results),
-                    false => this.live.hear(position, event, &mut this.deployment, results),
+                let (live, rules) = (&mut this.live, &mut this.deployment);
+                rest -= 1;
+                let dated = if batch.is_roll_call {
+                    live.hear_report(position, event, rules, results)
+                } else if rest < batch.belated_rows as usize {
+                    live.add_belated(event, rules, results)
+                } else {
+                    live.hear(position, event, rules, results)
                 };
                 this.route(position, event, dated, results);
             });

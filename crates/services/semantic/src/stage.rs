@@ -64,6 +64,8 @@ pub(crate) struct Semantic {
     clock: Option<Clock>,
     /// Events that the next batch withdraws.
     voided: Readings,
+    /// How many of the events that are being sent, at their end, belong to earlier batches.
+    belated: usize,
     scratch: Readings,
 }
 
@@ -99,6 +101,7 @@ impl Semantic {
             admitted: Readings::default(),
             clock: None,
             voided: Readings::default(),
+            belated: 0,
             scratch: Readings::default(),
         })
     }
@@ -172,7 +175,8 @@ impl Semantic {
             let room_bytes = self.own_journal_bytes().map_or(DEFAULT_ROOM_BYTES, |it| it as usize);
             let arrival = Arrival { uptime_ms: self.time.uptime_ms, room_bytes };
             let Self { enricher, admitted, voided, .. } = self;
-            enricher.apply_by_time(admitted, arrival, &mut events, voided, &mut unknown);
+            self.belated =
+                enricher.apply_by_time(admitted, arrival, &mut events, voided, &mut unknown);
         }
         self.admitted.clear();
         self.send_events(&events, self.order.watermark, false, outbox);
@@ -219,8 +223,10 @@ impl Semantic {
             let mut table = TableWriter::default();
             let piece = events.by_ref().take(MAX_BATCH_EVENTS);
             piece.for_each(|(event, values)| table.push(event, values));
-            let is_last = events.len() == 0;
+            let (is_last, later) = (events.len() == 0, self.belated.min(events.len()));
+            self.belated -= later;
             self.send_table(table.finish(), watermark.filter(|_| is_last), is_roll_call, outbox);
+            self.belated = later;
             if is_last {
                 return;
             }
@@ -249,6 +255,7 @@ impl Semantic {
             is_roll_call,
             journal_bytes: self.own_journal_bytes(),
             voided,
+            belated_rows: self.belated as u32,
         };
         self.send(event_entry::Kind::Batch(batch), None, outbox);
     }

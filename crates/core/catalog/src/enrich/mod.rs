@@ -114,8 +114,9 @@ impl Enricher {
 
     /// As [`Self::apply`], for readings that happened in the order of their times, however they come.
     ///
-    /// A late one may give an earlier call's reading an event, which is then last in `output`. It may
-    /// also show that such an event did not happen, which is then appended to `voided`.
+    /// A late one may give an earlier call's reading an event, which is then last in `output`; it
+    /// returns how many there are. It may also show that such an event did not happen, which is then
+    /// appended to `voided`.
     pub fn apply_by_time(
         &mut self,
         input: &Readings,
@@ -123,12 +124,13 @@ impl Enricher {
         output: &mut Readings,
         voided: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
-    ) {
+    ) -> usize {
         self.observe(input, Some(arrival.uptime_ms), output, unknown);
         let rows = output.len() as u64;
-        self.correct(output, voided);
+        let belated = self.correct(output, voided);
         self.rows += rows;
         self.memory.switches.prune(arrival.uptime_ms, arrival.room_bytes);
+        belated
     }
 
     /// With an uptime, it heeds the readings' times.
@@ -168,7 +170,7 @@ impl Enricher {
 
     /// Adds and withdraws the events that late readings have changed. Those of readings that are still
     /// in `output` are put right there, so that nothing is both given and voided.
-    fn correct(&mut self, output: &mut Readings, voided: &mut Readings) {
+    fn correct(&mut self, output: &mut Readings, voided: &mut Readings) -> usize {
         let Self { catalog, layouts, memory, rows } = self;
         // By the place in `output` that follows their observation.
         let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
@@ -206,9 +208,11 @@ impl Enricher {
                 }
             }
         }
-        if !for_earlier.is_empty() {
+        let belated = for_earlier.len();
+        if belated > 0 {
             output.append(&mut for_earlier);
         }
+        belated
     }
 }
 

@@ -28,6 +28,9 @@ const UNSEEN_DELAY_MS: i64 = 15 * MINUTE_MS;
 /// What is allowed for a delay to be longer than it has been.
 const MARGIN_MS: i64 = 2 * SECOND_MS;
 
+/// Holding events only spares corrections, which is not worth holding up an alarm for longer.
+const LONGEST_HOLD_MS: i64 = 2 * MINUTE_MS;
+
 /// A device that stays equally far behind for this long and this often has had its clock set back.
 const SET_BACK_AFTER_MS: i64 = MINUTE_MS;
 const SET_BACK_AFTER_EVENTS: u32 = 3;
@@ -372,6 +375,7 @@ impl Arrivals {
             disorder_ms if self.learned_wait_ms() == 0 => disorder_ms * 3 / 2 - 1,
             disorder_ms => disorder_ms + disorder_ms / 8 + MARGIN_MS,
         }
+        .min(LONGEST_HOLD_MS)
     }
 
     /// The time that its silence has reached, if its timers wait this long.

@@ -18,9 +18,9 @@ use crate::results::Results;
 /// After the last of the events that are run apart, time goes on this long to close their windows.
 const AFTER_BACKLOG: Period = Period::from_millis(HOUR_MS);
 
-/// A void's event may be the last before a state was saved, so it needs the state before that.
+/// An event goes after the others of its time. The rest change those, and need the state before them.
 fn earliest_change(late: &Late) -> Timestamp {
-    late.event().time + Period::from_millis(-i64::from(matches!(late, Late::Void(_))))
+    late.event().time + Period::from_millis(-i64::from(!matches!(late, Late::Event(_))))
 }
 
 impl Visit<'_> {
@@ -32,7 +32,10 @@ impl Visit<'_> {
         let behind_ms = |late: &Late| (clock - late.event().time).millis();
         let mut take_while = |is_so: &dyn Fn(&Late) -> bool| {
             let count = late.partition_point(is_so);
-            let event = |late| if let Late::Event(event) = late { Some(event) } else { None };
+            let event = |late| match late {
+                Late::Event(event) | Late::Derived(event) => Some(event),
+                Late::Void(_) => None,
+            };
             Vec::from_iter(late.drain(..count).filter_map(event))
         };
         let is_beyond = |late: &Late| !timeline.journal.reaches(earliest_change(late));
@@ -89,10 +92,11 @@ impl Visit<'_> {
         for segment in segments {
             entries.extend(segment.entries()?);
         }
-        let (mut events, shapes) = (Vec::new(), &self.common.shapes);
+        let (mut events, mut derived, shapes) = (Vec::new(), Vec::new(), &self.common.shapes);
         for late in late {
             match late {
                 Late::Event(event) => events.push(Entry::Event(event)),
+                Late::Derived(event) => derived.push(event),
                 Late::Void(pattern) => {
                     let from = entries.partition_point(|entry| entry.time() < pattern.time);
                     let fits = |entry: &mut Entry| matches!(entry, Entry::Event(event) if shapes.fits(event, &pattern));
@@ -102,6 +106,13 @@ impl Visit<'_> {
         }
         entries.append(&mut events);
         entries.sort_by_key(Entry::time);
+        for event in derived {
+            let end = entries.partition_point(|entry| entry.time() <= event.time);
+            let start = entries.partition_point(|entry| entry.time() < event.time);
+            let is_origin = |at: &usize| matches!(&entries[*at], Entry::Event(it) if shapes.are_twins(it, &event));
+            entries
+                .insert((start..end).find(is_origin).map_or(end, |at| at + 1), Entry::Event(event));
+        }
         Ok(entries)
     }
 }

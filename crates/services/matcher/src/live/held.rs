@@ -42,11 +42,13 @@ pub(super) enum Late {
     Event(Event),
     /// Withdraws the event that [fits](super::shapes::Shapes::fits) it.
     Void(Event),
+    /// Goes right after the event that the catalog has derived it from.
+    Derived(Event),
 }
 
 impl Late {
     pub(super) fn event(&self) -> &Event {
-        let (Self::Event(event) | Self::Void(event)) = self;
+        let (Self::Event(event) | Self::Void(event) | Self::Derived(event)) = self;
         event
     }
 }
@@ -105,9 +107,22 @@ impl Held {
 
     /// Drops the first event that `fits`. Returns whether there was one.
     pub(super) fn withdraw(&mut self, fits: impl Fn(&Event) -> bool) -> bool {
-        let is_late_event = |late: &mut Late| matches!(late, Late::Event(event) if fits(event));
+        let is_late_event = |late: &mut Late| !matches!(late, Late::Void(_)) && fits(late.event());
         self.waiting.extract_if(.., |waiting| fits(&waiting.event)).next().is_some()
             || self.late.extract_if(.., is_late_event).next().is_some()
+    }
+
+    /// Puts an event right after the first that waits and is its origin, or else gives it back.
+    pub(super) fn add_after(
+        &mut self,
+        event: Event,
+        is_origin: impl Fn(&Event, &Event) -> bool,
+    ) -> Option<Event> {
+        let Some(place) = self.waiting.iter().position(|it| is_origin(&it.event, &event)) else {
+            return Some(event);
+        };
+        self.waiting.insert(place + 1, Waiting { event, ..self.waiting[place].clone() });
+        None
     }
 
     pub(super) fn has_late(&self) -> bool {

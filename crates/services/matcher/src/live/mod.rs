@@ -34,7 +34,6 @@ use self::clock::{DAY_MS, MINUTE_MS, SECOND_MS, WallClock};
 use self::entities::{Entities, Entity};
 use self::fleet::{FleetDelay, WATERMARK_CAP_MS};
 use self::horizon::Horizon;
-use self::journal::Event;
 use self::shapes::Shapes;
 use self::timeliness::Timeliness;
 pub(crate) use self::timeliness::start_metrics;
@@ -205,9 +204,20 @@ impl Live {
         rules: &mut Deployment,
         results: &mut Results,
     ) {
-        let shape = self.common.shapes.keep(event).digest;
-        let pattern = Event { time: event.time, shape, values: values.to_vec() };
+        let pattern = self.common.shapes.keep_event(event, values);
         self.tell(&event.entity, rules, results, |visit| visit.void(pattern));
+    }
+
+    /// Takes in an event that the catalog has only now derived from an earlier one.
+    pub(crate) fn add_belated(
+        &mut self,
+        (event, values): (&Reading, &[Value]),
+        rules: &mut Deployment,
+        results: &mut Results,
+    ) -> Dated {
+        let derived = self.common.shapes.keep_event(event, values);
+        self.tell(&event.entity, rules, results, |visit| visit.add_belated(derived));
+        Dated { time: event.time, is_prompt: false }
     }
 
     /// Notes that an event of this time has come too late for a group of rules across entities.

@@ -11,7 +11,6 @@ use super::clock::WallClock;
 use super::entities::{Entities, Entity};
 use super::fleet::FleetDelay;
 use super::held::Late;
-use super::journal::Event;
 use super::timeline::Position;
 use super::{Common, Live};
 use crate::deployment::{Deployment, Past};
@@ -79,9 +78,7 @@ impl Live {
             let Common { shapes, wall, .. } = &mut live.common;
             let held = live.entities.get(lane).held.get_or_insert_default();
             for (reading, values) in readings.iter() {
-                let shape = shapes.keep(reading).digest;
-                let late =
-                    Late::Event(Event { time: reading.time, shape, values: values.to_vec() });
+                let late = Late::Event(shapes.keep_event(reading, values));
                 held.add_late(late, wall.grace_ms(), wall.grace_ms(), wall.now_ms);
             }
         }

@@ -31,6 +31,10 @@ pub(super) struct Kept {
     mac: Option<usize>,
 }
 
+fn place_of_mac(shape: &Shape) -> Option<usize> {
+    shape.fields.iter().position(|field| field.eq_ignore_ascii_case("mac"))
+}
+
 impl Kept {
     /// A digest of the sensor that an event of this shape names.
     #[inline]
@@ -49,14 +53,17 @@ impl Shapes {
         known.map(|(_, kept)| *kept).unwrap_or_else(|| self.keep_by_content(shape))
     }
 
+    pub(super) fn keep_event(&mut self, reading: &Reading, values: &[Value]) -> Event {
+        Event { time: reading.time, shape: self.keep(reading).digest, values: values.to_vec() }
+    }
+
     #[inline(never)]
     fn keep_by_content(&mut self, shape: &Arc<Shape>) -> Kept {
         let content = encode(shape);
         let digest = xxh3_64(&content);
         self.insert(digest, shape, content.len() + size_of::<String>() * (shape.fields.len() + 4));
         self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
-        let kept =
-            Kept { digest, mac: shape.fields.iter().position(|it| it.eq_ignore_ascii_case("mac")) };
+        let kept = Kept { digest, mac: place_of_mac(shape) };
         self.recent.push((shape.clone(), kept));
         kept
     }
@@ -84,6 +91,15 @@ impl Shapes {
         event.time == pattern.time
             && own.ty == wanted.ty
             && wanted.fields.iter().zip(&pattern.values).all(has)
+    }
+
+    /// Whether two events are of one time and one sensor.
+    pub(super) fn are_twins(&self, one: &Event, other: &Event) -> bool {
+        let mac_of = |event: &Event| {
+            let (shape, _) = self.by_digest.get(&event.shape)?;
+            event.values.get(place_of_mac(shape)?).cloned()
+        };
+        one.time == other.time && mac_of(one) == mac_of(other)
     }
 
     pub(super) fn bytes(&self) -> usize {

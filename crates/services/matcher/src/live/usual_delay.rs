@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::MINUTE_MS;
 
 /// Delays come in episodes, such as an upload or the draining of a queue. The usual delay is the
-/// longest that two recent episodes have both reached.
+/// longest that two recent episodes have both reached, at least half of it apart.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct UsualDelay {
     usual: Peak,
@@ -62,7 +62,11 @@ impl UsualDelay {
         self.previous_ms = delay_ms;
         self.present.delay_ms = self.present.delay_ms.max(delay_ms);
         let recurring_ms = delay_ms.min(self.earlier.delay_ms);
-        if !now.outlives(self.earlier.at, recurring_ms) && self.usual.yields_to(recurring_ms, now) {
+        let is_apart = 2 * (now.time_ms - self.earlier.at.time_ms) >= recurring_ms;
+        if is_apart
+            && !now.outlives(self.earlier.at, recurring_ms)
+            && self.usual.yields_to(recurring_ms, now)
+        {
             self.usual = Peak { delay_ms: recurring_ms.max(self.millis(now)), at: now };
         }
     }

@@ -140,6 +140,14 @@ impl Visit<'_> {
         }
     }
 
+    /// Takes in an event that the catalog has only now derived from an earlier one.
+    pub(super) fn add_belated(&mut self, derived: Event) {
+        let (held, shapes) = (self.entity.held.get_or_insert_default(), &self.common.shapes);
+        if let Some(derived) = held.add_after(derived, |one, other| shapes.are_twins(one, other)) {
+            self.hold_late(Late::Derived(derived));
+        }
+    }
+
     /// Runs a report at the time that silence has reached. That does not count as hearing from it.
     pub(super) fn hear_report(&mut self, position: usize, report: &Reading, values: &[Value]) {
         self.entity.arrivals.note_report(&self.common.wall);

@@ -127,13 +127,8 @@ fn a_clock_that_has_been_set_right_keeps_no_shift() {
 fn another_sensors_reading_of_the_same_time_is_no_heartbeat() {
     let mut yard = Yard::open(&[SEEN]);
     for (second, mac) in [(0, "A"), (8, "B"), (16, "B")] {
-        let shape = Shape::new("Fuel", ["truck", "mac"]);
-        let (mut reading, mut table) =
-            (Reading::new(Timestamp::from_millis(START_MS), shape), TableWriter::default());
-        reading.entity = "T".into();
-        table.push(&reading, &["T".into(), mac.into()]);
-        yard.wait_until(second)
-            .log(EventBatch { events: Some(table.finish()), ..Default::default() });
+        let events = from_sensors([(0, mac, 1.0)]);
+        yard.wait_until(second).log(EventBatch { events, ..EventBatch::default() });
     }
     assert_eq!(yard.wait_until(30).standing("seen"), [0, 0, 16]);
 }

@@ -131,3 +131,13 @@ fn an_entity_goes_back_however_its_key_is_spelt() {
     }
     assert_eq!(yard.wait_until(10).standing("third"), [2]);
 }
+
+#[test]
+fn a_belated_event_of_the_catalog_goes_right_after_its_reading() {
+    let mut yard = Yard::open(&[THEFT]);
+    let events = from_sensors([(0, "A", 50.0), (0, "B", 50.0)]);
+    yard.log(EventBatch { events, ..EventBatch::default() });
+    let events = from_sensors([(0, "A", 90.0)]);
+    yard.wait_until(8).log(EventBatch { events, belated_rows: 1, ..EventBatch::default() });
+    assert_eq!(yard.wait_until(10).standing("theft"), [0]);
+}

@@ -68,6 +68,19 @@ fn table<'a>(readings: impl IntoIterator<Item = (&'a str, i64, f64)>) -> Option<
     Some(table.finish())
 }
 
+/// The truck `T`'s readings, each of a second and from a sensor.
+fn from_sensors<const N: usize>(readings: [(i64, &str, f64); N]) -> Option<Table> {
+    let (mut table, shape) =
+        (TableWriter::default(), Shape::new("Fuel", ["truck", "mac", "litres"]));
+    for (second, mac, litres) in readings {
+        let mut reading =
+            Reading::new(Timestamp::from_millis(START_MS + 1_000 * second), shape.clone());
+        reading.entity = "T".into();
+        table.push(&reading, &["T".into(), mac.into(), litres.into()]);
+    }
+    Some(table.finish())
+}
+
 impl Yard {
     fn open(rules: &[&str]) -> Self {
         let [stage, twin] = [(); 2].map(|()| Local::open(PLACE, Default::default()).unwrap());

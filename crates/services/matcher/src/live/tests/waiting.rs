@@ -125,3 +125,16 @@ fn an_upload_of_history_is_not_crowded_into_the_watermarks_next_place() {
     yard.send(full((-100 * MINUTE..0).step_by(60)));
     assert_eq!((yard.wait_until(5).timeliness.missed[0].events, yard.forwarded), (100, 1));
 }
+
+#[test]
+fn an_upload_of_history_in_two_parts_is_no_usual_delay() {
+    let mut yard = Yard::open(&[UNHEARD, SEEN]);
+    for second in (0..60).step_by(5) {
+        yard.wait_until(second).send(full([second, second - 1]));
+        if second == 5 || second == 20 {
+            yard.send(full((-2 * HOUR - second..-HOUR).step_by(60)));
+        }
+    }
+    assert!(yard.wait_until(58).sent("seen").iter().any(|(second, _)| *second == 55));
+    assert_eq!(yard.wait_until(90).standing("unheard").last(), Some(&65));
+}
