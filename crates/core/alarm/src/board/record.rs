@@ -88,10 +88,10 @@ impl<T> Record<T> {
         }
         let before = (alarm.time, alarm.level, alarm.is_stale, was_end);
         (alarm.level, alarm.is_stale, alarm.is_chattering) = (level, is_stale, is_chattering);
-        alarm.ended = end.map(|(time, _)| time);
         if self.other_matches.is_none() {
             alarm.time = raised;
         }
+        alarm.ended = end.map(|(time, _)| time.max(alarm.time));
         let is_news = before != (alarm.time, level, is_stale, end);
         let (from, state) = (before.1, alarm.state);
         let anew = if state == State::Acknowledged { State::Raised } else { state };
