@@ -262,9 +262,18 @@ fn pass_time(
     until: Timestamp,
     results: &mut Results,
 ) {
-    if runner.engine.next_due_in(lane.number).is_none_or(|due| due > until) {
-        return;
+    if runner.engine.next_due_in(lane.number).is_some_and(|due| due <= until) {
+        fire_timers(runner, lane, until, results);
     }
+}
+
+#[inline(never)]
+fn fire_timers(
+    runner: &mut Runner,
+    lane: &mut Lane<Conditions<AlarmDetail>>,
+    until: Timestamp,
+    results: &mut Results,
+) {
     let mut has_passed = true;
     runner.in_lane(lane, until, TIMERS, results, |engine, sink| {
         has_passed = engine.pass_time(until, sink);

@@ -335,6 +335,11 @@ impl Arrivals {
         self.heard_ms
     }
 
+    /// When it was first heard, until it has been heard again after a pause.
+    pub(super) fn first_burst_ms(&self) -> Option<i64> {
+        (self.burst.burst == 1).then_some(self.burst.time_ms)
+    }
+
     pub(super) fn offset_ms(&self) -> i64 {
         self.offset_ms
     }

@@ -108,6 +108,7 @@ impl Entities {
             hashes.into_iter().filter_map(|it| Some(*self.lanes.find(it, |_| true)? as usize)),
         );
         for entity in lanes.iter().filter_map(|lane| self.all[*lane].as_ref()) {
+            portent_engine::prefetch(&entity.name);
             portent_engine::prefetch(&entity.arrivals);
             portent_engine::prefetch(&entity.timeline);
         }

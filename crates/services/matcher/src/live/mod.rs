@@ -59,6 +59,9 @@ const REPORT_INTERVAL_MS: i64 = 2 * SECOND_MS;
 pub(crate) struct Live {
     entities: Entities,
     common: Common,
+    /// Within a batch, the lane that was told last. Its wake-up is set once another is told, as a
+    /// device's readings mostly come together.
+    unscheduled: Option<usize>,
 }
 
 /// What a partition's entities share.
@@ -165,10 +168,19 @@ impl Live {
         work: impl FnOnce(&mut Visit) -> T,
     ) -> T {
         let lane = self.entities.admit(entity);
-        let (outcome, wake_ms) =
-            self.visit(lane, rules, results, |visit| (work(visit), visit.wake_after_event_ms()));
-        wake_ms.into_iter().for_each(|wake_ms| self.entities.wake_by(lane, wake_ms));
-        outcome
+        if self.unscheduled != Some(lane) {
+            self.schedule_wake(rules, results);
+            self.unscheduled = Some(lane);
+        }
+        self.visit(lane, rules, results, work)
+    }
+
+    fn schedule_wake(&mut self, rules: &mut Deployment, results: &mut Results) {
+        if let Some(lane) = self.unscheduled.take()
+            && let Some(wake_ms) = self.visit(lane, rules, results, |it| it.wake_after_event_ms())
+        {
+            self.entities.wake_by(lane, wake_ms);
+        }
     }
 
     /// Takes in the event at this position among those foreseen.
@@ -233,6 +245,7 @@ impl Live {
         rules: &mut Deployment,
         results: &mut Results,
     ) {
+        self.schedule_wake(rules, results);
         let now_ms = self.now_ms();
         while let Some(lane) = self.entities.due(now_ms) {
             self.wake(lane, rules, results);

@@ -31,7 +31,7 @@ impl Live {
             Self::migrate_format_1(&saved, rules)?
         } else {
             let (common, entities) = postcard::from_bytes(&saved.timelines)?;
-            Self { common, entities: Entities::from_lanes(entities) }
+            Self { common, entities: Entities::from_lanes(entities), unscheduled: None }
         };
         for past in saved.past {
             let change = past.change;
@@ -70,7 +70,7 @@ impl Live {
             retired: saved.retired.iter().cloned().collect(),
             ..Common::default()
         };
-        let mut live = Self { common, entities: Entities::from_lanes(by_lane) };
+        let mut live = Self { common, entities: Entities::from_lanes(by_lane), unscheduled: None };
         for state::Backlog { entity, events, .. } in &saved.backlogs {
             let mut readings = Readings::default();
             events.clone().unwrap_or_default().read_into(&mut readings)?;
@@ -101,7 +101,7 @@ impl Live {
             past.extend(own.iter().map(|past| (past.last_change(), past.clone())));
         }
         common.past = past.into_values().collect();
-        let blank = |_| Self { common: common.clone(), entities: Entities::default() };
+        let blank = |_| Self { common: common.clone(), ..Self::default() };
         let mut heirs = Vec::from_iter((0..partitions).map(blank));
         let bequeath = |live: Self| {
             let more_downtime_ms = common.wall.downtime_ms - live.common.wall.downtime_ms;

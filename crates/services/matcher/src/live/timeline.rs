@@ -88,7 +88,7 @@ impl Position {
 
 impl Visit<'_> {
     /// Runs one of the entity's own events, which is not before its clock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn run_event(&mut self, event: Event<&[Value]>, source: Source) {
         let (time, before) = (event.time, self.entity.timeline.position);
         if before.latest.is_some_and(|latest| (time - latest).millis() > YEAR_MS) {
@@ -101,7 +101,9 @@ impl Visit<'_> {
             self.entity.timeline.journal.add_gap(gap, self.common.wall.now_ms);
         }
         self.cross_outages(time, true);
-        self.entity.timeline.journal.add_entry(Entry::Event(event));
+        if self.entity.timeline.journal.is_kept() {
+            self.entity.timeline.journal.add_entry(Entry::Event(event));
+        }
         self.deliver(time, true, source);
     }
 
@@ -149,7 +151,7 @@ impl Visit<'_> {
     }
 
     /// States are saved between instants, and never once silence has moved the clock.
-    #[inline]
+    #[inline(always)]
     fn save_state_before(&mut self, time: Timestamp, may_have_gap: bool) {
         let Timeline { position, journal, .. } = &self.entity.timeline;
         let is_disordered = self.entity.arrivals.is_disordered(&self.common.wall);

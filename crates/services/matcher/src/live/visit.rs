@@ -21,6 +21,9 @@ const GATHER_MS: i64 = 10 * SECOND_MS;
 /// Once one has come, the next is awaited for as long as it was behind and this, up to the grace.
 const GATHER_PAUSE_MS: i64 = 200;
 
+/// While a new entity gets no journal, its first upload has this long to arrive in any order.
+const FIRST_UPLOAD_MS: i64 = SECOND_MS;
+
 /// Above this many held events, of an entity or of a partition, none waits.
 const MAX_HELD: usize = 100_000;
 const MAX_HELD_IN_ALL: usize = 500_000;
@@ -49,18 +52,16 @@ impl Visit<'_> {
         timeliness.count_event(heard.delay_ms);
 
         let (now, source) = (entity.timeline.position, Source::Foreseen(position, reading));
-        if entity.name.is_empty() {
-            // These may be any number of devices', so there is no one order to restore.
-            let time = now.clock.map_or(heard.time, |clock| clock.max(heard.time));
-            self.run_event(Event { time, shape, values }, source);
-        } else if heard.dating == Dating::Ordinary
+        let is_prompt = heard.dating == Dating::Ordinary
             && entity.held.is_none()
             && now.latest.is_some()
             && now.clock <= Some(heard.time)
             && !now.is_gap_until(heard.time)
-            && !entity.arrivals.is_disordered(wall)
-        {
-            self.run_event(Event { time: heard.time, shape, values }, source);
+            && !entity.arrivals.is_disordered(wall);
+        // Events without an entity may be any number of devices', so there is no order to restore.
+        if is_prompt || entity.name.is_empty() {
+            let time = now.clock.map_or(heard.time, |clock| clock.max(heard.time));
+            self.run_event(Event { time, shape, values }, source);
         } else {
             self.hold_heard(Event { time: heard.time, shape, values: values.to_vec() }, heard);
         }
@@ -162,7 +163,9 @@ impl Visit<'_> {
 
     /// Does what has come due.
     pub(super) fn wake(&mut self) {
-        if let Some(mut held) = self.entity.held.take() {
+        if !self.awaits_first_upload()
+            && let Some(mut held) = self.entity.held.take()
+        {
             self.release(&mut held);
             self.entity.held = Some(held).filter(|held| held.len() > 0);
         }
@@ -175,6 +178,15 @@ impl Visit<'_> {
             }
             self.run_on(due);
         }
+    }
+
+    fn awaits_first_upload(&self) -> bool {
+        let (Entity { arrivals, held, timeline, .. }, wall) = (&*self.entity, &self.common.wall);
+        let is_stored = |first: Timestamp| wall.now_ms - first.millis() > wall.grace_ms();
+        timeline.position.latest.is_none()
+            && self.common.horizon.reach(false).any_ms == 0
+            && arrivals.first_burst_ms().is_some_and(|at_ms| wall.now_ms < at_ms + FIRST_UPLOAD_MS)
+            && held.as_ref().and_then(|held| held.first_waiting()).is_some_and(is_stored)
     }
 
     fn release(&mut self, held: &mut Held) {

@@ -95,6 +95,20 @@ fn under_load_the_horizon_shrinks_and_gaps_are_still_filled() {
 }
 
 #[test]
+fn under_load_a_first_upload_may_still_come_newest_first() {
+    let mut yard = Yard::open(&[THEFT]);
+    yard.journal_bytes = Some(30_000);
+    let trucks = Vec::from_iter((0..40).map(|number| format!("truck {number}")));
+    for second in 0..150 {
+        yard.wait_until(second).send_all(trucks.iter().map(|it| (it.as_str(), second, 100.0)));
+    }
+    yard.send((130..150).map(|second| (second, 10.0)));
+    yard.send(full(110..130));
+    assert_eq!(yard.wait_until(160).standing("theft"), [130]);
+    assert_eq!((yard.timeliness.shrunk_horizon_ms, yard.named()), (Some(0), vec![]));
+}
+
+#[test]
 fn one_flooding_device_takes_no_other_ones_horizon() {
     let mut yard = Yard::open(&[THEFT]);
     yard.journal_bytes = Some(200_000);
