@@ -22,9 +22,10 @@ const CALLS: [(&[&str], &str); 4] = [
     (
         VIEWERS,
         "ValidateRuleSet ListRuleSets GetRuleSet ListRuleSetVersions ListLimitedRules GetCatalog \
-         ListCatalogVersions ListUnknownDevices ListAlarms AskWhy ListDeadLetters ListScorecards \
-         ExportModel Watch GetOverview ListEntities GetEntity ReadSeries ListForecasts ListReplicas \
-         ListDatasets GetDataset ListMarks ListJobs GetJob ServerReflectionInfo",
+         ListCatalogVersions ListUnknownDevices ListAlarms ListMatches AskWhy ListDeadLetters \
+         ListScorecards ExportModel Watch GetOverview ListEntities GetEntity ReadSeries \
+         ListForecasts ListReplicas ListDatasets GetDataset ListMarks ListJobs GetJob \
+         ServerReflectionInfo",
     ),
     (
         &["operator", "admin"],

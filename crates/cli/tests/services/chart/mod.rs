@@ -204,13 +204,11 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
     ] {
         manage(line);
     }
-    let mut status = Process::start(&mut as_role("admin", "status"));
-    assert_eq!(
-        (status.wait().code(), status.output().contains("matcher has suspended `greedy`")),
-        (Some(1), true),
-        "{}",
-        status.output()
-    );
+    let status = wait_for("the watermark to let `greedy` run", || {
+        let mut status = Process::start(&mut as_role("admin", "status"));
+        Some(status.wait()).filter(|_| status.output().contains("matcher has suspended `greedy`"))
+    });
+    assert_eq!(status.code(), Some(1));
     for component in COMPONENTS {
         output_of(cluster.command(&format!("portent-{component}")).args(["doctor", component]));
     }

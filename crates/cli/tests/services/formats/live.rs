@@ -19,8 +19,9 @@ fn facts(matches: impl IntoIterator<Item = Value>) -> Results {
     Results::sorted(matches.into_iter().map(facts).collect())
 }
 
-/// The matches that have not been cancelled, each once.
-fn standing(lines: &str) -> Results {
+/// The matches that have not been cancelled, each once. Those after `end_ms` are left out: a file's
+/// clock stops at its last event, and here silence goes on.
+fn standing(lines: &str, end_ms: Option<i64>) -> Results {
     let mut by_id = BTreeMap::new();
     for line in json_lines(lines) {
         match line["kind"].as_str() {
@@ -29,7 +30,7 @@ fn standing(lines: &str) -> Results {
             _ => {}
         }
     }
-    facts(by_id.into_values())
+    facts(by_id.into_values().filter(|it| it["rule"] == "visits" || it["time"].as_i64() <= end_ms))
 }
 
 /// The matches from before and after are together those of the sorted file. Each rule has one that
@@ -46,7 +47,8 @@ fn goes_on(installation: Installation, folder: &Path) {
         assert_eq!(post(&url, &headers, text(input)).0, 200);
     }
     let (expected, began) = (facts(json_lines(&text("matches.jsonl"))), Instant::now());
-    let found = || standing(&(text("before-matches.jsonl") + &tail.output()));
+    let end_ms = json_lines(&text("after.jsonl")).iter().filter_map(|it| it["time"].as_i64()).max();
+    let found = || standing(&(text("before-matches.jsonl") + &tail.output()), end_ms);
     while found().0 != expected.0 && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(200));
     }
