@@ -72,10 +72,10 @@ impl Store {
     /// Goes on from what it has [saved](Stage::save), or from nothing if that is empty.
     fn open(installation: &str, partition: u32, saved: Bytes) -> anyhow::Result<Self> {
         let (saved, mut boards) = (StoreState::decode(saved)?, BTreeMap::new());
-        for (source, board) in saved.format_1_boards {
+        for (source, board) in saved.boards {
             boards.insert(source, postcard::from_bytes::<Format1<_>>(&board)?.into());
         }
-        for (source, board) in saved.boards {
+        for (source, board) in saved.boards_by_source {
             boards.insert(source, postcard::from_bytes(&board)?);
         }
         Ok(Self { installation: installation.to_owned(), partition, boards })
@@ -161,6 +161,6 @@ impl Stage for Store {
             (source.clone(), postcard::to_stdvec(board).expect("a board is plain data").into())
         };
         let boards = self.boards.iter().map(save).collect();
-        StoreState { boards, ..StoreState::default() }.encode_to_vec()
+        StoreState { boards_by_source: boards, ..StoreState::default() }.encode_to_vec()
     }
 }
