@@ -3,20 +3,14 @@
 use std::io::{self, Write};
 
 use portent_event::{Period, Timestamp};
+use portent_proto::DELAY_BOUNDS_MS;
 use portent_proto::control::v1::{MissedWatermark, Timeliness, Untimely};
 use serde_json::{Value as Json, json};
 
 use crate::report::{Columns, counted, period, printable, timestamp, variant_name};
 
-/// The classes of `events_by_delay`, and where each ends.
-const DELAYS: [(&str, Option<i64>); 6] = [
-    ("up to 1 s", Some(1_000)),
-    ("10 s", Some(10_000)),
-    ("1 min", Some(60_000)),
-    ("10 min", Some(600_000)),
-    ("1 h", Some(3_600_000)),
-    ("more", None),
-];
+const DELAY_HEADINGS: [&str; DELAY_BOUNDS_MS.len() + 1] =
+    ["up to 1 s", "10 s", "1 min", "10 min", "1 h", "more"];
 
 fn cause(untimely: &Untimely) -> String {
     variant_name(untimely.cause().as_str_name(), "UNTIMELY_CAUSE_")
@@ -27,7 +21,7 @@ pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
     let time = |time_ms| timestamp(Timestamp::from_millis(time_ms));
     writeln!(out, "\nEvents of the last 10 to 20 minutes, by their delay:")?;
     let counts = std::array::from_fn(|at| all.events_by_delay.get(at).unwrap_or(&0).to_string());
-    Columns::new(DELAYS.map(|(heading, _)| heading)).write(out, [counts].into_iter())?;
+    Columns::new(DELAY_HEADINGS).write(out, [counts].into_iter())?;
     writeln!(
         out,
         "Corrected for {}, with {}.",
@@ -55,9 +49,9 @@ pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
 }
 
 pub(super) fn to_json(all: &Timeliness) -> Json {
-    let delays = DELAYS.iter().zip(&all.events_by_delay);
-    let delays =
-        delays.map(|((_, end_ms), events)| json!({ "up_to_ms": end_ms, "events": events }));
+    let ends_ms = DELAY_BOUNDS_MS.map(Some).into_iter().chain([None]);
+    let delays = ends_ms.zip(&all.events_by_delay);
+    let delays = delays.map(|(end_ms, events)| json!({ "up_to_ms": end_ms, "events": events }));
     let untimely = all.untimely.iter().map(|it| {
         json!({
             "entity": it.entity,

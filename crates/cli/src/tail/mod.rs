@@ -2,8 +2,7 @@
 
 mod follower;
 
-use std::collections::BTreeSet;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 

@@ -49,7 +49,26 @@ fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
 }
 
+/// The steps of a move from one state to the next, but for one that is the whole new state.
+fn seen_in_passing(from: StepSet, to: StepSet) -> impl Iterator<Item = StepSet> {
+    single_steps(to & !from).filter(move |step| *step != to)
+}
+
+/// Visits each state of an attempt's path. Returns the steps taken that were no state by themselves.
+fn walk(
+    path: impl Iterator<Item = StepSet>,
+    taken: StepSet,
+    visit: impl FnMut(&StepSet),
+) -> StepSet {
+    let lone_steps = path.inspect(visit).filter(|state| state.is_power_of_two());
+    lone_steps.fold(taken, |in_passing, step| in_passing & !step)
+}
+
 impl Counts {
+    fn ended(&mut self, fired: bool) -> &mut u64 {
+        if fired { &mut self.fired } else { &mut self.failed }
+    }
+
     fn share(&self) -> Option<f64> {
         let ended = self.fired + self.failed;
         (ended > 0).then(|| self.fired as f64 / ended as f64)
@@ -59,7 +78,7 @@ impl Counts {
 impl Graph {
     /// Counts an attempt's move from one state to the next. False if there is no room for it.
     pub(crate) fn reach(&mut self, from: StepSet, to: StepSet) -> bool {
-        for step in single_steps(to & !from).filter(|step| *step != to) {
+        for step in seen_in_passing(from, to) {
             self.counts.entry(step).or_default().seen_in_passing += 1;
         }
         let has_room = self.counts.len() < MAX_STATES || self.counts.contains_key(&to);
@@ -76,15 +95,11 @@ impl Graph {
         taken: StepSet,
         fired: bool,
     ) {
-        let mut in_passing = taken;
-        for state in path {
+        let in_passing = walk(path, taken, |&state| {
             let counts = self.counts.entry(state).or_default();
             counts.open -= 1;
-            *(if fired { &mut counts.fired } else { &mut counts.failed }) += 1;
-            if state.is_power_of_two() {
-                in_passing &= !state;
-            }
-        }
+            *counts.ended(fired) += 1;
+        });
         for step in single_steps(in_passing).filter(|_| fired) {
             self.counts.entry(step).or_default().fired_in_passing += 1;
         }
@@ -97,17 +112,10 @@ impl Graph {
         taken: StepSet,
         fired: bool,
     ) {
-        let mut in_passing = taken;
-        for state in path {
+        let in_passing = walk(path, taken, |&state| {
             self.counts.entry(state).or_default().open += 1;
-            self.uncount(
-                state,
-                |counts| if fired { &mut counts.fired } else { &mut counts.failed },
-            );
-            if state.is_power_of_two() {
-                in_passing &= !state;
-            }
-        }
+            self.uncount(state, |counts| counts.ended(fired));
+        });
         for step in single_steps(in_passing).filter(|_| fired) {
             self.uncount(step, |counts| &mut counts.fired_in_passing);
         }
@@ -115,7 +123,7 @@ impl Graph {
 
     /// The reverse of [`Graph::reach`], which gave `had_room`.
     pub(crate) fn retreat(&mut self, from: StepSet, to: StepSet, had_room: bool) {
-        for step in single_steps(to & !from).filter(|step| *step != to) {
+        for step in seen_in_passing(from, to) {
             self.uncount(step, |counts| &mut counts.seen_in_passing);
         }
         if had_room {

@@ -5,16 +5,15 @@ use std::sync::LazyLock;
 
 use opentelemetry::metrics::Counter;
 use portent_event::{Text, Timestamp};
+use portent_proto::DELAY_BOUNDS_MS;
 use portent_proto::control::v1::{self as wire, UntimelyCause};
 use portent_runtime::telemetry::{counter, start_at_zero};
 use serde::{Deserialize, Serialize};
 
-use super::clock::{HOUR_MS, MINUTE_MS, SECOND_MS};
+use super::clock::MINUTE_MS;
 
 /// A report covers the present period and the one before.
 const PERIOD_MS: i64 = 10 * MINUTE_MS;
-
-const DELAY_BOUNDS_MS: [i64; 5] = [SECOND_MS, 10 * SECOND_MS, MINUTE_MS, 10 * MINUTE_MS, HOUR_MS];
 
 /// For each cause, so that many wrong dates do not hide an event that was too late.
 const MAX_NAMED: usize = 10;
