@@ -130,6 +130,7 @@ impl<'p> Pipeline<'p> {
                         self.limited.entry(rule).or_default().suspension = Some(suspension);
                     }
                     self.faults += 1;
+                    follow(Step::Gave(Output::Fault(fault)), print);
                     return eprintln!("error: {}", describe(fault, self.program));
                 }
                 Report::Attempt { rule, attempt, time, news } => {

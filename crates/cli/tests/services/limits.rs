@@ -145,3 +145,51 @@ fn oversized_requests_are_refused_in_little_memory() {
     let peak = peak_mebibytes(&service);
     assert!(peak < 256, "it took {peak} MiB");
 }
+
+#[test]
+fn ever_new_sensor_names_cost_only_their_device_although_the_key_does_not_name_it() {
+    const RULES: &str = "create schema Heat(truck string, mac string, c double);
+        @name('hot') @limit(keys=100) @alarm(level=3)
+        select mac, count(*) as n from Heat#time(1 hour) group by mac having max(c) > 80;";
+    let installation =
+        Installation::new(&["--key-field", "truck", "--partitions", "1", "--grace", "1s"]);
+    let mut all = installation.serve(&["all"]);
+    rules(&all, &["apply", &installation.file("heat.epl", RULES)]);
+    let send = |all: &Service, readings: &mut dyn Iterator<Item = (String, String, u32)>| {
+        let readings =
+            readings.map(|(truck, mac, c)| json!({ "truck": truck, "mac": mac, "c": c }));
+        let readings = Value::from_iter(readings).to_string();
+        assert_eq!(post(&(all.url("http") + "/v1/events"), &[], readings).0, 200);
+    };
+    let fleet = || (0..10).map(|it| (format!("T{it}"), format!("M{it}"), 90));
+    let flood = |first: u32| (first..first + 90).map(|it| ("BAD".into(), it.to_string(), 0));
+    send(&all, &mut fleet().chain(flood(0)));
+    wait_for_match(&all, "hot", 1);
+    all.signal(Signal::TERM);
+    all.wait();
+
+    let all = installation.serve(&["all"]);
+    send(&all, &mut flood(100).chain(flood(200)));
+    expect(&all, &all, Condition::EntityOverShare, "BAD");
+    send(&all, &mut fleet());
+    wait_for_match(&all, "hot", 2);
+    let alarms = portent(&["alarms", "--format", "jsonl", "--server", &all.url("api")]);
+    let firing = json_lines(&alarms).into_iter().map(|alarm| alarm["firing"] == true);
+    assert_eq!(Vec::from_iter(firing), [true; 10]);
+}
+
+#[test]
+fn the_alarm_of_a_suspended_rule_is_closed_and_never_cleared() {
+    let alarming =
+        RULES.replace("@limit(steps=5)", "@limit(steps=5) @alarm(level=3, off_delay='3 sec')");
+    let installation =
+        Installation::new(&["--key-field", "truck", "--partitions", "1", "--grace", "1s"]);
+    let all = installation.serve(&["all"]);
+    rules(&all, &["apply", &installation.file("tanks.epl", alarming)]);
+    send(&all, [6_000, 11_000].into_iter().chain(0..300));
+    let end = wait_for("the alarm to end", || {
+        let trail = portent(&["alarms", "trail", "--format", "jsonl", "--server", &all.url("api")]);
+        json_lines(&trail).into_iter().find(|update| update["firing"] == false)
+    });
+    assert!(end["change"] == "closed" && end.to_string().contains("lost state"), "{end}");
+}

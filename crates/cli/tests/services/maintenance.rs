@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use portent_testing::Nats;
 use portent_testing::wait_for;
 use serde_json::{Value, json};
 
@@ -278,4 +279,33 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
     let trail = json_lines(&deployment.manage("alarms trail --format jsonl"));
     let cleared = trail.iter().filter(|update| update["change"] == "cleared");
     assert_eq!(Vec::from_iter(cleared.map(|update| &update["changed"])), [16_003]);
+}
+
+#[test]
+fn an_alarm_whose_groups_are_parted_still_clears() {
+    const RULES: &str = "create schema Load(truck string, yard string, tons double);
+        @name('heavy') @alarm(level=2, off_delay='1 sec')
+        select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;";
+    let mut deployment = Deployment::replay(Nats::start(), "truck", 1);
+    deployment.apply(&deployment.installation.file("yard.epl", RULES));
+    let send = |deployment: &Deployment, second: i64, tons: u32| {
+        let event = |yard| json!({ "time": 1_000 * second, "truck": "T", "yard": format!("Y{yard}"), "tons": tons });
+        let lines = String::from_iter((0..12).map(|yard| format!("{}\n", event(yard))));
+        deployment.send(&deployment.installation.file("loads.jsonl", lines));
+    };
+    let wait_for_state = |deployment: &Deployment, state: &str| {
+        wait_for(state, || {
+            let alarms = json_lines(&deployment.manage("alarms --format jsonl"));
+            (alarms.len() == 1 && alarms[0]["state"] == state).then_some(())
+        })
+    };
+    send(&deployment, 0, 40);
+    wait_for_state(&deployment, "raised");
+    deployment.stop_all();
+    portent(&["repartition", "--partitions", "3", "--nats", &deployment.installation.nats.url()]);
+    deployment.installation.flags[5] = "3".to_owned();
+    deployment.start_all();
+    send(&deployment, 5, 10);
+    send(&deployment, 10, 10);
+    wait_for_state(&deployment, "cleared");
 }

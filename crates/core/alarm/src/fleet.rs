@@ -214,10 +214,10 @@ impl<T: Clone> Fleet<T> {
         self.advance(time, emit);
         // A condition that has no timer cannot end for lack of its past readings.
         let timed = self.timers.iter().map(|(_, other)| &**other);
-        let suspects = entity.is_empty().then_some(timed).into_iter().flatten().chain([entity]);
+        let suspects = entity.is_empty().then_some(timed).into_iter().flatten();
         let has_any =
             |it: &Conditions<T>| !it.is_empty() && !it.subjects_of(rule, scope).is_empty();
-        let owners = suspects.filter(|it| self.get(it).is_some_and(has_any));
+        let owners = suspects.filter(|it| self.get(it).is_some_and(has_any)).chain([entity]);
         for entity in BTreeSet::from_iter(owners.map(str::to_owned)) {
             self.edit(&entity, emit, |conditions, emit| conditions.evict(rule, scope, time, emit));
         }

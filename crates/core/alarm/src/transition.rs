@@ -96,6 +96,8 @@ pub enum Reason {
     Merged,
     /// Its condition no longer holds, and the news of its end has been lost.
     Lost,
+    /// Its condition seems to have ended, but its rule had lost some of its state.
+    InDoubt,
 }
 
 impl Reason {
@@ -113,6 +115,7 @@ impl Reason {
             Self::Expired => "nobody acknowledged it within a day",
             Self::Merged => "a change of partitions merged it with another alarm",
             Self::Lost => "NATS has lost what became of it",
+            Self::InDoubt => "its rule had lost state to a limit, so its condition may still hold",
         }
     }
 }

@@ -5,9 +5,9 @@ use hashbrown::HashMap;
 use portent_alarm::{Basis, Conditions, Fleet, Observation, Signal, Transition};
 use portent_epl::Program;
 use portent_epl::plan::{self, Judged};
-use portent_event::Timestamp;
+use portent_event::{Timestamp, Value};
 
-use crate::{Engine, Judgement, Loss, Output, Row};
+use crate::{Engine, Fault, Judgement, Loss, Output, Row};
 
 /// The rules of a program that raise or clear alarms. The engine needs
 /// [`Options::verdicts`](crate::Options::verdicts).
@@ -18,6 +18,18 @@ pub struct AlarmRules {
     /// By number, each with its name.
     rules: Vec<Option<(String, plan::Alarm)>>,
     numbers: HashMap<String, usize>,
+    /// For any rule, [those whose alarms rest on its state](Program::alarms_resting_on).
+    dependents: Vec<Vec<usize>>,
+}
+
+/// Alarms that may end just because a rule has lost state, as [`portent_alarm::Board::doubt`] takes them.
+pub struct Doubt<'a> {
+    /// The number of the rule that has lost state.
+    pub source: usize,
+    /// The key that it was of. It is empty if that may be any.
+    pub key: &'a [Value],
+    /// The names of the rules whose alarms are in doubt.
+    pub rules: Vec<&'a str>,
 }
 
 impl AlarmRules {
@@ -28,7 +40,10 @@ impl AlarmRules {
         }));
         let named = rules.iter().zip(0..);
         let numbers = named.filter_map(|(rule, number)| Some((rule.as_ref()?.0.clone(), number)));
-        Self { numbers: numbers.collect(), rules }
+        let numbers = HashMap::from_iter(numbers);
+        let sources = 0..if numbers.is_empty() { 0 } else { rules.len() };
+        let dependents = sources.map(|rule| program.alarms_resting_on(rule)).collect();
+        Self { numbers, rules, dependents }
     }
 
     /// Whether there are none.
@@ -146,9 +161,25 @@ impl AlarmRules {
     }
 
     /// The name of a loss's rule, and which of an entity's alarms under it are to be closed.
-    pub fn scope(&self, Loss { row, known }: Loss) -> Option<(&str, Observation)> {
-        let (name, alarm) = self.rules.get(row.rule)?.as_ref()?;
+    pub fn scope(&self, Loss { row, known, is_partial }: Loss) -> Option<(&str, Observation)> {
+        let is_own = self.dependents.get(row.rule)?.contains(&row.rule);
+        let (name, alarm) = self.rules[row.rule].as_ref().filter(|_| is_own && !is_partial)?;
         Some((name, alarm.scope(row.values, |column| known[column])))
+    }
+
+    /// The alarms that an output puts in doubt. Those in a loss's [scope](Self::scope) are closed instead.
+    #[inline]
+    pub fn doubt<'a>(&'a self, output: Output<'a>) -> Option<Doubt<'a>> {
+        let (source, key, spared) = match output {
+            Output::Loss(Loss { row, is_partial, .. }) => {
+                (row.rule, row.key, (!is_partial).then_some(row.rule))
+            }
+            Output::Fault(Fault::Suspended { rule, .. }) => (rule, &[][..], None),
+            _ => return None,
+        };
+        let doubted = self.dependents.get(source)?.iter().filter(|rule| spared != Some(**rule));
+        let rules = doubted.filter_map(|rule| Some(self.rules[*rule].as_ref()?.0.as_str()));
+        Some(Doubt { source, key, rules: rules.collect() })
     }
 
     fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {

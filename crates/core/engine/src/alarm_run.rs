@@ -1,5 +1,7 @@
 //! The whole life cycle of alarms beside one engine, for a run over a file.
 
+use std::collections::BTreeSet;
+
 use portent_alarm::{Board, Fleet, Kind, Origin, Transition, Update};
 use portent_epl::Program;
 use portent_epl::plan::{Placement, Site};
@@ -44,6 +46,8 @@ enum Owner {
 struct Desk<T> {
     board: Board<T>,
     raised: u64,
+    /// The rules whose alarms have all been put in doubt since the last was raised.
+    doubted: BTreeSet<String>,
 }
 
 impl<T: Clone + Default> AlarmRun<T> {
@@ -66,7 +70,11 @@ impl<T: Clone + Default> AlarmRun<T> {
             slots: program.schemas().iter().map(|(_, schema)| schema.slot(key_field?)).collect(),
             owners,
             fleet: Fleet::default(),
-            desk: Desk { board: Board::with_capacity(CAPACITY), raised: 0 },
+            desk: Desk {
+                board: Board::with_capacity(CAPACITY),
+                raised: 0,
+                doubted: BTreeSet::new(),
+            },
             now: Timestamp::default(),
             entity: Value::Null,
         }
@@ -83,6 +91,12 @@ impl<T: Clone + Default> AlarmRun<T> {
 
     /// Takes any of the engine's output.
     pub fn take(&mut self, output: Output, detail: impl FnOnce(Row) -> T, listener: Listener<T>) {
+        if let Some(doubt) = self.rules.doubt(output) {
+            let part =
+                if let Owner::Key(part) = self.owners[doubt.source] { Some(part) } else { None };
+            let entity = part.and_then(|part| doubt.key.get(part)).map(name);
+            doubt.rules.iter().for_each(|rule| self.desk.doubt(rule, entity.as_deref()));
+        }
         let entity = |row: Row| match self.owners[row.rule] {
             Owner::Key(part) => name(&row.key[part]),
             Owner::Column(column) => name(&row.values[column]),
@@ -105,8 +119,17 @@ impl<T: Clone + Default> AlarmRun<T> {
 }
 
 impl<T: Clone + Default> Desk<T> {
+    fn doubt(&mut self, rule: &str, entity: Option<&str>) {
+        if entity.is_some() || self.doubted.insert(rule.to_owned()) {
+            self.board.doubt("", rule, entity);
+        }
+    }
+
     fn follow(&mut self, entity: &str, news: Transition<T>, listener: Listener<T>) {
-        self.raised += u64::from(news.kind == Kind::Raised);
+        if news.kind == Kind::Raised {
+            self.raised += 1;
+            self.doubted.remove(&news.subject.rule);
+        }
         let (id, entity) = (self.raised.to_string(), entity.to_owned());
         self.board.advance(news.time, listener);
         self.board.handle_transition(Origin { id, entity, ..Origin::default() }, news, listener);

@@ -44,6 +44,7 @@ mod layout;
 mod look_ahead;
 mod loss;
 mod meter;
+mod openers;
 mod output;
 mod output_meter;
 mod pattern;
@@ -59,7 +60,7 @@ mod stretch;
 mod ties;
 mod watch;
 
-pub use alarm_rules::AlarmRules;
+pub use alarm_rules::{AlarmRules, Doubt};
 pub use alarm_run::AlarmRun;
 pub use attempt_id::AttemptId;
 pub use checkpoint::RestoreError;

@@ -1,19 +1,21 @@
-//! Tells whose alarms rested on a key that is evicted, as what the rule says next is no news of them.
+//! Tells whose alarms rested on state that is evicted, as what the rule says next is no news of them.
 
 use portent_epl::plan::{self, Expr, Op, Placement};
 use portent_event::Value;
 
 use crate::output::{Loss, Output, Row, Turn};
 
-/// A key that is evicted.
+/// What is evicted.
 #[derive(Clone, Copy)]
 pub(crate) enum Lost<'a> {
-    /// One of the rule's own, with all that it holds.
+    /// One of the rule's own keys, with all that it holds.
     Key,
-    /// That of a group within it.
+    /// A group within it, by its key.
     Group(&'a [Value]),
-    /// That of a `groupwin` within it.
+    /// A `groupwin` within it, likewise.
     Window(&'a [Value]),
+    /// Something less within it, such as a row or an attempt.
+    Part,
 }
 
 /// Reports the losses of one rule.
@@ -30,10 +32,9 @@ struct Parts {
 }
 
 impl LossReporter {
-    /// `None` unless a loss of state could clear the rule's alarms.
+    /// `None` unless a loss of state could clear the rule's alarms, or another's.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let alarm = plan.alarm.as_ref().filter(|_| plan.raises_alarms())?;
-        if alarm.cleared_by.is_some() && alarm.threshold.is_none() {
+        if !plan.ends_its_alarms() && !plan.may_feed() {
             return None;
         }
         let (stage, is_keyed) = (&plan.stage, matches!(plan.placement, Placement::PerKey(_)));
@@ -55,7 +56,7 @@ impl LossReporter {
     pub(crate) fn report(&self, key: &[Value], lost: Lost, turn: &mut Turn) {
         let value = |parts: &Parts| {
             let inner = match lost {
-                Lost::Key => None,
+                Lost::Key | Lost::Part => None,
                 Lost::Group(key) => parts.group.and_then(|part| key.get(part)),
                 Lost::Window(key) => parts.window.and_then(|part| key.get(part)),
             };
@@ -64,6 +65,7 @@ impl LossReporter {
         };
         let (values, known): (Vec<_>, Vec<_>) = self.columns.iter().map(value).unzip();
         let row = Row::new(self.rule, turn.now, key, &values);
-        (turn.sink)(Output::Loss(Loss { row, known: &known }));
+        let is_partial = matches!(lost, Lost::Part);
+        (turn.sink)(Output::Loss(Loss { row, known: &known, is_partial }));
     }
 }

@@ -141,6 +141,9 @@ pub(crate) struct Meter {
     weighing: Weighing,
     evicted: Evicted,
     reported: Evicted,
+    /// Whether the key at hand has lost a part of its state. That is reported in the same turn.
+    #[serde(skip)]
+    has_lost_part: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -230,6 +233,18 @@ impl Meter {
     pub(crate) fn count_evicted_keys(&mut self, keys: usize) {
         self.evicted.keys += keys as u64;
         self.review_soon();
+    }
+
+    /// For rows, values or partitions that the key at hand has lost.
+    pub(crate) fn count_evicted_parts(&mut self, parts: usize) {
+        self.count_evicted_keys(parts);
+        self.has_lost_part = true;
+    }
+
+    /// Whether any have been counted since the last call.
+    #[inline(always)]
+    pub(crate) fn take_lost_part(&mut self) -> bool {
+        self.has_lost_part && std::mem::take(&mut self.has_lost_part)
     }
 
     pub(crate) fn count_evicted_attempts(&mut self, attempts: usize) {

@@ -31,7 +31,7 @@ pub enum Output<'a> {
     },
     /// A reading has told whether the condition of a [watched](crate::Engine::watch) rule holds.
     Verdict(Judgement<'a>),
-    /// A key is evicted that alarms may rest on. It needs [verdicts](crate::Options::verdicts).
+    /// State is evicted that alarms may rest on. It needs [verdicts](crate::Options::verdicts).
     Loss(Loss<'a>),
     /// An event that rules which read predictions need.
     Tap(Row<'a>),
@@ -140,7 +140,7 @@ pub struct Judgement<'a> {
     pub(crate) series: u64,
 }
 
-/// Whose alarms may rest on an evicted key.
+/// Whose alarms may rest on evicted state.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Loss<'a> {
@@ -148,6 +148,8 @@ pub struct Loss<'a> {
     pub row: Row<'a>,
     /// For each column, whether the key settles it.
     pub(crate) known: &'a [bool],
+    /// Whether some of the state behind those alarms is left.
+    pub(crate) is_partial: bool,
 }
 
 impl<'a> Row<'a> {

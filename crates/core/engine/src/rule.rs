@@ -27,6 +27,7 @@ use crate::join::{Delta, Ids, Joined};
 use crate::judge::Judge;
 use crate::loss::LossReporter;
 use crate::meter::Meter;
+use crate::openers::Openers;
 use crate::output::{Advance, Outcome, Output, Row, Setting, Turn};
 use crate::source::{Progress, Scratch, Signal, Source, SourceState, Visit};
 use crate::stage::{Happening, Stage, StageState, earliest};
@@ -48,6 +49,8 @@ pub(crate) struct Rule {
     pub(crate) room_bytes: Option<usize>,
     /// The part of its key that is the entity, if that is known.
     pub(crate) entity_part: Option<usize>,
+    /// For where it is not.
+    pub(crate) openers: Option<Box<Openers>>,
     /// Whether it has to do with stores, so that it cannot drop a key by itself.
     pub(crate) is_tied: bool,
     /// An entity that it and the rules it is tied to must drop, once the event at hand is done with.
@@ -129,6 +132,7 @@ impl Rule {
             budget: plan.budget,
             room_bytes: None,
             entity_part: None,
+            openers: None,
             is_tied: !plan.ties.is_empty(),
             expelled: None,
             keyed: is_divided || plan.ties.context.is_some(),
@@ -333,6 +337,7 @@ impl Rule {
         let fresh = || Instance::fresh(&self.source, &self.stage, now);
         let slot = self.state.instances.add(key, fresh);
         self.state.instances[slot].last_event = now;
+        self.openers.iter_mut().for_each(|openers| openers.note(slot));
         if self.state.instances.len() > self.most_keys() {
             self.state.meter.review_soon();
         }
@@ -356,6 +361,7 @@ impl Rule {
             }
             _ => self.offer(slot, event, steps, turn),
         }
+        self.report_lost_part(slot, turn);
         self.settle(slot)
     }
 
@@ -380,6 +386,7 @@ impl Rule {
             self.stage.fire_timers(&mut instance.stage, key, &mut self.state.meter, turn);
             self.visit(slot, turn.setting(), Source::fire_timers);
             self.pass_on_signals(slot, &[], turn);
+            self.report_lost_part(slot, turn);
             self.state.instances.set_timer(slot, self.due(slot));
             self.settle(slot);
             self.evict_if_idle(slot, turn);

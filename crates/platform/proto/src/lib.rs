@@ -25,6 +25,9 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// The grace of the live clock, where a batch gives none.
 pub const DEFAULT_GRACE_MS: i64 = 5_000;
 
+/// A census counts a type's readings this far, which is enough to say that a field does not come.
+pub const ENOUGH_READINGS: u32 = 1_000;
+
 /// Where each class of `Timeliness.events_by_delay` ends. One more has the rest.
 pub const DELAY_BOUNDS_MS: [i64; 5] = [1_000, 10_000, 60_000, 600_000, 3_600_000];
 

@@ -8,14 +8,12 @@ use hashbrown::HashSet;
 use portent_epl::Program;
 use portent_event::{Event, Shape, Value};
 use portent_formats::{find_name, is_misspelling};
+use portent_proto::ENOUGH_READINGS;
 use portent_proto::control::v1::{self as control, MissingField, ReadType, UnreadType};
 use prost::Message;
 
 use crate::deployment::Deployment;
 use crate::limits::shortened;
-
-/// Readings are counted this far, which is enough to say that a field does not come.
-const ENOUGH_READINGS: u32 = 1_000;
 
 /// So many names are kept of each kind, and as many again that look like one which is awaited.
 const MAX_NAMES: usize = 8;

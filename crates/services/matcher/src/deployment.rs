@@ -7,7 +7,7 @@ use portent_alarm::Conditions;
 use portent_engine::layout;
 use portent_epl::Program;
 use portent_epl::plan::Site;
-use portent_event::{Batch, Period, Reading, Record, Timestamp, Value};
+use portent_event::{Batch, Reading, Record, Timestamp, Value};
 use portent_formats::Binder;
 use portent_proto::AlarmDetail;
 use portent_proto::control::v1::{
@@ -313,10 +313,6 @@ impl Deployment {
             results.clock_ms = Some(time.millis());
         }
         time
-    }
-
-    pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp, results: &mut Results) {
-        self.runners_mut().for_each(|runner| runner.cross_outage(length, to, results));
     }
 
     /// Runs one entity's sorted events apart from all others, and then time on to `until`.

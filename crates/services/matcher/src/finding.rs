@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use portent_alarm::Transition;
 use portent_proto::AlarmDetail;
-use portent_proto::r#match::v1::Match;
+use portent_proto::r#match::v1::{Doubt, Match};
 use portent_proto::progress::v1::{AnticipatedRule, Step};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -13,6 +13,7 @@ pub(crate) enum Finding {
     Match(Match),
     Transition { rule_set: String, entity: String, transition: Transition<AlarmDetail> },
     Step(Arc<Forecast>, Step),
+    Doubt(Doubt),
 }
 
 /// A rule that the predictor hears of.

@@ -124,6 +124,9 @@ impl Group {
             saved.alarms.insert(self.name.clone(), encode(alarms).into());
             let named = |(rule, debt)| (self.program.rule_name(rule).to_owned(), debt as u64);
             saved.output_debts.extend(output.debts().map(named));
+            for (rule, openers) in engine.save_openers() {
+                saved.openers.insert(self.program.rule_name(rule).to_owned(), openers.into());
+            }
         }
     }
 }

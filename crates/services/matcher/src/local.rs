@@ -1,6 +1,7 @@
 //! The first stage: runs the local rules, and forwards what the others need.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
@@ -84,6 +85,7 @@ impl Local {
         events.clear();
         batch.events.take().unwrap_or_default().read_into(&mut events)?;
         self.clock = batch.clock();
+        let is_from_broker = batch.is_from_broker;
         let watermark = match self.clock {
             Clock::Replay => self.run_in_order(&events, batch.watermark, results),
             _ => self.run_live(&events, batch, results, outbox)?,
@@ -92,7 +94,7 @@ impl Local {
             UNUSED.add(unused, &[]);
         }
         self.census.end_batch();
-        self.forward(watermark, outbox);
+        self.forward(watermark, is_from_broker, outbox);
         self.events = events;
         Ok(self.events.len())
     }
@@ -136,12 +138,7 @@ impl Local {
         let paused_ms = self.live.begin_batch(&batch, events.len());
         let to_ms = self.live.now_ms();
         results.tick(before_ms, to_ms, paused_ms);
-        // The rules across entities may read any partition's, so every way in counts for them.
-        let from_ms = to_ms.saturating_sub(batch.paused_ms).max(before_ms);
-        if from_ms < to_ms && self.deployment.groups().any(|group| group.router().is_some()) {
-            let outage = Some(Outage { from_ms, to_ms });
-            self.send(self.place.partition, ForwardEntry { outage, ..Default::default() }, outbox);
-        }
+        self.forward_outages(&batch, before_ms..to_ms, outbox);
         if self.deployment.sets.is_empty() {
             self.unused += events.len() as u64;
             let shapes = events.iter().filter_map(|(reading, _)| reading.shape.as_ref());
@@ -234,8 +231,30 @@ impl Local {
         }
     }
 
+    /// Tells the rules across entities which parts of a batch's step were outages.
+    fn forward_outages(&self, batch: &EventBatch, step_ms: Range<i64>, outbox: &mut Outbox) {
+        if batch.paused_ms <= 0 || self.deployment.groups().all(|group| group.router().is_none()) {
+            return;
+        }
+        let start_of_last = |ms: i64| step_ms.end.saturating_sub(ms.max(0)).max(step_ms.start);
+        let broker_down_ms = start_of_last(batch.paused_ms);
+        let all_down_ms = start_of_last(batch.paused_ms.saturating_sub(batch.broker_only_ms));
+        for (from_ms, to_ms, is_broker_only) in
+            [(broker_down_ms, all_down_ms, true), (all_down_ms, step_ms.end, false)]
+        {
+            if from_ms < to_ms {
+                let outage = Some(Outage { from_ms, to_ms, is_broker_only });
+                self.send(
+                    self.place.partition,
+                    ForwardEntry { outage, ..Default::default() },
+                    outbox,
+                );
+            }
+        }
+    }
+
     /// Sends the events that have been routed, and the watermark if it has moved.
-    fn forward(&mut self, watermark: Stamp, outbox: &mut Outbox) {
+    fn forward(&mut self, watermark: Stamp, is_from_broker: bool, outbox: &mut Outbox) {
         let mut by_target: BTreeMap<u32, Vec<ForwardedEvents>> = BTreeMap::new();
         if watermark > self.watermark {
             self.watermark = watermark;
@@ -249,7 +268,7 @@ impl Local {
             by_target.entry(target).or_default().push(events);
         }
         for (target, groups) in by_target {
-            self.send(target, ForwardEntry { groups, ..self.entry() }, outbox);
+            self.send(target, ForwardEntry { groups, is_from_broker, ..self.entry() }, outbox);
         }
     }
 
@@ -346,13 +365,12 @@ impl Stage for Local {
     }
 
     fn look_ahead(&mut self, payload: Bytes) -> Option<bool> {
-        let mut has_remedy = false;
-        for entry in EventLog::decode(payload).unwrap_or_default().entries {
-            if let Some(event_entry::Kind::Change(change)) = entry.kind {
-                has_remedy |= self.rescue.foresee(change);
-            }
-        }
-        Some(has_remedy)
+        let entries = EventLog::decode(payload).unwrap_or_default().entries;
+        let changes = entries.into_iter().filter_map(|entry| match entry.kind? {
+            event_entry::Kind::Change(change) => Some(change),
+            event_entry::Kind::Batch(_) => None,
+        });
+        Some(self.rescue.foresee(changes))
     }
 
     fn announce(&mut self, outbox: &mut Outbox) {

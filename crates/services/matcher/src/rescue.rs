@@ -14,16 +14,18 @@ pub(crate) struct Rescue {
 }
 
 impl Rescue {
-    /// Takes note of a change that is still to come, and returns whether it removes a set.
-    pub(crate) fn foresee(&mut self, change: Change) -> bool {
-        match change.kind {
-            Some(change::Kind::RuleSet(set)) if set.source.is_empty() => {
-                self.removals.insert(set.name.clone(), change.number);
+    /// Takes note of changes that are still to come, and returns whether any removes a set.
+    pub(crate) fn foresee(&mut self, changes: impl Iterator<Item = Change>) -> bool {
+        let known = self.unapplied.len();
+        for Change { number, kind, .. } in changes {
+            if let Some(change::Kind::RuleSet(set)) = kind
+                && set.source.is_empty()
+            {
+                self.removals.insert(set.name.clone(), number);
                 self.unapplied.push(set);
-                true
             }
-            _ => false,
         }
+        self.unapplied.len() > known
     }
 
     /// The removals to apply at once, under the number of the last change that has been applied.

@@ -1,6 +1,6 @@
 //! What the rules have given for one input message.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
 
 use portent_alarm::{Conditions, Transition};
@@ -9,7 +9,7 @@ use portent_proto::AlarmDetail;
 use portent_proto::control::v1::Shortage;
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::match_entry::Kind;
-use portent_proto::r#match::v1::{self as wire, Match, MatchLog, Roster, Tick};
+use portent_proto::r#match::v1::{self as wire, Doubt, Match, MatchLog, Roster, Tick};
 use portent_proto::progress::v1::{Progress, ProgressLog};
 use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_of};
@@ -41,6 +41,8 @@ pub(crate) struct Results {
     pub(crate) shortages: Vec<Shortage>,
     /// Those whose alarms have yet to be closed.
     pub(crate) lost_keys: Vec<LostKey>,
+    /// Those that have been added since the last transition, and so would be no news.
+    doubts: HashSet<Doubt>,
     /// The clock's time, if it has moved into another second.
     pub(crate) clock_ms: Option<i64>,
     /// Whether the console must hear of a change, a limit, or how events come.
@@ -74,6 +76,7 @@ impl Results {
             letters,
             shortages,
             lost_keys: Vec::new(),
+            doubts: HashSet::new(),
             clock_ms,
             has_news,
         }
@@ -101,6 +104,13 @@ impl Results {
     ) {
         let (rule_set, entity) = (rule_set.to_owned(), entity.to_owned());
         self.add(Finding::Transition { rule_set, entity, transition });
+        self.doubts.clear();
+    }
+
+    pub(crate) fn add_doubt(&mut self, doubt: Doubt) {
+        if self.doubts.insert(doubt.clone()) {
+            self.add(Finding::Doubt(doubt));
+        }
     }
 
     #[inline]
@@ -148,6 +158,7 @@ impl Results {
                 self.notes.push(Note::Result(Kind::Transition(sent), transition.time.millis()));
             }
             Finding::Step(rule, step) => self.progress_of(&rule).steps.push(step),
+            Finding::Doubt(doubt) => self.notes.push(Note::Notice(Kind::Doubt(doubt), None)),
         }
     }
 

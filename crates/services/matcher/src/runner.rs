@@ -8,9 +8,10 @@ use portent_engine::{AlarmRules, Engine, Loss, Options, Output, OutputMeter, Row
 use portent_epl::Program;
 use portent_epl::plan::{self, Placement, Site};
 use portent_event::{Period, Record, Text, Timestamp};
-use portent_proto::AlarmDetail;
 use portent_proto::control::v1::RuleSet;
+use portent_proto::r#match::v1::Doubt;
 use portent_proto::state::v1::RuleSetState;
+use portent_proto::{AlarmDetail, text_of};
 
 use crate::lane::Lane;
 use crate::reporter::{Cause, Reporter};
@@ -26,7 +27,7 @@ pub(crate) struct Runner {
     alarm_rules: AlarmRules,
     /// Where all entities are on one clock. Otherwise each has its own.
     pub(crate) alarms: Fleet<AlarmDetail>,
-    /// By rule, whether its state began with this version.
+    /// By rule, whether its state began with this version, or again after a suspension.
     is_fresh: Vec<bool>,
 }
 
@@ -43,6 +44,22 @@ impl LostKey {
         let (rule, scope) = rules.scope(loss)?;
         let (rule_set, rule) = (reporter.rule_set().to_owned(), rule.to_owned());
         Some(Self { rule_set, rule, entity: entity.into(), scope })
+    }
+}
+
+/// Tells the sink of any alarms that an output puts in doubt.
+#[inline(always)]
+fn report_doubt(
+    output: Output,
+    (rules, entity_parts): (&AlarmRules, &[Option<usize>]),
+    rule_set: &str,
+    results: &mut Results,
+) {
+    let Some(doubt) = rules.doubt(output) else { return };
+    let entity = entity_parts[doubt.source].and_then(|part| doubt.key.get(part)).map(text_of);
+    for rule in doubt.rules {
+        let (rule_set, rule) = (rule_set.to_owned(), rule.to_owned());
+        results.add_doubt(Doubt { rule_set, rule, entity: entity.clone() });
     }
 }
 
@@ -77,6 +94,9 @@ impl Runner {
         let mut engine = engine(&program, saved.engines.get(&group.name).map(|it| &**it))?;
         let entity_parts = entity_parts(&program, group, &set.key_field);
         engine.index_entities(&program, |rule| entity_parts[rule]);
+        if group.site != Site::Entity {
+            engine.follow_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
+        }
         let debt_of = |rule: &str| saved.output_debts.get(rule).map_or(0, |debt| *debt as usize);
         let alarms = saved.alarms.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let is_fresh = program.plan().iter().map(|rule| generations[&rule.name] == set.version);
@@ -104,9 +124,11 @@ impl Runner {
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut OutputMeter, &mut dyn FnMut(Output)),
     ) {
-        let Self { program, engine, output, reporter, alarm_rules, alarms, .. } = self;
+        let Self { program, engine, output, reporter, alarm_rules, alarms, entity_parts, .. } =
+            self;
         let cause = Cause::Timers { since: engine.now() };
         work(engine, output, &mut |output| {
+            report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             if let Output::Loss(loss) = output
                 && let entity = reporter.entity(loss.row, cause)
                 && let Some(lost) = LostKey::of(loss, &entity, alarm_rules, reporter)
@@ -165,10 +187,12 @@ impl Runner {
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
     ) {
-        let Self { program, engine, output, reporter, alarm_rules, alarms, .. } = self;
+        let Self { program, engine, output, reporter, alarm_rules, alarms, entity_parts, .. } =
+            self;
         let rule_set = reporter.rule_set();
         alarm_rules.watch_fleet(alarms, engine);
         let sink = &mut |output: Output| {
+            report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             let entity = |row: Row| reporter.entity(row, cause);
             let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
             let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
@@ -192,9 +216,10 @@ impl Runner {
         results: &mut Results,
         work: impl FnOnce(&mut Engine, &mut dyn FnMut(Output)),
     ) {
-        let Self { program, engine, output, reporter, alarm_rules, .. } = self;
+        let Self { program, engine, output, reporter, alarm_rules, entity_parts, .. } = self;
         alarm_rules.watch(alarms, engine);
         let sink = &mut |output: Output| {
+            report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             if let Output::Loss(loss) = output
                 && let owner = reporter.entity(loss.row, cause)
                 && !owner.is_empty()
@@ -242,6 +267,9 @@ impl Runner {
     /// Takes over from the previous version at a time, if the clock has started. Suspended rules
     /// start afresh.
     pub(crate) fn take_over(&mut self, now: Option<Timestamp>, results: &mut Results) {
+        for (rule, is_fresh) in self.is_fresh.iter_mut().enumerate() {
+            *is_fresh |= self.engine.usage(rule).suspension.is_some();
+        }
         self.engine.resume();
         let Some(time) = now else { return };
         let rule_set = self.reporter.rule_set();

@@ -48,13 +48,13 @@ impl Shared {
         let saved = SharedState::decode(saved)?;
         let mut shared = Self {
             place,
+            outages: Outages::restore(&saved),
             rescue: Rescue::default(),
             clock: saved.clock(),
             deployment: Deployment::restore(place, saved.deployment.unwrap_or_default())?,
             merge: Merge::new(place.partitions, saved.watermarks),
             changes: saved.changes.into(),
             due_change: saved.due_change,
-            outages: Outages { ahead: saved.outages.into(), blind_until_ms: saved.blind_until_ms },
             bound: Vec::new(),
         };
         for entry in saved.held {
@@ -71,6 +71,9 @@ impl Shared {
                 (Arc::new(Address { rule_set, group }), Readings::default());
             events.unwrap_or_default().read_into(&mut readings)?;
             for (reading, values) in readings.iter() {
+                if let Some(shape) = reading.shape.as_ref().filter(|_| entry.is_from_broker) {
+                    self.outages.note_broker_type(&shape.ty);
+                }
                 let (address, values) = (address.clone(), values.into());
                 self.merge.add(
                     Stamp::of(reading),
@@ -179,6 +182,8 @@ impl Shared {
         let Some(runner) = group.and_then(|group| group.runner_mut()) else { return };
         match set.binder.bind(reading, values, &mut self.bound) {
             Ok(ty) => {
+                let sender = Some(reading.entity.clone()).filter(|entity| !entity.is_empty());
+                runner.engine.note_sender(&sender.map_or(Value::Null, Value::Text));
                 let event = ty.map(|ty| Event { ty, values: &self.bound });
                 runner.run(
                     Record { time: reading.time, event },
@@ -253,16 +258,14 @@ impl Stage for Shared {
             changes: self.changes.iter().cloned().collect(),
             due_change: self.due_change,
             clock: self.clock.into(),
-            outages: self.outages.ahead.iter().copied().collect(),
-            blind_until_ms: self.outages.blind_until_ms,
+            ..self.outages.save()
         };
         state.encode_to_vec()
     }
 
     fn look_ahead(&mut self, payload: Bytes) -> Option<bool> {
         let entries = ForwardLog::decode(payload).unwrap_or_default().entries;
-        let changes = entries.into_iter().filter_map(|entry| entry.change);
-        Some(changes.map(|change| self.rescue.foresee(change)).filter(|it| *it).count() > 0)
+        Some(self.rescue.foresee(entries.into_iter().filter_map(|entry| entry.change)))
     }
 
     fn announce(&mut self, outbox: &mut Outbox) {

@@ -11,7 +11,7 @@ use portent_forecast::News;
 use portent_forecast::cascade::{self, Cascade, Derived, Kind};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::event::v1::Stamp;
-use portent_proto::r#match::v1::{Match, Signal};
+use portent_proto::r#match::v1::{Doubt, Match, Signal, match_entry};
 use portent_proto::progress::v1::{AnticipatedRule, Feed, FeedKind, Feeds, Step};
 use portent_proto::state::v1::CascadeState;
 use portent_proto::{from_wire, text_of, to_wire};
@@ -175,6 +175,15 @@ impl Voice {
             let column = program.columns(rule).iter().position(|c| c.name == set.key_field);
             column.map(|column| text_of(&values[column])).unwrap_or_default()
         };
+        if let Derived::Result(
+            Output::Eviction { rule, .. } | Output::Fault(Fault::Suspended { rule, .. }),
+        ) = derived
+        {
+            for doubted in program.alarms_resting_on(rule) {
+                let (rule_set, rule) = (set.name.clone(), program.rule_name(doubted).to_owned());
+                speaker.tell_sink(match_entry::Kind::Doubt(Doubt { rule_set, rule, entity: None }));
+            }
+        }
         match derived {
             Derived::Result(output @ (Output::Match(row) | Output::Retraction(row))) => {
                 let retraction = matches!(output, Output::Retraction(_));

@@ -41,8 +41,12 @@ impl<'a> Speaker<'a> {
     }
 
     pub(crate) fn send_match(&mut self, row: Match) {
-        let row = match_entry::Kind::Match(Match { id: self.next_id('p'), ..row });
-        let log = MatchLog::of(PREDICTOR, None, row);
+        let row = Match { id: self.next_id('p'), ..row };
+        self.tell_sink(match_entry::Kind::Match(row));
+    }
+
+    pub(crate) fn tell_sink(&mut self, entry: match_entry::Kind) {
+        let log = MatchLog::of(PREDICTOR, None, entry);
         self.outbox.send(MATCHES.subject(self.place.partition, PREDICTOR), &log);
     }
 

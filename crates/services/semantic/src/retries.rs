@@ -10,7 +10,7 @@ use portent_event::{Reading, Shape, Value};
 use portent_proto::state::v1::{CounterRestarts, RetryState, SeenDigests, SemanticState};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
 
-use crate::seen::{SPAN_MS, Seen, WINDOW_MS};
+use crate::seen::{Owner, SPAN_MS, Seen, WINDOW_MS};
 
 /// How long format 1 took any reading with a known id for a retry.
 const BARE_ID_WINDOW_MS: i64 = 10 * 60_000;
@@ -54,7 +54,11 @@ fn migrated(state: &SemanticState) -> RetryState {
         let left_ms = BARE_ID_WINDOW_MS - (state.arrival_ms - span.since_ms).max(0);
         let digests = span.digests.as_chunks().0.iter().map(|it| u128::from_le_bytes(*it) as u64);
         let since_ms = state.uptime_ms + left_ms - WINDOW_MS;
-        retries.seen.push(SeenDigests { since_ms, digests: digests.collect() });
+        retries.seen.push(SeenDigests {
+            since_ms,
+            digests: digests.collect(),
+            ..Default::default()
+        });
         retries.bare_ids_until_ms = state.uptime_ms + BARE_ID_WINDOW_MS + SPAN_MS;
     }
     retries
@@ -126,7 +130,11 @@ impl Retries {
             .fold(0, |sum: u64, (name, value)| sum.wrapping_add(mix_value(*name, value)));
         let id = mix(id, names[0]);
         if is_dated {
-            self.seen.insert(mix(mix(id, time_ms.cast_unsigned()), content), now_ms)
+            self.seen.insert(
+                entity as Owner,
+                mix(mix(id, time_ms.cast_unsigned()), content),
+                now_ms,
+            )
         } else {
             self.is_new_undated(entity, id, content, now_ms)
         }
@@ -135,19 +143,19 @@ impl Retries {
     /// Values alone may well come again. But an id that comes with other values shows that its
     /// counter has started over, and then no earlier reading of the entity stands against a new one.
     fn is_new_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
-        let shares_message = self.previous_id.replace(id) == Some(id);
+        let (owner, shares_message) = (entity as Owner, self.previous_id.replace(id) == Some(id));
         let mut count = self.restarts.get(&entity).map_or(0, |restarts| restarts.count);
         if self.seen.contains(mix(mix(id, count), content)) {
             return false;
         }
-        if !self.seen.insert(mix(id, count), now_ms) && !shares_message {
+        if !self.seen.insert(owner, mix(id, count), now_ms) && !shares_message {
             count += 1;
-            self.seen.insert(mix(id, count), now_ms);
+            self.seen.insert(owner, mix(id, count), now_ms);
         }
         if count > 0 {
             self.restarts.insert(entity, CounterRestarts { count, heard_ms: now_ms });
         }
-        self.seen.insert(mix(mix(id, count), content), now_ms);
+        self.seen.insert(owner, mix(mix(id, count), content), now_ms);
         true
     }
 

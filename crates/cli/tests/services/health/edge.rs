@@ -26,7 +26,11 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
     let flags = ["all", "--grace", "1s", "--mqtt", &broker.to_string(), "--mqtt-topic", "fleet/#"];
     let all = installation.serve(&flags);
     let api = all.url("api");
-    portent(&["rules", "apply", &installation.file("a.epl", HEARD_AND_SILENT), "--server", &api]);
+    let rules = format!(
+        "{HEARD_AND_SILENT} @name('deserted') select s.vehicle from pattern
+            [every s=Sensor -> (timer:interval(4 sec) and not Sensor)];"
+    );
+    portent(&["rules", "apply", &installation.file("a.epl", rules), "--server", &api]);
     expect(&all, &all, Condition::BrokerUnavailable, "NotAuthorized");
     let failed = failures(&installation, &flags);
     assert!(failed.len() == 2 && failed[1].starts_with("MQTT: cannot read"), "{failed:?}");
@@ -35,7 +39,7 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
     post(&(all.url("http") + "/v1/events"), &[], r#"{"type":"Sensor","vehicle":"H1"}"#);
     wait_for("its silence to count", || {
         let tail = portent(&["tail", "--from-start", "--idle-exit", "1s", "--server", &api]);
-        tail.contains("silent").then_some(())
+        (tail.contains("silent") && tail.contains("deserted")).then_some(())
     });
 
     drop(refusing);

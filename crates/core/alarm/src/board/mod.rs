@@ -1,6 +1,7 @@
 //! The alarms that operators see, on one clock.
 
 mod alarm;
+mod doubt;
 mod format1;
 mod record;
 mod regroup;
@@ -101,6 +102,13 @@ enum Queue {
 }
 
 impl Key {
+    /// For an episode that was not run apart.
+    fn of(origin: &Origin, subject: &Subject, raised: Timestamp) -> Self {
+        let (rule_set, entity) = (origin.rule_set.clone(), origin.entity.clone());
+        let identity = Arc::new(Identity { rule_set, entity, subject: subject.clone() });
+        Self { identity, is_apart: false, raised }
+    }
+
     fn at(&self, raised: Timestamp) -> Self {
         Self { raised, ..self.clone() }
     }
@@ -261,9 +269,9 @@ impl<T: Clone + Default> Board<T> {
         Transition { subject, kind, time, episode }: Transition<T>,
         listener: Listener<T>,
     ) {
-        let Origin { id, rule_set, entity, is_late } = origin;
-        let identity = Arc::new(Identity { rule_set, entity, subject: Subject::clone(&subject) });
-        let key = Key { identity, is_apart: is_late && !is_tracked, raised: episode.raised };
+        let is_apart = origin.is_late && !is_tracked;
+        let key = Key { is_apart, ..Key::of(&origin, &subject, episode.raised) };
+        let Origin { id, is_late, .. } = origin;
         let was = if let Kind::Corrected { was_raised } = kind { was_raised } else { key.raised };
         // What is left of an earlier episode with the same time is no part of a new one.
         if kind == Kind::Raised && !self.open.contains(&key) {
@@ -329,11 +337,11 @@ impl<T: Clone + Default> Board<T> {
     /// episode, it raises another.
     fn count(&mut self, row: Match<T>, listener: Listener<T>) {
         let Match { origin, time, rule, is_tracked, signal, detail } = row;
-        let Origin { id, rule_set, entity, is_late } = origin;
         let Signal { key, sensor, quantity, level, .. } = signal;
         let subject = Subject { rule, key, sensor, quantity };
-        let identity = Arc::new(Identity { rule_set, entity, subject });
-        let key = Key { identity, is_apart: is_late && !is_tracked, raised: time };
+        let is_apart = origin.is_late && !is_tracked;
+        let key = Key { is_apart, ..Key::of(&origin, &subject, time) };
+        let Origin { id, is_late, .. } = origin;
         let first = key.at(Timestamp::from_millis(i64::MIN));
         let latest = self.records.range(first..=key).next_back().filter(|(_, it)| it.holds());
         let Some(key) = latest.map(|(key, _)| key.clone()) else { return };
@@ -350,7 +358,12 @@ impl<T: Clone + Default> Board<T> {
         let is_chattering = record.alarm.is_chattering;
         let alarm = Alarm { is_chattering, is_late, ..Alarm::new(id, time, level, detail) };
         let fresh = Record::new(alarm, self.clock.running, record.is_tracked);
-        let fresh = Record { other_matches: Some(1 - of_episode), awaits_match: false, ..fresh };
+        let fresh = Record {
+            other_matches: Some(1 - of_episode),
+            awaits_match: false,
+            episode_detail: record.episode_detail.or(Some(record.alarm.detail)),
+            ..fresh
+        };
         self.raise(key, fresh, listener);
     }
 
@@ -432,7 +445,7 @@ impl<T: Clone + Default> Board<T> {
     /// Of what is over it keeps only what a correction needs, which brings its own detail.
     fn keep(&mut self, key: Key, mut record: Record<T>) {
         if is_history(&record) {
-            record.alarm.detail = T::default();
+            (record.alarm.detail, record.episode_detail) = (T::default(), None);
         }
         if record.is_tracked || !is_history(&record) {
             self.insert(key, record);

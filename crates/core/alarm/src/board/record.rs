@@ -30,6 +30,10 @@ pub(super) struct Record<T> {
     pub(super) is_acknowledged: bool,
     /// Whether it was closed whatever its condition does.
     pub(super) is_dismissed: bool,
+    /// Whether its rule has lost state since it was raised, so that its end proves nothing.
+    pub(super) is_in_doubt: bool,
+    /// That of its episode, if the alarm has its own from a later match.
+    pub(super) episode_detail: Option<T>,
 }
 
 /// Where a record's updates go.
@@ -52,11 +56,18 @@ impl<T> Record<T> {
             is_tracked,
             is_acknowledged,
             is_dismissed,
+            is_in_doubt: false,
+            episode_detail: None,
         }
     }
 
     pub(super) fn holds(&self) -> bool {
         self.end.is_none()
+    }
+
+    /// What its condition keeps from a match, which says where that condition is followed.
+    pub(super) fn episode_detail(&self) -> &T {
+        self.episode_detail.as_ref().unwrap_or(&self.alarm.detail)
     }
 
     pub(super) fn shelved_until(&self) -> Option<Timestamp> {
@@ -77,7 +88,7 @@ impl<T> Record<T> {
     ) {
         let Episode { raised, level, matches, is_stale, is_chattering, end, detail } = episode;
         let (alarm, was_end) = (&mut self.alarm, std::mem::replace(&mut self.end, end));
-        alarm.detail = detail;
+        (alarm.detail, self.episode_detail) = (detail, None);
         alarm.is_amended |= alarm.ended.is_some();
         if kind == Kind::Cancelled {
             return self.cancel(time, voice);
@@ -122,12 +133,15 @@ impl<T> Record<T> {
         }
         alarm.matches += episode.matches;
         if self.end.take().is_some() {
+            self.is_in_doubt = false;
             (alarm.is_chattering, alarm.is_stale, alarm.ended) =
                 (episode.is_chattering, false, None);
             self.announce(self.alarm.state, Change::Recurred, time, true, voice);
         }
         if episode.level != self.alarm.level {
             self.follow((Kind::Level, time), episode, voice);
+        } else {
+            self.episode_detail = Some(episode.detail);
         }
     }
 
@@ -170,10 +184,17 @@ impl<T> Record<T> {
     }
 
     fn conclude(&mut self, reason: Reason, time: Timestamp, voice: &mut Voice<T>) {
+        let reason = match reason {
+            Reason::Lapsed | Reason::Matched | Reason::Normal if self.is_in_doubt => {
+                Reason::InDoubt
+            }
+            _ => reason,
+        };
+        let is_unsure = matches!(reason, Reason::Stale | Reason::InDoubt);
         let (next, change) = match (reason, self.alarm.state) {
             (Reason::RuleRemoved | Reason::Evicted, _) => return self.dismiss(reason, time, voice),
-            (Reason::Stale, shelved @ State::Shelved(_)) => (shelved, Change::Closed(reason)),
-            (Reason::Stale, _) => (State::Closed, Change::Closed(reason)),
+            (_, shelved @ State::Shelved(_)) if is_unsure => (shelved, Change::Closed(reason)),
+            _ if is_unsure => (State::Closed, Change::Closed(reason)),
             (_, shelved @ State::Shelved(_)) => (shelved, Change::Cleared(reason)),
             (_, State::Acknowledged) => (State::Closed, Change::Cleared(reason)),
             _ => (State::Cleared, Change::Cleared(reason)),

@@ -26,7 +26,7 @@ impl<T: Clone + Default> Board<T> {
             let ahead = clock.running - (own.running + behind.unwrap_or_default());
             for (key, mut record) in records {
                 record.heard.1 = record.heard.1 + ahead;
-                let detail = (!is_history(&record)).then_some(&record.alarm.detail);
+                let detail = (!is_history(&record)).then_some(record.episode_detail());
                 shares[heir_of(&key.identity.entity, detail)].push((key, record));
             }
             let mut trackers = Vec::from_iter(heirs.iter_mut().map(|heir| &mut heir.untracked));

@@ -1,12 +1,11 @@
 //! Brings a board back into line with the conditions, after transitions may have been lost.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use portent_event::Timestamp;
 
-use super::{Board, Change, Identity, Key, Listener, Origin, State};
-use crate::{Reason, Subject, Transition};
+use super::{Board, Change, Key, Listener, Origin, State};
+use crate::{Reason, Transition};
 
 impl<T: Clone + Default> Board<T> {
     /// Is given every episode that lasts. It raises those that it lacks and closes the others. Its
@@ -18,9 +17,7 @@ impl<T: Clone + Default> Board<T> {
         listener: Listener<T>,
     ) {
         let key_of = |(origin, news): &(Origin, Transition<T>)| {
-            let (rule_set, entity) = (origin.rule_set.clone(), origin.entity.clone());
-            let identity = Identity { rule_set, entity, subject: Subject::clone(&news.subject) };
-            Key { identity: Arc::new(identity), is_apart: false, raised: news.episode.raised }
+            Key::of(origin, &news.subject, news.episode.raised)
         };
         let (keys, running) = (BTreeSet::from_iter(lasting.iter().map(key_of)), self.clock.running);
         for key in self.open.clone() {

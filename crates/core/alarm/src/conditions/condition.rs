@@ -50,6 +50,8 @@ pub(crate) struct Condition<T> {
     cadence: Cadence,
     /// Those whose last reading made it true.
     series: Vec<u64>,
+    /// Whether there has been more than one, so that its detail may be of another than those.
+    has_had_several: bool,
     /// For a lack of events, when the newest group behind it had its first.
     group_since: Option<Timestamp>,
     /// When the last episode was raised, and when it ended.
@@ -80,6 +82,7 @@ impl<T> Condition<T> {
             falsified: None,
             cadence: Cadence::default(),
             series: Vec::new(),
+            has_had_several: false,
             group_since: None,
             previous: None,
             quick_returns: 0,
@@ -116,8 +119,17 @@ impl<T> Condition<T> {
             first.series.retain(|series| !second.series.contains(series));
             first.series.extend(second.series);
             first.series.truncate(MAX_SERIES);
+            first.has_had_several = true;
         }
         first
+    }
+
+    /// For when its series may have gone to other partitions, from where none would ever end it.
+    /// Those that are still here make themselves known with their next readings.
+    pub(super) fn forget_scattered_series(&mut self) {
+        if std::mem::take(&mut self.has_had_several) {
+            self.series.clear();
+        }
     }
 
     /// Whether it is as good as new.
@@ -230,7 +242,7 @@ impl<T> Condition<T> {
             }
             Phase::Pending { since, .. } => *since,
             Phase::Over => {
-                (self.affirmed, self.series) = (time, Vec::new());
+                (self.affirmed, self.series, self.has_had_several) = (time, Vec::new(), false);
                 time
             }
         };
@@ -268,6 +280,7 @@ impl<T> Condition<T> {
             _ if !self.is_watched() => {}
             Verdict::Abnormal => {
                 if known.is_none() {
+                    self.has_had_several |= !self.series.is_empty() || self.falsified.is_some();
                     self.series.truncate(MAX_SERIES - 1);
                     self.series.insert(0, seen.series);
                 }

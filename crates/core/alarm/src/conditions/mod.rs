@@ -206,6 +206,13 @@ impl<T> Conditions<T> {
         other
     }
 
+    /// For the rules whose alarms rest on groups that a change of partitions may have parted.
+    pub fn forget_scattered_series(&mut self, is_scattered: impl Fn(&str) -> bool) {
+        let all = self.active.iter_mut().flat_map(|active| &mut active.conditions);
+        let scattered = all.filter(|(subject, _)| is_scattered(&subject.rule));
+        scattered.for_each(|(_, condition)| condition.forget_scattered_series());
+    }
+
     /// Forgets all about some rules, and says nothing.
     pub fn forget_rules(&mut self, is_gone: impl Fn(&str) -> bool) {
         let Some(active) = &mut self.active else { return };
@@ -316,6 +323,10 @@ impl<T: Clone> Conditions<T> {
     /// Ends the conditions within a scope, as their rule has lost the state that they rest on.
     pub fn evict(&mut self, rule: &str, scope: &Observation, time: Timestamp, emit: Emit<T>) {
         self.advance(time, emit);
+        // A window that counts a lack of events has to fill again.
+        if self.groups_of(rule).is_some() {
+            self.note_group(rule, scope, time);
+        }
         for subject in self.subjects_of(rule, scope) {
             self.edit(&subject, emit, |it, report| it.end(Reason::Evicted, time, report));
         }

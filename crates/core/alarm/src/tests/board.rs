@@ -377,3 +377,47 @@ fn restoring_and_extra_ticks_change_nothing_and_every_alarm_closes_once() {
         }
     }
 }
+
+#[test]
+fn an_alarm_goes_to_the_heir_of_its_condition_whichever_match_raised_it() {
+    for action in [Action::Clear, Action::Shelve(at(1_000))] {
+        let (mut board, mut open) = (Board::<usize>::default(), Vec::new());
+        let origin = |id: &str| Origin { id: id.to_owned(), ..Origin::default() };
+        let transition = |kind, raised, end, detail| {
+            let (level, matches, is_stale, is_chattering) = (0, 1, false, false);
+            let episode = Episode { raised, level, matches, is_stale, is_chattering, end, detail };
+            Transition { subject: Default::default(), kind, time: raised, episode }
+        };
+        let is_cleared = action == Action::Clear;
+        let first = transition(Kind::Raised, at(0), None, usize::from(is_cleared));
+        board.handle_transition(origin("a"), first, &mut |_| {});
+        board.handle_action((&Identity::default(), "a"), action, at(1), &mut |_| {});
+        if is_cleared {
+            let signal = Signal { verdict: Some(Verdict::Abnormal), ..Signal::default() };
+            let row = Match { origin: origin("b"), time: at(2), signal, ..Match::default() };
+            board.handle_match(Match { is_tracked: true, ..row }, &mut |_| {});
+        } else {
+            let ended = transition(Kind::Ended, at(0), Some((at(1), Reason::Normal)), 0);
+            for news in [ended, transition(Kind::Raised, at(2), None, 1)] {
+                board.handle_transition(origin("b"), news, &mut |_| {});
+            }
+        }
+        for heir in Board::regroup(vec![board], 2, |_, detail| *detail.unwrap(), &mut |_| {}) {
+            open.push(heir.open_ids().count());
+        }
+        assert_eq!(open, [0, 1], "{action:?}");
+    }
+}
+
+#[test]
+fn doubt_of_one_entity_spares_the_others() {
+    let (mut board, mut ends) = (Board::default(), Vec::new());
+    for entity in ["", "T1", "T2"] {
+        take(&mut board, matched(0, |row| row.origin.entity = entity.to_owned()), &mut |_| {});
+    }
+    board.doubt("", "rule", Some("T1"));
+    board.doubt("", "other", None);
+    board.advance(at(60), &mut |update| ends.push(update.change));
+    let doubted = Change::Closed(Reason::InDoubt);
+    assert_eq!(ends, [doubted, doubted, Change::Cleared(Reason::Lapsed)]);
+}

@@ -347,7 +347,7 @@ impl<'r, 'v> Run<'r, 'v> {
         let slot = seen.add(&key, || ());
         seen.set_timer(slot, expiry.map(|expiry| now + expiry));
         if seen.len() > self.pattern.most_keys {
-            self.visit.meter.count_evicted_keys(seen.shrink_to(self.pattern.most_keys));
+            self.visit.meter.count_evicted_parts(seen.shrink_to(self.pattern.most_keys));
         }
         true
     }

@@ -143,7 +143,7 @@ impl Recognize {
         for slot in all.beyond(self.most_keys) {
             let attempts = all[slot].abandon(visit);
             all.evict(slot);
-            visit.meter.count_evicted_keys(1);
+            visit.meter.count_evicted_parts(1);
             visit.meter.count_evicted_attempts(attempts);
         }
     }

@@ -2,12 +2,11 @@
 //!
 //! This happens between events, when no slot or node is in anyone's hands.
 
-use std::slice::from_ref;
-
 use portent_epl::plan::Budget;
 
 use super::{Instance, Rule};
 use crate::containers::{Rows, keep_least, surplus};
+use crate::loss::Lost;
 use crate::meter::{Excess, Suspension, Usage};
 use crate::output::{Fault, Output, Turn};
 use crate::pattern::Handle;
@@ -72,8 +71,20 @@ impl Rule {
 
     /// Evicts a key for a limit, which closes its alarms.
     pub(super) fn evict_whole(&mut self, slot: usize, turn: &mut Turn) {
-        self.stage.report_lost_key(self.state.instances.key(slot), turn);
+        self.report_loss(slot, Lost::Key, turn);
         self.evict_with_attempts(slot, turn);
+    }
+
+    fn report_loss(&self, slot: usize, lost: Lost, turn: &mut Turn) {
+        self.stage.report_loss(self.state.instances.key(slot), lost, turn);
+    }
+
+    /// Ends any work on a key's state, in which a cap within it may have been reached.
+    #[inline(always)]
+    pub(super) fn report_lost_part(&mut self, slot: usize, turn: &mut Turn) {
+        if self.state.meter.take_lost_part() {
+            self.report_loss(slot, Lost::Part, turn);
+        }
     }
 
     /// Evicts a key, and counts the attempts that go with it.
@@ -119,9 +130,7 @@ impl Rule {
         };
         let (count, culprit) = (self.budget.attempts, self.culprit(|_, slot| of_key(slot).count()));
         let mut oldest: Vec<_> = match &culprit {
-            Some((entity, _)) => {
-                self.slots_of(from_ref(entity)).into_iter().flat_map(of_key).collect()
-            }
+            Some((entity, _)) => self.slots_held_by(entity).into_iter().flat_map(of_key).collect(),
             None => instances.slots().flat_map(of_key).collect(),
         };
         self.state.meter.spend((instances.len() + open) / ITEMS_SWEPT_A_STEP);
@@ -144,9 +153,10 @@ impl Rule {
         self.pass_on_signals(slot, &[], turn);
         // The key may be on a clock of its own, where a timer that counts from now means nothing.
         if has_set_timer && self.keyed && self.router.is_none() {
-            self.stage.report_lost_key(self.state.instances.key(slot), turn);
+            self.report_loss(slot, Lost::Key, turn);
             self.evict_key(slot, turn);
         } else {
+            self.report_loss(slot, Lost::Part, turn);
             self.settle(slot);
         }
     }

@@ -27,14 +27,32 @@ impl Rule {
         bytes
     }
 
+    /// The entity that a key counts against.
+    fn holder_of(&self, slot: usize) -> Option<&Value> {
+        match self.entity_part {
+            Some(part) => Some(&self.state.instances.key(slot)[part]),
+            None => self.openers.as_ref()?.of(slot),
+        }
+    }
+
+    pub(super) fn slots_held_by(&self, entity: &Value) -> Vec<usize> {
+        let is_held = |slot: &usize| self.holder_of(*slot) == Some(entity);
+        match self.entity_part {
+            Some(_) => self.slots_of(from_ref(entity)).into_vec(),
+            None => self.state.instances.slots().filter(is_held).collect(),
+        }
+    }
+
     /// The entity that is over its share, given what each slot counts for.
     pub(super) fn culprit(&self, amount: impl Fn(&Self, usize) -> usize) -> Option<(Value, usize)> {
-        let (part, instances) = (self.entity_part?, &self.state.instances);
-        let mut holdings = HashMap::<&Value, usize>::new();
-        for slot in instances.slots() {
-            *holdings.entry(&instances.key(slot)[part]).or_default() += amount(self, slot);
+        if self.entity_part.is_none() && self.openers.is_none() {
+            return None;
         }
-        over_share(holdings).map(|(entity, held)| (entity.clone(), held))
+        let mut holdings = HashMap::<Option<&Value>, usize>::new();
+        for slot in self.state.instances.slots() {
+            *holdings.entry(self.holder_of(slot)).or_default() += amount(self, slot);
+        }
+        over_share(holdings).and_then(|(entity, held)| Some((entity?.clone(), held)))
     }
 
     pub(crate) fn bytes_over_share(&self) -> usize {
@@ -55,7 +73,7 @@ impl Rule {
             return held;
         }
         self.report_shortage(Some(&entity), excess, turn);
-        self.evict_least_used(self.slots_of(from_ref(&entity)).into_vec(), amount, wanted, turn)
+        self.evict_least_used(self.slots_held_by(&entity), amount, wanted, turn)
     }
 
     fn evict_least_used(
@@ -84,13 +102,15 @@ impl Rule {
     }
 
     pub(crate) fn evict_entity(&mut self, entity: &Value, turn: &mut Turn) {
-        self.slots_of(from_ref(entity)).into_iter().for_each(|slot| self.evict_whole(slot, turn));
+        self.slots_held_by(entity).into_iter().for_each(|slot| self.evict_whole(slot, turn));
         self.report_evictions(turn);
     }
 
     /// For too much work. That grows with what a key holds, so the entity that holds most pays.
+    /// Where keys name no entity, any may have filled them, and so the rule does.
     pub(super) fn slow_down(&mut self, excess: Excess, turn: &mut Turn) {
-        let may_go_on = !self.state.meter.is_spent() && self.expelled.is_none();
+        let may_go_on =
+            self.entity_part.is_some() && !self.state.meter.is_spent() && self.expelled.is_none();
         match may_go_on.then(|| self.culprit(Self::bytes_at)).flatten() {
             Some((entity, _)) => {
                 self.expel(entity, excess, turn);

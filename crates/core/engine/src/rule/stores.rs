@@ -143,6 +143,7 @@ impl Rule {
     }
 
     fn end_turn_for(&mut self, slot: usize, turn: &mut Turn) {
+        self.report_lost_part(slot, turn);
         self.settle(slot);
         if self.state.meter.end_turn() {
             self.review(turn);

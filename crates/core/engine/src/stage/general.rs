@@ -162,6 +162,7 @@ impl General {
             .make(|stored| self.kept.iter().for_each(|&slot| stored[slot] = env.row[slot].clone()));
         let entry = Entry { id, time: env.now, marks: 0, row: stored };
         let verdict = window.admit(held, entry, env, leaving, rows, outlet.meter);
+        outlet.report_lost_part(env.key);
         match verdict {
             Verdict::Refused | Verdict::Deferred => {}
             Verdict::Entered => {

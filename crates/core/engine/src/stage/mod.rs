@@ -286,8 +286,8 @@ impl Stage {
         self.projection.losses = reporter.map(Box::new);
     }
 
-    pub(crate) fn report_lost_key(&self, key: &[Value], turn: &mut Turn) {
-        self.projection.losses.iter().for_each(|it| it.report(key, Lost::Key, turn));
+    pub(crate) fn report_loss(&self, key: &[Value], lost: Lost, turn: &mut Turn) {
+        self.projection.losses.iter().for_each(|it| it.report(key, lost, turn));
     }
 
     pub(crate) fn witness(&mut self) -> Option<&mut Witness> {
@@ -394,6 +394,14 @@ impl Outlet<'_, '_> {
     fn note_eviction(&mut self, key: &[Value], lost: Lost) {
         self.meter.count_evicted_keys(1);
         self.out.losses.iter().for_each(|it| it.report(key, lost, self.turn));
+    }
+
+    /// It must come before any verdict that the rest of the key's state gives.
+    #[inline(always)]
+    fn report_lost_part(&mut self, key: &[Value]) {
+        if self.meter.take_lost_part() {
+            self.out.losses.iter().for_each(|it| it.report(key, Lost::Part, self.turn));
+        }
     }
 
     /// Offers a row of either stream, for a group that has this many rows.

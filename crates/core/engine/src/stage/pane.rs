@@ -187,7 +187,7 @@ impl Pane {
         meter.spend(self.insert(state, entry, env, leaving) / ROWS_SHIFTED_A_STEP);
         while state.held.len() > self.most_keys {
             self.evict(state, 0, env, leaving);
-            meter.count_evicted_keys(1);
+            meter.count_evicted_parts(1);
         }
         if self.batch.is_none() {
             return Verdict::Entered;

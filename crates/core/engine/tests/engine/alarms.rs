@@ -44,6 +44,10 @@ fn run_of(first: i64, last: i64, c: f64) -> Vec<Reading> {
 /// Checks what is delivered up to the second `end`.
 #[track_caller]
 fn check(rules: &str, readings: &[Reading], end: i64, expected: &[&str]) {
+    assert_eq!(told(rules, readings, end), expected, "{rules}");
+}
+
+fn told(rules: &str, readings: &[Reading], end: i64) -> Vec<String> {
     let (program, mut told) = (compile(rules), Vec::new());
     let (mut engine, mut alarms) = (engine(&program), AlarmRun::new(&program, Some("dev")));
     let listener = &mut |update: Update<()>| {
@@ -59,7 +63,7 @@ fn check(rules: &str, readings: &[Reading], end: i64, expected: &[&str]) {
         engine.handle(record, &mut |output| alarms.take(output, |_| (), listener));
         alarms.end(listener);
     }
-    assert_eq!(told, expected, "{rules}");
+    told
 }
 
 /// Ways to say that a reading is above 30.
@@ -344,4 +348,50 @@ fn an_evicted_key_closes_its_own_alarm_and_never_clears_it() {
         let capped = format!("@limit(keys=4) {rule}");
         check(&capped, &readings, 20, &["0 Raised", "1 Raised", "6 Closed(Evicted)"]);
     }
+}
+
+#[test]
+fn an_alarm_whose_rule_has_lost_a_part_of_its_state_is_never_cleared() {
+    let alarm = "@alarm(level=4, off_delay='1500 msec') select dev";
+    let average = "context D select dev from T#unique(mac) having avg(c) > 30";
+    let rules = [
+        format!("@alarm(level=4, off_delay='1500 msec') LIMIT {average}"),
+        // It is the named window, or the rule that derives the events, that loses the row.
+        format!(
+            "LIMIT create window W#unique(mac) as T; insert into W select * from T;
+             @name('other') {alarm} from W having avg(c) > 30"
+        ),
+        format!(
+            "LIMIT context D insert into Mean select dev, avg(c) as c from T#unique(mac);
+             @name('other') {alarm} from Mean(c > 30)"
+        ),
+    ];
+    let readings = [(0, "A", 90.0), (1, "B", 20.0), (2, "C", 20.0)];
+    for rule in rules {
+        let (whole, capped) = (rule.replace("LIMIT", ""), rule.replace("LIMIT", "@limit(keys=2)"));
+        check(&whole, &readings, 3, &["0 Raised"]);
+        let told = told(&capped, &readings, 4);
+        assert!(told.len() == 2 && told[1].ends_with("Closed(InDoubt)"), "{capped}: {told:?}");
+    }
+}
+
+#[test]
+fn an_alarm_that_lapses_for_an_evicted_attempt_or_a_suspension_is_never_cleared() {
+    let rule = "@alarm(level=4, off_delay='5 sec') select a.dev as dev
+        from pattern [every a=T(c > 0) -> T(dev = a.dev, c + a.c = 0)]";
+    let mut readings = vec![(0, "A", 1.0), (0, "A", -1.0)];
+    readings.extend((2..3_000).map(|c| (1, "A", f64::from(c))));
+    check(rule, &readings, 10, &["0 Raised", "5 Cleared(Lapsed)"]);
+    for limit in ["attempts=10", "steps=2"] {
+        let capped = format!("@limit({limit}) {rule}");
+        check(&capped, &readings, 10, &["0 Raised", "5 Closed(InDoubt)"]);
+    }
+}
+
+#[test]
+fn an_evicted_window_fills_again_before_it_shows_a_lack_of_events() {
+    let rule = "@limit(keys=2) @alarm(level=4) select dev, mac
+        from T#groupwin(dev, mac)#time(10 sec) group by dev, mac having count(*) < 3";
+    let readings = [run_of(0, 20, 1.0), vec![(20, "B", 1.0), (20, "C", 1.0)], run_of(21, 29, 1.0)];
+    check(rule, &readings.concat(), 29, &[]);
 }

@@ -1,7 +1,10 @@
+use std::collections::BTreeSet;
+
 use portent_alarm::{Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
 use portent_event::{Period, Value};
 
 use super::{Expr, Placement, Rule, text_of};
+use crate::Program;
 
 /// What a rule's matches mean for alarms: its own, and those of rules that it clears.
 #[derive(Clone, Debug, Default)]
@@ -189,10 +192,36 @@ impl Threshold {
     }
 }
 
+impl Program {
+    /// The rules whose alarms could end because one rule has lost state: itself, and those that its
+    /// events or its rows reach.
+    #[doc(hidden)]
+    pub fn alarms_resting_on(&self, rule: usize) -> Vec<usize> {
+        let (rules, mut reached, mut pending) = (self.plan(), BTreeSet::from([rule]), vec![rule]);
+        while let Some(feeder) = pending.pop().map(|number| &rules[number]) {
+            let readers =
+                (0..rules.len()).filter(|it| feeder.may_feed() && feeder.feeds(&rules[*it]));
+            pending.extend(readers.filter(|reader| reached.insert(*reader)));
+        }
+        reached.into_iter().filter(|number| rules[*number].ends_its_alarms()).collect()
+    }
+}
+
 impl Rule {
     /// Whether its matches raise alarms, rather than only clear them or neither.
     pub fn raises_alarms(&self) -> bool {
         self.reports && self.alarm.as_ref().is_some_and(|alarm| alarm.level.is_some())
+    }
+
+    /// Whether its alarms end by what it gives, rather than only by another rule's match.
+    pub fn ends_its_alarms(&self) -> bool {
+        let waits = |alarm: &Alarm| alarm.cleared_by.is_some() && alarm.threshold.is_none();
+        self.raises_alarms() && !self.alarm.as_ref().is_some_and(waits)
+    }
+
+    /// Whether any rule may [depend on it](Self::feeds).
+    pub fn may_feed(&self) -> bool {
+        !self.ties.is_empty() || self.derived_types().next().is_some()
     }
 
     /// Those of its alarm.

@@ -141,6 +141,9 @@ impl Store {
                 let lasting = lasting.into_iter().filter_map(read).collect();
                 board.restate(lasting, Timestamp::from_millis(since_ms), listener);
             }
+            Some(Kind::Doubt(doubt)) => {
+                board.doubt(&doubt.rule_set, &doubt.rule, doubt.entity.as_deref())
+            }
             Some(Kind::Roster(roster)) => {
                 board.keep_rules(&roster.rule_set, &roster.rules, listener)
             }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_formats::is_misspelling;
+use portent_proto::ENOUGH_READINGS;
 use portent_proto::control::v1::{Applied, MissingField, ReadType};
 use portent_runtime::health::Condition;
 
@@ -13,9 +14,6 @@ use super::diagnosis::Problem;
 
 /// A type that no rule reads is forgotten this long after its last reading.
 const SHOWN_FOR_MS: i64 = 24 * 3_600_000;
-
-/// A field is worth a note once so many readings have lacked it.
-const ENOUGH_READINGS: u32 = 1_000;
 
 const MAX_LISTED: usize = 5;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use portent_alarm::Transition;
 use portent_event::Timestamp;
 use portent_proto::AlarmDetail;
-use portent_proto::r#match::v1::Match;
+use portent_proto::r#match::v1::{Doubt, Match};
 use portent_proto::progress::v1::{AttemptState, Step};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -100,12 +100,14 @@ impl Sent {
                 Self::Transition { rule_set: rule_set.clone(), transition: transition.clone() }
             }
             Finding::Step(rule, step) => Self::Step(SentStep::of(rule, step)?),
+            Finding::Doubt(_) => return None,
         })
     }
 }
 
 #[derive(Default)]
 pub(super) struct Ledger {
+    doubts: Vec<Doubt>,
     /// The old matches that have not been found again.
     unmatched: Vec<Option<SentMatch>>,
     places: BTreeMap<Vec<u8>, VecDeque<usize>>,
@@ -161,6 +163,7 @@ impl Ledger {
             Finding::Step(rule, step) => {
                 self.new_steps.push((rule.id, SentStep::of(&rule, &step), step));
             }
+            Finding::Doubt(doubt) => self.doubts.push(doubt),
         }
     }
 
@@ -175,6 +178,7 @@ impl Ledger {
         results: &mut Results,
     ) -> u64 {
         self.settle_steps(entity, rules, results);
+        self.doubts.into_iter().for_each(|doubt| results.publish(Finding::Doubt(doubt)));
         let restore = |SentMatch { id, version, content }| {
             Some(Match { id, rule_set_version: version, ..Match::decode(&*content).ok()? })
         };

@@ -3,9 +3,12 @@
 mod local;
 mod shared;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, ensure};
 use portent_alarm::Fleet;
-use portent_epl::plan::Site;
+use portent_epl::Program;
+use portent_epl::plan::{Group, Rule, Site};
 use portent_event::Value;
 use portent_proto::state::v1::{Deployment, RuleSetState};
 use portent_proto::{AlarmDetail, shard_of, text_of};
@@ -20,6 +23,16 @@ use crate::runner::engine;
 /// For each lane of a partition, the heirs that go on with its clock, and its lane in each.
 pub(crate) type Lanes = Vec<Vec<(usize, usize)>>;
 
+/// The rules whose alarms do not name the key that chooses a partition, so that several keys share one.
+fn scattered_rules<'p>(group: &Group, program: &'p Program) -> BTreeSet<&'p str> {
+    let is_scattered = |(rule, (number, _)): &(&Rule, &(usize, String))| {
+        let choice = group.choices.get(number).copied();
+        let mut selected = (0..rule.output.columns.len()).map(|column| rule.choice_behind(column));
+        matches!(group.site, Site::Keyed(_)) && selected.all(|part| part != choice)
+    };
+    program.plan().iter().zip(&group.rules).filter(is_scattered).map(|(it, _)| &*it.name).collect()
+}
+
 fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<Vec<Deployment>> {
     let (first, _) = old.first().context("there is no state")?;
     ensure!(
@@ -31,9 +44,9 @@ fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<V
     let blank = Deployment { change, now_ms, blobs_bytes, ..Deployment::default() };
     let mut heirs = vec![blank; partitions as usize];
     for (index, set) in first.sets.iter().enumerate() {
-        let (engines, alarms, output_debts) = Default::default();
-        let mut sets =
-            vec![RuleSetState { engines, alarms, output_debts, ..set.clone() }; heirs.len()];
+        let (engines, alarms, output_debts, openers) = Default::default();
+        let blank = RuleSetState { engines, alarms, output_debts, openers, ..set.clone() };
+        let mut sets = vec![blank; heirs.len()];
         let compiled = Compiled::of(set.rule_set.clone().unwrap_or_default())?;
         for (group, program) in &compiled.groups {
             let mut saved = old
@@ -43,8 +56,16 @@ fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<V
             let Some((only, _)) = saved.peek() else { continue };
             let home = partition_of(&compiled.source.name, partitions) as usize;
             let fleets = old.iter().filter_map(|(own, _)| own.sets[index].alarms.get(&group.name));
-            let fleets =
+            let mut fleets: Vec<Fleet<AlarmDetail>> =
                 fleets.map(|saved| postcard::from_bytes(saved)).collect::<Result<_, _>>()?;
+            // Keys of one partition stay together if the new number divides the old.
+            let mut scattered = scattered_rules(group, program);
+            scattered.retain(|_| !old.len().is_multiple_of(heirs.len()));
+            for fleet in &mut fleets {
+                fleet.edit_all(&mut |_, _| {}, |conditions, _| {
+                    conditions.forget_scattered_series(|rule| scattered.contains(rule));
+                });
+            }
             let heir_of = |entity: &str, detail: Option<&AlarmDetail>| match (&group.site, detail) {
                 (Site::Single, _) => home,
                 (_, Some(detail)) => partition_of(&shard_of(detail), partitions) as usize,

@@ -1,5 +1,7 @@
 //! The second stage: each key moves with the events that wait for it.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use portent_event::{Event, Readings};
@@ -29,9 +31,11 @@ pub(crate) fn shared(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<V
     let sources = old.len() as u32;
     let reached =
         |state: &SharedState| Merge::<()>::new(sources, state.watermarks.clone()).watermark();
+    let broker_types = BTreeSet::from_iter(old.iter().flat_map(|it| it.broker_types.clone()));
+    let broker_types = Vec::from_iter(broker_types);
     let foremost = old.into_iter().max_by_key(reached).context("there is no state")?;
     let watermarks = (0..partitions).map(|source| (source, reached(&foremost))).collect();
-    let mut heirs = vec![SharedState { watermarks, ..foremost }; partitions as usize];
+    let mut heirs = vec![SharedState { watermarks, broker_types, ..foremost }; partitions as usize];
 
     let place = Place { stage: LOCAL_MATCHER, partition: 0, partitions };
     let mut router = Deployment::restore(place, rules[0].clone())?;

@@ -187,7 +187,7 @@ impl Delivery {
             }
         }
         if state.groups.len() > self.most_keys {
-            outlet.meter.count_evicted_keys(state.groups.shrink_to(self.most_keys));
+            outlet.meter.count_evicted_parts(state.groups.shrink_to(self.most_keys));
         }
     }
 

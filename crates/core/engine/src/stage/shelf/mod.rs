@@ -103,7 +103,7 @@ impl Shelf {
                     None if state.len() < self.most_keys => {}
                     None => {
                         state.oldest().into_iter().for_each(|oldest| state.leave(oldest));
-                        meter.count_evicted_keys(1);
+                        meter.count_evicted_parts(1);
                     }
                 }
                 return state.enter(id, row, &self.indexes);
@@ -130,7 +130,7 @@ impl Shelf {
             state.windows[slot].empty_into(&mut gone);
             leaving.append(&mut gone);
             state.windows.evict(slot);
-            meter.count_evicted_keys(1);
+            meter.count_evicted_parts(1);
         }
         leaving.iter().for_each(|entry| state.leave(entry.id));
     }

@@ -1,0 +1,28 @@
+//! Marks the alarms whose rule has lost state, as they may now end for that reason alone.
+
+use portent_event::Timestamp;
+
+use super::{Board, Key, Origin};
+use crate::Subject;
+
+impl<T> Board<T> {
+    /// A rule's open alarms go on, but will be closed rather than cleared when they end. With an
+    /// entity, that is so only for its alarms and for those that are about no entity.
+    pub fn doubt(&mut self, rule_set: &str, rule: &str, entity: Option<&str>) {
+        for entity in entity.map_or(vec![None], |entity| vec![Some(entity), Some("")]) {
+            let origin = Origin {
+                rule_set: rule_set.to_owned(),
+                entity: entity.unwrap_or_default().to_owned(),
+                ..Origin::default()
+            };
+            let first = Key::of(&origin, &Subject::default(), Timestamp::from_millis(i64::MIN));
+            let is_in_scope = |Key { identity, .. }: &&Key| {
+                identity.rule_set == rule_set && entity.is_none_or(|it| it == identity.entity)
+            };
+            let in_scope = self.open.range(first..).take_while(is_in_scope);
+            for key in in_scope.filter(|key| key.identity.subject.rule == rule) {
+                self.records.get_mut(key).into_iter().for_each(|it| it.is_in_doubt = true);
+            }
+        }
+    }
+}
