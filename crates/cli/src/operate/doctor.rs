@@ -153,7 +153,7 @@ async fn fills(bus: &JetStream) -> anyhow::Result<String> {
         let Some(copies) = bus.copies(stream.name).await? else { continue };
         least_copies = Some(copies.min(least_copies.unwrap_or(copies)));
         let usage = bus.usage(stream.name).await?;
-        let share = usage.bytes as f64 / usage.max_bytes as f64;
+        let share = usage.fill();
         if stream.is_full_at(share) {
             full.push(format!("`{}` is {:.0}% full", stream.name, 100.0 * share));
         }

@@ -177,8 +177,60 @@ fn the_rules_run_on_when_nats_comes_back_empty() {
     let letters = json_lines(&deployment.manage("dead-letters list --format jsonl"));
     assert!(letters.iter().any(|it| it["reason"].as_str().unwrap().contains("come back empty")));
 
+    wait_for("the set to be listed", || {
+        deployment.manage("rules list").contains("low").then_some(())
+    });
     deployment.apply(&deployment.installation.file("low.epl", LOW.replace("< 10", "< 30")));
     raise(&deployment, &webhook, "edited", 20);
+}
+
+#[test]
+fn versions_that_the_log_of_changes_has_lost_are_restored_from_what_runs() {
+    let webhook = Webhook::answering(204);
+    let mut deployment = deploy(&webhook);
+    lose(&mut deployment, &["control"], |deployment| {
+        let file = |name, text: String| deployment.installation.file(name, text);
+        deployment.apply(&file("low.epl", LOW.replace("< 10", "< 30")));
+        deployment.apply(&file("high.epl", LOW.replace("low", "high").replace("< 10", "> 900")));
+        deployment
+            .manage(&format!("catalog apply {}", file("c.toml", "version = 1 # ours".into())));
+    });
+    expect_loss(&deployment, "lost messages of `control`");
+    wait_for("the sets to be listed", || {
+        let is_restored = deployment.manage("rules list").contains("high")
+            && deployment.manage("rules show low").contains("< 30");
+        is_restored.then_some(())
+    });
+    assert!(deployment.manage("catalog show").contains("# ours"));
+    assert!(deployment.manage("rules history high").contains("restored from a checkpoint"));
+    raise(&deployment, &webhook, "edited", 20);
+}
+
+#[test]
+fn a_strangers_message_on_a_setting_changes_nothing_and_is_mended() {
+    let webhook = Webhook::answering(204);
+    let mut deployment = deploy(&webhook);
+    deployment.stop_all();
+    let names = ["format", "partitions", "installation", "id-base", "clock", "key-field"];
+    let subjects = names.map(|name| format!("state.setting.{name}"));
+    let read_all = |installation: &Installation| {
+        on_bus(installation, async |bus| {
+            let all = futures_util::stream::iter(&subjects).then(|subject| bus.last(subject));
+            all.map(|last| last.unwrap().unwrap().payload).collect::<Vec<_>>().await
+        })
+    };
+    let before = read_all(&deployment.installation);
+    on_bus(&deployment.installation, async |bus| {
+        let bus = Arc::new(bus);
+        for subject in subjects.iter().cloned().chain(["state.setting.maintenance".to_owned()]) {
+            let mut record = Record::new(bus.clone(), subject);
+            record.read().await.unwrap();
+            record.write(b"7\xff".as_slice().into()).await.unwrap();
+        }
+    });
+    deployment.start_all();
+    raise(&deployment, &webhook, "after", 1);
+    wait_for("the settings", || (read_all(&deployment.installation) == before).then_some(()));
 }
 
 #[test]

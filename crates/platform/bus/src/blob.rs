@@ -92,6 +92,11 @@ pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or(name, |(group, _)| group)
 }
 
+/// Removes one blob, which [`find`] has found by this name.
+pub async fn remove(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
+    crate::remove_all(bus, &format!("{STREAM}.{name}.*")).await
+}
+
 /// Removes a blob, and every other of its group.
 pub async fn remove_group(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
     crate::remove_all(bus, &format!("{STREAM}.{}.>", group_of(name))).await

@@ -103,6 +103,13 @@ pub struct Usage {
     pub last_sequence: u64,
 }
 
+impl Usage {
+    /// The share of its limit that is in use.
+    pub fn fill(self) -> f64 {
+        self.bytes as f64 / self.max_bytes as f64
+    }
+}
+
 /// Why the bus did not do something.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use portent_bus::{Bus, BusError, persist};
 
-use crate::platform::INSTALLATION;
+use crate::settings::{INSTALLATION, key_of};
 use crate::streams::{self, STATE};
 use crate::{Platform, PlatformOptions};
 
@@ -57,11 +57,13 @@ async fn delete_each(bus: &dyn Bus) -> Result<(), BusError> {
 
 impl Platform {
     /// Puts back the streams and settings if NATS loses them, so that the stages go on with what
-    /// they have in memory. It ends only if the installation has been founded anew in another way.
+    /// they have in memory, and mends settings that a stranger has written over.
+    ///
+    /// It ends only if the installation has been founded anew in another way.
     pub async fn keep_founded(&self, options: &PlatformOptions) -> anyhow::Result<()> {
-        let subject = format!("{}.setting.{INSTALLATION}", STATE.name);
+        let subject = format!("{}.{}", STATE.name, key_of(INSTALLATION));
         let mut name = self.installation().to_owned();
-        for round in 1_u64.. {
+        for round in 0_u64.. {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let found = self.bus().last(&subject).await.ok().flatten();
             let seems_whole =
@@ -73,11 +75,12 @@ impl Platform {
                 self.health().fail_for("streams", &error.to_string(), 2 * CHECK_INTERVAL);
                 continue;
             }
-            if self.setting(INSTALLATION).await?.is_some_and(|stored| stored == name) {
-                continue;
-            }
-            for (setting, known) in self.known_settings() {
+            let is_lost = self.setting(INSTALLATION).await?.is_none_or(|stored| stored != name);
+            let settings = self.known_settings().clone();
+            for (setting, known) in settings {
                 let stored = self.settle(&setting, None, &known).await?;
+                // Another replica may be at it too, or else the next round will do.
+                _ = self.store_setting(&setting, &stored).await;
                 if setting == INSTALLATION {
                     name = stored;
                 } else {
@@ -88,8 +91,11 @@ impl Platform {
                     );
                 }
             }
-            let evidence = "NATS has come back empty, without the rules, the catalog or any past";
-            self.report_loss("platform", evidence, self.possible_loss(STATE.name, 0)).await?;
+            if is_lost {
+                let evidence =
+                    "NATS has come back empty, without the rules, the catalog or any past";
+                self.report_loss("platform", evidence, self.possible_loss(STATE.name, 0)).await?;
+            }
         }
         Ok(())
     }

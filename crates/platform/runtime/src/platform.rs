@@ -1,7 +1,7 @@
 //! One process's handle on an installation.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -14,23 +14,12 @@ use tokio_util::sync::CancellationToken;
 use crate::founding::create_streams;
 use crate::health::Health;
 use crate::log::Reader;
+use crate::settings::{ID_BASE, INSTALLATION, PARTITIONS};
 use crate::streams::{STATE, Stream};
 use crate::{BusClock, Vitals, telemetry};
 
 /// The layout of streams, subjects and headers.
 const FORMAT: &str = "1";
-
-/// The setting that is `live` or `replay`.
-pub const CLOCK: &str = "clock";
-/// The setting that names the field which holds an event's entity. It is empty if none does.
-pub const KEY_FIELD: &str = "key-field";
-
-pub(crate) const INSTALLATION: &str = "installation";
-pub(crate) const PARTITIONS: &str = "partitions";
-/// The setting that is added to sequences in ids, so that those of a restored installation are new.
-pub(crate) const ID_BASE: &str = "id-base";
-/// The setting that names a command which must finish before the services may start, or is empty.
-pub(crate) const MAINTENANCE: &str = "maintenance";
 
 const DEFAULT_PARTITIONS: &str = "16";
 const USAGE_INTERVAL: Duration = Duration::from_secs(1);
@@ -61,7 +50,7 @@ pub struct Platform {
     installation: Arc<str>,
     replica: Arc<str>,
     /// Those that have been read, in case NATS loses them.
-    settings: Arc<Mutex<BTreeMap<String, String>>>,
+    pub(crate) settings: Arc<Mutex<BTreeMap<String, String>>>,
     clock: BusClock,
     pub(crate) health: Health,
     shutdown: CancellationToken,
@@ -85,7 +74,7 @@ impl Platform {
     ) -> anyhow::Result<Self> {
         create_streams(&*bus, options).await?;
         let platform = Self { accept_gaps: options.accept_gaps, health, ..Self::unsettled(bus) };
-        if let Some(command) = platform.setting(MAINTENANCE).await?.filter(|it| !it.is_empty()) {
+        if let Some(command) = platform.maintenance().await? {
             bail!("`portent {command}` has not finished; wait for it, or run it again");
         }
         platform.settled(options.partitions).await
@@ -119,55 +108,9 @@ impl Platform {
         let partitions = self.settle(PARTITIONS, given.as_deref(), DEFAULT_PARTITIONS).await?;
         self.partitions = partitions.parse().context("the stored number of partitions")?;
         self.installation = self.settle(INSTALLATION, None, &random_name()).await?.into();
-        let id_base = self.setting(ID_BASE).await?.map_or(Ok(0), |base| base.parse());
+        let id_base = self.settle(ID_BASE, None, "0").await?.parse();
         self.id_base = id_base.context("the stored base of ids")?;
         Ok(self)
-    }
-
-    /// A setting that the first process to need it fixes for good, as `given` or else `default`.
-    /// It is an error to give another value later. `name` is that of its flag.
-    pub async fn settle(
-        &self,
-        name: &str,
-        given: Option<&str>,
-        default: &str,
-    ) -> anyhow::Result<String> {
-        loop {
-            match (self.setting(name).await?, given) {
-                (Some(stored), Some(given)) if stored != given => {
-                    let remedy = match name {
-                        PARTITIONS => "change it with `portent repartition`",
-                        _ => "start another installation with --prefix",
-                    };
-                    bail!(
-                        "--{name} is {given:?}, but this installation was started with \
-                         {stored:?}; leave the flag out, or {remedy}"
-                    )
-                }
-                (Some(stored), _) => return Ok(stored),
-                (None, _) => {}
-            }
-            let value = Bytes::from(given.unwrap_or(default).to_owned());
-            match self.record(&format!("setting.{name}")).write(value).await {
-                Ok(()) | Err(BusError::Conflict) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-
-    /// A setting, if any process has [settled](Self::settle) it.
-    pub async fn setting(&self, name: &str) -> anyhow::Result<Option<String>> {
-        let stored = self.record(&format!("setting.{name}")).read().await?;
-        let value = stored.map(|value| String::from_utf8(value.into())).transpose()?;
-        if let Some(value) = value.as_ref().filter(|_| name != MAINTENANCE) {
-            let mut known = self.settings.lock().unwrap_or_else(PoisonError::into_inner);
-            known.entry(name.to_owned()).or_insert_with(|| value.clone());
-        }
-        Ok(value)
-    }
-
-    pub(crate) fn known_settings(&self) -> BTreeMap<String, String> {
-        self.settings.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// A small value that outlives the process. `key` is one or more subject tokens.
@@ -198,8 +141,7 @@ impl Platform {
 
     /// The share of a stream's limit that is in use.
     pub async fn fill_of(&self, stream: Stream) -> Result<f64, BusError> {
-        let usage = self.bus.usage(stream.name).await?;
-        let share = usage.bytes as f64 / usage.max_bytes as f64;
+        let share = self.bus.usage(stream.name).await?.fill();
         telemetry::record_fill(stream.name, share);
         Ok(share)
     }

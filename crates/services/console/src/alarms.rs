@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use portent_bus::BusError;
 use portent_proto::alarm::v1::{Action, ActionKind, Alarm, AlarmLog, AlarmState};
 use portent_proto::console::v1::*;
 use portent_proto::r#match::v1::{MatchLog, match_entry};
@@ -97,8 +96,7 @@ pub(crate) async fn act(
     request: ActOnAlarmRequest,
 ) -> Result<ActOnAlarmResponse, Status> {
     let (open, sequence) = patiently(platform.open_alarms()).await?;
-    let unreadable = |error: anyhow::Error| BusError::Refused(error.to_string());
-    let clock = patiently(async { platform.setting(CLOCK).await.map_err(unreadable) }).await?;
+    let clock = patiently(platform.setting(CLOCK)).await?;
     check(&request, clock.as_deref() == Some("replay")).map_err(Status::invalid_argument)?;
     let ActOnAlarmRequest { id, kind, until_ms, operator, note } = request;
     let alarm = open.get(&id).filter(|alarm| alarm.warning.is_none()).ok_or_else(|| {

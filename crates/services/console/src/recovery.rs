@@ -1,8 +1,9 @@
-//! What the console does when NATS has lost messages. It says so, sends again the rules and the
-//! catalog that may have been among them, and has every open alarm told again.
+//! What the console does when NATS has lost messages. It says so, restores or sends again the rules
+//! and the catalog that may have been among them, and has every open alarm told again.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use portent_proto::console::v1::ChangeOptions;
@@ -23,17 +24,24 @@ const MARGIN_MS: i64 = 30_000;
 /// Each partition reports for itself, and one round of changes should do for all.
 const QUIET_PERIOD: Duration = Duration::from_secs(1);
 
+/// A stage that runs has stored a checkpoint within this.
+const CHECKPOINT_PATIENCE_MS: i64 = 40_000;
+
 const AUTHOR: &str = "portent";
 
 pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Result<Infallible> {
     notice_lost_changes(platform, changes).await?;
     let mut reader = platform.read(LOSSES, Cursor::default());
-    let (mut recent, mut unmended) = (BTreeMap::new(), Vec::new());
+    let (mut recent, mut unmended, mut unchecked) = (BTreeMap::new(), Vec::new(), Vec::new());
     loop {
         let Ok(entry) = tokio::time::timeout(QUIET_PERIOD, reader.next()).await else {
-            match mend(platform, changes, &unmended).await {
-                Ok(()) => unmended.clear(),
-                Err(status) => tracing::warn!("cannot send changes again: {}", status.message()),
+            let mended = async {
+                mend(platform, changes, &unmended).await?;
+                unchecked.append(&mut unmended);
+                check_log(platform, changes, &mut unchecked).await
+            };
+            if let Err(status) = mended.await {
+                tracing::warn!("cannot send changes again: {}", status.message());
             }
             continue;
         };
@@ -75,8 +83,7 @@ async fn notice_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::
     let logged = changes.last_number();
     if applied > logged {
         let evidence = format!(
-            "the matcher runs with change {applied}, but the log of changes ends at {logged}; \
-             apply the later rules and catalogs again"
+            "the matcher runs with change {applied}, but the log of changes ends at {logged}"
         );
         platform.report_loss("console", &evidence, platform.possible_loss(CONTROL.name, 0)).await?;
     }
@@ -84,27 +91,46 @@ async fn notice_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::
 }
 
 async fn mend(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<(), Status> {
-    let Some(first) = losses.iter().min_by_key(|loss| loss.from_ms) else { return Ok(()) };
-    if send_again(changes, losses).await? {
-        let evidence = "rules or the catalog may have been missing until they were sent again";
-        let loss = platform.possible_loss(&first.stream, first.to_ms);
-        patiently(platform.report_loss(AUTHOR, evidence, loss)).await?;
-    }
-    let last_ms = losses.iter().map(|loss| loss.to_ms).fold(first.to_ms, i64::max);
-    patiently(changes.restate(first.from_ms..=last_ms)).await
+    let Some(period_ms) = period_of_all(losses) else { return Ok(()) };
+    changes.restore(*period_ms.end(), AUTHOR).await?;
+    let on_their_way = losses.iter().filter(|loss| loss.stream != CONTROL.name);
+    send_again(platform, changes, &Vec::from_iter(on_their_way.cloned())).await?;
+    patiently(changes.restate(period_ms)).await
 }
 
-/// Returns whether there was anything. A version that is stored again is later than the loss, so no
-/// replica stores it a third time.
-async fn send_again(changes: &Changes, losses: &[Loss]) -> Result<bool, Status> {
+/// Brings the log and the rules that run into line, once the checkpoints show what runs. Sooner,
+/// the log's versions would replace later ones that it has lost.
+async fn check_log(
+    platform: &Platform,
+    changes: &Changes,
+    losses: &mut Vec<Loss>,
+) -> Result<(), Status> {
+    let Some(last_ms) = period_of_all(losses).map(|it| *it.end()) else { return Ok(()) };
+    let is_overdue = platform.clock().now_ms().saturating_sub(last_ms) > CHECKPOINT_PATIENCE_MS;
+    if is_overdue || patiently(changes.are_checkpoints_past(last_ms)).await? {
+        changes.restore(last_ms, AUTHOR).await?;
+        // All of the log is in doubt when it has gone back.
+        let of_log = losses.iter().filter(|loss| loss.stream == CONTROL.name);
+        let of_log = Vec::from_iter(of_log.map(|loss| Loss { from_ms: 0, ..loss.clone() }));
+        send_again(platform, changes, &of_log).await?;
+        losses.clear();
+    }
+    Ok(())
+}
+
+fn period_of_all(losses: &[Loss]) -> Option<RangeInclusive<i64>> {
+    Some(losses.iter().map(|it| it.from_ms).min()?..=losses.iter().map(|it| it.to_ms).max()?)
+}
+
+/// A version that is stored again is later than the loss, so no replica stores it a third time.
+async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<(), Status> {
+    let Some(first) = losses.iter().min_by_key(|loss| loss.from_ms) else { return Ok(()) };
     let note = "sent again, as NATS has lost messages";
     let at_risk = |index: &Index| {
         let revisions = index.present().filter(|revision| {
             let time_ms = revision.version.time_ms;
             let covers = |loss: &Loss| {
-                // All of the log is in doubt when it has gone back.
-                let from_ms = if loss.stream == CONTROL.name { 0 } else { loss.from_ms };
-                (from_ms.saturating_sub(MARGIN_MS)..=loss.to_ms).contains(&time_ms)
+                (loss.from_ms.saturating_sub(MARGIN_MS)..=loss.to_ms).contains(&time_ms)
             };
             losses.iter().any(covers)
         });
@@ -115,5 +141,10 @@ async fn send_again(changes: &Changes, losses: &[Loss]) -> Result<bool, Status> 
         let options = ChangeOptions { note: note.to_owned(), wait_ms: Some(0) };
         changes.renew(revision, options, AUTHOR.to_owned()).await?;
     }
-    Ok(!revisions.is_empty())
+    if !revisions.is_empty() {
+        let evidence = "rules or the catalog may have been missing until they were sent again";
+        let loss = platform.possible_loss(&first.stream, first.to_ms);
+        patiently(platform.report_loss(AUTHOR, evidence, loss)).await?;
+    }
+    Ok(())
 }

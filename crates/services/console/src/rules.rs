@@ -240,8 +240,7 @@ impl Rules {
 
 /// The installation's, or nothing.
 pub(crate) async fn key_field(platform: &Platform) -> Result<String, Status> {
-    let setting = patiently(async { Ok(platform.setting(KEY_FIELD).await) }).await?;
-    Ok(setting.map_err(|error| Status::internal(error.to_string()))?.unwrap_or_default())
+    Ok(patiently(platform.setting(KEY_FIELD)).await?.unwrap_or_default())
 }
 
 pub(crate) fn check_name(owner: &str, name: &str) -> Result<(), Status> {

@@ -14,7 +14,8 @@ use portent_runtime::streams::partition_of;
 use super::network::Message;
 
 pub(super) const PARTITIONS: u32 = 2;
-pub(super) const START_MS: i64 = 1_800_000_000_000;
+/// In 2096. The bus must stay ahead of the wall clock, which positions and trimming go by.
+pub(super) const START_MS: i64 = 4_000_000_000_000;
 
 /// What arrives within this is one batch.
 const BATCH_MS: i64 = 250;

@@ -1,11 +1,9 @@
 //! All that can be wrong with an installation. `docs/operations.md` says what to do about each.
 
-use strum::{EnumIter, EnumString, IntoStaticStr};
+use strum::{EnumIter, IntoStaticStr};
 
 /// A kind of trouble that may hold up an alarm, or lose one.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, EnumString, IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Condition {
     /// No replica of a component runs.

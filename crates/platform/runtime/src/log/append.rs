@@ -7,12 +7,13 @@ use portent_proto::state::v1::Cursor;
 use super::envelope::{Body, Envelope};
 use super::{Position, Provenance, serial_after};
 use crate::Platform;
+use crate::streams::Stream;
 
 impl Platform {
     /// Tries once to store a message, if the subject's last has the sequence `after`.
     ///
-    /// A payload that is too large for a message goes into a blob which is never removed, so only
-    /// a stream that keeps its messages for ever may be given one.
+    /// A payload that is too large for a message goes into a blob, which stays until it is
+    /// [removed](Self::remove_blob_of), whatever becomes of the message.
     pub async fn append(
         &self,
         subject: &str,
@@ -31,6 +32,15 @@ impl Platform {
             ..Envelope::default()
         };
         self.append_in(envelope, subject, payload).await
+    }
+
+    /// Removes a message's payload if that is in a blob. Readers then take the message for a gap.
+    pub async fn remove_blob_of(&self, stream: Stream, sequence: u64) -> Result<(), BusError> {
+        let message = persist(|| self.bus().get(stream.name, sequence)).await?;
+        match message.map(|message| Envelope::of(&message).body) {
+            Some(Body::Blob(name)) => blob::remove(&**self.bus(), &name).await,
+            _ => Ok(()),
+        }
     }
 
     /// Stores a payload once, although others write the subject and answers may be lost.
@@ -60,10 +70,10 @@ impl Platform {
         after: u64,
         payload: Bytes,
     ) -> Result<u64, BusError> {
-        let envelope = || Envelope { previous: after, ..Envelope::default() };
+        let envelope = Envelope { previous: after, ..Envelope::default() };
         let mut backoff = Backoff::default();
         loop {
-            match persist(|| self.append_in(envelope(), subject, payload.clone())).await {
+            match persist(|| self.append_in(envelope.clone(), subject, payload.clone())).await {
                 // An earlier try has been stored, or is still under way.
                 Err(error @ BusError::Conflict) => match self.end_of(subject).await? {
                     end if end == after => backoff.pause(&error).await,

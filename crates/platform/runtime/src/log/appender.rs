@@ -183,28 +183,24 @@ impl Appender {
         let fragments = payload.chunks(MAX_PAYLOAD_BYTES).map(|part| payload.slice_ref(part));
         let count = fragments.len();
         for (index, fragment) in fragments.enumerate() {
-            let own = || Envelope { body: Body::Fragment(index), ..Envelope::default() };
+            let own = Envelope { body: Body::Fragment(index), ..Envelope::default() };
             self.store_when_there_is_room(own, fragment).await?;
         }
         let Envelope { position, provenance, .. } = envelope;
-        let own = || Envelope {
-            position,
-            body: Body::Fragments(count),
-            provenance: provenance.clone(),
-            ..Envelope::default()
-        };
+        let own =
+            Envelope { position, body: Body::Fragments(count), provenance, ..Envelope::default() };
         self.store_when_there_is_room(own, Bytes::new()).await
     }
 
     /// To start again at the first fragment would fill the stream with parts of one payload.
     async fn store_when_there_is_room(
         &mut self,
-        envelope: impl Fn() -> Envelope,
+        envelope: Envelope,
         payload: Bytes,
     ) -> Result<(), BusError> {
         let mut backoff = Backoff::default();
         loop {
-            match self.store(envelope(), payload.clone()).await {
+            match self.store(envelope.clone(), payload.clone()).await {
                 Err(error @ BusError::Full(_)) => {
                     self.report(&error);
                     backoff.pause(&error).await;

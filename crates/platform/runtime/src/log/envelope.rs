@@ -20,7 +20,7 @@ const TRACE: &str = "traceparent";
 /// The clocks of a cluster's servers may differ.
 const MOST_AHEAD_MS: i64 = 3_600_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Envelope {
     /// Absent from the messages of a client that does not fence its writes.
     pub(super) position: Option<Position>,
@@ -34,7 +34,7 @@ pub(super) struct Envelope {
 }
 
 /// Where the payload is.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) enum Body {
     #[default]
     Inline,
@@ -48,7 +48,7 @@ pub(super) enum Body {
 
 /// The pieces of a message but for its last, as `POSITION:BYTES`. One that is the next part of the
 /// same input has only its bytes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pieces {
     text: String,
     last: Position,

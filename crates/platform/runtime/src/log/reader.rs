@@ -106,14 +106,17 @@ impl Reader {
     pub async fn step(&mut self) -> Result<Step, BusError> {
         loop {
             let ended = || Err(BusError::Refused("the log has ended".to_owned()));
-            match (self.messages.next().await.unwrap_or_else(ended), last_read(&self.cursor)) {
+            let fetched = self.messages.next().await.unwrap_or_else(ended);
+            let is_next =
+                fetched.as_ref().is_ok_and(|it| it.message.sequence > self.cursor.sequence);
+            match (fetched, if is_next { None } else { last_read(&self.cursor) }) {
                 (Err(BusError::PlaceLost(_)), Some(last)) => {
                     self.messages = fetch(&self.bus, &self.filter, Bookmark::default());
                     self.survivors = Some(HashMap::new());
                     return Ok(Step::PlaceLost { since_ms: arrival_ms(last) });
                 }
                 (Ok(Fetched { message, .. }), Some(last))
-                    if message.sequence <= last.sequence && message.stored_ms <= last.stored_ms =>
+                    if message.stored_ms <= last.stored_ms =>
                 {
                     self.survivors
                         .get_or_insert_default()

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use portent_bus::{Bus, blob, now_ms, persist, stream_of};
 use portent_proto::state::v1::backup_entry::Kind;
@@ -18,9 +18,8 @@ use prost::Message;
 use tokio::time::timeout;
 
 use super::archive::{Contents, Writer};
-use super::every_partition;
 use super::settle::{Leftovers, Partition};
-use crate::platform::MAINTENANCE;
+use super::{MAINTENANCE, every_partition};
 use crate::streams::{ALARMS, CONTROL, DEAD, DEVICES, READINGS, STATE, Stream, TUNING};
 use crate::{Entry, Platform, Reader, StageSpec};
 
@@ -36,8 +35,9 @@ pub async fn back_up(
     stages: &[StageSpec],
 ) -> anyhow::Result<(Vec<u8>, Contents)> {
     let platform = Platform::existing(bus).await?;
-    let command = platform.maintenance().await?;
-    ensure!(command.is_empty(), "`portent {command}` has not finished; run it again first");
+    if let Some(command) = platform.maintenance().await? {
+        bail!("`portent {command}` has not finished; run it again first");
+    }
     for _ in 1..TRIES {
         match copy(&platform, stages).await {
             Ok(copy) => return Ok(copy),
@@ -52,7 +52,7 @@ async fn copy(platform: &Platform, stages: &[StageSpec]) -> anyhow::Result<(Vec<
     for filter in RECORDS {
         records.extend(latest(platform, filter).await?);
     }
-    records.remove(&format!("{}.setting.{MAINTENANCE}", STATE.name));
+    records.remove(&format!("{}.{MAINTENANCE}", STATE.name));
     let mut checkpoints = Vec::new();
     for (spec, partition) in every_partition(stages, platform.partitions()) {
         checkpoints.push(platform.checkpoint(spec.name, partition).await?);

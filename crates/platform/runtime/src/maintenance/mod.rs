@@ -22,10 +22,12 @@ pub use self::backup::back_up;
 pub use self::repartition::repartition;
 pub use self::restore::restore;
 use crate::components::partitions_of;
-use crate::platform::MAINTENANCE;
 use crate::stage::shelf::Shelf;
 use crate::streams::{STATE, STATUS};
 use crate::{Outbox, Platform, STATUS_INTERVAL, StageSpec};
+
+/// The key of the record that names a command which must finish before the services may start.
+const MAINTENANCE: &str = "setting.maintenance";
 
 /// Each partition of each stage.
 fn every_partition(
@@ -45,14 +47,15 @@ impl Platform {
         Self::unsettled(bus).settled(None).await
     }
 
-    /// The command that has begun and not finished, or nothing.
-    async fn maintenance(&self) -> anyhow::Result<String> {
-        Ok(self.setting(MAINTENANCE).await?.unwrap_or_default())
+    /// The command that has begun and not finished, if any. Other text is a stranger's.
+    pub(crate) async fn maintenance(&self) -> anyhow::Result<Option<&'static str>> {
+        let stored = self.record(MAINTENANCE).read().await?.unwrap_or_default();
+        Ok([restore::COMMAND, repartition::COMMAND].into_iter().find(|command| stored == *command))
     }
 
     /// Keeps the services from starting, or with no command lets them again.
     async fn set_maintenance(&self, command: &'static str) -> anyhow::Result<()> {
-        Ok(self.overwrite(&format!("setting.{MAINTENANCE}"), command).await?)
+        Ok(self.overwrite(MAINTENANCE, command).await?)
     }
 
     /// Fails if any replica reports while this listens, and then keeps any from starting.

@@ -14,12 +14,12 @@ use prost::Message;
 
 use super::every_partition;
 use crate::components::partitions_of;
-use crate::platform::PARTITIONS;
+use crate::settings::PARTITIONS;
 use crate::stage::shelf::{Shelf, compress, decompress, key_of};
 use crate::streams::{APPLIED, BLOBS, STATE};
 use crate::{Platform, StageSpec};
 
-const COMMAND: &str = "repartition";
+pub(super) const COMMAND: &str = "repartition";
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Returns how many there were.
@@ -30,11 +30,10 @@ pub async fn repartition(
 ) -> anyhow::Result<u32> {
     let mut platform = Platform::existing(bus.clone()).await?;
     let (before, unfinished) = (platform.partitions(), platform.maintenance().await?);
-    ensure!(
-        ["", COMMAND].contains(&&*unfinished),
-        "`portent {unfinished}` has not finished; run it again first"
-    );
-    if before == partitions && unfinished.is_empty() {
+    if let Some(other) = unfinished.filter(|command| *command != COMMAND) {
+        bail!("`portent {other}` has not finished; run it again first");
+    }
+    if before == partitions && unfinished.is_none() {
         return Ok(before);
     }
     platform.begin_maintenance(COMMAND).await?;
@@ -165,7 +164,7 @@ async fn carry_out(
             remove_all(&**platform.bus(), &filter).await?;
         }
     }
-    platform.overwrite(&format!("setting.{PARTITIONS}"), partitions.to_string()).await?;
+    platform.store_setting(PARTITIONS, &partitions.to_string()).await?;
     let platform = platform.settled(None).await?;
     for state in states {
         platform.install(stages, state).await?;

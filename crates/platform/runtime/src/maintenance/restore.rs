@@ -10,14 +10,15 @@ use portent_proto::state::v1::backup_entry::Kind;
 use portent_proto::state::v1::{AlarmPlace, Delivery, KeptMessage, PartitionState};
 use prost::Message;
 
+use super::MAINTENANCE;
 use super::archive::{self, Contents};
 use super::settle::unused_id;
 use crate::founding::create_streams;
-use crate::platform::{ID_BASE, MAINTENANCE};
+use crate::settings::ID_BASE;
 use crate::streams::{self, ALARMS, CONTROL, READINGS, STATE, TUNING};
 use crate::{Platform, PlatformOptions, StageSpec};
 
-const COMMAND: &str = "restore";
+pub(super) const COMMAND: &str = "restore";
 
 /// Unless told to `replace` it, this refuses an installation that holds anything. New streams are
 /// as large as the original's, unless given a size.
@@ -35,7 +36,7 @@ pub async fn restore(
     let stream_bytes = stream_bytes.unwrap_or(contents.stream_bytes);
     create_streams(&*bus, &PlatformOptions { stream_bytes, ..Default::default() }).await?;
     let platform = Platform::unsettled(bus);
-    if !replace && platform.maintenance().await? != COMMAND {
+    if !replace && platform.maintenance().await? != Some(COMMAND) {
         for stream in [CONTROL, READINGS, ALARMS, TUNING] {
             ensure!(
                 platform.end_of(&stream.all()).await? == 0,
@@ -46,7 +47,7 @@ pub async fn restore(
     }
     platform.begin_maintenance(COMMAND).await?;
     let state = STATE.all();
-    let lock = platform.end_of(&format!("{}.setting.{MAINTENANCE}", STATE.name)).await?;
+    let lock = platform.end_of(&format!("{}.{MAINTENANCE}", STATE.name)).await?;
     persist(|| platform.bus().trim(&state, lock)).await?;
     for stream in streams::ALL.iter().filter(|stream| stream.name != STATE.name) {
         remove_all(&**platform.bus(), &stream.all()).await?;
@@ -87,7 +88,7 @@ async fn write_all(platform: &Platform, file: &[u8]) -> anyhow::Result<Vec<Parti
             Kind::State(state) => states.push(state),
             Kind::End(end) => {
                 let base = unused_id(end.last_id).to_string();
-                platform.overwrite(&format!("setting.{ID_BASE}"), base).await?;
+                platform.store_setting(ID_BASE, &base).await?;
             }
         }
     }

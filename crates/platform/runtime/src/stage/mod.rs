@@ -138,22 +138,22 @@ impl Outbox {
         Self { writer: format!("{stage}-{partition}"), ..Self::default() }
     }
 
-    /// Has a stage handle a message, and returns how many items that held unless it was malformed.
+    /// Has a stage handle a message, and returns how many items that held. A malformed one has none.
     pub(crate) fn fill(
         &mut self,
         (name, stage): (&str, &mut dyn Stage),
         entry: &Entry,
         id_base: u64,
-    ) -> anyhow::Result<Option<usize>> {
+    ) -> anyhow::Result<usize> {
         let Entry { stored_ms, follows_gap, ref subject, .. } = *entry;
         if entry.payload.is_empty() && !follows_gap {
-            return Ok(Some(0));
+            return Ok(0);
         }
         let (sequence, payload) = (id_base + entry.sequence, entry.payload.clone());
         let input = Input { sequence, salt: salt_of(entry), payload, stored_ms, follows_gap };
         (self.input_id, self.stored_ms) = (input.id(), stored_ms);
         match stage.handle(&input, self) {
-            Ok(items) => Ok(Some(items)),
+            Ok(items) => Ok(items),
             Err(StageError::Fatal(error)) => Err(error),
             Err(error @ StageError::Malformed(_)) => {
                 tracing::error!(stage = name, subject, entry.sequence, "{error}");
@@ -165,7 +165,7 @@ impl Outbox {
                     payload: input.payload,
                     ..DeadLetter::default()
                 });
-                Ok(None)
+                Ok(0)
             }
         }
     }

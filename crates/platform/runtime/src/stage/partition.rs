@@ -226,7 +226,7 @@ impl Partition {
         let mut span = Span::within(entry.provenance.trace.as_ref(), context.spec.name);
         span.set("messaging.destination.name", subject.clone());
         let stage = (context.spec.name, &mut *self.stage);
-        let items = self.outbox.fill(stage, &entry, context.platform.id_base)?.unwrap_or(0);
+        let items = self.outbox.fill(stage, &entry, context.platform.id_base)?;
         self.metrics.record_message(&entry, items);
         let provenance = Provenance { trace: span.trace(), ..entry.provenance };
         drop(span);

@@ -13,6 +13,12 @@ impl Platform {
         Ok(self.checkpoint(stage, partition).await?.1)
     }
 
+    /// When the last message that such a state covers was stored, or 0 if there is none.
+    pub async fn saved_until_ms(&self, stage: &str, partition: u32) -> Result<i64, BusError> {
+        let cursor = Shelf::open(self, stage, partition).await?.cursor();
+        Ok(cursor.subjects.values().map(|last| last.stored_ms).max().unwrap_or_default())
+    }
+
     pub(crate) async fn checkpoint(
         &self,
         stage: &str,

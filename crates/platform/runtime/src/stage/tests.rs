@@ -28,7 +28,7 @@ async fn fill_after(share: f64) -> f64 {
     let platform = Platform::open(bus, &options, Default::default()).await.unwrap();
     let fill = async || {
         let usage = platform.bus().usage(EVENTS.name).await.unwrap();
-        usage.bytes as f64 / usage.max_bytes as f64
+        usage.fill()
     };
     let (subject, mut last) = (EVENTS.subject(0, "semantic"), 0);
     while fill().await < share {

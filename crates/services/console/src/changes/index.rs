@@ -129,6 +129,11 @@ impl Index {
         self.documents.values().filter_map(|revisions| revisions.last())
     }
 
+    /// The versions that are neither the present one of their document nor the one before.
+    pub(super) fn outdated(&self) -> impl Iterator<Item = &Revision> {
+        self.documents.values().flat_map(|revisions| revisions.iter().rev().skip(2))
+    }
+
     /// The sets that have not been removed, by name.
     pub(crate) fn rule_sets(&self) -> impl Iterator<Item = (&str, &Revision)> {
         self.documents.iter().filter_map(|(document, revisions)| {

@@ -1,6 +1,8 @@
 //! The log of changes, which is the only record of versions.
 
 mod index;
+mod prune;
+mod restore;
 mod rollout;
 #[cfg(test)]
 mod tests;
@@ -73,7 +75,7 @@ impl Follower {
                 Err(error) => return anyhow!(error).context("cannot read the log of changes"),
             };
             if entry.follows_gap {
-                tracing::error!(entry.sequence, "earlier versions are missing from {CHANGES}");
+                tracing::info!(entry.sequence, "a version has been removed from {CHANGES}");
             }
             let change = Change::decode(entry.payload).unwrap_or_else(|error| {
                 tracing::error!(entry.sequence, "a message on {CHANGES} is malformed: {error}");
@@ -179,7 +181,7 @@ impl Changes {
         }
     }
 
-    /// As [`Self::make`], but the versions up to `stale` do not count as saying the same.
+    /// As [`Self::make`], but the new version is beyond `stale`, even if an earlier says the same.
     async fn make_after(
         &self,
         stale: u64,
@@ -202,6 +204,9 @@ impl Changes {
             self.store(stale, content, options.note, by, allow),
         );
         let mut receipt = stored.await.map_err(in_doubt)??;
+        if let Err(status) = patiently(self.prune()).await {
+            tracing::warn!("cannot remove old versions: {}", status.message());
+        }
         let wait = Duration::from_millis(options.wait_ms.unwrap_or(DEFAULT_WAIT_MS).into());
         if let Some(version) = receipt.version.as_ref().filter(|_| !wait.is_zero()) {
             receipt.behind = rollout::wait(&self.platform, version.change, wait).await;
@@ -242,7 +247,8 @@ impl Changes {
                     return Ok(receipt(latest, true));
                 }
                 allow(&index)?;
-                *index::number_of(&mut content) = latest.map_or(0, |last| last.version.number) + 1;
+                *index::number_of(&mut content) =
+                    latest.map_or(0, |last| last.version.number).max(stale) + 1;
                 let (number, kind) = (index.change.max(applied) + 1, Some(content.clone()));
                 let (note, author) = (note.clone(), author.clone());
                 let change = Change {

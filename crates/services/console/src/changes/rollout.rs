@@ -64,6 +64,12 @@ pub(crate) async fn last_applied(platform: &Platform) -> Result<u64, BusError> {
     Ok(reports.iter().map(|applied| applied.change).max().unwrap_or_default())
 }
 
+/// The partition whose local rules run with the latest change.
+pub(super) async fn foremost_partition(platform: &Platform) -> Result<u32, BusError> {
+    let local = reports(platform).await?.into_iter().step_by(STAGES.len()).zip(0..);
+    Ok(local.max_by_key(|(applied, _)| applied.change).map_or(0, |(_, partition)| partition))
+}
+
 /// The rules that have reached a limit in any partition, the suspended ones first.
 pub(crate) fn limited_rules(reports: &[Applied]) -> Vec<LimitedRule> {
     let mut rules = BTreeMap::new();

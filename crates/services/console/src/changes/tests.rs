@@ -3,6 +3,7 @@ use portent_proto::console::v1::{
     ApplyCatalogRequest, ApplyRuleSetRequest, Draft, Laggard, RemoveRuleSetRequest,
 };
 use portent_proto::control::v1::{Applied, Catalog};
+use portent_runtime::PlatformOptions;
 use tonic::Code;
 
 use super::*;
@@ -132,4 +133,28 @@ async fn an_edit_of_an_outdated_catalog_is_refused() {
     apply("one", 0).await.unwrap();
     assert_eq!(apply("another", 0).await.unwrap_err().code(), Code::Aborted);
     apply("another", 1).await.unwrap();
+}
+
+#[tokio::test]
+async fn old_large_versions_make_room_for_new_ones() {
+    let mut options = PlatformOptions::default();
+    options.stream_bytes = 1 << 20;
+    let bus = std::sync::Arc::new(portent_bus::Memory::default());
+    let platform = Platform::open(bus, &options, Default::default()).await.unwrap();
+    let (changes, text) = (console(&platform), |version: u64| format!("{version}").repeat(3 << 20));
+    for version in 1..=7 {
+        make(&changes, &text(version), 0).await;
+        let applied = Applied { change: version, ..Applied::default() };
+        publish(&platform, "applied.matcher.0", applied).await;
+    }
+    // Beside the last two, a sixteenth of 128 MiB has room for two.
+    assert_eq!(platform.bus().usage("blobs").await.unwrap().bytes >> 20, 12);
+    let read = async |changes: &Changes, version| {
+        let revision = changes.ask(|index| index.find(&Document::Catalog, version)).await?;
+        changes.content(&revision).await.map(drop)
+    };
+    assert_eq!(read(&changes, 3).await.unwrap_err().code(), Code::DataLoss);
+    let restarted = console(&platform);
+    read(&restarted, 4).await.unwrap();
+    assert_eq!(make(&restarted, "small", 0).await.version.unwrap().number, 8);
 }

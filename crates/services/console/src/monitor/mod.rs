@@ -146,7 +146,7 @@ impl MonitorService for Console {
 
 async fn overview(console: &Console, pass: Pass) -> Result<GetOverviewResponse, Status> {
     let Console { platform, options, .. } = console;
-    let clock = platform.setting(CLOCK).await.map_err(|it| Status::internal(it.to_string()))?;
+    let clock = platform.setting(CLOCK).await.map_err(crate::status::from_bus)?;
     let (clock, time_ms) = match clock.as_deref() {
         Some("replay") => (Clock::Replay, console.views.replay.time(platform).await?),
         Some(_) => (Clock::Live, None),
