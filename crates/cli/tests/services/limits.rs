@@ -193,3 +193,47 @@ fn the_alarm_of_a_suspended_rule_is_closed_and_never_cleared() {
     });
     assert!(end["change"] == "closed" && end.to_string().contains("lost state"), "{end}");
 }
+
+#[test]
+fn a_device_that_fills_state_which_all_share_is_not_heard_and_the_others_are() {
+    const SCHEMAS: &str = "create schema Heat(truck string, mac string, c double);
+        create schema Start(truck string, n int);";
+    let started = "select s.truck as truck, s.n as n";
+    let sets = [
+        format!(
+            "@name('join') @limit(keys=200) {started} from Start s unidirectional,
+             Heat#unique(truck, mac) h where h.truck = s.truck and h.c > 50;"
+        ),
+        format!(
+            "@limit(keys=200) create window Last#unique(truck, mac) as Heat;
+             insert into Last select * from Heat; @name('window') {started} from Start s
+             where exists (select * from Last l where l.truck = s.truck and l.c > 50);"
+        ),
+        // With no limit of its own, it would outgrow its room.
+        format!(
+            "@name('room') {started} from Start s unidirectional,
+             Heat#unique(truck, mac) h where h.truck = s.truck and h.c > 50;"
+        ),
+    ];
+    let flags = ["--key-field", "truck", "--partitions", "1", "--grace", "1s"];
+    let installation = Installation::new(&[&flags[..], &["--stream-size", "64MiB"]].concat());
+    let all = installation.serve(&["all"]);
+    for (set, number) in sets.iter().zip(0..) {
+        rules(
+            &all,
+            &["apply", &installation.file(&format!("{number}.epl"), SCHEMAS.to_owned() + set)],
+        );
+    }
+    let send = |readings: Value| {
+        assert_eq!(post(&(all.url("http") + "/v1/events"), &[], readings.to_string()).0, 200);
+    };
+    let heat = |truck: String, mac: u32, c| json!({ "type": "Heat", "truck": truck, "mac": mac.to_string(), "c": c });
+    send((0..9).map(|truck| heat(format!("T{truck}"), truck, 90)).collect());
+    for first in (0..40_000).step_by(1_000) {
+        send((first..first + 1_000).map(|mac| heat("BAD".to_owned(), mac, 0)).collect());
+    }
+    send(json!({ "type": "Start", "truck": "T0", "n": 7 }));
+    ["join", "window", "room"].iter().for_each(|rule| wait_for_match(&all, rule, 7));
+    expect(&all, &all, Condition::EntityOverShare, "`BAD`, which is over its share of `room`");
+    assert_eq!(rules(&all, &["status", "--format", "jsonl"]), "");
+}

@@ -282,30 +282,43 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
 }
 
 #[test]
-fn an_alarm_whose_groups_are_parted_still_clears() {
+fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived() {
     const RULES: &str = "create schema Load(truck string, yard string, tons double);
         @name('heavy') @alarm(level=2, off_delay='1 sec')
-        select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;";
+        select avg(tons) as tons from Load#time(1 sec) group by yard having avg(tons) > 30;
+        insert into Mean select truck, yard, avg(tons) as tons from Load#groupwin(yard)#length(1) group by yard;
+        insert into Anonymous select truck, avg(tons) as tons from Load#groupwin(yard)#length(1) group by yard;
+        @name('named') @alarm(level=2, off_delay='1 sec') select truck, yard from Mean(tons > 30);
+        @name('unnamed') @alarm(level=2, off_delay='1 sec') select truck from Anonymous(tons > 30);
+        insert into Batch select first(truck) as truck, avg(tons) as tons from Load#groupwin(yard)#time_batch(1 sec) group by yard;
+        @name('timed') @alarm(level=2) select truck from Batch(tons > 30);";
     let mut deployment = Deployment::replay(Nats::start(), "truck", 1);
     deployment.apply(&deployment.installation.file("yard.epl", RULES));
     let send = |deployment: &Deployment, second: i64, tons: u32| {
-        let event = |yard| json!({ "time": 1_000 * second, "truck": "T", "yard": format!("Y{yard}"), "tons": tons });
-        let lines = String::from_iter((0..12).map(|yard| format!("{}\n", event(yard))));
+        let event = |it| json!({ "time": 1_000 * second, "truck": format!("T{it}"), "yard": format!("Y{it}"), "tons": tons });
+        let lines = String::from_iter((0..12).map(|number| format!("{}\n", event(number))));
         deployment.send(&deployment.installation.file("loads.jsonl", lines));
     };
-    let wait_for_state = |deployment: &Deployment, state: &str| {
+    let wait_for_state = |deployment: &Deployment, state: &str, timed: &str| {
         wait_for(state, || {
             let alarms = json_lines(&deployment.manage("alarms --format jsonl"));
-            (alarms.len() == 1 && alarms[0]["state"] == state).then_some(())
+            let count = |is_timed: bool, state: &str| {
+                alarms
+                    .iter()
+                    .filter(|it| (it["rule"] == "timed") == is_timed && it["state"] == state)
+                    .count()
+            };
+            ([count(false, state), count(true, timed)] == [25, 12]).then_some(())
         })
     };
     send(&deployment, 0, 40);
-    wait_for_state(&deployment, "raised");
+    send(&deployment, 2, 40);
+    wait_for_state(&deployment, "raised", "raised");
     deployment.stop_all();
     portent(&["repartition", "--partitions", "3", "--nats", &deployment.installation.nats.url()]);
     deployment.installation.flags[5] = "3".to_owned();
     deployment.start_all();
     send(&deployment, 5, 10);
     send(&deployment, 10, 10);
-    wait_for_state(&deployment, "cleared");
+    wait_for_state(&deployment, "cleared", "closed");
 }

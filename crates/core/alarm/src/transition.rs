@@ -98,6 +98,8 @@ pub enum Reason {
     Lost,
     /// Its condition seems to have ended, but its rule had lost some of its state.
     InDoubt,
+    /// The partitions have changed, and it is not known in which its condition is now followed.
+    Untraced,
 }
 
 impl Reason {
@@ -114,6 +116,9 @@ impl Reason {
             Self::Superseded => "its condition came back as a new alarm",
             Self::Expired => "nobody acknowledged it within a day",
             Self::Merged => "a change of partitions merged it with another alarm",
+            Self::Untraced => {
+                "a change of partitions lost track of it; its next match raises another"
+            }
             Self::Lost => "NATS has lost what became of it",
             Self::InDoubt => "its rule had lost state to a limit, so its condition may still hold",
         }

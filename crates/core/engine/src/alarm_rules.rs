@@ -28,6 +28,8 @@ pub struct Doubt<'a> {
     pub source: usize,
     /// The key that it was of. It is empty if that may be any.
     pub key: &'a [Value],
+    /// The entity whose event began that key, if the key does not name one and that is known.
+    pub opener: Option<&'a Value>,
     /// The names of the rules whose alarms are in doubt.
     pub rules: Vec<&'a str>,
 }
@@ -161,25 +163,25 @@ impl AlarmRules {
     }
 
     /// The name of a loss's rule, and which of an entity's alarms under it are to be closed.
-    pub fn scope(&self, Loss { row, known, is_partial }: Loss) -> Option<(&str, Observation)> {
-        let is_own = self.dependents.get(row.rule)?.contains(&row.rule);
-        let (name, alarm) = self.rules[row.rule].as_ref().filter(|_| is_own && !is_partial)?;
+    pub fn scope(&self, loss: Loss) -> Option<(&str, Observation)> {
+        let Loss { row, known, closes_alarms, .. } = loss;
+        let (name, alarm) = self.rules.get(row.rule)?.as_ref().filter(|_| closes_alarms)?;
         Some((name, alarm.scope(row.values, |column| known[column])))
     }
 
     /// The alarms that an output puts in doubt. Those in a loss's [scope](Self::scope) are closed instead.
     #[inline]
     pub fn doubt<'a>(&'a self, output: Output<'a>) -> Option<Doubt<'a>> {
-        let (source, key, spared) = match output {
-            Output::Loss(Loss { row, is_partial, .. }) => {
-                (row.rule, row.key, (!is_partial).then_some(row.rule))
+        let (source, key, opener, spared) = match output {
+            Output::Loss(Loss { row, opener, closes_alarms, .. }) => {
+                (row.rule, row.key, opener, closes_alarms.then_some(row.rule))
             }
-            Output::Fault(Fault::Suspended { rule, .. }) => (rule, &[][..], None),
+            Output::Fault(Fault::Suspended { rule, .. }) => (rule, &[][..], None, None),
             _ => return None,
         };
         let doubted = self.dependents.get(source)?.iter().filter(|rule| spared != Some(**rule));
         let rules = doubted.filter_map(|rule| Some(self.rules[*rule].as_ref()?.0.as_str()));
-        Some(Doubt { source, key, rules: rules.collect() })
+        Some(Doubt { source, key, opener, rules: rules.collect() })
     }
 
     fn watch_named<'a>(&self, names: impl IntoIterator<Item = &'a str>, engine: &mut Engine) {

@@ -22,6 +22,9 @@ pub(crate) enum Lost<'a> {
 pub(crate) struct LossReporter {
     rule: usize,
     columns: Vec<Parts>,
+    ends_its_alarms: bool,
+    /// Whether a `groupwin` has all the rows of its groups.
+    has_groups_in_windows: bool,
 }
 
 /// The part of each kind of key that a column holds.
@@ -34,7 +37,7 @@ struct Parts {
 impl LossReporter {
     /// `None` unless a loss of state could clear the rule's alarms, or another's.
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        if !plan.ends_its_alarms() && !plan.may_feed() {
+        if !plan.ends_its_alarms() && !plan.clears_alarms() && !plan.may_feed() {
             return None;
         }
         let (stage, is_keyed) = (&plan.stage, matches!(plan.placement, Placement::PerKey(_)));
@@ -49,11 +52,25 @@ impl LossReporter {
                 window: stage.windows.group_by.iter().position(|part| part == value),
             }
         };
-        Some(Self { rule, columns: plan.output.values.iter().enumerate().map(parts).collect() })
+        Some(Self {
+            rule,
+            columns: plan.output.values.iter().enumerate().map(parts).collect(),
+            ends_its_alarms: plan.ends_its_alarms(),
+            has_groups_in_windows: stage
+                .windows
+                .group_by
+                .iter()
+                .all(|it| stage.group_by.contains(it)),
+        })
     }
 
     #[cold]
-    pub(crate) fn report(&self, key: &[Value], lost: Lost, turn: &mut Turn) {
+    pub(crate) fn report(
+        &self,
+        (key, opener): (&[Value], Option<&Value>),
+        lost: Lost,
+        turn: &mut Turn,
+    ) {
         let value = |parts: &Parts| {
             let inner = match lost {
                 Lost::Key | Lost::Part => None,
@@ -65,7 +82,12 @@ impl LossReporter {
         };
         let (values, known): (Vec<_>, Vec<_>) = self.columns.iter().map(value).unzip();
         let row = Row::new(self.rule, turn.now, key, &values);
-        let is_partial = matches!(lost, Lost::Part);
-        (turn.sink)(Output::Loss(Loss { row, known: &known, is_partial }));
+        let is_whole = match lost {
+            Lost::Key | Lost::Group(_) => true,
+            Lost::Window(_) => self.has_groups_in_windows,
+            Lost::Part => false,
+        };
+        let closes_alarms = is_whole && self.ends_its_alarms;
+        (turn.sink)(Output::Loss(Loss { row, known: &known, opener, closes_alarms }));
     }
 }

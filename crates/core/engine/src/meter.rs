@@ -144,6 +144,9 @@ pub(crate) struct Meter {
     /// Whether the key at hand has lost a part of its state. That is reported in the same turn.
     #[serde(skip)]
     has_lost_part: bool,
+    /// Whether a cap within a key has been reached since the last review.
+    #[serde(skip)]
+    pub(crate) has_reached_cap: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -238,7 +241,7 @@ impl Meter {
     /// For rows, values or partitions that the key at hand has lost.
     pub(crate) fn count_evicted_parts(&mut self, parts: usize) {
         self.count_evicted_keys(parts);
-        self.has_lost_part = true;
+        (self.has_lost_part, self.has_reached_cap) = (true, true);
     }
 
     /// Whether any have been counted since the last call.

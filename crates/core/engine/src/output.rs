@@ -148,8 +148,10 @@ pub struct Loss<'a> {
     pub row: Row<'a>,
     /// For each column, whether the key settles it.
     pub(crate) known: &'a [bool],
-    /// Whether some of the state behind those alarms is left.
-    pub(crate) is_partial: bool,
+    /// The entity whose event began the key, if that is [remembered](crate::Engine::follow_openers).
+    pub(crate) opener: Option<&'a Value>,
+    /// Whether those alarms have nothing left to go by.
+    pub(crate) closes_alarms: bool,
 }
 
 impl<'a> Row<'a> {

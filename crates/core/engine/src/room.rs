@@ -1,6 +1,7 @@
 //! Keeps the rules of some engines within a room that they share.
 
 use crate::engine::Engine;
+use crate::meter::Excess;
 use crate::output::{Output, Turn};
 use crate::rule::Rule;
 use crate::ties::Occasion;
@@ -26,6 +27,25 @@ impl Engine {
     /// What a rule holds for an entity that is over its share, if one is.
     pub fn bytes_over_share(&self, rule: usize) -> usize {
         self.rules[rule].bytes_over_share()
+    }
+
+    /// The rules in which a limit would cost all entities alike.
+    pub fn common_rules(&self) -> impl Iterator<Item = usize> {
+        (0..self.rules.len()).filter(|rule| self.rules[*rule].is_common())
+    }
+
+    /// How many keys, rows, groups and attempts a rule holds. Unlike a weight, it is quick to tell.
+    pub fn items(&self, rule: usize) -> usize {
+        let (items, attempts) = self.rules[rule].items();
+        items + attempts
+    }
+
+    /// A limit of which a rule has used three quarters. `crowded_room` is the size of its room, if
+    /// all the rules in that have.
+    pub fn near_limit(&self, rule: usize, crowded_room: Option<usize>) -> Option<Excess> {
+        let rule = &self.rules[rule];
+        let room = crowded_room.filter(|bytes| rule.weight().0 > bytes / 8);
+        rule.near_limit().or(room.map(|bytes| Excess::Room { kibibytes: bytes >> 10 }))
     }
 
     /// Has a rule evict keys until it holds at most so much. One that cannot is suspended.

@@ -62,6 +62,8 @@ pub(crate) struct Set {
     compiled: Arc<Compiled>,
     /// For each rule, the set's version when its state began.
     generations: BTreeMap<String, u64>,
+    /// For the console, should it have to restore the set.
+    from_file: bool,
 }
 
 fn limits_of(place: Place, sets: &BTreeMap<String, Set>) -> Limits {
@@ -90,7 +92,7 @@ impl Set {
             groups.push(Group::new(program.clone(), plan, source, &generations, place, saved)?);
         }
         let (binder, foreseen) = (Binder::new(whole.schemas()), Batch::default());
-        Ok(Self { binder, groups, foreseen, compiled, generations })
+        Ok(Self { binder, groups, foreseen, compiled, generations, from_file: saved.from_file })
     }
 
     /// Binds some readings, and has the engines look ahead at them and at their entities' lanes.
@@ -130,7 +132,7 @@ impl Set {
     fn without_state(&self) -> RuleSetState {
         let (rule_set, generations) =
             (Some(self.compiled.source.clone()), self.generations.clone());
-        RuleSetState { rule_set, generations, ..RuleSetState::default() }
+        RuleSetState { rule_set, generations, from_file: self.from_file, ..RuleSetState::default() }
     }
 
     fn save(&self) -> RuleSetState {
@@ -393,7 +395,7 @@ impl Deployment {
             }
             let groups = new.iter_mut().flat_map(|set| &mut set.groups);
             groups.filter_map(Group::runner_mut).for_each(|it| it.take_over(self.now, results));
-            self.sets.extend(new.map(|set| (name, set)));
+            self.sets.extend(new.map(|set| (name, Set { from_file: change.from_file, ..set })));
         }
         self.change = self.change.max(change.number);
         self.set_room();

@@ -1,6 +1,6 @@
 //! One group of rules in one partition: it runs here, or its events are forwarded, or neither.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use portent_engine::{Sieve, Usage};
@@ -108,6 +108,12 @@ impl Group {
         })
     }
 
+    /// Whether its rules read any of these types.
+    pub(crate) fn reads_any(&self, types: &BTreeSet<String>) -> bool {
+        let mut inputs = self.program.plan().iter().flat_map(|rule| &rule.inputs);
+        inputs.any(|input| types.contains(&*self.program.schemas()[input.ty].name))
+    }
+
     /// `None` unless the rules run here.
     pub(crate) fn reporter(&self) -> Option<&Reporter> {
         self.runner().map(|runner| &runner.reporter)
@@ -119,9 +125,10 @@ impl Group {
     }
 
     pub(crate) fn save_into(&self, saved: &mut RuleSetState) {
-        if let Some(Runner { engine, alarms, output, .. }) = self.runner() {
+        if let Some(Runner { engine, alarms, output, throttle, .. }) = self.runner() {
             saved.engines.insert(self.name.clone(), engine.checkpoint(&self.program).into());
             saved.alarms.insert(self.name.clone(), encode(alarms).into());
+            saved.throttles.insert(self.name.clone(), encode(throttle).into());
             let named = |(rule, debt)| (self.program.rule_name(rule).to_owned(), debt as u64);
             saved.output_debts.extend(output.debts().map(named));
             for (rule, openers) in engine.save_openers() {

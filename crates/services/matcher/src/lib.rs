@@ -22,6 +22,7 @@ mod results;
 mod room;
 mod runner;
 mod shared;
+mod throttle;
 
 use portent_runtime::streams::{EVENTS, FORWARDED, LOCAL_MATCHER, SHARED_MATCHER};
 use portent_runtime::{Platform, StageSpec};

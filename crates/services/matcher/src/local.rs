@@ -1,6 +1,6 @@
 //! The first stage: runs the local rules, and forwards what the others need.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -40,6 +40,11 @@ pub(crate) struct Local {
     census: Census,
     /// When the message in hand was stored.
     stored_ms: i64,
+    /// Whether the batch in hand came by the broker.
+    is_from_broker: bool,
+    /// The declared types of which events have, and those that the second stage has yet to hear of.
+    broker_types: BTreeSet<String>,
+    new_broker_types: Vec<String>,
     /// Whatever is forwarded from now on has a greater stamp.
     watermark: Stamp,
     /// By target, and then by the positions of the set and of the group.
@@ -62,6 +67,9 @@ impl Local {
             place,
             rescue: Rescue::default(),
             clock: saved.clock(),
+            is_from_broker: false,
+            broker_types: saved.broker_types.drain(..).collect(),
+            new_broker_types: Vec::new(),
             watermark: saved.watermark.unwrap_or(Stamp::START),
             live: Live::restore(saved, &deployment)?,
             deployment,
@@ -85,7 +93,7 @@ impl Local {
         events.clear();
         batch.events.take().unwrap_or_default().read_into(&mut events)?;
         self.clock = batch.clock();
-        let is_from_broker = batch.is_from_broker;
+        self.is_from_broker = batch.is_from_broker;
         let watermark = match self.clock {
             Clock::Replay => self.run_in_order(&events, batch.watermark, results),
             _ => self.run_live(&events, batch, results, outbox)?,
@@ -94,7 +102,7 @@ impl Local {
             UNUSED.add(unused, &[]);
         }
         self.census.end_batch();
-        self.forward(watermark, is_from_broker, outbox);
+        self.forward(watermark, outbox);
         self.events = events;
         Ok(self.events.len())
     }
@@ -160,7 +168,9 @@ impl Local {
             });
         }
         self.live.end_batch(before_ms, &mut self.deployment, results);
-        Ok(self.live.watermark(self.watermark))
+        let mut forwarding = self.deployment.groups().filter(|group| group.router().is_some());
+        let needs_broker = || forwarding.any(|group| group.reads_any(&self.broker_types));
+        Ok(self.live.watermark(self.watermark, needs_broker))
     }
 
     /// Gives `run` each reading with its position among those that the rules have foreseen.
@@ -204,6 +214,13 @@ impl Local {
                 continue;
             };
             is_declared = true;
+            if self.is_from_broker
+                && let name = &*set.program().schemas()[event.ty].name
+                && !self.broker_types.contains(name)
+            {
+                self.broker_types.insert(name.to_owned());
+                self.new_broker_types.push(name.to_owned());
+            }
             is_read |= reading.shape.iter().any(|it| self.census.count(set_index, event, it));
             for (group_index, group) in set.groups.iter_mut().enumerate() {
                 let Some((target, shape)) = group.route(event, time) else { continue };
@@ -254,7 +271,12 @@ impl Local {
     }
 
     /// Sends the events that have been routed, and the watermark if it has moved.
-    fn forward(&mut self, watermark: Stamp, is_from_broker: bool, outbox: &mut Outbox) {
+    fn forward(&mut self, watermark: Stamp, outbox: &mut Outbox) {
+        let broker_types = std::mem::take(&mut self.new_broker_types);
+        for target in (0..self.place.partitions).filter(|_| !broker_types.is_empty()) {
+            let broker_types = broker_types.clone();
+            self.send(target, ForwardEntry { broker_types, ..ForwardEntry::default() }, outbox);
+        }
         let mut by_target: BTreeMap<u32, Vec<ForwardedEvents>> = BTreeMap::new();
         if watermark > self.watermark {
             self.watermark = watermark;
@@ -268,7 +290,7 @@ impl Local {
             by_target.entry(target).or_default().push(events);
         }
         for (target, groups) in by_target {
-            self.send(target, ForwardEntry { groups, is_from_broker, ..self.entry() }, outbox);
+            self.send(target, ForwardEntry { groups, ..self.entry() }, outbox);
         }
     }
 
@@ -359,6 +381,7 @@ impl Stage for Local {
             watermark: Some(self.watermark),
             clock: self.clock.into(),
             census: Some(self.census.save()),
+            broker_types: self.broker_types.iter().cloned().collect(),
             ..self.live.save()
         };
         state.encode_to_vec()

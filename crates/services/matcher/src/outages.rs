@@ -16,7 +16,7 @@ pub(crate) struct Outages {
     /// The one that the rules' clock is in.
     present: Option<Outage>,
     /// The types of which events have come by the broker. Other rules do not miss it.
-    broker_types: BTreeSet<String>,
+    pub(crate) broker_types: BTreeSet<String>,
 }
 
 impl Outages {
@@ -51,17 +51,16 @@ impl Outages {
         }
     }
 
-    pub(crate) fn note_broker_type(&mut self, ty: &str) {
-        if !self.broker_types.contains(ty) {
-            self.broker_types.insert(ty.to_owned());
-        }
-    }
-
-    /// Whether some rules may lack events for an outage.
-    fn blinds(&self, outage: Outage, Runner { program, .. }: &Runner) -> bool {
-        let mut inputs = program.plan().iter().flat_map(|rule| &rule.inputs);
-        !outage.is_broker_only
-            || inputs.any(|input| self.broker_types.contains(&*program.schemas()[input.ty].name))
+    /// Each runner, with whether its rules may lack events for an outage.
+    fn runners<'r>(
+        &self,
+        outage: Outage,
+        rules: &'r mut Deployment,
+    ) -> impl Iterator<Item = (&'r mut Runner, bool)> {
+        rules.sets.values_mut().flat_map(|set| &mut set.groups).filter_map(move |group| {
+            let is_blind = !outage.is_broker_only || group.reads_any(&self.broker_types);
+            Some((group.runner_mut()?, is_blind))
+        })
     }
 
     /// Moves the rules' clock on to a time.
@@ -83,8 +82,8 @@ impl Outages {
             };
             let (from, to) = (at(outage.from_ms), at(outage.to_ms));
             rules.advance(from, results);
-            let blinded = rules.runners_mut().filter(|runner| self.blinds(outage, runner));
-            blinded.for_each(|runner| runner.cross_outage(to - from, from, results));
+            let blinded = self.runners(outage, rules).filter(|(_, is_blind)| *is_blind);
+            blinded.for_each(|(runner, _)| runner.cross_outage(to - from, from, results));
             self.present = Some(outage);
         }
         rules.advance(time, results);
@@ -100,11 +99,12 @@ impl Outages {
     ) {
         let since = rules.now();
         let from = since.unwrap_or(to);
-        let is_pause = !outage.is_broker_only || !self.broker_types.is_empty();
+        let is_pause =
+            !outage.is_broker_only || self.runners(outage, rules).any(|(_, is_blind)| is_blind);
         let paused_ms = if is_pause { (to - from).millis().max(0) } else { 0 };
         results.tick(from.millis(), to.millis(), paused_ms);
-        for runner in rules.runners_mut() {
-            match self.blinds(outage, runner) {
+        for (runner, is_blind) in self.runners(outage, rules) {
+            match is_blind {
                 true => runner.cross_outage(Period::default(), to, results),
                 false => runner.run(
                     Record { time: to, event: None },
@@ -115,5 +115,72 @@ impl Outages {
             }
         }
         rules.note_time(to, results);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use portent_event::{Reading, Shape};
+    use portent_proto::TableWriter;
+    use portent_proto::control::v1::{Change, RuleSet, change};
+    use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
+    use portent_proto::r#match::v1::{MatchLog, match_entry};
+    use portent_runtime::streams::{MATCHES, SHARED_MATCHER};
+    use portent_runtime::{Input, Outbox, Stage};
+    use prost::Message;
+
+    use super::*;
+    use crate::Place;
+    use crate::shared::Shared;
+
+    const PLACE: Place = Place { stage: SHARED_MATCHER, partition: 0, partitions: 1 };
+
+    const RULES: &str = "create schema Visit(yard string);
+        select * from pattern [every Visit -> (timer:interval(10 sec) and not Visit)];";
+
+    /// The second in which a visit at 1 s is found to be the last, given an outage from 5 s to 25 s.
+    fn second_of_absence(is_from_broker: bool, is_broker_only: bool) -> Vec<i64> {
+        let until = |second: i64| ForwardEntry {
+            watermark: Some(Stamp { time_ms: 1_000 * second, number: 0 }),
+            clock: Clock::Live.into(),
+            ..ForwardEntry::default()
+        };
+        let set = RuleSet { name: "yard".into(), source: RULES.into(), ..RuleSet::default() };
+        let change =
+            Change { number: 1, kind: Some(change::Kind::RuleSet(set)), ..Change::default() };
+        let (mut table, shape) = (TableWriter::default(), Shape::new("Visit", ["yard"]));
+        table.push(&Reading::new(Timestamp::from_millis(1_000), shape), &["north".into()]);
+        let (rule_set, group) = ("yard".to_owned(), "single".to_owned());
+        let groups = vec![ForwardedEvents { rule_set, group, events: Some(table.finish()) }];
+        let broker_types = Vec::from_iter(is_from_broker.then(|| "Visit".to_owned()));
+        let outage = Some(Outage { from_ms: 5_000, to_ms: 25_000, is_broker_only });
+        let entries = [
+            ForwardEntry { change: Some(change), due_change: 1, ..until(0) },
+            ForwardEntry { groups, broker_types, ..until(2) },
+            ForwardEntry { outage, ..until(7) },
+            until(20),
+            until(60),
+        ];
+        let (mut saved, mut outbox) = (Vec::new(), Outbox::default());
+        for entry in entries {
+            let mut stage = Shared::open(PLACE, saved.into()).unwrap();
+            let payload = ForwardLog { entries: vec![entry] }.encode_to_vec().into();
+            stage.handle(&Input { payload, ..Input::default() }, &mut outbox).unwrap();
+            saved = stage.save();
+        }
+        let logs = outbox.drain().filter(|(subject, _)| subject.starts_with(MATCHES.name));
+        let entries = logs.flat_map(|(_, log)| MatchLog::decode(log).unwrap().entries);
+        let second = |kind| match kind {
+            match_entry::Kind::Match(row) => Some(row.time_ms / 1_000),
+            _ => None,
+        };
+        entries.filter_map(|entry| second(entry.kind?)).collect()
+    }
+
+    #[test]
+    fn an_outage_of_the_broker_puts_off_only_the_rules_that_read_from_it() {
+        assert_eq!(second_of_absence(false, true), [11]);
+        assert_eq!(second_of_absence(true, true), [31]);
+        assert_eq!(second_of_absence(false, false), [31]);
     }
 }

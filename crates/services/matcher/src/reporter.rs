@@ -6,7 +6,7 @@ use std::sync::Arc;
 use portent_engine::{Advance, Fault, Gauge, Outcome, Output, Row};
 use portent_epl::Program;
 use portent_epl::plan::{self, Placement, Role, Site};
-use portent_event::{Reading, Timestamp, Value};
+use portent_event::{Event, Reading, Timestamp, Value};
 use portent_proto::control::v1::{RuleSet, Shortage};
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Match, Signal};
@@ -34,6 +34,8 @@ pub(crate) struct Reporter {
     site: Site,
     rules: Vec<Rule>,
     alarm_rules: Vec<String>,
+    /// What has brought the event at hand to this partition, if that is not its entity.
+    event_key: Option<Value>,
 }
 
 struct Rule {
@@ -104,7 +106,15 @@ impl Reporter {
             version: set.version,
             site: site.clone(),
             rules,
+            event_key: None,
             alarm_rules: raising.map(|rule| rule.name.clone()).collect(),
+        }
+    }
+
+    /// Before an event that has been forwarded.
+    pub(crate) fn note_event(&mut self, event: Event) {
+        if let Site::Keyed(slots) = &self.site {
+            self.event_key = slots.get(&event.ty).map(|slot| event.values[*slot].clone());
         }
     }
 
@@ -243,6 +253,7 @@ impl Reporter {
     }
 
     /// The text whose hash gives the partition that such a row comes from, however many there are.
+    /// It is empty if a timer of an earlier rule gave the row, and the key has not been passed on.
     fn shard(&self, row: Row, cause: Cause) -> String {
         let Rule { shard_part, shard_column, .. } = self.rules[row.rule];
         let in_key = shard_part.and_then(|part| row.key.get(part));
@@ -250,6 +261,10 @@ impl Reporter {
             (Site::Single, ..) => self.set.clone(),
             (_, _, Some(value)) => text_of(value),
             (Site::Entity, Cause::Event(reading), None) => reading.entity.to_string(),
+            (Site::Keyed(_), Cause::Event(_), None) if let Some(key) = &self.event_key => {
+                text_of(key)
+            }
+            (Site::Keyed(_), Cause::Timers { .. }, None) => String::new(),
             _ => self.entity(row, cause),
         }
     }

@@ -54,6 +54,12 @@ impl Deployment {
         Some(bytes.try_into().unwrap_or(usize::MAX))
     }
 
+    /// Tells each runner what the others weigh.
+    pub(crate) fn note_weights(&mut self) {
+        let total: usize = self.runners_mut().map(|runner| runner.weight()).sum();
+        self.runners_mut().for_each(|runner| runner.others_bytes = total - runner.weight());
+    }
+
     /// Weighs the rules if they may have outgrown the room, and leaves an eighth of it free.
     pub(crate) fn make_room(&mut self, room_bytes: usize, results: &mut Results) {
         let weights = self.runners_mut().flat_map(|runner| runner.engine.weights());

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use portent_event::{Event, Reading, Readings, Record, Value};
+use portent_event::{Event, Reading, Readings, Value};
 use portent_proto::TableWriter;
 use portent_proto::control::v1::Change;
 use portent_proto::event::v1::{Clock, ForwardEntry, ForwardLog, ForwardedEvents, Stamp};
@@ -15,7 +15,6 @@ use prost::Message;
 use crate::Place;
 use crate::deployment::Deployment;
 use crate::outages::Outages;
-use crate::reporter::Cause;
 use crate::rescue::Rescue;
 use crate::results::Results;
 
@@ -71,9 +70,6 @@ impl Shared {
                 (Arc::new(Address { rule_set, group }), Readings::default());
             events.unwrap_or_default().read_into(&mut readings)?;
             for (reading, values) in readings.iter() {
-                if let Some(shape) = reading.shape.as_ref().filter(|_| entry.is_from_broker) {
-                    self.outages.note_broker_type(&shape.ty);
-                }
                 let (address, values) = (address.clone(), values.into());
                 self.merge.add(
                     Stamp::of(reading),
@@ -86,6 +82,7 @@ impl Shared {
             self.merge.add(watermark, Item::DueChange(entry.due_change));
         }
         self.changes.extend(entry.change);
+        self.outages.broker_types.extend(entry.broker_types);
         entry.outage.into_iter().for_each(|outage| self.outages.add(outage));
         Ok(count)
     }
@@ -181,17 +178,10 @@ impl Shared {
         let group = set.groups.iter_mut().find(|group| group.name == address.group);
         let Some(runner) = group.and_then(|group| group.runner_mut()) else { return };
         match set.binder.bind(reading, values, &mut self.bound) {
-            Ok(ty) => {
-                let sender = Some(reading.entity.clone()).filter(|entity| !entity.is_empty());
-                runner.engine.note_sender(&sender.map_or(Value::Null, Value::Text));
-                let event = ty.map(|ty| Event { ty, values: &self.bound });
-                runner.run(
-                    Record { time: reading.time, event },
-                    None,
-                    Cause::Event(reading),
-                    results,
-                );
+            Ok(Some(ty)) => {
+                runner.run_forwarded(reading, Event { ty, values: &self.bound }, results)
             }
+            Ok(None) => {}
             Err(mismatch) => results.reject(&address.rule_set, mismatch, reading, values),
         }
     }
@@ -230,6 +220,7 @@ impl Stage for Shared {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
         let (mut results, before) = (Results::new(self.place, input), self.reached());
+        self.deployment.note_weights();
         for removal in self.rescue.take(self.deployment.change) {
             self.apply(removal, &mut results, outbox)?;
         }

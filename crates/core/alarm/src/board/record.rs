@@ -171,7 +171,7 @@ impl<T> Record<T> {
             State::Closed => {}
             State::Cleared => self.close(reason, time, voice),
             // Its condition may well hold, so nobody is told that it has cleared.
-            _ if matches!(reason, Reason::Evicted | Reason::Lost) => {
+            _ if matches!(reason, Reason::Evicted | Reason::Lost | Reason::Untraced) => {
                 self.announce(State::Closed, Change::Closed(reason), time, false, voice)
             }
             _ => self.announce(State::Closed, Change::Cleared(reason), time, false, voice),

@@ -36,6 +36,15 @@ impl<T: Clone + Default> Board<T> {
         heirs
     }
 
+    /// Before it is regrouped, closes the alarms whose conditions have no known heir.
+    pub fn close_untraced(&mut self, is_untraced: impl Fn(&T) -> bool, listener: Listener<T>) {
+        let holding = self.records.iter().filter(|(_, it)| it.holds() && it.is_tracked);
+        let untraced = holding.filter(|(_, record)| is_untraced(record.episode_detail()));
+        for key in Vec::from_iter(untraced.map(|(key, _)| key.clone())) {
+            self.dismiss(&key, Reason::Untraced, listener);
+        }
+    }
+
     /// A rule that does not select its key gives several partitions an alarm with one identity.
     /// Where those meet, the earliest goes on, as its [condition](crate::Conditions::merge) does.
     /// Nothing would ever end the others, so they are closed.

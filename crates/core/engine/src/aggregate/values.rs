@@ -8,7 +8,7 @@ use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
 use super::LaneState;
-use crate::containers::{prefetch, row_bytes};
+use crate::containers::{prefetch, row_bytes, rows_bytes};
 
 fn value_bytes(value: &Value) -> usize {
     row_bytes(std::slice::from_ref(value))
@@ -48,7 +48,8 @@ impl Values {
 
     /// Takes the newest for a sample of all.
     pub(super) fn bytes(&self) -> usize {
-        self.0.back().map_or(0, |(id, last)| self.len() * (size_of_val(id) + value_bytes(last)))
+        let values = self.0.iter().map(|(_, value)| std::slice::from_ref(value));
+        self.len() * size_of::<u64>() + rows_bytes(values)
     }
 }
 

@@ -31,6 +31,14 @@ impl<T> Divided<T> {
         }
     }
 
+    /// How many keys it has, or if it has none, what its one state holds.
+    pub(crate) fn items(&self, of_state: impl Fn(&T) -> usize) -> usize {
+        match self {
+            Self::Whole(state) => of_state(state),
+            Self::ByKey(states) => states.len(),
+        }
+    }
+
     pub(crate) fn bytes(&self, of_state: impl Fn(&T) -> usize) -> usize {
         match self {
             Self::Whole(state) => of_state(state),

@@ -9,7 +9,7 @@ mod timers;
 pub(crate) use divided::Divided;
 pub(crate) use keyed::{Key, Keyed, Parked};
 pub(crate) use packed::{pack, take, unpack};
-pub(crate) use rows::{Rows, SharedRow, row_bytes};
+pub(crate) use rows::{Rows, SharedRow, row_bytes, rows_bytes};
 pub(crate) use timers::{NEVER, Timers};
 
 /// How much of an amount a cap pushes out. That is a sixteenth more than it must, so that looking

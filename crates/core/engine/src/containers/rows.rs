@@ -24,6 +24,8 @@ impl From<&[Value]> for SharedRow {
     }
 }
 
+const MOST_SAMPLE_BYTES: usize = 1 << 10;
+
 /// About how much memory some values take, were they to share no text with any others.
 pub(crate) fn row_bytes(row: &[Value]) -> usize {
     let elsewhere = |value: &Value| match value {
@@ -32,6 +34,17 @@ pub(crate) fn row_bytes(row: &[Value]) -> usize {
         _ => 0,
     };
     size_of_val(row) + row.iter().map(elsewhere).sum::<usize>()
+}
+
+/// About how much some rows take. The newest stands for all, unless it is so large that it may be
+/// an exception.
+pub(crate) fn rows_bytes<'r>(
+    rows: impl DoubleEndedIterator<Item = &'r [Value]> + ExactSizeIterator + Clone,
+) -> usize {
+    match rows.clone().next_back().map_or(0, row_bytes) {
+        newest @ ..=MOST_SAMPLE_BYTES => newest * rows.len(),
+        _ => rows.map(row_bytes).sum(),
+    }
 }
 
 /// Makes rows of one width, out of those that have been given back.

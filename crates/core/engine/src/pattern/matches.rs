@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::containers::{Rows, SharedRow, row_bytes};
+use crate::containers::{Rows, SharedRow, rows_bytes};
 
 /// The value of [`Matches::places`] once they are sorted.
 const SORTED: usize = usize::MAX;
@@ -54,8 +54,6 @@ impl Matches {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.held
-            .last()
-            .map_or(0, |last| self.held.len() * (size_of_val(last) + row_bytes(&last.1)))
+        size_of_val(&*self.held) + rows_bytes(self.held.iter().map(|(_, row)| &**row))
     }
 }

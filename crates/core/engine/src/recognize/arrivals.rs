@@ -3,7 +3,7 @@
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::containers::{prefetch, row_bytes};
+use crate::containers::{prefetch, rows_bytes};
 
 /// Each row is an event, and then the values of `prev`. Rows are numbered as they come.
 #[derive(Default, Serialize, Deserialize)]
@@ -22,7 +22,8 @@ impl Arrivals {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.latest(0).map_or(0, row_bytes) * (self.next - self.stored) as usize
+        let stored = (0..(self.next - self.stored) as usize).rev();
+        rows_bytes(stored.map(|age| self.latest(age).unwrap_or_default()))
     }
 
     pub(super) fn prefetch(&self) {

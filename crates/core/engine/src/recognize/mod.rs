@@ -230,6 +230,10 @@ impl RecognizeState {
         }
     }
 
+    pub(crate) fn partitions(&self) -> usize {
+        if let Self::Followed(state) = self { state.partitions.items(|_| 0) } else { 0 }
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Scanned(tape) => tape.bytes(),

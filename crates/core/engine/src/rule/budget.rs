@@ -41,6 +41,9 @@ impl Rule {
             self.evict_keys(turn);
             self.evict_attempts(turn);
         }
+        if std::mem::take(&mut self.state.meter.has_reached_cap) {
+            self.report_cap(Excess::Keys { count: self.budget.keys }, turn);
+        }
         self.report_evictions(turn);
         let room_bytes = self.room_bytes.filter(|room| *room < self.budget.state_bytes);
         let state_bytes = room_bytes.unwrap_or(self.budget.state_bytes);
@@ -59,12 +62,20 @@ impl Rule {
         }
     }
 
+    /// To evict at a cap is a rule's ordinary work, unless an alarm may be missed for it.
+    fn report_cap(&self, excess: Excess, turn: &mut Turn) {
+        if self.stage.reports_losses() {
+            self.report_shortage(None, excess, turn);
+        }
+    }
+
     fn evict_keys(&mut self, turn: &mut Turn) {
         let (keys, count) = (self.state.instances.len(), self.most_keys());
         if keys > count
             && self.charge_culprit(|_, _| 1, surplus(keys, count), Excess::Keys { count }, turn)
                 == 0
         {
+            self.report_cap(Excess::Keys { count }, turn);
             self.state.instances.beyond(count).for_each(|slot| self.evict_whole(slot, turn));
         }
     }
@@ -76,7 +87,8 @@ impl Rule {
     }
 
     fn report_loss(&self, slot: usize, lost: Lost, turn: &mut Turn) {
-        self.stage.report_loss(self.state.instances.key(slot), lost, turn);
+        let opener = self.openers.as_ref().and_then(|openers| openers.of(slot));
+        self.stage.report_loss((self.state.instances.key(slot), opener), lost, turn);
     }
 
     /// Ends any work on a key's state, in which a cap within it may have been reached.
@@ -135,8 +147,11 @@ impl Rule {
         };
         self.state.meter.spend((instances.len() + open) / ITEMS_SWEPT_A_STEP);
         keep_least(&mut oldest, surplus(open, count));
-        if let Some((entity, _)) = &culprit {
-            self.report_shortage(Some(entity), Excess::Attempts { count }, turn);
+        match &culprit {
+            Some((entity, _)) => {
+                self.report_shortage(Some(entity), Excess::Attempts { count }, turn)
+            }
+            None => self.report_cap(Excess::Attempts { count }, turn),
         }
         for (attempt, slot) in oldest {
             if self.state.instances.is_in_use(slot) {

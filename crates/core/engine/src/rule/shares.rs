@@ -4,12 +4,14 @@ use std::slice::from_ref;
 
 use hashbrown::HashMap;
 use portent_alarm::over_share;
+use portent_epl::plan::Budget;
 use portent_event::Value;
 
-use super::{Instance, Rule};
+use super::{Instance, ONLY, Rule, RuleState};
 use crate::containers::surplus;
 use crate::meter::Excess;
 use crate::output::{Output, Turn};
+use crate::source::SourceState;
 
 impl Rule {
     fn bytes_at(&self, slot: usize) -> usize {
@@ -45,14 +47,48 @@ impl Rule {
 
     /// The entity that is over its share, given what each slot counts for.
     pub(super) fn culprit(&self, amount: impl Fn(&Self, usize) -> usize) -> Option<(Value, usize)> {
-        if self.entity_part.is_none() && self.openers.is_none() {
+        if self.is_common() {
             return None;
         }
-        let mut holdings = HashMap::<Option<&Value>, usize>::new();
+        // A key whose opener is not known counts as an entity of its own.
+        let (mut holdings, mut unheld) = (HashMap::<Option<&Value>, usize>::new(), Vec::new());
         for slot in self.state.instances.slots() {
-            *holdings.entry(self.holder_of(slot)).or_default() += amount(self, slot);
+            match self.holder_of(slot) {
+                None => unheld.push((None, amount(self, slot))),
+                holder => *holdings.entry(holder).or_default() += amount(self, slot),
+            }
         }
-        over_share(holdings).and_then(|(entity, held)| Some((entity?.clone(), held)))
+        let (entity, held) = over_share(holdings.into_iter().chain(unheld))?;
+        Some((entity?.clone(), held))
+    }
+
+    /// Whether a limit would cost all entities alike, as it has no keys that one could lose.
+    pub(crate) fn is_common(&self) -> bool {
+        self.entity_part.is_none() && self.openers.is_none()
+    }
+
+    /// How many keys, rows or groups it has, and how many attempts.
+    pub(crate) fn items(&self) -> (usize, usize) {
+        let RuleState { instances, meter, .. } = &self.state;
+        let within = |Instance { source, stage, .. }: &Instance| match source {
+            SourceState::Recognize(state) => state.partitions().max(stage.items()),
+            _ => stage.items(),
+        };
+        let items =
+            if self.keyed { instances.len() } else { instances.get(ONLY).map_or(0, within) };
+        (items, meter.attempts)
+    }
+
+    /// A limit of its own of which it has used three quarters.
+    pub(crate) fn near_limit(&self) -> Option<Excess> {
+        let (Budget { keys, attempts, state_bytes, .. }, (items, open)) =
+            (self.budget, self.items());
+        let limits = [
+            (items, keys, Excess::Keys { count: keys }),
+            (open, attempts, Excess::Attempts { count: attempts }),
+            (self.weight().0, state_bytes, Excess::State { mebibytes: state_bytes >> 20 }),
+        ];
+        limits.into_iter().find(|(used, most, _)| *used > most / 4 * 3).map(|(.., excess)| excess)
     }
 
     pub(crate) fn bytes_over_share(&self) -> usize {

@@ -51,6 +51,10 @@ pub(super) struct ExtendedState {
 }
 
 impl ExtendedState {
+    pub(super) fn items(&self) -> usize {
+        self.general.items()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.general.bytes()
             + self.counted.len() * BYTES_A_ROW

@@ -11,7 +11,7 @@ use super::pane::{Entry, Verdict};
 use super::window::{Window, WindowState};
 use super::{Outlet, RowVisitor};
 use crate::blind::quietly;
-use crate::containers::{Divided, Rows, row_bytes};
+use crate::containers::{Divided, Rows, rows_bytes};
 use crate::eval::{Env, Getter, key_of};
 use crate::loss::Lost;
 use crate::output::Turn;
@@ -46,10 +46,13 @@ pub(super) struct GeneralState {
 }
 
 impl GeneralState {
+    pub(super) fn items(&self) -> usize {
+        self.windows.items(WindowState::rows).max(self.groups.items(|_| 0))
+    }
+
     pub(super) fn bytes(&self) -> usize {
-        let of_prior = |latest: &VecDeque<Value>| {
-            latest.len() * latest.front().map_or(0, |value| row_bytes(std::slice::from_ref(value)))
-        };
+        let of_prior =
+            |latest: &VecDeque<Value>| rows_bytes(latest.iter().rev().map(std::slice::from_ref));
         size_of::<Self>()
             + self.priors.iter().map(of_prior).sum::<usize>()
             + self.windows.bytes(WindowState::bytes)

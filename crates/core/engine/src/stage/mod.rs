@@ -286,8 +286,13 @@ impl Stage {
         self.projection.losses = reporter.map(Box::new);
     }
 
-    pub(crate) fn report_loss(&self, key: &[Value], lost: Lost, turn: &mut Turn) {
+    pub(crate) fn report_loss(&self, key: (&[Value], Option<&Value>), lost: Lost, turn: &mut Turn) {
         self.projection.losses.iter().for_each(|it| it.report(key, lost, turn));
+    }
+
+    /// Whether an alarm may rest on its state.
+    pub(crate) fn reports_losses(&self) -> bool {
+        self.projection.losses.is_some()
     }
 
     pub(crate) fn witness(&mut self) -> Option<&mut Witness> {
@@ -316,6 +321,16 @@ impl StageState {
             KindState::General(state) => state.bytes(),
             KindState::Extended(state) => state.bytes(),
             KindState::Shelf(state) => state.bytes(),
+        }
+    }
+
+    /// How many rows, windows or groups it has, whichever is most. It takes no time to tell.
+    pub(crate) fn items(&self) -> usize {
+        match &self.0 {
+            KindState::Stateless | KindState::Numeric(_) | KindState::Tumbling(_) => 0,
+            KindState::General(state) => state.items(),
+            KindState::Extended(state) => state.items(),
+            KindState::Shelf(state) => state.len(),
         }
     }
 
@@ -393,14 +408,15 @@ impl Outlet<'_, '_> {
     /// For a group or a window of the rule's `key`.
     fn note_eviction(&mut self, key: &[Value], lost: Lost) {
         self.meter.count_evicted_keys(1);
-        self.out.losses.iter().for_each(|it| it.report(key, lost, self.turn));
+        self.meter.has_reached_cap = true;
+        self.out.losses.iter().for_each(|it| it.report((key, None), lost, self.turn));
     }
 
     /// It must come before any verdict that the rest of the key's state gives.
     #[inline(always)]
     fn report_lost_part(&mut self, key: &[Value]) {
         if self.meter.take_lost_part() {
-            self.out.losses.iter().for_each(|it| it.report(key, Lost::Part, self.turn));
+            self.out.losses.iter().for_each(|it| it.report((key, None), Lost::Part, self.turn));
         }
     }
 

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::batch::{Batch, BatchState};
 use super::earliest;
-use crate::containers::{Key, Keyed, Rows, SharedRow, row_bytes};
+use crate::containers::{Key, Keyed, Rows, SharedRow, rows_bytes};
 use crate::eval::{Env, Getter, key_of};
 use crate::meter::Meter;
 
@@ -410,7 +410,7 @@ impl PaneState {
     /// Takes the newest row for a sample of all.
     pub(super) fn bytes(&self) -> usize {
         let of_rows = |rows: &VecDeque<Entry>| {
-            rows.back().map_or(0, |last| rows.len() * (size_of::<Entry>() + row_bytes(&last.row)))
+            rows.len() * size_of::<Entry>() + rows_bytes(rows.iter().map(|entry| &*entry.row))
         };
         let of_memo = |memo: &Memo| match memo {
             Memo::Holders(holders) => holders.bytes(|_| 0),

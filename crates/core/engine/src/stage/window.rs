@@ -119,6 +119,10 @@ impl WindowState {
         self.0.iter().all(PaneState::is_idle)
     }
 
+    pub(super) fn rows(&self) -> usize {
+        self.0.iter().map(|pane| pane.held.len()).max().unwrap_or(0)
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.0.iter().map(PaneState::bytes).sum()
     }

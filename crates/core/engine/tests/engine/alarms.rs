@@ -395,3 +395,17 @@ fn an_evicted_window_fills_again_before_it_shows_a_lack_of_events() {
     let readings = [run_of(0, 20, 1.0), vec![(20, "B", 1.0), (20, "C", 1.0)], run_of(21, 29, 1.0)];
     check(rule, &readings.concat(), 29, &[]);
 }
+
+#[test]
+fn a_clearing_rule_that_has_lost_state_clears_nothing() {
+    let rules = "@alarm(level=4, cleared_by='cool') select dev from T(c > 50);
+        @name('cool') LIMIT context D select dev from T#unique(mac) having max(c) < 50";
+    let readings = [(0, "A", 90.0), (1, "B", 20.0), (2, "C", 20.0)];
+    check(&rules.replace("LIMIT", ""), &readings, 4, &["0 Raised"]);
+    check(
+        &rules.replace("LIMIT", "@limit(keys=2)"),
+        &readings,
+        4,
+        &["0 Raised", "2 Closed(InDoubt)"],
+    );
+}

@@ -139,3 +139,22 @@ fn a_rule_that_multiplies_events_is_stopped_and_a_plain_one_never_is() {
     let account = run(&program, None, &messages(&program, "A", 5_000, &keys), false);
     assert_eq!((account.matches, account.suspensions), (5_000, vec![]));
 }
+
+#[test]
+fn one_large_event_is_not_taken_for_a_sample_of_a_window() {
+    for rule in [
+        "select count(*), last(k) from A#keepall",
+        "select a.k from B unidirectional, A#keepall as a",
+    ] {
+        let program = traffic::program(rule);
+        let mut batch = messages(&program, "A", 1_000, &[1; 1_000]).remove(0);
+        let last = batch.iter().last().unwrap().event.unwrap();
+        let (ty, mut values) = (last.ty, last.values.to_vec());
+        values[0] = "k".repeat(100_000).as_str().into();
+        batch.push_event(Default::default(), ty, values);
+        let mut engine = Engine::new(&program, &options(false));
+        batch.iter().for_each(|record| engine.handle(record, &mut |_| {}));
+        let bytes: usize = (0..program.plan().len()).map(|rule| engine.weigh(rule)).sum();
+        assert!((100_000..1_000_000).contains(&bytes), "{rule}: {bytes}");
+    }
+}

@@ -193,8 +193,8 @@ impl Threshold {
 }
 
 impl Program {
-    /// The rules whose alarms could end because one rule has lost state: itself, and those that its
-    /// events or its rows reach.
+    /// The rules whose alarms could end because one rule has lost state: itself, those that its
+    /// events or its rows reach, and those that any of these clears.
     #[doc(hidden)]
     pub fn alarms_resting_on(&self, rule: usize) -> Vec<usize> {
         let (rules, mut reached, mut pending) = (self.plan(), BTreeSet::from([rule]), vec![rule]);
@@ -203,7 +203,13 @@ impl Program {
                 (0..rules.len()).filter(|it| feeder.may_feed() && feeder.feeds(&rules[*it]));
             pending.extend(readers.filter(|reader| reached.insert(*reader)));
         }
-        reached.into_iter().filter(|number| rules[*number].ends_its_alarms()).collect()
+        let mut resting = Vec::new();
+        for (number, rule) in reached.into_iter().map(|number| (number, &rules[number])) {
+            resting.extend(rule.ends_its_alarms().then_some(number));
+            let others = 0..if rule.clears_alarms() { rules.len() } else { 0 };
+            resting.extend(others.filter(|other| rules[*other].is_cleared_by(rule)));
+        }
+        resting
     }
 }
 
@@ -217,6 +223,11 @@ impl Rule {
     pub fn ends_its_alarms(&self) -> bool {
         let waits = |alarm: &Alarm| alarm.cleared_by.is_some() && alarm.threshold.is_none();
         self.raises_alarms() && !self.alarm.as_ref().is_some_and(waits)
+    }
+
+    /// Whether its matches end another rule's alarms.
+    pub fn clears_alarms(&self) -> bool {
+        self.alarm.as_ref().is_some_and(|alarm| !alarm.clears.is_empty())
     }
 
     /// Whether any rule may [depend on it](Self::feeds).

@@ -76,12 +76,12 @@ impl Feed {
         let is_first = self.last_read.replace(LastRead { sequence, stored_ms }).is_none();
         self.waiting_messages = entry.pending;
         // The whole stream is read, so sequences show a gap at once, whichever subject it is on.
-        let mut loss = (sequence > expected).then(|| gap(expected, sequence - 1));
+        let loss = (sequence > expected).then(|| gap(expected, sequence - 1));
         let is_cut = entry.follows_gap && !is_first && loss.is_none() && sequence >= self.end.0;
         let (stream, from_ms) = (ALARMS.name.to_owned(), entry.previous_ms);
         let cut = is_cut.then_some(Loss { stream, from_ms, to_ms: stored_ms, is_certain: true });
         let log = AlarmLog::decode(entry.payload).unwrap_or_else(|error| {
-            loss = Some(format!("message {sequence} of the stream `alarms` is malformed: {error}"));
+            tracing::error!("message {sequence} of the stream `alarms` is a stranger's: {error}");
             AlarmLog::default()
         });
         let parcels = (0..).zip(log.alarms).map(|(index, alarm)| {

@@ -17,7 +17,9 @@ use portent_proto::r#match::v1::{EndReason, MatchEntry, MatchLog, Restatement};
 use portent_proto::state::v1::StoreState;
 use portent_proto::{AlarmDetail, shard_of};
 use portent_runtime::health::Condition;
-use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PREDICTOR, TRANSITIONS, partition_of};
+use portent_runtime::streams::{
+    LOCAL_MATCHER, MATCHES, PREDICTOR, SHARED_MATCHER, TRANSITIONS, partition_of,
+};
 use portent_runtime::{Input, Outbox, Stage, StageError, StageSpec, telemetry};
 use prost::Message;
 
@@ -64,8 +66,11 @@ fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
         partition_of(&shard, partitions) as usize
     };
     let mut heirs = Vec::from_iter((0..partitions).map(|_| Store::default()));
-    for (source, boards) in by_source {
+    for (source, mut boards) in by_source {
         let listener = &mut |update: Update<_>| unsent.push(Alarm::of(&update));
+        for board in boards.iter_mut().filter(|_| source == SHARED_MATCHER) {
+            board.close_untraced(|detail| shard_of(detail).is_empty(), listener);
+        }
         let boards = Board::regroup(boards, heirs.len(), heir_of, listener);
         for (heir, board) in heirs.iter_mut().zip(boards) {
             heir.boards.insert(source.clone(), board);

@@ -1,7 +1,6 @@
 use portent_proto::r#match::v1::{
     EndReason, Match, Roster, Signal, Tick, Transition, TransitionKind, Verdict,
 };
-use portent_runtime::streams::SHARED_MATCHER;
 
 use super::*;
 use crate::destination::cloud_event;

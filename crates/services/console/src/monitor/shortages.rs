@@ -24,7 +24,7 @@ fn problem(Shortage { rule_set, rule, entity, reason, .. }: &Shortage) -> Proble
         return Problem::new(Condition::OutOfRoom, &subject, text);
     };
     let text = format!(
-        "has dropped state of `{entity}`, which is over its share of `{rule}` of `{rule_set}`. See \
+        "has dropped state or events of `{entity}`, which is over its share of `{rule}` of `{rule_set}`. See \
          what it sends. If that is as it should be, look to the rule: {reason}"
     );
     Problem::new(Condition::EntityOverShare, &subject, text)

@@ -430,7 +430,8 @@ impl Live {
     }
 
     /// The time up to which this partition's events are taken to have arrived, after the `last`.
-    pub(crate) fn watermark(&self, last: Stamp) -> Stamp {
+    /// `needs_broker` says whether any rule across entities reads what comes by the broker.
+    pub(crate) fn watermark(&self, last: Stamp, needs_broker: impl FnOnce() -> bool) -> Stamp {
         let Common { wall, fleet, .. } = &self.common;
         let was_down = |way| wall.downtime(way).has_outage_after(wall.now_ms - wall.grace_ms());
         if last.time_ms > wall.now_ms {
@@ -439,7 +440,7 @@ impl Live {
         } else if was_down(WayIn::Direct) {
             // Devices have the grace to send what they have stored.
             last
-        } else if was_down(wall.weakest_way_in()) {
+        } else if was_down(WayIn::Broker) && needs_broker() {
             // The broker's devices are waited for as slow ones are, since others can be heard.
             let time_ms = wall.now_ms - WATERMARK_CAP_MS.max(wall.grace_ms());
             last.max(Stamp { time_ms, number: u64::MAX })

@@ -1,5 +1,7 @@
 //! The first stage: each entity moves with its journal, its held events and its keys.
 
+use std::collections::BTreeSet;
+
 use anyhow::Context;
 use bytes::Bytes;
 use portent_proto::state::v1::LocalState;
@@ -15,6 +17,7 @@ pub(crate) fn local(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Ve
     let old: Vec<_> = saved.into_iter().map(LocalState::decode).collect::<Result<_, _>>()?;
     let watermark = old.iter().filter_map(|state| state.watermark).max();
     let clock = old.iter().map(|state| state.clock).max().context("there is no state")?;
+    let broker_types = BTreeSet::from_iter(old.iter().flat_map(|it| it.broker_types.clone()));
     let place = Place { stage: LOCAL_MATCHER, partition: 0, partitions };
     let (mut lives, mut rules) = (Vec::new(), Vec::new());
     for mut state in old {
@@ -25,7 +28,9 @@ pub(crate) fn local(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Ve
     let (heirs, lanes) = Live::regroup(lives, partitions);
     let rules = deployments(&Vec::from_iter(rules.into_iter().zip(lanes)), partitions)?;
     let save = |(live, rules): (Live, _)| {
-        LocalState { deployment: Some(rules), watermark, clock, ..live.save() }.encode_to_vec()
+        let broker_types = broker_types.iter().cloned().collect();
+        LocalState { deployment: Some(rules), watermark, clock, broker_types, ..live.save() }
+            .encode_to_vec()
     };
     Ok(heirs.into_iter().zip(rules).map(save).collect())
 }

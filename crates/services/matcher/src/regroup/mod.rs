@@ -44,8 +44,9 @@ fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<V
     let blank = Deployment { change, now_ms, blobs_bytes, ..Deployment::default() };
     let mut heirs = vec![blank; partitions as usize];
     for (index, set) in first.sets.iter().enumerate() {
-        let (engines, alarms, output_debts, openers) = Default::default();
-        let blank = RuleSetState { engines, alarms, output_debts, openers, ..set.clone() };
+        let (engines, alarms, output_debts, openers, throttles) = Default::default();
+        let blank =
+            RuleSetState { engines, alarms, output_debts, openers, throttles, ..set.clone() };
         let mut sets = vec![blank; heirs.len()];
         let compiled = Compiled::of(set.rule_set.clone().unwrap_or_default())?;
         for (group, program) in &compiled.groups {
@@ -64,6 +65,11 @@ fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<V
             for fleet in &mut fleets {
                 fleet.edit_all(&mut |_, _| {}, |conditions, _| {
                     conditions.forget_scattered_series(|rule| scattered.contains(rule));
+                    // The sink closes their alarms.
+                    conditions.split_off(|_, detail| {
+                        group.site != Site::Entity
+                            && detail.is_some_and(|it| shard_of(it).is_empty())
+                    });
                 });
             }
             let heir_of = |entity: &str, detail: Option<&AlarmDetail>| match (&group.site, detail) {

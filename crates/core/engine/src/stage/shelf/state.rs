@@ -7,7 +7,7 @@ use hashbrown::hash_map::Entry;
 use portent_event::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::containers::{Key, Keyed, SharedRow, row_bytes};
+use crate::containers::{Key, Keyed, SharedRow, rows_bytes};
 use crate::eval::{Env, Getter, key_of};
 use crate::stage::window::WindowState;
 
@@ -158,7 +158,7 @@ impl ShelfState {
         self.find(0, &[], true).next().map(|(id, _)| id)
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.rows.len() - self.left.len()
     }
 
@@ -172,8 +172,8 @@ impl ShelfState {
 
     /// Takes the newest row for a sample of all.
     pub(crate) fn bytes(&self) -> usize {
-        let newest = self.rows.last_key_value().map_or(0, |(_, held)| row_bytes(&held.row));
-        let of_row = newest + BYTES_AN_ENTRY * (1 + self.indexes.len());
-        size_of::<Self>() + self.rows.len() * of_row + self.windows.bytes(WindowState::bytes)
+        let entries = self.rows.len() * BYTES_AN_ENTRY * (1 + self.indexes.len());
+        let rows = rows_bytes(self.rows.values().map(|held| &*held.row));
+        size_of::<Self>() + entries + rows + self.windows.bytes(WindowState::bytes)
     }
 }

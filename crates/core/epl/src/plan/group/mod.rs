@@ -87,7 +87,8 @@ impl Program {
             Some(&*field.name) == key_field
                 && matches!(field.ty, Type::Text | Type::Int | Type::Long)
         };
-        let route = Route::find(chain, flow, is_entity);
+        let mut route = Route::find(chain, flow, is_entity);
+        route.iter_mut().for_each(|route| route.trace_key(chain, flow));
         let (slots, choices) = route.map(|route| (route.slots, route.choices)).unzip();
         let (name, site) = match slots {
             Some(slots) if slots.iter().all(|(ty, slot)| is_entity(*ty, *slot)) => {

@@ -119,6 +119,28 @@ impl Route {
         chain.iter().all(is_placed).then_some(route)
     }
 
+    /// Gives a choice to the stateless rules that need none, but whose events hold the key all the
+    /// same. It moves no event, and tells where their alarms belong.
+    pub(super) fn trace_key(&mut self, chain: &[usize], flow: &Flow) {
+        let key_column = |choices: &BTreeMap<usize, usize>, writer: usize| {
+            let (rule, choice) = (&flow.rules[writer], *choices.get(&writer)?);
+            (0..rule.output.columns.len()).find(|it| rule.choice_behind(*it) == Some(choice))
+        };
+        let slot_of = |choices: &_, reader: usize| {
+            let ty = flow.rules[reader].inputs.first()?.ty;
+            let mut columns = rules_of(&flow.writers, ty).iter().map(|it| key_column(choices, *it));
+            let agreed =
+                columns.next().flatten().filter(|first| columns.all(|it| it == Some(*first)));
+            self.slots.get(&ty).copied().or(agreed)
+        };
+        while let Some((rule, slot)) = (chain.iter())
+            .filter(|rule| !self.choices.contains_key(rule))
+            .find_map(|rule| Some((*rule, slot_of(&self.choices, *rule)?)))
+        {
+            self.choices.insert(rule, slot);
+        }
+    }
+
     /// Makes one choice and all that follow from it, unless they contradict one another.
     fn choose(mut self, rule: usize, choice: usize, chain: &[usize], flow: &Flow) -> Option<Self> {
         let mut forced = vec![(rule, choice)];

@@ -115,6 +115,14 @@ fn the_watermark_waits_for_a_broker_that_has_devices_and_only_up_to_its_cap() {
 }
 
 #[test]
+fn the_watermark_does_not_wait_for_a_broker_that_only_local_rules_read() {
+    let visits = "create schema Visit(yard string); select count(*) from Visit#time(1 min);";
+    let (mut yard, events) = (Yard::open(&[SEEN, visits]), table([("by the broker", 0, 100.0)]));
+    yard.log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
+    assert_eq!(yard.lose_broker_until(20).watermark_second, 15);
+}
+
+#[test]
 fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
     let mut yard = Yard::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
     upload(&mut yard, 60, 4, false);

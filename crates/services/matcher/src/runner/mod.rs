@@ -1,5 +1,7 @@
 //! A group of rules that runs in this partition: its engine, and the conditions of its alarms.
 
+mod forwarded;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -16,6 +18,7 @@ use portent_proto::{AlarmDetail, text_of};
 use crate::lane::Lane;
 use crate::reporter::{Cause, Reporter};
 use crate::results::Results;
+use crate::throttle::Throttle;
 
 pub(crate) struct Runner {
     pub(crate) program: Arc<Program>,
@@ -23,6 +26,11 @@ pub(crate) struct Runner {
     pub(crate) output: OutputMeter,
     entity_parts: Vec<Option<usize>>,
     room_bytes: Option<usize>,
+    /// How much of that the partition's other runners had when the message in hand began.
+    pub(crate) others_bytes: usize,
+    /// In the second stage, those that hold state which all entities share.
+    common_rules: Vec<usize>,
+    pub(crate) throttle: Throttle,
     pub(crate) reporter: Reporter,
     alarm_rules: AlarmRules,
     /// Where all entities are on one clock. Otherwise each has its own.
@@ -56,7 +64,8 @@ fn report_doubt(
     results: &mut Results,
 ) {
     let Some(doubt) = rules.doubt(output) else { return };
-    let entity = entity_parts[doubt.source].and_then(|part| doubt.key.get(part)).map(text_of);
+    let in_key = entity_parts[doubt.source].and_then(|part| doubt.key.get(part));
+    let entity = in_key.or(doubt.opener).map(text_of);
     for rule in doubt.rules {
         let (rule_set, rule) = (rule_set.to_owned(), rule.to_owned());
         results.add_doubt(Doubt { rule_set, rule, entity: entity.clone() });
@@ -94,9 +103,13 @@ impl Runner {
         let mut engine = engine(&program, saved.engines.get(&group.name).map(|it| &**it))?;
         let entity_parts = entity_parts(&program, group, &set.key_field);
         engine.index_entities(&program, |rule| entity_parts[rule]);
+        let mut common_rules = Vec::new();
         if group.site != Site::Entity {
             engine.follow_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
+            let has_state = |rule: &usize| program.plan()[*rule].placement != Placement::Stateless;
+            common_rules.extend(engine.common_rules().filter(has_state));
         }
+        let throttle = saved.throttles.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let debt_of = |rule: &str| saved.output_debts.get(rule).map_or(0, |debt| *debt as usize);
         let alarms = saved.alarms.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let is_fresh = program.plan().iter().map(|rule| generations[&rule.name] == set.version);
@@ -106,6 +119,9 @@ impl Runner {
             alarms: alarms.transpose()?.unwrap_or_default(),
             is_fresh: is_fresh.collect(),
             room_bytes: None,
+            others_bytes: 0,
+            common_rules,
+            throttle: throttle.transpose()?.unwrap_or_default(),
             entity_parts,
             program,
             engine,
@@ -141,6 +157,11 @@ impl Runner {
             }
             reporter.report(output, program, cause, false, results);
         });
+    }
+
+    /// What its rules weighed last.
+    pub(crate) fn weight(&self) -> usize {
+        self.engine.weights().map(|(bytes, _)| bytes).sum()
     }
 
     #[inline]
@@ -271,6 +292,7 @@ impl Runner {
             *is_fresh |= self.engine.usage(rule).suspension.is_some();
         }
         self.engine.resume();
+        self.throttle.end_pauses();
         let Some(time) = now else { return };
         let rule_set = self.reporter.rule_set();
         let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
