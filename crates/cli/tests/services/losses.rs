@@ -12,11 +12,11 @@ use portent_proto::event::v1::event_entry::Kind;
 use portent_proto::state::v1::Checkpoint;
 use portent_runtime::health::Condition;
 use portent_runtime::streams;
-use portent_testing::{Nats, wait_for};
+use portent_testing::{Nats, Process, Signal, wait_for};
 use prost::Message;
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, json_lines, post};
+use crate::harness::{Installation, command, json_lines, post};
 use crate::health::expect;
 use crate::operation::on_bus;
 use crate::receiver::{SECRET, Webhook};
@@ -204,6 +204,47 @@ fn versions_that_the_log_of_changes_has_lost_are_restored_from_what_runs() {
     assert!(deployment.manage("catalog show").contains("# ours"));
     assert!(deployment.manage("rules history high").contains("restored from a checkpoint"));
     raise(&deployment, &webhook, "edited", 20);
+}
+
+#[test]
+fn a_large_catalog_whose_blob_is_missing_is_restored_and_so_are_checkpoints() {
+    let mut deployment = deploy(&Webhook::answering(204));
+    lose(&mut deployment, &["blobs"], |deployment| {
+        let text = format!("version = 1\n{}# ours", "# a comment\n".repeat(90_000));
+        deployment
+            .manage(&format!("catalog apply {}", deployment.installation.file("c.toml", text)));
+        let has_blob = async |bus: JetStream| bus.last("blobs.alarm-register-0.>").await.unwrap();
+        wait_for("a large checkpoint", || on_bus(&deployment.installation, has_blob));
+    });
+    expect_loss(&deployment, "lost messages of `control`");
+    let succeeds = |args: &[&str]| Process::start(&mut command(args)).wait().success();
+    let (server, nats) = (deployment.server(), deployment.installation.nats.url());
+    wait_for("the catalog", || succeeds(&["catalog", "show", "--server", &server]).then_some(()));
+    assert!(deployment.manage("catalog show").trim_end().ends_with("# ours"));
+    let file = deployment.installation.file("unused", "") + ".backup";
+    wait_for("a backup", || succeeds(&["backup", &file, "--nats", &nats]).then_some(()));
+}
+
+#[test]
+fn an_installation_keeps_its_name_if_a_newcomer_finds_nats_empty() {
+    let mut installation = Installation::new(&["--partitions", "1"]);
+    let name = |installation: &Installation| {
+        on_bus(installation, async |bus| {
+            bus.last("state.setting.installation").await.unwrap().unwrap().payload
+        })
+    };
+    let mut survivor = installation.serve(&["semantic"]);
+    let before = name(&installation);
+    survivor.signal(Signal::STOP);
+    installation.nats.kill(0);
+    std::fs::remove_dir_all(installation.nats.store(0)).unwrap();
+    installation.nats.revive(0);
+    let mut newcomer = installation.serve(&["optimizer"]);
+    assert_ne!(name(&installation), before);
+    survivor.signal(Signal::CONT);
+    assert_eq!(newcomer.wait().code(), Some(1));
+    assert!(newcomer.log().contains("start it again"), "{}", newcomer.log());
+    wait_for("the old name", || (name(&installation) == before).then_some(()));
 }
 
 #[test]

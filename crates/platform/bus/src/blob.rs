@@ -92,6 +92,13 @@ pub fn group_of(name: &str) -> &str {
     name.split_once('.').map_or(name, |(group, _)| group)
 }
 
+/// Whether a blob's last chunk is there. A stream that has lost its end has lost that first.
+pub async fn has_end(bus: &dyn Bus, name: &str) -> Result<bool, BusError> {
+    let count = name.rsplit('.').next().and_then(|count| count.parse::<u32>().ok());
+    let subject = format!("{STREAM}.{name}.{}", count.unwrap_or(0).saturating_sub(1));
+    Ok(persist(|| bus.last(&subject)).await?.is_some())
+}
+
 /// Removes one blob, which [`find`] has found by this name.
 pub async fn remove(bus: &dyn Bus, name: &str) -> Result<(), BusError> {
     crate::remove_all(bus, &format!("{STREAM}.{name}.*")).await

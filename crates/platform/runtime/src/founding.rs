@@ -1,11 +1,12 @@
 //! Creating an installation's streams: at the first start, and when NATS comes back without them.
 
+use std::cmp::max_by_key;
 use std::time::Duration;
 
 use anyhow::ensure;
 use portent_bus::{Bus, BusError, persist};
 
-use crate::settings::{INSTALLATION, key_of};
+use crate::settings::{FOUNDING, ID_BASE, INSTALLATION, key_of};
 use crate::streams::{self, STATE};
 use crate::{Platform, PlatformOptions};
 
@@ -59,15 +60,15 @@ impl Platform {
     /// Puts back the streams and settings if NATS loses them, so that the stages go on with what
     /// they have in memory, and mends settings that a stranger has written over.
     ///
-    /// It ends only if the installation has been founded anew in another way.
+    /// It ends only if this process does not fit the installation as it has been put back.
     pub async fn keep_founded(&self, options: &PlatformOptions) -> anyhow::Result<()> {
-        let subject = format!("{}.{}", STATE.name, key_of(INSTALLATION));
-        let mut name = self.installation().to_owned();
+        let subject = format!("{}.{}", STATE.name, key_of(FOUNDING));
+        let founding = self.known_settings().get(FOUNDING).cloned().unwrap_or_default();
         for round in 0_u64.. {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let found = self.bus().last(&subject).await.ok().flatten();
             let seems_whole =
-                found.is_some_and(|it| it.payload == name) && self.bus().stalls().is_empty();
+                found.is_some_and(|it| it.payload == founding) && self.bus().stalls().is_empty();
             if seems_whole && !round.is_multiple_of(THOROUGH_ONE_IN) {
                 continue;
             }
@@ -75,28 +76,38 @@ impl Platform {
                 self.health().fail_for("streams", &error.to_string(), 2 * CHECK_INTERVAL);
                 continue;
             }
-            let is_lost = self.setting(INSTALLATION).await?.is_none_or(|stored| stored != name);
-            let settings = self.known_settings().clone();
-            for (setting, known) in settings {
-                let stored = self.settle(&setting, None, &known).await?;
-                // Another replica may be at it too, or else the next round will do.
-                _ = self.store_setting(&setting, &stored).await;
-                if setting == INSTALLATION {
-                    name = stored;
-                } else {
-                    ensure!(
-                        stored == known,
-                        "NATS has lost the installation, and the new one has {stored:?} for \
-                         {setting}, not {known:?}"
-                    );
-                }
-            }
+            let is_lost = self.setting(FOUNDING).await?.is_none_or(|stored| stored != founding);
+            self.mend_settings(&founding).await?;
             if is_lost {
                 let evidence =
                     "NATS has come back empty, without the rules, the catalog or any past";
                 self.report_loss("platform", evidence, self.possible_loss(STATE.name, 0)).await?;
             }
         }
+        Ok(())
+    }
+
+    /// A process that started on an empty NATS has founded an installation of its own. The older
+    /// one prevails, since brokers and receivers know it by its name.
+    async fn mend_settings(&self, founding: &str) -> anyhow::Result<()> {
+        let mut given = self.known_settings().clone();
+        let id_base = given.remove(ID_BASE).unwrap_or_default();
+        given.retain(|name, _| ![FOUNDING, INSTALLATION].contains(&&**name));
+        for (name, known) in given {
+            let stored = self.mend_setting(&name, &known, |stored, _| stored).await?;
+            ensure!(
+                stored == known,
+                "NATS has lost the installation, and the new one has {stored:?} for {name}, not \
+                 {known:?}"
+            );
+        }
+        self.mend_setting(ID_BASE, &id_base, |a, b| max_by_key(a, b, |it| (it.len(), *it))).await?;
+        ensure!(
+            self.mend_setting(FOUNDING, founding, |a, b| a.min(b)).await? == founding,
+            "NATS had lost the installation when this process started, and others have now put it \
+             back; start it again"
+        );
+        self.mend_setting(INSTALLATION, self.installation(), |_, known| known).await?;
         Ok(())
     }
 }

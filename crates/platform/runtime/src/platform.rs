@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
-use portent_bus::{Bus, BusError, Record, persist};
+use portent_bus::{Bus, BusError, Record, now_ms, persist};
 use portent_proto::state::v1::Cursor;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::founding::create_streams;
 use crate::health::Health;
 use crate::log::Reader;
-use crate::settings::{ID_BASE, INSTALLATION, PARTITIONS};
+use crate::settings::{FOUNDING, ID_BASE, INSTALLATION, PARTITIONS};
 use crate::streams::{STATE, Stream};
 use crate::{BusClock, Vitals, telemetry};
 
@@ -106,8 +106,12 @@ impl Platform {
         );
         let given = partitions.map(|partitions| partitions.to_string());
         let partitions = self.settle(PARTITIONS, given.as_deref(), DEFAULT_PARTITIONS).await?;
-        self.partitions = partitions.parse().context("the stored number of partitions")?;
-        self.installation = self.settle(INSTALLATION, None, &random_name()).await?.into();
+        self.partitions = partitions.parse().context(
+            "`state.setting.partitions` has been written over; publish the number of partitions to it",
+        )?;
+        let name = self.settle(INSTALLATION, None, &random_name()).await?;
+        let founding = self.settle(FOUNDING, None, &format!("{:015} {name}", now_ms())).await?;
+        self.installation = founding.split_once(' ').map_or(&*name, |(_, name)| name).into();
         let id_base = self.settle(ID_BASE, None, "0").await?.parse();
         self.id_base = id_base.context("the stored base of ids")?;
         Ok(self)

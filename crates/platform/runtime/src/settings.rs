@@ -18,6 +18,8 @@ pub const CLOCK: &str = "clock";
 pub const KEY_FIELD: &str = "key-field";
 
 pub(crate) const INSTALLATION: &str = "installation";
+/// The setting with the time of founding and the name. Of two, the lesser is the installation's.
+pub(crate) const FOUNDING: &str = "founding";
 pub(crate) const PARTITIONS: &str = "partitions";
 /// The setting that is added to sequences in ids, so that those of a restored installation are new.
 pub(crate) const ID_BASE: &str = "id-base";
@@ -40,10 +42,12 @@ struct Stored {
 impl Stored {
     /// Format 1 has no copies.
     fn value(&self) -> Option<&str> {
-        let copied = self.copy.1.as_deref().and_then(|copy| {
-            copy.split_once(' ').map(|(_, value)| value).filter(|it| with_checksum(it) == copy)
-        });
-        copied.or(self.plain.1.as_deref())
+        self.copied().or(self.plain.1.as_deref())
+    }
+
+    fn copied(&self) -> Option<&str> {
+        let copy = self.copy.1.as_deref()?;
+        copy.split_once(' ').map(|(_, value)| value).filter(|value| with_checksum(value) == copy)
     }
 
     /// Writes whichever says something else. The copy is first, as it has the last word.
@@ -101,8 +105,27 @@ impl Platform {
         Ok(value)
     }
 
-    /// Stores both records of a setting, unless they have this value. It may be a new one only while
-    /// no component runs.
+    /// For a process that knows a setting. It puts back what is missing or written over, and returns
+    /// the value that holds. Where a sound one is stored, `choose` is given that and the known one.
+    pub(crate) async fn mend_setting(
+        &self,
+        name: &str,
+        known: &str,
+        choose: impl for<'a> Fn(&'a str, &'a str) -> &'a str,
+    ) -> Result<String, BusError> {
+        loop {
+            let stored = self.read_setting(name).await?;
+            let sound = if stored.copy.1.is_some() { stored.copied() } else { stored.value() };
+            let value = sound.map_or(known, |sound| choose(sound, known)).to_owned();
+            match stored.write(&value).await {
+                Err(BusError::Conflict) => {}
+                Ok(()) | Err(BusError::Full(_)) => return Ok(value),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// For when no component runs.
     pub(crate) async fn store_setting(&self, name: &str, value: &str) -> Result<(), BusError> {
         self.read_setting(name).await?.write(value).await
     }

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use portent_bus::BusError;
 use portent_proto::console::v1::ChangeOptions;
 use portent_proto::reading::v1::{DeadLetterLog, Loss};
 use portent_proto::state::v1::Cursor;
@@ -13,7 +14,7 @@ use portent_runtime::health::{Condition, INCIDENT_PERIOD};
 use portent_runtime::streams::{CONTROL, LOSSES, PROGRESS};
 use portent_runtime::{Platform, period_of};
 use prost::Message;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::changes::{Changes, Index, last_applied};
 use crate::status::patiently;
@@ -36,7 +37,7 @@ pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Re
     loop {
         let Ok(entry) = tokio::time::timeout(QUIET_PERIOD, reader.next()).await else {
             let mended = async {
-                mend(platform, changes, &unmended).await?;
+                mend(platform, changes, &mut unmended).await?;
                 unchecked.append(&mut unmended);
                 check_log(platform, changes, &mut unchecked).await
             };
@@ -78,23 +79,39 @@ fn raise(platform: &Platform, recent: &mut BTreeMap<String, Loss>, loss: &Loss) 
 
 /// The log of changes may have gone back while no console ran.
 async fn notice_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::Result<()> {
-    let applied = last_applied(platform).await?;
-    changes.catch_up().await?;
-    let logged = changes.last_number();
-    if applied > logged {
-        let evidence = format!(
-            "the matcher runs with change {applied}, but the log of changes ends at {logged}"
-        );
-        platform.report_loss("console", &evidence, platform.possible_loss(CONTROL.name, 0)).await?;
-    }
-    Ok(())
+    let evidence =
+        match (unlogged_change(platform, changes).await?, &*changes.lost_documents().await?) {
+            (Some(change), _) => {
+                format!("the matcher runs with change {change}, which the log of changes lacks")
+            }
+            (None, [lost, ..]) => {
+                format!("the log of changes lacks the version of the {lost} that runs")
+            }
+            (None, []) => return Ok(()),
+        };
+    Ok(platform.report_loss("console", &evidence, platform.possible_loss(CONTROL.name, 0)).await?)
 }
 
-async fn mend(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<(), Status> {
+/// The change that the matcher runs with, if the log ends before it.
+async fn unlogged_change(platform: &Platform, changes: &Changes) -> Result<Option<u64>, BusError> {
+    let applied = last_applied(platform).await?;
+    changes.catch_up().await?;
+    Ok(Some(applied).filter(|applied| *applied > changes.last_number()))
+}
+
+/// If the log itself has gone back, that is added to the losses, and its versions wait for [`check_log`].
+async fn mend(
+    platform: &Platform,
+    changes: &Changes,
+    losses: &mut Vec<Loss>,
+) -> Result<(), Status> {
     let Some(period_ms) = period_of_all(losses) else { return Ok(()) };
-    changes.restore(*period_ms.end(), AUTHOR).await?;
-    let on_their_way = losses.iter().filter(|loss| loss.stream != CONTROL.name);
-    send_again(platform, changes, &Vec::from_iter(on_their_way.cloned())).await?;
+    if !losses.iter().any(|loss| loss.stream == CONTROL.name) {
+        match patiently(unlogged_change(platform, changes)).await? {
+            Some(_) => losses.push(platform.possible_loss(CONTROL.name, 0)),
+            None => send_again(platform, changes, losses).await?,
+        }
+    }
     patiently(changes.restate(period_ms)).await
 }
 
@@ -109,10 +126,11 @@ async fn check_log(
     let is_overdue = platform.clock().now_ms().saturating_sub(last_ms) > CHECKPOINT_PATIENCE_MS;
     if is_overdue || patiently(changes.are_checkpoints_past(last_ms)).await? {
         changes.restore(last_ms, AUTHOR).await?;
-        // All of the log is in doubt when it has gone back.
-        let of_log = losses.iter().filter(|loss| loss.stream == CONTROL.name);
-        let of_log = Vec::from_iter(of_log.map(|loss| Loss { from_ms: 0, ..loss.clone() }));
-        send_again(platform, changes, &of_log).await?;
+        if let Some(of_log) = losses.iter_mut().rfind(|loss| loss.stream == CONTROL.name) {
+            // All of the log is in doubt when it has gone back.
+            of_log.from_ms = 0;
+            send_again(platform, changes, losses).await?;
+        }
         losses.clear();
     }
     Ok(())
@@ -139,7 +157,11 @@ async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> 
     let revisions = changes.ask(at_risk).await?;
     for revision in &revisions {
         let options = ChangeOptions { note: note.to_owned(), wait_ms: Some(0) };
-        changes.renew(revision, options, AUTHOR.to_owned()).await?;
+        match changes.renew(revision, options, AUTHOR.to_owned()).await {
+            // A text that is gone is a loss of its own, which the log's follower reports.
+            Err(status) if status.code() != Code::DataLoss => return Err(status),
+            _ => {}
+        }
     }
     if !revisions.is_empty() {
         let evidence = "rules or the catalog may have been missing until they were sent again";

@@ -36,11 +36,22 @@ impl Platform {
 
     /// Removes a message's payload if that is in a blob. Readers then take the message for a gap.
     pub async fn remove_blob_of(&self, stream: Stream, sequence: u64) -> Result<(), BusError> {
+        let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(()) };
+        blob::remove(&**self.bus(), &name).await
+    }
+
+    /// Whether a message's payload was in a blob that is gone.
+    pub async fn lacks_blob_of(&self, stream: Stream, sequence: u64) -> Result<bool, BusError> {
+        let Some(name) = self.blob_of(stream, sequence).await? else { return Ok(false) };
+        Ok(!blob::has_end(&**self.bus(), &name).await?)
+    }
+
+    async fn blob_of(&self, stream: Stream, sequence: u64) -> Result<Option<String>, BusError> {
         let message = persist(|| self.bus().get(stream.name, sequence)).await?;
-        match message.map(|message| Envelope::of(&message).body) {
-            Some(Body::Blob(name)) => blob::remove(&**self.bus(), &name).await,
-            _ => Ok(()),
-        }
+        Ok(message.and_then(|message| match Envelope::of(&message).body {
+            Body::Blob(name) => Some(name),
+            _ => None,
+        }))
     }
 
     /// Stores a payload once, although others write the subject and answers may be lost.

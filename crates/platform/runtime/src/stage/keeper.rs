@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -23,6 +24,9 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How often an idle partition asks whether its input should be trimmed.
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How often a partition that has stored nothing new looks whether its checkpoint is still whole.
+const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What goes at a time from a crowded input is one in this many of its messages. nats-server reads
 /// all that it purges by subject, and the stream takes no writes meanwhile.
@@ -47,18 +51,28 @@ pub(super) struct Keeper {
     /// For each subject, the sequence below which it has been trimmed.
     trimmed: HashMap<String, u64>,
     failing: Indicator,
+    /// Set to ask for a snapshot, although nothing has been read since the last.
+    pub(super) wants_snapshot: Arc<AtomicBool>,
 }
 
 impl Keeper {
     pub(super) fn new(context: Arc<Context>, partition: u32, shelf: Shelf, lease: Lease) -> Self {
         let subject = format!("{} {partition}", context.spec.name);
         let failing = context.platform.health().indicator(Condition::CheckpointFailing, subject);
-        Self { context, shelf, lease, trimmed: HashMap::new(), failing }
+        Self {
+            context,
+            shelf,
+            lease,
+            trimmed: HashMap::new(),
+            failing,
+            wants_snapshot: Arc::default(),
+        }
     }
 
     /// Stores snapshots until there are no more. One that finds no room stops nothing else.
     pub(super) async fn run(mut self, mut queue: mpsc::Receiver<Snapshot>) -> anyhow::Result<()> {
         let mut unstored: Option<(Snapshot, Instant)> = None;
+        let mut audited = Instant::now();
         loop {
             let snapshot = match timeout(TRIM_INTERVAL, queue.recv()).await {
                 Ok(None) => return Ok(()),
@@ -72,6 +86,10 @@ impl Keeper {
                 if !self.store(&mut snapshot).await.context("cannot checkpoint")? {
                     unstored = Some((snapshot, Instant::now() + RETRY_INTERVAL));
                 }
+                audited = Instant::now();
+            } else if audited.elapsed() > AUDIT_INTERVAL {
+                self.wants_snapshot.store(self.shelf.lacks_blob().await?, Ordering::Relaxed);
+                audited = Instant::now();
             }
             if !queue.is_closed() {
                 self.trim().await?;

@@ -1,5 +1,6 @@
 //! Drives one partition of a stage: read, handle, write, and now and then checkpoint.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -179,6 +180,7 @@ pub(super) async fn run(
 
     let (snapshots, queue) = mpsc::channel(1);
     let keeper = Keeper::new(context.clone(), number, shelf, lease.clone());
+    let wants_snapshot = keeper.wants_snapshot.clone();
     let mut keeper = AbortOnDropHandle::new(tokio::spawn(keeper.run(queue)));
     let mut housekeeping = tokio::time::interval(HOUSEKEEPING_INTERVAL);
     housekeeping.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -189,6 +191,7 @@ pub(super) async fn run(
             result = &mut keeper => return result?,
             _ = housekeeping.tick() => {
                 partition.check_writers();
+                partition.has_news |= wants_snapshot.swap(false, Ordering::Relaxed);
                 let is_due = platform.is_draining || Instant::now() >= partition.checkpoint_due(context);
                 if is_due && partition.has_news && let Ok(slot) = snapshots.try_reserve() {
                     let snapshot;

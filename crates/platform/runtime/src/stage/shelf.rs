@@ -27,6 +27,8 @@ pub(crate) struct Shelf {
     /// All of the checkpoint but a state that has been [taken](Self::take_state).
     pub(crate) stored: Checkpoint,
     may_have_blobs: bool,
+    /// The name of the one that holds the state, as far as this has taken or stored it.
+    blob: Option<String>,
 }
 
 pub(crate) fn key_of(stage: &str, partition: u32) -> String {
@@ -56,6 +58,7 @@ impl Shelf {
             record: platform.record(&key_of(stage, partition)),
             stored: Checkpoint::default(),
             may_have_blobs: true,
+            blob: None,
         }
     }
 
@@ -82,7 +85,11 @@ impl Shelf {
         match self.stored.state.take() {
             None => Ok(Bytes::new()),
             Some(State::Inline(state)) => Ok(state),
-            Some(State::Blob(name)) => decompress(&blob::get(&*self.bus, &name).await?),
+            Some(State::Blob(name)) => {
+                let state = decompress(&blob::get(&*self.bus, &name).await?)?;
+                self.blob = Some(name);
+                Ok(state)
+            }
         }
     }
 
@@ -135,6 +142,7 @@ impl Shelf {
         let checkpoint = Bytes::from(checkpoint.encode_to_vec());
         blob.label(&*self.bus, checkpoint.clone()).await?;
         self.record.write(checkpoint).await?;
+        self.blob = Some(blob.name.clone());
         Ok(blob.remove_older(&*self.bus).await?)
     }
 
@@ -148,7 +156,7 @@ impl Shelf {
         if let Some(last) = stale {
             persist(|| self.bus.trim(&blobs, last.sequence + 1)).await?;
         }
-        self.may_have_blobs = false;
+        (self.may_have_blobs, self.blob) = (false, None);
         Ok(())
     }
 
@@ -156,6 +164,12 @@ impl Shelf {
     /// or a stranger has overwritten it.
     pub(super) async fn has_fallen_behind(&mut self) -> Result<bool, BusError> {
         Ok(self.read().await?.is_none_or(|other| progress(&other) < progress(&self.stored)))
+    }
+
+    /// Whether NATS has lost the checkpoint's blob.
+    pub(super) async fn lacks_blob(&self) -> Result<bool, BusError> {
+        let Some(name) = &self.blob else { return Ok(false) };
+        Ok(!blob::has_end(&*self.bus, name).await?)
     }
 
     /// Removes what a checkpoint that was not finished has left.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use portent_bus::MAX_PAYLOAD_BYTES;
 use portent_proto::console::v1::{ChangeOptions, Version};
 use portent_proto::control::v1::Change;
 use portent_proto::control::v1::change::Kind;
@@ -77,6 +78,11 @@ pub(super) fn digest(content: &mut Kind) -> u128 {
 impl Revision {
     pub(crate) fn has_text(&self) -> bool {
         self.version.source_bytes > 0
+    }
+
+    /// Whether it may be too large for a message, with all that a change has besides the text.
+    pub(super) fn may_be_in_blob(&self) -> bool {
+        self.version.source_bytes > MAX_PAYLOAD_BYTES as u64 / 2
     }
 
     /// The options of a rollback to this version, with a note that says so if they have none.

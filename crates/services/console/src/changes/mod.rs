@@ -17,9 +17,9 @@ use portent_proto::console::v1::{ChangeOptions, Receipt};
 use portent_proto::control::v1::Change;
 use portent_proto::control::v1::change::Kind;
 use portent_proto::state::v1::Cursor;
-use portent_runtime::streams::{BLOBS, CHANGES};
+use portent_runtime::streams::{BLOBS, CHANGES, CONTROL};
 use portent_runtime::telemetry::{Span, meter};
-use portent_runtime::{Platform, Provenance, Step, now_ms};
+use portent_runtime::{Entry, Platform, Provenance, Reader, Step, now_ms};
 use prost::Message;
 use tokio::sync::watch;
 use tonic::Status;
@@ -34,6 +34,9 @@ const DEFAULT_WAIT_MS: u32 = 60_000;
 
 /// How long a change may take to store, outages and rivals included.
 const STORE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// How often the follower looks whether the large versions are still there.
+const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Reads and extends the log.
 #[derive(Clone)]
@@ -65,9 +68,9 @@ impl Follower {
         loop {
             sets.record(self.index.borrow().rule_sets().count() as u64, &[]);
             changes.record(self.index.borrow().change, &[]);
-            let entry = match reader.step().await {
-                Ok(Step::Entry(entry)) => entry,
-                Ok(Step::PlaceLost { .. }) => {
+            let entry = match self.next_entry(&mut reader).await {
+                Ok(Some(entry)) => entry,
+                Ok(None) => {
                     self.index.send_replace(Index::default());
                     reader = self.platform.read(CHANGES, Cursor::default());
                     continue;
@@ -82,6 +85,25 @@ impl Follower {
                 Change::default()
             });
             self.index.send_modify(|index| index.add(entry.sequence, change));
+        }
+    }
+
+    /// Nothing if NATS has lost some of what has been read, so that the log must be read again.
+    async fn next_entry(&self, reader: &mut Reader) -> Result<Option<Entry>, BusError> {
+        loop {
+            if let Ok(step) = tokio::time::timeout(AUDIT_INTERVAL, reader.step()).await {
+                return Ok(if let Step::Entry(entry) = step? { Some(entry) } else { None });
+            }
+            let is_large = |revision: &&Revision| revision.may_be_in_blob();
+            let large = Vec::from_iter(self.index.borrow().present().filter(is_large).cloned());
+            for Revision { version, sequence, .. } in large {
+                if self.platform.lacks_blob_of(CONTROL, sequence).await? {
+                    let evidence = format!("the text of change {} is missing", version.change);
+                    let loss = self.platform.possible_loss(CONTROL.name, version.time_ms);
+                    self.platform.report_loss("console", &evidence, loss).await?;
+                    return Ok(None);
+                }
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use portent_bus::{BusError, MAX_PAYLOAD_BYTES, persist};
+use portent_bus::{BusError, persist};
 use portent_runtime::streams::{BLOBS, CONTROL};
 
 use super::{Changes, Revision, last_applied};
@@ -13,7 +13,7 @@ const ROOM_ONE_IN: u64 = 16;
 impl Changes {
     /// The oldest go first. Those that fit a message are not in `blobs`, and always stay.
     pub(super) async fn prune(&self) -> Result<(), BusError> {
-        let is_large = |it: &&Revision| it.version.source_bytes > MAX_PAYLOAD_BYTES as u64 / 2;
+        let is_large = |it: &&Revision| it.may_be_in_blob();
         let mut large = Vec::from_iter(self.index.borrow().outdated().filter(is_large).cloned());
         if large.is_empty() {
             return Ok(());
