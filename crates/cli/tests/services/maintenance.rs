@@ -289,6 +289,7 @@ fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived()
         insert into Mean select truck, yard, avg(tons) as tons from Load#groupwin(yard)#length(1) group by yard;
         insert into Anonymous select truck, avg(tons) as tons from Load#groupwin(yard)#length(1) group by yard;
         @name('named') @alarm(level=2, off_delay='1 sec') select truck, yard from Mean(tons > 30);
+        @name('zoned') @alarm(level=2, off_delay='1 sec') select yard, tons from Mean(tons > 30);
         @name('unnamed') @alarm(level=2, off_delay='1 sec') select truck from Anonymous(tons > 30);
         insert into Batch select first(truck) as truck, avg(tons) as tons from Load#groupwin(yard)#time_batch(1 sec) group by yard;
         @name('timed') @alarm(level=2) select truck from Batch(tons > 30);";
@@ -308,7 +309,7 @@ fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived()
                     .filter(|it| (it["rule"] == "timed") == is_timed && it["state"] == state)
                     .count()
             };
-            ([count(false, state), count(true, timed)] == [25, 12]).then_some(())
+            ([count(false, state), count(true, timed)] == [26, 12]).then_some(())
         })
     };
     send(&deployment, 0, 40);

@@ -1,10 +1,14 @@
 //! Keeps the rules of some engines within a room that they share.
 
 use crate::engine::Engine;
-use crate::meter::Excess;
 use crate::output::{Output, Turn};
 use crate::rule::Rule;
 use crate::ties::Occasion;
+
+/// Five sixths is just short of the seven eighths beyond which rules must give room back.
+pub(crate) fn is_near(used: usize, limit: usize) -> bool {
+    used > limit / 6 * 5
+}
 
 // Shared with the services. They change freely and are no part of the interface.
 #[doc(hidden)]
@@ -40,12 +44,13 @@ impl Engine {
         items + attempts
     }
 
-    /// A limit of which a rule has used three quarters. `crowded_room` is the size of its room, if
-    /// all the rules in that have.
-    pub fn near_limit(&self, rule: usize, crowded_room: Option<usize>) -> Option<Excess> {
+    /// The name of a limit that a rule is near. `room_used` is what all the rules in its room weigh.
+    pub fn near_limit(&self, rule: usize, room_used: usize) -> Option<&'static str> {
         let rule = &self.rules[rule];
-        let room = crowded_room.filter(|bytes| rule.weight().0 > bytes / 8);
-        rule.near_limit().or(room.map(|bytes| Excess::Room { kibibytes: bytes >> 10 }))
+        let crowds = |room: &usize| is_near(room_used, *room) && rule.weight().0 > room / 8;
+        let room =
+            rule.room_bytes.filter(crowds).map(|_| "its room, which the limit of `blobs` sets");
+        rule.near_limit().or(room)
     }
 
     /// Has a rule evict keys until it holds at most so much. One that cannot is suspended.

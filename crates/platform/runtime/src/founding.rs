@@ -76,8 +76,8 @@ impl Platform {
                 self.health().fail_for("streams", &error.to_string(), 2 * CHECK_INTERVAL);
                 continue;
             }
-            let is_lost = self.setting(FOUNDING).await?.is_none_or(|stored| stored != founding);
-            self.mend_settings(&founding).await?;
+            let is_lost = self.setting(FOUNDING).await?.is_none_or(|stored| stored > founding);
+            self.mend_settings(&founding, is_lost).await?;
             if is_lost {
                 let evidence =
                     "NATS has come back empty, without the rules, the catalog or any past";
@@ -88,17 +88,20 @@ impl Platform {
     }
 
     /// A process that started on an empty NATS has founded an installation of its own. The older
-    /// one prevails, since brokers and receivers know it by its name.
-    async fn mend_settings(&self, founding: &str) -> anyhow::Result<()> {
+    /// one prevails, since brokers and receivers know it by its name. Its founding is stored
+    /// last, so whoever finds that finds the rest too.
+    async fn mend_settings(&self, founding: &str, is_lost: bool) -> anyhow::Result<()> {
         let mut given = self.known_settings().clone();
         let id_base = given.remove(ID_BASE).unwrap_or_default();
         given.retain(|name, _| ![FOUNDING, INSTALLATION].contains(&&**name));
         for (name, known) in given {
-            let stored = self.mend_setting(&name, &known, |stored, _| stored).await?;
+            let stored = self
+                .mend_setting(&name, &known, |stored, known| if is_lost { known } else { stored })
+                .await?;
             ensure!(
                 stored == known,
-                "NATS has lost the installation, and the new one has {stored:?} for {name}, not \
-                 {known:?}"
+                "the installation now has {stored:?} for {name}, not {known:?}, as after NATS has \
+                 lost it; start this process again, with flags that agree"
             );
         }
         self.mend_setting(ID_BASE, &id_base, |a, b| max_by_key(a, b, |it| (it.len(), *it))).await?;

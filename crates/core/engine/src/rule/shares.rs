@@ -4,13 +4,13 @@ use std::slice::from_ref;
 
 use hashbrown::HashMap;
 use portent_alarm::over_share;
-use portent_epl::plan::Budget;
 use portent_event::Value;
 
 use super::{Instance, ONLY, Rule, RuleState};
 use crate::containers::surplus;
 use crate::meter::Excess;
 use crate::output::{Output, Turn};
+use crate::room::is_near;
 use crate::source::SourceState;
 
 impl Rule {
@@ -79,16 +79,15 @@ impl Rule {
         (items, meter.attempts)
     }
 
-    /// A limit of its own of which it has used three quarters.
-    pub(crate) fn near_limit(&self) -> Option<Excess> {
-        let (Budget { keys, attempts, state_bytes, .. }, (items, open)) =
-            (self.budget, self.items());
+    /// The name of a limit of its own that it is [near](is_near).
+    pub(crate) fn near_limit(&self) -> Option<&'static str> {
+        let (budget, (items, attempts)) = (self.budget, self.items());
         let limits = [
-            (items, keys, Excess::Keys { count: keys }),
-            (open, attempts, Excess::Attempts { count: attempts }),
-            (self.weight().0, state_bytes, Excess::State { mebibytes: state_bytes >> 20 }),
+            (items, budget.keys, "`@limit(keys)`"),
+            (attempts, budget.attempts, "`@limit(attempts)`"),
+            (self.weight().0, budget.state_bytes, "`@limit(state_mib)`"),
         ];
-        limits.into_iter().find(|(used, most, _)| *used > most / 4 * 3).map(|(.., excess)| excess)
+        limits.into_iter().find(|(used, most, _)| is_near(*used, *most)).map(|(.., name)| name)
     }
 
     pub(crate) fn bytes_over_share(&self) -> usize {

@@ -133,6 +133,12 @@ impl Alarm {
         }
     }
 
+    /// Whether rows that differ in a column are of different alarms.
+    pub fn is_told_apart_by(&self, column: usize) -> bool {
+        let is_it = |part: &AlarmPart| matches!(part, AlarmPart::Column(own) if *own == column);
+        is_it(&self.sensor) || is_it(&self.quantity) || self.key.0.iter().any(|it| it.1 == column)
+    }
+
     /// What one of the rule's rows says.
     pub fn signal(&self, row: &[Value]) -> Signal {
         let level = self.level.as_ref().and_then(|level| level.of(row).as_double());

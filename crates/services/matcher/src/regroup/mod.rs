@@ -27,8 +27,9 @@ pub(crate) type Lanes = Vec<Vec<(usize, usize)>>;
 fn scattered_rules<'p>(group: &Group, program: &'p Program) -> BTreeSet<&'p str> {
     let is_scattered = |(rule, (number, _)): &(&Rule, &(usize, String))| {
         let choice = group.choices.get(number).copied();
-        let mut selected = (0..rule.output.columns.len()).map(|column| rule.choice_behind(column));
-        matches!(group.site, Site::Keyed(_)) && selected.all(|part| part != choice)
+        let tells_apart = |column: &usize| rule.alarm.iter().any(|it| it.is_told_apart_by(*column));
+        let mut named = (0..rule.output.columns.len()).filter(tells_apart);
+        matches!(group.site, Site::Keyed(_)) && named.all(|it| rule.choice_behind(it) != choice)
     };
     program.plan().iter().zip(&group.rules).filter(is_scattered).map(|(it, _)| &*it.name).collect()
 }

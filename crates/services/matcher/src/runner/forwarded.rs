@@ -1,10 +1,13 @@
 //! Runs the events that are forwarded to rules across entities, and holds each entity to its share.
 
-use portent_engine::{Excess, Output};
+use std::cmp::Ordering;
+
 use portent_event::{Event, Reading, Record, Value};
+use portent_proto::control::v1::Shortage;
 use portent_proto::r#match::v1::Doubt;
 
 use super::Runner;
+use crate::limits::shortened;
 use crate::reporter::Cause;
 use crate::results::Results;
 
@@ -26,22 +29,22 @@ impl Runner {
             Cause::Event(reading),
             results,
         );
-        let added = self.common_items().saturating_sub(before);
-        if added == 0 || entity.is_empty() {
-            return;
-        }
-        let text_bytes = event.values.iter().filter_map(Value::as_str).map(str::len);
-        self.throttle.note_growth(
-            entity,
-            size_of_val(event.values) + text_bytes.sum::<usize>(),
-            before,
-            added,
-        );
-        if self.throttle.is_due_for_weighing(self.weight()) {
-            self.common_rules.iter().for_each(|rule| _ = self.engine.weigh(*rule));
-        }
-        if self.near_limit().is_some() && self.throttle.pause_if_over_share(entity, now_ms) {
-            self.report_pause(entity, results);
+        let after = self.common_items();
+        match after.cmp(&before) {
+            _ if entity.is_empty() => {}
+            Ordering::Less => self.throttle.note_removal(entity, before - after),
+            Ordering::Equal => {}
+            Ordering::Greater => {
+                let texts = event.values.iter().filter_map(Value::as_str);
+                let bytes = size_of_val(event.values) + texts.map(str::len).sum::<usize>();
+                self.throttle.note_growth(entity, bytes, before, after - before);
+                self.weigh_if_due();
+                if self.throttle.is_closing_in(after, self.near_limit().is_some())
+                    && self.throttle.pause_if_over_share(entity, now_ms)
+                {
+                    self.report_pause(entity, results);
+                }
+            }
         }
     }
 
@@ -49,28 +52,36 @@ impl Runner {
         self.common_rules.iter().map(|rule| self.engine.items(*rule)).sum()
     }
 
-    /// The first of the common rules that is near a limit, with that.
-    fn near_limit(&self) -> Option<(usize, Excess)> {
-        let crowded_room =
-            self.room_bytes.filter(|room| self.others_bytes + self.weight() > room / 4 * 3);
-        let near = |rule: &usize| Some((*rule, self.engine.near_limit(*rule, crowded_room)?));
+    /// The less room is left the more often, so that a flood cannot use it up unnoticed.
+    fn weigh_if_due(&mut self) {
+        let (room_bytes, own_bytes) = (self.room_bytes.unwrap_or(usize::MAX), self.weight());
+        let spare_bytes = (room_bytes / 8 * 7).saturating_sub(self.others_bytes + own_bytes);
+        if self.throttle.is_due_for_weighing(spare_bytes.max(own_bytes / 16)) {
+            self.common_rules.iter().for_each(|rule| _ = self.engine.weigh(*rule));
+        }
+    }
+
+    /// The first of the common rules that is near a limit, with the name of that.
+    fn near_limit(&self) -> Option<(usize, &'static str)> {
+        let room_used = self.others_bytes + self.weight();
+        let near = |rule: &usize| Some((*rule, self.engine.near_limit(*rule, room_used)?));
         self.common_rules.iter().find_map(near)
     }
 
     /// Names an entity that is not heard, and puts its alarms in doubt.
     #[cold]
-    fn report_pause(&mut self, entity: &str, results: &mut Results) {
-        let Some((rule, excess)) = self.near_limit() else { return };
-        let shortage = Output::Shortage { rule, entity: Some(&entity.into()), excess };
-        self.reporter.report(
-            shortage,
-            &self.program,
-            Cause::Timers { since: None },
-            false,
-            results,
-        );
+    fn report_pause(&self, entity: &str, results: &mut Results) {
+        let Some((rule, limit)) = self.near_limit() else { return };
+        let rule_set = self.reporter.rule_set();
+        results.add_shortage(Shortage {
+            rule_set: rule_set.to_owned(),
+            rule: self.program.plan()[rule].statement().to_owned(),
+            entity: Some(shortened(entity).to_owned()),
+            reason: format!("it has used five sixths of {limit}, so that entity is paused"),
+            ..Shortage::default()
+        });
         for rule in self.reporter.alarm_rules() {
-            let (rule_set, rule) = (self.reporter.rule_set().to_owned(), rule.to_owned());
+            let (rule_set, rule) = (rule_set.to_owned(), rule.to_owned());
             results.add_doubt(Doubt { rule_set, rule, entity: Some(entity.to_owned()) });
         }
     }
