@@ -81,7 +81,7 @@ fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() 
     expect(&all, &all, Condition::EntityOverShare, "`BAD`, which is over its share of `sensors`");
 
     let fault = "x".repeat(20_000);
-    let faulty = |mac: i32| json!({ "type": "Tank", "truck": "T1", "mac": mac, "fault": fault });
+    let faulty = |mac: i32| json!({ "type": "Tank", "truck": format!("T{mac}"), "mac": mac, "fault": fault });
     (0..4).for_each(|batch| send(&all, (0..100).map(|mac| faulty(100 * batch + mac))));
     expect(&all, &all, Condition::OutOfRoom, "`faults` of `yard`");
 }
