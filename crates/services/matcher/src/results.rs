@@ -107,9 +107,19 @@ impl Results {
         self.doubts.clear();
     }
 
-    pub(crate) fn add_doubt(&mut self, doubt: Doubt) {
-        if self.doubts.insert(doubt.clone()) {
-            self.add(Finding::Doubt(doubt));
+    /// Puts some rules' alarms in doubt: one entity's, or with none all.
+    pub(crate) fn add_doubts<'a>(
+        &mut self,
+        rule_set: &str,
+        rules: impl IntoIterator<Item = &'a str>,
+        entity: Option<&str>,
+    ) {
+        for rule in rules {
+            let (rule_set, rule) = (rule_set.to_owned(), rule.to_owned());
+            let doubt = Doubt { rule_set, rule, entity: entity.map(str::to_owned) };
+            if self.doubts.insert(doubt.clone()) {
+                self.add(Finding::Doubt(doubt));
+            }
         }
     }
 

@@ -205,8 +205,8 @@ impl Program {
     pub fn alarms_resting_on(&self, rule: usize) -> Vec<usize> {
         let (rules, mut reached, mut pending) = (self.plan(), BTreeSet::from([rule]), vec![rule]);
         while let Some(feeder) = pending.pop().map(|number| &rules[number]) {
-            let readers =
-                (0..rules.len()).filter(|it| feeder.may_feed() && feeder.feeds(&rules[*it]));
+            let others = 0..if feeder.may_feed() { rules.len() } else { 0 };
+            let readers = others.filter(|other| feeder.feeds(&rules[*other]));
             pending.extend(readers.filter(|reader| reached.insert(*reader)));
         }
         let mut resting = Vec::new();

@@ -87,7 +87,7 @@ impl WallClock {
     }
 
     /// The one whose outages include those of all the partition's entities.
-    pub(super) fn weakest_way_in(&self) -> WayIn {
+    fn weakest_way_in(&self) -> WayIn {
         if self.has_broker { WayIn::Broker } else { WayIn::Direct }
     }
 

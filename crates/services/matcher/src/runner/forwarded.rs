@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 
 use portent_event::{Event, Reading, Record, Value};
 use portent_proto::control::v1::Shortage;
-use portent_proto::r#match::v1::Doubt;
 
 use super::Runner;
 use crate::limits::shortened;
@@ -15,8 +14,10 @@ impl Runner {
     /// Runs an event that has been forwarded, unless its entity is [paused](crate::throttle) and a limit is still near.
     pub(crate) fn run_forwarded(&mut self, reading: &Reading, event: Event, results: &mut Results) {
         let (entity, now_ms) = (reading.entity.as_str(), reading.time.millis());
-        if self.throttle.is_paused(entity, now_ms) && self.near_limit().is_some() {
-            return self.report_pause(entity, results);
+        if self.throttle.is_paused(entity, now_ms)
+            && let Some(near) = self.near_limit()
+        {
+            return self.report_pause(entity, near, results);
         }
         let sender =
             if entity.is_empty() { Value::Null } else { Value::Text(reading.entity.clone()) };
@@ -39,10 +40,12 @@ impl Runner {
                 let bytes = size_of_val(event.values) + texts.map(str::len).sum::<usize>();
                 self.throttle.note_growth(entity, bytes, before, after - before);
                 self.weigh_if_due();
-                if self.throttle.is_closing_in(after, self.near_limit().is_some())
+                let near = self.near_limit();
+                if self.throttle.is_closing_in(after, near.is_some())
+                    && let Some(near) = near
                     && self.throttle.pause_if_over_share(entity, now_ms)
                 {
-                    self.report_pause(entity, results);
+                    self.report_pause(entity, near, results);
                 }
             }
         }
@@ -70,8 +73,7 @@ impl Runner {
 
     /// Names an entity that is not heard, and puts its alarms in doubt.
     #[cold]
-    fn report_pause(&self, entity: &str, results: &mut Results) {
-        let Some((rule, limit)) = self.near_limit() else { return };
+    fn report_pause(&self, entity: &str, (rule, limit): (usize, &str), results: &mut Results) {
         let rule_set = self.reporter.rule_set();
         results.add_shortage(Shortage {
             rule_set: rule_set.to_owned(),
@@ -80,9 +82,6 @@ impl Runner {
             reason: format!("it has used five sixths of {limit}, so that entity is paused"),
             ..Shortage::default()
         });
-        for rule in self.reporter.alarm_rules() {
-            let (rule_set, rule) = (rule_set.to_owned(), rule.to_owned());
-            results.add_doubt(Doubt { rule_set, rule, entity: Some(entity.to_owned()) });
-        }
+        results.add_doubts(rule_set, self.reporter.alarm_rules(), Some(entity));
     }
 }

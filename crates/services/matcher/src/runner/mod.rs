@@ -11,7 +11,6 @@ use portent_epl::Program;
 use portent_epl::plan::{self, Placement, Site};
 use portent_event::{Period, Record, Text, Timestamp};
 use portent_proto::control::v1::RuleSet;
-use portent_proto::r#match::v1::Doubt;
 use portent_proto::state::v1::RuleSetState;
 use portent_proto::{AlarmDetail, text_of};
 
@@ -66,10 +65,7 @@ fn report_doubt(
     let Some(doubt) = rules.doubt(output) else { return };
     let in_key = entity_parts[doubt.source].and_then(|part| doubt.key.get(part));
     let entity = in_key.or(doubt.opener).map(text_of);
-    for rule in doubt.rules {
-        let (rule_set, rule) = (rule_set.to_owned(), rule.to_owned());
-        results.add_doubt(Doubt { rule_set, rule, entity: entity.clone() });
-    }
+    results.add_doubts(rule_set, doubt.rules, entity.as_deref());
 }
 
 /// One that goes on from a checkpoint, if there is one.
