@@ -3,34 +3,31 @@
 mod binding;
 mod feed;
 mod progress;
+mod report;
 
-use std::cmp::Reverse;
-use std::fmt;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use portent_catalog::UnknownSensor;
-use portent_event::{Batch, Readings, Schemas};
+use portent_epl::Program;
+use portent_event::{Batch, Readings};
 use portent_formats::{
-    DateOrder, DecimalMark, EventReader, ReadOptions, ReadingReader, RepeatedHour, TimeUnit,
-    TimeZone, UnknownTypes,
+    Awaited, DateOrder, DecimalMark, EventReader, Input, ReadOptions, ReadingReader, RepeatedHour,
+    TimeUnit, TimeZone,
 };
 
 use self::binding::Binding;
 pub(crate) use self::binding::load_catalog;
 use self::feed::{Delivery, Feed, Reader};
 use self::progress::Progress;
-use crate::report::{counted, printable};
-
-const MAX_BAD_LINES_SHOWN: u64 = 100;
-const MAX_UNKNOWN_TYPES_SHOWN: usize = 10;
+use self::report::Report;
+pub(crate) use self::report::{InputSummary, with_flags};
 
 // Where the events are, and how to read them. A doc comment would replace the command's own help.
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct InputArgs {
-    /// The events: JSON lines or CSV, gzipped or not; `-` is standard input
+    /// The events: JSON, CSV, line protocol or Parquet; `-` is standard input
     #[arg(long, value_name = "FILE")]
     pub(crate) events: PathBuf,
 
@@ -38,8 +35,8 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     time_field: Option<String>,
 
-    /// The unit of times that are numbers [default: ms]
-    #[arg(long, value_name = "s|ms|us|ns", help_heading = "Input")]
+    /// The unit of times that are numbers [default: as the column's name says, or ms]
+    #[arg(long, value_name = "h|min|s|ms|us|ns", help_heading = "Input")]
     time_unit: Option<TimeUnit>,
 
     /// The zone of times without an offset, such as Europe/Stockholm or +01:00 [default: UTC]
@@ -62,7 +59,7 @@ pub(crate) struct InputArgs {
     #[arg(long, value_name = "NAME", requires = "mapping", help_heading = "Input")]
     source: Option<String>,
 
-    /// A catalog that turns raw readings into observations
+    /// A catalog of sensors and of entities' attributes
     #[arg(long, value_name = "FILE", help_heading = "Input")]
     pub(crate) catalog: Option<PathBuf>,
 
@@ -70,8 +67,8 @@ pub(crate) struct InputArgs {
     #[arg(long, help_heading = "Input")]
     sort: bool,
 
-    /// Whether 03/04/2024 has the day or the month first, if the data do not tell
-    #[arg(long, value_name = "dmy|mdy", help_heading = "Input")]
+    /// Which part of 03/04/2024 or 24/06/14 comes first, if the data do not tell
+    #[arg(long, value_name = "dmy|mdy|ymd", help_heading = "Input")]
     date_order: Option<DateOrder>,
 
     /// The decimal mark, if the data do not tell what 1,234 or 1.234 is
@@ -81,17 +78,9 @@ pub(crate) struct InputArgs {
     /// Which pass of the hour that repeats in autumn is meant, if the order does not tell
     #[arg(long, value_name = "first|second", help_heading = "Input")]
     repeated_hour: Option<RepeatedHour>,
-}
 
-/// What was in the input besides events for the rules.
-///
-/// It displays as one line for each kind of thing left out, and as nothing if there were none.
-#[derive(Debug, Default)]
-pub(crate) struct InputSummary {
-    /// Lines that could not be read. Any at all should make the exit status 1.
-    pub(crate) bad_lines: u64,
-    pub(crate) unknown_types: UnknownTypes,
-    unknown_sensors: Vec<UnknownSensor>,
+    #[arg(skip)]
+    ignores_order: bool,
 }
 
 impl InputArgs {
@@ -100,28 +89,33 @@ impl InputArgs {
     /// With more than one thread, reading runs beside `on_batch`. No batch is empty.
     pub(crate) fn stream(
         &self,
-        schemas: &Schemas,
+        rules: &Program,
         threads: usize,
         mut on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
-        if self.mapping.is_some() || self.catalog.is_some() {
+        let schemas = rules.schemas();
+        let mut awaited = Awaited::new(schemas, rules.reads(), |it| rules.plan()[it].statement());
+        let mut on_batch = |batch: &Batch| {
+            awaited.see(batch);
+            on_batch(batch)
+        };
+        let mut summary = if self.is_mapped() || self.catalog.is_some() {
             let catalog = self.catalog.as_deref().map(load_catalog).transpose()?;
             let catalog = catalog.unwrap_or_default().0;
-            let knows_entities = self.key_field.is_some() || self.mapping.is_some();
             ensure!(
-                knows_entities || catalog.entity_count() == 0,
+                self.key_field.is_some() || self.is_mapped() || catalog.entity_count() == 0,
                 "the catalog lists entities; name the field that holds them with --key-field"
             );
-            let mut binding = Binding::new(catalog, schemas);
-            let read =
-                self.stream_readings(threads, |readings| on_batch(binding.bind(readings)))?;
-            binding.summary.bad_lines += read.bad_lines;
-            return Ok(binding.summary);
-        }
-        let read = |source| EventReader::new(source, schemas, &self.options_for(threads));
-        let (reader, bad_lines) = self.feed(read, threads, on_batch)?;
-        let unknown_types = reader.unknown_types().clone();
-        Ok(InputSummary { bad_lines, unknown_types, unknown_sensors: Vec::new() })
+            let mut binding = Binding::new(catalog, schemas, Report::new(self.name()));
+            let read = self.stream_readings(threads, |it| on_batch(binding.bind(it)))?;
+            binding.add_to(read)
+        } else {
+            let read = |input| EventReader::new(input, schemas, &self.options_for(threads));
+            let (reader, summary) = self.feed(read, threads, on_batch)?;
+            InputSummary { census: reader.census().clone(), ..summary }
+        };
+        summary.absences.extend(awaited.absences(&summary.census));
+        Ok(summary)
     }
 
     /// As [`Self::stream`], but with no schemas and no catalog.
@@ -131,31 +125,36 @@ impl InputArgs {
         on_readings: impl FnMut(&Readings) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
         let mapping = self.mapping.as_deref().map(portent_ingest::load_mapping).transpose()?;
-        let (options, key_field) = (&self.options_for(threads), self.key_field.as_deref());
-        let read = |file| match &mapping {
-            Some(mapping) => {
-                ReadingReader::mapped(file, options, key_field, mapping, self.source.as_deref())
-            }
-            None => ReadingReader::new(file, options, key_field),
+        let options = &self.options_for(threads);
+        let read = |input| match &mapping {
+            Some(mapping) => ReadingReader::mapped(input, options, mapping, self.source.as_deref()),
+            None => ReadingReader::new(input, options),
         };
-        let (_, bad_lines) = self.feed(read, threads, on_readings)?;
-        Ok(InputSummary { bad_lines, ..InputSummary::default() })
+        let (_, summary) = self.feed(read, threads, on_readings)?;
+        let absences = mapping.iter().flat_map(|mapping| mapping.absences(1));
+        Ok(InputSummary { absences: absences.map(|absence| absence.text).collect(), ..summary })
     }
 
-    /// Returns the reader at its end, and the number of bad lines.
+    /// For a command to which the order of the events means nothing.
+    pub(crate) fn ignore_order(&mut self) {
+        (self.sort, self.ignores_order) = (false, true);
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.mapping.is_some()
+    }
+
+    /// Also returns the reader at its end.
     fn feed<R: Reader>(
         &self,
-        read: impl FnOnce(Box<dyn Read + Send>) -> R,
+        read: impl FnOnce(Input) -> R,
         threads: usize,
         mut on_batch: impl FnMut(&R::Batch) -> anyhow::Result<()>,
-    ) -> anyhow::Result<(R, u64)> {
-        let (source, size) = self.open()?;
-        let progress = Progress::new(size);
-        let feed = Feed {
-            reader: read(Box::new(progress.track(source))),
-            announces_waiting: size.is_none() && !self.sort,
-        };
-        let mut report = Report { name: self.name(), bad_lines: 0 };
+    ) -> anyhow::Result<(R, InputSummary)> {
+        let (input, size) = self.open().with_context(|| format!("cannot open {}", self.name()))?;
+        let progress = Progress::new(size, input.progress());
+        let feed = Feed { reader: read(input), announces_waiting: size.is_none() && !self.sort };
+        let mut report = Report::new(self.name());
         let mut consume = |delivery: &Delivery<R::Batch>| {
             if !delivery.remarks.is_empty() || !delivery.bad_lines.is_empty() {
                 progress.hide_while(|| report.print(delivery));
@@ -169,21 +168,22 @@ impl InputArgs {
 
         let ending =
             if threads > 1 { feed.run_beside(&mut consume) } else { feed.run(&mut consume) }?;
-        match ending {
-            Ok(reader) => Ok((reader, report.bad_lines)),
-            Err(error) => Err(anyhow!("{}: {error}", report.place(error.line()))),
-        }
+        let reader = ending
+            .map_err(|it| anyhow!("{}: {}", report.place(it.line()), with_flags(it.problem())))?;
+        Ok((
+            reader,
+            InputSummary { skipped_lines: report.skipped_lines, ..InputSummary::default() },
+        ))
     }
 
     /// Also returns the size, if the input is a plain file.
-    fn open(&self) -> anyhow::Result<(Box<dyn Read + Send>, Option<u64>)> {
+    fn open(&self) -> io::Result<(Input, Option<u64>)> {
         if self.is_standard_input() {
-            return Ok((Box::new(io::stdin()), None));
+            return Ok((Input::live(io::stdin()), None));
         }
-        let file =
-            File::open(&self.events).with_context(|| format!("cannot open {}", self.name()))?;
+        let file = File::open(&self.events)?;
         let size = file.metadata().ok().filter(|data| data.is_file()).map(|data| data.len());
-        Ok((Box::new(file), size))
+        Ok((Input::file(file)?, size))
     }
 
     fn is_standard_input(&self) -> bool {
@@ -210,66 +210,11 @@ impl InputArgs {
         options.time_unit = self.time_unit;
         options.time_zone = self.time_zone.clone();
         options.type_field = self.type_field.clone();
+        options.key_field = self.key_field.clone();
         options.date_order = self.date_order;
         options.decimal_mark = self.decimal;
         options.repeated_hour = self.repeated_hour;
-        options.sort = self.sort;
+        (options.sort, options.ignores_order) = (self.sort, self.ignores_order);
         options
-    }
-}
-
-impl fmt::Display for InputSummary {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.bad_lines > 0 {
-            writeln!(f, "skipped {}", counted(self.bad_lines, "bad line"))?;
-        }
-        if !self.unknown_sensors.is_empty() {
-            let shown = self.unknown_sensors.iter().take(MAX_UNKNOWN_TYPES_SHOWN);
-            let list: Vec<_> =
-                shown.map(|sensor| format!("{} {}", sensor.entity, sensor.mac)).collect();
-            let sensors = counted(self.unknown_sensors.len() as u64, "sensor");
-            writeln!(f, "the catalog lacks {sensors}, such as: {}", printable(&list.join(", ")))?;
-        }
-        let total = self.unknown_types.total();
-        if total > 0 {
-            let mut counts: Vec<_> = self.unknown_types.iter().collect();
-            counts.sort_by_key(|&(_, count)| Reverse(count));
-            counts.truncate(MAX_UNKNOWN_TYPES_SHOWN);
-            let others = total - counts.iter().map(|(_, count)| count).sum::<u64>();
-            counts.extend((others > 0).then_some(("others", others)));
-            let list: Vec<_> = counts
-                .iter()
-                .map(|(name, count)| format!("{} {count}", name.escape_debug()))
-                .collect();
-            let (events, list) = (counted(total, "event"), list.join(", "));
-            writeln!(f, "skipped {events} whose type no schema declares: {list}")?;
-        }
-        Ok(())
-    }
-}
-
-/// Prints the input's faults.
-struct Report {
-    name: String,
-    bad_lines: u64,
-}
-
-impl Report {
-    fn print<B>(&mut self, delivery: &Delivery<B>) {
-        for (line, remark) in &delivery.remarks {
-            eprintln!("{}: {remark}", self.place(*line));
-        }
-        for bad in &delivery.bad_lines {
-            if self.bad_lines < MAX_BAD_LINES_SHOWN {
-                eprintln!("{}: {}", self.place(Some(bad.line)), bad.reason);
-            } else if self.bad_lines == MAX_BAD_LINES_SHOWN {
-                eprintln!("{}: further bad lines are counted, but not shown", self.name);
-            }
-            self.bad_lines += 1;
-        }
-    }
-
-    fn place(&self, line: Option<u64>) -> String {
-        line.map_or_else(|| self.name.clone(), |line| format!("{}:{line}", self.name))
     }
 }

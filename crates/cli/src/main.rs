@@ -19,6 +19,7 @@ mod pipeline;
 mod report;
 mod rules;
 mod run;
+mod schema;
 mod send;
 mod serve;
 mod simulate;
@@ -41,6 +42,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Watch a simulated fleet of trucks raise alarms and forecasts
     Demo(demo::DemoArgs),
+    /// Print `create schema` statements for the events of a file
+    Schema(Box<schema::SchemaArgs>),
     /// Check a rule file, and show its errors and warnings
     Check(rules::CheckArgs),
     /// Say where each rule runs in the services, and what it remembers
@@ -119,6 +122,7 @@ fn main() -> ExitCode {
     }
     let result = match command {
         Command::Demo(args) => block_on(demo::demo(&args)),
+        Command::Schema(args) => schema::schema(&args),
         Command::Check(args) => rules::check(&args),
         Command::Explain(args) => explain::explain(&args),
         Command::Run(args) => run::run(&args),

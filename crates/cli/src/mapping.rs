@@ -45,7 +45,7 @@ pub(crate) struct TestArgs {
 pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Result<()> {
     let mut options = PayloadOptions::default();
     options.mapping = portent_ingest::load_mapping(&args.mapping)?;
-    options.key_field = Some(args.key_field.clone());
+    options.reading.key_field = Some(args.key_field.clone());
     let bytes = args.read().with_context(|| format!("cannot read {}", args.message.display()))?;
 
     let mut decoder = PayloadDecoder::new(&options);
@@ -71,7 +71,10 @@ pub(crate) fn mapping(MappingCommand::Test(args): &MappingCommand) -> anyhow::Re
     io::stdout().write_all(&lines)?;
     for piece in &rejected {
         let place = piece.line.map(|line| format!(" line {line}")).unwrap_or_default();
-        eprintln!("rejected{place}: {}", printable(&piece.reason));
+        eprintln!("rejected{place}: {}", printable(&piece.reason()));
+    }
+    for absence in options.mapping.absences(1) {
+        eprintln!("warning: {}", absence.text);
     }
     let mut ids = HashSet::new();
     let mut named =

@@ -137,7 +137,7 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let threads =
         args.threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-    let input = args.input.stream(program.schemas(), threads, |batch| {
+    let input = args.input.stream(&program, threads, |batch| {
         pipeline.process(batch, |line| match args.format {
             Format::Table => table.write(&mut out, line),
             Format::Jsonl => write_json(&mut out, &line),
@@ -150,7 +150,7 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
         pipeline.scorecards().try_for_each(|card| write_scorecard(&mut io::stderr(), &card))?;
     }
     args.save_models.iter().try_for_each(|path| models::save(path, &pipeline))?;
-    if input.bad_lines + pipeline.faults > 0 {
+    if input.faults() + pipeline.faults > 0 {
         bail!(Exit::Fault);
     }
     Ok(())

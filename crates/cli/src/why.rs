@@ -70,7 +70,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     (question.rule, question.entity) = (args.rule.clone(), args.entity.clone());
     (question.key_field, question.at) = (options.key_field, args.at.map(Timestamp::from_millis));
     let (mut inquiry, mut span_ms) = (Inquiry::new(&program, question)?, None);
-    let read = input.stream(program.schemas(), 2, |batch| {
+    let read = input.stream(&program, 2, |batch| {
         for record in batch.iter() {
             let time_ms = record.time.millis();
             let (_, last_ms) = span_ms.get_or_insert((time_ms, time_ms));
@@ -101,7 +101,7 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
             ..AskWhyResponse::default()
         },
     )?;
-    if read.bad_lines > 0 {
+    if read.faults() > 0 {
         bail!(Exit::Fault);
     }
     Ok(())

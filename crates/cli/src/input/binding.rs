@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
-use portent_catalog::{Catalog, Enricher};
-use portent_event::{Batch, Readings, Schemas, Value};
+use portent_catalog::{Catalog, Enricher, UnknownSensor};
+use portent_event::{Batch, Readings, Schemas};
 use portent_formats::{Binder, read_text};
 
-use super::{InputSummary, MAX_BAD_LINES_SHOWN};
+use super::report::{InputSummary, Report, with_flags};
 use crate::report::{printable, timestamp};
 
 /// A catalog with its text.
@@ -23,43 +23,48 @@ pub(super) struct Binding {
     enricher: Enricher,
     binder: Binder,
     observations: Readings,
-    values: Vec<Value>,
     batch: Batch,
-    pub(super) summary: InputSummary,
+    unknown_sensors: Vec<UnknownSensor>,
+    report: Report,
 }
 
 impl Binding {
-    pub(super) fn new(catalog: Catalog, schemas: &Schemas) -> Self {
-        let (enricher, binder) = (Enricher::new(Arc::new(catalog)), Binder::new(schemas));
-        let (observations, values, batch, summary) = Default::default();
-        Self { enricher, binder, observations, values, batch, summary }
+    pub(super) fn new(catalog: Catalog, schemas: &Schemas, report: Report) -> Self {
+        let mut binder = Binder::for_whole_input(schemas);
+        binder.set_attributes(Arc::new(catalog.attributes(|_| true)));
+        let (observations, batch, unknown_sensors) = Default::default();
+        let enricher = Enricher::new(Arc::new(catalog));
+        Self { enricher, binder, observations, batch, unknown_sensors, report }
     }
 
     /// Reports what does not fit on standard error. That still moves the clock.
     pub(super) fn bind(&mut self, readings: &Readings) -> &Batch {
-        let Self { enricher, binder, observations, values, batch, summary } = self;
+        let Self { enricher, binder, observations, batch, unknown_sensors, report } = self;
         observations.clear();
         batch.clear();
-        enricher.apply(readings, observations, &mut summary.unknown_sensors);
-        for (reading, fields) in observations.iter() {
-            match (binder.bind(reading, fields, values), &reading.shape) {
-                (Ok(Some(ty)), _) => {
-                    batch.push_event(reading.time, ty, values.drain(..));
-                    continue;
-                }
-                (Ok(None), None) => {}
-                (Ok(None), Some(shape)) => summary.unknown_types.count(&shape.ty),
-                (Err(mismatch), _) => {
-                    summary.bad_lines += 1;
-                    if summary.bad_lines <= MAX_BAD_LINES_SHOWN {
-                        let place = format!("{} {}", timestamp(reading.time), reading.entity);
-                        eprintln!("at {}: {mismatch}", printable(place.trim_end()));
-                    }
-                }
+        enricher.apply(readings, observations, unknown_sensors);
+        for (reading, values) in observations.iter() {
+            let place = || {
+                printable(format!("at {} {}", timestamp(reading.time), reading.entity).trim_end())
+            };
+            if let Err(mismatch) = binder.bind_into(reading, values, batch) {
+                report.fault(&place(), &mismatch.to_string(), true);
             }
-            batch.push_tick(reading.time);
+            for bad in binder.bad_values().iter().filter(|bad| !bad.is_marker) {
+                report.fault(&place(), &with_flags(&bad.problem), false);
+            }
         }
-        binder.take_warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+        binder.take_warnings().iter().for_each(|it| eprintln!("warning: {}", with_flags(it)));
         batch
+    }
+
+    /// Completes the summary of reading the input.
+    pub(super) fn add_to(self, read: InputSummary) -> InputSummary {
+        InputSummary {
+            skipped_lines: read.skipped_lines + self.report.skipped_lines,
+            census: self.binder.census().clone(),
+            unknown_sensors: self.unknown_sensors,
+            absences: read.absences,
+        }
     }
 }

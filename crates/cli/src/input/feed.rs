@@ -5,7 +5,9 @@ use std::{panic, thread};
 
 use anyhow::Context;
 use portent_event::{Batch, Readings};
-use portent_formats::{BadLine, EventReader, ReadError, ReadingReader};
+use portent_formats::{BadLine, EventReader, Problem, ReadError, ReadingReader};
+
+use super::with_flags;
 
 /// Enough to keep both threads busy, and few enough to stay in the processor's cache.
 const DELIVERIES_IN_FLIGHT: usize = 4;
@@ -15,7 +17,7 @@ pub(super) trait Reader: Send + 'static {
     type Batch: Default + Send;
 
     fn read(&mut self, batch: &mut Self::Batch, bad: &mut Vec<BadLine>) -> Result<bool, ReadError>;
-    fn take_warnings(&mut self) -> Vec<String>;
+    fn take_warnings(&mut self) -> Vec<Problem>;
     fn open_question(&self) -> Option<&ReadError>;
     fn is_empty(batch: &Self::Batch) -> bool;
 }
@@ -33,7 +35,7 @@ macro_rules! impl_reader {
                 self.read(out, bad)
             }
 
-            fn take_warnings(&mut self) -> Vec<String> {
+            fn take_warnings(&mut self) -> Vec<Problem> {
                 self.take_warnings()
             }
 
@@ -119,9 +121,11 @@ impl<R: Reader> Feed<R> {
             Err(error) => return Some(Err(error)),
         }
         let warnings = self.reader.take_warnings().into_iter();
-        delivery.remarks = warnings.map(|warning| (None, format!("warning: {warning}"))).collect();
+        delivery.remarks =
+            warnings.map(|warning| (None, format!("warning: {}", with_flags(&warning)))).collect();
         if let Some(question) = self.reader.open_question().filter(|_| self.announces_waiting) {
-            let note = format!("note: waiting for later lines to settle this: {question}");
+            let doubt = with_flags(question.problem());
+            let note = format!("note: waiting for later lines to settle this: {doubt}");
             delivery.remarks.push((question.line(), note));
             self.announces_waiting = false;
         }

@@ -1,7 +1,9 @@
 //! A progress bar on standard error, for long runs on a terminal.
 
 use std::cell::Cell;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -12,12 +14,13 @@ const DELAY: Duration = Duration::from_secs(1);
 /// Counts the bytes taken from the source, so that it also suits a compressed file.
 pub(super) struct Progress {
     bar: ProgressBar,
+    bytes_read: Arc<AtomicU64>,
     is_due: Cell<bool>,
     output_is_terminal: bool,
 }
 
 impl Progress {
-    pub(super) fn new(size: Option<u64>) -> Self {
+    pub(super) fn new(size: Option<u64>, bytes_read: Arc<AtomicU64>) -> Self {
         let template = match size {
             Some(_) => "{wide_bar} {percent:>3}%  {bytes_per_sec}  {eta} left",
             None => "{spinner} {bytes} read  {bytes_per_sec}",
@@ -26,17 +29,15 @@ impl Progress {
         Self {
             bar: ProgressBar::with_draw_target(size, ProgressDrawTarget::hidden())
                 .with_style(style),
+            bytes_read,
             is_due: Cell::new(io::stderr().is_terminal()),
             output_is_terminal: io::stdout().is_terminal(),
         }
     }
 
-    pub(super) fn track<R: Read>(&self, source: R) -> impl Read + use<R> {
-        self.bar.wrap_read(source)
-    }
-
     /// Reveals the bar once the run has lasted long enough.
     pub(super) fn refresh(&self) {
+        self.bar.set_position(self.bytes_read.load(Ordering::Relaxed));
         if self.is_due.get() && self.bar.elapsed() >= DELAY {
             self.is_due.set(false);
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
@@ -46,7 +47,6 @@ impl Progress {
 
     /// Keeps the bar out of what `print` writes to standard error.
     pub(super) fn hide_while<T>(&self, print: impl FnOnce() -> T) -> T {
-        // Suspending takes a lock that the reading thread needs too.
         if self.bar.is_hidden() { print() } else { self.bar.suspend(print) }
     }
 

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, ensure};
-use portent_console::MAX_FILE_BYTES;
+use portent_console::{FILE_FIELD_KEY, MAX_FILE_BYTES};
 use portent_event::Timestamp;
 use portent_formats::{DateOrder, DecimalMark, RepeatedHour, TimeUnit, TimeZone};
 use portent_proto::console::v1::*;
 use portent_proto::tuning::v1::{Dataset, Label};
+use tonic::Status;
 
 use crate::client::Server;
 use crate::listing::TimeRange;
@@ -85,7 +86,7 @@ struct FileArgs {
     time_field: Option<String>,
 
     /// The unit of times that are numbers [default: ms]
-    #[arg(long, value_name = "s|ms|us|ns", value_parser = checked::<TimeUnit>)]
+    #[arg(long, value_name = "h|min|s|ms|us|ns", value_parser = checked::<TimeUnit>)]
     time_unit: Option<String>,
 
     /// The zone of times without an offset [default: UTC]
@@ -96,8 +97,8 @@ struct FileArgs {
     #[arg(long, value_name = "NAME")]
     type_field: Option<String>,
 
-    /// Whether 03/04/2024 has the day or the month first, if the file does not tell
-    #[arg(long, value_name = "dmy|mdy", value_parser = checked::<DateOrder>)]
+    /// Which part of 03/04/2024 or 24/06/14 comes first, if the file does not tell
+    #[arg(long, value_name = "dmy|mdy|ymd", value_parser = checked::<DateOrder>)]
     date_order: Option<String>,
 
     /// The decimal mark, if the file does not tell what 1,234 or 1.234 is
@@ -128,7 +129,7 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
         }
         Action::Upload { name, file, skip_bad_lines } => {
             let request = UploadDatasetRequest { name, file: Some(file.read()?), skip_bad_lines };
-            let stored = server.answer(client.upload_dataset(request).await);
+            let stored = server.answer(client.upload_dataset(request).await.map_err(with_flag));
             let stored = stored.with_context(|| file.file.display().to_string())?;
             conclude(&stored.warnings, 0)?;
             Vec::from_iter(stored.dataset)
@@ -140,7 +141,7 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
                 replace,
                 ..Default::default()
             };
-            let stored = server.answer(client.label_dataset(request).await);
+            let stored = server.answer(client.label_dataset(request).await.map_err(with_flag));
             let stored = stored.with_context(|| file.file.display().to_string())?;
             conclude(&stored.warnings, 0)?;
             Vec::from_iter(stored.dataset)
@@ -169,6 +170,15 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
     };
     let mut table = Columns::new(["name", "events", "labels", "from", "to"]);
     Ok(table.write(&mut io::stdout(), shown.into_iter().map(cells))?)
+}
+
+/// Adds the flag to a refusal that asks for one of a file's settings.
+fn with_flag(status: Status) -> Status {
+    let field = status.metadata().get(FILE_FIELD_KEY).and_then(|field| field.to_str().ok());
+    match field.map(|field| field.replace('_', "-")) {
+        Some(flag) => Status::new(status.code(), format!("{}, with --{flag}", status.message())),
+        None => status,
+    }
 }
 
 fn time(epoch_ms: i64) -> String {

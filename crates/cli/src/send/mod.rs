@@ -73,7 +73,7 @@ pub(crate) fn send(args: SendArgs) -> anyhow::Result<()> {
     })?;
     eprint!("{summary}");
     report(&counts)?;
-    if summary.bad_lines > 0 {
+    if summary.faults() > 0 {
         bail!(Exit::Fault);
     }
     Ok(())

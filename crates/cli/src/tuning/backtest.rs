@@ -57,12 +57,12 @@ pub(crate) fn backtest(
         eprintln!("error: --against reads the events twice, so they must be in a file");
         bail!(Exit::Usage);
     }
-    let mut bad_lines = 0;
+    let mut faults = 0;
     // The other version may declare other fields, so each reads the events for itself.
     let mut score = |path: &Path, settings| -> anyhow::Result<Scores> {
         let rules = args.load_rules(path, settings)?;
         let recording = args.load(&rules, &args.input.events, &args.labels)?;
-        bad_lines += recording.bad_lines;
+        faults += recording.faults;
         let (history, scoring) = (recording.history(), &args.scoring.scoring());
         let delivered =
             delivered.then(|| portent_tune::backtest_delivered(&rules, history, scoring));
@@ -96,7 +96,7 @@ pub(crate) fn backtest(
         write_episodes(out, "Missed", backtest.misses.iter().collect())?;
         write_episodes(out, "False alarms", backtest.false_alarms.iter().collect())?;
     }
-    conclude(&backtest.warnings, bad_lines)
+    conclude(&backtest.warnings, faults)
 }
 
 fn found_only_by<'a>(one: &'a Backtest, other: &Backtest) -> Vec<&'a Episode> {

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use portent_event::{Batch, Period};
+use portent_formats::Input;
 use portent_tune::{Error, History, Labels, RuleSet, Scoring};
 
-use crate::input::InputArgs;
+use crate::input::{InputArgs, with_flags};
 use crate::report::printable;
 use crate::run::parse_setting;
 use crate::{Exit, rules};
@@ -73,7 +74,7 @@ pub(crate) enum Format {
 struct Recording {
     events: Batch,
     labels: Labels,
-    bad_lines: u64,
+    faults: u64,
 }
 
 fn parse_tolerance(text: &str) -> Result<Period, String> {
@@ -106,11 +107,14 @@ impl HistoryArgs {
     /// The labels come first, since they are quick to read and the likelier to be wrong.
     fn load(&self, rules: &RuleSet, events: &Path, labels: &Path) -> anyhow::Result<Recording> {
         let name = labels.display();
-        let file = File::open(labels).with_context(|| format!("cannot open {name}"))?;
+        let file = File::open(labels)
+            .and_then(Input::file)
+            .with_context(|| format!("cannot open {name}"))?;
         let labels =
             Labels::read(file, rules, &self.input.options()).map_err(|error| match &error {
-                Error::LabelFile(cause) if let Some(line) = cause.line() => {
-                    anyhow!("{name}:{line}: {error}")
+                Error::LabelFile(cause) => {
+                    let line = cause.line().map(|line| format!(":{line}")).unwrap_or_default();
+                    anyhow!("{name}{line}: {}", with_flags(cause.problem()))
                 }
                 _ => anyhow!("{name}: {error}"),
             })?;
@@ -118,7 +122,7 @@ impl HistoryArgs {
         let mut input = self.input.clone();
         input.events = events.to_owned();
         let mut events = Batch::default();
-        let summary = input.stream(rules.schemas(), 1, |batch| {
+        let summary = input.stream(rules.program(), 1, |batch| {
             if events.len() + batch.len() > MAX_EVENTS {
                 bail!("the limit is {MAX_EVENTS} events; use a shorter period or fewer entities");
             }
@@ -131,7 +135,7 @@ impl HistoryArgs {
             Ok(())
         })?;
         eprint!("{summary}");
-        Ok(Recording { events, labels, bad_lines: summary.bad_lines })
+        Ok(Recording { events, labels, faults: summary.faults() })
     }
 }
 
@@ -146,7 +150,7 @@ fn write_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 }
 
 /// Prints the warnings. Lines that could not be read make the exit status 1.
-pub(crate) fn conclude(warnings: &[String], bad_lines: u64) -> anyhow::Result<()> {
+pub(crate) fn conclude(warnings: &[String], faults: u64) -> anyhow::Result<()> {
     warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
-    if bad_lines > 0 { bail!(Exit::Fault) } else { Ok(()) }
+    if faults > 0 { bail!(Exit::Fault) } else { Ok(()) }
 }

@@ -141,7 +141,7 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
     if args.out.is_none() && history.format == Format::Table {
         eprintln!("to keep these values, add --out FILE; for charts, add --report FILE");
     }
-    conclude(&tuning.warnings, train.bad_lines + test.map_or(0, |test| test.bad_lines))
+    conclude(&tuning.warnings, train.faults + test.map_or(0, |test| test.faults))
 }
 
 /// It shows only on a terminal.

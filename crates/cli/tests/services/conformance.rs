@@ -12,7 +12,7 @@ use portent_engine::{Engine, Output};
 use portent_epl::Program;
 use portent_epl::plan::{Placement, Site};
 use portent_event::{Batch, Readings, Type, Value};
-use portent_formats::{EventReader, ReadingReader};
+use portent_formats::{EventReader, ReadOptions, ReadingReader};
 use portent_ingest::Ingest;
 use portent_proto::control::v1::{Change, RuleSet, change};
 use portent_proto::r#match::v1::MatchLog;
@@ -85,7 +85,7 @@ async fn by_the_services(source: String, key_field: String, events: File) -> Row
     let ingest =
         Ingest::start(&platform.for_component("ingest"), Default::default()).await.unwrap();
 
-    let mut reader = ReadingReader::new(events, &Default::default(), Some(&key_field));
+    let mut reader = ReadingReader::new(events, &ReadOptions::keyed_by(&key_field));
     let set = RuleSet { name: "case".into(), version: 1, source, key_field, ..RuleSet::default() };
     let change = Change { number: 1, kind: Some(change::Kind::RuleSet(set)), ..Change::default() };
     let entries = vec![ReadingEntry { kind: Some(reading_entry::Kind::Change(change)) }];

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use portent_event::{Period, Text, Value};
+use portent_formats::{AttributeSet, Attributes};
 
 use crate::CatalogError;
 use crate::meaning::Meaning;
 use crate::names::Mac;
 use crate::units::Conversion;
 
-/// The fields that an observation has besides its reading's own and its entity's attributes.
+/// The fields that an observation has besides its reading's own.
 pub(crate) const OBSERVATION_FIELDS: [&str; 8] =
     ["mac", "battery", "thermistor", "sensor", "path", "value", "unit", "quality"];
 
@@ -95,6 +96,24 @@ impl Catalog {
     pub fn attributes_of(&self, entity: &str) -> impl Iterator<Item = (&str, &Value)> {
         let values = self.entity(&entity.into()).map_or(&[][..], |entity| &entity.attributes);
         self.attributes.iter().map(String::as_str).zip(values).filter(|(_, value)| !value.is_null())
+    }
+
+    /// The attributes of these entities, and of those that are not listed.
+    pub fn attributes(&self, is_wanted: impl Fn(&str) -> bool) -> Attributes {
+        let mut attributes = Attributes::default();
+        let mut shared = HashMap::<*const Value, AttributeSet>::default();
+        let mut set_of = |entity: &Entity| {
+            let named = self.attributes.iter().zip(&*entity.attributes);
+            let given = named.filter(|(_, value)| !value.is_null());
+            let set = || given.map(|(name, value)| (name.as_str().into(), value.clone())).collect();
+            shared.entry(entity.attributes.as_ptr()).or_insert_with(set).clone()
+        };
+        attributes.unlisted = self.unlisted.as_ref().map(&mut set_of).unwrap_or_default();
+        for (name, entity) in self.entities.iter().filter(|(name, _)| is_wanted(name.as_str())) {
+            let own = Some(set_of(entity)).filter(|set| *set != attributes.unlisted);
+            attributes.listed.extend(own.map(|set| (name.clone(), set)));
+        }
+        attributes
     }
 
     pub(crate) fn entity(&self, name: &Text) -> Option<&Entity> {

@@ -25,7 +25,8 @@ impl Catalog {
             return Err(refusal(1, "the file is over the limit of 16 MiB".to_owned()));
         }
         let known = [&[entity_column][..], &TEXT_KEYS, &NUMBER_KEYS, &OTHER_COLUMNS].concat();
-        let table = TextTable::parse(csv, &known).map_err(|bad| refusal(bad.line, bad.reason))?;
+        let table =
+            TextTable::parse(csv, &known).map_err(|bad| refusal(bad.line, bad.problem.cause))?;
         let entity_at = find_name(&table.header, entity_column).ok_or_else(|| {
             let name = quoted(entity_column);
             refusal(1, format!("there is no column {name}; name the entity's with --entity-column"))

@@ -228,10 +228,7 @@ impl RollCall {
         }
         roll.called_ms = now_ms + broker_only_ms;
         let now_of = |watch: &Watch| now_ms + watch.lead_ms(broker_only_ms);
-        let own = || [key_field].into_iter().chain(FIELDS);
-        let attributes = catalog.attributes.iter().map(String::as_str).enumerate();
-        let attributes = Vec::from_iter(attributes.filter(|(_, name)| own().all(|f| f != *name)));
-        let shape = Shape::new(TYPE, own().chain(attributes.iter().map(|(_, name)| *name)));
+        let shape = Shape::new(TYPE, [key_field].into_iter().chain(FIELDS));
         roll.entities.retain(|name, watches| {
             let is_long_silent = |watch: &Watch| {
                 watch
@@ -256,9 +253,7 @@ impl RollCall {
                 let (sensor, mac) = watch.sensor.clone().unzip();
                 let texts = [Some(name.clone()), sensor, mac].map(|text| text.map(Value::Text));
                 let facts = [Value::Bool(is_silent), Value::Int(length_ms / 1_000)];
-                let known = catalog.entity(name).map_or(&[][..], |entity| &entity.attributes);
-                let attributes = attributes.iter().map(|(at, _)| known.get(*at).cloned());
-                let values = texts.into_iter().chain(facts.map(Some)).chain(attributes);
+                let values = texts.into_iter().chain(facts.map(Some));
                 output.push(event, values.map(Option::unwrap_or_default));
             }
             watches.retain(|watch| watch.limit_ms.is_some());

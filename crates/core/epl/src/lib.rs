@@ -19,6 +19,7 @@ mod variable;
 pub use check::vocabulary::{Word, WordKind, vocabulary};
 pub use diagnostic::{Diagnostic, Severity};
 use portent_event::{Field, Schemas};
+pub use syntax::is_plain_name;
 pub use variable::Variable;
 
 /// The longest rule text that [`compile`] accepts.

@@ -91,6 +91,12 @@ impl Batch {
         self.headers.get(position).map(|header| self.record(start, header))
     }
 
+    /// Each record's time, and whether it is a tick.
+    #[inline]
+    pub fn times(&self) -> impl Iterator<Item = (Timestamp, bool)> {
+        self.headers.iter().map(|header| (header.time, header.ty == TICK))
+    }
+
     #[inline(always)]
     fn record(&self, start: u32, &Header { time, ty, end }: &Header) -> Record<'_> {
         let values = &self.values[start as usize..end as usize];

@@ -8,8 +8,9 @@ use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
 use crate::infer::{Inference, entity_text};
-use crate::layout::{Binder, Layout};
+use crate::layout::{Columns, Layout};
 use crate::marks::Marks;
+use crate::time::{TimeColumns, is_plain_time_name};
 use crate::{DecimalMark, names};
 
 /// `id` would not do: that is as often the entity or a sensor.
@@ -18,8 +19,9 @@ pub(crate) const ID_FIELD: &str = "message_id";
 const MAX_SHAPE_BYTES: usize = 4 << 20;
 
 /// What each column of a row is to a reading.
+#[derive(Clone)]
 pub(crate) struct Roles {
-    pub(crate) time: Option<usize>,
+    pub(crate) time: Option<TimeColumns>,
     /// The names that could be the time, if there are several.
     pub(crate) rival_times: Vec<String>,
     pub(crate) ty: Option<usize>,
@@ -80,12 +82,6 @@ impl Roles {
     pub(crate) fn field_columns(&self) -> impl Iterator<Item = usize> {
         self.fields.iter().map(|&(column, _)| column)
     }
-
-    /// Whether a row that has a time and names no type only moves the clock.
-    pub(crate) fn is_tick(&self, cells: &[Cell<'_>]) -> bool {
-        cells.len() == 1
-            || self.ty.is_some() && cells.iter().filter(|cell| !cell.is_blank()).count() == 1
-    }
 }
 
 impl Assembler {
@@ -103,8 +99,8 @@ impl Assembler {
 
     /// The roles that a layout's names tell.
     #[inline]
-    pub(crate) fn roles<'a>(&mut self, layout: &'a mut Layout, binder: &Binder) -> &'a mut Roles {
-        let roles = layout.roles.take().unwrap_or_else(|| self.find_roles(layout, binder));
+    pub(crate) fn roles<'a>(&mut self, layout: &'a mut Layout, columns: &Columns) -> &'a mut Roles {
+        let roles = layout.roles.take().unwrap_or_else(|| self.find_roles(layout, columns));
         layout.roles.insert(roles)
     }
 
@@ -126,16 +122,17 @@ impl Assembler {
     }
 
     #[cold]
-    fn find_roles(&mut self, layout: &Layout, binder: &Binder) -> Box<Roles> {
-        let time = layout.has_time.then_some(layout.time);
+    fn find_roles(&mut self, layout: &Layout, columns: &Columns) -> Box<Roles> {
+        let time = layout.has_time.then_some(layout.time.main);
         // A schema gets `type` from the reading's type. It could not so get a column of another name.
-        let dropped = layout.ty.filter(|_| !binder.is_type_field_given());
+        let dropped = layout.ty.filter(|_| !columns.is_type_field_given());
         let others = (0..layout.names.len()).filter(|&at| ![time, dropped].contains(&Some(at)));
         let fields = time.into_iter().chain(others).map(|at| (at, layout.names[at].clone()));
-        let rivals =
-            layout.names.iter().filter(|name| time.is_none() && binder.could_be_time(name));
+        let rivals = layout.names.iter().filter(|name| {
+            time.is_none() && is_plain_time_name(name) && columns.could_be_time(name)
+        });
         Box::new(Roles {
-            time,
+            time: layout.has_time.then(|| layout.time.clone()),
             rival_times: rivals.cloned().collect(),
             ty: layout.ty,
             id: names::find(&layout.names, ID_FIELD).first().copied(),
@@ -172,7 +169,24 @@ impl Assembler {
             let fits = mark == Some(meaning.has_decimal_comma);
             self.values[place] = if fits { (*cell.text).into() } else { meaning.number };
         }
+        Ok(self.finish(roles, head, mark))
+    }
 
+    /// As [`Self::assemble`], for a row whose values are known.
+    #[inline]
+    pub(crate) fn assemble_typed(
+        &mut self,
+        value_of: impl Fn(usize) -> Value,
+        roles: &mut Roles,
+        head: Head<'_>,
+    ) -> Reading {
+        self.values.clear();
+        self.values.extend(roles.field_columns().map(value_of));
+        self.finish(roles, head, None)
+    }
+
+    #[inline]
+    fn finish(&mut self, roles: &mut Roles, head: Head<'_>, mark: Option<bool>) -> Reading {
         let key = roles.key.map(|place| &mut self.values[place]);
         let entity = match (head.entity, key) {
             (Entity::Key, None) => Text::default(),
@@ -200,7 +214,7 @@ impl Assembler {
         };
         let mut reading = Reading::new(head.time, shape);
         (reading.entity, reading.id) = (entity, head.id);
-        Ok(reading)
+        reading
     }
 
     /// Appends the reading that was assembled last.

@@ -25,12 +25,15 @@ impl EventPlan {
         let fields: Box<_> =
             columns.iter().zip(fields).map(|(&column, field)| (column, field.ty.clone())).collect();
         let is_copy = |(column, ty): &(Option<usize>, Type)| match *column {
-            Some(column) if column == layout.time => matches!(ty, Type::Long | Type::Double),
+            Some(column) if column == layout.time.main => matches!(ty, Type::Long | Type::Double),
             Some(column) => Some(column) != layout.ty,
             None => true,
         };
-        (parents.is_empty() && layout.ty != Some(layout.time) && fields.iter().all(is_copy))
-            .then_some(Self { ty, time_column: layout.time, fields })
+        (layout.time.is_simple()
+            && parents.is_empty()
+            && layout.ty != Some(layout.time.main)
+            && fields.iter().all(is_copy))
+        .then_some(Self { ty, time_column: layout.time.main, fields })
     }
 
     /// Appends the event, if each value has its field's type as it stands.

@@ -76,6 +76,7 @@ impl Inference {
             Syntax::Number => json_number(text),
             Syntax::Boolean => Some((text == "true").into()),
             Syntax::Null => Some(Value::Null),
+            Syntax::NotANumber => Some(f64::NAN.into()),
             Syntax::Nested => self.list(text, depth),
             Syntax::Untyped => self.plain(text),
         };

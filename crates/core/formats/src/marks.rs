@@ -40,6 +40,10 @@ impl Marks {
         cell.syntax == Syntax::Untyped || self.given.is_some() && cell.syntax == Syntax::String
     }
 
+    pub(crate) fn is_given(&self) -> bool {
+        self.given.is_some()
+    }
+
     pub(crate) fn forget(&mut self) {
         self.by_column.clear();
     }

@@ -1,5 +1,7 @@
 //! Matches names as people vary them.
 
+use crate::error::{Quoted, quoted_list};
+
 /// Whether two names differ at most in letter case, spaces and underscores.
 pub(crate) fn are_alike(a: &str, b: &str) -> bool {
     essence(a).eq(essence(b))
@@ -19,15 +21,34 @@ pub fn find_name(names: &[String], wanted: &str) -> Option<usize> {
     find(names, wanted).first().copied()
 }
 
-/// The name that `wanted` was most likely meant to be, if any is close.
-pub(crate) fn closest<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> Option<&'a str> {
+/// The name that `wanted` was most likely meant to be, if any is close. Each may be a path, such
+/// as `ENERGY.Power`, whose last part then counts too.
+pub fn nearest_name<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> Option<&'a str> {
     const MIN_SIMILARITY: f64 = 0.85;
-    let wanted: String = essence(wanted).collect();
+    let spellings = |name: &str| {
+        let last = name.rsplit('.').next().unwrap_or(name);
+        [name, last].map(|part| essence(part).collect::<String>())
+    };
+    let wanted = spellings(wanted);
+    let similarity = |name| {
+        let [whole, last] = spellings(name);
+        let of_last = strsim::jaro_winkler(&last, &wanted[1]);
+        (strsim::jaro_winkler(&whole, &wanted[0]).min(of_last + 0.1), of_last)
+    };
     names
-        .map(|name| (name, strsim::jaro_winkler(&essence(name).collect::<String>(), &wanted)))
-        .filter(|&(_, similarity)| similarity >= MIN_SIMILARITY)
-        .max_by(|a, b| a.1.total_cmp(&b.1))
+        .map(|name| (name, similarity(name)))
+        .filter(|(_, (whole, last))| whole.max(*last) >= MIN_SIMILARITY)
+        .max_by(|(_, a), (_, b)| (a.0 + 2.0 * a.1).total_cmp(&(b.0 + 2.0 * b.1)))
         .map(|(name, _)| name)
+}
+
+/// Ends a sentence about a name that is not among `names`.
+pub(crate) fn suggestion(names: &[String], wanted: &str) -> String {
+    match nearest_name(names.iter().map(String::as_str), wanted) {
+        Some(name) => format!("; did you mean {}?", Quoted(name)),
+        None if names.is_empty() => String::new(),
+        None => format!("; the input has {}", quoted_list(names)),
+    }
 }
 
 /// Whether a slip would turn one name into the other: of one letter, or of two in a long name.
@@ -46,7 +67,7 @@ pub fn is_misspelling(a: &str, b: &str) -> bool {
         && (1..=slips).contains(&strsim::osa_distance(&a, &b))
 }
 
-fn essence(name: &str) -> impl Iterator<Item = char> {
+pub(crate) fn essence(name: &str) -> impl Iterator<Item = char> {
     // Files that were joined end to end leave a byte-order mark before a repeated header.
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '_' | '\u{feff}');
     name.chars().filter(move |&c| !is_padding(c)).flat_map(char::to_lowercase)

@@ -3,12 +3,13 @@
 use std::borrow::Cow;
 use std::mem;
 
-use portent_event::{Field, Type, Value};
+use portent_event::{Field, Shape, Type, Value};
 
-use crate::cell::Cell;
+use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
+use crate::flaws::Flaws;
 use crate::json::{self, document};
-use crate::{Json, names, value};
+use crate::{names, value};
 
 /// An object, or an array of objects, that holds fields. It is parsed once for them all.
 #[derive(Clone, Default)]
@@ -29,8 +30,38 @@ pub(crate) struct Filling<'a, R> {
     pub(crate) fields: &'a [Field],
     /// Nested fields start as null, and stay so if they are missing.
     pub(crate) values: &'a mut [Value],
+    pub(crate) flaws: &'a mut Flaws,
     /// Gives a member the type of its field.
     pub(crate) read: R,
+}
+
+/// Appends a cell's name or, if it holds objects, the path of each value in them.
+pub(crate) fn add_paths(name: &str, cell: &Cell<'_>, paths: &mut Vec<String>) {
+    const MAX_PATHS: usize = 1024;
+    const MAX_PATH_BYTES: usize = 200;
+    let first_element = document::elements(&cell.text).and_then(|all| all.first().copied());
+    let json = first_element.unwrap_or(&cell.text).trim();
+    match document::members(json).filter(|_| name.len() < MAX_PATH_BYTES) {
+        _ if paths.len() >= MAX_PATHS || name.is_empty() => {}
+        None => paths.push(name.to_owned()),
+        Some(members) => members.iter().for_each(|(member, json)| {
+            add_paths(&format!("{name}.{member}"), &Cell::new(*json, Syntax::Nested), paths);
+        }),
+    }
+}
+
+/// The names of a reading's values, with the path of each that is inside an object.
+pub fn paths_in(shape: &Shape, values: &[Value]) -> Vec<String> {
+    let mut paths = Vec::new();
+    for (name, value) in shape.fields.iter().zip(values) {
+        add_paths(name, &Cell::of(first_item(value)), &mut paths);
+    }
+    paths
+}
+
+/// In a reading, each object of an array is text of its own.
+pub(crate) fn first_item(value: &Value) -> &Value {
+    value.as_list().and_then(<[_]>::first).unwrap_or(value)
 }
 
 /// The ways to cut a field's name into a column's name and a path, the longest column first.
@@ -63,6 +94,10 @@ impl Parent {
         self.members.push((first.to_owned(), Member::Parent(inner)));
     }
 
+    pub(crate) fn holds(&self, slot: usize) -> bool {
+        self.slots.contains(&slot)
+    }
+
     /// The place of the member that is called `wanted`, found as a column would be.
     fn find(&self, found: &[(Cow<'_, str>, &str)], wanted: &str) -> Option<usize> {
         let is_claimed = |name: &str| self.members.iter().any(|(other, _)| other == name);
@@ -73,69 +108,58 @@ impl Parent {
 }
 
 // `depth` counts the arrays around a parent. Each takes up one level of its fields' types.
-impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> Result<(), Fault>> Filling<'_, R> {
+impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> value::Outcome> Filling<'_, R> {
     /// Reads a parent from a row's cell.
     #[inline(never)]
-    pub(crate) fn fill_from_cell(&mut self, parent: &Parent, cell: &Cell<'_>) -> Result<(), Fault> {
-        self.text(parent, &cell.text, 0)
+    pub(crate) fn fill_from_cell(&mut self, parent: &Parent, cell: &Cell<'_>) {
+        self.text(parent, &cell.text, 0);
     }
 
     /// Reads a parent from a reading, in which objects are JSON text and arrays may be lists.
     #[inline(never)]
-    pub(crate) fn fill_from_value(&mut self, parent: &Parent, value: &Value) -> Result<(), Fault> {
-        self.value(parent, value, 0)
+    pub(crate) fn fill_from_value(&mut self, parent: &Parent, value: &Value) {
+        self.value(parent, value, 0);
     }
 
-    fn value(&mut self, parent: &Parent, value: &Value, depth: usize) -> Result<(), Fault> {
+    fn value(&mut self, parent: &Parent, value: &Value, depth: usize) {
         match value {
-            Value::Text(text) => self.text(parent, text.as_str(), depth),
             Value::List(items) => {
-                self.array(parent, items, depth, |this, item| this.value(parent, item, depth + 1))
+                self.array(parent, items, depth, |this, item| this.value(parent, item, depth + 1));
             }
-            _ => self.text(parent, &serde_json::json!(Json(value)).to_string(), depth),
+            _ => self.text(parent, &Cell::of(value).text, depth),
         }
     }
 
-    fn text(&mut self, parent: &Parent, text: &str, depth: usize) -> Result<(), Fault> {
+    fn text(&mut self, parent: &Parent, text: &str, depth: usize) {
         let text = text.trim();
         if let Some(members) = document::members(text) {
-            self.object(parent, &members, depth)
-        } else if let Some(items) = text.starts_with('[').then(|| json::array_items(text)).flatten()
-        {
-            self.array(parent, &items, depth, |this, item| this.text(parent, &item.text, depth + 1))
-        } else if value::spells_null(text) {
-            Ok(())
-        } else {
+            self.object(parent, &members, depth);
+        } else if let Some(items) = json::array_items(text) {
+            self.array(parent, &items, depth, |this, item| {
+                this.text(parent, &item.text, depth + 1)
+            });
+        } else if !value::spells_null(text) {
             let wanted = match self.first_without_list(parent, depth) {
                 Some(_) => "is not a JSON object",
                 None => "is not a JSON object or array",
             };
-            Err(self.blame(parent.slots[0], Fault::bad_value(text, wanted)))
+            self.flaws.note(parent.slots[0], Err(Fault::bad_value(text, wanted)));
         }
     }
 
-    fn object(
-        &mut self,
-        parent: &Parent,
-        found: &[(Cow<'_, str>, &str)],
-        depth: usize,
-    ) -> Result<(), Fault> {
+    fn object(&mut self, parent: &Parent, found: &[(Cow<'_, str>, &str)], depth: usize) {
         for (name, member) in &parent.members {
             let Some(at) = parent.find(found, name) else { continue };
-            let cell = json::valid_cell(found[at].1);
-            match *member {
-                Member::Field(slot) => {
+            match (member, json::valid_cell(found[at].1)) {
+                (&Member::Field(slot), cell) => {
                     let ty = item_type(&self.fields[slot].ty, depth);
-                    cell.and_then(|cell| (self.read)(&cell, ty, &mut self.values[slot]))
-                        .map_err(|fault| self.blame(slot, fault))?;
+                    let read = cell.and_then(|cell| (self.read)(&cell, ty, &mut self.values[slot]));
+                    self.flaws.note(slot, if depth > 0 { value::spare_marker(read) } else { read });
                 }
-                Member::Parent(ref inner) => {
-                    let cell = cell.map_err(|fault| self.blame(inner.slots[0], fault))?;
-                    self.text(inner, &cell.text, depth)?;
-                }
+                (Member::Parent(inner), Ok(cell)) => self.text(inner, &cell.text, depth),
+                (Member::Parent(inner), Err(fault)) => self.flaws.note(inner.slots[0], Err(fault)),
             }
         }
-        Ok(())
     }
 
     /// Gives each field a list, with an item for each element.
@@ -144,16 +168,16 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> Result<(), Fault>> Filling<'_, R>
         parent: &Parent,
         elements: &[T],
         depth: usize,
-        fill: impl Fn(&mut Self, &T) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        fill: impl Fn(&mut Self, &T),
+    ) {
         if let Some(slot) = self.first_without_list(parent, depth) {
             let fault = Fault::bad_line("there is an array where a JSON object should be");
-            return Err(self.blame(slot, fault));
+            return self.flaws.note(slot, Err(fault));
         }
         let mut lists: Vec<_> =
             parent.slots.iter().map(|_| Vec::with_capacity(elements.len())).collect();
         for element in elements {
-            fill(self, element)?;
+            fill(self, element);
             for (&slot, list) in parent.slots.iter().zip(&mut lists) {
                 list.push(mem::take(&mut self.values[slot]));
             }
@@ -161,7 +185,6 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> Result<(), Fault>> Filling<'_, R>
         for (&slot, list) in parent.slots.iter().zip(lists) {
             self.values[slot] = list.into();
         }
-        Ok(())
     }
 
     /// A field whose type has no room for one more array.
@@ -169,10 +192,6 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> Result<(), Fault>> Filling<'_, R>
         let is_list =
             |slot: usize| matches!(item_type(&self.fields[slot].ty, depth), Type::List(_));
         parent.slots.iter().copied().find(|&slot| !is_list(slot))
-    }
-
-    fn blame(&self, slot: usize, fault: Fault) -> Fault {
-        fault.in_column(&self.fields[slot].name)
     }
 }
 

@@ -4,7 +4,10 @@ use std::borrow::Cow;
 
 use crate::DecimalMark;
 use crate::cell::{Cell, Syntax};
-use crate::error::{Fault, Question, Quoted, Remedy};
+use crate::error::{Fault, Question, Remedy, Setting};
+use crate::units::{self, Unit};
+
+const MARKS: [&str; 2] = ["comma", "point"];
 
 /// What sets thousands apart besides a point or a comma.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '’'];
@@ -15,6 +18,8 @@ pub(crate) struct Numbers {
     is_mark_given: bool,
     /// Where semicolons separate the columns, `1.234` is as likely to be a thousand as one.
     pub(crate) doubts_points: bool,
+    /// The last that stood after a number.
+    pub(crate) unit: Option<Box<Unit>>,
 }
 
 /// A number with its fraction cut off, towards negative infinity.
@@ -26,7 +31,7 @@ pub(crate) struct Whole {
 
 impl Numbers {
     pub(crate) fn new(mark: Option<DecimalMark>) -> Self {
-        Self { mark, is_mark_given: mark.is_some(), doubts_points: false }
+        Self { mark, is_mark_given: mark.is_some(), doubts_points: false, unit: None }
     }
 
     pub(crate) fn knows_mark(&self) -> bool {
@@ -46,9 +51,10 @@ impl Numbers {
         }
         let text = cell.text.trim();
         let not_a_number = || Fault::bad_value(text, "is not a number");
-        let (sign, unsigned) = match text.strip_prefix(['-', '−']) {
+        let (number, unit) = without_unit(text);
+        let (sign, unsigned) = match number.strip_prefix(['-', '−']) {
             Some(unsigned) => ("-", unsigned),
-            None => ("", text.strip_prefix('+').unwrap_or(text)),
+            None => ("", number.strip_prefix('+').unwrap_or(number)),
         };
         let (digits, exponent) =
             unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
@@ -66,6 +72,7 @@ impl Numbers {
         if let Some(mark) = mark {
             self.learn(mark, text)?;
         }
+        self.unit = unit.map(Box::new);
         let mut standard = String::with_capacity(text.len() + 1);
         standard.push_str(sign);
         standard.extend(whole.chars().filter(char::is_ascii_digit));
@@ -77,14 +84,11 @@ impl Numbers {
         match self.mark {
             Some(mark) => Ok(mark),
             None if text.contains('.') && !self.doubts_points => Ok(DecimalMark::Point),
-            None => Err(Fault::new(
-                Remedy::ReadAhead(Question::DecimalMark),
-                format!(
-                    "{} may have a decimal mark or a thousands separator; give the decimal mark \
-                     with --decimal comma or --decimal point",
-                    Quoted(text)
-                ),
-            )),
+            None => {
+                let predicate = "may have a decimal mark or a thousands separator";
+                let fault = Fault::about(Remedy::ReadAhead(Question::DecimalMark), text, predicate);
+                Err(fault.hint(Setting::DecimalMark, &MARKS))
+            }
         }
     }
 
@@ -94,10 +98,16 @@ impl Numbers {
         if known == mark || self.is_mark_given {
             return Ok(());
         }
-        let advice = "give the decimal mark with --decimal comma or --decimal point";
         let known = symbol(known);
-        Err(Fault::bad_value(text, format_args!("differs from numbers like `1{known}5`; {advice}")))
+        let fault = Fault::bad_value(text, format_args!("differs from numbers like `1{known}5`"));
+        Err(fault.hint(Setting::DecimalMark, &MARKS))
     }
+}
+
+/// Whether this is a number in any spelling, with no unit.
+pub(crate) fn is_bare_number(text: &str) -> bool {
+    let mut numbers = Numbers::new(Some(DecimalMark::Point));
+    numbers.standardize(&Cell::new(text, Syntax::Untyped)).is_ok() && numbers.unit.is_none()
 }
 
 /// Digits with at most a minus before them.
@@ -138,8 +148,22 @@ pub(crate) fn mark_shown(cell: &Cell<'_>) -> Option<DecimalMark> {
 
 /// The mark in a number such as `1,234`, which may also set thousands apart.
 pub(crate) fn doubtful_mark(text: &str) -> Option<DecimalMark> {
-    let digits = text.trim().trim_start_matches(['-', '−', '+']);
+    // Most cells end here. The mark follows a sign and three digits at most.
+    text.trim_start().bytes().take(7).find(|byte| b".,".contains(byte))?;
+    let digits = without_unit(text.trim()).0.trim_start_matches(['-', '−', '+']);
     if reads_both_ways(digits) { evident_mark(digits) } else { None }
+}
+
+#[inline]
+fn without_unit(text: &str) -> (&str, Option<Unit>) {
+    // Only a few units end in a digit, as `m3` does.
+    let may_have_one = !text.starts_with(char::is_alphabetic)
+        && (!text.ends_with(|c: char| c.is_ascii_digit())
+            || text.ends_with("m2")
+            || text.ends_with("m3")
+            || text.ends_with("s2"));
+    let split = may_have_one.then(|| units::split_off(text)).flatten();
+    split.map_or((text, None), |(number, unit)| (number, Some(unit)))
 }
 
 fn reads_both_ways(digits: &str) -> bool {

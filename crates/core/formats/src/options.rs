@@ -17,6 +17,8 @@ pub struct ReadOptions {
     pub time_zone: Option<TimeZone>,
     /// The column that holds the event type. The default is `type`.
     pub type_field: Option<String>,
+    /// The column that names the entity.
+    pub key_field: Option<String>,
     /// How to read a date such as `03/04/2024`.
     pub date_order: Option<DateOrder>,
     /// How to read a number such as `1,234` or `1.234`.
@@ -25,16 +27,29 @@ pub struct ReadOptions {
     pub repeated_hour: Option<RepeatedHour>,
     /// Whether to read everything into memory and deliver it in time order.
     pub sort: bool,
+    /// Whether, unless they are sorted, records are given as they come, whatever their times.
+    pub ignores_order: bool,
     /// How many rows and values together may be held for that.
     pub sort_limit: Option<usize>,
-    /// Whether a thread of its own reads, decompresses and checks the source. It starts at once.
+    /// Whether a thread of its own reads, decompresses and checks the source.
     pub reads_ahead: bool,
 }
 
-/// The unit of a time that is counted from the start of 1970.
+impl ReadOptions {
+    /// The defaults, but for the key field.
+    pub fn keyed_by(field: &str) -> Self {
+        Self { key_field: Some(field.to_owned()), ..Self::default() }
+    }
+}
+
+/// The unit of a time that is counted from the start of 1970, or of a recording.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeUnit {
+    /// Parsed from `h`.
+    Hours,
+    /// Parsed from `min`.
+    Minutes,
     /// Parsed from `s`.
     Seconds,
     /// Parsed from `ms`.
@@ -45,7 +60,7 @@ pub enum TimeUnit {
     Nanoseconds,
 }
 
-/// Which of day and month comes first in a date that ends with the year.
+/// Which part of a date such as `03/04/2024` or `24/06/14` comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DateOrder {
@@ -53,6 +68,8 @@ pub enum DateOrder {
     DayFirst,
     /// Parsed from `mdy`.
     MonthFirst,
+    /// Parsed from `ymd`.
+    YearFirst,
 }
 
 /// What stands before a number's fraction. The other mark separates thousands.
@@ -90,9 +107,10 @@ macro_rules! parse_keywords {
     };
 }
 
-parse_keywords!(TimeUnit, "s, ms, us or ns",
+parse_keywords!(TimeUnit, "h, min, s, ms, us or ns", "h" => Hours, "min" => Minutes,
     "s" => Seconds, "ms" => Milliseconds, "us" => Microseconds, "ns" => Nanoseconds);
-parse_keywords!(DateOrder, "dmy or mdy", "dmy" => DayFirst, "mdy" => MonthFirst);
+parse_keywords!(DateOrder, "dmy, mdy or ymd",
+    "dmy" => DayFirst, "mdy" => MonthFirst, "ymd" => YearFirst);
 parse_keywords!(DecimalMark, "comma or point", "comma" => Comma, "point" => Point);
 parse_keywords!(RepeatedHour, "first or second", "first" => First, "second" => Second);
 

@@ -1,7 +1,8 @@
 //! Turns bytes into text on a thread of its own.
 
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::{io, mem, thread};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::Instant;
+use std::{mem, thread};
 
 use crate::text::TextSource;
 use crate::{BadLine, ErrorKind, ReadError};
@@ -16,6 +17,8 @@ const CHUNKS_IN_FLIGHT: usize = 8;
 pub(crate) struct ReadAhead {
     full: Receiver<Chunk>,
     used: SyncSender<String>,
+    /// One that has been waited for.
+    next: Option<Chunk>,
 }
 
 /// What one call of [`TextSource::fill`] gave.
@@ -26,10 +29,10 @@ struct Chunk {
 }
 
 impl ReadAhead {
-    pub(crate) fn start(mut source: TextSource) -> io::Result<Self> {
+    pub(crate) fn start(mut source: TextSource) -> Result<Self, ReadError> {
         let (send_full, full) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
         let (used, receive_used) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
-        thread::Builder::new().name("text".to_owned()).spawn(move || {
+        let started = thread::Builder::new().name("text".to_owned()).spawn(move || {
             for mut text in vec![String::new(); CHUNKS_IN_FLIGHT].into_iter().chain(receive_used) {
                 text.clear();
                 let mut bad_lines = Vec::new();
@@ -39,8 +42,25 @@ impl ReadAhead {
                     break;
                 }
             }
-        })?;
-        Ok(Self { full, used })
+        });
+        started.map(|_| Self { full, used, next: None }).map_err(|error| {
+            ReadError::new(
+                ErrorKind::Io,
+                None,
+                format!("cannot start a thread to read it: {error}"),
+            )
+        })
+    }
+
+    /// Waits until [`Self::fill`] would not, but no longer than until then.
+    pub(crate) fn is_ready_by(&mut self, deadline: Instant) -> bool {
+        if self.next.is_none() {
+            match self.full.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+                Err(RecvTimeoutError::Timeout) => return false,
+                received => self.next = received.ok(),
+            }
+        }
+        true
     }
 
     /// Does what [`TextSource::fill`] does.
@@ -50,7 +70,7 @@ impl ReadAhead {
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<bool, ReadError> {
         let stopped = |_| ReadError::new(ErrorKind::Io, None, "the reading thread has stopped");
-        let mut chunk = self.full.recv().map_err(stopped)?;
+        let mut chunk = self.next.take().map_or_else(|| self.full.recv(), Ok).map_err(stopped)?;
         if text.is_empty() {
             mem::swap(text, &mut chunk.text);
         } else {

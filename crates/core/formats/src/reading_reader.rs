@@ -1,18 +1,19 @@
 //! Reads a file without its schemas.
 
-use std::io::Read;
-
-use portent_event::{Reading, Readings, Text, Timestamp};
+use portent_event::{Reading, Readings, Text, Value};
 
 use crate::assemble::{Assembler, Entity, Head};
 use crate::cell::{Cell, Syntax};
-use crate::decoder::{Build, Decoder};
+use crate::decoder::{Build, Decoded, Decoder};
 use crate::error::{Fault, Question};
-use crate::layout::{Binder, Layout, Purpose};
+use crate::layout::{Columns, Layout, Purpose};
+use crate::parquet::Frame;
 use crate::payload::file::MappedFile;
 use crate::reader::Reader;
 use crate::time::Times;
-use crate::{BadLine, Mapping, PayloadDecoder, PayloadOptions, ReadError, ReadOptions};
+use crate::{
+    BadLine, Input, Mapping, PayloadDecoder, PayloadOptions, Problem, ReadError, ReadOptions,
+};
 
 /// Reads the files that an [`EventReader`](crate::EventReader) does, into readings.
 ///
@@ -25,37 +26,32 @@ enum Kind {
 }
 
 impl ReadingReader {
-    /// Prepares to read. `key_field` names each reading's entity.
-    pub fn new(
-        source: impl Read + Send + 'static,
-        options: &ReadOptions,
-        key_field: Option<&str>,
-    ) -> Self {
+    /// Prepares to read.
+    pub fn new(input: impl Into<Input>, options: &ReadOptions) -> Self {
         let builder = ReadingBuilder {
-            binder: Binder::without_schemas(Purpose::Readings, options),
+            columns: Columns::without_schemas(Purpose::Readings, options),
             times: Times::new(options),
-            assembler: Assembler::new(key_field, options.decimal_mark),
+            assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
         };
-        Self(Kind::Flat(Reader::new(source, Decoder::new(builder, options), options).into()))
+        Self(Kind::Flat(Reader::new(input.into(), Decoder::new(builder), options).into()))
     }
 
     /// Prepares to read a file of devices' own messages, with the mapping's source of that `name`,
     /// or with its only one. Lines that start with a topic choose their own.
     pub fn mapped(
-        source: impl Read + Send + 'static,
+        input: impl Into<Input>,
         options: &ReadOptions,
-        key_field: Option<&str>,
         mapping: &Mapping,
         name: Option<&str>,
     ) -> Self {
         let decoder = PayloadDecoder::new(&PayloadOptions {
-            key_field: key_field.map(str::to_owned),
             requires_time: true,
             mapping: mapping.clone(),
             reading: options.clone(),
         });
-        let file = MappedFile::new(decoder, name, !options.sort);
-        Self(Kind::Mapped(Reader::new(source, file, options).into()))
+        Self(Kind::Mapped(
+            Reader::new(input.into(), MappedFile::new(decoder, name), options).into(),
+        ))
     }
 
     /// Replaces the contents of `readings` and `bad_lines` with what comes next, as
@@ -72,9 +68,9 @@ impl ReadingReader {
     }
 
     /// What the user should hear of since the last call, such as a column that appears twice.
-    pub fn take_warnings(&mut self) -> Vec<String> {
+    pub fn take_warnings(&mut self) -> Vec<Problem> {
         let Kind::Flat(reader) = &mut self.0 else { return Vec::new() };
-        reader.decoder.builder.binder.take_warnings()
+        reader.decoder.builder.columns.take_warnings()
     }
 
     /// The ambiguity that holds readings back while later lines are searched for the answer.
@@ -85,7 +81,7 @@ impl ReadingReader {
 }
 
 struct ReadingBuilder {
-    binder: Binder,
+    columns: Columns,
     times: Times,
     assembler: Assembler,
 }
@@ -93,8 +89,8 @@ struct ReadingBuilder {
 impl Build for ReadingBuilder {
     type Output = Readings;
 
-    fn binder(&mut self) -> &mut Binder {
-        &mut self.binder
+    fn columns(&mut self) -> &mut Columns {
+        &mut self.columns
     }
 
     fn doubt_points(&mut self) {
@@ -106,25 +102,50 @@ impl Build for ReadingBuilder {
         cells: &[Cell<'_>],
         layout: &mut Layout,
         line: u64,
-        readings: &mut Readings,
-    ) -> Result<Timestamp, Fault> {
-        let (marks, time_cell) = (&mut self.assembler.marks, &cells[layout.time]);
-        if time_cell.syntax == Syntax::Untyped {
+        out: &mut Decoded<Readings>,
+    ) -> Result<(), Fault> {
+        let (marks, column) = (&mut self.assembler.marks, layout.time.main);
+        if cells[column].syntax == Syntax::Untyped {
             marks.learn(cells);
         }
-        let time = self.times.read(time_cell, line, &mut marks.numbers(layout.time, time_cell));
-        let time = time.map_err(|fault| fault.in_column(&layout.names[layout.time]))?.instant;
+        let time = layout.time.cell(cells, self.times.has_unit()).and_then(|cell| {
+            self.times.read(&cell, &layout.time.notation, line, &mut marks.numbers(column, &cell))
+        });
+        let time = time.map_err(|fault| fault.in_column(&layout.names[column]))?.instant;
 
-        let roles = self.assembler.roles(layout, &self.binder);
-        let ty = roles.type_name(cells);
-        if ty.is_empty() && roles.is_tick(cells) {
-            readings.push(Reading::tick(time), []);
-        } else {
-            let head = Head { time, ty, id: Text::default(), entity: Entity::Key };
-            let reading = self.assembler.assemble(cells, roles, head)?;
-            self.assembler.push(reading, readings);
+        if layout.is_tick(cells) {
+            out.records.push(Reading::tick(time), []);
+            return Ok(());
         }
-        Ok(time)
+        let roles = self.assembler.roles(layout, &self.columns);
+        let head =
+            Head { time, ty: roles.type_name(cells), id: Text::default(), entity: Entity::Key };
+        let reading = self.assembler.assemble(cells, roles, head)?;
+        self.assembler.push(reading, &mut out.records);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn build_typed(
+        &mut self,
+        frame: &Frame,
+        row: usize,
+        layout: &mut Layout,
+        readings: &mut Readings,
+    ) -> Option<()> {
+        let time = frame.time(row, layout, &mut self.times)?;
+        if self.assembler.marks.is_given() || frame.has_only(row, layout.time.main) {
+            return None;
+        }
+        let roles = layout.roles.as_deref_mut()?;
+        let ty = match roles.ty.map(|column| frame.value(column, row)) {
+            None | Some(Value::Null) => "",
+            Some(name) => name.as_str()?.trim(),
+        };
+        let head = Head { time, ty, id: Text::default(), entity: Entity::Key };
+        let reading = self.assembler.assemble_typed(|at| frame.value(at, row).clone(), roles, head);
+        self.assembler.push(reading, readings);
+        Some(())
     }
 
     fn observe(
@@ -135,7 +156,7 @@ impl Build for ReadingBuilder {
         line: u64,
     ) -> bool {
         if question != Question::DecimalMark {
-            return self.times.observe(question, &cells[layout.time], line);
+            return self.times.observe(question, (&layout.time, cells), line);
         }
         self.assembler.marks.learn(cells);
         self.assembler.marks.is_settled()
@@ -144,7 +165,7 @@ impl Build for ReadingBuilder {
     fn settle(&mut self, question: Question) -> bool {
         match question {
             Question::DecimalMark => self.assembler.marks.is_settled(),
-            Question::DateOrder | Question::RepeatedHour => self.times.settle(question),
+            _ => self.times.settle(question),
         }
     }
 

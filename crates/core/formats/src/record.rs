@@ -1,54 +1,23 @@
 //! A row of cells to a record: an event, or a tick of the clock.
 
-use std::collections::BTreeMap;
 use std::mem;
 
 use foldhash::HashMap;
-use portent_event::{Batch, EventType, Field, Timestamp, Type, Value};
+use portent_event::{Batch, EventType, Field, Type, Value};
 
 use crate::cell::{Cell, Syntax};
-use crate::decoder::Build;
-use crate::error::{Fault, Question, Quoted, quoted_list};
+use crate::decoder::{Build, Decoded};
+use crate::error::{Fault, Problem, Question, Quoted, Setting};
 use crate::event_plan::EventPlan;
+use crate::flaws::Flaws;
 use crate::json::templates::Templates;
-use crate::layout::{Binder, Layout, Sources};
+use crate::layout::{Columns, Layout, Sources, is_column_of};
 use crate::nested::{Filling, Parent};
 use crate::number::Numbers;
+use crate::parquet::Frame;
 use crate::text::Lines;
 use crate::time::Times;
-use crate::{ErrorKind, ReadError, ReadOptions, names, value};
-
-const MAX_UNKNOWN_TYPES: usize = 100;
-const MAX_TYPE_NAME_BYTES: usize = 200;
-
-/// Counts the events of types that no schema declares. They only move the clock.
-#[derive(Clone, Debug, Default)]
-pub struct UnknownTypes {
-    by_name: BTreeMap<String, u64>,
-    total: u64,
-}
-
-impl UnknownTypes {
-    /// How many such events there were.
-    pub fn total(&self) -> u64 {
-        self.total
-    }
-
-    /// The first hundred types met, by name, with their counts.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.by_name.iter().map(|(name, &count)| (name.as_str(), count))
-    }
-
-    /// Counts one more event of this type.
-    pub fn count(&mut self, name: &str) {
-        self.total += 1;
-        if let Some(count) = self.by_name.get_mut(name) {
-            *count += 1;
-        } else if self.by_name.len() < MAX_UNKNOWN_TYPES && name.len() <= MAX_TYPE_NAME_BYTES {
-            self.by_name.insert(name.to_owned(), 1);
-        }
-    }
-}
+use crate::{BadLine, BadValue, ErrorKind, ReadError, ReadOptions, census, names, value};
 
 /// What a row stands for.
 enum Kind<'a> {
@@ -59,9 +28,9 @@ enum Kind<'a> {
 
 /// Gives rows their time, type and values.
 pub(crate) struct RecordBuilder {
-    pub(crate) binder: Binder,
+    pub(crate) columns: Columns,
+    key_field: Option<String>,
     numbers: Numbers,
-    pub(crate) unknown_types: UnknownTypes,
     times: Times,
     types: HashMap<String, EventType>,
     has_events: bool,
@@ -69,21 +38,23 @@ pub(crate) struct RecordBuilder {
     type_is_data: bool,
     /// Room for the widest event, so that a row that fails halfway leaves nothing in the batch.
     values: Vec<Value>,
+    flaws: Flaws,
     templates: Templates<EventPlan>,
 }
 
 impl RecordBuilder {
-    pub(crate) fn new(binder: Binder, options: &ReadOptions) -> Self {
-        let widest = binder.schemas.iter().map(|(_, schema)| schema.fields.len()).max();
+    pub(crate) fn new(columns: Columns, options: &ReadOptions) -> Self {
+        let widest = columns.schemas.iter().map(|(_, schema)| schema.fields.len()).max();
         Self {
-            types: binder.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
-            binder,
+            types: columns.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
+            columns,
+            key_field: options.key_field.clone(),
             numbers: Numbers::new(options.decimal_mark),
-            unknown_types: UnknownTypes::default(),
             times: Times::new(options),
             has_events: false,
             type_is_data: false,
             values: vec![Value::Null; widest.unwrap_or(0)],
+            flaws: Flaws::comparing_units(),
             templates: Templates::default(),
         }
     }
@@ -92,8 +63,8 @@ impl RecordBuilder {
 impl Build for RecordBuilder {
     type Output = Batch;
 
-    fn binder(&mut self) -> &mut Binder {
-        &mut self.binder
+    fn columns(&mut self) -> &mut Columns {
+        &mut self.columns
     }
 
     fn doubt_points(&mut self) {
@@ -106,26 +77,29 @@ impl Build for RecordBuilder {
         cells: &[Cell<'_>],
         layout: &mut Layout,
         line: u64,
-        batch: &mut Batch,
-    ) -> Result<Timestamp, Fault> {
-        let time_column = layout.time;
-        let time = self.times.read(&cells[time_column], line, &mut self.numbers);
+        out: &mut Decoded<Batch>,
+    ) -> Result<(), Fault> {
+        let time_column = layout.time.main;
+        let time = layout.time.cell(cells, self.times.has_unit()).and_then(|cell| {
+            self.times.read(&cell, &layout.time.notation, line, &mut self.numbers)
+        });
         let time = time.map_err(|fault| fault.in_column(&layout.names[time_column]))?;
         let ty = match self.kind(cells, layout)? {
             Kind::Event(ty) => ty,
             other => {
                 if let Kind::Unknown(name) = other {
-                    self.unknown_types.count(name);
+                    self.columns.census.count_unknown(name);
                 }
-                batch.push_tick(time.instant);
-                return Ok(time.instant);
+                out.records.push_tick(time.instant);
+                return Ok(());
             }
         };
 
-        let Sources { columns, parents } = layout.sources(ty, &mut self.binder);
-        let values = &mut self.values[..columns.len()];
-        for ((field, &column), value) in
-            self.binder.schemas[ty].fields.iter().zip(columns).zip(&mut *values)
+        let Sources { columns, parents } = layout.sources(ty, cells, &mut self.columns);
+        let (fields, values) =
+            (&self.columns.schemas[ty].fields, &mut self.values[..columns.len()]);
+        for (slot, ((field, &column), value)) in
+            fields.iter().zip(columns).zip(&mut *values).enumerate()
         {
             let takes_instant = column == Some(time_column) && !time.has_own_number;
             match (column, &field.ty) {
@@ -134,38 +108,86 @@ impl Build for RecordBuilder {
                 (_, Type::Double) if takes_instant => {
                     *value = (time.instant.millis() as f64).into()
                 }
-                (Some(column), ty) => value::read(&cells[column], ty, &mut self.numbers, value)
-                    .map_err(|fault| fault.in_column(&field.name))?,
+                (Some(column), ty) => {
+                    self.flaws
+                        .note(slot, value::read(&cells[column], ty, &mut self.numbers, value));
+                }
             }
         }
         for (column, parent) in parents {
-            let fields = &self.binder.schemas[ty].fields;
-            read_nested(parent, &cells[*column], fields, &mut self.numbers, values)?;
+            read_nested(
+                parent,
+                &cells[*column],
+                (fields, values),
+                &mut self.numbers,
+                &mut self.flaws,
+            );
         }
-        batch.push_event(time.instant, ty, values.iter_mut().map(mem::take));
+        let width = columns.len();
+        if !self.flaws.is_empty() {
+            self.settle_flaws(ty, line, &mut out.bad_lines)?;
+        }
+        out.records.push_event(time.instant, ty, self.values[..width].iter_mut().map(mem::take));
         self.has_events = true;
-        Ok(time.instant)
+        Ok(())
     }
 
     #[inline(always)]
-    fn build_alike(&mut self, lines: &mut Lines<'_>, batch: &mut Batch) -> Option<Timestamp> {
+    fn build_alike(&mut self, lines: &mut Lines<'_>, batch: &mut Batch) -> Option<()> {
         let number = lines.number;
         self.templates.read(lines, |plan, line, scalars| {
             let time = &mut scalars[plan.time_column];
             let time = self.times.read_scalar(time, line, number, &mut self.numbers)?;
-            plan.follow(time, line, scalars, batch).map(|()| time)
+            plan.follow(time, line, scalars, batch)
         })
     }
 
     #[inline]
     fn show(&mut self, start: Lines<'_>, cells: &[Cell<'_>], layout: &mut Layout) {
-        let is_json = cells[layout.time].syntax != Syntax::Untyped;
-        if is_json
+        let could_be_json = cells[layout.time.main].syntax != Syntax::Untyped;
+        if could_be_json
             && self.templates.wants_lesson()
             && let Some(plan) = self.plan(cells, layout)
         {
             self.templates.learn(start, layout.ty, plan);
         }
+    }
+
+    #[inline(always)]
+    fn build_typed(
+        &mut self,
+        frame: &Frame,
+        row: usize,
+        layout: &mut Layout,
+        batch: &mut Batch,
+    ) -> Option<()> {
+        let time = frame.time(row, layout, &mut self.times)?;
+        let ty = match layout.ty {
+            Some(column) if !self.type_is_data => {
+                let Value::Text(name) = frame.value(column, row) else { return None };
+                let is_named =
+                    |ty: &EventType| self.columns.schemas[*ty].name.as_bytes() == name.as_bytes();
+                if !layout.latest_type.as_ref().is_some_and(is_named) {
+                    layout.latest_type = self.types.get(name.as_str()).copied();
+                }
+                layout.latest_type?
+            }
+            Some(_) => return None,
+            None => self.columns.sole_type?,
+        };
+        let Sources { columns, parents } = layout.known_sources(ty)?;
+        let fields = columns.iter().zip(&self.columns.schemas[ty].fields);
+        let values = fields
+            .map(|(column, it)| (column.map_or(&Value::Null, |at| frame.value(at, row)), &it.ty));
+        let is_tick = layout.ty.is_none() && frame.has_only(row, layout.time.main);
+        if is_tick
+            || !parents.is_empty()
+            || !values.clone().all(|(value, ty)| value::fits_or_widens(value, ty))
+        {
+            return None;
+        }
+        batch.push_event(time, ty, values.map(|(value, ty)| value::widened(value, ty)));
+        Some(())
     }
 
     fn observe(
@@ -176,22 +198,17 @@ impl Build for RecordBuilder {
         line: u64,
     ) -> bool {
         if question != Question::DecimalMark {
-            return self.times.observe(question, &cells[layout.time], line);
+            return self.times.observe(question, (&layout.time, cells), line);
         }
         // Only what is known to be a number counts: `1.2` may be a version, and `3,4` a list.
         // Faults are reported when the row's turn comes.
-        let _ = self.numbers.standardize(&cells[layout.time]);
+        let _ = self.numbers.standardize(&cells[layout.time.main]);
         if let Ok(Kind::Event(ty)) = self.kind(cells, layout) {
-            let Sources { columns, parents } = layout.sources(ty, &mut self.binder);
-            let fields = &self.binder.schemas[ty].fields;
+            let Sources { columns, parents } = layout.sources(ty, cells, &mut self.columns);
+            let fields = &self.columns.schemas[ty].fields;
             for (column, parent) in parents {
-                let _ = read_nested(
-                    parent,
-                    &cells[*column],
-                    fields,
-                    &mut self.numbers,
-                    &mut self.values,
-                );
+                let (event, flaws) = ((&fields[..], &mut self.values[..]), &mut Flaws::default());
+                read_nested(parent, &cells[*column], event, &mut self.numbers, flaws);
             }
             for (field, column) in fields.iter().zip(columns) {
                 if let (Type::Int | Type::Long | Type::Double, Some(column)) = (&field.ty, *column)
@@ -206,30 +223,56 @@ impl Build for RecordBuilder {
     fn settle(&mut self, question: Question) -> bool {
         match question {
             Question::DecimalMark => self.numbers.knows_mark(),
-            Question::DateOrder | Question::RepeatedHour => self.times.settle(question),
+            _ => self.times.settle(question),
         }
     }
 
     /// Fails if the input had events, but none that the schemas know.
     fn finish(&self) -> Result<(), ReadError> {
-        if self.has_events || self.unknown_types.total == 0 {
+        let Columns { census, schemas, sole_type, .. } = &self.columns;
+        if self.has_events || census.unknown_events() == 0 {
             return Ok(());
         }
-        let field = Quoted(self.binder.type_field());
-        let mut message = format!(
-            "no event has a type that the rules declare: {field} holds {}, but the schemas are {}; \
-             declare those types, or name the type's column with --type-field",
-            quoted_list(self.unknown_types.by_name.keys()),
-            quoted_list(self.binder.schemas.iter().map(|(_, schema)| &schema.name)),
-        );
-        if self.binder.sole_type.is_some() && !self.binder.is_type_field_given() {
-            message += &format!(", or add {field} to the schema if it is data");
+        let mut cause = census::no_known_type(census, schemas) + "; declare those types";
+        if sole_type.is_some() && !self.columns.is_type_field_given() {
+            cause += ", or add `type` to the schema if such a column is data";
         }
-        Err(ReadError::new(ErrorKind::Columns, None, message))
+        Err(ReadError::new(
+            ErrorKind::Columns,
+            None,
+            Problem::hinted(cause, Setting::TypeField, &[]),
+        ))
     }
 }
 
 impl RecordBuilder {
+    /// Makes the event's bad values null, and counts them. Fails if it cannot be read as yet, or
+    /// cannot do without one.
+    #[cold]
+    fn settle_flaws(
+        &mut self,
+        ty: EventType,
+        line: u64,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<(), Fault> {
+        let (fields, mut found) = (&self.columns.schemas[ty].fields, Vec::new());
+        self.flaws.ask(fields)?;
+        self.flaws.settle((ty, fields), &mut self.values, &mut found);
+        let is_key = |bad: &&BadValue| {
+            self.key_field.as_ref().is_some_and(|key| is_column_of(key, &fields[bad.slot].name))
+        };
+        if let Some(key) = found.iter().find(is_key) {
+            return Err(Fault::bad_line(key.problem.clone()));
+        }
+        for bad in found {
+            self.columns.census.count_bad(&bad, Some(line));
+            if !bad.is_marker {
+                bad_lines.push(BadLine { line, problem: bad.problem, is_skipped: false });
+            }
+        }
+        Ok(())
+    }
+
     /// The plan for rows like this one, if their keys and the type's name alone tell their type.
     #[cold]
     fn plan(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Option<EventPlan> {
@@ -237,8 +280,8 @@ impl RecordBuilder {
             return None;
         }
         let Ok(Kind::Event(ty)) = self.kind(cells, layout) else { return None };
-        let sources = layout.sources(ty, &mut self.binder).clone();
-        EventPlan::new(ty, &self.binder.schemas[ty].fields, &sources, layout)
+        let sources = layout.sources(ty, cells, &mut self.columns).clone();
+        EventPlan::new(ty, &self.columns.schemas[ty].fields, &sources, layout)
     }
 
     #[inline(always)]
@@ -246,7 +289,7 @@ impl RecordBuilder {
         if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {
             let name = &*cells[column].text;
             // Rows of one layout mostly share a type, and comparing is cheaper than hashing.
-            if layout.latest_type.is_none_or(|ty| self.binder.schemas[ty].name != name) {
+            if layout.latest_type.is_none_or(|ty| self.columns.schemas[ty].name != name) {
                 layout.latest_type = self.types.get(name).copied();
             }
         }
@@ -263,43 +306,38 @@ impl RecordBuilder {
         layout: &mut Layout,
     ) -> Result<Kind<'a>, Fault> {
         let Some(column) = layout.ty else {
-            return if cells.len() == 1 { Ok(Kind::Tick) } else { self.implied_kind() };
+            return if layout.is_tick(cells) { Ok(Kind::Tick) } else { self.implied_kind() };
         };
         let name = cells[column].text.trim();
         if !self.has_events && !cells[column].is_blank() {
-            self.type_is_data = self.binder.sole_type_claims(column, layout);
+            self.type_is_data = self.columns.sole_type_claims(column, layout);
         }
         if self.type_is_data {
             if self.types.contains_key(name) {
-                self.binder.warn(format!(
-                    "`type` is read as data, but it also holds the type {}; if it is the event \
-                     type, pass --type-field type",
-                    Quoted(name)
-                ));
+                let name = Quoted(name);
+                let cause = format!("`type` is read as data, but it also holds the type {name}");
+                self.columns.warn(Problem::hinted(cause, Setting::TypeField, &["type"]));
             }
-            return self.implied_kind();
+            return if layout.is_tick(cells) { Ok(Kind::Tick) } else { self.implied_kind() };
         }
         if cells[column].is_blank() {
-            let has_only_time = cells.iter().filter(|cell| !cell.is_blank()).count() == 1;
-            return if has_only_time { Ok(Kind::Tick) } else { self.implied_kind() };
+            return if layout.is_tick(cells) { Ok(Kind::Tick) } else { self.implied_kind() };
         }
-        if self.unknown_types.by_name.contains_key(name) {
+        if self.columns.census.has_unknown_type(name) {
             return Ok(Kind::Unknown(name));
         }
         let ty = self.types.get(name).copied().or_else(|| {
-            let mut schemas = self.binder.schemas.iter();
+            let mut schemas = self.columns.schemas.iter();
             schemas.find(|(_, schema)| names::are_alike(&schema.name, name)).map(|(ty, _)| ty)
         });
         Ok(ty.map_or(Kind::Unknown(name), Kind::Event))
     }
 
     fn implied_kind<'a>(&self) -> Result<Kind<'a>, Fault> {
-        self.binder.sole_type.map(Kind::Event).ok_or_else(|| {
-            Fault::bad_line(format!(
-                "there is no {} to tell the event types apart; if it has another name, pass \
-                 --type-field",
-                Quoted(self.binder.type_field())
-            ))
+        self.columns.sole_type.map(Kind::Event).ok_or_else(|| {
+            let field = Quoted(self.columns.type_field());
+            Fault::bad_line(format!("there is no {field} to tell the event types apart"))
+                .hint(Setting::TypeField, &[])
         })
     }
 }
@@ -308,11 +346,11 @@ impl RecordBuilder {
 fn read_nested(
     parent: &Parent,
     cell: &Cell<'_>,
-    fields: &[Field],
+    (fields, values): (&[Field], &mut [Value]),
     numbers: &mut Numbers,
-    values: &mut [Value],
-) -> Result<(), Fault> {
+    flaws: &mut Flaws,
+) {
     let read =
         |cell: &Cell<'_>, ty: &Type, value: &mut Value| value::read(cell, ty, numbers, value);
-    Filling { fields, values, read }.fill_from_cell(parent, cell)
+    Filling { fields, values, flaws, read }.fill_from_cell(parent, cell);
 }

@@ -1,10 +1,10 @@
-//! Tells JSON lines from CSV, and finds a table's header below its title rows.
+//! Tells the formats of text apart, and finds a table's header below its title rows.
 
-use crate::csv;
+use crate::csv::{self, other_rows};
 use crate::error::quoted_list;
-use crate::layout::{Binder, Purpose};
+use crate::layout::{Columns, Purpose};
 use crate::text::Lines;
-use crate::{ErrorKind, ReadError};
+use crate::{ErrorKind, ReadError, line_protocol};
 
 pub(crate) const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_ROWS: usize = 100;
@@ -13,6 +13,7 @@ const MAX_TITLE_BYTES: usize = 4 << 20;
 /// What the start of the input turned out to be.
 pub(crate) enum Sniffed<'a> {
     JsonLines,
+    LineProtocol,
     Csv(Header<'a>),
 }
 
@@ -32,9 +33,10 @@ pub(crate) struct Header<'a> {
 /// Returns `None` if it takes more text to tell, or if there is none at all.
 pub(crate) fn sniff<'a>(
     mut lines: Lines<'a>,
-    binder: &Binder,
+    columns: &Columns,
 ) -> Result<Option<Sniffed<'a>>, ReadError> {
     let is_enough = lines.is_final || lines.rest.len() > MAX_TITLE_BYTES;
+    let whole = lines.rest;
     let mut delimiters = &DELIMITERS[..];
     let mut best: Option<Header<'a>> = None;
     let mut rows_seen = 0;
@@ -52,17 +54,20 @@ pub(crate) fn sniff<'a>(
         }
         if best.as_ref().is_none_or(|header| !header.is_convincing) {
             if opens_json_document(line) {
-                let message = "this is a JSON document, not one object a line; convert it with \
-                               `jq -c '.[]'` if it is an array, or else with `jq -c .`";
+                let message = "this JSON is neither one object a line nor an array of them at the \
+                               start of the file; pick the events out with `jq -c`, or with a mapping";
                 return Err(ReadError::new(ErrorKind::Format, Some(start.number), message));
             }
             if line.starts_with('{') {
                 return Ok(Some(Sniffed::JsonLines));
             }
+            if line_protocol::is_dated_point(line) {
+                return Ok(Some(Sniffed::LineProtocol));
+            }
         }
         let Some(header) = delimiters
             .iter()
-            .filter_map(|&delimiter| Header::read(start, delimiter, binder))
+            .filter_map(|&delimiter| Header::read(start, delimiter, columns))
             .rev()
             .max_by_key(|header| (header.known_names, header.names.len()))
         else {
@@ -78,9 +83,10 @@ pub(crate) fn sniff<'a>(
     match best {
         _ if !is_enough && rows_seen < MAX_TITLE_ROWS => Ok(None),
         None if rows_seen == 0 && lines.is_final => Ok(None),
+        _ if line_protocol::is_line_protocol(whole) => Ok(Some(Sniffed::LineProtocol)),
         Some(header) if header.known_names > 0 => Ok(Some(Sniffed::Csv(header))),
         // Whether it can do without a time is for the layout to say.
-        Some(header) if binder.purpose != Purpose::Events && header.could_name_fields() => {
+        Some(header) if columns.purpose != Purpose::Events && header.could_name_fields() => {
             Ok(Some(Sniffed::Csv(header)))
         }
         _ => Err(no_header(best)),
@@ -88,7 +94,20 @@ pub(crate) fn sniff<'a>(
 }
 
 impl<'a> Header<'a> {
-    fn read(mut lines: Lines<'a>, delimiter: u8, binder: &Binder) -> Option<Self> {
+    /// The row as the header of another table, if it names a time and holds no data.
+    pub(crate) fn further(lines: Lines<'a>, delimiter: u8, columns: &Columns) -> Option<Self> {
+        let cuts = [delimiter]
+            .into_iter()
+            .chain(DELIMITERS)
+            .filter_map(|it| Self::read(lines, it, columns));
+        { cuts }.find(|header| {
+            header.known_names > 1
+                && header.names.iter().any(|name| columns.could_be_time(name))
+                && other_rows::has_only_words(header.names.iter().map(|name| name.trim()))
+        })
+    }
+
+    fn read(mut lines: Lines<'a>, delimiter: u8, columns: &Columns) -> Option<Self> {
         let line = lines.number;
         let mut cells = Vec::new();
         let (bytes, line_count) = csv::split(lines.rest, delimiter, &mut cells).ok()?;
@@ -96,11 +115,11 @@ impl<'a> Header<'a> {
         while cells.pop_if(|cell| cell.is_blank()).is_some() {}
 
         let names: Vec<String> = cells.into_iter().map(|cell| cell.text.into_owned()).collect();
-        let has_time = names.iter().any(|name| binder.could_be_time(name));
-        let takes_any_name = has_time && binder.purpose != Purpose::Events;
+        let has_time = names.iter().any(|name| columns.could_be_time(name));
+        let takes_any_name = has_time && columns.purpose != Purpose::Events;
         let is_known = |name: &&String| {
-            binder.could_be_time(name)
-                || binder.is_type_or_field(name)
+            columns.could_be_time(name)
+                || columns.is_type_or_field(name)
                 || takes_any_name && name.starts_with(char::is_alphabetic)
         };
         let known_names = names.iter().filter(is_known).count();
@@ -112,7 +131,8 @@ impl<'a> Header<'a> {
 
     fn could_name_fields(&self) -> bool {
         let is_number = |name: &String| name.starts_with(|c: char| c.is_ascii_digit() || c == '-');
-        !self.names.is_empty() && !self.names.iter().any(is_number)
+        let is_markup = |name: &String| name.starts_with('<') || name.contains(['=', '{']);
+        !self.names.is_empty() && !self.names.iter().any(|name| is_number(name) || is_markup(name))
     }
 }
 
@@ -128,9 +148,10 @@ fn opens_json_document(line: &str) -> bool {
 }
 
 fn no_header(first_row: Option<Header<'_>>) -> ReadError {
-    let mut message = "found neither JSON lines nor a CSV header that names the time or a field \
-                       of the schemas"
-        .to_owned();
+    let mut message =
+        "found no JSON, no line protocol, and no CSV header that names the time or a \
+                       field of the schemas"
+            .to_owned();
     if let Some(row) = &first_row {
         message += &format!("; the input starts with {}", quoted_list(&row.names));
     }

@@ -1,18 +1,21 @@
 //! Small tables whose rows are stretches of time, such as a list of known incidents.
 
-use std::io::Read;
-
 use portent_event::{Period, Timestamp};
 
 use crate::cell::{Cell, Syntax};
+use crate::csv::other_rows;
 use crate::error::{Fault, Quoted, quoted_list};
+use crate::input::Content;
+use crate::parquet::ParquetFile;
 use crate::sniff::{DELIMITERS, declared_delimiter};
-use crate::text::{Lines, TextSource};
-use crate::time::{date_order_among, is_midnight, looks_like_time, read_alone};
-use crate::{ErrorKind, ReadError, ReadOptions, csv};
+use crate::text::{Lines, Source, TextSource};
+use crate::time::{Notation, TimeName, date_order_among, is_midnight, looks_like_time, read_alone};
+use crate::{ErrorKind, Input, Problem, ReadError, ReadOptions, csv};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_TITLE_ROWS: usize = 100;
+
+const WANTED_COLUMNS: &str = "the columns `start` and `end`, or `time`, or `date`";
 
 /// Column names in order of preference, without letter case, punctuation, or a unit such as `time`.
 const START_NAMES: [&str; 6] = ["start", "begin", "from", "started", "since", "first"];
@@ -48,28 +51,36 @@ pub struct Span {
 
 struct Header {
     names: Vec<String>,
-    delimiter: u8,
     start: usize,
     end: Option<usize>,
     /// Gives the date to a start or an end that is only a time of day.
     day: Option<usize>,
 }
 
-/// Reads CSV with `start` and `end` columns, or with one column of instants or of dates.
+/// Each row that holds data, with its line and a cell for every column.
+type Rows = Vec<(u64, Vec<String>)>;
+
+/// Reads CSV or Parquet with `start` and `end` columns, or with one column of instants or of dates.
 ///
 /// Such a table is short and every row counts, so a bad row is an error and is not skipped.
-pub fn read_spans(
-    source: impl Read + Send + 'static,
-    options: &ReadOptions,
-) -> Result<Spans, ReadError> {
-    let text = whole_text(source)?;
-    let mut lines = Lines { rest: &text, number: 1, is_final: true };
-    let header = Header::find(&mut lines, options)?;
-    let rows = header.rows(lines)?;
+pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Spans, ReadError> {
+    let (header, rows) = match input.into().open()? {
+        Content::Parquet(file) => read_parquet(file, options)?,
+        Content::Text(bytes) => {
+            let text = whole_text(bytes)?;
+            let mut lines = Lines { rest: &text, number: 1, is_final: true };
+            let (header, delimiter) = Header::find(&mut lines, options)?;
+            let rows = header.rows(lines, delimiter)?;
+            (header, rows)
+        }
+    };
     let times: Vec<[String; 2]> = rows.iter().map(|(_, cells)| header.times(cells)).collect();
 
     let mut options = options.clone();
     options.date_order = options.date_order.or_else(|| date_order_among(times.iter().flatten()));
+    // The options are those of the events, so what a name says here goes before them.
+    let notation = TimeName::parse(&header.names[header.start]).notation;
+    notation.overrule(&mut options);
     // Spreadsheets and data frames write a column of dates as midnights.
     let midnights = header.end.is_none() && times.iter().all(|[start, _]| is_midnight(start));
     let others = |cells: &[String]| -> Vec<String> {
@@ -77,8 +88,8 @@ pub fn read_spans(
         (0..cells.len()).filter(|&at| !is_time(at)).map(|at| cells[at].clone()).collect()
     };
     let spans = rows.iter().zip(&times).map(|((line, cells), times)| {
-        let (start, end, whole_days) = stretch(times, midnights, &options)
-            .map_err(|fault| refusal(Some(*line), fault.into_parts().1))?;
+        let (start, end, whole_days) = stretch(times, midnights, &notation, &options)
+            .map_err(|fault| refusal(Some(*line), fault.into_problem()))?;
         Ok(Span { start, end, whole_days, cells: others(cells) })
     });
     Ok(Spans { columns: others(&header.names), rows: spans.collect::<Result<_, _>>()? })
@@ -87,10 +98,11 @@ pub fn read_spans(
 fn stretch(
     [start, end]: &[String; 2],
     midnights: bool,
+    notation: &Notation,
     options: &ReadOptions,
 ) -> Result<(Timestamp, Timestamp, bool), Fault> {
     const DAY: Period = Period::from_millis(86_400_000);
-    let read = |text: &str| read_alone(&Cell::new(text, Syntax::Untyped), options);
+    let read = |text: &str| read_alone(&Cell::new(text, Syntax::Untyped), notation, options);
     // Only a bare date takes a time of day after it.
     let day_after = |text: &str| read(&format!("{text} 24:00")).ok();
     let (first, last) = (read(start)?, read(end)?);
@@ -102,20 +114,41 @@ fn stretch(
     Ok((first, last, midnights || (after.is_some() && day_after(start).is_some())))
 }
 
-fn refusal(line: Option<u64>, message: impl Into<String>) -> ReadError {
+fn refusal(line: Option<u64>, message: impl Into<Problem>) -> ReadError {
     ReadError::new(ErrorKind::Format, line, message)
 }
 
-fn whole_text(source: impl Read + Send + 'static) -> Result<String, ReadError> {
-    let mut source = TextSource::new(Box::new(source));
+fn too_long() -> ReadError {
+    refusal(None, "the table is longer than the limit of 16 MiB")
+}
+
+fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(Header, Rows), ReadError> {
+    let names = file.names();
+    let found = quoted_list(&names);
+    let unusable = || refusal(None, format!("expected {WANTED_COLUMNS}, but they are {found}"));
+    let (header, mut rows, mut bytes) =
+        (Header::new(names, options).ok_or_else(unusable)?, Vec::new(), 0);
+    file.for_each_row(|cells, line| {
+        let text = |cell: &Cell<'_>| if cell.is_blank() { "" } else { cell.text.trim() }.to_owned();
+        bytes += cells.iter().map(|cell| cell.text.len() + 1).sum::<usize>().max(1);
+        if !cells.iter().all(Cell::is_blank) {
+            rows.push((line, cells.iter().map(text).collect()));
+        }
+        if bytes > MAX_BYTES { Err(too_long()) } else { Ok(()) }
+    })?;
+    Ok((header, rows))
+}
+
+fn whole_text(bytes: Source) -> Result<String, ReadError> {
+    let mut source = TextSource::new(bytes, false);
     let (mut text, mut bad_lines) = (String::new(), Vec::new());
     loop {
         let goes_on = source.fill(&mut text, &mut bad_lines)?;
         if let Some(bad) = bad_lines.first() {
-            return Err(refusal(Some(bad.line), &bad.reason));
+            return Err(refusal(Some(bad.line), bad.problem.clone()));
         }
         if text.len() > MAX_BYTES {
-            return Err(refusal(None, "the table is longer than the limit of 16 MiB"));
+            return Err(too_long());
         }
         if !goes_on {
             return Ok(text);
@@ -133,16 +166,16 @@ fn next_row(lines: &mut Lines<'_>, delimiter: u8) -> Option<Vec<String>> {
 }
 
 fn letters(name: &str) -> String {
-    let before_unit = name.split(['(', '[']).next().unwrap_or(name);
+    let before_unit = name.split(['(', '[', ',']).next().unwrap_or(name);
     before_unit.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
 impl Header {
     /// Moves past the header, which is the last row before the data that names a time.
-    fn find(lines: &mut Lines<'_>, options: &ReadOptions) -> Result<Self, ReadError> {
+    fn find(lines: &mut Lines<'_>, options: &ReadOptions) -> Result<(Self, u8), ReadError> {
         let (mut ahead, mut delimiters) = (*lines, &DELIMITERS[..]);
         let first_row = { ahead }.map(str::trim).find(|line| !line.is_empty());
-        let mut best: Option<Self> = None;
+        let mut best: Option<(Self, u8)> = None;
         for _ in 0..MAX_TITLE_ROWS {
             let start = ahead;
             let Some(line) = ahead.next() else { break };
@@ -158,20 +191,19 @@ impl Header {
                 if best.is_some() {
                     break;
                 }
-            } else if let Some(header) = Self::new(cells, delimiter, options) {
-                (best, *lines) = (Some(header), body);
+            } else if let Some(header) = Self::new(cells, options) {
+                (best, *lines) = (Some((header, delimiter)), body);
             }
         }
         best.ok_or_else(|| {
             let found = first_row.map_or("the file is empty".to_owned(), |row| {
                 format!("the file starts with {}", Quoted(row))
             });
-            let wanted = "a CSV header with `start` and `end`, with `time`, or with `date`";
-            refusal(None, format!("expected {wanted}, but {found}"))
+            refusal(None, format!("expected a CSV header with {WANTED_COLUMNS}, but {found}"))
         })
     }
 
-    fn new(names: Vec<String>, delimiter: u8, options: &ReadOptions) -> Option<Self> {
+    fn new(names: Vec<String>, options: &ReadOptions) -> Option<Self> {
         let plain: Vec<String> = names.iter().map(|name| letters(name)).collect();
         let column = |wanted: &[&str], endings: &[&str]| {
             let spellings =
@@ -184,13 +216,12 @@ impl Header {
             .or_else(|| column(&[as_in_events.as_deref()?], &[""]))
             .or_else(|| column(&INSTANT_NAMES, &["", "utc", "ms"]))
             .or(day)?;
-        Some(Self { end: column(&END_NAMES, &NAME_ENDINGS), names, delimiter, start, day })
+        Some(Self { end: column(&END_NAMES, &NAME_ENDINGS), names, start, day })
     }
 
-    /// Each row that holds data, with its line and a cell for every column.
-    fn rows(&self, mut lines: Lines<'_>) -> Result<Vec<(u64, Vec<String>)>, ReadError> {
+    fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<Rows, ReadError> {
         // With one column, nothing showed the delimiter, and a date may hold a comma.
-        let delimiter = if self.names.len() == 1 { b'\t' } else { self.delimiter };
+        let delimiter = if self.names.len() == 1 { b'\t' } else { delimiter };
         let mut rows = Vec::new();
         while !lines.rest.is_empty() {
             let line = lines.number;
@@ -204,7 +235,12 @@ impl Header {
             }
             let repeats_header =
                 cells.iter().map(|c| letters(c)).eq(self.names.iter().map(|n| letters(n)));
-            if cells.iter().all(String::is_empty) || repeats_header {
+            let has_time = cells.iter().any(|cell| looks_like_time(cell));
+            let cut = Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
+            if cells.iter().all(String::is_empty)
+                || repeats_header
+                || !has_time && other_rows::is_aside(&cut, self.start, rows.is_empty())
+            {
                 continue;
             }
             if cells.len() > self.names.len() {

@@ -4,8 +4,8 @@ use portent_event::{Type, Value};
 
 use crate::cell::{Cell, Row, Syntax};
 use crate::csv::Table;
-use crate::error::{Fault, Quoted, Remedy};
-use crate::layout::Binder;
+use crate::error::{Quoted, Remedy};
+use crate::layout::Columns;
 use crate::number::{self, Numbers};
 use crate::sniff::{Sniffed, sniff};
 use crate::text::Lines;
@@ -29,16 +29,20 @@ impl TextTable {
     pub fn parse(text: &str, known: &[&str]) -> Result<Self, BadLine> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
         let lines = Lines { rest: &text, number: 1, is_final: true };
-        let mut binder = Binder::for_messages(known, &ReadOptions::default());
-        let no_header = || BadLine { line: 1, reason: "this is not CSV with a header".to_owned() };
-        let Ok(Some(Sniffed::Csv(header))) = sniff(lines, &binder) else { return Err(no_header()) };
-        let layout = binder.header_layout(header.names.clone()).map_err(|_| no_header())?;
+        let mut columns = Columns::for_messages(known, &ReadOptions::default());
+        let no_header = || BadLine::skipped(1, "this is not CSV with a header");
+        let Ok(Some(Sniffed::Csv(header))) = sniff(lines, &columns) else {
+            return Err(no_header());
+        };
+        // Every row counts here, so none may be taken for a total or for another header.
+        let layout =
+            columns.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
         let (mut table, mut lines) = (Table::new(header.delimiter, layout), header.body);
         let (mut rows, mut cells, mut decimal_mark) = (Vec::new(), Vec::new(), None);
         while !lines.rest.is_empty() {
             let line = lines.number;
-            let row = table.next_row(&mut lines, &mut cells);
-            if let Row::Cells(_) = row.map_err(|f| BadLine { line, reason: f.into_parts().1 })? {
+            let row = table.next_row(&mut lines, &mut cells, &mut columns);
+            if let Row::Cells(_) = row.map_err(|f| BadLine::skipped(line, f.into_problem()))? {
                 decimal_mark = decimal_mark.or_else(|| cells.iter().find_map(number::mark_shown));
                 rows.push((line, cells.iter().map(|cell| cell.text.trim().to_owned()).collect()));
             }
@@ -61,8 +65,10 @@ impl TextTable {
             &mut numbers,
             &mut number,
         );
-        match read.map_err(Fault::into_parts) {
-            Err((Remedy::ReadAhead(_), _)) => Err(format!(
+        match read.map_err(|fault| fault.remedy()) {
+            // In a table of names, `12 A` is as likely a room.
+            Ok(Some(_unit)) => Ok(None),
+            Err(Remedy::ReadAhead(_)) => Err(format!(
                 "the mark in {} may be a decimal one or not; write no thousands separators",
                 Quoted(text)
             )),

@@ -1,24 +1,26 @@
 //! Bytes to text: whole lines of valid UTF-8, each ending in `\n`.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::mem;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memrchr};
 
+use crate::input::gunzip;
+use crate::json;
 use crate::{BadLine, ErrorKind, ReadError};
 
 pub(crate) const MAX_LINE_BYTES: usize = 1 << 20;
 
+/// A quote that stays open for longer than this was never meant to open.
+pub(crate) const MAX_LINES_IN_ROW: u64 = 100;
+
 /// Small enough for a chunk and its records to stay in the processor's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub(crate) const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-
-type Source = Box<dyn Read + Send>;
+pub(crate) type Source = Box<dyn Read + Send>;
 
 /// A place in text that is made of whole lines.
 #[derive(Clone, Copy, Debug)]
@@ -49,10 +51,11 @@ impl<'a> Iterator for Lines<'a> {
     }
 }
 
-/// Undoes compression, encoding and line ends.
+/// Undoes encoding and line ends.
 pub(crate) struct TextSource {
     source: Source,
-    is_unwrapped: bool,
+    /// Whether it has yet to see if the text is a JSON array, to be given as lines.
+    may_be_array: bool,
     buffer: Vec<u8>,
     /// How much of `buffer` is the start of a line whose end has not arrived.
     unfinished: usize,
@@ -62,10 +65,10 @@ pub(crate) struct TextSource {
 }
 
 impl TextSource {
-    pub(crate) fn new(source: Source) -> Self {
+    pub(crate) fn new(bytes: Source, splits_arrays: bool) -> Self {
         Self {
-            source,
-            is_unwrapped: false,
+            source: decode(bytes),
+            may_be_array: splits_arrays,
             buffer: vec![0; MAX_LINE_BYTES + CHUNK_BYTES],
             unfinished: 0,
             in_overlong_line: false,
@@ -101,8 +104,9 @@ impl TextSource {
     }
 
     fn read_chunk(&mut self) -> io::Result<usize> {
-        if !mem::replace(&mut self.is_unwrapped, true) {
-            self.source = unwrap(mem::replace(&mut self.source, Box::new(io::empty())))?;
+        if mem::take(&mut self.may_be_array) {
+            self.source =
+                json::array::as_lines(mem::replace(&mut self.source, Box::new(io::empty())))?;
         }
         loop {
             match self.source.read(&mut self.buffer[self.unfinished..][..CHUNK_BYTES]) {
@@ -183,22 +187,17 @@ impl TextSource {
     fn refuse(&mut self, reason: &str, text: &mut String, bad_lines: &mut Vec<BadLine>) {
         text.push('\n');
         self.lines_given += 1;
-        bad_lines.push(BadLine { line: self.lines_given, reason: reason.to_owned() });
+        bad_lines.push(BadLine::skipped(self.lines_given, reason));
     }
 }
 
 /// Reads a text file, in UTF-8 or UTF-16, to just past a limit so that its parser can refuse it.
 pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
-    io::read_to_string(unwrap(Box::new(File::open(path)?))?.take(limit as u64 + 1))
+    let (bytes, _) = gunzip(Box::new(File::open(path)?))?;
+    io::read_to_string(decode(bytes).take(limit as u64 + 1))
 }
 
-fn unwrap(mut source: Source) -> io::Result<Source> {
-    let mut magic = Vec::new();
-    source.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
-    let is_gzip = magic == GZIP_MAGIC;
-    let whole = Cursor::new(magic).chain(source);
-    let plain: Source =
-        if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
+fn decode(bytes: Source) -> Source {
     // UTF-8 passes through untouched: decoding it here would hide invalid bytes.
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain)))
+    Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
 }

@@ -3,26 +3,54 @@
 use portent_event::{Type, Value};
 
 use crate::cell::{Cell, Syntax};
-use crate::error::Fault;
+use crate::error::{Fault, Remedy};
 use crate::json;
 use crate::number::{self, Numbers, Whole};
+use crate::units::Unit;
 
 /// Null in a string field of a CSV file. `NA` and `None` may well be meant there.
 pub(crate) const NULL_TEXTS: [&str; 4] = ["", "null", "NULL", "\\N"];
 
 // These match in any letter case.
-const NULLS: [&str; 10] = ["", "null", "\\n", "na", "n/a", "#n/a", "nan", "none", "nil", "-"];
+const NULLS: [&str; 9] = ["", "null", "\\n", "na", "n/a", "<na>", "none", "nil", "-"];
 const TRUES: [&str; 7] = ["true", "t", "yes", "y", "on", "1", "1.0"];
 const FALSES: [&str; 7] = ["false", "f", "no", "n", "off", "0", "0.0"];
 
-/// Fills in `value`. Returning it would copy a value just built piecemeal, which stalls.
+/// What devices and programs write where they have failed to measure.
+const MARKERS: [&str; 18] = [
+    "nan",
+    "-nan",
+    "-nan(ind)",
+    "nat",
+    "ovf",
+    "err",
+    "error",
+    "invalid",
+    "missing",
+    "no data",
+    "nodata",
+    "offline",
+    "unavailable",
+    "undefined",
+    "unknown",
+    "?",
+    "--",
+    "---",
+];
+
+/// The unit that a number had after it, or why there is no value.
+pub(crate) type Outcome = Result<Option<Box<Unit>>, Fault>;
+
+/// Fills in `value`.
+///
+/// Returning the value would copy one just built piecemeal, which stalls.
 #[inline(always)]
 pub(crate) fn read(
     cell: &Cell<'_>,
     ty: &Type,
     numbers: &mut Numbers,
     value: &mut Value,
-) -> Result<(), Fault> {
+) -> Outcome {
     let text = &*cell.text;
     match ty {
         Type::Text if cell.syntax == Syntax::String => *value = text.into(),
@@ -39,20 +67,26 @@ pub(crate) fn read(
         {
             *value = number.into()
         }
-        _ => *value = read_any_spelling(cell, ty, numbers)?,
+        _ => {
+            numbers.unit = None;
+            *value = read_any_spelling(cell, ty, numbers)?;
+            return Ok(numbers.unit.take());
+        }
     }
-    Ok(())
+    Ok(None)
 }
 
 #[inline(never)]
 fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Result<Value, Fault> {
     let text = &*cell.text;
-    let is_one_of =
-        |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text.trim()));
+    let is_one_of = |words: &[&str]| is_one_of(words, text);
+    let marker = || Fault::about(Remedy::SkipMarker, text, "stands for no value");
     match ty {
+        _ if cell.syntax == Syntax::NotANumber => Err(marker()),
         Type::Text if NULL_TEXTS.contains(&text) => Ok(Value::Null),
         Type::Text if cell.syntax != Syntax::Nested => Ok(text.into()),
-        _ if spells_null(text) => Ok(Value::Null),
+        _ if is_one_of(&NULLS) => Ok(Value::Null),
+        _ if is_marker(text) => Err(marker()),
         Type::Bool if is_one_of(&TRUES) => Ok(true.into()),
         Type::Bool if is_one_of(&FALSES) => Ok(false.into()),
         Type::Double if is_one_of(&["inf", "+inf", "infinity"]) => Ok(f64::INFINITY.into()),
@@ -72,7 +106,7 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
             let items = items.ok_or_else(|| Fault::bad_value(text, "is not a JSON array"))?;
             let mut values = vec![Value::Null; items.len()];
             for (item, value) in items.iter().zip(&mut values) {
-                read(item, item_type, numbers, value)?;
+                spare_marker(read(item, item_type, numbers, value))?;
             }
             Ok(values.into())
         }
@@ -80,9 +114,54 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
     }
 }
 
-/// Whether this text is null anywhere but in a string field.
+/// Whether a field of this type takes a value as it is, or as [`widened`] gives it.
+#[inline(always)]
+pub(crate) fn fits_or_widens(value: &Value, ty: &Type) -> bool {
+    match (value, ty) {
+        (Value::Text(_), Type::Text) | (Value::Int(_), Type::Long | Type::Double) => true,
+        (Value::Double(number), Type::Double) => !number.is_nan(),
+        (Value::Int(number), Type::Int) => fits_int(*number),
+        (Value::Null, _) | (Value::Bool(_), Type::Bool) => true,
+        _ => false,
+    }
+}
+
+#[inline(always)]
+pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
+    match (value, ty) {
+        (&Value::Int(number), Type::Double) => (number as f64).into(),
+        (&Value::Int(number), _) => number.into(),
+        (&Value::Double(number), _) => number.into(),
+        (Value::Text(text), _) => Value::Text(text.clone()),
+        _ => value.clone(),
+    }
+}
+
+/// In a list, a marker costs only its item.
+pub(crate) fn spare_marker<T: Default>(item: Result<T, Fault>) -> Result<T, Fault> {
+    item.or_else(|fault| match fault.remedy() {
+        Remedy::SkipMarker => Ok(T::default()),
+        _ => Err(fault),
+    })
+}
+
+/// Whether this text gives null anywhere but in a string field.
 pub(crate) fn spells_null(text: &str) -> bool {
-    NULLS.iter().any(|word| word.eq_ignore_ascii_case(text.trim()))
+    is_one_of(&NULLS, text) || is_marker(text)
+}
+
+fn is_marker(text: &str) -> bool {
+    let text = text.trim();
+    // A spreadsheet's errors, such as `#DIV/0!` and `#N/A`, have other words in each language.
+    let is_spreadsheets = text.strip_prefix('#').is_some_and(|rest| {
+        rest.ends_with(['!', '?', '#']) || is_one_of(&["n/a", "nv", "n/d", "n/b"], rest)
+    });
+    is_spreadsheets || text.starts_with("Err:") || is_one_of(&MARKERS, text)
+}
+
+fn is_one_of(words: &[&str], text: &str) -> bool {
+    let text = text.trim();
+    words.iter().any(|word| word.eq_ignore_ascii_case(text))
 }
 
 #[inline]

@@ -1,10 +1,8 @@
 //! What is known to have happened, and the files that say so.
 
-use std::io::Read;
-
 use portent_epl::plan::Placement;
 use portent_event::{Batch, Period, Timestamp, Type};
-use portent_formats::{ReadOptions, find_name, read_spans};
+use portent_formats::{Input, ReadOptions, find_name, read_spans};
 use serde::{Deserialize, Serialize};
 
 use crate::error::listed;
@@ -88,13 +86,13 @@ impl Labels {
         }
     }
 
-    /// Reads CSV with `start` and `end`, `time` or `date`, and perhaps an entity and a `kind`.
+    /// Reads a table with `start` and `end`, `time` or `date`, and perhaps an entity and a `kind`.
     pub fn read(
-        source: impl Read + Send + 'static,
+        input: impl Into<Input>,
         rules: &RuleSet,
         options: &ReadOptions,
     ) -> Result<Self, Error> {
-        let spans = read_spans(source, options)?;
+        let spans = read_spans(input, options)?;
         let column = |name: &str| find_name(&spans.columns, name);
         let kind = KIND_NAMES.into_iter().find_map(column);
         let by_field = possible_keys(rules).find_map(|field| {

@@ -57,10 +57,10 @@ fn token_in(headers: &HeaderMap) -> &str {
     value.and_then(bearer_token).unwrap_or_default()
 }
 
-/// The token in `Bearer TOKEN`.
+/// The token in `Bearer TOKEN`, or in `Token TOKEN` as InfluxDB's clients send it.
 pub fn bearer_token(credentials: &str) -> Option<&str> {
     let (scheme, token) = credentials.trim().split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    ["bearer", "token"].iter().any(|known| scheme.eq_ignore_ascii_case(known)).then(|| token.trim())
 }
 
 /// Opens listeners, and admits callers. The default has neither TLS nor authentication.

@@ -1,25 +1,80 @@
 //! A data set's events and labels, as a backtest or a tuning takes them.
 
-use portent_event::{Batch, Readings, Schemas, Timestamp};
-use portent_formats::Binder;
-use portent_tune::{Labels, Scoring};
+use std::sync::Arc;
 
+use bytes::{Buf, BufMut};
+use portent_epl::Program;
+use portent_event::{Batch, Readings, Timestamp};
+use portent_formats::{Awaited, Binder};
+use portent_tune::{Labels, Scoring};
+use prost::encoding::{DecodeContext, WireType, message};
+use prost::{DecodeError, Message};
+
+use crate::event::v1::Attributes;
 use crate::tuning::v1::{Dataset, Label};
 use crate::{MalformedTable, Table};
 
-impl Table {
-    /// Its rows as events. What does not fit the schemas only moves the clock, as it does live.
-    pub fn into_events(self, schemas: &Schemas) -> Result<Batch, MalformedTable> {
+/// The number of the attributes among the fields of a data set's table.
+const ATTRIBUTES: u32 = 16;
+
+/// What a data set's blob holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DatasetEvents {
+    /// In time order.
+    pub table: Table,
+    /// Those of its entities.
+    pub attributes: Attributes,
+}
+
+impl Message for DatasetEvents {
+    fn encode_raw(&self, buffer: &mut impl BufMut) {
+        self.table.encode_raw(buffer);
+        message::encode(ATTRIBUTES, &self.attributes, buffer);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buffer: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        match tag {
+            ATTRIBUTES => message::merge(wire_type, &mut self.attributes, buffer, context),
+            _ => self.table.merge_field(tag, wire_type, buffer, context),
+        }
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.table.encoded_len() + message::encoded_len(ATTRIBUTES, &self.attributes)
+    }
+
+    fn clear(&mut self) {
+        *self = Self::default();
+    }
+}
+
+impl DatasetEvents {
+    /// Its rows as events, and warnings of what the rules have not got. What does not fit the
+    /// schemas only moves the clock, as it does live.
+    pub fn into_events(self, rules: &Program) -> Result<(Batch, Vec<String>), MalformedTable> {
+        let (mut binder, mut bound) = (Binder::for_whole_input(rules.schemas()), Vec::new());
+        binder.set_attributes(Arc::new(self.attributes.try_into()?));
         let (mut readings, mut batch) = (Readings::default(), Batch::default());
-        self.read_into(&mut readings)?;
-        let (mut binder, mut bound) = (Binder::new(schemas), Vec::new());
+        self.table.read_into(&mut readings)?;
         for (reading, values) in readings.iter() {
             match binder.bind(reading, values, &mut bound) {
                 Ok(Some(ty)) => batch.push_event(reading.time, ty, bound.drain(..)),
                 Ok(None) | Err(_) => batch.push_tick(reading.time),
             }
         }
-        Ok(batch)
+        let mut awaited =
+            Awaited::new(rules.schemas(), rules.reads(), |rule| rules.plan()[rule].statement());
+        awaited.see(&batch);
+        let mut warnings = Vec::from_iter(binder.take_warnings().into_iter().map(|it| it.cause));
+        warnings.extend(awaited.absences(binder.census()));
+        warnings.extend(binder.census().describe_bad_values());
+        Ok((batch, warnings))
     }
 }
 

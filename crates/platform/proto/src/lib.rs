@@ -2,6 +2,7 @@
 
 mod accounts;
 mod alarms;
+mod attributes;
 mod codec;
 mod datasets;
 mod delivery;
@@ -14,6 +15,7 @@ mod transitions;
 mod value;
 
 pub use codec::{Undecodable, decode_untrusted};
+pub use datasets::DatasetEvents;
 pub use rule_set::{SHADOW_SUFFIX, is_shadow};
 pub use table::{MalformedTable, Table, TableWriter};
 pub use transitions::{AlarmDetail, shard_of};

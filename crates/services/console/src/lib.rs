@@ -4,6 +4,7 @@
 
 mod alarms;
 mod api;
+mod attributes;
 mod catalog;
 mod changes;
 mod demo;
@@ -53,7 +54,7 @@ use crate::api::Console;
 use crate::changes::Changes;
 pub use crate::demo::Incidents;
 pub use crate::relay::STAGE;
-pub use crate::tuning::MAX_FILE_BYTES;
+pub use crate::tuning::{FILE_FIELD_KEY, MAX_FILE_BYTES};
 
 /// Why this build has no web page, and what to do about it, if it has none.
 pub const NO_PAGE: Option<&str> = option_env!("PORTENT_NO_PAGE");

@@ -1,10 +1,14 @@
 //! A device's message to readings and dead letters.
 
+use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use portent_event::Timestamp;
 use portent_formats::{Mapping, Payload, PayloadDecoder, PayloadOptions, Topic};
+use portent_runtime::health::Condition;
 
 use crate::run::Run;
 use crate::{Context, metrics};
@@ -40,7 +44,7 @@ pub(crate) struct Decoder<'a> {
 impl<'a> Decoder<'a> {
     pub(crate) fn new(context: &'a Context) -> Self {
         let mut options = PayloadOptions::default();
-        options.key_field = context.settings.key_field.clone();
+        options.reading.key_field = context.settings.key_field.clone();
         options.requires_time = context.settings.clock == portent_proto::event::v1::Clock::Replay;
         options.mapping = context.mapping.clone();
         Self { context, decoder: PayloadDecoder::new(&options) }
@@ -56,10 +60,10 @@ impl<'a> Decoder<'a> {
         run.undated.extend(self.decoder.decode(&payload, &mut run.readings, &mut rejected));
         run.bytes += message.payload.len();
         for piece in rejected {
-            if piece.is_untimely() {
+            if piece.is_untimely {
                 metrics::count_quarantined();
             }
-            let letter = run.reject(piece.reason, &piece.bytes);
+            let letter = run.reject(piece.reason(), &piece.bytes);
             letter.id = piece.id;
             letter.time_ms = payload.arrival.millis();
             if let Some(source) = self.decoder.source_of(&payload) {
@@ -71,6 +75,27 @@ impl<'a> Decoder<'a> {
                 letter.topic = topic.to_owned();
                 let is_mqtt = matches!(message.topic, Some(Topic::Mqtt(_)));
                 letter.protocol = if is_mqtt { "mqtt" } else { "nats" }.to_owned();
+            }
+        }
+    }
+}
+
+/// Logs each of the mapping's selectors that finds nothing, and reports those that look misspelt.
+pub(crate) async fn watch_mapping(context: Arc<Context>) {
+    const INTERVAL: Duration = Duration::from_secs(1);
+    /// A field may be rare, so only one that looks misspelt is told of sooner.
+    const ENOUGH_READINGS: u64 = 100;
+    let Context { platform, mapping, .. } = &*context;
+    let indicator = platform.health().indicator(Condition::FieldNeverArrives, "mapping");
+    let mut logged = HashSet::new();
+    while platform.shutdown().run_until_cancelled(tokio::time::sleep(INTERVAL)).await.is_some() {
+        let misspelt =
+            Vec::from_iter(mapping.absences(1).into_iter().filter(|it| it.looks_misspelt));
+        indicator
+            .set(misspelt.first().map(|it| format!("has a fault in its mapping: {}", it.text)));
+        for absence in misspelt.into_iter().chain(mapping.absences(ENOUGH_READINGS)) {
+            if logged.insert(absence.text.clone()) {
+                tracing::warn!("{}", absence.text);
             }
         }
     }

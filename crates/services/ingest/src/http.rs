@@ -1,4 +1,4 @@
-//! `POST /v1/events`.
+//! `POST /v1/events`, and InfluxDB's `POST /api/v2/write`.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::{Query, Request, State};
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE, ORIGIN, RETRY_AFTER};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -15,7 +15,7 @@ use axum::{Extension, Json, Router};
 use futures_util::TryStreamExt;
 use portent_access::{Denial, Listener, Pass};
 use portent_event::Timestamp;
-use portent_formats::Topic;
+use portent_formats::{Format, TimeUnit, Topic};
 use portent_proto::decode_untrusted;
 use portent_proto::ingest::v1::SendResponse;
 use portent_runtime::telemetry::Trace;
@@ -27,7 +27,7 @@ use tokio::time::timeout;
 
 use crate::decode::{Decoder, Message};
 use crate::intake::{Receipt, Refusal};
-use crate::run::Run;
+use crate::run::{Counts, Run};
 use crate::{Context, MAX_MESSAGE_BYTES, metrics, protobuf};
 
 const PROTOCOL: &str = "http";
@@ -40,7 +40,7 @@ static BODY_ROOM: Semaphore = Semaphore::const_new(128 << 20);
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const STORE_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Parameters {
     source: Option<String>,
     /// With these three, a gateway or a resend says how the message first came.
@@ -49,10 +49,18 @@ struct Parameters {
     received: Option<i64>,
 }
 
+/// `org` and `bucket` mean nothing here.
+#[derive(Deserialize)]
+struct WriteParameters {
+    precision: Option<String>,
+    source: Option<String>,
+}
+
 struct Failure(StatusCode, String);
 
 pub(crate) fn routes(context: Arc<Context>) -> Router {
-    Router::new().route("/v1/events", post(post_events)).with_state(context)
+    let routes = Router::new().route("/v1/events", post(post_events));
+    routes.route("/api/v2/write", post(write_points)).with_state(context)
 }
 
 /// Serves HTTP/1.1 and HTTP/2 until shutdown, and then until every request has had its answer.
@@ -64,7 +72,10 @@ pub(crate) async fn serve(context: Arc<Context>, listener: Listener, routes: Rou
 
 /// To a gRPC client, this status means an unknown service.
 pub(crate) async fn not_found() -> impl IntoResponse {
-    Failure(StatusCode::NOT_FOUND, "ingest takes readings at POST /v1/events".to_owned())
+    Failure(
+        StatusCode::NOT_FOUND,
+        "ingest takes readings at POST /v1/events and /api/v2/write".to_owned(),
+    )
 }
 
 /// Where no token is needed, any site could have a visitor's browser post readings.
@@ -83,10 +94,7 @@ async fn post_events(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, Failure> {
-    let receipt = queue(&context, &pass, &parameters, &headers, body).await?;
-    let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
-    let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
-    let counts = stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??;
+    let counts = stored(queue(&context, &pass, &parameters, &headers, body).await?).await?;
     let is_useless = counts.accepted == 0 && counts.rejected > 0;
     let status = if is_useless { StatusCode::UNPROCESSABLE_ENTITY } else { StatusCode::OK };
     Ok(if is_protobuf(&headers) {
@@ -95,6 +103,57 @@ async fn post_events(
     } else {
         (status, Json(counts)).into_response()
     })
+}
+
+/// Answers as InfluxDB 2 does, so that its clients retry or give up as they should.
+async fn write_points(
+    State(context): State<Arc<Context>>,
+    Extension(pass): Extension<Pass>,
+    Query(WriteParameters { precision, source }): Query<WriteParameters>,
+    mut headers: HeaderMap,
+    body: Body,
+) -> Response {
+    let write = async {
+        let unit = match precision.as_deref() {
+            None | Some("") => Some(TimeUnit::Nanoseconds),
+            Some(unit @ ("s" | "ms" | "us" | "ns")) => unit.parse().ok(),
+            Some(_) => return Err(bad_request("the precision must be s, ms, us or ns")),
+        };
+        headers.insert(
+            CONTENT_TYPE,
+            HeaderValue::from_static(Format::LineProtocol(unit).content_type()),
+        );
+        let parameters = Parameters { source, ..Parameters::default() };
+        stored(queue(&context, &pass, &parameters, &headers, body).await?).await
+    };
+    let error = |status: StatusCode, message: String| {
+        let code = match status.as_u16() {
+            403 => "forbidden",
+            413 => "request too large",
+            415 => "unsupported media type",
+            422 => "unprocessable entity",
+            429 => "too many requests",
+            503 => "unavailable",
+            _ => "invalid",
+        };
+        Json(json!({ "code": code, "message": message }))
+    };
+    match write.await {
+        Ok(Counts { rejected: 0, .. }) => StatusCode::NO_CONTENT.into_response(),
+        Ok(Counts { accepted, rejected, reasons, .. }) => {
+            let (status, reasons) = (StatusCode::UNPROCESSABLE_ENTITY, reasons.join("; "));
+            let message =
+                format!("partial write: {accepted} stored, {rejected} rejected: {reasons}");
+            (status, error(status, message)).into_response()
+        }
+        Err(failure) => failure.answer(error),
+    }
+}
+
+async fn stored(receipt: Receipt) -> Result<Counts, Failure> {
+    let in_doubt = "NATS has not answered in time, so the readings may yet be stored";
+    let stored = timeout(STORE_TIMEOUT, receipt.stored()).await;
+    Ok(stored.map_err(|_| Refusal::Unavailable(in_doubt.to_owned()))??)
 }
 
 async fn queue(
@@ -200,13 +259,19 @@ impl From<Refusal> for Failure {
     }
 }
 
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
+impl Failure {
+    fn answer(self, body: impl FnOnce(StatusCode, String) -> Json<serde_json::Value>) -> Response {
         metrics::count_refusal(PROTOCOL);
         let Self(status, error) = self;
         let passes =
             matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
         let retry_after = passes.then_some([(RETRY_AFTER, "1")]);
-        (status, retry_after, Json(json!({ "error": error }))).into_response()
+        (status, retry_after, body(status, error)).into_response()
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        self.answer(|_, error| Json(json!({ "error": error })))
     }
 }

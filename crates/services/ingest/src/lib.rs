@@ -157,6 +157,9 @@ impl Ingest {
             let subscriptions = nats::Subscriptions::open(client, &prefix, subjects).await?;
             protocols.spawn(subscriptions.serve(context.clone()).map(Ok));
         }
+        if context.mapping.sources().len() > 0 {
+            protocols.spawn(decode::watch_mapping(context.clone()).map(Ok));
+        }
         let routes = http::routes(context.clone()).merge(grpc::routes(context.clone()).await?);
         let mut routes = gate.guard(routes.fallback(http::not_found), |_| Role::Ingest);
         if !gate.authenticates() {

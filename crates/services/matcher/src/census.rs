@@ -7,9 +7,9 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 use portent_epl::Program;
 use portent_event::{Event, Shape, Value};
-use portent_formats::{find_name, is_misspelling};
+use portent_formats::{BadValue, find_name, is_misspelling, nearest_name, paths_in};
 use portent_proto::ENOUGH_READINGS;
-use portent_proto::control::v1::{self as control, MissingField, ReadType, UnreadType};
+use portent_proto::control::v1::{self as control, BadField, MissingField, ReadType, UnreadType};
 use prost::Message;
 
 use crate::deployment::Deployment;
@@ -47,7 +47,11 @@ struct Tally {
 }
 
 fn has_room_for(name: &str, kept: usize, mut awaited: impl Iterator<Item: AsRef<str>>) -> bool {
-    kept < MAX_NAMES || kept < 2 * MAX_NAMES && awaited.any(|it| is_misspelling(it.as_ref(), name))
+    let is_like = |awaited: &str| {
+        is_misspelling(awaited, name)
+            || name.contains('.') && nearest_name([name].into_iter(), awaited).is_some()
+    };
+    kept < MAX_NAMES || kept < 2 * MAX_NAMES && awaited.any(|it| is_like(it.as_ref()))
 }
 
 fn tallies(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<Tally>> {
@@ -95,10 +99,10 @@ impl Tally {
     }
 
     /// Likewise.
-    fn note_undeclared(&mut self, shape: &Shape) -> bool {
+    fn note_undeclared(&mut self, shape: &Shape, values: &[Value]) -> bool {
         let ReadType { missing, undeclared, .. } = &mut self.report;
         let before = undeclared.len();
-        for name in shape.fields.iter().map(|name| shortened(name)) {
+        for name in paths_in(shape, values).iter().map(|name| shortened(name)) {
             if !ENVELOPE.iter().any(|it| it.eq_ignore_ascii_case(name))
                 && find_name(&self.declared, name).or(find_name(undeclared, name)).is_none()
                 && has_room_for(name, undeclared.len(), missing.iter().map(|it| &it.name))
@@ -145,15 +149,39 @@ impl Census {
 
     /// Counts an event of the set at this position. Returns whether a rule reads its type.
     #[inline]
-    pub(crate) fn count(&mut self, set: usize, event: Event, shape: &Arc<Shape>) -> bool {
+    pub(crate) fn count(
+        &mut self,
+        set: usize,
+        event: Event,
+        (shape, values): (&Arc<Shape>, &[Value]),
+    ) -> bool {
         let Some(tally) = &mut self.sets[set][event.ty.index()] else { return false };
         if !tally.is_complete() {
             self.has_news |= tally.count(event.values);
             if !tally.is_complete() && self.shapes.insert((Some(set), Arc::as_ptr(shape).addr())) {
-                self.has_news |= tally.note_undeclared(shape);
+                self.has_news |= tally.note_undeclared(shape, values);
             }
         }
         true
+    }
+
+    #[cold]
+    pub(crate) fn count_bad(&mut self, set: usize, value: &BadValue) {
+        let Some(Tally { report, declared, .. }) = &mut self.sets[set][value.ty.index()] else {
+            return;
+        };
+        let name = &declared[value.slot];
+        if report.bad.len() < MAX_NAMES && report.bad.iter().all(|field| field.name != *name) {
+            report.bad.push(BadField {
+                name: name.clone(),
+                values: 0,
+                cause: value.problem.cause.clone(),
+            });
+        }
+        if let Some(field) = report.bad.iter_mut().find(|field| field.name == *name) {
+            field.values += 1;
+            self.has_news |= field.values.is_power_of_two();
+        }
     }
 
     #[inline]

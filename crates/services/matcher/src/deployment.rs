@@ -8,7 +8,7 @@ use portent_engine::layout;
 use portent_epl::Program;
 use portent_epl::plan::Site;
 use portent_event::{Batch, Reading, Record, Timestamp, Value};
-use portent_formats::Binder;
+use portent_formats::{Attributes, BadValue, Binder};
 use portent_proto::AlarmDetail;
 use portent_proto::control::v1::{
     Applied, Census, Change, LimitReport, RuleSet, Shortage, Timeliness, change,
@@ -49,6 +49,8 @@ pub(crate) struct Deployment {
     pub(crate) census: Option<Census>,
     /// As last reported, from the first stage on the live clock.
     pub(crate) timeliness: Option<Timeliness>,
+    /// Those of this partition's entities, in the first stage.
+    attributes: Arc<Attributes>,
     /// The values of the event in hand.
     pub(crate) bound: Vec<Value>,
 }
@@ -59,6 +61,8 @@ pub(crate) struct Set {
     /// The readings that are about to be run, one record for each. One that is no event of the set
     /// is a tick.
     pub(crate) foreseen: Batch,
+    /// The bad values among those, each with its position, last first.
+    pub(crate) bad_values: Vec<(usize, BadValue)>,
     compiled: Arc<Compiled>,
     /// For each rule, the set's version when its state began.
     generations: BTreeMap<String, u64>,
@@ -92,7 +96,15 @@ impl Set {
             groups.push(Group::new(program.clone(), plan, source, &generations, place, saved)?);
         }
         let (binder, foreseen) = (Binder::new(whole.schemas()), Batch::default());
-        Ok(Self { binder, groups, foreseen, compiled, generations, from_file: saved.from_file })
+        Ok(Self {
+            binder,
+            groups,
+            foreseen,
+            bad_values: Vec::new(),
+            compiled,
+            generations,
+            from_file: saved.from_file,
+        })
     }
 
     /// Binds some readings, and has the engines look ahead at them and at their entities' lanes.
@@ -102,9 +114,15 @@ impl Set {
         lanes: &[usize],
     ) {
         self.foreseen.clear();
-        // A reading that does not fit is rejected when it has its turn, as it may be held instead.
-        readings
-            .for_each(|(own, values)| _ = self.binder.bind_into(own, values, &mut self.foreseen));
+        self.bad_values.clear();
+        for (position, (reading, values)) in readings.enumerate() {
+            // One that does not fit is rejected when it has its turn, as it may be held instead.
+            _ = self.binder.bind_into(reading, values, &mut self.foreseen);
+            if let bad @ [_, ..] = self.binder.bad_values() {
+                self.bad_values.extend(bad.iter().map(|bad| (position, bad.clone())));
+            }
+        }
+        self.bad_values.reverse();
         for runner in self.groups.iter_mut().filter_map(Group::runner_mut) {
             runner.engine.foresee(&self.foreseen, lanes.iter().copied());
         }
@@ -192,10 +210,20 @@ impl Deployment {
             change: saved.change,
             now: saved.now_ms.map(Timestamp::from_millis),
             timeliness: saved.timeliness,
+            attributes: Arc::default(),
             bound: Vec::new(),
         };
         deployment.set_room();
         Ok(deployment)
+    }
+
+    pub(crate) fn attributes(&self) -> &Arc<Attributes> {
+        &self.attributes
+    }
+
+    pub(crate) fn set_attributes(&mut self, attributes: Arc<Attributes>) {
+        self.sets.values_mut().for_each(|set| set.binder.set_attributes(attributes.clone()));
+        self.attributes = attributes;
     }
 
     fn set_room(&mut self) {
@@ -361,6 +389,7 @@ impl Deployment {
             let mut new = (!source.source.is_empty())
                 .then(|| Set::succeed(old.as_ref(), source, self.place))
                 .transpose()?;
+            new.iter_mut().for_each(|set| set.binder.set_attributes(self.attributes.clone()));
             if (self.place.stage, self.place.partition) == (LOCAL_MATCHER, 0)
                 && old.iter().chain(&new).any(|set| set.compiled.whole.cascade().is_some())
             {

@@ -2,17 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use opentelemetry::metrics::Counter;
 use portent_engine::Engine;
 use portent_event::{Reading, Readings, Record, Timestamp, Value};
+use portent_formats::Mapping;
 use portent_proto::TableWriter;
 use portent_proto::control::v1::{Change, change};
 use portent_proto::event::v1::{
-    Clock, EventBatch, EventEntry, EventLog, ForwardEntry, ForwardLog, ForwardedEvents, Outage,
-    Stamp, event_entry,
+    Attributes, Clock, EventBatch, EventEntry, EventLog, ForwardEntry, ForwardLog, ForwardedEvents,
+    Outage, Stamp, event_entry,
 };
 use portent_proto::state::v1::LocalState;
 use portent_runtime::streams::FORWARDED;
@@ -29,6 +30,10 @@ use crate::results::Results;
 
 static UNUSED: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.unused_events", "Events of a type that no rule set declares")
+});
+
+static BAD_VALUES: LazyLock<Counter<u64>> = LazyLock::new(|| {
+    telemetry::counter("portent.bad_values", "Values that a rule set has read as null")
 });
 
 pub(crate) struct Local {
@@ -61,6 +66,8 @@ impl Local {
         let mut saved = LocalState::decode(saved)?;
         let mut deployment =
             Deployment::restore(place, saved.deployment.take().unwrap_or_default())?;
+        deployment
+            .set_attributes(Arc::new(saved.attributes.take().unwrap_or_default().try_into()?));
         let census = Census::restore(saved.census.take().unwrap_or_default(), &deployment);
         deployment.census = Some(census.report());
         Ok(Self {
@@ -214,6 +221,14 @@ impl Local {
                 continue;
             };
             is_declared = true;
+            while let Some((_, bad)) = set.bad_values.pop_if(|(at, _)| *at == position) {
+                BAD_VALUES.add(1, &[]);
+                self.census.count_bad(set_index, &bad);
+                if !bad.is_marker {
+                    let why = format!("a field is null: {}", bad.problem.worded(Mapping::advice));
+                    results.reject(name, why, reading, values);
+                }
+            }
             if self.is_from_broker
                 && let name = &*set.program().schemas()[event.ty].name
                 && !self.broker_types.contains(name)
@@ -221,7 +236,8 @@ impl Local {
                 self.broker_types.insert(name.to_owned());
                 self.new_broker_types.push(name.to_owned());
             }
-            is_read |= reading.shape.iter().any(|it| self.census.count(set_index, event, it));
+            is_read |=
+                reading.shape.iter().any(|it| self.census.count(set_index, event, (it, values)));
             for (group_index, group) in set.groups.iter_mut().enumerate() {
                 let Some((target, shape)) = group.route(event, time) else { continue };
                 let mut copy = Reading::new(reading.time, shape);
@@ -325,6 +341,17 @@ impl Local {
         Ok(())
     }
 
+    /// Events that have come already keep the attributes that they met, should they run again.
+    fn take_attributes(&mut self, next: Attributes) -> Result<(), StageError> {
+        let (next, present) =
+            (portent_formats::Attributes::try_from(next)?, self.deployment.attributes());
+        if (&next.listed, &next.unlisted) != (&present.listed, &present.unlisted) {
+            let next = present.succeed(next, self.live.reached());
+            self.deployment.set_attributes(Arc::new(next));
+        }
+        Ok(())
+    }
+
     fn entry(&self) -> ForwardEntry {
         ForwardEntry {
             source: self.place.partition,
@@ -348,7 +375,8 @@ impl Stage for Local {
         for removal in self.rescue.take(self.deployment.change) {
             self.apply(removal, &mut results, outbox)?;
         }
-        let counts = entries.into_iter().map(|EventEntry { kind, retired }| {
+        let counts = entries.into_iter().map(|EventEntry { kind, retired, attributes }| {
+            attributes.map_or(Ok(()), |attributes| self.take_attributes(attributes))?;
             if let Some(retired) = retired {
                 self.live.retire(retired.entities);
             }
@@ -382,6 +410,7 @@ impl Stage for Local {
             clock: self.clock.into(),
             census: Some(self.census.save()),
             broker_types: self.broker_types.iter().cloned().collect(),
+            attributes: Some((&**self.deployment.attributes()).into()),
             ..self.live.save()
         };
         state.encode_to_vec()

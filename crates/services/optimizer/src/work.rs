@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use portent_event::Period;
-use portent_proto::Table;
+use portent_proto::DatasetEvents;
 use portent_proto::control::v1::{self as control, Variable};
 use portent_proto::tuning::v1::{self as wire, Dataset, Improvement, JobResult, JobSpec};
 use portent_tune::{History, Progress, RuleSet, TuneOptions, Verdict};
@@ -47,10 +47,10 @@ pub(crate) fn tune(
     settings.variables = set.variables.into_iter().map(|set| (set.name, set.value)).collect();
     let (rules, options) = (RuleSet::new(set.source, &settings)?, options(spec)?);
     let read = |(dataset, table): (Dataset, Bytes)| {
-        anyhow::Ok((
-            Table::decode(table)?.into_events(rules.schemas())?,
-            dataset.truth(&options.scoring),
-        ))
+        let (events, warnings) = DatasetEvents::decode(table)?.into_events(rules.program())?;
+        let mut labels = dataset.truth(&options.scoring);
+        labels.warnings = warnings;
+        anyhow::Ok((events, labels))
     };
     let recordings: Vec<_> = recordings.into_iter().map(read).collect::<Result<_, _>>()?;
     let mut histories = recordings.iter().map(|(events, labels)| History { events, labels });

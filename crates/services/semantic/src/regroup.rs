@@ -37,7 +37,13 @@ pub(crate) fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<
     let senders = names.into_iter().map(|name| (name.clone(), sender(name, &old))).collect();
     let most = MAX_DIGESTS.min(MAX_COPIED_DIGESTS / heirs);
     let retries = Some(Retries::merged(&old, foremost.uptime_ms, most).save());
-    let common = SemanticState { senders, retries, seen: Vec::new(), ..foremost.clone() };
+    let common = SemanticState {
+        senders,
+        retries,
+        seen: Vec::new(),
+        attributes_due_ms: 0,
+        ..foremost.clone()
+    };
     let heir = |(sensors, roll): (Vec<u8>, Vec<u8>)| {
         SemanticState { sensors: sensors.into(), roll: roll.into(), ..common.clone() }
             .encode_to_vec()

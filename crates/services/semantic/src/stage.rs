@@ -9,7 +9,7 @@ use portent_catalog::{Arrival, Catalog, Enricher, RollCall};
 use portent_event::{Readings, Timestamp};
 use portent_proto::control::v1::{self as control, Change, change};
 use portent_proto::event::v1::{
-    Clock, EventBatch, EventEntry, EventLog, Retired, Stamp, event_entry,
+    Attributes, Clock, EventBatch, EventEntry, EventLog, Retired, Stamp, event_entry,
 };
 use portent_proto::reading::v1::{
     DeviceLog, ReadingBatch, ReadingLog, UnknownDevice, reading_entry,
@@ -29,6 +29,12 @@ const MAX_BATCH_EVENTS: usize = 2_000;
 
 /// For the past of the catalog's switches, until ingest has said how much a partition may keep.
 const DEFAULT_ROOM_BYTES: usize = 16 << 20;
+
+/// The attributes are sent again after this long for each [`RESEND_BYTES`] of them, but at least
+/// twice while the stream keeps them. A matcher that has missed them, or an older one, then has them.
+const RESEND_MS: i64 = 20_000;
+const RESEND_BYTES: usize = 20_000;
+const MAX_RESEND_MS: i64 = 25 * 60_000;
 
 static RETRIES: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.retries", "Readings that were left out as repeats")
@@ -55,6 +61,9 @@ pub(crate) struct Semantic {
     order: Order,
     retries: Retries,
     catalog: control::Catalog,
+    /// Those of this partition's entities, and when they are next sent.
+    attributes: Attributes,
+    attributes_due_ms: i64,
     enricher: Enricher,
     roll: RollCall,
     /// The outage that the next batch ends.
@@ -79,6 +88,10 @@ fn parse(catalog: &control::Catalog) -> anyhow::Result<Arc<Catalog>> {
     Ok(Arc::new(parsed.with_context(|| format!("version {} of the catalog", catalog.version))?))
 }
 
+fn attributes_in(catalog: &Catalog, partition: u32, partitions: u32) -> Attributes {
+    (&catalog.attributes(|entity| partition_of(entity, partitions) == partition)).into()
+}
+
 impl Semantic {
     pub(crate) fn open(partition: u32, partitions: u32, saved: Bytes) -> anyhow::Result<Self> {
         let saved = SemanticState::decode(saved)?;
@@ -95,6 +108,8 @@ impl Semantic {
             key_field: saved.key_field,
             order: Order { senders, watermark },
             retries,
+            attributes: attributes_in(&parsed, partition, partitions),
+            attributes_due_ms: saved.attributes_due_ms,
             enricher: Enricher::restore(parsed.clone(), &saved.sensors)?,
             roll: RollCall::restore(parsed, &saved.roll)?,
             catalog,
@@ -266,17 +281,29 @@ impl Semantic {
             voided,
             belated_rows: self.belated as u32,
         };
-        self.send(event_entry::Kind::Batch(batch), None, outbox);
+        let kind = Some(event_entry::Kind::Batch(batch));
+        self.send(EventEntry { kind, ..EventEntry::default() }, outbox);
     }
 
-    fn send(&self, kind: event_entry::Kind, retired: Option<Retired>, outbox: &mut Outbox) {
-        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), retired }] };
-        outbox.send(EVENTS.subject(self.partition, "semantic"), &log);
+    fn send(&self, entry: EventEntry, outbox: &mut Outbox) {
+        outbox.send(EVENTS.subject(self.partition, "semantic"), &EventLog { entries: vec![entry] });
     }
 
-    fn apply(&mut self, mut change: Change, outbox: &mut Outbox) -> anyhow::Result<()> {
+    /// The attributes, for sending now.
+    fn renew_attributes(&mut self, stored_ms: i64) -> Option<Attributes> {
+        let periods = self.attributes.encoded_len().div_ceil(RESEND_BYTES) as i64;
+        self.attributes_due_ms = stored_ms + (periods * RESEND_MS).min(MAX_RESEND_MS);
+        Some(self.attributes.clone())
+    }
+
+    fn apply(
+        &mut self,
+        mut change: Change,
+        stored_ms: i64,
+        outbox: &mut Outbox,
+    ) -> anyhow::Result<()> {
         self.flush(outbox);
-        let mut retired = None;
+        let mut entry = EventEntry::default();
         let is_catalog = |kind: &mut _| matches!(kind, change::Kind::Catalog(_));
         if let Some(change::Kind::Catalog(catalog)) = change.kind.take_if(is_catalog) {
             let parsed = parse(&catalog)?;
@@ -284,12 +311,14 @@ impl Semantic {
             let mut entities =
                 Vec::from_iter(parsed.retired().filter(|name| is_here(name)).map(str::to_owned));
             entities.sort_unstable();
-            retired = Some(Retired { entities });
+            entry.retired = Some(Retired { entities });
+            self.attributes = attributes_in(&parsed, self.partition, self.partitions);
             self.roll.set_catalog(parsed.clone(), self.time.uptime_ms, is_here);
             self.enricher.set_catalog(parsed);
             self.catalog = catalog;
+            entry.attributes = self.renew_attributes(stored_ms);
         }
-        self.send(event_entry::Kind::Change(change), retired, outbox);
+        self.send(EventEntry { kind: Some(event_entry::Kind::Change(change)), ..entry }, outbox);
         Ok(())
     }
 }
@@ -297,9 +326,15 @@ impl Semantic {
 impl Stage for Semantic {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ReadingLog::decode(input.payload.clone())?.entries;
+        if input.stored_ms >= self.attributes_due_ms && self.attributes != Attributes::default() {
+            let attributes = self.renew_attributes(input.stored_ms);
+            self.send(EventEntry { attributes, ..EventEntry::default() }, outbox);
+        }
         let counts = entries.into_iter().filter_map(|entry| entry.kind).map(|kind| match kind {
             reading_entry::Kind::Batch(batch) => self.admit(batch, input.stored_ms, outbox),
-            reading_entry::Kind::Change(change) => Ok(self.apply(change, outbox).map(|()| 0)?),
+            reading_entry::Kind::Change(change) => {
+                Ok(self.apply(change, input.stored_ms, outbox).map(|()| 0)?)
+            }
         });
         let readings = counts.sum();
         self.flush(outbox);
@@ -321,6 +356,7 @@ impl Stage for Semantic {
             retries: Some(self.retries.save()),
             seen: Vec::new(),
             catalog: Some(self.catalog.clone()),
+            attributes_due_ms: self.attributes_due_ms,
             sensors: self.enricher.save().into(),
         };
         state.encode_to_vec()

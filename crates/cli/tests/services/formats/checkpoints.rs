@@ -13,7 +13,7 @@ use portent_engine::{Engine, Output};
 use portent_epl::Program;
 use portent_epl::plan::Site;
 use portent_event::{Batch, Readings, Value};
-use portent_formats::{EventReader, ReadingReader};
+use portent_formats::{EventReader, ReadOptions, ReadingReader};
 use portent_matcher::STAGES;
 use portent_proto::TableWriter;
 use portent_proto::control::v1::{Change, RuleSet, change};
@@ -100,7 +100,7 @@ impl Case {
             events.push(std::mem::take(&mut batch));
         }
         let (mut instants, mut readings) = (BTreeMap::new(), Readings::default());
-        let mut reader = ReadingReader::new(file(), &Default::default(), Some(&key_field));
+        let mut reader = ReadingReader::new(file(), &ReadOptions::keyed_by(&key_field));
         let mut number = 0;
         while reader.read(&mut readings, &mut Vec::new()).unwrap() {
             for (reading, values) in readings.iter() {
@@ -260,7 +260,7 @@ impl Matcher {
     }
 
     fn give(&mut self, kind: event_entry::Kind) {
-        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), retired: None }] };
+        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), ..Default::default() }] };
         self.handle(0, log.encode_to_vec().into());
     }
 

@@ -17,7 +17,7 @@ use std::path::Path;
 
 use fastrand::Rng;
 use portent_event::{Readings, Timestamp};
-use portent_formats::ReadingReader;
+use portent_formats::{ReadOptions, ReadingReader};
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::r#match::v1::Match;
 use prost::Message as _;
@@ -106,7 +106,7 @@ fn crashes_redeliveries_and_edits_give_the_results_of_a_run_without_faults() {
 /// A case's events as its entities' messages, sent within half a minute, and the time of its end.
 fn messages_of(case: &Path, key_field: &str) -> (Vec<Message>, Timestamp) {
     let file = File::open(case.join("events.jsonl")).unwrap();
-    let mut reader = ReadingReader::new(file, &Default::default(), Some(key_field));
+    let mut reader = ReadingReader::new(file, &ReadOptions::keyed_by(key_field));
     let (mut readings, mut by_instant) = (Readings::default(), BTreeMap::<_, Vec<_>>::new());
     let (mut end, mut number) = (Timestamp::default(), 0);
     while reader.read(&mut readings, &mut Vec::new()).unwrap() {

@@ -21,8 +21,6 @@ pub(super) struct Layout {
     pub(super) thermistor: Option<usize>,
     /// The reading's own values that the observation starts with.
     pub(super) kept: Vec<usize>,
-    /// Those of the catalog's attributes that it ends with.
-    pub(super) attributes: Vec<usize>,
     pub(super) observation: Arc<Shape>,
     /// The observation's shape under the type of each change of state.
     changes: HashMap<Text, Arc<Shape>>,
@@ -55,14 +53,10 @@ impl Layout {
             }
             kept.push(index);
         }
-        let names = &catalog.attributes;
-        let attributes: Vec<_> =
-            (0..names.len()).filter(|&at| find(&names[at]).is_none()).collect();
         fields.extend(OBSERVATION_FIELDS.map(str::to_owned));
-        fields.extend(attributes.iter().map(|&at| names[at].clone()));
         let (observation, changes) =
             (Shape::marked(ty, fields, shape.has_decimal_comma), HashMap::default());
-        Some(Self { mac, value, battery, thermistor, kept, attributes, observation, changes })
+        Some(Self { mac, value, battery, thermistor, kept, observation, changes })
     }
 
     pub(super) fn change(&mut self, ty: &Text) -> Arc<Shape> {

@@ -8,7 +8,7 @@ use portent_event::{Reading, Readings, Shape, Text, Value};
 use super::UnknownSensor;
 use super::layout::{Layout, Layouts};
 use crate::Catalog;
-use crate::catalog::{Entity, Raw, Sensor};
+use crate::catalog::{Raw, Sensor};
 use crate::meaning::{Flaw, number, quality};
 use crate::names::Mac;
 use crate::units::Conversion;
@@ -18,7 +18,6 @@ pub(super) struct Observation<'a> {
     values: &'a [Value],
     layout: &'a mut Layout,
     raw: &'a Raw,
-    entity: Option<&'a Entity>,
     pub(super) mac: Option<Mac>,
     pub(super) sensor: Option<&'a Sensor>,
     measured: Result<f64, Flaw>,
@@ -39,7 +38,7 @@ impl<'a> Observation<'a> {
         let measured = sensor.ok_or(Flaw::Unknown).and_then(|sensor| {
             sensor.meaning.measure(number(field(values, layout.value), &layout.observation)?)
         });
-        Some(Self { reading, values, layout, raw, entity, mac, sensor, measured })
+        Some(Self { reading, values, layout, raw, mac, sensor, measured })
     }
 
     pub(super) fn as_unknown(&self) -> UnknownSensor {
@@ -73,7 +72,7 @@ impl<'a> Observation<'a> {
 
     #[inline]
     fn push_as(&self, shape: Arc<Shape>, output: &mut Readings) {
-        let Self { reading, values, ref layout, raw, entity, sensor, measured, .. } = *self;
+        let Self { reading, values, ref layout, raw, sensor, measured, .. } = *self;
         let meaning = sensor.map(|sensor| &*sensor.meaning);
         let text = |text: Option<&Text>| text.cloned().map_or(Value::Null, Value::Text);
         // In the order of `OBSERVATION_FIELDS`.
@@ -88,12 +87,10 @@ impl<'a> Observation<'a> {
             quality(measured),
         ];
         let kept = layout.kept.iter().map(|&at| values[at].clone());
-        let attribute = |&at: &usize| entity.and_then(|entity| entity.attributes.get(at)).cloned();
-        let attributes = layout.attributes.iter().map(|at| attribute(at).unwrap_or_default());
         let mut new = Reading::new(reading.time, shape);
         (new.entity, new.id, new.number) =
             (reading.entity.clone(), reading.id.clone(), reading.number);
-        output.push(new, kept.chain(observed).chain(attributes));
+        output.push(new, kept.chain(observed));
     }
 }
 

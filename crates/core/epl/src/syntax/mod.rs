@@ -6,5 +6,6 @@ mod lexer;
 mod parser;
 mod quote;
 
+pub use parser::is_plain_name;
 pub(crate) use parser::{MAX_DEPTH, Parsed, keywords, parse, parse_period};
 pub(crate) use quote::{quote, shortened};

@@ -4,32 +4,36 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::{Members, unescape};
+use super::{keys_and_values, lenient, unescape};
 use crate::error::Fault;
 
 /// The document without the space around it, if it is valid.
 pub(crate) fn check(text: &str) -> Result<&str, Fault> {
-    serde_json::from_str(text).map(RawValue::get).map_err(|error| {
+    let whole =
+        lenient::slices(text, |text| Ok(vec![serde_json::from_str::<&RawValue>(text)?.get()]));
+    whole.map(|whole| whole[0]).map_err(|error| {
         if text.trim_end().contains('\n') {
             Fault::bad_line(format!("invalid JSON: {error}"))
         } else {
-            super::explain(&error, text)
+            super::explain(&error)
         }
     })
 }
 
-/// The elements of a valid value, if it is an array.
+/// The elements of a value, if it is a valid array.
 pub(crate) fn elements(json: &str) -> Option<Vec<&str>> {
-    let elements: Vec<&RawValue> =
-        json.starts_with('[').then(|| serde_json::from_str(json))?.ok()?;
-    Some(elements.into_iter().map(RawValue::get).collect())
+    let elements = json.trim_start().starts_with('[').then(|| {
+        lenient::slices(json, |json| {
+            serde_json::from_str(json)
+                .map(|all: Vec<&RawValue>| all.iter().map(|it| it.get()).collect())
+        })
+    });
+    elements?.ok()
 }
 
-/// The names and values of a valid value, if it is an object.
+/// The names and values of a value, if it is a valid object.
 pub(crate) fn members(json: &str) -> Option<Vec<(Cow<'_, str>, &str)>> {
-    let Members(members) = json.starts_with('{').then(|| serde_json::from_str(json))?.ok()?;
-    members
-        .into_iter()
-        .map(|(name, value)| Some((unescape(name.get()).ok()?, value.get())))
-        .collect()
+    let parts = json.starts_with('{').then(|| keys_and_values(json))?.ok()?;
+    let members = parts.as_chunks().0.iter();
+    members.map(|&[name, value]| Some((unescape(name).ok()?, value))).collect()
 }

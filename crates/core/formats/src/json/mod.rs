@@ -3,7 +3,9 @@
 //! `serde_json` reads the first line of each shape, and any line that is unusual or wrong. The rest
 //! take the short cut in [`shapes`].
 
+pub(crate) mod array;
 pub(crate) mod document;
+mod lenient;
 pub(crate) mod scalar;
 mod shapes;
 pub(crate) mod templates;
@@ -19,8 +21,8 @@ use serde_json::value::RawValue;
 use self::shapes::{Joints, Shapes};
 use crate::ErrorKind;
 use crate::cell::{Cell, Row, Syntax};
-use crate::error::{Fault, Remedy};
-use crate::layout::{Binder, Layout};
+use crate::error::{Fault, Problem, Remedy};
+use crate::layout::{Columns, Layout};
 use crate::text::Lines;
 
 /// The depth at which `serde_json` refuses to build a value.
@@ -43,7 +45,7 @@ impl JsonLines {
         &mut self,
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
-        binder: &mut Binder,
+        columns: &mut Columns,
     ) -> Result<Row<'_>, Fault> {
         let text = lines.rest;
         cells.clear();
@@ -54,7 +56,7 @@ impl JsonLines {
             return Ok(Row::Cells(self.shapes.meaning(shape)));
         }
         let line = lines.next().expect("the text ends in a line feed");
-        if line.trim().is_empty() { Ok(Row::Skipped) } else { self.parse(line, cells, binder) }
+        if line.trim().is_empty() { Ok(Row::Skipped) } else { self.parse(line, cells, columns) }
     }
 
     #[inline(never)]
@@ -62,22 +64,23 @@ impl JsonLines {
         &mut self,
         line: &'a str,
         cells: &mut Vec<Cell<'a>>,
-        binder: &mut Binder,
+        columns: &mut Columns,
     ) -> Result<Row<'_>, Fault> {
         // Files that were joined end to end leave byte-order marks inside.
         let json = line.trim_start_matches('\u{feff}').trim_ascii_end();
-        let Members(members) = serde_json::from_str(json).map_err(|error| explain(&error, json))?;
+        let parts = keys_and_values(json).map_err(|error| explain(&error))?;
+        let members = parts.as_chunks().0;
         cells.clear();
-        for (_, value) in &members {
-            cells.push(cell(value)?);
+        for [_, value] in members {
+            cells.push(valid_cell(value)?);
         }
 
-        let joints = Joints::around(line, members.iter().map(|(_, value)| value.get()).enumerate());
+        let joints = Joints::around(line, members.iter().map(|[_, value]| *value).enumerate());
         let shape = match self.shapes.find(&joints) {
             Some(shape) => shape,
             None => {
-                let keys = members.iter().map(|(key, _)| Ok(cell(key)?.text.into_owned()));
-                let layout = binder.object_layout(keys.collect::<Result<_, Fault>>()?);
+                let keys = members.iter().map(|[key, _]| Ok(valid_cell(key)?.text.into_owned()));
+                let layout = columns.object_layout(keys.collect::<Result<_, Fault>>()?);
                 let layout = layout.map_err(|reason| self.lacks_time(reason))?;
                 self.shapes.insert(&joints, layout)
             }
@@ -85,7 +88,7 @@ impl JsonLines {
         Ok(Row::Cells(self.shapes.meaning(shape)))
     }
 
-    fn lacks_time(&mut self, reason: String) -> Fault {
+    fn lacks_time(&mut self, reason: Problem) -> Fault {
         self.objects_without_time += 1;
         if self.shapes.is_empty() && self.objects_without_time >= MAX_OPENING_OBJECTS_WITHOUT_TIME {
             return Fault::new(Remedy::Stop(ErrorKind::Columns), reason);
@@ -96,12 +99,12 @@ impl JsonLines {
 
 /// The cells of a JSON array, if `text` is one.
 pub(crate) fn array_items(text: &str) -> Option<Vec<Cell<'_>>> {
-    let items: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-    items.into_iter().map(|item| cell(item).ok()).collect()
+    document::elements(text)?.into_iter().map(|item| valid_cell(item).ok()).collect()
 }
 
-fn cell(value: &RawValue) -> Result<Cell<'_>, Fault> {
-    valid_cell(value.get())
+/// Those of an object, in turn.
+fn keys_and_values(json: &str) -> serde_json::Result<Vec<&str>> {
+    lenient::slices(json, |json| serde_json::from_str(json).map(|Members(parts)| parts))
 }
 
 /// The cell of a value that is known to be valid JSON, with no space around it.
@@ -109,12 +112,14 @@ pub(crate) fn valid_cell(json: &str) -> Result<Cell<'_>, Fault> {
     let syntax = match json.as_bytes()[0] {
         b'"' => return Ok(Cell::new(unescape(json)?, Syntax::String)),
         b't' | b'f' => Syntax::Boolean,
-        b'n' => Syntax::Null,
+        b'n' if json == "null" => Syntax::Null,
         b'[' | b'{' if is_too_deep(json) => {
             return Err(Fault::bad_line(format!("a value is nested {MAX_DEPTH} or more deep")));
         }
         b'[' | b'{' => Syntax::Nested,
-        _ => Syntax::Number,
+        _ if json.ends_with(|c: char| c.is_ascii_digit()) => Syntax::Number,
+        _ if lenient::is_infinity(json) => Syntax::String,
+        _ => Syntax::NotANumber,
     };
     Ok(Cell::new(json, syntax))
 }
@@ -134,13 +139,9 @@ fn is_too_deep(json: &str) -> bool {
 }
 
 /// Drops the line number from the message: `serde_json` saw only one line.
-fn explain(error: &serde_json::Error, json: &str) -> Fault {
+fn explain(error: &serde_json::Error) -> Fault {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
-    // Python writes these unless it is told not to.
-    let rest = json.get(error.column().saturating_sub(1)..).unwrap_or_default();
-    let is_non_finite = rest.starts_with("NaN") || rest.starts_with("Infinity");
-    let cause = if is_non_finite { "JSON has no NaN or Infinity; write null" } else { cause };
     Fault::bad_line(if error.is_data() {
         "the line is not a JSON object".to_owned()
     } else {
@@ -149,7 +150,7 @@ fn explain(error: &serde_json::Error, json: &str) -> Fault {
 }
 
 /// An object's keys and values in order, borrowed from its text.
-struct Members<'a>(Vec<(&'a RawValue, &'a RawValue)>);
+struct Members<'a>(Vec<&'a str>);
 
 impl<'de> Deserialize<'de> for Members<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -165,8 +166,8 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            self.0.extend([key.get(), value.get()]);
         }
         Ok(self)
     }

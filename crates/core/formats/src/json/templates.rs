@@ -6,7 +6,7 @@
 
 use portent_event::Value;
 
-use super::Members;
+use super::keys_and_values;
 use super::scalar::{Content, Scalar};
 use super::shapes::{Joints, Shapes};
 use crate::infer;
@@ -83,8 +83,9 @@ impl<Plan> Templates<Plan> {
     /// Makes a template of the first of `lines`, in which the value in `type_column` is fixed.
     pub(crate) fn learn(&mut self, mut lines: Lines<'_>, type_column: Option<usize>, plan: Plan) {
         let line = lines.next().unwrap_or_default();
-        let Ok(Members(members)) = serde_json::from_str(line) else { return };
-        let values = members.iter().map(|(_, value)| value.get()).enumerate();
+        let Ok(parts) = keys_and_values(line) else { return };
+        let members = parts.as_chunks().0;
+        let values = members.iter().map(|[_, value]| *value).enumerate();
         let joints = Joints::around(line, values.filter(|&(at, _)| Some(at) != type_column));
         if self.shapes.find(&joints).is_none() {
             self.shapes.insert(&joints, plan);

@@ -1,6 +1,7 @@
 //! What a user says of devices' own shapes. `docs/mappings.md` describes the file.
 
 pub(crate) mod filter;
+mod finds;
 pub(crate) mod selector;
 
 use std::collections::BTreeMap;
@@ -11,9 +12,12 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use self::filter::Filter;
+pub use self::finds::Absence;
+use self::finds::Finds;
 use self::selector::Selector;
-use crate::error::{Quoted, quoted_list};
+use crate::error::{Hint, Quoted, Setting, quoted_list};
 use crate::payload::rows::MAX_FIELDS;
+use crate::time::{Notation, TimeName};
 use crate::{Format, ReadOptions, Topic};
 
 /// The sources of a mapping file, in the order they are written.
@@ -43,11 +47,14 @@ pub(crate) struct Source {
     /// Those of all the slots below, end to end.
     pub(crate) selectors: Vec<Selector>,
     pub(crate) time: Slot,
+    /// What the names that lead to the time say of it.
+    pub(crate) notation: Notation,
     pub(crate) ty: Slot,
     pub(crate) entity: Slot,
     pub(crate) id: Slot,
     /// With none, a row's own members are its fields.
     pub(crate) fields: Vec<(String, Slot)>,
+    finds: Finds,
 }
 
 /// The selectors whose values, joined, give one part of a reading. Empty if it is not mapped.
@@ -98,6 +105,25 @@ impl Mapping {
             let before = &text.as_bytes()[..at.min(text.len())];
             MappingError { line: 1 + memchr::memchr_iter(b'\n', before).count(), message }
         })
+    }
+
+    /// A hint in terms of a mapping's keys.
+    pub fn advice(Hint { setting, choices }: Hint) -> String {
+        let key = match setting {
+            Setting::TimeField => return "call one member `time`, or name it in a mapping".into(),
+            Setting::TypeField => return "call one member `type`, or name it in a mapping".into(),
+            Setting::Sort => return "send them in time order".into(),
+            Setting::Source => return "name the mapping's source".into(),
+            Setting::TimeUnit => "time_unit",
+            Setting::TimeZone => "time_zone",
+            Setting::DateOrder => "date_order",
+            Setting::DecimalMark => "decimal",
+            Setting::RepeatedHour => "repeated_hour",
+        };
+        match choices {
+            [] => format!("check `{key}` in a mapping"),
+            _ => format!("set `{key}` to {} in a mapping", choices.join(" or ")),
+        }
     }
 
     /// The MQTT topic filters of all its sources.
@@ -204,6 +230,10 @@ impl Source {
             source.each = Some(path.map_err(|message| (each.span().start, message))?);
         }
         source.time = source.add_slot("time", written.time)?;
+        for name in source.selectors.iter().filter_map(Selector::last_name) {
+            let earlier = std::mem::replace(&mut source.notation, TimeName::parse(name).notation);
+            source.notation.complete_from(earlier);
+        }
         source.ty = source.add_slot("type", written.r#type)?;
         source.entity = source.add_slot("entity", written.entity)?;
         source.id = source.add_slot("id", written.id)?;
@@ -217,6 +247,7 @@ impl Source {
         if source.fields.is_empty() && source.format == Some(Format::Text) {
             return Err((at, "text has no names; add `fields = { value = \"$\" }`".to_owned()));
         }
+        source.finds = Finds::new(source.selectors.len());
         Ok(source)
     }
 
@@ -265,6 +296,12 @@ impl Source {
             }
             None => Ok(()),
         }
+    }
+
+    /// Whether an array is one message, rather than several.
+    pub(crate) fn takes_arrays(&self) -> bool {
+        self.selectors.iter().chain(&self.each).any(Selector::indexes_message)
+            || self.each.as_ref().is_some_and(|each| each.locate("[]").is_some())
     }
 
     pub(crate) fn filter_for(&self, topic: Topic<'_>) -> Option<&Filter> {

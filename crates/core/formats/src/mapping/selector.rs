@@ -42,6 +42,14 @@ pub(crate) enum Node<'a> {
     Text(&'a str),
 }
 
+/// What selectors have been applied to.
+#[derive(Clone, Copy)]
+pub(crate) struct Sample<'a> {
+    pub(crate) message: Node<'a>,
+    /// The JSON of an element of `each`.
+    pub(crate) element: Option<&'a str>,
+}
+
 /// One element of `each`.
 #[derive(Clone, Copy)]
 pub(crate) struct Element<'a> {
@@ -120,6 +128,40 @@ impl Selector {
         if let [Step::Name(name)] = &steps[..] { Some(name) } else { None }
     }
 
+    /// The name that it ends with.
+    pub(super) fn last_name(&self) -> Option<&str> {
+        let (Kind::InMessage(steps) | Kind::InElement(steps)) = &self.kind else { return None };
+        if let Some(Step::Name(name)) = steps.last() { Some(name) } else { None }
+    }
+
+    /// Ends a sentence about its absence from a message, with the nearest path that is there.
+    #[cold]
+    pub(crate) fn suggestion(&self, sample: Sample<'_>) -> String {
+        names::suggestion(&self.alternatives(sample), &self.written)
+    }
+
+    /// Whether a message has a path that differs from it only by a slip of the hand.
+    pub(super) fn looks_misspelt(&self, sample: Sample<'_>) -> bool {
+        let leads_to_it = |path: &str| {
+            let steps = path.split('.').zip(self.written.split('.'));
+            path.split('.').count() == self.written.split('.').count() && { steps }
+                .all(|(a, b)| names::are_alike(a, b) || names::is_misspelling(a, b))
+        };
+        self.alternatives(sample).iter().any(|path| leads_to_it(path))
+    }
+
+    fn alternatives(&self, Sample { message, element }: Sample<'_>) -> Vec<String> {
+        let mut paths = Vec::new();
+        element.into_iter().for_each(|json| add_paths("@".to_owned(), json, &mut paths));
+        match message {
+            Node::Json(json) => add_paths("$".to_owned(), json, &mut paths),
+            Node::Row(header, _) => paths.extend(header.iter().map(|name| step("$", name))),
+            Node::Text(_) => paths.push("$".to_owned()),
+        }
+        paths.retain(|path| *path != self.written);
+        paths
+    }
+
     /// Whether it starts with an index, so that an array is one message rather than several.
     pub(crate) fn indexes_message(&self) -> bool {
         matches!(&self.kind, Kind::InMessage(steps) if matches!(steps[..], [Step::Index(_), ..]))
@@ -143,7 +185,12 @@ impl Selector {
             (Kind::InMessage(steps), Node::Row(header, cells)) => match &steps[..] {
                 [Step::Name(name)] => names::find_name(header, name).map(|at| cells[at].clone()),
                 [Step::Index(index)] => cells.get(*index).cloned(),
-                _ => None,
+                // Parquet has a struct's members as such columns.
+                _ => self
+                    .written
+                    .strip_prefix("$.")
+                    .and_then(|path| names::find_name(header, path))
+                    .map(|at| cells[at].clone()),
             },
             (Kind::InMessage(steps), Node::Text(text)) => {
                 steps.is_empty().then(|| Cell::new(text, Syntax::Untyped))
@@ -197,6 +244,26 @@ fn steps(mut rest: &str) -> Option<Vec<Step>> {
         }
     }
     Some(steps)
+}
+
+fn step(path: &str, name: &str) -> String {
+    if name.contains(['.', '[']) { format!("{path}['{name}']") } else { format!("{path}.{name}") }
+}
+
+/// Appends the paths inside a value. The first element stands for an array.
+fn add_paths(path: String, json: &str, paths: &mut Vec<String>) {
+    const MAX_PATHS: usize = 200;
+    const MAX_PATH_BYTES: usize = 200;
+    if paths.len() >= MAX_PATHS || path.len() > MAX_PATH_BYTES {
+        return;
+    }
+    paths.extend((path.len() > 1).then(|| path.clone()));
+    for (name, member) in document::members(json).unwrap_or_default() {
+        add_paths(step(&path, &name), member, paths);
+    }
+    if let Some(first) = document::elements(json).and_then(|all| all.first().copied()) {
+        add_paths(path + "[0]", first, paths);
+    }
 }
 
 fn follow<'a>(steps: &[Step], json: &'a str) -> Option<&'a str> {

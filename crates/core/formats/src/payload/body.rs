@@ -6,9 +6,10 @@ use std::io::Read;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::MAX_PAYLOAD_BYTES;
+use super::{MAX_PAYLOAD_BYTES, Topic};
 use crate::error::Fault;
-use crate::text::{GZIP_MAGIC, Lines};
+use crate::input::{GZIP_MAGIC, is_parquet};
+use crate::text::Lines;
 
 /// Stands in for each byte that is not UTF-8. JSON allows it nowhere.
 const SUBSTITUTE: char = '\u{1a}';
@@ -60,6 +61,25 @@ impl<'a> Body<'a> {
             text = [&text, "\n"].concat().into();
         }
         Self { text, bytes, is_utf8: valid.is_some() }
+    }
+
+    /// Fails if this is no text at all, rather than text with a few bad bytes.
+    pub(super) fn refuse_binary(&self, topic: Option<Topic<'_>>) -> Result<(), Fault> {
+        const SAMPLE_BYTES: usize = 256;
+        let start = &self.bytes[..self.bytes.len().min(SAMPLE_BYTES)];
+        let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+        let first_line =
+            start.trim_ascii_start().split(|&byte| byte == b'\n').next().unwrap_or_default();
+        let is_binary = !first_line.starts_with(b"{") && first_line.iter().any(is_control)
+            || 16 * start.iter().filter(|byte| is_control(byte)).count() > start.len();
+        Err(Fault::bad_line(match topic {
+            _ if !is_binary => return Ok(()),
+            _ if is_parquet(start) => "Parquet is read from files; send it with `portent send`",
+            Some(Topic::Mqtt(topic)) if topic.starts_with("spBv1.0/") => {
+                "this is Sparkplug B, which is not read; have a gateway publish it as JSON"
+            }
+            _ => "this is binary data; a message must be JSON, CSV or line protocol",
+        }))
     }
 
     pub(super) fn lines(&self) -> Lines<'_> {

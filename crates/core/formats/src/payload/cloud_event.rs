@@ -73,7 +73,9 @@ impl Pieces {
             return Err(Fault::bad_value(&event.specversion, "is not the specversion 1.0"));
         }
         let time = event.time.as_deref().map(|time| Cell::new(time, Syntax::String));
-        let time = time.map(|cell| time::read_alone(&cell, &Default::default())).transpose()?;
+        let time = time
+            .map(|cell| time::read_alone(&cell, &Default::default(), &Default::default()))
+            .transpose()?;
         let entity = Value::from(&**event.subject.as_ref().unwrap_or(&event.source));
         let envelope = Envelope {
             time: time.or(outer.time),

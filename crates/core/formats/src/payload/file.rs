@@ -6,40 +6,43 @@ use super::pieces::spans_lines;
 use super::rows::Envelope;
 use super::sheet::Sheet;
 use super::{Format, Payload, PayloadDecoder, Rejected, Topic};
-use crate::decoder::{BATCH_ROWS, Decode, Pause};
-use crate::error::Fault;
-use crate::order::OrderCheck;
+use crate::cell::Cell;
+use crate::decoder::{BATCH_ROWS, Decode, Decoded, Pause};
+use crate::error::{Fault, Problem, Setting};
+use crate::parquet::{ParquetFile, ParquetRows};
 use crate::text::Lines;
-use crate::{BadLine, ErrorKind, ReadError};
+use crate::{BadLine, ErrorKind, ReadError, ReadOptions, number};
 
+/// A topic with more spaces than this is not recognised in a recording.
+const MAX_SPACES_IN_TOPIC: usize = 16;
 const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 
 pub(crate) struct MappedFile {
     decoder: PayloadDecoder,
     /// The source to read with, unless lines name their topics.
-    source: Result<usize, String>,
+    source: Result<usize, Problem>,
     form: Option<Form>,
-    /// Absent if the readings will be sorted.
-    order: Option<OrderCheck>,
 }
 
 enum Form {
     /// Each line is a topic, a space and a message, as `mosquitto_sub -v` prints them.
     Recording,
     Lines(usize, Format),
-    Table(usize, Box<Sheet>),
+    Sheet(usize, Box<Sheet>),
     Document(usize, Format),
 }
 
 impl MappedFile {
-    pub(crate) fn new(decoder: PayloadDecoder, source: Option<&str>, checks_order: bool) -> Self {
+    pub(crate) fn new(decoder: PayloadDecoder, source: Option<&str>) -> Self {
         let mapping = &decoder.options.mapping;
         let source = match (source, mapping.sources.len()) {
-            (Some(name), _) => mapping.position(name),
+            (Some(name), _) => mapping.position(name).map_err(Problem::from),
             (None, 1) => Ok(0),
-            (None, _) => Err("name one of the mapping's sources with --source".to_owned()),
+            (None, _) => {
+                Err(Problem::hinted("the mapping has several sources", Setting::Source, &[]))
+            }
         };
-        Self { decoder, source, form: None, order: checks_order.then(OrderCheck::default) }
+        Self { decoder, source, form: None }
     }
 
     /// `None` if it takes more text to tell.
@@ -56,19 +59,36 @@ impl MappedFile {
         if !is_whole && !lines.is_final && pieces.format().is_none() && filled.nth(8).is_none() {
             return Ok(None);
         }
-        let format = pieces.format().unwrap_or_else(|| Format::guess(lines.rest));
+        let format = pieces.format().or_else(|| pieces.guess(lines.rest)).unwrap_or(Format::Csv);
         Ok(match format {
-            Format::Csv => pieces.open_sheet(lines)?.map(|sheet| Form::Table(source, sheet.into())),
+            Format::Csv | Format::LineProtocol(_) => {
+                pieces.open_sheet(lines, format)?.map(|sheet| Form::Sheet(source, sheet.into()))
+            }
             Format::Text | Format::JsonLines => Some(Form::Lines(source, format)),
             _ if spans_lines(lines.rest) => Some(Form::Document(source, format)),
             _ => Some(Form::Lines(source, format)),
         })
     }
 
+    /// An MQTT topic may have spaces, so it ends where JSON or a lone number starts, or else as early as it can.
     fn recorded<'a>(&self, line: &'a str) -> Option<(Topic<'a>, &'a str)> {
-        let (topic, message) = line.split_once(' ').filter(|_| !line.starts_with(['{', '[']))?;
-        let is_known = |topic: &Topic| self.decoder.options.mapping.position_for(*topic).is_some();
-        Some(([Topic::Mqtt(topic), Topic::Nats(topic)].into_iter().find(is_known)?, message))
+        let mapping = &self.decoder.options.mapping;
+        let spaces = line
+            .match_indices(' ')
+            .take(MAX_SPACES_IN_TOPIC)
+            .filter(|_| !line.starts_with(['{', '[']));
+        let cuts = Vec::from_iter(spaces.filter_map(|(at, _)| {
+            let topics = [Topic::Mqtt(&line[..at]), Topic::Nats(&line[..at])];
+            let (topic, source) =
+                topics.into_iter().find_map(|it| Some((it, mapping.position_for(it)?)))?;
+            Some((topic, &line[at + 1..], mapping.sources[source].format))
+        }));
+        let is_whole = |(_, message, format): &&(_, &str, _)| match format {
+            Some(Format::Text) => !message.trim().contains(' ') && number::is_bare_number(message),
+            _ => message.starts_with(['{', '[']),
+        };
+        let (topic, message, _) = cuts.iter().find(is_whole).or(cuts.first())?;
+        Some((*topic, message))
     }
 
     /// Reads one line, row or document. Returns false if there is no whole one.
@@ -100,7 +120,7 @@ impl MappedFile {
                 pieces.add_line(lines, &mut Vec::new(), *format, &envelope)?;
                 *source
             }
-            Form::Table(source, sheet) => {
+            Form::Sheet(source, sheet) => {
                 if !self.decoder.pieces(Some(*source)).add_row(sheet, lines, None, &envelope) {
                     return Ok(false);
                 }
@@ -117,24 +137,29 @@ impl MappedFile {
     }
 }
 
+fn stop(problem: impl Into<Problem>) -> ReadError {
+    ReadError::new(ErrorKind::Format, None, problem)
+}
+
 impl Decode for MappedFile {
     type Output = Readings;
+
+    fn splits_arrays(&self) -> bool {
+        let source = self.source.as_ref().map(|&at| &self.decoder.options.mapping.sources[at]);
+        source.is_ok_and(|it| matches!(it.format, None | Some(Format::Json)) && !it.takes_arrays())
+    }
 
     fn decode(
         &mut self,
         lines: &mut Lines<'_>,
-        batch: &mut Readings,
-        bad_lines: &mut Vec<BadLine>,
+        out: &mut Decoded<Readings>,
     ) -> Result<Pause, ReadError> {
-        let stop = |message: String| ReadError::new(ErrorKind::Format, None, message);
         if self.form.is_none() {
-            self.form = self.choose_form(lines).map_err(|fault| stop(fault.into_parts().1))?;
+            self.form = self.choose_form(lines).map_err(|fault| stop(fault.into_problem()))?;
         }
         let Some(mut form) = self.form.take() else { return Ok(Pause::OutOfText) };
         if matches!(form, Form::Document(..)) && lines.rest.len() > MAX_DOCUMENT_BYTES {
-            return Err(stop(
-                "the JSON document is over 64 MiB; put one message on each line".into(),
-            ));
+            return Err(stop("the JSON document is over 64 MiB; put one message on each line"));
         }
         let (mut readings, mut rejected) = (Readings::default(), Vec::new());
         let mut pause = Pause::OutOfText;
@@ -145,13 +170,9 @@ impl Decode for MappedFile {
                 Ok(false) => break,
                 Err(fault) => rejected.push(Rejected::new(fault, Vec::new())),
             }
-            bad_lines
-                .extend(rejected.drain(..).map(|piece| BadLine { line, reason: piece.reason }));
-            if let Some(order) = &mut self.order {
-                readings.iter().try_for_each(|(reading, _)| order.note(reading.time, line))?;
-            }
-            batch.append(&mut readings);
-            if batch.len() + bad_lines.len() >= BATCH_ROWS {
+            out.bad_lines.extend(rejected.drain(..).map(|it| BadLine::skipped(line, it.problem)));
+            out.append(&mut readings, line);
+            if out.lines.len() + out.bad_lines.len() >= BATCH_ROWS {
                 pause = Pause::BatchIsFull;
             }
         }
@@ -159,12 +180,40 @@ impl Decode for MappedFile {
         Ok(pause)
     }
 
-    fn finish(&self) -> Result<(), ReadError> {
-        self.order.as_ref().map_or(Ok(()), OrderCheck::finish)
+    fn open_parquet(
+        &mut self,
+        file: ParquetFile,
+        options: &ReadOptions,
+    ) -> Result<ParquetRows, ReadError> {
+        let pieces = self.decoder.pieces(Some(self.source.clone().map_err(stop)?));
+        let mut rows = ParquetRows::new(file, &mut pieces.rows.columns, options)?;
+        rows.spell_instants();
+        Ok(rows)
     }
 
-    fn suspects_disorder(&self) -> bool {
-        self.order.as_ref().is_some_and(OrderCheck::is_suspect)
+    fn decode_frame(
+        &mut self,
+        ParquetRows { frame, layout, .. }: &mut ParquetRows,
+        out: &mut Decoded<Readings>,
+    ) -> Result<(), ReadError> {
+        let pieces = self.decoder.pieces(Some(self.source.clone().map_err(stop)?));
+        let (mut cells, mut readings) = (Vec::new(), Readings::default());
+        for (row, line) in (0..frame.len).zip(frame.line_of(0)..) {
+            frame.cut(row, &mut cells);
+            if cells.iter().all(Cell::is_blank) {
+                continue;
+            }
+            let added = pieces.add_cells(&cells, layout, &Envelope::default());
+            match added.and_then(|()| pieces.deliver(&mut readings, &mut Vec::new())) {
+                Ok(_) => out.append(&mut readings, line),
+                Err(fault) => out.bad_lines.push(BadLine::skipped(line, fault.into_problem())),
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&self) -> Result<(), ReadError> {
+        Ok(())
     }
 
     fn open_question(&self) -> Option<&ReadError> {

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use crate::InvalidOption;
+use crate::sniff::DELIMITERS;
+use crate::{InvalidOption, TimeUnit, line_protocol, number};
 
 /// How a message is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,18 @@ pub enum Format {
     CloudEvents,
     /// One bare value on each line, which needs a mapping. Parsed from `text`.
     Text,
+    /// InfluxDB's, with the unit of its times if the sender has said. Parsed from `influx`.
+    LineProtocol(Option<TimeUnit>),
 }
+
+/// Line protocol has no media type of its own. These keep its precision with a dead letter.
+const LINE_PROTOCOL: [(Option<TimeUnit>, &str); 5] = [
+    (None, "text/x-line-protocol"),
+    (Some(TimeUnit::Seconds), "text/x-line-protocol; precision=s"),
+    (Some(TimeUnit::Milliseconds), "text/x-line-protocol; precision=ms"),
+    (Some(TimeUnit::Microseconds), "text/x-line-protocol; precision=us"),
+    (Some(TimeUnit::Nanoseconds), "text/x-line-protocol; precision=ns"),
+];
 
 impl Format {
     /// The format of a `Content-Type`. One that says little, such as `text/plain`, gives `None`.
@@ -29,6 +41,10 @@ impl Format {
         Some(match essence.split_once('/')?.1.trim_start_matches("x-") {
             "ndjson" | "jsonl" | "jsonlines" | "json-lines" => Self::JsonLines,
             "csv" | "tab-separated-values" => Self::Csv,
+            "line-protocol" => {
+                let precision = content_type.split_once("precision=").map(|(_, it)| it.trim());
+                Self::LineProtocol(precision.and_then(|unit| unit.parse().ok()))
+            }
             "senml+json" | "sensml+json" => Self::SenMl,
             "cloudevents+json" | "cloudevents-batch+json" => Self::CloudEvents,
             subtype if subtype == "json" || subtype.ends_with("+json") => Self::Json,
@@ -45,16 +61,36 @@ impl Format {
             Self::SenMl => "application/senml+json",
             Self::CloudEvents => "application/cloudevents+json",
             Self::Text => "text/plain",
+            Self::LineProtocol(unit) => {
+                LINE_PROTOCOL
+                    .iter()
+                    .find(|(known, _)| *known == unit)
+                    .unwrap_or(&LINE_PROTOCOL[0])
+                    .1
+            }
         }
     }
 
-    /// A table has a header and a row, so anything shorter is taken for JSON.
-    pub(super) fn guess(text: &str) -> Self {
-        let mut lines = text.lines().map(str::trim_start).filter(|line| !line.is_empty());
-        let is_json = lines.clone().take(8).any(|line| line.starts_with('{'))
-            || lines.next().is_some_and(|line| line.starts_with('['))
-            || lines.next().is_none();
-        if is_json { Self::Json } else { Self::Csv }
+    /// A table has a header and a row, so anything shorter is taken for JSON. `None` for other text.
+    pub(super) fn guess(text: &str) -> Option<Self> {
+        let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+        let start = lines.clone().take(8);
+        let opens_json = start.clone().any(|line| line.starts_with('{'))
+            || lines.next().is_some_and(|line| line.starts_with('['));
+        if !opens_json && line_protocol::is_line_protocol(text) {
+            return Some(Self::LineProtocol(None));
+        }
+        if opens_json || lines.clone().next().is_none() {
+            return Some(Self::Json);
+        }
+        // One column of words is as likely prose.
+        let has_columns = text.bytes().any(|byte| DELIMITERS.contains(&byte));
+        let is_value = |line: &str| {
+            number::is_bare_number(line)
+                || crate::time::looks_like_time(line)
+                || line.parse::<bool>().is_ok()
+        };
+        (has_columns || lines.take(8).any(is_value)).then_some(Self::Csv)
     }
 }
 
@@ -69,9 +105,10 @@ impl FromStr for Format {
             "senml" => Self::SenMl,
             "cloudevents" => Self::CloudEvents,
             "text" => Self::Text,
+            "influx" => Self::LineProtocol(None),
             _ => {
                 return Err(InvalidOption {
-                    expected: "json, jsonl, csv, senml, cloudevents or text",
+                    expected: "json, jsonl, csv, senml, cloudevents, influx or text",
                 });
             }
         })

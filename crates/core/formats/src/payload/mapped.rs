@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::Format;
 use super::pieces::element_id;
-use super::rows::{Envelope, Mapped, Objects, Rows};
+use super::rows::{Dating, Envelope, Mapped, Objects, Rows};
 use crate::assemble::Roles;
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
 use crate::json::document;
 use crate::layout::Layout;
-use crate::mapping::selector::{Element, Node, Selector};
+use crate::mapping::selector::{Element, Node, Sample, Selector};
 use crate::mapping::{Slot, Source};
 
 pub(super) struct Mapper {
@@ -30,13 +30,6 @@ impl Mapper {
         Self { source, roles, objects: Objects::default() }
     }
 
-    /// Whether an array is one message, rather than several.
-    pub(super) fn takes_arrays(&self) -> bool {
-        let Source { each, selectors, .. } = &*self.source;
-        selectors.iter().chain(each).any(Selector::indexes_message)
-            || each.as_ref().is_some_and(|each| each.locate("[]").is_some())
-    }
-
     pub(super) fn add_text(
         &mut self,
         text: &str,
@@ -45,7 +38,9 @@ impl Mapper {
     ) -> Result<(), Fault> {
         let source = self.source.clone();
         let found = find(&source, Node::Text(text), envelope)?;
-        self.add_fields(&found, &head(&source, &found, 0, rows, envelope)?, rows, envelope)
+        let sample = Sample { message: Node::Text(text), element: None };
+        let head = head(&source, (&found, sample), 0, rows, envelope)?;
+        self.add_fields((&found, sample), &head, rows, envelope)
     }
 
     pub(super) fn add_row(
@@ -56,12 +51,25 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
-        let found = find(&source, Node::Row(&layout.names, cells), envelope)?;
-        let head = head(&source, &found, 0, rows, envelope)?;
+        let sample = Sample { message: Node::Row(&layout.names, cells), element: None };
+        let found = find(&source, sample.message, envelope)?;
+        let filled = cells.iter().filter(|cell| !cell.is_blank()).count();
+        if layout.is_header
+            && cells.len() > filled
+            && filled == source.time.len()
+            && let Ok(Some((time, None))) = time(&source, (&found, sample), rows, envelope)
+        {
+            return rows.add_tick(time, envelope);
+        }
+        let mut head = head(&source, (&found, sample), 0, rows, envelope)?;
         if source.fields.is_empty() {
             return rows.add_flat(cells, layout, &head, envelope);
         }
-        self.add_fields(&found, &head, rows, envelope)
+        // A point has its time in a fixed place.
+        if head.time.is_none() && layout.has_time && !layout.is_header {
+            head.time = rows.time_in(cells, &layout.time, envelope)?;
+        }
+        self.add_fields((&found, sample), &head, rows, envelope)
     }
 
     /// Elements that fail are rejected together, as the message with null for the others. So each
@@ -74,11 +82,15 @@ impl Mapper {
     ) -> Result<(), Fault> {
         let source = self.source.clone();
         let common = find(&source, Node::Json(json), envelope)?;
+        let sample = Sample { message: Node::Json(json), element: None };
         let Some(each) = &source.each else {
-            return self.add_value(json, &common, 0, rows, envelope);
+            return self.add_value(json, (&common, sample), 0, rows, envelope);
         };
         let elements = each.locate(json).and_then(keyed_elements).ok_or_else(|| {
-            Fault::bad_line(format!("there is no array or object at {each}, the mapping's `each`"))
+            Fault::bad_line(format!(
+                "there is no array or object at {each}, the mapping's `each`{}",
+                each.suggestion(sample)
+            ))
         })?;
         let (mut first_fault, mut rest, mut copied) = (None, String::new(), 0);
         for (index, (key, element)) in elements.iter().enumerate() {
@@ -87,8 +99,11 @@ impl Mapper {
             }
             let id = element_id(envelope.id, index);
             let envelope = Envelope { id: &id, ..*envelope };
-            let added = find_more(&source, &common, Element { key, json: element })
-                .and_then(|found| self.add_value(element, &found, index, rows, &envelope));
+            let sample = Sample { element: Some(element), ..sample };
+            let added =
+                find_more(&source, &common, Element { key, json: element }).and_then(|found| {
+                    self.add_value(element, (&found, sample), index, rows, &envelope)
+                });
             match added {
                 Err(fault) => _ = first_fault.get_or_insert(fault),
                 Ok(()) => {
@@ -111,7 +126,7 @@ impl Mapper {
     fn add_value(
         &mut self,
         json: &str,
-        found: &Found<'_>,
+        found: (&Found<'_>, Sample<'_>),
         index: usize,
         rows: &mut Rows,
         envelope: &Envelope<'_>,
@@ -125,7 +140,7 @@ impl Mapper {
 
     fn add_fields(
         &mut self,
-        found: &Found<'_>,
+        (found, sample): (&Found<'_>, Sample<'_>),
         head: &Mapped<'_>,
         rows: &mut Rows,
         envelope: &Envelope<'_>,
@@ -137,16 +152,18 @@ impl Mapper {
             && paths.all(|at| found[at].is_none())
         {
             let first = &selectors[first];
+            let suggestion = first.suggestion(sample);
             return Err(Fault::bad_line(format!(
-                "no field of the mapping is there, such as {first}"
+                "no field of the mapping is there, such as {first}{suggestion}"
             )));
         }
+        self.source.note_finds(found, sample);
         let cell = |(_, slot): &(_, Slot)| {
             joined(&found[slot.clone()]).unwrap_or(Cell::new("null", Syntax::Null))
         };
         let cells: Vec<_> = fields.iter().map(cell).collect();
         rows.output_bytes += cells.iter().map(|cell| cell.text.len()).sum::<usize>();
-        rows.add(&cells, &mut self.roles, head, envelope)
+        rows.add(&cells, (&mut self.roles, false), head, envelope)
     }
 }
 
@@ -192,27 +209,45 @@ fn joined<'a>(parts: &'a Found<'_>) -> Option<Cell<'a>> {
     Some(Cell::new(texts.join(" "), Syntax::String))
 }
 
+/// The value of a slot that must have one, if it is mapped.
+fn required<'f>(
+    source: &Source,
+    (role, slot): (&str, &Slot),
+    (found, sample): (&'f Found<'_>, Sample<'_>),
+) -> Result<Option<Cell<'f>>, Fault> {
+    let is_missing = |&at: &usize| found[at].as_ref().is_none_or(Cell::is_blank);
+    let Some(at) = slot.clone().find(is_missing) else {
+        return Ok(joined(&found[slot.clone()]).filter(|_| !slot.is_empty()));
+    };
+    let selector = &source.selectors[at];
+    let suggestion = if found[at].is_none() { selector.suggestion(sample) } else { String::new() };
+    Err(Fault::bad_line(format!("there is no {role} at {selector}{suggestion}")))
+}
+
+fn time(
+    source: &Source,
+    found: (&Found<'_>, Sample<'_>),
+    rows: &Rows,
+    envelope: &Envelope<'_>,
+) -> Result<Option<Dating>, Fault> {
+    let cell = required(source, ("time", &source.time), found)?;
+    cell.map(|cell| rows.read_time(&cell, &source.notation, envelope)).transpose()
+}
+
 /// `index` is the element's place in `each`.
 fn head(
     source: &Source,
-    found: &Found<'_>,
+    found: (&Found<'_>, Sample<'_>),
     index: usize,
     rows: &mut Rows,
     envelope: &Envelope<'_>,
 ) -> Result<Mapped<'static>, Fault> {
-    let required = |role: &str, slot: &Slot| {
-        let is_missing = |&at: &usize| found[at].as_ref().is_none_or(Cell::is_blank);
-        match slot.clone().find(is_missing).map(|at| &source.selectors[at]) {
-            Some(selector) => Err(Fault::bad_line(format!("there is no {role} at {selector}"))),
-            None => Ok(joined(&found[slot.clone()]).filter(|_| !slot.is_empty())),
-        }
-    };
-    let time = required("time", &source.time)?;
+    let required = |role, slot| required(source, (role, slot), found);
     let is_own_id = source.selectors[source.id.clone()].iter().any(Selector::is_per_element);
     let id =
         |cell: Cell<'_>| element_id(&cell.text, if is_own_id { 0 } else { index }).into_owned();
     Ok(Mapped {
-        time: time.map(|cell| rows.read_time(&cell, envelope)).transpose()?,
+        time: time(source, found, rows, envelope)?,
         ty: required("type", &source.ty)?.map(|cell| cell.text.trim().to_owned().into()),
         entity: required("entity", &source.entity)?
             .map(|cell| rows.assembler.inference.value(&cell)),

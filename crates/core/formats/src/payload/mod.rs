@@ -19,33 +19,21 @@ use portent_event::{Readings, Timestamp};
 pub use self::format::Format;
 use self::pieces::Pieces;
 use self::rows::Envelope;
-use crate::error::Fault;
-use crate::{Mapping, ReadOptions};
+use crate::error::{Fault, Remedy};
+use crate::{Mapping, Problem, ReadOptions};
 
 /// The size of the largest message, before and after it is decompressed.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
-
-/// Where the advice for a file names a flag, that for a message names a mapping's key.
-const FLAGS_AS_KEYS: [(&str, &str); 6] = [
-    ("pass --", "set --"),
-    ("--time-unit", "time_unit"),
-    ("--time-zone", "time_zone"),
-    ("--date-order", "date_order"),
-    ("--decimal", "decimal"),
-    ("--repeated-hour", "repeated_hour"),
-];
 
 /// What holds for all the messages of a [`PayloadDecoder`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PayloadOptions {
-    /// The field that names the entity.
-    pub key_field: Option<String>,
     /// Whether to reject a reading that has no time of its own, rather than give it its arrival.
     pub requires_time: bool,
     /// How to read devices' own shapes.
     pub mapping: Mapping,
-    /// How times and numbers are written, where a source does not say.
+    /// The key field, and how times and numbers are written where a source does not say.
     pub reading: ReadOptions,
 }
 
@@ -90,7 +78,9 @@ pub enum Topic<'a> {
 #[non_exhaustive]
 pub struct Rejected {
     /// What is wrong with it.
-    pub reason: String,
+    pub problem: Problem,
+    /// Whether its time is outside [`Payload::valid_times`].
+    pub is_untimely: bool,
     /// The piece as a message of its own, such as a line, or a CSV row below its header.
     pub bytes: Vec<u8>,
     /// The format of `bytes`.
@@ -126,13 +116,14 @@ impl<'a> Payload<'a> {
 
 impl Rejected {
     fn new(fault: Fault, bytes: Vec<u8>) -> Self {
-        let reword = |reason: String, (flag, key): (&str, &str)| reason.replace(flag, key);
-        let (_, for_files) = fault.into_parts();
-        let mut reason = FLAGS_AS_KEYS.into_iter().fold(for_files.clone(), reword);
-        if reason != for_files {
-            reason += " (in a mapping)";
-        }
-        Self { reason, bytes, format: None, id: String::new(), line: None }
+        let is_untimely = fault.remedy() == Remedy::Quarantine;
+        let (problem, id) = (fault.into_problem(), String::new());
+        Self { problem, is_untimely, bytes, format: None, id, line: None }
+    }
+
+    /// What is wrong with it, and what a mapping could say to put that right.
+    pub fn reason(&self) -> String {
+        self.problem.worded(Mapping::advice)
     }
 }
 
@@ -175,6 +166,7 @@ impl PayloadDecoder {
                 (Some(Format::CloudEvents), _) | (Some(Format::JsonLines), Some(Format::Json)) => {
                     declared
                 }
+                (Some(Format::LineProtocol(Some(_))), Some(Format::LineProtocol(_))) => declared,
                 (_, stated) => stated.or(declared),
             };
             pieces.add_payload(bytes, format, &envelope)?;
@@ -197,10 +189,10 @@ impl PayloadDecoder {
     }
 
     fn pieces(&mut self, source: Option<usize>) -> &mut Pieces {
-        let PayloadOptions { key_field, mapping, reading, .. } = &self.options;
+        let PayloadOptions { mapping, reading, .. } = &self.options;
         self.pieces[source.map_or(0, |at| at + 1)].get_or_insert_with(|| {
             let source = source.map(|at| mapping.sources[at].clone());
-            Pieces::new(source, reading, key_field.as_deref())
+            Pieces::new(source, reading)
         })
     }
 }

@@ -26,11 +26,7 @@ pub(crate) struct Pieces {
 
 impl Pieces {
     /// What a source says of times and numbers goes over `options`.
-    pub(super) fn new(
-        source: Option<Arc<Source>>,
-        options: &ReadOptions,
-        key_field: Option<&str>,
-    ) -> Self {
+    pub(super) fn new(source: Option<Arc<Source>>, options: &ReadOptions) -> Self {
         let (mut options, mut columns) = (options.clone(), Vec::new());
         if let Some(source) = &source {
             let own = source.options.clone();
@@ -43,7 +39,7 @@ impl Pieces {
             options.time_field = time.map(str::to_owned).or(options.time_field);
             columns.extend(source.selectors.iter().filter_map(Selector::column));
         }
-        let mut rows = Rows::new(options, key_field, &columns);
+        let mut rows = Rows::new(options, &columns);
         let mapper = source.clone().map(|source| Mapper::new(source, &mut rows));
         Self { rows, mapper, objects: Objects::default() }
     }
@@ -51,6 +47,11 @@ impl Pieces {
     /// The format that the source states, if it does.
     pub(super) fn format(&self) -> Option<Format> {
         self.mapper.as_ref()?.source.format
+    }
+
+    /// A source may name the one column of a table.
+    pub(super) fn guess(&self, text: &str) -> Option<Format> {
+        Format::guess(text).or(self.mapper.as_ref().map(|_| Format::Csv))
     }
 
     /// Hands over what has been added, or drops it if it is too much. Returns the places in
@@ -81,10 +82,11 @@ impl Pieces {
     ) -> Result<(), Fault> {
         let bytes = body::unpack(bytes)?;
         let body = Body::new(&bytes);
-        let format = declared.unwrap_or_else(|| Format::guess(&body.text));
+        body.refuse_binary(envelope.topic)?;
+        let format = declared.or_else(|| self.guess(&body.text)).ok_or_else(not_understood)?;
         self.rows.assembler.marks.expects_commas = false;
-        if format == Format::Csv {
-            return self.add_table(&body, envelope);
+        if matches!(format, Format::Csv | Format::LineProtocol(_)) {
+            return self.add_sheet(&body, format, envelope);
         }
         if matches!(format, Format::JsonLines | Format::Text) || !spans_lines(&body.text) {
             self.add_lines(&body, format, envelope);
@@ -152,7 +154,7 @@ impl Pieces {
         let (add, format): (Add, _) = match format {
             Format::SenMl => return self.add_senml(json, envelope),
             Format::CloudEvents => (Self::add_cloud_event, format),
-            _ if self.mapper.as_ref().is_some_and(Mapper::takes_arrays) => {
+            _ if self.mapper.as_ref().is_some_and(|mapper| mapper.source.takes_arrays()) => {
                 return self.add_message(json, envelope);
             }
             _ => (Self::add_message, Format::Json),
@@ -177,6 +179,12 @@ impl Pieces {
             None => self.objects.add(json, &mut self.rows, &Mapped::default(), envelope),
         }
     }
+}
+
+fn not_understood() -> Fault {
+    Fault::bad_line(
+        "this is neither JSON, CSV with a header nor line protocol; other text needs a mapping",
+    )
 }
 
 type Add = fn(&mut Pieces, &str, &Envelope<'_>) -> Result<(), Fault>;

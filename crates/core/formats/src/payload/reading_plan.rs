@@ -5,10 +5,10 @@ use std::sync::Arc;
 use portent_event::{Reading, Shape, Text, Timestamp, Value};
 
 use super::rows::{Envelope, MAX_NAME_BYTES, Rows, check_length};
-use crate::assemble::Roles;
 use crate::cell::Cell;
 use crate::infer::entity_text;
 use crate::json::scalar::{Content, Scalar};
+use crate::layout::Layout;
 use crate::time;
 
 /// What becomes of the lines of one template, where nothing around them has a say.
@@ -26,18 +26,19 @@ impl ReadingPlan {
     /// The plan for lines like the one that was just added, unless their values could make them
     /// ticks or give them other shapes.
     #[cold]
-    pub(super) fn new(cells: &[Cell<'_>], roles: &Roles, rows: &Rows) -> Option<Self> {
+    pub(super) fn new(cells: &[Cell<'_>], layout: &Layout, rows: &Rows) -> Option<Self> {
+        let roles = layout.roles.as_deref()?;
         let columns: Box<_> = roles.field_columns().collect();
         let is_settled = match roles.ty {
             Some(ty) => !roles.type_name(cells).is_empty() && !columns.contains(&ty),
-            None => !roles.is_tick(cells),
+            None => !layout.is_tick(cells),
         };
-        if !is_settled || rows.options.decimal_mark.is_some() {
+        if !is_settled || !layout.time.is_simple() || rows.options.decimal_mark.is_some() {
             return None;
         }
         Some(Self {
             shape: roles.latest_shape.clone()?,
-            time: roles.time,
+            time: layout.has_time.then_some(layout.time.main),
             key: roles.key.map(|place| columns[place]),
             id: roles.id,
             width: cells.len(),

@@ -9,12 +9,12 @@ use super::reading_plan::ReadingPlan;
 use super::{Format, Rejected, Topic};
 use crate::assemble::{Assembler, Entity, Head, Roles};
 use crate::cell::{Cell, Row, Syntax};
-use crate::error::{Fault, quoted_list};
+use crate::error::{Fault, Problem, Remedy, Setting, quoted_list};
 use crate::json::JsonLines;
 use crate::json::templates::Templates;
-use crate::layout::{Binder, Layout};
+use crate::layout::{Columns, Layout};
 use crate::text::{Lines, MAX_LINE_BYTES};
-use crate::time::Repeated;
+use crate::time::{Notation, Repeated, TimeColumns};
 use crate::{ReadOptions, time};
 
 pub(crate) const MAX_FIELDS: usize = 1024;
@@ -60,7 +60,7 @@ pub(crate) struct Rows {
     pub(crate) rejected: Vec<Rejected>,
     pub(crate) output_bytes: usize,
     pub(crate) options: ReadOptions,
-    pub(crate) binder: Binder,
+    pub(crate) columns: Columns,
     pub(crate) assembler: Assembler,
 }
 
@@ -88,15 +88,15 @@ impl Mapped<'_> {
 
 impl Rows {
     /// `columns` are names by which a table's header can be told from its title.
-    pub(super) fn new(options: ReadOptions, key_field: Option<&str>, columns: &[&str]) -> Self {
+    pub(super) fn new(options: ReadOptions, columns: &[&str]) -> Self {
         Self {
             readings: Readings::default(),
             undated: Vec::new(),
             repeated: BTreeMap::new(),
             rejected: Vec::new(),
             output_bytes: 0,
-            binder: Binder::for_messages(columns, &options),
-            assembler: Assembler::new(key_field, options.decimal_mark),
+            columns: Columns::for_messages(columns, &options),
+            assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
             options,
         }
     }
@@ -117,7 +117,7 @@ impl Rows {
 
     pub(crate) fn keep(&mut self, piece: Rejected) {
         self.output_bytes +=
-            size_of::<Rejected>() + piece.bytes.len() + piece.reason.len() + piece.id.len();
+            size_of::<Rejected>() + piece.bytes.len() + piece.problem.cause.len() + piece.id.len();
         self.rejected.push(piece);
     }
 
@@ -136,37 +136,33 @@ impl Rows {
         if cells.is_empty() && envelope.ty.is_empty() && mapped.ty.is_none() {
             return Err(Fault::bad_line("the object is empty"));
         }
-        let roles = self.assembler.roles(layout, &self.binder);
-        self.add(cells, roles, mapped, envelope)
+        let names_type = mapped.ty.is_some() || !envelope.ty.is_empty();
+        let could_be_tick = !names_type && layout.is_tick(cells);
+        let roles = self.assembler.roles(layout, &self.columns);
+        self.add(cells, (roles, could_be_tick), mapped, envelope)
     }
 
     #[inline]
     pub(crate) fn add(
         &mut self,
         cells: &[Cell<'_>],
-        roles: &mut Roles,
+        (roles, could_be_tick): (&mut Roles, bool),
         mapped: &Mapped<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let filled = |column: Option<usize>| column.map(|at| &cells[at]).filter(|c| is_filled(c));
-        let time_cell = filled(roles.time);
-        let (time, repeated) = match (mapped.time, time_cell) {
-            (Some(time), _) => time,
-            (None, Some(cell)) => self.read_time(cell, envelope)?,
-            (None, None) => (missing_time(roles, envelope)?, None),
+        let own_time = match mapped.time {
+            None => roles.time.as_ref().map_or(Ok(None), |it| self.time_in(cells, it, envelope))?,
+            mapped => mapped,
         };
-        if let Some((earliest, latest)) = envelope.valid_times
-            && !(earliest..=latest).contains(&time)
-        {
-            return Err(untimely(time, time.clamp(earliest.min(latest), latest)));
+        let (time, repeated) =
+            own_time.map_or_else(|| missing_time(roles, envelope).map(|it| (it, None)), Ok)?;
+        if could_be_tick && own_time.is_some() {
+            return self.add_tick(time, envelope);
         }
+        check_time(time, envelope)?;
         let own_type = mapped.ty.as_deref().unwrap_or_else(|| roles.type_name(cells));
         let ty = if own_type.is_empty() { envelope.ty } else { own_type };
-        if ty.is_empty() && time_cell.is_some() && roles.is_tick(cells) {
-            self.output_bytes += size_of::<Reading>();
-            self.readings.push(Reading::tick(time), []);
-            return Ok(());
-        }
 
         let own_id = mapped.id.as_deref().or(filled(roles.id).map(|cell| &*cell.text));
         let id = within_limit("id", own_id.unwrap_or(envelope.id))?.into();
@@ -185,7 +181,7 @@ impl Rows {
             return Err(too_long("entity", reading.entity.as_str()));
         }
         self.output_bytes += size_of::<Reading>() + size_of::<Value>() * cells.len();
-        if mapped.time.is_none() && time_cell.is_none() {
+        if own_time.is_none() {
             self.note_default_time(&reading, envelope);
         }
         if let Some(repeated) = repeated {
@@ -195,19 +191,56 @@ impl Rows {
         Ok(())
     }
 
+    pub(super) fn add_tick(
+        &mut self,
+        time: Timestamp,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        check_time(time, envelope)?;
+        self.output_bytes += size_of::<Reading>();
+        self.readings.push(Reading::tick(time), []);
+        Ok(())
+    }
+
+    /// The time that a row has among its cells, if it has one.
+    #[inline]
+    pub(super) fn time_in(
+        &self,
+        cells: &[Cell<'_>],
+        columns: &TimeColumns,
+        envelope: &Envelope<'_>,
+    ) -> Result<Option<Dating>, Fault> {
+        if !is_filled(&cells[columns.main]) {
+            return Ok(None);
+        }
+        let cell = columns.cell(cells, self.options.time_unit.is_some());
+        let time = cell.and_then(|cell| self.read_time(&cell, &columns.notation, envelope));
+        // Where there is another time to go by, `time_ms` or `elapsed` may well be a duration.
+        if columns.is_guess
+            && envelope.default_time().is_some()
+            && !time::looks_like_time(&cells[columns.main].text)
+        {
+            return Ok(time.ok().filter(|(time, _)| time::is_usual(*time)));
+        }
+        time.map(Some)
+    }
+
     #[inline]
     pub(super) fn read_time(
         &self,
         cell: &Cell<'_>,
+        notation: &Notation,
         envelope: &Envelope<'_>,
     ) -> Result<Dating, Fault> {
         let Some(arrival) = envelope.arrival else {
-            return Ok((time::read_alone(cell, &self.options)?, None));
+            return Ok((time::read_alone(cell, notation, &self.options)?, None));
         };
-        time::read_unrepeated(cell, &self.options).map(|time| (time, None)).or_else(|fault| {
-            let repeated = time::repeated(cell, &self.options).ok_or(fault)?;
-            Ok((repeated.by_arrival(arrival, self.options.repeated_hour), Some(repeated)))
-        })
+        time::read_unrepeated(cell, notation, &self.options).map(|time| (time, None)).or_else(
+            |fault| {
+                let repeated = time::repeated(cell, notation, &self.options).ok_or(fault)?;
+                Ok((repeated.by_arrival(arrival, self.options.repeated_hour), Some(repeated)))
+            },
+        )
     }
 
     /// Has the last word on local times that occur twice, once the whole message has been read.
@@ -247,16 +280,15 @@ impl Objects {
             let mut after = *lines;
             check_length(after.next().unwrap_or_default()).inspect_err(|_| *lines = after)?;
         }
-        let Row::Cells(layout) = self.json.next_row(lines, cells, &mut rows.binder)? else {
+        let Row::Cells(layout) = self.json.next_row(lines, cells, &mut rows.columns)? else {
             return Ok(());
         };
         rows.add_flat(cells, layout, mapped, envelope)?;
         if stands_alone
             && self.templates.wants_lesson()
-            && let Some(roles) = &layout.roles
-            && let Some(plan) = ReadingPlan::new(cells, roles, rows)
+            && let Some(plan) = ReadingPlan::new(cells, layout, rows)
         {
-            self.templates.learn(start, roles.ty, plan);
+            self.templates.learn(start, layout.ty, plan);
         }
         Ok(())
     }
@@ -309,23 +341,21 @@ fn is_filled(cell: &Cell<'_>) -> bool {
 }
 
 fn missing_time(roles: &Roles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
-    if !roles.rival_times.is_empty() {
-        return Err(Fault::bad_line(format!(
-            "each of {} could be the time; call one `time`, or name it in a mapping",
-            quoted_list(&roles.rival_times)
-        )));
-    }
-    envelope.default_time().ok_or_else(|| {
-        Fault::bad_line("there is no time; call it `time`, or say where it is in a mapping")
-    })
+    let cause = match envelope.default_time() {
+        Some(time) if roles.rival_times.is_empty() => return Ok(time),
+        _ if roles.rival_times.is_empty() => "there is no `time`".to_owned(),
+        _ => format!("each of {} could be the time", quoted_list(&roles.rival_times)),
+    };
+    Err(Fault::bad_line(Problem::hinted(cause, Setting::TimeField, &[])))
 }
 
-const CHECK_THE_CLOCK: &str = "check the device's clock, and the unit and zone of its times";
-
-impl Rejected {
-    /// Whether its time is outside [`Payload::valid_times`](super::Payload::valid_times).
-    pub fn is_untimely(&self) -> bool {
-        self.reason.ends_with(CHECK_THE_CLOCK)
+#[inline]
+fn check_time(time: Timestamp, envelope: &Envelope<'_>) -> Result<(), Fault> {
+    match envelope.valid_times {
+        Some((earliest, latest)) if !(earliest..=latest).contains(&time) => {
+            Err(untimely(time, time.clamp(earliest.min(latest), latest)))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -336,11 +366,10 @@ fn untimely(time: Timestamp, limit: Timestamp) -> Fault {
         Err(_) => time.millis().to_string(),
     };
     let side = if time < limit { "before the earliest" } else { "after the latest" };
-    Fault::bad_line(format!(
-        "the time {} is {side} that is accepted, {}; {CHECK_THE_CLOCK}",
-        show(time),
-        show(limit)
-    ))
+    let (time, limit) = (show(time), show(limit));
+    let advice = "check the device's clock, and the unit and zone of its times";
+    let cause = format!("the time {time} is {side} that is accepted, {limit}; {advice}");
+    Fault::new(Remedy::Quarantine, cause)
 }
 
 #[inline]

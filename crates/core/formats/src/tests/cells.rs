@@ -2,10 +2,10 @@
 
 use super::*;
 
-/// The values of one column, with the reasons of its bad lines after them.
+/// The values of one column, with the reasons of its bad values after them.
 fn column(ty: &str, flags: &str, cells: &[&str]) -> Vec<String> {
-    let rows: String = cells.iter().map(|cell| format!("1;{cell}\n")).collect();
-    let outcome = read(&format!("A(x {ty})"), flags, format!("time;x\n{rows}"));
+    let rows: String = cells.iter().map(|cell| format!("1;{cell};-\n")).collect();
+    let outcome = read(&format!("A(x {ty})"), flags, format!("time;x;other\n{rows}"));
     assert!(outcome.error.is_none(), "{outcome:?}");
     outcome.values.iter().map(|values| show(&values[0])).chain(outcome.bad_lines).collect()
 }
@@ -26,6 +26,17 @@ fn spellings_of_each_type() {
         ("double", "1,2,3", "2: in `x`, `1,2,3` is not a number"),
         ("double", "x1 234", "2: in `x`, `x1 234` is not a number"),
         ("double", "1e999", "2: in `x`, `1e999` is out of range for a double"),
+        ("double", "21.5 °C", "21.5"),
+        ("double", "-3,5°C", "-3.5"),
+        ("double", "45%", "45.0"),
+        ("double", "1 234,5 kWh", "1234.5"),
+        ("double", "12 µg/m3", "12.0"),
+        ("double", "5k", "2: in `x`, `5k` is not a number"),
+        ("double", "1.2M", "2: in `x`, `1.2M` is not a number"),
+        ("double", "3 PM", "2: in `x`, `3 PM` is not a number"),
+        ("double", "122.4194 W", "2: in `x`, `122.4194 W` is not a number"),
+        ("int", "-67 dBm", "-67"),
+        ("string", "21.5 °C", "\"21.5 °C\""),
         ("int", "3.0", "3"),
         ("int", "007", "7"),
         ("int", "-2147483648", "-2147483648"),
@@ -45,7 +56,9 @@ fn spellings_of_each_type() {
         ("string", "", "null"),
         ("int[]", "[1, null, 3.0]", "[1 null 3]"),
     ] {
-        assert_eq!(column(ty, "", &[cell]), [expected], "{cell}");
+        let given = column(ty, "", &[cell]);
+        assert_eq!(given.last().unwrap(), expected, "{cell}");
+        assert!(given.len() == 1 || given[0] == "null", "{given:?}");
     }
 }
 
@@ -69,7 +82,7 @@ fn later_numbers_settle_the_decimal_mark() {
 #[test]
 fn an_unsettled_decimal_mark_needs_the_flag() {
     let outcome = read("A(x double)", "", "time;version;x\n1;1.2;5\n2;1.2;1.234\n");
-    outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["`1.234`", "--decimal"]);
+    outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["`1.234`", "DecimalMark"]);
     assert_eq!(column("double", "--decimal=comma", &["1.234", "0.5"]), ["1234.0", "0.5"]);
     assert_eq!(column("double", "--decimal=point", &["1.234"]), ["1.234"]);
 }
@@ -77,6 +90,38 @@ fn an_unsettled_decimal_mark_needs_the_flag() {
 #[test]
 fn a_change_of_decimal_mark_is_reported() {
     let outcome = read("A(x double)", "", "time,x\n1,1.234\n2,\"0,5\"\n");
-    assert_eq!(outcome.records, ["1 A 1.234"]);
-    assert!(outcome.bad_lines[0].contains("--decimal"));
+    assert_eq!(outcome.records, ["1 A 1.234", "2 A null"]);
+    assert!(outcome.bad_lines[0].contains("DecimalMark"));
+}
+
+#[test]
+fn a_marker_is_counted_and_is_no_mistake() {
+    for cell in
+        ["nan", "NAN", "unavailable", "Unknown", "#DIV/0!", "#N/A", "#NAME?", "Err:502", "--"]
+    {
+        let text = format!("time,x,y,open,note\n1,{cell},2,{cell},{cell}\n");
+        let schema = "A(x double, y int, open boolean, note string)";
+        assert_eq!(read_both_ways(schema, &text), [format!("null 2 null {cell:?}")]);
+        assert_eq!(read(schema, "", text).clean().bad_values, 2);
+    }
+    assert_eq!(read("A(x double, y int)", "", "time,x,y\n1,N/A,2\n").clean().bad_values, 0);
+}
+
+#[test]
+fn another_unit_of_the_same_quantity_is_a_bad_value() {
+    let text = "time,x\n1,900 W\n2,1.2 kW\n3,950W\n4,21.5 °C\n5,22 deg C\n6,70 °F\n";
+    let faults = ["`kW`, but earlier ones are in `W`", "`°F`, but earlier ones are in `°C`"];
+    let faults = faults.map(|units| format!("in `x`, a value is in {units}"));
+    let values = ["900.0", "null", "950.0", "21.5", "22.0", "null"].map(String::from);
+    assert_eq!(read_both_ways("A(x double)", text), [&values[..], &faults].concat());
+    assert_eq!(
+        read_both_ways("A(x double)", "time;x\n1;1.234 kWh\n2;0,5 kWh\n"),
+        ["1234.0", "0.5"]
+    );
+}
+
+#[test]
+fn an_event_cannot_do_without_its_key() {
+    let outcome = read("A(id int, x int)", "--key-field=id", "time,id,x\n1,T1,5\n2,7,bad\n");
+    assert_eq!((outcome.records, outcome.bad_lines.len()), (vec!["2 A 7 null".to_owned()], 2));
 }

@@ -64,7 +64,10 @@ fn an_empty_input_has_no_records() {
 fn bad_rows_are_reported_and_the_rest_is_read() {
     let rows = b"time,vehicle,fuel\n1,T1,93,5\n2,\"T1,5\n3,\"T\n1\",1\n4,T1\n5,\xc51,1\n6,T1,full\n7,T1,2\n8,\"T1\n";
     let outcome = read(TANK, "", rows);
-    assert_eq!(outcome.records, [r#"3 Tank "T\n1" 1.0"#, r#"7 Tank "T1" 2.0"#]);
+    assert_eq!(
+        outcome.records,
+        [r#"3 Tank "T\n1" 1.0"#, r#"6 Tank "T1" null"#, r#"7 Tank "T1" 2.0"#]
+    );
     assert_eq!(
         outcome.bad_lines,
         [
@@ -103,16 +106,12 @@ fn a_truncated_gzip_fails_after_its_whole_lines() {
 }
 
 #[test]
-fn records_are_delivered_before_the_source_is_asked_for_more() {
-    struct Paused;
-    impl Read for Paused {
-        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
-            panic!("a pipe would block here");
-        }
-    }
+fn records_are_delivered_while_a_pipe_stays_open() {
     for text in ["{\"time\":1,\"fuel\":2}\n{\"ti", "time,vehicle,fuel\r\n1,T1,2.125\r"] {
-        let source = text.as_bytes().chain(Paused);
-        let mut reader = EventReader::new(source, &parse_schemas(TANK), &ReadOptions::default());
+        let (source, mut open_end) = io::pipe().unwrap();
+        open_end.write_all(text.as_bytes()).unwrap();
+        let mut reader =
+            EventReader::new(Input::live(source), &parse_schemas(TANK), &ReadOptions::default());
         let mut batch = Batch::default();
         while batch.is_empty() {
             assert!(reader.read(&mut batch, &mut Vec::new()).unwrap());
@@ -122,7 +121,8 @@ fn records_are_delivered_before_the_source_is_asked_for_more() {
 
 #[test]
 fn other_formats_are_refused_by_name() {
-    read(TANK, "", "[\n{\"time\":1}\n]").assert_stops(ErrorKind::Format, Some(1), &["jq -c"]);
+    read(TANK, "", "{\n\"rows\":[]\n}").assert_stops(ErrorKind::Format, Some(1), &["jq -c"]);
+    read(TANK, "", b"PK\x03\x04\x14\0").assert_stops(ErrorKind::Format, None, &["workbook"]);
     read(TANK, "", "1000,T1,5\n2000,T1,6\n").assert_stops(ErrorKind::Format, Some(1), &["header"]);
 }
 
@@ -172,13 +172,13 @@ fn the_first_event_tells_whether_type_is_data() {
     assert_eq!(named.records, [r#"1 A "A""#, "2"]);
     let data = read("A(type string)", "", "time,type\n1,B\n2,A\n");
     assert_eq!(data.records, [r#"1 A "B""#, r#"2 A "A""#]);
-    assert!(data.warnings[0].contains("--type-field"));
+    assert!(data.warnings[0].contains("TypeField"));
 }
 
 #[test]
 fn several_schemas_need_a_type_column() {
     let (schemas, text) = ("A(x int); B(x int)", "time,kind,x\n1,B,2\n");
-    read(schemas, "", text).assert_stops(ErrorKind::Columns, Some(1), &["`kind`", "--type-field"]);
+    read(schemas, "", text).assert_stops(ErrorKind::Columns, Some(1), &["`kind`", "TypeField"]);
     assert_eq!(read(schemas, "--type-field=kind", text).clean().records, ["1 B 2"]);
 }
 

@@ -1,11 +1,9 @@
 //! The short cut for JSON lines, against `serde_json`, and fields inside objects and arrays.
 
 use fastrand::Rng;
-use portent_event::Readings;
 use serde_json::Value as Json;
 
 use super::*;
-use crate::{Binder, ReadingReader};
 
 const SCHEMA: &str = "A(text string, number double)";
 
@@ -88,52 +86,63 @@ fn faults_name_their_cause() {
         [
             "2: invalid JSON at column 11: trailing comma",
             "3: the line is not a JSON object",
-            "4: the time field `time` is not among `number`; name it with --time-field",
+            "4: the time field `time` is not among `number`; TimeField",
             "5: in `time`, the time is missing",
         ]
     );
 }
 
 #[test]
-fn a_bare_nan_or_infinity_is_named() {
-    for value in ["NaN", "Infinity", "-Infinity"] {
-        let outcome =
-            read(SCHEMA, "", format!("{{\"time\":1}}\n{{\"time\":2,\"number\":{value}}}"));
-        assert!(outcome.bad_lines[0].ends_with("no NaN or Infinity; write null"), "{outcome:?}");
+fn a_bare_nan_costs_only_its_field() {
+    let schema = "A(text string, number double, inner.x double, list double[])";
+    for word in ["nan", "NaN", "-nan", "ovf", "undefined"] {
+        let line = format!(
+            r#"{{"time":1,"text":{word},"number":{word},"inner":{{"x":{word}}},"list":[1,{word}]}}"#
+        );
+        assert_eq!(read_both_ways(schema, &line), ["null null null [1.0 null]"]);
+        assert_eq!(read(schema, "", line).clean().bad_values, 3);
     }
+    let line = r#"{"time":1,"text":"a \"nan\" \\","number":-Infinity}"#;
+    assert_eq!(read_both_ways(SCHEMA, line), [r#""a \"nan\" \\" -inf"#]);
+    assert!(read(SCHEMA, "", r#"{"time":1,"number":nano}"#).bad_lines[0].contains("invalid JSON"));
 }
 
-/// Each event's values and then each fault, which reading and binding later must agree on.
-#[track_caller]
-fn read_both_ways(schemas: &str, input: &str) -> Vec<String> {
-    let direct = read(schemas, "", input);
-    assert!(direct.error.is_none() && direct.warnings.is_empty(), "{direct:?}");
-    let faults: Vec<_> =
-        direct.bad_lines.iter().map(|bad| bad.split_once(": ").unwrap().1.to_owned()).collect();
-
-    let mut reader = ReadingReader::new(Cursor::new(input.to_owned()), &parse_flags(""), None);
-    let (mut binder, mut readings) = (Binder::new(&parse_schemas(schemas)), Readings::default());
-    let (mut events, mut mismatches) = (Vec::new(), Vec::new());
-    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
-        for (reading, values) in readings.iter() {
-            let mut event = Vec::new();
-            match binder.bind(reading, values, &mut event) {
-                Ok(_) => events.push(event),
-                Err(mismatch) => mismatches.push(mismatch.to_string()),
-            }
-        }
+#[test]
+fn an_array_is_read_as_its_elements_are() {
+    let (one, two) =
+        (r#"{"time":1,"text":"a, ]} \"b","number":1}"#, r#"{"time":2,"more":[{"x":[]}]}"#);
+    let expected = read(SCHEMA, "", format!("{one}\n{two}")).clean().records;
+    let pretty = serde_json::from_str::<Json>(&format!("[{one},{two}]")).unwrap();
+    for text in [
+        format!("[{one},{two}]"),
+        format!("\u{feff}\r\n[\r\n {one} ,\r\n{two}\r\n]\r\n"),
+        format!("[{one}]\n[{two}]\n[]"),
+        format!("{pretty:#}"),
+    ] {
+        assert_eq!(read(SCHEMA, "", &text).clean().records, expected, "{text}");
     }
-    assert_eq!(format!("{events:?}"), format!("{:?}", direct.values));
-    assert_eq!((&mismatches, binder.take_warnings()), (&faults, Vec::new()));
-    let shown = events.iter().map(|event| event.iter().map(show).collect::<Vec<_>>().join(" "));
-    shown.chain(faults).collect()
+    assert!(read(SCHEMA, "", "[ ]").clean().records.is_empty());
+
+    let long = format!("[{}{one}]", format!("{one},").repeat(50_000));
+    assert_eq!(read(SCHEMA, "", long).clean().records.len(), 50_001);
 }
 
-/// Checks what each line gives, from its members other than the time.
+#[test]
+fn a_fault_in_an_array_has_the_line_where_its_element_starts() {
+    let outcome =
+        read(SCHEMA, "", "[\n{\n\"time\":1\n},\n{\n\"time\":2 3\n},\n7,\n{\"time\":4},\n{\"ti");
+    assert_eq!(outcome.times, [1, 4]);
+    let lines = Vec::from_iter(outcome.bad_lines.iter().map(|bad| &bad[..15]));
+    assert_eq!(lines, ["5: invalid JSON", "8: the line is "]);
+    outcome.assert_stops(ErrorKind::Io, None, &["cut short"]);
+}
+
+/// Checks the values that each line gives, or its fault, from its members other than the time.
 #[track_caller]
 fn assert_members_give(schemas: &str, cases: &[(&str, &str)]) {
     for (members, expected) in cases {
-        assert_eq!(read_both_ways(schemas, &format!("{{\"time\":1,{members}}}\n")), [*expected]);
+        let given = read_both_ways(schemas, format!("{{\"time\":1,{members}}}\n"));
+        assert_eq!(given.last().unwrap(), expected);
     }
 }
 
@@ -206,6 +215,7 @@ fn a_csv_cell_may_hold_json() {
         read_both_ways("A(pos.lat double, pos.lon int, wheels.bar int[], axles double[])", table),
         [
             "1.0 2 [8 null] [1.0 2.5]",
+            "3.0 null null null",
             "null 4 null null",
             "in `wheels.bar`, `7` is not a JSON object"
         ]

@@ -6,7 +6,7 @@ use portent_event::Readings;
 
 use super::Drip;
 use super::payloads::{decode, described, message, resent};
-use crate::{Mapping, Payload, ReadOptions, ReadingReader, Topic};
+use crate::{Mapping, Payload, PayloadDecoder, PayloadOptions, ReadOptions, ReadingReader, Topic};
 
 const GATEWAY: &str = r#"
     [sources.gateway]
@@ -86,7 +86,7 @@ fn what_a_message_lacks_is_named() {
     ] {
         let payload = Payload { source: Some("s"), ..message(r#"{"a":1}"#, None) };
         let (_, rejected) = decode(&format!("[sources.s]\n{source}"), &payload);
-        assert!(rejected[0].reason.starts_with(reason), "{rejected:?}");
+        assert!(rejected[0].reason().starts_with(reason), "{rejected:?}");
     }
 }
 
@@ -102,7 +102,7 @@ fn faults_in_a_mapping_have_their_line_and_their_fix() {
         ("entity = 'a}{'", "the braces do not pair up"),
         ("mqtt = 'a/x{b}'", "must be a whole segment"),
         ("nats = 'a.>.b'", "goes on after its >"),
-        ("time_unit = 'sec'", "expected s, ms, us or ns"),
+        ("time_unit = 'sec'", "expected h, min, s, ms, us or ns"),
         ("topic = 'a'", "unknown field `topic`, expected one of `mqtt`"),
     ] {
         let error =
@@ -122,11 +122,12 @@ fn a_file_may_be_lines_a_document_a_table_or_a_recording() {
     for text in [
         format!("{one}\n\n{two}\n"),
         format!("[\n{one},\n{two}\n]"),
-        format!("up/a {one}\nup/b {two}"),
+        format!("[{one},{two}]"),
+        format!("up/a {one}\nup/Boiler room 2 {two}"),
         "Fuel report;;;\nDay;Clock;Unit;Fuel (l)\n14.11.2023;22:13:21;T1;1\n;;;\n14.11.2023;22:13:22;T1;2".into(),
     ] {
         let source = Drip { source: Cursor::new(text.clone().into()), size: 7 };
-        let mut reader = ReadingReader::mapped(source, &ReadOptions::default(), None, &mapping, None);
+        let mut reader = ReadingReader::mapped(source, &ReadOptions::default(), &mapping, None);
         let (mut all, mut readings, mut bad_lines) = (Vec::new(), Readings::default(), Vec::new());
         while reader.read(&mut readings, &mut bad_lines).unwrap() {
             assert_eq!(bad_lines, [], "{text}");
@@ -134,4 +135,31 @@ fn a_file_may_be_lines_a_document_a_table_or_a_recording() {
         }
         assert_eq!(all, ["1000  T1 # fuel=1", "2000  T1 # fuel=2"], "{text}");
     }
+}
+
+#[test]
+fn a_selector_that_finds_nothing_is_named_with_the_nearest_path() {
+    let fields =
+        "fields = { a = '$.a', power = '$.Power', volts = '$.energy.voltge', rare = '$.rare' }";
+    let mapping = Mapping::parse(&format!("version = 1\n[sources.s]\n{fields}")).unwrap();
+    let mut decoder =
+        PayloadDecoder::new(&PayloadOptions { mapping: mapping.clone(), ..Default::default() });
+    for text in [r#"{"a":1,"ENERGY":{"Power":2,"Voltage":3}}"#, r#"{"rare":1}"#] {
+        let payload = Payload { source: Some("s"), ..message(text, None) };
+        decoder.decode(&payload, &mut Readings::default(), &mut Vec::new());
+    }
+    let absences =
+        Vec::from_iter(mapping.absences(2).into_iter().map(|it| (it.text, it.looks_misspelt)));
+    let expected = [
+        (
+            "no message of `s` has `$.Power`, so `power` is null; did you mean `$.ENERGY.Power`?",
+            false,
+        ),
+        (
+            "no message of `s` has `$.energy.voltge`, so `volts` is null; did you mean `$.ENERGY.Voltage`?",
+            true,
+        ),
+    ];
+    assert_eq!(absences, expected.map(|(text, looks_misspelt)| (text.to_owned(), looks_misspelt)));
+    assert_eq!(mapping.absences(3), []);
 }

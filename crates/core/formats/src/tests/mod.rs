@@ -1,19 +1,25 @@
 //! Every test goes through the public reader.
 
 mod cells;
+mod columnar;
 mod files;
 mod json;
+mod line_protocol;
 mod mapping;
 mod order;
 mod payloads;
+mod tables;
 mod templates;
 mod time;
+mod wrong_dates;
 
 use std::io::{self, Cursor, Read};
 
-use portent_event::{Batch, Field, Schema, Schemas, Type, Value};
+use portent_event::{Batch, Field, Readings, Schema, Schemas, Type, Value};
 
-use crate::{ErrorKind, EventReader, ReadError, ReadOptions};
+use crate::{
+    Binder, ErrorKind, EventReader, Input, Problem, ReadError, ReadOptions, ReadingReader,
+};
 
 const TANK: &str = "Tank(vehicle string, fuel double)";
 
@@ -28,6 +34,8 @@ struct Outcome {
     bad_lines: Vec<String>,
     warnings: Vec<String>,
     unknown_types: Vec<(String, u64)>,
+    /// How many values were read as null.
+    bad_values: u64,
     error: Option<ReadError>,
 }
 
@@ -46,7 +54,8 @@ impl Outcome {
         let error = self.error.as_ref().unwrap_or_else(|| panic!("no error in {self:?}"));
         assert_eq!((error.kind(), error.line()), (kind, line), "{error}");
         for words in mentions {
-            assert!(error.to_string().contains(words), "{words} is not in: {error}");
+            let message = worded(error.problem());
+            assert!(message.contains(words), "{words} is not in: {message}");
         }
     }
 }
@@ -67,7 +76,7 @@ fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
     whole
 }
 
-fn read_from(schemas: &str, flags: &str, source: impl Read + Send + 'static) -> Outcome {
+fn read_from(schemas: &str, flags: &str, source: impl Into<Input>) -> Outcome {
     let schemas = parse_schemas(schemas);
     let mut reader = EventReader::new(source, &schemas, &parse_flags(flags));
     let (mut batch, mut bad_lines, mut outcome) =
@@ -88,12 +97,52 @@ fn read_from(schemas: &str, flags: &str, source: impl Read + Send + 'static) -> 
         }
         outcome
             .bad_lines
-            .extend(bad_lines.iter().map(|bad| format!("{}: {}", bad.line, bad.reason)));
-        outcome.warnings.extend(reader.take_warnings());
+            .extend(bad_lines.iter().map(|bad| format!("{}: {}", bad.line, worded(&bad.problem))));
+        outcome.warnings.extend(reader.take_warnings().iter().map(worded));
     }
+    outcome.bad_lines.sort_by_key(|bad| bad.split(':').next().unwrap().parse::<u64>().unwrap());
+    outcome.bad_values = reader.census().bad_values().map(|values| values.count).sum();
     outcome.unknown_types =
-        reader.unknown_types().iter().map(|(name, count)| (name.to_owned(), count)).collect();
+        reader.census().unknown_types().map(|(name, count)| (name.to_owned(), count)).collect();
     outcome
+}
+
+/// Such as `cause; TimeUnit s ms`.
+fn worded(problem: &Problem) -> String {
+    problem.worded(|hint| format!("{:?} {}", hint.setting, hint.choices.join(" ")).trim().into())
+}
+
+/// Each event's values and then each fault, which reading and binding later must agree on.
+#[track_caller]
+fn read_both_ways(schemas: &str, input: impl AsRef<[u8]>) -> Vec<String> {
+    let direct = read(schemas, "", &input);
+    assert!(direct.error.is_none() && direct.warnings.is_empty(), "{direct:?}");
+    let faults: Vec<_> =
+        direct.bad_lines.iter().map(|bad| bad.split_once(": ").unwrap().1.to_owned()).collect();
+
+    let mut reader = ReadingReader::new(Cursor::new(input.as_ref().to_vec()), &parse_flags(""));
+    let (mut binder, mut readings) =
+        (Binder::for_whole_input(&parse_schemas(schemas)), Readings::default());
+    let (mut times, mut events, mut mistakes) = (Vec::new(), Vec::new(), Vec::new());
+    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
+        for (reading, values) in readings.iter() {
+            let mut event = Vec::new();
+            events.extend(binder.bind(reading, values, &mut event).unwrap().map(|_| event));
+            let bad = binder.bad_values().iter().filter(|bad| !bad.is_marker);
+            mistakes.extend(bad.map(|bad| worded(&bad.problem)));
+            times.push(reading.time.millis());
+        }
+    }
+    assert_eq!(format!("{events:?}"), format!("{:?}", direct.values));
+    assert_eq!((&times, &mistakes, binder.take_warnings()), (&direct.times, &faults, Vec::new()));
+    assert_eq!(binder.census().bad_values().map(|it| it.count).sum::<u64>(), direct.bad_values);
+    let shown = events.iter().map(|event| event.iter().map(show).collect::<Vec<_>>().join(" "));
+    shown.chain(faults).collect()
+}
+
+/// Such as `2024-03-09T14:05`.
+fn utc(text: &str) -> i64 {
+    format!("{text}Z").parse::<jiff::Timestamp>().unwrap().as_millisecond()
 }
 
 fn show(value: &Value) -> String {
@@ -136,6 +185,7 @@ fn parse_flags(flags: &str) -> ReadOptions {
         match flag.split_once('=').unwrap_or((flag, "")) {
             ("--time-field", name) => options.time_field = Some(name.to_owned()),
             ("--type-field", name) => options.type_field = Some(name.to_owned()),
+            ("--key-field", name) => options.key_field = Some(name.to_owned()),
             ("--time-unit", unit) => options.time_unit = Some(unit.parse().unwrap()),
             ("--time-zone", zone) => options.time_zone = Some(zone.parse().unwrap()),
             ("--date-order", order) => options.date_order = Some(order.parse().unwrap()),

@@ -26,11 +26,11 @@ fn a_few_late_events_stay_in_place() {
 fn an_unordered_file_stops_early() {
     for count in [5, 50, 5000] {
         let newest_first = read_rows("", (0..count).rev());
-        newest_first.assert_stops(ErrorKind::Unordered, Some(3), &["--sort"]);
+        newest_first.assert_stops(ErrorKind::Unordered, Some(3), &["Sort"]);
         assert!(newest_first.records.is_empty());
 
         let two_vehicles = read_rows("", (0..count).chain(0..count));
-        two_vehicles.assert_stops(ErrorKind::Unordered, Some(count as u64 + 2), &["--sort"]);
+        two_vehicles.assert_stops(ErrorKind::Unordered, Some(count as u64 + 2), &["Sort"]);
         assert!(two_vehicles.records.len() <= count as usize);
     }
 }

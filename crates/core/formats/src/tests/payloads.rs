@@ -3,7 +3,9 @@
 use portent_event::{Readings, Timestamp};
 
 use super::show;
-use crate::{Format, Mapping, Payload, PayloadDecoder, PayloadOptions, Rejected};
+use crate::{
+    Format, Mapping, Payload, PayloadDecoder, PayloadOptions, ReadOptions, Rejected, Topic,
+};
 
 pub(super) const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 
@@ -29,7 +31,8 @@ pub(super) fn decode(mapping: &str, payload: &Payload<'_>) -> (Vec<String>, Vec<
         "" => Mapping::default(),
         sources => Mapping::parse(&format!("version = 1\n{sources}")).unwrap(),
     };
-    let options = PayloadOptions { key_field: Some("truck".into()), mapping, ..Default::default() };
+    let options =
+        PayloadOptions { reading: ReadOptions::keyed_by("truck"), mapping, ..Default::default() };
     let (mut readings, mut rejected) = Default::default();
     PayloadDecoder::new(&options).decode(payload, &mut readings, &mut rejected);
     (described(&readings), rejected)
@@ -107,7 +110,7 @@ fn senml_records_are_resolved() {
         (r#"{"n":"a","v":1}"#, "not a SenML pack"),
     ] {
         let (readings, rejected) = decode("", &message(pack, Some(Format::SenMl)));
-        assert!(readings.is_empty() && rejected[0].reason.contains(reason), "{rejected:?}");
+        assert!(readings.is_empty() && rejected[0].reason().contains(reason), "{rejected:?}");
     }
 }
 
@@ -172,9 +175,17 @@ fn damaged_messages_never_panic() {
     let samples = [
         r#"{"specversion":"1.0","id":"é","source":"s","type":"T","data":{"a":[1],"b":[2]}}"#,
         r#"[{"bn":"T1/","bt":1e300,"n":"a","v":1},{"n":"b","t":-1e18,"vs":"é"}]"#,
+        "tank,truck=é\\ 1 fuel=1.5,note=\"a\nb\" 1700000000000000000\n",
         "time;truck\n\"1700000000000\";\"é\n\"\n",
     ];
-    let formats = [Format::Json, Format::Csv, Format::SenMl, Format::CloudEvents, Format::Text];
+    let formats = [
+        Format::Json,
+        Format::Csv,
+        Format::SenMl,
+        Format::CloudEvents,
+        Format::Text,
+        Format::LineProtocol(None),
+    ];
     let (mut rng, mut rejections) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..3_000 {
         let mut bytes = samples[rng.usize(..samples.len())].as_bytes().to_vec();
@@ -258,4 +269,60 @@ fn an_uploads_order_settles_the_repeated_hour_however_late_it_comes() {
         }
     }
     assert_eq!(placed_in_autumn("", &[58, 55, 60], 61), [58, 55, 60]);
+}
+
+#[test]
+fn a_message_has_its_time_as_a_file_would() {
+    for text in [
+        r#"{"date":"2023-11-14","time":"22:13:21","truck":"T1"}"#,
+        r#"{"time_s":1700000001,"truck":"T1"}"#,
+        r#"{"timestampUtc":"Tue Nov 14 23:13:21 CET 2023","truck":"T1"}"#,
+        r#"{"time":"23/11/14,23:13:21+04","truck":"T1"}"#,
+        "Date,Time (UTC+1),Truck\n2023-11-14,23:13:21,T1",
+        "Time,Truck,Fuel\ns,,l\n1700000001,T1,5\nTotal,,5",
+        "Time,Truck\nTruck,Time (s)\nT1,1700000001",
+    ] {
+        let (readings, rejected) = decode("", &message(text, None));
+        assert_eq!((readings.len(), rejected), (1, vec![]), "{text}");
+        assert!(readings[0].starts_with("1000  T1 #"), "{text}: {readings:?}");
+    }
+    let (readings, _) = decode("", &message(r#"{"time_ms":12,"elapsed":3}"#, None));
+    assert_eq!(readings, ["0   # time_ms=12 elapsed=3"]);
+}
+
+#[test]
+fn a_row_without_a_time_is_data_whatever_it_says() {
+    let text = "truck,sensor,state\nA,C,open\ntotal,max,min\n#7,door,open";
+    let (readings, rejected) = decode("", &message(text, None));
+    assert_eq!((readings.len(), rejected), (3, vec![]));
+}
+
+#[test]
+fn a_hint_names_the_mappings_key() {
+    let (_, rejected) = decode("", &message(r#"{"time":"03/04/2024"}"#, None));
+    assert!(rejected[0].reason().ends_with("; set `date_order` to dmy or mdy in a mapping"));
+}
+
+#[test]
+fn what_is_not_understood_is_rejected_whole() {
+    let sparkplug = b"\x08\x80\xd0\x95\xff\xbc1\x12\x17\n\x04fuel\x10\x01\n\x03abc,d\x18\x00";
+    for (bytes, format, reason) in [
+        (&sparkplug[..], None, "Sparkplug B"),
+        (sparkplug, Some(Format::Csv), "Sparkplug B"),
+        (b"PAR1\x15\x04\x15\n", None, "Parquet"),
+        (b"hello\nworld", None, "neither JSON"),
+        (b"fuel: 1\ntruck: T1", None, "neither JSON"),
+        (b"<a>\n<b>1,2</b>\n</a>", None, "no CSV header"),
+        (b"fuel=1,truck=T1\nfuel=2,truck=T2", None, "no CSV header"),
+        (b"tank,a=b fuel=1\ntank,a=b fuel=2", Some(Format::Csv), "line protocol, not CSV"),
+    ] {
+        let topic = Some(Topic::Mqtt("spBv1.0/plant/DDATA/edge/tank"));
+        let (readings, rejected) =
+            decode("", &Payload { format, topic, ..Payload::new(bytes, ARRIVAL) });
+        assert!(
+            readings.is_empty() && rejected[0].reason().contains(reason),
+            "{readings:?} {rejected:?}"
+        );
+        assert_eq!(rejected[0].bytes, bytes);
+    }
 }

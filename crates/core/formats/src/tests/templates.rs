@@ -115,13 +115,11 @@ fn events_are_those_of_the_general_path() {
 fn readings_are_those_of_a_decoder_that_has_seen_nothing() {
     let mut random = Rng::with_seed(4);
     for _ in 0..100 {
-        let mut options = PayloadOptions {
-            key_field: random.choice(["vehicle", "level", "count", "time", "type"]).map(Into::into),
-            requires_time: random.bool(),
-            ..PayloadOptions::default()
-        };
+        let key_field =
+            random.choice(["vehicle", "level", "count", "time", "type"]).map(Into::into);
+        let mut options = PayloadOptions { requires_time: random.bool(), ..Default::default() };
         let flags = ["", "", "--time-unit=us", "--decimal=comma", "--type-field=on"];
-        options.reading = parse_flags(random.choice(flags).unwrap());
+        options.reading = ReadOptions { key_field, ..parse_flags(random.choice(flags).unwrap()) };
         let mut seasoned = PayloadDecoder::new(&options);
         let first_key = random.choice(["type", "time"]).unwrap();
         for line in random_lines(&mut random, first_key) {

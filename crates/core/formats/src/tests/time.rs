@@ -12,10 +12,6 @@ fn read_times(flags: &str, cells: &[impl AsRef<str>]) -> Outcome {
     read("A(x int)", flags, format!("time|x\n{rows}"))
 }
 
-fn utc(text: &str) -> i64 {
-    format!("{text}Z").parse::<Timestamp>().unwrap().as_millisecond()
-}
-
 #[test]
 fn spellings_of_one_instant() {
     for (flags, cell) in [
@@ -37,6 +33,19 @@ fn spellings_of_one_instant() {
         ("", "March 9, 2024, 2:05\u{202f}pm"),
         ("", "Sat, 09 Mar 2024 14:05:00 GMT"),
         ("", "09/Mar/2024:14:05:00 +0000"),
+        ("", "Sat Mar 09 15:05:00 GMT+01:00 2024"),
+        ("", "Sat Mar  9 15:05:00 CET 2024"),
+        ("", "Sat Mar  9 14:05:00 2024"),
+        ("", "Sat Mar  9 09:05:00 AM EST 2024"),
+        ("", "Sat  9 Mar 17:05:00 +03 2024"),
+        ("", "Sat 09 Mar 2024 02:05:00 PM UTC"),
+        ("", "2024-03-09 15:05:00 +0100 CET"),
+        ("", "24/03/09,16:05:00+08"),
+        ("--time-zone=Asia/Shanghai", "Sat Mar 09 22:05:00 CST 2024"),
+        ("--time-zone=America/Chicago", "Sat Mar 09 08:05:00 CST 2024"),
+        ("--date-order=ymd", "24-03-09 14:05"),
+        ("--date-order=ymd", "24-Mar-09 14:05"),
+        ("--time-unit=min", "28499885"),
         ("--date-order=mdy", "3/9/2024 2:05 PM"),
         ("--date-order=dmy", "9/3/24 14:05"),
         ("--time-zone=-05:00", "2024-03-09 09:05"),
@@ -61,9 +70,8 @@ fn impossible_times_are_bad_lines() {
     for cell in [
         "2023-02-29",
         "2024-03-09 25:00",
-        "24-03-09",
         "14:05",
-        "2024-03-09 14:05 CET",
+        "2024-03-09 14:05 XYZ",
         "2024-03-31 02:30",
         "1e30",
     ] {
@@ -79,11 +87,14 @@ fn numbers_are_milliseconds_unless_they_look_like_something_else() {
     );
     assert_eq!(read_times("--time-unit=ms", &["1700000000"]).clean().times, [1_700_000_000]);
     for (cell, advice) in [
-        ("1700000000.5", "--time-unit s"),
-        ("1700000000000000", "--time-unit us"),
-        ("1700000000000000000", "--time-unit ns"),
+        ("1700000000.5", "TimeUnit s"),
+        ("1700000000000000", "TimeUnit us"),
+        ("1700000000000000000", "TimeUnit ns"),
         ("45360.5868", "serial date"),
         ("20240309", "without separators"),
+        ("21.25", "elapsed seconds"),
+        ("1.000", "elapsed seconds"),
+        ("Sat Mar 09 08:05:00 CST 2024", "TimeZone"),
     ] {
         read_times("", &["0", cell]).assert_stops(ErrorKind::Ambiguous, Some(3), &[cell, advice]);
     }
@@ -95,7 +106,7 @@ fn later_dates_settle_day_and_month() {
     assert_eq!(first(&["03/04/2024", "04/04/2024", "13/04/2024"]), utc("2024-04-03T00:00"));
     assert_eq!(first(&["03/04/2024", "03/13/2024"]), utc("2024-03-04T00:00"));
     let unsettled = read_times("", &["03/03/2024", "03/04/2024"]);
-    unsettled.assert_stops(ErrorKind::Ambiguous, Some(3), &["`03/04/2024`", "--date-order"]);
+    unsettled.assert_stops(ErrorKind::Ambiguous, Some(3), &["`03/04/2024`", "DateOrder"]);
     assert!(read_times("", &["13/04/2024", "04/14/2024"]).bad_lines[0].contains("day first"));
 }
 
@@ -109,15 +120,11 @@ fn the_time_column_is_found_or_asked_for() {
         times(flags, header).assert_stops(
             ErrorKind::Columns,
             Some(1),
-            &["`ts", "`date", "--time-field"],
+            &["`ts", "`date", "TimeField"],
         );
     }
     let json = "{\"seen\":1,\"x\":1}\n".repeat(9);
-    read("A(x int)", "", json).assert_stops(
-        ErrorKind::Columns,
-        Some(5),
-        &["`seen`", "--time-field"],
-    );
+    read("A(x int)", "", json).assert_stops(ErrorKind::Columns, Some(5), &["`seen`", "TimeField"]);
 }
 
 #[test]
@@ -186,8 +193,88 @@ fn late_rows_do_not_upset_the_repeated_hour() {
 #[test]
 fn a_lone_time_in_the_repeated_hour_needs_the_flag() {
     let cells = ["2024-10-27 01:30", "2024-10-27 02:30", "2024-10-27 03:30"];
-    let mentions = ["`2024-10-27 02:30`", "occurs twice", "--repeated-hour"];
+    let mentions = ["`2024-10-27 02:30`", "occurs twice", "RepeatedHour"];
     read_times(STOCKHOLM, &cells).assert_stops(ErrorKind::Ambiguous, Some(3), &mentions);
     assert_placed("--repeated-hour=first", &[-90, -30, 90].map(autumn));
     assert_placed("--repeated-hour=second", &[-90, 30, 90].map(autumn));
+}
+
+#[test]
+fn a_boot_time_does_not_settle_the_unit() {
+    let outcome = read_times("", &["3", "1740823210"]);
+    outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["epoch seconds"]);
+}
+
+#[test]
+fn columns_and_their_names_give_one_instant() {
+    for (flags, header, row) in [
+        ("", "Date,Time", "2024-03-09,14:05"),
+        ("", "Time,Date", "2:05:00 PM,9 Mar 2024"),
+        ("", "Date,Time (UTC+01:00)", "09.03.2024,15.05.00"),
+        ("", "Date (mm/dd/yy),Local Time", "03/09/24,14:05"),
+        ("", "date_utc,time_utc", "20240309,140500"),
+        ("", "Date,Time", "2024-03-09 00:00:00,1405"),
+        ("", "Date,Time", "2024-03-09 14:05,14:05"),
+        ("", "Date,Time", "2024-03-08,2024-03-09 14:05"),
+        ("", "Date,Hour,Minute", "2024-03-09,14,5"),
+        ("", "Date,Uhrzeit", "2024-03-09,14:05"),
+        ("", "Logged on,Time", "2024-03-09,14:05"),
+        ("", "date,timestamp_ms", "2024-03-09,1709993100000"),
+        ("--time-field=Date", "Date,Time", "2024-03-09,14:05"),
+        ("--time-field=gps_time", "Log date,GPS date,GPS time", "2020-01-01,2024-03-09,14:05"),
+        ("", "\"Date Time, GMT-07:00\"", "03/09/2024 07:05:00 AM"),
+        ("", "Timestamp [Europe/Stockholm]", "2024-03-09 15:05"),
+        ("", "Time (local),Time (UTC)", "2024-03-09 15:05,2024-03-09 14:05"),
+        ("", "timestamp_us", "1709993100000000"),
+        ("", "timeSeconds", "1709993100"),
+        (STOCKHOLM, "Time (CET)", "2024-03-09 15:05"),
+    ] {
+        let flags = if row.starts_with("03/09/2024") { "--date-order=mdy" } else { flags };
+        let outcome = read("A(x int)", flags, format!("{header},x\n{row},1\n")).clean();
+        assert_eq!(outcome.times, [utc("2024-03-09T14:05")], "{header}");
+    }
+}
+
+#[test]
+fn elapsed_times_count_from_zero() {
+    for (header, cell) in [
+        ("Time (sec)", "90.5"),
+        ("t [ms]", "90500"),
+        ("seconds_elapsed", "90.5"),
+        ("Elapsed time", "0:01:30.5"),
+    ] {
+        let outcome = read("A(x int)", "", format!("{header},x\n{cell},1\n")).clean();
+        assert_eq!(outcome.times, [90_500], "{header}");
+    }
+}
+
+#[test]
+fn what_columns_leave_open_needs_a_flag() {
+    for (text, setting) in [
+        ("Elapsed,x\n5,1", "TimeUnit"),
+        ("Date,Time,x\n2024-03-09,930,1", "TimeUnit"),
+        ("Time (EST),x\n2024-07-09 14:05,1", "TimeZone"),
+    ] {
+        read("A(x int)", "", text).assert_stops(ErrorKind::Ambiguous, Some(2), &[setting]);
+    }
+    let outcome = read("A(x int)", "", "Date,Start,x\n2024-03-09,14:05,1");
+    assert!(outcome.warnings[0].contains("`Start` may be the time of day"), "{outcome:?}");
+}
+
+#[test]
+fn the_part_that_changes_tells_where_a_short_year_is() {
+    let first = |cells: &[&str]| read_times("", cells).clean().times[0];
+    for separator in ["/", "-", "."] {
+        let first = |cells: [&str; 3]| {
+            first(&cells.map(|it| it.replace('/', separator)).each_ref().map(|it| &**it))
+        };
+        assert_eq!(first(["24/06/14", "24/06/14", "24/06/15"]), utc("2024-06-14T00:00"));
+        assert_eq!(first(["24/06/23", "24/06/23", "25/06/23"]), utc("2023-06-24T00:00"));
+    }
+    assert_eq!(first(&["06/14/24"]), utc("2024-06-14T00:00"));
+    assert_eq!(first(&["14/06/24"]), utc("2024-06-14T00:00"));
+    assert_eq!(first(&["12/06/24", "13/06/24"]), utc("2024-06-12T00:00"));
+    for cell in ["24/06/14", "24.06.14", "24-06-14"] {
+        read_times("", &[cell]).assert_stops(ErrorKind::Ambiguous, Some(2), &["DateOrder dmy ymd"]);
+    }
 }

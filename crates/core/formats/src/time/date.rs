@@ -23,11 +23,32 @@ const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 /// A date and time as written. The date may not exist.
-pub(super) struct Written {
+pub(super) struct Written<'a> {
     pub(super) year: i32,
     pub(super) day: Day,
+    /// Present if the year has two digits, and so may be first instead.
+    pub(super) short: Option<ShortDate>,
     pub(super) since_midnight_ms: i64,
-    pub(super) offset: Option<Offset>,
+    pub(super) zone: Zone<'a>,
+}
+
+/// The numbers of a date such as `24/06/14`.
+#[derive(Clone, Copy)]
+pub(super) struct ShortDate {
+    pub(super) first: i32,
+    pub(super) second: i32,
+    pub(super) third: i32,
+    pub(super) is_dotted: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Zone<'a> {
+    Local,
+    Offset(Offset),
+    /// Such as `CEST`.
+    Named(&'a str),
+    /// A modem writes `24/06/14,23:50:00+08` for two hours east, by 3GPP TS 27.007.
+    Quarters(i32),
 }
 
 /// A day of the year.
@@ -45,27 +66,98 @@ pub(super) enum Day {
     },
 }
 
-pub(super) fn parse(text: &str) -> Option<Written> {
-    let mut scanner = Scanner(text.as_bytes());
-    if scanner.name(&WEEKDAYS).is_some() {
-        scanner.skip(b"., ");
+impl ShortDate {
+    pub(super) fn first_year(self) -> i32 {
+        with_century(self.first)
     }
-    let (year, day) = scanner.date()?;
+
+    pub(super) fn last_year(self) -> i32 {
+        with_century(self.third)
+    }
+}
+
+fn with_century(year: i32) -> i32 {
+    if year < 69 { 2000 + year } else { 1900 + year }
+}
+
+pub(super) fn parse(text: &str) -> Option<Written<'_>> {
+    let mut scanner = Scanner(text.as_bytes());
+    scanner.skip_weekday();
+    let start = scanner.0;
+    parse_in_order(scanner, text).or_else(|| parse_with_year_last(Scanner(start)))
+}
+
+fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<Written<'a>> {
+    let (year, day, short) = scanner.date()?;
+    let mut written = Written { year, day, short, since_midnight_ms: 0, zone: Zone::Local };
     scanner.skip(b"Tt ,_:");
     if scanner.0.is_empty() {
-        return Some(Written { year, day, since_midnight_ms: 0, offset: None });
+        return Some(written);
     }
-    let since_midnight_ms = scanner.time_of_day()?;
-    scanner.skip(b" ");
-    let offset = if scanner.0.is_empty() { None } else { Some(scanner.offset()?) };
+    written.since_midnight_ms = scanner.time_of_day()?;
+    if let [_, _, b'/', _, _, b'/', _, _, b',', _, _, b':', _, _, b':', _, _, sign, _, _] =
+        *text.as_bytes()
+        && scanner.one_of(b"+-").is_some()
+    {
+        let count = scanner.number(2, 2)? * if sign == b'-' { -1 } else { 1 };
+        return Some(Written { zone: Zone::Quarters(count), ..written });
+    }
+    written.zone = scanner.zone();
     scanner.skip(b" ");
     // A zone's name after the offset adds nothing.
-    matches!(scanner.0, [] | [b'[', .., b']'] | [b'(', .., b')']).then_some(Written {
-        year,
-        day,
-        since_midnight_ms,
-        offset,
-    })
+    let is_whole = matches!(scanner.0, [] | [b'[', .., b']'] | [b'(', .., b')'])
+        || matches!(written.zone, Zone::Offset(_))
+            && scanner.zone() != Zone::Local
+            && scanner.0.is_empty();
+    is_whole.then_some(written)
+}
+
+/// `Aug 05 08:15:01 GMT+01:00 2025`, as Java and `date` print it.
+#[cold]
+fn parse_with_year_last(mut scanner: Scanner<'_>) -> Option<Written<'_>> {
+    let day = match scanner.month_name() {
+        Some(month) => Day::Known { month, day: scanner.number(1, 2)? },
+        None => {
+            let day = scanner.number(1, 2)?;
+            scanner.skip(b". ");
+            Day::Known { month: scanner.month_name()?, day }
+        }
+    };
+    scanner.skip(b" ");
+    let (since_midnight_ms, zone) = (scanner.time_of_day()?, scanner.zone());
+    scanner.skip(b" ");
+    let year = scanner.number(4, 4)?;
+    scanner.skip(b" ");
+    let zone = if zone == Zone::Local { scanner.zone() } else { zone };
+    scanner.0.is_empty().then_some(Written { year, day, short: None, since_midnight_ms, zone })
+}
+
+/// The date of text that has no time of day, or that of a date column: midnight.
+pub(super) fn alone(text: &str) -> Option<&str> {
+    let mut scanner = Scanner(text.as_bytes());
+    scanner.skip_weekday();
+    scanner.date()?;
+    let is_alone = scanner.0.is_empty() || parse(text)?.since_midnight_ms == 0;
+    text.get(..text.len() - scanner.0.len()).filter(|_| is_alone)
+}
+
+/// Whether this is a time such as `14:05`, `14.05.00` or `2:05 PM`, with no date.
+pub(super) fn is_time_of_day(text: &str) -> bool {
+    let mut scanner = Scanner(text.as_bytes());
+    let is_number = text.parse::<f64>().is_ok();
+    !is_number && scanner.time_of_day().map(|_| scanner.zone()).is_some() && scanner.0.is_empty()
+}
+
+/// Reads `1:05:00.25`, whose hours may be any number.
+pub(super) fn duration_ms(text: &str) -> Option<i64> {
+    let mut scanner = Scanner(text.as_bytes());
+    let mut seconds = i64::from(scanner.number(1, 6)?);
+    for _ in 0..2 {
+        scanner.one_of(b":")?;
+        seconds = seconds * 60 + i64::from(scanner.number(2, 2).filter(|part| *part < 60)?);
+    }
+    let fraction = if scanner.one_of(b".,").is_some() { scanner.milliseconds()? } else { 0 };
+    scanner.0.is_empty().then_some(seconds * 1000 + i64::from(fraction))
 }
 
 /// Reads `Z`, `UTC`, `+01`, `-0530`, `GMT+01:00` and the like.
@@ -77,16 +169,22 @@ pub(crate) fn parse_offset(text: &str) -> Option<Offset> {
 /// The text that is left.
 struct Scanner<'a>(&'a [u8]);
 
-impl Scanner<'_> {
-    fn date(&mut self) -> Option<(i32, Day)> {
+impl<'a> Scanner<'a> {
+    fn skip_weekday(&mut self) {
+        if self.name(&WEEKDAYS).is_some() {
+            self.skip(b"., ");
+        }
+    }
+
+    fn date(&mut self) -> Option<(i32, Day, Option<ShortDate>)> {
         if let Some(month) = self.month_name() {
             let day = self.number(1, 2)?;
             self.skip(b"-/, ");
-            return Some((self.year()?, Day::Known { month, day }));
+            return Some((self.year()?.0, Day::Known { month, day }, None));
         }
         if self.digits_ahead() == 8 {
             let (year, month, day) = (self.take(4), self.take(2), self.take(2));
-            return Some((year, Day::Known { month, day }));
+            return Some((year, Day::Known { month, day }, None));
         }
         if let Some(year) = self.number(4, 4) {
             self.one_of(b"-/. ")?;
@@ -94,26 +192,49 @@ impl Scanner<'_> {
                 Some(month) => month,
                 None => self.number(1, 2).filter(|_| self.one_of(b"-/.").is_some())?,
             };
-            return Some((year, Day::Known { month, day: self.number(1, 2)? }));
+            return Some((year, Day::Known { month, day: self.number(1, 2)? }, None));
         }
 
+        let could_be_year = self.digits_ahead() == 2;
         let first = self.number(1, 2)?;
         let separator = self.one_of(b"-/. ")?;
         self.skip(b" ");
-        if let Some(month) = self.month_name() {
-            return Some((self.year()?, Day::Known { month, day: first }));
-        }
-        let second = self.number(1, 2)?;
-        self.one_of(&[separator])?;
-        self.skip(b" ");
-        // `24-03-09` may just as well start with the year.
-        let year = if separator == b'-' { self.number(4, 4)? } else { self.year()? };
-        Some((year, Day::Pair { first, second, is_dotted: separator == b'.' }))
+        let is_dotted = separator == b'.';
+        let (second, day) = match self.month_name() {
+            Some(month) => (month, Day::Known { month, day: first }),
+            None => {
+                let second = self.number(1, 2)?;
+                self.one_of(&[separator])?;
+                self.skip(b" ");
+                (second, Day::Pair { first, second, is_dotted })
+            }
+        };
+        let (year, is_short) = self.year()?;
+        let short = ShortDate { first, second, third: year % 100, is_dotted };
+        Some((year, day, (is_short && could_be_year).then_some(short)))
     }
 
-    fn year(&mut self) -> Option<i32> {
-        let with_century = |year| if year < 69 { 2000 + year } else { 1900 + year };
-        self.number(4, 4).or_else(|| self.number(2, 2).map(with_century))
+    /// Also says whether it has two digits.
+    fn year(&mut self) -> Option<(i32, bool)> {
+        if let Some(year) = self.number(4, 4) {
+            return Some((year, false));
+        }
+        // In `Aug 05 08:15`, that is the hour.
+        let is_hour = matches!(self.0, [_, _, b':', _, _] | [_, _, b':', _, _, b' ', ..])
+            || matches!(self.0, [_, _, b':', _, _, b':', _, _, rest @ ..] if !rest.starts_with(b":"));
+        self.number(2, 2).filter(|_| !is_hour).map(|year| (with_century(year), true))
+    }
+
+    fn zone(&mut self) -> Zone<'a> {
+        self.skip(b" ");
+        let start = self.0;
+        let letters = start.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+        if let Some(offset) = self.offset() {
+            return Zone::Offset(offset);
+        }
+        let (name, rest) = start.split_at(if (3..=5).contains(&letters) { letters } else { 0 });
+        self.0 = rest;
+        str::from_utf8(name).ok().filter(|name| !name.is_empty()).map_or(Zone::Local, Zone::Named)
     }
 
     fn month_name(&mut self) -> Option<i32> {

@@ -1,25 +1,34 @@
 //! A cell to an instant.
 
 mod arrival;
+mod columns;
 mod date;
 mod epoch;
+mod notation;
+mod order;
 mod repeated_hour;
+mod zone;
 
 use jiff::SignedDuration;
-use jiff::civil::{Date, DateTime};
+use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use portent_event::Timestamp;
 
 pub(crate) use self::arrival::{Repeated, settle_by_order};
+pub(crate) use self::columns::{TimeColumns, could_be_time, is_plain_time_name};
 pub(crate) use self::date::parse_offset;
-use self::date::{Day, Written};
+use self::date::{Written, Zone};
 use self::epoch::Epoch;
+pub(crate) use self::epoch::is_usual;
+use self::notation::NamedZone;
+pub(crate) use self::notation::{Count, Notation, TimeName};
+use self::order::DateOrders;
 use self::repeated_hour::{Local, RepeatedHours};
 use crate::cell::Cell;
-use crate::error::{Fault, Question, Quoted, Remedy};
+use crate::error::{Fault, Question, Quoted, Remedy, Setting};
 use crate::json::scalar::{Content, Scalar};
 use crate::number::{self, Numbers};
-use crate::{DateOrder, ReadOptions};
+use crate::{DateOrder, ErrorKind, ReadOptions};
 
 const START_OF_1970: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
@@ -34,8 +43,8 @@ pub(crate) struct Time {
 /// Reads times, and learns how the input writes them.
 pub(crate) struct Times {
     epoch: Epoch,
-    zone: TimeZone,
-    date_order: Option<DateOrder>,
+    zone: Option<TimeZone>,
+    orders: DateOrders,
     repeated_hours: RepeatedHours,
 }
 
@@ -44,62 +53,100 @@ pub(crate) fn looks_like_time(text: &str) -> bool {
     written_date(text).is_some() || (text.len() >= 10 && is_integer(text))
 }
 
-/// Whether this is a date that stands for `instant` in some time zone and order of day and month.
+/// Whether this text could be where `instant` was read from, in some zone and order of the date.
 pub(crate) fn could_spell(text: &str, instant: Timestamp) -> bool {
     const MAX_OFFSET_MS: u64 = 16 * 3_600_000;
-    let Some(written) = written_date(text.trim()) else { return false };
-    let tolerance_ms = if written.offset.is_some() { 0 } else { MAX_OFFSET_MS };
-    [DateOrder::DayFirst, DateOrder::MonthFirst].into_iter().any(|order| {
+    const DAY_MS: u64 = 86_400_000;
+    let Some(mut written) = written_date(text.trim()) else {
+        return date::is_time_of_day(text.trim());
+    };
+    // A date alone may have had its time of day in another column.
+    let tolerance_ms = match written.zone {
+        Zone::Offset(_) => 0,
+        _ => MAX_OFFSET_MS + if written.since_midnight_ms == 0 { DAY_MS } else { 0 },
+    };
+    if tolerance_ms > 0 {
+        written.zone = Zone::Local;
+    }
+    [DateOrder::DayFirst, DateOrder::MonthFirst, DateOrder::YearFirst].into_iter().any(|order| {
         let mut times = Times::new(&ReadOptions { date_order: Some(order), ..Default::default() });
-        matches!(times.localize(&written, text),
+        matches!(times.localize(&written, &Notation::default(), text),
             Ok(Local::Unique(ms)) if ms.abs_diff(instant.millis()) <= tolerance_ms)
     })
 }
 
 /// Whether this is a date with no offset, and with no time of day or else 00:00.
 pub(crate) fn is_midnight(text: &str) -> bool {
-    written_date(text).is_some_and(|date| date.since_midnight_ms == 0 && date.offset.is_none())
+    written_date(text).is_some_and(|date| date.since_midnight_ms == 0 && date.zone == Zone::Local)
 }
 
-/// The order of day and month, if any of these dates shows it.
+/// The order of the dates' parts, if they show it.
 pub(crate) fn date_order_among<'a>(texts: impl Iterator<Item = &'a String>) -> Option<DateOrder> {
-    let mut times = Times::new(&ReadOptions::default());
+    let mut orders = DateOrders::default();
     for (written, text) in texts.filter_map(|text| Some((written_date(text)?, text))) {
         // A date that cannot be read is reported when its turn comes.
-        _ = times.calendar_date(&written, text);
+        _ = orders.date(&written, None, text);
     }
-    times.date_order
+    orders.shown()
 }
 
 /// Reads a time as if it were the only one in its input.
 #[inline]
-pub(crate) fn read_alone(cell: &Cell<'_>, options: &ReadOptions) -> Result<Timestamp, Fault> {
-    read_unrepeated(cell, options).or_else(|fault| {
-        let known = options.repeated_hour.zip(repeated(cell, options));
+pub(crate) fn read_alone(
+    cell: &Cell<'_>,
+    notation: &Notation,
+    options: &ReadOptions,
+) -> Result<Timestamp, Fault> {
+    read_unrepeated(cell, notation, options).or_else(|fault| {
+        let known = options.repeated_hour.zip(repeated(cell, notation, options));
         known.map(|(pass, time)| time.in_pass(pass)).ok_or(fault)
     })
 }
 
 /// As [`read_alone`], but a local time that occurs twice always fails.
 #[inline]
-pub(crate) fn read_unrepeated(cell: &Cell<'_>, options: &ReadOptions) -> Result<Timestamp, Fault> {
-    if let Some(count) = number::plain_integer(&cell.text)
+pub(crate) fn read_unrepeated(
+    cell: &Cell<'_>,
+    notation: &Notation,
+    options: &ReadOptions,
+) -> Result<Timestamp, Fault> {
+    if notation.has_no_say_in_counts()
+        && let Some(count) = number::plain_integer(&cell.text)
         && let Some(instant) = epoch::evident_milliseconds(count, options.time_unit)
     {
         return Ok(instant);
     }
     let mut numbers = Numbers::new(options.decimal_mark);
-    Times::new(options).read(cell, 1, &mut numbers).map(|time| time.instant)
+    alone(options, |times| times.read(cell, notation, 1, &mut numbers)).map(|time| time.instant)
 }
 
 /// The cell's time, if it is a local one that occurs twice.
 #[cold]
-pub(crate) fn repeated(cell: &Cell<'_>, options: &ReadOptions) -> Option<Repeated> {
+pub(crate) fn repeated(
+    cell: &Cell<'_>,
+    notation: &Notation,
+    options: &ReadOptions,
+) -> Option<Repeated> {
     let text = cell.text.trim();
-    match Times::new(options).localize(&written_date(text)?, text).ok()? {
+    let written = written_date(text)?;
+    match alone(options, |times| times.localize(&written, notation, text)).ok()? {
         Local::Repeated { first_ms, shift_ms } => Some(Repeated { first_ms, shift_ms }),
         Local::Unique(_) => None,
     }
+}
+
+/// Runs `read` for an input that has no further rows.
+fn alone<T>(
+    options: &ReadOptions,
+    mut read: impl FnMut(&mut Times) -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    let mut times = Times::new(options);
+    read(&mut times).or_else(|fault| match fault.remedy() {
+        Remedy::ReadAhead(question @ Question::YearOrder) if times.settle(question) => {
+            read(&mut times)
+        }
+        _ => Err(fault),
+    })
 }
 
 /// As [`read_unrepeated`], for a value in a line of JSON.
@@ -114,29 +161,40 @@ pub(crate) fn read_scalar_alone(
     {
         return Some(instant);
     }
-    read_unrepeated(&scalar.cell(text), options).ok()
+    read_unrepeated(&scalar.cell(text), &Notation::default(), options).ok()
 }
 
 impl Times {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         Self {
             epoch: Epoch::new(options.time_unit),
-            zone: options.time_zone.clone().map_or(TimeZone::UTC, |zone| zone.0),
-            date_order: options.date_order,
+            zone: options.time_zone.clone().map(|zone| zone.0),
+            orders: DateOrders::new(options.date_order),
             repeated_hours: RepeatedHours::new(options.repeated_hour),
         }
+    }
+
+    pub(crate) fn has_unit(&self) -> bool {
+        self.epoch.has_unit()
+    }
+
+    /// The time of a count, if that takes no thought.
+    #[inline(always)]
+    pub(crate) fn read_count(&self, count: i64, notation: &Notation) -> Option<Timestamp> {
+        self.epoch.plain_milliseconds(count, notation)
     }
 
     #[inline]
     pub(crate) fn read(
         &mut self,
         cell: &Cell<'_>,
+        notation: &Notation,
         line: u64,
         numbers: &mut Numbers,
     ) -> Result<Time, Fault> {
-        match number::plain_integer(&cell.text).and_then(|ms| self.epoch.plain_milliseconds(ms)) {
+        match number::plain_integer(&cell.text).and_then(|count| self.read_count(count, notation)) {
             Some(instant) => Ok(Time { instant, has_own_number: false }),
-            None => self.read_any_spelling(cell, line, numbers),
+            None => self.read_any_spelling(cell, notation, line, numbers),
         }
     }
 
@@ -152,11 +210,11 @@ impl Times {
         numbers: &mut Numbers,
     ) -> Option<Timestamp> {
         if let Content::Integer(count) = scalar.content
-            && let Some(instant) = self.epoch.plain_milliseconds(count)
+            && let Some(instant) = self.read_count(count, &Notation::default())
         {
             return Some(instant);
         }
-        let time = self.read(&scalar.cell(text), line, numbers).ok()?;
+        let time = self.read(&scalar.cell(text), &Notation::default(), line, numbers).ok()?;
         if !time.has_own_number {
             scalar.content = Content::Integer(time.instant.millis());
         }
@@ -165,119 +223,128 @@ impl Times {
 
     /// Learns from a later row. Returns whether that is enough to read the row that raised
     /// `question`.
-    pub(crate) fn observe(&mut self, question: Question, cell: &Cell<'_>, line: u64) -> bool {
+    pub(crate) fn observe(
+        &mut self,
+        question: Question,
+        (columns, cells): (&TimeColumns, &[Cell<'_>]),
+        line: u64,
+    ) -> bool {
+        let Ok(cell) = columns.cell(cells, self.has_unit()) else { return false };
         let text = cell.text.trim();
-        let local = written_date(text).and_then(|written| self.localize(&written, text).ok());
+        let local = written_date(text)
+            .and_then(|written| self.localize(&written, &columns.notation, text).ok());
         if question == Question::RepeatedHour {
             local.is_some_and(|local| self.repeated_hours.observe(local, line))
         } else {
-            self.date_order.is_some()
+            self.orders.has_answer(question)
         }
     }
 
     /// Ends the reading ahead. Returns whether `question` has its answer.
     pub(crate) fn settle(&mut self, question: Question) -> bool {
         if question == Question::RepeatedHour {
-            self.repeated_hours.settle()
-        } else {
-            self.date_order.is_some()
+            return self.repeated_hours.settle();
         }
+        self.orders.presume_year();
+        self.orders.has_answer(question)
     }
 
     #[inline(never)]
     fn read_any_spelling(
         &mut self,
         cell: &Cell<'_>,
+        notation: &Notation,
         line: u64,
         numbers: &mut Numbers,
     ) -> Result<Time, Fault> {
         let text = cell.text.trim();
+        let spelt = |ms| Time { instant: Timestamp::from_millis(ms), has_own_number: false };
         if let Some(written) = written_date(text) {
-            let local = self.localize(&written, text)?;
-            let instant_ms = self.repeated_hours.place(local, line).ok_or_else(|| {
-                let message = format!(
-                    "{} occurs twice in this time zone, as the clocks go back, and the order of \
-                     the rows does not tell which is meant; write times with an offset, or pass \
-                     --repeated-hour first or --repeated-hour second",
-                    Quoted(text)
-                );
-                Fault::new(Remedy::ReadAhead(Question::RepeatedHour), message)
-            })?;
-            return Ok(Time { instant: Timestamp::from_millis(instant_ms), has_own_number: false });
+            let local = self.localize(&written, notation, text)?;
+            return self.repeated_hours.place(local, line).map(spelt).ok_or_else(|| {
+                let predicate = "occurs twice in this time zone, as the clocks go back, and the \
+                                 order of the rows does not tell which is meant";
+                Fault::about(Remedy::ReadAhead(Question::RepeatedHour), text, predicate)
+                    .hint(Setting::RepeatedHour, &["first", "second"])
+            });
         }
         if cell.is_blank() {
             return Err(Fault::bad_line("the time is missing"));
         }
-        let standard = numbers.standardize(cell).map_err(|fault| match fault.into_parts() {
-            (Remedy::SkipLine, _) => {
-                Fault::bad_value(text, "is not a time such as 2024-03-09 14:05:00 or 1700000000000")
+        if let Some(ms) = notation.is_elapsed.then(|| date::duration_ms(text)).flatten() {
+            return Ok(spelt(ms));
+        }
+        numbers.unit = None;
+        match numbers.standardize(cell) {
+            Ok(standard) if numbers.unit.is_none() => {
+                let instant = self.epoch.read(&standard, text, notation)?;
+                Ok(Time { instant, has_own_number: true })
             }
-            (remedy, message) => Fault::new(remedy, message),
-        })?;
-        Ok(Time { instant: self.epoch.read(&standard, text)?, has_own_number: true })
+            Err(fault) if fault.remedy() != Remedy::Skip => Err(fault),
+            _ if date::is_time_of_day(text) => {
+                Err(Fault::bad_value(text, "is a time of day, and there is no date beside it"))
+            }
+            _ => Err(Fault::bad_value(
+                text,
+                "is not a time such as 2024-03-09 14:05:00 or 1700000000000",
+            )),
+        }
     }
 
-    fn localize(&mut self, written: &Written, text: &str) -> Result<Local, Fault> {
-        let civil = self
-            .calendar_date(written, text)?
+    fn localize(
+        &mut self,
+        written: &Written<'_>,
+        notation: &Notation,
+        text: &str,
+    ) -> Result<Local, Fault> {
+        let civil = (self.orders.date(written, notation.date_order, text)?)
             .at(0, 0, 0, 0)
             .checked_add(SignedDuration::from_millis(written.since_midnight_ms))
             .map_err(|_| Fault::bad_value(text, "is after the year 9999"))?;
         let civil_ms = civil.duration_since(START_OF_1970).as_millis() as i64;
         let at = |offset: Offset| civil_ms - i64::from(offset.seconds()) * 1000;
-        if let Some(offset) = written.offset {
-            return Ok(Local::Unique(at(offset)));
-        }
-        match self.zone.to_ambiguous_timestamp(civil).offset() {
-            AmbiguousOffset::Unambiguous { offset } => Ok(Local::Unique(at(offset))),
-            AmbiguousOffset::Fold { before, after } => {
-                Ok(Local::Repeated { first_ms: at(before), shift_ms: at(after) - at(before) })
-            }
-            AmbiguousOffset::Gap { .. } => Err(Fault::bad_value(
-                text,
-                "does not exist in this time zone, as the clocks skip it; check --time-zone",
-            )),
-        }
-    }
-
-    fn calendar_date(&mut self, written: &Written, text: &str) -> Result<Date, Fault> {
-        let on = |month: i32, day: i32| Date::new(written.year as i16, month as i8, day as i8).ok();
-        let no_such_day = |detail| Fault::bad_value(text, format_args!("is not a date{detail}"));
-        let (day_first, month_first, is_dotted) = match written.day {
-            Day::Known { month, day } => return on(month, day).ok_or_else(|| no_such_day("")),
-            Day::Pair { first, second, is_dotted } => {
-                (on(second, first), on(first, second), is_dotted)
-            }
+        let zone = match &notation.zone {
+            Some(NamedZone::Known(named)) if self.zone.is_none() => Some(named),
+            _ => self.zone.as_ref(),
         };
-        let (order, date) = match (self.date_order, day_first, month_first) {
-            (_, None, None) => return Err(no_such_day("")),
-            (_, Some(date), Some(swapped)) if date == swapped => return Ok(date),
-            (Some(order @ DateOrder::DayFirst), date, _) => {
-                (order, date.ok_or_else(|| no_such_day(" with the day first; see --date-order"))?)
-            }
-            (Some(order @ DateOrder::MonthFirst), _, date) => {
-                (order, date.ok_or_else(|| no_such_day(" with the month first; see --date-order"))?)
-            }
-            (None, None, Some(date)) => (DateOrder::MonthFirst, date),
-            // No country that writes dates with dots starts them with the month.
-            (None, Some(date), swapped) if swapped.is_none() || is_dotted => {
-                (DateOrder::DayFirst, date)
-            }
-            (None, Some(_), _) => {
-                let message = format!(
-                    "{} may have the day or the month first; say which with --date-order dmy or \
-                     --date-order mdy",
-                    Quoted(text)
-                );
-                return Err(Fault::new(Remedy::ReadAhead(Question::DateOrder), message));
-            }
+        let unknown_zone = |name: &str| {
+            let remedy = match zone::is_abbreviation(name) {
+                true => Remedy::Stop(ErrorKind::Ambiguous),
+                false => Remedy::Skip,
+            };
+            let predicate = format_args!("is in {}, which is not one certain zone", Quoted(name));
+            Fault::about(remedy, text, predicate).hint(Setting::TimeZone, &[])
         };
-        self.date_order = Some(order);
-        Ok(date)
+        let offset = match (written.zone, zone, &notation.zone) {
+            (Zone::Offset(offset), ..) => offset,
+            (Zone::Quarters(count), ..) => {
+                // With another order than a modem's, they are the usual hours.
+                let is_modems = self.orders.allows_year_first(notation.date_order);
+                let step_ms = if is_modems { 900_000 } else { 3_600_000 };
+                return Ok(Local::Unique(civil_ms - i64::from(count) * step_ms));
+            }
+            (Zone::Named(name), ..) => {
+                zone::offset_of(name, civil, zone).ok_or_else(|| unknown_zone(name))?
+            }
+            (Zone::Local, None, Some(NamedZone::Vague(name))) => return Err(unknown_zone(name)),
+            (Zone::Local, None, _) => Offset::UTC,
+            (Zone::Local, Some(zone), _) => match zone.to_ambiguous_timestamp(civil).offset() {
+                AmbiguousOffset::Unambiguous { offset } => offset,
+                AmbiguousOffset::Fold { before, after } => {
+                    let (first_ms, shift_ms) = (at(before), at(after) - at(before));
+                    return Ok(Local::Repeated { first_ms, shift_ms });
+                }
+                AmbiguousOffset::Gap { .. } => {
+                    let predicate = "does not exist in this time zone, as the clocks skip it";
+                    return Err(Fault::bad_value(text, predicate).hint(Setting::TimeZone, &[]));
+                }
+            },
+        };
+        Ok(Local::Unique(at(offset)))
     }
 }
 
-fn written_date(text: &str) -> Option<Written> {
+fn written_date(text: &str) -> Option<Written<'_>> {
     if is_integer(text) { None } else { date::parse(text) }
 }
 

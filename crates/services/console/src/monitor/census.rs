@@ -5,9 +5,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portent_formats::is_misspelling;
+use portent_formats::{is_misspelling, nearest_name};
 use portent_proto::ENOUGH_READINGS;
-use portent_proto::control::v1::{Applied, MissingField, ReadType};
+use portent_proto::control::v1::{Applied, BadField, MissingField, ReadType};
 use portent_runtime::health::Condition;
 
 use super::diagnosis::Problem;
@@ -31,6 +31,12 @@ fn add(whole: &mut ReadType, part: &ReadType) {
         (0, _) => whole.missing.clone_from(&part.missing),
         _ => whole.missing.retain(|field| part.missing.contains(field)),
     }
+    for field in &part.bad {
+        match whole.bad.iter_mut().find(|known| known.name == field.name) {
+            Some(known) => known.values += field.values,
+            None => whole.bad.push(field.clone()),
+        }
+    }
     whole.readings += part.readings;
     whole.undeclared.extend(part.undeclared.iter().cloned());
 }
@@ -45,6 +51,10 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
 
 fn quoted(name: &String) -> String {
     format!("`{name}`")
+}
+
+fn nearest<'t>(ty: &'t ReadType, field: &MissingField) -> Option<&'t str> {
+    nearest_name(ty.undeclared.iter().map(String::as_str), &field.name)
 }
 
 impl Census {
@@ -109,15 +119,26 @@ impl Census {
                 _ => format!("gets readings that no rule reads: {unread}; it has had no {awaited}"),
             });
         }
-        let unexplained = self.missing_fields().filter(|(ty, _, sent)| {
-            sent.is_none() && ty.readings >= ENOUGH_READINGS && !ty.undeclared.is_empty()
+        let unexplained = self.missing_fields().filter(|(ty, field, sent)| {
+            let is_told_soon = nearest(ty, field).is_some_and(|path| path.contains('.'));
+            let is_told = ty.readings >= ENOUGH_READINGS && !ty.undeclared.is_empty();
+            sent.is_none() && (is_told || is_told_soon)
         });
-        notes.extend(unexplained.take(MAX_LISTED).map(|(ty, MissingField { name, rule }, _)| {
+        notes.extend(unexplained.take(MAX_LISTED).map(|(ty, field @ MissingField { name, rule }, _)| {
+            let suggestion = nearest(ty, field).map(|it| format!("; did you mean `{it}`?"));
             let ReadType { rule_set, name: ty, undeclared, .. } = ty;
             format!(
                 "has had no `{ty}` reading with `{name}`, which `{rule}` of `{rule_set}` reads; they \
-                 have {}, which the schema lacks",
-                list(undeclared.iter().map(quoted))
+                 have {}, which the schema lacks{}",
+                list(undeclared.iter().map(quoted)),
+                suggestion.unwrap_or_default()
+            )
+        }));
+        let bad = self.read.iter().flat_map(|ty| ty.bad.iter().map(move |field| (ty, field)));
+        notes.extend(bad.take(MAX_LISTED).map(|(ty, BadField { values, cause, .. })| {
+            let ReadType { rule_set, name, .. } = ty;
+            format!(
+                "has read {values} or more bad values of `{name}` as null for `{rule_set}`: {cause}"
             )
         }));
         notes

@@ -8,6 +8,7 @@ use futures_util::stream::{self, BoxStream};
 use portent_bus::persist;
 use portent_catalog::Catalog;
 use portent_event::{Reading, Readings, Value};
+use portent_proto::DatasetEvents;
 use portent_proto::Table;
 use portent_proto::console::v1::{ReadSeriesRequest, ReadSeriesResponse};
 use portent_proto::state::v1::Cursor;
@@ -45,7 +46,7 @@ pub(super) async fn read(
         return live(platform.clone(), entity, request.cursor, plotter).await;
     }
     let turn = Turn::for_dataset().await;
-    let (_, table) = tuning::events_of(platform, &request.dataset).await?;
+    let (_, DatasetEvents { table, .. }) = tuning::events_of(platform, &request.dataset).await?;
     let responses = turn.run(move || recorded(table, request.entity, &catalog, key_field));
     Ok(stream::iter(responses.await??).map(Ok).boxed())
 }

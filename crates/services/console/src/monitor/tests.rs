@@ -22,14 +22,14 @@ async fn console() -> Console {
 /// Stores one event of type `Gps`. The fields are JSON without its braces.
 async fn store(console: &Console, entity: &str, time_ms: i64, fields: &str, is_roll_call: bool) {
     let line = format!(r#"{{"type":"Gps","time":{time_ms},"vehicle":"{entity}",{fields}}}"#);
-    let mut reader =
-        ReadingReader::new(Cursor::new(line), &ReadOptions::default(), Some("vehicle"));
+    let mut reader = ReadingReader::new(Cursor::new(line), &ReadOptions::keyed_by("vehicle"));
     let (mut readings, mut table) = (Readings::default(), TableWriter::default());
     while reader.read(&mut readings, &mut Vec::new()).unwrap() {
         readings.iter().for_each(|(reading, values)| table.push(reading, values));
     }
     let batch = EventBatch { events: Some(table.take()), is_roll_call, ..Default::default() };
-    let entries = vec![EventEntry { kind: Some(event_entry::Kind::Batch(batch)), retired: None }];
+    let entries =
+        vec![EventEntry { kind: Some(event_entry::Kind::Batch(batch)), ..Default::default() }];
     let subject = EVENTS.subject(partition_of(entity, console.platform.partitions()), "semantic");
     publish(&console.platform, &subject, EventLog { entries }).await;
 }

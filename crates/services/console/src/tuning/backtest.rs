@@ -28,12 +28,14 @@ pub(super) async fn run(
         let options = control::RuleSet { variables, key_field, ..Default::default() }.options();
         let rules = RuleSet::new(draft.source, &options)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let events = table.into_events(rules.schemas());
-        let events = events.map_err(|error| Status::data_loss(error.to_string()))?;
+        let events = table.into_events(rules.program());
+        let (events, warnings) = events.map_err(|error| Status::data_loss(error.to_string()))?;
 
         let mut response =
             BacktestResponse { matches: count(&rules, &events, is_wanted), ..Default::default() };
-        let history = History { events: &events, labels: &dataset.truth(&scoring) };
+        let mut labels = dataset.truth(&scoring);
+        labels.warnings = warnings;
+        let history = History { events: &events, labels: &labels };
         match portent_tune::backtest_while(&rules, history, &scoring, is_wanted) {
             Ok(scores) => response.json = serde_json::json!(scores).to_string(),
             Err(error) => response.unscored = error.to_string(),

@@ -5,16 +5,18 @@ use std::collections::HashSet;
 use bytes::Bytes;
 use portent_bus::persist;
 use portent_event::{Reading, Readings};
-use portent_proto::TableWriter;
+use portent_formats::Attributes;
 use portent_proto::console::v1::CaptureDatasetRequest;
 use portent_proto::event::v1::{EventLog, event_entry};
 use portent_proto::state::v1::Cursor;
 use portent_proto::tuning::v1::Dataset;
+use portent_proto::{DatasetEvents, TableWriter};
 use portent_runtime::Platform;
 use portent_runtime::streams::EVENTS;
 use prost::Message;
 use tonic::Status;
 
+use crate::attributes::AttributeLog;
 use crate::limits::Turn;
 use crate::status::patiently;
 use crate::voided::Voided;
@@ -35,7 +37,7 @@ pub(super) async fn capture(
     let end = patiently(persist(|| platform.bus().last(&filter))).await?;
     let mut reader = platform.read(&filter, Cursor::default());
     let (mut kept, mut events) = (Readings::default(), Readings::default());
-    let mut voided = Voided::default();
+    let (mut voided, mut attributes) = (Voided::default(), AttributeLog::default());
     let is_wanted = |event: &Reading| {
         let ty = event.shape.as_ref().map_or("", |shape| &shape.ty);
         range.contains(&event.time.millis())
@@ -49,8 +51,10 @@ pub(super) async fn capture(
         if entry.follows_gap {
             trimmed.insert(entry.subject.clone());
         }
+        let log = attributes.of(&entry.subject);
         // The matcher has made dead letters of what is malformed.
-        for logged in EventLog::decode(entry.payload).unwrap_or_default().entries {
+        for mut logged in EventLog::decode(entry.payload).unwrap_or_default().entries {
+            log.note_entry(&mut logged);
             let Some(event_entry::Kind::Batch(batch)) = logged.kind else { continue };
             voided.add(batch.voided.unwrap_or_default(), kept.len(), is_wanted);
             events.clear();
@@ -60,6 +64,7 @@ pub(super) async fn capture(
                     complete_from_ms = complete_from_ms.max(Some(event.time.millis()));
                 }
                 if is_wanted(event) {
+                    log.note_event(event);
                     kept.push(event.clone(), values.iter().cloned());
                 }
             }
@@ -71,11 +76,11 @@ pub(super) async fn capture(
         }
     }
     let complete_from_ms = complete_from_ms.filter(|from_ms| *from_ms > range.start);
-    turn.run(move || in_order(&kept, &voided, complete_from_ms)).await?
+    turn.run(move || in_order((&kept, &attributes.finish()), &voided, complete_from_ms)).await?
 }
 
 pub(super) fn in_order(
-    events: &Readings,
+    (events, attributes): (&Readings, &Attributes),
     voided: &Voided,
     complete_from_ms: Option<i64>,
 ) -> Result<(Dataset, Bytes), Status> {
@@ -99,5 +104,6 @@ pub(super) fn in_order(
         starts_late: complete_from_ms.is_some(),
         ..Dataset::default()
     };
-    Ok((dataset, table.finish().encode_to_vec().into()))
+    let events = DatasetEvents { table: table.finish(), attributes: attributes.into() };
+    Ok((dataset, events.encode_to_vec().into()))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use portent_proto::Table;
+use portent_proto::DatasetEvents;
 use portent_proto::console::v1::*;
 use portent_proto::tuning::v1::{Dataset, Label};
 use portent_runtime::streams::{DATASETS, dataset_subject};
@@ -34,7 +34,10 @@ pub(super) async fn find(platform: &Platform, name: &str) -> Result<Dataset, Sta
 }
 
 /// A data set with its events.
-pub(crate) async fn events_of(platform: &Platform, name: &str) -> Result<(Dataset, Table), Status> {
+pub(crate) async fn events_of(
+    platform: &Platform,
+    name: &str,
+) -> Result<(Dataset, DatasetEvents), Status> {
     let dataset = find(platform, name).await?;
     let table = shelf::get_blob(platform, &dataset.blob).await?;
     Ok((dataset, table))
@@ -62,8 +65,14 @@ pub(super) async fn upload(
     let (key_field, catalog) = (key_field(platform).await?, catalogs.present().await?);
     let reading = Turn::for_dataset().await.run(move || {
         let (events, warnings) =
-            upload::events(file.unwrap_or_default(), &key_field, catalog, skip_bad_lines)?;
-        Ok::<_, Status>((capture::in_order(&events, &Default::default(), None)?, warnings))
+            upload::events(file.unwrap_or_default(), &key_field, catalog.clone(), skip_bad_lines)?;
+        let entities =
+            HashSet::<_>::from_iter(events.iter().map(|(event, _)| event.entity.as_str()));
+        let attributes = catalog.attributes(|entity| entities.contains(entity));
+        Ok::<_, Status>((
+            capture::in_order((&events, &attributes), &Default::default(), None)?,
+            warnings,
+        ))
     });
     let ((counted, table), warnings) = reading.await??;
     let dataset =

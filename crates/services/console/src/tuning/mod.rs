@@ -15,7 +15,7 @@ use tonic::Request;
 
 pub(crate) use self::datasets::events_of;
 pub(crate) use self::open_jobs::OpenJobs;
-pub use self::upload::MAX_FILE_BYTES;
+pub use self::upload::{FILE_FIELD_KEY, MAX_FILE_BYTES};
 use crate::api::{Answer, Console};
 use crate::roles::{Authorship, author_of};
 

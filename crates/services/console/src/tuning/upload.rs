@@ -8,16 +8,20 @@ use std::time::{Duration, Instant};
 
 use portent_catalog::{Catalog, Enricher};
 use portent_event::Readings;
-use portent_formats::{BadLine, ReadError, ReadOptions, ReadingReader};
+use portent_formats::{BadLine, Hint, Problem, ReadError, ReadOptions, ReadingReader, Setting};
 use portent_proto::console::v1::File;
 use portent_proto::tuning::v1::Label;
 use portent_tune::{Labels, RuleSet};
 use tonic::Status;
+use tonic::metadata::MetadataValue;
 
 use super::capture::MAX_EVENTS;
 
 /// The largest file of events or labels that the API takes.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
+
+/// With a refusal, this metadata names the [`File`]'s field that would help, if one would.
+pub const FILE_FIELD_KEY: &str = "portent-file-field";
 
 /// A small file may unpack to any size.
 const MAX_ROWS_AND_VALUES: usize = 24_000_000;
@@ -33,18 +37,18 @@ pub(super) fn events(
 ) -> Result<(Readings, Vec<String>), Status> {
     let mut options = options(&file)?;
     (options.sort, options.sort_limit) = (true, Some(MAX_ROWS_AND_VALUES));
-    let key = Some(key_field).filter(|field| !field.is_empty());
-    let mut reader = ReadingReader::new(Cursor::new(file.content), &options, key);
+    options.key_field = Some(key_field.to_owned()).filter(|field| !field.is_empty());
+    let mut reader = ReadingReader::new(Cursor::new(file.content), &options);
     let (mut enricher, mut events) = (Enricher::new(catalog), Readings::default());
     let (mut readings, mut bad_lines, mut skipped) = (Readings::default(), vec![], vec![]);
     let started = Instant::now();
     while reader.read(&mut readings, &mut bad_lines).map_err(unreadable)? {
         skipped.append(&mut bad_lines);
         match skipped.first() {
-            Some(BadLine { line, reason, .. })
+            Some(BadLine { line, problem, .. })
                 if !skips_bad_lines || skipped.len() > MAX_BAD_LINES =>
             {
-                return Err(Status::invalid_argument(format!("line {line}: {reason}")));
+                return Err(refusal(Some(*line), problem));
             }
             _ => enricher.apply(&readings, &mut events, &mut Vec::new()),
         }
@@ -56,11 +60,12 @@ pub(super) fn events(
     if events.iter().all(|(event, _)| event.shape.is_none()) {
         return Err(Status::invalid_argument("the file has no events"));
     }
-    let mut warnings = reader.take_warnings();
-    warnings.extend(skipped.first().map(|BadLine { line, reason, .. }| {
+    let mut warnings = Vec::from_iter(reader.take_warnings().iter().map(|it| it.worded(advice)));
+    warnings.extend(skipped.first().map(|BadLine { line, problem, .. }| {
+        let reason = problem.worded(advice);
         format!("bad lines were skipped: {}, starting with line {line}: {reason}", skipped.len())
     }));
-    if key.is_some() && events.iter().all(|(event, _)| event.entity.is_empty()) {
+    if !key_field.is_empty() && events.iter().all(|(event, _)| event.entity.is_empty()) {
         warnings.push(format!("the file has no `{key_field}`, so its events share one entity"));
     }
     Ok((events, warnings))
@@ -82,8 +87,38 @@ pub(super) fn labels(file: File, key_field: String) -> Result<(Vec<Label>, Vec<S
 }
 
 fn unreadable(error: ReadError) -> Status {
-    let place = error.line().map(|line| format!("line {line}: ")).unwrap_or_default();
-    Status::invalid_argument(format!("{place}{error}"))
+    refusal(error.line(), error.problem())
+}
+
+fn refusal(line: Option<u64>, problem: &Problem) -> Status {
+    let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+    let mut status = Status::invalid_argument(place + &problem.worded(advice));
+    if let Some((field, _)) = problem.hint.and_then(|hint| field_of(hint.setting)) {
+        status.metadata_mut().insert(FILE_FIELD_KEY, MetadataValue::from_static(field));
+    }
+    status
+}
+
+/// A setting's name in the API, and on the page. An upload is always sorted, and has no mapping.
+fn field_of(setting: Setting) -> Option<(&'static str, &'static str)> {
+    Some(match setting {
+        Setting::TimeField => ("time_field", "time field"),
+        Setting::TimeUnit => ("time_unit", "time unit"),
+        Setting::TimeZone => ("time_zone", "time zone"),
+        Setting::TypeField => ("type_field", "type field"),
+        Setting::DateOrder => ("date_order", "date order"),
+        Setting::DecimalMark => ("decimal", "decimal mark"),
+        Setting::RepeatedHour => ("repeated_hour", "repeated hour"),
+        Setting::Sort | Setting::Source => return None,
+    })
+}
+
+fn advice(Hint { setting, choices }: Hint) -> String {
+    match (field_of(setting), choices) {
+        (None, _) => "correct the file".to_owned(),
+        (Some((_, label)), []) => format!("say which the {label} is"),
+        (Some((_, label)), _) => format!("set the {label} to {}", choices.join(" or ")),
+    }
 }
 
 fn options(file: &File) -> Result<ReadOptions, Status> {

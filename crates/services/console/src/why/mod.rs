@@ -6,10 +6,12 @@ mod past;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use portent_engine::{Inquiry, Question, Unanswerable};
 use portent_epl::Program;
 use portent_event::{Event, Record, Timestamp};
-use portent_formats::Binder;
+use portent_formats::{Attributes, Binder};
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, GetRuleSetRequest};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::is_shadow;
@@ -57,7 +59,7 @@ pub(crate) async fn ask(rules: &Rules, request: AskWhyRequest) -> Result<AskWhyR
     if is_silent {
         question.at.get_or_insert(Timestamp::from_millis(portent_runtime::now_ms()));
     }
-    let mut rerun = Rerun { question, running: None };
+    let mut rerun = Rerun { question, attributes: past.attributes.clone(), running: None };
     for (revision, events) in spans(&mut past, &revisions, request.at_ms) {
         let set = content(rules, &set.name, revision).await?;
         rerun = limits::check(move || rerun.under(&set, &events)).await?;
@@ -104,6 +106,7 @@ fn spans<'r>(
 
 struct Rerun {
     question: Question,
+    attributes: Arc<Attributes>,
     /// With the set's version, while that has the rule.
     running: Option<(u64, Inquiry)>,
 }
@@ -118,6 +121,7 @@ impl Rerun {
         };
         let Ok(mut inquiry) = inquiry else { return self };
         let (mut binder, mut bound) = (Binder::new(program.schemas()), Vec::new());
+        binder.set_attributes(self.attributes.clone());
         for PastEvent { reading, values, .. } in events {
             let ty = binder.bind(reading, values, &mut bound).ok().flatten();
             inquiry.handle(Record {

@@ -1,9 +1,11 @@
 //! Reads what the rules have seen, with the place of each change among it.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 
 use portent_bus::persist;
 use portent_event::{Reading, Readings, Value};
+use portent_formats::Attributes;
 use portent_proto::event::v1::{Clock, EventBatch, EventLog, event_entry};
 use portent_proto::state::v1::Cursor;
 use portent_runtime::Platform;
@@ -11,6 +13,7 @@ use prost::Message;
 use tonic::Status;
 
 use super::heartbeats::{Arrival, Heartbeats};
+use crate::attributes::{AttributeLog, PartitionLog};
 use crate::status::patiently;
 use crate::voided::Voided;
 
@@ -33,6 +36,7 @@ pub(super) struct Past {
     /// Set if earlier events are gone.
     pub(super) from_ms: Option<i64>,
     pub(super) outage_ms: i64,
+    pub(super) attributes: Arc<Attributes>,
     /// The number of the first change that is still in the stream.
     first_change: Option<u64>,
     is_trimmed: bool,
@@ -99,18 +103,24 @@ impl Past {
         let end = patiently(persist(|| platform.bus().last(filter))).await?;
         let mut reader = platform.read(filter, Cursor::default());
         let (mut past, mut partitions) = (Self::default(), HashMap::<_, Partition>::new());
+        let mut attributes = AttributeLog::default();
         while reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
             let entry = patiently(reader.next()).await?;
+            let log = attributes.of(&entry.subject);
             let partition = partitions.entry(entry.subject).or_default();
             if entry.follows_gap {
                 (past.is_trimmed, partition.gap_end_ms) = (true, Some(None));
             }
             // The matcher has made dead letters of what is malformed.
             let entries = EventLog::decode(entry.payload).unwrap_or_default().entries;
-            for kind in entries.into_iter().filter_map(|entry| entry.kind) {
-                match kind {
-                    event_entry::Kind::Batch(batch) => past.add(batch, partition, wanted),
-                    event_entry::Kind::Change(change) => {
+            for mut entry in entries {
+                log.note_entry(&mut entry);
+                match entry.kind {
+                    None => {}
+                    Some(event_entry::Kind::Batch(batch)) => {
+                        past.add(batch, (partition, log), wanted)
+                    }
+                    Some(event_entry::Kind::Change(change)) => {
                         let earlier = partition.change.replace(change.number);
                         let replaced = partition.latest_ms.map(|until_ms| (until_ms, earlier));
                         partition.earlier_changes.extend(replaced);
@@ -126,12 +136,18 @@ impl Past {
             past.from_ms = past.from_ms.max(gap_end_ms);
             past.outage_ms = past.outage_ms.max(partition.outage_ms);
         }
+        past.attributes = Arc::new(attributes.finish());
         past.drop_voided();
         past.drop_wrong_dates(wanted.until_ms);
         Ok(past)
     }
 
-    fn add(&mut self, mut batch: EventBatch, partition: &mut Partition, wanted: &Wanted) {
+    fn add(
+        &mut self,
+        mut batch: EventBatch,
+        (partition, log): (&mut Partition, &mut PartitionLog),
+        wanted: &Wanted,
+    ) {
         let mut events = Readings::default();
         _ = batch.events.take().unwrap_or_default().read_into(&mut events);
         let is_replay = batch.clock() == Clock::Replay;
@@ -180,6 +196,7 @@ impl Past {
                 let is_alone = only_times[&reading.entity].is_some();
                 reading.time = self.heartbeats.time_of(&reading, arrival, is_alone);
             }
+            log.note_event(&reading);
             let (time_ms, is_own) =
                 (reading.time.millis(), reading.entity.as_str() == wanted.entity);
             let is_late = is_own && partition.latest_ms > Some(time_ms);

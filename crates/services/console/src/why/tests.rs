@@ -36,7 +36,7 @@ fn table(rows: &[(&str, i64, &str)]) -> Option<Table> {
         format!("{{\"type\":\"{ty}\",\"time\":{},\"truck\":\"T1\",{fields}}}\n", at(*second))
     };
     let lines = Cursor::new(String::from_iter(rows.iter().map(line)));
-    let mut reader = ReadingReader::new(lines, &ReadOptions::default(), Some("truck"));
+    let mut reader = ReadingReader::new(lines, &ReadOptions::keyed_by("truck"));
     let (mut readings, mut table) = (Readings::default(), TableWriter::default());
     while reader.read(&mut readings, &mut Vec::new()).unwrap() {
         readings.iter().for_each(|(reading, values)| table.push(reading, values));
@@ -72,7 +72,7 @@ impl Yard {
     }
 
     async fn log(&self, kind: event_entry::Kind) {
-        let entries = vec![EventEntry { kind: Some(kind), retired: None }];
+        let entries = vec![EventEntry { kind: Some(kind), ..Default::default() }];
         publish(&self.0.platform, &self.subject(EVENTS), EventLog { entries }).await;
     }
 

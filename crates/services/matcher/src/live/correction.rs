@@ -162,7 +162,9 @@ impl Rerun<'_> {
     /// Fresh engines for the rules that were in force after a change, unless they still are.
     fn earlier_rules(&self, change: u64) -> anyhow::Result<Option<Deployment>> {
         let past = self.common.past.iter().find(|past| past.last_change() >= change);
-        past.map(|past| past.revive(change)).transpose()
+        let mut earlier = past.map(|past| past.revive(change)).transpose()?;
+        earlier.iter_mut().for_each(|it| it.set_attributes(self.rules.attributes().clone()));
+        Ok(earlier)
     }
 
     fn visit<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> Visit<'v> {

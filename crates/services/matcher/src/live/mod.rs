@@ -111,6 +111,12 @@ impl Live {
         self.common.retired = entities.into_iter().collect();
     }
 
+    /// Each entity that may yet have to go back, with the time of its latest event.
+    pub(crate) fn reached(&self) -> impl Iterator<Item = (&Text, Timestamp)> {
+        let entities = self.entities.by_lane().iter().flatten();
+        entities.filter_map(|entity| Some((&entity.name, entity.timeline.position.latest?)))
+    }
+
     /// Replaces `lanes` with those that these entities probably have, and starts to load them.
     pub(crate) fn foresee<'n>(
         &self,

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use bytes::Bytes;
+use portent_formats::Attributes;
 use portent_proto::state::v1::LocalState;
-use portent_runtime::streams::LOCAL_MATCHER;
+use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 use prost::Message;
 
 use super::deployments;
@@ -20,17 +21,29 @@ pub(crate) fn local(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Ve
     let broker_types = BTreeSet::from_iter(old.iter().flat_map(|it| it.broker_types.clone()));
     let place = Place { stage: LOCAL_MATCHER, partition: 0, partitions };
     let (mut lives, mut rules) = (Vec::new(), Vec::new());
+    let mut attributes = Attributes::default();
     for mut state in old {
+        attributes.merge(state.attributes.take().unwrap_or_default().try_into()?);
         let own = state.deployment.take().unwrap_or_default();
         lives.push(Live::restore(state, &Deployment::restore(place, own.clone())?)?);
         rules.push(own);
     }
     let (heirs, lanes) = Live::regroup(lives, partitions);
     let rules = deployments(&Vec::from_iter(rules.into_iter().zip(lanes)), partitions)?;
-    let save = |(live, rules): (Live, _)| {
+    let save = |((live, rules), partition): ((Live, _), u32)| {
+        let mut own = attributes.clone();
+        own.retain(|entity| partition_of(entity, partitions) == partition);
+        let attributes = Some((&own).into());
         let broker_types = broker_types.iter().cloned().collect();
-        LocalState { deployment: Some(rules), watermark, clock, broker_types, ..live.save() }
-            .encode_to_vec()
+        LocalState {
+            deployment: Some(rules),
+            watermark,
+            clock,
+            broker_types,
+            attributes,
+            ..live.save()
+        }
+        .encode_to_vec()
     };
-    Ok(heirs.into_iter().zip(rules).map(save).collect())
+    Ok(heirs.into_iter().zip(rules).zip(0..).map(save).collect())
 }

@@ -70,6 +70,13 @@ const CONTEXTUAL: &str = "action after all any asc by condition constant context
     istream key matched measures merge new null offset outer partition pattern primary rollup \
     rstream schema set snapshot start table terminated true update variable within";
 
+/// Whether a rule can write this name without backticks.
+pub fn is_plain_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        && !RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name))
+}
+
 /// Every keyword and unit of time.
 pub(crate) fn keywords() -> impl Iterator<Item = &'static str> {
     let units = expr::UNITS.into_iter().flat_map(|(names, _)| names);

@@ -116,7 +116,7 @@ impl Yard {
 
     fn handle(&mut self, kind: event_entry::Kind) {
         self.messages += 1;
-        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), retired: None }] };
+        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), ..Default::default() }] };
         let input = Input {
             sequence: self.messages,
             payload: log.encode_to_vec().into(),

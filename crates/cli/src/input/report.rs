@@ -1,0 +1,122 @@
+//! Tells the user what was wrong with the input, in terms of flags.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use portent_catalog::UnknownSensor;
+use portent_formats::{Census, Hint, Problem, Setting};
+
+use super::feed::Delivery;
+use crate::report::{counted, printable};
+
+const MAX_FAULTS_SHOWN: u64 = 100;
+const MAX_NAMES_SHOWN: usize = 10;
+
+/// What was in the input besides events for the rules.
+///
+/// It displays as one line for each kind of thing left out, and as nothing if there were none.
+#[derive(Debug, Default)]
+pub(crate) struct InputSummary {
+    pub(super) skipped_lines: u64,
+    pub(super) census: Census,
+    pub(super) unknown_sensors: Vec<UnknownSensor>,
+    /// What rules or the mapping read, and the input never had.
+    pub(super) absences: Vec<String>,
+}
+
+/// Prints the input's faults as they come.
+pub(super) struct Report {
+    pub(super) name: String,
+    faults: u64,
+    pub(super) skipped_lines: u64,
+}
+
+/// A problem, with the flag that would put it right.
+pub(crate) fn with_flags(problem: &Problem) -> String {
+    problem.worded(|Hint { setting, choices }| {
+        let (flag, advice) = match setting {
+            Setting::TimeField => ("--time-field", "name the time with"),
+            Setting::TimeUnit => ("--time-unit", "check"),
+            Setting::TimeZone => ("--time-zone", "check"),
+            Setting::TypeField => ("--type-field", "name the type's column with"),
+            Setting::DateOrder => ("--date-order", "check"),
+            Setting::DecimalMark => ("--decimal", "check"),
+            Setting::RepeatedHour => ("--repeated-hour", "check"),
+            Setting::Sort => ("--sort", "to put the events in order, pass"),
+            Setting::Source => ("--source", "name one with"),
+        };
+        let choices = Vec::from_iter(choices.iter().map(|choice| format!("{flag} {choice}")));
+        if choices.is_empty() {
+            format!("{advice} {flag}")
+        } else {
+            format!("pass {}", choices.join(" or "))
+        }
+    })
+}
+
+impl InputSummary {
+    /// How many lines and values could not be read. Any at all should make the exit status 1.
+    pub(crate) fn faults(&self) -> u64 {
+        self.skipped_lines + self.census.bad_values().map(|values| values.mistakes).sum::<u64>()
+    }
+}
+
+impl fmt::Display for InputSummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.skipped_lines > 0 {
+            writeln!(f, "skipped {}", counted(self.skipped_lines, "bad line"))?;
+        }
+        self.census.describe_bad_values().try_for_each(|line| writeln!(f, "{line}"))?;
+        if !self.unknown_sensors.is_empty() {
+            let shown = self.unknown_sensors.iter().take(MAX_NAMES_SHOWN);
+            let list: Vec<_> =
+                shown.map(|sensor| format!("{} {}", sensor.entity, sensor.mac)).collect();
+            let sensors = counted(self.unknown_sensors.len() as u64, "sensor");
+            writeln!(f, "the catalog lacks {sensors}, such as: {}", printable(&list.join(", ")))?;
+        }
+        let total = self.census.unknown_events();
+        if total > 0 {
+            let mut counts: Vec<_> = self.census.unknown_types().collect();
+            counts.sort_by_key(|&(_, count)| Reverse(count));
+            counts.truncate(MAX_NAMES_SHOWN);
+            let others = total - counts.iter().map(|(_, count)| count).sum::<u64>();
+            counts.extend((others > 0).then_some(("others", others)));
+            let list: Vec<_> = counts
+                .iter()
+                .map(|(name, count)| format!("{} {count}", name.escape_debug()))
+                .collect();
+            let (events, list) = (counted(total, "event"), list.join(", "));
+            writeln!(f, "skipped {events} whose type no schema declares: {list}")?;
+        }
+        self.absences.iter().try_for_each(|absence| writeln!(f, "warning: {absence}"))
+    }
+}
+
+impl Report {
+    pub(super) fn new(name: String) -> Self {
+        Self { name, faults: 0, skipped_lines: 0 }
+    }
+
+    pub(super) fn print<B>(&mut self, delivery: &Delivery<B>) {
+        for (line, remark) in &delivery.remarks {
+            eprintln!("{}: {remark}", self.place(*line));
+        }
+        for bad in &delivery.bad_lines {
+            self.fault(&self.place(Some(bad.line)), &with_flags(&bad.problem), bad.is_skipped);
+        }
+    }
+
+    pub(super) fn fault(&mut self, place: &str, fault: &str, is_skipped: bool) {
+        if self.faults < MAX_FAULTS_SHOWN {
+            eprintln!("{place}: {fault}{}", if is_skipped { "" } else { " (read as null)" });
+        } else if self.faults == MAX_FAULTS_SHOWN {
+            eprintln!("{}: further bad lines and values are counted, but not shown", self.name);
+        }
+        self.faults += 1;
+        self.skipped_lines += u64::from(is_skipped);
+    }
+
+    pub(super) fn place(&self, line: Option<u64>) -> String {
+        line.map_or_else(|| self.name.clone(), |line| format!("{}:{line}", self.name))
+    }
+}

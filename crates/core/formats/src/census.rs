@@ -1,0 +1,187 @@
+//! What an input has had that rules could not use, and what rules have waited for in vain.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_event::{Batch, EventType, Schemas};
+
+use crate::error::{Quoted, quoted_list};
+use crate::{BadValue, Problem, names};
+
+const MAX_NAMES: usize = 100;
+const MAX_NAME_BYTES: usize = 200;
+
+/// Counts, for a whole input, the events and values that did not fit the schemas.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    unknown_events: u64,
+    unknown_types: BTreeMap<String, u64>,
+    bad_values: BTreeMap<(EventType, usize), BadValues>,
+    /// For each type, names that its events have had and its schema lacks.
+    undeclared: BTreeMap<EventType, Vec<String>>,
+    /// The fields whose absence has been told.
+    told: BTreeSet<(EventType, usize)>,
+}
+
+/// The values of one field that have been read as null.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BadValues {
+    /// How many.
+    pub count: u64,
+    /// How many of them were mistakes, rather than [markers](BadValue::is_marker).
+    pub mistakes: u64,
+    /// What was wrong with the first.
+    pub first: Problem,
+    /// Its line, if that is known.
+    pub first_line: Option<u64>,
+}
+
+/// The types and fields that rules read, until they have come.
+#[derive(Debug)]
+pub struct Awaited {
+    schemas: Schemas,
+    /// By type.
+    types: Vec<Option<AwaitedType>>,
+    has_events: bool,
+}
+
+#[derive(Debug)]
+struct AwaitedType {
+    rule: String,
+    has_come: bool,
+    /// Each slot that has only been null, with a rule that reads it.
+    fields: Vec<(usize, String)>,
+}
+
+impl Census {
+    /// How many events had a type that no schema declares. They only move the clock.
+    pub fn unknown_events(&self) -> u64 {
+        self.unknown_events
+    }
+
+    /// The first hundred such types, by name, with their counts.
+    pub fn unknown_types(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.unknown_types.iter().map(|(name, &count)| (name.as_str(), count))
+    }
+
+    /// For each field that has had any.
+    pub fn bad_values(&self) -> impl Iterator<Item = &BadValues> {
+        self.bad_values.values()
+    }
+
+    /// A sentence for each field that has had bad values.
+    pub fn describe_bad_values(&self) -> impl Iterator<Item = String> {
+        self.bad_values().map(|BadValues { count, first, first_line, .. }| {
+            let place = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
+            match count {
+                1 => format!("read 1 bad value as null{place}: {}", first.cause),
+                _ => format!("read {count} bad values as null, the first{place}: {}", first.cause),
+            }
+        })
+    }
+
+    pub(crate) fn has_unknown_type(&self, name: &str) -> bool {
+        self.unknown_types.contains_key(name)
+    }
+
+    pub(crate) fn count_unknown(&mut self, name: &str) {
+        self.unknown_events += 1;
+        if let Some(count) = self.unknown_types.get_mut(name) {
+            *count += 1;
+        } else if self.unknown_types.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES {
+            self.unknown_types.insert(name.to_owned(), 1);
+        }
+    }
+
+    pub(crate) fn count_bad(&mut self, bad: &BadValue, line: Option<u64>) {
+        let first =
+            || BadValues { count: 0, mistakes: 0, first: bad.problem.clone(), first_line: line };
+        let values = self.bad_values.entry((bad.ty, bad.slot)).or_insert_with(first);
+        values.count += 1;
+        values.mistakes += u64::from(!bad.is_marker);
+    }
+
+    pub(crate) fn note_undeclared(&mut self, ty: EventType, names: Vec<String>) {
+        let known = self.undeclared.entry(ty).or_default();
+        for name in names {
+            if known.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES && !known.contains(&name) {
+                known.push(name);
+            }
+        }
+    }
+
+    /// Whether a field's absence has yet to be told. It then counts as told.
+    pub(crate) fn is_news(&mut self, ty: EventType, slot: usize) -> bool {
+        self.told.insert((ty, slot))
+    }
+}
+
+impl Awaited {
+    /// `reads` has each type with the number of a rule that takes it, and likewise each slot.
+    pub fn new<'r>(
+        schemas: &Schemas,
+        mut reads: BTreeMap<EventType, (usize, BTreeMap<usize, usize>)>,
+        name_of_rule: impl Fn(usize) -> &'r str,
+    ) -> Self {
+        let name = |rule| name_of_rule(rule).to_owned();
+        let types = schemas.iter().map(|(ty, schema)| {
+            let (rule, slots) = reads.remove(&ty).filter(|_| !schema.derived)?;
+            let fields = slots.into_iter().map(|(slot, rule)| (slot, name(rule))).collect();
+            Some(AwaitedType { rule: name(rule), has_come: false, fields })
+        });
+        Self { schemas: schemas.clone(), types: types.collect(), has_events: false }
+    }
+
+    /// Strikes off what these events have.
+    pub fn see(&mut self, batch: &Batch) {
+        self.has_events |= !batch.is_empty();
+        if self.types.iter().all(Option::is_none) {
+            return;
+        }
+        for event in batch.iter().filter_map(|record| record.event) {
+            let place = &mut self.types[event.ty.index()];
+            if let Some(awaited) = place {
+                awaited.has_come = true;
+                awaited.fields.retain(|(slot, _)| event.values[*slot].is_null());
+                place.take_if(|awaited| awaited.fields.is_empty());
+            }
+        }
+    }
+
+    /// A sentence for each that has not come, with the nearest name that has.
+    pub fn absences(&self, census: &Census) -> Vec<String> {
+        let mut absences = Vec::new();
+        let unknown = Vec::from_iter(census.unknown_types.keys().cloned());
+        for ((ty, schema), awaited) in self.schemas.iter().zip(&self.types) {
+            let Some(awaited) = awaited.as_ref().filter(|_| self.has_events) else { continue };
+            let name = &schema.name;
+            if !awaited.has_come {
+                let (rule, suggestion) = (Quoted(&awaited.rule), names::suggestion(&unknown, name));
+                absences.push(format!("no event is a `{name}`, which {rule} reads{suggestion}"));
+                continue;
+            }
+            let others = census.undeclared.get(&ty).map_or(&[][..], Vec::as_slice);
+            let untold =
+                awaited.fields.iter().filter(|(slot, _)| !census.told.contains(&(ty, *slot)));
+            absences.extend(untold.map(|(slot, rule)| {
+                let field = &schema.fields[*slot].name;
+                let suggestion = match census.bad_values.contains_key(&(ty, *slot)) {
+                    true => String::new(),
+                    false => names::suggestion(others, field),
+                };
+                let rule = Quoted(rule);
+                format!("no `{name}` has a value in `{field}`, which {rule} reads{suggestion}")
+            }));
+        }
+        absences
+    }
+}
+
+/// Why an input of which no event has a known type is of no use.
+pub(crate) fn no_known_type(census: &Census, schemas: &Schemas) -> String {
+    format!(
+        "no event has a type that the rules declare: they are {}, but the schemas are {}",
+        quoted_list(census.unknown_types.keys()),
+        quoted_list(schemas.iter().map(|(_, schema)| &schema.name)),
+    )
+}

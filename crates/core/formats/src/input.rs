@@ -1,0 +1,133 @@
+//! Where an input's bytes come from, and whether they are text.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use flate2::read::MultiGzDecoder;
+
+use crate::parquet::{ParquetFile, Storage};
+use crate::text::Source;
+use crate::{ErrorKind, ReadError};
+
+pub(crate) const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// Parquet is read from its end, so one that is not a plain file must be held whole.
+const MAX_HELD_PARQUET_BYTES: usize = 256 << 20;
+
+/// How other binary files start, and what to do with them.
+const OTHER_FORMATS: [(&[u8], &str); 8] = [
+    (b"PK\x03\x04", "a ZIP archive or a workbook; unpack it, or save the sheet as CSV"),
+    (b"\xd0\xcf\x11\xe0", "a workbook; save the sheet as CSV"),
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"),
+    (b"\xfd7zXZ", "compressed with xz; unpack it, or use gzip"),
+    (b"BZh91", "compressed with bzip2; unpack it, or use gzip"),
+    (b"Obj\x01", "Avro; convert it to Parquet"),
+    (b"PARE\x15", "encrypted Parquet; decrypt it"),
+    (b"\xff\xff\xff\xff", "an Arrow stream; convert it to Parquet"),
+];
+
+/// A file or a stream to read. Any reader converts into one, and needs no buffer.
+pub struct Input {
+    stream: Source,
+    /// The same content, if it can be read in any order.
+    file: Option<File>,
+    pub(crate) is_live: bool,
+    bytes_read: Arc<AtomicU64>,
+}
+
+/// What an input holds, once it is unpacked.
+pub(crate) enum Content {
+    Text(Source),
+    Parquet(ParquetFile),
+}
+
+impl<R: Read + Send + 'static> From<R> for Input {
+    fn from(stream: R) -> Self {
+        Self { stream: Box::new(stream), file: None, is_live: false, bytes_read: Arc::default() }
+    }
+}
+
+impl Input {
+    /// A file on disk, or else a pipe or a device, which is [live](Self::live).
+    pub fn file(file: File) -> io::Result<Self> {
+        if !file.metadata()?.is_file() {
+            return Ok(Self::live(file));
+        }
+        Ok(Self { file: Some(file.try_clone()?), ..file.into() })
+    }
+
+    /// A stream that may pause for long, so that records are not held for those that follow.
+    pub fn live(stream: impl Read + Send + 'static) -> Self {
+        Self { is_live: true, ..stream.into() }
+    }
+
+    /// Follows how many of its bytes have been read.
+    pub fn progress(&self) -> Arc<AtomicU64> {
+        self.bytes_read.clone()
+    }
+
+    pub(crate) fn open(self) -> Result<Content, ReadError> {
+        let Self { stream, file, bytes_read, .. } = self;
+        let counted = Box::new(Counted { stream, count: bytes_read.clone() });
+        let (plain, was_packed) = gunzip(counted).map_err(unreadable)?;
+        let (start, mut whole) = peek(plain, 5).map_err(unreadable)?;
+        if let Some((_, what)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
+            return Err(ReadError::new(ErrorKind::Format, None, format!("this is {what}")));
+        }
+        if !is_parquet(&start) {
+            return Ok(Content::Text(whole));
+        }
+        let storage = match file.filter(|_| !was_packed) {
+            Some(file) => Storage::File(file),
+            None => {
+                let (mut bytes, limit) = (Vec::new(), MAX_HELD_PARQUET_BYTES as u64 + 1);
+                whole.by_ref().take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
+                if bytes.len() > MAX_HELD_PARQUET_BYTES {
+                    let cause =
+                        "Parquet from a pipe or in gzip may have 256 MiB; give it as a plain file";
+                    return Err(ReadError::new(ErrorKind::TooLarge, None, cause));
+                }
+                Storage::Memory(bytes.into())
+            }
+        };
+        ParquetFile::open(storage, bytes_read).map(Content::Parquet)
+    }
+}
+
+/// A table's first column may be called `PAR1`, but no control character follows that.
+pub(crate) fn is_parquet(start: &[u8]) -> bool {
+    matches!(start, [b'P', b'A', b'R', b'1', next, ..] if next.is_ascii_control() && !next.is_ascii_whitespace())
+}
+
+fn unreadable(error: io::Error) -> ReadError {
+    ReadError::new(ErrorKind::Io, None, format!("cannot be read: {error}"))
+}
+
+/// Also says whether it was packed.
+pub(crate) fn gunzip(source: Source) -> io::Result<(Source, bool)> {
+    let (magic, whole) = peek(source, GZIP_MAGIC.len())?;
+    let is_packed = magic == GZIP_MAGIC;
+    Ok((if is_packed { Box::new(MultiGzDecoder::new(whole)) } else { whole }, is_packed))
+}
+
+/// The first bytes, and the source with them still in it.
+fn peek(mut source: Source, count: usize) -> io::Result<(Vec<u8>, Source)> {
+    let mut start = Vec::new();
+    source.by_ref().take(count as u64).read_to_end(&mut start)?;
+    Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
+}
+
+struct Counted {
+    stream: Source,
+    count: Arc<AtomicU64>,
+}
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.stream.read(buffer)?;
+        self.count.fetch_add(count as u64, Ordering::Relaxed);
+        Ok(count)
+    }
+}

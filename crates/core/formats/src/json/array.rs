@@ -1,0 +1,134 @@
+//! Turns a JSON array into JSON lines as it is read, so that it may have any size.
+//!
+//! An element goes on the line where it starts. Where elements share a line, each gets its own, so
+//! that a line's number is then that of its element.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use crate::text::Source;
+
+/// So much space may come before the first element.
+const MAX_LEADING_BYTES: usize = 4096;
+
+/// The text as it is, unless it starts as an array of objects does.
+pub(crate) fn as_lines(mut text: Source) -> io::Result<Source> {
+    let (mut start, mut buffer) = (Vec::new(), [0; 64]);
+    let is_array = loop {
+        let mut marks = start.iter().filter(|byte: &&u8| !byte.is_ascii_whitespace());
+        match (marks.next(), marks.next()) {
+            (Some(b'['), Some(second)) => break b"{]".contains(second),
+            (None | Some(b'['), _) if start.len() < MAX_LEADING_BYTES => {}
+            _ => break false,
+        }
+        match text.read(&mut buffer)? {
+            0 => break false,
+            count => start.extend_from_slice(&buffer[..count]),
+        }
+    };
+    let whole: Source = Box::new(Cursor::new(start).chain(text));
+    Ok(if is_array { Box::new(Elements::new(whole)) } else { whole })
+}
+
+struct Elements {
+    source: BufReader<Source>,
+    scanner: Scanner,
+    output: Cursor<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Scanner {
+    /// 0 outside the array, and 1 between its elements.
+    depth: usize,
+    is_in_element: bool,
+    is_in_string: bool,
+    is_escaped: bool,
+    follows_space: bool,
+    /// The input's line ends less the output's.
+    lines_owed: i64,
+}
+
+impl Elements {
+    fn new(source: Source) -> Self {
+        let source = BufReader::with_capacity(64 << 10, source);
+        Self { source, scanner: Scanner::default(), output: Cursor::default() }
+    }
+}
+
+impl Read for Elements {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let count @ 1.. = self.output.read(buffer)? {
+                return Ok(count);
+            }
+            let input = self.source.fill_buf()?;
+            let count = input.len();
+            if count == 0 {
+                let is_whole = self.scanner.depth == 0;
+                return if is_whole { Ok(0) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
+            }
+            self.output.set_position(0);
+            let output = self.output.get_mut();
+            output.clear();
+            input.iter().for_each(|&byte| self.scanner.take(byte, output));
+            self.source.consume(count);
+        }
+    }
+}
+
+impl Scanner {
+    #[inline]
+    fn take(&mut self, byte: u8, output: &mut Vec<u8>) {
+        if self.is_in_string && byte != b'\n' {
+            let was_escaped = std::mem::take(&mut self.is_escaped);
+            self.is_escaped = byte == b'\\' && !was_escaped;
+            self.is_in_string = byte != b'"' || was_escaped;
+            return output.push(if byte == b'\r' { b' ' } else { byte });
+        }
+        match (byte, self.depth) {
+            (b'\n', _) => {
+                (self.lines_owed, self.is_in_string, self.follows_space) =
+                    (self.lines_owed + 1, false, true);
+                if self.depth == 0 {
+                    self.end_element(output);
+                }
+            }
+            (b' ' | b'\t' | b'\r', _) => self.follows_space = true,
+            (b'[', 0) if !self.is_in_element => self.depth = 1,
+            (b',' | b']', 1) => {
+                self.end_element(output);
+                self.depth -= usize::from(byte == b']');
+            }
+            _ => self.copy(byte, output),
+        }
+    }
+
+    #[inline]
+    fn copy(&mut self, byte: u8, output: &mut Vec<u8>) {
+        let follows_space = std::mem::take(&mut self.follows_space);
+        if !std::mem::replace(&mut self.is_in_element, true) {
+            let lines = std::mem::take(&mut self.lines_owed).max(0);
+            output.extend(std::iter::repeat_n(b'\n', lines as usize));
+        } else if follows_space {
+            output.push(b' ');
+        }
+        output.push(byte);
+        match (byte, self.depth) {
+            (b'"', _) => self.is_in_string = true,
+            (b'{' | b'[', 1..) => self.depth += 1,
+            (b'}' | b']', 2..) => {
+                self.depth -= 1;
+                if self.depth == 1 {
+                    self.end_element(output);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn end_element(&mut self, output: &mut Vec<u8>) {
+        if std::mem::take(&mut self.is_in_element) {
+            output.push(b'\n');
+            self.lines_owed -= 1;
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Lets through the bare `nan` and `Infinity` that Python and firmware write, which JSON lacks.
+
+const NOT_A_NUMBER: [&str; 3] = ["nan", "ovf", "undefined"];
+const INFINITY: [&str; 2] = ["inf", "infinity"];
+
+fn is_one_of(words: &[&str], token: &str) -> bool {
+    let unsigned = token.strip_prefix(['-', '+']).unwrap_or(token);
+    words.iter().any(|word| word.eq_ignore_ascii_case(unsigned))
+}
+
+fn is_not_a_number(token: &str) -> bool {
+    is_one_of(&NOT_A_NUMBER, token)
+}
+
+pub(super) fn is_infinity(token: &str) -> bool {
+    is_one_of(&INFINITY, token)
+}
+
+/// Gives the slices that `parse` finds in the text, which it sees with digits for each such word.
+pub(super) fn slices<'a, E>(
+    json: &'a str,
+    parse: impl Fn(&str) -> Result<Vec<&str>, E>,
+) -> Result<Vec<&'a str>, E> {
+    parse(json).or_else(|error| {
+        let masked = mask(json).ok_or(error)?;
+        let unmask =
+            |part: &str| &json[part.as_ptr().addr() - masked.as_ptr().addr()..][..part.len()];
+        Ok(parse(&masked)?.into_iter().map(unmask).collect())
+    })
+}
+
+/// A copy of the same length, if the text has any such word outside its strings.
+#[cold]
+fn mask(json: &str) -> Option<String> {
+    let (mut masked, mut rest, mut has_any) = (String::with_capacity(json.len()), json, false);
+    let is_in_token = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
+    while let Some(first) = rest.chars().next() {
+        let length = match first {
+            '"' => string_length(rest),
+            _ if is_in_token(first) => rest.find(|c| !is_in_token(c)).unwrap_or(rest.len()),
+            _ => first.len_utf8(),
+        };
+        let token;
+        (token, rest) = rest.split_at(length);
+        if is_not_a_number(token) || is_infinity(token) {
+            masked.extend(std::iter::repeat_n('1', length));
+            has_any = true;
+        } else {
+            masked.push_str(token);
+        }
+    }
+    has_any.then_some(masked)
+}
+
+/// With its quotes, or to the end if it is not closed.
+fn string_length(text: &str) -> usize {
+    let mut is_escaped = true;
+    let closes = |byte: u8| {
+        let was_escaped = std::mem::replace(&mut is_escaped, false);
+        is_escaped = byte == b'\\' && !was_escaped;
+        byte == b'"' && !was_escaped
+    };
+    text.bytes().position(closes).map_or(text.len(), |at| at + 1)
+}

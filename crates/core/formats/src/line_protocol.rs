@@ -1,0 +1,192 @@
+//! Text to cells, for InfluxDB's line protocol.
+//!
+//! A point is a row of its time, its measurement, its tags and its fields.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use influxdb_line_protocol::{Error, EscapedStr, FieldValue, ParsedLine, parse_lines, split_lines};
+
+use crate::cell::{Cell, Row, Syntax};
+use crate::error::{Fault, Quoted};
+use crate::layout::{Columns, Layout};
+use crate::payload::rows::MAX_FIELDS;
+use crate::text::{Lines, MAX_LINE_BYTES, MAX_LINES_IN_ROW};
+
+/// InfluxDB keeps names that start with an underscore for itself, so no tag has this one.
+const MEASUREMENT: &str = "_measurement";
+
+/// Input whose keys never repeat must not fill the memory.
+const MAX_KEY_BYTES: usize = 256 << 10;
+
+/// So many lines tell whether text is line protocol.
+const SAMPLE_LINES: usize = 8;
+
+/// Lines that each hold one point.
+#[derive(Default)]
+pub(crate) struct Points {
+    /// By the keys, each with a line feed after it.
+    layouts: HashMap<String, Layout>,
+    key_bytes: usize,
+    keys: String,
+}
+
+/// `influx_inspect export` starts with a statement.
+fn holds_no_point(line: &str) -> bool {
+    let line = line.trim_start();
+    line.is_empty() || line.starts_with('#') || line.starts_with("CREATE DATABASE ")
+}
+
+fn parse(line: &str) -> Result<ParsedLine<'_>, Error> {
+    let line = line.trim_start_matches('\u{feff}').trim_end();
+    parse_lines(line).next().unwrap_or(Err(Error::FieldSetMissing))
+}
+
+/// Whether the line is a point that has a time, which a table's title would not.
+pub(crate) fn is_dated_point(line: &str) -> bool {
+    line.contains('=') && parse(line).is_ok_and(|point| point.timestamp.is_some())
+}
+
+/// Whether most lines at the start are points, or all try to be.
+pub(crate) fn is_line_protocol(text: &str) -> bool {
+    let lines = text.lines().filter(|line| !holds_no_point(line)).take(SAMPLE_LINES);
+    let has_fields =
+        |line: &str| line.trim().split_once(' ').is_some_and(|(_, it)| it.contains('='));
+    let points = lines.clone().filter(|line| line.len() <= MAX_LINE_BYTES && parse(line).is_ok());
+    let count = lines.clone().count();
+    count > 0 && (2 * points.count() > count || { lines }.all(has_fields))
+}
+
+impl Points {
+    /// Cuts the next point into `cells`, and moves past it unless it is unfinished.
+    pub(crate) fn next_row<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        columns: &mut Columns,
+    ) -> Result<Row<'_>, Fault> {
+        let start = *lines;
+        let line = lines.next().expect("the text ends in a line feed");
+        if holds_no_point(line) {
+            return Ok(Row::Skipped);
+        }
+        if line.len() > MAX_LINE_BYTES + 1 {
+            return Err(Fault::bad_line("the line is longer than the limit of 1 MiB"));
+        }
+        let point = match parse(line) {
+            Ok(point) => point,
+            Err(error) => match with_further_lines(start) {
+                Further::Point(point, after) => {
+                    *lines = after;
+                    *point
+                }
+                Further::Unfinished => {
+                    *lines = start;
+                    return Ok(Row::Unfinished);
+                }
+                Further::Nothing => return Err(explain(&error)),
+            },
+        };
+        if point.column_count() > MAX_FIELDS {
+            return Err(Fault::bad_line(format!("there are over {MAX_FIELDS} fields, the limit")));
+        }
+        self.cut(point, cells);
+        if !self.layouts.contains_key(&self.keys) {
+            self.add_layout(columns)?;
+        }
+        Ok(Row::Cells(self.layouts.get_mut(&self.keys).expect("it was there, or has been added")))
+    }
+
+    fn cut<'a>(&mut self, point: ParsedLine<'a>, cells: &mut Vec<Cell<'a>>) {
+        let number = |text: String| Cell::new(text, Syntax::Number);
+        cells.clear();
+        cells.push(
+            point.timestamp.map_or(Cell::new("null", Syntax::Null), |it| number(it.to_string())),
+        );
+        cells.push(string(point.series.measurement));
+        self.keys.clear();
+        for (key, value) in point.series.tag_set.into_iter().flatten() {
+            self.keys.extend([key.as_str(), "\n"]);
+            cells.push(string(value));
+        }
+        for (key, value) in point.field_set {
+            self.keys.extend([key.as_str(), "\n"]);
+            cells.push(match value {
+                FieldValue::I64(value) => number(value.to_string()),
+                FieldValue::U64(value) => number(value.to_string()),
+                FieldValue::F64(value) if value.is_finite() => number(format!("{value:?}")),
+                FieldValue::F64(value) => Cell::new(value.to_string(), Syntax::NotANumber),
+                FieldValue::String(value) => string(value),
+                FieldValue::Boolean(value) => Cell::new(value.to_string(), Syntax::Boolean),
+            });
+        }
+    }
+
+    #[cold]
+    fn add_layout(&mut self, columns: &mut Columns) -> Result<(), Fault> {
+        if self.key_bytes > MAX_KEY_BYTES {
+            (self.layouts, self.key_bytes) = Default::default();
+        }
+        self.key_bytes += self.keys.len() + size_of::<Layout>();
+        let names = ["time", MEASUREMENT].into_iter().chain(self.keys.split_terminator('\n'));
+        let layout = columns.point_layout(names.map(str::to_owned).collect());
+        self.layouts.insert(self.keys.clone(), layout.map_err(Fault::bad_line)?);
+        Ok(())
+    }
+}
+
+fn string(text: EscapedStr<'_>) -> Cell<'_> {
+    let text = match text {
+        EscapedStr::SingleSlice(text) => Cow::Borrowed(text),
+        EscapedStr::CopiedValue(text) => Cow::Owned(text),
+    };
+    Cell::new(text, Syntax::String)
+}
+
+/// What a line that is no point is with those after it, as a string may hold line feeds.
+enum Further<'a> {
+    Point(Box<ParsedLine<'a>>, Lines<'a>),
+    Unfinished,
+    Nothing,
+}
+
+#[cold]
+fn with_further_lines(start: Lines<'_>) -> Further<'_> {
+    let mut end = start;
+    let taken = |end: &Lines<'_>| start.rest.len() - end.rest.len();
+    while end.number - start.number < MAX_LINES_IN_ROW && taken(&end) <= MAX_LINE_BYTES {
+        let Some(line) = end.next() else {
+            return if start.is_final { Further::Nothing } else { Further::Unfinished };
+        };
+        let (text, is_first) = (&start.rest[..taken(&end)], end.number == start.number + 1);
+        let is_closed = || split_lines(text).next().is_some_and(|point| point.len() < text.len());
+        if (is_first || line.contains('"')) && is_closed() {
+            let point = parse(text).ok().filter(|_| !is_first && text.len() <= MAX_LINE_BYTES);
+            let has_plain_keys = |point: &ParsedLine<'_>| {
+                point.field_set.iter().all(|(key, _)| !key.as_str().contains('\n'))
+            };
+            return point
+                .filter(has_plain_keys)
+                .map_or(Further::Nothing, |it| Further::Point(it.into(), end));
+        }
+    }
+    Further::Nothing
+}
+
+/// The library's own messages may hold any amount of the input, or its parser's state.
+fn explain(error: &Error) -> Fault {
+    let cause = match error {
+        Error::DuplicateTag { tag_key } => format!("the tag {} is repeated", Quoted(tag_key)),
+        Error::IntegerValueInvalid { value, .. }
+        | Error::UIntegerValueInvalid { value, .. }
+        | Error::FloatValueInvalid { value, .. }
+        | Error::TimestampValueInvalid { value, .. } => {
+            format!("{} is out of range", Quoted(value))
+        }
+        Error::CannotParseEntireLine { trailing_content } => {
+            format!("cannot read {}", Quoted(trailing_content.trim()))
+        }
+        _ => "expected a line such as `tank,truck=T1 fuel=93.5 1700000000000000000`".to_owned(),
+    };
+    Fault::bad_line(format!("invalid line protocol: {cause}"))
+}

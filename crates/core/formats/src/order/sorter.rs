@@ -1,0 +1,91 @@
+//! Puts a whole input in time order.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::{mem, vec};
+
+use portent_event::Value;
+
+use super::Records;
+use super::wrong_dates::{self, Stamp};
+use crate::decoder::Decoded;
+use crate::{BadLine, ErrorKind, ReadError};
+
+/// Holds a whole input, to give it back in time order.
+pub(crate) struct Sorter<R: Records> {
+    unsorted: Vec<Held<R::Head>>,
+    sorted: vec::IntoIter<Held<R::Head>>,
+    values: Vec<Value>,
+    limit: usize,
+}
+
+struct Held<Head> {
+    stamp: Stamp,
+    head: Head,
+    values: Range<usize>,
+}
+
+impl<R: Records> Sorter<R> {
+    pub(crate) fn new(limit: Option<usize>) -> Self {
+        let limit = limit.unwrap_or(usize::MAX);
+        Self { unsorted: Vec::new(), sorted: vec::IntoIter::default(), values: Vec::new(), limit }
+    }
+
+    /// Moves the records out of `decoded`.
+    pub(crate) fn hold(&mut self, decoded: &mut Decoded<R>) -> Result<(), ReadError> {
+        for (stamp, (_, head, values)) in Stamp::all(decoded).zip(decoded.records.records()) {
+            let start = self.values.len();
+            self.values.extend_from_slice(values);
+            self.unsorted.push(Held { stamp, head, values: start..self.values.len() });
+        }
+        decoded.records.clear();
+        decoded.lines.clear();
+        if self.unsorted.len() + self.values.len() > self.limit {
+            let message = format!("there are over {} rows and values", self.limit);
+            return Err(ReadError::new(ErrorKind::TooLarge, None, message));
+        }
+        Ok(())
+    }
+
+    /// Leaves out the records with wrong dates, and appends their lines.
+    pub(crate) fn sort(&mut self, bad_lines: &mut Vec<BadLine>) {
+        let mut records = mem::take(&mut self.unsorted);
+        // Such a file also lists the events of one instant from last to first.
+        if is_newest_first(&records) {
+            records.reverse();
+        }
+        // A record's neighbours in the file say something of its date only if the rest is in order.
+        let mut wrong = find_wrong_dates(&records);
+        let right = (0..records.len()).filter(|at| !wrong.contains_key(at));
+        if !right.map(|at| records[at].stamp.time).is_sorted() {
+            records.sort_by_key(|record| record.stamp.time);
+            wrong = find_wrong_dates(&records);
+        }
+        let mut places = 0..;
+        records.retain(|_| places.next().is_some_and(|at| !wrong.contains_key(&at)));
+        let by_line = wrong.into_values().map(|mut bad| {
+            bad.problem.hint = None;
+            (bad.line, bad)
+        });
+        bad_lines.extend(BTreeMap::from_iter(by_line).into_values());
+        self.sorted = records.into_iter();
+    }
+
+    /// Moves up to `limit` sorted records into `batch`.
+    pub(crate) fn release(&mut self, batch: &mut R, limit: usize) {
+        for Held { stamp, head, values } in self.sorted.by_ref().take(limit) {
+            batch.push(stamp.time, head, self.values[values].iter_mut().map(mem::take));
+        }
+    }
+}
+
+fn find_wrong_dates<Head>(records: &[Held<Head>]) -> BTreeMap<usize, BadLine> {
+    wrong_dates::among(&Vec::from_iter(records.iter().map(|record| record.stamp)))
+}
+
+/// A shuffled file steps back as often as forward, so a bare majority would not do.
+fn is_newest_first<Head>(records: &[Held<Head>]) -> bool {
+    let steps = || records.windows(2).map(|pair| pair[1].stamp.time.cmp(&pair[0].stamp.time));
+    let (back, forward) = (steps().filter(|it| it.is_lt()), steps().filter(|it| it.is_gt()));
+    back.count() > 2 * forward.count()
+}

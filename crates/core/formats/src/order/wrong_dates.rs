@@ -1,0 +1,225 @@
+//! Tells a wrong date from a gap, by the records around it. `docs/input.md` has the rules.
+//!
+//! Time that has really leapt stays where it has landed. After a wrong date, it comes back.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use portent_event::Timestamp;
+
+use super::Records;
+use crate::BadLine;
+use crate::decoder::Decoded;
+use crate::error::{Problem, Setting};
+
+const HOUR_MS: i64 = 3_600_000;
+const DAY_MS: i64 = 24 * HOUR_MS;
+const YEAR_MS: i64 = 365 * DAY_MS;
+
+/// A shorter leap may be a night, or a clock that is set to another zone.
+const MIN_LEAP_MS: i64 = 20 * HOUR_MS;
+
+/// How many later records have a say, and how many for one at the start that has a boot date.
+const WITNESSES: usize = 32;
+const BOOT_WITNESSES: usize = 1000;
+
+/// So many records must agree before the first or the last is wrong for being far from them.
+const MIN_BODY: usize = 20;
+
+/// Where clocks start that have not been set, and a month on: 1970 or earlier, 1980 and 2000.
+const BOOT_DAYS: [Range<i64>; 3] = [i64::MIN..31, 3_651..3_683, 10_956..10_988];
+
+/// What is known of a record when its date is judged.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    pub(super) time: Timestamp,
+    pub(super) line: u64,
+    is_tick: bool,
+}
+
+/// What follows the records that are known.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    More,
+    End,
+    /// Nothing that can be waited for.
+    Unknown,
+}
+
+pub(super) enum Verdict {
+    Right,
+    Wrong(BadLine),
+    /// It takes more records to tell.
+    Open,
+}
+
+/// The records so far whose dates are right.
+pub(super) struct WrongDates {
+    count: usize,
+    earliest_ms: i64,
+    latest_ms: i64,
+}
+
+/// The times after the one in doubt.
+struct Witnesses {
+    times_ms: Vec<i64>,
+    /// Whether no more will come.
+    are_last: bool,
+}
+
+impl Stamp {
+    #[inline]
+    pub(super) fn all(decoded: &Decoded<impl Records>) -> impl Iterator<Item = Self> {
+        let stamps = decoded.records.times().zip(&decoded.lines);
+        stamps.map(|((time, is_tick), &line)| Self { time, line, is_tick })
+    }
+}
+
+/// The wrong dates of a whole input, by their places.
+pub(super) fn among(stamps: &[Stamp]) -> BTreeMap<usize, BadLine> {
+    let mut dates = WrongDates::default();
+    let wrong = (0..stamps.len()).filter_map(|at| match dates.judge(&stamps[at..], Outlook::End) {
+        Verdict::Wrong(bad) => Some((at, bad)),
+        _ => None,
+    });
+    wrong.collect()
+}
+
+fn is_boot_date(time_ms: i64) -> bool {
+    BOOT_DAYS.iter().any(|days| days.contains(&time_ms.div_euclid(DAY_MS)))
+}
+
+fn is_in_future(time_ms: i64) -> bool {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    time_ms - DAY_MS > now.as_millis() as i64
+}
+
+impl Default for WrongDates {
+    fn default() -> Self {
+        // Far enough from any time for the first to be in doubt, and from overflowing.
+        Self { count: 0, earliest_ms: i64::MAX / 2, latest_ms: i64::MIN / 2 }
+    }
+}
+
+impl WrongDates {
+    #[inline]
+    pub(super) fn doubts(&self, time: Timestamp) -> bool {
+        time.millis() > self.latest_ms + MIN_LEAP_MS || time.millis() < self.earliest_ms - YEAR_MS
+    }
+
+    #[inline]
+    pub(super) fn accept(&mut self, time: Timestamp) {
+        self.count += 1;
+        self.earliest_ms = self.earliest_ms.min(time.millis());
+        self.latest_ms = self.latest_ms.max(time.millis());
+    }
+
+    /// Judges the first of these, and accepts it if it is right.
+    pub(super) fn judge(&mut self, stamps: &[Stamp], outlook: Outlook) -> Verdict {
+        let (own, time_ms) = (stamps[0], stamps[0].time.millis());
+        if self.doubts(own.time) {
+            let wanted =
+                if self.count == 0 && is_boot_date(time_ms) { BOOT_WITNESSES } else { WITNESSES };
+            let others = stamps.iter().filter(|other| other.line != own.line).take(wanted);
+            let times_ms = Vec::from_iter(others.map(|other| other.time.millis()));
+            let is_short = times_ms.len() < wanted;
+            if is_short && outlook == Outlook::More {
+                return Verdict::Open;
+            }
+            let later = Witnesses { times_ms, are_last: is_short && outlook == Outlook::End };
+            let others_ms = match self.count {
+                0 => later.outvote_first(time_ms),
+                _ if time_ms < self.earliest_ms => self.outvote_early(time_ms, &later),
+                _ => self.outvote_leap(own, &later),
+            };
+            if let Some(others_ms) = others_ms {
+                return Verdict::Wrong(BadLine::skipped(own.line, describe(time_ms, others_ms)));
+            }
+        }
+        self.accept(own.time);
+        Verdict::Right
+    }
+
+    // Each of these gives the time that the others are at, if they show this one to be wrong.
+
+    fn outvote_early(&self, time_ms: i64, later: &Witnesses) -> Option<i64> {
+        let is_far = self.earliest_ms - time_ms > self.latest_ms - self.earliest_ms;
+        let comes_back = later.times_ms.last().is_some_and(|&ms| ms >= self.earliest_ms);
+        let is_small_end = later.are_last && later.times_ms.len() < self.count / 2;
+        let is_unset = is_boot_date(time_ms) && !is_boot_date(self.earliest_ms);
+        (is_unset || is_far && (comes_back || is_small_end)).then_some(self.latest_ms)
+    }
+
+    fn outvote_leap(&self, own: Stamp, later: &Witnesses) -> Option<i64> {
+        let (time_ms, leap_ms) = (own.time.millis(), own.time.millis() - self.latest_ms);
+        let slack_ms = if leap_ms > YEAR_MS { leap_ms / 2 } else { MIN_LEAP_MS / 2 };
+        let old_pace = self.latest_ms - slack_ms..time_ms - slack_ms;
+        let (staying, returning) =
+            (later.count(old_pace.end..i64::MAX), later.count(old_pace.clone()));
+        let is_wrong = if leap_ms <= YEAR_MS {
+            staying == 0
+                && later.count(self.latest_ms..old_pace.end) >= 3
+                && 2 * returning > later.times_ms.len()
+        } else if is_boot_date(self.latest_ms) && !is_in_future(time_ms) {
+            false
+        } else if returning > 0 {
+            let ends_back = later.times_ms.last().is_some_and(|ms| old_pace.contains(ms));
+            returning >= staying || ends_back && self.count > staying
+        } else {
+            // Only its place at the end can tell, and a tick is put there on purpose.
+            let is_far = leap_ms > 10 * (self.latest_ms - self.earliest_ms);
+            let is_outnumbered = match is_in_future(time_ms) {
+                true => self.count >= 4 * (staying + 1),
+                false => self.count >= MIN_BODY && staying == 0 && is_far,
+            };
+            later.are_last && staying == later.times_ms.len() && !own.is_tick && is_outnumbered
+        };
+        is_wrong.then_some(self.latest_ms)
+    }
+}
+
+impl Witnesses {
+    fn count(&self, range_ms: Range<i64>) -> usize {
+        self.times_ms.iter().filter(|ms| range_ms.contains(ms)).count()
+    }
+
+    fn outvote_first(&self, time_ms: i64) -> Option<i64> {
+        if is_boot_date(time_ms) {
+            let is_set = |ms: &i64| !is_boot_date(*ms) && *ms > time_ms + 3 * YEAR_MS;
+            let unset = self.times_ms.iter().take_while(|&&ms| is_boot_date(ms)).count();
+            let set = self.times_ms.iter().filter(|ms| is_set(ms)).count();
+            let first_set = self.times_ms.get(unset).copied().filter(is_set);
+            return first_set.filter(|_| set >= 2 && (unset < WITNESSES || unset < set));
+        }
+        let body = Vec::from_iter(
+            self.times_ms.iter().copied().filter(|ms| (ms - time_ms).abs() > MIN_LEAP_MS),
+        );
+        let (&first_ms, &last_ms) = body.iter().min().zip(body.iter().max())?;
+        let (alike, is_far) =
+            (self.times_ms.len() - body.len(), |gap_ms| gap_ms > 10 * (last_ms - first_ms));
+        let is_wrong = if time_ms - last_ms > YEAR_MS {
+            is_far(time_ms - last_ms) && body.len() >= 2 + 2 * alike
+        } else if time_ms > last_ms {
+            is_far(time_ms - last_ms) && body.len() >= 3 && alike == 0 && body.is_sorted()
+        } else {
+            let gap_ms = first_ms - time_ms;
+            gap_ms > YEAR_MS && is_far(gap_ms) && body.len() >= MIN_BODY && alike == 0
+        };
+        is_wrong.then_some(body[0])
+    }
+}
+
+fn describe(time_ms: i64, others_ms: i64) -> Problem {
+    let [own, others] =
+        [time_ms, others_ms].map(|ms| match jiff::Timestamp::from_millisecond(ms) {
+            Ok(time) => time.strftime("%F %T").to_string(),
+            Err(_) => ms.to_string(),
+        });
+    let cause =
+        format!("the time {own} is taken to be wrong, as the rows around it are at {others}");
+    match (time_ms - others_ms).abs() > YEAR_MS {
+        true => cause.into(),
+        false => Problem::hinted(cause, Setting::Sort, &[]),
+    }
+}

@@ -1,0 +1,277 @@
+//! Opens a Parquet file, and holds what the library allocates for it within limits.
+//!
+//! The library believes the sizes that a file states, and may panic where they are wrong.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+
+use ::parquet::column::page::{Page, PageMetadata, PageReader};
+use ::parquet::column::reader::{ColumnReader, get_column_reader};
+use ::parquet::errors::{ParquetError, Result as Parsed};
+use ::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use ::parquet::file::reader::{ChunkReader, Length};
+use ::parquet::file::serialized_reader::SerializedPageReader;
+use bytes::Bytes;
+
+use super::schema::{self, Column};
+use crate::{ErrorKind, ReadError};
+
+const MAX_FOOTER_BYTES: usize = 32 << 20;
+
+/// The library recurses for each level of the schema, of which there are no more than its nodes.
+const MAX_SCHEMA_NODES: u64 = 10_000;
+const SCHEMA_STACK_BYTES: usize = 64 << 20;
+
+/// For the largest page of each column that is read, together.
+const MAX_PAGE_BYTES: u64 = 512 << 20;
+
+/// For the items of all lists in one column of a row group, as a single row may have them all.
+const MAX_ITEMS: i64 = 1 << 26;
+
+/// Thrift's compact marks for the next field, if that is an `i32` or a list, and for a long list of structs.
+const NEXT_I32: u8 = 0x15;
+const NEXT_LIST: u8 = 0x19;
+const LONG_LIST: u8 = 0xfc;
+
+/// Where the bytes are.
+pub(crate) enum Storage {
+    File(File),
+    Memory(Bytes),
+}
+
+/// A file whose footer has been read.
+pub(crate) struct ParquetFile {
+    storage: Arc<Storage>,
+    metadata: ParquetMetaData,
+    pub(super) columns: Vec<Column>,
+    progress: Arc<AtomicU64>,
+}
+
+pub(super) fn damaged(cause: impl Display) -> ReadError {
+    let cause = String::from_iter(cause.to_string().chars().filter(|c| !c.is_control()).take(200));
+    ReadError::new(ErrorKind::Io, None, format!("the Parquet file cannot be read: {cause}"))
+}
+
+pub(super) fn too_large(cause: &str) -> ReadError {
+    ReadError::new(ErrorKind::TooLarge, None, format!("the Parquet file has {cause}"))
+}
+
+/// Calls the library.
+pub(super) fn guarded<T>(call: impl FnOnce() -> Parsed<T>) -> Result<T, ReadError> {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(call));
+    outcome.map_err(|_| damaged("it is damaged"))?.map_err(|error| match error {
+        ParquetError::General(cause) | ParquetError::EOF(cause) => damaged(cause),
+        other => damaged(other),
+    })
+}
+
+impl Storage {
+    fn len(&self) -> u64 {
+        match self {
+            Self::File(file) => Length::len(file),
+            Self::Memory(bytes) => bytes.len() as u64,
+        }
+    }
+
+    fn bytes(&self, start: u64, length: usize) -> Parsed<Bytes> {
+        if start.saturating_add(length as u64) > self.len() {
+            return Err(ParquetError::EOF("it is cut short".to_owned()));
+        }
+        match self {
+            Self::File(file) => file.get_bytes(start, length),
+            Self::Memory(bytes) => bytes.get_bytes(start, length),
+        }
+    }
+}
+
+impl ParquetFile {
+    pub(crate) fn open(storage: Storage, progress: Arc<AtomicU64>) -> Result<Self, ReadError> {
+        let end = storage.len().saturating_sub(8);
+        let [a, b, c, d, b'P', b'A', b'R', b'1'] = guarded(|| storage.bytes(end, 8))?[..] else {
+            return Err(damaged("it is cut short, or is still being written"));
+        };
+        let length = u32::from_le_bytes([a, b, c, d]) as usize;
+        if length > MAX_FOOTER_BYTES {
+            return Err(too_large("a footer of over 32 MiB; write larger row groups"));
+        }
+        let footer = guarded(|| storage.bytes(end.saturating_sub(length as u64), length))?;
+        if schema_nodes(&footer).ok_or_else(|| damaged("its footer is damaged"))? > MAX_SCHEMA_NODES
+        {
+            return Err(too_large("over 10,000 columns and groups of them"));
+        }
+        let parse = move || {
+            let metadata = guarded(|| ParquetMetaDataReader::decode_metadata(&footer))?;
+            let columns = schema::columns(metadata.file_metadata().schema_descr())?;
+            Ok(Self { storage: storage.into(), metadata, columns, progress })
+        };
+        let parsing = thread::Builder::new().stack_size(SCHEMA_STACK_BYTES).spawn(parse);
+        parsing.map_err(damaged)?.join().map_err(|_| damaged("its footer is damaged"))?
+    }
+
+    pub(super) fn row_group(&self, index: usize) -> Option<&RowGroupMetaData> {
+        self.metadata.row_groups().get(index)
+    }
+
+    /// Tells the input's progress, as so many rows have been read.
+    pub(super) fn note_progress(&self, rows: u64) {
+        let share = rows as f64 / self.metadata.file_metadata().num_rows().max(1) as f64;
+        self.progress.fetch_max((share.min(1.0) * self.storage.len() as f64) as u64, Relaxed);
+    }
+
+    /// `page_bytes` is shared by all that are open together.
+    pub(super) fn open_leaf(
+        &self,
+        group: &RowGroupMetaData,
+        leaf: usize,
+        page_bytes: &Arc<AtomicU64>,
+    ) -> Result<ColumnReader, ReadError> {
+        let chunk = group.columns().get(leaf).ok_or_else(|| damaged("a column is missing"))?;
+        if chunk.column_descr().max_rep_level() > 0 && chunk.num_values() > MAX_ITEMS {
+            return Err(too_large("over 67 million items in a row group; write smaller ones"));
+        }
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+        if start < 0 || chunk.compressed_size() < 0 {
+            return Err(damaged("its footer is damaged"));
+        }
+        let sizes = Arc::new(PageSizes { largest: AtomicU64::new(0), of_all: page_bytes.clone() });
+        let bytes = Arc::new(ChunkBytes { storage: self.storage.clone(), sizes });
+        guarded(|| {
+            let pages = SerializedPageReader::new(bytes, chunk, group.num_rows() as usize, None)?;
+            let pages = Pages { pages, values_left: chunk.num_values() };
+            Ok(get_column_reader(chunk.column_descr_ptr(), Box::new(pages)))
+        })
+    }
+}
+
+fn varint(bytes: &mut &[u8]) -> Option<u64> {
+    let length = bytes.iter().take(5).position(|byte| byte & 0x80 == 0)? + 1;
+    let digits = bytes.split_off(..length)?;
+    Some(digits.iter().rfold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
+}
+
+/// The magnitude of the next field, which must be an `i32`.
+fn next_i32(bytes: &mut &[u8]) -> Option<u64> {
+    bytes.split_off_first().filter(|mark| **mark == NEXT_I32)?;
+    varint(bytes).map(|zigzag| zigzag >> 1)
+}
+
+/// A footer starts with its version and its schema.
+fn schema_nodes(mut footer: &[u8]) -> Option<u64> {
+    next_i32(&mut footer)?;
+    match *footer.split_off(..2)? {
+        [NEXT_LIST, LONG_LIST] => varint(&mut footer),
+        [NEXT_LIST, short] if short < 0xf0 => Some(u64::from(short >> 4)),
+        _ => None,
+    }
+}
+
+struct PageSizes {
+    largest: AtomicU64,
+    of_all: Arc<AtomicU64>,
+}
+
+impl PageSizes {
+    /// A page's header starts with its type, and its sizes unpacked and packed.
+    fn admit(&self, mut header: &[u8]) -> io::Result<()> {
+        let fields = [(); 3].map(|()| next_i32(&mut header));
+        let [Some(_), Some(unpacked), Some(packed)] = fields else {
+            return Err(io::Error::other("a page is damaged"));
+        };
+        let bytes = unpacked.max(packed);
+        let growth = bytes.saturating_sub(self.largest.fetch_max(bytes, Relaxed));
+        if self.of_all.fetch_add(growth, Relaxed) + growth > MAX_PAGE_BYTES {
+            return Err(io::Error::other("its pages take over 512 MiB; write smaller row groups"));
+        }
+        Ok(())
+    }
+}
+
+/// The bytes of one column's pages.
+struct ChunkBytes {
+    storage: Arc<Storage>,
+    sizes: Arc<PageSizes>,
+}
+
+/// Reads a page's header. The library also asks for one where it has no use for it, so this looks
+/// at nothing until it is read.
+struct HeaderBytes {
+    storage: Arc<Storage>,
+    unchecked: Option<Arc<PageSizes>>,
+    next: u64,
+    buffer: Cursor<Bytes>,
+}
+
+impl Length for ChunkBytes {
+    fn len(&self) -> u64 {
+        self.storage.len()
+    }
+}
+
+impl ChunkReader for ChunkBytes {
+    type T = HeaderBytes;
+
+    fn get_read(&self, start: u64) -> Parsed<HeaderBytes> {
+        let (storage, unchecked) = (self.storage.clone(), Some(self.sizes.clone()));
+        Ok(HeaderBytes { storage, unchecked, next: start, buffer: Cursor::default() })
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Parsed<Bytes> {
+        self.storage.bytes(start, length)
+    }
+}
+
+impl Read for HeaderBytes {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.buffer.position() == self.buffer.get_ref().len() as u64 {
+            let length = self.storage.len().saturating_sub(self.next).min(1024);
+            let bytes = self.storage.bytes(self.next, length as usize).map_err(io::Error::other)?;
+            self.unchecked.take().map_or(Ok(()), |sizes| sizes.admit(&bytes))?;
+            (self.next, self.buffer) = (self.next + length, Cursor::new(bytes));
+        }
+        self.buffer.read(out)
+    }
+}
+
+/// Refuses pages that claim more values than their bytes or their column can have.
+struct Pages {
+    pages: SerializedPageReader<ChunkBytes>,
+    values_left: i64,
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> Parsed<Option<Page>> {
+        let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
+        let is_possible = if page.is_dictionary_page() {
+            page.num_values() as usize <= page.buffer().len()
+        } else {
+            self.values_left -= i64::from(page.num_values());
+            self.values_left >= 0
+        };
+        is_possible.then_some(Some(page)).ok_or(ParquetError::General("a page is damaged".into()))
+    }
+
+    fn peek_next_page(&mut self) -> Parsed<Option<PageMetadata>> {
+        self.pages.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Parsed<()> {
+        self.pages.skip_next_page()
+    }
+
+    fn at_record_boundary(&mut self) -> Parsed<bool> {
+        self.pages.at_record_boundary()
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Parsed<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}

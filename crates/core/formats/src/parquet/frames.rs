@@ -1,0 +1,209 @@
+//! Reads a few thousand rows at a time, of the columns that are wanted.
+
+use std::sync::Arc;
+
+use ::parquet::column::reader::ColumnReader;
+use ::parquet::file::metadata::RowGroupMetaData;
+use portent_event::{Timestamp, Value};
+
+use super::file::{ParquetFile, damaged};
+use super::leaf::{self, Scratch};
+use super::scalar;
+use super::schema::{Column, Meaning};
+use crate::cell::Cell;
+use crate::layout::Layout;
+use crate::number::Numbers;
+use crate::time::Times;
+use crate::{Json, ReadError, entity_text};
+
+/// About how large a frame is. It then stays in the processor's cache.
+const FRAME_BYTES: u64 = 512 << 10;
+const MAX_FRAME_ROWS: u64 = 4096;
+
+/// Stands for a value that has not been read, in a row that is known to have one.
+static UNREAD: Value = Value::Bool(true);
+
+/// Some consecutive rows.
+#[derive(Default)]
+pub(crate) struct Frame {
+    pub(crate) len: usize,
+    rows_before: u64,
+    /// Those that have not been read are empty.
+    columns: Vec<Vec<Value>>,
+}
+
+/// How a column is to be read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    /// Only to tell whether a row has nothing but its time.
+    None,
+    Values,
+    /// With instants as text, rather than as epoch milliseconds.
+    Spelt,
+}
+
+/// A place in the file.
+pub(super) struct Frames {
+    pub(super) file: Arc<ParquetFile>,
+    pub(super) uses: Vec<Use>,
+    next_group: usize,
+    /// For each column of the present row group, a reader of each leaf, if it is read.
+    readers: Vec<Vec<ColumnReader>>,
+    rows_left: u64,
+    frame_rows: u64,
+    rows_read: u64,
+    scratch: Scratch,
+}
+
+impl Frame {
+    #[inline(always)]
+    pub(crate) fn value(&self, column: usize, row: usize) -> &Value {
+        self.columns[column].get(row).unwrap_or(&UNREAD)
+    }
+
+    /// Rows are counted from 1, as lines are.
+    pub(crate) fn line_of(&self, row: usize) -> u64 {
+        self.rows_before + row as u64 + 1
+    }
+
+    pub(crate) fn cut<'a>(&'a self, row: usize, cells: &mut Vec<Cell<'a>>) {
+        cells.clear();
+        cells.extend((0..self.columns.len()).map(|column| Cell::of(self.value(column, row))));
+    }
+
+    /// Whether a row is null in all other columns.
+    #[inline(always)]
+    pub(crate) fn has_only(&self, row: usize, column: usize) -> bool {
+        (0..self.columns.len()).all(|other| other == column || self.value(other, row).is_null())
+    }
+
+    /// A row's time, if one column has it and nothing is wrong with it.
+    #[inline(always)]
+    pub(crate) fn time(&self, row: usize, layout: &Layout, times: &mut Times) -> Option<Timestamp> {
+        let (value, notation) = (self.value(layout.time.main, row), &layout.time.notation);
+        if layout.time.has_partner() {
+            return None;
+        }
+        if let Value::Int(count) = value
+            && let Some(time) = times.read_count(*count, notation)
+        {
+            return Some(time);
+        }
+        let cell = Cell::of(value);
+        let time = times.read(&cell, notation, self.line_of(row), &mut Numbers::new(None)).ok()?;
+        // Text with a number in it takes the input's decimal mark.
+        (!time.has_own_number || value.as_str().is_none()).then_some(time.instant)
+    }
+}
+
+impl Frames {
+    pub(super) fn new(file: Arc<ParquetFile>, uses: Vec<Use>) -> Self {
+        let (readers, scratch) = Default::default();
+        Self {
+            file,
+            uses,
+            next_group: 0,
+            readers,
+            rows_left: 0,
+            frame_rows: 0,
+            rows_read: 0,
+            scratch,
+        }
+    }
+
+    /// Another that is at the start of this one's row group.
+    pub(super) fn rewound(&self) -> Self {
+        let next_group = self.next_group.saturating_sub(1);
+        let rows = self.file.row_group(next_group).map_or(0, |group| group.num_rows() as u64);
+        let rows_read = (self.rows_read + self.rows_left).saturating_sub(rows);
+        Self { next_group, rows_read, ..Self::new(self.file.clone(), self.uses.clone()) }
+    }
+
+    /// Replaces the frame's rows with the next. Returns false, and leaves it empty, at the end.
+    pub(super) fn next(&mut self, frame: &mut Frame) -> Result<bool, ReadError> {
+        let file = self.file.clone();
+        (frame.len, frame.rows_before) = (0, self.rows_read);
+        while self.rows_left == 0 {
+            let Some(group) = file.row_group(self.next_group) else { return Ok(false) };
+            self.open(group)?;
+        }
+        let rows = self.rows_left.min(self.frame_rows);
+        frame.columns.resize_with(file.columns.len(), Vec::new);
+        for (at, (column, values)) in file.columns.iter().zip(&mut frame.columns).enumerate() {
+            self.read(at, column, rows as usize, values)?;
+        }
+        (frame.len, self.rows_left, self.rows_read) =
+            (rows as usize, self.rows_left - rows, self.rows_read + rows);
+        file.note_progress(self.rows_read);
+        Ok(true)
+    }
+
+    fn open(&mut self, group: &RowGroupMetaData) -> Result<(), ReadError> {
+        let rows = u64::try_from(group.num_rows()).map_err(|_| damaged("its footer is damaged"))?;
+        let chunks = |column: &Column| {
+            Vec::from_iter(column.leaves().filter_map(|leaf| group.columns().get(leaf.index)))
+        };
+        let is_never_null = |column: &Column| {
+            let nulls = || chunks(column).last()?.statistics()?.null_count_opt();
+            column.values.present == 0 || nulls() == Some(0)
+        };
+        let columns = self.file.columns.iter().zip(&self.uses);
+        let may_have_ticks =
+            !columns.clone().any(|(it, used)| *used == Use::None && is_never_null(it));
+        let (page_bytes, mut bytes) = (Arc::default(), 1_u64);
+        self.readers.clear();
+        for (column, used) in columns {
+            let mut readers = Vec::new();
+            if rows > 0 && (*used != Use::None || may_have_ticks) {
+                for (leaf, chunk) in column.leaves().zip(chunks(column)) {
+                    readers.push(self.file.open_leaf(group, leaf.index, &page_bytes)?);
+                    let values =
+                        chunk.num_values().unsigned_abs().saturating_mul(size_of::<Value>() as u64);
+                    bytes =
+                        bytes.saturating_add(values.max(chunk.uncompressed_size().unsigned_abs()));
+                }
+            }
+            self.readers.push(readers);
+        }
+        self.frame_rows = (FRAME_BYTES / bytes.div_ceil(rows.max(1))).clamp(1, MAX_FRAME_ROWS);
+        (self.next_group, self.rows_left) = (self.next_group + 1, rows);
+        Ok(())
+    }
+
+    fn read(
+        &mut self,
+        at: usize,
+        column: &Column,
+        rows: usize,
+        values: &mut Vec<Value>,
+    ) -> Result<(), ReadError> {
+        values.clear();
+        let mut leaves = column.leaves().zip(&mut self.readers[at]);
+        leaves.next().map_or(Ok(()), |first| leaf::read(first, rows, &mut self.scratch, values))?;
+        if let Some(second) = leaves.next() {
+            let mut items = Vec::new();
+            leaf::read(second, rows, &mut self.scratch, &mut items)?;
+            values.iter_mut().zip(items).for_each(|(keys, items)| *keys = object(keys, &items));
+        }
+        if let (Use::Spelt, Meaning::Instant { is_utc, .. }) =
+            (self.uses[at], column.values.meaning)
+        {
+            for value in values {
+                if let Value::Int(ms) = *value {
+                    *value = scalar::instant_as_text(ms, is_utc);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A map as the text of a JSON object.
+fn object(keys: &Value, items: &Value) -> Value {
+    let Some((keys, items)) = keys.as_list().zip(items.as_list()) else { return Value::Null };
+    let member = |(key, item)| (entity_text(key).to_string(), serde_json::json!(Json(item)));
+    serde_json::Value::Object(keys.iter().zip(items).map(member).collect())
+        .to_string()
+        .as_str()
+        .into()
+}

@@ -1,0 +1,132 @@
+//! Parquet to rows, a frame at a time.
+//!
+//! A row whose values fit as they are is copied. Any other is cut into cells, and goes the way of
+//! a row of text.
+
+mod file;
+mod frames;
+mod leaf;
+mod scalar;
+mod schema;
+
+use std::sync::Arc;
+
+pub(crate) use self::file::{ParquetFile, Storage};
+pub(crate) use self::frames::Frame;
+use self::frames::{Frames, Use};
+use self::schema::Meaning;
+use crate::cell::Cell;
+use crate::layout::{Columns, Layout, Purpose};
+use crate::time::{Count, TimeColumns};
+use crate::{ErrorKind, ReadError, ReadOptions};
+
+/// A file's rows, with what their columns mean.
+pub(crate) struct ParquetRows {
+    frames: Frames,
+    pub(crate) frame: Frame,
+    pub(crate) layout: Layout,
+}
+
+impl ParquetFile {
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// Passes on each row with its number, with instants as text, until `take` returns an error.
+    pub(crate) fn for_each_row(
+        self,
+        mut take: impl FnMut(&[Cell<'_>], u64) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        let uses = vec![Use::Spelt; self.columns.len()];
+        let (mut frames, mut frame) = (Frames::new(self.into(), uses), Frame::default());
+        while frames.next(&mut frame)? {
+            let mut cells = Vec::new();
+            for row in 0..frame.len {
+                frame.cut(row, &mut cells);
+                take(&cells, frame.line_of(row))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ParquetRows {
+    pub(crate) fn new(
+        file: ParquetFile,
+        columns: &mut Columns,
+        options: &ReadOptions,
+    ) -> Result<Self, ReadError> {
+        let names = file.names();
+        let instants = Vec::from_iter((0..names.len()).filter(|&at| file.columns[at].is_instant()));
+        // Where no name tells, as with a data frame's index, the type does.
+        let time = columns.find_time(&names).or_else(|problem| match instants[..] {
+            [only] if !columns.is_time_field_given() => {
+                Ok(TimeColumns::around(only, &names, false))
+            }
+            _ => Err(problem),
+        });
+        let layout = columns.table_layout(names, time);
+        let mut layout = layout.map_err(|why| ReadError::new(ErrorKind::Columns, None, why))?;
+
+        let mut uses = vec![Use::Values; file.columns.len()];
+        if columns.purpose == Purpose::Events {
+            let types = Vec::from_iter(columns.schemas.iter().map(|(ty, _)| ty));
+            let sources =
+                Vec::from_iter(types.into_iter().map(|ty| columns.find_sources(ty, &layout.names)));
+            for (at, used) in uses.iter_mut().enumerate() {
+                let is_used = layout.time.contains(at)
+                    || layout.ty == Some(at)
+                    || sources.iter().any(|it| it.uses(at));
+                *used = if is_used { Use::Values } else { Use::None };
+            }
+        }
+        let has_zone = options.time_zone.is_some() || layout.time.notation.has_zone();
+        // A timestamp is whole, so the date that a table is partitioned by adds nothing to it.
+        if instants.contains(&layout.time.main) {
+            layout.time.drop_date();
+        }
+        let has_date_apart = layout.time.has_partner();
+        for &at in instants.iter().filter(|&&at| layout.has_time && layout.time.contains(at)) {
+            let is_local =
+                matches!(file.columns[at].values.meaning, Meaning::Instant { is_utc: false, .. });
+            uses[at] =
+                if has_date_apart || is_local && has_zone { Use::Spelt } else { Use::Values };
+        }
+        if instants.contains(&layout.time.main) && uses[layout.time.main] == Use::Values {
+            layout.time.notation.count = Count::Typed;
+        }
+        Ok(Self { frames: Frames::new(Arc::new(file), uses), frame: Frame::default(), layout })
+    }
+
+    /// Has every instant read as text, for a mapping that may take any for the time.
+    pub(crate) fn spell_instants(&mut self) {
+        self.frames.uses.fill(Use::Spelt);
+        self.layout.time.notation.count = Count::Unstated;
+    }
+
+    /// Moves on to the next frame. Returns false, and leaves it empty, at the end.
+    pub(crate) fn advance(&mut self) -> Result<bool, ReadError> {
+        self.frames.next(&mut self.frame)
+    }
+
+    /// Passes on the rows from one of this frame, with their numbers, until `take` returns true.
+    #[cold]
+    pub(crate) fn search(
+        &self,
+        row: usize,
+        mut take: impl FnMut(&[Cell<'_>], u64) -> bool,
+    ) -> Result<(), ReadError> {
+        let (mut frames, mut frame) = (self.frames.rewound(), Frame::default());
+        let first_line = self.frame.line_of(row);
+        while frames.next(&mut frame)? {
+            let mut cells = Vec::new();
+            for row in (0..frame.len).filter(|&row| frame.line_of(row) >= first_line) {
+                frame.cut(row, &mut cells);
+                if take(&cells, frame.line_of(row)) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,189 @@
+//! Works out from readings which types and fields a schema could declare for them.
+
+use std::collections::BTreeMap;
+
+use portent_event::{Readings, Shape, Type, Value};
+
+use crate::bind::{marked_number, to_type};
+use crate::cell::Cell;
+use crate::infer::Inference;
+use crate::json::{document, valid_cell};
+use crate::layout::bare_name;
+use crate::payload::rows::MAX_FIELDS;
+use crate::{names, number, value};
+
+const MAX_TYPES: usize = 1000;
+const MAX_DEPTH: usize = 8;
+
+/// What readings have had, by type.
+#[derive(Default)]
+pub struct Survey {
+    types: Vec<(String, Members)>,
+    inference: Inference,
+}
+
+/// A field that readings have had.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Surveyed {
+    /// Without any unit.
+    pub name: String,
+    /// Of its values or, if they are lists, of their items. For objects, see `members`.
+    pub ty: Type,
+    /// How many lists are around those.
+    pub lists: usize,
+    /// The fields inside it, if it holds objects.
+    pub members: Vec<Surveyed>,
+}
+
+/// In the order of their first appearance.
+#[derive(Default)]
+struct Members {
+    fields: Vec<(String, Tally)>,
+    places: BTreeMap<String, usize>,
+}
+
+/// How many of a field's values have been of each kind.
+#[derive(Default)]
+struct Tally {
+    truths: u64,
+    wholes: u64,
+    fractions: u64,
+    texts: u64,
+    /// Whether one has been a number that only text can hold, such as `007`.
+    has_codes: bool,
+    lists: usize,
+    members: Members,
+}
+
+impl Survey {
+    /// Takes these in. With `skips_time`, the first field of each is left out.
+    pub fn add(&mut self, readings: &Readings, skips_time: bool) {
+        for (reading, values) in readings.iter() {
+            let Some(shape) = reading.shape.as_deref() else { continue };
+            let known = self
+                .types
+                .iter()
+                .position(|(ty, _)| *ty == shape.ty || names::are_alike(ty, &shape.ty));
+            if known.is_none() && self.types.len() == MAX_TYPES {
+                continue;
+            }
+            let place = known.unwrap_or_else(|| {
+                self.types.push((shape.ty.clone(), Members::default()));
+                self.types.len() - 1
+            });
+            for (name, value) in shape.fields.iter().zip(values).skip(skips_time.into()) {
+                if let Some(tally) = self.types[place].1.named(name) {
+                    tally.add(value, shape, (0, 0), &mut self.inference);
+                }
+            }
+        }
+    }
+
+    /// Each type's name, which may be empty, and its fields.
+    pub fn types(&self) -> impl Iterator<Item = (&str, Vec<Surveyed>)> {
+        // In a table of several types, each leaves the others' columns empty.
+        let keeps_empty = self.types.len() == 1;
+        self.types.iter().map(move |(name, members)| (&**name, members.surveyed(keeps_empty)))
+    }
+}
+
+impl Members {
+    fn named(&mut self, name: &str) -> Option<&mut Tally> {
+        let place = match self.places.get(name) {
+            Some(&place) => place,
+            None if self.places.len() >= MAX_FIELDS || name.trim().is_empty() => return None,
+            None => {
+                let alike = self.fields.iter().position(|(known, _)| names::are_alike(known, name));
+                let place = alike.unwrap_or(self.fields.len());
+                self.fields.extend(alike.is_none().then(|| (name.to_owned(), Tally::default())));
+                *self.places.entry(name.to_owned()).or_insert(place)
+            }
+        };
+        Some(&mut self.fields[place].1)
+    }
+
+    fn surveyed(&self, keeps_empty: bool) -> Vec<Surveyed> {
+        let bare = |name: &str| bare_name(name).unwrap_or(name).trim().to_owned();
+        let names = Vec::from_iter(self.fields.iter().map(|(name, _)| bare(name)));
+        let fields = self.fields.iter().zip(&names).filter_map(|((whole, tally), name)| {
+            let is_shared = names.iter().filter(|other| names::are_alike(other, name)).count() > 1;
+            let members = tally.members.surveyed(true);
+            let ty = tally.ty().or((keeps_empty || !members.is_empty()).then_some(Type::Text))?;
+            let name = if is_shared { whole.trim().to_owned() } else { name.clone() };
+            Some(Surveyed { name, ty, lists: tally.lists, members })
+        });
+        fields.collect()
+    }
+}
+
+impl Tally {
+    /// The value is inside so many lists of this field, and so many objects.
+    fn add(
+        &mut self,
+        value: &Value,
+        shape: &Shape,
+        (lists, depth): (usize, usize),
+        inference: &mut Inference,
+    ) {
+        match value {
+            Value::Bool(_) => self.truths += 1,
+            Value::Int(_) => self.wholes += 1,
+            Value::Double(_) => self.fractions += 1,
+            Value::List(items) => {
+                self.lists = self.lists.max(lists + 1);
+                items.iter().for_each(|item| self.add(item, shape, (lists + 1, depth), inference));
+            }
+            Value::Text(text) => {
+                let text = text.as_str().trim();
+                let array = document::elements(text).filter(|_| lists < MAX_DEPTH);
+                if let Some(members) = document::members(text).filter(|_| depth < MAX_DEPTH) {
+                    for (name, json) in members {
+                        if let (Some(tally), Ok(cell)) =
+                            (self.members.named(&name), valid_cell(json))
+                        {
+                            tally.add(&inference.value(&cell), shape, (0, depth + 1), inference);
+                        }
+                    }
+                } else if let Some(items) = array {
+                    let cells = items.into_iter().filter_map(|json| valid_cell(json).ok());
+                    let items = Vec::from_iter(cells.map(|cell: Cell<'_>| inference.value(&cell)));
+                    self.add(&items.into(), shape, (lists, depth), inference);
+                } else if !value::spells_null(text) {
+                    self.add_text(text, marked_number(value, shape).as_ref().unwrap_or(value));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn add_text(&mut self, text: &str, value: &Value) {
+        let fits = |ty| to_type(value, &ty, &mut Value::Null).is_ok();
+        let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
+        if is_digits
+            && (text.len() > 1 && text.starts_with('0') || number::plain_integer(text).is_none())
+        {
+            self.has_codes = true;
+        } else if fits(Type::Double) {
+            let is_whole = is_digits || matches!(value, Value::Int(_));
+            *(if is_whole { &mut self.wholes } else { &mut self.fractions }) += 1;
+        } else if text.len() > 1 && fits(Type::Bool) {
+            self.truths += 1;
+        } else {
+            self.texts += 1;
+        }
+    }
+
+    /// A little text among many numbers is a fault in the data, and no reason for a string.
+    fn ty(&self) -> Option<Type> {
+        let numbers = self.wholes + self.fractions;
+        Some(match (self.truths, numbers, self.texts) {
+            _ if self.has_codes => Type::Text,
+            (0, 0, 0) => return None,
+            (1.., 0, 0) => Type::Bool,
+            (truths, _, texts) if 100 * (truths + texts) > numbers => Type::Text,
+            _ if self.fractions > 0 => Type::Double,
+            _ => Type::Long,
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! Parquet, as pyarrow and DuckDB write it. `parquet/generate` makes the files.
+
+use super::*;
+use crate::read_spans;
+
+const ARROW: &[u8] = include_bytes!("parquet/arrow.parquet");
+const SPARK_STYLE: &[u8] = include_bytes!("parquet/int96.parquet");
+const DUCKDB: &[u8] = include_bytes!("parquet/duckdb.parquet");
+const TEXT_DATES: &[u8] = include_bytes!("parquet/text-dates.parquet");
+const LABELS: &[u8] = include_bytes!("parquet/labels.parquet");
+
+const RIG: &str = "Rig(truck string, fuel double, count int, open boolean, price double, \
+                   pos.lat double, wheels.bar double[], codes long[], tags.site string)";
+
+#[test]
+fn each_writer_gives_what_json_would() {
+    let json = r#"{"time":"2024-03-09 14:05","truck":"T1","fuel":21.1,"count":7,"open":true,"price":-1.25,"pos":{"lat":59.3},"wheels":[{"bar":8},{},null],"codes":[1,null],"tags":{"site":"north"}}
+        {"time":"2024-03-09 14:06","truck":"a rather long name","fuel":NaN,"wheels":[],"codes":[]}
+        {"time":"2024-03-09 14:07"}
+        {"time":"2024-03-09 14:08","truck":"T1","fuel":3,"count":8}"#;
+    for file in [ARROW, SPARK_STYLE, DUCKDB] {
+        assert_eq!(read(RIG, "", file).clean().records, read(RIG, "", json).clean().records);
+        assert_eq!(read_both_ways(RIG, file), read_both_ways(RIG, json));
+    }
+}
+
+#[test]
+fn columns_that_no_schema_has_still_tell_a_tick() {
+    for file in [ARROW, DUCKDB] {
+        let events = read("Rig(count int)", "", file).clean().values;
+        assert_eq!(events, [[Value::Int(7)], [Value::Null], [Value::Int(8)]]);
+    }
+}
+
+#[test]
+fn only_a_timestamp_without_a_zone_takes_the_flags() {
+    let first = |file| read(RIG, "--time-zone=+01:00 --time-unit=s", file).times[0];
+    assert_eq!([first(ARROW), first(DUCKDB)], ["2024-03-09T14:05", "2024-03-09T13:05"].map(utc));
+}
+
+#[test]
+fn text_is_read_as_in_any_table() {
+    let outcome = read("A(x double)", "", TEXT_DATES);
+    assert_eq!(
+        outcome.times,
+        ["2024-04-03T14:05", "2024-04-04T00:00", "2024-04-13T09:30"].map(utc)
+    );
+    assert_eq!(outcome.values, [[Value::Double(1.5)], [Value::Null], [Value::Double(3.0)]]);
+    assert_eq!(outcome.bad_lines, ["2: in `x`, `full` is not a number"]);
+}
+
+#[test]
+fn labels_may_be_parquet() {
+    let spans = read_spans(LABELS, &ReadOptions::default()).unwrap();
+    let rows =
+        spans.rows.iter().map(|row| (row.start.millis(), row.end.millis(), row.cells.join("|")));
+    let (start, end) = (utc("2024-03-09T14:05"), utc("2024-03-09T14:06"));
+    assert_eq!(Vec::from_iter(rows), [(start, end, "T1".to_owned()), (end, end, String::new())]);
+}
+
+#[test]
+fn a_damaged_file_gives_an_error_or_rows_and_never_a_panic() {
+    read(RIG, "", &ARROW[..ARROW.len() - 3]).assert_stops(ErrorKind::Io, None, &["cut short"]);
+    let (mut random, mut errors) = (fastrand::Rng::with_seed(1), 0);
+    for round in 0..600 {
+        let mut bytes = [ARROW, DUCKDB][round % 2].to_vec();
+        let at = random.usize(5..bytes.len());
+        bytes[at] = random.u8(..);
+        errors += usize::from(read_from(RIG, "", Cursor::new(bytes)).error.is_some());
+    }
+    assert!(errors > 100, "{errors}");
+}
+
+#[test]
+fn a_page_that_claims_gigabytes_is_refused_before_it_is_unpacked() {
+    let mut bytes = DUCKDB.to_vec();
+    bytes.splice(7..8, [0xfe, 0xff, 0xff, 0xff, 0x0f]);
+    read(RIG, "", bytes).assert_stops(ErrorKind::Io, None, &["512 MiB"]);
+}

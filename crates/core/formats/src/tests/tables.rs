@@ -1,0 +1,58 @@
+//! Rows that are not data, and headers that change.
+
+use super::*;
+
+const MET: &str = "Met(site string, temp double)";
+
+#[test]
+fn units_totals_and_remarks_are_skipped() {
+    for text in [
+        "time,site,temp\nms,,°C\n1000,a,1.5\n2000,b,2\n",
+        "TOA5,North\nTIMESTAMP,site,temp\nTS,,Deg C\n,Smp,Avg\n1000,a,1.5\nTOA5,South\nTIMESTAMP,site,temp\nTS,,Deg C\n,Smp,Avg\n2000,b,2\n",
+        "site,time,temp\n[name],[s],[NTU]\na,1,1.5\nb,2,2\nTotal,,3.5\n",
+        "time,site,temp\n1000,a,1.5\n# restarted\n2000,b,2\nAverage:,1.75\n(2 rows)\n",
+        "time,site,Temp (°C)\n1000,a,1.5\n2000,b,2\n",
+    ] {
+        assert_eq!(read_both_ways(MET, text), [r#""a" 1.5"#, r#""b" 2.0"#], "{text}");
+        assert_eq!(read(MET, "", text).times, [1000, 2000], "{text}");
+    }
+}
+
+#[test]
+fn a_row_of_data_with_a_bad_time_is_not_taken_for_one_of_those() {
+    let outcome = read(MET, "", "time,site,temp\nsoon,north,\n1000,a,1\n,b,2\nlater,c,3\n");
+    assert_eq!((outcome.times, outcome.bad_lines.len()), (vec![1000], 3));
+}
+
+#[test]
+fn a_further_header_renames_and_moves_the_columns() {
+    for second in [
+        "time,temp,site\n2000,2,b",
+        "\n#datatype,double,string,dateTime\ntemp,site,timestamp\n2,b,2000",
+        "\"site\";\"Time (s)\";\"temp\";\"2nd\"\nb;2;2,0;x",
+        "time,site,temp,more\n2000,b,2,x",
+    ] {
+        let text = format!("time,site,temp\n1000,a,1\n{second}\n");
+        assert_eq!(read_both_ways(MET, &text), [r#""a" 1.0"#, r#""b" 2.0"#], "{text}");
+    }
+    let outcome = read(MET, "", "time,site,temp\n1000,a,1\ntime,host,temp\n2000,b,2\n");
+    assert_eq!(outcome.records[1], "2000 Met null 2.0");
+    assert!(outcome.warnings[0].contains("`site`"));
+}
+
+#[test]
+fn reading_ahead_past_a_header_does_not_apply_it_early() {
+    let text = "time,site,temp\n03/04/2024,a,1\n03/04/2024,b,2\ntemp,site,time\n3,c,13/04/2024\n";
+    assert_eq!(read_both_ways(MET, text), [r#""a" 1.0"#, r#""b" 2.0"#, r#""c" 3.0"#]);
+}
+
+#[test]
+fn a_row_with_only_a_time_is_a_tick() {
+    for text in [
+        "time,site,temp\n1,a,\n2,,\n3\n",
+        "date,time,site,temp\n1970-01-01,0:00:00.001,a,\n1970-01-01,0:00:00.002,,\n1970-01-01,0:00:00.003\n",
+    ] {
+        assert_eq!(read(MET, "", text).clean().records, [r#"1 Met "a" null"#, "2", "3"]);
+        assert_eq!(read_both_ways(MET, text).len(), 1);
+    }
+}

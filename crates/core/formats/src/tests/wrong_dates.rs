@@ -1,0 +1,92 @@
+//! Dates that are far from those around them.
+
+use std::io::Write;
+
+use super::*;
+
+const DAY_MS: i64 = 86_400_000;
+
+/// A row each minute, from the start of March 2025.
+fn minutes(count: i64) -> Vec<i64> {
+    (0..count).map(|minute| utc("2025-03-01T00:00") + minute * 60_000).collect()
+}
+
+fn table(times: &[i64]) -> String {
+    String::from("time,x\n") + &String::from_iter(times.iter().map(|time| format!("{time},1\n")))
+}
+
+#[test]
+fn a_wrong_date_is_named_wherever_it_is_and_the_rest_is_unchanged() {
+    let right = minutes(60);
+    let far = [3_000, utc("2000-01-01T00:00:07"), utc("2016-02-11T00:00"), utc("2099-11-07T10:17")];
+    for (wrong, place) in far.into_iter().flat_map(|it| [0, 1, 30, 59, 60].map(|place| (it, place)))
+    {
+        for flags in ["", "--sort"] {
+            let mut times = right.clone();
+            times.insert(place, wrong);
+            let outcome = read("A(x int)", flags, table(&times));
+            assert_eq!(
+                (&outcome.times, outcome.bad_lines.len()),
+                (&right, 1),
+                "{wrong} {place} {flags}"
+            );
+            assert!(outcome.bad_lines[0].starts_with(&format!("{}: the time", place + 2)));
+        }
+    }
+}
+
+#[test]
+fn so_is_one_that_is_a_day_ahead_and_a_short_run() {
+    let right = minutes(60);
+    let runs = [
+        vec![right[30] + DAY_MS],
+        vec![right[0] + 40 * DAY_MS],
+        vec![1, 2, 3, 4],
+        vec![utc("2099-01-01T00:00"); 3],
+    ];
+    for (run, place) in runs.iter().flat_map(|run| [0, 30].map(|place| (run, place))) {
+        for flags in ["", "--sort"] {
+            let times = [&right[..place], run, &right[place..]].concat();
+            let outcome = read("A(x int)", flags, table(&times));
+            assert_eq!(
+                (&outcome.times, outcome.bad_lines.len()),
+                (&right, run.len()),
+                "{run:?} {place}"
+            );
+        }
+    }
+}
+
+#[test]
+fn gaps_sparse_rows_and_late_ones_are_right() {
+    let (start, day) = (minutes(1)[0], |days: i64| minutes(1)[0] + days * DAY_MS);
+    let after_years = Vec::from_iter(minutes(40).iter().map(|time| time + 700 * DAY_MS));
+    for times in [
+        [minutes(40), after_years.clone()].concat(),
+        [minutes(2), after_years].concat(),
+        [minutes(40), vec![day(30)]].concat(),
+        Vec::from_iter((-40..0).map(|years| day(years * 400))),
+        [1, 2, 4, 3, 5, 6, 7, 8].map(day).into(),
+        vec![0, start],
+        vec![start, day(3_650)],
+    ] {
+        assert_eq!(read("A(x int)", "", table(&times)).clean().times, times);
+    }
+    let with_tick = table(&minutes(40)) + "4000000000000,\n";
+    assert_eq!(read("A(x int)", "", with_tick).clean().times.len(), 41);
+}
+
+#[test]
+fn sorting_keeps_a_vehicle_that_has_one_row() {
+    let (first, lone) = (minutes(40), minutes(1)[0] + 5 * DAY_MS);
+    let times = [&first[..], &[lone], &first].concat();
+    assert_eq!(read("A(x int)", "--sort", table(&times)).clean().times.len(), 81);
+}
+
+#[test]
+fn a_pipe_that_does_not_pause_reads_as_a_file() {
+    let (source, mut end) = io::pipe().unwrap();
+    end.write_all(table(&[&[3_000][..], &minutes(5)].concat()).as_bytes()).unwrap();
+    drop(end);
+    assert_eq!(read_from("A(x int)", "", Input::live(source)).times, minutes(5));
+}

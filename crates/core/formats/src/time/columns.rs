@@ -1,0 +1,288 @@
+//! Which columns hold the time: one, or a date and a time of day.
+
+use std::borrow::Cow;
+
+use super::notation::{Count, Notation, TimeName};
+use super::{date, looks_like_time};
+use crate::cell::{Cell, Syntax};
+use crate::error::{Fault, Problem, Quoted, Remedy, Setting, quoted_list};
+use crate::{ErrorKind, names, number};
+
+/// Taken for the time column if there is no `time`.
+const PLAIN_NAMES: [&str; 9] = [
+    "timestamp",
+    "@timestamp",
+    "ts",
+    "date",
+    "datetime",
+    "date/time",
+    "eventtime",
+    "epoch",
+    "unixtime",
+];
+const ELAPSED_NAMES: [&str; 3] = ["elapsed", "elapsedtime", "timeelapsed"];
+const DATE_NAMES: [&str; 6] = ["date", "day", "datum", "dato", "fecha", "jour"];
+const CLOCK_NAMES: [&str; 11] = [
+    "time",
+    "timeofday",
+    "clock",
+    "zeit",
+    "uhrzeit",
+    "heure",
+    "hora",
+    "ora",
+    "tid",
+    "tijd",
+    "timestamp",
+];
+
+/// Where a row has its time.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TimeColumns {
+    pub(crate) main: usize,
+    partner: Partner,
+    pub(crate) notation: Notation,
+    /// Whether its name is one such as `time_ms`, which may also be that of a duration.
+    pub(crate) is_guess: bool,
+}
+
+/// What may complete the main column. Each row shows whether it does.
+#[derive(Clone, Debug, Default)]
+enum Partner {
+    #[default]
+    None,
+    Date(usize),
+    /// Unless the user has chosen the date's column, a whole time in this one goes before it.
+    Clock {
+        column: usize,
+        may_overrule: bool,
+    },
+    /// The hour, and perhaps the minute and the second.
+    Parts(Vec<usize>),
+}
+
+/// Whether a column of this name is the time even in a message, which may have none.
+pub(crate) fn is_plain_time_name(name: &str) -> bool {
+    ["time"].iter().chain(&PLAIN_NAMES).any(|plain| names::are_alike(plain, name))
+}
+
+/// Whether a column of this name is the time if no other is.
+pub(crate) fn could_be_time(name: &str) -> bool {
+    is_plain_time_name(name)
+        || name.len() <= MAX_NAME_BYTES && rank(&TimeName::parse(name)).is_some()
+}
+
+const MAX_NAME_BYTES: usize = 80;
+
+/// For names that are not plain. The lowest wins.
+fn rank(name: &TimeName) -> Option<u8> {
+    let (base, has_unit) = (&*name.base, name.notation.count != Count::Unstated);
+    let is_plain = |plain: &&str| plain.replace(['@', '/'], "") == base;
+    match base {
+        _ if !name.is_understood => None,
+        "date" => Some(2),
+        _ if base == "time" || PLAIN_NAMES.iter().any(is_plain) => {
+            Some(u8::from(name.notation.zone.is_none()))
+        }
+        _ if ELAPSED_NAMES.contains(&base) || has_unit && ["", "t"].contains(&base) => Some(3),
+        _ => None,
+    }
+}
+
+impl TimeColumns {
+    /// The time is in this column alone.
+    pub(crate) fn single(main: usize, notation: Notation) -> Self {
+        Self { main, notation, ..Self::default() }
+    }
+
+    /// Finds the time by the names alone.
+    pub(crate) fn find(names: &[String]) -> Result<Self, Problem> {
+        let named = names::find(names, "time").into_iter().take(1);
+        let mut found = Vec::from_iter(named);
+        if found.is_empty() {
+            found.extend((0..names.len()).filter(|&at| is_plain_time_name(&names[at])));
+        }
+        let is_guess = found.is_empty();
+        if is_guess {
+            let ranks = Vec::from_iter(names.iter().map(|name| rank(&TimeName::parse(name))));
+            let best = ranks.iter().flatten().min().copied();
+            found.extend((0..names.len()).filter(|&at| best.is_some() && ranks[at] == best));
+        }
+        let cause = match found[..] {
+            [main] => return Ok(Self { is_guess, ..Self::around(main, names, false) }),
+            [] if names.is_empty() => return Err("there is no time".into()),
+            [] => format!("cannot tell which of {} is the time", quoted_list(names)),
+            _ => {
+                let rivals = quoted_list(found.iter().map(|&at| &names[at]));
+                format!("each of {rivals} could be the time")
+            }
+        };
+        Err(Problem::hinted(cause, Setting::TimeField, &[]))
+    }
+
+    /// The time is in `main`, and perhaps in a column whose name goes with that one's.
+    pub(crate) fn around(main: usize, names: &[String], is_users_choice: bool) -> Self {
+        let TimeName { base, mut notation, .. } = TimeName::parse(&names[main]);
+        let bases = Vec::from_iter(names.iter().map(|name| TimeName::parse(name).base));
+        let find = |wanted: &str| (0..names.len()).find(|&at| at != main && bases[at] == wanted);
+        let find_any = |twin: String, usual: &[&str]| {
+            let twin = Some(&*twin).filter(|twin| *twin != base);
+            twin.into_iter().chain(usual.iter().copied()).find_map(find)
+        };
+        let is_date =
+            DATE_NAMES.contains(&&*base) || base.contains("date") && !base.contains("time");
+        let partner = if is_date {
+            let clock = find_any(base.replace("date", "time"), &CLOCK_NAMES);
+            let parts = Vec::from_iter(["hour", "minute", "second"].into_iter().map_while(find));
+            match clock {
+                Some(column) => Partner::Clock { column, may_overrule: !is_users_choice },
+                None if parts.is_empty() => Partner::None,
+                None => Partner::Parts(parts),
+            }
+        } else {
+            find_any(base.replace("time", "date"), &DATE_NAMES).map_or(Partner::None, Partner::Date)
+        };
+        if let Partner::Date(column) | Partner::Clock { column, .. } = partner {
+            notation.complete_from(TimeName::parse(&names[column]).notation);
+        }
+        Self { main, partner, notation, is_guess: false }
+    }
+
+    /// Whether the main cell is all there is to know.
+    pub(crate) fn is_simple(&self) -> bool {
+        !self.has_partner() && self.notation.is_silent() && !self.is_guess
+    }
+
+    #[inline]
+    pub(crate) fn has_partner(&self) -> bool {
+        !matches!(self.partner, Partner::None)
+    }
+
+    /// Has the main column stand alone, unless it is the date.
+    pub(crate) fn drop_date(&mut self) {
+        if let Partner::Date(_) = self.partner {
+            self.partner = Partner::None;
+        }
+    }
+
+    pub(crate) fn contains(&self, column: usize) -> bool {
+        column == self.main
+            || match &self.partner {
+                Partner::None => false,
+                Partner::Date(at) | Partner::Clock { column: at, .. } => *at == column,
+                Partner::Parts(columns) => columns.contains(&column),
+            }
+    }
+
+    /// Whether a row has nothing but its time.
+    pub(crate) fn is_alone_in(&self, cells: &[Cell<'_>]) -> bool {
+        cells.iter().enumerate().all(|(at, cell)| self.contains(at) || cell.is_blank())
+    }
+
+    /// A row's time as one cell. `has_unit` says whether the user has given the unit of numbers.
+    #[inline]
+    pub(crate) fn cell<'c, 'a>(
+        &self,
+        cells: &'c [Cell<'a>],
+        has_unit: bool,
+    ) -> Result<Cow<'c, Cell<'a>>, Fault> {
+        let main = &cells[self.main];
+        if !self.has_partner() && !has_early_colon(&main.text) {
+            return Ok(Cow::Borrowed(main));
+        }
+        self.join(cells, has_unit)
+    }
+
+    #[inline(never)]
+    fn join<'c, 'a>(
+        &self,
+        cells: &'c [Cell<'a>],
+        has_unit: bool,
+    ) -> Result<Cow<'c, Cell<'a>>, Fault> {
+        let text = |column: usize| cells[column].text.trim();
+        let joined = |date: &str, clock: &str| {
+            Cow::Owned(Cell::new(format!("{date} {clock}"), Syntax::String))
+        };
+        let (main, alone) = (text(self.main), Cow::Borrowed(&cells[self.main]));
+        Ok(match self.partner {
+            _ if self.notation.is_elapsed => alone,
+            Partner::None => {
+                let dates = (0..cells.len()).map(text).filter(|text| looks_like_time(text));
+                match Vec::from_iter(dates.filter_map(date::alone))[..] {
+                    [date] => joined(date, main),
+                    _ => alone,
+                }
+            }
+            Partner::Date(column) => match date::alone(text(column)) {
+                Some(date) if is_time_of_day(main) => joined(date, main),
+                Some(date) if !has_unit && self.notation.count == Count::Unstated => {
+                    digits_as_time_of_day(main, date)?.map_or(alone, |clock| joined(date, &clock))
+                }
+                None if has_early_colon(main) && looks_like_time(text(column)) => {
+                    Cow::Borrowed(&cells[column])
+                }
+                None if has_early_colon(main) && !text(column).is_empty() => {
+                    joined(text(column), main)
+                }
+                _ => alone,
+            },
+            Partner::Clock { column, may_overrule } => match date::alone(main) {
+                Some(date) if is_time_of_day(text(column)) => joined(date, text(column)),
+                Some(_) if may_overrule && looks_like_time(text(column)) => {
+                    Cow::Borrowed(&cells[column])
+                }
+                _ => alone,
+            },
+            Partner::Parts(ref columns) => match date::alone(main) {
+                Some(date) if is_time_of_day(text(columns[0])) => joined(date, text(columns[0])),
+                Some(date) => {
+                    let part = |at: usize| columns.get(at).map_or("0", |&column| text(column));
+                    joined(date, &format!("{}:{:0>2}:{:0>2}", part(0), part(1), part(2)))
+                }
+                None => alone,
+            },
+        })
+    }
+
+    /// A column that is not used, though it may have the time of day that a row's date lacks.
+    pub(crate) fn unused_clock(&self, cells: &[Cell<'_>]) -> Option<usize> {
+        let time = self.cell(cells, true).ok()?;
+        date::alone(time.text.trim()).filter(|_| matches!(time, Cow::Borrowed(_)))?;
+        let is_clock = |at: &usize| {
+            date::is_time_of_day(cells[*at].text.trim())
+                || self.contains(*at) && !cells[*at].is_blank()
+        };
+        (0..cells.len()).filter(|&at| cells[at] != *time).find(is_clock)
+    }
+}
+
+/// Whether it starts as `9:05` or `14:05` do, even if the rest is wrong.
+#[inline]
+fn has_early_colon(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0'..=b'9', b':', ..] | [b'0'..=b'9', b'0'..=b'9', b':', ..])
+}
+
+fn is_time_of_day(text: &str) -> bool {
+    has_early_colon(text) || date::is_time_of_day(text)
+}
+
+/// `13:00`, of `1300` beside a date. Any other number that is too small for a time is in doubt.
+fn digits_as_time_of_day(text: &str, date: &str) -> Result<Option<String>, Fault> {
+    if looks_like_time(text) || text.parse::<f64>().is_err() {
+        return Ok(None);
+    }
+    let clock = match (text.len(), number::plain_integer(text)) {
+        (4, Some(0..)) => format!("{}:{}", &text[..2], &text[2..]),
+        (6, Some(0..)) => format!("{}:{}:{}", &text[..2], &text[2..4], &text[4..]),
+        _ => String::new(),
+    };
+    if date::is_time_of_day(&clock) {
+        return Ok(Some(clock));
+    }
+    let predicate = format_args!(
+        "beside the date {} may be a count, or a time of day that should be written as 14:05",
+        Quoted(date)
+    );
+    let fault = Fault::about(Remedy::Stop(ErrorKind::Ambiguous), text, predicate);
+    Err(fault.hint(Setting::TimeUnit, &["s", "ms"]))
+}

@@ -1,0 +1,167 @@
+//! Which number of a date is its year, its month and its day.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use jiff::civil::Date;
+
+use super::date::{Day, ShortDate, Written, Zone};
+use crate::DateOrder;
+use crate::error::{Fault, Question, Remedy, Setting};
+
+/// Data from longer ago than this are rare enough to tip a choice.
+const RECENT_YEARS: i32 = 6;
+
+/// Up to this, a first number is no evidence for a year, as it could be a month.
+const LAST_MONTH: i32 = 12;
+
+/// What is known of the order in one input.
+#[derive(Default)]
+pub(super) struct DateOrders {
+    given: Option<DateOrder>,
+    /// For dates that have three numbers of two digits.
+    is_year_first: Option<bool>,
+    /// For dates that end with the year.
+    of_day_and_month: Option<DateOrder>,
+    latest: Option<ShortDate>,
+}
+
+fn this_year() -> i32 {
+    const YEAR_S: u64 = 31_556_952;
+    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    1970 + (elapsed.as_secs() / YEAR_S) as i32
+}
+
+fn on(year: i32, month: i32, day: i32) -> Option<Date> {
+    Date::new(year as i16, month as i8, day as i8).ok()
+}
+
+impl DateOrders {
+    pub(super) fn new(given: Option<DateOrder>) -> Self {
+        Self { given, ..Self::default() }
+    }
+
+    /// What the dates so far have shown.
+    pub(super) fn shown(&self) -> Option<DateOrder> {
+        let year_first = (self.is_year_first == Some(true)).then_some(DateOrder::YearFirst);
+        year_first.or(self.of_day_and_month.filter(|_| self.is_year_first.is_some()))
+    }
+
+    pub(super) fn allows_year_first(&self, named: Option<DateOrder>) -> bool {
+        self.given.or(named).is_none_or(|order| order == DateOrder::YearFirst)
+    }
+
+    pub(super) fn has_answer(&self, question: Question) -> bool {
+        match question {
+            Question::YearOrder => self.is_year_first.is_some(),
+            _ => self.of_day_and_month.is_some(),
+        }
+    }
+
+    /// Where no dates tell, the year is last if it is recent there and would be old if first.
+    pub(super) fn presume_year(&mut self) {
+        let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
+        let is_recent = |year: i32| (0..=RECENT_YEARS).contains(&(this_year() - year));
+        let is_old = date.first_year() < this_year() - RECENT_YEARS;
+        let is_last = is_old && date.last_year() > date.first_year()
+            || date.is_dotted && is_recent(date.last_year());
+        self.is_year_first = is_last.then_some(false);
+    }
+
+    /// `named` is the order that the column's name gives.
+    pub(super) fn date(
+        &mut self,
+        written: &Written<'_>,
+        named: Option<DateOrder>,
+        text: &str,
+    ) -> Result<Date, Fault> {
+        let given = self.given.or(named);
+        let no_such_day = |part: &str, choices| {
+            let predicate = format_args!("is not a date with the {part} first");
+            Fault::bad_value(text, predicate).hint(Setting::DateOrder, choices)
+        };
+        if let Some(short) = written.short
+            && self.has_year_first(short, written, given, text)?
+        {
+            return on(short.first_year(), short.second, short.third)
+                .ok_or_else(|| no_such_day("year", &["dmy", "mdy"]));
+        }
+        let not_a_date = || Fault::bad_value(text, "is not a date");
+        let (day_first, month_first, is_dotted) = match written.day {
+            Day::Known { month, day } => {
+                return on(written.year, month, day).ok_or_else(not_a_date);
+            }
+            Day::Pair { first, second, is_dotted } => {
+                (on(written.year, second, first), on(written.year, first, second), is_dotted)
+            }
+        };
+        let known = given.filter(|it| *it != DateOrder::YearFirst).or(self.of_day_and_month);
+        let (order, date) = match (known, day_first, month_first) {
+            (_, None, None) => return Err(not_a_date()),
+            (_, Some(date), Some(swapped)) if date == swapped => return Ok(date),
+            (Some(order @ DateOrder::MonthFirst), _, date) => {
+                (order, date.ok_or_else(|| no_such_day("month", &["dmy"]))?)
+            }
+            (Some(order), date, _) => (order, date.ok_or_else(|| no_such_day("day", &["mdy"]))?),
+            (None, None, Some(date)) => (DateOrder::MonthFirst, date),
+            // No country that writes dates with dots starts them with the month.
+            (None, Some(date), swapped) if swapped.is_none() || is_dotted => {
+                (DateOrder::DayFirst, date)
+            }
+            (None, Some(_), _) => {
+                let remedy = Remedy::ReadAhead(Question::DayOrder);
+                let fault = Fault::about(remedy, text, "may have the day or the month first");
+                let choices = &["dmy", "mdy", "ymd"][..2 + usize::from(written.short.is_some())];
+                return Err(fault.hint(Setting::DateOrder, choices));
+            }
+        };
+        self.of_day_and_month = Some(order);
+        if written.short.is_none_or(|short| short.first > LAST_MONTH || short.second > LAST_MONTH) {
+            self.is_year_first.get_or_insert(false);
+        }
+        Ok(date)
+    }
+
+    fn has_year_first(
+        &mut self,
+        date: ShortDate,
+        written: &Written<'_>,
+        given: Option<DateOrder>,
+        text: &str,
+    ) -> Result<bool, Fault> {
+        match (given, written.day) {
+            (Some(order), _) => return Ok(order == DateOrder::YearFirst),
+            (None, Day::Known { .. }) => return Ok(false),
+            (None, _) if matches!(written.zone, Zone::Quarters(_)) => return Ok(true),
+            (None, _) => {}
+        }
+        if let Some(known) = self.is_year_first {
+            return Ok(known);
+        }
+        let previous = self.latest.replace(date).unwrap_or(date);
+        let year_first = on(date.first_year(), date.second, date.third);
+        let year_last = on(date.last_year(), date.second, date.first);
+        // Days change more often than years.
+        self.is_year_first = match (date.first == previous.first, date.third == previous.third) {
+            (false, true) => Some(false),
+            _ if date.first <= LAST_MONTH => return Ok(false),
+            _ if year_first.is_some() != year_last.is_some() => Some(year_first.is_some()),
+            _ if year_first == year_last => return Ok(false),
+            _ if date.is_dotted && date.first < date.third && date.last_year() <= this_year() => {
+                Some(false)
+            }
+            _ if date.first_year() > this_year() + 1 => Some(false),
+            _ if date.first_year() > this_year()
+                && date.last_year() + RECENT_YEARS >= this_year() =>
+            {
+                Some(false)
+            }
+            (true, false) => Some(true),
+            _ => None,
+        };
+        self.is_year_first.ok_or_else(|| {
+            let remedy = Remedy::ReadAhead(Question::YearOrder);
+            let fault = Fault::about(remedy, text, "may have the day or the year first");
+            fault.hint(Setting::DateOrder, &["dmy", "ymd"])
+        })
+    }
+}

@@ -1,0 +1,122 @@
+//! Units of measure, as they stand after a number, in a column's name or in a row of their own.
+//!
+//! The list is closed, as `5k`, `3 PM` and `404 error` are not 5, 3 and 404.
+
+use portent_event::Text;
+
+const PREFIXES: [&str; 13] =
+    ["n", "µ", "μ", "u", "m", "c", "d", "h", "k", "g", "t", "kilo", "milli"];
+
+/// Each quantity with the units that take a prefix, and those that do not. All are in lower case.
+const QUANTITIES: [(&str, &[&str], &[&str]); 26] = [
+    ("acceleration", &[], &["g0", "gn"]),
+    ("angle", &["rad"], &["°", "º", "deg", "degree", "degrees"]),
+    ("apparent power", &["va"], &[]),
+    ("area", &["m²", "m2"], &["ha"]),
+    ("charge", &["ah"], &[]),
+    ("conductance", &[], &["µs/cm", "us/cm", "ms/cm"]),
+    ("current", &["a", "amp", "amps", "ampere", "amperes"], &[]),
+    ("data", &["byte", "bytes", "bit", "bits"], &["kb", "mb", "gb", "tb", "kib", "mib", "gib"]),
+    ("duration", &["s", "sec", "secs", "second", "seconds"], &DURATIONS),
+    ("energy", &["wh", "j", "cal"], &["btu"]),
+    ("force", &["n"], &["lbf"]),
+    ("frequency", &["hz"], &["rpm", "bpm", "cpm"]),
+    ("illuminance", &["lx", "lux"], &["lm"]),
+    ("length", &["m", "meter", "meters", "metre", "metres"], &LENGTHS),
+    ("level", &[], &["db", "dba", "db(a)", "dbm", "dbfs"]),
+    ("mass", &["g", "gram", "grams"], &["t", "lb", "lbs", "oz"]),
+    ("power", &["w", "watt", "watts"], &["hp"]),
+    ("pressure", &["pa", "bar"], &["psi", "psig", "atm", "inhg", "mmhg", "torr"]),
+    ("ratio", &[], &["%", "%rh", "‰", "percent", "pct", "ppm", "ppb"]),
+    ("reactive power", &["var", "varh"], &[]),
+    ("resistance", &["ω", "ohm", "ohms"], &[]),
+    ("speed", &[], &["km/h", "kmh", "kph", "mph", "m/s", "kt", "kts", "knots"]),
+    ("temperature", &[], &TEMPERATURES),
+    ("transfer rate", &["bps"], &[]),
+    ("voltage", &["v", "volt", "volts"], &["vac", "vdc"]),
+    ("volume", &["l", "m³", "m3", "liter", "liters", "litre", "litres"], &["gal", "ft³", "ft3"]),
+];
+const DURATIONS: [&str; 10] =
+    ["min", "mins", "minutes", "h", "hr", "hrs", "hours", "d", "day", "days"];
+const LENGTHS: [&str; 8] = ["in", "inch", "inches", "ft", "feet", "yd", "mi", "miles"];
+const TEMPERATURES: [&str; 4] = ["c", "f", "k", "kelvin"];
+
+/// Other spellings of the temperatures.
+const SYNONYMS: [(&str, [&str; 7]); 2] = [
+    ("c", ["°c", "ºc", "℃", "degc", "degreesc", "celsius", "cel"]),
+    ("f", ["°f", "ºf", "℉", "degf", "degreesf", "fahrenheit", "fah"]),
+];
+
+/// After a number, these are likelier a multiple or a hemisphere.
+const NOT_UNITS: [&str; 4] = ["k", "M", "G", "S"];
+
+const MAX_BYTES: usize = 24;
+
+/// A unit that is known.
+#[derive(Clone, Debug)]
+pub(crate) struct Unit {
+    /// What it measures. A quotient, such as `l/min`, has that of each part.
+    quantity: (&'static str, &'static str),
+    /// The same for all its spellings.
+    symbol: Text,
+    pub(crate) written: Text,
+}
+
+impl Unit {
+    pub(crate) fn parse(written: &str) -> Option<Self> {
+        if written.len() > MAX_BYTES {
+            return None;
+        }
+        let lower = written.to_lowercase().replace(char::is_whitespace, "");
+        let synonym = SYNONYMS.iter().find(|(_, others)| others.contains(&&*lower));
+        let symbol = synonym.map_or(&*lower, |(symbol, _)| symbol);
+        let quantity = quantity_of(symbol).map(|quantity| (quantity, "")).or_else(|| {
+            let (above, below) = symbol.split_once('/')?;
+            let below = below.trim_start_matches("100").trim_end_matches(['²', '2']);
+            Some((if above == "1" { "" } else { quantity_of(above)? }, quantity_of(below)?))
+        })?;
+        // Letter case is all that tells mega from milli.
+        let is_mega = written.starts_with('M') && ["mw", "mwh", "mva", "mpa"].contains(&symbol);
+        let symbol = if is_mega { written.into() } else { symbol.into() };
+        Some(Self { quantity, symbol, written: written.into() })
+    }
+
+    /// Whether numbers in the two cannot be compared, though they measure the same.
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        self.quantity == other.quantity && self.symbol != other.symbol
+    }
+
+    pub(crate) fn has_quantity_of(&self, other: &Self) -> bool {
+        self.quantity == other.quantity
+    }
+}
+
+fn quantity_of(symbol: &str) -> Option<&'static str> {
+    let is_prefixed = |unit: &&str| {
+        symbol.strip_suffix(unit).is_some_and(|it| it.is_empty() || PREFIXES.contains(&it))
+    };
+    let plain = QUANTITIES.iter().find(|(.., units)| units.contains(&symbol));
+    let found =
+        plain.or_else(|| QUANTITIES.iter().find(|(_, units, _)| units.iter().any(is_prefixed)));
+    found.map(|(quantity, ..)| *quantity)
+}
+
+/// The digits and the unit of text such as `21.5 °C`.
+pub(crate) fn split_off(text: &str) -> Option<(&str, Unit)> {
+    let is_in_number = |c: char| c.is_ascii_digit() || c.is_whitespace() || "+-−.,'’".contains(c);
+    let (number, written) = text.split_at(text.find(|c| !is_in_number(c)).filter(|&at| at > 0)?);
+    let is_spaced = number.ends_with(char::is_whitespace);
+    let (number, written) = (number.trim_end(), written.trim_end());
+    // No meter gives watts to four places, but a longitude has them.
+    let is_west = written == "W" && number.rsplit_once('.').is_some_and(|(_, it)| it.len() >= 4);
+    if NOT_UNITS.contains(&written) || is_west || written == "K" && !is_spaced {
+        return None;
+    }
+    Some((number, Unit::parse(written)?))
+}
+
+/// `Temp`, of `Temp (°C)`, `Temp [°C]` or `Temp, °C`.
+pub(crate) fn name_without_unit(name: &str) -> Option<&str> {
+    let (bare, rest) = name.split_once(['(', '[', ','])?;
+    Unit::parse(rest.trim().trim_end_matches([')', ']'])).map(|_| bare.trim_end())
+}
