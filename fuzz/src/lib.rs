@@ -4,7 +4,9 @@ use std::io::{self, Cursor, Read};
 use std::sync::LazyLock;
 
 use portent_event::{Readings, Schemas, Timestamp};
-use portent_formats::{Binder, ReadOptions, ReadingReader, write_json_line};
+use portent_formats::{
+    Binder, EventReader, ReadOptions, ReadingReader, read_spans, write_json_line,
+};
 
 /// When every message arrives.
 pub const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
@@ -33,13 +35,13 @@ pub fn split_in_two(input: &[u8]) -> (&[u8], &[u8]) {
 
 /// The flags that a user might give. Those of 0 are the defaults.
 pub fn read_options(settings: u8) -> ReadOptions {
-    let mut options = ReadOptions::default();
+    let mut options = ReadOptions::keyed_by("vehicle");
     let flags: &[&str] = match settings % 8 {
         0 | 1 => &[],
         2 => &["s", "Europe/Stockholm"],
         3 => &["ns", "dmy", "comma"],
         4 => &["us", "mdy", "point", "America/St_Johns", "second"],
-        5 => &["ms", "-12:30"],
+        5 => &["h", "ymd", "-12:30"],
         _ => &["Europe/Stockholm"],
     };
     options.time_unit = flags.iter().find_map(|flag| flag.parse().ok());
@@ -90,4 +92,36 @@ pub fn drain(mut reader: ReadingReader) {
     while reader.read(&mut readings, &mut bad_lines).unwrap_or(false) {
         consume(&readings);
     }
+}
+
+/// Reads a file in each way that one is read: as events, as readings and as labels.
+pub fn read_in_every_way(file: impl Fn() -> Pipe, options: &ReadOptions) {
+    // A few bytes of Parquet can stand for any number of rows.
+    const MAX_BATCHES: usize = 50;
+    let mut reader = EventReader::new(file(), &SCHEMAS, options);
+    let (mut batch, mut bad_lines) = Default::default();
+    for _ in 0..MAX_BATCHES {
+        if !reader.read(&mut batch, &mut bad_lines).unwrap_or(false) {
+            drain(ReadingReader::new(file(), options));
+            break;
+        }
+        for event in batch.iter().filter_map(|record| record.event) {
+            assert_eq!(event.values.len(), SCHEMAS[event.ty].fields.len());
+        }
+    }
+    if let Ok(labels) = read_spans(file(), options) {
+        assert!(labels.rows.iter().all(|label| label.start <= label.end));
+    }
+}
+
+/// A file's readings whatever their order, and how many lines are bad. `None` if reading stops.
+pub fn readings_of(content: &[u8], mut options: ReadOptions) -> Option<(Readings, usize)> {
+    options.ignores_order = true;
+    let mut reader = ReadingReader::new(Pipe::new(content, 3), &options);
+    let (mut all, mut bad, mut readings, mut bad_lines) = <(Readings, usize, _, _)>::default();
+    while reader.read(&mut readings, &mut bad_lines).ok()? {
+        all.append(&mut readings);
+        bad += bad_lines.len();
+    }
+    Some((all, bad))
 }

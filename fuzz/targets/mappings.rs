@@ -3,19 +3,18 @@
 #![no_main]
 
 use portent_formats::{Mapping, Payload, PayloadDecoder, PayloadOptions, ReadingReader, Topic};
-use portent_fuzz::{ARRIVAL, Pipe, consume, drain, split_in_two};
+use portent_fuzz::{ARRIVAL, Pipe, consume, drain, read_options, split_in_two};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let (text, content) = split_in_two(input);
     let Ok(mapping) = Mapping::parse(&String::from_utf8_lossy(text)) else { return };
     let source = mapping.sources().next();
+    let mut options = PayloadOptions::default();
+    (options.reading, options.mapping) = (read_options(0), mapping.clone());
     for name in [source, None] {
-        let (file, key) = (Pipe::new(content, 2), Some("vehicle"));
-        drain(ReadingReader::mapped(file, &Default::default(), key, &mapping, name));
+        drain(ReadingReader::mapped(Pipe::new(content, 2), &options.reading, &mapping, name));
     }
 
-    let mut options = PayloadOptions::default();
-    (options.key_field, options.mapping) = (Some("vehicle".to_owned()), mapping.clone());
     let mut decoder = PayloadDecoder::new(&options);
     let (mut readings, mut rejected) = Default::default();
     for (topic, source) in

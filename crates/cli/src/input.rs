@@ -36,7 +36,7 @@ pub(crate) struct InputArgs {
     time_field: Option<String>,
 
     /// The unit of times that are numbers [default: as the column's name says, or ms]
-    #[arg(long, value_name = "h|min|s|ms|us|ns", help_heading = "Input")]
+    #[arg(long, value_name = "d|h|min|s|ms|us|ns", help_heading = "Input")]
     time_unit: Option<TimeUnit>,
 
     /// The zone of times without an offset, such as Europe/Stockholm or +01:00 [default: UTC]

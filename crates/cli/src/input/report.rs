@@ -67,6 +67,9 @@ impl fmt::Display for InputSummary {
             writeln!(f, "skipped {}", counted(self.skipped_lines, "bad line"))?;
         }
         self.census.describe_bad_values().try_for_each(|line| writeln!(f, "{line}"))?;
+        if let rows @ 1.. = self.census.empty_rows() {
+            writeln!(f, "{} had only a time, and moved the clock", counted(rows, "row"))?;
+        }
         if !self.unknown_sensors.is_empty() {
             let shown = self.unknown_sensors.iter().take(MAX_NAMES_SHOWN);
             let list: Vec<_> =

@@ -86,7 +86,7 @@ struct FileArgs {
     time_field: Option<String>,
 
     /// The unit of times that are numbers [default: ms]
-    #[arg(long, value_name = "h|min|s|ms|us|ns", value_parser = checked::<TimeUnit>)]
+    #[arg(long, value_name = "d|h|min|s|ms|us|ns", value_parser = checked::<TimeUnit>)]
     time_unit: Option<String>,
 
     /// The zone of times without an offset [default: UTC]

@@ -35,7 +35,11 @@ fn a_bad_line_is_reported_by_number_and_the_rest_is_processed() {
     let csv = "time,truck,litres\nsoon,T1,2\n3,T1,low\n1,T1,1\n4,T1,4\n";
     for events in [json, csv] {
         let done = run(LOW_TANK, events, "").exits(1);
-        let done = done.says("events:2: ").says("events:3: ").says("skipped 2 bad lines");
+        let done = done
+            .says("events:2: ")
+            .says("events:3: ")
+            .says("skipped 1 bad line")
+            .says("read 1 bad value");
         assert_eq!(done.match_times(), [1, 4]);
     }
 }
@@ -129,4 +133,117 @@ fn a_match_is_printed_while_its_pipe_is_still_open() {
         assert!(child.wait().unwrap().success());
         assert!(line.unwrap().unwrap().unwrap().contains(r#""rule":"low""#));
     }
+}
+
+#[test]
+fn a_marker_is_shown_and_is_no_fault() {
+    let rules =
+        "create schema R(temp double, hum double); @name('hot') select temp from R(temp > 30);";
+    let events = "time,temp,hum\n1,35,unavailable\n2,36,#DIV/0!\n";
+    let done = run(rules, events, "").exits(0);
+    let done = done.says("read 2 bad values as null, the first on line 2: in `hum`, `unavailable`");
+    assert_eq!(done.match_times(), [1, 2]);
+}
+
+#[test]
+fn what_rules_read_and_never_get_is_named_with_the_nearest_that_came() {
+    let rules = "create schema Plug(dev string, Power double, note string);
+        create schema DoorOpened(dev string);
+        @name('load') select dev from Plug(Power > 2000);
+        @name('door') select dev from DoorOpened;";
+    let events = r#"{"time":1,"type":"Plug","dev":"a","ENERGY":{"Power":2400}}
+        {"time":2,"type":"door_open","dev":"a"}"#;
+    let folder =
+        Folder::new().with("rules.epl", rules).with("events", events).with("c.toml", "version = 1");
+    for flags in ["", "--catalog c.toml"] {
+        let done =
+            folder.portent(&format!("run --rules rules.epl --events events {flags}")).exits(0);
+        let done = done
+            .says("no `Plug` has a value in `Power`, which `load` reads; did you mean `ENERGY.Power`?")
+            .says("no event is a `DoorOpened`, which `door` reads; did you mean `door_open`?");
+        assert!(!done.stderr.contains("note"), "{}", done.stderr);
+    }
+}
+
+#[test]
+fn any_type_gets_its_entitys_attributes_unless_it_has_the_field() {
+    let rules = "create schema Position(bus string, kmh double, maxKmh double);
+        @name('speeding') select bus from Position(kmh > maxKmh);";
+    let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.attributes.max_kmh = 50\n\
+                   entities.B1.attributes.max_kmh = 100";
+    let events = r#"{"time":1,"bus":"B1","kmh":90}
+        {"time":2,"bus":"unlisted","kmh":90}
+        {"time":3,"bus":"B1","kmh":90,"max_kmh":30}"#;
+    let folder = Folder::new().with("r.epl", rules).with("events", events).with("c.toml", catalog);
+    let done = folder.portent(
+        "run --rules r.epl --events events --catalog c.toml --key-field bus --format jsonl",
+    );
+    assert_eq!(done.exits(0).match_times(), [2, 3]);
+}
+
+#[test]
+fn one_wrong_date_changes_no_rate_of_a_backtest() {
+    let rows = readings(|minute| (START_MS + minute * 60_000).to_string());
+    let labels = format!("start,end\n{START_MS},{}\n", START_MS + 600_000);
+    let backtest = |rows: &[String]| {
+        let folder =
+            Folder::new().with("r.epl", LOW_TANK).with("e.csv", csv(rows)).with("l.csv", &labels);
+        folder.portent("backtest --rules r.epl --events e.csv --labels l.csv --key-field truck")
+    };
+    let clean = backtest(&rows).exits(0).stdout;
+    for (place, time) in
+        [(0, "3000"), (100, "3000"), (100, "4000000000000"), (240, "4000000000000")]
+    {
+        let rows = [&rows[..place], &[format!("{time},T1,1\n")], &rows[place..]].concat();
+        let done = backtest(&rows).exits(1).says(&format!("e.csv:{}: the time", place + 2));
+        assert_eq!(done.stdout, clean);
+    }
+    // This one may be after a real gap, so it runs.
+    let rows = [&rows[..], &[format!("{},T1,99\n", START_MS + 180 * 86_400_000)]].concat();
+    let rates = |scores: &str| String::from_iter(scores.lines().filter(|it| it.contains("a day")));
+    let done = backtest(&rows).exits(0).says("is far from all others");
+    assert!(!rates(&clean).is_empty() && rates(&done.stdout) == rates(&clean), "{}", done.stdout);
+}
+
+#[test]
+fn the_schemas_of_a_file_read_that_file() {
+    let events = r#"{"time":2,"type":"Plug","dev":"007","ENERGY":{"Power":2400,"Factor":0.9},"from":"ON","w":[{"bar":8.5}]}
+        {"time":1,"type":"Plug","dev":"12","ENERGY":{"Power":nan},"codes":[1,2]}
+        {"time":3,"type":"door-state","open":true}"#;
+    let table = "Date;Time;Room Temp (°C);Wind;Count\n2024-03-09;14:05;21,5;3 m/s;1\n2024-03-09;14:06;#DIV/0!;4 m/s;2\n";
+    let of_json = "create schema PlugENERGY(Power long, Factor double);
+create schema PlugW(bar double);
+create schema Plug(dev string, ENERGY PlugENERGY, `from` boolean, w PlugW[], codes long[]);
+create schema `door-state`(open boolean);\n";
+    let of_table = "create schema SiteLog(Room_Temp double, Wind double, Count long);\n";
+    for (content, expected) in [(events, of_json), (table, of_table)] {
+        let folder = Folder::new().with("site-log-2024.txt", content);
+        let schemas = folder.portent("schema site-log-2024.txt").exits(0).stdout;
+        assert_eq!(schemas, expected);
+        let done = folder
+            .with("r.epl", schemas)
+            .portent("run --rules r.epl --events site-log-2024.txt")
+            .exits(0);
+        assert!(!done.stderr.contains("the field"), "{}", done.stderr);
+    }
+}
+
+#[test]
+fn parquet_is_read_from_a_file_or_a_pipe_and_as_labels() {
+    let rules = "create schema Rig(truck string, fuel double); @name('low') select truck from Rig(fuel < 30);";
+    let folder = Folder::new()
+        .with("r.epl", rules)
+        .with("e", include_bytes!("../../../core/formats/src/tests/parquet/duckdb.parquet"))
+        .with("l", include_bytes!("../../../core/formats/src/tests/parquet/labels.parquet"))
+        .with("m.toml", "version = 1\n[sources.s]\ntime = '$.time'\nfields = { truck = '$.truck', fuel = '$.price' }");
+    let expected = [START_MS + 300_000, START_MS + 480_000];
+    let run = "run --rules r.epl --format jsonl --events";
+    assert_eq!(folder.portent(&format!("{run} e")).exits(0).match_times(), expected);
+    assert_eq!(folder.portent_reading("e", &format!("{run} -")).exits(0).match_times(), expected);
+    let mapped = folder.portent(&format!("{run} e --mapping m.toml")).exits(0);
+    assert_eq!(mapped.match_times(), expected[..1]);
+    let scores =
+        folder.portent("backtest --rules r.epl --events e --labels l --format json").exits(0);
+    let scores: serde_json::Value = serde_json::from_str(&scores.stdout).unwrap();
+    assert_eq!(scores["false_alarms"].as_array().unwrap().len(), 1);
 }

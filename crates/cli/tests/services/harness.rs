@@ -50,7 +50,10 @@ pub(crate) fn post(
         let response = request.body(body).send().await.unwrap();
         (
             response.status().as_u16(),
-            serde_json::from_slice(&response.bytes().await.unwrap()).unwrap(),
+            match &*response.bytes().await.unwrap() {
+                b"" => Value::Null,
+                body => serde_json::from_slice(body).unwrap(),
+            },
         )
     })
 }

@@ -140,7 +140,10 @@ fn a_dead_letter_is_resent_through_a_corrected_mapping() {
     assert_eq!((status, &answer["accepted"], &answer["rejected"]), (200, &json!(1), &json!(1)));
     let letter = site.dead_letters().remove(0);
     assert_eq!([&letter["source"], &letter["topic"]], ["gateway", "up/T1"]);
-    assert_eq!(letter["reason"], "no field of the mapping is there, such as `@.v`");
+    assert_eq!(
+        letter["reason"],
+        "no field of the mapping is there, such as `@.v`; did you mean `@.value`?"
+    );
 
     let api = site.all.url("api");
     let in_vain =
@@ -219,4 +222,30 @@ fn grpc_takes_gzip() {
         client.send(requests).await.unwrap().into_inner().message().await.unwrap()
     });
     assert_eq!(answer.unwrap().rejected, 0);
+}
+
+#[test]
+fn telegraf_may_write_and_retry_and_what_is_not_understood_is_refused() {
+    let site = Site::start(&[]);
+    let url = site.all.url("http") + "/api/v2/write?org=o&bucket=b&precision=";
+    let headers = [("content-type", "text/plain; charset=utf-8"), ("authorization", "Token none")];
+    let now_s = portent_bus::now_ms() / 1_000;
+    let points =
+        format!("Sensor,truck=A sensorValue=1 {now_s}\nsensor,truck=B sensorValue=2i {now_s}\n");
+    for _ in 0..2 {
+        assert_eq!(post(&format!("{url}s"), &headers, points.clone()), (204, Value::Null));
+    }
+    let (status, answer) =
+        post(&url, &headers, "Sensor,truck=C sensorValue=3\nSensor,truck=D sensorValue");
+    assert_eq!((status, &answer["code"]), (422, &json!("unprocessable entity")));
+    assert!(answer["message"].as_str().unwrap().contains("1 stored, 1 rejected"), "{answer}");
+    assert_eq!(post(&format!("{url}h"), &headers, points).0, 400);
+
+    assert_eq!(
+        post(&site.events_url(), &[], "Sensor,truck=E sensorValue=4\nSensor,truck=E sensorValue=5")
+            .0,
+        200
+    );
+    assert_eq!(post(&site.events_url(), &[], &b"\x08\x01\x12\n\x04fuel\x10\n\x03a,b"[..]).0, 422);
+    site.assert_has(&["A=1.0", "B=2.0", "C=3.0", "E=4.0", "E=5.0"]);
 }

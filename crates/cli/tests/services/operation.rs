@@ -186,10 +186,9 @@ fn a_malformed_message_is_set_aside() {
         bus.append("events.0.stranger", 0, &Default::default(), "no protobuf".into()).await.unwrap()
     });
     let file = |content| deployment.installation.file("event.jsonl", content);
-    deployment.send(&file(r#"{"time":1,"truck":"T1","x":"many"}"#));
-    let good = file(r#"{"time":2,"truck":"T1","x":2}"#);
-    deployment.send(&good);
-    deployment.assert_gives(&Results::of_run(&rules, &good, "truck"), &deployment.tail(&[]));
+    deployment.send(&file("time,truck,x\n1,T1,many\n2,T1,2"));
+    let as_read = file("time,truck,x\n1,T1,\n2,T1,2");
+    deployment.assert_gives(&Results::of_run(&rules, &as_read, "truck"), &deployment.tail(&[]));
 
     let letters = portent(&["dead-letters", "list", "--server", &deployment.server()]);
     assert!(letters.contains("a message is malformed"), "{letters}");

@@ -143,6 +143,10 @@ fn an_uploaded_file_may_be_in_any_order_and_a_bad_line_refuses_it_unless_skipped
         assert!(row.contains(&cell), "no {cell} in {stored}");
     }
     assert!(refusal(&site.arguments(&upload)).contains("remove it first"));
+
+    let upload = format!("datasets upload days {}", site.file("days.csv", "time,x\n03/04/2024,1"));
+    let refused = refusal(&site.arguments(&upload));
+    assert!(refused.contains("set the date order to dmy or mdy, with --date-order"), "{refused}");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! An alarm's evidence, and `portent why` against the services.
 
 use portent_bus::Bus;
+use portent_proto::console::v1::tuning_service_client::TuningServiceClient;
+use portent_proto::console::v1::{BacktestRequest, Draft};
 use portent_testing::wait_for;
 use serde_json::{Value, json};
 
@@ -185,4 +187,38 @@ fn a_correction_reaches_tail_why_status_and_the_scorecard() {
         let has_counted = said.contains("Corrected for 1 late event, with 1 cancellation.");
         (done.status.success() && has_counted).then_some(())
     });
+}
+
+#[test]
+fn attributes_reach_any_type_live_in_an_answer_and_in_a_data_set() {
+    let (yard, start) = (Yard::open(&[]), portent_bus::now_ms());
+    let set_reserve = |litres: i64| {
+        let catalog = format!("version = 1\nentities.T1.attributes.reserve = {litres}");
+        yard.ask(&["catalog", "apply", &yard.installation.file("catalog.toml", catalog)]);
+    };
+    set_reserve(50);
+    let rules = "create schema Tank(truck string, litres double, reserve double);
+        @name('low') select truck, reserve from Tank(litres < reserve);
+        @name('lows') select count(*) as n from Tank(litres < reserve)#length(9);";
+    yard.apply(rules, &[]);
+    let tail = yard.tail(&["--rule", "low"]);
+    yard.send([tank("T1", start, 40), tank("T2", start, 1)]);
+    lines_once_there_are(1, &tail);
+    set_reserve(10);
+    yard.send([tank("T1", start + 1, 40), tank("T1", start + 2, 5)]);
+    let reserves =
+        lines_once_there_are(2, &tail).into_iter().map(|it| it["fields"]["reserve"].clone());
+    assert_eq!(Vec::from_iter(reserves), [50.0, 10.0]);
+
+    let answer = why(&yard, "low", &["--at", &start.to_string()]).to_string();
+    assert!(answer.contains("\"reserve\":50.0"), "{answer}");
+
+    yard.ask(&["datasets", "capture", "tanks"]);
+    let matches = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let draft = Some(Draft { source: rules.to_owned(), ..Draft::default() });
+        let request = BacktestRequest { draft, dataset: "tanks".into(), ..Default::default() };
+        let mut client = TuningServiceClient::connect(yard.server()).await.unwrap();
+        client.backtest(request).await.unwrap().into_inner().matches
+    });
+    assert_eq!((matches["low"], matches["lows"]), (2, 2));
 }

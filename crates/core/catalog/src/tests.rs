@@ -18,7 +18,7 @@ T1 = { model = "truck", sensors.door = "D1" }
 T2 = { model = "truck", attributes.tank = 400, sensors.fuel = { scale = 2 } }
 "#;
 
-/// Restores the enricher before each reading. Gives the events' fields, and the unknown sensors.
+/// Restores the enricher before each reading. Gives the events' fields and attributes, and the unknown sensors.
 fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> String {
     let catalog = Arc::new(Catalog::parse(catalog).unwrap());
     let (mut saved, mut lines) = (Vec::new(), String::new());
@@ -35,7 +35,13 @@ fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> 
         for (event, values) in output.iter() {
             let mut line = Vec::new();
             write_json_line(&mut line, event, values);
-            let event: serde_json::Value = serde_json::from_slice(&line).unwrap();
+            let mut event: serde_json::Value = serde_json::from_slice(&line).unwrap();
+            let attributes = catalog.attributes(|_| true);
+            for (name, value) in
+                &**attributes.listed.get(&(*entity).into()).unwrap_or(&attributes.unlisted)
+            {
+                event[name.as_str()] = serde_json::json!(portent_formats::Json(value));
+            }
             lines.extend(fields.iter().map(|field| format!("{} ", event[field])));
             lines += &format!("{entity}\n");
         }

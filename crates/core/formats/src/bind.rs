@@ -13,6 +13,7 @@ use crate::flaws::Flaws;
 use crate::layout::{Columns, Sources, is_column_of};
 use crate::nested::{self, Filling, Parent};
 use crate::number::{self, Numbers};
+use crate::units::Unit;
 use crate::value::Outcome;
 use crate::{
     Attributes, BadValue, Census, DecimalMark, Problem, ReadOptions, attributes, infer, names,
@@ -59,6 +60,7 @@ struct Binding {
     origins: Box<[Origin]>,
     /// The values that have fields inside them.
     parents: Box<[(Origin, Parent)]>,
+    units: Vec<(usize, Unit)>,
     /// The fields that take an attribute, each with its name.
     attributes: Box<[(usize, Text)]>,
 }
@@ -305,12 +307,13 @@ impl Binder {
             Some(at) if at == 0 || names::are_alike(&columns[at], "time") => Origin::TimeColumn(at),
             Some(at) => Origin::Column(at),
         };
-        let Sources { columns: own, parents } = sources;
+        let Sources { columns: own, parents, units } = sources;
         let parents = parents.into_iter().map(|(at, parent)| (origin(Some(at)), parent)).collect();
         Plan::Event(Binding {
             ty,
             origins: own.into_iter().map(origin).collect(),
             parents,
+            units,
             attributes,
         })
     }
@@ -337,6 +340,7 @@ impl Binding {
                 (_, ty) => flaws.note(slot, origin.convert(reading, values, ty, out)),
             }
         }
+        flaws.note_named(self.ty, &self.units, out);
         for (origin, parent) in &self.parents {
             let mut event = Filling { fields, values: out, flaws, read: read_alone };
             event.fill_from_value(parent, origin.value(values));

@@ -13,6 +13,7 @@ const MAX_NAME_BYTES: usize = 200;
 /// Counts, for a whole input, the events and values that did not fit the schemas.
 #[derive(Clone, Debug, Default)]
 pub struct Census {
+    empty_rows: u64,
     unknown_events: u64,
     unknown_types: BTreeMap<String, u64>,
     bad_values: BTreeMap<(EventType, usize), BadValues>,
@@ -54,6 +55,15 @@ struct AwaitedType {
 }
 
 impl Census {
+    /// How many rows had only a time, in a table that has no column of types. They only move the clock.
+    pub fn empty_rows(&self) -> u64 {
+        self.empty_rows
+    }
+
+    pub(crate) fn count_empty_row(&mut self) {
+        self.empty_rows += 1;
+    }
+
     /// How many events had a type that no schema declares. They only move the clock.
     pub fn unknown_events(&self) -> u64 {
         self.unknown_events

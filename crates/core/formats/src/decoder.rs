@@ -310,7 +310,7 @@ fn build_row<B: Build>(
     out: &mut Decoded<B::Output>,
 ) -> Result<(), Fault> {
     if layout.is_new {
-        builder.columns().check_first_row(layout, cells);
+        builder.columns().check_first_row(layout, cells)?;
     }
     builder.build(cells, layout, line, out)
 }

@@ -19,7 +19,7 @@ impl EventPlan {
     pub(crate) fn new(
         ty: EventType,
         fields: &[Field],
-        Sources { columns, parents }: &Sources,
+        Sources { columns, parents, .. }: &Sources,
         layout: &Layout,
     ) -> Option<Self> {
         let fields: Box<_> =

@@ -44,6 +44,22 @@ impl Flaws {
         }
     }
 
+    /// Takes in the units that the columns' names give to an event's values.
+    #[inline]
+    pub(crate) fn note_named(&mut self, ty: EventType, units: &[(usize, Unit)], values: &[Value]) {
+        let Some(first_units) = self.first_units.as_mut().filter(|_| !units.is_empty()) else {
+            return;
+        };
+        for (slot, unit) in units {
+            let firsts = first_units.entry((ty, *slot)).or_default();
+            if firsts.is_empty() {
+                firsts.push(unit.clone());
+            } else if firsts[0].clashes_with(unit) && values[*slot].as_double().is_some() {
+                self.units.push((*slot, unit.clone()));
+            }
+        }
+    }
+
     #[cold]
     fn keep(&mut self, slot: usize, outcome: Outcome) {
         match outcome {

@@ -5,10 +5,11 @@ use portent_event::{EventType, Field, Schema, Schemas, Type};
 use crate::assemble::Roles;
 use crate::cell::Cell;
 use crate::census::Census;
-use crate::error::{Problem, Quoted, Setting, quoted_list};
+use crate::error::{Fault, Problem, Quoted, Remedy, Setting, quoted_list};
 use crate::nested::{self, Parent};
-use crate::time::{self, Count, Notation, TimeColumns, TimeName};
-use crate::{ReadOptions, names, units};
+use crate::time::{self, Count, Notation, Rival, TimeColumns, TimeName};
+use crate::units::Unit;
+use crate::{ErrorKind, ReadOptions, names, units};
 
 const MAX_WARNINGS: usize = 50;
 
@@ -39,6 +40,8 @@ pub(crate) struct Sources {
     pub(crate) columns: Box<[Option<usize>]>,
     /// The columns that have fields inside them.
     pub(crate) parents: Vec<(usize, Parent)>,
+    /// The fields whose columns' names give a unit.
+    pub(crate) units: Vec<(usize, Unit)>,
 }
 
 /// What rows are read as.
@@ -127,7 +130,8 @@ impl Columns {
     pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
         // A rule may feed its own input, so a lone schema is the input even if it is derived.
         let is_alone = schemas.iter().len() == 1;
-        let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || !schema.derived);
+        let is_input = |schema: &Schema| !schema.derived && !is_nested(schema, schemas);
+        let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || is_input(schema));
         Self {
             schemas: schemas.clone(),
             purpose: Purpose::Events,
@@ -265,16 +269,33 @@ impl Columns {
         })
     }
 
-    /// Says so if a layout's first row has a date alone, and what may be its time of day unused.
+    /// Fails if a layout's first row shows another column to be as likely the time. Warns of one
+    /// that may be a part of it.
     #[cold]
-    pub(crate) fn check_first_row(&mut self, layout: &mut Layout, cells: &[Cell<'_>]) {
+    pub(crate) fn check_first_row(
+        &mut self,
+        layout: &mut Layout,
+        cells: &[Cell<'_>],
+    ) -> Result<(), Fault> {
         layout.is_new = false;
-        if let Some(clock) = layout.time.unused_clock(cells).filter(|_| self.time_field.is_none()) {
-            let [date, clock] = [layout.time.main, clock].map(|at| Quoted(&layout.names[at]));
-            let cause =
-                format!("{date} is taken for the time, though {clock} may be the time of day");
-            self.warn(Problem::hinted(cause, Setting::TimeField, &[]));
+        let Some((at, rival)) = layout.time.rival(&layout.names, cells) else { return Ok(()) };
+        let [time, other] = [layout.time.main, at].map(|at| Quoted(&layout.names[at]));
+        let unused = |part| format!("{time} is taken for the time, though {other} may be {part}");
+        match rival {
+            Rival::Time | Rival::TimeOfDay if self.time_field.is_some() => {}
+            Rival::Time => {
+                let cause = format!("each of {time}, {other} could be the time");
+                return Err(Fault::new(Remedy::Stop(ErrorKind::Columns), cause)
+                    .hint(Setting::TimeField, &[]));
+            }
+            Rival::TimeOfDay => {
+                self.warn(Problem::hinted(unused("the time of day"), Setting::TimeField, &[]))
+            }
+            Rival::Zone if self.has_time_zone => {}
+            Rival::Zone => self.warn(Problem::hinted(unused("its zone"), Setting::TimeZone, &[])),
+            Rival::Fraction => self.warn(unused("its milliseconds")),
         }
+        Ok(())
     }
 
     pub(crate) fn take_warnings(&mut self) -> Vec<Problem> {
@@ -320,7 +341,11 @@ impl Columns {
             .iter()
             .map(|field| self.find_field(&schema, &field.name, names))
             .collect();
-        let mut sources = Sources { columns, parents: Vec::new() };
+        let unit_of = |(slot, column): (usize, &Option<usize>)| {
+            Some((slot, units::split_name(&names[(*column)?])?.1))
+        };
+        let units = columns.iter().enumerate().filter_map(unit_of).collect();
+        let mut sources = Sources { columns, parents: Vec::new(), units };
         for (slot, field) in schema.fields.iter().enumerate() {
             if sources.columns[slot].is_some() {
                 continue;
@@ -385,9 +410,20 @@ impl Columns {
     }
 }
 
+/// Whether a schema is the type of another's field, which holds all its fields under one name.
+fn is_nested(inner: &Schema, schemas: &Schemas) -> bool {
+    let Some(first) = inner.fields.first() else { return false };
+    schemas.iter().any(|(_, outer)| {
+        let parents = outer.fields.iter().filter_map(|it| it.name.strip_suffix(&first.name));
+        parents.filter(|parent| parent.ends_with('.')).any(|parent| {
+            inner.fields.iter().all(|it| outer.slot(&format!("{parent}{}", it.name)).is_some())
+        })
+    })
+}
+
 /// A column's name without its unit or zone, if it has one: `Temp (°C)`, `Time (UTC)`.
 pub(crate) fn bare_name(name: &str) -> Option<&str> {
-    units::name_without_unit(name).or_else(|| {
+    units::split_name(name).map(|(bare, _)| bare).or_else(|| {
         let (bare, _) = name.split_once(['(', '[', ','])?;
         let TimeName { notation, is_understood, .. } = TimeName::parse(name);
         (is_understood && !notation.is_silent() && time::could_be_time(name))

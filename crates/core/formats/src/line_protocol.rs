@@ -9,6 +9,7 @@ use influxdb_line_protocol::{Error, EscapedStr, FieldValue, ParsedLine, parse_li
 
 use crate::cell::{Cell, Row, Syntax};
 use crate::error::{Fault, Quoted};
+use crate::json;
 use crate::layout::{Columns, Layout};
 use crate::payload::rows::MAX_FIELDS;
 use crate::text::{Lines, MAX_LINE_BYTES, MAX_LINES_IN_ROW};
@@ -73,12 +74,20 @@ impl Points {
         if line.len() > MAX_LINE_BYTES + 1 {
             return Err(Fault::bad_line("the line is longer than the limit of 1 MiB"));
         }
-        let point = match parse(line) {
-            Ok(point) => point,
+        match parse(line) {
+            Ok(point) => self.cut(point, cells),
+            Err(_) if let Some(Ok(point)) = with_quoted_nans(line).as_deref().map(parse) => {
+                let mut borrowed = Vec::new();
+                self.cut(point, &mut borrowed);
+                *cells = borrowed
+                    .into_iter()
+                    .map(|it| Cell::new(it.text.into_owned(), it.syntax))
+                    .collect();
+            }
             Err(error) => match with_further_lines(start) {
                 Further::Point(point, after) => {
                     *lines = after;
-                    *point
+                    self.cut(*point, cells);
                 }
                 Further::Unfinished => {
                     *lines = start;
@@ -86,11 +95,10 @@ impl Points {
                 }
                 Further::Nothing => return Err(explain(&error)),
             },
-        };
-        if point.column_count() > MAX_FIELDS {
+        }
+        if cells.len() > MAX_FIELDS + 2 {
             return Err(Fault::bad_line(format!("there are over {MAX_FIELDS} fields, the limit")));
         }
-        self.cut(point, cells);
         if !self.layouts.contains_key(&self.keys) {
             self.add_layout(columns)?;
         }
@@ -141,6 +149,22 @@ fn string(text: EscapedStr<'_>) -> Cell<'_> {
         EscapedStr::CopiedValue(text) => Cow::Owned(text),
     };
     Cell::new(text, Syntax::String)
+}
+
+/// The line with `temp=nan` as `temp="nan"`, if it has such a field. The protocol has no NaN, but
+/// firmware prints one.
+#[cold]
+fn with_quoted_nans(line: &str) -> Option<String> {
+    let (series, fields) = line.split_at(line.find(' ')?);
+    let mut quoted = series.to_owned();
+    for field in fields.split_inclusive([',', ' ', '\n']) {
+        let end = field.trim_end_matches([',', ' ', '\r', '\n']).len();
+        match field[..end].split_once('=').filter(|(_, value)| json::is_non_finite(value)) {
+            Some((key, value)) => quoted.extend([key, "=\"", value, "\"", &field[end..]]),
+            None => quoted += field,
+        }
+    }
+    (quoted.len() > line.len()).then_some(quoted)
 }
 
 /// What a line that is no point is with those after it, as a string may hold line feeds.

@@ -1,9 +1,14 @@
 //! Matches names as people vary them.
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::error::{Quoted, quoted_list};
 
-/// Whether two names differ at most in letter case, spaces and underscores.
+/// Whether two names differ at most in letter case, spaces, underscores and how accents are encoded.
 pub(crate) fn are_alike(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() {
+        return essence_of(a.chars()).eq(essence_of(b.chars()));
+    }
     essence(a).eq(essence(b))
 }
 
@@ -67,8 +72,12 @@ pub fn is_misspelling(a: &str, b: &str) -> bool {
         && (1..=slips).contains(&strsim::osa_distance(&a, &b))
 }
 
-pub(crate) fn essence(name: &str) -> impl Iterator<Item = char> {
+fn essence(name: &str) -> impl Iterator<Item = char> {
+    essence_of(name.nfc())
+}
+
+fn essence_of(name: impl Iterator<Item = char>) -> impl Iterator<Item = char> {
     // Files that were joined end to end leave a byte-order mark before a repeated header.
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '_' | '\u{feff}');
-    name.chars().filter(move |&c| !is_padding(c)).flat_map(char::to_lowercase)
+    name.filter(move |&c| !is_padding(c)).flat_map(char::to_lowercase)
 }

@@ -46,6 +46,8 @@ impl ReadOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TimeUnit {
+    /// Parsed from `d`.
+    Days,
     /// Parsed from `h`.
     Hours,
     /// Parsed from `min`.
@@ -107,7 +109,7 @@ macro_rules! parse_keywords {
     };
 }
 
-parse_keywords!(TimeUnit, "h, min, s, ms, us or ns", "h" => Hours, "min" => Minutes,
+parse_keywords!(TimeUnit, "d, h, min, s, ms, us or ns", "d" => Days, "h" => Hours, "min" => Minutes,
     "s" => Seconds, "ms" => Milliseconds, "us" => Microseconds, "ns" => Nanoseconds);
 parse_keywords!(DateOrder, "dmy, mdy or ymd",
     "dmy" => DayFirst, "mdy" => MonthFirst, "ymd" => YearFirst);

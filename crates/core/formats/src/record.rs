@@ -87,15 +87,19 @@ impl Build for RecordBuilder {
         let ty = match self.kind(cells, layout)? {
             Kind::Event(ty) => ty,
             other => {
-                if let Kind::Unknown(name) = other {
-                    self.columns.census.count_unknown(name);
+                match other {
+                    Kind::Unknown(name) => self.columns.census.count_unknown(name),
+                    _ if layout.is_header && layout.ty.is_none() => {
+                        self.columns.census.count_empty_row()
+                    }
+                    _ => {}
                 }
                 out.records.push_tick(time.instant);
                 return Ok(());
             }
         };
 
-        let Sources { columns, parents } = layout.sources(ty, cells, &mut self.columns);
+        let Sources { columns, parents, units } = layout.sources(ty, cells, &mut self.columns);
         let (fields, values) =
             (&self.columns.schemas[ty].fields, &mut self.values[..columns.len()]);
         for (slot, ((field, &column), value)) in
@@ -123,6 +127,7 @@ impl Build for RecordBuilder {
                 &mut self.flaws,
             );
         }
+        self.flaws.note_named(ty, units, values);
         let width = columns.len();
         if !self.flaws.is_empty() {
             self.settle_flaws(ty, line, &mut out.bad_lines)?;
@@ -175,7 +180,7 @@ impl Build for RecordBuilder {
             Some(_) => return None,
             None => self.columns.sole_type?,
         };
-        let Sources { columns, parents } = layout.known_sources(ty)?;
+        let Sources { columns, parents, .. } = layout.known_sources(ty)?;
         let fields = columns.iter().zip(&self.columns.schemas[ty].fields);
         let values = fields
             .map(|(column, it)| (column.map_or(&Value::Null, |at| frame.value(at, row)), &it.ty));
@@ -204,7 +209,7 @@ impl Build for RecordBuilder {
         // Faults are reported when the row's turn comes.
         let _ = self.numbers.standardize(&cells[layout.time.main]);
         if let Ok(Kind::Event(ty)) = self.kind(cells, layout) {
-            let Sources { columns, parents } = layout.sources(ty, cells, &mut self.columns);
+            let Sources { columns, parents, .. } = layout.sources(ty, cells, &mut self.columns);
             let fields = &self.columns.schemas[ty].fields;
             for (column, parent) in parents {
                 let (event, flaws) = ((&fields[..], &mut self.values[..]), &mut Flaws::default());

@@ -15,7 +15,7 @@ use crate::{ErrorKind, Input, Problem, ReadError, ReadOptions, csv};
 const MAX_BYTES: usize = 16 << 20;
 const MAX_TITLE_ROWS: usize = 100;
 
-const WANTED_COLUMNS: &str = "the columns `start` and `end`, or `time`, or `date`";
+const WANTED_COLUMNS: &str = "`start` and `end`, or `time`, or `date`";
 
 /// Column names in order of preference, without letter case, punctuation, or a unit such as `time`.
 const START_NAMES: [&str; 6] = ["start", "begin", "from", "started", "since", "first"];
@@ -125,7 +125,8 @@ fn too_long() -> ReadError {
 fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(Header, Rows), ReadError> {
     let names = file.names();
     let found = quoted_list(&names);
-    let unusable = || refusal(None, format!("expected {WANTED_COLUMNS}, but they are {found}"));
+    let unusable =
+        || refusal(None, format!("expected columns with {WANTED_COLUMNS}, but they are {found}"));
     let (header, mut rows, mut bytes) =
         (Header::new(names, options).ok_or_else(unusable)?, Vec::new(), 0);
     file.for_each_row(|cells, line| {

@@ -1,6 +1,7 @@
 //! Works out from readings which types and fields a schema could declare for them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use portent_event::{Readings, Shape, Type, Value};
 
@@ -10,6 +11,7 @@ use crate::infer::Inference;
 use crate::json::{document, valid_cell};
 use crate::layout::bare_name;
 use crate::payload::rows::MAX_FIELDS;
+use crate::time::TimeColumns;
 use crate::{names, number, value};
 
 const MAX_TYPES: usize = 1000;
@@ -20,6 +22,8 @@ const MAX_DEPTH: usize = 8;
 pub struct Survey {
     types: Vec<(String, Members)>,
     inference: Inference,
+    /// The last shape, and where it has its time.
+    time: Option<(Arc<Shape>, Option<TimeColumns>)>,
 }
 
 /// A field that readings have had.
@@ -57,10 +61,10 @@ struct Tally {
 }
 
 impl Survey {
-    /// Takes these in. With `skips_time`, the first field of each is left out.
+    /// Takes these in. With `skips_time`, the first field of each is its time, and is left out.
     pub fn add(&mut self, readings: &Readings, skips_time: bool) {
         for (reading, values) in readings.iter() {
-            let Some(shape) = reading.shape.as_deref() else { continue };
+            let Some(shape) = reading.shape.as_ref() else { continue };
             let known = self
                 .types
                 .iter()
@@ -72,11 +76,18 @@ impl Survey {
                 self.types.push((shape.ty.clone(), Members::default()));
                 self.types.len() - 1
             });
-            for (name, value) in shape.fields.iter().zip(values).skip(skips_time.into()) {
+            let known_time = self.time.take().filter(|(known, _)| Arc::ptr_eq(known, shape));
+            let (_, time) =
+                known_time.unwrap_or_else(|| (shape.clone(), time_columns(shape, skips_time)));
+            let fields = shape.fields.iter().zip(values).enumerate();
+            for (_, (name, value)) in
+                fields.filter(|(at, _)| !time.as_ref().is_some_and(|it| it.contains(*at)))
+            {
                 if let Some(tally) = self.types[place].1.named(name) {
                     tally.add(value, shape, (0, 0), &mut self.inference);
                 }
             }
+            self.time = Some((shape.clone(), time));
         }
     }
 
@@ -86,6 +97,10 @@ impl Survey {
         let keeps_empty = self.types.len() == 1;
         self.types.iter().map(move |(name, members)| (&**name, members.surveyed(keeps_empty)))
     }
+}
+
+fn time_columns(shape: &Shape, is_first: bool) -> Option<TimeColumns> {
+    (is_first && !shape.fields.is_empty()).then(|| TimeColumns::around(0, &shape.fields, false))
 }
 
 impl Members {
@@ -159,12 +174,15 @@ impl Tally {
 
     fn add_text(&mut self, text: &str, value: &Value) {
         let fits = |ty| to_type(value, &ty, &mut Value::Null).is_ok();
+        // `12A` is as likely a room as a current.
+        let is_like_seat =
+            matches!(text.as_bytes(), [.., b'0'..=b'9', b'A'..=b'Z']) && !text.contains(['.', ',']);
         let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
         if is_digits
             && (text.len() > 1 && text.starts_with('0') || number::plain_integer(text).is_none())
         {
             self.has_codes = true;
-        } else if fits(Type::Double) {
+        } else if fits(Type::Double) && !is_like_seat {
             let is_whole = is_digits || matches!(value, Value::Int(_));
             *(if is_whole { &mut self.wholes } else { &mut self.fractions }) += 1;
         } else if text.len() > 1 && fits(Type::Bool) {

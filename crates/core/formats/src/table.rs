@@ -3,7 +3,7 @@
 use portent_event::{Type, Value};
 
 use crate::cell::{Cell, Row, Syntax};
-use crate::csv::Table;
+use crate::csv::{Table, other_rows};
 use crate::error::{Quoted, Remedy};
 use crate::layout::Columns;
 use crate::number::{self, Numbers};
@@ -34,7 +34,7 @@ impl TextTable {
         let Ok(Some(Sniffed::Csv(header))) = sniff(lines, &columns) else {
             return Err(no_header());
         };
-        // Every row counts here, so none may be taken for a total or for another header.
+        // With no time, no row is taken for a total.
         let layout =
             columns.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
         let (mut table, mut lines) = (Table::new(header.delimiter, layout), header.body);
@@ -42,6 +42,14 @@ impl TextTable {
         while !lines.rest.is_empty() {
             let line = lines.number;
             let row = table.next_row(&mut lines, &mut cells, &mut columns);
+            if let Ok(Row::Header) = row
+                && !other_rows::is_header_again(&cells, &header.names)
+            {
+                return Err(BadLine::skipped(
+                    line,
+                    "this is another header; import each table alone",
+                ));
+            }
             if let Row::Cells(_) = row.map_err(|f| BadLine::skipped(line, f.into_problem()))? {
                 decimal_mark = decimal_mark.or_else(|| cells.iter().find_map(number::mark_shown));
                 rows.push((line, cells.iter().map(|cell| cell.text.trim().to_owned()).collect()));

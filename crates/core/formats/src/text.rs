@@ -51,6 +51,11 @@ impl<'a> Iterator for Lines<'a> {
     }
 }
 
+/// Whether a line is a comment, or the fence of text that was copied from Markdown.
+pub(crate) fn is_comment(line: &str) -> bool {
+    ["#", "//", "```"].iter().any(|start| line.trim_start().starts_with(start))
+}
+
 /// Undoes encoding and line ends.
 pub(crate) struct TextSource {
     source: Source,

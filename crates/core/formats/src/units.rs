@@ -115,8 +115,8 @@ pub(crate) fn split_off(text: &str) -> Option<(&str, Unit)> {
     Some((number, Unit::parse(written)?))
 }
 
-/// `Temp`, of `Temp (°C)`, `Temp [°C]` or `Temp, °C`.
-pub(crate) fn name_without_unit(name: &str) -> Option<&str> {
+/// The parts of a name such as `Temp (°C)`, `Temp [°C]` or `Temp, °C`.
+pub(crate) fn split_name(name: &str) -> Option<(&str, Unit)> {
     let (bare, rest) = name.split_once(['(', '[', ','])?;
-    Unit::parse(rest.trim().trim_end_matches([')', ']'])).map(|_| bare.trim_end())
+    Some((bare.trim_end(), Unit::parse(rest.trim().trim_end_matches([')', ']']))?))
 }

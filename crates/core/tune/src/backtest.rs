@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::listed;
+use crate::error::{date, listed};
 use crate::target::Target;
 use crate::timeline::{Alarm, Moments, Sample, Timeline, Truth};
 use crate::{Error, History, RuleSet, Scoring};
@@ -145,7 +145,7 @@ impl Backtest {
         let false_alarms = false_runs(timeline, &truth, &alarms);
 
         let days = |samples| {
-            let (first_ms, last_ms) = timeline.extent_ms(samples);
+            let (first_ms, last_ms) = timeline.covered_ms(samples);
             (last_ms as f64 - first_ms as f64) / DAY_MS as f64
         };
         let entities = 0..timeline.entities.len() as u32;
@@ -155,6 +155,17 @@ impl Backtest {
             let warning =
                 "a rule reached a limit and may have missed matches; `portent run` says which";
             warnings.push(warning.to_owned());
+        }
+        let (all, whole) =
+            (0..timeline.samples.len(), timeline.extent_ms(0..timeline.samples.len()));
+        let covered = timeline.covered_ms(all);
+        for (lone_ms, _) in
+            [(whole.0, covered.0), (whole.1, covered.1)].into_iter().filter(|(a, b)| a != b)
+        {
+            let lone = date(lone_ms);
+            warnings.push(format!(
+                "the event at {lone} UTC is far from all others, so rates leave it out"
+            ));
         }
         if target.names.len() > 1 {
             let names = listed(&target.names);

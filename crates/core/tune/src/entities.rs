@@ -6,6 +6,7 @@ use portent_epl::Program;
 use portent_epl::plan::{Placement, Rule};
 use portent_event::{Event, Record, Schemas, Value};
 use portent_formats::entity_text;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::error::listed;
 use crate::labels::possible_keys;
@@ -90,10 +91,10 @@ impl Entities {
     }
 }
 
-/// Spreadsheets change letter case, drop leading zeros and add `.0`.
+/// Spreadsheets change letter case, drop leading zeros and add `.0`. Accents have two encodings.
 fn loosely(name: &str) -> String {
     let whole = name.strip_suffix(".0").unwrap_or(name).parse::<i64>();
-    whole.map_or_else(|_| name.to_lowercase(), |number| number.to_string())
+    whole.map_or_else(|_| name.to_lowercase().nfc().collect(), |number| number.to_string())
 }
 
 /// The field that names the entity: as given, or as the labels or the rule show it.

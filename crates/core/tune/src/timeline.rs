@@ -186,6 +186,24 @@ impl<'a> Timeline<'a> {
         times.fold((i64::MAX, i64::MIN), |(first, last), time| (first.min(time), last.max(time)))
     }
 
+    /// The same, less a first or last one that is far from the rest. Its date may be wrong, and
+    /// nothing was watched in between.
+    pub(crate) fn covered_ms(&self, samples: Range<usize>) -> (i64, i64) {
+        const MIN_SAMPLES: usize = 20;
+        const MIN_GAP_MS: i64 = 20 * 3_600_000;
+        let (first_ms, last_ms) = self.extent_ms(samples.clone());
+        let mut times = Vec::from_iter(self.samples[samples].iter().map(|sample| sample.time_ms));
+        let Some(last) = times.len().checked_sub(2).filter(|_| times.len() >= MIN_SAMPLES) else {
+            return (first_ms, last_ms);
+        };
+        let [second_ms, next_to_last_ms] = [1, last].map(|at| *times.select_nth_unstable(at).1);
+        let is_far = |gap_ms: i64| gap_ms > MIN_GAP_MS.max(10 * (next_to_last_ms - second_ms));
+        (
+            if is_far(second_ms - first_ms) { second_ms } else { first_ms },
+            if is_far(last_ms - next_to_last_ms) { next_to_last_ms } else { last_ms },
+        )
+    }
+
     pub(crate) fn entity_of(&self, alarm: Alarm) -> u32 {
         self.samples[alarm.sample as usize].entity
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use portent_event::{Reading, Readings, Shape, Timestamp};
 use portent_proto::control::v1::{Catalog, Change, change};
-use portent_proto::event::v1::{Clock, EventBatch, EventLog, event_entry};
+use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, event_entry};
 use portent_proto::reading::v1::reading_entry::Kind;
 use portent_proto::reading::v1::{ReadingBatch, ReadingEntry, ReadingLog};
 use portent_proto::{Table, TableWriter};
@@ -20,6 +20,15 @@ struct Partition(Bytes);
 
 impl Partition {
     fn handle(&mut self, second: i64, kind: Kind) -> Vec<EventBatch> {
+        let batches =
+            self.entries(second, kind).into_iter().filter_map(|entry| match entry.kind? {
+                event_entry::Kind::Batch(batch) => Some(batch),
+                event_entry::Kind::Change(_) => None,
+            });
+        batches.collect()
+    }
+
+    fn entries(&mut self, second: i64, kind: Kind) -> Vec<EventEntry> {
         let place = Place { partitions: 4, ..Place::default() };
         let (mut stage, mut outbox) =
             ((STAGE.open)(place, self.0.clone()).unwrap(), Outbox::default());
@@ -29,12 +38,7 @@ impl Partition {
         let input = Input { payload: payload.into(), stored_ms, ..Input::default() };
         stage.handle(&input, &mut outbox).unwrap();
         self.0 = stage.save().into();
-        let entries = outbox.drain().flat_map(|(_, log)| EventLog::decode(log).unwrap().entries);
-        let batches = entries.filter_map(|entry| match entry.kind? {
-            event_entry::Kind::Batch(batch) => Some(batch),
-            event_entry::Kind::Change(_) => None,
-        });
-        batches.collect()
+        outbox.drain().flat_map(|(_, log)| EventLog::decode(log).unwrap().entries).collect()
     }
 
     /// Sends, at a second, a door's reading with an id, from another second.
@@ -92,4 +96,22 @@ fn every_batch_has_the_partitions_share_of_the_journal_and_a_sound_arrival() {
     partition.handle(0, Kind::Batch(ReadingBatch { journal_bytes: Some(4_000), ..tick(0) }));
     let batch = partition.handle(1, Kind::Batch(tick(3_601))).remove(0);
     assert_eq!((batch.journal_bytes, batch.arrival_ms), (Some(1_000), START_MS + 1_000));
+}
+
+#[test]
+fn attributes_go_with_a_catalog_and_again_from_time_to_time_but_in_no_event() {
+    let mut partition = Partition::default();
+    let source = "version = 1\ndefault_model = 'm'\nmodels.m.attributes.fleet = 'north'".to_owned();
+    let kind = Some(change::Kind::Catalog(Catalog { version: 1, source }));
+    let change = Kind::Change(Change { number: 1, kind, ..Change::default() });
+    let first = partition.entries(0, change).remove(0).attributes.unwrap();
+    assert!(first.unlisted.is_some());
+
+    let resent = (1..50).filter(|&second| {
+        let entries = partition.entries(second, Kind::Batch(tick(second)));
+        entries.iter().any(|entry| entry.attributes.as_ref() == Some(&first))
+    });
+    assert_eq!(Vec::from_iter(resent), [20, 40]);
+    let observation = partition.send(51, ("1", 51, true)).events.unwrap();
+    assert!(observation.shapes[0].fields.ends_with(&["quality".to_owned()]));
 }

@@ -141,6 +141,7 @@ fn each_is_refused_to_all_but_its_roles() {
     }
     for (allowed, listener, path, content_type) in [
         (SENDERS, "http", "/v1/events", "application/json"),
+        (SENDERS, "http", "/api/v2/write", "text/plain"),
         (SENDERS, "grpc", "/v1/events", "application/json"),
         (SENDERS, "http", "/anything", ""),
         (SCRAPERS, "ops", "/metrics", ""),

@@ -85,3 +85,44 @@ fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() 
     (0..4).for_each(|batch| send(&all, (0..100).map(|mac| faulty(100 * batch + mac))));
     expect(&all, &all, Condition::OutOfRoom, "`faults` of `yard`");
 }
+
+#[test]
+fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
+    let (installation, all) = start(&[]);
+    apply(
+        &installation,
+        &all,
+        "@name('leak') select truck, litres, mac from Tank(fault = 'leak');",
+    );
+    let leak = |litres| json!({ "type": "Tank", "truck": "T1", "litres": litres, "fault": "leak", "radio": { "mac": "A" } });
+    send(&all, [leak("unavailable"), leak("full")]);
+    let ask = |args: &[&str]| portent(&[args, &["--server", &all.url("api")]].concat());
+    let status = wait_for("the note", || {
+        Some(ask(&["status"])).filter(|it| it.contains("2 or more bad values"))
+    });
+    assert!(
+        status.contains("`unavailable`") && status.contains("did you mean `radio.mac`?"),
+        "{status}"
+    );
+    assert_eq!(all.metric("portent_bad_values_total", ""), 2.0);
+    assert_eq!(
+        ask(&["tail", "--from-start", "--format", "jsonl", "--idle-exit", "1s"]).lines().count(),
+        2
+    );
+    let letters = ask(&["dead-letters", "list", "--format", "jsonl"]);
+    assert!(
+        letters.lines().count() == 1 && letters.contains("`full` is not a number"),
+        "{letters}"
+    );
+}
+
+#[test]
+fn a_misspelt_selector_is_a_problem() {
+    let mapping = tempfile::NamedTempFile::new().unwrap();
+    let source = "version = 1\n[sources.s]\nentity = '$.id'\nfields = { mac = '$.id', litres = '$.tank.litres' }";
+    std::fs::write(&mapping, source).unwrap();
+    let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
+    let all = installation.serve(&["all", "--mapping", mapping.path().to_str().unwrap()]);
+    post(&(all.url("http") + "/v1/events?source=s"), &[], r#"{"id":"T1","tank":{"liters":5}}"#);
+    expect(&all, &all, Condition::FieldNeverArrives, "did you mean `$.tank.liters`?");
+}

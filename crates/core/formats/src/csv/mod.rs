@@ -131,12 +131,13 @@ impl Table {
         let at_time = time.main + usize::from(self.has_row_names == Some(true));
         let time_text =
             cells.get(at_time).filter(|_| *has_time).map_or("", |cell| cell.text.trim());
-        let is_dated = !other_rows::has_only_words([time_text].into_iter());
+        let is_dated = time_text.starts_with(|c: char| c.is_ascii_digit())
+            || !other_rows::has_only_words([time_text].into_iter());
         if is_dated {
             self.has_dated_rows = true;
             return Ok(None);
         }
-        if cells.iter().all(Cell::is_blank) || other_rows::is_annotation(cells) {
+        if cells.iter().all(Cell::is_blank) || other_rows::is_decoration(cells) {
             return Ok(Some(Row::Skipped));
         }
         if other_rows::is_header_again(cells, names) {
@@ -157,10 +158,16 @@ impl Table {
             self.stage = Stage::Units;
             return Ok(Some(Row::Units));
         }
+        if !has_time && has_only_words && other_rows::shares_names(cells, names) {
+            let names = cells.iter().map(|cell| cell.text.to_string()).collect();
+            self.layout = columns.header_layout(names).map_err(Fault::bad_line)?;
+            self.stage = Stage::Header;
+            return Ok(Some(Row::Header));
+        }
         if *has_time && self.take_header(start, lines, columns)? {
             return Ok(Some(Row::Header));
         }
-        let is_title = self.titles.contains(&other_rows::first_word(start.rest));
+        let is_title = other_rows::is_title_again(cells, &self.titles, self.layout.names.len());
         let is_total = self.stage == Stage::Data && other_rows::is_total(cells, at_time);
         let is_aside = is_title || is_total || other_rows::is_remark(cells);
         Ok((is_aside && !could_be_data).then_some(Row::Skipped))

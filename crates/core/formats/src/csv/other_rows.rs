@@ -3,7 +3,7 @@
 use crate::cell::Cell;
 use crate::time::{Notation, looks_like_time};
 use crate::units::Unit;
-use crate::{names, number};
+use crate::{names, number, text, value};
 
 /// InfluxDB puts these above each header.
 const ANNOTATIONS: [&str; 4] = ["#group", "#datatype", "#default", "#constant"];
@@ -29,11 +29,19 @@ fn filled<'c>(cells: &'c [Cell<'_>]) -> impl Iterator<Item = &'c str> + Clone {
     cells.iter().map(|cell| cell.text.trim()).filter(|text| !text.is_empty())
 }
 
-pub(super) fn is_annotation(cells: &[Cell<'_>]) -> bool {
-    ANNOTATIONS.contains(&&*cells[0].text)
+/// An annotation, or a rule such as `-----+-----`.
+pub(super) fn is_decoration(cells: &[Cell<'_>]) -> bool {
+    let is_rule = |text: &str| text.len() > 3 && text.chars().all(|c| "-=+: ".contains(c));
+    ANNOTATIONS.contains(&&*cells[0].text) || filled(cells).all(is_rule)
 }
 
-pub(super) fn is_header_again(cells: &[Cell<'_>], header: &[String]) -> bool {
+/// Whether most of a row's cells, and at least two, are among the header's names.
+pub(super) fn shares_names(cells: &[Cell<'_>], header: &[String]) -> bool {
+    let shared = filled(cells).filter(|text| names::find_name(header, text).is_some()).count();
+    shared >= 2 && 2 * shared >= cells.len()
+}
+
+pub(crate) fn is_header_again(cells: &[Cell<'_>], header: &[String]) -> bool {
     cells.len() >= header.len()
         && header.iter().zip(cells).all(|(name, cell)| names::are_alike(name, &cell.text))
         && cells[header.len()..].iter().all(Cell::is_blank)
@@ -47,26 +55,34 @@ pub(crate) fn has_only_words<'t>(mut texts: impl Iterator<Item = &'t str>) -> bo
 /// A comment, or a database's `(3 rows)`.
 pub(super) fn is_remark(cells: &[Cell<'_>]) -> bool {
     let first = &*cells[0].text;
-    let is_comment = first.starts_with('#') && !crate::value::spells_null(first);
+    let is_comment = text::is_comment(first) && !value::spells_null(first);
     let counts_rows = first.starts_with('(')
         && ["row", "rows"]
             .iter()
             .any(|word| first.trim_end_matches(')').split(' ').nth(1) == Some(word));
-    is_comment || first == "#" || counts_rows && filled(cells).count() == 1
+    is_comment || counts_rows && filled(cells).count() == 1
 }
 
-/// Whether the row is labelled as sums or the like, in its first cell or where its time would be.
+/// Whether the row is labelled as sums or the like: where its time would be or, if that is empty,
+/// in its first cell.
 pub(super) fn is_total(cells: &[Cell<'_>], time: usize) -> bool {
-    let labels = filled(cells).take(1).chain(cells.get(time).map(|cell| &*cell.text));
-    labels.map(first_word).any(|word| TOTALS.contains(&&*word))
+    let labels = filled(cells.get(time..=time).unwrap_or_default()).chain(filled(cells));
+    labels.take(1).any(|label| TOTALS.contains(&&*first_word(label)))
 }
 
-/// Whether a row of words describes the columns. If the row could be data, half of them must.
+/// Whether the row starts as one of the `titles` did, and does not fill a row of this width.
+pub(super) fn is_title_again(cells: &[Cell<'_>], titles: &[String], width: usize) -> bool {
+    let is_row = cells.len() == width && 2 * filled(cells).count() > width;
+    !is_row && filled(cells).take(1).any(|first| titles.contains(&first_word(first)))
+}
+
+/// Whether a row of words describes the columns. If the row could be data, each must.
 pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
     let describes = |text: &&str| {
         let bare = text.trim_matches(['(', ')', '[', ']']);
         let mut notation = Notation::default();
         bare.len() + 2 == text.len()
+            || bare == "-"
             || Unit::parse(bare).is_some()
             || DESCRIPTIONS.iter().any(|word| word.eq_ignore_ascii_case(bare))
             || notation.learn(bare) && !notation.is_silent()
@@ -74,7 +90,7 @@ pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
     let (all, described) = (filled(cells).count(), filled(cells).filter(describes).count());
     // A single letter is as likely a name.
     let is_telling = filled(cells).filter(describes).any(|text| text.len() > 1 || text == "%");
-    if could_be_data { is_telling && 2 * described > all } else { described > 0 }
+    if could_be_data { is_telling && described == all } else { described > 0 }
 }
 
 /// Whether a row that has no time is one of units, of totals or a remark.

@@ -5,16 +5,24 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use crate::text::Source;
+use crate::text::{Source, is_comment};
 
 /// So much space may come before the first element.
 const MAX_LEADING_BYTES: usize = 4096;
 
 /// The text as it is, unless it starts as an array of objects does.
 pub(crate) fn as_lines(mut text: Source) -> io::Result<Source> {
-    let (mut start, mut buffer) = (Vec::new(), [0; 64]);
+    let (mut start, mut buffer) = (Vec::<u8>::new(), [0; 64]);
     let is_array = loop {
-        let mut marks = start.iter().filter(|byte: &&u8| !byte.is_ascii_whitespace());
+        let lines = start.split(|&byte| byte == b'\n');
+        // Part of a comment's opening may be all that has come.
+        let is_aside = |line: &&[u8]| {
+            is_comment(&String::from_utf8_lossy(line)) || [&b"/"[..], b"`", b"``"].contains(line)
+        };
+        let mut marks = lines
+            .skip_while(|line| is_aside(line) || line.trim_ascii().is_empty())
+            .flatten()
+            .filter(|byte| !byte.is_ascii_whitespace());
         match (marks.next(), marks.next()) {
             (Some(b'['), Some(second)) => break b"{]".contains(second),
             (None | Some(b'['), _) if start.len() < MAX_LEADING_BYTES => {}

@@ -8,8 +8,8 @@ fn is_one_of(words: &[&str], token: &str) -> bool {
     words.iter().any(|word| word.eq_ignore_ascii_case(unsigned))
 }
 
-fn is_not_a_number(token: &str) -> bool {
-    is_one_of(&NOT_A_NUMBER, token)
+pub(crate) fn is_non_finite(token: &str) -> bool {
+    is_one_of(&NOT_A_NUMBER, token) || is_infinity(token)
 }
 
 pub(super) fn is_infinity(token: &str) -> bool {
@@ -42,7 +42,7 @@ fn mask(json: &str) -> Option<String> {
         };
         let token;
         (token, rest) = rest.split_at(length);
-        if is_not_a_number(token) || is_infinity(token) {
+        if is_non_finite(token) {
             masked.extend(std::iter::repeat_n('1', length));
             has_any = true;
         } else {

@@ -18,12 +18,13 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+pub(crate) use self::lenient::is_non_finite;
 use self::shapes::{Joints, Shapes};
 use crate::ErrorKind;
 use crate::cell::{Cell, Row, Syntax};
 use crate::error::{Fault, Problem, Remedy};
 use crate::layout::{Columns, Layout};
-use crate::text::Lines;
+use crate::text::{Lines, is_comment};
 
 /// The depth at which `serde_json` refuses to build a value.
 const MAX_DEPTH: usize = 128;
@@ -56,7 +57,8 @@ impl JsonLines {
             return Ok(Row::Cells(self.shapes.meaning(shape)));
         }
         let line = lines.next().expect("the text ends in a line feed");
-        if line.trim().is_empty() { Ok(Row::Skipped) } else { self.parse(line, cells, columns) }
+        let is_void = line.trim().is_empty() || is_comment(line);
+        if is_void { Ok(Row::Skipped) } else { self.parse(line, cells, columns) }
     }
 
     #[inline(never)]

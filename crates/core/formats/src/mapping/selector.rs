@@ -158,7 +158,11 @@ impl Selector {
             Node::Row(header, _) => paths.extend(header.iter().map(|name| step("$", name))),
             Node::Text(_) => paths.push("$".to_owned()),
         }
-        paths.retain(|path| *path != self.written);
+        // Other elements of `each` are no news.
+        paths.retain(|path| {
+            *path != self.written
+                && !(element.is_some() && path.starts_with('$') && path.contains("[0]"))
+        });
         paths
     }
 

@@ -57,7 +57,9 @@ impl<R: Records> Sorter<R> {
         // A record's neighbours in the file say something of its date only if the rest is in order.
         let mut wrong = find_wrong_dates(&records);
         let right = (0..records.len()).filter(|at| !wrong.contains_key(at));
-        if !right.map(|at| records[at].stamp.time).is_sorted() {
+        let right = Vec::from_iter(right.map(|at| records[at].stamp.time.millis()));
+        let is_apart = |at: &usize| is_apart_from(&right, records[*at].stamp.time.millis());
+        if !right.is_sorted() || !wrong.keys().all(is_apart) {
             records.sort_by_key(|record| record.stamp.time);
             wrong = find_wrong_dates(&records);
         }
@@ -77,6 +79,15 @@ impl<R: Records> Sorter<R> {
             batch.push(stamp.time, head, self.values[values].iter_mut().map(mem::take));
         }
     }
+}
+
+/// Whether a time would still be far from the others if it were sorted in among them.
+fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
+    let (Some(first_ms), Some(last_ms)) = (sorted_ms.first(), sorted_ms.last()) else {
+        return true;
+    };
+    let margin_ms = 10 * (last_ms - first_ms) / sorted_ms.len() as i64;
+    !(first_ms - margin_ms..=last_ms + margin_ms).contains(&time_ms)
 }
 
 fn find_wrong_dates<Head>(records: &[Held<Head>]) -> BTreeMap<usize, BadLine> {

@@ -30,6 +30,9 @@ const MIN_BODY: usize = 20;
 /// Where clocks start that have not been set, and a month on: 1970 or earlier, 1980 and 2000.
 const BOOT_DAYS: [Range<i64>; 3] = [i64::MIN..31, 3_651..3_683, 10_956..10_988];
 
+/// The start of 2001. A clock that has been set shows a later time.
+const FIRST_SET_MS: i64 = 11_323 * DAY_MS;
+
 /// What is known of a record when its date is judged.
 #[derive(Clone, Copy)]
 pub(super) struct Stamp {
@@ -157,9 +160,11 @@ impl WrongDates {
         let old_pace = self.latest_ms - slack_ms..time_ms - slack_ms;
         let (staying, returning) =
             (later.count(old_pace.end..i64::MAX), later.count(old_pace.clone()));
+        let is_far = leap_ms > 10 * (self.latest_ms - self.earliest_ms);
         let is_wrong = if leap_ms <= YEAR_MS {
+            let enough = if is_far && self.count >= MIN_BODY { 1 } else { 3 };
             staying == 0
-                && later.count(self.latest_ms..old_pace.end) >= 3
+                && later.count(self.latest_ms..old_pace.end) >= enough
                 && 2 * returning > later.times_ms.len()
         } else if is_boot_date(self.latest_ms) && !is_in_future(time_ms) {
             false
@@ -168,7 +173,6 @@ impl WrongDates {
             returning >= staying || ends_back && self.count > staying
         } else {
             // Only its place at the end can tell, and a tick is put there on purpose.
-            let is_far = leap_ms > 10 * (self.latest_ms - self.earliest_ms);
             let is_outnumbered = match is_in_future(time_ms) {
                 true => self.count >= 4 * (staying + 1),
                 false => self.count >= MIN_BODY && staying == 0 && is_far,
@@ -186,7 +190,7 @@ impl Witnesses {
 
     fn outvote_first(&self, time_ms: i64) -> Option<i64> {
         if is_boot_date(time_ms) {
-            let is_set = |ms: &i64| !is_boot_date(*ms) && *ms > time_ms + 3 * YEAR_MS;
+            let is_set = |ms: &i64| *ms >= FIRST_SET_MS.max(time_ms + 3 * YEAR_MS);
             let unset = self.times_ms.iter().take_while(|&&ms| is_boot_date(ms)).count();
             let set = self.times_ms.iter().filter(|ms| is_set(ms)).count();
             let first_set = self.times_ms.get(unset).copied().filter(is_set);

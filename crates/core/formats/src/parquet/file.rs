@@ -2,12 +2,13 @@
 //!
 //! The library believes the sizes that a file states, and may panic where they are wrong.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::thread;
 
 use ::parquet::column::page::{Page, PageMetadata, PageReader};
@@ -18,8 +19,9 @@ use ::parquet::file::reader::{ChunkReader, Length};
 use ::parquet::file::serialized_reader::SerializedPageReader;
 use bytes::Bytes;
 
+use super::durations::{self, ARROW_SCHEMA_KEY};
 use super::schema::{self, Column};
-use crate::{ErrorKind, ReadError};
+use crate::{ErrorKind, ReadError, TimeUnit};
 
 const MAX_FOOTER_BYTES: usize = 32 << 20;
 
@@ -61,9 +63,21 @@ pub(super) fn too_large(cause: &str) -> ReadError {
     ReadError::new(ErrorKind::TooLarge, None, format!("the Parquet file has {cause}"))
 }
 
-/// Calls the library.
+/// Calls the library. A panic there is the file's fault, and becomes an error without being printed.
 pub(super) fn guarded<T>(call: impl FnOnce() -> Parsed<T>) -> Result<T, ReadError> {
+    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                print(panic)
+            }
+        }));
+    });
+    IS_GUARDED.set(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(call));
+    IS_GUARDED.set(false);
     outcome.map_err(|_| damaged("it is damaged"))?.map_err(|error| match error {
         ParquetError::General(cause) | ParquetError::EOF(cause) => damaged(cause),
         other => damaged(other),
@@ -111,6 +125,13 @@ impl ParquetFile {
         };
         let parsing = thread::Builder::new().stack_size(SCHEMA_STACK_BYTES).spawn(parse);
         parsing.map_err(damaged)?.join().map_err(|_| damaged("its footer is damaged"))?
+    }
+
+    /// The unit of a column, if it is a duration.
+    pub(super) fn duration_unit(&self, column: usize) -> Option<TimeUnit> {
+        let notes = self.metadata.file_metadata().key_value_metadata()?;
+        let schema = notes.iter().find(|note| note.key == ARROW_SCHEMA_KEY)?.value.as_deref()?;
+        durations::unit_of(&self.columns.get(column)?.name, schema)
     }
 
     pub(super) fn row_group(&self, index: usize) -> Option<&RowGroupMetaData> {

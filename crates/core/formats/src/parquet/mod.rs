@@ -3,6 +3,7 @@
 //! A row whose values fit as they are is copied. Any other is cut into cells, and goes the way of
 //! a row of text.
 
+mod durations;
 mod file;
 mod frames;
 mod leaf;
@@ -16,6 +17,7 @@ pub(crate) use self::frames::Frame;
 use self::frames::{Frames, Use};
 use self::schema::Meaning;
 use crate::cell::Cell;
+use crate::error::{Problem, Setting, quoted_list};
 use crate::layout::{Columns, Layout, Purpose};
 use crate::time::{Count, TimeColumns};
 use crate::{ErrorKind, ReadError, ReadOptions};
@@ -50,6 +52,13 @@ impl ParquetFile {
     }
 }
 
+/// Whether a column of timestamps would be as likely the time as this guess, or this date alone.
+fn is_doubtful(file: &ParquetFile, time: &TimeColumns) -> bool {
+    let main = &file.columns[time.main];
+    !main.is_instant()
+        && (time.is_guess || main.values.meaning == Meaning::Date && !time.has_partner())
+}
+
 impl ParquetRows {
     pub(crate) fn new(
         file: ParquetFile,
@@ -64,6 +73,17 @@ impl ParquetRows {
                 Ok(TimeColumns::around(only, &names, false))
             }
             _ => Err(problem),
+        });
+        let time = time.and_then(|time| match instants[..] {
+            [other, ..] if !columns.is_time_field_given() && is_doubtful(&file, &time) => {
+                let rivals = quoted_list([&names[time.main], &names[other]]);
+                Err(Problem::hinted(
+                    format!("each of {rivals} could be the time"),
+                    Setting::TimeField,
+                    &[],
+                ))
+            }
+            _ => Ok(time),
         });
         let layout = columns.table_layout(names, time);
         let mut layout = layout.map_err(|why| ReadError::new(ErrorKind::Columns, None, why))?;
@@ -94,6 +114,8 @@ impl ParquetRows {
         }
         if instants.contains(&layout.time.main) && uses[layout.time.main] == Use::Values {
             layout.time.notation.count = Count::Typed;
+        } else if let Some(unit) = file.duration_unit(layout.time.main) {
+            layout.time.notation.count = Count::Named(unit);
         }
         Ok(Self { frames: Frames::new(Arc::new(file), uses), frame: Frame::default(), layout })
     }

@@ -83,14 +83,20 @@ impl Format {
         if opens_json || lines.clone().next().is_none() {
             return Some(Self::Json);
         }
-        // One column of words is as likely prose.
-        let has_columns = text.bytes().any(|byte| DELIMITERS.contains(&byte));
+        // Words alone are as likely prose, unless they are set in columns with no spaces.
+        let is_delimiter = |c: char| u8::try_from(c).is_ok_and(|byte| DELIMITERS.contains(&byte));
+        let has_columns = text.contains(is_delimiter) && start.clone().any(|it| !it.contains(", "));
         let is_value = |line: &str| {
             number::is_bare_number(line)
                 || crate::time::looks_like_time(line)
                 || line.parse::<bool>().is_ok()
         };
-        (has_columns || lines.take(8).any(is_value)).then_some(Self::Csv)
+        (has_columns
+            || lines
+                .take(8)
+                .flat_map(|line| line.split(is_delimiter))
+                .any(|it| is_value(it.trim())))
+        .then_some(Self::Csv)
     }
 }
 

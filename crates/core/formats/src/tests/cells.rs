@@ -121,6 +121,14 @@ fn another_unit_of_the_same_quantity_is_a_bad_value() {
 }
 
 #[test]
+fn a_columns_name_gives_its_values_their_unit() {
+    for text in ["time,x (W)\n1,900\n2,1.2 kW\n", "time,x (W)\n1,900 W\ntime,x [kW]\n2,1.2\n"] {
+        let fault = "in `x`, a value is in `kW`, but earlier ones are in `W`";
+        assert_eq!(read_both_ways("A(x double)", text), ["900.0", "null", fault]);
+    }
+}
+
+#[test]
 fn an_event_cannot_do_without_its_key() {
     let outcome = read("A(id int, x int)", "--key-field=id", "time,id,x\n1,T1,5\n2,7,bad\n");
     assert_eq!((outcome.records, outcome.bad_lines.len()), (vec!["2 A 7 null".to_owned()], 2));

@@ -77,3 +77,13 @@ fn a_page_that_claims_gigabytes_is_refused_before_it_is_unpacked() {
     bytes.splice(7..8, [0xfe, 0xff, 0xff, 0xff, 0x0f]);
     read(RIG, "", bytes).assert_stops(ErrorKind::Io, None, &["512 MiB"]);
 }
+
+#[test]
+fn a_duration_has_the_unit_that_arrow_gave_it() {
+    for file in [
+        &include_bytes!("parquet/elapsed-ms.parquet")[..],
+        include_bytes!("parquet/elapsed-ns.parquet"),
+    ] {
+        assert_eq!(read("A(x double)", "", file).clean().times, [2_000]);
+    }
+}

@@ -208,3 +208,14 @@ fn damaged_input_never_panics() {
 fn a_lone_schema_needs_no_type_column_even_if_a_rule_feeds_it() {
     assert_eq!(read("derived A(x int)", "", "time,x\n1,2\n").clean().records, ["1 A 2"]);
 }
+
+#[test]
+fn an_accent_may_be_a_character_of_its_own() {
+    assert_eq!(read("A(nivå int)", "", "time,niva\u{30a}\n1,2\n").clean().records, ["1 A 2"]);
+}
+
+#[test]
+fn the_type_of_a_nested_field_is_no_second_input() {
+    let schemas = "Position(lat double); Rig(at.lat double)";
+    assert_eq!(read_both_ways(schemas, r#"{"time":1,"at":{"lat":1.5}}"#), ["1.5"]);
+}

@@ -117,7 +117,7 @@ fn an_array_is_read_as_its_elements_are() {
         format!("[{one},{two}]"),
         format!("\u{feff}\r\n[\r\n {one} ,\r\n{two}\r\n]\r\n"),
         format!("[{one}]\n[{two}]\n[]"),
-        format!("{pretty:#}"),
+        format!("// exported [today]\n```json\n{pretty:#}\n```"),
     ] {
         assert_eq!(read(SCHEMA, "", &text).clean().records, expected, "{text}");
     }

@@ -70,3 +70,12 @@ fn a_rejected_point_keeps_its_precision() {
     assert_eq!(Format::from_content_type(format.content_type()), Some(format));
     assert_eq!(resent("", &rejected[0], &first, ["oops", "1"]), ["1000 tank  #point fuel=1.0"]);
 }
+
+#[test]
+fn a_nan_costs_only_its_field() {
+    let outcome = read(POINT, "", "tank,truck=nan fuel=nan,count=1i 1000000\n").clean();
+    assert_eq!(
+        (&*outcome.records[0], outcome.bad_values),
+        (r#"1 Tank "nan" null null 1 null null"#, 1)
+    );
+}

@@ -102,7 +102,7 @@ fn faults_in_a_mapping_have_their_line_and_their_fix() {
         ("entity = 'a}{'", "the braces do not pair up"),
         ("mqtt = 'a/x{b}'", "must be a whole segment"),
         ("nats = 'a.>.b'", "goes on after its >"),
-        ("time_unit = 'sec'", "expected h, min, s, ms, us or ns"),
+        ("time_unit = 'sec'", "expected d, h, min, s, ms, us or ns"),
         ("topic = 'a'", "unknown field `topic`, expected one of `mqtt`"),
     ] {
         let error =

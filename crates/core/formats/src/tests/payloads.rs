@@ -280,6 +280,7 @@ fn a_message_has_its_time_as_a_file_would() {
         r#"{"time":"23/11/14,23:13:21+04","truck":"T1"}"#,
         "Date,Time (UTC+1),Truck\n2023-11-14,23:13:21,T1",
         "Time,Truck,Fuel\ns,,l\n1700000001,T1,5\nTotal,,5",
+        "Truck,Date,Time\nT1,2023-11-14,22:13:21\nTotal,,",
         "Time,Truck\nTruck,Time (s)\nT1,1700000001",
     ] {
         let (readings, rejected) = decode("", &message(text, None));
@@ -298,6 +299,12 @@ fn a_row_without_a_time_is_data_whatever_it_says() {
 }
 
 #[test]
+fn a_header_may_change_in_a_table_that_has_no_time() {
+    let (readings, _) = decode("", &message("truck,fuel\nT1,1\nfuel,truck\n2,T2", None));
+    assert_eq!(readings, [r#"0  T1 # truck="T1" fuel=1"#, r#"0  T2 # fuel=2 truck="T2""#]);
+}
+
+#[test]
 fn a_hint_names_the_mappings_key() {
     let (_, rejected) = decode("", &message(r#"{"time":"03/04/2024"}"#, None));
     assert!(rejected[0].reason().ends_with("; set `date_order` to dmy or mdy in a mapping"));
@@ -311,6 +318,7 @@ fn what_is_not_understood_is_rejected_whole() {
         (sparkplug, Some(Format::Csv), "Sparkplug B"),
         (b"PAR1\x15\x04\x15\n", None, "Parquet"),
         (b"hello\nworld", None, "neither JSON"),
+        (b"hello, world\nfoo, bar", None, "neither JSON"),
         (b"fuel: 1\ntruck: T1", None, "neither JSON"),
         (b"<a>\n<b>1,2</b>\n</a>", None, "no CSV header"),
         (b"fuel=1,truck=T1\nfuel=2,truck=T2", None, "no CSV header"),

@@ -11,6 +11,7 @@ fn units_totals_and_remarks_are_skipped() {
         "TOA5,North\nTIMESTAMP,site,temp\nTS,,Deg C\n,Smp,Avg\n1000,a,1.5\nTOA5,South\nTIMESTAMP,site,temp\nTS,,Deg C\n,Smp,Avg\n2000,b,2\n",
         "site,time,temp\n[name],[s],[NTU]\na,1,1.5\nb,2,2\nTotal,,3.5\n",
         "time,site,temp\n1000,a,1.5\n# restarted\n2000,b,2\nAverage:,1.75\n(2 rows)\n",
+        "```csv\ntime,site,temp\n,-,-\n1000,a,1.5\n2000,b,2\n```\n",
         "time,site,Temp (°C)\n1000,a,1.5\n2000,b,2\n",
     ] {
         assert_eq!(read_both_ways(MET, text), [r#""a" 1.5"#, r#""b" 2.0"#], "{text}");
@@ -22,6 +23,9 @@ fn units_totals_and_remarks_are_skipped() {
 fn a_row_of_data_with_a_bad_time_is_not_taken_for_one_of_those() {
     let outcome = read(MET, "", "time,site,temp\nsoon,north,\n1000,a,1\n,b,2\nlater,c,3\n");
     assert_eq!((outcome.times, outcome.bad_lines.len()), (vec![1000], 3));
+    let outcome =
+        read(MET, "", "North, March\nsite,time,temp\nMax,1,1\nMax,soon,2\nNorth,later,3\n");
+    assert_eq!(outcome.bad_lines.len(), 2);
 }
 
 #[test]
@@ -55,4 +59,9 @@ fn a_row_with_only_a_time_is_a_tick() {
         assert_eq!(read(MET, "", text).clean().records, [r#"1 Met "a" null"#, "2", "3"]);
         assert_eq!(read_both_ways(MET, text).len(), 1);
     }
+}
+
+#[test]
+fn a_day_that_the_time_does_not_need_is_data() {
+    assert_eq!(read_both_ways("A(day string)", "time,day\n1700000000000,Tue\n"), [r#""Tue""#]);
 }

@@ -217,6 +217,9 @@ fn columns_and_their_names_give_one_instant() {
         ("", "Date,Time", "2024-03-09 14:05,14:05"),
         ("", "Date,Time", "2024-03-08,2024-03-09 14:05"),
         ("", "Date,Hour,Minute", "2024-03-09,14,5"),
+        ("", "Date,Time,AM/PM", "2024-03-09,2:05:00,PM"),
+        ("", "Year,Month,Day,Time", "2024,3,9,1405"),
+        ("", "Time (UTC−05:00)", "2024-03-09 09:05"),
         ("", "Date,Uhrzeit", "2024-03-09,14:05"),
         ("", "Logged on,Time", "2024-03-09,14:05"),
         ("", "date,timestamp_ms", "2024-03-09,1709993100000"),
@@ -253,12 +256,25 @@ fn what_columns_leave_open_needs_a_flag() {
     for (text, setting) in [
         ("Elapsed,x\n5,1", "TimeUnit"),
         ("Date,Time,x\n2024-03-09,930,1", "TimeUnit"),
+        ("Time (Eastern),x\n2024-07-09 14:05,1", "TimeZone"),
         ("Time (EST),x\n2024-07-09 14:05,1", "TimeZone"),
     ] {
         read("A(x int)", "", text).assert_stops(ErrorKind::Ambiguous, Some(2), &[setting]);
     }
-    let outcome = read("A(x int)", "", "Date,Start,x\n2024-03-09,14:05,1");
-    assert!(outcome.warnings[0].contains("`Start` may be the time of day"), "{outcome:?}");
+    for text in [
+        "recorded_at,elapsed_ms,x\n2024-03-09 10:00,95,1",
+        "date,measured_at,x\n2024-03-09,2024-03-09 10:00,1",
+    ] {
+        read("A(x int)", "", text).assert_stops(ErrorKind::Columns, Some(2), &["_at", "TimeField"]);
+    }
+    for (text, warning) in [
+        ("Date,Start,x\n2024-03-09,14:05,1", "`Start` may be the time of day"),
+        ("Time,Timezone,x\n2024-03-09 14:05,+02:00,1", "`Timezone` may be its zone"),
+        ("Time,Millis,x\n2024-03-09 14:05:00,600,1", "`Millis` may be its milliseconds"),
+    ] {
+        let outcome = read("A(x int)", "", text);
+        assert!(outcome.warnings.concat().contains(warning), "{outcome:?}");
+    }
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn so_is_one_that_is_a_day_ahead_and_a_short_run() {
         vec![1, 2, 3, 4],
         vec![utc("2099-01-01T00:00"); 3],
     ];
-    for (run, place) in runs.iter().flat_map(|run| [0, 30].map(|place| (run, place))) {
+    for (run, place) in runs.iter().flat_map(|run| [0, 30, 58].map(|place| (run, place))) {
         for flags in ["", "--sort"] {
             let times = [&right[..place], run, &right[place..]].concat();
             let outcome = read("A(x int)", flags, table(&times));
@@ -89,4 +89,10 @@ fn a_pipe_that_does_not_pause_reads_as_a_file() {
     end.write_all(table(&[&[3_000][..], &minutes(5)].concat()).as_bytes()).unwrap();
     drop(end);
     assert_eq!(read_from("A(x int)", "", Input::live(source)).times, minutes(5));
+}
+
+#[test]
+fn sorting_keeps_a_row_that_is_merely_out_of_place() {
+    let days = [9, 10, 11, 18, 12, 13, 14, 15, 16, 17].map(|day| minutes(1)[0] + day * DAY_MS);
+    assert_eq!(read("A(x int)", "--sort", table(&days)).clean().times.len(), 10);
 }

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
+use super::date::{self, Zone};
+use super::looks_like_time;
 use super::notation::{Count, Notation, TimeName};
-use super::{date, looks_like_time};
 use crate::cell::{Cell, Syntax};
 use crate::error::{Fault, Problem, Quoted, Remedy, Setting, quoted_list};
-use crate::{ErrorKind, names, number};
+use crate::{ErrorKind, TimeUnit, names, number};
 
 /// Taken for the time column if there is no `time`.
 const PLAIN_NAMES: [&str; 9] = [
@@ -41,6 +42,8 @@ const CLOCK_NAMES: [&str; 11] = [
 pub(crate) struct TimeColumns {
     pub(crate) main: usize,
     partner: Partner,
+    /// A column of its own for AM or PM.
+    meridiem: Option<usize>,
     pub(crate) notation: Notation,
     /// Whether its name is one such as `time_ms`, which may also be that of a duration.
     pub(crate) is_guess: bool,
@@ -52,6 +55,8 @@ enum Partner {
     #[default]
     None,
     Date(usize),
+    /// The year, the month and the day.
+    Calendar([usize; 3]),
     /// Unless the user has chosen the date's column, a whole time in this one goes before it.
     Clock {
         column: usize,
@@ -140,12 +145,19 @@ impl TimeColumns {
                 None => Partner::Parts(parts),
             }
         } else {
-            find_any(base.replace("time", "date"), &DATE_NAMES).map_or(Partner::None, Partner::Date)
+            match ["year", "month", "day"].map(find) {
+                [Some(year), Some(month), Some(day)] if find("date").is_none() => {
+                    Partner::Calendar([year, month, day])
+                }
+                _ => find_any(base.replace("time", "date"), &DATE_NAMES)
+                    .map_or(Partner::None, Partner::Date),
+            }
         };
         if let Partner::Date(column) | Partner::Clock { column, .. } = partner {
             notation.complete_from(TimeName::parse(&names[column]).notation);
         }
-        Self { main, partner, notation, is_guess: false }
+        let meridiem = ["ampm", "meridiem"].into_iter().find_map(find);
+        Self { main, partner, meridiem, notation, is_guess: false }
     }
 
     /// Whether the main cell is all there is to know.
@@ -155,28 +167,34 @@ impl TimeColumns {
 
     #[inline]
     pub(crate) fn has_partner(&self) -> bool {
-        !matches!(self.partner, Partner::None)
+        !matches!(self.partner, Partner::None) || self.meridiem.is_some()
     }
 
     /// Has the main column stand alone, unless it is the date.
     pub(crate) fn drop_date(&mut self) {
-        if let Partner::Date(_) = self.partner {
+        if let Partner::Date(_) | Partner::Calendar(_) = self.partner {
             self.partner = Partner::None;
         }
     }
 
     pub(crate) fn contains(&self, column: usize) -> bool {
         column == self.main
+            || self.meridiem == Some(column)
             || match &self.partner {
                 Partner::None => false,
                 Partner::Date(at) | Partner::Clock { column: at, .. } => *at == column,
+                Partner::Calendar(columns) => columns.contains(&column),
                 Partner::Parts(columns) => columns.contains(&column),
             }
     }
 
     /// Whether a row has nothing but its time.
     pub(crate) fn is_alone_in(&self, cells: &[Cell<'_>]) -> bool {
-        cells.iter().enumerate().all(|(at, cell)| self.contains(at) || cell.is_blank())
+        let mut others =
+            cells.iter().enumerate().filter(|(at, cell)| *at != self.main && !cell.is_blank());
+        // A partner that the time does not need, such as the name of the `day`, is data.
+        others.clone().all(|(at, _)| self.contains(at))
+            && (others.next().is_none() || matches!(self.cell(cells, true), Ok(Cow::Owned(_))))
     }
 
     /// A row's time as one cell. `has_unit` says whether the user has given the unit of numbers.
@@ -190,7 +208,14 @@ impl TimeColumns {
         if !self.has_partner() && !has_early_colon(&main.text) {
             return Ok(Cow::Borrowed(main));
         }
-        self.join(cells, has_unit)
+        let time = self.join(cells, has_unit)?;
+        let is_meridiem = |text: &&str| ["am", "pm"].iter().any(|it| it.eq_ignore_ascii_case(text));
+        Ok(match self.meridiem.map(|at| cells[at].text.trim()).filter(is_meridiem) {
+            Some(half) if time.text.contains(':') && !time.text.ends_with(['m', 'M']) => {
+                Cow::Owned(Cell::new(format!("{} {half}", time.text), Syntax::String))
+            }
+            _ => time,
+        })
     }
 
     #[inline(never)]
@@ -204,6 +229,14 @@ impl TimeColumns {
             Cow::Owned(Cell::new(format!("{date} {clock}"), Syntax::String))
         };
         let (main, alone) = (text(self.main), Cow::Borrowed(&cells[self.main]));
+        let on_date = |date: &str| {
+            if is_time_of_day(main) {
+                return Ok(Some(joined(date, main)));
+            }
+            let is_count = has_unit || self.notation.count != Count::Unstated;
+            let clock = if is_count { None } else { digits_as_time_of_day(main, date)? };
+            Ok::<_, Fault>(clock.map(|clock| joined(date, &clock)))
+        };
         Ok(match self.partner {
             _ if self.notation.is_elapsed => alone,
             Partner::None => {
@@ -213,11 +246,12 @@ impl TimeColumns {
                     _ => alone,
                 }
             }
+            Partner::Calendar(columns) => {
+                let date = columns.map(text).join("-");
+                date::alone(&date).map(on_date).transpose()?.flatten().unwrap_or(alone)
+            }
             Partner::Date(column) => match date::alone(text(column)) {
-                Some(date) if is_time_of_day(main) => joined(date, main),
-                Some(date) if !has_unit && self.notation.count == Count::Unstated => {
-                    digits_as_time_of_day(main, date)?.map_or(alone, |clock| joined(date, &clock))
-                }
+                Some(date) => on_date(date)?.unwrap_or(alone),
                 None if has_early_colon(main) && looks_like_time(text(column)) => {
                     Cow::Borrowed(&cells[column])
                 }
@@ -244,16 +278,49 @@ impl TimeColumns {
         })
     }
 
-    /// A column that is not used, though it may have the time of day that a row's date lacks.
-    pub(crate) fn unused_clock(&self, cells: &[Cell<'_>]) -> Option<usize> {
+    /// What an unused column of this row may have to say of its time.
+    pub(crate) fn rival(&self, names: &[String], cells: &[Cell<'_>]) -> Option<(usize, Rival)> {
         let time = self.cell(cells, true).ok()?;
-        date::alone(time.text.trim()).filter(|_| matches!(time, Cow::Borrowed(_)))?;
-        let is_clock = |at: &usize| {
-            date::is_time_of_day(cells[*at].text.trim())
-                || self.contains(*at) && !cells[*at].is_blank()
+        let (text, is_joined) = (time.text.trim(), matches!(time, Cow::Owned(_)));
+        let (own, day) = (date::parse(text), date::alone(text).filter(|_| !is_joined));
+        let rival = |at: usize| {
+            let (other, base) = (cells[at].text.trim(), TimeName::parse(&names[at]));
+            let is_whole =
+                looks_like_time(other) && other.contains(':') && date::alone(other).is_none();
+            let is_local = own.as_ref().is_some_and(|own| own.zone == Zone::Local)
+                && !self.notation.has_zone();
+            let is_zone = ["timezone", "tz", "zone", "offset", "tzoffset"].contains(&&*base.base);
+            let is_fraction =
+                base.base.is_empty() && base.notation.count == Count::Named(TimeUnit::Milliseconds);
+            match day {
+                _ if self.is_guess && !looks_like_time(text) && is_whole => Some(Rival::Time),
+                Some(day) if is_whole && other.starts_with(day) => Some(Rival::Time),
+                Some(_) if date::is_time_of_day(other) || self.contains(at) => {
+                    Some(Rival::TimeOfDay)
+                }
+                _ if is_local
+                    && is_zone
+                    && other.parse::<crate::TimeZone>().is_ok()
+                    && other != "UTC" =>
+                {
+                    Some(Rival::Zone)
+                }
+                _ if own.is_some() && is_fraction && other.len() <= 3 => Some(Rival::Fraction),
+                _ => None,
+            }
         };
-        (0..cells.len()).filter(|&at| cells[at] != *time).find(is_clock)
+        let others = (0..cells.len()).filter(|&at| cells[at] != *time && !cells[at].is_blank());
+        others.filter_map(|at| Some((at, rival(at)?))).min_by_key(|(_, rival)| *rival)
     }
+}
+
+/// What a column may be that the time is not read from, the gravest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rival {
+    Time,
+    TimeOfDay,
+    Zone,
+    Fraction,
 }
 
 /// Whether it starts as `9:05` or `14:05` do, even if the rest is wrong.

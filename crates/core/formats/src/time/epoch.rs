@@ -138,6 +138,7 @@ fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
     let scaled = |shift| number::scale(standard, shift).map(|whole| whole.value);
     let times = |factor: i64| Some(scaled(9)?.checked_mul(factor)?.div_euclid(1_000_000));
     match unit {
+        TimeUnit::Days => times(86_400),
         TimeUnit::Hours => times(3_600),
         TimeUnit::Minutes => times(60),
         TimeUnit::Seconds => scaled(3),

@@ -15,7 +15,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use portent_event::Timestamp;
 
 pub(crate) use self::arrival::{Repeated, settle_by_order};
-pub(crate) use self::columns::{TimeColumns, could_be_time, is_plain_time_name};
+pub(crate) use self::columns::{Rival, TimeColumns, could_be_time, is_plain_time_name};
 pub(crate) use self::date::parse_offset;
 use self::date::{Written, Zone};
 use self::epoch::Epoch;
@@ -308,10 +308,8 @@ impl Times {
             _ => self.zone.as_ref(),
         };
         let unknown_zone = |name: &str| {
-            let remedy = match zone::is_abbreviation(name) {
-                true => Remedy::Stop(ErrorKind::Ambiguous),
-                false => Remedy::Skip,
-            };
+            let is_zone = written.zone == Zone::Local || zone::is_abbreviation(name);
+            let remedy = if is_zone { Remedy::Stop(ErrorKind::Ambiguous) } else { Remedy::Skip };
             let predicate = format_args!("is in {}, which is not one certain zone", Quoted(name));
             Fault::about(remedy, text, predicate).hint(Setting::TimeZone, &[])
         };

@@ -6,14 +6,17 @@ use super::date::parse_offset;
 use super::zone::is_abbreviation;
 use crate::{DateOrder, ReadOptions, TimeUnit};
 
-const UNITS: [(TimeUnit, &[&str]); 6] = [
+const UNITS: [(TimeUnit, &[&str]); 7] = [
     (TimeUnit::Seconds, &["s", "sec", "secs", "second", "seconds"]),
     (TimeUnit::Milliseconds, &["ms", "msec", "millis", "millisecond", "milliseconds"]),
     (TimeUnit::Microseconds, &["us", "µs", "μs", "usec", "micros", "microseconds"]),
     (TimeUnit::Nanoseconds, &["ns", "nsec", "nanos", "nanoseconds"]),
     (TimeUnit::Minutes, &["min", "mins", "minutes"]),
+    (TimeUnit::Days, &["d", "days"]),
     (TimeUnit::Hours, &["h", "hr", "hrs", "hours"]),
 ];
+
+const REGIONS: [&str; 5] = ["atlantic", "eastern", "central", "mountain", "pacific"];
 
 /// Words that say nothing which the cells do not.
 const FILLERS: [&str; 10] =
@@ -69,7 +72,7 @@ impl TimeName {
         let mut is_notation = |word: &str| {
             let lower = word.to_lowercase();
             ["in", "local"].contains(&&*lower)
-                || !["min", "h"].contains(&&*lower) && notation.learn_word(word)
+                || !["min", "h", "d"].contains(&&*lower) && notation.learn_word(word)
         };
         words.retain(|word| !is_notation(word));
         let letters = words.iter().flat_map(|word| word.chars()).filter(|c| c.is_alphanumeric());
@@ -130,7 +133,7 @@ impl Notation {
 
     /// Takes in remarks such as `(ms since 1970)` or `GMT -07:00`. Returns whether it knew them all.
     pub(crate) fn learn(&mut self, remarks: &str) -> bool {
-        let mut is_understood = true;
+        let (remarks, mut is_understood) = (remarks.replace(['−', '–'], "-"), true);
         for remark in remarks.split(['(', ')', '[', ']', ',', ';']).map(str::trim) {
             if remark.is_empty() || self.learn_word(&remark.replace(' ', "")) {
                 continue;
@@ -154,7 +157,7 @@ impl Notation {
             self.zone = Some(NamedZone::Known(offset.to_time_zone()));
         } else if let Some(zone) = word.contains('/').then(|| TimeZone::get(word).ok()).flatten() {
             self.zone = Some(NamedZone::Known(zone));
-        } else if is_abbreviation(word) {
+        } else if is_abbreviation(word) || REGIONS.contains(&&*lower) {
             self.zone.get_or_insert(NamedZone::Vague(word.to_owned()));
         } else {
             return false;

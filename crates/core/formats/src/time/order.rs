@@ -23,12 +23,22 @@ pub(super) struct DateOrders {
     /// For dates that end with the year.
     of_day_and_month: Option<DateOrder>,
     latest: Option<ShortDate>,
+    /// Whether only the last number has changed: the days of long ago, or recent years.
+    is_contested: bool,
 }
 
 fn this_year() -> i32 {
     const YEAR_S: u64 = 31_556_952;
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     1970 + (elapsed.as_secs() / YEAR_S) as i32
+}
+
+fn is_recent(year: i32) -> bool {
+    (0..=RECENT_YEARS).contains(&(this_year() - year))
+}
+
+fn is_old(year: i32) -> bool {
+    year < this_year() - RECENT_YEARS
 }
 
 fn on(year: i32, month: i32, day: i32) -> Option<Date> {
@@ -60,11 +70,9 @@ impl DateOrders {
     /// Where no dates tell, the year is last if it is recent there and would be old if first.
     pub(super) fn presume_year(&mut self) {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
-        let is_recent = |year: i32| (0..=RECENT_YEARS).contains(&(this_year() - year));
-        let is_old = date.first_year() < this_year() - RECENT_YEARS;
-        let is_last = is_old && date.last_year() > date.first_year()
+        let is_last = is_old(date.first_year()) && date.last_year() > date.first_year()
             || date.is_dotted && is_recent(date.last_year());
-        self.is_year_first = is_last.then_some(false);
+        self.is_year_first = (is_last && !self.is_contested).then_some(false);
     }
 
     /// `named` is the order that the column's name gives.
@@ -154,6 +162,10 @@ impl DateOrders {
                 && date.last_year() + RECENT_YEARS >= this_year() =>
             {
                 Some(false)
+            }
+            (true, false) if is_old(date.first_year()) && is_recent(date.last_year()) => {
+                self.is_contested = true;
+                None
             }
             (true, false) => Some(true),
             _ => None,

@@ -156,6 +156,12 @@ impl Held {
         self.waiting.iter().map(|waiting| waiting.event.time).min()
     }
 
+    /// The latest time of those that wait only for others to come.
+    pub(super) fn last_waiting(&self) -> Option<Timestamp> {
+        let certain = self.waiting.iter().filter(|waiting| waiting.doubt.is_none());
+        certain.map(|waiting| waiting.event.time).max()
+    }
+
     pub(super) fn next_due_ms(&self) -> Option<i64> {
         self.release_ms.into_iter().chain(self.has_late().then_some(self.correction_ms)).min()
     }

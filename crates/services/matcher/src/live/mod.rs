@@ -114,7 +114,10 @@ impl Live {
     /// Each entity that may yet have to go back, with the time of its latest event.
     pub(crate) fn reached(&self) -> impl Iterator<Item = (&Text, Timestamp)> {
         let entities = self.entities.by_lane().iter().flatten();
-        entities.filter_map(|entity| Some((&entity.name, entity.timeline.position.latest?)))
+        entities.filter_map(|entity| {
+            let waiting = entity.held.as_ref().and_then(|held| held.last_waiting());
+            Some((&entity.name, waiting.max(entity.timeline.position.latest)?))
+        })
     }
 
     /// Replaces `lanes` with those that these entities probably have, and starts to load them.

@@ -155,3 +155,29 @@ fn a_belated_event_of_the_catalog_goes_right_after_its_reading() {
     yard.wait_until(8).log(EventBatch { events, belated_rows: 1, ..EventBatch::default() });
     assert_eq!(yard.wait_until(10).standing("theft"), [0]);
 }
+
+#[test]
+fn events_that_run_again_meet_the_attributes_of_their_time() {
+    let mut yard = Yard::open(&["@name('low') select truck from Fuel(litres < reserve);"]);
+    let set_reserve = |yard: &mut Yard, litres: f64| {
+        let mut attributes = portent_formats::Attributes::default();
+        attributes.listed.insert("T".into(), [("reserve".into(), litres.into())].into());
+        yard.handle_entry(EventEntry {
+            attributes: Some((&attributes).into()),
+            ..Default::default()
+        });
+    };
+    set_reserve(&mut yard, 200.0);
+    yard.drive([0, 1, 3]);
+    for second in [4, 5] {
+        set_reserve(&mut yard, 50.0);
+        yard.drive([second]);
+    }
+    yard.edit(&["@name('low') select truck from Fuel(litres < reserve);", SEEN]);
+    yard.wait_until(8).send(full([2]));
+    yard.wait_until(30).send([(30, 10.0)]);
+    assert_eq!(
+        (yard.wait_until(60).standing("low"), yard.cancelled()),
+        (vec![0, 1, 2, 3, 30], vec![])
+    );
+}

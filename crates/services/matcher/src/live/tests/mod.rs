@@ -29,7 +29,7 @@ const DAY: i64 = 24 * HOUR;
 
 const PLACE: Place = Place { stage: LOCAL_MATCHER, partition: 0, partitions: 1 };
 
-const SCHEMA: &str = "create schema Fuel(truck string, litres double);
+const SCHEMA: &str = "create schema Fuel(truck string, litres double, reserve double);
     create context Truck partition by truck from Fuel;";
 
 const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
@@ -115,8 +115,12 @@ impl Yard {
     }
 
     fn handle(&mut self, kind: event_entry::Kind) {
+        self.handle_entry(EventEntry { kind: Some(kind), ..EventEntry::default() });
+    }
+
+    fn handle_entry(&mut self, entry: EventEntry) {
         self.messages += 1;
-        let log = EventLog { entries: vec![EventEntry { kind: Some(kind), ..Default::default() }] };
+        let log = EventLog { entries: vec![entry] };
         let input = Input {
             sequence: self.messages,
             payload: log.encode_to_vec().into(),

@@ -1,0 +1,20 @@
+//! A JSON array, which must give what its elements do as lines.
+
+#![no_main]
+
+use portent_formats::ReadOptions;
+use portent_fuzz::readings_of;
+use serde_json::value::RawValue;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let array = [br#"[{"time":0},"#, input, b"]"].concat();
+    let given = readings_of(&array, ReadOptions::default());
+    let Ok(elements) = serde_json::from_slice::<Vec<&RawValue>>(&array) else { return };
+    let lines =
+        String::from_iter(elements.iter().map(|it| it.get().replace(['\n', '\r'], " ") + "\n"));
+    // Objects inside a reading keep their text, whose spaces may differ.
+    let times = |(readings, bad): (portent_event::Readings, usize)| {
+        (Vec::from_iter(readings.iter().map(|(reading, values)| (reading.time, values.len()))), bad)
+    };
+    assert_eq!(given.map(times), readings_of(lines.as_bytes(), ReadOptions::default()).map(times));
+});
