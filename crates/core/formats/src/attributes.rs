@@ -1,7 +1,7 @@
 //! What a catalog says of each entity, for the fields that its readings do not have.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 use portent_event::{Text, Timestamp, Value};
@@ -15,8 +15,7 @@ const MAX_EARLIER: usize = 16;
 pub type AttributeSet = Arc<[(Text, Value)]>;
 
 /// The attributes of entities. A [`Binder`](crate::Binder) looks them up, so no reading holds them.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default)]
 pub struct Attributes {
     /// For each entity that has its own.
     pub listed: HashMap<Text, AttributeSet>,
@@ -25,6 +24,8 @@ pub struct Attributes {
     /// For an entity whose attributes have changed, each earlier set with the time up to which it
     /// holds, oldest first.
     pub earlier: HashMap<Text, Vec<(Timestamp, AttributeSet)>>,
+    /// Gathered when a binder first needs them, as each correction may make binders anew.
+    names: OnceLock<BTreeSet<Text>>,
 }
 
 impl Attributes {
@@ -50,6 +51,7 @@ impl Attributes {
 
     /// Adds those of other entities under the same catalog.
     pub fn merge(&mut self, other: Self) {
+        self.names.take();
         self.listed.extend(other.listed);
         self.earlier.extend(other.earlier);
         if self.unlisted.is_empty() {
@@ -73,10 +75,12 @@ impl Attributes {
     }
 
     /// Every name that is in use.
-    pub(crate) fn names(&self) -> BTreeSet<Text> {
-        let mut names = BTreeSet::new();
-        names.extend(self.sets().flat_map(|set| set.iter().map(|(name, _)| name.clone())));
-        names
+    pub(crate) fn names(&self) -> &BTreeSet<Text> {
+        self.names.get_or_init(|| {
+            let mut names = BTreeSet::new();
+            names.extend(self.sets().flat_map(|set| set.iter().map(|(name, _)| name.clone())));
+            names
+        })
     }
 
     /// An entity's attributes at a time, or at present.

@@ -1,6 +1,5 @@
 //! A reading to an event of its schema.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -36,7 +35,6 @@ pub struct Binder {
     by_address: Vec<Option<(Arc<Shape>, usize)>>,
     shape_bytes: usize,
     attributes: Arc<Attributes>,
-    attribute_names: BTreeSet<Text>,
     flaws: Flaws,
     bad_values: Vec<BadValue>,
     takes_census: bool,
@@ -90,7 +88,6 @@ impl Binder {
             by_address: vec![None; 1 << ADDRESS_BITS],
             shape_bytes: 0,
             attributes: Arc::default(),
-            attribute_names: BTreeSet::new(),
             flaws: Flaws::default(),
             bad_values: Vec::new(),
             takes_census: false,
@@ -104,7 +101,7 @@ impl Binder {
 
     /// From now on, a field that a reading lacks is its entity's attribute of that name.
     pub fn set_attributes(&mut self, attributes: Arc<Attributes>) {
-        (self.attribute_names, self.attributes) = (attributes.names(), attributes);
+        self.attributes = attributes;
         self.forget_plans();
     }
 
@@ -289,7 +286,7 @@ impl Binder {
         let fields = self.columns.schemas[ty].fields.iter().enumerate();
         let attributes = Box::from_iter(
             fields.filter(|(slot, _)| !sources.supplies(*slot)).filter_map(|(slot, field)| {
-                Some((slot, attributes::name_for(&field.name, &self.attribute_names)?))
+                Some((slot, attributes::name_for(&field.name, self.attributes.names())?))
             }),
         );
         if self.takes_census {

@@ -39,7 +39,7 @@ pub(crate) struct Reader<D: Decode> {
 enum Feed {
     /// Opening it may block, so that is left to the first read.
     Unopened(Option<Input>),
-    Text(TextFeed),
+    Text(Box<TextFeed>),
     Parquet(Box<ParquetRows>),
 }
 
@@ -237,7 +237,7 @@ impl<D: Decode> Reader<D> {
             needs_text: true,
             end: None,
         };
-        Ok(Feed::Text(feed))
+        Ok(Feed::Text(feed.into()))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::mem;
 
 use foldhash::HashMap;
-use portent_event::{Batch, EventType, Field, Type, Value};
+use portent_event::{Batch, EventType, Field, Text, Type, Value};
 
 use crate::cell::{Cell, Syntax};
 use crate::decoder::{Build, Decoded};
@@ -33,6 +33,8 @@ pub(crate) struct RecordBuilder {
     numbers: Numbers,
     times: Times,
     types: HashMap<String, EventType>,
+    /// The same, as a frame would have the names.
+    typed_names: Vec<(Text, EventType)>,
     has_events: bool,
     /// Whether the only schema has its own field `type`, in which the first event named no schema.
     type_is_data: bool,
@@ -47,6 +49,11 @@ impl RecordBuilder {
         let widest = columns.schemas.iter().map(|(_, schema)| schema.fields.len()).max();
         Self {
             types: columns.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
+            typed_names: columns
+                .schemas
+                .iter()
+                .map(|(ty, it)| (it.name.as_str().into(), ty))
+                .collect(),
             columns,
             key_field: options.key_field.clone(),
             numbers: Numbers::new(options.decimal_mark),
@@ -167,26 +174,18 @@ impl Build for RecordBuilder {
         batch: &mut Batch,
     ) -> Option<()> {
         let time = frame.time(row, layout, &mut self.times)?;
-        let ty = match layout.ty {
-            Some(column) if !self.type_is_data => {
-                let Value::Text(name) = frame.value(column, row) else { return None };
-                let is_named =
-                    |ty: &EventType| self.columns.schemas[*ty].name.as_bytes() == name.as_bytes();
-                if !layout.latest_type.as_ref().is_some_and(is_named) {
-                    layout.latest_type = self.types.get(name.as_str()).copied();
-                }
-                layout.latest_type?
+        let ty = match layout.ty.map(|column| frame.value(column, row)) {
+            Some(Value::Text(name)) if !self.type_is_data => {
+                self.typed_names.iter().find(|(known, _)| known == name)?.1
             }
-            Some(_) => return None,
-            None => self.columns.sole_type?,
+            None if !frame.has_only(row, layout.time.main) => self.columns.sole_type?,
+            _ => return None,
         };
         let Sources { columns, parents, .. } = layout.known_sources(ty)?;
         let fields = columns.iter().zip(&self.columns.schemas[ty].fields);
         let values = fields
             .map(|(column, it)| (column.map_or(&Value::Null, |at| frame.value(at, row)), &it.ty));
-        let is_tick = layout.ty.is_none() && frame.has_only(row, layout.time.main);
-        if is_tick
-            || !parents.is_empty()
+        if !parents.is_empty()
             || !values.clone().all(|(value, ty)| value::fits_or_widens(value, ty))
         {
             return None;

@@ -115,25 +115,36 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
 }
 
 /// Whether a field of this type takes a value as it is, or as [`widened`] gives it.
+///
+/// The usual pairs are tested first, which is cheaper than a jump through a table.
 #[inline(always)]
 pub(crate) fn fits_or_widens(value: &Value, ty: &Type) -> bool {
+    match ty {
+        Type::Text if matches!(value, Value::Text(_)) => true,
+        Type::Long if matches!(value, Value::Int(_)) => true,
+        Type::Double if matches!(value, Value::Double(number) if !number.is_nan()) => true,
+        _ => fits_otherwise(value, ty),
+    }
+}
+
+#[inline(never)]
+fn fits_otherwise(value: &Value, ty: &Type) -> bool {
     match (value, ty) {
-        (Value::Text(_), Type::Text) | (Value::Int(_), Type::Long | Type::Double) => true,
-        (Value::Double(number), Type::Double) => !number.is_nan(),
         (Value::Int(number), Type::Int) => fits_int(*number),
-        (Value::Null, _) | (Value::Bool(_), Type::Bool) => true,
+        (Value::Null, _) | (Value::Bool(_), Type::Bool) | (Value::Int(_), Type::Double) => true,
         _ => false,
     }
 }
 
 #[inline(always)]
 pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
-    match (value, ty) {
-        (&Value::Int(number), Type::Double) => (number as f64).into(),
-        (&Value::Int(number), _) => number.into(),
-        (&Value::Double(number), _) => number.into(),
-        (Value::Text(text), _) => Value::Text(text.clone()),
-        _ => value.clone(),
+    match *value {
+        Value::Text(ref text) => Value::Text(text.clone()),
+        Value::Int(number) if matches!(ty, Type::Double) => (number as f64).into(),
+        Value::Int(number) => number.into(),
+        Value::Double(number) => number.into(),
+        Value::Bool(truth) => truth.into(),
+        _ => Value::Null,
     }
 }
 

@@ -85,7 +85,7 @@ impl Split {
         let (mut events, mut batch, mut bad_lines) = (Batch::default(), Batch::default(), vec![]);
         while reader.read(&mut batch, &mut bad_lines)? {
             if let Some(bad) = bad_lines.first() {
-                return Err(format!("{name}.csv:{}: {}", bad.line, bad.reason).into());
+                return Err(format!("{name}.csv:{}: {}", bad.line, bad.problem.cause).into());
             }
             append(&mut events, &batch, Period::default());
         }

@@ -17,10 +17,10 @@ pub(super) fn is_infinity(token: &str) -> bool {
 }
 
 /// Gives the slices that `parse` finds in the text, which it sees with digits for each such word.
-pub(super) fn slices<'a, E>(
-    json: &'a str,
+pub(super) fn slices<E>(
+    json: &str,
     parse: impl Fn(&str) -> Result<Vec<&str>, E>,
-) -> Result<Vec<&'a str>, E> {
+) -> Result<Vec<&str>, E> {
     parse(json).or_else(|error| {
         let masked = mask(json).ok_or(error)?;
         let unmask =

@@ -12,7 +12,6 @@ use std::sync::{Arc, Once};
 use std::thread;
 
 use ::parquet::column::page::{Page, PageMetadata, PageReader};
-use ::parquet::column::reader::{ColumnReader, get_column_reader};
 use ::parquet::errors::{ParquetError, Result as Parsed};
 use ::parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use ::parquet::file::reader::{ChunkReader, Length};
@@ -20,7 +19,8 @@ use ::parquet::file::serialized_reader::SerializedPageReader;
 use bytes::Bytes;
 
 use super::durations::{self, ARROW_SCHEMA_KEY};
-use super::schema::{self, Column};
+use super::leaf::LeafReader;
+use super::schema::{self, Column, Leaf};
 use crate::{ErrorKind, ReadError, TimeUnit};
 
 const MAX_FOOTER_BYTES: usize = 32 << 20;
@@ -148,10 +148,11 @@ impl ParquetFile {
     pub(super) fn open_leaf(
         &self,
         group: &RowGroupMetaData,
-        leaf: usize,
+        leaf: &Leaf,
         page_bytes: &Arc<AtomicU64>,
-    ) -> Result<ColumnReader, ReadError> {
-        let chunk = group.columns().get(leaf).ok_or_else(|| damaged("a column is missing"))?;
+    ) -> Result<LeafReader, ReadError> {
+        let chunk =
+            group.columns().get(leaf.index).ok_or_else(|| damaged("a column is missing"))?;
         if chunk.column_descr().max_rep_level() > 0 && chunk.num_values() > MAX_ITEMS {
             return Err(too_large("over 67 million items in a row group; write smaller ones"));
         }
@@ -164,7 +165,7 @@ impl ParquetFile {
         guarded(|| {
             let pages = SerializedPageReader::new(bytes, chunk, group.num_rows() as usize, None)?;
             let pages = Pages { pages, values_left: chunk.num_values() };
-            Ok(get_column_reader(chunk.column_descr_ptr(), Box::new(pages)))
+            LeafReader::new(leaf, chunk.column_descr_ptr(), Box::new(pages))
         })
     }
 }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use ::parquet::column::reader::ColumnReader;
 use ::parquet::file::metadata::RowGroupMetaData;
 use portent_event::{Timestamp, Value};
 
 use super::file::{ParquetFile, damaged};
-use super::leaf::{self, Scratch};
+use super::leaf::{self, LeafReader, Scratch};
 use super::scalar;
 use super::schema::{Column, Meaning};
 use crate::cell::Cell;
@@ -44,11 +43,11 @@ pub(super) enum Use {
 
 /// A place in the file.
 pub(super) struct Frames {
-    pub(super) file: Arc<ParquetFile>,
-    pub(super) uses: Vec<Use>,
+    file: Arc<ParquetFile>,
+    uses: Vec<Use>,
     next_group: usize,
     /// For each column of the present row group, a reader of each leaf, if it is read.
-    readers: Vec<Vec<ColumnReader>>,
+    readers: Vec<Vec<LeafReader>>,
     rows_left: u64,
     frame_rows: u64,
     rows_read: u64,
@@ -111,12 +110,14 @@ impl Frames {
         }
     }
 
-    /// Another that is at the start of this one's row group.
-    pub(super) fn rewound(&self) -> Self {
-        let next_group = self.next_group.saturating_sub(1);
-        let rows = self.file.row_group(next_group).map_or(0, |group| group.num_rows() as u64);
-        let rows_read = (self.rows_read + self.rows_left).saturating_sub(rows);
-        Self { next_group, rows_read, ..Self::new(self.file.clone(), self.uses.clone()) }
+    /// Skips the row groups that end before a row, counted from 1.
+    pub(super) fn skip_groups_before(&mut self, line: u64) {
+        while let Some(rows) =
+            self.file.row_group(self.next_group).map(|it| it.num_rows().unsigned_abs())
+            && self.rows_read.saturating_add(rows) < line
+        {
+            (self.next_group, self.rows_read) = (self.next_group + 1, self.rows_read + rows);
+        }
     }
 
     /// Replaces the frame's rows with the next. Returns false, and leaves it empty, at the end.
@@ -156,7 +157,7 @@ impl Frames {
             let mut readers = Vec::new();
             if rows > 0 && (*used != Use::None || may_have_ticks) {
                 for (leaf, chunk) in column.leaves().zip(chunks(column)) {
-                    readers.push(self.file.open_leaf(group, leaf.index, &page_bytes)?);
+                    readers.push(self.file.open_leaf(group, leaf, &page_bytes)?);
                     let values =
                         chunk.num_values().unsigned_abs().saturating_mul(size_of::<Value>() as u64);
                     bytes =

@@ -7,14 +7,17 @@ mod durations;
 mod file;
 mod frames;
 mod leaf;
+mod read_ahead;
 mod scalar;
 mod schema;
+mod texts;
 
 use std::sync::Arc;
 
 pub(crate) use self::file::{ParquetFile, Storage};
 pub(crate) use self::frames::Frame;
 use self::frames::{Frames, Use};
+use self::read_ahead::FramesAhead;
 use self::schema::Meaning;
 use crate::cell::Cell;
 use crate::error::{Problem, Setting, quoted_list};
@@ -24,9 +27,18 @@ use crate::{ErrorKind, ReadError, ReadOptions};
 
 /// A file's rows, with what their columns mean.
 pub(crate) struct ParquetRows {
-    frames: Frames,
+    file: Arc<ParquetFile>,
+    uses: Vec<Use>,
+    reads_ahead: bool,
+    /// From the first frame on.
+    source: Option<Source>,
     pub(crate) frame: Frame,
     pub(crate) layout: Layout,
+}
+
+enum Source {
+    Here(Box<Frames>),
+    Beside(FramesAhead),
 }
 
 impl ParquetFile {
@@ -117,18 +129,31 @@ impl ParquetRows {
         } else if let Some(unit) = file.duration_unit(layout.time.main) {
             layout.time.notation.count = Count::Named(unit);
         }
-        Ok(Self { frames: Frames::new(Arc::new(file), uses), frame: Frame::default(), layout })
+        let (reads_ahead, frame) = (options.reads_ahead, Frame::default());
+        Ok(Self { file: file.into(), uses, reads_ahead, source: None, frame, layout })
     }
 
     /// Has every instant read as text, for a mapping that may take any for the time.
     pub(crate) fn spell_instants(&mut self) {
-        self.frames.uses.fill(Use::Spelt);
+        self.uses.fill(Use::Spelt);
         self.layout.time.notation.count = Count::Unstated;
     }
 
     /// Moves on to the next frame. Returns false, and leaves it empty, at the end.
     pub(crate) fn advance(&mut self) -> Result<bool, ReadError> {
-        self.frames.next(&mut self.frame)
+        let source = match self.source.take() {
+            Some(source) => source,
+            None if self.reads_ahead => Source::Beside(FramesAhead::start(self.frames())?),
+            None => Source::Here(self.frames().into()),
+        };
+        match self.source.insert(source) {
+            Source::Here(frames) => frames.next(&mut self.frame),
+            Source::Beside(frames) => frames.next(&mut self.frame),
+        }
+    }
+
+    fn frames(&self) -> Frames {
+        Frames::new(self.file.clone(), self.uses.clone())
     }
 
     /// Passes on the rows from one of this frame, with their numbers, until `take` returns true.
@@ -138,8 +163,9 @@ impl ParquetRows {
         row: usize,
         mut take: impl FnMut(&[Cell<'_>], u64) -> bool,
     ) -> Result<(), ReadError> {
-        let (mut frames, mut frame) = (self.frames.rewound(), Frame::default());
+        let (mut frames, mut frame) = (self.frames(), Frame::default());
         let first_line = self.frame.line_of(row);
+        frames.skip_groups_before(first_line);
         while frames.next(&mut frame)? {
             let mut cells = Vec::new();
             for row in (0..frame.len).filter(|&row| frame.line_of(row) >= first_line) {

@@ -82,7 +82,10 @@ impl Pieces {
     ) -> Result<(), Fault> {
         let bytes = body::unpack(bytes)?;
         let body = Body::new(&bytes);
-        body.refuse_binary(envelope.topic)?;
+        // Lines of a stream stand alone, whatever is on the first.
+        if declared != Some(Format::JsonLines) {
+            body.refuse_binary(envelope.topic)?;
+        }
         let format = declared.or_else(|| self.guess(&body.text)).ok_or_else(not_understood)?;
         self.rows.assembler.marks.expects_commas = false;
         if matches!(format, Format::Csv | Format::LineProtocol(_)) {

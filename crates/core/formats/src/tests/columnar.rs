@@ -87,3 +87,11 @@ fn a_duration_has_the_unit_that_arrow_gave_it() {
         assert_eq!(read("A(x double)", "", file).clean().times, [2_000]);
     }
 }
+
+#[test]
+fn text_goes_on_where_its_dictionary_ends() {
+    let names =
+        read("A(name string)", "", include_bytes!("parquet/outgrown.parquet")).clean().values;
+    let expected = (0..300).filter(|n| n % 7 > 0).map(|n| vec![Value::from(&*format!("n{n}"))]);
+    assert_eq!(names, Vec::from_iter(expected));
+}

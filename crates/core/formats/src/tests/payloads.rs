@@ -305,6 +305,12 @@ fn a_header_may_change_in_a_table_that_has_no_time() {
 }
 
 #[test]
+fn a_binary_line_costs_no_other_line_of_a_stream() {
+    let (readings, rejected) = decode("", &message("\0\0\0\0\n{\"x\":1}", Some(Format::JsonLines)));
+    assert_eq!((readings.len(), rejected.len()), (1, 1));
+}
+
+#[test]
 fn a_hint_names_the_mappings_key() {
     let (_, rejected) = decode("", &message(r#"{"time":"03/04/2024"}"#, None));
     assert!(rejected[0].reason().ends_with("; set `date_order` to dmy or mdy in a mapping"));
