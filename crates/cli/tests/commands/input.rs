@@ -32,7 +32,7 @@ fn a_bad_line_is_reported_by_number_and_the_rest_is_processed() {
 {"time":3,"truck":"T1","litres":"low"}
 {"time":4,"truck":"T1","litres":4}
 "#;
-    let csv = "time,truck,litres\nsoon,T1,2\n3,T1,low\n1,T1,1\n4,T1,4\n";
+    let csv = "time,truck,litres\nsoon,T1,2\n0,T1,low\n1,T1,1\n4,T1,4\n";
     for events in [json, csv] {
         let done = run(LOW_TANK, events, "").exits(1);
         let done = done
@@ -211,7 +211,7 @@ fn the_schemas_of_a_file_read_that_file() {
         {"time":1,"type":"Plug","dev":"12","ENERGY":{"Power":nan},"codes":[1,2]}
         {"time":3,"type":"door-state","open":true}"#;
     let table = "Date;Time;Room Temp (°C);Wind;Count\n2024-03-09;14:05;21,5;3 m/s;1\n2024-03-09;14:06;#DIV/0!;4 m/s;2\n";
-    let of_json = "create schema PlugENERGY(Power long, Factor double);
+    let of_json = "create schema PlugENERGY(Power double, Factor double);
 create schema PlugW(bar double);
 create schema Plug(dev string, ENERGY PlugENERGY, `from` boolean, w PlugW[], codes long[]);
 create schema `door-state`(open boolean);\n";
@@ -245,5 +245,5 @@ fn parquet_is_read_from_a_file_or_a_pipe_and_as_labels() {
     let scores =
         folder.portent("backtest --rules r.epl --events e --labels l --format json").exits(0);
     let scores: serde_json::Value = serde_json::from_str(&scores.stdout).unwrap();
-    assert_eq!(scores["false_alarms"].as_array().unwrap().len(), 1);
+    assert_eq!(["found", "misses"].map(|it| scores[it].as_array().unwrap().len()), [1, 1]);
 }

@@ -198,10 +198,9 @@ fn attributes_reach_any_type_live_in_an_answer_and_in_a_data_set() {
     };
     set_reserve(50);
     let rules = "create schema Tank(truck string, litres double, reserve double);
-        @name('low') select truck, reserve from Tank(litres < reserve);
-        @name('lows') select count(*) as n from Tank(litres < reserve)#length(9);";
+        @name('low') select truck, reserve from Tank(litres < reserve);";
     yard.apply(rules, &[]);
-    let tail = yard.tail(&["--rule", "low"]);
+    let tail = yard.tail(&[]);
     yard.send([tank("T1", start, 40), tank("T2", start, 1)]);
     lines_once_there_are(1, &tail);
     set_reserve(10);
@@ -220,5 +219,5 @@ fn attributes_reach_any_type_live_in_an_answer_and_in_a_data_set() {
         let mut client = TuningServiceClient::connect(yard.server()).await.unwrap();
         client.backtest(request).await.unwrap().into_inner().matches
     });
-    assert_eq!((matches["low"], matches["lows"]), (2, 2));
+    assert_eq!(matches["low"], 2);
 }

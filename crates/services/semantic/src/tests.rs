@@ -38,7 +38,8 @@ impl Partition {
         let input = Input { payload: payload.into(), stored_ms, ..Input::default() };
         stage.handle(&input, &mut outbox).unwrap();
         self.0 = stage.save().into();
-        outbox.drain().flat_map(|(_, log)| EventLog::decode(log).unwrap().entries).collect()
+        let logs = outbox.drain().filter(|(subject, _)| subject.starts_with("events"));
+        logs.flat_map(|(_, log)| EventLog::decode(log).unwrap().entries).collect()
     }
 
     /// Sends, at a second, a door's reading with an id, from another second.

@@ -5,7 +5,7 @@ use portent_testing::wait_for;
 use serde_json::{Value, json};
 
 use super::{expect, problems};
-use crate::harness::{Installation, Service, portent, post};
+use crate::harness::{Installation, Service, command, portent, post};
 
 const SCHEMAS: &str = "create schema Tank(truck string, mac string, litres double, fault string);
     create schema Door(truck string, open boolean);";
@@ -98,7 +98,9 @@ fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
     send(&all, [leak("unavailable"), leak("full")]);
     let ask = |args: &[&str]| portent(&[args, &["--server", &all.url("api")]].concat());
     let status = wait_for("the note", || {
-        Some(ask(&["status"])).filter(|it| it.contains("2 or more bad values"))
+        let status = command(&["status", "--server", &all.url("api")]).output().unwrap();
+        let text = String::from_utf8(status.stdout).unwrap();
+        (status.status.success() && text.contains("2 or more bad values")).then_some(text)
     });
     assert!(
         status.contains("`unavailable`") && status.contains("did you mean `radio.mac`?"),

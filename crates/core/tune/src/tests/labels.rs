@@ -51,7 +51,7 @@ fn a_bad_file_gets_its_cause() {
     assert_says(read("a,b\n1,2"), "expected a CSV header with `start` and `end`");
     assert_says(read("start,end\n2024-03-09 10:00,2024-03-09 09:00"), "is before the start");
     assert_says(read("start,end\nsoon,later"), "`soon` is not a time");
-    assert_says(read("date\n03/04/2024"), "--date-order");
+    assert_says(read("date\n03/04/2024"), "the day or the month first");
     assert_says(read("start,end\n1,2,3"), "found 3 values");
     assert_says(read(&b"start,end\n\xff\xfe\xfd"[..]), "not UTF-8");
     assert!(read("date,lorry\n2024-03-09,T1").unwrap().warnings[0].contains("`lorry`"));
