@@ -35,6 +35,8 @@ pub(crate) struct RecordBuilder {
     types: HashMap<String, EventType>,
     /// The same, as a frame would have the names.
     typed_names: Vec<(Text, EventType)>,
+    /// For each type, the first line of the last frame that had it, and whether all values there fit.
+    fitting_frames: Vec<(u64, bool)>,
     has_events: bool,
     /// Whether the only schema has its own field `type`, in which the first event named no schema.
     type_is_data: bool,
@@ -47,6 +49,7 @@ pub(crate) struct RecordBuilder {
 impl RecordBuilder {
     pub(crate) fn new(columns: Columns, options: &ReadOptions) -> Self {
         let widest = columns.schemas.iter().map(|(_, schema)| schema.fields.len()).max();
+        let type_count = columns.schemas.iter().len();
         Self {
             types: columns.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
             typed_names: columns
@@ -54,6 +57,7 @@ impl RecordBuilder {
                 .iter()
                 .map(|(ty, it)| (it.name.as_str().into(), ty))
                 .collect(),
+            fitting_frames: vec![(0, false); type_count],
             columns,
             key_field: options.key_field.clone(),
             numbers: Numbers::new(options.decimal_mark),
@@ -183,11 +187,15 @@ impl Build for RecordBuilder {
         };
         let Sources { columns, parents, .. } = layout.known_sources(ty)?;
         let fields = columns.iter().zip(&self.columns.schemas[ty].fields);
+        let (first_line, all_fit) = &mut self.fitting_frames[ty.index()];
+        if mem::replace(first_line, frame.line_of(0)) != frame.line_of(0) {
+            *all_fit =
+                fields.clone().all(|(column, it)| column.is_none_or(|at| frame.fits(at, &it.ty)));
+        }
         let values = fields
             .map(|(column, it)| (column.map_or(&Value::Null, |at| frame.value(at, row)), &it.ty));
-        if !parents.is_empty()
-            || !values.clone().all(|(value, ty)| value::fits_or_widens(value, ty))
-        {
+        let fits = *all_fit || values.clone().all(|(value, ty)| value::fits_or_widens(value, ty));
+        if !fits || !parents.is_empty() {
             return None;
         }
         batch.push_event(time, ty, values.map(|(value, ty)| value::widened(value, ty)));

@@ -138,13 +138,12 @@ fn fits_otherwise(value: &Value, ty: &Type) -> bool {
 
 #[inline(always)]
 pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
-    match *value {
-        Value::Text(ref text) => Value::Text(text.clone()),
-        Value::Int(number) if matches!(ty, Type::Double) => (number as f64).into(),
-        Value::Int(number) => number.into(),
-        Value::Double(number) => number.into(),
-        Value::Bool(truth) => truth.into(),
-        _ => Value::Null,
+    match (ty, value) {
+        (Type::Text, Value::Text(text)) => Value::Text(text.clone()),
+        (Type::Double, &Value::Double(number)) => number.into(),
+        (Type::Double, &Value::Int(number)) => (number as f64).into(),
+        (_, &Value::Int(number)) => number.into(),
+        _ => value.as_bool().into(),
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use ::parquet::file::metadata::RowGroupMetaData;
-use portent_event::{Timestamp, Value};
+use portent_event::{Timestamp, Type, Value};
 
 use super::file::{ParquetFile, damaged};
-use super::leaf::{self, LeafReader, Scratch};
+use super::leaf::{self, ColumnValues, LeafReader, Scratch};
 use super::scalar;
 use super::schema::{Column, Meaning};
 use crate::cell::Cell;
@@ -19,16 +19,12 @@ use crate::{Json, ReadError, entity_text};
 const FRAME_BYTES: u64 = 512 << 10;
 const MAX_FRAME_ROWS: u64 = 4096;
 
-/// Stands for a value that has not been read, in a row that is known to have one.
-static UNREAD: Value = Value::Bool(true);
-
 /// Some consecutive rows.
 #[derive(Default)]
 pub(crate) struct Frame {
     pub(crate) len: usize,
     rows_before: u64,
-    /// Those that have not been read are empty.
-    columns: Vec<Vec<Value>>,
+    columns: Vec<ColumnValues>,
 }
 
 /// How a column is to be read.
@@ -57,7 +53,12 @@ pub(super) struct Frames {
 impl Frame {
     #[inline(always)]
     pub(crate) fn value(&self, column: usize, row: usize) -> &Value {
-        self.columns[column].get(row).unwrap_or(&UNREAD)
+        self.columns[column].get(row)
+    }
+
+    /// Whether a field of this type takes each value of a column as it is.
+    pub(crate) fn fits(&self, column: usize, ty: &Type) -> bool {
+        self.columns[column].fits(ty)
     }
 
     /// Rows are counted from 1, as lines are.
@@ -129,7 +130,7 @@ impl Frames {
             self.open(group)?;
         }
         let rows = self.rows_left.min(self.frame_rows);
-        frame.columns.resize_with(file.columns.len(), Vec::new);
+        frame.columns.resize_with(file.columns.len(), ColumnValues::default);
         for (at, (column, values)) in file.columns.iter().zip(&mut frame.columns).enumerate() {
             self.read(at, column, rows as usize, values)?;
         }
@@ -176,20 +177,28 @@ impl Frames {
         at: usize,
         column: &Column,
         rows: usize,
-        values: &mut Vec<Value>,
+        values: &mut ColumnValues,
     ) -> Result<(), ReadError> {
-        values.clear();
         let mut leaves = column.leaves().zip(&mut self.readers[at]);
-        leaves.next().map_or(Ok(()), |first| leaf::read(first, rows, &mut self.scratch, values))?;
+        let Some(first) = leaves.next() else {
+            values.leave_unread(rows);
+            return Ok(());
+        };
+        leaf::read(first, rows, &mut self.scratch, values)?;
         if let Some(second) = leaves.next() {
-            let mut items = Vec::new();
+            let mut items = ColumnValues::default();
             leaf::read(second, rows, &mut self.scratch, &mut items)?;
-            values.iter_mut().zip(items).for_each(|(keys, items)| *keys = object(keys, &items));
+            *values = values
+                .values
+                .iter()
+                .zip(&*items.values)
+                .map(|(keys, items)| object(keys, items))
+                .collect();
         }
         if let (Use::Spelt, Meaning::Instant { is_utc, .. }) =
             (self.uses[at], column.values.meaning)
         {
-            for value in values {
+            for value in Arc::make_mut(&mut values.values) {
                 if let Value::Int(ms) = *value {
                     *value = scalar::instant_as_text(ms, is_utc);
                 }

@@ -29,7 +29,7 @@ pub(super) struct Texts {
 struct Shared {
     pages: Box<dyn PageReader>,
     meaning: Meaning,
-    entries: Vec<Value>,
+    entries: Arc<Vec<Value>>,
     is_past_dictionary: bool,
     /// The page that showed that.
     first_of_rest: Option<Page>,
@@ -57,7 +57,7 @@ impl Texts {
         let shared = Shared {
             pages,
             meaning,
-            entries: Vec::new(),
+            entries: Arc::default(),
             is_past_dictionary: false,
             first_of_rest: None,
         };
@@ -67,13 +67,9 @@ impl Texts {
         Ok(Self { numbers, rest: ColumnReaderImpl::new(column, share(true)), shared })
     }
 
-    /// Appends the entries that have these numbers.
-    pub(super) fn look_up(&self, numbers: &[i32], values: &mut Vec<Value>) {
-        let entries = &lock(&self.shared).entries;
-        values.extend(numbers.iter().map(|&number| match entries.get(number as usize) {
-            Some(Value::Text(text)) => Value::Text(text.clone()),
-            other => other.cloned().unwrap_or_default(),
-        }));
+    /// The dictionary, once a row has been read.
+    pub(super) fn entries(&self) -> Arc<Vec<Value>> {
+        lock(&self.shared).entries.clone()
     }
 }
 
@@ -88,15 +84,16 @@ impl Shared {
         if let Page::DictionaryPage { buf, num_values, encoding, .. } = page {
             let damaged = || ParquetError::General("a dictionary is damaged".into());
             let (mut rest, mut texts) = (&buf[..], Inference::default());
-            self.entries.clear();
+            let mut entries = Vec::new();
             for _ in 0..num_values {
                 let (length, after) = rest.split_first_chunk().ok_or_else(damaged)?;
                 let entry;
                 (entry, rest) = after
                     .split_at_checked(u32::from_le_bytes(*length) as usize)
                     .ok_or_else(damaged)?;
-                self.entries.push(scalar::bytes(entry, self.meaning, &mut texts));
+                entries.push(scalar::bytes(entry, self.meaning, &mut texts));
             }
+            self.entries = entries.into();
             let buf = (0..num_values).flat_map(u32::to_le_bytes).collect();
             return Ok(Some(Page::DictionaryPage { buf, num_values, encoding, is_sorted: false }));
         }
