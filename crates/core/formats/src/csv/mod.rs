@@ -198,8 +198,8 @@ impl Table {
         if cells.len() < width {
             // A tick may leave out its empty cells.
             let is_tick = self.layout.has_time
-                && self.layout.time.is_alone_in(cells)
-                && !(cells.len()..width).any(|at| self.layout.time.contains(at));
+                && !(cells.len()..width).any(|at| self.layout.time.contains(at))
+                && self.layout.time.is_alone_in(cells);
             if is_tick {
                 cells.resize(width, Cell::new("", Syntax::Untyped));
             }

@@ -65,3 +65,9 @@ fn a_row_with_only_a_time_is_a_tick() {
 fn a_day_that_the_time_does_not_need_is_data() {
     assert_eq!(read_both_ways("A(day string)", "time,day\n1700000000000,Tue\n"), [r#""Tue""#]);
 }
+
+#[test]
+fn a_row_that_ends_within_its_time_is_a_bad_line() {
+    let outcome = read(MET, "", "date,time,site,temp\n2024-03-09\n");
+    assert_eq!(outcome.bad_lines, ["2: expected 4 values as in the header, but found 1"]);
+}
