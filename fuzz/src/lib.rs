@@ -49,6 +49,7 @@ pub fn read_options(settings: u8) -> ReadOptions {
     options.date_order = flags.iter().find_map(|flag| flag.parse().ok());
     options.decimal_mark = flags.iter().find_map(|flag| flag.parse().ok());
     options.repeated_hour = flags.iter().find_map(|flag| flag.parse().ok());
+    options.now = Some(Timestamp::from_millis(1_790_000_000_000));
     options.sort = settings % 2 == 1;
     options
 }

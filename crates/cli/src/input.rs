@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use portent_epl::Program;
-use portent_event::{Batch, Readings};
+use portent_event::{Batch, Readings, Timestamp};
 use portent_formats::{
     Awaited, DateOrder, DecimalMark, EventReader, Input, ReadOptions, ReadingReader, RepeatedHour,
     TimeUnit, TimeZone,
@@ -214,6 +214,7 @@ impl InputArgs {
         options.date_order = self.date_order;
         options.decimal_mark = self.decimal;
         options.repeated_hour = self.repeated_hour;
+        options.now = Some(Timestamp::from_millis(portent_bus::now_ms()));
         (options.sort, options.ignores_order) = (self.sort, self.ignores_order);
         options
     }

@@ -2,6 +2,8 @@
 
 use std::str::FromStr;
 
+use portent_event::Timestamp;
+
 use crate::InvalidOption;
 use crate::time::parse_offset;
 
@@ -25,6 +27,9 @@ pub struct ReadOptions {
     pub decimal_mark: Option<DecimalMark>,
     /// How to read a local time that occurs twice, where the order of the rows does not tell.
     pub repeated_hour: Option<RepeatedHour>,
+    /// When the input is read. It helps to place a two-digit year, and to tell a date in the future.
+    /// For a message, its arrival is used.
+    pub now: Option<Timestamp>,
     /// Whether to read everything into memory and deliver it in time order.
     pub sort: bool,
     /// Whether, unless they are sorted, records are given as they come, whatever their times.

@@ -112,9 +112,9 @@ impl<D: Decode> Reader<D> {
             decoder,
             decoded: Decoded::default(),
             order: match (options.sort, options.ignores_order) {
-                (true, _) => Order::Sorted(Sorter::new(options.sort_limit)),
+                (true, _) => Order::Sorted(Sorter::new(options)),
                 (false, true) => Order::Ignored,
-                (false, false) => Order::AsItComes(Sequencer::default()),
+                (false, false) => Order::AsItComes(Sequencer::new(options)),
             },
             deadline: None,
             outcome: None,

@@ -77,7 +77,8 @@ pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Span
     let times: Vec<[String; 2]> = rows.iter().map(|(_, cells)| header.times(cells)).collect();
 
     let mut options = options.clone();
-    options.date_order = options.date_order.or_else(|| date_order_among(times.iter().flatten()));
+    options.date_order =
+        options.date_order.or_else(|| date_order_among(times.iter().flatten(), &options));
     // The options are those of the events, so what a name says here goes before them.
     let notation = TimeName::parse(&header.names[header.start]).notation;
     notation.overrule(&mut options);

@@ -22,7 +22,7 @@ pub(crate) use self::lenient::is_non_finite;
 use self::shapes::{Joints, Shapes};
 use crate::ErrorKind;
 use crate::cell::{Cell, Row, Syntax};
-use crate::error::{Fault, Problem, Remedy};
+use crate::error::{Fault, Problem, Quoted, Remedy};
 use crate::layout::{Columns, Layout};
 use crate::text::{Lines, is_comment};
 
@@ -83,20 +83,33 @@ impl JsonLines {
             None => {
                 let keys = members.iter().map(|[key, _]| Ok(valid_cell(key)?.text.into_owned()));
                 let layout = columns.object_layout(keys.collect::<Result<_, Fault>>()?);
-                let layout = layout.map_err(|reason| self.lacks_time(reason))?;
+                let layout = layout.map_err(|reason| self.lacks_time(reason, members))?;
                 self.shapes.insert(&joints, layout)
             }
         };
         Ok(Row::Cells(self.shapes.meaning(shape)))
     }
 
-    fn lacks_time(&mut self, reason: Problem) -> Fault {
+    fn lacks_time(&mut self, reason: Problem, members: &[[&str; 2]]) -> Fault {
+        let reason = match members.iter().find(|[_, value]| opens_array_of_objects(value)) {
+            Some([key, _]) => format!(
+                "{}; if the events are inside {}, pick them out with a mapping's `each`",
+                reason.cause,
+                Quoted(key.trim_matches('"'))
+            )
+            .into(),
+            None => reason,
+        };
         self.objects_without_time += 1;
         if self.shapes.is_empty() && self.objects_without_time >= MAX_OPENING_OBJECTS_WITHOUT_TIME {
             return Fault::new(Remedy::Stop(ErrorKind::Columns), reason);
         }
         Fault::bad_line(reason)
     }
+}
+
+fn opens_array_of_objects(json: &str) -> bool {
+    json.strip_prefix('[').is_some_and(|items| items.trim_start().starts_with('{'))
 }
 
 /// The cells of a JSON array, if `text` is one.

@@ -12,11 +12,10 @@ pub(crate) use self::records::Records;
 pub(crate) use self::sorter::Sorter;
 pub(crate) use self::wrong_dates::Outlook;
 use self::wrong_dates::{Stamp, Verdict, WrongDates};
-use crate::ReadError;
 use crate::decoder::Decoded;
+use crate::{ReadError, ReadOptions};
 
 /// Passes records on in the order that they come in.
-#[derive(Default)]
 pub(crate) struct Sequencer<R> {
     dates: WrongDates,
     order: OrderCheck,
@@ -26,6 +25,15 @@ pub(crate) struct Sequencer<R> {
 }
 
 impl<R: Records> Sequencer<R> {
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        Self {
+            dates: WrongDates::new(options.now),
+            order: OrderCheck::default(),
+            held: R::default(),
+            held_stamps: Vec::new(),
+        }
+    }
+
     pub(crate) fn is_waiting(&self) -> bool {
         !self.held_stamps.is_empty()
     }

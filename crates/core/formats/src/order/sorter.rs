@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::{mem, vec};
 
-use portent_event::Value;
+use portent_event::{Timestamp, Value};
 
 use super::Records;
 use super::wrong_dates::{self, Stamp};
 use crate::decoder::Decoded;
-use crate::{BadLine, ErrorKind, ReadError};
+use crate::{BadLine, ErrorKind, ReadError, ReadOptions};
 
 /// Holds a whole input, to give it back in time order.
 pub(crate) struct Sorter<R: Records> {
@@ -17,6 +17,7 @@ pub(crate) struct Sorter<R: Records> {
     sorted: vec::IntoIter<Held<R::Head>>,
     values: Vec<Value>,
     limit: usize,
+    now: Option<Timestamp>,
 }
 
 struct Held<Head> {
@@ -26,9 +27,18 @@ struct Held<Head> {
 }
 
 impl<R: Records> Sorter<R> {
-    pub(crate) fn new(limit: Option<usize>) -> Self {
-        let limit = limit.unwrap_or(usize::MAX);
-        Self { unsorted: Vec::new(), sorted: vec::IntoIter::default(), values: Vec::new(), limit }
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        Self {
+            unsorted: Vec::new(),
+            sorted: vec::IntoIter::default(),
+            values: Vec::new(),
+            limit: options.sort_limit.unwrap_or(usize::MAX),
+            now: options.now,
+        }
+    }
+
+    fn find_wrong_dates(&self, records: &[Held<R::Head>]) -> BTreeMap<usize, BadLine> {
+        wrong_dates::among(&Vec::from_iter(records.iter().map(|record| record.stamp)), self.now)
     }
 
     /// Moves the records out of `decoded`.
@@ -55,13 +65,13 @@ impl<R: Records> Sorter<R> {
             records.reverse();
         }
         // A record's neighbours in the file say something of its date only if the rest is in order.
-        let mut wrong = find_wrong_dates(&records);
+        let mut wrong = self.find_wrong_dates(&records);
         let right = (0..records.len()).filter(|at| !wrong.contains_key(at));
         let right = Vec::from_iter(right.map(|at| records[at].stamp.time.millis()));
         let is_apart = |at: &usize| is_apart_from(&right, records[*at].stamp.time.millis());
         if !right.is_sorted() || !wrong.keys().all(is_apart) {
             records.sort_by_key(|record| record.stamp.time);
-            wrong = find_wrong_dates(&records);
+            wrong = self.find_wrong_dates(&records);
         }
         let mut places = 0..;
         records.retain(|_| places.next().is_some_and(|at| !wrong.contains_key(&at)));
@@ -88,10 +98,6 @@ fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
     };
     let margin_ms = 10 * (last_ms - first_ms) / sorted_ms.len() as i64;
     !(first_ms - margin_ms..=last_ms + margin_ms).contains(&time_ms)
-}
-
-fn find_wrong_dates<Head>(records: &[Held<Head>]) -> BTreeMap<usize, BadLine> {
-    wrong_dates::among(&Vec::from_iter(records.iter().map(|record| record.stamp)))
 }
 
 /// A shuffled file steps back as often as forward, so a bare majority would not do.

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use portent_event::Timestamp;
 
@@ -59,6 +58,7 @@ pub(super) enum Verdict {
 
 /// The records so far whose dates are right.
 pub(super) struct WrongDates {
+    now: Option<Timestamp>,
     count: usize,
     earliest_ms: i64,
     latest_ms: i64,
@@ -80,8 +80,8 @@ impl Stamp {
 }
 
 /// The wrong dates of a whole input, by their places.
-pub(super) fn among(stamps: &[Stamp]) -> BTreeMap<usize, BadLine> {
-    let mut dates = WrongDates::default();
+pub(super) fn among(stamps: &[Stamp], now: Option<Timestamp>) -> BTreeMap<usize, BadLine> {
+    let mut dates = WrongDates::new(now);
     let wrong = (0..stamps.len()).filter_map(|at| match dates.judge(&stamps[at..], Outlook::End) {
         Verdict::Wrong(bad) => Some((at, bad)),
         _ => None,
@@ -93,19 +93,16 @@ fn is_boot_date(time_ms: i64) -> bool {
     BOOT_DAYS.iter().any(|days| days.contains(&time_ms.div_euclid(DAY_MS)))
 }
 
-fn is_in_future(time_ms: i64) -> bool {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    time_ms - DAY_MS > now.as_millis() as i64
-}
-
-impl Default for WrongDates {
-    fn default() -> Self {
-        // Far enough from any time for the first to be in doubt, and from overflowing.
-        Self { count: 0, earliest_ms: i64::MAX / 2, latest_ms: i64::MIN / 2 }
-    }
-}
-
 impl WrongDates {
+    pub(super) fn new(now: Option<Timestamp>) -> Self {
+        // Far enough from any time for the first to be in doubt, and from overflowing.
+        Self { now, count: 0, earliest_ms: i64::MAX / 2, latest_ms: i64::MIN / 2 }
+    }
+
+    fn is_in_future(&self, time_ms: i64) -> bool {
+        self.now.is_some_and(|now| time_ms - DAY_MS > now.millis())
+    }
+
     #[inline]
     pub(super) fn doubts(&self, time: Timestamp) -> bool {
         time.millis() > self.latest_ms + MIN_LEAP_MS || time.millis() < self.earliest_ms - YEAR_MS
@@ -166,14 +163,14 @@ impl WrongDates {
             staying == 0
                 && later.count(self.latest_ms..old_pace.end) >= enough
                 && 2 * returning > later.times_ms.len()
-        } else if is_boot_date(self.latest_ms) && !is_in_future(time_ms) {
+        } else if is_boot_date(self.latest_ms) && !self.is_in_future(time_ms) {
             false
         } else if returning > 0 {
             let ends_back = later.times_ms.last().is_some_and(|ms| old_pace.contains(ms));
             returning >= staying || ends_back && self.count > staying
         } else {
             // Only its place at the end can tell, and a tick is put there on purpose.
-            let is_outnumbered = match is_in_future(time_ms) {
+            let is_outnumbered = match self.is_in_future(time_ms) {
                 true => self.count >= 4 * (staying + 1),
                 false => self.count >= MIN_BODY && staying == 0 && is_far,
             };

@@ -161,6 +161,7 @@ impl PayloadDecoder {
         let declared = event.as_ref().map(|_| Format::CloudEvents).or(payload.format);
         let decoded = self.choose_source(payload).and_then(|source| {
             let pieces = self.pieces(source);
+            pieces.rows.options.now = Some(payload.arrival);
             let format = match (declared, pieces.format()) {
                 // These wrap what the source's format is about.
                 (Some(Format::CloudEvents), _) | (Some(Format::JsonLines), Some(Format::Json)) => {

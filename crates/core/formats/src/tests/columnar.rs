@@ -1,4 +1,4 @@
-//! Parquet, as pyarrow and DuckDB write it. `parquet/generate` makes the files.
+//! Parquet, as pyarrow and DuckDB write it. `parquet/write-fixtures` makes the files.
 
 use super::*;
 use crate::read_spans;

@@ -227,3 +227,9 @@ fn a_later_member_settles_the_decimal_mark() {
     let input = "{\"time\":1,\"p\":{\"x\":\"1,234\"}}\n{\"time\":2,\"p\":{\"x\":\"1,5\"}}\n";
     assert_eq!(read("A(p.x double)", "", input).clean().records, ["1 A 1.234", "2 A 1.5"]);
 }
+
+#[test]
+fn events_that_are_wrapped_in_an_object_are_pointed_at() {
+    let outcome = read("A(x int)", "", r#"{"count":1,"data":[{"time":1,"x":1}]}"#);
+    assert!(outcome.bad_lines[0].contains("inside `data`"), "{outcome:?}");
+}

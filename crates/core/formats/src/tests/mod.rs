@@ -15,7 +15,7 @@ mod wrong_dates;
 
 use std::io::{self, Cursor, Read};
 
-use portent_event::{Batch, Field, Readings, Schema, Schemas, Type, Value};
+use portent_event::{Batch, Field, Readings, Schema, Schemas, Timestamp, Type, Value};
 
 use crate::{
     Binder, ErrorKind, EventReader, Input, Problem, ReadError, ReadOptions, ReadingReader,
@@ -180,7 +180,8 @@ fn parse_type(name: &str) -> Type {
 }
 
 fn parse_flags(flags: &str) -> ReadOptions {
-    let mut options = ReadOptions::default();
+    let now = Some(Timestamp::from_millis(utc("2026-06-01T00:00")));
+    let mut options = ReadOptions { now, ..ReadOptions::default() };
     for flag in flags.split_whitespace() {
         match flag.split_once('=').unwrap_or((flag, "")) {
             ("--time-field", name) => options.time_field = Some(name.to_owned()),
@@ -191,6 +192,7 @@ fn parse_flags(flags: &str) -> ReadOptions {
             ("--date-order", order) => options.date_order = Some(order.parse().unwrap()),
             ("--decimal", mark) => options.decimal_mark = Some(mark.parse().unwrap()),
             ("--repeated-hour", pass) => options.repeated_hour = Some(pass.parse().unwrap()),
+            ("--now", time) => options.now = Some(Timestamp::from_millis(utc(time))),
             ("--read-ahead", _) => options.reads_ahead = true,
             ("--sort", _) => options.sort = true,
             ("--sort-limit", most) => options.sort_limit = Some(most.parse().unwrap()),

@@ -294,3 +294,14 @@ fn the_part_that_changes_tells_where_a_short_year_is() {
         read_times("", &[cell]).assert_stops(ErrorKind::Ambiguous, Some(2), &["DateOrder dmy ymd"]);
     }
 }
+
+#[test]
+fn the_present_that_places_a_short_year_is_the_callers() {
+    let cell = ["24/06/28"];
+    assert_eq!(
+        read_times("--now=2031-01-02T00:00", &cell).clean().times,
+        [utc("2028-06-24T00:00")]
+    );
+    let open = read_times("--now=2029-01-02T00:00", &cell);
+    open.assert_stops(ErrorKind::Ambiguous, Some(2), &["DateOrder dmy ymd"]);
+}

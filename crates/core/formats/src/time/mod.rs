@@ -81,8 +81,11 @@ pub(crate) fn is_midnight(text: &str) -> bool {
 }
 
 /// The order of the dates' parts, if they show it.
-pub(crate) fn date_order_among<'a>(texts: impl Iterator<Item = &'a String>) -> Option<DateOrder> {
-    let mut orders = DateOrders::default();
+pub(crate) fn date_order_among<'a>(
+    texts: impl Iterator<Item = &'a String>,
+    options: &ReadOptions,
+) -> Option<DateOrder> {
+    let mut orders = DateOrders::new(options);
     for (written, text) in texts.filter_map(|text| Some((written_date(text)?, text))) {
         // A date that cannot be read is reported when its turn comes.
         _ = orders.date(&written, None, text);
@@ -169,7 +172,7 @@ impl Times {
         Self {
             epoch: Epoch::new(options.time_unit),
             zone: options.time_zone.clone().map(|zone| zone.0),
-            orders: DateOrders::new(options.date_order),
+            orders: DateOrders::new(options),
             repeated_hours: RepeatedHours::new(options.repeated_hour),
         }
     }

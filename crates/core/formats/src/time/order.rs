@@ -1,12 +1,12 @@
 //! Which number of a date is its year, its month and its day.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::ops::RangeBounds;
 
 use jiff::civil::Date;
 
 use super::date::{Day, ShortDate, Written, Zone};
-use crate::DateOrder;
 use crate::error::{Fault, Question, Remedy, Setting};
+use crate::{DateOrder, ReadOptions};
 
 /// Data from longer ago than this are rare enough to tip a choice.
 const RECENT_YEARS: i32 = 6;
@@ -18,6 +18,7 @@ const LAST_MONTH: i32 = 12;
 #[derive(Default)]
 pub(super) struct DateOrders {
     given: Option<DateOrder>,
+    this_year: Option<i32>,
     /// For dates that have three numbers of two digits.
     is_year_first: Option<bool>,
     /// For dates that end with the year.
@@ -27,27 +28,28 @@ pub(super) struct DateOrders {
     is_contested: bool,
 }
 
-fn this_year() -> i32 {
-    const YEAR_S: u64 = 31_556_952;
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    1970 + (elapsed.as_secs() / YEAR_S) as i32
-}
-
-fn is_recent(year: i32) -> bool {
-    (0..=RECENT_YEARS).contains(&(this_year() - year))
-}
-
-fn is_old(year: i32) -> bool {
-    year < this_year() - RECENT_YEARS
-}
-
 fn on(year: i32, month: i32, day: i32) -> Option<Date> {
     Date::new(year as i16, month as i8, day as i8).ok()
 }
 
 impl DateOrders {
-    pub(super) fn new(given: Option<DateOrder>) -> Self {
-        Self { given, ..Self::default() }
+    pub(super) fn new(options: &ReadOptions) -> Self {
+        const YEAR_MS: i64 = 31_556_952_000;
+        let this_year = options.now.map(|now| 1970 + (now.millis() / YEAR_MS) as i32);
+        Self { given: options.date_order, this_year, ..Self::default() }
+    }
+
+    /// Whether the present is known, and `year` is so many years before it.
+    fn is_aged(&self, year: i32, years: impl RangeBounds<i32>) -> bool {
+        self.this_year.is_some_and(|this_year| years.contains(&(this_year - year)))
+    }
+
+    fn is_recent(&self, year: i32) -> bool {
+        self.is_aged(year, 0..=RECENT_YEARS)
+    }
+
+    fn is_old(&self, year: i32) -> bool {
+        self.is_aged(year, RECENT_YEARS + 1..)
     }
 
     /// What the dates so far have shown.
@@ -70,8 +72,8 @@ impl DateOrders {
     /// Where no dates tell, the year is last if it is recent there and would be old if first.
     pub(super) fn presume_year(&mut self) {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
-        let is_last = is_old(date.first_year()) && date.last_year() > date.first_year()
-            || date.is_dotted && is_recent(date.last_year());
+        let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()
+            || date.is_dotted && self.is_recent(date.last_year());
         self.is_year_first = (is_last && !self.is_contested).then_some(false);
     }
 
@@ -154,16 +156,17 @@ impl DateOrders {
             _ if date.first <= LAST_MONTH => return Ok(false),
             _ if year_first.is_some() != year_last.is_some() => Some(year_first.is_some()),
             _ if year_first == year_last => return Ok(false),
-            _ if date.is_dotted && date.first < date.third && date.last_year() <= this_year() => {
-                Some(false)
-            }
-            _ if date.first_year() > this_year() + 1 => Some(false),
-            _ if date.first_year() > this_year()
-                && date.last_year() + RECENT_YEARS >= this_year() =>
+            _ if date.is_dotted
+                && date.first < date.third
+                && self.is_aged(date.last_year(), 0..) =>
             {
                 Some(false)
             }
-            (true, false) if is_old(date.first_year()) && is_recent(date.last_year()) => {
+            _ if self.is_aged(date.first_year(), ..-1) => Some(false),
+            _ if self.is_aged(date.first_year(), ..0) && !self.is_old(date.last_year()) => {
+                Some(false)
+            }
+            (true, false) if self.is_old(date.first_year()) && self.is_recent(date.last_year()) => {
                 self.is_contested = true;
                 None
             }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use portent_catalog::{Catalog, Enricher};
-use portent_event::Readings;
+use portent_event::{Readings, Timestamp};
 use portent_formats::{BadLine, Hint, Problem, ReadError, ReadOptions, ReadingReader, Setting};
 use portent_proto::console::v1::File;
 use portent_proto::tuning::v1::Label;
@@ -134,6 +134,7 @@ fn options(file: &File) -> Result<ReadOptions, Status> {
     options.date_order = given("the date order", &file.date_order)?;
     options.decimal_mark = given("the decimal mark", &file.decimal)?;
     options.repeated_hour = given("the repeated hour", &file.repeated_hour)?;
+    options.now = Some(Timestamp::from_millis(portent_bus::now_ms()));
     Ok(options)
 }
 
