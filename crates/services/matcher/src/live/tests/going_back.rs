@@ -158,22 +158,14 @@ fn a_belated_event_of_the_catalog_goes_right_after_its_reading() {
 
 #[test]
 fn events_that_run_again_meet_the_attributes_of_their_time() {
-    let mut yard = Yard::open(&["@name('low') select truck from Fuel(litres < reserve);"]);
-    let set_reserve = |yard: &mut Yard, litres: f64| {
-        let mut attributes = portent_formats::Attributes::default();
-        attributes.listed.insert("T".into(), [("reserve".into(), litres.into())].into());
-        yard.handle_entry(EventEntry {
-            attributes: Some((&attributes).into()),
-            ..Default::default()
-        });
-    };
-    set_reserve(&mut yard, 200.0);
+    let mut yard = Yard::open(&[LOW]);
+    yard.set_reserve(200.0);
     yard.drive([0, 1, 3]);
     for second in [4, 5] {
-        set_reserve(&mut yard, 50.0);
+        yard.set_reserve(50.0);
         yard.drive([second]);
     }
-    yard.edit(&["@name('low') select truck from Fuel(litres < reserve);", SEEN]);
+    yard.edit(&[LOW, SEEN]);
     yard.wait_until(8).send(full([2]));
     yard.wait_until(30).send([(30, 10.0)]);
     assert_eq!(

@@ -38,6 +38,7 @@ const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
 const THEFT: &str = "@name('theft') context Truck
     select truck from Fuel where prior(1, litres) - litres > 20;";
 
+const LOW: &str = "@name('low') select truck from Fuel(litres < reserve);";
 const SEEN: &str = "@name('seen') select truck from Fuel;";
 
 struct Yard {
@@ -176,6 +177,14 @@ impl Yard {
             journal_bytes,
             ..batch
         }));
+    }
+
+    /// Gives the truck `T` this attribute, as a change of the catalog does.
+    fn set_reserve(&mut self, litres: f64) {
+        let mut attributes = portent_formats::Attributes::default();
+        attributes.listed.insert("T".into(), [("reserve".into(), litres.into())].into());
+        let attributes = Some((&attributes).into());
+        self.handle_entry(EventEntry { attributes, ..Default::default() });
     }
 
     fn edit(&mut self, rules: &[&str]) {

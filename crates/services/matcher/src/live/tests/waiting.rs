@@ -83,6 +83,21 @@ fn events_in_disorder_are_held_until_they_can_be_sorted() {
 }
 
 #[test]
+fn held_events_keep_the_attributes_that_they_came_under() {
+    let mut yard = Yard::open(&[LOW]);
+    yard.set_reserve(200.0);
+    for second in (0..120).step_by(3) {
+        yard.wait_until(second + 2).send(full([second + 2]));
+        yard.wait_until(second + 3).send(full([second, second + 1]));
+    }
+    yard.wait_until(121).send(full([121]));
+    assert!(!yard.standing("low").contains(&121), "it should still be held");
+    yard.set_reserve(50.0);
+    yard.drive([122]);
+    assert_eq!(yard.wait_until(140).standing("low").last(), Some(&121));
+}
+
+#[test]
 fn an_outage_is_not_silence_unless_stored_readings_show_it() {
     let mut yard = Yard::open(&[UNHEARD]);
     yard.drive(0..10);
