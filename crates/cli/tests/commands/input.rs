@@ -216,7 +216,9 @@ create schema PlugW(bar double);
 create schema Plug(dev string, ENERGY PlugENERGY, `from` boolean, w PlugW[], codes long[]);
 create schema `door-state`(open boolean);\n";
     let of_table = "create schema SiteLog(Room_Temp double, Wind double, Count long);\n";
-    for (content, expected) in [(events, of_json), (table, of_table)] {
+    let parts = "Year,Month,Day,Hour,Minute,Second,T,t,mac\n2024,3,9,14,5,0,1,2.5,12E4\n";
+    let of_parts = "create schema SiteLog(T long, t double, mac string);\n";
+    for (content, expected) in [(events, of_json), (table, of_table), (parts, of_parts)] {
         let folder = Folder::new().with("site-log-2024.txt", content);
         let schemas = folder.portent("schema site-log-2024.txt").exits(0).stdout;
         assert_eq!(schemas, expected);

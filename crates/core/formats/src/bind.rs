@@ -295,6 +295,15 @@ impl Binder {
             let is_supplied =
                 |slot| sources.supplies(slot) || attributes.iter().any(|(at, _)| *at == slot);
             self.columns.review(ty, named.map(|(name, cell)| (&**name, cell)), is_supplied, false);
+            let fields = self.columns.schemas[ty].fields.iter().enumerate();
+            let like_attributes =
+                fields.filter(|(slot, _)| !is_supplied(*slot)).filter_map(|(_, field)| {
+                    names::nearest_name(
+                        self.attributes.names().iter().map(|it| it.as_str()),
+                        &field.name,
+                    )
+                });
+            self.columns.census.note_undeclared(ty, like_attributes.map(str::to_owned).collect());
         }
         let origin = |column: Option<usize>| match column {
             None => Origin::Constant(Value::Null),

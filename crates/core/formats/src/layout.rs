@@ -27,6 +27,8 @@ pub(crate) struct Layout {
     pub(crate) is_header: bool,
     /// Whether no row has been read with it yet.
     pub(crate) is_new: bool,
+    /// The columns to which a row of units has given one.
+    row_units: Vec<(usize, Unit)>,
     /// For each event type met so far, where its fields are.
     fields: Vec<Option<Sources>>,
     /// What takes the place of `fields` where there are no schemas.
@@ -65,6 +67,7 @@ pub(crate) struct Columns {
     /// The time's name in a file's first object, which then holds for the rest.
     first_time_name: Option<String>,
     type_field: Option<String>,
+    has_time_unit: bool,
     has_time_zone: bool,
     warnings: Vec<Problem>,
     warnings_taken: usize,
@@ -98,12 +101,23 @@ impl Layout {
         columns: &mut Columns,
     ) -> &Sources {
         self.fields[ty.index()].get_or_insert_with(|| {
-            let sources = columns.find_sources(ty, &self.names);
+            let mut sources = columns.find_sources(ty, &self.names);
+            for (column, unit) in &self.row_units {
+                let slot = sources.columns.iter().position(|at| *at == Some(*column));
+                sources.units.extend(slot.map(|slot| (slot, unit.clone())));
+            }
             let is_other = |at: &usize| !self.time.contains(*at) && Some(*at) != self.ty;
             let others = (0..cells.len()).filter(is_other).map(|at| (&*self.names[at], &cells[at]));
             columns.review(ty, others, |slot| sources.supplies(slot), self.is_header);
             sources
         })
+    }
+
+    /// Takes in the row of units below the header.
+    pub(crate) fn learn_units(&mut self, cells: &[Cell<'_>]) {
+        let unit = |cell: &Cell<'_>| Unit::parse(cell.text.trim_matches(['(', ')', '[', ']']));
+        self.row_units = (0..cells.len()).filter_map(|at| Some((at, unit(&cells[at])?))).collect();
+        self.fields.fill(None);
     }
 
     /// As [`Self::sources`], if a row of this type has been read.
@@ -140,6 +154,7 @@ impl Columns {
             time_field: options.time_field.clone(),
             first_time_name: None,
             type_field: options.type_field.clone(),
+            has_time_unit: options.time_unit.is_some(),
             has_time_zone: options.time_zone.is_some(),
             warnings: Vec::new(),
             warnings_taken: 0,
@@ -245,13 +260,16 @@ impl Columns {
         names: Vec<String>,
         time: Result<TimeColumns, Problem>,
     ) -> Result<Layout, Problem> {
+        let is_message = self.purpose == Purpose::Messages;
         let (time, has_time) = match time {
-            Ok(time) => (time, true),
-            Err(_) if self.purpose == Purpose::Messages => (TimeColumns::default(), false),
-            Err(problem) => return Err(problem),
+            Ok(time) if !(is_message && time.is_day_in_parts()) => (time, true),
+            Err(problem) if !is_message => return Err(problem),
+            _ => (TimeColumns::default(), false),
         };
         if has_time && self.has_time_zone && time.notation.has_certain_zone() {
-            let name = Quoted(&names[time.main]);
+            let has_zone =
+                |at: &usize| time.contains(*at) && TimeName::parse(&names[*at]).notation.has_zone();
+            let name = Quoted(&names[(0..names.len()).find(has_zone).unwrap_or(time.main)]);
             let cause = format!("{name} names a zone, but the one that is given is used");
             self.warn(Problem::hinted(cause, Setting::TimeZone, &[]));
         }
@@ -264,6 +282,7 @@ impl Columns {
             latest_type: None,
             is_header: false,
             is_new: true,
+            row_units: Vec::new(),
             fields: vec![None; self.schemas.iter().len()],
             roles: None,
         })
@@ -279,11 +298,21 @@ impl Columns {
     ) -> Result<(), Fault> {
         layout.is_new = false;
         let Some((at, rival)) = layout.time.rival(&layout.names, cells) else { return Ok(()) };
-        let [time, other] = [layout.time.main, at].map(|at| Quoted(&layout.names[at]));
+        // The main column is a rival where its partner has been read in its place.
+        let is_partner = |other: &usize| *other != at && layout.time.contains(*other);
+        let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_partner);
+        let [time, other] =
+            [used.unwrap_or(layout.time.main), at].map(|at| Quoted(&layout.names[at]));
         let unused = |part| format!("{time} is taken for the time, though {other} may be {part}");
         match rival {
-            Rival::Time | Rival::TimeOfDay if self.time_field.is_some() => {}
-            Rival::Time => {
+            Rival::Time | Rival::TimeBesideCount | Rival::TimeOfDay
+                if self.time_field.is_some() => {}
+            Rival::TimeBesideCount if self.has_time_unit => {}
+            // The rules then read it as data.
+            Rival::TimeBesideCount if self.is_type_or_field(&layout.names[at]) => {
+                self.warn(Problem::hinted(unused("the time"), Setting::TimeField, &[]))
+            }
+            Rival::Time | Rival::TimeBesideCount => {
                 let cause = format!("each of {time}, {other} could be the time");
                 return Err(Fault::new(Remedy::Stop(ErrorKind::Columns), cause)
                     .hint(Setting::TimeField, &[]));

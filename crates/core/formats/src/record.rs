@@ -110,13 +110,14 @@ impl Build for RecordBuilder {
             }
         };
 
+        let instant_column = layout.time.instant_column().filter(|_| !time.has_own_number);
         let Sources { columns, parents, units } = layout.sources(ty, cells, &mut self.columns);
         let (fields, values) =
             (&self.columns.schemas[ty].fields, &mut self.values[..columns.len()]);
         for (slot, ((field, &column), value)) in
             fields.iter().zip(columns).zip(&mut *values).enumerate()
         {
-            let takes_instant = column == Some(time_column) && !time.has_own_number;
+            let takes_instant = instant_column.is_some() && column == instant_column;
             match (column, &field.ty) {
                 (None, _) => *value = Value::Null,
                 (_, Type::Long) if takes_instant => *value = time.instant.millis().into(),

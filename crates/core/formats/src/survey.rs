@@ -83,7 +83,7 @@ impl Survey {
             for (_, (name, value)) in
                 fields.filter(|(at, _)| !time.as_ref().is_some_and(|it| it.contains(*at)))
             {
-                if let Some(tally) = self.types[place].1.named(name) {
+                if let Some(tally) = self.types[place].1.named(name, &shape.fields) {
                     tally.add(value, shape, (0, 0), &mut self.inference);
                 }
             }
@@ -104,12 +104,15 @@ fn time_columns(shape: &Shape, is_first: bool) -> Option<TimeColumns> {
 }
 
 impl Members {
-    fn named(&mut self, name: &str) -> Option<&mut Tally> {
+    /// Names that are alike are one field, unless they come together, as `T` and `t` may.
+    fn named(&mut self, name: &str, siblings: &[String]) -> Option<&mut Tally> {
         let place = match self.places.get(name) {
             Some(&place) => place,
             None if self.places.len() >= MAX_FIELDS || name.trim().is_empty() => return None,
             None => {
-                let alike = self.fields.iter().position(|(known, _)| names::are_alike(known, name));
+                let is_same =
+                    |known: &String| names::are_alike(known, name) && !siblings.contains(known);
+                let alike = self.fields.iter().position(|(known, _)| is_same(known));
                 let place = alike.unwrap_or(self.fields.len());
                 self.fields.extend(alike.is_none().then(|| (name.to_owned(), Tally::default())));
                 *self.places.entry(name.to_owned()).or_insert(place)
@@ -153,9 +156,10 @@ impl Tally {
                 let text = text.as_str().trim();
                 let array = document::elements(text).filter(|_| lists < MAX_DEPTH);
                 if let Some(members) = document::members(text).filter(|_| depth < MAX_DEPTH) {
+                    let names = Vec::from_iter(members.iter().map(|(name, _)| name.to_string()));
                     for (name, json) in members {
                         if let (Some(tally), Ok(cell)) =
-                            (self.members.named(&name), valid_cell(json))
+                            (self.members.named(&name, &names), valid_cell(json))
                         {
                             tally.add(&inference.value(&cell), shape, (0, depth + 1), inference);
                         }
@@ -178,8 +182,13 @@ impl Tally {
         let is_like_seat =
             matches!(text.as_bytes(), [.., b'0'..=b'9', b'A'..=b'Z']) && !text.contains(['.', ',']);
         let is_digits = text.bytes().all(|byte| byte.is_ascii_digit());
-        if is_digits
-            && (text.len() > 1 && text.starts_with('0') || number::plain_integer(text).is_none())
+        // Programs write a power of ten with a sign or a point, unlike the hexadecimal `12E4`.
+        let is_hexadecimal =
+            text.contains('E') && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if is_hexadecimal
+            || is_digits
+                && (text.len() > 1 && text.starts_with('0')
+                    || number::plain_integer(text).is_none())
         {
             self.has_codes = true;
         } else if fits(Type::Double) && !is_like_seat {

@@ -109,7 +109,10 @@ pub(crate) fn split_off(text: &str) -> Option<(&str, Unit)> {
     let (number, written) = (number.trim_end(), written.trim_end());
     // No meter gives watts to four places, but a longitude has them.
     let is_west = written == "W" && number.rsplit_once('.').is_some_and(|(_, it)| it.len() >= 4);
-    if NOT_UNITS.contains(&written) || is_west || written == "K" && !is_spaced {
+    // Dashboards write thousands as `1.20 K`, and little is measured below 100 kelvin.
+    let is_thousands =
+        written == "K" && (!is_spaced || number.find(['.', ',']).unwrap_or(number.len()) < 3);
+    if NOT_UNITS.contains(&written) || is_west || is_thousands {
         return None;
     }
     Some((number, Unit::parse(written)?))

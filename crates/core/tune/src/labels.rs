@@ -103,7 +103,7 @@ impl Labels {
             ENTITY_NAMES.into_iter().find_map(with_id)
         });
 
-        let mut warnings = Vec::new();
+        let mut warnings = spans.warnings.clone();
         let unused = (0..spans.columns.len()).filter(|&at| Some(at) != kind);
         let unused: Vec<&String> = unused.map(|at| &spans.columns[at]).collect();
         if entity.is_none() && unused.iter().any(|name| !name.is_empty()) {

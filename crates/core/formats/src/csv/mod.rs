@@ -84,6 +84,12 @@ impl Table {
         let reason = match split(lines.rest, self.delimiter, cells) {
             Ok((bytes, line_count)) => {
                 lines.advance(bytes, line_count);
+                if line_count > 1 && self.has_row_inside(&start.rest[..bytes]) {
+                    let line = start.number;
+                    columns.warn(format!(
+                        "a quote on line {line} makes one value of lines that look like rows"
+                    ));
+                }
                 if !self.is_plainly_data(cells)
                     && let Some(row) = self.other_row(start, lines, cells, columns)?
                 {
@@ -108,6 +114,15 @@ impl Table {
         *lines = start;
         lines.next();
         Err(Fault::bad_line(reason))
+    }
+
+    /// Whether the second line of a row would be a row by itself, as after a ditto mark.
+    #[cold]
+    fn has_row_inside(&self, row: &str) -> bool {
+        let second = row.lines().nth(1).unwrap_or_default();
+        let cells = Vec::from_iter(second.split(char::from(self.delimiter)));
+        cells.len() == self.layout.names.len()
+            && cells.get(self.layout.time.main).is_some_and(|time| looks_like_time(time.trim()))
     }
 
     /// Times nearly always start with a digit, which spares most rows a closer look.
@@ -155,6 +170,9 @@ impl Table {
         let is_next_header = names::are_alike(time_text, &names[time.main]);
         if has_only_words && self.stage != Stage::Data && !is_next_header && is_units() {
             self.layout.time.notation.learn(time_text);
+            if self.stage == Stage::Header {
+                self.layout.learn_units(cells);
+            }
             self.stage = Stage::Units;
             return Ok(Some(Row::Units));
         }

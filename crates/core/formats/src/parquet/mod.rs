@@ -99,6 +99,7 @@ impl ParquetRows {
         });
         let layout = columns.table_layout(names, time);
         let mut layout = layout.map_err(|why| ReadError::new(ErrorKind::Columns, None, why))?;
+        layout.time.typed_instant = instants.iter().copied().find(|&at| at != layout.time.main);
 
         let mut uses = vec![Use::Values; file.columns.len()];
         if columns.purpose == Purpose::Events {
@@ -107,6 +108,7 @@ impl ParquetRows {
                 Vec::from_iter(types.into_iter().map(|ty| columns.find_sources(ty, &layout.names)));
             for (at, used) in uses.iter_mut().enumerate() {
                 let is_used = layout.time.contains(at)
+                    || columns.could_be_time(&layout.names[at])
                     || layout.ty == Some(at)
                     || sources.iter().any(|it| it.uses(at));
                 *used = if is_used { Use::Values } else { Use::None };

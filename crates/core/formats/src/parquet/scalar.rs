@@ -89,6 +89,15 @@ fn binary(bytes: &[u8], meaning: Meaning) -> Value {
             decimal(rest.iter().fold(start, |number, &byte| number << 8 | i128::from(byte)), scale)
         }
         (Meaning::Float16, &[low, high]) => half::f16::from_le_bytes([low, high]).to_f64().into(),
+        // A month has no fixed length.
+        (Meaning::Interval, _) if let ([months, days, ms], []) = bytes.as_chunks() => {
+            let [months, days, ms] =
+                [months, days, ms].map(|it| i64::from(u32::from_le_bytes(*it)));
+            match days * DAY_MS + ms {
+                ms if months == 0 => ms.into(),
+                ms => format!("{months} months and {ms} ms").as_str().into(),
+            }
+        }
         (Meaning::Uuid, _) if bytes.len() == 16 => [0..4, 4..6, 6..8, 8..10, 10..16]
             .map(|part| hex(&bytes[part]))
             .join("-")

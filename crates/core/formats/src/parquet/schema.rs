@@ -38,6 +38,7 @@ pub(super) enum Meaning {
     Instant { per_ms: i64, is_utc: bool },
     Date,
     TimeOfDay { per_ms: i64 },
+    Interval,
     Uuid,
     Float16,
 }
@@ -145,6 +146,7 @@ fn meaning(leaf: &ColumnDescriptor) -> Meaning {
         (_, ConvertedType::TIMESTAMP_MICROS) => Meaning::Instant { per_ms: 1_000, is_utc: true },
         (_, ConvertedType::TIME_MILLIS) => Meaning::TimeOfDay { per_ms: 1 },
         (_, ConvertedType::TIME_MICROS) => Meaning::TimeOfDay { per_ms: 1_000 },
+        (_, ConvertedType::INTERVAL) => Meaning::Interval,
         (_, ConvertedType::DATE) => Meaning::Date,
         (_, ConvertedType::DECIMAL) => Meaning::Decimal { scale: leaf.type_scale() },
         (_, ConvertedType::UINT_32 | ConvertedType::UINT_64) => Meaning::Unsigned,

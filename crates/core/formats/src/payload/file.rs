@@ -1,6 +1,6 @@
 //! A file of messages, read through a mapping.
 
-use portent_event::{Readings, Timestamp};
+use portent_event::Readings;
 
 use super::pieces::spans_lines;
 use super::rows::Envelope;
@@ -104,7 +104,8 @@ impl MappedFile {
             Form::Recording => {
                 let line = lines.next().unwrap_or_default();
                 if let Some((topic, message)) = self.recorded(line) {
-                    let payload = Payload::new(message.as_bytes(), Timestamp::default());
+                    let now = self.decoder.options.reading.now.unwrap_or_default();
+                    let payload = Payload::new(message.as_bytes(), now);
                     self.decoder.decode(
                         &Payload { topic: Some(topic), ..payload },
                         readings,

@@ -33,6 +33,8 @@ fn spellings_of_each_type() {
         ("double", "12 µg/m3", "12.0"),
         ("double", "5k", "2: in `x`, `5k` is not a number"),
         ("double", "1.2M", "2: in `x`, `1.2M` is not a number"),
+        ("double", "1.20 K", "2: in `x`, `1.20 K` is not a number"),
+        ("double", "294.6 K", "294.6"),
         ("double", "3 PM", "2: in `x`, `3 PM` is not a number"),
         ("double", "122.4194 W", "2: in `x`, `122.4194 W` is not a number"),
         ("int", "-67 dBm", "-67"),
@@ -125,6 +127,13 @@ fn a_columns_name_gives_its_values_their_unit() {
     for text in ["time,x (W)\n1,900\n2,1.2 kW\n", "time,x (W)\n1,900 W\ntime,x [kW]\n2,1.2\n"] {
         let fault = "in `x`, a value is in `kW`, but earlier ones are in `W`";
         assert_eq!(read_both_ways("A(x double)", text), ["900.0", "null", fault]);
+    }
+}
+
+#[test]
+fn so_does_a_row_of_units() {
+    for text in ["time,x\n,W\n1,900\n2,1.2 kW\n", "time,x\n,W\n1,900\ntime,x\n,kW\n2,1.2\n"] {
+        assert_eq!(read("A(x double)", "", text).records, ["1 A 900.0", "2 A null"]);
     }
 }
 

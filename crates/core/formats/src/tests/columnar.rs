@@ -95,3 +95,11 @@ fn text_goes_on_where_its_dictionary_ends() {
     let expected = (0..300).filter(|n| n % 7 > 0).map(|n| vec![Value::from(&*format!("n{n}"))]);
     assert_eq!(names, Vec::from_iter(expected));
 }
+
+#[test]
+fn a_counter_does_not_pass_for_the_time_beside_a_timestamp() {
+    let file = include_bytes!("parquet/counter.parquet");
+    read("A(wait long)", "", file).assert_stops(ErrorKind::Columns, Some(1), &["`epoch`, `seen`"]);
+    let outcome = read("A(wait long)", "--time-field=seen", file).clean();
+    assert_eq!(outcome.records, [format!("{} A 90000", utc("2024-03-09T00:00"))]);
+}

@@ -71,3 +71,16 @@ fn a_row_that_ends_within_its_time_is_a_bad_line() {
     let outcome = read(MET, "", "date,time,site,temp\n2024-03-09\n");
     assert_eq!(outcome.bad_lines, ["2: expected 4 values as in the header, but found 1"]);
 }
+
+#[test]
+fn a_row_of_units_may_give_the_times_origin() {
+    let text = "time,x\nhours since 2024-03-09 14:00:00,degC\n0,1\n1.5,2\n";
+    let expected = ["2024-03-09T14:00", "2024-03-09T15:30"].map(utc);
+    assert_eq!(read("A(x int)", "", text).clean().times, expected);
+}
+
+#[test]
+fn ditto_marks_that_swallow_rows_are_named() {
+    let text = "time,x,note\n2024-03-09,1,\"\n2024-03-10,2,\n2024-03-11,3,\"\n";
+    assert!(read("A(x int)", "", text).warnings[0].contains("a quote on line 2"));
+}

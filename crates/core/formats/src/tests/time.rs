@@ -45,6 +45,8 @@ fn spellings_of_one_instant() {
         ("--time-zone=America/Chicago", "Sat Mar 09 08:05:00 CST 2024"),
         ("--date-order=ymd", "24-03-09 14:05"),
         ("--date-order=ymd", "24-Mar-09 14:05"),
+        ("--date-order=ymd", "202403091405"),
+        ("--date-order=ymd", "20240309140500"),
         ("--time-unit=min", "28499885"),
         ("--date-order=mdy", "3/9/2024 2:05 PM"),
         ("--date-order=dmy", "9/3/24 14:05"),
@@ -91,7 +93,9 @@ fn numbers_are_milliseconds_unless_they_look_like_something_else() {
         ("1700000000000000", "TimeUnit us"),
         ("1700000000000000000", "TimeUnit ns"),
         ("45360.5868", "serial date"),
-        ("20240309", "without separators"),
+        ("20240309", "DateOrder ymd"),
+        ("202403091405", "DateOrder ymd"),
+        ("240309140500", "without separators"),
         ("21.25", "elapsed seconds"),
         ("1.000", "elapsed seconds"),
         ("Sat Mar 09 08:05:00 CST 2024", "TimeZone"),
@@ -219,6 +223,19 @@ fn columns_and_their_names_give_one_instant() {
         ("", "Date,Hour,Minute", "2024-03-09,14,5"),
         ("", "Date,Time,AM/PM", "2024-03-09,2:05:00,PM"),
         ("", "Year,Month,Day,Time", "2024,3,9,1405"),
+        ("", "Year,Month,Day,Time", "24,3,9,14:05"),
+        ("", "Year,Month,Day,Hour,Minute", "2024,3,9,14,5"),
+        ("", "Second,Minute,Hour,Day,Month,Year", "0,5,14,9,Mar,2024"),
+        ("", "Year,DOY,Time", "2024,69,1405"),
+        ("", "Year,Julian Day,HHMM", "2024,69,1405"),
+        ("", "Date,Hr,Min,Sec", "2024-03-09,14,5,0.0"),
+        ("", "Date,HrMn", "2024-03-09,1405"),
+        ("", "Date,Time", "2024-03-09,1899-12-30 14:05:00"),
+        ("", "Date,Time", "2024-03-09,1970-01-01T14:05:00Z"),
+        ("", "Date,Uhrzeit", "09.03.2024,01.01.1900 14:05"),
+        ("--date-order=ymd", "Date,Time", "240309,140500"),
+        ("--date-order=dmy", "Date,Time", "090324,140500"),
+        ("", "time (hours since 2024-03-09 13:35)", "0.5"),
         ("", "Time (UTC−05:00)", "2024-03-09 09:05"),
         ("", "Date,Uhrzeit", "2024-03-09,14:05"),
         ("", "Logged on,Time", "2024-03-09,14:05"),
@@ -264,11 +281,23 @@ fn what_columns_leave_open_needs_a_flag() {
     for text in [
         "recorded_at,elapsed_ms,x\n2024-03-09 10:00,95,1",
         "date,measured_at,x\n2024-03-09,2024-03-09 10:00,1",
+        "Timestamp,Time,x\n2024-03-09 10:00,0,1",
+        "time,ts,x\n12,1709993100000,1",
+        "date,time,x\n,ns,V\n2024-03-09,50400000000000,1",
+        "date,time,x\n2024-03-08T23:00:00Z,14:05,1",
     ] {
-        read("A(x int)", "", text).assert_stops(ErrorKind::Columns, Some(2), &["_at", "TimeField"]);
+        let mentions = ["could be the time", "TimeField"];
+        read("A(x int)", "", text).assert_stops(
+            ErrorKind::Columns,
+            Some(text.lines().count() as u64),
+            &mentions,
+        );
     }
     for (text, warning) in [
         ("Date,Start,x\n2024-03-09,14:05,1", "`Start` may be the time of day"),
+        ("Date,Hour Ending,x\n2024-03-09,14,1", "`Hour Ending` may be the time of day"),
+        ("Date,Time,x\n2024-03-09T00:00+01:00,14:05,1", "`Date` may be its zone"),
+        ("Time,Millitm,x\n2024-03-09 14:05:00,600,1", "`Millitm` may be its milliseconds"),
         ("Time,Timezone,x\n2024-03-09 14:05,+02:00,1", "`Timezone` may be its zone"),
         ("Time,Millis,x\n2024-03-09 14:05:00,600,1", "`Millis` may be its milliseconds"),
     ] {
@@ -304,4 +333,23 @@ fn the_present_that_places_a_short_year_is_the_callers() {
     );
     let open = read_times("--now=2029-01-02T00:00", &cell);
     open.assert_stops(ErrorKind::Ambiguous, Some(2), &["DateOrder dmy ymd"]);
+}
+
+#[test]
+fn each_part_of_a_time_counts_and_is_still_a_field() {
+    let text = "Year,Month,Day,Hour,Minute,Second,x\n2024,3,9,14,5,7.5,1\n";
+    assert_eq!(read("A(x int)", "", text).clean().times, [utc("2024-03-09T14:05:07.5")]);
+    assert_eq!(read_both_ways("A(Year long, Hour int)", text), ["2024 14"]);
+    let daily = read("A(hr int, min int)", "", "Date,HR,Min,Max\n2024-03-09,72,55,140\n");
+    assert_eq!(daily.clean().times, [utc("2024-03-09T00:00")]);
+}
+
+#[test]
+fn a_count_beside_a_date_is_the_time_if_the_user_says_so() {
+    let text = "time,ts,x\n12,1709993100000,1";
+    for flags in ["--time-unit=ms", "--time-field=time"] {
+        assert_eq!(read("A(x int)", flags, text).clean().times, [12]);
+    }
+    let declared = read("A(ts long)", "", text);
+    assert_eq!((declared.times, declared.warnings.len()), (vec![12], 1));
 }

@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::date::{self, Zone};
-use super::looks_like_time;
 use super::notation::{Count, Notation, TimeName};
+use super::parts::{ClockParts, DateParts};
+use super::{date, looks_like_time};
 use crate::cell::{Cell, Syntax};
 use crate::error::{Fault, Problem, Quoted, Remedy, Setting, quoted_list};
-use crate::{ErrorKind, TimeUnit, names, number};
+use crate::{ErrorKind, names, number};
 
 /// Taken for the time column if there is no `time`.
 const PLAIN_NAMES: [&str; 9] = [
@@ -47,6 +47,8 @@ pub(crate) struct TimeColumns {
     pub(crate) notation: Notation,
     /// Whether its name is one such as `time_ms`, which may also be that of a duration.
     pub(crate) is_guess: bool,
+    /// Another column whose type says that it holds instants.
+    pub(crate) typed_instant: Option<usize>,
 }
 
 /// What may complete the main column. Each row shows whether it does.
@@ -55,15 +57,15 @@ enum Partner {
     #[default]
     None,
     Date(usize),
-    /// The year, the month and the day.
-    Calendar([usize; 3]),
+    DateParts(DateParts),
     /// Unless the user has chosen the date's column, a whole time in this one goes before it.
     Clock {
         column: usize,
         may_overrule: bool,
     },
-    /// The hour, and perhaps the minute and the second.
-    Parts(Vec<usize>),
+    ClockParts(ClockParts),
+    /// The main column is only the year.
+    AllParts(DateParts, Option<ClockParts>),
 }
 
 /// Whether a column of this name is the time even in a message, which may have none.
@@ -78,6 +80,7 @@ pub(crate) fn could_be_time(name: &str) -> bool {
 }
 
 const MAX_NAME_BYTES: usize = 80;
+const ELAPSED_RANK: u8 = 3;
 
 /// For names that are not plain. The lowest wins.
 fn rank(name: &TimeName) -> Option<u8> {
@@ -89,7 +92,9 @@ fn rank(name: &TimeName) -> Option<u8> {
         _ if base == "time" || PLAIN_NAMES.iter().any(is_plain) => {
             Some(u8::from(name.notation.zone.is_none()))
         }
-        _ if ELAPSED_NAMES.contains(&base) || has_unit && ["", "t"].contains(&base) => Some(3),
+        _ if ELAPSED_NAMES.contains(&base) || has_unit && ["", "t"].contains(&base) => {
+            Some(ELAPSED_RANK)
+        }
         _ => None,
     }
 }
@@ -111,6 +116,11 @@ impl TimeColumns {
         if is_guess {
             let ranks = Vec::from_iter(names.iter().map(|name| rank(&TimeName::parse(name))));
             let best = ranks.iter().flatten().min().copied();
+            if let Some(date) =
+                DateParts::find(names).filter(|_| best.is_none_or(|it| it == ELAPSED_RANK))
+            {
+                return Ok(Self::around(date.year, names, false));
+            }
             found.extend((0..names.len()).filter(|&at| best.is_some() && ranks[at] == best));
         }
         let cause = match found[..] {
@@ -136,28 +146,21 @@ impl TimeColumns {
         };
         let is_date =
             DATE_NAMES.contains(&&*base) || base.contains("date") && !base.contains("time");
-        let partner = if is_date {
-            let clock = find_any(base.replace("date", "time"), &CLOCK_NAMES);
-            let parts = Vec::from_iter(["hour", "minute", "second"].into_iter().map_while(find));
-            match clock {
+        let partner = match DateParts::find(names) {
+            Some(date) if date.year == main => Partner::AllParts(date, ClockParts::find(names)),
+            _ if is_date => match find_any(base.replace("date", "time"), &CLOCK_NAMES) {
                 Some(column) => Partner::Clock { column, may_overrule: !is_users_choice },
-                None if parts.is_empty() => Partner::None,
-                None => Partner::Parts(parts),
-            }
-        } else {
-            match ["year", "month", "day"].map(find) {
-                [Some(year), Some(month), Some(day)] if find("date").is_none() => {
-                    Partner::Calendar([year, month, day])
-                }
-                _ => find_any(base.replace("time", "date"), &DATE_NAMES)
-                    .map_or(Partner::None, Partner::Date),
-            }
+                None => ClockParts::find(names).map_or(Partner::None, Partner::ClockParts),
+            },
+            Some(date) if find("date").is_none() => Partner::DateParts(date),
+            _ => find_any(base.replace("time", "date"), &DATE_NAMES)
+                .map_or(Partner::None, Partner::Date),
         };
         if let Partner::Date(column) | Partner::Clock { column, .. } = partner {
             notation.complete_from(TimeName::parse(&names[column]).notation);
         }
         let meridiem = ["ampm", "meridiem"].into_iter().find_map(find);
-        Self { main, partner, meridiem, notation, is_guess: false }
+        Self { main, partner, meridiem, notation, ..Self::default() }
     }
 
     /// Whether the main cell is all there is to know.
@@ -170,9 +173,20 @@ impl TimeColumns {
         !matches!(self.partner, Partner::None) || self.meridiem.is_some()
     }
 
+    /// The column whose field gets the instant, if that field is a number.
+    #[inline]
+    pub(crate) fn instant_column(&self) -> Option<usize> {
+        Some(self.main).filter(|_| !matches!(self.partner, Partner::AllParts(..)))
+    }
+
+    /// Whether it is a year, a month and a day, which need not be when anything was measured.
+    pub(crate) fn is_day_in_parts(&self) -> bool {
+        matches!(self.partner, Partner::AllParts(_, None))
+    }
+
     /// Has the main column stand alone, unless it is the date.
     pub(crate) fn drop_date(&mut self) {
-        if let Partner::Date(_) | Partner::Calendar(_) = self.partner {
+        if let Partner::Date(_) | Partner::DateParts(_) = self.partner {
             self.partner = Partner::None;
         }
     }
@@ -183,8 +197,11 @@ impl TimeColumns {
             || match &self.partner {
                 Partner::None => false,
                 Partner::Date(at) | Partner::Clock { column: at, .. } => *at == column,
-                Partner::Calendar(columns) => columns.contains(&column),
-                Partner::Parts(columns) => columns.contains(&column),
+                Partner::DateParts(date) => date.contains(column),
+                Partner::ClockParts(clock) => clock.contains(column),
+                Partner::AllParts(date, clock) => {
+                    date.contains(column) || clock.is_some_and(|it| it.contains(column))
+                }
             }
     }
 
@@ -230,8 +247,11 @@ impl TimeColumns {
         };
         let (main, alone) = (text(self.main), Cow::Borrowed(&cells[self.main]));
         let on_date = |date: &str| {
-            if is_time_of_day(main) {
-                return Ok(Some(joined(date, main)));
+            if let Some(clock) = Some(main)
+                .filter(|it| is_time_of_day(it))
+                .or_else(|| date::on_placeholder_day(main))
+            {
+                return Ok(Some(joined(date, clock)));
             }
             let is_count = has_unit || self.notation.count != Count::Unstated;
             let clock = if is_count { None } else { digits_as_time_of_day(main, date)? };
@@ -246,9 +266,12 @@ impl TimeColumns {
                     _ => alone,
                 }
             }
-            Partner::Calendar(columns) => {
-                let date = columns.map(text).join("-");
+            Partner::DateParts(parts) => {
+                let date = parts.text(cells);
                 date::alone(&date).map(on_date).transpose()?.flatten().unwrap_or(alone)
+            }
+            Partner::Date(column) if let Some(date) = six_digit_date(text(column)) => {
+                on_date(&date)?.unwrap_or(alone)
             }
             Partner::Date(column) => match date::alone(text(column)) {
                 Some(date) => on_date(date)?.unwrap_or(alone),
@@ -262,65 +285,22 @@ impl TimeColumns {
             },
             Partner::Clock { column, may_overrule } => match date::alone(main) {
                 Some(date) if is_time_of_day(text(column)) => joined(date, text(column)),
+                Some(date) if let Some(clock) = date::on_placeholder_day(text(column)) => {
+                    joined(date, clock)
+                }
                 Some(_) if may_overrule && looks_like_time(text(column)) => {
                     Cow::Borrowed(&cells[column])
                 }
                 _ => alone,
             },
-            Partner::Parts(ref columns) => match date::alone(main) {
-                Some(date) if is_time_of_day(text(columns[0])) => joined(date, text(columns[0])),
-                Some(date) => {
-                    let part = |at: usize| columns.get(at).map_or("0", |&column| text(column));
-                    joined(date, &format!("{}:{:0>2}:{:0>2}", part(0), part(1), part(2)))
-                }
-                None => alone,
-            },
+            Partner::ClockParts(clock) => {
+                date::alone(main).map_or(alone, |date| joined(date, &clock.text(cells)))
+            }
+            Partner::AllParts(date, clock) => {
+                joined(&date.text(cells), &clock.map(|it| it.text(cells)).unwrap_or_default())
+            }
         })
     }
-
-    /// What an unused column of this row may have to say of its time.
-    pub(crate) fn rival(&self, names: &[String], cells: &[Cell<'_>]) -> Option<(usize, Rival)> {
-        let time = self.cell(cells, true).ok()?;
-        let (text, is_joined) = (time.text.trim(), matches!(time, Cow::Owned(_)));
-        let (own, day) = (date::parse(text), date::alone(text).filter(|_| !is_joined));
-        let rival = |at: usize| {
-            let (other, base) = (cells[at].text.trim(), TimeName::parse(&names[at]));
-            let is_whole =
-                looks_like_time(other) && other.contains(':') && date::alone(other).is_none();
-            let is_local = own.as_ref().is_some_and(|own| own.zone == Zone::Local)
-                && !self.notation.has_zone();
-            let is_zone = ["timezone", "tz", "zone", "offset", "tzoffset"].contains(&&*base.base);
-            let is_fraction =
-                base.base.is_empty() && base.notation.count == Count::Named(TimeUnit::Milliseconds);
-            match day {
-                _ if self.is_guess && !looks_like_time(text) && is_whole => Some(Rival::Time),
-                Some(day) if is_whole && other.starts_with(day) => Some(Rival::Time),
-                Some(_) if date::is_time_of_day(other) || self.contains(at) => {
-                    Some(Rival::TimeOfDay)
-                }
-                _ if is_local
-                    && is_zone
-                    && other.parse::<crate::TimeZone>().is_ok()
-                    && other != "UTC" =>
-                {
-                    Some(Rival::Zone)
-                }
-                _ if own.is_some() && is_fraction && other.len() <= 3 => Some(Rival::Fraction),
-                _ => None,
-            }
-        };
-        let others = (0..cells.len()).filter(|&at| cells[at] != *time && !cells[at].is_blank());
-        others.filter_map(|at| Some((at, rival(at)?))).min_by_key(|(_, rival)| *rival)
-    }
-}
-
-/// What a column may be that the time is not read from, the gravest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rival {
-    Time,
-    TimeOfDay,
-    Zone,
-    Fraction,
 }
 
 /// Whether it starts as `9:05` or `14:05` do, even if the rest is wrong.
@@ -331,6 +311,12 @@ fn has_early_colon(text: &str) -> bool {
 
 fn is_time_of_day(text: &str) -> bool {
     has_early_colon(text) || date::is_time_of_day(text)
+}
+
+/// `24/03/09`, of `240309`. The order of its parts is then as open as that of any such date.
+fn six_digit_date(text: &str) -> Option<String> {
+    (text.len() == 6 && super::is_integer(text))
+        .then(|| [&text[..2], &text[2..4], &text[4..]].join("/"))
 }
 
 /// `13:00`, of `1300` beside a date. Any other number that is too small for a time is in doubt.

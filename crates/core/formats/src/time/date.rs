@@ -66,6 +66,12 @@ pub(super) enum Day {
     },
 }
 
+impl Written<'_> {
+    pub(super) fn is_off_utc(&self) -> bool {
+        matches!(self.zone, Zone::Offset(offset) if offset != Offset::UTC)
+    }
+}
+
 impl ShortDate {
     pub(super) fn first_year(self) -> i32 {
         with_century(self.first)
@@ -76,7 +82,7 @@ impl ShortDate {
     }
 }
 
-fn with_century(year: i32) -> i32 {
+pub(super) fn with_century(year: i32) -> i32 {
     if year < 69 { 2000 + year } else { 1900 + year }
 }
 
@@ -139,6 +145,32 @@ pub(super) fn alone(text: &str) -> Option<&str> {
     scanner.date()?;
     let is_alone = scanner.0.is_empty() || parse(text)?.since_midnight_ms == 0;
     text.get(..text.len() - scanner.0.len()).filter(|_| is_alone)
+}
+
+/// The time of day of text such as `1899-12-30 14:05`, whose date a program has made up.
+pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
+    let mut scanner = Scanner(text.as_bytes());
+    let is_made_up = match scanner.date()? {
+        (1970, Day::Known { month: 1, day: 1 } | Day::Pair { first: 1, second: 1, .. }, _) => true,
+        (year, ..) => year <= 1900,
+    };
+    scanner.skip(b"Tt ");
+    text.get(text.len() - scanner.0.len()..).filter(|clock| is_made_up && is_time_of_day(clock))
+}
+
+/// Whether `clock` is a time of day, and not that of `whole`.
+pub(super) fn contradicts(whole: &str, clock: &str) -> bool {
+    let own_ms = Scanner(clock.as_bytes()).time_of_day().filter(|_| is_time_of_day(clock));
+    let both = parse(whole).zip(own_ms);
+    both.is_some_and(|(whole, own_ms)| whole.since_midnight_ms.abs_diff(own_ms) >= 60_000)
+}
+
+/// Reads `20240309`, `202403091405` or `20240309140500`.
+pub(super) fn parse_digits(text: &str) -> Option<Written<'static>> {
+    let (date, clock) = text.split_at_checked(8).filter(|_| [8, 12, 14].contains(&text.len()))?;
+    let (year, day, _) = Scanner(date.as_bytes()).date()?;
+    let since_midnight_ms = Scanner(format!("{clock:0<6}").as_bytes()).time_of_day()?;
+    Some(Written { year, day, short: None, since_midnight_ms, zone: Zone::Local })
 }
 
 /// Whether this is a time such as `14:05`, `14.05.00` or `2:05 PM`, with no date.

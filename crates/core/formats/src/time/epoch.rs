@@ -10,16 +10,17 @@ use crate::number::{self, Whole};
 use crate::{ErrorKind, TimeUnit};
 
 /// The years 0 to 9999. One wild time would otherwise make every later event late.
-const VALID_MS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
+pub(super) const VALID_MS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 
 /// The years 1990 to 2099.
-const USUAL_MS: Range<i64> = 631_152_000_000..4_102_444_800_000;
+pub(super) const USUAL_MS: Range<i64> = 631_152_000_000..4_102_444_800_000;
 
 /// The same years in other notations.
 const SECONDS: Range<i64> = USUAL_MS.start / 1_000..USUAL_MS.end / 1_000;
 const MICROSECONDS: Range<i64> = USUAL_MS.start * 1_000..USUAL_MS.end * 1_000;
 const NANOSECONDS: Range<i64> = USUAL_MS.start * 1_000_000..USUAL_MS.end * 1_000_000;
-const BARE_DATES: [Range<i64>; 2] = [19900101..21000101, 19900101000000..21000101000000];
+const BARE_DATES: [Range<i64>; 3] =
+    [19900101..21000101, 199001010000..210001010000, 19900101000000..21000101000000];
 const SPREADSHEET_DAYS: Range<i64> = 32_874..73_051;
 
 /// A device that has just booted counts from zero in any unit. Its times settle the unit only once
@@ -27,8 +28,8 @@ const SPREADSHEET_DAYS: Range<i64> = 32_874..73_051;
 const MIN_SMALL_COUNTS: u32 = 64;
 const MIN_TELLING_COUNT: i64 = 10_000_000;
 
-/// What a count may be other than it seems, and the units between which to choose.
-type Doubt = (&'static str, &'static [&'static str]);
+/// What a count may be other than it seems, and the setting and its values that would tell.
+type Doubt = (&'static str, Setting, &'static [&'static str]);
 
 /// Reads counts since the start of 1970, or of a recording.
 pub(super) struct Epoch {
@@ -73,16 +74,17 @@ impl Epoch {
             (_, Some(unit)) | (Count::Named(unit), None) => Ok(unit),
             (Count::UsuallyNanoseconds, None) => nanoseconds_unless_unlike(count()?.value),
             (Count::Unstated, None) if notation.is_elapsed => {
-                Err(("is an elapsed time of no stated unit", &["s", "ms"][..]))
+                Err(("is an elapsed time of no stated unit", Setting::TimeUnit, &["s", "ms"][..]))
             }
             (Count::Unstated, None) => self.milliseconds_unless_unlike(&count()?, standard),
         };
-        let unit = unit.map_err(|(predicate, choices)| {
+        let unit = unit.map_err(|(predicate, setting, choices)| {
             Fault::about(Remedy::Stop(ErrorKind::Ambiguous), written, predicate)
-                .hint(Setting::TimeUnit, choices)
+                .hint(setting, choices)
         })?;
-        let ms = in_milliseconds(standard, unit).filter(|ms| VALID_MS.contains(ms));
-        ms.map(Timestamp::from_millis).ok_or_else(out_of_range)
+        let ms = in_milliseconds(standard, unit)
+            .and_then(|ms| ms.checked_add(notation.origin_ms.unwrap_or(0)));
+        ms.filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis).ok_or_else(out_of_range)
     }
 
     fn milliseconds_unless_unlike(
@@ -101,17 +103,31 @@ impl Epoch {
             !self.is_in_milliseconds && !is_leap && range.contains(&value)
         };
         let doubt: Doubt = if is_like(&SECONDS) {
-            ("looks like epoch seconds", &["s", "ms"])
+            ("looks like epoch seconds", Setting::TimeUnit, &["s", "ms"])
         } else if is_like(&MICROSECONDS) {
-            ("looks like epoch microseconds", &["us", "ms"])
+            ("looks like epoch microseconds", Setting::TimeUnit, &["us", "ms"])
         } else if is_like(&NANOSECONDS) {
-            ("looks like epoch nanoseconds", &["ns"])
+            ("looks like epoch nanoseconds", Setting::TimeUnit, &["ns"])
         } else if self.counts == 0 && BARE_DATES.iter().any(is_like) {
-            ("may be milliseconds, or a date without separators: write that as 2024-03-09", &["ms"])
+            (
+                "looks like a date without separators, and not milliseconds",
+                Setting::DateOrder,
+                &["ymd"],
+            )
+        } else if self.counts == 0 && !self.is_in_milliseconds && is_short_date_and_time(value) {
+            (
+                "may be milliseconds, or a date without separators: write that as 2024-03-09",
+                Setting::TimeUnit,
+                &["ms"],
+            )
         } else if has_fraction && self.counts == 0 && SPREADSHEET_DAYS.contains(&value) {
-            ("may be a count, or a spreadsheet's serial date: export that as a date", &["s", "ms"])
+            (
+                "may be a count, or a spreadsheet's serial date: export that as a date",
+                Setting::TimeUnit,
+                &["s", "ms"],
+            )
         } else if has_fraction && value < SECONDS.start && (value != 0 || !count.is_exact) {
-            ("has a fraction, so it looks like elapsed seconds", &["s", "ms"])
+            ("has a fraction, so it looks like elapsed seconds", Setting::TimeUnit, &["s", "ms"])
         } else {
             self.counts = self.counts.saturating_add((value != 0).into());
             let is_telling =
@@ -123,18 +139,36 @@ impl Epoch {
     }
 }
 
+/// Whether digits such as `240309140500` spell a date and a time. As milliseconds they are before 1990.
+fn is_short_date_and_time(digits: i64) -> bool {
+    let [month, day, hour, minute, second] =
+        [4, 3, 2, 1, 0].map(|at| digits / 100_i64.pow(at) % 100);
+    (100_000_000_000..USUAL_MS.start).contains(&digits)
+        && (1..=12).contains(&month)
+        && (1..=31).contains(&day)
+        && hour < 24
+        && minute < 60
+        && second < 60
+}
+
 fn nanoseconds_unless_unlike(count: i64) -> Result<TimeUnit, Doubt> {
     // In nanoseconds these are the first weeks of 1970. Whole seconds there are made up.
     match count {
         _ if count % 1_000_000_000 == 0 && count < USUAL_MS.start => Ok(TimeUnit::Nanoseconds),
-        _ if SECONDS.contains(&count) => Err(("looks like epoch seconds", &["s", "ns"])),
-        _ if USUAL_MS.contains(&count) => Err(("looks like epoch milliseconds", &["ms", "ns"])),
-        _ if MICROSECONDS.contains(&count) => Err(("looks like epoch microseconds", &["us", "ns"])),
+        _ if SECONDS.contains(&count) => {
+            Err(("looks like epoch seconds", Setting::TimeUnit, &["s", "ns"]))
+        }
+        _ if USUAL_MS.contains(&count) => {
+            Err(("looks like epoch milliseconds", Setting::TimeUnit, &["ms", "ns"]))
+        }
+        _ if MICROSECONDS.contains(&count) => {
+            Err(("looks like epoch microseconds", Setting::TimeUnit, &["us", "ns"]))
+        }
         _ => Ok(TimeUnit::Nanoseconds),
     }
 }
 
-fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
+pub(super) fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
     let scaled = |shift| number::scale(standard, shift).map(|whole| whole.value);
     let times = |factor: i64| Some(scaled(9)?.checked_mul(factor)?.div_euclid(1_000_000));
     match unit {

@@ -6,16 +6,18 @@ mod date;
 mod epoch;
 mod notation;
 mod order;
+mod parts;
 mod repeated_hour;
+mod rival;
 mod zone;
 
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
-use portent_event::Timestamp;
+use portent_event::{Period, Timestamp};
 
 pub(crate) use self::arrival::{Repeated, settle_by_order};
-pub(crate) use self::columns::{Rival, TimeColumns, could_be_time, is_plain_time_name};
+pub(crate) use self::columns::{TimeColumns, could_be_time, is_plain_time_name};
 pub(crate) use self::date::parse_offset;
 use self::date::{Written, Zone};
 use self::epoch::Epoch;
@@ -24,6 +26,7 @@ use self::notation::NamedZone;
 pub(crate) use self::notation::{Count, Notation, TimeName};
 use self::order::DateOrders;
 use self::repeated_hour::{Local, RepeatedHours};
+pub(crate) use self::rival::{Rival, gives_zone};
 use crate::cell::Cell;
 use crate::error::{Fault, Question, Quoted, Remedy, Setting};
 use crate::json::scalar::{Content, Scalar};
@@ -78,6 +81,24 @@ pub(crate) fn could_spell(text: &str, instant: Timestamp) -> bool {
 /// Whether this is a date with no offset, and with no time of day or else 00:00.
 pub(crate) fn is_midnight(text: &str) -> bool {
     written_date(text).is_some_and(|date| date.since_midnight_ms == 0 && date.zone == Zone::Local)
+}
+
+/// Whether this is a date with no offset or zone.
+pub(crate) fn is_local(text: &str) -> bool {
+    written_date(text).is_some_and(|date| date.zone == Zone::Local)
+}
+
+/// Reads `0:45:00`, `45 min`, or `45` in a column whose name gives the unit.
+pub(crate) fn read_duration(cell: &Cell<'_>, name: &str) -> Option<Period> {
+    if let Some(ms) = date::duration_ms(&cell.text) {
+        return Some(Period::from_millis(ms));
+    }
+    let (mut numbers, mut notation) = (Numbers::new(None), TimeName::parse(name).notation);
+    let standard = numbers.standardize(cell).ok()?;
+    let is_understood = numbers.unit.is_none_or(|unit| notation.learn(unit.written.as_str()));
+    let Count::Named(unit) = notation.count else { return None };
+    let ms = epoch::in_milliseconds(&standard, unit).filter(|_| is_understood)?;
+    epoch::VALID_MS.contains(&ms).then_some(ms).filter(|ms| *ms >= 0).map(Period::from_millis)
 }
 
 /// The order of the dates' parts, if they show it.
@@ -234,7 +255,8 @@ impl Times {
     ) -> bool {
         let Ok(cell) = columns.cell(cells, self.has_unit()) else { return false };
         let text = cell.text.trim();
-        let local = written_date(text)
+        let local = self
+            .written(text, &columns.notation)
             .and_then(|written| self.localize(&written, &columns.notation, text).ok());
         if question == Question::RepeatedHour {
             local.is_some_and(|local| self.repeated_hours.observe(local, line))
@@ -262,7 +284,7 @@ impl Times {
     ) -> Result<Time, Fault> {
         let text = cell.text.trim();
         let spelt = |ms| Time { instant: Timestamp::from_millis(ms), has_own_number: false };
-        if let Some(written) = written_date(text) {
+        if let Some(written) = self.written(text, notation) {
             let local = self.localize(&written, notation, text)?;
             return self.repeated_hours.place(local, line).map(spelt).ok_or_else(|| {
                 let predicate = "occurs twice in this time zone, as the clocks go back, and the \
@@ -284,6 +306,9 @@ impl Times {
                 Ok(Time { instant, has_own_number: true })
             }
             Err(fault) if fault.remedy() != Remedy::Skip => Err(fault),
+            _ if notation.is_elapsed && date::is_time_of_day(text) => {
+                Err(Fault::bad_value(text, "may be hours or minutes; write it as 0:01:30"))
+            }
             _ if date::is_time_of_day(text) => {
                 Err(Fault::bad_value(text, "is a time of day, and there is no date beside it"))
             }
@@ -292,6 +317,17 @@ impl Times {
                 "is not a time such as 2024-03-09 14:05:00 or 1700000000000",
             )),
         }
+    }
+
+    /// Digits alone are a date only if the year is said to be first, and no unit is given.
+    fn written<'t>(&self, text: &'t str, notation: &Notation) -> Option<Written<'t>> {
+        if !is_integer(text) {
+            return date::parse(text);
+        }
+        let is_date = self.orders.is_given_year_first(notation.date_order)
+            && !self.has_unit()
+            && notation.has_no_say_in_counts();
+        is_date.then(|| date::parse_digits(text)).flatten()
     }
 
     fn localize(

@@ -1,9 +1,11 @@
 //! What a column's name says of its times, as `Time (sec)` and `Date Time, GMT-07:00` do.
 
 use jiff::tz::TimeZone;
+use portent_event::Timestamp;
 
 use super::date::parse_offset;
 use super::zone::is_abbreviation;
+use crate::cell::{Cell, Syntax};
 use crate::{DateOrder, ReadOptions, TimeUnit};
 
 const UNITS: [(TimeUnit, &[&str]); 7] = [
@@ -28,6 +30,8 @@ pub(crate) struct Notation {
     pub(crate) count: Count,
     /// Whether they are counted from the start of the recording.
     pub(super) is_elapsed: bool,
+    /// What they are counted from, if the name says `hours since 2024-03-09`.
+    pub(super) origin_ms: Option<i64>,
     pub(super) zone: Option<NamedZone>,
     pub(super) date_order: Option<DateOrder>,
 }
@@ -110,6 +114,10 @@ impl Notation {
         self.has_no_say_in_counts() && self.zone.is_none() && self.date_order.is_none()
     }
 
+    pub(super) fn has_origin(&self) -> bool {
+        self.origin_ms.is_some()
+    }
+
     pub(crate) fn has_zone(&self) -> bool {
         self.zone.is_some()
     }
@@ -135,7 +143,10 @@ impl Notation {
     pub(crate) fn learn(&mut self, remarks: &str) -> bool {
         let (remarks, mut is_understood) = (remarks.replace(['−', '–'], "-"), true);
         for remark in remarks.split(['(', ')', '[', ']', ',', ';']).map(str::trim) {
-            if remark.is_empty() || self.learn_word(&remark.replace(' ', "")) {
+            if remark.is_empty()
+                || self.learn_word(&remark.replace(' ', ""))
+                || self.learn_origin(remark)
+            {
                 continue;
             }
             for word in remark.split_whitespace() {
@@ -163,6 +174,16 @@ impl Notation {
             return false;
         }
         true
+    }
+
+    /// The origin is in UTC unless it has an offset, as the CF conventions have it.
+    fn learn_origin(&mut self, remark: &str) -> bool {
+        let parts = remark.split_once(" since ").filter(|(_, it)| super::looks_like_time(it));
+        let Some((unit, origin)) = parts else { return false };
+        let origin = Cell::new(origin, Syntax::String);
+        let origin = super::read_alone(&origin, &Self::default(), &ReadOptions::default()).ok();
+        self.origin_ms = origin.filter(|_| self.learn_word(unit)).map(Timestamp::millis);
+        self.has_origin()
     }
 
     /// `dd/mm/yyyy`, `hh:mm:ss` and the like.

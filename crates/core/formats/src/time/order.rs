@@ -62,6 +62,10 @@ impl DateOrders {
         self.given.or(named).is_none_or(|order| order == DateOrder::YearFirst)
     }
 
+    pub(super) fn is_given_year_first(&self, named: Option<DateOrder>) -> bool {
+        self.given.or(named) == Some(DateOrder::YearFirst)
+    }
+
     pub(super) fn has_answer(&self, question: Question) -> bool {
         match question {
             Question::YearOrder => self.is_year_first.is_some(),

@@ -26,6 +26,11 @@ fn files_as_people_save_them_read_the_same() {
         "from\tto\ttruck\n03/09/2024 14:05\t03/13/2024 08:00\tT1\nfrom\tto\ttruck\n",
         "\u{feff}start (ms),end (ms),truck\n1709993100000,1710316800000,T1",
         "date,start,end,truck\n2024-03-09,14:05,2024-03-13 08:00,T1",
+        "start date,start time,end date,end time,truck\n2024-03-09,14:05,2024-03-13,08:00,T1",
+        "time,timeEnd,truck\n1709993100000,1710316800000,T1",
+        "start,duration,truck\n2024-03-09 14:05,89:55:00,T1",
+        "start,Duration (min),truck\n2024-03-09 14:05,5395,T1",
+        "time,duration,truck\n2024-03-09 14:05,5395 min,T1",
     ] {
         assert_eq!(read(file).unwrap(), expected, "{file}");
     }
@@ -55,4 +60,14 @@ fn a_bad_file_gets_its_cause() {
     assert_says(read("start,end\n1,2,3"), "found 3 values");
     assert_says(read(&b"start,end\n\xff\xfe\xfd"[..]), "not UTF-8");
     assert!(read("date,lorry\n2024-03-09,T1").unwrap().warnings[0].contains("`lorry`"));
+}
+
+#[test]
+fn an_hour_narrows_a_date_and_what_is_not_used_is_named() {
+    let hour = read("start,end\n2024-03-09 14:00,2024-03-09 14:59:59.999").unwrap();
+    assert_eq!(read("date,hour\n2024-03-09,14").unwrap(), hour);
+    for (column, cell) in [("duration", "45"), ("timezone", "Europe/Berlin")] {
+        let labels = read(format!("truck,start,{column}\nT1,2024-03-09 14:00,{cell}")).unwrap();
+        assert!(labels.warnings[0].contains(&format!("`{column}`")), "{labels:?}");
+    }
 }

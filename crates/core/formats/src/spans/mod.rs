@@ -1,7 +1,12 @@
 //! Small tables whose rows are stretches of time, such as a list of known incidents.
 
+mod header;
+
+use std::collections::BTreeSet;
+
 use portent_event::{Period, Timestamp};
 
+use self::header::{Header, WANTED_COLUMNS, letters};
 use crate::cell::{Cell, Syntax};
 use crate::csv::other_rows;
 use crate::error::{Fault, Quoted, quoted_list};
@@ -15,16 +20,6 @@ use crate::{ErrorKind, Input, Problem, ReadError, ReadOptions, csv};
 const MAX_BYTES: usize = 16 << 20;
 const MAX_TITLE_ROWS: usize = 100;
 
-const WANTED_COLUMNS: &str = "`start` and `end`, or `time`, or `date`";
-
-/// Column names in order of preference, without letter case, punctuation, or a unit such as `time`.
-const START_NAMES: [&str; 6] = ["start", "begin", "from", "started", "since", "first"];
-const END_NAMES: [&str; 8] = ["end", "to", "until", "stop", "ended", "finish", "till", "last"];
-const INSTANT_NAMES: [&str; 6] = ["timestamp", "datetime", "time", "ts", "when", "at"];
-const DAY_NAMES: [&str; 2] = ["date", "day"];
-const NAME_ENDINGS: [&str; 9] =
-    ["", "time", "date", "datetime", "timestamp", "ts", "at", "ms", "utc"];
-
 /// A table that [`read_spans`] has read.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -33,6 +28,8 @@ pub struct Spans {
     pub columns: Vec<String>,
     /// The rows, in the file's order.
     pub rows: Vec<Span>,
+    /// Of columns that may say more of the times, and that are not used.
+    pub warnings: Vec<String>,
 }
 
 /// One row of [`Spans`].
@@ -47,14 +44,6 @@ pub struct Span {
     pub whole_days: bool,
     /// A text for each of [`Spans::columns`].
     pub cells: Vec<String>,
-}
-
-struct Header {
-    names: Vec<String>,
-    start: usize,
-    end: Option<usize>,
-    /// Gives the date to a start or an end that is only a time of day.
-    day: Option<usize>,
 }
 
 /// Each row that holds data, with its line and a cell for every column.
@@ -80,20 +69,27 @@ pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Span
     options.date_order =
         options.date_order.or_else(|| date_order_among(times.iter().flatten(), &options));
     // The options are those of the events, so what a name says here goes before them.
-    let notation = TimeName::parse(&header.names[header.start]).notation;
+    let notation = TimeName::parse(&header.names[header.start.column]).notation;
     notation.overrule(&mut options);
     // Spreadsheets and data frames write a column of dates as midnights.
-    let midnights = header.end.is_none() && times.iter().all(|[start, _]| is_midnight(start));
+    let midnights = !header.gives_length() && times.iter().all(|[start, _]| is_midnight(start));
     let others = |cells: &[String]| -> Vec<String> {
-        let is_time = |at| [Some(header.start), header.end, header.day].contains(&Some(at));
-        (0..cells.len()).filter(|&at| !is_time(at)).map(|at| cells[at].clone()).collect()
+        (0..cells.len()).filter(|&at| !header.is_time(at)).map(|at| cells[at].clone()).collect()
     };
     let spans = rows.iter().zip(&times).map(|((line, cells), times)| {
         let (start, end, whole_days) = stretch(times, midnights, &notation, &options)
             .map_err(|fault| refusal(Some(*line), fault.into_problem()))?;
+        let length = header.duration(cells);
+        let (end, whole_days) = length.map_or((end, whole_days), |length| (start + length, false));
         Ok(Span { start, end, whole_days, cells: others(cells) })
     });
-    Ok(Spans { columns: others(&header.names), rows: spans.collect::<Result<_, _>>()? })
+    let warnings =
+        BTreeSet::from_iter(rows.iter().filter_map(|(_, it)| header.warning(it, &options)));
+    Ok(Spans {
+        columns: others(&header.names),
+        rows: spans.collect::<Result<_, _>>()?,
+        warnings: warnings.into_iter().collect(),
+    })
 }
 
 fn stretch(
@@ -167,11 +163,6 @@ fn next_row(lines: &mut Lines<'_>, delimiter: u8) -> Option<Vec<String>> {
     Some(cells.iter().map(|cell| cell.text.trim().to_owned()).collect())
 }
 
-fn letters(name: &str) -> String {
-    let before_unit = name.split(['(', '[', ',']).next().unwrap_or(name);
-    before_unit.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
 impl Header {
     /// Moves past the header, which is the last row before the data that names a time.
     fn find(lines: &mut Lines<'_>, options: &ReadOptions) -> Result<(Self, u8), ReadError> {
@@ -205,22 +196,6 @@ impl Header {
         })
     }
 
-    fn new(names: Vec<String>, options: &ReadOptions) -> Option<Self> {
-        let plain: Vec<String> = names.iter().map(|name| letters(name)).collect();
-        let column = |wanted: &[&str], endings: &[&str]| {
-            let spellings =
-                wanted.iter().flat_map(|a| endings.iter().map(move |b| [*a, b].concat()));
-            spellings.into_iter().find_map(|wanted| plain.iter().position(|name| *name == wanted))
-        };
-        let as_in_events = options.time_field.as_deref().map(letters);
-        let day = column(&DAY_NAMES, &[""]);
-        let start = column(&START_NAMES, &NAME_ENDINGS)
-            .or_else(|| column(&[as_in_events.as_deref()?], &[""]))
-            .or_else(|| column(&INSTANT_NAMES, &["", "utc", "ms"]))
-            .or(day)?;
-        Some(Self { end: column(&END_NAMES, &NAME_ENDINGS), names, start, day })
-    }
-
     fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<Rows, ReadError> {
         // With one column, nothing showed the delimiter, and a date may hold a comma.
         let delimiter = if self.names.len() == 1 { b'\t' } else { delimiter };
@@ -241,7 +216,7 @@ impl Header {
             let cut = Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
             if cells.iter().all(String::is_empty)
                 || repeats_header
-                || !has_time && other_rows::is_aside(&cut, self.start, rows.is_empty())
+                || !has_time && other_rows::is_aside(&cut, self.start.column, rows.is_empty())
             {
                 continue;
             }
@@ -254,16 +229,5 @@ impl Header {
             rows.push((line, cells));
         }
         Ok(rows)
-    }
-
-    /// The texts of a row's start and end. A row without an end is an instant or a day.
-    fn times(&self, cells: &[String]) -> [String; 2] {
-        let end = self.end.filter(|&end| !cells[end].is_empty()).unwrap_or(self.start);
-        [self.start, end].map(|column| match self.day {
-            Some(day) if day != column && !looks_like_time(&cells[column]) => {
-                format!("{} {}", cells[day], cells[column]).trim().to_owned()
-            }
-            _ => cells[column].clone(),
-        })
     }
 }
