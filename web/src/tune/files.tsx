@@ -28,7 +28,11 @@ export function FileFields({ hasEvents }: { hasEvents?: boolean }): ReactNode {
             placeholder="UTC"
             suggestions={Intl.supportedValuesOf("timeZone")}
           />
-          <Select label="Time unit" name="timeUnit" options={[DETECT, "d", "h", "min", "s", "ms", "us", "ns"]} />
+          <Select
+            label="Time unit"
+            name="timeUnit"
+            options={[DETECT, "d", "h", "min", "s", "ms", "us", "ns"]}
+          />
           <Select label="Date order" name="dateOrder" options={[DETECT, "dmy", "mdy", "ymd"]} />
           <Select label="Decimal mark" name="decimal" options={[DETECT, "point", "comma"]} />
           <Select label="Repeated hour" name="repeatedHour" options={[DETECT, "first", "second"]} />
