@@ -85,7 +85,7 @@ struct FileArgs {
     #[arg(long, value_name = "NAME")]
     time_field: Option<String>,
 
-    /// The unit of times that are numbers [default: ms]
+    /// The unit of times that are numbers [default: as the column's name says, or ms]
     #[arg(long, value_name = "d|h|min|s|ms|us|ns", value_parser = checked::<TimeUnit>)]
     time_unit: Option<String>,
 
