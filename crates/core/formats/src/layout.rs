@@ -301,9 +301,14 @@ impl Columns {
         // The main column is a rival where its partner has been read in its place.
         let is_partner = |other: &usize| *other != at && layout.time.contains(*other);
         let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_partner);
-        let [time, other] =
-            [used.unwrap_or(layout.time.main), at].map(|at| Quoted(&layout.names[at]));
-        let unused = |part| format!("{time} is taken for the time, though {other} may be {part}");
+        let [time, other] = [used.unwrap_or(layout.time.main), at].map(|at| &layout.names[at]);
+        let unused = |part| {
+            format!(
+                "{} is taken for the time, though {} may be {part}",
+                Quoted(time),
+                Quoted(other)
+            )
+        };
         match rival {
             Rival::Time | Rival::TimeBesideCount | Rival::TimeOfDay
                 if self.time_field.is_some() => {}
@@ -313,9 +318,8 @@ impl Columns {
                 self.warn(Problem::hinted(unused("the time"), Setting::TimeField, &[]))
             }
             Rival::Time | Rival::TimeBesideCount => {
-                let cause = format!("each of {time}, {other} could be the time");
-                return Err(Fault::new(Remedy::Stop(ErrorKind::Columns), cause)
-                    .hint(Setting::TimeField, &[]));
+                let problem = time::several_times([time, other]);
+                return Err(Fault::new(Remedy::Stop(ErrorKind::Columns), problem));
             }
             Rival::TimeOfDay => {
                 self.warn(Problem::hinted(unused("the time of day"), Setting::TimeField, &[]))

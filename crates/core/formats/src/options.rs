@@ -32,10 +32,10 @@ pub struct ReadOptions {
     pub now: Option<Timestamp>,
     /// Whether to read everything into memory and deliver it in time order.
     pub sort: bool,
-    /// Whether, unless they are sorted, records are given as they come, whatever their times.
-    pub ignores_order: bool,
     /// How many rows and values together may be held for that.
     pub sort_limit: Option<usize>,
+    /// Whether, unless they are sorted, records are given as they come, whatever their times.
+    pub ignores_order: bool,
     /// Whether a thread of its own reads, decompresses and checks the source.
     pub reads_ahead: bool,
 }

@@ -1,58 +1,50 @@
-//! Turns bytes into text on a thread of its own.
+//! Fills buffers on a thread of its own.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::Instant;
-use std::{mem, thread};
+use std::{iter, thread};
 
-use crate::text::TextSource;
-use crate::{BadLine, ErrorKind, ReadError};
+use crate::{ErrorKind, ReadError};
 
-/// Enough to last while the thread waits for a core.
-const CHUNKS_IN_FLIGHT: usize = 8;
+/// Whether more follows a buffer, or why reading has stopped.
+type GoesOn = Result<bool, ReadError>;
 
-/// A [`TextSource`] that keeps a few reads ahead.
+/// Keeps a few buffers ahead of their reader.
 ///
 /// The thread is not waited for, as it may be blocked on a source that never ends. It stops after
 /// its next read.
-pub(crate) struct ReadAhead {
-    full: Receiver<Chunk>,
-    used: SyncSender<String>,
+pub(crate) struct ReadAhead<B> {
+    full: Receiver<(B, GoesOn)>,
+    used: SyncSender<B>,
     /// One that has been waited for.
-    next: Option<Chunk>,
+    next: Option<(B, GoesOn)>,
 }
 
-/// What one call of [`TextSource::fill`] gave.
-struct Chunk {
-    text: String,
-    bad_lines: Vec<BadLine>,
-    goes_on: Result<bool, ReadError>,
-}
-
-impl ReadAhead {
-    pub(crate) fn start(mut source: TextSource) -> Result<Self, ReadError> {
-        let (send_full, full) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
-        let (used, receive_used) = mpsc::sync_channel(CHUNKS_IN_FLIGHT);
-        let started = thread::Builder::new().name("text".to_owned()).spawn(move || {
-            for mut text in vec![String::new(); CHUNKS_IN_FLIGHT].into_iter().chain(receive_used) {
-                text.clear();
-                let mut bad_lines = Vec::new();
-                let goes_on = source.fill(&mut text, &mut bad_lines);
+impl<B: Default + Send + 'static> ReadAhead<B> {
+    /// Has `fill` replace the contents of so many buffers in turn, until it does not go on.
+    pub(crate) fn start(
+        name: &str,
+        buffers: usize,
+        mut fill: impl FnMut(&mut B) -> GoesOn + Send + 'static,
+    ) -> Result<Self, ReadError> {
+        let (send_full, full) = mpsc::sync_channel(buffers);
+        let (used, receive_used) = mpsc::sync_channel(buffers);
+        let started = thread::Builder::new().name(name.to_owned()).spawn(move || {
+            for mut buffer in iter::repeat_with(B::default).take(buffers).chain(receive_used) {
+                let goes_on = fill(&mut buffer);
                 let is_last = !matches!(goes_on, Ok(true));
-                if send_full.send(Chunk { text, bad_lines, goes_on }).is_err() || is_last {
+                if send_full.send((buffer, goes_on)).is_err() || is_last {
                     break;
                 }
             }
         });
         started.map(|_| Self { full, used, next: None }).map_err(|error| {
-            ReadError::new(
-                ErrorKind::Io,
-                None,
-                format!("cannot start a thread to read it: {error}"),
-            )
+            let cause = format!("cannot start a thread to read it: {error}");
+            ReadError::new(ErrorKind::Io, None, cause)
         })
     }
 
-    /// Waits until [`Self::fill`] would not, but no longer than until then.
+    /// Waits until [`Self::take`] would not, but no longer than until then.
     pub(crate) fn is_ready_by(&mut self, deadline: Instant) -> bool {
         if self.next.is_none() {
             match self.full.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
@@ -63,22 +55,14 @@ impl ReadAhead {
         true
     }
 
-    /// Does what [`TextSource::fill`] does.
-    pub(crate) fn fill(
-        &mut self,
-        text: &mut String,
-        bad_lines: &mut Vec<BadLine>,
-    ) -> Result<bool, ReadError> {
+    /// Lends the next buffer to `empty`, and returns what filling it did.
+    pub(crate) fn take(&mut self, empty: impl FnOnce(&mut B)) -> GoesOn {
         let stopped = |_| ReadError::new(ErrorKind::Io, None, "the reading thread has stopped");
-        let mut chunk = self.next.take().map_or_else(|| self.full.recv(), Ok).map_err(stopped)?;
-        if text.is_empty() {
-            mem::swap(text, &mut chunk.text);
-        } else {
-            text.push_str(&chunk.text);
-        }
-        bad_lines.append(&mut chunk.bad_lines);
+        let (mut buffer, goes_on) =
+            self.next.take().map_or_else(|| self.full.recv(), Ok).map_err(stopped)?;
+        empty(&mut buffer);
         // This fails only once the source has ended.
-        let _ = self.used.send(chunk.text);
-        chunk.goes_on
+        _ = self.used.send(buffer);
+        goes_on
     }
 }

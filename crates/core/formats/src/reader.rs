@@ -64,7 +64,34 @@ struct TextFeed {
 /// The thread that turns bytes into text.
 enum Source {
     Here(TextSource),
-    Beside(ReadAhead),
+    Beside(ReadAhead<(String, Vec<BadLine>)>),
+}
+
+impl Source {
+    fn beside(mut source: TextSource) -> Result<Self, ReadError> {
+        /// Enough to last while the thread waits for a core.
+        const CHUNKS_IN_FLIGHT: usize = 8;
+        let fill = move |(text, bad_lines): &mut (String, _)| {
+            text.clear();
+            source.fill(text, bad_lines)
+        };
+        ReadAhead::start("text", CHUNKS_IN_FLIGHT, fill).map(Self::Beside)
+    }
+
+    /// Does what [`TextSource::fill`] does.
+    fn fill(&mut self, text: &mut String, bad_lines: &mut Vec<BadLine>) -> Result<bool, ReadError> {
+        match self {
+            Self::Here(source) => source.fill(text, bad_lines),
+            Self::Beside(chunks) => chunks.take(|(chunk, bad_in_chunk)| {
+                if text.is_empty() {
+                    mem::swap(text, chunk);
+                } else {
+                    text.push_str(chunk);
+                }
+                bad_lines.append(bad_in_chunk);
+            }),
+        }
+    }
 }
 
 impl EventReader {
@@ -224,7 +251,7 @@ impl<D: Decode> Reader<D> {
             }
         };
         let source = match is_live || self.options.reads_ahead {
-            true => Source::Beside(ReadAhead::start(text)?),
+            true => Source::beside(text)?,
             false => Source::Here(text),
         };
         let text = String::new();
@@ -257,10 +284,7 @@ impl TextFeed {
         if self.needs_text {
             self.text.drain(..self.bytes_used);
             self.bytes_used = 0;
-            let goes_on = match &mut self.source {
-                Source::Here(source) => source.fill(&mut self.text, &mut out.bad_lines),
-                Source::Beside(source) => source.fill(&mut self.text, &mut out.bad_lines),
-            };
+            let goes_on = self.source.fill(&mut self.text, &mut out.bad_lines);
             self.end = goes_on.map(|goes_on| (!goes_on).then_some(())).transpose();
         }
         let rest = &self.text[self.bytes_used..];

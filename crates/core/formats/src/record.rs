@@ -319,7 +319,7 @@ impl RecordBuilder {
         layout: &mut Layout,
     ) -> Result<Kind<'a>, Fault> {
         let Some(column) = layout.ty else {
-            return if layout.is_tick(cells) { Ok(Kind::Tick) } else { self.implied_kind() };
+            return self.implied_kind(cells, layout);
         };
         let name = cells[column].text.trim();
         if !self.has_events && !cells[column].is_blank() {
@@ -331,10 +331,10 @@ impl RecordBuilder {
                 let cause = format!("`type` is read as data, but it also holds the type {name}");
                 self.columns.warn(Problem::hinted(cause, Setting::TypeField, &["type"]));
             }
-            return if layout.is_tick(cells) { Ok(Kind::Tick) } else { self.implied_kind() };
+            return self.implied_kind(cells, layout);
         }
         if cells[column].is_blank() {
-            return if layout.is_tick(cells) { Ok(Kind::Tick) } else { self.implied_kind() };
+            return self.implied_kind(cells, layout);
         }
         if self.columns.census.has_unknown_type(name) {
             return Ok(Kind::Unknown(name));
@@ -346,7 +346,11 @@ impl RecordBuilder {
         Ok(ty.map_or(Kind::Unknown(name), Kind::Event))
     }
 
-    fn implied_kind<'a>(&self) -> Result<Kind<'a>, Fault> {
+    /// That of a row that names no type.
+    fn implied_kind<'a>(&self, cells: &[Cell<'_>], layout: &Layout) -> Result<Kind<'a>, Fault> {
+        if layout.is_tick(cells) {
+            return Ok(Kind::Tick);
+        }
         self.columns.sole_type.map(Kind::Event).ok_or_else(|| {
             let field = Quoted(self.columns.type_field());
             Fault::bad_line(format!("there is no {field} to tell the event types apart"))

@@ -144,10 +144,9 @@ impl Backtest {
                 .partition(|label| label.first_alarm.is_some());
         let false_alarms = false_runs(timeline, &truth, &alarms);
 
-        let days = |samples| {
-            let (first_ms, last_ms) = timeline.covered_ms(samples);
-            (last_ms as f64 - first_ms as f64) / DAY_MS as f64
-        };
+        let days =
+            |(first_ms, last_ms): (i64, i64)| (last_ms as f64 - first_ms as f64) / DAY_MS as f64;
+        let entity_days = |entity| days(timeline.covered_ms(timeline.samples_of(entity)));
         let entities = 0..timeline.entities.len() as u32;
         let rate = |days: f64| (days > 0.0).then(|| false_alarms.len() as f64 / days);
         let mut warnings = timeline.warnings.clone();
@@ -156,9 +155,8 @@ impl Backtest {
                 "a rule reached a limit and may have missed matches; `portent run` says which";
             warnings.push(warning.to_owned());
         }
-        let (all, whole) =
-            (0..timeline.samples.len(), timeline.extent_ms(0..timeline.samples.len()));
-        let covered = timeline.covered_ms(all);
+        let whole = timeline.extent_ms(0..timeline.samples.len());
+        let covered = timeline.covered_ms(0..timeline.samples.len());
         for (lone_ms, _) in
             [(whole.0, covered.0), (whole.1, covered.1)].into_iter().filter(|(a, b)| a != b)
         {
@@ -176,8 +174,8 @@ impl Backtest {
             samples: timeline.samples.len(),
             sample: sample_score(timeline, &truth, &alarms),
             episode: Score::new(found.len(), false_alarms.len(), timeline.labels.len()),
-            false_alarms_per_day: rate(days(0..timeline.samples.len())),
-            false_alarms_per_entity_day: rate(entities.map(|e| days(timeline.samples_of(e))).sum()),
+            false_alarms_per_day: rate(days(covered)),
+            false_alarms_per_entity_day: rate(entities.map(entity_days).sum()),
             delay: Delay::of(&found),
             found,
             misses,

@@ -111,8 +111,28 @@ impl Frames {
         }
     }
 
+    /// Passes on the rows from this one with their numbers, until `take` returns true or an error.
+    pub(super) fn scan_from(
+        mut self,
+        first_line: u64,
+        mut take: impl FnMut(&[Cell<'_>], u64) -> Result<bool, ReadError>,
+    ) -> Result<(), ReadError> {
+        let mut frame = Frame::default();
+        self.skip_groups_before(first_line);
+        while self.next(&mut frame)? {
+            let mut cells = Vec::new();
+            for row in (0..frame.len).filter(|&row| frame.line_of(row) >= first_line) {
+                frame.cut(row, &mut cells);
+                if take(&cells, frame.line_of(row))? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Skips the row groups that end before a row, counted from 1.
-    pub(super) fn skip_groups_before(&mut self, line: u64) {
+    fn skip_groups_before(&mut self, line: u64) {
         while let Some(rows) =
             self.file.row_group(self.next_group).map(|it| it.num_rows().unsigned_abs())
             && self.rows_read.saturating_add(rows) < line

@@ -7,23 +7,25 @@ mod durations;
 mod file;
 mod frames;
 mod leaf;
-mod read_ahead;
 mod scalar;
 mod schema;
 mod texts;
 
+use std::mem;
 use std::sync::Arc;
 
 pub(crate) use self::file::{ParquetFile, Storage};
 pub(crate) use self::frames::Frame;
 use self::frames::{Frames, Use};
-use self::read_ahead::FramesAhead;
 use self::schema::Meaning;
 use crate::cell::Cell;
-use crate::error::{Problem, Setting, quoted_list};
 use crate::layout::{Columns, Layout, Purpose};
-use crate::time::{Count, TimeColumns};
+use crate::read_ahead::ReadAhead;
+use crate::time::{Count, TimeColumns, several_times};
 use crate::{ErrorKind, ReadError, ReadOptions};
+
+/// Enough to keep both threads busy, and few enough to stay in the processor's cache.
+const FRAMES_IN_FLIGHT: usize = 3;
 
 /// A file's rows, with what their columns mean.
 pub(crate) struct ParquetRows {
@@ -38,7 +40,7 @@ pub(crate) struct ParquetRows {
 
 enum Source {
     Here(Box<Frames>),
-    Beside(FramesAhead),
+    Beside(ReadAhead<Frame>),
 }
 
 impl ParquetFile {
@@ -52,15 +54,7 @@ impl ParquetFile {
         mut take: impl FnMut(&[Cell<'_>], u64) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
         let uses = vec![Use::Spelt; self.columns.len()];
-        let (mut frames, mut frame) = (Frames::new(self.into(), uses), Frame::default());
-        while frames.next(&mut frame)? {
-            let mut cells = Vec::new();
-            for row in 0..frame.len {
-                frame.cut(row, &mut cells);
-                take(&cells, frame.line_of(row))?;
-            }
-        }
-        Ok(())
+        Frames::new(self.into(), uses).scan_from(1, |cells, line| take(cells, line).map(|()| false))
     }
 }
 
@@ -88,12 +82,7 @@ impl ParquetRows {
         });
         let time = time.and_then(|time| match instants[..] {
             [other, ..] if !columns.is_time_field_given() && is_doubtful(&file, &time) => {
-                let rivals = quoted_list([&names[time.main], &names[other]]);
-                Err(Problem::hinted(
-                    format!("each of {rivals} could be the time"),
-                    Setting::TimeField,
-                    &[],
-                ))
+                Err(several_times([&names[time.main], &names[other]]))
             }
             _ => Ok(time),
         });
@@ -145,12 +134,17 @@ impl ParquetRows {
     pub(crate) fn advance(&mut self) -> Result<bool, ReadError> {
         let source = match self.source.take() {
             Some(source) => source,
-            None if self.reads_ahead => Source::Beside(FramesAhead::start(self.frames())?),
+            None if self.reads_ahead => {
+                let mut frames = self.frames();
+                Source::Beside(ReadAhead::start("parquet", FRAMES_IN_FLIGHT, move |it| {
+                    frames.next(it)
+                })?)
+            }
             None => Source::Here(self.frames().into()),
         };
         match self.source.insert(source) {
             Source::Here(frames) => frames.next(&mut self.frame),
-            Source::Beside(frames) => frames.next(&mut self.frame),
+            Source::Beside(frames) => frames.take(|next| mem::swap(&mut self.frame, next)),
         }
     }
 
@@ -165,18 +159,6 @@ impl ParquetRows {
         row: usize,
         mut take: impl FnMut(&[Cell<'_>], u64) -> bool,
     ) -> Result<(), ReadError> {
-        let (mut frames, mut frame) = (self.frames(), Frame::default());
-        let first_line = self.frame.line_of(row);
-        frames.skip_groups_before(first_line);
-        while frames.next(&mut frame)? {
-            let mut cells = Vec::new();
-            for row in (0..frame.len).filter(|&row| frame.line_of(row) >= first_line) {
-                frame.cut(row, &mut cells);
-                if take(&cells, frame.line_of(row)) {
-                    return Ok(());
-                }
-            }
-        }
-        Ok(())
+        self.frames().scan_from(self.frame.line_of(row), |cells, line| Ok(take(cells, line)))
     }
 }

@@ -9,7 +9,7 @@ use super::reading_plan::ReadingPlan;
 use super::{Format, Rejected, Topic};
 use crate::assemble::{Assembler, Entity, Head, Roles};
 use crate::cell::{Cell, Row, Syntax};
-use crate::error::{Fault, Problem, Remedy, Setting, quoted_list};
+use crate::error::{Fault, Remedy, Setting};
 use crate::json::JsonLines;
 use crate::json::templates::Templates;
 use crate::layout::{Columns, Layout};
@@ -341,12 +341,11 @@ fn is_filled(cell: &Cell<'_>) -> bool {
 }
 
 fn missing_time(roles: &Roles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
-    let cause = match envelope.default_time() {
-        Some(time) if roles.rival_times.is_empty() => return Ok(time),
-        _ if roles.rival_times.is_empty() => "there is no `time`".to_owned(),
-        _ => format!("each of {} could be the time", quoted_list(&roles.rival_times)),
-    };
-    Err(Fault::bad_line(Problem::hinted(cause, Setting::TimeField, &[])))
+    if !roles.rival_times.is_empty() {
+        return Err(Fault::bad_line(time::several_times(&roles.rival_times)));
+    }
+    let missing = || Fault::bad_line("there is no `time`").hint(Setting::TimeField, &[]);
+    envelope.default_time().ok_or_else(missing)
 }
 
 #[inline]

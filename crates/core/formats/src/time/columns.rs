@@ -79,6 +79,12 @@ pub(crate) fn could_be_time(name: &str) -> bool {
         || name.len() <= MAX_NAME_BYTES && rank(&TimeName::parse(name)).is_some()
 }
 
+/// The refusal to choose among these columns.
+pub(crate) fn several_times<'n>(names: impl IntoIterator<Item = &'n String>) -> Problem {
+    let cause = format!("each of {} could be the time", quoted_list(names));
+    Problem::hinted(cause, Setting::TimeField, &[])
+}
+
 const MAX_NAME_BYTES: usize = 80;
 const ELAPSED_RANK: u8 = 3;
 
@@ -127,10 +133,7 @@ impl TimeColumns {
             [main] => return Ok(Self { is_guess, ..Self::around(main, names, false) }),
             [] if names.is_empty() => return Err("there is no time".into()),
             [] => format!("cannot tell which of {} is the time", quoted_list(names)),
-            _ => {
-                let rivals = quoted_list(found.iter().map(|&at| &names[at]));
-                format!("each of {rivals} could be the time")
-            }
+            _ => return Err(several_times(found.iter().map(|&at| &names[at]))),
         };
         Err(Problem::hinted(cause, Setting::TimeField, &[]))
     }
@@ -247,10 +250,7 @@ impl TimeColumns {
         };
         let (main, alone) = (text(self.main), Cow::Borrowed(&cells[self.main]));
         let on_date = |date: &str| {
-            if let Some(clock) = Some(main)
-                .filter(|it| is_time_of_day(it))
-                .or_else(|| date::on_placeholder_day(main))
-            {
+            if let Some(clock) = time_of_day_in(main) {
                 return Ok(Some(joined(date, clock)));
             }
             let is_count = has_unit || self.notation.count != Count::Unstated;
@@ -284,10 +284,7 @@ impl TimeColumns {
                 _ => alone,
             },
             Partner::Clock { column, may_overrule } => match date::alone(main) {
-                Some(date) if is_time_of_day(text(column)) => joined(date, text(column)),
-                Some(date) if let Some(clock) = date::on_placeholder_day(text(column)) => {
-                    joined(date, clock)
-                }
+                Some(date) if let Some(clock) = time_of_day_in(text(column)) => joined(date, clock),
                 Some(_) if may_overrule && looks_like_time(text(column)) => {
                     Cow::Borrowed(&cells[column])
                 }
@@ -309,8 +306,10 @@ fn has_early_colon(text: &str) -> bool {
     matches!(text.as_bytes(), [b'0'..=b'9', b':', ..] | [b'0'..=b'9', b'0'..=b'9', b':', ..])
 }
 
-fn is_time_of_day(text: &str) -> bool {
-    has_early_colon(text) || date::is_time_of_day(text)
+/// The time of day of a cell that has no date of its own.
+fn time_of_day_in(text: &str) -> Option<&str> {
+    let is_bare = has_early_colon(text) || date::is_time_of_day(text);
+    if is_bare { Some(text) } else { date::on_placeholder_day(text) }
 }
 
 /// `24/03/09`, of `240309`. The order of its parts is then as open as that of any such date.

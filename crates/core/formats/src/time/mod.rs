@@ -17,7 +17,7 @@ use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use portent_event::{Period, Timestamp};
 
 pub(crate) use self::arrival::{Repeated, settle_by_order};
-pub(crate) use self::columns::{TimeColumns, could_be_time, is_plain_time_name};
+pub(crate) use self::columns::{TimeColumns, could_be_time, is_plain_time_name, several_times};
 pub(crate) use self::date::parse_offset;
 use self::date::{Written, Zone};
 use self::epoch::Epoch;
