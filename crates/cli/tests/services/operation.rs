@@ -65,10 +65,11 @@ fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
         "--partitions",
         "2",
         "--stream-size",
-        "1MiB",
+        // In a smaller one, a full message may be refused before the stream counts as full.
+        "2MiB",
     ];
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
-    let events = portent(&["simulate", "--trucks", "80", "--duration", "4min"]);
+    let events = portent(&["simulate", "--trucks", "80", "--duration", "8min"]);
     let events = deployment.installation.file("events.jsonl", events);
     // Rough roads match so often that, with their evidence, `tail` would find them trimmed.
     let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
