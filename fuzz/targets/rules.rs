@@ -2,8 +2,9 @@
 
 #![no_main]
 
+use portent_plan::{Program};
 use portent_engine::Engine;
-use portent_epl::{Program, Severity};
+use portent_epl::{Severity};
 use portent_event::{Batch, Timestamp, Type, Value};
 
 const ROUNDS: i64 = 4;

@@ -18,10 +18,10 @@ use anyhow::{Context, bail, ensure};
 use cap::Cap;
 use mimalloc::MiMalloc;
 use portent_engine::{Engine, Output};
-use portent_epl::Program;
 use portent_event::{Batch, Period, Value};
 use portent_forecast::{Forecaster, Report};
 use portent_formats::EventReader;
+use portent_plan::Program;
 
 /// The binary's allocator, with a count of the bytes in use.
 #[global_allocator]

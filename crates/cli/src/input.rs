@@ -10,12 +10,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use portent_epl::Program;
 use portent_event::{Batch, Readings, Timestamp};
 use portent_formats::{
     Awaited, DateOrder, DecimalMark, EventReader, Input, ReadOptions, ReadingReader, RepeatedHour,
     TimeUnit, TimeZone,
 };
+use portent_plan::Program;
 
 use self::binding::Binding;
 pub(crate) use self::binding::load_catalog;

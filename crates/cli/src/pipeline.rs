@@ -5,9 +5,9 @@ use std::io;
 
 use portent_alarm::Update;
 use portent_engine::{AlarmRun, Engine, Fault, Output, Row, Usage};
-use portent_epl::Program;
 use portent_event::{Batch, Timestamp};
 use portent_forecast::{Forecaster, Report};
+use portent_plan::Program;
 use portent_proto::AlarmDetail;
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::forecast::v1::Scorecard;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use portent_epl::{MAX_SOURCE_BYTES, Options, Program, Severity};
+use portent_epl::{MAX_SOURCE_BYTES, Options, Severity};
+use portent_plan::Program;
 
 use crate::Exit;
 use crate::report::counted;

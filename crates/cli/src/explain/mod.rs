@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use portent_epl::plan::{Placement, Role, Rule, Site};
-use portent_epl::{Options, Program};
+use portent_epl::Options;
+use portent_plan::{Placement, Program, Role, Rule, Site};
 
 use self::state::state;
 use crate::report::printable;

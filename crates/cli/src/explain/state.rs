@@ -1,8 +1,8 @@
 //! What a rule remembers, in words.
 
-use portent_epl::Program;
-use portent_epl::plan::{
-    Batch, Delivery, Expr, Join, Limit, Pick, Placement, Rule, Source, Store, StoreKind, Stretch,
+use portent_plan::{
+    Batch, Delivery, Expr, Join, Limit, Pick, Placement, Program, Rule, Source, Store, StoreKind,
+    Stretch,
 };
 
 use super::listed;

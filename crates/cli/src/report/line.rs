@@ -1,9 +1,9 @@
 //! A result that describes itself, whether it comes from the engine or from the console.
 
 use portent_engine::Row;
-use portent_epl::Program;
 use portent_event::{Field, Timestamp, Value};
 use portent_forecast::{Estimate, News};
+use portent_plan::Program;
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::event::v1 as wire;
 use portent_proto::forecast::v1::{self as forecasts, Report, report};

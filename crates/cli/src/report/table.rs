@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::io::{self, Write};
 
-use portent_epl::Program;
 use portent_event::Value;
+use portent_plan::Program;
 use portent_proto::alarm::v1::Alarm;
 
 use super::line::{Body, Fields, Forecast, Line, Origin};

@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use portent_bus::Memory;
 use portent_engine::{Engine, Output};
-use portent_epl::Program;
-use portent_epl::plan::{Placement, Site};
 use portent_event::{Batch, Readings, Type, Value};
 use portent_formats::{EventReader, ReadOptions, ReadingReader};
 use portent_ingest::Ingest;
+use portent_plan::{Placement, Program, Site};
 use portent_proto::control::v1::{Change, RuleSet, change};
 use portent_proto::r#match::v1::MatchLog;
 use portent_proto::reading::v1::{ReadingEntry, ReadingLog, reading_entry};

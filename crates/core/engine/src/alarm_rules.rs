@@ -3,9 +3,8 @@
 
 use hashbrown::HashMap;
 use portent_alarm::{Basis, Conditions, Fleet, Observation, Signal, Transition};
-use portent_epl::Program;
-use portent_epl::plan::{self, Judged};
 use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, Judged, Program};
 
 use crate::{Engine, Fault, Judgement, Loss, Output, Row};
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use portent_alarm::{Board, Fleet, Kind, Origin, Transition, Update};
-use portent_epl::Program;
-use portent_epl::plan::{Placement, Site};
 use portent_event::{Record, Timestamp, Value};
+use portent_plan::{Placement, Program, Site};
 
 use crate::{AlarmRules, Engine, Output, Row};
 

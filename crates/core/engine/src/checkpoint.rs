@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use hashbrown::HashMap;
-use portent_epl::Program;
+use portent_plan::Program;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Clock, Engine, Options};

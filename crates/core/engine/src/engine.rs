@@ -1,7 +1,7 @@
 //! The clock, and the order in which events and timers reach the rules.
 
-use portent_epl::Program;
 use portent_event::{Batch, Event, Record, Timestamp};
+use portent_plan::Program;
 use serde::{Deserialize, Serialize};
 
 use crate::blind::quietly;

@@ -3,8 +3,8 @@
 //! Every rule must be local to an entity. The bytes are, for each rule that has keys of the entity,
 //! the rule's number and its [`SavedKeys`], in postcard.
 
-use portent_epl::Program;
 use portent_event::{Timestamp, Value};
+use portent_plan::Program;
 
 use crate::checkpoint::{RestoreError, encode};
 use crate::containers::Key;

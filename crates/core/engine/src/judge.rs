@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use portent_alarm::Verdict;
-use portent_epl::plan::{self, Expr, Judged, Threshold, decide};
 use portent_event::{Event, EventType, Timestamp, Value};
+use portent_plan::{self as plan, Expr, Judged, Threshold, decide};
 
 use crate::attempt_id::digest_of;
 use crate::containers::Key;

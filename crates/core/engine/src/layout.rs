@@ -1,10 +1,10 @@
 //! What decides whether a rule's state is of use to its next version.
 
-use portent_epl::Program;
-use portent_epl::plan::{
-    Bounds, Comparison, Expr, Input, Limit, Node, Op, Pane, Rule, Source, Stage, Streams, Ties,
-};
 use portent_event::{Type, Value};
+use portent_plan::{
+    Bounds, Comparison, Expr, Input, Limit, Node, Op, Pane, Program, Rule, Source, Stage, Streams,
+    Ties,
+};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 

@@ -1,7 +1,7 @@
 //! Tells whose alarms rested on state that is evicted, as what the rule says next is no news of them.
 
-use portent_epl::plan::{self, Expr, Op, Placement};
 use portent_event::Value;
+use portent_plan::{self as plan, Expr, Op, Placement};
 
 use crate::output::{Loss, Output, Row, Turn};
 

@@ -4,8 +4,8 @@
 use std::fmt;
 use std::ops::AddAssign;
 
-use portent_epl::plan::Budget;
 use portent_event::Timestamp;
+use portent_plan::Budget;
 use serde::{Deserialize, Serialize};
 
 /// A rule may get ahead of its steps by those of this many events, as when one event ends many

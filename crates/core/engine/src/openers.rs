@@ -1,9 +1,8 @@
 //! Remembers whose event began each key, for rules whose keys do not name their entity. So a device
 //! that sends ever-new sensor names is over its share under `group by mac` too.
 
-use portent_epl::Program;
-use portent_epl::plan::Placement;
 use portent_event::Value;
+use portent_plan::{Placement, Program};
 
 use crate::checkpoint::encode;
 use crate::engine::Engine;

@@ -5,9 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portent_epl::Program;
-use portent_epl::plan::Budget;
 use portent_event::Value;
+use portent_plan::{Budget, Program};
 
 use crate::containers::row_bytes;
 use crate::engine::Engine;

@@ -10,8 +10,8 @@ mod shares;
 mod sliding;
 mod stores;
 
-use portent_epl::plan::{self, Budget, Input, Placement, Silence, StepSet};
 use portent_event::{Period, Timestamp, Value};
+use portent_plan::{self as plan, Budget, Input, Placement, Silence, StepSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

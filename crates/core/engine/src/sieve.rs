@@ -1,7 +1,7 @@
 //! The rules' filters without the rules.
 
-use portent_epl::Program;
 use portent_event::{Event, Timestamp};
+use portent_plan::Program;
 
 use crate::index::{FilterIndex, Hit};
 use crate::judge::EventJudge;

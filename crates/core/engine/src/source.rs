@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use portent_epl::plan::{self, StepSet};
 use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, StepSet};
 use serde::{Deserialize, Serialize};
 
 use crate::attempt_id::{AttemptId, AttemptIds};

@@ -1,7 +1,7 @@
 //! The attempts of a `CONDITION` rule, of which each key has at most one open.
 
-use portent_epl::plan::{self, Step, StepSet};
 use portent_event::{Period, Value};
+use portent_plan::{self as plan, Step, StepSet};
 use serde::{Deserialize, Serialize};
 
 use crate::containers::{SharedRow, each_bit, row_bytes};

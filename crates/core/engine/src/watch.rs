@@ -1,7 +1,7 @@
 //! Measures how near a window or threshold rule is to firing, for the forecaster.
 
-use portent_epl::plan;
 use portent_event::Value;
+use portent_plan as plan;
 
 use crate::attempt_id::digest_of;
 use crate::eval::{Env, Getter, Test, passes};

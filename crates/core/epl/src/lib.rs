@@ -8,19 +8,15 @@
 
 mod check;
 mod diagnostic;
-/// Shared with the engine and the forecaster. It changes freely and is no part of the interface.
-#[doc(hidden)]
-pub mod plan;
 mod syntax;
 #[cfg(test)]
 mod tests;
-mod variable;
 
 pub use check::vocabulary::{Word, WordKind, vocabulary};
 pub use diagnostic::{Diagnostic, Severity};
-use portent_event::{Field, Schemas};
+use portent_plan::Program;
+
 pub use syntax::is_plain_name;
-pub use variable::Variable;
 
 /// The longest rule text that [`compile`] accepts.
 pub const MAX_SOURCE_BYTES: usize = 16 << 20;
@@ -50,15 +46,6 @@ pub struct Compilation {
     pub diagnostics: Vec<Diagnostic>,
 }
 
-/// A set of rules that is ready to run. Rules are numbered from 0 in source order.
-#[derive(Clone, Debug)]
-pub struct Program {
-    schemas: Schemas,
-    rules: Vec<plan::Rule>,
-    cascade: Option<plan::Cascade>,
-    variables: Vec<Variable>,
-}
-
 /// Parses, checks and plans a set of rules.
 pub fn compile(source: &str, options: &Options) -> Compilation {
     if source.len() > MAX_SOURCE_BYTES {
@@ -73,42 +60,4 @@ pub fn compile(source: &str, options: &Options) -> Compilation {
     diagnostics.dedup();
     let sound = diagnostics.iter().all(|diagnostic| diagnostic.severity() != Severity::Error);
     Compilation { program: sound.then_some(program), diagnostics }
-}
-
-impl Program {
-    /// The event types that the rules declare or derive.
-    pub fn schemas(&self) -> &Schemas {
-        &self.schemas
-    }
-
-    /// The numbers of the rules whose rows are results. The others only feed rules.
-    pub fn reporting_rules(&self) -> impl Iterator<Item = usize> {
-        (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
-    }
-
-    /// A rule's `@name`. Without one it is `into:T` if it only derives `T`, or else `rule_N` if it
-    /// is the file's Nth.
-    pub fn rule_name(&self, rule: usize) -> &str {
-        &self.rules[rule].name
-    }
-
-    /// The columns of a rule's rows.
-    pub fn columns(&self, rule: usize) -> &[Field] {
-        &self.rules[rule].output.columns
-    }
-
-    /// The variables, in source order.
-    pub fn variables(&self) -> &[Variable] {
-        &self.variables
-    }
-
-    #[doc(hidden)]
-    pub fn plan_mut(&mut self) -> &mut Vec<plan::Rule> {
-        &mut self.rules
-    }
-
-    #[doc(hidden)]
-    pub fn plan(&self) -> &[plan::Rule] {
-        &self.rules
-    }
 }

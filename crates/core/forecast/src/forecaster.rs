@@ -1,9 +1,8 @@
 //! Forecasts all the rules of a program, from what its engine says.
 
 use portent_engine::{AttemptId, Engine, Output};
-use portent_epl::Program;
-use portent_epl::plan::Role;
 use portent_event::{Batch, Record, Timestamp};
+use portent_plan::{Program, Role};
 
 use crate::cascade::{Cascade, Derived, Feed, Kind};
 use crate::graph::Edge;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::plan::{Outline, StepSet};
+use portent_plan::{Outline, StepSet};
 use serde::{Deserialize, Serialize};
 
 /// What is said of a state before any attempt that reached it has ended.

@@ -1,7 +1,7 @@
 //! Where a window or threshold rule's comparisons stand, and where they are heading.
 
-use portent_epl::plan::Horizon;
 use portent_event::Timestamp;
+use portent_plan::Horizon;
 use serde::{Deserialize, Serialize};
 
 use crate::learn::Input;

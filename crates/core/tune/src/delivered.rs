@@ -3,8 +3,8 @@
 use hashbrown::HashSet;
 use portent_alarm::{Change, Update};
 use portent_engine::{AlarmRun, Engine, Options, Row};
-use portent_epl::Program;
 use portent_event::Timestamp;
+use portent_plan::Program;
 use serde::Serialize;
 
 use crate::backtest::{Delay, labels};

@@ -2,10 +2,9 @@
 
 use hashbrown::{HashMap, HashSet};
 use portent_engine::Row;
-use portent_epl::Program;
-use portent_epl::plan::{Placement, Rule};
 use portent_event::{Event, Record, Schemas, Value};
 use portent_formats::entity_text;
+use portent_plan::{Placement, Program, Rule};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::error::listed;

@@ -1,8 +1,8 @@
 //! What is known to have happened, and the files that say so.
 
-use portent_epl::plan::Placement;
 use portent_event::{Batch, Period, Timestamp, Type};
 use portent_formats::{Input, ReadOptions, find_name, read_spans};
+use portent_plan::Placement;
 use serde::{Deserialize, Serialize};
 
 use crate::error::listed;

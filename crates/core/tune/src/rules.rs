@@ -1,7 +1,8 @@
 //! A rule file, which is compiled again for each candidate and written again with the answer.
 
-use portent_epl::{Options, Program, Variable};
+use portent_epl::Options;
 use portent_event::Schemas;
+use portent_plan::{Program, Variable};
 
 use crate::{Error, Parameters};
 

@@ -4,8 +4,8 @@
 
 use std::ops::Range;
 
-use portent_epl::plan::{Comparison, Expr, Op, PATTERN_DISTANCE, normalised};
 use portent_event::Value;
+use portent_plan::{Comparison, Expr, Op, PATTERN_DISTANCE, normalised};
 
 use crate::problem::Problem;
 use crate::sweep::{report_instead, sole_rule, take_test};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
-use portent_epl::{Program, Variable};
 use portent_event::{Type, Value};
+use portent_plan::{Program, Variable};
 use serde::{Deserialize, Serialize};
 
 use crate::error::listed;

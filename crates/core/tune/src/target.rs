@@ -1,8 +1,7 @@
 //! The rules whose matches are the alarms, and the labels that they answer for.
 
-use portent_epl::Program;
-use portent_epl::plan::{Comparison, Expr, Input, Op, Reading, Source};
 use portent_event::{Event, Type};
+use portent_plan::{Comparison, Expr, Input, Op, Program, Reading, Source};
 
 use crate::error::listed;
 use crate::{Error, Label, Labels, RuleSet, Scoring};

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use portent_engine::{Engine, Output};
-use portent_epl::Program;
 use portent_event::{Batch, Record, Value};
+use portent_plan::Program;
 
 use crate::entities::{Entities, key_field};
 use crate::error::{date, listed};

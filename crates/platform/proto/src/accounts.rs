@@ -1,8 +1,8 @@
 //! The engine's evidence and accounts as messages.
 
 use portent_engine as engine;
-use portent_epl::plan;
 use portent_event::{Timestamp, Value};
+use portent_plan as plan;
 
 use crate::event::v1::Field;
 use crate::evidence::v1::{Account, Clause, Condition, Evidence, Finding, FindingKind, Reading};

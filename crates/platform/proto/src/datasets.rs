@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
-use portent_epl::Program;
 use portent_event::{Batch, Readings, Timestamp};
 use portent_formats::{Awaited, Binder};
+use portent_plan::Program;
 use portent_tune::{Labels, Scoring};
 use prost::encoding::{DecodeContext, WireType, message};
 use prost::{DecodeError, Message};

@@ -1,8 +1,8 @@
 //! The forecaster's types as messages.
 
-use portent_epl::plan::{self, Outline, OutlineStep};
 use portent_event::Period;
 use portent_forecast::Estimate;
+use portent_plan::{self as plan, Outline, OutlineStep};
 
 use crate::alarm::v1::{Warning, WarningState};
 use crate::forecast::v1::{CalibrationBin, Edge, Forecast, Reason, Scorecard};

@@ -1,8 +1,8 @@
 //! The log of matches.
 
 use portent_alarm as life;
-use portent_epl::plan;
 use portent_event::{Period, Value};
+use portent_plan as plan;
 
 use crate::r#match::v1::match_entry::Kind;
 use crate::r#match::v1::{Clearance, Match, MatchEntry, MatchLog, Signal, Verdict};

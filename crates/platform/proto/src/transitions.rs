@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use portent_alarm::{self as life, Episode, Identity, Kind, Reason, State, Subject};
-use portent_epl::plan;
 use portent_event::Timestamp;
+use portent_plan as plan;
 use prost::Message;
 
 use crate::alarm::v1::{Alarm, AlarmState, Change, Update};

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use portent_engine::{Layout, layout};
-use portent_epl::plan::{Outline, Role};
 use portent_forecast::model::Model;
+use portent_plan::{Outline, Role};
 use portent_proto::console::v1::{Effect, RuleEffect};
 use portent_proto::control::v1::RuleSet;
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::{Compilation, Options, Program};
+use portent_epl::{Compilation, Options};
+use portent_plan::Program;
 use portent_proto::console::v1::*;
 use portent_proto::control::v1::change::Kind;
 use portent_proto::control::v1::{RuleSet, Variable};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::Program;
+use portent_plan::Program;
 use portent_proto::console::v1::{Word, WordKind};
 
 const MAX_WORDS: usize = 10_000;

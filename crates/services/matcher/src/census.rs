@@ -5,9 +5,9 @@
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use portent_epl::Program;
 use portent_event::{Event, Shape, Value};
 use portent_formats::{BadValue, find_name, is_misspelling, nearest_name, paths_in};
+use portent_plan::Program;
 use portent_proto::ENOUGH_READINGS;
 use portent_proto::control::v1::{self as control, BadField, MissingField, ReadType, UnreadType};
 use prost::Message;

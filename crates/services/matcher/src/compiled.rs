@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use anyhow::Context;
-use portent_epl::{Program, Severity, plan};
+use portent_epl::Severity;
+use portent_plan::{self as plan, Program};
 use portent_proto::control::v1::RuleSet;
 
 static IN_USE: Mutex<Vec<Weak<Compiled>>> = Mutex::new(Vec::new());

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use portent_alarm::Conditions;
 use portent_engine::layout;
-use portent_epl::Program;
-use portent_epl::plan::Site;
 use portent_event::{Batch, Reading, Record, Timestamp, Value};
 use portent_formats::{Attributes, BadValue, Binder};
+use portent_plan::{Program, Site};
 use portent_proto::AlarmDetail;
 use portent_proto::control::v1::{
     Applied, Census, Change, LimitReport, RuleSet, Shortage, Timeliness, change,

@@ -4,9 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use portent_engine::{Sieve, Usage};
-use portent_epl::Program;
-use portent_epl::plan::{self, Site};
 use portent_event::{Event, Shape, Timestamp};
+use portent_plan::{self as plan, Program, Site};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::state::v1::RuleSetState;
 use portent_proto::text_of;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use portent_epl::plan::{Rule, Site};
+use portent_plan::{Rule, Site};
 use portent_proto::state::v1 as state;
 
 use crate::Place;

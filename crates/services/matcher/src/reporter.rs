@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use portent_engine::{Advance, Fault, Gauge, Outcome, Output, Row};
-use portent_epl::Program;
-use portent_epl::plan::{self, Placement, Role, Site};
 use portent_event::{Event, Reading, Timestamp, Value};
+use portent_plan::{self as plan, Placement, Program, Role, Site};
 use portent_proto::control::v1::{RuleSet, Shortage};
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Match, Signal};

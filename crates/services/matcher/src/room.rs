@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use portent_epl::plan::Site;
+use portent_plan::Site;
 use portent_proto::is_shadow;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use portent_engine::{Fault, Output};
-use portent_epl::Program;
-use portent_epl::plan::Role;
 use portent_event::Timestamp;
 use portent_forecast::News;
 use portent_forecast::cascade::{self, Cascade, Derived, Kind};
+use portent_plan::{Program, Role};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::event::v1::Stamp;
 use portent_proto::r#match::v1::{Doubt, Match, Signal, match_entry};

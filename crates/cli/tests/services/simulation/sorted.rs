@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use portent_alarm::Update;
 use portent_engine::{AlarmRun, Engine, Options, Output};
-use portent_epl::Program;
-use portent_epl::plan::Site;
 use portent_event::{Event, Record, Timestamp, Value};
 use portent_formats::Binder;
+use portent_plan::{Program, Site};
 
 use super::cluster::Outcome;
 use super::script::Plot;

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use portent_epl::plan::Retention;
+use portent_plan::Retention;
 use serde::{Deserialize, Serialize};
 
 use super::summary::Summary;

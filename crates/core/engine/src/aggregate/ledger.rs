@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::plan::{Fold, Reading, wrap};
 use portent_event::{Type, Value};
+use portent_plan::{Fold, Reading, wrap};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]

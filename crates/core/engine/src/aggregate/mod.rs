@@ -5,8 +5,8 @@ mod ledger;
 mod summary;
 mod values;
 
-use portent_epl::plan::{self, Fold, Reading, Retention, wrap};
 use portent_event::{Type, Value};
+use portent_plan::{self as plan, Fold, Reading, Retention, wrap};
 use serde::{Deserialize, Serialize};
 
 use self::fold::Folded;

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use hashbrown::HashMap;
-use portent_epl::plan::Reading;
 use portent_event::Value;
+use portent_plan::Reading;
 use serde::{Deserialize, Serialize};
 
 use super::LaneState;

@@ -1,8 +1,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use portent_epl::plan::Binding;
 use portent_event::Value;
+use portent_plan::Binding;
 use serde::{Deserialize, Serialize};
 
 /// A row that windows and attempts can hold without copying. The default one has no slots.

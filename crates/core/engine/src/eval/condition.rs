@@ -1,5 +1,5 @@
-use portent_epl::plan::{Bitwise, Comparison, Expr, Op, decide};
 use portent_event::{Type, Value};
+use portent_plan::{Bitwise, Comparison, Expr, Op, decide};
 
 use super::field::FieldTest;
 use super::thresholds::Thresholds;

@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use portent_epl::plan::{Comparison, Expr, Op};
 use portent_event::{Text, Type, Value};
+use portent_plan::{Comparison, Expr, Op};
 
 use super::Texts;
 use crate::stretch::{Selection, Stretch};

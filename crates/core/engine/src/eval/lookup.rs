@@ -1,7 +1,7 @@
 //! Subqueries, `Table[key].column` and variables that are set.
 
-use portent_epl::plan::{Expr, Lookup, LookupForm, Retention};
 use portent_event::Value;
+use portent_plan::{Expr, Lookup, LookupForm, Retention};
 
 use super::{Closure, Env, Getter, Test, key_of, position};
 use crate::aggregate::Lane;

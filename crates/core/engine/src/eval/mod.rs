@@ -22,8 +22,8 @@ mod thresholds;
 
 use std::borrow::Cow;
 
-use portent_epl::plan::{Expr, Op, Previous};
 use portent_event::{Timestamp, Value};
+use portent_plan::{Expr, Op, Previous};
 use smallvec::SmallVec;
 
 use self::condition::condition;

@@ -1,5 +1,5 @@
-use portent_epl::plan::{Arithmetic, Expr, Op, Reading};
 use portent_event::Type;
+use portent_plan::{Arithmetic, Expr, Op, Reading};
 
 use super::{Closure, Env, Getter};
 

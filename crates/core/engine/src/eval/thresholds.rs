@@ -1,7 +1,7 @@
 //! Aggregates compared with constants, which is what most of a `having` is made of.
 
-use portent_epl::plan::{Arithmetic, Expr, Op, Reading};
 use portent_event::Type;
+use portent_plan::{Arithmetic, Expr, Op, Reading};
 use smallvec::SmallVec;
 
 use super::field::doubles_that_are;

@@ -4,8 +4,8 @@
 
 mod witness;
 
-use portent_epl::plan::Clause;
 use portent_event::{Timestamp, Value};
+use portent_plan::Clause;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::witness::{Verdict, Witness};

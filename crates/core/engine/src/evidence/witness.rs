@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::plan::{self, Binding, Clause, Expr, Node, Op, Source};
 use portent_event::{Schemas, Timestamp, Value};
+use portent_plan::{self as plan, Binding, Clause, Expr, Node, Op, Source};
 
 use super::{Condition, Evidence, Reading};
 use crate::eval::{Env, Getter, Test};

@@ -1,7 +1,7 @@
 //! Filters that no equality tells apart.
 
-use portent_epl::plan::{Comparison, Expr};
 use portent_event::{Timestamp, Value};
+use portent_plan::{Comparison, Expr};
 use smallvec::SmallVec;
 
 use super::{FEW, Hit, Pending};

@@ -1,6 +1,6 @@
 //! An event's having passed the filter of a rule's input.
 
-use portent_epl::plan::{self, Source, StepSet};
+use portent_plan::{self as plan, Source, StepSet};
 
 use crate::stretch::Place;
 

@@ -6,9 +6,8 @@
 mod bucket;
 mod hit;
 
-use portent_epl::Program;
-use portent_epl::plan::{Expr, Op};
 use portent_event::{Event, Timestamp, Type, Value};
+use portent_plan::{Expr, Op, Program};
 
 use self::bucket::Bucket;
 use self::hit::hits_of;

@@ -1,8 +1,7 @@
 //! Which events, keys and rows belong to the entity that is asked about.
 
-use portent_epl::Program;
-use portent_epl::plan::{Expr, Placement, Rule, Source};
 use portent_event::{Event, Value};
+use portent_plan::{Expr, Placement, Program, Rule, Source};
 
 use super::Question;
 use crate::evidence::Reading;

@@ -9,9 +9,8 @@ mod entity;
 mod specimen;
 mod steps;
 
-use portent_epl::Program;
-use portent_epl::plan::{Dissection, Role, Site};
 use portent_event::{Batch, Event, Period, Record, Timestamp};
+use portent_plan::{Dissection, Program, Role, Site};
 
 use self::account::Notebook;
 pub use self::account::{Account, Finding, FindingKind};

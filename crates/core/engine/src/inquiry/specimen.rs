@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use portent_epl::Program;
-use portent_epl::plan::{self, Limit, Pane, Source};
 use portent_event::{Event, Period, Record, Timestamp, Value};
+use portent_plan::{self as plan, Limit, Pane, Program, Source};
 
 use super::Log;
 use super::account::{Account, Finding, FindingKind, Notebook};

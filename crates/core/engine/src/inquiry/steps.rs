@@ -1,7 +1,7 @@
 //! Works out what an event is about to do at a rule's filter, or at each of its steps.
 
-use portent_epl::plan::{self, Binding, Placement, Source, StepSet};
 use portent_event::{Event, Timestamp, Value};
+use portent_plan::{self as plan, Binding, Placement, Source, StepSet};
 
 use super::account::{Finding, FindingKind};
 use crate::containers::Rows;

@@ -1,7 +1,7 @@
 //! What `on` statements do with the rows that they find.
 
-use portent_epl::plan::{self, StoreRef, Target};
 use portent_event::Value;
+use portent_plan::{self as plan, StoreRef, Target};
 
 use super::{Delta, Ids, Join, Joined};
 use crate::eval::{Env, Getter, Test, passes};

@@ -3,8 +3,8 @@
 mod effect;
 mod outer;
 
-use portent_epl::plan::{self, Binding, StoreRef};
 use portent_event::Value;
+use portent_plan::{self as plan, Binding, StoreRef};
 use smallvec::SmallVec;
 
 use self::effect::Effect;

@@ -1,6 +1,6 @@
 //! Outer joins. Their `on` clauses tie the sides into a tree, which is walked from the row at hand.
 
-use portent_epl::plan;
+use portent_plan as plan;
 
 use super::{Joined, Probe, Search, Then};
 

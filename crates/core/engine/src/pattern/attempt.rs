@@ -1,7 +1,7 @@
 //! Follows the attempts of a sequence or intersection pattern, for the forecaster.
 
-use portent_epl::plan::StepSet;
 use portent_event::{Timestamp, Value};
+use portent_plan::StepSet;
 use serde::{Deserialize, Serialize};
 
 use super::Operator;

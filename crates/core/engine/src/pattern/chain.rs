@@ -3,8 +3,8 @@
 //! Such an attempt is only the steps that it has taken, a deadline and a few values. A key keeps a
 //! short list of those, and goes through it for each event. One with more has a [`Tree`](super::Tree).
 
-use portent_epl::plan::StepSet;
 use portent_event::{Period, Timestamp, Value};
+use portent_plan::StepSet;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

@@ -1,7 +1,7 @@
 //! Tells whether a pattern's attempts fit a [`Chain`](super::chain::Chain), and lays out their steps.
 
-use portent_epl::plan::{self, Binding, Expr, Input, Node, Op, StepSet};
 use portent_event::Period;
+use portent_plan::{self as plan, Binding, Expr, Input, Node, Op, StepSet};
 
 use crate::containers::each_bit;
 use crate::eval::Test;

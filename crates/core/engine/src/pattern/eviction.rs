@@ -1,6 +1,6 @@
 //! Which of a pattern's nodes are its open attempts, and how they are ended early.
 
-use portent_epl::plan::{self, Node};
+use portent_plan::{self as plan, Node};
 
 use super::run::Run;
 use super::{Handle, Pattern, Tree};

@@ -17,8 +17,8 @@ mod state;
 mod tree;
 mod waits;
 
-use portent_epl::plan::{self, Binding, Listing, Node, StepSet};
 use portent_event::{Period, Value};
+use portent_plan::{self as plan, Binding, Listing, Node, StepSet};
 use smallvec::SmallVec;
 
 pub(crate) use self::chain::ChainScratch;

@@ -1,7 +1,7 @@
 //! Finds, in a step's conditions, a range that some value of the event must be in for each attempt.
 
-use portent_epl::plan::{Bounds, Comparison, Expr, Op};
 use portent_event::Value;
+use portent_plan::{Bounds, Comparison, Expr, Op};
 use serde::{Deserialize, Serialize};
 
 use crate::eval::{Env, Getter};

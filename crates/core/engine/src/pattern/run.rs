@@ -4,8 +4,8 @@
 //! has failed for good. Either can end the node's ancestors, so a node that goes on working after
 //! it has called out first checks that it is still alive.
 
-use portent_epl::plan::Listing;
 use portent_event::{Period, Timestamp, Value};
+use portent_plan::Listing;
 use smallvec::{SmallVec, smallvec};
 
 use super::tree::{Handle, Tree};

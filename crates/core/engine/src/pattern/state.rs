@@ -1,7 +1,7 @@
 //! One key's share of a pattern, in either of its forms.
 
-use portent_epl::plan::StepSet;
 use portent_event::{Period, Timestamp, Value};
+use portent_plan::StepSet;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{Chain, Link};

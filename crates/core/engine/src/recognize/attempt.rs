@@ -1,7 +1,7 @@
 //! The ways in which the rows since one beginning fit the pattern.
 
-use portent_epl::plan::Capture;
 use portent_event::{Timestamp, Value};
+use portent_plan::Capture;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

@@ -9,8 +9,8 @@ mod attempt;
 mod partition;
 mod scan;
 
-use portent_epl::plan::{self, Budget, Retention, Skip};
 use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, Budget, Retention, Skip};
 use serde::{Deserialize, Serialize};
 
 use self::partition::Partition;

@@ -1,7 +1,7 @@
 //! One partition's rows and attempts, and which of its matches are reported when.
 
-use portent_epl::plan::{Position, Skip};
 use portent_event::{Period, Timestamp, Value};
+use portent_plan::{Position, Skip};
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 

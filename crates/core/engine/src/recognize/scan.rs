@@ -6,8 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use portent_epl::plan::{self, Expr, Op};
 use portent_event::Value;
+use portent_plan::{self as plan, Expr, Op};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

@@ -2,7 +2,7 @@
 //!
 //! This happens between events, when no slot or node is in anyone's hands.
 
-use portent_epl::plan::Budget;
+use portent_plan::Budget;
 
 use super::{Instance, Rule};
 use crate::containers::{Rows, keep_least, surplus};

@@ -1,7 +1,7 @@
 //! Saves, removes and loads the keys of one entity.
 
-use portent_epl::plan::{self, Placement};
 use portent_event::Value;
+use portent_plan::{self as plan, Placement};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

@@ -1,7 +1,7 @@
 //! Shows a witness or an inquiry what a rule holds.
 
-use portent_epl::plan::StepSet;
 use portent_event::{Timestamp, Value};
+use portent_plan::StepSet;
 
 use super::Rule;
 use crate::evidence::Witness;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use hashbrown::HashMap;
-use portent_epl::plan::{Expr, Input, Op, StepSet};
 use portent_event::Value;
+use portent_plan::{Expr, Input, Op, StepSet};
 
 use super::Rule;
 use crate::containers::{Key, each_bit};

@@ -1,7 +1,7 @@
 //! A rule that is a store, or that follows some.
 
-use portent_epl::plan::Budget;
 use portent_event::Value;
+use portent_plan::Budget;
 
 use super::Rule;
 use crate::aggregate::LaneState;

@@ -1,7 +1,7 @@
 //! When a batch ends.
 
-use portent_epl::plan;
 use portent_event::{Period, Timestamp};
+use portent_plan as plan;
 use serde::{Deserialize, Serialize};
 
 use crate::eval::{Env, Getter};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hashbrown::HashSet;
-use portent_epl::plan::{self, Retention};
 use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, Retention};
 use serde::{Deserialize, Serialize};
 
 use super::delivery::{Delivery, DeliveryState, Standing};

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use portent_epl::plan::{self, Judged, Limit};
 use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, Judged, Limit};
 use serde::{Deserialize, Serialize};
 
 use super::groups::{Change, Group, Grouping};

@@ -3,8 +3,8 @@
 //! A rule gives a result either for each row or for each group that changed. Results for rows see
 //! the aggregates after the whole change. A group's retraction sees them before it.
 
-use portent_epl::plan::{self, Pick, Retention};
 use portent_event::Value;
+use portent_plan::{self as plan, Pick, Retention};
 use serde::{Deserialize, Serialize};
 
 use super::Outlet;

@@ -15,8 +15,8 @@ mod shelf;
 mod tumbling;
 mod window;
 
-use portent_epl::plan::{self, StoreKind};
 use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, StoreKind};
 use serde::{Deserialize, Serialize};
 
 use self::delivery::Tray;

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::VecDeque;
 
-use portent_epl::plan;
 use portent_event::{Period, Timestamp, Value};
+use portent_plan as plan;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

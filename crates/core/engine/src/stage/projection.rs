@@ -1,7 +1,7 @@
 //! `having` and the select list, and where the resulting rows go.
 
-use portent_epl::plan::{self, Insert, Judged, StepSet, Streams, Write};
 use portent_event::Value;
+use portent_plan::{self as plan, Insert, Judged, StepSet, Streams, Write};
 
 use super::delivery::Tray;
 use super::grounds::{Cause, Grounds};

@@ -1,6 +1,6 @@
 //! The steps that a rule takes by going through a whole window for one row.
 
-use portent_epl::plan::{self, Expr, Fold, Op, Previous, Reading};
+use portent_plan::{self as plan, Expr, Fold, Op, Previous, Reading};
 
 /// Reading this many rows is a step. So is shifting this many numbers to keep them sorted.
 const ROWS_READ_A_STEP: usize = 8;

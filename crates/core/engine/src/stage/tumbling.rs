@@ -1,8 +1,8 @@
 //! The stage for batches of which only the aggregates are seen. It folds each row in as it comes,
 //! and keeps only those that an alarm's evidence shows.
 
-use portent_epl::plan::{self, Expr, Fold, Op, Pane, Reading};
 use portent_event::Timestamp;
+use portent_plan::{self as plan, Expr, Fold, Op, Pane, Reading};
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, BatchState};

@@ -1,7 +1,7 @@
 //! A stream's window: one pane, or the union of several.
 
-use portent_epl::plan;
 use portent_event::Timestamp;
+use portent_plan as plan;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

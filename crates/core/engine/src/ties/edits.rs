@@ -1,6 +1,6 @@
 //! Makes the changes that rules ask of stores.
 
-use portent_epl::plan::StoreKind;
+use portent_plan::StoreKind;
 
 use super::{Edit, Occasion, Order};
 use crate::containers::Key;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use hashbrown::HashSet;
-use portent_epl::plan::{Lifetimes, StoreKind};
 use portent_event::Value;
+use portent_plan::{Lifetimes, StoreKind};
 
 use super::{Edit, Occasion, Store, Ties};
 use crate::containers::Key;

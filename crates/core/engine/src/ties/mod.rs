@@ -13,9 +13,8 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 use hashbrown::HashSet;
-use portent_epl::Program;
-use portent_epl::plan::{StoreKind, Write};
 use portent_event::{Event, EventType, Timestamp, Value};
+use portent_plan::{Program, StoreKind, Write};
 
 pub(crate) use self::stores::{Edit, Moment, Order, Stores};
 use crate::blind::quietly;

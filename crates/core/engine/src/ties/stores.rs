@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use portent_epl::plan::{StoreKind, StoreRef, Streams, Target, Write};
 use portent_event::{EventType, Value};
+use portent_plan::{StoreKind, StoreRef, Streams, Target, Write};
 
 use super::Store;
 use crate::aggregate::LaneState;

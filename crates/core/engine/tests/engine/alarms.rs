@@ -2,8 +2,8 @@
 
 use portent_alarm::{Conditions, Kind, Transition, Update};
 use portent_engine::{AlarmRules, AlarmRun, Engine, Options, Output, Sieve};
-use portent_epl::Program;
 use portent_event::{Event, Period, Record, Timestamp, Value};
+use portent_plan::Program;
 
 use crate::conformance::cases;
 use crate::support::{Seen, assert_same, rows, run};

@@ -1,8 +1,8 @@
 //! Once its buffers have grown to fit the traffic, the engine allocates nothing.
 
 use portent_engine::Engine;
-use portent_epl::Program;
 use portent_event::Batch;
+use portent_plan::Program;
 
 use crate::support::options;
 use crate::traffic::{self, RULES};

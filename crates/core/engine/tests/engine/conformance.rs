@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use portent_engine::Engine;
-use portent_epl::Program;
 use portent_event::{Batch, Value};
+use portent_plan::Program;
 use serde_json::{Value as Json, json};
 
 use crate::support::{

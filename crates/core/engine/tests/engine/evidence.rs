@@ -1,8 +1,8 @@
 //! The evidence that comes with an alarm's match.
 
 use portent_engine::{Engine, Evidence, Options, Output};
-use portent_epl::Program;
 use portent_event::{Batch, Value};
+use portent_plan::Program;
 
 use crate::conformance::cases;
 use crate::support::{Seen, assert_same, compile, feed, read};

@@ -1,8 +1,8 @@
 //! What an inquiry says of a rule, against what the rule does.
 
 use portent_engine::{Account, FindingKind, Inquiry, Question, Unanswerable};
-use portent_epl::Program;
 use portent_event::{Batch, Timestamp};
+use portent_plan::Program;
 
 use crate::conformance::cases;
 use crate::evidence::lines;

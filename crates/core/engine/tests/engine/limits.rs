@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use portent_engine::{Engine, Excess, Fault, Output};
-use portent_epl::Program;
-use portent_epl::plan::Placement;
 use portent_event::{Batch, Period, Record, Timestamp, Value};
+use portent_plan::{Placement, Program};
 
 use crate::support::{Kind, Seen, assert_same, compile, feed, options, rows, run, run_restoring};
 use crate::traffic::{self, RULES, all_rules, push};

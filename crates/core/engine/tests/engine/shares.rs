@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use portent_engine::{Engine, Excess, Fault, Output, OutputMeter};
-use portent_epl::Program;
 use portent_event::{Batch, Value};
+use portent_plan::Program;
 
 use crate::support::options;
 use crate::traffic::{self, push};

@@ -1,8 +1,8 @@
 //! Joins, subqueries, named windows, tables and contexts: their cost, their limits and their edits.
 
 use portent_engine::{Engine, Fault, Output};
-use portent_epl::Program;
 use portent_event::{Batch, Value};
+use portent_plan::Program;
 
 use crate::support::{Kind, Seen, feed, options, rows};
 use crate::traffic::{is_local, program, push};

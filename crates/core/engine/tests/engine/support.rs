@@ -3,9 +3,9 @@
 use std::io::Cursor;
 
 use portent_engine::{Engine, Evicted, Excess, Fault, Options, Output, Row};
-use portent_epl::Program;
 use portent_event::{Batch, Value};
 use portent_formats::EventReader;
+use portent_plan::Program;
 
 /// An [`Output`] that owns its values.
 #[derive(Clone, Debug, PartialEq)]

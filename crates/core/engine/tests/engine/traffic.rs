@@ -1,8 +1,7 @@
 //! A rule for each way in which the engine holds state, and seeded events that reach them all.
 
-use portent_epl::Program;
-use portent_epl::plan::Site;
 use portent_event::{Batch, Timestamp, Value};
+use portent_plan::{Program, Site};
 
 use crate::support::compile;
 

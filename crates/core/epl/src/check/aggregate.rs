@@ -1,11 +1,11 @@
 //! Aggregate functions, each planned as a reading of a lane.
 
 use portent_event::Type;
+use portent_plan::{Expr, Fold, Lane, MAX_LANES, Op, Reading};
 
 use super::Check;
 use super::scope::{Place, Scope};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Expr, Fold, Lane, MAX_LANES, Op, Reading};
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
 /// Each aggregate's name, what it reads, and whether it outlasts the window.

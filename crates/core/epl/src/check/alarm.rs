@@ -2,13 +2,13 @@
 
 use portent_alarm::Policy;
 use portent_event::{Type, Value};
+use portent_plan::{
+    Alarm, AlarmKey, AlarmPart, Clearing, Op, Output, Placement, Role, Rule, Threshold,
+};
 
 use super::scope::Scope;
 use super::{Check, Checker, Reported};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Alarm, AlarmKey, AlarmPart, Clearing, Op, Output, Placement, Role, Rule, Threshold,
-};
 use crate::syntax::ast::{Annotation, Expr, Statement, StatementKind};
 
 const ARGUMENTS: [&str; 10] = [

@@ -1,10 +1,10 @@
 //! What a whole file may ask of the compiler, however its statements multiply one another.
 
 use portent_event::Type;
+use portent_plan::{Expr, Rule};
 
 use super::{Check, Checker, Reported};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
-use crate::plan::{Expr, Rule};
 
 const MAX_NODES: usize = 2_000_000;
 const NAMES_SEARCHED_A_NODE: usize = 512;

@@ -1,6 +1,7 @@
 //! `on … set`, `on … delete`, `on … update` and `on … merge`.
 
 use portent_event::{Field, Schema};
+use portent_plan::{Action, Branch, Effect, Expr, Op, Output, Source, Stage, Streams};
 
 use super::join::Entered;
 use super::output::Column;
@@ -8,7 +9,6 @@ use super::scope::{Owner, Place, Scope, Tag, TagField};
 use super::store::{Named, every_field};
 use super::{Check, Checker, Draft, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Action, Branch, Effect, Expr, Op, Output, Source, Stage, Streams};
 use crate::syntax::ast::{self, Amend, Assignment, MergeBranch, Name, Statement, Stream};
 
 fn inserts(amend: &Amend) -> impl Iterator<Item = (&MergeBranch, &ast::Insert, &[ast::Column])> {

@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 
 use portent_event::{Period, Type, Value};
+use portent_plan::Budget;
 
 use super::alarm::Declared;
 use super::scope::Scope;
 use super::{Check, Checker, Draft};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::Budget;
 use crate::syntax::ast::{Annotation, Expr, Name, Statement, StatementKind};
 use crate::syntax::parse_period;
 

@@ -2,13 +2,13 @@
 //! patterns, and marks the part of each that is one attempt.
 
 use portent_event::Type;
-
-use super::Draft;
-use super::scope::Scope;
-use crate::plan::{
+use portent_plan::{
     Anticipation, Attribute, Input, Node, Op, Outline, OutlineStep, Output, Pattern, Source,
     StepSet,
 };
+
+use super::Draft;
+use super::scope::Scope;
 
 /// How many fields a model reads, shared out evenly among its rule's steps.
 const MAX_ATTRIBUTES: usize = 48;

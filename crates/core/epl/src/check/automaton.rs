@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 
 use portent_event::EventType;
+use portent_plan::{Automaton, Position, StepSet};
 
 use super::Check;
 use super::scope::{Scope, Tag};
 use crate::diagnostic::Span;
-use crate::plan::{Automaton, Position, StepSet};
 use crate::syntax::ast::{Count, Name, Regular};
 
 /// With repeats and permutations written out.

@@ -1,11 +1,11 @@
 //! `@limit`
 
 use portent_event::Type;
+use portent_plan::{Budget, Placement, Rule};
 
 use super::scope::Scope;
 use super::{Check, Checker};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Budget, Placement, Rule};
 use crate::syntax::ast::{Annotation, Expr, Statement};
 
 /// The engine numbers keys and attempts in 32 bits.

@@ -1,13 +1,13 @@
 //! Calls of functions, methods and declared expressions, and `prev` and `prior`.
 
 use portent_event::Type;
+use portent_plan::{Arithmetic, Expr, Form, Function, Limit, Op, Previous, Prior, Signature};
 
 use super::expr::{Operand, arithmetic};
 use super::scope::{Argument, Owner, Place, Scope};
 use super::types::is_number;
 use super::{Check, Reported, aggregate, all, foreign};
 use crate::diagnostic::{Diagnostic, Span, nearest};
-use crate::plan::{Arithmetic, Expr, Form, Function, Limit, Op, Previous, Prior, Signature};
 use crate::syntax::MAX_DEPTH;
 use crate::syntax::ast::{self, Call, Declaration, ExprKind, Name};
 

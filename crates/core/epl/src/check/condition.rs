@@ -1,12 +1,12 @@
 //! The anticipation paper's form: `CONDITION … ACTION new Type(…)`.
 
 use portent_event::EventType;
+use portent_plan::{Expr, Input, Op, Placement, Source, Stage, Step, StepSet, Steps};
 
 use super::output::Column;
 use super::scope::{Owner, Place, Scope, Tag};
 use super::{Check, Draft, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Expr, Input, Op, Placement, Source, Stage, Step, StepSet, Steps};
 use crate::syntax::ast::{self, Condition, ExprKind, Filter, Name};
 
 impl<'a> Scope<'_, 'a> {

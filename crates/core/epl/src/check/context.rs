@@ -1,12 +1,12 @@
 //! Contexts, and the keys of `partition by`.
 
 use portent_event::{EventType, Field, Type};
+use portent_plan::{Clause, Condition, Expr};
 
 use super::lifetimes::Lifetimes;
 use super::scope::{Place, Scope};
 use super::{Check, Checker, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Clause, Condition, Expr};
 use crate::syntax::ast::{Division, Level, Name, Partition, Statement};
 
 pub(super) struct Context<'a> {

@@ -3,13 +3,13 @@
 
 use portent_alarm::Basis;
 use portent_event::{Field, Period, Type};
-
-use super::Checker;
-use super::watch::{is_number, orders_numbers};
-use crate::plan::{
+use portent_plan::{
     Alarm, AlarmPart, Comparison, Criterion, Expr, Judged, Limit, Op, Reading, Rule, Source,
     Streams, Threshold,
 };
+
+use super::Checker;
+use super::watch::{is_number, orders_numbers};
 
 struct Analysis<'a> {
     rule: &'a Rule,

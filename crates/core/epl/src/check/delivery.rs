@@ -1,11 +1,11 @@
 //! `output`, `order by`, `limit` and `distinct`.
 
 use portent_event::Type;
+use portent_plan::{Delivery, Rate, SortKey, Stretch};
 
 use super::output::Column;
 use super::scope::{Place, Scope};
 use super::{Check, all};
-use crate::plan::{Delivery, Rate, SortKey, Stretch};
 use crate::syntax::ast::{self, ExprKind, Select};
 
 impl Scope<'_, '_> {

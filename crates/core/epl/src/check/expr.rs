@@ -1,13 +1,13 @@
 //! Types the operators, and casts their operands to one common type.
 
 use portent_event::{Period, Type, Value};
+use portent_plan::{Arithmetic, Bounds, Comparison, Expr, Form, Function, Op, TextPattern};
 
 use super::allowance::BYTES_A_NODE;
 use super::scope::{Place, Scope};
 use super::types::{common, described, is_number, widens};
 use super::{Check, Reported, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Arithmetic, Bounds, Comparison, Expr, Form, Function, Op, TextPattern};
 use crate::syntax::MAX_DEPTH;
 use crate::syntax::ast::{self, ExprKind, Operator, Test};
 

@@ -1,15 +1,15 @@
 //! Joins: their streams, and the indexes by which each finds its partners.
 
 use portent_event::Type;
+use portent_plan::{
+    Binding, Comparison, Expr, Input, Join, Link, Op, Output, Pattern, Probe, Side, Source, Stage,
+    StepSet, StoreKind, StoreRef, Streams, Windows,
+};
 
 use super::scope::{Place, Scope, Tag, TagField};
 use super::store::{Named, every_field};
 use super::{Check, Draft, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Binding, Comparison, Expr, Input, Join, Link, Op, Output, Pattern, Probe, Side, Source, Stage,
-    StepSet, StoreKind, StoreRef, Streams, Windows,
-};
 use crate::syntax::ast::{self, Name, Stream};
 
 /// A row of each side may have to be joined with all the others.

@@ -4,6 +4,10 @@
 //! outside it that begin them.
 
 use portent_event::{EventType, Field, Type, Value};
+use portent_plan::{
+    self as plan, Arithmetic, Expr, Form, Function, Limit, Op, Output, Stage, StoreKind, StoreRef,
+    Windows, Write,
+};
 
 use super::context::{Context, Member, numbered};
 use super::expr::arithmetic;
@@ -12,10 +16,6 @@ use super::store::every_field;
 use super::table::holding;
 use super::{Check, Checker, Draft, Reported, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    self, Arithmetic, Expr, Form, Function, Limit, Op, Output, Stage, StoreKind, StoreRef, Windows,
-    Write,
-};
 use crate::syntax::ast::{
     self, Division, Edge, ExprKind, Filter, Level, Name, PatternKind, Statement,
 };

@@ -1,11 +1,11 @@
 //! Warnings about rules that are valid, but seldom mean what they seem to.
 
 use portent_event::{Field, Type, Value};
+use portent_plan::{Bitwise, Expr, Input, Limit, Op, Placement, Reading, Source};
 
 use super::Draft;
 use super::scope::Scope;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Bitwise, Expr, Input, Limit, Op, Placement, Reading, Source};
 use crate::syntax::ast::{self, Condition, ExprKind, Pattern, PatternKind, Select};
 
 /// What schemas commonly call the thing that an event is about, with or without `id` after it.

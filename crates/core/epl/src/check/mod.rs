@@ -43,18 +43,18 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 
 use portent_event::{EventType, Schemas};
+use portent_plan::{
+    Anticipation, Effect, Input, Insert, Output, Placement, Program, Role, Rule, Source, Stage,
+    Streams, Target, Ties, Variable, Wording, Write,
+};
 
 use self::context::Context;
 use self::scope::Scope;
 use self::store::{Named, Stores};
+use crate::Options;
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Severity, Span};
-use crate::plan::{
-    Anticipation, Effect, Input, Insert, Output, Placement, Role, Rule, Source, Stage, Streams,
-    Target, Ties, Wording, Write,
-};
 use crate::syntax::Parsed;
 use crate::syntax::ast::{Declaration, Name, Statement, StatementKind};
-use crate::{Options, Program, Variable};
 
 /// Proof that an error has been recorded, so that callers need only stop.
 #[derive(Clone, Copy, Debug)]
@@ -171,7 +171,7 @@ pub(crate) fn check(
         checker.report(warning.help("start with `create schema Type(field double);`"));
     }
     let Checker { schemas, rules, described_variables: variables, diagnostics, .. } = checker;
-    (Program { schemas, rules, cascade, variables }, diagnostics.into_inner())
+    (Program::new(schemas, rules, cascade, variables), diagnostics.into_inner())
 }
 
 fn declared_names(statement: &Statement) -> impl Iterator<Item = &Name> {

@@ -1,11 +1,11 @@
 //! Resolves `name`, `tag.field`, `tag[0].field` and `context.key1`.
 
 use portent_event::Type;
+use portent_plan::{Expr, Form, Function, Op};
 
 use super::scope::{Argument, Found, Owner, Scope};
 use super::{Check, Reported, foreign};
 use crate::diagnostic::{Diagnostic, Span, nearest};
-use crate::plan::{Expr, Form, Function, Op};
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
 impl Scope<'_, '_> {

@@ -1,13 +1,13 @@
 //! The select list, and the derived events that it becomes.
 
 use portent_event::{EventType, Field, Schema, Value};
+use portent_plan::{Expr, Insert, Output, Streams, Target, Write};
 
 use super::scope::{Owner, Scope};
 use super::store::every_field;
 use super::types::{described, widens};
 use super::{Check, Checker, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Expr, Insert, Output, Streams, Target, Write};
 use crate::syntax::ast::{self, Name, Statement};
 
 pub(super) struct Column {

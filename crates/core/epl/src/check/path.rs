@@ -1,12 +1,12 @@
 //! Fields whose names have dots: those of nested events, of a pattern's `*`, and of a context.
 
 use portent_event::{Type, Value};
+use portent_plan::{Expr, Op};
 
 use super::Check;
 use super::output::Column;
 use super::scope::{Owner, Scope};
 use crate::diagnostic::Span;
-use crate::plan::{Expr, Op};
 use crate::syntax::ast::{self, ExprKind, Name, StatementKind};
 
 /// `truck.wheels[0].pressure` is the field `wheels.pressure` of `truck`, and then an index.

@@ -1,13 +1,13 @@
 //! Patterns: their operators, their tags, and how their attempts are indexed.
 
 use portent_event::{EventType, Type};
+use portent_plan::{
+    Atom, Clause, Comparison, Distinct, Expr, Input, Listing, MAX_STEPS, Node, Op, Pattern, StepSet,
+};
 
 use super::scope::{Scope, Tag, TagField};
 use super::{Check, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Atom, Clause, Comparison, Distinct, Expr, Input, Listing, MAX_STEPS, Node, Op, Pattern, StepSet,
-};
 use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
 
 struct Builder<'s, 'c, 'a> {

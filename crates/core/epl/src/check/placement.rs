@@ -1,15 +1,15 @@
 //! Finds the key, if there is one, for whose values a rule's state is independent.
 
 use portent_event::EventType;
+use portent_plan::{
+    Delivery, Expr, Input, Lane, Limit, Node, Op, Pattern, Pick, Placement, Recognize, Source,
+    Stage, Stretch,
+};
 
 use super::context::{Context, Member};
 use super::scope::{Scope, TagField};
 use super::wording::results_mut;
 use super::{Check, Draft};
-use crate::plan::{
-    Delivery, Expr, Input, Lane, Limit, Node, Op, Pattern, Pick, Placement, Recognize, Source,
-    Stage, Stretch,
-};
 
 /// Why a rule's state cannot be divided.
 type Shared = &'static str;

@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::{EventType, Field, Schema, Type};
+use portent_plan::{Binding, Cascade, Expr, Input, Op, Output, Role, Rule, Source};
 
 use super::Checker;
 use crate::diagnostic::Diagnostic;
-use crate::plan::{Binding, Cascade, Expr, Input, Op, Output, Role, Rule, Source};
 
 /// What a predicted event has after the fields of the real one.
 const EXTRA_FIELDS: [(&str, Type); 3] =

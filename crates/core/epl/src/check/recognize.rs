@@ -1,15 +1,15 @@
 //! `match_recognize`: its definitions, its measures, and how it is forecast.
 
 use portent_event::{Field, Type};
+use portent_plan::{
+    Anticipation, Capture, Expr, Input, Lane, Limit, MAX_STEPS, Op, Output, Pane, Prior, Recognize,
+    Source, StepSet,
+};
 
 use super::scope::{Place, Scope};
 use super::store::every_field;
 use super::{Check, Draft, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Anticipation, Capture, Expr, Input, Lane, Limit, MAX_STEPS, Op, Output, Pane, Prior, Recognize,
-    Source, StepSet,
-};
 use crate::syntax::ast::{self, ExprKind, Filter, Select};
 
 impl<'a> Scope<'_, 'a> {

@@ -1,14 +1,14 @@
 //! What one statement's expressions can see, and the slots that they have claimed.
 
 use portent_event::{EventType, Field, Type};
+use portent_plan::{
+    Binding, Expr, Input, Lane, Op, Output, Placement, Prior, Source, Stage, StepSet, Ties,
+    Windows, Wording,
+};
 
 use super::context::Context;
 use super::{Check, Checker, Draft, Reported};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Binding, Expr, Input, Lane, Op, Output, Placement, Prior, Source, Stage, StepSet, Ties,
-    Windows, Wording,
-};
 use crate::syntax::ast::{Filter, Statement};
 
 pub(super) struct Scope<'c, 'a> {

@@ -1,15 +1,15 @@
 //! `select` statements.
 
 use portent_event::EventType;
+use portent_plan::{
+    Clause, Effect, Expr, Fold, Input, Lane, Op, Output, Pattern, Retention, Source, Stage,
+};
 
 use super::scope::{Place, Scope};
 use super::store::Named;
 use super::wording::results_mut;
 use super::{Check, Draft, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{
-    Clause, Effect, Expr, Fold, Input, Lane, Op, Output, Pattern, Retention, Source, Stage,
-};
 use crate::syntax::ast::{self, Column, Filter, Grouping, Select, StatementKind};
 
 /// How many keys a rollup or a cube may have. A cube has a level for every subset of them.

@@ -1,13 +1,13 @@
 //! `on … insert into … insert into …`
 
 use portent_event::Type;
+use portent_plan::{Clause, Expr, Op, Stage};
 
 use super::annotation::Annotations;
 use super::expr::is_true;
 use super::scope::{Place, Scope};
 use super::{Check, Checker, Draft, all};
 use crate::diagnostic::Span;
-use crate::plan::{Clause, Expr, Op, Stage};
 use crate::syntax::ast::{self, Branch, Column, Split, Statement};
 
 impl<'a> Checker<'a> {

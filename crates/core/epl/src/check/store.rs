@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 
 use portent_event::{EventType, Field, Schema};
+use portent_plan::{
+    Expr, Input, Insert, Op, Output, Source, Stage, Store, StoreKind, StoreRef, Streams, Target,
+    Windows,
+};
 
 use super::scope::Scope;
 use super::subquery::Planned;
 use super::table::Table;
 use super::{Check, Checker, Draft, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Expr, Input, Insert, Op, Output, Source, Stage, Store, StoreKind, StoreRef, Streams, Target,
-    Windows,
-};
 use crate::syntax::ast::{Name, NamedWindow, Statement, WindowFields};
 
 /// Each is kept up for every row.

@@ -1,15 +1,15 @@
 //! Subqueries, each planned as lookups in a store.
 
 use portent_event::{EventType, Type, Value};
+use portent_plan::{
+    Comparison, Expr, Fold, Lane, Lookup, LookupForm, MAX_LANES, Op, Reading, Source, Stage,
+    StoreKind, StoreRef, Windows,
+};
 
 use super::expr::{Operand, is_true};
 use super::scope::{Found, Place, Scope};
 use super::{Check, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Comparison, Expr, Fold, Lane, Lookup, LookupForm, MAX_LANES, Op, Reading, Source, Stage,
-    StoreKind, StoreRef, Windows,
-};
 use crate::syntax::ast::{self, Column, Filter, Grouping, Select};
 
 /// A store that has been made for a subquery, which is checked again for its wording.

@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 
 use portent_event::{Field, Type, Value};
+use portent_plan::{
+    Expr, Limit, Lookup, LookupForm, Op, Output, Pane, StoreKind, StoreRef, Streams, Windows, Write,
+};
 
 use super::scope::Scope;
 use super::store::Named;
 use super::types::widens;
 use super::{Check, Checker, Draft, all};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{
-    Expr, Limit, Lookup, LookupForm, Op, Output, Pane, StoreKind, StoreRef, Streams, Windows, Write,
-};
 use crate::syntax::ast::{self, ExprKind, Name, Select, Statement, TableColumn};
 
 pub(super) struct Table {

@@ -3,14 +3,13 @@
 use std::ops::RangeInclusive;
 
 use portent_event::{Field, Type, Value};
+use portent_plan::{Expr, Limit, Op, StoreKind, StoreRef, Variable};
 
 use super::scope::Scope;
 use super::table::{holding, row_value};
 use super::types::described;
 use super::{Check, Checker, all};
-use crate::Variable;
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Expr, Limit, Op, StoreKind, StoreRef};
 use crate::syntax::ast::{Initial, Name, Statement, StatementKind};
 
 pub(super) struct Declared<'a> {

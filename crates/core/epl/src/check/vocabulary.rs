@@ -1,7 +1,8 @@
 //! The language's own words, from the tables that the checker uses.
 
+use portent_plan::{Form, Function};
+
 use super::{aggregate, annotation, call, types, window};
-use crate::plan::{Form, Function};
 use crate::syntax::keywords;
 
 /// Something that an editor may offer.

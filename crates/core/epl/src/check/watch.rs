@@ -1,13 +1,13 @@
 //! Finds the comparisons that a window or threshold rule waits for.
 
 use portent_event::{Field, Period, Type};
-
-use super::lint::names_an_entity;
-use super::{Checker, Draft};
-use crate::plan::{
+use portent_plan::{
     Anticipation, Arithmetic, Comparison, Expr, Gate, Horizon, Op, Outline, Placement, Source,
     Streams, Watch,
 };
+
+use super::lint::names_an_entity;
+use super::{Checker, Draft};
 
 const MAX_COMPARISONS: usize = 16;
 const MAX_WAYS: usize = 64;
@@ -105,7 +105,7 @@ const TOO_INVOLVED: &str = "its condition has more than 16 comparisons or 64 alt
 impl Analysis<'_> {
     /// What is not a comparison of numbers is taken to hold.
     fn ways(&mut self, expr: &Expr, negated: bool) -> Ways {
-        use crate::plan::Bitwise;
+        use portent_plan::Bitwise;
         match (&expr.op, expr.args.as_slice()) {
             _ if !orders_numbers(expr) => Ok(vec![0]),
             (Op::Not, [inner]) => self.ways(inner, !negated),

@@ -3,13 +3,13 @@
 use std::ops::RangeInclusive;
 
 use portent_event::{Timestamp, Type};
+use portent_plan::{
+    Batch, Expr, Lane, Limit, Op, Pane, Pick, Retention, Rule, SortKey, Source, StoreKind, Windows,
+};
 
 use super::scope::{Place, Scope};
 use super::{Check, all};
 use crate::diagnostic::Diagnostic;
-use crate::plan::{
-    Batch, Expr, Lane, Limit, Op, Pane, Pick, Retention, Rule, SortKey, Source, StoreKind, Windows,
-};
 use crate::syntax::ast::{self, Name};
 
 const MANY: usize = usize::MAX;

@@ -1,8 +1,9 @@
 //! Keeps the text of a rule's conditions, with the means to evaluate their parts.
 
+use portent_plan::{Clause, Condition, Expr, Output, StepWording, Wording};
+
 use super::scope::{Place, Scope, Tag};
 use crate::diagnostic::Span;
-use crate::plan::{Clause, Condition, Expr, Output, StepWording, Wording};
 use crate::syntax::ast::{self, ExprKind, Filter, Operator};
 use crate::syntax::{quote, shortened};
 

@@ -1,9 +1,9 @@
 //! The syntax tree: what was written, and where.
 
 use portent_event::{Type, Value};
+use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison, Pick, Skip, Streams};
 
 use crate::diagnostic::Span;
-use crate::plan::{Arithmetic, Bitwise, Bounds, Comparison, Pick, Skip, Streams};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Name {

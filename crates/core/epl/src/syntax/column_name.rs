@@ -3,9 +3,9 @@
 use std::fmt::{Display, Formatter, Result};
 
 use portent_event::Value;
+use portent_plan::{Arithmetic, text_of};
 
 use super::ast::{Call, Column, Expr, ExprKind, Operator, Test};
-use crate::plan::{Arithmetic, text_of};
 
 impl Operator {
     /// Higher binds tighter.

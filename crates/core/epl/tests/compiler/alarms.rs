@@ -1,9 +1,9 @@
 //! What `@alarm` makes of a rule's rows, and what it refuses.
 
 use portent_alarm::{Signal, Verdict};
-use portent_epl::plan::Site;
-use portent_epl::{Compilation, Program};
+use portent_epl::Compilation;
 use portent_event::Value;
+use portent_plan::{Program, Site};
 
 const SCHEMAS: &str = "
     create schema Car(vehicle string, road string, mac string, speed double);

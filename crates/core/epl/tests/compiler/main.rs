@@ -4,6 +4,7 @@
 
 mod alarms;
 mod diagnostics;
+mod groups;
 mod limits;
 mod mutation;
 mod placement;

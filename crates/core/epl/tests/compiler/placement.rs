@@ -1,6 +1,6 @@
 //! A rule is local only if no entity's events can change its output for another.
 
-use portent_epl::plan::Placement;
+use portent_plan::Placement;
 
 const DECLARATIONS: &str = "
     create schema A(vehicle string, mac string, v double);

@@ -3,9 +3,8 @@
 mod bets;
 
 use portent_engine::{Engine, Output, OutputMeter};
-use portent_epl::Program;
-use portent_epl::plan::{Role, Rule};
 use portent_event::{Event, EventType, Record, Timestamp, Value};
+use portent_plan::{Program, Role, Rule};
 use serde::{Deserialize, Serialize};
 
 use self::bets::Bets;

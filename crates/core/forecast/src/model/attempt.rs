@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use portent_engine::AttemptId;
-use portent_epl::plan::{Outline, StepSet};
 use portent_event::{Timestamp, Value};
+use portent_plan::{Outline, StepSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;

@@ -1,8 +1,8 @@
 //! Makes the forecast for an attempt's latest point.
 
 use portent_engine::AttemptId;
-use portent_epl::plan::StepSet;
 use portent_event::{Period, Timestamp, Value};
+use portent_plan::StepSet;
 
 use super::attempt::{Attempt, Point};
 use super::knowledge::Lore;

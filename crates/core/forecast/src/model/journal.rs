@@ -9,8 +9,8 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use hashbrown::HashMap;
 use portent_engine::AttemptId;
-use portent_epl::plan::StepSet;
 use portent_event::Timestamp;
+use portent_plan::StepSet;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use portent_epl::plan::{Outline, StepSet};
 use portent_event::{Period, Timestamp};
+use portent_plan::{Outline, StepSet};
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{Attempt, Layout, Point};

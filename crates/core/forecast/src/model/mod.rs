@@ -16,8 +16,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 use portent_engine::{AttemptId, Output};
-use portent_epl::plan::{Outline, StepSet};
 use portent_event::{Timestamp, Value};
+use portent_plan::{Outline, StepSet};
 use serde::{Deserialize, Serialize};
 
 use self::attempt::{Attempt, Layout};

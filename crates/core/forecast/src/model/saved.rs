@@ -2,7 +2,7 @@
 //!
 //! Either is a format version, a digest of the rest, and then postcard.
 
-use portent_epl::plan::Outline;
+use portent_plan::Outline;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use xxhash_rust::xxh3::xxh3_64;

@@ -28,7 +28,7 @@ fn signal_field(problem: &Problem<'_>) -> Option<(EventType, usize)> {
     let input = rule.inputs.first()?;
     let fields = &schemas[input.ty].fields;
     let lanes = rule.stage.lanes.iter().map(|lane| &lane.value);
-    let is_stream = matches!(rule.source, portent_epl::plan::Source::Stream);
+    let is_stream = matches!(rule.source, portent_plan::Source::Stream);
     let read = lanes.chain(&rule.output.having).filter(|_| is_stream).chain(&input.filter);
     let read = read.flat_map(|expr| expr.walk()).filter_map(|expr| expr.as_field());
     let is =

@@ -1,7 +1,7 @@
 //! A rule's test, taken apart into comparisons that are linear in each threshold.
 
-use portent_epl::plan::{Arithmetic, Bitwise, Comparison, Expr, Op};
 use portent_event::{Type, Value};
+use portent_plan::{Arithmetic, Bitwise, Comparison, Expr, Op};
 
 use super::has_threshold;
 use crate::space::Space;

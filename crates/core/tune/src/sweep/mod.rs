@@ -8,9 +8,8 @@
 mod condition;
 mod table;
 
-use portent_epl::Program;
-use portent_epl::plan::{Expr, Op, Rule, Source};
 use portent_event::{Field, Type};
+use portent_plan::{Expr, Op, Program, Rule, Source};
 
 use self::condition::Condition;
 pub(crate) use self::table::{Segment, Table};

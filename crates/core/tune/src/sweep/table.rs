@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use portent_epl::plan::Arithmetic;
+use portent_plan::Arithmetic;
 
 use super::Probe;
 use super::condition::{Condition, Margin, Outcomes, Term};

@@ -9,9 +9,9 @@ mod tests;
 use std::sync::Arc;
 
 use portent_engine::{Inquiry, Question, Unanswerable};
-use portent_epl::Program;
 use portent_event::{Event, Record, Timestamp};
 use portent_formats::{Attributes, Binder};
+use portent_plan::Program;
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, GetRuleSetRequest};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::is_shadow;

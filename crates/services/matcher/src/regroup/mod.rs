@@ -7,9 +7,8 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, ensure};
 use portent_alarm::Fleet;
-use portent_epl::Program;
-use portent_epl::plan::{Group, Rule, Site};
 use portent_event::Value;
+use portent_plan::{Group, Program, Rule, Site};
 use portent_proto::state::v1::{Deployment, RuleSetState};
 use portent_proto::{AlarmDetail, shard_of, text_of};
 use portent_runtime::streams::partition_of;

@@ -7,9 +7,8 @@ use std::sync::Arc;
 
 use portent_alarm::{Conditions, Fleet, Observation, Reason, Transition};
 use portent_engine::{AlarmRules, Engine, Loss, Options, Output, OutputMeter, Row};
-use portent_epl::Program;
-use portent_epl::plan::{self, Placement, Site};
 use portent_event::{Period, Record, Text, Timestamp};
+use portent_plan::{self as plan, Placement, Program, Site};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::state::v1::RuleSetState;
 use portent_proto::{AlarmDetail, text_of};

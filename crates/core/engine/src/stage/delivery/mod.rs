@@ -4,8 +4,8 @@ mod release;
 mod tray;
 
 use hashbrown::HashSet;
-use portent_epl::plan::{self, Op, Pick, Rate, Streams, Stretch};
 use portent_event::{Period, Timestamp};
+use portent_plan::{self as plan, Op, Pick, Rate, Streams, Stretch};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::release::Standing;

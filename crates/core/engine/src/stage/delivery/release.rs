@@ -1,8 +1,8 @@
 //! What goes out at the end of a stretch.
 
 use hashbrown::HashSet;
-use portent_epl::plan::Pick;
 use portent_event::Value;
+use portent_plan::Pick;
 
 use super::tray::Held;
 use super::{Delivery, DeliveryState, Progress, Results};

@@ -1,7 +1,7 @@
 //! Gathers results, change by change, in place of sending them.
 
-use portent_epl::plan;
 use portent_event::Value;
+use portent_plan as plan;
 use serde::{Deserialize, Serialize};
 
 use crate::containers::{Key, SharedRow, row_bytes};

@@ -1,7 +1,7 @@
 //! Tells whether a rule fits the numeric stage, and lays out its rows.
 
-use portent_epl::plan::{self, Expr, Fold, Limit, Pane};
 use portent_event::{Period, Type};
+use portent_plan::{self as plan, Expr, Fold, Limit, Pane};
 use smallvec::SmallVec;
 
 use super::ring::Ring;

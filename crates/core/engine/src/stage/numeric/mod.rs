@@ -8,8 +8,8 @@ mod fit;
 mod ring;
 mod running;
 
-use portent_epl::plan::Fold;
 use portent_event::{Period, Timestamp, Value};
+use portent_plan::Fold;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

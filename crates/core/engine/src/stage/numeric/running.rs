@@ -4,8 +4,8 @@
 //! When that could start to show, the total is computed afresh from the window. This happens when
 //! a value that dwarfed the rest has left, and otherwise once in hundreds of thousands of steps.
 
-use portent_epl::plan::{Fold, Reading, wrap};
 use portent_event::{Type, Value};
+use portent_plan::{Fold, Reading, wrap};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::{Range, Ranked, Sum, Summary};

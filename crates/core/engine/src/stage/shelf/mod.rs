@@ -2,8 +2,8 @@
 
 mod state;
 
-use portent_epl::plan::{self, Expr, Limit, Pane, StoreKind};
 use portent_event::{Timestamp, Value};
+use portent_plan::{self as plan, Expr, Limit, Pane, StoreKind};
 
 pub(crate) use self::state::ShelfState;
 use super::pane::{Entry, Verdict};

@@ -1,8 +1,9 @@
 //! `output`, `order by` and `limit`.
 
+use portent_plan::Pick;
+
 use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
-use crate::plan::Pick;
 use crate::syntax::ast::{Delivery, ExprKind, Rate, Stretch};
 
 const PICKS: [(&str, Pick); 4] = [

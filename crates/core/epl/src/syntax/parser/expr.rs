@@ -1,10 +1,10 @@
 //! Expressions, by precedence climbing.
 
 use portent_event::{Type, Value};
+use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison};
 
 use super::{Parse, Parser};
 use crate::diagnostic::{Diagnostic, Span};
-use crate::plan::{Arithmetic, Bitwise, Bounds, Comparison};
 use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, Unit};
 use crate::syntax::column_name::{EQUALITY, NOT, RELATION};
 use crate::syntax::lexer::Kind;

@@ -1,9 +1,9 @@
 //! `match_recognize`
 
 use portent_event::Type;
+use portent_plan::Skip;
 
 use super::{Parse, Parser};
-use crate::plan::Skip;
 use crate::syntax::ast::{Column, Count, Expr, ExprKind, Recognize, Regular};
 
 impl Parser<'_> {

@@ -1,7 +1,8 @@
 //! `select` and its clauses.
 
+use portent_plan::Streams;
+
 use super::{Parse, Parser, hints};
-use crate::plan::Streams;
 use crate::syntax::ast::{
     Column, Expr, Grouping, Insert, Name, Select, SortKey, Source, Stream, Window, Windows,
 };

@@ -1,7 +1,8 @@
 //! The statements that begin with `on`.
 
+use portent_plan::Streams;
+
 use super::{Parse, Parser, hints};
-use crate::plan::Streams;
 use crate::syntax::ast::{
     Action, Amend, Assignment, Branch, Column, Expr, Filter, Insert, MergeBranch, Name, Select,
     Source, Split, StatementKind, Stream,

@@ -1,5 +1,5 @@
-use portent_epl::plan::{Horizon, Outline, OutlineStep, StepSet};
 use portent_event::Period;
+use portent_plan::{Horizon, Outline, OutlineStep, StepSet};
 
 use super::*;
 use crate::model::journal::REMEMBERED;

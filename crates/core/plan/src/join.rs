@@ -82,7 +82,7 @@ pub enum Action {
 }
 
 impl Join {
-    pub(crate) fn retention(&self) -> Retention {
+    pub fn retention(&self) -> Retention {
         match self.links.iter().flatten().any(|link| link.is_optional) {
             _ if self.is_unidirectional => Retention::Forever,
             true => Retention::ByValue,

@@ -146,7 +146,7 @@ impl Pattern {
     }
 
     /// Splits `every atom -> rest…` into the atom and the rest.
-    pub(crate) fn opened_by_every(&self, node: usize) -> Option<(usize, &[usize])> {
+    pub fn opened_by_every(&self, node: usize) -> Option<(usize, &[usize])> {
         let Node::FollowedBy(children) = &self.nodes[node] else { return None };
         let Node::Every { child, .. } = &self.nodes[children[0]] else { return None };
         let Node::Atom(atom) = self.nodes[*child] else { return None };

@@ -9,7 +9,6 @@ use crate::Program;
 
 impl Program {
     /// Each type that a rule takes, with the first that does, and likewise each slot that is read.
-    #[doc(hidden)]
     pub fn reads(&self) -> BTreeMap<EventType, (usize, BTreeMap<usize, usize>)> {
         let mut reads = BTreeMap::new();
         for (number, rule) in self.rules.iter().enumerate() {

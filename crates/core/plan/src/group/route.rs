@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::EventType;
 
-use crate::plan::{Binding, Node, Op, Pattern, Placement, Rule, Source};
+use crate::{Binding, Node, Op, Pattern, Placement, Rule, Source};
 
 /// Which rules read and derive each type.
 pub(super) struct Flow<'p> {

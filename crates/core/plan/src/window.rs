@@ -57,7 +57,7 @@ pub struct Batch {
 
 impl Limit {
     /// The expressions that it evaluates on rows.
-    pub(crate) fn exprs(&self) -> Vec<&Expr> {
+    pub fn exprs(&self) -> Vec<&Expr> {
         match self {
             Self::ExternalTime(clock, _) => vec![clock],
             Self::Unique(keys) | Self::FirstUnique(keys) => keys.iter().collect(),

@@ -107,7 +107,7 @@ impl Op {
 
 impl Expr {
     /// Applies `op`, at once if its arguments are constants.
-    pub(crate) fn new(op: Op, args: Vec<Self>, ty: Type) -> Self {
+    pub fn new(op: Op, args: Vec<Self>, ty: Type) -> Self {
         let constants: Option<Vec<Value>> =
             args.iter().map(|arg| arg.as_const().cloned()).collect();
         match constants.filter(|_| op.is_pure()) {
@@ -116,19 +116,19 @@ impl Expr {
         }
     }
 
-    pub(crate) fn leaf(op: Op, ty: Type) -> Self {
+    pub fn leaf(op: Op, ty: Type) -> Self {
         Self { op, args: Vec::new(), ty }
     }
 
-    pub(crate) fn constant(value: impl Into<Value>, ty: Type) -> Self {
+    pub fn constant(value: impl Into<Value>, ty: Type) -> Self {
         Self::leaf(Op::Const(value.into()), ty)
     }
 
-    pub(crate) fn cast(self, ty: &Type) -> Self {
+    pub fn cast(self, ty: &Type) -> Self {
         if self.ty == *ty { self } else { Self::new(Op::Cast, vec![self], ty.clone()) }
     }
 
-    pub(crate) fn negated(self) -> Self {
+    pub fn negated(self) -> Self {
         Self::new(Op::Not, vec![self], Type::Bool)
     }
 
@@ -167,7 +167,7 @@ impl Expr {
         sides.into_iter().flat_map(|[a, b]| [(a.clone(), b.clone()), (b, a)])
     }
 
-    pub(crate) fn into_key(self) -> Self {
+    pub fn into_key(self) -> Self {
         if self.ty != Type::Double {
             return self;
         }
@@ -202,7 +202,7 @@ impl Expr {
     }
 
     /// The parts that must all be true for this to be true.
-    pub(crate) fn conjuncts(self) -> Vec<Self> {
+    pub fn conjuncts(self) -> Vec<Self> {
         match self.op {
             Op::And => self.args.into_iter().flat_map(Self::conjuncts).collect(),
             _ => vec![self],

@@ -41,7 +41,7 @@ impl Arithmetic {
         }
     }
 
-    pub(crate) fn symbol(self) -> &'static str {
+    pub fn symbol(self) -> &'static str {
         ["+", "-", "*", "/", "%"][self as usize]
     }
 }
@@ -74,7 +74,7 @@ impl Bitwise {
         }
     }
 
-    pub(crate) fn symbol(self) -> &'static str {
+    pub fn symbol(self) -> &'static str {
         ["&", "|", "^"][self as usize]
     }
 }
@@ -126,7 +126,7 @@ impl Comparison {
         }
     }
 
-    pub(crate) fn symbol(self) -> &'static str {
+    pub fn symbol(self) -> &'static str {
         ["=", "!=", "<", "<=", ">", ">="][self as usize]
     }
 }
@@ -164,7 +164,7 @@ impl TextPattern {
     const USUAL_BYTES: usize = 4 << 10;
 
     /// Also returns a size in bytes that it does not exceed.
-    pub(crate) fn new(source: &str) -> Result<(Self, usize), String> {
+    pub fn new(source: &str) -> Result<(Self, usize), String> {
         if source.len() > Self::MAX_BYTES {
             return Err("it is too long".to_owned());
         }
@@ -304,7 +304,7 @@ fn cast(value: &Value, ty: &Type) -> Option<Value> {
 }
 
 /// A scalar as Java prints it, which is what `cast(…, string)` gives in Esper.
-pub(crate) fn text_of(value: &Value) -> Option<String> {
+pub fn text_of(value: &Value) -> Option<String> {
     Some(match *value {
         Value::Bool(value) => value.to_string(),
         Value::Int(number) => number.to_string(),

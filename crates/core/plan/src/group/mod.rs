@@ -52,7 +52,6 @@ impl Site {
 
 impl Program {
     /// Every rule, in groups. `key_field` is the field by which events are partitioned.
-    #[doc(hidden)]
     pub fn groups(&self, key_field: Option<&str>) -> Vec<Group> {
         let flow = Flow::of(&self.rules);
         let mut groups: Vec<Group> = Vec::new();
@@ -73,7 +72,6 @@ impl Program {
     }
 
     /// The program of one group alone.
-    #[doc(hidden)]
     pub fn only(&self, group: &Group) -> Self {
         let rules = group.rules.iter().map(|(rule, _)| self.rules[*rule].clone());
         self.with_rules(rules.collect())
@@ -137,79 +135,5 @@ impl Program {
             },
             (Placement::Stateless, ..) => "derived events tie it to a rule with a key".to_owned(),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::{Options, compile};
-
-    const SCHEMAS: &str = "create schema A(truck string, road string, x double);
-        create schema B(truck string, road string, x double);";
-
-    /// `name: rule rule` for each group.
-    fn groups(rules: &str) -> Vec<String> {
-        let options = Options { key_field: Some("truck".to_owned()), ..Options::default() };
-        let compilation = compile(&format!("{SCHEMAS}{rules}"), &options);
-        let program =
-            compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics));
-        let describe = |group: super::Group| {
-            let names: Vec<_> =
-                group.rules.iter().map(|(rule, _)| program.rule_name(*rule)).collect();
-            format!("{}: {}", group.name, names.join(" "))
-        };
-        program.groups(Some("truck")).into_iter().map(describe).collect()
-    }
-
-    #[test]
-    fn separate_rules_go_where_their_own_state_allows() {
-        let found = groups(
-            "@name('filter') select * from A(x > 1);
-             @name('road') select road, avg(x) from A#time(5 sec) group by road;
-             @name('both') select avg(x) from A#time(5 sec) group by road, truck;
-             @name('fleet') select count(*) from A#time(5 sec);
-             @name('steps') CONDITION A -> B PARTITION BY road WITHIN 1 min ACTION new C();
-             @name('last') select truck, avg(x) from A#length(5) group by truck;",
-        );
-        assert_eq!(found, ["entity: filter both", "by road: road steps", "single: fleet last"]);
-    }
-
-    #[test]
-    fn a_chain_is_local_while_it_passes_the_entity_on() {
-        let chain = |column: &str| {
-            groups(&format!(
-                "@name('first') insert into C select {column} as truck, x from A(x > 1);
-                 @name('second') CONDITION C AS c -> B PARTITION BY truck WITHIN 1 min
-                     ACTION new D(c.truck);
-                 @name('third') select truck, count(*) from D#time(1 min) group by truck;"
-            ))
-        };
-        assert_eq!(chain("truck"), ["entity: first second third"]);
-        assert_eq!(chain("road"), ["by road, truck: first second third"]);
-        assert_eq!(chain("truck || road"), ["single: first second third"]);
-    }
-
-    #[test]
-    fn a_chain_that_changes_its_key_runs_in_one_place() {
-        let found = groups(
-            "@name('first') insert into C select truck, road, avg(x) as x
-                 from A#time(5 sec) group by truck;
-             @name('second') select road, max(x) from C#time(1 min) group by road;",
-        );
-        assert_eq!(found, ["single: first second"]);
-    }
-
-    #[test]
-    fn a_key_that_a_branch_may_leave_null_is_not_passed_on() {
-        let chain = |pattern: &str| {
-            groups(&format!(
-                "create context T partition by truck from A, truck from B;
-                 @name('first') context T insert into C select a.truck as truck
-                     from pattern [{pattern}];
-                 @name('second') select truck, count(*) from C#time(1 min) group by truck;"
-            ))
-        };
-        assert_eq!(chain("every a=A -> B where timer:within(5 sec)"), ["entity: first second"]);
-        assert_eq!(chain("every (a=A or B)"), ["single: first second"]);
     }
 }

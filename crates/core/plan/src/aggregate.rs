@@ -24,7 +24,7 @@ impl Lane {
         [&self.value].into_iter().chain(&self.payload).chain(&self.filter)
     }
 
-    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         [&mut self.value].into_iter().chain(&mut self.payload).chain(&mut self.filter)
     }
 }

@@ -1,56 +1,10 @@
-//! The checked plan: every name is a slot, every expression has a type, every constant is folded.
-//!
-//! A rule is a pipeline. Its [`Input`]s pick events and route them to the state of one key. There
-//! a [`Source`] turns them into rows, a [`Stage`] windows and aggregates the rows, and an
-//! [`Output`] selects what to report. Only the output is free of state.
-
-mod aggregate;
-mod alarm;
-mod anticipation;
-mod budget;
-mod delivery;
-mod dissection;
-mod expr;
-mod function;
-mod geo;
-mod group;
-mod join;
-mod operator;
-mod pattern;
-mod reads;
-mod recognize;
-mod shape;
-mod silence;
-mod store;
-mod window;
-mod wording;
-
-pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
-pub use alarm::{Alarm, AlarmKey, AlarmPart, Clearing, Criterion, Judged, Threshold};
-pub use anticipation::{
-    Anticipation, Attribute, Cascade, Gate, Horizon, Outline, OutlineStep, Role, Watch,
-};
-pub use budget::Budget;
-pub use delivery::{Delivery, Pick, Rate, Stretch};
-pub use dissection::Dissection;
-pub use expr::{Expr, Op, Previous};
-pub use function::Function;
-pub(crate) use function::{Form, Signature};
-pub use group::{Group, Site};
-pub use join::{Action, Branch, Effect, Join, Link, Probe, Side};
-pub(crate) use operator::text_of;
-pub use operator::{Arithmetic, Bitwise, Bounds, Comparison, TextPattern, decide, wrap};
-pub use pattern::{
-    Atom, Binding, Distinct, Listing, MAX_STEPS, Node, Pattern, Step, StepSet, Steps,
-};
 use portent_event::{EventType, Field};
-pub use recognize::{Automaton, Capture, Position, Recognize, Skip};
 use serde::Serialize;
-pub use shape::{PATTERN_DISTANCE, normalised};
-pub use silence::Silence;
-pub use store::{Lifetimes, Lookup, LookupForm, Store, StoreKind, StoreRef, Target, Ties, Write};
-pub use window::{Batch, Limit, Pane, SortKey, Windows};
-pub use wording::{Clause, Condition, StepWording, Wording};
+
+use crate::{
+    Alarm, Anticipation, Budget, Comparison, Delivery, Expr, Join, Lane, Op, Pattern, Recognize,
+    Retention, Role, Steps, Ties, Windows, Wording, Write,
+};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -167,7 +121,7 @@ pub enum Streams {
 
 impl Output {
     /// A row for each event, which feeds no rule.
-    pub(crate) fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
+    pub fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
         let (streams, insert, write, delivery) = (Streams::Insert, None, None, None);
         Self { per_group: false, having: None, columns, values, streams, insert, write, delivery }
     }
@@ -201,12 +155,12 @@ impl Source {
 }
 
 impl Input {
-    pub(crate) fn new(ty: EventType, filter: Vec<Expr>, key: Option<Vec<usize>>) -> Self {
+    pub fn new(ty: EventType, filter: Vec<Expr>, key: Option<Vec<usize>>) -> Self {
         Self { ty, filter, guard: Vec::new(), key, opens: true }
     }
 
     /// The slots that the filter allows just one value.
-    pub(crate) fn fixed_slots(&self) -> impl Iterator<Item = usize> {
+    pub fn fixed_slots(&self) -> impl Iterator<Item = usize> {
         let comparisons = self.filter.iter().filter_map(Expr::as_field_comparison);
         comparisons
             .filter(|(_, how, other)| *how == Comparison::Equal && other.as_const().is_some())
@@ -223,7 +177,7 @@ impl Stage {
 
 impl Rule {
     /// A rule that gives a row for each event of its inputs, and reports none.
-    pub(crate) fn stateless(name: &str, inputs: Vec<Input>, output: Output) -> Self {
+    pub fn stateless(name: &str, inputs: Vec<Input>, output: Output) -> Self {
         Self {
             name: name.to_owned(),
             reports: false,
@@ -242,7 +196,7 @@ impl Rule {
     }
 
     /// One whose rows are the events that pass a filter.
-    pub(crate) fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
+    pub fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
         let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
         let output = Output::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect());
         Self::stateless(name, vec![Input::new(ty, filter, Some(Vec::new()))], output)

@@ -201,7 +201,6 @@ impl Threshold {
 impl Program {
     /// The rules whose alarms could end because one rule has lost state: itself, those that its
     /// events or its rows reach, and those that any of these clears.
-    #[doc(hidden)]
     pub fn alarms_resting_on(&self, rule: usize) -> Vec<usize> {
         let (rules, mut reached, mut pending) = (self.plan(), BTreeSet::from([rule]), vec![rule]);
         while let Some(feeder) = pending.pop().map(|number| &rules[number]) {
@@ -251,26 +250,26 @@ impl Rule {
     }
 
     /// A column's name, without the tag that a pattern's has in `a.vehicle`.
-    pub(crate) fn plain_name(&self, column: usize) -> &str {
+    pub fn plain_name(&self, column: usize) -> &str {
         self.output.columns[column].name.rsplit('.').next().unwrap_or_default()
     }
 
-    pub(crate) fn column_called(&self, name: &str) -> Option<usize> {
+    pub fn column_called(&self, name: &str) -> Option<usize> {
         (0..self.output.columns.len()).find(|column| self.plain_name(*column) == name)
     }
 
     /// The fields by which its state is divided.
-    pub(crate) fn key_fields(&self) -> &[String] {
+    pub fn key_fields(&self) -> &[String] {
         if let Placement::PerKey(fields) = &self.placement { fields } else { &[] }
     }
 
     /// Whether its matches say whose they are, wherever it runs.
-    pub(crate) fn names_entity(&self, key_field: &str) -> bool {
+    pub fn names_entity(&self, key_field: &str) -> bool {
         let columns = self.output.columns.iter().map(|column| &column.name);
         self.key_fields().iter().chain(columns).any(|name| name == key_field)
     }
 
-    pub(crate) fn entity_column(&self, key_field: &str) -> Option<usize> {
+    pub fn entity_column(&self, key_field: &str) -> Option<usize> {
         self.column_called(key_field).filter(|_| self.names_entity(key_field))
     }
 }

@@ -49,7 +49,7 @@ pub enum Clause {
 }
 
 impl Condition {
-    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         self.terms.iter_mut().map(|(_, value)| value).chain([&mut self.test])
     }
 }

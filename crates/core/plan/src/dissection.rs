@@ -20,7 +20,6 @@ pub struct Dissection {
 
 impl Program {
     /// The program should be that of the rule's group.
-    #[doc(hidden)]
     pub fn dissect(&self, rule: &Rule) -> Dissection {
         let types: BTreeSet<_> = rule.inputs.iter().map(|input| input.ty).collect();
         let mut supply =
@@ -40,7 +39,6 @@ impl Program {
     }
 
     /// The rules that derive what a rule reads.
-    #[doc(hidden)]
     pub fn feeders(&self, reader: &Rule) -> impl Iterator<Item = &Rule> {
         self.rules.iter().filter(move |rule| rule.feeds(reader))
     }

@@ -6,7 +6,6 @@ use portent_event::{Type, Value};
 
 /// A variable, as it was declared and set.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Variable {
     /// Its name.
     pub name: String,

@@ -15,7 +15,7 @@ use super::wrap;
 
 /// How a function is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Form {
+pub enum Form {
     /// `name(a, b)`, in any letter case.
     Plain,
     /// `Math.name(a, b)`
@@ -35,7 +35,7 @@ struct Definition {
     body: fn(&[Value]) -> Option<Value>,
 }
 
-pub(crate) enum Signature {
+pub enum Signature {
     Fixed(&'static [Type], Type),
     /// This many numbers of one common type, which is also the result's.
     Numbers(usize),
@@ -50,7 +50,7 @@ pub(crate) enum Signature {
 }
 
 impl Signature {
-    pub(crate) fn takes(&self, count: usize) -> bool {
+    pub fn takes(&self, count: usize) -> bool {
         match self {
             Fixed(types, _) => count == types.len(),
             Numbers(wanted) => count == *wanted,
@@ -173,12 +173,12 @@ static FUNCTIONS: &[Definition] = &[
 ];
 
 impl Function {
-    pub(crate) fn all(form: Form) -> impl Iterator<Item = Self> {
+    pub fn all(form: Form) -> impl Iterator<Item = Self> {
         FUNCTIONS.iter().filter(move |definition| definition.form == form).map(Self)
     }
 
     /// One that the compiler itself calls.
-    pub(crate) fn named(form: Form, name: &str) -> Self {
+    pub fn named(form: Form, name: &str) -> Self {
         Self::all(form).find(|function| function.name() == name).expect("it is in the table")
     }
 
@@ -186,12 +186,12 @@ impl Function {
         self.0.name
     }
 
-    pub(crate) fn signature(self) -> &'static Signature {
+    pub fn signature(self) -> &'static Signature {
         &self.0.signature
     }
 
     /// How to call it, as in `dist(string, string)`.
-    pub(crate) fn usage(self) -> String {
+    pub fn usage(self) -> String {
         let parameters = match self.signature() {
             Fixed(types, _) => types.iter().map(Type::to_string).collect(),
             Numbers(count) => vec!["number".to_owned(); *count],

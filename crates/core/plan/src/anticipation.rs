@@ -101,13 +101,11 @@ pub struct Gate {
 }
 
 impl Program {
-    #[doc(hidden)]
     pub fn cascade(&self) -> Option<&Cascade> {
         self.cascade.as_ref()
     }
 
     /// The program with other rules, such as those of its cascade.
-    #[doc(hidden)]
     pub fn with_rules(&self, rules: Vec<Rule>) -> Self {
         Self {
             schemas: self.schemas.clone(),

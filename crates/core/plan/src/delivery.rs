@@ -52,7 +52,7 @@ impl Delivery {
     }
 
     /// Whether it looks at the results of one change together.
-    pub(crate) fn arranges(&self) -> bool {
+    pub fn arranges(&self) -> bool {
         self.distinct || !self.order.is_empty() || self.offset > 0 || self.limit.is_some()
     }
 }

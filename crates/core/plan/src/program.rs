@@ -1,0 +1,57 @@
+use portent_event::{Field, Schemas};
+
+use crate::{Cascade, Rule, Variable};
+
+/// A set of rules that is ready to run. Rules are numbered from 0 in source order.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(crate) schemas: Schemas,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) cascade: Option<Cascade>,
+    pub(crate) variables: Vec<Variable>,
+}
+
+impl Program {
+    pub fn new(
+        schemas: Schemas,
+        rules: Vec<Rule>,
+        cascade: Option<Cascade>,
+        variables: Vec<Variable>,
+    ) -> Self {
+        Self { schemas, rules, cascade, variables }
+    }
+
+    /// The event types that the rules declare or derive.
+    pub fn schemas(&self) -> &Schemas {
+        &self.schemas
+    }
+
+    /// The numbers of the rules whose rows are results. The others only feed rules.
+    pub fn reporting_rules(&self) -> impl Iterator<Item = usize> {
+        (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
+    }
+
+    /// A rule's `@name`. Without one it is `into:T` if it only derives `T`, or else `rule_N` if it
+    /// is the file's Nth.
+    pub fn rule_name(&self, rule: usize) -> &str {
+        &self.rules[rule].name
+    }
+
+    /// The columns of a rule's rows.
+    pub fn columns(&self, rule: usize) -> &[Field] {
+        &self.rules[rule].output.columns
+    }
+
+    /// The variables, in source order.
+    pub fn variables(&self) -> &[Variable] {
+        &self.variables
+    }
+
+    pub fn plan_mut(&mut self) -> &mut Vec<Rule> {
+        &mut self.rules
+    }
+
+    pub fn plan(&self) -> &[Rule] {
+        &self.rules
+    }
+}
