@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use portent_plan::{Program};
 use portent_engine::Engine;
-use portent_epl::{Severity};
+use portent_epl::Severity;
 use portent_event::{Batch, Timestamp, Type, Value};
+use portent_plan::Program;
 
 const ROUNDS: i64 = 4;
 

@@ -94,7 +94,7 @@ impl InputArgs {
         mut on_batch: impl FnMut(&Batch) -> anyhow::Result<()>,
     ) -> anyhow::Result<InputSummary> {
         let schemas = rules.schemas();
-        let mut awaited = Awaited::new(schemas, rules.reads(), |it| rules.plan()[it].statement());
+        let mut awaited = Awaited::new(schemas, rules.reads(), |it| rules.rules()[it].statement());
         let mut on_batch = |batch: &Batch| {
             awaited.see(batch);
             on_batch(batch)

@@ -119,7 +119,7 @@ pub(crate) fn run(args: &RunArgs) -> anyhow::Result<()> {
     let program = rules::load(&args.rules, &options)?;
 
     let key_field = options.key_field.as_deref();
-    if args.alarms && !program.plan().iter().any(|rule| rule.raises_alarms()) {
+    if args.alarms && !program.rules().iter().any(|rule| rule.raises_alarms()) {
         eprintln!("warning: none of these rules raises alarms; add `@alarm(level=4)`");
     } else if args.alarms && key_field.is_none() {
         eprintln!("warning: without --key-field, alarms do not tell one entity from another");

@@ -48,7 +48,7 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
     }
     let mut out = io::stdout().lock();
     for (number, [mut site, mut why]) in placements {
-        let mut rule = &program.plan()[number];
+        let mut rule = &program.rules()[number];
         match (rule.role, program.cascade()) {
             (Role::Tap, _) => continue,
             (Role::Reader, Some(cascade)) => {
@@ -73,18 +73,18 @@ pub(crate) fn explain(args: &ExplainArgs) -> anyhow::Result<()> {
 
 /// The names of the rules that are these stores.
 fn stores<'p>(program: &'p Program, ids: &BTreeSet<usize>) -> impl Iterator<Item = &'p str> {
-    let is_wanted = |rule: &&Rule| rule.ties.store.as_ref().is_some_and(|it| ids.contains(&it.id));
-    program.plan().iter().filter(is_wanted).map(|rule| &*rule.name)
+    let is_wanted = |rule: &&Rule| rule.stores.own.as_ref().is_some_and(|it| ids.contains(&it.id));
+    program.rules().iter().filter(is_wanted).map(|rule| &*rule.name)
 }
 
 fn reads(program: &Program, rule: &Rule) -> String {
     let types = rule.inputs.iter().map(|input| &*program.schemas()[input.ty].name);
-    let stores = stores(program, &rule.ties.reads).filter(|_| rule.ties.store.is_none());
+    let stores = stores(program, &rule.stores.reads).filter(|_| rule.stores.own.is_none());
     listed(BTreeSet::from_iter(types).into_iter().chain(stores))
 }
 
 fn gives(program: &Program, rule: &Rule) -> String {
-    let is_store = rule.ties.store.is_some();
+    let is_store = rule.stores.own.is_some();
     let kinds = [
         (rule.reports, "matches"),
         (rule.raises_alarms(), "alarms"),
@@ -93,12 +93,12 @@ fn gives(program: &Program, rule: &Rule) -> String {
     ];
     let kinds = kinds.into_iter().filter(|(is_given, _)| *is_given).map(|(_, it)| it.to_owned());
     let events = rule.derived_types().map(|ty| format!("{} events", program.schemas()[ty].name));
-    let changed = stores(program, &rule.ties.writes).filter(|_| !is_store);
+    let changed = stores(program, &rule.stores.writes).filter(|_| !is_store);
     listed(kinds.chain(events).chain(changed.map(|name| format!("changes to {name}"))))
 }
 
 fn commonest_key(program: &Program) -> Option<String> {
-    let keys = program.plan().iter().flat_map(|rule| match &rule.placement {
+    let keys = program.rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(keys) => keys.as_slice(),
         _ => &[],
     });

@@ -46,7 +46,7 @@ pub(crate) fn compile(source: &str, key_field: Option<&str>) -> Program {
 
 /// One that a rule is divided by, or else any that spreads the events over the partitions.
 pub(crate) fn key_field(program: &Program) -> String {
-    let keys = program.plan().iter().flat_map(|rule| match &rule.placement {
+    let keys = program.rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(keys) => &keys[..],
         _ => &[],
     });
@@ -127,7 +127,7 @@ fn the_services_give_the_rows_of_the_engine_alone() {
         ];
         // Partitions' rows are in no order among themselves.
         let is_ordered =
-            |name: &str| program.plan().iter().any(|rule| rule.name == name && rule.is_ordered());
+            |name: &str| program.rules().iter().any(|rule| rule.name == name && rule.is_ordered());
         both.iter_mut()
             .flatten()
             .filter(|((_, rule, _), _)| !is_ordered(rule))

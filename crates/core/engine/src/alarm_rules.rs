@@ -4,7 +4,7 @@
 use hashbrown::HashMap;
 use portent_alarm::{Basis, Conditions, Fleet, Observation, Signal, Transition};
 use portent_event::{Timestamp, Value};
-use portent_plan::{self as plan, Judged, Program};
+use portent_plan::{self as plan, EvaluatedOn, Program};
 
 use crate::{Engine, Fault, Judgement, Loss, Output, Row};
 
@@ -36,7 +36,7 @@ pub struct Doubt<'a> {
 impl AlarmRules {
     /// Those of this program.
     pub fn new(program: &Program) -> Self {
-        let rules = Vec::from_iter(program.plan().iter().map(|rule| {
+        let rules = Vec::from_iter(program.rules().iter().map(|rule| {
             rule.alarm.clone().filter(|_| rule.reports).map(|alarm| (rule.name.clone(), alarm))
         }));
         let named = rules.iter().zip(0..);
@@ -194,7 +194,9 @@ impl AlarmRules {
 
     fn is_arrival(&self, Judgement { row, criterion, .. }: Judgement) -> bool {
         let rule = self.rules.get(row.rule).and_then(Option::as_ref);
-        rule.is_some_and(|(_, alarm)| alarm.criteria[criterion].judged == Judged::Arrival)
+        rule.is_some_and(|(_, alarm)| {
+            alarm.criteria[criterion].evaluated_on == EvaluatedOn::Arrival
+        })
     }
 
     /// `None` if the arrival's group is known.

@@ -53,10 +53,10 @@ impl<T: Clone + Default> AlarmRun<T> {
     /// Without a key field, no alarm is about one entity.
     pub fn new(program: &Program, key_field: Option<&str>) -> Self {
         let is_key = |name: &str| name.rsplit('.').next() == key_field;
-        let mut owners = vec![Owner::Nobody; program.plan().len()];
+        let mut owners = vec![Owner::Nobody; program.rules().len()];
         for group in program.groups(key_field) {
             for (number, _) in group.rules {
-                let rule = &program.plan()[number];
+                let rule = &program.rules()[number];
                 let key = if let Placement::PerKey(key) = &rule.placement { &**key } else { &[] };
                 let part = key.iter().position(|name| is_key(name)).map(Owner::Key);
                 let column = rule.output.columns.iter().position(|it| is_key(&it.name));

@@ -54,10 +54,10 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
 impl Engine {
     /// All of the engine's state. `program` is the one that the engine was made from.
     pub fn checkpoint(&self, program: &Program) -> Vec<u8> {
-        let rules = self.rules.iter().zip(program.plan()).map(|(rule, plan)| SavedRule {
+        let rules = self.rules.iter().zip(program.rules()).map(|(rule, plan)| SavedRule {
             name: plan.name.clone(),
             layout: layout(program, plan),
-            source: encode(&plan.source),
+            source: encode(&plan.matching),
             state: encode(&rule.state).into(),
         });
         let lanes = Cow::Borrowed(&self.lanes[..]);
@@ -89,13 +89,13 @@ impl Engine {
             saved.rules.iter().map(|rule| rule.name.as_str()).zip(0..).collect();
         let mut renumbered = vec![None; saved.rules.len()];
         let mut engine = Self::new(program, options);
-        for ((rule, plan), number) in engine.rules.iter_mut().zip(program.plan()).zip(0..) {
+        for ((rule, plan), number) in engine.rules.iter_mut().zip(program.rules()).zip(0..) {
             if let Some(&old) = by_name.get(plan.name.as_str())
                 && saved.rules[old].layout == layout(program, plan)
             {
                 rule.state = postcard::from_bytes(&saved.rules[old].state)
                     .map_err(|_| RestoreError::Damaged)?;
-                if saved.rules[old].source != encode(&plan.source) {
+                if saved.rules[old].source != encode(&plan.matching) {
                     rule.reindex();
                 }
                 rule.restore_indexes();

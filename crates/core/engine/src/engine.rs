@@ -71,7 +71,7 @@ pub(crate) struct Clock {
 impl Engine {
     /// An engine with no state.
     pub fn new(program: &Program, options: &Options) -> Self {
-        let rules = program.plan().iter().enumerate().map(|(number, plan)| {
+        let rules = program.rules().iter().enumerate().map(|(number, plan)| {
             let mut rule = Rule::new(number, plan, options.progress);
             if options.evidence && plan.raises_alarms() {
                 rule.appoint(Witness::new(plan, program.schemas()));
@@ -84,7 +84,7 @@ impl Engine {
             }
             rule
         });
-        let judged = program.plan().iter().enumerate().filter(|_| options.verdicts);
+        let judged = program.rules().iter().enumerate().filter(|_| options.verdicts);
         let rules = Vec::from_iter(rules);
         Self {
             ties: Ties::new(program, &rules),

@@ -25,10 +25,10 @@ struct Successor {
 impl Succession {
     /// Decides as [`Engine::restore`] does.
     pub fn between(old: &Program, new: &Program) -> Self {
-        let successors = old.plan().iter().map(|before| {
-            let rule = new.plan().iter().position(|after| after.name == before.name)?;
-            let after = &new.plan()[rule];
-            let must_reindex = encode(&before.source) != encode(&after.source);
+        let successors = old.rules().iter().map(|before| {
+            let rule = new.rules().iter().position(|after| after.name == before.name)?;
+            let after = &new.rules()[rule];
+            let must_reindex = encode(&before.matching) != encode(&after.matching);
             (layout(old, before) == layout(new, after)).then_some(Successor { rule, must_reindex })
         });
         Self(successors.collect())
@@ -58,7 +58,7 @@ impl Engine {
     /// Says which part of each rule's key is the entity. The methods below need it, and with it an
     /// entity that is over its share of a limit pays alone.
     pub fn index_entities(&mut self, program: &Program, part_of: impl Fn(usize) -> Option<usize>) {
-        for (number, (rule, plan)) in self.rules.iter_mut().zip(program.plan()).enumerate() {
+        for (number, (rule, plan)) in self.rules.iter_mut().zip(program.rules()).enumerate() {
             rule.index_entities(plan, part_of(number));
         }
     }

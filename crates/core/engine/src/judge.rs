@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use portent_alarm::Verdict;
 use portent_event::{Event, EventType, Timestamp, Value};
-use portent_plan::{self as plan, Expr, Judged, Threshold, decide};
+use portent_plan::{self as plan, EvaluatedOn, Expr, Threshold, decide};
 
 use crate::attempt_id::digest_of;
 use crate::containers::Key;
@@ -20,7 +20,7 @@ pub(crate) struct Watched(Vec<usize>);
 pub(crate) struct Judge {
     rule: usize,
     criterion: usize,
-    pub(crate) judged: Judged,
+    pub(crate) judged: EvaluatedOn,
     selectors: Option<Test>,
     limits: Vec<Test>,
     threshold: Option<(Getter, Threshold)>,
@@ -55,13 +55,16 @@ impl Watched {
 impl Judge {
     /// That for the rows or the results of a rule's stage, if it needs one.
     pub(crate) fn of_stage(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let is_its = |it: &plan::Criterion| matches!(it.judged, Judged::Row | Judged::Result);
+        let is_its = |it: &plan::Criterion| {
+            matches!(it.evaluated_on, EvaluatedOn::Row | EvaluatedOn::Result)
+        };
         Some(Self::new(rule, plan, plan.criteria().iter().position(is_its)?))
     }
 
     /// That for the rows that are about to enter it, if it needs one.
     pub(crate) fn of_arrivals(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let criterion = plan.criteria().iter().position(|it| it.judged == Judged::Arrival)?;
+        let criterion =
+            plan.criteria().iter().position(|it| it.evaluated_on == EvaluatedOn::Arrival)?;
         Some(Self::new(rule, plan, criterion))
     }
 
@@ -70,7 +73,7 @@ impl Judge {
         Self {
             rule,
             criterion,
-            judged: own.judged,
+            judged: own.evaluated_on,
             selectors: Test::of_all(&own.selectors),
             limits: own.limits.iter().map(Test::new).collect(),
             threshold: own.threshold.as_ref().map(|(value, limit)| (Getter::new(value), *limit)),
@@ -107,7 +110,8 @@ impl Judge {
 
 impl EventJudge {
     pub(crate) fn new(rule: usize, plan: &plan::Rule) -> Option<Self> {
-        let criterion = plan.criteria().iter().position(|it| it.judged == Judged::Event)?;
+        let criterion =
+            plan.criteria().iter().position(|it| it.evaluated_on == EvaluatedOn::Event)?;
         let is_plain = |it: &&Expr| it.reads_only(|op| matches!(op, plan::Op::Field(_)));
         let selectors = plan.criteria()[criterion].selectors.iter();
         Some(Self {

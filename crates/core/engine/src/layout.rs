@@ -2,8 +2,8 @@
 
 use portent_event::{Type, Value};
 use portent_plan::{
-    Bounds, Comparison, Expr, Input, Limit, Node, Op, Pane, Program, Rule, Source, Stage, Streams,
-    Ties,
+    Bounds, Comparison, ExpiryPolicy, Expr, Input, MatchSpec, Node, Op, Program, Rule, StoreDeps,
+    StreamSelector, WindowBuffer, WindowSpec,
 };
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -33,14 +33,14 @@ pub struct Layout([Vec<u8>; PARTS.len()]);
 /// A rule's layout.
 pub fn layout(program: &Program, rule: &Rule) -> Layout {
     let (mut inputs, mut source, mut stage) =
-        (rule.inputs.clone(), rule.source.clone(), rule.stage.clone());
-    if let Some(gate) = rule.gate() {
+        (rule.inputs.clone(), rule.matching.clone(), rule.windowing.clone());
+    if let Some(gate) = rule.measured_filter() {
         inputs[0].filter.extend(gate.conditions.iter().cloned());
     }
     if forgets(&stage) {
         let filters =
             inputs.iter_mut().flat_map(|input| input.filter.iter_mut().chain(&mut input.guard));
-        let lanes = stage.lanes.iter_mut().flat_map(|lane| &mut lane.filter);
+        let lanes = stage.accumulators.iter_mut().flat_map(|lane| &mut lane.filter);
         let conditions =
             filters.chain(&mut stage.filter).chain(lanes).chain(conditions_of(&mut source));
         conditions.for_each(blank_thresholds);
@@ -48,7 +48,16 @@ pub fn layout(program: &Program, rule: &Rule) -> Layout {
     // Their order means nothing, and a gate has upset it.
     inputs.iter_mut().for_each(|input| input.filter.sort_by_cached_key(encode));
     let schemas = inputs.iter().map(|input| &program.schemas()[input.ty]);
-    let Stage { windows, filter, grouped, group_by, levels, lanes, retention, .. } = &stage;
+    let WindowSpec {
+        windows,
+        filter,
+        grouped,
+        group_by,
+        rollup_levels: levels,
+        accumulators: lanes,
+        removal_order: retention,
+        ..
+    } = &stage;
     let shown = (rule.output.per_group, rule.uses_remove_stream(), Tumbling::suits(rule));
     Layout([
         encode(&Vec::from_iter(schemas.map(|schema| (&schema.name, &schema.fields)))),
@@ -64,25 +73,26 @@ pub fn layout(program: &Program, rule: &Rule) -> Layout {
 
 /// What only some rules have. It is empty for the others.
 fn extras(program: &Program, rule: &Rule, inputs: &[Input]) -> Vec<u8> {
-    let Ties { store, context, .. } = &rule.ties;
+    let StoreDeps { own: store, context, .. } = &rule.stores;
     let mut extras = Vec::new();
-    if let Some(delivery) = &rule.output.delivery {
+    if let Some(delivery) = &rule.output.clause {
         // Results that are held back have been selected already.
-        let selected =
-            delivery.rate.map(|_| (&rule.output.values, rule.output.streams != Streams::Remove));
+        let selected = delivery
+            .rate
+            .map(|_| (&rule.output.values, rule.output.streams != StreamSelector::Remove));
         extras.extend(encode(&(delivery.after, delivery.rate, &delivery.order, selected)));
     }
-    if !rule.ties.is_empty() {
+    if !rule.stores.is_empty() {
         let guards = Vec::from_iter(inputs.iter().map(|input| &input.guard));
         let stored = store.as_ref().map(|store| (&store.kind, &rule.output.columns));
-        extras.extend(encode(&(guards, stored, rule.ties.aggregates_into.is_some())));
+        extras.extend(encode(&(guards, stored, rule.stores.aggregates_into.is_some())));
     }
     // Its state holds the ids that these have given their rows.
     let sides =
-        rule.source.as_join().into_iter().flat_map(|join| &join.sides).map(|side| &side.store);
+        rule.matching.as_join().into_iter().flat_map(|join| &join.sides).map(|side| &side.store);
     for id in sides.chain(context).map(|store| store.id) {
         let holder =
-            program.plan().iter().find(|it| it.ties.store.as_ref().is_some_and(|it| it.id == id));
+            program.rules().iter().find(|it| it.stores.own.as_ref().is_some_and(|it| it.id == id));
         extras.extend(
             holder
                 .map(|it| xxh3_64(&encode(&(&it.name, layout(program, it)))).to_le_bytes())
@@ -100,24 +110,27 @@ impl Layout {
 }
 
 /// Whether every row that has been let in leaves again in the ordinary course of things.
-fn forgets(Stage { windows, lanes, .. }: &Stage) -> bool {
-    let slides = |limit: &Limit| {
+fn forgets(WindowSpec { windows, accumulators: lanes, .. }: &WindowSpec) -> bool {
+    let slides = |limit: &ExpiryPolicy| {
         matches!(
             limit,
-            Limit::Length(_) | Limit::Time(_) | Limit::ExternalTime(..) | Limit::Silence(_)
+            ExpiryPolicy::Length(_)
+                | ExpiryPolicy::Time(_)
+                | ExpiryPolicy::ExternalTime(..)
+                | ExpiryPolicy::Inactivity(_)
         )
     };
-    let empties = |pane: &Pane| pane.batch.is_some() || pane.limits.iter().any(slides);
-    windows.panes.iter().all(empties)
-        && lanes.iter().all(|lane| !lane.ever && !windows.panes.is_empty())
+    let empties = |pane: &WindowBuffer| pane.batch.is_some() || pane.policies.iter().any(slides);
+    windows.buffers.iter().all(empties)
+        && lanes.iter().all(|lane| !lane.ever && !windows.buffers.is_empty())
 }
 
-fn conditions_of(source: &mut Source) -> Vec<&mut Expr> {
+fn conditions_of(source: &mut MatchSpec) -> Vec<&mut Expr> {
     match source {
-        Source::Stream | Source::Join(_) => Vec::new(),
-        Source::Recognize(recognize) => recognize.conditions.iter_mut().flatten().collect(),
-        Source::Steps(steps) => steps.links.iter_mut().map(|(_, link)| link).collect(),
-        Source::Pattern(pattern) => {
+        MatchSpec::Stream | MatchSpec::Join(_) => Vec::new(),
+        MatchSpec::Recognize(recognize) => recognize.conditions.iter_mut().flatten().collect(),
+        MatchSpec::Steps(steps) => steps.links.iter_mut().map(|(_, link)| link).collect(),
+        MatchSpec::Pattern(pattern) => {
             let guards = pattern.nodes.iter_mut().filter_map(|node| match node {
                 Node::While { condition, .. } => Some(condition),
                 _ => None,

@@ -40,7 +40,7 @@ impl LossReporter {
         if !plan.ends_its_alarms() && !plan.clears_alarms() && !plan.may_feed() {
             return None;
         }
-        let (stage, is_keyed) = (&plan.stage, matches!(plan.placement, Placement::PerKey(_)));
+        let (stage, is_keyed) = (&plan.windowing, matches!(plan.placement, Placement::PerKey(_)));
         let parts = |(column, value): (usize, &Expr)| {
             let value = match value.op {
                 Op::GroupKey(part) => stage.group_by.get(part).unwrap_or(value),

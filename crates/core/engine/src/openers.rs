@@ -39,7 +39,7 @@ impl Engine {
         program: &Program,
         saved: impl Fn(&str) -> Option<&'a [u8]>,
     ) {
-        for (rule, plan) in self.rules.iter_mut().zip(program.plan()) {
+        for (rule, plan) in self.rules.iter_mut().zip(program.rules()) {
             let is_divided = matches!(plan.placement, Placement::PerKey(_));
             if is_divided && !rule.is_tied && rule.entity_part.is_none() {
                 let by_slot = saved(&plan.name).and_then(|saved| postcard::from_bytes(saved).ok());

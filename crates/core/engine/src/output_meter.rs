@@ -64,7 +64,7 @@ impl OutputMeter {
     /// For an engine of this program, which knows its entities already. `debt_of` is given a rule's name.
     pub fn new(program: &Program, engine: &Engine, debt_of: impl Fn(&str) -> usize) -> Self {
         let accounts =
-            Vec::from_iter(program.plan().iter().zip(&engine.rules).map(|(plan, rule)| {
+            Vec::from_iter(program.rules().iter().zip(&engine.rules).map(|(plan, rule)| {
                 let (budget_bytes, entity_part) = (plan.budget.output_bytes, rule.entity_part);
                 Account {
                     budget_bytes,

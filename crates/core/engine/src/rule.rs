@@ -11,7 +11,7 @@ mod sliding;
 mod stores;
 
 use portent_event::{Period, Timestamp, Value};
-use portent_plan::{self as plan, Budget, Input, Placement, Silence, StepSet};
+use portent_plan::{self as plan, AbsenceKind, Budget, Input, Placement, StepSet};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -39,7 +39,7 @@ const ONLY: usize = 0;
 
 pub(crate) struct Rule {
     pub(crate) state: RuleState,
-    pub(crate) silence: Option<Silence>,
+    pub(crate) silence: Option<AbsenceKind>,
     number: usize,
     keyed: bool,
     /// Whether a key that has nothing to remember is forgotten.
@@ -112,9 +112,9 @@ impl Rule {
         let is_divided = matches!(plan.placement, Placement::PerKey(_));
         // A store may have to take events that name no key, for each key that there has been.
         let is_broadcast =
-            plan.ties.store.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
+            plan.stores.own.is_some() && plan.inputs.iter().any(|it| it.key.is_none());
         let gate = Gate::new(number, plan, progress).map(Box::new);
-        let is_plain = gate.is_none() && plan.ties.is_empty() && plan.budget.idle.is_none();
+        let is_plain = gate.is_none() && plan.stores.is_empty() && plan.budget.idle.is_none();
         let addressing = match &*plan.inputs {
             [_] if !is_divided => Some(Addressing::Only),
             [input] if let Some(&[field]) = input.key.as_deref() => {
@@ -127,15 +127,15 @@ impl Rule {
         let may_slide = stage.slider().is_some() || matches!(source, Source::Recognize(_));
         Self {
             state: RuleState { meter: Meter::new(&plan.budget), ..RuleState::default() },
-            silence: plan.silence(),
+            silence: plan.absence_kind(),
             number,
             budget: plan.budget,
             room_bytes: None,
             entity_part: None,
             openers: None,
-            is_tied: !plan.ties.is_empty(),
+            is_tied: !plan.stores.is_empty(),
             expelled: None,
-            keyed: is_divided || plan.ties.context.is_some(),
+            keyed: is_divided || plan.stores.context.is_some(),
             addressing: addressing.filter(|_| is_plain && may_slide),
             is_deep: match &source {
                 Source::Pattern(_) => true,
@@ -145,13 +145,13 @@ impl Rule {
             forgets_idle: is_divided && !is_broadcast,
             inputs: plan.inputs.clone(),
             guards: plan.inputs.iter().map(|input| Test::of_all(&input.guard)).collect(),
-            router: plan.ties.context.is_some().then(|| Box::new(Router::new(&plan.inputs))),
+            router: plan.stores.context.is_some().then(|| Box::new(Router::new(&plan.inputs))),
             stage,
             source,
             gate,
             arrival_judge: None,
             follows_attempts,
-            rows: Rows::new(plan.stage.width),
+            rows: Rows::new(plan.windowing.width),
             signals: Vec::new(),
             scratch: Box::default(),
             targets: Vec::new(),
@@ -206,7 +206,7 @@ impl Rule {
 
     /// Puts off the timers of a pattern that waits for an absence. Says whether it is one.
     pub(crate) fn postpone_absence(&mut self, length: Period) -> bool {
-        if self.silence != Some(Silence::Awaited) {
+        if self.silence != Some(AbsenceKind::Pattern) {
             return false;
         }
         for slot in Vec::from_iter(self.state.instances.timers().ids()) {

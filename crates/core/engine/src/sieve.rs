@@ -16,7 +16,7 @@ pub struct Sieve {
 impl Sieve {
     /// For the filters of this program.
     pub fn new(program: &Program) -> Self {
-        let rules = program.plan().iter().enumerate();
+        let rules = program.rules().iter().enumerate();
         let judges = rules.filter_map(|(number, plan)| EventJudge::new(number, plan)).collect();
         Self { index: FilterIndex::new(program), judges, hits: Vec::new() }
     }

@@ -117,14 +117,14 @@ impl<'a> Visit<'a> {
 
 impl Source {
     pub(crate) fn new(rule: &plan::Rule, progress: bool) -> Self {
-        match &rule.source {
-            plan::Source::Stream => Self::Stream,
-            plan::Source::Pattern(pattern) => {
+        match &rule.matching {
+            plan::MatchSpec::Stream => Self::Stream,
+            plan::MatchSpec::Pattern(pattern) => {
                 Self::Pattern(Box::new(Pattern::new(pattern, rule, progress)))
             }
-            plan::Source::Steps(steps) => Self::Steps(Steps::new(steps)),
-            plan::Source::Join(join) => Self::Join(Arc::new(Join::new(join))),
-            plan::Source::Recognize(plan) => {
+            plan::MatchSpec::Steps(steps) => Self::Steps(Steps::new(steps)),
+            plan::MatchSpec::Join(join) => Self::Join(Arc::new(Join::new(join))),
+            plan::MatchSpec::Recognize(plan) => {
                 Self::Recognize(Box::new(Recognize::new(plan, &rule.budget, progress)))
             }
         }

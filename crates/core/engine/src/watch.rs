@@ -24,12 +24,12 @@ impl Watcher {
         let columns = plan.output.values.iter().zip(&anticipation.needs);
         Some(Self {
             rule,
-            margins: Getter::all(&anticipation.watch.as_ref()?.margins),
+            margins: Getter::all(&anticipation.threshold.as_ref()?.margins),
             columns: columns
                 .map(|(value, needs)| needs.is_empty().then(|| Getter::new(value)))
                 .collect(),
             pending: pending_columns(anticipation.needs.iter().map(Vec::is_empty)),
-            series: plan.gate().map_or(Vec::new(), |gate| gate.series.clone()),
+            series: plan.measured_filter().map_or(Vec::new(), |gate| gate.series.clone()),
             measured: Vec::new(),
             values: Vec::new(),
         })
@@ -74,9 +74,9 @@ pub(crate) struct Gate {
 impl Gate {
     pub(crate) fn new(rule: usize, plan: &plan::Rule, progress: bool) -> Option<Self> {
         Some(Self {
-            test: Test::of_all(&plan.gate()?.conditions),
+            test: Test::of_all(&plan.measured_filter()?.conditions),
             key: plan.inputs[0].key.clone().unwrap_or_default(),
-            group_by: Getter::all(&plan.stage.group_by),
+            group_by: Getter::all(&plan.windowing.group_by),
             watcher: Watcher::new(rule, plan).filter(|_| progress),
         })
     }

@@ -74,7 +74,7 @@ fn pass_on(
 impl Forecaster {
     /// A forecaster that has learned nothing yet.
     pub fn new(program: &Program, options: &Options) -> Self {
-        let models = program.plan().iter().map(|rule| {
+        let models = program.rules().iter().map(|rule| {
             let mut outline = rule.forecast()?.outline.clone();
             if options.min_probability.or(options.precision).is_some() {
                 (outline.min_probability, outline.precision) =
@@ -86,7 +86,7 @@ impl Forecaster {
         Self {
             models: models.collect(),
             next_due: None,
-            feeds: program.plan().iter().map(|rule| rule.role == Role::Feeder).collect(),
+            feeds: program.rules().iter().map(|rule| rule.role == Role::Feeder).collect(),
             cascade: Cascade::new(program, options.min_probability.or(options.precision)),
             report_all: options.report_all,
         }

@@ -3,13 +3,13 @@ use serde::Serialize;
 use super::Expr;
 
 /// Each row in a window has a bit for each lane that took it, and one for passing `where`.
-pub const MAX_LANES: usize = 63;
+pub const MAX_ACCUMULATORS: usize = 63;
 
 /// The state behind one or more aggregates: `min(x)` and `max(x)` share a lane, as do `sum(x)` and
 /// `avg(x)`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Lane {
-    pub fold: Fold,
+pub struct AccumulatorSpec {
+    pub kind: AccumulatorKind,
     pub value: Expr,
     /// What `maxby(value).field` returns.
     pub payload: Option<Expr>,
@@ -19,7 +19,7 @@ pub struct Lane {
     pub ever: bool,
 }
 
-impl Lane {
+impl AccumulatorSpec {
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         [&self.value].into_iter().chain(&self.payload).chain(&self.filter)
     }
@@ -31,18 +31,18 @@ impl Lane {
 
 /// What a lane keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Fold {
+pub enum AccumulatorKind {
     Count,
-    WholeSum,
+    IntegerSum,
     Sum,
     Moments,
     /// The least and the greatest number.
-    Range,
+    MinMax,
     /// The least of any ordered values, with its payload.
-    Least,
-    Greatest,
+    Min,
+    Max,
     /// The first and the last value.
-    Ends,
+    FirstLast,
     /// Every value, in order of arrival.
     Values,
     /// Every number, in order of size.
@@ -51,7 +51,7 @@ pub enum Fold {
 
 /// What an aggregate reads from its lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Reading {
+pub enum AggregateFunction {
     Count,
     Sum,
     Mean,
@@ -68,9 +68,9 @@ pub enum Reading {
 
 /// How rows leave a group, which decides how cheaply its lanes can forget them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub enum Retention {
+pub enum RemovalOrder {
     #[default]
-    Forever,
+    Never,
     OldestFirst,
     AnyOrder,
     /// A row that leaves may never have entered, as in an outer join.

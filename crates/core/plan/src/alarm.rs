@@ -26,7 +26,7 @@ pub struct Alarm {
 /// One way in which a reading tells whether a rule's condition holds.
 #[derive(Clone, Debug)]
 pub struct Criterion {
-    pub judged: Judged,
+    pub evaluated_on: EvaluatedOn,
     /// What must hold for the reading to say anything, such as `mac = 'AAA8'`.
     pub selectors: Vec<Expr>,
     /// The comparisons that make up the condition.
@@ -45,7 +45,7 @@ pub struct Criterion {
 
 /// What a [`Criterion`] is evaluated on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Judged {
+pub enum EvaluatedOn {
     /// Each event of the rule's type, whether or not it passes the filter.
     Event,
     /// Each row that has passed the filter, with its `prior` values.
@@ -202,7 +202,7 @@ impl Program {
     /// The rules whose alarms could end because one rule has lost state: itself, those that its
     /// events or its rows reach, and those that any of these clears.
     pub fn alarms_resting_on(&self, rule: usize) -> Vec<usize> {
-        let (rules, mut reached, mut pending) = (self.plan(), BTreeSet::from([rule]), vec![rule]);
+        let (rules, mut reached, mut pending) = (self.rules(), BTreeSet::from([rule]), vec![rule]);
         while let Some(feeder) = pending.pop().map(|number| &rules[number]) {
             let others = 0..if feeder.may_feed() { rules.len() } else { 0 };
             let readers = others.filter(|other| feeder.feeds(&rules[*other]));
@@ -237,7 +237,7 @@ impl Rule {
 
     /// Whether any rule may [depend on it](Self::feeds).
     pub fn may_feed(&self) -> bool {
-        !self.ties.is_empty() || self.derived_types().next().is_some()
+        !self.stores.is_empty() || self.derived_types().next().is_some()
     }
 
     /// Those of its alarm.

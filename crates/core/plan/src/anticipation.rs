@@ -10,13 +10,13 @@ use crate::Program;
 
 /// What the anticipation paper's syntax analyser finds in a rule.
 #[derive(Clone, Debug, Default)]
-pub struct Anticipation {
+pub struct ForecastSpec {
     pub outline: Outline,
     /// For each column, the sets of steps of which one each must be taken before it is known.
     /// An empty set is never taken.
     pub needs: Vec<Vec<StepSet>>,
     /// Set for a window or threshold rule, which has no steps.
-    pub watch: Option<Watch>,
+    pub threshold: Option<ThresholdForecast>,
     /// Whether the rule has an `@anticipate`.
     pub is_asked: bool,
     /// Whether predictions may stand in for its steps, to give a forecast.
@@ -84,17 +84,17 @@ pub struct Horizon {
 
 /// How the engine measures a rule's distance from firing.
 #[derive(Clone, Debug)]
-pub struct Watch {
+pub struct ThresholdForecast {
     /// For each comparison, a number that is positive where it holds.
     pub margins: Vec<Expr>,
     /// Set if the comparisons are not in `having`, but in the filter.
-    pub gate: Option<Gate>,
+    pub measured_filter: Option<MeasuredFilter>,
 }
 
 /// The part of a filter that is watched. It is tested by the rule rather than by the filter index,
 /// so that events which fall short are measured too.
 #[derive(Clone, Debug)]
-pub struct Gate {
+pub struct MeasuredFilter {
     pub conditions: Vec<Expr>,
     /// For a rule with no state, and so no key, the slots that tell one series from another.
     pub series: Vec<usize>,
@@ -118,11 +118,11 @@ impl Program {
 
 impl Rule {
     /// How the rule is forecast, if it is.
-    pub fn forecast(&self) -> Option<&Anticipation> {
-        self.anticipation.as_ref().filter(|_| self.reports)
+    pub fn forecast(&self) -> Option<&ForecastSpec> {
+        self.forecast_spec.as_ref().filter(|_| self.reports)
     }
 
-    pub fn gate(&self) -> Option<&Gate> {
-        self.anticipation.as_ref()?.watch.as_ref()?.gate.as_ref()
+    pub fn measured_filter(&self) -> Option<&MeasuredFilter> {
+        self.forecast_spec.as_ref()?.threshold.as_ref()?.measured_filter.as_ref()
     }
 }

@@ -5,10 +5,10 @@ use super::SortKey;
 
 /// When results go out, and in what order: `output`, `order by`, `limit` and `distinct`.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Delivery {
+pub struct OutputClause {
     /// Results before this are dropped.
-    pub after: Option<Stretch>,
-    pub rate: Option<Rate>,
+    pub after: Option<OutputInterval>,
+    pub rate: Option<OutputRate>,
     pub order: Vec<SortKey>,
     pub offset: usize,
     pub limit: Option<usize>,
@@ -16,16 +16,16 @@ pub struct Delivery {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Rate {
-    pub pick: Pick,
-    pub every: Option<Stretch>,
+pub struct OutputRate {
+    pub mode: OutputMode,
+    pub every: Option<OutputInterval>,
     /// Whether it also delivers when its context ends.
     pub at_end: bool,
 }
 
 /// Which results of a stretch are delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Pick {
+pub enum OutputMode {
     Each,
     /// Each, and one for every group that has none.
     All,
@@ -36,18 +36,18 @@ pub enum Pick {
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
-pub enum Stretch {
+pub enum OutputInterval {
     Rows(usize),
     Time(Period),
 }
 
-impl Delivery {
-    pub fn picks(&self, pick: Pick) -> bool {
-        self.rate.is_some_and(|rate| rate.pick == pick)
+impl OutputClause {
+    pub fn has_mode(&self, pick: OutputMode) -> bool {
+        self.rate.is_some_and(|rate| rate.mode == pick)
     }
 
     /// Whether one change can affect what is delivered for a later one.
-    pub fn remembers(&self) -> bool {
+    pub fn has_state(&self) -> bool {
         self.after.is_some() || self.rate.is_some()
     }
 

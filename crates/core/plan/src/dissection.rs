@@ -4,23 +4,25 @@ use std::collections::BTreeSet;
 
 use portent_event::Period;
 
-use super::{Binding, Limit, Node, Output, Pane, Rule, Source, Stage, Wording};
+use super::{
+    Binding, ExpiryPolicy, MatchSpec, Node, OutputSpec, Rule, SourceText, WindowBuffer, WindowSpec,
+};
 use crate::Program;
 
 /// The parts into which [`Program::dissect`] takes a rule.
-pub struct Dissection {
+pub struct TracePlan {
     /// The rules that derive its events, and then, from `first_tap` on, one for each type that it
     /// reads, whose matches are those events in the order that it gets them.
-    pub supply: Program,
+    pub upstream: Program,
     pub first_tap: usize,
     /// The rule alone, which keeps every field, and then its `where` as another rule's `having`.
     /// A step also binds one more field than its type has, for the event's time.
-    pub specimen: Program,
+    pub traced: Program,
 }
 
 impl Program {
     /// The program should be that of the rule's group.
-    pub fn dissect(&self, rule: &Rule) -> Dissection {
+    pub fn trace_plan(&self, rule: &Rule) -> TracePlan {
         let types: BTreeSet<_> = rule.inputs.iter().map(|input| input.ty).collect();
         let mut supply =
             if self.feeders(rule).next().is_some() { self.rules.clone() } else { Vec::new() };
@@ -33,9 +35,9 @@ impl Program {
         let mut whole = Rule { reports: false, ..rule.clone() };
         whole.output.insert = None;
         whole.keep_everything(self);
-        let filter = whole.stage.filter.is_some().then(|| whole.judging_where());
+        let filter = whole.windowing.filter.is_some().then(|| whole.judging_where());
         let specimen = self.with_rules([whole].into_iter().chain(filter).collect());
-        Dissection { supply: self.with_rules(supply), first_tap, specimen }
+        TracePlan { upstream: self.with_rules(supply), first_tap, traced: specimen }
     }
 
     /// The rules that derive what a rule reads.
@@ -46,13 +48,15 @@ impl Program {
 
 impl Rule {
     /// Whether its results follow from its own events and state alone, one by one.
-    pub fn stands_alone(&self) -> bool {
-        let delivery = self.output.delivery.as_ref();
-        self.ties.is_empty() && delivery.is_none() && !matches!(self.source, Source::Recognize(_))
+    pub fn is_traceable(&self) -> bool {
+        let delivery = self.output.clause.as_ref();
+        self.stores.is_empty()
+            && delivery.is_none()
+            && !matches!(self.matching, MatchSpec::Recognize(_))
     }
 
     fn keep_everything(&mut self, program: &Program) {
-        let mut width = self.stage.width;
+        let mut width = self.windowing.width;
         let mut bind_all = |(step, bindings): (usize, &mut Vec<Binding>)| {
             let fields = program.schemas[self.inputs[step].ty].fields.len() + 1;
             bindings.extend(
@@ -60,9 +64,9 @@ impl Rule {
             );
             width += fields;
         };
-        match &mut self.source {
-            Source::Stream | Source::Join(_) | Source::Recognize(_) => {}
-            Source::Pattern(pattern) => {
+        match &mut self.matching {
+            MatchSpec::Stream | MatchSpec::Join(_) | MatchSpec::Recognize(_) => {}
+            MatchSpec::Pattern(pattern) => {
                 pattern
                     .atoms
                     .iter_mut()
@@ -71,7 +75,7 @@ impl Rule {
                     .for_each(&mut bind_all);
                 pattern.width = width;
             }
-            Source::Steps(steps) => {
+            MatchSpec::Steps(steps) => {
                 steps
                     .steps
                     .iter_mut()
@@ -81,27 +85,42 @@ impl Rule {
                 steps.width = width;
             }
         }
-        self.stage.width = width;
-        (self.stage.kept, self.stage.is_examined) = ((0..width).collect(), true);
+        self.windowing.width = width;
+        (self.windowing.stored_slots, self.windowing.is_traced) = ((0..width).collect(), true);
     }
 
     fn judging_where(&self) -> Self {
-        let Self { name, stage, wording, .. } = self.clone();
-        let Stage { width, priors, windows, kept, looks_back, filter, .. } = stage;
+        let Self { name, windowing: stage, text: wording, .. } = self.clone();
+        let WindowSpec {
+            width,
+            priors,
+            windows,
+            stored_slots: kept,
+            uses_prev: looks_back,
+            filter,
+            ..
+        } = stage;
         Self {
             name: format!("where:{name}"),
-            stage: Stage { width, priors, windows, kept, looks_back, ..Stage::default() },
-            output: Output { having: filter, ..Output::plain(Vec::new(), Vec::new()) },
-            wording: Wording { having: wording.filter.clone(), ..wording },
+            windowing: WindowSpec {
+                width,
+                priors,
+                windows,
+                stored_slots: kept,
+                uses_prev: looks_back,
+                ..WindowSpec::default()
+            },
+            output: OutputSpec { having: filter, ..OutputSpec::plain(Vec::new(), Vec::new()) },
+            text: SourceText { having: wording.filter.clone(), ..wording },
             ..self.clone()
         }
     }
 
     /// How long an event can bear on its results, if time alone sets a limit.
     pub fn memory(&self) -> Option<Period> {
-        let of_source = match &self.source {
-            Source::Stream => 0,
-            Source::Pattern(pattern) if pattern.restarts => {
+        let of_source = match &self.matching {
+            MatchSpec::Stream => 0,
+            MatchSpec::Pattern(pattern) if pattern.restarts => {
                 pattern.branches().into_iter().try_fold(0, |longest, branch| {
                     let rest = pattern.opened_by_every(branch).map_or(&[][..], |(_, rest)| rest);
                     Some(longest.max(duration_ms(&pattern.nodes, rest)?))
@@ -110,18 +129,20 @@ impl Rule {
             // An attempt that is open keeps the next from opening.
             _ => return None,
         };
-        let Stage { windows, lanes, priors, .. } = &self.stage;
+        let WindowSpec { windows, accumulators: lanes, priors, .. } = &self.windowing;
         let is_bounded =
-            priors.is_empty() && lanes.iter().all(|lane| !lane.ever && !windows.panes.is_empty());
-        let of_pane = |pane: &Pane| {
-            let periods = pane.limits.iter().filter_map(|limit| match limit {
-                Limit::Time(period) if pane.batch.is_none() => Some(period.millis()),
+            priors.is_empty() && lanes.iter().all(|lane| !lane.ever && !windows.buffers.is_empty());
+        let of_pane = |pane: &WindowBuffer| {
+            let periods = pane.policies.iter().filter_map(|limit| match limit {
+                ExpiryPolicy::Time(period) if pane.batch.is_none() => Some(period.millis()),
                 _ => None,
             });
             periods.min()
         };
-        let of_windows =
-            windows.panes.iter().try_fold(0, |longest, pane| Some(longest.max(of_pane(pane)?)))?;
+        let of_windows = windows
+            .buffers
+            .iter()
+            .try_fold(0, |longest, pane| Some(longest.max(of_pane(pane)?)))?;
         is_bounded.then(|| Period::from_millis(of_source.saturating_add(of_windows)))
     }
 }

@@ -1,7 +1,9 @@
 use portent_event::{Type, Value};
 use serde::Serialize;
 
-use super::{Arithmetic, Bitwise, Bounds, Comparison, Function, Lookup, Reading, TextPattern};
+use super::{
+    AggregateFunction, Arithmetic, Bitwise, Bounds, Comparison, Function, Lookup, TextPattern,
+};
 
 /// A typed expression. The operands of an operator already have one common type.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -15,7 +17,7 @@ pub struct Expr {
 pub enum Op {
     Const(Value),
     /// A variable that was kept from being folded: its number and its value.
-    Unfolded(usize, Value),
+    Variable(usize, Value),
     /// A slot of the row or event at hand.
     Field(usize),
     /// A slot of what an attempt has bound so far.
@@ -27,8 +29,8 @@ pub enum Op {
     Now,
     /// Reads a lane. `first` and `last` have their index as argument.
     Aggregate {
-        lane: usize,
-        reading: Reading,
+        accumulator: usize,
+        function: AggregateFunction,
     },
     /// Evaluates the first argument on other rows of the window. The second is the index.
     Previous(Previous),
@@ -72,9 +74,9 @@ pub enum Op {
 
     Lookup(Box<Lookup>),
     /// A slot of the row that the nearest lookup has found.
-    Found(usize),
+    LookupField(usize),
     /// A field of the event that is ending the partition, and otherwise null.
-    Ending(usize),
+    TerminatingField(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -90,7 +92,7 @@ impl Op {
     pub fn is_pure(&self) -> bool {
         !matches!(
             self,
-            Self::Unfolded(..)
+            Self::Variable(..)
                 | Self::Field(_)
                 | Self::Bound(_)
                 | Self::Key(_)
@@ -99,8 +101,8 @@ impl Op {
                 | Self::Aggregate { .. }
                 | Self::Previous(_)
                 | Self::Lookup(_)
-                | Self::Found(_)
-                | Self::Ending(_)
+                | Self::LookupField(_)
+                | Self::TerminatingField(_)
         )
     }
 }

@@ -3,7 +3,7 @@
 use portent_event::EventType;
 use serde::Serialize;
 
-use super::{Binding, Expr, Retention, StoreRef, Target};
+use super::{Binding, Expr, InsertTarget, RemovalOrder, StoreRef};
 
 /// Like a pattern's, its row has a slot for each field that is read.
 #[derive(Clone, Debug, Serialize)]
@@ -11,9 +11,9 @@ pub struct Join {
     pub sides: Vec<Side>,
     pub width: usize,
     /// For an inner join, the way from a row of each side through all the others.
-    pub ways: Vec<Vec<Probe>>,
+    pub probe_orders: Vec<Vec<Probe>>,
     /// For an outer join instead, the ways from each side to those that an `on` ties it to.
-    pub links: Vec<Vec<Link>>,
+    pub links: Vec<Vec<OuterLink>>,
     /// Whether rows only arrive, and are aggregated one change at a time.
     pub is_unidirectional: bool,
     /// Set for an `on` statement, whose first side's rows take their turns one by one.
@@ -46,7 +46,7 @@ pub struct Probe {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Link {
+pub struct OuterLink {
     pub probe: Probe,
     /// Whether a row counts even if it finds no partner.
     pub is_optional: bool,
@@ -60,12 +60,12 @@ pub enum Effect {
     /// Gives each variable a value, which also goes in a slot of the row.
     Set(Vec<(StoreRef, usize, Expr)>),
     /// `delete`, `update` or `merge`. Its results are the rows that come and go.
-    Amend(Vec<Branch>),
+    Modify(Vec<MergeBranch>),
 }
 
 /// The first that fits a row is taken.
 #[derive(Clone, Debug, Serialize)]
-pub struct Branch {
+pub struct MergeBranch {
     pub is_matched: bool,
     pub condition: Option<Expr>,
     /// Each with its own condition.
@@ -78,22 +78,22 @@ pub enum Action {
     /// Fields in turn. Each also goes in the row's slot for it, if it has one.
     Update(Vec<(usize, Option<usize>, Expr)>),
     /// With no target, into the store that is amended.
-    Insert(Option<Target>, Vec<Expr>),
+    Insert(Option<InsertTarget>, Vec<Expr>),
 }
 
 impl Join {
-    pub fn retention(&self) -> Retention {
+    pub fn removal_order(&self) -> RemovalOrder {
         match self.links.iter().flatten().any(|link| link.is_optional) {
-            _ if self.is_unidirectional => Retention::Forever,
-            true => Retention::ByValue,
-            false => Retention::AnyOrder,
+            _ if self.is_unidirectional => RemovalOrder::Never,
+            true => RemovalOrder::ByValue,
+            false => RemovalOrder::AnyOrder,
         }
     }
 
     pub(super) fn derived_types(&self) -> impl Iterator<Item = EventType> {
-        let branches = if let Some(Effect::Amend(all)) = &self.effect { &all[..] } else { &[] };
+        let branches = if let Some(Effect::Modify(all)) = &self.effect { &all[..] } else { &[] };
         branches.iter().flat_map(|branch| &branch.actions).filter_map(|(action, _)| match action {
-            Action::Insert(Some(Target { ty, store: None }), _) => Some(*ty),
+            Action::Insert(Some(InsertTarget { ty, store: None }), _) => Some(*ty),
             _ => None,
         })
     }

@@ -30,30 +30,37 @@ mod variable;
 mod window;
 mod wording;
 
-pub use aggregate::{Fold, Lane, MAX_LANES, Reading, Retention};
-pub use alarm::{Alarm, AlarmKey, AlarmPart, Clearing, Criterion, Judged, Threshold};
+pub use aggregate::{
+    AccumulatorKind, AccumulatorSpec, AggregateFunction, MAX_ACCUMULATORS, RemovalOrder,
+};
+pub use alarm::{Alarm, AlarmKey, AlarmPart, Clearing, Criterion, EvaluatedOn, Threshold};
 pub use anticipation::{
-    Anticipation, Attribute, Cascade, Gate, Horizon, Outline, OutlineStep, Role, Watch,
+    Attribute, Cascade, ForecastSpec, Horizon, MeasuredFilter, Outline, OutlineStep, Role,
+    ThresholdForecast,
 };
 pub use budget::Budget;
-pub use delivery::{Delivery, Pick, Rate, Stretch};
-pub use dissection::Dissection;
+pub use delivery::{OutputClause, OutputInterval, OutputMode, OutputRate};
+pub use dissection::TracePlan;
 pub use expr::{Expr, Op, Previous};
 pub use function::Function;
 pub use function::{Form, Signature};
-pub use group::{Group, Site};
-pub use join::{Action, Branch, Effect, Join, Link, Probe, Side};
+pub use group::{RuleGroup, Site};
+pub use join::{Action, Effect, Join, MergeBranch, OuterLink, Probe, Side};
 pub use operator::text_of;
 pub use operator::{Arithmetic, Bitwise, Bounds, Comparison, TextPattern, decide, wrap};
 pub use pattern::{
-    Atom, Binding, Distinct, Listing, MAX_STEPS, Node, Pattern, Step, StepSet, Steps,
+    Atom, Binding, Distinct, ListBinding, MAX_STEPS, Node, Pattern, Step, StepSet, Steps,
 };
 pub use program::Program;
 pub use recognize::{Automaton, Capture, Position, Recognize, Skip};
-pub use rule::{Input, Insert, Output, Placement, Prior, Rule, Source, Stage, Streams};
+pub use rule::{
+    Input, Insert, MatchSpec, OutputSpec, Placement, Prior, Rule, StreamSelector, WindowSpec,
+};
 pub use shape::{PATTERN_DISTANCE, normalised};
-pub use silence::Silence;
-pub use store::{Lifetimes, Lookup, LookupForm, Store, StoreKind, StoreRef, Target, Ties, Write};
+pub use silence::AbsenceKind;
+pub use store::{
+    ContextSpec, InsertTarget, Lookup, LookupForm, Store, StoreDeps, StoreKind, StoreRef, Write,
+};
 pub use variable::Variable;
-pub use window::{Batch, Limit, Pane, SortKey, Windows};
-pub use wording::{Clause, Condition, StepWording, Wording};
+pub use window::{BatchWindow, DataWindows, ExpiryPolicy, SortKey, WindowBuffer};
+pub use wording::{Clause, ConditionText, SourceText, StepText};

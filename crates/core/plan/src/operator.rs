@@ -200,7 +200,7 @@ impl Op {
 
     fn try_apply(&self, ty: &Type, args: &[Value]) -> Option<Value> {
         Some(match (self, args) {
-            (Self::Const(value) | Self::Unfolded(_, value), _) => value.clone(),
+            (Self::Const(value) | Self::Variable(_, value), _) => value.clone(),
             (Self::And, _) => decide(false, args.iter().map(Value::as_bool))?.into(),
             (Self::Or, _) => decide(true, args.iter().map(Value::as_bool))?.into(),
             (Self::Not, [value]) => (!value.as_bool()?).into(),

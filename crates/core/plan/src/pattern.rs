@@ -47,7 +47,7 @@ pub enum Node {
         until: Option<usize>,
         min: usize,
         max: Option<usize>,
-        lists: Vec<Listing>,
+        lists: Vec<ListBinding>,
     },
     /// Marks what is forecast as one attempt, and changes no match.
     Attempt {
@@ -61,7 +61,7 @@ pub enum Node {
 
 /// Gathers slot `item` of each repetition that has slot `present` set into a list in slot `list`.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Listing {
+pub struct ListBinding {
     pub present: usize,
     pub item: usize,
     pub list: usize,

@@ -47,11 +47,11 @@ impl Program {
         &self.variables
     }
 
-    pub fn plan_mut(&mut self) -> &mut Vec<Rule> {
+    pub fn rules_mut(&mut self) -> &mut Vec<Rule> {
         &mut self.rules
     }
 
-    pub fn plan(&self) -> &[Rule] {
+    pub fn rules(&self) -> &[Rule] {
         &self.rules
     }
 }

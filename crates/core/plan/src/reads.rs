@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::EventType;
 
-use super::{Binding, Expr, Lane, Limit, Rule, Source};
+use super::{AccumulatorSpec, Binding, ExpiryPolicy, Expr, MatchSpec, Rule};
 use crate::Program;
 
 impl Program {
@@ -27,10 +27,11 @@ impl Program {
 
     /// If the rule is a store of events, the slots that joins take from them.
     fn slots_joined(&self, rule: &Rule) -> Vec<usize> {
-        let (Some(store), Source::Stream) = (&rule.ties.store, &rule.source) else {
+        let (Some(store), MatchSpec::Stream) = (&rule.stores.own, &rule.matching) else {
             return Vec::new();
         };
-        let sides = self.rules.iter().filter_map(|it| it.source.as_join()).flat_map(|it| &it.sides);
+        let sides =
+            self.rules.iter().filter_map(|it| it.matching.as_join()).flat_map(|it| &it.sides);
         let own = sides.filter(|side| side.store.id == store.id);
         let keys = store.indexes.iter().flatten().flat_map(Expr::fields);
         own.flat_map(|side| bound(&side.bindings)).chain(keys).collect()
@@ -49,32 +50,38 @@ impl Rule {
     }
 
     fn slots_read(&self, place: usize) -> BTreeSet<usize> {
-        let (input, stage) = (&self.inputs[place], &self.stage);
+        let (input, stage) = (&self.inputs[place], &self.windowing);
         let mut slots = BTreeSet::from_iter(input.key.iter().flatten().copied());
         let mut exprs = Vec::from_iter(input.filter.iter().chain(&input.guard));
-        match &self.source {
-            _ if place >= self.source.steps() => {}
-            Source::Stream => {
-                exprs.extend(self.gate().into_iter().flat_map(|gate| &gate.conditions));
+        match &self.matching {
+            _ if place >= self.matching.steps() => {}
+            MatchSpec::Stream => {
+                exprs.extend(self.measured_filter().into_iter().flat_map(|gate| &gate.conditions));
                 exprs.extend(stage.filter.iter().chain(&stage.group_by));
                 exprs.extend(stage.priors.iter().map(|prior| &prior.value));
-                exprs.extend(stage.windows.limits().flat_map(Limit::exprs));
+                exprs.extend(stage.windows.policies().flat_map(ExpiryPolicy::exprs));
                 exprs.extend(stage.windows.batch().and_then(|batch| batch.clock.as_ref()));
                 exprs.extend(&stage.windows.group_by);
-                exprs.extend(stage.lanes.iter().flat_map(Lane::exprs).chain(self.output.results()));
+                exprs.extend(
+                    stage
+                        .accumulators
+                        .iter()
+                        .flat_map(AccumulatorSpec::exprs)
+                        .chain(self.output.results()),
+                );
             }
-            Source::Pattern(pattern) => {
+            MatchSpec::Pattern(pattern) => {
                 let atom = &pattern.atoms[place];
                 exprs.extend(&atom.conditions);
                 slots.extend(bound(&atom.bindings).chain(atom.correlation.iter().map(|it| it.0)));
             }
-            Source::Steps(steps) => slots.extend(bound(&steps.steps[place].bindings)),
-            Source::Recognize(rule) => {
+            MatchSpec::Steps(steps) => slots.extend(bound(&steps.steps[place].bindings)),
+            MatchSpec::Recognize(rule) => {
                 exprs.extend(rule.partition.iter().chain(rule.conditions.iter().flatten()));
                 exprs.extend(rule.previous.iter().map(|prior| &prior.value));
                 slots.extend(rule.captures.iter().filter_map(|capture| capture.field));
             }
-            Source::Join(_) => {}
+            MatchSpec::Join(_) => {}
         }
         slots.extend(exprs.into_iter().flat_map(Expr::fields));
         slots

@@ -2,8 +2,8 @@ use portent_event::{EventType, Field};
 use serde::Serialize;
 
 use crate::{
-    Alarm, Anticipation, Budget, Comparison, Delivery, Expr, Join, Lane, Op, Pattern, Recognize,
-    Retention, Role, Steps, Ties, Windows, Wording, Write,
+    AccumulatorSpec, Alarm, Budget, Comparison, DataWindows, Expr, ForecastSpec, Join, Op,
+    OutputClause, Pattern, Recognize, RemovalOrder, Role, SourceText, Steps, StoreDeps, Write,
 };
 
 #[derive(Clone, Debug)]
@@ -15,14 +15,14 @@ pub struct Rule {
     pub placement: Placement,
     /// Input `i` feeds atom or step `i`. Any beyond those only bring a key's state into being.
     pub inputs: Vec<Input>,
-    pub source: Source,
-    pub stage: Stage,
-    pub output: Output,
-    pub anticipation: Option<Anticipation>,
+    pub matching: MatchSpec,
+    pub windowing: WindowSpec,
+    pub output: OutputSpec,
+    pub forecast_spec: Option<ForecastSpec>,
     pub alarm: Option<Alarm>,
-    pub wording: Wording,
+    pub text: SourceText,
     pub budget: Budget,
-    pub ties: Ties,
+    pub stores: StoreDeps,
 }
 
 /// How a rule's state is divided.
@@ -50,7 +50,7 @@ pub struct Input {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub enum Source {
+pub enum MatchSpec {
     /// Each event is a row.
     Stream,
     Pattern(Pattern),
@@ -61,26 +61,26 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Stage {
+pub struct WindowSpec {
     /// How many slots a row has, those of `priors` included.
     pub width: usize,
     pub priors: Vec<Prior>,
-    pub windows: Windows,
+    pub windows: DataWindows,
     /// The slots that are still read after a row's arrival, and so are stored with it.
-    pub kept: Vec<usize>,
+    pub stored_slots: Vec<usize>,
     /// Whether an inquiry shows its rows.
-    pub is_examined: bool,
+    pub is_traced: bool,
     /// Whether anything uses `prev` or its kin.
-    pub looks_back: bool,
+    pub uses_prev: bool,
     /// The `where` clause.
     pub filter: Option<Expr>,
     /// Whether the rule has a `group by`, even one that the placement has made needless.
     pub grouped: bool,
     pub group_by: Vec<Expr>,
     /// For each level of a rollup, a bit for each key that it leaves out. Empty without one.
-    pub levels: Vec<u32>,
-    pub lanes: Vec<Lane>,
-    pub retention: Retention,
+    pub rollup_levels: Vec<u32>,
+    pub accumulators: Vec<AccumulatorSpec>,
+    pub removal_order: RemovalOrder,
 }
 
 /// `prior(back, value)`
@@ -92,53 +92,62 @@ pub struct Prior {
 }
 
 #[derive(Clone, Debug)]
-pub struct Output {
+pub struct OutputSpec {
     /// One row for each group that changed, rather than one for each event.
     pub per_group: bool,
     pub having: Option<Expr>,
     pub columns: Vec<Field>,
     pub values: Vec<Expr>,
-    pub streams: Streams,
+    pub streams: StreamSelector,
     pub insert: Option<Insert>,
     pub write: Option<Write>,
-    pub delivery: Option<Delivery>,
+    pub clause: Option<OutputClause>,
 }
 
 /// The rule's columns are exactly the fields of this type.
 #[derive(Clone, Copy, Debug)]
 pub struct Insert {
-    pub streams: Streams,
+    pub streams: StreamSelector,
     pub ty: EventType,
 }
 
 /// Which of the rows that enter and leave a window are wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Streams {
+pub enum StreamSelector {
     Insert,
     Remove,
     Both,
 }
 
-impl Output {
+impl OutputSpec {
     /// A row for each event, which feeds no rule.
     pub fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
-        let (streams, insert, write, delivery) = (Streams::Insert, None, None, None);
-        Self { per_group: false, having: None, columns, values, streams, insert, write, delivery }
+        let (streams, insert, write, delivery) = (StreamSelector::Insert, None, None, None);
+        Self {
+            per_group: false,
+            having: None,
+            columns,
+            values,
+            streams,
+            insert,
+            write,
+            clause: delivery,
+        }
     }
 
     /// Whether it holds results back.
-    pub fn remembers(&self) -> bool {
-        self.delivery.as_ref().is_some_and(Delivery::remembers)
+    pub fn has_state(&self) -> bool {
+        self.clause.as_ref().is_some_and(OutputClause::has_state)
     }
 
     /// Every expression that is evaluated for a result.
     pub fn results(&self) -> impl Iterator<Item = &Expr> {
-        let order = self.delivery.iter().flat_map(|delivery| &delivery.order);
+        let order = self.clause.iter().flat_map(|delivery| &delivery.order);
         self.values.iter().chain(&self.having).chain(order.map(|key| &key.value))
     }
 }
 
-impl Source {
+impl MatchSpec {
     /// How many of its rule's inputs are steps.
     pub fn steps(&self) -> usize {
         match self {
@@ -168,43 +177,44 @@ impl Input {
     }
 }
 
-impl Stage {
+impl WindowSpec {
     /// Whether one row can affect the output for a later one.
     pub fn has_state(&self) -> bool {
-        !(self.priors.is_empty() && self.windows.panes.is_empty() && self.lanes.is_empty())
+        !(self.priors.is_empty() && self.windows.buffers.is_empty() && self.accumulators.is_empty())
     }
 }
 
 impl Rule {
     /// A rule that gives a row for each event of its inputs, and reports none.
-    pub fn stateless(name: &str, inputs: Vec<Input>, output: Output) -> Self {
+    pub fn stateless(name: &str, inputs: Vec<Input>, output: OutputSpec) -> Self {
         Self {
             name: name.to_owned(),
             reports: false,
             role: Role::Plain,
             placement: Placement::Stateless,
             inputs,
-            source: Source::Stream,
-            stage: Stage { width: output.columns.len(), ..Stage::default() },
+            matching: MatchSpec::Stream,
+            windowing: WindowSpec { width: output.columns.len(), ..WindowSpec::default() },
             output,
-            anticipation: None,
+            forecast_spec: None,
             alarm: None,
-            wording: Wording::default(),
+            text: SourceText::default(),
             budget: Budget::default(),
-            ties: Ties::default(),
+            stores: StoreDeps::default(),
         }
     }
 
     /// One whose rows are the events that pass a filter.
     pub fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
         let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
-        let output = Output::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect());
+        let output =
+            OutputSpec::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect());
         Self::stateless(name, vec![Input::new(ty, filter, Some(Vec::new()))], output)
     }
 
     /// Whether it has an `order by`.
     pub fn is_ordered(&self) -> bool {
-        self.output.delivery.as_ref().is_some_and(|delivery| !delivery.order.is_empty())
+        self.output.clause.as_ref().is_some_and(|delivery| !delivery.order.is_empty())
     }
 
     /// Whether anything takes the rows of the remove stream.
@@ -213,6 +223,7 @@ impl Rule {
             Some(Write::Insert(_, streams)) => Some(streams),
             _ => self.output.insert.map(|insert| insert.streams),
         };
-        self.output.streams != Streams::Insert || inserted.is_some_and(|s| s != Streams::Insert)
+        self.output.streams != StreamSelector::Insert
+            || inserted.is_some_and(|s| s != StreamSelector::Insert)
     }
 }

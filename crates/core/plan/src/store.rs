@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use portent_event::{EventType, Value};
 use serde::Serialize;
 
-use super::{Expr, Lane, Reading, Rule, Streams};
+use super::{AccumulatorSpec, AggregateFunction, Expr, Rule, StreamSelector};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct StoreRef {
@@ -32,7 +32,7 @@ pub struct Store {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum StoreKind {
     /// A stream of a join. The join hears of a change once all of its streams have had the event.
-    Side,
+    JoinInput,
     /// Likewise, but its rows are not kept.
     Unidirectional,
     /// Its readers hear of a change once every rule has had the event. So are rows inserted.
@@ -40,13 +40,13 @@ pub enum StoreKind {
     /// A change shows at once. Variables and the streams of subqueries are also of this kind.
     Table,
     /// It has no rows, but its groups' aggregates can be read.
-    Tally,
+    AggregateTable,
     /// Each row is a partition of a context, whose key is the store's, the row's id and the row.
-    Partitions(Lifetimes),
+    Context(ContextSpec),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Lifetimes {
+pub struct ContextSpec {
     /// The partitions that begin with the store, and again as soon as they end.
     pub at_once: Vec<Vec<Value>>,
     /// Where the rows hold their start, and then their end if their length in ms is fixed.
@@ -60,9 +60,9 @@ pub struct Lifetimes {
 
 /// A rule's part in stores.
 #[derive(Clone, Debug, Default)]
-pub struct Ties {
+pub struct StoreDeps {
     /// The one that it is.
-    pub store: Option<Store>,
+    pub own: Option<Store>,
     /// The partitions for each of which it has a state.
     pub context: Option<StoreRef>,
     /// Those that its statement reads, and those that it changes.
@@ -75,7 +75,7 @@ pub struct Ties {
 /// What a rule's results do to a store.
 #[derive(Clone, Debug)]
 pub enum Write {
-    Insert(Target, Streams),
+    Insert(InsertTarget, StreamSelector),
     /// Sets these columns of a table's row, whose key is in the first of them. A new row starts
     /// from the default.
     Upsert {
@@ -94,7 +94,7 @@ pub enum Write {
 
 /// Where a new row goes.
 #[derive(Clone, Debug, Serialize)]
-pub struct Target {
+pub struct InsertTarget {
     #[serde(skip)]
     pub ty: EventType,
     /// With none, it is an event.
@@ -122,15 +122,15 @@ pub enum LookupForm {
     /// A value of each row.
     List,
     /// An aggregate of the rows. `first` and `last` take their index.
-    Fold(Lane, Reading),
+    Aggregate(AccumulatorSpec, AggregateFunction),
     /// The same, from a lane of the group that a [`StoreKind::Tally`] has for the key.
-    Tally(usize, Lane, Reading),
+    AggregateTable(usize, AccumulatorSpec, AggregateFunction),
 }
 
-impl Ties {
+impl StoreDeps {
     /// Every store that it has to do with.
     pub fn all(&self) -> impl Iterator<Item = usize> {
-        let own = self.store.iter().map(|store| store.id);
+        let own = self.own.iter().map(|store| store.id);
         own.chain(self.reads.iter().chain(&self.writes).copied())
     }
 
@@ -143,15 +143,15 @@ impl Rule {
     /// Whether its events or its rows reach another rule directly.
     pub fn feeds(&self, reader: &Self) -> bool {
         let is = |rule: &Self, among: &BTreeSet<usize>| {
-            rule.ties.store.as_ref().is_some_and(|store| among.contains(&store.id))
+            rule.stores.own.as_ref().is_some_and(|store| among.contains(&store.id))
         };
         self.derived_types().any(|ty| reader.inputs.iter().any(|input| input.ty == ty))
-            || is(self, &reader.ties.reads)
-            || is(reader, &self.ties.writes)
+            || is(self, &reader.stores.reads)
+            || is(reader, &self.stores.writes)
     }
 
     pub fn derived_types(&self) -> impl Iterator<Item = EventType> {
-        let merged = self.source.as_join().into_iter().flat_map(|join| join.derived_types());
+        let merged = self.matching.as_join().into_iter().flat_map(|join| join.derived_types());
         self.output.insert.map(|insert| insert.ty).into_iter().chain(merged)
     }
 }

@@ -4,29 +4,29 @@ use serde::Serialize;
 use super::Expr;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Windows {
+pub struct DataWindows {
     /// The keys of `groupwin`, unless the placement has made them needless.
     pub group_by: Vec<Expr>,
     /// A row is held while any pane holds it. Only `retain-union` gives more than one.
-    pub panes: Vec<Pane>,
+    pub buffers: Vec<WindowBuffer>,
 }
 
 /// The intersection of some windows: a row is held while every limit allows it.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Pane {
-    pub limits: Vec<Limit>,
+pub struct WindowBuffer {
+    pub policies: Vec<ExpiryPolicy>,
     /// With this, rows are delivered together, and leave when the next batch is delivered.
-    pub batch: Option<Batch>,
+    pub batch: Option<BatchWindow>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub enum Limit {
+pub enum ExpiryPolicy {
     Length(usize),
     Time(Period),
     /// Like `Time`, by a clock that is read from the rows.
     ExternalTime(Expr, Period),
     /// Everything leaves once nothing has arrived for this long.
-    Silence(Period),
+    Inactivity(Period),
     FirstLength(usize),
     FirstTime(Period),
     Unique(Vec<Expr>),
@@ -41,7 +41,7 @@ pub struct SortKey {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Batch {
+pub struct BatchWindow {
     pub length: Option<usize>,
     /// With a length as well, the period counts from the last delivery instead of along a grid.
     pub period: Option<Period>,
@@ -55,7 +55,7 @@ pub struct Batch {
     pub start_eager: bool,
 }
 
-impl Limit {
+impl ExpiryPolicy {
     /// The expressions that it evaluates on rows.
     pub fn exprs(&self) -> Vec<&Expr> {
         match self {
@@ -67,18 +67,18 @@ impl Limit {
     }
 }
 
-impl Windows {
-    pub fn limits(&self) -> impl Iterator<Item = &Limit> {
-        self.panes.iter().flat_map(|pane| &pane.limits)
+impl DataWindows {
+    pub fn policies(&self) -> impl Iterator<Item = &ExpiryPolicy> {
+        self.buffers.iter().flat_map(|pane| &pane.policies)
     }
 
-    pub fn batch(&self) -> Option<&Batch> {
-        self.panes.first()?.batch.as_ref()
+    pub fn batch(&self) -> Option<&BatchWindow> {
+        self.buffers.first()?.batch.as_ref()
     }
 
     /// Whether it matters when the windows came into being, even if no row has arrived.
     pub fn start_a_clock(&self) -> bool {
         self.batch().is_some_and(|batch| batch.start_eager)
-            || self.limits().any(|limit| matches!(limit, Limit::FirstTime(_)))
+            || self.policies().any(|limit| matches!(limit, ExpiryPolicy::FirstTime(_)))
     }
 }

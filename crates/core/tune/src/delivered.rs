@@ -78,7 +78,7 @@ pub fn backtest_delivered(
 
 /// The program of the target's rules, and of those that clear their alarms.
 fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program, Error> {
-    let plan = rules.program().plan();
+    let plan = rules.program().rules();
     let raising = || plan.iter().filter(|it| it.raises_alarms() && target.names.contains(&it.name));
     if raising().next().is_none() {
         let names = listed(&target.names);
@@ -107,7 +107,7 @@ fn notices(timeline: &Timeline<'_>, target: &Target, program: &Program) -> Vec<N
     for (record, sample) in timeline.records() {
         let entity = |row: Row| {
             let near = sample.filter(|_| row.time >= record.time).unwrap_or(latest);
-            let owner = timeline.entities.owner(&program.plan()[row.rule]);
+            let owner = timeline.entities.owner(&program.rules()[row.rule]);
             timeline.entities.of_row(&row, owner, timeline.samples[near as usize].entity)
         };
         alarms.begin(record, &mut engine);

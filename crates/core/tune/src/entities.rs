@@ -114,7 +114,7 @@ pub(crate) fn key_field<'e>(
         return Ok(Some(field.to_owned()));
     }
     if named.is_empty() {
-        return Ok(isolated.plan().iter().find_map(|rule| match &rule.placement {
+        return Ok(isolated.rules().iter().find_map(|rule| match &rule.placement {
             Placement::PerKey(fields) if rule.reports => fields.first().cloned(),
             _ => None,
         }));

@@ -127,7 +127,7 @@ impl Labels {
 
 /// The fields that could name an entity, the likeliest first.
 pub(crate) fn possible_keys(rules: &RuleSet) -> impl Iterator<Item = &str> {
-    let placed = rules.program().plan().iter().flat_map(|rule| match &rule.placement {
+    let placed = rules.program().rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(fields) => fields.as_slice(),
         _ => &[],
     });

@@ -114,7 +114,7 @@ pub(crate) fn fit_as_in_paper(
 /// Whether this is the distance from the shape in the variable of this number.
 fn measures(expr: &Expr, shape: usize) -> bool {
     matches!(&expr.op, Op::Call(function) if function.name() == PATTERN_DISTANCE)
-        && matches!(expr.args[1].op, Op::Unfolded(number, _) if number == shape)
+        && matches!(expr.args[1].op, Op::Variable(number, _) if number == shape)
 }
 
 /// The number of the variable in `pattern_distance(…) <= variable`.
@@ -126,6 +126,6 @@ fn limit_of(expr: &Expr, shape: usize) -> Option<usize> {
     else {
         return None;
     };
-    let Op::Unfolded(number, _) = limit.op else { return None };
+    let Op::Variable(number, _) = limit.op else { return None };
     measures(distance, shape).then_some(number)
 }

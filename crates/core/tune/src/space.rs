@@ -95,7 +95,7 @@ pub(crate) fn literal(value: &Value) -> String {
 
 /// Equal for two programs exactly if their plans are.
 pub(crate) fn fingerprint(program: &Program) -> String {
-    format!("{:?}", program.plan())
+    format!("{:?}", program.rules())
 }
 
 impl Space {

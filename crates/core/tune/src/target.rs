@@ -1,7 +1,7 @@
 //! The rules whose matches are the alarms, and the labels that they answer for.
 
 use portent_event::{Event, Type};
-use portent_plan::{Comparison, Expr, Input, Op, Program, Reading, Source};
+use portent_plan::{AggregateFunction, Comparison, Expr, Input, MatchSpec, Op, Program};
 
 use crate::error::listed;
 use crate::{Error, Label, Labels, RuleSet, Scoring};
@@ -74,7 +74,7 @@ impl Target {
 
     /// The program with only these rules reporting, and only those others that feed them.
     pub(crate) fn isolate(&self, mut program: Program) -> Program {
-        let rules = program.plan_mut();
+        let rules = program.rules_mut();
         rules.iter_mut().for_each(|rule| rule.reports &= self.names.contains(&rule.name));
         let mut needed: Vec<bool> = rules.iter().map(|rule| rule.reports).collect();
         let mut pending: Vec<usize> = (0..rules.len()).filter(|&rule| needed[rule]).collect();
@@ -89,26 +89,30 @@ impl Target {
         let mut needed = needed.into_iter();
         rules.retain(|_| needed.next() == Some(true));
         // It repeats the thresholds, so plans that run alike would look different.
-        rules.iter_mut().for_each(|rule| rule.wording = Default::default());
+        rules.iter_mut().for_each(|rule| rule.text = Default::default());
         program
     }
 }
 
 /// Whether some rule is a pattern, a `CONDITION` or a `match_recognize`.
 pub(crate) fn has_sequence(program: &Program) -> bool {
-    program.plan().iter().any(|rule| !matches!(rule.source, Source::Stream | Source::Join(_)))
+    program
+        .rules()
+        .iter()
+        .any(|rule| !matches!(rule.matching, MatchSpec::Stream | MatchSpec::Join(_)))
 }
 
 /// Whether some rule is built to pass over most samples: a sequence, a batch, an output rate or
 /// `count(*) = 1`.
 pub(crate) fn reports_once(program: &Program) -> bool {
-    let is_count = |expr: &Expr| matches!(expr.op, Op::Aggregate { reading: Reading::Count, .. });
+    let is_count =
+        |expr: &Expr| matches!(expr.op, Op::Aggregate { function: AggregateFunction::Count, .. });
     let picks_a_count =
         |expr: &Expr| expr.op == Op::Compare(Comparison::Equal) && expr.args.iter().any(is_count);
     has_sequence(program)
-        || program.plan().iter().any(|rule| {
-            rule.stage.windows.batch().is_some()
-                || rule.output.remembers()
+        || program.rules().iter().any(|rule| {
+            rule.windowing.windows.batch().is_some()
+                || rule.output.has_state()
                 || rule.output.having.iter().flat_map(Expr::walk).any(picks_a_count)
         })
 }
@@ -132,14 +136,14 @@ fn essence(name: &str) -> impl Iterator<Item = char> {
 impl Sampler {
     /// Numeric conditions play no part, so the samples are the same for every candidate.
     pub(crate) fn new(isolated: &Program) -> Self {
-        let inputs = isolated.plan().iter().flat_map(|rule| {
+        let inputs = isolated.rules().iter().flat_map(|rule| {
             // In `select * from Log(level = 'error')` the filter is the verdict, not a choice of sensor.
             let is_verdict = rule.reports
-                && matches!(rule.source, Source::Stream)
-                && !rule.stage.has_state()
+                && matches!(rule.matching, MatchSpec::Stream)
+                && !rule.windowing.has_state()
                 && rule.output.having.is_none()
-                && rule.ties.is_empty()
-                && rule.gate().is_none()
+                && rule.stores.is_empty()
+                && rule.measured_filter().is_none()
                 && rule.inputs.iter().all(|input| input.filter.iter().all(names_a_sensor));
             rule.inputs.iter().cloned().map(move |mut input| {
                 input.filter.retain(|condition| !is_verdict && names_a_sensor(condition));

@@ -225,7 +225,8 @@ impl<'a> Timeline<'a> {
         isolated: &Program,
         mut on_match: impl FnMut(Alarm, &[Value]),
     ) {
-        let owners: Vec<_> = isolated.plan().iter().map(|rule| self.entities.owner(rule)).collect();
+        let owners: Vec<_> =
+            isolated.rules().iter().map(|rule| self.entities.owner(rule)).collect();
         let mut engine = Engine::new(isolated, &Default::default());
         let mut latest = 0;
         for (record, sample) in self.records().take_while(|_| goes_on()) {

@@ -69,7 +69,7 @@ impl DatasetEvents {
             }
         }
         let mut awaited =
-            Awaited::new(rules.schemas(), rules.reads(), |rule| rules.plan()[rule].statement());
+            Awaited::new(rules.schemas(), rules.reads(), |rule| rules.rules()[rule].statement());
         awaited.see(&batch);
         let mut warnings = Vec::from_iter(binder.take_warnings().into_iter().map(|it| it.cause));
         warnings.extend(awaited.absences(binder.census()));

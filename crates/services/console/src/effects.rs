@@ -24,7 +24,7 @@ fn footprints(set: &RuleSet) -> Vec<(String, Footprint)> {
     let mut by_number = BTreeMap::new();
     for group in program.groups(options.key_field.as_deref()) {
         for (number, _) in group.rules {
-            let rule = match (&program.plan()[number], program.cascade()) {
+            let rule = match (&program.rules()[number], program.cascade()) {
                 (rule, _) if rule.role == Role::Tap => continue,
                 (rule, Some(cascade)) if rule.role == Role::Reader => &cascade.readers[number],
                 (rule, _) => rule,

@@ -76,7 +76,7 @@ pub(crate) async fn import(
         let set = present.rule_set.unwrap_or_default();
         let (program, name) =
             (portent_epl::compile(&set.source, &set.options()).program, &warm_up.rule);
-        let mut plans = program.iter().flat_map(|program| program.plan());
+        let mut plans = program.iter().flat_map(|program| program.rules());
         let forecast = plans.find(|plan| plan.name == *name).and_then(|plan| plan.forecast());
         let unknown =
             || Status::not_found(format!("the set has no rule `{name}` that is forecast"));

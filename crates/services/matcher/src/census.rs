@@ -55,7 +55,7 @@ fn has_room_for(name: &str, kept: usize, mut awaited: impl Iterator<Item: AsRef<
 }
 
 fn tallies(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<Tally>> {
-    let (mut reads, statement) = (program.reads(), |rule: usize| program.plan()[rule].statement());
+    let (mut reads, statement) = (program.reads(), |rule: usize| program.rules()[rule].statement());
     let tallies = program.schemas().iter().map(|(ty, schema)| {
         let (rule, mut readers) = reads.remove(&ty)?;
         let declared = Vec::from_iter(schema.fields.iter().map(|field| field.name.clone()));

@@ -13,7 +13,7 @@ pub(crate) struct Compiled {
     pub(crate) source: RuleSet,
     pub(crate) whole: Program,
     /// Each with a program of its rules alone.
-    pub(crate) groups: Vec<(plan::Group, Arc<Program>)>,
+    pub(crate) groups: Vec<(plan::RuleGroup, Arc<Program>)>,
 }
 
 impl Compiled {

@@ -162,7 +162,7 @@ impl Set {
     fn succeed(old: Option<&Self>, source: RuleSet, place: Place) -> anyhow::Result<Self> {
         let mut kept = BTreeMap::new();
         for (old, group) in old.iter().flat_map(|old| old.groups.iter().map(move |g| (old, g))) {
-            for rule in group.program.plan() {
+            for rule in group.program.rules() {
                 let found = (layout(&group.program, rule), old.generations[&rule.name]);
                 kept.insert((&*group.name, &*rule.name), found);
             }
@@ -176,7 +176,7 @@ impl Set {
                 ..old.map(Self::save).unwrap_or_default()
             },
             |group, program, rule| {
-                let rule = &program.plan()[rule];
+                let rule = &program.rules()[rule];
                 let same = kept
                     .get(&(group, &*rule.name))
                     .filter(|(old, _)| *old == layout(program, rule));
@@ -282,7 +282,7 @@ impl Deployment {
 
     pub(crate) fn rules_of(&self, set: &str, group: &str) -> Option<Vec<String>> {
         let group = self.sets.get(set)?.groups.iter().find(|known| known.name == group)?;
-        Some(group.program.plan().iter().map(|rule| rule.name.clone()).collect())
+        Some(group.program.rules().iter().map(|rule| rule.name.clone()).collect())
     }
 
     pub(crate) fn is_suspended(&self, set: &str, rule: &str) -> bool {

@@ -42,7 +42,7 @@ pub(crate) struct Router {
 impl Group {
     pub(crate) fn new(
         program: Arc<Program>,
-        plan: &plan::Group,
+        plan: &plan::RuleGroup,
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         place: Place,
@@ -86,7 +86,7 @@ impl Group {
 
     /// Each rule's name and usage, if they run here.
     pub(crate) fn usage(&self) -> impl Iterator<Item = (&str, Usage)> {
-        let rules = self.program.plan().iter().enumerate();
+        let rules = self.program.rules().iter().enumerate();
         rules.filter_map(|(number, rule)| Some((&*rule.name, self.runner()?.engine.usage(number))))
     }
 
@@ -109,7 +109,7 @@ impl Group {
 
     /// Whether its rules read any of these types.
     pub(crate) fn reads_any(&self, types: &BTreeSet<String>) -> bool {
-        let mut inputs = self.program.plan().iter().flat_map(|rule| &rule.inputs);
+        let mut inputs = self.program.rules().iter().flat_map(|rule| &rule.inputs);
         inputs.any(|input| types.contains(&*self.program.schemas()[input.ty].name))
     }
 

@@ -36,7 +36,7 @@ impl Removed {
     pub(crate) fn take_from(pasts: &mut VecDeque<Past>, present: &Deployment) -> Self {
         let mut removed = Self::default();
         for (set, rules) in pasts.iter().flat_map(Past::running_rules) {
-            let plan = present.sets.get(set).into_iter().flat_map(|set| set.program().plan());
+            let plan = present.sets.get(set).into_iter().flat_map(|set| set.program().rules());
             let kept = BTreeSet::from_iter(plan.map(|rule| &rule.name));
             let gone = rules.iter().map(|rule| &rule.name).filter(|name| !kept.contains(name));
             removed.0.entry(set.to_owned()).or_default().extend(gone.cloned());
@@ -99,7 +99,7 @@ impl Past {
     pub(crate) fn local_rules(&self) -> impl Iterator<Item = (&str, &[Rule])> {
         self.compiled.iter().map(|set| {
             let local = set.groups.iter().find(|(group, _)| group.site == Site::Entity);
-            (&*set.source.name, local.map_or(&[][..], |(_, program)| program.plan()))
+            (&*set.source.name, local.map_or(&[][..], |(_, program)| program.rules()))
         })
     }
 
@@ -116,7 +116,7 @@ impl Past {
         let mut revived = Deployment::restore(self.place, saved)?;
         for (set, saved) in revived.sets.values_mut().zip(&self.saved.sets) {
             let Some(runner) = set.runner() else { continue };
-            let rules = runner.program.plan().iter().enumerate();
+            let rules = runner.program.rules().iter().enumerate();
             let removed = rules.filter(|(_, rule)| saved.removed_rules.contains(&rule.name));
             removed.for_each(|(number, _)| runner.engine.halt(number));
         }

@@ -63,7 +63,7 @@ impl Cause<'_> {
 impl Reporter {
     pub(crate) fn new(
         program: &Program,
-        plan::Group { site, rules, choices, .. }: &plan::Group,
+        plan::RuleGroup { site, rules, choices, .. }: &plan::RuleGroup,
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
         partitions: u32,
@@ -98,8 +98,8 @@ impl Reporter {
                 forecast: anticipated.map(Forecast::of),
             }
         };
-        let rules = program.plan().iter().zip(rules).map(rule).collect();
-        let raising = program.plan().iter().filter(|rule| rule.reports && rule.alarm.is_some());
+        let rules = program.rules().iter().zip(rules).map(rule).collect();
+        let raising = program.rules().iter().filter(|rule| rule.reports && rule.alarm.is_some());
         Self {
             set: set.name.clone(),
             version: set.version,
@@ -153,7 +153,7 @@ impl Reporter {
         };
         let wire = |values: &[Value]| values.iter().map(portent_proto::to_wire).collect();
         let preview = |row: Row, pending, subject, step: Step| {
-            let rule = &program.plan()[row.rule];
+            let rule = &program.rules()[row.rule];
             let warns = rule.forecast().is_some_and(|anticipation| anticipation.is_asked);
             let alarm =
                 rule.alarm.as_ref().filter(|_| warns).map(|alarm| Signal::of(alarm, row.values));
@@ -216,7 +216,7 @@ impl Reporter {
             Output::Shortage { rule, entity, excess } => {
                 return results.add_shortage(Shortage {
                     rule_set: self.set.clone(),
-                    rule: program.plan()[rule].statement().to_owned(),
+                    rule: program.rules()[rule].statement().to_owned(),
                     entity: entity.map(|entity| shortened(&text_of(entity)).to_owned()),
                     reason: excess.to_string(),
                     ..Shortage::default()
@@ -236,7 +236,7 @@ impl Reporter {
     }
 
     pub(crate) fn to_match(&self, row: Row, program: &Program, cause: Cause) -> Match {
-        let alarm = program.plan()[row.rule].alarm.as_ref();
+        let alarm = program.rules()[row.rule].alarm.as_ref();
         Match {
             rule_set: self.set.clone(),
             rule_set_version: self.version,

@@ -77,7 +77,7 @@ impl Readers {
         let program = program.with_context(|| format!("this release cannot run `{}`", set.name))?;
         let Some(mut cascade) = Cascade::new(&program, None) else { return Ok(None) };
         cascade.limit((blobs_bytes > 0).then_some((blobs_bytes / ROOM_ONE_IN) as usize));
-        let rules = program.plan().iter().zip(0..);
+        let rules = program.rules().iter().zip(0..);
         let feeders = rules.filter(|(rule, _)| matches!(rule.role, Role::Feeder | Role::Tap));
         let feeders: BTreeMap<_, _> =
             feeders.map(|(rule, number)| (rule.name.clone(), number)).collect();
@@ -186,7 +186,7 @@ impl Voice {
         match derived {
             Derived::Result(output @ (Output::Match(row) | Output::Retraction(row))) => {
                 let retraction = matches!(output, Output::Retraction(_));
-                let alarm = program.plan()[row.rule].alarm.as_ref().filter(|_| !retraction);
+                let alarm = program.rules()[row.rule].alarm.as_ref().filter(|_| !retraction);
                 speaker.send_match(Match {
                     rule_set: set.name.clone(),
                     rule_set_version: set.version,

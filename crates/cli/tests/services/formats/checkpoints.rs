@@ -178,7 +178,7 @@ impl Case {
     }
 
     fn busy_rules(&self, engine: &Engine) -> Vec<String> {
-        let rules = self.program.plan().iter().enumerate();
+        let rules = self.program.rules().iter().enumerate();
         let busy = rules.filter(|(number, _)| engine.usage(*number).steps > 0);
         busy.map(|(_, rule)| rule.name.clone()).collect()
     }

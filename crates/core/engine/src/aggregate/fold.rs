@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use portent_plan::Retention;
+use portent_plan::RemovalOrder;
 use serde::{Deserialize, Serialize};
 
 use super::summary::Summary;
@@ -22,11 +22,11 @@ enum Parts<S> {
 }
 
 impl<S: Summary> Folded<S> {
-    pub(super) fn new(retention: Retention) -> Self {
+    pub(super) fn new(retention: RemovalOrder) -> Self {
         let parts = match retention {
-            Retention::Forever => Parts::Forever,
-            Retention::OldestFirst => Parts::Queue(Queue::default()),
-            Retention::AnyOrder | Retention::ByValue => Parts::Tree(Box::default()),
+            RemovalOrder::Never => Parts::Forever,
+            RemovalOrder::OldestFirst => Parts::Queue(Queue::default()),
+            RemovalOrder::AnyOrder | RemovalOrder::ByValue => Parts::Tree(Box::default()),
         };
         Self { total: S::default(), parts }
     }

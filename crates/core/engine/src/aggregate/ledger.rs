@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use portent_event::{Type, Value};
-use portent_plan::{Fold, Reading, wrap};
+use portent_plan::{AccumulatorKind, AggregateFunction, wrap};
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -19,8 +19,9 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(fold: Fold) -> Self {
-        let is_ordered = matches!(fold, Fold::Range | Fold::Least | Fold::Greatest);
+    pub(super) fn new(fold: AccumulatorKind) -> Self {
+        let is_ordered =
+            matches!(fold, AccumulatorKind::MinMax | AccumulatorKind::Min | AccumulatorKind::Max);
         Self { values: is_ordered.then(BTreeMap::new), ..Self::default() }
     }
 
@@ -40,14 +41,14 @@ impl Ledger {
         }
     }
 
-    pub(super) fn value(&self, reading: Reading, ty: &Type) -> Value {
+    pub(super) fn value(&self, reading: AggregateFunction, ty: &Type) -> Value {
         let mut values = self.values.iter().flat_map(BTreeMap::keys).cloned();
         match reading {
-            Reading::Count => self.count.into(),
-            Reading::Min => values.next().into(),
-            Reading::Max => values.next_back().into(),
+            AggregateFunction::Count => self.count.into(),
+            AggregateFunction::Min => values.next().into(),
+            AggregateFunction::Max => values.next_back().into(),
             _ if self.count == 0 => Value::Null,
-            Reading::Mean => (self.sum / self.count as f64).into(),
+            AggregateFunction::Mean => (self.sum / self.count as f64).into(),
             _ if *ty == Type::Double => self.sum.into(),
             _ => wrap(self.whole_sum, ty).into(),
         }

@@ -6,7 +6,7 @@ mod summary;
 mod values;
 
 use portent_event::{Type, Value};
-use portent_plan::{self as plan, Fold, Reading, Retention, wrap};
+use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, RemovalOrder, wrap};
 use serde::{Deserialize, Serialize};
 
 use self::fold::Folded;
@@ -19,7 +19,7 @@ use crate::eval::{Env, Getter, Number, Test, passes};
 use crate::stage::Running;
 
 /// A row in a window is marked with a bit for each lane that took it, and this if it passed `where`.
-pub(crate) const PASSED: u64 = 1 << plan::MAX_LANES;
+pub(crate) const PASSED: u64 = 1 << plan::MAX_ACCUMULATORS;
 
 /// One group's lanes, in either stage's form.
 #[derive(Clone, Copy)]
@@ -36,14 +36,20 @@ impl Default for Lanes<'_> {
 
 impl Lanes<'_> {
     #[inline(always)]
-    pub(crate) fn number(self, lane: usize, reading: Reading) -> Option<f64> {
+    pub(crate) fn number(self, lane: usize, reading: AggregateFunction) -> Option<f64> {
         match self {
             Self::Folded(lanes) => lanes[lane].number(reading),
             Self::Running(lanes) => lanes[lane].number(reading),
         }
     }
 
-    pub(crate) fn value(self, lane: usize, reading: Reading, index: usize, ty: &Type) -> Value {
+    pub(crate) fn value(
+        self,
+        lane: usize,
+        reading: AggregateFunction,
+        index: usize,
+        ty: &Type,
+    ) -> Value {
         match self {
             Self::Folded(lanes) => lanes[lane].value(reading, index, ty),
             Self::Running(lanes) => lanes[lane].value(reading, ty),
@@ -52,8 +58,8 @@ impl Lanes<'_> {
 }
 
 pub(crate) struct Lane {
-    plan: plan::Lane,
-    retention: Retention,
+    plan: plan::AccumulatorSpec,
+    retention: RemovalOrder,
     filter: Option<Test>,
     input: LaneInput,
     takes_null: bool,
@@ -83,15 +89,17 @@ pub(crate) enum LaneState {
 }
 
 impl Lane {
-    pub(crate) fn new(plan: &plan::Lane, retention: Retention) -> Self {
-        let numeric = matches!(plan.fold, Fold::Sum | Fold::Moments | Fold::Range)
-            && !plan.distinct
-            && retention != Retention::ByValue;
+    pub(crate) fn new(plan: &plan::AccumulatorSpec, retention: RemovalOrder) -> Self {
+        let numeric = matches!(
+            plan.kind,
+            AccumulatorKind::Sum | AccumulatorKind::Moments | AccumulatorKind::MinMax
+        ) && !plan.distinct
+            && retention != RemovalOrder::ByValue;
         Self {
             plan: plan.clone(),
-            retention: if plan.ever { Retention::Forever } else { retention },
+            retention: if plan.ever { RemovalOrder::Never } else { retention },
             filter: Test::of_all(&plan.filter),
-            takes_null: plan.payload.is_some() || plan.fold == Fold::Values,
+            takes_null: plan.payload.is_some() || plan.kind == AccumulatorKind::Values,
             input: if numeric {
                 LaneInput::Number(Number::new(&plan.value))
             } else {
@@ -101,27 +109,27 @@ impl Lane {
     }
 
     /// For rows that all leave together. Of their values in order, it keeps the first and the last.
-    pub(crate) fn of_batch(plan: &plan::Lane) -> Self {
-        let mut lane = Self::new(plan, Retention::Forever);
-        if plan.fold == Fold::Values {
-            lane.plan.fold = Fold::Ends;
+    pub(crate) fn of_batch(plan: &plan::AccumulatorSpec) -> Self {
+        let mut lane = Self::new(plan, RemovalOrder::Never);
+        if plan.kind == AccumulatorKind::Values {
+            lane.plan.kind = AccumulatorKind::FirstLast;
         }
         lane
     }
 
     /// Whether it still holds something after every row has left.
     pub(crate) fn remembers(&self) -> bool {
-        self.retention == Retention::Forever
+        self.retention == RemovalOrder::Never
     }
 
     pub(crate) fn fresh(&self) -> LaneState {
         if !self.plan.distinct {
-            return LaneState::new(self.plan.fold, self.retention);
+            return LaneState::new(self.plan.kind, self.retention);
         }
         // A value leaves with its last holder, which is in no particular order.
-        let inner = if self.remembers() { Retention::Forever } else { Retention::AnyOrder };
+        let inner = if self.remembers() { RemovalOrder::Never } else { RemovalOrder::AnyOrder };
         LaneState::Distinct(Box::new(Distinct::new(
-            LaneState::new(self.plan.fold, inner),
+            LaneState::new(self.plan.kind, inner),
             self.remembers(),
         )))
     }
@@ -175,19 +183,19 @@ impl Lane {
 }
 
 impl LaneState {
-    fn new(fold: Fold, retention: Retention) -> Self {
+    fn new(fold: AccumulatorKind, retention: RemovalOrder) -> Self {
         match fold {
-            _ if retention == Retention::ByValue => Self::Ledger(Box::new(Ledger::new(fold))),
-            Fold::Count => Self::Count(0),
-            Fold::WholeSum => Self::WholeSum(Folded::new(retention)),
-            Fold::Sum => Self::Sum(Folded::new(retention)),
-            Fold::Moments => Self::Moments(Folded::new(retention)),
-            Fold::Range => Self::Range(Folded::new(retention)),
-            Fold::Least => Self::Least(Box::new(Folded::new(retention))),
-            Fold::Greatest => Self::Greatest(Box::new(Folded::new(retention))),
-            Fold::Ends => Self::Ends(Box::new(Folded::new(retention))),
-            Fold::Values => Self::Values(Values::default()),
-            Fold::Sorted => Self::Sorted(Sorted::default()),
+            _ if retention == RemovalOrder::ByValue => Self::Ledger(Box::new(Ledger::new(fold))),
+            AccumulatorKind::Count => Self::Count(0),
+            AccumulatorKind::IntegerSum => Self::WholeSum(Folded::new(retention)),
+            AccumulatorKind::Sum => Self::Sum(Folded::new(retention)),
+            AccumulatorKind::Moments => Self::Moments(Folded::new(retention)),
+            AccumulatorKind::MinMax => Self::Range(Folded::new(retention)),
+            AccumulatorKind::Min => Self::Least(Box::new(Folded::new(retention))),
+            AccumulatorKind::Max => Self::Greatest(Box::new(Folded::new(retention))),
+            AccumulatorKind::FirstLast => Self::Ends(Box::new(Folded::new(retention))),
+            AccumulatorKind::Values => Self::Values(Values::default()),
+            AccumulatorKind::Sorted => Self::Sorted(Sorted::default()),
         }
     }
 
@@ -274,19 +282,19 @@ impl LaneState {
     }
 
     /// A reading whose type is `double`.
-    pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
+    pub(crate) fn number(&self, reading: AggregateFunction) -> Option<f64> {
         match (self, reading) {
-            (Self::Sum(sum), Reading::Mean) => sum.total().mean(),
+            (Self::Sum(sum), AggregateFunction::Mean) => sum.total().mean(),
             (Self::Sum(sum), _) => sum.total().sum(),
             (Self::Moments(moments), _) => moments.total().std_dev(),
-            (Self::Range(range), Reading::Min) => range.total().min(),
+            (Self::Range(range), AggregateFunction::Min) => range.total().min(),
             (Self::Range(range), _) => range.total().max(),
             _ => self.value(reading, 0, &Type::Double).as_double(),
         }
     }
 
     /// A reading of type `ty`. `index` counts from the end that `first` or `last` names.
-    pub(crate) fn value(&self, reading: Reading, index: usize, ty: &Type) -> Value {
+    pub(crate) fn value(&self, reading: AggregateFunction, index: usize, ty: &Type) -> Value {
         let pick = |pair: &Option<(Value, Value)>, second: bool| {
             pair.as_ref().map(|(a, b)| if second { b } else { a }).cloned().into()
         };
@@ -297,12 +305,12 @@ impl LaneState {
                 self.number(reading).map(|number| number as i64).into()
             }
             Self::Sum(_) | Self::Moments(_) | Self::Range(_) => self.number(reading).into(),
-            Self::Least(best) => pick(&best.total().0, reading == Reading::Payload),
-            Self::Greatest(best) => pick(&best.total().0, reading == Reading::Payload),
-            Self::Ends(ends) => pick(&ends.total().0, reading == Reading::Last),
+            Self::Least(best) => pick(&best.total().0, reading == AggregateFunction::Payload),
+            Self::Greatest(best) => pick(&best.total().0, reading == AggregateFunction::Payload),
+            Self::Ends(ends) => pick(&ends.total().0, reading == AggregateFunction::Last),
             Self::Values(values) => match reading {
-                Reading::First => values.get(index).cloned().into(),
-                Reading::Last => values
+                AggregateFunction::First => values.get(index).cloned().into(),
+                AggregateFunction::Last => values
                     .len()
                     .checked_sub(index + 1)
                     .and_then(|at| values.get(at))

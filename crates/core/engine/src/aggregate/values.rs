@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use hashbrown::HashMap;
 use portent_event::Value;
-use portent_plan::Reading;
+use portent_plan::AggregateFunction;
 use serde::{Deserialize, Serialize};
 
 use super::LaneState;
@@ -85,10 +85,10 @@ impl Ranked {
 
     /// The median, or else the mean deviation.
     #[inline(never)]
-    pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
+    pub(crate) fn number(&self, reading: AggregateFunction) -> Option<f64> {
         let (numbers, count) = (&self.0, self.0.len());
         let lower_middle = numbers[count.checked_sub(1)? / 2];
-        if reading == Reading::Median {
+        if reading == AggregateFunction::Median {
             return Some(lower_middle.midpoint(numbers[count / 2]));
         }
         let mean = numbers.iter().sum::<f64>() / count as f64;

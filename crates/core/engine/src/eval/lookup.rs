@@ -1,7 +1,7 @@
 //! Subqueries, `Table[key].column` and variables that are set.
 
 use portent_event::Value;
-use portent_plan::{Expr, Lookup, LookupForm, Retention};
+use portent_plan::{Expr, Lookup, LookupForm, RemovalOrder};
 
 use super::{Closure, Env, Getter, Test, key_of, position};
 use crate::aggregate::Lane;
@@ -55,15 +55,15 @@ pub(super) fn compile(plan: &Lookup, Expr { args, ty, .. }: &Expr) -> Closure<Va
             let values = finder.rows(env).map(|row| beside(row, env, |env| rest[0].get(env)));
             Vec::from_iter(values).into()
         }),
-        LookupForm::Fold(lane, reading) => {
-            let lane = Lane::new(&lane, Retention::Forever);
+        LookupForm::Aggregate(lane, reading) => {
+            let lane = Lane::new(&lane, RemovalOrder::Never);
             Box::new(move |env| {
                 let folded = lane.fold(finder.rows(env), env);
                 index(&rest, env).map(|index| folded.value(reading, index, &ty)).into()
             })
         }
-        LookupForm::Tally(number, lane, reading) => {
-            let empty = Lane::new(&lane, Retention::Forever).fresh();
+        LookupForm::AggregateTable(number, lane, reading) => {
+            let empty = Lane::new(&lane, RemovalOrder::Never).fresh();
             Box::new(move |env| {
                 let found = env.stores.zip(finder.key(env));
                 let lanes =

@@ -112,17 +112,19 @@ fn compute(expr: &Expr) -> Closure<Value> {
         Op::Key(part) => Box::new(move |env| env.key[part].clone()),
         Op::GroupKey(part) => Box::new(move |env| env.group_key[part].clone()),
         Op::Now => Box::new(|env| env.now.millis().into()),
-        Op::Aggregate { lane, reading } => Box::new(move |env| {
+        Op::Aggregate { accumulator: lane, function: reading } => Box::new(move |env| {
             let index = args.first().map_or(Some(0), |index| position(index, env));
             index.map_or(Value::Null, |index| env.lanes.value(lane, reading, index, &ty))
         }),
         Op::Previous(kind) => {
             Box::new(move |env| previous(kind, &args[0], &args[1], env).unwrap_or_default())
         }
-        Op::Ending(slot) => {
+        Op::TerminatingField(slot) => {
             Box::new(move |env| env.stores.and_then(|it| it.ending.get(slot).cloned()).into())
         }
-        Op::Found(slot) => Box::new(move |env| env.stores.map(|it| it.found[slot].clone()).into()),
+        Op::LookupField(slot) => {
+            Box::new(move |env| env.stores.map(|it| it.found[slot].clone()).into())
+        }
         pure => Box::new(move |env| {
             let values: SmallVec<[Value; 8]> = args.iter().map(|arg| arg.get(env)).collect();
             pure.apply(&ty, &values)

@@ -1,5 +1,5 @@
 use portent_event::Type;
-use portent_plan::{Arithmetic, Expr, Op, Reading};
+use portent_plan::{AggregateFunction, Arithmetic, Expr, Op};
 
 use super::{Closure, Env, Getter};
 
@@ -8,7 +8,7 @@ pub(crate) enum Number {
     Field(usize),
     Bound(usize),
     Const(f64),
-    Aggregate(usize, Reading),
+    Aggregate(usize, AggregateFunction),
     Computed(Closure<Option<f64>>),
 }
 
@@ -36,7 +36,7 @@ impl Number {
 
 /// Out of line, so that reading a field stays small enough to be in line everywhere.
 #[inline(never)]
-fn read_lane(env: &Env, lane: usize, reading: Reading) -> Option<f64> {
+fn read_lane(env: &Env, lane: usize, reading: AggregateFunction) -> Option<f64> {
     env.lanes.number(lane, reading)
 }
 
@@ -47,7 +47,9 @@ pub(super) fn double(expr: &Expr) -> Option<Number> {
     }
     Some(match (&expr.op, expr.args.as_slice()) {
         (Op::Cast, [whole]) if matches!(whole.ty, Type::Int | Type::Long) => Number::new(whole),
-        (Op::Aggregate { lane, reading }, []) => Number::Aggregate(*lane, *reading),
+        (Op::Aggregate { accumulator: lane, function: reading }, []) => {
+            Number::Aggregate(*lane, *reading)
+        }
         (Op::Arithmetic(op), [a, b]) => {
             let (a, b) = (Number::new(a), Number::new(b));
             Number::Computed(

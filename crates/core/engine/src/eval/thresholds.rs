@@ -1,7 +1,7 @@
 //! Aggregates compared with constants, which is what most of a `having` is made of.
 
 use portent_event::Type;
-use portent_plan::{Arithmetic, Expr, Op, Reading};
+use portent_plan::{AggregateFunction, Arithmetic, Expr, Op};
 use smallvec::SmallVec;
 
 use super::field::doubles_that_are;
@@ -27,7 +27,7 @@ struct Threshold {
 }
 
 #[derive(Clone, Copy)]
-struct Aggregate(usize, Reading);
+struct Aggregate(usize, AggregateFunction);
 
 impl Thresholds {
     pub(crate) fn new(expr: &Expr) -> Option<Self> {
@@ -83,7 +83,7 @@ impl Threshold {
     /// For a standard deviation that must reach a limit, its lane and a variance that falls short.
     fn on_variance(&self) -> Option<(usize, f64)> {
         const ROUNDING: f64 = 1.0 - 1e-9;
-        let (Aggregate(lane, Reading::StdDev), None) = (self.aggregate, self.less) else {
+        let (Aggregate(lane, AggregateFunction::StdDev), None) = (self.aggregate, self.less) else {
             return None;
         };
         (1e-100..1e100).contains(&self.least).then_some((lane, self.least * self.least * ROUNDING))
@@ -102,9 +102,10 @@ impl Aggregate {
     /// Of the whole numbers, only a count is sure to be exact as a double.
     fn new(expr: &Expr) -> Option<Self> {
         match (&expr.op, &*expr.args) {
-            (&Op::Aggregate { lane, reading }, []) => (expr.ty == Type::Double
-                || reading == Reading::Count)
-                .then_some(Self(lane, reading)),
+            (&Op::Aggregate { accumulator: lane, function: reading }, []) => {
+                (expr.ty == Type::Double || reading == AggregateFunction::Count)
+                    .then_some(Self(lane, reading))
+            }
             _ => None,
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use portent_event::{Schemas, Timestamp, Value};
-use portent_plan::{self as plan, Binding, Clause, Expr, Node, Op, Source};
+use portent_plan::{self as plan, Binding, Clause, Expr, MatchSpec, Node, Op};
 
 use super::{Condition, Evidence, Reading};
 use crate::eval::{Env, Getter, Test};
@@ -56,8 +56,8 @@ pub(crate) struct Probe {
 }
 
 impl Probe {
-    fn new(condition: &plan::Condition) -> Self {
-        let plan::Condition { clause, text, test, terms } = condition.clone();
+    fn new(condition: &plan::ConditionText) -> Self {
+        let plan::ConditionText { clause, text, test, terms } = condition.clone();
         let compiled = |(text, value)| {
             let getter = Getter::new(&value);
             (text, value, getter)
@@ -70,7 +70,7 @@ impl Probe {
         }
     }
 
-    fn all(conditions: &[plan::Condition]) -> Vec<Self> {
+    fn all(conditions: &[plan::ConditionText]) -> Vec<Self> {
         conditions.iter().map(Self::new).collect()
     }
 
@@ -92,11 +92,11 @@ impl Probe {
 }
 
 /// A repeated step's fields are found in their lists.
-fn slots_of(source: &Source, step: usize) -> BTreeMap<usize, usize> {
+fn slots_of(source: &MatchSpec, step: usize) -> BTreeMap<usize, usize> {
     let (bindings, nodes): (&[Binding], &[Node]) = match source {
-        Source::Stream | Source::Join(_) | Source::Recognize(_) => (&[], &[]),
-        Source::Pattern(pattern) => (&pattern.atoms[step].bindings, &pattern.nodes),
-        Source::Steps(steps) => (&steps.steps[step].bindings, &[]),
+        MatchSpec::Stream | MatchSpec::Join(_) | MatchSpec::Recognize(_) => (&[], &[]),
+        MatchSpec::Pattern(pattern) => (&pattern.atoms[step].bindings, &pattern.nodes),
+        MatchSpec::Steps(steps) => (&steps.steps[step].bindings, &[]),
     };
     let listed = |slot| {
         nodes.iter().find_map(|node| match node {
@@ -112,23 +112,31 @@ fn slots_of(source: &Source, step: usize) -> BTreeMap<usize, usize> {
 
 impl Witness {
     pub(crate) fn new(rule: &plan::Rule, schemas: &Schemas) -> Self {
-        let plan::Wording { steps, links, pattern, filter, having, lanes, parts, .. } =
-            &rule.wording;
-        let certain = match &rule.source {
-            Source::Pattern(pattern) => pattern.always_taken(pattern.root),
+        let plan::SourceText {
+            steps,
+            links,
+            pattern,
+            filter,
+            having,
+            accumulators: lanes,
+            parts,
+            ..
+        } = &rule.text;
+        let certain = match &rule.matching {
+            MatchSpec::Pattern(pattern) => pattern.always_taken(pattern.root),
             _ => (0..steps.len()).collect(),
         };
-        let step = |(number, (step, input)): (usize, (&plan::StepWording, &plan::Input))| Step {
+        let step = |(number, (step, input)): (usize, (&plan::StepText, &plan::Input))| Step {
             label: step.label.clone(),
             ty: schemas[input.ty].name.clone(),
             fields: schemas[input.ty].fields.iter().map(|field| field.name.clone()).collect(),
             conditions: Probe::all(&step.conditions),
-            slots: slots_of(&rule.source, number),
+            slots: slots_of(&rule.matching, number),
             is_certain: certain.contains(&number),
         };
         Self {
             steps: steps.iter().zip(&rule.inputs).enumerate().map(step).collect(),
-            pattern: (!matches!(rule.source, Source::Stream)).then(|| pattern.clone()),
+            pattern: (!matches!(rule.matching, MatchSpec::Stream)).then(|| pattern.clone()),
             links: links.iter().map(|(steps, link)| (*steps, Probe::new(link))).collect(),
             filter: Probe::all(filter),
             having: Probe::all(having),

@@ -1,6 +1,6 @@
 //! An event's having passed the filter of a rule's input.
 
-use portent_plan::{self as plan, Source, StepSet};
+use portent_plan::{self as plan, MatchSpec, StepSet};
 
 use crate::stretch::Place;
 
@@ -35,15 +35,16 @@ pub(crate) fn order(hits: &mut [Hit]) {
 /// One for each input, but that a pattern's steps with one filter and one key share theirs.
 pub(super) fn hits_of(rule: usize, plan: &plan::Rule) -> Vec<Hit> {
     let mut hits: Vec<Hit> = Vec::new();
-    let steps = plan.source.steps();
+    let steps = plan.matching.steps();
     for (number, input) in plan.inputs.iter().enumerate() {
         let own = if number < steps { 1 << number } else { 0 };
         let is_alike = |hit: &&mut Hit| {
             let other = &plan.inputs[hit.input];
             (other.ty, &other.filter, &other.key) == (input.ty, &input.filter, &input.key)
         };
-        let may_share =
-            number < steps && plan.ties.is_empty() && matches!(plan.source, Source::Pattern(_));
+        let may_share = number < steps
+            && plan.stores.is_empty()
+            && matches!(plan.matching, MatchSpec::Pattern(_));
         match hits.iter_mut().find(is_alike).filter(|_| may_share) {
             Some(hit) if input.opens => (hit.input, hit.steps) = (number, hit.steps | own),
             Some(hit) => hit.steps |= own,

@@ -41,7 +41,7 @@ type Pending<'p> = (Hit, Vec<&'p Expr>);
 impl FilterIndex {
     pub(crate) fn new(program: &Program) -> Self {
         let mut by_type = vec![Vec::new(); program.schemas().iter().len()];
-        for (rule, plan) in program.plan().iter().enumerate() {
+        for (rule, plan) in program.rules().iter().enumerate() {
             for hit in hits_of(rule, plan) {
                 let input = &plan.inputs[hit.input];
                 by_type[input.ty.index()].push((hit, input.filter.iter().collect()));

@@ -1,7 +1,7 @@
 //! Which events, keys and rows belong to the entity that is asked about.
 
 use portent_event::{Event, Value};
-use portent_plan::{Expr, Placement, Program, Rule, Source};
+use portent_plan::{Expr, MatchSpec, Placement, Program, Rule};
 
 use super::Question;
 use crate::evidence::Reading;
@@ -29,10 +29,11 @@ impl Entity {
         let is_local = is_local && !fields.is_empty() && question.entity.is_some();
         if !is_local {
             for input in &rule.inputs {
-                let grouped = rule.stage.group_by.iter().chain(&rule.stage.windows.group_by);
+                let grouped =
+                    rule.windowing.group_by.iter().chain(&rule.windowing.windows.group_by);
                 let grouped = grouped
                     .filter_map(Expr::as_field)
-                    .filter(|_| matches!(rule.source, Source::Stream));
+                    .filter(|_| matches!(rule.matching, MatchSpec::Stream));
                 let slots = input.key.iter().flatten().copied().chain(grouped);
                 let own = &program.schemas()[input.ty].fields;
                 fields.extend(slots.filter_map(|slot| Some(own.get(slot)?.name.clone())));

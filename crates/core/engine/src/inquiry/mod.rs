@@ -10,7 +10,7 @@ mod specimen;
 mod steps;
 
 use portent_event::{Batch, Event, Period, Record, Timestamp};
-use portent_plan::{Dissection, Program, Role, Site};
+use portent_plan::{Program, Role, Site, TracePlan};
 
 use self::account::Notebook;
 pub use self::account::{Account, Finding, FindingKind};
@@ -89,7 +89,8 @@ impl Inquiry {
     /// An inquiry that has seen no event.
     pub fn new(program: &Program, question: Question) -> Result<Self, Unanswerable> {
         let name = || question.rule.clone();
-        let rules = || program.plan().iter().enumerate().filter(|(_, rule)| rule.role != Role::Tap);
+        let rules =
+            || program.rules().iter().enumerate().filter(|(_, rule)| rule.role != Role::Tap);
         let Some((number, rule)) = rules().find(|(_, rule)| rule.name == question.rule) else {
             let names = Vec::from_iter(rules().map(|(_, rule)| format!("`{}`", rule.name)));
             return Err(Unanswerable::UnknownRule(
@@ -99,7 +100,7 @@ impl Inquiry {
         };
         if rule.role == Role::Reader {
             return Err(Unanswerable::ReadsPredictions(name()));
-        } else if !rule.stands_alone() {
+        } else if !rule.is_traceable() {
             return Err(Unanswerable::TooInvolved(name()));
         }
         let mut groups = program.groups(question.key_field.as_deref()).into_iter();
@@ -108,7 +109,7 @@ impl Inquiry {
         let entity = Entity::new(&question, program, rule, group.site == Site::Entity);
         let entity = entity.ok_or_else(|| Unanswerable::NoEntities(name()))?;
         let chain = program.only(&group);
-        let Dissection { supply, first_tap, specimen } = chain.dissect(rule);
+        let TracePlan { upstream: supply, first_tap, traced: specimen } = chain.trace_plan(rule);
         let engine = Engine::new(&supply, &Default::default());
         Ok(Self {
             supply: Supply { program: supply, engine, first_tap, events: Batch::default() },
@@ -180,7 +181,7 @@ impl Inquiry {
             if let Output::Match(row) = output
                 && row.rule >= *first_tap
             {
-                let ty = program.plan()[row.rule].inputs[0].ty;
+                let ty = program.rules()[row.rule].inputs[0].ty;
                 events.push_event(row.time, ty, row.values.iter().cloned());
             }
         });

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use portent_event::{Event, Period, Record, Timestamp, Value};
-use portent_plan::{self as plan, Limit, Pane, Program, Source};
+use portent_plan::{self as plan, ExpiryPolicy, MatchSpec, Program, WindowBuffer};
 
 use super::Log;
 use super::account::{Account, Finding, FindingKind, Notebook};
@@ -29,7 +29,7 @@ pub(super) struct Specimen {
 impl Specimen {
     /// `chain` has the rules that may feed it.
     pub(super) fn new(program: Program, chain: &Program, entity: Entity) -> Self {
-        let rule = &program.plan()[0];
+        let rule = &program.rules()[0];
         let feeders = |ty| {
             let feeders = chain
                 .feeders(rule)
@@ -37,7 +37,7 @@ impl Specimen {
             (program.schemas()[ty].name.clone(), feeders.map(|own| own.name.clone()).collect())
         };
         let types = BTreeSet::from_iter(
-            rule.inputs.iter().take(rule.wording.steps.len()).map(|input| input.ty),
+            rule.inputs.iter().take(rule.text.steps.len()).map(|input| input.ty),
         );
         let mut specimen = Self {
             entity,
@@ -54,7 +54,7 @@ impl Specimen {
     }
 
     fn appoint_witnesses(&mut self) {
-        for (rule, plan) in self.engine.rules.iter_mut().zip(self.program.plan()) {
+        for (rule, plan) in self.engine.rules.iter_mut().zip(self.program.rules()) {
             let mut witness = Witness::new(plan, self.program.schemas());
             witness.verdicts = Some(Vec::new());
             rule.appoint(witness);
@@ -74,7 +74,7 @@ impl Specimen {
     }
 
     fn rule(&self) -> &plan::Rule {
-        &self.program.plan()[0]
+        &self.program.rules()[0]
     }
 
     /// Moves the clock on, stopping just short of each deadline to see who misses it.
@@ -101,7 +101,7 @@ impl Specimen {
             self.seen.insert(self.program.schemas()[event.ty].name.clone());
         }
         let mut values = event.values.to_vec();
-        if !matches!(self.rule().source, Source::Stream) {
+        if !matches!(self.rule().matching, MatchSpec::Stream) {
             values.push(time.millis().into());
         }
         let event = Event { values: &values, ..event };
@@ -133,7 +133,7 @@ impl Specimen {
                     (log.account.matches, log.account.last_match) =
                         (log.account.matches + 1, Some(time));
                 }
-                if self.program.plan()[number].output.having.is_some() {
+                if self.program.rules()[number].output.having.is_some() {
                     let kind = if holds { FindingKind::Held } else { FindingKind::Failed };
                     let (clause, evidence) =
                         (["having", "where"][number], Evidence::new(conditions, readings, 0));
@@ -145,7 +145,7 @@ impl Specimen {
 
     /// Any timer may start a step that has a deadline of its own.
     fn find_deadline(&mut self, now: Timestamp) {
-        if !matches!(self.rule().source, Source::Stream) {
+        if !matches!(self.rule().matching, MatchSpec::Stream) {
             let waits =
                 self.engine.rules[0].waits(|key| key.is_empty() || self.entity.owns_key(key));
             let times = waits.iter().flat_map(|(_, wait)| [wait.due, wait.deadline]).flatten();
@@ -161,9 +161,8 @@ impl Specimen {
             if self.entity.owns(key, &readings) {
                 let kind =
                     if wait.is_forbidden { FindingKind::Guarding } else { FindingKind::Waiting };
-                let subject = wait
-                    .step
-                    .map_or("timer:interval", |step| &self.rule().wording.steps[step].text);
+                let subject =
+                    wait.step.map_or("timer:interval", |step| &self.rule().text.steps[step].text);
                 let due =
                     crate::stage::earliest(wait.deadline, wait.due.filter(|_| !deadlines_only));
                 let finding =
@@ -214,7 +213,7 @@ impl Specimen {
 
     /// Also, if a window of so many rows is all that the rule remembers and it is full, when it begins.
     fn window(&self, now: Timestamp) -> (Option<Finding>, Option<Timestamp>) {
-        let plan::Rule { stage, wording, source, .. } = self.rule();
+        let plan::Rule { windowing: stage, text: wording, matching: source, .. } = self.rule();
         let (mut rows, mut due, mut keys) = (Vec::new(), None, BTreeSet::new());
         self.engine.rules[0].visit_rows(now, |key, time, row, batch_end| {
             let readings = self.witness.readings(row, Some(time));
@@ -225,17 +224,19 @@ impl Specimen {
             }
         });
         rows.sort_by_key(|(time, _)| *time);
-        let length = match &*stage.windows.panes {
+        let length = match &*stage.windows.buffers {
             [] => return (None, None),
-            [Pane { limits, batch: None }] if let [Limit::Length(length)] = **limits => {
+            [WindowBuffer { policies: limits, batch: None }]
+                if let [ExpiryPolicy::Length(length)] = **limits =>
+            {
                 Some(length)
             }
             _ => None,
         };
         let is_all = |length: &usize| {
-            matches!(source, Source::Stream)
+            matches!(source, MatchSpec::Stream)
                 && stage.windows.group_by.is_empty()
-                && stage.lanes.iter().all(|lane| !lane.ever)
+                && stage.accumulators.iter().all(|lane| !lane.ever)
                 && stage.priors.iter().all(|prior| prior.back < *length)
                 && rows.len() == length * keys.len()
         };

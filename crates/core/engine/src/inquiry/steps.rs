@@ -1,7 +1,7 @@
 //! Works out what an event is about to do at a rule's filter, or at each of its steps.
 
 use portent_event::{Event, Timestamp, Value};
-use portent_plan::{self as plan, Binding, Placement, Source, StepSet};
+use portent_plan::{self as plan, Binding, MatchSpec, Placement, StepSet};
 
 use super::account::{Finding, FindingKind};
 use crate::containers::Rows;
@@ -27,14 +27,16 @@ struct Step {
 impl Steps {
     pub(super) fn new(rule: &plan::Rule) -> Self {
         let step = |(number, input): (usize, &plan::Input)| {
-            let (conditions, bindings) = match &rule.source {
-                Source::Stream | Source::Join(_) | Source::Recognize(_) => (&[][..], &[][..]),
-                Source::Pattern(pattern) => {
+            let (conditions, bindings) = match &rule.matching {
+                MatchSpec::Stream | MatchSpec::Join(_) | MatchSpec::Recognize(_) => {
+                    (&[][..], &[][..])
+                }
+                MatchSpec::Pattern(pattern) => {
                     (&*pattern.atoms[number].conditions, &*pattern.atoms[number].bindings)
                 }
-                Source::Steps(steps) => (&[][..], &*steps.steps[number].bindings),
+                MatchSpec::Steps(steps) => (&[][..], &*steps.steps[number].bindings),
             };
-            let gate = rule.gate().into_iter().flat_map(|gate| &gate.conditions);
+            let gate = rule.measured_filter().into_iter().flat_map(|gate| &gate.conditions);
             Step {
                 filter: Test::of_all(input.filter.iter().chain(gate)),
                 conditions: Test::of_all(conditions),
@@ -42,15 +44,9 @@ impl Steps {
                 opens: input.opens,
             }
         };
-        let links = if let Source::Steps(steps) = &rule.source { &*steps.links } else { &[] };
+        let links = if let MatchSpec::Steps(steps) = &rule.matching { &*steps.links } else { &[] };
         Self {
-            steps: rule
-                .inputs
-                .iter()
-                .take(rule.wording.steps.len())
-                .enumerate()
-                .map(step)
-                .collect(),
+            steps: rule.inputs.iter().take(rule.text.steps.len()).enumerate().map(step).collect(),
             links: links.iter().map(|(steps, link)| (*steps, Test::new(link))).collect(),
         }
     }
@@ -66,7 +62,7 @@ impl Steps {
     ) -> Vec<(usize, Finding)> {
         let offer = Offer { steps: self, plan, rule, witness, event, now };
         let mut findings = offer.judge_all(false);
-        if let Source::Steps(steps) = &plan.source {
+        if let MatchSpec::Steps(steps) = &plan.matching {
             if steps.within.is_none() && !findings.iter().any(is_taken) {
                 findings = offer.reopen().unwrap_or(findings);
             }
@@ -131,7 +127,7 @@ impl Offer<'_> {
         let (_, Wait { step, row, .. }) = self.waits(findings.iter().find(opens)?.0).pop()?;
         let (step, readings) = (step?, self.witness.readings(&row, None));
         let (subject, evidence) =
-            (&self.plan.wording.steps[step].text, Evidence::new(Vec::new(), readings, 0));
+            (&self.plan.text.steps[step].text, Evidence::new(Vec::new(), readings, 0));
         findings
             .insert(0, (step, Finding::new(FindingKind::Superseded, subject, self.now, evidence)));
         Some(findings)
@@ -140,17 +136,19 @@ impl Offer<'_> {
     fn judge(self, number: usize, is_afresh: bool) -> Finding {
         let Self { steps, plan, witness, event, now, .. } = self;
         let step = &steps.steps[number];
-        let mut waits = if is_afresh || matches!(plan.source, Source::Stream) {
+        let mut waits = if is_afresh || matches!(plan.matching, MatchSpec::Stream) {
             Vec::new()
         } else {
             self.waits(number)
         };
-        let is_fresh = match &plan.source {
-            Source::Pattern(pattern) => pattern.restarts || !self.rule.has_key(&self.key(number)),
+        let is_fresh = match &plan.matching {
+            MatchSpec::Pattern(pattern) => {
+                pattern.restarts || !self.rule.has_key(&self.key(number))
+            }
             _ => waits.is_empty(),
         };
         waits.retain(|(_, wait)| wait.step == Some(number));
-        let mut rows = Rows::new(plan.stage.width);
+        let mut rows = Rows::new(plan.windowing.width);
         let unbound = (self.key(number), Wait::for_step(number, rows.nulls(), 0, None));
         waits.extend((step.opens && is_fresh).then(|| unbound.clone()));
 
@@ -187,7 +185,7 @@ impl Offer<'_> {
             None if fits && waits.is_empty() => FindingKind::Unawaited,
             None => FindingKind::Refused,
         };
-        let mut readings = if matches!(plan.source, Source::Stream) {
+        let mut readings = if matches!(plan.matching, MatchSpec::Stream) {
             Vec::new()
         } else {
             witness.readings(&wait.row, None)
@@ -195,7 +193,7 @@ impl Offer<'_> {
         readings.push(witness.event(number, event.values, Some(now)));
         Finding::new(
             kind,
-            &plan.wording.steps[number].text,
+            &plan.text.steps[number].text,
             now,
             Evidence::new(conditions, readings, 0),
         )

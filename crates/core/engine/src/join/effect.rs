@@ -1,7 +1,7 @@
 //! What `on` statements do with the rows that they find.
 
 use portent_event::Value;
-use portent_plan::{self as plan, StoreRef, Target};
+use portent_plan::{self as plan, InsertTarget, StoreRef};
 
 use super::{Delta, Ids, Join, Joined};
 use crate::eval::{Env, Getter, Test, passes};
@@ -24,7 +24,7 @@ pub(super) struct Branch {
 enum Action {
     Delete,
     Update(Vec<(usize, Option<usize>, Getter)>),
-    Insert(Option<Target>, Vec<Getter>),
+    Insert(Option<InsertTarget>, Vec<Getter>),
 }
 
 impl Effect {
@@ -37,7 +37,7 @@ impl Effect {
                     .map(|(store, slot, value)| (store.clone(), *slot, Getter::new(value)))
                     .collect(),
             ),
-            plan::Effect::Amend(branches) => {
+            plan::Effect::Modify(branches) => {
                 Self::Amend(branches.iter().map(Branch::new).collect())
             }
         }
@@ -45,7 +45,7 @@ impl Effect {
 }
 
 impl Branch {
-    fn new(plan: &plan::Branch) -> Self {
+    fn new(plan: &plan::MergeBranch) -> Self {
         let action = |action: &plan::Action| match action {
             plan::Action::Delete => Action::Delete,
             plan::Action::Update(all) => Action::Update(

@@ -89,7 +89,11 @@ impl Join {
         Self {
             sides: plan.sides.iter().map(Side::new).collect(),
             width: plan.width,
-            ways: plan.ways.iter().map(|way| way.iter().map(Probe::new).collect()).collect(),
+            ways: plan
+                .probe_orders
+                .iter()
+                .map(|way| way.iter().map(Probe::new).collect())
+                .collect(),
             links: plan.links.iter().map(|links| links.iter().map(Link::new).collect()).collect(),
             is_unidirectional: plan.is_unidirectional,
             effect: plan.effect.as_ref().map(Effect::new),

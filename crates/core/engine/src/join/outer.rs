@@ -10,7 +10,7 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(plan: &plan::Link) -> Self {
+    pub(super) fn new(plan: &plan::OuterLink) -> Self {
         Self { probe: Probe::new(&plan.probe), is_optional: plan.is_optional }
     }
 }

@@ -18,7 +18,7 @@ mod tree;
 mod waits;
 
 use portent_event::{Period, Value};
-use portent_plan::{self as plan, Binding, Listing, Node, StepSet};
+use portent_plan::{self as plan, Binding, ListBinding, Node, StepSet};
 use smallvec::SmallVec;
 
 pub(crate) use self::chain::ChainScratch;
@@ -76,7 +76,7 @@ enum Operator {
         until: Option<usize>,
         min: usize,
         max: Option<usize>,
-        lists: Vec<Listing>,
+        lists: Vec<ListBinding>,
     },
     Attempt {
         child: usize,

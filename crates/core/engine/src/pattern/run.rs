@@ -5,7 +5,7 @@
 //! it has called out first checks that it is still alive.
 
 use portent_event::{Period, Timestamp, Value};
-use portent_plan::Listing;
+use portent_plan::ListBinding;
 use smallvec::{SmallVec, smallvec};
 
 use super::tree::{Handle, Tree};
@@ -409,10 +409,10 @@ impl<'r, 'v> Run<'r, 'v> {
     }
 
     /// Matches with a list of what each repetition bound, or null where none bound anything.
-    fn complete_repeat(&mut self, node: usize, lists: &[Listing], row: &SharedRow) {
+    fn complete_repeat(&mut self, node: usize, lists: &[ListBinding], row: &SharedRow) {
         let matches = &self.tree[node].matches;
         let row = self.visit.rows.derive(row, |row| {
-            for Listing { present, item, list } in lists {
+            for ListBinding { present, item, list } in lists {
                 let bound = matches.all().filter(|repetition| !repetition[*present].is_null());
                 let items: Vec<Value> = bound.map(|repetition| repetition[*item].clone()).collect();
                 row[*list] = (!items.is_empty()).then_some(items).into();

@@ -10,7 +10,7 @@ mod partition;
 mod scan;
 
 use portent_event::{Timestamp, Value};
-use portent_plan::{self as plan, Budget, Retention, Skip};
+use portent_plan::{self as plan, Budget, RemovalOrder, Skip};
 use serde::{Deserialize, Serialize};
 
 use self::partition::Partition;
@@ -85,9 +85,9 @@ impl Recognize {
             previous: Getter::all(plan.previous.iter().map(|previous| &previous.value)),
             remembered: plan.previous.iter().map(|previous| previous.back).max().unwrap_or(0),
             lanes: plan
-                .lanes
+                .accumulators
                 .iter()
-                .map(|(of, lane)| (*of, Lane::new(lane, Retention::Forever)))
+                .map(|(of, lane)| (*of, Lane::new(lane, RemovalOrder::Never)))
                 .collect(),
             measures: Getter::all(&plan.measures),
             measured,

@@ -99,7 +99,8 @@ impl Scan {
                 condition.clone().map(|it| reading_remembered(it, &plan.previous, &previous));
             (Test::of_all(&condition), those(&|position| position.variable == number))
         };
-        let folded = plan.lanes.iter().flat_map(|(_, lane)| lane.exprs()).flat_map(Expr::fields);
+        let folded =
+            plan.accumulators.iter().flat_map(|(_, lane)| lane.exprs()).flat_map(Expr::fields);
         let mut kept = Vec::from_iter(measured.iter().filter_map(|it| it.field).chain(folded));
         kept.sort_unstable();
         kept.dedup();

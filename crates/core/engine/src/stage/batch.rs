@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::eval::{Env, Getter};
 
 pub(super) struct Batch {
-    plan: plan::Batch,
+    plan: plan::BatchWindow,
     clock: Option<Getter>,
 }
 
@@ -18,7 +18,7 @@ pub(super) struct BatchState {
 }
 
 impl Batch {
-    pub(super) fn new(plan: &plan::Batch) -> Self {
+    pub(super) fn new(plan: &plan::BatchWindow) -> Self {
         Self { plan: plan.clone(), clock: plan.clock.as_ref().map(Getter::new) }
     }
 

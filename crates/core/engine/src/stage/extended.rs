@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 use portent_event::{Timestamp, Value};
-use portent_plan::{self as plan, Retention};
+use portent_plan::{self as plan, RemovalOrder};
 use serde::{Deserialize, Serialize};
 
 use super::delivery::{Delivery, DeliveryState, Standing};
@@ -68,14 +68,14 @@ impl ExtendedState {
 
 impl Extended {
     pub(super) fn new(rule: &plan::Rule, join: Option<Arc<Join>>) -> Self {
-        let has_groups = rule.stage.grouped || !rule.stage.lanes.is_empty();
+        let has_groups = rule.windowing.grouped || !rule.windowing.accumulators.is_empty();
         let has_rows = has_groups && join.as_ref().is_some_and(|join| !join.is_unidirectional);
         Self {
             general: General::new(rule),
             has_rows,
-            counts_rows: has_rows && rule.stage.retention == Retention::AnyOrder,
+            counts_rows: has_rows && rule.windowing.removal_order == RemovalOrder::AnyOrder,
             join,
-            delivery: rule.output.delivery.as_ref().map(|plan| Delivery::new(rule, plan)),
+            delivery: rule.output.clause.as_ref().map(|plan| Delivery::new(rule, plan)),
         }
     }
 

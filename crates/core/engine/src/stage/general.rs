@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use portent_event::{Timestamp, Value};
-use portent_plan::{self as plan, Judged, Limit};
+use portent_plan::{self as plan, EvaluatedOn, ExpiryPolicy};
 use serde::{Deserialize, Serialize};
 
 use super::groups::{Change, Group, Grouping};
@@ -62,24 +62,24 @@ impl GeneralState {
 
 impl General {
     pub(super) fn new(rule: &plan::Rule) -> Self {
-        let plan::Stage { width, priors, windows, kept, .. } = &rule.stage;
-        let timed = windows.limits().any(|limit| matches!(limit, Limit::Time(_)));
+        let plan::WindowSpec { width, priors, windows, stored_slots: kept, .. } = &rule.windowing;
+        let timed = windows.policies().any(|limit| matches!(limit, ExpiryPolicy::Time(_)));
         let plain =
-            windows.batch().is_none() && windows.group_by.is_empty() && windows.panes.len() == 1;
+            windows.batch().is_none() && windows.group_by.is_empty() && windows.buffers.len() == 1;
         Self {
             width: *width,
             priors: priors
                 .iter()
                 .map(|prior| (prior.back, prior.slot, Getter::new(&prior.value)))
                 .collect(),
-            window: (!windows.panes.is_empty()).then(|| Window::new(windows, rule.budget.keys)),
+            window: (!windows.buffers.is_empty()).then(|| Window::new(windows, rule.budget.keys)),
             window_keys: Getter::all(&windows.group_by),
             kept: kept.clone(),
             expires_lazily: timed
                 && plain
                 && !rule.output.per_group
                 && !rule.uses_remove_stream()
-                && rule.output.delivery.is_none(),
+                && rule.output.clause.is_none(),
             grouping: Grouping::new(rule),
             most_keys: rule.budget.keys,
             rows: Rows::new(if kept.is_empty() { 0 } else { *width }),
@@ -133,7 +133,7 @@ impl General {
             }
         }
         if outlet.out.is_judging(outlet.turn) {
-            outlet.out.judge(Judged::Row, &Env { row: &extended, ..*env }, outlet.turn);
+            outlet.out.judge(EvaluatedOn::Row, &Env { row: &extended, ..*env }, outlet.turn);
         }
         extended.clear();
         self.extended = extended;

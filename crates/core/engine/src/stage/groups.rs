@@ -4,7 +4,7 @@
 //! the aggregates after the whole change. A group's retraction sees them before it.
 
 use portent_event::Value;
-use portent_plan::{self as plan, Pick, Retention};
+use portent_plan::{self as plan, OutputMode, RemovalOrder};
 use serde::{Deserialize, Serialize};
 
 use super::Outlet;
@@ -124,23 +124,27 @@ impl Change<'_> {
 
 impl Grouping {
     pub(super) fn new(rule: &plan::Rule) -> Self {
-        let (stage, delivery) = (&rule.stage, rule.output.delivery.as_ref());
-        let shows_departures =
-            delivery.is_some_and(|it| it.picks(Pick::All) || it.picks(Pick::First));
+        let (stage, delivery) = (&rule.windowing, rule.output.clause.as_ref());
+        let shows_departures = delivery
+            .is_some_and(|it| it.has_mode(OutputMode::All) || it.has_mode(OutputMode::First));
         Self {
             filter: Test::of_all(&stage.filter),
             filter_looks_back: stage.filter.as_ref().is_some_and(plan::Expr::looks_back),
             keys: Getter::all(&stage.group_by),
-            levels: stage.levels.clone(),
+            levels: stage.rollup_levels.clone(),
             grouped: stage.grouped,
-            lanes: stage.lanes.iter().map(|lane| Lane::new(lane, stage.retention)).collect(),
-            goes_by_value: stage.retention == Retention::ByValue,
+            lanes: stage
+                .accumulators
+                .iter()
+                .map(|lane| Lane::new(lane, stage.removal_order))
+                .collect(),
+            goes_by_value: stage.removal_order == RemovalOrder::ByValue,
             per_group: rule.output.per_group,
             retracts: rule.uses_remove_stream()
                 || (stage.grouped && !rule.output.per_group && shows_departures),
             shows_arrival_alone: !(rule.output.per_group
                 || rule.uses_remove_stream()
-                || rule.output.delivery.is_some()),
+                || rule.output.clause.is_some()),
             scans: Scans::of(rule),
             marks: Vec::new(),
             touches: Vec::new(),

@@ -86,28 +86,29 @@ pub(crate) fn earliest(a: Option<Timestamp>, b: Option<Timestamp>) -> Option<Tim
 
 impl Stage {
     pub(crate) fn new(number: usize, rule: &plan::Rule, source: &Source, progress: bool) -> Self {
-        let (store, output) = (rule.ties.store.as_ref(), &rule.output);
+        let (store, output) = (rule.stores.own.as_ref(), &rule.output);
         let join = if let Source::Join(join) = source { Some(join.clone()) } else { None };
-        let aggregates_matches =
-            matches!(source, Source::Recognize(_)) && (rule.stage.has_state() || output.per_group);
-        let feeds_table = rule.ties.aggregates_into.is_some();
-        let kind = if let Some(store) = store.filter(|store| store.kind != StoreKind::Tally) {
-            Kind::Shelf(Box::new(Shelf::new(rule, store)))
-        } else if store.is_some()
-            || join.is_some()
-            || output.delivery.is_some()
-            || aggregates_matches
-            || feeds_table
-        {
-            Kind::Extended(Box::new(Extended::new(rule, join)))
-        } else if !rule.stage.has_state() && !rule.output.per_group {
-            Kind::Stateless(Test::of_all(&rule.stage.filter))
-        } else if let Some(stage) = Tumbling::new(rule) {
-            Kind::Tumbling(Box::new(stage))
-        } else {
-            Numeric::new(rule)
-                .map_or_else(|| Kind::General(Box::new(General::new(rule))), Kind::Numeric)
-        };
+        let aggregates_matches = matches!(source, Source::Recognize(_))
+            && (rule.windowing.has_state() || output.per_group);
+        let feeds_table = rule.stores.aggregates_into.is_some();
+        let kind =
+            if let Some(store) = store.filter(|store| store.kind != StoreKind::AggregateTable) {
+                Kind::Shelf(Box::new(Shelf::new(rule, store)))
+            } else if store.is_some()
+                || join.is_some()
+                || output.clause.is_some()
+                || aggregates_matches
+                || feeds_table
+            {
+                Kind::Extended(Box::new(Extended::new(rule, join)))
+            } else if !rule.windowing.has_state() && !rule.output.per_group {
+                Kind::Stateless(Test::of_all(&rule.windowing.filter))
+            } else if let Some(stage) = Tumbling::new(rule) {
+                Kind::Tumbling(Box::new(stage))
+            } else {
+                Numeric::new(rule)
+                    .map_or_else(|| Kind::General(Box::new(General::new(rule))), Kind::Numeric)
+            };
         Self { kind, projection: Projection::new(number, rule, progress) }
     }
 

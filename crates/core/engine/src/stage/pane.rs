@@ -89,7 +89,7 @@ enum Memo {
 }
 
 impl Pane {
-    pub(super) fn new(plan: &plan::Pane, most_keys: usize) -> Self {
+    pub(super) fn new(plan: &plan::WindowBuffer, most_keys: usize) -> Self {
         let batch = plan.batch.as_ref().map(Batch::new);
         let mut pane = Self {
             length: usize::MAX,
@@ -101,24 +101,30 @@ impl Pane {
         };
         let tightest =
             |held: Option<Period>, new: Period| Some(held.map_or(new, |held| held.min(new)));
-        for limit in &plan.limits {
+        for limit in &plan.policies {
             match limit {
-                plan::Limit::Length(length) => pane.length = pane.length.min(*length),
-                plan::Limit::Time(period) => pane.time = tightest(pane.time, *period),
-                plan::Limit::Silence(period) => pane.silence = tightest(pane.silence, *period),
-                plan::Limit::ExternalTime(clock, period) => {
+                plan::ExpiryPolicy::Length(length) => pane.length = pane.length.min(*length),
+                plan::ExpiryPolicy::Time(period) => pane.time = tightest(pane.time, *period),
+                plan::ExpiryPolicy::Inactivity(period) => {
+                    pane.silence = tightest(pane.silence, *period)
+                }
+                plan::ExpiryPolicy::ExternalTime(clock, period) => {
                     pane.others.push(Limit::ExternalTime(Getter::new(clock), *period))
                 }
-                plan::Limit::FirstLength(length) => pane.others.push(Limit::FirstLength(*length)),
-                plan::Limit::FirstTime(period) => pane.others.push(Limit::FirstTime(*period)),
-                plan::Limit::Unique(keys) | plan::Limit::FirstUnique(keys) => {
+                plan::ExpiryPolicy::FirstLength(length) => {
+                    pane.others.push(Limit::FirstLength(*length))
+                }
+                plan::ExpiryPolicy::FirstTime(period) => {
+                    pane.others.push(Limit::FirstTime(*period))
+                }
+                plan::ExpiryPolicy::Unique(keys) | plan::ExpiryPolicy::FirstUnique(keys) => {
                     pane.most_keys = most_keys;
                     pane.others.push(Limit::Unique {
                         keys: Getter::all(keys),
-                        first_stays: matches!(limit, plan::Limit::FirstUnique(_)),
+                        first_stays: matches!(limit, plan::ExpiryPolicy::FirstUnique(_)),
                     })
                 }
-                plan::Limit::Sort(size, keys) => pane.others.push(Limit::Sort {
+                plan::ExpiryPolicy::Sort(size, keys) => pane.others.push(Limit::Sort {
                     size: *size,
                     keys: Getter::all(keys.iter().map(|key| &key.value)),
                     descending: keys.iter().map(|key| key.descending).collect(),

@@ -1,7 +1,7 @@
 //! `having` and the select list, and where the resulting rows go.
 
 use portent_event::Value;
-use portent_plan::{self as plan, Insert, Judged, StepSet, Streams, Write};
+use portent_plan::{self as plan, EvaluatedOn, Insert, StepSet, StreamSelector, Write};
 
 use super::delivery::Tray;
 use super::grounds::{Cause, Grounds};
@@ -18,7 +18,7 @@ pub(super) struct Projection {
     rule: usize,
     having: Option<Test>,
     columns: Vec<Getter>,
-    reported: Option<Streams>,
+    reported: Option<StreamSelector>,
     /// Whether its matches are the rows of the remove stream.
     shows_removed: bool,
     insert: Option<Insert>,
@@ -54,20 +54,20 @@ impl Projection {
         let preview = |(column, needs): (usize, &Vec<StepSet>)| {
             (needs.clone(), plan.choice_behind(column).filter(|_| is_keyed))
         };
-        let measures_having = watcher.is_some() && plan.gate().is_none();
+        let measures_having = watcher.is_some() && plan.measured_filter().is_none();
         Self {
             rule,
             having: Test::of_all(&plan.output.having),
             columns: Getter::all(&plan.output.values),
             reported: plan.reports.then_some(plan.output.streams),
-            shows_removed: plan.output.streams == Streams::Remove,
+            shows_removed: plan.output.streams == StreamSelector::Remove,
             insert: plan.output.insert,
             write: plan.output.write.clone(),
             tray: Tray::new(plan).map(Box::new),
             previews: needs.enumerate().map(preview).collect(),
             measures_having,
             witness: None,
-            is_observed: measures_having || plan.output.delivery.is_some(),
+            is_observed: measures_having || plan.output.clause.is_some(),
             has_condition: false,
             judge: None,
             losses: None,
@@ -93,7 +93,7 @@ impl Projection {
         }
         // That rows have expired is no reading.
         if self.is_judging(turn) && grounds.cause != Cause::Expiry {
-            self.judge(Judged::Result, env, turn);
+            self.judge(EvaluatedOn::Result, env, turn);
         }
     }
 
@@ -103,7 +103,7 @@ impl Projection {
     }
 
     #[cold]
-    pub(super) fn judge(&mut self, what: Judged, env: &Env, turn: &mut Turn) {
+    pub(super) fn judge(&mut self, what: EvaluatedOn, env: &Env, turn: &mut Turn) {
         if let Some(judge) = self.judge.as_mut().filter(|judge| judge.judged == what) {
             judge.judge(env, turn.sink);
         }
@@ -154,7 +154,7 @@ impl Projection {
         self.values.clear();
         self.values.extend(self.columns.iter().map(|column| column.get(env)));
         let evidence = self.evidence(&self.values, env, grounds);
-        self.send(env.key, &self.values, evidence.as_ref(), Streams::Insert, turn);
+        self.send(env.key, &self.values, evidence.as_ref(), StreamSelector::Insert, turn);
         if let Some(watcher) = &self.watcher {
             watcher.fire(env, &self.values, turn);
         }
@@ -179,7 +179,7 @@ impl Projection {
         let width = self.columns.len();
         for (row, evidence) in self.removed_evidence.iter().enumerate() {
             let values = &self.removed[row * width..][..width];
-            self.send(key, values, evidence.as_ref(), Streams::Remove, turn);
+            self.send(key, values, evidence.as_ref(), StreamSelector::Remove, turn);
         }
         self.removed_evidence.clear();
         self.removed.clear();
@@ -190,15 +190,15 @@ impl Projection {
         key: &[Value],
         values: &[Value],
         evidence: Option<&Evidence>,
-        stream: Streams,
+        stream: StreamSelector,
         turn: &mut Turn,
     ) {
         let row = Row { rule: self.rule, time: turn.now, key, values, evidence };
         match self.reported {
-            Some(Streams::Both) if stream == Streams::Remove => {
+            Some(StreamSelector::Both) if stream == StreamSelector::Remove => {
                 (turn.sink)(Output::Retraction(Row { evidence: None, ..row }))
             }
-            Some(wanted) if wanted == stream || wanted == Streams::Both => {
+            Some(wanted) if wanted == stream || wanted == StreamSelector::Both => {
                 if self.has_condition {
                     turn.watched.add(self.rule);
                 }
@@ -208,7 +208,7 @@ impl Projection {
             _ => {}
         }
         if let Some(Insert { streams, ty }) = self.insert
-            && (streams == stream || streams == Streams::Both)
+            && (streams == stream || streams == StreamSelector::Both)
         {
             turn.derived.push_event(turn.now, ty, values.iter().cloned());
         }

@@ -1,6 +1,6 @@
 //! The steps that a rule takes by going through a whole window for one row.
 
-use portent_plan::{self as plan, Expr, Fold, Op, Previous, Reading};
+use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, Expr, Op, Previous};
 
 /// Reading this many rows is a step. So is shifting this many numbers to keep them sorted.
 const ROWS_READ_A_STEP: usize = 8;
@@ -18,8 +18,10 @@ fn count<'p>(exprs: impl IntoIterator<Item = &'p Expr>) -> usize {
     let reads_all = |expr: &&Expr| {
         matches!(
             expr.op,
-            Op::Aggregate { reading: Reading::Window | Reading::MeanDeviation, .. }
-                | Op::Previous(Previous::All)
+            Op::Aggregate {
+                function: AggregateFunction::Window | AggregateFunction::MeanDeviation,
+                ..
+            } | Op::Previous(Previous::All)
         )
     };
     exprs.into_iter().flat_map(Expr::walk).filter(reads_all).count()
@@ -27,8 +29,9 @@ fn count<'p>(exprs: impl IntoIterator<Item = &'p Expr>) -> usize {
 
 impl Scans {
     /// None for a rule that never does.
-    pub(super) fn of(plan::Rule { stage, output, .. }: &plan::Rule) -> Option<Self> {
-        let shifts = stage.lanes.iter().filter(|lane| lane.fold == Fold::Sorted).count();
+    pub(super) fn of(plan::Rule { windowing: stage, output, .. }: &plan::Rule) -> Option<Self> {
+        let shifts =
+            stage.accumulators.iter().filter(|lane| lane.kind == AccumulatorKind::Sorted).count();
         let to_judge = count(stage.filter.iter().chain(&output.having));
         let to_select = count(&output.values);
         (shifts + to_judge + to_select > 0).then_some(Self { shifts, to_judge, to_select })

@@ -2,7 +2,7 @@
 //! and keeps only those that an alarm's evidence shows.
 
 use portent_event::Timestamp;
-use portent_plan::{self as plan, Expr, Fold, Op, Pane, Reading};
+use portent_plan::{self as plan, AccumulatorKind, AggregateFunction, Expr, Op, WindowBuffer};
 use serde::{Deserialize, Serialize};
 
 use super::batch::{Batch, BatchState};
@@ -46,40 +46,48 @@ struct Rows {
 impl Tumbling {
     /// Whether no one could tell it from the general stage.
     pub(crate) fn suits(rule: &plan::Rule) -> bool {
-        let plan::Rule { stage, output, .. } = rule;
-        let [Pane { limits, batch: Some(batch) }] = &*stage.windows.panes else { return false };
-        let is_plain = limits.is_empty() && batch.clock.is_none() && rule.stands_alone();
+        let plan::Rule { windowing: stage, output, .. } = rule;
+        let [WindowBuffer { policies: limits, batch: Some(batch) }] = &*stage.windows.buffers
+        else {
+            return false;
+        };
+        let is_plain = limits.is_empty() && batch.clock.is_none() && rule.is_traceable();
         let is_whole = stage.windows.group_by.is_empty() && stage.group_by.is_empty();
         let reads_row = |expr: &Expr| match expr.op {
-            Op::Aggregate { reading, .. } => reading == Reading::Window || !expr.args.is_empty(),
+            Op::Aggregate { function: reading, .. } => {
+                reading == AggregateFunction::Window || !expr.args.is_empty()
+            }
             ref op => matches!(op, Op::Field(_)),
         };
-        let shows_rows = stage.is_examined
-            || stage.looks_back
+        let shows_rows = stage.is_traced
+            || stage.uses_prev
             || !stage.priors.is_empty()
             || !output.per_group
             || rule.uses_remove_stream()
             || output.values.iter().chain(&output.having).flat_map(Expr::walk).any(reads_row);
-        let folds = |lane: &plan::Lane| !(lane.distinct || lane.ever || lane.fold == Fold::Sorted);
+        let folds = |lane: &plan::AccumulatorSpec| {
+            !(lane.distinct || lane.ever || lane.kind == AccumulatorKind::Sorted)
+        };
         // The general stage evaluates these when the batch ends.
-        let mut of_rows = stage.lanes.iter().flat_map(plan::Lane::exprs).chain(&stage.filter);
+        let mut of_rows =
+            stage.accumulators.iter().flat_map(plan::AccumulatorSpec::exprs).chain(&stage.filter);
         let is_timeless = |expr: &Expr| {
             !expr.contains(|op| !op.is_pure() && !matches!(op, Op::Field(_) | Op::Key(_)))
         };
         is_plain
             && is_whole
             && !shows_rows
-            && stage.lanes.iter().all(folds)
+            && stage.accumulators.iter().all(folds)
             && of_rows.all(is_timeless)
     }
 
     pub(super) fn new(rule: &plan::Rule) -> Option<Self> {
-        let stage = &rule.stage;
+        let stage = &rule.windowing;
         Some(Self {
             batch: Batch::new(stage.windows.batch().filter(|_| Self::suits(rule))?),
             filter: Test::of_all(&stage.filter),
-            lanes: stage.lanes.iter().map(Lane::of_batch).collect(),
-            kept: stage.kept.clone(),
+            lanes: stage.accumulators.iter().map(Lane::of_batch).collect(),
+            kept: stage.stored_slots.clone(),
             reports_nothing_too: !stage.grouped && stage.filter.is_none(),
         })
     }

@@ -20,8 +20,8 @@ pub(super) struct Window {
 pub(super) struct WindowState(SmallVec<[PaneState; 1]>);
 
 impl Window {
-    pub(super) fn new(plan: &plan::Windows, most_keys: usize) -> Self {
-        let panes: Vec<Pane> = plan.panes.iter().map(|pane| Pane::new(pane, most_keys)).collect();
+    pub(super) fn new(plan: &plan::DataWindows, most_keys: usize) -> Self {
+        let panes: Vec<Pane> = plan.buffers.iter().map(|pane| Pane::new(pane, most_keys)).collect();
         Self { timed: panes.iter().any(Pane::is_timed), panes }
     }
 

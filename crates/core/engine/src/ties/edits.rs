@@ -50,7 +50,7 @@ impl Engine {
         Edit { store, key, removed, mut added }: Edit,
         occasion: &mut Occasion,
     ) {
-        if let StoreKind::Partitions(lifetimes) = &self.ties.stores[store].kind {
+        if let StoreKind::Context(lifetimes) = &self.ties.stores[store].kind {
             for row in &mut added {
                 let start = occasion.now.millis();
                 row[lifetimes.times] = start.into();
@@ -73,13 +73,13 @@ impl Engine {
         let store = &self.ties.stores[id];
         match store.kind {
             _ if self.rules[store.rule].changed().next().is_none() => self.commit(id),
-            StoreKind::Side | StoreKind::Unidirectional => match store.followers.first() {
+            StoreKind::JoinInput | StoreKind::Unidirectional => match store.followers.first() {
                 Some(join) => self.ties.waiting = Some(*join),
                 None => self.commit(id),
             },
             StoreKind::NamedWindow => _ = self.ties.changed.insert(id),
-            StoreKind::Partitions(_) => self.change_partitions(id, occasion),
-            StoreKind::Table | StoreKind::Tally => {
+            StoreKind::Context(_) => self.change_partitions(id, occasion),
+            StoreKind::Table | StoreKind::AggregateTable => {
                 store
                     .followers
                     .clone()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hashbrown::HashSet;
 use portent_event::Value;
-use portent_plan::{Lifetimes, StoreKind};
+use portent_plan::{ContextSpec, StoreKind};
 
 use super::{Edit, Occasion, Store, Ties};
 use crate::containers::Key;
@@ -17,8 +17,7 @@ fn partition(outer: &[Value], (id, row): (u64, &[Value])) -> Key {
 
 impl Ties {
     pub(super) fn identity(&self, id: usize, outer: &Key, row: &[Value]) -> (usize, Key, Key) {
-        let length =
-            if let StoreKind::Partitions(it) = &self.stores[id].kind { it.times } else { 0 };
+        let length = if let StoreKind::Context(it) = &self.stores[id].kind { it.times } else { 0 };
         (id, outer.clone(), row[..length].into())
     }
 }
@@ -40,7 +39,7 @@ impl Engine {
         }
         for id in 0..self.ties.stores.len() {
             let store = self.ties.stores[id].clone();
-            let (StoreKind::Partitions(_), Some(holder)) = (store.kind, self.rules.get(store.rule))
+            let (StoreKind::Context(_), Some(holder)) = (store.kind, self.rules.get(store.rule))
             else {
                 continue;
             };
@@ -71,7 +70,7 @@ impl Engine {
 
     /// `start @now`, `initiated @now and …`, and categories.
     fn begin_at_once(&mut self, store: usize, key: Key, is_first: bool, occasion: &mut Occasion) {
-        let StoreKind::Partitions(lifetimes) = &self.ties.stores[store].kind else { return };
+        let StoreKind::Context(lifetimes) = &self.ties.stores[store].kind else { return };
         let shelf = self.rules[self.ties.stores[store].rule].shelf(&key);
         let is_due = if is_first {
             shelf.is_some_and(|shelf| !shelf.has_been_used())
@@ -103,7 +102,7 @@ impl Engine {
         for (outer, key) in ended {
             self.end_partition(id, &key, occasion);
             let Store { kind, members, ender, .. } = &self.ties.stores[id];
-            let &StoreKind::Partitions(Lifetimes { restarts, is_keyed, times, .. }) = kind else {
+            let &StoreKind::Context(ContextSpec { restarts, is_keyed, times, .. }) = kind else {
                 continue;
             };
             // As in Esper, the event begins the next partition only if a rule inside has use for it.
@@ -148,7 +147,7 @@ impl Engine {
         let members = self.ties.stores[id].members.clone();
         for &member in &members {
             let inner = self.ties.ids[member]
-                .filter(|id| matches!(self.ties.stores[*id].kind, StoreKind::Partitions(_)));
+                .filter(|id| matches!(self.ties.stores[*id].kind, StoreKind::Context(_)));
             match inner {
                 Some(id) => self
                     .partitions_in(id, key)

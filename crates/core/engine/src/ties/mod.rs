@@ -104,8 +104,8 @@ impl<'a> Occasion<'a> {
 
 impl Ties {
     pub(crate) fn new(program: &Program, rules: &[Rule]) -> Self {
-        let plans = program.plan();
-        let Some(last) = plans.iter().flat_map(|plan| plan.ties.all()).max() else {
+        let plans = program.rules();
+        let Some(last) = plans.iter().flat_map(|plan| plan.stores.all()).max() else {
             return Self::default();
         };
         let (readers, followers, members, feeders, key) = Default::default();
@@ -122,13 +122,13 @@ impl Ties {
         };
         let mut stores = vec![absent; last + 1];
         for (number, (plan, rule)) in plans.iter().zip(rules).enumerate() {
-            if let Some(own) = &plan.ties.store {
+            if let Some(own) = &plan.stores.own {
                 let store = &mut stores[own.id];
                 (store.rule, store.kind, store.echo) =
                     (number, own.kind.clone(), plan.output.insert.map(|it| it.ty));
             }
-            plan.ties.reads.iter().for_each(|id| stores[*id].readers.push(number));
-            plan.ties.context.iter().for_each(|context| stores[context.id].members.push(number));
+            plan.stores.reads.iter().for_each(|id| stores[*id].readers.push(number));
+            plan.stores.context.iter().for_each(|context| stores[context.id].members.push(number));
             if let Some(Write::End(context)) = &plan.output.write {
                 stores[context.id].ender = Some(number);
             }
@@ -139,13 +139,13 @@ impl Ties {
             if let Some(Write::Begin { context, .. }) = &plan.output.write {
                 stores[context.id].feeders.push(number);
             }
-            if let Some((table, key)) = &plan.ties.aggregates_into {
+            if let Some((table, key)) = &plan.stores.aggregates_into {
                 stores[*table].feeders.push(number);
                 stores[*table].key.clone_from(key);
             }
         }
         stores.iter_mut().for_each(|store| store.followers.dedup());
-        let ids = plans.iter().map(|plan| plan.ties.store.as_ref().map(|store| store.id)).collect();
+        let ids = plans.iter().map(|plan| plan.stores.own.as_ref().map(|store| store.id)).collect();
         Self { stores, ids, ..Self::default() }
     }
 
@@ -278,7 +278,8 @@ impl Engine {
             self.rules[number].join().iter().flat_map(|join| join.drivers()).map(|it| it.id),
         );
         for id in sides {
-            if matches!(self.ties.stores[id].kind, StoreKind::Side | StoreKind::Unidirectional) {
+            if matches!(self.ties.stores[id].kind, StoreKind::JoinInput | StoreKind::Unidirectional)
+            {
                 self.commit(id);
             }
         }

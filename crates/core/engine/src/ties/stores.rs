@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use portent_event::{EventType, Value};
-use portent_plan::{StoreKind, StoreRef, Streams, Target, Write};
+use portent_plan::{InsertTarget, StoreKind, StoreRef, StreamSelector, Write};
 
 use super::Store;
 use crate::aggregate::LaneState;
@@ -138,7 +138,12 @@ impl Edit {
 }
 
 impl Turn<'_> {
-    pub(crate) fn insert(&mut self, Target { ty, store }: &Target, key: &[Value], row: &[Value]) {
+    pub(crate) fn insert(
+        &mut self,
+        InsertTarget { ty, store }: &InsertTarget,
+        key: &[Value],
+        row: &[Value],
+    ) {
         match store {
             Some(store) => self.orders.push(Order::Insert(Edit::adding(store, key, row), *ty)),
             None => self.derived.push_event(self.now, *ty, row.iter().cloned()),
@@ -150,12 +155,12 @@ impl Turn<'_> {
     pub(crate) fn write(
         &mut self,
         write: &Write,
-        stream: Streams,
+        stream: StreamSelector,
         key: &[Value],
         values: &[Value],
     ) {
         let order = match write {
-            Write::Insert(target, streams) if [stream, Streams::Both].contains(streams) => {
+            Write::Insert(target, streams) if [stream, StreamSelector::Both].contains(streams) => {
                 return self.insert(target, key, values);
             }
             Write::Insert(..) => return,

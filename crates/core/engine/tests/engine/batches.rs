@@ -69,7 +69,7 @@ fn rules_give_the_same_together_as_alone() {
     let mut first_rule = 0;
     for rule in RULES {
         let alone = traffic::program(rule);
-        let own = first_rule..first_rule + alone.plan().len();
+        let own = first_rule..first_rule + alone.rules().len();
         let mut got: Vec<_> = all.iter().filter(|seen| own.contains(&seen.rule)).cloned().collect();
         got.iter_mut().for_each(|seen| seen.rule -= own.start);
         assert_same(&got, &run(&alone, &traffic::events(&alone, 8, 600, 0)), rule);

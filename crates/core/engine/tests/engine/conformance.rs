@@ -122,7 +122,7 @@ fn first_difference(case: &Case, seen: Vec<Seen>) -> Option<String> {
     instants.into_iter().find_map(|instant| {
         let [expected, got] = [&expected, &got].map(|all| all.get(instant).map_or(&[][..], |r| r));
         let is_ordered =
-            case.program.plan().iter().any(|it| it.name == instant.1 && it.is_ordered());
+            case.program.rules().iter().any(|it| it.name == instant.1 && it.is_ordered());
         (!same_rows(expected, got, is_ordered)).then(|| {
             format!("{} {instant:?}: expected {}, got {}", case.name, json!(expected), json!(got))
         })

@@ -179,12 +179,12 @@ fn evidence_is_bounded_and_counts_what_it_leaves_out() {
 
 #[test]
 fn evidence_changes_no_result_and_its_conditions_hold() {
-    let alarm = compile(&format!("{SCHEMAS} @name('r') @alarm(level=4) select * from T;")).plan()
+    let alarm = compile(&format!("{SCHEMAS} @name('r') @alarm(level=4) select * from T;")).rules()
         [0]
     .alarm
     .clone();
     for mut case in cases() {
-        case.program.plan_mut().iter_mut().for_each(|rule| rule.alarm.clone_from(&alarm));
+        case.program.rules_mut().iter_mut().for_each(|rule| rule.alarm.clone_from(&alarm));
         let (seen, evidence) = run(&case.program, &case.events);
         assert_same(
             &seen,

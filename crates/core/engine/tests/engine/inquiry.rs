@@ -192,7 +192,7 @@ fn every_rule_matches_under_inquiry_as_it_does_otherwise() {
     for case in cases() {
         let seen = run(&case.program, &case.events);
         for rule in case.program.reporting_rules() {
-            if !case.program.plan()[rule].stands_alone() {
+            if !case.program.rules()[rule].is_traceable() {
                 let question = question(case.program.rule_name(rule), None, None);
                 let refusal = Inquiry::new(&case.program, question).err();
                 assert!(matches!(refusal, Some(Unanswerable::TooInvolved(_))), "{}", case.name);
@@ -224,7 +224,7 @@ fn an_entity_gets_its_own_matches_whether_or_not_the_rule_is_local() {
     };
     for rule in RULES.iter().filter(is_apt) {
         let program = traffic::program(rule);
-        let (events, last) = (traffic::events(&program, 4, 400, 0), program.plan().len() - 1);
+        let (events, last) = (traffic::events(&program, 4, 400, 0), program.rules().len() - 1);
         let own = run(&program, &events)
             .into_iter()
             .filter(|one| one.kind == Kind::Match && one.values[0] == entity);

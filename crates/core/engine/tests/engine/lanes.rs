@@ -110,7 +110,7 @@ fn matches(rule: &str, then: impl FnOnce(&mut Engine, &mut dyn FnMut(Output))) -
     feed(&mut engine, &read(&program, "type,time,k\nOpened,1000,a\n"));
     then(&mut engine, &mut |output| seen.push(Seen::from(output)));
     seen.extend(feed(&mut engine, &read(&program, "{\"time\":100000}")));
-    let last_rule = program.plan().len() - 1;
+    let last_rule = program.rules().len() - 1;
     seen.iter().filter(|seen| seen.rule == last_rule).map(|seen| seen.time).collect()
 }
 

@@ -197,7 +197,7 @@ fn timers_cannot_keep_one_record_going_for_ever() {
 }
 
 fn tightly_capped(rule: &str) -> Program {
-    let has_keys = matches!(traffic::program(rule).plan()[0].placement, Placement::PerKey(_));
+    let has_keys = matches!(traffic::program(rule).rules()[0].placement, Placement::PerKey(_));
     let idle = if has_keys { ", idle='1500 msec'" } else { "" };
     traffic::program(&format!("@limit(keys=4, attempts=2{idle}) {rule}"))
 }

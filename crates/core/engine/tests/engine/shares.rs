@@ -154,7 +154,7 @@ fn one_large_event_is_not_taken_for_a_sample_of_a_window() {
         batch.push_event(Default::default(), ty, values);
         let mut engine = Engine::new(&program, &options(false));
         batch.iter().for_each(|record| engine.handle(record, &mut |_| {}));
-        let bytes: usize = (0..program.plan().len()).map(|rule| engine.weigh(rule)).sum();
+        let bytes: usize = (0..program.rules().len()).map(|rule| engine.weigh(rule)).sum();
         assert!((100_000..1_000_000).contains(&bytes), "{rule}: {bytes}");
     }
 }

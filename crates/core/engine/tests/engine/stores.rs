@@ -19,7 +19,7 @@ fn steps(rule: &str, held: usize) -> u64 {
     let program = program(rule);
     let mut engine = Engine::new(&program, &options(false));
     let total =
-        |engine: &Engine| (0..program.plan().len()).map(|it| engine.usage(it).steps).sum::<u64>();
+        |engine: &Engine| (0..program.rules().len()).map(|it| engine.usage(it).steps).sum::<u64>();
     feed(&mut engine, &events(&program, "A", 0..held));
     let before = total(&engine);
     assert!(!feed(&mut engine, &events(&program, "B", 0..10)).is_empty(), "{rule}");

@@ -1,7 +1,9 @@
 //! Aggregate functions, each planned as a reading of a lane.
 
 use portent_event::Type;
-use portent_plan::{Expr, Fold, Lane, MAX_LANES, Op, Reading};
+use portent_plan::{
+    AccumulatorKind, AccumulatorSpec, AggregateFunction, Expr, MAX_ACCUMULATORS, Op,
+};
 
 use super::Check;
 use super::scope::{Place, Scope};
@@ -9,31 +11,31 @@ use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, Call, ExprKind, Name};
 
 /// Each aggregate's name, what it reads, and whether it outlasts the window.
-const AGGREGATES: [(&str, Reading, bool); 24] = [
-    ("count", Reading::Count, false),
-    ("sum", Reading::Sum, false),
-    ("avg", Reading::Mean, false),
-    ("stddev", Reading::StdDev, false),
-    ("median", Reading::Median, false),
-    ("avedev", Reading::MeanDeviation, false),
-    ("min", Reading::Min, false),
-    ("max", Reading::Max, false),
-    ("fmin", Reading::Min, false),
-    ("fmax", Reading::Max, false),
-    ("minby", Reading::Payload, false),
-    ("maxby", Reading::Payload, false),
-    ("first", Reading::First, false),
-    ("last", Reading::Last, false),
-    ("window", Reading::Window, false),
-    ("countever", Reading::Count, true),
-    ("minever", Reading::Min, true),
-    ("maxever", Reading::Max, true),
-    ("fminever", Reading::Min, true),
-    ("fmaxever", Reading::Max, true),
-    ("minbyever", Reading::Payload, true),
-    ("maxbyever", Reading::Payload, true),
-    ("firstever", Reading::First, true),
-    ("lastever", Reading::Last, true),
+const AGGREGATES: [(&str, AggregateFunction, bool); 24] = [
+    ("count", AggregateFunction::Count, false),
+    ("sum", AggregateFunction::Sum, false),
+    ("avg", AggregateFunction::Mean, false),
+    ("stddev", AggregateFunction::StdDev, false),
+    ("median", AggregateFunction::Median, false),
+    ("avedev", AggregateFunction::MeanDeviation, false),
+    ("min", AggregateFunction::Min, false),
+    ("max", AggregateFunction::Max, false),
+    ("fmin", AggregateFunction::Min, false),
+    ("fmax", AggregateFunction::Max, false),
+    ("minby", AggregateFunction::Payload, false),
+    ("maxby", AggregateFunction::Payload, false),
+    ("first", AggregateFunction::First, false),
+    ("last", AggregateFunction::Last, false),
+    ("window", AggregateFunction::Window, false),
+    ("countever", AggregateFunction::Count, true),
+    ("minever", AggregateFunction::Min, true),
+    ("maxever", AggregateFunction::Max, true),
+    ("fminever", AggregateFunction::Min, true),
+    ("fmaxever", AggregateFunction::Max, true),
+    ("minbyever", AggregateFunction::Payload, true),
+    ("maxbyever", AggregateFunction::Payload, true),
+    ("firstever", AggregateFunction::First, true),
+    ("lastever", AggregateFunction::Last, true),
 ];
 
 pub(super) fn names<'n>() -> impl Iterator<Item = &'n str> {
@@ -54,7 +56,10 @@ impl Scope<'_, '_> {
     ) -> Option<Check<Expr>> {
         let name = call.name.text.to_lowercase();
         let (_, reading, _) = AGGREGATES.iter().find(|(known, ..)| *known == name)?;
-        let picks = matches!(reading, Reading::Payload | Reading::First | Reading::Last);
+        let picks = matches!(
+            reading,
+            AggregateFunction::Payload | AggregateFunction::First | AggregateFunction::Last
+        );
         picks.then(|| self.aggregate(&name, call, Some(field), span))
     }
 
@@ -68,7 +73,8 @@ impl Scope<'_, '_> {
         self.refuse_outside_select(name, span)?;
         let &(_, reading, ever) =
             AGGREGATES.iter().find(|(known, ..)| *known == name).expect("the caller checked");
-        let picks_by_position = matches!(reading, Reading::First | Reading::Last) && !ever;
+        let picks_by_position =
+            matches!(reading, AggregateFunction::First | AggregateFunction::Last) && !ever;
         let (argument, second) = match call.args.as_slice() {
             [argument] => (argument, None),
             [argument, second] if picks_by_position || call.filter.is_none() => {
@@ -85,33 +91,49 @@ impl Scope<'_, '_> {
             Ok((value, payload, filter.transpose()?))
         })?;
 
-        let windowed = !self.windows.panes.is_empty();
-        if reading == Reading::Window && !windowed {
+        let windowed = !self.windows.buffers.is_empty();
+        if reading == AggregateFunction::Window && !windowed {
             let help = "add one, such as `#length(10)` or `#time(1 min)`";
             return self.fail("window-required", span, "`window` needs a window".to_owned(), help);
         }
         let whole = matches!(value.ty, Type::Int | Type::Long);
         let (fold, ty) = match reading {
-            Reading::Count => (Fold::Count, Type::Long),
-            Reading::Sum => (if whole { Fold::WholeSum } else { Fold::Sum }, value.ty.clone()),
-            Reading::Mean => (Fold::Sum, Type::Double),
-            Reading::StdDev => (Fold::Moments, Type::Double),
-            Reading::Median | Reading::MeanDeviation => (Fold::Sorted, Type::Double),
+            AggregateFunction::Count => (AccumulatorKind::Count, Type::Long),
+            AggregateFunction::Sum => (
+                if whole { AccumulatorKind::IntegerSum } else { AccumulatorKind::Sum },
+                value.ty.clone(),
+            ),
+            AggregateFunction::Mean => (AccumulatorKind::Sum, Type::Double),
+            AggregateFunction::StdDev => (AccumulatorKind::Moments, Type::Double),
+            AggregateFunction::Median | AggregateFunction::MeanDeviation => {
+                (AccumulatorKind::Sorted, Type::Double)
+            }
             // A double holds every int exactly, but not every long.
-            Reading::Min | Reading::Max if matches!(value.ty, Type::Int | Type::Double) => {
-                (Fold::Range, value.ty.clone())
+            AggregateFunction::Min | AggregateFunction::Max
+                if matches!(value.ty, Type::Int | Type::Double) =>
+            {
+                (AccumulatorKind::MinMax, value.ty.clone())
             }
-            Reading::Min | Reading::Max | Reading::Payload => {
+            AggregateFunction::Min | AggregateFunction::Max | AggregateFunction::Payload => {
                 let ty = payload.as_ref().unwrap_or(&value).ty.clone();
-                (if name.contains("min") { Fold::Least } else { Fold::Greatest }, ty)
+                (if name.contains("min") { AccumulatorKind::Min } else { AccumulatorKind::Max }, ty)
             }
-            Reading::First | Reading::Last if ever || (!windowed && index.is_none()) => {
-                (Fold::Ends, value.ty.clone())
+            AggregateFunction::First | AggregateFunction::Last
+                if ever || (!windowed && index.is_none()) =>
+            {
+                (AccumulatorKind::FirstLast, value.ty.clone())
             }
-            Reading::First | Reading::Last => (Fold::Values, value.ty.clone()),
-            Reading::Window => (Fold::Values, Type::List(Box::new(value.ty.clone()))),
+            AggregateFunction::First | AggregateFunction::Last => {
+                (AccumulatorKind::Values, value.ty.clone())
+            }
+            AggregateFunction::Window => {
+                (AccumulatorKind::Values, Type::List(Box::new(value.ty.clone())))
+            }
         };
-        if call.distinct && (payload.is_some() || matches!(fold, Fold::Ends | Fold::Values)) {
+        if call.distinct
+            && (payload.is_some()
+                || matches!(fold, AccumulatorKind::FirstLast | AccumulatorKind::Values))
+        {
             return self.fail(
                 "arguments",
                 span,
@@ -119,21 +141,27 @@ impl Scope<'_, '_> {
                 "remove it",
             );
         }
-        let lane =
-            self.lane(Lane { fold, value, payload, filter, distinct: call.distinct, ever }, span)?;
-        if lane == self.wording.lanes.len() {
+        let lane = self.lane(
+            AccumulatorSpec { kind: fold, value, payload, filter, distinct: call.distinct, ever },
+            span,
+        )?;
+        if lane == self.wording.accumulators.len() {
             let taken = self.quote(field.map_or(argument.span, |field| field.span));
             let filter = written_filter.map(|filter| format!(" ({})", self.quote(filter.span)));
-            self.wording.lanes.push(taken + &filter.unwrap_or_default());
+            self.wording.accumulators.push(taken + &filter.unwrap_or_default());
         }
-        Ok(Expr::new(Op::Aggregate { lane, reading }, index.into_iter().collect(), ty))
+        Ok(Expr::new(
+            Op::Aggregate { accumulator: lane, function: reading },
+            index.into_iter().collect(),
+            ty,
+        ))
     }
 
     /// The value that a lane folds, and the one that rides along with it.
     fn lane_values(
         &mut self,
         name: &str,
-        reading: Reading,
+        reading: AggregateFunction,
         argument: &ast::Expr,
         field: Option<&Name>,
         span: Span,
@@ -152,38 +180,40 @@ impl Scope<'_, '_> {
             )
         };
         match (reading, field) {
-            (Reading::Count, _) if matches!(argument.kind, ExprKind::Star) => {
+            (AggregateFunction::Count, _) if matches!(argument.kind, ExprKind::Star) => {
                 Ok((Expr::constant(true, Type::Bool), None))
             }
-            (Reading::Payload, Some(field)) => {
+            (AggregateFunction::Payload, Some(field)) => {
                 Ok((self.expr(argument)?, Some(self.name(&field.text, field.span)?)))
             }
             (_, Some(field)) if matches!(argument.kind, ExprKind::Star) => {
                 Ok((self.name(&field.text, field.span)?, None))
             }
             (_, Some(field)) => Ok((self.member(argument, field)?, None)),
-            (Reading::Payload, None) => Err(whole_events(self)),
-            (Reading::First | Reading::Last | Reading::Window, None) if whole_event => {
-                Err(whole_events(self))
-            }
+            (AggregateFunction::Payload, None) => Err(whole_events(self)),
             (
-                Reading::Sum
-                | Reading::Mean
-                | Reading::StdDev
-                | Reading::Median
-                | Reading::MeanDeviation,
+                AggregateFunction::First | AggregateFunction::Last | AggregateFunction::Window,
+                None,
+            ) if whole_event => Err(whole_events(self)),
+            (
+                AggregateFunction::Sum
+                | AggregateFunction::Mean
+                | AggregateFunction::StdDev
+                | AggregateFunction::Median
+                | AggregateFunction::MeanDeviation,
                 _,
             ) => Ok((self.number(argument)?, None)),
             _ => Ok((self.expr(argument)?, None)),
         }
     }
 
-    fn lane(&mut self, lane: Lane, span: Span) -> Check<usize> {
+    fn lane(&mut self, lane: AccumulatorSpec, span: Span) -> Check<usize> {
         if let Some(shared) = self.lanes.iter().position(|known| *known == lane) {
             return Ok(shared);
         }
-        if self.lanes.len() == MAX_LANES {
-            let message = format!("a rule may have {MAX_LANES} different aggregates at most");
+        if self.lanes.len() == MAX_ACCUMULATORS {
+            let message =
+                format!("a rule may have {MAX_ACCUMULATORS} different aggregates at most");
             return self.fail("limit", span, message, "split the rule in two");
         }
         self.lanes.push(lane);

@@ -3,7 +3,7 @@
 use portent_alarm::Policy;
 use portent_event::{Type, Value};
 use portent_plan::{
-    Alarm, AlarmKey, AlarmPart, Clearing, Op, Output, Placement, Role, Rule, Threshold,
+    Alarm, AlarmKey, AlarmPart, Clearing, Op, OutputSpec, Placement, Role, Rule, Threshold,
 };
 
 use super::scope::Scope;
@@ -39,7 +39,7 @@ pub(super) struct Declared {
 }
 
 /// The first of these columns that the rule selects with a fitting type.
-fn column(output: &Output, names: &[&str], types: &[Type]) -> Option<usize> {
+fn column(output: &OutputSpec, names: &[&str], types: &[Type]) -> Option<usize> {
     names.iter().find_map(|name| {
         let mut columns = output.columns.iter();
         columns.position(|c| c.name.eq_ignore_ascii_case(name) && types.contains(&c.ty))
@@ -47,7 +47,7 @@ fn column(output: &Output, names: &[&str], types: &[Type]) -> Option<usize> {
 }
 
 /// The columns of the sensor, the quantity and the level, as far as the select list has them.
-fn selected(output: &Output) -> [Option<usize>; 3] {
+fn selected(output: &OutputSpec) -> [Option<usize>; 3] {
     let sensor = column(output, &["mac", "sensor"], &[Type::Text]);
     // The truck paper's `select mac, 'sensor', 4` names only its first column.
     if let (Some(0), [_, quantity, level]) = (sensor, &*output.values)
@@ -60,7 +60,7 @@ fn selected(output: &Output) -> [Option<usize>; 3] {
 }
 
 /// The alarm of a rule that has no annotation.
-pub(super) fn implied(output: &Output) -> Option<Alarm> {
+pub(super) fn implied(output: &OutputSpec) -> Option<Alarm> {
     let [sensor, quantity, level] = selected(output).map(|column| column.map(AlarmPart::Column));
     Some(Alarm { sensor: sensor?, quantity: quantity?, level: Some(level?), ..Alarm::default() })
 }
@@ -74,7 +74,7 @@ fn key_of(rule: &Rule, alarm: &Alarm, key_field: Option<&str>) -> AlarmKey {
             parts.iter().any(|it| matches!(it, Some(AlarmPart::Column(c)) if *c == column));
         let is_entity = key_field.is_some_and(|field| rule.entity_column(field) == Some(column));
         let divides = is_divided && rule.choice_behind(column).is_some();
-        let groups = rule.stage.group_by.contains(&rule.output.values[column]);
+        let groups = rule.windowing.group_by.contains(&rule.output.values[column]);
         (divides || groups) && !is_part && !is_entity
     };
     let columns = (0..rule.output.columns.len()).filter(is_key);

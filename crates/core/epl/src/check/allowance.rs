@@ -49,8 +49,8 @@ impl Checker<'_> {
             .inputs
             .iter()
             .flat_map(|input| input.filter.iter().chain(&input.guard))
-            .chain(&rule.stage.filter);
-        let worded = rule.wording.steps.iter().flat_map(|step| &step.conditions);
+            .chain(&rule.windowing.filter);
+        let worded = rule.text.steps.iter().flat_map(|step| &step.conditions);
         let terms =
             worded.flat_map(|part| part.terms.iter().map(|term| &term.1).chain([&part.test]));
         let columns = rule.output.columns.iter().map(|column| 1 + column.name.len() / BYTES_A_NODE);

@@ -1,7 +1,9 @@
 //! `on … set`, `on … delete`, `on … update` and `on … merge`.
 
 use portent_event::{Field, Schema};
-use portent_plan::{Action, Branch, Effect, Expr, Op, Output, Source, Stage, Streams};
+use portent_plan::{
+    self as plan, Action, Effect, Expr, MatchSpec, Op, OutputSpec, StreamSelector, WindowSpec,
+};
 
 use super::join::Entered;
 use super::output::Column;
@@ -84,20 +86,25 @@ impl<'c, 'a> Scope<'c, 'a> {
             }
         }
         let mut join = self.join(sides, on, &mut None, true)?;
-        (join.effect, join.is_unidirectional) = (Some(Effect::Amend(branches)), false);
+        (join.effect, join.is_unidirectional) = (Some(Effect::Modify(branches)), false);
         let fields = self.fields(named.ty);
-        let streams = if amend.is_delete { Streams::Remove } else { Streams::Both };
-        let stage = Stage { width: fields.len(), ..Stage::default() };
+        let streams = if amend.is_delete { StreamSelector::Remove } else { StreamSelector::Both };
+        let stage = WindowSpec { width: fields.len(), ..WindowSpec::default() };
         let mut draft = self.draft(
             Vec::new(),
-            Source::Join(join),
+            MatchSpec::Join(join),
             stage,
-            Output { streams, ..every_field(fields) },
+            OutputSpec { streams, ..every_field(fields) },
         );
         self.place_state(&mut draft).map(|()| draft)
     }
 
-    fn merge_branch(&mut self, branch: &MergeBranch, named: &Named, tag: usize) -> Check<Branch> {
+    fn merge_branch(
+        &mut self,
+        branch: &MergeBranch,
+        named: &Named,
+        tag: usize,
+    ) -> Check<plan::MergeBranch> {
         self.prefer(branch, tag);
         let condition = self.condition_in(&branch.condition);
         let actions = all(branch.actions.iter().map(|(action, condition)| {
@@ -117,10 +124,14 @@ impl<'c, 'a> Scope<'c, 'a> {
             };
             Ok((action, self.condition_in(condition)?))
         }));
-        Ok(Branch { is_matched: branch.is_matched, condition: condition?, actions: actions? })
+        Ok(plan::MergeBranch {
+            is_matched: branch.is_matched,
+            condition: condition?,
+            actions: actions?,
+        })
     }
 
-    fn inserted(&mut self, insert: &ast::Insert, written: &[ast::Column]) -> Check<Output> {
+    fn inserted(&mut self, insert: &ast::Insert, written: &[ast::Column]) -> Check<OutputSpec> {
         let trigger = self.sides.first().copied().filter(|tag| self.tags[*tag].steps == 1);
         let mut columns: Vec<Column> = Vec::new();
         for column in written {
@@ -172,9 +183,13 @@ impl<'c, 'a> Scope<'c, 'a> {
             .iter()
             .map(|(name, value)| (Field::new(*name, value.ty.clone()), value.clone()));
         let (columns, values) = shown.unzip();
-        let stage = Stage { width: self.width, ..Stage::default() };
-        let mut draft =
-            self.draft(Vec::new(), Source::Join(join), stage, Output::plain(columns, values));
+        let stage = WindowSpec { width: self.width, ..WindowSpec::default() };
+        let mut draft = self.draft(
+            Vec::new(),
+            MatchSpec::Join(join),
+            stage,
+            OutputSpec::plain(columns, values),
+        );
         self.place_state(&mut draft).map(|()| draft)
     }
 }

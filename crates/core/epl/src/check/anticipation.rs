@@ -3,7 +3,7 @@
 
 use portent_event::Type;
 use portent_plan::{
-    Anticipation, Attribute, Input, Node, Op, Outline, OutlineStep, Output, Pattern, Source,
+    Attribute, ForecastSpec, Input, MatchSpec, Node, Op, Outline, OutlineStep, OutputSpec, Pattern,
     StepSet,
 };
 
@@ -15,10 +15,10 @@ const MAX_ATTRIBUTES: usize = 48;
 
 impl Scope<'_, '_> {
     pub(super) fn anticipate_pattern(&self, draft: &mut Draft) {
-        let Source::Pattern(pattern) = &mut draft.source else { return };
+        let MatchSpec::Pattern(pattern) = &mut draft.source else { return };
         let branches = pattern.branches();
         if draft.stage.has_state()
-            || draft.output.delivery.is_some()
+            || draft.output.clause.is_some()
             || !branches.iter().all(|&branch| has_attempts(pattern, branch))
         {
             return;
@@ -44,7 +44,7 @@ impl Scope<'_, '_> {
         })
     }
 
-    pub(super) fn anticipation(&self, steps: &[Input], output: &Output) -> Anticipation {
+    pub(super) fn anticipation(&self, steps: &[Input], output: &OutputSpec) -> ForecastSpec {
         let outline = |(n, step): (usize, &Input)| {
             let name = &self.checker.schemas[step.ty].name;
             let alone = steps.iter().filter(|other| other.ty == step.ty).count() == 1;
@@ -61,14 +61,14 @@ impl Scope<'_, '_> {
             });
             needed.collect()
         });
-        Anticipation {
+        ForecastSpec {
             outline: Outline {
                 steps: steps.iter().enumerate().map(outline).collect(),
                 branches: vec![(0..steps.len()).fold(0, |set, step| set | 1 << step)],
                 ..Outline::default()
             },
             needs: needs.collect(),
-            ..Anticipation::default()
+            ..ForecastSpec::default()
         }
     }
 }

@@ -1,9 +1,7 @@
 //! The pattern of a `match_recognize`, as an automaton with no empty moves.
 
-use std::collections::VecDeque;
-
 use portent_event::EventType;
-use portent_plan::{Automaton, Position, StepSet};
+use portent_plan::{Automaton, Position};
 
 use super::Check;
 use super::scope::{Scope, Tag};
@@ -190,49 +188,5 @@ impl Builder<'_, '_, '_> {
             positions: takers.iter().filter_map(position).collect(),
             starts: closure(start).0,
         }
-    }
-}
-
-impl Automaton {
-    /// Whether a wanted position can be reached from these, by way of none that is barred.
-    fn reaches(
-        &self,
-        from: &[usize],
-        is_wanted: impl Fn(&Position) -> bool,
-        is_barred: impl Fn(&Position) -> bool,
-    ) -> bool {
-        let (mut pending, mut seen) = (from.to_vec(), vec![false; self.positions.len()]);
-        while let Some(number) = pending.pop() {
-            let position = &self.positions[number];
-            if !std::mem::replace(&mut seen[number], true) && !is_barred(position) {
-                if is_wanted(position) {
-                    return true;
-                }
-                pending.extend(&position.next);
-            }
-        }
-        false
-    }
-
-    /// Whether every match has a row for the variable.
-    pub(super) fn always_takes(&self, variable: usize) -> bool {
-        !self.reaches(&self.starts, |it| it.is_final, |it| it.variable == variable)
-    }
-
-    /// For each way to begin, the positions of a shortest match. There must be 64 at most.
-    pub(super) fn shortest_matches(&self) -> Vec<StepSet> {
-        let from = |start: &usize| {
-            let (mut ways, mut seen) = (VecDeque::from([(*start, 1 << start)]), 1_u64 << start);
-            while let Some((at, taken)) = ways.pop_front() {
-                if self.positions[at].is_final {
-                    return Some(taken);
-                }
-                let unseen = self.positions[at].next.iter().filter(|next| seen & 1 << **next == 0);
-                ways.extend(unseen.map(|next| (*next, taken | 1 << next)));
-                seen |= self.positions[at].next.iter().fold(0, |set, next| set | 1 << next);
-            }
-            None
-        };
-        self.starts.iter().filter_map(from).collect()
     }
 }

@@ -1,7 +1,9 @@
 //! Calls of functions, methods and declared expressions, and `prev` and `prior`.
 
 use portent_event::Type;
-use portent_plan::{Arithmetic, Expr, Form, Function, Limit, Op, Previous, Prior, Signature};
+use portent_plan::{
+    Arithmetic, ExpiryPolicy, Expr, Form, Function, Op, Previous, Prior, Signature,
+};
 
 use super::expr::{Operand, arithmetic};
 use super::scope::{Argument, Owner, Place, Scope};
@@ -230,9 +232,11 @@ impl<'a> Scope<'_, 'a> {
         span: Span,
     ) -> Check<Expr> {
         self.refuse_outside_rows(name, span)?;
-        let ordered = |limit: &Limit| !matches!(limit, Limit::Unique(_) | Limit::FirstUnique(_));
-        if !matches!(self.windows.panes.as_slice(), [pane] if pane.limits.len() + usize::from(pane.batch.is_some()) <= 1)
-            || !self.windows.limits().all(ordered)
+        let ordered = |limit: &ExpiryPolicy| {
+            !matches!(limit, ExpiryPolicy::Unique(_) | ExpiryPolicy::FirstUnique(_))
+        };
+        if !matches!(self.windows.buffers.as_slice(), [pane] if pane.policies.len() + usize::from(pane.batch.is_some()) <= 1)
+            || !self.windows.policies().all(ordered)
         {
             let message = format!("`{name}` needs one window that holds rows in order");
             let help = "add one such as `#length(2)`, or use `prior(1, …)`, which needs none";

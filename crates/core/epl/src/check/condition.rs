@@ -1,7 +1,7 @@
 //! The anticipation paper's form: `CONDITION … ACTION new Type(…)`.
 
 use portent_event::EventType;
-use portent_plan::{Expr, Input, Op, Placement, Source, Stage, Step, StepSet, Steps};
+use portent_plan::{Expr, Input, MatchSpec, Op, Placement, Step, StepSet, Steps, WindowSpec};
 
 use super::output::Column;
 use super::scope::{Owner, Place, Scope, Tag};
@@ -65,8 +65,8 @@ impl<'a> Scope<'_, 'a> {
             },
             anticipation: (steps.len() > 1).then(|| self.anticipation(&inputs, &output)),
             inputs,
-            source: Source::Steps(Steps { steps, links, within, width: self.width }),
-            stage: Stage { width: self.width, ..Stage::default() },
+            source: MatchSpec::Steps(Steps { steps, links, within, width: self.width }),
+            stage: WindowSpec { width: self.width, ..WindowSpec::default() },
             output,
             wording: self.wording,
             ties: Default::default(),

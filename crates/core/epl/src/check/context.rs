@@ -1,7 +1,7 @@
 //! Contexts, and the keys of `partition by`.
 
 use portent_event::{EventType, Field, Type};
-use portent_plan::{Clause, Condition, Expr};
+use portent_plan::{Clause, ConditionText, Expr};
 
 use super::lifetimes::Lifetimes;
 use super::scope::{Place, Scope};
@@ -27,7 +27,7 @@ pub(super) struct Member {
     pub(super) key: Vec<usize>,
     pub(super) filter: Vec<Expr>,
     /// The filter as it was written.
-    pub(super) conditions: Vec<Condition>,
+    pub(super) conditions: Vec<ConditionText>,
 }
 
 impl Context<'_> {

@@ -4,8 +4,8 @@
 use portent_alarm::Basis;
 use portent_event::{Field, Period, Type};
 use portent_plan::{
-    Alarm, AlarmPart, Comparison, Criterion, Expr, Judged, Limit, Op, Reading, Rule, Source,
-    Streams, Threshold,
+    AggregateFunction, Alarm, AlarmPart, Comparison, Criterion, EvaluatedOn, ExpiryPolicy, Expr,
+    MatchSpec, Op, Rule, StreamSelector, Threshold,
 };
 
 use super::Checker;
@@ -36,10 +36,10 @@ enum Count {
 impl Checker<'_> {
     pub(super) fn find_alarm_criteria(&mut self) {
         for rule in &mut self.rules {
-            let is_plain = matches!(rule.source, Source::Stream)
-                && rule.stage.levels.is_empty()
-                && rule.output.streams != Streams::Remove
-                && rule.ties.context.is_none();
+            let is_plain = matches!(rule.matching, MatchSpec::Stream)
+                && rule.windowing.rollup_levels.is_empty()
+                && rule.output.streams != StreamSelector::Remove
+                && rule.stores.context.is_none();
             let (Some(alarm), Some(input)) = (&rule.alarm, rule.inputs.first()) else { continue };
             let key_field = self.options.key_field.as_deref();
             let analysis = Analysis {
@@ -66,18 +66,20 @@ impl FromIterator<Expr> for Parts {
 impl Analysis<'_> {
     /// `None` for a rule of an instant.
     fn condition(&self) -> Option<(Basis, Vec<Criterion>)> {
-        let Rule { stage, output, inputs, .. } = self.rule;
+        let Rule { windowing: stage, output, inputs, .. } = self.rule;
         let conjuncts =
             |clause: &Option<Expr>| clause.clone().into_iter().flat_map(Expr::conjuncts);
-        let gated = self.rule.gate().into_iter().flat_map(|gate| &gate.conditions);
+        let gated = self.rule.measured_filter().into_iter().flat_map(|gate| &gate.conditions);
         let filter = inputs[0].filter.iter().chain(&inputs[0].guard).chain(gated).cloned();
-        let is_by_event = stage.lanes.is_empty() && stage.priors.is_empty() && !stage.looks_back;
+        let is_by_event =
+            stage.accumulators.is_empty() && stage.priors.is_empty() && !stage.uses_prev;
         let (mut of_event, of_row): (Vec<_>, Vec<_>) =
             filter.chain(conjuncts(&stage.filter)).partition(|it| self.reads_event_alone(it));
         let threshold = self.alarm.threshold.map(|it| (output.values[it.column].clone(), it));
         if is_by_event {
             of_event.extend(conjuncts(&output.having));
-            let criterion = self.criterion(Judged::Event, Parts::from_iter(of_event), threshold)?;
+            let criterion =
+                self.criterion(EvaluatedOn::Event, Parts::from_iter(of_event), threshold)?;
             return Some((self.readings(), vec![criterion]));
         }
 
@@ -93,25 +95,26 @@ impl Analysis<'_> {
             let basis = Basis::Lack { window, is_batch: stage.windows.batch().is_some() };
             return Some((
                 basis,
-                vec![self.criterion(Judged::Result, having, threshold)?, self.arrival()],
+                vec![self.criterion(EvaluatedOn::Result, having, threshold)?, self.arrival()],
             ));
         }
 
-        let lingers = if stage.lanes.is_empty() { Some(Period::default()) } else { self.window() };
+        let lingers =
+            if stage.accumulators.is_empty() { Some(Period::default()) } else { self.window() };
         let (in_stage, lingers) = if !having.limits.is_empty() || threshold.is_some() {
-            (self.criterion(Judged::Result, having, threshold), lingers)
+            (self.criterion(EvaluatedOn::Result, having, threshold), lingers)
         } else if !having.selectors.is_empty() || of_row.iter().any(Expr::looks_back) {
             return None;
         } else if !of_row.is_empty() {
-            (Some(self.criterion(Judged::Row, Parts::from_iter(of_row), None)?), lingers)
+            (Some(self.criterion(EvaluatedOn::Row, Parts::from_iter(of_row), None)?), lingers)
         } else if of_event.limits.is_empty() {
             return None;
         } else {
             // The limit is in the filter, and `having` may ask for enough readings beyond it.
             having.limits.extend(counts(Count::Many).cloned());
-            (self.criterion(Judged::Result, having, None), lingers.or(Some(Period::default())))
+            (self.criterion(EvaluatedOn::Result, having, None), lingers.or(Some(Period::default())))
         };
-        let on_event = self.criterion(Judged::Event, of_event, None).zip(lingers);
+        let on_event = self.criterion(EvaluatedOn::Event, of_event, None).zip(lingers);
         let affirms = in_stage.is_none();
         let on_event = on_event.map(|(it, lingers)| Criterion { affirms, lingers, ..it });
         Some((self.readings(), in_stage.into_iter().chain(on_event).collect()))
@@ -119,7 +122,7 @@ impl Analysis<'_> {
 
     /// Tells which group a row belongs to, and as far as that settles it, whose alarm it bears on.
     fn arrival(&self) -> Criterion {
-        let Rule { stage, output, inputs, .. } = self.rule;
+        let Rule { windowing: stage, output, inputs, .. } = self.rule;
         let groups = stage.group_by.iter().chain(&stage.windows.group_by);
         let series = Vec::from_iter(groups.filter(|it| self.reads_event_alone(it)).cloned());
         let is_fixed = |op: &Op| match op {
@@ -127,7 +130,7 @@ impl Analysis<'_> {
                 inputs[0].key.iter().flatten().any(|part| part == slot)
                     || series.iter().any(|part| part.as_field() == Some(*slot))
             }
-            op => op.is_pure() || matches!(op, Op::Key(_) | Op::Unfolded(..)),
+            op => op.is_pure() || matches!(op, Op::Key(_) | Op::Variable(..)),
         };
         let column = |(column, value): (usize, &Expr)| {
             let is_entity = self.entity_column == Some(column) && self.reads_event_alone(value);
@@ -137,7 +140,7 @@ impl Analysis<'_> {
         };
         let filter = stage.filter.clone().into_iter().flat_map(Expr::conjuncts);
         Criterion {
-            judged: Judged::Arrival,
+            evaluated_on: EvaluatedOn::Arrival,
             selectors: filter.filter(|it| self.reads_event_alone(it)).collect(),
             limits: Vec::new(),
             threshold: None,
@@ -149,7 +152,7 @@ impl Analysis<'_> {
     }
 
     fn readings(&self) -> Basis {
-        let batch = self.rule.stage.windows.batch();
+        let batch = self.rule.windowing.windows.batch();
         let length = batch.and_then(|batch| batch.length).unwrap_or(1);
         Basis::Readings {
             batch_period: batch.and_then(|batch| batch.period).unwrap_or_default(),
@@ -159,11 +162,11 @@ impl Analysis<'_> {
 
     /// How long the rule's window holds a row, if time is what empties it.
     fn window(&self) -> Option<Period> {
-        let windows = &self.rule.stage.windows;
-        let periods = windows.limits().filter_map(|limit| match limit {
-            Limit::Time(period) | Limit::Silence(period) | Limit::ExternalTime(_, period) => {
-                Some(*period)
-            }
+        let windows = &self.rule.windowing.windows;
+        let periods = windows.policies().filter_map(|limit| match limit {
+            ExpiryPolicy::Time(period)
+            | ExpiryPolicy::Inactivity(period)
+            | ExpiryPolicy::ExternalTime(_, period) => Some(*period),
             _ => None,
         });
         periods.chain(windows.batch().and_then(|batch| batch.period)).min()
@@ -172,7 +175,7 @@ impl Analysis<'_> {
     /// `None` if there is no limit.
     fn criterion(
         &self,
-        judged: Judged,
+        judged: EvaluatedOn,
         Parts { selectors, mut limits }: Parts,
         threshold: Option<(Expr, Threshold)>,
     ) -> Option<Criterion> {
@@ -180,28 +183,39 @@ impl Analysis<'_> {
             return None;
         }
         limits.iter_mut().for_each(|limit| limit.replace(&mut null_if_missing));
-        let Rule { stage, output, .. } = self.rule;
+        let Rule { windowing: stage, output, .. } = self.rule;
         let column = |(column, value): (usize, &Expr)| {
             let is_group = stage.group_by.contains(value)
-                && (judged == Judged::Result || self.is_plain_field(value));
+                && (judged == EvaluatedOn::Result || self.is_plain_field(value));
             let is_entity = self.entity_column == Some(column);
             let is_known = is_group
                 || self.is_unmeasured(value)
                 || self.is_plain_field(value)
-                || (is_entity && (judged == Judged::Result || self.reads_event_alone(value)));
+                || (is_entity && (judged == EvaluatedOn::Result || self.reads_event_alone(value)));
             // A backtest may learn the key field only from its labels.
             let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
             (is_known && (may_be_entity || self.identifies(column))).then(|| value.clone())
         };
         let is_steady = |part: &&Expr| self.is_plain_field(part) || self.is_unmeasured(part);
         let mut series = Vec::from_iter(stage.group_by.iter().filter(is_steady).cloned());
-        if stage.lanes.is_empty() && (judged != Judged::Result || stage.windows.batch().is_none()) {
+        if stage.accumulators.is_empty()
+            && (judged != EvaluatedOn::Result || stage.windows.batch().is_none())
+        {
             let sensors = self.fields.iter().enumerate().filter(|(_, it)| names_a_sensor(it));
             series.extend(sensors.map(|(slot, it)| Expr::leaf(Op::Field(slot), it.ty.clone())));
         }
         let columns = output.values.iter().enumerate().map(column).collect();
         let (affirms, lingers) = (true, Period::default());
-        Some(Criterion { judged, selectors, limits, threshold, affirms, lingers, columns, series })
+        Some(Criterion {
+            evaluated_on: judged,
+            selectors,
+            limits,
+            threshold,
+            affirms,
+            lingers,
+            columns,
+            series,
+        })
     }
 
     /// Whether a column is the alarm's sensor or quantity, or a part of its key.
@@ -226,7 +240,7 @@ impl Analysis<'_> {
     fn is_unmeasured(&self, expr: &Expr) -> bool {
         expr.walk().all(|part| match part.op {
             Op::Field(slot) => slot < self.fields.len() && !is_number(part),
-            Op::Key(_) | Op::Unfolded(..) => true,
+            Op::Key(_) | Op::Variable(..) => true,
             ref op => op.is_pure(),
         })
     }
@@ -235,8 +249,8 @@ impl Analysis<'_> {
     fn is_count(&self, expr: &Expr) -> bool {
         match expr.op {
             Op::Cast => self.is_count(&expr.args[0]),
-            Op::Aggregate { lane, reading: Reading::Count } => {
-                !self.rule.stage.lanes[lane].filter.iter().any(orders_numbers)
+            Op::Aggregate { accumulator: lane, function: AggregateFunction::Count } => {
+                !self.rule.windowing.accumulators[lane].filter.iter().any(orders_numbers)
             }
             _ => false,
         }

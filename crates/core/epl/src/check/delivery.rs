@@ -1,7 +1,7 @@
 //! `output`, `order by`, `limit` and `distinct`.
 
 use portent_event::Type;
-use portent_plan::{Delivery, Rate, SortKey, Stretch};
+use portent_plan::{OutputClause, OutputInterval, OutputRate, SortKey};
 
 use super::output::Column;
 use super::scope::{Place, Scope};
@@ -14,7 +14,7 @@ impl Scope<'_, '_> {
         &mut self,
         select: &Select,
         columns: &[Column],
-    ) -> Check<Option<Delivery>> {
+    ) -> Check<Option<OutputClause>> {
         let ast::Delivery { after, rate, order, offset, limit } = &select.delivery;
         let order = all(order.iter().map(|key| self.sort_key(key, columns)));
         let after = after.as_ref().map(|after| self.stretch(after, 0)).transpose();
@@ -24,7 +24,7 @@ impl Scope<'_, '_> {
             limit.as_ref().map(|limit| self.constant(limit, &Type::Long, "a limit")).transpose()?;
         // A negative limit is none.
         let limit = limit.and_then(|limit| usize::try_from(limit.as_int()?).ok());
-        let delivery = Delivery {
+        let delivery = OutputClause {
             after: after?,
             rate: rate?,
             order: order?,
@@ -32,7 +32,7 @@ impl Scope<'_, '_> {
             limit,
             distinct: select.distinct,
         };
-        Ok((delivery.arranges() || delivery.remembers()).then_some(delivery))
+        Ok((delivery.arranges() || delivery.has_state()).then_some(delivery))
     }
 
     /// A column's name stands for its value, also inside an expression.
@@ -53,7 +53,7 @@ impl Scope<'_, '_> {
         Ok(SortKey { value, descending: key.descending })
     }
 
-    fn rate(&mut self, ast::Rate { pick, every, at_end }: &ast::Rate) -> Check<Rate> {
+    fn rate(&mut self, ast::Rate { pick, every, at_end }: &ast::Rate) -> Check<OutputRate> {
         if let Some(span) = at_end.filter(|_| self.context.is_none()) {
             let message = "this rule has no context that could end".to_owned();
             return self.fail(
@@ -64,15 +64,17 @@ impl Scope<'_, '_> {
             );
         }
         let every = every.as_ref().map(|every| self.stretch(every, 1)).transpose()?;
-        Ok(Rate { pick: *pick, every, at_end: at_end.is_some() })
+        Ok(OutputRate { mode: *pick, every, at_end: at_end.is_some() })
     }
 
-    fn stretch(&mut self, written: &ast::Stretch, least: usize) -> Check<Stretch> {
+    fn stretch(&mut self, written: &ast::Stretch, least: usize) -> Check<OutputInterval> {
         match written {
             ast::Stretch::Rows(count) => {
-                self.count(count, least, "a number of events").map(Stretch::Rows)
+                self.count(count, least, "a number of events").map(OutputInterval::Rows)
             }
-            ast::Stretch::Time(period) => self.period(period, "the period").map(Stretch::Time),
+            ast::Stretch::Time(period) => {
+                self.period(period, "the period").map(OutputInterval::Time)
+            }
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use portent_event::Type;
 use portent_plan::{
-    Binding, Comparison, Expr, Input, Join, Link, Op, Output, Pattern, Probe, Side, Source, Stage,
-    StepSet, StoreKind, StoreRef, Streams, Windows,
+    Binding, Comparison, DataWindows, Expr, Input, Join, MatchSpec, Op, OuterLink, OutputSpec,
+    Pattern, Probe, Side, StepSet, StoreKind, StoreRef, StreamSelector, WindowSpec,
 };
 
 use super::scope::{Place, Scope, Tag, TagField};
@@ -27,7 +27,7 @@ pub(super) struct Entered<'c, 'a> {
 
 enum Holder {
     Named(StoreRef, Vec<Expr>),
-    Own(Vec<Input>, Option<Pattern>, Windows),
+    Own(Vec<Input>, Option<Pattern>, DataWindows),
 }
 
 impl<'c, 'a> Scope<'c, 'a> {
@@ -70,7 +70,7 @@ impl<'c, 'a> Scope<'c, 'a> {
     /// Lets aggregates take the rows to be in a window, though the stage has none.
     pub(super) fn hold_rows_elsewhere(&mut self) {
         self.is_composed = true;
-        self.windows.panes = vec![Default::default()];
+        self.windows.buffers = vec![Default::default()];
     }
 
     pub(super) fn refuse_windows(&self, stream: &Stream, reason: &str) -> Check<()> {
@@ -139,16 +139,23 @@ impl<'c, 'a> Scope<'c, 'a> {
             bindings,
         };
         let (ways, links) = (vec![Vec::new()], Vec::new());
-        Ok(Join { sides: vec![side], width, ways, links, is_unidirectional: false, effect: None })
+        Ok(Join {
+            sides: vec![side],
+            width,
+            probe_orders: ways,
+            links,
+            is_unidirectional: false,
+            effect: None,
+        })
     }
 
     /// What a named window reports if it has an `@name`.
     pub(super) fn every_change(self, name: &Name) -> Check<Draft> {
         let named = self.checker.store_called(name)?;
         let (join, fields) = (self.follow(named, Vec::new(), name.span)?, self.fields(named.ty));
-        let stage = Stage { width: join.width, ..Stage::default() };
-        let output = Output { streams: Streams::Both, ..every_field(fields) };
-        let mut draft = self.draft(Vec::new(), Source::Join(join), stage, output);
+        let stage = WindowSpec { width: join.width, ..WindowSpec::default() };
+        let output = OutputSpec { streams: StreamSelector::Both, ..every_field(fields) };
+        let mut draft = self.draft(Vec::new(), MatchSpec::Join(join), stage, output);
         self.place_state(&mut draft).map(|()| draft)
     }
 
@@ -170,7 +177,8 @@ impl<'c, 'a> Scope<'c, 'a> {
             Vec::from_iter(entered.into_iter().enumerate().map(|(n, side)| self.side(n, side)));
         let is_unidirectional = written.iter().any(|stream| stream.is_unidirectional);
         let (ways, links, width) = (Vec::new(), Vec::new(), self.width);
-        let mut join = Join { sides, width, ways, links, is_unidirectional, effect: None };
+        let mut join =
+            Join { sides, width, probe_orders: ways, links, is_unidirectional, effect: None };
         let is_outer = written.iter().any(|stream| stream.keeps != (false, false));
         // In Esper, null equals null in the `on` of such a join.
         if !is_triggered && (is_outer || (is_unidirectional && written.len() == 2)) {
@@ -192,7 +200,7 @@ impl<'c, 'a> Scope<'c, 'a> {
                 [on.concat(), filter.take().map(Expr::conjuncts).unwrap_or_default()].concat();
             let ways = (0..written.len())
                 .map(|side| self.way(&join.sides, side, &conditions, written[side].span));
-            join.ways = all(ways)?;
+            join.probe_orders = all(ways)?;
             *filter = Some(Expr::new(Op::And, conditions, Type::Bool));
         }
         self.word_parts();
@@ -214,12 +222,12 @@ impl<'c, 'a> Scope<'c, 'a> {
             Holder::Named(store, filter) => (store, filter),
             Holder::Own(inputs, pattern, windows) => {
                 let source = scope.bound(pattern);
-                let kind = if windows.panes.is_empty() {
+                let kind = if windows.buffers.is_empty() {
                     StoreKind::Unidirectional
                 } else {
-                    StoreKind::Side
+                    StoreKind::JoinInput
                 };
-                let stage = Stage { width: scope.width, windows, ..Stage::default() };
+                let stage = WindowSpec { width: scope.width, windows, ..WindowSpec::default() };
                 (scope.helper(kind, inputs, source, stage), Vec::new())
             }
         };
@@ -320,7 +328,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         let ways = [(partner, side, keeps_earlier), (side, partner, keeps_own)];
         for (from, to, is_optional) in ways.into_iter().take(if is_triggered { 1 } else { 2 }) {
             let probe = self.probe(&join.sides, to, 1 << from, &on, span)?;
-            join.links[from].push(Link { probe, is_optional });
+            join.links[from].push(OuterLink { probe, is_optional });
         }
         Ok(())
     }

@@ -5,8 +5,8 @@
 
 use portent_event::{EventType, Field, Type, Value};
 use portent_plan::{
-    self as plan, Arithmetic, Expr, Form, Function, Limit, Op, Output, Stage, StoreKind, StoreRef,
-    Windows, Write,
+    self as plan, Arithmetic, DataWindows, ExpiryPolicy, Expr, Form, Function, Op, OutputSpec,
+    StoreKind, StoreRef, WindowSpec, Write,
 };
 
 use super::context::{Context, Member, numbered};
@@ -119,15 +119,15 @@ impl<'a> Checker<'a> {
         at_once.iter_mut().for_each(|row| row.resize(fields.len(), Value::Null));
         let restarts = matches!(level.division, Division::OneAtATime);
         let is_keyed = matches!(level.division, Division::Keys(_));
-        let kind = StoreKind::Partitions(plan::Lifetimes {
+        let kind = StoreKind::Context(plan::ContextSpec {
             at_once,
             times,
             length_ms: scope.length_ms(level),
             restarts,
             is_keyed,
         });
-        let windows = identity.map_or_else(Windows::default, |it| {
-            holding(Limit::FirstUnique(every_field(&it).values))
+        let windows = identity.map_or_else(DataWindows::default, |it| {
+            holding(ExpiryPolicy::FirstUnique(every_field(&it).values))
         });
         let prefix = level.name.as_ref().map(|name| format!("{}.", name.text)).unwrap_or_default();
         let label = Name {
@@ -178,7 +178,7 @@ impl<'a> Checker<'a> {
         }
         let sees_event = sees_first_event(level);
         for mut draft in starters {
-            let Output { columns, values, .. } = draft.output;
+            let OutputSpec { columns, values, .. } = draft.output;
             let value = |(slot, field): (usize, &Field)| {
                 let column = if slot < times {
                     Some(slot)
@@ -191,9 +191,9 @@ impl<'a> Checker<'a> {
                 )
             };
             let write = Some(Write::Begin { context: store.clone(), sees_event });
-            draft.output = Output {
+            draft.output = OutputSpec {
                 write,
-                ..Output::plain(fields.clone(), fields.iter().enumerate().map(value).collect())
+                ..OutputSpec::plain(fields.clone(), fields.iter().enumerate().map(value).collect())
             };
             self.add_hidden(format!("{rule}:start"), draft, level.span)?;
         }
@@ -397,8 +397,8 @@ impl<'a> Scope<'_, 'a> {
             values.push(column.value);
         }
         let source = self.bound(pattern);
-        let stage = Stage { width: self.width, ..Stage::default() };
-        let mut draft = self.draft(inputs, source, stage, Output::plain(fields, values));
+        let stage = WindowSpec { width: self.width, ..WindowSpec::default() };
+        let mut draft = self.draft(inputs, source, stage, OutputSpec::plain(fields, values));
         self.place_store(&mut draft);
         Ok(draft)
     }

@@ -1,7 +1,9 @@
 //! Warnings about rules that are valid, but seldom mean what they seem to.
 
 use portent_event::{Field, Type, Value};
-use portent_plan::{Bitwise, Expr, Input, Limit, Op, Placement, Reading, Source};
+use portent_plan::{
+    AggregateFunction, Bitwise, ExpiryPolicy, Expr, Input, MatchSpec, Op, Placement,
+};
 
 use super::Draft;
 use super::scope::Scope;
@@ -68,7 +70,7 @@ impl Scope<'_, '_> {
     }
 
     pub(super) fn warn_of_untied_steps(&self, select: &Select, draft: &Draft) {
-        let (ast::Source::Pattern(written), Source::Pattern(pattern), Placement::Shared(_)) =
+        let (ast::Source::Pattern(written), MatchSpec::Pattern(pattern), Placement::Shared(_)) =
             (&select.from.source, &draft.source, &draft.placement)
         else {
             return;
@@ -150,7 +152,7 @@ impl Scope<'_, '_> {
     }
 
     pub(super) fn warn_of_mixed_entities(&self, select: &Select, draft: &Draft) {
-        let (Source::Stream, Placement::Shared(_), Some(window)) =
+        let (MatchSpec::Stream, Placement::Shared(_), Some(window)) =
             (&draft.source, &draft.placement, select.from.windows.parts.first())
         else {
             return;
@@ -161,17 +163,18 @@ impl Scope<'_, '_> {
         }
         let fields = self.fields(inputs[0].ty);
         let name = |keys: &[Expr]| Some(&fields.get(keys.first()?.as_field()?)?.name);
-        let compares_rows =
-            !stage.lanes.is_empty() || output.results().chain(&stage.filter).any(Expr::looks_back);
-        let counted = stage.windows.limits().any(|limit| matches!(limit, Limit::Length(_)));
+        let compares_rows = !stage.accumulators.is_empty()
+            || output.results().chain(&stage.filter).any(Expr::looks_back);
+        let counted =
+            stage.windows.policies().any(|limit| matches!(limit, ExpiryPolicy::Length(_)));
         let (message, help) = match (name(&stage.windows.group_by), name(&stage.group_by)) {
-            (Some(key), _) if !stage.grouped && !stage.lanes.is_empty() => (
+            (Some(key), _) if !stage.grouped && !stage.accumulators.is_empty() => (
                 format!(
                     "`groupwin` keeps a window for each `{key}`, but the aggregates mix them all"
                 ),
                 format!("add `group by {key}`"),
             ),
-            (None, Some(key)) if counted && stage.levels.is_empty() => (
+            (None, Some(key)) if counted && stage.rollup_levels.is_empty() => (
                 format!("every `{key}` shares this window, so a busy one pushes the others out"),
                 format!("put `#groupwin({key})` before it"),
             ),
@@ -218,9 +221,10 @@ impl Scope<'_, '_> {
 fn may_be_null(expr: &Expr) -> bool {
     match &expr.op {
         Op::Const(value) => value.is_null(),
-        Op::Is | Op::Between { .. } | Op::Now | Op::Aggregate { reading: Reading::Count, .. } => {
-            false
-        }
+        Op::Is
+        | Op::Between { .. }
+        | Op::Now
+        | Op::Aggregate { function: AggregateFunction::Count, .. } => false,
         op => !op.is_pure() || expr.args.iter().any(may_be_null),
     }
 }

@@ -44,8 +44,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use portent_event::{EventType, Schemas};
 use portent_plan::{
-    Anticipation, Effect, Input, Insert, Output, Placement, Program, Role, Rule, Source, Stage,
-    Streams, Target, Ties, Variable, Wording, Write,
+    Effect, ForecastSpec, Input, Insert, InsertTarget, MatchSpec, OutputSpec, Placement, Program,
+    Role, Rule, SourceText, StoreDeps, StreamSelector, Variable, WindowSpec, Write,
 };
 
 use self::context::Context;
@@ -105,12 +105,12 @@ struct Checker<'a> {
 struct Draft {
     placement: Placement,
     inputs: Vec<Input>,
-    source: Source,
-    stage: Stage,
-    output: Output,
-    anticipation: Option<Anticipation>,
-    wording: Wording,
-    ties: Ties,
+    source: MatchSpec,
+    stage: WindowSpec,
+    output: OutputSpec,
+    anticipation: Option<ForecastSpec>,
+    wording: SourceText,
+    ties: StoreDeps,
 }
 
 impl Draft {
@@ -124,13 +124,13 @@ impl Draft {
             alarm: None,
             placement,
             inputs,
-            source,
-            stage,
+            matching: source,
+            windowing: stage,
             output,
-            anticipation,
-            wording,
+            forecast_spec: anticipation,
+            text: wording,
             budget: Default::default(),
-            ties,
+            stores: ties,
         };
         window::plan_storage(&mut rule);
         rule
@@ -269,7 +269,7 @@ impl<'a> Checker<'a> {
             }
             StatementKind::Condition(condition) => {
                 let draft = Scope::new(self, statement)?.condition(condition)?;
-                (draft, Some((&condition.action, Streams::Insert)))
+                (draft, Some((&condition.action, StreamSelector::Insert)))
             }
         };
         if let Some((name, streams)) = insert {
@@ -333,7 +333,8 @@ impl<'a> Checker<'a> {
             _ => Some(&join.sides[1].store),
         });
         match (output.insert, &output.write) {
-            (Some(Insert { ty, .. }), _) | (_, &Some(Write::Insert(Target { ty, .. }, _))) => {
+            (Some(Insert { ty, .. }), _)
+            | (_, &Some(Write::Insert(InsertTarget { ty, .. }, _))) => {
                 Some(self.schemas[ty].name.clone())
             }
             _ => amended.map(|store| store.label.clone()),

@@ -1,7 +1,7 @@
 //! The select list, and the derived events that it becomes.
 
 use portent_event::{EventType, Field, Schema, Value};
-use portent_plan::{Expr, Insert, Output, Streams, Target, Write};
+use portent_plan::{Expr, Insert, InsertTarget, OutputSpec, StreamSelector, Write};
 
 use super::scope::{Owner, Scope};
 use super::store::every_field;
@@ -55,7 +55,7 @@ impl Scope<'_, '_> {
             }
             (None, Some((ty, _))) => vec![(String::new(), Owner::Event(ty))],
             (None, None) if !self.measures.is_empty() => {
-                let Output { columns, values, .. } = every_field(&self.measures);
+                let OutputSpec { columns, values, .. } = every_field(&self.measures);
                 let names = columns.into_iter().map(|column| Name { text: column.name, span });
                 return Ok(names.zip(values).map(|(name, value)| Column { name, value }).collect());
             }
@@ -102,7 +102,7 @@ impl Scope<'_, '_> {
     }
 
     /// One row for each event. If `target` is a known type, the columns become exactly its fields.
-    pub(super) fn output(&self, columns: Vec<Column>, target: Option<&Name>) -> Check<Output> {
+    pub(super) fn output(&self, columns: Vec<Column>, target: Option<&Name>) -> Check<OutputSpec> {
         self.checker.refuse_duplicates("a column", columns.iter().map(|column| &column.name))?;
         let (columns, values) = match target.and_then(|name| self.checker.schemas.find(&name.text))
         {
@@ -112,7 +112,7 @@ impl Scope<'_, '_> {
                 .map(|c| (Field::new(c.name.text, c.value.ty.clone()), c.value))
                 .unzip(),
         };
-        Ok(Output::plain(columns, values))
+        Ok(OutputSpec::plain(columns, values))
     }
 
     fn conformed(&self, columns: Vec<Column>, ty: EventType) -> Check<Vec<Expr>> {
@@ -154,15 +154,15 @@ impl<'a> Checker<'a> {
         &mut self,
         statement: &'a Statement,
         name: &Name,
-        streams: Streams,
-        output: &mut Output,
+        streams: StreamSelector,
+        output: &mut OutputSpec,
     ) -> Check<()> {
         let known = self.schemas.find(&name.text);
         let ty = known
             .unwrap_or_else(|| self.schemas.add(Schema::new(&name.text, output.columns.clone())));
         self.schemas.mark_derived(ty);
         match Scope::new(self, statement)?.target(ty, name.span)? {
-            Target { ty, store: None } => output.insert = Some(Insert { streams, ty }),
+            InsertTarget { ty, store: None } => output.insert = Some(Insert { streams, ty }),
             store => output.write = Some(Write::Insert(store, streams)),
         }
         Ok(())

@@ -81,7 +81,7 @@ impl Scope<'_, '_> {
             Some((first, rest)) if first.eq_ignore_ascii_case("context") => {
                 let ending = context.lifetimes.as_ref().map_or(&[][..], |it| &it.ending);
                 if let Some(slot) = ending.iter().position(|field| field.name == rest) {
-                    return Some(Expr::leaf(Op::Ending(slot), ending[slot].ty.clone()));
+                    return Some(Expr::leaf(Op::TerminatingField(slot), ending[slot].ty.clone()));
                 }
                 context.keys.iter().position(|key| key.name == rest)
             }

@@ -2,7 +2,8 @@
 
 use portent_event::{EventType, Type};
 use portent_plan::{
-    Atom, Clause, Comparison, Distinct, Expr, Input, Listing, MAX_STEPS, Node, Op, Pattern, StepSet,
+    Atom, Clause, Comparison, Distinct, Expr, Input, ListBinding, MAX_STEPS, Node, Op, Pattern,
+    StepSet,
 };
 
 use super::scope::{Scope, Tag, TagField};
@@ -57,7 +58,7 @@ impl<'a> Scope<'_, 'a> {
             {
                 let item = TagField { listed: false, ..held };
                 let present = self.slot(TagField { field: None, ..item });
-                lists.push(Listing { present, item: self.slot(item), list: slot });
+                lists.push(ListBinding { present, item: self.slot(item), list: slot });
             }
         }
         Pattern { width: self.width, ..pattern }

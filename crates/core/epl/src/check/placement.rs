@@ -2,8 +2,8 @@
 
 use portent_event::EventType;
 use portent_plan::{
-    Delivery, Expr, Input, Lane, Limit, Node, Op, Pattern, Pick, Placement, Recognize, Source,
-    Stage, Stretch,
+    AccumulatorSpec, ExpiryPolicy, Expr, Input, MatchSpec, Node, Op, OutputClause, OutputInterval,
+    OutputMode, Pattern, Placement, Recognize, WindowSpec,
 };
 
 use super::context::{Context, Member};
@@ -26,8 +26,8 @@ impl Scope<'_, '_> {
 
     pub(super) fn place_state(&self, draft: &mut Draft) -> Check<()> {
         note_restarts(draft);
-        let has_state = draft.stage.has_state() || draft.output.remembers();
-        let stateless = matches!(draft.source, Source::Stream) && !has_state;
+        let has_state = draft.stage.has_state() || draft.output.has_state();
+        let stateless = matches!(draft.source, MatchSpec::Stream) && !has_state;
         let found = match (self.context, &mut draft.source) {
             (Some(context), _) => {
                 let is_unkeyed = draft.inputs.iter().all(|input| input.key.is_none());
@@ -40,15 +40,15 @@ impl Scope<'_, '_> {
                 }
                 in_context(context, draft)
             }
-            (None, Source::Join(_)) => Err("it reads rows that are held for every entity"),
+            (None, MatchSpec::Join(_)) => Err("it reads rows that are held for every entity"),
             (None, _) if stateless => return Ok(()),
-            (None, Source::Pattern(_) | Source::Recognize(_)) if has_state => {
+            (None, MatchSpec::Pattern(_) | MatchSpec::Recognize(_)) if has_state => {
                 Err("it has a window, an aggregate or an output rate over all matches")
             }
-            (None, Source::Recognize(recognize)) => {
+            (None, MatchSpec::Recognize(recognize)) => {
                 self.partition_key(recognize, &mut draft.inputs[0])
             }
-            (None, Source::Pattern(pattern)) => self.pattern_key(pattern, &mut draft.inputs),
+            (None, MatchSpec::Pattern(pattern)) => self.pattern_key(pattern, &mut draft.inputs),
             (None, _) => self.stream_key(draft).map(|key| {
                 let fields = self.fields(draft.inputs[0].ty);
                 let names = key.iter().map(|&slot| fields[slot].name.clone()).collect();
@@ -58,8 +58,8 @@ impl Scope<'_, '_> {
         };
         draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
         match (&draft.placement, &mut draft.source) {
-            (Placement::PerKey(_), Source::Stream) => factor_out_key(draft),
-            (Placement::PerKey(_), Source::Recognize(recognize)) => {
+            (Placement::PerKey(_), MatchSpec::Stream) => factor_out_key(draft),
+            (Placement::PerKey(_), MatchSpec::Recognize(recognize)) => {
                 measure_key(recognize, &draft.inputs[0])
             }
             _ => {}
@@ -93,31 +93,33 @@ impl Scope<'_, '_> {
         Draft { stage, output, inputs, .. }: &Draft,
     ) -> Result<Vec<usize>, Shared> {
         let mut separators: Vec<&[Expr]> = Vec::new();
-        let is_by_group = |it: &Delivery| {
-            stage.grouped && it.picks(Pick::First) && it.after.is_none() && !it.arranges()
+        let is_by_group = |it: &OutputClause| {
+            stage.grouped && it.has_mode(OutputMode::First) && it.after.is_none() && !it.arranges()
         };
-        if !output.delivery.as_ref().is_none_or(is_by_group) {
+        if !output.clause.as_ref().is_none_or(is_by_group) {
             return Err("it delivers every entity's results together");
         } else if !stage.priors.is_empty() {
             return Err("`prior` looks at every entity's events");
         }
-        if stage.grouped && stage.levels.is_empty() {
+        if stage.grouped && stage.rollup_levels.is_empty() {
             separators.push(&stage.group_by);
-        } else if !stage.lanes.is_empty() || !stage.levels.is_empty() {
+        } else if !stage.accumulators.is_empty() || !stage.rollup_levels.is_empty() {
             return Err("it aggregates over every entity");
         }
         if stage.windows.group_by.is_empty() {
-            let lanes = stage.lanes.iter().flat_map(Lane::exprs);
+            let lanes = stage.accumulators.iter().flat_map(AccumulatorSpec::exprs);
             if output.results().chain(&stage.filter).chain(lanes).any(Expr::looks_back) {
                 return Err("`prev` looks at every entity's events");
             }
             if stage.windows.batch().is_some() {
                 return Err("every entity shares its batches");
             }
-            for limit in stage.windows.limits() {
+            for limit in stage.windows.policies() {
                 match limit {
-                    Limit::Time(_) => {}
-                    Limit::Unique(keys) | Limit::FirstUnique(keys) => separators.push(keys),
+                    ExpiryPolicy::Time(_) => {}
+                    ExpiryPolicy::Unique(keys) | ExpiryPolicy::FirstUnique(keys) => {
+                        separators.push(keys)
+                    }
                     _ => return Err("every entity shares its window"),
                 }
             }
@@ -204,7 +206,7 @@ impl Scope<'_, '_> {
 }
 
 fn note_restarts(draft: &mut Draft) {
-    if let Source::Pattern(pattern) = &mut draft.source {
+    if let MatchSpec::Pattern(pattern) = &mut draft.source {
         pattern.restarts = restarts(pattern);
     }
 }
@@ -255,25 +257,26 @@ fn restarts(pattern: &Pattern) -> bool {
 fn needs_every_key(draft: &Draft) -> bool {
     let timed =
         |node: &Node| matches!(node, Node::Interval(_) | Node::Within { .. } | Node::Not(_));
-    let after = draft.output.delivery.as_ref().and_then(|delivery| delivery.after);
+    let after = draft.output.clause.as_ref().and_then(|delivery| delivery.after);
     draft.stage.windows.start_a_clock()
-        || matches!(after, Some(Stretch::Time(_)))
+        || matches!(after, Some(OutputInterval::Time(_)))
         || draft.inputs.iter().any(|input| input.key.is_none() && input.opens)
-        || matches!(&draft.source, Source::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
+        || matches!(&draft.source, MatchSpec::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
 }
 
 /// Within one key's state the key is a constant, so nothing need group by it or store it.
 fn factor_out_key(Draft { inputs, stage, output, wording, .. }: &mut Draft) {
     let key = inputs[0].key.as_deref().unwrap_or_default();
     let part = |expr: &Expr| key.iter().position(|slot| expr.op == Op::Field(*slot));
-    let Stage { windows, group_by, levels, .. } = stage;
+    let WindowSpec { windows, group_by, rollup_levels: levels, .. } = stage;
     windows.group_by.retain(|expr| part(expr).is_none());
     if levels.is_empty() {
         group_by.retain(|expr| part(expr).is_none());
     }
-    for limit in windows.panes.iter_mut().flat_map(|pane| &mut pane.limits) {
-        if matches!(limit, Limit::Unique(keys) if keys.iter().all(|expr| part(expr).is_some())) {
-            *limit = Limit::Length(1);
+    for limit in windows.buffers.iter_mut().flat_map(|pane| &mut pane.policies) {
+        if matches!(limit, ExpiryPolicy::Unique(keys) if keys.iter().all(|expr| part(expr).is_some()))
+        {
+            *limit = ExpiryPolicy::Length(1);
         }
     }
     let own_key = &mut |expr: &Expr| Some(Expr::leaf(Op::Key(part(expr)?), expr.ty.clone()));

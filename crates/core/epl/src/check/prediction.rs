@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::{EventType, Field, Schema, Type};
-use portent_plan::{Binding, Cascade, Expr, Input, Op, Output, Role, Rule, Source};
+use portent_plan::{Binding, Cascade, Expr, Input, MatchSpec, Op, OutputSpec, Role, Rule};
 
 use super::Checker;
 use crate::diagnostic::Diagnostic;
@@ -18,7 +18,7 @@ const EXTRA_FIELDS: [(&str, Type); 3] =
 /// A rule that reads nothing, with another's name and columns.
 fn blank(rule: &Rule) -> Rule {
     let values = rule.output.columns.iter().map(|c| Expr::constant(None::<i64>, c.ty.clone()));
-    let output = Output::plain(rule.output.columns.clone(), values.collect());
+    let output = OutputSpec::plain(rule.output.columns.clone(), values.collect());
     let alarm = rule.alarm.clone();
     Rule {
         reports: rule.reports,
@@ -117,8 +117,8 @@ impl Checker<'_> {
     /// Such rules run apart from the others, where no store is.
     fn refuse_stores_beside_predictions(&self) {
         for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
-            let takes_steps = rule.anticipation.as_ref().is_some_and(|it| it.takes_predictions);
-            if (rule.role == Role::Reader || takes_steps) && !rule.ties.is_empty() {
+            let takes_steps = rule.forecast_spec.as_ref().is_some_and(|it| it.takes_predictions);
+            if (rule.role == Role::Reader || takes_steps) && !rule.stores.is_empty() {
                 let feature = "predictions in a statement that joins, stores or looks up rows";
                 self.report(Diagnostic::unsupported(*span, feature));
             }
@@ -139,10 +139,10 @@ impl Checker<'_> {
     /// more field than the step's type has. That is where a prediction carries its ticket.
     fn shadow(&self, number: usize) -> Option<Rule> {
         let rule = &self.rules[number];
-        rule.anticipation.as_ref().filter(|anticipation| anticipation.takes_predictions)?;
-        let mut shadow = Rule { anticipation: None, ..rule.clone() };
+        rule.forecast_spec.as_ref().filter(|anticipation| anticipation.takes_predictions)?;
+        let mut shadow = Rule { forecast_spec: None, ..rule.clone() };
         shadow.output.insert = None;
-        if let (Source::Steps(steps), true) = (&mut shadow.source, rule.reports) {
+        if let (MatchSpec::Steps(steps), true) = (&mut shadow.matching, rule.reports) {
             let inputs = steps.steps.iter_mut().zip(&rule.inputs);
             for (step, input) in inputs.filter(|(_, i)| self.predicted_types.contains_key(&i.ty)) {
                 let (field, slot) = (Some(self.schemas[input.ty].fields.len()), steps.width);
@@ -151,7 +151,7 @@ impl Checker<'_> {
                 shadow.output.columns.push(Field::new("ticket", Type::Long));
                 steps.width += 1;
             }
-            shadow.stage.width = steps.width;
+            shadow.windowing.width = steps.width;
         }
         if shadow.output.values.len() == rule.output.values.len() {
             let message = "this rule has no step that a prediction could take";

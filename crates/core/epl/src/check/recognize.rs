@@ -2,8 +2,8 @@
 
 use portent_event::{Field, Type};
 use portent_plan::{
-    Anticipation, Capture, Expr, Input, Lane, Limit, MAX_STEPS, Op, Output, Pane, Prior, Recognize,
-    Source, StepSet,
+    AccumulatorSpec, Capture, ExpiryPolicy, Expr, ForecastSpec, Input, MAX_STEPS, MatchSpec, Op,
+    OutputSpec, Prior, Recognize, StepSet, WindowBuffer,
 };
 
 use super::scope::{Place, Scope};
@@ -44,9 +44,10 @@ impl<'a> Scope<'_, 'a> {
             self.clauses_with(select, if on_input.is_some() { &None } else { &select.filter })?;
         input.filter.extend(on_input.into_iter().flatten());
 
-        let is_forecast = !stage.has_state() && !output.per_group && output.delivery.is_none();
+        let is_forecast = !stage.has_state() && !output.per_group && output.clause.is_none();
         let anticipation = own.anticipate_rows(&input, &recognize, &output).filter(|_| is_forecast);
-        let draft = self.draft(vec![input], Source::Recognize(Box::new(recognize)), stage, output);
+        let draft =
+            self.draft(vec![input], MatchSpec::Recognize(Box::new(recognize)), stage, output);
         Ok(Draft { anticipation, ..draft })
     }
 
@@ -58,7 +59,7 @@ impl<'a> Scope<'_, 'a> {
             scope.conjuncts(written, Place::Filter)
         });
         let reads_input =
-            |it: &Expr| it.reads_only(|op| matches!(op, Op::Field(_) | Op::Unfolded(..)));
+            |it: &Expr| it.reads_only(|op| matches!(op, Op::Field(_) | Op::Variable(..)));
         conditions
             .ok()
             .filter(|all| select.from.windows.parts.is_empty() && all.iter().all(reads_input))
@@ -84,7 +85,7 @@ impl<'a> Scope<'_, 'a> {
         self.event = None;
         self.hold_rows_elsewhere();
         let columns = self.at(Place::Select, |scope| scope.columns(&written.measures))?;
-        let Output { columns, values: measures, .. } = self.output(columns, None)?;
+        let OutputSpec { columns, values: measures, .. } = self.output(columns, None)?;
         let lanes =
             all(self.lanes.iter().map(|lane| self.over_one_variable(lane, written.pattern_span)))?;
         let captures = self.slots.iter().map(|&(held, slot)| Capture {
@@ -101,7 +102,7 @@ impl<'a> Scope<'_, 'a> {
             previous: self.priors.clone(),
             captures: captures.collect(),
             width: self.width,
-            lanes,
+            accumulators: lanes,
             measures,
             all_matches: written.all_matches,
             skip: written.skip,
@@ -109,22 +110,27 @@ impl<'a> Scope<'_, 'a> {
             or_terminated: written.or_terminated,
             within: limits
                 .iter()
-                .filter_map(|it| if let Limit::Time(period) = it { Some(*period) } else { None })
+                .filter_map(
+                    |it| if let ExpiryPolicy::Time(period) = it { Some(*period) } else { None },
+                )
                 .min(),
             length: limits
                 .iter()
-                .filter_map(|it| if let Limit::Length(length) = it { Some(*length) } else { None })
+                .filter_map(|it| {
+                    if let ExpiryPolicy::Length(length) = it { Some(*length) } else { None }
+                })
                 .min(),
         };
         Ok((input?, recognize, columns))
     }
 
-    fn match_limits(&mut self, written: &ast::Windows) -> Check<Vec<Limit>> {
+    fn match_limits(&mut self, written: &ast::Windows) -> Check<Vec<ExpiryPolicy>> {
         let windows = self.windows(written)?;
-        let slides = |limit: &Limit| matches!(limit, Limit::Time(_) | Limit::Length(_));
-        match &windows.panes[..] {
+        let slides =
+            |limit: &ExpiryPolicy| matches!(limit, ExpiryPolicy::Time(_) | ExpiryPolicy::Length(_));
+        match &windows.buffers[..] {
             [] => Ok(Vec::new()),
-            [Pane { limits, batch: None }]
+            [WindowBuffer { policies: limits, batch: None }]
                 if windows.group_by.is_empty() && limits.iter().all(slides) =>
             {
                 Ok(limits.clone())
@@ -181,7 +187,11 @@ impl<'a> Scope<'_, 'a> {
     }
 
     /// Has an aggregate read the rows of its variable.
-    fn over_one_variable(&self, lane: &Lane, span: Span) -> Check<(usize, Lane)> {
+    fn over_one_variable(
+        &self,
+        lane: &AccumulatorSpec,
+        span: Span,
+    ) -> Check<(usize, AccumulatorSpec)> {
         let read = lane.exprs().flat_map(Expr::fields).filter_map(|slot| self.held_in(slot));
         let variables =
             read.fold(0, |set: StepSet, held| set | if held.listed { !0 } else { 1 << held.tag });
@@ -204,8 +214,8 @@ impl<'a> Scope<'_, 'a> {
         &self,
         input: &Input,
         recognize: &Recognize,
-        output: &Output,
-    ) -> Option<Anticipation> {
+        output: &OutputSpec,
+    ) -> Option<ForecastSpec> {
         let positions = &recognize.automaton.positions;
         (2..=MAX_STEPS).contains(&positions.len()).then_some(())?;
         let steps_of = |variable| {
@@ -246,6 +256,6 @@ impl<'a> Scope<'_, 'a> {
                 .chain(value.contains(|op| *op == Op::Now).then_some(0))
                 .collect()
         });
-        Some(Anticipation { needs: needs.collect(), ..anticipation })
+        Some(ForecastSpec { needs: needs.collect(), ..anticipation })
     }
 }

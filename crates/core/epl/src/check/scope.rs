@@ -2,8 +2,8 @@
 
 use portent_event::{EventType, Field, Type};
 use portent_plan::{
-    Binding, Expr, Input, Lane, Op, Output, Placement, Prior, Source, Stage, StepSet, Ties,
-    Windows, Wording,
+    AccumulatorSpec, Binding, DataWindows, Expr, Input, MatchSpec, Op, OutputSpec, Placement,
+    Prior, SourceText, StepSet, StoreDeps, WindowSpec,
 };
 
 use super::context::Context;
@@ -44,11 +44,11 @@ pub(super) struct Scope<'c, 'a> {
     /// What each slot of a pattern's row holds.
     pub(super) slots: Vec<(TagField, usize)>,
     pub(super) width: usize,
-    pub(super) windows: Windows,
+    pub(super) windows: DataWindows,
     pub(super) group_by: Vec<Expr>,
-    pub(super) lanes: Vec<Lane>,
+    pub(super) lanes: Vec<AccumulatorSpec>,
     pub(super) priors: Vec<Prior>,
-    pub(super) wording: Wording,
+    pub(super) wording: SourceText,
     /// The arguments of the declared expression being expanded.
     pub(super) parameters: Vec<(&'a str, Argument)>,
     pub(super) depth: usize,
@@ -148,12 +148,13 @@ impl<'c, 'a> Scope<'c, 'a> {
     pub(super) fn draft(
         &self,
         inputs: Vec<Input>,
-        source: Source,
-        stage: Stage,
-        output: Output,
+        source: MatchSpec,
+        stage: WindowSpec,
+        output: OutputSpec,
     ) -> Draft {
         let lifetimes = self.context.and_then(|context| context.lifetimes.as_ref());
-        let ties = Ties { context: lifetimes.map(|it| it.store.clone()), ..Ties::default() };
+        let ties =
+            StoreDeps { context: lifetimes.map(|it| it.store.clone()), ..StoreDeps::default() };
         let (placement, wording) = (Placement::Stateless, self.wording.clone());
         Draft { placement, inputs, source, stage, output, anticipation: None, wording, ties }
     }
@@ -179,11 +180,11 @@ impl<'c, 'a> Scope<'c, 'a> {
             broken_tags: Vec::new(),
             slots: Vec::new(),
             width: 0,
-            windows: Windows::default(),
+            windows: DataWindows::default(),
             group_by: Vec::new(),
             lanes: Vec::new(),
             priors: Vec::new(),
-            wording: Wording::default(),
+            wording: SourceText::default(),
             parameters: Vec::new(),
             depth: 0,
             size: 0,
@@ -265,7 +266,9 @@ impl<'c, 'a> Scope<'c, 'a> {
         let ty = field.map_or(Type::Bool, |field| self.fields(event_type)[field].ty.clone());
         match owner {
             Owner::Event(_) => Expr::leaf(field.map_or(Op::Const(true.into()), Op::Field), ty),
-            Owner::Found(_) => Expr::leaf(field.map_or(Op::Const(true.into()), Op::Found), ty),
+            Owner::Found(_) => {
+                Expr::leaf(field.map_or(Op::Const(true.into()), Op::LookupField), ty)
+            }
             Owner::Tag(tag) => {
                 let listed = self.is_listed(tag);
                 let place = self.found.as_ref().map_or(self.place, |found| found.outer_place);

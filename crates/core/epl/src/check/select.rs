@@ -2,7 +2,8 @@
 
 use portent_event::EventType;
 use portent_plan::{
-    Clause, Effect, Expr, Fold, Input, Lane, Op, Output, Pattern, Retention, Source, Stage,
+    AccumulatorKind, AccumulatorSpec, Clause, Effect, Expr, Input, MatchSpec, Op, OutputSpec,
+    Pattern, RemovalOrder, WindowSpec,
 };
 
 use super::scope::{Place, Scope};
@@ -42,7 +43,7 @@ impl<'a> Scope<'_, 'a> {
         let windows = self.windows(&select.from.windows).map(|windows| self.windows = windows);
         if windows.is_err() {
             // Stands in for the faulty one, so that no clause is blamed for lacking a window.
-            self.windows.panes.push(Default::default());
+            self.windows.buffers.push(Default::default());
         }
         let clauses = self.clauses(select);
         let (inputs, (), (stage, output)) = (inputs?, windows?, clauses?);
@@ -67,12 +68,18 @@ impl<'a> Scope<'_, 'a> {
             on[1].extend(stage.filter.take().into_iter().flat_map(Expr::conjuncts));
         }
         let mut join = self.join(sides, on, &mut stage.filter, select.deletes.is_some())?;
-        let is_by_row = |lane: &Lane| {
-            let is_simple =
-                !matches!(lane.fold, Fold::Moments | Fold::Ends | Fold::Values | Fold::Sorted);
+        let is_by_row = |lane: &AccumulatorSpec| {
+            let is_simple = !matches!(
+                lane.kind,
+                AccumulatorKind::Moments
+                    | AccumulatorKind::FirstLast
+                    | AccumulatorKind::Values
+                    | AccumulatorKind::Sorted
+            );
             !lane.ever && (lane.distinct || lane.payload.is_some() || !is_simple)
         };
-        if join.retention() == Retention::ByValue && stage.lanes.iter().any(is_by_row) {
+        if join.removal_order() == RemovalOrder::ByValue && stage.accumulators.iter().any(is_by_row)
+        {
             let feature =
                 "aggregates other than `count`, `sum`, `avg`, `min` and `max` over an outer join";
             let error = Diagnostic::unsupported(self.statement.keyword, feature);
@@ -82,7 +89,7 @@ impl<'a> Scope<'_, 'a> {
         }
         join.effect =
             select.deletes.map(|it| if it { Effect::SelectAndDelete } else { Effect::Select });
-        Ok(self.draft(Vec::new(), Source::Join(join), stage, output))
+        Ok(self.draft(Vec::new(), MatchSpec::Join(join), stage, output))
     }
 
     fn select_named(&mut self, select: &Select, filter: &'a Filter, named: &Named) -> Check<Draft> {
@@ -104,7 +111,7 @@ impl<'a> Scope<'_, 'a> {
         self.wording.pattern = self.quote(select.from.span);
         let fields = self.fields(named.ty).iter().map(|field| field.name.clone());
         self.wording.parts = vec![(filter.ty.text.clone(), fields.zip(0..).collect())];
-        Ok(self.draft(Vec::new(), Source::Join(join), stage, output))
+        Ok(self.draft(Vec::new(), MatchSpec::Join(join), stage, output))
     }
 
     /// Its inputs fail apart from it, so that the clauses can still be checked.
@@ -126,8 +133,8 @@ impl<'a> Scope<'_, 'a> {
     }
 
     /// Once every expression has been checked.
-    pub(super) fn bound(&mut self, pattern: Option<Pattern>) -> Source {
-        pattern.map_or(Source::Stream, |pattern| Source::Pattern(self.bind_pattern(pattern)))
+    pub(super) fn bound(&mut self, pattern: Option<Pattern>) -> MatchSpec {
+        pattern.map_or(MatchSpec::Stream, |pattern| MatchSpec::Pattern(self.bind_pattern(pattern)))
     }
 
     /// With no window, Esper takes `where` as part of the filter. Only `prior` can tell, and a
@@ -141,7 +148,7 @@ impl<'a> Scope<'_, 'a> {
                     other => matches!(other, Op::Key(_)),
                 })
         };
-        if let Source::Stream = source
+        if let MatchSpec::Stream = source
             && let Some(filter) = stage.filter.take_if(reads_event_alone)
         {
             let (guard, plain): (Vec<_>, Vec<_>) =
@@ -200,7 +207,7 @@ impl<'a> Scope<'_, 'a> {
         all.filter(|(of, _)| *of == ty).map(|(_, condition)| condition.clone()).collect()
     }
 
-    fn clauses(&mut self, select: &Select) -> Check<(Stage, Output)> {
+    fn clauses(&mut self, select: &Select) -> Check<(WindowSpec, OutputSpec)> {
         self.clauses_with(select, &select.filter)
     }
 
@@ -208,7 +215,7 @@ impl<'a> Scope<'_, 'a> {
         &mut self,
         select: &Select,
         written: &Option<ast::Expr>,
-    ) -> Check<(Stage, Output)> {
+    ) -> Check<(WindowSpec, OutputSpec)> {
         let filter = self.at(Place::Where, |scope| scope.condition_in(written));
         let levels = self.at(Place::Row("`group by`"), |scope| scope.group_by(&select.group_by));
         let columns = self.at(Place::Select, |scope| scope.columns(&select.columns));
@@ -218,7 +225,7 @@ impl<'a> Scope<'_, 'a> {
         select.insert.iter().try_for_each(|insert| self.rename(&mut columns, insert))?;
         let output = self.output(columns, select.insert.as_ref().map(|insert| &insert.ty))?;
         let mut output =
-            Output { having: having?, streams: select.streams, delivery: delivery?, ..output };
+            OutputSpec { having: having?, streams: select.streams, clause: delivery?, ..output };
         self.wording.filter = self.word(written, Clause::Where);
         self.wording.having = self.word(&select.having, Clause::Having);
         if let Some((first, last)) =
@@ -226,29 +233,29 @@ impl<'a> Scope<'_, 'a> {
         {
             self.wording.window = format!("#{}", self.quote(first.span.to(last.span)));
         }
-        let mut stage = Stage {
+        let mut stage = WindowSpec {
             width: self.width,
             priors: self.priors.clone(),
             windows: if self.is_composed { Default::default() } else { self.windows.clone() },
             filter: filter?,
             grouped: !self.group_by.is_empty(),
             group_by: self.group_by.clone(),
-            levels: levels?,
-            lanes: self.lanes.clone(),
-            ..Stage::default()
+            rollup_levels: levels?,
+            accumulators: self.lanes.clone(),
+            ..WindowSpec::default()
         };
         self.read_keys_from_partition(&mut output);
         output.per_group = self.is_per_group(select, &output);
-        if !stage.levels.is_empty() {
+        if !stage.rollup_levels.is_empty() {
             self.read_keys_by_level(&mut output)?;
-        } else if !output.per_group && stage.lanes.is_empty() && !output.remembers() {
+        } else if !output.per_group && stage.accumulators.is_empty() && !output.has_state() {
             (stage.grouped, stage.group_by) = (false, Vec::new());
         }
         Ok((stage, output))
     }
 
     /// A field that a partition is keyed by says nothing of any one event.
-    fn read_keys_from_partition(&mut self, output: &mut Output) {
+    fn read_keys_from_partition(&mut self, output: &mut OutputSpec) {
         let conditions =
             self.event.map(|(ty, _)| self.partition_conditions(ty)).unwrap_or_default();
         let key = &mut |expr: &Expr| {
@@ -261,7 +268,7 @@ impl<'a> Scope<'_, 'a> {
     }
 
     /// Whether the results read nothing but aggregates and keys, and so describe groups, not events.
-    fn is_per_group(&self, select: &Select, output: &Output) -> bool {
+    fn is_per_group(&self, select: &Select, output: &OutputSpec) -> bool {
         let member = self.context.zip(self.event).and_then(|(context, (ty, _))| context.member(ty));
         let mut keys: Vec<usize> = self.group_by.iter().flat_map(Expr::fields).collect();
         keys.extend(member.iter().flat_map(|member| &member.key));
@@ -330,7 +337,7 @@ impl<'a> Scope<'_, 'a> {
     }
 
     /// Makes a rollup's results read their keys from the group, where those left out are null.
-    fn read_keys_by_level(&mut self, output: &mut Output) -> Check<()> {
+    fn read_keys_by_level(&mut self, output: &mut OutputSpec) -> Check<()> {
         if !output.per_group {
             let message = "a rollup's results may use only its keys and aggregates".to_owned();
             return self.fail(

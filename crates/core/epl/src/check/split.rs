@@ -1,7 +1,7 @@
 //! `on … insert into … insert into …`
 
 use portent_event::Type;
-use portent_plan::{Clause, Expr, Op, Stage};
+use portent_plan::{Clause, Expr, Op, WindowSpec};
 
 use super::annotation::Annotations;
 use super::expr::is_true;
@@ -62,7 +62,7 @@ impl<'a> Scope<'_, 'a> {
         let mut draft = self.draft(
             inputs,
             source,
-            Stage { width: self.width, filter, ..Stage::default() },
+            WindowSpec { width: self.width, filter, ..WindowSpec::default() },
             output,
         );
         self.place_state(&mut draft).map(|()| draft)

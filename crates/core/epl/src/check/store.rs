@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use portent_event::{EventType, Field, Schema};
 use portent_plan::{
-    Expr, Input, Insert, Op, Output, Source, Stage, Store, StoreKind, StoreRef, Streams, Target,
-    Windows,
+    DataWindows, Expr, Input, Insert, InsertTarget, MatchSpec, Op, OutputSpec, Store, StoreKind,
+    StoreRef, StreamSelector, WindowSpec,
 };
 
 use super::scope::Scope;
@@ -46,9 +46,9 @@ pub(super) struct Needs {
 }
 
 /// A row for each of a store's.
-pub(super) fn every_field(fields: &[Field]) -> Output {
+pub(super) fn every_field(fields: &[Field]) -> OutputSpec {
     let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
-    Output::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect())
+    OutputSpec::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect())
 }
 
 impl<'a> Checker<'a> {
@@ -98,7 +98,7 @@ impl<'a> Checker<'a> {
     pub(super) fn tie_rules(&mut self, first: usize) {
         let Needs { reads, writes, .. } = std::mem::take(&mut self.stores.get_mut().statement);
         for rule in &mut self.rules[first..] {
-            (rule.ties.reads, rule.ties.writes) = (reads.clone(), writes.clone());
+            (rule.stores.reads, rule.stores.writes) = (reads.clone(), writes.clone());
         }
     }
 
@@ -106,12 +106,12 @@ impl<'a> Checker<'a> {
     pub(super) fn complete_stores(&mut self) {
         let read = BTreeSet::from_iter(self.rules.iter().flat_map(|r| &r.inputs).map(|i| i.ty));
         for rule in &mut self.rules {
-            let Some(store) = &mut rule.ties.store else { continue };
+            let Some(store) = &mut rule.stores.own else { continue };
             store.indexes = std::mem::take(&mut self.stores.get_mut().indexes[store.id]);
             // Patterns and `on` statements take a named window's new rows as events.
             let named = self.named.iter().find(|named| named.store.id == store.id);
             let ty = named.map(|named| named.ty).filter(|ty| read.contains(ty));
-            rule.output.insert = ty.map(|ty| Insert { streams: Streams::Insert, ty });
+            rule.output.insert = ty.map(|ty| Insert { streams: StreamSelector::Insert, ty });
         }
     }
 
@@ -188,12 +188,12 @@ impl Scope<'_, '_> {
         name: &Name,
         kind: StoreKind,
         fields: &[Field],
-        windows: Windows,
+        windows: DataWindows,
     ) -> (StoreRef, Draft) {
         let store = self.new_store(name.text.clone());
-        let stage = Stage { width: fields.len(), windows, ..Stage::default() };
-        let mut draft = self.draft(Vec::new(), Source::Stream, stage, every_field(fields));
-        draft.ties.store = Some(Store { id: store.id, kind, indexes: Vec::new() });
+        let stage = WindowSpec { width: fields.len(), windows, ..WindowSpec::default() };
+        let mut draft = self.draft(Vec::new(), MatchSpec::Stream, stage, every_field(fields));
+        draft.ties.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
         self.place_store(&mut draft);
         (store, draft)
     }
@@ -203,14 +203,15 @@ impl Scope<'_, '_> {
         &self,
         kind: StoreKind,
         inputs: Vec<Input>,
-        source: Source,
-        stage: Stage,
+        source: MatchSpec,
+        stage: WindowSpec,
     ) -> StoreRef {
         let label = (self.checker.stores.borrow().statement.helper_count + 1).to_string();
         let store = self.new_store(label.clone());
-        let per_group = kind == StoreKind::Tally;
-        let mut draft = self.draft(inputs, source, stage, Output { per_group, ..every_field(&[]) });
-        draft.ties.store = Some(Store { id: store.id, kind, indexes: Vec::new() });
+        let per_group = kind == StoreKind::AggregateTable;
+        let mut draft =
+            self.draft(inputs, source, stage, OutputSpec { per_group, ..every_field(&[]) });
+        draft.ties.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
         self.place_store(&mut draft);
         let needs = &mut self.checker.stores.borrow_mut().statement;
         needs.helpers.push((label, draft));
@@ -240,10 +241,10 @@ impl Scope<'_, '_> {
     }
 
     /// Where rows of this type go.
-    pub(super) fn target(&self, ty: EventType, span: Span) -> Check<Target> {
+    pub(super) fn target(&self, ty: EventType, span: Span) -> Check<InsertTarget> {
         let named = self.checker.named(ty);
         let store = named.map(|named| self.reach(&named.store, named.context, span)).transpose()?;
         store.iter().for_each(|store| self.will_change(store));
-        Ok(Target { ty, store })
+        Ok(InsertTarget { ty, store })
     }
 }

@@ -2,8 +2,8 @@
 
 use portent_event::{EventType, Type, Value};
 use portent_plan::{
-    Comparison, Expr, Fold, Lane, Lookup, LookupForm, MAX_LANES, Op, Reading, Source, Stage,
-    StoreKind, StoreRef, Windows,
+    AccumulatorKind, AccumulatorSpec, AggregateFunction, Comparison, DataWindows, Expr, Lookup,
+    LookupForm, MAX_ACCUMULATORS, MatchSpec, Op, StoreKind, StoreRef, WindowSpec,
 };
 
 use super::expr::{Operand, is_true};
@@ -23,7 +23,7 @@ pub(super) struct Planned {
 struct Tally {
     filter: Vec<Expr>,
     keys: Vec<Expr>,
-    lanes: Vec<Lane>,
+    lanes: Vec<AccumulatorSpec>,
 }
 
 pub(super) enum Subquery {
@@ -46,13 +46,13 @@ pub(super) struct Rows {
 }
 
 fn is_found(op: &Op) -> bool {
-    matches!(op, Op::Found(_))
+    matches!(op, Op::LookupField(_))
 }
 
 /// An expression on the row that is found, as one on the store's own.
 fn on_row(mut expr: Expr) -> Expr {
     expr.replace(&mut |part| match part.op {
-        Op::Found(slot) => Some(Expr::leaf(Op::Field(slot), part.ty.clone())),
+        Op::LookupField(slot) => Some(Expr::leaf(Op::Field(slot), part.ty.clone())),
         _ => None,
     });
     expr
@@ -69,18 +69,20 @@ fn take_keys(conditions: &mut Vec<Expr>) -> Vec<(Expr, Expr)> {
 }
 
 /// `count(*) > 0`, with its lane.
-fn has_rows(lanes: &mut Vec<Lane>) -> Expr {
+fn has_rows(lanes: &mut Vec<AccumulatorSpec>) -> Expr {
     let value = Expr::constant(true, Type::Bool);
-    lanes.push(Lane {
-        fold: Fold::Count,
+    lanes.push(AccumulatorSpec {
+        kind: AccumulatorKind::Count,
         value,
         payload: None,
         filter: None,
         distinct: false,
         ever: false,
     });
-    let count =
-        Expr::leaf(Op::Aggregate { lane: lanes.len() - 1, reading: Reading::Count }, Type::Long);
+    let count = Expr::leaf(
+        Op::Aggregate { accumulator: lanes.len() - 1, function: AggregateFunction::Count },
+        Type::Long,
+    );
     Expr::new(
         Op::Compare(Comparison::Greater),
         vec![count, Expr::constant(0, Type::Long)],
@@ -231,14 +233,14 @@ impl Scope<'_, '_> {
 
         let alias = filter.alias.as_ref().map(|alias| alias.text.clone());
         self.found = Some(Found { ty, alias, outer_place: self.place });
-        let windows = Windows {
-            panes: Vec::from_iter(holds_rows.then(Default::default)),
-            ..Windows::default()
+        let windows = DataWindows {
+            buffers: Vec::from_iter(holds_rows.then(Default::default)),
+            ..DataWindows::default()
         };
         let outer = (
             std::mem::replace(&mut self.windows, windows),
             std::mem::take(&mut self.lanes),
-            std::mem::take(&mut self.wording.lanes),
+            std::mem::take(&mut self.wording.accumulators),
         );
         let written = filter.conditions.iter().filter(|_| is_named).chain(&select.filter);
         let conditions =
@@ -253,7 +255,7 @@ impl Scope<'_, '_> {
             (value.map(|value| scope.expr(value)).transpose(), having.transpose())
         });
         let mut lanes = std::mem::take(&mut self.lanes);
-        (self.windows, self.lanes, self.wording.lanes) = outer;
+        (self.windows, self.lanes, self.wording.accumulators) = outer;
         self.found = None;
 
         let (mut conditions, mut value, having) = (conditions?.concat(), value?, having?);
@@ -311,11 +313,12 @@ impl Scope<'_, '_> {
         stream: &Streamed,
         keys: Vec<(Expr, Expr)>,
         mut conditions: Vec<Expr>,
-        mut lanes: Vec<Lane>,
+        mut lanes: Vec<AccumulatorSpec>,
         mut results: [Expr; 2],
     ) -> Check<[Expr; 2]> {
-        let is_outer = |op: &Op| !op.is_pure() && !matches!(op, Op::Found(_) | Op::Unfolded(..));
-        if lanes.iter().flat_map(Lane::exprs).any(|expr| expr.contains(is_outer))
+        let is_outer =
+            |op: &Op| !op.is_pure() && !matches!(op, Op::LookupField(_) | Op::Variable(..));
+        if lanes.iter().flat_map(AccumulatorSpec::exprs).any(|expr| expr.contains(is_outer))
             || results.iter().any(reads_found_row)
         {
             let message =
@@ -328,9 +331,13 @@ impl Scope<'_, '_> {
                 "move the outer fields out of them, and its own in",
             );
         }
-        lanes.iter_mut().flat_map(Lane::exprs_mut).for_each(|it| *it = on_row(it.clone()));
-        if lanes.len() > MAX_LANES {
-            let message = format!("a subquery may have {MAX_LANES} different aggregates at most");
+        lanes
+            .iter_mut()
+            .flat_map(AccumulatorSpec::exprs_mut)
+            .for_each(|it| *it = on_row(it.clone()));
+        if lanes.len() > MAX_ACCUMULATORS {
+            let message =
+                format!("a subquery may have {MAX_ACCUMULATORS} different aggregates at most");
             return self.fail("limit", stream.span, message, "split it in two");
         }
         let tally =
@@ -344,12 +351,14 @@ impl Scope<'_, '_> {
             Rows { store: self.store_for(stream, tally)?, keys, conditions, span: stream.span };
         let mut outcome = Ok(());
         let mut looked_up = |expr: &Expr| {
-            let Op::Aggregate { lane, reading } = expr.op else { return None };
+            let Op::Aggregate { accumulator: lane, function: reading } = expr.op else {
+                return None;
+            };
             let plan = lanes[lane].clone();
             let form = if is_tallied {
-                LookupForm::Tally(lane, plan, reading)
+                LookupForm::AggregateTable(lane, plan, reading)
             } else {
-                LookupForm::Fold(plan, reading)
+                LookupForm::Aggregate(plan, reading)
             };
             let found = self.look_up(rows.clone(), form, expr.args.clone(), expr.ty.clone());
             found.map_err(|reported| outcome = Err(reported)).ok()
@@ -375,13 +384,13 @@ impl Scope<'_, '_> {
         let Streamed { written, filter, ty, .. } = *stream;
         let mut own = self.sibling();
         own.enter_stream(filter)?;
-        let mut stage = Stage { width: self.fields(ty).len(), ..Stage::default() };
+        let mut stage = WindowSpec { width: self.fields(ty).len(), ..WindowSpec::default() };
         let (inputs, source) = if let Some(named) = self.checker.named(ty) {
             self.refuse_windows(written, "it holds its own rows")?;
             if tally.is_none() {
                 return self.reach(&named.store, named.context, filter.ty.span);
             }
-            (Vec::new(), Source::Join(own.follow(named, Vec::new(), filter.ty.span)?))
+            (Vec::new(), MatchSpec::Join(own.follow(named, Vec::new(), filter.ty.span)?))
         } else if written.windows.parts.is_empty() && tally.is_none() {
             let message = "a subquery's stream needs a window".to_owned();
             let help =
@@ -389,14 +398,14 @@ impl Scope<'_, '_> {
             return self.fail("window-required", filter.ty.span, message, &help);
         } else {
             stage.windows = own.windows(&written.windows)?;
-            (vec![own.stream_input(filter)?], Source::Stream)
+            (vec![own.stream_input(filter)?], MatchSpec::Stream)
         };
         let Some(Tally { filter, keys, lanes }) = tally else {
             return Ok(own.helper(StoreKind::Table, inputs, source, stage));
         };
         stage.filter = (!filter.is_empty()).then(|| Expr::new(Op::And, filter, Type::Bool));
-        (stage.grouped, stage.group_by, stage.lanes) = (!keys.is_empty(), keys, lanes);
-        Ok(own.helper(StoreKind::Tally, inputs, source, stage))
+        (stage.grouped, stage.group_by, stage.accumulators) = (!keys.is_empty(), keys, lanes);
+        Ok(own.helper(StoreKind::AggregateTable, inputs, source, stage))
     }
 }
 

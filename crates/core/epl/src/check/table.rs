@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use portent_event::{Field, Type, Value};
 use portent_plan::{
-    Expr, Limit, Lookup, LookupForm, Op, Output, Pane, StoreKind, StoreRef, Streams, Windows, Write,
+    DataWindows, ExpiryPolicy, Expr, Lookup, LookupForm, Op, OutputSpec, StoreKind, StoreRef,
+    StreamSelector, WindowBuffer, Write,
 };
 
 use super::scope::Scope;
@@ -23,8 +24,11 @@ pub(super) struct Table {
     pub(super) default: Vec<Value>,
 }
 
-pub(super) fn holding(limit: Limit) -> Windows {
-    Windows { group_by: Vec::new(), panes: vec![Pane { limits: vec![limit], batch: None }] }
+pub(super) fn holding(limit: ExpiryPolicy) -> DataWindows {
+    DataWindows {
+        group_by: Vec::new(),
+        buffers: vec![WindowBuffer { policies: vec![limit], batch: None }],
+    }
 }
 
 /// A value of the row that has this key, or else the default.
@@ -37,7 +41,8 @@ pub(super) fn row_value(
 ) -> Expr {
     let lookup = Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Only };
     let ty = default.ty.clone();
-    let rest = [Expr::constant(true, Type::Bool), Expr::leaf(Op::Found(slot), ty.clone()), default];
+    let rest =
+        [Expr::constant(true, Type::Bool), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
     Expr::new(Op::Lookup(Box::new(lookup)), key.into_iter().chain(rest).collect(), ty)
 }
 
@@ -67,7 +72,7 @@ impl<'a> Checker<'a> {
             fed: BTreeSet::new(),
             default: columns.iter().map(|column| counts(column).then_some(0).into()).collect(),
         };
-        let windows = holding(Limit::FirstUnique(key_of(&fields, &table.key)));
+        let windows = holding(ExpiryPolicy::FirstUnique(key_of(&fields, &table.key)));
         let (store, draft) =
             Scope::new(self, statement)?.named_store(name, StoreKind::Table, &fields, windows);
         let ty = self.declare_rows(name, fields)?;
@@ -142,11 +147,11 @@ impl<'a> Checker<'a> {
             columns: columns.clone(),
             default: default.clone(),
         });
-        draft.output = Output {
+        draft.output = OutputSpec {
             per_group: true,
-            streams: Streams::Insert,
+            streams: StreamSelector::Insert,
             write,
-            ..Output::plain(written, values)
+            ..OutputSpec::plain(written, values)
         };
         (draft.anticipation, draft.wording) = Default::default();
 
@@ -189,7 +194,7 @@ impl<'c, 'a> Scope<'c, 'a> {
         let (stage, fields) = (&mut draft.stage, self.fields(named.ty));
         let fits = |(value, slot): (&Expr, &usize)| widens(&value.ty, &fields[*slot].ty);
         if stage.group_by.len() != key.len()
-            || !stage.levels.is_empty()
+            || !stage.rollup_levels.is_empty()
             || !stage.group_by.iter().zip(key).all(fits)
         {
             let names = Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ");

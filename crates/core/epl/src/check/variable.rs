@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use portent_event::{Field, Type, Value};
-use portent_plan::{Expr, Limit, Op, StoreKind, StoreRef, Variable};
+use portent_plan::{ExpiryPolicy, Expr, Op, StoreKind, StoreRef, Variable};
 
 use super::scope::Scope;
 use super::table::{holding, row_value};
@@ -56,7 +56,7 @@ impl<'a> Checker<'a> {
             })?;
         }
         let op = if self.options.unfolded.contains(&name.text) {
-            Op::Unfolded(self.variables.len(), value.clone())
+            Op::Variable(self.variables.len(), value.clone())
         } else {
             Op::Const(value.clone())
         };
@@ -81,7 +81,7 @@ impl<'a> Checker<'a> {
         ty: &Type,
     ) -> Check<(StoreRef, Option<&'a str>)> {
         let (fields, windows) =
-            ([Field::new(&name.text, ty.clone())], holding(Limit::Unique(Vec::new())));
+            ([Field::new(&name.text, ty.clone())], holding(ExpiryPolicy::Unique(Vec::new())));
         let (store, draft) =
             Scope::new(self, statement)?.named_store(name, StoreKind::Table, &fields, windows);
         self.index_on(&store, Vec::new(), name.span)?;

@@ -2,8 +2,8 @@
 
 use portent_event::{Field, Period, Type};
 use portent_plan::{
-    Anticipation, Arithmetic, Comparison, Expr, Gate, Horizon, Op, Outline, Placement, Source,
-    Streams, Watch,
+    Arithmetic, Comparison, Expr, ForecastSpec, Horizon, MatchSpec, MeasuredFilter, Op, Outline,
+    Placement, StreamSelector, ThresholdForecast,
 };
 
 use super::lint::names_an_entity;
@@ -22,8 +22,9 @@ struct Analysis<'a> {
 impl Checker<'_> {
     /// Makes a rule one that is forecast `within` ahead, or says why it cannot be.
     pub(super) fn watch(&self, draft: &mut Draft, within: Period) -> Result<(), &'static str> {
-        let is_plain = draft.stage.levels.is_empty() && draft.output.streams != Streams::Remove;
-        if !matches!(draft.source, Source::Stream) || !is_plain {
+        let is_plain =
+            draft.stage.rollup_levels.is_empty() && draft.output.streams != StreamSelector::Remove;
+        if !matches!(draft.source, MatchSpec::Stream) || !is_plain {
             return Err("a horizon suits a rule over one stream, with no rollup or `rstream`");
         }
         let fields = &self.schemas[draft.inputs[0].ty].fields;
@@ -40,17 +41,17 @@ impl Checker<'_> {
             let conditions = filter.extract_if(.., |condition| orders_numbers(condition)).collect();
             let is_stateless = draft.placement == Placement::Stateless;
             let series = if is_stateless { self.series_slots(fields) } else { Vec::new() };
-            gate = Some(Gate { conditions, series });
+            gate = Some(MeasuredFilter { conditions, series });
         }
         let Analysis { margins, names: comparisons, .. } = analysis;
-        draft.anticipation = Some(Anticipation {
+        draft.anticipation = Some(ForecastSpec {
             outline: Outline {
                 horizon: Some(Horizon { within, comparisons, ways }),
                 ..Outline::default()
             },
             needs: settled_columns(draft, gate.as_ref()),
-            watch: Some(Watch { margins, gate }),
-            ..Anticipation::default()
+            threshold: Some(ThresholdForecast { margins, measured_filter: gate }),
+            ..ForecastSpec::default()
         });
         Ok(())
     }
@@ -65,7 +66,7 @@ impl Checker<'_> {
 }
 
 /// As [`Anticipation::needs`]: only what is the same all through a series is known beforehand.
-fn settled_columns(draft: &Draft, gate: Option<&Gate>) -> Vec<Vec<u64>> {
+fn settled_columns(draft: &Draft, gate: Option<&MeasuredFilter>) -> Vec<Vec<u64>> {
     let input = &draft.inputs[0];
     let mut settled: Vec<usize> = input.fixed_slots().collect();
     settled.extend(input.key.iter().flatten());

@@ -4,7 +4,8 @@ use std::ops::RangeInclusive;
 
 use portent_event::{Timestamp, Type};
 use portent_plan::{
-    Batch, Expr, Lane, Limit, Op, Pane, Pick, Retention, Rule, SortKey, Source, StoreKind, Windows,
+    AccumulatorSpec, BatchWindow, DataWindows, ExpiryPolicy, Expr, MatchSpec, Op, OutputMode,
+    RemovalOrder, Rule, SortKey, StoreKind, WindowBuffer,
 };
 
 use super::scope::{Place, Scope};
@@ -56,20 +57,20 @@ pub(super) fn examples() -> impl Iterator<Item = (&'static str, &'static str)> {
 
 enum Part {
     GroupBy(Vec<Expr>),
-    Pane(Pane),
+    Pane(WindowBuffer),
 }
 
 impl Scope<'_, '_> {
-    pub(super) fn windows(&mut self, written: &ast::Windows) -> Check<Windows> {
+    pub(super) fn windows(&mut self, written: &ast::Windows) -> Check<DataWindows> {
         let parts = self.at(Place::Row("a window"), |scope| {
             all(written.parts.iter().map(|w| scope.window(w)))
         })?;
         let ast::Windows { parts: all_written, retain_union } = written;
-        let mut windows = Windows::default();
+        let mut windows = DataWindows::default();
         for (position, (part, written)) in parts.into_iter().zip(all_written).enumerate() {
             let refuse =
                 |message: &str, help| self.fail("window", written.span, message.to_owned(), help);
-            match (part, windows.panes.last_mut()) {
+            match (part, windows.buffers.last_mut()) {
                 (Part::GroupBy(keys), _) if position == 0 && all_written.len() > 1 => {
                     windows.group_by = keys
                 }
@@ -79,7 +80,7 @@ impl Scope<'_, '_> {
                         "write `#groupwin(field)#length(10)`",
                     );
                 }
-                (Part::Pane(pane), None) => windows.panes.push(pane),
+                (Part::Pane(pane), None) => windows.buffers.push(pane),
                 (Part::Pane(pane), Some(earlier)) if *retain_union => {
                     if pane.batch.is_some() || earlier.batch.is_some() {
                         return Err(self.report(Diagnostic::unsupported(
@@ -87,7 +88,7 @@ impl Scope<'_, '_> {
                             "batch windows in a union",
                         )));
                     }
-                    windows.panes.push(pane);
+                    windows.buffers.push(pane);
                 }
                 (Part::Pane(pane), Some(earlier)) => {
                     if pane.batch.is_some() && earlier.batch.is_some() {
@@ -96,7 +97,7 @@ impl Scope<'_, '_> {
                             "`#time_length_batch` limits both",
                         );
                     }
-                    earlier.limits.extend(pane.limits);
+                    earlier.policies.extend(pane.policies);
                     earlier.batch = earlier.batch.take().or(pane.batch);
                 }
             }
@@ -109,46 +110,49 @@ impl Scope<'_, '_> {
         let arg = |position: usize| &window.args[position].value;
         let size = |scope: &mut Self, position| scope.count(arg(position), 1, "a window's size");
         let period = |scope: &mut Self, position| scope.period(arg(position), "a window's period");
-        let limit = |limit| Pane { limits: vec![limit], batch: None };
-        let batch = |batch| Pane { limits: Vec::new(), batch: Some(batch) };
+        let limit = |limit| WindowBuffer { policies: vec![limit], batch: None };
+        let batch = |batch| WindowBuffer { policies: Vec::new(), batch: Some(batch) };
         Ok(Part::Pane(match name {
             "groupwin" => return self.window_keys(&window.args).map(Part::GroupBy),
-            "keepall" => Pane::default(),
-            "length" => limit(Limit::Length(size(self, 0)?)),
-            "lastevent" => limit(Limit::Length(1)),
-            "time" => limit(Limit::Time(period(self, 0)?)),
-            "time_accum" => limit(Limit::Silence(period(self, 0)?)),
-            "ext_timed" => {
-                limit(Limit::ExternalTime(self.typed(arg(0), &Type::Long)?, period(self, 1)?))
-            }
-            "firstevent" => limit(Limit::FirstLength(1)),
-            "firstlength" => limit(Limit::FirstLength(size(self, 0)?)),
-            "firsttime" => limit(Limit::FirstTime(period(self, 0)?)),
-            "unique" => limit(Limit::Unique(self.window_keys(&window.args)?)),
-            "firstunique" => limit(Limit::FirstUnique(self.window_keys(&window.args)?)),
+            "keepall" => WindowBuffer::default(),
+            "length" => limit(ExpiryPolicy::Length(size(self, 0)?)),
+            "lastevent" => limit(ExpiryPolicy::Length(1)),
+            "time" => limit(ExpiryPolicy::Time(period(self, 0)?)),
+            "time_accum" => limit(ExpiryPolicy::Inactivity(period(self, 0)?)),
+            "ext_timed" => limit(ExpiryPolicy::ExternalTime(
+                self.typed(arg(0), &Type::Long)?,
+                period(self, 1)?,
+            )),
+            "firstevent" => limit(ExpiryPolicy::FirstLength(1)),
+            "firstlength" => limit(ExpiryPolicy::FirstLength(size(self, 0)?)),
+            "firsttime" => limit(ExpiryPolicy::FirstTime(period(self, 0)?)),
+            "unique" => limit(ExpiryPolicy::Unique(self.window_keys(&window.args)?)),
+            "firstunique" => limit(ExpiryPolicy::FirstUnique(self.window_keys(&window.args)?)),
             "sort" => {
                 let keys = self.window_keys(&window.args[1..])?.into_iter().zip(&window.args[1..]);
                 let keys = keys.map(|(value, arg)| SortKey { value, descending: arg.descending });
-                limit(Limit::Sort(size(self, 0)?, keys.collect()))
+                limit(ExpiryPolicy::Sort(size(self, 0)?, keys.collect()))
             }
-            "length_batch" => batch(Batch { length: Some(size(self, 0)?), ..Batch::default() }),
-            "time_batch" => batch(Batch {
+            "length_batch" => {
+                batch(BatchWindow { length: Some(size(self, 0)?), ..BatchWindow::default() })
+            }
+            "time_batch" => batch(BatchWindow {
                 period: Some(period(self, 0)?),
                 ..self.batch_options(&window.args[1..])?
             }),
             "time_length_batch" => {
                 let (period, length) = (Some(period(self, 0)?), Some(size(self, 1)?));
                 let options = self.batch_options(&window.args[2..])?;
-                batch(Batch { period, length, ..options })
+                batch(BatchWindow { period, length, ..options })
             }
             "ext_timed_batch" => {
                 let (clock, period) =
                     (Some(self.typed(arg(0), &Type::Long)?), Some(period(self, 1)?));
-                batch(Batch {
+                batch(BatchWindow {
                     clock,
                     period,
                     origin: self.batch_options(&window.args[2..])?.origin,
-                    ..Batch::default()
+                    ..BatchWindow::default()
                 })
             }
             _ => unreachable!("every window in the table has an arm"),
@@ -184,8 +188,8 @@ impl Scope<'_, '_> {
     }
 
     /// A point on the grid, and the keywords `FORCE_UPDATE` and `START_EAGER` in a string.
-    fn batch_options(&mut self, args: &[ast::SortKey]) -> Check<Batch> {
-        let mut batch = Batch::default();
+    fn batch_options(&mut self, args: &[ast::SortKey]) -> Check<BatchWindow> {
+        let mut batch = BatchWindow::default();
         for ast::SortKey { value: arg, .. } in args {
             if self.expr(arg)?.ty != Type::Text {
                 batch.origin = self
@@ -218,18 +222,18 @@ impl Scope<'_, '_> {
 
 /// Settles in what order rows leave their groups, and which of their values are stored.
 pub(super) fn plan_storage(rule: &mut Rule) {
-    if rule.ties.store.as_ref().is_some_and(|store| store.kind != StoreKind::Tally) {
+    if rule.stores.own.as_ref().is_some_and(|store| store.kind != StoreKind::AggregateTable) {
         return;
-    } else if let Source::Join(join) = &rule.source {
-        rule.stage.retention = join.retention();
+    } else if let MatchSpec::Join(join) = &rule.matching {
+        rule.windowing.removal_order = join.removal_order();
     }
-    let is_delivered = rule.output.delivery.is_some();
+    let is_delivered = rule.output.clause.is_some();
     let shows_leaving_rows = rule.output.per_group || rule.uses_remove_stream() || is_delivered;
-    let Rule { stage, output, .. } = rule;
-    let is_shown =
-        !output.per_group && output.delivery.as_ref().is_some_and(|it| it.picks(Pick::Snapshot));
+    let Rule { windowing: stage, output, .. } = rule;
+    let is_shown = !output.per_group
+        && output.clause.as_ref().is_some_and(|it| it.has_mode(OutputMode::Snapshot));
     let results = || output.results();
-    let lanes = stage.lanes.iter().flat_map(Lane::exprs);
+    let lanes = stage.accumulators.iter().flat_map(AccumulatorSpec::exprs);
     let everything: Vec<&Expr> = results().chain(lanes).chain(&stage.filter).collect();
     let previous = everything
         .iter()
@@ -237,38 +241,39 @@ pub(super) fn plan_storage(rule: &mut Rule) {
         .filter(|expr| matches!(expr.op, Op::Previous(_)));
 
     let mut read: Vec<&Expr> = previous.map(|previous| &previous.args[0]).collect();
-    stage.looks_back = !read.is_empty();
-    if !stage.looks_back
+    stage.uses_prev = !read.is_empty();
+    if !stage.uses_prev
         && !is_shown
-        && matches!(stage.windows.panes.as_slice(), [Pane { limits, batch: None }] if limits.is_empty())
+        && matches!(stage.windows.buffers.as_slice(), [WindowBuffer { policies: limits, batch: None }] if limits.is_empty())
     {
         // Nothing ever leaves `#keepall`, and nothing looks into it.
-        stage.windows = Windows::default();
+        stage.windows = DataWindows::default();
     }
-    if stage.windows.panes.is_empty() {
+    if stage.windows.buffers.is_empty() {
         return;
     }
-    read.extend(stage.windows.limits().flat_map(Limit::exprs).chain(&stage.group_by));
+    read.extend(stage.windows.policies().flat_map(ExpiryPolicy::exprs).chain(&stage.group_by));
     if stage.windows.batch().is_some() || is_shown {
         read.extend(everything);
     } else if shows_leaving_rows {
         read.extend(results().chain(stage.filter.iter().filter(|filter| filter.looks_back())));
     }
-    stage.kept = read.into_iter().flat_map(Expr::fields).collect();
-    stage.kept.sort_unstable();
-    stage.kept.dedup();
+    stage.stored_slots = read.into_iter().flat_map(Expr::fields).collect();
+    stage.stored_slots.sort_unstable();
+    stage.stored_slots.dedup();
 
-    let reorders = |limit: &Limit| matches!(limit, Limit::Unique(_) | Limit::Sort(..));
+    let reorders =
+        |limit: &ExpiryPolicy| matches!(limit, ExpiryPolicy::Unique(_) | ExpiryPolicy::Sort(..));
     let panes_in_order = stage.windows.batch().is_some()
-        || (stage.windows.panes.len() == 1 && !stage.windows.limits().any(reorders));
+        || (stage.windows.buffers.len() == 1 && !stage.windows.policies().any(reorders));
     let group_has_one_pane = stage
         .windows
         .group_by
         .iter()
-        .all(|key| stage.levels.is_empty() && stage.group_by.contains(key));
-    stage.retention = if panes_in_order && group_has_one_pane {
-        Retention::OldestFirst
+        .all(|key| stage.rollup_levels.is_empty() && stage.group_by.contains(key));
+    stage.removal_order = if panes_in_order && group_has_one_pane {
+        RemovalOrder::OldestFirst
     } else {
-        Retention::AnyOrder
+        RemovalOrder::AnyOrder
     };
 }

@@ -1,6 +1,6 @@
 //! Keeps the text of a rule's conditions, with the means to evaluate their parts.
 
-use portent_plan::{Clause, Condition, Expr, Output, StepWording, Wording};
+use portent_plan::{Clause, ConditionText, Expr, OutputSpec, SourceText, StepText};
 
 use super::scope::{Place, Scope, Tag};
 use crate::diagnostic::Span;
@@ -23,7 +23,7 @@ impl Scope<'_, '_> {
         &mut self,
         written: impl IntoIterator<Item = &'e ast::Expr>,
         clause: Clause,
-    ) -> Vec<Condition> {
+    ) -> Vec<ConditionText> {
         let place = match clause {
             Clause::Filter | Clause::Pattern => Place::Filter,
             Clause::Where => Place::Where,
@@ -43,7 +43,7 @@ impl Scope<'_, '_> {
                 }
             }
             terms.truncate(MAX_TERMS);
-            Some(Condition { clause, text, test, terms })
+            Some(ConditionText { clause, text, test, terms })
         };
         parts.into_iter().take(MAX_CONDITIONS).filter_map(word).collect()
     }
@@ -59,7 +59,7 @@ impl Scope<'_, '_> {
         let member = self.context.zip(self.event).and_then(|(context, (ty, _))| context.member(ty));
         conditions.extend(member.iter().flat_map(|member| &member.conditions).cloned());
         let text = shortened(label.clone() + &filter.unwrap_or_default());
-        self.wording.steps.push(StepWording { label: shortened(label), text, conditions });
+        self.wording.steps.push(StepText { label: shortened(label), text, conditions });
     }
 
     /// Whatever there is to say of it has been said. None for what is no value, such as a tag.
@@ -94,11 +94,11 @@ impl Scope<'_, '_> {
 
 /// Every expression that is evaluated for a result.
 pub(super) fn results_mut<'r>(
-    output: &'r mut Output,
-    wording: &'r mut Wording,
+    output: &'r mut OutputSpec,
+    wording: &'r mut SourceText,
 ) -> impl Iterator<Item = &'r mut Expr> {
-    let worded = wording.having.iter_mut().flat_map(Condition::exprs_mut);
-    let order = output.delivery.iter_mut().flat_map(|it| &mut it.order).map(|key| &mut key.value);
+    let worded = wording.having.iter_mut().flat_map(ConditionText::exprs_mut);
+    let order = output.clause.iter_mut().flat_map(|it| &mut it.order).map(|key| &mut key.value);
     output.values.iter_mut().chain(&mut output.having).chain(order).chain(worded)
 }
 

@@ -1,7 +1,7 @@
 //! The syntax tree: what was written, and where.
 
 use portent_event::{Type, Value};
-use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison, Pick, Skip, Streams};
+use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison, OutputMode, Skip, StreamSelector};
 
 use crate::diagnostic::Span;
 
@@ -141,7 +141,7 @@ pub(crate) struct Filter {
 pub(crate) struct Select {
     pub(crate) insert: Option<Insert>,
     pub(crate) into_table: Option<Name>,
-    pub(crate) streams: Streams,
+    pub(crate) streams: StreamSelector,
     pub(crate) distinct: bool,
     pub(crate) columns: Vec<Column>,
     pub(crate) from: Stream,
@@ -186,7 +186,7 @@ pub(crate) struct Delivery {
 
 #[derive(Debug)]
 pub(crate) struct Rate {
-    pub(crate) pick: Pick,
+    pub(crate) pick: OutputMode,
     pub(crate) every: Option<Stretch>,
     /// Where it says `when terminated`.
     pub(crate) at_end: Option<Span>,
@@ -253,7 +253,7 @@ pub(crate) struct Assignment {
 
 #[derive(Debug)]
 pub(crate) struct Insert {
-    pub(crate) streams: Streams,
+    pub(crate) streams: StreamSelector,
     pub(crate) ty: Name,
     pub(crate) columns: Vec<Name>,
 }
@@ -448,7 +448,7 @@ impl Select {
         Box::new(Self {
             insert,
             into_table: None,
-            streams: Streams::Insert,
+            streams: StreamSelector::Insert,
             distinct: false,
             columns,
             from,

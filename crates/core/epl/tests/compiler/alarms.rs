@@ -24,7 +24,7 @@ fn program(rules: &str) -> Program {
 }
 
 fn signal(program: &Program, rule: usize, row: &[Value]) -> Signal {
-    program.plan()[rule].alarm.as_ref().unwrap().signal(row)
+    program.rules()[rule].alarm.as_ref().unwrap().signal(row)
 }
 
 #[test]

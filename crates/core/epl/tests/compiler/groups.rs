@@ -7,10 +7,11 @@ const SCHEMAS: &str = "create schema A(truck string, road string, x double);
 
 /// `name: rule rule` for each group.
 fn groups(rules: &str) -> Vec<String> {
-    let options = Options { key_field: Some("truck".to_owned()), ..Options::default() };
+    let mut options = Options::default();
+    options.key_field = Some("truck".to_owned());
     let compilation = compile(&format!("{SCHEMAS}{rules}"), &options);
     let program = compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics));
-    let describe = |group: portent_plan::Group| {
+    let describe = |group: portent_plan::RuleGroup| {
         let names: Vec<_> = group.rules.iter().map(|(rule, _)| program.rule_name(*rule)).collect();
         format!("{}: {}", group.name, names.join(" "))
     };

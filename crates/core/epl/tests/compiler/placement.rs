@@ -12,7 +12,7 @@ fn place(rule: &str, key_field: Option<&str>) -> Placement {
     options.key_field = key_field.map(str::to_owned);
     let compilation = portent_epl::compile(&format!("{DECLARATIONS}\n{rule};"), &options);
     let program = compilation.program.unwrap_or_else(|| panic!("{:?}", compilation.diagnostics));
-    program.plan()[0].placement.clone()
+    program.rules()[0].placement.clone()
 }
 
 fn per(fields: &[&str]) -> Placement {

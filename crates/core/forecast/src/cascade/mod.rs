@@ -129,7 +129,7 @@ impl Part {
 impl Cascade {
     /// None if no rule reads a prediction. `threshold` replaces the rules' own.
     pub fn new(program: &Program, threshold: Option<f64>) -> Option<Self> {
-        let (plan, rules) = (program.cascade()?, program.plan().iter());
+        let (plan, rules) = (program.cascade()?, program.rules().iter());
         let types = rules.clone().map(|rule| match (rule.role, rule.output.insert) {
             (Role::Tap, _) => (Some(rule.inputs[0].ty), None),
             (_, Some(insert)) => (Some(insert.ty), plan.predicted_types.get(&insert.ty).copied()),

@@ -15,7 +15,7 @@ use crate::Program;
 
 /// Rules that run in one engine.
 #[derive(Clone, Debug)]
-pub struct Group {
+pub struct RuleGroup {
     /// Stays the same across edits, so that the rules find their state again.
     pub name: String,
     pub site: Site,
@@ -52,9 +52,9 @@ impl Site {
 
 impl Program {
     /// Every rule, in groups. `key_field` is the field by which events are partitioned.
-    pub fn groups(&self, key_field: Option<&str>) -> Vec<Group> {
+    pub fn groups(&self, key_field: Option<&str>) -> Vec<RuleGroup> {
         let flow = Flow::of(&self.rules);
-        let mut groups: Vec<Group> = Vec::new();
+        let mut groups: Vec<RuleGroup> = Vec::new();
         for chain in flow.chains() {
             let mut group = self.place(&chain, &flow, key_field);
             if let Some(same) = groups.iter_mut().find(|known| known.name == group.name) {
@@ -72,12 +72,12 @@ impl Program {
     }
 
     /// The program of one group alone.
-    pub fn only(&self, group: &Group) -> Self {
+    pub fn only(&self, group: &RuleGroup) -> Self {
         let rules = group.rules.iter().map(|(rule, _)| self.rules[*rule].clone());
         self.with_rules(rules.collect())
     }
 
-    fn place(&self, chain: &[usize], flow: &Flow, key_field: Option<&str>) -> Group {
+    fn place(&self, chain: &[usize], flow: &Flow, key_field: Option<&str>) -> RuleGroup {
         let field = |ty: EventType, slot: usize| &self.schemas[ty].fields[slot];
         // Other types of key have several spellings, which would hash to different partitions.
         let is_entity = |ty, slot| {
@@ -103,7 +103,7 @@ impl Program {
             |rule: &&usize| matches!(self.rules[**rule].placement, Placement::Shared(_));
         let culprit = chain.iter().find(is_shared).map(|rule| self.rule_name(*rule));
         let rules = chain.iter().map(|&rule| (rule, self.reason(rule, &site, culprit, key_field)));
-        Group { name, rules: rules.collect(), site, choices: choices.unwrap_or_default() }
+        RuleGroup { name, rules: rules.collect(), site, choices: choices.unwrap_or_default() }
     }
 
     /// `culprit` is a rule of the same chain whose state cannot be divided.
@@ -118,7 +118,7 @@ impl Program {
         match (&rule.placement, site, culprit) {
             (Placement::Shared(reason), ..) => (*reason).to_owned(),
             (_, Site::Single, Some(culprit)) => {
-                let what = if rule.ties.is_empty() { "derived events" } else { "stored rows" };
+                let what = if rule.stores.is_empty() { "derived events" } else { "stored rows" };
                 format!("{what} tie it to `{culprit}`, whose state cannot be divided")
             }
             (_, Site::Single, None) => "no one key divides it and the rules that it is tied to by \

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::EventType;
 
-use crate::{Binding, Node, Op, Pattern, Placement, Rule, Source};
+use crate::{Binding, MatchSpec, Node, Op, Pattern, Placement, Rule};
 
 /// Which rules read and derive each type.
 pub(super) struct Flow<'p> {
@@ -28,14 +28,14 @@ impl<'p> Flow<'p> {
                 flow.readers.entry(input.ty).or_default().push(number);
             }
             rule.derived_types().for_each(|ty| flow.writers.entry(ty).or_default().push(number));
-            rule.ties.all().for_each(|store| flow.users.entry(store).or_default().push(number));
+            rule.stores.all().for_each(|store| flow.users.entry(store).or_default().push(number));
         }
         flow
     }
 
     /// A store's users, and a user's stores.
     fn fellows(&self, number: usize) -> impl Iterator<Item = usize> {
-        self.rules[number].ties.all().flat_map(move |store| {
+        self.rules[number].stores.all().flat_map(move |store| {
             let users = &self.users[&store];
             users.iter().copied().take(if users[0] == number { usize::MAX } else { 1 })
         })
@@ -101,7 +101,7 @@ impl Route {
         for &number in chain {
             let rule = &flow.rules[number];
             match (&rule.placement, rule.inputs.first()) {
-                (Placement::PerKey(_), None) if !rule.ties.is_empty() => {}
+                (Placement::PerKey(_), None) if !rule.stores.is_empty() => {}
                 (Placement::PerKey(_), input) if !route.choices.contains_key(&number) => {
                     let input = input?;
                     let mut parts: Vec<_> = input.key.as_ref()?.iter().enumerate().collect();
@@ -199,22 +199,24 @@ impl Rule {
             self.inputs.get(input)?.key.as_ref()?.iter().position(|slot| *slot == field)
         };
         let bound = |bindings: &[Binding], slot| bindings.iter().find(|b| b.slot == slot)?.field;
-        match (&self.output.values[column].op, &self.source) {
+        match (&self.output.values[column].op, &self.matching) {
             (Op::Key(part), _) => Some(*part),
             (Op::Field(slot), _) if self.placement == Placement::Stateless => Some(*slot),
-            (Op::Field(slot), Source::Stream) => part(0, *slot),
-            (Op::Field(slot) | Op::Bound(slot), Source::Steps(steps)) => {
+            (Op::Field(slot), MatchSpec::Stream) => part(0, *slot),
+            (Op::Field(slot) | Op::Bound(slot), MatchSpec::Steps(steps)) => {
                 let mut steps = steps.steps.iter().enumerate();
                 steps.find_map(|(input, step)| part(input, bound(&step.bindings, *slot)?))
             }
-            (Op::Field(slot) | Op::Bound(slot), Source::Pattern(pattern)) => {
+            (Op::Field(slot) | Op::Bound(slot), MatchSpec::Pattern(pattern)) => {
                 let mut atoms = pattern.always_taken(pattern.root).into_iter();
                 atoms.find_map(|atom| part(atom, bound(&pattern.atoms[atom].bindings, *slot)?))
             }
-            (Op::Field(slot), Source::Recognize(recognize)) => match recognize.measures[*slot].op {
-                Op::Key(part) => Some(part),
-                _ => None,
-            },
+            (Op::Field(slot), MatchSpec::Recognize(recognize)) => {
+                match recognize.measures[*slot].op {
+                    Op::Key(part) => Some(part),
+                    _ => None,
+                }
+            }
             _ => None,
         }
     }

@@ -24,11 +24,11 @@ pub(super) const GOOD_WITHIN: f64 = 0.01;
 fn signal_field(problem: &Problem<'_>) -> Option<(EventType, usize)> {
     let (program, schemas) = (problem.rules.program().clone(), problem.rules.schemas());
     let isolated = problem.target.isolate(program);
-    let rule = isolated.plan().first()?;
+    let rule = isolated.rules().first()?;
     let input = rule.inputs.first()?;
     let fields = &schemas[input.ty].fields;
-    let lanes = rule.stage.lanes.iter().map(|lane| &lane.value);
-    let is_stream = matches!(rule.source, portent_plan::Source::Stream);
+    let lanes = rule.windowing.accumulators.iter().map(|lane| &lane.value);
+    let is_stream = matches!(rule.matching, portent_plan::MatchSpec::Stream);
     let read = lanes.chain(&rule.output.having).filter(|_| is_stream).chain(&input.filter);
     let read = read.flat_map(|expr| expr.walk()).filter_map(|expr| expr.as_field());
     let is =

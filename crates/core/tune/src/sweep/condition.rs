@@ -82,12 +82,12 @@ fn condition(op: Op, args: Vec<Expr>) -> Expr {
 /// The same expression with 1 in place of each threshold.
 fn folded(expr: &Expr) -> Expr {
     let op = match &expr.op {
-        Op::Unfolded(_, _) if expr.ty == Type::Double => Op::Const(Value::from(1.0)),
-        Op::Unfolded(_, Value::List(items)) => {
+        Op::Variable(_, _) if expr.ty == Type::Double => Op::Const(Value::from(1.0)),
+        Op::Variable(_, Value::List(items)) => {
             let one = |item: &Value| if item.as_int().is_some() { 1.into() } else { 1.0.into() };
             Op::Const(items.iter().map(one).collect::<Vec<Value>>().into())
         }
-        Op::Unfolded(..) => Op::Const(Value::from(1)),
+        Op::Variable(..) => Op::Const(Value::from(1)),
         other => other.clone(),
     };
     Expr { op, args: expr.args.iter().map(folded).collect(), ty: expr.ty.clone() }
@@ -182,8 +182,8 @@ impl Builder<'_> {
         }
         let dimensions = |number| Some(self.space.variable_numbered(number)?.dimensions.clone());
         match (&expr.op, expr.args.as_slice()) {
-            (&Op::Unfolded(number, _), _) => dimensions(number)?.next().map(Term::Dimension),
-            (Op::Item, [Expr { op: Op::Unfolded(number, _), .. }, index]) => {
+            (&Op::Variable(number, _), _) => dimensions(number)?.next().map(Term::Dimension),
+            (Op::Item, [Expr { op: Op::Variable(number, _), .. }, index]) => {
                 let index = usize::try_from(index.as_const()?.as_int()?).ok()?;
                 dimensions(*number)?.nth(index).map(Term::Dimension)
             }

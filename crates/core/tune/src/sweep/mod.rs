@@ -9,7 +9,7 @@ mod condition;
 mod table;
 
 use portent_event::{Field, Type};
-use portent_plan::{Expr, Op, Program, Rule, Source};
+use portent_plan::{Expr, MatchSpec, Op, Program, Rule};
 
 use self::condition::Condition;
 pub(crate) use self::table::{Segment, Table};
@@ -63,18 +63,21 @@ impl Probe {
 /// its own test alone.
 pub(crate) fn sole_rule(isolated: &mut Program) -> Option<&mut Rule> {
     let [number] = isolated.reporting_rules().collect::<Vec<_>>()[..] else { return None };
-    let rules = isolated.plan_mut();
+    let rules = isolated.rules_mut();
     let is_read = rules.iter().any(|reader| rules[number].feeds(reader));
-    (!is_read && rules[number].stands_alone()).then(|| &mut rules[number])
+    (!is_read && rules[number].is_traceable()).then(|| &mut rules[number])
 }
 
 /// Takes out `having`, and any condition on a threshold that nothing with state comes after.
 pub(crate) fn take_test(rule: &mut Rule) -> Expr {
     let mut parts = Vec::from_iter(rule.output.having.take());
-    if rule.stage.lanes.is_empty() && !rule.output.per_group && !rule.uses_remove_stream() {
-        parts.extend(rule.stage.filter.take_if(|filter| has_threshold(filter)));
-        if let (Source::Stream, [input], false) =
-            (&rule.source, rule.inputs.as_mut_slice(), rule.stage.has_state())
+    if rule.windowing.accumulators.is_empty()
+        && !rule.output.per_group
+        && !rule.uses_remove_stream()
+    {
+        parts.extend(rule.windowing.filter.take_if(|filter| has_threshold(filter)));
+        if let (MatchSpec::Stream, [input], false) =
+            (&rule.matching, rule.inputs.as_mut_slice(), rule.windowing.has_state())
         {
             parts.extend(input.filter.extract_if(.., |condition| has_threshold(condition)));
         }
@@ -90,9 +93,9 @@ pub(crate) fn report_instead(rule: &mut Rule, mut values: Vec<Expr>, entities: &
         columns.push(rule.output.columns[column].clone());
     }
     (rule.output.values, rule.output.columns) = (values, columns);
-    (rule.output.insert, rule.alarm, rule.anticipation) = (None, None, None);
+    (rule.output.insert, rule.alarm, rule.forecast_spec) = (None, None, None);
 }
 
 fn has_threshold(expr: &Expr) -> bool {
-    expr.contains(|op| matches!(op, Op::Unfolded(..)))
+    expr.contains(|op| matches!(op, Op::Variable(..)))
 }

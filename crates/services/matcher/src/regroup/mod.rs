@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, ensure};
 use portent_alarm::Fleet;
 use portent_event::Value;
-use portent_plan::{Group, Program, Rule, Site};
+use portent_plan::{Program, Rule, RuleGroup, Site};
 use portent_proto::state::v1::{Deployment, RuleSetState};
 use portent_proto::{AlarmDetail, shard_of, text_of};
 use portent_runtime::streams::partition_of;
@@ -23,14 +23,14 @@ use crate::runner::engine;
 pub(crate) type Lanes = Vec<Vec<(usize, usize)>>;
 
 /// The rules whose alarms do not name the key that chooses a partition, so that several keys share one.
-fn scattered_rules<'p>(group: &Group, program: &'p Program) -> BTreeSet<&'p str> {
+fn scattered_rules<'p>(group: &RuleGroup, program: &'p Program) -> BTreeSet<&'p str> {
     let is_scattered = |(rule, (number, _)): &(&Rule, &(usize, String))| {
         let choice = group.choices.get(number).copied();
         let tells_apart = |column: &usize| rule.alarm.iter().any(|it| it.is_told_apart_by(*column));
         let mut named = (0..rule.output.columns.len()).filter(tells_apart);
         matches!(group.site, Site::Keyed(_)) && named.all(|it| rule.choice_behind(it) != choice)
     };
-    program.plan().iter().zip(&group.rules).filter(is_scattered).map(|(it, _)| &*it.name).collect()
+    program.rules().iter().zip(&group.rules).filter(is_scattered).map(|(it, _)| &*it.name).collect()
 }
 
 fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<Vec<Deployment>> {

@@ -77,7 +77,7 @@ impl Runner {
         let rule_set = self.reporter.rule_set();
         results.add_shortage(Shortage {
             rule_set: rule_set.to_owned(),
-            rule: self.program.plan()[rule].statement().to_owned(),
+            rule: self.program.rules()[rule].statement().to_owned(),
             entity: Some(shortened(entity).to_owned()),
             reason: format!("it has used five sixths of {limit}, so that entity is paused"),
             ..Shortage::default()

@@ -78,19 +78,21 @@ pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<
 }
 
 /// For each rule, the part of its key that is the entity, where it can do without one entity's keys.
-fn entity_parts(program: &Program, group: &plan::Group, key_field: &str) -> Vec<Option<usize>> {
+fn entity_parts(program: &Program, group: &plan::RuleGroup, key_field: &str) -> Vec<Option<usize>> {
     let part = |(rule, (number, _)): (&plan::Rule, &(usize, String))| match &rule.placement {
         _ if group.site == Site::Entity => group.choices.get(number).copied(),
-        Placement::PerKey(key) if rule.ties.is_empty() => key.iter().position(|it| it == key_field),
+        Placement::PerKey(key) if rule.stores.is_empty() => {
+            key.iter().position(|it| it == key_field)
+        }
         _ => None,
     };
-    program.plan().iter().zip(&group.rules).map(part).collect()
+    program.rules().iter().zip(&group.rules).map(part).collect()
 }
 
 impl Runner {
     pub(crate) fn new(
         program: Arc<Program>,
-        group: &plan::Group,
+        group: &plan::RuleGroup,
         saved: &RuleSetState,
         reporter: Reporter,
         (set, generations): (&RuleSet, &BTreeMap<String, u64>),
@@ -101,13 +103,13 @@ impl Runner {
         let mut common_rules = Vec::new();
         if group.site != Site::Entity {
             engine.follow_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
-            let has_state = |rule: &usize| program.plan()[*rule].placement != Placement::Stateless;
+            let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
             common_rules.extend(engine.common_rules().filter(has_state));
         }
         let throttle = saved.throttles.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let debt_of = |rule: &str| saved.output_debts.get(rule).map_or(0, |debt| *debt as usize);
         let alarms = saved.alarms.get(&group.name).map(|saved| postcard::from_bytes(saved));
-        let is_fresh = program.plan().iter().map(|rule| generations[&rule.name] == set.version);
+        let is_fresh = program.rules().iter().map(|rule| generations[&rule.name] == set.version);
         Ok(Self {
             output: OutputMeter::new(&program, &engine, debt_of),
             alarm_rules: AlarmRules::new(&program),

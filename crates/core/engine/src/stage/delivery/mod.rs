@@ -5,7 +5,7 @@ mod tray;
 
 use hashbrown::HashSet;
 use portent_event::{Period, Timestamp};
-use portent_plan::{self as plan, Op, Pick, Rate, Streams, Stretch};
+use portent_plan::{self as plan, Op, OutputInterval, OutputMode, OutputRate, StreamSelector};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::release::Standing;
@@ -19,7 +19,7 @@ use crate::eval::Env;
 const MILLISECOND: Period = Period::from_millis(1);
 
 pub(super) struct Delivery {
-    plan: plan::Delivery,
+    plan: plan::OutputClause,
     descending: Vec<bool>,
     grouped: bool,
     per_group: bool,
@@ -107,30 +107,30 @@ impl DeliveryState {
 }
 
 impl Delivery {
-    pub(super) fn new(rule: &plan::Rule, plan: &plan::Delivery) -> Self {
+    pub(super) fn new(rule: &plan::Rule, plan: &plan::OutputClause) -> Self {
         Self {
             plan: plan.clone(),
             descending: plan.order.iter().map(|key| key.descending).collect(),
-            grouped: rule.stage.grouped,
+            grouped: rule.windowing.grouped,
             per_group: rule.output.per_group,
-            aggregates: rule.stage.grouped || !rule.stage.lanes.is_empty(),
+            aggregates: rule.windowing.grouped || !rule.windowing.accumulators.is_empty(),
             shows_rows: !rule.output.per_group
-                || (rule.stage.grouped
-                    && rule.stage.levels.is_empty()
-                    && rule.stage.windows.batch().is_some()),
-            shows: [rule.output.streams != Streams::Remove, rule.uses_remove_stream()],
+                || (rule.windowing.grouped
+                    && rule.windowing.rollup_levels.is_empty()
+                    && rule.windowing.windows.batch().is_some()),
+            shows: [rule.output.streams != StreamSelector::Remove, rule.uses_remove_stream()],
             most_keys: rule.budget.keys,
-            is_steady: rule.source.as_join().is_none()
+            is_steady: rule.matching.as_join().is_none()
                 && rule.forecast().is_none()
-                && !(rule.output.results().chain(&rule.stage.filter))
+                && !(rule.output.results().chain(&rule.windowing.filter))
                     .any(|expr| expr.contains(|op| matches!(op, Op::Now | Op::Lookup(_)))),
         }
     }
 
     pub(super) fn fresh(&self, now: Timestamp) -> DeliveryState {
         let warming = self.plan.after.map(|after| match after {
-            Stretch::Rows(count) => Warming::Rows(count),
-            Stretch::Time(period) => Warming::Until(now + period),
+            OutputInterval::Rows(count) => Warming::Rows(count),
+            OutputInterval::Time(period) => Warming::Until(now + period),
         });
         DeliveryState {
             warming,
@@ -175,11 +175,12 @@ impl Delivery {
                 }
             });
             match self.plan.rate {
-                None | Some(Rate { pick: Pick::First, .. }) if state.warming.is_some() => {}
-                Some(Rate { pick: Pick::Each, .. })
+                None | Some(OutputRate { mode: OutputMode::First, .. })
+                    if state.warming.is_some() => {}
+                Some(OutputRate { mode: OutputMode::Each, .. })
                     if state.warming.is_some() && !self.aggregates => {}
                 None => self.send(results(change.judged), env, outlet),
-                Some(Rate { pick: Pick::First, every, .. }) if self.grouped => {
+                Some(OutputRate { mode: OutputMode::First, every, .. }) if self.grouped => {
                     let first = self.first_of_groups(state, change, every, env.now);
                     self.send(first, env, outlet);
                 }
@@ -198,8 +199,8 @@ impl Delivery {
 
     /// For the rates that show groups which have not changed.
     fn note_groups(&self, state: &mut DeliveryState, judged: &[Judged]) {
-        let shows_all =
-            self.plan.picks(Pick::All) || (self.plan.picks(Pick::Snapshot) && !self.shows_rows);
+        let shows_all = self.plan.has_mode(OutputMode::All)
+            || (self.plan.has_mode(OutputMode::Snapshot) && !self.shows_rows);
         let is_noted =
             |it: &&Judged| shows_all && (self.per_group || (self.grouped && !it.is_removed));
         for Judged { group, row, .. } in judged.iter().filter(is_noted) {
@@ -211,15 +212,15 @@ impl Delivery {
     fn take_change(
         &self,
         state: &mut DeliveryState,
-        rate: Rate,
+        rate: OutputRate,
         change: Change,
         standing: &Standing,
         env: &Env,
         outlet: &mut Outlet,
     ) {
         self.note_groups(state, &change.judged);
-        match rate.pick {
-            Pick::First if !state.stretch.is_used => {
+        match rate.mode {
+            OutputMode::First if !state.stretch.is_used => {
                 let first = results(change.judged);
                 if first
                     .iter()
@@ -230,16 +231,18 @@ impl Delivery {
                 }
                 self.send(first, env, outlet);
             }
-            Pick::All if self.grouped && !self.per_group => {
+            OutputMode::All if self.grouped && !self.per_group => {
                 self.hold_rows_of_groups(state, change.judged, standing, env, outlet)
             }
-            Pick::First | Pick::Snapshot => {}
-            _ => change.judged.into_iter().for_each(|judged| self.hold(state, rate.pick, judged)),
+            OutputMode::First | OutputMode::Snapshot => {}
+            _ => change.judged.into_iter().for_each(|judged| self.hold(state, rate.mode, judged)),
         }
         state.stretch.is_used = true;
         match rate.every.filter(|_| state.warming.is_none()) {
-            Some(Stretch::Time(period)) => _ = state.stretch.end.get_or_insert(env.now + period),
-            Some(Stretch::Rows(length)) if state.stretch.count(change.moved, length) => {
+            Some(OutputInterval::Time(period)) => {
+                _ = state.stretch.end.get_or_insert(env.now + period)
+            }
+            Some(OutputInterval::Rows(length)) if state.stretch.count(change.moved, length) => {
                 self.release(state, standing, env, outlet);
             }
             _ => {}
@@ -249,11 +252,11 @@ impl Delivery {
     fn hold(
         &self,
         state: &mut DeliveryState,
-        pick: Pick,
+        pick: OutputMode,
         Judged { is_removed, group, row, result }: Judged,
     ) {
         let stream = usize::from(is_removed);
-        if pick == Pick::Each || (pick == Pick::All && !self.grouped) {
+        if pick == OutputMode::Each || (pick == OutputMode::All && !self.grouped) {
             return state.held[stream].extend(result);
         }
         let slot = state.groups.find_or_add(&group, Memo::default);
@@ -261,7 +264,8 @@ impl Delivery {
         match (self.per_group, pick) {
             // A group's retraction is what it was before the stretch.
             (true, _)
-                if is_removed && !(self.grouped && memo.stretch.is_used && pick == Pick::Last) =>
+                if is_removed
+                    && !(self.grouped && memo.stretch.is_used && pick == OutputMode::Last) =>
             {
                 memo.held[stream] = memo.held[stream].take().or(result)
             }
@@ -302,7 +306,7 @@ impl Delivery {
         &self,
         state: &mut DeliveryState,
         change: Change,
-        every: Option<Stretch>,
+        every: Option<OutputInterval>,
         now: Timestamp,
     ) -> Results {
         let mut is_first = |group: &Key, is_removed: bool| {
@@ -310,12 +314,12 @@ impl Delivery {
             let (stretch, moved) =
                 (&mut state.groups[slot].stretch, [!is_removed, is_removed].map(usize::from));
             let is_over =
-                matches!(every, Some(Stretch::Rows(length)) if stretch.count(moved, length));
+                matches!(every, Some(OutputInterval::Rows(length)) if stretch.count(moved, length));
             if std::mem::replace(&mut stretch.is_used, true) && !is_over {
                 return false;
             }
             stretch.moved = [0, 0];
-            if let Some(Stretch::Time(period)) = every {
+            if let Some(OutputInterval::Time(period)) = every {
                 state.groups.set_timer(slot, Some(now + period));
             }
             true
@@ -362,7 +366,7 @@ impl Delivery {
 
     /// The length of a stretch, if that is a time.
     fn period(&self) -> Option<Period> {
-        if let Stretch::Time(period) = self.plan.rate?.every? { Some(period) } else { None }
+        if let OutputInterval::Time(period) = self.plan.rate?.every? { Some(period) } else { None }
     }
 
     /// As its context ends.
@@ -383,7 +387,9 @@ impl Delivery {
     }
 
     fn send(&self, results: Results, env: &Env, outlet: &mut Outlet) {
-        for (mut results, stream) in results.into_iter().zip([Streams::Insert, Streams::Remove]) {
+        for (mut results, stream) in
+            results.into_iter().zip([StreamSelector::Insert, StreamSelector::Remove])
+        {
             outlet.meter.spend(results.len());
             results.sort_by(|a, b| compare(&a.order, &b.order, &self.descending));
             let mut seen = HashSet::new();

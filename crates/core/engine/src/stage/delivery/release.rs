@@ -2,7 +2,7 @@
 
 use hashbrown::HashSet;
 use portent_event::Value;
-use portent_plan::Pick;
+use portent_plan::OutputMode;
 
 use super::tray::Held;
 use super::{Delivery, DeliveryState, Progress, Results};
@@ -69,19 +69,19 @@ impl Delivery {
         env: &Env,
         outlet: &mut Outlet,
     ) -> bool {
-        let Some(pick) = self.plan.rate.map(|rate| rate.pick) else { return false };
+        let Some(pick) = self.plan.rate.map(|rate| rate.mode) else { return false };
         let Progress { is_used, end, .. } = std::mem::take(&mut state.stretch);
         state.stretch.end = end;
         let mut results = std::mem::take(&mut state.held);
         match pick {
-            Pick::First => {}
+            OutputMode::First => {}
             _ if self.per_group && !self.grouped => {
-                if !is_used || matches!(pick, Pick::Last | Pick::Snapshot) {
+                if !is_used || matches!(pick, OutputMode::Last | OutputMode::Snapshot) {
                     self.add_total(&mut results, state, standing, env, outlet);
                 }
             }
-            Pick::Each => {}
-            Pick::Snapshot if self.shows_rows => {
+            OutputMode::Each => {}
+            OutputMode::Snapshot if self.shows_rows => {
                 results[0] = standing.results_of_rows(self.per_group, env, outlet)
             }
             _ => self.add_groups(&mut results, state, standing, env, outlet),
@@ -105,7 +105,7 @@ impl Delivery {
         let blank = vec![Value::Null; standing.stage.width()];
         let row = if memo.row.is_empty() { &blank } else { &*memo.row };
         results[0].extend(standing.result(&[], row, false, env, outlet));
-        if self.shows[1] && !self.plan.picks(Pick::Snapshot) {
+        if self.shows[1] && !self.plan.has_mode(OutputMode::Snapshot) {
             results[1].extend(
                 memo.held[1].take().or_else(|| standing.result(&[], row, true, env, outlet)),
             );
@@ -125,18 +125,22 @@ impl Delivery {
             let (key, memo) = state.groups.entry(slot);
             let has_changed = std::mem::take(&mut memo.stretch.is_used);
             let is_empty = standing.state.groups.find(key).is_none_or(|group| group.rows == 0);
-            let is_gone = self.plan.picks(Pick::Snapshot) && is_empty;
+            let is_gone = self.plan.has_mode(OutputMode::Snapshot) && is_empty;
             if (self.per_group || !has_changed) && !is_gone {
                 results[0].extend(standing.result(key, &memo.row, false, env, outlet));
             }
-            if self.per_group && self.shows[1] && !has_changed && self.plan.picks(Pick::All) {
+            if self.per_group
+                && self.shows[1]
+                && !has_changed
+                && self.plan.has_mode(OutputMode::All)
+            {
                 results[1].extend(standing.result(key, &memo.row, true, env, outlet));
             }
             results
                 .iter_mut()
                 .zip(&mut memo.held)
                 .for_each(|(results, held)| results.extend(held.take()));
-            if is_gone || self.plan.picks(Pick::Last) {
+            if is_gone || self.plan.has_mode(OutputMode::Last) {
                 state.groups.remove(slot);
             }
         }

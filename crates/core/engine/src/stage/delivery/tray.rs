@@ -52,9 +52,10 @@ impl Held {
 
 impl Tray {
     pub(in crate::stage) fn new(rule: &plan::Rule) -> Option<Self> {
-        let delivery = rule.output.delivery.as_ref()?;
+        let delivery = rule.output.clause.as_ref()?;
         let order = Getter::all(delivery.order.iter().map(|key| &key.value));
-        let keeps_rows = delivery.rate.is_some() && (rule.stage.grouped || rule.output.per_group);
+        let keeps_rows =
+            delivery.rate.is_some() && (rule.windowing.grouped || rule.output.per_group);
         Some(Self { order, keeps_rows, judged: Vec::new(), changes: Vec::new() })
     }
 

@@ -9,7 +9,7 @@ mod ring;
 mod running;
 
 use portent_event::{Period, Timestamp, Value};
-use portent_plan::Fold;
+use portent_plan::AccumulatorKind;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -74,7 +74,7 @@ enum ArgumentValue {
 }
 
 struct Lane {
-    fold: Fold,
+    fold: AccumulatorKind,
     /// The word with its argument.
     word: usize,
     /// The first of a range lane's own two words. See [`Numeric::fold_ranges`].
@@ -125,7 +125,7 @@ impl Numeric {
     }
 
     pub(super) fn sorts(&self) -> bool {
-        self.lanes.iter().any(|lane| lane.fold == Fold::Sorted)
+        self.lanes.iter().any(|lane| lane.fold == AccumulatorKind::Sorted)
     }
 
     /// Whether an event is a whole row, which may go straight to [`Self::slide`].

@@ -5,7 +5,7 @@
 //! a value that dwarfed the rest has left, and otherwise once in hundreds of thousands of steps.
 
 use portent_event::{Type, Value};
-use portent_plan::{Fold, Reading, wrap};
+use portent_plan::{AccumulatorKind, AggregateFunction, wrap};
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::{Range, Ranked, Sum, Summary};
@@ -45,12 +45,12 @@ pub(crate) enum Running {
 }
 
 impl Running {
-    pub(super) fn new(fold: Fold) -> Self {
+    pub(super) fn new(fold: AccumulatorKind) -> Self {
         match fold {
-            Fold::Sum | Fold::WholeSum => {
+            AccumulatorKind::Sum | AccumulatorKind::IntegerSum => {
                 Self::Sum { sum: Sum::default(), magnitude: 0.0, noise: 0.0, infinite: [0; 2] }
             }
-            Fold::Moments => Self::Moments {
+            AccumulatorKind::Moments => Self::Moments {
                 count: 0.0,
                 centre: 0.0,
                 sum: 0.0,
@@ -58,8 +58,10 @@ impl Running {
                 noise: 0.0,
                 infinite: 0,
             },
-            Fold::Range => Self::Range { folded: Range::default(), newer: Range::default() },
-            Fold::Sorted => Self::Sorted(Ranked::default()),
+            AccumulatorKind::MinMax => {
+                Self::Range { folded: Range::default(), newer: Range::default() }
+            }
+            AccumulatorKind::Sorted => Self::Sorted(Ranked::default()),
             _ => Self::Count(0),
         }
     }
@@ -137,10 +139,12 @@ impl Running {
     }
 
     #[inline(always)]
-    pub(crate) fn number(&self, reading: Reading) -> Option<f64> {
+    pub(crate) fn number(&self, reading: AggregateFunction) -> Option<f64> {
         match *self {
             Self::Count(count) => Some(count as f64),
-            Self::Sum { sum, infinite: [0, 0], .. } if reading == Reading::Mean => sum.mean(),
+            Self::Sum { sum, infinite: [0, 0], .. } if reading == AggregateFunction::Mean => {
+                sum.mean()
+            }
             Self::Sum { sum, infinite, .. } => match infinite {
                 [0, 0] => sum.sum(),
                 [_, 0] => Some(f64::INFINITY),
@@ -152,7 +156,9 @@ impl Running {
             Self::Moments { count, infinite, .. } => {
                 (count + f64::from(infinite) > 1.0).then_some(f64::NAN)
             }
-            Self::Range { folded, newer } if reading == Reading::Min => folded.join(&newer).min(),
+            Self::Range { folded, newer } if reading == AggregateFunction::Min => {
+                folded.join(&newer).min()
+            }
             Self::Range { folded, newer } => folded.join(&newer).max(),
             Self::Sorted(ref numbers) => numbers.number(reading),
         }
@@ -165,7 +171,7 @@ impl Running {
         (squares * count - sum * sum).abs() < limit * (count * (count - 1.0))
     }
 
-    pub(crate) fn value(&self, reading: Reading, ty: &Type) -> Value {
+    pub(crate) fn value(&self, reading: AggregateFunction, ty: &Type) -> Value {
         match (self, ty) {
             (Self::Count(count), _) => (*count).into(),
             (_, Type::Double) => self.number(reading).into(),

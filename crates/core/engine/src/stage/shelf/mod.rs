@@ -3,7 +3,7 @@
 mod state;
 
 use portent_event::{Timestamp, Value};
-use portent_plan::{self as plan, Expr, Limit, Pane, StoreKind};
+use portent_plan::{self as plan, ExpiryPolicy, Expr, StoreKind, WindowBuffer};
 
 pub(crate) use self::state::ShelfState;
 use super::pane::{Entry, Verdict};
@@ -34,25 +34,27 @@ enum Policy {
 
 impl Shelf {
     pub(super) fn new(rule: &plan::Rule, store: &plan::Store) -> Self {
-        let (windows, mut indexes) = (&rule.stage.windows, store.indexes.clone());
+        let (windows, mut indexes) = (&rule.windowing.windows, store.indexes.clone());
         let mut index_on = |keys: &Vec<Expr>| {
             indexes.iter().position(|known| known == keys).unwrap_or_else(|| {
                 indexes.push(keys.clone());
                 indexes.len() - 1
             })
         };
-        let limits = match &windows.panes[..] {
+        let limits = match &windows.buffers[..] {
             [] => Some(&[][..]),
-            [Pane { limits, batch: None }] if windows.group_by.is_empty() => Some(&limits[..]),
+            [WindowBuffer { policies: limits, batch: None }] if windows.group_by.is_empty() => {
+                Some(&limits[..])
+            }
             _ => None,
         };
         let policy = match limits {
             _ if store.kind == StoreKind::Unidirectional => Policy::Nothing,
             Some([]) => Policy::Everything,
-            Some([Limit::Unique(keys)]) => {
+            Some([ExpiryPolicy::Unique(keys)]) => {
                 Policy::Unique { index: index_on(keys), first_stays: false }
             }
-            Some([Limit::FirstUnique(keys)]) => {
+            Some([ExpiryPolicy::FirstUnique(keys)]) => {
                 Policy::Unique { index: index_on(keys), first_stays: true }
             }
             _ => Policy::Window(

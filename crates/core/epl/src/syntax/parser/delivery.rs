@@ -1,16 +1,16 @@
 //! `output`, `order by` and `limit`.
 
-use portent_plan::Pick;
+use portent_plan::OutputMode;
 
 use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{Delivery, ExprKind, Rate, Stretch};
 
-const PICKS: [(&str, Pick); 4] = [
-    ("all", Pick::All),
-    ("first", Pick::First),
-    ("last", Pick::Last),
-    ("snapshot", Pick::Snapshot),
+const PICKS: [(&str, OutputMode); 4] = [
+    ("all", OutputMode::All),
+    ("first", OutputMode::First),
+    ("last", OutputMode::Last),
+    ("snapshot", OutputMode::Snapshot),
 ];
 
 impl Parser<'_> {
@@ -52,7 +52,7 @@ impl Parser<'_> {
             at_end = Some(self.since(start));
         }
         if every.is_some() || at_end.is_some() {
-            Ok(Some(Rate { pick: pick.unwrap_or(Pick::Each), every, at_end }))
+            Ok(Some(Rate { pick: pick.unwrap_or(OutputMode::Each), every, at_end }))
         } else if is_optional && pick.is_none() {
             Ok(None)
         } else {

@@ -1,6 +1,6 @@
 //! `select` and its clauses.
 
-use portent_plan::Streams;
+use portent_plan::StreamSelector;
 
 use super::{Parse, Parser, hints};
 use crate::syntax::ast::{
@@ -77,14 +77,14 @@ impl Parser<'_> {
         Ok(Some(Stream { keeps, on: self.after("on", Self::expr)?, ..stream }))
     }
 
-    fn streams(&mut self) -> Streams {
+    fn streams(&mut self) -> StreamSelector {
         if self.eat("irstream") {
-            Streams::Both
+            StreamSelector::Both
         } else if self.eat("rstream") {
-            Streams::Remove
+            StreamSelector::Remove
         } else {
             self.eat("istream");
-            Streams::Insert
+            StreamSelector::Insert
         }
     }
 

@@ -1,6 +1,6 @@
 //! The statements that begin with `on`.
 
-use portent_plan::Streams;
+use portent_plan::StreamSelector;
 
 use super::{Parse, Parser, hints};
 use crate::syntax::ast::{
@@ -97,7 +97,7 @@ impl Parser<'_> {
                 self.insert()?
             } else {
                 let columns = self.optional_list(|p| p.name("a column's name"))?;
-                Insert { streams: Streams::Insert, ty: own.clone(), columns }
+                Insert { streams: StreamSelector::Insert, ty: own.clone(), columns }
             };
             self.expect("select")?;
             Action::Insert(insert, self.columns()?)
