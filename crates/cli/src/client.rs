@@ -1,4 +1,4 @@
-//! How commands reach the console.
+//! The connection from commands to the console's API.
 
 use std::error::Error;
 use std::io;
@@ -19,11 +19,12 @@ use crate::report::printable;
 pub(crate) const DEFAULT_PORT: u16 = 7400;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A console that has just been started does not listen yet.
-const START_PATIENCE: Duration = Duration::from_secs(3);
-const START_PAUSE: Duration = Duration::from_millis(100);
+/// How long to retry a refused connection, since a console that has just been started does not
+/// listen yet.
+const CONNECT_RETRY_TIME: Duration = Duration::from_secs(3);
+const CONNECT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A call may rightly take minutes, so it is pings that tell whether the console is still there.
+/// A call may legitimately take minutes, so pings, not a timeout, detect a console that has gone.
 const PING_INTERVAL: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,7 +32,7 @@ type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 pub(crate) type Client = ConsoleServiceClient<Channel>;
 pub(crate) type TuningClient = TuningServiceClient<Channel>;
 
-/// `--server`
+/// The flags that say where the console is, and how to authenticate to it.
 #[derive(Clone, clap::Args)]
 pub(crate) struct Server {
     /// The console's --api-listen address
@@ -57,7 +58,7 @@ fn parse_url(text: &str) -> Result<String, &'static str> {
         _ => return Err(EXPECTED),
     };
     let port = uri.port_u16().unwrap_or(usual_port);
-    // Anything more, such as a path or a password, would be ignored.
+    // Refuse anything more, such as a path or a password, since it would be ignored.
     let is_plain = [host, &format!("{host}:{port}")].contains(&address.trim_end_matches('/'));
     if is_plain { Ok(format!("{scheme}://{host}:{port}")) } else { Err(EXPECTED) }
 }
@@ -96,27 +97,27 @@ impl Server {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT);
-        let deadline = Instant::now() + START_PATIENCE;
+        let deadline = Instant::now() + CONNECT_RETRY_TIME;
         let channel = loop {
             match endpoint.connect().await {
                 Err(error) if is_refused(&error) && Instant::now() < deadline => {
-                    tokio::time::sleep(START_PAUSE).await
+                    tokio::time::sleep(CONNECT_RETRY_INTERVAL).await
                 }
-                result => break result.map_err(|error| self.silence(&error))?,
+                result => break result.map_err(|error| self.connection_error(&error))?,
             }
         };
         Ok(Channel::new(channel, self.credentials.bearer()?))
     }
 
-    /// What a call returned, or why it failed in words for the user.
+    /// Unwraps a call's response, or words its failure for the user.
     pub(crate) fn answer<T>(&self, result: Result<Response<T>, Status>) -> anyhow::Result<T> {
         result.map(Response::into_inner).map_err(|status| self.failure(&status))
     }
 
     pub(crate) fn failure(&self, status: &Status) -> anyhow::Error {
         match status.source() {
-            Some(cause) => self.silence(cause),
-            // The second is what an HTTP server's page looks like to a gRPC client.
+            Some(cause) => self.connection_error(cause),
+            // A gRPC client reports an ordinary HTTP server's page as a "protocol error".
             None if status.code() == Code::Unimplemented
                 || status.message().starts_with("protocol error") =>
             {
@@ -132,7 +133,7 @@ impl Server {
         }
     }
 
-    fn silence(&self, error: &(dyn Error + 'static)) -> anyhow::Error {
+    fn connection_error(&self, error: &(dyn Error + 'static)) -> anyhow::Error {
         let cause = std::iter::successors(Some(error), |error| Error::source(*error))
             .last()
             .unwrap_or(error);

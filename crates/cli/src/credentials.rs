@@ -1,4 +1,4 @@
-//! What a command shows the console or ingest, and how it knows them.
+//! The token that a command presents to the console or ingest, and the certificates that it trusts.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -51,7 +51,7 @@ impl Credentials {
         Ok(Bearer(self.authorization()?.map(AsciiMetadataValue::try_from).transpose()?))
     }
 
-    /// For an `http://` or `https://` address.
+    /// A gRPC endpoint for an `http://` or `https://` address.
     pub(crate) fn endpoint(&self, url: &str) -> anyhow::Result<Endpoint> {
         let endpoint = Endpoint::from_shared(url.to_owned())?;
         if !url.starts_with("https:") {

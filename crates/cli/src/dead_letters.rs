@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 
 use anyhow::{Context, bail};
-use portent_event::Timestamp;
 use portent_ingest::Counts;
 use portent_proto::console::v1::{ListDeadLettersRequest, Page};
 use portent_proto::reading::v1::DeadLetter;
@@ -14,8 +13,8 @@ use reqwest::{RequestBuilder, Url};
 
 use crate::client::{Client, Server};
 use crate::listing::{Paging, TimeRange};
-use crate::report::{Columns, Format, counted, timestamp, write_json};
-use crate::send::{self, Destination, RetryArgs};
+use crate::report::{Columns, Format, counted, timestamp_ms, write_json};
+use crate::send::{self, IngestAddress, RetryArgs};
 
 const MAX_PAYLOAD_CHARS_SHOWN: usize = 120;
 
@@ -44,7 +43,7 @@ enum Action {
     Resend {
         /// Ingest's --http-listen address
         #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
-        to: Destination,
+        to: IngestAddress,
         /// The source of the mapping that is to read them [default: as when they came]
         #[arg(long, value_name = "NAME")]
         through: Option<String>,
@@ -95,7 +94,7 @@ pub(crate) async fn dead_letters(args: DeadLettersArgs) -> anyhow::Result<()> {
     match args.action {
         Action::List { filters, paging, format } => {
             let mut table = Columns::new(["time", "id", "source", "topic", "reason", "payload"]);
-            let listed = paging.walk(async |page| {
+            let listed = paging.for_each_page(async |page| {
                 let (letters, next) = filters.fetch(&args.server, &mut client, page).await?;
                 let mut out = io::stdout().lock();
                 match format {
@@ -112,9 +111,9 @@ pub(crate) async fn dead_letters(args: DeadLettersArgs) -> anyhow::Result<()> {
             }
             Ok(())
         }
-        Action::Resend { to: Destination::Http(url), through, filters, retry } => {
-            let (mut letters, mut page) =
-                (Vec::new(), Page { size: u32::MAX, token: String::new() });
+        Action::Resend { to: IngestAddress::Http(url), through, filters, retry } => {
+            let mut letters = Vec::new();
+            let mut page = Page { size: u32::MAX, token: String::new() };
             loop {
                 let found;
                 (found, page.token) =
@@ -151,7 +150,8 @@ impl Filters {
     }
 }
 
-/// What a later stage rejected has reached other rules, and would count twice there.
+/// Resends letters to ingest. Those that a later stage rejected are left out: their readings have
+/// reached other rules, where they would count twice.
 async fn resend(
     mut letters: Vec<DeadLetter>,
     client: &reqwest::Client,
@@ -163,7 +163,7 @@ async fn resend(
     if let left @ 1.. = left.count() as u64 {
         eprintln!("Left out {}: cut short, or not rejected by ingest.", counted(left, "letter"));
     }
-    // One that has been resent in vain is there twice.
+    // A letter that was resent and rejected again is stored twice. Send it once.
     let mut seen = HashSet::new();
     letters.reverse();
     letters.retain(|l| seen.insert((l.id.clone(), l.topic.clone(), l.payload.clone())));
@@ -172,10 +172,10 @@ async fn resend(
     for letter in &letters {
         let post = || request(client.post(address(url, letter, through)), letter);
         let progress = || format!("stopped with {} sent", counted(counts.accepted, "reading"));
-        let answer = send::post_patiently(post, retry).await.with_context(progress)?;
+        let answer = send::post_with_retries(post, retry).await.with_context(progress)?;
         counts.add(&answer);
     }
-    send::report(&counts)
+    send::report_counts(&counts)
 }
 
 fn address(url: &Url, letter: &DeadLetter, through: Option<&str>) -> Url {
@@ -200,7 +200,7 @@ fn request(post: RequestBuilder, letter: &DeadLetter) -> RequestBuilder {
 fn cells(letter: &DeadLetter) -> [String; 6] {
     let payload = String::from_utf8_lossy(&letter.payload);
     [
-        timestamp(Timestamp::from_millis(letter.time_ms)),
+        timestamp_ms(letter.time_ms),
         letter.id.clone(),
         letter.source.clone(),
         letter.topic.clone(),

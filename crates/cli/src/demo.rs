@@ -22,10 +22,11 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::client::{DEFAULT_PORT, Server};
+use crate::flags::parse_duration;
 use crate::report::{Columns, Line, Table, counted};
-use crate::serve::told_to_stop;
-use crate::simulate::{MAX_TRUCKS, parse_duration, readings_of};
-use crate::tail::{Follower, lines};
+use crate::runtime::shutdown_signal;
+use crate::simulate::{MAX_TRUCKS, readings_of};
+use crate::tail::{WatchClient, lines};
 
 const RULES: &str = include_str!("../../../examples/fleet.epl");
 const CATALOG: &str = include_str!("../../../examples/fleet-catalog.toml");
@@ -33,8 +34,9 @@ const CATALOG: &str = include_str!("../../../examples/fleet-catalog.toml");
 const PARTITIONS: u32 = 2;
 const STREAM_BYTES: u64 = 128 << 20;
 
-/// The paper's rules match on every reading of an incident. One line is shown until this much quiet.
-const QUIET_MS: i64 = 60_000;
+/// Some rules match on every reading of an incident. A repeated match is shown only after this long
+/// without one.
+const REPEAT_SUPPRESSION_MS: i64 = 60_000;
 
 #[derive(clap::Args)]
 pub(crate) struct DemoArgs {
@@ -64,16 +66,16 @@ pub(crate) struct DemoArgs {
     console: portent_console::Options,
 }
 
-/// The fleet, which the page's buttons may disturb between its steps.
-struct Trucks(Mutex<Fleet>);
+/// The simulated fleet, in which the page's buttons may start incidents between steps.
+struct DemoFleet(Mutex<Fleet>);
 
-impl Trucks {
+impl DemoFleet {
     fn fleet(&self) -> MutexGuard<'_, Fleet> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl portent_console::Incidents for Trucks {
+impl portent_console::Incidents for DemoFleet {
     fn start(&self, name: &str, vehicle: Option<&str>) -> Result<String, String> {
         let incident = Incident::ALL.iter().find(|incident| incident.name() == name);
         let incident = incident.ok_or_else(|| format!("there is no incident {name:?}"))?;
@@ -83,11 +85,11 @@ impl portent_console::Incidents for Trucks {
     }
 }
 
-/// For each rule, its matches and its alarms.
-type Tally = BTreeMap<String, [u64; 2]>;
+/// The number of matches and the number of alarms, by rule.
+type Counts = BTreeMap<String, [u64; 2]>;
 
 pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
-    let stop = told_to_stop()?;
+    let stop = shutdown_signal()?;
     let mut options = PlatformOptions::default();
     (options.partitions, options.stream_bytes) = (Some(PARTITIONS), STREAM_BYTES);
     let platform =
@@ -105,7 +107,7 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
     let address = listener.address();
     let mut fleet = FleetOptions::default();
     fleet.trucks = args.trucks;
-    let trucks = Arc::new(Trucks(Mutex::new(Fleet::new(&fleet))));
+    let trucks = Arc::new(DemoFleet(Mutex::new(Fleet::new(&fleet))));
     let mut console = args.console.clone();
     console.incidents = Some(trucks.clone());
 
@@ -137,27 +139,28 @@ pub(crate) async fn demo(args: &DemoArgs) -> anyhow::Result<()> {
         until.as_deref().unwrap_or("until Ctrl-C"),
     );
     let driver = drive(ingest, trucks, args.speed, args.duration.unwrap_or(Duration::MAX));
-    let mut tally = Tally::new();
+    let mut counts = Counts::new();
     tokio::select! {
-        shown = show(address.into(), driver, &mut tally) => shown?,
+        shown = show(address.into(), driver, &mut counts) => shown?,
         Some(ending) = services.join_next() => {
             ending??;
             bail!("a service has stopped")
         }
         () = stop => {}
     }
-    let alarms = tally.values().map(|[_, alarms]| alarms).sum();
-    let rows = tally.into_iter().map(|(rule, [a, b])| [rule, a.to_string(), b.to_string()]);
+    let alarms = counts.values().map(|[_, alarms]| alarms).sum();
+    let rows = counts.into_iter().map(|(rule, [a, b])| [rule, a.to_string(), b.to_string()]);
     eprintln!();
     Columns::new(["rule", "matches", "alarms"]).write(&mut io::stderr(), rows)?;
     eprintln!("\n{} stored", counted(alarms, "alarm"));
     Ok(())
 }
 
+/// Applies the demo's catalog and rules, starts `driver`, and prints results until it has ended.
 async fn show(
     server: Server,
     driver: impl Future<Output = anyhow::Result<()>> + Send + 'static,
-    tally: &mut Tally,
+    counts: &mut Counts,
 ) -> anyhow::Result<()> {
     let mut console = server.connect().await?;
     let request = ApplyCatalogRequest { source: CATALOG.to_owned(), ..Default::default() };
@@ -167,22 +170,22 @@ async fn show(
     server.answer(console.apply_rule_set(request).await)?;
     let forecasts = ForecastSelection::First.into();
     let request = WatchRequest { matches: true, alarms: true, forecasts, ..Default::default() };
-    let mut follower = Follower::start(&server, request).await?;
+    let mut watch = WatchClient::start(&server, request).await?;
 
     let driver = tokio::spawn(driver);
-    let (mut table, mut last_match) =
-        (Table::with_rule_width("low_washer_fluid".len()), HashMap::new());
-    while !driver.is_finished() || follower.idle().is_zero() {
-        let mut response = follower.next().await?;
+    let mut table = Table::with_rule_width("low_washer_fluid".len());
+    let mut last_match = HashMap::new();
+    while !driver.is_finished() || watch.idle().is_zero() {
+        let mut response = watch.next().await?;
         let raised = response.alarms.drain(..).filter(|alarm| alarm.revision == 1);
-        raised.for_each(|alarm| tally.entry(alarm.rule).or_default()[1] += 1);
+        raised.for_each(|alarm| counts.entry(alarm.rule).or_default()[1] += 1);
         response.matches.retain(|row| {
-            tally.entry(row.rule.clone()).or_default()[0] += 1;
+            counts.entry(row.rule.clone()).or_default()[0] += 1;
             let last_ms = last_match.insert((row.rule.clone(), row.entity.clone()), row.time_ms);
-            last_ms.is_none_or(|last_ms| row.time_ms - last_ms >= QUIET_MS)
+            last_ms.is_none_or(|last_ms| row.time_ms - last_ms >= REPEAT_SUPPRESSION_MS)
         });
-        for void in &response.cancellations {
-            let [matches, _] = tally.entry(void.rule.clone()).or_default();
+        for cancelled in &response.cancellations {
+            let [matches, _] = counts.entry(cancelled.rule.clone()).or_default();
             *matches = matches.saturating_sub(1);
         }
         let mut out = io::stdout().lock();
@@ -193,9 +196,10 @@ async fn show(
     driver.await?
 }
 
+/// Steps the fleet at `speed` times real time, and submits its readings to ingest.
 async fn drive(
     ingest: Ingest,
-    trucks: Arc<Trucks>,
+    trucks: Arc<DemoFleet>,
     speed: u32,
     duration: Duration,
 ) -> anyhow::Result<()> {

@@ -1,4 +1,5 @@
-//! Huge pages make a large state quicker to reach, and a small one several times its size.
+//! Defers transparent huge pages, which make a large state faster to access but a small one several
+//! times its size.
 
 use std::time::Duration;
 
@@ -7,17 +8,18 @@ use rustix::thread::{disable_transparent_huge_pages, transparent_huge_pages_are_
 const LARGE_KIBIBYTES: u64 = 32 << 10;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// While this is held, the process goes without them.
-pub(crate) struct PutOff(());
+/// Keeps transparent huge pages disabled for the process, until it is dropped.
+pub(crate) struct HugePagesDisabled(());
 
-/// None if they are off already, or the system refuses.
-pub(crate) fn put_off() -> Option<PutOff> {
+/// Disables huge pages. Returns `None` if they are disabled already, or the system refuses.
+pub(crate) fn disable() -> Option<HugePagesDisabled> {
     let were_on = transparent_huge_pages_are_disabled() == Ok(false);
-    (were_on && disable_transparent_huge_pages(true).is_ok()).then(|| PutOff(()))
+    (were_on && disable_transparent_huge_pages(true).is_ok()).then(|| HugePagesDisabled(()))
 }
 
-impl PutOff {
-    pub(crate) fn until_grown(self) {
+impl HugePagesDisabled {
+    /// Enables huge pages again once the process uses [`LARGE_KIBIBYTES`] of private memory.
+    pub(crate) fn enable_once_grown(self) {
         std::thread::spawn(move || {
             while private_kibibytes().is_some_and(|used| used < LARGE_KIBIBYTES) {
                 std::thread::sleep(CHECK_INTERVAL);
@@ -27,7 +29,7 @@ impl PutOff {
     }
 }
 
-impl Drop for PutOff {
+impl Drop for HugePagesDisabled {
     fn drop(&mut self) {
         _ = disable_transparent_huge_pages(false);
     }

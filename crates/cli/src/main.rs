@@ -5,7 +5,9 @@ mod client;
 mod credentials;
 mod dead_letters;
 mod demo;
+mod exit;
 mod explain;
+mod flags;
 #[cfg(target_os = "linux")]
 mod huge_pages;
 mod input;
@@ -19,6 +21,7 @@ mod pipeline;
 mod report;
 mod rules;
 mod run;
+mod runtime;
 mod schema;
 mod send;
 mod serve;
@@ -32,7 +35,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The services make and free many short-lived buffers among long-lived state, which glibc does slowly.
+use crate::exit::Exit;
+use crate::runtime::block_on;
+
+/// The services allocate and free many short-lived buffers among long-lived state, which glibc's
+/// allocator does slowly.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -97,28 +104,15 @@ enum Command {
     Repartition(Box<operate::maintenance::RepartitionArgs>),
 }
 
-/// Ends the program with a status, once the cause has been printed.
-#[derive(Debug)]
-enum Exit {
-    /// A fault in the rules or the data.
-    Fault = 1,
-    Usage = 2,
-}
-
-impl std::fmt::Display for Exit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{self:?}")
-    }
-}
-
 fn main() -> ExitCode {
-    // Parsing alone would touch several huge pages, and only a service puts them off for longer.
+    // Even parsing the arguments would touch several huge pages. Only `serve` keeps them disabled
+    // beyond that.
     #[cfg(target_os = "linux")]
-    let huge_pages = huge_pages::put_off();
+    let huge_pages = huge_pages::disable();
     let command = Command::parse();
     #[cfg(target_os = "linux")]
     if let Some(huge_pages) = huge_pages.filter(|_| matches!(command, Command::Serve(_))) {
-        huge_pages.until_grown();
+        huge_pages.enable_once_grown();
     }
     let result = match command {
         Command::Demo(args) => block_on(demo::demo(&args)),
@@ -152,22 +146,13 @@ fn main() -> ExitCode {
     match result.map_err(anyhow::Error::downcast::<Exit>) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Ok(exit)) => ExitCode::from(exit as u8),
-        // The reader has seen enough, as `head` does.
+        // Whoever reads our output has closed the pipe, as `head` does.
         Err(Err(error)) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(Err(error)) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
         }
     }
-}
-
-/// Runs a command that talks to other processes.
-fn block_on<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(command);
-    // A thread may be blocked on standard input.
-    runtime.shutdown_background();
-    result
 }
 
 fn is_broken_pipe(error: &io::Error) -> bool {

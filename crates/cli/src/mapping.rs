@@ -1,4 +1,4 @@
-//! `portent mapping test`: what ingest would make of one message.
+//! `portent mapping test`: shows the readings that ingest would make of one message.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -11,7 +11,7 @@ use portent_formats::{
     MAX_PAYLOAD_BYTES, Payload, PayloadDecoder, PayloadOptions, Topic, write_json_line,
 };
 
-use crate::Exit;
+use crate::exit::Exit;
 use crate::report::{counted, printable};
 
 #[derive(clap::Subcommand)]

@@ -14,7 +14,8 @@ use crate::client::Server;
 use crate::pipeline::Pipeline;
 use crate::report::{Format, counted, printable, scorecard_json, write_json, write_scorecard};
 
-/// A file of models is this, and then a [`ModelFile`]. Each model has a version of its own.
+/// The first line of a file of models. A [`ModelFile`] follows, in which each model has its own
+/// format version.
 const MAGIC: &[u8] = b"portent-models 1\n";
 
 type Models = BTreeMap<String, bytes::Bytes>;
@@ -75,7 +76,7 @@ fn write(path: &Path, models: Models) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Warms up each rule that the file has a model of.
+/// Imports the file's models into the forecaster, each for the rule of its name.
 pub(crate) fn load(path: &Path, pipeline: &mut Pipeline) -> anyhow::Result<()> {
     let Pipeline { program, forecaster: Some(forecaster), .. } = pipeline else { return Ok(()) };
     for (name, model) in read(path)? {

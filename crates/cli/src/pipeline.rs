@@ -1,4 +1,5 @@
-//! The engine, the forecaster and the alarms side by side, with a tally of what they have given.
+//! The pipeline of `portent run`: the engine, the forecaster and the alarms, with counts of their
+//! results.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,6 +9,7 @@ use portent_engine::{AlarmRun, Engine, Fault, Output, Row, Usage};
 use portent_event::{Batch, Timestamp};
 use portent_forecast::{Forecaster, Report};
 use portent_plan::Program;
+use portent_predictor::scorecard_message;
 use portent_proto::AlarmDetail;
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::forecast::v1::Scorecard;
@@ -21,7 +23,7 @@ pub(crate) struct Pipeline<'p> {
     pub(crate) forecaster: Option<Forecaster>,
     alarms: Option<AlarmRun<AlarmDetail>>,
     pub(crate) events: u64,
-    /// By rule.
+    /// The number of matches, by the rule's index.
     pub(crate) matches: Vec<u64>,
     /// The rules that have reached a limit, in this engine or the forecaster's.
     pub(crate) limited: BTreeMap<usize, Usage>,
@@ -30,11 +32,13 @@ pub(crate) struct Pipeline<'p> {
 
 type Print<'a> = &'a mut dyn FnMut(Line);
 
-/// What alarms hear of, so that their lines keep their place among the others.
-enum Step<'a> {
+/// What the alarm life cycle is told as output is printed, so that alarm lines come in time order
+/// among the others.
+enum AlarmInput<'a> {
     /// A line of this time is about to be printed.
-    Reaching(Timestamp),
-    Gave(Output<'a>),
+    AdvanceTo(Timestamp),
+    /// The engine has given this output.
+    Output(Output<'a>),
 }
 
 impl<'p> Pipeline<'p> {
@@ -57,15 +61,17 @@ impl<'p> Pipeline<'p> {
         }
     }
 
-    /// Those of the rules that are forecast.
+    /// The scorecards of the rules that are forecast.
     pub(crate) fn scorecards(&self) -> impl Iterator<Item = Scorecard> {
         self.program.reporting_rules().filter_map(|rule| {
-            let (forecaster, name) = (self.forecaster.as_ref()?, self.program.rule_name(rule));
-            Some(Scorecard::of(name, forecaster.scorecard(rule)?, forecaster.graph(rule)))
+            let forecaster = self.forecaster.as_ref()?;
+            let name = self.program.rule_name(rule);
+            Some(scorecard_message(name, forecaster.scorecard(rule)?, forecaster.graph(rule)))
         })
     }
 
-    /// Prints nothing more once a line has failed to print.
+    /// Runs a batch, and prints its results. After a failure to print, the batch still runs, and
+    /// the error is returned at its end.
     pub(crate) fn process(
         &mut self,
         batch: &Batch,
@@ -88,9 +94,11 @@ impl<'p> Pipeline<'p> {
         printed
     }
 
-    /// A record at a time, as alarms must know whose turn it is.
+    /// Runs one record at a time, since the alarm life cycle must know which record caused each
+    /// output.
     fn run_with_alarms(&mut self, batch: &Batch, alarms: &mut AlarmRun<AlarmDetail>, print: Print) {
-        let (program, mut single) = (self.program, Batch::default());
+        let program = self.program;
+        let mut single = Batch::default();
         let detail = |row: Row| {
             let names = program.columns(row.rule).iter().map(|column| &column.name);
             let fields = portent_proto::fields(names, row.values);
@@ -103,17 +111,21 @@ impl<'p> Pipeline<'p> {
                 None => single.push_tick(record.time),
             }
             alarms.begin(record, &mut self.engine);
-            self.run(&single, print, |step, print| match step {
-                Step::Reaching(time) => alarms.advance(time, &mut |it| print_alarm(it, print)),
-                Step::Gave(output) => alarms.take(output, detail, &mut |it| print_alarm(it, print)),
+            self.run(&single, print, |input, print| match input {
+                AlarmInput::AdvanceTo(time) => {
+                    alarms.advance(time, &mut |it| print_alarm(it, print))
+                }
+                AlarmInput::Output(output) => {
+                    alarms.take(output, detail, &mut |it| print_alarm(it, print))
+                }
             });
             alarms.end(&mut |update| print_alarm(update, print));
         }
     }
 
     #[inline]
-    fn run(&mut self, batch: &Batch, print: Print, mut follow: impl FnMut(Step, Print)) {
-        let mut take = |report: Report| {
+    fn run(&mut self, batch: &Batch, print: Print, mut notify: impl FnMut(AlarmInput, Print)) {
+        let mut handle = |report: Report| {
             let line = match report {
                 Report::Result(Output::Match(row)) => {
                     self.matches[row.rule] += 1;
@@ -130,26 +142,26 @@ impl<'p> Pipeline<'p> {
                         self.limited.entry(rule).or_default().suspension = Some(suspension);
                     }
                     self.faults += 1;
-                    follow(Step::Gave(Output::Fault(fault)), print);
+                    notify(AlarmInput::Output(Output::Fault(fault)), print);
                     return eprintln!("error: {}", describe(fault, self.program));
                 }
                 Report::Attempt { rule, attempt, time, news } => {
-                    Line::of_news(self.program, rule, time, attempt.into(), news)
+                    Line::of_attempt(self.program, rule, time, attempt.into(), news)
                 }
                 Report::Result(news @ (Output::Verdict(_) | Output::Loss(_))) => {
-                    return follow(Step::Gave(news), print);
+                    return notify(AlarmInput::Output(news), print);
                 }
                 _ => return,
             };
-            follow(Step::Reaching(line.time), print);
+            notify(AlarmInput::AdvanceTo(line.time), print);
             print(line);
             if let Report::Result(output) = report {
-                follow(Step::Gave(output), print);
+                notify(AlarmInput::Output(output), print);
             }
         };
         match &mut self.forecaster {
-            Some(forecaster) => forecaster.process(&mut self.engine, batch, &mut take),
-            None => self.engine.handle_batch(batch, &mut |output| take(Report::Result(output))),
+            Some(forecaster) => forecaster.process(&mut self.engine, batch, &mut handle),
+            None => self.engine.handle_batch(batch, &mut |output| handle(Report::Result(output))),
         }
     }
 }

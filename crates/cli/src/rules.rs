@@ -1,4 +1,4 @@
-//! Loads a rule file and shows what the compiler says of it. `portent check` does no more.
+//! Loads a rule file and prints its diagnostics, which is all that `portent check` does.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use portent_epl::{MAX_SOURCE_BYTES, Options, Severity};
 use portent_plan::Program;
 
-use crate::Exit;
+use crate::exit::Exit;
 use crate::report::counted;
 
 const MAX_DIAGNOSTICS_SHOWN: usize = 50;
@@ -54,7 +54,7 @@ pub(crate) fn compile(name: &str, source: &str, options: &Options) -> anyhow::Re
     }
 }
 
-/// Reads just enough past the limit for the compiler to refuse the file.
+/// Reads a rule file. Of one that is too large, it reads just enough for the compiler to refuse it.
 pub(crate) fn read(path: &Path) -> std::io::Result<String> {
     portent_formats::read_text(path, MAX_SOURCE_BYTES)
 }

@@ -10,10 +10,12 @@ use anyhow::bail;
 use clap::ValueEnum;
 use portent_engine::AlarmRun;
 
+use crate::exit::Exit;
+use crate::flags::{Forecasts, parse_setting};
 use crate::input::InputArgs;
 use crate::pipeline::Pipeline;
 use crate::report::{Format, Summary, Table, write_json, write_scorecard};
-use crate::{Exit, models, rules};
+use crate::{models, rules};
 
 #[derive(clap::Args)]
 pub(crate) struct RunArgs {
@@ -70,27 +72,12 @@ pub(crate) struct RunArgs {
     threads: Option<NonZeroUsize>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(crate) enum Forecasts {
-    /// None
-    Off,
-    /// Each attempt's first at or above the threshold, and later its outcome
-    First,
-    /// One for every step that does not fire, and every outcome
-    All,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 enum Model {
     /// From the time left, the events' fields and the trends
     Learned,
     /// The anticipation paper's counts, repaired
     Paper,
-}
-
-pub(crate) fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
-    Ok((name.trim().to_owned(), value.to_owned()))
 }
 
 fn parse_probability(text: &str) -> Result<f64, &'static str> {

@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{bail, ensure};
 use portent_formats::{Survey, Surveyed};
 
-use crate::Exit;
+use crate::exit::Exit;
 use crate::input::InputArgs;
 
-/// For events that name no type, in a file whose name will not do.
+/// The type's name if the events name none, and none can be made from the file's name.
 const DEFAULT_TYPE: &str = "Reading";
 
 const MAX_LINE_CHARS: usize = 100;
@@ -28,7 +28,8 @@ pub(crate) fn schema(SchemaArgs { input }: &SchemaArgs) -> anyhow::Result<()> {
         eprintln!("error: these are the file's own fields, so a catalog has no say in them");
         bail!(Exit::Usage);
     }
-    let (mut survey, mut input) = (Survey::default(), input.clone());
+    let mut survey = Survey::default();
+    let mut input = input.clone();
     input.ignore_order();
     let summary = input.stream_readings(2, |readings| {
         survey.add(readings, !input.is_mapped());
@@ -38,12 +39,12 @@ pub(crate) fn schema(SchemaArgs { input }: &SchemaArgs) -> anyhow::Result<()> {
     ensure!(survey.types().next().is_some(), "there are no events");
 
     let taken = survey.types().map(|(name, _)| name.to_lowercase()).collect();
-    let mut schemas = Schemas { text: String::new(), taken };
+    let mut schemas = SchemaWriter { text: String::new(), taken };
     for (name, fields) in survey.types() {
         let own = if name.is_empty() {
-            schemas.unused(&type_of_file(&input.events))
+            schemas.reserve_name(&type_of_file(&input.events))
         } else {
-            spelt(name)
+            identifier(name)
         };
         schemas.declare(&own, &fields);
     }
@@ -51,15 +52,15 @@ pub(crate) fn schema(SchemaArgs { input }: &SchemaArgs) -> anyhow::Result<()> {
     if summary.faults() > 0 { bail!(Exit::Fault) } else { Ok(()) }
 }
 
-/// The statements so far.
-struct Schemas {
+/// Builds the `create schema` statements.
+struct SchemaWriter {
     text: String,
-    /// The types' names, in lower case.
+    /// The type names that are in use, in lower case.
     taken: BTreeSet<String>,
 }
 
-impl Schemas {
-    /// Appends a type's statement, after those of the objects inside it.
+impl SchemaWriter {
+    /// Appends a type's statement, after the statements of the objects nested in it.
     fn declare(&mut self, name: &str, fields: &[Surveyed]) {
         let mut declared = Vec::new();
         for Surveyed { name: field, ty, lists, members, .. } in fields {
@@ -69,10 +70,10 @@ impl Schemas {
             }
             let mut ty = ty.to_string();
             if !members.is_empty() {
-                ty = self.unused(&capitalized(&format!("{name} {field}")));
+                ty = self.reserve_name(&capitalized(&format!("{name} {field}")));
                 self.declare(&ty, members);
             }
-            declared.push(format!("{} {ty}{}", spelt(field), "[]".repeat(*lists)));
+            declared.push(format!("{} {ty}{}", identifier(field), "[]".repeat(*lists)));
         }
         let line = format!("create schema {name}({});\n", declared.join(", "));
         self.text += &match line.chars().count() > MAX_LINE_CHARS {
@@ -81,21 +82,22 @@ impl Schemas {
         };
     }
 
-    /// The name, with a number after it if a type has it already.
-    fn unused(&mut self, name: &str) -> String {
+    /// Reserves a type name, adding a number if it is already in use.
+    fn reserve_name(&mut self, name: &str) -> String {
         let numbered = (2..).map(|number| format!("{name}{number}"));
         let mut names = [name.to_owned()].into_iter().chain(numbered);
-        spelt(&names.find(|name| self.taken.insert(name.to_lowercase())).expect("they have no end"))
+        let free = names.find(|name| self.taken.insert(name.to_lowercase()));
+        identifier(&free.expect("the numbers have no end"))
     }
 }
 
-/// As a rule writes the name. Spaces do not count in the input's names, so it needs none.
-fn spelt(name: &str) -> String {
+/// A name as a rule must write it. Spaces become underscores, which still match the input's name.
+fn identifier(name: &str) -> String {
     let name = Vec::from_iter(name.split_whitespace()).join("_");
     if portent_epl::is_plain_name(&name) { name } else { format!("`{}`", name.replace('`', "")) }
 }
 
-/// `FuelLog`, of `fuel-log`.
+/// Converts to upper camel case: `fuel-log` gives `FuelLog`.
 fn capitalized(text: &str) -> String {
     let words = text.split(|c: char| !c.is_alphanumeric()).map(str::chars);
     words

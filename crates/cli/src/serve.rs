@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use clap::ValueEnum;
 use futures_util::FutureExt;
 use portent_access::{Gate, Role};
@@ -11,11 +11,12 @@ use portent_bus::{Grant, JetStream, persist};
 use portent_runtime::health::Health;
 use portent_runtime::telemetry::{self, Telemetry};
 use portent_runtime::{CLOCK, KEY_FIELD, Platform, components};
-use tokio::signal::unix::{SignalKind, signal};
+
 use tokio::task::JoinSet;
 
+use crate::exit::Exit;
 use crate::nats::{NatsArgs, StreamArgs, report_outages};
-use crate::{Exit, block_on};
+use crate::runtime::{block_on, shutdown_signal};
 
 #[derive(clap::Args)]
 pub(crate) struct ServeArgs {
@@ -102,23 +103,24 @@ impl Component {
         self.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
     }
 
-    /// Each of those that are asked for, once and in order.
-    pub(crate) fn each_of(asked: &[Self]) -> impl Iterator<Item = Self> {
+    /// The requested components, each once and in order, with `all` expanded.
+    pub(crate) fn expand(asked: &[Self]) -> impl Iterator<Item = Self> {
         let all = Self::value_variants().iter().copied().filter(|it| *it != Self::All);
         all.filter(|it| asked.contains(it) || asked.contains(&Self::All))
     }
 
-    /// What a process that runs these is called, in its telemetry and to NATS.
-    pub(crate) fn name_of(asked: &[Self]) -> String {
+    /// The name of a process that runs these components, in its telemetry and to NATS.
+    pub(crate) fn process_name(asked: &[Self]) -> String {
         if asked.contains(&Self::All) {
             return Self::All.name();
         }
-        Vec::from_iter(Self::each_of(asked).map(Self::name)).join("+")
+        Vec::from_iter(Self::expand(asked).map(Self::name)).join("+")
     }
 
-    pub(crate) fn needs_of(asked: &[Self]) -> Grant {
-        let (mut grant, names) =
-            (Grant::default(), Vec::from_iter(Self::each_of(asked).map(Self::name)));
+    /// The NATS access that these components need.
+    pub(crate) fn nats_grant(asked: &[Self]) -> Grant {
+        let mut grant = Grant::default();
+        let names = Vec::from_iter(Self::expand(asked).map(Self::name));
         let own = components::ALL.iter().filter(|it| names.iter().any(|name| name == it.name));
         own.for_each(|component| component.add_needs(&mut grant));
         grant
@@ -134,7 +136,7 @@ impl ServeArgs {
 pub(crate) fn serve(args: ServeArgs) -> anyhow::Result<()> {
     telemetry::log_as_json(args.telemetry.log_level);
     block_on(async {
-        let name = format!("portent-{}", Component::name_of(&args.components));
+        let name = format!("portent-{}", Component::process_name(&args.components));
         let telemetry = Telemetry::start(&name, args.telemetry.otlp_endpoint.as_deref())?;
         let result = run(&args, &telemetry).await;
         tokio::task::spawn_blocking(|| telemetry.finish()).await?;
@@ -152,19 +154,19 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     health.fail("start", "waiting for NATS");
     let gate = Gate::open(&args.access, &health)?;
     let listener = gate.listen("ops", args.telemetry.ops_listen).await?;
-    // The kubelet has no token.
+    // Only the metrics need a token, since the kubelet has none for the probes.
     let routes = health.routes().merge(gate.guard(telemetry.routes(), |_| Role::Metrics));
     tokio::spawn(axum::serve(listener, routes).into_future());
     tokio::spawn(args.nats.certificates(&health)?.watch());
 
-    let mut told_to_stop = Box::pin(told_to_stop()?);
+    let mut shutdown_signal = Box::pin(shutdown_signal()?);
     let (bus, platform) = tokio::select! {
-        joined = join(args, &health) => joined?,
-        () = &mut told_to_stop => return Ok(()),
+        joined = open_platform(args, &health) => joined?,
+        () = &mut shutdown_signal => return Ok(()),
     };
 
     let mut services = JoinSet::new();
-    for component in Component::each_of(&args.components) {
+    for component in Component::expand(&args.components) {
         let own = platform.for_component(&component.name());
         let service = match component {
             Component::Ingest => {
@@ -187,13 +189,13 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     }
     tracing::info!(replica = platform.replica(), partitions = platform.partitions(), "started");
 
-    // By now each service that is not ready has had the time to say so itself.
+    // Stay unready a little longer, so that each service has time to report its own readiness.
     health.fail_for("start", "starting", std::time::Duration::from_millis(200));
     let options = args.streams.options();
     let first_ending = tokio::select! {
         ending = services.join_next() => ending,
         ending = platform.keep_founded(&options) => Some(Ok(ending)),
-        () = &mut told_to_stop => None,
+        () = &mut shutdown_signal => None,
     };
     health.fail("stop", "handing over");
     platform.shutdown().cancel();
@@ -201,9 +203,9 @@ async fn run(args: &ServeArgs, telemetry: &Telemetry) -> anyhow::Result<()> {
     first_ending.transpose()?.into_iter().chain(later_endings).collect()
 }
 
-async fn join(args: &ServeArgs, health: &Health) -> anyhow::Result<(JetStream, Platform)> {
+async fn open_platform(args: &ServeArgs, health: &Health) -> anyhow::Result<(JetStream, Platform)> {
     let InstallationArgs { key_field, partitions, clock } = &args.installation;
-    let name = Component::name_of(&args.components);
+    let name = Component::process_name(&args.components);
     let connect = || async {
         let bus = args.nats.connect(&name, Some(&args.streams)).await;
         bus.inspect_err(|error| health.fail("start", &format!("waiting for NATS: {error}")))
@@ -220,18 +222,4 @@ async fn join(args: &ServeArgs, health: &Health) -> anyhow::Result<(JetStream, P
         }
     }
     Ok((bus, platform))
-}
-
-/// Listens for SIGTERM and SIGINT from now on.
-pub(crate) fn told_to_stop() -> anyhow::Result<impl Future<Output = ()>> {
-    let [mut terminate, mut interrupt] = [
-        signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?,
-        signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?,
-    ];
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

@@ -13,8 +13,9 @@ use portent_simulator::{Fleet, FleetOptions, Label, Scenario};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::credentials::Credentials;
+use crate::flags::parse_duration;
 use crate::report::counted;
-use crate::send::{self, Destination, Outlet, RetryArgs};
+use crate::send::{self, IngestAddress, ReadingQueue, RetryArgs};
 
 pub(crate) const MAX_TRUCKS: i64 = 100_000;
 
@@ -44,7 +45,7 @@ pub(crate) struct SimulateArgs {
 
     /// Send the events to ingest as they happen, instead of printing them
     #[arg(long, value_name = "URL")]
-    to: Option<Destination>,
+    to: Option<IngestAddress>,
 
     /// How many times faster than real time to send, or `max`
     #[arg(long, value_name = "N", value_parser = parse_speed, default_value = "1", requires = "to")]
@@ -71,24 +72,26 @@ pub(crate) fn simulate(args: SimulateArgs) -> anyhow::Result<()> {
     };
     let credentials = args.credentials.clone();
     let ((), counts) =
-        send::deliver(to, &credentials, args.retry, move |outlet| send_paced(&args, outlet))?;
-    send::report(&counts)
+        send::send_all(to, &credentials, args.retry, move |queue| send_paced(&args, queue))?;
+    send::report_counts(&counts)
 }
 
-/// A fast fleet sets out in the past, so that no event is ahead of the wall clock.
-fn send_paced(args: &SimulateArgs, outlet: &Outlet) -> anyhow::Result<()> {
+/// Sends the fleet's events at `--speed`. A fast fleet starts in the past, so that no event is
+/// dated ahead of the wall clock.
+fn send_paced(args: &SimulateArgs, queue: &ReadingQueue) -> anyhow::Result<()> {
     let head_start_ms = args.duration.as_secs_f64() * (1.0 - 1.0 / args.speed).max(0.0) * 1e3;
     let start = Timestamp::from_millis(portent_runtime::now_ms() - head_start_ms as i64);
-    let (began, mut seconds) = (Instant::now(), 0.0);
+    let began = Instant::now();
+    let mut seconds = 0.0;
     drive(args, start, |fleet, batch| {
         seconds += 1.0;
         let due = Duration::from_secs_f64(seconds / args.speed);
         std::thread::sleep(due.saturating_sub(began.elapsed()));
-        outlet.send(readings_of(fleet, batch))
+        queue.send(readings_of(fleet, batch))
     })
 }
 
-/// Passes each second's events to `on_second`.
+/// Runs the simulation, and passes each second's events to `on_second`.
 fn drive(
     args: &SimulateArgs,
     default_start: Timestamp,
@@ -105,7 +108,7 @@ fn drive(
     let mut label_file = args.labels.as_deref().map(LabelFile::create).transpose()?;
     let mut batch = Batch::default();
     let (mut events, mut incidents) = (0, 0);
-    // A step is a second, and part of one counts as a whole.
+    // Each step is one second, and the duration is rounded up.
     for _ in 0..args.duration.as_nanos().div_ceil(Duration::from_secs(1).as_nanos()) {
         batch.clear();
         let labels = fleet.step(&mut batch);
@@ -127,18 +130,6 @@ fn drive(
     Ok(())
 }
 
-/// Reads `90s`, `10 min`, `2h` and the like. A bare number is seconds.
-pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
-    const HINT: &str = "write it like 90s, 10min or 2h";
-    let text = text.trim();
-    let unit = if text.parse::<f64>().is_ok() { "s" } else { "" };
-    match humantime::parse_duration(&format!("{text}{unit}")) {
-        Ok(Duration::ZERO) => Err(format!("it must be longer than zero; {HINT}")),
-        Ok(duration) => Ok(duration),
-        Err(error) => Err(format!("{error}; {HINT}")),
-    }
-}
-
 fn parse_speed(text: &str) -> Result<f64, &'static str> {
     let speed = if text == "max" { Some(f64::INFINITY) } else { text.parse().ok() };
     speed.filter(|&speed| speed >= 0.001).ok_or("expected a number from 0.001 up, or `max`")
@@ -149,7 +140,7 @@ fn scenario_parser() -> impl TypedValueParser<Value = Scenario> {
         .map(|name| Scenario::from_name(&name).expect("one of the possible values"))
 }
 
-/// A fleet's events with their own names.
+/// Converts a fleet's events to readings, which carry their type's and fields' names.
 pub(crate) fn readings_of(fleet: &Fleet, batch: &Batch) -> Readings {
     let shape_of = |(_, schema): (_, &Schema)| {
         Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
@@ -194,7 +185,8 @@ impl Serialize for FlatEvent<'_> {
     }
 }
 
-/// Unbuffered: labels are few, and the file stays whole when the events' reader stops early.
+/// The CSV file of labels. It is unbuffered: labels are few, and the file stays whole if whoever
+/// reads the events stops early.
 struct LabelFile<'a> {
     path: &'a Path,
     file: File,
@@ -226,17 +218,6 @@ fn cannot_write(path: &Path) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn durations_are_read_as_people_write_them() {
-        let cases = [("90s", 90.0), ("10 min", 600.0), ("2h", 7200.0), ("45", 45.0), ("0.5", 0.5)];
-        for (text, seconds) in cases {
-            assert_eq!(parse_duration(text), Ok(Duration::from_secs_f64(seconds)), "{text}");
-        }
-        for text in ["", "0", "0s", "-5", "soon", "3 parsecs", "inf", "99999999999999999999"] {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn events_are_flat_json_lines() {

@@ -1,9 +1,10 @@
-//! `portent why`: what held and what did not, for a rule, an entity and a moment.
+//! `portent why`: explains which conditions of a rule held for an entity at a moment.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::bail;
+use portent_convert::explanation_message;
 use portent_engine::{Inquiry, Question};
 use portent_event::{Period, Timestamp};
 use portent_proto::console::v1::{AskWhyRequest, AskWhyResponse, ListedMatch};
@@ -12,14 +13,15 @@ use portent_proto::r#match::v1::Match;
 use serde_json::{Value as Json, json};
 
 use crate::client::Server;
+use crate::exit::Exit;
+use crate::flags::{parse_setting, parse_time};
 use crate::input::InputArgs;
-use crate::listing::parse_time;
 use crate::report::{
-    Fields, Format, counted, evidence_json, period, printable, timestamp, variant_name,
+    Fields, Format, counted, evidence_json, period, printable, timestamp_ms, variant_name,
     write_evidence, write_json,
 };
-use crate::run::parse_setting;
-use crate::{Exit, block_on, rules};
+use crate::rules;
+use crate::runtime::block_on;
 
 #[derive(clap::Args)]
 #[command(mut_arg("events", |events| events.required(false).requires("rules")))]
@@ -69,13 +71,14 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     let mut question = Question::default();
     (question.rule, question.entity) = (args.rule.clone(), args.entity.clone());
     (question.key_field, question.at) = (options.key_field, args.at.map(Timestamp::from_millis));
-    let (mut inquiry, mut span_ms) = (Inquiry::new(&program, question)?, None);
+    let mut query = Inquiry::new(&program, question)?;
+    let mut span_ms = None;
     let read = input.stream(&program, 2, |batch| {
         for record in batch.iter() {
             let time_ms = record.time.millis();
             let (_, last_ms) = span_ms.get_or_insert((time_ms, time_ms));
             *last_ms = time_ms.max(*last_ms);
-            inquiry.handle(record);
+            query.handle(record);
         }
         Ok(())
     })?;
@@ -83,24 +86,17 @@ pub(crate) fn why(args: &WhyArgs) -> anyhow::Result<()> {
     match (span_ms, args.at) {
         (None, _) => bail!("there are no events"),
         (Some((first_ms, _)), Some(at_ms)) if at_ms < first_ms => {
-            bail!(
-                "the events do not reach back to {}: they begin at {}",
-                time(at_ms),
-                time(first_ms)
-            )
+            let [at, first] = [at_ms, first_ms].map(timestamp_ms);
+            bail!("the events do not reach back to {at}: they begin at {first}")
         }
         (Some((_, last_ms)), Some(at_ms)) if at_ms > last_ms => {
-            eprintln!("note: the events end at {}; the rest is taken for silence", time(last_ms));
+            let last = timestamp_ms(last_ms);
+            eprintln!("note: the events end at {last}; the rest is taken for silence");
         }
         _ => {}
     }
-    print(
-        args,
-        &AskWhyResponse {
-            account: Some((&inquiry.conclude()).into()),
-            ..AskWhyResponse::default()
-        },
-    )?;
+    let account = Some(explanation_message(&query.conclude()));
+    print(args, &AskWhyResponse { account, ..AskWhyResponse::default() })?;
     if read.faults() > 0 {
         bail!(Exit::Fault);
     }
@@ -117,19 +113,15 @@ async fn ask_services(args: &WhyArgs) -> anyhow::Result<AskWhyResponse> {
     args.server.answer(args.server.connect().await?.ask_why(request).await)
 }
 
-fn time(time_ms: i64) -> String {
-    timestamp(Timestamp::from_millis(time_ms))
-}
-
 fn print(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
     let Some(account) = &answer.account else {
-        let [at, from] =
-            [args.at, answer.history_from_ms].map(|time_ms| time(time_ms.unwrap_or_default()));
+        let [at, from] = [args.at, answer.history_from_ms]
+            .map(|time_ms| timestamp_ms(time_ms.unwrap_or_default()));
         bail!("the history kept does not reach back to {at}: it begins at {from}");
     };
     let out = &mut io::stdout().lock();
     match args.format {
-        Format::Table => write_account(out, args, answer, account)?,
+        Format::Table => write_explanation(out, args, answer, account)?,
         Format::Jsonl => write_json(out, &to_json(args, answer, account))?,
     }
     if let Some(from_ms) = answer.history_from_ms {
@@ -137,7 +129,7 @@ fn print(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
             true => ("warning", "the rule looks further back, so it may have judged otherwise"),
             false => ("note", "the counts start there"),
         };
-        eprintln!("{label}: the history kept begins at {}; {effect}", time(from_ms));
+        eprintln!("{label}: the history kept begins at {}; {effect}", timestamp_ms(from_ms));
     }
     if answer.late_events > 0 {
         let events = counted(answer.late_events, "event");
@@ -155,7 +147,7 @@ fn print(args: &WhyArgs, answer: &AskWhyResponse) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn write_account(
+fn write_explanation(
     out: &mut impl Write,
     args: &WhyArgs,
     answer: &AskWhyResponse,
@@ -169,34 +161,28 @@ fn write_account(
     let outcome = match account.last_match_ms {
         None => "had not matched".to_owned(),
         Some(last_ms) if last_ms == account.time_ms => "matched at that moment".to_owned(),
-        Some(last_ms) => format!("had last matched at {}", time(last_ms)),
+        Some(last_ms) => format!("had last matched at {}", timestamp_ms(last_ms)),
     };
-    writeln!(
-        out,
-        "{}",
-        printable(&format!("{}{set}{entity} at {}: {outcome}", args.rule, time(account.time_ms)))
-    )?;
-    writeln!(
-        out,
-        "It had read {} and matched {}.",
-        counted(account.events, "event"),
-        counted(account.matches, "time")
-    )?;
+    let moment = timestamp_ms(account.time_ms);
+    writeln!(out, "{}", printable(&format!("{}{set}{entity} at {moment}: {outcome}", args.rule)))?;
+    let (events, times) = (counted(account.events, "event"), counted(account.matches, "time"));
+    writeln!(out, "It had read {events} and matched {times}.")?;
     for (row, cancelled) in corrections(answer) {
-        let fate = match cancelled {
+        let correction = match cancelled {
             true => "was cancelled, as late events showed that it did not hold",
             false => "came late, after its entity's clock had passed that time",
         };
-        let (time, fields) = (time(row.time_ms), Fields::Named(&row.fields).shown(|_| true));
-        writeln!(out, "{}", printable(&format!("The match at {time} {fate}: {fields}")))?;
+        let time = timestamp_ms(row.time_ms);
+        let fields = Fields::Named(&row.fields).to_pairs(|_| true);
+        writeln!(out, "{}", printable(&format!("The match at {time} {correction}: {fields}")))?;
     }
     account.findings.iter().try_for_each(|finding| {
-        writeln!(out, "\n{}  {}", time(finding.time_ms), printable(&describe(finding)))?;
+        writeln!(out, "\n{}  {}", timestamp_ms(finding.time_ms), printable(&describe(finding)))?;
         finding.evidence.iter().try_for_each(|evidence| write_evidence(out, evidence))
     })
 }
 
-/// Each with whether it was cancelled. Otherwise it came late.
+/// The corrected matches, each with `true` if it was cancelled and `false` if it came late.
 fn corrections(answer: &AskWhyResponse) -> impl Iterator<Item = (&Match, bool)> {
     let listed = answer.corrections.iter();
     listed.filter_map(|ListedMatch { r#match, cancelled }| Some((r#match.as_ref()?, *cancelled)))
@@ -204,9 +190,10 @@ fn corrections(answer: &AskWhyResponse) -> impl Iterator<Item = (&Match, bool)> 
 
 fn describe(finding: &Finding) -> String {
     let Finding { subject, count, .. } = finding;
-    let until = finding.due_ms.map_or(String::new(), |due_ms| format!(" until {}", time(due_ms)));
+    let until =
+        finding.due_ms.map_or(String::new(), |due_ms| format!(" until {}", timestamp_ms(due_ms)));
     let attempts = counted(*count, "attempt");
-    let happening = match finding.kind() {
+    let text = match finding.kind() {
         FindingKind::Missing => return format!("there had been no event of the type {subject}"),
         FindingKind::Window => return format!("{subject} holds {}{until}", counted(*count, "row")),
         FindingKind::Waiting => return format!("{attempts} waiting for {subject}{until}"),
@@ -228,7 +215,7 @@ fn describe(finding: &Finding) -> String {
         }
         FindingKind::Unspecified => subject.clone(),
     };
-    if *count > 1 { format!("{happening} (the last of {count} like it)") } else { happening }
+    if *count > 1 { format!("{text} (the last of {count} like it)") } else { text }
 }
 
 fn to_json(args: &WhyArgs, answer: &AskWhyResponse, account: &Account) -> Json {

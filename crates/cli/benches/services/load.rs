@@ -9,17 +9,17 @@ use portent_bus::now_ms;
 use crate::harness::command;
 
 /// About how many events a simulated truck gives in a second.
-const EVENTS_A_TRUCK: f64 = 6.5;
+const EVENTS_PER_TRUCK_SECOND: f64 = 6.5;
 
 /// The simulator's limit. For a higher rate, the trucks report more often.
-const MOST_TRUCKS: usize = 100_000;
+const MAX_TRUCKS: usize = 100_000;
 
 const TIME_KEY: &[u8] = b"\"time\":";
 pub(crate) const TIME_DIGITS: usize = 13;
 
 pub(crate) struct Load {
     text: Vec<u8>,
-    /// For each line, where its time is and where it ends.
+    /// For each line, the offsets in `text` of its time and of its end.
     lines: Vec<(usize, usize)>,
     pub(crate) trucks: usize,
     sent: usize,
@@ -27,11 +27,12 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    /// Made beforehand, so that the simulator takes nothing from the services.
+    /// Simulates all readings beforehand, so that the simulator takes no processor time from the
+    /// services.
     pub(crate) fn simulate(rate: usize, seconds: usize) -> Self {
-        let trucks = (rate as f64 / EVENTS_A_TRUCK).ceil() as usize;
-        let simulated_seconds = (seconds + seconds / 10 + 2) * trucks / trucks.min(MOST_TRUCKS);
-        let trucks = trucks.min(MOST_TRUCKS);
+        let trucks = (rate as f64 / EVENTS_PER_TRUCK_SECOND).ceil() as usize;
+        let simulated_seconds = (seconds + seconds / 10 + 2) * trucks / trucks.min(MAX_TRUCKS);
+        let trucks = trucks.min(MAX_TRUCKS);
         let (count, duration) = (trucks.to_string(), format!("{simulated_seconds}s"));
         let simulate = command(&["simulate", "--trucks", &count, "--duration", &duration]).output();
         let (text, mut end) = (simulate.unwrap().stdout, 0);
@@ -46,7 +47,7 @@ impl Load {
         Self { text, lines, trucks, sent: 0, rate }
     }
 
-    /// Each with where its time is.
+    /// Each line, with the offset of its time in it.
     pub(crate) fn lines(&self) -> impl Iterator<Item = (&[u8], usize)> {
         self.lines.iter().scan(0, |start, &(time, end)| {
             let start = std::mem::replace(start, end);
@@ -54,8 +55,8 @@ impl Load {
         })
     }
 
-    /// Returns how many readings that was. One that is sent late keeps the time at which it was
-    /// due, so pushing back on the sender shows as latency.
+    /// Sends readings for `seconds`, and returns how many. A reading that is sent late keeps the
+    /// time at which it was due, so backpressure shows as latency.
     pub(crate) fn send(&mut self, to: SocketAddr, seconds: usize) -> usize {
         let mut connection = TcpStream::connect(to).unwrap();
         connection.set_nodelay(true).unwrap();

@@ -11,10 +11,10 @@ mod deployment;
 #[path = "../../tests/services/harness.rs"]
 mod harness;
 mod load;
-#[path = "../../tests/services/receiver.rs"]
-mod receiver;
 mod uploads;
 mod usage;
+#[path = "../../tests/services/webhook.rs"]
+mod webhook;
 
 use std::net::SocketAddr;
 use std::thread;
@@ -26,9 +26,9 @@ use portent_testing::{Signal, wait_for};
 use crate::deployment::Deployment;
 use crate::harness::{Installation, example};
 use crate::load::Load;
-use crate::receiver::{SECRET, Webhook};
 use crate::uploads::Uploads;
 use crate::usage::Usage;
+use crate::webhook::{SECRET, Webhook};
 
 const PARTITIONS: u32 = 16;
 
@@ -38,7 +38,7 @@ const CHANGE_SECONDS: usize = 14;
 const IDLE: Duration = Duration::from_secs(20);
 
 /// The streams hold about a minute and a half of readings.
-const STREAM_BYTES_FOR_A_READING_A_SECOND: usize = 4 << 10;
+const STREAM_BYTES_PER_READING_RATE: usize = 4 << 10;
 
 fn main() {
     let mut numbers = std::env::args().filter_map(|argument| argument.parse().ok());
@@ -53,11 +53,10 @@ fn main() {
     println!("{} trucks", load.trucks);
 
     let webhook = Webhook::answering(204);
-    let size = format!("{}MiB", (rate * STREAM_BYTES_FOR_A_READING_A_SECOND).max(1 << 30) >> 20);
-    let flags = ["--key-field", "vehicle", "--stream-size", &size, "--webhook", &webhook.url()];
+    let size = format!("{}MiB", (rate * STREAM_BYTES_PER_READING_RATE).max(1 << 30) >> 20);
+    let flags = ["--key-field", "vehicle", "--stream-size", &size];
     let mut installation = Installation::new(&flags);
-    let secret = installation.file("secret", SECRET);
-    installation.flags.extend(["--webhook-secret-file".to_owned(), secret]);
+    installation.add_webhook(webhook.url(), SECRET);
     let mut deployment = Deployment::start(installation, PARTITIONS);
     deployment.apply(&example("fleet.epl"));
 
@@ -89,7 +88,8 @@ fn measure_idle(deployment: &Deployment) {
     }
 }
 
-/// `send` returns how many readings it has sent.
+/// Measures throughput, lag and each process's cost while `send` runs. `send` returns how many
+/// readings it has sent.
 fn measure_load(
     deployment: &Deployment,
     rate: usize,
@@ -134,7 +134,8 @@ fn count_corrections(deployment: &Deployment) {
     );
 }
 
-/// Sensors that are faulty from the start raise their alarms together, so the rest are also shown apart.
+/// Prints the latency from reading to webhook. Sensors that are faulty from the start raise their
+/// alarms together, so it is also shown without the first ten seconds.
 fn measure_latency(webhook: &Webhook, started_ms: i64) {
     thread::sleep(Duration::from_secs(1));
     for from_second in [0, 10] {
@@ -151,7 +152,7 @@ fn measure_latency(webhook: &Webhook, started_ms: i64) {
 fn measure_handovers(deployment: &mut Deployment, load: &mut Load, webhook: &Webhook) {
     for (what, signal) in [("stopped", Signal::TERM), ("killed", Signal::KILL)] {
         deployment.add("matcher");
-        deployment.wait_until_settled("matcher");
+        deployment.wait_until_balanced("matcher");
         let (to, since_ms) = (deployment.first("ingest").address("tcp"), now_ms());
         let resumed = thread::scope(|scope| {
             scope.spawn(|| load.send(to, CHANGE_SECONDS));
@@ -170,7 +171,8 @@ fn matched(deployment: &Deployment) -> f64 {
     deployment.first("matcher").metric("portent_processed_total", "stage=\"matcher\"")
 }
 
-/// From the signal until the other replica has restored the last of the first one's partitions.
+/// Signals one matcher replica, and measures how long the other takes to restore all of its
+/// partitions.
 fn time_to_resume(deployment: &mut Deployment, signal: Signal) -> Duration {
     let mut leaving = deployment.remove("matcher");
     let held = leaving.metric("portent_partitions", "stage=\"matcher") as usize;
@@ -181,9 +183,10 @@ fn time_to_resume(deployment: &mut Deployment, signal: Signal) -> Duration {
     signalled.elapsed()
 }
 
-/// Sorted. An alarm has the time of its reading, which is when that was due to be sent.
+/// The alarms' latencies, sorted. An alarm has the time of its reading, which is when that was due
+/// to be sent.
 fn latencies_ms(webhook: &Webhook, since_ms: i64) -> Vec<i64> {
-    let latency = |delivery: receiver::Delivery| {
+    let latency = |delivery: webhook::Delivery| {
         let event = Some(delivery.event()).filter(|event| event["data"]["change"] == "raised")?;
         let time_ms = event["data"]["time"].as_i64().filter(|time| *time >= since_ms)?;
         Some(delivery.received_ms - time_ms)

@@ -1,4 +1,5 @@
-//! The same fleet, where each truck uploads once a minute and one in a hundred is in a tunnel.
+//! A load in which each truck uploads its readings once a minute, and one in a hundred is in a
+//! tunnel.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -10,17 +11,17 @@ use portent_bus::now_ms;
 use crate::load::{Load, TIME_DIGITS};
 
 const PERIOD_MS: usize = 60_000;
-const ONE_IN_A_TUNNEL: usize = 100;
+const TRUCKS_PER_TUNNEL: usize = 100;
 
 const VEHICLE_KEY: &[u8] = b"\"vehicle\":\"";
 
-/// A minute of each truck's readings, which it gives again and again.
+/// One minute of each truck's readings, which it uploads repeatedly with new times.
 pub(crate) struct Uploads(Vec<Upload>);
 
 #[derive(Default)]
 struct Upload {
     text: Vec<u8>,
-    /// For each reading, where its time is and how far into the minute.
+    /// For each reading, the offset of its time in `text`, and its milliseconds into the minute.
     times: Vec<(u32, u16)>,
 }
 
@@ -59,7 +60,7 @@ impl Uploads {
             std::thread::sleep(
                 Duration::from_millis(due_ms as u64).saturating_sub(started.elapsed()),
             );
-            let minutes_back = match (truck + minute) % ONE_IN_A_TUNNEL {
+            let minutes_back = match (truck + minute) % TRUCKS_PER_TUNNEL {
                 0 => 0,
                 1 if minute > 0 => 2,
                 _ => 1,

@@ -1,8 +1,8 @@
-//! What processes take, by Linux's `/proc`.
+//! The processor time and memory of processes, from Linux's `/proc`.
 
 use crate::deployment::Deployment;
 
-/// Each process, with the processor time that it had taken when this was made.
+/// Each process's name and id, and the processor time that it had used when measuring began.
 pub(crate) struct Usage(Vec<(&'static str, u32, f64)>);
 
 impl Usage {
@@ -13,7 +13,8 @@ impl Usage {
         Self(all.map(|(name, id)| (name, id, processor_seconds(id))).collect())
     }
 
-    /// Each one's name, its processor time since then, and the megabytes of a line of its status.
+    /// Each process's name, its processor seconds since measuring began, and the megabytes in the
+    /// line `memory` of its status.
     pub(crate) fn until_now(&self, memory: &str) -> Vec<(&'static str, f64, f64)> {
         let since =
             |&(name, id, before)| (name, processor_seconds(id) - before, megabytes(id, memory));

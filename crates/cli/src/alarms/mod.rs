@@ -12,11 +12,11 @@ use portent_proto::console::v1::{
 };
 
 use self::print::Printer;
-use crate::Exit;
 use crate::client::Server;
-use crate::listing::{Paging, TimeRange, parse_time};
+use crate::exit::Exit;
+use crate::flags::{parse_duration, parse_time};
+use crate::listing::{Paging, TimeRange};
 use crate::report::{Format, counted};
-use crate::simulate::parse_duration;
 
 #[derive(clap::Args)]
 pub(crate) struct AlarmsArgs {
@@ -166,11 +166,11 @@ impl AlarmsArgs {
         let id = id.unwrap_or_default().to_owned();
         let filters = ListAlarmsRequest { id, view: view.into(), ..query.filters() };
         let mut printer = Printer::new(self.format, view == AlarmView::Trail, self.evidence);
-        let listed = query.paging.walk(async |page| {
+        let listed = query.paging.for_each_page(async |page| {
             let request = ListAlarmsRequest { page: Some(page), ..filters.clone() };
             let mut found = self.server.answer(client.list_alarms(request).await)?;
             printer.write(io::stdout(), &found.alarms)?;
-            // Nothing comes before an alarm's first update.
+            // Stop paging: an alarm has no update older than its first.
             if !filters.id.is_empty() && found.alarms.iter().any(|alarm| alarm.revision == 1) {
                 found.next_page_token.clear();
             }

@@ -2,11 +2,10 @@
 
 use std::io::{BufWriter, Write};
 
-use portent_event::Timestamp;
 use portent_proto::alarm::v1::{Alarm, Update};
 
 use crate::report::{
-    Columns, Fields, Format, evidence_json, timestamp, write_evidence, write_json,
+    Columns, Fields, Format, evidence_json, timestamp_ms, write_evidence, write_json,
 };
 
 const ALARM_HEADINGS: [&str; 9] =
@@ -32,7 +31,7 @@ struct JsonAlarm<'a> {
     rule: &'a str,
     fields: Fields<'a>,
     #[serde(flatten)]
-    life: serde_json::Map<String, serde_json::Value>,
+    life_cycle: serde_json::Map<String, serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     evidence: Option<serde_json::Value>,
 }
@@ -65,18 +64,14 @@ impl Printer {
     }
 }
 
-fn time(time_ms: i64) -> String {
-    timestamp(Timestamp::from_millis(time_ms))
-}
-
-/// With whatever else an operator should know of it.
+/// An alarm's state, followed by remarks such as "stale" or "late".
 fn state(alarm: &Alarm) -> String {
     let remarks = [
         alarm
             .warning
             .as_ref()
             .map(|it| format!(" early warning, {:.0}% likely", 100.0 * it.probability)),
-        alarm.shelved_until_ms.map(|until_ms| format!(" until {}", time(until_ms))),
+        alarm.shelved_until_ms.map(|until_ms| format!(" until {}", timestamp_ms(until_ms))),
         alarm.is_cancelled().then(|| ", cancelled".to_owned()),
         alarm.stale.then(|| ", stale".to_owned()),
         alarm.late.then(|| ", late".to_owned()),
@@ -88,7 +83,7 @@ fn state(alarm: &Alarm) -> String {
 
 fn alarm_cells(alarm: &Alarm) -> [String; 9] {
     [
-        time(alarm.time_ms),
+        timestamp_ms(alarm.time_ms),
         alarm.id.clone(),
         state(alarm),
         alarm.level.to_string(),
@@ -96,14 +91,14 @@ fn alarm_cells(alarm: &Alarm) -> [String; 9] {
         alarm.sensor.clone(),
         alarm.quantity.clone(),
         alarm.rule.clone(),
-        Fields::Named(&alarm.fields).shown(|_| true),
+        Fields::Named(&alarm.fields).to_pairs(|_| true),
     ]
 }
 
 fn update_cells(alarm: &Alarm) -> [String; 9] {
     let Update { operator, note, reason, .. } = alarm.update.clone().unwrap_or_default();
     [
-        time(alarm.updated_ms()),
+        timestamp_ms(alarm.updated_ms()),
         alarm.thread().to_owned(),
         alarm.change_name(),
         state(alarm),
@@ -127,7 +122,7 @@ fn json(alarm: &Alarm) -> JsonAlarm<'_> {
         version: alarm.rule_set_version,
         rule: &alarm.rule,
         fields: Fields::Named(&alarm.fields),
-        life: alarm.life_json(),
+        life_cycle: alarm.life_json(),
         evidence: alarm.evidence.as_ref().map(evidence_json),
     }
 }

@@ -1,4 +1,5 @@
-//! Readings to events, as the services do it: through the catalog, and then to the schemas.
+//! Turns readings into events as the services do: applies the catalog, and then binds them to the
+//! rules' schemas.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -8,10 +9,10 @@ use portent_catalog::{Catalog, Enricher, UnknownSensor};
 use portent_event::{Batch, Readings, Schemas};
 use portent_formats::{Binder, read_text};
 
-use super::report::{InputSummary, Report, with_flags};
+use super::faults::{FaultReporter, InputSummary, with_flags};
 use crate::report::{printable, timestamp};
 
-/// A catalog with its text.
+/// Reads and parses a catalog file. Also returns its text.
 pub(crate) fn load_catalog(path: &Path) -> anyhow::Result<(Catalog, String)> {
     let text = read_text(path, Catalog::MAX_BYTES);
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
@@ -25,11 +26,11 @@ pub(super) struct Binding {
     observations: Readings,
     batch: Batch,
     unknown_sensors: Vec<UnknownSensor>,
-    report: Report,
+    report: FaultReporter,
 }
 
 impl Binding {
-    pub(super) fn new(catalog: Catalog, schemas: &Schemas, report: Report) -> Self {
+    pub(super) fn new(catalog: Catalog, schemas: &Schemas, report: FaultReporter) -> Self {
         let mut binder = Binder::for_whole_input(schemas);
         binder.set_attributes(Arc::new(catalog.attributes(|_| true)));
         let (observations, batch, unknown_sensors) = Default::default();
@@ -37,7 +38,8 @@ impl Binding {
         Self { enricher, binder, observations, batch, unknown_sensors, report }
     }
 
-    /// Reports what does not fit on standard error. That still moves the clock.
+    /// Binds a batch of readings. One that does not fit is reported on standard error, and only
+    /// advances the clock.
     pub(super) fn bind(&mut self, readings: &Readings) -> &Batch {
         let Self { enricher, binder, observations, batch, unknown_sensors, report } = self;
         observations.clear();
@@ -58,7 +60,7 @@ impl Binding {
         batch
     }
 
-    /// Completes the summary of reading the input.
+    /// Adds what binding has found to the summary of reading the input.
     pub(super) fn add_to(self, read: InputSummary) -> InputSummary {
         InputSummary {
             skipped_lines: read.skipped_lines + self.report.skipped_lines,

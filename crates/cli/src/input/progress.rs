@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-/// Shorter runs show nothing.
+/// The bar appears only after this long, so short runs show none.
 const DELAY: Duration = Duration::from_secs(1);
 
-/// Counts the bytes taken from the source, so that it also suits a compressed file.
+/// A progress bar. It counts the bytes read from the source, so it is also right for a compressed
+/// file.
 pub(super) struct Progress {
     bar: ProgressBar,
     bytes_read: Arc<AtomicU64>,

@@ -1,4 +1,4 @@
-//! `portent catalog`
+//! `portent catalog`: apply, check, import and roll back the catalog.
 
 use std::collections::HashSet;
 use std::io;
@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use portent_catalog::Catalog;
-use portent_event::Timestamp;
 use portent_proto::console::v1::*;
 use portent_proto::reading::v1::UnknownDevice;
 use tonic::Code;
@@ -16,7 +15,7 @@ use super::{ChangeArgs, HistoryArgs, print_source};
 use crate::client::{Client, Server};
 use crate::input::load_catalog;
 use crate::listing::Paging;
-use crate::report::{Columns, Format, timestamp, write_json};
+use crate::report::{Columns, Format, timestamp_ms, write_json};
 
 const NAME: &str = "catalog";
 
@@ -104,11 +103,11 @@ pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyh
     let or_default = |version: Option<NonZeroU64>| version.map_or(0, NonZeroU64::get);
     match action {
         Action::Apply { file, change } => {
-            // The console checks it too, but cannot name the file or show every error.
+            // Check it here first: the console cannot name the file or show every error.
             let (_, source) = load_catalog(&file)?;
             let request =
                 ApplyCatalogRequest { source, base_version: None, options: change.options() };
-            change.conclude(NAME, server.answer(client.apply_catalog(request).await)?.receipt)
+            change.report(NAME, server.answer(client.apply_catalog(request).await)?.receipt)
         }
         Action::Check { .. } => Ok(()),
         Action::Import { file, entity_column, change, .. } => {
@@ -121,7 +120,7 @@ pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyh
                 base_version: Some(present.version.unwrap_or_default().number),
                 options: change.options(),
             };
-            change.conclude(NAME, server.answer(client.apply_catalog(request).await)?.receipt)
+            change.report(NAME, server.answer(client.apply_catalog(request).await)?.receipt)
         }
         Action::Show { version } => {
             let request = GetCatalogRequest { version: or_default(version) };
@@ -140,7 +139,7 @@ pub(crate) async fn catalog(CatalogArgs { action, server }: CatalogArgs) -> anyh
         Action::Rollback { version, change } => {
             let request =
                 RollBackCatalogRequest { version: or_default(version), options: change.options() };
-            change.conclude(NAME, server.answer(client.roll_back_catalog(request).await)?.receipt)
+            change.report(NAME, server.answer(client.roll_back_catalog(request).await)?.receipt)
         }
         Action::Unknown { paging, format } => unknown(&server, &mut client, &paging, format).await,
     }
@@ -161,7 +160,7 @@ async fn unknown(
 ) -> anyhow::Result<()> {
     let (mut table, mut out) = (Columns::new(["entity", "mac", "seen"]), io::stdout());
     let mut shown = HashSet::new();
-    let listed = paging.walk(async |page| {
+    let listed = paging.for_each_page(async |page| {
         let request = ListUnknownDevicesRequest { page: Some(page) };
         let mut found = server.answer(client.list_unknown_devices(request).await)?;
         found.devices.retain(|device| shown.insert((device.entity.clone(), device.mac.clone())));
@@ -183,5 +182,5 @@ async fn unknown(
 }
 
 fn cells(device: &UnknownDevice) -> [String; 3] {
-    [device.entity.clone(), device.mac.clone(), timestamp(Timestamp::from_millis(device.time_ms))]
+    [device.entity.clone(), device.mac.clone(), timestamp_ms(device.time_ms)]
 }

@@ -7,7 +7,6 @@ use std::str::FromStr;
 
 use anyhow::{Context, ensure};
 use portent_console::{FILE_FIELD_KEY, MAX_FILE_BYTES};
-use portent_event::Timestamp;
 use portent_formats::{DateOrder, DecimalMark, RepeatedHour, TimeUnit, TimeZone};
 use portent_proto::console::v1::*;
 use portent_proto::tuning::v1::{Dataset, Label};
@@ -15,8 +14,8 @@ use tonic::Status;
 
 use crate::client::Server;
 use crate::listing::TimeRange;
-use crate::report::{Columns, timestamp};
-use crate::tuning::conclude;
+use crate::report::{Columns, timestamp_ms};
+use crate::tuning::report_warnings;
 
 #[derive(clap::Args)]
 pub(crate) struct DatasetsArgs {
@@ -110,7 +109,7 @@ struct FileArgs {
     repeated_hour: Option<String>,
 }
 
-/// The console takes these as text.
+/// Checks that a flag's value parses as a `T`, but keeps the text, which is what the console takes.
 fn checked<T: FromStr>(text: &str) -> Result<String, T::Err> {
     text.parse::<T>().map(|_| text.to_owned())
 }
@@ -131,7 +130,7 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
             let request = UploadDatasetRequest { name, file: Some(file.read()?), skip_bad_lines };
             let stored = server.answer(client.upload_dataset(request).await.map_err(with_flag));
             let stored = stored.with_context(|| file.file.display().to_string())?;
-            conclude(&stored.warnings, 0)?;
+            report_warnings(&stored.warnings, 0)?;
             Vec::from_iter(stored.dataset)
         }
         Action::Label { name, file, replace } => {
@@ -143,14 +142,15 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
             };
             let stored = server.answer(client.label_dataset(request).await.map_err(with_flag));
             let stored = stored.with_context(|| file.file.display().to_string())?;
-            conclude(&stored.warnings, 0)?;
+            report_warnings(&stored.warnings, 0)?;
             Vec::from_iter(stored.dataset)
         }
         Action::Labels { name } => {
             let found = server.answer(client.get_dataset(GetDatasetRequest { name }).await)?;
             let labels = found.dataset.unwrap_or_default().labels.into_iter();
             let rows = labels.map(|Label { start_ms, end_ms, entity, kind, is_false, .. }| {
-                [time(start_ms), time(end_ms), entity, kind, (!is_false).to_string()]
+                let [start, end] = [start_ms, end_ms].map(timestamp_ms);
+                [start, end, entity, kind, (!is_false).to_string()]
             });
             let mut table = Columns::new(["start", "end", "entity", "kind", "should fire"]);
             return Ok(table.write(&mut io::stdout(), rows)?);
@@ -166,13 +166,14 @@ pub(crate) async fn datasets(DatasetsArgs { action, server }: DatasetsArgs) -> a
         eprintln!("no data sets");
     }
     let cells = |Dataset { name, events, label_count, first_ms, last_ms, .. }| {
-        [name, events.to_string(), label_count.to_string(), time(first_ms), time(last_ms)]
+        let [from, to] = [first_ms, last_ms].map(timestamp_ms);
+        [name, events.to_string(), label_count.to_string(), from, to]
     };
     let mut table = Columns::new(["name", "events", "labels", "from", "to"]);
     Ok(table.write(&mut io::stdout(), shown.into_iter().map(cells))?)
 }
 
-/// Adds the flag to a refusal that asks for one of a file's settings.
+/// If a refusal names a setting that would help, adds that setting's flag to the message.
 fn with_flag(status: Status) -> Status {
     let field = status.metadata().get(FILE_FIELD_KEY).and_then(|field| field.to_str().ok());
     match field.map(|field| field.replace('_', "-")) {
@@ -181,13 +182,10 @@ fn with_flag(status: Status) -> Status {
     }
 }
 
-fn time(epoch_ms: i64) -> String {
-    timestamp(Timestamp::from_millis(epoch_ms))
-}
-
 impl FileArgs {
     fn read(&self) -> anyhow::Result<File> {
-        let (name, mut content) = (self.file.display(), Vec::new());
+        let name = self.file.display();
+        let mut content = Vec::new();
         let read = fs::File::open(&self.file)
             .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut content));
         let size = read.with_context(|| format!("cannot read {name}"))?;

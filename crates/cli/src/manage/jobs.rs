@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use portent_event::Timestamp;
 use portent_proto::console::v1::*;
 use portent_proto::tuning::v1::{Job, JobResult, JobSpec, JobState, Verdict};
 use portent_tune::Tuning;
@@ -13,13 +12,13 @@ use serde_json::json;
 
 use super::ChangeArgs;
 use crate::client::{Server, TuningClient};
-use crate::report::{self, Columns, printable, timestamp, write_json};
+use crate::report::{Columns, Format, ObjectFormat, printable, timestamp_ms, write_json};
+use crate::tuning::ScoringArgs;
 use crate::tuning::print::write_tuning;
 use crate::tuning::tune::{SearchArgs, progress_bar};
-use crate::tuning::{Format, ScoringArgs};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
-const USUAL_WAIT: Duration = Duration::from_secs(5);
+const QUEUE_NOTE_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub(crate) struct JobsArgs {
@@ -47,8 +46,8 @@ enum Action {
     /// List the jobs, newest first
     List {
         /// How to print them
-        #[arg(long, value_enum, default_value_t = report::Format::Table)]
-        format: report::Format,
+        #[arg(long, value_enum, default_value_t = Format::Table)]
+        format: Format,
     },
     /// End a job that is queued or running
     Cancel {
@@ -98,8 +97,8 @@ struct StartArgs {
 #[derive(clap::Args)]
 struct OutputArgs {
     /// How to print the result
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ObjectFormat::Table)]
+    format: ObjectFormat,
 
     /// Write the rules with the recommended values to this file
     #[arg(long, value_name = "FILE")]
@@ -141,7 +140,7 @@ pub(crate) async fn jobs(JobsArgs { action, server }: JobsArgs) -> anyhow::Resul
             let request = PromoteJobRequest { number, force, options: change.options() };
             let promoted = server.answer(client.promote_job(request).await)?;
             if promoted.receipt.is_some() {
-                return change.conclude(&set, promoted.receipt);
+                return change.report(&set, promoted.receipt);
             }
             let file = printable(&promoted.file_name);
             eprintln!("The set follows a file, so nothing has changed. Commit this as {file}:");
@@ -179,13 +178,15 @@ async fn wait(
     client: &mut TuningClient,
     number: u64,
 ) -> anyhow::Result<GetJobResponse> {
-    let (bar, mut unexplained_since) = (progress_bar(), Some(Instant::now()));
+    let (bar, mut note_pending_since) = (progress_bar(), Some(Instant::now()));
     loop {
         let found = server.answer(client.get_job(GetJobRequest { number }).await)?;
         let job = found.job.clone().unwrap_or_default();
         match job.state() {
             JobState::Queued
-                if unexplained_since.take_if(|since| since.elapsed() > USUAL_WAIT).is_some() =>
+                if note_pending_since
+                    .take_if(|since| since.elapsed() > QUEUE_NOTE_DELAY)
+                    .is_some() =>
             {
                 eprintln!(
                     "note: every optimizer is busy, or none runs; `portent serve optimizer` starts one"
@@ -212,8 +213,10 @@ impl OutputArgs {
             (Some(result), _) => result,
             (_, JobState::Failed) => bail!("job {} failed: {}", job.number, printable(&job.error)),
             (_, JobState::Cancelled) => bail!("job {} was cancelled", job.number),
-            _ if self.format == Format::Json => return Ok(list(&[job], report::Format::Jsonl)?),
-            _ => return Ok(list(&[job], report::Format::Table)?),
+            _ if self.format == ObjectFormat::Json => {
+                return Ok(list(&[job], Format::Jsonl)?);
+            }
+            _ => return Ok(list(&[job], Format::Table)?),
         };
         for (path, content) in [(&self.out, tuned_rules), (&self.report, report)] {
             let Some(path) = path else { continue };
@@ -223,14 +226,14 @@ impl OutputArgs {
         let tuning: Tuning =
             serde_json::from_str(&json).context("the result is another release's")?;
         match self.format {
-            Format::Table => write_tuning(&mut io::stdout().lock(), &tuning)?,
-            Format::Json => writeln!(io::stdout(), "{json}")?,
+            ObjectFormat::Table => write_tuning(&mut io::stdout().lock(), &tuning)?,
+            ObjectFormat::Json => writeln!(io::stdout(), "{json}")?,
         }
-        crate::tuning::conclude(&tuning.warnings, 0)
+        crate::tuning::report_warnings(&tuning.warnings, 0)
     }
 }
 
-fn list(jobs: &[Job], format: report::Format) -> io::Result<()> {
+fn list(jobs: &[Job], format: Format) -> io::Result<()> {
     let last_word = |name: &str| name.rsplit('_').next().unwrap_or_default().to_lowercase();
     let verdict = |job: &Job| {
         (job.verdict() != Verdict::Unspecified).then(|| last_word(job.verdict().as_str_name()))
@@ -239,7 +242,7 @@ fn list(jobs: &[Job], format: report::Format) -> io::Result<()> {
         (job, job.spec.clone().unwrap_or_default(), last_word(job.state().as_str_name()))
     });
     let mut out = io::stdout().lock();
-    if let report::Format::Jsonl = format {
+    if let Format::Jsonl = format {
         return jobs.try_for_each(|(job, spec, state)| {
             let line = json!({
                 "number": job.number,
@@ -260,7 +263,7 @@ fn list(jobs: &[Job], format: report::Format) -> io::Result<()> {
         });
     }
     let rows = jobs.map(|(job, spec, state)| {
-        let (time, outcome) = (timestamp(Timestamp::from_millis(job.time_ms)), verdict(job));
+        let (time, outcome) = (timestamp_ms(job.time_ms), verdict(job));
         let progress = format!("{}/{}", job.evaluations_done, job.evaluations_total);
         [
             job.number.to_string(),

@@ -1,12 +1,11 @@
-//! `portent rules status`
+//! `portent rules status`: the rules that have reached a limit.
 
 use std::io;
 
-use portent_event::Timestamp;
 use portent_proto::control::v1::LimitedRule;
 use serde_json::json;
 
-use crate::report::{Columns, Format, counted, printable, timestamp, write_json};
+use crate::report::{Columns, Format, counted, printable, timestamp_ms, write_json};
 
 pub(super) fn print(rules: &[LimitedRule], format: Format) -> io::Result<()> {
     let mut out = io::stdout();
@@ -20,7 +19,7 @@ pub(super) fn print(rules: &[LimitedRule], format: Format) -> io::Result<()> {
     Columns::new(headings).write(&mut out, rules.iter().map(cells))?;
     for LimitedRule { rule_set, rule, suspensions, .. } in rules {
         if let Some(first) = suspensions.iter().min_by_key(|suspension| suspension.time_ms) {
-            let time = timestamp(Timestamp::from_millis(first.time_ms));
+            let time = timestamp_ms(first.time_ms);
             let text =
                 format!("`{rule}` of `{rule_set}` was suspended at {time}: {}", first.reason);
             eprintln!("{}", printable(&text));

@@ -10,12 +10,11 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use portent_event::Timestamp;
 use portent_proto::console::v1::{ChangeOptions, Laggard, Page, Receipt, Version};
 
+use crate::flags::parse_duration;
 use crate::listing::Paging;
-use crate::report::{Columns, Format, printable, timestamp, write_json};
-use crate::simulate::parse_duration;
+use crate::report::{Columns, Format, printable, timestamp_ms, write_json};
 
 #[derive(clap::Args)]
 struct ChangeArgs {
@@ -65,8 +64,9 @@ impl ChangeArgs {
         })
     }
 
-    /// Says what became of a change to `name`, and fails if it has not taken effect everywhere.
-    fn conclude(&self, name: &str, receipt: Option<Receipt>) -> anyhow::Result<()> {
+    /// Prints the result of a change to `name`. Fails if the change has not taken effect in every
+    /// partition.
+    fn report(&self, name: &str, receipt: Option<Receipt>) -> anyhow::Result<()> {
         let Receipt { version, unchanged, behind } = receipt.unwrap_or_default();
         let version = version.context("the console's answer has no version")?;
         let removal = if version.source_bytes == 0 { ", its removal," } else { "" };
@@ -85,7 +85,7 @@ impl ChangeArgs {
     }
 }
 
-/// "matcher, partitions 0-3, 7"
+/// Describes the partitions that are behind, as in "matcher, partitions 0-3, 7".
 fn describe(Laggard { stage, partitions }: &Laggard) -> String {
     let runs = partitions.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
@@ -96,14 +96,14 @@ fn describe(Laggard { stage, partitions }: &Laggard) -> String {
 }
 
 impl HistoryArgs {
-    /// `fetch` gives a page of versions, and the next page's token.
+    /// Prints a history of versions. `fetch` gives a page of them, and the next page's token.
     async fn print(
         &self,
         mut fetch: impl AsyncFnMut(Page) -> anyhow::Result<(Vec<Version>, String)>,
     ) -> anyhow::Result<()> {
-        let (mut table, mut out) =
-            (Columns::new(["version", "time", "size", "by", "note"]), io::stdout());
-        let listed = self.paging.walk(async |page| {
+        let mut table = Columns::new(["version", "time", "size", "by", "note"]);
+        let mut out = io::stdout();
+        let listed = self.paging.for_each_page(async |page| {
             let (versions, next) = fetch(page).await?;
             match self.format {
                 Format::Table => table.write(&mut out, versions.iter().map(cells))?,
@@ -122,9 +122,9 @@ fn cells(version: &Version) -> [String; 5] {
         0 => "removed".to_owned(),
         bytes => bytesize::ByteSize(bytes).to_string(),
     };
-    let time = timestamp(Timestamp::from_millis(version.time_ms));
-    let is_files = version.from_file && version.author.is_empty();
-    let author = if is_files { "a file".to_owned() } else { version.author.clone() };
+    let time = timestamp_ms(version.time_ms);
+    let is_from_file = version.from_file && version.author.is_empty();
+    let author = if is_from_file { "a file".to_owned() } else { version.author.clone() };
     [version.number.to_string(), time, size, author, version.note.clone()]
 }
 
@@ -142,7 +142,7 @@ fn json<'a>(set: Option<&'a str>, version: &'a Version) -> JsonVersion<'a> {
     }
 }
 
-/// Byte for byte, unless a terminal would act on some of it.
+/// Prints a rule or catalog text byte for byte, or on a terminal, with control characters escaped.
 fn print_source(source: &str) -> io::Result<()> {
     let mut out = io::stdout();
     if !io::IsTerminal::is_terminal(&out) {

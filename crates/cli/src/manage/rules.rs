@@ -1,4 +1,4 @@
-//! `portent rules`
+//! `portent rules`: apply, list, roll back and remove rule sets.
 
 use std::io;
 use std::num::NonZeroU64;
@@ -11,10 +11,10 @@ use portent_proto::{SHADOW_SUFFIX, is_shadow};
 use tonic::Code;
 
 use super::{ChangeArgs, HistoryArgs, cells, json, print_source};
-use crate::Exit;
 use crate::client::{Client, Server};
+use crate::exit::Exit;
+use crate::flags::parse_setting;
 use crate::report::{Columns, Format, counted, printable, write_json};
-use crate::run::parse_setting;
 
 #[derive(clap::Args)]
 pub(crate) struct RulesArgs {
@@ -120,7 +120,7 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
         }
         Action::Resume { set, change } => {
             let request = ResumeRuleSetRequest { name: set.clone(), options: change.options() };
-            change.conclude(&set, server.answer(client.resume_rule_set(request).await)?.receipt)
+            change.report(&set, server.answer(client.resume_rule_set(request).await)?.receipt)
         }
         Action::Show { set, version } => {
             let request = GetRuleSetRequest { name: set, version: or_default(version) };
@@ -142,13 +142,15 @@ pub(crate) async fn rules(RulesArgs { action, server }: RulesArgs) -> anyhow::Re
             printed.await
         }
         Action::Rollback { set, version, change } => {
-            let (name, version, options) = (set.clone(), or_default(version), change.options());
+            let name = set.clone();
+            let version = or_default(version);
+            let options = change.options();
             let request = RollBackRuleSetRequest { name, version, options };
-            change.conclude(&set, server.answer(client.roll_back_rule_set(request).await)?.receipt)
+            change.report(&set, server.answer(client.roll_back_rule_set(request).await)?.receipt)
         }
         Action::Remove { set, change } => {
             let request = RemoveRuleSetRequest { name: set.clone(), options: change.options() };
-            change.conclude(&set, server.answer(client.remove_rule_set(request).await)?.receipt)
+            change.report(&set, server.answer(client.remove_rule_set(request).await)?.receipt)
         }
     }
 }
@@ -175,29 +177,24 @@ async fn apply(server: &Server, client: &mut Client, args: &ApplyArgs) -> anyhow
         return Ok(Columns::new(["rule", "state", "because"]).write(&mut io::stdout(), rows)?);
     }
     let options = args.change.options();
-    let request = ApplyRuleSetRequest {
-        name: name.clone(),
-        draft: draft.clone(),
-        options,
-        base_version: None,
-    };
-    let result = client.apply_rule_set(request).await;
+    let request = ApplyRuleSetRequest { name, draft, options, base_version: None };
+    let result = client.apply_rule_set(request.clone()).await;
     if result.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument) {
-        // A status has room for one error's message, and no more.
-        let checked =
-            client.validate_rule_set(ValidateRuleSetRequest { draft, ..Default::default() }).await;
+        // A gRPC status carries only one error's message, so validate the draft to get them all.
+        let check = ValidateRuleSetRequest { draft: request.draft, ..Default::default() };
+        let checked = client.validate_rule_set(check).await;
         show(&path, &server.answer(checked)?.validation.unwrap_or_default())?;
     }
     let applied = server.answer(result)?;
     show(&path, &applied.validation.unwrap_or_default())?;
-    args.change.conclude(&name, applied.receipt)
+    args.change.report(&request.name, applied.receipt)
 }
 
 fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-/// As `portent check` does. It fails if there are errors.
+/// Prints diagnostics as `portent check` does. Fails if any is an error.
 fn show(path: &str, validation: &Validation) -> anyhow::Result<()> {
     let Validation { diagnostics, errors, warnings, .. } = validation;
     for diagnostic in diagnostics {

@@ -1,4 +1,4 @@
-//! Looks at the certificates that NATS's servers present.
+//! Checks the expiry of the certificates that NATS's servers present.
 //!
 //! A connection outlives the certificate that it was made with, so nothing else would notice an
 //! expiry until the next connection fails.
@@ -38,7 +38,7 @@ impl Certificates {
         identity: Option<(&Path, &Path)>,
         health: &Health,
     ) -> anyhow::Result<Self> {
-        // Connecting says what is wrong with an address.
+        // Skip an invalid address: connecting reports it.
         let servers = urls.split(',').filter_map(|url| url.trim().parse().ok()).map(|server| {
             let expiring = health.indicator(Condition::CertificateExpiring, name_of(&server));
             (server, expiring)
@@ -54,7 +54,7 @@ impl Certificates {
         }
     }
 
-    /// What is known of a server that cannot be reached stays as it is.
+    /// Updates each server's health condition. That of an unreachable server stays as it is.
     pub(crate) async fn check(&self) {
         let check = async |(server, expiring): &(ServerAddr, Indicator)| {
             let Ok(Ok(warning)) = tokio::time::timeout(TIMEOUT, self.warning(server)).await else {

@@ -1,4 +1,4 @@
-//! How commands reach NATS.
+//! The flags for connecting to NATS, and for creating its streams.
 
 mod certificates;
 
@@ -67,7 +67,8 @@ pub(crate) struct StreamArgs {
 }
 
 impl NatsArgs {
-    /// `name` is the one that `portent permissions` gives the same user.
+    /// Connects as `name`, which must be the name that `portent permissions` uses for the same
+    /// user.
     pub(crate) async fn connect(
         &self,
         name: &str,
@@ -84,14 +85,15 @@ impl NatsArgs {
         JetStream::connect_as(&login, &self.nats, self.prefix.clone(), replicas).await
     }
 
-    /// From now on, `health` hears of faults in the client certificate.
+    /// Prepares to check the servers' certificates. From now on, faults in the client certificate
+    /// are reported to `health`.
     pub(crate) fn certificates(&self, health: &Health) -> anyhow::Result<Certificates> {
         let identity = self.nats_cert.as_deref().zip(self.nats_key.as_deref());
         Certificates::new(&self.nats, self.nats_ca.clone(), identity, health)
     }
 }
 
-/// Keeps the process unready, with the reason, whenever NATS cannot be reached again.
+/// Marks the process unready, with the reason, whenever the connection to NATS is down.
 pub(crate) async fn report_outages(bus: JetStream, health: Health) {
     let mut outage = bus.outage();
     while outage.changed().await.is_ok() {

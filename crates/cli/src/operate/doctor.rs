@@ -1,4 +1,4 @@
-//! `portent doctor`: tries what `serve` would need with the same flags. It stores nothing.
+//! `portent doctor`: checks what `serve` would need with the same flags. It stores nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,11 +11,12 @@ use portent_runtime::health::{Condition, Health};
 use portent_runtime::{STATUS_INTERVAL, streams};
 use prost::Message;
 
-use crate::Exit;
+use crate::exit::Exit;
 use crate::report::{counted, printable};
 use crate::serve::{Component, ServeArgs};
 
-/// Besides one for each partition: consoles' views, watches, and those that a restart leaves.
+/// The consumers needed besides one for each partition: for consoles' views and watches, and those
+/// that a restart leaves behind.
 const SPARE_CONSUMERS: u64 = 32;
 
 #[derive(clap::Args)]
@@ -30,13 +31,13 @@ pub(crate) struct DoctorArgs {
 }
 
 #[derive(Default)]
-struct Report {
+struct Checklist {
     failures: u64,
 }
 
-impl Report {
-    /// Returns whether it passed.
-    fn tell(&mut self, check: &str, outcome: anyhow::Result<String>) -> bool {
+impl Checklist {
+    /// Prints a check's outcome. Returns whether the check passed.
+    fn record(&mut self, check: &str, outcome: anyhow::Result<String>) -> bool {
         let (verdict, text) = match &outcome {
             Ok(text) => ("ok", text.clone()),
             Err(error) => ("FAILED", format!("{error:#}")),
@@ -48,35 +49,37 @@ impl Report {
 }
 
 pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyhow::Result<()> {
-    let report = &mut Report::default();
-    let name = Component::name_of(&serve.components);
+    let checks = &mut Checklist::default();
+    let name = Component::process_name(&serve.components);
     match serve.nats.connect(&name, Some(&serve.streams)).await {
-        Err(error) => _ = report.tell("NATS", Err(error.into())),
+        Err(error) => _ = checks.record("NATS", Err(error.into())),
         Ok(bus) => {
-            report.tell(
+            checks.record(
                 "NATS",
                 Ok(format!("version {}, with JetStream", bus.client().server_info().version)),
             );
-            report.tell("NATS's certificates", nats_certificates(serve).await);
-            let (prefix, domain) = (&serve.nats.prefix, serve.nats.nats_domain.as_ref());
-            let wanted = Component::needs_of(&serve.components).permissions(prefix, domain, &name);
-            // Without them, the other checks would only time out.
-            if report.tell("permissions", permissions(&bus, &wanted).await) {
-                report.tell("quotas", quotas(&bus, serve).await);
-                report.tell("streams", fills(&bus).await);
-                report.tell("health", health(&bus, serve).await);
+            checks.record("NATS's certificates", nats_certificates(serve).await);
+            let prefix = &serve.nats.prefix;
+            let domain = serve.nats.nats_domain.as_ref();
+            let wanted =
+                Component::nats_grant(&serve.components).permissions(prefix, domain, &name);
+            // Without the permissions, the other checks would only time out.
+            if checks.record("permissions", permissions(&bus, &wanted).await) {
+                checks.record("quotas", quotas(&bus, serve).await);
+                checks.record("streams", stream_fill(&bus).await);
+                checks.record("health", health(&bus, serve).await);
             }
         }
     }
-    report.tell("listeners", listeners(&serve.access).await);
-    if Component::each_of(&serve.components).any(|it| it == Component::Ingest)
+    checks.record("listeners", listeners(&serve.access).await);
+    if Component::expand(&serve.components).any(|it| it == Component::Ingest)
         && let Some(outcome) = portent_ingest::check_broker(&serve.ingest).await.transpose()
     {
-        report.tell("MQTT", outcome);
+        checks.record("MQTT", outcome);
     }
-    if !no_notify && Component::each_of(&serve.components).any(|it| it == Component::AlarmSink) {
+    if !no_notify && Component::expand(&serve.components).any(|it| it == Component::AlarmSink) {
         match portent_alarm_sink::send_tests(&serve.alarm_sink).await {
-            Err(error) => _ = report.tell("destinations", Err(error)),
+            Err(error) => _ = checks.record("destinations", Err(error)),
             Ok(tests) if tests.is_empty() => {
                 anstream::println!(
                     "{:<8}destinations: there are none, so nobody is told of alarms",
@@ -85,12 +88,12 @@ pub(crate) async fn doctor(DoctorArgs { no_notify, serve }: &DoctorArgs) -> anyh
             }
             Ok(tests) => tests.into_iter().for_each(|(name, outcome)| {
                 let accepted = |()| "it took a test notification".to_owned();
-                report.tell(&format!("destination {name}"), outcome.map(accepted));
+                checks.record(&format!("destination {name}"), outcome.map(accepted));
             }),
         }
     }
-    if report.failures > 0 {
-        eprintln!("{} failed", counted(report.failures, "check"));
+    if checks.failures > 0 {
+        eprintln!("{} failed", counted(checks.failures, "check"));
         bail!(Exit::Fault);
     }
     Ok(())
@@ -114,7 +117,8 @@ async fn quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
             missing.push(stream.spec(serve.streams.options().stream_bytes).max_bytes);
         }
     }
-    let (count, bytes) = (missing.len() as u64, missing.iter().sum());
+    let count = missing.len() as u64;
+    let bytes = missing.iter().sum();
     let Quota { free_bytes, stream_bytes, free_streams, consumers, .. } = bus.quota().await?;
     let stored = match bus.copies(streams::STATE.name).await? {
         Some(_) => bus.last("state.setting.partitions").await?,
@@ -147,8 +151,9 @@ async fn quotas(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
     })
 }
 
-async fn fills(bus: &JetStream) -> anyhow::Result<String> {
-    let (mut least_copies, mut full) = (None, Vec::new());
+async fn stream_fill(bus: &JetStream) -> anyhow::Result<String> {
+    let mut least_copies = None;
+    let mut full = Vec::new();
     for stream in streams::ALL {
         let Some(copies) = bus.copies(stream.name).await? else { continue };
         least_copies = Some(copies.min(least_copies.unwrap_or(copies)));
@@ -174,10 +179,11 @@ async fn nats_certificates(serve: &ServeArgs) -> anyhow::Result<String> {
     health.check().map(|()| "none expires soon".to_owned())
 }
 
-/// The conditions that running replicas report. A component's user may get messages of `status`
-/// one by one, but may not follow the stream.
+/// Checks the health conditions that running replicas report. It gets the messages of `status` one
+/// by one, since a component's NATS user may not follow that stream.
 async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
-    let (stream, mut replicas) = (streams::STATUS.name, BTreeMap::new());
+    let stream = streams::STATUS.name;
+    let mut replicas = BTreeMap::new();
     let since_ms = now_ms() - 3 * STATUS_INTERVAL.as_millis() as i64;
     let end = match bus.copies(stream).await? {
         Some(_) => bus.usage(stream).await?.last_sequence,
@@ -190,7 +196,7 @@ async fn health(bus: &JetStream, serve: &ServeArgs) -> anyhow::Result<String> {
             .entry(report.subject)
             .or_insert(Replica::decode(report.payload).unwrap_or_default());
     }
-    let asked = Vec::from_iter(Component::each_of(&serve.components).map(Component::name));
+    let asked = Vec::from_iter(Component::expand(&serve.components).map(Component::name));
     replicas.retain(|_, replica| !replica.stopped && asked.contains(&replica.component));
     let findings = replicas.values().flat_map(|replica| {
         let is_starting = replica.started_ms > since_ms;

@@ -6,18 +6,17 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use portent_event::Timestamp;
 use portent_runtime::StageSpec;
 use portent_runtime::maintenance::{self, Contents};
 use portent_runtime::telemetry::log_as_json;
 
 use crate::nats::{NatsArgs, StreamArgs};
-use crate::report::{counted, timestamp};
+use crate::report::{counted, timestamp_ms};
 
-/// What they are called to NATS.
+/// The name under which these commands connect to NATS.
 pub(super) const NAME: &str = "maintenance";
 
-/// In the order that data flows through them.
+/// Every stage, in the order that data flows through them.
 const STAGES: [StageSpec; 7] = [
     portent_console::STAGE,
     portent_semantic::STAGE,
@@ -67,7 +66,7 @@ async fn connect(
     nats: &NatsArgs,
     streams: Option<&StreamArgs>,
 ) -> anyhow::Result<Arc<dyn portent_bus::Bus>> {
-    // They wait out outages, and should say so.
+    // These commands retry during an outage of NATS, and the warnings say so.
     log_as_json(tracing::Level::WARN);
     Ok(Arc::new(nats.connect(NAME, streams).await?))
 }
@@ -95,7 +94,7 @@ pub(crate) async fn restore(
     let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     let bus = connect(nats, Some(streams)).await?;
     let contents = maintenance::restore(bus, streams.bytes(), &STAGES, &bytes, *replace).await?;
-    let time = timestamp(Timestamp::from_millis(contents.time_ms));
+    let time = timestamp_ms(contents.time_ms);
     Ok(writeln!(io::stdout(), "restored {}, as of {time}", describe(contents))?)
 }
 

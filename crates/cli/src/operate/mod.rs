@@ -1,4 +1,4 @@
-//! The commands of whoever runs an installation.
+//! The commands for administering an installation: status, checks, tokens, permissions and backups.
 
 pub(crate) mod doctor;
 pub(crate) mod maintenance;
@@ -12,8 +12,8 @@ use std::path::Path;
 
 use anyhow::Context;
 
-/// Whoever reads the file meanwhile, or after a crash, finds the old one or the new one whole. It
-/// keeps the old one's permissions, and a new one is for its owner alone.
+/// Replaces a file atomically: a reader, or a crash, sees the old file or the new one whole. The
+/// old file's permissions are kept, and a new file is readable only by its owner.
 fn replace_file(path: &Path, content: &[u8]) -> anyhow::Result<()> {
     let replace = || {
         let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;

@@ -31,7 +31,9 @@ pub(crate) struct PermissionsArgs {
 pub(crate) fn permissions(args: &PermissionsArgs) -> anyhow::Result<()> {
     let (needs, name) = match args.maintenance {
         true => (maintenance_needs(), maintenance::NAME.to_owned()),
-        false => (Component::needs_of(&args.components), Component::name_of(&args.components)),
+        false => {
+            (Component::nats_grant(&args.components), Component::process_name(&args.components))
+        }
     };
     let Permissions { publish, subscribe, allow_responses, .. } =
         needs.permissions(&args.prefix, args.nats_domain.as_ref(), &name);

@@ -9,16 +9,15 @@ use portent_runtime::components;
 use serde_json::json;
 
 use super::timeliness;
-use crate::Exit;
 use crate::client::Server;
-use crate::report::{Columns, printable};
-use crate::tuning::Format;
+use crate::exit::Exit;
+use crate::report::{Columns, ObjectFormat, printable};
 
 #[derive(clap::Args)]
 pub(crate) struct StatusArgs {
     /// How to print it
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ObjectFormat::Table)]
+    format: ObjectFormat,
 
     #[command(flatten)]
     server: Server,
@@ -28,7 +27,7 @@ pub(crate) struct StatusArgs {
 struct Load {
     name: &'static str,
     replicas: usize,
-    /// Of its first stage, which sees all of its input.
+    /// The rate of the component's first stage, which sees all of its input.
     rate: f64,
     lag_messages: u64,
     lag_ms: u64,
@@ -47,14 +46,14 @@ fn load(component: &components::Component, all: &[Replica]) -> Load {
     }
 }
 
-/// Fails if anything is wrong.
+/// Prints the status. Fails if the installation has any problem.
 pub(crate) async fn status(StatusArgs { format, server }: &StatusArgs) -> anyhow::Result<()> {
     let answer = server.connect_for_monitoring().await?.list_replicas(ListReplicasRequest {}).await;
     let ListReplicasResponse { replicas, partitions, diagnoses, timeliness, notes } =
         server.answer(answer)?;
     let loads = Vec::from_iter(components::ALL.iter().map(|component| load(component, &replicas)));
     let mut out = io::stdout().lock();
-    if *format == Format::Json {
+    if *format == ObjectFormat::Json {
         let note = |it: &Diagnosis| json!({ "component": it.component, "text": it.text });
         let problem = |Diagnosis { component, text, condition, subject }: &Diagnosis| json!({ "component": component, "text": text, "condition": condition, "subject": subject });
         let status = json!({

@@ -1,13 +1,13 @@
-//! How `portent status` shows how late events come.
+//! The part of `portent status` that shows how late events arrive.
 
 use std::io::{self, Write};
 
-use portent_event::{Period, Timestamp};
+use portent_event::Period;
 use portent_proto::DELAY_BOUNDS_MS;
 use portent_proto::control::v1::{MissedWatermark, Timeliness, Untimely};
 use serde_json::{Value as Json, json};
 
-use crate::report::{Columns, counted, period, printable, timestamp, variant_name};
+use crate::report::{Columns, counted, period, printable, timestamp_ms, variant_name};
 
 const DELAY_HEADINGS: [&str; DELAY_BOUNDS_MS.len() + 1] =
     ["up to 1 s", "10 s", "1 min", "10 min", "1 h", "more"];
@@ -18,7 +18,6 @@ fn cause(untimely: &Untimely) -> String {
 
 pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
     let length = |length_ms| period(Period::from_millis(length_ms));
-    let time = |time_ms| timestamp(Timestamp::from_millis(time_ms));
     writeln!(out, "\nEvents of the last 10 to 20 minutes, by their delay:")?;
     let counts = std::array::from_fn(|at| all.events_by_delay.get(at).unwrap_or(&0).to_string());
     Columns::new(DELAY_HEADINGS).write(out, [counts].into_iter())?;
@@ -43,7 +42,8 @@ pub(super) fn write(out: &mut impl Write, all: &Timeliness) -> io::Result<()> {
     }
     let rows = all.untimely.iter().map(|it| {
         let (entity, events) = (it.entity.clone(), it.events.to_string());
-        [entity, cause(it).replace('_', " "), events, time(it.time_ms), time(it.arrival_ms)]
+        let [dated, arrived] = [it.time_ms, it.arrival_ms].map(timestamp_ms);
+        [entity, cause(it).replace('_', " "), events, dated, arrived]
     });
     Columns::new(["entity", "cause", "events", "last dated", "arrived"]).write(out, rows)
 }

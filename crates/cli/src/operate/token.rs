@@ -1,4 +1,4 @@
-//! `portent token`.
+//! `portent token`: makes a token, and adds its digest to an access file.
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -1,14 +1,15 @@
-//! A table of stored things, which may be printed a page at a time.
+//! A table with aligned columns, which may be printed a page at a time.
 
 use std::io::{self, Write};
 
-use super::printable;
+use super::text::printable;
 
-/// One long cell should not push every row's later cells off the screen.
+/// The widest that a column gets, so that one long cell does not push every row's later cells off
+/// the screen.
 const MAX_WIDTH: usize = 40;
 
 pub(crate) struct Columns<const N: usize> {
-    /// Until they have been printed.
+    /// The headings, until they have been printed.
     headings: Option<[String; N]>,
     widths: [usize; N],
 }
@@ -18,7 +19,8 @@ impl<const N: usize> Columns<N> {
         Self { headings: Some(headings.map(str::to_owned)), widths: [0; N] }
     }
 
-    /// The headings come with the first row.
+    /// Writes rows. The headings are written before the first row, so an empty table prints
+    /// nothing.
     pub(crate) fn write(
         &mut self,
         out: &mut impl Write,
@@ -39,4 +41,24 @@ impl<const N: usize> Columns<N> {
             writeln!(out, "{}", cells.collect::<String>().trim_end())
         })
     }
+}
+
+/// Lays out rows with the first column aligned left and the others right. No row may have more
+/// cells than the first.
+pub(super) fn aligned(rows: &[Vec<String>]) -> String {
+    let width = |column| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.chars().count())
+            .max()
+    };
+    let widths: Vec<usize> = (0..rows[0].len()).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            let padding = " ".repeat(width - cell.chars().count());
+            if column == 0 { format!("{cell}{padding}") } else { format!("  {padding}{cell}") }
+        });
+        cells.collect::<String>() + "\n"
+    };
+    rows.iter().map(line).collect()
 }

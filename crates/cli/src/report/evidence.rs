@@ -2,33 +2,28 @@
 
 use std::io::{self, Write};
 
-use portent_event::Timestamp;
 use portent_proto::evidence::v1::{Condition, Evidence, Reading};
 use serde_json::{Value as Json, json};
 
-use super::{Fields, counted, printable, timestamp};
+use super::line::Fields;
+use super::text::{counted, printable, timestamp_ms, variant_name};
 
-/// Beyond this, each of a condition's values gets a line of its own.
+/// A condition that is wider than this with its values has each value on a line of its own.
 const MAX_WIDTH: usize = 100;
 
-/// `FINDING_KIND_TIMED_OUT` after `FINDING_KIND_` is `timed_out`.
-pub(crate) fn variant_name(name: &str, prefix: &str) -> String {
-    name.trim_start_matches(prefix).to_lowercase()
-}
-
-/// The conditions and then the readings, indented.
+/// Writes the conditions and then the readings, indented.
 pub(crate) fn write_evidence(out: &mut impl Write, evidence: &Evidence) -> io::Result<()> {
     let mut write = |line: String| writeln!(out, "    {}", printable(line.trim_end()));
     for Condition { text, holds, values, .. } in &evidence.conditions {
         let condition = format!("{:<5}{text}", if *holds { "yes" } else { "NO" });
-        let together = format!("{condition}   [{}]", Fields::Named(values).shown(|_| true));
+        let together = format!("{condition}   [{}]", Fields::Named(values).to_pairs(|_| true));
         if !values.is_empty() && together.chars().count() <= MAX_WIDTH {
             write(together)?;
             continue;
         }
         write(condition)?;
         for value in values.chunks(1) {
-            write(format!("       [{}]", Fields::Named(value).shown(|_| true)))?;
+            write(format!("       [{}]", Fields::Named(value).to_pairs(|_| true)))?;
         }
     }
     for (count, noun) in [
@@ -40,9 +35,8 @@ pub(crate) fn write_evidence(out: &mut impl Write, evidence: &Evidence) -> io::R
         }
     }
     evidence.readings.iter().try_for_each(|Reading { source, time_ms, values }| {
-        let time = time_ms
-            .map_or(String::new(), |time_ms| timestamp(Timestamp::from_millis(time_ms)) + " ");
-        write(format!("     {time}{source}  {}", Fields::Named(values).shown(|_| true)))
+        let time = time_ms.map_or(String::new(), |time_ms| timestamp_ms(time_ms) + " ");
+        write(format!("     {time}{source}  {}", Fields::Named(values).to_pairs(|_| true)))
     })
 }
 

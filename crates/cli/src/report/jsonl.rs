@@ -1,4 +1,4 @@
-//! `--format jsonl`
+//! `--format jsonl`: one JSON object for each result.
 
 use std::io::{self, Write};
 
@@ -7,7 +7,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use super::line::{Body, Fields, Line, Origin};
 
-/// One line of JSON.
+/// Writes an item as one line of JSON.
 pub(crate) fn write_json(out: &mut impl Write, item: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, item)?;
     out.write_all(b"\n")

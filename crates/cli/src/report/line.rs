@@ -1,4 +1,4 @@
-//! A result that describes itself, whether it comes from the engine or from the console.
+//! One printable result, in the same form whether it comes from the engine or from the console.
 
 use portent_engine::Row;
 use portent_event::{Field, Timestamp, Value};
@@ -16,11 +16,11 @@ pub(crate) struct Line<'a> {
     pub(crate) rule: &'a str,
     pub(crate) time: Timestamp,
     pub(crate) body: Body<'a>,
-    /// Whether it comes from a set that runs in shadow.
+    /// Whether the result comes from a shadow rule set.
     pub(crate) is_shadow: bool,
-    /// Whether it was found only after its entity's clock had passed its time.
+    /// Whether the result was found only after its entity's clock had passed its time.
     pub(crate) is_late: bool,
-    /// Printed if it is there.
+    /// Printed with the result, unless it is `None`.
     pub(crate) origin: Option<Origin<'a>>,
 }
 
@@ -104,7 +104,7 @@ pub(crate) enum Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// Stops at the first error.
+    /// Calls `visit` with each name and value, until it returns an error.
     pub(crate) fn visit<E>(
         self,
         mut visit: impl FnMut(&'a str, &Value) -> Result<(), E>,
@@ -122,6 +122,10 @@ impl<'a> Fields<'a> {
 }
 
 impl<'a> Line<'a> {
+    fn new(rule: &'a str, time: Timestamp, body: Body<'a>) -> Self {
+        Self { rule, time, body, is_shadow: false, is_late: false, origin: None }
+    }
+
     /// `kind` is [`Body::Match`] or [`Body::Retraction`].
     pub(crate) fn of_row(
         program: &'a Program,
@@ -129,17 +133,10 @@ impl<'a> Line<'a> {
         kind: impl FnOnce(Fields<'a>) -> Body<'a>,
     ) -> Self {
         let body = kind(Fields::Row(program.columns(row.rule), row.values));
-        Self {
-            rule: program.rule_name(row.rule),
-            time: row.time,
-            body,
-            is_shadow: false,
-            is_late: false,
-            origin: None,
-        }
+        Self::new(program.rule_name(row.rule), row.time, body)
     }
 
-    pub(crate) fn of_news(
+    pub(crate) fn of_attempt(
         program: &'a Program,
         rule: usize,
         time: Timestamp,
@@ -161,14 +158,7 @@ impl<'a> Line<'a> {
             News::Outcome { fired } => Body::Outcome { attempt, fired },
             News::Withdrawal(reason) => Body::Withdrawal { attempt, reason },
         };
-        Self {
-            rule: program.rule_name(rule),
-            time,
-            body,
-            is_shadow: false,
-            is_late: false,
-            origin: None,
-        }
+        Self::new(program.rule_name(rule), time, body)
     }
 
     pub(crate) fn of_match(found: &'a Match) -> Self {
@@ -184,18 +174,18 @@ impl<'a> Line<'a> {
         }
     }
 
-    pub(crate) fn of_cancellation(void: &'a Match) -> Self {
-        let kind = if void.retraction { Body::CancelledRetraction } else { Body::Cancellation };
-        Self { body: kind(Fields::Named(&void.fields)), is_late: false, ..Self::of_match(void) }
+    pub(crate) fn of_cancellation(row: &'a Match) -> Self {
+        let kind = if row.retraction { Body::CancelledRetraction } else { Body::Cancellation };
+        Self { body: kind(Fields::Named(&row.fields)), is_late: false, ..Self::of_match(row) }
     }
 
     /// One update of an alarm.
     pub(crate) fn of_alarm(alarm: &'a Alarm) -> Self {
         let (time, body) = (Timestamp::from_millis(alarm.updated_ms()), Body::Alarm(alarm));
-        Self { rule: &alarm.rule, time, body, is_shadow: false, is_late: false, origin: None }
+        Self::new(&alarm.rule, time, body)
     }
 
-    /// None for a kind of report that only a later release knows.
+    /// Returns `None` for a kind of report that only a later release knows.
     pub(crate) fn of_report(report: &'a Report) -> Option<Self> {
         let Report { id, rule_set: set, rule_set_version: version, rule, entity, .. } = report;
         let attempt = report.attempt;

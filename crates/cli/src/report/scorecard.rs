@@ -1,4 +1,4 @@
-//! One rule's whole scorecard.
+//! Prints one rule's whole scorecard, as tables or as JSON.
 
 use std::io::{self, Write};
 
@@ -6,8 +6,8 @@ use portent_event::Period;
 use portent_proto::forecast::v1::{CalibrationBin, Edge, Scorecard};
 use serde_json::{Value as Json, json};
 
-use super::summary::aligned;
-use super::{period, printable};
+use super::columns::aligned;
+use super::text::{period, printable};
 
 fn share(share: Option<f64>) -> String {
     share.map_or_else(|| "-".to_owned(), |share| format!("{share:.3}"))
@@ -54,7 +54,7 @@ pub(crate) fn write_scorecard(out: &mut impl Write, card: &Scorecard) -> io::Res
     )
 }
 
-/// Nothing is written if there are no rows.
+/// Writes an aligned table, or nothing if there are no rows.
 fn write_table<const N: usize>(
     out: &mut impl Write,
     headings: [&str; N],

@@ -1,4 +1,4 @@
-//! What is said on standard error when a run ends.
+//! The summary that `portent run` prints on standard error when it ends.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,11 +6,12 @@ use std::time::Duration;
 use portent_engine::Usage;
 use portent_forecast::Scorecard;
 
-use super::{counted, period, printable, timestamp};
+use super::columns::aligned;
+use super::text::{counted, period, printable, timestamp};
 use crate::pipeline::Pipeline;
 
-/// With more rules than this, those with nothing to show are left out.
-const MAX_SILENT_RULES_SHOWN: usize = 30;
+/// With more rules than this, those with no match and no attempt are left out.
+const MAX_IDLE_RULES_SHOWN: usize = 30;
 
 const SCORE_HEADINGS: [&str; 6] =
     ["attempts", "threshold", "precision", "recall", "anticipation", "Brier"];
@@ -26,7 +27,7 @@ impl fmt::Display for Summary<'_> {
         let scorecard = |rule| forecaster.as_ref()?.scorecard(rule);
         let mut rules: Vec<usize> = program.reporting_rules().collect();
         let total = rules.len();
-        if total > MAX_SILENT_RULES_SHOWN {
+        if total > MAX_IDLE_RULES_SHOWN {
             rules.retain(|&rule| {
                 matches[rule] > 0 || scorecard(rule).is_some_and(|score| score.attempts > 0)
             });
@@ -53,7 +54,8 @@ impl fmt::Display for Summary<'_> {
             program.reporting_rules().filter_map(|rule| Some((rule, scorecard(rule)?)))
         {
             if score.unfollowed > 0 {
-                let (name, missed) = (printable(program.rule_name(rule)), score.unfollowed);
+                let name = printable(program.rule_name(rule));
+                let missed = score.unfollowed;
                 writeln!(
                     f,
                     "{name} had too much to follow, and {} got no forecast",
@@ -98,23 +100,4 @@ fn score_cells(score: &Scorecard) -> [String; 6] {
         or_dash(score.anticipation().map(period)),
         or_dash(score.brier_score().map(|score| format!("{score:.4}"))),
     ]
-}
-
-/// The first column to the left and the others to the right. The first row is the longest.
-pub(super) fn aligned(rows: &[Vec<String>]) -> String {
-    let width = |column| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell: &String| cell.chars().count())
-            .max()
-    };
-    let widths: Vec<usize> = (0..rows[0].len()).filter_map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-            let padding = " ".repeat(width - cell.chars().count());
-            if column == 0 { format!("{cell}{padding}") } else { format!("  {padding}{cell}") }
-        });
-        cells.collect::<String>() + "\n"
-    };
-    rows.iter().map(line).collect()
 }

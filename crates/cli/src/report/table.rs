@@ -8,14 +8,14 @@ use portent_plan::Program;
 use portent_proto::alarm::v1::Alarm;
 
 use super::line::{Body, Fields, Forecast, Line, Origin};
-use super::{period, printable, timestamp};
+use super::text::{period, printable, timestamp};
 
 const MAX_RULE_WIDTH: usize = 40;
 
-/// Enough for every kind but cancellations, which are rare.
+/// Wide enough for every kind of result but cancellations, which are rare.
 const MIN_KIND_WIDTH: usize = 10;
 
-/// The columns of kinds and rules widen when a longer name comes.
+/// Prints results as they come. The columns of kinds and rules widen when a longer name appears.
 #[derive(Default)]
 pub(crate) struct Table {
     kind_width: usize,
@@ -24,7 +24,7 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    /// With room for each of a program's rules from the start.
+    /// A table whose rule column fits each of a program's rules from the start.
     pub(crate) fn new(program: &Program) -> Self {
         let mut table = Self::default();
         program.reporting_rules().for_each(|rule| table.make_room(program.rule_name(rule)));
@@ -51,25 +51,25 @@ impl Table {
             Body::Match(fields)
             | Body::Retraction(fields)
             | Body::Cancellation(fields)
-            | Body::CancelledRetraction(fields) => fields.shown(|_| true),
+            | Body::CancelledRetraction(fields) => fields.to_pairs(|_| true),
             Body::Forecast(forecast) => format!(
                 "{} {:.0}% likely{}  {}",
-                tag(forecast.attempt),
+                attempt_tag(forecast.attempt),
                 100.0 * forecast.probability,
-                when(&line, &forecast),
-                particulars(&forecast)
+                time_range(&line, &forecast),
+                forecast_details(&forecast)
             ),
             Body::Outcome { attempt, fired } => {
-                format!("{} {}", tag(attempt), if fired { "fired" } else { "did not fire" })
+                format!("{} {}", attempt_tag(attempt), if fired { "fired" } else { "did not fire" })
             }
-            Body::Withdrawal { attempt, reason } => format!("{} {reason}", tag(attempt)),
-            Body::Alarm(alarm) => news_of(alarm),
+            Body::Withdrawal { attempt, reason } => format!("{} {reason}", attempt_tag(attempt)),
+            Body::Alarm(alarm) => describe_alarm(alarm),
         };
         if line.is_late {
             details += "  (late)";
         }
         if let Some(Origin { id, set, version, entity }) = line.origin {
-            let [id, set, entity] = [id, set, entity].map(|text| shown(&text.into()));
+            let [id, set, entity] = [id, set, entity].map(|text| format_value(&text.into()));
             details += &format!("  (id={id} set={set} version={version} entity={entity})");
         }
         self.write_cells(out, [&timestamp(line.time), line.kind(), &rule, &details])
@@ -88,33 +88,35 @@ impl Table {
 
 impl Fields<'_> {
     /// `name=value` for each value that is wanted.
-    pub(crate) fn shown(self, wanted: impl Fn(&Value) -> bool) -> String {
+    pub(crate) fn to_pairs(self, wanted: impl Fn(&Value) -> bool) -> String {
         let mut pairs = Vec::new();
         let Ok(()) = self.visit(|name, value| {
-            pairs.extend(wanted(value).then(|| format!("{name}={}", shown(value))));
+            pairs.extend(wanted(value).then(|| format!("{name}={}", format_value(value))));
             Ok::<_, Infallible>(())
         });
         pairs.join(" ")
     }
 }
 
-/// Its number, its change and what it is about, and then why it has ended or else its fields.
-fn news_of(alarm: &Alarm) -> String {
+/// Describes an alarm update: the alarm's id, the change, the entity and the level, and then why it
+/// has ended or else its fields.
+fn describe_alarm(alarm: &Alarm) -> String {
     let about = [&alarm.entity, &alarm.key, &alarm.sensor].into_iter().filter(|it| !it.is_empty());
     let about = String::from_iter(about.map(|part| format!(" {part}")));
     let reason = alarm.update.as_ref().map(|it| it.reason.clone()).filter(|it| !it.is_empty());
-    let rest = reason.unwrap_or_else(|| Fields::Named(&alarm.fields).shown(|_| true));
+    let rest = reason.unwrap_or_else(|| Fields::Named(&alarm.fields).to_pairs(|_| true));
     format!("#{} {}{about}, level {}: {rest}", alarm.id, alarm.change_name(), alarm.level)
 }
 
 /// The first six of an attempt's sixteen hex digits.
-fn tag(attempt: u64) -> String {
+fn attempt_tag(attempt: u64) -> String {
     format!("#{:06x}", attempt >> 40)
 }
 
-/// The fields, with `~` before an estimate, then the missing steps and the reasons.
-fn particulars(forecast: &Forecast) -> String {
-    let (mut parts, estimated) = (Vec::new(), forecast.estimated());
+/// A forecast's fields, with `~` before an estimate, then its missing steps and its reasons.
+fn forecast_details(forecast: &Forecast) -> String {
+    let mut parts = Vec::new();
+    let estimated = forecast.estimated();
     let Ok(()) = forecast.fields.visit(|name, value| {
         match value {
             Value::Null => {}
@@ -122,8 +124,10 @@ fn particulars(forecast: &Forecast) -> String {
                 let rounded = format!("{number:.2e}").parse().unwrap_or(*number);
                 parts.push(format!("{name}=~{rounded}"));
             }
-            _ if estimated.contains(&name) => parts.push(format!("{name}=~{}", shown(value))),
-            _ => parts.push(format!("{name}={}", shown(value))),
+            _ if estimated.contains(&name) => {
+                parts.push(format!("{name}=~{}", format_value(value)))
+            }
+            _ => parts.push(format!("{name}={}", format_value(value))),
         }
         Ok::<_, Infallible>(())
     });
@@ -139,8 +143,8 @@ fn particulars(forecast: &Forecast) -> String {
     parts.join(" ")
 }
 
-fn when(line: &Line, forecast: &Forecast) -> String {
-    // A wait that nothing bounds ends beyond the calendar.
+fn time_range(line: &Line, forecast: &Forecast) -> String {
+    // Show no range if the wait is unbounded, which puts its end beyond the calendar.
     if forecast.latest.millis() > jiff::Timestamp::MAX.as_millisecond() {
         return String::new();
     }
@@ -148,7 +152,7 @@ fn when(line: &Line, forecast: &Forecast) -> String {
     format!(" in {} to {}", wait(forecast.earliest), wait(forecast.latest))
 }
 
-fn shown(value: &Value) -> String {
+fn format_value(value: &Value) -> String {
     match value {
         Value::Bool(value) => value.to_string(),
         Value::Int(number) => number.to_string(),
@@ -159,7 +163,7 @@ fn shown(value: &Value) -> String {
         }
         Value::Text(text) => text.to_string(),
         Value::List(items) => {
-            format!("[{}]", items.iter().map(shown).collect::<Vec<_>>().join(","))
+            format!("[{}]", items.iter().map(format_value).collect::<Vec<_>>().join(","))
         }
         _ => "null".to_owned(),
     }

@@ -1,118 +1,85 @@
-//! Keeps each request until ingest has answered it, and resends after a failure.
+//! Sends requests to ingest, keeps each until it is answered, and resends after a failure.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use portent_event::Readings;
 use portent_ingest::Counts;
 use portent_proto::ingest::v1::{SendRequest, SendResponse};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
-use super::requests::Requests;
+use super::requests::RequestPacker;
+use super::retry::Backoff;
 use crate::report::counted;
 
-/// After this long without an answer, the connection is taken for dead.
+/// After this long without an answer, the connection counts as dead.
 pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-
-/// A way to ingest that keeps requests in order.
-pub(super) trait Link {
+/// A transport to ingest that keeps requests in order.
+pub(super) trait Transport {
     /// How many requests may be unanswered.
     const WINDOW: usize;
 
-    /// Starts a request on its way, on a new connection if need be.
+    /// Starts sending a request, on a new connection if there is none.
     fn send(&mut self, request: &SendRequest);
 
-    /// The answer to the oldest request. Nothing is lost if this is dropped.
+    /// Waits for the answer to the oldest request. Must be cancel-safe.
     async fn answer(&mut self) -> Result<SendResponse, Failure>;
 
-    /// Forgets the connection, with all that is unanswered.
+    /// Drops the connection, with all of its unanswered requests.
     fn reset(&mut self);
 }
 
 pub(super) enum Failure {
-    /// Worth another try, though not before the pause that the server asked for.
-    Passing(anyhow::Error, Duration),
-    Final(anyhow::Error),
+    /// Worth retrying, though not before the delay that the server asked for.
+    Transient(anyhow::Error, Duration),
+    Permanent(anyhow::Error),
 }
 
 impl Failure {
-    pub(super) fn passing(cause: impl Into<anyhow::Error>) -> Self {
-        Self::Passing(cause.into(), Duration::ZERO)
+    pub(super) fn transient(cause: impl Into<anyhow::Error>) -> Self {
+        Self::Transient(cause.into(), Duration::ZERO)
     }
 }
 
-/// Paces the tries since the last success.
-pub(super) struct Patience {
-    limit: Duration,
-    since: Instant,
-    pause: Option<Duration>,
-}
-
-impl Patience {
-    pub(super) fn new(limit: Duration) -> Self {
-        Self { limit, since: Instant::now(), pause: None }
-    }
-
-    /// Waits until the next try, or gives the cause back if the time is up.
-    pub(super) async fn pause(
-        &mut self,
-        cause: anyhow::Error,
-        least: Duration,
-    ) -> anyhow::Result<()> {
-        let limit = humantime::format_duration(self.limit);
-        let Some(left) = self.limit.checked_sub(self.since.elapsed()) else {
-            bail!(cause.context(format!("gave up after {limit}")));
-        };
-        if self.pause.is_none() {
-            eprintln!("warning: trying again for up to {limit}: {cause:#}");
-        }
-        let pause = self.pause.map_or(FIRST_PAUSE, |pause| LONGEST_PAUSE.min(2 * pause));
-        self.pause = Some(pause);
-        sleep(pause.max(least).min(left)).await;
-        Ok(())
-    }
-}
-
-pub(super) async fn send<L: Link>(
-    mut link: L,
-    runs: mpsc::Receiver<Readings>,
+pub(super) async fn send<L: Transport>(
+    mut transport: L,
+    batches: mpsc::Receiver<Readings>,
     retry_for: Duration,
 ) -> anyhow::Result<Counts> {
-    let (mut requests, mut has_more) = (Requests::new(runs), true);
+    let mut requests = RequestPacker::new(batches);
+    let mut has_more = true;
     let (mut unanswered, mut counts) = (VecDeque::new(), Counts::default());
-    let (mut patience, mut deadline) = (Patience::new(retry_for), Instant::now());
+    let (mut backoff, mut deadline) = (Backoff::new(retry_for), Instant::now());
     while has_more || !unanswered.is_empty() {
         let is_idle = unanswered.is_empty();
         let answer = tokio::select! {
             request = requests.next(), if has_more && unanswered.len() < L::WINDOW => {
                 has_more = request.is_some();
-                unanswered.extend(request.inspect(|request| link.send(request)));
+                unanswered.extend(request.inspect(|request| transport.send(request)));
                 if is_idle {
-                    (patience, deadline) = (Patience::new(retry_for), Instant::now() + ANSWER_TIMEOUT);
+                    (backoff, deadline) = (Backoff::new(retry_for), Instant::now() + ANSWER_TIMEOUT);
                 }
                 continue;
             }
-            answer = timeout_at(deadline, link.answer()), if !is_idle => answer,
+            answer = timeout_at(deadline, transport.answer()), if !is_idle => answer,
         };
-        let silence = |_| Err(Failure::passing(anyhow!("ingest is full, or does not answer")));
-        let outcome = match answer.unwrap_or_else(silence) {
+        let timed_out = |_| Err(Failure::transient(anyhow!("ingest is full, or does not answer")));
+        let outcome = match answer.unwrap_or_else(timed_out) {
             Ok(response) => {
                 counts.add(&response.into());
                 unanswered.pop_front();
-                patience = Patience::new(retry_for);
+                backoff = Backoff::new(retry_for);
                 Ok(())
             }
-            Err(Failure::Passing(cause, pause)) => {
-                link.reset();
-                let paused = patience.pause(cause, pause).await;
-                paused.map(|()| unanswered.iter().for_each(|request| link.send(request)))
+            Err(Failure::Transient(cause, pause)) => {
+                transport.reset();
+                let paused = backoff.pause(cause, pause).await;
+                paused.map(|()| unanswered.iter().for_each(|request| transport.send(request)))
             }
-            Err(Failure::Final(cause)) => Err(cause),
+            Err(Failure::Permanent(cause)) => Err(cause),
         };
         let progress =
             || format!("stopped with {} acknowledged", counted(counts.accepted, "reading"));

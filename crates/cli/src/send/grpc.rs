@@ -1,4 +1,4 @@
-//! Requests on a stream of `IngestService.Send`.
+//! The gRPC transport: requests on a stream of `IngestService.Send`.
 
 use anyhow::anyhow;
 use futures_util::stream::{self, BoxStream};
@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status};
 
-use super::acknowledged::{Failure, Link};
+use super::acknowledged::{Failure, Transport};
 use crate::credentials::{Bearer, Credentials};
 use crate::report::printable;
 
@@ -43,11 +43,11 @@ impl Grpc {
     }
 }
 
-impl Link for Grpc {
+impl Transport for Grpc {
     const WINDOW: usize = 8;
 
     fn send(&mut self, request: &SendRequest) {
-        // If the call has ended, the next answer says why.
+        // If the call has ended, waiting for the next answer reports why.
         _ = self.call().requests.send(request.clone());
     }
 
@@ -65,12 +65,12 @@ fn failure(status: Status) -> Failure {
     let message = printable(status.message());
     match status.code() {
         Code::Unimplemented => {
-            Failure::Final(anyhow!("that is not ingest; is --to its --grpc-listen address?"))
+            Failure::Permanent(anyhow!("that is not ingest; is --to its --grpc-listen address?"))
         }
         Code::InvalidArgument
         | Code::OutOfRange
         | Code::PermissionDenied
-        | Code::Unauthenticated => Failure::Final(anyhow!(message)),
-        _ => Failure::passing(anyhow!(message)),
+        | Code::Unauthenticated => Failure::Permanent(anyhow!(message)),
+        _ => Failure::transient(anyhow!(message)),
     }
 }

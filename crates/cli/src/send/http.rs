@@ -1,4 +1,4 @@
-//! Requests to `POST /v1/events`.
+//! The HTTP transport: requests to `POST /v1/events`.
 
 use std::time::Duration;
 
@@ -11,8 +11,8 @@ use prost::Message;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Client, RequestBuilder, StatusCode, Url};
 
-use super::RetryArgs;
-use super::acknowledged::{ANSWER_TIMEOUT, Failure, Link, Patience};
+use super::acknowledged::{ANSWER_TIMEOUT, Failure, Transport};
+use super::retry::{Backoff, RetryArgs};
 use crate::credentials::Credentials;
 use crate::report::printable;
 
@@ -35,23 +35,24 @@ impl Http {
     }
 }
 
-/// Makes one request until ingest has answered it. It must have an id, as it may be repeated.
-pub(crate) async fn post_patiently(
+/// Retries one request until ingest has answered it. The request needs an id, so that a repeat is
+/// not counted twice.
+pub(crate) async fn post_with_retries(
     post: impl Fn() -> RequestBuilder,
     retry: RetryArgs,
 ) -> anyhow::Result<Counts> {
-    let mut patience = Patience::new(retry.retry_for);
+    let mut backoff = Backoff::new(retry.retry_for);
     loop {
         match exchange(post().timeout(ANSWER_TIMEOUT)).await {
             Ok(response) => return Ok(response.into()),
-            Err(Failure::Passing(cause, pause)) => patience.pause(cause, pause).await?,
-            Err(Failure::Final(cause)) => return Err(cause),
+            Err(Failure::Transient(cause, pause)) => backoff.pause(cause, pause).await?,
+            Err(Failure::Permanent(cause)) => return Err(cause),
         }
     }
 }
 
-impl Link for Http {
-    /// A request that overtook another would make that one look like a retry.
+impl Transport for Http {
+    /// One at a time, since a request that overtook another would make that one look like a retry.
     const WINDOW: usize = 1;
 
     fn send(&mut self, request: &SendRequest) {
@@ -69,13 +70,14 @@ impl Link for Http {
 }
 
 async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
-    let response = post.send().await.map_err(Failure::passing)?;
+    let response = post.send().await.map_err(Failure::transient)?;
     let header = |name| response.headers().get(name)?.to_str().ok();
     let pause = Duration::from_secs(header(RETRY_AFTER).and_then(|s| s.parse().ok()).unwrap_or(0));
-    let (status, is_protobuf) = (response.status(), header(CONTENT_TYPE) == Some(PROTOBUF));
-    let body = response.bytes().await.map_err(Failure::passing)?;
+    let status = response.status();
+    let is_protobuf = header(CONTENT_TYPE) == Some(PROTOBUF);
+    let body = response.bytes().await.map_err(Failure::transient)?;
     if is_protobuf {
-        return SendResponse::decode(body).map_err(|error| Failure::Final(error.into()));
+        return SendResponse::decode(body).map_err(|error| Failure::Permanent(error.into()));
     }
     if let Ok(counts) = serde_json::from_slice::<Counts>(&body) {
         return Ok(counts.into());
@@ -88,6 +90,6 @@ async fn exchange(post: RequestBuilder) -> Result<SendResponse, Failure> {
         }
     };
     let is_busy = matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
-    let passes = is_busy || status.is_server_error();
-    Err(if passes { Failure::Passing(cause, pause) } else { Failure::Final(cause) })
+    let is_transient = is_busy || status.is_server_error();
+    Err(if is_transient { Failure::Transient(cause, pause) } else { Failure::Permanent(cause) })
 }

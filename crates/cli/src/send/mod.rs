@@ -1,13 +1,13 @@
-//! `portent send`, and the way to ingest that other commands share.
+//! `portent send`, and the client for ingest that other commands share.
 
 mod acknowledged;
 mod grpc;
 mod http;
 mod requests;
+mod retry;
 mod tcp;
 
 use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use portent_event::Readings;
@@ -15,22 +15,23 @@ use portent_ingest::Counts;
 use reqwest::Url;
 use tokio::sync::mpsc;
 
-pub(crate) use self::http::post_patiently;
+pub(crate) use self::http::post_with_retries;
+pub(crate) use self::retry::RetryArgs;
 use crate::credentials::Credentials;
+use crate::exit::Exit;
 use crate::input::InputArgs;
 use crate::report::{counted, printable};
-use crate::simulate::parse_duration;
-use crate::{Exit, block_on};
+use crate::runtime::block_on;
 
-/// How many runs may be read ahead of the connection.
-const RUNS_QUEUED: usize = 32;
+/// How many batches may be read ahead of the connection.
+const BATCHES_QUEUED: usize = 32;
 
 #[derive(clap::Args)]
 #[command(mut_arg("catalog", |flag| flag.hide(true)))]
 pub(crate) struct SendArgs {
     /// Where ingest listens: http://HOST:PORT, grpc:// or tcp://, or with TLS https://, grpcs:// or tls://
     #[arg(long, env = "PORTENT_TO", value_name = "URL", hide_env_values = true)]
-    to: Destination,
+    to: IngestAddress,
 
     #[command(flatten)]
     credentials: Credentials,
@@ -42,20 +43,13 @@ pub(crate) struct SendArgs {
     input: InputArgs,
 }
 
-#[derive(Clone, Copy, clap::Args)]
-pub(crate) struct RetryArgs {
-    /// How long to go on trying while ingest is down or full
-    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "2min")]
-    retry_for: Duration,
-}
-
 /// An ingest listener.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Destination {
+pub(crate) enum IngestAddress {
     Http(Url),
-    /// With `http://` or `https://`.
+    /// A URL with `http://` or `https://`.
     Grpc(String),
-    /// `HOST:PORT`.
+    /// `address` is `HOST:PORT`.
     Tcp {
         address: String,
         has_tls: bool,
@@ -68,46 +62,46 @@ pub(crate) fn send(args: SendArgs) -> anyhow::Result<()> {
         eprintln!("error: the services have their own catalog; use `portent catalog apply`");
         bail!(Exit::Usage);
     }
-    let (summary, counts) = deliver(to, &credentials, retry, move |outlet| {
-        input.stream_readings(1, |readings| outlet.send(readings.clone()))
+    let (summary, counts) = send_all(to, &credentials, retry, move |queue| {
+        input.stream_readings(1, |readings| queue.send(readings.clone()))
     })?;
     eprint!("{summary}");
-    report(&counts)?;
+    report_counts(&counts)?;
     if summary.faults() > 0 {
         bail!(Exit::Fault);
     }
     Ok(())
 }
 
-/// Takes readings on their way to ingest.
-pub(crate) struct Outlet(mpsc::Sender<Readings>);
+/// The sending end of the queue of readings for ingest.
+pub(crate) struct ReadingQueue(mpsc::Sender<Readings>);
 
-impl Outlet {
-    /// Waits while ingest is behind.
+impl ReadingQueue {
+    /// Queues a batch. Blocks while ingest is behind.
     pub(crate) fn send(&self, readings: Readings) -> anyhow::Result<()> {
         self.0.blocking_send(readings).ok().context("the connection has been given up")
     }
 }
 
 /// Runs `produce` on a thread of its own, and returns once ingest has stored all that it sent.
-pub(crate) fn deliver<T: Send + 'static>(
-    to: Destination,
+pub(crate) fn send_all<T: Send + 'static>(
+    to: IngestAddress,
     credentials: &Credentials,
     RetryArgs { retry_for }: RetryArgs,
-    produce: impl FnOnce(&Outlet) -> anyhow::Result<T> + Send + 'static,
+    produce: impl FnOnce(&ReadingQueue) -> anyhow::Result<T> + Send + 'static,
 ) -> anyhow::Result<(T, Counts)> {
     block_on(async {
-        let (outlet, runs) = mpsc::channel(RUNS_QUEUED);
-        let producer = tokio::task::spawn_blocking(move || produce(&Outlet(outlet)));
+        let (queue, batches) = mpsc::channel(BATCHES_QUEUED);
+        let producer = tokio::task::spawn_blocking(move || produce(&ReadingQueue(queue)));
         let counts = match &to {
-            Destination::Http(url) => {
-                acknowledged::send(http::Http::new(url, credentials)?, runs, retry_for).await
+            IngestAddress::Http(url) => {
+                acknowledged::send(http::Http::new(url, credentials)?, batches, retry_for).await
             }
-            Destination::Grpc(address) => {
-                acknowledged::send(grpc::Grpc::new(address, credentials)?, runs, retry_for).await
+            IngestAddress::Grpc(address) => {
+                acknowledged::send(grpc::Grpc::new(address, credentials)?, batches, retry_for).await
             }
-            Destination::Tcp { address, has_tls } => {
-                tcp::send(address, *has_tls, credentials, runs, retry_for).await
+            IngestAddress::Tcp { address, has_tls } => {
+                tcp::send(address, *has_tls, credentials, batches, retry_for).await
             }
         }?;
         let produced = producer.await?.inspect_err(|_| {
@@ -119,8 +113,8 @@ pub(crate) fn deliver<T: Send + 'static>(
     })
 }
 
-/// Prints what ingest made of the readings, and fails if it rejected any.
-pub(crate) fn report(counts: &Counts) -> anyhow::Result<()> {
+/// Prints how many readings ingest accepted, and fails if it rejected any.
+pub(crate) fn report_counts(counts: &Counts) -> anyhow::Result<()> {
     eprintln!("Sent {}.", counted(counts.accepted, "reading"));
     if counts.rejected == 0 {
         return Ok(());
@@ -130,7 +124,7 @@ pub(crate) fn report(counts: &Counts) -> anyhow::Result<()> {
     bail!(Exit::Fault)
 }
 
-impl FromStr for Destination {
+impl FromStr for IngestAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -161,14 +155,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn destinations_are_read_as_people_write_them() {
-        let http = Destination::Http("http://localhost:7401/v1/events".parse().unwrap());
+    fn addresses_are_read_as_people_write_them() {
+        let http = IngestAddress::Http("http://localhost:7401/v1/events".parse().unwrap());
         for text in ["localhost:7401", "http://localhost:7401/", "localhost:7401/v1/events"] {
             assert_eq!(text.parse(), Ok(http.clone()), "{text}");
         }
-        assert_eq!("grpc://[::1]:80".parse(), Ok(Destination::Grpc("http://[::1]:80".to_owned())));
+        assert_eq!(
+            "grpc://[::1]:80".parse(),
+            Ok(IngestAddress::Grpc("http://[::1]:80".to_owned()))
+        );
         for text in ["", "tcp://localhost", "mqtt://localhost:1883", "localhost:port"] {
-            assert!(text.parse::<Destination>().is_err(), "{text}");
+            assert!(text.parse::<IngestAddress>().is_err(), "{text}");
         }
     }
 }

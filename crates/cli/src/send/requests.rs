@@ -5,35 +5,38 @@ use portent_proto::TableWriter;
 use portent_proto::ingest::v1::{SendRequest, Tick};
 use tokio::sync::mpsc;
 
-/// Large enough to hide a round trip, and well within what ingest takes.
+/// The target size of a request: large enough to hide a round trip, and well within ingest's limit.
 const REQUEST_BYTES: usize = 2 << 20;
 const TICK_BYTES: usize = 24;
 
-pub(super) struct Requests {
-    runs: mpsc::Receiver<Readings>,
-    /// The run at hand, and how many of its readings have been packed.
-    run: Readings,
+pub(super) struct RequestPacker {
+    batches: mpsc::Receiver<Readings>,
+    /// The batch that is being packed. `packed` of its readings are done.
+    batch: Readings,
     packed: usize,
     sender: String,
     numbered: u64,
 }
 
-impl Requests {
-    pub(super) fn new(runs: mpsc::Receiver<Readings>) -> Self {
+impl RequestPacker {
+    pub(super) fn new(batches: mpsc::Receiver<Readings>) -> Self {
         let sender = format!("send-{:032x}", fastrand::u128(..));
-        Self { runs, run: Readings::default(), packed: 0, sender, numbered: 0 }
+        Self { batches, batch: Readings::default(), packed: 0, sender, numbered: 0 }
     }
 
-    /// All that has been read, up to the size of a request. Nothing is lost if this is dropped.
+    /// Packs the readings that are ready, up to the size of a request. Returns `None` at the end of
+    /// the input. Cancel-safe.
     pub(super) async fn next(&mut self) -> Option<SendRequest> {
-        while self.packed == self.run.len() {
-            (self.run, self.packed) = (self.runs.recv().await?, 0);
+        while self.packed == self.batch.len() {
+            (self.batch, self.packed) = (self.batches.recv().await?, 0);
         }
-        let (mut table, mut ticks, mut rows, mut bytes) =
-            (TableWriter::default(), Vec::new(), 0, 0);
+        let mut table = TableWriter::default();
+        let mut ticks = Vec::new();
+        let mut rows = 0;
+        let mut bytes = 0;
         let first_number = self.numbered + 1;
         loop {
-            for (reading, values) in self.run.iter().skip(self.packed) {
+            for (reading, values) in self.batch.iter().skip(self.packed) {
                 if bytes >= REQUEST_BYTES {
                     break;
                 } else if reading.shape.is_some() {
@@ -48,11 +51,12 @@ impl Requests {
                 self.numbered += 1;
             }
             if bytes < REQUEST_BYTES
-                && let Ok(run) = self.runs.try_recv()
+                && let Ok(batch) = self.batches.try_recv()
             {
-                (self.run, self.packed) = (run, 0);
+                (self.batch, self.packed) = (batch, 0);
             } else {
-                let (table, sender) = (Some(table.take()), self.sender.clone());
+                let table = Some(table.take());
+                let sender = self.sender.clone();
                 return Some(SendRequest {
                     table,
                     ticks,

@@ -1,4 +1,5 @@
-//! JSON lines over TCP. They have no numbers, so nothing is resent once a connection is made.
+//! The TCP transport: JSON lines. Lines are not numbered, so nothing is resent once a connection is
+//! made.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
-use super::acknowledged::Patience;
+use super::retry::Backoff;
 use crate::credentials::Credentials;
 use crate::report::{counted, printable};
 
@@ -27,40 +28,40 @@ pub(super) async fn send(
     address: &str,
     has_tls: bool,
     credentials: &Credentials,
-    runs: mpsc::Receiver<Readings>,
+    batches: mpsc::Receiver<Readings>,
     retry_for: Duration,
 ) -> anyhow::Result<Counts> {
-    let mut patience = Patience::new(retry_for);
+    let mut backoff = Backoff::new(retry_for);
     let stream = loop {
         match TcpStream::connect(address).await.context(format!("cannot connect to {address}")) {
             Ok(stream) => break stream,
-            Err(cause) => patience.pause(cause, Duration::ZERO).await?,
+            Err(cause) => backoff.pause(cause, Duration::ZERO).await?,
         }
     };
     stream.set_nodelay(true)?;
-    let greeting = credentials.authorization()?.map(|line| line + "\n").unwrap_or_default();
+    let authorization = credentials.authorization()?.map(|line| line + "\n").unwrap_or_default();
     if !has_tls {
-        return converse(address, stream, greeting, runs).await;
+        return send_lines(address, stream, authorization, batches).await;
     }
     let host = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']).to_owned();
     let secured = credentials.connector()?.connect(host.try_into()?, stream).await;
-    converse(address, secured.context(format!("cannot set up TLS with {address}"))?, greeting, runs)
-        .await
+    let secured = secured.context(format!("cannot set up TLS with {address}"))?;
+    send_lines(address, secured, authorization, batches).await
 }
 
-async fn converse(
+async fn send_lines(
     address: &str,
     stream: impl AsyncRead + AsyncWrite,
-    greeting: String,
-    mut runs: mpsc::Receiver<Readings>,
+    authorization: String,
+    mut batches: mpsc::Receiver<Readings>,
 ) -> anyhow::Result<Counts> {
     let (reader, mut writer) = tokio::io::split(stream);
     let write = async {
-        writer.write_all(greeting.as_bytes()).await?;
+        writer.write_all(authorization.as_bytes()).await?;
         let mut lines = Vec::new();
-        while let Some(run) = runs.recv().await {
+        while let Some(batch) = batches.recv().await {
             lines.clear();
-            for (reading, values) in run.iter() {
+            for (reading, values) in batch.iter() {
                 portent_formats::write_json_line(&mut lines, reading, values);
             }
             writer.write_all(&lines).await?;
@@ -69,8 +70,10 @@ async fn converse(
         writer.shutdown().await
     };
 
-    // Ingest answers early if it is stopping, and a broken connection ends the reading too.
-    let (mut reader, mut answer) = (reader.take(MAX_ANSWER_BYTES), Vec::new());
+    // Wait only for the answer. Ingest sends it early if it is stopping, and a broken connection
+    // ends the read too.
+    let mut reader = reader.take(MAX_ANSWER_BYTES);
+    let mut answer = Vec::new();
     tokio::select! {
         _ = reader.read_to_end(&mut answer) => {}
         () = async { _ = write.await; std::future::pending().await } => {}

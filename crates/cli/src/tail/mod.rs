@@ -1,6 +1,6 @@
 //! `portent tail`: an installation's matches and forecasts, printed as `portent run` prints them.
 
-mod follower;
+mod watch_client;
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufWriter, Write};
@@ -9,11 +9,10 @@ use std::time::Duration;
 use anyhow::ensure;
 use portent_proto::console::v1::{ForecastSelection, Gap, GapCause, WatchRequest, WatchResponse};
 
-pub(crate) use self::follower::Follower;
+pub(crate) use self::watch_client::WatchClient;
 use crate::client::Server;
+use crate::flags::{Forecasts, parse_duration};
 use crate::report::{Format, Line, Table, counted, printable, write_json};
-use crate::run::Forecasts;
-use crate::simulate::parse_duration;
 
 #[derive(clap::Args)]
 pub(crate) struct TailArgs {
@@ -44,7 +43,7 @@ pub(crate) struct TailArgs {
 #[derive(Default)]
 struct Gaps {
     losses: u64,
-    /// The streams whose history has had its note.
+    /// The streams for which the note on trimmed history has been printed.
     noted: BTreeSet<String>,
 }
 
@@ -60,13 +59,13 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
         from_start: args.from_start,
         ..WatchRequest::default()
     };
-    let mut follower = Follower::start(&args.server, request).await?;
+    let mut watch = WatchClient::start(&args.server, request).await?;
     eprintln!("following from {}", if args.from_start { "the start" } else { "now" });
 
     let (mut table, mut gaps) = (Table::default(), Gaps::default());
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    while args.idle_exit.is_none_or(|limit| follower.idle() < limit) {
-        let response = follower.next().await?;
+    while args.idle_exit.is_none_or(|limit| watch.idle() < limit) {
+        let response = watch.next().await?;
         response.gaps.iter().for_each(|gap| gaps.report(gap));
         for line in lines(&response) {
             let line = Line { origin: line.origin.filter(|_| args.ids), ..line };
@@ -81,22 +80,26 @@ pub(crate) async fn tail(args: &TailArgs) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A response's matches and cancellations, and then its forecasts. A match that is found again must
-/// follow its cancellation, so that comes first, or else right after the match that it cancels.
+/// A response's matches and cancellations, and then its forecasts.
+///
+/// A match that is found again must come after its cancellation. So cancellations of earlier
+/// responses' matches come first, and the others right after the match that they cancel.
 pub(crate) fn lines(response: &WatchResponse) -> impl Iterator<Item = Line<'_>> {
     let WatchResponse { matches, cancellations, reports, .. } = response;
-    let mut by_id: HashMap<_, _> = cancellations.iter().map(|void| (&void.id, void)).collect();
+    let mut by_id: HashMap<_, _> =
+        cancellations.iter().map(|cancelled| (&cancelled.id, cancelled)).collect();
     let pairs = Vec::from_iter(matches.iter().map(|row| (row, by_id.remove(&row.id))));
-    let earlier = cancellations.iter().filter(move |void| by_id.contains_key(&void.id));
-    let own = pairs.into_iter().flat_map(|(row, void)| {
-        std::iter::once(Line::of_match(row)).chain(void.map(Line::of_cancellation))
+    let earlier = cancellations.iter().filter(move |cancelled| by_id.contains_key(&cancelled.id));
+    let own = pairs.into_iter().flat_map(|(row, cancelled)| {
+        std::iter::once(Line::of_match(row)).chain(cancelled.map(Line::of_cancellation))
     });
     earlier.map(Line::of_cancellation).chain(own).chain(reports.iter().filter_map(Line::of_report))
 }
 
 impl Gaps {
     fn report(&mut self, gap: &Gap) {
-        let (stream, sequence) = (printable(&gap.stream), gap.sequence);
+        let stream = printable(&gap.stream);
+        let sequence = gap.sequence;
         let loss = match gap.cause() {
             GapCause::History => {
                 if self.noted.insert(stream.clone()) {
@@ -130,12 +133,12 @@ mod tests {
             ..WatchResponse::default()
         };
         let lines = lines(&response).map(|line| serde_json::to_value(line).unwrap());
-        let told = lines.map(|line| {
+        let printed = lines.map(|line| {
             assert!(line["rule"].is_string() && line["time"] == 5 && line["fields"].is_object());
             format!("{} {} {}", line["kind"], line["id"], line["late"]).replace('"', "")
         });
         let expected =
             ["cancellation a null", "match b true", "cancellation b null", "match c true"];
-        assert_eq!(Vec::from_iter(told), expected);
+        assert_eq!(Vec::from_iter(printed), expected);
     }
 }

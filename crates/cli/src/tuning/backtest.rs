@@ -8,8 +8,9 @@ use anyhow::bail;
 use portent_tune::{Backtest, Delivered, Episode};
 
 use super::print::{write_delivered, write_episodes, write_scores};
-use super::{Format, HistoryArgs, conclude, write_json};
-use crate::Exit;
+use super::{HistoryArgs, report_warnings, write_json};
+use crate::exit::Exit;
+use crate::report::ObjectFormat;
 
 #[derive(clap::Args)]
 pub(crate) struct BacktestArgs {
@@ -34,7 +35,7 @@ struct Scores {
 }
 
 #[derive(serde::Serialize)]
-struct Printed<'a> {
+struct JsonOutput<'a> {
     #[serde(flatten)]
     scores: &'a Scores,
     #[serde(flatten)]
@@ -58,12 +59,13 @@ pub(crate) fn backtest(
         bail!(Exit::Usage);
     }
     let mut faults = 0;
-    // The other version may declare other fields, so each reads the events for itself.
+    // The other version may declare other fields, so the events are read again for each version.
     let mut score = |path: &Path, settings| -> anyhow::Result<Scores> {
         let rules = args.load_rules(path, settings)?;
         let recording = args.load(&rules, &args.input.events, &args.labels)?;
         faults += recording.faults;
-        let (history, scoring) = (recording.history(), &args.scoring.scoring());
+        let history = recording.history();
+        let scoring = &args.scoring.scoring();
         let delivered =
             delivered.then(|| portent_tune::backtest_delivered(&rules, history, scoring));
         let backtest = portent_tune::backtest(&rules, history, scoring)?;
@@ -77,8 +79,8 @@ pub(crate) fn backtest(
         lost: found_only_by(&against.backtest, backtest),
     });
 
-    if args.format == Format::Json {
-        write_json(&Printed { scores, comparison })?;
+    if args.format == ObjectFormat::Json {
+        write_json(&JsonOutput { scores, comparison })?;
     } else {
         let out = &mut io::stdout().lock();
         let mut versions = vec![(args.rules.display().to_string(), scores)];
@@ -96,7 +98,7 @@ pub(crate) fn backtest(
         write_episodes(out, "Missed", backtest.misses.iter().collect())?;
         write_episodes(out, "False alarms", backtest.false_alarms.iter().collect())?;
     }
-    conclude(&backtest.warnings, faults)
+    report_warnings(&backtest.warnings, faults)
 }
 
 fn found_only_by<'a>(one: &'a Backtest, other: &Backtest) -> Vec<&'a Episode> {

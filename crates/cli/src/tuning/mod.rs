@@ -13,12 +13,13 @@ use portent_event::{Batch, Period};
 use portent_formats::Input;
 use portent_tune::{Error, History, Labels, RuleSet, Scoring};
 
+use crate::exit::Exit;
+use crate::flags::{parse_duration, parse_setting};
 use crate::input::{InputArgs, with_flags};
-use crate::report::printable;
-use crate::run::parse_setting;
-use crate::{Exit, rules};
+use crate::report::{ObjectFormat, printable};
+use crate::rules;
 
-/// Events are held in memory, at about 150 bytes each.
+/// The most events to load. They are held in memory, at about 150 bytes each.
 const MAX_EVENTS: usize = 50_000_000;
 
 #[derive(clap::Args)]
@@ -42,11 +43,12 @@ struct HistoryArgs {
     settings: Vec<(String, String)>,
 
     /// How to print results
-    #[arg(long, value_enum, default_value_t = Format::Table)]
-    format: Format,
+    #[arg(long, value_enum, default_value_t = ObjectFormat::Table)]
+    format: ObjectFormat,
 }
 
-// Which alarms are compared with which labels. A doc comment would replace the command's own help.
+// Which alarms are compared with which labels. (Not a doc comment, which would replace the
+// command's own help.)
 #[derive(clap::Args)]
 pub(crate) struct ScoringArgs {
     /// The rule to score [default: the one named like the labels' kind, or else all]
@@ -62,14 +64,6 @@ pub(crate) struct ScoringArgs {
     tolerance: Option<Period>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub(crate) enum Format {
-    /// For people
-    Table,
-    /// One JSON object
-    Json,
-}
-
 /// Events and labels in memory.
 struct Recording {
     events: Batch,
@@ -81,7 +75,7 @@ fn parse_tolerance(text: &str) -> Result<Period, String> {
     if text.trim_end_matches(char::is_alphabetic).trim().parse() == Ok(0.0) {
         return Ok(Period::default());
     }
-    let length_ms = crate::simulate::parse_duration(text)?.as_millis();
+    let length_ms = parse_duration(text)?.as_millis();
     Ok(Period::from_millis(length_ms.try_into().unwrap_or(i64::MAX)))
 }
 
@@ -104,7 +98,8 @@ impl HistoryArgs {
         Ok(RuleSet::new(text, &options)?)
     }
 
-    /// The labels come first, since they are quick to read and the likelier to be wrong.
+    /// Loads events and labels. The labels come first, since they are quick to read and more likely
+    /// to be wrong.
     fn load(&self, rules: &RuleSet, events: &Path, labels: &Path) -> anyhow::Result<Recording> {
         let name = labels.display();
         let file = File::open(labels)
@@ -149,8 +144,8 @@ fn write_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
 }
 
-/// Prints the warnings. Lines that could not be read make the exit status 1.
-pub(crate) fn conclude(warnings: &[String], faults: u64) -> anyhow::Result<()> {
+/// Prints the warnings. Fails with exit status 1 if the input had any `faults`.
+pub(crate) fn report_warnings(warnings: &[String], faults: u64) -> anyhow::Result<()> {
     warnings.iter().for_each(|warning| eprintln!("warning: {}", printable(warning)));
     if faults > 0 { bail!(Exit::Fault) } else { Ok(()) }
 }

@@ -76,7 +76,7 @@ pub(super) fn write_scores(out: &mut impl Write, named: &[(String, &Backtest)]) 
         .write(out, rows)
 }
 
-/// Writes nothing if there are none.
+/// Writes the scores of alarms as delivered, or nothing if there are none.
 pub(super) fn write_delivered<'a>(
     out: &mut impl Write,
     named: impl Iterator<Item = (&'a String, &'a Delivered)>,

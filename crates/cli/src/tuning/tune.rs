@@ -13,7 +13,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use portent_tune::{MAX_EVALUATIONS, Objective, Progress, TuneOptions, Unit};
 
 use super::print::write_tuning;
-use super::{Format, HistoryArgs, Recording, conclude, write_json};
+use super::{HistoryArgs, Recording, report_warnings, write_json};
+use crate::report::ObjectFormat;
 
 #[derive(clap::Args)]
 pub(crate) struct TuneArgs {
@@ -44,7 +45,7 @@ pub(crate) struct TuneArgs {
     threads: Option<NonZeroUsize>,
 }
 
-// How to search. A doc comment would replace the command's own help.
+// How to search. (Not a doc comment, which would replace the command's own help.)
 #[derive(clap::Args)]
 pub(crate) struct SearchArgs {
     /// What to maximise: f1, fBETA such as f2, precision@RECALL, or cost:FALSE_ALARM:MISS
@@ -129,8 +130,8 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
 
     // The results are printed even if a file cannot be written, and the other way round.
     let printed = match history.format {
-        Format::Table => write_tuning(&mut io::stdout().lock(), &tuning).map_err(Into::into),
-        Format::Json => write_json(&tuning),
+        ObjectFormat::Table => write_tuning(&mut io::stdout().lock(), &tuning).map_err(Into::into),
+        ObjectFormat::Json => write_json(&tuning),
     };
     for (path, content) in [(&args.out, &tuning.tuned_rules), (&args.report, &tuning.report)] {
         let Some(path) = path else { continue };
@@ -138,13 +139,13 @@ pub(crate) fn tune(args: &TuneArgs) -> anyhow::Result<()> {
         eprintln!("wrote {}", path.display());
     }
     printed?;
-    if args.out.is_none() && history.format == Format::Table {
+    if args.out.is_none() && history.format == ObjectFormat::Table {
         eprintln!("to keep these values, add --out FILE; for charts, add --report FILE");
     }
-    conclude(&tuning.warnings, train.faults + test.map_or(0, |test| test.faults))
+    report_warnings(&tuning.warnings, train.faults + test.map_or(0, |test| test.faults))
 }
 
-/// It shows only on a terminal.
+/// A progress bar, which shows only on a terminal.
 pub(crate) fn progress_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len}  {msg}  {eta} left");
     ProgressBar::no_length().with_style(style.expect("the template is valid"))

@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use crate::support::{Folder, example};
+use crate::support::{TestDir, example};
 
-fn folder() -> Folder {
+fn folder() -> TestDir {
     let names =
         ["gateway.toml", "gateway.json", "fleet.epl", "fleet-catalog.toml", "fleet-catalog.epl"];
-    names.into_iter().fold(Folder::new(), |folder, name| folder.with(name, example(name)))
+    names.into_iter().fold(TestDir::new(), |folder, name| folder.with(name, example(name)))
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn explain_says_where_each_rule_runs() {
         @name('road') select road, count(*) from E#time(1 min) group by road;
         @name('all') select count(*) from E#length(5);";
     let done =
-        Folder::new().with("r.epl", rules).portent("explain r.epl --key-field truck").exits(0);
+        TestDir::new().with("r.epl", rules).portent("explain r.epl --key-field truck").exits(0);
     let placements: Vec<_> =
         done.stdout.lines().filter_map(|line| line.strip_prefix("  placement  ")).collect();
     let expected = [

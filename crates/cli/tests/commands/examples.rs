@@ -1,16 +1,16 @@
-//! The papers' rules, as `examples/` has them.
+//! The rules from the research papers, as `examples/` has them.
 
 use serde_json::json;
 
-use crate::support::{Finished, example, run};
+use crate::support::{CommandOutput, example, run};
 
-fn run_example(name: &str) -> Finished {
+fn run_example(name: &str) -> CommandOutput {
     let (rules, events) = (example(&format!("{name}.epl")), example(&format!("{name}.jsonl")));
     run(&rules, events, "--forecasts all").exits(0)
 }
 
-/// Which attempts did not fire, counted from 1, and how many there were.
-fn failures(done: &Finished) -> (Vec<usize>, usize) {
+/// The numbers of the attempts that did not fire, counted from 1, and the number of all attempts.
+fn failures(done: &CommandOutput) -> (Vec<usize>, usize) {
     let outcomes = done.lines("outcome");
     let failed = (1..).zip(&outcomes).filter(|(_, outcome)| outcome["fired"] == false);
     (failed.map(|(number, _)| number).collect(), outcomes.len())
@@ -26,14 +26,14 @@ fn the_driver_rule_fires_on_9_of_12_attempts() {
 #[test]
 fn the_road_rule_fires_on_8_of_9_attempts() {
     let done = run_example("road");
-    // The third crash has its rain 16 km away.
+    // In the third attempt, the rain is 16 km away from the crash.
     assert_eq!(failures(&done), (vec![3], 9));
     assert_eq!(done.summary("dangerous_situation")[..2], ["8", "9"]);
     assert_eq!(done.lines("match")[0]["fields"], json!({"road": "57.727,11.983"}));
 }
 
 /// Runs the truck paper's rules on readings 100 ms apart.
-fn run_truck_paper(readings: impl Iterator<Item = (&'static str, i32)>) -> Finished {
+fn run_truck_paper(readings: impl Iterator<Item = (&'static str, i32)>) -> CommandOutput {
     let rows = (0..).zip(readings).map(|(n, (mac, value))| format!("{},{mac},{value}\n", n * 100));
     let events = format!("time,mac,sensorValue\n{}", rows.collect::<String>());
     run(&example("truck-paper.epl"), events, "").exits(0)

@@ -1,9 +1,9 @@
-//! 0 on success, 1 on a fault in rules or data, 2 on wrong usage.
+//! The exit status: 0 on success, 1 on a fault in rules or data, 2 on wrong usage.
 
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use crate::support::{Folder, LOW_TANK, run};
+use crate::support::{LOW_TANK, TestDir, run};
 
 const EVENTS: &str = "time,truck,litres\n1000,T1,80\n2000,T1,40\n";
 
@@ -17,7 +17,7 @@ fn results_go_to_standard_output_and_the_summary_to_standard_error() {
 
 #[test]
 fn the_default_format_is_a_table() {
-    let folder = Folder::new().with("rules.epl", LOW_TANK).with("events.csv", EVENTS);
+    let folder = TestDir::new().with("rules.epl", LOW_TANK).with("events.csv", EVENTS);
     assert_eq!(
         folder.portent("run --rules rules.epl --events events.csv").exits(0).stdout,
         "time                      kind        rule  details\n\
@@ -28,14 +28,14 @@ fn the_default_format_is_a_table() {
 #[test]
 fn check_passes_sound_rules_even_with_warnings() {
     let warned = "select truck from Tank#length(5) having litres < avg(litres);";
-    let folder = Folder::new().with("rules.epl", format!("\u{feff}{LOW_TANK} {warned}"));
+    let folder = TestDir::new().with("rules.epl", format!("\u{feff}{LOW_TANK} {warned}"));
     folder.portent("check rules.epl").exits(0).says("warning[mixed-entities]").says("no errors");
 }
 
 #[test]
 fn faulty_rules_are_shown_and_nothing_runs() {
     let rules = LOW_TANK.replace("select truck, litres", "select truk, liters");
-    let checked = Folder::new().with("rules.epl", &rules).portent("check rules.epl");
+    let checked = TestDir::new().with("rules.epl", &rules).portent("check rules.epl");
     for done in [checked, run(&rules, EVENTS, "")] {
         let done = done.exits(1).says("rules.epl:4:").says("did you mean `truck`").says("2 errors");
         assert_eq!(done.stdout, "");
@@ -44,7 +44,7 @@ fn faulty_rules_are_shown_and_nothing_runs() {
 
 #[test]
 fn a_missing_file_is_named() {
-    let folder = Folder::new().with("rules.epl", LOW_TANK);
+    let folder = TestDir::new().with("rules.epl", LOW_TANK);
     folder.portent("check absent.epl").exits(1).says("absent.epl");
     folder.portent("run --rules rules.epl --events absent.csv").exits(1).says("absent.csv");
 }
@@ -58,7 +58,7 @@ fn rules_that_feed_one_another_without_end_are_a_fault() {
 
 #[test]
 fn wrong_usage() {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     for arguments in
         ["", "fly", "check", "run --rules r", "simulate --trucks 0", "demo --duration 0"]
     {
@@ -87,7 +87,7 @@ fn set_replaces_a_variables_value() {
 #[test]
 fn a_reader_that_stops_early_is_no_fault() {
     let events = format!("time,truck,litres\n{}", "1000,T1,1\n".repeat(50_000));
-    let folder = Folder::new().with("rules.epl", LOW_TANK).with("events.csv", events);
+    let folder = TestDir::new().with("rules.epl", LOW_TANK).with("events.csv", events);
     for arguments in [
         "simulate",
         "run --rules rules.epl --events events.csv",
@@ -101,7 +101,7 @@ fn a_reader_that_stops_early_is_no_fault() {
 
 #[test]
 fn alarms_refuses_flags_that_it_would_have_to_ignore() {
-    Folder::new().portent("alarms --entity T1 trail").exits(2).says("has no effect");
-    Folder::new().portent("alarms shelve ID").exits(2).says("--for");
-    Folder::new().portent("alarms shelve ID --for 1h --until 2030-01-01").exits(2).says("--until");
+    TestDir::new().portent("alarms --entity T1 trail").exits(2).says("has no effect");
+    TestDir::new().portent("alarms shelve ID").exits(2).says("--for");
+    TestDir::new().portent("alarms shelve ID --for 1h --until 2030-01-01").exits(2).says("--until");
 }

@@ -1,9 +1,9 @@
 //! The simulator's events under `examples/fleet.epl`, and the demo.
 
-use crate::support::{Finished, Folder, example, run};
+use crate::support::{CommandOutput, TestDir, example, run};
 
 /// A window rule goes on matching for up to its window's length after an incident.
-const AFTERMATH_MS: i64 = 15_000;
+const MAX_MATCH_DELAY_MS: i64 = 15_000;
 
 pub(crate) struct Label {
     pub(crate) start: i64,
@@ -13,7 +13,7 @@ pub(crate) struct Label {
 }
 
 pub(crate) fn simulate(flags: &str) -> (String, Vec<Label>) {
-    let folder = Folder::new();
+    let folder = TestDir::new();
     let events = folder.portent(&format!("simulate --labels labels.csv {flags}")).exits(0).stdout;
     let label = |row: &str| {
         let [start, end, vehicle, kind] = row.split(',').collect::<Vec<_>>().try_into().unwrap();
@@ -23,7 +23,7 @@ pub(crate) fn simulate(flags: &str) -> (String, Vec<Label>) {
     (events, folder.read("labels.csv").lines().skip(1).map(label).collect())
 }
 
-fn alarms(done: &Finished, rule: &str) -> Vec<(String, i64)> {
+fn alarms(done: &CommandOutput, rule: &str) -> Vec<(String, i64)> {
     let matches = done.lines("match").into_iter().filter(|line| line["rule"] == rule);
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
     matches.map(|line| (text(&line["fields"]["vehicle"]), line["time"].as_i64().unwrap())).collect()
@@ -47,13 +47,14 @@ fn the_fleets_rules_find_every_labelled_incident_and_no_other() {
         let alarms = alarms(&done, rule);
         let incidents = || labels.iter().filter(|label| label.kind == kind);
         let explains = |label: &Label, (vehicle, time): &(String, i64)| {
-            label.vehicle == *vehicle && (label.start..=label.end + AFTERMATH_MS).contains(time)
+            label.vehicle == *vehicle
+                && (label.start..=label.end + MAX_MATCH_DELAY_MS).contains(time)
         };
         assert!(!alarms.is_empty(), "{rule} never matched");
         for alarm in &alarms {
             assert!(incidents().any(|label| explains(label, alarm)), "false {rule}: {alarm:?}");
         }
-        // An incident that the end of the run cuts short may not have shown yet.
+        // An incident that the end of the run cuts short may not have been detected yet.
         for label in incidents().filter(|label| label.end < labels[0].start + DURATION_MS - 5_000) {
             let found = alarms.iter().any(|alarm| explains(label, alarm));
             assert!(found, "missed {kind} on {} at {}", label.vehicle, label.start);
@@ -86,7 +87,7 @@ fn the_seed_decides_the_events() {
 
 #[test]
 fn the_demo_runs_in_an_empty_folder_and_shows_a_theft_and_a_forecast() {
-    let done = Folder::new().portent("demo --duration 2s --speed 30 --listen 127.0.0.1:0");
+    let done = TestDir::new().portent("demo --duration 2s --speed 30 --listen 127.0.0.1:0");
     let done = done.exits(0).says("The console is at http://127.0.0.1:").says(" alarms stored");
     for wanted in [["match", "fuel_theft"], ["forecast", "driver_present"]] {
         let shown = |line: &str| line.split_whitespace().skip(1).take(2).eq(wanted);

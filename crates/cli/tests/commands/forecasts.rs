@@ -2,9 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::{Finished, example, run};
+use crate::support::{CommandOutput, example, run};
 
-fn run_driver(flags: &str) -> Finished {
+fn run_driver(flags: &str) -> CommandOutput {
     run(&example("driver.epl"), example("driver.jsonl"), flags).exits(0)
 }
 
@@ -70,7 +70,7 @@ fn a_run_goes_on_from_the_models_that_another_saved() {
         cold.stderr.contains("OpenDriverDoorEvent, Fasten") && cold.stderr.contains("happened")
     );
     let warm = run_driver(&format!("--forecasts all --load-models {file}"));
-    let first = |done: &Finished| done.lines("forecast")[0]["probability"].as_f64().unwrap();
+    let first = |done: &CommandOutput| done.lines("forecast")[0]["probability"].as_f64().unwrap();
     assert!(first(&cold) == 0.5 && first(&warm) > 0.6);
 
     std::fs::write(&file, "junk").unwrap();

@@ -1,9 +1,9 @@
-//! What the fleet's two rule files make of a tank, on written-out cases and on the simulator.
+//! The fuel rules of the fleet's two rule files, on written-out cases and on the simulator.
 
 use serde_json::{Value as Json, json};
 
 use crate::fleet::simulate;
-use crate::support::{Folder, example};
+use crate::support::{TestDir, example};
 
 const FUEL_RULES: [&str; 2] = ["fuel_theft", "fuel_siphoning"];
 
@@ -11,10 +11,10 @@ fn matches(events: &str) -> [Vec<Json>; 2] {
     lines("match", events)
 }
 
-/// Those of one kind that `fleet.epl` gives, and those that `fleet-catalog.epl` does.
+/// The output lines of one kind from `fleet.epl`, and those from `fleet-catalog.epl`.
 fn lines(kind: &str, events: &str) -> [Vec<Json>; 2] {
     let files = ["fleet.epl", "fleet-catalog.epl", "fleet-catalog.toml"];
-    let folder = files.iter().fold(Folder::new(), |folder, name| folder.with(name, example(name)));
+    let folder = files.iter().fold(TestDir::new(), |folder, name| folder.with(name, example(name)));
     let folder = folder.with("events", events);
     let run =
         "run --events events --format jsonl --forecasts off --alarms --key-field vehicle --rules";
@@ -35,15 +35,15 @@ fn tank(levels: impl IntoIterator<Item = f64>, step_seconds: usize, speed: f64) 
     levels.into_iter().zip((0..).step_by(step_seconds)).map(report).collect()
 }
 
-/// A minute at 300 litres, these levels, and then a minute at the last of them.
-fn after_calm(levels: impl IntoIterator<Item = f64>) -> Vec<f64> {
+/// Fuel levels: 60 readings of 300 litres, then `levels`, then 60 readings of the last level.
+fn between_steady_levels(levels: impl IntoIterator<Item = f64>) -> Vec<f64> {
     let mut all: Vec<f64> = [300.0; 60].into_iter().chain(levels).collect();
     all.extend([all[all.len() - 1]; 60]);
     all
 }
 
 fn ramp(litres_per_reading: f64, readings: u32) -> Vec<f64> {
-    after_calm((1..=readings).map(|n| 300.0 + litres_per_reading * f64::from(n)))
+    between_steady_levels((1..=readings).map(|n| 300.0 + litres_per_reading * f64::from(n)))
 }
 
 /// Each fuel rule that matched, with the litres that it reported last.
@@ -57,7 +57,7 @@ fn losses<'a>(matches: impl DoubleEndedIterator<Item = &'a Json> + Clone) -> Vec
 
 #[test]
 fn a_theft_is_reported_by_one_rule_with_the_litres_lost() {
-    for (levels, litres) in [(after_calm([220.0]), 80.0), (ramp(-5.0, 14), 70.0)] {
+    for (levels, litres) in [(between_steady_levels([220.0]), 80.0), (ramp(-5.0, 14), 70.0)] {
         for found in matches(&tank(levels, 1, 0.0)) {
             assert_eq!(losses(found.iter()), [("fuel_theft", litres)]);
         }
@@ -67,7 +67,7 @@ fn a_theft_is_reported_by_one_rule_with_the_litres_lost() {
 #[test]
 fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
     let wave = |seconds: f64| {
-        after_calm(
+        between_steady_levels(
             (0..=120)
                 .map(|n| 300.0 + 20.0 * (f64::from(n) / seconds * std::f64::consts::TAU).sin()),
         )
@@ -77,12 +77,12 @@ fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
         ("quick slosh", wave(4.0), 1),
         ("slow slosh", wave(20.0), 1),
         ("a pump", ramp(2.0, 100), 1),
-        ("a splashing fill", after_calm(splashing), 1),
+        ("a splashing fill", between_steady_levels(splashing), 1),
         ("idling at 3 litres an hour", ramp(-3.0 / 360.0, 1440), 10),
-        ("a low stray", after_calm([90.0, 300.0]), 1),
-        ("a high stray", after_calm([500.0, 300.0]), 1),
-        ("a low stray from a slow sensor", after_calm([90.0, 300.0]), 60),
-        ("a high stray from a slow sensor", after_calm([500.0, 300.0]), 60),
+        ("a low stray", between_steady_levels([90.0, 300.0]), 1),
+        ("a high stray", between_steady_levels([500.0, 300.0]), 1),
+        ("a low stray from a slow sensor", between_steady_levels([90.0, 300.0]), 60),
+        ("a high stray from a slow sensor", between_steady_levels([500.0, 300.0]), 60),
     ] {
         for found in matches(&tank(levels, step_seconds, 0.0)) {
             assert_eq!(losses(found.iter()), [], "{case}");
@@ -92,7 +92,7 @@ fn slosh_refuelling_idling_and_stray_readings_are_no_loss() {
 
 #[test]
 fn a_zero_between_full_readings_is_a_sensor_fault_and_nothing_else() {
-    let long = after_calm([0.0; 40].into_iter().chain([300.0]));
+    let long = between_steady_levels([0.0; 40].into_iter().chain([300.0]));
     for levels in [vec![300.0, 0.0, 300.0], long] {
         let zeros = levels.iter().filter(|litres| **litres == 0.0).count();
         let rules = matches(&tank(levels, 1, 0.0))
@@ -118,7 +118,7 @@ fn a_slow_fall_is_siphoning_when_parked_and_consumption_when_driving() {
 
 #[test]
 fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
-    const AFTERMATH_MS: i64 = 30_000;
+    const MAX_MATCH_DELAY_MS: i64 = 30_000;
     for (scenario, minutes, expected) in [
         ("fuel-theft", 8, Some(("fuel_theft", 45.0..150.0))),
         ("siphoning", 18, Some(("fuel_siphoning", 4.0..23.0))),
@@ -133,7 +133,7 @@ fn on_the_simulator_each_loss_is_found_by_its_own_rule_and_nothing_else_is() {
             labels.retain(|label| label.kind == scenario && expected.is_some());
             for mut found in matches(&events) {
                 for label in &labels {
-                    let during = label.start..=label.end + AFTERMATH_MS;
+                    let during = label.start..=label.end + MAX_MATCH_DELAY_MS;
                     let own = Vec::from_iter(found.extract_if(.., |found| {
                         found["fields"]["vehicle"] == *label.vehicle
                             && during.contains(&found["time"].as_i64().unwrap())

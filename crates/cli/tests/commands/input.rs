@@ -1,4 +1,4 @@
-//! Events as people save them.
+//! Reading events in the forms that people save them in.
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -6,9 +6,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use crate::support::{Folder, LOW_TANK, run};
+use crate::support::{LOW_TANK, TestDir, run};
 
-/// Its rows depend on the order of the events across trucks.
+/// A rule whose rows depend on the order of the events across trucks.
 const FLEET_TOTAL: &str = "
     create schema Tank(truck string, litres double);
     @name('total') select sum(litres) as litres from Tank#time(1 hour);";
@@ -16,7 +16,7 @@ const FLEET_TOTAL: &str = "
 /// 2024-03-09 14:00 UTC
 const START_MS: i64 = 1_709_992_800_000;
 
-/// Two trucks by turns, a minute apart, with the time as `stamp` writes that minute.
+/// CSV rows from two trucks in turn, a minute apart. `stamp` formats the time of each minute.
 fn readings(stamp: impl Fn(i64) -> String) -> Vec<String> {
     (0..240).map(|minute| format!("{},T{},{minute}\n", stamp(minute), minute % 2)).collect()
 }
@@ -106,17 +106,17 @@ fn flags_name_the_columns_and_the_unit() {
 #[test]
 fn standard_input_is_read_like_a_file() {
     let events = "time,truck,litres\n1,T1,1\n2,T1,low\n3,T1,3\n";
-    let folder = Folder::new().with("rules.epl", LOW_TANK).with("events.csv", events);
+    let folder = TestDir::new().with("rules.epl", LOW_TANK).with("events.csv", events);
     let done =
-        folder.portent_reading("events.csv", "run --rules rules.epl --events - --format jsonl");
+        folder.portent_with_stdin("events.csv", "run --rules rules.epl --events - --format jsonl");
     assert_eq!(done.exits(1).says("<stdin>:3: ").match_times(), [1, 3]);
 }
 
 #[test]
 fn a_match_is_printed_while_its_pipe_is_still_open() {
-    // Only there so that a fault fails the test instead of hanging it.
-    const PATIENCE: Duration = Duration::from_secs(120);
-    let folder = Folder::new().with("rules.epl", LOW_TANK);
+    // A generous limit, so that a fault fails the test instead of hanging it.
+    const TIMEOUT: Duration = Duration::from_secs(120);
+    let folder = TestDir::new().with("rules.epl", LOW_TANK);
     for threads in [1, 2] {
         let arguments =
             format!("run --rules rules.epl --events - --format jsonl --threads {threads}");
@@ -128,7 +128,7 @@ fn a_match_is_printed_while_its_pipe_is_still_open() {
         thread::spawn(move || send.send(BufReader::new(results).lines().next()));
 
         writeln!(events, r#"{{"time":1,"truck":"T1","litres":1}}"#).unwrap();
-        let line = first_line.recv_timeout(PATIENCE);
+        let line = first_line.recv_timeout(TIMEOUT);
         drop(events);
         assert!(child.wait().unwrap().success());
         assert!(line.unwrap().unwrap().unwrap().contains(r#""rule":"low""#));
@@ -153,8 +153,10 @@ fn what_rules_read_and_never_get_is_named_with_the_nearest_that_came() {
         @name('door') select dev from DoorOpened;";
     let events = r#"{"time":1,"type":"Plug","dev":"a","ENERGY":{"Power":2400}}
         {"time":2,"type":"door_open","dev":"a"}"#;
-    let folder =
-        Folder::new().with("rules.epl", rules).with("events", events).with("c.toml", "version = 1");
+    let folder = TestDir::new()
+        .with("rules.epl", rules)
+        .with("events", events)
+        .with("c.toml", "version = 1");
     for flags in ["", "--catalog c.toml"] {
         let done =
             folder.portent(&format!("run --rules rules.epl --events events {flags}")).exits(0);
@@ -174,7 +176,7 @@ fn any_type_gets_its_entitys_attributes_unless_it_has_the_field() {
     let events = r#"{"time":1,"bus":"B1","kmh":90}
         {"time":2,"bus":"unlisted","kmh":90}
         {"time":3,"bus":"B1","kmh":90,"max_kmh":30}"#;
-    let folder = Folder::new().with("r.epl", rules).with("events", events).with("c.toml", catalog);
+    let folder = TestDir::new().with("r.epl", rules).with("events", events).with("c.toml", catalog);
     let done = folder.portent(
         "run --rules r.epl --events events --catalog c.toml --key-field bus --format jsonl",
     );
@@ -187,7 +189,7 @@ fn one_wrong_date_changes_no_rate_of_a_backtest() {
     let labels = format!("start,end\n{START_MS},{}\n", START_MS + 600_000);
     let backtest = |rows: &[String]| {
         let folder =
-            Folder::new().with("r.epl", LOW_TANK).with("e.csv", csv(rows)).with("l.csv", &labels);
+            TestDir::new().with("r.epl", LOW_TANK).with("e.csv", csv(rows)).with("l.csv", &labels);
         folder.portent("backtest --rules r.epl --events e.csv --labels l.csv --key-field truck")
     };
     let clean = backtest(&rows).exits(0).stdout;
@@ -198,7 +200,7 @@ fn one_wrong_date_changes_no_rate_of_a_backtest() {
         let done = backtest(&rows).exits(1).says(&format!("e.csv:{}: the time", place + 2));
         assert_eq!(done.stdout, clean);
     }
-    // This one may be after a real gap, so it runs.
+    // A date six months later may follow a real gap, so the event is run, with a warning.
     let rows = [&rows[..], &[format!("{},T1,99\n", START_MS + 180 * 86_400_000)]].concat();
     let rates = |scores: &str| String::from_iter(scores.lines().filter(|it| it.contains("a day")));
     let done = backtest(&rows).exits(0).says("is far from all others");
@@ -219,7 +221,7 @@ create schema `door-state`(open boolean);\n";
     let parts = "Year,Month,Day,Hour,Minute,Second,T,t,mac\n2024,3,9,14,5,0,1,2.5,12E4\n";
     let of_parts = "create schema SiteLog(T long, t double, mac string);\n";
     for (content, expected) in [(events, of_json), (table, of_table), (parts, of_parts)] {
-        let folder = Folder::new().with("site-log-2024.txt", content);
+        let folder = TestDir::new().with("site-log-2024.txt", content);
         let schemas = folder.portent("schema site-log-2024.txt").exits(0).stdout;
         assert_eq!(schemas, expected);
         let done = folder
@@ -233,7 +235,7 @@ create schema `door-state`(open boolean);\n";
 #[test]
 fn parquet_is_read_from_a_file_or_a_pipe_and_as_labels() {
     let rules = "create schema Rig(truck string, fuel double); @name('low') select truck from Rig(fuel < 30);";
-    let folder = Folder::new()
+    let folder = TestDir::new()
         .with("r.epl", rules)
         .with("e", include_bytes!("../../../core/formats/src/tests/parquet/duckdb.parquet"))
         .with("l", include_bytes!("../../../core/formats/src/tests/parquet/labels.parquet"))
@@ -241,7 +243,10 @@ fn parquet_is_read_from_a_file_or_a_pipe_and_as_labels() {
     let expected = [START_MS + 300_000, START_MS + 480_000];
     let run = "run --rules r.epl --format jsonl --events";
     assert_eq!(folder.portent(&format!("{run} e")).exits(0).match_times(), expected);
-    assert_eq!(folder.portent_reading("e", &format!("{run} -")).exits(0).match_times(), expected);
+    assert_eq!(
+        folder.portent_with_stdin("e", &format!("{run} -")).exits(0).match_times(),
+        expected
+    );
     let mapped = folder.portent(&format!("{run} e --mapping m.toml")).exits(0);
     assert_eq!(mapped.match_times(), expected[..1]);
     let scores =

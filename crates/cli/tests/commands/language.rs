@@ -1,11 +1,12 @@
-//! The language reference's examples, and its later features in each command.
+//! The examples in the language reference, and joins, tables, contexts and `match_recognize` in
+//! each command.
 
 use std::fs;
 use std::path::PathBuf;
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::support::{Folder, run};
+use crate::support::{TestDir, run};
 
 fn pages() -> Vec<PathBuf> {
     let docs = PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../../docs");
@@ -13,7 +14,7 @@ fn pages() -> Vec<PathBuf> {
     language.chain([docs.join("rules.md")]).collect()
 }
 
-/// `3 Sensor mac=AAA8 level=5`, as JSON.
+/// Converts a line of a trace, such as `3 Sensor mac=AAA8 level=5`, to JSON.
 fn event(line: &str) -> String {
     let mut words = line.split(' ');
     let seconds: i64 = words.next().unwrap().parse().unwrap();
@@ -25,7 +26,7 @@ fn event(line: &str) -> String {
     format!("{}\n", Json::from(event))
 }
 
-fn traced(row: &Json) -> String {
+fn trace_line(row: &Json) -> String {
     let fields = row["fields"].as_object().unwrap().iter();
     let mut fields = Vec::from_iter(fields.map(|(name, value)| format!(" {name}={value}")));
     fields.sort();
@@ -44,7 +45,11 @@ fn each_example_runs_as_its_trace_says() {
             let (expected, events): (Vec<_>, Vec<_>) = trace.partition(|line| line.contains('→'));
             let done = run(rules, String::from_iter(events.into_iter().map(event)), "").exits(0);
             assert!(!done.stderr.contains("warning"), "{}", done.stderr);
-            assert_eq!(Vec::from_iter(done.lines("match").iter().map(traced)), expected, "{rules}");
+            assert_eq!(
+                Vec::from_iter(done.lines("match").iter().map(trace_line)),
+                expected,
+                "{rules}"
+            );
         }
     }
 }
@@ -53,7 +58,7 @@ const SCHEMAS: &str = "create schema Fuel(truck string, litres double);
     create schema Stop(truck string, is_parked boolean);
     @tune(min=1, max=80) create constant variable double drop = 70;";
 
-/// Each finds a fall of more than `drop` litres while parked.
+/// Six rules that each find a fall of more than `drop` litres while parked.
 const THEFTS: [&str; 6] = [
     "select * from Fuel match_recognize (partition by truck measures A.truck as truck
      pattern (A B) define B as B.litres < A.litres - drop and (select is_parked from Stop#unique(truck) where truck = B.truck))",
@@ -72,8 +77,9 @@ const THEFTS: [&str; 6] = [
      output first every 5 sec",
 ];
 
-/// A parked truck whose level wavers by 10 litres, and falls by 40 every 20 s.
-fn fleet(rule: &str) -> Folder {
+/// A folder with the rule, and the events and labels of a parked truck whose level wavers by 10
+/// litres and falls by 40 every 20 s.
+fn fleet(rule: &str) -> TestDir {
     let mut events =
         "{\"type\":\"Stop\",\"time\":0,\"truck\":\"T1\",\"is_parked\":true}\n".to_owned();
     let mut labels = "start,end,truck\n".to_owned();
@@ -88,7 +94,7 @@ fn fleet(rule: &str) -> Folder {
         }
     }
     let name = if rule.contains("@name") { "" } else { "@name('theft')" };
-    Folder::new()
+    TestDir::new()
         .with("rules.epl", format!("{SCHEMAS} {name} {rule};"))
         .with("events", events)
         .with("labels.csv", labels)
@@ -97,8 +103,8 @@ fn fleet(rule: &str) -> Folder {
 #[test]
 fn every_kind_of_rule_is_backtested_and_tuned() {
     for rule in THEFTS {
-        let (folder, flags) =
-            (fleet(rule), "--rules rules.epl --events events --labels labels.csv --format json");
+        let folder = fleet(rule);
+        let flags = "--rules rules.epl --events events --labels labels.csv --format json";
         let result = |command: &str| {
             serde_json::from_str::<Json>(
                 &folder.portent(&format!("{command} {flags}")).exits(0).stdout,
@@ -116,16 +122,16 @@ fn every_kind_of_rule_is_backtested_and_tuned() {
 fn a_recognized_pattern_is_forecast() {
     let rules = "create schema Reading(x int); @name('rise') select * from Reading
         match_recognize (measures A.x as first pattern (A B C) define A as A.x < 2, B as B.x = 5, C as C.x = 9);";
-    // A rise goes on whenever it has begun at 1, and never from 0.
+    // An attempt that begins at 1 always completes, and one that begins at 0 never does.
     let values = (0..200).flat_map(|round| [round % 2, 5, 8 + round % 2]);
     let events = String::from_iter(values.zip(0..).map(|(x, n)| format!("{},{x}\n", n * 1_000)));
     let done = run(rules, format!("time,x\n{events}"), "--forecasts all").exits(0);
     assert_eq!(done.summary("rise")[..2], ["100", "200"]);
     let forecasts = done.lines("forecast");
-    let [.., doomed, _, likely] = &forecasts[..] else { panic!("{forecasts:?}") };
+    let [.., unlikely, _, likely] = &forecasts[..] else { panic!("{forecasts:?}") };
     assert!(
-        doomed["probability"].as_f64() < Some(0.2) && likely["probability"].as_f64() > Some(0.8),
-        "{doomed} {likely}"
+        unlikely["probability"].as_f64() < Some(0.2) && likely["probability"].as_f64() > Some(0.8),
+        "{unlikely} {likely}"
     );
     assert_eq!((&likely["missing"], &likely["fields"]), (&json!(["C"]), &json!({ "first": 1 })));
 }

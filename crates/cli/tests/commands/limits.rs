@@ -5,7 +5,7 @@ use std::io::Write;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::support::{Folder, LOW_TANK, run};
+use crate::support::{LOW_TANK, TestDir, run};
 
 fn one_reading_each(trucks: usize) -> String {
     let rows = (0..trucks).map(|truck| format!("Tank,{truck},T{truck},40\n"));
@@ -45,11 +45,12 @@ fn a_faulty_limit_is_refused() {
         ("@limit(idle='1 day')", "a state for each key"),
     ] {
         let rules = format!("{LOW_TANK} {annotation} select truck from Tank;");
-        Folder::new().with("rules.epl", rules).portent("check rules.epl").exits(1).says(why);
+        TestDir::new().with("rules.epl", rules).portent("check rules.epl").exits(1).says(why);
     }
 }
 
-/// Gzip members may follow one another.
+/// A gzip file with each part repeated the given number of times. Gzip members may be concatenated,
+/// so each part is compressed only once.
 fn gzipped(parts: &[(&[u8], usize)]) -> Vec<u8> {
     let member = |&(bytes, times): &(&[u8], usize)| {
         let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
@@ -64,12 +65,12 @@ fn oversized_files_and_lines_are_refused_under_a_memory_cap() {
     let good = b"\n{\"time\":1,\"truck\":\"T1\",\"litres\":1}\n";
     let deep = format!("{{\"time\":1,\"a\":{}1{}}}", "[".repeat(200_000), "]".repeat(200_000));
     let blanks = vec![b' '; 1 << 20];
-    let folder = Folder::new()
+    let folder = TestDir::new()
         .with("rules.epl", LOW_TANK)
         .with("huge.gz", gzipped(&[(&blanks, 4_096)]))
         .with("long.gz", gzipped(&[(good, 1), (&blanks, 160), (good, 1)]))
         .with("deep", [good, deep.as_bytes(), good].concat());
-    let capped = |arguments: &str| folder.portent_within(128, arguments).exits(1);
+    let capped = |arguments: &str| folder.portent_capped(128, arguments).exits(1);
 
     capped("check huge.gz").says("16 MiB");
     for flag in ["--catalog", "--mapping"] {

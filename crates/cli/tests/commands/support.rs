@@ -11,9 +11,9 @@ pub(crate) const LOW_TANK: &str = "
     create constant variable double reserve = 50;
     @name('low') select truck, litres from Tank(litres < reserve);";
 
-pub(crate) struct Folder(TempDir);
+pub(crate) struct TestDir(TempDir);
 
-pub(crate) struct Finished {
+pub(crate) struct CommandOutput {
     pub(crate) status: Option<i32>,
     pub(crate) stdout: String,
     pub(crate) stderr: String,
@@ -23,13 +23,13 @@ pub(crate) fn example(name: &str) -> String {
     fs::read_to_string(format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-/// `portent run` with JSON output and these flags.
-pub(crate) fn run(rules: &str, events: impl AsRef<[u8]>, flags: &str) -> Finished {
-    let folder = Folder::new().with("rules.epl", rules).with("events", events);
+/// Runs `portent run` with JSON output and these flags.
+pub(crate) fn run(rules: &str, events: impl AsRef<[u8]>, flags: &str) -> CommandOutput {
+    let folder = TestDir::new().with("rules.epl", rules).with("events", events);
     folder.portent(&format!("run --rules rules.epl --events events --format jsonl {flags}"))
 }
 
-impl Folder {
+impl TestDir {
     pub(crate) fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -43,7 +43,7 @@ impl Folder {
         fs::read_to_string(self.0.path().join(name)).unwrap()
     }
 
-    /// The arguments are split at spaces.
+    /// A command that runs `portent` in the folder. `arguments` is split at spaces.
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_portent"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
@@ -51,12 +51,12 @@ impl Folder {
         command
     }
 
-    pub(crate) fn portent(&self, arguments: &str) -> Finished {
+    pub(crate) fn portent(&self, arguments: &str) -> CommandOutput {
         finish(&mut self.command(arguments))
     }
 
-    /// With at most this much memory for its data.
-    pub(crate) fn portent_within(&self, mebibytes: u64, arguments: &str) -> Finished {
+    /// Runs `portent` with its data segment limited to `mebibytes`.
+    pub(crate) fn portent_capped(&self, mebibytes: u64, arguments: &str) -> CommandOutput {
         let script = format!("ulimit -d {} && exec \"$0\" {arguments}", mebibytes << 10);
         let mut shell = Command::new("sh");
         finish(
@@ -64,28 +64,29 @@ impl Folder {
         )
     }
 
-    pub(crate) fn portent_reading(&self, file: &str, arguments: &str) -> Finished {
+    pub(crate) fn portent_with_stdin(&self, file: &str, arguments: &str) -> CommandOutput {
         finish(self.command(arguments).stdin(File::open(self.0.path().join(file)).unwrap()))
     }
 }
 
-fn finish(command: &mut Command) -> Finished {
+fn finish(command: &mut Command) -> CommandOutput {
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Finished {
+    CommandOutput {
         status: output.status.code(),
         stdout: text(output.stdout),
         stderr: text(output.stderr),
     }
 }
 
-impl Finished {
+impl CommandOutput {
     #[track_caller]
     pub(crate) fn exits(self, status: i32) -> Self {
         assert_eq!(self.status, Some(status), "{}", self.stderr);
         self
     }
 
+    /// Asserts that standard error contains `text`.
     #[track_caller]
     pub(crate) fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no `{text}` in:\n{}", self.stderr);

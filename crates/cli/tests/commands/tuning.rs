@@ -2,17 +2,17 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::{Finished, Folder, LOW_TANK, example};
+use crate::support::{CommandOutput, LOW_TANK, TestDir, example};
 
 const PAPER: &str = "--rules rules.epl --events train.csv --labels train_labels.csv";
 
-fn paper() -> Folder {
+fn paper() -> TestDir {
     let names = ["rules.epl", "train.csv", "train_labels.csv", "test.csv", "test_labels.csv"];
-    let add = |folder: Folder, name| folder.with(name, example(&format!("paper-fuel/{name}")));
-    names.into_iter().fold(Folder::new(), add)
+    let add = |folder: TestDir, name| folder.with(name, example(&format!("paper-fuel/{name}")));
+    names.into_iter().fold(TestDir::new(), add)
 }
 
-fn parsed(done: Finished) -> Json {
+fn parsed(done: CommandOutput) -> Json {
     serde_json::from_str(&done.exits(0).stdout).unwrap()
 }
 
@@ -20,7 +20,7 @@ fn parsed(done: Finished) -> Json {
 fn a_backtest_compares_two_versions() {
     let flags = format!("backtest {PAPER} --set mu=21 --against rules.epl");
     let result = parsed(paper().portent(&format!("{flags} --format json")));
-    // The smallest theft is 21.
+    // The smallest theft is 21, so `mu=21` misses it.
     assert_eq!(
         (&result["sample"]["precision"], &result["episode"]["recall"]),
         (&json!(1.0), &json!(0.75))
@@ -57,7 +57,7 @@ fn the_tuned_file_scores_what_tune_reported() {
 
 #[test]
 fn the_fleets_theft_rule_is_tuned_on_the_simulators_labels() {
-    let folder = Folder::new().with("fleet.epl", example("fleet.epl"));
+    let folder = TestDir::new().with("fleet.epl", example("fleet.epl"));
     let simulate = "simulate --scenario fuel-theft --trucks 2 --duration 10min --labels labels.csv";
     let events = folder.portent(simulate).exits(0).stdout;
     let result = parsed(folder.with("events", events).portent(
@@ -70,7 +70,7 @@ fn the_fleets_theft_rule_is_tuned_on_the_simulators_labels() {
 
 #[test]
 fn labels_are_read_with_the_events_time_flags() {
-    let folder = Folder::new()
+    let folder = TestDir::new()
         .with("rules.epl", LOW_TANK)
         .with("events", "time,truck,litres\n2024-03-04T09:00:00Z,A,10\n")
         .with("labels", "time\n04/03/2024 10:00\n");
@@ -105,11 +105,11 @@ fn a_backtest_scores_alarms_as_they_would_be_delivered() {
              @name('low') {alarm} select truck, litres from Tank(litres < 60);
              @name('full') select truck from Tank(litres > 95);"
         );
-        // A reading a minute: a blip, and then a labelled stretch that hovers about 50.
+        // One reading a minute: a single low one, and then a labelled period that hovers around 50.
         let litres = [90, 40, 90, 90, 90, 90, 40, 40, 55, 55, 55, 40, 40, 90];
         let rows =
             (0..).zip(litres).map(|(minute, litres)| format!("{},T1,{litres}\n", 60_000 * minute));
-        let folder = Folder::new()
+        let folder = TestDir::new()
             .with("rules.epl", rules)
             .with("events.csv", format!("time,truck,litres\n{}", String::from_iter(rows)))
             .with("labels.csv", "start,end\n360000,720000\n");

@@ -2,12 +2,12 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::support::{Finished, Folder, LOW_TANK, example};
+use crate::support::{CommandOutput, LOW_TANK, TestDir, example};
 
 const TANKS: &str = "time,truck,litres\n1000,T1,70\n2000,T2,10\n3000,T1,60\n";
 
-fn why(rules: &str, events: &str, flags: &str) -> Finished {
-    let folder = Folder::new().with("rules.epl", rules).with("events", events);
+fn why(rules: &str, events: &str, flags: &str) -> CommandOutput {
+    let folder = TestDir::new().with("rules.epl", rules).with("events", events);
     folder.portent(&format!("why --rules rules.epl --events events {flags}"))
 }
 
@@ -60,6 +60,6 @@ fn a_question_without_an_answer_is_told_so() {
     for flags in
         ["--rules rules.epl", "--events events", "--set a=1", "--key-field truck", "--at soon"]
     {
-        Folder::new().portent(&format!("why --rule low {flags}")).exits(2);
+        TestDir::new().portent(&format!("why --rule low {flags}")).exits(2);
     }
 }

@@ -1,4 +1,5 @@
-//! An authority that issues certificates for this machine, fit for servers and clients.
+//! A certificate authority for tests. Its certificates are for localhost, and suit servers and
+//! clients.
 
 use std::fs;
 use std::time::Duration;
@@ -24,12 +25,12 @@ impl Authority {
         authority
     }
 
-    /// That of its own certificate.
+    /// The path of the authority's own certificate.
     pub(crate) fn file(&self) -> String {
         self.path("ca.crt")
     }
 
-    /// Writes a certificate that has so long left, and its key. Returns their paths.
+    /// Writes a certificate that expires after `left`, and its key. Returns their paths.
     pub(crate) fn issue(&self, name: &str, left: Duration) -> [String; 2] {
         let mut params =
             CertificateParams::new(["localhost", "127.0.0.1"].map(String::from)).unwrap();

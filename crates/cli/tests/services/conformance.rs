@@ -1,5 +1,6 @@
-//! Every conformance case through ingest, semantic and matcher, on a bus in memory and the replay
-//! clock. The engine's own tests hold what it gives alone to Esper's answers.
+//! Runs every conformance case through ingest, semantic and matcher, on a bus in memory and the
+//! replay clock, and compares the rows with the engine's. The engine's own tests compare those with
+//! Esper's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -24,9 +25,9 @@ use tokio::time::timeout;
 const PARTITIONS: u32 = 3;
 
 /// Guards against a folder that has gone missing.
-const FEWEST_CASES: usize = 528;
+const MIN_CASES: usize = 528;
 
-/// The rows of each time and rule, on the insert stream and on the remove stream.
+/// Rows by time, rule, and whether they are retractions.
 type Rows = BTreeMap<(i64, String, bool), Vec<Vec<Value>>>;
 
 pub(crate) fn cases() -> Vec<PathBuf> {
@@ -44,7 +45,8 @@ pub(crate) fn compile(source: &str, key_field: Option<&str>) -> Program {
     portent_epl::compile(source, &options).program.unwrap()
 }
 
-/// One that a rule is divided by, or else any that spreads the events over the partitions.
+/// A key field for a case: one that keys a rule's state, or else any text field, to spread the
+/// events over the partitions.
 pub(crate) fn key_field(program: &Program) -> String {
     let keys = program.rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(keys) => &keys[..],
@@ -62,8 +64,8 @@ fn by_the_engine(program: &Program, events: File) -> Rows {
     while reader.read(&mut batch, &mut Vec::new()).unwrap() {
         engine.handle_batch(&batch, &mut |output| {
             let (Output::Match(row) | Output::Retraction(row)) = output else { return };
-            let (rule, is_retraction) =
-                (program.rule_name(row.rule), matches!(output, Output::Retraction(_)));
+            let rule = program.rule_name(row.rule);
+            let is_retraction = matches!(output, Output::Retraction(_));
             rows.entry((row.time.millis(), rule.to_owned(), is_retraction))
                 .or_default()
                 .push(row.values.to_vec());
@@ -110,7 +112,7 @@ async fn by_the_services(source: String, key_field: String, events: File) -> Row
 #[test]
 fn the_services_give_the_rows_of_the_engine_alone() {
     let (cases, mut sites, mut failures) = (cases(), BTreeSet::new(), Vec::new());
-    assert!(cases.len() >= FEWEST_CASES, "only {} cases", cases.len());
+    assert!(cases.len() >= MIN_CASES, "only {} cases", cases.len());
     for case in cases {
         let source = fs::read_to_string(case.join("rules.epl")).unwrap();
         let events = || File::open(case.join("events.jsonl")).unwrap();
@@ -125,7 +127,7 @@ fn the_services_give_the_rows_of_the_engine_alone() {
             by_the_engine(&program, events()),
             runtime.block_on(by_the_services(source, key_field, events())),
         ];
-        // Partitions' rows are in no order among themselves.
+        // Rows from different partitions have no order, so sort them unless the rule orders them.
         let is_ordered =
             |name: &str| program.rules().iter().any(|rule| rule.name == name && rule.is_ordered());
         both.iter_mut()

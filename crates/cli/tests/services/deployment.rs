@@ -1,21 +1,21 @@
-//! Every component as its own process, and what `portent run` says they should give.
+//! Runs every component as its own process, and compares their results with those of `portent run`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use portent_testing::{Nats, PATIENCE, Process, Signal, free_address, wait_for};
+use portent_testing::{Nats, PATIENCE, Process, Signal, free_address};
 use serde_json::Value;
 
-use crate::harness::{Installation, Service, command, json_lines, portent};
+use crate::harness::{Installation, Service, command, json_lines, portent, wait_until};
 
 pub(crate) const COMPONENTS: [&str; 6] =
     ["ingest", "semantic", "matcher", "predictor", "alarm-sink", "console"];
 
 pub(crate) struct Deployment {
-    /// By component. They come first so that they end before NATS does.
+    /// The replicas by component. This field comes first, so that they are dropped before NATS is.
     pub(crate) replicas: BTreeMap<&'static str, Vec<Service>>,
     pub(crate) installation: Installation,
     pub(crate) partitions: u32,
-    /// These stay the same when a component is started again.
+    /// The listening addresses, which stay the same when a component is restarted.
     api: String,
     http: String,
 }
@@ -46,7 +46,7 @@ impl Deployment {
         self.replicas.entry(component).or_default().remove(0)
     }
 
-    /// Has the oldest replica hand over its work and end.
+    /// Stops the oldest replica cleanly, so that it hands over its partitions.
     pub(crate) fn stop(&mut self, component: &'static str) {
         let mut replica = self.remove(component);
         replica.signal(Signal::TERM);
@@ -68,7 +68,7 @@ impl Deployment {
         self.replicas.values_mut().flatten().for_each(Service::wait_until_ready);
     }
 
-    /// The output of a command that takes `--server`. Its words are separated by spaces.
+    /// Runs a command that takes `--server`, and returns its output. `line` is split at spaces.
     #[track_caller]
     pub(crate) fn manage(&self, line: &str) -> String {
         portent(&Vec::from_iter(line.split(' ').chain(["--server", &self.server()])))
@@ -79,7 +79,7 @@ impl Deployment {
     }
 
     /// Waits until a component's replicas have shared out all its partitions evenly.
-    pub(crate) fn wait_until_settled(&self, component: &str) {
+    pub(crate) fn wait_until_balanced(&self, component: &str) {
         let replicas = &self.replicas[component];
         let stages = match component {
             "ingest" | "console" | "optimizer" => &[][..],
@@ -87,14 +87,14 @@ impl Deployment {
             _ => &[component],
         };
         for stage in stages {
-            wait_for(&format!("the replicas of {stage} to settle"), || {
+            wait_until(&format!("the replicas of {stage} to settle"), || {
                 let label = format!("stage=\"{stage}\"");
                 let held =
                     replicas.iter().map(|replica| replica.metric("portent_partitions", &label));
                 let held: Vec<u32> = held.map(|count| count as u32).collect();
                 let is_fair =
                     held.iter().all(|count| *count >= self.partitions / held.len() as u32);
-                (is_fair && held.iter().sum::<u32>() == self.partitions).then_some(())
+                is_fair && held.iter().sum::<u32>() == self.partitions
             });
         }
     }
@@ -115,14 +115,14 @@ impl Deployment {
         portent(&["send", "--events", events, "--to", &self.ingest()]);
     }
 
-    /// Follows everything from the start, with ids.
+    /// Starts `portent tail` for all results from the start, with ids.
     pub(crate) fn tail(&self, flags: &[&str]) -> Process {
         let mut tail = command(&["tail", "--server", &self.server(), "--from-start", "--ids"]);
         Process::start(tail.args(["--format", "jsonl", "--forecasts", "all"]).args(flags))
     }
 
-    /// Waits for `tail` to have the expected lines, and has another check that there are no more.
-    pub(crate) fn assert_gives(&self, expected: &Results, tail: &Process) {
+    /// Asserts that `tail` gives the expected lines, and that a second `tail` finds no more.
+    pub(crate) fn assert_results(&self, expected: &Results, tail: &Process) {
         let (mut count, mut last_growth) = (0, std::time::Instant::now());
         while count < expected.0.len() && last_growth.elapsed() < PATIENCE / 2 {
             std::thread::sleep(std::time::Duration::from_millis(200));
@@ -148,7 +148,7 @@ impl Results {
         Self::sorted(json_lines(&portent(&args)))
     }
 
-    /// Also checks that no id is repeated.
+    /// Parses the output of `portent tail --ids`, and checks that no id is repeated.
     pub(crate) fn of_tail(output: &str) -> Self {
         let (mut lines, mut ids) = (json_lines(output), BTreeSet::new());
         for line in lines.iter_mut().filter_map(Value::as_object_mut) {

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::deployment::Deployment;
 use crate::harness::{Installation, command, portent};
-use crate::operation::status_once_it_says;
-use crate::receiver::{SECRET, Webhook};
+use crate::operation::wait_for_status;
+use crate::webhook::{SECRET, Webhook};
 
 fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
     nats["version"] = 2.into();
@@ -19,7 +19,7 @@ fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
     format!("{signed}.{}", BASE64.encode(issuer.sign(signed.as_bytes()).unwrap()))
 }
 
-/// An account with room for 1 GiB, and a server that knows it.
+/// A NATS account with a storage limit of 1 GiB, and a server that knows it.
 fn account() -> (KeyPair, Nats) {
     let (operator, system, account) =
         (KeyPair::new_operator(), KeyPair::new_account(), KeyPair::new_account());
@@ -40,7 +40,8 @@ fn account() -> (KeyPair, Nats) {
     (account, Nats::with_config(1, &format!("{config:#}")))
 }
 
-/// The `.creds` of a user with what `portent permissions` prints, but for some subjects.
+/// The `.creds` of a user with the permissions that `portent permissions` prints, except the
+/// `withheld` subjects.
 fn credentials(account: &KeyPair, component: &str, withheld: &[&str]) -> String {
     let mut wanted: Value = serde_json::from_str(&portent(&["permissions", component])).unwrap();
     for list in ["publish", "subscribe"] {
@@ -59,7 +60,7 @@ fn credentials(account: &KeyPair, component: &str, withheld: &[&str]) -> String 
         + &block("USER NKEY SEED", user.seed().unwrap())
 }
 
-/// The checks that failed.
+/// Runs `portent doctor`, and returns the checks that failed.
 pub(crate) fn failures(installation: &Installation, args: &[&str]) -> Vec<String> {
     let mut doctor =
         Process::start(command(&["doctor", "--nats", &installation.nats.url()]).args(args));
@@ -95,24 +96,18 @@ fn it_names_each_permission_and_quota_that_is_lacking() {
     let modest = ["all", "--nats-creds", &whole, "--stream-size", "64MiB", "--partitions", "4"];
     assert_eq!(failures(&installation, &modest), [""; 0]);
     let service = installation.serve(&modest);
-    portent(&[
-        "rules",
-        "apply",
-        &crate::harness::example("road.epl"),
-        "--server",
-        &service.url("api"),
-    ]);
+    service.manage(&["rules", "apply", &crate::harness::example("road.epl")]);
     assert_eq!(failures(&installation, &modest), [""; 0]);
-    // Trying the permissions has neither stored nor purged anything.
-    assert!(portent(&["rules", "list", "--server", &service.url("api")]).contains("road"));
-    assert_eq!(portent(&["dead-letters", "list", "--server", &service.url("api")]), "");
+    // Checking the permissions has neither stored nor purged anything.
+    assert!(service.manage(&["rules", "list"]).contains("road"));
+    assert_eq!(service.manage(&["dead-letters", "list"]), "");
     assert!(!service.log().contains("ERROR"), "{}", service.log());
 }
 
 #[test]
 fn it_tests_each_destination_and_status_names_one_that_is_down() {
-    let (webhook, mut installation) =
-        (Webhook::answering(204), Installation::new(&["--partitions", "1"]));
+    let webhook = Webhook::answering(204);
+    let mut installation = Installation::new(&["--partitions", "1"]);
     let flags = [
         "--webhook",
         &webhook.url(),
@@ -140,7 +135,7 @@ fn it_tests_each_destination_and_status_names_one_that_is_down() {
         "e.jsonl",
         &json!({ "type": "E", "time": portent_bus::now_ms(), "x": 1 }).to_string(),
     ));
-    status_once_it_says(&deployment, "alarm-sink cannot deliver to `webhook`: it answered 503");
+    wait_for_status(&deployment, "alarm-sink cannot deliver to `webhook`: it answered 503");
     webhook.answer(204);
-    status_once_it_says(&deployment, "Nothing is behind.");
+    wait_for_status(&deployment, "Nothing is behind.");
 }

@@ -3,17 +3,17 @@
 use portent_testing::{Process, wait_for};
 use serde_json::{Value, json};
 
-use crate::harness::{Installation, Service, command, json_lines, portent};
-use crate::receiver::{SECRET, Webhook};
+use crate::harness::{Installation, Service, command, json_lines, portent, wait_until};
+use crate::webhook::{SECRET, Webhook};
 
 /// Every service in one process, with trucks as entities.
-pub(crate) struct Yard {
+pub(crate) struct AllInOne {
     service: Service,
     pub(crate) installation: Installation,
 }
 
-impl Yard {
-    pub(crate) fn open(flags: &[&str]) -> Self {
+impl AllInOne {
+    pub(crate) fn start(flags: &[&str]) -> Self {
         Self::on(Installation::new(&["--key-field", "truck", "--partitions", "2"]), flags)
     }
 
@@ -25,22 +25,23 @@ impl Yard {
         self.service.url("api")
     }
 
-    pub(crate) fn ask(&self, args: &[&str]) -> String {
-        portent(&[args, &["--server", &self.server()]].concat())
+    pub(crate) fn manage(&self, args: &[&str]) -> String {
+        self.service.manage(args)
     }
 
     pub(crate) fn list(&self, args: &[&str]) -> Vec<Value> {
-        json_lines(&self.ask(&[args, &["--format", "jsonl"]].concat()))
+        json_lines(&self.manage(&[args, &["--format", "jsonl"]].concat()))
     }
 
-    /// As the set `yard`.
+    /// Applies rules as the set `yard`.
     pub(crate) fn apply(&self, rules: &str, flags: &[&str]) -> String {
-        self.ask(&[&["rules", "apply", &self.installation.file("yard.epl", rules)], flags].concat())
+        self.manage(
+            &[&["rules", "apply", &self.installation.file("yard.epl", rules)], flags].concat(),
+        )
     }
 
     pub(crate) fn send(&self, events: impl IntoIterator<Item = Value>) {
-        let lines = String::from_iter(events.into_iter().map(|event| format!("{event}\n")));
-        let file = self.installation.file("events.jsonl", lines);
+        let file = self.installation.events_file(events);
         portent(&["send", "--events", &file, "--to", &self.service.url("http")]);
     }
 
@@ -49,14 +50,14 @@ impl Yard {
         Process::start(tail.args(["--server", &self.server()]).args(flags))
     }
 
-    /// What a dry run says, with single spaces.
+    /// The rows of `rules apply --dry-run`, with single spaces between the cells.
     fn effects(&self, rules: &str, flags: &[&str]) -> Vec<String> {
         let table = self.apply(rules, &[flags, &["--dry-run"]].concat());
         table.lines().skip(1).map(|row| Vec::from_iter(row.split_whitespace()).join(" ")).collect()
     }
 }
 
-pub(crate) fn lines_once_there_are(count: usize, tail: &Process) -> Vec<Value> {
+pub(crate) fn wait_for_lines(count: usize, tail: &Process) -> Vec<Value> {
     wait_for(&format!("{count} results"), || {
         Some(json_lines(&tail.output())).filter(|lines| lines.len() >= count)
     })
@@ -93,11 +94,11 @@ fn a_threshold_that_changes_mid_window_keeps_the_window_and_applies_at_once() {
     let setting = ["--set", "total=5"];
 
     for clock in ["replay", "live"] {
-        let (yard, start) = (Yard::open(&["--clock", clock]), portent_bus::now_ms());
-        yard.apply(rules, &[]);
-        yard.send([tank(start, 1), tank(start + 1, 2), tank(start + 2, 4)]);
+        let (system, start) = (AllInOne::start(&["--clock", clock]), portent_bus::now_ms());
+        system.apply(rules, &[]);
+        system.send([tank(start, 1), tank(start + 1, 2), tank(start + 2, 4)]);
         assert_eq!(
-            yard.effects(&edited, &setting),
+            system.effects(&edited, &setting),
             [
                 "new added -",
                 "having kept -",
@@ -111,11 +112,11 @@ fn a_threshold_that_changes_mid_window_keeps_the_window_and_applies_at_once() {
                 "gone removed -",
             ]
         );
-        assert_eq!(yard.list(&["rules", "history", "yard"]).len(), 1);
+        assert_eq!(system.list(&["rules", "history", "yard"]).len(), 1);
 
-        yard.apply(&edited, &setting);
-        yard.send([tank(start + 3, 8)]);
-        let lines = lines_once_there_are(8, &yard.tail(&["--forecasts", "off"]));
+        system.apply(&edited, &setting);
+        system.send([tank(start + 3, 8)]);
+        let lines = wait_for_lines(8, &system.tail(&["--forecasts", "off"]));
         let sum = |line: &Value| {
             (line["rule"].as_str().unwrap().to_owned(), line["fields"]["sum"].clone())
         };
@@ -137,15 +138,15 @@ fn a_model_outlives_edits_to_other_rules_and_to_its_own_thresholds() {
     let rounds = |rounds: std::ops::Range<i64>| {
         rounds.flat_map(|round| [tank(round * 2_000, 60), tank(round * 2_000 + 1, 5)])
     };
-    let yard = Yard::open(&["--clock", "replay"]);
-    yard.apply(rules, &[]);
-    yard.send(rounds(0..20));
-    yard.apply(&edited, &[]);
-    yard.send(rounds(20..21));
-    yard.apply(&edited.replace("1 sec", "2 sec"), &[]);
-    yard.send(rounds(21..22).chain([json!({ "time": 99_000 })]));
+    let system = AllInOne::start(&["--clock", "replay"]);
+    system.apply(rules, &[]);
+    system.send(rounds(0..20));
+    system.apply(&edited, &[]);
+    system.send(rounds(20..21));
+    system.apply(&edited.replace("1 sec", "2 sec"), &[]);
+    system.send(rounds(21..22).chain([json!({ "time": 99_000 })]));
 
-    let lines = lines_once_there_are(3 * 22, &yard.tail(&["--forecasts", "all"]));
+    let lines = wait_for_lines(3 * 22, &system.tail(&["--forecasts", "all"]));
     let forecasts = lines.iter().filter(|line| line["kind"] == "forecast");
     let chances = Vec::from_iter(forecasts.map(|line| line["probability"].as_f64().unwrap()));
     assert!(chances[0] < 0.6 && chances[19] > 0.8 && chances[20] > 0.8, "{chances:?}");
@@ -157,11 +158,11 @@ fn a_dry_run_knows_of_models_and_of_rules_that_read_predictions() {
     let rules = "create schema Tank(truck string, litres int);
         @name('low') @anticipate(within='1 min') insert into Low select truck from Tank(litres < 10);
         @name('reader') select count(*) from PredictedLow#length(5);";
-    let yard = Yard::open(&[]);
-    yard.apply(rules, &[]);
-    assert_eq!(yard.effects(&rules.replace("10", "20"), &[]), ["low kept -", "reader kept -"]);
+    let system = AllInOne::start(&[]);
+    system.apply(rules, &[]);
+    assert_eq!(system.effects(&rules.replace("10", "20"), &[]), ["low kept -", "reader kept -"]);
     assert_eq!(
-        yard.effects(&rules.replace("1 min", "2 min").replace("(5)", "(6)"), &[]),
+        system.effects(&rules.replace("1 min", "2 min").replace("(5)", "(6)"), &[]),
         [
             "low model reset of a change to what is forecast",
             "reader reset of a change to its window"
@@ -176,20 +177,17 @@ fn a_draft_in_shadow_gives_marked_results_and_notifies_nobody() {
     let draft = rules
         .replace("10)", "50)")
         .replace("@alarm", "@anticipate(within='1 hour', min_probability=0) @alarm");
-    let (webhook, installation) = (
-        Webhook::answering(204),
-        Installation::new(&["--key-field", "truck", "--partitions", "1"]),
-    );
-    let secret = installation.file("secret", SECRET);
-    let yard =
-        Yard::on(installation, &["--webhook", &webhook.url(), "--webhook-secret-file", &secret]);
-    yard.apply(rules, &[]);
-    assert_eq!(yard.apply(&draft, &["--shadow"]), "yard:shadow: version 1 is in effect\n");
+    let webhook = Webhook::answering(204);
+    let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
+    installation.add_webhook(webhook.url(), SECRET);
+    let system = AllInOne::on(installation, &[]);
+    system.apply(rules, &[]);
+    assert_eq!(system.apply(&draft, &["--shadow"]), "yard:shadow: version 1 is in effect\n");
 
-    let (tail, start) = (yard.tail(&[]), portent_bus::now_ms());
-    yard.send([tank(start, 80), tank(start + 1, 40)]);
-    wait_for("the draft's forecast", || tail.output().contains("\"outcome\"").then_some(()));
-    yard.send([tank(start + 2, 5)]);
+    let (tail, start) = (system.tail(&[]), portent_bus::now_ms());
+    system.send([tank(start, 80), tank(start + 1, 40)]);
+    wait_until("the draft's forecast", || tail.output().contains("\"outcome\""));
+    system.send([tank(start + 2, 5)]);
     let of_kind = |kind: &str| {
         let lines = json_lines(&tail.output()).into_iter().filter(|line| line["kind"] == kind);
         Vec::from_iter(lines.map(|line| json!([line["fields"]["litres"], line["shadow"]])))
@@ -197,7 +195,7 @@ fn a_draft_in_shadow_gives_marked_results_and_notifies_nobody() {
     let matches = wait_for("three matches", || Some(of_kind("match")).filter(|all| all.len() == 3));
     assert_eq!(matches, [json!([40, true]), json!([5, null]), json!([5, true])]);
     assert_eq!(of_kind("forecast")[0][1], true);
-    assert!(yard.ask(&["tail", "--from-start", "--idle-exit", "1s"]).contains("low (shadow)"));
+    assert!(system.manage(&["tail", "--from-start", "--idle-exit", "1s"]).contains("low (shadow)"));
 
     let delivered =
         wait_for("the real alarm", || Some(webhook.deliveries()).filter(|all| !all.is_empty()));
@@ -206,7 +204,7 @@ fn a_draft_in_shadow_gives_marked_results_and_notifies_nobody() {
         ["yard"]
     );
     assert_eq!(
-        Vec::from_iter(yard.list(&["alarms"]).iter().map(|alarm| alarm["set"].clone())),
+        Vec::from_iter(system.list(&["alarms"]).iter().map(|alarm| alarm["set"].clone())),
         ["yard"]
     );
 }

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use portent_testing::{Nats, Process, Signal, wait_for};
 
 use crate::deployment::{COMPONENTS, Deployment};
-use crate::harness::{command, json_lines, portent};
+use crate::harness::{command, json_lines, portent, wait_until};
 use crate::replay::Fleet;
 
 const PARTITIONED: [&str; 4] = ["semantic", "matcher", "predictor", "alarm-sink"];
@@ -26,7 +26,7 @@ pub(crate) const ALARM_RULES: [&str; 8] = [
     "overheating",
 ];
 
-/// How long the events that go with one fault take to send.
+/// How long it takes to send the events that accompany one fault.
 const LOAD_TIME: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug)]
@@ -44,37 +44,35 @@ fn setting(name: &str) -> u64 {
 }
 
 impl Fault {
-    fn strike(self, deployment: &mut Deployment, nodes: usize) {
+    fn inject(self, deployment: &mut Deployment, nodes: usize) {
         match self {
             Self::Kill(component) => {
                 drop(deployment.remove(component));
                 deployment.add(component);
-                deployment.wait_until_settled(component);
+                deployment.wait_until_balanced(component);
             }
             Self::Restart(component) => {
                 deployment.stop(component);
                 deployment.add(component);
-                deployment.wait_until_settled(component);
+                deployment.wait_until_balanced(component);
             }
             Self::FreezeMatcher => {
                 let mut frozen = deployment.remove("matcher");
                 frozen.signal(Signal::STOP);
                 deployment.add("matcher");
-                deployment.wait_until_settled("matcher");
+                deployment.wait_until_balanced("matcher");
                 let losses = |log: String| log.matches("lost a lease").count();
                 let before = losses(frozen.log());
                 frozen.signal(Signal::CONT);
-                wait_for("the loss to be noticed", || {
-                    (losses(frozen.log()) > before).then_some(())
-                });
+                wait_until("the loss to be noticed", || losses(frozen.log()) > before);
                 deployment.replicas.entry("matcher").or_default().push(frozen);
-                deployment.wait_until_settled("matcher");
-                retire(deployment, "matcher");
+                deployment.wait_until_balanced("matcher");
+                stop_and_rebalance(deployment, "matcher");
             }
             Self::Scale(component) => {
                 (0..2).for_each(|_| deployment.add(component));
-                deployment.wait_until_settled(component);
-                (0..2).for_each(|_| retire(deployment, component));
+                deployment.wait_until_balanced(component);
+                (0..2).for_each(|_| stop_and_rebalance(deployment, component));
             }
             Self::RestartNats => {
                 let nats = &mut deployment.installation.nats;
@@ -86,19 +84,19 @@ impl Fault {
                 let stream = format!("portent_{stream}");
                 let leader = nats.leader(&stream);
                 nats.kill(leader);
-                wait_for("a new leader", || (nats.leader(&stream) != leader).then_some(()));
+                wait_until("a new leader", || nats.leader(&stream) != leader);
                 nats.revive(leader);
             }
         }
     }
 }
 
-fn retire(deployment: &mut Deployment, component: &'static str) {
+fn stop_and_rebalance(deployment: &mut Deployment, component: &'static str) {
     deployment.stop(component);
-    deployment.wait_until_settled(component);
+    deployment.wait_until_balanced(component);
 }
 
-fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
+fn assert_survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
     let (seed, rounds) = (setting("PORTENT_TEST_SEED"), setting("PORTENT_TEST_ROUNDS"));
     let mut rng = Rng::with_seed(seed);
     let mut faults: Vec<Fault> = (0..rounds).flat_map(|_| round(&mut rng)).collect();
@@ -123,14 +121,14 @@ fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
                 }
             });
             thread::sleep(Duration::from_millis(rng.u64(100..2_000)));
-            let struck = Instant::now();
-            fault.strike(&mut deployment, nodes);
-            println!("seed {seed}: {fault:?} was over after {:.1?}", struck.elapsed());
+            let injected = Instant::now();
+            fault.inject(&mut deployment, nodes);
+            println!("seed {seed}: {fault:?} was over after {:.1?}", injected.elapsed());
         });
     }
     drop(input);
     assert!(sender.wait().success());
-    deployment.assert_gives(&fleet.expected, &tail);
+    deployment.assert_results(&fleet.expected, &tail);
 
     let raised: usize = ALARM_RULES.iter().map(|rule| fleet.expected.alarms(rule)).sum();
     let alarms = wait_for("every alarm to be stored", || {
@@ -147,7 +145,7 @@ fn survives(nodes: usize, round: impl Fn(&mut Rng) -> Vec<Fault>) {
 
 #[test]
 fn on_one_server() {
-    survives(1, |rng| {
+    assert_survives(1, |rng| {
         let scaled = PARTITIONED[rng.usize(..PARTITIONED.len())];
         let others = [
             Fault::FreezeMatcher,
@@ -161,12 +159,14 @@ fn on_one_server() {
 
 #[test]
 fn while_every_component_restarts_in_turn() {
-    survives(1, |_| COMPONENTS.into_iter().chain(["optimizer"]).map(Fault::Restart).collect());
+    assert_survives(1, |_| {
+        COMPONENTS.into_iter().chain(["optimizer"]).map(Fault::Restart).collect()
+    });
 }
 
 #[test]
 fn on_a_cluster() {
-    survives(3, |rng| {
+    assert_survives(3, |rng| {
         let streams = ["readings", "events", "forwarded", "matches", "progress", "forecasts"];
         let stream = streams[rng.usize(..streams.len())];
         vec![Fault::KillLeader(stream), Fault::KillLeader("state"), Fault::Kill("matcher")]

@@ -3,18 +3,18 @@
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use portent_testing::wait_for;
 use tempfile::TempDir;
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, json_lines, refusal};
-use crate::operation::status_once_it_says;
+use crate::harness::{Installation, error_of, json_lines, wait_until};
+use crate::operation::wait_for_status;
 
 fn rules(limit: u32) -> String {
     format!("create schema E(x int); @name('high') select x from E(x > {limit});")
 }
 
-/// As the kubelet updates a ConfigMap: each file is a link, through one that is swapped.
+/// Updates a folder as the kubelet updates a ConfigMap: each file is a link through `..data`, which
+/// is swapped atomically.
 fn mount(folder: &Path, files: &[(&str, &str)]) {
     let data = TempDir::with_prefix_in("..", folder).unwrap().keep();
     files.iter().for_each(|(name, text)| std::fs::write(data.join(name), text).unwrap());
@@ -28,18 +28,18 @@ fn mount(folder: &Path, files: &[(&str, &str)]) {
 }
 
 fn wait_for_versions(deployment: &Deployment, expected: &str) {
-    wait_for(expected, || {
+    wait_until(expected, || {
         let sets = json_lines(&deployment.manage("rules list --format jsonl"));
         let sets =
             sets.iter().map(|it| format!("{}{}", it["set"].as_str().unwrap(), it["version"]));
-        (Vec::from_iter(sets).join(" ") == expected).then_some(())
+        Vec::from_iter(sets).join(" ") == expected
     });
 }
 
 #[test]
 fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
-    let (folder, mut installation) =
-        (TempDir::new().unwrap(), Installation::new(&["--partitions", "1"]));
+    let folder = TempDir::new().unwrap();
+    let mut installation = Installation::new(&["--partitions", "1"]);
     let (folder, catalog) = (folder.path(), ("catalog.toml", "version = 1\nentities.T = {}\n"));
     mount(folder, &[("a.epl", &rules(1)), ("b.epl", &rules(1)), catalog]);
     let flags = [("--rules-dir", folder.to_owned()), ("--catalog-file", folder.join(catalog.0))];
@@ -56,19 +56,19 @@ fn sets_follow_their_files_and_a_faulty_file_changes_nothing() {
         &format!("catalog apply {other_catalog}"),
     ] {
         let refusal =
-            refusal(&Vec::from_iter(line.split(' ').chain(["--server", &deployment.server()])));
+            error_of(&Vec::from_iter(line.split(' ').chain(["--server", &deployment.server()])));
         assert!(refusal.contains("is read-only, as it follows a file"), "{refusal}");
     }
     deployment.manage(&format!("rules apply {other} --name own"));
 
     mount(folder, &[("a.epl", "select from"), ("b.epl", &rules(2)), catalog]);
     wait_for_versions(&deployment, "a1 b2 own1");
-    status_once_it_says(&deployment, "a.epl: the rules have an error");
+    wait_for_status(&deployment, "a.epl: the rules have an error");
     assert_eq!(deployment.first("console").metric("portent_console_faulty_files", ""), 1.0);
 
     mount(folder, &[("a.epl", &rules(3)), catalog]);
     wait_for_versions(&deployment, "a2 own1");
-    status_once_it_says(&deployment, "Nothing is behind.");
+    wait_for_status(&deployment, "Nothing is behind.");
 
     deployment.stop("console");
     deployment.installation.flags.truncate(2);
@@ -96,7 +96,7 @@ fn a_replica_with_older_files_changes_nothing_until_they_are_written_again() {
     deployment.installation.flags.push(old_flag);
     deployment.add("console");
     deployment.replicas.get_mut("console").unwrap()[0].wait_until_ready();
-    status_once_it_says(&deployment, "it is older than what runs");
+    wait_for_status(&deployment, "it is older than what runs");
     wait_for_versions(&deployment, "a2 b1");
 
     mount(old.path(), &[("a.epl", &rules(1))]);

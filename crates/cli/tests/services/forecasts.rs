@@ -79,7 +79,7 @@ fn a_model_from_a_recording_gives_the_forecasts_of_a_run_that_loads_it() {
     deployment.apply(&file("tanks.epl", RULES));
     portent(&import);
     deployment.send(&events);
-    deployment.assert_gives(&Results::sorted(json_lines(&warm)), &deployment.tail(&[]));
+    deployment.assert_results(&Results::sorted(json_lines(&warm)), &deployment.tail(&[]));
 }
 
 #[test]
@@ -97,12 +97,12 @@ fn on_the_live_clock_predictions_feed_rules_and_horizons_pass_in_silence() {
     let tail = deployment.tail(&[]);
     let lines =
         wait_for("an outcome", || Some(tail.output()).filter(|out| out.matches('\n').count() == 3));
-    let mut said = Vec::from_iter(
+    let mut output = Vec::from_iter(
         json_lines(&lines).iter().map(|l| json!([l["kind"], l["rule"], l["entity"]]).to_string()),
     );
-    said.sort();
+    output.sort();
     assert_eq!(
-        said,
+        output,
         [r#"["forecast","low","T1"]"#, r#"["match","reader","T1"]"#, r#"["outcome","low","T1"]"#]
     );
 }

@@ -25,7 +25,7 @@ pub(crate) fn portent(args: &[&str]) -> String {
 
 /// The standard error of a command that must fail with status 1.
 #[track_caller]
-pub(crate) fn refusal(args: &[&str]) -> String {
+pub(crate) fn error_of(args: &[&str]) -> String {
     let mut process = Process::start(&mut command(args));
     assert_eq!(process.wait().code(), Some(1), "portent {args:?}");
     process.log()
@@ -58,11 +58,17 @@ pub(crate) fn post(
     })
 }
 
+/// Waits until `condition` is true. `what` names it if the wait times out.
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
 pub(crate) fn example(name: &str) -> String {
     format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
-/// A NATS, and the flags that every service on it gets.
+/// A NATS server or cluster, and the flags that every service on it gets.
 pub(crate) struct Installation {
     pub(crate) nats: Nats,
     pub(crate) flags: Vec<String>,
@@ -97,6 +103,17 @@ impl Installation {
         service
     }
 
+    /// Writes events as a file of JSON lines, and returns its path.
+    pub(crate) fn events_file(&self, events: impl IntoIterator<Item = Value>) -> String {
+        self.file("events.jsonl", String::from_iter(events.into_iter().map(|it| format!("{it}\n"))))
+    }
+
+    /// Makes `url` the webhook of every service that starts from now on.
+    pub(crate) fn add_webhook(&mut self, url: String, secret: &str) {
+        let secret = self.file("secret", secret);
+        self.flags.extend(["--webhook".into(), url, "--webhook-secret-file".into(), secret]);
+    }
+
     /// Writes a file, and returns its path.
     pub(crate) fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
         let path: PathBuf = self.files.path().join(name);
@@ -105,6 +122,7 @@ impl Installation {
     }
 }
 
+/// A running `portent serve` process.
 pub(crate) struct Service(pub(crate) Process);
 
 impl Service {
@@ -120,7 +138,7 @@ impl Service {
         });
     }
 
-    /// Its log, which must be JSON lines.
+    /// The service's log, which must be JSON lines.
     pub(crate) fn events(&self) -> Vec<Value> {
         json_lines(&self.log())
     }
@@ -130,7 +148,7 @@ impl Service {
         event["address"].as_str()?.parse().ok()
     }
 
-    /// Where it listens for `--LISTENER-listen`.
+    /// The address that the service has opened for `--LISTENER-listen`.
     pub(crate) fn address(&self, listener: &str) -> SocketAddr {
         wait_for(&format!("the {listener} listener"), || self.logged_address(listener))
     }
@@ -138,6 +156,34 @@ impl Service {
     pub(crate) fn url(&self, listener: &str) -> String {
         let scheme = if ["tcp", "grpc"].contains(&listener) { listener } else { "http" };
         format!("{scheme}://{}", self.address(listener))
+    }
+
+    pub(crate) fn events_url(&self) -> String {
+        self.url("http") + "/v1/events"
+    }
+
+    /// Posts readings to this service's ingest, which must answer 200.
+    #[track_caller]
+    pub(crate) fn send(&self, readings: impl ToString) {
+        assert_eq!(post(&self.events_url(), &[], readings.to_string()).0, 200);
+    }
+
+    /// Runs a command against this service's console, and returns its output.
+    #[track_caller]
+    pub(crate) fn manage(&self, args: &[&str]) -> String {
+        portent(&[args, &["--server", &self.url("api")]].concat())
+    }
+
+    /// The results that this service's console has so far.
+    pub(crate) fn results(&self) -> Vec<Value> {
+        json_lines(&self.manage(&[
+            "tail",
+            "--from-start",
+            "--format",
+            "jsonl",
+            "--idle-exit",
+            "1s",
+        ]))
     }
 
     /// The sum of a Prometheus metric's series that have `label`, such as `stage="matcher"`.

@@ -1,4 +1,4 @@
-//! Every way in but MQTT, and the way back from the dead letters.
+//! Every input protocol but MQTT, and resending dead letters.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -9,33 +9,28 @@ use portent_testing::{Signal, wait_for};
 use serde_json::{Value, json};
 use tonic::codec::CompressionEncoding;
 
-use crate::harness::{Installation, Service, json_lines, portent, post, refusal};
+use crate::harness::{Installation, Service, error_of, json_lines, portent, post, wait_until};
 
 const RULES: &str = "create schema Sensor(truck string, mac string, sensorValue double);
     @name('all') select truck, sensorValue from Sensor;";
 
-struct Site {
+struct System {
     all: Service,
     installation: Installation,
 }
 
-impl Site {
+impl System {
     fn start(flags: &[&str]) -> Self {
         let installation = Installation::new(&["--key-field", "truck", "--partitions", "2"]);
         let all = installation.serve(&[&["all"], flags].concat());
         let rules = installation.file("all.epl", RULES);
-        portent(&["rules", "apply", &rules, "--server", &all.url("api")]);
+        all.manage(&["rules", "apply", &rules]);
         Self { all, installation }
-    }
-
-    fn events_url(&self) -> String {
-        self.all.url("http") + "/v1/events"
     }
 
     /// `truck=value` for each event so far, sorted.
     fn events(&self) -> Vec<String> {
-        let tail = ["tail", "--from-start", "--format", "jsonl", "--idle-exit", "1s", "--server"];
-        let lines = json_lines(&portent(&[&tail[..], &[&self.all.url("api")]].concat()));
+        let lines = self.all.results();
         let show =
             |line: &Value| format!("{}={}", line["fields"]["truck"], line["fields"]["sensorValue"]);
         let mut events: Vec<_> = lines.iter().map(|line| show(line).replace('"', "")).collect();
@@ -52,20 +47,13 @@ impl Site {
     }
 
     fn dead_letters(&self) -> Vec<Value> {
-        json_lines(&portent(&[
-            "dead-letters",
-            "list",
-            "--format",
-            "jsonl",
-            "--server",
-            &self.all.url("api"),
-        ]))
+        json_lines(&self.all.manage(&["dead-letters", "list", "--format", "jsonl"]))
     }
 }
 
 #[test]
 fn every_protocol_and_format_counts_a_retry_once() {
-    let site = Site::start(&[]);
+    let system = System::start(&[]);
     let cloud_event = r#"{"specversion":"1.0","id":"1","source":"gw","type":"a.Sensor","subject":"event","data":{"sensorValue":5}}"#;
     let binary =
         [("ce-specversion", "1.0"), ("ce-id", "2"), ("ce-source", "binary"), ("ce-type", "Sensor")];
@@ -84,11 +72,11 @@ fn every_protocol_and_format_counts_a_retry_once() {
             (&mirrored, cloud_event),
             (&binary, r#"{"sensorValue":6}"#),
         ] {
-            let (status, answer) = post(&site.events_url(), headers, body);
+            let (status, answer) = post(&system.all.events_url(), headers, body);
             assert_eq!((status, &answer["rejected"]), (200, &json!(0)), "{body}: {answer}");
         }
 
-        let mut tcp = TcpStream::connect(site.all.address("tcp")).unwrap();
+        let mut tcp = TcpStream::connect(system.all.address("tcp")).unwrap();
         tcp.write_all(b"{\"truck\":\"tcp\",\"sensorValue\":7,\"message_id\":7}\nnonsense\n")
             .unwrap();
         tcp.shutdown(Shutdown::Write).unwrap();
@@ -97,7 +85,7 @@ fn every_protocol_and_format_counts_a_retry_once() {
         assert!(answer.starts_with(r#"{"accepted":1,"rejected":1,"#), "{answer}");
 
         let answer = tokio::runtime::Runtime::new().unwrap().block_on(async {
-            let client = async_nats::connect(site.installation.nats.url()).await.unwrap();
+            let client = async_nats::connect(system.installation.nats.url()).await.unwrap();
             let mut headers = async_nats::HeaderMap::new();
             headers.insert("Nats-Msg-Id", "7");
             let reading = r#"{"truck":"nats","sensorValue":8}"#.into();
@@ -107,10 +95,10 @@ fn every_protocol_and_format_counts_a_retry_once() {
     }
     for listener in ["grpc", "tcp"] {
         let file = format!("time,truck,sensorValue\n{},sent-{listener},9", portent_bus::now_ms());
-        let file = site.installation.file("events.csv", file);
-        portent(&["send", "--events", &file, "--to", &site.all.url(listener)]);
+        let file = system.installation.file("events.csv", file);
+        portent(&["send", "--events", &file, "--to", &system.all.url(listener)]);
     }
-    site.assert_has(&[
+    system.assert_has(&[
         "binary=6.0",
         "csv=3.5",
         "event=5.0",
@@ -134,33 +122,33 @@ fn a_dead_letter_is_resent_through_a_corrected_mapping() {
         );
         files.file("mapping.toml", format!("version = 1\n[sources.gateway]\n{source}"))
     };
-    let site = Site::start(&["--mapping", &mapping("@.v")]);
-    let url = site.events_url() + "?topic=up/T1";
+    let system = System::start(&["--mapping", &mapping("@.v")]);
+    let url = system.all.events_url() + "?topic=up/T1";
     let (status, answer) = post(&url, &[], r#"{"all":[{"v":1},{"value":2}]}"#);
     assert_eq!((status, &answer["accepted"], &answer["rejected"]), (200, &json!(1), &json!(1)));
-    let letter = site.dead_letters().remove(0);
+    let letter = system.dead_letters().remove(0);
     assert_eq!([&letter["source"], &letter["topic"]], ["gateway", "up/T1"]);
     assert_eq!(
         letter["reason"],
         "no field of the mapping is there, such as `@.v`; did you mean `@.value`?"
     );
 
-    let api = site.all.url("api");
-    let in_vain =
-        refusal(&["dead-letters", "resend", "--server", &api, "--to", &site.all.url("http")]);
-    assert!(in_vain.contains("Ingest rejected 1 more"), "{in_vain}");
-    let corrected = site.installation.serve(&["ingest", "--mapping", &mapping("@.value")]);
+    let api = system.all.url("api");
+    let rejected_again =
+        error_of(&["dead-letters", "resend", "--server", &api, "--to", &system.all.url("http")]);
+    assert!(rejected_again.contains("Ingest rejected 1 more"), "{rejected_again}");
+    let corrected = system.installation.serve(&["ingest", "--mapping", &mapping("@.value")]);
     for _ in 0..2 {
         portent(&["dead-letters", "resend", "--server", &api, "--to", &corrected.url("http")]);
     }
-    site.assert_has(&["T1=1.0", "T1=2.0"]);
+    system.assert_has(&["T1=1.0", "T1=2.0"]);
 }
 
 #[test]
 fn what_cannot_be_stored_is_not_acknowledged() {
     let mut installation = Installation::new(&["--partitions", "1", "--stream-size", "1MiB"]);
     let mut ingest = installation.serve(&["ingest"]);
-    let url = ingest.url("http") + "/v1/events";
+    let url = ingest.events_url();
     assert_eq!(post(&url, &[], "nonsense").0, 422);
     assert_eq!(post(&(url.clone() + "?source=none"), &[], "{}").0, 400);
     assert_eq!(post(&url, &[], vec![b' '; (8 << 20) + 1]).0, 413);
@@ -180,31 +168,29 @@ fn what_cannot_be_stored_is_not_acknowledged() {
 
 #[test]
 fn the_catalog_is_reloaded_live_and_lists_what_it_lacks() {
-    let site = Site::start(&[]);
-    let (api, file) = (site.all.url("api"), |name, text| site.installation.file(name, text));
-    let manage = |args: &[&str]| portent(&[args, &["--server", &api]].concat());
+    let system = System::start(&[]);
+    let (api, file) = (system.all.url("api"), |name, text| system.installation.file(name, text));
+    let manage = |args: &[&str]| system.all.manage(args);
     let rules = "create schema Sensor(truck string, value double);
         @name('all') select truck, value as sensorValue from Sensor;";
     manage(&["rules", "apply", &file("all.epl", rules)]);
     let report =
-        || post(&site.events_url(), &[], r#"{"truck":"T1","mac":"aa:a8","sensorValue":10}"#);
+        || post(&system.all.events_url(), &[], r#"{"truck":"T1","mac":"aa:a8","sensorValue":10}"#);
 
     manage(&["catalog", "apply", &file("catalog.toml", "version = 1")]);
     report();
-    wait_for("the unknown sensor", || {
-        manage(&["catalog", "unknown"]).contains("aa:a8").then_some(())
-    });
+    wait_until("the unknown sensor", || manage(&["catalog", "unknown"]).contains("aa:a8"));
     manage(&["catalog", "import", &file("a.csv", "entity,sensor,mac,scale\nT1,fuel,AAA8,2")]);
     report();
     manage(&["catalog", "import", &file("b.csv", "entity,sensor,scale\nT1,fuel,3")]);
     report();
     assert_eq!(manage(&["catalog", "rollback"]), "catalog: version 4 is in effect\n");
     report();
-    site.assert_has(&["T1=20.0", "T1=20.0", "T1=30.0", "T1=null"]);
+    system.assert_has(&["T1=20.0", "T1=20.0", "T1=30.0", "T1=null"]);
     assert_eq!(manage(&["catalog", "unknown"]), "");
 
     let faulty =
-        refusal(&["rules", "apply", &file("all.epl", "select x from Nowhere"), "--server", &api]);
+        error_of(&["rules", "apply", &file("all.epl", "select x from Nowhere"), "--server", &api]);
     assert!(faulty.contains("all.epl:1:15"), "{faulty}");
     assert_eq!(manage(&["rules", "rollback", "all"]), "all: version 3 is in effect\n");
     assert_eq!(manage(&["rules", "show", "all"]), RULES);
@@ -226,8 +212,8 @@ fn grpc_takes_gzip() {
 
 #[test]
 fn telegraf_may_write_and_retry_and_what_is_not_understood_is_refused() {
-    let site = Site::start(&[]);
-    let url = site.all.url("http") + "/api/v2/write?org=o&bucket=b&precision=";
+    let system = System::start(&[]);
+    let url = system.all.url("http") + "/api/v2/write?org=o&bucket=b&precision=";
     let headers = [("content-type", "text/plain; charset=utf-8"), ("authorization", "Token none")];
     let now_s = portent_bus::now_ms() / 1_000;
     let points =
@@ -241,11 +227,10 @@ fn telegraf_may_write_and_retry_and_what_is_not_understood_is_refused() {
     assert!(answer["message"].as_str().unwrap().contains("1 stored, 1 rejected"), "{answer}");
     assert_eq!(post(&format!("{url}h"), &headers, points).0, 400);
 
+    system.all.send("Sensor,truck=E sensorValue=4\nSensor,truck=E sensorValue=5");
     assert_eq!(
-        post(&site.events_url(), &[], "Sensor,truck=E sensorValue=4\nSensor,truck=E sensorValue=5")
-            .0,
-        200
+        post(&system.all.events_url(), &[], &b"\x08\x01\x12\n\x04fuel\x10\n\x03a,b"[..]).0,
+        422
     );
-    assert_eq!(post(&site.events_url(), &[], &b"\x08\x01\x12\n\x04fuel\x10\n\x03a,b"[..]).0, 422);
-    site.assert_has(&["A=1.0", "B=2.0", "C=3.0", "E=4.0", "E=5.0"]);
+    system.assert_has(&["A=1.0", "B=2.0", "C=3.0", "E=4.0", "E=5.0"]);
 }

@@ -15,8 +15,7 @@ use portent_testing::{Signal, wait_for};
 use prost::Message;
 use serde_json::{Value, json};
 
-use crate::harness::{Installation, Service, json_lines, portent, post};
-use crate::health::expect;
+use crate::harness::{Installation, Service, json_lines, post, wait_until};
 
 const RULES: &str = "create schema Tank(truck string, n int);
     @name('greedy') @limit(steps=5) select a.truck, b.n as n
@@ -28,21 +27,19 @@ const RULES: &str = "create schema Tank(truck string, n int);
 
 fn send(all: &Service, numbers: impl IntoIterator<Item = i64>) {
     let readings = Value::from_iter(numbers.into_iter().map(|n| json!({ "truck": "T1", "n": n })));
-    assert_eq!(post(&(all.url("http") + "/v1/events"), &[], readings.to_string()).0, 200);
+    all.send(readings);
 }
 
 fn rules(all: &Service, args: &[&str]) -> String {
-    portent(&[&["rules"], args, &["--server", &all.url("api")]].concat())
+    all.manage(&[&["rules"], args].concat())
 }
 
 fn wait_for_match(all: &Service, rule: &str, n: i64) {
-    let tail = ["tail", "--from-start", "--format", "jsonl", "--idle-exit", "1s", "--server"];
     wait_for(&format!("`{rule}` to match {n}"), || {
-        let lines = json_lines(&portent(&[&tail[..], &[&all.url("api")]].concat()));
-        let is_it = |line: &Value| {
+        let is_wanted = |line: &Value| {
             line["kind"] == "match" && line["rule"] == rule && line["fields"]["n"] == n
         };
-        lines.into_iter().find(is_it)
+        all.results().into_iter().find(is_wanted)
     });
 }
 
@@ -64,14 +61,14 @@ fn limits_are_shown_and_a_suspended_rule_can_be_resumed() {
     assert_eq!(status[1]["evicted_attempts"], 290);
     assert_eq!(all.metric("portent_rule_evictions_total", r#"rule="capped""#), 290.0);
     assert!(all.log().contains("`greedy` of `tanks` was suspended"));
-    expect(&all, &all, Condition::RuleSuspended, "has suspended `greedy`");
+    all.assert_raises(Condition::RuleSuspended, "has suspended `greedy`");
     wait_for_match(&all, "plain", 299);
 
     all.signal(Signal::TERM);
     all.wait();
     let all = installation.serve(&["all"]);
     let suspended = || all.metric("portent_rule_suspended", r#"rule="greedy""#);
-    wait_for("the suspension to be restored", || (suspended() == 1.0).then_some(()));
+    wait_until("the suspension to be restored", || suspended() == 1.0);
     assert!(rules(&all, &["status"]).contains("suspended in 1 partition"));
 
     assert_eq!(rules(&all, &["resume", "tanks"]), "tanks: version 2 is in effect\n");
@@ -96,7 +93,7 @@ fn peak_mebibytes(service: &Service) -> u64 {
 fn oversized_requests_are_refused_in_little_memory() {
     let installation = Installation::new(&["--partitions", "1"]);
     let service = installation.serve(&["ingest", "console"]);
-    let url = service.url("http") + "/v1/events";
+    let url = service.events_url();
     let four_gibibytes = gzip(&[b' '; 1 << 20]).repeat(4_096);
     let nested = format!(r#"{{"a":{}1{}}}"#, "[".repeat(100_000), "]".repeat(100_000));
     let mut shapes = Table::default();
@@ -116,8 +113,8 @@ fn oversized_requests_are_refused_in_little_memory() {
         assert!(got == status && answer.to_string().contains(why), "{got} {answer} for `{why}`");
     }
 
-    let (mut tcp, mut answer) =
-        (TcpStream::connect(service.address("tcp")).unwrap(), String::new());
+    let mut tcp = TcpStream::connect(service.address("tcp")).unwrap();
+    let mut answer = String::new();
     (0..256).for_each(|_| tcp.write_all(&[b'x'; 1 << 20]).unwrap());
     tcp.write_all(b"\n{\"a\":1}\n").unwrap();
     tcp.shutdown(Shutdown::Write).unwrap();
@@ -159,7 +156,7 @@ fn ever_new_sensor_names_cost_only_their_device_although_the_key_does_not_name_i
         let readings =
             readings.map(|(truck, mac, c)| json!({ "truck": truck, "mac": mac, "c": c }));
         let readings = Value::from_iter(readings).to_string();
-        assert_eq!(post(&(all.url("http") + "/v1/events"), &[], readings).0, 200);
+        all.send(readings);
     };
     let fleet = || (0..10).map(|it| (format!("T{it}"), format!("M{it}"), 90));
     let flood = |first: u32| (first..first + 90).map(|it| ("BAD".into(), it.to_string(), 0));
@@ -170,10 +167,10 @@ fn ever_new_sensor_names_cost_only_their_device_although_the_key_does_not_name_i
 
     let all = installation.serve(&["all"]);
     send(&all, &mut flood(100).chain(flood(200)));
-    expect(&all, &all, Condition::EntityOverShare, "BAD");
+    all.assert_raises(Condition::EntityOverShare, "BAD");
     send(&all, &mut fleet());
     wait_for_match(&all, "hot", 2);
-    let alarms = portent(&["alarms", "--format", "jsonl", "--server", &all.url("api")]);
+    let alarms = all.manage(&["alarms", "--format", "jsonl"]);
     let firing = json_lines(&alarms).into_iter().map(|alarm| alarm["firing"] == true);
     assert_eq!(Vec::from_iter(firing), [true; 10]);
 }
@@ -188,7 +185,7 @@ fn the_alarm_of_a_suspended_rule_is_closed_and_never_cleared() {
     rules(&all, &["apply", &installation.file("tanks.epl", alarming)]);
     send(&all, [6_000, 11_000].into_iter().chain(0..300));
     let end = wait_for("the alarm to end", || {
-        let trail = portent(&["alarms", "trail", "--format", "jsonl", "--server", &all.url("api")]);
+        let trail = all.manage(&["alarms", "trail", "--format", "jsonl"]);
         json_lines(&trail).into_iter().find(|update| update["firing"] == false)
     });
     assert!(end["change"] == "closed" && end.to_string().contains("lost state"), "{end}");
@@ -209,7 +206,7 @@ fn a_device_that_fills_state_which_all_share_is_not_heard_and_the_others_are() {
              insert into Last select * from Heat; @name('window') {started} from Start s
              where exists (select * from Last l where l.truck = s.truck and l.c > 50);"
         ),
-        // With no limit of its own, it would outgrow its room.
+        // This rule has no `@limit`, so only the partition's room limits it.
         format!(
             "@name('room') {started} from Start s unidirectional,
              Heat#unique(truck, mac) h where h.truck = s.truck and h.c > 50;"
@@ -225,7 +222,7 @@ fn a_device_that_fills_state_which_all_share_is_not_heard_and_the_others_are() {
         );
     }
     let send = |readings: Value| {
-        assert_eq!(post(&(all.url("http") + "/v1/events"), &[], readings.to_string()).0, 200);
+        all.send(readings);
     };
     let heat = |truck: String, mac: u32, c| json!({ "type": "Heat", "truck": truck, "mac": mac.to_string(), "c": c });
     send((0..9).map(|truck| heat(format!("T{truck}"), truck, 90)).collect());
@@ -234,6 +231,6 @@ fn a_device_that_fills_state_which_all_share_is_not_heard_and_the_others_are() {
     }
     send(json!({ "type": "Start", "truck": "T0", "n": 7 }));
     ["join", "window", "room"].iter().for_each(|rule| wait_for_match(&all, rule, 7));
-    expect(&all, &all, Condition::EntityOverShare, "`BAD`, which is over its share of `room`");
+    all.assert_raises(Condition::EntityOverShare, "`BAD`, which is over its share of `room`");
     assert_eq!(rules(&all, &["status", "--format", "jsonl"]), "");
 }

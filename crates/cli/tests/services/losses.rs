@@ -1,4 +1,4 @@
-//! NATS loses what it had stored, or has no room to begin with.
+//! Recovery when NATS loses what it had stored, or has too little space from the start.
 
 use std::path::Path;
 use std::process::Command;
@@ -16,10 +16,9 @@ use portent_testing::{Nats, Process, Signal, wait_for};
 use prost::Message;
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, command, json_lines, post};
-use crate::health::expect;
-use crate::operation::on_bus;
-use crate::receiver::{SECRET, Webhook};
+use crate::harness::{Installation, command, json_lines, post, wait_until};
+use crate::operation::with_bus;
+use crate::webhook::{SECRET, Webhook};
 
 const LOW: &str = "create schema Tank(truck string, litres double);
     @name('low') @alarm(level=3) select truck from Tank(litres < 10);";
@@ -38,17 +37,18 @@ fn deploy(webhook: &Webhook) -> Deployment {
 fn send(deployment: &Deployment, truck: &str, litres: u32) {
     let url = format!("{}/v1/events", deployment.ingest());
     let reading = format!(r#"{{"type":"Tank","truck":"{truck}","litres":{litres}}}"#);
-    wait_for("ingest", || (post(&url, &[], reading.clone()).0 == 200).then_some(()));
+    wait_until("ingest", || post(&url, &[], reading.clone()).0 == 200);
 }
 
-/// Sends each of these trucks' readings, and waits until the webhook has their alarms.
-fn raise(deployment: &Deployment, webhook: &Webhook, name: &str, litres: u32) {
+/// Sends a reading for each of ten trucks whose names start with `name`, and waits until the
+/// webhook has their alarms.
+fn raise_alarms(deployment: &Deployment, webhook: &Webhook, name: &str, litres: u32) {
     let trucks = Vec::from_iter((0..10).map(|number| format!("{name}{number}")));
     trucks.iter().for_each(|truck| send(deployment, truck, litres));
-    wait_for(&format!("the alarms of {name}"), || {
+    wait_until(&format!("the alarms of {name}"), || {
         let events = Vec::from_iter(webhook.deliveries().iter().map(|it| it.event()));
-        let is_told = |truck: &String| events.iter().any(|it| it["data"]["entity"] == **truck);
-        trucks.iter().all(is_told).then_some(())
+        let is_delivered = |truck: &String| events.iter().any(|it| it["data"]["entity"] == **truck);
+        trucks.iter().all(is_delivered)
     });
 }
 
@@ -56,8 +56,13 @@ fn copy(from: &Path, to: &Path) {
     assert!(Command::new("cp").arg("-r").args([from, to]).status().unwrap().success());
 }
 
-/// Kills NATS after `meanwhile`, and takes these streams' files back to before it.
-fn lose(deployment: &mut Deployment, streams: &[&str], meanwhile: impl FnOnce(&mut Deployment)) {
+/// Simulates a power loss: runs `meanwhile`, kills NATS, and reverts these streams' files to their
+/// state before it.
+fn cut_power(
+    deployment: &mut Deployment,
+    streams: &[&str],
+    meanwhile: impl FnOnce(&mut Deployment),
+) {
     let (synced, nats) = (tempfile::TempDir::new().unwrap(), &mut deployment.installation.nats);
     let folder = nats.store(0).join("jetstream/$G/streams");
     let folders = || streams.iter().map(|name| (folder.join(format!("portent_{name}")), name));
@@ -73,27 +78,28 @@ fn lose(deployment: &mut Deployment, streams: &[&str], meanwhile: impl FnOnce(&m
     deployment.installation.nats.revive(0);
 }
 
-fn expect_loss(deployment: &Deployment, words: &str) {
-    let console = deployment.first("console");
-    expect(console, console, Condition::MessagesLost, words);
+fn wait_for_loss(deployment: &Deployment, words: &str) {
+    deployment.first("console").assert_raises(Condition::MessagesLost, words);
 }
 
 #[test]
 fn what_is_acknowledged_after_a_power_loss_raises_its_alarms() {
     let webhook = Webhook::answering(204);
     let mut deployment = deploy(&webhook);
-    lose(&mut deployment, &["readings", "matches", "alarms"], |deployment| {
+    cut_power(&mut deployment, &["readings", "matches", "alarms"], |deployment| {
         (0..100).for_each(|_| send(deployment, "full", 50));
-        raise(deployment, &webhook, "before", 1);
+        raise_alarms(deployment, &webhook, "before", 1);
         deployment.stop_all();
     });
     deployment.start_all();
-    raise(&deployment, &webhook, "after", 1);
-    expect_loss(&deployment, "lost messages of `readings`");
+    raise_alarms(&deployment, &webhook, "after", 1);
+    wait_for_loss(&deployment, "lost messages of `readings`");
 
-    // The components live on this time.
-    lose(&mut deployment, &["events", "state", "alarms"], |it| raise(it, &webhook, "again", 1));
-    raise(&deployment, &webhook, "last", 1);
+    // This time the components keep running through the loss.
+    cut_power(&mut deployment, &["events", "state", "alarms"], |it| {
+        raise_alarms(it, &webhook, "again", 1)
+    });
+    raise_alarms(&deployment, &webhook, "last", 1);
     let ids = webhook.deliveries().into_iter().map(|it| it.event()["data"].clone());
     let mut ids = Vec::from_iter(ids.map(|it| (it["id"].to_string(), it["entity"].to_string())));
     ids.sort();
@@ -107,33 +113,33 @@ fn alarms_whose_updates_were_lost_come_into_line_with_their_conditions() {
         let mut deployment = deploy(&webhook);
         let rules = LOW.replace("level=3", "level=3, off_delay='100 msec'");
         deployment.apply(&deployment.installation.file("low.epl", rules));
-        raise(&deployment, &webhook, "refilled", 1);
+        raise_alarms(&deployment, &webhook, "refilled", 1);
         webhook.answer(503);
         if stream == "matches" {
             deployment.stop("alarm-sink");
         }
-        lose(&mut deployment, &[stream], |deployment| {
+        cut_power(&mut deployment, &[stream], |deployment| {
             send(deployment, "drained", 1);
             for _ in 0..3 {
                 send(deployment, "refilled0", 50);
                 std::thread::sleep(Duration::from_millis(200));
             }
-            wait_for("the match", || {
+            wait_until("the match", || {
                 let tail = deployment.manage("tail --from-start --idle-exit 500ms");
-                tail.contains("drained").then_some(())
+                tail.contains("drained")
             });
             deployment.stop_all();
         });
         webhook.answer(204);
         deployment.start_all();
-        let last_heard = |truck: &str| {
+        let last_delivered = |truck: &str| {
             let accepted = webhook.deliveries().into_iter().filter(|it| it.answer == 204);
             let mut updates = accepted.map(|it| it.event()["data"].clone());
             updates.rfind(|it| it["entity"] == truck).map(|it| it["firing"] == true)
         };
-        wait_for(&format!("the alarms after a loss of `{stream}`"), || {
-            let heard = ["drained", "refilled0", "refilled1"].map(last_heard);
-            (heard == [Some(true), Some(false), Some(true)]).then_some(())
+        wait_until(&format!("the alarms after a loss of `{stream}`"), || {
+            let heard = ["drained", "refilled0", "refilled1"].map(last_delivered);
+            heard == [Some(true), Some(false), Some(true)]
         });
     }
 }
@@ -143,11 +149,11 @@ fn rules_that_were_lost_on_their_way_are_sent_again() {
     let webhook = Webhook::answering(204);
     let mut deployment = deploy(&webhook);
     deployment.stop("semantic");
-    lose(&mut deployment, &["readings"], |deployment| {
+    cut_power(&mut deployment, &["readings"], |deployment| {
         let high = LOW.replace("low", "high").replace("< 10", "> 900");
         let high = deployment.installation.file("high.epl", high);
         deployment.manage(&format!("rules apply {high} --no-wait"));
-        on_bus(&deployment.installation, async |bus| {
+        with_bus(&deployment.installation, async |bus| {
             let has_it = |it: &[u8]| String::from_utf8_lossy(it).contains("> 900");
             for filter in ["readings.0.control", "readings.1.control"] {
                 while !has_it(&bus.last(filter).await.unwrap().unwrap().payload) {}
@@ -155,7 +161,7 @@ fn rules_that_were_lost_on_their_way_are_sent_again() {
         });
     });
     deployment.add("semantic");
-    expect_loss(&deployment, "has lost messages of `readings`");
+    wait_for_loss(&deployment, "has lost messages of `readings`");
     wait_for("the rule to run", || {
         send(&deployment, "brimming", 999);
         webhook.deliveries().pop()
@@ -167,69 +173,66 @@ fn rules_that_were_lost_on_their_way_are_sent_again() {
 fn the_rules_run_on_when_nats_comes_back_empty() {
     let webhook = Webhook::answering(204);
     let mut deployment = deploy(&webhook);
-    raise(&deployment, &webhook, "before", 1);
+    raise_alarms(&deployment, &webhook, "before", 1);
     let nats = &mut deployment.installation.nats;
     nats.kill(0);
     std::fs::remove_dir_all(nats.store(0)).unwrap();
     nats.revive(0);
-    raise(&deployment, &webhook, "after", 1);
-    expect_loss(&deployment, "lost messages of `state`");
+    raise_alarms(&deployment, &webhook, "after", 1);
+    wait_for_loss(&deployment, "lost messages of `state`");
     let letters = json_lines(&deployment.manage("dead-letters list --format jsonl"));
     assert!(letters.iter().any(|it| it["reason"].as_str().unwrap().contains("come back empty")));
 
-    wait_for("the set to be listed", || {
-        deployment.manage("rules list").contains("low").then_some(())
-    });
+    wait_until("the set to be listed", || deployment.manage("rules list").contains("low"));
     deployment.apply(&deployment.installation.file("low.epl", LOW.replace("< 10", "< 30")));
-    raise(&deployment, &webhook, "edited", 20);
+    raise_alarms(&deployment, &webhook, "edited", 20);
 }
 
 #[test]
 fn versions_that_the_log_of_changes_has_lost_are_restored_from_what_runs() {
     let webhook = Webhook::answering(204);
     let mut deployment = deploy(&webhook);
-    lose(&mut deployment, &["control"], |deployment| {
+    cut_power(&mut deployment, &["control"], |deployment| {
         let file = |name, text: String| deployment.installation.file(name, text);
         deployment.apply(&file("low.epl", LOW.replace("< 10", "< 30")));
         deployment.apply(&file("high.epl", LOW.replace("low", "high").replace("< 10", "> 900")));
         deployment
             .manage(&format!("catalog apply {}", file("c.toml", "version = 1 # ours".into())));
     });
-    expect_loss(&deployment, "lost messages of `control`");
-    wait_for("the sets to be listed", || {
-        let is_restored = deployment.manage("rules list").contains("high")
-            && deployment.manage("rules show low").contains("< 30");
-        is_restored.then_some(())
+    wait_for_loss(&deployment, "lost messages of `control`");
+    wait_until("the sets to be listed", || {
+        deployment.manage("rules list").contains("high")
+            && deployment.manage("rules show low").contains("< 30")
     });
     assert!(deployment.manage("catalog show").contains("# ours"));
     assert!(deployment.manage("rules history high").contains("restored from a checkpoint"));
-    raise(&deployment, &webhook, "edited", 20);
+    raise_alarms(&deployment, &webhook, "edited", 20);
 }
 
 #[test]
 fn a_large_catalog_whose_blob_is_missing_is_restored_and_so_are_checkpoints() {
     let mut deployment = deploy(&Webhook::answering(204));
-    lose(&mut deployment, &["blobs"], |deployment| {
+    cut_power(&mut deployment, &["blobs"], |deployment| {
         let text = format!("version = 1\n{}# ours", "# a comment\n".repeat(90_000));
         deployment
             .manage(&format!("catalog apply {}", deployment.installation.file("c.toml", text)));
         let has_blob = async |bus: JetStream| bus.last("blobs.alarm-register-0.>").await.unwrap();
-        wait_for("a large checkpoint", || on_bus(&deployment.installation, has_blob));
+        wait_for("a large checkpoint", || with_bus(&deployment.installation, has_blob));
     });
-    expect_loss(&deployment, "lost messages of `control`");
+    wait_for_loss(&deployment, "lost messages of `control`");
     let succeeds = |args: &[&str]| Process::start(&mut command(args)).wait().success();
     let (server, nats) = (deployment.server(), deployment.installation.nats.url());
-    wait_for("the catalog", || succeeds(&["catalog", "show", "--server", &server]).then_some(()));
+    wait_until("the catalog", || succeeds(&["catalog", "show", "--server", &server]));
     assert!(deployment.manage("catalog show").trim_end().ends_with("# ours"));
     let file = deployment.installation.file("unused", "") + ".backup";
-    wait_for("a backup", || succeeds(&["backup", &file, "--nats", &nats]).then_some(()));
+    wait_until("a backup", || succeeds(&["backup", &file, "--nats", &nats]));
 }
 
 #[test]
 fn an_installation_keeps_its_name_if_a_newcomer_finds_nats_empty() {
     let mut installation = Installation::new(&[]);
     let name = |installation: &Installation| {
-        on_bus(installation, async |bus| {
+        with_bus(installation, async |bus| {
             bus.last("state.setting.installation").await.unwrap().unwrap().payload
         })
     };
@@ -244,7 +247,7 @@ fn an_installation_keeps_its_name_if_a_newcomer_finds_nats_empty() {
     survivor.signal(Signal::CONT);
     assert_eq!(newcomer.wait().code(), Some(1));
     assert!(newcomer.log().contains(" again"), "{}", newcomer.log());
-    wait_for("the old name", || (name(&installation) == before).then_some(()));
+    wait_until("the old name", || name(&installation) == before);
     installation.serve(&["optimizer", "--partitions", "1"]);
 }
 
@@ -256,13 +259,13 @@ fn a_strangers_message_on_a_setting_changes_nothing_and_is_mended() {
     let names = ["format", "partitions", "installation", "id-base", "clock", "key-field"];
     let subjects = names.map(|name| format!("state.setting.{name}"));
     let read_all = |installation: &Installation| {
-        on_bus(installation, async |bus| {
+        with_bus(installation, async |bus| {
             let all = futures_util::stream::iter(&subjects).then(|subject| bus.last(subject));
             all.map(|last| last.unwrap().unwrap().payload).collect::<Vec<_>>().await
         })
     };
     let before = read_all(&deployment.installation);
-    on_bus(&deployment.installation, async |bus| {
+    with_bus(&deployment.installation, async |bus| {
         let bus = Arc::new(bus);
         for subject in subjects.iter().cloned().chain(["state.setting.maintenance".to_owned()]) {
             let mut record = Record::new(bus.clone(), subject);
@@ -271,8 +274,8 @@ fn a_strangers_message_on_a_setting_changes_nothing_and_is_mended() {
         }
     });
     deployment.start_all();
-    raise(&deployment, &webhook, "after", 1);
-    wait_for("the settings", || (read_all(&deployment.installation) == before).then_some(()));
+    raise_alarms(&deployment, &webhook, "after", 1);
+    wait_until("the settings", || read_all(&deployment.installation) == before);
 }
 
 #[test]
@@ -281,11 +284,11 @@ fn a_first_start_that_does_not_fit_leaves_nothing_in_the_way_of_the_next() {
     let mut too_large = installation.spawn(&["semantic"]);
     assert_eq!(too_large.wait().code(), Some(1));
     assert!(too_large.log().contains("all streams need 7488 MiB"), "{}", too_large.log());
-    on_bus(&installation, async |bus: JetStream| {
+    with_bus(&installation, async |bus: JetStream| {
         for stream in streams::ALL {
             assert_eq!(bus.copies(stream.name).await, Ok(None));
         }
-        // As an earlier release would have left it.
+        // Leave a stream behind, as a failed start of an earlier release would.
         bus.create(streams::BLOBS.spec(1 << 30)).await.unwrap();
     });
     installation.serve(&["semantic", "--stream-size", "256MiB"]);
@@ -308,7 +311,7 @@ fn a_removal_overtakes_the_input_that_a_partition_keeps_dying_on() {
     for set in ["running", "waiting"] {
         deployment.manage(&format!("rules remove {set} --no-wait"));
     }
-    on_bus(&deployment.installation, async |bus| {
+    with_bus(&deployment.installation, async |bus| {
         let bus = Arc::new(bus);
         for partition in 0..2 {
             let mut events = bus.read(&streams::EVENTS.partition(partition), Default::default());
@@ -331,8 +334,8 @@ fn a_removal_overtakes_the_input_that_a_partition_keeps_dying_on() {
         }
     });
     deployment.add("matcher");
-    raise(&deployment, &webhook, "later", 1);
-    expect_loss(&deployment, "may have lost messages of `matches`");
+    raise_alarms(&deployment, &webhook, "later", 1);
+    wait_for_loss(&deployment, "may have lost messages of `matches`");
     let matches = json_lines(&deployment.manage("tail --from-start --idle-exit 2s --format jsonl"));
     assert!(matches.iter().all(|it| it["rule"] == "low"), "{matches:?}");
     assert!(matches.iter().any(|it| it["fields"]["truck"] == "T1"), "{matches:?}");

@@ -2,19 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use portent_testing::Nats;
-use portent_testing::wait_for;
+use portent_testing::{Nats, wait_for};
 use serde_json::{Value, json};
 
 use crate::deployment::{Deployment, Results};
 use crate::faults::ALARM_RULES;
-use crate::harness::{Installation, example, json_lines, portent, refusal};
-use crate::receiver::{SECRET, Webhook};
+use crate::harness::{Installation, error_of, example, json_lines, portent, wait_until};
 use crate::replay::Fleet;
+use crate::webhook::{SECRET, Webhook};
 
 const REPLAY: [&str; 4] = ["--clock", "replay", "--key-field", "vehicle"];
 
-/// Equal parts of a fleet's events, each with what `run` gives up to its end.
+/// Splits a fleet's events into equal files, each with the results of `portent run` up to its end.
 fn parts(installation: &Installation, fleet: &Fleet, count: usize) -> Vec<(String, Results)> {
     let events = std::fs::read_to_string(&fleet.events).unwrap();
     let (lines, mut so_far) = (Vec::from_iter(events.split_inclusive('\n')), String::new());
@@ -27,7 +26,8 @@ fn parts(installation: &Installation, fleet: &Fleet, count: usize) -> Vec<(Strin
     lines.chunks(lines.len().div_ceil(count)).enumerate().map(part).collect()
 }
 
-/// Every real alarm, once there are as many as the matches call for.
+/// Waits until there are as many alarms as the expected matches should raise, and returns them.
+/// Early warnings are left out.
 fn alarms(deployment: &Deployment, expected: &Results) -> Vec<Value> {
     let raised: usize = ALARM_RULES.iter().map(|rule| expected.alarms(rule)).sum();
     let alarms = wait_for("every alarm", || {
@@ -53,13 +53,7 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     let webhook = Webhook::answering(204);
     let install = || {
         let mut installation = Installation::new(&[&REPLAY[..], &["--notify-on-replay"]].concat());
-        let secret = installation.file("secret", SECRET);
-        installation.flags.extend([
-            "--webhook".into(),
-            webhook.url(),
-            "--webhook-secret-file".into(),
-            secret,
-        ]);
+        installation.add_webhook(webhook.url(), SECRET);
         installation.flags.extend(["--partitions", "4"].map(String::from));
         installation
     };
@@ -85,7 +79,8 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
         ["rules history road", "rules show fleet", "catalog show", "datasets labels morning"];
     let kept = stored.map(|line| old.manage(line));
 
-    // Each of these has less of the events than the one before it, and the others are at work.
+    // Stop components one by one, so that each is at another position in the events, while the
+    // others keep running.
     old.stop("alarm-sink");
     old.send(&parts[1].0);
     old.stop("predictor");
@@ -93,8 +88,8 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     old.send(&parts[2].0);
     let (file, url) = (old.installation.file("portent.backup", ""), old.installation.nats.url());
     portent(&["backup", &file, "--nats", &url]);
-    assert!(refusal(&["restore", &file, "--nats", &url]).contains("--replace"));
-    assert!(refusal(&["restore", &file, "--nats", &url, "--replace"]).contains("is running"));
+    assert!(error_of(&["restore", &file, "--nats", &url]).contains("--replace"));
+    assert!(error_of(&["restore", &file, "--nats", &url, "--replace"]).contains("is running"));
 
     let new = install();
     let (whole, url) = (std::fs::read(&file).unwrap(), new.nats.url());
@@ -102,7 +97,7 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     flipped[whole.len() / 2] ^= 1;
     for damaged in [&whole[..whole.len() - 3], &whole[..20], &flipped] {
         assert!(
-            refusal(&["restore", &new.file("damaged", damaged), "--nats", &url])
+            error_of(&["restore", &new.file("damaged", damaged), "--nats", &url])
                 .contains("damaged")
         );
     }
@@ -113,11 +108,11 @@ fn a_backup_taken_amid_a_backlog_goes_on_in_an_empty_nats() {
     new.add("optimizer");
     new.manage("jobs start --rule-set fleet --rule fuel_theft --dataset morning --evaluations 5");
 
-    // Equal forecasts show that the models have come along, and equal matches that the windows have.
+    // Equal forecasts show that the models were restored, and equal matches that the windows were.
     new.send(&parts[3].0);
     let mut rest = Results(fleet.expected.0.clone());
     parts[2].1.0.iter().for_each(|line| drop(rest.0.remove(rest.0.binary_search(line).unwrap())));
-    new.assert_gives(&rest, &new.tail(&[]));
+    new.assert_results(&rest, &new.tail(&[]));
     let alarms = alarms(&new, &fleet.expected);
     assert!(
         new.manage(&format!("alarms trail {}", theft["id"].as_str().unwrap())).contains("seen")
@@ -144,32 +139,33 @@ fn on_the_replay_clock_repartitioning_changes_no_result() {
     let fleet = Fleet::simulate(&deployment.installation, "4min");
     let parts = parts(&deployment.installation, &fleet, 4);
     deployment.apply(&fleet.rules);
-    assert!(refusal(&["repartition", "--partitions", "2", "--nats", &url]).contains("is running"));
+    assert!(error_of(&["repartition", "--partitions", "2", "--nats", &url]).contains("is running"));
 
     let mut lines = BTreeSet::new();
     for ((part, expected), partitions) in parts.iter().zip([1, 5, 3, 0]) {
-        // With more partitions none is removed, so what the drain gives stays to be read.
+        // Leave a backlog only when partitions are added. No subject is removed then, so the
+        // results of draining it can still be read.
         let is_left_behind = partitions > deployment.partitions;
         if is_left_behind {
             deployment.stop("semantic");
         }
         deployment.send(part);
         let tail = deployment.tail(&[]);
-        wait_for("the part's results", || {
+        wait_until("the part's results", || {
             lines.extend(
                 tail.output()
                     .split_inclusive('\n')
                     .filter(|it| it.ends_with('\n'))
                     .map(str::to_owned),
             );
-            (is_left_behind || lines.len() >= expected.0.len()).then_some(())
+            is_left_behind || lines.len() >= expected.0.len()
         });
         if partitions > 0 {
             deployment.stop_all();
             portent(&["repartition", "--partitions", &partitions.to_string(), "--nats", &url]);
             deployment.partitions = partitions;
             deployment.start_all();
-            deployment.wait_until_settled("matcher");
+            deployment.wait_until_balanced("matcher");
         }
     }
     Results::of_tail(&String::from_iter(lines)).assert_equals(&fleet.expected);
@@ -195,19 +191,14 @@ fn on_the_live_clock_timers_windows_and_alarms_move_with_their_keys() {
     let send = |deployment: &Deployment, kind: &str, trucks: std::ops::Range<u32>| {
         let event = |truck| {
             let (time, yard) = (portent_bus::now_ms(), format!("Y{}", truck % 4));
-            format!(
-                "{}\n",
-                json!({ "type": kind, "time": time, "truck": format!("T{truck}"), "yard": yard })
-            )
+            json!({ "type": kind, "time": time, "truck": format!("T{truck}"), "yard": yard })
         };
-        deployment.send(
-            &deployment.installation.file("doors.jsonl", String::from_iter(trucks.map(event))),
-        );
+        deployment.send(&deployment.installation.events_file(trucks.map(event)));
     };
     let alarms = |deployment: &Deployment| json_lines(&deployment.manage("alarms --format jsonl"));
     send(&deployment, "Open", 0..8);
-    wait_for("an alarm for each yard", || (alarms(&deployment).len() == 4).then_some(()));
-    // These wait for the watermark.
+    wait_until("an alarm for each yard", || alarms(&deployment).len() == 4);
+    // These events are still waiting for the watermark at the repartition.
     send(&deployment, "Open", 8..12);
     deployment.stop_all();
     portent(&["repartition", "--partitions", "5", "--nats", &deployment.installation.nats.url()]);
@@ -251,16 +242,14 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
     let send = |deployment: &Deployment, second: i64, yards: std::ops::Range<i64>, tons: u32| {
         let event = |yard: i64| {
             let time = 1_000 * second + yard / 3;
-            format!("{}\n", json!({ "time": time, "yard": format!("Y{yard}"), "tons": tons }))
+            json!({ "time": time, "yard": format!("Y{yard}"), "tons": tons })
         };
-        deployment.send(
-            &deployment.installation.file("loads.jsonl", String::from_iter(yards.map(event))),
-        );
+        deployment.send(&deployment.installation.events_file(yards.map(event)));
     };
     let wait_for_firing = |deployment: &Deployment, is_wanted: fn(usize) -> bool| {
-        wait_for("the alarms that should fire", || {
+        wait_until("the alarms that should fire", || {
             let open = json_lines(&deployment.manage("alarms --open --format jsonl"));
-            is_wanted(open.iter().filter(|alarm| alarm["firing"] == true).count()).then_some(())
+            is_wanted(open.iter().filter(|alarm| alarm["firing"] == true).count())
         })
     };
     send(&deployment, 0, 0..12, 40);
@@ -269,7 +258,7 @@ fn alarms_that_meet_in_one_partition_become_one_and_all_end() {
     portent(&["repartition", "--partitions", "1", "--nats", &deployment.installation.nats.url()]);
     deployment.start_all();
 
-    // It holds while any of its yards does.
+    // The merged alarm holds while the condition of any of its yards does.
     send(&deployment, 5, 0..11, 10);
     send(&deployment, 10, 0..11, 10);
     wait_for_firing(&deployment, |count| count == 1);
@@ -297,11 +286,10 @@ fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived()
     deployment.apply(&deployment.installation.file("yard.epl", RULES));
     let send = |deployment: &Deployment, second: i64, tons: u32| {
         let event = |it| json!({ "time": 1_000 * second, "truck": format!("T{it}"), "yard": format!("Y{it}"), "tons": tons });
-        let lines = String::from_iter((0..12).map(|number| format!("{}\n", event(number))));
-        deployment.send(&deployment.installation.file("loads.jsonl", lines));
+        deployment.send(&deployment.installation.events_file((0..12).map(event)));
     };
     let wait_for_state = |deployment: &Deployment, state: &str, timed: &str| {
-        wait_for(state, || {
+        wait_until(state, || {
             let alarms = json_lines(&deployment.manage("alarms --format jsonl"));
             let count = |is_timed: bool, state: &str| {
                 alarms
@@ -309,7 +297,7 @@ fn alarms_still_clear_when_their_groups_are_parted_or_their_events_are_derived()
                     .filter(|it| (it["rule"] == "timed") == is_timed && it["state"] == state)
                     .count()
             };
-            ([count(false, state), count(true, timed)] == [26, 12]).then_some(())
+            [count(false, state), count(true, timed)] == [26, 12]
         })
     };
     send(&deployment, 0, 40);

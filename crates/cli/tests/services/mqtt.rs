@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::certificates::{Authority, YEAR};
 use crate::doctor::failures;
-use crate::harness::{Installation, Service, command, example, json_lines, portent};
+use crate::harness::{Installation, Service, command, example, json_lines, portent, wait_until};
 
 const DEVICES: usize = 5_000;
 
@@ -24,8 +24,9 @@ pub(crate) const HEARD_AND_SILENT: &str = "create schema Sensor(vehicle string);
     @name('silent') select s.vehicle from pattern
         [every s=Sensor -> (timer:interval(4 sec) and not Sensor(vehicle = s.vehicle))];";
 
-/// Each device connects, publishes its message of this round, and waits for the broker's answer.
-/// Every tenth does so twice, as one does that has missed the answer.
+/// Each device connects, publishes its message of this round, and waits for the broker's
+/// acknowledgement. Every tenth publishes twice, as a device does that has missed the
+/// acknowledgement.
 fn publish(broker: SocketAddr, devices: usize, round: usize, retain: bool) {
     let device = async |number: usize| {
         let options =
@@ -54,7 +55,8 @@ pub(crate) fn start_broker_with(
     installation: &Installation,
     settings: &str,
 ) -> Process {
-    // Started by root, it would otherwise become a user who cannot read the test's files.
+    // Without `user root`, a Mosquitto started by root becomes a user who cannot read the test's
+    // files.
     let config = format!("user root\nlistener {} 127.0.0.1\n{settings}", broker.port());
     let config = installation.file("mosquitto.conf", config);
     let mosquitto = Process::start(Command::new("mosquitto").args(["-c", &config]));
@@ -62,9 +64,10 @@ pub(crate) fn start_broker_with(
     mosquitto
 }
 
-/// Waits until ingest has taken so many readings from the broker, and no more.
+/// Waits until ingest has taken `count` readings from the broker, and asserts that it has taken no
+/// more.
 #[track_caller]
-fn expect_readings(ingest: &Service, count: usize) {
+fn wait_for_readings(ingest: &Service, count: usize) {
     let taken = || ingest.metric("portent_ingest_readings_total", "mqtt") as usize;
     assert_eq!(wait_for("the readings", || Some(taken()).filter(|it| *it >= count)), count);
 }
@@ -76,13 +79,7 @@ fn five_thousand_devices_count_once_while_ingest_scales() {
     publish(broker, 100, 0, true);
 
     let rest = installation.serve(&["semantic", "matcher", "console"]);
-    portent(&[
-        "rules",
-        "apply",
-        &installation.file("all.epl", RULES),
-        "--server",
-        &rest.url("api"),
-    ]);
+    rest.manage(&["rules", "apply", &installation.file("all.epl", RULES)]);
     let tail = ["tail", "--from-start", "--format", "jsonl", "--server", &rest.url("api")];
     let watcher = Process::start(&mut command(&tail));
     let (address, mapping) = (broker.to_string(), example("gateway.toml"));
@@ -100,9 +97,7 @@ fn five_thousand_devices_count_once_while_ingest_scales() {
     };
     during_a_round(&mut || replicas.extend([(); 2].map(|()| installation.serve(&flags))));
     during_a_round(&mut || ());
-    wait_for("each replica to have had a share", || {
-        replicas.iter().all(|r| taken(r) > 0.0).then_some(())
-    });
+    wait_until("each replica to have had a share", || replicas.iter().all(|r| taken(r) > 0.0));
     during_a_round(&mut || {
         replicas[0].signal(Signal::KILL);
         replicas[1].signal(Signal::TERM);
@@ -110,9 +105,7 @@ fn five_thousand_devices_count_once_while_ingest_scales() {
     });
     during_a_round(&mut || ());
 
-    wait_for("every reading", || {
-        (watcher.output().lines().count() >= round * DEVICES).then_some(())
-    });
+    wait_until("every reading", || watcher.output().lines().count() >= round * DEVICES);
     let lines = json_lines(&portent(&[&tail[..], &["--idle-exit", "2s"]].concat()));
     let mut found: Vec<_> = lines.iter().map(|line| line["fields"].to_string()).collect();
     let reading = |n: usize| json!({ "vehicle": format!("T{}", n % DEVICES), "sensorValue": 1 + n / DEVICES });
@@ -130,17 +123,17 @@ fn an_outage_of_the_broker_is_not_the_devices_silence() {
     let flags = ["all", "--mqtt", &broker.to_string(), "--mapping", &example("gateway.toml")];
     let all = installation.serve(&flags);
     let rules = installation.file("silent.epl", HEARD_AND_SILENT);
-    portent(&["rules", "apply", &rules, "--server", &all.url("api")]);
+    all.manage(&["rules", "apply", &rules]);
     let tail = Process::start(&mut command(&["tail", "--from-start", "--server", &all.url("api")]));
     publish(broker, 1, 1, false);
-    wait_for("the reading", || tail.output().contains("T0").then_some(()));
+    wait_until("the reading", || tail.output().contains("T0"));
 
     drop(mosquitto);
-    // With its grace, the rule would fire after 9 s.
+    // If the outage counted as silence, the rule would fire after 9 s, including its grace.
     thread::sleep(Duration::from_secs(12));
     assert!(!tail.output().contains("silent"), "{}", tail.output());
     let _mosquitto = start_broker(broker, &installation);
-    wait_for("real silence to count", || tail.output().contains("silent").then_some(()));
+    wait_until("real silence to count", || tail.output().contains("silent"));
 }
 
 #[test]
@@ -158,7 +151,7 @@ fn a_restart_of_mosquitto_loses_nothing_and_shared_subscriptions_are_given_up() 
     stop(&mut installation.serve(&[&flags[..], &["--mqtt-shared"]].concat()));
     let mut ingest = installation.serve(&flags);
     publish(broker, 9, 1, false);
-    expect_readings(&ingest, 10);
+    wait_for_readings(&ingest, 10);
     stop(&mut ingest);
 
     publish(broker, 9, 2, false);
@@ -166,7 +159,7 @@ fn a_restart_of_mosquitto_loses_nothing_and_shared_subscriptions_are_given_up() 
     let _mosquitto = start_broker_with(broker, &installation, &settings);
     publish(broker, 9, 3, false);
     let ingest = installation.serve(&flags);
-    expect_readings(&ingest, 20);
+    wait_for_readings(&ingest, 20);
     assert_eq!(ingest.metric("portent_condition", ""), 0.0);
 }
 
@@ -179,12 +172,12 @@ fn a_broker_that_speaks_only_3_1_1_keeps_messages_for_us_too() {
     publish(broker, 9, 0, true);
     let mut ingest = installation.serve(&flags);
     publish(broker, 9, 1, false);
-    expect_readings(&ingest, 10);
+    wait_for_readings(&ingest, 10);
     ingest.signal(Signal::TERM);
     ingest.wait();
 
     publish(broker, 19, 2, false);
-    expect_readings(&installation.serve(&flags), 21);
+    wait_for_readings(&installation.serve(&flags), 21);
     let failed = failures(&installation, &[&flags[..], &["--mqtt-shared"]].concat());
     assert!(failed[0].contains("does not answer in MQTT 5"), "{failed:?}");
 }
@@ -208,7 +201,7 @@ require_certificate true",
     let ingest =
         installation.serve(&[&flags[..], &["--mqtt-cert", &chain, "--mqtt-key", &key]].concat());
     publish(broker, 9, 1, false);
-    expect_readings(&ingest, 10);
+    wait_for_readings(&ingest, 10);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The ways to reach NATS.
+//! Connecting to NATS: leaf nodes, passwords and certificates.
 
 use std::time::Duration;
 
@@ -6,13 +6,13 @@ use portent_testing::{Nats, Process, free_address, http_get, wait_for};
 
 use crate::certificates::Authority;
 use crate::doctor::failures;
-use crate::harness::{Installation, Service, command, portent, post};
+use crate::harness::{Installation, Service, command, portent, wait_until};
 
 const SMALL: [&str; 4] = ["--partitions", "1", "--stream-size", "16MiB"];
 
 #[track_caller]
 fn assert_stores(ingest: &Service) {
-    assert_eq!(post(&(ingest.url("http") + "/v1/events"), &[], r#"{"type":"E"}"#).0, 200);
+    ingest.send(r#"{"type":"E"}"#);
 }
 
 #[test]
@@ -51,8 +51,8 @@ fn a_leaf_node_serves_its_own_domain_or_the_hubs() {
         let flags = [&login[..], more].concat();
         let service = installation.serve(&flags);
         assert_stores(&service);
-        wait_for("a stage to read it", || {
-            (service.metric("portent_processed_total", "semantic") > 0.0).then_some(())
+        wait_until("a stage to read it", || {
+            service.metric("portent_processed_total", "semantic") > 0.0
         });
         assert_eq!(failures(&installation, &flags), [""; 0]);
         assert!(!service.log().to_lowercase().contains("violation"), "{}", service.log());

@@ -4,27 +4,31 @@ use portent_bus::{Bus, JetStream, now_ms};
 use portent_testing::{Nats, Process, Signal, http_get, wait_for};
 
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, command, example, json_lines, portent};
+use crate::harness::{Installation, command, example, json_lines, portent, wait_until};
 use crate::replay::Fleet;
 
 const COUNT: &str = "create schema E(truck string, x int);
     @name('sum') select truck, sum(x) as x from E group by truck;";
 
-pub(crate) fn on_bus<T>(installation: &Installation, work: impl AsyncFnOnce(JetStream) -> T) -> T {
+pub(crate) fn with_bus<T>(
+    installation: &Installation,
+    work: impl AsyncFnOnce(JetStream) -> T,
+) -> T {
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let (url, prefix) = (installation.nats.url(), "portent".parse().unwrap());
         work(JetStream::connect(&url, prefix, None).await.unwrap()).await
     })
 }
 
-/// `portent status` succeeds only when nothing is wrong.
-pub(crate) fn status_once_it_says(deployment: &Deployment, words: &str) -> String {
+/// Waits until `portent status` prints `words`, and returns its output. Also asserts that it
+/// succeeds only when nothing is wrong.
+pub(crate) fn wait_for_status(deployment: &Deployment, words: &str) -> String {
     wait_for(words, || {
         let mut status =
             Process::start(&mut command(&["status", "--server", &deployment.server()]));
-        let (succeeded, told) = (status.wait().success(), status.output());
-        assert_eq!(succeeded, told.contains("Nothing is behind."), "{told}");
-        told.contains(words).then_some(told)
+        let (succeeded, printed) = (status.wait().success(), status.output());
+        assert_eq!(succeeded, printed.contains("Nothing is behind."), "{printed}");
+        printed.contains(words).then_some(printed)
     })
 }
 
@@ -41,17 +45,17 @@ fn a_partition_reports_a_gap_and_goes_on() {
         Vec::from_iter(json_lines(&tail.output()).iter().map(|line| line["fields"]["x"].clone()))
     };
     send(&deployment, 1);
-    wait_for("the first sum", || (sums() == [1]).then_some(()));
+    wait_until("the first sum", || sums() == [1]);
 
     deployment.stop("semantic");
     send(&deployment, 20);
-    on_bus(&deployment.installation, async |bus| {
+    with_bus(&deployment.installation, async |bus| {
         bus.trim("readings.>", u64::MAX >> 1).await.unwrap()
     });
     send(&deployment, 300);
     deployment.add("semantic");
-    wait_for("the sum without the lost event", || (sums() == [1, 301]).then_some(()));
-    status_once_it_says(&deployment, "NATS has lost messages of `readings`");
+    wait_until("the sum without the lost event", || sums() == [1, 301]);
+    wait_for_status(&deployment, "NATS has lost messages of `readings`");
     assert_eq!(deployment.first("semantic").metric("portent_gaps_total", "semantic"), 1.0);
 }
 
@@ -65,13 +69,13 @@ fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
         "--partitions",
         "2",
         "--stream-size",
-        // In a smaller one, a full message may be refused before the stream counts as full.
+        // In a smaller stream, a full message may be refused before the stream counts as full.
         "2MiB",
     ];
     let mut deployment = Deployment::start(Installation::new(&flags), 2);
     let events = portent(&["simulate", "--trucks", "80", "--duration", "8min"]);
     let events = deployment.installation.file("events.jsonl", events);
-    // Rough roads match so often that, with their evidence, `tail` would find them trimmed.
+    // Raise the limit for rough roads, or their many matches would be trimmed before `tail` reads.
     let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
     let rules = deployment.installation.file("fleet.epl", rules.replace("mm = 10", "mm = 50"));
     let expected = Results::of_run(&rules, &events, "vehicle");
@@ -80,19 +84,19 @@ fn streams_far_smaller_than_the_input_push_back_and_lose_nothing() {
     deployment.stop("matcher");
     let send = ["send", "--events", &events, "--to", &deployment.ingest()];
     let mut sender = Process::start(&mut command(&send));
-    wait_for("the stream of readings to fill", || {
-        (deployment.first("semantic").metric("portent_stream_fill", "readings") > 0.8).then_some(())
+    wait_until("the stream of readings to fill", || {
+        deployment.first("semantic").metric("portent_stream_fill", "readings") > 0.8
     });
     assert_eq!(sender.status(), None);
-    let told = status_once_it_says(
+    let printed = wait_for_status(
         &deployment,
         "semantic is held up by matcher, whose stream `events` is full.",
     );
-    assert!(told.contains("\nmatcher is not running.\n"), "{told}");
+    assert!(printed.contains("\nmatcher is not running.\n"), "{printed}");
     deployment.add("matcher");
     assert!(sender.wait().success());
-    deployment.assert_gives(&expected, &deployment.tail(&[]));
-    status_once_it_says(&deployment, "Nothing is behind.");
+    deployment.assert_results(&expected, &deployment.tail(&[]));
+    wait_for_status(&deployment, "Nothing is behind.");
 }
 
 #[test]
@@ -106,10 +110,10 @@ fn alarms_go_on_without_the_predictor_and_it_catches_up() {
         ["alarms", "--server", &deployment.server(), "--rule", "fuel_theft", "--format", "jsonl"];
     let raised = expected.alarms("fuel_theft");
     assert!(raised > 0);
-    wait_for("every alarm", || (portent(&thefts).lines().count() == raised).then_some(()));
+    wait_until("every alarm", || portent(&thefts).lines().count() == raised);
 
     deployment.add("predictor");
-    deployment.assert_gives(&expected, &deployment.tail(&[]));
+    deployment.assert_results(&expected, &deployment.tail(&[]));
 }
 
 #[test]
@@ -183,13 +187,13 @@ fn a_malformed_message_is_set_aside() {
     let deployment = Deployment::replay(Nats::start(), "truck", 1);
     let rules = deployment.installation.file("count.epl", COUNT);
     deployment.apply(&rules);
-    on_bus(&deployment.installation, async |bus| {
+    with_bus(&deployment.installation, async |bus| {
         bus.append("events.0.stranger", 0, &Default::default(), "no protobuf".into()).await.unwrap()
     });
     let file = |content| deployment.installation.file("event.jsonl", content);
     deployment.send(&file("time,truck,x\n1,T1,many\n2,T1,2"));
     let as_read = file("time,truck,x\n1,T1,\n2,T1,2");
-    deployment.assert_gives(&Results::of_run(&rules, &as_read, "truck"), &deployment.tail(&[]));
+    deployment.assert_results(&Results::of_run(&rules, &as_read, "truck"), &deployment.tail(&[]));
 
     let letters = portent(&["dead-letters", "list", "--server", &deployment.server()]);
     assert!(letters.contains("a message is malformed"), "{letters}");
@@ -199,9 +203,9 @@ fn a_malformed_message_is_set_aside() {
 #[test]
 fn a_key_field_cannot_come_after_rules_that_were_compiled_without_it() {
     let installation = Installation::new(&[]);
-    let (console, rules) =
-        (installation.serve(&["console"]), installation.file("count.epl", COUNT));
-    portent(&["rules", "apply", &rules, "--no-wait", "--server", &console.url("api")]);
+    let console = installation.serve(&["console"]);
+    let rules = installation.file("count.epl", COUNT);
+    console.manage(&["rules", "apply", &rules, "--no-wait"]);
     let mut ingest = installation.spawn(&["ingest", "--key-field", "truck"]);
     assert_eq!(ingest.wait().code(), Some(1));
     assert!(ingest.log().contains("this installation was started with"), "{}", ingest.log());

@@ -3,7 +3,7 @@
 use portent_testing::Nats;
 
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, example, portent, refusal};
+use crate::harness::{Installation, error_of, example, portent};
 
 /// The simulated fleet under its own rules and some that are not local.
 pub(crate) struct Fleet {
@@ -51,7 +51,7 @@ fn fleet_gives_the_output_of_run(partitions: u32) {
     }
     deployment.apply(&rules);
     deployment.send(&events);
-    deployment.assert_gives(&expected, &deployment.tail(&[]));
+    deployment.assert_results(&expected, &deployment.tail(&[]));
 }
 
 #[test]
@@ -89,7 +89,8 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
         {"time":7000,"truck":8,"road":"E6","x":9}
         {"time":70000}
         "#;
-    // No sum is over 6 until the second part, so with its state kept the edit is as good as old.
+    // No sum is over 6 until the second part, so an edit that keeps the state gives the same
+    // results as having the new limit all along.
     let whole = file("whole.jsonl", &format!("{first}{second}"));
     let expected = Results::of_run(&rules(6), &whole, "truck");
     assert_eq!([expected.count("match", "truck"), expected.count("match", "pair")], [4, 1]);
@@ -110,7 +111,7 @@ fn late_events_ticks_and_an_edit_between_two_sends() {
     assert_eq!(preview(&rules(6)), "truck kept - road kept - pair kept -");
     deployment.apply(&rules(6));
     deployment.send(&file("second.jsonl", second));
-    deployment.assert_gives(&expected, &deployment.tail(&[]));
+    deployment.assert_results(&expected, &deployment.tail(&[]));
 }
 
 #[test]
@@ -126,7 +127,7 @@ fn a_cell_is_text_or_a_number_as_the_schema_says_and_a_line_past_a_limit_costs_o
 
     deployment.apply(&file("rules.epl", rules));
     let all = file("all.csv", &format!("{rows}1003;{};a;1", "v".repeat(600)));
-    let said = refusal(&["send", "--events", &all, "--to", &deployment.ingest()]);
-    assert!(said.contains("Sent 3 readings") && said.contains("over 512 bytes"), "{said}");
-    deployment.assert_gives(&expected, &deployment.tail(&[]));
+    let output = error_of(&["send", "--events", &all, "--to", &deployment.ingest()]);
+    assert!(output.contains("Sent 3 readings") && output.contains("over 512 bytes"), "{output}");
+    deployment.assert_results(&expected, &deployment.tail(&[]));
 }

@@ -3,11 +3,11 @@
 use std::io::Read;
 
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
-use portent_testing::{Nats, Process, Signal, wait_for};
+use portent_testing::{Nats, Process, Signal};
 use prost::Message;
 
-use crate::harness::{Service, command, post};
-use crate::receiver::Webhook;
+use crate::harness::{Service, command, post, wait_until};
+use crate::webhook::Webhook;
 
 #[test]
 fn the_standard_variables_steer_exports_and_a_failure_is_logged() {
@@ -26,10 +26,10 @@ fn the_standard_variables_steer_exports_and_a_failure_is_logged() {
     ]);
     let mut ingest = Service(Process::start(&mut ingest));
     ingest.wait_until_ready();
-    post(&(ingest.url("http") + "/v1/events"), &[], r#"{"type":"E"}"#);
-    wait_for("several tries", || (metrics.deliveries().len() > 2).then_some(()));
+    post(&ingest.events_url(), &[], r#"{"type":"E"}"#);
+    wait_until("several tries", || metrics.deliveries().len() > 2);
     metrics.answer(200);
-    wait_for("the recovery", || ingest.log().contains("exporting metrics again").then_some(()));
+    wait_until("the recovery", || ingest.log().contains("exporting metrics again"));
     ingest.signal(Signal::TERM);
     assert!(ingest.wait().success());
     assert_eq!(ingest.log().matches("cannot export metrics").count(), 1);

@@ -24,14 +24,15 @@ const LEFT_OPEN: &str = "@name('left_open') select o.truck as truck from pattern
 const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
     [every f=Fuel -> (timer:interval(8 sec) and not Fuel(truck = f.truck))];";
 
-/// One partition, so that every truck is beside every other.
-struct Yard {
+/// An installation with one partition, so that all trucks share a matcher and could affect one
+/// another.
+struct System {
     deployment: Deployment,
     tail: Process,
 }
 
-impl Yard {
-    fn open(rules: &[&str]) -> Self {
+impl System {
+    fn start(rules: &[&str]) -> Self {
         let flags = ["--key-field", "truck", "--partitions", "1", "--grace", "2s"];
         let deployment = Deployment::start(Installation::new(&flags), 1);
         let rules = format!("{SCHEMAS}{}", rules.concat());
@@ -45,7 +46,7 @@ impl Yard {
         portent(&["catalog", "apply", &file, "--server", &self.deployment.server()]);
     }
 
-    /// Returns how many were accepted.
+    /// Sends events, and returns how many were accepted.
     fn send(&self, events: impl IntoIterator<Item = Value>) -> Value {
         let lines: String = events.into_iter().map(|event| format!("{event}\n")).collect();
         let url = format!("{}/v1/events", self.deployment.ingest());
@@ -76,8 +77,8 @@ fn fuel(truck: &str, time_ms: i64, litres: f64) -> Value {
     reading
 }
 
-/// Each line's values for these keys.
-fn facts<const N: usize>(lines: &[Value], keys: [&str; N]) -> Value {
+/// Reduces each line to its values for these keys.
+fn project<const N: usize>(lines: &[Value], keys: [&str; N]) -> Value {
     lines.iter().map(|line| Value::from_iter(keys.map(|key| line[key].clone()))).collect()
 }
 
@@ -87,51 +88,51 @@ fn when_all_input_stops_timers_fire_at_their_times() {
         @name('batch') context Truck select count(*) as count from Fuel#time_batch(3 sec)
             having count(*) > 0;
         @name('all') select count(*) as count from Fuel#time_batch(3 sec) having count(*) > 0;";
-    let (yard, now) = (Yard::open(&[LEFT_OPEN, batch]), now_ms());
+    let (system, now) = (System::start(&[LEFT_OPEN, batch]), now_ms());
     let opened = now - 10 * MINUTE + 1_500;
-    yard.send([event("Open", "T1", opened), fuel("T1", now, 1.0), fuel("T1", now, 2.0)]);
-    let left_open = yard.wait_for(1, "left_open");
-    assert_eq!(facts(&left_open, ["entity", "time"]), json!([["T1", opened + 10 * MINUTE]]));
-    let batch = yard.wait_for(1, "batch");
-    assert_eq!(facts(&batch, ["time", "fields"]), json!([[now + 3_000, { "count": 2 }]]));
-    assert_eq!(facts(&yard.wait_for(1, "all"), ["fields"]), json!([[{ "count": 2 }]]));
+    system.send([event("Open", "T1", opened), fuel("T1", now, 1.0), fuel("T1", now, 2.0)]);
+    let left_open = system.wait_for(1, "left_open");
+    assert_eq!(project(&left_open, ["entity", "time"]), json!([["T1", opened + 10 * MINUTE]]));
+    let batch = system.wait_for(1, "batch");
+    assert_eq!(project(&batch, ["time", "fields"]), json!([[now + 3_000, { "count": 2 }]]));
+    assert_eq!(project(&system.wait_for(1, "all"), ["fields"]), json!([[{ "count": 2 }]]));
 }
 
 #[test]
 fn each_silent_device_is_reported_once_and_a_retired_one_never() {
     let silent = "@name('silent') select truck, silent, fleet from Silence;";
-    let yard = Yard::open(&[silent, UNHEARD]);
-    yard.send(["stopped", "retired"].map(|truck| fuel(truck, now_ms(), 1.0)));
-    yard.apply_catalog(
+    let system = System::start(&[silent, UNHEARD]);
+    system.send(["stopped", "retired"].map(|truck| fuel(truck, now_ms(), 1.0)));
+    system.apply_catalog(
         r#"default_model = "truck"
         models.truck = { silent_after = "4 s", attributes.fleet = "north" }
         entities = { stopped = {}, never = {}, retired = { retired = true } }"#,
     );
-    assert_eq!(facts(&yard.wait_for(1, "unheard"), ["entity"]), json!([["stopped"]]));
-    yard.send([fuel("never", now_ms(), 1.0)]);
+    assert_eq!(project(&system.wait_for(1, "unheard"), ["entity"]), json!([["stopped"]]));
+    system.send([fuel("never", now_ms(), 1.0)]);
     let report = |truck, silent| [json!({ "truck": truck, "silent": silent, "fleet": "north" })];
     let expected = [report("never", true), report("stopped", true), report("never", false)];
-    assert_eq!(facts(&yard.wait_for(3, "silent")[..3], ["fields"]), json!(expected));
-    assert_eq!(yard.matches("unheard").len(), 1);
+    assert_eq!(project(&system.wait_for(3, "silent")[..3], ["fields"]), json!(expected));
+    assert_eq!(system.matches("unheard").len(), 1);
 }
 
 #[test]
 fn a_wrong_clock_is_quarantined_or_moves_only_its_own_truck() {
     let seen = "@name('seen') select truck from Fuel;";
-    let (yard, now) = (Yard::open(&[LEFT_OPEN, seen]), now_ms());
+    let (system, now) = (System::start(&[LEFT_OPEN, seen]), now_ms());
     let opened = now - 10 * MINUTE + 50_000;
-    yard.send([event("Open", "good", opened), event("Open", "fast", opened)]);
+    system.send([event("Open", "good", opened), event("Open", "fast", opened)]);
     let wrong = [fuel("ahead", now + 24 * 60 * MINUTE, 1.0), fuel("unset", 12_000, 1.0)];
     let fast = [55_000, 56_000].map(|ahead| fuel("fast", now + ahead, 1.0));
-    assert_eq!(yard.send(wrong.into_iter().chain(fast)), 2);
-    yard.send([event("Shut", "good", now), fuel("good", now, 1.0)]);
+    assert_eq!(system.send(wrong.into_iter().chain(fast)), 2);
+    system.send([event("Shut", "good", now), fuel("good", now, 1.0)]);
 
-    let seen = facts(&yard.wait_for(3, "seen"), ["entity"]);
+    let seen = project(&system.wait_for(3, "seen"), ["entity"]);
     assert_eq!(seen, json!([["fast"], ["fast"], ["good"]]));
-    assert_eq!(facts(&yard.matches("left_open"), ["entity"]), json!([["fast"]]));
-    let ingest = yard.deployment.first("ingest");
+    assert_eq!(project(&system.matches("left_open"), ["entity"]), json!([["fast"]]));
+    let ingest = system.deployment.first("ingest");
     assert_eq!(ingest.metric("portent_ingest_quarantined_total", ""), 2.0);
-    let letters = portent(&["dead-letters", "list", "--server", &yard.deployment.server()]);
+    let letters = portent(&["dead-letters", "list", "--server", &system.deployment.server()]);
     assert_eq!(letters.matches("check the device's clock").count(), 2, "{letters}");
 }
 
@@ -140,48 +141,49 @@ fn stored_readings_cancel_an_absence_and_raise_a_late_alarm() {
     let theft = "create context Truck partition by truck from Fuel;
         @name('theft') @alarm(level=4) context Truck select truck, prev(1, litres) - litres as lost
             from Fuel#length(2) where prev(1, litres) - litres > 20;";
-    let (yard, now) = (Yard::open(&[theft, "@alarm(level=2)", UNHEARD]), now_ms());
+    let (system, now) = (System::start(&[theft, "@alarm(level=2)", UNHEARD]), now_ms());
     let (start, stolen) = (now - 30 * MINUTE, now - 20 * MINUTE);
-    yard.send([fuel("T1", start, 400.0), fuel("T1", now, 390.0)]);
-    let absence = yard.wait_for(1, "unheard").remove(0);
+    system.send([fuel("T1", start, 400.0), fuel("T1", now, 390.0)]);
+    let absence = system.wait_for(1, "unheard").remove(0);
     let stored = (1..360).rev().map(|step| start + 5_000 * step);
-    yard.send(stored.map(|time| fuel("T1", time, if time < stolen { 400.0 } else { 330.0 })));
+    system.send(stored.map(|time| fuel("T1", time, if time < stolen { 400.0 } else { 330.0 })));
 
     let expected = json!([[stolen, true, { "truck": "T1", "lost": 70.0 }]]);
-    assert_eq!(facts(&yard.wait_for(1, "theft"), ["time", "late", "fields"]), expected);
-    let mut cancellations = json_lines(&yard.tail.output());
+    assert_eq!(project(&system.wait_for(1, "theft"), ["time", "late", "fields"]), expected);
+    let mut cancellations = json_lines(&system.tail.output());
     cancellations.retain(|line| line["kind"] == "cancellation");
     let keys = ["id", "rule", "time", "fields"];
-    assert_eq!(facts(&cancellations, keys), facts(&[absence], keys));
+    assert_eq!(project(&cancellations, keys), project(&[absence], keys));
 
-    let list = ["alarms", "--server", &yard.deployment.server(), "--format", "jsonl"];
+    let list = ["alarms", "--server", &system.deployment.server(), "--format", "jsonl"];
     let alarms = wait_for("the theft's alarm", || {
         Some(json_lines(&portent(&list))).filter(|all| all.iter().any(|it| it["rule"] == "theft"))
     });
     let at = |time| Vec::from_iter(alarms.iter().filter(|it| it["time"] == time).cloned());
-    assert_eq!(facts(&at(start + 8_000), ["change", "firing"]), json!([["cancelled", false]]));
-    assert_eq!(facts(&at(stolen), ["rule", "late"]), json!([["theft", true]]));
+    assert_eq!(project(&at(start + 8_000), ["change", "firing"]), json!([["cancelled", false]]));
+    assert_eq!(project(&at(stolen), ["rule", "late"]), json!([["theft", true]]));
 }
 
-/// The readings of an outage are lost. Every way of noticing silence must stay quiet, and still work.
+/// Causes an outage, in which readings are lost. No rule that detects silence may fire because of
+/// it, and all must still fire on real silence afterwards.
 fn an_outage_is_not_silence(begin: fn(&mut Deployment), end: fn(&mut Deployment)) {
     let others = "@name('silent') select truck from Silence;
         @name('seen') select truck from Fuel;
         @name('quiet_yard') select f.yard as yard from pattern
             [every f=Fuel -> (timer:interval(8 sec) and not Fuel(yard = f.yard))];
         @name('none') select truck from Fuel#time(8 sec) group by truck having count(*) = 0;";
-    let mut yard = Yard::open(&[UNHEARD, others]);
-    yard.apply_catalog(r#"entities.T1.silent_after = "8 s""#);
-    yard.send([fuel("T1", now_ms(), 1.0)]);
-    yard.wait_for(1, "seen");
-    begin(&mut yard.deployment);
+    let mut system = System::start(&[UNHEARD, others]);
+    system.apply_catalog(r#"entities.T1.silent_after = "8 s""#);
+    system.send([fuel("T1", now_ms(), 1.0)]);
+    system.wait_for(1, "seen");
+    begin(&mut system.deployment);
     sleep(Duration::from_secs(13));
-    end(&mut yard.deployment);
+    end(&mut system.deployment);
     let back = now_ms();
-    yard.send([fuel("T1", back, 1.0)]);
+    system.send([fuel("T1", back, 1.0)]);
 
     for rule in ["silent", "unheard", "quiet_yard", "none"] {
-        let time = yard.wait_for(1, rule)[0]["time"].as_i64().unwrap();
+        let time = system.wait_for(1, rule)[0]["time"].as_i64().unwrap();
         assert!(time > back + 4_000, "{rule} matched {} ms after the outage", time - back);
     }
 }

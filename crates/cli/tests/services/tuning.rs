@@ -4,28 +4,30 @@ use portent_testing::{Nats, Process, Signal, wait_for};
 use serde_json::Value;
 
 use crate::deployment::Deployment;
-use crate::harness::{command, example, json_lines, portent, refusal};
+use crate::harness::{command, error_of, example, json_lines, portent, wait_until};
 
-/// With this threshold, slosh and noise pass for theft.
-const JUMPY: [&str; 2] = ["theft_litres = 25", "theft_litres = 0.5"];
+/// The fleet's theft threshold, and one so low that slosh and noise count as theft.
+const THRESHOLDS: [&str; 2] = ["theft_litres = 25", "theft_litres = 0.5"];
 
-struct Site {
+struct System {
     deployment: Deployment,
     server: String,
 }
 
-impl Site {
+impl System {
     /// An installation with a labelled data set `first`, of 20 minutes of a fleet.
     fn start() -> (Self, Vec<(String, i64, i64)>) {
         let deployment = Deployment::replay(Nats::start(), "vehicle", 4);
-        let site = Self { server: deployment.server(), deployment };
+        let system = Self { server: deployment.server(), deployment };
         let rules = std::fs::read_to_string(example("fleet.epl")).unwrap();
-        assert!(rules.contains(JUMPY[0]));
-        site.deployment.apply(&site.file("fleet.epl", &rules.replace(JUMPY[0], JUMPY[1])));
-        let (labels, thefts) = site.drive(1, "2025-03-03T07:00:00Z");
-        site.manage("datasets capture first --type Sensor");
-        site.manage(&format!("datasets label first {labels}"));
-        (site, thefts)
+        assert!(rules.contains(THRESHOLDS[0]));
+        system
+            .deployment
+            .apply(&system.file("fleet.epl", &rules.replace(THRESHOLDS[0], THRESHOLDS[1])));
+        let (labels, thefts) = system.send_fleet(1, "2025-03-03T07:00:00Z");
+        system.manage("datasets capture first --type Sensor");
+        system.manage(&format!("datasets label first {labels}"));
+        (system, thefts)
     }
 
     fn file(&self, name: &str, content: &str) -> String {
@@ -40,8 +42,9 @@ impl Site {
         portent(&self.arguments(line))
     }
 
-    /// Sends a fleet's events, and waits until they are matched. Returns its labels and its thefts.
-    fn drive(&self, seed: u32, start: &str) -> (String, Vec<(String, i64, i64)>) {
+    /// Sends a fleet's events, and waits until they are matched. Returns the file of labels, and
+    /// each theft's vehicle, start and end.
+    fn send_fleet(&self, seed: u32, start: &str) -> (String, Vec<(String, i64, i64)>) {
         let (labels, seed) = (self.file("labels.csv", ""), seed.to_string());
         let simulate = ["simulate", "--trucks", "20", "--duration", "20min", "--seed", &seed];
         let events = portent(&[&simulate[..], &["--start", start, "--labels", &labels]].concat());
@@ -50,7 +53,7 @@ impl Site {
         };
         let all = matched() + events.lines().count() as f64;
         self.deployment.send(&self.file("events.jsonl", &events));
-        wait_for("the events to be matched", || (matched() == all).then_some(()));
+        wait_until("the events to be matched", || matched() == all);
         let theft = |row: &str| {
             let [start, end, vehicle, kind] = row.split(',').collect::<Vec<_>>()[..] else {
                 panic!()
@@ -62,8 +65,8 @@ impl Site {
         (labels, thefts)
     }
 
-    /// Of one version's matches: how many are false, and how many thefts have one.
-    fn judge(&self, version: u64, thefts: &[(String, i64, i64)]) -> (usize, usize) {
+    /// For one version of the rules: how many matches are false, and how many thefts have a match.
+    fn score_version(&self, version: u64, thefts: &[(String, i64, i64)]) -> (usize, usize) {
         let tail = "tail --from-start --ids --forecasts off --idle-exit 1s --format jsonl";
         let mut alarms = json_lines(&self.manage(tail));
         alarms.retain(|row| row["rule"] == "fuel_theft" && row["version"] == version);
@@ -87,26 +90,26 @@ impl Site {
 
 #[test]
 fn a_promoted_rule_raises_fewer_false_alarms() {
-    let (mut site, thefts) = Site::start();
-    let (false_before, _) = site.judge(1, &thefts);
-    site.deployment.add("optimizer");
+    let (mut system, thefts) = System::start();
+    let (false_before, _) = system.score_version(1, &thefts);
+    system.deployment.add("optimizer");
     let start = "jobs start --rule-set fleet --dataset first --rule fuel_theft --evaluations 30 --format json";
-    let tuning: Value = serde_json::from_str(&site.manage(start)).unwrap();
+    let tuning: Value = serde_json::from_str(&system.manage(start)).unwrap();
     assert!(tuning["parameters"]["theft_litres"].as_f64().unwrap() > 4.0, "{tuning}");
-    assert_eq!(site.manage("jobs promote 1"), "fleet: version 2 is in effect\n");
-    assert!(site.manage("rules show fleet").contains("// The fuel level is falling"));
+    assert_eq!(system.manage("jobs promote 1"), "fleet: version 2 is in effect\n");
+    assert!(system.manage("rules show fleet").contains("// The fuel level is falling"));
 
-    let (_, thefts) = site.drive(2, "2025-03-03T08:00:00Z");
-    let (false_after, found) = site.judge(2, &thefts);
+    let (_, thefts) = system.send_fleet(2, "2025-03-03T08:00:00Z");
+    let (false_after, found) = system.score_version(2, &thefts);
     assert!(
         false_before > 50 && false_after < false_before / 10,
         "{false_before}, then {false_after}"
     );
     assert!(found > 0 && found == thefts.len(), "{found} of {} thefts", thefts.len());
 
-    site.manage("rules rollback fleet");
-    assert!(refusal(&site.arguments("jobs promote 1")).contains("has changed since"));
-    let nothing = refusal(&site.arguments(
+    system.manage("rules rollback fleet");
+    assert!(error_of(&system.arguments("jobs promote 1")).contains("has changed since"));
+    let nothing = error_of(&system.arguments(
         "jobs start --rule-set fleet --dataset first --rule low_fuel --kind fuel-theft",
     ));
     assert!(nothing.contains("@tune"), "{nothing}");
@@ -114,70 +117,67 @@ fn a_promoted_rule_raises_fewer_false_alarms() {
         ("time,vehicle\n2031-01-01 10:00,TRK-00001", "the labels match no event"),
         ("time,vehicle\n2025-03-03 07:10,TRK-99999", "TRK-99999"),
     ] {
-        let label = format!("datasets label first --replace {}", site.file("wrong.csv", labels));
-        let mut labelling = Process::start(&mut command(&site.arguments(&label)));
-        let said = if labelling.wait().success() {
-            refusal(&site.arguments(start))
+        let label = format!("datasets label first --replace {}", system.file("wrong.csv", labels));
+        let mut labelling = Process::start(&mut command(&system.arguments(&label)));
+        let output = if labelling.wait().success() {
+            error_of(&system.arguments(start))
         } else {
             labelling.log()
         };
-        assert!(said.contains(error), "{said}");
+        assert!(output.contains(error), "{output}");
     }
-    site.manage("datasets remove first");
-    assert_eq!(site.manage("datasets list"), "");
+    system.manage("datasets remove first");
+    assert_eq!(system.manage("datasets list"), "");
 }
 
 #[test]
 fn an_uploaded_file_may_be_in_any_order_and_a_bad_line_refuses_it_unless_skipped() {
     let deployment = Deployment::replay(Nats::start(), "vehicle", 1);
-    let site = Site { server: deployment.server(), deployment };
+    let system = System { server: deployment.server(), deployment };
     let rows = "time;vehicle;litres\n2025-03-03 07:02;T1;1,5\nsoon;T1;2\n2025-03-03 07:00;T2;3\n";
-    let upload = format!("datasets upload tanks {}", site.file("tanks.csv", rows));
-    let refused = refusal(&site.arguments(&upload));
+    let upload = format!("datasets upload tanks {}", system.file("tanks.csv", rows));
+    let refused = error_of(&system.arguments(&upload));
     assert!(refused.contains("tanks.csv") && refused.contains("line 3"), "{refused}");
-    assert_eq!(site.manage("datasets list"), "");
+    assert_eq!(system.manage("datasets list"), "");
 
-    let stored = site.manage(&format!("{upload} --skip-bad-lines"));
+    let stored = system.manage(&format!("{upload} --skip-bad-lines"));
     let row = Vec::from_iter(stored.lines().last().unwrap().split_whitespace());
     for cell in ["tanks", "2", "2025-03-03T07:00:00.000Z", "2025-03-03T07:02:00.000Z"] {
         assert!(row.contains(&cell), "no {cell} in {stored}");
     }
-    assert!(refusal(&site.arguments(&upload)).contains("remove it first"));
+    assert!(error_of(&system.arguments(&upload)).contains("remove it first"));
 
-    let upload = format!("datasets upload days {}", site.file("days.csv", "time,x\n03/04/2024,1"));
-    let refused = refusal(&site.arguments(&upload));
+    let upload =
+        format!("datasets upload days {}", system.file("days.csv", "time,x\n03/04/2024,1"));
+    let refused = error_of(&system.arguments(&upload));
     assert!(refused.contains("set the date order to dmy or mdy, with --date-order"), "{refused}");
 }
 
 #[test]
 fn a_job_outlives_its_worker_and_can_be_cancelled() {
-    let (mut site, _) = Site::start();
+    let (mut system, _) = System::start();
     let start =
         "jobs start --rule-set fleet --dataset first --rule fuel_theft --method harmony --no-wait";
-    site.manage(&format!("{start} --evaluations 100000"));
-    site.manage(&format!("{start} --evaluations 10"));
+    system.manage(&format!("{start} --evaluations 100000"));
+    system.manage(&format!("{start} --evaluations 10"));
     let mut workers = Vec::new();
     for (signal, deaths) in [(Signal::TERM, 0), (Signal::KILL, 0), (Signal::CONT, 1)] {
-        let mut worker = site.deployment.installation.serve(&["optimizer"]);
-        wait_for("the worker to take the long job", || {
-            worker.log().contains("\"job\":1").then_some(())
-        });
-        wait_for("progress", || {
-            (site.wait_for_job(1, "running")["evaluations_done"] != 0).then_some(())
-        });
-        assert_eq!(site.wait_for_job(1, "running")["lost_workers"], deaths);
+        let mut worker = system.deployment.installation.serve(&["optimizer"]);
+        wait_until("the worker to take the long job", || worker.log().contains("\"job\":1"));
+        wait_until("progress", || system.wait_for_job(1, "running")["evaluations_done"] != 0);
+        assert_eq!(system.wait_for_job(1, "running")["lost_workers"], deaths);
         worker.signal(signal);
         if signal != Signal::CONT {
             worker.wait();
         }
         workers.push(worker);
     }
-    site.manage("jobs cancel 1");
-    site.manage(&format!("{start} --evaluations 10"));
-    site.wait_for_job(3, "done");
-    site.wait_for_job(1, "cancelled");
-    site.deployment.add("optimizer");
+    system.manage("jobs cancel 1");
+    system.manage(&format!("{start} --evaluations 10"));
+    system.wait_for_job(3, "done");
+    system.wait_for_job(1, "cancelled");
+    system.deployment.add("optimizer");
     let [second, third] =
-        [2, 3].map(|number| site.manage(&format!("jobs show {number} --wait --format json")));
+        [2, 3].map(|number| system.manage(&format!("jobs show {number} --wait --format json")));
     assert_eq!(second, third);
 }

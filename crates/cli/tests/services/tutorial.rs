@@ -8,7 +8,7 @@ use portent_testing::wait_for;
 use serde_json::Value;
 
 use crate::harness::Installation;
-use crate::receiver::{SECRET, Webhook};
+use crate::webhook::{SECRET, Webhook};
 
 /// The text of the page's code blocks in one language.
 fn blocks<'p>(page: &'p str, language: &'p str) -> impl Iterator<Item = &'p str> {
@@ -31,7 +31,7 @@ fn the_tutorial_prints_what_it_shows() {
     let binaries = Path::new(env!("CARGO_BIN_EXE_portent")).parent().unwrap();
     let path = format!("{}:{}", binaries.display(), env::var("PATH").unwrap());
 
-    // As the page starts it, but on free ports.
+    // Start the services as the page does, but on free ports.
     let webhook = Webhook::answering(204);
     let installation = Installation::new(&["--key-field", "Truck", "--webhook", &webhook.url()]);
     let secret = installation.file("secret", SECRET);

@@ -1,16 +1,17 @@
-//! What the alarm sink, the console and the command line all need to know of an alarm.
+//! Methods on alarm messages that the alarm sink, the console and the command line share.
 
 use serde_json::{Map, Value as Json, json};
 
-use crate::alarm::v1::{Alarm, AlarmState, Change, WarningState};
+use crate::alarm::v1::{Alarm, AlarmState, Change, Warning, WarningState};
 
 impl Alarm {
-    /// What all its updates have in common. An early warning's each have an `id` of their own.
+    /// The id that all updates of this alarm share. The updates of an early warning each have their
+    /// own `id`, and share the warning's.
     pub fn thread(&self) -> &str {
         self.warning.as_ref().map_or(&self.id, |warning| &warning.id)
     }
 
-    /// Unique to this update, and the alarm's own for the first.
+    /// An id that is unique to this update. For the first update it is the alarm's id.
     pub fn update_id(&self) -> String {
         if self.revision > 1 { format!("{}-r{}", self.id, self.revision) } else { self.id.clone() }
     }
@@ -20,30 +21,30 @@ impl Alarm {
         self.update.as_ref().map_or(self.time_ms, |update| update.time_ms)
     }
 
-    /// Whether this update is only for the audit trail.
+    /// Whether this update goes only to the audit trail, and is not delivered.
     pub fn is_quiet(&self) -> bool {
         self.update.as_ref().is_some_and(|update| update.quiet)
             || self.warning.as_ref().is_some_and(|warning| warning.shelved)
     }
 
-    /// Whether no update will follow, but for a correction.
+    /// Whether this is the last update of the alarm, unless a correction follows.
     pub fn is_final(&self) -> bool {
         self.warning.as_ref().map_or(self.state() == AlarmState::Closed, |warning| {
             warning.state() != WarningState::Raised
         })
     }
 
-    /// Whether it is a real alarm whose condition holds, and is not shelved.
+    /// Whether this is an alarm (not an early warning) whose condition holds, and is not shelved.
     pub fn is_firing(&self) -> bool {
         matches!(self.state(), AlarmState::Raised | AlarmState::Acknowledged)
     }
 
-    /// Whether later events have shown that it never was.
+    /// Whether this update cancels the alarm, because late events have disproved it.
     pub fn is_cancelled(&self) -> bool {
         self.update.as_ref().is_some_and(|update| update.change() == Change::Cancelled)
     }
 
-    /// As people and JSON have it.
+    /// The name of the state, as tables and JSON show it.
     pub fn state_name(&self) -> String {
         match &self.warning {
             Some(warning) => warning.state_name().to_owned(),
@@ -51,14 +52,15 @@ impl Alarm {
         }
     }
 
-    /// That of this update, as people and JSON have it. An early warning's is its state.
+    /// The name of this update's change, as tables and JSON show it. For an early warning it is the
+    /// name of the state.
     pub fn change_name(&self) -> String {
         let name =
             |change: Change| change.as_str_name().trim_start_matches("CHANGE_").to_lowercase();
         self.update.as_ref().map_or_else(|| self.state_name(), |update| name(update.change()))
     }
 
-    /// The keys of its life cycle, as webhooks and `portent alarms` show them.
+    /// The JSON keys that describe the alarm's life cycle, for webhooks and `portent alarms`.
     pub fn life_json(&self) -> Map<String, Json> {
         let text = |text: &str| json!(Some(text).filter(|text| !text.is_empty()));
         let mut keys = vec![
@@ -88,5 +90,27 @@ impl Alarm {
         }
         let present = keys.into_iter().filter(|(_, value)| !value.is_null());
         present.map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+}
+
+impl Warning {
+    /// The early warning as webhooks and `portent alarms` show it.
+    pub fn to_json(&self) -> Json {
+        json!({
+            "id": self.id,
+            "state": self.state_name(),
+            "probability": self.probability,
+            "earliest": self.earliest_ms,
+            "latest": self.latest_ms,
+        })
+    }
+
+    /// The name of the state, as tables and JSON show it.
+    pub fn state_name(&self) -> &'static str {
+        match self.state() {
+            WarningState::Confirmed => "confirmed",
+            WarningState::Withdrawn => "withdrawn",
+            WarningState::Raised | WarningState::Unspecified => "raised",
+        }
     }
 }

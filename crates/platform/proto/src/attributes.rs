@@ -1,4 +1,4 @@
-//! The attributes of entities, as tables.
+//! Converts entities' attributes to and from their tables on the wire.
 
 use std::collections::BTreeMap;
 
@@ -12,18 +12,18 @@ type Row<'a> = (&'a Text, Timestamp, &'a AttributeSet);
 
 impl From<&Attributes> for wire::Attributes {
     fn from(attributes: &Attributes) -> Self {
-        let (nobody, never) = (Text::default(), Timestamp::default());
-        // In order, so that a stage writes the same bytes when it runs again.
+        let (no_entity, no_time) = (Text::default(), Timestamp::default());
+        // Sorted, so that a stage writes the same bytes when it replays its input.
         let listed = BTreeMap::from_iter(&attributes.listed).into_iter();
         let earlier = BTreeMap::from_iter(&attributes.earlier)
             .into_iter()
             .flat_map(|(entity, sets)| sets.iter().map(move |(until, set)| (entity, *until, set)));
         let unlisted =
-            Some((&nobody, never, &attributes.unlisted)).filter(|(.., set)| !set.is_empty());
+            Some((&no_entity, no_time, &attributes.unlisted)).filter(|(.., set)| !set.is_empty());
         Self {
-            listed: write(listed.map(|(entity, set)| (entity, never, set))),
-            unlisted: write(unlisted.into_iter()),
-            earlier: write(earlier),
+            listed: to_table(listed.map(|(entity, set)| (entity, no_time, set))),
+            unlisted: to_table(unlisted.into_iter()),
+            earlier: to_table(earlier),
         }
     }
 }
@@ -33,16 +33,18 @@ impl TryFrom<wire::Attributes> for Attributes {
 
     fn try_from(tables: wire::Attributes) -> Result<Self, MalformedTable> {
         let mut attributes = Self::default();
-        read(tables.listed, |row, set| _ = attributes.listed.insert(row.entity.clone(), set))?;
-        read(tables.unlisted, |_, set| attributes.unlisted = set)?;
-        read(tables.earlier, |row, set| {
+        for_each_row(tables.listed, |row, set| {
+            _ = attributes.listed.insert(row.entity.clone(), set)
+        })?;
+        for_each_row(tables.unlisted, |_, set| attributes.unlisted = set)?;
+        for_each_row(tables.earlier, |row, set| {
             attributes.earlier.entry(row.entity.clone()).or_default().push((row.time, set));
         })?;
         Ok(attributes)
     }
 }
 
-fn write<'a>(rows: impl Iterator<Item = Row<'a>>) -> Option<Table> {
+fn to_table<'a>(rows: impl Iterator<Item = Row<'a>>) -> Option<Table> {
     let (mut table, mut shapes) = (None::<TableWriter>, BTreeMap::new());
     for (entity, time, set) in rows {
         let (names, values): (Vec<_>, Vec<_>) = set.iter().cloned().unzip();
@@ -56,16 +58,16 @@ fn write<'a>(rows: impl Iterator<Item = Row<'a>>) -> Option<Table> {
     table.map(TableWriter::finish)
 }
 
-fn read(
+fn for_each_row(
     table: Option<Table>,
-    mut take: impl FnMut(&Reading, AttributeSet),
+    mut visit: impl FnMut(&Reading, AttributeSet),
 ) -> Result<(), MalformedTable> {
     let (mut rows, mut shared) = (Readings::default(), BTreeMap::<_, AttributeSet>::new());
     table.unwrap_or_default().read_into(&mut rows)?;
     for (row, values) in rows.iter() {
         let names = row.shape.as_ref().map_or(&[][..], |shape| &shape.fields);
         let set = || names.iter().map(|name| name.as_str().into()).zip(values.to_vec()).collect();
-        take(row, shared.entry((names, values)).or_insert_with(set).clone());
+        visit(row, shared.entry((names, values)).or_insert_with(set).clone());
     }
     Ok(())
 }

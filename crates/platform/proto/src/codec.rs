@@ -1,5 +1,5 @@
-//! Decodes what comes from outside. Two bytes can stand for a message of a hundred, so a limit on
-//! a request's length is not yet one on memory.
+//! Decodes untrusted protobuf. Two encoded bytes can become a struct of a hundred, so limiting a
+//! request's length is not enough to limit memory.
 
 use std::marker::PhantomData;
 
@@ -15,15 +15,15 @@ const MAX_ITEMS: usize = 500_000;
 /// Why a message was not decoded.
 #[derive(Debug, thiserror::Error)]
 pub enum Undecodable {
-    /// It would take too much memory.
+    /// The decoded message would take too much memory.
     #[error("the request has over {MAX_ITEMS} items, the limit; split it")]
     TooManyItems,
-    /// It is not a message of its type.
+    /// The bytes are not a message of the expected type.
     #[error(transparent)]
     Malformed(#[from] DecodeError),
 }
 
-/// Counts a message's fields and repeated items before it makes any of them.
+/// Decodes a message, after checking the number of its top-level fields and repeated items.
 pub fn decode_untrusted<M: Message + Default>(bytes: Bytes) -> Result<M, Undecodable> {
     let mut rest = &*bytes;
     for _ in 0..=MAX_ITEMS {
@@ -36,7 +36,7 @@ pub fn decode_untrusted<M: Message + Default>(bytes: Bytes) -> Result<M, Undecod
     Err(Undecodable::TooManyItems)
 }
 
-/// What the generated gRPC services use.
+/// The codec of the generated gRPC services, which decodes with [`decode_untrusted`].
 #[derive(Default)]
 pub(crate) struct Codec<Out, In>(PhantomData<(Out, In)>);
 

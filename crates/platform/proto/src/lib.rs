@@ -1,14 +1,16 @@
-//! The protobuf messages of `proto/`, and their conversions to and from Portent's own types.
+//! The protobuf messages of `proto/`, and their conversions to and from the core's data types.
+//!
+//! The runtime and every service depend on this crate, so it must not depend on the engine, the
+//! compiler, the forecaster or the tuner. Conversions that need those are in `portent-convert`.
 
-mod accounts;
+mod alarm_places;
 mod alarms;
 mod attributes;
 mod codec;
 mod datasets;
-mod delivery;
-mod forecasts;
 mod matches;
-mod rule_set;
+mod outline;
+mod shadow;
 mod stamp;
 mod table;
 mod transitions;
@@ -16,7 +18,7 @@ mod value;
 
 pub use codec::{Undecodable, decode_untrusted};
 pub use datasets::DatasetEvents;
-pub use rule_set::{SHADOW_SUFFIX, is_shadow};
+pub use shadow::{SHADOW_SUFFIX, is_shadow};
 pub use table::{MalformedTable, Table, TableWriter};
 pub use transitions::{AlarmDetail, shard_of};
 pub use value::{fields, from_wire, text_of, to_wire};
@@ -24,13 +26,15 @@ pub use value::{fields, from_wire, text_of, to_wire};
 /// Every file of `proto/`, as an encoded `FileDescriptorSet`.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The grace of the live clock, where a batch gives none.
+/// The live clock's grace period, used when a batch does not give one.
 pub const DEFAULT_GRACE_MS: i64 = 5_000;
 
-/// A census counts a type's readings this far, which is enough to say that a field does not come.
+/// A `Census` message counts a type's readings up to this number, which is enough to conclude that
+/// a field never arrives.
 pub const ENOUGH_READINGS: u32 = 1_000;
 
-/// Where each class of `Timeliness.events_by_delay` ends. One more has the rest.
+/// The upper bounds of the histogram buckets of `Timeliness.events_by_delay`. A last bucket counts
+/// all longer delays.
 pub const DELAY_BOUNDS_MS: [i64; 5] = [1_000, 10_000, 60_000, 600_000, 3_600_000];
 
 macro_rules! packages {

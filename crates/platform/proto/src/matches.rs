@@ -1,17 +1,17 @@
-//! The log of matches.
+//! Methods on the log of matches, and conversions of the alarm signal that a match carries.
 
-use portent_alarm as life;
+use portent_alarm as alarms;
 use portent_event::{Period, Value};
 use portent_plan as plan;
 
 use crate::r#match::v1::match_entry::Kind;
 use crate::r#match::v1::{Clearance, Match, MatchEntry, MatchLog, Signal, Verdict};
 
-const VERDICTS: [(life::Verdict, Verdict); 4] = [
-    (life::Verdict::Abnormal, Verdict::Abnormal),
-    (life::Verdict::Deadband, Verdict::Deadband),
-    (life::Verdict::Normal, Verdict::Normal),
-    (life::Verdict::Unknown, Verdict::Unknown),
+const VERDICTS: [(alarms::Verdict, Verdict); 4] = [
+    (alarms::Verdict::Abnormal, Verdict::Abnormal),
+    (alarms::Verdict::Deadband, Verdict::Deadband),
+    (alarms::Verdict::Normal, Verdict::Normal),
+    (alarms::Verdict::Unknown, Verdict::Unknown),
 ];
 
 impl MatchLog {
@@ -20,7 +20,7 @@ impl MatchLog {
         Self { entries: vec![MatchEntry { source: source.to_owned(), clock_ms, kind: Some(kind) }] }
     }
 
-    /// Its matches, including any that are cancelled later.
+    /// The log's matches, including any that are cancelled later.
     pub fn into_matches(self) -> impl Iterator<Item = Match> {
         self.entries.into_iter().filter_map(|entry| match entry.kind? {
             Kind::Match(row) => Some(row),
@@ -32,10 +32,10 @@ impl MatchLog {
 impl Signal {
     /// What one of a rule's rows means for alarms.
     pub fn of(alarm: &plan::Alarm, row: &[Value]) -> Self {
-        let life::Signal { verdict, key, sensor, quantity, level, policy, clears } =
+        let alarms::Signal { verdict, key, sensor, quantity, level, policy, clears } =
             alarm.signal(row);
         let verdict = VERDICTS.iter().find(|(own, _)| Some(*own) == verdict);
-        let clearance = |life::Clearance { rule, key, sensor }| Clearance { rule, key, sensor };
+        let clearance = |alarms::Clearance { rule, key, sensor }| Clearance { rule, key, sensor };
         Self {
             sensor,
             quantity,
@@ -51,10 +51,10 @@ impl Signal {
     }
 }
 
-impl From<Signal> for life::Signal {
+impl From<Signal> for alarms::Signal {
     fn from(signal: Signal) -> Self {
         let verdict = VERDICTS.iter().find(|(_, wire)| *wire == signal.verdict());
-        let clearance = |Clearance { rule, key, sensor }| life::Clearance { rule, key, sensor };
+        let clearance = |Clearance { rule, key, sensor }| alarms::Clearance { rule, key, sensor };
         let period = |length_ms: i64| Period::from_millis(length_ms.max(0));
         Self {
             verdict: verdict.map(|(own, _)| *own),
@@ -62,11 +62,11 @@ impl From<Signal> for life::Signal {
             sensor: signal.sensor,
             quantity: signal.quantity,
             level: signal.level.min(plan::Alarm::MAX_LEVEL as u32),
-            policy: life::Policy {
+            policy: alarms::Policy {
                 on_delay: period(signal.on_delay_ms),
                 off_delay: signal.off_delay_ms.map(period),
                 latches: signal.latches,
-                basis: life::Basis::Matches,
+                basis: alarms::Basis::Matches,
             },
             clears: signal.clears.into_iter().map(clearance).collect(),
         }

@@ -1,4 +1,4 @@
-//! The order of stamps.
+//! Stamps, which put all events in one order: by time, then by number.
 
 use std::cmp::Ordering;
 
@@ -18,7 +18,7 @@ impl Stamp {
         Self { time_ms: reading.time.millis(), number: reading.number }
     }
 
-    /// Its time.
+    /// The stamp's time.
     pub fn time(self) -> Timestamp {
         Timestamp::from_millis(self.time_ms)
     }

@@ -1,8 +1,8 @@
-//! The life cycle's transitions and updates as messages.
+//! Converts the alarm life cycle's transitions and updates to and from messages.
 
 use std::sync::Arc;
 
-use portent_alarm::{self as life, Episode, Identity, Kind, Reason, State, Subject};
+use portent_alarm::{self as alarms, Episode, Identity, Kind, Reason, State, Subject};
 use portent_event::Timestamp;
 use portent_plan as plan;
 use prost::Message;
@@ -10,10 +10,11 @@ use prost::Message;
 use crate::alarm::v1::{Alarm, AlarmState, Change, Update};
 use crate::r#match::v1::{EndReason, Match, Transition, TransitionKind};
 
-/// An encoded [`Alarm`] with just what it keeps of a match, and the life cycle does not look at.
+/// An encoded [`Alarm`] with only the fields that are copied from a match. The life cycle carries
+/// it as opaque bytes.
 pub type AlarmDetail = Arc<[u8]>;
 
-/// Those that can end an episode.
+/// The reasons for which an episode (one period in which a condition holds) can end.
 const REASONS: [(Reason, EndReason); 6] = [
     (Reason::Lapsed, EndReason::Lapsed),
     (Reason::Matched, EndReason::Matched),
@@ -23,13 +24,13 @@ const REASONS: [(Reason, EndReason); 6] = [
     (Reason::Evicted, EndReason::Evicted),
 ];
 
-/// The text whose hash chooses the partition of a detail's match.
+/// The `shard` in an [`AlarmDetail`]: the text whose hash chooses the partition of its match.
 pub fn shard_of(detail: &[u8]) -> String {
     Alarm::decode(detail).unwrap_or_default().shard
 }
 
 impl Match {
-    /// What an alarm keeps of it.
+    /// The fields of this match that an alarm keeps.
     pub fn alarm_detail(&self) -> AlarmDetail {
         let detail = Alarm {
             rule_set_version: self.rule_set_version,
@@ -43,9 +44,9 @@ impl Match {
 }
 
 impl Transition {
-    /// It has no id yet, and is not late.
-    pub fn of(rule_set: &str, entity: &str, transition: &life::Transition<AlarmDetail>) -> Self {
-        let life::Transition { subject, kind, time, episode } = transition;
+    /// Converts a transition. The caller fills in `id` and `late`.
+    pub fn of(rule_set: &str, entity: &str, transition: &alarms::Transition<AlarmDetail>) -> Self {
+        let alarms::Transition { subject, kind, time, episode } = transition;
         let Subject { rule, key, sensor, quantity } = Subject::clone(subject);
         let (kind, was_raised) = match *kind {
             Kind::Raised => (TransitionKind::Raised, None),
@@ -81,8 +82,9 @@ impl Transition {
         }
     }
 
-    /// `None` if it is of a kind that this release does not know.
-    pub fn read(self) -> Option<(life::Origin, life::Transition<AlarmDetail>)> {
+    /// Converts back to the life cycle's types. Returns `None` for a kind of transition that this
+    /// release does not know.
+    pub fn read(self) -> Option<(alarms::Origin, alarms::Transition<AlarmDetail>)> {
         let at = Timestamp::from_millis;
         let kind = match self.kind() {
             TransitionKind::Unspecified => return None,
@@ -106,15 +108,16 @@ impl Transition {
         };
         let Self { id, rule_set, rule, entity, key, sensor, quantity, late, time_ms, .. } = self;
         let subject = Arc::new(Subject { rule, key, sensor, quantity });
-        let origin = life::Origin { id, rule_set, entity, is_late: late };
-        Some((origin, life::Transition { subject, kind, time: at(time_ms), episode }))
+        let origin = alarms::Origin { id, rule_set, entity, is_late: late };
+        Some((origin, alarms::Transition { subject, kind, time: at(time_ms), episode }))
     }
 }
 
 impl Alarm {
-    /// As it is after an update, without its partition and what the register adds.
-    pub fn of(update: &life::Update<AlarmDetail>) -> Self {
-        let life::Update { identity, alarm, change, time, previous_level, is_quiet } = *update;
+    /// The alarm as it is after an update. The partition, and the fields that the alarm sink's
+    /// register fills in, are left unset.
+    pub fn of(update: &alarms::Update<AlarmDetail>) -> Self {
+        let alarms::Update { identity, alarm, change, time, previous_level, is_quiet } = *update;
         let Identity { rule_set, entity, subject } = identity.clone();
         let (state, shelved_until) = match alarm.state {
             State::Raised => (AlarmState::Raised, None),
@@ -124,19 +127,19 @@ impl Alarm {
             State::Closed => (AlarmState::Closed, None),
         };
         let (change, reason) = match change {
-            life::Change::Raised => (Change::Raised, None),
-            life::Change::Escalated => (Change::Escalated, None),
-            life::Change::Deescalated => (Change::Deescalated, None),
-            life::Change::Stale => (Change::Stale, None),
-            life::Change::Repeated => (Change::Repeated, None),
-            life::Change::Corrected => (Change::Corrected, None),
-            life::Change::Cancelled => (Change::Cancelled, None),
-            life::Change::Acknowledged => (Change::Acknowledged, None),
-            life::Change::Cleared(reason) => (Change::Cleared, Some(reason)),
-            life::Change::Shelved => (Change::Shelved, None),
-            life::Change::Recurred => (Change::Recurred, None),
-            life::Change::Unshelved => (Change::Unshelved, None),
-            life::Change::Closed(reason) => (Change::Closed, Some(reason)),
+            alarms::Change::Raised => (Change::Raised, None),
+            alarms::Change::Escalated => (Change::Escalated, None),
+            alarms::Change::Deescalated => (Change::Deescalated, None),
+            alarms::Change::Stale => (Change::Stale, None),
+            alarms::Change::Repeated => (Change::Repeated, None),
+            alarms::Change::Corrected => (Change::Corrected, None),
+            alarms::Change::Cancelled => (Change::Cancelled, None),
+            alarms::Change::Acknowledged => (Change::Acknowledged, None),
+            alarms::Change::Cleared(reason) => (Change::Cleared, Some(reason)),
+            alarms::Change::Shelved => (Change::Shelved, None),
+            alarms::Change::Recurred => (Change::Recurred, None),
+            alarms::Change::Unshelved => (Change::Unshelved, None),
+            alarms::Change::Closed(reason) => (Change::Closed, Some(reason)),
         };
         let update = Update {
             change: change.into(),

@@ -1,4 +1,4 @@
-//! Single values.
+//! Converts single values to and from messages.
 
 use portent_event::Value;
 
@@ -30,14 +30,14 @@ pub fn from_wire(value: &wire::Value) -> Value {
     }
 }
 
-/// Each name with its value.
+/// Pairs each name with its value, as messages.
 pub fn fields<'a>(names: impl IntoIterator<Item = &'a String>, values: &[Value]) -> Vec<Field> {
     let field =
         |(name, value): (&String, _)| Field { name: name.clone(), value: Some(to_wire(value)) };
     names.into_iter().zip(values).map(field).collect()
 }
 
-/// A key as text. Equal keys give equal text.
+/// A key's value as text. Equal keys give equal text; null and lists give the empty string.
 pub fn text_of(value: &Value) -> String {
     match value {
         Value::Text(text) => text.to_string(),
@@ -49,7 +49,7 @@ pub fn text_of(value: &Value) -> String {
 }
 
 impl Field {
-    /// Its value, which is null if it has none.
+    /// The field's value, or null if it has none.
     pub fn get(&self) -> Value {
         self.value.as_ref().map_or(Value::Null, from_wire)
     }

@@ -1,4 +1,5 @@
-//! Lists alarms, and puts operators' actions into the log that their alarm is made from.
+//! Lists alarms, and appends operators' actions to the log of matches from which the alarm sink
+//! builds them.
 
 use std::time::Duration;
 
@@ -9,11 +10,11 @@ use portent_proto::state::v1::Cursor;
 use portent_runtime::streams::{ALARMS, MATCHES};
 use portent_runtime::{CLOCK, OpenAlarms, Platform, now_ms};
 use prost::Message;
-use tonic::Status;
+use tonic::{Result, Status};
 
-use crate::history::{is_between, page_of, passes, search};
-use crate::page::Wanted;
-use crate::status::{from_bus, patiently};
+use crate::history::{is_between, matches_filter, page_of, search};
+use crate::pagination::PageRequest;
+use crate::status::{from_bus, with_timeout};
 
 const MAX_OPERATOR_BYTES: usize = 256;
 const MAX_NOTE_BYTES: usize = 1_024;
@@ -24,17 +25,17 @@ const ACTION_TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) async fn list(
     platform: &Platform,
     request: ListAlarmsRequest,
-) -> Result<ListAlarmsResponse, Status> {
+) -> Result<ListAlarmsResponse> {
     let is_wanted = |alarm: &Alarm, time_ms| {
         is_between(time_ms, request.since_ms, request.until_ms)
             && alarm.level >= request.min_level
-            && (passes(&alarm.id, &request.id) || alarm.thread() == request.id)
-            && passes(&alarm.entity, &request.entity)
-            && passes(&alarm.rule_set, &request.rule_set)
-            && passes(&alarm.rule, &request.rule)
-            && passes(&alarm.sensor, &request.sensor)
+            && (matches_filter(&alarm.id, &request.id) || alarm.thread() == request.id)
+            && matches_filter(&alarm.entity, &request.entity)
+            && matches_filter(&alarm.rule_set, &request.rule_set)
+            && matches_filter(&alarm.rule, &request.rule)
+            && matches_filter(&alarm.sensor, &request.sensor)
     };
-    let (mut page, updates) = (Wanted::of(request.page.as_ref())?, |log: AlarmLog| log.alarms);
+    let (mut page, updates) = (PageRequest::of(request.page.as_ref())?, |log: AlarmLog| log.alarms);
     let found = match request.view() {
         AlarmView::Trail => {
             let is_wanted = |update: &Alarm| is_wanted(update, update.updated_ms());
@@ -42,17 +43,17 @@ pub(crate) async fn list(
             search(platform, ALARMS, page, updates, is_wanted, is_earliest).await?
         }
         AlarmView::Open => {
-            let (open, _) = patiently(platform.open_alarms()).await?;
-            let real = open.iter().filter(|alarm| alarm.warning.is_none());
-            let mut wanted = Vec::from_iter(real.filter(|alarm| is_wanted(alarm, alarm.time_ms)));
+            let (open, _) = with_timeout(platform.open_alarms()).await?;
+            let alarms = open.iter().filter(|alarm| alarm.warning.is_none());
+            let mut wanted = Vec::from_iter(alarms.filter(|alarm| is_wanted(alarm, alarm.time_ms)));
             wanted.sort_by_key(|alarm| alarm.serial);
             page_of(page, wanted.into_iter().map(|alarm| ((alarm.serial, 0), alarm.clone())))
         }
         AlarmView::Unspecified => {
-            let (open, sequence) = patiently(platform.open_alarms()).await?;
+            let (open, sequence) = with_timeout(platform.open_alarms()).await?;
             page.before = page.before.min((sequence + 1, 0));
             let is_listed = |update: &Alarm| {
-                stands_for(update, &open).is_some_and(|alarm| is_wanted(alarm, alarm.time_ms))
+                listed_at(update, &open).is_some_and(|alarm| is_wanted(alarm, alarm.time_ms))
             };
             let mut found = search(platform, ALARMS, page, updates, is_listed, |_| false).await?;
             for alarm in found.items.iter_mut().filter(|alarm| alarm.warning.is_none()) {
@@ -67,8 +68,8 @@ pub(crate) async fn list(
     Ok(ListAlarmsResponse { alarms: found.items, next_page_token: found.next_page_token })
 }
 
-/// One real alarm, as it is now.
-pub(crate) async fn find(platform: &Platform, id: &str) -> Result<Alarm, Status> {
+/// Finds an alarm by id, in its current state. Early warnings are not found.
+pub(crate) async fn find(platform: &Platform, id: &str) -> Result<Alarm> {
     let unknown = || Status::not_found(format!("no alarm has the id {id:?}"));
     let mut page = Some(Page { size: 1, token: String::new() }).filter(|_| !id.is_empty());
     while page.is_some() {
@@ -82,22 +83,30 @@ pub(crate) async fn find(platform: &Platform, id: &str) -> Result<Alarm, Status>
     Err(unknown())
 }
 
-/// The alarm that is listed in an update's place, if it is the one update of its alarm that has one.
-fn stands_for<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> {
+/// The alarm to list at this update's position. Each alarm is listed at only one of its updates, so
+/// this is `None` for the others. Every update of an early warning is listed.
+fn listed_at<'a>(update: &'a Alarm, open: &'a OpenAlarms) -> Option<&'a Alarm> {
     if update.warning.is_some() {
         return Some(update);
     }
-    let stands = update.revision == open.standing_revision(update);
-    stands.then(|| open.get(&update.id).unwrap_or(update))
+    let is_listed_here = update.revision == open.standing_revision(update);
+    is_listed_here.then(|| open.get(&update.id).unwrap_or(update))
 }
 
+/// Stores an operator's action, and waits for it to take effect. `caller` is the authenticated
+/// name, if there is one, and replaces the name in the request.
 pub(crate) async fn act(
     platform: &Platform,
-    request: ActOnAlarmRequest,
-) -> Result<ActOnAlarmResponse, Status> {
-    let (open, sequence) = patiently(platform.open_alarms()).await?;
-    let clock = patiently(platform.setting(CLOCK)).await?;
-    check(&request, clock.as_deref() == Some("replay")).map_err(Status::invalid_argument)?;
+    mut request: ActOnAlarmRequest,
+    caller: String,
+) -> Result<ActOnAlarmResponse> {
+    if !caller.is_empty() {
+        request.operator = caller;
+    }
+    let (open, sequence) = with_timeout(platform.open_alarms()).await?;
+    let clock = with_timeout(platform.setting(CLOCK)).await?;
+    validate_action(&request, clock.as_deref() == Some("replay"))
+        .map_err(Status::invalid_argument)?;
     let ActOnAlarmRequest { id, kind, until_ms, operator, note } = request;
     let alarm = open.get(&id).filter(|alarm| alarm.warning.is_none()).ok_or_else(|| {
         Status::not_found(format!("no open alarm has the id {id:?}; see `portent alarms --open`"))
@@ -114,17 +123,18 @@ pub(crate) async fn act(
         note,
     };
     let log = MatchLog::of("", None, match_entry::Kind::Action(action)).encode_to_vec();
-    patiently(platform.append_once(&MATCHES.subject(alarm.partition, "console"), log.into()))
+    with_timeout(platform.append_once(&MATCHES.subject(alarm.partition, "console"), log.into()))
         .await?;
-    let effect = tokio::time::timeout(ACTION_TIMEOUT, effect(platform, sequence, &id, &action_id));
+    let effect =
+        tokio::time::timeout(ACTION_TIMEOUT, wait_for_effect(platform, sequence, &id, &action_id));
     let pending = |_| {
         Status::deadline_exceeded("the action is stored, and waits for the alarm sink to reach it")
     };
     Ok(ActOnAlarmResponse { alarm: Some(effect.await.map_err(pending)??) })
 }
 
-/// On the replay clock a shelf ends in event time, which may well be in the past.
-fn check(request: &ActOnAlarmRequest, is_replay: bool) -> Result<(), String> {
+/// Validates an action. On the replay clock, shelving ends in event time, which may be in the past.
+fn validate_action(request: &ActOnAlarmRequest, is_replay: bool) -> Result<(), String> {
     let fault = match (request.kind(), request.until_ms) {
         _ if request.operator.len() > MAX_OPERATOR_BYTES => {
             &format!("an operator's name may have at most {MAX_OPERATOR_BYTES} bytes")
@@ -143,13 +153,13 @@ fn check(request: &ActOnAlarmRequest, is_replay: bool) -> Result<(), String> {
     Err(fault.to_owned())
 }
 
-/// Waits for an action's update, in the messages after `sequence`.
-async fn effect(
+/// Waits for the alarm update that an action causes, reading the messages after `sequence`.
+async fn wait_for_effect(
     platform: &Platform,
     sequence: u64,
     alarm_id: &str,
     action_id: &str,
-) -> Result<Alarm, Status> {
+) -> Result<Alarm> {
     let mut reader = platform.read(&ALARMS.all(), Cursor { sequence, ..Cursor::default() });
     loop {
         let log = AlarmLog::decode(reader.next().await.map_err(from_bus)?.payload);

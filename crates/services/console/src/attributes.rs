@@ -6,10 +6,10 @@ use portent_event::{Reading, Text, Timestamp};
 use portent_formats::Attributes;
 use portent_proto::event::v1::EventEntry;
 
-/// What the partitions have said so far.
+/// The attributes that each partition's log of events has carried so far.
 #[derive(Default)]
 pub(crate) struct AttributeLog {
-    /// By subject.
+    /// Keyed by the partition's subject.
     partitions: HashMap<String, PartitionLog>,
 }
 
@@ -17,20 +17,20 @@ pub(crate) struct AttributeLog {
 pub(crate) struct PartitionLog {
     attributes: Option<Attributes>,
     /// The time of each entity's latest event.
-    reached: HashMap<Text, Timestamp>,
+    latest_times: HashMap<Text, Timestamp>,
 }
 
 impl AttributeLog {
-    pub(crate) fn of(&mut self, subject: &str) -> &mut PartitionLog {
+    pub(crate) fn partition(&mut self, subject: &str) -> &mut PartitionLog {
         self.partitions.entry(subject.to_owned()).or_default()
     }
 
-    /// Those of all the entities that have been noted.
+    /// Merges the partitions' attributes, keeping only the entities whose events have been noted.
     pub(crate) fn finish(self) -> Attributes {
         let mut all = Attributes::default();
-        for PartitionLog { attributes, reached } in self.partitions.into_values() {
+        for PartitionLog { attributes, latest_times } in self.partitions.into_values() {
             let mut own = attributes.unwrap_or_default();
-            own.retain(|entity| reached.contains_key(&entity.into()));
+            own.retain(|entity| latest_times.contains_key(&entity.into()));
             all.merge(own);
         }
         all
@@ -39,20 +39,21 @@ impl AttributeLog {
 
 impl PartitionLog {
     pub(crate) fn note_event(&mut self, event: &Reading) {
-        let latest = self.reached.entry(event.entity.clone()).or_insert(event.time);
+        let latest = self.latest_times.entry(event.entity.clone()).or_insert(event.time);
         *latest = event.time.max(*latest);
     }
 
-    /// Takes any attributes out of an entry.
+    /// Takes the attributes out of an entry, if it has any, and applies them.
     pub(crate) fn note_entry(&mut self, entry: &mut EventEntry) {
-        // The matcher has made dead letters of what is malformed.
+        // Ignore malformed attributes: the matcher has already stored them as a dead letter.
         let Some(Ok(next)) = entry.attributes.take().map(Attributes::try_from) else { return };
         self.attributes = Some(match self.attributes.take() {
-            // Those that are only sent again also held for the events before.
+            // An entry with nothing else only repeats attributes, so they also held for earlier
+            // events.
             None if entry.kind.is_none() => next,
             present => present
                 .unwrap_or_default()
-                .succeed(next, self.reached.iter().map(|(it, time)| (it, *time))),
+                .succeed(next, self.latest_times.iter().map(|(it, time)| (it, *time))),
         });
     }
 }

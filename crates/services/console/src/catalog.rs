@@ -1,4 +1,4 @@
-//! The calls on the catalog.
+//! The API's calls on the catalog.
 
 use std::sync::Arc;
 
@@ -9,20 +9,20 @@ use portent_proto::reading::v1::{DeviceLog, UnknownDevice};
 use portent_runtime::Platform;
 use portent_runtime::streams::DEVICES;
 use tokio::sync::Mutex;
-use tonic::Status;
+use tonic::{Result, Status};
 
 use crate::changes::{Changes, Document, Index, Revision};
-use crate::page::Wanted;
+use crate::pagination::{PageRequest, ResultPage};
 use crate::roles::Authorship;
-use crate::status::patiently;
+use crate::status::with_timeout;
 use crate::{history, limits, relay};
 
 pub(crate) struct Catalogs {
     platform: Platform,
     changes: Changes,
-    /// Whether there is a `--catalog-file`.
+    /// Whether the catalog follows a `--catalog-file`.
     is_read_only: bool,
-    /// The version that was last asked for, or 0 for none.
+    /// A cache of the parsed catalog, with its version number (0 before there is one).
     parsed: Mutex<(u64, Arc<Catalog>)>,
 }
 
@@ -31,10 +31,10 @@ impl Catalogs {
         Self { platform, changes, is_read_only, parsed: Mutex::default() }
     }
 
-    /// It is empty if there is none.
-    pub(crate) async fn present(&self) -> Result<Arc<Catalog>, Status> {
+    /// The current catalog, or an empty one if none has been applied.
+    pub(crate) async fn current(&self) -> Result<Arc<Catalog>> {
         let latest =
-            self.changes.ask(|index| Ok(index.latest(&Document::Catalog).cloned())).await?;
+            self.changes.query(|index| Ok(index.latest(&Document::Catalog).cloned())).await?;
         let (number, catalog) = &mut *self.parsed.lock().await;
         if let Some(latest) = latest.filter(|latest| latest.version.number > *number) {
             *catalog = Arc::new(parse(self.source(&latest).await?).await?);
@@ -47,7 +47,7 @@ impl Catalogs {
         &self,
         request: ApplyCatalogRequest,
         by: Authorship,
-    ) -> Result<ApplyCatalogResponse, Status> {
+    ) -> Result<ApplyCatalogResponse> {
         if self.is_read_only && !by.from_file {
             let refusal = "the catalog is read-only, as it follows a file; change that instead";
             return Err(Status::failed_precondition(refusal));
@@ -67,13 +67,13 @@ impl Catalogs {
         let content = Kind::Catalog(control::Catalog { version: 0, source });
         let options = options.unwrap_or_default();
         let waits = options.wait_ms != Some(0);
-        let receipt = self.changes.make(content, options, by, is_on_base).await?;
+        let receipt = self.changes.commit(content, options, by, is_on_base).await?;
         if let Some(version) = receipt
             .version
             .as_ref()
             .filter(|_| waits && !receipt.unchanged && receipt.behind.is_empty())
         {
-            patiently(relay::wait_for_register(&self.platform, version.number)).await?;
+            with_timeout(relay::wait_for_register(&self.platform, version.number)).await?;
         }
         Ok(ApplyCatalogResponse { receipt: Some(receipt) })
     }
@@ -82,23 +82,21 @@ impl Catalogs {
         &self,
         request: RollBackCatalogRequest,
         by: Authorship,
-    ) -> Result<RollBackCatalogResponse, Status> {
+    ) -> Result<RollBackCatalogResponse> {
         let old = self
             .changes
-            .ask(|index| index.find_earlier(&Document::Catalog, request.version))
+            .query(|index| index.find_earlier(&Document::Catalog, request.version))
             .await?;
-        let (source, options) = (self.source(&old).await?, Some(old.restoring(request.options)));
+        let source = self.source(&old).await?;
+        let options = Some(old.rollback_options(request.options));
         let applied =
             self.apply(ApplyCatalogRequest { source, base_version: None, options }, by).await?;
         Ok(RollBackCatalogResponse { receipt: applied.receipt })
     }
 
-    pub(crate) async fn get(
-        &self,
-        request: GetCatalogRequest,
-    ) -> Result<GetCatalogResponse, Status> {
+    pub(crate) async fn get(&self, request: GetCatalogRequest) -> Result<GetCatalogResponse> {
         let revision =
-            self.changes.ask(|index| index.find(&Document::Catalog, request.version)).await?;
+            self.changes.query(|index| index.find(&Document::Catalog, request.version)).await?;
         let source = self.source(&revision).await?;
         Ok(GetCatalogResponse { version: Some(revision.version), source })
     }
@@ -106,23 +104,21 @@ impl Catalogs {
     pub(crate) async fn versions(
         &self,
         request: ListCatalogVersionsRequest,
-    ) -> Result<ListCatalogVersionsResponse, Status> {
-        let page = Wanted::of(request.page.as_ref())?;
-        let found = self.changes.ask(|index| index.history(&Document::Catalog, page)).await?;
-        Ok(ListCatalogVersionsResponse {
-            versions: found.items,
-            next_page_token: found.next_page_token,
-        })
+    ) -> Result<ListCatalogVersionsResponse> {
+        let page = PageRequest::of(request.page.as_ref())?;
+        let ResultPage { items, next_page_token } =
+            self.changes.query(|index| index.history(&Document::Catalog, page)).await?;
+        Ok(ListCatalogVersionsResponse { versions: items, next_page_token })
     }
 
     pub(crate) async fn unknown_devices(
         &self,
         request: ListUnknownDevicesRequest,
-    ) -> Result<ListUnknownDevicesResponse, Status> {
-        let page = Wanted::of(request.page.as_ref())?;
-        let catalog = self.present().await?;
+    ) -> Result<ListUnknownDevicesResponse> {
+        let page = PageRequest::of(request.page.as_ref())?;
+        let catalog = self.current().await?;
         let is_unknown = |device: &UnknownDevice| !catalog.has_sensor(&device.entity, &device.mac);
-        let found = history::search(
+        let ResultPage { items, next_page_token } = history::search(
             &self.platform,
             DEVICES,
             page,
@@ -131,13 +127,10 @@ impl Catalogs {
             |_| false,
         )
         .await?;
-        Ok(ListUnknownDevicesResponse {
-            devices: found.items,
-            next_page_token: found.next_page_token,
-        })
+        Ok(ListUnknownDevicesResponse { devices: items, next_page_token })
     }
 
-    async fn source(&self, revision: &Revision) -> Result<String, Status> {
+    async fn source(&self, revision: &Revision) -> Result<String> {
         match self.changes.content(revision).await? {
             Kind::Catalog(catalog) => Ok(catalog.source),
             Kind::RuleSet(_) => Err(Status::data_loss("the log of changes has been replaced")),
@@ -145,10 +138,10 @@ impl Catalogs {
     }
 }
 
-async fn parse(source: String) -> Result<Catalog, Status> {
+async fn parse(source: String) -> Result<Catalog> {
     if source.trim().is_empty() {
         return Err(Status::invalid_argument("the catalog is empty"));
     }
-    let parsed = limits::check(move || Catalog::parse(&source)).await?;
+    let parsed = limits::run_check(move || Catalog::parse(&source)).await?;
     parsed.map_err(|error| Status::invalid_argument(error.to_string()))
 }

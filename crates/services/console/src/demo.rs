@@ -4,13 +4,7 @@ use portent_proto::console::v1::demo_service_server::DemoService;
 use portent_proto::console::v1::{StartIncidentRequest, StartIncidentResponse};
 use tonic::{Request, Status};
 
-use crate::api::{Answer, Console};
-
-/// A simulated fleet.
-pub trait Incidents: Send + Sync {
-    /// Has an incident befall this entity or else any, and returns the entity or why it cannot.
-    fn start(&self, incident: &str, entity: Option<&str>) -> Result<String, String>;
-}
+use crate::replica::{Answer, Console};
 
 #[tonic::async_trait]
 impl DemoService for Console {

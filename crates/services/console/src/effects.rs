@@ -1,23 +1,27 @@
-//! What an edit does to each rule's state, by the test that the matcher will apply.
+//! Predicts what an edit does to each rule's state, with the same comparison that the matcher will
+//! make.
 
 use std::collections::BTreeMap;
 
+use portent_convert::compile_options;
 use portent_engine::{Layout, layout};
 use portent_forecast::model::Model;
 use portent_plan::{Outline, Role};
 use portent_proto::console::v1::{Effect, RuleEffect};
 use portent_proto::control::v1::RuleSet;
 
-/// Where a rule runs, what it stores and what its model learns from.
-struct Footprint {
+/// The properties that decide whether a rule keeps its state and its model: where it runs, what it
+/// stores, and what its model learns from.
+struct RuleProperties {
     group: String,
     layout: Layout,
     outline: Option<Outline>,
 }
 
-/// By name, in source order.
-fn footprints(set: &RuleSet) -> Vec<(String, Footprint)> {
-    let options = set.options();
+/// The properties of each of a set's rules, with the rule's name, in source order. Empty if the set
+/// does not compile.
+fn properties_of(set: &RuleSet) -> Vec<(String, RuleProperties)> {
+    let options = compile_options(set);
     let Some(program) = portent_epl::compile(&set.source, &options).program else {
         return Vec::new();
     };
@@ -29,19 +33,19 @@ fn footprints(set: &RuleSet) -> Vec<(String, Footprint)> {
                 (rule, Some(cascade)) if rule.role == Role::Reader => &cascade.readers[number],
                 (rule, _) => rule,
             };
-            let footprint = Footprint {
+            let properties = RuleProperties {
                 group: group.name.clone(),
                 layout: layout(&program, rule),
                 outline: rule.forecast().map(|forecast| forecast.outline.clone()),
             };
-            by_number.insert(number, (rule.name.clone(), footprint));
+            by_number.insert(number, (rule.name.clone(), properties));
         }
     }
     by_number.into_values().collect()
 }
 
-impl Footprint {
-    fn followed_by(&self, new: &Self) -> (Effect, String) {
+impl RuleProperties {
+    fn effect_of_edit(&self, new: &Self) -> (Effect, String) {
         if let Some(part) = self.layout.difference(&new.layout) {
             return (Effect::Reset, format!("of a change to {part}"));
         }
@@ -58,10 +62,10 @@ impl Footprint {
 }
 
 pub(crate) fn effects(old: &RuleSet, new: &RuleSet) -> Vec<RuleEffect> {
-    let mut old: BTreeMap<_, _> = footprints(old).into_iter().collect();
+    let mut old: BTreeMap<_, _> = properties_of(old).into_iter().collect();
     let mut effects = Vec::new();
-    for (rule, after) in footprints(new) {
-        let compared = old.remove(&rule).map(|before| before.followed_by(&after));
+    for (rule, after) in properties_of(new) {
+        let compared = old.remove(&rule).map(|before| before.effect_of_edit(&after));
         let (effect, reason) = compared.unwrap_or((Effect::Added, String::new()));
         effects.push(RuleEffect { rule, effect: effect.into(), reason });
     }

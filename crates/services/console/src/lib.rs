@@ -15,14 +15,17 @@ mod limits;
 mod matches;
 mod models;
 mod monitor;
+mod options;
 mod origin;
-mod page;
+mod pagination;
 mod recovery;
 mod relay;
+mod replica;
 mod resend;
 mod roles;
 mod rules;
 mod status;
+mod streams;
 #[cfg(test)]
 mod testing;
 mod tuning;
@@ -50,11 +53,12 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tonic_web::GrpcWebLayer;
 
-use crate::api::Console;
 use crate::changes::Changes;
-pub use crate::demo::Incidents;
+use crate::options::WatchedFiles;
+pub use crate::options::{Incidents, Options};
 pub use crate::relay::STAGE;
-pub use crate::tuning::{FILE_FIELD_KEY, MAX_FILE_BYTES};
+use crate::replica::Console;
+pub use crate::tuning::upload::{FILE_FIELD_KEY, MAX_FILE_BYTES};
 
 /// Why this build has no web page, and what to do about it, if it has none.
 pub const NO_PAGE: Option<&str> = option_env!("PORTENT_NO_PAGE");
@@ -65,20 +69,22 @@ const SERVICES: [&str; 3] = [
     tuning_service_server::SERVICE_NAME,
 ];
 
-/// Its part in the readiness probe.
-const PART: &str = "console";
+/// The console's name in the readiness probe.
+const READINESS_NAME: &str = "console";
 
-/// Room for the longest rules, with their variables.
+/// Enough for the longest rule text, with its variables.
 const MAX_REQUEST_BYTES: usize = portent_epl::MAX_SOURCE_BYTES + (1 << 20);
 
-/// Room for the largest file, with its options.
+/// Enough for the largest file, with its options.
 const MAX_UPLOAD_BYTES: usize = MAX_FILE_BYTES + (1 << 20);
 
-/// Finds clients that have gone without a word, so that their watches end.
+/// Pings detect clients that have vanished without closing the connection, so that their watches
+/// end.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 
-/// How long shutdown waits for calls to end. A client that does not read would hold it for ever.
-const GRACE: Duration = Duration::from_secs(1);
+/// How long shutdown waits for calls to end. Without a limit, a client that does not read would
+/// block it for ever.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(1);
 
 /// The service's flags.
 #[derive(Clone, clap::Args)]
@@ -93,30 +99,12 @@ pub struct Args {
     options: Options,
 
     #[command(flatten)]
-    files: files::Files,
-}
-
-/// What the page has besides the installation's data.
-#[derive(Clone, Default, clap::Args)]
-#[group(id = "console-options")]
-pub struct Options {
-    #[command(flatten)]
-    origins: origin::Origins,
-
-    #[command(flatten)]
-    map: web::MapArgs,
-
-    #[arg(skip)]
-    files: files::Files,
-
-    /// A simulated fleet, for which the page gets buttons.
-    #[arg(skip)]
-    pub incidents: Option<Arc<dyn Incidents>>,
+    files: WatchedFiles,
 }
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform, args: Args, gate: Gate) -> anyhow::Result<()> {
-    platform.health().fail(PART, "not listening yet");
+    platform.health().fail(READINESS_NAME, "not listening yet");
     let listener = gate.listen("api", args.api_listen).await?;
     serve_on(platform, listener, gate, Options { files: args.files, ..args.options }).await
 }
@@ -131,10 +119,10 @@ pub async fn serve_on(
     if let Some(advice) = NO_PAGE {
         tracing::warn!("{advice}");
     }
-    platform.health().fail(PART, "reading the log of changes");
+    platform.health().fail(READINESS_NAME, "reading the log of changes");
     let (changes, follower) = Changes::open(platform.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
-    report(&reporter, ServingStatus::NotServing).await;
+    set_serving_status(&reporter, ServingStatus::NotServing).await;
 
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure()
@@ -143,14 +131,15 @@ pub async fn serve_on(
             .with_service_name(tonic_health::pb::health_server::SERVICE_NAME);
         SERVICES.into_iter().fold(builder, |builder, name| builder.with_service_name(name))
     };
-    let (page, origins) = (web::routes(&options.map, &gate), options.origins.clone());
-    let calls = Arc::new(Console::new(platform.clone(), changes.clone(), options));
-    let console = ConsoleServiceServer::from_arc(calls.clone()).accept_compressed(Gzip);
-    let tuning = TuningServiceServer::from_arc(calls.clone()).accept_compressed(Gzip);
+    let page = web::routes(&options.map, &gate);
+    let origins = options.origins.clone();
+    let replica = Arc::new(Console::new(platform.clone(), changes.clone(), options));
+    let console = ConsoleServiceServer::from_arc(replica.clone()).accept_compressed(Gzip);
+    let tuning = TuningServiceServer::from_arc(replica.clone()).accept_compressed(Gzip);
     let api = Routes::new(console.max_decoding_message_size(MAX_REQUEST_BYTES))
         .add_service(tuning.max_decoding_message_size(MAX_UPLOAD_BYTES))
-        .add_service(MonitorServiceServer::from_arc(calls.clone()).accept_compressed(Gzip))
-        .add_service(DemoServiceServer::from_arc(calls.clone()).accept_compressed(Gzip))
+        .add_service(MonitorServiceServer::from_arc(replica.clone()).accept_compressed(Gzip))
+        .add_service(DemoServiceServer::from_arc(replica.clone()).accept_compressed(Gzip))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?);
@@ -165,31 +154,31 @@ pub async fn serve_on(
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .add_routes(routes.into())
         .serve_with_incoming_shutdown(listener.incoming(), platform.shutdown().cancelled());
-    let life = async {
+    let readiness = async {
         if let Some(read) = platform.shutdown().run_until_cancelled(changes.catch_up()).await {
             read?;
-            report(&reporter, ServingStatus::Serving).await;
-            platform.health().pass(PART);
+            set_serving_status(&reporter, ServingStatus::Serving).await;
+            platform.health().pass(READINESS_NAME);
         }
         platform.shutdown().cancelled().await;
-        report(&reporter, ServingStatus::NotServing).await;
-        tokio::time::sleep(GRACE).await;
+        set_serving_status(&reporter, ServingStatus::NotServing).await;
+        tokio::time::sleep(SHUTDOWN_GRACE).await;
         anyhow::Ok(())
     };
     let api = async {
         tokio::select! {
             ended = server => Ok(ended?),
-            ended = life => ended,
+            ended = readiness => ended,
             error = follower.run() => Err(error),
             Err(error) = recovery::follow(&platform, &changes) => Err(error),
-            never = monitor::keep_watch(&calls) => never,
-            error = calls.open_jobs.follow(&platform) => Err(error),
+            never = monitor::diagnosis::diagnose_periodically(&replica) => never,
+            error = replica.open_jobs.follow(&platform) => Err(error),
         }
     };
-    tokio::try_join!(api, platform.run_stage(STAGE), files::follow(calls.clone())).map(drop)
+    tokio::try_join!(api, platform.run_stage(STAGE), files::follow(replica.clone())).map(drop)
 }
 
-async fn report(reporter: &HealthReporter, status: ServingStatus) {
+async fn set_serving_status(reporter: &HealthReporter, status: ServingStatus) {
     for service in SERVICES.into_iter().chain([""]) {
         reporter.set_service_status(service, status).await;
     }

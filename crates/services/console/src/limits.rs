@@ -1,4 +1,4 @@
-//! How much a replica does at once.
+//! Limits on how much work a replica does at once.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use opentelemetry::metrics::UpDownCounter;
 use portent_runtime::telemetry::meter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
+use tonic::{Result, Status};
 
 /// Checking a large file takes a core, and many times the file's size in memory.
 static CHECKERS: Semaphore = Semaphore::const_new(2);
@@ -15,55 +15,55 @@ static CHECKERS: Semaphore = Semaphore::const_new(2);
 /// Work on a data set may take minutes, which a deployment should not wait for.
 static DATASET_WORKERS: Semaphore = Semaphore::const_new(3);
 
-/// A backtest runs as long as its rules make it, so they never get all of those workers.
+/// A backtest can run for very long, so backtests never get all of the data set workers.
 static BACKTESTERS: Semaphore = Semaphore::const_new(2);
 
-/// Places for one kind of work. What finds none free is refused.
-pub(crate) struct Places {
+/// A limit on concurrent requests of one kind. A request over the limit is refused, not queued.
+pub(crate) struct ConcurrencyLimit {
     kind: &'static str,
     count: usize,
     free: Arc<Semaphore>,
-    taken: UpDownCounter<i64>,
+    active: UpDownCounter<i64>,
 }
 
-/// Freed when dropped.
-pub(crate) struct Place {
+/// One request's share of a [`ConcurrencyLimit`]. Dropping it frees the share.
+pub(crate) struct Slot {
     label: [KeyValue; 1],
-    taken: UpDownCounter<i64>,
+    active: UpDownCounter<i64>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Places {
+impl ConcurrencyLimit {
     pub(crate) fn new(kind: &'static str, count: usize) -> Self {
         let meter = meter();
-        let taken = meter.i64_up_down_counter("portent.console.active");
-        let taken = taken.with_description("Calls and watches under way").build();
-        taken.add(0, &[KeyValue::new("kind", kind)]);
-        Self { kind, count, free: Arc::new(Semaphore::new(count)), taken }
+        let active = meter.i64_up_down_counter("portent.console.active");
+        let active = active.with_description("Calls and watches under way").build();
+        active.add(0, &[KeyValue::new("kind", kind)]);
+        Self { kind, count, free: Arc::new(Semaphore::new(count)), active }
     }
 
-    pub(crate) fn take(&self) -> Result<Place, Status> {
+    pub(crate) fn try_acquire(&self) -> Result<Slot> {
         let Self { kind, count, .. } = self;
         let _permit = self.free.clone().try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!("the console already has {count} {kind} under way"))
         })?;
         let label = [KeyValue::new("kind", *kind)];
-        self.taken.add(1, &label);
-        Ok(Place { label, taken: self.taken.clone(), _permit })
+        self.active.add(1, &label);
+        Ok(Slot { label, active: self.active.clone(), _permit })
     }
 }
 
-impl Drop for Place {
+impl Drop for Slot {
     fn drop(&mut self) {
-        self.taken.add(-1, &self.label);
+        self.active.add(-1, &self.label);
     }
 }
 
-/// The right to do one piece of heavy work.
-pub(crate) struct Turn(Vec<SemaphorePermit<'static>>);
+/// Permission to run one CPU-heavy task. Callers queue for it.
+pub(crate) struct WorkPermit(Vec<SemaphorePermit<'static>>);
 
-impl Turn {
-    async fn among(workers: &[&'static Semaphore]) -> Self {
+impl WorkPermit {
+    async fn acquire_all(workers: &[&'static Semaphore]) -> Self {
         let mut permits = Vec::new();
         for workers in workers {
             permits.push(workers.acquire().await.expect("the semaphore is never closed"));
@@ -71,42 +71,43 @@ impl Turn {
         Self(permits)
     }
 
-    /// Take it before loading the events, so that those who wait hold none.
+    /// Waits for a data set worker. Call this before loading the events, so that queued calls hold
+    /// none in memory.
     pub(crate) async fn for_dataset() -> Self {
-        Self::among(&[&DATASET_WORKERS]).await
+        Self::acquire_all(&[&DATASET_WORKERS]).await
     }
 
-    /// As [`Self::for_dataset`].
+    /// As [`Self::for_dataset`], within the lower limit for backtests.
     pub(crate) async fn for_backtest() -> Self {
-        Self::among(&[&BACKTESTERS, &DATASET_WORKERS]).await
+        Self::acquire_all(&[&BACKTESTERS, &DATASET_WORKERS]).await
     }
 
-    /// Does the work off the async threads.
+    /// Runs `work` on a blocking thread.
     pub(crate) async fn run<T: Send + 'static>(
         self,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> Result<T, Status> {
-        // The turn goes with the work, which outlives a call that is cancelled.
+    ) -> Result<T> {
+        // Move the permits into the task, which keeps running if the call is cancelled.
         let done = tokio::task::spawn_blocking(move || (work(), self.0).0).await;
         done.map_err(|error| Status::internal(format!("the work failed: {error}")))
     }
 
-    /// As [`Self::run`], for work that can ask whether its caller is still there.
+    /// As [`Self::run`], but `work` gets a function that returns `false` once the caller has gone.
     pub(crate) async fn run_while_wanted<T: Send + 'static>(
         self,
         work: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static,
-    ) -> Result<T, Status> {
-        let gone = CancellationToken::new();
-        let _on_leaving = gone.clone().drop_guard();
-        self.run(move || work(&|| !gone.is_cancelled())).await
+    ) -> Result<T> {
+        let caller_gone = CancellationToken::new();
+        let _on_leaving = caller_gone.clone().drop_guard();
+        self.run(move || work(&|| !caller_gone.is_cancelled())).await
     }
 }
 
-/// Checks a user's file, in its turn.
-pub(crate) async fn check<T: Send + 'static>(
+/// Runs a CPU-heavy check of a user's input, such as compiling rules, once a checker is free.
+pub(crate) async fn run_check<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Status> {
-    Turn::among(&[&CHECKERS]).await.run(work).await
+) -> Result<T> {
+    WorkPermit::acquire_all(&[&CHECKERS]).await.run(work).await
 }
 
 #[cfg(test)]
@@ -128,12 +129,12 @@ mod tests {
                     std::thread::sleep(Duration::from_millis(1));
                 }
             };
-            tokio::spawn(async { Turn::for_backtest().await.run_while_wanted(work).await })
+            tokio::spawn(async { WorkPermit::for_backtest().await.run_while_wanted(work).await })
         };
-        let (calls, patience) = (Vec::from_iter((0..8).map(endless)), Duration::from_secs(30));
+        let (calls, limit) = (Vec::from_iter((0..8).map(endless)), Duration::from_secs(30));
         assert_eq!([starts.recv().await, starts.recv().await], [Some(()); 2]);
-        timeout(patience, Turn::for_dataset()).await.unwrap();
+        timeout(limit, WorkPermit::for_dataset()).await.unwrap();
         calls.iter().for_each(|call| call.abort());
-        timeout(patience, Turn::for_backtest()).await.unwrap();
+        timeout(limit, WorkPermit::for_backtest()).await.unwrap();
     }
 }

@@ -1,6 +1,7 @@
-//! The calls on what the predictor has learned. They read its checkpoints, and write to its log.
+//! The API's calls on forecast models. They read the predictor's checkpoints, and write to its log.
 
 use portent_bus::MAX_PAYLOAD_BYTES;
+use portent_convert::compile_options;
 use portent_forecast::Method;
 use portent_forecast::model::Model;
 use portent_proto::console::v1::*;
@@ -9,20 +10,20 @@ use portent_proto::state::v1::{PredictorState, RuleModel};
 use portent_runtime::Platform;
 use portent_runtime::streams::{PREDICTOR, PROGRESS, predictor_of};
 use prost::Message;
-use tonic::Status;
+use tonic::{Result, Status};
 
 use crate::limits;
 use crate::rules::Rules;
-use crate::status::patiently;
+use crate::status::with_timeout;
 
-/// The models in a partition's checkpoint that are of this set and rule. An empty name fits any.
+/// The models of this set and rule in a partition's checkpoint. An empty name matches any.
 async fn stored(
     platform: &Platform,
     partition: u32,
     set: &str,
     rule: &str,
-) -> Result<Vec<RuleModel>, Status> {
-    let saved = patiently(platform.saved_state(PREDICTOR, partition)).await?;
+) -> Result<Vec<RuleModel>> {
+    let saved = with_timeout(platform.saved_state(PREDICTOR, partition)).await?;
     let mut models =
         PredictorState::decode(saved).map_err(|e| Status::data_loss(e.to_string()))?.rules;
     let fits = |wanted: &str, name: &str| wanted.is_empty() || wanted == name;
@@ -35,7 +36,7 @@ async fn stored(
 pub(crate) async fn scorecards(
     platform: &Platform,
     ListScorecardsRequest { rule_set, rule }: ListScorecardsRequest,
-) -> Result<ListScorecardsResponse, Status> {
+) -> Result<ListScorecardsResponse> {
     // While a rule is being replaced it has two models, and the newer comes last.
     let mut found = std::collections::BTreeMap::new();
     for partition in 0..platform.partitions() {
@@ -49,7 +50,7 @@ pub(crate) async fn scorecards(
 pub(crate) async fn export(
     platform: &Platform,
     ExportModelRequest { rule_set, rule }: ExportModelRequest,
-) -> Result<ExportModelResponse, Status> {
+) -> Result<ExportModelResponse> {
     if rule_set.is_empty() || rule.is_empty() {
         return Err(Status::invalid_argument("name both the set and the rule"));
     }
@@ -57,7 +58,7 @@ pub(crate) async fn export(
     let saved = stored(platform, partition, &rule_set, &rule).await?.pop();
     let saved =
         saved.ok_or_else(|| Status::not_found(format!("there is no model of `{rule}` yet")))?;
-    limits::check(move || {
+    limits::run_check(move || {
         let mut model = Model::new(saved.rule.unwrap_or_default().outline(), Method::Learned, true);
         model.restore(&saved.model).map_err(|error| Status::data_loss(error.to_string()))?;
         Ok(ExportModelResponse { knowledge: model.export().into() })
@@ -68,14 +69,14 @@ pub(crate) async fn export(
 pub(crate) async fn import(
     rules: &Rules,
     ImportModelRequest { rule_set, rule, knowledge }: ImportModelRequest,
-) -> Result<ImportModelResponse, Status> {
+) -> Result<ImportModelResponse> {
     let present = rules.get(GetRuleSetRequest { name: rule_set.clone(), version: 0 }).await?;
     let rule_set_version = present.rule_set.as_ref().map_or(0, |set| set.version);
     let warm_up = WarmUp { rule_set, rule, knowledge, rule_set_version };
-    let warm_up = limits::check(move || {
+    let warm_up = limits::run_check(move || {
         let set = present.rule_set.unwrap_or_default();
-        let (program, name) =
-            (portent_epl::compile(&set.source, &set.options()).program, &warm_up.rule);
+        let program = portent_epl::compile(&set.source, &compile_options(&set)).program;
+        let name = &warm_up.rule;
         let mut plans = program.iter().flat_map(|program| program.rules());
         let forecast = plans.find(|plan| plan.name == *name).and_then(|plan| plan.forecast());
         let unknown =
@@ -95,6 +96,6 @@ pub(crate) async fn import(
         let most = MAX_PAYLOAD_BYTES >> 10;
         return Err(Status::resource_exhausted(format!("a model may have {most} KiB at most")));
     }
-    patiently(platform.append_once(&subject, log.encode_to_vec().into())).await?;
+    with_timeout(platform.append_once(&subject, log.encode_to_vec().into())).await?;
     Ok(ImportModelResponse {})
 }

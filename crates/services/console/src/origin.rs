@@ -1,4 +1,5 @@
-//! Keeps other sites' pages from using the API through an operator's browser, where no token is needed.
+//! Checks the `Origin` header, so that other sites' pages cannot use the API through an operator's
+//! browser when there is no authentication.
 
 use std::net::IpAddr;
 
@@ -8,7 +9,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use portent_access::Denial;
 
-/// The addresses, with a host name, that operators open the page at.
+/// The origins with a host name at which operators open the page.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Console")]
 pub(crate) struct Origins {
@@ -18,7 +19,7 @@ pub(crate) struct Origins {
     named: Vec<String>,
 }
 
-/// As a browser writes it in the `Origin` header.
+/// A URL's origin, as a browser writes it in the `Origin` header.
 fn origin_of(url: &str) -> Result<String, &'static str> {
     let url = url.trim().to_lowercase().parse::<Uri>().unwrap_or_default();
     match (url.scheme_str(), url.host(), url.port_u16()) {
@@ -34,8 +35,9 @@ fn origin_of(url: &str) -> Result<String, &'static str> {
 }
 
 impl Origins {
-    /// That a page calls its own host proves nothing if the host has a name, since whoever owns a
-    /// name can point it here.
+    /// Whether a page at `origin` may call the API. A same-origin call is trusted only for
+    /// `localhost` or an IP address, since anyone can point a host name at this server (DNS
+    /// rebinding).
     fn admits(&self, origin: &str, host: Option<&str>) -> bool {
         let url = origin.parse::<Uri>().unwrap_or_default();
         let is_own = url.authority().is_some_and(|it| Some(it.as_str()) == host);
@@ -45,7 +47,8 @@ impl Origins {
     }
 }
 
-/// Browsers send an origin with every call, and other clients send none.
+/// Middleware that refuses calls from other origins. Browsers send an origin with every call, and
+/// other clients send none.
 pub(crate) async fn check(
     State(origins): State<Origins>,
     request: Request,

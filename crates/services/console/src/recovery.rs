@@ -1,5 +1,6 @@
-//! What the console does when NATS has lost messages. It says so, restores or sends again the rules
-//! and the catalog that may have been among them, and has every open alarm told again.
+//! Recovery after NATS has lost messages. The console reports the loss, restores or resends the
+//! rules and the catalog that may have been lost, and has the matcher report every open alarm
+//! again.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,50 +15,53 @@ use portent_runtime::health::{Condition, INCIDENT_PERIOD};
 use portent_runtime::streams::{CONTROL, LOSSES, PROGRESS};
 use portent_runtime::{Platform, period_of};
 use prost::Message;
-use tonic::{Code, Status};
+use tonic::{Code, Result};
 
 use crate::changes::{Changes, Index, last_applied};
-use crate::status::patiently;
+use crate::status::with_timeout;
 
-/// A change is dated before it is stored, and by another clock than NATS's.
+/// A margin for comparing a change's time with a loss: a change is dated before it is stored, and
+/// not by NATS's clock.
 const MARGIN_MS: i64 = 30_000;
 
-/// Each partition reports for itself, and one round of changes should do for all.
-const QUIET_PERIOD: Duration = Duration::from_secs(1);
+/// Recovery starts once no loss has been reported for this long, so that one round covers the
+/// reports of all partitions.
+const DEBOUNCE: Duration = Duration::from_secs(1);
 
-/// A stage that runs has stored a checkpoint within this.
-const CHECKPOINT_PATIENCE_MS: i64 = 40_000;
+/// A running stage stores a checkpoint within this time.
+const CHECKPOINT_TIMEOUT_MS: i64 = 40_000;
 
 const AUTHOR: &str = "portent";
 
 pub(crate) async fn follow(platform: &Platform, changes: &Changes) -> anyhow::Result<Infallible> {
-    notice_lost_changes(platform, changes).await?;
+    detect_lost_changes(platform, changes).await?;
     let mut reader = platform.read(LOSSES, Cursor::default());
-    let (mut recent, mut unmended, mut unchecked) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let (mut recent, mut unrecovered, mut unreconciled) = (BTreeMap::new(), Vec::new(), Vec::new());
     loop {
-        let Ok(entry) = tokio::time::timeout(QUIET_PERIOD, reader.next()).await else {
-            let mended = async {
-                mend(platform, changes, &mut unmended).await?;
-                unchecked.append(&mut unmended);
-                check_log(platform, changes, &mut unchecked).await
+        let Ok(entry) = tokio::time::timeout(DEBOUNCE, reader.next()).await else {
+            let recovered = async {
+                recover(platform, changes, &mut unrecovered).await?;
+                unreconciled.append(&mut unrecovered);
+                reconcile_log(platform, changes, &mut unreconciled).await
             };
-            if let Err(status) = mended.await {
+            if let Err(status) = recovered.await {
                 tracing::warn!("cannot send changes again: {}", status.message());
             }
             continue;
         };
         for letter in DeadLetterLog::decode(entry?.payload).unwrap_or_default().letters {
             let Some(loss) = letter.loss else { continue };
-            raise(platform, &mut recent, &loss);
+            raise_condition(platform, &mut recent, &loss);
             if letter.source != AUTHOR && loss.stream != PROGRESS.name {
-                unmended.push(Loss { to_ms: letter.time_ms, ..loss });
+                unrecovered.push(Loss { to_ms: letter.time_ms, ..loss });
             }
         }
     }
 }
 
-/// `recent` has each stream's losses, as one.
-fn raise(platform: &Platform, recent: &mut BTreeMap<String, Loss>, loss: &Loss) {
+/// Raises the health condition for a loss. `recent` holds each stream's recent losses, merged into
+/// one.
+fn raise_condition(platform: &Platform, recent: &mut BTreeMap<String, Loss>, loss: &Loss) {
     let period_ms = INCIDENT_PERIOD.as_millis() as i64;
     let all = recent.entry(loss.stream.clone()).or_insert_with(|| loss.clone());
     if loss.to_ms.saturating_sub(all.to_ms) > period_ms {
@@ -77,8 +81,9 @@ fn raise(platform: &Platform, recent: &mut BTreeMap<String, Loss>, loss: &Loss) 
     platform.health().raise_for(Condition::MessagesLost, &all.stream, text, left);
 }
 
-/// The log of changes may have gone back while no console ran.
-async fn notice_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::Result<()> {
+/// Reports a loss if the log of changes lacks what is running. That may have happened while no
+/// console ran.
+async fn detect_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::Result<()> {
     let evidence =
         match (unlogged_change(platform, changes).await?, &*changes.lost_documents().await?) {
             (Some(change), _) => {
@@ -92,42 +97,40 @@ async fn notice_lost_changes(platform: &Platform, changes: &Changes) -> anyhow::
     Ok(platform.report_loss("console", &evidence, platform.possible_loss(CONTROL.name, 0)).await?)
 }
 
-/// The change that the matcher runs with, if the log ends before it.
+/// The number of the change that the matcher runs with, if the log ends before it.
 async fn unlogged_change(platform: &Platform, changes: &Changes) -> Result<Option<u64>, BusError> {
     let applied = last_applied(platform).await?;
     changes.catch_up().await?;
     Ok(Some(applied).filter(|applied| *applied > changes.last_number()))
 }
 
-/// If the log itself has gone back, that is added to the losses, and its versions wait for [`check_log`].
-async fn mend(
-    platform: &Platform,
-    changes: &Changes,
-    losses: &mut Vec<Loss>,
-) -> Result<(), Status> {
+/// Resends the versions that `losses` may have covered, and has open alarms reported again. If the
+/// log of changes itself has lost its end, that is added to `losses`, and the versions are left to
+/// [`reconcile_log`].
+async fn recover(platform: &Platform, changes: &Changes, losses: &mut Vec<Loss>) -> Result<()> {
     let Some(period_ms) = period_of_all(losses) else { return Ok(()) };
     if !losses.iter().any(|loss| loss.stream == CONTROL.name) {
-        match patiently(unlogged_change(platform, changes)).await? {
+        match with_timeout(unlogged_change(platform, changes)).await? {
             Some(_) => losses.push(platform.possible_loss(CONTROL.name, 0)),
             None => send_again(platform, changes, losses).await?,
         }
     }
-    patiently(changes.restate(period_ms)).await
+    with_timeout(changes.restate(period_ms)).await
 }
 
-/// Brings the log and the rules that run into line, once the checkpoints show what runs. Sooner,
-/// the log's versions would replace later ones that it has lost.
-async fn check_log(
+/// Restores lost versions to the log and resends the others, once the checkpoints show what is
+/// running. Any sooner, the log's versions would replace later ones that it has lost.
+async fn reconcile_log(
     platform: &Platform,
     changes: &Changes,
     losses: &mut Vec<Loss>,
-) -> Result<(), Status> {
+) -> Result<()> {
     let Some(last_ms) = period_of_all(losses).map(|it| *it.end()) else { return Ok(()) };
-    let is_overdue = platform.clock().now_ms().saturating_sub(last_ms) > CHECKPOINT_PATIENCE_MS;
-    if is_overdue || patiently(changes.are_checkpoints_past(last_ms)).await? {
+    let is_overdue = platform.clock().now_ms().saturating_sub(last_ms) > CHECKPOINT_TIMEOUT_MS;
+    if is_overdue || with_timeout(changes.are_checkpoints_past(last_ms)).await? {
         changes.restore(last_ms, AUTHOR).await?;
         if let Some(of_log) = losses.iter_mut().rfind(|loss| loss.stream == CONTROL.name) {
-            // All of the log is in doubt when it has gone back.
+            // If the log itself has lost messages, any of its versions may be affected.
             of_log.from_ms = 0;
             send_again(platform, changes, losses).await?;
         }
@@ -140,12 +143,13 @@ fn period_of_all(losses: &[Loss]) -> Option<RangeInclusive<i64>> {
     Some(losses.iter().map(|it| it.from_ms).min()?..=losses.iter().map(|it| it.to_ms).max()?)
 }
 
-/// A version that is stored again is later than the loss, so no replica stores it a third time.
-async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<(), Status> {
+/// Stores again each latest version that was made during a loss. The new version is dated after the
+/// loss, so no other replica stores it a third time.
+async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> Result<()> {
     let Some(first) = losses.iter().min_by_key(|loss| loss.from_ms) else { return Ok(()) };
     let note = "sent again, as NATS has lost messages";
     let at_risk = |index: &Index| {
-        let revisions = index.present().filter(|revision| {
+        let revisions = index.latest_revisions().filter(|revision| {
             let time_ms = revision.version.time_ms;
             let covers = |loss: &Loss| {
                 (loss.from_ms.saturating_sub(MARGIN_MS)..=loss.to_ms).contains(&time_ms)
@@ -154,11 +158,11 @@ async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> 
         });
         Ok(Vec::from_iter(revisions.cloned()))
     };
-    let revisions = changes.ask(at_risk).await?;
+    let revisions = changes.query(at_risk).await?;
     for revision in &revisions {
         let options = ChangeOptions { note: note.to_owned(), wait_ms: Some(0) };
         match changes.renew(revision, options, AUTHOR.to_owned()).await {
-            // A text that is gone is a loss of its own, which the log's follower reports.
+            // A missing text is a separate loss, which the log's follower reports.
             Err(status) if status.code() != Code::DataLoss => return Err(status),
             _ => {}
         }
@@ -166,7 +170,7 @@ async fn send_again(platform: &Platform, changes: &Changes, losses: &[Loss]) -> 
     if !revisions.is_empty() {
         let evidence = "rules or the catalog may have been missing until they were sent again";
         let loss = platform.possible_loss(&first.stream, first.to_ms);
-        patiently(platform.report_loss(AUTHOR, evidence, loss)).await?;
+        with_timeout(platform.report_loss(AUTHOR, evidence, loss)).await?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
-//! Copies each change into every partition's log, so that a replay meets it at the same place.
-//! A catalog also goes to the register of alarms, which routes by its attributes.
+//! The relay stage, which copies each change into every partition's log, so that a replay applies
+//! it at the same position. A catalog also goes to the alarm sink's register, which routes alarms
+//! by entities' attributes.
 
 use std::time::Duration;
 
@@ -26,7 +27,8 @@ struct Relay {
     partitions: u32,
 }
 
-/// Waits until every alarm that is raised from now on meets this version of the catalog, or a later.
+/// Waits until this version of the catalog, or a later one, is in the register's input, so that it
+/// applies to every alarm raised from now on.
 pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Result<(), BusError> {
     let subject = TRANSITIONS.subject(0, CHANGE_WRITER);
     // The last message is read as a log, since a large catalog is in fragments.
@@ -40,7 +42,7 @@ pub(crate) async fn wait_for_register(platform: &Platform, version: u64) -> Resu
     loop {
         let entry = reader.next().await?;
         let log = TransitionLog::decode(entry.payload).unwrap_or_default();
-        // Only what has been processed is trimmed.
+        // A gap also means success, since only processed messages are trimmed.
         if entry.follows_gap || log.catalogs.iter().any(|catalog| catalog.version >= version) {
             return Ok(());
         }

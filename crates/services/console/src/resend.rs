@@ -1,4 +1,4 @@
-//! Asks the alarm sink to send a destination the updates that it has given up.
+//! Asks the alarm sink to resend the updates that it gave up delivering to a destination.
 
 use portent_bus::BusError;
 use portent_proto::console::v1::{ResendAlarmsRequest, ResendAlarmsResponse};
@@ -6,29 +6,29 @@ use portent_proto::state::v1::{Delivery, Resend};
 use portent_runtime::streams::{delivery_key, fits_destination, resend_key};
 use portent_runtime::{Platform, now_ms};
 use prost::Message;
-use tonic::Status;
+use tonic::{Result, Status};
 
-use crate::status::patiently;
+use crate::status::with_timeout;
 
-/// Longer than any name, which for an Alertmanager includes its host.
+/// Longer than any destination's name, which for an Alertmanager includes its host.
 const MAX_NAME_BYTES: usize = 512;
 
-pub(crate) async fn ask(
+pub(crate) async fn request_resend(
     platform: &Platform,
     ResendAlarmsRequest { destination }: ResendAlarmsRequest,
-) -> Result<ResendAlarmsResponse, Status> {
+) -> Result<ResendAlarmsResponse> {
     let unknown = || Status::not_found(format!("no destination is called {destination:?}"));
     if !(1..=MAX_NAME_BYTES).contains(&destination.len())
         || !destination.chars().all(fits_destination)
     {
         return Err(unknown());
     }
-    let stored = patiently(platform.record(&delivery_key(&destination)).read()).await?;
+    let stored = with_timeout(platform.record(&delivery_key(&destination)).read()).await?;
     let delivery = Delivery::decode(stored.ok_or_else(unknown)?)
         .map_err(|error| Status::data_loss(format!("its state is damaged: {error}")))?;
     let updates = delivery.abandoned.unwrap_or_default().iter().count() as u64;
     if updates > 0 {
-        patiently(store_request(platform, &destination)).await?;
+        with_timeout(store_request(platform, &destination)).await?;
     }
     Ok(ResendAlarmsResponse { updates })
 }
@@ -37,7 +37,7 @@ async fn store_request(platform: &Platform, destination: &str) -> Result<(), Bus
     let mut record = platform.record(&resend_key(destination));
     record.read().await?;
     match record.write(Resend { asked_ms: now_ms() }.encode_to_vec().into()).await {
-        // Somebody has just asked for the same.
+        // Another caller has just made the same request.
         Err(BusError::Conflict) => Ok(()),
         stored => stored,
     }

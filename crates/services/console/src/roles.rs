@@ -1,4 +1,4 @@
-//! Which role each call takes, and the record of who has changed what.
+//! The role that each call requires, and the audit log of who has changed what.
 
 use axum::extract::Request;
 use axum::middleware::Next;
@@ -28,7 +28,7 @@ fn method_of(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
-/// Whatever is not named here takes an admin.
+/// The role that a call requires. A method that is not listed here requires an admin.
 pub(crate) fn role_for(path: &str) -> Role {
     match method_of(path) {
         _ if path.starts_with("/grpc.health.") => Role::Metrics,
@@ -39,45 +39,47 @@ pub(crate) fn role_for(path: &str) -> Role {
     }
 }
 
-/// Logs each call that takes more than a viewer, with its caller and its outcome.
+/// Middleware that logs each call that requires more than a viewer, with its caller and its
+/// outcome.
 pub(crate) async fn audit(request: Request, next: Next) -> Response {
     let (path, pass) = (request.uri().path(), request.extensions().get::<Pass>());
     let caller = pass.and_then(|pass| pass.name()).filter(|_| role_for(path) > Role::Viewer);
     let Some(caller) = caller else { return next.run(request).await };
-    let mut call =
-        Call { method: method_of(path).to_owned(), by: caller.to_owned(), code: Code::Cancelled };
+    let mut call = AuditEntry {
+        method: method_of(path).to_owned(),
+        by: caller.to_owned(),
+        code: Code::Cancelled,
+    };
     let response = next.run(request).await;
     call.code = Status::from_header_map(response.headers()).map_or(Code::Ok, |it| it.code());
     response
 }
 
-/// Logged when dropped, since a change may be stored although its caller has gone away.
-struct Call {
+/// An audit entry. It is logged when dropped, since a change may be stored even if its caller
+/// disconnects.
+struct AuditEntry {
     method: String,
     by: String,
     code: Code,
 }
 
-impl Drop for Call {
+impl Drop for AuditEntry {
     fn drop(&mut self) {
         tracing::info!(method = self.method, by = self.by, outcome = ?self.code, "audit");
     }
 }
 
-/// The name of whoever makes a call. Empty without authentication.
-pub(crate) fn author_of<T>(request: &tonic::Request<T>) -> String {
-    request.extensions().get::<Pass>().and_then(|pass| pass.name()).unwrap_or_default().to_owned()
-}
-
-/// How a version comes about.
+/// Who made a version, and whether it came from a watched file.
 #[derive(Clone, Default)]
 pub(crate) struct Authorship {
+    /// The caller's name. Empty without authentication.
     pub(crate) author: String,
     pub(crate) from_file: bool,
 }
 
 impl Authorship {
     pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
-        Self { author: author_of(request), from_file: false }
+        let name = request.extensions().get::<Pass>().and_then(|pass| pass.name());
+        Self { author: name.unwrap_or_default().to_owned(), from_file: false }
     }
 }

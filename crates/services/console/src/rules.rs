@@ -1,20 +1,21 @@
-//! The calls on rule sets.
+//! The API's calls on rule sets.
 
 use std::collections::BTreeMap;
 
-use portent_epl::{Compilation, Options};
+use portent_convert::compile_options;
+use portent_epl::Compilation;
 use portent_plan::Program;
 use portent_proto::console::v1::*;
 use portent_proto::control::v1::change::Kind;
 use portent_proto::control::v1::{RuleSet, Variable};
 use portent_runtime::{KEY_FIELD, Platform};
-use tonic::Status;
+use tonic::{Result, Status};
 
 use crate::changes::{Changes, Document, Index, Revision, limited_rules, reports};
 use crate::limits;
-use crate::page::Wanted;
+use crate::pagination::{PageRequest, ResultPage};
 use crate::roles::Authorship;
-use crate::status::patiently;
+use crate::status::with_timeout;
 
 const MAX_NAME_BYTES: usize = 128;
 const MAX_SETS: usize = 256;
@@ -23,7 +24,8 @@ const MAX_DIAGNOSTICS: usize = 50;
 pub(crate) struct Rules {
     pub(crate) platform: Platform,
     pub(crate) changes: Changes,
-    /// Whether there is a `--rules-dir`. Without one, the sets that came from files are free again.
+    /// Whether there is a `--rules-dir`. Without one, sets that came from files can be edited
+    /// again.
     pub(crate) follows_files: bool,
 }
 
@@ -33,7 +35,7 @@ impl Rules {
         self.follows_files && latest.is_some_and(|it| it.version.from_file && it.has_text())
     }
 
-    fn check_writable(&self, index: &Index, name: &str, from_file: bool) -> Result<(), Status> {
+    fn check_writable(&self, index: &Index, name: &str, from_file: bool) -> Result<()> {
         if from_file || !self.is_read_only(index, name) {
             return Ok(());
         }
@@ -45,17 +47,18 @@ impl Rules {
     pub(crate) async fn validate(
         &self,
         request: ValidateRuleSetRequest,
-    ) -> Result<ValidateRuleSetResponse, Status> {
+    ) -> Result<ValidateRuleSetResponse> {
         let (new, validation, program) = self.compile(request.draft.unwrap_or_default()).await?;
         let words = if request.words { crate::words::words(program.as_ref()) } else { Vec::new() };
         let mut effects = Vec::new();
         if !request.name.is_empty() && validation.errors == 0 {
             let document = Document::RuleSet(request.name);
-            let old = match self.changes.ask(|index| Ok(index.latest(&document).cloned())).await? {
+            let old = match self.changes.query(|index| Ok(index.latest(&document).cloned())).await?
+            {
                 Some(present) => self.content(&present).await?,
                 None => RuleSet::default(),
             };
-            effects = limits::check(move || crate::effects::effects(&old, &new)).await?;
+            effects = limits::run_check(move || crate::effects::effects(&old, &new)).await?;
         }
         Ok(ValidateRuleSetResponse { validation: Some(validation), effects, words })
     }
@@ -64,20 +67,22 @@ impl Rules {
         &self,
         request: ApplyRuleSetRequest,
         by: Authorship,
-    ) -> Result<ApplyRuleSetResponse, Status> {
+    ) -> Result<ApplyRuleSetResponse> {
         let ApplyRuleSetRequest { name, draft, options, base_version } = request;
         check_name("a rule set", &name)?;
         let draft = draft.filter(|draft| !draft.source.trim().is_empty()).ok_or_else(|| {
             Status::invalid_argument("the rules are empty; to stop a set's rules, remove the set")
         })?;
-        // Rules are compiled for one key field, so from here on it cannot be another.
+        // Fix the key field, as empty if none is set: rules are compiled for it, so it must not
+        // change later.
         let settled =
-            patiently(async { Ok(self.platform.settle(KEY_FIELD, None, "").await) }).await?;
+            with_timeout(async { Ok(self.platform.settle(KEY_FIELD, None, "").await) }).await?;
         settled.map_err(|error| Status::internal(error.to_string()))?;
         let (set, validation, _) = self.compile(draft).await?;
         if let Some(first) = validation.diagnostics.iter().find(|d| d.severity() == Severity::Error)
         {
-            let (errors, message) = (validation.errors, &first.message);
+            let errors = validation.errors;
+            let message = &first.message;
             let others =
                 if errors > 1 { format!(" (and {} more)", errors - 1) } else { String::new() };
             return Err(Status::invalid_argument(format!(
@@ -104,7 +109,7 @@ impl Rules {
         };
         let content = Kind::RuleSet(RuleSet { name: name.clone(), ..set });
         let receipt =
-            self.changes.make(content, options.unwrap_or_default(), by, is_allowed).await?;
+            self.changes.commit(content, options.unwrap_or_default(), by, is_allowed).await?;
         Ok(ApplyRuleSetResponse { receipt: Some(receipt), validation: Some(validation) })
     }
 
@@ -112,14 +117,14 @@ impl Rules {
         &self,
         request: RollBackRuleSetRequest,
         by: Authorship,
-    ) -> Result<RollBackRuleSetResponse, Status> {
+    ) -> Result<RollBackRuleSetResponse> {
         let RollBackRuleSetRequest { name, version, options } = request;
         let document = Document::RuleSet(name.clone());
-        let old = self.changes.ask(|index| index.find_earlier(&document, version)).await?;
+        let old = self.changes.query(|index| index.find_earlier(&document, version)).await?;
         let RuleSet { source, variables, .. } = self.content(&old).await?;
-        // It is compiled again, since the release or the key field may be another by now.
+        // Compile it again, since the release or the key field may have changed.
         let draft = Some(Draft { source, variables, ..Draft::default() });
-        let options = Some(old.restoring(options));
+        let options = Some(old.rollback_options(options));
         let applied = self
             .apply(ApplyRuleSetRequest { name, draft, options, base_version: None }, by)
             .await?;
@@ -130,9 +135,9 @@ impl Rules {
         &self,
         request: ResumeRuleSetRequest,
         by: Authorship,
-    ) -> Result<ResumeRuleSetResponse, Status> {
+    ) -> Result<ResumeRuleSetResponse> {
         let document = Document::RuleSet(request.name);
-        let present = self.changes.ask(|index| index.find(&document, 0)).await?;
+        let present = self.changes.query(|index| index.find(&document, 0)).await?;
         let mut options = request.options.unwrap_or_default();
         if options.note.is_empty() {
             options.note = "resumed".to_owned();
@@ -145,8 +150,8 @@ impl Rules {
     pub(crate) async fn limited(
         &self,
         _: ListLimitedRulesRequest,
-    ) -> Result<ListLimitedRulesResponse, Status> {
-        let reports = patiently(reports(&self.platform)).await?;
+    ) -> Result<ListLimitedRulesResponse> {
+        let reports = with_timeout(reports(&self.platform)).await?;
         Ok(ListLimitedRulesResponse { rules: limited_rules(&reports) })
     }
 
@@ -154,42 +159,37 @@ impl Rules {
         &self,
         request: RemoveRuleSetRequest,
         by: Authorship,
-    ) -> Result<RemoveRuleSetResponse, Status> {
+    ) -> Result<RemoveRuleSetResponse> {
         let document = Document::RuleSet(request.name.clone());
         let content = Kind::RuleSet(RuleSet { name: request.name.clone(), ..RuleSet::default() });
         let from_file = by.from_file;
         let is_allowed = |index: &Index| {
-            index.known(&document).and(self.check_writable(index, &request.name, from_file))
+            index.versions_of(&document)?;
+            self.check_writable(index, &request.name, from_file)
         };
         let receipt = self
             .changes
-            .make(content, request.options.clone().unwrap_or_default(), by, is_allowed)
+            .commit(content, request.options.clone().unwrap_or_default(), by, is_allowed)
             .await?;
         Ok(RemoveRuleSetResponse { receipt: Some(receipt) })
     }
 
-    pub(crate) async fn list(
-        &self,
-        _: ListRuleSetsRequest,
-    ) -> Result<ListRuleSetsResponse, Status> {
+    pub(crate) async fn list(&self, _: ListRuleSetsRequest) -> Result<ListRuleSetsResponse> {
         let summary = |(name, latest): (&str, &Revision)| RuleSetSummary {
             name: name.to_owned(),
             version: Some(latest.version.clone()),
         };
         let rule_sets =
-            self.changes.ask(|index| Ok(index.rule_sets().map(summary).collect())).await?;
+            self.changes.query(|index| Ok(index.rule_sets().map(summary).collect())).await?;
         Ok(ListRuleSetsResponse { rule_sets })
     }
 
-    pub(crate) async fn get(
-        &self,
-        request: GetRuleSetRequest,
-    ) -> Result<GetRuleSetResponse, Status> {
+    pub(crate) async fn get(&self, request: GetRuleSetRequest) -> Result<GetRuleSetResponse> {
         let document = Document::RuleSet(request.name.clone());
         let find = |index: &Index| {
             Ok((index.find(&document, request.version)?, self.is_read_only(index, &request.name)))
         };
-        let (revision, read_only) = self.changes.ask(find).await?;
+        let (revision, read_only) = self.changes.query(find).await?;
         let rule_set = Some(self.content(&revision).await?);
         Ok(GetRuleSetResponse { version: Some(revision.version), rule_set, read_only })
     }
@@ -197,54 +197,47 @@ impl Rules {
     pub(crate) async fn versions(
         &self,
         request: ListRuleSetVersionsRequest,
-    ) -> Result<ListRuleSetVersionsResponse, Status> {
-        let (document, page) =
-            (Document::RuleSet(request.name), Wanted::of(request.page.as_ref())?);
-        let found = self.changes.ask(|index| index.history(&document, page)).await?;
-        Ok(ListRuleSetVersionsResponse {
-            versions: found.items,
-            next_page_token: found.next_page_token,
-        })
+    ) -> Result<ListRuleSetVersionsResponse> {
+        let document = Document::RuleSet(request.name);
+        let page = PageRequest::of(request.page.as_ref())?;
+        let ResultPage { items, next_page_token } =
+            self.changes.query(|index| index.history(&document, page)).await?;
+        Ok(ListRuleSetVersionsResponse { versions: items, next_page_token })
     }
 
-    async fn content(&self, revision: &Revision) -> Result<RuleSet, Status> {
+    async fn content(&self, revision: &Revision) -> Result<RuleSet> {
         match self.changes.content(revision).await? {
             Kind::RuleSet(set) => Ok(set),
             Kind::Catalog(_) => Err(Status::data_loss("the log of changes has been replaced")),
         }
     }
 
-    /// Also returns the draft as it would be stored, but for its name and version.
-    async fn compile(
-        &self,
-        draft: Draft,
-    ) -> Result<(RuleSet, Validation, Option<Program>), Status> {
+    /// Compiles a draft. The returned `RuleSet` is the draft as it would be stored, without a name
+    /// or version.
+    async fn compile(&self, draft: Draft) -> Result<(RuleSet, Validation, Option<Program>)> {
         let key_field = key_field(&self.platform).await?;
-        limits::check(move || {
-            // In one order, so that the order in which they were given makes no new version.
+        limits::run_check(move || {
+            // Sort the variables, so that giving them in another order makes no new version.
             let variables: BTreeMap<_, _> =
                 draft.variables.iter().map(|set| (set.name.clone(), set.value.clone())).collect();
-            let mut options = Options::default();
-            options.variables = variables.into_iter().collect();
-            options.key_field = Some(key_field.clone()).filter(|field| !field.is_empty());
-            let Compilation { program, diagnostics, .. } =
-                portent_epl::compile(&draft.source, &options);
-            let validation = validate(&draft, diagnostics, program.as_ref());
             let variables =
-                options.variables.into_iter().map(|(name, value)| Variable { name, value });
-            let (source, variables) = (draft.source, variables.collect());
-            (RuleSet { source, variables, key_field, ..RuleSet::default() }, validation, program)
+                variables.into_iter().map(|(name, value)| Variable { name, value }).collect();
+            let set = RuleSet { variables, key_field, ..RuleSet::default() };
+            let Compilation { program, diagnostics, .. } =
+                portent_epl::compile(&draft.source, &compile_options(&set));
+            let validation = validate(&draft, diagnostics, program.as_ref());
+            (RuleSet { source: draft.source, ..set }, validation, program)
         })
         .await
     }
 }
 
-/// The installation's, or nothing.
-pub(crate) async fn key_field(platform: &Platform) -> Result<String, Status> {
-    Ok(patiently(platform.setting(KEY_FIELD)).await?.unwrap_or_default())
+/// The installation's key field, or the empty string if it has none.
+pub(crate) async fn key_field(platform: &Platform) -> Result<String> {
+    Ok(with_timeout(platform.setting(KEY_FIELD)).await?.unwrap_or_default())
 }
 
-pub(crate) fn check_name(owner: &str, name: &str) -> Result<(), Status> {
+pub(crate) fn check_name(owner: &str, name: &str) -> Result<()> {
     if name.trim().is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
         return Err(Status::invalid_argument(format!(
             "{owner}'s name must have 1 to {MAX_NAME_BYTES} bytes, and no control characters"

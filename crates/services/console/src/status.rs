@@ -1,15 +1,17 @@
-//! Failures as the API reports them.
+//! Converts failures to gRPC statuses, and limits how long a call waits for NATS.
 
 use std::time::Duration;
 
 use portent_bus::BusError;
 use tokio::time::error::Elapsed;
-use tonic::Status;
+use tonic::{Result, Status};
 
-/// How long a call waits out an outage. A cluster takes up to ten seconds to replace a leader.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a call waits during an outage of NATS. A cluster takes up to ten seconds to replace a
+/// leader.
+const BUS_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// A status travels in headers, of which clients take 8 KiB, and a byte may become three.
+/// A status travels in headers, which clients limit to 8 KiB, and percent-encoding may triple its
+/// size.
 const MAX_MESSAGE_BYTES: usize = 2_000;
 
 pub(crate) fn from_bus(error: BusError) -> Status {
@@ -20,19 +22,17 @@ pub(crate) fn from_bus(error: BusError) -> Status {
     }
 }
 
-/// Gives up on work that would wait for NATS for ever.
-pub(crate) async fn patiently<T>(
-    work: impl Future<Output = Result<T, BusError>>,
-) -> Result<T, Status> {
-    tokio::time::timeout(PATIENCE, work).await.map_err(silence)?.map_err(from_bus)
+/// Runs a bus operation that retries for ever, and gives up after [`BUS_TIMEOUT`].
+pub(crate) async fn with_timeout<T>(work: impl Future<Output = Result<T, BusError>>) -> Result<T> {
+    tokio::time::timeout(BUS_TIMEOUT, work).await.map_err(timed_out)?.map_err(from_bus)
 }
 
-pub(crate) fn silence(_: Elapsed) -> Status {
+pub(crate) fn timed_out(_: Elapsed) -> Status {
     Status::unavailable("the console gets no answer from NATS")
 }
 
-/// Cuts a message short that quotes too much of a user's text.
-pub(crate) fn shortened(status: Status) -> Status {
+/// Truncates a status message that is too long, as one that quotes a user's text may be.
+pub(crate) fn truncated(status: Status) -> Status {
     let message = status.message();
     if message.len() <= MAX_MESSAGE_BYTES {
         return status;

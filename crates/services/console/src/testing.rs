@@ -1,5 +1,6 @@
 //! An installation in memory, on a bus that can be watched and made to misbehave.
 
+use std::io::Cursor;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -8,9 +9,15 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use portent_bus::{Bookmark, Bus, BusError, Headers, Memory, Message, StreamSpec, Usage};
+use portent_event::Readings;
+use portent_formats::{ReadOptions, ReadingReader};
+use portent_proto::{Table, TableWriter};
 use portent_runtime::{Platform, PlatformOptions, Provenance};
 
-/// The next write's answer is lost, and comes as a failure once `meanwhile` is done.
+use crate::changes::Changes;
+
+/// A fault for the next write: it is stored only if `is_stored`, and reports a timeout once
+/// `meanwhile` has run.
 pub(crate) struct LostAnswer {
     pub(crate) is_stored: bool,
     pub(crate) meanwhile: BoxFuture<'static, ()>,
@@ -89,4 +96,21 @@ impl Bus for TestBus {
     async fn usage(&self, stream: &str) -> Result<Usage, BusError> {
         self.memory.usage(stream).await
     }
+}
+
+/// Opens the log of changes, with its follower running.
+pub(crate) fn followed_changes(platform: &Platform) -> Changes {
+    let (changes, follower) = Changes::open(platform.clone());
+    tokio::spawn(follower.run());
+    changes
+}
+
+/// A table of the readings in some JSON lines.
+pub(crate) fn table_of(lines: String, key_field: &str) -> Table {
+    let mut reader = ReadingReader::new(Cursor::new(lines), &ReadOptions::keyed_by(key_field));
+    let (mut readings, mut table) = (Readings::default(), TableWriter::default());
+    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
+        readings.iter().for_each(|(reading, values)| table.push(reading, values));
+    }
+    table.take()
 }

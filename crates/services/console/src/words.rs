@@ -1,4 +1,4 @@
-//! What an editor may complete.
+//! Lists the words that an editor may offer as completions.
 
 use std::collections::BTreeMap;
 

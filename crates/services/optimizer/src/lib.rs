@@ -1,10 +1,10 @@
-//! Runs tuning jobs, one at a time in each replica.
+//! The optimizer service, which runs tuning jobs, one at a time in each replica.
 //!
-//! A job's result depends only on its input and its seed, so whoever takes over from a dead worker
-//! starts again and finds the same.
+//! A job's result depends only on its input and its seed, so a replica that takes over from a dead
+//! worker starts again and gets the same result.
 
 mod queue;
-mod work;
+mod search;
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -20,12 +20,13 @@ use prost::Message;
 use tokio::sync::watch;
 
 use crate::queue::{Claim, Queue};
-use crate::work::Headway;
+use crate::search::JobProgress;
 
-const HEARTBEAT: Duration = Duration::from_millis(500);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How long shutdown waits to put a job back. Failing that, its silence does the same.
-const FAREWELL: Duration = Duration::from_secs(2);
+/// How long shutdown waits to put a job back in the queue. If that fails, the job is taken over
+/// once its heartbeat stops.
+const REQUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
@@ -33,43 +34,46 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     let meter = telemetry::meter();
     let busy = meter.u64_gauge("portent.optimizer.busy");
     let busy = busy.with_description("1 while this replica runs a job").build();
-    let (mut queue, shutdown) = (Queue::open(platform.clone()), platform.shutdown());
+    let mut queue = Queue::open(platform.clone());
+    let shutdown = platform.shutdown();
     loop {
         busy.record(0, &[]);
         let Some(claim) = shutdown.run_until_cancelled(queue.claim()).await else { return Ok(()) };
-        let (mut claim, _span) = (claim?, Span::entering(None, "optimizer"));
+        let mut claim = claim?;
+        let _span = Span::entering(None, "optimizer");
         busy.record(1, &[]);
         tracing::info!(job = claim.job.number, "took a job");
-        let outcome = match shutdown.run_until_cancelled(attend(&platform, &mut claim)).await {
-            Some(Ok(())) => claim.job.state().as_str_name().trim_start_matches("JOB_STATE_"),
-            Some(Err(BusError::Conflict)) => "CANCELLED",
-            Some(Err(error)) => return Err(error.into()),
-            None => {
-                _ = tokio::time::timeout(FAREWELL, claim.store(JobState::Queued)).await;
-                return Ok(());
-            }
-        };
+        let outcome =
+            match shutdown.run_until_cancelled(run_with_heartbeat(&platform, &mut claim)).await {
+                Some(Ok(())) => claim.job.state().as_str_name().trim_start_matches("JOB_STATE_"),
+                Some(Err(BusError::Conflict)) => "CANCELLED",
+                Some(Err(error)) => return Err(error.into()),
+                None => {
+                    _ = tokio::time::timeout(REQUEUE_TIMEOUT, claim.store(JobState::Queued)).await;
+                    return Ok(());
+                }
+            };
         tracing::info!(job = claim.job.number, outcome, "left a job");
         ended.add(1, &[KeyValue::new("outcome", outcome.to_lowercase())]);
     }
 }
 
-/// Runs a job and keeps its record fresh. Dropping the future stops the search.
-async fn attend(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
-    let (reporter, headway) = watch::channel(Headway::default());
+/// Runs a job, and rewrites its record at every heartbeat. Dropping the future stops the search.
+async fn run_with_heartbeat(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> {
+    let (reporter, job_progress) = watch::channel(JobProgress::default());
     let mut work = std::pin::pin!(run(&**platform.bus(), claim.job.clone(), reporter));
     loop {
-        let ending = tokio::time::timeout(HEARTBEAT, &mut work).await;
+        let result = tokio::time::timeout(HEARTBEAT_INTERVAL, &mut work).await;
         let job = &mut claim.job;
-        let Headway { progress, improvements } = headway.borrow().clone();
+        let JobProgress { progress, improvements } = job_progress.borrow().clone();
         job.improvements = improvements;
         if let Some(Progress { done, total, best_score, .. }) = progress {
-            let news = done.saturating_sub(job.evaluations_done as usize);
-            platform.vitals().count("optimizer", news as u64);
+            let new_evaluations = done.saturating_sub(job.evaluations_done as usize);
+            platform.vitals().count("optimizer", new_evaluations as u64);
             (job.evaluations_done, job.evaluations_total) = (done as u32, total as u32);
             job.best_score = best_score;
         }
-        match ending {
+        match result {
             Err(_) => claim.store(JobState::Running).await?,
             Ok(Ok((verdict, blob))) => {
                 (job.verdict, job.result_blob) = (verdict.into(), blob);
@@ -83,11 +87,11 @@ async fn attend(platform: &Platform, claim: &mut Claim) -> Result<(), BusError> 
     }
 }
 
-/// Returns the verdict and the blob of the result.
+/// Loads a job's input and runs the search. Returns the verdict and the name of the result's blob.
 async fn run(
     bus: &dyn Bus,
     job: Job,
-    reporter: watch::Sender<Headway>,
+    reporter: watch::Sender<JobProgress>,
 ) -> anyhow::Result<(Verdict, String)> {
     let input = JobInput::decode(blob::get(bus, &job.input_blob).await?)?;
     let mut recordings = Vec::new();
@@ -99,11 +103,12 @@ async fn run(
     }
     let (spec, rule_set) = (job.spec.unwrap_or_default(), input.rule_set.unwrap_or_default());
     let search = tokio::task::spawn_blocking(move || {
-        let on_headway = &mut |headway: &Headway| match reporter.send(headway.clone()) {
-            Ok(()) => ControlFlow::Continue(()),
-            Err(_) => ControlFlow::Break(()),
-        };
-        work::tune(&spec, rule_set, recordings, on_headway)
+        let report_progress =
+            &mut |job_progress: &JobProgress| match reporter.send(job_progress.clone()) {
+                Ok(()) => ControlFlow::Continue(()),
+                Err(_) => ControlFlow::Break(()),
+            };
+        search::tune(&spec, rule_set, recordings, report_progress)
     });
     let (verdict, result) = search.await??;
     let stored =

@@ -1,8 +1,8 @@
-//! The jobs that wait, and the claim on one.
+//! The queue of tuning jobs.
 //!
-//! A job is one record. A worker claims it by compare-and-set, and rewrites it while it works. A
-//! record that stands still has lost its worker. One that changes under a worker has been taken
-//! from it, or cancelled.
+//! A job is one record. A worker claims it by compare-and-set, and keeps rewriting it as a
+//! heartbeat. A record that stops changing has lost its worker. If a worker's write conflicts, the
+//! job has been taken over or cancelled.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,16 +14,17 @@ use portent_runtime::{Platform, Reader};
 use prost::Message;
 use tokio::time::{Instant, timeout};
 
-const SILENCE: Duration = Duration::from_secs(5);
-const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+/// A running job whose record has not changed for this long has lost its worker.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-/// A job that has outlived this many workers may be what ends them.
-const MAX_DEATHS: u32 = 3;
+/// A job fails once this many workers have died running it, since it may be what kills them.
+const MAX_LOST_WORKERS: u32 = 3;
 
 pub(crate) struct Queue {
     platform: Platform,
     changes: Reader,
-    /// By number: each job that has not ended, and when it last changed.
+    /// Each job that has not ended, by number, with the time when its record last changed.
     open: BTreeMap<u64, (Job, Instant)>,
 }
 
@@ -37,23 +38,24 @@ impl Queue {
         Self { changes: platform.read(JOBS, Default::default()), platform, open: BTreeMap::new() }
     }
 
-    /// Waits for a job, and takes the oldest.
+    /// Waits until a job is queued or abandoned, and claims the oldest.
     pub(crate) async fn claim(&mut self) -> anyhow::Result<Claim> {
         loop {
-            if let Ok(message) = timeout(LOOK_INTERVAL, self.changes.next()).await {
+            if let Ok(message) = timeout(POLL_INTERVAL, self.changes.next()).await {
                 let message = message?;
-                self.note(Job::decode(message.payload).unwrap_or_default());
+                self.update(Job::decode(message.payload).unwrap_or_default());
                 if message.pending > 0 {
                     continue;
                 }
             }
             let is_free = |(job, changed): &&(Job, Instant)| {
-                job.state() == JobState::Queued || changed.elapsed() > SILENCE
+                job.state() == JobState::Queued || changed.elapsed() > HEARTBEAT_TIMEOUT
             };
             let Some((seen, _)) = self.open.values().find(is_free).cloned() else { continue };
-            // If that fails, the job has changed, and is noted again when the change is read.
+            // If the claim fails, the record has changed, and reading that change adds the job
+            // again.
             self.open.remove(&seen.number);
-            match self.take(seen).await {
+            match self.try_claim(seen).await {
                 Ok(Some(claim)) => return Ok(claim),
                 Ok(None) | Err(BusError::Conflict) => {}
                 Err(error) => return Err(error.into()),
@@ -61,15 +63,15 @@ impl Queue {
         }
     }
 
-    fn note(&mut self, job: Job) {
-        if matches!(job.state(), JobState::Queued | JobState::Running) {
+    fn update(&mut self, job: Job) {
+        if job.is_open() {
             self.open.insert(job.number, (job, Instant::now()));
         } else {
             self.open.remove(&job.number);
         }
     }
 
-    async fn take(&mut self, seen: Job) -> Result<Option<Claim>, BusError> {
+    async fn try_claim(&mut self, seen: Job) -> Result<Option<Claim>, BusError> {
         let mut record = Record::new(self.platform.bus().clone(), job_subject(seen.number));
         if record.read().await?.and_then(|stored| Job::decode(stored).ok()).as_ref() != Some(&seen)
         {
@@ -79,7 +81,7 @@ impl Queue {
         let worker = self.platform.replica().to_owned();
         let job = Job { worker, lost_workers: deaths, evaluations_done: 0, ..seen };
         let mut claim = Claim { job, record };
-        if deaths >= MAX_DEATHS {
+        if deaths >= MAX_LOST_WORKERS {
             claim.job.error =
                 format!("{deaths} workers died running it; they may need more memory");
             return claim.store(JobState::Failed).await.map(|()| None);
@@ -89,7 +91,7 @@ impl Queue {
 }
 
 impl Claim {
-    /// Fails with a conflict if the job is no longer this worker's.
+    /// Writes the job's record. Fails with a conflict if the job is no longer this worker's.
     pub(crate) async fn store(&mut self, state: JobState) -> Result<(), BusError> {
         self.job.set_state(state);
         self.job.heartbeat += 1;

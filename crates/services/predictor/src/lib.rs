@@ -1,14 +1,15 @@
-//! Forecasts the rules' firings.
+//! The predictor service, which forecasts when rules will fire.
 //!
 //! It is partitioned by rule, so each model has one writer and learns from the whole fleet. The
-//! matcher describes each rule along with its progress, so a model needs no rules. Only
-//! the rules that read predictions are compiled here, each set's in one partition.
+//! matcher describes each rule along with its progress, so a model needs no rule text. Only the
+//! rules that read predictions (a set's cascade) are compiled here, each set's in one partition.
 
+mod cascade_runner;
+mod messages;
 mod metrics;
-mod readers;
-mod regroup;
+mod publisher;
+mod repartition;
 mod rule;
-mod speaker;
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -21,24 +22,26 @@ use portent_runtime::streams::{PREDICTOR, PROGRESS};
 use portent_runtime::{Input, Outbox, Place, Platform, Stage, StageError, StageSpec};
 use prost::Message;
 
-use crate::readers::Readers;
-use crate::rule::Rule;
-use crate::speaker::Speaker;
+use crate::cascade_runner::CascadeRunner;
+pub use crate::messages::scorecard_message;
+use crate::publisher::Publisher;
+use crate::rule::ForecastRule;
 
-/// How many models may wait for their rules in one partition. The oldest makes room.
+/// How many imported models may wait for their rules in one partition. Beyond this the oldest is
+/// dropped.
 const MAX_WARM_UPS: usize = 256;
 
-/// How many messages of feeds may wait for their version of a set.
+/// How many `Feeds` messages may wait for their version of a rule set to arrive.
 const MAX_EARLY_FEEDS: usize = 10_000;
 
-const GAP: &str = "the predictor fell behind, and skipped ahead";
+const GAP_REASON: &str = "the predictor fell behind, and skipped ahead";
 
 /// The service's one stage.
 pub const STAGE: StageSpec = StageSpec {
     name: PREDICTOR,
     input: |partition| PROGRESS.partition(partition),
     open: |place, saved| Ok(Box::new(Predictor::open(place, saved)?)),
-    regroup: regroup::regroup,
+    regroup: repartition::redistribute,
 };
 
 /// Runs the service until shutdown.
@@ -46,57 +49,60 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     platform.run_stage(STAGE).await
 }
 
-/// The set, the rule and its generation.
-type Key = (String, String, u64);
+/// Identifies a model: the rule set, the rule's name and the rule's generation.
+type ModelKey = (String, String, u64);
 
-fn key_of(rule: &AnticipatedRule) -> Key {
+fn key_of(rule: &AnticipatedRule) -> ModelKey {
     (rule.rule_set.clone(), rule.name.clone(), rule.generation)
 }
 
 struct Predictor {
     place: Place,
-    rules: BTreeMap<Key, Rule>,
+    rules: BTreeMap<ModelKey, ForecastRule>,
+    /// Imported models that wait for their rules.
     warm_ups: Vec<WarmUp>,
-    sets: Sets,
+    cascades: Cascades,
 }
 
-/// The rules that read predictions.
+/// The cascades of this partition: for each rule set, its rules that read predictions.
 #[derive(Default)]
-struct Sets {
-    readers: BTreeMap<String, Readers>,
+struct Cascades {
+    runners: BTreeMap<String, CascadeRunner>,
+    /// Feeds whose version of a rule set has not arrived yet.
     early_feeds: Vec<Feeds>,
-    /// The version with which each set ceased to have any. Feeds from before it may still come.
+    /// For each set that no longer has a cascade, the version that removed it. Feeds from earlier
+    /// versions may still arrive, and are dropped.
     removals: BTreeMap<String, u64>,
 }
 
-impl Sets {
+impl Cascades {
     fn install(
         &mut self,
         set: RuleSet,
         blobs_bytes: u64,
-        speaker: &mut Speaker,
+        publisher: &mut Publisher,
     ) -> anyhow::Result<()> {
-        let (name, old) = (set.name.clone(), self.readers.remove(&set.name));
+        let (name, old) = (set.name.clone(), self.runners.remove(&set.name));
         self.removals.insert(name.clone(), set.version);
-        let mut new = Readers::new(set, blobs_bytes)?;
+        let mut new = CascadeRunner::new(set, blobs_bytes)?;
         match (old, &mut new) {
-            (Some(old), Some(new)) => new.succeed(&old)?,
-            (Some(mut old), None) => old.withdraw_all(rule::CHANGED, speaker),
+            (Some(old), Some(new)) => new.take_over_from(&old)?,
+            (Some(mut old), None) => old.withdraw_all(rule::CHANGED_REASON, publisher),
             (None, _) => {}
         }
         let early = Vec::from_iter(self.early_feeds.extract_if(.., |feeds| feeds.rule_set == name));
         if let Some(new) = new {
             self.removals.remove(&name);
-            self.readers.insert(name, new);
-            early.into_iter().for_each(|feeds| self.feed(feeds, speaker));
+            self.runners.insert(name, new);
+            early.into_iter().for_each(|feeds| self.feed(feeds, publisher));
         }
         Ok(())
     }
 
-    fn feed(&mut self, feeds: Feeds, speaker: &mut Speaker) {
-        match self.readers.get_mut(&feeds.rule_set) {
-            Some(readers) if readers.version() >= feeds.rule_set_version => {
-                readers.take_in(feeds, speaker)
+    fn feed(&mut self, feeds: Feeds, publisher: &mut Publisher) {
+        match self.runners.get_mut(&feeds.rule_set) {
+            Some(runner) if runner.version() >= feeds.rule_set_version => {
+                runner.handle(feeds, publisher)
             }
             None if self.removals.get(&feeds.rule_set) > Some(&feeds.rule_set_version) => {}
             _ => self.early_feeds.push(feeds),
@@ -104,29 +110,29 @@ impl Sets {
         if self.early_feeds.len() > MAX_EARLY_FEEDS {
             let set = self.early_feeds.remove(0).rule_set;
             self.early_feeds.retain(|feeds| feeds.rule_set != set);
-            speaker.reject(format!("the predictor lacks the rules of `{set}` that read predictions, and has dropped their input; apply a new version of the set"));
+            publisher.reject(format!("the predictor lacks the rules of `{set}` that read predictions, and has dropped their input; apply a new version of the set"));
         }
     }
 }
 
 impl Predictor {
     fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
-        let PredictorState { rules, warm_ups, cascades, early_feeds, removals } =
+        let PredictorState { rules, warm_ups, cascades: saved_cascades, early_feeds, removals } =
             PredictorState::decode(saved)?;
-        let mut sets = Sets { early_feeds, removals, ..Sets::default() };
-        for mut saved in cascades {
+        let mut cascades = Cascades { early_feeds, removals, ..Cascades::default() };
+        for mut saved in saved_cascades {
             let set = saved.rule_set.take().unwrap_or_default();
-            if let Some(mut readers) = Readers::new(set.clone(), saved.blobs_bytes)? {
-                readers.restore(saved)?;
-                sets.readers.insert(set.name, readers);
+            if let Some(mut runner) = CascadeRunner::new(set.clone(), saved.blobs_bytes)? {
+                runner.restore(saved)?;
+                cascades.runners.insert(set.name, runner);
             }
         }
         let rules = rules.into_iter().map(|saved| {
-            let rule = Rule::restore(saved)?;
+            let rule = ForecastRule::restore(saved)?;
             Ok((key_of(&rule.description), rule))
         });
         let rules = rules.collect::<anyhow::Result<_>>()?;
-        Ok(Self { place, rules, warm_ups, sets })
+        Ok(Self { place, rules, warm_ups, cascades })
     }
 
     fn warm_up(&mut self, warm_up: WarmUp) {
@@ -146,37 +152,42 @@ impl Stage for Predictor {
         let ProgressLog { entries, warm_ups, rule_sets, feeds, blobs_bytes } =
             ProgressLog::decode(input.payload.clone())?;
         warm_ups.into_iter().for_each(|warm_up| self.warm_up(warm_up));
-        let speaker = &mut Speaker::new(&self.place, input.id(), outbox);
+        let publisher = &mut Publisher::new(&self.place, input.id(), outbox);
         if input.follows_gap {
             for rule in self.rules.values_mut() {
-                rule.withdraw_all(GAP, speaker);
+                rule.withdraw_all(GAP_REASON, publisher);
             }
-            self.sets.readers.values_mut().for_each(|readers| readers.withdraw_all(GAP, speaker));
+            for runner in self.cascades.runners.values_mut() {
+                runner.withdraw_all(GAP_REASON, publisher);
+            }
         }
-        rule_sets.into_iter().try_for_each(|set| self.sets.install(set, blobs_bytes, speaker))?;
-        feeds.into_iter().for_each(|feeds| self.sets.feed(feeds, speaker));
-        self.sets.readers.values_mut().for_each(Readers::end_message);
+        rule_sets
+            .into_iter()
+            .try_for_each(|set| self.cascades.install(set, blobs_bytes, publisher))?;
+        feeds.into_iter().for_each(|feeds| self.cascades.feed(feeds, publisher));
+        self.cascades.runners.values_mut().for_each(CascadeRunner::end_message);
         let mut steps = 0;
         for progress in entries {
             let Some(description) = &progress.rule else { continue };
             steps += progress.steps.len();
             let mut rule = match self.rules.entry(key_of(description)) {
                 Entry::Occupied(rule) => rule,
-                Entry::Vacant(place) => place.insert_entry(Rule::new(description.clone())),
+                Entry::Vacant(place) => place.insert_entry(ForecastRule::new(description.clone())),
             };
-            rule.get_mut().take_in(progress, &mut self.warm_ups, speaker);
+            rule.get_mut().handle(progress, &mut self.warm_ups, publisher);
             if rule.get().is_retired() {
-                rule.remove().withdraw_all(rule::CHANGED, speaker);
+                rule.remove().withdraw_all(rule::CHANGED_REASON, publisher);
             }
         }
         Ok(steps)
     }
 
     fn save(&self) -> Vec<u8> {
-        let rules = self.rules.values().map(Rule::save).collect();
-        let cascades = self.sets.readers.values().map(Readers::save).collect();
-        let (warm_ups, early_feeds) = (self.warm_ups.clone(), self.sets.early_feeds.clone());
-        let removals = self.sets.removals.clone();
+        let rules = self.rules.values().map(ForecastRule::save).collect();
+        let cascades = self.cascades.runners.values().map(CascadeRunner::save).collect();
+        let warm_ups = self.warm_ups.clone();
+        let early_feeds = self.cascades.early_feeds.clone();
+        let removals = self.cascades.removals.clone();
         PredictorState { rules, warm_ups, cascades, early_feeds, removals }.encode_to_vec()
     }
 }

@@ -37,7 +37,7 @@ static GAUGES: LazyLock<[(Gauge<f64>, Measure); 9]> = LazyLock::new(|| {
     })
 });
 
-/// One rule's gauges. They become NaN when it is dropped, as another replica may report them then.
+/// One rule's gauges. Dropping this sets them to NaN, since another replica may take the rule over.
 pub(crate) struct RuleMetrics([KeyValue; 2]);
 
 impl RuleMetrics {

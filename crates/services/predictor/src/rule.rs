@@ -17,27 +17,30 @@ use portent_proto::progress::v1::{
 use portent_proto::state::v1::RuleModel;
 use portent_runtime::Merge;
 
+use crate::cascade_runner::to_message;
+use crate::messages::scorecard_message;
 use crate::metrics::RuleMetrics;
-use crate::readers::to_message;
-use crate::speaker::{Said, Speaker};
+use crate::publisher::{Published, Publisher};
 
-pub(crate) const CHANGED: &str = "the rule was changed or removed";
+pub(crate) const CHANGED_REASON: &str = "the rule was changed or removed";
 
-/// Keeps a piece of feeds well within a message.
+/// The most feeds in one message, which keeps it well within the size limit.
 const MAX_FEEDS: usize = 1_000;
 
-pub(crate) struct Rule {
-    /// The latest that the model has reached. A step that is held keeps the one it came with.
+pub(crate) struct ForecastRule {
+    /// The latest description that the model has been revised to. A queued step keeps the
+    /// description that it came with.
     pub(crate) description: Arc<AnticipatedRule>,
     model: Model,
     merge: Merge<(Arc<AnticipatedRule>, Step)>,
-    /// On the live clock, the time that each source has reached.
+    /// On the live clock, the time that each source (a matcher partition) has reached.
     clocks: BTreeMap<u32, i64>,
+    /// The sources that no longer run the rule.
     retired: BTreeSet<u32>,
-    said: Said,
-    /// None for a tap.
+    published: Published,
+    /// `None` for a tap: a rule that is not forecast, and only passes events on to the cascade.
     metrics: Option<RuleMetrics>,
-    /// What has yet to be sent to the rules that read predictions.
+    /// Feeds that have yet to be sent to the rules that read predictions.
     feeds: Vec<Feed>,
 }
 
@@ -45,7 +48,7 @@ fn model_of(rule: &AnticipatedRule) -> Model {
     Model::new(rule.outline(), Method::Learned, true)
 }
 
-impl Rule {
+impl ForecastRule {
     pub(crate) fn new(description: AnticipatedRule) -> Self {
         Self {
             merge: Merge::new(description.sources, BTreeMap::new()),
@@ -55,33 +58,35 @@ impl Rule {
             description: Arc::new(description),
             clocks: BTreeMap::new(),
             retired: BTreeSet::new(),
-            said: Said::default(),
+            published: Published::default(),
         }
     }
 
-    /// On the replay clock, steps wait for their place in the order of all events. Live, they do
-    /// not, and only the timers wait for the slowest source.
-    pub(crate) fn take_in(
+    /// Applies one matcher partition's progress. On the replay clock, steps are merged into event
+    /// order first. On the live clock they are applied at once, and only timers wait for the
+    /// slowest source.
+    pub(crate) fn handle(
         &mut self,
         progress: Progress,
         warm_ups: &mut Vec<WarmUp>,
-        speaker: &mut Speaker,
+        publisher: &mut Publisher,
     ) {
         let Progress { rule, source, mut steps, watermark, retired, clock_ms } = progress;
         let description = Arc::new(rule.unwrap_or_default());
-        // The first progress since the number of partitions has changed.
+        // This is the first progress since a repartition.
         if description.sources != self.description.sources {
             Arc::make_mut(&mut self.description).sources = description.sources;
             self.merge.restart(description.sources);
         }
         if self.merge.held().next().is_none() {
-            self.revise(&description, speaker);
+            self.revise(&description, publisher);
         }
         self.warm_up(warm_ups);
         let before = (self.merge.watermark(), self.slowest_clock());
-        // Oldest first, each firing of a cancelled run would hand its forecasts on to the next.
-        let is_void = |step: &Step| step.state() == AttemptState::FiringCancelled;
-        for run in steps.chunk_by_mut(|a, b| is_void(a) && is_void(b)) {
+        // Cancel consecutive firings newest first. In the other order, each cancelled firing would
+        // pass its forecasts on to the next.
+        let is_cancelled = |step: &Step| step.state() == AttemptState::FiringCancelled;
+        for run in steps.chunk_by_mut(|a, b| is_cancelled(a) && is_cancelled(b)) {
             run.sort_by_key(|step| Reverse(step.time_ms));
         }
         for step in steps {
@@ -89,7 +94,7 @@ impl Rule {
                 Some(_) => {
                     self.merge.add(step.stamp.unwrap_or_default(), (description.clone(), step))
                 }
-                None => self.live_step(&description, &step, speaker),
+                None => self.live_step(&description, &step, publisher),
             }
         }
         if retired {
@@ -99,15 +104,16 @@ impl Rule {
             self.merge.promise(source, watermark);
         }
         while let Some((_, (description, step))) = self.merge.release() {
-            self.tick(step.time_ms, speaker);
-            self.step(&description, &step, speaker);
+            self.tick(step.time_ms, publisher);
+            self.step(&description, &step, publisher);
         }
         self.clocks.extend(clock_ms.map(|time_ms| (source, time_ms)));
-        let (merged, clock_ms) = (self.merge.watermark(), self.slowest_clock());
+        let merged = self.merge.watermark();
+        let clock_ms = self.slowest_clock();
         if !self.is_retired() {
-            self.tick(clock_ms.unwrap_or(merged.time_ms), speaker);
+            self.tick(clock_ms.unwrap_or(merged.time_ms), publisher);
             if !self.feeds.is_empty() || (merged, clock_ms) != before {
-                self.send_feeds(watermark.and(Some(merged)), speaker);
+                self.send_feeds(watermark.and(Some(merged)), publisher);
             }
         }
         self.metrics.iter().for_each(|metrics| metrics.record(&self.model));
@@ -117,57 +123,61 @@ impl Rule {
         self.clocks.values().min().copied()
     }
 
-    fn send_feeds(&mut self, watermark: Option<Stamp>, speaker: &mut Speaker) {
-        let (rule, items) = (&self.description, std::mem::take(&mut self.feeds));
-        let pieces = items.len().div_ceil(MAX_FEEDS).max(1);
-        for piece in (0..pieces).filter(|_| rule.feeds) {
-            let is_last = piece + 1 == pieces;
-            speaker.feed(Feeds {
+    fn send_feeds(&mut self, watermark: Option<Stamp>, publisher: &mut Publisher) {
+        let rule = &self.description;
+        let items = std::mem::take(&mut self.feeds);
+        let parts = items.len().div_ceil(MAX_FEEDS).max(1);
+        for part in (0..parts).filter(|_| rule.feeds) {
+            let is_last = part + 1 == parts;
+            publisher.send_feeds(Feeds {
                 rule_set: rule.rule_set.clone(),
                 rule_set_version: rule.rule_set_version,
                 rule: rule.name.clone(),
-                items: items.chunks(MAX_FEEDS).nth(piece).unwrap_or_default().to_vec(),
+                items: items.chunks(MAX_FEEDS).nth(part).unwrap_or_default().to_vec(),
                 watermark: watermark.map(|stamp| if is_last { stamp } else { Stamp::START }),
                 clock_ms: self.slowest_clock().filter(|_| is_last),
             });
         }
     }
 
-    fn tick(&mut self, time_ms: i64, speaker: &mut Speaker) {
-        let Self { model, description, said, feeds, .. } = self;
+    fn tick(&mut self, time_ms: i64, publisher: &mut Publisher) {
+        let Self { model, description, published, feeds, .. } = self;
         model.tick(Timestamp::from_millis(time_ms), &mut |notice| {
             feeds.extend(cascade::Feed::of_notice(0, notice, true).map(|feed| to_message(feed, 0)));
-            speaker.say(notice, description, None, said);
+            publisher.publish_notice(notice, description, None, published);
         });
     }
 
-    fn revise(&mut self, rule: &Arc<AnticipatedRule>, speaker: &mut Speaker) {
+    fn revise(&mut self, rule: &Arc<AnticipatedRule>, publisher: &mut Publisher) {
         if rule.rule_set_version > self.description.rule_set_version {
             if !self.model.revise(&rule.outline()) {
-                self.withdraw_all(CHANGED, speaker);
+                self.withdraw_all(CHANGED_REASON, publisher);
                 self.model = model_of(rule);
             }
             self.description = rule.clone();
         }
     }
 
-    fn live_step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, speaker: &mut Speaker) {
-        self.revise(rule, speaker);
+    fn live_step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
+        self.revise(rule, publisher);
         self.model.keep_journal();
-        self.step(rule, step, speaker);
-        // A message's feeds are taken in time order, and those that replace these may be earlier.
+        self.step(rule, step, publisher);
+        // Send now: the cascade sorts a message's feeds by time, and the feeds that replace the
+        // cancelled ones may be earlier.
         if step.state() == AttemptState::Cancelled && rule.feeds && !self.feeds.is_empty() {
-            self.send_feeds(None, speaker);
+            self.send_feeds(None, publisher);
         }
     }
 
-    fn step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, speaker: &mut Speaker) {
-        self.revise(rule, speaker);
+    fn step(&mut self, rule: &Arc<AnticipatedRule>, step: &Step, publisher: &mut Publisher) {
+        self.revise(rule, publisher);
         let [values, event] = [&step.values, &step.event]
             .map(|row| row.iter().map(from_wire).collect::<Vec<Value>>());
-        let (attempt, taken, margins) = (step.attempt.into(), step.taken, &step.margins[..]);
-        let (time, number) =
-            (Timestamp::from_millis(step.time_ms), step.stamp.unwrap_or_default().number);
+        let attempt = step.attempt.into();
+        let taken = step.taken;
+        let margins = &step.margins[..];
+        let time = Timestamp::from_millis(step.time_ms);
+        let number = step.stamp.unwrap_or_default().number;
         let mut feed =
             |feed: Option<_>| self.feeds.extend(feed.map(|feed| to_message(feed, number)));
         let kind = match step.state() {
@@ -187,7 +197,7 @@ impl Rule {
             AttemptState::FiringCancelled => Observed::FiringCancellation,
             AttemptState::Unspecified => return,
         };
-        let seen = Observation {
+        let observation = Observation {
             time,
             values: &values,
             pending: step.pending,
@@ -195,27 +205,29 @@ impl Rule {
             kind,
         };
         let mut withdrawn = Vec::new();
-        self.model.handle(&seen, &mut |notice| {
+        self.model.handle(&observation, &mut |notice| {
             let mut news = cascade::Feed::of_notice(0, notice, false).filter(|_| rule.feeds);
             if let News::Withdrawal(_) = notice.news {
                 withdrawn.push(notice.attempt);
-                // One that had ended is no longer among them.
-                let entity = self.said.entities.entry(notice.attempt.into());
+                // The entity of an attempt that had already ended has been forgotten, so put it
+                // back.
+                let entity = self.published.entities.entry(notice.attempt.into());
                 entity.or_insert_with(|| step.entity.clone());
             }
             if step.state() == AttemptState::Cancelled {
                 news = news.map(|news| cascade::Feed { kind: Kind::Failed, ..news });
             }
             feed(news);
-            speaker.say(notice, rule, Some(step), &mut self.said);
+            publisher.publish_notice(notice, rule, Some(step), &mut self.published);
         });
         for gone in withdrawn.into_iter().filter(|attempt| !self.model.is_open(*attempt)) {
-            self.said.entities.remove(&gone.into());
+            self.published.entities.remove(&gone.into());
         }
-        feed(cascade::Feed::of_observation(0, &seen));
+        feed(cascade::Feed::of_observation(0, &observation));
     }
 
-    /// Takes the imported models that are for this rule, at this version or an earlier one.
+    /// Imports, and removes from `waiting`, the models that are for this rule at this version or an
+    /// earlier one.
     pub(crate) fn warm_up(&mut self, waiting: &mut Vec<WarmUp>) {
         let AnticipatedRule { rule_set, name, rule_set_version, .. } = &*self.description;
         let is_due = |own: &mut WarmUp| {
@@ -233,20 +245,20 @@ impl Rule {
         self.retired.len() >= self.description.sources as usize
     }
 
-    /// For when the open attempts' ends may never be heard of.
-    pub(crate) fn withdraw_all(&mut self, reason: &str, speaker: &mut Speaker) {
-        let Self { model, description, said, feeds, .. } = self;
+    /// Withdraws every open forecast. Used when the attempts' outcomes may never arrive.
+    pub(crate) fn withdraw_all(&mut self, reason: &str, publisher: &mut Publisher) {
+        let Self { model, description, published, feeds, .. } = self;
         model.withdraw_all(reason, &mut |notice| {
             let feed = cascade::Feed::of_notice(0, notice, true);
             feeds.extend(
                 feed.map(|feed| to_message(cascade::Feed { kind: Kind::Failed, ..feed }, 0)),
             );
-            speaker.say(notice, description, None, said);
+            publisher.publish_notice(notice, description, None, published);
         });
-        *said = Said::default();
+        *published = Published::default();
         if !feeds.is_empty() {
             let on_replay_clock = !self.merge.watermarks().is_empty() && self.clocks.is_empty();
-            self.send_feeds(on_replay_clock.then_some(Stamp::START), speaker);
+            self.send_feeds(on_replay_clock.then_some(Stamp::START), publisher);
         }
     }
 
@@ -267,12 +279,16 @@ impl Rule {
                 .map(run)
                 .collect(),
             retired: self.retired.iter().copied().collect(),
-            entities: self.said.entities.clone(),
-            warnings: self.said.warnings.clone(),
+            entities: self.published.entities.clone(),
+            warnings: self.published.warnings.clone(),
             clocks: self.clocks.clone(),
             scorecard: (!self.description.is_tap).then(|| Scorecard {
                 rule_set: self.description.rule_set.clone(),
-                ..Scorecard::of(&self.description.name, self.model.scorecard(), self.model.graph())
+                ..scorecard_message(
+                    &self.description.name,
+                    self.model.scorecard(),
+                    self.model.graph(),
+                )
             }),
         }
     }
@@ -301,7 +317,8 @@ impl Rule {
                 merge.add(step.stamp.unwrap_or_default(), (rule.clone(), step));
             }
         }
-        let (retired, said) = (retired.into_iter().collect(), Said { entities, warnings });
-        Ok(Self { merge, retired, said, clocks, ..restored })
+        let retired = retired.into_iter().collect();
+        let published = Published { entities, warnings };
+        Ok(Self { merge, retired, published, clocks, ..restored })
     }
 }

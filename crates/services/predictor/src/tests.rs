@@ -1,3 +1,5 @@
+//! Tests of the predictor's stage.
+
 use portent_proto::alarm::v1::{TransitionLog, WarningState};
 use portent_proto::forecast::v1::report::Kind;
 use portent_proto::forecast::v1::{ForecastLog, Report};
@@ -8,14 +10,15 @@ use portent_runtime::streams::TRANSITIONS;
 
 use super::*;
 
-/// Gives a predictor that is restored each time the progress of a rule that has two sources.
-fn give(saved: &mut Bytes, progress: Progress, follows_gap: bool) -> Vec<String> {
+/// Restores a predictor from `saved`, gives it progress of a rule that has two sources, and saves
+/// it again. Returns its output as text.
+fn handle_progress(saved: &mut Bytes, progress: Progress, follows_gap: bool) -> Vec<String> {
     let rule = Some(AnticipatedRule { sources: 2, ..AnticipatedRule::default() });
     let entries = vec![Progress { rule, ..progress }];
     let payload = ProgressLog { entries, ..ProgressLog::default() }.encode_to_vec().into();
     let place = Place { installation: String::new(), partition: 0, partitions: 1 };
-    let (mut predictor, mut outbox) =
-        (Predictor::open(place, saved.clone()).unwrap(), Outbox::default());
+    let mut predictor = Predictor::open(place, saved.clone()).unwrap();
+    let mut outbox = Outbox::default();
     predictor.handle(&Input { payload, follows_gap, ..Input::default() }, &mut outbox).unwrap();
     *saved = predictor.save().into();
     let describe = |report: Report| match report.kind.unwrap() {
@@ -23,16 +26,16 @@ fn give(saved: &mut Bytes, progress: Progress, follows_gap: bool) -> Vec<String>
         Kind::Outcome(outcome) => format!("{}: fired {}", report.entity, outcome.fired),
         Kind::Forecast(_) => report.entity,
     };
-    let mut said = Vec::new();
+    let mut output = Vec::new();
     for (subject, log) in outbox.drain() {
         if subject.starts_with(TRANSITIONS.name) {
             let alarms = TransitionLog::decode(log).unwrap().alarms.into_iter();
-            said.extend(alarms.map(|it| it.warning.unwrap().state().as_str_name().to_owned()));
+            output.extend(alarms.map(|it| it.warning.unwrap().state().as_str_name().to_owned()));
         } else {
-            said.extend(ForecastLog::decode(log).unwrap().reports.into_iter().map(describe));
+            output.extend(ForecastLog::decode(log).unwrap().reports.into_iter().map(describe));
         }
     }
-    said
+    output
 }
 
 fn step(attempt: u64, time_ms: i64, state: AttemptState) -> Step {
@@ -43,11 +46,11 @@ fn step(attempt: u64, time_ms: i64, state: AttemptState) -> Step {
 
 fn open(saved: &mut Bytes, source: u32, attempts: &[u64], retired: bool, gap: bool) -> Vec<String> {
     let steps = attempts.iter().map(|attempt| step(*attempt, 0, AttemptState::Open)).collect();
-    give(saved, Progress { source, steps, retired, ..Progress::default() }, gap)
+    handle_progress(saved, Progress { source, steps, retired, ..Progress::default() }, gap)
 }
 
-fn take(saved: &mut Bytes, step: Step) -> Vec<String> {
-    give(saved, Progress { steps: vec![step], ..Progress::default() }, false)
+fn handle_step(saved: &mut Bytes, step: Step) -> Vec<String> {
+    handle_progress(saved, Progress { steps: vec![step], ..Progress::default() }, false)
 }
 
 fn model_in(saved: &Bytes) -> RuleModel {
@@ -75,10 +78,10 @@ fn a_model_goes_once_every_source_has_retired_its_rule() {
 #[test]
 fn a_cancelled_match_leaves_the_scorecard_and_its_attempt_gets_another_outcome() {
     let saved = &mut Bytes::new();
-    take(saved, step(1, 0, AttemptState::Open));
-    assert_eq!(take(saved, step(1, 5, AttemptState::Fired)), ["T1: fired true"]);
-    assert_eq!(take(saved, step(1, 5, AttemptState::Cancelled)), [CANCELLED]);
-    assert_eq!(take(saved, step(1, 9, AttemptState::Failed)), ["T1: fired false"]);
+    handle_step(saved, step(1, 0, AttemptState::Open));
+    assert_eq!(handle_step(saved, step(1, 5, AttemptState::Fired)), ["T1: fired true"]);
+    assert_eq!(handle_step(saved, step(1, 5, AttemptState::Cancelled)), [CANCELLED]);
+    assert_eq!(handle_step(saved, step(1, 9, AttemptState::Failed)), ["T1: fired false"]);
     let RuleModel { scorecard, entities, .. } = model_in(saved);
     let score = scorecard.unwrap();
     assert_eq!((score.attempts, score.fired, score.failed, entities.len()), (1, 0, 1, 0));
@@ -88,13 +91,13 @@ fn a_cancelled_match_leaves_the_scorecard_and_its_attempt_gets_another_outcome()
 fn a_cancelled_attempt_ends_its_early_warning_even_from_a_checkpoint_of_format_1() {
     let saved = &mut Bytes::new();
     let alarm = Some(Signal { verdict: Verdict::Abnormal.into(), ..Signal::default() });
-    let raised = take(saved, Step { alarm, ..step(1, 0, AttemptState::Open) });
+    let raised = handle_step(saved, Step { alarm, ..step(1, 0, AttemptState::Open) });
     assert_eq!(raised, [WarningState::Raised.as_str_name(), "T1"]);
     // The journal is all that format 1 lacks.
     let rules = vec![RuleModel { journal: Bytes::new(), ..model_in(saved) }];
     *saved = PredictorState { rules, ..PredictorState::default() }.encode_to_vec().into();
 
-    let ended = take(saved, step(1, 0, AttemptState::Cancelled));
+    let ended = handle_step(saved, step(1, 0, AttemptState::Cancelled));
     assert_eq!(ended, [WarningState::Withdrawn.as_str_name(), CANCELLED]);
     let RuleModel { scorecard, entities, warnings, .. } = model_in(saved);
     assert_eq!((scorecard.unwrap().attempts, entities.len(), warnings.len()), (0, 0, 0));
@@ -113,5 +116,5 @@ fn feeds_that_follow_the_removal_of_their_set_are_not_kept() {
     let mut predictor = Predictor::open(Place::default(), Bytes::new()).unwrap();
     let input = Input { payload: log.encode_to_vec().into(), ..Input::default() };
     predictor.handle(&input, &mut Outbox::default()).unwrap();
-    assert_eq!(predictor.sets.early_feeds, [feeds(3)]);
+    assert_eq!(predictor.cascades.early_feeds, [feeds(3)]);
 }

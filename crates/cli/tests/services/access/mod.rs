@@ -1,4 +1,4 @@
-//! Who may do what, and what is kept of it.
+//! Authentication, roles and the audit log.
 
 mod oidc;
 mod refusals;
@@ -10,22 +10,25 @@ use std::net::TcpStream;
 use portent_testing::{Process, wait_for};
 use serde_json::json;
 
-use crate::harness::{Installation, Service, command, json_lines, portent, post, refusal};
-use crate::receiver::SECRET;
+use crate::harness::{
+    Installation, Service, command, error_of, json_lines, portent, post, wait_until,
+};
+use crate::webhook::SECRET;
 
 const ROLES: [&str; 5] = ["ingest", "metrics", "viewer", "operator", "admin"];
 const RULES: &str = "create schema E(truck string, x int);
     @name('any') @alarm(level=1) select truck, x from E;";
 
-/// Every component in one process, with a token named after each role, and `north` for some trucks.
-struct Guarded {
+/// Every component in one process, with a token named after each role, and a token `north` that may
+/// send only for trucks named `N*`.
+struct SecuredSystem {
     service: Service,
     installation: Installation,
     file: String,
     tokens: BTreeMap<&'static str, String>,
 }
 
-impl Guarded {
+impl SecuredSystem {
     fn start(more_access: &str, flags: &[&str]) -> Self {
         let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
         let file = installation.file("access.toml", format!("version = 1\n{more_access}"));
@@ -49,7 +52,8 @@ impl Guarded {
         )
     }
 
-    /// Its output, or else its errors.
+    /// Runs a command with the token called `name`, or with `name` itself if there is none. Returns
+    /// its output, or its errors if it fails.
     fn run_as(&self, name: &str, line: &str) -> Result<String, String> {
         let mut process = self.start_as(self.tokens.get(name).map_or(name, String::as_str), line);
         if process.wait().success() { Ok(process.output()) } else { Err(process.log()) }
@@ -61,30 +65,25 @@ impl Guarded {
     }
 
     fn send_as(&self, name: &str, listener: &str, trucks: &[&str]) -> Result<String, String> {
-        let event = |truck| {
-            format!(
-                "{}\n",
-                json!({ "type": "E", "time": portent_bus::now_ms(), "truck": truck, "x": 1 })
-            )
-        };
-        let file =
-            self.installation.file("events.jsonl", String::from_iter(trucks.iter().map(event)));
+        let now_ms = portent_bus::now_ms();
+        let event = |truck| json!({ "type": "E", "time": now_ms, "truck": truck, "x": 1 });
+        let file = self.installation.events_file(trucks.iter().map(event));
         self.run_as(name, &format!("send --events {file} --to {}", self.service.url(listener)))
     }
 }
 
 #[test]
 fn a_limited_token_sends_for_its_own_entities_over_every_protocol() {
-    let site = Guarded::start("", &[]);
-    site.apply_rules();
+    let system = SecuredSystem::start("", &[]);
+    system.apply_rules();
     for listener in ["http", "grpc", "tcp"] {
-        let refusal = site.send_as("north", listener, &["N0", "S1"]).unwrap_err();
+        let refusal = system.send_as("north", listener, &["N0", "S1"]).unwrap_err();
         assert!(refusal.contains("this token may not send readings of \"S1\""), "{refusal}");
-        site.send_as("north", listener, &[&format!("N-{listener}")]).unwrap();
+        system.send_as("north", listener, &[&format!("N-{listener}")]).unwrap();
     }
-    site.send_as("ingest", "tcp", &["S2"]).unwrap();
+    system.send_as("ingest", "tcp", &["S2"]).unwrap();
     let mut trucks = wait_for("four alarms", || {
-        let alarms = json_lines(&site.run_as("viewer", "alarms --format jsonl").unwrap());
+        let alarms = json_lines(&system.run_as("viewer", "alarms --format jsonl").unwrap());
         Some(Vec::from_iter(alarms.iter().map(|it| it["entity"].to_string())))
             .filter(|it| it.len() >= 4)
     });
@@ -94,23 +93,23 @@ fn a_limited_token_sends_for_its_own_entities_over_every_protocol() {
 
 #[test]
 fn a_limited_token_cannot_move_the_replay_clock() {
-    let site = Guarded::start("", &["--clock", "replay"]);
+    let system = SecuredSystem::start("", &["--clock", "replay"]);
     for listener in ["http", "grpc", "tcp"] {
-        let refusal = site.send_as("north", listener, &["N0"]).unwrap_err();
+        let refusal = system.send_as("north", listener, &["N0"]).unwrap_err();
         assert!(refusal.contains("moves every entity's time"), "{refusal}");
     }
-    site.send_as("ingest", "http", &["N0"]).unwrap();
+    system.send_as("ingest", "http", &["N0"]).unwrap();
 }
 
 #[test]
 fn changes_name_their_authors_and_no_secret_reaches_the_log() {
     let secrets = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&secrets, SECRET).unwrap();
-    // Nothing listens there, so the failures are logged.
-    let nobody = portent_testing::free_address();
-    let (webhook, broker) =
-        (format!("http://user:hunter2@{nobody}/hunter2"), format!("mqtt://{nobody}"));
-    let site = Guarded::start(
+    // Nothing listens on this address, so the failures to connect are logged.
+    let unused_address = portent_testing::free_address();
+    let webhook = format!("http://user:hunter2@{unused_address}/hunter2");
+    let broker = format!("mqtt://{unused_address}");
+    let system = SecuredSystem::start(
         "",
         &[
             &["--webhook", &webhook, "--webhook-secret-file", secrets.path().to_str().unwrap()][..],
@@ -128,21 +127,21 @@ fn changes_name_their_authors_and_no_secret_reaches_the_log() {
         ]
         .concat(),
     );
-    site.apply_rules();
-    site.send_as("ingest", "tcp", &["T1"]).unwrap();
-    site.send_as("hunter2", "tcp", &["T1"]).unwrap_err();
-    site.run_as("hunter2", "alarms").unwrap_err();
+    system.apply_rules();
+    system.send_as("ingest", "tcp", &["T1"]).unwrap();
+    system.send_as("hunter2", "tcp", &["T1"]).unwrap_err();
+    system.run_as("hunter2", "alarms").unwrap_err();
     let alarm = wait_for("the alarm", || {
-        json_lines(&site.run_as("viewer", "alarms --format jsonl").unwrap()).pop()
+        json_lines(&system.run_as("viewer", "alarms --format jsonl").unwrap()).pop()
     });
     let id = alarm["id"].as_str().unwrap();
-    site.run_as("operator", &format!("alarms ack {id} --operator somebody-else")).unwrap();
-    let trail = json_lines(&site.run_as("viewer", "alarms trail --format jsonl").unwrap());
+    system.run_as("operator", &format!("alarms ack {id} --operator somebody-else")).unwrap();
+    let trail = json_lines(&system.run_as("viewer", "alarms trail --format jsonl").unwrap());
     assert_eq!(trail[0]["operator"], "operator");
-    let versions = json_lines(&site.run_as("viewer", "rules history a --format jsonl").unwrap());
+    let versions = json_lines(&system.run_as("viewer", "rules history a --format jsonl").unwrap());
     assert_eq!(versions[0]["author"], "admin");
-    site.run_as("operator", "datasets remove none").unwrap_err();
-    let audit = site.service.events().into_iter().filter(|event| event["message"] == "audit");
+    system.run_as("operator", "datasets remove none").unwrap_err();
+    let audit = system.service.events().into_iter().filter(|event| event["message"] == "audit");
     let audit = Vec::from_iter(
         audit.map(|it| format!("{} {} {}", it["by"], it["method"], it["outcome"]).replace('"', "")),
     );
@@ -151,28 +150,33 @@ fn changes_name_their_authors_and_no_secret_reaches_the_log() {
         ["admin ApplyRuleSet Ok", "operator ActOnAlarm Ok", "operator RemoveDataset NotFound"]
     );
 
-    std::fs::write(&site.file, "version = 1\ntokens.a = 'hunter2'").unwrap();
+    std::fs::write(&system.file, "version = 1\ntokens.a = 'hunter2'").unwrap();
     let log = wait_for("the failures", || {
         let says = ["a delivery failed", "reconnecting to MQTT", "keeping what was read before"];
-        Some(site.service.log()).filter(|log| says.iter().all(|words| log.contains(words)))
+        Some(system.service.log()).filter(|log| says.iter().all(|words| log.contains(words)))
     });
-    for secret in site.tokens.values().map(String::as_str).chain(["hunter2", &SECRET[6..]]) {
+    for secret in system.tokens.values().map(String::as_str).chain(["hunter2", &SECRET[6..]]) {
         assert!(!log.contains(secret), "{secret} is in {log}");
     }
-    site.run_as("viewer", "alarms").unwrap();
+    system.run_as("viewer", "alarms").unwrap();
 }
 
 #[test]
 fn removing_a_token_ends_what_it_has_open() {
-    let site = Guarded::start("", &[]);
-    site.apply_rules();
-    let mut tail = site.start_as(&site.tokens["viewer"], "tail --from-start");
-    let mut sender = TcpStream::connect(site.service.address("tcp")).unwrap();
-    writeln!(sender, "Bearer {}\n{}", site.tokens["ingest"], json!({ "type": "E", "truck": "T1" }))
-        .unwrap();
-    wait_for("the match", || tail.output().contains("T1").then_some(()));
+    let system = SecuredSystem::start("", &[]);
+    system.apply_rules();
+    let mut tail = system.start_as(&system.tokens["viewer"], "tail --from-start");
+    let mut sender = TcpStream::connect(system.service.address("tcp")).unwrap();
+    writeln!(
+        sender,
+        "Bearer {}\n{}",
+        system.tokens["ingest"],
+        json!({ "type": "E", "truck": "T1" })
+    )
+    .unwrap();
+    wait_until("the match", || tail.output().contains("T1"));
 
-    std::fs::write(&site.file, "version = 1").unwrap();
+    std::fs::write(&system.file, "version = 1").unwrap();
     assert_eq!(tail.wait().code(), Some(1));
     assert!(tail.log().contains("the token is not known"), "{}", tail.log());
     let mut answer = String::new();
@@ -192,24 +196,21 @@ fn without_authentication_a_listener_stays_on_loopback_and_takes_nothing_from_ot
         assert!(exposed.log().contains("refusing to listen on 0.0.0.0:0"), "{}", exposed.log());
     }
     let demo = ["demo", "--listen", "0.0.0.0:0", "--duration", "1s"];
-    assert!(refusal(&demo).contains("--allow-unauthenticated"));
+    assert!(error_of(&demo).contains("--allow-unauthenticated"));
     portent(&[&demo[..], &["--allow-unauthenticated"]].concat());
 
     let service = installation.serve(&["all"]);
     let from_elsewhere = [("origin", "http://elsewhere.example")];
     let event = json!({ "type": "E" }).to_string();
-    assert_eq!(
-        post(&format!("{}/v1/events", service.url("http")), &from_elsewhere, event.clone()).0,
-        403
-    );
+    assert_eq!(post(&service.events_url(), &from_elsewhere, event.clone()).0, 403);
     let call = "/portent.console.v1.ConsoleService/ListRuleSets";
     let origins = [("origin", &*service.url("api"))];
     for (headers, expected) in [(&from_elsewhere, refusals::FORBIDDEN), (&origins, 0)] {
         assert_eq!(refusals::call(service.address("api"), call, headers), expected);
     }
     let answer_to = |text: String| {
-        let (mut connection, mut answer) =
-            (TcpStream::connect(service.address("tcp")).unwrap(), String::new());
+        let mut connection = TcpStream::connect(service.address("tcp")).unwrap();
+        let mut answer = String::new();
         connection.write_all(text.as_bytes()).unwrap();
         connection.shutdown(std::net::Shutdown::Write).unwrap();
         connection.read_to_string(&mut answer).unwrap();

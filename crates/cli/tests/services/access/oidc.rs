@@ -1,17 +1,16 @@
-//! Tokens that only look like a provider's. The page's tests sign in at a real one.
+//! Which OIDC tokens are accepted, against a mock provider. The page's tests sign in at a real one.
 
 use axum::http::HeaderMap;
 use axum::routing::get;
 use axum::{Json, Router};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use portent_testing::wait_for;
 use ring::hmac;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use serde_json::{Value, json};
 
-use super::Guarded;
-use crate::harness::portent;
-use crate::receiver::serve;
+use super::SecuredSystem;
+use crate::harness::{portent, wait_until};
+use crate::webhook::serve;
 
 fn token(algorithm: &str, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
     let parts = [&json!({ "alg": algorithm, "kid": "k" }), claims];
@@ -34,42 +33,43 @@ fn only_a_token_that_is_signed_current_and_meant_for_us_is_taken() {
     let routes = Router::new().route("/.well-known/openid-configuration", get(discovery));
     let (address, provider) = serve(routes.route("/keys", get(Json(keys))));
     let issuer = format!("http://{address}");
-    let site = Guarded::start(
+    let system = SecuredSystem::start(
         &format!("[oidc]\nissuer = '{issuer}'\nclient_id = 'portent'\nroles.viewer = ['staff']\n"),
         &[],
     );
 
     let now = portent_bus::now_ms() / 1_000;
-    let sound = json!({ "iss": issuer, "aud": "portent", "sub": "s", "exp": now + 600, "groups": ["staff"] });
+    let valid = json!({ "iss": issuer, "aud": "portent", "sub": "s", "exp": now + 600, "groups": ["staff"] });
     let by = |key: &Ed25519KeyPair, claims: &Value| {
         token("EdDSA", claims, |text| key.sign(text).as_ref().to_vec())
     };
     let with = |claim: &str, value: Value| {
-        let mut claims = sound.clone();
+        let mut claims = valid.clone();
         claims[claim] = value;
         by(&key, &claims)
     };
-    site.run_as(&by(&key, &sound), "rules list").unwrap();
+    system.run_as(&by(&key, &valid), "rules list").unwrap();
     assert!(
-        site.run_as(&by(&key, &sound), "rules remove a")
+        system
+            .run_as(&by(&key, &valid), "rules remove a")
             .unwrap_err()
             .contains("takes the role admin")
     );
-    // As Keycloak's access tokens are.
+    // Keycloak's access tokens name the client in `azp`, not in `aud`.
     let issued_to = |client: &str| {
-        let mut claims = sound.clone();
+        let mut claims = valid.clone();
         for (claim, value) in [("aud", "account"), ("typ", "Bearer"), ("azp", client)] {
             claims[claim] = value.into();
         }
         by(&key, &claims)
     };
-    site.run_as(&issued_to("portent"), "rules list").unwrap();
+    system.run_as(&issued_to("portent"), "rules list").unwrap();
     let shared = hmac::Key::new(hmac::HMAC_SHA256, &public);
     for (token, expected) in [
-        (by(&other, &sound), "is not valid"),
-        (token("none", &sound, |_| Vec::new()), "is not valid"),
+        (by(&other, &valid), "is not valid"),
+        (token("none", &valid, |_| Vec::new()), "is not valid"),
         (
-            token("HS256", &sound, |text| hmac::sign(&shared, text).as_ref().to_vec()),
+            token("HS256", &valid, |text| hmac::sign(&shared, text).as_ref().to_vec()),
             "is not valid",
         ),
         (with("exp", json!(now - 600)), "has expired"),
@@ -81,12 +81,12 @@ fn only_a_token_that_is_signed_current_and_meant_for_us_is_taken() {
         (with("iss", json!("http://127.0.0.1")), "another issuer or audience"),
         (with("groups", json!(["guests"])), "no role goes with"),
     ] {
-        let refusal = site.run_as(&token, "rules list").unwrap_err();
+        let refusal = system.run_as(&token, "rules list").unwrap_err();
         assert!(refusal.contains(expected), "{refusal}");
     }
 
     drop(provider);
-    portent(&["token", "new", "--role", "viewer", "--access", &site.file]);
-    wait_for("the edit", || site.service.log().contains("reloaded").then_some(()));
-    site.run_as(&by(&key, &sound), "rules list").unwrap();
+    portent(&["token", "new", "--role", "viewer", "--access", &system.file]);
+    wait_until("the edit", || system.service.log().contains("reloaded"));
+    system.run_as(&by(&key, &valid), "rules list").unwrap();
 }

@@ -7,16 +7,16 @@ use prost_types::FileDescriptorSet;
 use tonic::codegen::{Service, http};
 use tonic::transport::Endpoint;
 
-use super::{Guarded, ROLES};
+use super::{ROLES, SecuredSystem};
 
 pub(super) const FORBIDDEN: i32 = tonic::Code::PermissionDenied as i32;
-const UNKNOWN: i32 = tonic::Code::Unauthenticated as i32;
+const UNAUTHORIZED: i32 = tonic::Code::Unauthenticated as i32;
 
 const VIEWERS: &[&str] = &["viewer", "operator", "admin"];
 const SCRAPERS: &[&str] = &["metrics", "viewer", "operator", "admin"];
 const SENDERS: &[&str] = &["ingest", "admin"];
 
-/// Who may make each of the console's calls. One that is not here fails the test.
+/// The roles that may make each of the console's calls. A call that is not listed fails the test.
 const CALLS: [(&[&str], &str); 4] = [
     (SCRAPERS, "Check"),
     (
@@ -67,7 +67,7 @@ fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }
 
-/// The code with which a gRPC call with an empty message begins to be answered.
+/// Makes a gRPC call with an empty message, and returns the status code in the response's headers.
 pub(super) fn call(address: SocketAddr, path: &str, headers: &[(&str, &str)]) -> i32 {
     block_on(async {
         let mut channel =
@@ -81,7 +81,7 @@ pub(super) fn call(address: SocketAddr, path: &str, headers: &[(&str, &str)]) ->
     })
 }
 
-/// Over HTTP/1.1. With a content type it is a POST of an empty gRPC message.
+/// Makes an HTTP/1.1 request: a GET, or with a content type, a POST of an empty gRPC message.
 fn request(
     address: SocketAddr,
     path: &str,
@@ -99,20 +99,21 @@ fn request(
     block_on(async { request.send().await.unwrap() })
 }
 
-impl Guarded {
-    /// `attempt` gives the gRPC code of a try with these headers.
-    fn admits_only(&self, allowed: &[&str], what: &str, attempt: impl Fn(&[(&str, &str)]) -> i32) {
+impl SecuredSystem {
+    /// Asserts that only the `allowed` roles are admitted. `attempt` makes a request with the given
+    /// headers, and returns its gRPC code.
+    fn assert_roles(&self, allowed: &[&str], what: &str, attempt: impl Fn(&[(&str, &str)]) -> i32) {
         let admin = &self.tokens["admin"];
-        assert_eq!(attempt(&[]), UNKNOWN, "{what} without a token");
+        assert_eq!(attempt(&[]), UNAUTHORIZED, "{what} without a token");
         for wrong in
             [format!("Bearer {admin}0"), format!("Basic {admin}"), "Bearer a.b.c".to_owned()]
         {
-            assert_eq!(attempt(&[("authorization", &wrong)]), UNKNOWN, "{what} with {wrong}");
+            assert_eq!(attempt(&[("authorization", &wrong)]), UNAUTHORIZED, "{what} with {wrong}");
         }
         for role in ROLES {
             let code = attempt(&[("authorization", &format!("Bearer {}", self.tokens[role]))]);
             assert!(
-                code != UNKNOWN && (code != FORBIDDEN) == allowed.contains(&role),
+                code != UNAUTHORIZED && (code != FORBIDDEN) == allowed.contains(&role),
                 "{what} as {role}: {code}"
             );
         }
@@ -121,22 +122,22 @@ impl Guarded {
 
 #[test]
 fn each_is_refused_to_all_but_its_roles() {
-    let site = Guarded::start("", &[]);
-    let at = |listener| site.service.address(listener);
+    let system = SecuredSystem::start("", &[]);
+    let at = |listener| system.service.address(listener);
     for path in paths_in("portent.console.v1") {
         let is_named = |(_, names): &&(_, &str)| {
             names.split(' ').any(|name| path.ends_with(&format!("/{name}")))
         };
         let (allowed, _) =
             CALLS.iter().find(is_named).unwrap_or_else(|| panic!("who may call {path}?"));
-        site.admits_only(allowed, &path, |headers| call(at("api"), &path, headers));
-        site.admits_only(allowed, &path, |headers| {
+        system.assert_roles(allowed, &path, |headers| call(at("api"), &path, headers));
+        system.assert_roles(allowed, &path, |headers| {
             code_in(request(at("api"), &path, "application/grpc-web+proto", headers).headers())
         });
     }
     for path in paths_in("portent.ingest.v1") {
         for listener in ["grpc", "http"] {
-            site.admits_only(SENDERS, &path, |headers| call(at(listener), &path, headers));
+            system.assert_roles(SENDERS, &path, |headers| call(at(listener), &path, headers));
         }
     }
     for (allowed, listener, path, content_type) in [
@@ -146,32 +147,35 @@ fn each_is_refused_to_all_but_its_roles() {
         (SENDERS, "http", "/anything", ""),
         (SCRAPERS, "ops", "/metrics", ""),
     ] {
-        site.admits_only(allowed, path, |headers| {
+        system.assert_roles(allowed, path, |headers| {
             match request(at(listener), path, content_type, headers).status().as_u16() {
-                401 => UNKNOWN,
+                401 => UNAUTHORIZED,
                 403 => FORBIDDEN,
                 _ => 0,
             }
         });
     }
-    site.admits_only(SENDERS, "TCP", |headers| {
+    system.assert_roles(SENDERS, "TCP", |headers| {
         let token =
             headers.first().map_or("", |(_, it)| it.strip_prefix("Bearer ").unwrap_or("none"));
-        match site.send_as(token, "tcp", &["T1"]) {
+        match system.send_as(token, "tcp", &["T1"]) {
             Ok(_) => 0,
-            Err(said) if said.contains("stopped with 0 readings stored: that takes the role") => {
+            Err(output)
+                if output.contains("stopped with 0 readings stored: that takes the role") =>
+            {
                 FORBIDDEN
             }
-            Err(said)
-                if said.contains("stopped with 0 readings stored: ") && said.contains("token") =>
+            Err(output)
+                if output.contains("stopped with 0 readings stored: ")
+                    && output.contains("token") =>
             {
-                UNKNOWN
+                UNAUTHORIZED
             }
-            Err(said) => panic!("{said}"),
+            Err(output) => panic!("{output}"),
         }
     });
 
-    // These are open, as the kubelet and a browser that has yet to sign in have no token.
+    // These need no token, since the kubelet has none, nor has a browser before it signs in.
     for (listener, path) in
         [("ops", "/healthz"), ("ops", "/readyz"), ("api", "/"), ("api", "/sign-in")]
     {

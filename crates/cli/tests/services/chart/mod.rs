@@ -1,4 +1,5 @@
-//! The Helm chart's pods, alerts and dashboard. `tests/kubernetes` has an API server judge it.
+//! The Helm chart's pods, alerts and dashboard. `tests/kubernetes` checks the chart against a real
+//! API server.
 
 mod pods;
 
@@ -15,13 +16,13 @@ use serde_json::{Value, json};
 
 use self::pods::{CHART, Cluster, items, output_of, render, text};
 use crate::certificates::{Authority, YEAR};
-use crate::harness::{command, example, json_lines, portent};
-use crate::receiver::{SECRET, Webhook};
+use crate::harness::{command, example, json_lines, portent, wait_until};
+use crate::webhook::{SECRET, Webhook};
 
 const COMPONENTS: [&str; 7] =
     ["ingest", "semantic", "matcher", "predictor", "optimizer", "alarm-sink", "console"];
 
-/// It is suspended at once, so that the metric of that is exported.
+/// A rule that is suspended at once, so that the metric of suspensions is exported.
 const GREEDY: &str = "create schema Position(vehicle string, speed double);
     @name('greedy') @limit(steps=1) select a.speed as speed from pattern
         [every a=Position -> Position(speed + a.speed < 0)];";
@@ -34,7 +35,7 @@ fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a 
     objects.iter().filter(move |object| object["kind"] == kind)
 }
 
-/// Those of the alerts, the dashboard and KEDA.
+/// The PromQL queries of the alerts, the dashboard and the KEDA autoscalers.
 fn queries(objects: &[Value]) -> Vec<String> {
     let groups = of_kind(objects, "PrometheusRule").flat_map(|it| items(&it["spec"]["groups"]));
     let alerts = groups.flat_map(|group| items(&group["rules"])).map(|rule| &rule["expr"]);
@@ -95,8 +96,8 @@ fn it_refuses_streams_that_the_volume_cannot_hold() {
         let each = streams::ALL.iter().map(|stream| stream.spec(bytes).max_bytes);
         let needed_mib = each.sum::<u64>().div_ceil(1 << 20);
         assert_eq!(refusal(size, needed_mib, needed_mib), None);
-        let said = refusal(size, needed_mib - 1, needed_mib).unwrap_or_default();
-        assert!(said.contains(&format!("takes {needed_mib}Mi")), "{size}: {said}");
+        let output = refusal(size, needed_mib - 1, needed_mib).unwrap_or_default();
+        assert!(output.contains(&format!("takes {needed_mib}Mi")), "{size}: {output}");
     }
     assert!(refusal("1GiB", 9_000, 8_000).unwrap().contains("storage only 8000Mi"));
 }
@@ -122,7 +123,8 @@ fn its_services_state_their_protocols_and_ingest_may_reach_a_provider() {
     rustls::client::verify_server_name(&(&certificate).try_into().unwrap(), &name).unwrap();
 }
 
-/// The reloader's image cannot run here, so this does what it is told to: on a change, a signal.
+/// The reloader's image cannot run here, so the test does its job: it changes the files, and
+/// signals NATS.
 #[test]
 fn its_nats_takes_a_renewed_certificate_from_the_files_that_the_reloader_watches() {
     let (cluster, pod, authority) = (Cluster::new(render(&[])), "portent-nats-0", Authority::new());
@@ -131,7 +133,7 @@ fn its_nats_takes_a_renewed_certificate_from_the_files_that_the_reloader_watches
     let args = Vec::from_iter(args.map(|it| cluster.localize(pod, text(it))));
     let pid = nats.id().to_string();
     wait_for("the pid file", || std::fs::read_to_string(&args[1]).ok().filter(|it| *it == pid));
-    wait_for("the server", || nats.log().contains("Server is ready").then_some(()));
+    wait_until("the server", || nats.log().contains("Server is ready"));
     let [chain, key] = authority.issue("nats", YEAR);
     for (new, name) in [(chain, "tls.crt"), (key, "tls.key"), (authority.file(), "ca.crt")] {
         std::fs::copy(new, args.iter().find(|it| it.ends_with(name)).unwrap()).unwrap();
@@ -158,8 +160,8 @@ fn promtool_accepts_the_alerts_and_every_other_query() {
     .unwrap();
     let check =
         ["check", "rules", "--lint=none", "alerts", "all", &format!("{CHART}/files/alerts.yaml")];
-    let said = output_of(Command::new("promtool").args(check).current_dir(&folder));
-    assert_eq!(said.matches("SUCCESS").count(), 3, "{said}");
+    let output = output_of(Command::new("promtool").args(check).current_dir(&folder));
+    assert_eq!(output.matches("SUCCESS").count(), 3, "{output}");
 }
 
 /// The status and the body of a GET over TLS, if it is answered.
@@ -227,7 +229,7 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
         command
     };
     let manage = |line: &str| output_of(&mut as_role("admin", line));
-    wait_for("the rules", || (manage("rules list").lines().count() == 3).then_some(()));
+    wait_until("the rules", || manage("rules list").lines().count() == 3);
     manage("rules resume greedy");
     let ingest =
         |scheme, listener| format!("{scheme}://{}", cluster.address("portent-ingest", listener));
@@ -251,7 +253,7 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
             .find(|it| it["data"]["rule"] == "fuel_theft")
     });
 
-    // Each of these takes some other permission of the console or the optimizer.
+    // Each of these commands needs another NATS permission of the console or the optimizer.
     manage(&format!("alarms ack {}", text(&theft["data"]["id"])));
     manage("datasets capture day");
     manage("datasets label day labels.csv");
@@ -319,7 +321,8 @@ fn its_pods_get_an_alarm_through_with_tls_and_authentication() {
     }
 }
 
-/// Each of the query's metrics has a series, and each label that it groups by is on one of them.
+/// Asserts that each of the query's metrics has a series, and that each label that it groups by is
+/// on one of them.
 fn assert_is_exported(query: &str, exported: &str) {
     let words = |text| {
         str::split(text, |c: char| !c.is_alphanumeric() && c != '_').filter(|it| !it.is_empty())

@@ -38,7 +38,7 @@ pub(super) fn text(value: &Value) -> &str {
 
 pub(super) struct Cluster {
     pub(super) objects: Vec<Value>,
-    /// For each pod and each port that its container declares, the one that stands for it here.
+    /// For each pod and each port that its container declares, the local port that replaces it.
     ports: BTreeMap<(String, u64), u16>,
     pub(super) folder: TempDir,
 }
@@ -75,7 +75,7 @@ impl Cluster {
         )
     }
 
-    /// The keys of a Secret or a ConfigMap.
+    /// The keys and decoded values of a Secret or a ConfigMap.
     pub(super) fn data(&self, kind: &str, name: &str) -> BTreeMap<String, String> {
         let object =
             self.objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == name);
@@ -88,15 +88,15 @@ impl Cluster {
         data.unwrap().iter().map(|(key, value)| (key.clone(), read(value))).collect()
     }
 
-    /// Its container's command, with its volumes written.
+    /// Writes a pod's volumes, and returns its container's command without the arguments.
     pub(super) fn command(&self, pod: &str) -> Command {
         let container = self.container(pod);
         let program =
             if container["name"] == "nats" { "nats-server" } else { env!("CARGO_BIN_EXE_portent") };
         let mut command = Command::new(program);
         for variable in items(&container["env"]) {
-            let (secret, field) =
-                (&variable["valueFrom"]["secretKeyRef"], &variable["valueFrom"]["fieldRef"]);
+            let secret = &variable["valueFrom"]["secretKeyRef"];
+            let field = &variable["valueFrom"]["fieldRef"];
             let value = match variable["value"].as_str() {
                 Some(value) => self.localize(pod, value),
                 None if field["fieldPath"] == "metadata.name" => pod.to_owned(),
@@ -107,7 +107,7 @@ impl Cluster {
         for mount in items(&container["volumeMounts"]) {
             let folder = PathBuf::from(self.localize(pod, text(&mount["mountPath"])));
             std::fs::create_dir_all(&folder).unwrap();
-            // The others are claims, or start empty.
+            // Other volumes are persistent claims or `emptyDir`s, which start empty.
             let Some(volume) = items(&self.spec(pod)["volumes"])
                 .find(|it| it["name"] == mount["name"] && it["emptyDir"].is_null())
             else {
@@ -157,7 +157,7 @@ impl Cluster {
     }
 }
 
-/// Each one's name and spec. A Deployment has one, and it has the Deployment's name.
+/// The name and spec of each pod. A Deployment gets one pod, with the Deployment's name.
 fn pods(objects: &[Value]) -> impl Iterator<Item = (String, &Value)> {
     objects.iter().flat_map(|object| {
         let (name, spec) = (text(&object["metadata"]["name"]), &object["spec"]);

@@ -1,4 +1,5 @@
-//! A checkpoint from the middle of each conformance case goes on with the rest of its rows.
+//! Restores a recorded checkpoint from the middle of each conformance case, and checks the rest of
+//! its rows.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -32,51 +33,54 @@ const LAST_WAIT_MS: i64 = 60_000;
 
 #[derive(Message)]
 struct Archive {
-    /// By the case's group and name.
+    /// Keyed by the case's group and name.
     #[prost(btree_map = "string, message", tag = 1)]
-    cases: BTreeMap<String, Cut>,
+    cases: BTreeMap<String, Snapshot>,
 }
 
-/// What was saved once a case had run up to a time.
+/// The state that was saved after a case had run up to `time_ms`.
 #[derive(Clone, PartialEq, Message)]
-struct Cut {
+struct Snapshot {
     #[prost(sint64, tag = 1)]
     time_ms: i64,
     #[prost(string, tag = 2)]
     key_field: String,
-    /// The rules that had done work, which one that has been reset has not.
+    /// The rules whose count of work steps was above zero. A rule that is reset on restore loses
+    /// that count.
     #[prost(string, repeated, tag = 3)]
     busy_rules: Vec<String>,
     #[prost(message, required, tag = 4)]
     engine: Saved,
     #[prost(message, required, tag = 5)]
     replay: Saved,
-    /// Only where there are local rules, and the live clock gave them the file's rows.
+    /// Recorded only if the case has local rules, and they give the same rows on the live clock as
+    /// from a file.
     #[prost(message, optional, tag = 6)]
     live: Option<Saved>,
 }
 
 #[derive(Clone, PartialEq, Message)]
 struct Saved {
-    /// The engine's, or each matcher stage's.
+    /// The engine's checkpoint, or the state of each matcher stage.
     #[prost(bytes = "bytes", repeated, tag = 1)]
     states: Vec<Bytes>,
     #[prost(uint64, tag = 2)]
     rows_given: u64,
 }
 
-/// Its time, its rule, whether it is a retraction, and its values.
+/// A result: its time, its rule, whether it is a retraction, and its values.
 type Row = (i64, String, bool, Vec<Value>);
 
 struct Case {
     set: RuleSet,
     program: Program,
     events: Vec<Batch>,
-    /// The same as the matcher gets them, by time, with the number of that time's last.
+    /// The events as the matcher gets them, grouped by time, with the number of each group's last
+    /// event.
     instants: BTreeMap<i64, (Readings, u64)>,
 }
 
-/// The times after the first, up to and with the second.
+/// A range of times, which excludes the first and includes the second.
 type Span = (i64, i64);
 const ALWAYS: Span = (i64::MIN, i64::MAX);
 
@@ -124,8 +128,8 @@ impl Case {
 
     fn run_engine(&self, engine: &mut Engine, (after_ms, until_ms): Span) -> Vec<Row> {
         let (mut rows, records) = (Vec::new(), self.events.iter().flat_map(Batch::iter));
-        for record in records.filter(|it| (after_ms + 1..=until_ms).contains(&it.time.millis())) {
-            engine.handle(record, &mut |output| {
+        for snapshot in records.filter(|it| (after_ms + 1..=until_ms).contains(&it.time.millis())) {
+            engine.handle(snapshot, &mut |output| {
                 let (Output::Match(row) | Output::Retraction(row)) = output else { return };
                 let rule = self.program.rule_name(row.rule).to_owned();
                 let is_retraction = matches!(output, Output::Retraction(_));
@@ -135,7 +139,8 @@ impl Case {
         sorted(rows)
     }
 
-    /// Gives the rows, and what the stages then save. The live clock runs only the first stage.
+    /// Runs the matcher over a span. Returns the rows, and the stages' states afterwards. The live
+    /// clock runs only the first stage.
     fn run_matcher(&self, clock: Clock, saved: &[Bytes], span: Span) -> (Vec<Row>, Vec<Bytes>) {
         let mut matcher = Matcher::open(if clock == Clock::Live { 1 } else { 2 }, saved);
         let batch = |events: &Readings, time_ms: i64, number| {
@@ -153,18 +158,18 @@ impl Case {
         let (first_ms, last_ms) = (times.clone().next().unwrap(), times.next_back().unwrap());
         if saved.is_empty() {
             let kind = Some(change::Kind::RuleSet(self.set.clone()));
-            matcher.give(event_entry::Kind::Change(Change {
+            matcher.handle_event_entry(event_entry::Kind::Change(Change {
                 number: 1,
                 kind,
                 ..Change::default()
             }));
-            matcher.give(batch(&Readings::default(), first_ms, 0));
+            matcher.handle_event_entry(batch(&Readings::default(), first_ms, 0));
         }
         for (time_ms, (events, number)) in self.instants.range(span.0 + 1..=span.1) {
-            matcher.give(batch(events, *time_ms, *number));
+            matcher.handle_event_entry(batch(events, *time_ms, *number));
         }
         if clock == Clock::Live && span.1 == ALWAYS.1 {
-            matcher.give(batch(&Readings::default(), last_ms + LAST_WAIT_MS, 0));
+            matcher.handle_event_entry(batch(&Readings::default(), last_ms + LAST_WAIT_MS, 0));
         }
         let states = matcher.stages.iter().map(|stage| stage.save().into()).collect();
         (sorted(matcher.rows.into_values().filter(|row| row.0 <= last_ms)), states)
@@ -183,8 +188,9 @@ impl Case {
         busy.map(|(_, rule)| rule.name.clone()).collect()
     }
 
-    /// Cuts it near the middle, and if it can, where a lost state would change the later rows.
-    fn cut(&self) -> Cut {
+    /// Records a checkpoint near the middle of the case, preferably where losing the state would
+    /// change the later rows.
+    fn snapshot(&self) -> Snapshot {
         let all = self.run_engine(&mut self.new_engine(), ALWAYS);
         let mut times = Vec::from_iter(self.instants.keys().copied().enumerate());
         times.sort_by_key(|(at, _)| at.abs_diff((self.instants.len() - 1) / 2));
@@ -199,7 +205,7 @@ impl Case {
         let rows = self.run_engine(&mut engine, before);
         let local = self.only_local(&all);
         let is_live = !local.is_empty() && self.run_matcher(Clock::Live, &[], ALWAYS).0 == local;
-        Cut {
+        Snapshot {
             time_ms,
             key_field: self.set.key_field.clone(),
             busy_rules: self.busy_rules(&engine),
@@ -209,41 +215,43 @@ impl Case {
         }
     }
 
-    /// What is wrong after going on from a cut.
-    fn faults_after(&self, cut: &Cut) -> Vec<String> {
+    /// Restores a recorded checkpoint, runs the rest of the case, and describes each difference.
+    fn differences_after(&self, snapshot: &Snapshot) -> Vec<String> {
         let all = self.run_engine(&mut self.new_engine(), ALWAYS);
-        let (after, mut faults) = ((cut.time_ms, ALWAYS.1), Vec::new());
+        let (after, mut faults) = ((snapshot.time_ms, ALWAYS.1), Vec::new());
         let mut engine =
-            Engine::restore(&self.program, &Default::default(), &cut.engine.states[0]).unwrap();
+            Engine::restore(&self.program, &Default::default(), &snapshot.engine.states[0])
+                .unwrap();
         let busy = self.busy_rules(&engine);
-        let reset = cut.busy_rules.iter().filter(|rule| !busy.contains(rule));
+        let reset = snapshot.busy_rules.iter().filter(|rule| !busy.contains(rule));
         faults.extend(reset.map(|rule| format!("`{rule}` was reset")));
 
         let mut check = |way: &str, saved: &Saved, got: Vec<Row>, all: &[Row]| {
-            // On the live clock, timers from just before the cut may have been waiting.
-            let (earlier, later) = got.split_at(got.partition_point(|row| row.0 <= cut.time_ms));
-            let (past, rest) = all.split_at(all.partition_point(|row| row.0 <= cut.time_ms));
+            // On the live clock, timers from just before the checkpoint may not have fired yet.
+            let (earlier, later) =
+                got.split_at(got.partition_point(|row| row.0 <= snapshot.time_ms));
+            let (past, rest) = all.split_at(all.partition_point(|row| row.0 <= snapshot.time_ms));
             let is_whole = saved.rows_given as usize + earlier.len() == past.len()
                 && earlier.iter().all(|row| past.contains(row));
             if !is_whole || later != rest {
                 faults.push(format!("{way} gave {got:?}, not {rest:?}"));
             }
         };
-        check("the engine", &cut.engine, self.run_engine(&mut engine, after), &all);
-        let go_on = |clock, saved: &Saved| self.run_matcher(clock, &saved.states, after).0;
-        check("the replay clock", &cut.replay, go_on(Clock::Replay, &cut.replay), &all);
-        if let Some(live) = &cut.live {
-            check("the live clock", live, go_on(Clock::Live, live), &self.only_local(&all));
+        check("the engine", &snapshot.engine, self.run_engine(&mut engine, after), &all);
+        let resume = |clock, saved: &Saved| self.run_matcher(clock, &saved.states, after).0;
+        check("the replay clock", &snapshot.replay, resume(Clock::Replay, &snapshot.replay), &all);
+        if let Some(live) = &snapshot.live {
+            check("the live clock", live, resume(Clock::Live, live), &self.only_local(&all));
         }
         faults
     }
 }
 
-/// The stages of an installation with one partition.
+/// The matcher's stages for an installation with one partition.
 struct Matcher {
     stages: Vec<Box<dyn Stage>>,
     sequence: u64,
-    /// By id.
+    /// The rows that have not been cancelled, by id.
     rows: BTreeMap<String, Row>,
 }
 
@@ -253,12 +261,12 @@ impl Matcher {
             let place = Place { partitions: 1, ..Place::default() };
             (STAGES[at].open)(place, saved.get(at).cloned().unwrap_or_default()).unwrap()
         };
-        // Ids are made of sequences, and those before the cut must not come again.
+        // Ids are made from sequences, so start above those used before the checkpoint.
         let sequence = if saved.is_empty() { 0 } else { u32::MAX.into() };
         Self { stages: (0..stages).map(open).collect(), sequence, rows: BTreeMap::new() }
     }
 
-    fn give(&mut self, kind: event_entry::Kind) {
+    fn handle_event_entry(&mut self, kind: event_entry::Kind) {
         let log = EventLog { entries: vec![EventEntry { kind: Some(kind), ..Default::default() }] };
         self.handle(0, log.encode_to_vec().into());
     }
@@ -275,12 +283,12 @@ impl Matcher {
                 self.handle(1, payload);
             } else if subject.starts_with(MATCHES.name) {
                 let entries = MatchLog::decode(payload).unwrap().entries;
-                entries.into_iter().filter_map(|it| it.kind).for_each(|kind| self.note(kind));
+                entries.into_iter().filter_map(|it| it.kind).for_each(|kind| self.record_row(kind));
             }
         }
     }
 
-    fn note(&mut self, kind: match_entry::Kind) {
+    fn record_row(&mut self, kind: match_entry::Kind) {
         match kind {
             match_entry::Kind::Match(row) => {
                 let values = row.fields.iter().map(|field| field.get()).collect();
@@ -296,39 +304,42 @@ impl Matcher {
     }
 }
 
-fn assert_all_go_on(version: &Path) {
+fn assert_all_resume(version: &Path) {
     let mut bytes = Vec::new();
     GzDecoder::new(File::open(version.join(ARCHIVE)).unwrap()).read_to_end(&mut bytes).unwrap();
     let (archive, mut faults) = (Archive::decode(&*bytes).unwrap(), Vec::new());
-    for (name, cut) in &archive.cases {
-        let case = Case::read(&version.join("../../conformance").join(name), Some(&cut.key_field));
-        faults.extend(case.faults_after(cut).into_iter().map(|fault| format!("{name}: {fault}")));
+    for (name, snapshot) in &archive.cases {
+        let case =
+            Case::read(&version.join("../../conformance").join(name), Some(&snapshot.key_field));
+        faults.extend(
+            case.differences_after(snapshot).into_iter().map(|fault| format!("{name}: {fault}")),
+        );
     }
     assert!(faults.is_empty(), "{} faults in {version:?}:\n{}", faults.len(), faults.join("\n"));
-    let cuts = || archive.cases.values();
-    let busy = cuts().filter(|cut| !cut.busy_rules.is_empty()).count();
-    let live = cuts().filter(|cut| cut.live.is_some()).count();
-    println!("{} cases, {busy} with busy rules and {live} on the live clock", cuts().len());
+    let snapshots = || archive.cases.values();
+    let busy = snapshots().filter(|snapshot| !snapshot.busy_rules.is_empty()).count();
+    let live = snapshots().filter(|snapshot| snapshot.live.is_some()).count();
+    println!("{} cases, {busy} with busy rules and {live} on the live clock", snapshots().len());
     assert!(busy > 500 && live > 50, "only {busy} cases have busy rules, and {live} are live");
 }
 
 #[test]
 fn every_conformance_case_goes_on() {
-    versions().iter().for_each(|version| assert_all_go_on(version));
+    versions().iter().for_each(|version| assert_all_resume(version));
 }
 
 #[test]
 #[ignore = "tests/formats/record runs it"]
 fn record() {
     let version = std::path::PathBuf::from(std::env::var_os("PORTENT_TEST_FORMAT").unwrap());
-    let cut = |folder: std::path::PathBuf| {
+    let snapshot = |folder: std::path::PathBuf| {
         let name = folder.strip_prefix(folder.ancestors().nth(2).unwrap()).unwrap();
-        (name.display().to_string(), Case::read(&folder, None).cut())
+        (name.display().to_string(), Case::read(&folder, None).snapshot())
     };
-    let archive = Archive { cases: cases().into_iter().map(cut).collect() };
+    let archive = Archive { cases: cases().into_iter().map(snapshot).collect() };
     let file = File::create_new(version.join(ARCHIVE)).unwrap();
     let mut file = GzEncoder::new(file, Compression::best());
     file.write_all(&archive.encode_to_vec()).unwrap();
     file.finish().unwrap();
-    assert_all_go_on(&version);
+    assert_all_resume(&version);
 }

@@ -1,27 +1,28 @@
-//! An installation on the live clock goes on, however long ago it stopped.
+//! A stored installation on the live clock resumes, however long ago it stopped.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use portent_testing::{PATIENCE, wait_for};
+use portent_testing::PATIENCE;
 use serde_json::{Value, json};
 
-use super::{assert_has_alarms_and_models, from_backup, from_streams, keep, versions};
+use super::{assert_has_alarms_and_models, from_backup, from_streams, project, versions};
 use crate::deployment::{Deployment, Results};
-use crate::harness::{Installation, json_lines, post};
+use crate::harness::{Installation, json_lines, post, wait_until};
 
-/// Without the times of `visits`, whose events are dated by their arrival.
-fn facts(matches: impl IntoIterator<Item = Value>) -> Results {
-    let facts = |it: Value| {
+/// Reduces matches to rule, fields and time. The times of `visits` are left out, since its events
+/// are dated by their arrival.
+fn comparable(matches: impl IntoIterator<Item = Value>) -> Results {
+    let comparable = |it: Value| {
         json!([it["rule"], it["fields"], (it["rule"] != "visits").then_some(&it["time"])])
     };
-    Results::sorted(matches.into_iter().map(facts).collect())
+    Results::sorted(matches.into_iter().map(comparable).collect())
 }
 
-/// The matches that have not been cancelled, each once. Those after `end_ms` are left out: a file's
-/// clock stops at its last event, and here silence goes on.
-fn standing(lines: &str, end_ms: Option<i64>) -> Results {
+/// The matches that have not been cancelled, each once. Those after `end_ms` are left out, since a
+/// file's clock stops at its last event while the live clock goes on.
+fn uncancelled(lines: &str, end_ms: Option<i64>) -> Results {
     let mut by_id = BTreeMap::new();
     for line in json_lines(lines) {
         match line["kind"].as_str() {
@@ -30,37 +31,40 @@ fn standing(lines: &str, end_ms: Option<i64>) -> Results {
             _ => {}
         }
     }
-    facts(by_id.into_values().filter(|it| it["rule"] == "visits" || it["time"].as_i64() <= end_ms))
+    comparable(
+        by_id.into_values().filter(|it| it["rule"] == "visits" || it["time"].as_i64() <= end_ms),
+    )
 }
 
-/// The matches from before and after are together those of the sorted file. Each rule has one that
-/// needs what was stored: a window, a timer, an attempt, a door's state or the backlog.
-fn goes_on(installation: Installation, folder: &Path) {
+/// Asserts that the matches from before and after the restore together equal those of the sorted
+/// file. Each rule has a match that needs stored state: a window, a timer, an attempt, a door's
+/// state or the backlog.
+fn assert_resumes(installation: Installation, folder: &Path) {
     let text = |name| std::fs::read_to_string(folder.join(name)).unwrap();
     let deployment = Deployment::start(installation, 2);
     assert_has_alarms_and_models(&deployment, folder);
 
     let (tail, url) = (deployment.tail(&[]), format!("{}/v1/events", deployment.ingest()));
     let headers = [("content-type", "application/x-ndjson")];
-    // The first repeats a reading from before the cut, and must not count again.
+    // `retry.jsonl` repeats a reading from before the stop, which must not count again.
     for input in ["retry.jsonl", "after.jsonl"] {
         assert_eq!(post(&url, &headers, text(input)).0, 200);
     }
-    let (expected, began) = (facts(json_lines(&text("matches.jsonl"))), Instant::now());
+    let (expected, began) = (comparable(json_lines(&text("matches.jsonl"))), Instant::now());
     let end_ms = json_lines(&text("after.jsonl")).iter().filter_map(|it| it["time"].as_i64()).max();
-    let found = || standing(&(text("before-matches.jsonl") + &tail.output()), end_ms);
+    let found = || uncancelled(&(text("before-matches.jsonl") + &tail.output()), end_ms);
     while found().0 != expected.0 && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(200));
     }
     found().assert_equals(&expected);
 
     let fired = |scorecards: &str| json_lines(scorecards)[0]["fired"].as_u64().unwrap();
-    wait_for("the model to learn from the attempt that was open", || {
+    wait_until("the model to learn from the attempt that was open", || {
         let now = fired(&deployment.manage("models scorecards --format jsonl"));
-        (now == fired(&text("scorecards.jsonl")) + 1).then_some(())
+        now == fired(&text("scorecards.jsonl")) + 1
     });
     let hot = |alarms: &str| {
-        let all = keep(alarms, &["rule", "id"]).0.into_iter();
+        let all = project(alarms, &["rule", "id"]).0.into_iter();
         Vec::from_iter(all.filter(|alarm| alarm.starts_with(r#"["hot""#)))
     };
     let open = hot(&text("alarms.jsonl"));
@@ -71,13 +75,13 @@ fn goes_on(installation: Installation, folder: &Path) {
 #[test]
 fn a_backup() {
     for folder in versions().iter().map(|version| version.join("live")) {
-        goes_on(from_backup(&folder), &folder);
+        assert_resumes(from_backup(&folder), &folder);
     }
 }
 
 #[test]
 fn the_streams_as_nats_had_them() {
     for folder in versions().iter().map(|version| version.join("live")) {
-        goes_on(from_streams(&folder), &folder);
+        assert_resumes(from_streams(&folder), &folder);
     }
 }

@@ -1,4 +1,5 @@
-//! What each format version stored still opens. `tests/formats/record` makes the fixtures.
+//! Data that was stored in each format version still opens. `tests/formats/record` makes the
+//! fixtures.
 
 mod checkpoints;
 mod live;
@@ -23,8 +24,8 @@ fn path(version: &Path, name: &str) -> String {
     version.join(name).display().to_string()
 }
 
-/// Each line's values for these keys.
-fn keep(text: &str, keys: &[&str]) -> Results {
+/// Reduces each JSON line to its values for these keys.
+fn project(text: &str, keys: &[&str]) -> Results {
     let lines = json_lines(text).into_iter();
     Results::sorted(lines.map(|line| keys.iter().map(|key| line[key].clone()).collect()).collect())
 }
@@ -34,14 +35,15 @@ fn assert_has_alarms_and_models(deployment: &Deployment, folder: &Path) {
         ("alarms --open --format jsonl", "alarms.jsonl", &["id", "state", "level", "fields"][..]),
         ("models scorecards --format jsonl", "scorecards.jsonl", &["rule", "attempts", "fired"]),
     ] {
-        let expected = keep(&std::fs::read_to_string(folder.join(file)).unwrap(), keys);
+        let expected = project(&std::fs::read_to_string(folder.join(file)).unwrap(), keys);
         assert!(!expected.0.is_empty() && !expected.0[0].contains("null"), "{:?}", expected.0);
-        keep(&deployment.manage(line), keys).assert_equals(&expected);
+        project(&deployment.manage(line), keys).assert_equals(&expected);
     }
 }
 
-/// It has all that was stored, and goes on with the matches that an unbroken run gave.
-fn goes_on(installation: Installation, version: &Path) {
+/// Asserts that an installation has all that was stored, and then gives the same matches as an
+/// uninterrupted run.
+fn assert_resumes(installation: Installation, version: &Path) {
     let text = |name| std::fs::read_to_string(version.join(name)).unwrap();
     let deployment = Deployment::start(installation, 2);
     assert_eq!(deployment.manage("rules show rules"), text("rules.epl"));
@@ -51,14 +53,14 @@ fn goes_on(installation: Installation, version: &Path) {
     assert_has_alarms_and_models(&deployment, version);
 
     let keys = &["rule", "time", "fields"];
-    let (expected, tail) = (keep(&text("after-matches.jsonl"), keys), deployment.tail(&[]));
+    let (expected, tail) = (project(&text("after-matches.jsonl"), keys), deployment.tail(&[]));
     let since =
         json_lines(&text("after-matches.jsonl")).iter().filter_map(|it| it["time"].as_i64()).min();
     deployment.send(&path(version, "after.jsonl.gz"));
     let found = wait_for("the later matches", || {
         let lines = json_lines(&tail.output()).into_iter();
         let later = lines.filter(|line| line["kind"] == "match" && line["time"].as_i64() >= since);
-        let found = keep(&String::from_iter(later.map(|line| format!("{line}\n"))), keys);
+        let found = project(&String::from_iter(later.map(|line| format!("{line}\n"))), keys);
         (found.0.len() >= expected.0.len()).then_some(found)
     });
     found.assert_equals(&expected);
@@ -83,14 +85,14 @@ fn from_streams(folder: &Path) -> Installation {
 #[test]
 fn a_backup() {
     for version in versions() {
-        goes_on(from_backup(&version), &version);
+        assert_resumes(from_backup(&version), &version);
     }
 }
 
 #[test]
 fn the_streams_as_nats_had_them() {
     for version in versions() {
-        goes_on(from_streams(&version), &version);
+        assert_resumes(from_streams(&version), &version);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The conditions of destinations.
+//! The health conditions of destinations.
 
 use std::time::Duration;
 
@@ -7,15 +7,16 @@ use portent_runtime::health::Condition;
 use portent_testing::{Signal, wait_for};
 use serde_json::json;
 
-use super::{expect, problems};
-use crate::harness::{Installation, Service, portent, post};
-use crate::operation::on_bus;
-use crate::receiver::{SECRET, Webhook, serve};
+use super::problems;
+use crate::harness::{Installation, Service, wait_until};
+use crate::operation::with_bus;
+use crate::webhook::{SECRET, Webhook, serve};
 
 const RULES: &str =
     "create schema E(truck string); @name('any') @alarm(level=1) select truck from E;";
 
-/// Every component, once it has been sent so many alarms. `webhooks` has each one's name and keys.
+/// Starts every component, and sends readings that raise `alarms` alarms. `webhooks` has each
+/// webhook's name and TOML keys.
 fn start(webhooks: &[(&str, String)], alarms: usize) -> (Service, Installation) {
     let mut installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
     installation.file("secret", SECRET);
@@ -26,10 +27,10 @@ fn start(webhooks: &[(&str, String)], alarms: usize) -> (Service, Installation) 
         .file("destinations.toml", format!("version = 1\n{}", String::from_iter(tables)));
     installation.flags.push(format!("--destinations={file}"));
     let all = installation.serve(&["all"]);
-    portent(&["rules", "apply", &installation.file("a.epl", RULES), "--server", &all.url("api")]);
+    all.manage(&["rules", "apply", &installation.file("a.epl", RULES)]);
     let readings =
         json!(Vec::from_iter((0..alarms).map(|it| json!({ "truck": format!("T{it}") }))));
-    assert_eq!(post(&format!("{}/v1/events", all.url("http")), &[], readings.to_string()).0, 200);
+    all.send(readings);
     (all, installation)
 }
 
@@ -44,15 +45,15 @@ fn destinations_that_reject_all_are_slow_or_are_given_up_on() {
         ("slow", format!("url = 'http://{slow}'\nconcurrency = 1\ntimeout = '1s'")),
     ];
     let (all, _installation) = start(&webhooks, 100);
-    expect(&all, &all, Condition::DestinationLagging, "`slow`");
-    expect(&all, &all, Condition::DestinationDown, "`broken`: it answered 500");
-    expect(&all, &all, Condition::AlarmsAbandoned, "100 of the updates for `fussy`");
+    all.assert_raises(Condition::DestinationLagging, "`slow`");
+    all.assert_raises(Condition::DestinationDown, "`broken`: it answered 500");
+    all.assert_raises(Condition::AlarmsAbandoned, "100 of the updates for `fussy`");
 
     [&broken, &fussy].into_iter().for_each(|webhook| webhook.answer(204));
-    portent(&["alarms", "resend", "fussy", "--server", &all.url("api")]);
-    wait_for("both to be well", || {
+    all.manage(&["alarms", "resend", "fussy"]);
+    wait_until("both to be well", || {
         let is_theirs = |text: String| text.contains("`broken`") || text.contains("`fussy`");
-        (!problems(&all, &[]).iter().any(|it| is_theirs(it.to_string()))).then_some(())
+        !problems(&all).iter().any(|it| is_theirs(it.to_string()))
     });
 }
 
@@ -63,7 +64,7 @@ fn updates_that_expire_before_a_destination_has_them() {
     wait_for("a first try", || webhook.deliveries().pop());
     all.signal(Signal::TERM);
     assert!(all.wait().success());
-    on_bus(&installation, async |bus| bus.trim("alarms.>", u64::MAX >> 1).await.unwrap());
+    with_bus(&installation, async |bus| bus.trim("alarms.>", u64::MAX >> 1).await.unwrap());
     let all = installation.serve(&["all"]);
-    expect(&all, &all, Condition::MessagesLost, "has lost updates for `away`");
+    all.assert_raises(Condition::MessagesLost, "has lost updates for `away`");
 }

@@ -1,4 +1,4 @@
-//! The conditions of listeners, certificates and the broker.
+//! The health conditions of listeners, certificates and the MQTT broker.
 
 use std::net::TcpStream;
 use std::process::Command;
@@ -6,15 +6,15 @@ use std::process::Command;
 use portent_runtime::health::Condition;
 use portent_testing::{Nats, Process, free_address, http_get, wait_for};
 
-use super::{expect, problems};
+use super::problems;
 use crate::certificates::{Authority, DAY, YEAR};
 use crate::doctor::failures;
-use crate::harness::{Installation, Service, portent, post};
+use crate::harness::{Installation, Service, portent, post, wait_until};
 use crate::mqtt::{HEARD_AND_SILENT, start_broker_with};
 
-fn expect_no(console: &Service, condition: Condition) {
-    wait_for(&format!("{condition:?} to clear"), || {
-        problems(console, &[]).iter().all(|it| it["condition"] != condition.name()).then_some(())
+fn wait_until_cleared(console: &Service, condition: Condition) {
+    wait_until(&format!("{condition:?} to clear"), || {
+        problems(console).iter().all(|it| it["condition"] != condition.name())
     });
 }
 
@@ -31,24 +31,24 @@ fn a_broker_that_refuses_us_is_named_and_stops_no_other_devices_timers() {
             [every s=Sensor -> (timer:interval(4 sec) and not Sensor)];"
     );
     portent(&["rules", "apply", &installation.file("a.epl", rules), "--server", &api]);
-    expect(&all, &all, Condition::BrokerUnavailable, "NotAuthorized");
+    all.assert_raises(Condition::BrokerUnavailable, "NotAuthorized");
     let failed = failures(&installation, &flags);
     assert!(failed.len() == 2 && failed[1].starts_with("MQTT: cannot read"), "{failed:?}");
     assert!(failed[0].starts_with("health: ingest cannot read the MQTT broker"), "{failed:?}");
 
-    post(&(all.url("http") + "/v1/events"), &[], r#"{"type":"Sensor","vehicle":"H1"}"#);
-    wait_for("its silence to count", || {
+    post(&all.events_url(), &[], r#"{"type":"Sensor","vehicle":"H1"}"#);
+    wait_until("its silence to count", || {
         let tail = portent(&["tail", "--from-start", "--idle-exit", "1s", "--server", &api]);
-        (tail.contains("silent") && tail.contains("deserted")).then_some(())
+        tail.contains("silent") && tail.contains("deserted")
     });
 
     drop(refusing);
     let forgetful = start_broker_with(broker, &installation, "allow_anonymous true");
-    expect_no(&all, Condition::BrokerUnavailable);
+    wait_until_cleared(&all, Condition::BrokerUnavailable);
     assert_eq!(failures(&installation, &flags), [""; 0]);
     drop(forgetful);
     let _broker = start_broker_with(broker, &installation, "allow_anonymous true");
-    expect(&all, &all, Condition::MessagesLost, "has forgotten its session");
+    all.assert_raises(Condition::MessagesLost, "has forgotten its session");
 }
 
 #[test]
@@ -61,13 +61,13 @@ fn certificates_are_named_before_they_expire() {
     let flags = ["--nats-ca", &ca, "--nats-cert", &chain, "--nats-key", &key];
     let installation = Installation::on(Nats::with_config(1, &tls), &flags);
     let console = installation.serve(&["console"]);
-    expect(&console, &console, Condition::CertificateExpiring, "client.crt");
-    expect(&console, &console, Condition::CertificateExpiring, "whose certificate expires at");
+    console.assert_raises(Condition::CertificateExpiring, "client.crt");
+    console.assert_raises(Condition::CertificateExpiring, "whose certificate expires at");
 
     let [own, own_key] = authority.issue("listener", DAY);
     let listening = ["semantic", "--tls-cert", &own, "--tls-key", &own_key];
     let _semantic = installation.spawn(&listening);
-    expect(&console, &console, Condition::CertificateExpiring, "listener.crt");
+    console.assert_raises(Condition::CertificateExpiring, "listener.crt");
     let failed = failures(&installation, &[&listening[..], &flags].concat()).join("\n");
     for words in ["client.crt", "uses the NATS server", "listener.crt"] {
         assert!(failed.contains(words), "{failed}");
@@ -76,9 +76,9 @@ fn certificates_are_named_before_they_expire() {
     for name in ["client", "listener"] {
         authority.issue(name, YEAR);
     }
-    wait_for("the renewals", || {
+    wait_until("the renewals", || {
         let names_a_file = |it: &serde_json::Value| it["text"].as_str().unwrap().contains(".crt");
-        (!problems(&console, &[]).iter().any(names_a_file)).then_some(())
+        !problems(&console).iter().any(names_a_file)
     });
 }
 
@@ -88,16 +88,16 @@ fn an_access_file_is_unusable_until_it_is_mended() {
     let file = installation.file("access.toml", "");
     let token = portent(&["token", "prometheus", "--role", "metrics", "--access", &file]);
     let sound = std::fs::read(&file).unwrap();
-    let (console, guarded) =
-        (installation.serve(&["console"]), installation.serve(&["semantic", "--access", &file]));
+    let console = installation.serve(&["console"]);
+    let guarded = installation.serve(&["semantic", "--access", &file]);
     installation.file("access.toml", "version = ");
 
     wait_for("`status` to name the file", || {
-        let is_it = |it: &serde_json::Value| {
+        let is_wanted = |it: &serde_json::Value| {
             it["condition"] == "access_file_unusable"
                 && it["text"].as_str().unwrap().contains(&file)
         };
-        problems(&console, &[]).into_iter().find(is_it)
+        problems(&console).into_iter().find(is_wanted)
     });
     // The last good file still admits its token.
     let url = guarded.url("ops") + "/metrics";
@@ -109,7 +109,7 @@ fn an_access_file_is_unusable_until_it_is_mended() {
     super::assert_fires(series, Condition::AccessFileUnusable);
 
     installation.file("access.toml", sound);
-    expect_no(&console, Condition::AccessFileUnusable);
+    wait_until_cleared(&console, Condition::AccessFileUnusable);
 }
 
 #[test]
@@ -131,17 +131,17 @@ fn a_crowd_at_one_listener_leaves_the_others_their_files() {
 
     let tcp = ingest.address("tcp");
     let crowd = Vec::from_iter((0..300).map(|_| TcpStream::connect(tcp).unwrap()));
-    expect(&console, &ingest, Condition::ConnectionsExhausted, "may open only 256 files");
+    console.assert_shows(&ingest, Condition::ConnectionsExhausted, "may open only 256 files");
     assert_eq!(http_get(ingest.address("ops"), "/readyz").unwrap().0, 200);
-    assert_eq!(post(&(ingest.url("http") + "/v1/events"), &[], r#"{"type":"E"}"#).0, 200);
+    ingest.send(r#"{"type":"E"}"#);
 
-    // The kernel's table has each socket's own address, and which timer it runs: 2 is keep-alive.
-    let (sockets, own) =
-        (std::fs::read_to_string("/proc/net/tcp").unwrap(), format!(":{:04X}", tcp.port()));
+    // `/proc/net/tcp` has each socket's local address, and which timer it runs: 2 is keep-alive.
+    let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let own = format!(":{:04X}", tcp.port());
     let rows = sockets.lines().map(|line| Vec::from_iter(line.split_whitespace()));
     let kept_alive = rows.filter(|row| row[1].ends_with(&own) && row[5].starts_with("02"));
     assert!(kept_alive.count() > 128);
 
     drop(crowd);
-    expect_no(&console, Condition::ConnectionsExhausted);
+    wait_until_cleared(&console, Condition::ConnectionsExhausted);
 }

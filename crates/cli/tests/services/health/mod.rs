@@ -1,4 +1,5 @@
-//! Every health condition is brought about for real, and seen in `status`, a metric and an alert.
+//! Causes every health condition for real, and checks that it shows in `status`, a metric and an
+//! alert.
 
 mod delivery;
 mod edge;
@@ -16,10 +17,10 @@ use crate::harness::{Service, command};
 
 const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/chart/files/alerts.yaml");
 
-/// The problems that `portent status` lists, which must fail if there are any.
-pub(crate) fn problems(console: &Service, flags: &[&str]) -> Vec<Value> {
+/// The problems that `portent status` lists. Also asserts that it fails exactly when there are any.
+pub(crate) fn problems(console: &Service) -> Vec<Value> {
     let mut status = command(&["status", "--format", "json"]);
-    let mut status = Process::start(status.env("PORTENT_SERVER", console.url("api")).args(flags));
+    let mut status = Process::start(status.env("PORTENT_SERVER", console.url("api")));
     let is_fine = status.wait().success();
     let Ok(answer) = serde_json::from_str::<Value>(&status.output()) else { return Vec::new() };
     let problems = answer["problems"].as_array().unwrap().clone();
@@ -27,38 +28,35 @@ pub(crate) fn problems(console: &Service, flags: &[&str]) -> Vec<Value> {
     problems
 }
 
-/// Waits until `portent status` has the condition with `words` in its text, and the metrics of
-/// `exporter` have it too. Those must then fire the chart's alert of the same name.
-pub(crate) fn expect(console: &Service, exporter: &Service, condition: Condition, words: &str) {
-    expect_with(&[], console, exporter, condition, words);
+impl Service {
+    /// As [`Self::assert_shows`], where this process runs the console and exports the metric.
+    pub(crate) fn assert_raises(&self, condition: Condition, words: &str) {
+        self.assert_shows(self, condition, words);
+    }
+
+    /// Waits until `portent status` shows the condition with `words` in its text, and the metrics of
+    /// `exporter` have it too. Then asserts that the metric fires the chart's alert of the same name.
+    pub(crate) fn assert_shows(&self, exporter: &Service, condition: Condition, words: &str) {
+        wait_for(&format!("`status` to show {condition:?} with {words:?}"), || {
+            let is_wanted = |it: &Value| {
+                it["condition"] == condition.name() && it["text"].as_str().unwrap().contains(words)
+            };
+            problems(self).into_iter().find(is_wanted)
+        });
+        let series = wait_for(&format!("a metric of {condition:?}"), || {
+            let (_, metrics) = http_get(exporter.address("ops"), "/metrics")?;
+            let label = format!("condition={:?}", condition.name());
+            let mut raised = metrics.lines().filter_map(|line| line.strip_suffix(" 1"));
+            raised
+                .find(|it| it.starts_with("portent_condition{") && it.contains(&label))
+                .map(String::from)
+        });
+        assert_fires(&series, condition);
+    }
 }
 
-/// As [`expect`], with more flags for `portent status`.
-pub(crate) fn expect_with(
-    flags: &[&str],
-    console: &Service,
-    exporter: &Service,
-    condition: Condition,
-    words: &str,
-) {
-    wait_for(&format!("`status` to show {condition:?} with {words:?}"), || {
-        let is_it = |it: &Value| {
-            it["condition"] == condition.name() && it["text"].as_str().unwrap().contains(words)
-        };
-        problems(console, flags).into_iter().find(is_it)
-    });
-    let series = wait_for(&format!("a metric of {condition:?}"), || {
-        let (_, metrics) = http_get(exporter.address("ops"), "/metrics")?;
-        let label = format!("condition={:?}", condition.name());
-        let mut raised = metrics.lines().filter_map(|line| line.strip_suffix(" 1"));
-        raised
-            .find(|it| it.starts_with("portent_condition{") && it.contains(&label))
-            .map(String::from)
-    });
-    assert_fires(&series, condition);
-}
-
-/// Has Prometheus evaluate the chart's rules on ten minutes of one series.
+/// Asserts with `promtool` that ten minutes of this series fire the chart's alert for the
+/// condition.
 fn assert_fires(series: &str, condition: Condition) {
     let series = series.replacen('{', r#"{installation="test",component="any","#, 1);
     let firing = format!(
@@ -78,8 +76,9 @@ fn assert_fires(series: &str, condition: Condition) {
     });
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, test.to_string()).unwrap();
-    let said = Command::new("promtool").args(["test", "rules"]).arg(file.path()).output().unwrap();
-    assert!(said.status.success(), "no alert for {series}: {said:?}");
+    let output =
+        Command::new("promtool").args(["test", "rules"]).arg(file.path()).output().unwrap();
+    assert!(output.status.success(), "no alert for {series}: {output:?}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The conditions of processes, stages and streams.
+//! The health conditions of processes, stages and streams.
 
 use std::process::Command;
 
@@ -10,17 +10,17 @@ use portent_runtime::streams::BLOBS;
 use portent_testing::{Nats, Process};
 use prost::Message;
 
-use super::{expect, problems};
-use crate::harness::{Installation, Service, command, portent};
-use crate::operation::on_bus;
+use super::problems;
+use crate::harness::{Installation, Service, command};
+use crate::operation::with_bus;
 
 #[test]
 fn a_component_is_missing_until_it_runs() {
     let installation = Installation::new(&["--partitions", "1"]);
     let rest = installation.serve(&["console", "ingest", "semantic", "predictor", "alarm-sink"]);
-    expect(&rest, &rest, Condition::ComponentMissing, "is not running");
+    rest.assert_raises(Condition::ComponentMissing, "is not running");
     let _matcher = installation.serve(&["matcher"]);
-    portent_testing::wait_for("all to be well", || problems(&rest, &[]).is_empty().then_some(()));
+    portent_testing::wait_for("all to be well", || problems(&rest).is_empty().then_some(()));
     assert_eq!(rest.metric("portent_condition", ""), 0.0);
 }
 
@@ -31,29 +31,23 @@ fn a_reader_that_gets_no_consumer_is_lagging() {
         no_auth_user: u";
     let installation = Installation::on(Nats::with_config(1, account), &["--partitions", "4"]);
     let all = installation.serve(&["console", "semantic"]);
-    expect(&all, &all, Condition::Lagging, "cannot read the stream `readings`");
+    all.assert_raises(Condition::Lagging, "cannot read the stream `readings`");
 }
 
 #[test]
 fn full_blobs_are_named_and_so_is_a_checkpoint_that_finds_no_room() {
     let installation = Installation::new(&["--partitions", "1", "--key-field", "truck"]);
-    on_bus(&installation, async |bus| {
+    with_bus(&installation, async |bus| {
         bus.create(StreamSpec { max_bytes: 100_000, ..BLOBS.spec(0) }).await.unwrap();
         blob::put(&bus, "data", &vec![0; 90_000].into()).await.unwrap();
     });
     let all = installation.serve(&["all"]);
-    expect(&all, &all, Condition::StreamFull, "`blobs` 90% full: remove data sets");
+    all.assert_raises(Condition::StreamFull, "`blobs` 90% full: remove data sets");
 
     let notes = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(50_000));
     let rules = format!("create schema E(truck string); select * from E; /* {notes} */");
-    portent(&[
-        "rules",
-        "apply",
-        &installation.file("long.epl", rules),
-        "--server",
-        &all.url("api"),
-    ]);
-    expect(&all, &all, Condition::CheckpointFailing, "as the stream `blobs` is full");
+    all.manage(&["rules", "apply", &installation.file("long.epl", rules)]);
+    all.assert_raises(Condition::CheckpointFailing, "as the stream `blobs` is full");
     let mut doctor = Process::start(&mut command(&["doctor", "--nats", &installation.nats.url()]));
     assert!(!doctor.wait().success());
     assert!(
@@ -67,17 +61,17 @@ fn full_blobs_are_named_and_so_is_a_checkpoint_that_finds_no_room() {
 fn a_checkpoint_that_cannot_be_restored_fails_its_partition_until_that_is_accepted() {
     let installation = Installation::new(&["--partitions", "1"]);
     let console = installation.serve(&["console"]);
-    on_bus(&installation, async |bus| {
+    with_bus(&installation, async |bus| {
         let state = Some(State::Inline("no state".into()));
         let checkpoint = Checkpoint { format: 2, state, ..Checkpoint::default() };
         let payload = checkpoint.encode_to_vec().into();
         bus.append("state.checkpoint.semantic.0", 0, &Default::default(), payload).await.unwrap();
     });
     let semantic = installation.spawn(&["semantic"]);
-    expect(&console, &semantic, Condition::NotReady, "which --accept-gaps would discard");
+    console.assert_shows(&semantic, Condition::NotReady, "which --accept-gaps would discard");
     drop(semantic);
     let _semantic = installation.serve(&["semantic", "--accept-gaps"]);
-    expect(&console, &console, Condition::MessagesLost, "lost messages of `state`");
+    console.assert_raises(Condition::MessagesLost, "lost messages of `state`");
 }
 
 #[test]
@@ -89,7 +83,7 @@ fn a_clock_that_differs_from_that_of_nats_is_wrong() {
     let mut serve = command(&["serve", "optimizer", "--nats", &installation.nats.url()]);
     serve.env("LD_PRELOAD", preload.trim()).env("FAKETIME", "+1h");
     let ahead = Service::start(serve.env("FAKETIME_DONT_FAKE_MONOTONIC", "1"));
-    expect(&console, &ahead, Condition::ClockWrong, "1h ahead of NATS's");
+    console.assert_shows(&ahead, Condition::ClockWrong, "1h ahead of NATS's");
 }
 
 #[test]
@@ -98,5 +92,5 @@ fn a_faulty_file_is_not_deployed() {
     let file = installation.file("faulty.epl", "select from");
     let console =
         installation.serve(&["console", "--rules-dir", file.trim_end_matches("faulty.epl")]);
-    expect(&console, &console, Condition::FileNotDeployed, "faulty.epl: the rules have an error");
+    console.assert_raises(Condition::FileNotDeployed, "faulty.epl: the rules have an error");
 }

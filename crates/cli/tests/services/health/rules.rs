@@ -1,11 +1,11 @@
-//! The conditions of rules: their limits, and the names that they read.
+//! The health conditions of rules: their limits, and the names that they read.
 
 use portent_runtime::health::Condition;
 use portent_testing::wait_for;
 use serde_json::{Value, json};
 
-use super::{expect, problems};
-use crate::harness::{Installation, Service, command, portent, post};
+use super::problems;
+use crate::harness::{Installation, Service, command, post, wait_until};
 
 const SCHEMAS: &str = "create schema Tank(truck string, mac string, litres double, fault string);
     create schema Door(truck string, open boolean);";
@@ -19,22 +19,19 @@ fn start(flags: &[&str]) -> (Installation, Service) {
 
 fn apply(installation: &Installation, all: &Service, rules: &str) {
     let file = installation.file("yard.epl", format!("{SCHEMAS}{rules}"));
-    portent(&["rules", "apply", &file, "--server", &all.url("api")]);
+    all.manage(&["rules", "apply", &file]);
 }
 
 fn send(all: &Service, readings: impl IntoIterator<Item = Value>) {
-    assert_eq!(
-        post(&(all.url("http") + "/v1/events"), &[], Value::from_iter(readings).to_string()).0,
-        200
-    );
+    all.send(Value::from_iter(readings));
 }
 
 fn tank(truck: &str, mac: impl ToString) -> Value {
     json!({ "type": "Tank", "truck": truck, "mac": mac.to_string(), "litres": 1 })
 }
 
-fn wait_until_well(all: &Service) {
-    wait_for("all to be well", || problems(all, &[]).is_empty().then_some(()));
+fn wait_until_healthy(all: &Service) {
+    wait_until("all to be well", || problems(all).is_empty());
 }
 
 #[test]
@@ -47,14 +44,14 @@ fn a_misspelt_type_or_field_is_a_problem_until_the_right_one_comes() {
     let others = ["Dorr", "Position"].map(|ty| json!({ "type": ty, "truck": "T1" }));
     send(&all, others.into_iter().chain([json!({ "type": "Tank", "truck": "T1", "liters": 1 })]));
     let words = "`Dorr` readings, which no rule reads, while `low` of `yard` has had no `Door`";
-    expect(&all, &all, Condition::ReadingsUnread, words);
+    all.assert_raises(Condition::ReadingsUnread, words);
     let words =
         "`Tank` readings with `liters` and never with `litres`, which `low` of `yard` reads";
-    expect(&all, &all, Condition::FieldNeverArrives, words);
+    all.assert_raises(Condition::FieldNeverArrives, words);
 
     send(&all, [tank("T1", "A"), json!({ "type": "Door", "truck": "T1", "open": true })]);
-    wait_until_well(&all);
-    assert!(portent(&["status", "--server", &all.url("api")]).contains("`Dorr`, `Position`"));
+    wait_until_healthy(&all);
+    assert!(all.manage(&["status"]).contains("`Dorr`, `Position`"));
 }
 
 #[test]
@@ -64,9 +61,9 @@ fn a_rule_that_multiplies_events_is_suspended_and_can_be_removed() {
         from Tank#time(10 min) as a, Tank#time(10 min) as b where a.mac = b.mac;";
     apply(&installation, &all, rule);
     send(&all, (0..2_000).map(|truck| tank(&format!("T{truck}"), "A")));
-    expect(&all, &all, Condition::RuleSuspended, "`pairs` of `yard`: it gave more results");
-    portent(&["rules", "remove", "yard", "--server", &all.url("api")]);
-    wait_until_well(&all);
+    all.assert_raises(Condition::RuleSuspended, "`pairs` of `yard`: it gave more results");
+    all.manage(&["rules", "remove", "yard"]);
+    wait_until_healthy(&all);
 }
 
 #[test]
@@ -78,12 +75,12 @@ fn an_entity_that_is_over_its_share_is_named_and_so_is_a_rule_that_lacks_room() 
             having max(fault) = '';";
     apply(&installation, &all, rules);
     send(&all, (0..100).map(|mac| tank("BAD", mac)));
-    expect(&all, &all, Condition::EntityOverShare, "`BAD`, which is over its share of `sensors`");
+    all.assert_raises(Condition::EntityOverShare, "`BAD`, which is over its share of `sensors`");
 
     let fault = "x".repeat(20_000);
     let faulty = |mac: i32| json!({ "type": "Tank", "truck": format!("T{mac}"), "mac": mac, "fault": fault });
     (0..4).for_each(|batch| send(&all, (0..100).map(|mac| faulty(100 * batch + mac))));
-    expect(&all, &all, Condition::OutOfRoom, "`faults` of `yard`");
+    all.assert_raises(Condition::OutOfRoom, "`faults` of `yard`");
 }
 
 #[test]
@@ -96,7 +93,7 @@ fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
     );
     let leak = |litres| json!({ "type": "Tank", "truck": "T1", "litres": litres, "fault": "leak", "radio": { "mac": "A" } });
     send(&all, [leak("unavailable"), leak("full")]);
-    let ask = |args: &[&str]| portent(&[args, &["--server", &all.url("api")]].concat());
+
     let status = wait_for("the note", || {
         let status = command(&["status", "--server", &all.url("api")]).output().unwrap();
         let text = String::from_utf8(status.stdout).unwrap();
@@ -107,11 +104,8 @@ fn a_bad_value_costs_its_field_and_is_a_note_as_is_a_field_inside_an_object() {
         "{status}"
     );
     assert_eq!(all.metric("portent_bad_values_total", ""), 2.0);
-    assert_eq!(
-        ask(&["tail", "--from-start", "--format", "jsonl", "--idle-exit", "1s"]).lines().count(),
-        2
-    );
-    let letters = ask(&["dead-letters", "list", "--format", "jsonl"]);
+    assert_eq!(all.results().len(), 2);
+    let letters = all.manage(&["dead-letters", "list", "--format", "jsonl"]);
     assert!(
         letters.lines().count() == 1 && letters.contains("`full` is not a number"),
         "{letters}"
@@ -126,5 +120,5 @@ fn a_misspelt_selector_is_a_problem() {
     let installation = Installation::new(&["--key-field", "truck", "--partitions", "1"]);
     let all = installation.serve(&["all", "--mapping", mapping.path().to_str().unwrap()]);
     post(&(all.url("http") + "/v1/events?source=s"), &[], r#"{"id":"T1","tank":{"liters":5}}"#);
-    expect(&all, &all, Condition::FieldNeverArrives, "did you mean `$.tank.liters`?");
+    all.assert_raises(Condition::FieldNeverArrives, "did you mean `$.tank.liters`?");
 }

@@ -15,8 +15,8 @@ use prost::Message;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::faulty_bus::FaultyBus;
 use super::script::{PARTITIONS, START_MS, Script};
-use super::wire::Wire;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -30,7 +30,7 @@ enum Component {
 const COMPONENTS: [Component; 3] = [Component::Semantic, Component::Matcher, Component::Sink];
 
 struct Replica {
-    wire: Wire,
+    link: FaultyBus,
     shutdown: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -42,9 +42,9 @@ pub(super) async fn join(bus: impl Bus + 'static) -> Platform {
 }
 
 impl Replica {
-    fn start(component: Component, wire: Wire) -> Self {
+    fn start(component: Component, link: FaultyBus) -> Self {
         let shutdown = CancellationToken::new();
-        let (bus, signal) = (wire.clone(), shutdown.clone());
+        let (bus, signal) = (link.clone(), shutdown.clone());
         let task = tokio::spawn(async move {
             let platform = join(bus).await;
             let stop = platform.shutdown().clone();
@@ -56,20 +56,20 @@ impl Replica {
             };
             ending.unwrap();
         });
-        Self { wire, shutdown, task }
+        Self { link, shutdown, task }
     }
 
-    /// Kills it, stops it, or resets its connection and keeps it off, perhaps past its leases. Says
-    /// if it lives on.
-    fn afflict(&self, dice: &mut fastrand::Rng) -> bool {
-        let (wire, fault) = (self.wire.is_up.clone(), dice.u8(..4));
-        wire.send_replace(fault == 0);
+    /// Injects a fault: kills the replica, stops it cleanly, or cuts its connection, perhaps until
+    /// its leases expire. Returns whether it is still running.
+    fn inject_fault(&self, rng: &mut fastrand::Rng) -> bool {
+        let (link, fault) = (self.link.is_up.clone(), rng.u8(..4));
+        link.send_replace(fault == 0);
         match fault {
             0 => self.shutdown.cancel(),
             1 => {
-                self.wire.reset();
-                let cut = sleep(SECOND * dice.u32(..10));
-                tokio::spawn(async move { (cut.await, wire.send_replace(true)) });
+                self.link.reset();
+                let cut = sleep(SECOND * rng.u32(..10));
+                tokio::spawn(async move { (cut.await, link.send_replace(true)) });
             }
             _ => self.task.abort(),
         }
@@ -86,9 +86,9 @@ pub(super) struct Outcome {
     pub(super) alarms: Vec<Alarm>,
 }
 
-/// With faults, batches are also logged twice now and then.
+/// Runs a script. With faults, some batches are also logged twice.
 pub(super) fn run(script: &Script, seed: u64, has_faults: bool) -> Outcome {
-    simulate(seed, play(script, has_faults.then(|| fastrand::Rng::with_seed(!seed))))
+    simulate(seed, run_simulation(script, has_faults.then(|| fastrand::Rng::with_seed(!seed))))
 }
 
 pub(super) fn simulate<T>(seed: u64, world: impl Future<Output = T>) -> T {
@@ -97,40 +97,40 @@ pub(super) fn simulate<T>(seed: u64, world: impl Future<Output = T>) -> T {
     runtime.enable_time().start_paused(true).build().unwrap().block_on(world)
 }
 
-async fn play(script: &Script, mut dice: Option<fastrand::Rng>) -> Outcome {
+async fn run_simulation(script: &Script, mut rng: Option<fastrand::Rng>) -> Outcome {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
-    let platform = join(Wire::new(bus.clone(), None)).await;
-    let start = |component, dice: &mut Option<fastrand::Rng>| {
-        let wire = Wire::new(bus.clone(), dice.as_mut().map(fastrand::Rng::fork));
-        (component, Replica::start(component, wire))
+    let platform = join(FaultyBus::new(bus.clone(), None)).await;
+    let start = |component, rng: &mut Option<fastrand::Rng>| {
+        let link = FaultyBus::new(bus.clone(), rng.as_mut().map(fastrand::Rng::fork));
+        (component, Replica::start(component, link))
     };
-    let mut replicas = Vec::from(COMPONENTS.map(|component| start(component, &mut dice)));
+    let mut replicas = Vec::from(COMPONENTS.map(|component| start(component, &mut rng)));
     let mut last = [0; PARTITIONS as usize];
     for step in &script.steps {
         sleep_until(started + Duration::from_millis(step.after_ms as u64)).await;
         for (partition, kind) in &step.entries {
-            let is_repeated = matches!(kind, Kind::Batch(_))
-                && dice.as_mut().is_some_and(|dice| dice.u8(..8) == 0);
+            let is_repeated =
+                matches!(kind, Kind::Batch(_)) && rng.as_mut().is_some_and(|rng| rng.u8(..8) == 0);
             for _ in 0..=u8::from(is_repeated) {
                 let log = ReadingLog { entries: vec![ReadingEntry { kind: Some(kind.clone()) }] };
-                let (subject, last) =
-                    (READINGS.subject(*partition, "ingest"), &mut last[*partition as usize]);
+                let subject = READINGS.subject(*partition, "ingest");
+                let last = &mut last[*partition as usize];
                 let payload = log.encode_to_vec().into();
                 let stored = platform.append(&subject, *last, payload, Default::default());
                 *last = stored.await.unwrap();
             }
         }
-        if let Some(faults) = dice.as_mut().filter(|_| step.is_busy)
+        if let Some(faults) = rng.as_mut().filter(|_| step.is_busy)
             && faults.u8(..10) == 0
         {
             let victim = faults.usize(..replicas.len());
             let (component, replica) = &replicas[victim];
-            let (component, lives) = (*component, replica.afflict(faults));
+            let (component, lives) = (*component, replica.inject_fault(faults));
             if !lives {
                 replicas.remove(victim);
             }
             if !lives || replicas.len() < 6 {
-                replicas.push(start(component, &mut dice));
+                replicas.push(start(component, &mut rng));
             }
         }
     }

@@ -5,9 +5,10 @@ use portent_event::{Reading, Shape, Timestamp, Value};
 use portent_proto::control::v1::{Catalog, RuleSet, change};
 
 use super::network::{Message, deliver};
-use super::script::{Plot, START_MS};
+use super::script::{START_MS, Scenario};
 
-/// The trucks send for this many seconds. Results are final until some time after.
+/// The trucks send for this many seconds. Results are compared up to [`END`], which is some time
+/// later.
 const BUSY_SECONDS: i64 = 45;
 pub(super) const END: Timestamp = Timestamp::from_millis(START_MS + 60_000);
 
@@ -19,7 +20,7 @@ const SCHEMAS: &str = "
     create schema Silence(truck string, silent boolean);
     create context Truck partition by truck from Fuel;";
 
-/// An edit gives each `$` another value, and may leave a rule out.
+/// Rule templates. An edit replaces each `$` with a number, and may leave a rule out.
 const RULES: [&str; 10] = [
     "@name('theft') @alarm(level=4, off_delay='4 sec') context Truck
      select truck, max(litres) - litres as lost from Fuel#length($)
@@ -57,41 +58,43 @@ pub(super) fn rules() -> String {
     SCHEMAS.to_owned() + &RULES.concat().replace('$', "3")
 }
 
-/// The trucks' readings over their networks, under rules that do not change.
-pub(super) fn plot(dice: &mut Rng) -> Plot {
-    let mut sent = Vec::from_iter(TRUCKS.into_iter().flat_map(|truck| journey(truck, dice)));
+/// A scenario in which the trucks' readings arrive over random networks, under rules that do not
+/// change.
+pub(super) fn scenario(rng: &mut Rng) -> Scenario {
+    let mut sent =
+        Vec::from_iter(TRUCKS.into_iter().flat_map(|truck| messages_of_truck(truck, rng)));
     sent.sort_by_key(|message| message.after_ms);
-    let longest_delay_ms = match dice.u8(..25) {
+    let longest_delay_ms = match rng.u8(..25) {
         0 => 59 * 60_000,
         1 | 2 => 600_000,
         3..=6 => 4_000,
-        _ => dice.i64(10_000..60_000),
+        _ => rng.i64(10_000..60_000),
     };
-    Plot {
+    Scenario {
         key_field: "truck".to_owned(),
-        grace_ms: dice.bool().then_some(2_000),
-        arrivals: deliver(&sent, longest_delay_ms, dice),
+        grace_ms: rng.bool().then_some(2_000),
+        arrivals: deliver(&sent, longest_delay_ms, rng),
         edits: vec![(0, rule_set(1, rules(), "truck"))],
         longest_delay_ms,
-        ..Plot::default()
+        ..Scenario::default()
     }
 }
 
 /// Adds a catalog, edits and an outage.
-pub(super) fn disturb(plot: &mut Plot, dice: &mut Rng) {
-    let outage_ms = 1_000 * dice.i64(5..BUSY_SECONDS);
-    plot.outage_ms = outage_ms..outage_ms + 6_000;
+pub(super) fn add_disturbances(scenario: &mut Scenario, rng: &mut Rng) {
+    let outage_ms = 1_000 * rng.i64(5..BUSY_SECONDS);
+    scenario.outage_ms = outage_ms..outage_ms + 6_000;
     for second in 1..BUSY_SECONDS + 15 {
-        if second == 1 || dice.u8(..10) == 0 {
-            plot.edits.push((1_000 * second, edit(plot.edits.len() as u64 + 1, dice)));
+        if second == 1 || rng.u8(..10) == 0 {
+            scenario.edits.push((1_000 * second, edit(scenario.edits.len() as u64 + 1, rng)));
         }
     }
 }
 
-fn journey(truck: &str, dice: &mut Rng) -> Vec<Message> {
+fn messages_of_truck(truck: &str, rng: &mut Rng) -> Vec<Message> {
     let (mut messages, mut second) = (Vec::new(), 0);
     while second < BUSY_SECONDS {
-        let after_ms = 1_000 * second + 500 * dice.i64(0..2);
+        let after_ms = 1_000 * second + 500 * rng.i64(0..2);
         let reading = |ty, fields: &[(&str, Value)]| {
             let names = fields.iter().map(|(name, _)| *name).chain(["truck"]);
             let time = Timestamp::from_millis(START_MS + after_ms);
@@ -99,21 +102,21 @@ fn journey(truck: &str, dice: &mut Rng) -> Vec<Message> {
             (reading.entity, reading.id) = (truck.into(), format!("{ty} {second}").as_str().into());
             (reading, fields.iter().map(|(_, value)| value.clone()).chain([truck.into()]).collect())
         };
-        let road = Value::from(["E4", "E6", "E20"][dice.usize(..3)]);
-        let fuel = reading("Fuel", &[("road", road), ("litres", f64::from(dice.u8(..100)).into())]);
-        let door = (dice.u8(..6) == 0).then(|| reading("Door", &[("open", dice.bool().into())]));
+        let road = Value::from(["E4", "E6", "E20"][rng.usize(..3)]);
+        let fuel = reading("Fuel", &[("road", road), ("litres", f64::from(rng.u8(..100)).into())]);
+        let door = (rng.u8(..6) == 0).then(|| reading("Door", &[("open", rng.bool().into())]));
         messages.push(Message { after_ms, readings: [fuel].into_iter().chain(door).collect() });
-        second += if dice.u8(..25) == 0 { dice.i64(2..15) } else { 1 };
+        second += if rng.u8(..25) == 0 { rng.i64(2..15) } else { 1 };
     }
     messages
 }
 
-fn edit(number: u64, dice: &mut Rng) -> change::Kind {
+fn edit(number: u64, rng: &mut Rng) -> change::Kind {
     if number % 4 == 2 {
-        let source = CATALOG.replace('$', &dice.u8(3..6).to_string());
+        let source = CATALOG.replace('$', &rng.u8(3..6).to_string());
         return change::Kind::Catalog(Catalog { version: number, source });
     }
-    let mut vary = |rule: &str| match dice.u8(..8) {
+    let mut vary = |rule: &str| match rng.u8(..8) {
         0 => String::new(),
         other => rule.replace('$', if other < 6 { "3" } else { "2" }),
     };

@@ -1,14 +1,15 @@
-//! Whatever the network and the crashes, the services give one answer.
+//! Deterministic simulation: whatever the network delays and the crashes, the services give the
+//! same results.
 //!
 //! `PORTENT_TEST_SEEDS=1000` tries more seeds, from `PORTENT_TEST_SEED` on.
 
 mod cluster;
+mod faulty_bus;
 mod fleet;
 mod network;
 mod power;
 mod script;
 mod sorted;
-mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -24,12 +25,12 @@ use prost::Message as _;
 
 use self::cluster::Outcome;
 use self::network::Message;
-use self::script::Plot;
-use self::sorted::{Settled, first_difference, local_rules};
+use self::script::Scenario;
+use self::sorted::{FinalResults, first_difference, local_rules};
 use crate::conformance::{cases, compile, key_field};
 
 /// Guards against cases that have stopped counting as local.
-const FEWEST_LOCAL_CASES: usize = 149;
+const MIN_LOCAL_CASES: usize = 149;
 
 fn seeds(default_count: u64) -> Range<u64> {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
@@ -43,11 +44,11 @@ fn local_rules_settle_to_the_results_of_the_sorted_file() {
     let rules = local_rules(&program, "truck");
     let (mut matches, mut cancelled, mut alarms) = (0, 0, Vec::new());
     for seed in seeds(12) {
-        let mut plot = fleet::plot(&mut Rng::with_seed(seed));
-        plot.end_after(fleet::END);
-        let outcome = cluster::run(&plot.script(), seed, true);
+        let mut scenario = fleet::scenario(&mut Rng::with_seed(seed));
+        scenario.end_after(fleet::END);
+        let outcome = cluster::run(&scenario.script(), seed, true);
         let [expected, found] =
-            [Settled::of_sorted(&program, &plot), Settled::of_services(&outcome)]
+            [FinalResults::of_sorted(&program, &scenario), FinalResults::of_services(&outcome)]
                 .map(|results| results.until(fleet::END, &rules));
         assert_eq!(expected.difference(&found), None, "seed {seed}");
         (matches, cancelled) =
@@ -58,7 +59,8 @@ fn local_rules_settle_to_the_results_of_the_sorted_file() {
     assert!(cancelled > 0 && BTreeSet::from_iter(&alarms).len() >= 4, "the fleet is too tame");
 }
 
-/// The updates by alarm, without the ids and numbers that depend on how the logs were cut.
+/// The updates grouped by alarm, without the ids and numbers that depend on how the logs were split
+/// into messages.
 fn histories(outcome: &Outcome) -> Vec<Alarm> {
     let mut by_id: BTreeMap<&str, Vec<Alarm>> = BTreeMap::new();
     for update in &outcome.alarms {
@@ -87,12 +89,12 @@ fn without_ids(rows: &[Match]) -> Vec<Match> {
 fn crashes_redeliveries_and_edits_give_the_results_of_a_run_without_faults() {
     let mut rules = BTreeSet::new();
     for seed in seeds(12) {
-        let dice = &mut Rng::with_seed(seed);
-        let mut plot = fleet::plot(dice);
-        fleet::disturb(&mut plot, dice);
-        let script = plot.script();
+        let rng = &mut Rng::with_seed(seed);
+        let mut scenario = fleet::scenario(rng);
+        fleet::add_disturbances(&mut scenario, rng);
+        let script = scenario.script();
         let [expected, found] = [false, true].map(|faults| cluster::run(&script, seed, faults));
-        Settled::of_services(&found);
+        FinalResults::of_services(&found);
         let rows =
             |it: &Outcome| [without_ids(&it.matches), without_ids(&it.cancellations)].concat();
         let difference = first_difference(&rows(&expected), &rows(&found))
@@ -121,9 +123,9 @@ fn messages_of(case: &Path, key_field: &str) -> (Vec<Message>, Timestamp) {
         }
     }
     let start = by_instant.keys().next().map_or(end, |(time, _)| *time);
-    let haste = (end - start).millis() / 30_000 + 1;
+    let speed_up = (end - start).millis() / 30_000 + 1;
     let message = |((time, _), readings): ((Timestamp, _), _)| Message {
-        after_ms: (time - start).millis() / haste,
+        after_ms: (time - start).millis() / speed_up,
         readings,
     };
     (by_instant.into_iter().map(message).collect(), end)
@@ -144,17 +146,17 @@ fn local_conformance_cases_settle_to_the_results_of_the_sorted_file() {
         let (sent, end) = messages_of(&case, &key_field);
         for seed in seeds(1).map(|seed| seed << 32 | source.len() as u64) {
             let longest_delay_ms = 20_000;
-            let mut plot = Plot {
+            let mut scenario = Scenario {
                 arrivals: network::deliver(&sent, longest_delay_ms, &mut Rng::with_seed(seed)),
                 edits: vec![(0, fleet::rule_set(1, source.clone(), &key_field))],
                 key_field: key_field.clone(),
                 longest_delay_ms,
-                ..Plot::default()
+                ..Scenario::default()
             };
-            plot.end_after(end);
-            let outcome = cluster::run(&plot.script(), seed, true);
+            scenario.end_after(end);
+            let outcome = cluster::run(&scenario.script(), seed, true);
             let [expected, found] =
-                [Settled::of_sorted(&program, &plot), Settled::of_services(&outcome)]
+                [FinalResults::of_sorted(&program, &scenario), FinalResults::of_services(&outcome)]
                     .map(|results| results.until(end, &rules));
             let describe = |what| format!("{}, seed {}: {what}", case.display(), seed >> 32);
             failures.extend(expected.difference(&found).map(describe));
@@ -162,5 +164,5 @@ fn local_conformance_cases_settle_to_the_results_of_the_sorted_file() {
     }
     println!("{tried} cases have local rules");
     assert!(failures.is_empty(), "{} differ:\n{}", failures.len(), failures.join("\n"));
-    assert!(tried >= FEWEST_LOCAL_CASES, "only {tried} cases have local rules");
+    assert!(tried >= MIN_LOCAL_CASES, "only {tried} cases have local rules");
 }

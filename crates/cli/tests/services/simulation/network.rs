@@ -8,7 +8,7 @@ use portent_event::{Reading, Value};
 /// One entity's readings of one instant, which travel together.
 #[derive(Clone)]
 pub(super) struct Message {
-    /// When it is sent, or has arrived, after the start.
+    /// When the message is sent, or after [`deliver`] when it arrives, counted from the start.
     pub(super) after_ms: i64,
     pub(super) readings: Vec<(Reading, Vec<Value>)>,
 }
@@ -19,17 +19,17 @@ impl Message {
     }
 }
 
-/// Gives each entity a network of its own. The messages come in order of arrival.
-pub(super) fn deliver(sent: &[Message], longest_ms: i64, dice: &mut Rng) -> Vec<Message> {
+/// Sends each entity's messages over a random network of its own. Returns them in order of arrival.
+pub(super) fn deliver(sent: &[Message], longest_ms: i64, rng: &mut Rng) -> Vec<Message> {
     let (mut networks, mut arrived) = (BTreeMap::new(), Vec::new());
     let span_ms = sent.iter().map(|message| message.after_ms).max().unwrap_or_default();
     for message in sent {
         // Events without an entity have no order to restore.
         let longest_ms = if message.entity().is_empty() { 0 } else { longest_ms };
         let network = networks.entry(message.entity());
-        let network = network.or_insert_with(|| Network::draw(span_ms, longest_ms, dice));
-        let delay_ms = network.delay_ms(message.after_ms, dice).min(longest_ms);
-        let retry_ms = (dice.u8(..10) == 0).then(|| dice.i64(delay_ms..=longest_ms));
+        let network = network.or_insert_with(|| Network::draw(span_ms, longest_ms, rng));
+        let delay_ms = network.delay_ms(message.after_ms, rng).min(longest_ms);
+        let retry_ms = (rng.u8(..10) == 0).then(|| rng.i64(delay_ms..=longest_ms));
         for delay_ms in [delay_ms].into_iter().chain(retry_ms) {
             arrived.push(Message { after_ms: message.after_ms + delay_ms, ..message.clone() });
         }
@@ -52,7 +52,8 @@ enum Network {
     Stragglers {
         most_ms: i64,
     },
-    /// What it stores follows the first live readings by `wait_ms`.
+    /// The device is offline for a while. Its stored readings follow its first live ones by
+    /// `wait_ms`.
     Tunnel {
         from_ms: i64,
         to_ms: i64,
@@ -66,33 +67,33 @@ enum Network {
 }
 
 impl Network {
-    fn draw(span_ms: i64, longest_ms: i64, dice: &mut Rng) -> Self {
-        let (at_ms, length_ms) = (dice.i64(0..=span_ms), dice.i64(0..=longest_ms));
-        match dice.u8(..9) {
+    fn draw(span_ms: i64, longest_ms: i64, rng: &mut Rng) -> Self {
+        let (at_ms, length_ms) = (rng.i64(0..=span_ms), rng.i64(0..=longest_ms));
+        match rng.u8(..9) {
             0 => Self::Prompt,
             1..=3 => {
                 let period_ms = length_ms.min(span_ms) + 1;
-                let (phase_ms, is_newest_first) = (dice.i64(0..period_ms), dice.bool());
+                let (phase_ms, is_newest_first) = (rng.i64(0..period_ms), rng.bool());
                 Self::Uploads { period_ms, phase_ms, is_newest_first }
             }
             4 => Self::Jitter { most_ms: length_ms },
             5 => Self::Stragglers { most_ms: longest_ms },
             6 | 7 => {
-                let wait_ms = if dice.bool() { dice.i64(0..=longest_ms) } else { 0 };
+                let wait_ms = if rng.bool() { rng.i64(0..=longest_ms) } else { 0 };
                 Self::Tunnel { from_ms: at_ms, to_ms: at_ms + length_ms.min(span_ms), wait_ms }
             }
             _ => Self::Congested { peak_at_ms: at_ms, peak_ms: length_ms },
         }
     }
 
-    fn delay_ms(&self, sent_ms: i64, dice: &mut Rng) -> i64 {
+    fn delay_ms(&self, sent_ms: i64, rng: &mut Rng) -> i64 {
         match *self {
             Self::Uploads { period_ms, phase_ms, is_newest_first } => {
                 let stored_ms = (phase_ms - sent_ms).rem_euclid(period_ms);
                 stored_ms + i64::from(is_newest_first) * stored_ms / 20
             }
-            Self::Jitter { most_ms } => dice.i64(0..=most_ms),
-            Self::Stragglers { most_ms } if dice.u8(..5) == 0 => dice.i64(0..=most_ms),
+            Self::Jitter { most_ms } => rng.i64(0..=most_ms),
+            Self::Stragglers { most_ms } if rng.u8(..5) == 0 => rng.i64(0..=most_ms),
             Self::Tunnel { from_ms, to_ms, wait_ms } if (from_ms..to_ms).contains(&sent_ms) => {
                 to_ms + wait_ms - sent_ms
             }

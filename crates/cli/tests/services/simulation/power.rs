@@ -20,10 +20,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::{join, simulate};
+use super::faulty_bus::FaultyBus;
 use super::fleet::rule_set;
 use super::script::START_MS;
 use super::seeds;
-use super::wire::Wire;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -33,17 +33,18 @@ const RULES: &str = "create schema Fuel(truck string, road string);
     @name('shared') @alarm(level=3, off_delay='1 hour') select road, count(*) as trucks
     from Fuel#length(1000) group by road;";
 
-/// The longest that the shared rule holds a reading here: the grace, and the rest of an outage.
+/// The longest that the shared rule waits for the watermark here: the grace, and the rest of an
+/// outage.
 const WATERMARK_WAIT_MS: i64 = 25_000;
 
 const COMPONENTS: [&str; 5] = ["ingest", "semantic", "matcher", "alarm-sink", "console"];
 
-/// What those outside have seen, who forget nothing.
+/// What devices and destinations have observed. A power loss does not affect it.
 #[derive(Default)]
-struct Notes {
-    /// By truck: from its sending to its acknowledgement.
+struct ExternalLog {
+    /// For each truck, the time from sending its reading to the acknowledgement.
     acknowledged: BTreeMap<String, RangeInclusive<i64>>,
-    /// The ids, by rule and truck.
+    /// The alarms' ids, by rule and truck.
     alarms: BTreeMap<(String, String), BTreeSet<String>>,
     losses: Vec<Loss>,
     last_loss_ms: i64,
@@ -52,19 +53,19 @@ struct Notes {
 struct World {
     bus: Arc<Memory>,
     started: Instant,
-    notes: Mutex<Notes>,
+    log: Mutex<ExternalLog>,
     ingest: watch::Sender<Option<Ingest>>,
 }
 
-/// It dies when it is dropped.
+/// A simulated process. Dropping it kills it.
 struct Process {
-    wire: Wire,
+    link: FaultyBus,
     _tasks: JoinSet<()>,
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.wire.is_up.send_replace(false);
+        self.link.is_up.send_replace(false);
     }
 }
 
@@ -73,9 +74,10 @@ impl World {
         START_MS + self.started.elapsed().as_millis() as i64
     }
 
-    fn start(self: &Arc<Self>, component: &'static str, dice: &mut Rng) -> Process {
-        let (world, wire) = (self.clone(), Wire::new(self.bus.clone(), Some(dice.fork())));
-        let (bus, mut tasks) = (wire.clone(), JoinSet::new());
+    fn start(self: &Arc<Self>, component: &'static str, rng: &mut Rng) -> Process {
+        let world = self.clone();
+        let link = FaultyBus::new(self.bus.clone(), Some(rng.fork()));
+        let (bus, mut tasks) = (link.clone(), JoinSet::new());
         tasks.spawn(async move {
             let platform = join(bus).await.for_component(component);
             let own = platform.clone();
@@ -95,7 +97,7 @@ impl World {
             };
             panic!("{component} has ended: {:?}", platform.report_while(service).await);
         });
-        Process { wire, _tasks: tasks }
+        Process { link, _tasks: tasks }
     }
 
     async fn send(self: Arc<Self>, truck: String) {
@@ -105,7 +107,7 @@ impl World {
         let name = Value::from(truck.as_str());
         readings.push(Reading::new(Timestamp::from_millis(sent_ms), shape), [name.clone(), name]);
         if ingest.submit(&readings).await.is_ok_and(|counts| counts.accepted == 1) {
-            self.notes.lock().unwrap().acknowledged.insert(truck, sent_ms..=self.now_ms());
+            self.log.lock().unwrap().acknowledged.insert(truck, sent_ms..=self.now_ms());
         }
     }
 
@@ -115,97 +117,97 @@ impl World {
         loop {
             tokio::select! {
                 entry = alarms.next() => {
-                    let mut notes = self.notes.lock().unwrap();
+                    let mut log = self.log.lock().unwrap();
                     for alarm in AlarmLog::decode(entry.unwrap().payload).unwrap().alarms {
                         let truck = alarm.key.strip_prefix("road=").unwrap_or(&alarm.entity).to_owned();
-                        notes.alarms.entry((alarm.rule, truck)).or_default().insert(alarm.id);
+                        log.alarms.entry((alarm.rule, truck)).or_default().insert(alarm.id);
                     }
                 }
                 entry = losses.next() => {
                     let letters = DeadLetterLog::decode(entry.unwrap().payload).unwrap().letters;
                     let losses = letters.into_iter().filter_map(|letter| letter.loss);
-                    self.notes.lock().unwrap().losses.extend(losses);
+                    self.log.lock().unwrap().losses.extend(losses);
                 }
             }
         }
     }
 }
 
-async fn play(mut dice: Rng) -> Notes {
+async fn run_simulation(mut rng: Rng) -> ExternalLog {
     let (bus, started) = (Arc::new(Memory::starting_at(START_MS)), Instant::now());
     let world =
-        Arc::new(World { bus, started, notes: Mutex::default(), ingest: watch::Sender::new(None) });
-    let platform = join(Wire::new(world.bus.clone(), None)).await;
+        Arc::new(World { bus, started, log: Mutex::default(), ingest: watch::Sender::new(None) });
+    let platform = join(FaultyBus::new(world.bus.clone(), None)).await;
     platform.settle(KEY_FIELD, None, "truck").await.unwrap();
     let kind = Some(rule_set(1, RULES.to_owned(), "truck"));
     let change = Change { number: 1, kind, ..Change::default() };
     platform.append_once(CHANGES, change.encode_to_vec().into()).await.unwrap();
     let mut outside = JoinSet::new();
     outside.spawn(world.clone().observe(platform));
-    let mut processes = COMPONENTS.map(|component| Some(world.start(component, &mut dice)));
+    let mut processes = COMPONENTS.map(|component| Some(world.start(component, &mut rng)));
     sleep(8 * SECOND).await;
 
     let mut trucks = (0..).map(|number| format!("T{number}"));
-    for is_last in [false, dice.bool(), true] {
-        // Each stream is synced for the last time at a moment of its own, or just before the end.
-        let steps = dice.u32(50..70);
-        let synced_at = streams::ALL.map(|stream| (stream, steps + 8 - dice.u32(0..32)));
+    for is_last in [false, rng.bool(), true] {
+        // Each stream is last synced to disk at its own random step, or if that is past the end,
+        // loses nothing.
+        let steps = rng.u32(50..70);
+        let synced_at = streams::ALL.map(|stream| (stream, steps + 8 - rng.u32(0..32)));
         let mut snapshots = Vec::new();
         for step in 0..steps {
             let due = synced_at.iter().filter(|(_, at)| *at == step);
             snapshots.extend(due.filter_map(|(stream, _)| world.bus.snapshot(stream.name)));
             outside.spawn(world.clone().send(trucks.next().unwrap()));
-            if dice.u8(..20) == 0 {
-                processes[dice.usize(..COMPONENTS.len())].iter().for_each(|it| it.wire.reset());
+            if rng.u8(..20) == 0 {
+                processes[rng.usize(..COMPONENTS.len())].iter().for_each(|it| it.link.reset());
             }
             sleep(SECOND / 3).await;
         }
         if is_last {
             break;
         }
-        let is_total = dice.u8(..3) == 0;
+        let is_total = rng.u8(..3) == 0;
         for (process, component) in processes.iter_mut().zip(COMPONENTS) {
-            if process.take_if(|_| is_total || dice.bool()).is_some() && component == "ingest" {
+            if process.take_if(|_| is_total || rng.bool()).is_some() && component == "ingest" {
                 world.ingest.send_replace(None);
             }
         }
-        processes.iter().flatten().for_each(|it| _ = it.wire.is_up.send_replace(false));
-        // Writes that were on their way come to nothing.
+        processes.iter().flatten().for_each(|it| _ = it.link.is_up.send_replace(false));
+        // Wait until delayed writes have landed, so that the revert undoes them too.
         sleep(9 * SECOND).await;
         world.bus.revert(snapshots);
-        world.notes.lock().unwrap().last_loss_ms = world.now_ms();
+        world.log.lock().unwrap().last_loss_ms = world.now_ms();
         for (process, component) in processes.iter_mut().zip(COMPONENTS) {
-            let wire = &process.get_or_insert_with(|| world.start(component, &mut dice)).wire;
-            wire.reset();
-            wire.is_up.send_replace(true);
+            let link = &process.get_or_insert_with(|| world.start(component, &mut rng)).link;
+            link.reset();
+            link.is_up.send_replace(true);
         }
     }
     sleep(45 * SECOND).await;
-    std::mem::take(&mut world.notes.lock().unwrap())
+    std::mem::take(&mut world.log.lock().unwrap())
 }
 
 #[test]
 fn every_acknowledged_reading_is_counted_or_reported_as_lost() {
     let (mut counted, mut reported) = (0, 0);
     for seed in seeds(12) {
-        let notes = simulate(seed, play(Rng::with_seed(seed)));
-        for (truck, time_ms) in &notes.acknowledged {
+        let log = simulate(seed, run_simulation(Rng::with_seed(seed)));
+        for (truck, time_ms) in &log.acknowledged {
             for rule in ["local", "shared"] {
-                let alarms =
-                    notes.alarms.get(&(rule.into(), truck.clone())).map_or(0, BTreeSet::len);
+                let alarms = log.alarms.get(&(rule.into(), truck.clone())).map_or(0, BTreeSet::len);
                 let covers = |it: &Loss| {
                     let is_result = ["matches", "transitions", "alarms"].contains(&&*it.stream);
                     let wait_ms = if is_result && rule == "shared" { WATERMARK_WAIT_MS } else { 0 };
                     it.from_ms <= time_ms.end() + wait_ms && *time_ms.start() <= it.to_ms
                 };
-                let is_reported = notes.losses.iter().any(covers);
-                let is_afterwards = *time_ms.start() >= notes.last_loss_ms;
+                let is_reported = log.losses.iter().any(covers);
+                let is_afterwards = *time_ms.start() >= log.last_loss_ms;
                 assert!(
                     if is_afterwards { alarms == 1 } else { alarms > 0 || is_reported },
                     "seed {seed}: {truck} of {time_ms:?} has {alarms} {rule} alarms, with the last \
                      power loss at {} and {:#?}",
-                    notes.last_loss_ms,
-                    notes.losses,
+                    log.last_loss_ms,
+                    log.losses,
                 );
                 *(if alarms == 0 { &mut reported } else { &mut counted }) += 1;
             }

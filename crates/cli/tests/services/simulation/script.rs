@@ -1,4 +1,5 @@
-//! What ingest and the console log: readings as they arrive, ticks, and edits.
+//! Turns a scenario into what ingest and the console would log: batches of readings, ticks and
+//! edits.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -14,17 +15,18 @@ use portent_runtime::streams::partition_of;
 use super::network::Message;
 
 pub(super) const PARTITIONS: u32 = 2;
-/// In 2096. The bus must stay ahead of the wall clock, which positions and trimming go by.
+/// A time in 2096. The simulated bus must stay ahead of the wall clock, which positions and
+/// trimming use.
 pub(super) const START_MS: i64 = 4_000_000_000_000;
 
-/// What arrives within this is one batch.
+/// Readings that arrive within this period form one batch.
 const BATCH_MS: i64 = 250;
 
-/// As long a step as is no outage.
+/// The longest interval between ticks that does not count as an outage.
 const TICK_MS: i64 = 3_000;
 
-/// Enough for the last corrections, besides the time for which events may be held.
-const SETTLING_MS: i64 = 20_000;
+/// Time for the last corrections, in addition to the time for which events may be held back.
+const DRAIN_MS: i64 = 20_000;
 
 pub(super) struct Script {
     pub(super) steps: Vec<Step>,
@@ -33,26 +35,27 @@ pub(super) struct Script {
 #[derive(Default)]
 pub(super) struct Step {
     pub(super) after_ms: i64,
-    /// Each for a partition.
+    /// The log entries, each with its partition.
     pub(super) entries: Vec<(u32, Kind)>,
-    /// Whether there is more to it than a tick.
+    /// Whether any readings arrive in this step.
     pub(super) is_busy: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Plot {
+pub(super) struct Scenario {
     pub(super) key_field: String,
     pub(super) grace_ms: Option<i64>,
     pub(super) arrivals: Vec<Message>,
-    /// Each with how long after the start it is made.
+    /// The edits, each with its time from the start.
     pub(super) edits: Vec<(i64, change::Kind)>,
-    /// Nothing is logged in it, and what arrives is lost.
+    /// An outage, in which nothing is logged and arriving readings are lost.
     pub(super) outage_ms: Range<i64>,
     pub(super) longest_delay_ms: i64,
 }
 
-impl Plot {
-    /// Has every entity end with events that no rule reads, so that its results up to a time are final.
+impl Scenario {
+    /// Ends every entity's input with events that no rule reads, so that its results up to `time`
+    /// are final.
     pub(super) fn end_after(&mut self, time: Timestamp) {
         let entities = BTreeSet::from_iter(self.arrivals.iter().map(|it| it.entity().to_owned()));
         let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
@@ -68,7 +71,7 @@ impl Plot {
 
     pub(super) fn script(&self) -> Script {
         let last_ms = self.arrivals.last().map_or(0, |last| last.after_ms);
-        let end_ms = last_ms + self.longest_delay_ms * 3 / 2 + SETTLING_MS;
+        let end_ms = last_ms + self.longest_delay_ms * 3 / 2 + DRAIN_MS;
         let ticks = (0..=end_ms / TICK_MS).map(|tick| (tick * TICK_MS, Vec::new()));
         let mut batches = BTreeMap::from_iter(ticks);
         for message in &self.arrivals {

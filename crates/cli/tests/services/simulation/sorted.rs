@@ -1,4 +1,5 @@
-//! What one engine gives for the sorted events, and what the services' results settle to.
+//! The results of one engine on the sorted events, and the services' final results to compare with
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,11 +10,11 @@ use portent_formats::Binder;
 use portent_plan::{Program, Site};
 
 use super::cluster::Outcome;
-use super::script::Plot;
+use super::script::Scenario;
 
 /// The results of local rules, up to some time.
 #[derive(Debug, Default)]
-pub(super) struct Settled {
+pub(super) struct FinalResults {
     /// Rule, time, whether it is a retraction, and fields.
     pub(super) matches: Vec<(String, i64, bool, Vec<Value>)>,
     pub(super) alarms: Vec<Episode>,
@@ -24,7 +25,7 @@ pub(super) struct Episode {
     pub(super) rule: String,
     entity: String,
     raised_ms: i64,
-    /// With its level then.
+    /// The time and level at which the alarm ended, if it has.
     end: Option<(i64, u32)>,
 }
 
@@ -33,17 +34,17 @@ pub(super) fn local_rules(program: &Program, key_field: &str) -> BTreeSet<String
     local.flat_map(|it| it.rules).map(|(rule, _)| program.rule_name(rule).to_owned()).collect()
 }
 
-impl Settled {
-    pub(super) fn of_sorted(program: &Program, plot: &Plot) -> Self {
+impl FinalResults {
+    pub(super) fn of_sorted(program: &Program, scenario: &Scenario) -> Self {
         let mut seen = BTreeSet::new();
-        let mut readings = Vec::from_iter(plot.arrivals.iter().flat_map(|it| &it.readings));
+        let mut readings = Vec::from_iter(scenario.arrivals.iter().flat_map(|it| &it.readings));
         readings.retain(|(reading, _)| seen.insert((&reading.entity, &reading.id)));
         readings.sort_by_key(|(reading, _)| reading.time);
 
         let mut options = Options::default();
         options.verdicts = true;
         let mut engine = Engine::new(program, &options);
-        let mut alarm_run = AlarmRun::<()>::new(program, Some(&plot.key_field));
+        let mut alarm_run = AlarmRun::<()>::new(program, Some(&scenario.key_field));
         let (mut binder, mut bound) = (Binder::new(program.schemas()), Vec::new());
         let (mut matches, mut alarms) = (Vec::new(), BTreeMap::new());
         let listener = &mut |Update { identity, alarm, .. }: Update<()>| {
@@ -72,18 +73,20 @@ impl Settled {
         Self { matches, alarms: alarms.into_values().collect() }
     }
 
-    /// Checks that each id is given once, and cancelled at most once.
+    /// The services' results after all cancellations. Also checks that each id is given once, and
+    /// cancelled at most once.
     pub(super) fn of_services(outcome: &Outcome) -> Self {
-        let mut standing = BTreeMap::from_iter(outcome.matches.iter().map(|row| (&row.id, row)));
-        assert_eq!(standing.len(), outcome.matches.len(), "a match has been repeated");
-        for void in &outcome.cancellations {
-            let row = standing.remove(&void.id).expect("a cancellation has a match that stands");
+        let mut uncancelled = BTreeMap::from_iter(outcome.matches.iter().map(|row| (&row.id, row)));
+        assert_eq!(uncancelled.len(), outcome.matches.len(), "a match has been repeated");
+        for cancelled in &outcome.cancellations {
+            let row =
+                uncancelled.remove(&cancelled.id).expect("a cancellation has a match that stands");
             assert_eq!(
                 (&row.rule, row.time_ms, &row.fields),
-                (&void.rule, void.time_ms, &void.fields)
+                (&cancelled.rule, cancelled.time_ms, &cancelled.fields)
             );
         }
-        let matches = standing.into_values().map(|row| {
+        let matches = uncancelled.into_values().map(|row| {
             let values = row.fields.iter().map(|field| field.get()).collect();
             (row.rule.clone(), row.time_ms, row.retraction, values)
         });
@@ -108,7 +111,7 @@ impl Settled {
         self
     }
 
-    /// Describes the first place where another differs from it.
+    /// Describes the first difference from `other`, if there is one.
     pub(super) fn difference(&self, other: &Self) -> Option<String> {
         first_difference(&self.matches, &other.matches)
             .or_else(|| first_difference(&self.alarms, &other.alarms))

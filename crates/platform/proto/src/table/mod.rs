@@ -1,7 +1,7 @@
-//! Readings to columns and back.
+//! The columnar encoding of readings.
 //!
-//! Every reading passes through a few tables, so these keep their columns as they are on the wire.
-//! Encoding and decoding one is then a copy.
+//! Every reading passes through several tables, so a [`Table`] keeps its columns in their wire
+//! format. Encoding or decoding one is then only a copy.
 
 mod read;
 #[cfg(test)]
@@ -18,7 +18,7 @@ use crate::event::v1 as wire;
 /// `portent.event.v1.Table`: events in columns.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Table {
-    /// Those of its rows.
+    /// The distinct shapes (type and field names) of the rows.
     pub shapes: Vec<wire::Shape>,
     shape_indexes: Vec<u8>,
     time_steps_ms: Vec<u8>,
@@ -39,14 +39,15 @@ struct Values {
 #[error("a table's columns do not agree")]
 pub struct MalformedTable;
 
-/// A longer entity is written out for each row, so that a small table cannot stand for a vast one.
+/// An entity name longer than this is written out for every row, so that a small table cannot
+/// decode to a huge one.
 const MAX_REPEATED_BYTES: usize = 64;
 
 const SHAPES: u32 = 1;
 const VALUES: u32 = 5;
 
 impl Table {
-    /// With their tags.
+    /// The per-row columns, each with its protobuf tag.
     fn columns(&self) -> [(u32, &Vec<u8>); 3] {
         [(2, &self.shape_indexes), (3, &self.time_steps_ms), (4, &self.number_steps)]
     }
@@ -68,7 +69,7 @@ fn encoded_len(columns: &[(u32, &Vec<u8>)]) -> usize {
     filled.map(|(tag, column)| codec::bytes::encoded_len(*tag, *column)).sum()
 }
 
-/// Adds to a repeated field, whose items may come packed or one by one.
+/// Appends to a repeated field, whose items may arrive packed or one by one.
 fn extend(
     (column, of_item): (&mut Vec<u8>, WireType),
     wire_type: WireType,

@@ -1,3 +1,5 @@
+//! Decodes a table's columns into readings.
+
 use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 
 use super::{MAX_REPEATED_BYTES, MalformedTable, Table, Values};
@@ -6,7 +8,7 @@ use crate::event::v1::ValueKind;
 const MAX_LIST_DEPTH: usize = 100;
 
 impl Table {
-    /// Appends its rows to `readings`.
+    /// Decodes the table's rows, and appends them to `readings`.
     pub fn read_into(self, readings: &mut Readings) -> Result<(), MalformedTable> {
         self.try_read(readings).ok_or(MalformedTable)
     }
@@ -17,15 +19,15 @@ impl Table {
             shapes.map(|it| Shape::marked(it.r#type, it.fields, it.has_decimal_comma)),
         );
         let Values { kinds, integers, numbers, text } = &self.values;
-        let mut rest = Unread { kinds, integers, numbers, text: str::from_utf8(text).ok()? };
+        let mut rest = ValueReader { kinds, integers, numbers, text: str::from_utf8(text).ok()? };
         let [mut indexes, mut time_steps, mut number_steps] =
             [&self.shape_indexes, &self.time_steps_ms, &self.number_steps].map(Vec::as_slice);
         let (mut time_ms, mut number) = (0_i64, 0_u64);
         let mut entity = Text::default();
         while !indexes.is_empty() {
-            let shape = shapes.get(usize::try_from(take(&mut indexes)?).ok()?)?;
-            time_ms = time_ms.wrapping_add(take_signed(&mut time_steps)?);
-            number = number.wrapping_add_signed(take_signed(&mut number_steps)?);
+            let shape = shapes.get(usize::try_from(read_varint(&mut indexes)?).ok()?)?;
+            time_ms = time_ms.wrapping_add(read_sint(&mut time_steps)?);
+            number = number.wrapping_add_signed(read_sint(&mut number_steps)?);
             let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape.clone());
             match rest.kind()? {
                 ValueKind::Entity if entity.as_bytes().len() <= MAX_REPEATED_BYTES => {}
@@ -33,26 +35,27 @@ impl Table {
             }
             let id = rest.kind().and_then(|kind| rest.name(kind))?;
             (reading.number, reading.entity, reading.id) = (number, entity.clone(), id);
-            let (mut entity, mut is_whole) = (Some(&entity), true);
+            let (mut entity, mut is_complete) = (Some(&entity), true);
             let values = shape.fields.iter().map(|_| {
                 let value = rest.field(&mut entity, time_ms);
-                is_whole &= value.is_some();
+                is_complete &= value.is_some();
                 value.unwrap_or_default()
             });
             readings.push(reading, values);
-            is_whole.then_some(())?;
+            is_complete.then_some(())?;
         }
         (time_steps.is_empty() && number_steps.is_empty()).then_some(())
     }
 
-    /// How many rows it has, if a glance at their kinds shows that none has an id.
+    /// Counts the rows without decoding them, provided that none has an id. Returns `None` if one
+    /// has, or if the table has lists or is malformed.
     pub fn rows_without_ids(&self) -> Option<usize> {
         let (mut indexes, mut kinds, mut rows) = (&*self.shape_indexes, &*self.values.kinds, 0);
         if kinds.contains(&(ValueKind::List as u8)) {
             return None;
         }
         while !indexes.is_empty() {
-            let shape = self.shapes.get(usize::try_from(take(&mut indexes)?).ok()?)?;
+            let shape = self.shapes.get(usize::try_from(read_varint(&mut indexes)?).ok()?)?;
             let row = kinds.split_off(..2 + shape.fields.len())?;
             (row[1] == ValueKind::Unspecified as u8).then(|| rows += 1)?;
         }
@@ -60,15 +63,15 @@ impl Table {
     }
 }
 
-/// What is left of a [`Values`].
-struct Unread<'a> {
+/// The part of each column of a [`Values`] that has not been read yet.
+struct ValueReader<'a> {
     kinds: &'a [u8],
     integers: &'a [u8],
     numbers: &'a [u8],
     text: &'a str,
 }
 
-impl Unread<'_> {
+impl ValueReader<'_> {
     #[inline(always)]
     fn kind(&mut self) -> Option<ValueKind> {
         ValueKind::try_from(i32::from(*self.kinds.split_off_first()?)).ok()
@@ -76,7 +79,7 @@ impl Unread<'_> {
 
     #[inline(always)]
     fn length(&mut self) -> Option<usize> {
-        usize::try_from(take_signed(&mut self.integers)?).ok()
+        usize::try_from(read_sint(&mut self.integers)?).ok()
     }
 
     #[inline(always)]
@@ -111,14 +114,14 @@ impl Unread<'_> {
             ValueKind::Unspecified => Value::Null,
             ValueKind::False => Value::Bool(false),
             ValueKind::True => Value::Bool(true),
-            ValueKind::Integer => Value::Int(take_signed(&mut self.integers)?),
+            ValueKind::Integer => Value::Int(read_sint(&mut self.integers)?),
             ValueKind::Number => {
                 let bytes;
                 (bytes, self.numbers) = self.numbers.split_first_chunk()?;
                 Value::Double(f64::from_le_bytes(*bytes))
             }
-            ValueKind::Hundredths => Value::Double(take_signed(&mut self.integers)? as f64 / 1e2),
-            ValueKind::Millionths => Value::Double(take_signed(&mut self.integers)? as f64 / 1e6),
+            ValueKind::Hundredths => Value::Double(read_sint(&mut self.integers)? as f64 / 1e2),
+            ValueKind::Millionths => Value::Double(read_sint(&mut self.integers)? as f64 / 1e6),
             ValueKind::Text => Value::Text(self.text()?),
             ValueKind::List => self.list(depth + 1)?,
             ValueKind::Entity | ValueKind::Time => return None,
@@ -133,8 +136,9 @@ impl Unread<'_> {
     }
 }
 
+/// Reads a varint from the front of a column.
 #[inline(always)]
-fn take(column: &mut &[u8]) -> Option<u64> {
+fn read_varint(column: &mut &[u8]) -> Option<u64> {
     let bits = |byte: u8, place: u32| u64::from(byte & 0x7f) << (7 * place);
     let (number, rest) = match **column {
         [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
@@ -148,7 +152,8 @@ fn take(column: &mut &[u8]) -> Option<u64> {
     Some(number)
 }
 
+/// Reads a `sint64`, in zigzag encoding.
 #[inline(always)]
-fn take_signed(column: &mut &[u8]) -> Option<i64> {
-    take(column).map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
+fn read_sint(column: &mut &[u8]) -> Option<i64> {
+    read_varint(column).map(|zigzag| (zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
 }

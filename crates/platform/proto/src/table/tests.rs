@@ -1,3 +1,5 @@
+//! Tests of the columnar encoding.
+
 use prost::Message;
 
 use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
@@ -86,7 +88,7 @@ fn columns_that_disagree_are_refused() {
         |table| table.number_steps.truncate(3),
         |table| table.time_steps_ms.push(0),
         |table| table.values.numbers.clear(),
-        // Inside the two bytes of `ö`.
+        // This length ends inside the two bytes of `ö`.
         |table| table.values.integers[0] = 2 << 1,
         |table| table.values.kinds = vec![ValueKind::List as u8; 999],
     ];
@@ -97,7 +99,7 @@ fn columns_that_disagree_are_refused() {
     }
 }
 
-/// The schema's fields, which this writes one item at a time, as protobuf allows.
+/// The `Table` message with unpacked repeated fields, which protobuf also allows.
 #[derive(Message)]
 struct Unpacked {
     #[prost(message, repeated, tag = "1")]

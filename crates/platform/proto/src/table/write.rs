@@ -1,3 +1,5 @@
+//! Encodes readings into a table's columns.
+
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -10,7 +12,7 @@ use crate::event::v1::{self as wire, Stamp, ValueKind};
 /// How many shapes are compared by address, which is quicker than hashing their names.
 const FEW_SHAPES: usize = 16;
 
-/// More than the tags and lengths of a table's columns take.
+/// An upper bound on the bytes that the tags and lengths of a table's columns take.
 const FRAMING_BYTES: usize = 64;
 
 /// Builds a [`Table`] row by row.
@@ -25,21 +27,21 @@ pub struct TableWriter {
 }
 
 impl TableWriter {
-    /// Appends a reading. One that only moves the clock has no place in a table.
+    /// Appends a reading. One without a shape only advances the clock, and is skipped.
     #[inline]
     pub fn push(&mut self, reading: &Reading, values: &[Value]) {
         self.push_at(Stamp::of(reading), reading, values);
     }
 
-    /// The same, with another time and number.
+    /// As [`Self::push`], but with the time and number of `stamp`.
     pub fn push_at(&mut self, stamp: Stamp, reading: &Reading, values: &[Value]) {
         let Some(shape) = &reading.shape else { return };
         let (index, last) = (self.index_of(shape), std::mem::replace(&mut self.last, stamp));
         let Table { shape_indexes, time_steps_ms, number_steps, values: columns, .. } =
             &mut self.table;
-        put(index as u64, shape_indexes);
-        put_signed(stamp.time_ms.wrapping_sub(last.time_ms), time_steps_ms);
-        put_signed(stamp.number.wrapping_sub(last.number).cast_signed(), number_steps);
+        write_varint(index as u64, shape_indexes);
+        write_sint(stamp.time_ms.wrapping_sub(last.time_ms), time_steps_ms);
+        write_sint(stamp.number.wrapping_sub(last.number).cast_signed(), number_steps);
         if self.last_entity != reading.entity {
             self.last_entity = reading.entity.clone();
             columns.push_name(&reading.entity);
@@ -61,29 +63,30 @@ impl TableWriter {
         }
     }
 
-    /// Whether it has no rows.
+    /// Whether no row has been appended.
     pub fn is_empty(&self) -> bool {
         self.table.shape_indexes.is_empty()
     }
 
-    /// The most that the table takes so far, encoded.
+    /// An upper bound on the encoded size of the table so far.
     #[inline]
     pub fn bytes(&self) -> usize {
         let columns = self.table.columns().into_iter().chain(self.table.values.columns());
         FRAMING_BYTES + self.shape_bytes + columns.map(|(_, column)| column.len()).sum::<usize>()
     }
 
-    /// The table.
+    /// Returns the finished table.
     pub fn finish(self) -> Table {
         self.table
     }
 
-    /// The table so far. The writer starts a new one, with room for as much again.
+    /// Returns the table so far, and starts a new one with capacity for about as many rows.
     pub fn take(&mut self) -> Table {
-        let room = |column: &Vec<u8>| Vec::with_capacity(column.len() + column.len() / 4);
+        let preallocated = |column: &Vec<u8>| Vec::with_capacity(column.len() + column.len() / 4);
         let [shape_indexes, time_steps_ms, number_steps] =
-            self.table.columns().map(|(_, it)| room(it));
-        let [kinds, integers, numbers, text] = self.table.values.columns().map(|(_, it)| room(it));
+            self.table.columns().map(|(_, it)| preallocated(it));
+        let [kinds, integers, numbers, text] =
+            self.table.values.columns().map(|(_, it)| preallocated(it));
         let values = Values { kinds, integers, numbers, text };
         let table =
             Table { shapes: Vec::new(), shape_indexes, time_steps_ms, number_steps, values };
@@ -119,7 +122,7 @@ impl Values {
     #[inline(always)]
     fn push_text(&mut self, text: &Text) {
         self.push_kind(ValueKind::Text);
-        put_signed(text.as_bytes().len() as i64, &mut self.integers);
+        write_sint(text.as_bytes().len() as i64, &mut self.integers);
         self.text.extend_from_slice(text.as_bytes());
     }
 
@@ -128,14 +131,15 @@ impl Values {
         if name.is_empty() { self.push_kind(ValueKind::Unspecified) } else { self.push_text(name) }
     }
 
-    /// Sensors give few decimals, and such a number takes two or three bytes rather than eight.
+    /// Stores a number with few decimals as a scaled integer, which takes two or three bytes rather
+    /// than eight. Most sensor values are like that.
     #[inline(always)]
     fn push_number(&mut self, number: f64) {
         for (kind, scale) in [(ValueKind::Hundredths, 1e2), (ValueKind::Millionths, 1e6)] {
             let scaled = (number * scale + 0.5_f64.copysign(number)) as i32;
             if (f64::from(scaled) / scale).to_bits() == number.to_bits() {
                 self.push_kind(kind);
-                return put_signed(scaled.into(), &mut self.integers);
+                return write_sint(scaled.into(), &mut self.integers);
             }
         }
         self.push_kind(ValueKind::Number);
@@ -149,7 +153,7 @@ impl Values {
             Value::Bool(true) => self.push_kind(ValueKind::True),
             Value::Int(integer) => {
                 self.push_kind(ValueKind::Integer);
-                put_signed(*integer, &mut self.integers);
+                write_sint(*integer, &mut self.integers);
             }
             Value::Double(number) => self.push_number(*number),
             Value::Text(text) => self.push_text(text),
@@ -161,13 +165,13 @@ impl Values {
     #[cold]
     fn push_list(&mut self, items: &[Value]) {
         self.push_kind(ValueKind::List);
-        put_signed(items.len() as i64, &mut self.integers);
+        write_sint(items.len() as i64, &mut self.integers);
         items.iter().for_each(|item| self.push(item));
     }
 }
 
 #[inline(always)]
-fn put(number: u64, column: &mut Vec<u8>) {
+fn write_varint(number: u64, column: &mut Vec<u8>) {
     const MORE: u8 = 0x80;
     let [low, middle, high] = [0, 7, 14].map(|shift| (number >> shift) as u8);
     match number {
@@ -178,8 +182,8 @@ fn put(number: u64, column: &mut Vec<u8>) {
     }
 }
 
-/// As a `sint64`, whose lowest bit is its sign.
+/// Appends a `sint64`, in zigzag encoding.
 #[inline(always)]
-fn put_signed(number: i64, column: &mut Vec<u8>) {
-    put(((number << 1) ^ (number >> 63)).cast_unsigned(), column);
+fn write_sint(number: i64, column: &mut Vec<u8>) {
+    write_varint(((number << 1) ^ (number >> 63)).cast_unsigned(), column);
 }

@@ -1,4 +1,4 @@
-//! What is kept in memory of the log of changes: every version, and none of their text.
+//! The in-memory index of the log of changes. It has every version, but not their text.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,12 +8,12 @@ use portent_proto::console::v1::{ChangeOptions, Version};
 use portent_proto::control::v1::Change;
 use portent_proto::control::v1::change::Kind;
 use prost::Message;
-use tonic::Status;
+use tonic::{Result, Status};
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::page::{Found, Wanted};
+use crate::pagination::{PageRequest, ResultPage};
 
-/// Something that has versions.
+/// Something that has versions: a rule set, or the catalog.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Document {
     RuleSet(String),
@@ -34,9 +34,9 @@ pub(crate) struct Index {
     pub(super) sequence: u64,
     /// The number of the last change.
     pub(super) change: u64,
-    /// When the alarms were last to be told again.
+    /// The time of the last change that made the matcher report every open alarm again.
     pub(super) restated_ms: i64,
-    /// Oldest first.
+    /// Each document's versions, oldest first.
     documents: BTreeMap<Document, Vec<Revision>>,
 }
 
@@ -66,7 +66,7 @@ pub(super) fn number_of(content: &mut Kind) -> &mut u64 {
     }
 }
 
-/// The same for all versions that say the same. It sets the content's version number to 0.
+/// A hash that is equal for versions with equal content. Sets the content's version number to 0.
 pub(super) fn digest(content: &mut Kind) -> u128 {
     *number_of(content) = 0;
     xxh3_128(&match content {
@@ -80,13 +80,14 @@ impl Revision {
         self.version.source_bytes > 0
     }
 
-    /// Whether it may be too large for a message, with all that a change has besides the text.
+    /// Whether the version may be stored in a blob. Half the payload limit leaves a margin for the
+    /// change's other fields.
     pub(super) fn may_be_in_blob(&self) -> bool {
         self.version.source_bytes > MAX_PAYLOAD_BYTES as u64 / 2
     }
 
-    /// The options of a rollback to this version, with a note that says so if they have none.
-    pub(crate) fn restoring(&self, options: Option<ChangeOptions>) -> ChangeOptions {
+    /// The options for a rollback to this version: `options`, with a default note if it has none.
+    pub(crate) fn rollback_options(&self, options: Option<ChangeOptions>) -> ChangeOptions {
         let mut options = options.unwrap_or_default();
         if options.note.is_empty() {
             options.note = format!("back to version {}", self.version.number);
@@ -102,7 +103,7 @@ impl Index {
         }
         let Change { number, time_ms, note, kind, author, from_file, .. } = change;
         (self.sequence, self.change) = (sequence, self.change.max(number));
-        // A kind from a later release takes its number, and is no concern of this one.
+        // A change without a known kind, such as one from a later release, only uses up its number.
         let Some(mut content) = kind else { return };
         let source_bytes = match &content {
             Kind::RuleSet(set) => set.source.len(),
@@ -121,7 +122,7 @@ impl Index {
         self.documents.entry(Document::of(&content)).or_default().push(revision);
     }
 
-    /// Oldest first.
+    /// A document's versions, oldest first.
     pub(super) fn revisions(&self, document: &Document) -> &[Revision] {
         self.documents.get(document).map_or(&[], Vec::as_slice)
     }
@@ -130,12 +131,12 @@ impl Index {
         self.revisions(document).last()
     }
 
-    /// The latest version of each document, even if that removes it.
-    pub(crate) fn present(&self) -> impl Iterator<Item = &Revision> {
+    /// The latest version of each document, including one that removes it.
+    pub(crate) fn latest_revisions(&self) -> impl Iterator<Item = &Revision> {
         self.documents.values().filter_map(|revisions| revisions.last())
     }
 
-    /// The versions that are neither the present one of their document nor the one before.
+    /// All versions but the latest two of each document.
     pub(super) fn outdated(&self) -> impl Iterator<Item = &Revision> {
         self.documents.values().flat_map(|revisions| revisions.iter().rev().skip(2))
     }
@@ -148,9 +149,9 @@ impl Index {
         })
     }
 
-    /// A version that has text. Number 0 is the present one.
-    pub(crate) fn find(&self, document: &Document, number: u64) -> Result<Revision, Status> {
-        let revisions = self.known(document)?;
+    /// Finds a version that has text. Number 0 means the latest.
+    pub(crate) fn find(&self, document: &Document, number: u64) -> Result<Revision> {
+        let revisions = self.versions_of(document)?;
         let latest = revisions[revisions.len() - 1].version.number;
         let number = if number == 0 { latest } else { number };
         match revisions.iter().rfind(|revision| revision.version.number == number) {
@@ -162,16 +163,12 @@ impl Index {
         }
     }
 
-    /// As [`Self::find`], but number 0 is the last version with text before the present one.
-    pub(crate) fn find_earlier(
-        &self,
-        document: &Document,
-        number: u64,
-    ) -> Result<Revision, Status> {
+    /// As [`Self::find`], but number 0 means the last version with text before the latest.
+    pub(crate) fn find_earlier(&self, document: &Document, number: u64) -> Result<Revision> {
         if number > 0 {
             return self.find(document, number);
         }
-        let mut earlier = self.known(document)?.iter().rev().skip(1);
+        let mut earlier = self.versions_of(document)?.iter().rev().skip(1);
         let none = || Status::not_found(format!("the {document} has no earlier version"));
         earlier.find(|revision| revision.has_text()).cloned().ok_or_else(none)
     }
@@ -179,17 +176,17 @@ impl Index {
     pub(crate) fn history(
         &self,
         document: &Document,
-        page: Wanted,
-    ) -> Result<Found<Version>, Status> {
-        let versions = self.known(document)?.iter().rev().map(|revision| &revision.version);
+        page: PageRequest,
+    ) -> Result<ResultPage<Version>> {
+        let versions = self.versions_of(document)?.iter().rev().map(|revision| &revision.version);
         let mut older = versions.skip_while(|version| version.number >= page.before.0);
         let items: Vec<_> = older.by_ref().take(page.size).cloned().collect();
         let next = older.next().and(items.last()).map(|last| (last.number, 0));
-        Ok(Found::new(items, next))
+        Ok(ResultPage::new(items, next))
     }
 
-    /// At least one.
-    pub(crate) fn known(&self, document: &Document) -> Result<&[Revision], Status> {
+    /// A document's versions, oldest first, or NOT_FOUND if it has none.
+    pub(crate) fn versions_of(&self, document: &Document) -> Result<&[Revision]> {
         match self.revisions(document) {
             [] => Err(Status::not_found(format!("there is no {document}"))),
             revisions => Ok(revisions),

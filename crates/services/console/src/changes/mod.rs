@@ -1,4 +1,5 @@
-//! The log of changes, which is the only record of versions.
+//! Reads and extends the log of changes, which is the only record of the versions of rule sets and
+//! the catalog.
 
 mod index;
 mod prune;
@@ -22,43 +23,44 @@ use portent_runtime::telemetry::{Span, meter};
 use portent_runtime::{Entry, Platform, Provenance, Reader, Step, now_ms};
 use prost::Message;
 use tokio::sync::watch;
-use tonic::Status;
+use tonic::{Result, Status};
 
 pub(crate) use self::index::{Document, Index, Revision};
 pub(crate) use self::rollout::{last_applied, limited_rules, reports};
 use crate::roles::Authorship;
-use crate::status::{from_bus, patiently};
+use crate::status::{from_bus, with_timeout};
 
 const MAX_NOTE_BYTES: usize = 1_024;
 const DEFAULT_WAIT_MS: u32 = 60_000;
 
-/// How long a change may take to store, outages and rivals included.
+/// How long a change may take to store, including outages and conflicts with other replicas.
 const STORE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// How often the follower looks whether the large versions are still there.
-const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
+/// How often the follower checks that the blobs of large versions still exist.
+const BLOB_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Reads and extends the log.
+/// A handle on the log of changes, and on this replica's index of it.
 #[derive(Clone)]
 pub(crate) struct Changes {
     platform: Platform,
     index: watch::Receiver<Index>,
 }
 
-/// Keeps the index up to date.
-pub(crate) struct Follower {
+/// The task that reads the log, and keeps the index up to date.
+pub(crate) struct IndexFollower {
     platform: Platform,
     index: watch::Sender<Index>,
 }
 
-/// A change that is ready to follow one message of the log.
+/// An encoded change, to be appended by compare-and-set right after the message at sequence
+/// `after`.
 struct Proposal {
     after: u64,
     number: u64,
     payload: Bytes,
 }
 
-impl Follower {
+impl IndexFollower {
     /// Ends only if the log cannot be read.
     pub(crate) async fn run(self) -> anyhow::Error {
         let gauge = |name, about| meter().u64_gauge(name).with_description::<&str>(about).build();
@@ -88,14 +90,16 @@ impl Follower {
         }
     }
 
-    /// Nothing if NATS has lost some of what has been read, so that the log must be read again.
+    /// Waits for the next entry. Returns `None` if NATS has lost part of what has been read, so
+    /// that the index must be rebuilt.
     async fn next_entry(&self, reader: &mut Reader) -> Result<Option<Entry>, BusError> {
         loop {
-            if let Ok(step) = tokio::time::timeout(AUDIT_INTERVAL, reader.step()).await {
+            if let Ok(step) = tokio::time::timeout(BLOB_CHECK_INTERVAL, reader.step()).await {
                 return Ok(if let Step::Entry(entry) = step? { Some(entry) } else { None });
             }
             let is_large = |revision: &&Revision| revision.may_be_in_blob();
-            let large = Vec::from_iter(self.index.borrow().present().filter(is_large).cloned());
+            let large =
+                Vec::from_iter(self.index.borrow().latest_revisions().filter(is_large).cloned());
             for Revision { version, sequence, .. } in large {
                 if self.platform.lacks_blob_of(CONTROL, sequence).await? {
                     let evidence = format!("the text of change {} is missing", version.change);
@@ -110,18 +114,18 @@ impl Follower {
 
 impl Changes {
     /// Nothing is read until the follower runs.
-    pub(crate) fn open(platform: Platform) -> (Self, Follower) {
+    pub(crate) fn open(platform: Platform) -> (Self, IndexFollower) {
         let (sender, index) = watch::channel(Index::default());
-        (Self { platform: platform.clone(), index }, Follower { platform, index: sender })
+        (Self { platform: platform.clone(), index }, IndexFollower { platform, index: sender })
     }
 
     /// Waits until the index has every change that any replica had stored by now.
     pub(crate) async fn catch_up(&self) -> Result<(), BusError> {
         let last = persist(|| self.platform.bus().last(CHANGES)).await?;
-        self.reach(last.map_or(0, |last| last.sequence)).await
+        self.wait_for_sequence(last.map_or(0, |last| last.sequence)).await
     }
 
-    async fn reach(&self, sequence: u64) -> Result<(), BusError> {
+    async fn wait_for_sequence(&self, sequence: u64) -> Result<(), BusError> {
         let mut index = self.index.clone();
         let reached = index.wait_for(|index| index.sequence >= sequence).await.map(drop);
         reached.map_err(|_| BusError::Unavailable("the console is stopping".to_owned()))
@@ -132,44 +136,43 @@ impl Changes {
         self.index.borrow().change
     }
 
-    /// Asks the index, once it has caught up.
-    pub(crate) async fn ask<T>(
-        &self,
-        question: impl FnOnce(&Index) -> Result<T, Status>,
-    ) -> Result<T, Status> {
-        patiently(self.catch_up()).await?;
-        question(&self.index.borrow())
+    /// Runs `read` on the index, once that has caught up with the log.
+    pub(crate) async fn query<T>(&self, read: impl FnOnce(&Index) -> Result<T>) -> Result<T> {
+        with_timeout(self.catch_up()).await?;
+        read(&self.index.borrow())
     }
 
     /// Reads a version's text from the log.
-    pub(crate) async fn content(&self, revision: &Revision) -> Result<Kind, Status> {
+    pub(crate) async fn content(&self, revision: &Revision) -> Result<Kind> {
         let cursor = Cursor { sequence: revision.sequence - 1, ..Cursor::default() };
-        let entry = patiently(self.platform.read(CHANGES, cursor).next()).await?;
+        let entry = with_timeout(self.platform.read(CHANGES, cursor).next()).await?;
         let change =
             Change::decode(entry.payload).ok().filter(|_| entry.sequence == revision.sequence);
         let gone = || Status::data_loss("that version has been removed from the log of changes");
         change.and_then(|change| change.kind).ok_or_else(gone)
     }
 
-    /// Stores content as the next version of its document, unless the present one says the same,
-    /// and waits for it to take effect. `allow` sees the index that the change would follow.
-    pub(crate) async fn make(
+    /// Stores `content` as the next version of its document, unless the latest version is the same,
+    /// and waits for it to take effect. `allow` may refuse the change, given the index that the
+    /// change would follow.
+    pub(crate) async fn commit(
         &self,
         content: Kind,
         options: ChangeOptions,
         by: Authorship,
-        allow: impl Fn(&Index) -> Result<(), Status>,
-    ) -> Result<Receipt, Status> {
-        self.make_after(0, content, options, by, allow).await
+        allow: impl Fn(&Index) -> Result<()>,
+    ) -> Result<Receipt> {
+        self.commit_above(0, content, options, by, allow).await
     }
 
-    /// Stores the present version again, unless another has come meanwhile.
+    /// Stores the latest version again under a new number. Fails as ABORTED if another version has
+    /// come since.
     pub(crate) async fn renew(
         &self,
         present: &Revision,
         options: ChangeOptions,
         author: String,
-    ) -> Result<Receipt, Status> {
+    ) -> Result<Receipt> {
         let by = Authorship { author, from_file: present.version.from_file };
         let content = self.content(present).await?;
         let document = Document::of(&content);
@@ -177,10 +180,12 @@ impl Changes {
             Some(latest) if latest.sequence == present.sequence => Ok(()),
             _ => Err(Status::aborted(format!("the {document} has just been changed"))),
         };
-        self.make_after(present.version.number, content, options, by, is_present).await
+        self.commit_above(present.version.number, content, options, by, is_present).await
     }
 
-    /// Has every open alarm told again, unless that has been done since a loss that lasted so long.
+    /// Stores a change that makes the matcher report every open alarm again, after a loss of
+    /// messages in the period `loss_ms`. Does nothing if such a change has been stored since the
+    /// loss ended.
     pub(crate) async fn restate(&self, loss_ms: RangeInclusive<i64>) -> Result<(), BusError> {
         let applied = last_applied(&self.platform).await?;
         self.catch_up().await?;
@@ -199,34 +204,35 @@ impl Changes {
                 let payload = change.encode_to_vec().into();
                 Proposal { after: index.sequence, number: change.number, payload }
             };
-            self.contest(&proposal).await?;
+            self.append_until_decided(&proposal).await?;
         }
     }
 
-    /// As [`Self::make`], but the new version is beyond `stale`, even if an earlier says the same.
-    async fn make_after(
+    /// As [`Self::commit`], but the resulting version number is above `floor`, even if a version up
+    /// to `floor` has the same content.
+    async fn commit_above(
         &self,
-        stale: u64,
+        floor: u64,
         content: Kind,
         options: ChangeOptions,
         by: Authorship,
-        allow: impl Fn(&Index) -> Result<(), Status>,
-    ) -> Result<Receipt, Status> {
+        allow: impl Fn(&Index) -> Result<()>,
+    ) -> Result<Receipt> {
         if options.note.len() > MAX_NOTE_BYTES {
             let refusal = format!("a note may have at most {MAX_NOTE_BYTES} bytes");
             return Err(Status::invalid_argument(refusal));
         }
-        let in_doubt = |_| {
+        let unconfirmed = |_| {
             Status::unavailable(
                 "the console gets no answer from NATS, so the change may or may not be stored",
             )
         };
         let stored = tokio::time::timeout(
             STORE_TIMEOUT,
-            self.store(stale, content, options.note, by, allow),
+            self.store(floor, content, options.note, by, allow),
         );
-        let mut receipt = stored.await.map_err(in_doubt)??;
-        if let Err(status) = patiently(self.prune()).await {
+        let mut receipt = stored.await.map_err(unconfirmed)??;
+        if let Err(status) = with_timeout(self.prune()).await {
             tracing::warn!("cannot remove old versions: {}", status.message());
         }
         let wait = Duration::from_millis(options.wait_ms.unwrap_or(DEFAULT_WAIT_MS).into());
@@ -238,19 +244,20 @@ impl Changes {
 
     async fn store(
         &self,
-        stale: u64,
+        floor: u64,
         mut content: Kind,
         note: String,
         Authorship { author, from_file }: Authorship,
-        allow: impl Fn(&Index) -> Result<(), Status>,
-    ) -> Result<Receipt, Status> {
+        allow: impl Fn(&Index) -> Result<()>,
+    ) -> Result<Receipt> {
         let (document, digest) = (Document::of(&content), index::digest(&mut content));
         let receipt = |revision: &Revision, unchanged| Receipt {
             version: Some(revision.version.clone()),
             unchanged,
             behind: Vec::new(),
         };
-        // If the log has lost its end, the matcher knows of later numbers.
+        // If the log has lost its end, the matcher has seen higher change numbers, which must not
+        // be reused.
         let applied = last_applied(&self.platform).await.map_err(from_bus)?;
         self.catch_up().await.map_err(from_bus)?;
         let blobs = persist(|| self.platform.bus().usage(BLOBS.name)).await;
@@ -259,19 +266,21 @@ impl Changes {
             let proposal = {
                 let index = self.index.borrow();
                 let latest = index.latest(&document);
-                // A file takes a document over even if it says the same.
-                let says_the_same = |latest: &&Revision| {
+                // A version from a file replaces an equal one that is not, so that the document
+                // becomes read-only.
+                let is_same = |latest: &&Revision| {
                     latest.digest == digest
-                        && latest.version.number > stale
+                        && latest.version.number > floor
                         && (latest.version.from_file || !from_file)
                 };
-                if let Some(latest) = latest.filter(says_the_same) {
+                if let Some(latest) = latest.filter(is_same) {
                     return Ok(receipt(latest, true));
                 }
                 allow(&index)?;
                 *index::number_of(&mut content) =
-                    latest.map_or(0, |last| last.version.number).max(stale) + 1;
-                let (number, kind) = (index.change.max(applied) + 1, Some(content.clone()));
+                    latest.map_or(0, |last| last.version.number).max(floor) + 1;
+                let number = index.change.max(applied) + 1;
+                let kind = Some(content.clone());
                 let (note, author) = (note.clone(), author.clone());
                 let change = Change {
                     number,
@@ -285,9 +294,10 @@ impl Changes {
                 };
                 Proposal { after: index.sequence, number, payload: change.encode_to_vec().into() }
             };
-            self.contest(&proposal).await.map_err(from_bus)?;
+            self.append_until_decided(&proposal).await.map_err(from_bus)?;
 
-            // An answer may have been lost, so only the log can tell whose change took the place.
+            // An acknowledgement may have been lost, so only the log can tell whose change was
+            // stored.
             let is_ours = |revision: &&Revision| {
                 (revision.version.change, revision.digest) == (proposal.number, digest)
             };
@@ -303,17 +313,18 @@ impl Changes {
         }
     }
 
-    /// Offers a change until the index shows that it, or another, has taken its place in the log.
-    /// From then on no earlier offer can be stored, however late it arrives.
-    async fn contest(&self, proposal: &Proposal) -> Result<(), BusError> {
+    /// Retries a compare-and-set append until the index shows that this change, or another, has
+    /// taken the position. From then on no earlier try can be stored, however late it reaches NATS.
+    async fn append_until_decided(&self, proposal: &Proposal) -> Result<(), BusError> {
         let Proposal { after, ref payload, .. } = *proposal;
         let span = Span::entering(None, "console");
         let provenance = Provenance { trace: span.trace(), ..Provenance::default() };
         let mut backoff = Backoff::default();
         loop {
-            let offer = self.platform.append(CHANGES, after, payload.clone(), provenance.clone());
-            match offer.await {
-                Ok(sequence) => return self.reach(sequence).await,
+            let appending =
+                self.platform.append(CHANGES, after, payload.clone(), provenance.clone());
+            match appending.await {
+                Ok(sequence) => return self.wait_for_sequence(sequence).await,
                 Err(error @ (BusError::Conflict | BusError::Unavailable(_))) => {
                     self.catch_up().await?;
                     if self.index.borrow().sequence != after {

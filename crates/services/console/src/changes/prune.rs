@@ -1,4 +1,5 @@
-//! Removes the text of old large versions, which would in the end fill the room for checkpoints.
+//! Removes the text of old large versions, which would otherwise fill the stream `blobs` and leave
+//! no space for checkpoints.
 
 use std::cmp::Reverse;
 
@@ -7,11 +8,12 @@ use portent_runtime::streams::{BLOBS, CONTROL};
 
 use super::{Changes, Revision, last_applied};
 
-/// Outdated versions may have one part in this many of the stream `blobs`.
-const ROOM_ONE_IN: u64 = 16;
+/// Outdated versions may take up to the size of the stream `blobs` divided by this.
+const OUTDATED_SIZE_DIVISOR: u64 = 16;
 
 impl Changes {
-    /// The oldest go first. Those that fit a message are not in `blobs`, and always stay.
+    /// Removes the oldest large versions beyond that limit. Versions that fit in one message are
+    /// not in `blobs`, and always stay.
     pub(super) async fn prune(&self) -> Result<(), BusError> {
         let is_large = |it: &&Revision| it.may_be_in_blob();
         let mut large = Vec::from_iter(self.index.borrow().outdated().filter(is_large).cloned());
@@ -20,11 +22,12 @@ impl Changes {
         }
         large.sort_by_key(|revision| Reverse(revision.sequence));
         let blobs = persist(|| self.platform.bus().usage(BLOBS.name)).await?;
-        // A change that no partition runs with may not have been passed on.
-        let (applied, mut bytes) = (last_applied(&self.platform).await?, 0);
+        // A change that no partition runs with yet may not have been relayed, so it must stay.
+        let applied = last_applied(&self.platform).await?;
+        let mut bytes = 0;
         for Revision { version, sequence, .. } in large {
             bytes += version.source_bytes;
-            if bytes > blobs.max_bytes / ROOM_ONE_IN && version.change < applied {
+            if bytes > blobs.max_bytes / OUTDATED_SIZE_DIVISOR && version.change < applied {
                 self.platform.remove_blob_of(CONTROL, sequence).await?;
             }
         }

@@ -1,4 +1,5 @@
-//! Puts back the versions that the log of changes has lost, from the checkpoints that run with them.
+//! Restores versions that the log of changes has lost, from the checkpoints of the stages that run
+//! them.
 
 use portent_bus::{BusError, persist};
 use portent_proto::console::v1::ChangeOptions;
@@ -6,23 +7,23 @@ use portent_proto::control::v1::change::Kind;
 use portent_proto::state::v1::{LocalState, SemanticState};
 use portent_runtime::streams::{LOCAL_MATCHER, SEMANTIC};
 use prost::Message;
-use tonic::{Code, Status};
+use tonic::{Code, Result, Status};
 
 use super::{Changes, Document, Index, rollout};
 use crate::roles::Authorship;
-use crate::status::patiently;
+use crate::status::with_timeout;
 
 const NOTE: &str = "restored from a checkpoint, as NATS has lost it";
 
-/// A version as a checkpoint has it.
-struct Running {
+/// A version of a document, as found in a checkpoint.
+struct RunningVersion {
     content: Kind,
     version: u64,
     from_file: bool,
 }
 
-impl Running {
-    /// Whether the log lacks it, and has no change of its document since a time.
+impl RunningVersion {
+    /// Whether the log lacks this version, and has had no change to its document since `since_ms`.
     fn is_lost(&self, index: &Index, since_ms: i64) -> bool {
         let latest = index.latest(&Document::of(&self.content)).map(|latest| &latest.version);
         latest.is_none_or(|it| it.number < self.version && it.time_ms < since_ms)
@@ -30,9 +31,9 @@ impl Running {
 }
 
 impl Changes {
-    /// Whether the checkpoints that [`Self::restore`] reads have come as far as a time.
+    /// Whether the checkpoints that [`Self::restore`] reads have reached `time_ms`.
     pub(crate) async fn are_checkpoints_past(&self, time_ms: i64) -> Result<bool, BusError> {
-        let partition = persist(|| rollout::foremost_partition(&self.platform)).await?;
+        let partition = persist(|| rollout::most_advanced_partition(&self.platform)).await?;
         for stage in [SEMANTIC, LOCAL_MATCHER] {
             if self.platform.saved_until_ms(stage, partition).await? < time_ms {
                 return Ok(false);
@@ -49,10 +50,11 @@ impl Changes {
         Ok(running.iter().map(|it| Document::of(&it.content).to_string()).collect())
     }
 
-    /// Stores those versions again. What has been changed since the loss stays as it is.
-    pub(crate) async fn restore(&self, loss_ms: i64, author: &str) -> Result<(), Status> {
-        for running in patiently(self.running()).await? {
-            if !self.ask(|index| Ok(running.is_lost(index, loss_ms))).await? {
+    /// Stores the lost versions again. A document that has been changed since `loss_ms` is left
+    /// alone.
+    pub(crate) async fn restore(&self, loss_ms: i64, author: &str) -> Result<()> {
+        for running in with_timeout(self.running()).await? {
+            if !self.query(|index| Ok(running.is_lost(index, loss_ms))).await? {
                 continue;
             }
             let options = ChangeOptions { note: NOTE.to_owned(), wait_ms: Some(0) };
@@ -64,7 +66,7 @@ impl Changes {
                     .ok_or(Status::aborted("changed meanwhile"))
             };
             match self
-                .make_after(running.version, running.content.clone(), options, by, allow)
+                .commit_above(running.version, running.content.clone(), options, by, allow)
                 .await
             {
                 Err(status) if status.code() != Code::Aborted => return Err(status),
@@ -74,24 +76,26 @@ impl Changes {
         Ok(())
     }
 
-    /// The catalog and the rule sets of the partition that has come furthest.
-    async fn running(&self) -> Result<Vec<Running>, BusError> {
-        let partition = persist(|| rollout::foremost_partition(&self.platform)).await?;
-        // One that is damaged is its stage's to report, and has nothing to give.
+    /// The catalog and the rule sets in the checkpoints of the partition that runs the latest
+    /// change.
+    async fn running(&self) -> Result<Vec<RunningVersion>, BusError> {
+        let partition = persist(|| rollout::most_advanced_partition(&self.platform)).await?;
+        // Treat a damaged checkpoint as empty. Its own stage reports the damage.
         let saved =
             async |stage| self.platform.saved_state(stage, partition).await.unwrap_or_default();
         let catalog = SemanticState::decode(saved(SEMANTIC).await).unwrap_or_default().catalog;
         let rules = LocalState::decode(saved(LOCAL_MATCHER).await).unwrap_or_default().deployment;
-        // A catalog's file takes it over by itself.
+        // The checkpoint does not say whether the catalog came from a file. If it did, the file's
+        // follower applies it again.
         let catalog = catalog.filter(|it| it.version > 0);
-        let catalog = catalog.map(|it| Running {
+        let catalog = catalog.map(|it| RunningVersion {
             version: it.version,
             content: Kind::Catalog(it),
             from_file: false,
         });
         let sets = rules.unwrap_or_default().sets.into_iter().filter_map(|saved| {
             let set = saved.rule_set?;
-            Some(Running {
+            Some(RunningVersion {
                 version: set.version,
                 content: Kind::RuleSet(set),
                 from_file: saved.from_file,

@@ -1,5 +1,5 @@
 //! What the matcher's partitions report: the change that each runs with, its rules' limits, and
-//! how late its events come.
+//! how late its events arrive.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,22 +13,23 @@ use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, SHARED_MATCHER};
 use prost::Message;
 
 const STAGES: [&str; 2] = [LOCAL_MATCHER, SHARED_MATCHER];
-const QUESTIONS_AT_ONCE: usize = 32;
+const CONCURRENT_READS: usize = 32;
 const MAX_LIMITED_RULES: usize = 1_000;
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(10);
+const MAX_BACKOFF: Duration = Duration::from_millis(250);
 
-/// Returns those that are still behind after `limit`, or at shutdown.
+/// Waits until every matcher partition runs with `change`. Returns the partitions that are still
+/// behind after `limit`, or at shutdown.
 pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> Vec<Laggard> {
     let partitions = |stage| (0..platform.partitions()).map(move |partition| (stage, partition));
     let mut behind: BTreeSet<(usize, u32)> = (0..STAGES.len()).flat_map(partitions).collect();
     let polling = async {
-        let mut pause = FIRST_PAUSE;
+        let mut pause = INITIAL_BACKOFF;
         loop {
-            let ask =
+            let read =
                 |at: (usize, u32)| async move { (at, applied(platform, STAGES[at.0], at.1).await) };
             let mut answers =
-                stream::iter(behind.clone()).map(ask).buffer_unordered(QUESTIONS_AT_ONCE);
+                stream::iter(behind.clone()).map(read).buffer_unordered(CONCURRENT_READS);
             while let Some((at, applied)) = answers.next().await {
                 if applied.is_ok_and(|applied| applied.change >= change) {
                     behind.remove(&at);
@@ -38,7 +39,7 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
                 return;
             }
             tokio::time::sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            pause = MAX_BACKOFF.min(pause * 2);
         }
     };
     platform.shutdown().run_until_cancelled(tokio::time::timeout(limit, polling)).await;
@@ -53,19 +54,19 @@ pub(super) async fn wait(platform: &Platform, change: u64, limit: Duration) -> V
 /// The last report of every partition of both stages.
 pub(crate) async fn reports(platform: &Platform) -> Result<Vec<Applied>, BusError> {
     let all = 0..STAGES.len() as u32 * platform.partitions();
-    let ask =
+    let read =
         |at: u32| applied(platform, STAGES[at as usize % STAGES.len()], at / STAGES.len() as u32);
-    stream::iter(all).map(ask).buffered(QUESTIONS_AT_ONCE).try_collect().await
+    stream::iter(all).map(read).buffered(CONCURRENT_READS).try_collect().await
 }
 
-/// The latest change that any partition runs with. It waits out an outage.
+/// The number of the latest change that any partition runs with. Retries during an outage of NATS.
 pub(crate) async fn last_applied(platform: &Platform) -> Result<u64, BusError> {
     let reports = persist(|| reports(platform)).await?;
     Ok(reports.iter().map(|applied| applied.change).max().unwrap_or_default())
 }
 
 /// The partition whose local rules run with the latest change.
-pub(super) async fn foremost_partition(platform: &Platform) -> Result<u32, BusError> {
+pub(super) async fn most_advanced_partition(platform: &Platform) -> Result<u32, BusError> {
     let local = reports(platform).await?.into_iter().step_by(STAGES.len()).zip(0..);
     Ok(local.max_by_key(|(applied, _)| applied.change).map_or(0, |(_, partition)| partition))
 }
@@ -75,20 +76,20 @@ pub(crate) fn limited_rules(reports: &[Applied]) -> Vec<LimitedRule> {
     let mut rules = BTreeMap::new();
     for report in reports.iter().filter_map(|applied| applied.limits.last()) {
         for part in report.rules.iter().cloned() {
-            let whole: &mut LimitedRule = rules.entry((part.rule_set, part.rule)).or_default();
-            whole.evicted_keys += part.evicted_keys;
-            whole.evicted_attempts += part.evicted_attempts;
-            whole.suspensions.extend(part.suspensions);
+            let total: &mut LimitedRule = rules.entry((part.rule_set, part.rule)).or_default();
+            total.evicted_keys += part.evicted_keys;
+            total.evicted_attempts += part.evicted_attempts;
+            total.suspensions.extend(part.suspensions);
         }
     }
-    let named = |((rule_set, rule), whole)| LimitedRule { rule_set, rule, ..whole };
+    let named = |((rule_set, rule), total)| LimitedRule { rule_set, rule, ..total };
     let mut rules = Vec::from_iter(rules.into_iter().map(named));
     rules.sort_by_key(|rule| rule.suspensions.is_empty());
     rules.truncate(MAX_LIMITED_RULES);
     rules
 }
 
-/// A partition's last report. Until it has made one, that is of change 0.
+/// A partition's last report, or an empty one (of change 0) if it has made none.
 async fn applied(platform: &Platform, stage: &str, partition: u32) -> Result<Applied, BusError> {
     let subject = format!("{}.{stage}.{partition}", APPLIED.name);
     let report = platform.bus().last(&subject).await?;

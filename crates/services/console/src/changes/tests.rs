@@ -1,3 +1,5 @@
+//! Tests of the log of changes.
+
 use futures_util::FutureExt;
 use portent_proto::console::v1::{
     ApplyCatalogRequest, ApplyRuleSetRequest, Draft, Laggard, RemoveRuleSetRequest,
@@ -9,21 +11,15 @@ use tonic::Code;
 use super::*;
 use crate::catalog::Catalogs;
 use crate::rules::Rules;
-use crate::testing::{LostAnswer, installation, publish};
-
-fn console(platform: &Platform) -> Changes {
-    let (changes, follower) = Changes::open(platform.clone());
-    tokio::spawn(follower.run());
-    changes
-}
+use crate::testing::{LostAnswer, followed_changes, installation, publish};
 
 fn waiting(wait_ms: u32) -> ChangeOptions {
     ChangeOptions { wait_ms: Some(wait_ms), ..ChangeOptions::default() }
 }
 
-async fn make(changes: &Changes, source: &str, wait_ms: u32) -> Receipt {
+async fn commit(changes: &Changes, source: &str, wait_ms: u32) -> Receipt {
     let content = Kind::Catalog(Catalog { version: 0, source: source.to_owned() });
-    changes.make(content, waiting(wait_ms), Default::default(), |_| Ok(())).await.unwrap()
+    changes.commit(content, waiting(wait_ms), Default::default(), |_| Ok(())).await.unwrap()
 }
 
 #[tokio::test]
@@ -32,16 +28,16 @@ async fn a_write_in_doubt_makes_one_version() {
         [(true, false, 1), (false, false, 1), (true, true, 1), (false, true, 2)]
     {
         let (platform, bus) = installation().await;
-        let (ours, theirs) = (console(&platform), console(&platform));
+        let (ours, theirs) = (followed_changes(&platform), followed_changes(&platform));
         let meanwhile = async move {
             if has_rival {
-                make(&theirs, "theirs", 0).await;
+                commit(&theirs, "theirs", 0).await;
             }
         };
         *bus.lost_answer.lock().unwrap() =
             Some(LostAnswer { is_stored, meanwhile: meanwhile.boxed() });
 
-        let receipt = make(&ours, "ours", 0).await;
+        let receipt = commit(&ours, "ours", 0).await;
         assert_eq!((receipt.version.unwrap().number, receipt.unchanged), (expected, false));
         let stored = platform.bus().usage("control").await.unwrap().last_sequence;
         assert_eq!(stored, 1 + u64::from(has_rival));
@@ -51,23 +47,23 @@ async fn a_write_in_doubt_makes_one_version() {
 #[tokio::test]
 async fn a_malformed_message_blocks_no_later_change() {
     let (platform, _) = installation().await;
-    let changes = console(&platform);
-    make(&changes, "first", 0).await;
+    let changes = followed_changes(&platform);
+    commit(&changes, "first", 0).await;
     platform
         .bus()
         .append(CHANGES, 1, &Default::default(), Bytes::from_static(b"\xff"))
         .await
         .unwrap();
-    let version = make(&changes, "second", 0).await.version.unwrap();
+    let version = commit(&changes, "second", 0).await.version.unwrap();
     assert_eq!((version.number, version.change), (2, 2));
 }
 
 #[tokio::test]
 async fn a_change_waits_for_every_partition_of_both_stages() {
     let (platform, _) = installation().await;
-    let changes = console(&platform);
-    make(&changes, "first", 0).await;
-    make(&changes, "second", 0).await;
+    let changes = followed_changes(&platform);
+    commit(&changes, "first", 0).await;
+    commit(&changes, "second", 0).await;
     for stage in ["matcher", "matcher-shared"] {
         for partition in 0..platform.partitions() {
             let change = if (stage, partition) == ("matcher-shared", 5) { 1 } else { 2 };
@@ -80,18 +76,18 @@ async fn a_change_waits_for_every_partition_of_both_stages() {
         }
     }
     let laggard = Laggard { stage: "matcher-shared".to_owned(), partitions: vec![5] };
-    assert_eq!(make(&changes, "second", 50).await.behind, [laggard]);
+    assert_eq!(commit(&changes, "second", 50).await.behind, [laggard]);
 
     let catching_up =
         publish(&platform, "applied.matcher-shared.5", Applied { change: 3, ..Applied::default() });
-    let (receipt, _) = tokio::join!(make(&changes, "second", 60_000), catching_up);
+    let (receipt, _) = tokio::join!(commit(&changes, "second", 60_000), catching_up);
     assert!(receipt.unchanged && receipt.behind.is_empty());
 }
 
 #[tokio::test]
 async fn a_removed_set_makes_room_for_another() {
     let (platform, _) = installation().await;
-    let rules = Rules { changes: console(&platform), platform, follows_files: false };
+    let rules = Rules { changes: followed_changes(&platform), platform, follows_files: false };
     let apply = |name: usize, ty: &str| {
         let draft = Draft { source: format!("create schema {ty}(x int);"), ..Draft::default() };
         rules.apply(
@@ -122,7 +118,7 @@ async fn a_removed_set_makes_room_for_another() {
 #[tokio::test]
 async fn an_edit_of_an_outdated_catalog_is_refused() {
     let (platform, _) = installation().await;
-    let catalogs = Catalogs::new(platform.clone(), console(&platform), false);
+    let catalogs = Catalogs::new(platform.clone(), followed_changes(&platform), false);
     let apply = |edit: &str, base| {
         let source = format!("version = 1 # {edit}");
         catalogs.apply(
@@ -141,20 +137,21 @@ async fn old_large_versions_make_room_for_new_ones() {
     options.stream_bytes = 1 << 20;
     let bus = std::sync::Arc::new(portent_bus::Memory::default());
     let platform = Platform::open(bus, &options, Default::default()).await.unwrap();
-    let (changes, text) = (console(&platform), |version: u64| format!("{version}").repeat(3 << 20));
+    let (changes, text) =
+        (followed_changes(&platform), |version: u64| format!("{version}").repeat(3 << 20));
     for version in 1..=7 {
-        make(&changes, &text(version), 0).await;
+        commit(&changes, &text(version), 0).await;
         let applied = Applied { change: version, ..Applied::default() };
         publish(&platform, "applied.matcher.0", applied).await;
     }
-    // Beside the last two, a sixteenth of 128 MiB has room for two.
+    // Four versions of 3 MiB stay: the latest two, and the two that fit in a sixteenth of 128 MiB.
     assert_eq!(platform.bus().usage("blobs").await.unwrap().bytes >> 20, 12);
     let read = async |changes: &Changes, version| {
-        let revision = changes.ask(|index| index.find(&Document::Catalog, version)).await?;
+        let revision = changes.query(|index| index.find(&Document::Catalog, version)).await?;
         changes.content(&revision).await.map(drop)
     };
     assert_eq!(read(&changes, 3).await.unwrap_err().code(), Code::DataLoss);
-    let restarted = console(&platform);
+    let restarted = followed_changes(&platform);
     read(&restarted, 4).await.unwrap();
-    assert_eq!(make(&restarted, "small", 0).await.version.unwrap().number, 8);
+    assert_eq!(commit(&restarted, "small", 0).await.version.unwrap().number, 8);
 }

@@ -1,4 +1,4 @@
-//! What the files say at one moment.
+//! Reads an edition: the contents of the watched files at one moment.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,7 +18,7 @@ pub(super) enum Source {
 
 pub(super) struct Edition {
     pub(super) files: BTreeMap<Document, File>,
-    /// The same in every replica that has the same texts.
+    /// A hash of the files' texts, equal in every replica that has the same ones.
     pub(super) digest: u64,
     /// When a file was last written, added or removed.
     pub(super) written_ms: i64,
@@ -27,7 +27,7 @@ pub(super) struct Edition {
 #[derive(Clone, PartialEq)]
 pub(super) struct File {
     pub(super) path: PathBuf,
-    /// Or why it cannot be read.
+    /// The file's text, or why it cannot be read.
     pub(super) text: Result<String, String>,
 }
 
@@ -64,7 +64,8 @@ fn modified_ms(path: &Path) -> io::Result<i64> {
     Ok(age.map_or(0, |age| age.as_millis() as i64))
 }
 
-/// Those that start with a dot are an editor's, or the kubelet's.
+/// The `.epl` files in a folder. Hidden files are skipped, as they belong to an editor or the
+/// kubelet.
 fn rule_files(folder: &Path) -> io::Result<BTreeMap<Document, PathBuf>> {
     let mut files = BTreeMap::new();
     for entry in std::fs::read_dir(folder)? {
@@ -73,8 +74,10 @@ fn rule_files(folder: &Path) -> io::Result<BTreeMap<Document, PathBuf>> {
         if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("epl"))
             && !name.starts_with('.')
         {
-            let twins = || io::Error::other(format!("two files name the set {name:?}"));
-            files.insert(Document::RuleSet(name.clone()), path).map_or(Ok(()), |_| Err(twins()))?;
+            let duplicate = || io::Error::other(format!("two files name the set {name:?}"));
+            files
+                .insert(Document::RuleSet(name.clone()), path)
+                .map_or(Ok(()), |_| Err(duplicate()))?;
         }
     }
     Ok(files)

@@ -1,8 +1,8 @@
-//! Decides whose files count, while replicas have different ones.
+//! Decides which edition of the files is deployed while replicas have different ones.
 //!
-//! Files carry no version, so a replica that lags looks just like one that has been rolled back.
-//! An edition that is new is chosen at once. One that has been replaced before needs a sign that
-//! somebody wants it again.
+//! Files carry no version, so a replica that lags looks just like one that has been rolled back. An
+//! edition that has never been seen is chosen at once. One that was replaced earlier needs evidence
+//! that it is wanted again: its files have been rewritten, or it has long been the only edition.
 
 use std::time::Duration;
 
@@ -11,58 +11,64 @@ use portent_proto::state::v1::FileEditions;
 use portent_runtime::{Platform, now_ms};
 use prost::Message;
 
-use super::INTERVAL;
+/// The time between two rounds, in each of which a replica reads its files.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(2);
 
 const MAX_EARLIER: usize = 256;
 
-/// After so long without a heartbeat, no replica has the present edition.
-const VACANCY: Duration = INTERVAL.saturating_mul(5);
+/// After this long without a heartbeat, assume that no replica has the chosen edition.
+const HEARTBEAT_TIMEOUT: Duration = POLL_INTERVAL.saturating_mul(5);
 
-/// Longer than a kubelet takes to bring a ConfigMap up to date, or a pod to be replaced. Whatever
-/// is still the only edition by then is the wanted one, as after a rollout that was undone halfway.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10 * 60);
+/// After this long without a heartbeat, an older edition is chosen, as is right after a rollout
+/// that was undone halfway. It is longer than a kubelet takes to update a ConfigMap, or a pod to be
+/// replaced.
+pub(super) const OLD_EDITION_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 
-/// How a replica's edition stands.
+/// The election's result for one replica's edition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum EditionStatus {
     Chosen,
-    /// Another replica has the chosen one, or just had.
+    /// Another replica has the chosen edition, or had it moments ago.
     Outvoted,
-    /// No replica has the chosen one, and this is older.
+    /// No replica has the chosen edition, but this replica's is older.
     Stale,
 }
 
 pub(super) struct Election {
     record: Record,
-    /// This replica's edition when it was last found to be the chosen one, unless it has had another since.
-    held: Option<u64>,
-    /// The chosen edition and its heartbeat, and for how long they have been that. It counts
-    /// intervals, so that an outage of NATS does not pass for silence.
-    heard: Option<((u64, u64), Duration)>,
+    /// The digest of this replica's edition, if it was the chosen one in the last round.
+    last_chosen: Option<u64>,
+    /// The chosen edition's digest and heartbeat as last read, and how long they have been
+    /// unchanged. That time is counted in rounds, so that an outage of NATS is not mistaken for a
+    /// stopped heartbeat.
+    last_heartbeat: Option<((u64, u64), Duration)>,
 }
 
 impl Election {
     pub(super) fn new(platform: &Platform, name: &str) -> Self {
-        Self { record: platform.record(&format!("files.{name}")), held: None, heard: None }
+        let record = platform.record(&format!("files.{name}"));
+        Self { record, last_chosen: None, last_heartbeat: None }
     }
 
-    /// A record that is missing or damaged leaves the choice open.
+    /// Reads the election's record. A missing or damaged one counts as empty, so any edition may be
+    /// chosen.
     async fn read(&mut self) -> Result<FileEditions, BusError> {
         Ok(FileEditions::decode(self.record.read().await?.unwrap_or_default()).unwrap_or_default())
     }
 
-    /// Takes the edition that this replica has. Unless that is chosen, wait an [`INTERVAL`] before the next call.
-    pub(super) async fn stand(
+    /// Runs one round for this replica's edition. Unless the result is `Chosen`, wait a
+    /// [`POLL_INTERVAL`] before the next call.
+    pub(super) async fn run_round(
         &mut self,
         digest: u64,
         written_ms: i64,
-    ) -> Result<Standing, BusError> {
+    ) -> Result<EditionStatus, BusError> {
         loop {
             let mut editions = self.read().await?;
-            let standing = self.judge(&editions, digest, written_ms);
-            if standing != Standing::Chosen {
-                self.held = None;
-                return Ok(standing);
+            let outcome = self.decide(&editions, digest, written_ms);
+            if outcome != EditionStatus::Chosen {
+                self.last_chosen = None;
+                return Ok(outcome);
             }
             if editions.present != digest {
                 editions.earlier.retain(|earlier| *earlier != digest);
@@ -74,35 +80,36 @@ impl Election {
             match self.record.write(editions.encode_to_vec().into()).await {
                 Err(BusError::Conflict) => {}
                 written => {
-                    self.held = Some(digest);
-                    return written.map(|()| Standing::Chosen);
+                    self.last_chosen = Some(digest);
+                    return written.map(|()| EditionStatus::Chosen);
                 }
             }
         }
     }
 
-    fn judge(&mut self, editions: &FileEditions, digest: u64, written_ms: i64) -> Standing {
-        let pulse = (editions.present, editions.heartbeat);
-        let before = self.heard.filter(|(heard, _)| *heard == pulse);
-        let silence = before.map_or(Duration::ZERO, |(_, silence)| silence + INTERVAL);
-        self.heard = Some((pulse, silence));
-        let has_changed_here = self.held == Some(editions.present);
+    fn decide(&mut self, editions: &FileEditions, digest: u64, written_ms: i64) -> EditionStatus {
+        let heartbeat = (editions.present, editions.heartbeat);
+        let before = self.last_heartbeat.filter(|(last_heartbeat, _)| *last_heartbeat == heartbeat);
+        let unchanged_for =
+            before.map_or(Duration::ZERO, |(_, unchanged_for)| unchanged_for + POLL_INTERVAL);
+        self.last_heartbeat = Some((heartbeat, unchanged_for));
+        let has_changed_here = self.last_chosen == Some(editions.present);
         let is_rewritten = written_ms > editions.since_ms;
         if has_changed_here || !editions.earlier.contains(&digest) {
-            Standing::Chosen
-        } else if silence < VACANCY {
-            Standing::Outvoted
-        } else if is_rewritten || silence >= PATIENCE {
-            Standing::Chosen
+            EditionStatus::Chosen
+        } else if unchanged_for < HEARTBEAT_TIMEOUT {
+            EditionStatus::Outvoted
+        } else if is_rewritten || unchanged_for >= OLD_EDITION_TIMEOUT {
+            EditionStatus::Chosen
         } else {
-            Standing::Stale
+            EditionStatus::Stale
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::{Chosen, Outvoted, Stale};
+    use super::EditionStatus::{Chosen, Outvoted, Stale};
     use super::*;
     use crate::testing::installation;
 
@@ -111,21 +118,22 @@ mod tests {
     const LONG_AGO: i64 = 0;
     const JUST_NOW: i64 = i64::MAX;
 
-    /// One replica with the old edition, and one that has brought the new.
+    /// Sets up one replica with the old edition, and one that has got the new edition chosen.
     async fn rollout() -> (Platform, Election, Election) {
         let (platform, _) = installation().await;
         let [mut old, mut new] = [(); 2].map(|()| Election::new(&platform, "rules"));
-        assert_eq!(old.stand(OLD, LONG_AGO).await, Ok(Chosen));
-        assert_eq!(new.stand(NEW, LONG_AGO).await, Ok(Chosen));
-        assert_eq!(old.stand(OLD, LONG_AGO).await, Ok(Outvoted));
+        assert_eq!(old.run_round(OLD, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(new.run_round(NEW, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(old.run_round(OLD, LONG_AGO).await, Ok(Outvoted));
         (platform, old, new)
     }
 
-    /// How long it takes for the old edition to be chosen, and how it stood before that.
-    async fn wait(replica: &mut Election, written_ms: i64) -> (Duration, Standing) {
-        let (mut waited, mut last) = (Duration::ZERO, Chosen);
-        while let standing @ (Outvoted | Stale) = replica.stand(OLD, written_ms).await.unwrap() {
-            (waited, last) = (waited + INTERVAL, standing);
+    /// How long it takes for the old edition to be chosen, and its status just before that.
+    async fn wait(replica: &mut Election, written_ms: i64) -> (Duration, EditionStatus) {
+        let mut waited = Duration::ZERO;
+        let mut last = Chosen;
+        while let outcome @ (Outvoted | Stale) = replica.run_round(OLD, written_ms).await.unwrap() {
+            (waited, last) = (waited + POLL_INTERVAL, outcome);
         }
         (waited, last)
     }
@@ -134,10 +142,10 @@ mod tests {
     async fn no_old_edition_counts_while_a_replica_has_the_new_one() {
         let (platform, mut old, mut new) = rollout().await;
         let mut replacement = Election::new(&platform, "rules");
-        for _ in 0..2 * PATIENCE.as_secs() / INTERVAL.as_secs() {
-            assert_eq!(new.stand(NEW, LONG_AGO).await, Ok(Chosen));
-            assert_eq!(old.stand(OLD, LONG_AGO).await, Ok(Outvoted));
-            assert_eq!(replacement.stand(OLD, JUST_NOW).await, Ok(Outvoted));
+        for _ in 0..2 * OLD_EDITION_TIMEOUT.as_secs() / POLL_INTERVAL.as_secs() {
+            assert_eq!(new.run_round(NEW, LONG_AGO).await, Ok(Chosen));
+            assert_eq!(old.run_round(OLD, LONG_AGO).await, Ok(Outvoted));
+            assert_eq!(replacement.run_round(OLD, JUST_NOW).await, Ok(Outvoted));
         }
     }
 
@@ -145,16 +153,16 @@ mod tests {
     async fn an_old_edition_that_is_left_alone_counts_only_after_a_long_wait() {
         let (platform, ..) = rollout().await;
         let mut restarted = Election::new(&platform, "rules");
-        assert_eq!(wait(&mut restarted, LONG_AGO).await, (PATIENCE, Stale));
+        assert_eq!(wait(&mut restarted, LONG_AGO).await, (OLD_EDITION_TIMEOUT, Stale));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_rollback_counts_at_once_in_place_and_soon_in_new_pods() {
         let (platform, _, mut new) = rollout().await;
-        assert_eq!(new.stand(OLD, LONG_AGO).await, Ok(Chosen));
-        assert_eq!(new.stand(NEW, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(new.run_round(OLD, LONG_AGO).await, Ok(Chosen));
+        assert_eq!(new.run_round(NEW, LONG_AGO).await, Ok(Chosen));
 
         let mut successor = Election::new(&platform, "rules");
-        assert_eq!(wait(&mut successor, JUST_NOW).await, (VACANCY, Outvoted));
+        assert_eq!(wait(&mut successor, JUST_NOW).await, (HEARTBEAT_TIMEOUT, Outvoted));
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps rule sets and the catalog as some files have them, such as those of a mounted ConfigMap.
+//! Keeps rule sets and the catalog in sync with files, such as those of a mounted ConfigMap.
 
 mod edition;
 mod election;
@@ -14,140 +14,135 @@ use portent_proto::console::v1::*;
 use portent_runtime::health::{Condition, Indicator};
 use portent_runtime::telemetry::meter;
 use tokio::time::sleep;
-use tonic::{Code, Status};
+use tonic::{Code, Result};
 
 use self::edition::{Edition, File, Source};
-use self::election::{Election, PATIENCE, Standing};
-use crate::api::Console;
+use self::election::{EditionStatus, Election, OLD_EDITION_TIMEOUT, POLL_INTERVAL};
 use crate::changes::{Document, Index};
+use crate::options::WatchedFiles;
+use crate::replica::Console;
 use crate::roles::Authorship;
 use crate::status::from_bus;
 
-const INTERVAL: Duration = Duration::from_secs(2);
+/// Files change one by one, so a new edition counts only if it is unchanged after this long.
+const DEBOUNCE: Duration = Duration::from_millis(200);
 
-/// Files change one by one, so an edition counts only if it is still there this much later.
-const SETTLING: Duration = Duration::from_millis(200);
-
-#[derive(Clone, Default, clap::Args)]
-#[command(next_help_heading = "Console")]
-pub(crate) struct Files {
-    /// A folder in which each SET.epl is kept deployed, as a read-only rule set
-    #[arg(long, env = "PORTENT_RULES_DIR", value_name = "FOLDER")]
-    pub(crate) rules_dir: Option<PathBuf>,
-
-    /// A file that is kept deployed as the catalog, which is then read-only
-    #[arg(long, env = "PORTENT_CATALOG_FILE", value_name = "FILE")]
-    pub(crate) catalog_file: Option<PathBuf>,
-}
-
-/// Runs in every replica, until shutdown.
+/// Follows the files until shutdown. Every replica runs this.
 pub(crate) async fn follow(console: Arc<Console>) -> anyhow::Result<()> {
-    let Files { rules_dir, catalog_file } = console.options.files.clone();
+    let WatchedFiles { rules_dir, catalog_file } = console.options.files.clone();
     let sources = [catalog_file.map(Source::Catalog), rules_dir.map(Source::Rules)];
     let followers =
-        sources.into_iter().flatten().map(|it| Follower::new(console.clone(), it).run());
+        sources.into_iter().flatten().map(|it| FileFollower::new(console.clone(), it).run());
     console.platform.shutdown().run_until_cancelled(join_all(followers)).await;
     Ok(())
 }
 
-struct Follower {
+struct FileFollower {
     console: Arc<Console>,
     source: Source,
     election: Election,
-    /// Each file as it was last judged, and its document's version after that.
-    seen: BTreeMap<Document, (File, u64)>,
+    /// Each file as it was last applied, with its document's version number just before that.
+    applied: BTreeMap<Document, (File, u64)>,
     faults: BTreeMap<PathBuf, Indicator>,
 }
 
-/// Nobody is there to be told when a file has taken effect.
-fn unhurried() -> (Option<ChangeOptions>, Authorship) {
+/// The options and authorship of a change from a file. It does not wait for the rollout, since
+/// there is no caller to tell.
+fn file_change_options() -> (Option<ChangeOptions>, Authorship) {
     let options = ChangeOptions { wait_ms: Some(0), ..ChangeOptions::default() };
     (Some(options), Authorship { author: String::new(), from_file: true })
 }
 
-impl Follower {
+impl FileFollower {
     fn new(console: Arc<Console>, source: Source) -> Self {
         let election = Election::new(&console.platform, source.name());
-        Self { console, source, election, seen: BTreeMap::new(), faults: BTreeMap::new() }
+        Self { console, source, election, applied: BTreeMap::new(), faults: BTreeMap::new() }
     }
 
     async fn run(mut self) {
-        let (path, mut last_digest) = (self.source.path().to_owned(), None);
+        let path = self.source.path().to_owned();
+        let mut last_digest = None;
         loop {
             match self.source.read() {
-                // A folder that cannot be read says nothing of which sets are wanted.
+                // An unreadable folder does not mean that its sets should be removed.
                 Err(unreadable) => {
-                    self.seen.clear();
-                    self.judge(&path, Some(unreadable.to_string()));
+                    self.applied.clear();
+                    self.set_fault(&path, Some(unreadable.to_string()));
                 }
                 Ok(edition) if last_digest.replace(edition.digest) != Some(edition.digest) => {
-                    sleep(SETTLING).await;
+                    sleep(DEBOUNCE).await;
                     continue;
                 }
                 Ok(edition) => {
-                    if let Err(status) = self.keep_all(&edition).await {
-                        self.seen.clear();
-                        self.judge(&path, Some(status.message().to_owned()));
+                    if let Err(status) = self.deploy_all(&edition).await {
+                        self.applied.clear();
+                        self.set_fault(&path, Some(status.message().to_owned()));
                     }
                 }
             }
-            self.record();
-            sleep(INTERVAL).await;
+            self.record_metric();
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    /// Asked again before each change, as another edition may have been chosen meanwhile.
-    async fn is_chosen(&mut self, edition: &Edition) -> Result<bool, Status> {
-        let standing =
-            self.election.stand(edition.digest, edition.written_ms).await.map_err(from_bus)?;
-        if standing != Standing::Chosen {
-            let (path, minutes) = (self.source.path().to_owned(), PATIENCE.as_secs() / 60);
-            self.seen.clear();
+    /// Whether this edition is the chosen one. It is asked again before each change, as another
+    /// edition may have been chosen meanwhile.
+    async fn is_chosen(&mut self, edition: &Edition) -> Result<bool> {
+        let outcome =
+            self.election.run_round(edition.digest, edition.written_ms).await.map_err(from_bus)?;
+        if outcome != EditionStatus::Chosen {
+            let path = self.source.path().to_owned();
+            let minutes = OLD_EDITION_TIMEOUT.as_secs() / 60;
+            self.applied.clear();
             self.faults.retain(|faulty, _| *faulty == path);
             let fault = format!(
                 "it is older than what runs, and counts only once no replica has had the newer \
                  for {minutes} min; to roll back sooner, write it again"
             );
-            self.judge(&path, (standing == Standing::Stale).then_some(fault));
+            self.set_fault(&path, (outcome == EditionStatus::Stale).then_some(fault));
         }
-        Ok(standing == Standing::Chosen)
+        Ok(outcome == EditionStatus::Chosen)
     }
 
-    async fn keep_all(&mut self, edition: &Edition) -> Result<(), Status> {
+    async fn deploy_all(&mut self, edition: &Edition) -> Result<()> {
         if !self.is_chosen(edition).await? {
             return Ok(());
         }
-        self.seen.retain(|document, _| edition.files.contains_key(document));
+        self.applied.retain(|document, _| edition.files.contains_key(document));
         self.faults.retain(|path, _| edition.files.values().any(|file| file.path == *path));
         let console = self.console.clone();
-        let (unseen, orphans) = (console.rules.changes)
-            .ask(|index| Ok((self.unseen(edition, index), self.orphans(edition, index))))
+        let (changed_files, orphans) = (console.rules.changes)
+            .query(|index| Ok((self.changed_files(edition, index), self.orphans(edition, index))))
             .await?;
-        for (document, file) in unseen {
+        for (document, file) in changed_files {
             if !self.is_chosen(edition).await? {
                 return Ok(());
             }
-            self.keep(document, file).await?;
+            self.deploy(document, file).await?;
         }
         for name in orphans {
             if !self.is_chosen(edition).await? {
                 return Ok(());
             }
-            let (options, by) = unhurried();
+            let (options, by) = file_change_options();
             console.rules.remove(RemoveRuleSetRequest { name, options }, by).await?;
         }
         Ok(())
     }
 
-    /// The files that have changed since they were judged, or whose documents have.
-    fn unseen<'e>(&self, edition: &'e Edition, index: &Index) -> Vec<(&'e Document, &'e File)> {
-        let is_seen = |document: &Document, file: &File| {
-            let seen = self.seen.get(document);
-            seen.is_some_and(|(then, version)| {
+    /// The files that have changed since they were last applied, or whose documents have.
+    fn changed_files<'e>(
+        &self,
+        edition: &'e Edition,
+        index: &Index,
+    ) -> Vec<(&'e Document, &'e File)> {
+        let is_applied = |document: &Document, file: &File| {
+            let applied = self.applied.get(document);
+            applied.is_some_and(|(then, version)| {
                 then == file && *version == version_of(document, index)
             })
         };
-        edition.files.iter().filter(|(document, file)| !is_seen(document, file)).collect()
+        edition.files.iter().filter(|(document, file)| !is_applied(document, file)).collect()
     }
 
     /// The sets whose files are gone.
@@ -160,11 +155,12 @@ impl Follower {
         index.rule_sets().map(|(name, _)| name.to_owned()).filter(is_orphan).collect()
     }
 
-    /// A file with a fault leaves the version that runs.
-    async fn keep(&mut self, document: &Document, file: &File) -> Result<(), Status> {
-        // From before, so that a version that another replica slips in is not taken for this one.
+    /// Deploys one file. If the file has an error, that is reported and the running version stays.
+    async fn deploy(&mut self, document: &Document, file: &File) -> Result<()> {
+        // Read the version first, so that one that another replica stores meanwhile is not mistaken
+        // for this file's.
         let changes = &self.console.rules.changes;
-        let version = changes.ask(|index| Ok(version_of(document, index))).await?;
+        let version = changes.query(|index| Ok(version_of(document, index))).await?;
         let fault = match file.text.clone() {
             Err(unreadable) => Some(unreadable),
             Ok(source) => match self.apply(document.clone(), source).await {
@@ -173,13 +169,13 @@ impl Follower {
                 Err(status) => Some(status.message().to_owned()),
             },
         };
-        self.seen.insert(document.clone(), (file.clone(), version));
-        self.judge(&file.path, fault);
+        self.applied.insert(document.clone(), (file.clone(), version));
+        self.set_fault(&file.path, fault);
         Ok(())
     }
 
-    async fn apply(&self, document: Document, source: String) -> Result<(), Status> {
-        let (options, by) = unhurried();
+    async fn apply(&self, document: Document, source: String) -> Result<()> {
+        let (options, by) = file_change_options();
         let Document::RuleSet(name) = document else {
             let request = ApplyCatalogRequest { source, options, base_version: None };
             return self.console.catalogs.apply(request, by).await.map(drop);
@@ -189,7 +185,8 @@ impl Follower {
         self.console.rules.apply(request, by).await.map(drop)
     }
 
-    fn judge(&mut self, path: &Path, fault: Option<String>) {
+    /// Raises the health condition for a file that cannot be deployed, or with `None` clears it.
+    fn set_fault(&mut self, path: &Path, fault: Option<String>) {
         let Some(fault) = fault else { return drop(self.faults.remove(path)) };
         let text = format!("cannot deploy {}: {fault}", path.display());
         let indicator = self.faults.entry(path.to_owned()).or_insert_with(|| {
@@ -200,7 +197,7 @@ impl Follower {
         indicator.set(Some(text));
     }
 
-    fn record(&self) {
+    fn record_metric(&self) {
         let about = "Files of rules or the catalog that cannot be deployed";
         let gauge =
             meter().u64_gauge("portent.console.faulty_files").with_description(about).build();

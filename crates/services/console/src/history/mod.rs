@@ -1,47 +1,47 @@
 //! Searches a stream from its end.
 //!
-//! The bus reads only forwards, so a search steps back through ever longer stretches of sequences
-//! and keeps no more than a page of each. Nothing else is in these streams, and messages leave
-//! them only from the front.
+//! The bus reads only forwards, so a search steps back through ever longer ranges of sequences, and
+//! keeps no more than a page of each. This relies on each stream holding one kind of message, and
+//! being trimmed only from the front.
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use portent_bus::persist;
 use portent_proto::console::v1::*;
 use portent_proto::reading::v1::{DeadLetter, DeadLetterLog};
 use portent_proto::state::v1::Cursor;
 use portent_runtime::Platform;
 use portent_runtime::streams::{DEAD, Stream};
 use prost::Message;
-use tonic::Status;
+use tonic::Result;
 
-use crate::page::{Found, Mark, Wanted};
-use crate::status::patiently;
+use crate::pagination::{ItemPosition, PageRequest, ResultPage};
+use crate::status::with_timeout;
+use crate::streams::last_sequence;
 
-const FIRST_STRETCH: u64 = 2;
-const LONGEST_STRETCH: u64 = 16_384;
+const FIRST_RANGE_LENGTH: u64 = 2;
+const MAX_RANGE_LENGTH: u64 = 16_384;
 
 /// A page stays below the 4 MiB that gRPC clients take by default, unless one item is larger.
 const MAX_PAGE_BYTES: usize = 3 << 20;
 
 /// A search that has taken this long returns what it has, and the next page goes on from there.
-const TIME_FOR_A_PAGE: Duration = Duration::from_secs(2);
+const PAGE_TIME_LIMIT: Duration = Duration::from_secs(2);
 
 pub(crate) async fn dead_letters(
     platform: &Platform,
     request: ListDeadLettersRequest,
-) -> Result<ListDeadLettersResponse, Status> {
+) -> Result<ListDeadLettersResponse> {
     let ids: HashSet<_> = request.ids.iter().collect();
     let is_wanted = |letter: &DeadLetter| {
         is_between(letter.time_ms, request.since_ms, request.until_ms)
-            && passes(&letter.source, &request.source)
-            && passes(&letter.topic, &request.topic)
+            && matches_filter(&letter.source, &request.source)
+            && matches_filter(&letter.topic, &request.topic)
             && letter.reason.contains(&request.reason)
             && (ids.is_empty() || ids.contains(&letter.id))
     };
-    let page = Wanted::of(request.page.as_ref())?;
+    let page = PageRequest::of(request.page.as_ref())?;
     let found =
         search(platform, DEAD, page, |log: DeadLetterLog| log.letters, is_wanted, |_| false)
             .await?;
@@ -52,74 +52,80 @@ pub(crate) fn is_between(time_ms: i64, since_ms: Option<i64>, until_ms: Option<i
     since_ms.is_none_or(|since| since <= time_ms) && until_ms.is_none_or(|until| time_ms < until)
 }
 
-pub(crate) fn passes(value: &str, filter: &str) -> bool {
+pub(crate) fn matches_filter(value: &str, filter: &str) -> bool {
     filter.is_empty() || value == filter
 }
 
-/// One page of the wanted items of a stream whose messages are each an `L`. Nothing is wanted from
-/// before an item that `is_earliest`.
+/// Finds one page of the wanted items in a stream whose messages are each an `L`, newest first. The
+/// search goes no further back than an item for which `is_earliest` is true.
 pub(crate) async fn search<L: Message + Default, T: Message>(
     platform: &Platform,
     stream: Stream,
-    page: Wanted,
+    page: PageRequest,
     items_of: impl Fn(L) -> Vec<T>,
     is_wanted: impl Fn(&T) -> bool,
     is_earliest: impl Fn(&T) -> bool,
-) -> Result<Found<T>, Status> {
-    let (started, filter) = (Instant::now(), stream.all());
-    let last = patiently(persist(|| platform.bus().last(&filter))).await?;
-    let mut end = last.map_or(0, |last| last.sequence).min(page.before.0);
-    let (mut newest, mut length) = (Newest::new(page.size), FIRST_STRETCH);
+) -> Result<ResultPage<T>> {
+    let started = Instant::now();
+    let filter = stream.all();
+    let mut end = last_sequence(platform, &filter).await?.min(page.before.0);
+    let mut newest = PageBuffer::new(page.size);
+    let mut length = FIRST_RANGE_LENGTH;
     while end > 0 {
         let start = end.saturating_sub(length) + 1;
-        let (mut stretch, mut has_earliest) = (Newest::new(page.size), false);
-        let has_earlier = read(platform, &filter, start..=end, |sequence, log| {
+        let mut in_range = PageBuffer::new(page.size);
+        let mut has_earliest = false;
+        let has_earlier = read_range(platform, &filter, start..=end, |sequence, log| {
             for (index, item) in items_of(log).into_iter().enumerate() {
                 has_earliest |= is_earliest(&item);
                 if (sequence, index) < page.before && is_wanted(&item) {
-                    stretch.push((sequence, index), item);
+                    in_range.push((sequence, index), item);
                 }
             }
         });
         end = if has_earlier.await? && !has_earliest { start - 1 } else { 0 };
-        newest = stretch.followed_by(newest);
+        newest = in_range.followed_by(newest);
         if newest.overflowed {
-            let next = newest.items.front().map(|(mark, _)| *mark);
+            let next = newest.items.front().map(|(position, _)| *position);
             return Ok(newest.into_page(next));
         }
-        if end > 0 && (newest.items.len() == page.size || started.elapsed() > TIME_FOR_A_PAGE) {
+        if end > 0 && (newest.items.len() == page.size || started.elapsed() > PAGE_TIME_LIMIT) {
             return Ok(newest.into_page(Some((start, 0))));
         }
-        length = LONGEST_STRETCH.min(length * 8);
+        length = MAX_RANGE_LENGTH.min(length * 8);
     }
     Ok(newest.into_page(None))
 }
 
-/// One page of items that are at hand, oldest first, each with its place.
+/// Makes one page from items in memory, which are given oldest first with their positions.
 pub(crate) fn page_of<T: Message>(
-    page: Wanted,
-    items: impl Iterator<Item = (Mark, T)>,
-) -> Found<T> {
-    let mut newest = Newest::new(page.size);
-    items.filter(|(mark, _)| *mark < page.before).for_each(|(mark, item)| newest.push(mark, item));
-    let next = newest.items.front().map(|(mark, _)| *mark).filter(|_| newest.overflowed);
+    page: PageRequest,
+    items: impl Iterator<Item = (ItemPosition, T)>,
+) -> ResultPage<T> {
+    let mut newest = PageBuffer::new(page.size);
+    items
+        .filter(|(position, _)| *position < page.before)
+        .for_each(|(position, item)| newest.push(position, item));
+    let next = newest.items.front().map(|(position, _)| *position).filter(|_| newest.overflowed);
     newest.into_page(next)
 }
 
-/// Says whether the stream reaches back to the start of the stretch.
-async fn read<L: Message + Default>(
+/// Visits the messages in a range of sequences. Returns whether the first of the range is still
+/// stored; if not, there is nothing earlier to read.
+async fn read_range<L: Message + Default>(
     platform: &Platform,
     filter: &str,
-    stretch: RangeInclusive<u64>,
+    range: RangeInclusive<u64>,
     mut visit: impl FnMut(u64, L),
-) -> Result<bool, Status> {
-    let cursor = Cursor { sequence: stretch.start() - 1, ..Cursor::default() };
-    let (mut reader, mut has_start) = (platform.read(filter, cursor), false);
-    while reader.cursor().sequence < *stretch.end() {
-        let entry = patiently(reader.next()).await?;
-        has_start |= entry.sequence == *stretch.start();
+) -> Result<bool> {
+    let cursor = Cursor { sequence: range.start() - 1, ..Cursor::default() };
+    let mut reader = platform.read(filter, cursor);
+    let mut has_start = false;
+    while reader.cursor().sequence < *range.end() {
+        let entry = with_timeout(reader.next()).await?;
+        has_start |= entry.sequence == *range.start();
         match L::decode(entry.payload) {
-            Ok(log) if stretch.contains(&entry.sequence) => visit(entry.sequence, log),
+            Ok(log) if range.contains(&entry.sequence) => visit(entry.sequence, log),
             Ok(_) => {}
             Err(error) => {
                 tracing::error!(entry.subject, entry.sequence, "a message is malformed: {error}")
@@ -129,23 +135,23 @@ async fn read<L: Message + Default>(
     Ok(has_start)
 }
 
-/// As many of the last items pushed as fit a page.
-struct Newest<T> {
+/// A buffer that keeps as many of the last items pushed as fit in a page.
+struct PageBuffer<T> {
     /// Oldest first.
-    items: VecDeque<(Mark, T)>,
+    items: VecDeque<(ItemPosition, T)>,
     size: usize,
     bytes: usize,
     overflowed: bool,
 }
 
-impl<T: Message> Newest<T> {
+impl<T: Message> PageBuffer<T> {
     fn new(size: usize) -> Self {
         Self { items: VecDeque::new(), size, bytes: 0, overflowed: false }
     }
 
-    fn push(&mut self, mark: Mark, item: T) {
+    fn push(&mut self, position: ItemPosition, item: T) {
         self.bytes += item.encoded_len();
-        self.items.push_back((mark, item));
+        self.items.push_back((position, item));
         while self.items.len() > if self.bytes > MAX_PAGE_BYTES { 1 } else { self.size } {
             self.bytes -= self.items.pop_front().map_or(0, |(_, oldest)| oldest.encoded_len());
             self.overflowed = true;
@@ -153,12 +159,12 @@ impl<T: Message> Newest<T> {
     }
 
     fn followed_by(mut self, later: Self) -> Self {
-        later.items.into_iter().for_each(|(mark, item)| self.push(mark, item));
+        later.items.into_iter().for_each(|(position, item)| self.push(position, item));
         self
     }
 
-    fn into_page(self, next: Option<Mark>) -> Found<T> {
-        Found::new(self.items.into_iter().rev().map(|(_, item)| item).collect(), next)
+    fn into_page(self, next: Option<ItemPosition>) -> ResultPage<T> {
+        ResultPage::new(self.items.into_iter().rev().map(|(_, item)| item).collect(), next)
     }
 }
 

@@ -1,3 +1,5 @@
+//! Tests of searching streams from their end.
+
 use std::sync::atomic::Ordering;
 
 use portent_proto::alarm::v1::{Alarm, AlarmLog};

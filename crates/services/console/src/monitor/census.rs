@@ -1,7 +1,7 @@
-//! What the fleet sends, against what the rules read.
+//! Compares the types and fields that devices send with those that the rules read.
 //!
-//! A type may be rare and a field optional, and fleets send much that has no rule yet. So a name
-//! that does not come is a problem only while a misspelling of it does. The rest are notes.
+//! A type may be rare and a field optional, and devices send much that has no rule yet. So a
+//! missing name is a problem only while a misspelling of it arrives. Other differences are notes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,35 +10,35 @@ use portent_proto::ENOUGH_READINGS;
 use portent_proto::control::v1::{Applied, BadField, MissingField, ReadType};
 use portent_runtime::health::Condition;
 
-use super::diagnosis::Problem;
+use super::problem::Problem;
 
 /// A type that no rule reads is forgotten this long after its last reading.
 const SHOWN_FOR_MS: i64 = 24 * 3_600_000;
 
 const MAX_LISTED: usize = 5;
 
-/// Of all partitions.
+/// The censuses of all partitions, merged.
 #[derive(Default)]
 pub(super) struct Census {
     read: Vec<ReadType>,
-    /// Each with whether a set has a schema for it.
+    /// The types that arrive and that no rule reads, each with whether any set has a schema for it.
     unread: BTreeMap<String, bool>,
 }
 
-fn add(whole: &mut ReadType, part: &ReadType) {
-    match (whole.readings, part.readings) {
+fn add(total: &mut ReadType, part: &ReadType) {
+    match (total.readings, part.readings) {
         (_, 0) => {}
-        (0, _) => whole.missing.clone_from(&part.missing),
-        _ => whole.missing.retain(|field| part.missing.contains(field)),
+        (0, _) => total.missing.clone_from(&part.missing),
+        _ => total.missing.retain(|field| part.missing.contains(field)),
     }
     for field in &part.bad {
-        match whole.bad.iter_mut().find(|known| known.name == field.name) {
+        match total.bad.iter_mut().find(|known| known.name == field.name) {
             Some(known) => known.values += field.values,
-            None => whole.bad.push(field.clone()),
+            None => total.bad.push(field.clone()),
         }
     }
-    whole.readings += part.readings;
-    whole.undeclared.extend(part.undeclared.iter().cloned());
+    total.readings += part.readings;
+    total.undeclared.extend(part.undeclared.iter().cloned());
 }
 
 fn list(items: impl IntoIterator<Item = String>) -> String {
@@ -58,12 +58,12 @@ fn nearest<'t>(ty: &'t ReadType, field: &MissingField) -> Option<&'t str> {
 }
 
 impl Census {
-    pub(super) fn of_all(reports: &[Applied], now_ms: i64) -> Self {
+    pub(super) fn merge(reports: &[Applied], now_ms: i64) -> Self {
         let (mut read, mut unread) = (BTreeMap::new(), BTreeMap::new());
         for census in reports.iter().filter_map(|report| report.censuses.last()) {
             for part in &census.read {
-                let whole = read.entry((&part.rule_set, &part.name));
-                whole.and_modify(|whole| add(whole, part)).or_insert_with(|| part.clone());
+                let total = read.entry((&part.rule_set, &part.name));
+                total.and_modify(|total| add(total, part)).or_insert_with(|| part.clone());
             }
             let recent = census.unread.iter().filter(|it| now_ms - it.arrival_ms < SHOWN_FOR_MS);
             unread.extend(recent.map(|it| (it.name.clone(), it.is_declared)));
@@ -71,11 +71,12 @@ impl Census {
         Self { read: read.into_values().collect(), unread }
     }
 
-    fn awaited_types(&self) -> impl Iterator<Item = &ReadType> {
+    fn missing_types(&self) -> impl Iterator<Item = &ReadType> {
         self.read.iter().filter(|ty| ty.readings == 0)
     }
 
-    /// Each with its type, and the misspelling that comes instead if one does.
+    /// Each field that never arrives, with its type, and with the misspelling that arrives instead,
+    /// if any.
     fn missing_fields(&self) -> impl Iterator<Item = (&ReadType, &MissingField, Option<&String>)> {
         self.read.iter().flat_map(|ty| {
             ty.missing.iter().map(move |field| {
@@ -85,7 +86,7 @@ impl Census {
     }
 
     pub(super) fn problems(&self) -> Vec<Problem> {
-        let types = self.awaited_types().filter_map(|ReadType { rule_set, name, rule, .. }| {
+        let types = self.missing_types().filter_map(|ReadType { rule_set, name, rule, .. }| {
             let mut undeclared = self.unread.iter().filter(|(_, is_declared)| !**is_declared);
             let (sent, _) = undeclared.find(|(sent, _)| is_misspelling(sent, name))?;
             let text = format!(
@@ -105,24 +106,25 @@ impl Census {
         types.chain(fields).collect()
     }
 
-    /// Only what comes in place of a name makes its absence worth telling.
+    /// The differences that are not problems. A missing name is mentioned only if some unknown name
+    /// arrives, which may be meant for it.
     pub(super) fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if !self.unread.is_empty() {
-            let awaited =
-                list(self.awaited_types().map(|ReadType { rule_set, name, rule, .. }| {
+            let missing =
+                list(self.missing_types().map(|ReadType { rule_set, name, rule, .. }| {
                     format!("`{name}` for `{rule}` of `{rule_set}`")
                 }));
             let unread = list(self.unread.keys().map(quoted));
-            notes.push(match &*awaited {
+            notes.push(match &*missing {
                 "" => format!("gets readings that no rule reads: {unread}"),
-                _ => format!("gets readings that no rule reads: {unread}; it has had no {awaited}"),
+                _ => format!("gets readings that no rule reads: {unread}; it has had no {missing}"),
             });
         }
         let unexplained = self.missing_fields().filter(|(ty, field, sent)| {
-            let is_told_soon = nearest(ty, field).is_some_and(|path| path.contains('.'));
-            let is_told = ty.readings >= ENOUGH_READINGS && !ty.undeclared.is_empty();
-            sent.is_none() && (is_told || is_told_soon)
+            let is_nested = nearest(ty, field).is_some_and(|path| path.contains('.'));
+            let has_enough_readings = ty.readings >= ENOUGH_READINGS && !ty.undeclared.is_empty();
+            sent.is_none() && (has_enough_readings || is_nested)
         });
         notes.extend(unexplained.take(MAX_LISTED).map(|(ty, field @ MissingField { name, rule }, _)| {
             let suggestion = nearest(ty, field).map(|it| format!("; did you mean `{it}`?"));
@@ -170,38 +172,38 @@ mod tests {
         Applied { censuses, ..Applied::default() }
     }
 
-    /// How many problems, and how many notes.
-    fn verdict(partitions: &[Applied]) -> (usize, usize) {
-        let census = Census::of_all(partitions, 0);
+    /// The numbers of problems and of notes.
+    fn counts(partitions: &[Applied]) -> (usize, usize) {
+        let census = Census::merge(partitions, 0);
         (census.problems().len(), census.notes().len())
     }
 
     #[test]
     fn a_type_is_a_problem_only_if_it_is_misspelt_and_the_right_one_comes_nowhere() {
         let of_type = |name| partition(0, false, &[], &[name]);
-        assert_eq!(verdict(&[of_type("Temprature")]), (1, 1));
-        assert_eq!(verdict(&[of_type("Temprature"), partition(1, true, &[], &[])]), (0, 1));
-        assert_eq!(verdict(&[of_type("Position"), of_type("Temperature2")]), (0, 1));
-        assert!(Census::of_all(&[of_type("Temprature")], SHOWN_FOR_MS).problems().is_empty());
+        assert_eq!(counts(&[of_type("Temprature")]), (1, 1));
+        assert_eq!(counts(&[of_type("Temprature"), partition(1, true, &[], &[])]), (0, 1));
+        assert_eq!(counts(&[of_type("Position"), of_type("Temperature2")]), (0, 1));
+        assert!(Census::merge(&[of_type("Temprature")], SHOWN_FOR_MS).problems().is_empty());
     }
 
     #[test]
     fn a_name_with_another_first_letter_is_another_name() {
         let mut of_type = partition(0, false, &[], &["Activated"]);
         of_type.censuses[0].read[0].name = "Deactivated".to_owned();
-        assert_eq!(verdict(&[of_type]), (0, 1));
+        assert_eq!(counts(&[of_type]), (0, 1));
         let mut of_field = partition(1, false, &["latitude"], &[]);
         of_field.censuses[0].read[0].missing[0].name = "altitude".to_owned();
-        assert_eq!(verdict(&[of_field]), (0, 0));
-        assert_eq!(verdict(&[partition(0, false, &[], &["temprature"])]), (1, 1));
+        assert_eq!(counts(&[of_field]), (0, 0));
+        assert_eq!(counts(&[partition(0, false, &[], &["temprature"])]), (1, 1));
     }
 
     #[test]
     fn a_misspelt_field_is_a_problem_and_one_that_is_optional_is_not_even_a_note() {
         let lacking = |readings, undeclared| partition(readings, false, undeclared, &[]);
-        assert_eq!(verdict(&[lacking(0, &[]), lacking(1, &["celcius"])]), (1, 0));
-        assert_eq!(verdict(&[lacking(1, &["celcius"]), partition(1, true, &[], &[])]), (0, 0));
-        assert_eq!(verdict(&[lacking(1_000, &["degrees"])]), (0, 1));
-        assert_eq!(verdict(&[lacking(1_000, &[])]), (0, 0));
+        assert_eq!(counts(&[lacking(0, &[]), lacking(1, &["celcius"])]), (1, 0));
+        assert_eq!(counts(&[lacking(1, &["celcius"]), partition(1, true, &[], &[])]), (0, 0));
+        assert_eq!(counts(&[lacking(1_000, &["degrees"])]), (0, 1));
+        assert_eq!(counts(&[lacking(1_000, &[])]), (0, 0));
     }
 }

@@ -1,7 +1,6 @@
 //! Gathers the replicas' health conditions, and derives those that no one replica can know.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::{Mutex, PoisonError};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -10,41 +9,30 @@ use portent_proto::console::v1::{Diagnosis, ListReplicasResponse};
 use portent_proto::control::v1::{Applied, LimitedRule, Timeliness};
 use portent_proto::status::v1::{Finding, Replica, Stage};
 use portent_runtime::components::{self, Component, partitions_of};
-use portent_runtime::health::{Condition, Indicator};
+use portent_runtime::health::Condition;
+use portent_runtime::now_ms;
 use portent_runtime::streams::{self, Stream};
-use portent_runtime::{Platform, now_ms};
-use tonic::Status;
+use tonic::Result;
 
 use super::census::Census;
+use super::problem::Problem;
 use super::{shortages, timeliness};
-use crate::api::Console;
 use crate::changes::{limited_rules, reports};
-use crate::status::patiently;
+use crate::replica::Console;
+use crate::status::with_timeout;
 
-/// How often the metrics are brought up to date while nobody asks.
-const WATCH_INTERVAL: Duration = Duration::from_secs(10);
+/// How often the health metrics are updated when no client calls `ListReplicas`.
+const DIAGNOSIS_INTERVAL: Duration = Duration::from_secs(10);
 
 const MATCHER: &str = "matcher";
 const CONSOLE: &str = "console";
 
-/// A condition that the console has derived.
-#[derive(Debug)]
-pub(super) struct Problem {
-    condition: Condition,
-    subject: String,
-    /// It follows the component's name to make a sentence.
-    pub(super) text: String,
-}
-
-/// Keeps the derived conditions in the console's metrics.
+/// What a diagnosis is made from.
 #[derive(Default)]
-pub(super) struct Derived(Mutex<BTreeMap<(Condition, String), Indicator>>);
-
-#[derive(Default)]
-struct Facts<'a> {
+struct Inputs<'a> {
     replicas: &'a [Replica],
     partitions: u32,
-    /// Each with the share of its limit that is in use.
+    /// The streams that count as full, each with the fraction of its limit in use.
     full_streams: Vec<(Stream, f64)>,
     open_jobs: usize,
     limited_rules: Vec<LimitedRule>,
@@ -53,58 +41,38 @@ struct Facts<'a> {
     reports: Vec<Applied>,
 }
 
-impl Problem {
-    pub(super) fn new(condition: Condition, subject: &str, text: String) -> Self {
-        Self { condition, subject: subject.to_owned(), text }
-    }
-}
-
-impl Derived {
-    fn export(&self, platform: &Platform, problems: &[(&str, Problem)]) {
-        // Under a name of their own, the console does not report them as its own conditions.
-        let health = platform.health().of_component("installation");
-        let mut raised = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut stale = std::mem::take(&mut *raised);
-        for (_, Problem { condition, subject, text }) in problems {
-            let indicator = raised.entry((*condition, subject.clone())).or_insert_with_key(|key| {
-                stale.remove(key).unwrap_or_else(|| health.indicator(*condition, subject))
-            });
-            indicator.set(Some(text.clone()));
-        }
-    }
-}
-
-pub(crate) async fn keep_watch<T>(console: &Console) -> T {
+/// Diagnoses the installation periodically, for the metrics. Never returns.
+pub(crate) async fn diagnose_periodically<T>(console: &Console) -> T {
     loop {
-        tokio::time::sleep(WATCH_INTERVAL).await;
+        tokio::time::sleep(DIAGNOSIS_INTERVAL).await;
         if let Err(status) = diagnose(console).await {
             tracing::warn!("cannot check the installation's health: {}", status.message());
         }
     }
 }
 
-pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse, Status> {
+pub(super) async fn diagnose(console: &Console) -> Result<ListReplicasResponse> {
     let Console { platform, open_jobs, views, .. } = console;
-    let replicas = patiently(async { Ok(views.replicas.loaded().await) }).await??.view().alive();
+    let replicas = with_timeout(async { Ok(views.replicas.loaded().await) }).await??.view().alive();
     let fills = streams::ALL.into_iter().map(async |stream| {
         let share = persist(|| platform.fill_of(stream)).await?;
         Ok(stream.is_full_at(share).then_some((stream, share)))
     });
-    let reports = patiently(reports(platform)).await?;
-    let facts = Facts {
+    let reports = with_timeout(reports(platform)).await?;
+    let inputs = Inputs {
         replicas: &replicas,
         partitions: platform.partitions(),
-        full_streams: patiently(try_join_all(fills)).await?.into_iter().flatten().collect(),
+        full_streams: with_timeout(try_join_all(fills)).await?.into_iter().flatten().collect(),
         open_jobs: open_jobs.count(),
         limited_rules: limited_rules(&reports),
-        timeliness: timeliness::of_all(&reports),
-        census: Census::of_all(&reports, now_ms()),
+        timeliness: timeliness::merge(&reports),
+        census: Census::merge(&reports, now_ms()),
         reports,
     };
-    let derived = facts.derive();
+    let derived = inputs.derive();
     views.derived.export(platform, &derived);
-    let (diagnoses, Facts { partitions, timeliness, census, .. }) =
-        (facts.diagnoses(derived), facts);
+    let (diagnoses, Inputs { partitions, timeliness, census, .. }) =
+        (inputs.diagnoses(derived), inputs);
     let notes = timeliness.iter().flat_map(timeliness::notes).chain(census.notes());
     let note = |text| Diagnosis { component: MATCHER.to_owned(), text, ..Diagnosis::default() };
     let notes = notes.map(note).collect();
@@ -116,16 +84,18 @@ fn reader_of(stream: Stream) -> Option<&'static str> {
     components::ALL.iter().find(reads).map(|component| component.name)
 }
 
-impl Facts<'_> {
-    /// A component holds up those before it, so the last comes first.
+impl Inputs<'_> {
+    /// All diagnoses, with the last component of the pipeline first, since a component holds up
+    /// those before it.
     fn diagnoses(&self, derived: Vec<(&str, Problem)>) -> Vec<Diagnosis> {
-        let mut told = HashSet::new();
+        let mut seen = HashSet::new();
         let reported = self.replicas.iter().flat_map(|replica| {
             replica.findings.iter().map(move |finding| (replica.component.as_str(), finding))
         });
-        // Replicas often share a cause, and a process's components always do.
+        // Drop duplicates: replicas often share a cause, and the components of one process share
+        // its findings.
         let reported = reported.filter(|(component, finding)| {
-            told.insert((&finding.text, (!finding.is_of_process).then_some(*component)))
+            seen.insert((&finding.text, (!finding.is_of_process).then_some(*component)))
         });
         let reported = reported.map(|(component, finding)| {
             let Finding { condition, subject, text, .. } = finding.clone();
@@ -141,13 +111,14 @@ impl Facts<'_> {
         all
     }
 
-    /// Each with the component that it is told of.
+    /// The derived problems, each with the component that it is reported for.
     fn derive(&self) -> Vec<(&'static str, Problem)> {
         let of_components = components::ALL.iter().flat_map(|component| {
             self.problems_of(component).into_iter().map(|problem| (component.name, problem))
         });
         let of_streams = self.full_streams.iter().map(|(stream, share)| {
-            let (name, percent) = (stream.name, 100.0 * share);
+            let name = stream.name;
+            let percent = 100.0 * share;
             let text = format!("has the stream `{name}` {percent:.0}% full: {}", stream.remedy());
             (reader_of(*stream).unwrap_or(CONSOLE), Problem::new(Condition::StreamFull, name, text))
         });
@@ -165,19 +136,20 @@ impl Facts<'_> {
             return vec![Problem::new(Condition::ComponentMissing, component.name, text.into())];
         }
         let mut problems = Vec::new();
-        // The console writes little, and waits only with a change.
+        // The console is never reported as held up: it writes only when a change is made.
         let blocks = |stream: &Stream| {
             component.waits_for(*stream)
                 && reader_of(*stream) != Some(component.name)
                 && component.name != CONSOLE
         };
         if let Some(full) = self.full_streams.iter().map(|(stream, _)| *stream).find(blocks) {
-            let (stream, reader) = (full.name, reader_of(full).unwrap_or_default());
+            let stream = full.name;
+            let reader = reader_of(full).unwrap_or_default();
             let text = format!("is held up by {reader}, whose stream `{stream}` is full");
             problems.push(Problem::new(Condition::Lagging, component.name, text));
         } else {
             problems.extend(component.stages.iter().filter_map(|(stage, _)| {
-                Some(Problem::new(Condition::Lagging, stage, self.of_stage(stage, &own)?))
+                Some(Problem::new(Condition::Lagging, stage, self.describe_lag(stage, &own)?))
             }));
         }
         if component.name == MATCHER {
@@ -194,15 +166,15 @@ impl Facts<'_> {
         problems
     }
 
-    fn of_stage(&self, name: &str, replicas: &[&Replica]) -> Option<String> {
+    fn describe_lag(&self, name: &str, replicas: &[&Replica]) -> Option<String> {
         // A replica's first report has no stages.
         if replicas.iter().all(|replica| replica.stages.is_empty()) {
             return None;
         }
         let stages = replicas.iter().flat_map(|it| &it.stages).filter(|stage| stage.name == name);
         let sum = |part: fn(&Stage) -> u64| stages.clone().map(part).sum::<u64>();
-        let (all, held) =
-            (u64::from(partitions_of(name, self.partitions)), sum(|it| it.partitions.into()));
+        let all = u64::from(partitions_of(name, self.partitions));
+        let held = sum(|it| it.partitions.into());
         if held < all {
             return Some(format!(
                 "runs {held} of the {all} partitions of `{name}`; the others are being taken over"
@@ -230,8 +202,9 @@ impl Facts<'_> {
 mod tests {
     use super::*;
 
-    /// One replica of each component, in which these partitions of the matcher's four lag.
-    fn told(lagging: u32, full_streams: &[Stream]) -> Vec<String> {
+    /// The diagnoses for one replica of each component, where `lagging` of the matcher's four
+    /// partitions lag.
+    fn diagnosed(lagging: u32, full_streams: &[Stream]) -> Vec<String> {
         let replica = |component: &Component| {
             let stage = |(name, _): &(&str, _)| Stage {
                 name: (*name).to_owned(),
@@ -245,33 +218,33 @@ mod tests {
             Replica { component: component.name.to_owned(), stages, ..Replica::default() }
         };
         let replicas = &Vec::from_iter(components::ALL.iter().map(replica));
-        let facts = Facts {
+        let inputs = Inputs {
             replicas,
             partitions: 4,
             full_streams: full_streams.iter().map(|stream| (*stream, 0.9)).collect(),
-            ..Facts::default()
+            ..Inputs::default()
         };
-        let all = facts.diagnoses(facts.derive());
+        let all = inputs.diagnoses(inputs.derive());
         all.iter().map(|it| format!("{} {}", it.component, it.text)).collect()
     }
 
     #[test]
     fn a_cause_comes_before_what_it_holds_up() {
-        assert_eq!(told(0, &[]), [""; 0]);
+        assert_eq!(diagnosed(0, &[]), [""; 0]);
         let expected = [
             "matcher is 12 s behind in 3 of the 4 partitions of `matcher`, with 70 messages \
              waiting: it needs more replicas, or more CPU",
             "matcher has the stream `events` 90% full: mend its reader, or raise its limit",
             "semantic is held up by matcher, whose stream `events` is full",
         ];
-        assert_eq!(told(3, &[streams::EVENTS]), expected);
-        assert!(told(1, &[])[0].ends_with("one entity or rule may have most of the load"));
+        assert_eq!(diagnosed(3, &[streams::EVENTS]), expected);
+        assert!(diagnosed(1, &[])[0].ends_with("one entity or rule may have most of the load"));
     }
 
     #[test]
     fn a_stage_that_waits_for_room_is_not_told_to_grow() {
-        let told = told(3, &[streams::MATCHES]);
-        let matcher = Vec::from_iter(told.iter().filter(|line| line.starts_with("matcher")));
+        let diagnosed = diagnosed(3, &[streams::MATCHES]);
+        let matcher = Vec::from_iter(diagnosed.iter().filter(|line| line.starts_with("matcher")));
         assert_eq!(matcher, ["matcher is held up by alarm-sink, whose stream `matches` is full"]);
     }
 }

@@ -1,4 +1,4 @@
-//! Who has been heard, when and where.
+//! The view of the entities: when each last sent an event, and its latest position.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,10 +12,11 @@ use portent_proto::text_of;
 use portent_runtime::streams::EVENTS;
 use portent_runtime::{Entry, Platform};
 use prost::Message;
-use tonic::Status;
+use tonic::Result;
 
-use super::view::{Shared, View, end_of};
+use super::view::{SharedView, View};
 use crate::status::from_bus;
+use crate::streams::last_sequence;
 
 const MAX_ENTITIES: usize = 100_000;
 
@@ -24,26 +25,28 @@ const MAX_LAG_MESSAGES: u64 = 5_000;
 
 #[derive(Default)]
 pub(super) struct Entities {
-    heard: HashMap<Text, Heard>,
-    /// That of the last live message.
+    by_name: HashMap<Text, EntityState>,
+    /// The sequence of the last live message read. It is the cursor that clients get.
     pub(super) sequence: u64,
-    has_forgotten: bool,
+    has_evicted: bool,
 }
 
-struct Heard {
-    /// A client with a lower cursor has not seen it as it is now.
+struct EntityState {
+    /// The sequence at which this last changed. A client with a lower cursor has not seen the
+    /// change.
     changed: u64,
     time_ms: i64,
     position: Option<(i64, Position)>,
 }
 
-/// The events of one message. A roll call's do not come from their entities, and are left out.
+/// Replaces `events` with those of one message.
 fn events_in(entry: Entry, events: &mut Readings) {
     events.clear();
     batches_in(entry).for_each(|batch| _ = batch.events.unwrap_or_default().read_into(events));
 }
 
-/// But for roll calls. The matcher has made dead letters of what is malformed.
+/// The batches of one message, leaving out the catalog's reports of silence, which the entities did
+/// not send. A malformed message gives none; the matcher has stored it as a dead letter.
 pub(super) fn batches_in(entry: Entry) -> impl Iterator<Item = EventBatch> {
     let entries = EventLog::decode(entry.payload).unwrap_or_default().entries;
     entries.into_iter().filter_map(|entry| match entry.kind? {
@@ -69,19 +72,21 @@ fn position(shape: &Shape, values: &[Value]) -> Option<Position> {
 }
 
 impl Entities {
-    /// Those that have changed after a cursor. With 0, all, and the catalog's too.
+    /// The entities that have changed after `cursor`. With 0, all of them with their attributes,
+    /// including those that only the catalog lists.
     pub(super) fn since(&self, cursor: u64, catalog: &Catalog) -> Vec<Entity> {
-        let changed = self.heard.iter().filter(|(_, heard)| heard.changed > cursor);
-        let mut entities = Vec::from_iter(changed.map(|(name, heard)| Entity {
+        let changed = self.by_name.iter().filter(|(_, state)| state.changed > cursor);
+        let mut entities = Vec::from_iter(changed.map(|(name, state)| Entity {
             name: name.as_str().to_owned(),
-            heard_ms: Some(heard.time_ms),
-            position: heard.position.map(|(_, position)| position),
+            heard_ms: Some(state.time_ms),
+            position: state.position.map(|(_, position)| position),
             ..Entity::default()
         }));
         if cursor == 0 {
-            let unheard = catalog.in_service().filter(|it| !self.heard.contains_key(&(*it).into()));
-            let unheard = unheard.map(|name| Entity { name: name.to_owned(), ..Entity::default() });
-            entities.extend(unheard.take(MAX_ENTITIES - entities.len()));
+            let unseen =
+                catalog.in_service().filter(|it| !self.by_name.contains_key(&(*it).into()));
+            let unseen = unseen.map(|name| Entity { name: name.to_owned(), ..Entity::default() });
+            entities.extend(unseen.take(MAX_ENTITIES - entities.len()));
             for entity in &mut entities {
                 entity.attributes = attributes(catalog, &entity.name);
             }
@@ -90,68 +95,69 @@ impl Entities {
     }
 
     pub(super) fn is_truncated(&self, catalog: &Catalog) -> bool {
-        self.has_forgotten || catalog.entity_count() > MAX_ENTITIES
+        self.has_evicted || catalog.entity_count() > MAX_ENTITIES
     }
 
-    /// Events may come in any order.
-    fn note(&mut self, events: &Readings, changed: u64) {
+    /// Updates the entities from events, which may come in any order.
+    fn apply(&mut self, events: &Readings, changed: u64) {
         for (event, values) in events.iter() {
-            if self.heard.len() >= MAX_ENTITIES && !self.heard.contains_key(&event.entity) {
-                self.forget_oldest();
+            if self.by_name.len() >= MAX_ENTITIES && !self.by_name.contains_key(&event.entity) {
+                self.evict_oldest();
             }
             let time_ms = event.time.millis();
-            let heard = self.heard.entry(event.entity.clone());
-            let heard = heard.or_insert(Heard { changed, time_ms, position: None });
-            (heard.changed, heard.time_ms) = (changed, heard.time_ms.max(time_ms));
-            if heard.position.is_none_or(|(known_ms, _)| known_ms <= time_ms)
+            let state = self.by_name.entry(event.entity.clone());
+            let state = state.or_insert(EntityState { changed, time_ms, position: None });
+            (state.changed, state.time_ms) = (changed, state.time_ms.max(time_ms));
+            if state.position.is_none_or(|(known_ms, _)| known_ms <= time_ms)
                 && let Some(position) = event.shape.as_ref().and_then(|it| position(it, values))
             {
-                heard.position = Some((time_ms, position));
+                state.position = Some((time_ms, position));
             }
         }
     }
 
-    fn forget_oldest(&mut self) {
-        let mut ages = Vec::from_iter(self.heard.iter().map(|(it, heard)| (heard.time_ms, it)));
+    fn evict_oldest(&mut self) {
+        let mut ages = Vec::from_iter(self.by_name.iter().map(|(it, state)| (state.time_ms, it)));
         let (oldest, ..) = ages.select_nth_unstable_by_key(MAX_ENTITIES / 16, |(time, _)| *time);
         for name in Vec::from_iter(oldest.iter().map(|(_, name)| (*name).clone())) {
-            self.heard.remove(&name);
+            self.by_name.remove(&name);
         }
-        self.has_forgotten = true;
+        self.has_evicted = true;
     }
 }
 
 impl View for Entities {
-    /// The past is read beside the present, so that a long one delays no news.
-    async fn follow(platform: &Platform, shared: &Shared<Self>) -> Result<(), Status> {
-        let end = end_of(platform, EVENTS).await?;
+    /// Reads old and new events concurrently, so that a long history does not delay new events.
+    async fn follow(platform: &Platform, shared: &SharedView<Self>) -> Result<()> {
+        let end = last_sequence(platform, &EVENTS.all()).await?;
         shared.view().sequence = end;
-        tokio::try_join!(read_past(platform, shared, end), read_news(platform, shared, end))?;
+        tokio::try_join!(read_history(platform, shared, end), read_live(platform, shared, end))?;
         Ok(())
     }
 }
 
-async fn read_past(platform: &Platform, shared: &Shared<Entities>, end: u64) -> Result<(), Status> {
-    let (mut reader, mut events) =
-        (platform.read(&EVENTS.all(), Cursor::default()), Readings::default());
+async fn read_history(platform: &Platform, shared: &SharedView<Entities>, end: u64) -> Result<()> {
+    let mut reader = platform.read(&EVENTS.all(), Cursor::default());
+    let mut events = Readings::default();
     while reader.cursor().sequence < end {
         events_in(reader.next().await.map_err(from_bus)?, &mut events);
         let unseen = shared.view().sequence + 1;
-        shared.view().note(&events, unseen);
+        shared.view().apply(&events, unseen);
         tokio::task::yield_now().await;
     }
     shared.set_loaded();
     Ok(())
 }
 
-async fn read_news(platform: &Platform, shared: &Shared<Entities>, end: u64) -> Result<(), Status> {
+async fn read_live(platform: &Platform, shared: &SharedView<Entities>, end: u64) -> Result<()> {
     let after = |sequence| platform.read(&EVENTS.all(), Cursor { sequence, ..Cursor::default() });
-    let (mut reader, mut events) = (after(end), Readings::default());
+    let mut reader = after(end);
+    let mut events = Readings::default();
     loop {
         let entry = reader.next().await.map_err(from_bus)?;
         let (sequence, pending) = (entry.sequence, entry.pending);
         events_in(entry, &mut events);
-        shared.view().note(&events, sequence);
+        shared.view().apply(&events, sequence);
         shared.view().sequence = sequence;
         if pending > MAX_LAG_MESSAGES {
             reader = after(sequence + pending);

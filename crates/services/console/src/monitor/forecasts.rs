@@ -1,4 +1,4 @@
-//! The attempts that are open, and the predictions that were made last.
+//! The view of the open forecasts, and of the latest predictions.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -8,20 +8,20 @@ use portent_proto::state::v1::Cursor;
 use portent_runtime::Platform;
 use portent_runtime::streams::FORECASTS;
 use prost::Message;
-use tonic::Status;
+use tonic::Result;
 
-use super::MAX_LISTED;
-use super::view::{Shared, View, end_of};
+use super::view::{MAX_LISTED, SharedView, View};
 use crate::status::from_bus;
+use crate::streams::last_sequence;
 
 const MAX_OPEN: usize = 100_000;
 const MAX_PREDICTIONS: usize = 20_000;
 
 #[derive(Default)]
 pub(super) struct Forecasts {
-    /// By set, rule and attempt.
+    /// The latest forecast of each open attempt, by set, rule and attempt.
     open: HashMap<(String, String, u64), Report>,
-    /// Oldest first.
+    /// The latest predictions, oldest first.
     predictions: VecDeque<Report>,
 }
 
@@ -33,7 +33,8 @@ fn probability(report: &Report) -> f64 {
 }
 
 impl Forecasts {
-    /// The likeliest of the wanted ones, and how many there are in all.
+    /// The wanted open forecasts with the highest probability, and how many wanted ones there are
+    /// in all.
     pub(super) fn open(&self, is_wanted: impl Fn(&Report) -> bool) -> (Vec<Report>, usize) {
         let mut wanted = Vec::from_iter(self.open.values().filter(|report| is_wanted(report)));
         let total = wanted.len();
@@ -44,12 +45,12 @@ impl Forecasts {
         (wanted.into_iter().take(MAX_LISTED).cloned().collect(), total)
     }
 
-    /// Newest first.
+    /// The latest predictions, newest first.
     pub(super) fn predictions(&self) -> impl Iterator<Item = &Report> {
         self.predictions.iter().rev()
     }
 
-    fn note(&mut self, report: Report) {
+    fn apply(&mut self, report: Report) {
         let key = (report.rule_set.clone(), report.rule.clone(), report.attempt);
         if !matches!(report.kind, Some(Kind::Forecast(_))) {
             self.open.remove(&key);
@@ -61,11 +62,11 @@ impl Forecasts {
         }
         self.open.insert(key, report);
         if self.open.len() > MAX_OPEN {
-            self.forget_oldest();
+            self.evict_oldest();
         }
     }
 
-    fn forget_oldest(&mut self) {
+    fn evict_oldest(&mut self) {
         let age = |report: &Report| (report.time_ms, report.attempt);
         let mut ages = Vec::from_iter(self.open.values().map(age));
         let oldest: HashSet<_> = ages.select_nth_unstable(MAX_OPEN / 16).0.iter().collect();
@@ -74,17 +75,17 @@ impl Forecasts {
 }
 
 impl View for Forecasts {
-    async fn follow(platform: &Platform, shared: &Shared<Self>) -> Result<(), Status> {
-        let end = end_of(platform, FORECASTS).await?;
+    async fn follow(platform: &Platform, shared: &SharedView<Self>) -> Result<()> {
+        let end = last_sequence(platform, &FORECASTS.all()).await?;
         let mut reader = platform.read(&FORECASTS.all(), Cursor::default());
         loop {
             if shared.is_loading() && reader.cursor().sequence >= end {
                 shared.set_loaded();
             }
             let entry = reader.next().await.map_err(from_bus)?;
-            // `Watch` reports a malformed message.
+            // Skip a malformed message. `Watch` reports it.
             let reports = ForecastLog::decode(entry.payload).unwrap_or_default().reports;
-            reports.into_iter().for_each(|report| shared.view().note(report));
+            reports.into_iter().for_each(|report| shared.view().apply(report));
             tokio::task::yield_now().await;
         }
     }

@@ -1,11 +1,12 @@
-//! `MonitorService`: how things stand now, from views that every page shares.
+//! `MonitorService`: the installation's current state, from views that all clients share.
 
 mod alarms;
 mod census;
-mod diagnosis;
+pub(crate) mod diagnosis;
 mod entities;
 mod forecasts;
 mod plotter;
+mod problem;
 mod replay;
 mod replicas;
 mod series;
@@ -14,6 +15,7 @@ mod shortages;
 mod tests;
 mod timeliness;
 mod view;
+pub(crate) mod views;
 
 use std::time::Duration;
 
@@ -23,43 +25,19 @@ use portent_proto::console::v1::monitor_service_server::MonitorService;
 use portent_proto::console::v1::*;
 use portent_proto::event::v1::Clock;
 use portent_proto::forecast::v1::Report;
-use portent_runtime::{CLOCK, Platform, now_ms};
-use tonic::{Request, Status};
+use portent_runtime::{CLOCK, now_ms};
+use tonic::{Request, Result};
 
-pub(crate) use self::diagnosis::keep_watch;
-use self::view::Followed;
-use crate::api::{Answer, Console};
+use self::view::MAX_LISTED;
+use crate::replica::{Answer, Console};
 use crate::rules::key_field;
-use crate::status::silence;
+use crate::status::timed_out;
 
-/// The most alarms or forecasts in one answer.
-const MAX_LISTED: usize = 200;
 const LATEST_PREDICTIONS: usize = 20;
 
-/// The views stand still while NATS is away, and the overview is how a page learns that soon.
+/// Short, because the views freeze while NATS is down, and a failed overview is how the page finds
+/// out.
 const OVERVIEW_TIMEOUT: Duration = Duration::from_secs(3);
-
-pub(crate) struct Views {
-    alarms: Followed<alarms::Alarms>,
-    entities: Followed<entities::Entities>,
-    forecasts: Followed<forecasts::Forecasts>,
-    replicas: Followed<replicas::Replicas>,
-    replay: replay::ReplayClock,
-    derived: diagnosis::Derived,
-}
-
-impl Views {
-    pub(crate) fn new(platform: &Platform) -> Self {
-        Self {
-            alarms: Followed::new(platform),
-            entities: Followed::new(platform),
-            forecasts: Followed::new(platform),
-            replicas: Followed::new(platform),
-            replay: Default::default(),
-            derived: Default::default(),
-        }
-    }
-}
 
 #[tonic::async_trait]
 impl MonitorService for Console {
@@ -70,7 +48,7 @@ impl MonitorService for Console {
         request: Request<GetOverviewRequest>,
     ) -> Answer<GetOverviewResponse> {
         let overview = tokio::time::timeout(OVERVIEW_TIMEOUT, overview(self, Pass::of(&request)?));
-        self.answer("GetOverview", async { overview.await.map_err(silence)? }).await
+        self.answer("GetOverview", async { overview.await.map_err(timed_out)? }).await
     }
 
     async fn list_entities(
@@ -78,10 +56,11 @@ impl MonitorService for Console {
         request: Request<ListEntitiesRequest>,
     ) -> Answer<ListEntitiesResponse> {
         self.answer("ListEntities", async {
-            let (cursor, catalog) = (request.get_ref().cursor, self.catalogs.present().await?);
+            let cursor = request.get_ref().cursor;
+            let catalog = self.catalogs.current().await?;
             let (alarms, entities) =
-                tokio::try_join!(self.views.alarms.loaded(), self.views.entities.look())?;
-            let troubles = alarms.view().troubles();
+                tokio::try_join!(self.views.alarms.loaded(), self.views.entities.maybe_loaded())?;
+            let troubles = alarms.view().firing_by_entity();
             let (loading, view) = (entities.is_loading(), entities.view());
             Ok(ListEntitiesResponse {
                 entities: view.since(cursor, &catalog),
@@ -96,12 +75,13 @@ impl MonitorService for Console {
 
     async fn get_entity(&self, request: Request<GetEntityRequest>) -> Answer<GetEntityResponse> {
         self.answer("GetEntity", async {
-            let (name, catalog) = (&request.get_ref().name, self.catalogs.present().await?);
+            let name = &request.get_ref().name;
+            let catalog = self.catalogs.current().await?;
             let (alarms, forecasts) =
-                tokio::try_join!(self.views.alarms.loaded(), self.views.forecasts.look())?;
+                tokio::try_join!(self.views.alarms.loaded(), self.views.forecasts.maybe_loaded())?;
             let mut response = GetEntityResponse {
                 attributes: entities::attributes(&catalog, name),
-                alarms: alarms.view().of(name),
+                alarms: alarms.view().of_entity(name),
                 loading: forecasts.is_loading(),
                 ..Default::default()
             };
@@ -118,9 +98,10 @@ impl MonitorService for Console {
 
     async fn read_series(&self, request: Request<ReadSeriesRequest>) -> Answer<series::Responses> {
         self.answer("ReadSeries", async {
-            let (place, pass) = (self.watches.take()?, Pass::of(&request)?);
+            let slot = self.watches.try_acquire()?;
+            let pass = Pass::of(&request)?;
             let responses = series::read(self, request.into_inner()).await?;
-            Ok(pass.limit(responses.inspect(move |_| _ = &place).boxed()))
+            Ok(pass.limit(responses.inspect(move |_| _ = &slot).boxed()))
         })
         .await
     }
@@ -130,7 +111,7 @@ impl MonitorService for Console {
         _: Request<ListForecastsRequest>,
     ) -> Answer<ListForecastsResponse> {
         self.answer("ListForecasts", async {
-            let shared = self.views.forecasts.look().await?;
+            let shared = self.views.forecasts.maybe_loaded().await?;
             let (loading, view) = (shared.is_loading(), shared.view());
             let (forecasts, total) = view.open(|_| true);
             let predictions = view.predictions().take(LATEST_PREDICTIONS).cloned().collect();
@@ -144,7 +125,7 @@ impl MonitorService for Console {
     }
 }
 
-async fn overview(console: &Console, pass: Pass) -> Result<GetOverviewResponse, Status> {
+async fn overview(console: &Console, pass: Pass) -> Result<GetOverviewResponse> {
     let Console { platform, options, .. } = console;
     let clock = platform.setting(CLOCK).await.map_err(crate::status::from_bus)?;
     let (clock, time_ms) = match clock.as_deref() {

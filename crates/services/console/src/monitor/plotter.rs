@@ -12,27 +12,31 @@ use portent_proto::{text_of, to_wire};
 
 const MAX_SERIES: usize = 256;
 
-/// A point takes 16 bytes, and gRPC clients take 4 MiB by default.
-const FULL_POINTS: usize = 100_000;
+/// A response is full with this many points. A point takes 16 bytes, and gRPC clients take 4 MiB by
+/// default.
+const MAX_POINTS_PER_RESPONSE: usize = 100_000;
 
 const SENSOR_FIELDS: [&str; 2] = ["mac", "sensor"];
 
 #[derive(Default)]
 pub(super) struct Plotter {
-    /// The key field and the attributes, which say nothing about an event.
+    /// The names of the key field and the attributes, which are the same in every event and are not
+    /// plotted.
     constants: Vec<String>,
-    /// By type and sensor.
-    sources: BTreeMap<(String, String), Source>,
+    /// Keyed by event type and sensor.
+    sources: BTreeMap<(String, String), SensorSeries>,
     series: usize,
     points: usize,
     voided: Vec<VoidedEvent>,
 }
 
+/// The series of one event type and sensor.
 #[derive(Default)]
-struct Source {
+struct SensorSeries {
     /// By field, the times and values that have not been sent.
     points: HashMap<String, (Vec<f64>, Vec<f64>)>,
     latest_ms: Option<i64>,
+    /// The latest event, if it has not been sent.
     unsent: Option<(Arc<Shape>, Vec<Value>)>,
 }
 
@@ -44,7 +48,7 @@ impl Plotter {
     pub(super) fn add(&mut self, event: &Reading, values: &[Value]) {
         let Some(shape) = &event.shape else { return };
         let fields = || shape.fields.iter().map(String::as_str).zip(values);
-        let key = source_of(shape, values);
+        let key = type_and_sensor(shape, values);
         if self.series >= MAX_SERIES && !self.sources.contains_key(&key) {
             return;
         }
@@ -75,10 +79,11 @@ impl Plotter {
         }
     }
 
-    /// Takes out an event, whether it has been sent or not.
+    /// Removes a voided event's points, and tells the client to remove any that have been sent.
     pub(super) fn void(&mut self, event: &Reading, values: &[Value]) {
         let Some(shape) = &event.shape else { return };
-        let (key, time_ms) = (source_of(shape, values), event.time.millis());
+        let key = type_and_sensor(shape, values);
+        let time_ms = event.time.millis();
         if let Some(source) = self.sources.get_mut(&key) {
             for (times_ms, values) in source.points.values_mut() {
                 while let Some(at) = times_ms.iter().rposition(|it| *it == time_ms as f64) {
@@ -94,22 +99,23 @@ impl Plotter {
         self.voided.push(VoidedEvent { r#type: key.0, sensor: key.1, time_ms });
     }
 
-    pub(super) fn has_news(&self) -> bool {
+    pub(super) fn has_unsent(&self) -> bool {
         self.points > 0 || !self.voided.is_empty()
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.points >= FULL_POINTS
+        self.points >= MAX_POINTS_PER_RESPONSE
     }
 
-    /// All that has been added since the last call.
+    /// Takes all that has been added since the last call, as a response.
     pub(super) fn take(&mut self, caught_up: bool) -> ReadSeriesResponse {
         let voided = take(&mut self.voided);
         let mut response =
             ReadSeriesResponse { caught_up, voided, ..ReadSeriesResponse::default() };
         for ((ty, sensor), source) in &mut self.sources {
-            let news = source.points.iter_mut().filter(|(_, (times_ms, _))| !times_ms.is_empty());
-            response.series.extend(news.map(|(field, (times_ms, values))| Series {
+            let unsent_points =
+                source.points.iter_mut().filter(|(_, (times_ms, _))| !times_ms.is_empty());
+            response.series.extend(unsent_points.map(|(field, (times_ms, values))| Series {
                 r#type: ty.clone(),
                 sensor: sensor.clone(),
                 field: field.clone(),
@@ -134,7 +140,7 @@ impl Plotter {
 }
 
 /// An event's type and sensor.
-fn source_of(shape: &Shape, values: &[Value]) -> (String, String) {
+fn type_and_sensor(shape: &Shape, values: &[Value]) -> (String, String) {
     let fields = || shape.fields.iter().zip(values);
     let named = |wanted| fields().find(|(name, value)| *name == wanted && !value.is_null());
     let sensor = SENSOR_FIELDS.into_iter().find_map(named);
@@ -145,7 +151,8 @@ fn is_constant(constants: &[String], field: &str) -> bool {
     constants.iter().any(|constant| constant.eq_ignore_ascii_case(field))
 }
 
-/// A file's time column is a field too. Under another name, a small number may equal it by chance.
+/// Whether a field only repeats the event's time, as a file's time column does. Unless the field is
+/// named `time`, small numbers do not count, since they may be equal by chance.
 fn is_time(field: &str, value: &Value, time_ms: i64) -> bool {
     let number = value.as_double().filter(|it| *it > 1e8 || field.eq_ignore_ascii_case("time"));
     number.is_some_and(|number| {

@@ -7,28 +7,28 @@ use portent_runtime::Platform;
 use portent_runtime::streams::EVENTS;
 use prost::Message;
 use tokio::sync::Mutex;
-use tonic::Status;
+use tonic::Result;
 
-use super::view::end_of;
 use crate::status::from_bus;
+use crate::streams::last_sequence;
 
-/// Enough messages for a few changes in every partition.
-const LOOK_BACK: u64 = 1_024;
+/// How many messages to search back for a watermark: enough for a few changes in every partition.
+const MAX_MESSAGES_SEARCHED: u64 = 1_024;
 
-/// The stream's end when it was last read, and the time then.
+/// A cache: the stream's last sequence when it was last read, and the replay clock's time then.
 #[derive(Default)]
 pub(super) struct ReplayClock(Mutex<(u64, Option<i64>)>);
 
 impl ReplayClock {
-    pub(super) async fn time(&self, platform: &Platform) -> Result<Option<i64>, Status> {
+    pub(super) async fn time(&self, platform: &Platform) -> Result<Option<i64>> {
         let mut known = self.0.lock().await;
-        let end = end_of(platform, EVENTS).await?;
-        // Changes to the rules carry no watermark, so the last may be some way back.
+        let end = last_sequence(platform, &EVENTS.all()).await?;
+        // Changes to the rules carry no watermark, so the last watermark may be some way back.
         let mut length = 1;
         while end > known.0 {
             let start = end.saturating_sub(length).max(known.0);
             let time_ms = latest_between(platform, start, end).await?;
-            if time_ms.is_some() || start == known.0 || length >= LOOK_BACK {
+            if time_ms.is_some() || start == known.0 || length >= MAX_MESSAGES_SEARCHED {
                 *known = (end, known.1.max(time_ms));
             }
             length *= 4;
@@ -37,9 +37,10 @@ impl ReplayClock {
     }
 }
 
-async fn latest_between(platform: &Platform, after: u64, end: u64) -> Result<Option<i64>, Status> {
+async fn latest_between(platform: &Platform, after: u64, end: u64) -> Result<Option<i64>> {
     let after = Bookmark { sequence: after, stored_ms: None };
-    let (mut messages, mut time_ms) = (platform.bus().read(&EVENTS.all(), after), None);
+    let mut messages = platform.bus().read(&EVENTS.all(), after);
+    let mut time_ms = None;
     while let Some(message) = messages.next().await.transpose().map_err(from_bus)? {
         time_ms = time_ms.max(watermark(message.payload));
         if message.sequence >= end {

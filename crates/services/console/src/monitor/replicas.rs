@@ -1,4 +1,4 @@
-//! The replicas that are alive.
+//! The view of the replicas that are alive.
 
 use std::collections::BTreeMap;
 
@@ -7,15 +7,16 @@ use portent_proto::status::v1::Replica;
 use portent_runtime::streams::STATUS;
 use portent_runtime::{Platform, STATUS_INTERVAL};
 use prost::Message;
-use tonic::Status;
+use tonic::Result;
 
-use super::view::{Shared, View, end_of};
+use super::view::{SharedView, View};
 use crate::status::from_bus;
+use crate::streams::last_sequence;
 
 /// A replica that has missed this many reports is taken for dead.
 const MISSED_REPORTS: i64 = 4;
 
-/// By subject, each with the time at which its report was stored.
+/// Each replica's last report, with the time when it was stored, by subject.
 #[derive(Default)]
 pub(super) struct Replicas(BTreeMap<String, (i64, Replica)>);
 
@@ -26,8 +27,8 @@ impl Replicas {
 }
 
 impl View for Replicas {
-    async fn follow(platform: &Platform, shared: &Shared<Self>) -> Result<(), Status> {
-        let end = end_of(platform, STATUS).await?;
+    async fn follow(platform: &Platform, shared: &SharedView<Self>) -> Result<()> {
+        let end = last_sequence(platform, &STATUS.all()).await?;
         let mut reader = platform.read(&STATUS.all(), Cursor::default());
         loop {
             if shared.is_loading() && reader.cursor().sequence >= end {
@@ -35,7 +36,8 @@ impl View for Replicas {
             }
             let entry = reader.next().await.map_err(from_bus)?;
             let Ok(replica) = Replica::decode(entry.payload) else { continue };
-            // The console reports too, so NATS's own clock can tell, and no other need agree.
+            // Measure age by NATS's storage times, so that no clocks need agree. The console
+            // reports too, so new messages keep coming.
             let since_ms = entry.stored_ms - MISSED_REPORTS * STATUS_INTERVAL.as_millis() as i64;
             let Self(replicas) = &mut *shared.view();
             replicas.insert(entry.subject, (entry.stored_ms, replica));

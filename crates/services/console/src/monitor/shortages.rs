@@ -1,11 +1,11 @@
-//! Which rules have lately dropped state to stay within a limit, and whose.
+//! Reports the rules that have recently dropped state to stay within a limit.
 
 use std::collections::BTreeMap;
 
 use portent_proto::control::v1::{Applied, Shortage};
 use portent_runtime::health::Condition;
 
-use super::diagnosis::Problem;
+use super::problem::Problem;
 
 const SHOWN_FOR_MS: i64 = 20 * 60_000;
 const MAX_SHOWN: usize = 20;

@@ -1,40 +1,31 @@
-use std::io::Cursor;
+//! Tests of the views and series.
 
-use portent_event::Readings;
-use portent_formats::{ReadOptions, ReadingReader};
-use portent_proto::TableWriter;
 use portent_proto::event::v1::{EventBatch, EventEntry, EventLog, event_entry};
 use portent_proto::forecast::v1::report::Kind;
 use portent_proto::forecast::v1::{Forecast, ForecastLog, Outcome, Report};
 use portent_runtime::streams::{EVENTS, partition_of};
 
 use super::*;
-use crate::changes::Changes;
-use crate::testing::{installation, publish};
+use crate::testing::{followed_changes, installation, publish, table_of};
 
 async fn console() -> Console {
     let (platform, _) = installation().await;
-    let (changes, follower) = Changes::open(platform.clone());
-    tokio::spawn(follower.run());
+    let changes = followed_changes(&platform);
     Console::new(platform, changes, Default::default())
 }
 
 /// Stores one event of type `Gps`. The fields are JSON without its braces.
 async fn store(console: &Console, entity: &str, time_ms: i64, fields: &str, is_roll_call: bool) {
     let line = format!(r#"{{"type":"Gps","time":{time_ms},"vehicle":"{entity}",{fields}}}"#);
-    let mut reader = ReadingReader::new(Cursor::new(line), &ReadOptions::keyed_by("vehicle"));
-    let (mut readings, mut table) = (Readings::default(), TableWriter::default());
-    while reader.read(&mut readings, &mut Vec::new()).unwrap() {
-        readings.iter().for_each(|(reading, values)| table.push(reading, values));
-    }
-    let batch = EventBatch { events: Some(table.take()), is_roll_call, ..Default::default() };
+    let batch =
+        EventBatch { events: Some(table_of(line, "vehicle")), is_roll_call, ..Default::default() };
     let entries =
         vec![EventEntry { kind: Some(event_entry::Kind::Batch(batch)), ..Default::default() }];
     let subject = EVENTS.subject(partition_of(entity, console.platform.partitions()), "semantic");
     publish(&console.platform, &subject, EventLog { entries }).await;
 }
 
-/// Each entity's name, time and latitude, and the next cursor.
+/// Lists each entity's name, time and latitude. Also returns the next cursor.
 async fn entities(console: &Console, cursor: u64) -> (Vec<(String, i64, Option<f64>)>, u64) {
     // The clock is paused, so this returns once the views have nothing left to do.
     tokio::time::sleep(Duration::from_millis(1)).await;
@@ -121,14 +112,15 @@ async fn each_open_attempt_has_its_latest_forecast_and_the_likeliest_comes_first
 fn a_voided_event_leaves_the_plot_and_one_that_is_derived_anew_stays() {
     use portent_event::{Reading, Shape, Timestamp, Value};
 
-    let (shape, mac) = (Shape::new("Opened", ["mac"]), [Value::from("AAA8")]);
+    let shape = Shape::new("Opened", ["mac"]);
+    let mac = [Value::from("AAA8")];
     let at = |time_ms| Reading::new(Timestamp::from_millis(time_ms), shape.clone());
     let mut plotter = plotter::Plotter::default();
     plotter.add(&at(1), &mac);
     plotter.take(true);
     [2, 3].into_iter().for_each(|time_ms| plotter.add(&at(time_ms), &mac));
     [1, 2, 3].into_iter().for_each(|time_ms| plotter.void(&at(time_ms), &mac));
-    assert!(plotter.has_news());
+    assert!(plotter.has_unsent());
     plotter.add(&at(2), &mac);
     let response = plotter.take(true);
     assert_eq!((&response.series[0].times_ms, response.latest[0].time_ms), (&vec![2.0], 2));

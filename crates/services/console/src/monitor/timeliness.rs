@@ -1,4 +1,4 @@
-//! How late events come, and what that has cost.
+//! Merges the partitions' reports on late events, and words their problems and notes.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -6,14 +6,15 @@ use std::collections::BTreeMap;
 use portent_proto::control::v1::{Applied, MissedWatermark, Timeliness, UntimelyCause};
 use portent_runtime::health::Condition;
 
-use super::diagnosis::Problem;
+use super::problem::Problem;
 
 /// How many entities are listed for each cause, and how many names a sentence has.
 const MAX_LISTED: usize = 20;
 const MAX_NAMED: usize = 3;
 
-/// The partitions' reports as one. Its untimely entities are by cause, and then the latest first.
-pub(super) fn of_all(reports: &[Applied]) -> Option<Timeliness> {
+/// Merges the partitions' reports. The result's `untimely` entities are ordered by cause, and then
+/// latest first.
+pub(super) fn merge(reports: &[Applied]) -> Option<Timeliness> {
     let parts = reports.iter().filter_map(|applied| applied.timeliness.last().cloned());
     let mut all = parts.reduce(add)?;
     all.untimely.sort_by_key(|entity| (entity.cause, Reverse(entity.arrival_ms)));
@@ -51,7 +52,7 @@ fn add(mut all: Timeliness, part: Timeliness) -> Timeliness {
     all
 }
 
-/// What may have cost an alarm.
+/// The findings that may have caused a missed alarm.
 pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
     let remedy = match all.shrunk_horizon_ms.or(all.shrunk_gap_horizon_ms) {
         Some(_) => "raise `--journal-size`, or have the devices upload sooner",
@@ -71,24 +72,25 @@ pub(super) fn problems(all: &Timeliness) -> impl Iterator<Item = Problem> {
              `--grace`, which is the least wait; the watermark's cap is {}",
             missed.events,
             if missed.events == 1 { "" } else { "s" },
-            length(missed.longest_delay_ms),
+            format_duration(missed.longest_delay_ms),
             names(Vec::from_iter(&missed.rules)),
             missed.rule_set,
-            length(all.watermark_cap_ms),
+            format_duration(all.watermark_cap_ms),
         );
         Problem::new(Condition::WatermarkMissed, &missed.rule_set, text)
     });
     too_late.into_iter().chain(missed)
 }
 
-/// What has cost none. Each follows "matcher" to make a sentence.
+/// The findings that cannot have caused a missed alarm. Each is the rest of a sentence that begins
+/// with "matcher".
 pub(super) fn notes(all: &Timeliness) -> impl Iterator<Item = String> {
     let horizons = [
         (all.shrunk_horizon_ms, "late events"),
         (all.shrunk_gap_horizon_ms, "readings that fill a gap"),
     ];
     let shrunk = horizons.into_iter().filter_map(|(horizon_ms, what)| {
-        let horizon = length(horizon_ms?);
+        let horizon = format_duration(horizon_ms?);
         Some(format!(
             "is short of room, so its horizon for {what} has shrunk to {horizon}: raise `--journal-size`"
         ))
@@ -115,8 +117,8 @@ fn names(names: Vec<&String>) -> String {
     named.join(", ") + if names.len() > MAX_NAMED { " and others" } else { "" }
 }
 
-/// In the largest unit of which it has at least two.
-fn length(length_ms: i64) -> String {
+/// Formats a duration in the largest unit of which it has at least two.
+fn format_duration(length_ms: i64) -> String {
     const UNITS: [(&str, f64); 4] = [("days", 86_400e3), ("h", 3_600e3), ("min", 60e3), ("s", 1e3)];
     let length_ms = length_ms as f64;
     let (unit, unit_ms) =
@@ -135,15 +137,16 @@ mod tests {
     }
 
     fn sum(parts: impl IntoIterator<Item = Timeliness>) -> Timeliness {
-        // Where messages have been joined, only the last report counts.
+        // Where messages have been merged, only the last report counts.
         let outdated = Timeliness { cancellations: 1_000, ..Timeliness::default() };
         let applied =
             |part| Applied { timeliness: vec![outdated.clone(), part], ..Applied::default() };
-        of_all(&Vec::from_iter(parts.into_iter().map(applied).chain([Applied::default()]))).unwrap()
+        merge(&Vec::from_iter(parts.into_iter().map(applied).chain([Applied::default()]))).unwrap()
     }
 
     fn untimely(cause: UntimelyCause, arrival_ms: i64) -> Timeliness {
-        let (entity, cause) = (format!("T{arrival_ms}"), cause.into());
+        let entity = format!("T{arrival_ms}");
+        let cause = cause.into();
         let untimely = vec![Untimely { entity, cause, events: 1, time_ms: 0, arrival_ms }];
         Timeliness { untimely, ..Timeliness::default() }
     }
@@ -167,7 +170,7 @@ mod tests {
         };
         assert_eq!(all, expected);
         assert_eq!((problems(&all).count(), notes(&all).count()), (0, 0));
-        assert_eq!(of_all(&[Applied::default()]), None);
+        assert_eq!(merge(&[Applied::default()]), None);
     }
 
     #[test]
@@ -192,7 +195,8 @@ mod tests {
     #[test]
     fn a_missed_watermark_names_the_rule_once_with_its_remedy() {
         let part = |events, longest_delay_ms| {
-            let (rule_set, rules) = ("yard".to_owned(), vec!["jam".to_owned()]);
+            let rule_set = "yard".to_owned();
+            let rules = vec!["jam".to_owned()];
             let missed = vec![MissedWatermark { rule_set, rules, events, longest_delay_ms }];
             Timeliness { missed, watermark_cap_ms: 300_000, ..Timeliness::default() }
         };

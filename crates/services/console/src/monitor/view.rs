@@ -1,47 +1,49 @@
-//! State that follows a stream only while somebody looks at it, so an unwatched console costs nothing.
+//! Views: state that follows a stream only while clients ask for it, so that an idle console costs
+//! nothing.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use portent_bus::persist;
 use portent_runtime::Platform;
-use portent_runtime::streams::Stream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
+use tonic::{Result, Status};
 
-use crate::status::patiently;
+/// The most alarms or forecasts in one answer.
+pub(super) const MAX_LISTED: usize = 200;
 
-/// How long a view outlives the last look at it.
-const LINGER: Duration = Duration::from_secs(180);
+/// How long a view is kept after its last use.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// How long a look waits for a view to load, before it takes what there is.
-const LOAD_TIME: Duration = Duration::from_millis(500);
+/// How long a call waits for a view to load, before it answers from the part that has.
+const LOAD_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(super) trait View: Default + Send + 'static {
     /// Keeps the view up to date. It ends only if the stream cannot be read.
     fn follow(
         platform: &Platform,
-        shared: &Shared<Self>,
-    ) -> impl Future<Output = Result<(), Status>> + Send;
+        shared: &SharedView<Self>,
+    ) -> impl Future<Output = Result<()>> + Send;
 }
 
+/// A view, shared between the task that updates it and the calls that read it.
 #[derive(Default)]
-pub(super) struct Shared<T> {
+pub(super) struct SharedView<T> {
     view: Mutex<T>,
     /// Set once the view has loaded, or has failed.
-    outcome: watch::Sender<Option<Result<(), Status>>>,
-    looked_at: Mutex<Option<Instant>>,
+    outcome: watch::Sender<Option<Result<()>>>,
+    last_used: Mutex<Option<Instant>>,
 }
 
-pub(super) struct Followed<T> {
+/// Starts a view's task on first use, and again after that task has ended.
+pub(super) struct OnDemand<T> {
     platform: Platform,
-    running: Mutex<Option<Running<T>>>,
+    running: Mutex<Option<ViewTask<T>>>,
 }
 
-struct Running<T> {
-    shared: Arc<Shared<T>>,
+struct ViewTask<T> {
+    shared: Arc<SharedView<T>>,
     task: AbortOnDropHandle<()>,
 }
 
@@ -49,14 +51,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The sequence of a stream's last message, or 0.
-pub(super) async fn end_of(platform: &Platform, stream: Stream) -> Result<u64, Status> {
-    let filter = stream.all();
-    let last = patiently(persist(|| platform.bus().last(&filter))).await?;
-    Ok(last.map_or(0, |last| last.sequence))
-}
-
-impl<T> Shared<T> {
+impl<T> SharedView<T> {
     pub(super) fn view(&self) -> MutexGuard<'_, T> {
         lock(&self.view)
     }
@@ -69,48 +64,48 @@ impl<T> Shared<T> {
         self.outcome.borrow().is_none()
     }
 
-    async fn forgotten(&self) {
-        let deadline = || lock(&self.looked_at).map(|looked_at| looked_at + LINGER);
+    async fn until_idle(&self) {
+        let deadline = || lock(&self.last_used).map(|last_used| last_used + IDLE_TIMEOUT);
         while let Some(deadline) = deadline().filter(|deadline| Instant::now() < *deadline) {
             sleep_until(deadline).await;
         }
     }
 }
 
-impl<T: View> Followed<T> {
+impl<T: View> OnDemand<T> {
     pub(super) fn new(platform: &Platform) -> Self {
         Self { platform: platform.clone(), running: Mutex::new(None) }
     }
 
-    /// The view, loaded or not.
-    pub(super) async fn look(&self) -> Result<Arc<Shared<T>>, Status> {
-        timeout(LOAD_TIME, self.loaded()).await.unwrap_or_else(|_| Ok(self.start()))
+    /// The view, once it has loaded or [`LOAD_TIMEOUT`] has passed.
+    pub(super) async fn maybe_loaded(&self) -> Result<Arc<SharedView<T>>> {
+        timeout(LOAD_TIMEOUT, self.loaded()).await.unwrap_or_else(|_| Ok(self.start()))
     }
 
-    pub(super) async fn loaded(&self) -> Result<Arc<Shared<T>>, Status> {
+    pub(super) async fn loaded(&self) -> Result<Arc<SharedView<T>>> {
         let shared = self.start();
         _ = shared.outcome.subscribe().wait_for(Option::is_some).await;
         shared.outcome.borrow().clone().transpose()?;
         Ok(shared)
     }
 
-    fn start(&self) -> Arc<Shared<T>> {
+    fn start(&self) -> Arc<SharedView<T>> {
         let mut running = lock(&self.running);
         running.take_if(|running| running.task.is_finished());
         let shared = running.as_ref().map_or_else(Arc::default, |running| running.shared.clone());
-        *lock(&shared.looked_at) = Some(Instant::now());
+        *lock(&shared.last_used) = Some(Instant::now());
         running.get_or_insert_with(|| {
-            let task = tokio::spawn(keep(self.platform.clone(), shared.clone()));
-            Running { shared: shared.clone(), task: AbortOnDropHandle::new(task) }
+            let task = tokio::spawn(run_view(self.platform.clone(), shared.clone()));
+            ViewTask { shared: shared.clone(), task: AbortOnDropHandle::new(task) }
         });
         shared
     }
 }
 
-async fn keep<T: View>(platform: Platform, shared: Arc<Shared<T>>) {
+async fn run_view<T: View>(platform: Platform, shared: Arc<SharedView<T>>) {
     let ending = tokio::select! {
         ending = T::follow(&platform, &shared) => ending,
-        () = shared.forgotten() => Err(Status::unavailable("the view has just been dropped")),
+        () = shared.until_idle() => Err(Status::unavailable("the view has just been dropped")),
     };
     shared.outcome.send_replace(Some(ending));
     *shared.view() = T::default();

@@ -1,39 +1,43 @@
-//! Tries a draft on a data set.
+//! Backtests a draft on a data set.
 
 use std::collections::BTreeMap;
 
+use portent_convert::{bind_dataset, compile_options, ground_truth};
 use portent_engine::{Engine, Output};
 use portent_event::{Batch, Period};
 use portent_proto::console::v1::{BacktestRequest, BacktestResponse};
 use portent_proto::control::v1 as control;
 use portent_runtime::Platform;
 use portent_tune::{History, RuleSet, Scoring};
-use tonic::Status;
+use tonic::{Result, Status};
 
 use super::datasets;
-use crate::limits::Turn;
+use crate::limits::WorkPermit;
 
 pub(super) async fn run(
     platform: &Platform,
     BacktestRequest { draft, dataset, rule, kind, tolerance_ms }: BacktestRequest,
-) -> Result<BacktestResponse, Status> {
-    let turn = Turn::for_backtest().await;
+) -> Result<BacktestResponse> {
+    let permit = WorkPermit::for_backtest().await;
     let (dataset, table) = datasets::events_of(platform, &dataset).await?;
-    let (draft, mut scoring) = (draft.unwrap_or_default(), Scoring::default());
-    let given = |text: String| Some(text).filter(|text| !text.is_empty());
-    (scoring.rule, scoring.kind) = (given(rule), given(kind));
+    let draft = draft.unwrap_or_default();
+    let mut scoring = Scoring::default();
+    let non_empty = |text: String| Some(text).filter(|text| !text.is_empty());
+    (scoring.rule, scoring.kind) = (non_empty(rule), non_empty(kind));
     scoring.tolerance = Period::from_millis(tolerance_ms.into());
-    turn.run_while_wanted(move |is_wanted| {
-        let (variables, key_field) = (draft.variables, dataset.key_field.clone());
-        let options = control::RuleSet { variables, key_field, ..Default::default() }.options();
+    let work = move |is_wanted: &dyn Fn() -> bool| {
+        let variables = draft.variables;
+        let key_field = dataset.key_field.clone();
+        let options =
+            compile_options(&control::RuleSet { variables, key_field, ..Default::default() });
         let rules = RuleSet::new(draft.source, &options)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let events = table.into_events(rules.program());
+        let events = bind_dataset(table, rules.program());
         let (events, warnings) = events.map_err(|error| Status::data_loss(error.to_string()))?;
 
         let mut response =
             BacktestResponse { matches: count(&rules, &events, is_wanted), ..Default::default() };
-        let mut labels = dataset.truth(&scoring);
+        let mut labels = ground_truth(&dataset, &scoring);
         labels.warnings = warnings;
         let history = History { events: &events, labels: &labels };
         match portent_tune::backtest_while(&rules, history, &scoring, is_wanted) {
@@ -41,8 +45,8 @@ pub(super) async fn run(
             Err(error) => response.unscored = error.to_string(),
         }
         Ok(response)
-    })
-    .await?
+    };
+    permit.run_while_wanted(work).await?
 }
 
 fn count(rules: &RuleSet, events: &Batch, is_wanted: &dyn Fn() -> bool) -> BTreeMap<String, u64> {

@@ -1,9 +1,8 @@
-//! Copies a range of the stream of events, which is what the rules have seen.
+//! Captures a data set from the stream of events, which holds the events as the rules saw them.
 
 use std::collections::HashSet;
 
 use bytes::Bytes;
-use portent_bus::persist;
 use portent_event::{Reading, Readings};
 use portent_formats::Attributes;
 use portent_proto::console::v1::CaptureDatasetRequest;
@@ -14,27 +13,29 @@ use portent_proto::{DatasetEvents, TableWriter};
 use portent_runtime::Platform;
 use portent_runtime::streams::EVENTS;
 use prost::Message;
-use tonic::Status;
+use tonic::{Result, Status};
 
 use crate::attributes::AttributeLog;
-use crate::limits::Turn;
-use crate::status::patiently;
+use crate::limits::WorkPermit;
+use crate::status::with_timeout;
+use crate::streams::last_sequence;
 use crate::voided::Voided;
 
 pub(super) const MAX_EVENTS: usize = 2_000_000;
 
-/// The data set's counts and times, and its events in time order as one table.
+/// Returns the data set's counts and times, and its encoded events in time order.
 pub(super) async fn capture(
     platform: &Platform,
     request: &CaptureDatasetRequest,
-) -> Result<(Dataset, Bytes), Status> {
+) -> Result<(Dataset, Bytes)> {
     let (entities, types): (HashSet<_>, HashSet<_>) = (
         request.entities.iter().map(String::as_str).collect(),
         request.types.iter().map(|ty| ty.to_lowercase()).collect(),
     );
     let range = request.since_ms.unwrap_or(i64::MIN)..request.until_ms.unwrap_or(i64::MAX);
-    let (turn, filter) = (Turn::for_dataset().await, EVENTS.all());
-    let end = patiently(persist(|| platform.bus().last(&filter))).await?;
+    let permit = WorkPermit::for_dataset().await;
+    let filter = EVENTS.all();
+    let end = last_sequence(platform, &filter).await?;
     let mut reader = platform.read(&filter, Cursor::default());
     let (mut kept, mut events) = (Readings::default(), Readings::default());
     let (mut voided, mut attributes) = (Voided::default(), AttributeLog::default());
@@ -44,15 +45,17 @@ pub(super) async fn capture(
             && (entities.is_empty() || entities.contains(event.entity.as_str()))
             && (types.is_empty() || types.contains(&ty.to_lowercase()))
     };
-    // Partitions are trimmed one by one, so only from here on is none of them missing.
-    let (mut complete_from_ms, mut trimmed) = (None, HashSet::new());
-    while reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
-        let entry = patiently(reader.next()).await?;
+    // Partitions are trimmed separately, so the capture is complete only from `complete_from_ms`
+    // on.
+    let mut complete_from_ms = None;
+    let mut trimmed = HashSet::new();
+    while reader.cursor().sequence < end {
+        let entry = with_timeout(reader.next()).await?;
         if entry.follows_gap {
             trimmed.insert(entry.subject.clone());
         }
-        let log = attributes.of(&entry.subject);
-        // The matcher has made dead letters of what is malformed.
+        let log = attributes.partition(&entry.subject);
+        // Skip a malformed message: the matcher has already stored it as a dead letter.
         for mut logged in EventLog::decode(entry.payload).unwrap_or_default().entries {
             log.note_entry(&mut logged);
             let Some(event_entry::Kind::Batch(batch)) = logged.kind else { continue };
@@ -76,18 +79,24 @@ pub(super) async fn capture(
         }
     }
     let complete_from_ms = complete_from_ms.filter(|from_ms| *from_ms > range.start);
-    turn.run(move || in_order((&kept, &attributes.finish()), &voided, complete_from_ms)).await?
+    permit
+        .run(move || encode_in_order((&kept, &attributes.finish()), &voided, complete_from_ms))
+        .await?
 }
 
-pub(super) fn in_order(
+/// Sorts and encodes events as a data set, leaving out those that are voided or earlier than
+/// `complete_from_ms`.
+pub(super) fn encode_in_order(
     (events, attributes): (&Readings, &Attributes),
     voided: &Voided,
     complete_from_ms: Option<i64>,
-) -> Result<(Dataset, Bytes), Status> {
+) -> Result<(Dataset, Bytes)> {
     let is_kept =
         |event: &Reading| event.shape.is_some() && complete_from_ms <= Some(event.time.millis());
-    let real =
-        events.iter().enumerate().filter(|(at, (event, values))| !voided.has(*at, event, values));
+    let real = events
+        .iter()
+        .enumerate()
+        .filter(|(at, (event, values))| !voided.contains(*at, event, values));
     let mut sorted: Vec<_> = real.map(|(_, row)| row).filter(|(event, _)| is_kept(event)).collect();
     sorted.sort_by_key(|(event, _)| (event.time, event.number));
     let (Some((first, _)), Some((last, _))) = (sorted.first(), sorted.last()) else {

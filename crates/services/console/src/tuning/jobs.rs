@@ -1,22 +1,18 @@
-//! The calls on the optimizer's jobs.
+//! The API's calls on the optimizer's jobs.
 
 use portent_proto::console::v1::*;
 use portent_proto::tuning::v1::{Job, JobInput, JobResult, JobState, Verdict};
 use portent_runtime::streams::{JOBS, job_subject};
 use portent_runtime::{Platform, now_ms};
 use prost::Message;
-use tonic::{Code, Status};
+use tonic::{Code, Result, Status};
 
-use super::{datasets, shelf};
-use crate::api::Console;
+use super::{datasets, storage};
+use crate::replica::Console;
 use crate::roles::Authorship;
 
 const JOBS_KEPT: usize = 200;
 const MAX_SPEC_BYTES: usize = 4 << 10;
-
-pub(super) fn is_open(job: &Job) -> bool {
-    matches!(job.state(), JobState::Queued | JobState::Running)
-}
 
 fn unknown(number: u64) -> Status {
     Status::not_found(format!("there is no job {number}"))
@@ -26,8 +22,9 @@ pub(super) async fn start(
     console: &Console,
     request: StartJobRequest,
     author: String,
-) -> Result<StartJobResponse, Status> {
-    let (platform, spec) = (&console.platform, request.spec.unwrap_or_default());
+) -> Result<StartJobResponse> {
+    let platform = &console.platform;
+    let spec = request.spec.unwrap_or_default();
     if spec.encoded_len() > MAX_SPEC_BYTES {
         return Err(Status::invalid_argument("the job's names and options are over 4 KiB"));
     }
@@ -39,7 +36,7 @@ pub(super) async fn start(
     if !spec.test_dataset.is_empty() {
         input.test = Some(datasets::find(platform, &spec.test_dataset).await?);
     }
-    if let Some(bare) = input
+    if let Some(unlabelled) = input
         .train
         .iter()
         .chain(&input.test)
@@ -47,19 +44,19 @@ pub(super) async fn start(
     {
         return Err(Status::failed_precondition(format!(
             "the data set {:?} has no labels of when the rule should fire",
-            bare.name
+            unlabelled.name
         )));
     }
 
     let jobs = list(platform).await?.jobs;
     for old in jobs.iter().skip(JOBS_KEPT - 1) {
-        if is_open(old) {
+        if old.is_open() {
             return Err(Status::resource_exhausted(format!(
                 "job {} has not ended; cancel it",
                 old.number
             )));
         }
-        shelf::remove(platform, &job_subject(old.number), &old.input_blob).await?;
+        storage::remove(platform, &job_subject(old.number), &old.input_blob).await?;
     }
     let mut job = Job {
         number: jobs.first().map_or(0, |newest| newest.number),
@@ -68,18 +65,19 @@ pub(super) async fn start(
         rule_set_version,
         state: JobState::Queued.into(),
         author,
-        input_blob: shelf::put_blob(platform, &input.encode_to_vec().into()).await?,
+        input_blob: storage::put_blob(platform, &input.encode_to_vec().into()).await?,
         ..Job::default()
     };
     loop {
         job.number += 1;
         let create = |old: Option<Job>| match old {
-            // Our write's answer was lost, and a worker has the job by now.
+            // This is our own job: the write succeeded but its answer was lost, and a worker may
+            // have it by now.
             Some(ours) if ours.input_blob == job.input_blob => Err(Status::ok("")),
             Some(_) => Err(Status::already_exists("")),
             None => Ok(job.clone()),
         };
-        match shelf::update(platform, job_subject(job.number), create).await {
+        match storage::update(platform, job_subject(job.number), create).await {
             Err(status) if status.code() == Code::AlreadyExists => {}
             Err(status) if status.code() != Code::Ok => return Err(status),
             _ => return Ok(StartJobResponse { job: Some(job) }),
@@ -87,8 +85,8 @@ pub(super) async fn start(
     }
 }
 
-pub(super) async fn list(platform: &Platform) -> Result<ListJobsResponse, Status> {
-    let mut jobs: Vec<Job> = shelf::all(platform, JOBS).await?;
+pub(super) async fn list(platform: &Platform) -> Result<ListJobsResponse> {
+    let mut jobs: Vec<Job> = storage::all(platform, JOBS).await?;
     jobs.sort_by_key(|job| std::cmp::Reverse(job.number));
     Ok(ListJobsResponse { jobs })
 }
@@ -96,35 +94,36 @@ pub(super) async fn list(platform: &Platform) -> Result<ListJobsResponse, Status
 pub(super) async fn get(
     platform: &Platform,
     GetJobRequest { number }: GetJobRequest,
-) -> Result<GetJobResponse, Status> {
+) -> Result<GetJobResponse> {
     let job: Job =
-        shelf::find(platform, &job_subject(number)).await?.ok_or_else(|| unknown(number))?;
+        storage::find(platform, &job_subject(number)).await?.ok_or_else(|| unknown(number))?;
     let result = match job.state() {
-        JobState::Done => Some(shelf::get_blob(platform, &job.result_blob).await?),
+        JobState::Done => Some(storage::get_blob(platform, &job.result_blob).await?),
         _ => None,
     };
     Ok(GetJobResponse { job: Some(job), result })
 }
 
-/// Its worker notices when it next writes the record.
+/// Cancels a job. Its worker notices when it next writes the job's record.
 pub(super) async fn cancel(
     platform: &Platform,
     CancelJobRequest { number }: CancelJobRequest,
-) -> Result<CancelJobResponse, Status> {
+) -> Result<CancelJobResponse> {
     let cancel = |job: Option<Job>| match job.ok_or_else(|| unknown(number))? {
-        job if is_open(&job) || job.state() == JobState::Cancelled => {
+        job if job.is_open() || job.state() == JobState::Cancelled => {
             Ok(Job { state: JobState::Cancelled.into(), ..job })
         }
         _ => Err(Status::failed_precondition(format!("job {number} has already ended"))),
     };
-    Ok(CancelJobResponse { job: Some(shelf::update(platform, job_subject(number), cancel).await?) })
+    let job = storage::update(platform, job_subject(number), cancel).await?;
+    Ok(CancelJobResponse { job: Some(job) })
 }
 
 pub(super) async fn promote(
     console: &Console,
     PromoteJobRequest { number, force, options }: PromoteJobRequest,
     by: Authorship,
-) -> Result<PromoteJobResponse, Status> {
+) -> Result<PromoteJobResponse> {
     let found = get(&console.platform, GetJobRequest { number }).await?;
     let (Some(job), Some(JobResult { tuned_rules, .. })) = (found.job, found.result) else {
         return Err(Status::failed_precondition(format!("job {number} has no result")));

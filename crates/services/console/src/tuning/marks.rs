@@ -1,4 +1,4 @@
-//! Alarms that operators have marked as true or false, which are labels.
+//! Operators' marks of alarms as true or false, which become labels.
 
 use std::collections::BTreeSet;
 
@@ -8,20 +8,21 @@ use portent_proto::r#match::v1::Match;
 use portent_proto::tuning::v1::{Dataset, Label};
 use portent_runtime::Platform;
 use portent_runtime::streams::{MARKS, MATCHES, mark_subject};
-use tonic::{Code, Status};
+use tonic::{Code, Result};
 
-use super::{datasets, shelf};
+use super::{datasets, storage};
 use crate::{alarms, matches};
 
 const MARKS_KEPT: usize = 10_000;
 
-pub(super) async fn list(platform: &Platform) -> Result<ListMarksResponse, Status> {
-    let mut labels: Vec<Label> = shelf::all(platform, MARKS).await?;
+pub(super) async fn list(platform: &Platform) -> Result<ListMarksResponse> {
+    let mut labels: Vec<Label> = storage::all(platform, MARKS).await?;
     labels.sort_by_key(|label| label.start_ms);
     Ok(ListMarksResponse { labels })
 }
 
-/// Whether a data set has the events behind a marked alarm. An alarm without an entity is about all.
+/// Whether a data set has the events behind a marked alarm: it was captured over the alarm's time,
+/// for the alarm's entity or for all entities.
 pub(super) fn covers(dataset: &Dataset, label: &Label) -> bool {
     let has_entity = dataset.entities.is_empty() || dataset.entities.contains(&label.entity);
     !dataset.uploaded && has_entity && dataset.overlaps(label)
@@ -31,10 +32,11 @@ pub(super) async fn mark(
     platform: &Platform,
     request: MarkAlarmRequest,
     author: String,
-) -> Result<MarkAlarmResponse, Status> {
-    let (id, subject) = (&request.id, mark_subject(&request.id));
+) -> Result<MarkAlarmResponse> {
+    let id = &request.id;
+    let subject = mark_subject(&request.id);
     let label = if request.mark() == Mark::Unspecified {
-        shelf::forget(platform, &subject).await?;
+        storage::remove_record(platform, &subject).await?;
         None
     } else {
         let alarm = alarms::find(platform, id).await?;
@@ -50,9 +52,9 @@ pub(super) async fn mark(
         };
         let others = list(platform).await?.labels;
         for old in others.iter().rev().skip(MARKS_KEPT - 1) {
-            shelf::forget(platform, &mark_subject(&old.alarm_id)).await?;
+            storage::remove_record(platform, &mark_subject(&old.alarm_id)).await?;
         }
-        Some(shelf::update(platform, subject, |_| Ok(label.clone())).await?)
+        Some(storage::update(platform, subject, |_| Ok(label.clone())).await?)
     };
 
     for dataset in datasets::all(platform).await? {
@@ -73,9 +75,10 @@ pub(super) async fn mark(
     Ok(MarkAlarmResponse { label })
 }
 
-/// An alarm outlasts its matches by its off delay, which a label should not. Cancelled matches do
-/// not count. If the matches are no longer stored, its end is all that is known.
-async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64, Status> {
+/// The time of an alarm's last match that has not been cancelled, which is where its label ends.
+/// The alarm itself lasts longer, by its off delay. If the matches are no longer stored, this falls
+/// back to the alarm's end.
+async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64> {
     let (until_ms, most) = match alarm.end_revision {
         0 => (i64::MAX, usize::MAX),
         _ => (alarm.end_ms.unwrap_or(alarm.updated_ms()), alarm.matches as usize),
@@ -86,15 +89,15 @@ async fn last_match_ms(platform: &Platform, alarm: &Alarm) -> Result<i64, Status
             && point == Some((&alarm.sensor, &alarm.quantity, &alarm.key))
             && (alarm.time_ms..=until_ms).contains(&row.time_ms)
     };
-    let mut standing = BTreeSet::new();
+    let mut uncancelled = BTreeSet::new();
     matches::read(platform, &MATCHES.partition(alarm.partition), |row, cancelled| {
         if cancelled {
-            standing.remove(&(row.time_ms, row.id));
+            uncancelled.remove(&(row.time_ms, row.id));
         } else if is_own(&row) {
-            standing.insert((row.time_ms, row.id));
+            uncancelled.insert((row.time_ms, row.id));
         }
     })
     .await?;
-    let last_ms = standing.into_iter().take(most).map(|(time_ms, _)| time_ms).next_back();
+    let last_ms = uncancelled.into_iter().take(most).map(|(time_ms, _)| time_ms).next_back();
     Ok(last_ms.or(alarm.end_ms).map_or(alarm.time_ms, |last_ms| last_ms.max(alarm.time_ms)))
 }

@@ -1,4 +1,4 @@
-//! Counts the jobs that have not ended, so that optimizers can be scaled up even from none.
+//! Counts the jobs that have not ended, as a metric by which optimizers can be scaled up from zero.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,8 +9,6 @@ use portent_runtime::Platform;
 use portent_runtime::streams::JOBS;
 use portent_runtime::telemetry::meter;
 use prost::Message;
-
-use super::jobs::is_open;
 
 #[derive(Default)]
 pub(crate) struct OpenJobs(AtomicUsize);
@@ -24,7 +22,8 @@ impl OpenJobs {
     pub(crate) async fn follow(&self, platform: &Platform) -> anyhow::Error {
         let about = "Tuning jobs that are queued or running";
         let gauge = meter().u64_gauge("portent.console.open_jobs").with_description(about).build();
-        let (mut open, mut reader) = (BTreeSet::new(), platform.read(JOBS, Cursor::default()));
+        let mut open = BTreeSet::new();
+        let mut reader = platform.read(JOBS, Cursor::default());
         loop {
             gauge.record(open.len() as u64, &[]);
             self.0.store(open.len(), Ordering::Relaxed);
@@ -32,7 +31,7 @@ impl OpenJobs {
                 Ok(entry) => Job::decode(entry.payload).unwrap_or_default(),
                 Err(error) => return anyhow::anyhow!(error).context("cannot read the jobs"),
             };
-            _ = if is_open(&job) { open.insert(job.number) } else { open.remove(&job.number) };
+            _ = if job.is_open() { open.insert(job.number) } else { open.remove(&job.number) };
         }
     }
 }

@@ -7,40 +7,44 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use portent_catalog::{Catalog, Enricher};
+use portent_convert::label_message;
 use portent_event::{Readings, Timestamp};
 use portent_formats::{BadLine, Hint, Problem, ReadError, ReadOptions, ReadingReader, Setting};
 use portent_proto::console::v1::File;
 use portent_proto::tuning::v1::Label;
 use portent_tune::{Labels, RuleSet};
-use tonic::Status;
 use tonic::metadata::MetadataValue;
+use tonic::{Result, Status};
 
 use super::capture::MAX_EVENTS;
 
 /// The largest file of events or labels that the API takes.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
 
-/// With a refusal, this metadata names the [`File`]'s field that would help, if one would.
+/// The gRPC metadata key under which a refusal names the field of [`File`] that would solve the
+/// problem.
 pub const FILE_FIELD_KEY: &str = "portent-file-field";
 
-/// A small file may unpack to any size.
+/// A limit after decompression, since a small file may unpack to any size.
 const MAX_ROWS_AND_VALUES: usize = 24_000_000;
 const MAX_BAD_LINES: usize = 10_000;
 const MAX_READING_TIME: Duration = Duration::from_secs(120);
 
-/// The file's events in time order, as the rules would see them, and what to say of it.
+/// Reads a file's events in time order, as the rules would see them. Also returns warnings.
 pub(super) fn events(
     file: File,
     key_field: &str,
     catalog: Arc<Catalog>,
     skips_bad_lines: bool,
-) -> Result<(Readings, Vec<String>), Status> {
+) -> Result<(Readings, Vec<String>)> {
     let mut options = options(&file)?;
     (options.sort, options.sort_limit) = (true, Some(MAX_ROWS_AND_VALUES));
     options.key_field = Some(key_field.to_owned()).filter(|field| !field.is_empty());
     let mut reader = ReadingReader::new(Cursor::new(file.content), &options);
     let (mut enricher, mut events) = (Enricher::new(catalog), Readings::default());
-    let (mut readings, mut bad_lines, mut skipped) = (Readings::default(), vec![], vec![]);
+    let mut readings = Readings::default();
+    let mut bad_lines = vec![];
+    let mut skipped = vec![];
     let started = Instant::now();
     while reader.read(&mut readings, &mut bad_lines).map_err(unreadable)? {
         skipped.append(&mut bad_lines);
@@ -60,9 +64,9 @@ pub(super) fn events(
     if events.iter().all(|(event, _)| event.shape.is_none()) {
         return Err(Status::invalid_argument("the file has no events"));
     }
-    let mut warnings = Vec::from_iter(reader.take_warnings().iter().map(|it| it.worded(advice)));
+    let mut warnings = Vec::from_iter(reader.take_warnings().iter().map(|it| it.worded(hint_text)));
     warnings.extend(skipped.first().map(|BadLine { line, problem, .. }| {
-        let reason = problem.worded(advice);
+        let reason = problem.worded(hint_text);
         format!("bad lines were skipped: {}, starting with line {line}: {reason}", skipped.len())
     }));
     if !key_field.is_empty() && events.iter().all(|(event, _)| event.entity.is_empty()) {
@@ -71,16 +75,16 @@ pub(super) fn events(
     Ok((events, warnings))
 }
 
-/// The file's labels, and what to say of it.
-pub(super) fn labels(file: File, key_field: String) -> Result<(Vec<Label>, Vec<String>), Status> {
-    // A data set belongs to no rules, so only the key field tells the entity's column.
+/// Reads a file's labels. Also returns warnings.
+pub(super) fn labels(file: File, key_field: String) -> Result<(Vec<Label>, Vec<String>)> {
+    // A data set has no rules, so only the key field identifies the entity's column.
     let mut settings = portent_epl::Options::default();
     settings.key_field = Some(key_field).filter(|field| !field.is_empty());
     let options = options(&file)?;
     let read = RuleSet::new("", &settings)
         .and_then(|rules| Labels::read(Cursor::new(file.content), &rules, &options));
     match read {
-        Ok(read) => Ok((read.items.into_iter().map(Label::from).collect(), read.warnings)),
+        Ok(read) => Ok((read.items.into_iter().map(label_message).collect(), read.warnings)),
         Err(portent_tune::Error::LabelFile(cause)) => Err(unreadable(cause)),
         Err(other) => Err(Status::invalid_argument(other.to_string())),
     }
@@ -92,14 +96,15 @@ fn unreadable(error: ReadError) -> Status {
 
 fn refusal(line: Option<u64>, problem: &Problem) -> Status {
     let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-    let mut status = Status::invalid_argument(place + &problem.worded(advice));
+    let mut status = Status::invalid_argument(place + &problem.worded(hint_text));
     if let Some((field, _)) = problem.hint.and_then(|hint| field_of(hint.setting)) {
         status.metadata_mut().insert(FILE_FIELD_KEY, MetadataValue::from_static(field));
     }
     status
 }
 
-/// A setting's name in the API, and on the page. An upload is always sorted, and has no mapping.
+/// A setting's field name in the API, and its label on the page. `None` for sorting and mappings:
+/// an upload is always sorted, and has no mapping.
 fn field_of(setting: Setting) -> Option<(&'static str, &'static str)> {
     Some(match setting {
         Setting::TimeField => ("time_field", "time field"),
@@ -113,7 +118,7 @@ fn field_of(setting: Setting) -> Option<(&'static str, &'static str)> {
     })
 }
 
-fn advice(Hint { setting, choices }: Hint) -> String {
+fn hint_text(Hint { setting, choices }: Hint) -> String {
     match (field_of(setting), choices) {
         (None, _) => "correct the file".to_owned(),
         (Some((_, label)), []) => format!("say which the {label} is"),
@@ -121,24 +126,24 @@ fn advice(Hint { setting, choices }: Hint) -> String {
     }
 }
 
-fn options(file: &File) -> Result<ReadOptions, Status> {
+fn options(file: &File) -> Result<ReadOptions> {
     if file.content.len() > MAX_FILE_BYTES {
         let most = MAX_FILE_BYTES >> 20;
         return Err(Status::resource_exhausted(format!("a file may have {most} MiB; gzip it")));
     }
     let mut options = ReadOptions::default();
-    options.time_field = given("the time field", &file.time_field)?;
-    options.time_unit = given("the time unit", &file.time_unit)?;
-    options.time_zone = given("the time zone", &file.time_zone)?;
-    options.type_field = given("the type field", &file.type_field)?;
-    options.date_order = given("the date order", &file.date_order)?;
-    options.decimal_mark = given("the decimal mark", &file.decimal)?;
-    options.repeated_hour = given("the repeated hour", &file.repeated_hour)?;
+    options.time_field = parse_setting("the time field", &file.time_field)?;
+    options.time_unit = parse_setting("the time unit", &file.time_unit)?;
+    options.time_zone = parse_setting("the time zone", &file.time_zone)?;
+    options.type_field = parse_setting("the type field", &file.type_field)?;
+    options.date_order = parse_setting("the date order", &file.date_order)?;
+    options.decimal_mark = parse_setting("the decimal mark", &file.decimal)?;
+    options.repeated_hour = parse_setting("the repeated hour", &file.repeated_hour)?;
     options.now = Some(Timestamp::from_millis(portent_bus::now_ms()));
     Ok(options)
 }
 
-fn given<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<Option<T>, Status> {
+fn parse_setting<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<Option<T>> {
     let parsed = Some(text.trim()).filter(|text| !text.is_empty()).map(str::parse).transpose();
     parsed.map_err(|error| Status::invalid_argument(format!("{name}: {error}")))
 }

@@ -1,6 +1,6 @@
-//! The live stream of results.
+//! `Watch`: the live stream of matches, forecasts and alarms.
 
-mod feed;
+mod stream_reader;
 #[cfg(test)]
 mod tests;
 
@@ -19,16 +19,16 @@ use portent_runtime::Platform;
 use portent_runtime::streams::{ALARMS, FORECASTS, MATCHES};
 use prost::{DecodeError, Message};
 use tokio::time::{Instant, timeout_at};
-use tonic::Status;
+use tonic::{Result, Status};
 
-use self::feed::{Bookmark, Feed};
+use self::stream_reader::{Bookmark, StreamReader};
 use crate::matches::rows_of;
-use crate::status::{from_bus, patiently};
+use crate::status::{from_bus, with_timeout};
 
 /// The longest that a client goes without a response, while NATS answers.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
-/// Messages that are already waiting are joined up to this size.
+/// Messages that are already waiting are merged into one response, up to this size.
 const FULL_RESPONSE_BYTES: usize = 512 << 10;
 
 const CURSOR_FORMAT: u32 = 1;
@@ -46,13 +46,13 @@ struct Bookmarks {
 
 pub(crate) struct Watch {
     installation: String,
-    /// At least one.
-    feeds: Vec<Feed>,
+    /// One reader for each requested stream. Never empty.
+    readers: Vec<StreamReader>,
     forecasts: ForecastSelection,
 }
 
 impl Watch {
-    pub(crate) async fn open(platform: &Platform, request: WatchRequest) -> Result<Self, Status> {
+    pub(crate) async fn open(platform: &Platform, request: WatchRequest) -> Result<Self> {
         let forecasts = request.forecasts();
         let streams = [
             request.matches.then_some(MATCHES),
@@ -62,7 +62,7 @@ impl Watch {
         let mut resumed = (!request.cursor.is_empty())
             .then(|| bookmarks(platform, request.cursor))
             .transpose()?;
-        let mut feeds = Vec::new();
+        let mut readers = Vec::new();
         for stream in streams.into_iter().flatten() {
             let bookmark = match &mut resumed {
                 Some(bookmarks) => bookmarks.remove(stream.name).ok_or_else(|| {
@@ -72,22 +72,22 @@ impl Watch {
                     ))
                 })?,
                 None => {
-                    patiently(persist(|| Bookmark::new(platform, stream, request.from_start)))
+                    with_timeout(persist(|| Bookmark::new(platform, stream, request.from_start)))
                         .await?
                 }
             };
-            feeds.push(Feed::new(platform, stream, bookmark));
+            readers.push(StreamReader::new(platform, stream, bookmark));
         }
-        if feeds.is_empty() {
+        if readers.is_empty() {
             return Err(Status::invalid_argument("ask for matches, forecasts or alarms"));
         }
-        Ok(Self { installation: platform.installation().to_owned(), feeds, forecasts })
+        Ok(Self { installation: platform.installation().to_owned(), readers, forecasts })
     }
 
-    /// Gives a response the cursor for all that has been read.
-    pub(crate) fn seal(&self, response: WatchResponse) -> WatchResponse {
+    /// Sets a response's cursor to the position after all that has been read.
+    pub(crate) fn with_cursor(&self, response: WatchResponse) -> WatchResponse {
         let by_stream =
-            self.feeds.iter().map(|feed| (feed.stream.name.to_owned(), feed.bookmark()));
+            self.readers.iter().map(|reader| (reader.stream.name.to_owned(), reader.bookmark()));
         let bookmarks = Bookmarks {
             format: CURSOR_FORMAT,
             installation: self.installation.clone(),
@@ -96,58 +96,60 @@ impl Watch {
         WatchResponse { cursor: bookmarks.encode_to_vec().into(), ..response }
     }
 
-    /// Waits for results, or for the time of a heartbeat.
-    pub(crate) async fn next(&mut self) -> Result<WatchResponse, Status> {
-        let (mut response, heartbeat) = (WatchResponse::default(), Instant::now() + HEARTBEAT);
+    /// Waits for results, or until a heartbeat is due.
+    pub(crate) async fn next(&mut self) -> Result<WatchResponse> {
+        let mut response = WatchResponse::default();
+        let heartbeat = Instant::now() + HEARTBEAT;
         let mut bytes = 0;
         while bytes < FULL_RESPONSE_BYTES {
-            let has_news = response != WatchResponse::default();
+            let has_results = response != WatchResponse::default();
             let reading = self.read_into(&mut response);
-            let read = if has_news {
+            let read = if has_results {
                 reading.now_or_never()
             } else {
                 timeout_at(heartbeat, reading).await.ok()
             };
             match read {
                 Some(read) => bytes += read?,
-                None if has_news => break,
+                None if has_results => break,
                 None => {
                     response.caught_up = self.is_caught_up(&mut response.gaps).await;
                     break;
                 }
             }
         }
-        Ok(self.seal(response))
+        Ok(self.with_cursor(response))
     }
 
-    /// Takes a message from the feed that first has one, and returns its size.
-    async fn read_into(&mut self, response: &mut WatchResponse) -> Result<usize, Status> {
-        // Each is asked first in its turn, so that a busy one starves no other.
-        self.feeds.rotate_left(1);
+    /// Adds the next message of any stream to `response`, and returns the message's size.
+    async fn read_into(&mut self, response: &mut WatchResponse) -> Result<usize> {
+        // Rotate which stream is polled first, so that a busy one cannot starve the others.
+        self.readers.rotate_left(1);
         let (read, index, _) =
-            select_all(self.feeds.iter_mut().map(|feed| feed.next().boxed())).await;
+            select_all(self.readers.iter_mut().map(|reader| reader.next().boxed())).await;
         let (gap, entry) = read.map_err(from_bus)?;
-        let (feed, bytes) = (&self.feeds[index], entry.payload.len());
+        let reader = &self.readers[index];
+        let bytes = entry.payload.len();
         response.gaps.extend(gap);
-        if let Err(error) = self.unpack(feed, entry.payload, response) {
+        if let Err(error) = self.unpack(reader, entry.payload, response) {
             tracing::error!(entry.subject, entry.sequence, "a message is malformed: {error}");
-            response.gaps.push(feed.gap(GapCause::Malformed, entry.sequence));
+            response.gaps.push(reader.gap(GapCause::Malformed, entry.sequence));
         }
         Ok(bytes)
     }
 
     fn unpack(
         &self,
-        feed: &Feed,
+        reader: &StreamReader,
         payload: Bytes,
         response: &mut WatchResponse,
     ) -> Result<(), DecodeError> {
-        if feed.stream.name == MATCHES.name {
+        if reader.stream.name == MATCHES.name {
             for (row, cancelled) in rows_of(MatchLog::decode(payload)?) {
                 if cancelled { &mut response.cancellations } else { &mut response.matches }
                     .push(row);
             }
-        } else if feed.stream.name == ALARMS.name {
+        } else if reader.stream.name == ALARMS.name {
             response.alarms.extend(AlarmLog::decode(payload)?.alarms);
         } else {
             let reports = ForecastLog::decode(payload)?.reports.into_iter();
@@ -157,10 +159,11 @@ impl Watch {
         Ok(())
     }
 
-    /// Not while NATS is away, since then nobody can tell.
+    /// Whether no stream has a message waiting. `false` while NATS is down, since that is then
+    /// unknown.
     async fn is_caught_up(&mut self, gaps: &mut Vec<Gap>) -> bool {
-        for feed in &mut self.feeds {
-            if feed.is_caught_up(gaps).await != Ok(true) {
+        for reader in &mut self.readers {
+            if reader.is_caught_up(gaps).await != Ok(true) {
                 return false;
             }
         }
@@ -168,7 +171,7 @@ impl Watch {
     }
 }
 
-fn bookmarks(platform: &Platform, cursor: Bytes) -> Result<BTreeMap<String, Bookmark>, Status> {
+fn bookmarks(platform: &Platform, cursor: Bytes) -> Result<BTreeMap<String, Bookmark>> {
     match Bookmarks::decode(cursor).ok().filter(|bookmarks| bookmarks.format == CURSOR_FORMAT) {
         Some(bookmarks) if bookmarks.installation == platform.installation() => {
             Ok(bookmarks.by_stream)

@@ -1,3 +1,5 @@
+//! Tests of watches, their cursors and their gaps.
+
 use portent_proto::alarm::v1::Alarm;
 use portent_proto::r#match::v1::Match;
 use portent_proto::r#match::v1::match_entry::Kind;
@@ -6,7 +8,7 @@ use tonic::Code;
 use super::*;
 use crate::testing::{installation, publish};
 
-/// Adds a match to each of these partitions in turn. Its time is its sequence.
+/// Adds a match to each of these partitions in turn. A match's time is its sequence in the stream.
 async fn add(platform: &Platform, partitions: &[u32]) {
     for partition in partitions {
         let time_ms = platform.bus().usage("matches").await.unwrap().last_sequence as i64 + 1;
@@ -20,7 +22,7 @@ fn request(from_start: bool, cursor: Bytes) -> WatchRequest {
     WatchRequest { matches: true, from_start, cursor, ..WatchRequest::default() }
 }
 
-/// The times and the gaps until the watch has caught up, and its cursor then.
+/// Reads a watch until it has caught up. Returns the matches' times, the gaps and the last cursor.
 async fn drain(platform: &Platform, request: WatchRequest) -> (Vec<i64>, Vec<GapCause>, Bytes) {
     let mut watch = Watch::open(platform, request).await.unwrap();
     let (mut times, mut gaps) = (Vec::new(), Vec::new());
@@ -63,8 +65,8 @@ async fn history_that_is_trimmed_under_a_watch_is_a_loss() {
     let (platform, _) = installation().await;
     add(&platform, &[0, 0, 0]).await;
     let mut watch = Watch::open(&platform, request(true, Bytes::new())).await.unwrap();
-    watch.feeds[0].next().await.unwrap();
-    let cursor = watch.seal(WatchResponse::default()).cursor;
+    watch.readers[0].next().await.unwrap();
+    let cursor = watch.with_cursor(WatchResponse::default()).cursor;
     platform.bus().trim("matches.>", 3).await.unwrap();
     let (times, gaps, _) = drain(&platform, request(true, cursor)).await;
     assert_eq!((times, gaps), (vec![3], vec![GapCause::Trimmed]));
@@ -118,7 +120,7 @@ async fn alarms_go_on_after_a_malformed_message() {
 async fn a_cursor_from_elsewhere_is_refused() {
     let ((platform, _), (other, _)) = (installation().await, installation().await);
     let watch = Watch::open(&other, request(false, Bytes::new())).await.unwrap();
-    let foreign = watch.seal(WatchResponse::default()).cursor;
+    let foreign = watch.with_cursor(WatchResponse::default()).cursor;
     for (cursor, code) in [(foreign, Code::FailedPrecondition), ("x".into(), Code::InvalidArgument)]
     {
         assert_eq!(

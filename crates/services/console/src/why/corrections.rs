@@ -1,21 +1,22 @@
-//! The matches that the live rule gave and took back, or gave only late.
+//! Finds the live rule's matches that were cancelled, or came late.
 
 use std::collections::BTreeMap;
 
 use portent_proto::console::v1::{AskWhyRequest, ListedMatch};
 use portent_runtime::Platform;
-use tonic::Status;
+use tonic::Result;
 
 use crate::matches;
 
 const MAX_CORRECTIONS: usize = 20;
 
-/// The latest up to the moment, oldest first. `filter` picks subjects of the stream of matches.
+/// The latest cancelled or late matches up to the requested moment, oldest first. `filter` picks
+/// subjects of the stream of matches.
 pub(super) async fn read(
     platform: &Platform,
     filter: &str,
     AskWhyRequest { rule_set, rule, entity, at_ms }: &AskWhyRequest,
-) -> Result<Vec<ListedMatch>, Status> {
+) -> Result<Vec<ListedMatch>> {
     let mut corrections = BTreeMap::new();
     matches::read(platform, filter, |row, cancelled| {
         let is_wanted = (&row.rule_set, &row.rule) == (rule_set, rule)

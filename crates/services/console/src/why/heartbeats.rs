@@ -1,13 +1,14 @@
-//! Tells heartbeats: events that repeat their entity's latest time, well after that has arrived.
+//! Detects heartbeats: events that repeat their entity's latest time, well after that time first
+//! arrived.
 
 use std::collections::HashMap;
 
 use portent_event::{Reading, Text, Timestamp};
 
-/// The events of further entities keep their own times.
+/// Entities beyond this many are not tracked, so their events keep their own times.
 const MAX_ENTITIES: usize = 500_000;
 
-/// How a live batch came.
+/// The arrival of a batch on the live clock.
 #[derive(Clone, Copy)]
 pub(super) struct Arrival {
     pub(super) time_ms: i64,
@@ -20,44 +21,49 @@ pub(super) struct Arrival {
 pub(super) struct Heartbeats(HashMap<Text, Device>);
 
 struct Device {
-    /// The least that an arrival has been after its event's time, which is mostly its clock's error.
+    /// The smallest difference so far between arrival and event time, which is mostly the error of
+    /// the device's clock.
     offset_ms: i64,
     latest_ms: i64,
-    /// When that time first came, and the longest delay of an event since.
-    heard: Arrival,
+    /// When an event dated `latest_ms` first arrived. `delay_ms` is the longest delay of an event
+    /// since.
+    arrived: Arrival,
     delay_ms: i64,
 }
 
 impl Heartbeats {
-    /// When an event happened: a heartbeat as it arrived, by its device's clock, and any other as dated.
-    /// Only one that `is_alone`, and no part of an upload with other times, can be a heartbeat.
+    /// The time at which to run an event. A heartbeat gets its arrival time, converted to its
+    /// device's clock; any other event keeps its own. `is_alone` is false if the entity has other
+    /// times in the same batch, which rules out a heartbeat.
     pub(super) fn time_of(
         &mut self,
         event: &Reading,
         arrival: Arrival,
         is_alone: bool,
     ) -> Timestamp {
-        let (time_ms, is_full) = (event.time.millis(), self.0.len() >= MAX_ENTITIES);
+        let time_ms = event.time.millis();
+        let is_full = self.0.len() >= MAX_ENTITIES;
         let lag_ms = arrival.time_ms.saturating_sub(time_ms);
         let Some(device) = self.0.get_mut(&event.entity) else {
             let device =
-                Device { offset_ms: lag_ms, latest_ms: time_ms, heard: arrival, delay_ms: 0 };
+                Device { offset_ms: lag_ms, latest_ms: time_ms, arrived: arrival, delay_ms: 0 };
             self.0.extend((!is_full).then(|| (event.entity.clone(), device)));
             return event.time;
         };
-        // What was sent in an outage has only been held up.
-        if device.heard.downtime_ms < arrival.downtime_ms {
-            device.heard = arrival;
+        // Restart the wait after an outage, which may only have delayed the event.
+        if device.arrived.downtime_ms < arrival.downtime_ms {
+            device.arrived = arrival;
         }
-        let waited_ms = arrival.time_ms.saturating_sub(device.heard.time_ms);
+        let waited_ms = arrival.time_ms.saturating_sub(device.arrived.time_ms);
         if time_ms == device.latest_ms {
-            let prompt = Timestamp::from_millis(arrival.time_ms.saturating_sub(device.offset_ms));
+            let on_arrival =
+                Timestamp::from_millis(arrival.time_ms.saturating_sub(device.offset_ms));
             let is_heartbeat = is_alone && waited_ms > arrival.grace_ms.max(device.delay_ms);
-            return if is_heartbeat { prompt.max(event.time) } else { event.time };
+            return if is_heartbeat { on_arrival.max(event.time) } else { event.time };
         }
         if time_ms > device.latest_ms {
             device.delay_ms = if waited_ms > 0 { 0 } else { device.delay_ms };
-            (device.latest_ms, device.heard) = (time_ms, arrival);
+            (device.latest_ms, device.arrived) = (time_ms, arrival);
         }
         device.offset_ms = device.offset_ms.min(lag_ms);
         device.delay_ms = device.delay_ms.max(lag_ms.saturating_sub(device.offset_ms));

@@ -1,4 +1,4 @@
-//! A watch that outlasts its connections.
+//! A client of `Watch` that reconnects, and goes on from its last cursor.
 
 use std::error::Error;
 use std::time::{Duration, Instant};
@@ -10,20 +10,21 @@ use crate::client::{Client, Server};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 
-/// The console answers twice a second. A longer silence was an outage, not idleness.
-const LONGEST_QUIET: Duration = Duration::from_secs(1);
+/// The most idle time that one response can add. The console answers twice a second, so a longer
+/// wait was an outage.
+const MAX_IDLE_PER_RESPONSE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Follower {
+pub(crate) struct WatchClient {
     server: Server,
     client: Client,
-    /// With the last response's cursor.
+    /// The request to reconnect with, which has the last response's cursor.
     request: WatchRequest,
     responses: Streaming<WatchResponse>,
     idle: Duration,
 }
 
-impl Follower {
-    /// Once this returns, no result that is stored from then on will be missed.
+impl WatchClient {
+    /// Opens a watch. Once this returns, no result that is stored from then on will be missed.
     pub(crate) async fn start(server: &Server, mut request: WatchRequest) -> anyhow::Result<Self> {
         let mut client = server.connect().await?;
         let opened = open(&mut client, &mut request).await;
@@ -31,7 +32,8 @@ impl Follower {
         Ok(Self { server: server.clone(), client, request, responses, idle: Duration::ZERO })
     }
 
-    /// Waits through outages, and says so on standard error. A response may have no results.
+    /// The next response, which may have no results. Retries during outages, and says so on
+    /// standard error.
     pub(crate) async fn next(&mut self) -> anyhow::Result<WatchResponse> {
         loop {
             let asked = Instant::now();
@@ -41,7 +43,7 @@ impl Follower {
                     if matches.len() + cancellations.len() + reports.len() + alarms.len() > 0 {
                         self.idle = Duration::ZERO;
                     } else if response.caught_up {
-                        self.idle += asked.elapsed().min(LONGEST_QUIET);
+                        self.idle += asked.elapsed().min(MAX_IDLE_PER_RESPONSE);
                     }
                     self.request.cursor = response.cursor.clone();
                     return Ok(response);
@@ -51,16 +53,17 @@ impl Follower {
         }
     }
 
-    /// For how long since the last result the console has confirmed that there was no other.
+    /// How long there has been no result, counting only time for which the console has confirmed
+    /// that.
     pub(crate) fn idle(&self) -> Duration {
         self.idle
     }
 
     async fn reconnect(&mut self, mut cause: Status) -> anyhow::Result<()> {
-        if may_pass(&cause) {
+        if is_transient(&cause) {
             eprintln!("lost the console; trying again");
         }
-        while may_pass(&cause) {
+        while is_transient(&cause) {
             tokio::time::sleep(RETRY_INTERVAL).await;
             match open(&mut self.client, &mut self.request).await {
                 Ok(responses) => {
@@ -75,7 +78,8 @@ impl Follower {
     }
 }
 
-/// Also takes the first response, which has only a cursor.
+/// Opens the stream, and stores the cursor of its first response, which has no results, in
+/// `request`.
 async fn open(
     client: &mut Client,
     request: &mut WatchRequest,
@@ -89,8 +93,9 @@ async fn receive(responses: &mut Streaming<WatchResponse>) -> Result<WatchRespon
     responses.message().await?.ok_or_else(|| Status::unavailable("the console ended the watch"))
 }
 
-/// A broken connection shows as any of several codes, but has a source, as no refusal has.
-fn may_pass(status: &Status) -> bool {
+/// Whether a failure is worth retrying. A broken connection may have any of several codes, but it
+/// has a source error, which a refusal never has.
+fn is_transient(status: &Status) -> bool {
     use Code::{Cancelled, DeadlineExceeded, Internal, ResourceExhausted, Unavailable, Unknown};
     status.source().is_some()
         || matches!(

@@ -1,9 +1,9 @@
 //! The flags that name and describe an events file, and the loop that reads it.
 
 mod binding;
-mod feed;
+mod faults;
 mod progress;
-mod report;
+mod read_loop;
 
 use std::fs::File;
 use std::io;
@@ -19,12 +19,13 @@ use portent_plan::Program;
 
 use self::binding::Binding;
 pub(crate) use self::binding::load_catalog;
-use self::feed::{Delivery, Feed, Reader};
+use self::faults::FaultReporter;
+pub(crate) use self::faults::{InputSummary, with_flags};
 use self::progress::Progress;
-use self::report::Report;
-pub(crate) use self::report::{InputSummary, with_flags};
+use self::read_loop::{ReadLoop, ReadOutput, Reader};
 
-// Where the events are, and how to read them. A doc comment would replace the command's own help.
+// Where the events are, and how to read them. (Not a doc comment, which would replace the command's
+// own help.)
 #[derive(Clone, Debug, clap::Args)]
 pub(crate) struct InputArgs {
     /// The events: JSON, CSV, line protocol or Parquet; `-` is standard input
@@ -86,7 +87,7 @@ pub(crate) struct InputArgs {
 impl InputArgs {
     /// Passes the input to `on_batch` in order, and reports its faults on standard error.
     ///
-    /// With more than one thread, reading runs beside `on_batch`. No batch is empty.
+    /// With more than one thread, reading runs in parallel with `on_batch`. No batch is empty.
     pub(crate) fn stream(
         &self,
         rules: &Program,
@@ -106,19 +107,19 @@ impl InputArgs {
                 self.key_field.is_some() || self.is_mapped() || catalog.entity_count() == 0,
                 "the catalog lists entities; name the field that holds them with --key-field"
             );
-            let mut binding = Binding::new(catalog, schemas, Report::new(self.name()));
+            let mut binding = Binding::new(catalog, schemas, FaultReporter::new(self.name()));
             let read = self.stream_readings(threads, |it| on_batch(binding.bind(it)))?;
             binding.add_to(read)
         } else {
             let read = |input| EventReader::new(input, schemas, &self.options_for(threads));
-            let (reader, summary) = self.feed(read, threads, on_batch)?;
+            let (reader, summary) = self.read_all(read, threads, on_batch)?;
             InputSummary { census: reader.census().clone(), ..summary }
         };
         summary.absences.extend(awaited.absences(&summary.census));
         Ok(summary)
     }
 
-    /// As [`Self::stream`], but with no schemas and no catalog.
+    /// As [`Self::stream`], but gives readings, with no schemas and no catalog applied.
     pub(crate) fn stream_readings(
         &self,
         threads: usize,
@@ -130,12 +131,12 @@ impl InputArgs {
             Some(mapping) => ReadingReader::mapped(input, options, mapping, self.source.as_deref()),
             None => ReadingReader::new(input, options),
         };
-        let (_, summary) = self.feed(read, threads, on_readings)?;
+        let (_, summary) = self.read_all(read, threads, on_readings)?;
         let absences = mapping.iter().flat_map(|mapping| mapping.absences(1));
         Ok(InputSummary { absences: absences.map(|absence| absence.text).collect(), ..summary })
     }
 
-    /// For a command to which the order of the events means nothing.
+    /// Accepts events in any order, for a command that does not depend on it.
     pub(crate) fn ignore_order(&mut self) {
         (self.sort, self.ignores_order) = (false, true);
     }
@@ -144,8 +145,9 @@ impl InputArgs {
         self.mapping.is_some()
     }
 
-    /// Also returns the reader at its end.
-    fn feed<R: Reader>(
+    /// Opens the input with `read`, and passes its batches to `on_batch`. Returns the exhausted
+    /// reader too.
+    fn read_all<R: Reader>(
         &self,
         read: impl FnOnce(Input) -> R,
         threads: usize,
@@ -153,22 +155,26 @@ impl InputArgs {
     ) -> anyhow::Result<(R, InputSummary)> {
         let (input, size) = self.open().with_context(|| format!("cannot open {}", self.name()))?;
         let progress = Progress::new(size, input.progress());
-        let feed = Feed { reader: read(input), announces_waiting: size.is_none() && !self.sort };
-        let mut report = Report::new(self.name());
-        let mut consume = |delivery: &Delivery<R::Batch>| {
-            if !delivery.remarks.is_empty() || !delivery.bad_lines.is_empty() {
-                progress.hide_while(|| report.print(delivery));
+        let reading =
+            ReadLoop { reader: read(input), announces_waiting: size.is_none() && !self.sort };
+        let mut report = FaultReporter::new(self.name());
+        let mut consume = |output: &ReadOutput<R::Batch>| {
+            if !output.remarks.is_empty() || !output.bad_lines.is_empty() {
+                progress.hide_while(|| output.report(&mut report));
             }
-            if !R::is_empty(&delivery.batch) {
-                progress.hide_from_output(|| on_batch(&delivery.batch))?;
+            if !R::is_empty(&output.batch) {
+                progress.hide_from_output(|| on_batch(&output.batch))?;
             }
             progress.refresh();
             Ok(())
         };
 
-        let ending =
-            if threads > 1 { feed.run_beside(&mut consume) } else { feed.run(&mut consume) }?;
-        let reader = ending
+        let outcome = if threads > 1 {
+            reading.run_threaded(&mut consume)
+        } else {
+            reading.run(&mut consume)
+        }?;
+        let reader = outcome
             .map_err(|it| anyhow!("{}: {}", report.place(it.line()), with_flags(it.problem())))?;
         Ok((
             reader,
@@ -176,7 +182,7 @@ impl InputArgs {
         ))
     }
 
-    /// Also returns the size, if the input is a plain file.
+    /// Opens the input. Also returns its size, if it is a plain file.
     fn open(&self) -> io::Result<(Input, Option<u64>)> {
         if self.is_standard_input() {
             return Ok((Input::live(io::stdin()), None));

@@ -1,30 +1,31 @@
-//! Lists that come a page at a time, from the newest item back.
+//! Pagination of lists, from the newest item back.
 
 use portent_proto::console::v1::Page;
-use tonic::Status;
+use tonic::{Result, Status};
 
 const DEFAULT_SIZE: usize = 100;
 const MAX_SIZE: usize = 1_000;
 
-/// An item's place in its list: a message's sequence or a version's number, then an index in it.
-pub(crate) type Mark = (u64, usize);
+/// An item's position in its list: a message's sequence or a version's number, and then an index
+/// within that.
+pub(crate) type ItemPosition = (u64, usize);
 
-/// A request for a page, checked.
+/// A validated request for a page.
 #[derive(Clone, Copy)]
-pub(crate) struct Wanted {
+pub(crate) struct PageRequest {
     pub(crate) size: usize,
-    pub(crate) before: Mark,
+    pub(crate) before: ItemPosition,
 }
 
-/// Newest first.
-pub(crate) struct Found<T> {
+/// One page of items, newest first.
+pub(crate) struct ResultPage<T> {
     pub(crate) items: Vec<T>,
     /// Empty at the end of the list.
     pub(crate) next_page_token: String,
 }
 
-impl Wanted {
-    pub(crate) fn of(page: Option<&Page>) -> Result<Self, Status> {
+impl PageRequest {
+    pub(crate) fn of(page: Option<&Page>) -> Result<Self> {
         let size = match page.map_or(0, |page| page.size) {
             0 => DEFAULT_SIZE,
             size => MAX_SIZE.min(size as usize),
@@ -42,9 +43,10 @@ impl Wanted {
     }
 }
 
-impl<T> Found<T> {
-    /// The next page, if there is one, has what comes before `next`.
-    pub(crate) fn new(items: Vec<T>, next: Option<Mark>) -> Self {
+impl<T> ResultPage<T> {
+    /// `next` is the position before which the next page starts, or `None` if this is the last
+    /// page.
+    pub(crate) fn new(items: Vec<T>, next: Option<ItemPosition>) -> Self {
         let token = |(major, minor)| format!("{major}.{minor}");
         Self { items, next_page_token: next.map(token).unwrap_or_default() }
     }

@@ -20,8 +20,8 @@ use ring::hmac;
 use serde_json::{Value, json};
 
 use crate::deployment::Deployment;
-use crate::harness::{Installation, post};
-use crate::receiver::{SECRET, Webhook, serve};
+use crate::harness::{Installation, post, wait_until};
+use crate::webhook::{SECRET, Webhook, serve};
 
 const RULES: &str = "create schema Tank(truck string, mac string, litres double);
     @name('low') select mac, 'sensor', 4 from Tank(litres < 50);
@@ -54,7 +54,7 @@ fn alertmanager_with(installation: &Installation, address: SocketAddr, config: &
     Process::start(&mut command)
 }
 
-/// Those that have not ended, if Alertmanager answers.
+/// Alertmanager's active alerts, or `None` if it does not answer.
 fn alerts(address: SocketAddr) -> Option<Vec<Value>> {
     serde_json::from_str(&http_get(address, "/api/v2/alerts")?.1).ok()
 }
@@ -74,13 +74,13 @@ fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
         let accepted = hook.deliveries().into_iter().filter(|delivery| delivery.answer == 204);
         BTreeSet::from_iter(accepted.map(|delivery| delivery.header("webhook-id").to_owned()))
     };
-    wait_for("the steady webhook's alarms", || (ids(&steady).len() == 3).then_some(()));
-    wait_for("a retry", || (flaky.deliveries().len() > 3).then_some(()));
+    wait_until("the steady webhook's alarms", || ids(&steady).len() == 3);
+    wait_until("a retry", || flaky.deliveries().len() > 3);
 
     drop(deployment.remove("alarm-sink"));
     flaky.answer(204);
     deployment.add("alarm-sink");
-    wait_for("the same alarms at the other", || (ids(&flaky) == ids(&steady)).then_some(()));
+    wait_until("the same alarms at the other", || ids(&flaky) == ids(&steady));
 
     let delivery = steady.deliveries().into_iter().find(|d| d.event()["subject"] == "T2").unwrap();
     let [id, time] = ["webhook-id", "webhook-timestamp"].map(|name| delivery.header(name));
@@ -89,9 +89,9 @@ fn retries_outlive_the_sink_and_a_dead_destination_holds_up_no_other() {
     hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, &[7; 32]), &signed, &signature).unwrap();
     let event = delivery.event();
     assert_eq!([&event["id"], &event["specversion"]], [id, "1.0"]);
-    let told = ["entity", "sensor", "quantity", "level", "rule", "rule_set_version"];
+    let printed = ["entity", "sensor", "quantity", "level", "rule", "rule_set_version"];
     assert_eq!(
-        json!(told.map(|key| &event["data"][key])),
+        json!(printed.map(|key| &event["data"][key])),
         json!(["T2", "AAA8", "sensor", 4, "low", 1])
     );
 }
@@ -113,7 +113,7 @@ fn alertmanager_shows_the_alarm_whatever_its_names() {
     );
 }
 
-/// Each span with its service's name.
+/// An OTLP receiver that keeps each span with its service's name.
 #[derive(Clone, Default)]
 struct Collector(Arc<Mutex<Vec<(String, Span)>>>);
 

@@ -1,4 +1,4 @@
-//! A webhook that keeps what it is sent, and answers as it is told.
+//! A mock webhook that records its requests, and answers with a chosen status.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -10,7 +10,7 @@ use portent_bus::now_ms;
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-/// 32 bytes of 7.
+/// A webhook signing secret: 32 bytes of 7.
 pub(crate) const SECRET: &str = "whsec_BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc=";
 
 #[derive(Clone)]

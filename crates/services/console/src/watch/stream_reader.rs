@@ -1,4 +1,4 @@
-//! Follows one whole stream, and notices what is missing from it.
+//! Follows one whole stream for a watch, and detects gaps in it.
 
 use portent_bus::BusError;
 use portent_proto::console::v1::{Gap, GapCause};
@@ -16,12 +16,12 @@ pub(super) struct Bookmark {
     history_end: u64,
 }
 
-pub(super) struct Feed {
+pub(super) struct StreamReader {
     pub(super) stream: Stream,
     platform: Platform,
     reader: Reader,
     history_end: u64,
-    /// Of the reader's cursor when it last gave an entry: its sequence, and how many subjects it had.
+    /// The reader's cursor after the last entry: its sequence, and how many subjects it had seen.
     seen: (u64, usize),
 }
 
@@ -37,7 +37,7 @@ impl Bookmark {
     }
 }
 
-impl Feed {
+impl StreamReader {
     pub(super) fn new(platform: &Platform, stream: Stream, bookmark: Bookmark) -> Self {
         let Bookmark { cursor, history_end } = bookmark;
         let seen = (cursor.sequence, cursor.subjects.len());
@@ -49,26 +49,28 @@ impl Feed {
         Bookmark { cursor: self.reader.cursor().clone(), history_end: self.history_end }
     }
 
-    /// The next message, and the gap before it if there is one. Dropping the future loses nothing.
+    /// The next message, and the gap before it if there is one. Cancel-safe.
     pub(super) async fn next(&mut self) -> Result<(Option<Gap>, Entry), BusError> {
         let entry = self.reader.next().await?;
         let now = (entry.sequence, self.reader.cursor().subjects.len());
         let (last, subjects) = std::mem::replace(&mut self.seen, now);
-        // Subjects are trimmed one by one, so history has holes. But a hole between two messages
-        // of one subject was not there when the first was read.
+        // Subjects are trimmed separately, so old history has holes. But a hole between two
+        // messages of one subject was not there when the first was read: trimming has overtaken the
+        // watch.
         let was_overtaken = entry.follows_gap && subjects == now.1 && last < self.history_end;
         let gap = if was_overtaken {
             Some(self.gap(GapCause::Trimmed, entry.sequence - 1))
         } else {
-            (entry.sequence > last + 1).then(|| self.hole(entry.sequence - 1))
+            (entry.sequence > last + 1).then(|| self.trimmed_gap(entry.sequence - 1))
         };
         Ok((gap, entry))
     }
 
-    /// Asks the bus whether anything is waiting. If all that was has been removed, no message will
-    /// show the gap, so this adds it to `gaps`.
+    /// Whether no message is waiting. If all waiting messages have been trimmed, no later message
+    /// will reveal the gap, so this adds it to `gaps`.
     pub(super) async fn is_caught_up(&mut self, gaps: &mut Vec<Gap>) -> Result<bool, BusError> {
-        let (bus, read) = (self.platform.bus(), self.reader.cursor().sequence);
+        let bus = self.platform.bus();
+        let read = self.reader.cursor().sequence;
         let end = bus.usage(self.stream.name).await?.last_sequence;
         if end <= read {
             return Ok(end == read);
@@ -76,7 +78,7 @@ impl Feed {
         if bus.last(&self.stream.all()).await?.is_some_and(|last| last.sequence > read) {
             return Ok(false);
         }
-        gaps.push(self.hole(end));
+        gaps.push(self.trimmed_gap(end));
         let mut bookmark = self.bookmark();
         bookmark.cursor.sequence = end;
         *self = Self::new(&self.platform, self.stream, bookmark);
@@ -87,7 +89,7 @@ impl Feed {
         Gap { stream: self.stream.name.to_owned(), cause: cause.into(), sequence }
     }
 
-    fn hole(&self, end: u64) -> Gap {
+    fn trimmed_gap(&self, end: u64) -> Gap {
         self.gap(if end <= self.history_end { GapCause::History } else { GapCause::Trimmed }, end)
     }
 }

@@ -1,4 +1,4 @@
-//! One process's connection to a bus, which is slow, loses requests and answers, and can be
+//! One process's unreliable connection to a bus: it is slow, loses requests and answers, and can be
 //! cut or reset.
 
 use std::sync::{Arc, Mutex};
@@ -13,34 +13,34 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 #[derive(Clone)]
-pub(super) struct Wire {
+pub(super) struct FaultyBus {
     bus: Arc<Memory>,
-    /// Absent from a flawless one.
-    dice: Option<Arc<Mutex<fastrand::Rng>>>,
+    /// `None` for a connection without faults.
+    rng: Option<Arc<Mutex<fastrand::Rng>>>,
     pub(super) is_up: watch::Sender<bool>,
     resets: watch::Sender<()>,
 }
 
-impl Wire {
-    pub(super) fn new(bus: Arc<Memory>, dice: Option<fastrand::Rng>) -> Self {
-        let dice = dice.map(|dice| Arc::new(Mutex::new(dice)));
-        Self { bus, dice, is_up: watch::Sender::new(true), resets: watch::Sender::new(()) }
+impl FaultyBus {
+    pub(super) fn new(bus: Arc<Memory>, rng: Option<fastrand::Rng>) -> Self {
+        let rng = rng.map(|rng| Arc::new(Mutex::new(rng)));
+        Self { bus, rng, is_up: watch::Sender::new(true), resets: watch::Sender::new(()) }
     }
 
-    /// Loses all that is on its way.
+    /// Fails every operation that is in flight.
     pub(super) fn reset(&self) {
         self.resets.send_replace(());
     }
 
-    /// A number below `sides`, which on a flawless wire is the highest.
-    fn roll(&self, sides: u64) -> u64 {
-        self.dice.as_ref().map_or(sides - 1, |dice| dice.lock().unwrap().u64(..sides))
+    /// A random number below `sides`. Without faults it is always the highest, which causes none.
+    fn random_below(&self, sides: u64) -> u64 {
+        self.rng.as_ref().map_or(sides - 1, |rng| rng.lock().unwrap().u64(..sides))
     }
 
-    async fn travel(&self) -> Result<(), BusError> {
+    async fn round_trip(&self) -> Result<(), BusError> {
         let resets = self.resets.subscribe();
-        if self.roll(4) == 0 {
-            sleep(Duration::from_millis(self.roll(200))).await;
+        if self.random_below(4) == 0 {
+            sleep(Duration::from_millis(self.random_below(200))).await;
         }
         self.is_up.subscribe().wait_for(|is_up| *is_up).await.unwrap();
         match resets.has_changed().unwrap() {
@@ -51,7 +51,7 @@ impl Wire {
 }
 
 #[async_trait]
-impl Bus for Wire {
+impl Bus for FaultyBus {
     async fn create(&self, spec: StreamSpec) -> Result<(), BusError> {
         self.bus.create(spec).await
     }
@@ -63,14 +63,14 @@ impl Bus for Wire {
         headers: &Headers,
         payload: Bytes,
     ) -> Result<u64, BusError> {
-        self.travel().await?;
+        self.round_trip().await?;
         let (bus, subject, headers) = (self.bus.clone(), subject.to_owned(), headers.clone());
         let store = async move { bus.append(&subject, after, &headers, payload).await };
-        match self.roll(50) {
+        match self.random_below(50) {
             0 => drop(store),
             1 => _ = store.await,
             2 => {
-                let delay = sleep(Duration::from_millis(self.roll(8_000)));
+                let delay = sleep(Duration::from_millis(self.random_below(8_000)));
                 tokio::spawn(async { (delay.await, store.await) });
             }
             _ => return store.await,
@@ -79,28 +79,28 @@ impl Bus for Wire {
     }
 
     async fn last(&self, filter: &str) -> Result<Option<Message>, BusError> {
-        self.travel().await?;
+        self.round_trip().await?;
         self.bus.last(filter).await
     }
 
-    /// After a reset it goes on from the last message that got through, as on JetStream.
+    /// After a reset, reading resumes from the last message that got through, as on JetStream.
     fn read(&self, filter: &str, after: Bookmark) -> BoxStream<'static, Result<Message, BusError>> {
         let start = (self.clone(), filter.to_owned(), after, self.bus.read(filter, after));
-        let deliveries = stream::unfold(start, async |(wire, filter, mut after, mut messages)| {
+        let deliveries = stream::unfold(start, async |(link, filter, mut after, mut messages)| {
             loop {
                 let message = messages.next().await?;
-                if wire.travel().await.is_ok() {
+                if link.round_trip().await.is_ok() {
                     after = message.as_ref().map_or(after, Message::bookmark);
-                    return Some((message, (wire, filter, after, messages)));
+                    return Some((message, (link, filter, after, messages)));
                 }
-                messages = wire.bus.read(&filter, after);
+                messages = link.bus.read(&filter, after);
             }
         });
         deliveries.boxed()
     }
 
     async fn get(&self, stream: &str, sequence: u64) -> Result<Option<Message>, BusError> {
-        self.travel().await?;
+        self.round_trip().await?;
         self.bus.get(stream, sequence).await
     }
 
@@ -109,7 +109,7 @@ impl Bus for Wire {
     }
 
     async fn trim(&self, filter: &str, before: u64) -> Result<(), BusError> {
-        self.travel().await?;
+        self.round_trip().await?;
         self.bus.trim(filter, before).await
     }
 

@@ -1,4 +1,4 @@
-//! Turns what a model says into reports and early warnings.
+//! Publishes a model's output as forecast reports and early warnings.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use portent_forecast::News;
 use portent_forecast::model::Notice;
 use portent_proto::alarm::v1::{Alarm, TransitionLog, Warning, WarningState};
 use portent_proto::forecast::v1::report::Kind;
-use portent_proto::forecast::v1::{Forecast, ForecastLog, Outcome, Report, Withdrawal};
+use portent_proto::forecast::v1::{ForecastLog, Outcome, Report, Withdrawal};
 use portent_proto::r#match::v1::{Match, MatchLog, Verdict, match_entry};
 use portent_proto::progress::v1::{AnticipatedRule, Feeds, ProgressLog, Step};
 use portent_proto::reading::v1::DeadLetter;
@@ -15,37 +15,40 @@ use portent_runtime::streams::{
 };
 use portent_runtime::{Outbox, Place};
 
-/// Sends all that comes of one input message.
-pub(crate) struct Speaker<'a> {
+use crate::messages::forecast_message;
+
+/// Publishes all output that one input message causes.
+pub(crate) struct Publisher<'a> {
     place: &'a Place,
     input_id: String,
-    sent: usize,
+    next_number: usize,
     outbox: &'a mut Outbox,
 }
 
-/// What has been said of a rule's open attempts, and must be said again when they end.
+/// What has been published about a rule's open attempts, by attempt. It is needed again to report
+/// their ends.
 #[derive(Default)]
-pub(crate) struct Said {
+pub(crate) struct Published {
     pub(crate) entities: BTreeMap<u64, String>,
     pub(crate) warnings: BTreeMap<u64, Alarm>,
 }
 
-impl<'a> Speaker<'a> {
+impl<'a> Publisher<'a> {
     pub(crate) fn new(place: &'a Place, input_id: String, outbox: &'a mut Outbox) -> Self {
-        Self { place, input_id, sent: 0, outbox }
+        Self { place, input_id, next_number: 0, outbox }
     }
 
     fn next_id(&mut self, stream: char) -> String {
-        self.sent += 1;
-        format!("{stream}{}-{}", self.input_id, self.sent - 1)
+        self.next_number += 1;
+        format!("{stream}{}-{}", self.input_id, self.next_number - 1)
     }
 
     pub(crate) fn send_match(&mut self, row: Match) {
         let row = Match { id: self.next_id('p'), ..row };
-        self.tell_sink(match_entry::Kind::Match(row));
+        self.send_to_alarm_sink(match_entry::Kind::Match(row));
     }
 
-    pub(crate) fn tell_sink(&mut self, entry: match_entry::Kind) {
+    pub(crate) fn send_to_alarm_sink(&mut self, entry: match_entry::Kind) {
         let log = MatchLog::of(PREDICTOR, None, entry);
         self.outbox.send(MATCHES.subject(self.place.partition, PREDICTOR), &log);
     }
@@ -59,36 +62,38 @@ impl<'a> Speaker<'a> {
         });
     }
 
-    /// Sends to the partition that runs the set's rules that read predictions.
-    pub(crate) fn feed(&mut self, feeds: Feeds) {
+    /// Sends feeds to the partition that runs the set's rules that read predictions.
+    pub(crate) fn send_feeds(&mut self, feeds: Feeds) {
         let target = predictor_of(&feeds.rule_set, "", self.place.partitions);
         let subject =
             PROGRESS.subject(target, format_args!("{PREDICTOR}-{}", self.place.partition));
         self.outbox.send(subject, &ProgressLog { feeds: vec![feeds], ..ProgressLog::default() });
     }
 
-    /// `step` is the one that the model was given, if any.
-    pub(crate) fn say(
+    /// Publishes a notice as a report, with an early warning if one is due. `step` is the step that
+    /// caused the notice, or `None` if a timer or a withdrawal did.
+    pub(crate) fn publish_notice(
         &mut self,
         notice: Notice,
         rule: &AnticipatedRule,
         step: Option<&Step>,
-        said: &mut Said,
+        sent: &mut Published,
     ) {
-        let (attempt, time_ms) = (u64::from(notice.attempt), notice.time.millis());
+        let attempt = u64::from(notice.attempt);
+        let time_ms = notice.time.millis();
         let id = self.next_id('f');
         let (kind, entity) = match notice.news {
             News::Forecast(estimate) => {
                 let entity = step.map(|step| step.entity.clone()).unwrap_or_default();
-                said.entities.insert(attempt, entity.clone());
-                (Kind::Forecast(Forecast::of(estimate, &rule.columns)), Some(entity))
+                sent.entities.insert(attempt, entity.clone());
+                (Kind::Forecast(forecast_message(estimate, &rule.columns)), Some(entity))
             }
             News::Outcome { fired } => {
-                (Kind::Outcome(Outcome { fired }), said.entities.remove(&attempt))
+                (Kind::Outcome(Outcome { fired }), sent.entities.remove(&attempt))
             }
             News::Withdrawal(reason) => {
                 let withdrawal = Withdrawal { reason: reason.to_owned() };
-                (Kind::Withdrawal(withdrawal), said.entities.get(&attempt).cloned())
+                (Kind::Withdrawal(withdrawal), sent.entities.get(&attempt).cloned())
             }
         };
         let report = Report {
@@ -102,7 +107,7 @@ impl<'a> Speaker<'a> {
             predicted: notice.predicted,
             kind: Some(kind),
         };
-        if let Some(alarm) = report.predicted.then(|| self.warning(&report, step, said)).flatten() {
+        if let Some(alarm) = report.predicted.then(|| self.warning(&report, step, sent)).flatten() {
             let subject =
                 TRANSITIONS.subject(0, format_args!("{PREDICTOR}-{}", self.place.partition));
             self.outbox
@@ -112,11 +117,13 @@ impl<'a> Speaker<'a> {
         self.outbox.send(subject, &ForecastLog { reports: vec![report] });
     }
 
-    /// A prediction raises a warning. Its outcome or its withdrawal, whichever is first, ends it.
-    fn warning(&self, report: &Report, step: Option<&Step>, said: &mut Said) -> Option<Alarm> {
-        let (id, time_ms) = (format!("{}-{}", self.place.installation, report.id), report.time_ms);
+    /// The early-warning update that a report causes, if any. A prediction raises a warning, and
+    /// its outcome or withdrawal, whichever comes first, ends it.
+    fn warning(&self, report: &Report, step: Option<&Step>, sent: &mut Published) -> Option<Alarm> {
+        let id = format!("{}-{}", self.place.installation, report.id);
+        let time_ms = report.time_ms;
         let Some(Kind::Forecast(forecast)) = &report.kind else {
-            let mut alarm = said.warnings.remove(&report.attempt)?;
+            let mut alarm = sent.warnings.remove(&report.attempt)?;
             let fired = matches!(report.kind, Some(Kind::Outcome(Outcome { fired: true })));
             let state = if fired { WarningState::Confirmed } else { WarningState::Withdrawn };
             alarm.warning.as_mut()?.set_state(state);
@@ -147,7 +154,7 @@ impl<'a> Speaker<'a> {
             key: signal.key,
             ..Alarm::default()
         };
-        said.warnings.insert(report.attempt, alarm.clone());
+        sent.warnings.insert(report.attempt, alarm.clone());
         Some(alarm)
     }
 }

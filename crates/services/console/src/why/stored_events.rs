@@ -1,59 +1,60 @@
-//! Reads what the rules have seen, with the place of each change among it.
+//! Reads the stored events for a why query, and notes which change was in effect for each.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use portent_bus::persist;
 use portent_event::{Reading, Readings, Value};
 use portent_formats::Attributes;
 use portent_proto::event::v1::{Clock, EventBatch, EventLog, event_entry};
 use portent_proto::state::v1::Cursor;
 use portent_runtime::Platform;
 use prost::Message;
-use tonic::Status;
+use tonic::Result;
 
 use super::heartbeats::{Arrival, Heartbeats};
 use crate::attributes::{AttributeLog, PartitionLog};
-use crate::status::patiently;
+use crate::status::with_timeout;
+use crate::streams::last_sequence;
 use crate::voided::Voided;
 
-/// Beyond this the oldest are dropped, as if they had left the stream.
+/// Beyond this many events the oldest are dropped, as if they had been trimmed from the stream.
 const MAX_EVENTS: usize = 500_000;
 
 const YEAR_MS: i64 = 365 * 86_400_000;
 
 /// Which events are wanted.
-pub(super) struct Wanted<'a> {
+pub(super) struct EventFilter<'a> {
     pub(super) entity: &'a str,
-    /// Whether other entities' are, too.
+    /// Whether the events of other entities are needed too.
     pub(super) needs_others: bool,
     pub(super) until_ms: Option<i64>,
 }
 
 #[derive(Default)]
-pub(super) struct Past {
-    pub(super) events: VecDeque<PastEvent>,
-    /// Set if earlier events are gone.
+pub(super) struct StoredEvents {
+    pub(super) events: VecDeque<StoredEvent>,
+    /// The time from which the history is complete, if earlier events are gone.
     pub(super) from_ms: Option<i64>,
     pub(super) outage_ms: i64,
     pub(super) attributes: Arc<Attributes>,
     /// The number of the first change that is still in the stream.
     first_change: Option<u64>,
     is_trimmed: bool,
-    /// How many events have made room for later ones.
+    /// How many events have been dropped to stay within [`MAX_EVENTS`].
     dropped: usize,
     heartbeats: Heartbeats,
     voided: Voided,
 }
 
-pub(super) struct PastEvent {
+pub(super) struct StoredEvent {
     pub(super) reading: Reading,
     pub(super) values: Box<[Value]>,
-    /// Whether it is the entity's, and came after a later one.
+    /// Whether the event belongs to the requested entity, and arrived after a later one.
     pub(super) is_late: bool,
-    /// Whether it is dated over a year before it arrived.
-    is_ancient: bool,
-    /// The last change before its place, unless that has left the stream.
+    /// Whether the event is dated over a year before it arrived.
+    is_year_old: bool,
+    /// The number of the change in effect for the event, unless that change has been trimmed from
+    /// the stream.
     change: Option<u64>,
 }
 
@@ -61,13 +62,15 @@ pub(super) struct PastEvent {
 #[derive(Default)]
 struct Partition {
     change: Option<u64>,
-    /// Each that it has replaced, after the time that the entity had reached by then.
+    /// Each earlier change, with the time that the entity had reached when it was replaced.
     earlier_changes: Vec<(i64, Option<u64>)>,
     latest_ms: Option<i64>,
-    /// The length of all its outages, and of those between the entity's first event and the moment.
+    /// The total length of the partition's outages. `outage_ms` counts only those between the
+    /// entity's first event and the requested moment.
     downtime_ms: i64,
     outage_ms: i64,
-    /// Whether messages are missing since its last event, and if so, a time that follows them.
+    /// `Some` if messages have been trimmed since the partition's last event. It then holds a time
+    /// after the gap, once one is known.
     gap_end_ms: Option<Option<i64>>,
 }
 
@@ -76,14 +79,14 @@ fn is_recent(time_ms: i64, now_ms: i64) -> bool {
 }
 
 impl Partition {
-    /// The change whose rules an event of the entity meets: one that is late meets those of its time.
+    /// The change in effect at an event time. A late event runs under the rules of its own time.
     fn change_at(&self, time_ms: i64) -> Option<u64> {
         let next = self.earlier_changes.partition_point(|(until_ms, _)| *until_ms <= time_ms);
         self.earlier_changes.get(next).map_or(self.change, |(_, change)| *change)
     }
 }
 
-impl Wanted<'_> {
+impl EventFilter<'_> {
     fn has_entity(&self, event: &Reading) -> bool {
         self.needs_others || event.entity.as_str() == self.entity
     }
@@ -93,39 +96,40 @@ impl Wanted<'_> {
     }
 }
 
-impl Past {
-    /// `filter` picks subjects of the stream of events.
+impl StoredEvents {
+    /// Reads the wanted events. `filter` picks subjects of the stream of events.
     pub(super) async fn read(
         platform: &Platform,
         filter: &str,
-        wanted: &Wanted<'_>,
-    ) -> Result<Self, Status> {
-        let end = patiently(persist(|| platform.bus().last(filter))).await?;
+        wanted: &EventFilter<'_>,
+    ) -> Result<Self> {
+        let end = last_sequence(platform, filter).await?;
         let mut reader = platform.read(filter, Cursor::default());
-        let (mut past, mut partitions) = (Self::default(), HashMap::<_, Partition>::new());
+        let mut stored = Self::default();
+        let mut partitions = HashMap::<_, Partition>::new();
         let mut attributes = AttributeLog::default();
-        while reader.cursor().sequence < end.as_ref().map_or(0, |end| end.sequence) {
-            let entry = patiently(reader.next()).await?;
-            let log = attributes.of(&entry.subject);
+        while reader.cursor().sequence < end {
+            let entry = with_timeout(reader.next()).await?;
+            let log = attributes.partition(&entry.subject);
             let partition = partitions.entry(entry.subject).or_default();
             if entry.follows_gap {
-                (past.is_trimmed, partition.gap_end_ms) = (true, Some(None));
+                (stored.is_trimmed, partition.gap_end_ms) = (true, Some(None));
             }
-            // The matcher has made dead letters of what is malformed.
+            // Skip a malformed message: the matcher has already stored it as a dead letter.
             let entries = EventLog::decode(entry.payload).unwrap_or_default().entries;
             for mut entry in entries {
                 log.note_entry(&mut entry);
                 match entry.kind {
                     None => {}
                     Some(event_entry::Kind::Batch(batch)) => {
-                        past.add(batch, (partition, log), wanted)
+                        stored.add(batch, (partition, log), wanted)
                     }
                     Some(event_entry::Kind::Change(change)) => {
                         let earlier = partition.change.replace(change.number);
                         let replaced = partition.latest_ms.map(|until_ms| (until_ms, earlier));
                         partition.earlier_changes.extend(replaced);
-                        past.first_change =
-                            Some(past.first_change.unwrap_or(u64::MAX).min(change.number));
+                        stored.first_change =
+                            Some(stored.first_change.unwrap_or(u64::MAX).min(change.number));
                     }
                 }
             }
@@ -133,20 +137,20 @@ impl Past {
         for partition in partitions.into_values() {
             let gap_end_ms =
                 partition.gap_end_ms.map(|end_ms| end_ms.unwrap_or_else(portent_runtime::now_ms));
-            past.from_ms = past.from_ms.max(gap_end_ms);
-            past.outage_ms = past.outage_ms.max(partition.outage_ms);
+            stored.from_ms = stored.from_ms.max(gap_end_ms);
+            stored.outage_ms = stored.outage_ms.max(partition.outage_ms);
         }
-        past.attributes = Arc::new(attributes.finish());
-        past.drop_voided();
-        past.drop_wrong_dates(wanted.until_ms);
-        Ok(past)
+        stored.attributes = Arc::new(attributes.finish());
+        stored.drop_voided();
+        stored.drop_wrong_dates(wanted.until_ms);
+        Ok(stored)
     }
 
     fn add(
         &mut self,
         mut batch: EventBatch,
         (partition, log): (&mut Partition, &mut PartitionLog),
-        wanted: &Wanted,
+        wanted: &EventFilter,
     ) {
         let mut events = Readings::default();
         _ = batch.events.take().unwrap_or_default().read_into(&mut events);
@@ -171,13 +175,13 @@ impl Past {
             downtime_ms: partition.downtime_ms,
         };
         let is_wanted = |row: &Reading| wanted.has_entity(row) && wanted.has_time(row);
-        let place = self.dropped + self.events.len();
-        self.voided.add(batch.voided.unwrap_or_default(), place, is_wanted);
-        // Each entity's one time in the batch, unless it has several.
+        let position = self.dropped + self.events.len();
+        self.voided.add(batch.voided.unwrap_or_default(), position, is_wanted);
+        // Each entity's only time in this batch, or `None` if it has several.
         let mut only_times = HashMap::new();
-        for (head, _) in events.iter().filter(|(head, _)| wanted.has_entity(head)) {
-            let only = only_times.entry(&head.entity).or_insert(Some(head.time));
-            only.take_if(|time| *time != head.time);
+        for (event, _) in events.iter().filter(|(event, _)| wanted.has_entity(event)) {
+            let only = only_times.entry(&event.entity).or_insert(Some(event.time));
+            only.take_if(|time| *time != event.time);
         }
         for (reading, values) in events.iter().filter(|(reading, _)| reading.shape.is_some()) {
             if let Some(end_ms) = partition.gap_end_ms.take() {
@@ -197,17 +201,23 @@ impl Past {
                 reading.time = self.heartbeats.time_of(&reading, arrival, is_alone);
             }
             log.note_event(&reading);
-            let (time_ms, is_own) =
-                (reading.time.millis(), reading.entity.as_str() == wanted.entity);
+            let time_ms = reading.time.millis();
+            let is_own = reading.entity.as_str() == wanted.entity;
             let is_late = is_own && partition.latest_ms > Some(time_ms);
             if is_own {
                 partition.latest_ms = partition.latest_ms.max(Some(time_ms));
             }
             if wanted.has_time(&reading) {
-                let is_ancient = !is_replay && !is_recent(time_ms, arrival.time_ms);
+                let is_year_old = !is_replay && !is_recent(time_ms, arrival.time_ms);
                 let change = if is_late { partition.change_at(time_ms) } else { partition.change };
                 let values = values.into();
-                self.events.push_back(PastEvent { reading, values, is_late, is_ancient, change });
+                self.events.push_back(StoredEvent {
+                    reading,
+                    values,
+                    is_late,
+                    is_year_old,
+                    change,
+                });
             }
         }
         for dropped in self.events.drain(..self.events.len().saturating_sub(MAX_EVENTS)) {
@@ -217,21 +227,24 @@ impl Past {
     }
 
     fn drop_voided(&mut self) {
-        let mut places = self.dropped..;
-        self.events.retain(|PastEvent { reading, values, .. }| {
-            !places.next().is_some_and(|place| self.voided.has(place, reading, values))
+        let mut positions = self.dropped..;
+        self.events.retain(|StoredEvent { reading, values, .. }| {
+            !positions
+                .next()
+                .is_some_and(|position| self.voided.contains(position, reading, values))
         });
     }
 
-    /// From a wrong date to the moment, no time has passed.
+    /// Drops events that are dated over a year before both their arrival and the requested moment.
+    /// Such a date is wrong, and must not fire timers.
     fn drop_wrong_dates(&mut self, until_ms: Option<i64>) {
-        let time_ms = |event: &PastEvent| event.reading.time.millis();
+        let time_ms = |event: &StoredEvent| event.reading.time.millis();
         let moment_ms = until_ms.or(self.events.iter().map(time_ms).max()).unwrap_or_default();
-        self.events.retain(|event| !event.is_ancient || is_recent(time_ms(event), moment_ms));
+        self.events.retain(|event| !event.is_year_old || is_recent(time_ms(event), moment_ms));
     }
 
     /// The number of the last change that was in effect for an event.
-    pub(super) fn change_before(&self, event: &PastEvent) -> u64 {
+    pub(super) fn change_before(&self, event: &StoredEvent) -> u64 {
         let before_first = self.first_change.map(|first| first.saturating_sub(1));
         event.change.or(before_first).unwrap_or(if self.is_trimmed { u64::MAX } else { 0 })
     }

@@ -1,4 +1,4 @@
-//! Tells the user what was wrong with the input, in terms of flags.
+//! Tells the user what was wrong with the input, and which flag would help.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -6,13 +6,12 @@ use std::fmt;
 use portent_catalog::UnknownSensor;
 use portent_formats::{Census, Hint, Problem, Setting};
 
-use super::feed::Delivery;
 use crate::report::{counted, printable};
 
 const MAX_FAULTS_SHOWN: u64 = 100;
 const MAX_NAMES_SHOWN: usize = 10;
 
-/// What was in the input besides events for the rules.
+/// What was skipped or wrong in the input.
 ///
 /// It displays as one line for each kind of thing left out, and as nothing if there were none.
 #[derive(Debug, Default)]
@@ -20,18 +19,19 @@ pub(crate) struct InputSummary {
     pub(super) skipped_lines: u64,
     pub(super) census: Census,
     pub(super) unknown_sensors: Vec<UnknownSensor>,
-    /// What rules or the mapping read, and the input never had.
+    /// Warnings of types and fields that the rules or the mapping read, and that the input never
+    /// had.
     pub(super) absences: Vec<String>,
 }
 
 /// Prints the input's faults as they come.
-pub(super) struct Report {
+pub(super) struct FaultReporter {
     pub(super) name: String,
     faults: u64,
     pub(super) skipped_lines: u64,
 }
 
-/// A problem, with the flag that would put it right.
+/// Words a problem, with the flag that would solve it.
 pub(crate) fn with_flags(problem: &Problem) -> String {
     problem.worded(|Hint { setting, choices }| {
         let (flag, advice) = match setting {
@@ -88,25 +88,17 @@ impl fmt::Display for InputSummary {
                 .iter()
                 .map(|(name, count)| format!("{} {count}", name.escape_debug()))
                 .collect();
-            let (events, list) = (counted(total, "event"), list.join(", "));
+            let events = counted(total, "event");
+            let list = list.join(", ");
             writeln!(f, "skipped {events} whose type no schema declares: {list}")?;
         }
         self.absences.iter().try_for_each(|absence| writeln!(f, "warning: {absence}"))
     }
 }
 
-impl Report {
+impl FaultReporter {
     pub(super) fn new(name: String) -> Self {
         Self { name, faults: 0, skipped_lines: 0 }
-    }
-
-    pub(super) fn print<B>(&mut self, delivery: &Delivery<B>) {
-        for (line, remark) in &delivery.remarks {
-            eprintln!("{}: {remark}", self.place(*line));
-        }
-        for bad in &delivery.bad_lines {
-            self.fault(&self.place(Some(bad.line)), &with_flags(&bad.problem), bad.is_skipped);
-        }
     }
 
     pub(super) fn fault(&mut self, place: &str, fault: &str, is_skipped: bool) {

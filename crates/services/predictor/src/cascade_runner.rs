@@ -1,8 +1,10 @@
-//! One set's rules that read predictions, fed from the partitions that have the set's models.
+//! Runs one set's cascade: its rules that read predictions. Their input, the feeds, comes from the
+//! partitions that hold the set's models.
 
 use std::collections::BTreeMap;
 
 use anyhow::Context;
+use portent_convert::{compile_options, evidence_message};
 use portent_engine::{Fault, Output};
 use portent_event::Timestamp;
 use portent_forecast::News;
@@ -18,10 +20,10 @@ use portent_runtime::Merge;
 use portent_runtime::streams::predictor_shard;
 use portent_runtime::telemetry::count_evictions;
 
-use crate::speaker::{Said, Speaker};
+use crate::publisher::{Published, Publisher};
 
-/// A rule here may hold one part in this many of the stream `blobs`.
-const ROOM_ONE_IN: u64 = 128;
+/// A cascade's rule may hold state up to the size of the stream `blobs` divided by this.
+const ROOM_DIVISOR: u64 = 128;
 
 const KINDS: [(Kind, FeedKind); 6] = [
     (Kind::Event, FeedKind::Event),
@@ -32,7 +34,7 @@ const KINDS: [(Kind, FeedKind); 6] = [
     (Kind::Match, FeedKind::Match),
 ];
 
-/// `number` is that of the event that caused it. Its rule is named by the message that holds it.
+/// Converts a feed to a message. `number` is the number of the event that caused it.
 pub(crate) fn to_message(feed: cascade::Feed, number: u64) -> Feed {
     let kind = KINDS.iter().find(|(own, _)| *own == feed.kind).map(|(_, kind)| *kind);
     Feed {
@@ -52,46 +54,46 @@ fn from_message(feed: &Feed, rule: usize) -> Option<cascade::Feed> {
     Some(cascade::Feed::new(rule, feed.stamp?.time(), *kind, feed.id, values))
 }
 
-pub(crate) struct Readers {
-    voice: Voice,
+pub(crate) struct CascadeRunner {
+    encoder: ResultEncoder,
     cascade: Cascade,
     blobs_bytes: u64,
-    /// The numbers of the rules that feed them, by name.
+    /// The index of each rule that feeds the cascade, by name.
     feeders: BTreeMap<String, u32>,
     merge: Merge<(u32, Feed)>,
-    /// On the live clock, the time that each of those has reached.
+    /// On the live clock, the time that each feeding rule has reached, by index.
     clocks: BTreeMap<u32, i64>,
 }
 
-/// Puts what the rules give into messages.
-struct Voice {
+/// Turns the cascade's results into messages.
+struct ResultEncoder {
     set: RuleSet,
     program: Program,
-    said: Said,
+    published: Published,
 }
 
-impl Readers {
-    /// None if the set has no such rules.
+impl CascadeRunner {
+    /// Returns `None` if the set has no rules that read predictions.
     pub(crate) fn new(set: RuleSet, blobs_bytes: u64) -> anyhow::Result<Option<Self>> {
-        let program = portent_epl::compile(&set.source, &set.options()).program;
+        let program = portent_epl::compile(&set.source, &compile_options(&set)).program;
         let program = program.with_context(|| format!("this release cannot run `{}`", set.name))?;
         let Some(mut cascade) = Cascade::new(&program, None) else { return Ok(None) };
-        cascade.limit((blobs_bytes > 0).then_some((blobs_bytes / ROOM_ONE_IN) as usize));
+        cascade.limit((blobs_bytes > 0).then_some((blobs_bytes / ROOM_DIVISOR) as usize));
         let rules = program.rules().iter().zip(0..);
         let feeders = rules.filter(|(rule, _)| matches!(rule.role, Role::Feeder | Role::Tap));
         let feeders: BTreeMap<_, _> =
             feeders.map(|(rule, number)| (rule.name.clone(), number)).collect();
         let merge = Merge::new(feeders.len() as u32, BTreeMap::new());
-        let voice = Voice { set, program, said: Said::default() };
-        Ok(Some(Self { voice, cascade, blobs_bytes, feeders, merge, clocks: BTreeMap::new() }))
+        let encoder = ResultEncoder { set, program, published: Published::default() };
+        Ok(Some(Self { encoder, cascade, blobs_bytes, feeders, merge, clocks: BTreeMap::new() }))
     }
 
     pub(crate) fn version(&self) -> u64 {
-        self.voice.set.version
+        self.encoder.set.version
     }
 
-    /// Holds what has to wait for its place, and gives the rest to the rules.
-    fn hold(&mut self, feeds: Feeds) {
+    /// Queues feeds that must wait for a watermark, and passes the others to the cascade at once.
+    fn enqueue(&mut self, feeds: Feeds) {
         let Some(&rule) = self.feeders.get(&feeds.rule) else { return };
         for feed in feeds.items {
             match feeds.watermark {
@@ -105,9 +107,10 @@ impl Readers {
         self.clocks.extend(feeds.clock_ms.map(|time_ms| (rule, time_ms)));
     }
 
-    pub(crate) fn take_in(&mut self, feeds: Feeds, speaker: &mut Speaker) {
-        self.hold(feeds);
-        let (mut cause, sink) = (None, &mut |derived: Derived| self.voice.say(derived, speaker));
+    pub(crate) fn handle(&mut self, feeds: Feeds, publisher: &mut Publisher) {
+        self.enqueue(feeds);
+        let (mut cause, sink) =
+            (None, &mut |derived: Derived| self.encoder.publish(derived, publisher));
         while let Some((stamp, (rule, feed))) = self.merge.release() {
             if cause.replace(stamp) != Some(stamp) {
                 self.cascade.flush(sink);
@@ -127,9 +130,9 @@ impl Readers {
         self.cascade.end_message();
     }
 
-    pub(crate) fn withdraw_all(&mut self, reason: &str, speaker: &mut Speaker) {
-        self.cascade.withdraw_all(reason, &mut |derived| self.voice.say(derived, speaker));
-        self.voice.said = Said::default();
+    pub(crate) fn withdraw_all(&mut self, reason: &str, publisher: &mut Publisher) {
+        self.cascade.withdraw_all(reason, &mut |derived| self.encoder.publish(derived, publisher));
+        self.encoder.published = Published::default();
     }
 
     pub(crate) fn save(&self) -> CascadeState {
@@ -144,31 +147,31 @@ impl Readers {
             }
         });
         CascadeState {
-            rule_set: Some(self.voice.set.clone()),
+            rule_set: Some(self.encoder.set.clone()),
             state: self.cascade.save().into(),
             feeds: feeds.collect(),
-            entities: self.voice.said.entities.clone(),
+            entities: self.encoder.published.entities.clone(),
             blobs_bytes: self.blobs_bytes,
         }
     }
 
-    /// Goes on from the state of this version of the set, or of an earlier one.
+    /// Restores state that was saved under this version of the set, or an earlier one.
     pub(crate) fn restore(&mut self, saved: CascadeState) -> anyhow::Result<()> {
         self.cascade.restore(&saved.state)?;
-        saved.feeds.into_iter().for_each(|feeds| self.hold(feeds));
-        self.voice.said.entities = saved.entities;
+        saved.feeds.into_iter().for_each(|feeds| self.enqueue(feeds));
+        self.encoder.published.entities = saved.entities;
         Ok(())
     }
 
-    /// Goes on from an earlier version, whose suspended rules start afresh.
-    pub(crate) fn succeed(&mut self, earlier: &Self) -> anyhow::Result<()> {
+    /// Takes over the state of an earlier version. Rules that were suspended start afresh.
+    pub(crate) fn take_over_from(&mut self, earlier: &Self) -> anyhow::Result<()> {
         self.restore(earlier.save()).map(|()| self.cascade.resume())
     }
 }
 
-impl Voice {
-    fn say(&mut self, derived: Derived, speaker: &mut Speaker) {
-        let Self { set, program, said } = self;
+impl ResultEncoder {
+    fn publish(&mut self, derived: Derived, publisher: &mut Publisher) {
+        let Self { set, program, published } = self;
         let columns = |rule| Vec::from_iter(program.columns(rule).iter().map(|c| c.name.clone()));
         let entity = |rule, values: &[_]| {
             let column = program.columns(rule).iter().position(|c| c.name == set.key_field);
@@ -178,16 +181,18 @@ impl Voice {
             Output::Eviction { rule, .. } | Output::Fault(Fault::Suspended { rule, .. }),
         ) = derived
         {
-            for doubted in program.alarms_resting_on(rule) {
-                let (rule_set, rule) = (set.name.clone(), program.rule_name(doubted).to_owned());
-                speaker.tell_sink(match_entry::Kind::Doubt(Doubt { rule_set, rule, entity: None }));
+            for affected in program.alarms_resting_on(rule) {
+                let rule_set = set.name.clone();
+                let rule = program.rule_name(affected).to_owned();
+                let doubt = Doubt { rule_set, rule, entity: None };
+                publisher.send_to_alarm_sink(match_entry::Kind::Doubt(doubt));
             }
         }
         match derived {
             Derived::Result(output @ (Output::Match(row) | Output::Retraction(row))) => {
                 let retraction = matches!(output, Output::Retraction(_));
                 let alarm = program.rules()[row.rule].alarm.as_ref().filter(|_| !retraction);
-                speaker.send_match(Match {
+                publisher.send_match(Match {
                     rule_set: set.name.clone(),
                     rule_set_version: set.version,
                     rule: program.rule_name(row.rule).to_owned(),
@@ -197,7 +202,7 @@ impl Voice {
                     retraction,
                     alarm: alarm.map(|alarm| Signal::of(alarm, row.values)),
                     shard: alarm.map(|_| predictor_shard(&set.name, "")).unwrap_or_default(),
-                    evidence: row.evidence.map(Into::into),
+                    evidence: row.evidence.map(evidence_message),
                     ..Match::default()
                 });
             }
@@ -205,14 +210,16 @@ impl Voice {
                 count_evictions(&set.name, program.rule_name(rule), evicted.keys, evicted.attempts);
             }
             Derived::Result(Output::Shortage { rule, excess, .. }) => {
-                let (set, name) = (&set.name, program.rule_name(rule));
-                speaker.reject(format!("`{name}` of `{set}` has dropped keys: {excess}"));
+                let set = &set.name;
+                let name = program.rule_name(rule);
+                publisher.reject(format!("`{name}` of `{set}` has dropped keys: {excess}"));
             }
             Derived::Result(Output::Fault(Fault::Suspended { rule, suspension })) => {
-                let (set, name) = (&set.name, program.rule_name(rule));
-                speaker.reject(format!("`{name}` of `{set}` was suspended: {suspension}"));
+                let set = &set.name;
+                let name = program.rule_name(rule);
+                publisher.reject(format!("`{name}` of `{set}` was suspended: {suspension}"));
             }
-            Derived::Result(fault) => speaker
+            Derived::Result(fault) => publisher
                 .reject(format!("in the rules of `{}` that read predictions: {fault:?}", set.name)),
             Derived::Notice(rule, notice) => {
                 let description = AnticipatedRule {
@@ -226,7 +233,7 @@ impl Voice {
                 if let News::Forecast(estimate) = notice.news {
                     step.entity = entity(rule, &estimate.values);
                 }
-                speaker.say(notice, &description, Some(&step), said);
+                publisher.publish_notice(notice, &description, Some(&step), published);
             }
         }
     }

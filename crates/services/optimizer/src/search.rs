@@ -1,10 +1,11 @@
-//! A job's messages to a tuning, and back.
+//! Runs the tuner on a job's input, and converts the result to messages.
 
 use std::num::NonZeroUsize;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
+use portent_convert::{bind_dataset, ground_truth};
 use portent_event::Period;
 use portent_proto::DatasetEvents;
 use portent_proto::control::v1::{self as control, Variable};
@@ -14,16 +15,17 @@ use prost::Message;
 
 const MAX_IMPROVEMENTS: usize = 200;
 
-/// How far a job has come, and by what steps.
+/// How far a job has come, and each improvement of its best score.
 #[derive(Clone, Default)]
-pub(crate) struct Headway {
+pub(crate) struct JobProgress {
     pub(crate) progress: Option<Progress>,
     pub(crate) improvements: Vec<Improvement>,
 }
 
-impl Headway {
-    /// Evaluations beyond the `budget` are those of the hold-out's search, on other data.
-    fn note(&mut self, progress: Progress, budget: usize) {
+impl JobProgress {
+    /// Records progress. Evaluations beyond `budget` belong to the hold-out search, on other data,
+    /// and so add no improvement.
+    fn update(&mut self, progress: Progress, budget: usize) {
         self.progress = Some(progress);
         let best = self.improvements.last().map(|last| last.score);
         if let Some(score) = progress.best_score.filter(|score| Some(*score) > best)
@@ -35,30 +37,31 @@ impl Headway {
     }
 }
 
-/// `recordings` are the training data and perhaps the test data, each with its table of events.
+/// `recordings` are the training data and then any test data, each with its encoded events.
 pub(crate) fn tune(
     spec: &JobSpec,
     set: control::RuleSet,
     recordings: Vec<(Dataset, Bytes)>,
-    on_headway: &mut dyn FnMut(&Headway) -> ControlFlow<()>,
+    report_progress: &mut dyn FnMut(&JobProgress) -> ControlFlow<()>,
 ) -> anyhow::Result<(wire::Verdict, JobResult)> {
     let mut settings = portent_epl::Options::default();
-    settings.key_field = given(&set.key_field);
+    settings.key_field = non_empty(&set.key_field);
     settings.variables = set.variables.into_iter().map(|set| (set.name, set.value)).collect();
-    let (rules, options) = (RuleSet::new(set.source, &settings)?, options(spec)?);
+    let rules = RuleSet::new(set.source, &settings)?;
+    let options = options(spec)?;
     let read = |(dataset, table): (Dataset, Bytes)| {
-        let (events, warnings) = DatasetEvents::decode(table)?.into_events(rules.program())?;
-        let mut labels = dataset.truth(&options.scoring);
+        let (events, warnings) = bind_dataset(DatasetEvents::decode(table)?, rules.program())?;
+        let mut labels = ground_truth(&dataset, &options.scoring);
         labels.warnings = warnings;
         anyhow::Ok((events, labels))
     };
     let recordings: Vec<_> = recordings.into_iter().map(read).collect::<Result<_, _>>()?;
     let mut histories = recordings.iter().map(|(events, labels)| History { events, labels });
     let train = histories.next().context("the job has no data set")?;
-    let mut headway = Headway::default();
+    let mut job_progress = JobProgress::default();
     let on_progress = &mut |progress| {
-        headway.note(progress, options.evaluations);
-        on_headway(&headway)
+        job_progress.update(progress, options.evaluations);
+        report_progress(&job_progress)
     };
     let tuning = portent_tune::tune(&rules, train, histories.next(), &options, on_progress)?;
 
@@ -79,19 +82,19 @@ pub(crate) fn tune(
     Ok((verdict, result))
 }
 
-fn given(text: &str) -> Option<String> {
+fn non_empty(text: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.to_owned())
 }
 
 fn options(spec: &JobSpec) -> anyhow::Result<TuneOptions> {
     let mut options = TuneOptions::default();
-    (options.scoring.rule, options.scoring.kind) = (given(&spec.rule), given(&spec.kind));
+    (options.scoring.rule, options.scoring.kind) = (non_empty(&spec.rule), non_empty(&spec.kind));
     options.scoring.tolerance = Period::from_millis(spec.tolerance_ms.into());
-    if let Some(objective) = given(&spec.objective) {
+    if let Some(objective) = non_empty(&spec.objective) {
         options.objective = objective.parse().map_err(|error| anyhow!("the objective: {error}"))?;
     }
-    options.unit = keyword(&spec.unit).context("the unit")?;
-    options.method = keyword(&spec.method).context("the method")?.unwrap_or_default();
+    options.unit = parse_keyword(&spec.unit).context("the unit")?;
+    options.method = parse_keyword(&spec.method).context("the method")?.unwrap_or_default();
     if spec.evaluations > 0 {
         options.evaluations = spec.evaluations as usize;
     }
@@ -100,6 +103,6 @@ fn options(spec: &JobSpec) -> anyhow::Result<TuneOptions> {
     Ok(options)
 }
 
-fn keyword<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<Option<T>> {
-    serde_json::from_value(given(text).into())
+fn parse_keyword<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<Option<T>> {
+    serde_json::from_value(non_empty(text).into())
 }

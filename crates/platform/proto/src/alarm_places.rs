@@ -1,9 +1,9 @@
-//! Lists of places in the stream of alarms.
+//! Delta-encoded lists of positions in the stream of alarms.
 
 use crate::state::v1::{AlarmPlace, AlarmPlaces};
 
 impl AlarmPlaces {
-    /// In order.
+    /// The decoded positions, in stored order.
     pub fn iter(&self) -> impl Iterator<Item = AlarmPlace> {
         self.sequence_steps.iter().zip(&self.indexes).scan(0u64, |sequence, (&step, &index)| {
             *sequence = sequence.wrapping_add(step);

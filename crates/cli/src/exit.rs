@@ -1,0 +1,15 @@
+//! The exit statuses of failures that have already been reported.
+
+/// An error that ends the program with an exit status, once its cause has been printed.
+#[derive(Debug)]
+pub(crate) enum Exit {
+    /// A fault in the rules or the data.
+    Fault = 1,
+    Usage = 2,
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{self:?}")
+    }
+}

@@ -1,0 +1,153 @@
+//! Passes a reader's batches to a consumer, reading on the same thread or on a second one.
+
+use std::sync::mpsc;
+use std::{panic, thread};
+
+use anyhow::Context;
+use portent_event::{Batch, Readings};
+use portent_formats::{BadLine, EventReader, Problem, ReadError, ReadingReader};
+
+use super::faults::{FaultReporter, with_flags};
+
+/// How many batches are in flight: enough to keep both threads busy, and few enough to stay in the
+/// processor's cache.
+const BATCHES_IN_FLIGHT: usize = 4;
+
+/// A reader of events or of readings.
+pub(super) trait Reader: Send + 'static {
+    type Batch: Default + Send;
+
+    fn read(&mut self, batch: &mut Self::Batch, bad: &mut Vec<BadLine>) -> Result<bool, ReadError>;
+    fn take_warnings(&mut self) -> Vec<Problem>;
+    fn open_question(&self) -> Option<&ReadError>;
+    fn is_empty(batch: &Self::Batch) -> bool;
+}
+
+macro_rules! impl_reader {
+    ($reader:ty, $batch:ty) => {
+        impl Reader for $reader {
+            type Batch = $batch;
+
+            fn read(
+                &mut self,
+                out: &mut $batch,
+                bad: &mut Vec<BadLine>,
+            ) -> Result<bool, ReadError> {
+                self.read(out, bad)
+            }
+
+            fn take_warnings(&mut self) -> Vec<Problem> {
+                self.take_warnings()
+            }
+
+            fn open_question(&self) -> Option<&ReadError> {
+                self.open_question()
+            }
+
+            fn is_empty(batch: &$batch) -> bool {
+                batch.is_empty()
+            }
+        }
+    };
+}
+
+impl_reader!(EventReader, Batch);
+impl_reader!(ReadingReader, Readings);
+
+/// The result of one read.
+#[derive(Default)]
+pub(super) struct ReadOutput<B> {
+    pub(super) batch: B,
+    pub(super) bad_lines: Vec<BadLine>,
+    /// Warnings and notes, each with its line number if it has one.
+    pub(super) remarks: Vec<(Option<u64>, String)>,
+}
+
+pub(super) struct ReadLoop<R> {
+    pub(super) reader: R,
+    /// Whether to say, once, that the reader is waiting for later lines to resolve an ambiguity.
+    /// Without the note, a live source would seem stuck.
+    pub(super) announces_waiting: bool,
+}
+
+impl<R: Reader> ReadLoop<R> {
+    /// Reads on this thread. Returns the reader at the end of the input, or its error.
+    pub(super) fn run(
+        mut self,
+        mut consume: impl FnMut(&ReadOutput<R::Batch>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Result<R, ReadError>> {
+        let mut output = ReadOutput::default();
+        loop {
+            match self.fill(&mut output) {
+                None => consume(&output)?,
+                Some(outcome) => return Ok(outcome.map(|()| self.reader)),
+            }
+        }
+    }
+
+    /// As [`Self::run`], but reads on a second thread. If `consume` fails, that thread is not
+    /// joined, as it may be blocked on a source that never ends.
+    pub(super) fn run_threaded(
+        mut self,
+        mut consume: impl FnMut(&ReadOutput<R::Batch>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Result<R, ReadError>> {
+        let (send_full, full) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+        let (send_used, used) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+        let read = move || {
+            let fresh = (0..BATCHES_IN_FLIGHT).map(|_| ReadOutput::default());
+            for mut output in fresh.chain(used) {
+                if let Some(outcome) = self.fill(&mut output) {
+                    return Some(outcome.map(|()| self.reader));
+                }
+                send_full.send(output).ok()?;
+            }
+            None
+        };
+        let reading = thread::Builder::new().name("input".to_owned()).spawn(read);
+        let reading = reading.context("cannot start a thread to read the input")?;
+
+        for output in full {
+            consume(&output)?;
+            // Recycle the buffers. This fails only once the reader has finished and needs no more.
+            let _ = send_used.send(output);
+        }
+        let outcome = reading.join().unwrap_or_else(|payload| panic::resume_unwind(payload));
+        Ok(outcome.expect("both channels were open until the input ended"))
+    }
+
+    /// Reads the next batch into `output`. Returns `Some` instead when the input has ended or
+    /// failed.
+    fn fill(&mut self, output: &mut ReadOutput<R::Batch>) -> Option<Result<(), ReadError>> {
+        match self.reader.read(&mut output.batch, &mut output.bad_lines) {
+            Ok(true) => {}
+            Ok(false) => return Some(Ok(())),
+            Err(error) => return Some(Err(error)),
+        }
+        let warnings = self.reader.take_warnings().into_iter();
+        output.remarks =
+            warnings.map(|warning| (None, format!("warning: {}", with_flags(&warning)))).collect();
+        if let Some(question) = self.reader.open_question().filter(|_| self.announces_waiting) {
+            let ambiguity = with_flags(question.problem());
+            let note = format!("note: waiting for later lines to settle this: {ambiguity}");
+            output.remarks.push((question.line(), note));
+            self.announces_waiting = false;
+        }
+        None
+    }
+}
+
+impl<B> ReadOutput<B> {
+    /// Reports the remarks and the bad lines.
+    pub(super) fn report(&self, reporter: &mut FaultReporter) {
+        for (line, remark) in &self.remarks {
+            eprintln!("{}: {remark}", reporter.place(*line));
+        }
+        for bad in &self.bad_lines {
+            reporter.fault(
+                &reporter.place(Some(bad.line)),
+                &with_flags(&bad.problem),
+                bad.is_skipped,
+            );
+        }
+    }
+}

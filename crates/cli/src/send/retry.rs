@@ -1,0 +1,51 @@
+//! When, and for how long, to retry a request to ingest.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use tokio::time::{Instant, sleep};
+
+use crate::flags::parse_duration;
+
+const INITIAL_DELAY: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct RetryArgs {
+    /// How long to go on trying while ingest is down or full
+    #[arg(long, value_name = "D", value_parser = parse_duration, default_value = "2min")]
+    pub(super) retry_for: Duration,
+}
+
+/// Exponential backoff with a time limit, counted from the last success.
+pub(super) struct Backoff {
+    limit: Duration,
+    since: Instant,
+    pause: Option<Duration>,
+}
+
+impl Backoff {
+    pub(super) fn new(limit: Duration) -> Self {
+        Self { limit, since: Instant::now(), pause: None }
+    }
+
+    /// Waits until the next try, for at least `least`. Returns `cause` as an error if the time
+    /// limit has passed.
+    pub(super) async fn pause(
+        &mut self,
+        cause: anyhow::Error,
+        least: Duration,
+    ) -> anyhow::Result<()> {
+        let limit = humantime::format_duration(self.limit);
+        let Some(left) = self.limit.checked_sub(self.since.elapsed()) else {
+            bail!(cause.context(format!("gave up after {limit}")));
+        };
+        if self.pause.is_none() {
+            eprintln!("warning: trying again for up to {limit}: {cause:#}");
+        }
+        let pause = self.pause.map_or(INITIAL_DELAY, |pause| MAX_DELAY.min(2 * pause));
+        self.pause = Some(pause);
+        sleep(pause.max(least).min(left)).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,42 @@
+//! Health conditions that the console derives for the whole installation.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+
+use portent_runtime::Platform;
+use portent_runtime::health::{Condition, Indicator};
+
+/// A health condition that the console has derived.
+#[derive(Debug)]
+pub(super) struct Problem {
+    pub(super) condition: Condition,
+    pub(super) subject: String,
+    /// The rest of a sentence that begins with the component's name.
+    pub(super) text: String,
+}
+
+impl Problem {
+    pub(super) fn new(condition: Condition, subject: &str, text: String) -> Self {
+        Self { condition, subject: subject.to_owned(), text }
+    }
+}
+
+/// Exports the derived conditions in the console's metrics.
+#[derive(Default)]
+pub(super) struct ProblemMetrics(Mutex<BTreeMap<(Condition, String), Indicator>>);
+
+impl ProblemMetrics {
+    pub(super) fn export(&self, platform: &Platform, problems: &[(&str, Problem)]) {
+        // Use a separate component name, so that the console does not report these as its own
+        // conditions.
+        let health = platform.health().of_component("installation");
+        let mut raised = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stale = std::mem::take(&mut *raised);
+        for (_, Problem { condition, subject, text }) in problems {
+            let indicator = raised.entry((*condition, subject.clone())).or_insert_with_key(|key| {
+                stale.remove(key).unwrap_or_else(|| health.indicator(*condition, subject))
+            });
+            indicator.set(Some(text.clone()));
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The console's settings.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use crate::origin::Origins;
+use crate::web::MapArgs;
+
+/// The console's settings, apart from where it listens.
+#[derive(Clone, Default, clap::Args)]
+#[group(id = "console-options")]
+pub struct Options {
+    #[command(flatten)]
+    pub(crate) origins: Origins,
+
+    #[command(flatten)]
+    pub(crate) map: MapArgs,
+
+    #[arg(skip)]
+    pub(crate) files: WatchedFiles,
+
+    /// A simulated fleet, for which the page gets buttons.
+    #[arg(skip)]
+    pub incidents: Option<Arc<dyn Incidents>>,
+}
+
+#[derive(Clone, Default, clap::Args)]
+#[command(next_help_heading = "Console")]
+pub(crate) struct WatchedFiles {
+    /// A folder in which each SET.epl is kept deployed, as a read-only rule set
+    #[arg(long, env = "PORTENT_RULES_DIR", value_name = "FOLDER")]
+    pub(crate) rules_dir: Option<PathBuf>,
+
+    /// A file that is kept deployed as the catalog, which is then read-only
+    #[arg(long, env = "PORTENT_CATALOG_FILE", value_name = "FILE")]
+    pub(crate) catalog_file: Option<PathBuf>,
+}
+
+/// A simulated fleet in which incidents can be started.
+pub trait Incidents: Send + Sync {
+    /// Starts an incident on `entity`, or on any entity if that is `None`. Returns the entity's
+    /// name, or why it is not possible.
+    fn start(&self, incident: &str, entity: Option<&str>) -> Result<String, String>;
+}

@@ -1,0 +1,92 @@
+//! Stores the records of data sets, jobs and marks, and their blobs.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use portent_bus::{BusError, Record, blob, persist};
+use portent_runtime::Platform;
+use prost::Message;
+use tonic::{Result, Status};
+
+use crate::status::with_timeout;
+
+fn decode<T: Message + Default>(stored: Bytes) -> Result<T> {
+    T::decode(stored).map_err(|error| Status::data_loss(format!("a record is damaged: {error}")))
+}
+
+/// The latest record on each subject that matches `filter`.
+pub(super) async fn all<T: Message + Default>(platform: &Platform, filter: &str) -> Result<Vec<T>> {
+    let read = async {
+        let end = persist(|| platform.bus().last(filter)).await?.map_or(0, |last| last.sequence);
+        let mut messages = platform.bus().read(filter, Default::default());
+        let mut latest = BTreeMap::new();
+        let mut reached = 0;
+        while reached < end
+            && let Some(message) = messages.try_next().await?
+        {
+            reached = message.sequence;
+            latest.insert(message.subject, message.payload);
+        }
+        Ok(latest)
+    };
+    with_timeout(read).await?.into_values().map(decode).collect()
+}
+
+pub(super) async fn find<T: Message + Default>(
+    platform: &Platform,
+    subject: &str,
+) -> Result<Option<T>> {
+    let last = with_timeout(persist(|| platform.bus().last(subject))).await?;
+    last.map(|last| decode(last.payload)).transpose()
+}
+
+/// Replaces a record with what `change` makes of it, retrying if another writer gets there first.
+pub(super) async fn update<T: Message + Default>(
+    platform: &Platform,
+    subject: String,
+    change: impl Fn(Option<T>) -> Result<T>,
+) -> Result<T> {
+    let mut record = Record::new(platform.bus().clone(), subject);
+    loop {
+        let changed = change(with_timeout(record.read()).await?.map(decode).transpose()?)?;
+        let write = async {
+            match record.write(changed.encode_to_vec().into()).await {
+                Err(BusError::Conflict) => Ok(false),
+                other => other.map(|()| true),
+            }
+        };
+        if with_timeout(write).await? {
+            return Ok(changed);
+        }
+    }
+}
+
+/// Stores a blob in a new group, and returns its name. Half of the stream `blobs` is reserved for
+/// checkpoints, without which no alarm would get through.
+pub(super) async fn put_blob(platform: &Platform, content: &Bytes) -> Result<String> {
+    let usage = with_timeout(persist(|| platform.bus().usage(blob::STREAM))).await?;
+    if usage.bytes + content.len() as u64 > usage.max_bytes / 2 {
+        return Err(Status::resource_exhausted("there is no room for that; remove a data set"));
+    }
+    let group = format!("tuning-{:016x}", fastrand::u64(..));
+    Ok(with_timeout(blob::put(&**platform.bus(), &group, content)).await?.name)
+}
+
+pub(super) async fn get_blob<T: Message + Default>(platform: &Platform, name: &str) -> Result<T> {
+    decode(with_timeout(blob::get(&**platform.bus(), name)).await?)
+}
+
+pub(super) async fn remove_blobs(platform: &Platform, name: &str) -> Result<()> {
+    with_timeout(blob::remove_group(&**platform.bus(), name)).await
+}
+
+pub(super) async fn remove(platform: &Platform, subject: &str, blob: &str) -> Result<()> {
+    remove_blobs(platform, blob).await?;
+    remove_record(platform, subject).await
+}
+
+/// Removes a record that has no blobs.
+pub(super) async fn remove_record(platform: &Platform, subject: &str) -> Result<()> {
+    with_timeout(portent_bus::remove_all(&**platform.bus(), subject)).await
+}
