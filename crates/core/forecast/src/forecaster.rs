@@ -1,12 +1,16 @@
-//! Forecasts all the rules of a program, from what its engine says.
+//! Forecasts all the rules of a program, from the progress that its engine reports.
 
 use portent_engine::{AttemptId, Engine, Output};
 use portent_event::{Batch, Record, Timestamp};
 use portent_plan::{Program, Role};
 
-use crate::cascade::{Cascade, Derived, Feed, Kind};
+use crate::cascade::input::{Feed, Kind};
+use crate::cascade::{Cascade, Derived};
+use crate::encoding::UnreadableModel;
 use crate::graph::Edge;
-use crate::model::{Method, Model, News, Notice, Observation, UnreadableModel};
+use crate::model::notice::{News, Notice};
+use crate::model::observation::Observation;
+use crate::model::{Method, Model};
 use crate::scorecard::Scorecard;
 
 /// How a [`Forecaster`] works.
@@ -23,13 +27,13 @@ pub struct Options {
     pub report_all: bool,
 }
 
-/// What comes of a batch of events.
+/// An output of [`Forecaster::process`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Report<'a> {
     /// A match, a retraction or a fault.
     Result(Output<'a>),
-    /// Something about an attempt.
+    /// A forecast, an outcome or a withdrawal.
     Attempt {
         /// The rule's number in its program.
         rule: usize,
@@ -37,18 +41,18 @@ pub enum Report<'a> {
         attempt: AttemptId,
         /// The engine's time.
         time: Timestamp,
-        /// What there is to say.
+        /// What has happened to the attempt.
         news: News<'a>,
     },
 }
 
 /// Forecasts the rules of one program. It learns as it goes.
 pub struct Forecaster {
-    /// By rule, for those that are forecast.
+    /// By rule. `None` for a rule that is not forecast.
     models: Vec<Option<Model>>,
     /// No model has a timer before this.
     next_due: Option<Timestamp>,
-    /// By rule, whether the cascade needs to hear of it.
+    /// By rule, whether it feeds the cascade.
     feeds: Vec<bool>,
     cascade: Option<Cascade>,
     report_all: bool,
@@ -103,7 +107,8 @@ impl Forecaster {
             engine.handle_batch(batch, &mut |output| self.handle(output, sink));
             return self.catch_up(engine, sink);
         }
-        // The cascade takes what has come of the timers, and then what has come of the event.
+        // The cascade must handle the timers' output before the event's, so each record runs in two
+        // parts.
         for record in batch.iter().flat_map(|record| [Record { event: None, ..record }, record]) {
             engine.handle(record, &mut |output| self.handle(output, sink));
             self.catch_up(engine, sink);
@@ -129,24 +134,28 @@ impl Forecaster {
         if let (Output::Tap(row), Some(cascade)) = (output, &mut self.cascade) {
             return cascade.add(Feed::new(row.rule, row.time, Kind::Event, 0, row.values.to_vec()));
         }
-        let Some((rule, seen)) = Observation::of(output) else {
+        let Some((rule, observation)) = Observation::of(output) else {
             if let Output::Match(row) | Output::Retraction(row) = output {
                 self.tick(row.time, sink);
             }
             return sink(Report::Result(output));
         };
-        self.tick(seen.time, sink);
+        self.tick(observation.time, sink);
         if let Some(model) = &mut self.models[rule] {
             let mut cascade = self.cascade.as_mut().filter(|_| self.feeds[rule]);
-            model.handle(&seen, &mut |notice| pass_on(rule, notice, false, &mut cascade, sink));
+            model.handle(&observation, &mut |notice| {
+                pass_on(rule, notice, false, &mut cascade, sink)
+            });
             if let Some(cascade) = cascade {
-                Feed::of_observation(rule, &seen).into_iter().for_each(|feed| cascade.add(feed));
+                Feed::of_observation(rule, &observation)
+                    .into_iter()
+                    .for_each(|feed| cascade.add(feed));
             }
             self.next_due = self.next_due.into_iter().chain(model.next_due()).min();
         }
     }
 
-    /// Does what was due before `now`, in the order of time.
+    /// Fires the models' timers that were due before `now`, in time order.
     fn tick(&mut self, now: Timestamp, sink: &mut dyn FnMut(Report<'_>)) {
         while let Some(due) = self.next_due.filter(|due| *due < now) {
             let just_after = due + portent_event::Period::from_millis(1);
@@ -170,17 +179,17 @@ impl Forecaster {
         self.model(rule).map(Model::scorecard)
     }
 
-    /// The paper's graph of a rule.
+    /// A rule's graph of counts, as in the paper.
     pub fn graph(&self, rule: usize) -> Vec<Edge> {
         self.model(rule).map_or(Vec::new(), Model::graph)
     }
 
-    /// What has been learned of a rule, if it is forecast.
+    /// What has been learned about a rule. `None` if it is not forecast.
     pub fn export(&self, rule: usize) -> Option<Vec<u8>> {
         self.model(rule).map(Model::export)
     }
 
-    /// Replaces what has been learned of a rule with what was [exported](Self::export).
+    /// Replaces what has been learned about a rule with what was [exported](Self::export).
     pub fn import(&mut self, rule: usize, exported: &[u8]) -> Result<(), UnreadableModel> {
         let model = self.models.get_mut(rule).and_then(Option::as_mut);
         model.ok_or(UnreadableModel::OtherRule)?.import(exported)

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use portent_plan::{Outline, StepSet};
 use serde::{Deserialize, Serialize};
 
-/// What is said of a state before any attempt that reached it has ended.
+/// The probability of a state before any attempt that reached it has ended.
 const PRIOR: f64 = 0.5;
 
-/// An intersection of n steps has 2ⁿ states. Those first seen after this many keep the prior.
+/// An intersection of n steps has 2ⁿ states. States first seen after this many keep the prior.
 const MAX_STATES: usize = 4096;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -36,11 +36,11 @@ pub struct Edge {
     pub steps: Vec<String>,
     /// How often these steps have occurred, as the paper counts.
     pub frequency: u64,
-    /// How many of those ended in a firing.
+    /// How many of those occurrences ended in a firing.
     pub fires: u64,
     /// Of the attempts that have been in exactly this state and have ended, the share that fired.
     pub probability: Option<f64>,
-    /// Whether that reaches the threshold, when it does for no smaller set among these steps.
+    /// Whether `probability` reaches the threshold, and does for no proper subset of these steps.
     pub is_smallest: bool,
 }
 
@@ -49,12 +49,12 @@ fn single_steps(steps: StepSet) -> impl Iterator<Item = StepSet> {
     (0..length).map(|step| 1 << step).filter(move |step| steps & step != 0)
 }
 
-/// The steps of a move from one state to the next, but for one that is the whole new state.
+/// The steps that a transition adds, except a step that is the whole new state.
 fn seen_in_passing(from: StepSet, to: StepSet) -> impl Iterator<Item = StepSet> {
     single_steps(to & !from).filter(move |step| *step != to)
 }
 
-/// Visits each state of an attempt's path. Returns the steps taken that were no state by themselves.
+/// Visits each state of an attempt's path. Returns the taken steps that were never a state alone.
 fn walk(
     path: impl Iterator<Item = StepSet>,
     taken: StepSet,
@@ -76,8 +76,8 @@ impl Counts {
 }
 
 impl Graph {
-    /// Counts an attempt's move from one state to the next. False if there is no room for it.
-    pub(crate) fn reach(&mut self, from: StepSet, to: StepSet) -> bool {
+    /// Counts an attempt's transition. Returns false if the graph has no room for the new state.
+    pub(crate) fn enter(&mut self, from: StepSet, to: StepSet) -> bool {
         for step in seen_in_passing(from, to) {
             self.counts.entry(step).or_default().seen_in_passing += 1;
         }
@@ -105,7 +105,7 @@ impl Graph {
         }
     }
 
-    /// The reverse of [`Graph::resolve`]. Counts that were imported since may not have the attempt.
+    /// Undoes [`Graph::resolve`]. Counts imported since then may not include the attempt.
     pub(crate) fn reopen(
         &mut self,
         path: impl Iterator<Item = StepSet>,
@@ -121,8 +121,8 @@ impl Graph {
         }
     }
 
-    /// The reverse of [`Graph::reach`], which gave `had_room`.
-    pub(crate) fn retreat(&mut self, from: StepSet, to: StepSet, had_room: bool) {
+    /// Undoes [`Graph::enter`]. `had_room` is what that returned.
+    pub(crate) fn undo_enter(&mut self, from: StepSet, to: StepSet, had_room: bool) {
         for step in seen_in_passing(from, to) {
             self.uncount(step, |counts| &mut counts.seen_in_passing);
         }
@@ -140,7 +140,7 @@ impl Graph {
         }
     }
 
-    /// Takes back the counts of an attempt that is still open.
+    /// Removes the counts of an attempt that is still open.
     pub(crate) fn withdraw(&mut self, path: impl Iterator<Item = StepSet>) {
         path.for_each(|state| self.counts.entry(state).or_default().open -= 1);
     }
@@ -151,7 +151,7 @@ impl Graph {
         self.counts.get(&state).and_then(Counts::share).unwrap_or(PRIOR)
     }
 
-    /// Takes over another's counts of the attempts that have ended.
+    /// Replaces the counts of ended attempts with those of `other`, and keeps the open attempts.
     pub(crate) fn adopt(&mut self, other: Self) {
         let own = std::mem::replace(self, other);
         self.counts.values_mut().for_each(|counts| counts.open = 0);
@@ -160,7 +160,7 @@ impl Graph {
         }
     }
 
-    /// The edges with fewer steps first.
+    /// All edges, those with fewer steps first.
     pub(crate) fn edges(&self, outline: &Outline, threshold: f64) -> Vec<Edge> {
         let reaches = |(state, counts): &(&StepSet, &Counts)| {
             !outline.branches.contains(state) && counts.share() >= Some(threshold)

@@ -8,23 +8,22 @@
 //! The learned method adds what the paper leaves to future work: time limits, the events' fields,
 //! and window rules.
 
-/// Shared with the predictor service. It changes freely and is no part of the interface.
-#[doc(hidden)]
 pub mod cascade;
-mod estimates;
+mod encoding;
+mod field_estimators;
 mod forecaster;
 mod graph;
+mod hash;
 mod learn;
 mod life_table;
-/// Shared with the predictor service. It changes freely and is no part of the interface.
-#[doc(hidden)]
 pub mod model;
 mod scorecard;
 mod threshold;
 mod trend;
 mod waits;
 
+pub use encoding::UnreadableModel;
 pub use forecaster::{Forecaster, Options, Report};
 pub use graph::Edge;
-pub use model::{Estimate, Method, News, Reason, UnreadableModel};
+pub use model::{Estimate, Method, News, Reason};
 pub use scorecard::{CalibrationBin, Scorecard};

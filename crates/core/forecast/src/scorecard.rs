@@ -24,7 +24,7 @@ pub struct Scorecard {
     pub unfollowed: u64,
     /// The forecasts, by tenths of probability.
     pub calibration: [CalibrationBin; 10],
-    /// The firings that there were to predict. A window rule's run of matches is one.
+    /// The firings that there were to predict. A window rule's unbroken run of matches counts once.
     pub(crate) onsets: u64,
     predicted: u64,
     predicted_and_fired: u64,
@@ -37,7 +37,7 @@ pub struct Scorecard {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CalibrationBin {
-    /// How many there were.
+    /// How many forecasts fell in the bin.
     pub forecasts: u64,
     /// The sum of their probabilities.
     pub expected: f64,
@@ -49,14 +49,14 @@ fn share(part: f64, whole: u64) -> Option<f64> {
     (whole > 0).then(|| part / whole as f64)
 }
 
-/// Whether something goes into a scorecard, or is taken out again.
+/// Whether a result is added to a scorecard, or removed again after a cancellation.
 #[derive(Clone, Copy)]
-pub(crate) enum Entry {
+pub(crate) enum Direction {
     Add,
     Remove,
 }
 
-impl Entry {
+impl Direction {
     pub(crate) fn count(self, count: &mut u64, applies: bool) {
         match self {
             Self::Add => *count += u64::from(applies),
@@ -67,7 +67,7 @@ impl Entry {
     fn sum(self, sum: &mut f64, amount: f64) {
         match self {
             Self::Add => *sum += amount,
-            // Rounding must not leave less than nothing.
+            // Rounding must not make the sum negative.
             Self::Remove => *sum = (*sum - amount).max(0.0),
         }
     }
@@ -75,30 +75,35 @@ impl Entry {
 
 impl Scorecard {
     /// `lead` is the time since the attempt was predicted, if it was.
-    pub(crate) fn enter_attempt(&mut self, entry: Entry, fired: bool, lead: Option<Period>) {
-        entry.count(&mut self.fired, fired);
-        entry.count(&mut self.failed, !fired);
-        entry.count(&mut self.predicted, lead.is_some());
+    pub(crate) fn enter_attempt(
+        &mut self,
+        direction: Direction,
+        fired: bool,
+        lead: Option<Period>,
+    ) {
+        direction.count(&mut self.fired, fired);
+        direction.count(&mut self.failed, !fired);
+        direction.count(&mut self.predicted, lead.is_some());
         if let Some(lead) = lead.filter(|_| fired) {
-            entry.count(&mut self.predicted_and_fired, true);
-            entry.sum(&mut self.total_lead_ms, lead.millis() as f64);
+            direction.count(&mut self.predicted_and_fired, true);
+            direction.sum(&mut self.total_lead_ms, lead.millis() as f64);
         }
     }
 
     /// `on_time` says whether the attempt ended within the forecast's interval.
     pub(crate) fn enter_forecast(
         &mut self,
-        entry: Entry,
+        direction: Direction,
         probability: f64,
         fired: bool,
         on_time: bool,
     ) {
         let bin = &mut self.calibration[((probability * 10.0) as usize).min(9)];
-        entry.count(&mut bin.forecasts, true);
-        entry.sum(&mut bin.expected, probability);
-        entry.count(&mut bin.fired, fired);
-        entry.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
-        entry.count(&mut self.covered, fired && on_time);
+        direction.count(&mut bin.forecasts, true);
+        direction.sum(&mut bin.expected, probability);
+        direction.count(&mut bin.fired, fired);
+        direction.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
+        direction.count(&mut self.covered, fired && on_time);
     }
 
     fn forecasts(&self) -> u64 {
@@ -126,7 +131,8 @@ impl Scorecard {
         share(self.total_squared_error, self.forecasts())
     }
 
-    /// The mean distance between what was said and what happened, over the ten bins.
+    /// The expected calibration error: the mean gap between probability and frequency, over the ten
+    /// bins.
     pub fn calibration_error(&self) -> Option<f64> {
         let errors = self.calibration.iter().map(|bin| (bin.expected - bin.fired as f64).abs());
         share(errors.sum(), self.forecasts())

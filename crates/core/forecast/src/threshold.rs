@@ -1,4 +1,4 @@
-//! Finds the lowest threshold that has lately given a wanted precision.
+//! Finds the lowest threshold that has recently given a wanted precision.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,11 +7,11 @@ const STEPS: usize = 100;
 /// How many predictions at a threshold its precision is judged by.
 const MEMORY: f32 = 1_000.0;
 
-/// For each hundredth: the attempts that it would have predicted, and those of them that fired.
+/// For each threshold in hundredths: the attempts that it would have predicted, and how many fired.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Thresholds(Vec<(f32, f32)>);
+pub(crate) struct ThresholdStats(Vec<(f32, f32)>);
 
-impl Thresholds {
+impl ThresholdStats {
     /// Counts an attempt that any threshold above `floor`, and up to `peak`, would have predicted.
     pub(crate) fn add(&mut self, floor: f32, peak: f32, fired: bool) {
         self.0.resize(STEPS, (0.0, 0.0));
@@ -22,10 +22,11 @@ impl Thresholds {
         }
     }
 
-    /// Until the counts bear one out, it is the precision itself, which calibrated forecasts meet.
-    pub(crate) fn reaching(&self, precision: f64) -> f64 {
-        let share = |(predicted, hits): &(f32, f32), doubt: f32| {
-            f64::from((hits + doubt) / (predicted + 2.0))
+    /// The lowest threshold that has reached `precision`. If none has, it is the precision itself,
+    /// which calibrated forecasts meet, or the next threshold that the counts do not rule out.
+    pub(crate) fn lowest_reaching(&self, precision: f64) -> f64 {
+        let share = |(predicted, hits): &(f32, f32), extra_hits: f32| {
+            f64::from((hits + extra_hits) / (predicted + 2.0))
         };
         let found =
             self.0.iter().position(|counts| counts.0 > 0.0 && share(counts, 0.0) >= precision);

@@ -1,4 +1,4 @@
-//! Where a window or threshold rule's comparisons stand, and where they are heading.
+//! Fits linear trends to the margins of a window or threshold rule's comparisons.
 
 use portent_event::Timestamp;
 use portent_plan::Horizon;
@@ -6,22 +6,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::learn::Input;
 
-/// How far back the quick line and the slow line look, in horizons.
+/// The time constants of the quick line and the slow line, in horizons.
 const MEMORIES: [f64; 2] = [0.25, 2.0];
 
-/// A line is trusted no further than this many standard deviations.
+/// The z-score of a line is clipped to this size.
 const MAX_SCORE: f64 = 6.0;
 
-/// This many readings in a row, far off the line, are a jump, such as a refill. Fewer are glitches.
+/// This many outliers in a row are a level shift, such as a refill. Fewer are ignored.
 const JUMP_READINGS: u8 = 3;
 
-/// A straight line through readings that fade with age. Time is in horizons, and now is 0.
+/// A least-squares line with exponentially decaying weights. Time is in horizons, and now is 0.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Line {
     weight: f64,
     time: f64,
     value: f64,
-    /// Sums of products of the distances from those means.
+    /// Weighted sums of squares and products of the deviations from the means above.
     time_time: f64,
     time_value: f64,
     value_value: f64,
@@ -29,7 +29,7 @@ struct Line {
 
 impl Line {
     fn age(&mut self, elapsed: f64, memory: f64) {
-        // Sparse readings fade by their number instead, so that a line always rests on several.
+        // Sparse readings decay by their number instead, so that a line always rests on several.
         let kept = (-elapsed / memory).exp().max(0.8);
         self.time -= elapsed;
         for sum in
@@ -57,27 +57,31 @@ impl Line {
         self.value + self.slope() * (time - self.time)
     }
 
-    /// The standard deviation of a reading about the line at a time. None until it can be told.
-    fn doubt(&self, time: f64) -> Option<f64> {
+    /// The standard error of prediction for a reading at `time`. `None` until there are enough
+    /// readings.
+    fn standard_error(&self, time: f64) -> Option<f64> {
         (self.weight > 3.0 && self.time_time > 0.0).then(|| {
             let scatter = (self.value_value - self.slope() * self.time_value).max(0.0);
-            let reach = 1.0 + 1.0 / self.weight + (time - self.time).powi(2) / self.time_time;
-            (scatter / (self.weight - 2.0) * reach).sqrt().max(1e-9 * self.value.abs()).max(1e-100)
+            let leverage = 1.0 + 1.0 / self.weight + (time - self.time).powi(2) / self.time_time;
+            (scatter / (self.weight - 2.0) * leverage)
+                .sqrt()
+                .max(1e-9 * self.value.abs())
+                .max(1e-100)
         })
     }
 
-    /// How many standard deviations the line is above zero at a time.
+    /// How many standard errors the line is above zero at `time`.
     fn score(&self, time: f64) -> Option<f64> {
-        Some((self.at(time) / self.doubt(time)?).clamp(-MAX_SCORE, MAX_SCORE))
+        Some((self.at(time) / self.standard_error(time)?).clamp(-MAX_SCORE, MAX_SCORE))
     }
 }
 
-/// One comparison's margin, which is positive where the comparison holds.
+/// The trend of one comparison's margin, which is positive where the comparison holds.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Margin {
     latest: Option<f64>,
     lines: [Line; 2],
-    strays: u8,
+    outliers: u8,
 }
 
 impl Margin {
@@ -86,19 +90,22 @@ impl Margin {
         self.latest = Some(value).filter(|value| value.abs() < 1e100);
         let Some(value) = self.latest else { return };
         let slow = &self.lines[1];
-        let is_stray =
-            |doubt: f64| slow.weight > 10.0 && (value - slow.at(0.0)).abs() > 10.0 * doubt;
-        self.strays = if slow.doubt(0.0).is_some_and(is_stray) { self.strays + 1 } else { 0 };
-        if self.strays == JUMP_READINGS {
+        let is_outlier = |standard_error: f64| {
+            slow.weight > 10.0 && (value - slow.at(0.0)).abs() > 10.0 * standard_error
+        };
+        self.outliers =
+            if slow.standard_error(0.0).is_some_and(is_outlier) { self.outliers + 1 } else { 0 };
+        if self.outliers == JUMP_READINGS {
             *self = Self { latest: self.latest, ..Self::default() };
         }
-        if self.strays == 0 {
+        if self.outliers == 0 {
             self.lines.iter_mut().for_each(|line| line.add(value));
         }
     }
 
-    /// By one line, how sure it is that the comparison holds at some time within the horizon.
-    fn prospect(&self, line: usize) -> f64 {
+    /// The z-score, by one of the two lines, that the comparison holds at some time within the
+    /// horizon.
+    fn firing_score(&self, line: usize) -> f64 {
         let line = &self.lines[line];
         match line.score(0.0).zip(line.score(1.0)) {
             Some((now, then)) => now.max(then),
@@ -114,12 +121,12 @@ impl Margin {
             return Some((0.0, 0.0));
         }
         let time = -line.at(0.0) / line.slope();
-        let doubt = line.doubt(time)? / line.slope();
-        (line.slope() > 0.0).then_some((time, doubt))
+        let standard_error = line.standard_error(time)? / line.slope();
+        (line.slope() > 0.0).then_some((time, standard_error))
     }
 }
 
-/// The margins of one key and group.
+/// The trends of one series, one for each comparison.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Trends {
     margins: Vec<Margin>,
@@ -128,6 +135,7 @@ pub(crate) struct Trends {
     gap: f64,
 }
 
+/// The comparisons in a `way`, which is a bit set of comparisons that together make the rule fire.
 fn members(way: u32) -> impl Iterator<Item = usize> {
     (0..u32::BITS as usize).filter(move |comparison| way >> comparison & 1 == 1)
 }
@@ -150,34 +158,35 @@ impl Trends {
         members(way).filter_map(|comparison| self.margins.get(comparison))
     }
 
-    /// The prospect of the likeliest way, which is that of its least likely comparison.
-    pub(crate) fn prospect(&self, horizon: &Horizon, line: usize) -> f64 {
+    /// The z-score of the likeliest way to fire, which is that of its least likely comparison.
+    pub(crate) fn firing_score(&self, horizon: &Horizon, line: usize) -> f64 {
         let weakest =
-            |way: &u32| self.of_way(*way).map(|m| m.prospect(line)).fold(MAX_SCORE, f64::min);
+            |way: &u32| self.of_way(*way).map(|m| m.firing_score(line)).fold(MAX_SCORE, f64::min);
         horizon.ways.iter().map(weakest).fold(-MAX_SCORE, f64::max)
     }
 
-    /// For each comparison: its margin, how fast that moves, and how much it scatters.
+    /// For each comparison: its margin, its slope and its standard error.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = Input> {
         let numbers =
             self.margins.iter().flat_map(|Margin { latest, lines: [quick, slow], .. }| {
-                [*latest, Some(quick.slope()), slow.doubt(0.0)]
+                [*latest, Some(quick.slope()), slow.standard_error(0.0)]
             });
         numbers.map(|number| Input::Number(number.unwrap_or(f64::NAN)))
     }
 
-    /// The 10%, 50% and 90% points of the wait, in horizons, if the lines clearly lead to a firing.
+    /// The 10%, 50% and 90% quantiles of the wait, in horizons. `None` unless the lines clearly
+    /// lead to a firing.
     pub(crate) fn wait(&self, horizon: &Horizon) -> Option<[f64; 3]> {
         let slowest = |way: &u32| {
             self.of_way(*way).try_fold((0.0, 0.0), |slowest: (f64, f64), margin| {
                 margin.crossing().map(|own| if own.0 > slowest.0 { own } else { slowest })
             })
         };
-        let (time, doubt) =
+        let (time, standard_error) =
             horizon.ways.iter().filter_map(slowest).min_by(|a, b| a.0.total_cmp(&b.0))?;
         // The rule fires on the first reading after the crossing.
-        let spread = 1.28 * doubt;
-        (time > 0.0 && time < 1.0 + spread && doubt < 0.25).then_some([
+        let spread = 1.28 * standard_error;
+        (time > 0.0 && time < 1.0 + spread && standard_error < 0.25).then_some([
             time - spread,
             time + self.gap / 2.0,
             time + spread + self.gap,

@@ -1,4 +1,4 @@
-//! How long attempts in one state have waited before they fired.
+//! The empirical distribution of how long attempts in one state have waited before they fired.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 const REMEMBERED: usize = 200;
 
-/// With fewer than this, the shortest and the longest wait hold the next less than 80% of the time.
+/// With fewer waits than this, even their whole range covers the next one less than 80% of the
+/// time.
 const ENOUGH: usize = 9;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -27,7 +28,7 @@ impl Waits {
         self.sorted.insert(self.sorted.partition_point(|shorter| *shorter < wait), wait);
     }
 
-    /// The 10%, 50% and 90% points, once there are enough waits.
+    /// The 10%, 50% and 90% quantiles, once there are enough waits.
     pub(crate) fn deciles(&self) -> Option<[Period; 3]> {
         let count = self.sorted.len();
         // n waits cut the line into n + 1 gaps, and the next is as likely to fall in any of them.
@@ -35,15 +36,15 @@ impl Waits {
         Some([rank - 1, count / 2, count - rank].map(|at| self.sorted[at]))
     }
 
-    /// The point below which a share of the waits up to `longest` lie, if there are enough of those.
+    /// The `share` quantile of the waits up to `longest`, if there are enough of those.
     pub(crate) fn quantile(&self, share: f64, longest: Period) -> Option<Period> {
         let count = self.sorted.partition_point(|wait| *wait <= longest);
         let rank = (share * (count + 1) as f64).round() as usize;
         (count >= ENOUGH).then(|| self.sorted[rank.clamp(1, count) - 1])
     }
 
-    /// Whether what was read from a file is safe to use.
-    pub(crate) fn is_sound(&self) -> bool {
+    /// Whether waits that were read from a file are safe to use.
+    pub(crate) fn is_valid(&self) -> bool {
         let mut latest = Vec::from(self.latest.clone());
         latest.sort_unstable();
         latest.len() <= REMEMBERED && latest == self.sorted

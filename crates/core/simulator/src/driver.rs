@@ -1,16 +1,18 @@
-//! The round of a working day: get in, drive, pull over, rest.
+//! A driver's state machine: get in, drive, pull over, rest.
 
 use std::ops::RangeInclusive;
 
-use crate::dice::Dice;
+use crate::random::Random;
 
 const REST_SECONDS: RangeInclusive<u32> = 30..=150;
-/// Over two minutes, so that the next start is not taken for the rest of the abandoned one.
+/// How long a driver who abandons a start stays away. It is over two minutes, so that rules do not
+/// join the next start to the abandoned one.
 const AWAY_SECONDS: RangeInclusive<u32> = 130..=200;
 const DOOR_TO_BELT_SECONDS: RangeInclusive<u32> = 4..=12;
 const BELT_TO_ENGINE_SECONDS: RangeInclusive<u32> = 2..=8;
 const LEG_SECONDS: RangeInclusive<u32> = 180..=480;
 
+/// The probabilities that the driver abandons a start after each step.
 const LEAVES_AFTER_DOOR: f64 = 0.25;
 const LEAVES_AFTER_BELT: f64 = 0.1;
 
@@ -44,13 +46,13 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    /// A driver some way into a rest or a leg.
-    pub(crate) fn new(motion: Motion, dice: &mut Dice) -> Self {
+    /// A driver who is part of the way through a rest or a drive.
+    pub(crate) fn new(motion: Motion, random: &mut Random) -> Self {
         let (activity, longest_seconds) = match motion {
             Motion::Parked => (Activity::Resting, *REST_SECONDS.start()),
             Motion::Moving => (Activity::Driving, *LEG_SECONDS.end()),
         };
-        Self { activity, seconds_left: dice.whole(1..=longest_seconds) }
+        Self { activity, seconds_left: random.integer(1..=longest_seconds) }
     }
 
     pub(crate) fn activity(&self) -> Activity {
@@ -61,12 +63,12 @@ impl Driver {
         matches!(self.activity, Activity::Driving | Activity::PullingOver)
     }
 
-    /// Lives one second. Given a `wanted` motion, the driver makes for it and then keeps to it.
+    /// Advances one second. Given a `wanted` motion, the driver changes to it and then keeps to it.
     pub(crate) fn step(
         &mut self,
         wanted: Option<Motion>,
         speed_kmh: f64,
-        dice: &mut Dice,
+        random: &mut Random,
     ) -> Option<CabEvent> {
         self.seconds_left = self.seconds_left.saturating_sub(1);
         let moves_on = match (self.activity, wanted) {
@@ -80,10 +82,10 @@ impl Driver {
         }
 
         let mut then = |activity, seconds, chance_of_leaving| {
-            let leaves = wanted != Some(Motion::Moving) && dice.chance(chance_of_leaving);
+            let leaves = wanted != Some(Motion::Moving) && random.chance(chance_of_leaving);
             let (activity, seconds) =
                 if leaves { (Activity::Resting, AWAY_SECONDS) } else { (activity, seconds) };
-            Self { activity, seconds_left: dice.whole(seconds) }
+            Self { activity, seconds_left: random.integer(seconds) }
         };
         let (event, next) = match self.activity {
             Activity::Resting => (

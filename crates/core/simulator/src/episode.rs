@@ -1,8 +1,8 @@
-//! An incident under way, and what it does to the fuel and the readings.
+//! An incident in progress, and its effect on the fuel and the readings.
 
-use crate::Incident;
-use crate::dice::Dice;
 use crate::driver::Motion;
+use crate::label::Incident;
+use crate::random::Random;
 use crate::sensor::{self, Part, Reading, SENSORS, TANK_LITRES};
 
 const PUMP_LITRES_PER_SECOND: f64 = 2.0;
@@ -23,7 +23,7 @@ pub(crate) struct Episode {
     elapsed_seconds: u32,
 }
 
-/// `sensor` is an index into [`SENSORS`].
+/// What an incident does to the truck. `sensor` is an index into [`SENSORS`].
 #[derive(Clone, Copy, Debug)]
 enum Effect {
     Flow { litres_per_second: f64 },
@@ -36,8 +36,8 @@ enum Effect {
 }
 
 impl Incident {
-    /// What the truck must be doing from start to end, if it matters.
-    pub(crate) fn needs(self) -> Option<Motion> {
+    /// The motion that the truck must keep throughout the incident. `None` if any will do.
+    pub(crate) fn required_motion(self) -> Option<Motion> {
         match self {
             Self::FuelTheft | Self::Siphoning | Self::Refuelling => Some(Motion::Parked),
             Self::RoughRoad | Self::Slosh => Some(Motion::Moving),
@@ -51,37 +51,39 @@ impl Incident {
 }
 
 impl Episode {
-    pub(crate) fn begin(incident: Incident, fuel_litres: f64, dice: &mut Dice) -> Self {
+    pub(crate) fn begin(incident: Incident, fuel_litres: f64, random: &mut Random) -> Self {
         let (effect, seconds) = match incident {
             Incident::FuelTheft => {
-                (Effect::Flow { litres_per_second: -dice.real(4.0..8.0) }, 12..=18)
+                (Effect::Flow { litres_per_second: -random.real(4.0..8.0) }, 12..=18)
             }
             Incident::Siphoning => {
-                (Effect::Flow { litres_per_second: -dice.real(0.8..1.5) / 60.0 }, 600..=900)
+                (Effect::Flow { litres_per_second: -random.real(0.8..1.5) / 60.0 }, 600..=900)
             }
             Incident::Refuelling => {
-                let litres = dice.real(150.0..300.0).min(TANK_LITRES - fuel_litres);
+                let litres = random.real(150.0..300.0).min(TANK_LITRES - fuel_litres);
                 let seconds = (litres / PUMP_LITRES_PER_SECOND) as u32;
                 (Effect::Flow { litres_per_second: PUMP_LITRES_PER_SECOND }, seconds..=seconds)
             }
             Incident::RoughRoad => (Effect::Shake, 15..=30),
-            Incident::Slosh => (Effect::Slosh { amplitude_litres: dice.real(7.0..12.0) }, 20..=40),
+            Incident::Slosh => {
+                (Effect::Slosh { amplitude_litres: random.real(7.0..12.0) }, 20..=40)
+            }
             Incident::SensorDropout => {
-                // The fuel gauge is the one whose failure passes for a theft.
-                let sensor = if dice.chance(0.5) { sensor::FUEL } else { any_sensor(dice) };
+                // The fuel gauge fails most often, since its failure looks like a theft.
+                let sensor = if random.chance(0.5) { sensor::FUEL } else { any_sensor(random) };
                 (Effect::Dropout { sensor }, 12..=30)
             }
             Incident::WornBrake => {
-                let sensor = dice.index(sensor::BRAKES);
+                let sensor = random.index(sensor::BRAKES);
                 (Effect::Level { sensor, worst: WORN_LINING_PERCENT }, 90..=150)
             }
             Incident::WasherLeak => {
                 (Effect::Level { sensor: sensor::WASHER, worst: LEAKED_WASHER_PERCENT }, 90..=150)
             }
-            Incident::WeakBattery => (Effect::Battery { sensor: any_sensor(dice) }, 90..=150),
-            Incident::Overheating => (Effect::Heat { sensor: any_sensor(dice) }, 90..=150),
+            Incident::WeakBattery => (Effect::Battery { sensor: any_sensor(random) }, 90..=150),
+            Incident::Overheating => (Effect::Heat { sensor: any_sensor(random) }, 90..=150),
         };
-        Self { incident, effect, seconds: dice.whole(seconds), elapsed_seconds: 0 }
+        Self { incident, effect, seconds: random.integer(seconds), elapsed_seconds: 0 }
     }
 
     pub(crate) fn incident(&self) -> Incident {
@@ -92,22 +94,22 @@ impl Episode {
         self.seconds
     }
 
-    /// The episode one second later, unless it is over by then.
-    pub(crate) fn aged(self) -> Option<Self> {
+    /// The episode one second later. `None` if it is over by then.
+    pub(crate) fn next_second(self) -> Option<Self> {
         let elapsed_seconds = self.elapsed_seconds + 1;
         (elapsed_seconds < self.seconds).then_some(Self { elapsed_seconds, ..self })
     }
 
-    /// What flows into the tank in one second.
+    /// The litres that flow into the tank in one second. Negative for a theft.
     pub(crate) fn inflow_litres(&self) -> f64 {
         if let Effect::Flow { litres_per_second } = self.effect { litres_per_second } else { 0.0 }
     }
 
     /// Turns a healthy reading into what the sensor at this index reports now.
-    pub(crate) fn disturb(&self, index: usize, reading: &mut Reading, dice: &mut Dice) {
+    pub(crate) fn apply_to(&self, index: usize, reading: &mut Reading, random: &mut Random) {
         match self.effect {
             Effect::Shake if SENSORS[index].part == Part::Suspension => {
-                reading.value += dice.noise(ROUGH_ROAD_DEVIATION_MM);
+                reading.value += random.noise(ROUGH_ROAD_DEVIATION_MM);
             }
             Effect::Slosh { amplitude_litres } if index == sensor::FUEL => {
                 let wave = SLOSH_WAVE[self.elapsed_seconds as usize % SLOSH_WAVE.len()];
@@ -134,6 +136,6 @@ impl Episode {
     }
 }
 
-fn any_sensor(dice: &mut Dice) -> usize {
-    dice.index(SENSORS.len())
+fn any_sensor(random: &mut Random) -> usize {
+    random.index(SENSORS.len())
 }

@@ -1,4 +1,4 @@
-//! The shapes of the fleet's events.
+//! The schemas of the fleet's events, and the writing of those events.
 
 use portent_event::{Batch, EventType, Field, Schema, Schemas, Text, Timestamp, Type, Value};
 
@@ -16,8 +16,8 @@ pub(crate) struct EventTypes {
     engine_off: EventType,
 }
 
-/// Writes what one truck reports at one instant.
-pub(crate) struct Report<'a> {
+/// Appends one truck's events of one instant to a batch.
+pub(crate) struct EventWriter<'a> {
     pub(crate) types: &'a EventTypes,
     pub(crate) batch: &'a mut Batch,
     pub(crate) vehicle: &'a Text,
@@ -47,7 +47,7 @@ impl EventTypes {
     }
 }
 
-impl Report<'_> {
+impl EventWriter<'_> {
     pub(crate) fn reading(&mut self, mac: &str, reading: Reading) {
         let value = rounded(reading.value, 1);
         let battery = rounded(reading.battery_volts, 2);

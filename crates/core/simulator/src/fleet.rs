@@ -1,29 +1,11 @@
+//! A fleet of trucks, stepped one second at a time.
+
 use portent_event::{Batch, Period, Schemas, Text, Timestamp};
 
 use crate::events::EventTypes;
+use crate::label::{Incident, Label};
+use crate::options::FleetOptions;
 use crate::truck::Truck;
-use crate::{Incident, Label, Scenario};
-
-/// Everything that decides a fleet's events.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct FleetOptions {
-    /// What befalls the trucks.
-    pub scenario: Scenario,
-    /// How many trucks there are. By default, ten.
-    pub trucks: u32,
-    /// Picks one of the scenario's possible histories. By default, 1.
-    pub seed: u64,
-    /// When the first step begins. By default, 2025-03-03 at 07:00 UTC.
-    pub start: Timestamp,
-}
-
-impl Default for FleetOptions {
-    fn default() -> Self {
-        let start = Timestamp::from_millis(1_740_985_200_000);
-        Self { scenario: Scenario::default(), trucks: 10, seed: 1, start }
-    }
-}
 
 /// Trucks that drive around Göteborg for as long as they are stepped.
 ///
@@ -60,16 +42,16 @@ impl Fleet {
         self.now
     }
 
-    /// Has an incident befall the named truck, or else one that suits it, as soon as that has
-    /// stopped or started for it. Returns the truck, unless it is unknown, in the middle of another
-    /// incident, or has a tank that is too empty or too full.
+    /// Makes an incident happen to the named truck, or else to the best suited, as soon as the
+    /// truck has stopped or started as the incident needs.
+    ///
+    /// Returns the truck. `None` if it is unknown, is in another incident, or has a tank that is
+    /// too empty or too full.
     pub fn provoke(&mut self, incident: Incident, vehicle: Option<&str>) -> Option<Text> {
-        let is_meant = |truck: &&mut Truck| vehicle.is_none_or(|it| it == truck.vehicle().as_str());
-        let mut trucks = Vec::from_iter(self.trucks.iter_mut().filter(is_meant));
-        trucks.sort_by_key(|truck| truck.reluctance(incident));
-        trucks
-            .into_iter()
-            .find_map(|truck| truck.provoke(incident).then(|| truck.vehicle().clone()))
+        let is_named = |truck: &&mut Truck| vehicle.is_none_or(|it| it == truck.vehicle().as_str());
+        let mut trucks = Vec::from_iter(self.trucks.iter_mut().filter(is_named));
+        trucks.sort_by_key(|truck| truck.unsuitability(incident));
+        trucks.into_iter().find_map(|truck| truck.inject(incident).then(|| truck.vehicle().clone()))
     }
 
     /// Appends the events of the next second to `batch`, in time order.

@@ -1,3 +1,5 @@
+//! The kinds of incident, and the labels that record them.
+
 use portent_event::{Text, Timestamp};
 
 /// Something that happens to a truck and shows in its readings.

@@ -4,20 +4,22 @@
 //! the arithmetic keeps to operations that IEEE 754 defines exactly, so there is no trigonometry.
 //! Each truck draws from its own generator, so its events do not depend on the size of the fleet.
 
-mod agenda;
-mod dice;
 mod driver;
 mod episode;
 mod events;
 mod fleet;
 mod label;
+mod options;
+mod random;
 mod route;
 mod scenario;
+mod schedule;
 mod sensor;
 #[cfg(test)]
 mod tests;
 mod truck;
 
-pub use fleet::{Fleet, FleetOptions};
+pub use fleet::Fleet;
 pub use label::{Incident, Label};
+pub use options::FleetOptions;
 pub use scenario::Scenario;

@@ -1,9 +1,9 @@
 //! A sketch of the main roads around Göteborg, and a random walk along them.
 
-use crate::dice::Dice;
+use crate::random::Random;
 
 const KM_PER_DEGREE_NORTH: f64 = 111.4;
-/// True at Göteborg's latitude, and near enough across the map.
+/// Exact at Göteborg's latitude, and close enough across the map.
 const KM_PER_DEGREE_EAST: f64 = 59.6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,7 +65,7 @@ const ROADS: &[Road] = &[
     road(LUNDBY, TINGSTAD, 70.0),
 ];
 
-/// A straight stretch, which can be driven either way.
+/// A straight piece of road, which can be driven either way.
 #[derive(Clone, Copy, Debug)]
 struct Road {
     from: Point,
@@ -81,11 +81,11 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    /// Anywhere on the map, facing either way.
-    pub(crate) fn new(dice: &mut Dice) -> Self {
-        let road = ROADS[dice.index(ROADS.len())];
-        let road = if dice.chance(0.5) { road } else { road.reversed() };
-        Self { road, driven_km: dice.real(0.0..road.length_km()) }
+    /// A random place on the map, facing either way.
+    pub(crate) fn new(random: &mut Random) -> Self {
+        let road = ROADS[random.index(ROADS.len())];
+        let road = if random.chance(0.5) { road } else { road.reversed() };
+        Self { road, driven_km: random.real(0.0..road.length_km()) }
     }
 
     pub(crate) fn limit_kmh(&self) -> f64 {
@@ -101,11 +101,11 @@ impl Route {
         )
     }
 
-    pub(crate) fn advance(&mut self, distance_km: f64, dice: &mut Dice) {
+    pub(crate) fn advance(&mut self, distance_km: f64, random: &mut Random) {
         self.driven_km += distance_km;
         while self.driven_km >= self.road.length_km() {
             self.driven_km -= self.road.length_km();
-            self.road = self.road.any_onward(dice);
+            self.road = self.road.random_next(random);
         }
     }
 }
@@ -121,13 +121,13 @@ impl Road {
         Self { from: self.to, to: self.from, ..self }
     }
 
-    /// A road that leads on from this one's end. Only a dead end turns the truck back.
-    fn any_onward(self, dice: &mut Dice) -> Self {
+    /// A random road that leads on from this one's end. Only a dead end turns the truck back.
+    fn random_next(self, random: &mut Random) -> Self {
         let mut onward = ROADS
             .iter()
             .flat_map(|&road| [road, road.reversed()])
             .filter(|road| road.from == self.to && road.to != self.from);
-        let choice = dice.index(onward.clone().count());
+        let choice = random.index(onward.clone().count());
         onward.nth(choice).unwrap_or(self.reversed())
     }
 }

@@ -1,4 +1,6 @@
-/// What befalls the fleet. In every scenario, a truck that runs low is also refuelled.
+//! The scenarios that a fleet can follow.
+
+/// Which incidents happen to the fleet. In every scenario, a truck that runs low is also refuelled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scenario {

@@ -2,11 +2,11 @@
 
 use std::array;
 
-use crate::dice::Dice;
+use crate::random::Random;
 
 pub(crate) const TANK_LITRES: f64 = 600.0;
 
-/// In the order of their addresses.
+/// A truck's sensors, in the order of their addresses.
 pub(crate) const SENSORS: [Sensor; 10] = [
     Sensor { mac: "AAA0", part: Part::BrakeLining },
     Sensor { mac: "AAA1", part: Part::BrakeLining },
@@ -19,8 +19,9 @@ pub(crate) const SENSORS: [Sensor; 10] = [
     Sensor { mac: "AAA8", part: Part::FuelTank },
     Sensor { mac: "AAA9", part: Part::WasherFluid },
 ];
-/// How many brake linings lead [`SENSORS`].
+/// The first this many of [`SENSORS`] are brake linings.
 pub(crate) const BRAKES: usize = 4;
+/// The indexes of the fuel gauge and the washer fluid in [`SENSORS`].
 pub(crate) const FUEL: usize = 8;
 pub(crate) const WASHER: usize = 9;
 
@@ -60,21 +61,21 @@ pub(crate) struct Levels {
     values: [f64; SENSORS.len()],
     battery_volts: [f64; SENSORS.len()],
     ambient_celsius: f64,
-    /// From 0, cold, to 1, at working temperature.
+    /// How warm the truck is: from 0 for cold to 1 for working temperature.
     warmth: f64,
 }
 
 impl Levels {
-    pub(crate) fn new(fuel_litres: f64, dice: &mut Dice) -> Self {
+    pub(crate) fn new(fuel_litres: f64, random: &mut Random) -> Self {
         Self {
             values: SENSORS.map(|sensor| match sensor.part {
-                Part::BrakeLining | Part::WasherFluid => dice.real(45.0..95.0),
-                Part::Suspension => dice.real(140.0..160.0),
+                Part::BrakeLining | Part::WasherFluid => random.real(45.0..95.0),
+                Part::Suspension => random.real(140.0..160.0),
                 Part::FuelTank => fuel_litres,
             }),
-            battery_volts: array::from_fn(|_| dice.real(2.9..3.2)),
-            ambient_celsius: dice.real(6.0..10.0),
-            warmth: dice.real(0.0..1.0),
+            battery_volts: array::from_fn(|_| random.real(2.9..3.2)),
+            ambient_celsius: random.real(6.0..10.0),
+            warmth: random.real(0.0..1.0),
         }
     }
 
@@ -86,7 +87,7 @@ impl Levels {
         self.values[FUEL] += litres;
     }
 
-    /// Spends one second with the engine running.
+    /// Advances one second with the engine running.
     pub(crate) fn drive(&mut self, distance_km: f64) {
         self.warmth += (1.0 - self.warmth) * WARMING_RATE;
         for (value, sensor) in self.values.iter_mut().zip(SENSORS) {
@@ -94,7 +95,7 @@ impl Levels {
         }
     }
 
-    /// Spends one second with the engine off.
+    /// Advances one second with the engine off.
     pub(crate) fn stand(&mut self) {
         self.warmth -= self.warmth * WARMING_RATE;
         for (value, sensor) in self.values.iter_mut().zip(SENSORS) {
@@ -105,13 +106,13 @@ impl Levels {
         }
     }
 
-    pub(crate) fn read(&self, index: usize, is_moving: bool, dice: &mut Dice) -> Reading {
+    pub(crate) fn read(&self, index: usize, is_moving: bool, random: &mut Random) -> Reading {
         let part = SENSORS[index].part;
         let celsius = self.ambient_celsius + self.warmth * part.working_rise_celsius();
         Reading {
-            value: self.values[index] + dice.noise(part.deviation(is_moving)),
-            battery_volts: self.battery_volts[index] + dice.noise(0.005),
-            thermistor_celsius: celsius + dice.noise(0.1),
+            value: self.values[index] + random.noise(part.deviation(is_moving)),
+            battery_volts: self.battery_volts[index] + random.noise(0.005),
+            thermistor_celsius: celsius + random.noise(0.1),
         }
     }
 }

@@ -1,8 +1,13 @@
+//! Tests that the events show each incident, and are reproducible.
+
 use std::collections::{BTreeMap, HashSet};
 
 use portent_event::{Batch, Timestamp, Value};
 
-use crate::{Fleet, FleetOptions, Incident, Label, Scenario};
+use crate::fleet::Fleet;
+use crate::label::{Incident, Label};
+use crate::options::FleetOptions;
+use crate::scenario::Scenario;
 
 const HALF_HOUR: u32 = 1800;
 const SUSPENSION: [&str; 4] = ["AAA4", "AAA5", "AAA6", "AAA7"];
@@ -64,7 +69,7 @@ impl History {
         self.labels.iter().filter(|label| label.kind == kind).collect()
     }
 
-    /// The readings of one truck's sensors whose change since the last one passes `test`.
+    /// The readings of these sensors whose change since their previous reading passes `test`.
     fn changes(&self, macs: &[&str], test: impl Fn(f64) -> bool) -> Vec<&Row> {
         let mut last = BTreeMap::new();
         let mut passes = |row: &Row| {
@@ -78,7 +83,8 @@ impl History {
         self.rows.iter().filter(|row| row.ty == "Sensor" && test(row)).collect()
     }
 
-    /// Every label of this kind holds some of the signal, and none of it lies outside them.
+    /// Asserts that every label of this kind contains some of the `signal` rows, and that no such
+    /// row lies outside the labels, or more than `lag_ms` after one.
     #[track_caller]
     fn assert_labelled(&self, kind: Incident, signal: &[&Row], lag_ms: i64) {
         let labels = self.labels(kind);

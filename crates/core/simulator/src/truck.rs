@@ -1,19 +1,20 @@
-//! One truck, second by second.
+//! Simulates one truck, second by second.
 
 use portent_event::{Batch, Period, Text, Timestamp};
 
-use crate::agenda::Agenda;
-use crate::dice::Dice;
 use crate::driver::{Activity, Driver, Motion};
 use crate::episode::Episode;
-use crate::events::{EventTypes, Report};
+use crate::events::{EventTypes, EventWriter};
+use crate::label::{Incident, Label};
+use crate::options::FleetOptions;
+use crate::random::Random;
 use crate::route::Route;
+use crate::schedule::IncidentSchedule;
 use crate::sensor::{Levels, SENSORS};
-use crate::{FleetOptions, Incident, Label};
 
 const ACCELERATION_KMH_PER_SECOND: f64 = 3.0;
 const BRAKING_KMH_PER_SECOND: f64 = 6.0;
-/// Slower than this, nothing shakes or sloshes.
+/// Below this speed, nothing shakes or sloshes.
 const UNDER_WAY_KMH: f64 = 20.0;
 
 #[derive(Clone, Debug)]
@@ -22,8 +23,8 @@ pub(crate) struct Truck {
     /// How long after each whole second the truck reports.
     phase: Period,
     uptime_seconds: u64,
-    dice: Dice,
-    agenda: Agenda,
+    random: Random,
+    schedule: IncidentSchedule,
     episode: Option<Episode>,
     driver: Driver,
     route: Route,
@@ -33,26 +34,27 @@ pub(crate) struct Truck {
 
 impl Truck {
     pub(crate) fn new(options: &FleetOptions, index: u32) -> Self {
-        let mut dice = Dice::new(options.seed, index);
-        let agenda = Agenda::new(options.scenario, index, &mut dice);
-        let usual_motion = if dice.chance(0.6) { Motion::Moving } else { Motion::Parked };
-        let motion = agenda.upcoming().and_then(Incident::needs).unwrap_or(usual_motion);
-        let fuel_litres = match agenda.upcoming() {
-            Some(Incident::Refuelling) => dice.real(30.0..55.0),
-            _ => dice.real(350.0..500.0),
+        let mut random = Random::new(options.seed, index);
+        let schedule = IncidentSchedule::new(options.scenario, index, &mut random);
+        let usual_motion = if random.chance(0.6) { Motion::Moving } else { Motion::Parked };
+        let motion =
+            schedule.upcoming().and_then(Incident::required_motion).unwrap_or(usual_motion);
+        let fuel_litres = match schedule.upcoming() {
+            Some(Incident::Refuelling) => random.real(30.0..55.0),
+            _ => random.real(350.0..500.0),
         };
-        let route = Route::new(&mut dice);
+        let route = Route::new(&mut random);
         Self {
             vehicle: format!("TRK-{:05}", index + 1).as_str().into(),
-            phase: Period::from_millis(dice.whole(0..=999).into()),
+            phase: Period::from_millis(random.integer(0..=999).into()),
             uptime_seconds: 0,
-            agenda,
+            schedule,
             episode: None,
-            driver: Driver::new(motion, &mut dice),
+            driver: Driver::new(motion, &mut random),
             speed_kmh: if motion == Motion::Moving { route.limit_kmh() } else { 0.0 },
             route,
-            levels: Levels::new(fuel_litres, &mut dice),
-            dice,
+            levels: Levels::new(fuel_litres, &mut random),
+            random,
         }
     }
 
@@ -64,19 +66,21 @@ impl Truck {
         &self.vehicle
     }
 
-    /// Orders trucks by how well they suit an incident: the calm first, and then those that need
-    /// not stop or start for it.
-    pub(crate) fn reluctance(&self, incident: Incident) -> impl Ord + use<> {
-        let must_change = incident.needs().is_some_and(|needed| Some(needed) != self.motion());
-        (self.agenda.upcoming().is_some(), must_change)
+    /// A sort key for choosing a truck for an incident. Trucks with no scheduled incidents come
+    /// first, and then those that need not stop or start for it.
+    pub(crate) fn unsuitability(&self, incident: Incident) -> impl Ord + use<> {
+        let must_change =
+            incident.required_motion().is_some_and(|needed| Some(needed) != self.motion());
+        (self.schedule.upcoming().is_some(), must_change)
     }
 
-    /// Has an incident come next. Says whether it will.
-    pub(crate) fn provoke(&mut self, incident: Incident) -> bool {
-        self.episode.is_none() && self.agenda.demand(incident, self.levels.fuel_litres())
+    /// Makes an incident the truck's next. Returns false if the truck is busy or unfit for it.
+    pub(crate) fn inject(&mut self, incident: Incident) -> bool {
+        self.episode.is_none() && self.schedule.force(incident, self.levels.fuel_litres())
     }
 
-    /// Lives the second that begins at `second`. Returns the label of an incident that starts in it.
+    /// Simulates the second that begins at `second`. Returns the label of an incident that starts
+    /// in it.
     pub(crate) fn step(
         &mut self,
         second: Timestamp,
@@ -86,10 +90,15 @@ impl Truck {
         let time = second + self.phase;
         let due = match self.episode {
             Some(_) => None,
-            None => self.agenda.wait(self.levels.fuel_litres()),
+            None => self.schedule.wait(self.levels.fuel_litres()),
         };
-        let wanted = self.episode.as_ref().map(Episode::incident).or(due).and_then(Incident::needs);
-        let cab_event = self.driver.step(wanted, self.speed_kmh, &mut self.dice);
+        let wanted = self
+            .episode
+            .as_ref()
+            .map(Episode::incident)
+            .or(due)
+            .and_then(Incident::required_motion);
+        let cab_event = self.driver.step(wanted, self.speed_kmh, &mut self.random);
         self.travel();
 
         let is_ready = wanted.is_none() || wanted == self.motion();
@@ -97,19 +106,19 @@ impl Truck {
         self.levels.add_fuel(self.episode.as_ref().map_or(0.0, Episode::inflow_litres));
 
         let vehicle = self.vehicle.clone();
-        let mut report = Report { types, batch, vehicle: &vehicle, time };
+        let mut writer = EventWriter { types, batch, vehicle: &vehicle, time };
         if let Some(event) = cab_event {
-            report.cab_event(event);
+            writer.cab_event(event);
         }
-        report.position(self.route.position(), self.speed_kmh);
-        self.read_sensors(&mut report);
+        writer.position(self.route.position(), self.speed_kmh);
+        self.read_sensors(&mut writer);
 
-        self.episode = self.episode.take().and_then(Episode::aged);
+        self.episode = self.episode.take().and_then(Episode::next_second);
         self.uptime_seconds += 1;
         label
     }
 
-    /// None while starting or stopping.
+    /// `None` while the truck is starting or stopping.
     fn motion(&self) -> Option<Motion> {
         match self.driver.activity() {
             Activity::Resting => Some(Motion::Parked),
@@ -123,36 +132,36 @@ impl Truck {
             return self.levels.stand();
         }
         let target_kmh = match self.driver.activity() {
-            Activity::Driving => self.route.limit_kmh() + self.dice.noise(1.0),
+            Activity::Driving => self.route.limit_kmh() + self.random.noise(1.0),
             _ => 0.0,
         };
         self.speed_kmh += (target_kmh - self.speed_kmh)
             .clamp(-BRAKING_KMH_PER_SECOND, ACCELERATION_KMH_PER_SECOND);
         let distance_km = self.speed_kmh / 3600.0;
-        self.route.advance(distance_km, &mut self.dice);
+        self.route.advance(distance_km, &mut self.random);
         self.levels.drive(distance_km);
     }
 
     fn begin(&mut self, incident: Incident, start: Timestamp) -> Label {
-        self.agenda.begun(&mut self.dice);
-        let episode = Episode::begin(incident, self.levels.fuel_litres(), &mut self.dice);
+        self.schedule.note_begun(&mut self.random);
+        let episode = Episode::begin(incident, self.levels.fuel_litres(), &mut self.random);
         let end = start + Period::from_millis(i64::from(episode.seconds() - 1) * 1000);
         self.episode = Some(episode);
         Label { start, end, vehicle: self.vehicle.clone(), kind: incident }
     }
 
-    fn read_sensors(&mut self, report: &mut Report<'_>) {
+    fn read_sensors(&mut self, writer: &mut EventWriter<'_>) {
         for (index, sensor) in SENSORS.iter().enumerate() {
             // Slow sensors take turns, which keeps the fleet's rate even.
             let turn = self.uptime_seconds + index as u64;
             if !turn.is_multiple_of(sensor.part.seconds_between_readings()) {
                 continue;
             }
-            let mut reading = self.levels.read(index, self.speed_kmh > 0.0, &mut self.dice);
+            let mut reading = self.levels.read(index, self.speed_kmh > 0.0, &mut self.random);
             if let Some(episode) = &self.episode {
-                episode.disturb(index, &mut reading, &mut self.dice);
+                episode.apply_to(index, &mut reading, &mut self.random);
             }
-            report.reading(sensor.mac, reading);
+            writer.reading(sensor.mac, reading);
         }
     }
 }

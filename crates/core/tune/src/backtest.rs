@@ -1,16 +1,15 @@
-//! A rule's alarms set against the labels.
+//! Backtests: scores a rule's matches against the labels.
 
 use std::sync::atomic::Ordering;
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{date, listed};
-use crate::target::Target;
-use crate::timeline::{Alarm, Moments, Sample, Timeline, Truth};
-use crate::{Error, History, RuleSet, Scoring};
-
-pub(crate) const DAY_MS: i64 = 86_400_000;
+use crate::error::{Error, date, quote_names};
+use crate::labels::History;
+use crate::rules::RuleSet;
+use crate::target::{Scoring, Target};
+use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Sample, TimeIndex, Timeline};
 
 /// How well rules did on one history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,27 +19,28 @@ pub struct Backtest {
     pub rules: Vec<String>,
     /// How many events they read.
     pub samples: usize,
-    /// Each sample counts: it should raise an alarm if it is inside a label.
+    /// The score by samples, each of which should raise an alarm if it is inside a label.
     pub sample: Score,
-    /// Each label counts once, and so does each run of alarms that touches no label.
+    /// The score by episodes: each label counts once, and so does each run of alarms that touches
+    /// none.
     pub episode: Score,
-    /// False runs for each day from the first sample to the last, unless they have one time.
+    /// False runs per day, from the first sample to the last. `None` if those have the same time.
     pub false_alarms_per_day: Option<f64>,
-    /// The same, with each entity's days counted apart.
+    /// False runs per day and entity, with each entity's days counted separately.
     pub false_alarms_per_entity_day: Option<f64>,
-    /// From a label's start to its first alarm, if any label was found.
+    /// The delay from a label's start to its first alarm. `None` if no label was found.
     pub delay: Option<Delay>,
     /// The labels with an alarm, in time order.
     pub found: Vec<Episode>,
-    /// The labels without one.
+    /// The labels without an alarm.
     pub misses: Vec<Episode>,
     /// The runs of alarms that touch no label.
     pub false_alarms: Vec<Episode>,
-    /// What the user should hear.
+    /// Warnings for the user.
     pub warnings: Vec<String>,
 }
 
-/// Counts and their ratios. A ratio with nothing to divide by is 0.
+/// A confusion matrix, and its ratios. A ratio with a denominator of zero is 0.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Score {
@@ -48,13 +48,13 @@ pub struct Score {
     pub precision: f64,
     /// The share of what was labelled that had an alarm.
     pub recall: f64,
-    /// Their harmonic mean.
+    /// The harmonic mean of precision and recall.
     pub f1: f64,
-    /// Labelled, with an alarm.
+    /// True positives: labelled, with an alarm.
     pub hits: usize,
-    /// Not labelled, with an alarm.
+    /// False positives: not labelled, with an alarm.
     pub false_alarms: usize,
-    /// Labelled, without an alarm.
+    /// False negatives: labelled, without an alarm.
     pub misses: usize,
 }
 
@@ -62,9 +62,9 @@ pub struct Score {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Delay {
-    /// The middle one, or the later of the middle two.
+    /// The median delay, or the longer of the middle two.
     pub median_ms: i64,
-    /// The longest.
+    /// The longest delay.
     pub max_ms: i64,
 }
 
@@ -76,7 +76,7 @@ pub struct Episode {
     pub start: Timestamp,
     /// Its last instant.
     pub end: Timestamp,
-    /// Whose it is.
+    /// The entity that it concerns, if it names one.
     pub entity: Option<String>,
     /// The time of its first alarm.
     pub first_alarm: Option<Timestamp>,
@@ -91,18 +91,19 @@ pub fn backtest(
     backtest_while(rules, history, scoring, &|| true)
 }
 
-/// As [`backtest`], but it asks before each event whether to go on, and fails if not.
+/// Like [`backtest`], but calls `should_continue` before each event, and fails if that returns
+/// false.
 pub fn backtest_while(
     rules: &RuleSet,
     history: History<'_>,
     scoring: &Scoring,
-    goes_on: &dyn Fn() -> bool,
+    should_continue: &dyn Fn() -> bool,
 ) -> Result<Backtest, Error> {
     let target = Target::choose(rules, history.labels, scoring)?;
     let timeline = Timeline::whole(rules, &target, history, scoring)?;
     let (isolated, mut alarms) = (target.isolate(rules.program().clone()), Vec::new());
-    timeline.run_while(goes_on, &isolated, |alarm, _| alarms.push(alarm));
-    if !goes_on() {
+    timeline.run_while(should_continue, &isolated, |alarm, _| alarms.push(alarm));
+    if !should_continue() {
         return Err(Error::Invalid("the backtest was stopped".to_owned()));
     }
     Ok(Backtest::new(&target, &timeline, &alarms))
@@ -133,16 +134,16 @@ impl Delay {
 
 impl Backtest {
     pub(crate) fn new(target: &Target, timeline: &Timeline<'_>, alarms: &[Alarm]) -> Self {
-        let truth = Truth::new(&timeline.labels);
+        let spans = LabelledSpans::new(&timeline.labels);
         let mut alarms = alarms.to_vec();
         alarms.sort_by_key(|alarm| (alarm.sample, alarm.time_ms));
 
         let moment =
             |&alarm: &Alarm| Sample { time_ms: alarm.time_ms, entity: timeline.entity_of(alarm) };
         let (found, misses): (Vec<_>, Vec<_>) =
-            labels(timeline, Moments::new(alarms.iter().map(moment)))
+            labels(timeline, TimeIndex::new(alarms.iter().map(moment)))
                 .partition(|label| label.first_alarm.is_some());
-        let false_alarms = false_runs(timeline, &truth, &alarms);
+        let false_alarms = false_runs(timeline, &spans, &alarms);
 
         let days =
             |(first_ms, last_ms): (i64, i64)| (last_ms as f64 - first_ms as f64) / DAY_MS as f64;
@@ -166,13 +167,13 @@ impl Backtest {
             ));
         }
         if target.names.len() > 1 {
-            let names = listed(&target.names);
+            let names = quote_names(&target.names);
             warnings.push(format!("a match of any of {names} is an alarm; choose with --rule"));
         }
         Self {
             rules: target.names.clone(),
             samples: timeline.samples.len(),
-            sample: sample_score(timeline, &truth, &alarms),
+            sample: sample_score(timeline, &spans, &alarms),
             episode: Score::new(found.len(), false_alarms.len(), timeline.labels.len()),
             false_alarms_per_day: rate(days(covered)),
             false_alarms_per_entity_day: rate(entities.map(entity_days).sum()),
@@ -185,30 +186,31 @@ impl Backtest {
     }
 }
 
-fn sample_score(timeline: &Timeline<'_>, truth: &Truth, alarms: &[Alarm]) -> Score {
-    let is_labelled = |sample: &&Sample| truth.stretch(sample.entity, sample.time_ms).is_some();
+fn sample_score(timeline: &Timeline<'_>, spans: &LabelledSpans, alarms: &[Alarm]) -> Score {
+    let is_labelled = |sample: &&Sample| spans.span_at(sample.entity, sample.time_ms).is_some();
     let by_sample = alarms.chunk_by(|a, b| a.sample == b.sample);
     let alarmed = by_sample.map(|same| &timeline.samples[same[0].sample as usize]);
     let hits = alarmed.clone().filter(is_labelled).count();
     Score::new(hits, alarmed.count() - hits, timeline.samples.iter().filter(is_labelled).count())
 }
 
-/// Each label, with the first of the alarms' moments within it.
-pub(crate) fn labels(timeline: &Timeline<'_>, moments: Moments) -> impl Iterator<Item = Episode> {
-    timeline.labels.iter().map(move |placed| Episode {
-        start: placed.label.start,
-        end: placed.label.end,
-        entity: placed.entity.and_then(|entity| timeline.entities.name(entity)),
-        first_alarm: moments.first_in(placed).map(Timestamp::from_millis),
+/// Each label as an episode, with the first of the alarms' times that is within it.
+pub(crate) fn labels(timeline: &Timeline<'_>, times: TimeIndex) -> impl Iterator<Item = Episode> {
+    timeline.labels.iter().map(move |resolved| Episode {
+        start: resolved.label.start,
+        end: resolved.label.end,
+        entity: resolved.entity.and_then(|entity| timeline.entities.name(entity)),
+        first_alarm: times.first_in(resolved).map(Timestamp::from_millis),
     })
 }
 
-/// A run is the alarms on consecutive samples of one entity.
-fn false_runs(timeline: &Timeline<'_>, truth: &Truth, alarms: &[Alarm]) -> Vec<Episode> {
+/// The runs of alarms that touch no label. A run is the alarms on consecutive samples of one
+/// entity.
+fn false_runs(timeline: &Timeline<'_>, spans: &LabelledSpans, alarms: &[Alarm]) -> Vec<Episode> {
     let entity = |alarm: &Alarm| timeline.entity_of(*alarm);
     let runs = alarms.chunk_by(|a, b| b.sample - a.sample <= 1 && entity(a) == entity(b));
     let mut episodes: Vec<Episode> = runs
-        .filter(|run| run.iter().all(|alarm| truth.stretch(entity(alarm), alarm.time_ms).is_none()))
+        .filter(|run| run.iter().all(|alarm| spans.span_at(entity(alarm), alarm.time_ms).is_none()))
         .map(|run| {
             let start = Timestamp::from_millis(run[0].time_ms);
             Episode {

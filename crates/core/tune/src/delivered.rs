@@ -7,25 +7,26 @@ use portent_event::Timestamp;
 use portent_plan::Program;
 use serde::Serialize;
 
-use crate::backtest::{Delay, labels};
-use crate::error::listed;
-use crate::target::Target;
-use crate::timeline::{Moments, Sample, Timeline, Truth};
-use crate::{Episode, Error, History, RuleSet, Score, Scoring};
+use crate::backtest::{Delay, Episode, Score, labels};
+use crate::error::{Error, quote_names};
+use crate::labels::History;
+use crate::rules::RuleSet;
+use crate::target::{Scoring, Target};
+use crate::timeline::{LabelledSpans, Sample, TimeIndex, Timeline};
 
-/// How the alarms did that an operator would have been sent.
+/// The score of the alarms that an operator would have been sent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Delivered {
-    /// How many would have been raised.
+    /// How many alarms would have been raised.
     pub alarms: usize,
-    /// Those of them raised within a label that already had one.
+    /// How many of them were raised within a label that already had an alarm.
     pub repeats: usize,
     /// A label is found if an alarm is raised, escalated or repeated within it. An alarm is false if it
     /// never is within one.
     #[serde(flatten)]
     pub score: Score,
-    /// From a label's start to that moment, if any label was found.
+    /// The delay from a label's start until it was found. `None` if no label was.
     pub delay: Option<Delay>,
     /// The labels that were not found.
     pub missed: Vec<Episode>,
@@ -33,14 +34,14 @@ pub struct Delivered {
     pub false_raises: Vec<Episode>,
 }
 
-/// A raising, an escalation or a repeat.
-struct Notice {
+/// A notification that an alarm was raised, escalated or repeated.
+struct Notification {
     alarm: String,
     is_raising: bool,
     moment: Sample,
 }
 
-/// Runs the rules over the events, and scores what the life cycle of alarms makes of their matches.
+/// Runs the rules and the alarm life cycle over the events, and scores the resulting alarms.
 pub fn backtest_delivered(
     rules: &RuleSet,
     history: History<'_>,
@@ -48,24 +49,28 @@ pub fn backtest_delivered(
 ) -> Result<Delivered, Error> {
     let target = Target::choose(rules, history.labels, scoring)?;
     let timeline = Timeline::whole(rules, &target, history, scoring)?;
-    let notices = notices(&timeline, &target, &with_clearers(rules, &target)?);
+    let notifications = notifications(&timeline, &target, &with_clearers(rules, &target)?);
 
-    let truth = Truth::new(&timeline.labels);
-    let stretch = |notice: &Notice| truth.stretch(notice.moment.entity, notice.moment.time_ms);
-    let raisings = || notices.iter().filter(|notice| notice.is_raising);
+    let spans = LabelledSpans::new(&timeline.labels);
+    let span_at = |notification: &Notification| {
+        spans.span_at(notification.moment.entity, notification.moment.time_ms)
+    };
+    let raisings = || notifications.iter().filter(|notification| notification.is_raising);
     let right: HashSet<_> =
-        notices.iter().filter(|it| stretch(it).is_some()).map(|it| &it.alarm).collect();
-    let episode = |Notice { moment, .. }: &Notice| {
+        notifications.iter().filter(|it| span_at(it).is_some()).map(|it| &it.alarm).collect();
+    let episode = |Notification { moment, .. }: &Notification| {
         let (start, entity) =
             (Timestamp::from_millis(moment.time_ms), timeline.entities.name(moment.entity));
         Episode { start, end: start, entity, first_alarm: Some(start) }
     };
     let false_raises =
         Vec::from_iter(raisings().filter(|it| !right.contains(&it.alarm)).map(episode));
-    let labelled = Vec::from_iter(raisings().filter_map(stretch));
-    let (found, missed): (Vec<_>, Vec<_>) =
-        labels(&timeline, Moments::new(notices.iter().map(|notice| notice.moment)))
-            .partition(|label| label.first_alarm.is_some());
+    let labelled = Vec::from_iter(raisings().filter_map(span_at));
+    let (found, missed): (Vec<_>, Vec<_>) = labels(
+        &timeline,
+        TimeIndex::new(notifications.iter().map(|notification| notification.moment)),
+    )
+    .partition(|label| label.first_alarm.is_some());
     Ok(Delivered {
         alarms: raisings().count(),
         repeats: labelled.len() - HashSet::<_>::from_iter(&labelled).len(),
@@ -76,12 +81,12 @@ pub fn backtest_delivered(
     })
 }
 
-/// The program of the target's rules, and of those that clear their alarms.
+/// A program of the target's rules, and of the rules that clear their alarms.
 fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program, Error> {
     let plan = rules.program().rules();
     let raising = || plan.iter().filter(|it| it.raises_alarms() && target.names.contains(&it.name));
     if raising().next().is_none() {
-        let names = listed(&target.names);
+        let names = quote_names(&target.names);
         return Err(Error::Invalid(format!("no alarm comes of {names}; add `@alarm(level=4)`")));
     }
     let clearers = raising().filter_map(|rule| rule.alarm.as_ref()?.cleared_by.clone());
@@ -89,25 +94,25 @@ fn with_clearers(rules: &RuleSet, target: &Target) -> Result<Program, Error> {
     Ok(Target { names }.isolate(rules.program().clone()))
 }
 
-fn notices(timeline: &Timeline<'_>, target: &Target, program: &Program) -> Vec<Notice> {
+fn notifications(timeline: &Timeline<'_>, target: &Target, program: &Program) -> Vec<Notification> {
     let mut options = Options::default();
     options.verdicts = true;
     let mut engine = Engine::new(program, &options);
     let mut alarms = AlarmRun::new(program, timeline.entities.field.as_deref());
-    let (mut notices, mut latest) = (Vec::new(), 0);
+    let (mut notifications, mut latest) = (Vec::new(), 0);
     let listener = &mut |Update { identity, alarm, change, time, .. }: Update<u32>| {
         if let Change::Raised | Change::Escalated | Change::Repeated = change
             && target.names.contains(&identity.subject.rule)
         {
             let moment = Sample { time_ms: time.millis(), entity: alarm.detail };
             let is_raising = change == Change::Raised;
-            notices.push(Notice { alarm: alarm.id.clone(), is_raising, moment });
+            notifications.push(Notification { alarm: alarm.id.clone(), is_raising, moment });
         }
     };
     for (record, sample) in timeline.records() {
         let entity = |row: Row| {
             let near = sample.filter(|_| row.time >= record.time).unwrap_or(latest);
-            let owner = timeline.entities.owner(&program.rules()[row.rule]);
+            let owner = timeline.entities.source_in(&program.rules()[row.rule]);
             timeline.entities.of_row(&row, owner, timeline.samples[near as usize].entity)
         };
         alarms.begin(record, &mut engine);
@@ -115,5 +120,5 @@ fn notices(timeline: &Timeline<'_>, target: &Target, program: &Program) -> Vec<N
         alarms.end(listener);
         latest = sample.unwrap_or(latest);
     }
-    notices
+    notifications
 }

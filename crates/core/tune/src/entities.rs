@@ -1,4 +1,4 @@
-//! Whose events and alarms are whose.
+//! Finds the entity of each event and each match.
 
 use hashbrown::{HashMap, HashSet};
 use portent_engine::Row;
@@ -7,9 +7,9 @@ use portent_formats::entity_text;
 use portent_plan::{Placement, Program, Rule};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::error::listed;
-use crate::labels::possible_keys;
-use crate::{Error, Label, Labels, RuleSet};
+use crate::error::{Error, quote_names};
+use crate::labels::{Label, Labels, possible_keys};
+use crate::rules::RuleSet;
 
 /// The entities of one history, numbered as they appear. Without a key there is just one.
 pub(crate) struct Entities {
@@ -20,12 +20,12 @@ pub(crate) struct Entities {
     by_key: HashMap<Value, u32>,
 }
 
-/// Where a rule's rows name their entity.
+/// Where a rule's rows name their entity: in a column, or in a part of the key.
 #[derive(Clone, Copy)]
-pub(crate) enum Owner {
+pub(crate) enum EntitySource {
     Column(usize),
     Key(usize),
-    /// They do not, so it is that of the latest sample.
+    /// The rows name no entity, so they belong to that of the latest sample.
     Unnamed,
 }
 
@@ -39,8 +39,8 @@ impl Entities {
         self.keys.len()
     }
 
-    /// The event's entity, which is added if it is new.
-    pub(crate) fn enter(&mut self, event: Event<'_>) -> u32 {
+    /// The number of the event's entity, which is added if it is new.
+    pub(crate) fn find_or_add(&mut self, event: Event<'_>) -> u32 {
         let key = self.slots[event.ty.index()].map_or(Value::Null, |at| event.values[at].clone());
         *self.by_key.entry(key).or_insert_with_key(|key| {
             self.keys.push(key.clone());
@@ -53,18 +53,22 @@ impl Entities {
         (!key.is_null()).then(|| entity_text(key).to_string())
     }
 
-    /// Finds entities by name, in any letter case where that is not ambiguous.
-    pub(crate) fn finder(&self) -> impl Fn(&str) -> Option<u32> {
+    /// Returns a lookup of entities by name. It also accepts [normalised](normalise_name) names,
+    /// where they are not ambiguous.
+    pub(crate) fn name_lookup(&self) -> impl Fn(&str) -> Option<u32> {
         let (mut exact, mut loose) = (HashMap::new(), HashMap::new());
         for (entity, name) in (0..self.len() as u32).filter_map(|e| Some((e, self.name(e)?))) {
-            loose.entry(loosely(&name)).and_modify(|found| *found = None).or_insert(Some(entity));
+            loose
+                .entry(normalise_name(&name))
+                .and_modify(|found| *found = None)
+                .or_insert(Some(entity));
             exact.insert(name, entity);
         }
-        move |name| exact.get(name).copied().or_else(|| *loose.get(&loosely(name))?)
+        move |name| exact.get(name).copied().or_else(|| *loose.get(&normalise_name(name))?)
     }
 
-    pub(crate) fn owner(&self, rule: &Rule) -> Owner {
-        let Some(field) = &self.field else { return Owner::Unnamed };
+    pub(crate) fn source_in(&self, rule: &Rule) -> EntitySource {
+        let Some(field) = &self.field else { return EntitySource::Unnamed };
         let columns = &rule.output.columns;
         let key = match &rule.placement {
             Placement::PerKey(fields) => fields.iter().position(|key| key == field),
@@ -72,16 +76,18 @@ impl Entities {
         };
         // A pattern's column is named like `a.vehicle`.
         let column = || columns.iter().position(|c| c.name.rsplit('.').next() == Some(field));
-        key.map(Owner::Key).or_else(|| column().map(Owner::Column)).unwrap_or(Owner::Unnamed)
+        key.map(EntitySource::Key)
+            .or_else(|| column().map(EntitySource::Column))
+            .unwrap_or(EntitySource::Unnamed)
     }
 
-    /// The entity that a row names, which is nearly always the `likely` one.
+    /// The entity that a row names. `likely` is tried first, and is also the fallback.
     #[inline]
-    pub(crate) fn of_row(&self, row: &Row<'_>, owner: Owner, likely: u32) -> u32 {
+    pub(crate) fn of_row(&self, row: &Row<'_>, owner: EntitySource, likely: u32) -> u32 {
         let key = match owner {
-            Owner::Column(column) => &row.values[column],
-            Owner::Key(part) => &row.key[part],
-            Owner::Unnamed => return likely,
+            EntitySource::Column(column) => &row.values[column],
+            EntitySource::Key(part) => &row.key[part],
+            EntitySource::Unnamed => return likely,
         };
         if self.keys[likely as usize] == *key {
             return likely;
@@ -90,13 +96,14 @@ impl Entities {
     }
 }
 
-/// Spreadsheets change letter case, drop leading zeros and add `.0`. Accents have two encodings.
-fn loosely(name: &str) -> String {
+/// Normalises a name against what spreadsheets do: change letter case, drop leading zeros and add
+/// `.0`. Accents are normalised too.
+fn normalise_name(name: &str) -> String {
     let whole = name.strip_suffix(".0").unwrap_or(name).parse::<i64>();
     whole.map_or_else(|_| name.to_lowercase().nfc().collect(), |number| number.to_string())
 }
 
-/// The field that names the entity: as given, or as the labels or the rule show it.
+/// The field that names the entity: as configured, or else inferred from the labels or the rule.
 pub(crate) fn key_field<'e>(
     rules: &RuleSet,
     isolated: &Program,
@@ -105,10 +112,10 @@ pub(crate) fn key_field<'e>(
 ) -> Result<Option<String>, Error> {
     let schemas = rules.schemas();
     let named: HashSet<String> =
-        labels.iter().filter_map(|label| label.entity.as_deref().map(loosely)).collect();
+        labels.iter().filter_map(|label| label.entity.as_deref().map(normalise_name)).collect();
     if let Some(field) = rules.key_field().or(file.entity_field.as_deref()) {
         if !named.is_empty() && schemas.iter().all(|(_, schema)| schema.slot(field).is_none()) {
-            let field = listed([field]);
+            let field = quote_names([field]);
             return Err(Error::Labels(format!("no schema has the key field {field}; declare it")));
         }
         return Ok(Some(field.to_owned()));
@@ -124,7 +131,7 @@ pub(crate) fn key_field<'e>(
     for event in records.filter_map(|record| record.event) {
         for (field, value) in schemas[event.ty].fields.iter().zip(event.values) {
             if matches!(value, Value::Text(_) | Value::Int(_))
-                && named.contains(&loosely(entity_text(value).as_str()))
+                && named.contains(&normalise_name(entity_text(value).as_str()))
             {
                 *hits.entry(&field.name).or_default() += 1;
             }
@@ -133,7 +140,7 @@ pub(crate) fn key_field<'e>(
     let found = possible_keys(rules).filter_map(|field| Some((hits.get(field)?, field)));
     let best = found.min_by_key(|(hits, _)| std::cmp::Reverse(**hits));
     best.map(|(_, field)| Some(field.to_owned())).ok_or_else(|| {
-        let example = listed(labels.iter().find_map(|label| label.entity.as_ref()));
+        let example = quote_names(labels.iter().find_map(|label| label.entity.as_ref()));
         Error::Labels(format!(
             "no label matches an event: no field of the schemas holds an entity such as {example}"
         ))

@@ -3,7 +3,7 @@
 use portent_epl::{Diagnostic, Severity};
 use portent_formats::ReadError;
 
-/// The message names the cause and, where there is one, the fix.
+/// Why a backtest or a tuning failed. The message names the cause and, where there is one, the fix.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -16,7 +16,7 @@ pub enum Error {
     /// The labels do not fit the events.
     #[error("{0}")]
     Labels(String),
-    /// No variable that can be tuned bears on the rule.
+    /// No tunable variable affects the rule.
     #[error("{0}")]
     NothingToTune(String),
     /// An option or a `@tune` range cannot be used, or a limit is passed.
@@ -32,8 +32,8 @@ fn first_error(diagnostics: &[Diagnostic]) -> &str {
     error.map_or("", Diagnostic::message)
 }
 
-/// Users' names in a message: few, short and safe for a terminal.
-pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+/// Formats users' names for a message: few, short and safe for a terminal.
+pub(crate) fn quote_names(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MAX_NAMES: usize = 12;
     const MAX_CHARS: usize = 60;
     let quoted = |name: &str| {
@@ -47,7 +47,7 @@ pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String
     shown.join(", ")
 }
 
-/// In UTC, or as bare milliseconds if it is outside the calendar.
+/// Formats a time in UTC, or as bare milliseconds if it is outside the calendar.
 pub(crate) fn date(epoch_ms: i64) -> String {
     jiff::Timestamp::from_millisecond(epoch_ms)
         .map_or_else(|_| epoch_ms.to_string(), |time| time.strftime("%F %T").to_string())

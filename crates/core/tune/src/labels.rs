@@ -1,16 +1,15 @@
-//! What is known to have happened, and the files that say so.
+//! Labels, which say when a rule should fire, and the reading of label files.
 
 use portent_event::{Batch, Period, Timestamp, Type};
 use portent_formats::{Input, ReadOptions, find_name, read_spans};
 use portent_plan::Placement;
 use serde::{Deserialize, Serialize};
 
-use crate::error::listed;
-use crate::target::are_alike;
-use crate::{Error, RuleSet};
+use crate::error::{Error, quote_names};
+use crate::rules::RuleSet;
 
 const KIND_NAMES: [&str; 2] = ["kind", "incident"];
-/// Taken for the entity's column if none is named like a field.
+/// Names that mark the entity's column, if no column is named like a field.
 const ENTITY_NAMES: [&str; 9] =
     ["entity", "key", "vehicle", "truck", "device", "machine", "asset", "unit", "trip"];
 
@@ -23,7 +22,7 @@ pub struct History<'a> {
     pub labels: &'a Labels,
 }
 
-/// A time at which a rule should fire.
+/// An interval in which a rule should fire.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Label {
@@ -48,7 +47,7 @@ pub struct Labels {
     /// The field that holds the entity. The rules' key field comes first, and without either the
     /// field is found by its values.
     pub entity_field: Option<String>,
-    /// What the user should hear about the file.
+    /// Warnings for the user about the file.
     pub warnings: Vec<String>,
 }
 
@@ -66,14 +65,15 @@ impl FromIterator<Label> for Labels {
 }
 
 impl Labels {
-    /// Takes a time at which the rule should not fire out of the labels of its entity and kind.
+    /// Cuts the interval of `denial`, in which the rule should not fire, out of the labels of its
+    /// entity and kind.
     pub fn deny(&mut self, denial: &Label) {
         let is_contradicted = |label: &mut Label| {
             let kinds = label.kind.as_deref().zip(denial.kind.as_deref());
             label.start <= denial.end
                 && denial.start <= label.end
                 && (denial.entity.is_none() || denial.entity == label.entity)
-                && kinds.is_none_or(|(one, other)| are_alike(one, other))
+                && kinds.is_none_or(|(one, other)| are_same_name(one, other))
         };
         for label in Vec::from_iter(self.items.extract_if(.., is_contradicted)) {
             if label.start < denial.start {
@@ -110,7 +110,7 @@ impl Labels {
             warnings.push(format!(
                 "each label holds for every entity; if one of the labels' columns {} names the \
                  entity, call it `entity`",
-                listed(unused)
+                quote_names(unused)
             ));
         }
         if entity.is_some_and(|at| spans.rows.iter().any(|row| row.cells[at].is_empty())) {
@@ -127,12 +127,21 @@ impl Labels {
 
 /// The fields that could name an entity, the likeliest first.
 pub(crate) fn possible_keys(rules: &RuleSet) -> impl Iterator<Item = &str> {
-    let placed = rules.program().rules().iter().flat_map(|rule| match &rule.placement {
+    let resolved = rules.program().rules().iter().flat_map(|rule| match &rule.placement {
         Placement::PerKey(fields) => fields.as_slice(),
         _ => &[],
     });
     let fields = rules.schemas().iter().flat_map(|(_, schema)| &schema.fields);
     let named = fields.filter(|field| matches!(field.ty, Type::Text | Type::Int | Type::Long));
-    let others = placed.chain(named.map(|field| &field.name)).map(String::as_str);
+    let others = resolved.chain(named.map(|field| &field.name)).map(String::as_str);
     rules.key_field().into_iter().chain(others)
+}
+
+/// Compares names loosely: `Fuel theft`, `fuel-theft` and `fuel_theft` are one name.
+pub(crate) fn are_same_name(a: &str, b: &str) -> bool {
+    name_letters(a).eq(name_letters(b))
+}
+
+pub(crate) fn name_letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
 }

@@ -32,19 +32,20 @@
 //! | --- | --- |
 //! | which rules, events and labels count | `rules`, `target`, `labels`, `entities`, `timeline` |
 //! | alarms to scores | `backtest`, `delivered`, `objective` |
-//! | a point to its score | `space`, `problem`, `sweep` |
-//! | the choice of points | `shape`, `search`, `finish` |
+//! | a point to its score | `parameters`, `space`, `problem`, `sweep` |
+//! | the choice of points | `shape`, `search`, `recommend` |
 //! | the result | `tuning`, `verdict`, `report` |
 
 mod backtest;
 mod delivered;
 mod entities;
 mod error;
-mod finish;
 mod labels;
 mod objective;
 mod options;
+mod parameters;
 mod problem;
+mod recommend;
 mod report;
 mod rules;
 mod search;
@@ -63,8 +64,9 @@ pub use delivered::{Delivered, backtest_delivered};
 pub use error::Error;
 pub use labels::{History, Label, Labels};
 pub use objective::{Objective, Unit};
-pub use options::{MAX_EVALUATIONS, Method, Scoring, TuneOptions};
+pub use options::{MAX_EVALUATIONS, Method, TuneOptions};
+pub use parameters::{Parameters, Setting};
 pub use rules::RuleSet;
-pub use space::{Parameters, Setting};
+pub use target::Scoring;
 pub use tuning::{HoldOut, Progress, Tuning, tune};
 pub use verdict::Verdict;

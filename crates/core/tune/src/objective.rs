@@ -1,7 +1,8 @@
-//! What the search maximises.
+//! The objective that the search maximises, which is the truck paper's fitness.
 //!
-//! Each alarm falls into one cell, which is either labelled or not, and a score depends only on
-//! how many cells of each sort have an alarm. So a sweep can add and remove alarms one at a time.
+//! Each alarm falls into one **bin**: a sample, a label, or a slot of unlabelled time. A score
+//! depends only on how many labelled and unlabelled bins have an alarm. So a sweep can add and
+//! remove alarms one at a time.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,9 +10,8 @@ use std::str::FromStr;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
-use crate::backtest::DAY_MS;
-use crate::timeline::{Alarm, Timeline, Truth};
+use crate::error::Error;
+use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Timeline};
 
 /// What makes one score better than another. Every objective is 1 for a perfect rule.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub enum Objective {
     /// Precision, where recall is at least this; below that, the shortfall as a negative number.
     /// Parsed from `precision@0.9`.
     PrecisionAtRecall(f64),
-    /// The share saved of what missing everything would cost. Parsed from `cost:1:20`.
+    /// The share that is saved of what missing every label would cost. Parsed from `cost:1:20`.
     Cost {
         /// The cost of one false alarm.
         false_alarm: f64,
@@ -39,8 +39,9 @@ pub enum Objective {
 pub enum Unit {
     /// Samples, inside labels and outside them.
     Sample,
-    /// Labels found, against one false alarm for each entity and each stretch, as long as a usual
-    /// label, with an alarm outside the labels. Counting runs would reward firing without pause.
+    /// Labels found, against false alarms. Unlabelled time is cut into slots as long as the median
+    /// label, and each entity's slot with an alarm is one false alarm. Counting runs would reward
+    /// firing without pause.
     Episode,
 }
 
@@ -53,7 +54,7 @@ impl Default for Objective {
 impl Objective {
     pub(crate) fn check(self) -> Result<(), Error> {
         let is_weight = |number: f64| (1e-9..=1e12).contains(&number);
-        let (is_sound, rule) = match self {
+        let (is_valid, rule) = match self {
             Self::FBeta(beta) => (is_weight(beta), "beta is a positive number"),
             Self::PrecisionAtRecall(least) => {
                 ((0.0..=1.0).contains(&least), "the least recall is from 0 to 1")
@@ -62,7 +63,7 @@ impl Objective {
                 (is_weight(false_alarm) && is_weight(miss), "costs are positive numbers")
             }
         };
-        if is_sound { Ok(()) } else { Err(Error::Invalid(rule.to_owned())) }
+        if is_valid { Ok(()) } else { Err(Error::Invalid(rule.to_owned())) }
     }
 
     #[inline]
@@ -119,12 +120,12 @@ impl fmt::Display for Unit {
 }
 
 impl Unit {
-    /// Samples, unless the labels or the rule say nothing about single samples.
+    /// The default unit: samples, unless the labels or the rule say nothing about single samples.
     pub(crate) fn suited_to(timeline: &Timeline<'_>, reports_once: bool) -> Self {
         let mut labels = timeline.labels.iter();
         let are_vague =
             labels.clone().all(|l| l.label.start == l.label.end && l.start_ms < l.end_ms);
-        if reports_once || are_vague || labels.any(|placed| placed.label.whole_days) {
+        if reports_once || are_vague || labels.any(|resolved| resolved.label.whole_days) {
             Self::Episode
         } else {
             Self::Sample
@@ -132,40 +133,41 @@ impl Unit {
     }
 }
 
-/// The cells of one timeline. The labelled ones are numbered first.
-pub(crate) struct Cells {
+/// The bins of one timeline. The labelled ones are numbered first.
+pub(crate) struct Bins {
     objective: Objective,
     labelled: u32,
     count: u32,
     of_sample: Vec<u32>,
-    /// For episodes: what places an alarm that falls between samples.
-    between: Option<(Truth, Vec<u32>)>,
+    /// Only for episodes: the labelled spans and each sample's slot, to bin an alarm between
+    /// samples.
+    between: Option<(LabelledSpans, Vec<u32>)>,
 }
 
-/// Counts the alarms in each cell.
-pub(crate) struct Tally<'c> {
-    cells: &'c Cells,
+/// Counts the alarms in each bin.
+pub(crate) struct BinCounts<'c> {
+    bins: &'c Bins,
     alarms: Vec<u32>,
     hits: u32,
     alarmed: u32,
 }
 
-impl Cells {
+impl Bins {
     pub(crate) fn new(timeline: &Timeline<'_>, objective: Objective, unit: Unit) -> Self {
-        let truth = Truth::new(&timeline.labels);
-        let stretches: Vec<_> =
-            timeline.samples.iter().map(|s| truth.stretch(s.entity, s.time_ms)).collect();
+        let spans = LabelledSpans::new(&timeline.labels);
+        let sample_spans: Vec<_> =
+            timeline.samples.iter().map(|s| spans.span_at(s.entity, s.time_ms)).collect();
         if unit == Unit::Sample {
-            let labelled = stretches.iter().flatten().count() as u32;
+            let labelled = sample_spans.iter().flatten().count() as u32;
             let mut next = [labelled, 0];
-            let of_sample = stretches.iter().map(|stretch| {
-                let next = &mut next[usize::from(stretch.is_some())];
+            let of_sample = sample_spans.iter().map(|span| {
+                let next = &mut next[usize::from(span.is_some())];
                 std::mem::replace(next, *next + 1)
             });
-            let (of_sample, count) = (of_sample.collect(), stretches.len() as u32);
+            let (of_sample, count) = (of_sample.collect(), sample_spans.len() as u32);
             return Self { objective, labelled, count, of_sample, between: None };
         }
-        let labelled = truth.len() as u32;
+        let labelled = spans.len() as u32;
         let (origin_ms, length_ms) = slots(timeline);
         let mut numbers = HashMap::new();
         let slot_of_sample = timeline.samples.iter().map(|sample| {
@@ -174,13 +176,13 @@ impl Cells {
             *numbers.entry((sample.entity, slot)).or_insert(next)
         });
         let slot_of_sample: Vec<u32> = slot_of_sample.collect();
-        let of_sample = stretches.iter().zip(&slot_of_sample);
+        let of_sample = sample_spans.iter().zip(&slot_of_sample);
         Self {
             objective,
             labelled,
             count: labelled + numbers.len() as u32,
             of_sample: of_sample.map(|(at, &slot)| at.map_or(slot, |at| at as u32)).collect(),
-            between: Some((truth, slot_of_sample)),
+            between: Some((spans, slot_of_sample)),
         }
     }
 
@@ -188,35 +190,35 @@ impl Cells {
         self.labelled > 0
     }
 
-    pub(crate) fn is_labelled(&self, cell: u32) -> bool {
-        cell < self.labelled
+    pub(crate) fn is_labelled(&self, bin: u32) -> bool {
+        bin < self.labelled
     }
 
     #[inline]
     pub(crate) fn of(&self, timeline: &Timeline<'_>, alarm: Alarm) -> u32 {
         let at = alarm.sample as usize;
         match &self.between {
-            Some((truth, slots)) if alarm.time_ms != timeline.samples[at].time_ms => truth
-                .stretch(timeline.entity_of(alarm), alarm.time_ms)
-                .map_or(slots[at], |stretch| stretch as u32),
+            Some((spans, slots)) if alarm.time_ms != timeline.samples[at].time_ms => spans
+                .span_at(timeline.entity_of(alarm), alarm.time_ms)
+                .map_or(slots[at], |span| span as u32),
             _ => self.of_sample[at],
         }
     }
 
-    pub(crate) fn tally(&self) -> Tally<'_> {
-        Tally { cells: self, alarms: vec![0; self.count as usize], hits: 0, alarmed: 0 }
+    pub(crate) fn counts(&self) -> BinCounts<'_> {
+        BinCounts { bins: self, alarms: vec![0; self.count as usize], hits: 0, alarmed: 0 }
     }
 
     pub(crate) fn score(&self, timeline: &Timeline<'_>, alarms: &[Alarm]) -> f64 {
-        let mut tally = self.tally();
-        alarms.iter().for_each(|&alarm| tally.add(self.of(timeline, alarm)));
-        tally.score()
+        let mut counts = self.counts();
+        alarms.iter().for_each(|&alarm| counts.add(self.of(timeline, alarm)));
+        counts.score()
     }
 }
 
-/// Where the stretches that count as one false alarm start, and how long they are.
+/// The origin and the length of the slots that each count as one false alarm.
 fn slots(timeline: &Timeline<'_>) -> (i64, i64) {
-    if let Some(day) = timeline.labels.iter().find(|placed| placed.label.whole_days) {
+    if let Some(day) = timeline.labels.iter().find(|resolved| resolved.label.whole_days) {
         return (day.label.start.millis(), DAY_MS);
     }
     let mut lengths: Vec<i64> =
@@ -225,28 +227,28 @@ fn slots(timeline: &Timeline<'_>) -> (i64, i64) {
     (0, lengths[lengths.len() / 2].max(1))
 }
 
-impl Tally<'_> {
+impl BinCounts<'_> {
     #[inline]
-    pub(crate) fn add(&mut self, cell: u32) {
-        let alarms = &mut self.alarms[cell as usize];
+    pub(crate) fn add(&mut self, bin: u32) {
+        let alarms = &mut self.alarms[bin as usize];
         let is_first = *alarms == 0;
         *alarms += 1;
         self.alarmed += u32::from(is_first);
-        self.hits += u32::from(is_first & self.cells.is_labelled(cell));
+        self.hits += u32::from(is_first & self.bins.is_labelled(bin));
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, cell: u32) {
-        let alarms = &mut self.alarms[cell as usize];
+    pub(crate) fn remove(&mut self, bin: u32) {
+        let alarms = &mut self.alarms[bin as usize];
         *alarms -= 1;
         let was_last = *alarms == 0;
         self.alarmed -= u32::from(was_last);
-        self.hits -= u32::from(was_last & self.cells.is_labelled(cell));
+        self.hits -= u32::from(was_last & self.bins.is_labelled(bin));
     }
 
     #[inline]
     pub(crate) fn score(&self) -> f64 {
         let (hits, false_alarms) = (self.hits.into(), (self.alarmed - self.hits).into());
-        self.cells.objective.score(hits, false_alarms, self.cells.labelled.max(1).into())
+        self.bins.objective.score(hits, false_alarms, self.bins.labelled.max(1).into())
     }
 }

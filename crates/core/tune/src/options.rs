@@ -1,26 +1,13 @@
-//! What a caller may choose.
+//! The options of a tuning.
 
-use portent_event::Period;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Objective, Unit};
+use crate::error::Error;
+use crate::objective::{Objective, Unit};
+use crate::target::Scoring;
 
 /// The largest budget that [`tune`](crate::tune) accepts.
 pub const MAX_EVALUATIONS: usize = 100_000;
-
-/// Which alarms are compared with which labels.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Scoring {
-    /// The rule whose matches are the alarms. The default is the rule named like the labels' one
-    /// kind, or else every rule that reports.
-    pub rule: Option<String>,
-    /// The kind of label that counts. The default is the kind named like the rule, or else all.
-    pub kind: Option<String>,
-    /// How much each label is widened at both ends.
-    pub tolerance: Period,
-}
 
 /// How to tune.
 #[derive(Clone, Debug, Serialize, Deserialize)]

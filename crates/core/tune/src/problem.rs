@@ -1,16 +1,21 @@
-//! Scores a point of the space: from a table where thresholds can be swept, or else by the engine.
+//! The optimisation problem: scores a point from a table if thresholds can be swept, or else by the
+//! engine.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use fastrand::Rng;
 use hashbrown::HashMap;
 
-use crate::objective::Cells;
+use crate::error::Error;
+use crate::objective::{Bins, Objective, Unit};
+use crate::parameters::Parameters;
+use crate::rules::RuleSet;
 use crate::space::Space;
-use crate::sweep::{Probe, Segment, Table, sweepable};
+use crate::sweep::probe::Probe;
+use crate::sweep::sweepable;
+use crate::sweep::table::{Segment, Table};
 use crate::target::Target;
 use crate::timeline::{Alarm, Timeline};
-use crate::{Error, Objective, Parameters, RuleSet, Unit};
 
 /// The score of values that the rules do not compile with, such as a window of no length.
 pub(crate) const INVALID: f64 = f64::NEG_INFINITY;
@@ -22,23 +27,25 @@ pub(crate) struct Problem<'a> {
     pub(crate) target: &'a Target,
     pub(crate) space: &'a Space,
     pub(crate) timeline: &'a Timeline<'a>,
-    pub(crate) cells: Cells,
+    pub(crate) bins: Bins,
+    /// The variables that can be swept.
     pub(crate) swept_names: Vec<String>,
-    /// The dimensions of those variables.
+    /// The dimensions of the swept variables.
     pub(crate) swept: Vec<usize>,
     cache: Mutex<Cache>,
 }
 
-/// Tables by the values of the dimensions that are not swept. What it holds changes no result.
+/// An LRU cache of tables, by the values of the dimensions that are not swept. It changes no
+/// result.
 #[derive(Default)]
 struct Cache {
-    tables: HashMap<Vec<u64>, (Shared, u64)>,
+    tables: HashMap<Vec<u64>, (SharedTable, u64)>,
     uses: u64,
     largest_bytes: usize,
 }
 
 /// Threads that want the same table wait for the one that builds it.
-type Shared = Arc<OnceLock<Option<Table>>>;
+type SharedTable = Arc<OnceLock<Option<Table>>>;
 
 impl<'a> Problem<'a> {
     pub(crate) fn new(
@@ -50,34 +57,41 @@ impl<'a> Problem<'a> {
         let swept_names = sweepable(rules, target, space, &timeline.entities);
         let variables = space.variables.iter().filter(|v| swept_names.contains(&v.name));
         let swept = variables.flat_map(|variable| variable.dimensions.clone()).collect();
-        let cells = Cells::new(timeline, objective, unit);
-        Self { rules, target, space, timeline, cells, swept_names, swept, cache: Mutex::default() }
+        let bins = Bins::new(timeline, objective, unit);
+        Self { rules, target, space, timeline, bins, swept_names, swept, cache: Mutex::default() }
     }
 
-    /// The engine's alarms. Variables that are not among `values` stay as they are.
+    /// Runs the engine with these values, and returns its alarms. Other variables keep their
+    /// values.
     pub(crate) fn alarms(&self, values: &Parameters) -> Result<Vec<Alarm>, Error> {
         Ok(self.timeline.alarms(&self.target.isolate(self.rules.with(values, &[])?)))
     }
 
     pub(crate) fn score_by_engine(&self, values: &Parameters) -> f64 {
-        self.alarms(values).map_or(INVALID, |alarms| self.cells.score(self.timeline, &alarms))
+        self.alarms(values).map_or(INVALID, |alarms| self.bins.score(self.timeline, &alarms))
     }
 
     pub(crate) fn score(&self, point: &[f64]) -> f64 {
-        self.with_table(point, |table| table.score(point, &self.cells))
+        self.with_table(point, |table| table.score(point, &self.bins))
             .unwrap_or_else(|| self.score_by_engine(&self.space.parameters(point)))
     }
 
-    /// The score along one of the swept dimensions, or none if the point is invalid.
+    /// The score along one of the swept dimensions. `None` if the point is invalid.
     pub(crate) fn sweep(&self, point: &[f64], dimension: usize) -> Option<Vec<Segment>> {
         let range = self.space.dimensions[dimension];
-        self.with_table(point, |table| table.sweep(point, (dimension, range), &self.cells))
+        self.with_table(point, |table| table.sweep(point, (dimension, range), &self.bins))
     }
 
-    /// A value for one of the swept dimensions from among those that the labelled rows have.
-    pub(crate) fn typical(&self, point: &[f64], dimension: usize, rng: &mut Rng) -> Option<f64> {
+    /// A value for a swept dimension at which a random labelled row changes its result.
+    pub(crate) fn sample_threshold(
+        &self,
+        point: &[f64],
+        dimension: usize,
+        rng: &mut Rng,
+    ) -> Option<f64> {
         let range = self.space.dimensions[dimension];
-        let value = self.with_table(point, |table| table.typical(point, (dimension, range), rng));
+        let value =
+            self.with_table(point, |table| table.sample_threshold(point, (dimension, range), rng));
         value.flatten().map(|value| range.nearest(value))
     }
 
@@ -92,7 +106,7 @@ impl<'a> Problem<'a> {
             let program = self.rules.with(&self.space.parameters(point), &self.swept_names).ok()?;
             let probe =
                 Probe::new(self.target.isolate(program), self.space, &self.timeline.entities)?;
-            let table = Table::new(probe, self.timeline, &self.cells);
+            let table = Table::new(probe, self.timeline, &self.bins);
             let mut cache = lock();
             cache.largest_bytes = cache.largest_bytes.max(table.bytes());
             Some(table)
@@ -102,8 +116,8 @@ impl<'a> Problem<'a> {
 }
 
 impl Cache {
-    /// Makes room by dropping the table that has gone unused for longest.
-    fn entry(&mut self, key: Vec<u64>) -> Shared {
+    /// The cache's slot for `key`. If the cache is full, the least recently used table is dropped.
+    fn entry(&mut self, key: Vec<u64>) -> SharedTable {
         const TABLES: std::ops::RangeInclusive<usize> = 2..=64;
         let room =
             (MAX_CACHE_BYTES / self.largest_bytes.max(1)).clamp(*TABLES.start(), *TABLES.end());

@@ -1,10 +1,11 @@
-//! A rule file, which is compiled again for each candidate and written again with the answer.
+//! A rule file, which is recompiled for each candidate and rewritten with the result.
 
 use portent_epl::Options;
 use portent_event::Schemas;
 use portent_plan::{Program, Variable};
 
-use crate::{Error, Parameters};
+use crate::error::Error;
+use crate::parameters::Parameters;
 
 /// Rule text that compiles, with its settings.
 #[derive(Clone, Debug)]
@@ -40,7 +41,8 @@ impl RuleSet {
         self.options.variables.iter().any(|(name, _)| *name == variable.name)
     }
 
-    /// The program with these values, and with the `unfolded` variables visible in its plan.
+    /// Compiles with these values. The `unfolded` variables stay variables in the plan, not
+    /// constants.
     pub(crate) fn with(&self, values: &Parameters, unfolded: &[String]) -> Result<Program, Error> {
         let mut options = self.options.clone();
         options.variables.extend(values.iter().map(|(name, v)| (name.clone(), v.to_string())));
@@ -48,13 +50,13 @@ impl RuleSet {
         compile(&self.text, &options)
     }
 
-    /// The text with these values and the settings written in, and all else as it was.
+    /// The rule text with these values and the settings written in, and otherwise unchanged.
     pub(crate) fn rewritten(&self, values: &Parameters) -> String {
         let mut text = self.text.clone();
         for variable in self.program.variables().iter().rev() {
             let value = match values.get(&variable.name) {
                 Some(value) => value.to_string(),
-                None if self.is_set(variable) => crate::space::literal(&variable.value),
+                None if self.is_set(variable) => crate::parameters::literal(&variable.value),
                 None => continue,
             };
             let equals = if variable.written_at.is_empty() { " = " } else { "" };

@@ -1,4 +1,4 @@
-//! Harmony Search: each new point is improvised from a memory of the best ones so far.
+//! Harmony Search: each new point (a harmony) is improvised from a memory of the best ones so far.
 //!
 //! Points come in generations whose size depends only on the budget, and each has its own random
 //! numbers. So threads change the time that a search takes, and nothing else.
@@ -11,15 +11,16 @@ use std::thread;
 
 use fastrand::Rng;
 
+use crate::error::Error;
+use crate::options::{Method, TuneOptions};
 use crate::problem::Problem;
 use crate::shape::Shape;
 use crate::space::Dimension;
-use crate::{Error, Method, TuneOptions};
 
-/// A point that is still this far behind the best after two sweeps gets no more.
-const HOPELESS: f64 = 0.05;
+/// A point that is still this far behind the best after two sweeps is abandoned.
+const ABANDON_MARGIN: f64 = 0.05;
 
-/// One evaluation.
+/// One evaluated point.
 #[derive(Clone)]
 pub(crate) struct Trial {
     pub(crate) point: Vec<f64>,
@@ -29,31 +30,33 @@ pub(crate) struct Trial {
 struct Search<'p> {
     problem: &'p Problem<'p>,
     shapes: &'p [Shape],
-    is_plain: bool,
-    /// The best first.
+    is_textbook: bool,
+    /// The harmony memory, best first.
     memory: Vec<Trial>,
     memory_size: usize,
     /// The share of the budget that is left. As it falls, the search narrows to the best point.
     remaining: f64,
 }
 
-/// Returns every evaluation in order. `on_progress` gets their number and the best score.
+/// Returns every evaluation in order. `on_progress` gets the number so far and the best score.
 pub(crate) fn search(
     problem: &Problem<'_>,
     shapes: &[Shape],
     options: &TuneOptions,
     on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
 ) -> Result<Vec<Trial>, Error> {
-    let is_plain = options.method == Method::Harmony;
-    let memory_size = if is_plain || problem.swept.is_empty() { 10 } else { 5 };
+    let is_textbook = options.method == Method::Harmony;
+    let memory_size = if is_textbook || problem.swept.is_empty() { 10 } else { 5 };
     let mut search =
-        Search { problem, shapes, is_plain, memory: Vec::new(), memory_size, remaining: 1.0 };
+        Search { problem, shapes, is_textbook, memory: Vec::new(), memory_size, remaining: 1.0 };
     let generation = (options.evaluations / 125).clamp(2, 16);
     let (mut rng, mut trials) = (Rng::with_seed(options.seed), Vec::new());
     while trials.len() < options.evaluations {
         search.remaining = 1.0 - trials.len() as f64 / options.evaluations as f64;
         let seeds: Vec<u64> = (0..generation).map(|_| rng.u64(..)).collect();
-        for steps in in_parallel(&seeds, options.threads, |&seed| search.play(seed)) {
+        for steps in
+            in_parallel(&seeds, options.threads, |&seed| search.improvise_and_evaluate(seed))
+        {
             let room = options.evaluations - trials.len();
             trials.extend(steps.into_iter().take(room));
             search.remember(&trials[trials.len() - 1]);
@@ -87,7 +90,7 @@ fn in_parallel<T: Sync, R: Send + Sync>(
     };
     thread::scope(|scope| {
         for _ in 1..threads.min(jobs.len()) {
-            // If no thread can be had, the others do its share.
+            // If a thread cannot be started, the others do its share.
             _ = thread::Builder::new().spawn_scoped(scope, take_jobs);
         }
         take_jobs();
@@ -97,22 +100,23 @@ fn in_parallel<T: Sync, R: Send + Sync>(
 
 impl Search<'_> {
     fn remember(&mut self, trial: &Trial) {
-        // Equal scores are nearly always the same alarms, and would crowd out the rest.
+        // Equal scores nearly always mean the same alarms, and would reduce the memory's diversity.
         let is_known = self.memory.iter().any(|kept| kept.score == trial.score);
-        if self.is_plain || !is_known || !self.is_memory_full() {
+        if self.is_textbook || !is_known || !self.is_memory_full() {
             let place = self.memory.partition_point(|kept| kept.score >= trial.score);
             self.memory.insert(place, trial.clone());
             self.memory.truncate(self.memory_size);
         }
     }
 
-    /// Improvises one point and evaluates it, with sweeps where there can be any.
-    fn play(&self, seed: u64) -> Vec<Trial> {
+    /// Improvises one point and evaluates it, with sweeps if any are possible.
+    fn improvise_and_evaluate(&self, seed: u64) -> Vec<Trial> {
         let rng = &mut Rng::with_seed(seed);
-        let point = if self.is_plain { self.improvise_plainly(rng) } else { self.improvise(rng) };
+        let point =
+            if self.is_textbook { self.improvise_textbook(rng) } else { self.improvise(rng) };
         let mut steps = Vec::new();
-        if !self.is_plain {
-            self.polish(point.clone(), rng, &mut steps);
+        if !self.is_textbook {
+            self.sweep_thresholds(point.clone(), rng, &mut steps);
         }
         if steps.is_empty() {
             steps.push(Trial { score: self.problem.score(&point), point });
@@ -120,8 +124,13 @@ impl Search<'_> {
         steps
     }
 
-    /// Sweeps each threshold once, and once more if that gives a new best.
-    fn polish(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
+    /// Coordinate ascent: sweeps each threshold once, and once more if that gives a new best.
+    fn sweep_thresholds(
+        &self,
+        mut point: Vec<f64>,
+        rng: &mut Rng,
+        steps: &mut Vec<Trial>,
+    ) -> Option<()> {
         let mut order = self.problem.swept.clone();
         let record = self.memory.first().map_or(f64::INFINITY, |best| best.score);
         for _ in 0..order.len().min(2) {
@@ -129,7 +138,7 @@ impl Search<'_> {
             for &dimension in &order {
                 let score = sweep_to_best(self.problem, &mut point, dimension, rng)?;
                 steps.push(Trial { point: point.clone(), score });
-                if self.is_memory_full() && steps.len() == 2 && score < record - HOPELESS {
+                if self.is_memory_full() && steps.len() == 2 && score < record - ABANDON_MARGIN {
                     return None;
                 }
             }
@@ -144,12 +153,12 @@ impl Search<'_> {
         self.memory.len() == self.memory_size
     }
 
-    /// The usual settings, since the paper gives none.
-    fn improvise_plainly(&self, rng: &mut Rng) -> Vec<f64> {
+    /// Textbook Harmony Search. The paper gives no settings, so these are the usual ones.
+    fn improvise_textbook(&self, rng: &mut Rng) -> Vec<f64> {
         const FROM_MEMORY: f64 = 0.9;
         const ADJUSTED: f64 = 0.3;
         const BANDWIDTH: f64 = 0.05;
-        let note = |(at, range): (usize, &Dimension)| {
+        let value = |(at, range): (usize, &Dimension)| {
             if !self.is_memory_full() || rng.f64() >= FROM_MEMORY {
                 return range.at(rng.f64());
             }
@@ -158,10 +167,11 @@ impl Search<'_> {
             let step = if rng.f64() < ADJUSTED { reach * (2.0 * rng.f64() - 1.0) } else { 0.0 };
             range.nearest(remembered + step)
         };
-        self.problem.space.dimensions.iter().enumerate().map(note).collect()
+        self.problem.space.dimensions.iter().enumerate().map(value).collect()
     }
 
-    /// Adjusts one good point, so that values which work together stay together.
+    /// Improvises by adjusting one remembered point, so that values which work together stay
+    /// together.
     ///
     /// The rates and step sizes were chosen by trial on the benchmark's tasks.
     fn improvise(&self, rng: &mut Rng) -> Vec<f64> {
@@ -169,7 +179,7 @@ impl Search<'_> {
         let mut point: Vec<f64> = (0..dimensions.len()).map(|at| self.draw(at, rng)).collect();
         if !self.is_memory_full() {
             self.shapes.iter().for_each(|shape| shape.write(&mut point));
-            return self.grounded(point, &self.problem.swept, rng);
+            return self.redraw_thresholds(point, &self.problem.swept, rng);
         }
         let mut member = || rng.usize(..self.memory.len());
         let [base, a, b] =
@@ -199,29 +209,34 @@ impl Search<'_> {
             };
             point[at] = if step == 0.0 { base[at] } else { range.nearest(base[at] + step) };
         }
-        self.grounded(point, &drawn, rng)
+        self.redraw_thresholds(point, &drawn, rng)
     }
 
-    /// Draws thresholds again, mostly from what the labelled rows hold. Much of a range is often
+    /// Redraws thresholds, mostly from the values in labelled rows. Much of a range often lies
     /// beyond all the data, and one threshold there leaves the others with nothing to sweep.
-    fn grounded(&self, mut point: Vec<f64>, thresholds: &[usize], rng: &mut Rng) -> Vec<f64> {
+    fn redraw_thresholds(
+        &self,
+        mut point: Vec<f64>,
+        thresholds: &[usize],
+        rng: &mut Rng,
+    ) -> Vec<f64> {
         for &at in thresholds {
             if rng.f64() < 0.8 {
-                point[at] = self.problem.typical(&point, at, rng).unwrap_or(point[at]);
+                point[at] = self.problem.sample_threshold(&point, at, rng).unwrap_or(point[at]);
             }
         }
         point
     }
 
-    /// Whether a dimension is like a window's size, where doubling matters equally everywhere.
-    fn is_scale(&self, at: usize) -> bool {
+    /// Whether a dimension is searched on a logarithmic scale, as suits a window's size.
+    fn is_log_scale(&self, at: usize) -> bool {
         let range = self.problem.space.dimensions[at];
         !self.problem.swept.contains(&at) && range.low > 0.0 && range.high >= 8.0 * range.low
     }
 
     fn draw(&self, at: usize, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
-        if self.is_scale(at) {
+        if self.is_log_scale(at) {
             range.nearest(range.low * (range.high / range.low).powf(rng.f64()))
         } else {
             range.at(rng.f64())
@@ -231,14 +246,14 @@ impl Search<'_> {
     fn adjustment(&self, at: usize, value: f64, rng: &mut Rng) -> f64 {
         let range = self.problem.space.dimensions[at];
         let mut deviation = normal(rng);
-        // Where the rest of the memory lies to one side, better values are likely on the other.
+        // If the rest of the memory lies to one side, better values are likely on the other.
         let sides =
             self.memory.iter().map(|kept| f64::from(value.total_cmp(&kept.point[at]) as i8));
         let lean = sides.clone().sum::<f64>() / sides.map(f64::abs).sum::<f64>().max(1.0);
         if value == self.memory[0].point[at] && rng.f64() < 0.8 * lean * lean {
             deviation = (deviation.abs() + 0.3).copysign(lean);
         }
-        let step = if self.is_scale(at) {
+        let step = if self.is_log_scale(at) {
             value * (0.3 * deviation).exp_m1()
         } else {
             0.15 * 0.1_f64.powf(rng.f64()) * range.width() * deviation
@@ -247,7 +262,7 @@ impl Search<'_> {
     }
 }
 
-/// Moves one threshold to a random place among those where it scores best, and returns the score.
+/// Moves one threshold to a random value among those that score best, and returns that score.
 pub(crate) fn sweep_to_best(
     problem: &Problem<'_>,
     point: &mut [f64],

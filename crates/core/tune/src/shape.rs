@@ -7,14 +7,17 @@ use std::ops::Range;
 use portent_event::Value;
 use portent_plan::{Comparison, Expr, Op, PATTERN_DISTANCE, normalised};
 
+use crate::error::Error;
+use crate::parameters::{Parameters, Setting};
 use crate::problem::Problem;
-use crate::sweep::{report_instead, sole_rule, take_test};
-use crate::{Error, Parameters, Setting};
+use crate::sweep::probe::{replace_select_list, sole_rule, take_test};
 
-/// On clean steps the paper's epsilon is 0, which any noise would break.
+/// The margin added to epsilon. On clean steps the paper's epsilon is 0, which any noise would
+/// break.
 const EPSILON_FACTOR: f64 = 1.1;
 const EPSILON_FLOOR: f64 = 0.001;
 
+/// The mean of the labelled windows, for one array that a `pattern_distance` compares with.
 pub(crate) struct Shape {
     pub(crate) dimensions: Range<usize>,
     variable: String,
@@ -26,7 +29,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    /// One for each tuned array that is a shape, and that some labelled window fits.
+    /// A shape for each tuned array that `pattern_distance` uses, if some labelled window fits it.
     pub(crate) fn learn_all(problem: &Problem<'_>) -> Vec<Self> {
         let arrays = problem.space.variables.iter().filter(|variable| variable.is_array);
         arrays.filter_map(|variable| Self::learn(problem, variable.number)).collect()
@@ -42,12 +45,16 @@ impl Shape {
         let rule = sole_rule(&mut program)?;
         let test = take_test(rule);
         let call = test.walk().find(|expr| measures(expr, number))?;
-        report_instead(rule, vec![call.args[0].clone(), call.args[2].clone()], &timeline.entities);
+        replace_select_list(
+            rule,
+            vec![call.args[0].clone(), call.args[2].clone()],
+            &timeline.entities,
+        );
 
         let length = variable.dimensions.len();
         let mut labelled: Vec<(Value, f64)> = Vec::new();
         timeline.run(&program, |alarm, values| {
-            if problem.cells.is_labelled(problem.cells.of(timeline, alarm))
+            if problem.bins.is_labelled(problem.bins.of(timeline, alarm))
                 && values[0].as_list().is_some_and(|window| window.len() == length)
             {
                 labelled.push((values[0].clone(), values[1].as_double().unwrap_or(0.0)));
@@ -60,7 +67,7 @@ impl Shape {
             });
             shaped.collect()
         };
-        // The least range may itself be waiting to be tuned, and be too high for any window.
+        // The minimum range may itself be untuned, and too high for any window. Then ignore it.
         let windows = [true, false].into_iter().map(windows).find(|found| !found.is_empty())?;
 
         let mean: Vec<f64> = (variable.dimensions.clone().enumerate())
@@ -111,7 +118,7 @@ pub(crate) fn fit_as_in_paper(
     Ok(values)
 }
 
-/// Whether this is the distance from the shape in the variable of this number.
+/// Whether `expr` is a `pattern_distance` from the variable with the number `shape`.
 fn measures(expr: &Expr, shape: usize) -> bool {
     matches!(&expr.op, Op::Call(function) if function.name() == PATTERN_DISTANCE)
         && matches!(expr.args[1].op, Op::Variable(number, _) if number == shape)

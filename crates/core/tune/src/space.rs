@@ -1,45 +1,28 @@
-//! The variables to tune, as a box with one dimension for each number.
+//! The search space: a box with one dimension for each number to tune.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 
 use portent_event::{Type, Value};
 use portent_plan::{Program, Variable};
-use serde::{Deserialize, Serialize};
 
-use crate::error::listed;
+use crate::error::{Error, quote_names};
+use crate::parameters::{Parameters, Setting};
+use crate::rules::RuleSet;
 use crate::target::Target;
-use crate::{Error, RuleSet};
 
 const MAX_DIMENSIONS: usize = 256;
-/// Up to here a double holds every whole number, and half way between them.
+/// Up to this size a double represents every integer, and the halves between them, exactly.
 const MAX_BOUND: f64 = 1e15;
 
-/// Variables' values by name.
-pub type Parameters = BTreeMap<String, Setting>;
-
-/// A variable's value. It displays as EPL, which is also what `--set` takes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-#[non_exhaustive]
-pub enum Setting {
-    /// An `int` or a `long`.
-    Whole(i64),
-    /// A `double`.
-    Real(f64),
-    /// An array of either.
-    List(Vec<Setting>),
-}
-
 pub(crate) struct Space {
-    pub(crate) variables: Vec<Tuned>,
+    pub(crate) variables: Vec<TunedVariable>,
     pub(crate) dimensions: Vec<Dimension>,
 }
 
-pub(crate) struct Tuned {
+/// A variable that is tuned.
+pub(crate) struct TunedVariable {
     pub(crate) name: String,
-    /// Its place among all the program's variables.
+    /// The variable's index among all the program's variables.
     pub(crate) number: usize,
     pub(crate) is_array: bool,
     pub(crate) dimensions: Range<usize>,
@@ -52,54 +35,13 @@ pub(crate) struct Dimension {
     pub(crate) is_whole: bool,
 }
 
-impl Setting {
-    pub(crate) fn of(value: &Value) -> Option<Self> {
-        match value {
-            Value::Int(number) => Some(Self::Whole(*number)),
-            Value::Double(number) => Some(Self::Real(*number)),
-            other => other.as_list()?.iter().map(Self::of).collect::<Option<_>>().map(Self::List),
-        }
-    }
-}
-
-impl fmt::Display for Setting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Whole(number) => write!(f, "{number}"),
-            Self::Real(number) => write!(f, "{number:?}"),
-            Self::List(items) => {
-                write!(
-                    f,
-                    "{{{}}}",
-                    items.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")
-                )
-            }
-        }
-    }
-}
-
-/// Any variable's value as EPL.
-pub(crate) fn literal(value: &Value) -> String {
-    match value {
-        Value::Bool(truth) => truth.to_string(),
-        Value::Text(text) => {
-            format!("'{}'", text.as_str().replace('\\', r"\\").replace('\'', r"\'"))
-        }
-        Value::List(items) => {
-            format!("{{{}}}", items.iter().map(literal).collect::<Vec<_>>().join(", "))
-        }
-        Value::Double(number) if !number.is_finite() => format!("cast('{number}', double)"),
-        number => Setting::of(number).map_or_else(|| "null".to_owned(), |n| n.to_string()),
-    }
-}
-
-/// Equal for two programs exactly if their plans are.
+/// A text that is equal for two programs exactly if their plans are.
 pub(crate) fn fingerprint(program: &Program) -> String {
     format!("{:?}", program.rules())
 }
 
 impl Space {
-    /// The `@tune` variables that are not set, and that bear on the target.
+    /// The space of the `@tune` variables that are not set, and that affect the target.
     pub(crate) fn new(rules: &RuleSet, target: &Target) -> Result<Self, Error> {
         let variables = rules.program().variables().iter().enumerate();
         let marked: Vec<_> = variables.filter(|(_, variable)| variable.tune.is_some()).collect();
@@ -114,7 +56,7 @@ impl Space {
             let dimension = Dimension::new(variable)?;
             let first = space.dimensions.len();
             space.dimensions.resize(first + width(variable), dimension);
-            space.variables.push(Tuned {
+            space.variables.push(TunedVariable {
                 name: variable.name.clone(),
                 number,
                 is_array: matches!(variable.ty, Type::List(_)),
@@ -130,7 +72,7 @@ impl Space {
             }
         }
         if space.variables.is_empty() {
-            let names = listed(&target.names);
+            let names = quote_names(&target.names);
             return Err(Error::NothingToTune(if marked.is_empty() {
                 "there is nothing to tune; mark a variable, as in `@tune(min=0, max=100) create \
                  constant variable double threshold = 10;`"
@@ -145,7 +87,7 @@ impl Space {
         Ok(space)
     }
 
-    /// A few values from across one variable's range, to see what they change.
+    /// A few values from across one variable's range, to test what it affects.
     pub(crate) fn probes(&self, variable: usize) -> impl Iterator<Item = Parameters> {
         let tuned = &self.variables[variable];
         [0.0, 0.37, 1.0].into_iter().map(move |share| {
@@ -160,11 +102,12 @@ impl Space {
 
     /// The values that the rules have now.
     pub(crate) fn present(&self, rules: &RuleSet) -> Parameters {
-        let value = |tuned: &Tuned| Setting::of(&rules.program().variables()[tuned.number].value);
+        let value =
+            |tuned: &TunedVariable| Setting::of(&rules.program().variables()[tuned.number].value);
         self.variables.iter().filter_map(|v| Some((v.name.clone(), value(v)?))).collect()
     }
 
-    pub(crate) fn setting(&self, variable: &Tuned, point: &[f64]) -> Setting {
+    pub(crate) fn setting(&self, variable: &TunedVariable, point: &[f64]) -> Setting {
         let number = |at: usize| match self.dimensions[at].is_whole {
             true => Setting::Whole(point[at] as i64),
             false => Setting::Real(point[at]),
@@ -176,7 +119,7 @@ impl Space {
         }
     }
 
-    pub(crate) fn variable_numbered(&self, number: usize) -> Option<&Tuned> {
+    pub(crate) fn variable_numbered(&self, number: usize) -> Option<&TunedVariable> {
         self.variables.iter().find(|variable| variable.number == number)
     }
 }
@@ -188,7 +131,10 @@ fn width(variable: &Variable) -> usize {
 impl Dimension {
     fn new(variable: &Variable) -> Result<Self, Error> {
         let refuse = |reason: &str| {
-            Err(Error::Invalid(format!("{} cannot be tuned: {reason}", listed([&variable.name]))))
+            Err(Error::Invalid(format!(
+                "{} cannot be tuned: {reason}",
+                quote_names([&variable.name])
+            )))
         };
         let (low, high) = variable.tune.clone().unwrap_or(0.0..=0.0).into_inner();
         let ty = if let Type::List(item) = &variable.ty { item } else { &variable.ty };
@@ -208,7 +154,7 @@ impl Dimension {
         Ok(Self { low, high, is_whole })
     }
 
-    /// The range as a stretch of the real line, on which each whole number has an equal share.
+    /// The range as a real interval, in which each integer has an equal share.
     pub(crate) fn edges(self) -> (f64, f64) {
         let margin = if self.is_whole { 0.5 } else { 0.0 };
         (self.low - margin, self.high + margin)
@@ -218,7 +164,7 @@ impl Dimension {
         self.edges().1 - self.edges().0
     }
 
-    /// The value this share of the way through the range.
+    /// The value at the fraction `share` of the range.
     pub(crate) fn at(self, share: f64) -> f64 {
         self.nearest(self.edges().0 + share * self.width())
     }
@@ -228,7 +174,7 @@ impl Dimension {
         self.near(value, (self.width() * 1e-5).min(value.abs() * 1e-4))
     }
 
-    /// The value in range with the fewest digits that is within `slack` of this one.
+    /// The value in range with the fewest digits that is within `slack` of `value`.
     pub(crate) fn near(self, value: f64, slack: f64) -> f64 {
         const MAX_DIGITS: usize = 16;
         let rounded = |digits: usize| format!("{value:.digits$e}").parse::<f64>().ok();

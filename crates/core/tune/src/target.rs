@@ -1,17 +1,35 @@
-//! The rules whose matches are the alarms, and the labels that they answer for.
+//! Chooses the rules to score, and the labels and samples to score them on.
 
-use portent_event::{Event, Type};
+use portent_event::{Event, Period, Type};
 use portent_plan::{AggregateFunction, Comparison, Expr, Input, MatchSpec, Op, Program};
+use serde::{Deserialize, Serialize};
 
-use crate::error::listed;
-use crate::{Error, Label, Labels, RuleSet, Scoring};
+use crate::error::{Error, quote_names};
+use crate::labels::{Label, Labels, are_same_name, name_letters};
+use crate::rules::RuleSet;
 
+/// Which alarms are compared with which labels.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Scoring {
+    /// The rule whose matches are the alarms. The default is the rule named like the labels' one
+    /// kind, or else every rule that reports.
+    pub rule: Option<String>,
+    /// The kind of label that counts. The default is the kind named like the rule, or else all.
+    pub kind: Option<String>,
+    /// How much each label is widened at both ends.
+    pub tolerance: Period,
+}
+
+/// The rules whose matches are scored as alarms.
 #[derive(Clone)]
 pub(crate) struct Target {
     pub(crate) names: Vec<String>,
 }
 
-/// Which events are samples: those of the types that the rules read, and of the sensors they name.
+/// Decides which events are samples: those of the types that the rules read, and of the sensors
+/// that they name.
 pub(crate) struct Sampler(Vec<Input>);
 
 impl Target {
@@ -28,7 +46,7 @@ impl Target {
         }
         if let Some(name) = &scoring.rule {
             if !reporting.contains(name) {
-                let (name, known) = (listed([name]), listed(&reporting));
+                let (name, known) = (quote_names([name]), quote_names(&reporting));
                 return Err(Error::Invalid(format!(
                     "there is no rule {name}; choose from {known}"
                 )));
@@ -38,7 +56,8 @@ impl Target {
         let kinds = kinds(labels);
         let kind =
             scoring.kind.as_deref().or(if let [only] = kinds[..] { Some(only) } else { None });
-        let named = reporting.iter().find(|name| kind.is_some_and(|kind| are_alike(name, kind)));
+        let named =
+            reporting.iter().find(|name| kind.is_some_and(|kind| are_same_name(name, kind)));
         Ok(Self { names: named.map(|name| vec![name.clone()]).unwrap_or(reporting) })
     }
 
@@ -49,30 +68,31 @@ impl Target {
         warnings: &mut Vec<String>,
     ) -> Result<Vec<&'l Label>, Error> {
         let kinds = kinds(labels);
-        let namesake = match self.names.as_slice() {
-            [name] => kinds.iter().copied().find(|kind| are_alike(name, kind)),
+        let same_name = match self.names.as_slice() {
+            [name] => kinds.iter().copied().find(|kind| are_same_name(name, kind)),
             _ => None,
         };
-        let Some(kind) = scoring.kind.as_deref().or(namesake) else {
+        let Some(kind) = scoring.kind.as_deref().or(same_name) else {
             if kinds.len() > 1 {
-                let kinds = listed(kinds);
+                let kinds = quote_names(kinds);
                 warnings.push(format!("labels of every kind count: {kinds}; choose with --kind"));
             }
             return Ok(labels.items.iter().collect());
         };
         let is_wanted = |label: &&Label| {
-            label.kind.as_deref().map_or(scoring.kind.is_none(), |own| are_alike(own, kind))
+            label.kind.as_deref().map_or(scoring.kind.is_none(), |own| are_same_name(own, kind))
         };
         let chosen: Vec<&Label> = labels.items.iter().filter(is_wanted).collect();
         if chosen.is_empty() {
-            let known = if kinds.is_empty() { "none".to_owned() } else { listed(kinds) };
-            let message = format!("no label is of the kind {}; kinds: {known}", listed([kind]));
+            let known = if kinds.is_empty() { "none".to_owned() } else { quote_names(kinds) };
+            let message =
+                format!("no label is of the kind {}; kinds: {known}", quote_names([kind]));
             return Err(Error::Labels(message));
         }
         Ok(chosen)
     }
 
-    /// The program with only these rules reporting, and only those others that feed them.
+    /// The program with only the target's rules reporting, and only the other rules that feed them.
     pub(crate) fn isolate(&self, mut program: Program) -> Program {
         let rules = program.rules_mut();
         rules.iter_mut().for_each(|rule| rule.reports &= self.names.contains(&rule.name));
@@ -88,7 +108,7 @@ impl Target {
         }
         let mut needed = needed.into_iter();
         rules.retain(|_| needed.next() == Some(true));
-        // It repeats the thresholds, so plans that run alike would look different.
+        // The source text repeats the thresholds, so plans that run alike would look different.
         rules.iter_mut().for_each(|rule| rule.text = Default::default());
         program
     }
@@ -96,13 +116,11 @@ impl Target {
 
 /// Whether some rule is a pattern, a `CONDITION` or a `match_recognize`.
 pub(crate) fn has_sequence(program: &Program) -> bool {
-    program
-        .rules()
-        .iter()
-        .any(|rule| !matches!(rule.matching, MatchSpec::Stream | MatchSpec::Join(_)))
+    let mut rules = program.rules().iter();
+    rules.any(|rule| !matches!(rule.matching, MatchSpec::Stream | MatchSpec::Join(_)))
 }
 
-/// Whether some rule is built to pass over most samples: a sequence, a batch, an output rate or
+/// Whether some rule by design reports on few samples: a sequence, a batch, an output rate or
 /// `count(*) = 1`.
 pub(crate) fn reports_once(program: &Program) -> bool {
     let is_count =
@@ -119,26 +137,18 @@ pub(crate) fn reports_once(program: &Program) -> bool {
 
 fn kinds(labels: &Labels) -> Vec<&str> {
     let mut kinds: Vec<&str> = labels.items.iter().filter_map(|l| l.kind.as_deref()).collect();
-    kinds.sort_by_cached_key(|kind| essence(kind).collect::<String>());
-    kinds.dedup_by(|a, b| are_alike(a, b));
+    kinds.sort_by_cached_key(|kind| name_letters(kind).collect::<String>());
+    kinds.dedup_by(|a, b| are_same_name(a, b));
     kinds
-}
-
-/// `Fuel theft`, `fuel-theft` and `fuel_theft` are one name.
-pub(crate) fn are_alike(a: &str, b: &str) -> bool {
-    essence(a).eq(essence(b))
-}
-
-fn essence(name: &str) -> impl Iterator<Item = char> {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
 impl Sampler {
     /// Numeric conditions play no part, so the samples are the same for every candidate.
     pub(crate) fn new(isolated: &Program) -> Self {
         let inputs = isolated.rules().iter().flat_map(|rule| {
-            // In `select * from Log(level = 'error')` the filter is the verdict, not a choice of sensor.
-            let is_verdict = rule.reports
+            // In `select * from Log(level = 'error')` the filter is the rule's test, not a choice
+            // of sensor.
+            let is_test = rule.reports
                 && matches!(rule.matching, MatchSpec::Stream)
                 && !rule.windowing.has_state()
                 && rule.output.having.is_none()
@@ -146,7 +156,7 @@ impl Sampler {
                 && rule.measured_filter().is_none()
                 && rule.inputs.iter().all(|input| input.filter.iter().all(names_a_sensor));
             rule.inputs.iter().cloned().map(move |mut input| {
-                input.filter.retain(|condition| !is_verdict && names_a_sensor(condition));
+                input.filter.retain(|condition| !is_test && names_a_sensor(condition));
                 input
             })
         });
@@ -156,13 +166,13 @@ impl Sampler {
     pub(crate) fn takes(&self, event: Event<'_>) -> bool {
         let holds = |condition: &Expr| {
             let value = condition.args[0].as_field().map(|slot| &event.values[slot]);
-            condition.args[1..].iter().any(|listed| listed.as_const() == value)
+            condition.args[1..].iter().any(|item| item.as_const() == value)
         };
         self.0.iter().any(|input| input.ty == event.ty && input.filter.iter().all(holds))
     }
 }
 
-/// `mac = 'AAA8'` or `mac in ('AAA4', 'AAA5')`
+/// Whether a condition is like `mac = 'AAA8'` or `mac in ('AAA4', 'AAA5')`.
 fn names_a_sensor(condition: &Expr) -> bool {
     let (Op::Compare(Comparison::Equal) | Op::In, [subject, list @ ..]) =
         (&condition.op, condition.args.as_slice())

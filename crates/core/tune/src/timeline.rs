@@ -1,4 +1,5 @@
-//! A history laid out for scoring: its samples by entity, its labels, and the engine run over it.
+//! A history indexed for scoring, with its samples by entity and its labels. Runs the engine over
+//! it.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,9 +9,12 @@ use portent_event::{Batch, Record, Value};
 use portent_plan::Program;
 
 use crate::entities::{Entities, key_field};
-use crate::error::{date, listed};
-use crate::target::{Sampler, Target, has_sequence};
-use crate::{Error, History, Label, RuleSet, Scoring};
+use crate::error::{Error, date, quote_names};
+use crate::labels::{History, Label};
+use crate::rules::RuleSet;
+use crate::target::{Sampler, Scoring, Target, has_sequence};
+
+pub(crate) const DAY_MS: i64 = 86_400_000;
 
 const NO_SAMPLE: u32 = u32::MAX;
 
@@ -18,13 +22,13 @@ pub(crate) struct Timeline<'a> {
     events: &'a Batch,
     records: Range<usize>,
     sample_of_record: Vec<u32>,
-    /// One entity's samples after another's, each in the order they came.
+    /// Grouped by entity, and in order of arrival within each.
     pub(crate) samples: Vec<Sample>,
-    /// Where each entity's samples start, and then where the last one's end.
+    /// The index at which each entity's samples start, and then the number of samples.
     starts: Vec<usize>,
     pub(crate) entities: Entities,
-    /// The labels that could be found, in time order.
-    pub(crate) labels: Vec<Placed<'a>>,
+    /// The labels that match some event, in time order.
+    pub(crate) labels: Vec<ResolvedLabel<'a>>,
     pub(crate) warnings: Vec<String>,
     /// Whether a rule has reached a limit in any run.
     pub(crate) was_limited: AtomicBool,
@@ -36,15 +40,16 @@ pub(crate) struct Sample {
     pub(crate) entity: u32,
 }
 
-/// A label, widened by the tolerance.
-pub(crate) struct Placed<'a> {
+/// A label, widened by the tolerance and with its entity's number.
+pub(crate) struct ResolvedLabel<'a> {
     pub(crate) label: &'a Label,
     pub(crate) start_ms: i64,
     pub(crate) end_ms: i64,
     pub(crate) entity: Option<u32>,
 }
 
-/// A match. One that a timer brought about belongs to its entity's latest sample.
+/// A match, and the sample that it belongs to. For a timer's match that is its entity's latest
+/// sample.
 #[derive(Clone, Copy)]
 pub(crate) struct Alarm {
     pub(crate) time_ms: i64,
@@ -79,10 +84,14 @@ impl<'a> Timeline<'a> {
         };
         timeline.take_samples(&Sampler::new(&isolated));
         if timeline.samples.is_empty() {
-            let names = listed(&target.names);
+            let names = quote_names(&target.names);
             return Err(Error::Labels(format!("there is no event for {names} to read")));
         }
-        timeline.place(&labels, scoring.tolerance.millis().max(0), has_sequence(&isolated))?;
+        timeline.resolve_labels(
+            &labels,
+            scoring.tolerance.millis().max(0),
+            has_sequence(&isolated),
+        )?;
         Ok(timeline)
     }
 
@@ -106,7 +115,7 @@ impl<'a> Timeline<'a> {
         let records = self.events.iter().skip(self.records.start).take(self.records.len());
         for (position, record) in records.enumerate() {
             if let Some(event) = record.event.filter(|event| sampler.takes(*event)) {
-                let entity = self.entities.enter(event);
+                let entity = self.entities.find_or_add(event);
                 taken.push((position, Sample { time_ms: record.time.millis(), entity }));
             }
         }
@@ -119,16 +128,22 @@ impl<'a> Timeline<'a> {
         self.starts = (0..=self.entities.len()).map(start).collect();
     }
 
-    /// A sequence may fire on a timer, so for one a label need not hold a sample.
-    fn place(&mut self, labels: &[&'a Label], tolerance_ms: i64, timed: bool) -> Result<(), Error> {
+    /// Resolves the labels, and leaves out those that match no event. With `timed`, the rule may
+    /// fire on a timer, so a label need not contain a sample.
+    fn resolve_labels(
+        &mut self,
+        labels: &[&'a Label],
+        tolerance_ms: i64,
+        timed: bool,
+    ) -> Result<(), Error> {
         let (first_ms, last_ms) = self.extent_ms(0..self.samples.len());
         let end_ms = self.records().map(|(record, _)| record.time.millis()).fold(last_ms, i64::max);
-        let moments = Moments::new(self.samples.iter().copied());
-        let (mut placed, mut left_out) = (Vec::new(), Vec::new());
-        let find = self.entities.finder();
+        let times = TimeIndex::new(self.samples.iter().copied());
+        let (mut resolved, mut left_out) = (Vec::new(), Vec::new());
+        let find = self.entities.name_lookup();
         for &label in labels {
             let entity = label.entity.as_deref().map(&find);
-            let widened = Placed {
+            let widened = ResolvedLabel {
                 label,
                 start_ms: label.start.millis().saturating_sub(tolerance_ms),
                 end_ms: label.end.millis().saturating_add(tolerance_ms),
@@ -142,8 +157,8 @@ impl<'a> Timeline<'a> {
                     date(first_ms),
                     date(end_ms)
                 ),
-                _ if timed || moments.first_in(&widened).is_some() => {
-                    placed.push(widened);
+                _ if timed || times.first_in(&widened).is_some() => {
+                    resolved.push(widened);
                     continue;
                 }
                 _ => "falls between events; widen it with --tolerance".to_owned(),
@@ -152,16 +167,13 @@ impl<'a> Timeline<'a> {
         }
         drop(find);
         let example = left_out.first().map(|(label, reason)| {
-            let whose = label.entity.iter().map(|name| format!(" for {}", listed([name])));
-            format!(
-                "the one at {}{} {reason}",
-                date(label.start.millis()),
-                String::from_iter(whose)
-            )
+            let whose = label.entity.iter().map(|name| format!(" for {}", quote_names([name])));
+            let whose = String::from_iter(whose);
+            format!("the one at {}{whose} {reason}", date(label.start.millis()))
         });
         match example {
-            None if placed.is_empty() => return Err(Error::Labels("there are no labels".into())),
-            Some(example) if placed.is_empty() => {
+            None if resolved.is_empty() => return Err(Error::Labels("there are no labels".into())),
+            Some(example) if resolved.is_empty() => {
                 return Err(Error::Labels(format!("no label matches an event: {example}")));
             }
             Some(example) => self.warnings.push(format!(
@@ -171,8 +183,8 @@ impl<'a> Timeline<'a> {
             )),
             None => {}
         }
-        placed.sort_by_key(|label| (label.start_ms, label.end_ms, label.entity));
-        self.labels = placed;
+        resolved.sort_by_key(|label| (label.start_ms, label.end_ms, label.entity));
+        self.labels = resolved;
         Ok(())
     }
 
@@ -186,8 +198,8 @@ impl<'a> Timeline<'a> {
         times.fold((i64::MAX, i64::MIN), |(first, last), time| (first.min(time), last.max(time)))
     }
 
-    /// The same, less a first or last one that is far from the rest. Its date may be wrong, and
-    /// nothing was watched in between.
+    /// Like [`Self::extent_ms`], without a first or last sample that is far from the rest. Its date
+    /// may be wrong, and nothing was observed in between.
     pub(crate) fn covered_ms(&self, samples: Range<usize>) -> (i64, i64) {
         const MIN_SAMPLES: usize = 20;
         const MIN_GAP_MS: i64 = 20 * 3_600_000;
@@ -221,15 +233,15 @@ impl<'a> Timeline<'a> {
 
     pub(crate) fn run_while(
         &self,
-        goes_on: impl Fn() -> bool,
+        should_continue: impl Fn() -> bool,
         isolated: &Program,
         mut on_match: impl FnMut(Alarm, &[Value]),
     ) {
         let owners: Vec<_> =
-            isolated.rules().iter().map(|rule| self.entities.owner(rule)).collect();
+            isolated.rules().iter().map(|rule| self.entities.source_in(rule)).collect();
         let mut engine = Engine::new(isolated, &Default::default());
         let mut latest = 0;
-        for (record, sample) in self.records().take_while(|_| goes_on()) {
+        for (record, sample) in self.records().take_while(|_| should_continue()) {
             engine.handle(record, &mut |output| {
                 let row = match output {
                     Output::Match(row) => row,
@@ -261,22 +273,22 @@ impl<'a> Timeline<'a> {
     }
 }
 
-/// Times of entities, to be searched by label.
-pub(crate) struct Moments {
+/// An index of entities' times, to find the first within a label.
+pub(crate) struct TimeIndex {
     by_entity: Vec<(u32, i64)>,
     by_time: Vec<i64>,
 }
 
-impl Moments {
-    pub(crate) fn new(moments: impl Iterator<Item = Sample>) -> Self {
-        let mut by_entity: Vec<_> = moments.map(|moment| (moment.entity, moment.time_ms)).collect();
+impl TimeIndex {
+    pub(crate) fn new(times: impl Iterator<Item = Sample>) -> Self {
+        let mut by_entity: Vec<_> = times.map(|moment| (moment.entity, moment.time_ms)).collect();
         let mut by_time: Vec<_> = by_entity.iter().map(|&(_, time_ms)| time_ms).collect();
         by_entity.sort();
         by_time.sort();
         Self { by_entity, by_time }
     }
 
-    pub(crate) fn first_in(&self, label: &Placed<'_>) -> Option<i64> {
+    pub(crate) fn first_in(&self, label: &ResolvedLabel<'_>) -> Option<i64> {
         let next = match label.entity {
             Some(entity) => {
                 let at = self.by_entity.partition_point(|&found| found < (entity, label.start_ms));
@@ -290,11 +302,12 @@ impl Moments {
     }
 }
 
-/// The labelled time, with labels of one entity joined where they overlap.
-pub(crate) struct Truth(Vec<(Option<u32>, i64, i64)>);
+/// The labelled time, as spans of entity, start and end. Overlapping labels of one entity are
+/// merged.
+pub(crate) struct LabelledSpans(Vec<(Option<u32>, i64, i64)>);
 
-impl Truth {
-    pub(crate) fn new(labels: &[Placed<'_>]) -> Self {
+impl LabelledSpans {
+    pub(crate) fn new(labels: &[ResolvedLabel<'_>]) -> Self {
         let mut spans: Vec<_> = labels.iter().map(|l| (l.entity, l.start_ms, l.end_ms)).collect();
         spans.sort_unstable();
         spans.dedup_by(|next, kept| {
@@ -311,8 +324,8 @@ impl Truth {
         self.0.len()
     }
 
-    /// The number of the stretch that holds this time for this entity.
-    pub(crate) fn stretch(&self, entity: u32, time_ms: i64) -> Option<usize> {
+    /// The index of the span that contains this time for this entity.
+    pub(crate) fn span_at(&self, entity: u32, time_ms: i64) -> Option<usize> {
         [Some(entity), None].into_iter().find_map(|owner| {
             let after = self.0.partition_point(|span| (span.0, span.1) <= (owner, time_ms));
             after.checked_sub(1).filter(|&at| self.0[at].0 == owner && time_ms <= self.0[at].2)

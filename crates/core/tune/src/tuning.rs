@@ -5,19 +5,22 @@ use std::ops::ControlFlow;
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::finish::recommend;
-use crate::objective::Cells;
+use crate::backtest::Backtest;
+use crate::error::Error;
+use crate::labels::History;
+use crate::objective::{Bins, Objective, Unit};
+use crate::options::{Method, TuneOptions};
+use crate::parameters::Parameters;
 use crate::problem::Problem;
+use crate::recommend::recommend;
+use crate::report;
+use crate::rules::RuleSet;
 use crate::search::{Trial, best, search};
 use crate::shape::{Shape, fit_as_in_paper};
 use crate::space::Space;
 use crate::target::{Target, reports_once};
 use crate::timeline::{Alarm, Timeline};
-use crate::verdict::{hold_out_from_ms, labels_wanted};
-use crate::{
-    Backtest, Error, History, Method, Objective, Parameters, RuleSet, TuneOptions, Unit, Verdict,
-    report,
-};
+use crate::verdict::{Verdict, hold_out_from_ms, labels_wanted};
 
 /// What [`tune`] found. Every score in it comes from a run of the engine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,23 +42,24 @@ pub struct Tuning {
     pub unit: Unit,
     /// The objective for the recommended values, on the training data.
     pub score: f64,
-    /// The same for the best values.
+    /// The objective for the best values, on the training data.
     pub best_score: f64,
-    /// The same for the present values.
+    /// The objective for the present values, on the training data.
     pub present_score: f64,
-    /// The recommended values on the training data.
+    /// The backtest of the recommended values on the training data.
     pub train: Backtest,
-    /// The recommended values on the test data, or those of [`Tuning::hold_out`] on its part.
+    /// The backtest of the recommended values on the test data, or of [`Tuning::hold_out`]'s values
+    /// on the held-out events.
     pub test: Option<Backtest>,
-    /// The present values on the training data.
+    /// The backtest of the present values on the training data.
     pub present_train: Backtest,
-    /// The present values on the events of [`Tuning::test`].
+    /// The backtest of the present values on the events of [`Tuning::test`].
     pub present_test: Option<Backtest>,
-    /// Where the test came from, if there was no test data.
+    /// The hold-out validation, if there was no test data.
     pub hold_out: Option<HoldOut>,
     /// How the tuned rule tests against the present one.
     pub verdict: Verdict,
-    /// What the user should hear.
+    /// Warnings for the user.
     pub warnings: Vec<String>,
     /// The rule text with the recommended values, and otherwise unchanged.
     pub tuned_rules: String,
@@ -70,7 +74,7 @@ pub struct Tuning {
 pub struct HoldOut {
     /// The events from this time on were held out.
     pub from: Timestamp,
-    /// What that search recommended.
+    /// The values that the second search recommended.
     pub parameters: Parameters,
 }
 
@@ -80,14 +84,14 @@ pub struct HoldOut {
 pub struct Progress {
     /// The evaluations so far.
     pub done: usize,
-    /// The budget, twice over if a part is held out.
+    /// The budget of evaluations, doubled if a part is held out.
     pub total: usize,
     /// The best score of the search under way, once it has one.
     pub best_score: Option<f64>,
 }
 
-/// What one search came to.
-struct Answer {
+/// The result of one search.
+struct SearchResult {
     recommended: Parameters,
     best: Parameters,
     trials: Vec<Trial>,
@@ -96,7 +100,7 @@ struct Answer {
 }
 
 /// The present and the tuned rule's alarms on one timeline.
-pub(crate) struct Contest<'a> {
+pub(crate) struct AlarmComparison<'a> {
     pub(crate) timeline: &'a Timeline<'a>,
     pub(crate) present: Vec<Alarm>,
     pub(crate) tuned: Vec<Alarm>,
@@ -128,7 +132,7 @@ pub fn tune(
         |timeline| Problem::new((rules, &target, &space), timeline, options.objective, unit);
     let total = options.evaluations * (1 + usize::from(parts.is_some()));
     let mut solve = |problem: &Problem<'_>, earlier: usize| {
-        answer(problem, options, &mut |done, best| {
+        run_search(problem, options, &mut |done, best| {
             let best_score = Some(best).filter(|score| score.is_finite());
             on_progress(Progress { done: earlier + done, total, best_score })
         })
@@ -137,7 +141,7 @@ pub fn tune(
     let found = solve(&main, 0)?;
     let hold_out = match &parts {
         Some((from, [earlier, _])) => match solve(&problem(earlier), options.evaluations) {
-            Ok(answer) => Some(HoldOut { from: *from, parameters: answer.recommended }),
+            Ok(result) => Some(HoldOut { from: *from, parameters: result.recommended }),
             Err(Error::Cancelled) => return Err(Error::Cancelled),
             // The earlier part alone may have too little to learn from.
             Err(_) => None,
@@ -145,28 +149,29 @@ pub fn tune(
         None => None,
     };
 
-    let contest = |timeline, values| Contest::new(rules, &target, timeline, values);
-    let trained = contest(&whole, &found.recommended)?;
+    let comparison = |timeline, values| AlarmComparison::new(rules, &target, timeline, values);
+    let trained = comparison(&whole, &found.recommended)?;
     let tested = match (&given, &parts, &hold_out) {
-        (Some(timeline), ..) => Some(contest(timeline, &found.recommended)?),
-        (_, Some((_, [_, later])), Some(held)) => Some(contest(later, &held.parameters)?),
+        (Some(timeline), ..) => Some(comparison(timeline, &found.recommended)?),
+        (_, Some((_, [_, later])), Some(held)) => Some(comparison(later, &held.parameters)?),
         _ => None,
     };
     let verdict = tested.as_ref().map_or(Verdict::Untested, |tested| {
-        let cells = Cells::new(tested.timeline, options.objective, unit);
-        let score = |alarms| cells.score(tested.timeline, alarms);
+        let bins = Bins::new(tested.timeline, options.objective, unit);
+        let score = |alarms| bins.score(tested.timeline, alarms);
         Verdict::new(score(&tested.present), score(&tested.tuned))
     });
-    let backtest = |on: &Contest<'_>, alarms: &[Alarm]| Backtest::new(&target, on.timeline, alarms);
+    let backtest =
+        |on: &AlarmComparison<'_>, alarms: &[Alarm]| Backtest::new(&target, on.timeline, alarms);
     let mut tuning = Tuning {
         present_parameters: space.present(rules),
         swept: if options.method == Method::Sweep { main.swept_names.clone() } else { Vec::new() },
         evaluations: found.trials.len(),
         objective: options.objective,
         unit,
-        score: main.cells.score(&whole, &trained.tuned),
+        score: main.bins.score(&whole, &trained.tuned),
         best_score: main.score_by_engine(&found.best),
-        present_score: main.cells.score(&whole, &trained.present),
+        present_score: main.bins.score(&whole, &trained.present),
         train: backtest(&trained, &trained.tuned),
         test: tested.as_ref().map(|tested| backtest(tested, &tested.tuned)),
         present_train: backtest(&trained, &trained.present),
@@ -184,7 +189,7 @@ pub fn tune(
     Ok(tuning)
 }
 
-impl<'a> Contest<'a> {
+impl<'a> AlarmComparison<'a> {
     fn new(
         rules: &RuleSet,
         target: &Target,
@@ -216,29 +221,25 @@ fn split<'a>(
     Some((from, [part(0..cut)?, part(cut..history.events.len())?]))
 }
 
-fn answer(
+fn run_search(
     problem: &Problem<'_>,
     options: &TuneOptions,
     on_progress: &mut dyn FnMut(usize, f64) -> ControlFlow<()>,
-) -> Result<Answer, Error> {
-    if !problem.cells.has_labelled() {
+) -> Result<SearchResult, Error> {
+    if !problem.bins.has_labelled() {
         let message = "no sample is inside a label; tune on episodes, with --per episode";
         return Err(Error::Labels(message.to_owned()));
     }
     let shapes = if options.method == Method::Harmony { vec![] } else { Shape::learn_all(problem) };
     if options.method == Method::PaperShape {
         let best = fit_as_in_paper(problem, &shapes)?;
-        return Ok(Answer {
-            recommended: best.clone(),
-            best,
-            trials: vec![],
-            keeps_present: false,
-        });
+        let recommended = best.clone();
+        return Ok(SearchResult { recommended, best, trials: vec![], keeps_present: false });
     }
     let trials = search(problem, &shapes, options, on_progress)?;
     let top = best(&trials);
     let best = problem.space.parameters(&top.point);
-    // If no candidate compiled, this says why.
+    // If no candidate compiled, this returns the compiler's error.
     problem.rules.with(&best, &[])?;
     let finished = match options.method {
         Method::Sweep => problem.space.parameters(&recommend(problem, &shapes, top)),
@@ -250,7 +251,7 @@ fn answer(
         .find(|values| problem.score_by_engine(values) >= present_score);
     let keeps_present = choice.is_none();
     let recommended = choice.unwrap_or_else(|| problem.space.present(problem.rules));
-    Ok(Answer { recommended, best, trials, keeps_present })
+    Ok(SearchResult { recommended, best, trials, keeps_present })
 }
 
 fn warnings(tuning: &Tuning, problem: &Problem<'_>, keeps_present: bool) -> Vec<String> {

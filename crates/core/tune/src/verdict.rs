@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::timeline::Placed;
+use crate::timeline::ResolvedLabel;
 
 /// The share of the labels that is held out.
 const HELD_OUT: f64 = 0.3;
@@ -17,7 +17,7 @@ const SAME_WITHIN: f64 = 0.005;
 pub enum Verdict {
     /// The tuned rule scores higher.
     Better { present: f64, tuned: f64 },
-    /// They are within 0.005 of each other.
+    /// The scores are within 0.005 of each other.
     Same { present: f64, tuned: f64 },
     /// The tuned rule scores lower.
     Worse { present: f64, tuned: f64 },
@@ -49,9 +49,9 @@ impl std::fmt::Display for Verdict {
     }
 }
 
-/// The time from which the latest labels are held out. It is half way between two labels, so that
-/// both parts have ordinary time too, and cuts as few labels in two as it can.
-pub(crate) fn hold_out_from_ms(labels: &[Placed<'_>]) -> Option<i64> {
+/// The time from which the latest labels are held out. It is halfway between two labels, so that
+/// both parts have unlabelled time too, and it cuts as few labels in two as it can.
+pub(crate) fn hold_out_from_ms(labels: &[ResolvedLabel<'_>]) -> Option<i64> {
     let wanted = (labels.len() as f64 * (1.0 - HELD_OUT)).round() as usize;
     let mut end_ms = i64::MIN;
     let cuts = labels.windows(2).enumerate().filter_map(|(position, pair)| {
@@ -64,7 +64,7 @@ pub(crate) fn hold_out_from_ms(labels: &[Placed<'_>]) -> Option<i64> {
     cuts.min().map(|(_, cut_ms)| cut_ms)
 }
 
-/// With fewer labels than this, some setting fits them by chance.
+/// The fewest labels for this many variables. With fewer, some values fit them by chance.
 pub(crate) fn labels_wanted(variables: usize) -> usize {
     (2 * variables).max(5)
 }

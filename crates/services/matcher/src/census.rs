@@ -1,6 +1,7 @@
-//! Compares the readings that come with what the rules read, so that a misspelt name shows.
+//! Compares the types and fields of arriving readings with those that the rules read, so that a
+//! misspelt name can be reported.
 //!
-//! One partition cannot tell that a type or a field never comes. The console sums their reports.
+//! One partition cannot tell that a type or a field never arrives. The console sums their reports.
 
 use std::sync::Arc;
 
@@ -13,50 +14,56 @@ use portent_proto::control::v1::{self as control, BadField, MissingField, ReadTy
 use prost::Message;
 
 use crate::deployment::Deployment;
-use crate::limits::shortened;
+use crate::limits::truncate_name;
 
-/// So many names are kept of each kind, and as many again that look like one which is awaited.
+/// The most names kept in each list. As many again are kept if they look like misspellings of a
+/// name that a rule needs.
 const MAX_NAMES: usize = 8;
 
 /// Keeps a report well within a message.
 const MAX_REPORT_BYTES: usize = 256 << 10;
 
-/// The last arrival of a type that no rule reads is reported this often.
+/// The last arrival time of a type that no rule reads is refreshed this often.
 const REFRESH_MS: i64 = 3_600_000;
 
-/// Readings have these whatever their schema says.
+/// Fields that a reading may have whatever its schema says.
 const ENVELOPE: [&str; 4] = ["time", "timestamp", "type", "id"];
 
+/// One partition's counts of what arrives, against what its rule sets read.
 #[derive(Default)]
 pub(crate) struct Census {
-    /// For each set in turn, by type.
-    sets: Vec<Vec<Option<Tally>>>,
+    /// By rule set and then by event type. `None` where no rule reads the type.
+    sets: Vec<Vec<Option<TypeStats>>>,
     unread: Vec<UnreadType>,
-    /// The addresses of the shapes that this batch has shown, to each set or to none.
+    /// The addresses of the shapes already examined in this batch, each with its set's index, or
+    /// with `None` if no set reads the shape.
     shapes: HashSet<(Option<usize>, usize)>,
-    has_news: bool,
+    has_changed: bool,
 }
 
-struct Tally {
+/// What has arrived of one event type that a rule set reads.
+struct TypeStats {
     report: ReadType,
-    /// Those of the missing fields.
+    /// The slots of the fields that rules read and no reading has had, parallel to
+    /// `report.missing`.
     slots: Vec<usize>,
     declared: Vec<String>,
-    /// Whether rules make such events, so that no reading need have the type.
+    /// Whether rules derive events of this type, so that no reading need have it.
     is_derived: bool,
 }
 
-fn has_room_for(name: &str, kept: usize, mut awaited: impl Iterator<Item: AsRef<str>>) -> bool {
-    let is_like = |awaited: &str| {
-        is_misspelling(awaited, name)
-            || name.contains('.') && nearest_name([name].into_iter(), awaited).is_some()
+/// Whether to add `name` to a list of `kept` names, given the names that rules still wait for.
+fn should_keep(name: &str, kept: usize, mut wanted: impl Iterator<Item: AsRef<str>>) -> bool {
+    let is_like = |wanted: &str| {
+        is_misspelling(wanted, name)
+            || name.contains('.') && nearest_name([name].into_iter(), wanted).is_some()
     };
-    kept < MAX_NAMES || kept < 2 * MAX_NAMES && awaited.any(|it| is_like(it.as_ref()))
+    kept < MAX_NAMES || kept < 2 * MAX_NAMES && wanted.any(|it| is_like(it.as_ref()))
 }
 
-fn tallies(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<Tally>> {
+fn type_stats(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<TypeStats>> {
     let (mut reads, statement) = (program.reads(), |rule: usize| program.rules()[rule].statement());
-    let tallies = program.schemas().iter().map(|(ty, schema)| {
+    let type_stats = program.schemas().iter().map(|(ty, schema)| {
         let (rule, mut readers) = reads.remove(&ty)?;
         let declared = Vec::from_iter(schema.fields.iter().map(|field| field.name.clone()));
         let saved = saved.iter().find(|it| it.rule_set == set && it.name == schema.name);
@@ -75,37 +82,37 @@ fn tallies(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<Tally
             ..saved.cloned().unwrap_or_default()
         };
         let slots = readers.into_keys().collect();
-        Some(Tally { report, slots, declared, is_derived: schema.derived })
+        Some(TypeStats { report, slots, declared, is_derived: schema.derived })
     });
-    tallies.collect()
+    type_stats.collect()
 }
 
-impl Tally {
+impl TypeStats {
     #[inline]
     fn is_complete(&self) -> bool {
         self.is_derived || self.slots.is_empty() && self.report.readings > 0
     }
 
-    /// Says whether that is news.
+    /// Counts one reading. Returns whether the report should be sent again.
     fn count(&mut self, values: &[Value]) -> bool {
         let (readings, missing, report) =
             (self.report.readings, self.slots.len(), &mut self.report);
         report.readings = ENOUGH_READINGS.min(readings + 1);
-        while let Some(place) = self.slots.iter().position(|slot| !values[*slot].is_null()) {
-            self.slots.remove(place);
-            report.missing.remove(place);
+        while let Some(index) = self.slots.iter().position(|slot| !values[*slot].is_null()) {
+            self.slots.remove(index);
+            report.missing.remove(index);
         }
         [0, ENOUGH_READINGS - 1].contains(&readings) || self.slots.len() < missing
     }
 
-    /// Likewise.
+    /// Records the fields that the schema does not declare. Returns whether any was new.
     fn note_undeclared(&mut self, shape: &Shape, values: &[Value]) -> bool {
         let ReadType { missing, undeclared, .. } = &mut self.report;
         let before = undeclared.len();
-        for name in paths_in(shape, values).iter().map(|name| shortened(name)) {
+        for name in paths_in(shape, values).iter().map(|name| truncate_name(name)) {
             if !ENVELOPE.iter().any(|it| it.eq_ignore_ascii_case(name))
                 && find_name(&self.declared, name).or(find_name(undeclared, name)).is_none()
-                && has_room_for(name, undeclared.len(), missing.iter().map(|it| &it.name))
+                && should_keep(name, undeclared.len(), missing.iter().map(|it| &it.name))
             {
                 undeclared.push(name.to_owned());
             }
@@ -116,20 +123,21 @@ impl Tally {
 
 impl Census {
     pub(crate) fn restore(saved: control::Census, rules: &Deployment) -> Self {
-        let sets = rules.sets.iter().map(|(name, set)| tallies(name, set.program(), &saved.read));
+        let sets =
+            rules.sets.iter().map(|(name, set)| type_stats(name, set.program(), &saved.read));
         Self { sets: sets.collect(), unread: saved.unread, ..Self::default() }
     }
 
     pub(crate) fn save(&self) -> control::Census {
-        let tallies = self.sets.iter().flatten().flatten().filter(|tally| !tally.is_derived);
-        let report = |Tally { report, .. }: &Tally| {
+        let type_stats = self.sets.iter().flatten().flatten().filter(|stats| !stats.is_derived);
+        let report = |TypeStats { report, .. }: &TypeStats| {
             let missing = if report.readings > 0 { report.missing.clone() } else { Vec::new() };
             ReadType { missing, ..report.clone() }
         };
-        control::Census { read: tallies.map(report).collect(), unread: self.unread.clone() }
+        control::Census { read: type_stats.map(report).collect(), unread: self.unread.clone() }
     }
 
-    /// As much of what it saves as a message has room for.
+    /// The saved census, cut to fit in a message.
     pub(crate) fn report(&self) -> control::Census {
         let (mut report, mut bytes) = (self.save(), 0);
         report.read.retain(|read| {
@@ -139,15 +147,15 @@ impl Census {
         report
     }
 
-    /// Starts afresh for a set that has changed.
-    pub(crate) fn follow_edit(&mut self, set: &str, rules: &Deployment) {
+    /// Resets the counts of a rule set that has been edited.
+    pub(crate) fn apply_edit(&mut self, set: &str, rules: &Deployment) {
         let mut read = self.save().read;
         read.retain(|it| it.rule_set != set);
         *self = Self::restore(control::Census { read, unread: Vec::new() }, rules);
-        self.has_news = true;
+        self.has_changed = true;
     }
 
-    /// Counts an event of the set at this position. Returns whether a rule reads its type.
+    /// Counts an event for the rule set with index `set`. Returns whether a rule reads its type.
     #[inline]
     pub(crate) fn count(
         &mut self,
@@ -155,11 +163,11 @@ impl Census {
         event: Event,
         (shape, values): (&Arc<Shape>, &[Value]),
     ) -> bool {
-        let Some(tally) = &mut self.sets[set][event.ty.index()] else { return false };
-        if !tally.is_complete() {
-            self.has_news |= tally.count(event.values);
-            if !tally.is_complete() && self.shapes.insert((Some(set), Arc::as_ptr(shape).addr())) {
-                self.has_news |= tally.note_undeclared(shape, values);
+        let Some(stats) = &mut self.sets[set][event.ty.index()] else { return false };
+        if !stats.is_complete() {
+            self.has_changed |= stats.count(event.values);
+            if !stats.is_complete() && self.shapes.insert((Some(set), Arc::as_ptr(shape).addr())) {
+                self.has_changed |= stats.note_undeclared(shape, values);
             }
         }
         true
@@ -167,50 +175,47 @@ impl Census {
 
     #[cold]
     pub(crate) fn count_bad(&mut self, set: usize, value: &BadValue) {
-        let Some(Tally { report, declared, .. }) = &mut self.sets[set][value.ty.index()] else {
+        let Some(TypeStats { report, declared, .. }) = &mut self.sets[set][value.ty.index()] else {
             return;
         };
         let name = &declared[value.slot];
         if report.bad.len() < MAX_NAMES && report.bad.iter().all(|field| field.name != *name) {
-            report.bad.push(BadField {
-                name: name.clone(),
-                values: 0,
-                cause: value.problem.cause.clone(),
-            });
+            let cause = value.problem.cause.clone();
+            report.bad.push(BadField { name: name.clone(), values: 0, cause });
         }
         if let Some(field) = report.bad.iter_mut().find(|field| field.name == *name) {
             field.values += 1;
-            self.has_news |= field.values.is_power_of_two();
+            self.has_changed |= field.values.is_power_of_two();
         }
     }
 
     #[inline]
     pub(crate) fn count_unread(&mut self, shape: &Arc<Shape>, is_declared: bool, now_ms: i64) {
         if self.shapes.insert((None, Arc::as_ptr(shape).addr())) {
-            self.note_unread(shortened(shape.ty.trim()), is_declared, now_ms);
+            self.note_unread(truncate_name(shape.ty.trim()), is_declared, now_ms);
         }
     }
 
     fn note_unread(&mut self, name: &str, is_declared: bool, arrival_ms: i64) {
-        let reports = self.sets.iter().flatten().flatten().map(|tally| &tally.report);
-        let awaited = reports.filter(|it| it.readings == 0).map(|it| &it.name);
+        let reports = self.sets.iter().flatten().flatten().map(|stats| &stats.report);
+        let wanted = reports.filter(|it| it.readings == 0).map(|it| &it.name);
         if let Some(known) = self.unread.iter_mut().find(|it| it.name == name) {
             if arrival_ms - known.arrival_ms >= REFRESH_MS {
-                (known.arrival_ms, self.has_news) = (arrival_ms, true);
+                (known.arrival_ms, self.has_changed) = (arrival_ms, true);
             }
-        } else if has_room_for(name, self.unread.len(), awaited) {
+        } else if should_keep(name, self.unread.len(), wanted) {
             self.unread.push(UnreadType { name: name.to_owned(), is_declared, arrival_ms });
-            self.has_news = true;
+            self.has_changed = true;
         }
     }
 
-    /// Forgets the batch's shapes, as others may take their addresses.
+    /// Forgets the batch's shapes, since their addresses may be reused.
     pub(crate) fn end_batch(&mut self) {
         self.shapes.clear();
     }
 
-    /// Whether its report has changed since the last call.
-    pub(crate) fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_news)
+    /// Whether the report has changed since the last call.
+    pub(crate) fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 }

@@ -7,30 +7,32 @@ use portent_epl::Severity;
 use portent_plan::{self as plan, Program};
 use portent_proto::control::v1::RuleSet;
 
-static IN_USE: Mutex<Vec<Weak<Compiled>>> = Mutex::new(Vec::new());
+static IN_USE: Mutex<Vec<Weak<CompiledSet>>> = Mutex::new(Vec::new());
 
-pub(crate) struct Compiled {
+/// A rule set's source and its plans.
+pub(crate) struct CompiledSet {
     pub(crate) source: RuleSet,
-    pub(crate) whole: Program,
-    /// Each with a program of its rules alone.
+    pub(crate) program: Program,
+    /// The groups of rules that run together, each with a program of only its rules.
     pub(crate) groups: Vec<(plan::RuleGroup, Arc<Program>)>,
 }
 
-impl Compiled {
-    pub(crate) fn of(source: RuleSet) -> anyhow::Result<Arc<Self>> {
-        // Partitions that come meanwhile wait for this one's result, rather than repeat its work.
+impl CompiledSet {
+    pub(crate) fn get_or_compile(source: RuleSet) -> anyhow::Result<Arc<Self>> {
+        // The lock is held while compiling, so that other partitions wait for the result and do not
+        // repeat the work.
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = in_use.iter().filter_map(Weak::upgrade).find(|it| it.source == source)
         {
             return Ok(known);
         }
-        let whole = compile(&source)?;
+        let program = compile(&source)?;
         let key_field = Some(&*source.key_field).filter(|field| !field.is_empty());
-        let groups = Vec::from_iter(whole.groups(key_field).into_iter().map(|group| {
-            let program = Arc::new(whole.only(&group));
-            (group, program)
+        let groups = Vec::from_iter(program.groups(key_field).into_iter().map(|group| {
+            let own = Arc::new(program.only(&group));
+            (group, own)
         }));
-        let compiled = Arc::new(Self { source, whole, groups });
+        let compiled = Arc::new(Self { source, program, groups });
         in_use.retain(|known| known.strong_count() > 0);
         in_use.push(Arc::downgrade(&compiled));
         Ok(compiled)

@@ -1,4 +1,4 @@
-//! The rule sets of one partition, and their clock.
+//! The rule sets that are deployed in one partition of one stage, and how changes replace them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,93 +12,104 @@ use portent_proto::AlarmDetail;
 use portent_proto::control::v1::{
     Applied, Census, Change, LimitReport, RuleSet, Shortage, Timeliness, change,
 };
+use portent_proto::event::v1::Stamp;
 use portent_proto::progress::v1::ProgressLog;
 use portent_proto::state::v1::{self as state, RuleSetState};
 use portent_runtime::streams::{APPLIED, LOCAL_MATCHER, PROGRESS, predictor_of};
 use portent_runtime::{Input, Outbox};
 
-use crate::Place;
-use crate::compiled::Compiled;
-use crate::finding::{Forecast, ForecastId};
+use crate::compiled::CompiledSet;
 use crate::group::Group;
-use crate::limits::{Limits, note_shortage};
-use crate::past::Past;
-use crate::reporter::Cause;
+use crate::limits::{LimitStatus, note_shortage};
+use crate::partition_id::PartitionId;
+use crate::reporter::{Cause, Reporter};
 use crate::results::Results;
+use crate::rule_result::{ForecastRule, ForecastRuleId};
 use crate::runner::Runner;
 
-/// A rule may go on giving this much for each millisecond, and for each byte of input.
+/// The output that a rule earns for each millisecond that passes, and for each byte of input.
 const OUTPUT_BYTES_A_MILLISECOND: usize = 8 << 10;
 const OUTPUT_BYTES_A_BYTE: usize = 4;
 
+/// All rule sets of one partition, with their engines and the partition's clock.
 pub(crate) struct Deployment {
-    place: Place,
-    pub(crate) sets: BTreeMap<String, Set>,
-    /// The last change that has taken effect.
+    pub(crate) partition_id: PartitionId,
+    pub(crate) sets: BTreeMap<String, DeployedSet>,
+    /// The number of the last change that has taken effect.
     pub(crate) change: u64,
     now: Option<Timestamp>,
-    /// When the last message was stored.
+    /// When the bus stored the last input message.
     stored_ms: i64,
-    /// As the changes have told it, and the room that this gives the rules here.
+    /// The size limit of the `blobs` stream, from the latest change that gave it. It decides the
+    /// room.
     pub(crate) blobs_bytes: u64,
     room_bytes: Option<usize>,
-    limits: Limits,
+    limits: LimitStatus,
     shortages: Vec<Shortage>,
-    /// From the first stage.
+    /// The census to report. Only the local stage has one.
     pub(crate) census: Option<Census>,
-    /// As last reported, from the first stage on the live clock.
+    /// The lateness report. Only the local stage on the live clock has one.
     pub(crate) timeliness: Option<Timeliness>,
-    /// Those of this partition's entities, in the first stage.
+    /// The attributes of this partition's entities. Empty in the shared stage.
     attributes: Arc<Attributes>,
-    /// The values of the event in hand.
+    /// A reusable buffer for the values of one bound event.
     pub(crate) bound: Vec<Value>,
 }
 
-pub(crate) struct Set {
+/// One version of a rule set in one partition.
+pub(crate) struct DeployedSet {
     pub(crate) binder: Binder,
     pub(crate) groups: Vec<Group>,
-    /// The readings that are about to be run, one record for each. One that is no event of the set
-    /// is a tick.
-    pub(crate) foreseen: Batch,
-    /// The bad values among those, each with its position, last first.
+    /// The chunk of readings that is about to run, bound to this set's schemas. A reading that is
+    /// not an event of this set is a bare advance of time.
+    pub(crate) chunk: Batch,
+    /// The values in `chunk` that could not be read, each with its position, last first.
     pub(crate) bad_values: Vec<(usize, BadValue)>,
-    compiled: Arc<Compiled>,
-    /// For each rule, the set's version when its state began.
+    pub(crate) compiled: Arc<CompiledSet>,
+    /// By rule name, the version of the set at which the rule's state began.
     generations: BTreeMap<String, u64>,
-    /// For the console, should it have to restore the set.
+    /// Whether the set came from a file. The console needs this to restore the set.
     from_file: bool,
 }
 
-fn limits_of(place: Place, sets: &BTreeMap<String, Set>) -> Limits {
+fn limits_of(partition_id: PartitionId, sets: &BTreeMap<String, DeployedSet>) -> LimitStatus {
     let rules = sets.iter().flat_map(|(name, set)| {
         set.groups.iter().flat_map(Group::usage).map(|(rule, usage)| (&**name, rule, usage))
     });
-    Limits::of(place.partition, rules)
+    LimitStatus::of(partition_id.partition, rules)
 }
 
-impl Set {
-    /// `generation` is asked of each rule, with the name of its group.
+impl DeployedSet {
+    /// `generation` is given a group's name, the program and a rule's index. It returns the version
+    /// at which that rule's state began.
     fn new(
         source: RuleSet,
-        place: Place,
+        partition_id: PartitionId,
         saved: &RuleSetState,
         generation: impl Fn(&str, &Program, usize) -> u64,
     ) -> anyhow::Result<Self> {
-        let compiled = Compiled::of(source)?;
-        let Compiled { source, whole, .. } = &*compiled;
+        let compiled = CompiledSet::get_or_compile(source)?;
+        let CompiledSet { source, program: whole, .. } = &*compiled;
         let (mut groups, mut generations) = (Vec::new(), BTreeMap::new());
         for (plan, program) in &compiled.groups {
             for (rule, _) in &plan.rules {
                 let name = whole.rule_name(*rule).to_owned();
                 generations.insert(name, generation(&plan.name, whole, *rule));
             }
-            groups.push(Group::new(program.clone(), plan, source, &generations, place, saved)?);
+            groups.push(Group::new(
+                program.clone(),
+                plan,
+                source,
+                &generations,
+                partition_id,
+                saved,
+            )?);
         }
-        let (binder, foreseen) = (Binder::new(whole.schemas()), Batch::default());
+        let (binder, chunk) = (Binder::new(whole.schemas()), Batch::default());
         Ok(Self {
             binder,
             groups,
-            foreseen,
+            chunk,
             bad_values: Vec::new(),
             compiled,
             generations,
@@ -106,30 +117,31 @@ impl Set {
         })
     }
 
-    /// Binds some readings, and has the engines look ahead at them and at their entities' lanes.
-    pub(crate) fn foresee<'r>(
+    /// Binds the next chunk of readings. The engines then filter it, and prefetch the state of
+    /// these entity clocks.
+    pub(crate) fn prepare_chunk<'r>(
         &mut self,
         readings: impl Iterator<Item = (&'r Reading, &'r [Value])>,
-        lanes: &[usize],
+        clock_ids: &[usize],
     ) {
-        self.foreseen.clear();
+        self.chunk.clear();
         self.bad_values.clear();
         for (position, (reading, values)) in readings.enumerate() {
-            // One that does not fit is rejected when it has its turn, as it may be held instead.
-            _ = self.binder.bind_into(reading, values, &mut self.foreseen);
+            // A reading that does not fit the schema is rejected later, in `LocalStage::route`.
+            _ = self.binder.bind_into(reading, values, &mut self.chunk);
             if let bad @ [_, ..] = self.binder.bad_values() {
                 self.bad_values.extend(bad.iter().map(|bad| (position, bad.clone())));
             }
         }
         self.bad_values.reverse();
         for runner in self.groups.iter_mut().filter_map(Group::runner_mut) {
-            runner.engine.foresee(&self.foreseen, lanes.iter().copied());
+            runner.engine.foresee(&self.chunk, clock_ids.iter().copied());
         }
     }
 
-    /// All of its rules, wherever they run.
+    /// All of the set's rules, wherever they run.
     pub(crate) fn program(&self) -> &Program {
-        &self.compiled.whole
+        &self.compiled.program
     }
 
     pub(crate) fn has_site(&self, site: &Site) -> bool {
@@ -140,13 +152,13 @@ impl Set {
         self.compiled.source.version
     }
 
-    /// In the first stage, that of its local rules.
+    /// The first runner. In the local stage that is the only one, and runs the set's local rules.
     #[inline]
     pub(crate) fn runner(&mut self) -> Option<&mut Runner> {
         self.groups.iter_mut().find_map(Group::runner_mut)
     }
 
-    fn without_state(&self) -> RuleSetState {
+    pub(crate) fn without_state(&self) -> RuleSetState {
         let (rule_set, generations) =
             (Some(self.compiled.source.clone()), self.generations.clone());
         RuleSetState { rule_set, generations, from_file: self.from_file, ..RuleSetState::default() }
@@ -158,8 +170,13 @@ impl Set {
         saved
     }
 
-    /// The next version, in which each rule that still stores the same things keeps its state.
-    fn succeed(old: Option<&Self>, source: RuleSet, place: Place) -> anyhow::Result<Self> {
+    /// Builds the version that follows `old`. A rule keeps its state and its generation if its
+    /// group, its name and its state fingerprint are unchanged.
+    fn next_version(
+        old: Option<&Self>,
+        source: RuleSet,
+        partition_id: PartitionId,
+    ) -> anyhow::Result<Self> {
         let mut kept = BTreeMap::new();
         for (old, group) in old.iter().flat_map(|old| old.groups.iter().map(move |g| (old, g))) {
             for rule in group.program.rules() {
@@ -170,7 +187,7 @@ impl Set {
         let version = source.version;
         Self::new(
             source,
-            place,
+            partition_id,
             &RuleSetState {
                 output_debts: BTreeMap::new(),
                 ..old.map(Self::save).unwrap_or_default()
@@ -187,7 +204,10 @@ impl Set {
 }
 
 impl Deployment {
-    pub(crate) fn restore(place: Place, saved: state::Deployment) -> anyhow::Result<Self> {
+    pub(crate) fn restore(
+        partition_id: PartitionId,
+        saved: state::Deployment,
+    ) -> anyhow::Result<Self> {
         let mut sets = BTreeMap::new();
         for mut set in saved.sets {
             let source = set.rule_set.take().unwrap_or_default();
@@ -195,16 +215,16 @@ impl Deployment {
             let generation = |_: &str, program: &Program, rule| {
                 set.generations.get(program.rule_name(rule)).copied().unwrap_or(version)
             };
-            sets.insert(name, Set::new(source, place, &set, generation)?);
+            sets.insert(name, DeployedSet::new(source, partition_id, &set, generation)?);
         }
         let mut deployment = Self {
-            place,
+            partition_id,
             stored_ms: saved.stored_ms,
             blobs_bytes: saved.blobs_bytes,
             room_bytes: None,
             shortages: saved.shortages,
             census: None,
-            limits: limits_of(place, &sets),
+            limits: limits_of(partition_id, &sets),
             sets,
             change: saved.change,
             now: saved.now_ms.map(Timestamp::from_millis),
@@ -231,7 +251,7 @@ impl Deployment {
         self.runners_mut().for_each(|runner| runner.set_room(room_bytes));
     }
 
-    /// Holds the rules to the limits that apply between two messages.
+    /// Enforces the limits that apply between two messages: each rule's output rate, and the room.
     pub(crate) fn end_message(&mut self, input: &Input, results: &mut Results) {
         let passed_ms = input.stored_ms - std::mem::replace(&mut self.stored_ms, input.stored_ms);
         let earned_bytes = (passed_ms.max(0) as usize)
@@ -247,13 +267,13 @@ impl Deployment {
         }
         for shortage in std::mem::take(&mut results.shortages) {
             let shortage = Shortage { arrival_ms: input.stored_ms, ..shortage };
-            results.has_news |= note_shortage(&mut self.shortages, shortage);
+            results.needs_report |= note_shortage(&mut self.shortages, shortage);
         }
     }
 
     pub(crate) fn save(&self) -> state::Deployment {
         state::Deployment {
-            sets: self.sets.values().map(Set::save).collect(),
+            sets: self.sets.values().map(DeployedSet::save).collect(),
             change: self.change,
             now_ms: self.now.map(Timestamp::millis),
             timeliness: self.timeliness.clone(),
@@ -261,19 +281,6 @@ impl Deployment {
             shortages: self.shortages.clone(),
             stored_ms: self.stored_ms,
         }
-    }
-
-    /// These rules, to be kept once an edit has replaced them.
-    pub(crate) fn as_past(&self) -> Past {
-        let sets = self.sets.values().map(Set::without_state).collect();
-        let Self { change, blobs_bytes, .. } = *self;
-        let saved = state::Deployment { sets, change, blobs_bytes, ..Default::default() };
-        let compiled = self.sets.values().map(|set| set.compiled.clone());
-        Past::new(self.place, saved, compiled.collect())
-    }
-
-    pub(crate) fn place(&self) -> Place {
-        self.place
     }
 
     pub(crate) fn position_of(&self, set: &str) -> Option<usize> {
@@ -292,7 +299,7 @@ impl Deployment {
             .any(|(name, usage)| name == rule && usage.suspension.is_some())
     }
 
-    pub(crate) fn forecast(&self, id: ForecastId) -> Option<&Arc<Forecast>> {
+    pub(crate) fn forecast(&self, id: ForecastRuleId) -> Option<&Arc<ForecastRule>> {
         self.groups().flat_map(Group::forecasts).find(|rule| rule.id == id)
     }
 
@@ -309,7 +316,7 @@ impl Deployment {
         self.sets.values_mut().flat_map(|set| &mut set.groups).filter_map(Group::runner_mut)
     }
 
-    /// Those that are on the one clock, each with its set and its entity.
+    /// The alarm conditions that run on the partition's clock, each with its rule set and entity.
     pub(crate) fn conditions(
         &self,
     ) -> impl Iterator<Item = (&str, &str, &Conditions<AlarmDetail>)> {
@@ -320,11 +327,12 @@ impl Deployment {
         })
     }
 
-    /// Moves the clock on to a time, if that is later, and returns the clock's time.
+    /// Advances the partition's clock to `time` if that is later, and fires the timers that are
+    /// due. Returns the clock's time.
     #[inline]
     pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
         let since = self.now;
-        let time = self.note_time(time, results);
+        let time = self.advance_without_timers(time, results);
         if since != self.now {
             let (tick, cause) = (Record { time, event: None }, Cause::Timers { since });
             self.runners_mut().for_each(|runner| runner.run(tick, None, cause, results));
@@ -332,9 +340,13 @@ impl Deployment {
         time
     }
 
-    /// As [`Self::advance`], but fires no timers, for where they are on the entities' clocks.
+    /// Like [`Self::advance`], but fires no timers. For callers that fire them in another way.
     #[inline]
-    pub(crate) fn note_time(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
+    pub(crate) fn advance_without_timers(
+        &mut self,
+        time: Timestamp,
+        results: &mut Results,
+    ) -> Timestamp {
         if let Some(now) = self.now.filter(|now| time <= *now) {
             return now;
         }
@@ -344,8 +356,8 @@ impl Deployment {
         time
     }
 
-    /// Runs one entity's sorted events apart from all others, and then time on to `until`.
-    pub(crate) fn run_apart(
+    /// Runs one entity's sorted backlog through fresh engines, and then advances them to `until`.
+    pub(crate) fn run_backlog(
         &mut self,
         events: &[(Reading, &[Value])],
         until: Timestamp,
@@ -365,12 +377,13 @@ impl Deployment {
             batch.push_tick(until);
             causes.push(Cause::Timers { since: None });
             if let Some(runner) = set.runner() {
-                runner.run_apart(batch.iter().zip(causes), results);
+                runner.run_backlog(batch.iter().zip(causes), results);
             }
         }
     }
 
-    /// `clock_ms` is the time by the clock that the alarms' delays run on.
+    /// Applies a change, which may add, replace or remove a rule set. `clock_ms` is the time on the
+    /// clock that alarms' delays use.
     pub(crate) fn apply(
         &mut self,
         change: Change,
@@ -386,14 +399,14 @@ impl Deployment {
             let (name, old) = (source.name.clone(), self.sets.remove(&source.name));
             let announced = source.clone();
             let mut new = (!source.source.is_empty())
-                .then(|| Set::succeed(old.as_ref(), source, self.place))
+                .then(|| DeployedSet::next_version(old.as_ref(), source, self.partition_id))
                 .transpose()?;
             new.iter_mut().for_each(|set| set.binder.set_attributes(self.attributes.clone()));
-            if (self.place.stage, self.place.partition) == (LOCAL_MATCHER, 0)
-                && old.iter().chain(&new).any(|set| set.compiled.whole.cascade().is_some())
+            if (self.partition_id.stage, self.partition_id.partition) == (LOCAL_MATCHER, 0)
+                && old.iter().chain(&new).any(|set| set.compiled.program.cascade().is_some())
             {
-                let subject =
-                    PROGRESS.subject(predictor_of(&name, "", self.place.partitions), "rules");
+                let subject = PROGRESS
+                    .subject(predictor_of(&name, "", self.partition_id.partitions), "rules");
                 outbox.send(
                     subject,
                     &ProgressLog {
@@ -409,32 +422,50 @@ impl Deployment {
                     results.progress_of(rule).retired = true;
                 }
             }
-            let before = old.as_ref().map(|set| &*set.groups);
-            let after = new.as_ref().map(|set| &*set.groups);
-            results.replace_rules(
-                &name,
-                clock_ms,
-                before.unwrap_or_default(),
-                after.unwrap_or_default(),
-            );
-            let ends = |old: &Group| after.unwrap_or_default().iter().all(|it| it.name != old.name);
+            let after = new.as_ref().map_or(&[][..], |set| &set.groups);
+            if old.iter().flat_map(|set| &set.groups).flat_map(Group::alarm_rules).next().is_some()
+            {
+                results.send_roster(&name, clock_ms, after.iter().flat_map(Group::alarm_rules));
+            }
+            let ends = |old: &Group| after.iter().all(|it| it.name != old.name);
             for mut group in old.into_iter().flat_map(|set| set.groups).filter(ends) {
                 group.runner_mut().into_iter().for_each(|it| it.retire(self.now, results));
             }
             let groups = new.iter_mut().flat_map(|set| &mut set.groups);
             groups.filter_map(Group::runner_mut).for_each(|it| it.take_over(self.now, results));
-            self.sets.extend(new.map(|set| (name, Set { from_file: change.from_file, ..set })));
+            self.sets
+                .extend(new.map(|set| (name, DeployedSet { from_file: change.from_file, ..set })));
         }
         self.change = self.change.max(change.number);
         self.set_room();
-        results.has_news = true;
+        results.needs_report = true;
         Ok(())
+    }
+
+    /// Sends all the results of one input message. `watermark` is `None` on the live clock.
+    pub(crate) fn send_results(
+        &mut self,
+        mut results: Results,
+        watermark: Option<Stamp>,
+        outbox: &mut Outbox,
+    ) {
+        let reporters = self.groups().filter_map(Group::reporter);
+        results.send_match_log(
+            watermark,
+            reporters.filter_map(Reporter::tick_interval_ms).min(),
+            outbox,
+        );
+        if results.needs_report {
+            self.report(outbox);
+        }
+        results.finish(watermark, self.groups().flat_map(Group::forecasts), outbox);
     }
 
     /// Tells the console which change is in effect, and which rules have reached a limit.
     pub(crate) fn report(&mut self, outbox: &mut Outbox) {
-        self.limits = limits_of(self.place, &self.sets);
-        let subject = format!("{}.{}.{}", APPLIED.name, self.place.stage, self.place.partition);
+        self.limits = limits_of(self.partition_id, &self.sets);
+        let subject =
+            format!("{}.{}.{}", APPLIED.name, self.partition_id.stage, self.partition_id.partition);
         let shortages = self.shortages.clone();
         let limits = vec![LimitReport { shortages, ..self.limits.report.clone() }];
         let censuses = Vec::from_iter(self.census.clone());

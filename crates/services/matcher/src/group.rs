@@ -1,4 +1,4 @@
-//! One group of rules in one partition: it runs here, or its events are forwarded, or neither.
+//! A group of rules that run together, and what one partition does for it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,10 +11,11 @@ use portent_proto::state::v1::RuleSetState;
 use portent_proto::text_of;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 
-use crate::finding::Forecast;
+use crate::encoding::encode;
+use crate::partition_id::PartitionId;
 use crate::reporter::Reporter;
+use crate::rule_result::ForecastRule;
 use crate::runner::Runner;
-use crate::{Place, encode};
 
 pub(crate) struct Group {
     pub(crate) name: String,
@@ -22,19 +23,20 @@ pub(crate) struct Group {
     role: Role,
 }
 
+/// Whether this partition runs a group, forwards events to it, or has no part in it.
 enum Role {
     Runs(Box<Runner>),
     Forwards(Router),
     Elsewhere,
 }
 
-/// Knows where a group's events must go.
+/// Decides which events a group needs, and which partition of the shared stage gets each.
 pub(crate) struct Router {
     sieve: Sieve,
     site: Site,
-    /// By type.
+    /// The shape in which each event type is forwarded.
     shapes: Vec<Arc<Shape>>,
-    /// Where events go that no key routes.
+    /// The target of events that have no routing key.
     home: u32,
     partitions: u32,
 }
@@ -45,13 +47,13 @@ impl Group {
         plan: &plan::RuleGroup,
         set: &RuleSet,
         generations: &BTreeMap<String, u64>,
-        place: Place,
+        partition_id: PartitionId,
         saved: &RuleSetState,
     ) -> anyhow::Result<Self> {
-        let single_home = partition_of(&set.name, place.partitions);
-        let role = match (&plan.site, place.stage == LOCAL_MATCHER) {
+        let single_target = partition_of(&set.name, partition_id.partitions);
+        let role = match (&plan.site, partition_id.stage == LOCAL_MATCHER) {
             (Site::Entity, false) => Role::Elsewhere,
-            (Site::Single, false) if place.partition != single_home => Role::Elsewhere,
+            (Site::Single, false) if partition_id.partition != single_target => Role::Elsewhere,
             (Site::Keyed(_) | Site::Single, true) => {
                 let shapes = program.schemas().iter().map(|(_, schema)| {
                     Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
@@ -59,13 +61,18 @@ impl Group {
                 Role::Forwards(Router {
                     sieve: Sieve::new(&program),
                     shapes: shapes.collect(),
-                    home: if plan.site == Site::Single { single_home } else { place.partition },
+                    home: if plan.site == Site::Single {
+                        single_target
+                    } else {
+                        partition_id.partition
+                    },
                     site: plan.site.clone(),
-                    partitions: place.partitions,
+                    partitions: partition_id.partitions,
                 })
             }
             _ => {
-                let reporter = Reporter::new(&program, plan, set, generations, place.partitions);
+                let reporter =
+                    Reporter::new(&program, plan, set, generations, partition_id.partitions);
                 let version = (set, generations);
                 Role::Runs(Box::new(Runner::new(program.clone(), plan, saved, reporter, version)?))
             }
@@ -84,7 +91,7 @@ impl Group {
         if let Role::Runs(runner) = &mut self.role { Some(runner) } else { None }
     }
 
-    /// Each rule's name and usage, if they run here.
+    /// Each rule's name and usage. Empty unless the rules run here.
     pub(crate) fn usage(&self) -> impl Iterator<Item = (&str, Usage)> {
         let rules = self.program.rules().iter().enumerate();
         rules.filter_map(|(number, rule)| Some((&*rule.name, self.runner()?.engine.usage(number))))
@@ -94,7 +101,8 @@ impl Group {
         if let Role::Forwards(router) = &self.role { Some(router) } else { None }
     }
 
-    /// The partition that needs an event and the shape to send it in, if it is to be forwarded.
+    /// The partition that needs an event, and the shape to send it in. `None` if it is not
+    /// forwarded.
     #[inline]
     pub(crate) fn route(&mut self, event: Event, now: Timestamp) -> Option<(u32, Arc<Shape>)> {
         let Role::Forwards(router) = &mut self.role else { return None };
@@ -107,7 +115,7 @@ impl Group {
         })
     }
 
-    /// Whether its rules read any of these types.
+    /// Whether the group's rules read any of these event types.
     pub(crate) fn reads_any(&self, types: &BTreeSet<String>) -> bool {
         let mut inputs = self.program.rules().iter().flat_map(|rule| &rule.inputs);
         inputs.any(|input| types.contains(&*self.program.schemas()[input.ty].name))
@@ -118,8 +126,13 @@ impl Group {
         self.runner().map(|runner| &runner.reporter)
     }
 
-    /// Those of the rules that run here which are forecast.
-    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<Forecast>> {
+    /// The names of the group's rules that raise alarms. Empty unless the rules run here.
+    pub(crate) fn alarm_rules(&self) -> impl Iterator<Item = &str> {
+        self.reporter().into_iter().flat_map(Reporter::alarm_rules)
+    }
+
+    /// The group's forecast rules. Empty unless the rules run here.
+    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<ForecastRule>> {
         self.reporter().into_iter().flat_map(Reporter::forecasts)
     }
 
@@ -138,7 +151,7 @@ impl Group {
 }
 
 impl Router {
-    /// The partitions that wait for this one's watermark.
+    /// The partitions of the shared stage that wait for this partition's watermark.
     pub(crate) fn targets(&self) -> std::ops::Range<u32> {
         if self.site == Site::Single { self.home..self.home + 1 } else { 0..self.partitions }
     }

@@ -1,25 +1,33 @@
-//! Runs the rules, in two stages.
+//! The matcher service, which runs the rules in two stages.
 //!
-//! The first reads a partition's events and runs the rules that are local to an entity. What the
-//! other rules need, it forwards to the partition of their key. The second stage merges those
-//! events into time order and runs them there.
+//! The **local stage** (`local`) reads a partition's events and runs the rules that are local to an
+//! entity. On the live clock, `live` decides when each event runs. Events that other rules need are
+//! forwarded to the partition of their key. The **shared stage** (`shared`) merges the forwarded
+//! events into time order, and runs those rules.
+//!
+//! Both stages hold a `Deployment`. That has the rule sets, a set has `Group`s, and a group that
+//! runs in this partition has a `Runner`, which owns an engine. A `Reporter` converts the engine's
+//! output, and `Results` collects it until the end of the input message.
 
 mod census;
 mod compiled;
 mod deployment;
-mod finding;
+mod early_removal;
+mod encoding;
+mod entity_clock;
+mod entity_rules;
 mod group;
-mod lane;
 mod limits;
 mod live;
 mod local;
 mod outages;
+mod partition_id;
 mod past;
-mod regroup;
+mod repartition;
 mod reporter;
-mod rescue;
 mod results;
 mod room;
+mod rule_result;
 mod runner;
 mod shared;
 mod throttle;
@@ -27,36 +35,27 @@ mod throttle;
 use portent_runtime::streams::{EVENTS, FORWARDED, LOCAL_MATCHER, SHARED_MATCHER};
 use portent_runtime::{Platform, StageSpec};
 
-use crate::local::Local;
-use crate::shared::Shared;
+use crate::local::LocalStage;
+use crate::partition_id::PartitionId;
+use crate::shared::SharedStage;
 
-/// One partition of one of the two stages.
-#[derive(Clone, Copy)]
-struct Place {
-    stage: &'static str,
-    partition: u32,
-    partitions: u32,
-}
-
-impl Place {
-    fn of(stage: &'static str, place: portent_runtime::Place) -> Self {
-        Self { stage, partition: place.partition, partitions: place.partitions }
-    }
-}
-
-/// The first stage, and the second.
+/// The local stage and the shared stage.
 pub const STAGES: [StageSpec; 2] = [
     StageSpec {
         name: LOCAL_MATCHER,
         input: |partition| EVENTS.partition(partition),
-        open: |place, saved| Ok(Box::new(Local::open(Place::of(LOCAL_MATCHER, place), saved)?)),
-        regroup: regroup::local,
+        open: |place, saved| {
+            Ok(Box::new(LocalStage::open(PartitionId::of(LOCAL_MATCHER, place), saved)?))
+        },
+        regroup: repartition::local::repartition,
     },
     StageSpec {
         name: SHARED_MATCHER,
         input: |partition| FORWARDED.partition(partition),
-        open: |place, saved| Ok(Box::new(Shared::open(Place::of(SHARED_MATCHER, place), saved)?)),
-        regroup: regroup::shared,
+        open: |place, saved| {
+            Ok(Box::new(SharedStage::open(PartitionId::of(SHARED_MATCHER, place), saved)?))
+        },
+        regroup: repartition::shared::repartition,
     },
 ];
 
@@ -66,10 +65,3 @@ pub async fn serve(platform: Platform) -> anyhow::Result<()> {
     let [local, shared] = STAGES.map(|stage| platform.run_stage(stage));
     tokio::try_join!(local, shared).map(drop)
 }
-
-/// State that only the matcher reads is saved in postcard.
-fn encode(state: &impl serde::Serialize) -> Vec<u8> {
-    postcard::to_io(state, Vec::new()).expect(ENCODABLE)
-}
-
-const ENCODABLE: &str = "the matcher's state holds nothing that postcard refuses";

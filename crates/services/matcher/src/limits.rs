@@ -1,4 +1,4 @@
-//! Which of a partition's rules have reached a limit.
+//! Reports which of a partition's rules have reached a limit.
 
 use portent_engine::{Evicted, Usage};
 use portent_proto::control::v1::{LimitReport, LimitedRule, Shortage, Suspension};
@@ -9,15 +9,15 @@ const MAX_RULES: usize = 1_000;
 const MAX_SHORTAGES: usize = 20;
 const MAX_NAME_BYTES: usize = 200;
 
-/// A shortage that goes on is reported this often.
+/// A continuing shortage is reported again this often.
 const REFRESH_MS: i64 = 60_000;
 
-/// As much of a name from a device as a report has room for.
-pub(crate) fn shortened(name: &str) -> &str {
+/// Cuts a name that came from a device to a length that is safe to report.
+pub(crate) fn truncate_name(name: &str) -> &str {
     &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
 }
 
-/// Adds one to the latest shortages, and says whether it is news.
+/// Adds a shortage to the list. Returns false, and adds nothing, if it was reported recently.
 pub(crate) fn note_shortage(latest: &mut Vec<Shortage>, new: Shortage) -> bool {
     let is_same = |old: &Shortage| {
         (&old.rule_set, &old.rule, &old.entity) == (&new.rule_set, &new.rule, &new.entity)
@@ -31,15 +31,15 @@ pub(crate) fn note_shortage(latest: &mut Vec<Shortage>, new: Shortage) -> bool {
     true
 }
 
-/// The latest report, which the metrics show for as long as the partition runs here.
+/// The latest report on limits. The metrics show its suspended rules until this is dropped.
 #[derive(Default)]
-pub(crate) struct Limits {
+pub(crate) struct LimitStatus {
     pub(crate) report: LimitReport,
     _shown: Vec<Suspended>,
 }
 
-impl Limits {
-    /// From each rule's set, name and usage.
+impl LimitStatus {
+    /// `rules` gives each rule's set, name and usage.
     pub(crate) fn of<'a>(
         partition: u32,
         rules: impl Iterator<Item = (&'a str, &'a str, Usage)>,

@@ -1,4 +1,4 @@
-//! The first stage: runs the local rules, and forwards what the others need.
+//! The local stage: runs the rules that are local to an entity, and forwards what the others need.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -20,12 +20,13 @@ use portent_runtime::streams::FORWARDED;
 use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
 use prost::Message;
 
-use crate::Place;
 use crate::census::Census;
 use crate::deployment::Deployment;
-use crate::live::{Dated, Live};
+use crate::early_removal::EarlyRemovals;
+use crate::live::{EventTime, LiveMatcher};
+use crate::partition_id::PartitionId;
+use crate::past::PastRules;
 use crate::reporter::Cause;
-use crate::rescue::Rescue;
 use crate::results::Results;
 
 static UNUSED: LazyLock<Counter<u64>> = LazyLock::new(|| {
@@ -36,55 +37,56 @@ static BAD_VALUES: LazyLock<Counter<u64>> = LazyLock::new(|| {
     telemetry::counter("portent.bad_values", "Values that a rule set has read as null")
 });
 
-pub(crate) struct Local {
-    place: Place,
+pub(crate) struct LocalStage {
+    partition_id: PartitionId,
     deployment: Deployment,
-    rescue: Rescue,
+    early_removals: EarlyRemovals,
     clock: Clock,
-    live: Live,
+    live: LiveMatcher,
     census: Census,
-    /// When the message in hand was stored.
+    /// When the bus stored the current message.
     stored_ms: i64,
-    /// Whether the batch in hand came by the broker.
+    /// Whether the current batch came by the MQTT broker.
     is_from_broker: bool,
-    /// The declared types of which events have, and those that the second stage has yet to hear of.
+    /// The declared event types that have come by the broker, and those among them that the shared
+    /// stage has not yet been told of.
     broker_types: BTreeSet<String>,
     new_broker_types: Vec<String>,
-    /// Whatever is forwarded from now on has a greater stamp.
+    /// Every event forwarded from now on has a greater stamp.
     watermark: Stamp,
-    /// By target, and then by the positions of the set and of the group.
+    /// The events to forward, by target partition, index of the set and index of the group.
     forwarded: BTreeMap<(u32, usize, usize), TableWriter>,
     events: Readings,
-    /// Those of the readings that are foreseen.
-    lanes: Vec<usize>,
-    /// Events that have yet to be counted as such.
+    /// The likely clock ids of the entities in the current chunk.
+    clock_ids: Vec<usize>,
+    /// Events of undeclared types that are not yet in the metric.
     unused: u64,
 }
 
-impl Local {
-    pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
+impl LocalStage {
+    pub(crate) fn open(partition_id: PartitionId, saved: Bytes) -> anyhow::Result<Self> {
         let mut saved = LocalState::decode(saved)?;
         let mut deployment =
-            Deployment::restore(place, saved.deployment.take().unwrap_or_default())?;
+            Deployment::restore(partition_id, saved.deployment.take().unwrap_or_default())?;
         deployment
             .set_attributes(Arc::new(saved.attributes.take().unwrap_or_default().try_into()?));
         let census = Census::restore(saved.census.take().unwrap_or_default(), &deployment);
         deployment.census = Some(census.report());
         Ok(Self {
-            place,
-            rescue: Rescue::default(),
+            partition_id,
+            early_removals: EarlyRemovals::default(),
             clock: saved.clock(),
             is_from_broker: false,
             broker_types: saved.broker_types.drain(..).collect(),
             new_broker_types: Vec::new(),
             watermark: saved.watermark.unwrap_or(Stamp::START),
-            live: Live::restore(saved, &deployment)?,
+            live: LiveMatcher::restore(saved, &deployment)?,
             deployment,
             census,
             stored_ms: 0,
             forwarded: BTreeMap::new(),
             events: Readings::default(),
-            lanes: Vec::new(),
+            clock_ids: Vec::new(),
             unused: 0,
         })
     }
@@ -114,24 +116,24 @@ impl Local {
         Ok(self.events.len())
     }
 
-    /// Returns the watermark.
+    /// Runs a batch on the replay clock. Returns the watermark.
     fn run_in_order(
         &mut self,
         events: &Readings,
         end: Option<Stamp>,
         results: &mut Results,
     ) -> Stamp {
-        self.with_foresight(events, |this, position, (reading, values)| {
+        self.for_each_in_chunks(events, |this, position, (reading, values)| {
             let time = this.deployment.advance(reading.time, results);
             for set in this.deployment.sets.values_mut() {
-                let Some(event) = set.foreseen.get(position).and_then(|it| it.event) else {
+                let Some(event) = set.chunk.get(position).and_then(|it| it.event) else {
                     continue;
                 };
                 let (record, cause) = (Record { time, event: Some(event) }, Cause::Event(reading));
                 let runners = set.groups.iter_mut().filter_map(|group| group.runner_mut());
                 runners.for_each(|runner| runner.run(record, Some(position), cause, results));
             }
-            this.route(position, (reading, values), Dated { time, is_prompt: true }, results);
+            this.route(position, (reading, values), EventTime { time, is_prompt: true }, results);
         });
         if let Some(end) = end {
             self.deployment.advance(end.time(), results);
@@ -139,7 +141,7 @@ impl Local {
         end.unwrap_or(Stamp::START)
     }
 
-    /// Returns the watermark.
+    /// Runs a batch on the live clock. Returns the watermark.
     fn run_live(
         &mut self,
         events: &Readings,
@@ -159,19 +161,21 @@ impl Local {
             let shapes = events.iter().filter_map(|(reading, _)| reading.shape.as_ref());
             shapes.for_each(|shape| self.census.count_unread(shape, false, self.stored_ms));
         } else {
-            voided.iter().for_each(|event| self.live.void(event, &mut self.deployment, results));
+            voided
+                .iter()
+                .for_each(|event| self.live.withdraw_derived(event, &mut self.deployment, results));
             let mut rest = events.len();
-            self.with_foresight(events, |this, position, event| {
+            self.for_each_in_chunks(events, |this, position, event| {
                 let (live, rules) = (&mut this.live, &mut this.deployment);
                 rest -= 1;
-                let dated = if batch.is_roll_call {
-                    live.hear_report(position, event, rules, results)
+                let event_time = if batch.is_roll_call {
+                    live.handle_silence_report(position, event, rules, results)
                 } else if rest < batch.belated_rows as usize {
-                    live.add_belated(event, rules, results)
+                    live.handle_late_derived(event, rules, results)
                 } else {
-                    live.hear(position, event, rules, results)
+                    live.handle_event(position, event, rules, results)
                 };
-                this.route(position, event, dated, results);
+                this.route(position, event, event_time, results);
             });
         }
         self.live.end_batch(before_ms, &mut self.deployment, results);
@@ -180,9 +184,10 @@ impl Local {
         Ok(self.live.watermark(self.watermark, needs_broker))
     }
 
-    /// Gives `run` each reading with its position among those that the rules have foreseen.
+    /// Prepares the readings a chunk at a time, and gives `run` each one with its position in its
+    /// chunk.
     #[inline]
-    fn with_foresight(
+    fn for_each_in_chunks(
         &mut self,
         events: &Readings,
         mut run: impl FnMut(&mut Self, usize, (&Reading, &[Value])),
@@ -190,30 +195,30 @@ impl Local {
         let mut rest = events.iter();
         while rest.len() > 0 {
             let next = rest.clone().take(Engine::FORESEEN);
-            self.live.foresee(next.clone().map(|(reading, _)| &reading.entity), &mut self.lanes);
-            self.deployment
-                .sets
-                .values_mut()
-                .for_each(|set| set.foresee(next.clone(), &self.lanes));
+            self.live
+                .prefetch(next.clone().map(|(reading, _)| &reading.entity), &mut self.clock_ids);
+            for set in self.deployment.sets.values_mut() {
+                set.prepare_chunk(next.clone(), &self.clock_ids);
+            }
             for (position, reading) in (0..Engine::FORESEEN).zip(&mut rest) {
                 run(self, position, reading);
             }
         }
     }
 
-    /// Passes an event on to the rules across entities, and rejects it for the sets that it does
-    /// not fit.
+    /// Counts an event in the census, queues it for the rules across entities, and makes a dead
+    /// letter for each set whose schema it does not fit.
     #[inline]
     fn route(
         &mut self,
         position: usize,
         (reading, values): (&Reading, &[Value]),
-        Dated { time, is_prompt }: Dated,
+        EventTime { time, is_prompt }: EventTime,
         results: &mut Results,
     ) {
         let (mut is_declared, mut is_read) = (false, false);
         for (set_index, (name, set)) in self.deployment.sets.iter_mut().enumerate() {
-            let Some(event) = set.foreseen.get(position).and_then(|record| record.event) else {
+            let Some(event) = set.chunk.get(position).and_then(|record| record.event) else {
                 if let Err(mismatch) = set.binder.bind(reading, values, &mut Vec::new()) {
                     results.reject(name, mismatch, reading, values);
                     (is_declared, is_read) = (true, true);
@@ -243,12 +248,14 @@ impl Local {
                 let mut copy = Reading::new(reading.time, shape);
                 (copy.entity, copy.number) = (reading.entity.clone(), reading.number);
                 if self.clock != Clock::Replay {
-                    // Ties are then broken alike, whichever partition is the quicker.
-                    copy.number = self.place.partition.into();
+                    // Equal times are then ordered by partition, and not by which partition is
+                    // quicker.
+                    copy.number = self.partition_id.partition.into();
                     copy.time = time.max(Timestamp::from_millis(self.watermark.time_ms + 1));
                     if copy.time > time {
                         self.live.count_missed(name, &group.name, time);
-                        // A wrong clock does not keep an event from the next place. A delay does.
+                        // An event whose clock is merely behind takes the next place. A delayed one
+                        // is dropped.
                         if !is_prompt {
                             continue;
                         }
@@ -264,7 +271,7 @@ impl Local {
         }
     }
 
-    /// Tells the rules across entities which parts of a batch's step were outages.
+    /// Tells the shared stage which parts of a batch's step of the wall clock were outages.
     fn forward_outages(&self, batch: &EventBatch, step_ms: Range<i64>, outbox: &mut Outbox) {
         if batch.paused_ms <= 0 || self.deployment.groups().all(|group| group.router().is_none()) {
             return;
@@ -277,11 +284,8 @@ impl Local {
         {
             if from_ms < to_ms {
                 let outage = Some(Outage { from_ms, to_ms, is_broker_only });
-                self.send(
-                    self.place.partition,
-                    ForwardEntry { outage, ..Default::default() },
-                    outbox,
-                );
+                let entry = ForwardEntry { outage, ..Default::default() };
+                self.send(self.partition_id.partition, entry, outbox);
             }
         }
     }
@@ -289,7 +293,7 @@ impl Local {
     /// Sends the events that have been routed, and the watermark if it has moved.
     fn forward(&mut self, watermark: Stamp, outbox: &mut Outbox) {
         let broker_types = std::mem::take(&mut self.new_broker_types);
-        for target in (0..self.place.partitions).filter(|_| !broker_types.is_empty()) {
+        for target in (0..self.partition_id.partitions).filter(|_| !broker_types.is_empty()) {
             let broker_types = broker_types.clone();
             self.send(target, ForwardEntry { broker_types, ..ForwardEntry::default() }, outbox);
         }
@@ -310,6 +314,8 @@ impl Local {
         }
     }
 
+    /// Applies a change here, and passes it on: in full to this partition of the shared stage, and
+    /// as a marker to all.
     fn apply(
         &mut self,
         change: Change,
@@ -317,8 +323,8 @@ impl Local {
         outbox: &mut Outbox,
     ) -> anyhow::Result<()> {
         let in_full = ForwardEntry { change: Some(change.clone()), ..ForwardEntry::default() };
-        self.send(self.place.partition, in_full, outbox);
-        for target in 0..self.place.partitions {
+        self.send(self.partition_id.partition, in_full, outbox);
+        for target in 0..self.partition_id.partitions {
             self.send(target, ForwardEntry { due_change: change.number, ..self.entry() }, outbox);
         }
         let clock_ms = match self.clock {
@@ -333,15 +339,16 @@ impl Local {
             Some(change::Kind::RuleSet(set)) => Some(set.name.clone()),
             _ => None,
         };
-        let before =
-            (edited.is_some() && self.clock == Clock::Live).then(|| self.deployment.as_past());
+        let before = (edited.is_some() && self.clock == Clock::Live)
+            .then(|| PastRules::of(&self.deployment));
         self.deployment.apply(change, clock_ms, results, outbox)?;
-        edited.into_iter().for_each(|set| self.census.follow_edit(&set, &self.deployment));
-        before.into_iter().for_each(|it| self.live.follow_edit(it, &mut self.deployment, results));
+        edited.into_iter().for_each(|set| self.census.apply_edit(&set, &self.deployment));
+        before.into_iter().for_each(|it| self.live.apply_edit(it, &mut self.deployment, results));
         Ok(())
     }
 
-    /// Events that have come already keep the attributes that they met, should they run again.
+    /// Replaces the entities' attributes. Events that have already arrived keep the old ones in a
+    /// rerun.
     fn take_attributes(&mut self, next: Attributes) -> Result<(), StageError> {
         let (next, present) =
             (portent_formats::Attributes::try_from(next)?, self.deployment.attributes());
@@ -354,7 +361,7 @@ impl Local {
 
     fn entry(&self) -> ForwardEntry {
         ForwardEntry {
-            source: self.place.partition,
+            source: self.partition_id.partition,
             watermark: Some(self.watermark),
             clock: self.clock.into(),
             ..ForwardEntry::default()
@@ -362,17 +369,17 @@ impl Local {
     }
 
     fn send(&self, target: u32, entry: ForwardEntry, outbox: &mut Outbox) {
-        let subject = FORWARDED.subject(target, self.place.partition);
+        let subject = FORWARDED.subject(target, self.partition_id.partition);
         outbox.send(subject, &ForwardLog { entries: vec![entry] });
     }
 }
 
-impl Stage for Local {
+impl Stage for LocalStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = EventLog::decode(input.payload.clone())?.entries;
-        let mut results = Results::new(self.place, input);
+        let mut results = Results::new(self.partition_id, input);
         self.stored_ms = input.stored_ms;
-        for removal in self.rescue.take(self.deployment.change) {
+        for removal in self.early_removals.take(self.deployment.change) {
             self.apply(removal, &mut results, outbox)?;
         }
         let counts = entries.into_iter().map(|EventEntry { kind, retired, attributes }| {
@@ -385,7 +392,7 @@ impl Stage for Local {
                     self.run_batch(batch, &mut results, outbox)
                 }
                 Some(event_entry::Kind::Change(mut change)) => {
-                    self.rescue.overtake(&mut change);
+                    self.early_removals.blank_if_removed(&mut change);
                     Ok(self.apply(change, &mut results, outbox).map(|()| 0)?)
                 }
                 None => Ok(0),
@@ -394,12 +401,12 @@ impl Stage for Local {
         let events = counts.sum();
         self.deployment.end_message(input, &mut results);
         self.live.evict_alarms(&mut self.deployment, &mut results);
-        results.has_news |= self.census.take_news();
-        if results.has_news {
+        results.needs_report |= self.census.take_changed();
+        if results.needs_report {
             self.deployment.census = Some(self.census.report());
         }
         let watermark = (self.clock == Clock::Replay).then_some(self.watermark);
-        results.send(watermark, &mut self.deployment, outbox);
+        self.deployment.send_results(results, watermark, outbox);
         events
     }
 
@@ -422,7 +429,7 @@ impl Stage for Local {
             event_entry::Kind::Change(change) => Some(change),
             event_entry::Kind::Batch(_) => None,
         });
-        Some(self.rescue.foresee(changes))
+        Some(self.early_removals.scan(changes))
     }
 
     fn announce(&mut self, outbox: &mut Outbox) {

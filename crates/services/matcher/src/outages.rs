@@ -1,4 +1,4 @@
-//! Takes the rules that are not local through the times in which devices could not be heard.
+//! Advances the shared stage's rules through outages, when devices' events could not arrive.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -12,10 +12,12 @@ use crate::results::Results;
 use crate::runner::Runner;
 
 pub(crate) struct Outages {
+    /// The outages that the rules' clock has not reached.
     ahead: VecDeque<Outage>,
-    /// The one that the rules' clock is in.
+    /// The outage that the rules' clock is in.
     present: Option<Outage>,
-    /// The types of which events have come by the broker. Other rules do not miss it.
+    /// The event types that have come by the broker. Its outages affect only the rules that read
+    /// them.
     pub(crate) broker_types: BTreeSet<String>,
 }
 
@@ -30,7 +32,7 @@ impl Outages {
         }
     }
 
-    /// A state with nothing else in it.
+    /// A saved state with only the outages filled in.
     pub(crate) fn save(&self) -> SharedState {
         SharedState {
             outages: self.ahead.iter().copied().collect(),
@@ -51,19 +53,19 @@ impl Outages {
         }
     }
 
-    /// Each runner, with whether its rules may lack events for an outage.
+    /// Each runner, with whether the outage may have cost its rules events.
     fn runners<'r>(
         &self,
         outage: Outage,
         rules: &'r mut Deployment,
     ) -> impl Iterator<Item = (&'r mut Runner, bool)> {
         rules.sets.values_mut().flat_map(|set| &mut set.groups).filter_map(move |group| {
-            let is_blind = !outage.is_broker_only || group.reads_any(&self.broker_types);
-            Some((group.runner_mut()?, is_blind))
+            let is_affected = !outage.is_broker_only || group.reads_any(&self.broker_types);
+            Some((group.runner_mut()?, is_affected))
         })
     }
 
-    /// Moves the rules' clock on to a time.
+    /// Advances the rules' clock to `time`, through any outages on the way.
     pub(crate) fn advance(
         &mut self,
         time: Timestamp,
@@ -82,14 +84,14 @@ impl Outages {
             };
             let (from, to) = (at(outage.from_ms), at(outage.to_ms));
             rules.advance(from, results);
-            let blinded = self.runners(outage, rules).filter(|(_, is_blind)| *is_blind);
-            blinded.for_each(|(runner, _)| runner.cross_outage(to - from, from, results));
+            let affected = self.runners(outage, rules).filter(|(_, is_affected)| *is_affected);
+            affected.for_each(|(runner, _)| runner.cross_outage(to - from, from, results));
             self.present = Some(outage);
         }
         rules.advance(time, results);
     }
 
-    /// Goes on to a time within an outage that has begun.
+    /// Advances to a time within an outage that has begun.
     fn pass_through(
         &self,
         outage: Outage,
@@ -99,22 +101,18 @@ impl Outages {
     ) {
         let since = rules.now();
         let from = since.unwrap_or(to);
-        let is_pause =
-            !outage.is_broker_only || self.runners(outage, rules).any(|(_, is_blind)| is_blind);
+        let is_pause = !outage.is_broker_only
+            || self.runners(outage, rules).any(|(_, is_affected)| is_affected);
         let paused_ms = if is_pause { (to - from).millis().max(0) } else { 0 };
         results.tick(from.millis(), to.millis(), paused_ms);
-        for (runner, is_blind) in self.runners(outage, rules) {
-            match is_blind {
+        let tick = Record { time: to, event: None };
+        for (runner, is_affected) in self.runners(outage, rules) {
+            match is_affected {
                 true => runner.cross_outage(Period::default(), to, results),
-                false => runner.run(
-                    Record { time: to, event: None },
-                    None,
-                    Cause::Timers { since },
-                    results,
-                ),
+                false => runner.run(tick, None, Cause::Timers { since }, results),
             }
         }
-        rules.note_time(to, results);
+        rules.advance_without_timers(to, results);
     }
 }
 
@@ -130,15 +128,17 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::Place;
-    use crate::shared::Shared;
+    use crate::partition_id::PartitionId;
+    use crate::shared::SharedStage;
 
-    const PLACE: Place = Place { stage: SHARED_MATCHER, partition: 0, partitions: 1 };
+    const PARTITION: PartitionId =
+        PartitionId { stage: SHARED_MATCHER, partition: 0, partitions: 1 };
 
     const RULES: &str = "create schema Visit(yard string);
         select * from pattern [every Visit -> (timer:interval(10 sec) and not Visit)];";
 
-    /// The second in which a visit at 1 s is found to be the last, given an outage from 5 s to 25 s.
+    /// The seconds at which the absence after a visit at 1 s matches, with an outage from 5 s to 25
+    /// s.
     fn second_of_absence(is_from_broker: bool, is_broker_only: bool) -> Vec<i64> {
         let until = |second: i64| ForwardEntry {
             watermark: Some(Stamp { time_ms: 1_000 * second, number: 0 }),
@@ -163,7 +163,7 @@ mod tests {
         ];
         let (mut saved, mut outbox) = (Vec::new(), Outbox::default());
         for entry in entries {
-            let mut stage = Shared::open(PLACE, saved.into()).unwrap();
+            let mut stage = SharedStage::open(PARTITION, saved.into()).unwrap();
             let payload = ForwardLog { entries: vec![entry] }.encode_to_vec().into();
             stage.handle(&Input { payload, ..Input::default() }, &mut outbox).unwrap();
             saved = stage.save();

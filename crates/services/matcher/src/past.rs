@@ -1,4 +1,4 @@
-//! The rule sets as they were until an edit, without their state.
+//! Earlier versions of the rules, kept so that a rerun meets the rules that were in force.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -6,23 +6,24 @@ use std::sync::Arc;
 use portent_plan::{Rule, Site};
 use portent_proto::state::v1 as state;
 
-use crate::Place;
-use crate::compiled::Compiled;
-use crate::deployment::Deployment;
+use crate::compiled::CompiledSet;
+use crate::deployment::{DeployedSet, Deployment};
+use crate::partition_id::PartitionId;
 
+/// All of a partition's rule sets as they were before an edit, without their state.
 #[derive(Clone)]
-pub(crate) struct Past {
-    place: Place,
+pub(crate) struct PastRules {
+    partition_id: PartitionId,
     saved: state::Deployment,
-    /// For each set in turn. They are held so that reviving them compiles nothing.
-    compiled: Vec<Arc<Compiled>>,
+    /// By rule set. Holding these spares [`Self::instantiate`] from compiling.
+    compiled: Vec<Arc<CompiledSet>>,
 }
 
-/// Rules by their sets' names and their own.
+/// The names of removed rules, by rule set.
 #[derive(Default)]
-pub(crate) struct Removed(BTreeMap<String, BTreeSet<String>>);
+pub(crate) struct RemovedRules(BTreeMap<String, BTreeSet<String>>);
 
-impl Removed {
+impl RemovedRules {
     pub(crate) fn has(&self, set: &str, rule: &str) -> bool {
         self.0.get(set).is_some_and(|rules| rules.contains(rule))
     }
@@ -31,17 +32,17 @@ impl Removed {
         self.0.iter().flat_map(|(set, rules)| rules.iter().map(move |rule| (&**set, &**rule)))
     }
 
-    /// Stops the rules of earlier versions that the present one lacks, and returns them. One stays
-    /// for as long as a rule that remains would go wrong without its events, rows or clearing matches.
-    pub(crate) fn take_from(pasts: &mut VecDeque<Past>, present: &Deployment) -> Self {
+    /// Marks the rules that `pasts` have and `present` lacks as removed, and returns them. A rule
+    /// is spared while a remaining rule depends on its events, rows or clearing matches.
+    pub(crate) fn take_from(pasts: &mut VecDeque<PastRules>, present: &Deployment) -> Self {
         let mut removed = Self::default();
-        for (set, rules) in pasts.iter().flat_map(Past::running_rules) {
+        for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {
             let plan = present.sets.get(set).into_iter().flat_map(|set| set.program().rules());
             let kept = BTreeSet::from_iter(plan.map(|rule| &rule.name));
             let gone = rules.iter().map(|rule| &rule.name).filter(|name| !kept.contains(name));
             removed.0.entry(set.to_owned()).or_default().extend(gone.cloned());
         }
-        while removed.spare_needed(pasts) {}
+        while removed.retain_needed(pasts) {}
         for saved in pasts.iter_mut().flat_map(|past| &mut past.saved.sets) {
             let gone = saved.rule_set.as_ref().and_then(|set| removed.0.get(&set.name));
             let own =
@@ -51,10 +52,11 @@ impl Removed {
         removed
     }
 
-    /// Returns whether there were any.
-    fn spare_needed(&mut self, pasts: &VecDeque<Past>) -> bool {
+    /// Takes the rules that remaining rules depend on out of this list. Returns whether there were
+    /// any.
+    fn retain_needed(&mut self, pasts: &VecDeque<PastRules>) -> bool {
         let before = self.iter().count();
-        for (set, rules) in pasts.iter().flat_map(Past::running_rules) {
+        for (set, rules) in pasts.iter().flat_map(PastRules::running_rules) {
             let (gone, kept): (Vec<_>, Vec<_>) =
                 rules.into_iter().partition(|rule| self.has(set, &rule.name));
             let is_needed =
@@ -67,25 +69,36 @@ impl Removed {
     }
 }
 
-impl Past {
-    pub(crate) fn restore(place: Place, saved: state::Deployment) -> anyhow::Result<Self> {
+impl PastRules {
+    pub(crate) fn restore(
+        partition_id: PartitionId,
+        saved: state::Deployment,
+    ) -> anyhow::Result<Self> {
         let sources = saved.sets.iter().map(|set| set.rule_set.clone().unwrap_or_default());
-        Ok(Self { place, compiled: sources.map(Compiled::of).collect::<Result<_, _>>()?, saved })
+        Ok(Self {
+            partition_id,
+            compiled: sources.map(CompiledSet::get_or_compile).collect::<Result<_, _>>()?,
+            saved,
+        })
     }
 
-    pub(crate) fn new(
-        place: Place,
-        saved: state::Deployment,
-        compiled: Vec<Arc<Compiled>>,
-    ) -> Self {
-        Self { place, saved, compiled }
+    /// The deployment's rules, to be kept once an edit has replaced them.
+    pub(crate) fn of(rules: &Deployment) -> Self {
+        let sets = rules.sets.values().map(DeployedSet::without_state).collect();
+        let Deployment { partition_id, change, blobs_bytes, .. } = *rules;
+        let saved = state::Deployment { sets, change, blobs_bytes, ..Default::default() };
+        Self {
+            partition_id,
+            saved,
+            compiled: rules.sets.values().map(|set| set.compiled.clone()).collect(),
+        }
     }
 
     pub(crate) fn save(&self) -> state::Deployment {
         self.saved.clone()
     }
 
-    /// The last change under which they were in force.
+    /// The number of the last change under which these rules were in force.
     pub(crate) fn last_change(&self) -> u64 {
         self.saved.change
     }
@@ -95,7 +108,7 @@ impl Past {
         self.compiled.iter().map(|set| (set.source.name.clone(), set.source.version)).collect()
     }
 
-    /// Each set's name, with its local rules as its engine numbers them.
+    /// Each set's name, with its local rules in the order that its engine numbers them.
     pub(crate) fn local_rules(&self) -> impl Iterator<Item = (&str, &[Rule])> {
         self.compiled.iter().map(|set| {
             let local = set.groups.iter().find(|(group, _)| group.site == Site::Entity);
@@ -103,23 +116,23 @@ impl Past {
         })
     }
 
-    /// The same, less those that have been removed.
+    /// Like [`Self::local_rules`], without the rules that are marked as removed.
     fn running_rules(&self) -> impl Iterator<Item = (&str, Vec<&Rule>)> {
         self.local_rules().zip(&self.saved.sets).map(|((set, rules), saved)| {
             (set, rules.iter().filter(|rule| !saved.removed_rules.contains(&rule.name)).collect())
         })
     }
 
-    /// Fresh engines for them, as of a change.
-    pub(crate) fn revive(&self, change: u64) -> anyhow::Result<Deployment> {
+    /// Fresh engines for these rules, as of the change with this number.
+    pub(crate) fn instantiate(&self, change: u64) -> anyhow::Result<Deployment> {
         let saved = state::Deployment { change, ..self.save() };
-        let mut revived = Deployment::restore(self.place, saved)?;
-        for (set, saved) in revived.sets.values_mut().zip(&self.saved.sets) {
+        let mut deployment = Deployment::restore(self.partition_id, saved)?;
+        for (set, saved) in deployment.sets.values_mut().zip(&self.saved.sets) {
             let Some(runner) = set.runner() else { continue };
             let rules = runner.program.rules().iter().enumerate();
             let removed = rules.filter(|(_, rule)| saved.removed_rules.contains(&rule.name));
             removed.for_each(|(number, _)| runner.engine.halt(number));
         }
-        Ok(revived)
+        Ok(deployment)
     }
 }

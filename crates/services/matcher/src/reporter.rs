@@ -1,4 +1,4 @@
-//! Puts an engine's output into messages.
+//! Converts an engine's output into matches, progress for the predictor, and reports of faults.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,46 +13,51 @@ use portent_proto::progress::v1::{AnticipatedRule, AttemptState, Step};
 use portent_proto::text_of;
 use portent_runtime::telemetry::count_evictions;
 
-use crate::finding::{Finding, Forecast};
-use crate::limits::shortened;
+use crate::limits::truncate_name;
 use crate::results::Results;
+use crate::rule_result::{ForecastRule, RuleResult};
 
-/// How often the live clock is passed on to alarms.
+/// How often the alarm sink is sent the live clock's time.
 const TICK_INTERVAL_MS: i64 = 5_000;
 
-/// Why an engine is run, which places its output in the order of all events.
+/// What made an engine run. It decides where the output falls in the order of all events.
 #[derive(Clone, Copy)]
 pub(crate) enum Cause<'a> {
     Event(&'a Reading),
-    Timers { since: Option<Timestamp> },
+    /// Time has advanced, from `since` if that is known.
+    Timers {
+        since: Option<Timestamp>,
+    },
 }
 
+/// Converts the output of one group of rules.
 pub(crate) struct Reporter {
     set: String,
     version: u64,
     site: Site,
-    rules: Vec<Rule>,
+    rules: Vec<RuleInfo>,
     alarm_rules: Vec<String>,
-    /// What has brought the event at hand to this partition, if that is not its entity.
+    /// The routing key of the current forwarded event, in a group that is divided by another key
+    /// than the entity.
     event_key: Option<Value>,
 }
 
-struct Rule {
+struct RuleInfo {
     columns: Vec<String>,
-    /// Where the key field is, in the rule's key and in its columns.
+    /// The index of the entity's field in the rule's key, and in its columns.
     entity_part: Option<usize>,
     entity_column: Option<usize>,
-    /// Where the value is that chooses the rule's partition, if its key or its columns have it.
+    /// The index of the routing key in the rule's key, and in its columns.
     shard_part: Option<usize>,
     shard_column: Option<usize>,
-    forecast: Option<Arc<Forecast>>,
+    forecast: Option<Arc<ForecastRule>>,
 }
 
 impl Cause<'_> {
     fn stamp(self, time: Timestamp) -> Stamp {
         let number = match self {
             Self::Event(reading) => reading.number,
-            // A timer that was set for the present fires after the events of that instant.
+            // A timer that was set for the current instant fires after that instant's events.
             Self::Timers { since } if since == Some(time) => u64::MAX,
             Self::Timers { .. } => 0,
         };
@@ -89,13 +94,13 @@ impl Reporter {
             let choice = choices.get(number).copied();
             let holds_choice =
                 |column: &usize| choice.is_some() && rule.choice_behind(*column) == choice;
-            Rule {
+            RuleInfo {
                 shard_part: choice.filter(|_| !keys.is_empty()),
                 shard_column: (0..columns.len()).find(holds_choice),
                 entity_part: find_entity(keys),
                 entity_column: find_entity(&columns),
                 columns,
-                forecast: anticipated.map(Forecast::of),
+                forecast: anticipated.map(ForecastRule::of),
             }
         };
         let rules = program.rules().iter().zip(rules).map(rule).collect();
@@ -110,7 +115,7 @@ impl Reporter {
         }
     }
 
-    /// Before an event that has been forwarded.
+    /// Remembers a forwarded event's routing key. Called before the event runs.
     pub(crate) fn note_event(&mut self, event: Event) {
         if let Site::Keyed(slots) = &self.site {
             self.event_key = slots.get(&event.ty).map(|slot| event.values[*slot].clone());
@@ -121,7 +126,7 @@ impl Reporter {
         self.alarm_rules.iter().map(String::as_str)
     }
 
-    /// How often these rules' alarms must hear of the live clock, if they raise any.
+    /// How often the alarm sink needs the live clock's time. `None` if these rules raise no alarms.
     pub(crate) fn tick_interval_ms(&self) -> Option<i64> {
         (!self.alarm_rules.is_empty()).then_some(TICK_INTERVAL_MS)
     }
@@ -130,11 +135,12 @@ impl Reporter {
         &self.set
     }
 
-    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<Forecast>> {
+    pub(crate) fn forecasts(&self) -> impl Iterator<Item = &Arc<ForecastRule>> {
         self.rules.iter().filter_map(|rule| rule.forecast.as_ref())
     }
 
-    /// `is_tracked` says whether the matcher follows the conditions of the output's alarms.
+    /// Adds one output of the engine to `results`. `is_tracked` says whether the matcher follows
+    /// the alarm's condition, rather than leaving that to the alarm sink.
     pub(crate) fn report(
         &self,
         output: Output,
@@ -164,12 +170,16 @@ impl Reporter {
             Output::Match(row) => {
                 let mut row = self.to_match(row, program, cause);
                 row.alarm.iter_mut().for_each(|signal| signal.tracked = is_tracked);
-                return results.add(Finding::Match(row));
+                return results.add(RuleResult::Match(row));
             }
             Output::Verdict(_) | Output::Loss(_) => return,
             Output::Retraction(row) => {
                 let row = self.to_match(row, program, cause);
-                return results.add(Finding::Match(Match { retraction: true, alarm: None, ..row }));
+                return results.add(RuleResult::Match(Match {
+                    retraction: true,
+                    alarm: None,
+                    ..row
+                }));
             }
             Output::Advance(Advance { row, attempt, taken, deadline, pending, event, .. }) => {
                 let step = Step {
@@ -183,14 +193,8 @@ impl Reporter {
                 rule, time, attempt, taken, fired, values, subject, ..
             }) => {
                 let state = if fired { AttemptState::Fired } else { AttemptState::Failed };
-                (
-                    rule,
-                    Step {
-                        values: wire(values),
-                        subject,
-                        ..step(time, attempt.into(), taken, state)
-                    },
-                )
+                let step = step(time, attempt.into(), taken, state);
+                (rule, Step { values: wire(values), subject, ..step })
             }
             Output::Gauge(Gauge { row, pending, series, margins, holds, .. }) => {
                 let state = if holds { AttemptState::Holding } else { AttemptState::Quiet };
@@ -209,7 +213,7 @@ impl Reporter {
                 ));
             }
             Output::Eviction { rule, evicted } => {
-                results.has_news = true;
+                results.needs_report = true;
                 let name = program.rule_name(rule);
                 return count_evictions(&self.set, name, evicted.keys, evicted.attempts);
             }
@@ -217,13 +221,13 @@ impl Reporter {
                 return results.add_shortage(Shortage {
                     rule_set: self.set.clone(),
                     rule: program.rules()[rule].statement().to_owned(),
-                    entity: entity.map(|entity| shortened(&text_of(entity)).to_owned()),
+                    entity: entity.map(|entity| truncate_name(&text_of(entity)).to_owned()),
                     reason: excess.to_string(),
                     ..Shortage::default()
                 });
             }
             Output::Fault(Fault::Suspended { rule, suspension }) => {
-                results.has_news = true;
+                results.needs_report = true;
                 let (set, name) = (&self.set, program.rule_name(rule));
                 return results
                     .add_fault(format!("`{name}` of `{set}` was suspended: {suspension}"));
@@ -231,7 +235,7 @@ impl Reporter {
             other => return results.add_fault(format!("{other:?}")),
         };
         if let Some(rule) = &self.rules[rule].forecast {
-            results.add(Finding::Step(rule.clone(), step));
+            results.add(RuleResult::Step(rule.clone(), step));
         }
     }
 
@@ -251,10 +255,10 @@ impl Reporter {
         }
     }
 
-    /// The text whose hash gives the partition that such a row comes from, however many there are.
-    /// It is empty if a timer of an earlier rule gave the row, and the key has not been passed on.
+    /// The text whose hash gives the row's partition, for any number of partitions. It is empty if
+    /// the row came from an upstream rule's timer and does not carry the routing key.
     fn shard(&self, row: Row, cause: Cause) -> String {
-        let Rule { shard_part, shard_column, .. } = self.rules[row.rule];
+        let RuleInfo { shard_part, shard_column, .. } = self.rules[row.rule];
         let in_key = shard_part.and_then(|part| row.key.get(part));
         match (&self.site, cause, in_key.or(shard_column.map(|column| &row.values[column]))) {
             (Site::Single, ..) => self.set.clone(),
@@ -269,7 +273,7 @@ impl Reporter {
     }
 
     pub(crate) fn entity(&self, row: Row, cause: Cause) -> String {
-        let Rule { entity_part, entity_column, .. } = self.rules[row.rule];
+        let RuleInfo { entity_part, entity_column, .. } = self.rules[row.rule];
         let in_key = entity_part.and_then(|part| row.key.get(part));
         match (in_key.or(entity_column.map(|column| &row.values[column])), cause) {
             (Some(value), _) => text_of(value),

@@ -1,7 +1,8 @@
-//! What the rules have given for one input message.
+//! Collects the rules' results for one input message, and sends them.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
+use std::sync::Arc;
 
 use portent_alarm::{Conditions, Transition};
 use portent_event::{Reading, Value};
@@ -15,85 +16,69 @@ use portent_proto::reading::v1::DeadLetter;
 use portent_runtime::streams::{LOCAL_MATCHER, MATCHES, PROGRESS, predictor_of};
 use portent_runtime::{Input, Outbox};
 
-use crate::Place;
-use crate::deployment::Deployment;
-use crate::finding::{Finding, Forecast};
-use crate::group::Group;
-use crate::reporter::Reporter;
-use crate::runner::LostKey;
+use crate::partition_id::PartitionId;
+use crate::rule_result::{EvictedKey, ForecastRule, RuleResult};
 
-/// Keeps a piece of progress well within a message.
+/// The most steps of progress in one log entry, which keeps it well within a message.
 const MAX_STEPS: usize = 1_000;
 
+#[derive(Default)]
 pub(crate) struct Results {
-    place: Place,
+    partition_id: PartitionId,
     input_id: String,
-    /// Those that have yet to be published or dropped.
-    findings: Vec<Finding>,
-    /// For the log of matches, in order.
-    notes: Vec<Note>,
-    /// How many ids have been given.
+    /// Results that have not been published or dropped yet.
+    pending: Vec<RuleResult>,
+    /// The entries for the log of matches, in order.
+    match_log: Vec<LogItem>,
+    /// How many result ids have been assigned.
     ids: usize,
-    /// By the digest of the rule's name, and its version.
+    /// For the predictor, by the digest of the rule's name and its set's version.
     progress: BTreeMap<(u64, u64), Progress>,
-    letters: Vec<DeadLetter>,
-    /// They have no times yet.
+    dead_letters: Vec<DeadLetter>,
+    /// Their arrival times are filled in at the end of the message.
     pub(crate) shortages: Vec<Shortage>,
-    /// Those whose alarms have yet to be closed.
-    pub(crate) lost_keys: Vec<LostKey>,
-    /// Those that have been added since the last transition, and so would be no news.
+    /// Evicted keys whose alarms are not closed yet.
+    pub(crate) evicted_keys: Vec<EvictedKey>,
+    /// The doubts added since the last transition, so that none is repeated.
     doubts: HashSet<Doubt>,
-    /// The clock's time, if it has moved into another second.
+    /// The partition's time, if it has entered another second in this message.
     pub(crate) clock_ms: Option<i64>,
-    /// Whether the console must hear of a change, a limit, or how events come.
-    pub(crate) has_news: bool,
+    /// Whether to send the console a report: a change, a limit or the lateness has altered it.
+    pub(crate) needs_report: bool,
 }
 
+/// An entry for the log of matches.
 #[allow(clippy::large_enum_variant, reason = "most notes are matches")]
-enum Note {
-    /// With its time.
+enum LogItem {
+    /// A match, a cancellation or a transition, with its time.
     Result(Kind, i64),
-    Step {
+    ClockStep {
         from_ms: i64,
         to_ms: i64,
         paused_ms: i64,
     },
-    /// With the clock's time, if it has started.
+    /// Any other entry, with the clock's time if the clock has started.
     Notice(Kind, Option<i64>),
 }
 
 impl Results {
-    pub(crate) fn new(place: Place, input: &Input) -> Self {
-        let (findings, notes, ids, progress, letters, clock_ms, has_news) = Default::default();
-        let (input_id, shortages) = (input.id(), Vec::new());
-        Self {
-            place,
-            input_id,
-            findings,
-            notes,
-            ids,
-            progress,
-            letters,
-            shortages,
-            lost_keys: Vec::new(),
-            doubts: HashSet::new(),
-            clock_ms,
-            has_news,
-        }
+    pub(crate) fn new(partition_id: PartitionId, input: &Input) -> Self {
+        Self { partition_id, input_id: input.id(), ..Self::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.findings.is_empty()
-            && self.notes.is_empty()
+        self.pending.is_empty()
+            && self.match_log.is_empty()
             && self.progress.is_empty()
-            && self.letters.is_empty()
-            && !self.has_news
+            && self.dead_letters.is_empty()
+            && !self.needs_report
     }
 
-    /// It is published with the next note, unless it is [taken](Self::take_findings) first.
+    /// The result is published before the next log item, unless it is [taken](Self::take_pending)
+    /// first.
     #[inline]
-    pub(crate) fn add(&mut self, finding: Finding) {
-        self.findings.push(finding);
+    pub(crate) fn add(&mut self, result: RuleResult) {
+        self.pending.push(result);
     }
 
     pub(crate) fn add_transition(
@@ -103,11 +88,11 @@ impl Results {
         transition: Transition<AlarmDetail>,
     ) {
         let (rule_set, entity) = (rule_set.to_owned(), entity.to_owned());
-        self.add(Finding::Transition { rule_set, entity, transition });
+        self.add(RuleResult::Transition { rule_set, entity, transition });
         self.doubts.clear();
     }
 
-    /// Puts some rules' alarms in doubt: one entity's, or with none all.
+    /// Marks these rules' alarms as in doubt: those of `entity`, or all if that is `None`.
     pub(crate) fn add_doubts<'a>(
         &mut self,
         rule_set: &str,
@@ -118,107 +103,104 @@ impl Results {
             let (rule_set, rule) = (rule_set.to_owned(), rule.to_owned());
             let doubt = Doubt { rule_set, rule, entity: entity.map(str::to_owned) };
             if self.doubts.insert(doubt.clone()) {
-                self.add(Finding::Doubt(doubt));
+                self.add(RuleResult::Doubt(doubt));
             }
         }
     }
 
     #[inline]
-    pub(crate) fn has_findings(&self) -> bool {
-        !self.findings.is_empty()
+    pub(crate) fn has_pending(&self) -> bool {
+        !self.pending.is_empty()
     }
 
-    pub(crate) fn take_findings(&mut self) -> Vec<Finding> {
-        std::mem::take(&mut self.findings)
+    pub(crate) fn take_pending(&mut self) -> Vec<RuleResult> {
+        std::mem::take(&mut self.pending)
     }
 
-    /// Takes back the memory of [`Self::take_findings`].
-    pub(crate) fn recycle(&mut self, emptied: Vec<Finding>) {
-        self.findings = emptied;
+    /// Gives back the vector from [`Self::take_pending`], so that its memory is reused.
+    pub(crate) fn recycle(&mut self, emptied: Vec<RuleResult>) {
+        self.pending = emptied;
     }
 
-    /// Gives a match its id.
-    pub(crate) fn identify(&mut self, finding: &mut Finding) {
-        if let Finding::Match(row) = finding {
+    /// Gives the result an id, if it is a match.
+    pub(crate) fn assign_id(&mut self, result: &mut RuleResult) {
+        if let RuleResult::Match(row) = result {
             row.id = self.next_id();
         }
     }
 
     fn next_id(&mut self) -> String {
-        // A stream's ids are unique among its partitions.
-        let stream = if self.place.stage == LOCAL_MATCHER { 'm' } else { 's' };
+        // Input ids are unique within one stream, so the prefix tells the two stages apart.
+        let stream = if self.partition_id.stage == LOCAL_MATCHER { 'm' } else { 's' };
         self.ids += 1;
         format!("{stream}{}-{}", self.input_id, self.ids - 1)
     }
 
-    /// Sends a finding that has been [identified](Self::identify).
-    pub(crate) fn publish(&mut self, finding: Finding) {
-        self.publish_marked(finding, false);
+    /// Queues a result for sending. It must [have its id](Self::assign_id).
+    pub(crate) fn publish(&mut self, result: RuleResult) {
+        self.publish_marked(result, false);
     }
 
-    fn publish_marked(&mut self, finding: Finding, is_late: bool) {
-        match finding {
-            Finding::Match(row) => {
+    fn publish_marked(&mut self, result: RuleResult, is_late: bool) {
+        match result {
+            RuleResult::Match(row) => {
                 let (time_ms, late) = (row.time_ms, row.late || is_late);
-                self.notes.push(Note::Result(Kind::Match(Match { late, ..row }), time_ms));
+                self.match_log.push(LogItem::Result(Kind::Match(Match { late, ..row }), time_ms));
             }
-            Finding::Transition { rule_set, entity, transition } => {
+            RuleResult::Transition { rule_set, entity, transition } => {
                 let sent = wire::Transition::of(&rule_set, &entity, &transition);
                 let sent = wire::Transition { id: self.next_id(), late: is_late, ..sent };
-                self.notes.push(Note::Result(Kind::Transition(sent), transition.time.millis()));
+                self.match_log
+                    .push(LogItem::Result(Kind::Transition(sent), transition.time.millis()));
             }
-            Finding::Step(rule, step) => self.progress_of(&rule).steps.push(step),
-            Finding::Doubt(doubt) => self.notes.push(Note::Notice(Kind::Doubt(doubt), None)),
+            RuleResult::Step(rule, step) => self.progress_of(&rule).steps.push(step),
+            RuleResult::Doubt(doubt) => {
+                self.match_log.push(LogItem::Notice(Kind::Doubt(doubt), None))
+            }
         }
     }
 
-    fn publish_findings(&mut self, is_late: bool) {
-        for mut finding in self.take_findings() {
-            self.identify(&mut finding);
-            self.publish_marked(finding, is_late);
+    fn publish_pending(&mut self, is_late: bool) {
+        for mut result in self.take_pending() {
+            self.assign_id(&mut result);
+            self.publish_marked(result, is_late);
         }
     }
 
-    /// Publishes what has been found, as results whose time has passed.
+    /// Publishes the pending results, marked as late.
     pub(crate) fn publish_as_late(&mut self) {
-        self.publish_findings(true);
+        self.publish_pending(true);
     }
 
     pub(crate) fn cancel(&mut self, row: Match) {
         let time_ms = row.time_ms;
-        self.notes.push(Note::Result(Kind::Cancellation(row), time_ms));
+        self.match_log.push(LogItem::Result(Kind::Cancellation(row), time_ms));
     }
 
-    fn note(&mut self, note: Note) {
-        self.publish_findings(false);
-        self.notes.push(note);
+    fn log(&mut self, item: LogItem) {
+        self.publish_pending(false);
+        self.match_log.push(item);
     }
 
-    /// Notes a step of the live clock, by which alarms' delays run. `paused_ms` of it was an outage.
-    /// The first stage notes each batch's step before its matches, even one of no length.
+    /// Logs a step of the live clock, on which alarms' delays run. `paused_ms` of it was an outage.
+    /// The local stage logs each batch's step before its matches, even an empty step.
     pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
-        self.note(Note::Step { from_ms, to_ms, paused_ms });
+        self.log(LogItem::ClockStep { from_ms, to_ms, paused_ms });
     }
 
-    /// Notes which of a set's rules raise alarms here after a change, if any did before it.
-    pub(crate) fn replace_rules(
+    /// Tells the alarm sink which of a set's rules raise alarms here after a change.
+    pub(crate) fn send_roster<'a>(
         &mut self,
         rule_set: &str,
         clock_ms: Option<i64>,
-        old: &[Group],
-        new: &[Group],
+        rules: impl Iterator<Item = &'a str>,
     ) {
-        let rules = |groups: &[Group]| {
-            let reporters = groups.iter().filter_map(Group::reporter);
-            Vec::from_iter(reporters.flat_map(Reporter::alarm_rules).map(str::to_owned))
-        };
-        if !rules(old).is_empty() {
-            let roster = Roster { rule_set: rule_set.to_owned(), rules: rules(new) };
-            self.note(Note::Notice(Kind::Roster(roster), clock_ms));
-        }
+        let roster =
+            Roster { rule_set: rule_set.to_owned(), rules: rules.map(str::to_owned).collect() };
+        self.log(LogItem::Notice(Kind::Roster(roster), clock_ms));
     }
 
-    /// Notes every episode that lasts, given the conditions of each set and entity.
+    /// Sends every ongoing alarm episode again, given the conditions of each rule set and entity.
     pub(crate) fn restate<'a>(
         &mut self,
         since_ms: i64,
@@ -233,25 +215,30 @@ impl Results {
             }
         }
         let restatement = wire::Restatement { lasting, since_ms };
-        self.note(Note::Notice(Kind::Restatement(restatement), clock_ms));
+        self.log(LogItem::Notice(Kind::Restatement(restatement), clock_ms));
     }
 
-    /// Sends the matches, and as few ticks as the alarms' delays need.
-    fn send_notes(&mut self, watermark: Option<Stamp>, rules: &Deployment, outbox: &mut Outbox) {
-        let Place { stage, partition, .. } = self.place;
-        let reporters = rules.groups().filter_map(Group::reporter);
-        let interval_ms = reporters.filter_map(Reporter::tick_interval_ms).min();
+    /// Sends the log of matches, with a tick every `interval_ms` for the alarms' delays.
+    /// `watermark` is `None` on the live clock.
+    pub(crate) fn send_match_log(
+        &mut self,
+        watermark: Option<Stamp>,
+        interval_ms: Option<i64>,
+        outbox: &mut Outbox,
+    ) {
+        self.publish_pending(false);
+        let PartitionId { stage, partition, .. } = self.partition_id;
         let has_entity_clocks = stage == LOCAL_MATCHER && watermark.is_none();
         let mut send = |clock_ms, kind| {
             outbox.send(MATCHES.subject(partition, stage), &MatchLog::of(stage, clock_ms, kind));
         };
         let mut tick_ms = None;
-        for note in self.notes.drain(..) {
-            match note {
-                Note::Result(kind, _) if has_entity_clocks => send(tick_ms, kind),
-                Note::Result(kind, time_ms) => send(Some(time_ms), kind),
-                Note::Notice(kind, clock_ms) => send(clock_ms, kind),
-                Note::Step { from_ms, to_ms, paused_ms } => {
+        for item in self.match_log.drain(..) {
+            match item {
+                LogItem::Result(kind, _) if has_entity_clocks => send(tick_ms, kind),
+                LogItem::Result(kind, time_ms) => send(Some(time_ms), kind),
+                LogItem::Notice(kind, clock_ms) => send(clock_ms, kind),
+                LogItem::ClockStep { from_ms, to_ms, paused_ms } => {
                     tick_ms = Some(to_ms);
                     if paused_ms > 0 || interval_ms.is_some_and(|ms| from_ms / ms != to_ms / ms) {
                         send(tick_ms, Kind::Tick(Tick { paused_ms }));
@@ -265,10 +252,13 @@ impl Results {
         }
     }
 
-    pub(crate) fn progress_of(&mut self, Forecast { id, rule }: &Forecast) -> &mut Progress {
+    pub(crate) fn progress_of(
+        &mut self,
+        ForecastRule { id, rule }: &ForecastRule,
+    ) -> &mut Progress {
         self.progress.entry((id.name, rule.rule_set_version)).or_insert_with(|| Progress {
             rule: Some(rule.clone()),
-            source: self.place.partition,
+            source: self.partition_id.partition,
             ..Progress::default()
         })
     }
@@ -280,11 +270,11 @@ impl Results {
     }
 
     pub(crate) fn add_fault(&mut self, reason: String) {
-        tracing::error!(partition = self.place.partition, "{reason}");
-        self.letters.push(DeadLetter { reason, ..DeadLetter::default() });
+        tracing::error!(partition = self.partition_id.partition, "{reason}");
+        self.dead_letters.push(DeadLetter { reason, ..DeadLetter::default() });
     }
 
-    /// Keeps an event that a set cannot use, as a JSON line.
+    /// Makes a dead letter, as a JSON line, of an event that a rule set cannot use.
     pub(crate) fn reject(
         &mut self,
         set: &str,
@@ -294,7 +284,7 @@ impl Results {
     ) {
         let mut line = Vec::new();
         portent_formats::write_json_line(&mut line, reading, values);
-        self.letters.push(DeadLetter {
+        self.dead_letters.push(DeadLetter {
             reason: format!("for the rule set `{set}`, {why}"),
             content_type: "application/json".to_owned(),
             payload: line.trim_ascii_end().to_vec().into(),
@@ -302,25 +292,19 @@ impl Results {
         });
     }
 
-    /// For every rule, the predictor hears of the replay clock's watermark or of the live clock.
-    pub(crate) fn send(
+    /// Sends the dead letters, and each rule's progress with the replay clock's watermark or the
+    /// live clock's time.
+    pub(crate) fn finish<'a>(
         mut self,
         watermark: Option<Stamp>,
-        deployment: &mut Deployment,
+        forecasts: impl Iterator<Item = &'a Arc<ForecastRule>>,
         outbox: &mut Outbox,
     ) {
-        let Place { stage, partition, partitions } = self.place;
-        self.publish_findings(false);
+        let PartitionId { stage, partition, partitions } = self.partition_id;
         if watermark.is_some() || self.clock_ms.is_some() {
-            for rule in deployment.groups().flat_map(Group::forecasts) {
-                self.progress_of(rule);
-            }
+            forecasts.for_each(|rule| _ = self.progress_of(rule));
         }
-        self.send_notes(watermark, deployment, outbox);
-        if self.has_news {
-            deployment.report(outbox);
-        }
-        for letter in self.letters {
+        for letter in self.dead_letters {
             outbox.reject(DeadLetter { source: LOCAL_MATCHER.to_owned(), ..letter });
         }
         let mut entries = self.progress.into_iter().peekable();
@@ -330,7 +314,8 @@ impl Results {
                 predictor_of(&rule.rule_set, &rule.name, partitions),
                 format_args!("{stage}-{partition}"),
             );
-            // Only a rule's last piece may promise anything. The others promise what is always so.
+            // Only a rule's last piece may advance the watermark. Earlier pieces carry the lowest
+            // stamp.
             let no_promise = watermark.map(|_| Stamp::START);
             while progress.steps.len() > MAX_STEPS {
                 let steps = progress.steps.drain(..MAX_STEPS).collect();

@@ -1,4 +1,5 @@
-//! The second stage: merges what every partition forwards, and runs the rules that are not local.
+//! The shared stage: merges the events that all partitions forward, and runs the rules across
+//! entities.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,46 +13,49 @@ use portent_proto::state::v1::SharedState;
 use portent_runtime::{Input, Merge, Outbox, Stage, StageError};
 use prost::Message;
 
-use crate::Place;
 use crate::deployment::Deployment;
+use crate::early_removal::EarlyRemovals;
 use crate::outages::Outages;
-use crate::rescue::Rescue;
+use crate::partition_id::PartitionId;
 use crate::results::Results;
 
-pub(crate) struct Shared {
-    place: Place,
+pub(crate) struct SharedStage {
+    partition_id: PartitionId,
     deployment: Deployment,
-    rescue: Rescue,
+    early_removals: EarlyRemovals,
     clock: Clock,
     merge: Merge<Item>,
-    /// A change takes effect once it has come in full, and any source's mark for it is through.
+    /// Changes that have arrived in full. Each takes effect when the merge releases the first
+    /// marker for it, from any partition, which sets `due_change`.
     changes: VecDeque<Change>,
     due_change: u64,
     outages: Outages,
     bound: Vec<Value>,
 }
 
+/// What the merge orders: a forwarded event, or the marker of the change with this number.
 enum Item {
     Event { address: Arc<Address>, reading: Reading, values: Box<[Value]> },
     DueChange(u64),
 }
 
+/// The group of rules that an event is forwarded to.
 #[derive(PartialEq)]
 struct Address {
     rule_set: String,
     group: String,
 }
 
-impl Shared {
-    pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
+impl SharedStage {
+    pub(crate) fn open(partition_id: PartitionId, saved: Bytes) -> anyhow::Result<Self> {
         let saved = SharedState::decode(saved)?;
         let mut shared = Self {
-            place,
+            partition_id,
             outages: Outages::restore(&saved),
-            rescue: Rescue::default(),
+            early_removals: EarlyRemovals::default(),
             clock: saved.clock(),
-            deployment: Deployment::restore(place, saved.deployment.unwrap_or_default())?,
-            merge: Merge::new(place.partitions, saved.watermarks),
+            deployment: Deployment::restore(partition_id, saved.deployment.unwrap_or_default())?,
+            merge: Merge::new(partition_id.partitions, saved.watermarks),
             changes: saved.changes.into(),
             due_change: saved.due_change,
             bound: Vec::new(),
@@ -62,7 +66,7 @@ impl Shared {
         Ok(shared)
     }
 
-    /// Returns how many events the entry had.
+    /// Adds an entry's contents to the merge. Returns how many events it had.
     fn hold(&mut self, entry: ForwardEntry) -> Result<usize, StageError> {
         let mut count = 0;
         for ForwardedEvents { rule_set, group, events } in entry.groups {
@@ -71,10 +75,8 @@ impl Shared {
             events.unwrap_or_default().read_into(&mut readings)?;
             for (reading, values) in readings.iter() {
                 let (address, values) = (address.clone(), values.into());
-                self.merge.add(
-                    Stamp::of(reading),
-                    Item::Event { address, reading: reading.clone(), values },
-                );
+                let item = Item::Event { address, reading: reading.clone(), values };
+                self.merge.add(Stamp::of(reading), item);
             }
             count += readings.len();
         }
@@ -122,12 +124,13 @@ impl Shared {
         Ok(count)
     }
 
-    /// A slow partition's mark may be through before this one's own has sent the change in full.
+    /// Whether a change is due but has not arrived. Another partition's marker may be released
+    /// before this partition's local stage has sent the change in full.
     fn awaits_change(&self) -> bool {
         self.due_change > self.deployment.change && self.changes.is_empty()
     }
 
-    /// How far the rules have come.
+    /// The stamp up to which the rules have run.
     fn reached(&self) -> Stamp {
         let stopped = self.deployment.now().filter(|_| self.awaits_change());
         stopped.map_or(self.merge.watermark(), |now| Stamp { time_ms: now.millis(), number: 0 })
@@ -147,7 +150,7 @@ impl Shared {
         while let Some(mut change) =
             self.changes.pop_front_if(|change| change.number <= self.due_change)
         {
-            self.rescue.overtake(&mut change);
+            self.early_removals.blank_if_removed(&mut change);
             self.apply(change, results, outbox)?;
         }
         Ok(())
@@ -166,7 +169,7 @@ impl Shared {
         self.deployment.apply(change, clock_ms, results, outbox)
     }
 
-    /// An event that was forwarded under another version of the rules may have nowhere to go.
+    /// Runs one event. It is dropped if an edit has removed its group since it was forwarded.
     fn run(
         &mut self,
         address: &Address,
@@ -186,7 +189,7 @@ impl Shared {
         }
     }
 
-    /// What the merge holds, with each run of events for one group in one table.
+    /// The merge's contents for a checkpoint, with consecutive events for one group in one table.
     fn held(&self) -> Vec<ForwardEntry> {
         let (mut entries, mut table) = (Vec::new(), TableWriter::default());
         let mut items = self.merge.held().peekable();
@@ -203,11 +206,8 @@ impl Shared {
                         continue;
                     }
                     let (rule_set, group) = (address.rule_set.clone(), address.group.clone());
-                    entry.groups.push(ForwardedEvents {
-                        rule_set,
-                        group,
-                        events: Some(table.take()),
-                    });
+                    let events = Some(table.take());
+                    entry.groups.push(ForwardedEvents { rule_set, group, events });
                 }
             }
             entries.push(entry);
@@ -216,12 +216,12 @@ impl Shared {
     }
 }
 
-impl Stage for Shared {
+impl Stage for SharedStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
-        let (mut results, before) = (Results::new(self.place, input), self.reached());
-        self.deployment.note_weights();
-        for removal in self.rescue.take(self.deployment.change) {
+        let (mut results, before) = (Results::new(self.partition_id, input), self.reached());
+        self.deployment.update_sizes();
+        for removal in self.early_removals.take(self.deployment.change) {
             self.apply(removal, &mut results, outbox)?;
         }
         let events =
@@ -232,11 +232,8 @@ impl Stage for Shared {
             results.tick(before.time_ms, watermark.time_ms, 0);
         }
         if watermark > before || !results.is_empty() {
-            results.send(
-                (self.clock == Clock::Replay).then_some(watermark),
-                &mut self.deployment,
-                outbox,
-            );
+            let watermark = (self.clock == Clock::Replay).then_some(watermark);
+            self.deployment.send_results(results, watermark, outbox);
         }
         events
     }
@@ -256,7 +253,7 @@ impl Stage for Shared {
 
     fn look_ahead(&mut self, payload: Bytes) -> Option<bool> {
         let entries = ForwardLog::decode(payload).unwrap_or_default().entries;
-        Some(self.rescue.foresee(entries.into_iter().filter_map(|entry| entry.change)))
+        Some(self.early_removals.scan(entries.into_iter().filter_map(|entry| entry.change)))
     }
 
     fn announce(&mut self, outbox: &mut Outbox) {

@@ -1,9 +1,10 @@
-//! Turns readings into events: each counted once, in one order, and with the catalog's meaning.
+//! The semantic service, which turns readings into events: it drops retries, gives each partition's
+//! events one order, and applies the catalog.
 
-mod order;
-mod regroup;
+mod recent_digests;
+mod repartition;
 mod retries;
-mod seen;
+mod sequence;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -12,14 +13,16 @@ mod uptime;
 use portent_runtime::streams::{READINGS, SEMANTIC};
 use portent_runtime::{Platform, StageSpec};
 
-use crate::stage::Semantic;
+use crate::stage::SemanticStage;
 
 /// The service's one stage.
 pub const STAGE: StageSpec = StageSpec {
     name: SEMANTIC,
     input: |partition| READINGS.partition(partition),
-    open: |place, saved| Ok(Box::new(Semantic::open(place.partition, place.partitions, saved)?)),
-    regroup: regroup::regroup,
+    open: |place, saved| {
+        Ok(Box::new(SemanticStage::open(place.partition, place.partitions, saved)?))
+    },
+    regroup: repartition::repartition,
 };
 
 /// Runs the service until shutdown.

@@ -1,7 +1,7 @@
-//! Tells a sender's retry from a new reading.
+//! Tells a retry from a new reading, by a digest of the reading.
 //!
-//! An id alone cannot, as counters restart and wrap. A retry repeats the entity, the id, the type,
-//! the values and, if the sender gave one, the time.
+//! An id alone is not enough, since counters restart and wrap. A retry repeats the entity, the id,
+//! the type, the values and, if the sender gave one, the time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,24 +10,25 @@ use portent_event::{Reading, Shape, Value};
 use portent_proto::state::v1::{CounterRestarts, RetryState, SeenDigests, SemanticState};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
 
-use crate::seen::{Owner, SPAN_MS, Seen, WINDOW_MS};
+use crate::recent_digests::{EntityHash, RecentDigests, SPAN_MS, WINDOW_MS};
 
 /// How long format 1 took any reading with a known id for a retry.
 const BARE_ID_WINDOW_MS: i64 = 10 * 60_000;
 
-/// Senders choose shapes, so there may be no end to them in a batch.
+/// The size of the cache of shapes. Senders choose shapes, so a batch may have any number.
 const MAX_SHAPES: usize = 16;
 
 #[derive(Default)]
-pub(crate) struct Retries {
-    seen: Seen,
-    /// By the digest of an entity whose undated readings have used an id again.
+pub(crate) struct RetryFilter {
+    seen: RecentDigests,
+    /// How often each entity's counter has restarted, by the entity's digest. Only for undated
+    /// readings.
     restarts: BTreeMap<u64, CounterRestarts>,
-    /// Until this uptime, `seen` may have format 1's digests, which are of the id alone.
+    /// Until this uptime, `seen` may hold format 1's digests, which cover only the id.
     bare_ids_until_ms: i64,
     /// The id of the batch's last undated reading.
     previous_id: Option<u64>,
-    /// Recent shapes, with the digests of their type and then of each field's name.
+    /// Recent shapes, each with the digests of its type and then of its field names.
     shapes: Vec<(Arc<Shape>, Vec<u64>)>,
 }
 
@@ -47,29 +48,27 @@ fn mix_value(digest: u64, value: &Value) -> u64 {
     }
 }
 
-/// What a partition has saved, in the present format.
+/// A partition's saved digests, converted to the current format.
 fn migrated(state: &SemanticState) -> RetryState {
     let mut retries = state.retries.clone().unwrap_or_default();
     for span in &state.seen {
         let left_ms = BARE_ID_WINDOW_MS - (state.arrival_ms - span.since_ms).max(0);
         let digests = span.digests.as_chunks().0.iter().map(|it| u128::from_le_bytes(*it) as u64);
         let since_ms = state.uptime_ms + left_ms - WINDOW_MS;
-        retries.seen.push(SeenDigests {
-            since_ms,
-            digests: digests.collect(),
-            ..Default::default()
-        });
+        let digests = digests.collect();
+        retries.seen.push(SeenDigests { since_ms, digests, ..Default::default() });
         retries.bare_ids_until_ms = state.uptime_ms + BARE_ID_WINDOW_MS + SPAN_MS;
     }
     retries
 }
 
-impl Retries {
+impl RetryFilter {
     pub(crate) fn restore(state: &SemanticState) -> Self {
         Self::merged(std::slice::from_ref(state), state.uptime_ms, usize::MAX)
     }
 
-    /// The newest `most` digests that some partitions have saved, for one that has this uptime.
+    /// Merges the newest `most` digests of several saved partitions, for a partition with this
+    /// uptime.
     pub(crate) fn merged(states: &[SemanticState], uptime_ms: i64, most: usize) -> Self {
         let (mut all, mut spans) = (Self::default(), Vec::new());
         for state in states {
@@ -79,7 +78,7 @@ impl Retries {
             spans.extend(own.seen.into_iter().map(shift));
             for (entity, mut restarts) in own.restarts {
                 restarts.heard_ms += ahead_ms;
-                // Partitions that were merged before have copies of one another's.
+                // Partitions from an earlier repartition hold copies of one another's counts.
                 let known = all.restarts.entry(entity).or_insert(restarts);
                 *known = std::cmp::max_by_key(*known, restarts, |it| (it.count, it.heard_ms));
             }
@@ -87,7 +86,7 @@ impl Retries {
                 all.bare_ids_until_ms = all.bare_ids_until_ms.max(own.bare_ids_until_ms + ahead_ms);
             }
         }
-        Self { seen: Seen::of(spans, most), ..all }
+        Self { seen: RecentDigests::of(spans, most), ..all }
     }
 
     pub(crate) fn save(&self) -> RetryState {
@@ -95,10 +94,10 @@ impl Retries {
         RetryState { seen: self.seen.save(), restarts, bare_ids_until_ms }
     }
 
-    /// Forgets what is old. Returns how many more digests had to go to stay in the limit.
+    /// Expires old digests. Returns how many more were evicted to stay within the limit.
     pub(crate) fn begin_batch(&mut self, now_ms: i64) -> usize {
         self.previous_id = None;
-        let (before_ms, forgotten_early) = (self.seen.since_ms(), self.seen.forget_old(now_ms));
+        let (before_ms, forgotten_early) = (self.seen.since_ms(), self.seen.expire(now_ms));
         if self.seen.since_ms() != before_ms {
             let since_ms = self.seen.since_ms().unwrap_or(i64::MAX);
             self.restarts.retain(|_, restarts| restarts.heard_ms >= since_ms);
@@ -106,7 +105,7 @@ impl Retries {
         forgotten_early
     }
 
-    /// Notes a reading, and says whether it is new. One without an id always is.
+    /// Records a reading, and returns whether it is new. A reading without an id always is.
     #[inline]
     pub(crate) fn is_new(
         &mut self,
@@ -122,28 +121,28 @@ impl Retries {
         if now_ms < self.bare_ids_until_ms && self.seen.contains(id) {
             return false;
         }
-        let (names, time_ms) = (self.names_of(shape), reading.time.millis());
-        // A sum, as a sender may write the fields in another order. The time may be one of them.
+        let (names, time_ms) = (self.name_digests(shape), reading.time.millis());
+        // A sum, so that the order of fields does not matter. A field that holds the time is left
+        // out.
         let fields = names[1..].iter().zip(values);
         let content = fields
             .filter(|(_, value)| !value.is_null() && value.as_int() != Some(time_ms))
             .fold(0, |sum: u64, (name, value)| sum.wrapping_add(mix_value(*name, value)));
         let id = mix(id, names[0]);
         if is_dated {
-            self.seen.insert(
-                entity as Owner,
-                mix(mix(id, time_ms.cast_unsigned()), content),
-                now_ms,
-            )
+            let digest = mix(mix(id, time_ms.cast_unsigned()), content);
+            self.seen.insert(entity as EntityHash, digest, now_ms)
         } else {
             self.is_new_undated(entity, id, content, now_ms)
         }
     }
 
-    /// Values alone may well come again. But an id that comes with other values shows that its
-    /// counter has started over, and then no earlier reading of the entity stands against a new one.
+    /// Undated readings may well repeat their values. But a known id with other values shows that
+    /// the entity's counter has restarted, and then none of its earlier readings counts as an
+    /// original.
     fn is_new_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
-        let (owner, shares_message) = (entity as Owner, self.previous_id.replace(id) == Some(id));
+        let (owner, shares_message) =
+            (entity as EntityHash, self.previous_id.replace(id) == Some(id));
         let mut count = self.restarts.get(&entity).map_or(0, |restarts| restarts.count);
         if self.seen.contains(mix(mix(id, count), content)) {
             return false;
@@ -160,7 +159,7 @@ impl Retries {
     }
 
     #[inline]
-    fn names_of(&mut self, shape: &Arc<Shape>) -> &[u64] {
+    fn name_digests(&mut self, shape: &Arc<Shape>) -> &[u64] {
         let known = self.shapes.iter().rposition(|(known, _)| Arc::ptr_eq(known, shape));
         let at = known.unwrap_or_else(|| {
             if self.shapes.len() == MAX_SHAPES {
@@ -184,9 +183,9 @@ mod tests {
     /// An entity, an id, the time that the sender gave, and a value.
     type Sent<'a> = (&'a str, &'a str, Option<i64>, i64);
 
-    /// Sends a batch at an uptime to a partition that has just been restored. Counts what is new.
+    /// Restores a partition, sends it a batch at the uptime `now_ms`, and counts the new readings.
     fn send(state: &mut SemanticState, now_ms: i64, batch: &[Sent]) -> usize {
-        let mut retries = Retries::restore(state);
+        let mut retries = RetryFilter::restore(state);
         assert_eq!(retries.begin_batch(now_ms), 0);
         let is_new = |(entity, id, time_ms, value): &&Sent| {
             let time = Timestamp::from_millis(1_000_000 + time_ms.unwrap_or(now_ms));
@@ -201,7 +200,7 @@ mod tests {
         new
     }
 
-    /// Whether each is new, in a batch of its own.
+    /// Sends each reading in a batch of its own, and returns whether it was new.
     fn one_by_one<const N: usize>(readings: [Sent; N]) -> [bool; N] {
         let (mut state, mut now_ms) = (SemanticState::default(), 0..);
         readings.map(|reading| send(&mut state, now_ms.next().unwrap(), &[reading]) == 1)
@@ -243,7 +242,7 @@ mod tests {
 
     #[test]
     fn the_order_of_fields_does_not_count_but_their_names_do() {
-        let mut retries = Retries::default();
+        let mut retries = RetryFilter::default();
         let new = [(["a", "b"], [1, 2]), (["b", "a"], [2, 1]), (["b", "a"], [1, 2])].map(
             |(names, values)| {
                 let mut reading = Reading::new(Timestamp::default(), Shape::new("Up", names));
@@ -270,9 +269,9 @@ mod tests {
         send(&mut states[0], 1, &[("T1", "7", None, 2)]);
         let uptime_ms = 5 * WINDOW_MS;
         send(&mut states[1], uptime_ms, &[("T2", "7", Some(0), 1)]);
-        let retries = Some(Retries::merged(&states, uptime_ms, 100).save());
-        let heir = &mut SemanticState { retries, uptime_ms, ..SemanticState::default() };
+        let retries = Some(RetryFilter::merged(&states, uptime_ms, 100).save());
+        let target = &mut SemanticState { retries, uptime_ms, ..SemanticState::default() };
         let batch = [("T1", "7", None, 2), ("T2", "7", Some(0), 1)];
-        assert_eq!(send(heir, uptime_ms + WINDOW_MS, &batch), 0);
+        assert_eq!(send(target, uptime_ms + WINDOW_MS, &batch), 0);
     }
 }

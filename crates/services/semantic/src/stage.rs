@@ -1,4 +1,4 @@
-//! One partition of the service.
+//! The semantic stage: the state machine of one partition.
 
 use std::sync::{Arc, LazyLock};
 
@@ -20,18 +20,19 @@ use portent_runtime::streams::{DEVICES, EVENTS, partition_of};
 use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
 use prost::Message;
 
-use crate::order::Order;
-use crate::retries::Retries;
-use crate::uptime::{Pause, Uptime};
+use crate::retries::RetryFilter;
+use crate::sequence::Sequencer;
+use crate::uptime::{Outage, Uptime};
 
 /// Keeps a batch well within a message, however many events the catalog makes of a reading.
 const MAX_BATCH_EVENTS: usize = 2_000;
 
-/// For the past of the catalog's switches, until ingest has said how much a partition may keep.
+/// The room for the history of the catalog's switches, until ingest has given the journal size.
 const DEFAULT_ROOM_BYTES: usize = 16 << 20;
 
-/// The attributes are sent again after this long for each [`RESEND_BYTES`] of them, but at least
-/// twice while the stream keeps them. A matcher that has missed them, or an older one, then has them.
+/// Attributes are sent again periodically, for a matcher that has missed them or is of an older
+/// release. The period is this long for each [`RESEND_BYTES`] of them, but short enough that they
+/// are sent twice while the stream keeps them.
 const RESEND_MS: i64 = 20_000;
 const RESEND_BYTES: usize = 20_000;
 const MAX_RESEND_MS: i64 = 25 * 60_000;
@@ -50,32 +51,33 @@ static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
     )
 });
 
-pub(crate) struct Semantic {
+pub(crate) struct SemanticStage {
     partition: u32,
     partitions: u32,
     time: Uptime,
     grace_ms: Option<i64>,
-    /// For all partitions together.
+    /// The journal size of all partitions together.
     journal_bytes: Option<u64>,
     key_field: String,
-    order: Order,
-    retries: Retries,
+    sequencer: Sequencer,
+    retries: RetryFilter,
     catalog: control::Catalog,
-    /// Those of this partition's entities, and when they are next sent.
+    /// The attributes of this partition's entities, and when they are next sent.
     attributes: Attributes,
     attributes_due_ms: i64,
     enricher: Enricher,
-    roll: RollCall,
-    /// The outage that the next batch ends.
-    pause: Pause,
-    /// Readings that have not been sent on yet, and the clock and the way in of their batches.
-    admitted: Readings,
+    liveness: RollCall,
+    /// The outage to report with the next batch.
+    outage: Outage,
+    /// The accepted readings that have not been sent yet, their clock, and whether they came by the
+    /// broker.
+    accepted: Readings,
     clock: Option<Clock>,
     is_from_broker: bool,
-    /// Events that the next batch withdraws.
+    /// The derived events that the next batch withdraws.
     voided: Readings,
-    /// How many of the events that are being sent, at their end, belong to earlier batches.
-    belated: usize,
+    /// How many events at the end of those being sent were derived late, from earlier batches.
+    late_derived: usize,
     scratch: Readings,
 }
 
@@ -92,10 +94,10 @@ fn attributes_in(catalog: &Catalog, partition: u32, partitions: u32) -> Attribut
     (&catalog.attributes(|entity| partition_of(entity, partitions) == partition)).into()
 }
 
-impl Semantic {
+impl SemanticStage {
     pub(crate) fn open(partition: u32, partitions: u32, saved: Bytes) -> anyhow::Result<Self> {
         let saved = SemanticState::decode(saved)?;
-        let retries = Retries::restore(&saved);
+        let retries = RetryFilter::restore(&saved);
         let SemanticState { arrival_ms, linked_ms, uptime_ms, watermark, senders, .. } = saved;
         let catalog = saved.catalog.unwrap_or_default();
         let parsed = parse(&catalog)?;
@@ -106,38 +108,38 @@ impl Semantic {
             grace_ms: saved.grace_ms,
             journal_bytes: saved.journal_bytes,
             key_field: saved.key_field,
-            order: Order { senders, watermark },
+            sequencer: Sequencer { senders, watermark },
             retries,
             attributes: attributes_in(&parsed, partition, partitions),
             attributes_due_ms: saved.attributes_due_ms,
             enricher: Enricher::restore(parsed.clone(), &saved.sensors)?,
-            roll: RollCall::restore(parsed, &saved.roll)?,
+            liveness: RollCall::restore(parsed, &saved.roll)?,
             catalog,
-            pause: Pause::default(),
-            admitted: Readings::default(),
+            outage: Outage::default(),
+            accepted: Readings::default(),
             clock: None,
             is_from_broker: false,
             voided: Readings::default(),
-            belated: 0,
+            late_derived: 0,
             scratch: Readings::default(),
         })
     }
 
-    /// Returns how many readings the batch had.
-    fn admit(
+    /// Drops a batch's retries and queues the rest. Returns how many readings the batch had.
+    fn accept(
         &mut self,
         mut batch: ReadingBatch,
         stored_ms: i64,
         outbox: &mut Outbox,
     ) -> Result<usize, StageError> {
         let mut time = self.time;
-        let pause = time.step(batch.arrival_ms, stored_ms, batch.is_cut_off);
-        if pause.millis > 0 && batch.clock() != Clock::Replay {
-            // What came before the outage must not seem to have come after it.
+        let outage = time.step(batch.arrival_ms, stored_ms, batch.is_cut_off);
+        if outage.millis > 0 && batch.clock() != Clock::Replay {
+            // Readings from before the outage must be sent in a batch before it.
             self.flush(outbox);
-            self.pause = pause;
-            self.roll.pass_without_broker(pause.broker_only_ms);
-        } else if batch.is_from_broker != self.is_from_broker && !self.admitted.is_empty() {
+            self.outage = outage;
+            self.liveness.pass_without_broker(outage.broker_only_ms);
+        } else if batch.is_from_broker != self.is_from_broker && !self.accepted.is_empty() {
             self.flush(outbox);
         }
         self.is_from_broker = batch.is_from_broker;
@@ -151,27 +153,29 @@ impl Semantic {
             IDS_FORGOTTEN.add(forgotten as u64, &[]);
         }
         let table = batch.readings.take().unwrap_or_default();
-        if let Some(rows) = self.has_no_say(&batch).then(|| table.rows_without_ids()).flatten() {
-            self.send_table(table, self.order.watermark, false, outbox);
+        if let Some(rows) =
+            self.can_pass_through(&batch).then(|| table.rows_without_ids()).flatten()
+        {
+            self.send_table(table, self.sequencer.watermark, false, outbox);
             self.clock = None;
             return Ok(rows);
         }
         self.scratch.clear();
         table.read_into(&mut self.scratch)?;
-        if let Some(start) = self.order.start(&batch) {
+        if let Some(start) = self.sequencer.start(&batch) {
             self.send_events(&Readings::default(), Some(start), false, outbox);
         }
         let mut undated = batch.undated_rows.iter().peekable();
         let are_dated = (0..).map(move |row| undated.next_if_eq(&&row).is_none());
         let rows = self.scratch.iter().zip(are_dated);
         let dated = rows.clone().filter_map(|((reading, _), is_dated)| is_dated.then_some(reading));
-        let run = self.order.admit(&batch, dated);
+        let numbering = self.sequencer.accept(&batch, dated);
         for ((reading, values), is_dated) in rows {
             let is_new = |_: &_| self.retries.is_new((reading, values), is_dated, time.uptime_ms);
-            match run.place(reading).filter(is_new) {
+            match numbering.renumber(reading).filter(is_new) {
                 Some(mut placed) => {
                     placed.id = Default::default();
-                    self.admitted.push(placed, values.iter().cloned());
+                    self.accepted.push(placed, values.iter().cloned());
                 }
                 None => RETRIES.add(1, &[]),
             }
@@ -179,38 +183,42 @@ impl Semantic {
         Ok(self.scratch.len())
     }
 
-    /// Whether readings without ids would go on just as they have come, and so need not be read.
-    fn has_no_say(&self, batch: &ReadingBatch) -> bool {
+    /// Whether a batch without ids would come out unchanged, and so need not be decoded.
+    fn can_pass_through(&self, batch: &ReadingBatch) -> bool {
         let is_unnumbered = batch.clock() == Clock::Live && batch.sender.is_empty();
-        is_unnumbered && self.admitted.is_empty() && self.enricher.is_idle() && self.roll.is_idle()
+        is_unnumbered
+            && self.accepted.is_empty()
+            && self.enricher.is_idle()
+            && self.liveness.is_idle()
     }
 
-    /// Sends on what has been admitted, with the time that has passed.
+    /// Applies the catalog to the accepted readings, and sends the events and any reports of
+    /// silence.
     fn flush(&mut self, outbox: &mut Outbox) {
         let Some(clock) = self.clock else { return };
         let (mut events, mut unknown) = (std::mem::take(&mut self.scratch), Vec::new());
         events.clear();
         if clock == Clock::Replay {
-            self.enricher.apply(&self.admitted, &mut events, &mut unknown);
+            self.enricher.apply(&self.accepted, &mut events, &mut unknown);
         } else {
             let room_bytes = self.own_journal_bytes().map_or(DEFAULT_ROOM_BYTES, |it| it as usize);
             let arrival = Arrival { uptime_ms: self.time.uptime_ms, room_bytes };
-            let Self { enricher, admitted, voided, .. } = self;
-            self.belated =
-                enricher.apply_by_time(admitted, arrival, &mut events, voided, &mut unknown);
+            let Self { enricher, accepted, voided, .. } = self;
+            self.late_derived =
+                enricher.apply_by_time(accepted, arrival, &mut events, voided, &mut unknown);
         }
-        self.admitted.clear();
-        self.send_events(&events, self.order.watermark, false, outbox);
+        self.accepted.clear();
+        self.send_events(&events, self.sequencer.watermark, false, outbox);
         if clock != Clock::Replay {
-            self.roll.hear(&events, self.time.uptime_ms, self.is_from_broker);
+            self.liveness.hear(&events, self.time.uptime_ms, self.is_from_broker);
             events.clear();
             let now = Timestamp::from_millis(self.time.arrival_ms);
-            self.roll.call(self.time.uptime_ms, now, &self.key_field, &mut events);
+            self.liveness.call(self.time.uptime_ms, now, &self.key_field, &mut events);
             if !events.is_empty() {
                 self.send_events(&events, None, true, outbox);
             }
         }
-        if let overflows @ 1.. = self.enricher.take_overflows() + self.roll.take_overflows() {
+        if let overflows @ 1.. = self.enricher.take_overflows() + self.liveness.take_overflows() {
             OVERFLOWS.add(overflows, &[]);
         }
         (self.scratch, self.clock) = (events, None);
@@ -231,7 +239,7 @@ impl Semantic {
         self.journal_bytes.map(|all| all / u64::from(self.partitions))
     }
 
-    /// Sends one batch or more, and the watermark with the last.
+    /// Sends events in one or more batches, with the watermark in the last.
     fn send_events(
         &mut self,
         events: &Readings,
@@ -244,10 +252,10 @@ impl Semantic {
             let mut table = TableWriter::default();
             let piece = events.by_ref().take(MAX_BATCH_EVENTS);
             piece.for_each(|(event, values)| table.push(event, values));
-            let (is_last, later) = (events.len() == 0, self.belated.min(events.len()));
-            self.belated -= later;
+            let (is_last, later) = (events.len() == 0, self.late_derived.min(events.len()));
+            self.late_derived -= later;
             self.send_table(table.finish(), watermark.filter(|_| is_last), is_roll_call, outbox);
-            self.belated = later;
+            self.late_derived = later;
             if is_last {
                 return;
             }
@@ -266,20 +274,20 @@ impl Semantic {
             std::mem::take(&mut self.voided).iter().for_each(|(it, values)| table.push(it, values));
             table.finish()
         });
-        let pause = std::mem::take(&mut self.pause);
+        let outage = std::mem::take(&mut self.outage);
         let batch = EventBatch {
             events: Some(table),
             clock: self.clock.unwrap_or_default().into(),
             arrival_ms: self.time.arrival_ms,
             watermark,
             grace_ms: self.grace_ms,
-            paused_ms: pause.millis,
-            broker_only_ms: pause.broker_only_ms,
+            paused_ms: outage.millis,
+            broker_only_ms: outage.broker_only_ms,
             is_from_broker: self.is_from_broker,
             is_roll_call,
             journal_bytes: self.own_journal_bytes(),
             voided,
-            belated_rows: self.belated as u32,
+            belated_rows: self.late_derived as u32,
         };
         let kind = Some(event_entry::Kind::Batch(batch));
         self.send(EventEntry { kind, ..EventEntry::default() }, outbox);
@@ -289,7 +297,7 @@ impl Semantic {
         outbox.send(EVENTS.subject(self.partition, "semantic"), &EventLog { entries: vec![entry] });
     }
 
-    /// The attributes, for sending now.
+    /// Returns the attributes to send now, and schedules the next time.
     fn renew_attributes(&mut self, stored_ms: i64) -> Option<Attributes> {
         let periods = self.attributes.encoded_len().div_ceil(RESEND_BYTES) as i64;
         self.attributes_due_ms = stored_ms + (periods * RESEND_MS).min(MAX_RESEND_MS);
@@ -313,7 +321,7 @@ impl Semantic {
             entities.sort_unstable();
             entry.retired = Some(Retired { entities });
             self.attributes = attributes_in(&parsed, self.partition, self.partitions);
-            self.roll.set_catalog(parsed.clone(), self.time.uptime_ms, is_here);
+            self.liveness.set_catalog(parsed.clone(), self.time.uptime_ms, is_here);
             self.enricher.set_catalog(parsed);
             self.catalog = catalog;
             entry.attributes = self.renew_attributes(stored_ms);
@@ -323,7 +331,7 @@ impl Semantic {
     }
 }
 
-impl Stage for Semantic {
+impl Stage for SemanticStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ReadingLog::decode(input.payload.clone())?.entries;
         if input.stored_ms >= self.attributes_due_ms && self.attributes != Attributes::default() {
@@ -331,7 +339,7 @@ impl Stage for Semantic {
             self.send(EventEntry { attributes, ..EventEntry::default() }, outbox);
         }
         let counts = entries.into_iter().filter_map(|entry| entry.kind).map(|kind| match kind {
-            reading_entry::Kind::Batch(batch) => self.admit(batch, input.stored_ms, outbox),
+            reading_entry::Kind::Batch(batch) => self.accept(batch, input.stored_ms, outbox),
             reading_entry::Kind::Change(change) => {
                 Ok(self.apply(change, input.stored_ms, outbox).map(|()| 0)?)
             }
@@ -350,9 +358,9 @@ impl Stage for Semantic {
             grace_ms: self.grace_ms,
             journal_bytes: self.journal_bytes,
             key_field: self.key_field.clone(),
-            roll: self.roll.save().into(),
-            watermark: self.order.watermark,
-            senders: self.order.senders.clone(),
+            roll: self.liveness.save().into(),
+            watermark: self.sequencer.watermark,
+            senders: self.sequencer.senders.clone(),
             retries: Some(self.retries.save()),
             seen: Vec::new(),
             catalog: Some(self.catalog.clone()),

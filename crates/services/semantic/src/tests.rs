@@ -1,4 +1,4 @@
-//! One partition on the live clock, restored before each message.
+//! Tests of one partition on the live clock, which is restored before each message.
 
 use bytes::Bytes;
 use portent_event::{Reading, Readings, Shape, Timestamp};
@@ -14,7 +14,7 @@ use crate::STAGE;
 
 const START_MS: i64 = 1_800_000_000_000;
 
-/// What it has saved.
+/// A partition's checkpoint.
 #[derive(Default)]
 struct Partition(Bytes);
 
@@ -42,7 +42,7 @@ impl Partition {
         logs.flat_map(|(_, log)| EventLog::decode(log).unwrap().entries).collect()
     }
 
-    /// Sends, at a second, a door's reading with an id, from another second.
+    /// Sends a door's reading at `second`. It has an id, and was taken at the second `taken`.
     fn send(&mut self, second: i64, (id, taken, is_open): (&str, i64, bool)) -> EventBatch {
         let time = Timestamp::from_millis(START_MS + 1_000 * taken);
         let mut reading = Reading::new(time, Shape::new("Sensor", ["mac", "sensorValue"]));

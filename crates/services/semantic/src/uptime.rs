@@ -1,4 +1,4 @@
-//! Tells outages from the time in which devices could be heard.
+//! Detects outages from the gaps between arrivals, and counts the uptime between them.
 
 use portent_runtime::MAX_SKEW_MS;
 
@@ -8,52 +8,55 @@ const TICK_MS: i64 = 1_000;
 /// A longer step than this is an outage.
 const LONGEST_STEP_MS: i64 = 3 * TICK_MS;
 
-/// An arrival that is further than this before its batch was stored is taken for a wrong clock's.
+/// An arrival time that is further than this before its batch was stored comes from a wrong clock.
 const LONGEST_QUEUE_MS: i64 = 60_000;
 
-/// A clock that is this far ahead of NATS's is set back. Less is waited out.
+/// If the latest arrival is this far ahead of NATS's clock, it is set back. A smaller lead is
+/// waited out.
 const LONGEST_LEAD_MS: i64 = 10_000;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Uptime {
-    /// The latest arrival, or 0 before the first.
+    /// The latest arrival time, or 0 before the first.
     pub(crate) arrival_ms: i64,
-    /// The latest at a replica that was not cut off. One such is enough.
+    /// The latest arrival at any ingest replica that was connected to the MQTT broker.
     pub(crate) linked_ms: i64,
-    /// For how long every way in has been up.
+    /// The total time in which both ingest and the broker were up.
     pub(crate) uptime_ms: i64,
 }
 
-/// How much of a step, at its end, was an outage.
+/// How much of a step of time, at its end, was an outage.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Pause {
+pub(crate) struct Outage {
     pub(crate) millis: i64,
-    /// The part of it in which only the broker was down.
+    /// The part of the outage in which only the broker was down.
     pub(crate) broker_only_ms: i64,
 }
 
 impl Uptime {
-    /// Moves on to a batch's arrival.
+    /// Advances to a batch's arrival. `is_cut_off` says that its ingest replica had lost the
+    /// broker.
     ///
-    /// Any replica of ingest may have a wrong clock, so the time when NATS stored it has the last word.
-    pub(crate) fn step(&mut self, claimed_ms: i64, stored_ms: i64, is_cut_off: bool) -> Pause {
+    /// Any replica may have a wrong clock, so an implausible `claimed_ms` gives way to `stored_ms`,
+    /// the time at which NATS stored the batch.
+    pub(crate) fn step(&mut self, claimed_ms: i64, stored_ms: i64, is_cut_off: bool) -> Outage {
         let plausible = stored_ms - LONGEST_QUEUE_MS..=stored_ms + MAX_SKEW_MS;
         let arrival_ms = if plausible.contains(&claimed_ms) { claimed_ms } else { stored_ms };
         if self.arrival_ms == 0 || self.arrival_ms > stored_ms + LONGEST_LEAD_MS {
             (self.arrival_ms, self.linked_ms) = (arrival_ms.max(0), arrival_ms.max(0));
         }
         let (before, now) = (self.arrival_ms, self.arrival_ms.max(arrival_ms));
-        let pause_since = |up_ms: i64| {
+        let outage_since = |up_ms: i64| {
             if now - up_ms > LONGEST_STEP_MS { now - before.max(up_ms + TICK_MS) } else { 0 }
         };
-        let paused_ms = pause_since(self.linked_ms);
-        let broker_only_ms = paused_ms - pause_since(before);
+        let paused_ms = outage_since(self.linked_ms);
+        let broker_only_ms = paused_ms - outage_since(before);
         self.arrival_ms = now;
         self.uptime_ms += now - before - paused_ms;
         if !is_cut_off {
             self.linked_ms = now;
         }
-        Pause { millis: paused_ms, broker_only_ms }
+        Outage { millis: paused_ms, broker_only_ms }
     }
 }
 
@@ -62,7 +65,7 @@ mod tests {
     use super::*;
 
     /// The seconds of outage in each step.
-    fn pauses<const N: usize>(steps: [(i64, bool); N]) -> [i64; N] {
+    fn outages<const N: usize>(steps: [(i64, bool); N]) -> [i64; N] {
         let mut time = Uptime::default();
         steps.map(|(second, is_cut_off)| {
             time.step(1_000 * second, 1_000 * second, is_cut_off).millis / 1_000
@@ -71,14 +74,15 @@ mod tests {
 
     #[test]
     fn a_long_step_is_an_outage() {
-        assert_eq!(pauses([100, 103, 163, 160, 164].map(|at| (at, false))), [0, 0, 59, 0, 0]);
+        assert_eq!(outages([100, 103, 163, 160, 164].map(|at| (at, false))), [0, 0, 59, 0, 0]);
     }
 
-    /// The arrival and the uptime after each step, which is a claimed second and a stored one.
+    /// The arrival time and the uptime after each step. A step is a claimed second and a stored
+    /// one.
     fn times<const N: usize>(steps: [(i64, i64); N]) -> [(i64, i64); N] {
         let mut time = Uptime::default();
         steps.map(|(claimed, stored)| {
-            assert_eq!(time.step(1_000 * claimed, 1_000 * stored, false), Pause::default());
+            assert_eq!(time.step(1_000 * claimed, 1_000 * stored, false), Outage::default());
             (time.arrival_ms / 1_000, time.uptime_ms / 1_000)
         })
     }
@@ -99,16 +103,16 @@ mod tests {
     fn readings_from_a_replica_that_is_cut_off_do_not_end_an_outage() {
         let steps =
             [(100, false), (102, true), (104, true), (106, true), (107, false), (108, true)];
-        assert_eq!(pauses(steps), [0, 0, 2, 2, 1, 0]);
+        assert_eq!(outages(steps), [0, 0, 2, 2, 1, 0]);
     }
 
     #[test]
     fn time_goes_on_for_other_devices_while_only_the_broker_is_down() {
         let mut time = Uptime::default();
-        let pauses = [100, 102, 104, 106, 116].map(|second| {
-            let pause = time.step(1_000 * second, 1_000 * second, true);
-            (pause.millis / 1_000, pause.broker_only_ms / 1_000)
+        let outages = [100, 102, 104, 106, 116].map(|second| {
+            let outage = time.step(1_000 * second, 1_000 * second, true);
+            (outage.millis / 1_000, outage.broker_only_ms / 1_000)
         });
-        assert_eq!(pauses, [(0, 0), (0, 0), (2, 2), (2, 2), (10, 1)]);
+        assert_eq!(outages, [(0, 0), (0, 0), (2, 2), (2, 2), (10, 1)]);
     }
 }

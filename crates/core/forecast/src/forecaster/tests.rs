@@ -1,3 +1,5 @@
+//! A harness for the forecaster, and tests of the paper's method.
+
 mod cascade;
 mod learned;
 mod windows;
@@ -11,23 +13,23 @@ const SCHEMAS: &str = "create schema E1(); create schema E2(); create schema E3(
     create schema A(truck string, x double, colour string);
     create schema B(truck string, x double, colour string);";
 
-/// An engine and a forecaster, with all that they have said.
-struct Rig {
+/// An engine and a forecaster, with all their output.
+struct Harness {
     program: Program,
     engine: Engine,
     forecaster: Forecaster,
-    said: Vec<(i64, Said)>,
+    reported: Vec<(i64, Reported)>,
 }
 
 #[derive(Debug)]
-enum Said {
+enum Reported {
     Match(Vec<Value>),
     Forecast(Estimate),
     Outcome(bool),
     Withdrawal,
 }
 
-impl Rig {
+impl Harness {
     fn new(rules: &str, options: &Options) -> Self {
         let compiled = portent_epl::compile(&format!("{SCHEMAS} {rules}"), &Default::default());
         let program = compiled.program.unwrap_or_else(|| panic!("{:?}", compiled.diagnostics));
@@ -37,28 +39,30 @@ impl Rig {
             engine: Engine::new(&program, &progress),
             forecaster: Forecaster::new(&program, options),
             program,
-            said: Vec::new(),
+            reported: Vec::new(),
         }
     }
 
-    /// The last forecast that an event gives.
+    /// Sends an event, and returns the last forecast that it gives.
     fn event(&mut self, ty: &str, time_ms: i64, values: Vec<Value>) -> Option<Estimate> {
         let (mut batch, mut last) = (Batch::default(), None);
         let ty = self.program.schemas().find(ty).unwrap();
         batch.push_event(Timestamp::from_millis(time_ms), ty, values);
         self.forecaster.process(&mut self.engine, &batch, &mut |report| {
-            let (time, said) = match report {
-                Report::Result(Output::Match(row)) => (row.time, Said::Match(row.values.to_vec())),
+            let (time, reported) = match report {
+                Report::Result(Output::Match(row)) => {
+                    (row.time, Reported::Match(row.values.to_vec()))
+                }
                 Report::Attempt { time, news: News::Forecast(estimate), .. } => {
-                    (time, Said::Forecast(last.insert(estimate.clone()).clone()))
+                    (time, Reported::Forecast(last.insert(estimate.clone()).clone()))
                 }
                 Report::Attempt { time, news: News::Outcome { fired }, .. } => {
-                    (time, Said::Outcome(fired))
+                    (time, Reported::Outcome(fired))
                 }
-                Report::Attempt { time, .. } => (time, Said::Withdrawal),
+                Report::Attempt { time, .. } => (time, Reported::Withdrawal),
                 Report::Result(_) => return,
             };
-            self.said.push((time.millis(), said));
+            self.reported.push((time.millis(), reported));
         });
         last
     }
@@ -67,7 +71,7 @@ impl Rig {
         self.event(ty, time_ms, vec![truck.into(), x.into(), "red".into()])
     }
 
-    /// The probability and the range, in milliseconds, of the forecast that a step gives.
+    /// Sends the event `E<step>`. Returns its forecast's probability and interval in milliseconds.
     fn send(&mut self, step: u8, time_ms: i64) -> Option<(f64, i64, i64)> {
         let forecast = self.event(&format!("E{step}"), time_ms, Vec::new())?;
         Some((forecast.probability, forecast.earliest.millis(), forecast.latest.millis()))
@@ -91,76 +95,76 @@ const LEARN_ALL: Options = Options { method: Method::Learned, ..REPORT_ALL };
 
 #[test]
 fn reproduces_table_1_and_the_worked_example() {
-    let mut rig = Rig::new(INTERSECTION, &Options { min_probability: Some(0.75), ..PAPER });
-    let graph = rig.forecaster.models[0].as_mut().unwrap().graph_mut();
+    let mut test = Harness::new(INTERSECTION, &Options { min_probability: Some(0.75), ..PAPER });
+    let graph = test.forecaster.models[0].as_mut().unwrap().graph_mut();
     for (state, frequency) in [(0b001, 55), (0b010, 34), (0b100, 42), (0b011, 30), (0b111, 24)] {
         graph.seed(state, 24, frequency);
     }
 
-    assert_eq!(rig.send(2, 0), None);
-    assert_eq!(rig.edge(&["E2"]), (24, 35));
+    assert_eq!(test.send(2, 0), None);
+    assert_eq!(test.edge(&["E2"]), (24, 35));
 
-    let (probability, ..) = rig.send(1, 1).unwrap();
-    assert_eq!(rig.edge(&["E1"]), (24, 56));
-    assert_eq!(rig.edge(&["E1", "E2"]), (24, 31));
+    let (probability, ..) = test.send(1, 1).unwrap();
+    assert_eq!(test.edge(&["E1"]), (24, 56));
+    assert_eq!(test.edge(&["E1", "E2"]), (24, 31));
     // The paper's 24/31 counts this very attempt, which is still open, as a failure.
     assert_eq!(probability, 24.0 / 30.0);
 
     // The table has a row for the third event and another for the firing. Here they are one step.
-    rig.send(3, 2);
-    assert_eq!(rig.edge(&["E3"]), (25, 43));
-    assert_eq!(rig.edge(&["E1", "E2", "E3"]), (25, 25));
-    assert!(rig.forecaster.graph(0).iter().all(|edge| edge.fires == 25));
+    test.send(3, 2);
+    assert_eq!(test.edge(&["E3"]), (25, 43));
+    assert_eq!(test.edge(&["E1", "E2", "E3"]), (25, 25));
+    assert!(test.forecaster.graph(0).iter().all(|edge| edge.fires == 25));
 
-    rig.send(1, 4);
-    assert_eq!(rig.edge(&["E1"]), (25, 57));
+    test.send(1, 4);
+    assert_eq!(test.edge(&["E1"]), (25, 57));
 }
 
 #[test]
 fn a_state_is_credited_only_with_its_own_firings() {
-    // As printed, the algorithm ends this stream with p = 2.
-    let mut rig = Rig::new(INTERSECTION, &REPORT_ALL);
+    // The algorithm as printed in the paper ends this stream with p = 2.
+    let mut test = Harness::new(INTERSECTION, &REPORT_ALL);
     let forecasts: Vec<_> =
-        (0..).zip([1, 2, 3, 1, 2, 3, 1, 3]).map(|(time, step)| rig.send(step, time)).collect();
+        (0..).zip([1, 2, 3, 1, 2, 3, 1, 3]).map(|(time, step)| test.send(step, time)).collect();
     assert_eq!(forecasts[7].unwrap().0, 0.5);
-    assert_eq!(rig.edge(&["E1", "E3"]), (0, 1));
+    assert_eq!(test.edge(&["E1", "E3"]), (0, 1));
 }
 
 #[test]
 fn the_graph_marks_the_smallest_sets_that_reach_the_threshold() {
-    let mut rig = Rig::new(INTERSECTION, &Options { min_probability: Some(0.7), ..PAPER });
-    let graph = rig.forecaster.models[0].as_mut().unwrap().graph_mut();
+    let mut test = Harness::new(INTERSECTION, &Options { min_probability: Some(0.7), ..PAPER });
+    let graph = test.forecaster.models[0].as_mut().unwrap().graph_mut();
     for (state, frequency) in [(1, 30), (2, 50), (4, 60), (3, 25), (6, 30), (7, 24)] {
         graph.seed(state, 24, frequency);
     }
-    let smallest = rig.forecaster.graph(0).into_iter().filter(|edge| edge.is_smallest);
+    let smallest = test.forecaster.graph(0).into_iter().filter(|edge| edge.is_smallest);
     assert_eq!(Vec::from_iter(smallest.map(|edge| edge.steps.join(" "))), ["E1", "E2 E3"]);
 }
 
 #[test]
 fn the_range_is_the_middle_of_past_waits_cut_at_the_deadline() {
-    let mut rig =
-        Rig::new("CONDITION E1 -> E2 -> E3 WITHIN 100 msec ACTION new Derived()", &REPORT_ALL);
-    assert_eq!(rig.send(1, 0), Some((0.5, 0, 100)));
+    let mut test =
+        Harness::new("CONDITION E1 -> E2 -> E3 WITHIN 100 msec ACTION new Derived()", &REPORT_ALL);
+    assert_eq!(test.send(1, 0), Some((0.5, 0, 100)));
     for wait in 1..=29 {
-        rig.send(1, wait * 1000);
-        rig.send(2, wait * 1000);
-        rig.send(3, wait * 1000 + wait);
+        test.send(1, wait * 1000);
+        test.send(2, wait * 1000);
+        test.send(3, wait * 1000 + wait);
     }
-    assert_eq!(rig.send(1, 50_000), Some((29.0 / 30.0, 50_003, 50_027)));
-    assert_eq!(rig.send(2, 50_090), Some((1.0, 50_093, 50_100)));
+    assert_eq!(test.send(1, 50_000), Some((29.0 / 30.0, 50_003, 50_027)));
+    assert_eq!(test.send(2, 50_090), Some((1.0, 50_093, 50_100)));
 }
 
 #[test]
 fn scores_each_attempt_at_its_first_forecast_over_the_threshold() {
     let rule =
         "@anticipate(min_probability=0.6) CONDITION E1 -> E2 WITHIN 10 msec ACTION new Derived()";
-    let mut rig = Rig::new(rule, &PAPER);
+    let mut test = Harness::new(rule, &PAPER);
     // Forecast 1/2 and fired, 1 and fired, 1 and failed, 2/3 and fired, 3/4 and still open.
     for (step, time) in [(1, 0), (2, 1), (1, 20), (2, 22), (1, 40), (1, 60), (2, 66), (1, 80)] {
-        rig.send(step, time);
+        test.send(step, time);
     }
-    let score = rig.forecaster.scorecard(0).unwrap();
+    let score = test.forecaster.scorecard(0).unwrap();
     assert_eq!((score.attempts, score.fired, score.failed), (5, 3, 1));
     assert_eq!((score.precision(), score.recall()), (Some(2.0 / 3.0), Some(2.0 / 3.0)));
     assert_eq!(score.anticipation(), Some(Period::from_millis(4)));
@@ -176,10 +180,10 @@ fn a_pattern_is_forecast_like_the_condition_of_the_same_shape() {
         ("E1 AND E2 AND E3 WITHIN 1 day", "every (E1 and E2 and E3)"),
     ] {
         let probabilities = |rule: String| {
-            let mut rig = Rig::new(&rule, &REPORT_ALL);
+            let mut test = Harness::new(&rule, &REPORT_ALL);
             (0..)
                 .zip(stream)
-                .map(|(time, step)| rig.send(step, time).map(|f| f.0))
+                .map(|(time, step)| test.send(step, time).map(|f| f.0))
                 .collect::<Vec<_>>()
         };
         let expected = probabilities(format!("CONDITION {condition} ACTION new Derived()"));

@@ -1,32 +1,33 @@
-//! Logistic regression by an extended Kalman filter.
+//! Online logistic regression by an extended Kalman filter.
 //!
-//! It knows how its features vary together, so it needs far fewer cases than gradient descent does.
-//! A little doubt is added with each case, which lets it follow drift.
+//! The filter tracks the covariance of its weights, so it needs far fewer examples than gradient
+//! descent. A little process noise is added with each example, which lets it follow drift.
 
 use serde::{Deserialize, Serialize};
 
-use super::sigmoid;
+use super::logistic::sigmoid;
 
 const PRIOR_VARIANCE: f32 = 0.05;
 
-/// How much of the way back to that variance each weight goes with each case.
+/// The process noise: how far each weight's variance returns towards the prior with each example.
 const DRIFT: f32 = 0.0001;
 
-/// Even a case that the filter is sure of counts this much, which keeps a surprise from throwing it.
+/// A floor on an example's Fisher information, so that a confident miss cannot throw the weights
+/// far.
 const LEAST_INFORMATION: f32 = 0.01;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Kalman {
     weights: Vec<f32>,
-    /// Row by row.
+    /// The weights' covariance matrix, in row-major order.
     covariance: Vec<f32>,
     #[serde(skip)]
     gain: Vec<f32>,
 }
 
 impl Kalman {
-    /// The first features are 1, the first guess and the additive model's correction. It starts out
-    /// halfway between the two.
+    /// The first three features are 1, the prior log-odds and the additive model's correction. The
+    /// initial weights give the prior plus half of that correction.
     pub(super) fn new(width: usize) -> Self {
         let mut weights = vec![0.0; width];
         weights[1..3].copy_from_slice(&[1.0, 0.5]);
@@ -50,14 +51,14 @@ impl Kalman {
         for (row, feature) in self.covariance.chunks_exact(width).zip(features) {
             add_scaled(&mut self.gain, row, *feature);
         }
-        let doubt = dot(&self.gain, features);
-        // Rounding can in time cost the covariance its meaning.
-        if !(0.0..f32::INFINITY).contains(&doubt) {
+        let variance = dot(&self.gain, features);
+        // Rounding errors can make the covariance indefinite. It is then reset.
+        if !(0.0..f32::INFINITY).contains(&variance) {
             return self.covariance = Self::new(width).covariance;
         }
         let probability = sigmoid(self.sum(features));
         let information = weight * (probability * (1.0 - probability)).max(LEAST_INFORMATION);
-        let damping = (1.0 + information * doubt).recip();
+        let damping = (1.0 + information * variance).recip();
         add_scaled(&mut self.weights, &self.gain, weight * (label - probability) * damping);
         let drift = weight * DRIFT;
         for (at, row) in self.covariance.chunks_exact_mut(width).enumerate() {
@@ -66,7 +67,7 @@ impl Kalman {
         }
     }
 
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_valid(&self) -> bool {
         self.covariance.len() == self.weights.len().pow(2)
     }
 }

@@ -1,107 +1,103 @@
-//! Corrects a first guess at a probability by what else is known of the attempt.
+//! Corrects an attempt's prior probability by its inputs, with an online ensemble.
 //!
 //! An additive model finds each input's effect, whatever its shape. A Kalman filter for each state
-//! then weighs those effects, and the numbers themselves, against one another. Their answers are
-//! mixed by how well each has lately done, so inputs that tell nothing do little harm.
+//! then weighs those effects, and the numbers themselves, against one another. The three experts
+//! (the prior, the additive model and the filter) are averaged with exponential weights by their
+//! recent loss, so uninformative inputs do little harm.
 
 mod additive;
 mod kalman;
-mod scale;
+pub(crate) mod logistic;
+mod scaler;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::additive::mix;
-use self::additive::{Additive, Cell};
+use self::additive::{Additive, Feature};
 use self::kalman::Kalman;
-use self::scale::Scale;
+use self::logistic::sigmoid;
+use self::scaler::Scaler;
 
-/// The filters of one rule hold this many numbers at most. Further states go without.
+/// The most covariance entries in one rule's filters. Further states get no filter.
 const MAX_FILTER_NUMBERS: usize = 100_000;
 
-/// The first guess, the additive model and the filter.
+/// The prior, the additive model and the filter.
 const EXPERTS: usize = 3;
 
-/// Makes an input's additive effect about as large a feature as a standard score is.
+/// Scales an input's additive effect to about the size of a z-score.
 const EFFECT_SCALE: f32 = 2.0;
 
-/// How many cases an expert's error is summed over, and how much each unit of it costs in trust.
+/// How many examples an expert's loss is summed over, and the learning rate of the experts'
+/// weights.
 const LOSS_MEMORY: f32 = 500.0;
-const SHARPNESS: f32 = 0.3;
+const EXPERT_LEARNING_RATE: f32 = 0.3;
 
-/// One thing that is known of an attempt.
+/// One input variable of an attempt.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Input {
     /// NaN if it is missing.
     Number(f64),
-    /// A digest of something that has no order.
-    Word(u32),
+    /// The digest of a categorical value.
+    Category(u32),
 }
 
-/// An attempt at one moment. A state always has the same inputs, by number and by kind.
-pub(crate) struct Case<'a> {
+/// An attempt at one moment. A state's examples always have the same inputs, by number and by kind.
+pub(crate) struct Example<'a> {
     pub(crate) state: u64,
-    /// The first guess, as log-odds.
+    /// The prior probability, as log-odds.
     pub(crate) prior: f32,
     pub(crate) inputs: &'a [(u16, Input)],
 }
 
-/// What each expert said.
+/// Each expert's probability.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Opinions([f32; EXPERTS]);
+pub(crate) struct ExpertPredictions([f32; EXPERTS]);
 
-/// A case as the experts read it. It is kept between cases for its memory's sake.
+/// An example, encoded for the experts. It is reused to avoid allocation.
 #[derive(Default)]
-pub(crate) struct Encoded {
+pub(crate) struct EncodedExample {
     state: u64,
     prior: f32,
-    cells: Vec<Cell>,
+    hashed: Vec<Feature>,
     additive: f32,
     features: Vec<f32>,
-    /// Where each input's features end.
+    /// Each input's number, and where its features end.
     ends: Vec<(u16, usize)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Learner {
-    scales: Vec<Scale>,
+    scalers: Vec<Scaler>,
     additive: Additive,
     filters: BTreeMap<u64, Kalman>,
     /// Each expert's recent squared error.
     losses: [f32; EXPERTS],
 }
 
-pub(crate) fn sigmoid(log_odds: f32) -> f32 {
-    1.0 / (1.0 + (-log_odds).exp())
-}
-
-pub(crate) fn logit(probability: f32) -> f32 {
-    let probability = probability.clamp(0.002, 0.998);
-    (probability / (1.0 - probability)).ln()
-}
-
 impl Learner {
-    pub(crate) fn encode(&self, case: &Case, out: &mut Encoded) {
-        (out.state, out.prior, out.additive) = (case.state, case.prior, case.prior);
-        out.cells.clear();
+    pub(crate) fn encode(&self, example: &Example, out: &mut EncodedExample) {
+        (out.state, out.prior, out.additive) = (example.state, example.prior, example.prior);
+        out.hashed.clear();
         out.ends.clear();
         out.features.clear();
-        out.features.extend([1.0, case.prior, 0.0]);
-        for &(number, input) in case.inputs {
-            let first = out.cells.len();
+        out.features.extend([1.0, example.prior, 0.0]);
+        for &(number, input) in example.inputs {
+            let first = out.hashed.len();
             match input {
-                Input::Word(word) => Additive::word(case.state, number, word, &mut out.cells),
+                Input::Category(category) => {
+                    Additive::category(example.state, number, category, &mut out.hashed)
+                }
                 Input::Number(value) => {
-                    let scale = self.scales.get(usize::from(number));
+                    let scale = self.scalers.get(usize::from(number));
                     let scores = scale.and_then(|scale| scale.scores(value));
                     if let Some([_, compressed]) = scores {
-                        Additive::number(case.state, number, compressed, &mut out.cells);
+                        Additive::number(example.state, number, compressed, &mut out.hashed);
                     }
                     out.features.extend(scores.unwrap_or_default());
                 }
             }
-            let effect = self.additive.sum(&out.cells[first..]);
+            let effect = self.additive.sum(&out.hashed[first..]);
             out.additive += effect;
             out.features.push(effect * EFFECT_SCALE);
             out.ends.push((number, out.features.len()));
@@ -109,73 +105,88 @@ impl Learner {
         out.features[2] = out.additive - out.prior;
     }
 
-    fn filter(&self, case: &Encoded) -> Option<&Kalman> {
-        self.filters.get(&case.state).filter(|filter| filter.weights().len() == case.features.len())
+    fn filter(&self, example: &EncodedExample) -> Option<&Kalman> {
+        self.filters
+            .get(&example.state)
+            .filter(|filter| filter.weights().len() == example.features.len())
     }
 
-    pub(crate) fn predict(&self, case: &Encoded) -> (f32, Opinions) {
-        let filtered = self.filter(case).map_or(case.additive, |filter| filter.sum(&case.features));
-        let opinions = [case.prior, case.additive, filtered].map(sigmoid);
+    pub(crate) fn predict(&self, example: &EncodedExample) -> (f32, ExpertPredictions) {
+        let filtered =
+            self.filter(example).map_or(example.additive, |filter| filter.sum(&example.features));
+        let expert_predictions = [example.prior, example.additive, filtered].map(sigmoid);
         let least = self.losses.into_iter().fold(f32::INFINITY, f32::min);
-        let trust = self.losses.map(|loss| (SHARPNESS * (least - loss).max(-60.0)).exp());
-        let mixed: f32 = opinions.iter().zip(trust).map(|(opinion, trust)| opinion * trust).sum();
-        (mixed / trust.iter().sum::<f32>(), Opinions(opinions))
+        let weights =
+            self.losses.map(|loss| (EXPERT_LEARNING_RATE * (least - loss).max(-60.0)).exp());
+        let mixed: f32 = expert_predictions
+            .iter()
+            .zip(weights)
+            .map(|(prediction, weight)| prediction * weight)
+            .sum();
+        (mixed / weights.iter().sum::<f32>(), ExpertPredictions(expert_predictions))
     }
 
-    /// How much the first guess, and then each input, adds to the log-odds.
+    /// The contributions to the log-odds: first the prior's, with `None`, and then each input's.
     pub(crate) fn effects<'a>(
         &'a self,
-        case: &'a Encoded,
+        example: &'a EncodedExample,
     ) -> impl Iterator<Item = (Option<u16>, f32)> {
-        let weights = self.filter(case).map(Kalman::weights);
+        let weights = self.filter(example).map(Kalman::weights);
         let mut start = 3;
-        let first = weights.map_or(case.prior, |weights| weights[0] + weights[1] * case.prior);
-        let inputs = case.ends.iter().map(move |&(number, end)| {
+        let first =
+            weights.map_or(example.prior, |weights| weights[0] + weights[1] * example.prior);
+        let inputs = example.ends.iter().map(move |&(number, end)| {
             let own = std::mem::replace(&mut start, end)..end;
-            let additive = case.features[end - 1] / EFFECT_SCALE;
+            let additive = example.features[end - 1] / EFFECT_SCALE;
             let Some(weights) = weights else { return (Some(number), additive) };
-            let direct: f32 = own.map(|at| weights[at] * case.features[at]).sum();
+            let direct: f32 = own.map(|at| weights[at] * example.features[at]).sum();
             (Some(number), direct + weights[2] * additive)
         });
         std::iter::once((None, first)).chain(inputs)
     }
 
-    /// Lets the numbers of a case move the scales that they are read by.
+    /// Updates the scalers with an example's numeric inputs.
     pub(crate) fn observe(&mut self, inputs: &[(u16, Input)]) {
         for &(number, input) in inputs {
             if let Input::Number(value) = input {
                 let number = usize::from(number);
-                if self.scales.len() <= number {
-                    self.scales.resize_with(number + 1, Scale::default);
+                if self.scalers.len() <= number {
+                    self.scalers.resize_with(number + 1, Scaler::default);
                 }
-                self.scales[number].add(value);
+                self.scalers[number].add(value);
             }
         }
     }
 
-    /// `said` is what the experts made of the case at the time. A `weight` under 1 is for cases that
-    /// overlap, and so tell less than their number suggests.
-    pub(crate) fn learn(&mut self, case: &Encoded, said: Opinions, fired: bool, weight: f32) {
+    /// Learns from an outcome. `predicted` is what the experts gave at the time of the forecast. A
+    /// `weight` under 1 is for overlapping examples, which are not independent.
+    pub(crate) fn learn(
+        &mut self,
+        example: &EncodedExample,
+        predicted: ExpertPredictions,
+        fired: bool,
+        weight: f32,
+    ) {
         let label = f32::from(fired);
-        for (loss, opinion) in self.losses.iter_mut().zip(said.0) {
-            *loss += weight * ((opinion - label).powi(2) - *loss / LOSS_MEMORY);
+        for (loss, prediction) in self.losses.iter_mut().zip(predicted.0) {
+            *loss += weight * ((prediction - label).powi(2) - *loss / LOSS_MEMORY);
         }
-        self.additive.learn(&case.cells, case.additive, label, weight);
-        let width = case.features.len();
-        if self.filter(case).is_none() {
+        self.additive.learn(&example.hashed, example.additive, label, weight);
+        let width = example.features.len();
+        if self.filter(example).is_none() {
             let used: usize = self.filters.values().map(|f| f.weights().len().pow(2)).sum();
             if used + width * width > MAX_FILTER_NUMBERS {
                 return;
             }
-            self.filters.insert(case.state, Kalman::new(width));
+            self.filters.insert(example.state, Kalman::new(width));
         }
-        if let Some(filter) = self.filters.get_mut(&case.state) {
-            filter.learn(&case.features, label, weight);
+        if let Some(filter) = self.filters.get_mut(&example.state) {
+            filter.learn(&example.features, label, weight);
         }
     }
 
-    /// Whether what was read from a file is safe to use.
-    pub(crate) fn is_sound(&self) -> bool {
-        self.additive.is_sound() && self.filters.values().all(Kalman::is_sound)
+    /// Whether a learner that was read from a file is safe to use.
+    pub(crate) fn is_valid(&self) -> bool {
+        self.additive.is_valid() && self.filters.values().all(Kalman::is_valid)
     }
 }

@@ -1,4 +1,4 @@
-//! What is remembered of one attempt, until it has been learned from.
+//! What a model remembers of one attempt, until it has learned from it.
 
 use std::ops::Range;
 
@@ -9,10 +9,13 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Observation, Timer};
-use crate::learn::{Input, Opinions};
-use crate::scorecard::{Entry, Scorecard};
+use super::observation::Observation;
+use crate::learn::{ExpertPredictions, Input};
+use crate::scorecard::{Direction, Scorecard};
 use crate::trend::Trends;
+
+/// The last millisecond of the year 9999. It stands for the end of an unbounded wait.
+pub const NO_BOUND: Timestamp = Timestamp::from_millis(253_402_300_799_999);
 
 const HOUR_MS: i64 = 3_600_000;
 
@@ -26,15 +29,15 @@ const CONTEXT: [&str; 6] = [
     "the time between the last steps",
 ];
 
-/// A window rule's first inputs. Those of its comparisons follow.
+/// A window rule's first inputs. The inputs of its comparisons follow.
 pub(super) const OF_SERIES: [&str; 3] =
     ["the latest trend", "the trend", "the time since it fired"];
 
-/// Numbers the inputs of a rule: first the context, and then the attempt's own.
-pub(super) struct Layout {
+/// Numbers the inputs of a rule: first those of [`CONTEXT`], and then the attempt's own.
+pub(super) struct InputLayout {
     /// An attempt's own inputs before any step is taken.
     blank: Vec<Input>,
-    /// Each step's share of them.
+    /// By step, the range of its inputs.
     steps: Vec<Range<usize>>,
     pub(super) names: Vec<String>,
 }
@@ -46,25 +49,27 @@ pub(super) struct Attempt {
     pub(super) inputs: SmallVec<[Input; 4]>,
     pub(super) predicted_at: Option<Timestamp>,
     pub(super) is_withdrawn: bool,
-    /// When its prediction is to be withdrawn, unless it moves first.
+    /// When to withdraw the attempt's prediction, unless it advances first.
     pub(super) stale_at: Option<Timestamp>,
-    /// Set for a window rule.
-    pub(super) sample: Option<Sample>,
+    /// Set only for a window rule.
+    pub(super) sample: Option<WindowSample>,
     pub(super) ended_at: Option<Timestamp>,
-    /// The match's values, if it has fired. They are left out if none had to be estimated.
+    /// The match's values, if the attempt has fired. Empty if no field had to be estimated.
     pub(super) row: Option<Vec<Value>>,
 }
 
-/// Each forecast of a window rule is an attempt of its own, which lasts for the horizon.
+/// The extra data of a window rule's attempt. Each forecast of such a rule is an attempt of its
+/// own, which lasts for the horizon.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Sample {
+pub(super) struct WindowSample {
     /// The log-odds that the trend alone gives.
     pub(super) prior: f32,
-    /// How much it adds to those that it overlaps.
+    /// The weight in learning, which is lower the more the attempt overlaps earlier ones.
     pub(super) weight: f32,
-    /// A threshold up to this would have been reached by an earlier one.
+    /// The highest probability of the series' earlier open attempts. Thresholds up to this would
+    /// have predicted one of those instead.
     pub(super) floor: f32,
-    /// Whether an earlier one is still a prediction.
+    /// Whether an earlier attempt of the series is still an active prediction.
     pub(super) is_preceded: bool,
 }
 
@@ -78,12 +83,20 @@ pub(super) struct Point {
     pub(super) deadline: Option<Timestamp>,
     pub(super) pending: u64,
     pub(super) probability: f64,
-    pub(super) opinions: Opinions,
+    pub(super) expert_predictions: ExpertPredictions,
     pub(super) earliest: Timestamp,
     pub(super) latest: Timestamp,
 }
 
-impl Layout {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Timer {
+    /// A window rule's horizon has passed.
+    Expiry,
+    /// A prediction has waited too long.
+    Withdrawal,
+}
+
+impl InputLayout {
     pub(super) fn new(outline: &Outline) -> Self {
         let names = CONTEXT.map(str::to_owned).into();
         let mut layout = Self { blank: Vec::new(), steps: Vec::new(), names };
@@ -91,11 +104,9 @@ impl Layout {
             let start = layout.blank.len();
             for field in &step.attributes {
                 layout.names.push(format!("{}.{}", step.name, field.name));
-                layout.blank.push(if field.is_number {
-                    Input::Number(f64::NAN)
-                } else {
-                    Input::Word(0)
-                });
+                let blank =
+                    if field.is_number { Input::Number(f64::NAN) } else { Input::Category(0) };
+                layout.blank.push(blank);
             }
             layout.steps.push(start..layout.blank.len());
         }
@@ -114,7 +125,7 @@ impl Layout {
 }
 
 impl Attempt {
-    pub(super) fn open(subject: u64, layout: &Layout) -> Box<Self> {
+    pub(super) fn open(subject: u64, layout: &InputLayout) -> Box<Self> {
         Box::new(Self {
             subject,
             points: SmallVec::new(),
@@ -136,26 +147,26 @@ impl Attempt {
         self.points.last().expect("an attempt is stored once it has a point")
     }
 
-    /// The states that the graph has counted it in.
+    /// The states in which the graph has counted this attempt.
     pub(super) fn path(&self) -> impl Iterator<Item = StepSet> {
         self.points.iter().filter(|point| point.counted).map(|point| point.state)
     }
 
-    /// For a window rule: its series, and its opening time.
+    /// For a window rule: the attempt's series and opening time.
     pub(super) fn sample_key(&self) -> Option<(u64, Timestamp)> {
         self.sample.map(|_| (self.subject, self.last().time))
     }
 
-    /// Whether it has been predicted, and that has not been taken back.
-    pub(super) fn stands(&self) -> bool {
+    /// Whether the attempt has a prediction that has not been withdrawn.
+    pub(super) fn is_active_prediction(&self) -> bool {
         self.predicted_at.is_some() && !self.is_withdrawn
     }
 
-    /// Notes the fields of the event that took these steps.
+    /// Sets the inputs of `steps` from the fields of the event that took them.
     pub(super) fn read(
         &mut self,
         outline: &Outline,
-        layout: &Layout,
+        layout: &InputLayout,
         steps: StepSet,
         event: &[Value],
         time: Timestamp,
@@ -164,32 +175,35 @@ impl Attempt {
             for (input, field) in self.inputs[range].iter_mut().zip(&outline.steps[step].attributes)
             {
                 *input = match (*input, event.get(field.slot)) {
-                    // The event's own time only ever grows, so the past says nothing of it.
+                    // A field that holds the event's own time only ever grows, so nothing can be
+                    // learned from it.
                     (_, Some(Value::Int(number))) if *number == time.millis() => continue,
                     (Input::Number(_), Some(value)) => {
                         Input::Number(value.as_double().unwrap_or(f64::NAN))
                     }
-                    (_, Some(Value::Text(text))) => Input::Word(xxh3_64(text.as_bytes()) as u32),
-                    (_, Some(Value::Bool(flag))) => Input::Word(1 + u32::from(*flag)),
+                    (_, Some(Value::Text(text))) => {
+                        Input::Category(xxh3_64(text.as_bytes()) as u32)
+                    }
+                    (_, Some(Value::Bool(flag))) => Input::Category(1 + u32::from(*flag)),
                     _ => continue,
                 };
             }
         }
     }
 
-    pub(super) fn reach(
+    pub(super) fn add_point(
         &mut self,
-        seen: &Observation,
+        observation: &Observation,
         state: StepSet,
         deadline: Option<Timestamp>,
     ) -> &mut Point {
-        let (time, pending, at) = (seen.time, seen.pending, self.points.len());
+        let (time, pending, at) = (observation.time, observation.pending, self.points.len());
         self.points.push(Point { state, time, deadline, pending, ..Point::default() });
         &mut self.points[at]
     }
 
-    /// Removes its last point, unless that is before `from`.
-    pub(super) fn retreat(&mut self, from: Timestamp, layout: &Layout) -> Option<Point> {
+    /// Removes and returns the last point, unless it is before `from`.
+    pub(super) fn pop_point(&mut self, from: Timestamp, layout: &InputLayout) -> Option<Point> {
         self.points.last().filter(|point| point.time >= from)?;
         let point = self.points.pop()?;
         for (_, range) in layout.of(point.state & !self.state()) {
@@ -199,21 +213,22 @@ impl Attempt {
         Some(point)
     }
 
-    /// Scores an end. There is no attempt where one event took every step, with nothing to forecast.
+    /// Adds an attempt's end to the scorecard, or removes it. `attempt` is `None` where one event
+    /// took every step, so that there was nothing to forecast.
     pub(super) fn score(
         attempt: Option<&Self>,
         time: Timestamp,
         fired: bool,
-        entry: Entry,
+        direction: Direction,
         scorecard: &mut Scorecard,
     ) {
-        entry.count(&mut scorecard.attempts, attempt.is_none());
+        direction.count(&mut scorecard.attempts, attempt.is_none());
         for point in attempt.iter().flat_map(|attempt| &attempt.points) {
             let on_time = (point.earliest..=point.latest).contains(&time);
-            scorecard.enter_forecast(entry, point.probability, fired, on_time);
+            scorecard.enter_forecast(direction, point.probability, fired, on_time);
         }
         let lead = attempt.and_then(|attempt| Some(time - attempt.predicted_at?));
-        scorecard.enter_attempt(entry, fired, lead);
+        scorecard.enter_attempt(direction, fired, lead);
     }
 
     pub(super) fn end(&mut self, time: Timestamp, row: Option<&[Value]>) {
@@ -222,7 +237,7 @@ impl Attempt {
         self.row = row.map(|row| if is_wanted { row.to_vec() } else { Vec::new() });
     }
 
-    /// The timers that are set for it.
+    /// The timers that are set for this attempt.
     pub(super) fn timers(
         &self,
         id: AttemptId,
@@ -231,22 +246,19 @@ impl Attempt {
         expiry.into_iter().chain(self.stale_at.map(|due| (due, Timer::Withdrawal, id)))
     }
 
-    /// All that was known at one of its points.
-    pub(super) fn inputs_at(&self, at: usize, layout: &Layout, out: &mut Vec<(u16, Input)>) {
+    /// Writes into `out` all the inputs that were known at the point with index `at`.
+    pub(super) fn inputs_at(&self, at: usize, layout: &InputLayout, out: &mut Vec<(u16, Input)>) {
         let point = &self.points[at];
         let hour = point.time.millis().div_euclid(HOUR_MS);
         let [hour, weekday] = [hour.rem_euclid(24) / 2, hour.div_euclid(24).rem_euclid(7)];
         let words = [hour as u32, weekday as u32, self.subject as u32];
         out.clear();
-        out.extend((0..).zip(words.map(Input::Word)));
+        out.extend((0..).zip(words.map(Input::Category)));
         if let Some(before) = at.checked_sub(1).map(|before| &self.points[before]) {
             let seconds_since = |then| Input::Number((point.time - then).millis() as f64 / 1e3);
-            let order = Input::Word((point.state & !before.state).trailing_zeros());
-            out.extend((3..).zip([
-                order,
-                seconds_since(self.points[0].time),
-                seconds_since(before.time),
-            ]));
+            let order = Input::Category((point.state & !before.state).trailing_zeros());
+            let inputs = [order, seconds_since(self.points[0].time), seconds_since(before.time)];
+            out.extend((3..).zip(inputs));
         }
         let own = |at: usize| ((CONTEXT.len() + at) as u16, self.inputs[at]);
         match self.sample {

@@ -1,8 +1,8 @@
 //! What a model remembers of ended attempts and of firings, so that late events can undo them.
 //!
-//! A count can be taken back, but a step of the learner cannot. So the journal keeps the attempts in
-//! the order that they were learned, with a snapshot of the knowledge now and then. The model goes
-//! back to the snapshot before a cancelled attempt, and learns the others again.
+//! A count can be decremented, but a step of the learner cannot be undone. So the journal keeps the
+//! training attempts in the order that they were learned, with periodic snapshots of the learned
+//! state. The model restores the snapshot before a cancelled attempt, and learns the others again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -14,32 +14,34 @@ use portent_plan::StepSet;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::Attempt;
-use super::knowledge::Knowledge;
-use super::saved::encode;
+use super::learned::LearnedState;
+use crate::encoding::encode;
 
-/// At least this many lessons are kept, and as many firings.
+/// At least this many training attempts are kept, and as many firings.
 pub(super) const REMEMBERED: u64 = 65_536;
 
-const LESSONS_A_SNAPSHOT: u64 = REMEMBERED / 8;
+const ATTEMPTS_A_SNAPSHOT: u64 = REMEMBERED / 8;
 
-/// After learning this many attempts again, a model rests from that for a millisecond of the clock.
-const LESSONS_A_MILLISECOND: u64 = 10;
+/// Limits the rate of retraining: this many attempts for each millisecond of the clock.
+const ATTEMPTS_A_MILLISECOND: u64 = 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Journal {
     endings: HashMap<AttemptId, Ending>,
-    /// By number. An attempt that one event completed has nothing to teach, but takes its turn.
-    lessons: BTreeMap<u64, (AttemptId, Option<Box<Attempt>>)>,
-    next_lesson: u64,
-    /// The knowledge just before the lesson of each number.
+    /// The learned attempts, by sequence number. `None` for an attempt that one event completed,
+    /// which gives nothing to learn but still takes a number.
+    training_set: BTreeMap<u64, (AttemptId, Option<Box<Attempt>>)>,
+    next_number: u64,
+    /// The encoded learned state just before the attempt with each number.
     snapshots: BTreeMap<u64, Vec<u8>>,
-    /// The first lesson that has been removed, but is still part of the knowledge.
+    /// The number of the first attempt that has been removed, but is still part of the learned
+    /// state.
     stale_from: Option<u64>,
-    /// When lessons were last learned again, and how many.
+    /// When the model was last retrained, and on how many attempts.
     relearned: (Timestamp, u64),
     /// A window rule's ended attempts, by series and opening time.
     samples: BTreeSet<(u64, Timestamp)>,
-    /// Its firings, likewise.
+    /// A window rule's firings, by series and time.
     pub(super) firings: BTreeMap<(u64, Timestamp), Firing>,
 }
 
@@ -48,20 +50,22 @@ pub(super) struct Journal {
 pub(super) struct Ending {
     pub(super) time: Timestamp,
     pub(super) taken: StepSet,
-    /// Whether `taken` is a further state, which the graph had room for.
+    /// Whether `taken` was a new state that the graph has counted.
     pub(super) is_counted: bool,
     pub(super) fired: bool,
     pub(super) location: Location,
 }
 
+/// Where an ended attempt is kept.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Location {
-    /// Among the model's ended attempts, until this time.
+    /// In `State::ended`, to be learned from at this time.
     Waiting(Timestamp),
-    Lesson(u64),
+    /// In the journal, under this sequence number.
+    Learned(u64),
 }
 
-/// The rows that a series gave at one time.
+/// A series' firing at one time, which may have several rows.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Firing {
     pub(super) rows: u32,
@@ -79,7 +83,8 @@ impl Journal {
         self.endings.get(&id).copied()
     }
 
-    /// Forgets how an attempt ended. `waiting` gives it up, unless it has been learned.
+    /// Removes and returns an attempt's ending, and the attempt. `waiting` is called to take an
+    /// attempt that has not been learned yet out of `State::ended`.
     pub(super) fn remove(
         &mut self,
         id: AttemptId,
@@ -88,8 +93,8 @@ impl Journal {
         let ending = self.endings.remove(&id)?;
         let attempt = match ending.location {
             Location::Waiting(due) => Some(waiting(due)?),
-            Location::Lesson(number) => {
-                let (_, attempt) = self.lessons.remove(&number)?;
+            Location::Learned(number) => {
+                let (_, attempt) = self.training_set.remove(&number)?;
                 if attempt.is_some() && self.snapshots.range(..=number).next().is_some() {
                     self.stale_from = Some(self.stale_from.unwrap_or(number).min(number));
                 }
@@ -102,7 +107,7 @@ impl Journal {
         Some((ending, attempt))
     }
 
-    /// The opening times of a series' ended attempts, after one time and up to another.
+    /// The opening times of a series' ended attempts, after `after` and up to `until`.
     pub(super) fn samples(
         &self,
         series: u64,
@@ -126,7 +131,7 @@ impl Journal {
         firing.is_onset |= is_onset;
     }
 
-    /// The times of a series' last firing up to `time`, and of its first after that.
+    /// The times of a series' last firing up to `time`, and of its first firing after it.
     pub(super) fn firings_around(&self, series: u64, time: Timestamp) -> [Option<Timestamp>; 2] {
         let before = self.firings.range(..=(series, time)).next_back();
         let after = self.firings.range((Excluded((series, time)), Unbounded)).next();
@@ -134,15 +139,15 @@ impl Journal {
     }
 
     pub(super) fn needs_snapshot(&self) -> bool {
-        self.next_lesson.is_multiple_of(LESSONS_A_SNAPSHOT)
+        self.next_number.is_multiple_of(ATTEMPTS_A_SNAPSHOT)
     }
 
-    /// Keeps the knowledge as it is before the next lesson, and forgets the oldest lessons.
-    pub(super) fn take_snapshot(&mut self, knowledge: &Knowledge) {
-        self.snapshots.insert(self.next_lesson, encode(knowledge));
-        let first_kept = self.next_lesson.saturating_sub(REMEMBERED);
+    /// Takes a snapshot before the next attempt is learned, and forgets the oldest attempts.
+    pub(super) fn take_snapshot(&mut self, learned: &LearnedState) {
+        self.snapshots.insert(self.next_number, encode(learned));
+        let first_kept = self.next_number.saturating_sub(REMEMBERED);
         self.snapshots = self.snapshots.split_off(&first_kept);
-        for (_, (id, attempt)) in self.lessons.extract_if(..first_kept, |_, _| true) {
+        for (_, (id, attempt)) in self.training_set.extract_if(..first_kept, |_, _| true) {
             self.endings.remove(&id);
             if let Some(key) = attempt.as_deref().and_then(Attempt::sample_key) {
                 self.samples.remove(&key);
@@ -150,49 +155,50 @@ impl Journal {
         }
     }
 
-    /// For knowledge that owes nothing to the lessons so far.
-    pub(super) fn start_from(&mut self, knowledge: &Knowledge) {
-        self.snapshots = [(self.next_lesson, encode(knowledge))].into();
+    /// Starts from an imported state, which owes nothing to the attempts so far.
+    pub(super) fn start_from(&mut self, learned: &LearnedState) {
+        self.snapshots = [(self.next_number, encode(learned))].into();
         self.stale_from = None;
     }
 
-    pub(super) fn add_lesson(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
+    pub(super) fn add_learned(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
         if let Some(ending) = self.endings.get_mut(&id) {
-            ending.location = Location::Lesson(self.next_lesson);
+            ending.location = Location::Learned(self.next_number);
         }
-        self.lessons.insert(self.next_lesson, (id, attempt));
-        self.next_lesson += 1;
+        self.training_set.insert(self.next_number, (id, attempt));
+        self.next_number += 1;
     }
 
-    /// Whether to [relearn](Self::relearn) now. Many cancellations in a row share the work.
+    /// Whether to [relearn](Self::relearn) now. It is rate-limited, so that cancellations share the
+    /// work.
     pub(super) fn is_relearning_due(&mut self, now: Timestamp) -> bool {
         let Some(from) = self.stale_from else { return false };
-        let (then, lessons) = self.relearned;
-        let is_due = (now - then).millis().unsigned_abs() >= lessons / LESSONS_A_MILLISECOND;
+        let (then, training_set) = self.relearned;
+        let is_due = (now - then).millis().unsigned_abs() >= training_set / ATTEMPTS_A_MILLISECOND;
         if is_due {
-            self.relearned = (now, self.next_lesson - from + from % LESSONS_A_SNAPSHOT);
+            self.relearned = (now, self.next_number - from + from % ATTEMPTS_A_SNAPSHOT);
         }
         is_due
     }
 
-    /// The knowledge without the lessons that have been removed, if any have been.
+    /// The learned state without the removed attempts. `None` if none has been removed.
     pub(super) fn relearn(
         &mut self,
-        mut learn: impl FnMut(&mut Knowledge, &Attempt),
-    ) -> Option<Knowledge> {
+        mut learn: impl FnMut(&mut LearnedState, &Attempt),
+    ) -> Option<LearnedState> {
         let (&first, snapshot) = self.snapshots.range(..=self.stale_from.take()?).next_back()?;
-        let mut knowledge = postcard::from_bytes(snapshot).ok()?;
-        let mut lessons = self.lessons.range(first..).peekable();
-        let mut learn_before = |end: u64, knowledge: &mut Knowledge| {
-            while let Some((_, (_, attempt))) = lessons.next_if(|(number, _)| **number < end) {
-                attempt.iter().for_each(|attempt| learn(knowledge, attempt));
+        let mut learned = postcard::from_bytes(snapshot).ok()?;
+        let mut training_set = self.training_set.range(first..).peekable();
+        let mut learn_before = |end: u64, learned: &mut LearnedState| {
+            while let Some((_, (_, attempt))) = training_set.next_if(|(number, _)| **number < end) {
+                attempt.iter().for_each(|attempt| learn(learned, attempt));
             }
         };
         for (number, snapshot) in self.snapshots.range_mut(first + 1..) {
-            learn_before(*number, &mut knowledge);
-            *snapshot = encode(&knowledge);
+            learn_before(*number, &mut learned);
+            *snapshot = encode(&learned);
         }
-        learn_before(self.next_lesson, &mut knowledge);
-        Some(knowledge)
+        learn_before(self.next_number, &mut learned);
+        Some(learned)
     }
 }

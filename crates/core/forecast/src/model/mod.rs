@@ -1,41 +1,45 @@
-//! One rule's open attempts, and what has been learned from those that have ended.
+//! One rule's model: its open attempts, and what has been learned from those that have ended.
 //!
 //! Timers of different keys that are due together reach a model in no fixed order. So the learned
 //! method changes nothing that a forecast reads until the clock has moved on, and then it learns in
 //! the order of the attempts' ids.
+//!
+//! The predictor service uses models directly. For a whole program, use
+//! [`Forecaster`](crate::Forecaster).
 
 mod attempt;
 mod cancellation;
 mod forecast;
 mod journal;
-mod knowledge;
-pub(crate) mod saved;
+mod learned;
+pub(crate) mod notice;
+pub(crate) mod observation;
+mod saved;
 mod series;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
-use portent_engine::{AttemptId, Output};
+use portent_engine::AttemptId;
 use portent_event::{Timestamp, Value};
 use portent_plan::{Outline, StepSet};
 use serde::{Deserialize, Serialize};
 
-use self::attempt::{Attempt, Layout};
-pub use self::forecast::{Estimate, Reason};
+use self::attempt::{Attempt, InputLayout, Timer};
 use self::journal::{Ending, Journal, Location};
-use self::knowledge::{Knowledge, Scratch};
-pub use self::saved::UnreadableModel;
+use self::learned::{LearnedState, Scratch};
 use self::series::Series;
 use crate::graph::{Edge, Graph};
-use crate::scorecard::{Entry, Scorecard};
+use crate::scorecard::{Direction, Scorecard};
+
+pub use self::attempt::NO_BOUND;
+pub use self::notice::{Estimate, News, Notice, Reason, Sink};
+pub use self::observation::{Observation, Observed};
 
 pub(crate) const DEFAULT_THRESHOLD: f64 = 0.5;
 
 /// The most attempts that a rule has open, and the most that wait to be learned from.
 const MAX_ATTEMPTS: usize = 1_000_000;
-
-/// The last millisecond of the year 9999, which bounds a wait that nothing else does.
-pub const NO_BOUND: Timestamp = Timestamp::from_millis(253_402_300_799_999);
 
 /// How probabilities are learned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,77 +52,28 @@ pub enum Method {
     Paper,
 }
 
-/// Something that the engine has said of a rule.
-#[derive(Clone, Copy)]
-pub struct Observation<'a> {
-    pub time: Timestamp,
-    /// The rule's row, as far as it is known.
-    pub values: &'a [Value],
-    /// A bit for each column that is not known yet.
-    pub pending: u64,
-    /// A digest of the attempt's key, or the series.
-    pub subject: u64,
-    pub kind: Observed<'a>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Observed<'a> {
-    Advance { attempt: AttemptId, taken: StepSet, deadline: Option<Timestamp>, event: &'a [Value] },
-    End { attempt: AttemptId, taken: StepSet, fired: bool },
-    Gauge { margins: &'a [f64], holds: bool },
-    Firing,
-    // Late events have made void the attempt's steps from this time on, or the series' row at it.
-    Cancellation { attempt: AttemptId },
-    FiringCancellation,
-}
-
-/// What a model says of one attempt.
-#[derive(Clone, Copy)]
-pub struct Notice<'a> {
-    pub attempt: AttemptId,
-    pub time: Timestamp,
-    /// For a forecast, whether it is the attempt's first at or above the threshold. Otherwise,
-    /// whether the attempt has had such a forecast, which this is about.
-    pub predicted: bool,
-    pub news: News<'a>,
-}
-
-/// What there is to say of an attempt.
-#[derive(Clone, Copy, Debug)]
-pub enum News<'a> {
-    /// It may fire.
-    Forecast(&'a Estimate),
-    /// It has ended.
-    Outcome {
-        /// Whether it did so in a match.
-        fired: bool,
-    },
-    /// Its prediction no longer holds, for this reason.
-    Withdrawal(&'a str),
-}
-
-pub type Sink<'s> = &'s mut dyn FnMut(Notice<'_>);
-
+/// Forecasts one rule's attempts, and learns from their outcomes.
 pub struct Model {
     outline: Outline,
-    layout: Layout,
+    layout: InputLayout,
     method: Method,
-    /// Whether to give notice of every forecast, or only of those of predicted attempts.
-    tells_all: bool,
+    /// Whether to give notices for all attempts, or only for predicted ones.
+    reports_all: bool,
     state: State,
-    /// Only where steps may be cancelled.
+    /// `None` unless steps can be cancelled.
     journal: Option<Journal>,
     scratch: Scratch,
     estimate: Estimate,
 }
 
+/// The part of a model that is saved.
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    knowledge: Knowledge,
+    learned: LearnedState,
     graph: Graph,
     scorecard: Scorecard,
     open: HashMap<AttemptId, Box<Attempt>>,
-    /// Attempts that have ended, by when they may be learned from.
+    /// The ended attempts that have not been learned from, by the time when they may be.
     ended: BTreeMap<(Timestamp, AttemptId), Box<Attempt>>,
     timers: BTreeSet<(Timestamp, Timer, AttemptId)>,
     series: HashMap<u64, Series>,
@@ -128,116 +83,85 @@ struct State {
     unrefreshed: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-enum Timer {
-    /// A window rule's horizon has passed.
-    Expiry,
-    /// A prediction has waited too long.
-    Withdrawal,
-}
-
 impl State {
     /// Brings the life tables up to `now`.
     fn refresh(&mut self, now: Timestamp) {
-        let unsettled = self.open.values().chain(self.ended.values());
-        self.knowledge.refresh(unsettled.map(|attempt| &**attempt), now);
+        let unfinished = self.open.values().chain(self.ended.values());
+        self.learned.refresh(unfinished.map(|attempt| &**attempt), now);
         self.unrefreshed = 0;
     }
 }
 
-impl<'a> Observation<'a> {
-    /// With the number of its rule.
-    #[inline]
-    pub fn of(output: Output<'a>) -> Option<(usize, Self)> {
-        let (row, pending, subject, kind) = match output {
-            Output::Advance(step) => {
-                let portent_engine::Advance { row, attempt, taken, deadline, event, .. } = step;
-                let kind = Observed::Advance { attempt, taken, deadline, event };
-                (row, step.pending, row.subject(), kind)
-            }
-            Output::Outcome(end) => {
-                let portent_engine::Outcome { time, attempt, taken, fired, values, .. } = end;
-                let kind = Observed::End { attempt, taken, fired };
-                return Some((
-                    end.rule,
-                    Self { time, values, pending: 0, subject: end.subject, kind },
-                ));
-            }
-            Output::Gauge(gauge) => {
-                let kind = Observed::Gauge { margins: gauge.margins, holds: gauge.holds };
-                (gauge.row, gauge.pending, gauge.series, kind)
-            }
-            Output::Firing { row, series } => (row, 0, series, Observed::Firing),
-            _ => return None,
-        };
-        Some((row.rule, Self { time: row.time, values: row.values, pending, subject, kind }))
-    }
-}
-
 impl Model {
-    pub fn new(outline: Outline, method: Method, tells_all: bool) -> Self {
+    /// An untrained model. With `reports_all` it gives notices for all attempts, predicted or not.
+    pub fn new(outline: Outline, method: Method, reports_all: bool) -> Self {
         let mut model = Self {
-            layout: Layout::new(&outline),
+            layout: InputLayout::new(&outline),
             outline,
             method,
-            tells_all,
+            reports_all,
             state: State::default(),
             journal: None,
             scratch: Scratch::default(),
             estimate: Estimate::default(),
         };
-        model.follow_threshold();
+        model.update_threshold();
         model
     }
 
-    /// Whether what has been learned of a rule holds for a new description of it.
-    pub fn carries_over(old: &Outline, new: &Outline) -> bool {
-        saved::shape(old) == saved::shape(new)
-    }
-
-    /// Takes a new description of the rule. Says whether the model still fits it.
+    /// Switches to an edited rule's outline. Returns false, and does nothing, if the model is not
+    /// valid for it.
     pub fn revise(&mut self, outline: &Outline) -> bool {
         let fits = Self::carries_over(&self.outline, outline);
         if fits {
-            (self.outline, self.layout) = (outline.clone(), Layout::new(outline));
-            self.follow_threshold();
+            (self.outline, self.layout) = (outline.clone(), InputLayout::new(outline));
+            self.update_threshold();
         }
         fits
     }
 
-    fn follow_threshold(&mut self) {
-        let State { knowledge, scorecard, .. } = &mut self.state;
-        let followed = self.outline.precision.map(|wanted| knowledge.thresholds.reaching(wanted));
+    fn update_threshold(&mut self) {
+        let State { learned, scorecard, .. } = &mut self.state;
+        let followed =
+            self.outline.precision.map(|wanted| learned.thresholds.lowest_reaching(wanted));
         scorecard.threshold =
             self.outline.min_probability.or(followed).unwrap_or(DEFAULT_THRESHOLD);
     }
 
-    pub fn handle(&mut self, seen: &Observation, sink: Sink) {
-        if self.state.now < Some(seen.time) {
-            self.state.now = Some(seen.time);
-            self.settle(seen.time);
+    /// Takes one observation, and gives the notices that follow from it.
+    pub fn handle(&mut self, observation: &Observation, sink: Sink) {
+        if self.state.now < Some(observation.time) {
+            self.state.now = Some(observation.time);
+            self.learn_due(observation.time);
         }
-        match seen.kind {
+        match observation.kind {
             Observed::Advance { attempt, taken, deadline, event } => {
-                self.advance(seen, attempt, taken, deadline, event, sink)
+                self.advance(observation, attempt, taken, deadline, event, sink)
             }
             Observed::End { attempt, taken, fired } => {
                 self.state.scorecard.onsets += u64::from(fired);
-                self.resolve(attempt, seen.time, taken, fired.then_some(seen.values), sink)
+                self.resolve(
+                    attempt,
+                    observation.time,
+                    taken,
+                    fired.then_some(observation.values),
+                    sink,
+                )
             }
-            Observed::Gauge { margins, holds } => self.gauge(seen, margins, holds, sink),
-            Observed::Firing => self.fire(seen, sink),
-            Observed::Cancellation { attempt } => self.cancel(attempt, seen.time, sink),
-            Observed::FiringCancellation => self.cancel_firing(seen, sink),
+            Observed::Gauge { margins, holds } => self.gauge(observation, margins, holds, sink),
+            Observed::Firing => self.fire(observation, sink),
+            Observed::Cancellation { attempt } => self.cancel(attempt, observation.time, sink),
+            Observed::FiringCancellation => self.cancel_firing(observation, sink),
         }
     }
 
-    /// When [`Model::tick`] next has something to do.
+    /// When the model's first timer is due. See [`Model::tick`].
     pub fn next_due(&self) -> Option<Timestamp> {
         self.state.timers.first().map(|(due, ..)| *due)
     }
 
-    /// Does what was due before `now`. Every earlier observation must have been handled.
+    /// Fires the timers that were due before `now`. Every earlier observation must have been
+    /// handled.
     pub fn tick(&mut self, now: Timestamp, sink: Sink) {
         while let Some(&(due, timer, id)) = self.state.timers.first().filter(|first| first.0 < now)
         {
@@ -254,7 +178,7 @@ impl Model {
 
     fn advance(
         &mut self,
-        seen: &Observation,
+        observation: &Observation,
         id: AttemptId,
         taken: StepSet,
         deadline: Option<Timestamp>,
@@ -267,13 +191,13 @@ impl Model {
             None if open.len() >= MAX_ATTEMPTS => return scorecard.unfollowed += 1,
             None => {
                 scorecard.attempts += 1;
-                Attempt::open(seen.subject, &self.layout)
+                Attempt::open(observation.subject, &self.layout)
             }
         };
         let before = attempt.state();
-        attempt.read(&self.outline, &self.layout, taken & !before, event, seen.time);
-        attempt.reach(seen, taken, deadline).counted = graph.reach(before, taken);
-        self.forecast(id, attempt, seen, None, sink);
+        attempt.read(&self.outline, &self.layout, taken & !before, event, observation.time);
+        attempt.add_point(observation, taken, deadline).counted = graph.enter(before, taken);
+        self.forecast(id, attempt, observation, None, sink);
     }
 
     fn withdraw(&mut self, id: AttemptId, time: Timestamp, reason: &str, sink: Sink) {
@@ -298,16 +222,17 @@ impl Model {
         let mut is_counted = false;
         if self.outline.horizon.is_none() {
             let state = found.as_deref().map_or(0, Attempt::state);
-            is_counted = taken != state && graph.reach(state, taken);
+            is_counted = taken != state && graph.enter(state, taken);
             let path = found.iter().flat_map(|attempt| attempt.path());
             graph.resolve(path.chain(is_counted.then_some(taken)), taken, fired);
         }
-        Attempt::score(found.as_deref(), time, fired, Entry::Add, scorecard);
+        Attempt::score(found.as_deref(), time, fired, Direction::Add, scorecard);
         let predicted = found.as_ref().is_some_and(|attempt| attempt.predicted_at.is_some());
-        if predicted || self.tells_all {
+        if predicted || self.reports_all {
             sink(Notice { attempt: id, time, predicted, news: News::Outcome { fired } });
         }
-        // Firings end sooner than failures, so both are learned from at the deadline.
+        // Firings end sooner than failures. To avoid that bias, both are learned from at the
+        // deadline.
         let deadline = found.as_ref().and_then(|attempt| attempt.last().deadline);
         let due = deadline.map_or(time, |deadline| deadline.max(time));
         if let Some(journal) = &mut self.journal {
@@ -319,13 +244,13 @@ impl Model {
         attempt.timers(id).for_each(|timer| _ = timers.remove(&timer));
         attempt.end(time, row);
         if self.method == Method::Paper {
-            return self.state.knowledge.learn_waits(&attempt);
+            return self.state.learned.learn_waits(&attempt);
         }
         ended.insert((due, id), attempt);
     }
 
     /// Learns from the attempts whose deadlines were before `now`.
-    fn settle(&mut self, now: Timestamp) {
+    fn learn_due(&mut self, now: Timestamp) {
         let mut has_learned = false;
         while let Some(((due, _), _)) = self.state.ended.first_key_value()
             && (*due < now || self.state.ended.len() > MAX_ATTEMPTS)
@@ -334,36 +259,36 @@ impl Model {
             self.learn(id, Some(attempt));
             has_learned = true;
         }
-        let State { knowledge, open, ended, unrefreshed, .. } = &self.state;
+        let State { learned, open, ended, unrefreshed, .. } = &self.state;
         if self.method == Method::Learned
-            && knowledge.is_stale(*unrefreshed, open.len() + ended.len())
+            && learned.is_stale(*unrefreshed, open.len() + ended.len())
         {
             self.state.refresh(now);
         }
         if has_learned && self.outline.precision.is_some() {
-            self.follow_threshold();
+            self.update_threshold();
         }
     }
 
     fn learn(&mut self, id: AttemptId, attempt: Option<Box<Attempt>>) {
         let needs_snapshot = self.journal.as_ref().is_some_and(Journal::needs_snapshot);
         if needs_snapshot {
-            // The snapshot that a cancelled lesson needs may be about to go.
+            // Taking a snapshot may drop the one that a cancelled attempt needs.
             self.relearn();
         }
-        let knowledge = &mut self.state.knowledge;
+        let learned = &mut self.state.learned;
         if let Some(journal) = self.journal.as_mut().filter(|_| needs_snapshot) {
-            journal.take_snapshot(knowledge);
+            journal.take_snapshot(learned);
         }
         if let Some(attempt) = &attempt {
-            knowledge.learn(attempt, &self.outline, &self.layout, &mut self.scratch);
+            learned.learn(attempt, &self.outline, &self.layout, &mut self.scratch);
         }
         if let Some(journal) = &mut self.journal {
-            journal.add_lesson(id, attempt);
+            journal.add_learned(id, attempt);
         }
     }
 
-    /// Forgets the open attempts, for when their ends may never be heard of.
+    /// Withdraws and forgets the open attempts, for when their ends may never be reported.
     pub fn withdraw_all(&mut self, reason: &str, sink: Sink) {
         let State { open, graph, timers, series, now, scorecard, .. } = &mut self.state;
         timers.clear();
@@ -371,23 +296,27 @@ impl Model {
         for (id, attempt) in open.drain().collect::<BTreeMap<_, _>>() {
             graph.withdraw(attempt.path());
             let (time, news) = (now.unwrap_or_default(), News::Withdrawal(reason));
-            scorecard.withdrawn += u64::from(attempt.stands());
+            scorecard.withdrawn += u64::from(attempt.is_active_prediction());
             sink(Notice { attempt: id, time, predicted: attempt.predicted_at.is_some(), news });
         }
     }
 
+    /// The description of the rule that the model forecasts.
     pub fn outline(&self) -> &Outline {
         &self.outline
     }
 
+    /// How well the model has forecast so far.
     pub fn scorecard(&self) -> &Scorecard {
         &self.state.scorecard
     }
 
+    /// The number of attempts that have begun and not ended.
     pub fn open_attempts(&self) -> usize {
         self.state.open.len()
     }
 
+    /// The rule's graph of counts, as in the paper.
     pub fn graph(&self) -> Vec<Edge> {
         self.state.graph.edges(&self.outline, self.state.scorecard.threshold)
     }

@@ -1,4 +1,5 @@
-//! Forecasts a window or threshold rule, for each of its keys and groups, while it is quiet.
+//! Forecasts a window or threshold rule. Each of its keys and groups is a **series**, which is
+//! forecast while it is **quiet**, that is, while the rule's condition does not hold for it.
 
 use std::collections::btree_map::Entry::Occupied;
 use std::mem::replace;
@@ -7,20 +8,23 @@ use portent_engine::AttemptId;
 use portent_event::{Period, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::attempt::{Attempt, Sample};
+use super::attempt::{Attempt, NO_BOUND, WindowSample};
 use super::cancellation::CANCELLED;
-use super::{MAX_ATTEMPTS, Model, NO_BOUND, News, Notice, Observation, Sink, State};
-use crate::learn::{Input, mix};
+use super::notice::{News, Notice, Sink};
+use super::observation::Observation;
+use super::{MAX_ATTEMPTS, Model, State};
+use crate::hash::mix;
+use crate::learn::Input;
 use crate::trend::Trends;
 
 /// A series is forecast at most this often in a horizon.
 const FORECASTS_A_HORIZON: i64 = 20;
 
-/// Forecasts that overlap share their outcome, so a horizon's count as this many cases in all.
-const CASES_A_HORIZON: f32 = 5.0;
+/// Overlapping forecasts share their outcome, so those of one horizon weigh this much in all.
+const WEIGHT_A_HORIZON: f32 = 5.0;
 
-/// The first guess: the log-odds for each standard deviation by which a trend clears its limit, and
-/// for one that just reaches it. Those are under even, as most trends flatten out.
+/// The prior log-odds: a slope for each standard deviation by which a trend clears its limit, and
+/// an intercept. The intercept is negative, since most trends flatten out.
 const TREND_LOG_ODDS: f32 = 0.4;
 const MARGINAL_LOG_ODDS: f32 = -1.5;
 
@@ -34,11 +38,11 @@ const SILENT_HORIZONS: i64 = 4;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Series {
     trends: Trends,
-    /// Its attempts, oldest first. Some may have expired.
+    /// The series' attempts, oldest first. Some may have expired.
     attempts: Vec<AttemptId>,
     forecast_at: Option<Timestamp>,
     fired_at: Option<Timestamp>,
-    /// Whether its condition has failed to hold since it last fired.
+    /// Whether the condition has been false at some time since the series last fired.
     is_quiet: bool,
 }
 
@@ -47,20 +51,28 @@ fn sample_id(series: u64, time: Timestamp) -> AttemptId {
 }
 
 impl Model {
-    pub(super) fn gauge(&mut self, seen: &Observation, margins: &[f64], holds: bool, sink: Sink) {
-        self.expire(seen, sink);
-        let (state, time) = (&mut self.state, seen.time);
+    /// Updates a series' trends with a reading, and forecasts it if it is quiet and a forecast is
+    /// due.
+    pub(super) fn gauge(
+        &mut self,
+        observation: &Observation,
+        margins: &[f64],
+        holds: bool,
+        sink: Sink,
+    ) {
+        self.expire(observation, sink);
+        let (state, time) = (&mut self.state, observation.time);
         let Some(horizon) = &self.outline.horizon else { return };
         let within = horizon.within.millis();
-        if state.series.len() >= MAX_SERIES && !state.series.contains_key(&seen.subject) {
-            // Looking for room takes long, so it is not done for every reading that is turned away.
+        if state.series.len() >= MAX_SERIES && !state.series.contains_key(&observation.subject) {
+            // The scan is slow, so it is not repeated for every reading that is turned away.
             if state.scorecard.unfollowed.is_multiple_of(MAX_SERIES as u64 / 10) {
                 let silence = Period::from_millis(within.saturating_mul(SILENT_HORIZONS));
                 state.series.retain(|_, series| series.trends.time + silence > time);
             }
             return state.scorecard.unfollowed += 1;
         }
-        let series = state.series.entry(seen.subject).or_insert_with(|| Series {
+        let series = state.series.entry(observation.subject).or_insert_with(|| Series {
             trends: Trends::new(time, horizon),
             attempts: Vec::new(),
             forecast_at: None,
@@ -81,47 +93,50 @@ impl Model {
         }
 
         let earlier = || series.attempts.iter().filter_map(|id| Some((*id, state.open.get(id)?)));
-        let standing = earlier().find(|(_, attempt)| attempt.stands()).map(|(id, _)| id);
+        let active =
+            earlier().find(|(_, attempt)| attempt.is_active_prediction()).map(|(id, _)| id);
         let floor = earlier().map(|(_, attempt)| attempt.last().probability).fold(0.0, f64::max);
-        let [quick, slow] = [0, 1].map(|line| series.trends.prospect(horizon, line));
+        let [quick, slow] = [0, 1].map(|line| series.trends.firing_score(horizon, line));
         let since_firing = series.fired_at.map_or(f64::NAN, |last| (time - last).millis() as f64);
-        let mut attempt = Attempt::open(seen.subject, &self.layout);
+        let mut attempt = Attempt::open(observation.subject, &self.layout);
         attempt.inputs.extend([quick, slow, since_firing / within as f64].map(Input::Number));
         attempt.inputs.extend(series.trends.inputs());
-        attempt.sample = Some(Sample {
+        attempt.sample = Some(WindowSample {
             prior: (quick + slow) as f32 * TREND_LOG_ODDS + MARGINAL_LOG_ODDS,
-            weight: (CASES_A_HORIZON * pause as f32 / within as f32).min(1.0),
+            weight: (WEIGHT_A_HORIZON * pause as f32 / within as f32).min(1.0),
             floor: floor as f32,
-            is_preceded: standing.is_some(),
+            is_preceded: active.is_some(),
         });
-        attempt.reach(seen, 0, Some(time + horizon.within));
+        attempt.add_point(observation, 0, Some(time + horizon.within));
         let in_time = |horizons: f64| Period::from_millis((horizons * within as f64) as i64);
         let trend = series.trends.wait(horizon).map(|waits| waits.map(in_time));
 
-        let id = sample_id(seen.subject, time);
+        let id = sample_id(observation.subject, time);
         series.attempts.push(id);
         series.forecast_at = Some(time);
         state.scorecard.attempts += 1;
-        self.forecast(id, attempt, seen, trend, sink);
+        self.forecast(id, attempt, observation, trend, sink);
         let probability = self.state.open[&id].last().probability;
-        if let Some(standing) = standing.filter(|_| probability < self.least_probability()) {
-            self.withdraw(standing, time, "it has become unlikely", sink);
+        if let Some(active) = active.filter(|_| probability < self.least_probability()) {
+            self.withdraw(active, time, "it has become unlikely", sink);
         }
     }
 
-    pub(super) fn fire(&mut self, seen: &Observation, sink: Sink) {
-        let (subject, time) = (seen.subject, seen.time);
+    /// Handles a series' firing, which may be a late one from a correction.
+    pub(super) fn fire(&mut self, observation: &Observation, sink: Sink) {
+        let (subject, time) = (observation.subject, observation.time);
         let is_past = |series: &Series| time < series.trends.time || Some(time) < series.fired_at;
         let is_late = self.state.series.get(&subject).is_some_and(is_past);
         if is_late && self.has_sample(subject, Some(time + INSTANT_BEFORE), time) {
-            // That reading only seemed quiet.
+            // The reading at this time seemed quiet, but has now fired.
             self.cancel(sample_id(subject, time), time, sink);
         }
-        // The forecasts since its previous firing were waiting for this one, whatever came of them.
+        // The forecasts since the series' previous firing belong to this one, even if they have
+        // ended.
         let [previous, next] = self.firings_around(subject, time);
         self.reopen_samples(subject, previous, time, sink);
         let is_onset = if is_late {
-            // Gauges do not come again, but a series is only forecast while it is quiet.
+            // A correction does not repeat gauges. But a series is only forecast while it is quiet.
             let was_quiet = self.has_sample(subject, previous, time);
             let is_quiet_again = self.has_sample(subject, Some(time), next.unwrap_or(NO_BOUND));
             self.set_quiet_before(subject, next, is_quiet_again);
@@ -131,11 +146,11 @@ impl Model {
         };
         self.state.scorecard.onsets += u64::from(is_onset);
         self.journal.iter_mut().for_each(|journal| journal.add_firing(subject, time, is_onset));
-        self.credit(seen, sink);
+        self.credit(observation, sink);
     }
 
-    pub(super) fn cancel_firing(&mut self, seen: &Observation, sink: Sink) {
-        let (subject, time) = (seen.subject, seen.time);
+    pub(super) fn cancel_firing(&mut self, observation: &Observation, sink: Sink) {
+        let (subject, time) = (observation.subject, observation.time);
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
         let Some(Occupied(mut firing)) = firings.map(|firings| firings.entry((subject, time)))
         else {
@@ -156,20 +171,21 @@ impl Model {
         }
         self.reopen_samples(subject, previous, time, sink);
         if let Some(time) = next {
-            self.credit(&Observation { time, values: &[], ..*seen }, sink);
+            self.credit(&Observation { time, values: &[], ..*observation }, sink);
         }
     }
 
     /// Ends the series' attempts up to a firing: as fired, if it is within their horizon.
-    fn credit(&mut self, seen: &Observation, sink: Sink) {
-        self.expire(seen, sink);
+    fn credit(&mut self, observation: &Observation, sink: Sink) {
+        self.expire(observation, sink);
         let State { series, open, .. } = &mut self.state;
-        let Some(series) = series.get_mut(&seen.subject) else { return };
-        series.fired_at = series.fired_at.max(Some(seen.time));
+        let Some(series) = series.get_mut(&observation.subject) else { return };
+        series.fired_at = series.fired_at.max(Some(observation.time));
         series.attempts.retain(|id| open.contains_key(id));
-        let earlier = series.attempts.partition_point(|id| open[id].last().time <= seen.time);
+        let earlier =
+            series.attempts.partition_point(|id| open[id].last().time <= observation.time);
         for id in Vec::from_iter(series.attempts.drain(..earlier)) {
-            self.resolve(id, seen.time, 0, Some(seen.values), sink);
+            self.resolve(id, observation.time, 0, Some(observation.values), sink);
         }
     }
 
@@ -177,7 +193,7 @@ impl Model {
         self.journal.as_ref().map_or([None; 2], |journal| journal.firings_around(series, time))
     }
 
-    /// Whether a series was forecast after one time, and up to another.
+    /// Whether a series was forecast after `after` and up to `until`.
     fn has_sample(&self, subject: u64, after: Option<Timestamp>, until: Timestamp) -> bool {
         let ids = self.state.series.get(&subject).into_iter().flat_map(|series| &series.attempts);
         let open = ids.filter_map(|id| Some(self.state.open.get(id)?.last().time));
@@ -185,8 +201,8 @@ impl Model {
         open.chain(ended).any(|time| after < Some(time) && time <= until)
     }
 
-    /// Sets whether a series was quiet before its firing at `next`, or with none, whether it has been
-    /// since its last. Returns what was set before.
+    /// Sets whether a series was quiet before its firing at `next`. With `None`, sets whether it
+    /// has been quiet since its last firing. Returns the previous value.
     fn set_quiet_before(&mut self, subject: u64, next: Option<Timestamp>, is_quiet: bool) -> bool {
         let State { series, scorecard, .. } = &mut self.state;
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
@@ -200,7 +216,7 @@ impl Model {
         }
     }
 
-    /// Opens again the attempts since a series' `previous` firing that did not end before `time`.
+    /// Reopens the attempts since a series' `previous` firing that did not end before `time`.
     fn reopen_samples(
         &mut self,
         subject: u64,
@@ -231,13 +247,13 @@ impl Model {
         }
     }
 
-    /// Ends the series' overdue attempts, since its own clock may be ahead of the timers'.
-    fn expire(&mut self, seen: &Observation, sink: Sink) {
-        while let Some(series) = self.state.series.get_mut(&seen.subject)
+    /// Ends the series' overdue attempts. Its entity's clock may be ahead of the model's timers.
+    fn expire(&mut self, observation: &Observation, sink: Sink) {
+        while let Some(series) = self.state.series.get_mut(&observation.subject)
             && let Some(&id) = series.attempts.first()
         {
             let deadline = self.state.open.get(&id).and_then(|attempt| attempt.last().deadline);
-            if deadline >= Some(seen.time) {
+            if deadline >= Some(observation.time) {
                 return;
             }
             series.attempts.remove(0);

@@ -1,13 +1,14 @@
-//! The little SVG that the report needs.
+//! Draws the report's charts in SVG.
 
 use std::fmt::Write;
 
+/// The margins around the plot, in pixels.
 const LEFT: f64 = 64.0;
 const RIGHT: f64 = 12.0;
 const TOP: f64 = 22.0;
 const BOTTOM: f64 = 36.0;
 
-/// Users' text, as text.
+/// Escapes text for HTML.
 pub(super) fn escaped(text: &str) -> String {
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     text.replace('"', "&quot;").replace('\'', "&#39;")
@@ -85,10 +86,8 @@ impl Chart {
         }
         kept.dedup();
         let steps = kept.into_iter().flatten().enumerate();
-        self.path(
-            class,
-            steps.map(|(n, (x, y))| format!("{}{x} {y}", if n == 0 { 'M' } else { 'L' })),
-        );
+        let command = |(n, (x, y))| format!("{}{x} {y}", if n == 0 { 'M' } else { 'L' });
+        self.path(class, steps.map(|(n, &pixel)| command((n, pixel))));
     }
 
     pub(super) fn dots(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
@@ -96,9 +95,9 @@ impl Chart {
         self.path(&format!("dots {class}"), pixels.map(|(x, y)| format!("M{x} {y}h0")));
     }
 
-    /// Shades stretches of the x axis, over the plot and the strips.
-    pub(super) fn bands(&mut self, stretches: impl Iterator<Item = (f64, f64)>) {
-        let columns = distinct(stretches.map(|(from, to)| (self.column(from), self.column(to))));
+    /// Shades intervals of the x axis, over the plot and the strips.
+    pub(super) fn bands(&mut self, intervals: impl Iterator<Item = (f64, f64)>) {
+        let columns = distinct(intervals.map(|(from, to)| (self.column(from), self.column(to))));
         let floor = self.height - BOTTOM;
         self.path(
             "band",

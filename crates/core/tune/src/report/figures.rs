@@ -6,12 +6,12 @@ use portent_event::{EventType, Type};
 
 use super::chart::{Axis, Chart};
 use crate::error::date;
+use crate::parameters::{Parameters, Setting};
 use crate::problem::Problem;
 use crate::search::Trial;
-use crate::space::Tuned;
+use crate::space::TunedVariable;
 use crate::timeline::Alarm;
-use crate::tuning::Contest;
-use crate::{Parameters, Setting, Tuning};
+use crate::tuning::{AlarmComparison, Tuning};
 
 const WIDE: (f64, f64) = (940.0, 220.0);
 const SMALL: (f64, f64) = (310.0, 260.0);
@@ -27,9 +27,9 @@ fn signal_field(problem: &Problem<'_>) -> Option<(EventType, usize)> {
     let rule = isolated.rules().first()?;
     let input = rule.inputs.first()?;
     let fields = &schemas[input.ty].fields;
-    let lanes = rule.windowing.accumulators.iter().map(|lane| &lane.value);
+    let accumulators = rule.windowing.accumulators.iter().map(|accumulator| &accumulator.value);
     let is_stream = matches!(rule.matching, portent_plan::MatchSpec::Stream);
-    let read = lanes.chain(&rule.output.having).filter(|_| is_stream).chain(&input.filter);
+    let read = accumulators.chain(&rule.output.having).filter(|_| is_stream).chain(&input.filter);
     let read = read.flat_map(|expr| expr.walk()).filter_map(|expr| expr.as_field());
     let is =
         |slot: &usize, types: &[Type]| fields.get(*slot).is_some_and(|f| types.contains(&f.ty));
@@ -39,8 +39,8 @@ fn signal_field(problem: &Problem<'_>) -> Option<(EventType, usize)> {
 }
 
 /// One chart for each of the entities with most labels.
-pub(super) fn signals(problem: &Problem<'_>, contest: &Contest<'_>) -> String {
-    let timeline = contest.timeline;
+pub(super) fn signals(problem: &Problem<'_>, comparison: &AlarmComparison<'_>) -> String {
+    let timeline = comparison.timeline;
     let field = signal_field(problem);
     let mut levels = vec![f64::NAN; timeline.samples.len()];
     for (record, sample) in timeline.records() {
@@ -73,7 +73,7 @@ pub(super) fn signals(problem: &Problem<'_>, contest: &Contest<'_>) -> String {
         });
         chart.bands(labels.map(|label| (label.start_ms as f64, label.end_ms as f64)));
         chart.line("signal", points);
-        let strips = [("before", &contest.present), ("after", &contest.tuned)];
+        let strips = [("before", &comparison.present), ("after", &comparison.tuned)];
         for (strip, (class, alarms)) in strips.into_iter().enumerate() {
             let own = alarms.iter().filter(|alarm| timeline.entity_of(**alarm) == entity);
             chart.strip(strip, class, own.map(|alarm: &Alarm| alarm.time_ms as f64));
@@ -104,7 +104,7 @@ pub(super) fn convergence(tuning: &Tuning, trials: &[Trial]) -> String {
     chart.svg()
 }
 
-fn numbers(values: &Parameters, variable: &Tuned) -> Vec<f64> {
+fn numbers(values: &Parameters, variable: &TunedVariable) -> Vec<f64> {
     fn flat(setting: &Setting) -> Vec<f64> {
         match setting {
             Setting::Whole(number) => vec![*number as f64],
@@ -115,10 +115,11 @@ fn numbers(values: &Parameters, variable: &Tuned) -> Vec<f64> {
     values.get(&variable.name).map(flat).unwrap_or_default()
 }
 
-/// The trials in each pair of variables, or against the score if there is only one.
+/// Scatter plots of the trials for each pair of variables, or against the score if there is one
+/// variable.
 pub(super) fn regions(tuning: &Tuning, problem: &Problem<'_>, trials: &[Trial]) -> String {
     let space = problem.space;
-    let scalars: Vec<&Tuned> = space.variables.iter().filter(|v| !v.is_array).collect();
+    let scalars: Vec<&TunedVariable> = space.variables.iter().filter(|v| !v.is_array).collect();
     let mut pairs: Vec<_> = (0..scalars.len())
         .flat_map(|a| (a + 1..scalars.len()).map(move |b| (a, Some(b))))
         .take(MAX_PAIRS)
@@ -147,7 +148,7 @@ pub(super) fn regions(tuning: &Tuning, problem: &Problem<'_>, trials: &[Trial]) 
     charts.collect()
 }
 
-/// Each array's items, before and after.
+/// A chart of each array's items, before and after tuning.
 pub(super) fn arrays(tuning: &Tuning, problem: &Problem<'_>) -> String {
     let charts = problem.space.variables.iter().filter(|v| v.is_array).map(|variable| {
         let range = problem.space.dimensions[variable.dimensions.start];

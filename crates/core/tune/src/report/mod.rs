@@ -5,11 +5,12 @@ mod figures;
 
 use self::chart::escaped;
 use self::figures::GOOD_WITHIN;
+use crate::backtest::Backtest;
 use crate::error::date;
+use crate::parameters::Parameters;
 use crate::problem::Problem;
 use crate::search::Trial;
-use crate::tuning::Contest;
-use crate::{Backtest, Parameters, Tuning};
+use crate::tuning::{AlarmComparison, Tuning};
 
 const STYLE: &str = include_str!("style.css");
 
@@ -17,8 +18,8 @@ pub(crate) fn html(
     tuning: &Tuning,
     problem: &Problem<'_>,
     trials: &[Trial],
-    train: &Contest<'_>,
-    test: Option<&Contest<'_>>,
+    train: &AlarmComparison<'_>,
+    test: Option<&AlarmComparison<'_>>,
 ) -> String {
     let title = escaped(&format!("Tuning {}", tuning.train.rules.join(", ")));
     let verdict = tuning.verdict.to_string();
@@ -49,11 +50,8 @@ pub(crate) fn html(
     let note = "Labels are shaded. Below the signal are the alarms before and after tuning. The \
                 entities with most labels are shown.";
     section("Training data", note, figures::signals(problem, train));
-    section(
-        "Test data",
-        note,
-        test.map(|test| figures::signals(problem, test)).unwrap_or_default(),
-    );
+    let signals = test.map(|test| figures::signals(problem, test)).unwrap_or_default();
+    section("Test data", note, signals);
     if !trials.is_empty() {
         let note = "Grey is each evaluation, blue the best so far, and orange the present rule.";
         section("Convergence", note, figures::convergence(tuning, trials));

@@ -1,31 +1,31 @@
-//! A rule's test, taken apart into comparisons that are linear in each threshold.
+//! Decomposes a rule's last test into comparisons that are linear in each threshold.
 
 use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bitwise, Comparison, Expr, Op};
 
-use super::has_threshold;
 use crate::space::Space;
 
 /// Which of a condition's comparisons hold, a bit for each.
 pub(super) type Outcomes = u16;
 const MAX_COMPARISONS: usize = 12;
 
-/// More comparisons that hold never make it false, since negations are moved into them.
+/// A test as a monotone function of comparisons: negations are pushed into the comparisons, so one
+/// more that holds never makes the test false.
 pub(super) struct Condition {
     pub(super) comparisons: Vec<Margin>,
     pub(super) inputs: usize,
-    /// The result for each value of [`Outcomes`].
+    /// The truth table, indexed by [`Outcomes`].
     pub(super) holds: Vec<bool>,
 }
 
-/// A comparison, as a term that must be above zero. Null is NaN, which is never above anything.
+/// A comparison, as a term that must be above zero. Null is NaN, which fails every comparison.
 pub(super) struct Margin {
     pub(super) term: Term,
     pub(super) or_zero: bool,
 }
 
 pub(super) enum Term {
-    /// Something that the engine computes. A condition is 1 or 0.
+    /// A column of the table, which the engine computes. A Boolean is 1 or 0.
     Input(usize),
     Dimension(usize),
     Arithmetic(Arithmetic, Box<[Term; 2]>),
@@ -44,7 +44,8 @@ struct Builder<'s> {
 }
 
 impl Condition {
-    /// Also returns the expression of each input.
+    /// The condition of a test, and the expression of each of its inputs. `None` if it cannot be
+    /// swept.
     pub(super) fn new(test: &Expr, space: &Space) -> Option<(Self, Vec<Expr>)> {
         let mut builder = Builder { space, comparisons: Vec::new(), inputs: Vec::new() };
         let logic = builder.logic(test, false)?;
@@ -65,7 +66,7 @@ impl Logic {
 }
 
 impl Term {
-    /// Whether it reads a dimension for which `wanted` is true.
+    /// Whether the term reads a dimension for which `wanted` is true.
     pub(super) fn reads(&self, wanted: &dyn Fn(usize) -> bool) -> bool {
         match self {
             Self::Input(_) => false,
@@ -94,7 +95,7 @@ fn folded(expr: &Expr) -> Expr {
 }
 
 impl Builder<'_> {
-    /// What makes `expr` true, or false if it is `negated`. Null is neither.
+    /// The logic that holds when `expr` is true, or when it is false if `negated`. Null is neither.
     fn logic(&mut self, expr: &Expr, negated: bool) -> Option<Logic> {
         if !has_threshold(expr) {
             return self.fixed(expr.clone(), negated);
@@ -201,4 +202,8 @@ impl Builder<'_> {
             _ => None,
         }
     }
+}
+
+pub(super) fn has_threshold(expr: &Expr) -> bool {
+    expr.contains(|op| matches!(op, Op::Variable(..)))
 }

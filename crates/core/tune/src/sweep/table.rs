@@ -5,28 +5,28 @@ use std::ops::Range;
 use fastrand::Rng;
 use portent_plan::Arithmetic;
 
-use super::Probe;
 use super::condition::{Condition, Margin, Outcomes, Term};
-use crate::objective::{Cells, Tally};
+use super::probe::Probe;
+use crate::objective::{BinCounts, Bins};
 use crate::space::Dimension;
 use crate::timeline::Timeline;
 
 /// Rows are worked on in blocks that stay in the processor's cache.
 const BLOCK: usize = 256;
 
-/// Flips that are closer than this, relative to their size, differ only by rounding.
+/// Crossings that are closer than this, relative to their size, differ only by rounding.
 const RESOLUTION: f64 = 1e-10;
 
 pub(crate) struct Table {
     condition: Condition,
     inputs: Vec<Vec<f64>>,
-    /// The cell that each row's alarm would fall into.
-    cells: Vec<u32>,
-    /// The rows whose cells are labelled.
+    /// The bin that each row's alarm would fall into.
+    bins: Vec<u32>,
+    /// The rows whose bins are labelled.
     labelled: Vec<usize>,
 }
 
-/// A stretch of a threshold's range over which the score stays the same.
+/// An interval of a threshold's range over which the score is constant.
 #[derive(Clone, Copy)]
 pub(crate) struct Segment {
     pub(crate) low: f64,
@@ -42,26 +42,27 @@ struct Flip {
 }
 
 impl Table {
-    pub(crate) fn new(probe: Probe, timeline: &Timeline<'_>, cells: &Cells) -> Self {
+    pub(crate) fn new(probe: Probe, timeline: &Timeline<'_>, bins: &Bins) -> Self {
         let Probe { program, condition } = probe;
         let rows = timeline.samples.len();
         let inputs = (0..condition.inputs).map(|_| Vec::with_capacity(rows)).collect();
         let mut table =
-            Self { condition, inputs, cells: Vec::with_capacity(rows), labelled: Vec::new() };
+            Self { condition, inputs, bins: Vec::with_capacity(rows), labelled: Vec::new() };
         timeline.run(&program, |alarm, values| {
-            table.cells.push(cells.of(timeline, alarm));
+            table.bins.push(bins.of(timeline, alarm));
             for (input, value) in table.inputs.iter_mut().zip(values) {
                 input
                     .push(value.as_double().or(value.as_bool().map(f64::from)).unwrap_or(f64::NAN));
             }
         });
-        let rows = 0..table.cells.len();
-        table.labelled = rows.filter(|&row| cells.is_labelled(table.cells[row])).collect();
+        let rows = 0..table.bins.len();
+        table.labelled = rows.filter(|&row| bins.is_labelled(table.bins[row])).collect();
         table
     }
 
-    /// The value at which a threshold starts to matter to a random labelled row, if it is in range.
-    pub(crate) fn typical(
+    /// The value at which a threshold flips a comparison of a random labelled row, if that is in
+    /// range.
+    pub(crate) fn sample_threshold(
         &self,
         point: &[f64],
         (swept, range): (usize, Dimension),
@@ -82,11 +83,11 @@ impl Table {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.cells.len() * (size_of::<u32>() + self.inputs.len() * size_of::<f64>())
+        self.bins.len() * (size_of::<u32>() + self.inputs.len() * size_of::<f64>())
     }
 
-    pub(crate) fn score(&self, point: &[f64], cells: &Cells) -> f64 {
-        self.tally(&self.outcomes(point), cells).score()
+    pub(crate) fn score(&self, point: &[f64], bins: &Bins) -> f64 {
+        self.counts(&self.outcomes(point), bins).score()
     }
 
     /// The score over the whole range of one dimension, with the others as in `point`.
@@ -94,7 +95,7 @@ impl Table {
         &self,
         point: &[f64],
         (swept, range): (usize, Dimension),
-        cells: &Cells,
+        bins: &Bins,
     ) -> Vec<Segment> {
         let mut point = point.to_vec();
         point[swept] = range.low;
@@ -102,11 +103,12 @@ impl Table {
         let mut flips = self.flips(&point, (swept, range), &outcomes);
         flips.sort_unstable_by(|a, b| a.at.total_cmp(&b.at));
 
-        let mut tally = self.tally(&outcomes, cells);
+        let mut counts = self.counts(&outcomes, bins);
         let mut segments: Vec<Segment> = Vec::new();
         let (mut from, end) = range.edges();
-        let mut extend = |high: f64, tally: &Tally<'_>| {
-            let (low, score) = (segments.last().map_or(range.edges().0, |s| s.high), tally.score());
+        let mut extend = |high: f64, counts: &BinCounts<'_>| {
+            let (low, score) =
+                (segments.last().map_or(range.edges().0, |s| s.high), counts.score());
             match segments.last_mut() {
                 Some(last) if last.score == score => last.high = high,
                 _ => segments.push(Segment { low, high, score }),
@@ -118,23 +120,23 @@ impl Table {
         };
         for Flip { at, row, bit } in flips {
             if is_gap(from, at) {
-                extend(at, &tally);
+                extend(at, &counts);
             }
             from = at;
-            let (outcomes, cell) = (&mut outcomes[row as usize], self.cells[row as usize]);
+            let (outcomes, bin) = (&mut outcomes[row as usize], self.bins[row as usize]);
             let held = self.holds(*outcomes);
             *outcomes ^= bit;
             match (held, self.holds(*outcomes)) {
-                (false, true) => tally.add(cell),
-                (true, false) => tally.remove(cell),
+                (false, true) => counts.add(bin),
+                (true, false) => counts.remove(bin),
                 _ => {}
             }
         }
         if is_gap(from, end) {
-            extend(end, &tally);
+            extend(end, &counts);
         }
         if segments.is_empty() {
-            segments.push(Segment { low: range.low, high: range.high, score: tally.score() });
+            segments.push(Segment { low: range.low, high: range.high, score: counts.score() });
         }
         segments
     }
@@ -144,23 +146,23 @@ impl Table {
         self.condition.holds[usize::from(outcomes)]
     }
 
-    fn tally<'c>(&self, outcomes: &[Outcomes], cells: &'c Cells) -> Tally<'c> {
-        let mut tally = cells.tally();
-        for (&outcomes, &cell) in outcomes.iter().zip(&self.cells) {
+    fn counts<'c>(&self, outcomes: &[Outcomes], bins: &'c Bins) -> BinCounts<'c> {
+        let mut counts = bins.counts();
+        for (&outcomes, &bin) in outcomes.iter().zip(&self.bins) {
             if self.holds(outcomes) {
-                tally.add(cell);
+                counts.add(bin);
             }
         }
-        tally
+        counts
     }
 
     fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
-        let rows = self.cells.len();
+        let rows = self.bins.len();
         (0..rows).step_by(BLOCK).map(move |start| start..rows.min(start + BLOCK))
     }
 
     fn outcomes(&self, point: &[f64]) -> Vec<Outcomes> {
-        let (mut all, mut margins) = (vec![0; self.cells.len()], [0.0; BLOCK]);
+        let (mut all, mut margins) = (vec![0; self.bins.len()], [0.0; BLOCK]);
         for rows in self.blocks() {
             for (bit, comparison) in self.condition.comparisons.iter().enumerate() {
                 self.compute(&comparison.term, point, rows.clone(), &mut margins);
@@ -233,8 +235,8 @@ impl Margin {
         if self.or_zero { 0.0 } else { f64::MIN_POSITIVE }
     }
 
-    /// Where the margin crosses zero, given its values at the ends of the range. For whole numbers
-    /// that is half way between the last before the change and the first after it.
+    /// Where the margin crosses zero, given its values at the ends of the range. For integers that
+    /// is halfway between the last value before the change and the first after it.
     #[inline]
     fn crossing(&self, low: f64, high: f64, range: Dimension) -> f64 {
         let share = low / (low - high);

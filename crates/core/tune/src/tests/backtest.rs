@@ -1,7 +1,10 @@
+//! Tests of the scores of a backtest.
+
 use portent_event::Period;
 
 use super::{Task, assert_says, series};
-use crate::{Episode, Score, Scoring, backtest};
+use crate::backtest::{Episode, Score, backtest};
+use crate::target::Scoring;
 
 const HIGH: &str = "create schema S(truck string, x double); select * from S(x > 0);";
 

@@ -1,9 +1,13 @@
+//! Tests of reading label files.
+
 use std::io::Cursor;
 
 use portent_formats::ReadOptions;
 
 use super::assert_says;
-use crate::{Error, Labels, RuleSet};
+use crate::error::Error;
+use crate::labels::Labels;
+use crate::rules::RuleSet;
 
 fn read_with(file: impl Into<Vec<u8>>, options: &ReadOptions) -> Result<Labels, Error> {
     let rules = RuleSet::new("create schema S(truck string);", &Default::default())?;

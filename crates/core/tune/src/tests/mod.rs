@@ -1,3 +1,5 @@
+//! Builds tuning tasks from text, for the tests.
+
 mod backtest;
 mod labels;
 mod paper;
@@ -10,7 +12,13 @@ use std::ops::ControlFlow;
 use portent_event::Batch;
 use portent_formats::{EventReader, ReadOptions};
 
-use crate::{Backtest, Error, History, Labels, RuleSet, Scoring, TuneOptions, Tuning};
+use crate::backtest::Backtest;
+use crate::error::Error;
+use crate::labels::{History, Labels};
+use crate::options::TuneOptions;
+use crate::rules::RuleSet;
+use crate::target::Scoring;
+use crate::tuning::Tuning;
 
 /// Rules, events and labels, from text.
 struct Task {
@@ -52,7 +60,7 @@ impl Task {
     }
 }
 
-/// One event of `x` a second, from time 0.
+/// CSV with one event a second from time 0, whose `x` has these values.
 fn series(values: impl IntoIterator<Item = i32>) -> String {
     let rows = (0..).zip(values).map(|(second, x)| format!("{},{x}\n", second * 1000));
     format!("time,x\n{}", String::from_iter(rows))

@@ -3,11 +3,11 @@
 use fastrand::Rng;
 
 use super::Task;
+use crate::objective::{Objective, Unit};
 use crate::problem::Problem;
 use crate::space::Space;
-use crate::target::Target;
+use crate::target::{Scoring, Target};
 use crate::timeline::Timeline;
-use crate::{Objective, Scoring, Unit};
 
 const DECLARATIONS: &str = "
     create schema S(k string, x double, y int);

@@ -1,183 +1,194 @@
-//! What the arrival times of one entity's events show of its clock and its network.
+//! Estimates an entity's clock error and network delay from the arrival times of its events.
 //!
-//! An event's **lag** is its arrival less its time. The entity's **offset** is its least recent
-//! lag, which is mostly its clock's error. The rest of a lag is the event's **delay**.
+//! An event's **lag** is its arrival time minus its own time. The entity's **offset** is its
+//! smallest recent lag, which is mostly its clock's error. The rest of a lag is the event's
+//! **delay**.
 
 use portent_event::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::clock::{Downtime, HOUR_MS, MINUTE_MS, SECOND_MS, WallClock, WayIn, YEAR_MS, bounded};
 use super::timeline::Timeline;
-use super::usual_delay::{Arrival, UsualDelay};
+use super::usual_delay::{ArrivalPoint, UsualDelay};
+use super::wall_clock::{
+    Downtime, HOUR_MS, MINUTE_MS, SECOND_MS, Transport, WallClock, YEAR_MS, clamp_time,
+};
 
-/// Events come in one **burst**, such as an upload, until there is this pause or it is this long.
+/// A **burst** is a run of arrivals, such as an upload. It ends at this pause or at this length.
 const BURST_PAUSE_MS: i64 = 500;
 const LONGEST_BURST_MS: i64 = 5 * SECOND_MS;
 
-/// The offset is the least lag in the last two windows, each of this time and this many bursts.
+/// The offset is the minimum lag over two windows. Each lasts at least this long and this many
+/// bursts.
 const OFFSET_WINDOW_MS: i64 = 10 * MINUTE_MS;
 const OFFSET_WINDOW_BURSTS: u64 = 8;
 
-/// Every network has this much.
+/// Shorter delays are normal on any network, and are ignored.
 const SLIGHT_DELAY_MS: i64 = SECOND_MS;
 
-/// An offset may hide this much delay, if the entity's few events have all had to wait for uploads.
+/// The offset may include this much delay, if all of an entity's few events waited for uploads.
 const UNSEEN_DELAY_MS: i64 = 15 * MINUTE_MS;
 
-/// What is allowed for a delay to be longer than it has been.
+/// The safety margin that is added to a learned delay.
 const MARGIN_MS: i64 = 2 * SECOND_MS;
 
-/// Holding events only spares corrections, which is not worth holding up an alarm for longer.
+/// The longest that an event waits to be sorted. Sorting only saves corrections, which is not worth
+/// delaying an alarm for longer.
 const LONGEST_HOLD_MS: i64 = 2 * MINUTE_MS;
 
-/// A device that stays equally far behind for this long and this often has had its clock set back.
+/// A device's clock counts as set back once its lag has been steady for this long, over this many
+/// events.
 const SET_BACK_AFTER_MS: i64 = MINUTE_MS;
 const SET_BACK_AFTER_EVENTS: u32 = 3;
 
-/// Further sensors of one instant are not told apart.
+/// The most sensors that are told apart at one instant.
 const MAX_SENSORS: usize = 64;
 
+/// What the arrivals of one entity's events have shown so far.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Arrivals {
-    /// When it was last heard, by which way, and the downtime of that way then.
-    heard_ms: i64,
-    way_in: WayIn,
+pub(super) struct ArrivalStats {
+    /// When its last event arrived, by which transport, and that transport's total downtime then.
+    last_arrival_ms: i64,
+    transport: Transport,
     downtime_ms: i64,
-    /// The latest time that it has given, and when it first did.
+    /// The newest event time so far, and when that time first arrived.
     newest_ms: Option<i64>,
-    newest_heard_ms: i64,
-    /// Digests of the sensors that have given that time.
+    newest_arrival_ms: i64,
+    /// Digests of the sensors that have reported at `newest_ms`.
     sensors: SmallVec<[u32; 4]>,
-    /// Whether it has given more than one time, or a heartbeat.
+    /// Whether the entity has sent more than one distinct time, or a heartbeat.
     has_moved: bool,
-    /// The start of the present burst, the pause before it, and the newest time before it.
-    burst: Arrival,
+    /// The start of the current burst, the pause before it, and the newest event time before it.
+    burst: ArrivalPoint,
     pause_ms: i64,
     newest_before_burst_ms: i64,
-    /// Whether the burst has had any time but a repeat of that.
+    /// Whether the burst has had any event that does not repeat the newest time.
     has_other_times: bool,
-    /// Whether the burst comes out of an outage, whose delay is not the device's.
+    /// Whether the burst follows an outage, so that its delays say nothing about the device.
     follows_outage: bool,
     offset_ms: i64,
     offset_before_burst_ms: i64,
-    /// The start of the offset's present window, and the least lag in it.
-    window: Arrival,
+    /// The start of the offset's current window, and the minimum lag in it.
+    window: ArrivalPoint,
     least_lag_ms: i64,
-    /// The burst in which the offset last fell markedly.
+    /// The number of the burst in which the offset last fell by more than [`MARGIN_MS`].
     offset_burst: u64,
-    /// That of its last event.
+    /// The delay of the last event.
     delay_ms: i64,
-    /// What is added to its times since its clock was set back.
+    /// Added to the entity's times while its clock is set back.
     shift_ms: i64,
-    /// A prompt device has none.
-    trouble: Option<Box<Trouble>>,
+    /// `None` for a device whose events are prompt and in order.
+    irregular: Option<Box<Irregularities>>,
 }
 
+/// The delays, disorder and wrong dates that an entity has shown.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Trouble {
+struct Irregularities {
     delay: UsualDelay,
-    /// For how long after an event older ones keep coming.
+    /// How long after an event older ones keep arriving.
     disorder: UsualDelay,
-    /// When an event last came after a newer one.
+    /// When an event last arrived after a newer one.
     disordered_ms: Option<i64>,
     /// The time of the last event, if that was ahead of the rest.
     ahead_ms: Option<i64>,
-    lagging: Option<Lagging>,
+    lagging: Option<LaggingRun>,
 }
 
-/// A run of events that are all equally far behind the newest.
+/// A run of events with the same lag, all older than the newest. It may show a clock set back.
 #[derive(Clone, Serialize, Deserialize)]
-struct Lagging {
+struct LaggingRun {
     lag_ms: i64,
     since_ms: i64,
     events: u32,
-    /// Whether the entity had shown no disorder before.
+    /// Whether the entity had shown no disorder before the run.
     was_orderly: bool,
 }
 
-/// What is made of one event's time.
+/// How one event's time is interpreted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Heard {
-    /// When it is taken to have happened.
+pub(super) struct EventTiming {
+    /// When the event is taken to have happened.
     pub(super) time: Timestamp,
     pub(super) delay_ms: i64,
-    pub(super) dating: Dating,
-    /// Whether its entity's times have just outrun the wall clock, as they do in an upload of history.
+    pub(super) kind: TimeKind,
+    /// Whether the entity's times have just outrun the wall clock, as in an upload of history.
     pub(super) has_jumped: bool,
 }
 
+/// What is unusual about an event's time, if anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Dating {
+pub(super) enum TimeKind {
     Ordinary,
-    /// It repeats this time, well after that has arrived.
+    /// The event repeats this time, long after the time first arrived.
     Heartbeat(Timestamp),
-    /// It is ahead of the rest, so its date may be wrong.
+    /// The event is ahead of the entity's others, so its date may be wrong.
     Ahead,
-    /// The one before it was ahead of the rest, and it goes on with the rest.
-    Refuting,
-    /// It shows that the device's clock has been set back to this.
+    /// The previous event was ahead and this one is not, so the previous date was wrong.
+    RefutesAhead,
+    /// The event shows that the device's clock has been set back to this time.
     SetBack(Timestamp),
 }
 
-impl Arrivals {
-    /// Those of an entity that was last heard when the wall clock stood as `then`.
+impl ArrivalStats {
+    /// The statistics of an entity whose only known event, dated `latest`, arrived at `then`.
     pub(super) fn resume(latest: Timestamp, shift_ms: i64, then: &WallClock) -> Self {
         let mut arrivals = Self::default();
-        arrivals.hear(latest, None, &Timeline::default(), then);
+        arrivals.observe(latest, None, &Timeline::default(), then);
         Self { shift_ms, has_moved: true, ..arrivals }
     }
 
-    /// Forgets what was learned by a wall clock that has been set back.
-    pub(super) fn start_again(&mut self, wall: &WallClock) {
-        let (newest, way_in) = (self.newest_ms.map(Timestamp::from_millis), self.way_in);
+    /// Forgets what was learned, after the wall clock has been set back.
+    pub(super) fn reset_after_set_back(&mut self, wall: &WallClock) {
+        let (newest, transport) = (self.newest_ms.map(Timestamp::from_millis), self.transport);
         *self = newest.map(|newest| Self::resume(newest, 0, wall)).unwrap_or_default();
-        (self.way_in, self.downtime_ms) = (way_in, wall.downtime(way_in).total_ms);
+        (self.transport, self.downtime_ms) = (transport, wall.downtime(transport).total_ms);
     }
 
-    /// One that has never been heard is taken to have a right clock, and to be silent from now.
+    /// Notes a report of silence. An entity that has never sent an event is assumed to have a
+    /// correct clock, and to be silent from now.
     pub(super) fn note_report(&mut self, wall: &WallClock) {
         if self.newest_ms.is_none() {
             self.downtime_ms = self.downtime(wall).total_ms;
         }
     }
 
-    /// Takes in the time that an event gives, and the digest of its sensor if it names one.
+    /// Updates the statistics with an event dated `own`, and interprets that time. `sensor` is a
+    /// digest of the sensor that the event names.
     #[inline]
-    pub(super) fn hear(
+    pub(super) fn observe(
         &mut self,
         own: Timestamp,
         sensor: Option<u32>,
         timeline: &Timeline,
         wall: &WallClock,
-    ) -> Heard {
-        let own_ms = bounded(own.millis());
+    ) -> EventTiming {
+        let own_ms = clamp_time(own.millis());
         self.note_arrival(wall);
         if wall.now_ms - own_ms - self.offset_ms < self.shift_ms - 2 * tolerance_ms(wall) {
-            // Its clock has been set right.
+            // The device's clock has been set right.
             self.shift_ms = 0;
         }
-        let (mut time_ms, mut dating) = (own_ms + self.shift_ms, Dating::Ordinary);
+        let (mut time_ms, mut kind) = (own_ms + self.shift_ms, TimeKind::Ordinary);
         let Some(newest_ms) = self.newest_ms else {
             [self.offset_ms, self.offset_before_burst_ms, self.least_lag_ms] =
                 [wall.now_ms - time_ms; 3];
             (self.window, self.offset_burst) = (self.burst, self.burst.burst);
             self.note_newest(time_ms, sensor);
-            return self.heard(time_ms, 0, dating);
+            return self.timing(time_ms, 0, kind);
         };
         if time_ms == newest_ms {
-            return self.hear_repeat(time_ms, sensor, wall);
+            return self.observe_repeat(time_ms, sensor, wall);
         }
         self.has_other_times = true;
         if time_ms < newest_ms && self.is_set_back(time_ms, newest_ms, timeline, wall) {
-            (time_ms, dating) = (wall.now_ms - self.offset_ms, Dating::SetBack(own));
-            (self.shift_ms, self.trouble) = (time_ms - own_ms, None);
+            (time_ms, kind) = (wall.now_ms - self.offset_ms, TimeKind::SetBack(own));
+            (self.shift_ms, self.irregular) = (time_ms - own_ms, None);
         }
-        let was_ahead = self.trouble.as_mut().and_then(|trouble| trouble.ahead_ms.take());
+        let was_ahead = self.irregular.as_mut().and_then(|irregular| irregular.ahead_ms.take());
         let is_ahead = time_ms > newest_ms && self.is_ahead(time_ms, timeline, wall);
         if is_ahead && was_ahead.is_none_or(|ahead_ms| ahead_ms == time_ms) {
-            self.trouble().ahead_ms = Some(time_ms);
-            return self.heard(time_ms, 0, Dating::Ahead);
+            self.irregular().ahead_ms = Some(time_ms);
+            return self.timing(time_ms, 0, TimeKind::Ahead);
         }
         self.note_lag(wall.now_ms - time_ms);
         self.delay_ms = wall.now_ms - time_ms - self.offset_ms;
@@ -189,65 +200,72 @@ impl Arrivals {
         }
         self.has_moved = true;
         if was_ahead.is_some() && !is_ahead && time_ms > newest_ms {
-            dating = Dating::Refuting;
+            kind = TimeKind::RefutesAhead;
         }
-        self.heard(time_ms, self.delay_ms, dating)
+        self.timing(time_ms, self.delay_ms, kind)
     }
 
     #[inline]
-    fn heard(&self, time_ms: i64, delay_ms: i64, dating: Dating) -> Heard {
+    fn timing(&self, time_ms: i64, delay_ms: i64, kind: TimeKind) -> EventTiming {
         let has_jumped = self.offset_ms < self.offset_before_burst_ms - MARGIN_MS;
-        Heard { time: Timestamp::from_millis(time_ms), delay_ms, dating, has_jumped }
+        EventTiming { time: Timestamp::from_millis(time_ms), delay_ms, kind, has_jumped }
     }
 
     #[inline]
     fn note_newest(&mut self, time_ms: i64, sensor: Option<u32>) {
-        (self.newest_ms, self.newest_heard_ms) = (Some(time_ms), self.heard_ms);
+        (self.newest_ms, self.newest_arrival_ms) = (Some(time_ms), self.last_arrival_ms);
         self.sensors.clear();
         self.sensors.extend(sensor);
-        self.trouble.iter_mut().for_each(|trouble| trouble.lagging = None);
+        self.irregular.iter_mut().for_each(|irregular| irregular.lagging = None);
     }
 
-    /// An event that was ahead of the rest has run unrefuted, so the clock has been set forward.
-    pub(super) fn follow(&mut self, time: Timestamp) {
+    /// Accepts that the device's clock was set forward: an event that was ahead of the rest has run
+    /// without a later one refuting it.
+    pub(super) fn accept_ahead(&mut self, time: Timestamp) {
         if Some(time.millis()) > self.newest_ms {
-            self.note_lag((self.heard_ms - time.millis()).max(self.offset_ms.min(0)));
+            self.note_lag((self.last_arrival_ms - time.millis()).max(self.offset_ms.min(0)));
             self.note_newest(time.millis(), None);
-            (self.has_moved, self.trouble().ahead_ms) = (true, None);
+            (self.has_moved, self.irregular().ahead_ms) = (true, None);
         }
     }
 
     #[inline]
     fn note_arrival(&mut self, wall: &WallClock) {
-        let pause_ms = wall.now_ms - self.heard_ms;
+        let pause_ms = wall.now_ms - self.last_arrival_ms;
         if pause_ms >= BURST_PAUSE_MS || wall.now_ms - self.burst.time_ms >= LONGEST_BURST_MS {
-            self.burst = Arrival { time_ms: wall.now_ms, burst: self.burst.burst + 1 };
+            self.burst = ArrivalPoint { time_ms: wall.now_ms, burst: self.burst.burst + 1 };
             self.pause_ms = if self.newest_ms.is_some() { pause_ms } else { 0 };
             self.newest_before_burst_ms = self.newest_ms.unwrap_or_default();
             (self.has_other_times, self.offset_before_burst_ms) = (false, self.offset_ms);
             self.follows_outage = self.newest_ms.is_some() && self.downtime_since_ms(wall) > 0;
         }
-        (self.heard_ms, self.way_in) = (wall.now_ms, wall.way_in);
+        (self.last_arrival_ms, self.transport) = (wall.now_ms, wall.transport);
         self.downtime_ms = self.downtime(wall).total_ms;
     }
 
+    /// Handles an event that repeats the newest time, and so may be a heartbeat.
     #[inline]
-    fn hear_repeat(&mut self, time_ms: i64, sensor: Option<u32>, wall: &WallClock) -> Heard {
+    fn observe_repeat(
+        &mut self,
+        time_ms: i64,
+        sensor: Option<u32>,
+        wall: &WallClock,
+    ) -> EventTiming {
         let other =
             sensor.filter(|it| self.sensors.len() < MAX_SENSORS && !self.sensors.contains(it));
         self.sensors.extend(other);
         let is_heartbeat = !(self.follows_outage || self.has_other_times || other.is_some())
-            && wall.now_ms - self.newest_heard_ms > self.learned_wait_ms().max(wall.grace_ms());
+            && wall.now_ms - self.newest_arrival_ms > self.learned_wait_ms().max(wall.grace_ms());
         let prompt_ms = (wall.now_ms - self.offset_ms).max(time_ms);
         if is_heartbeat {
             self.has_moved = true;
-            self.heard(prompt_ms, 0, Dating::Heartbeat(Timestamp::from_millis(time_ms)))
+            self.timing(prompt_ms, 0, TimeKind::Heartbeat(Timestamp::from_millis(time_ms)))
         } else {
-            self.heard(time_ms, prompt_ms - time_ms, Dating::Ordinary)
+            self.timing(time_ms, prompt_ms - time_ms, TimeKind::Ordinary)
         }
     }
 
-    /// Whether an event has come sooner than any could, by the entity's clock as it has been.
+    /// Whether an event has arrived earlier than the entity's known offset allows.
     #[inline]
     fn is_ahead(&self, time_ms: i64, timeline: &Timeline, wall: &WallClock) -> bool {
         let lag_ms = wall.now_ms - time_ms + tolerance_ms(wall);
@@ -257,7 +275,8 @@ impl Arrivals {
             || lag_ms < self.offset_ms - UNSEEN_DELAY_MS && keeps_pace() && leaves_gap()
     }
 
-    /// Stored readings catch up or fall further behind. A clock that has been set back does neither.
+    /// Whether an old event shows that the device's clock was set back. Stored readings catch up or
+    /// fall further behind, while such a clock keeps a steady lag.
     #[cold]
     fn is_set_back(
         &mut self,
@@ -267,18 +286,14 @@ impl Arrivals {
         wall: &WallClock,
     ) -> bool {
         let (lag_ms, was_orderly) = (wall.now_ms - time_ms, !self.is_disordered(wall));
-        let (is_beyond, lagging) = (newest_ms - time_ms > HOUR_MS, &mut self.trouble().lagging);
+        let (is_beyond, lagging) = (newest_ms - time_ms > HOUR_MS, &mut self.irregular().lagging);
         if !is_beyond && timeline.journal.has_gap_at(Timestamp::from_millis(time_ms)) {
             *lagging = None;
             return false;
         }
         lagging.take_if(|run| (lag_ms - run.lag_ms).abs() > tolerance_ms(wall));
-        let run = lagging.get_or_insert(Lagging {
-            lag_ms,
-            since_ms: wall.now_ms,
-            events: 0,
-            was_orderly,
-        });
+        let first = LaggingRun { lag_ms, since_ms: wall.now_ms, events: 0, was_orderly };
+        let run = lagging.get_or_insert(first);
         run.events = run.events.saturating_add(1);
         run.events >= SET_BACK_AFTER_EVENTS
             && wall.now_ms - run.since_ms >= SET_BACK_AFTER_MS
@@ -303,42 +318,39 @@ impl Arrivals {
     fn note_delay(&mut self, time_ms: i64, newest_ms: i64, delay_ms: i64) {
         let Self { pause_ms, follows_outage, burst, .. } = *self;
         let (now, is_among_burst) = (self.now(), time_ms >= self.newest_before_burst_ms);
-        let trouble = self.trouble();
+        let irregular = self.irregular();
         if time_ms < newest_ms {
-            trouble.disordered_ms = Some(now.time_ms);
+            irregular.disordered_ms = Some(now.time_ms);
         }
         if follows_outage {
             return;
         }
         if delay_ms >= SLIGHT_DELAY_MS {
-            // What was stored for an upload could have been there for all of the pause.
+            // A reading that was stored for an upload could have waited for the whole pause.
             let is_stored = 4 * delay_ms >= pause_ms;
-            trouble.delay.note(
-                if is_stored { delay_ms.max(pause_ms) } else { delay_ms },
-                pause_ms,
-                now,
-            );
+            let possible_ms = if is_stored { delay_ms.max(pause_ms) } else { delay_ms };
+            irregular.delay.note(possible_ms, pause_ms, now);
         }
         if time_ms < newest_ms {
             let longest_ms = if is_among_burst { now.time_ms - burst.time_ms } else { delay_ms };
-            trouble.disorder.note(delay_ms.min(longest_ms).max(1), pause_ms, now);
+            irregular.disorder.note(delay_ms.min(longest_ms).max(1), pause_ms, now);
         }
     }
 
-    fn trouble(&mut self) -> &mut Trouble {
-        self.trouble.get_or_insert_default()
+    fn irregular(&mut self) -> &mut Irregularities {
+        self.irregular.get_or_insert_default()
     }
 
     #[inline]
-    fn now(&self) -> Arrival {
-        Arrival { time_ms: self.heard_ms, ..self.burst }
+    fn now(&self) -> ArrivalPoint {
+        ArrivalPoint { time_ms: self.last_arrival_ms, ..self.burst }
     }
 
-    pub(super) fn heard_ms(&self) -> i64 {
-        self.heard_ms
+    pub(super) fn last_arrival_ms(&self) -> i64 {
+        self.last_arrival_ms
     }
 
-    /// When it was first heard, until it has been heard again after a pause.
+    /// When the entity's first burst began. `None` once a second has begun.
     pub(super) fn first_burst_ms(&self) -> Option<i64> {
         (self.burst.burst == 1).then_some(self.burst.time_ms)
     }
@@ -347,38 +359,38 @@ impl Arrivals {
         self.offset_ms
     }
 
-    /// Whether too little has been heard, since its clock last jumped, to know its habits.
+    /// Whether too few bursts have arrived, since the offset last jumped, to know the usual delay.
     #[inline]
     pub(super) fn is_new(&self) -> bool {
         self.burst.burst < self.offset_burst + 2
     }
 
-    /// Whether it has given just one date, and that is over a year old.
+    /// Whether the entity has sent only one date, and that date is over a year old.
     pub(super) fn has_lone_old_date(&self) -> bool {
         !self.has_moved && self.offset_ms > YEAR_MS
     }
 
-    /// Whether an event has come after a newer one in the last hour or so.
+    /// Whether an event has arrived after a newer one in about the last hour.
     #[inline]
     pub(super) fn is_disordered(&self, wall: &WallClock) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| {
-            trouble.disordered_ms.is_some_and(|at_ms| wall.now_ms - at_ms < HOUR_MS)
-                || trouble.disorder.millis(self.now()) > 0
+        self.irregular.as_ref().is_some_and(|irregular| {
+            irregular.disordered_ms.is_some_and(|at_ms| wall.now_ms - at_ms < HOUR_MS)
+                || irregular.disorder.millis(self.now()) > 0
         })
     }
 
-    /// How long its timers should wait for its usual delay. 0 if it has none.
+    /// How long the entity's timers should wait to cover its usual delay. 0 if it has none.
     #[inline]
     pub(super) fn learned_wait_ms(&self) -> i64 {
-        match self.trouble.as_ref().map_or(0, |trouble| trouble.delay.millis(self.now())) {
+        match self.irregular.as_ref().map_or(0, |irregular| irregular.delay.millis(self.now())) {
             0 => 0,
             delay_ms => delay_ms + delay_ms / 8 + MARGIN_MS,
         }
     }
 
-    /// How long its events should be held, for older ones to come.
+    /// How long the entity's events should wait for older ones to arrive.
     pub(super) fn hold_ms(&self) -> i64 {
-        match self.trouble.as_ref().map_or(0, |trouble| trouble.disorder.millis(self.now())) {
+        match self.irregular.as_ref().map_or(0, |irregular| irregular.disorder.millis(self.now())) {
             0 => 0,
             disorder_ms if self.learned_wait_ms() == 0 => disorder_ms * 3 / 2 - 1,
             disorder_ms => disorder_ms + disorder_ms / 8 + MARGIN_MS,
@@ -386,14 +398,15 @@ impl Arrivals {
         .min(LONGEST_HOLD_MS)
     }
 
-    /// The time that its silence has reached, if its timers wait this long.
+    /// The event time up to which the entity counts as silent, if its timers wait `wait_ms`.
     pub(super) fn silent_until(&self, wait_ms: i64, wall: &WallClock) -> Timestamp {
         Timestamp::from_millis(
             wall.now_ms - self.downtime_since_ms(wall) - self.offset_ms - wait_ms,
         )
     }
 
-    /// When its silence will reach a time, unless there is an outage or it is heard again.
+    /// The wall time at which the entity will count as silent up to `time`, unless an event or an
+    /// outage comes first.
     #[inline]
     pub(super) fn silence_reaches_ms(
         &self,
@@ -401,8 +414,8 @@ impl Arrivals {
         wait_ms: i64,
         wall: &WallClock,
     ) -> i64 {
-        let waited_ms = bounded(time.millis()) + self.offset_ms + wait_ms;
-        waited_ms.max(self.heard_ms + wall.grace_ms()) + self.downtime_since_ms(wall)
+        let waited_ms = clamp_time(time.millis()) + self.offset_ms + wait_ms;
+        waited_ms.max(self.last_arrival_ms + wall.grace_ms()) + self.downtime_since_ms(wall)
     }
 
     #[inline]
@@ -410,19 +423,19 @@ impl Arrivals {
         self.downtime(wall).total_ms - self.downtime_ms
     }
 
-    /// That of its own way in.
+    /// The downtime of the transport that the entity last used.
     #[inline]
     pub(super) fn downtime<'w>(&self, wall: &'w WallClock) -> &'w Downtime {
-        wall.downtime(self.way_in)
+        wall.downtime(self.transport)
     }
 
-    /// For a move to a partition that has counted another downtime.
-    pub(super) fn change_clock(&mut self, old: &WallClock, new: &WallClock) {
+    /// Adapts to another partition's count of downtime, in a repartition.
+    pub(super) fn rebase_downtime(&mut self, old: &WallClock, new: &WallClock) {
         self.downtime_ms += self.downtime(new).total_ms - self.downtime(old).total_ms;
     }
 }
 
-/// Lags that differ by no more than this are alike.
+/// Lags that differ by no more than this count as equal.
 #[inline]
 fn tolerance_ms(wall: &WallClock) -> i64 {
     wall.grace_ms().max(SLIGHT_DELAY_MS)

@@ -1,108 +1,120 @@
-//! Takes an entity back for events that are older than its clock, and runs it again.
+//! Corrects an entity for late events: restores a snapshot from its journal, and runs it again.
 
 use anyhow::Context;
 use portent_event::{Period, Timestamp};
 use portent_proto::control::v1::UntimelyCause;
 
-use super::Common;
-use super::clock::{HOUR_MS, YEAR_MS};
+use super::diff::ResultDiff;
+use super::driver::EntityDriver;
 use super::entities::Entity;
-use super::held::Late;
-use super::journal::{Entry, Event, Segment};
-use super::ledger::Ledger;
-use super::visit::Visit;
+use super::journal::{Entry, Segment, StoredEvent};
+use super::partition_state::PartitionState;
+use super::reorder::LateChange;
+use super::wall_clock::{HOUR_MS, YEAR_MS};
 use crate::deployment::Deployment;
-use crate::lane::{Lane, SavedEntity};
+use crate::entity_clock::EntityClock;
+use crate::entity_rules::EntitySnapshot;
+use crate::past::PastRules;
 use crate::results::Results;
 
-/// After the last of the events that are run apart, time goes on this long to close their windows.
+/// After a backlog's last event, time runs on for this long to close its windows.
 const AFTER_BACKLOG: Period = Period::from_millis(HOUR_MS);
 
-/// An event goes after the others of its time. The rest change those, and need the state before them.
-fn earliest_change(late: &Late) -> Timestamp {
-    late.event().time + Period::from_millis(-i64::from(!matches!(late, Late::Event(_))))
+/// The latest time whose state a change leaves intact. A late event goes after the others of its
+/// time. The other changes alter those events, and so need the state from before them.
+fn earliest_change(late: &LateChange) -> Timestamp {
+    late.event().time + Period::from_millis(-i64::from(!matches!(late, LateChange::Event(_))))
 }
 
-impl Visit<'_> {
+impl EntityDriver<'_> {
+    /// Applies late changes. Those that the journal covers cause a rollback. Older events run as a
+    /// backlog, or at the clock's time if they are less than the grace behind it.
     #[inline(never)]
-    pub(super) fn correct(&mut self, mut late: Vec<Late>) {
+    pub(super) fn correct(&mut self, mut late: Vec<LateChange>) {
         late.sort_by_key(earliest_change);
-        let (timeline, grace_ms) = (&self.entity.timeline, self.common.wall.grace_ms());
+        let (timeline, grace_ms) = (&self.entity.timeline, self.partition.wall.grace_ms());
         let Some(clock) = timeline.position.clock else { return };
-        let behind_ms = |late: &Late| (clock - late.event().time).millis();
-        let mut take_while = |is_so: &dyn Fn(&Late) -> bool| {
+        let behind_ms = |late: &LateChange| (clock - late.event().time).millis();
+        let mut take_while = |is_so: &dyn Fn(&LateChange) -> bool| {
             let count = late.partition_point(is_so);
             let event = |late| match late {
-                Late::Event(event) | Late::Derived(event) => Some(event),
-                Late::Void(_) => None,
+                LateChange::Event(event) | LateChange::Derived(event) => Some(event),
+                LateChange::Withdrawal(_) => None,
             };
             Vec::from_iter(late.drain(..count).filter_map(event))
         };
-        let is_beyond = |late: &Late| !timeline.journal.reaches(earliest_change(late));
+        let is_beyond = |late: &LateChange| !timeline.journal.covers(earliest_change(late));
         let long_ago = take_while(&|late| behind_ms(late) > YEAR_MS);
         let backlog = take_while(&|late| is_beyond(late) && behind_ms(late) >= grace_ms);
         let near = take_while(&is_beyond);
 
-        self.run_apart(&long_ago, clock, UntimelyCause::DatedLongAgo);
-        self.run_apart(&backlog, clock, UntimelyCause::BeyondHorizon);
-        if let Err(error) = self.go_back(late, clock) {
+        self.run_backlog(&long_ago, clock, UntimelyCause::DatedLongAgo);
+        self.run_backlog(&backlog, clock, UntimelyCause::BeyondHorizon);
+        if let Err(error) = self.roll_back_and_rerun(late, clock) {
             let name = &self.entity.name;
             self.results
                 .add_fault(format!("`{name}` could not go back for late events: {error:#}"));
         }
         if let Some(last) = near.last() {
-            // So little is wrong with their times that they are better in its windows than apart.
-            self.note_untimely(UntimelyCause::BeyondHorizon, near.len(), last.time);
-            near.iter().for_each(|event| self.run_kept(event, Self::run_event));
+            // These events are only slightly late, so they belong in the entity's own windows.
+            self.note_mistimed(UntimelyCause::BeyondHorizon, near.len(), last.time);
+            near.iter().for_each(|event| self.run_stored(event, Self::run_event));
         }
     }
 
-    /// Runs sorted events through a fresh instance of the rules, and leaves the entity as it is.
-    fn run_apart(&mut self, events: &[Event], clock: Timestamp, cause: UntimelyCause) {
+    /// Runs sorted events through a fresh instance of the rules, and leaves the entity's state
+    /// alone.
+    fn run_backlog(&mut self, events: &[StoredEvent], clock: Timestamp, cause: UntimelyCause) {
         let Some(last) = events.last() else { return };
-        self.note_untimely(cause, events.len(), last.time);
-        let (name, shapes) = (&self.entity.name, &self.common.shapes);
+        self.note_mistimed(cause, events.len(), last.time);
+        let (name, shapes) = (&self.entity.name, &self.partition.shapes);
         let readings = events.iter().map(|event| (shapes.reading(name, event), &*event.values));
         let until = clock.min(last.time + AFTER_BACKLOG);
-        self.rules.run_apart(&Vec::from_iter(readings), until, self.results);
+        self.rules.run_backlog(&Vec::from_iter(readings), until, self.results);
         self.results.publish_as_late();
     }
 
-    /// Runs everything again from the state before the first of some sorted events, up to `clock`.
-    fn go_back(&mut self, late: Vec<Late>, clock: Timestamp) -> anyhow::Result<()> {
+    /// Restores the snapshot before the first of the sorted changes, runs the entity again up to
+    /// `clock`, and sends the difference in results.
+    fn roll_back_and_rerun(
+        &mut self,
+        late: Vec<LateChange>,
+        clock: Timestamp,
+    ) -> anyhow::Result<()> {
         let Some(from) = late.first().map(earliest_change) else { return Ok(()) };
         let (count, timeline) = (late.len(), &mut self.entity.timeline);
         let segments = timeline.journal.take_from(from);
-        let mut ledger = Ledger::of(&segments, timeline.position.latest)?;
+        let mut diff = ResultDiff::of(&segments, timeline.position.latest)?;
         let entries = self.merge(&segments, late)?;
         let first = segments.first().context("it has no saved state")?;
 
-        let Self { lane, entity, common, rules, results, .. } = self;
-        let mut rerun = Rerun { lane: *lane, entity, common, rules, results, ledger: &mut ledger };
+        let Self { clock_id, entity, partition, rules, results, .. } = self;
+        let mut rerun =
+            Rerun { clock_id: *clock_id, entity, partition, rules, results, diff: &mut diff };
         rerun.run(first, &entries, clock)?;
-        if ledger.is_mostly_repeats() {
-            rules.excuse_output(&entity.name);
+        if diff.is_mostly_repeats() {
+            rules.exempt_output(&entity.name);
         }
         let cancelled =
-            ledger.settle(entity.name.as_str(), &entity.timeline.alarms, clock, rules, results);
-        common.timeliness.count_correction(count as u64, cancelled);
+            diff.send(entity.name.as_str(), &entity.timeline.alarms, clock, rules, results);
+        partition.lateness.count_correction(count as u64, cancelled);
         Ok(())
     }
 
-    /// The entries of some segments, with late events in their places.
-    fn merge(&self, segments: &[Segment], late: Vec<Late>) -> postcard::Result<Vec<Entry>> {
+    /// The segments' entries in time order, with the late changes applied.
+    fn merge(&self, segments: &[Segment], late: Vec<LateChange>) -> postcard::Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for segment in segments {
             entries.extend(segment.entries()?);
         }
-        let (mut events, mut derived, shapes) = (Vec::new(), Vec::new(), &self.common.shapes);
+        let (mut events, mut derived, shapes) = (Vec::new(), Vec::new(), &self.partition.shapes);
         for late in late {
             match late {
-                Late::Event(event) => events.push(Entry::Event(event)),
-                Late::Derived(event) => derived.push(event),
-                Late::Void(pattern) => {
+                LateChange::Event(event) => events.push(Entry::Event(event)),
+                LateChange::Derived(event) => derived.push(event),
+                LateChange::Withdrawal(pattern) => {
                     let from = entries.partition_point(|entry| entry.time() < pattern.time);
-                    let fits = |entry: &mut Entry| matches!(entry, Entry::Event(event) if shapes.fits(event, &pattern));
+                    let fits = |entry: &mut Entry| matches!(entry, Entry::Event(event) if shapes.matches_pattern(event, &pattern));
                     entries.extract_if(from.., fits).next();
                 }
             }
@@ -112,7 +124,7 @@ impl Visit<'_> {
         for event in derived {
             let end = entries.partition_point(|entry| entry.time() <= event.time);
             let start = entries.partition_point(|entry| entry.time() < event.time);
-            let is_origin = |at: &usize| matches!(&entries[*at], Entry::Event(it) if shapes.are_twins(it, &event));
+            let is_origin = |at: &usize| matches!(&entries[*at], Entry::Event(it) if shapes.same_time_and_sensor(it, &event));
             entries
                 .insert((start..end).find(is_origin).map_or(end, |at| at + 1), Entry::Event(event));
         }
@@ -120,84 +132,95 @@ impl Visit<'_> {
     }
 }
 
-/// An entity that runs again, under each version of the rules in turn.
+/// Runs an entity's journal entries again, each under the rules that were in force at its place.
 struct Rerun<'a> {
-    lane: usize,
+    clock_id: usize,
     entity: &'a mut Entity,
-    common: &'a mut Common,
-    /// The present version.
+    partition: &'a mut PartitionState,
+    /// The current version of the rules.
     rules: &'a mut Deployment,
     results: &'a mut Results,
-    ledger: &'a mut Ledger,
+    diff: &'a mut ResultDiff,
 }
 
 impl Rerun<'_> {
     fn run(&mut self, first: &Segment, entries: &[Entry], clock: Timestamp) -> anyhow::Result<()> {
         let start = first.start.clock.or(entries.first().map(Entry::time)).unwrap_or(clock);
         let mut earlier = self.earlier_rules(first.change)?;
-        let mut visit = self.visit(&mut earlier);
-        visit.entity.timeline.position = first.start;
-        let lane = Lane::of(visit.lane, &visit.entity.name, &mut visit.entity.timeline.alarms);
-        visit.rules.load_entity(lane, start, postcard::from_bytes(&first.state)?)?;
-        visit.save_state();
+        let mut driver = self.driver(&mut earlier);
+        driver.entity.timeline.position = first.start;
+        let entity_clock = EntityClock::of(
+            driver.clock_id,
+            &driver.entity.name,
+            &mut driver.entity.timeline.alarms,
+        );
+        driver.rules.load_entity(entity_clock, start, postcard::from_bytes(&first.state)?)?;
+        driver.take_snapshot();
 
         for entry in entries {
-            let mut visit = self.visit(&mut earlier);
+            let mut driver = self.driver(&mut earlier);
             match *entry {
-                Entry::Event(ref event) => visit.run_kept(event, Visit::run_event),
-                Entry::Report(ref report) => visit.run_kept(report, Visit::run_report),
+                Entry::Event(ref event) => driver.run_stored(event, EntityDriver::run_event),
+                Entry::SilenceReport(ref report) => {
+                    driver.run_stored(report, EntityDriver::run_silence_report)
+                }
                 Entry::Edit { time, change } => {
-                    visit.run_on(time);
-                    let saved = visit.save_for_edit();
+                    driver.run_silence(time);
+                    let saved = driver.save_for_edit();
                     let before = earlier.take().context("its rules are no longer known")?;
                     earlier = self.earlier_rules(change)?;
-                    self.visit(&mut earlier).load_after_edit(saved, &before, time, change)?;
+                    self.driver(&mut earlier).load_after_edit(saved, &before, time, change)?;
                 }
             }
         }
-        self.visit(&mut earlier).run_on(clock);
+        self.driver(&mut earlier).run_silence(clock);
         Ok(())
     }
 
-    /// Fresh engines for the rules that were in force after a change, unless they still are.
+    /// Fresh engines for the rules that were in force after `change`. `None` if they still are.
     fn earlier_rules(&self, change: u64) -> anyhow::Result<Option<Deployment>> {
-        let past = self.common.past.iter().find(|past| past.last_change() >= change);
-        let mut earlier = past.map(|past| past.revive(change)).transpose()?;
+        let past = self.partition.past.iter().find(|past| past.last_change() >= change);
+        let mut earlier = past.map(|past| past.instantiate(change)).transpose()?;
         earlier.iter_mut().for_each(|it| it.set_attributes(self.rules.attributes().clone()));
         Ok(earlier)
     }
 
-    fn visit<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> Visit<'v> {
-        let (lane, rules) = earlier.as_mut().map_or((self.lane, &mut *self.rules), |it| (0, it));
-        let (entity, common, results) = (&mut *self.entity, &mut *self.common, &mut *self.results);
-        Visit { lane, entity, common, rules, results, ledger: Some(self.ledger) }
+    /// A driver for the `earlier` rules, where the entity has clock 0, or else for the current
+    /// rules.
+    fn driver<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> EntityDriver<'v> {
+        let (clock_id, rules) =
+            earlier.as_mut().map_or((self.clock_id, &mut *self.rules), |it| (0, it));
+        let (entity, partition, results) =
+            (&mut *self.entity, &mut *self.partition, &mut *self.results);
+        EntityDriver { clock_id, entity, partition, rules, results, diff: Some(self.diff) }
     }
 }
 
-impl Visit<'_> {
-    fn save_for_edit(&self) -> SavedEntity {
+impl EntityDriver<'_> {
+    fn save_for_edit(&self) -> EntitySnapshot {
         self.rules.save_entity(&self.entity.name, &self.entity.timeline.alarms)
     }
 
     fn load_after_edit(
         &mut self,
-        saved: SavedEntity,
+        saved: EntitySnapshot,
         before: &Deployment,
         time: Timestamp,
         change: u64,
     ) -> anyhow::Result<()> {
-        self.rules.load_edited_keys((self.lane, &self.entity.name), time, &saved, before)?;
-        self.follow_edit(&before.as_past().versions(), change);
+        self.rules.load_edited_keys((self.clock_id, &self.entity.name), time, &saved, before)?;
+        self.apply_edit(&PastRules::of(before).versions(), change);
         Ok(())
     }
 
-    /// Its keys have passed to the rules of a change. `before` has each set's former version.
-    pub(super) fn follow_edit(&mut self, before: &[(String, u64)], change: u64) {
+    /// Journals an edit, and carries the entity's alarms over it. Its keys have already moved to
+    /// the rules of `change`. `before` has each set's former version.
+    pub(super) fn apply_edit(&mut self, before: &[(String, u64)], change: u64) {
         let timeline = &mut self.entity.timeline;
         let time = timeline.position.clock.unwrap_or_default();
         timeline.journal.add_entry(Entry::Edit { time, change });
-        let lane = Lane::of(self.lane, &self.entity.name, &mut timeline.alarms);
-        self.rules.edit_alarms_in(lane, time, before, self.results);
-        self.record_findings();
+        self.on_clock(|rules, clock, results| {
+            rules.migrate_entity_alarms(clock, time, before, results)
+        });
     }
 }

@@ -1,35 +1,35 @@
-//! How far back a partition's entities can go, in the room that their journals have.
+//! Decides how much history the journals keep, so that they fit in a partition's journal size.
 //!
-//! The horizon shrinks by halves. First old gaps go, until they are kept for about an hour. Then the
-//! entities that have shown no disorder lose theirs, and last the others.
+//! The horizon shrinks by halves, one level at a time. First gaps go from a week to about an hour.
+//! Then entities that have shown no disorder lose their journals, and last the others.
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::{DAY_MS, HOUR_MS, MINUTE_MS};
-use super::journal::Reach;
+use super::journal::Retention;
+use super::wall_clock::{DAY_MS, HOUR_MS, MINUTE_MS};
 
 const WEEK_MS: i64 = 7 * DAY_MS;
 
-/// The levels at which gaps are down to about an hour, at which orderly entities keep no journal,
-/// and at which the rest are down to some seconds.
+/// The levels at which gaps are kept for about an hour, at which orderly entities keep no journal,
+/// and at which the rest keep only some seconds.
 const GAPS_SHRUNK: u32 = 7;
 const ORDERLY_OFF: u32 = 14;
 const LAST_LEVEL: u32 = 22;
 
-/// For a log that does not say.
+/// The journal size for a log that does not give one.
 const DEFAULT_ROOM_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Horizon {
-    /// 0 is the whole horizon.
+    /// How far the horizon has shrunk. 0 is the full horizon.
     level: u32,
     room_bytes: Option<u64>,
-    /// When the level last changed, and how many events have come since.
+    /// When the level was last reviewed, and how many events have arrived since.
     changed_ms: i64,
     events: u64,
     /// Events a minute, in the first minute after orderly entities lost their journals.
     heavy_load: Option<u64>,
-    /// When they did.
+    /// When orderly entities lost their journals.
     off_ms: i64,
 }
 
@@ -40,7 +40,7 @@ impl Horizon {
     }
 
     #[inline]
-    pub(super) fn reach(&self, is_disordered: bool) -> Reach {
+    pub(super) fn retention(&self, is_disordered: bool) -> Retention {
         let gap_ms = match self.level {
             level @ ..=GAPS_SHRUNK => WEEK_MS >> level,
             level => HOUR_MS >> level.saturating_sub(ORDERLY_OFF),
@@ -50,10 +50,11 @@ impl Horizon {
             ORDERLY_OFF.. => 0,
             level => HOUR_MS >> level.saturating_sub(GAPS_SHRUNK),
         };
-        Reach { any_ms, gap_ms, is_disordered }
+        Retention { any_ms, gap_ms, is_disordered }
     }
 
-    /// What journals may take. Checkpoints hold them, so old gaps are not worth all of the room.
+    /// The journals' size limit at this level. Journals enlarge checkpoints, so gaps older than an
+    /// hour get only a quarter of the size.
     pub(super) fn limit_bytes(&self) -> usize {
         self.limit_at(self.level)
     }
@@ -66,7 +67,7 @@ impl Horizon {
         self.room_bytes.map_or(DEFAULT_ROOM_BYTES, |bytes| bytes as usize)
     }
 
-    /// Returns false if it can shrink no further.
+    /// Shrinks by one level. Returns false if the horizon is already at its shortest.
     pub(super) fn shrink(&mut self, now_ms: i64) -> bool {
         let can_shrink = self.level < LAST_LEVEL;
         self.level += u32::from(can_shrink);
@@ -77,15 +78,16 @@ impl Horizon {
         can_shrink
     }
 
-    /// Grows by a step a minute while there is room to spare.
-    pub(super) fn relax(&mut self, used_bytes: usize, now_ms: i64) {
+    /// Grows by one level a minute, while the journals are well under their limit.
+    pub(super) fn grow(&mut self, used_bytes: usize, now_ms: i64) {
         let passed_ms = now_ms - self.changed_ms;
         if self.level == 0 || passed_ms < MINUTE_MS {
             return;
         }
         let load = std::mem::take(&mut self.events) * MINUTE_MS as u64 / passed_ms as u64;
         self.changed_ms = now_ms;
-        // Without journals there is always room, and to start them all again is costly.
+        // Disabled journals always fit, and restarting them is costly. So wait for the load to
+        // fall.
         let is_still_heavy = self.level >= ORDERLY_OFF
             && 2 * load > *self.heavy_load.get_or_insert(load)
             && now_ms - self.off_ms < HOUR_MS / 2;
@@ -96,9 +98,9 @@ impl Horizon {
         }
     }
 
-    /// The horizon for any event, and that for gaps, where they are short of the whole.
+    /// The horizon for any event, and the horizon for gaps. Each is `None` unless it has shrunk.
     pub(super) fn shrunk_ms(&self) -> (Option<i64>, Option<i64>) {
-        let Reach { any_ms, gap_ms, .. } = self.reach(false);
+        let Retention { any_ms, gap_ms, .. } = self.retention(false);
         ((any_ms < HOUR_MS).then_some(any_ms), (gap_ms < WEEK_MS).then_some(gap_ms))
     }
 }

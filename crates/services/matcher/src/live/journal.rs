@@ -1,4 +1,5 @@
-//! What an entity needs to go back: earlier states, with the events and the results since each.
+//! An entity's journal, for rollback: snapshots of its state, with the events and results since
+//! each.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -7,41 +8,43 @@ use portent_event::{Timestamp, Value};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::clock::MINUTE_MS;
-use super::ledger::Sent;
-use super::timeline::Position;
-use crate::ENCODABLE;
+use super::position::Position;
+use super::sent::SentResult;
+use super::wall_clock::MINUTE_MS;
+use crate::encoding::ENCODABLE;
 
-/// The least that a segment holds before it ends: where going back is likely, and elsewhere.
+/// The fewest bytes of entries between snapshots: where a rollback is likely, and elsewhere.
 const SHORT_SEGMENT_BYTES: usize = 1 << 10;
 const LONG_SEGMENT_BYTES: usize = 64 << 10;
 
-/// Keeps a state that is too large for the room from being saved again and again.
+/// How long a journal stays off after it was cut for its size. Otherwise an oversized snapshot
+/// would be taken again and again.
 const PAUSE_MS: i64 = 10 * MINUTE_MS;
 
-/// What a segment and its entity take, besides their contents.
+/// The estimated memory of a segment and its entity, besides their contents.
 const SEGMENT_OVERHEAD_BYTES: usize = 400;
 
-/// Entities share a few shapes. One that has more, as with ever-new field names, pays for them.
+/// Entities share a few shapes for free. A segment with more, as from ever-new field names, is
+/// charged for them.
 const FREE_SHAPES: usize = 16;
 const SHAPE_BYTES: usize = 256;
 
-/// One of an entity's events.
+/// An event as the reorder buffer and the journal keep it.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Event<V = Vec<Value>> {
+pub(super) struct StoredEvent<V = Vec<Value>> {
     pub(super) time: Timestamp,
-    /// Its digest among the partition's [shapes](super::shapes).
+    /// The digest of its shape in the partition's [shape table](super::shapes).
     pub(super) shape: u64,
     pub(super) values: V,
 }
 
-/// Something that has moved an entity's state.
+/// An input that has changed an entity's state.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Entry<V = Vec<Value>> {
-    Event(Event<V>),
-    /// The catalog's report on its silence, which does not come from the entity.
-    Report(Event<V>),
-    /// The rules became those of a change.
+    Event(StoredEvent<V>),
+    /// The catalog's report that the entity is silent.
+    SilenceReport(StoredEvent<V>),
+    /// The rules were replaced by those of the change with this number.
     Edit {
         time: Timestamp,
         change: u64,
@@ -53,22 +56,22 @@ pub(super) struct Journal {
     /// Oldest first. Entries are added to the last.
     segments: VecDeque<Segment>,
     bytes: usize,
-    /// Until then only a gap starts it again, as it has been dropped for its size.
+    /// After the journal was dropped for its size, only a gap restarts it before this wall time.
     paused_until_ms: i64,
 }
 
-/// A saved state, and what has happened from then until the next.
+/// A snapshot, with the entries and the sent results from then until the next snapshot.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Segment {
     pub(super) start: Position,
-    /// The last change to the rules before it.
+    /// The number of the last change to the rules before the snapshot.
     pub(super) change: u64,
     #[serde(with = "serde_bytes")]
     pub(super) state: Vec<u8>,
-    /// When the state was saved, by the wall clock.
+    /// When the snapshot was taken, by the wall clock.
     saved_ms: i64,
     gap: Option<Gap>,
-    /// Its events name their shapes by their places here, which are shorter than digests.
+    /// Shape digests. The entries store indexes into this list, which are shorter.
     shapes: Vec<u64>,
     #[serde(with = "serde_bytes")]
     entries: Vec<u8>,
@@ -76,24 +79,25 @@ pub(super) struct Segment {
     sent: Vec<u8>,
 }
 
-/// From the start of a segment's first gap to the end of its last, and when that ended.
+/// The event times from the start of a segment's first gap to the end of its last, and the wall
+/// time at which the last ended.
 #[derive(Clone, Serialize, Deserialize)]
 struct Gap {
     times: Range<Timestamp>,
     ended_ms: i64,
 }
 
-/// How far one entity must be able to go back.
+/// How much history one entity's journal must keep.
 #[derive(Clone, Copy)]
-pub(super) struct Reach {
-    /// For any event, and for one that fills a gap.
+pub(super) struct Retention {
+    /// How far back any late event can go, and how far one that fills a gap can.
     pub(super) any_ms: i64,
     pub(super) gap_ms: i64,
-    /// Whether it is likely to, even without a gap.
+    /// Whether the entity is likely to need a rollback even without a gap.
     pub(super) is_disordered: bool,
 }
 
-/// Returns how many bytes it has added.
+/// Appends a value in postcard. Returns the number of bytes added.
 #[inline]
 fn append(bytes: &mut Vec<u8>, value: &impl Serialize) -> usize {
     let before = bytes.len();
@@ -114,8 +118,8 @@ fn decode_all<T: DeserializeOwned>(mut bytes: &[u8]) -> postcard::Result<Vec<T>>
 impl<V> Entry<V> {
     pub(super) fn time(&self) -> Timestamp {
         match self {
-            Self::Event(Event { time, .. })
-            | Self::Report(Event { time, .. })
+            Self::Event(StoredEvent { time, .. })
+            | Self::SilenceReport(StoredEvent { time, .. })
             | Self::Edit { time, .. } => *time,
         }
     }
@@ -123,7 +127,7 @@ impl<V> Entry<V> {
     #[inline]
     fn shape_mut(&mut self) -> Option<&mut u64> {
         match self {
-            Self::Event(event) | Self::Report(event) => Some(&mut event.shape),
+            Self::Event(event) | Self::SilenceReport(event) => Some(&mut event.shape),
             Self::Edit { .. } => None,
         }
     }
@@ -148,14 +152,14 @@ impl Segment {
         Ok(entries)
     }
 
-    pub(super) fn sent(&self) -> postcard::Result<Vec<Sent>> {
+    pub(super) fn sent(&self) -> postcard::Result<Vec<SentResult>> {
         decode_all(&self.sent)
     }
 }
 
 impl Journal {
     #[inline]
-    pub(super) fn is_kept(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         !self.segments.is_empty()
     }
 
@@ -164,21 +168,33 @@ impl Journal {
         self.bytes
     }
 
-    /// Whether the entity's state should be saved now. That costs no more than the entries do.
+    /// Whether to take a snapshot now. Snapshots are spaced so that they cost no more than the
+    /// entries.
     #[inline]
-    pub(super) fn wants_state(&self, may_have_gap: bool, reach: Reach, now_ms: i64) -> bool {
+    pub(super) fn needs_snapshot(
+        &self,
+        may_have_gap: bool,
+        retention: Retention,
+        now_ms: i64,
+    ) -> bool {
         let Some(last) = self.segments.back() else {
-            return may_have_gap || reach.any_ms > 0 && now_ms >= self.paused_until_ms;
+            return may_have_gap || retention.any_ms > 0 && now_ms >= self.paused_until_ms;
         };
-        let enough = match may_have_gap || reach.is_disordered {
+        let enough = match may_have_gap || retention.is_disordered {
             true => last.state.len().max(SHORT_SEGMENT_BYTES),
             false => (4 * last.state.len()).max(LONG_SEGMENT_BYTES),
         };
         last.entries.len() >= enough
-            || reach.any_ms > 0 && 2 * (now_ms - last.saved_ms) > reach.any_ms
+            || retention.any_ms > 0 && 2 * (now_ms - last.saved_ms) > retention.any_ms
     }
 
-    pub(super) fn add_state(&mut self, start: Position, change: u64, state: Vec<u8>, now_ms: i64) {
+    pub(super) fn add_snapshot(
+        &mut self,
+        start: Position,
+        change: u64,
+        state: Vec<u8>,
+        now_ms: i64,
+    ) {
         if let Some(ended) = self.segments.back_mut() {
             ended.entries.shrink_to_fit();
             ended.sent.shrink_to_fit();
@@ -196,17 +212,17 @@ impl Journal {
         let Some(last) = self.segments.back_mut() else { return };
         if let Some(shape) = entry.shape_mut() {
             let known = last.shapes.iter().position(|known| known == shape);
-            let place = known.unwrap_or(last.shapes.len());
+            let index = known.unwrap_or(last.shapes.len());
             if known.is_none() {
                 last.shapes.push(*shape);
-                self.bytes += if place < FREE_SHAPES { 0 } else { SHAPE_BYTES };
+                self.bytes += if index < FREE_SHAPES { 0 } else { SHAPE_BYTES };
             }
-            *shape = place as u64;
+            *shape = index as u64;
         }
         self.bytes += append(&mut last.entries, &entry);
     }
 
-    pub(super) fn add_sent(&mut self, sent: &Sent) {
+    pub(super) fn add_sent(&mut self, sent: &SentResult) {
         self.bytes += self.segments.back_mut().map_or(0, |last| append(&mut last.sent, sent));
     }
 
@@ -218,44 +234,52 @@ impl Journal {
     }
 
     pub(super) fn has_gap_at(&self, time: Timestamp) -> bool {
-        self.place_of(time)
-            .and_then(|place| self.segments[place].gap.as_ref())
+        self.segment_of(time)
+            .and_then(|index| self.segments[index].gap.as_ref())
             .is_some_and(|gap| gap.times.contains(&time))
     }
 
-    /// That of the last segment which an event of this time could belong to.
-    fn place_of(&self, time: Timestamp) -> Option<usize> {
+    /// The index of the last segment that an event at `time` could belong to.
+    fn segment_of(&self, time: Timestamp) -> Option<usize> {
         self.segments.partition_point(|segment| segment.start.clock <= Some(time)).checked_sub(1)
     }
 
-    pub(super) fn reaches(&self, time: Timestamp) -> bool {
-        self.place_of(time).is_some()
+    /// Whether there is a snapshot from `time` or earlier.
+    pub(super) fn covers(&self, time: Timestamp) -> bool {
+        self.segment_of(time).is_some()
     }
 
-    /// Takes out the segments that an event of this time would change.
+    /// Removes and returns the segments that an event at `time` would change.
     pub(super) fn take_from(&mut self, time: Timestamp) -> Vec<Segment> {
-        let taken = Vec::from_iter(self.segments.drain(self.place_of(time).unwrap_or(0)..));
+        let taken = Vec::from_iter(self.segments.drain(self.segment_of(time).unwrap_or(0)..));
         self.bytes -= taken.iter().map(Segment::bytes).sum::<usize>();
         taken
     }
 
-    /// Drops what lies beyond its reach. The last segment stays if it `is_awaited`.
-    pub(super) fn trim(&mut self, reach: Reach, now: Position, is_awaited: bool, now_ms: i64) {
-        let is_needed = |place: &usize| {
-            let (gap, next) = (&self.segments[*place].gap, self.segments.get(place + 1));
+    /// Drops the segments that `retention` does not need. With `keeps_last`, the last one always
+    /// stays.
+    pub(super) fn trim(
+        &mut self,
+        retention: Retention,
+        now: Position,
+        keeps_last: bool,
+        now_ms: i64,
+    ) {
+        let is_needed = |index: &usize| {
+            let (gap, next) = (&self.segments[*index].gap, self.segments.get(index + 1));
             let is_recent = |next: &Segment| {
                 let since = next.start.clock.zip(now.latest).map(|(end, latest)| latest - end);
-                now_ms - next.saved_ms < reach.any_ms
-                    || since.is_some_and(|since| since.millis() < reach.any_ms)
+                now_ms - next.saved_ms < retention.any_ms
+                    || since.is_some_and(|since| since.millis() < retention.any_ms)
             };
-            gap.as_ref().is_some_and(|gap| now_ms - gap.ended_ms < reach.gap_ms)
-                || reach.any_ms > 0 && next.is_none_or(is_recent)
-                || is_awaited && next.is_none()
+            gap.as_ref().is_some_and(|gap| now_ms - gap.ended_ms < retention.gap_ms)
+                || retention.any_ms > 0 && next.is_none_or(is_recent)
+                || keeps_last && next.is_none()
         };
         self.drop_first((0..self.segments.len()).find(is_needed).unwrap_or(self.segments.len()));
     }
 
-    /// Drops the oldest segments until the rest fit.
+    /// Drops the oldest segments until the rest fit in `bytes`.
     pub(super) fn trim_to(&mut self, bytes: usize, now_ms: i64) {
         while self.bytes > bytes {
             self.drop_first(1);
@@ -263,16 +287,17 @@ impl Journal {
         }
     }
 
-    /// Drops the segments that began under the rules of a change, or under earlier ones.
-    pub(super) fn drop_until(&mut self, change: u64) {
+    /// Drops the segments that began under the rules of `change`, or under earlier ones.
+    pub(super) fn drop_through_change(&mut self, change: u64) {
         self.drop_first(self.segments.partition_point(|segment| segment.change <= change));
     }
 
-    /// Puts what `revise` makes of each segment's state in its place, and drops some of what was sent.
-    pub(super) fn forget(
+    /// Replaces each segment's snapshot with the result of `revise`, and drops the sent results for
+    /// which `is_dropped` is true.
+    pub(super) fn rewrite(
         &mut self,
         revise: impl Fn(&Segment) -> anyhow::Result<Vec<u8>>,
-        is_dropped: impl Fn(&Sent) -> bool,
+        is_dropped: impl Fn(&SentResult) -> bool,
     ) -> anyhow::Result<()> {
         for segment in &mut self.segments {
             let (state, mut sent) = (revise(segment)?, Vec::new());

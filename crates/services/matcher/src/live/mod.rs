@@ -1,273 +1,302 @@
-//! Runs the local rules on the live clock, where each entity has a time of its own.
+//! Runs the local rules on the live clock, where each entity has a clock of its own.
 //!
-//! An entity's state is moved by its own events, in the order of their times ([`timeline`]). In
-//! silence its timers fire provisionally, after a wait that is learned ([`arrivals`]). An event
-//! that is older than its clock takes it back to a saved state ([`journal`], [`correction`]), and
-//! only what differs is sent ([`ledger`]). All of it is decided from the log, so a replay agrees.
+//! Devices send late, out of order, in uploads and with wrong dates. The aim is that an entity's
+//! results are nevertheless those of its events in time order (`docs/time.md` has the promises). The
+//! technique is optimistic execution with rollback: run events as soon as is reasonable, journal
+//! them, and run them again if an older one turns up.
+//!
+//! There are two kinds of time. **Wall time** is when batches arrived ([`wall_clock`]). It is read
+//! from the log, so a replay makes the same decisions. **Event time** is what the devices say. Each
+//! entity's progress in it is its [`position`], and the engines keep its timers on an entity clock.
+//!
+//! # The path of an event
+//!
+//! 1. [`LiveMatcher::begin_batch`] advances the wall clock.
+//! 2. [`LiveMatcher::handle_event`] finds the entity in [`entities`], and makes a [`driver`] for it.
+//! 3. [`arrivals`] interprets the event's time, and learns the entity's clock error and usual delay.
+//!    [`fleet_delay`] combines those into the partition's watermark.
+//! 4. The driver chooses one of three paths:
+//!    - A **prompt** event that is in order runs at once.
+//!    - An event at or after the entity's clock that may have others before it, or whose date is
+//!      suspect, **waits** in the [`reorder`] buffer.
+//!    - An event before the entity's clock is **late**. The buffer gathers it for a correction.
+//! 5. To run an event, [`forward`] takes a snapshot if one is due, appends the event to the entity's
+//!    [`journal`], and gives it to the engines (`crate::entity_rules`). The results are journaled
+//!    too ([`sent`]), and published.
+//! 6. [`LiveMatcher::end_batch`] wakes each entity that has work due. In this order, the driver
+//!    makes its correction, runs its waiting events, and fires the timers that its silence has
+//!    reached. The results of those timers are provisional, since events may still be in transit.
+//!
+//! # Corrections
+//!
+//! [`correction`] restores the last snapshot before the earliest late event, merges the late events
+//! into the journal's entries, and runs them all again through step 5, under the rules that were in
+//! force at each. Meanwhile [`diff`] holds the results back. At the end it cancels the old results
+//! that did not recur, and sends the new ones marked as late.
+//!
+//! [`horizon`] decides how far back the journals reach. An event beyond it runs as a backlog, through
+//! fresh engines. [`saving`] puts all of this state into the stage's checkpoint.
 
 mod arrivals;
-mod clock;
 mod correction;
+mod diff;
+mod driver;
 mod entities;
-mod fleet;
-mod held;
+mod fleet_delay;
+mod forward;
 mod horizon;
 mod journal;
-mod ledger;
+mod lateness;
+mod partition_state;
+mod position;
+mod reorder;
 mod saving;
+mod sent;
 mod shapes;
 #[cfg(test)]
 mod tests;
 mod timeline;
-mod timeliness;
 mod usual_delay;
-mod visit;
+mod wall_clock;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use portent_alarm::Conditions;
 use portent_event::{Reading, Text, Timestamp, Value};
 use portent_proto::AlarmDetail;
 use portent_proto::control::v1 as control;
 use portent_proto::event::v1::{EventBatch, Stamp};
-use serde::{Deserialize, Serialize};
 
-use self::clock::{DAY_MS, MINUTE_MS, SECOND_MS, WallClock, WayIn};
+use self::driver::EntityDriver;
 use self::entities::{Entities, Entity};
-use self::fleet::{FleetDelay, WATERMARK_CAP_MS};
-use self::horizon::Horizon;
+use self::fleet_delay::{FleetDelay, WATERMARK_CAP_MS};
 use self::journal::{Journal, Segment};
-use self::shapes::Shapes;
-use self::timeliness::Timeliness;
-pub(crate) use self::timeliness::start_metrics;
-use self::visit::Visit;
+use self::partition_state::PartitionState;
+use self::wall_clock::{DAY_MS, MINUTE_MS, SECOND_MS, Transport};
 use crate::deployment::Deployment;
-use crate::encode;
-use crate::finding::ForecastId;
-use crate::lane::SavedEntity;
-use crate::past::{Past, Removed};
+use crate::encoding::encode;
+use crate::entity_rules::EntitySnapshot;
+use crate::past::{PastRules, RemovedRules};
 use crate::results::Results;
+use crate::rule_result::ForecastRuleId;
 
-/// How long a silent entity without timers is remembered.
+pub(crate) use self::lateness::start_metrics;
+
+/// How long a silent entity without timers or alarms is remembered.
 const KEEP_MS: i64 = 7 * DAY_MS;
 
-/// Above this many entities it is only as long as the horizon, and at least a minute, so that
-/// those which come and go leave memory flat.
-const CROWD: usize = 50_000;
+/// With this many entities, a silent one is remembered only for the horizon, and at least a minute.
+/// Short-lived entities then do not make memory grow.
+const MANY_ENTITIES: usize = 50_000;
 
-/// Going back reaches through this many earlier versions of the rules.
-const MAX_PAST: usize = 16;
+/// The most earlier versions of the rules that a correction can pass through.
+const MAX_PAST_VERSIONS: usize = 16;
 
-/// How often journals are trimmed while they fit, and lateness is reported.
+/// How often journals are trimmed while they fit, and how often lateness is reported.
 const TRIM_INTERVAL_MS: i64 = 10 * SECOND_MS;
 const REPORT_INTERVAL_MS: i64 = 2 * SECOND_MS;
 
+/// The live clock's state for one partition, and the local stage's interface to it.
 #[derive(Default)]
-pub(crate) struct Live {
+pub(crate) struct LiveMatcher {
     entities: Entities,
-    common: Common,
-    /// Within a batch, the lane that was told last. Its wake-up is set once another is told, as a
-    /// device's readings mostly come together.
+    partition: PartitionState,
+    /// The clock id of the last entity that got an event in this batch. A device's readings mostly
+    /// arrive together, so its wake-up is scheduled only when the next entity's begin.
     unscheduled: Option<usize>,
 }
 
-/// What a partition's entities share.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Common {
-    wall: WallClock,
-    fleet: FleetDelay,
-    horizon: Horizon,
-    shapes: Shapes,
-    timeliness: Timeliness,
-    retired: BTreeSet<String>,
-    /// The earlier versions of the rules that journals need, oldest first.
-    #[serde(skip)]
-    past: VecDeque<Past>,
-    /// Sums over the entities.
-    #[serde(skip)]
-    journal_bytes: usize,
-    #[serde(skip)]
-    held_events: usize,
-}
-
-/// When an event happened, for the rules across entities.
+/// An event's time, for forwarding to the rules across entities.
 #[derive(Clone, Copy)]
-pub(crate) struct Dated {
+pub(crate) struct EventTime {
     pub(crate) time: Timestamp,
-    /// Whether it has come as quickly as its entity's do, whatever that one's clock says.
+    /// Whether the event arrived without delay, whatever the error of its entity's clock.
     pub(crate) is_prompt: bool,
 }
 
-fn held_by(entity: &Entity) -> usize {
-    entity.held.as_ref().map_or(0, |held| held.len())
+fn buffered_events(entity: &Entity) -> usize {
+    entity.buffer.as_ref().map_or(0, |buffer| buffer.len())
 }
 
-impl Live {
+impl LiveMatcher {
     pub(crate) fn now_ms(&self) -> i64 {
-        self.common.wall.now_ms
+        self.partition.wall.now_ms
     }
 
     pub(crate) fn retire(&mut self, entities: Vec<String>) {
-        self.common.retired = entities.into_iter().collect();
+        self.partition.retired = entities.into_iter().collect();
     }
 
-    /// Each entity that may yet have to go back, with the time of its latest event.
+    /// Each entity that a correction could still affect, with the time of its latest event.
     pub(crate) fn reached(&self) -> impl Iterator<Item = (&Text, Timestamp)> {
-        let entities = self.entities.by_lane().iter().flatten();
+        let entities = self.entities.slots().iter().flatten();
         entities.filter_map(|entity| {
-            let waiting = entity.held.as_ref().and_then(|held| held.last_waiting());
+            let waiting = entity.buffer.as_ref().and_then(|buffer| buffer.last_waiting());
             Some((&entity.name, waiting.max(entity.timeline.position.latest)?))
         })
     }
 
-    /// Replaces `lanes` with those that these entities probably have, and starts to load them.
-    pub(crate) fn foresee<'n>(
+    /// See [`Entities::prefetch`].
+    pub(crate) fn prefetch<'n>(
         &self,
         names: impl Iterator<Item = &'n Text>,
-        lanes: &mut Vec<usize>,
+        clock_ids: &mut Vec<usize>,
     ) {
-        self.entities.foresee(names, lanes);
+        self.entities.prefetch(names, clock_ids);
     }
 
-    /// Moves on to a batch's arrival. Returns how much of that step was an outage.
+    /// Advances the wall clock to a batch's arrival. Returns the milliseconds of outage in that
+    /// step.
     pub(crate) fn begin_batch(&mut self, batch: &EventBatch, events: usize) -> i64 {
-        if self.common.wall.set_back(batch) {
-            self.start_again();
+        if self.partition.wall.set_back(batch) {
+            self.reset_after_set_back();
         }
-        let Common { wall, fleet, horizon, timeliness, .. } = &mut self.common;
+        let PartitionState { wall, fleet, horizon, lateness, .. } = &mut self.partition;
         let before_ms = wall.now_ms;
         let paused_ms = wall.tick(batch);
         fleet.tick(wall.now_ms - before_ms - paused_ms, wall);
         horizon.note_batch(events, batch.journal_bytes);
-        timeliness.tick(wall.now_ms);
+        lateness.tick(wall.now_ms);
         paused_ms
     }
 
-    /// What waits for the wall clock would wait too long, now that it has been set back.
+    /// Makes everything due after the wall clock has been set back, since it would wait too long.
     #[cold]
-    fn start_again(&mut self) {
-        let Common { wall, fleet, .. } = &mut self.common;
+    fn reset_after_set_back(&mut self) {
+        let PartitionState { wall, fleet, .. } = &mut self.partition;
         *fleet = FleetDelay::default();
-        for lane in self.entities.lanes() {
-            let Entity { arrivals, held, .. } = self.entities.get(lane);
-            arrivals.start_again(wall);
-            held.iter_mut().for_each(|held| held.hurry(wall.now_ms));
-            self.entities.wake_at(lane, wall.now_ms);
+        for clock_id in self.entities.clock_ids() {
+            let Entity { arrivals, buffer, .. } = self.entities.get(clock_id);
+            arrivals.reset_after_set_back(wall);
+            buffer.iter_mut().for_each(|buffer| buffer.flush(wall.now_ms));
+            self.entities.wake_at(clock_id, wall.now_ms);
         }
     }
 
+    /// Does `work` on one entity, and keeps the partition's totals up to date.
     #[inline]
-    fn visit<T>(
+    fn with_entity<T>(
         &mut self,
-        lane: usize,
+        clock_id: usize,
         rules: &mut Deployment,
         results: &mut Results,
-        work: impl FnOnce(&mut Visit) -> T,
+        work: impl FnOnce(&mut EntityDriver) -> T,
     ) -> T {
-        let (entity, common) = (self.entities.get(lane), &mut self.common);
-        let (bytes, held) = (entity.timeline.journal.bytes(), held_by(entity));
-        let mut visit = Visit { lane, entity, common, rules, results, ledger: None };
-        let outcome = work(&mut visit);
-        let Visit { entity, common, .. } = visit;
-        common.journal_bytes = common.journal_bytes + entity.timeline.journal.bytes() - bytes;
-        common.held_events = common.held_events + held_by(entity) - held;
-        if !results.lost_keys.is_empty() {
+        let (entity, partition) = (self.entities.get(clock_id), &mut self.partition);
+        let (bytes, buffer) = (entity.timeline.journal.bytes(), buffered_events(entity));
+        let mut driver = EntityDriver { clock_id, entity, partition, rules, results, diff: None };
+        let outcome = work(&mut driver);
+        let EntityDriver { entity, partition, .. } = driver;
+        partition.journal_bytes = partition.journal_bytes + entity.timeline.journal.bytes() - bytes;
+        partition.buffered_events = partition.buffered_events + buffered_events(entity) - buffer;
+        if !results.evicted_keys.is_empty() {
             self.evict_alarms(rules, results);
         }
         outcome
     }
 
-    /// Closes the alarms of the keys that were evicted outside their entities' turns.
+    /// Closes the alarms of keys that were evicted while their own entity was not running.
     #[cold]
     pub(crate) fn evict_alarms(&mut self, rules: &mut Deployment, results: &mut Results) {
-        for lost in std::mem::take(&mut results.lost_keys) {
-            if let Some(lane) = self.entities.find(&lost.entity) {
-                self.visit(lane, rules, results, |visit| visit.evict_alarms(&lost));
+        for lost in std::mem::take(&mut results.evicted_keys) {
+            if let Some(clock_id) = self.entities.find(&lost.entity) {
+                self.with_entity(clock_id, rules, results, |driver| driver.evict_alarms(&lost));
             }
         }
     }
 
-    /// Has an entity take something in, and sees that it is woken in time.
+    /// Does `work` on the named entity, adding it if it is new, and ensures that its wake-up gets
+    /// scheduled.
     #[inline]
-    fn tell<T>(
+    fn with_named_entity<T>(
         &mut self,
         entity: &Text,
         rules: &mut Deployment,
         results: &mut Results,
-        work: impl FnOnce(&mut Visit) -> T,
+        work: impl FnOnce(&mut EntityDriver) -> T,
     ) -> T {
-        let lane = self.entities.admit(entity);
-        if self.unscheduled != Some(lane) {
+        let clock_id = self.entities.find_or_add(entity);
+        if self.unscheduled != Some(clock_id) {
             self.schedule_wake(rules, results);
-            self.unscheduled = Some(lane);
+            self.unscheduled = Some(clock_id);
         }
-        self.visit(lane, rules, results, work)
+        self.with_entity(clock_id, rules, results, work)
     }
 
     fn schedule_wake(&mut self, rules: &mut Deployment, results: &mut Results) {
-        if let Some(lane) = self.unscheduled.take()
-            && let Some(wake_ms) = self.visit(lane, rules, results, |it| it.wake_after_event_ms())
+        if let Some(clock_id) = self.unscheduled.take()
+            && let Some(wake_ms) =
+                self.with_entity(clock_id, rules, results, |it| it.wake_after_event_ms())
         {
-            self.entities.wake_by(lane, wake_ms);
+            self.entities.wake_by(clock_id, wake_ms);
         }
     }
 
-    /// Takes in the event at this position among those foreseen.
+    /// Handles the event at `position` in the current chunk.
     #[inline]
-    pub(crate) fn hear(
+    pub(crate) fn handle_event(
         &mut self,
         position: usize,
         (event, values): (&Reading, &[Value]),
         rules: &mut Deployment,
         results: &mut Results,
-    ) -> Dated {
-        let heard = self.tell(&event.entity, rules, results, |it| it.hear(position, event, values));
-        let is_prompt = !heard.has_jumped && heard.delay_ms <= self.common.wall.grace_ms();
-        Dated { time: heard.time, is_prompt }
+    ) -> EventTime {
+        let timing = self.with_named_entity(&event.entity, rules, results, |it| {
+            it.handle_event(position, event, values)
+        });
+        let is_prompt = !timing.has_jumped && timing.delay_ms <= self.partition.wall.grace_ms();
+        EventTime { time: timing.time, is_prompt }
     }
 
-    /// The same, for a report on an entity's silence.
-    pub(crate) fn hear_report(
+    /// Handles the catalog's report of an entity's silence, at `position` in the current chunk.
+    pub(crate) fn handle_silence_report(
         &mut self,
         position: usize,
         (report, values): (&Reading, &[Value]),
         rules: &mut Deployment,
         results: &mut Results,
-    ) -> Dated {
-        self.tell(&report.entity, rules, results, |it| it.hear_report(position, report, values));
-        Dated { time: report.time, is_prompt: true }
+    ) -> EventTime {
+        self.with_named_entity(&report.entity, rules, results, |it| {
+            it.handle_silence_report(position, report, values)
+        });
+        EventTime { time: report.time, is_prompt: true }
     }
 
-    /// Withdraws an event that the catalog has derived.
-    pub(crate) fn void(
+    /// Withdraws an event that the catalog derived earlier.
+    pub(crate) fn withdraw_derived(
         &mut self,
         (event, values): (&Reading, &[Value]),
         rules: &mut Deployment,
         results: &mut Results,
     ) {
-        let pattern = self.common.shapes.keep_event(event, values);
-        self.tell(&event.entity, rules, results, |visit| visit.void(pattern));
+        let pattern = self.partition.shapes.store_event(event, values);
+        self.with_named_entity(&event.entity, rules, results, |driver| {
+            driver.withdraw_derived(pattern)
+        });
     }
 
-    /// Takes in an event that the catalog has only now derived from an earlier one.
-    pub(crate) fn add_belated(
+    /// Handles an event that the catalog has only now derived from an earlier reading.
+    pub(crate) fn handle_late_derived(
         &mut self,
         (event, values): (&Reading, &[Value]),
         rules: &mut Deployment,
         results: &mut Results,
-    ) -> Dated {
-        let derived = self.common.shapes.keep_event(event, values);
-        self.tell(&event.entity, rules, results, |visit| visit.add_belated(derived));
-        Dated { time: event.time, is_prompt: false }
+    ) -> EventTime {
+        let derived = self.partition.shapes.store_event(event, values);
+        self.with_named_entity(&event.entity, rules, results, |driver| {
+            driver.handle_late_derived(derived)
+        });
+        EventTime { time: event.time, is_prompt: false }
     }
 
-    /// Notes that an event of this time has come too late for a group of rules across entities.
+    /// Counts an event that has missed the watermark of a group of rules across entities.
     pub(crate) fn count_missed(&mut self, rule_set: &str, group: &str, time: Timestamp) {
         let lag_ms = self.now_ms().saturating_sub(time.millis());
-        self.common.timeliness.count_missed(rule_set, group, lag_ms);
+        self.partition.lateness.count_missed(rule_set, group, lag_ms);
     }
 
-    /// Does what has come due since `before_ms`, now that the batch's events are in.
+    /// Does the work that has come due since the wall time `before_ms`. Called after a batch's
+    /// events.
     pub(crate) fn end_batch(
         &mut self,
         before_ms: i64,
@@ -276,77 +305,80 @@ impl Live {
     ) {
         self.schedule_wake(rules, results);
         let now_ms = self.now_ms();
-        while let Some(lane) = self.entities.due(now_ms) {
-            self.wake(lane, rules, results);
+        while let Some(clock_id) = self.entities.due(now_ms) {
+            self.wake(clock_id, rules, results);
         }
         let has_passed = |interval_ms| before_ms / interval_ms != now_ms / interval_ms;
         if has_passed(TRIM_INTERVAL_MS) {
             self.trim_journals();
-            self.common.horizon.relax(self.used_bytes(), now_ms);
+            self.partition.horizon.grow(self.used_bytes(), now_ms);
         }
         self.make_room();
-        if let Some(time_ms) = self.common.fleet.time_ms(&self.common.wall) {
-            rules.note_time(Timestamp::from_millis(time_ms), results);
+        if let Some(time_ms) = self.partition.fleet.time_ms(&self.partition.wall) {
+            rules.advance_without_timers(Timestamp::from_millis(time_ms), results);
         }
-        results.has_news |= has_passed(REPORT_INTERVAL_MS) && self.update_report(rules);
+        results.needs_report |= has_passed(REPORT_INTERVAL_MS) && self.update_report(rules);
     }
 
-    fn wake(&mut self, lane: usize, rules: &mut Deployment, results: &mut Results) {
+    fn wake(&mut self, clock_id: usize, rules: &mut Deployment, results: &mut Results) {
         let keep_ms = match self.entities.len() {
-            ..CROWD => KEEP_MS,
-            _ => self.common.horizon.reach(false).any_ms.max(MINUTE_MS),
+            ..MANY_ENTITIES => KEEP_MS,
+            _ => self.partition.horizon.retention(false).any_ms.max(MINUTE_MS),
         };
-        let wake_ms = self.visit(lane, rules, results, |visit| {
-            visit.wake();
-            let (now_ms, heard_ms) = (visit.common.wall.now_ms, visit.entity.arrivals.heard_ms());
-            match visit.next_wake_ms() {
+        let wake_ms = self.with_entity(clock_id, rules, results, |driver| {
+            driver.wake();
+            let (now_ms, last_arrival_ms) =
+                (driver.partition.wall.now_ms, driver.entity.arrivals.last_arrival_ms());
+            match driver.next_wake_ms() {
                 Some(wake_ms) => Some(wake_ms.max(now_ms + 1)),
-                None if now_ms < heard_ms + keep_ms => Some(heard_ms + keep_ms),
-                None => (!visit.forget()).then_some(now_ms + keep_ms),
+                None if now_ms < last_arrival_ms + keep_ms => Some(last_arrival_ms + keep_ms),
+                None => (!driver.forget()).then_some(now_ms + keep_ms),
             }
         });
         match wake_ms {
-            Some(wake_ms) => self.entities.wake_at(lane, wake_ms),
-            None => self.entities.remove(lane),
+            Some(wake_ms) => self.entities.wake_at(clock_id, wake_ms),
+            None => self.entities.remove(clock_id),
         }
     }
 
     fn used_bytes(&self) -> usize {
-        self.common.journal_bytes + self.common.shapes.bytes()
+        self.partition.journal_bytes + self.partition.shapes.bytes()
     }
 
-    /// Drops what lies beyond the horizon, and the shapes and rules that only it needed.
+    /// Drops the journal segments beyond the horizon, and the shapes and rules that only they
+    /// needed.
     fn trim_journals(&mut self) {
-        let Common { wall, horizon, shapes, past, .. } = &mut self.common;
+        let PartitionState { wall, horizon, shapes, past, .. } = &mut self.partition;
         let (mut in_use, mut oldest_change) = (BTreeSet::new(), u64::MAX);
-        for Entity { arrivals, held, timeline, .. } in self.entities.iter_mut() {
-            let reach = horizon.reach(arrivals.is_disordered(wall));
-            let is_awaited = timeline.position.is_provisional() || held.is_some();
-            timeline.journal.trim(reach, timeline.position, is_awaited, wall.now_ms);
-            in_use.extend(timeline.journal.shapes().chain(held.iter().flat_map(|it| it.shapes())));
+        for Entity { arrivals, buffer, timeline, .. } in self.entities.iter_mut() {
+            let retention = horizon.retention(arrivals.is_disordered(wall));
+            let keeps_last = timeline.position.is_provisional() || buffer.is_some();
+            timeline.journal.trim(retention, timeline.position, keeps_last, wall.now_ms);
+            in_use
+                .extend(timeline.journal.shapes().chain(buffer.iter().flat_map(|it| it.shapes())));
             oldest_change = oldest_change.min(timeline.journal.oldest_change().unwrap_or(u64::MAX));
         }
         shapes.retain(&in_use);
         past.retain(|past| past.last_change() >= oldest_change);
-        self.count_anew();
+        self.recount();
     }
 
-    fn count_anew(&mut self) {
-        let entities = || self.entities.by_lane().iter().flatten();
-        self.common.journal_bytes = entities().map(|it| it.timeline.journal.bytes()).sum();
-        self.common.held_events = entities().map(held_by).sum();
+    fn recount(&mut self) {
+        let entities = || self.entities.slots().iter().flatten();
+        self.partition.journal_bytes = entities().map(|it| it.timeline.journal.bytes()).sum();
+        self.partition.buffered_events = entities().map(buffered_events).sum();
     }
 
-    /// Shrinks the horizon until the journals fit. One that is far larger than the rest goes first.
+    /// Shrinks the horizon until the journals fit. A journal far larger than the rest is cut first.
     fn make_room(&mut self) {
-        while self.used_bytes() > self.common.horizon.limit_bytes() {
-            let limit_bytes = self.common.horizon.limit_bytes();
-            let share_bytes = self.common.horizon.room_bytes() / self.entities.len().clamp(1, 8);
+        while self.used_bytes() > self.partition.horizon.limit_bytes() {
+            let limit_bytes = self.partition.horizon.limit_bytes();
+            let share_bytes = self.partition.horizon.room_bytes() / self.entities.len().clamp(1, 8);
             self.cap_journals(share_bytes / 4 * 3);
             if self.used_bytes() <= limit_bytes / 8 * 7 {
                 return;
             }
-            if !self.common.horizon.shrink(self.now_ms()) {
+            if !self.partition.horizon.shrink(self.now_ms()) {
                 return self.drop_largest_journals(limit_bytes / 4 * 3);
             }
             self.trim_journals();
@@ -363,94 +395,97 @@ impl Live {
         let mut journals =
             Vec::from_iter(self.entities.iter_mut().map(|it| &mut it.timeline.journal));
         journals.sort_by_key(|journal| journal.bytes());
-        let mut kept_bytes = self.common.shapes.bytes();
+        let mut kept_bytes = self.partition.shapes.bytes();
         for journal in journals {
-            journal.trim_to(keep_bytes.saturating_sub(kept_bytes), self.common.wall.now_ms);
+            journal.trim_to(keep_bytes.saturating_sub(kept_bytes), self.partition.wall.now_ms);
             kept_bytes += journal.bytes();
         }
         self.trim_journals();
     }
 
-    /// Those that are on entities' own clocks, each with its set and its entity.
+    /// The alarm conditions that run on entity clocks, each with its rule set and entity.
     pub(crate) fn conditions<'a>(
         &'a self,
         rules: &'a Deployment,
     ) -> impl Iterator<Item = (&'a str, &'a str, &'a Conditions<AlarmDetail>)> {
-        self.entities.by_lane().iter().flatten().flat_map(|entity| {
+        self.entities.slots().iter().flatten().flat_map(|entity| {
             let by_set = rules.sets.keys().zip(&entity.timeline.alarms);
             by_set.map(|(set, conditions)| (set.as_str(), entity.name.as_str(), conditions))
         })
     }
 
-    /// Takes every entity from one version of the rules to the present one.
-    pub(crate) fn follow_edit(
+    /// Carries every entity over the edit that has replaced `before` with `rules`.
+    pub(crate) fn apply_edit(
         &mut self,
-        before: Past,
+        before: PastRules,
         rules: &mut Deployment,
         results: &mut Results,
     ) {
         let (versions, change) = (before.versions(), rules.change);
-        for lane in self.entities.lanes() {
-            let wake_ms = self.visit(lane, rules, results, |visit| {
-                visit.follow_edit(&versions, change);
-                visit.next_wake_ms()
+        for clock_id in self.entities.clock_ids() {
+            let wake_ms = self.with_entity(clock_id, rules, results, |driver| {
+                driver.apply_edit(&versions, change);
+                driver.next_wake_ms()
             });
-            wake_ms.into_iter().for_each(|wake_ms| self.entities.wake_by(lane, wake_ms));
+            wake_ms.into_iter().for_each(|wake_ms| self.entities.wake_by(clock_id, wake_ms));
         }
-        self.common.past.push_back(before);
-        if self.common.past.len() > MAX_PAST {
-            self.common
-                .past
-                .pop_front()
-                .iter()
-                .for_each(|oldest| self.drop_until(oldest.last_change()));
+        self.partition.past.push_back(before);
+        if self.partition.past.len() > MAX_PAST_VERSIONS
+            && let Some(oldest) = self.partition.past.pop_front()
+        {
+            self.drop_through_change(oldest.last_change());
         }
-        let removed = Removed::take_from(&mut self.common.past, rules);
+        let removed = RemovedRules::take_from(&mut self.partition.past, rules);
         if removed.iter().next().is_some() {
             self.forget_rules(&removed, results);
         }
     }
 
-    /// Takes some rules' states and results out of the journals. What they have given then stands.
-    fn forget_rules(&mut self, removed: &Removed, results: &mut Results) {
+    /// Removes the state and results of removed rules from the journals. Their results then stand,
+    /// whatever late events arrive.
+    fn forget_rules(&mut self, removed: &RemovedRules, results: &mut Results) {
         let forecasts =
-            removed.iter().map(|(set, rule)| ForecastId::digest_of(set, rule)).collect();
+            removed.iter().map(|(set, rule)| ForecastRuleId::digest_of(set, rule)).collect();
         let revise = |Segment { state, change, .. }: &Segment| {
-            let mut saved: SavedEntity = postcard::from_bytes(state)?;
-            if let Some(under) = self.common.past.iter().find(|it| it.last_change() >= *change) {
+            let mut saved: EntitySnapshot = postcard::from_bytes(state)?;
+            if let Some(under) = self.partition.past.iter().find(|it| it.last_change() >= *change) {
                 saved.forget(under, removed)?;
             }
             Ok(encode(&saved))
         };
         for Entity { name, timeline, .. } in self.entities.iter_mut() {
-            if let Err(error) = timeline.journal.forget(revise, |it| it.is_of(removed, &forecasts))
+            if let Err(error) = timeline.journal.rewrite(revise, |it| it.is_of(removed, &forecasts))
             {
                 results.add_fault(format!("`{name}` has lost its journal: {error:#}"));
                 timeline.journal = Journal::default();
             }
         }
-        self.count_anew();
+        self.recount();
     }
 
-    /// Gives up going back to the rules of a change, or to earlier ones.
-    fn drop_until(&mut self, change: u64) {
-        self.entities.iter_mut().for_each(|entity| entity.timeline.journal.drop_until(change));
-        self.count_anew();
+    /// Gives up rolling back to the rules of `change`, or to earlier ones.
+    fn drop_through_change(&mut self, change: u64) {
+        self.entities
+            .iter_mut()
+            .for_each(|entity| entity.timeline.journal.drop_through_change(change));
+        self.recount();
     }
 
-    /// The time up to which this partition's events are taken to have arrived, after the `last`.
-    /// `needs_broker` says whether any rule across entities reads what comes by the broker.
+    /// The partition's next watermark after `last`. `needs_broker` says whether any rule across
+    /// entities reads events that come by the broker.
     pub(crate) fn watermark(&self, last: Stamp, needs_broker: impl FnOnce() -> bool) -> Stamp {
-        let Common { wall, fleet, .. } = &self.common;
+        let PartitionState { wall, fleet, .. } = &self.partition;
         let was_down = |way| wall.downtime(way).has_outage_after(wall.now_ms - wall.grace_ms());
         if last.time_ms > wall.now_ms {
-            // It cannot follow a wall clock that is set back, but it can still let events through.
+            // The wall clock was set back. The watermark cannot follow, but can creep on to let
+            // events through.
             Stamp { time_ms: last.time_ms + 1, ..last }
-        } else if was_down(WayIn::Direct) {
-            // Devices have the grace to send what they have stored.
+        } else if was_down(Transport::Direct) {
+            // After an outage, devices get the grace to send what they have stored.
             last
-        } else if was_down(WayIn::Broker) && needs_broker() {
-            // The broker's devices are waited for as slow ones are, since others can be heard.
+        } else if was_down(Transport::Broker) && needs_broker() {
+            // Other devices are still connected, so the broker's are only waited for like slow
+            // ones.
             let time_ms = wall.now_ms - WATERMARK_CAP_MS.max(wall.grace_ms());
             last.max(Stamp { time_ms, number: u64::MAX })
         } else {
@@ -458,9 +493,9 @@ impl Live {
         }
     }
 
-    /// Gives the rules a new report on lateness. Returns whether it differs from the last.
+    /// Gives the deployment a new lateness report. Returns whether it differs from the last.
     fn update_report(&self, rules: &mut Deployment) -> bool {
-        let Common { wall, fleet, horizon, timeliness, .. } = &self.common;
+        let PartitionState { wall, fleet, horizon, lateness, .. } = &self.partition;
         let (slowest, (shrunk_horizon_ms, shrunk_gap_horizon_ms)) =
             (fleet.slowest(), horizon.shrunk_ms());
         let report = Some(control::Timeliness {
@@ -470,7 +505,7 @@ impl Live {
             watermark_cap_ms: WATERMARK_CAP_MS.max(wall.grace_ms()),
             shrunk_horizon_ms,
             shrunk_gap_horizon_ms,
-            ..timeliness.report(|set, group| rules.rules_of(set, group))
+            ..lateness.report(|set, group| rules.rules_of(set, group))
         });
         std::mem::replace(&mut rules.timeliness, report) != rules.timeliness
     }

@@ -1,4 +1,4 @@
-//! Puts the live clock's state into a checkpoint, takes it out, and shares it among partitions.
+//! Saves, restores and repartitions the live clock's state.
 
 use std::collections::BTreeMap;
 
@@ -6,23 +6,24 @@ use portent_event::{Readings, Timestamp};
 use portent_proto::state::v1::{self as state, LocalState};
 use portent_runtime::streams::partition_of;
 
-use super::arrivals::Arrivals;
-use super::clock::WallClock;
+use super::LiveMatcher;
+use super::arrivals::ArrivalStats;
 use super::entities::{Entities, Entity};
-use super::fleet::FleetDelay;
-use super::held::Late;
-use super::timeline::Position;
-use super::{Common, Live};
+use super::fleet_delay::FleetDelay;
+use super::partition_state::PartitionState;
+use super::position::Position;
+use super::reorder::LateChange;
+use super::wall_clock::WallClock;
 use crate::deployment::Deployment;
-use crate::encode;
-use crate::past::Past;
-use crate::regroup::Lanes;
+use crate::encoding::encode;
+use crate::entity_clock::ClockMoves;
+use crate::past::PastRules;
 
-impl Live {
+impl LiveMatcher {
     pub(crate) fn save(&self) -> LocalState {
         LocalState {
-            timelines: encode(&(&self.common, self.entities.by_lane())).into(),
-            past: self.common.past.iter().map(Past::save).collect(),
+            timelines: encode(&(&self.partition, self.entities.slots())).into(),
+            past: self.partition.past.iter().map(PastRules::save).collect(),
             ..LocalState::default()
         }
     }
@@ -31,119 +32,118 @@ impl Live {
         let mut live = if saved.timelines.is_empty() {
             Self::migrate_format_1(&saved, rules)?
         } else {
-            let (common, entities) = postcard::from_bytes(&saved.timelines)?;
-            Self { common, entities: Entities::from_lanes(entities), unscheduled: None }
+            let (partition, entities) = postcard::from_bytes(&saved.timelines)?;
+            Self { partition, entities: Entities::from_slots(entities), unscheduled: None }
         };
         for past in saved.past {
             let change = past.change;
-            match Past::restore(rules.place(), past) {
-                Ok(past) => live.common.past.push_back(past),
+            match PastRules::restore(rules.partition_id, past) {
+                Ok(past) => live.partition.past.push_back(past),
                 Err(error) => {
                     tracing::warn!("late events cannot go back before change {change}: {error:#}");
-                    live.drop_until(change);
-                    live.common.past.clear();
+                    live.drop_through_change(change);
+                    live.partition.past.clear();
                 }
             }
         }
-        live.count_anew();
+        live.recount();
         Ok(live)
     }
 
-    /// That format counts in uptime and has no journals, so its backlogs are beyond the horizon.
+    /// Reads a checkpoint of format 1. That counted in uptime and had no journals, so its backlogs
+    /// are beyond the horizon.
     fn migrate_format_1(saved: &LocalState, rules: &Deployment) -> anyhow::Result<Self> {
         let state::LiveClock { arrival_ms, downtime_ms, grace_ms, latest_event_ms, heard_ms } =
             saved.live.unwrap_or_default();
         let wall_at = |uptime_ms| WallClock::at(uptime_ms + downtime_ms, downtime_ms, grace_ms);
-        let mut by_lane = Vec::new();
-        for state::Entity { name, lane, clock, .. } in &saved.entities {
-            let (lane, clock) = (*lane as usize, clock.unwrap_or_default());
+        let mut slots = Vec::new();
+        for state::Entity { name, lane: clock_id, clock, .. } in &saved.entities {
+            let (clock_id, clock) = (*clock_id as usize, clock.unwrap_or_default());
             let latest = Timestamp::from_millis(clock.latest_ms);
             let mut entity = Entity::new(name.as_str().into());
-            entity.arrivals = Arrivals::resume(latest, clock.shift_ms, &wall_at(clock.heard_ms));
-            entity.timeline.position = Position::at(rules.now_in(lane), latest);
-            by_lane.resize(by_lane.len().max(lane + 1), None);
-            by_lane[lane] = Some(entity);
+            entity.arrivals =
+                ArrivalStats::resume(latest, clock.shift_ms, &wall_at(clock.heard_ms));
+            entity.timeline.position = Position::at(rules.entity_now(clock_id), latest);
+            slots.resize(slots.len().max(clock_id + 1), None);
+            slots[clock_id] = Some(entity);
         }
         let uptime_ms = arrival_ms - downtime_ms;
-        let common = Common {
+        let partition = PartitionState {
             wall: wall_at(uptime_ms),
             fleet: FleetDelay::resume(latest_event_ms, uptime_ms - heard_ms),
             retired: saved.retired.iter().cloned().collect(),
-            ..Common::default()
+            ..PartitionState::default()
         };
-        let mut live = Self { common, entities: Entities::from_lanes(by_lane), unscheduled: None };
+        let mut live = Self { partition, entities: Entities::from_slots(slots), unscheduled: None };
         for state::Backlog { entity, events, .. } in &saved.backlogs {
             let mut readings = Readings::default();
             events.clone().unwrap_or_default().read_into(&mut readings)?;
-            let lane = live.entities.admit(&entity.as_str().into());
-            let Common { shapes, wall, .. } = &mut live.common;
-            let held = live.entities.get(lane).held.get_or_insert_default();
+            let clock_id = live.entities.find_or_add(&entity.as_str().into());
+            let PartitionState { shapes, wall, .. } = &mut live.partition;
+            let buffer = live.entities.get(clock_id).buffer.get_or_insert_default();
             for (reading, values) in readings.iter() {
-                let late = Late::Event(shapes.keep_event(reading, values));
-                held.add_late(late, wall.grace_ms(), wall.grace_ms(), wall.now_ms);
+                let late = LateChange::Event(shapes.store_event(reading, values));
+                buffer.add_late(late, wall.grace_ms(), wall.grace_ms(), wall.now_ms);
             }
         }
         Ok(live)
     }
 
-    /// Gives each entity to its partition among another number. Also returns where each old
-    /// partition's lanes have gone.
-    pub(crate) fn regroup(old: Vec<Self>, partitions: u32) -> (Vec<Self>, Vec<Lanes>) {
-        let foremost = old.iter().map(|live| &live.common).max_by_key(|it| it.wall.now_ms);
-        let mut common = Common {
-            wall: foremost.map(|it| it.wall.clone()).unwrap_or_default(),
-            ..Common::default()
+    /// Redistributes the entities among a new number of partitions. Also returns, for each old
+    /// partition, where its entity clocks have gone.
+    pub(crate) fn repartition(old: Vec<Self>, partitions: u32) -> (Vec<Self>, Vec<ClockMoves>) {
+        let furthest = old.iter().map(|live| &live.partition).max_by_key(|it| it.wall.now_ms);
+        let mut partition = PartitionState {
+            wall: furthest.map(|it| it.wall.clone()).unwrap_or_default(),
+            ..PartitionState::default()
         };
         let mut past = BTreeMap::new();
-        for Common { wall, fleet, shapes, retired, past: own, .. } in
-            old.iter().map(|it| &it.common)
+        for PartitionState { wall, fleet, shapes, retired, past: own, .. } in
+            old.iter().map(|it| &it.partition)
         {
-            common.wall.merge(wall);
-            common.fleet.merge(fleet);
-            common.shapes.merge(shapes);
-            common.retired.extend(retired.iter().cloned());
+            partition.wall.merge(wall);
+            partition.fleet.merge(fleet);
+            partition.shapes.merge(shapes);
+            partition.retired.extend(retired.iter().cloned());
             past.extend(own.iter().map(|past| (past.last_change(), past.clone())));
         }
-        common.past = past.into_values().collect();
-        let blank = |_| Self { common: common.clone(), ..Self::default() };
-        let mut heirs = Vec::from_iter((0..partitions).map(blank));
-        let bequeath = |live: Self| {
+        partition.past = past.into_values().collect();
+        let blank = |_| Self { partition: partition.clone(), ..Self::default() };
+        let mut targets = Vec::from_iter((0..partitions).map(blank));
+        let redistribute = |live: Self| {
             let mut moves = |mut entity: Entity| {
-                entity.arrivals.change_clock(&live.common.wall, &common.wall);
+                entity.arrivals.rebase_downtime(&live.partition.wall, &partition.wall);
                 let home = partition_of(entity.name.as_str(), partitions) as usize;
                 if !entity.name.is_empty() {
-                    return vec![(home, heirs[home].entities.add(entity))];
+                    return vec![(home, targets[home].entities.add(entity))];
                 }
-                let admit = |(number, heir): (usize, &mut Self)| {
-                    (number, heir.admit_nameless(&entity, number == home))
+                let find_or_add = |(number, target): (usize, &mut Self)| {
+                    (number, target.merge_nameless(&entity, number == home))
                 };
-                heirs.iter_mut().enumerate().map(admit).collect()
+                targets.iter_mut().enumerate().map(find_or_add).collect()
             };
-            live.entities
-                .into_lanes()
-                .into_iter()
-                .map(|it| it.map_or_else(Vec::new, &mut moves))
-                .collect()
+            let entities = live.entities.into_slots().into_iter();
+            entities.map(|it| it.map_or_else(Vec::new, &mut moves)).collect()
         };
-        let lanes = old.into_iter().map(bequeath).collect();
-        (heirs, lanes)
+        let clock_moves = old.into_iter().map(redistribute).collect();
+        (targets, clock_moves)
     }
 
-    /// Every partition may have keys on the nameless clock, but only one has its alarms.
-    fn admit_nameless(&mut self, old: &Entity, takes_alarms: bool) -> usize {
-        let lane = self.entities.admit(&old.name);
-        let own = self.entities.get(lane);
+    /// Merges in an old partition's entry for events without an entity, and returns its clock id.
+    /// Every partition may have keys on that clock, but only one takes its alarms.
+    fn merge_nameless(&mut self, old: &Entity, takes_alarms: bool) -> usize {
+        let clock_id = self.entities.find_or_add(&old.name);
+        let own = self.entities.get(clock_id);
         if old.timeline.position.clock > own.timeline.position.clock {
             (own.arrivals, own.timeline.position) = (old.arrivals.clone(), old.timeline.position);
         }
         if takes_alarms {
             let alarms = &mut own.timeline.alarms;
             alarms.resize_with(alarms.len().max(old.timeline.alarms.len()), Default::default);
-            alarms
-                .iter_mut()
-                .zip(old.timeline.alarms.clone())
-                .for_each(|(own, old)| own.merge(old));
+            for (own, old) in alarms.iter_mut().zip(old.timeline.alarms.clone()) {
+                own.merge(old);
+            }
         }
-        lane
+        clock_id
     }
 }

@@ -1,4 +1,5 @@
-//! The shapes of the events that a partition keeps. Each is held once, under a digest.
+//! Interns the shapes of the events that a partition stores, so that each event needs only a
+//! digest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,35 +8,35 @@ use portent_event::{Reading, Shape, Text, Value};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::journal::Event;
-use crate::encode;
+use super::journal::StoredEvent;
+use crate::encoding::encode;
 
 /// A batch seldom has more shapes.
 const MAX_RECENT: usize = 16;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Shapes {
-    /// Each with its size.
+pub(super) struct ShapeTable {
+    /// Each shape, with its size in bytes.
     by_digest: BTreeMap<u64, (Arc<Shape>, usize)>,
     bytes: usize,
-    /// Known by their addresses, which no other can take while they are held here.
+    /// A cache by address. It holds each `Arc`, so the address cannot be reused.
     #[serde(skip)]
-    recent: Vec<(Arc<Shape>, Kept)>,
+    recent: Vec<(Arc<Shape>, ShapeInfo)>,
 }
 
-/// What is known of a shape that is kept.
+/// What is cached about an interned shape.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Kept {
+pub(super) struct ShapeInfo {
     pub(super) digest: u64,
-    /// The place of the field that names a sensor.
+    /// The index of the field that names a sensor.
     mac: Option<usize>,
 }
 
-fn place_of_mac(shape: &Shape) -> Option<usize> {
+fn index_of_mac(shape: &Shape) -> Option<usize> {
     shape.fields.iter().position(|field| field.eq_ignore_ascii_case("mac"))
 }
 
-impl Kept {
+impl ShapeInfo {
     /// A digest of the sensor that an event of this shape names.
     #[inline]
     pub(super) fn sensor(self, values: &[Value]) -> Option<u32> {
@@ -44,28 +45,32 @@ impl Kept {
     }
 }
 
-impl Shapes {
-    /// Keeps an event's shape.
+impl ShapeTable {
+    /// Adds the event's shape to the table, unless it is there already.
     #[inline]
-    pub(super) fn keep(&mut self, event: &Reading) -> Kept {
-        let Some(shape) = &event.shape else { return Kept::default() };
+    pub(super) fn intern(&mut self, event: &Reading) -> ShapeInfo {
+        let Some(shape) = &event.shape else { return ShapeInfo::default() };
         let known = self.recent.iter().rfind(|(known, _)| Arc::ptr_eq(known, shape));
-        known.map(|(_, kept)| *kept).unwrap_or_else(|| self.keep_by_content(shape))
+        known.map(|(_, info)| *info).unwrap_or_else(|| self.intern_by_content(shape))
     }
 
-    pub(super) fn keep_event(&mut self, reading: &Reading, values: &[Value]) -> Event {
-        Event { time: reading.time, shape: self.keep(reading).digest, values: values.to_vec() }
+    pub(super) fn store_event(&mut self, reading: &Reading, values: &[Value]) -> StoredEvent {
+        StoredEvent {
+            time: reading.time,
+            shape: self.intern(reading).digest,
+            values: values.to_vec(),
+        }
     }
 
     #[inline(never)]
-    fn keep_by_content(&mut self, shape: &Arc<Shape>) -> Kept {
+    fn intern_by_content(&mut self, shape: &Arc<Shape>) -> ShapeInfo {
         let content = encode(shape);
         let digest = xxh3_64(&content);
         self.insert(digest, shape, content.len() + size_of::<String>() * (shape.fields.len() + 4));
         self.recent.drain(..self.recent.len().saturating_sub(MAX_RECENT));
-        let kept = Kept { digest, mac: place_of_mac(shape) };
-        self.recent.push((shape.clone(), kept));
-        kept
+        let info = ShapeInfo { digest, mac: index_of_mac(shape) };
+        self.recent.push((shape.clone(), info));
+        info
     }
 
     fn insert(&mut self, digest: u64, shape: &Arc<Shape>, bytes: usize) {
@@ -75,17 +80,19 @@ impl Shapes {
         });
     }
 
-    /// The reading that a kept event stands for.
-    pub(super) fn reading(&self, entity: &Text, event: &Event) -> Reading {
+    /// Rebuilds the reading of a stored event.
+    pub(super) fn reading(&self, entity: &Text, event: &StoredEvent) -> Reading {
         let mut reading = Reading::tick(event.time);
         reading.shape = self.by_digest.get(&event.shape).map(|(shape, _)| shape.clone());
         reading.entity = entity.clone();
         reading
     }
 
-    /// Whether an event has the type of a pattern, and agrees in all of its fields.
-    pub(super) fn fits(&self, event: &Event, pattern: &Event) -> bool {
-        let shape_of = |event: &Event| self.by_digest.get(&event.shape).map(|(shape, _)| shape);
+    /// Whether an event has a pattern's time and type, and the same value in each of the pattern's
+    /// fields.
+    pub(super) fn matches_pattern(&self, event: &StoredEvent, pattern: &StoredEvent) -> bool {
+        let shape_of =
+            |event: &StoredEvent| self.by_digest.get(&event.shape).map(|(shape, _)| shape);
         let Some((own, wanted)) = shape_of(event).zip(shape_of(pattern)) else { return false };
         let has = |field| own.fields.iter().zip(&event.values).any(|own| own == field);
         event.time == pattern.time
@@ -94,10 +101,10 @@ impl Shapes {
     }
 
     /// Whether two events are of one time and one sensor.
-    pub(super) fn are_twins(&self, one: &Event, other: &Event) -> bool {
-        let mac_of = |event: &Event| {
+    pub(super) fn same_time_and_sensor(&self, one: &StoredEvent, other: &StoredEvent) -> bool {
+        let mac_of = |event: &StoredEvent| {
             let (shape, _) = self.by_digest.get(&event.shape)?;
-            event.values.get(place_of_mac(shape)?).cloned()
+            event.values.get(index_of_mac(shape)?).cloned()
         };
         one.time == other.time && mac_of(one) == mac_of(other)
     }

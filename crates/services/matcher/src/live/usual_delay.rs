@@ -1,17 +1,17 @@
-//! Tells a delay that recurs from one that has happened once.
+//! Estimates an entity's recurring delay, and ignores delays that happen only once.
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::MINUTE_MS;
+use super::wall_clock::MINUTE_MS;
 
 /// Delays come in episodes, such as an upload or the draining of a queue. The usual delay is the
-/// longest that two recent episodes have both reached, at least half of it apart.
+/// longest that two recent episodes have both reached, if they are at least half that delay apart.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct UsualDelay {
     usual: Peak,
-    /// That of the present episode, dated by its start.
+    /// The peak of the current episode, dated by the episode's start.
     present: Peak,
-    /// The highest of the recent ones before it.
+    /// The highest peak of the recent episodes before it.
     earlier: Peak,
     previous_ms: i64,
 }
@@ -19,19 +19,19 @@ pub(super) struct UsualDelay {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Peak {
     delay_ms: i64,
-    at: Arrival,
+    at: ArrivalPoint,
 }
 
-/// When something came, by the wall clock and by how often its entity had been heard.
+/// When an event arrived: the wall time, and the number of its entity's burst.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(super) struct Arrival {
+pub(super) struct ArrivalPoint {
     pub(super) time_ms: i64,
     pub(super) burst: u64,
 }
 
-impl Arrival {
-    /// Whether a delay that has not recurred since `earlier` is a thing of the past. Silence does
-    /// not show that, so the entity must have been heard meanwhile.
+impl ArrivalPoint {
+    /// Whether a delay last seen at `earlier` is obsolete by now. Silence proves nothing, so enough
+    /// bursts must also have arrived without it.
     fn outlives(self, earlier: Self, delay_ms: i64) -> bool {
         let (age_ms, bursts) = (self.time_ms - earlier.time_ms, self.burst - earlier.burst);
         age_ms > 2 * MINUTE_MS && (bursts >= 64 || bursts >= 8 && age_ms > 4 * delay_ms)
@@ -39,15 +39,17 @@ impl Arrival {
 }
 
 impl Peak {
-    fn yields_to(self, delay_ms: i64, now: Arrival) -> bool {
+    /// Whether a new delay replaces this peak: it is nearly as high, or the peak is obsolete.
+    fn yields_to(self, delay_ms: i64, now: ArrivalPoint) -> bool {
         4 * delay_ms >= 3 * self.delay_ms || now.outlives(self.at, self.delay_ms)
     }
 }
 
 impl UsualDelay {
-    /// Takes in one event's delay. `pause_ms` is the silence before its burst.
-    pub(super) fn note(&mut self, delay_ms: i64, pause_ms: i64, now: Arrival) {
-        // The delays of a queue that drains fall smoothly, so that is one episode however long.
+    /// Records one event's delay. `pause_ms` is the silence before its burst.
+    pub(super) fn note(&mut self, delay_ms: i64, pause_ms: i64, now: ArrivalPoint) {
+        // The delays of a draining queue fall smoothly, so they are one episode however long it
+        // lasts.
         let lasted_ms = now.time_ms - self.present.at.time_ms;
         let has_jumped = 4 * delay_ms > 5 * self.previous_ms || 2 * pause_ms >= delay_ms;
         let is_steady = delay_ms >= self.previous_ms && lasted_ms >= 2 * delay_ms;
@@ -71,9 +73,9 @@ impl UsualDelay {
         }
     }
 
-    /// 0 if no delay recurs.
+    /// The usual delay, or 0 if no delay recurs.
     #[inline]
-    pub(super) fn millis(&self, now: Arrival) -> i64 {
+    pub(super) fn millis(&self, now: ArrivalPoint) -> i64 {
         if now.outlives(self.usual.at, self.usual.delay_ms) { 0 } else { self.usual.delay_ms }
     }
 }

@@ -6,12 +6,13 @@ use portent_event::{Event, Reading, Record, Value};
 use portent_proto::control::v1::Shortage;
 
 use super::Runner;
-use crate::limits::shortened;
+use crate::limits::truncate_name;
 use crate::reporter::Cause;
 use crate::results::Results;
 
 impl Runner {
-    /// Runs an event that has been forwarded, unless its entity is [paused](crate::throttle) and a limit is still near.
+    /// Runs a forwarded event, unless its entity is [paused](crate::throttle) and a limit is still
+    /// near.
     pub(crate) fn run_forwarded(&mut self, reading: &Reading, event: Event, results: &mut Results) {
         let (entity, now_ms) = (reading.entity.as_str(), reading.time.millis());
         if self.throttle.is_paused(entity, now_ms)
@@ -23,14 +24,10 @@ impl Runner {
             if entity.is_empty() { Value::Null } else { Value::Text(reading.entity.clone()) };
         self.engine.note_sender(&sender);
         self.reporter.note_event(event);
-        let before = self.common_items();
-        self.run(
-            Record { time: reading.time, event: Some(event) },
-            None,
-            Cause::Event(reading),
-            results,
-        );
-        let after = self.common_items();
+        let before = self.shared_items();
+        let record = Record { time: reading.time, event: Some(event) };
+        self.run(record, None, Cause::Event(reading), results);
+        let after = self.shared_items();
         match after.cmp(&before) {
             _ if entity.is_empty() => {}
             Ordering::Less => self.throttle.note_removal(entity, before - after),
@@ -39,9 +36,9 @@ impl Runner {
                 let texts = event.values.iter().filter_map(Value::as_str);
                 let bytes = size_of_val(event.values) + texts.map(str::len).sum::<usize>();
                 self.throttle.note_growth(entity, bytes, before, after - before);
-                self.weigh_if_due();
+                self.measure_if_due();
                 let near = self.near_limit();
-                if self.throttle.is_closing_in(after, near.is_some())
+                if self.throttle.is_at_new_peak(after, near.is_some())
                     && let Some(near) = near
                     && self.throttle.pause_if_over_share(entity, now_ms)
                 {
@@ -51,34 +48,35 @@ impl Runner {
         }
     }
 
-    fn common_items(&self) -> usize {
-        self.common_rules.iter().map(|rule| self.engine.items(*rule)).sum()
+    fn shared_items(&self) -> usize {
+        self.shared_rules.iter().map(|rule| self.engine.items(*rule)).sum()
     }
 
-    /// The less room is left the more often, so that a flood cannot use it up unnoticed.
-    fn weigh_if_due(&mut self) {
-        let (room_bytes, own_bytes) = (self.room_bytes.unwrap_or(usize::MAX), self.weight());
+    /// Measures the rules more often the less room is left, so that a flood cannot fill it
+    /// unnoticed.
+    fn measure_if_due(&mut self) {
+        let (room_bytes, own_bytes) = (self.room_bytes.unwrap_or(usize::MAX), self.state_bytes());
         let spare_bytes = (room_bytes / 8 * 7).saturating_sub(self.others_bytes + own_bytes);
-        if self.throttle.is_due_for_weighing(spare_bytes.max(own_bytes / 16)) {
-            self.common_rules.iter().for_each(|rule| _ = self.engine.weigh(*rule));
+        if self.throttle.is_due_for_measuring(spare_bytes.max(own_bytes / 16)) {
+            self.shared_rules.iter().for_each(|rule| _ = self.engine.weigh(*rule));
         }
     }
 
-    /// The first of the common rules that is near a limit, with the name of that.
+    /// The first rule with shared state that is near a limit, and the name of that limit.
     fn near_limit(&self) -> Option<(usize, &'static str)> {
-        let room_used = self.others_bytes + self.weight();
+        let room_used = self.others_bytes + self.state_bytes();
         let near = |rule: &usize| Some((*rule, self.engine.near_limit(*rule, room_used)?));
-        self.common_rules.iter().find_map(near)
+        self.shared_rules.iter().find_map(near)
     }
 
-    /// Names an entity that is not heard, and puts its alarms in doubt.
+    /// Reports a paused entity, and marks its alarms as in doubt.
     #[cold]
     fn report_pause(&self, entity: &str, (rule, limit): (usize, &str), results: &mut Results) {
         let rule_set = self.reporter.rule_set();
         results.add_shortage(Shortage {
             rule_set: rule_set.to_owned(),
             rule: self.program.rules()[rule].statement().to_owned(),
-            entity: Some(shortened(entity).to_owned()),
+            entity: Some(truncate_name(entity).to_owned()),
             reason: format!("it has used five sixths of {limit}, so that entity is paused"),
             ..Shortage::default()
         });

@@ -1,51 +1,45 @@
-//! A group of rules that runs in this partition: its engine, and the conditions of its alarms.
+//! Runs a group of rules in this partition: its engine, and the conditions of its alarms.
 
 mod forwarded;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use portent_alarm::{Conditions, Fleet, Observation, Reason, Transition};
+use portent_alarm::{Conditions, Fleet, Reason, Transition};
 use portent_engine::{AlarmRules, Engine, Loss, Options, Output, OutputMeter, Row};
-use portent_event::{Period, Record, Text, Timestamp};
+use portent_event::{Period, Record, Timestamp};
 use portent_plan::{self as plan, Placement, Program, Site};
 use portent_proto::control::v1::RuleSet;
 use portent_proto::state::v1::RuleSetState;
 use portent_proto::{AlarmDetail, text_of};
 
-use crate::lane::Lane;
+use crate::entity_clock::EntityClock;
 use crate::reporter::{Cause, Reporter};
 use crate::results::Results;
+use crate::rule_result::EvictedKey;
 use crate::throttle::Throttle;
 
 pub(crate) struct Runner {
     pub(crate) program: Arc<Program>,
     pub(crate) engine: Engine,
     pub(crate) output: OutputMeter,
+    /// See [`entity_parts`].
     entity_parts: Vec<Option<usize>>,
     room_bytes: Option<usize>,
-    /// How much of that the partition's other runners had when the message in hand began.
+    /// The state that the partition's other runners held when the current message began.
     pub(crate) others_bytes: usize,
-    /// In the second stage, those that hold state which all entities share.
-    common_rules: Vec<usize>,
+    /// In the shared stage, the rules that hold state which all entities share.
+    shared_rules: Vec<usize>,
     pub(crate) throttle: Throttle,
     pub(crate) reporter: Reporter,
     alarm_rules: AlarmRules,
-    /// Where all entities are on one clock. Otherwise each has its own.
+    /// The alarm conditions on the partition's clock. On the live clock each entity holds its own.
     pub(crate) alarms: Fleet<AlarmDetail>,
     /// By rule, whether its state began with this version, or again after a suspension.
     is_fresh: Vec<bool>,
 }
 
-/// An evicted key of an entity that has its own clock, and whose turn it is not.
-pub(crate) struct LostKey {
-    pub(crate) rule_set: String,
-    pub(crate) rule: String,
-    pub(crate) entity: Text,
-    pub(crate) scope: Observation,
-}
-
-impl LostKey {
+impl EvictedKey {
     fn of(loss: Loss, entity: &str, rules: &AlarmRules, reporter: &Reporter) -> Option<Self> {
         let (rule, scope) = rules.scope(loss)?;
         let (rule_set, rule) = (reporter.rule_set().to_owned(), rule.to_owned());
@@ -53,7 +47,7 @@ impl LostKey {
     }
 }
 
-/// Tells the sink of any alarms that an output puts in doubt.
+/// Tells the alarm sink of any alarms that an output puts in doubt.
 #[inline(always)]
 fn report_doubt(
     output: Output,
@@ -67,7 +61,7 @@ fn report_doubt(
     results.add_doubts(rule_set, doubt.rules, entity.as_deref());
 }
 
-/// One that goes on from a checkpoint, if there is one.
+/// An engine with the matcher's options, restored from a checkpoint if one is given.
 pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<Engine> {
     let mut options = Options::default();
     (options.progress, options.evidence, options.verdicts) = (true, true, true);
@@ -77,7 +71,8 @@ pub(crate) fn engine(program: &Program, saved: Option<&[u8]>) -> anyhow::Result<
     })
 }
 
-/// For each rule, the part of its key that is the entity, where it can do without one entity's keys.
+/// For each rule, the index of the entity in its key. `None` unless one entity's keys can be
+/// evicted alone.
 fn entity_parts(program: &Program, group: &plan::RuleGroup, key_field: &str) -> Vec<Option<usize>> {
     let part = |(rule, (number, _)): (&plan::Rule, &(usize, String))| match &rule.placement {
         _ if group.site == Site::Entity => group.choices.get(number).copied(),
@@ -100,11 +95,11 @@ impl Runner {
         let mut engine = engine(&program, saved.engines.get(&group.name).map(|it| &**it))?;
         let entity_parts = entity_parts(&program, group, &set.key_field);
         engine.index_entities(&program, |rule| entity_parts[rule]);
-        let mut common_rules = Vec::new();
+        let mut shared_rules = Vec::new();
         if group.site != Site::Entity {
             engine.follow_openers(&program, |rule| saved.openers.get(rule).map(|it| &**it));
             let has_state = |rule: &usize| program.rules()[*rule].placement != Placement::Stateless;
-            common_rules.extend(engine.common_rules().filter(has_state));
+            shared_rules.extend(engine.common_rules().filter(has_state));
         }
         let throttle = saved.throttles.get(&group.name).map(|saved| postcard::from_bytes(saved));
         let debt_of = |rule: &str| saved.output_debts.get(rule).map_or(0, |debt| *debt as usize);
@@ -117,7 +112,7 @@ impl Runner {
             is_fresh: is_fresh.collect(),
             room_bytes: None,
             others_bytes: 0,
-            common_rules,
+            shared_rules,
             throttle: throttle.transpose()?.unwrap_or_default(),
             entity_parts,
             program,
@@ -131,7 +126,7 @@ impl Runner {
         self.engine.set_room(bytes);
     }
 
-    /// Does `work`, which may drop state but gives no match, and reports what comes of it.
+    /// Does `work`, which may evict state but gives no match, and reports its output.
     pub(crate) fn between_messages(
         &mut self,
         results: &mut Results,
@@ -144,20 +139,21 @@ impl Runner {
             report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             if let Output::Loss(loss) = output
                 && let entity = reporter.entity(loss.row, cause)
-                && let Some(lost) = LostKey::of(loss, &entity, alarm_rules, reporter)
+                && let Some(lost) = EvictedKey::of(loss, &entity, alarm_rules, reporter)
             {
-                // The entity is on the one clock or on its own, and only `Live` knows which.
+                // Only `LiveMatcher` knows whether the entity has its own clock, so both cases are
+                // handled.
                 let emit =
                     &mut |entity: &str, it| results.add_transition(&lost.rule_set, entity, it);
                 alarms.evict((&entity, &lost.rule), &lost.scope, loss.row.time, emit);
-                results.lost_keys.push(lost);
+                results.evicted_keys.push(lost);
             }
             reporter.report(output, program, cause, false, results);
         });
     }
 
-    /// What its rules weighed last.
-    pub(crate) fn weight(&self) -> usize {
+    /// The size of the rules' state when it was last measured.
+    pub(crate) fn state_bytes(&self) -> usize {
         self.engine.weights().map(|(bytes, _)| bytes).sum()
     }
 
@@ -166,7 +162,8 @@ impl Runner {
         !self.alarm_rules.is_empty()
     }
 
-    /// Runs a record on the one clock. `position` is its place among those foreseen, if it has one.
+    /// Runs a record on the partition's clock. `position` is its index in the current chunk, if
+    /// any.
     #[inline]
     pub(crate) fn run(
         &mut self,
@@ -180,25 +177,26 @@ impl Runner {
         {
             self.alarms.note_event(reading.entity.as_str(), record.time);
         }
-        self.on_one_clock(record.time, cause, results, |engine, sink| match position {
+        self.on_partition_clock(record.time, cause, results, |engine, sink| match position {
             Some(position) => engine.handle_foreseen(position, record, sink),
             None => engine.handle(record, sink),
         });
     }
 
-    /// Begins an outage of some length, or with none goes on through it. Absences are put off.
+    /// Advances to `to` in an outage. A `length` begins one, and postpones absences by that much. A
+    /// length of zero continues one.
     pub(crate) fn cross_outage(&mut self, length: Period, to: Timestamp, results: &mut Results) {
         if length > Period::default() {
             self.alarms.cross_outage(length, to + length);
         }
-        self.on_one_clock(to, Cause::Timers { since: None }, results, |engine, sink| {
+        self.on_partition_clock(to, Cause::Timers { since: None }, results, |engine, sink| {
             engine.cross_outage(length, to, sink);
         });
     }
 
-    /// Does `work`, which takes the clock to `until`, and reports what comes of it.
+    /// Does `work`, which advances the partition's clock to `until`, and reports its output.
     #[inline(always)]
-    fn on_one_clock(
+    fn on_partition_clock(
         &mut self,
         until: Timestamp,
         cause: Cause,
@@ -215,7 +213,7 @@ impl Runner {
             let detail = |row: Row| reporter.to_match(row, program, cause).alarm_detail();
             let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
             alarm_rules.take_in(alarms, output, entity, detail, emit);
-            // The sink counts a match after the transitions that it has caused.
+            // The alarm sink expects a match after the transitions that it has caused.
             reporter.report(output, program, cause, true, results);
         };
         output.run(engine, sink, work);
@@ -224,11 +222,11 @@ impl Runner {
         }
     }
 
-    /// Does `work`, which takes an entity's clock no further than `until`, and reports what comes of it.
+    /// Does `work`, which advances an entity clock no further than `until`, and reports its output.
     #[inline(always)]
-    pub(crate) fn in_lane(
+    pub(crate) fn on_entity_clock(
         &mut self,
-        Lane { number, entity, alarms }: &mut Lane<Conditions<AlarmDetail>>,
+        EntityClock { id, entity, alarms }: &mut EntityClock<Conditions<AlarmDetail>>,
         until: Timestamp,
         cause: Cause,
         results: &mut Results,
@@ -243,9 +241,15 @@ impl Runner {
                 && !owner.is_empty()
                 && owner != entity.as_str()
             {
-                return results.lost_keys.extend(LostKey::of(loss, &owner, alarm_rules, reporter));
+                return results.evicted_keys.extend(EvictedKey::of(
+                    loss,
+                    &owner,
+                    alarm_rules,
+                    reporter,
+                ));
             }
-            // Entities that share the nameless clock leave their alarms to the sink.
+            // Entities that overflow onto the clock of events without an entity leave their alarms
+            // to the sink.
             let is_tracked = !entity.is_empty()
                 || !matches!(output, Output::Match(row) if !reporter.entity(row, cause).is_empty());
             if is_tracked {
@@ -256,13 +260,13 @@ impl Runner {
             }
             reporter.report(output, program, cause, is_tracked, results);
         };
-        engine.in_lane(*number, until, |engine| output.run(engine, sink, work));
+        engine.in_lane(*id, until, |engine| output.run(engine, sink, work));
     }
 
     #[inline]
     pub(crate) fn advance_alarms(
         &self,
-        Lane { entity, alarms, .. }: &mut Lane<Conditions<AlarmDetail>>,
+        EntityClock { entity, alarms, .. }: &mut EntityClock<Conditions<AlarmDetail>>,
         until: Timestamp,
         results: &mut Results,
     ) {
@@ -272,8 +276,9 @@ impl Runner {
         }
     }
 
-    /// Takes an entity's alarms from the previous version of the rules to this one.
-    pub(crate) fn succeed(
+    /// Carries an entity's alarm conditions from the previous version of the rules over to this
+    /// one.
+    pub(crate) fn migrate_alarms(
         &self,
         conditions: &mut Conditions<AlarmDetail>,
         time: Timestamp,
@@ -282,8 +287,8 @@ impl Runner {
         self.alarm_rules.succeed(conditions, time, |rule| self.is_fresh[rule], emit);
     }
 
-    /// Takes over from the previous version at a time, if the clock has started. Suspended rules
-    /// start afresh.
+    /// Takes over from the previous version of the rules. Suspended rules start afresh. `now` is
+    /// `None` if the clock has not started.
     pub(crate) fn take_over(&mut self, now: Option<Timestamp>, results: &mut Results) {
         for (rule, is_fresh) in self.is_fresh.iter_mut().enumerate() {
             *is_fresh |= self.engine.usage(rule).suspension.is_some();
@@ -294,19 +299,19 @@ impl Runner {
         let rule_set = self.reporter.rule_set();
         let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
         self.alarm_rules.succeed_fleet(&mut self.alarms, time, |rule| self.is_fresh[rule], emit);
-        // A new engine starts at its first record.
+        // A new engine's clock starts at its first record, so give it one.
         self.run(Record { time, event: None }, None, Cause::Timers { since: now }, results);
     }
 
-    /// Ends the conditions of rules that have no successors here.
+    /// Ends all alarm conditions, for a group that an edit has removed.
     pub(crate) fn retire(&mut self, now: Option<Timestamp>, results: &mut Results) {
         let (rule_set, time) = (self.reporter.rule_set(), now.unwrap_or_default());
         let emit = &mut |entity: &str, it| results.add_transition(rule_set, entity, it);
         self.alarms.edit_all(emit, |it, emit| it.end_all(Reason::RuleRemoved, time, emit));
     }
 
-    /// Runs a fresh instance of the rules, which knows no silence and tells the predictor nothing.
-    pub(crate) fn run_apart<'a>(
+    /// Runs a backlog through a fresh engine, which matches no absence and reports no progress.
+    pub(crate) fn run_backlog<'a>(
         &mut self,
         records: impl Iterator<Item = (Record<'a>, Cause<'a>)>,
         results: &mut Results,

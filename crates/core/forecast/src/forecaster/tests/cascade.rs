@@ -10,14 +10,14 @@ fn a_rule_reads_predictions_together_with_real_events() {
     let rules = "insert into Soon select * from PredictedStarted(probability >= 0.5);
         @name('down') select s.truck, s.probability, c.x
         from pattern [every s=Soon -> c=C(truck = s.truck, x > 1) where timer:within(1 sec)];";
-    let mut rig = Rig::new(&format!("{UPSTREAM}{rules}"), &Options::default());
+    let mut test = Harness::new(&format!("{UPSTREAM}{rules}"), &Options::default());
     for (ty, time, truck, x) in
         [("A", 0, "T", 0.0), ("C", 1, "U", 5.0), ("C", 2, "T", 0.0), ("C", 3, "T", 7.0)]
     {
-        rig.reading(ty, time, truck, x);
+        test.reading(ty, time, truck, x);
     }
-    let [(0, Said::Forecast(_)), (3, Said::Match(row))] = &rig.said[..] else {
-        panic!("{:?}", rig.said)
+    let [(0, Reported::Forecast(_)), (3, Reported::Match(row))] = &test.reported[..] else {
+        panic!("{:?}", test.reported)
     };
     assert_eq!(row, &["T".into(), 0.5.into(), 7.0.into()]);
 }
@@ -28,23 +28,34 @@ fn predicted_steps_give_a_combined_forecast_and_never_a_match() {
         @name('both') @anticipate(predicted_steps=true, min_probability=0.2)
         CONDITION Started AS s AND Loaded PARTITION BY truck WITHIN 1 min ACTION new Ready(s.truck, 1 as ready);";
     for comes in [true, false] {
-        let mut rig = Rig::new(&format!("{UPSTREAM}{rules}"), &Options::default());
-        rig.reading("A", 0, "T", 0.0);
-        let combined = rig.reading("C", 1, "T", 0.0).unwrap();
+        let mut test = Harness::new(&format!("{UPSTREAM}{rules}"), &Options::default());
+        test.reading("A", 0, "T", 0.0);
+        let combined = test.reading("C", 1, "T", 0.0).unwrap();
         assert_eq!(
             (combined.probability, &combined.values[..]),
             (0.25, &["T".into(), 1.into()][..])
         );
-        assert!(rig.said.iter().all(|(_, said)| matches!(said, Said::Forecast(_))));
+        assert!(
+            test.reported.iter().all(|(_, reported)| matches!(reported, Reported::Forecast(_)))
+        );
 
-        rig.said.clear();
-        rig.reading("B", if comes { 2 } else { 5_000 }, "T", 0.0);
-        let count =
-            |wanted: &dyn Fn(&Said) -> bool| rig.said.iter().filter(|(_, s)| wanted(s)).count();
-        assert_eq!(count(&|said| matches!(said, Said::Match(_))), if comes { 3 } else { 0 });
-        assert!(matches!(rig.said.last(), Some((_, Said::Outcome(fired))) if *fired == comes));
+        test.reported.clear();
+        test.reading("B", if comes { 2 } else { 5_000 }, "T", 0.0);
+        let count = |wanted: &dyn Fn(&Reported) -> bool| {
+            test.reported.iter().filter(|(_, s)| wanted(s)).count()
+        };
+        assert_eq!(
+            count(&|reported| matches!(reported, Reported::Match(_))),
+            if comes { 3 } else { 0 }
+        );
+        assert!(
+            matches!(test.reported.last(), Some((_, Reported::Outcome(fired))) if *fired == comes)
+        );
         // If the steps come, the rule's own attempt opens, is predicted and fires as well.
-        assert_eq!(count(&|said| matches!(said, Said::Outcome(_))), if comes { 4 } else { 3 });
+        assert_eq!(
+            count(&|reported| matches!(reported, Reported::Outcome(_))),
+            if comes { 4 } else { 3 }
+        );
     }
 }
 

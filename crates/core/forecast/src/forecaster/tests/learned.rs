@@ -5,15 +5,15 @@ use super::*;
 const RULE: &str = "CONDITION A AS a -> B AS b PARTITION BY truck WITHIN 1 sec
     ACTION new Done(a.truck, b.x, b.colour)";
 
-/// Runs attempts two seconds apart, each with a random `x`. `B` comes after 100 to 300 ms, with
-/// twice that `x`, as often as `chance` says.
-fn train(rig: &mut Rig, attempts: std::ops::Range<i64>, chance: impl Fn(f64) -> f64) {
+/// Runs attempts two seconds apart, each with a random `x`. With the probability `chance(x)`, `B`
+/// comes after 100 to 300 ms, with twice that `x`.
+fn train(test: &mut Harness, attempts: std::ops::Range<i64>, chance: impl Fn(f64) -> f64) {
     for attempt in attempts {
-        let mut dice = fastrand::Rng::with_seed(attempt as u64);
-        let (time, x) = (attempt * 2_000, dice.f64() * 100.0);
-        rig.reading("A", time, "T", x);
-        if dice.f64() < chance(x) {
-            rig.reading("B", time + dice.i64(100..=300), "T", 2.0 * x);
+        let mut rng = fastrand::Rng::with_seed(attempt as u64);
+        let (time, x) = (attempt * 2_000, rng.f64() * 100.0);
+        test.reading("A", time, "T", x);
+        if rng.f64() < chance(x) {
+            test.reading("B", time + rng.i64(100..=300), "T", 2.0 * x);
         }
     }
 }
@@ -24,10 +24,10 @@ fn if_high(x: f64) -> f64 {
 
 #[test]
 fn a_forecast_rests_on_the_fields_and_says_so() {
-    let mut rig = Rig::new(RULE, &LEARN_ALL);
-    train(&mut rig, 0..1_000, if_high);
-    assert!(rig.reading("A", 2_000_000, "T", 15.0).unwrap().probability < 0.15);
-    let high = rig.reading("A", 2_002_000, "T", 85.0).unwrap();
+    let mut test = Harness::new(RULE, &LEARN_ALL);
+    train(&mut test, 0..1_000, if_high);
+    assert!(test.reading("A", 2_000_000, "T", 15.0).unwrap().probability < 0.15);
+    let high = test.reading("A", 2_002_000, "T", 85.0).unwrap();
     assert!(high.probability > 0.85, "{high:?}");
     assert!(high.reasons[0].name == "A.x" && high.reasons[0].effect > 0.2, "{high:?}");
     assert_eq!(high.missing, ["B"]);
@@ -35,30 +35,30 @@ fn a_forecast_rests_on_the_fields_and_says_so() {
     assert_eq!((&high.values[0], &high.values[2]), (&"T".into(), &"red".into()));
     assert!((high.values[1].as_double().unwrap() - 170.0).abs() < 1e-6);
     assert_eq!(high.estimated, 0b110);
-    assert!((0.72..0.88).contains(&rig.score().coverage().unwrap()));
-    assert!(rig.score().calibration_error().unwrap() < 0.08);
+    assert!((0.72..0.88).contains(&test.score().coverage().unwrap()));
+    assert!(test.score().calibration_error().unwrap() < 0.08);
 }
 
 #[test]
 fn it_follows_a_change_in_what_the_fields_mean() {
-    let mut rig = Rig::new(RULE, &LEARN_ALL);
-    train(&mut rig, 0..2_000, if_high);
-    train(&mut rig, 2_000..4_000, |x| 1.0 - if_high(x));
-    assert!(rig.reading("A", 8_000_000, "T", 85.0).unwrap().probability < 0.25);
+    let mut test = Harness::new(RULE, &LEARN_ALL);
+    train(&mut test, 0..2_000, if_high);
+    train(&mut test, 2_000..4_000, |x| 1.0 - if_high(x));
+    assert!(test.reading("A", 8_000_000, "T", 85.0).unwrap().probability < 0.25);
 }
 
 #[test]
 fn firings_that_end_before_any_failure_has_do_not_make_it_sure() {
     let rule = "CONDITION A -> B PARTITION BY truck WITHIN 1 hour ACTION new Done()";
     let last_forecast = |options| {
-        let mut rig = Rig::new(rule, options);
+        let mut test = Harness::new(rule, options);
         for truck in 0..1_500 {
-            rig.reading("A", truck * 2_000, &truck.to_string(), 0.0);
+            test.reading("A", truck * 2_000, &truck.to_string(), 0.0);
             if truck % 5 == 0 {
-                rig.reading("B", truck * 2_000 + 1_000, &truck.to_string(), 0.0);
+                test.reading("B", truck * 2_000 + 1_000, &truck.to_string(), 0.0);
             }
         }
-        rig.reading("A", 3_000_000, "T", 0.0).unwrap().probability
+        test.reading("A", 3_000_000, "T", 0.0).unwrap().probability
     };
     assert_eq!(last_forecast(&REPORT_ALL), 1.0);
     assert!((last_forecast(&LEARN_ALL) - 0.2).abs() < 0.05);
@@ -66,13 +66,15 @@ fn firings_that_end_before_any_failure_has_do_not_make_it_sure() {
 
 #[test]
 fn a_prediction_is_withdrawn_when_it_has_waited_too_long_and_then_settled() {
-    let mut rig = Rig::new(RULE, &Options::default());
-    train(&mut rig, 0..300, |_| 0.8);
-    rig.reading("A", 600_000, "T", 50.0).unwrap();
-    rig.said.clear();
-    rig.send(1, 602_000);
-    let [(withdrawn, Said::Withdrawal), (601_000, Said::Outcome(false))] = rig.said[..] else {
-        panic!("{:?}", rig.said)
+    let mut test = Harness::new(RULE, &Options::default());
+    train(&mut test, 0..300, |_| 0.8);
+    test.reading("A", 600_000, "T", 50.0).unwrap();
+    test.reported.clear();
+    test.send(1, 602_000);
+    let [(withdrawn, Reported::Withdrawal), (601_000, Reported::Outcome(false))] =
+        test.reported[..]
+    else {
+        panic!("{:?}", test.reported)
     };
     assert!((600_250..=600_300).contains(&withdrawn));
 }
@@ -80,9 +82,9 @@ fn a_prediction_is_withdrawn_when_it_has_waited_too_long_and_then_settled() {
 #[test]
 fn the_threshold_follows_a_precision() {
     for wanted in [0.7, 0.9] {
-        let mut rig = Rig::new(&format!("@anticipate(precision={wanted}) {RULE}"), &LEARN_ALL);
-        train(&mut rig, 0..4_000, |x| x / 100.0);
-        let score = rig.score();
+        let mut test = Harness::new(&format!("@anticipate(precision={wanted}) {RULE}"), &LEARN_ALL);
+        train(&mut test, 0..4_000, |x| x / 100.0);
+        let score = test.score();
         assert!((score.precision().unwrap() - wanted).abs() < 0.04, "{score:?}");
         assert!(score.threshold < wanted - 0.04, "{score:?}");
     }
@@ -90,7 +92,7 @@ fn the_threshold_follows_a_precision() {
 
 #[test]
 fn a_saved_model_goes_on_as_if_it_had_not_stopped() {
-    let [mut whole, mut stopped] = [(); 2].map(|()| Rig::new(RULE, &LEARN_ALL));
+    let [mut whole, mut stopped] = [(); 2].map(|()| Harness::new(RULE, &LEARN_ALL));
     train(&mut whole, 0..300, if_high);
     for attempt in 0..30 {
         train(&mut stopped, attempt * 10..attempt * 10 + 10, if_high);
@@ -99,37 +101,39 @@ fn a_saved_model_goes_on_as_if_it_had_not_stopped() {
         *model = Model::new(model.outline().clone(), Method::Learned, true);
         model.restore(&saved).unwrap();
     }
-    assert_eq!(format!("{:?}", whole.said), format!("{:?}", stopped.said));
+    assert_eq!(format!("{:?}", whole.reported), format!("{:?}", stopped.reported));
 }
 
 #[test]
 fn an_export_warms_up_the_same_rule_and_no_other() {
-    let [mut trained, mut fresh] = [(); 2].map(|()| Rig::new(RULE, &LEARN_ALL));
+    let [mut trained, mut fresh] = [(); 2].map(|()| Harness::new(RULE, &LEARN_ALL));
     train(&mut trained, 0..500, if_high);
     let exported = trained.forecaster.export(0).unwrap();
     assert_eq!(fresh.forecaster.import(0, &exported[..99]), Err(UnreadableModel::Damaged));
     fresh.forecaster.import(0, &exported).unwrap();
     assert!(fresh.reading("A", 0, "T", 85.0).unwrap().probability > 0.8);
-    let mut other = Rig::new(INTERSECTION, &LEARN_ALL);
+    let mut other = Harness::new(INTERSECTION, &LEARN_ALL);
     assert_eq!(other.forecaster.import(0, &exported), Err(UnreadableModel::OtherRule));
 }
 
 #[test]
 fn wild_numbers_and_times_give_sound_forecasts() {
     let watch = "@anticipate(within='1 sec') select x from A(x > 7)";
-    let mut rig = Rig::new(&format!("{RULE}; {watch}"), &LEARN_ALL);
-    let mut dice = fastrand::Rng::with_seed(1);
+    let mut test = Harness::new(&format!("{RULE}; {watch}"), &LEARN_ALL);
+    let mut rng = fastrand::Rng::with_seed(1);
     let wild = [f64::NAN, f64::INFINITY, f64::MIN, 1e99, -1e99, 1e-300, 0.0, 5.0];
     for start in [i64::MIN, 0, i64::MAX - 200_000] {
         for step in 0..1_000 {
-            let (ty, x) = (["A", "B"][dice.usize(..2)], wild[dice.usize(..wild.len())]);
-            rig.reading(ty, start + step * 200, ["T", "U"][dice.usize(..2)], x);
+            let (ty, x) = (["A", "B"][rng.usize(..2)], wild[rng.usize(..wild.len())]);
+            test.reading(ty, start + step * 200, ["T", "U"][rng.usize(..2)], x);
         }
     }
-    assert!(rig.said.len() > 1_000);
-    for (time, said) in &rig.said {
-        if let Said::Forecast(Estimate { probability, earliest, expected, latest, .. }) = said {
-            assert!((0.0..=1.0).contains(probability), "{said:?}");
+    assert!(test.reported.len() > 1_000);
+    for (time, reported) in &test.reported {
+        if let Reported::Forecast(Estimate { probability, earliest, expected, latest, .. }) =
+            reported
+        {
+            assert!((0.0..=1.0).contains(probability), "{reported:?}");
             assert!([*time, earliest.millis(), expected.millis(), latest.millis()].is_sorted());
         }
     }

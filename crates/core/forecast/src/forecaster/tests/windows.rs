@@ -5,17 +5,18 @@ use super::*;
 const MINUTE: i64 = 60_000;
 
 /// One tank drains by 0.2 a reading from 60, so that it is under 10 after 250 readings, and another
-/// stays as it is. Returns what was said.
-fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Said)> {
-    let (mut rig, mut dice) = (Rig::new(rule, &Options::default()), fastrand::Rng::with_seed(3));
+/// stays level. Returns the output.
+fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Reported)> {
+    let (mut test, mut rng) =
+        (Harness::new(rule, &Options::default()), fastrand::Rng::with_seed(3));
     for step in 0..260 {
         for (truck, level) in [("drains", 60.0 - 0.2 * step as f64), ("stays", 30.0)] {
             let is_dropout = step % 97 == 50 && rule.contains("x > 0");
-            let level = if is_dropout { 0.0 } else { level + noise * (dice.f64() - 0.5) };
-            rig.reading("A", step * step_ms, truck, level);
+            let level = if is_dropout { 0.0 } else { level + noise * (rng.f64() - 0.5) };
+            test.reading("A", step * step_ms, truck, level);
         }
     }
-    rig.said
+    test.reported
 }
 
 #[test]
@@ -28,19 +29,23 @@ fn a_draining_tank_gets_its_time_within_a_tenth() {
             "select truck, x from A(x > 0, x < 10)#time(30 days) group by truck having count(*) = 1",
         ] {
             for noise in [0.0, 0.5] {
-                let said = drain(&format!("@anticipate(within='{within}') {rule}"), step_ms, noise);
+                let reported =
+                    drain(&format!("@anticipate(within='{within}') {rule}"), step_ms, noise);
                 let [
-                    (time, Said::Forecast(forecast)),
-                    (fired, Said::Match(row)),
-                    (_, Said::Outcome(true)),
+                    (time, Reported::Forecast(forecast)),
+                    (fired, Reported::Match(row)),
+                    (_, Reported::Outcome(true)),
                     ..,
-                ] = &said[..]
+                ] = &reported[..]
                 else {
-                    panic!("{rule} with {noise}: {said:?}")
+                    panic!("{rule} with {noise}: {reported:?}")
                 };
                 let wait = fired - time;
                 assert!(wait > 40 * step_ms, "{rule}: {wait}");
-                assert!((forecast.expected.millis() - fired).abs() < wait / 10, "{rule}: {said:?}");
+                assert!(
+                    (forecast.expected.millis() - fired).abs() < wait / 10,
+                    "{rule}: {reported:?}"
+                );
                 assert_eq!([&forecast.values[0], &row[0]], [&"drains".into(); 2]);
             }
         }
@@ -55,10 +60,10 @@ fn watching_a_rule_changes_none_of_its_matches() {
         "select sum(x) from A(x < 30)#length_batch(4)",
     ] {
         let matches = |rule: &str| {
-            let mut said = drain(rule, MINUTE, 1.0);
-            said.retain(|(_, said)| matches!(said, Said::Match(_)));
-            assert!(said.len() > 10);
-            format!("{said:?}")
+            let mut reported = drain(rule, MINUTE, 1.0);
+            reported.retain(|(_, reported)| matches!(reported, Reported::Match(_)));
+            assert!(reported.len() > 10);
+            format!("{reported:?}")
         };
         assert_eq!(matches(&format!("@anticipate(within='1 hour') {rule}")), matches(rule));
     }
@@ -67,33 +72,37 @@ fn watching_a_rule_changes_none_of_its_matches() {
 #[test]
 fn a_refill_withdraws_the_prediction() {
     let rule = "@anticipate(within='1 hour') select truck from A(x < 10)";
-    let mut rig = Rig::new(rule, &Options::default());
+    let mut test = Harness::new(rule, &Options::default());
     for step in 0..300 {
-        rig.reading(
+        test.reading(
             "A",
             step * MINUTE,
             "T",
             if step < 220 { 60.0 - 0.2 * step as f64 } else { 90.0 },
         );
     }
-    let [(_, Said::Forecast(_)), (withdrawn, Said::Withdrawal), (_, Said::Outcome(false))] =
-        rig.said[..]
+    let [
+        (_, Reported::Forecast(_)),
+        (withdrawn, Reported::Withdrawal),
+        (_, Reported::Outcome(false)),
+    ] = test.reported[..]
     else {
-        panic!("{:?}", rig.said)
+        panic!("{:?}", test.reported)
     };
     assert!((220 * MINUTE..230 * MINUTE).contains(&withdrawn));
 }
 
 #[test]
 fn it_learns_that_a_trend_always_turns_back() {
-    let mut rig = Rig::new("@anticipate(within='30 min') select truck from A(x > 12)", &LEARN_ALL);
-    let highest = |rig: &mut Rig, hours: std::ops::Range<i64>| {
+    let mut test =
+        Harness::new("@anticipate(within='30 min') select truck from A(x > 12)", &LEARN_ALL);
+    let highest = |test: &mut Harness, hours: std::ops::Range<i64>| {
         let minutes = hours.start * 60..hours.end * 60;
         let forecasts =
-            minutes.filter_map(|at| rig.reading("A", at * MINUTE, "T", (at % 120) as f64 / 11.0));
+            minutes.filter_map(|at| test.reading("A", at * MINUTE, "T", (at % 120) as f64 / 11.0));
         forecasts.map(|forecast| forecast.probability).fold(0.0, f64::max)
     };
-    assert!(highest(&mut rig, 0..2) > 0.9);
-    highest(&mut rig, 2..100);
-    assert!(highest(&mut rig, 100..102) < 0.3);
+    assert!(highest(&mut test, 0..2) > 0.9);
+    highest(&mut test, 2..100);
+    assert!(highest(&mut test, 100..102) < 0.3);
 }

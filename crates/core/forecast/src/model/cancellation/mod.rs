@@ -1,31 +1,35 @@
-//! Takes back what was counted and learned of steps that late events have cancelled.
+//! Undoes what was counted and learned from steps that late events have cancelled.
 
 use portent_engine::AttemptId;
 use portent_event::Timestamp;
 
 use super::attempt::Attempt;
 use super::journal::Ending;
-use super::{Model, News, Notice, Sink, State};
-use crate::scorecard::Entry;
+use super::notice::{News, Notice, Sink};
+use super::{Model, State};
+use crate::scorecard::Direction;
 
 pub(super) const CANCELLED: &str = "late events have changed its steps";
 
 impl Model {
-    /// From now on, remembers what [`Observed::Cancellation`](super::Observed) needs of ended attempts.
+    /// Starts the journal of ended attempts that
+    /// [`ObservationKind::Cancellation`](super::ObservationKind) needs.
     pub fn keep_journal(&mut self) {
         self.journal.get_or_insert_default();
     }
 
+    /// Whether an attempt has begun and not ended.
     pub fn is_open(&self, attempt: AttemptId) -> bool {
         self.state.open.contains_key(&attempt)
     }
 
-    /// Leaves an attempt as it was just before `from`: open, or not yet begun.
+    /// Returns an attempt to how it was just before `from`: open, or not yet begun.
     pub(super) fn cancel(&mut self, id: AttemptId, from: Timestamp, sink: Sink) {
         let ending = self.journal.as_ref().and_then(|journal| journal.ending(id));
         let had_ended = ending.is_some_and(|ending| ending.time >= from) && self.reopen(id);
         let State { open, graph, scorecard, timers, .. } = &mut self.state;
-        // Where it had ended, this takes back the outcome. Otherwise a prediction may outlast it.
+        // If the attempt had ended, the notice withdraws its outcome. Otherwise an earlier
+        // prediction stands.
         let mut predicted = false;
         if let Some(mut attempt) = open.remove(&id) {
             attempt.timers(id).for_each(|timer| _ = timers.remove(&timer));
@@ -33,9 +37,9 @@ impl Model {
             if attempt.predicted_at.take_if(|time| *time >= from).is_some() {
                 scorecard.withdrawn -= u64::from(std::mem::take(&mut attempt.is_withdrawn));
             }
-            while let Some(point) = attempt.retreat(from, &self.layout) {
+            while let Some(point) = attempt.pop_point(from, &self.layout) {
                 if attempt.sample.is_none() {
-                    graph.retreat(attempt.state(), point.state, point.counted);
+                    graph.undo_enter(attempt.state(), point.state, point.counted);
                 }
             }
             if attempt.points.is_empty() {
@@ -50,7 +54,7 @@ impl Model {
         sink(Notice { attempt: id, time: from, predicted, news: News::Withdrawal(CANCELLED) });
     }
 
-    /// The reverse of [`Model::resolve`]. False if the attempt's end is not remembered.
+    /// Undoes [`Model::resolve`]. Returns false if the journal no longer has the attempt's end.
     pub(super) fn reopen(&mut self, id: AttemptId) -> bool {
         let State { open, graph, scorecard, timers, ended, .. } = &mut self.state;
         let waiting = |due| ended.remove(&(due, id));
@@ -63,10 +67,10 @@ impl Model {
             let state = found.as_deref().map_or(0, Attempt::state);
             let path = found.iter().flat_map(|attempt| attempt.path());
             graph.reopen(path.chain(is_counted.then_some(taken)), taken, fired);
-            graph.retreat(state, taken, is_counted);
+            graph.undo_enter(state, taken, is_counted);
             scorecard.onsets -= u64::from(fired);
         }
-        Attempt::score(found.as_deref(), ending.time, fired, Entry::Remove, scorecard);
+        Attempt::score(found.as_deref(), ending.time, fired, Direction::Remove, scorecard);
         if let Some(mut attempt) = found {
             (attempt.ended_at, attempt.row) = (None, None);
             timers.extend(attempt.timers(id));
@@ -75,24 +79,25 @@ impl Model {
         true
     }
 
-    /// Rids the knowledge of the attempts that have been reopened since they were learned.
+    /// Retrains from a snapshot, without the attempts that have been reopened since they were
+    /// learned.
     pub(super) fn relearn(&mut self) {
         let Self { journal: Some(journal), state, outline, layout, scratch, .. } = self else {
             return;
         };
         let (now, mut unrefreshed) = (state.now.unwrap_or_default(), 0);
-        let relearned = journal.relearn(|knowledge, attempt| {
-            knowledge.learn(attempt, outline, layout, scratch);
+        let relearned = journal.relearn(|learned, attempt| {
+            learned.learn(attempt, outline, layout, scratch);
             unrefreshed += attempt.points.len();
-            if knowledge.is_stale(unrefreshed, 0) {
+            if learned.is_stale(unrefreshed, 0) {
                 unrefreshed = 0;
-                knowledge.refresh(std::iter::empty(), now);
+                learned.refresh(std::iter::empty(), now);
             }
         });
-        if let Some(knowledge) = relearned {
-            state.knowledge = knowledge;
+        if let Some(learned) = relearned {
+            state.learned = learned;
             state.refresh(now);
-            self.follow_threshold();
+            self.update_threshold();
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Tests that cancellations undo what was counted and learned.
+
 use portent_event::Period;
 use portent_plan::{Horizon, Outline, OutlineStep, StepSet};
 
@@ -7,18 +9,18 @@ use crate::model::{Method, Observation, Observed};
 
 const LIMIT_MS: i64 = 100;
 
-/// A model, and what it has said.
-struct Rig {
+/// A model, and the notices that it has given.
+struct Harness {
     model: Model,
-    said: Vec<(&'static str, bool)>,
+    reported: Vec<(&'static str, bool)>,
     probability: f64,
 }
 
-impl Rig {
+impl Harness {
     fn of(outline: Outline) -> Self {
         let mut model = Model::new(outline, Method::Learned, true);
         model.keep_journal();
-        Self { model, said: Vec::new(), probability: f64::NAN }
+        Self { model, reported: Vec::new(), probability: f64::NAN }
     }
 
     fn of_three_steps() -> Self {
@@ -27,17 +29,18 @@ impl Rig {
         Self::of(Outline { steps, branches: vec![0b111], ..Outline::default() })
     }
 
-    /// Every forecast is a prediction, unless an earlier one stands.
+    /// A window rule's model with threshold 0: each forecast is a prediction, unless an earlier one
+    /// stands.
     fn of_a_window() -> Self {
         let (within, comparisons) = (Period::from_millis(LIMIT_MS), vec!["x < 10".to_owned()]);
         let horizon = Some(Horizon { within, comparisons, ways: vec![1] });
         Self::of(Outline { horizon, min_probability: Some(0.0), ..Outline::default() })
     }
 
-    fn see(&mut self, time_ms: i64, kind: Observed) {
+    fn observe(&mut self, time_ms: i64, kind: Observed) {
         let time = Timestamp::from_millis(time_ms);
-        let seen = Observation { time, values: &[], pending: 0, subject: 7, kind };
-        self.model.handle(&seen, &mut |notice| {
+        let observation = Observation { time, values: &[], pending: 0, subject: 7, kind };
+        self.model.handle(&observation, &mut |notice| {
             let word = match notice.news {
                 News::Forecast(estimate) => {
                     self.probability = estimate.probability;
@@ -47,25 +50,28 @@ impl Rig {
                 News::Outcome { fired: false } => "failed",
                 News::Withdrawal(_) => "withdrawn",
             };
-            self.said.push((word, notice.predicted));
+            self.reported.push((word, notice.predicted));
         });
     }
 
     fn advance(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
         let deadline = Some(Timestamp::from_millis(time_ms + LIMIT_MS));
         let attempt = attempt.into();
-        self.see(time_ms, Observed::Advance { attempt, taken, deadline, event: &[] });
+        self.observe(time_ms, Observed::Advance { attempt, taken, deadline, event: &[] });
     }
 
     fn end(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
-        self.see(time_ms, Observed::End { attempt: attempt.into(), taken, fired: taken == 0b111 });
+        self.observe(
+            time_ms,
+            Observed::End { attempt: attempt.into(), taken, fired: taken == 0b111 },
+        );
     }
 
     fn cancel(&mut self, attempt: u64, time_ms: i64) {
-        self.see(time_ms, Observed::Cancellation { attempt: attempt.into() });
+        self.observe(time_ms, Observed::Cancellation { attempt: attempt.into() });
     }
 
-    /// An attempt that opens at the second of its number.
+    /// Runs a whole attempt, which opens at the second given by its number.
     fn attempt(&mut self, attempt: u64, fires: bool) {
         let time_ms = 1_000 * attempt as i64;
         self.advance(attempt, time_ms, 1);
@@ -73,19 +79,19 @@ impl Rig {
     }
 
     fn quiet(&mut self, time_ms: i64) {
-        self.see(time_ms, Observed::Gauge { margins: &[-1.0], holds: false });
+        self.observe(time_ms, Observed::Gauge { margins: &[-1.0], holds: false });
     }
 
     fn fire(&mut self, time_ms: i64) {
-        self.see(time_ms, Observed::Gauge { margins: &[1.0], holds: true });
-        self.see(time_ms, Observed::Firing);
+        self.observe(time_ms, Observed::Gauge { margins: &[1.0], holds: true });
+        self.observe(time_ms, Observed::Firing);
     }
 
     fn tick(&mut self, time_ms: i64) {
         self.model.tick(Timestamp::from_millis(time_ms), &mut |_| {});
     }
 
-    /// The chance that a new attempt gets, long after the others.
+    /// The probability that a new attempt gets at `time_ms`, long after the others.
     fn chance(&mut self, time_ms: i64) -> f64 {
         self.tick(time_ms);
         self.advance(u64::MAX, time_ms, 1);
@@ -100,7 +106,7 @@ impl Rig {
         self.model.restore_journal(&journal).unwrap();
     }
 
-    /// Attempts, those that fired and failed, onsets, and forecasts that were scored.
+    /// The numbers of attempts, firings, failures, onsets and scored forecasts.
     fn counts(&self) -> [u64; 5] {
         let score = self.model.scorecard();
         let forecasts = score.calibration.iter().map(|bin| bin.forecasts).sum();
@@ -119,36 +125,36 @@ impl Rig {
 /// A step's time, the steps taken by then, and whether it is the attempt's end.
 type Step = (i64, StepSet, bool);
 
-/// Goes on at random from some steps. It may stop at once, or with the attempt open.
-fn continued(mut steps: Vec<Step>, start_ms: i64, dice: &mut fastrand::Rng) -> Vec<Step> {
-    while dice.u8(..6) > 0 && !steps.last().is_some_and(|step| step.2) {
+/// Extends an attempt's steps at random. It may add none, and may leave the attempt open.
+fn continued(mut steps: Vec<Step>, start_ms: i64, rng: &mut fastrand::Rng) -> Vec<Step> {
+    while rng.u8(..6) > 0 && !steps.last().is_some_and(|step| step.2) {
         let (time_ms, before, _) = steps.last().copied().unwrap_or((start_ms, 0, false));
-        let taken = before | dice.u64(1..8);
-        steps.push((time_ms + dice.i64(1..20), taken, taken == before || taken == 0b111));
+        let taken = before | rng.u64(1..8);
+        steps.push((time_ms + rng.i64(1..20), taken, taken == before || taken == 0b111));
     }
     steps
 }
 
 #[test]
 fn cancelled_steps_leave_the_counts_of_a_run_that_never_had_them() {
-    let play = |rig: &mut Rig, attempt, steps: &[Step]| {
+    let play = |test: &mut Harness, attempt, steps: &[Step]| {
         for &(time_ms, taken, is_end) in steps {
-            (if is_end { Rig::end } else { Rig::advance })(rig, attempt, time_ms, taken);
+            (if is_end { Harness::end } else { Harness::advance })(test, attempt, time_ms, taken);
         }
     };
     for seed in 0..20 {
-        let dice = &mut fastrand::Rng::with_seed(seed);
-        let (mut corrected, mut sorted) = (Rig::of_three_steps(), Rig::of_three_steps());
+        let rng = &mut fastrand::Rng::with_seed(seed);
+        let (mut corrected, mut sorted) = (Harness::of_three_steps(), Harness::of_three_steps());
         let mut all = Vec::new();
         for attempt in 0..60 {
-            all.push(continued(Vec::new(), 50 * attempt as i64, dice));
+            all.push(continued(Vec::new(), 50 * attempt as i64, rng));
             play(&mut corrected, attempt, &all[attempt as usize]);
-            let other = dice.u64(..=attempt);
+            let other = rng.u64(..=attempt);
             let steps = &mut all[other as usize];
             if !steps.is_empty() {
-                let kept = dice.usize(..steps.len());
+                let kept = rng.usize(..steps.len());
                 corrected.cancel(other, steps[kept].0);
-                *steps = continued(steps[..kept].to_vec(), 50 * other as i64, dice);
+                *steps = continued(steps[..kept].to_vec(), 50 * other as i64, rng);
                 play(&mut corrected, other, &steps[kept..]);
             }
             corrected.tick(50 * attempt as i64);
@@ -171,50 +177,50 @@ fn cancelled_steps_leave_the_counts_of_a_run_that_never_had_them() {
 
 #[test]
 fn what_was_learned_of_cancelled_matches_is_unlearned() {
-    let mut rig = Rig::of_three_steps();
-    // They lie on both sides of a snapshot.
+    let mut test = Harness::of_three_steps();
+    // The matches lie on both sides of a snapshot.
     let matches = REMEMBERED / 8 - 500..REMEMBERED / 8 + 1_500;
-    (0..matches.end).for_each(|attempt| rig.attempt(attempt, matches.contains(&attempt)));
-    assert!(rig.chance(20_000_000) > 0.8, "{}", rig.probability);
-    rig.restart();
+    (0..matches.end).for_each(|attempt| test.attempt(attempt, matches.contains(&attempt)));
+    assert!(test.chance(20_000_000) > 0.8, "{}", test.probability);
+    test.restart();
     for (attempts, time_ms) in
         [(matches.start..matches.end - 1, 3e7), (matches.end - 1..matches.end, 4e7)]
     {
-        attempts.for_each(|attempt| rig.cancel(attempt, 0));
-        assert!(rig.chance(time_ms as i64) < 0.02, "{}", rig.probability);
+        attempts.for_each(|attempt| test.cancel(attempt, 0));
+        assert!(test.chance(time_ms as i64) < 0.02, "{}", test.probability);
     }
-    assert_eq!(rig.model.scorecard().fired, 0);
+    assert_eq!(test.model.scorecard().fired, 0);
 }
 
 #[test]
 fn a_cancellation_leaves_an_imported_model_as_it_is() {
-    let (mut teacher, mut rig) = (Rig::of_three_steps(), Rig::of_three_steps());
-    (0..200).for_each(|attempt| teacher.attempt(attempt, true));
-    (0..3).for_each(|attempt| rig.attempt(attempt, false));
-    rig.model.import(&teacher.model.export()).unwrap();
-    rig.cancel(0, 0);
-    assert!(rig.chance(1_000_000) > 0.9, "{}", rig.probability);
-    assert_eq!(rig.model.scorecard().failed, 2);
+    let (mut trained, mut test) = (Harness::of_three_steps(), Harness::of_three_steps());
+    (0..200).for_each(|attempt| trained.attempt(attempt, true));
+    (0..3).for_each(|attempt| test.attempt(attempt, false));
+    test.model.import(&trained.model.export()).unwrap();
+    test.cancel(0, 0);
+    assert!(test.chance(1_000_000) > 0.9, "{}", test.probability);
+    assert_eq!(test.model.scorecard().failed, 2);
 }
 
 #[test]
 fn the_journal_is_bounded_and_a_cancellation_beyond_it_is_counted() {
-    let (mut rig, count) = (Rig::of_three_steps(), REMEMBERED + REMEMBERED / 8 + 1);
-    (0..count).for_each(|attempt| rig.end(attempt, attempt as i64, 0b111));
-    [0, count - REMEMBERED].into_iter().for_each(|attempt| rig.cancel(attempt, 0));
-    let score = rig.model.scorecard();
+    let (mut test, count) = (Harness::of_three_steps(), REMEMBERED + REMEMBERED / 8 + 1);
+    (0..count).for_each(|attempt| test.end(attempt, attempt as i64, 0b111));
+    [0, count - REMEMBERED].into_iter().for_each(|attempt| test.cancel(attempt, 0));
+    let score = test.model.scorecard();
     assert_eq!((score.fired, score.unfollowed), (count - 1, 1));
 }
 
 #[test]
 fn a_prediction_is_withdrawn_only_with_its_own_step_or_its_outcome() {
-    let mut rig = Rig::of_three_steps();
-    rig.advance(1, 0, 0b001);
-    rig.advance(1, 5, 0b011);
-    rig.cancel(1, 5);
-    rig.end(1, 7, 0b111);
-    rig.cancel(1, 7);
-    rig.cancel(1, 0);
+    let mut test = Harness::of_three_steps();
+    test.advance(1, 0, 0b001);
+    test.advance(1, 5, 0b011);
+    test.cancel(1, 5);
+    test.end(1, 7, 0b111);
+    test.cancel(1, 7);
+    test.cancel(1, 0);
     let expected = [
         ("forecast", true),
         ("forecast", false),
@@ -223,53 +229,53 @@ fn a_prediction_is_withdrawn_only_with_its_own_step_or_its_outcome() {
         ("withdrawn", true),
         ("withdrawn", true),
     ];
-    assert_eq!((rig.model.open_attempts(), &rig.said[..]), (0, &expected[..]));
+    assert_eq!((test.model.open_attempts(), &test.reported[..]), (0, &expected[..]));
 }
 
 #[test]
 fn a_cancelled_firing_passes_its_forecasts_to_the_next_or_lets_them_fail() {
-    let mut rig = Rig::of_a_window();
-    [0, 50].into_iter().for_each(|time_ms| rig.quiet(time_ms));
-    [90, 95, 120].into_iter().for_each(|time_ms| rig.fire(time_ms));
-    let lead_ms = |rig: &Rig| rig.model.scorecard().anticipation().map(Period::millis);
-    assert_eq!((rig.counts(), lead_ms(&rig)), ([2, 2, 0, 1, 2], Some(90)));
-    rig.restart();
-    rig.see(90, Observed::FiringCancellation);
-    assert_eq!((rig.counts(), lead_ms(&rig)), ([2, 2, 0, 1, 2], Some(95)));
-    rig.see(95, Observed::FiringCancellation);
-    assert_eq!((rig.counts(), lead_ms(&rig)), ([2, 1, 1, 1, 2], None));
-    rig.see(120, Observed::FiringCancellation);
-    rig.tick(1_000);
-    assert_eq!(rig.counts(), [2, 0, 2, 0, 2]);
-    assert_eq!(rig.model.scorecard().unfollowed, 0);
+    let mut test = Harness::of_a_window();
+    [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
+    [90, 95, 120].into_iter().for_each(|time_ms| test.fire(time_ms));
+    let lead_ms = |test: &Harness| test.model.scorecard().anticipation().map(Period::millis);
+    assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(90)));
+    test.restart();
+    test.observe(90, Observed::FiringCancellation);
+    assert_eq!((test.counts(), lead_ms(&test)), ([2, 2, 0, 1, 2], Some(95)));
+    test.observe(95, Observed::FiringCancellation);
+    assert_eq!((test.counts(), lead_ms(&test)), ([2, 1, 1, 1, 2], None));
+    test.observe(120, Observed::FiringCancellation);
+    test.tick(1_000);
+    assert_eq!(test.counts(), [2, 0, 2, 0, 2]);
+    assert_eq!(test.model.scorecard().unfollowed, 0);
 }
 
 #[test]
 fn a_firing_from_a_gap_is_credited_to_the_forecasts_that_had_expired() {
     for is_live_first in [false, true] {
-        let mut rig = Rig::of_a_window();
-        [0, 50].into_iter().for_each(|time_ms| rig.quiet(time_ms));
-        rig.tick(400);
-        assert_eq!(rig.counts(), [2, 0, 2, 0, 2]);
+        let mut test = Harness::of_a_window();
+        [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
+        test.tick(400);
+        assert_eq!(test.counts(), [2, 0, 2, 0, 2]);
         if is_live_first {
-            rig.quiet(500);
+            test.quiet(500);
         }
-        [120, 125].into_iter().for_each(|time_ms| rig.fire(time_ms));
+        [120, 125].into_iter().for_each(|time_ms| test.fire(time_ms));
         if !is_live_first {
-            rig.quiet(500);
+            test.quiet(500);
         }
-        assert_eq!((rig.counts(), rig.model.open_attempts()), ([3, 1, 1, 1, 2], 1));
-        rig.fire(510);
-        assert_eq!(rig.counts(), [3, 2, 1, 2, 3]);
+        assert_eq!((test.counts(), test.model.open_attempts()), ([3, 1, 1, 1, 2], 1));
+        test.fire(510);
+        assert_eq!(test.counts(), [3, 2, 1, 2, 3]);
     }
 }
 
 #[test]
 fn a_late_firing_that_starts_a_run_sooner_is_the_same_onset() {
-    let mut rig = Rig::of_a_window();
-    [0, 50].into_iter().for_each(|time_ms| rig.quiet(time_ms));
-    rig.fire(60);
-    rig.see(50, Observed::Firing);
-    assert_eq!(rig.counts(), [1, 1, 0, 1, 1]);
-    assert_eq!(rig.model.scorecard().anticipation(), Some(Period::from_millis(50)));
+    let mut test = Harness::of_a_window();
+    [0, 50].into_iter().for_each(|time_ms| test.quiet(time_ms));
+    test.fire(60);
+    test.observe(50, Observed::Firing);
+    assert_eq!(test.counts(), [1, 1, 0, 1, 1]);
+    assert_eq!(test.model.scorecard().anticipation(), Some(Period::from_millis(50)));
 }

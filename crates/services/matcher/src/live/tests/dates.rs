@@ -7,128 +7,128 @@ const BOOT: i64 = -26 * 365 * DAY;
 #[test]
 fn a_boot_date_fires_no_timers_wherever_it_comes() {
     for place in [0, 20] {
-        let mut yard = Yard::open(&[UNHEARD, SEEN]);
-        yard.drive(0..place);
-        yard.wait_until(place).send(full([BOOT]));
-        yard.drive(if place == 0 { 30..40 } else { 20..40 });
-        assert_eq!((yard.sent("unheard"), yard.standing("seen")[0]), (vec![], BOOT));
-        assert!(matches!(yard.named()[..], [("T", UntimelyCause::DatedLongAgo, _)]));
+        let mut test = Harness::open(&[UNHEARD, SEEN]);
+        test.send_promptly(0..place);
+        test.wait_until(place).send(full_tank([BOOT]));
+        test.send_promptly(if place == 0 { 30..40 } else { 20..40 });
+        assert_eq!((test.sent("unheard"), test.uncancelled("seen")[0]), (vec![], BOOT));
+        assert!(matches!(test.mistimed()[..], [("T", UntimelyCause::DatedLongAgo, _)]));
     }
 }
 
 #[test]
 fn old_dates_that_go_on_are_a_time_like_any() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    yard.send(full([BOOT, BOOT + 15]));
-    assert_eq!(yard.wait_until(20).standing("unheard"), [BOOT + 10, BOOT + 25]);
-    assert_eq!(yard.named(), []);
+    let mut test = Harness::open(&[UNHEARD]);
+    test.send(full_tank([BOOT, BOOT + 15]));
+    assert_eq!(test.wait_until(20).uncancelled("unheard"), [BOOT + 10, BOOT + 25]);
+    assert_eq!(test.mistimed(), []);
 }
 
 #[test]
 fn one_reading_ahead_of_the_rest_waits_for_its_time() {
-    let mut yard = Yard::open(&[UNHEARD, SEEN]);
-    yard.drive(0..5);
-    yard.send(full([55]));
-    yard.drive((6..70).step_by(2));
-    assert_eq!((yard.sent("unheard"), yard.late()), (vec![], vec![]));
-    assert!(yard.sent("seen").contains(&(55, 56)));
-    assert_eq!(yard.named(), [("T", UntimelyCause::DatedAhead, 1)]);
+    let mut test = Harness::open(&[UNHEARD, SEEN]);
+    test.send_promptly(0..5);
+    test.send(full_tank([55]));
+    test.send_promptly((6..70).step_by(2));
+    assert_eq!((test.sent("unheard"), test.late()), (vec![], vec![]));
+    assert!(test.sent("seen").contains(&(55, 56)));
+    assert_eq!(test.mistimed(), [("T", UntimelyCause::DatedAhead, 1)]);
 }
 
 #[test]
 fn a_clock_that_is_set_forward_is_followed_from_its_second_reading() {
-    let mut yard = Yard::open(&[SEEN]);
-    (0..10).for_each(|second| yard.wait_until(second).send(full([second - DAY])));
-    yard.drive(10..13);
-    assert!(yard.sent("seen").ends_with(&[(10, 11), (11, 11), (12, 12)]));
+    let mut test = Harness::open(&[SEEN]);
+    (0..10).for_each(|second| test.wait_until(second).send(full_tank([second - DAY])));
+    test.send_promptly(10..13);
+    assert!(test.sent("seen").ends_with(&[(10, 11), (11, 11), (12, 12)]));
 }
 
 #[test]
 fn a_clock_that_is_set_back_goes_on_after_a_minute_until_it_is_set_right() {
-    let mut yard = Yard::open(&[SEEN]);
-    yard.drive((0..3 * HOUR).step_by(20));
+    let mut test = Harness::open(&[SEEN]);
+    test.send_promptly((0..3 * HOUR).step_by(20));
     for second in (3 * HOUR..3 * HOUR + 100).step_by(20) {
-        yard.wait_until(second).send(full([second - 2 * HOUR]));
+        test.wait_until(second).send(full_tank([second - 2 * HOUR]));
     }
-    yard.drive([3 * HOUR + 100]);
+    test.send_promptly([3 * HOUR + 100]);
     let prompt = [60, 80, 100].map(|second| (3 * HOUR + second, 3 * HOUR + second));
-    assert!(yard.sent("seen").ends_with(&prompt), "{:?}", yard.sent("seen").last_chunk::<6>());
+    assert!(test.sent("seen").ends_with(&prompt), "{:?}", test.sent("seen").last_chunk::<6>());
 }
 
 #[test]
 fn a_heartbeat_happens_when_it_arrives() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    [0, 8, 16, 24].into_iter().for_each(|second| yard.wait_until(second).send(full([0])));
-    assert_eq!(yard.wait_until(60).sent("unheard"), [(34, 39)]);
+    let mut test = Harness::open(&[UNHEARD]);
+    [0, 8, 16, 24].into_iter().for_each(|second| test.wait_until(second).send(full_tank([0])));
+    assert_eq!(test.wait_until(60).sent("unheard"), [(34, 39)]);
 }
 
 #[test]
 fn a_repeated_time_at_the_start_of_an_upload_is_no_heartbeat() {
-    let mut yard = Yard::open(&[SEEN]);
-    yard.send(full([0]));
-    yard.wait_until(30).send(full([0, 15, 30]));
-    assert_eq!(yard.wait_until(40).standing("seen"), [0, 0, 15, 30]);
+    let mut test = Harness::open(&[SEEN]);
+    test.send(full_tank([0]));
+    test.wait_until(30).send(full_tank([0, 15, 30]));
+    assert_eq!(test.wait_until(40).uncancelled("seen"), [0, 0, 15, 30]);
 }
 
 #[test]
 fn timers_go_on_when_the_wall_clock_is_set_back() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    yard.lose_input_until(HOUR);
-    yard.send(full([0]));
-    yard.now = 0;
-    yard.log(EventBatch::default());
-    assert_eq!(yard.wait_until(20).sent("unheard"), [(10, 15)]);
+    let mut test = Harness::open(&[UNHEARD]);
+    test.lose_input_until(HOUR);
+    test.send(full_tank([0]));
+    test.now = 0;
+    test.log(EventBatch::default());
+    assert_eq!(test.wait_until(20).sent("unheard"), [(10, 15)]);
 }
 
 #[test]
 fn the_timers_of_the_first_reading_after_a_clock_is_set_right_fire() {
     for error in [HOUR, -BOOT] {
-        let mut yard = Yard::open(&[UNHEARD]);
-        (0..5).for_each(|second| yard.wait_until(second).send(full([second - error])));
-        yard.drive([6]);
-        assert_eq!(yard.wait_until(30).sent("unheard").last(), Some(&(16, 21)));
+        let mut test = Harness::open(&[UNHEARD]);
+        (0..5).for_each(|second| test.wait_until(second).send(full_tank([second - error])));
+        test.send_promptly([6]);
+        assert_eq!(test.wait_until(30).sent("unheard").last(), Some(&(16, 21)));
     }
 }
 
 #[test]
 fn a_live_reading_amid_an_upload_of_history_runs_at_once() {
-    let mut yard = Yard::open(&[SEEN]);
+    let mut test = Harness::open(&[SEEN]);
     for request in 0..6 {
-        yard.wait_until(2 * request).send(full([-DAY - 600 * request]));
+        test.wait_until(2 * request).send(full_tank([-DAY - 600 * request]));
         if request == 4 {
-            yard.send(full([8]));
+            test.send(full_tank([8]));
         }
     }
-    assert!(yard.sent("seen").contains(&(8, 8)) && yard.named().is_empty());
+    assert!(test.sent("seen").contains(&(8, 8)) && test.mistimed().is_empty());
 }
 
 #[test]
 fn a_queue_that_one_reading_has_overtaken_is_no_clock_set_back() {
-    let mut yard = Yard::open(&[SEEN]);
+    let mut test = Harness::open(&[SEEN]);
     for second in 0..300 {
         let overtaking = (second == 100).then_some(100);
         let queued = Some(second - 63).filter(|time| *time != 100);
-        yard.wait_until(second).send(full(queued.into_iter().chain(overtaking)));
+        test.wait_until(second).send(full_tank(queued.into_iter().chain(overtaking)));
     }
-    assert_eq!(yard.wait_until(400).standing("seen"), Vec::from_iter(-63..237));
+    assert_eq!(test.wait_until(400).uncancelled("seen"), Vec::from_iter(-63..237));
 }
 
 #[test]
 fn a_clock_that_has_been_set_right_keeps_no_shift() {
-    let mut yard = Yard::open(&[SEEN]);
-    yard.drive(0..3);
-    (3..80).for_each(|second| yard.wait_until(second).send(full([second - 2 * HOUR])));
-    assert_eq!(yard.named(), [("T", UntimelyCause::SetBack, 1)]);
-    yard.wait_until(90).send(full(80..90));
-    assert!(yard.wait_until(100).standing("seen").ends_with(&Vec::from_iter(63..90)));
+    let mut test = Harness::open(&[SEEN]);
+    test.send_promptly(0..3);
+    (3..80).for_each(|second| test.wait_until(second).send(full_tank([second - 2 * HOUR])));
+    assert_eq!(test.mistimed(), [("T", UntimelyCause::SetBack, 1)]);
+    test.wait_until(90).send(full_tank(80..90));
+    assert!(test.wait_until(100).uncancelled("seen").ends_with(&Vec::from_iter(63..90)));
 }
 
 #[test]
 fn another_sensors_reading_of_the_same_time_is_no_heartbeat() {
-    let mut yard = Yard::open(&[SEEN]);
+    let mut test = Harness::open(&[SEEN]);
     for (second, mac) in [(0, "A"), (8, "B"), (16, "B")] {
         let events = from_sensors([(0, mac, 1.0)]);
-        yard.wait_until(second).log(EventBatch { events, ..EventBatch::default() });
+        test.wait_until(second).log(EventBatch { events, ..EventBatch::default() });
     }
-    assert_eq!(yard.wait_until(30).standing("seen"), [0, 0, 16]);
+    assert_eq!(test.wait_until(30).uncancelled("seen"), [0, 0, 16]);
 }

@@ -6,8 +6,8 @@ use super::*;
 
 const ROOM_BYTES: usize = 256 << 10;
 
-/// It has a key for each value, which is large.
-fn hoarder(name: &str) -> String {
+/// A rule that keeps a large key for each distinct value of `litres`.
+fn large_state_rule(name: &str) -> String {
     format!(
         "@name('{name}') select truck, count(*) as c, last(truck || '{}') as note
          from Fuel#time(1 day) group by truck, litres having count(*) > 1;",
@@ -15,19 +15,19 @@ fn hoarder(name: &str) -> String {
     )
 }
 
-fn cramped(rules: &[&str]) -> Yard {
-    let mut yard = Yard::open(&[]);
-    (yard.blobs_bytes, yard.journal_bytes) = (8 * ROOM_BYTES as u64, Some(1));
-    yard.edit(rules);
-    yard
+fn with_little_room(rules: &[&str]) -> Harness {
+    let mut test = Harness::open(&[]);
+    (test.blobs_bytes, test.journal_bytes) = (8 * ROOM_BYTES as u64, Some(1));
+    test.edit(rules);
+    test
 }
 
-impl Yard {
-    fn payers(&self) -> Vec<(&str, Option<&str>)> {
+impl Harness {
+    fn shortages(&self) -> Vec<(&str, Option<&str>)> {
         self.limits.shortages.iter().map(|it| (&*it.rule_set, it.entity.as_deref())).collect()
     }
 
-    /// A reading from each of twenty trucks, with these litres.
+    /// Sends a reading with each of these litres from each of twenty trucks.
     fn send_from_fleet(&mut self, litres: impl IntoIterator<Item = i32> + Clone) {
         let (trucks, now) = (Vec::from_iter((0..20).map(|it| format!("T{it}"))), self.now);
         let of = |truck| litres.clone().into_iter().map(move |it| (truck, now, it.into()));
@@ -37,14 +37,15 @@ impl Yard {
 
 #[test]
 fn rules_fit_their_room_together_at_the_cost_of_the_entity_that_fills_it() {
-    let mut yard = cramped(&[&hoarder("a"), &hoarder("b"), &hoarder("c")]);
-    yard.send_from_fleet([0]);
+    let mut test =
+        with_little_room(&[&large_state_rule("a"), &large_state_rule("b"), &large_state_rule("c")]);
+    test.send_from_fleet([0]);
     for first in (0..3_000).step_by(100) {
-        yard.send_all((first..first + 100).map(|litres| ("BAD", 0, litres.into())));
-        assert!(yard.stage.save().len() < ROOM_BYTES);
+        test.send_all((first..first + 100).map(|litres| ("BAD", 0, litres.into())));
+        assert!(test.stages[0].save().len() < ROOM_BYTES);
     }
-    yard.send_from_fleet([0]);
-    assert_eq!((yard.matches.len(), yard.payers()), (60, vec![("yard", Some("BAD")); 3]));
+    test.send_from_fleet([0]);
+    assert_eq!((test.matches.len(), test.shortages()), (60, vec![("yard", Some("BAD")); 3]));
 }
 
 #[test]
@@ -56,42 +57,42 @@ fn a_key_that_is_evicted_for_others_ends_its_alarm_as_evicted() {
             "x".repeat(2_000)
         )
     };
-    // For the cap it goes in another entity's turn, and for the room between messages.
-    for mut yard in [Yard::open(&[&rule("@limit(keys=32)")]), cramped(&[&rule("")])] {
-        yard.send([(0, 900.0)]);
+    // The limit on keys evicts while another entity runs. The room evicts between messages.
+    for mut test in [Harness::open(&[&rule("@limit(keys=32)")]), with_little_room(&[&rule("")])] {
+        test.send([(0, 900.0)]);
         for trucks in Vec::from_iter((0..3_000).map(|it| format!("T{it}"))).chunks(100) {
-            yard.send_all(trucks.iter().map(|truck| (&**truck, 0, 0.0)));
+            test.send_all(trucks.iter().map(|truck| (&**truck, 0, 0.0)));
         }
-        yard.wait_until(1).send([(1, 0.0)]);
-        let ends = yard.wait_until(20).transitions.iter().filter(|it| it.end_ms.is_some());
+        test.wait_until(1).send([(1, 0.0)]);
+        let ends = test.wait_until(20).transitions.iter().filter(|it| it.end_ms.is_some());
         assert_eq!(Vec::from_iter(ends.map(Transition::end_reason)), [EndReason::Evicted]);
     }
 }
 
 #[test]
 fn a_draft_in_shadow_gives_up_its_room_first() {
-    let mut yard = cramped(&[&hoarder("a")]);
-    (0..9).for_each(|litres| yard.send_from_fleet([litres]));
-    yard.edit_set("yard:shadow", &[&hoarder("a"), &hoarder("b")]);
-    (0..9).for_each(|litres| yard.send_from_fleet([litres]));
-    let real = yard.matches.iter().filter(|(_, row)| row.rule_set == "yard").count();
-    assert_eq!((real, yard.payers()), (180, vec![("yard:shadow", None); 2]));
+    let mut test = with_little_room(&[&large_state_rule("a")]);
+    (0..9).for_each(|litres| test.send_from_fleet([litres]));
+    test.edit_set("yard:shadow", &[&large_state_rule("a"), &large_state_rule("b")]);
+    (0..9).for_each(|litres| test.send_from_fleet([litres]));
+    let real = test.matches.iter().filter(|(_, row)| row.rule_set == "yard").count();
+    assert_eq!((real, test.shortages()), (180, vec![("yard:shadow", None); 2]));
 }
 
 #[test]
 fn a_removed_rule_leaves_the_journals_and_what_it_gave_stands() {
     let marked = "@name('marked') @alarm(level=1) context Truck
         select truck, last(truck || 'MARK') as note from Fuel#length(3) having max(litres) > 50;";
-    let has_mark = |yard: &Yard| yard.stage.save().windows(5).any(|it| it == b"TMARK");
-    let mut yard = Yard::open(&[marked, THEFT]);
-    yard.drive((0..400).step_by(2));
-    assert!(has_mark(&yard));
-    yard.edit(&[THEFT]);
-    assert!(!has_mark(&yard));
+    let has_mark = |test: &Harness| test.stages[0].save().windows(5).any(|it| it == b"TMARK");
+    let mut test = Harness::open(&[marked, THEFT]);
+    test.send_promptly((0..400).step_by(2));
+    assert!(has_mark(&test));
+    test.edit(&[THEFT]);
+    assert!(!has_mark(&test));
 
-    yard.send([(301, 10.0)]);
-    assert_eq!(yard.wait_until(420).standing("theft"), [301]);
-    assert_eq!((yard.standing("marked").len(), has_mark(&yard)), (200, false));
+    test.send([(301, 10.0)]);
+    assert_eq!(test.wait_until(420).uncancelled("theft"), [301]);
+    assert_eq!((test.uncancelled("marked").len(), has_mark(&test)), (200, false));
 }
 
 #[test]
@@ -99,18 +100,18 @@ fn a_removed_rule_stays_in_the_past_of_one_that_it_fed() {
     let feeder =
         |name| format!("@name('{name}') insert into Low select truck from Fuel(litres < 20);");
     let reader = "@name('low') select truck from Low;";
-    let mut yard = Yard::open(&[&feeder("old"), reader]);
-    (0..20).step_by(2).for_each(|second| yard.wait_until(second).send([(second, 10.0)]));
-    yard.edit(&[&feeder("new"), reader]);
-    yard.send([(5, 10.0)]);
-    assert_eq!((yard.wait_until(40).standing("low").len(), yard.cancelled()), (11, vec![]));
+    let mut test = Harness::open(&[&feeder("old"), reader]);
+    (0..20).step_by(2).for_each(|second| test.wait_until(second).send([(second, 10.0)]));
+    test.edit(&[&feeder("new"), reader]);
+    test.send([(5, 10.0)]);
+    assert_eq!((test.wait_until(40).uncancelled("low").len(), test.cancelled()), (11, vec![]));
 }
 
 #[test]
 fn an_entity_with_ever_new_field_names_shortens_no_other_horizon() {
-    let mut yard = Yard::open(&[THEFT]);
-    yard.journal_bytes = Some(1 << 20);
-    yard.send_from_fleet([100]);
+    let mut test = Harness::open(&[THEFT]);
+    test.journal_bytes = Some(1 << 20);
+    test.send_from_fleet([100]);
     for second in 1..60 {
         let mut table = TableWriter::default();
         for sensor in 0..100 {
@@ -120,9 +121,9 @@ fn an_entity_with_ever_new_field_names_shortens_no_other_horizon() {
             reading.entity = "BAD".into();
             table.push(&reading, &["BAD".into(), Value::from(1.0)]);
         }
-        yard.wait_until(second)
+        test.wait_until(second)
             .log(EventBatch { events: Some(table.finish()), ..EventBatch::default() });
     }
-    let Timeliness { shrunk_horizon_ms, shrunk_gap_horizon_ms, .. } = yard.timeliness;
+    let Timeliness { shrunk_horizon_ms, shrunk_gap_horizon_ms, .. } = test.timeliness;
     assert_eq!((shrunk_horizon_ms, shrunk_gap_horizon_ms), (None, None));
 }

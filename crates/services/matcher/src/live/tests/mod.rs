@@ -1,7 +1,7 @@
-//! One partition on the live clock, in simulated time.
+//! A harness that runs one partition on the live clock, in simulated time.
 
+mod corrections;
 mod dates;
-mod going_back;
 mod limits;
 mod waiting;
 
@@ -18,8 +18,8 @@ use portent_runtime::streams::{APPLIED, FORWARDED, LOCAL_MATCHER, MATCHES, PROGR
 use portent_runtime::{Input, Outbox, Stage};
 use prost::Message;
 
-use crate::Place;
-use crate::local::Local;
+use crate::local::LocalStage;
+use crate::partition_id::PartitionId;
 
 /// Tests count in seconds from here.
 const START_MS: i64 = 1_800_000_000_000;
@@ -27,7 +27,7 @@ const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
 const DAY: i64 = 24 * HOUR;
 
-const PLACE: Place = Place { stage: LOCAL_MATCHER, partition: 0, partitions: 1 };
+const PARTITION: PartitionId = PartitionId { stage: LOCAL_MATCHER, partition: 0, partitions: 1 };
 
 const SCHEMA: &str = "create schema Fuel(truck string, litres double, reserve double);
     create context Truck partition by truck from Fuel;";
@@ -41,14 +41,14 @@ const THEFT: &str = "@name('theft') context Truck
 const LOW: &str = "@name('low') select truck from Fuel(litres < reserve);";
 const SEEN: &str = "@name('seen') select truck from Fuel;";
 
-struct Yard {
-    stage: Local,
-    /// Is given the same input, and restored from its checkpoint again and again.
-    twin: Local,
+#[derive(Default)]
+struct Harness {
+    /// The stage, and a twin that gets the same input but is often restored from its checkpoint.
+    stages: Vec<LocalStage>,
     messages: u64,
     now: i64,
     journal_bytes: Option<u64>,
-    /// Each with the second in which it was sent.
+    /// Each match, with the second in which it was sent.
     matches: Vec<(i64, Match)>,
     cancellations: Vec<Match>,
     transitions: Vec<Transition>,
@@ -76,7 +76,7 @@ fn table<'a>(readings: impl IntoIterator<Item = (&'a str, i64, f64)>) -> Option<
     Some(table.finish())
 }
 
-/// The truck `T`'s readings, each of a second and from a sensor.
+/// Readings of the truck `T`, each given as its second, its sensor and its litres.
 fn from_sensors<const N: usize>(readings: [(i64, &str, f64); N]) -> Option<Table> {
     let (mut table, shape) =
         (TableWriter::default(), Shape::new("Fuel", ["truck", "mac", "litres"]));
@@ -89,30 +89,14 @@ fn from_sensors<const N: usize>(readings: [(i64, &str, f64); N]) -> Option<Table
     Some(table.finish())
 }
 
-impl Yard {
+impl Harness {
     fn open(rules: &[&str]) -> Self {
-        let [stage, twin] = [(); 2].map(|()| Local::open(PLACE, Default::default()).unwrap());
-        let (messages, now, journal_bytes, matches, cancellations, steps, timeliness) =
-            Default::default();
-        let mut yard = Self {
-            stage,
-            twin,
-            messages,
-            now,
-            journal_bytes,
-            matches,
-            cancellations,
-            transitions: Vec::new(),
-            steps,
-            forwarded: 0,
-            watermark_second: 0,
-            timeliness,
-            blobs_bytes: 0,
-            limits: LimitReport::default(),
-        };
-        yard.log(EventBatch::default());
-        yard.edit(rules);
-        yard
+        let stages =
+            [(); 2].map(|()| LocalStage::open(PARTITION, Default::default()).unwrap()).into();
+        let mut test = Self { stages, ..Self::default() };
+        test.log(EventBatch::default());
+        test.edit(rules);
+        test
     }
 
     fn handle(&mut self, kind: event_entry::Kind) {
@@ -128,11 +112,11 @@ impl Yard {
             ..Input::default()
         };
         if self.messages < 100 || self.messages.is_multiple_of(97) {
-            self.twin = Local::open(PLACE, self.twin.save().into()).unwrap();
+            self.stages[1] = LocalStage::open(PARTITION, self.stages[1].save().into()).unwrap();
         }
-        let [sent, again] = [&mut self.stage, &mut self.twin].map(|stage| {
+        let [sent, again] = [0, 1].map(|index| {
             let mut outbox = Outbox::default();
-            stage.handle(&input, &mut outbox).unwrap();
+            self.stages[index].handle(&input, &mut outbox).unwrap();
             Vec::from_iter(outbox.drain())
         });
         assert_eq!(sent, again, "a restored partition decides otherwise at {}", self.now);
@@ -171,12 +155,8 @@ impl Yard {
     fn log(&mut self, batch: EventBatch) {
         let (clock, arrival_ms) = (Clock::Live.into(), START_MS + 1_000 * self.now);
         let journal_bytes = self.journal_bytes;
-        self.handle(event_entry::Kind::Batch(EventBatch {
-            clock,
-            arrival_ms,
-            journal_bytes,
-            ..batch
-        }));
+        let batch = EventBatch { clock, arrival_ms, journal_bytes, ..batch };
+        self.handle(event_entry::Kind::Batch(batch));
     }
 
     /// Gives the truck `T` this attribute, as a change of the catalog does.
@@ -196,16 +176,13 @@ impl Yard {
         let (name, source, key_field) =
             (name.to_owned(), SCHEMA.to_owned() + &rules.concat(), "truck".to_owned());
         let set = RuleSet { name, version: number, source, key_field, ..RuleSet::default() };
-        let change = Change {
-            number,
-            blobs_bytes,
-            kind: Some(change::Kind::RuleSet(set)),
-            ..Change::default()
-        };
+        let kind = Some(change::Kind::RuleSet(set));
+        let change = Change { number, blobs_bytes, kind, ..Change::default() };
         self.handle(event_entry::Kind::Change(change));
     }
 
-    /// Ticks until a second. The end of a long wait comes in longer steps.
+    /// Sends ticks until `second`. A long wait goes in steps of an hour, but for its last two
+    /// hours.
     fn wait_until(&mut self, second: i64) -> &mut Self {
         while self.now < second {
             self.now += if second - self.now > 2 * HOUR { HOUR } else { 1 };
@@ -227,7 +204,7 @@ impl Yard {
         self
     }
 
-    /// One batch of the truck `T`'s readings: seconds, and litres.
+    /// Sends one batch of the truck `T`'s readings, each given as its second and its litres.
     fn send(&mut self, readings: impl IntoIterator<Item = (i64, f64)>) {
         self.send_all(readings.into_iter().map(|(second, litres)| ("T", second, litres)));
     }
@@ -236,9 +213,9 @@ impl Yard {
         self.log(EventBatch { events: table(readings), ..EventBatch::default() });
     }
 
-    /// Sends a full tank's reading in each of these seconds, as it is taken.
-    fn drive(&mut self, seconds: impl IntoIterator<Item = i64>) {
-        seconds.into_iter().for_each(|second| self.wait_until(second).send(full([second])));
+    /// Sends a reading of a full tank in each of these seconds, without delay.
+    fn send_promptly(&mut self, seconds: impl IntoIterator<Item = i64>) {
+        seconds.into_iter().for_each(|second| self.wait_until(second).send(full_tank([second])));
     }
 
     fn of_rule<'a>(&'a self, rule: &'a str) -> impl Iterator<Item = &'a (i64, Match)> {
@@ -246,7 +223,7 @@ impl Yard {
     }
 
     /// The times of a rule's matches that have not been cancelled.
-    fn standing(&self, rule: &str) -> Vec<i64> {
+    fn uncancelled(&self, rule: &str) -> Vec<i64> {
         let stands = |row: &&Match| self.cancellations.iter().all(|void| void.id != row.id);
         let rows = self.of_rule(rule).map(|(_, row)| row).filter(stands);
         let mut times = Vec::from_iter(rows.map(|row| second_of(row.time_ms)));
@@ -268,11 +245,11 @@ impl Yard {
         self.cancellations.iter().map(|row| second_of(row.time_ms)).collect()
     }
 
-    fn named(&self) -> Vec<(&str, UntimelyCause, u64)> {
+    fn mistimed(&self) -> Vec<(&str, UntimelyCause, u64)> {
         self.timeliness.untimely.iter().map(|it| (&*it.entity, it.cause(), it.events)).collect()
     }
 }
 
-fn full(seconds: impl IntoIterator<Item = i64>) -> impl Iterator<Item = (i64, f64)> {
+fn full_tank(seconds: impl IntoIterator<Item = i64>) -> impl Iterator<Item = (i64, f64)> {
     seconds.into_iter().map(|second| (second, 100.0))
 }

@@ -2,19 +2,19 @@
 
 use super::*;
 
-/// Readings a second apart, uploaded each `period`. Returns how many matches had been cancelled
-/// just after the third upload.
-fn upload(yard: &mut Yard, period: i64, uploads: i64, is_newest_first: bool) -> usize {
+/// Uploads, every `period` seconds, readings that are a second apart. Returns how many matches had
+/// been cancelled just after the third upload.
+fn upload(test: &mut Harness, period: i64, uploads: i64, is_newest_first: bool) -> usize {
     let mut early = 0;
     for number in 1..=uploads {
-        let mut stored = Vec::from_iter(full((number - 1) * period + 1..=number * period));
+        let mut stored = Vec::from_iter(full_tank((number - 1) * period + 1..=number * period));
         if is_newest_first {
             stored.reverse();
         }
-        yard.wait_until(number * period);
-        stored.chunks(period as usize / 2).for_each(|piece| yard.send(piece.iter().copied()));
+        test.wait_until(number * period);
+        stored.chunks(period as usize / 2).for_each(|piece| test.send(piece.iter().copied()));
         if number == 3 {
-            early = yard.wait_until(number * period + 6).cancelled().len();
+            early = test.wait_until(number * period + 6).cancelled().len();
         }
     }
     early
@@ -25,159 +25,159 @@ fn after_the_third_regular_upload_nothing_needs_cancelling() {
     for (period, is_newest_first) in
         [20, 60, 900].into_iter().flat_map(|it| [(it, false), (it, true)])
     {
-        let mut yard = Yard::open(&[UNHEARD]);
-        let early = upload(&mut yard, period, 12, is_newest_first);
-        yard.wait_until(14 * period);
-        assert!(early > 0 && yard.cancelled().len() == early, "{period}: {:?}", yard.cancelled());
-        assert_eq!(yard.standing("unheard"), [12 * period + 10], "{period}");
-        assert_eq!(yard.timeliness.slowest_entity, "T");
+        let mut test = Harness::open(&[UNHEARD]);
+        let early = upload(&mut test, period, 12, is_newest_first);
+        test.wait_until(14 * period);
+        assert!(early > 0 && test.cancelled().len() == early, "{period}: {:?}", test.cancelled());
+        assert_eq!(test.uncancelled("unheard"), [12 * period + 10], "{period}");
+        assert_eq!(test.timeliness.slowest_entity, "T");
     }
 }
 
 #[test]
 fn a_prompt_device_waits_for_nothing_even_after_a_single_gap() {
-    let mut yard = Yard::open(&[UNHEARD, SEEN]);
-    yard.drive(0..10);
+    let mut test = Harness::open(&[UNHEARD, SEEN]);
+    test.send_promptly(0..10);
     for second in 600..620 {
         let stored = 10 + 30 * (second - 600)..(40 + 30 * (second - 600)).min(600);
-        yard.wait_until(second).send(full([second].into_iter().chain(stored)));
+        test.wait_until(second).send(full_tank([second].into_iter().chain(stored)));
     }
-    yard.drive(620..640);
-    assert!(yard.sent("seen").ends_with(&[(638, 638), (639, 639)]));
-    assert_eq!(yard.wait_until(700).sent("unheard").last(), Some(&(649, 654)));
+    test.send_promptly(620..640);
+    assert!(test.sent("seen").ends_with(&[(638, 638), (639, 639)]));
+    assert_eq!(test.wait_until(700).sent("unheard").last(), Some(&(649, 654)));
 }
 
 #[test]
 fn a_delay_that_has_passed_is_forgotten() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    upload(&mut yard, 60, 4, true);
-    yard.drive(241..900);
-    assert_eq!(yard.wait_until(1_000).sent("unheard").last(), Some(&(909, 914)));
+    let mut test = Harness::open(&[UNHEARD]);
+    upload(&mut test, 60, 4, true);
+    test.send_promptly(241..900);
+    assert_eq!(test.wait_until(1_000).sent("unheard").last(), Some(&(909, 914)));
 }
 
 #[test]
 fn a_steady_offset_is_no_delay() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    (0..20).for_each(|second| yard.wait_until(second).send(full([second - DAY])));
-    assert_eq!(yard.wait_until(60).sent("unheard"), [(29 - DAY, 34)]);
+    let mut test = Harness::open(&[UNHEARD]);
+    (0..20).for_each(|second| test.wait_until(second).send(full_tank([second - DAY])));
+    assert_eq!(test.wait_until(60).sent("unheard"), [(29 - DAY, 34)]);
 }
 
 #[test]
 fn a_new_entity_borrows_the_fleets_wait_up_to_30_seconds() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    upload(&mut yard, 60, 3, false);
-    yard.wait_until(200).send_all([("new", 200, 1.0)]);
-    assert_eq!(yard.wait_until(245).sent("unheard").last(), Some(&(210, 240)));
+    let mut test = Harness::open(&[UNHEARD]);
+    upload(&mut test, 60, 3, false);
+    test.wait_until(200).send_all([("new", 200, 1.0)]);
+    assert_eq!(test.wait_until(245).sent("unheard").last(), Some(&(210, 240)));
 }
 
 #[test]
 fn events_in_disorder_are_held_until_they_can_be_sorted() {
-    let (mut yard, mut dice) = (Yard::open(&[THEFT]), fastrand::Rng::with_seed(3));
-    let mut arrivals = Vec::from_iter((0..600).map(|second| (second + dice.i64(0..=4), second)));
+    let (mut test, mut rng) = (Harness::open(&[THEFT]), fastrand::Rng::with_seed(3));
+    let mut arrivals = Vec::from_iter((0..600).map(|second| (second + rng.i64(0..=4), second)));
     arrivals.sort();
     for (arrival, second) in arrivals {
-        yard.wait_until(arrival).send([(second, (second % 2 * 30) as f64)]);
+        test.wait_until(arrival).send([(second, (second % 2 * 30) as f64)]);
     }
-    assert_eq!(yard.wait_until(620).standing("theft"), Vec::from_iter((2..600).step_by(2)));
-    assert!(yard.late().iter().all(|(_, second)| *second < 30), "{:?}", yard.late());
+    assert_eq!(test.wait_until(620).uncancelled("theft"), Vec::from_iter((2..600).step_by(2)));
+    assert!(test.late().iter().all(|(_, second)| *second < 30), "{:?}", test.late());
 }
 
 #[test]
 fn held_events_keep_the_attributes_that_they_came_under() {
-    let mut yard = Yard::open(&[LOW]);
-    yard.set_reserve(200.0);
+    let mut test = Harness::open(&[LOW]);
+    test.set_reserve(200.0);
     for second in (0..120).step_by(3) {
-        yard.wait_until(second + 2).send(full([second + 2]));
-        yard.wait_until(second + 3).send(full([second, second + 1]));
+        test.wait_until(second + 2).send(full_tank([second + 2]));
+        test.wait_until(second + 3).send(full_tank([second, second + 1]));
     }
-    yard.wait_until(121).send(full([121]));
-    assert!(!yard.standing("low").contains(&121), "it should still be held");
-    yard.set_reserve(50.0);
-    yard.drive([122]);
-    assert_eq!(yard.wait_until(140).standing("low").last(), Some(&121));
+    test.wait_until(121).send(full_tank([121]));
+    assert!(!test.uncancelled("low").contains(&121), "it should still be held");
+    test.set_reserve(50.0);
+    test.send_promptly([122]);
+    assert_eq!(test.wait_until(140).uncancelled("low").last(), Some(&121));
 }
 
 #[test]
 fn an_outage_is_not_silence_unless_stored_readings_show_it() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    yard.drive(0..10);
-    yard.lose_input_until(70);
-    yard.wait_until(75).drive(75..80);
-    assert_eq!(yard.sent("unheard"), []);
-    yard.send(full((10..30).chain(50..75)));
-    yard.drive(80..90);
-    assert_eq!(yard.standing("unheard"), [39]);
+    let mut test = Harness::open(&[UNHEARD]);
+    test.send_promptly(0..10);
+    test.lose_input_until(70);
+    test.wait_until(75).send_promptly(75..80);
+    assert_eq!(test.sent("unheard"), []);
+    test.send(full_tank((10..30).chain(50..75)));
+    test.send_promptly(80..90);
+    assert_eq!(test.uncancelled("unheard"), [39]);
 }
 
 #[test]
 fn an_outage_of_the_broker_stops_only_the_timers_of_its_own_devices() {
-    let mut yard = Yard::open(&[UNHEARD]);
+    let mut test = Harness::open(&[UNHEARD]);
     let events = table([("by the broker", 0, 100.0)]);
-    yard.log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
-    yard.wait_until(1).send(full([1]));
-    assert_eq!(yard.lose_broker_until(60).sent("unheard"), [(11, 16)]);
-    assert_eq!(yard.wait_until(100).sent("unheard"), [(11, 16), (10, 74)]);
+    test.log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
+    test.wait_until(1).send(full_tank([1]));
+    assert_eq!(test.lose_broker_until(60).sent("unheard"), [(11, 16)]);
+    assert_eq!(test.wait_until(100).sent("unheard"), [(11, 16), (10, 74)]);
 }
 
 #[test]
 fn the_watermark_waits_for_a_broker_that_has_devices_and_only_up_to_its_cap() {
-    let mut yard = Yard::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
-    assert_eq!(yard.lose_broker_until(20).watermark_second, 15);
+    let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
+    assert_eq!(test.lose_broker_until(20).watermark_second, 15);
     let events = table([("by the broker", 60, 100.0)]);
-    yard.wait_until(60).log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
-    assert_eq!(yard.lose_broker_until(5 * MINUTE).watermark_second, 55);
-    assert_eq!(yard.lose_broker_until(10 * MINUTE).watermark_second, 4 * MINUTE);
+    test.wait_until(60).log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
+    assert_eq!(test.lose_broker_until(5 * MINUTE).watermark_second, 55);
+    assert_eq!(test.lose_broker_until(10 * MINUTE).watermark_second, 4 * MINUTE);
 }
 
 #[test]
 fn the_watermark_does_not_wait_for_a_broker_that_only_local_rules_read() {
     let visits = "create schema Visit(yard string); select count(*) from Visit#time(1 min);";
-    let (mut yard, events) = (Yard::open(&[SEEN, visits]), table([("by the broker", 0, 100.0)]));
-    yard.log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
-    assert_eq!(yard.lose_broker_until(20).watermark_second, 15);
+    let (mut test, events) = (Harness::open(&[SEEN, visits]), table([("by the broker", 0, 100.0)]));
+    test.log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
+    assert_eq!(test.lose_broker_until(20).watermark_second, 15);
 }
 
 #[test]
 fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
-    let mut yard = Yard::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
-    upload(&mut yard, 60, 4, false);
-    let missed = |yard: &Yard| yard.timeliness.missed[0].events;
-    let early = missed(yard.wait_until(250));
+    let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
+    upload(&mut test, 60, 4, false);
+    let missed = |test: &Harness| test.timeliness.missed[0].events;
+    let early = missed(test.wait_until(250));
     for second in [300, 360] {
-        yard.wait_until(second).send(full(second - 59..=second));
+        test.wait_until(second).send(full_tank(second - 59..=second));
     }
-    assert_eq!((missed(yard.wait_until(370)), yard.timeliness.watermark_delay_ms), (early, 70_000));
-    yard.send(full([100]));
-    assert_eq!(missed(yard.wait_until(380)), early + 1);
-    assert_eq!(yard.timeliness.missed[0].rules, ["all"]);
-    assert_eq!(yard.wait_until(HOUR).timeliness.watermark_delay_ms, 5_000);
+    assert_eq!((missed(test.wait_until(370)), test.timeliness.watermark_delay_ms), (early, 70_000));
+    test.send(full_tank([100]));
+    assert_eq!(missed(test.wait_until(380)), early + 1);
+    assert_eq!(test.timeliness.missed[0].rules, ["all"]);
+    assert_eq!(test.wait_until(HOUR).timeliness.watermark_delay_ms, 5_000);
 }
 
 #[test]
 fn the_timers_of_an_entity_that_has_only_been_reported_do_not_count_earlier_outages() {
-    let mut yard = Yard::open(&[UNHEARD]);
-    yard.lose_input_until(HOUR);
+    let mut test = Harness::open(&[UNHEARD]);
+    test.lose_input_until(HOUR);
     let events = table([("never heard", HOUR, 0.0)]);
-    yard.log(EventBatch { events, is_roll_call: true, ..EventBatch::default() });
-    assert_eq!(yard.wait_until(HOUR + 20).sent("unheard"), [(HOUR + 5, HOUR + 10)]);
+    test.log(EventBatch { events, is_roll_call: true, ..EventBatch::default() });
+    assert_eq!(test.wait_until(HOUR + 20).sent("unheard"), [(HOUR + 5, HOUR + 10)]);
 }
 
 #[test]
 fn an_upload_of_history_is_not_crowded_into_the_watermarks_next_place() {
-    let mut yard = Yard::open(&["@name('all') select count(*) as n from Fuel#time(5 sec);"]);
-    yard.send(full((-100 * MINUTE..0).step_by(60)));
-    assert_eq!((yard.wait_until(5).timeliness.missed[0].events, yard.forwarded), (100, 1));
+    let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(5 sec);"]);
+    test.send(full_tank((-100 * MINUTE..0).step_by(60)));
+    assert_eq!((test.wait_until(5).timeliness.missed[0].events, test.forwarded), (100, 1));
 }
 
 #[test]
 fn an_upload_of_history_in_two_parts_is_no_usual_delay() {
-    let mut yard = Yard::open(&[UNHEARD, SEEN]);
+    let mut test = Harness::open(&[UNHEARD, SEEN]);
     for second in (0..60).step_by(5) {
-        yard.wait_until(second).send(full([second, second - 1]));
+        test.wait_until(second).send(full_tank([second, second - 1]));
         if second == 5 || second == 20 {
-            yard.send(full((-2 * HOUR - second..-HOUR).step_by(60)));
+            test.send(full_tank((-2 * HOUR - second..-HOUR).step_by(60)));
         }
     }
-    assert!(yard.wait_until(58).sent("seen").iter().any(|(second, _)| *second == 55));
-    assert_eq!(yard.wait_until(90).standing("unheard").last(), Some(&65));
+    assert!(test.wait_until(58).sent("seen").iter().any(|(second, _)| *second == 55));
+    assert_eq!(test.wait_until(90).uncancelled("unheard").last(), Some(&65));
 }

@@ -1,21 +1,22 @@
-//! Lets the removal of a rule set overtake input that a partition keeps dying on.
+//! Applies the removal of a rule set ahead of its place in the log. That is the way out when the
+//! set makes a partition crash on earlier input again and again.
 
 use std::collections::BTreeMap;
 
 use portent_proto::control::v1::{Change, RuleSet, change};
 
-/// The removals that are further on in the log. They are not saved: a partition that dies
-/// again looks ahead again.
+/// The removals found by reading ahead in the log. They are not saved: a partition that crashes
+/// again reads ahead again.
 #[derive(Default)]
-pub(crate) struct Rescue {
-    /// By set, the number of the change that removes it.
+pub(crate) struct EarlyRemovals {
+    /// By rule set, the number of the change that removes it.
     removals: BTreeMap<String, u64>,
     unapplied: Vec<RuleSet>,
 }
 
-impl Rescue {
-    /// Takes note of changes that are still to come, and returns whether any removes a set.
-    pub(crate) fn foresee(&mut self, changes: impl Iterator<Item = Change>) -> bool {
+impl EarlyRemovals {
+    /// Looks for removals among changes that are still ahead. Returns whether it found any.
+    pub(crate) fn scan(&mut self, changes: impl Iterator<Item = Change>) -> bool {
         let known = self.unapplied.len();
         for Change { number, kind, .. } in changes {
             if let Some(change::Kind::RuleSet(set)) = kind
@@ -28,15 +29,16 @@ impl Rescue {
         self.unapplied.len() > known
     }
 
-    /// The removals to apply at once, under the number of the last change that has been applied.
+    /// The removals to apply now, as changes with `number`, which is that of the last applied
+    /// change.
     pub(crate) fn take(&mut self, number: u64) -> Vec<Change> {
         let change =
             |set| Change { number, kind: Some(change::Kind::RuleSet(set)), ..Change::default() };
         self.unapplied.drain(..).map(change).collect()
     }
 
-    /// Empties a version that comes before its set's removal.
-    pub(crate) fn overtake(&self, change: &mut Change) {
+    /// Turns an edit into a removal, if its set has already been removed ahead of time.
+    pub(crate) fn blank_if_removed(&self, change: &mut Change) {
         if let Some(change::Kind::RuleSet(set)) = &mut change.kind
             && self.removals.get(&set.name).is_some_and(|removal| change.number < *removal)
         {

@@ -1,4 +1,4 @@
-//! Shares the partitions' states out among another number of them.
+//! Redistributes the saved states among a new number of partitions.
 
 use std::collections::BTreeSet;
 
@@ -9,48 +9,49 @@ use portent_proto::state::v1::{FormerNumbers, SemanticState, Sender};
 use portent_runtime::streams::partition_of;
 use prost::Message;
 
-use crate::order::latest_ms;
-use crate::retries::Retries;
-use crate::seen::MAX_DIGESTS;
+use crate::recent_digests::MAX_DIGESTS;
+use crate::retries::RetryFilter;
+use crate::sequence::latest_ms;
 
-/// For all heirs together, at 8 bytes each.
+/// The most digests in all new partitions together. Each takes 8 bytes.
 const MAX_COPIED_DIGESTS: usize = 16_000_000;
 
-pub(crate) fn regroup(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
+pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let old: Vec<_> = saved.into_iter().map(SemanticState::decode).collect::<Result<_, _>>()?;
-    let foremost = old.iter().max_by_key(|state| state.arrival_ms).context("there is no state")?;
-    let (heirs, heir_of) =
+    let furthest = old.iter().max_by_key(|state| state.arrival_ms).context("there is no state")?;
+    let (targets, target_of) =
         (partitions as usize, |name: &str| partition_of(name, partitions) as usize);
-    let ahead_ms = |state: &SemanticState| foremost.uptime_ms - state.uptime_ms;
+    let ahead_ms = |state: &SemanticState| furthest.uptime_ms - state.uptime_ms;
     let sensors = old.iter().map(|state| (&*state.sensors, ahead_ms(state)));
-    let sensors = Enricher::regroup(sensors, heirs, heir_of)?;
+    let sensors = Enricher::regroup(sensors, targets, target_of)?;
     let rolls = old.iter().map(|state| (&*state.roll, ahead_ms(state)));
-    let rolls = RollCall::regroup(rolls, heirs, heir_of)?;
+    let rolls = RollCall::regroup(rolls, targets, target_of)?;
 
     ensure!(
-        old.iter().all(|state| state.watermark == foremost.watermark),
+        old.iter().all(|state| state.watermark == furthest.watermark),
         "some partitions lack the end of what was sent; start the services, and let the sender finish"
     );
 
-    // Neither a sender nor a digest tells its entities, so every heir knows them all.
+    // Senders and digests cannot be traced to entities, so every new partition gets them all.
     let names = BTreeSet::from_iter(old.iter().flat_map(|state| state.senders.keys()));
     let senders = names.into_iter().map(|name| (name.clone(), sender(name, &old))).collect();
-    let most = MAX_DIGESTS.min(MAX_COPIED_DIGESTS / heirs);
-    let retries = Some(Retries::merged(&old, foremost.uptime_ms, most).save());
+    let most = MAX_DIGESTS.min(MAX_COPIED_DIGESTS / targets);
+    let retries = Some(RetryFilter::merged(&old, furthest.uptime_ms, most).save());
     let common = SemanticState {
         senders,
         retries,
         seen: Vec::new(),
         attributes_due_ms: 0,
-        ..foremost.clone()
+        ..furthest.clone()
     };
-    let heir = |(sensors, roll): (Vec<u8>, Vec<u8>)| {
+    let target = |(sensors, roll): (Vec<u8>, Vec<u8>)| {
         SemanticState { sensors: sensors.into(), roll: roll.into(), ..common.clone() }
             .encode_to_vec()
     };
-    Ok(sensors.into_iter().zip(rolls).map(heir).collect())
+    Ok(sensors.into_iter().zip(rolls).map(target).collect())
 }
 
+/// Combines what the old partitions know of the sender with this name.
 fn sender(name: &str, old: &[SemanticState]) -> Sender {
     let each =
         Vec::from_iter(old.iter().map(|it| it.senders.get(name).cloned().unwrap_or_default()));

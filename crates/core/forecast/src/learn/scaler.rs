@@ -1,14 +1,15 @@
-//! Puts a number on a common scale, whatever its unit.
+//! Standardises a numeric input by its moving mean and variance.
 
 use serde::{Deserialize, Serialize};
 
+/// The number of values that the moments effectively remember.
 const MEMORY: f64 = 5_000.0;
 
-/// Scores are cut off here, so that one wild reading moves nothing far.
+/// Z-scores are clipped to this size, so that an outlier has a bounded effect.
 pub(super) const MAX_SCORE: f32 = 4.0;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Scale {
+pub(super) struct Scaler {
     count: f64,
     plain: Moments,
     compressed: Moments,
@@ -20,7 +21,7 @@ struct Moments {
     variance: f64,
 }
 
-/// Nearly the signed logarithm of 1 + |value|: exact at powers of two, and a parabola between.
+/// Approximates the signed log2 of 1 + |value|: exact at powers of two, and a parabola between.
 fn compress(value: f64) -> f64 {
     const ONE: u64 = 1f64.to_bits();
     const FRACTION: u64 = (1 << 52) - 1;
@@ -44,12 +45,12 @@ impl Moments {
     }
 }
 
-/// Beyond this, squares overflow. NaN fails the test too.
+/// False for values whose squares could overflow, and for NaN.
 fn is_usable(value: f64) -> bool {
     value.abs() < 1e100
 }
 
-impl Scale {
+impl Scaler {
     pub(super) fn add(&mut self, value: f64) {
         if is_usable(value) {
             self.count = (self.count + 1.0).min(MEMORY);
@@ -59,7 +60,7 @@ impl Scale {
         }
     }
 
-    /// Standard scores of the value, and of its logarithm.
+    /// The z-scores of the value and of its logarithm. `None` if the value is unusable.
     pub(super) fn scores(&self, value: f64) -> Option<[f32; 2]> {
         is_usable(value).then(|| [self.plain.score(value), self.compressed.score(compress(value))])
     }

@@ -1,8 +1,8 @@
-//! From the best point on the training data to the one that is recommended.
+//! Turns the best point on the training data into the recommended one, to reduce overfitting.
 //!
 //! The best point often owes its last fraction to a condition that fits a few samples, and it may
-//! lie at the very edge of what works. So such conditions are switched off, and each value moves
-//! to the middle of the stretch over which the score holds.
+//! lie at the very edge of what works. So such conditions are switched off, and each value moves to
+//! the middle of the plateau over which the score holds.
 
 use fastrand::Rng;
 
@@ -16,7 +16,7 @@ const BISECTIONS: usize = 6;
 
 pub(crate) fn recommend(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Vec<f64> {
     let mut trial = with_mean_shapes(problem, shapes, best).unwrap_or_else(|| best.clone());
-    // A rule that makes no mistake has nothing to gain by making one.
+    // A perfect rule is not pruned, since that could only add mistakes.
     if trial.score < 1.0 {
         trial = pruned(problem, trial);
     }
@@ -33,7 +33,8 @@ pub(crate) fn recommend(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -
     point
 }
 
-/// The shapes as they were learned, unless the search found better ones.
+/// The best point with the mean shapes in place of its own. `None` if that changes nothing or
+/// scores lower.
 fn with_mean_shapes(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Option<Trial> {
     let mut point = best.point.clone();
     shapes.iter().for_each(|shape| shape.write(&mut point));
@@ -46,7 +47,8 @@ fn with_mean_shapes(problem: &Problem<'_>, shapes: &[Shape], best: &Trial) -> Op
     Some(Trial { score: problem.score(&point), point }).filter(|trial| trial.score >= best.score)
 }
 
-/// Pushes thresholds to an end of their range, the cheapest first.
+/// Switches conditions off by moving their thresholds to an end of the range, the least useful
+/// first.
 fn pruned(problem: &Problem<'_>, mut trial: Trial) -> Trial {
     let floor = trial.score - PRUNING_SLACK * trial.score.abs();
     let mut free = problem.swept.clone();
@@ -72,7 +74,7 @@ fn pruned(problem: &Problem<'_>, mut trial: Trial) -> Trial {
 fn centre_by_sweep(problem: &Problem<'_>, point: &mut [f64], dimension: usize, floor: f64) {
     let segments = problem.sweep(point, dimension).unwrap_or_default();
     let here = segments.partition_point(|segment| segment.high < point[dimension]);
-    // Higher ground is a narrow peak that pruning has passed over, and is no plateau.
+    // A higher segment nearby is a narrow peak that pruning has given up, so only this one counts.
     if let Some(plateau) = segments.get(here).filter(|segment| segment.score >= floor) {
         move_to_middle(problem, point, dimension, (plateau.low, plateau.high), floor);
     }
@@ -102,7 +104,8 @@ fn centre_by_bisection(problem: &Problem<'_>, point: &mut [f64], dimension: usiz
     move_to_middle(problem, point, dimension, (low, high), floor);
 }
 
-/// Stays put if the middle turns out worse, as it may where bisection has stepped over a dip.
+/// Moves a value to the middle of a plateau, unless that scores below `floor`. It may, where
+/// bisection has stepped over a dip.
 fn move_to_middle(
     problem: &Problem<'_>,
     point: &mut [f64],

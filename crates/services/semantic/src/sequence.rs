@@ -1,5 +1,7 @@
-//! Leaves out what a sender has already sent, and on the replay clock gives the rest its place in
-//! the order of all events. Every partition hears of every run, so all count alike.
+//! Drops the readings whose sequence numbers their sender has used before. On the replay clock it
+//! also gives the others their place in the order of all events.
+//!
+//! Every partition gets the first and last number of every batch, so all count alike.
 
 use std::collections::BTreeMap;
 
@@ -12,58 +14,63 @@ use portent_runtime::streams::partition_of;
 /// Beyond this, the sender that has been quiet longest is forgotten.
 const MAX_SENDERS: usize = 1_000;
 
-/// How far ahead of their arrival a sender's readings may have been, where format 1 does not say.
+/// How far ahead of its arrival a reading is assumed to have been dated, for checkpoints of format
+/// 1, which do not say.
 const LEAD_MS: i64 = 60_000;
 
+/// The sequence numbers that each sender has used, and the replay clock's position.
 #[derive(Default)]
-pub(crate) struct Order {
+pub(crate) struct Sequencer {
     pub(crate) senders: BTreeMap<String, Sender>,
-    /// On the replay clock, the last reading of any partition.
+    /// On the replay clock, the stamp of the last reading of any partition.
     pub(crate) watermark: Option<Stamp>,
 }
 
-/// How the rows of one batch are placed.
-pub(crate) struct Run {
-    /// The sender's last number before it, if the sender has one.
+/// How to number the readings of one batch, and which are retries.
+pub(crate) struct BatchNumbering {
+    /// The sender's last number before this batch. `None` if the batch names no sender.
     used: Option<u64>,
+    /// The sender's last numbers in the partitions from before a repartition.
     former: Vec<FormerNumbers>,
-    /// On the replay clock: the watermark before it, and the sender's number that this stands for.
+    /// On the replay clock: the watermark before this batch, and the sender's number at that
+    /// watermark.
     after: Option<(Stamp, u64)>,
 }
 
-impl Order {
-    /// Starts the replay clock at the first reading of all, and returns that moment.
+impl Sequencer {
+    /// Starts the replay clock at the very first reading, and returns that stamp. `None` if it has
+    /// started.
     pub(crate) fn start(&mut self, batch: &ReadingBatch) -> Option<Stamp> {
         let first =
             batch.first.filter(|_| batch.clock() == Clock::Replay && self.watermark.is_none());
         Some(*self.watermark.insert(Stamp { number: 0, ..first? }))
     }
 
-    /// Moves past a batch. `dated` has those of its readings whose times are their sender's.
-    pub(crate) fn admit<'r>(
+    /// Advances past a batch. `dated` has the batch's readings whose times came from the sender.
+    pub(crate) fn accept<'r>(
         &mut self,
         batch: &ReadingBatch,
         dated: impl Iterator<Item = &'r Reading>,
-    ) -> Run {
+    ) -> BatchNumbering {
         let is_live = batch.clock() != Clock::Replay && !batch.sender.is_empty();
-        let latest_ms = is_live.then(|| self.notice_restart(&batch.sender, dated));
+        let latest_ms = is_live.then(|| self.detect_restart(&batch.sender, dated));
         let (first, last) = (batch.first.unwrap_or_default(), batch.last.unwrap_or_default());
         let former =
             self.senders.get(&batch.sender).map(|it| it.former.clone()).unwrap_or_default();
         let used =
-            (!batch.sender.is_empty()).then(|| self.note_sender(batch, last.number, latest_ms));
+            (!batch.sender.is_empty()).then(|| self.record_sender(batch, last.number, latest_ms));
         let start = used.unwrap_or(0).max(first.number.saturating_sub(1));
         let before = self.watermark.filter(|_| batch.clock() == Clock::Replay);
         if let Some(before) = before.filter(|_| last.number > start) {
             let number = before.number.saturating_add(last.number - start);
             self.watermark = Some(Stamp { time_ms: before.time_ms.max(last.time_ms), number });
         }
-        Run { used, former, after: before.map(|before| (before, start)) }
+        BatchNumbering { used, former, after: before.map(|before| (before, start)) }
     }
 
-    /// A used number on a reading that is later than all of its sender's is no retry: the numbers
-    /// have started over. Returns the latest time, with these readings.
-    fn notice_restart<'r>(&mut self, name: &str, dated: impl Iterator<Item = &'r Reading>) -> i64 {
+    /// Forgets a sender whose numbers have started over, which shows as a used number on a reading
+    /// later than all its others. Returns the sender's latest time, including these readings.
+    fn detect_restart<'r>(&mut self, name: &str, dated: impl Iterator<Item = &'r Reading>) -> i64 {
         let sender = self.senders.get(name);
         let known_ms = sender.map_or(i64::MIN, latest_ms);
         let (mut latest_ms, mut has_restarted) = (known_ms, false);
@@ -77,8 +84,8 @@ impl Order {
         latest_ms
     }
 
-    /// Returns the sender's last number until now.
-    fn note_sender(&mut self, batch: &ReadingBatch, number: u64, latest_ms: Option<i64>) -> u64 {
+    /// Records a sender's batch. Returns the sender's last number before it.
+    fn record_sender(&mut self, batch: &ReadingBatch, number: u64, latest_ms: Option<i64>) -> u64 {
         if self.senders.len() >= MAX_SENDERS && !self.senders.contains_key(&batch.sender) {
             let quietest = self.senders.iter().min_by_key(|(_, sender)| sender.arrival_ms);
             self.senders.remove(&quietest.map(|(name, _)| name.clone()).unwrap_or_default());
@@ -92,34 +99,34 @@ impl Order {
     }
 }
 
-/// No reading that it has sent is dated later.
+/// An upper bound on the times of the readings that a sender has sent.
 pub(crate) fn latest_ms(sender: &Sender) -> i64 {
     sender.latest_ms.unwrap_or(sender.arrival_ms.saturating_add(LEAD_MS))
 }
 
 #[inline]
 fn is_used(reading: &Reading, last_number: u64, former: &[FormerNumbers]) -> bool {
-    let had_it = |FormerNumbers { by_partition }: &FormerNumbers| {
+    let was_used = |FormerNumbers { by_partition }: &FormerNumbers| {
         let partition = partition_of(reading.entity.as_str(), by_partition.len() as u32);
         reading.number <= by_partition[partition as usize]
     };
-    reading.number <= last_number || former.iter().any(had_it)
+    reading.number <= last_number || former.iter().any(was_used)
 }
 
-impl Run {
-    /// The reading as it goes on, unless it is a retry.
+impl BatchNumbering {
+    /// The reading with its final number and time. `None` if it is a retry.
     #[inline]
-    pub(crate) fn place(&self, reading: &Reading) -> Option<Reading> {
+    pub(crate) fn renumber(&self, reading: &Reading) -> Option<Reading> {
         if self.used.is_some_and(|used| is_used(reading, used, &self.former)) {
             return None;
         }
-        let mut placed = reading.clone();
+        let mut renumbered = reading.clone();
         if let Some((before, start)) = self.after {
-            placed.number = before.number.saturating_add(reading.number.saturating_sub(start));
+            renumbered.number = before.number.saturating_add(reading.number.saturating_sub(start));
             // As in a file, an event older than the clock is processed at the clock's time.
-            placed.time = reading.time.max(Timestamp::from_millis(before.time_ms));
+            renumbered.time = reading.time.max(Timestamp::from_millis(before.time_ms));
         }
-        Some(placed)
+        Some(renumbered)
     }
 }
 
@@ -129,8 +136,13 @@ mod tests {
 
     use super::*;
 
-    /// Sends readings whose time is ten times their number, and returns those that go on.
-    fn send(order: &mut Order, sender: &str, numbers: RangeInclusive<u64>) -> Vec<(i64, u64)> {
+    /// Sends readings whose time is ten times their number. Returns the time and number of each one
+    /// kept.
+    fn send(
+        sequencer: &mut Sequencer,
+        sender: &str,
+        numbers: RangeInclusive<u64>,
+    ) -> Vec<(i64, u64)> {
         let stamp = |number: u64| Stamp { time_ms: 10 * number as i64, number };
         let batch = ReadingBatch {
             clock: Clock::Replay.into(),
@@ -139,23 +151,25 @@ mod tests {
             last: Some(stamp(*numbers.end())),
             ..ReadingBatch::default()
         };
-        order.start(&batch);
-        let run = order.admit(&batch, std::iter::empty());
-        let place = |number| {
+        sequencer.start(&batch);
+        let numbering = sequencer.accept(&batch, std::iter::empty());
+        let renumber = |number| {
             let mut reading = Reading::tick(stamp(number).time());
             reading.number = number;
-            run.place(&reading).map(|placed| (placed.time.millis(), placed.number))
+            numbering
+                .renumber(&reading)
+                .map(|renumbered| (renumbered.time.millis(), renumbered.number))
         };
-        numbers.filter_map(place).collect()
+        numbers.filter_map(renumber).collect()
     }
 
     #[test]
     fn a_retry_counts_once_however_it_is_cut() {
-        let order = &mut Order::default();
-        assert_eq!(send(order, "a", 1..=2), [(10, 1), (20, 2)]);
-        assert_eq!(send(order, "a", 1..=1), []);
-        assert_eq!(send(order, "a", 2..=3), [(30, 3)]);
-        assert_eq!(order.watermark, Some(Stamp { time_ms: 30, number: 3 }));
+        let sequencer = &mut Sequencer::default();
+        assert_eq!(send(sequencer, "a", 1..=2), [(10, 1), (20, 2)]);
+        assert_eq!(send(sequencer, "a", 1..=1), []);
+        assert_eq!(send(sequencer, "a", 2..=3), [(30, 3)]);
+        assert_eq!(sequencer.watermark, Some(Stamp { time_ms: 30, number: 3 }));
     }
 
     #[test]
@@ -167,11 +181,13 @@ mod tests {
             let senders = [("a".to_owned(), Sender { last_number, ..Sender::default() })].into();
             SemanticState { senders, ..SemanticState::default() }.encode_to_vec().into()
         });
-        let heir = crate::regroup::regroup(saved.into(), 1).unwrap().remove(0);
-        let mut order =
-            Order { senders: SemanticState::decode(&*heir).unwrap().senders, watermark: None };
+        let target = crate::repartition::repartition(saved.into(), 1).unwrap().remove(0);
+        let mut sequencer = Sequencer {
+            senders: SemanticState::decode(&*target).unwrap().senders,
+            watermark: None,
+        };
         let last = Some(Stamp { time_ms: 0, number: 4 });
-        let run = order.admit(
+        let numbering = sequencer.accept(
             &ReadingBatch { sender: "a".to_owned(), last, ..ReadingBatch::default() },
             std::iter::empty(),
         );
@@ -181,21 +197,21 @@ mod tests {
             reading.entity =
                 names.find(|it| partition_of(it, 2) == partition).unwrap().as_str().into();
             reading.number = number;
-            run.place(&reading).is_some()
+            numbering.renumber(&reading).is_some()
         };
         assert_eq!([(0, 1), (1, 2), (0, 3), (1, 4)].map(is_new), [false, false, false, true]);
-        assert_eq!(order.senders["a"].former, []);
+        assert_eq!(sequencer.senders["a"].former, []);
     }
 
     #[test]
     fn on_the_live_clock_numbers_that_start_over_are_no_retry() {
-        let mut order = Order::default();
+        let mut sequencer = Sequencer::default();
         let mut is_new = |(number, time_ms)| {
             let mut reading = Reading::tick(Timestamp::from_millis(time_ms));
             reading.number = number;
             let (stamp, sender) = (Some(Stamp::of(&reading)), "a".to_owned());
             let batch = ReadingBatch { sender, first: stamp, last: stamp, ..Default::default() };
-            order.admit(&batch, [&reading].into_iter()).place(&reading).is_some()
+            sequencer.accept(&batch, [&reading].into_iter()).renumber(&reading).is_some()
         };
         assert_eq!(
             [(1, 30), (2, 20), (1, 30), (2, 20)].map(&mut is_new),
@@ -209,8 +225,8 @@ mod tests {
 
     #[test]
     fn a_second_sender_goes_on_where_the_first_ended() {
-        let order = &mut Order::default();
-        send(order, "a", 1..=2);
-        assert_eq!(send(order, "b", 1..=3), [(20, 3), (20, 4), (30, 5)]);
+        let sequencer = &mut Sequencer::default();
+        send(sequencer, "a", 1..=2);
+        assert_eq!(send(sequencer, "b", 1..=3), [(20, 3), (20, 4), (30, 5)]);
     }
 }

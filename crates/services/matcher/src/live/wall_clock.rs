@@ -1,4 +1,4 @@
-//! A partition's wall clock. It reads only what is in the log, so a replay agrees.
+//! A partition's wall clock and its outages. Time comes only from the log, so a replay agrees.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,18 +12,18 @@ pub(super) const MINUTE_MS: i64 = 60 * SECOND_MS;
 pub(super) const HOUR_MS: i64 = 60 * MINUTE_MS;
 pub(super) const DAY_MS: i64 = 24 * HOUR_MS;
 
-/// A step of more than this is a clock being set, and not time passing.
+/// A step longer than this means that a clock was set, not that time has passed.
 pub(super) const YEAR_MS: i64 = 365 * DAY_MS;
 
-/// The end of the year 9999. Times are held to it, so that their sums cannot overflow.
+/// The end of the year 9999. Times are clamped to it, so that their sums cannot overflow.
 const LAST_MS: i64 = 253_402_300_799_999;
 
 const MAX_OUTAGES: usize = 64;
 
-/// How an entity's events reach ingest. An outage of the broker is none of the other devices'.
+/// How an entity's events reach ingest. An outage of the MQTT broker affects only its own devices.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum WayIn {
-    /// Any outage is one of this way, so it also stands for a way that is not known.
+pub(super) enum Transport {
+    /// Every outage affects the broker, so this is also the safe choice for an unknown transport.
     #[default]
     Broker,
     Direct,
@@ -31,25 +31,25 @@ pub(super) enum WayIn {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct WallClock {
-    /// When the latest batch arrived, and by which way.
+    /// When the latest batch arrived, and by which transport.
     pub(super) now_ms: i64,
-    pub(super) way_in: WayIn,
+    pub(super) transport: Transport,
     grace_ms: Option<i64>,
-    /// By way in.
+    /// Indexed by [`Transport`].
     downtimes: [Downtime; 2],
     /// Whether any batch has come by the broker.
     has_broker: bool,
 }
 
-/// When devices could not be heard by one way in.
+/// The times at which one transport was down.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Downtime {
     pub(super) total_ms: i64,
-    /// The latest, oldest first.
+    /// The most recent outages, oldest first.
     outages: VecDeque<Range<i64>>,
 }
 
-pub(super) fn bounded(time_ms: i64) -> i64 {
+pub(super) fn clamp_time(time_ms: i64) -> i64 {
     time_ms.clamp(0, LAST_MS)
 }
 
@@ -59,49 +59,49 @@ impl WallClock {
         Self { now_ms, grace_ms, downtimes: [downtime.clone(), downtime], ..Self::default() }
     }
 
-    /// Follows a batch whose arrival is earlier, as it is once a wrong clock has been set right.
-    /// Returns whether it was.
+    /// Sets the clock back if the batch's arrival is earlier, as happens when a wrong clock is
+    /// corrected. Returns whether it did.
     pub(super) fn set_back(&mut self, batch: &EventBatch) -> bool {
-        let is_earlier = bounded(batch.arrival_ms) < self.now_ms;
+        let is_earlier = clamp_time(batch.arrival_ms) < self.now_ms;
         if is_earlier {
-            self.now_ms = bounded(batch.arrival_ms);
+            self.now_ms = clamp_time(batch.arrival_ms);
             self.downtimes.iter_mut().for_each(|downtime| downtime.outages.clear());
         }
         is_earlier
     }
 
-    /// Moves on to a batch's arrival. Returns how much of the step, at its end, was an outage for
-    /// any of the partition's entities.
+    /// Advances to a batch's arrival. Returns how many milliseconds at the end of that step were an
+    /// outage for any of the partition's entities.
     pub(super) fn tick(&mut self, batch: &EventBatch) -> i64 {
-        let step_ms = (bounded(batch.arrival_ms) - self.now_ms).max(0);
+        let step_ms = (clamp_time(batch.arrival_ms) - self.now_ms).max(0);
         self.now_ms += step_ms;
-        self.grace_ms = batch.grace_ms.map(bounded);
-        self.way_in = if batch.is_from_broker { WayIn::Broker } else { WayIn::Direct };
+        self.grace_ms = batch.grace_ms.map(clamp_time);
+        self.transport = if batch.is_from_broker { Transport::Broker } else { Transport::Direct };
         self.has_broker |= batch.is_from_broker;
         let pauses_ms = [batch.paused_ms, batch.paused_ms.saturating_sub(batch.broker_only_ms)]
             .map(|paused_ms| paused_ms.clamp(0, step_ms));
         for (downtime, paused_ms) in self.downtimes.iter_mut().zip(pauses_ms) {
             downtime.add(self.now_ms - paused_ms..self.now_ms);
         }
-        pauses_ms[self.weakest_way_in() as usize]
+        pauses_ms[self.weakest_transport() as usize]
     }
 
-    /// The one whose outages include those of all the partition's entities.
-    fn weakest_way_in(&self) -> WayIn {
-        if self.has_broker { WayIn::Broker } else { WayIn::Direct }
+    /// The transport whose outages include those of all the partition's entities.
+    fn weakest_transport(&self) -> Transport {
+        if self.has_broker { Transport::Broker } else { Transport::Direct }
     }
 
     #[inline]
-    pub(super) fn downtime(&self, way_in: WayIn) -> &Downtime {
-        &self.downtimes[way_in as usize]
+    pub(super) fn downtime(&self, transport: Transport) -> &Downtime {
+        &self.downtimes[transport as usize]
     }
 
-    /// Takes in that another partition's entities may join this one's.
+    /// Accounts for another partition's entities joining this one's, in a repartition.
     pub(super) fn merge(&mut self, other: &Self) {
         self.has_broker |= other.has_broker;
     }
 
-    /// The least that timers wait for events which may be on their way.
+    /// The minimum time that timers wait for events that may be in transit.
     #[inline]
     pub(super) fn grace_ms(&self) -> i64 {
         self.grace_ms.unwrap_or(DEFAULT_GRACE_MS)
@@ -123,10 +123,10 @@ impl Downtime {
         self.outages.back().is_some_and(|last| last.end > time_ms)
     }
 
-    /// Those of which more than half lies in a stretch of time.
-    pub(super) fn outages_in(&self, stretch: Range<i64>) -> Vec<Range<i64>> {
+    /// The outages of which more than half lies in `span`.
+    pub(super) fn outages_in(&self, span: Range<i64>) -> Vec<Range<i64>> {
         let is_mostly_in = |outage: &&Range<i64>| {
-            let shared_ms = outage.end.min(stretch.end) - outage.start.max(stretch.start);
+            let shared_ms = outage.end.min(span.end) - outage.start.max(span.start);
             2 * shared_ms > outage.end - outage.start
         };
         self.outages.iter().filter(is_mostly_in).cloned().collect()

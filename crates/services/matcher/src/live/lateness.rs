@@ -10,12 +10,12 @@ use portent_proto::control::v1::{self as wire, UntimelyCause};
 use portent_runtime::telemetry::{counter, start_at_zero};
 use serde::{Deserialize, Serialize};
 
-use super::clock::MINUTE_MS;
+use super::wall_clock::MINUTE_MS;
 
-/// A report covers the present period and the one before.
+/// A report covers the current period and the one before.
 const PERIOD_MS: i64 = 10 * MINUTE_MS;
 
-/// For each cause, so that many wrong dates do not hide an event that was too late.
+/// The most entities named for each cause, so that many wrong dates cannot hide a late event.
 const MAX_NAMED: usize = 10;
 
 struct Metrics {
@@ -49,12 +49,12 @@ pub(crate) fn start_metrics() {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Timeliness {
+pub(super) struct LatenessStats {
     period: i64,
     present: Counts,
     previous: Counts,
-    /// The latest last.
-    untimely: VecDeque<Untimely>,
+    /// The most recent is last.
+    mistimed: VecDeque<MistimedEntity>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -62,12 +62,14 @@ struct Counts {
     by_delay: [u64; DELAY_BOUNDS_MS.len() + 1],
     corrected: u64,
     cancellations: u64,
-    /// By set and group: how many events, and the longest lag.
+    /// The events that missed the watermark, by rule set and group: their count and their longest
+    /// lag.
     missed: BTreeMap<(String, String), (u64, i64)>,
 }
 
+/// An entity whose events had wrong dates, or were beyond the horizon.
 #[derive(Clone, Serialize, Deserialize)]
-struct Untimely {
+struct MistimedEntity {
     entity: Text,
     cause: i32,
     events: u64,
@@ -75,21 +77,21 @@ struct Untimely {
     arrival_ms: i64,
 }
 
-impl Timeliness {
+impl LatenessStats {
     pub(super) fn tick(&mut self, now_ms: i64) {
         let period = now_ms / PERIOD_MS;
         if period != self.period {
             let ended = std::mem::take(&mut self.present);
             self.previous = if period == self.period + 1 { ended } else { Counts::default() };
             self.period = period;
-            self.untimely.retain(|it| it.arrival_ms / PERIOD_MS + 1 >= period);
+            self.mistimed.retain(|it| it.arrival_ms / PERIOD_MS + 1 >= period);
         }
     }
 
     #[inline]
     pub(super) fn count_event(&mut self, delay_ms: i64) {
-        let place = DELAY_BOUNDS_MS.iter().take_while(|bound_ms| delay_ms > **bound_ms).count();
-        self.present.by_delay[place] += 1;
+        let index = DELAY_BOUNDS_MS.iter().take_while(|bound_ms| delay_ms > **bound_ms).count();
+        self.present.by_delay[index] += 1;
     }
 
     pub(super) fn count_correction(&mut self, events: u64, cancellations: u64) {
@@ -99,7 +101,7 @@ impl Timeliness {
         METRICS.cancellations.add(cancellations, &[]);
     }
 
-    pub(super) fn count_untimely(
+    pub(super) fn count_mistimed(
         &mut self,
         entity: &Text,
         cause: UntimelyCause,
@@ -112,18 +114,13 @@ impl Timeliness {
             _ => METRICS.wrong_dates.add(events, &[]),
         }
         let (cause, time_ms) = (i32::from(cause), time.millis());
-        let alike = || self.untimely.iter().enumerate().filter(|(_, known)| known.cause == cause);
+        let alike = || self.mistimed.iter().enumerate().filter(|(_, known)| known.cause == cause);
         let own = alike().find(|(_, known)| known.entity == *entity);
         let replaced = own.or(alike().next().filter(|_| alike().count() >= MAX_NAMED));
         let events = events + own.map_or(0, |(_, known)| known.events);
-        replaced.map(|(place, _)| place).and_then(|place| self.untimely.remove(place));
-        self.untimely.push_back(Untimely {
-            entity: entity.clone(),
-            cause,
-            events,
-            time_ms,
-            arrival_ms,
-        });
+        replaced.map(|(index, _)| index).and_then(|index| self.mistimed.remove(index));
+        let entity = entity.clone();
+        self.mistimed.push_back(MistimedEntity { entity, cause, events, time_ms, arrival_ms });
     }
 
     pub(super) fn count_missed(&mut self, rule_set: &str, group: &str, lag_ms: i64) {
@@ -133,7 +130,7 @@ impl Timeliness {
         (*events, *longest_ms) = (*events + 1, lag_ms.max(*longest_ms));
     }
 
-    /// `rules_of` gives the rules of a set's group, if there still is one.
+    /// `rules_of` gives the names of the rules in a set's group, or `None` if the group is gone.
     pub(super) fn report(
         &self,
         rules_of: impl Fn(&str, &str) -> Option<Vec<String>>,
@@ -148,7 +145,7 @@ impl Timeliness {
             let rules = rules_of(&rule_set, &group)?;
             Some(wire::MissedWatermark { rule_set, rules, events, longest_delay_ms: lag_ms })
         });
-        let untimely = self.untimely.iter().map(|it| wire::Untimely {
+        let untimely = self.mistimed.iter().map(|it| wire::Untimely {
             entity: it.entity.to_string(),
             cause: it.cause,
             events: it.events,

@@ -1,12 +1,14 @@
-//! Which incident comes next for one truck, and when.
+//! Schedules one truck's incidents.
 
 use std::ops::RangeInclusive;
 
-use crate::dice::Dice;
+use crate::label::Incident;
+use crate::random::Random;
+use crate::scenario::Scenario;
 use crate::sensor::TANK_LITRES;
-use crate::{Incident, Scenario};
 
-/// Those with a scenario of their own come first, so that a lone truck sees them in half an hour.
+/// The incidents of the mixed scenario. Those that also have their own scenario come first, so that
+/// a single truck meets them within half an hour.
 const MIXED: &[Incident] = &[
     Incident::FuelTheft,
     Incident::RoughRoad,
@@ -18,7 +20,7 @@ const MIXED: &[Incident] = &[
     Incident::WeakBattery,
     Incident::Overheating,
 ];
-/// In a mixed fleet, each incident opens the day of one truck in this many. The rest drive in peace.
+/// In a mixed fleet, one truck in this many starts with each incident. The others have none.
 const MIXED_GROUP: usize = 50;
 
 const CALM_SECONDS: RangeInclusive<u32> = 120..=240;
@@ -27,37 +29,38 @@ const REFUEL_BELOW_LITRES: f64 = 200.0;
 const WORTH_REFUELLING_LITRES: f64 = 100.0;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Agenda {
-    rota: &'static [Incident],
+pub(crate) struct IncidentSchedule {
+    cycle: &'static [Incident],
     turn: usize,
     calm_seconds: u32,
     due: Option<Incident>,
 }
 
-impl Agenda {
-    pub(crate) fn new(scenario: Scenario, truck: u32, dice: &mut Dice) -> Self {
-        let place = truck as usize % MIXED_GROUP;
-        let (rota, turn): (&[Incident], usize) = match scenario {
+impl IncidentSchedule {
+    pub(crate) fn new(scenario: Scenario, truck: u32, random: &mut Random) -> Self {
+        let position = truck as usize % MIXED_GROUP;
+        let (cycle, turn): (&[Incident], usize) = match scenario {
             Scenario::FuelTheft => (&[Incident::FuelTheft], 0),
             Scenario::Siphoning => (&[Incident::Siphoning], 0),
             Scenario::RoughRoad => (&[Incident::RoughRoad], 0),
             Scenario::Refuelling => (&[Incident::Refuelling], 0),
             Scenario::Slosh => (&[Incident::Slosh], 0),
             Scenario::SensorDropout => (&[Incident::SensorDropout], 0),
-            Scenario::Mixed if place < MIXED.len() => (MIXED, place),
+            Scenario::Mixed if position < MIXED.len() => (MIXED, position),
             Scenario::Mixed | Scenario::Normal => (&[], 0),
         };
         // The first trucks begin at once, so that a small fleet is soon worth watching.
         let stagger_seconds = truck.saturating_mul(10).min(*CALM_SECONDS.end());
-        Self { rota, turn, calm_seconds: 5 + dice.whole(0..=stagger_seconds), due: None }
+        Self { cycle, turn, calm_seconds: 5 + random.integer(0..=stagger_seconds), due: None }
     }
 
-    /// The next incident on the rota, whether or not it is due.
+    /// The next incident in the cycle, whether or not it is due.
     pub(crate) fn upcoming(&self) -> Option<Incident> {
-        self.rota.get(self.turn).copied()
+        self.cycle.get(self.turn).copied()
     }
 
-    /// Spends one second without an incident. Once one is due, it stays so until [`Self::begun`].
+    /// Passes one second without an incident, and returns the incident that is due, if any. It
+    /// stays due until [`Self::note_begun`].
     pub(crate) fn wait(&mut self, fuel_litres: f64) -> Option<Incident> {
         if self.calm_seconds > 0 {
             self.calm_seconds -= 1;
@@ -67,8 +70,9 @@ impl Agenda {
         self.due
     }
 
-    /// Makes an incident due out of turn, unless the tank is unfit for it. Says whether it did.
-    pub(crate) fn demand(&mut self, incident: Incident, fuel_litres: f64) -> bool {
+    /// Makes an incident due out of turn. Returns false if the tank is too empty or too full for
+    /// it.
+    pub(crate) fn force(&mut self, incident: Incident, fuel_litres: f64) -> bool {
         let is_possible = match incident {
             Incident::FuelTheft | Incident::Siphoning => fuel_litres >= REFUEL_BELOW_LITRES,
             Incident::Refuelling => TANK_LITRES - fuel_litres >= WORTH_REFUELLING_LITRES,
@@ -80,9 +84,9 @@ impl Agenda {
         is_possible
     }
 
-    pub(crate) fn begun(&mut self, dice: &mut Dice) {
+    pub(crate) fn note_begun(&mut self, random: &mut Random) {
         self.due = None;
-        self.calm_seconds = dice.whole(CALM_SECONDS);
+        self.calm_seconds = random.integer(CALM_SECONDS);
     }
 
     fn choose(&mut self, fuel_litres: f64) -> Option<Incident> {
@@ -91,7 +95,7 @@ impl Agenda {
             return Some(Incident::Refuelling);
         }
         let incident = upcoming?;
-        self.turn = (self.turn + 1) % self.rota.len();
+        self.turn = (self.turn + 1) % self.cycle.len();
         let tank_is_full = TANK_LITRES - fuel_litres < WORTH_REFUELLING_LITRES;
         (incident != Incident::Refuelling || !tank_is_full).then_some(incident)
     }

@@ -1,4 +1,4 @@
-//! A bounded set of the digests seen lately. Its times are uptimes, so an outage forgets nothing.
+//! A bounded set of recently seen digests. It ages by uptime, so nothing expires in an outage.
 
 use std::collections::VecDeque;
 
@@ -6,39 +6,40 @@ use hashbrown::HashSet;
 use portent_alarm::over_share;
 use portent_proto::state::v1::SeenDigests;
 
+/// How long a digest is remembered.
 pub(crate) const WINDOW_MS: i64 = 3_600_000;
 pub(crate) const MAX_DIGESTS: usize = 1_000_000;
 
-/// Digests are forgotten a span at a time. A span ends at this age or this size.
+/// Digests expire a span at a time. A span is closed at this age or this size.
 pub(crate) const SPAN_MS: i64 = 10_000;
 const SPAN_DIGESTS: usize = 10_000;
 
-/// Stands for an entity, in few bits since each digest has one.
-pub(crate) type Owner = u16;
+/// A hash of an entity. It is short because one is stored with each digest.
+pub(crate) type EntityHash = u16;
 
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct RecentDigests {
     all: HashSet<u64>,
-    /// The oldest is first.
+    /// Oldest first.
     spans: VecDeque<Span>,
-    /// By owner, how many digests it has.
+    /// The number of digests of each owner.
     holdings: Vec<u32>,
 }
 
 struct Span {
     since_ms: i64,
-    digests: Vec<(Owner, u64)>,
+    digests: Vec<(EntityHash, u64)>,
 }
 
-impl Seen {
-    /// Keeps the newest `most` of spans that come in any order.
+impl RecentDigests {
+    /// Builds a set from saved spans in any order, and keeps about the newest `most` digests.
     pub(crate) fn of(mut spans: Vec<SeenDigests>, most: usize) -> Self {
         spans.sort_by_key(|span| span.since_ms);
         let mut seen = Self::default();
         for SeenDigests { since_ms, digests, owners } in spans {
-            let mut owners = owners.as_chunks().0.iter().map(|it| Owner::from_le_bytes(*it));
+            let mut owners = owners.as_chunks().0.iter().map(|it| EntityHash::from_le_bytes(*it));
             let owned = digests.into_iter().map(|it| (owners.next().unwrap_or_default(), it));
-            let digests = owned.filter(|(owner, digest)| seen.admit(*owner, *digest)).collect();
+            let digests = owned.filter(|(owner, digest)| seen.register(*owner, *digest)).collect();
             let span = Span { since_ms, digests };
             seen.spans.extend((!span.digests.is_empty()).then_some(span));
             seen.limit_to(most);
@@ -60,10 +61,10 @@ impl Seen {
         self.all.contains(&digest)
     }
 
-    /// Says whether it is new.
+    /// Returns whether the digest is new.
     #[inline]
-    pub(crate) fn insert(&mut self, owner: Owner, digest: u64, now_ms: i64) -> bool {
-        if !self.admit(owner, digest) {
+    pub(crate) fn insert(&mut self, owner: EntityHash, digest: u64, now_ms: i64) -> bool {
+        if !self.register(owner, digest) {
             return false;
         }
         match self.spans.back_mut() {
@@ -77,50 +78,54 @@ impl Seen {
         true
     }
 
-    /// Counts a digest that is new, for the caller to put in a span.
+    /// Adds a digest to the set, and returns whether it is new. The caller must then put it in a
+    /// span.
     #[inline]
-    fn admit(&mut self, owner: Owner, digest: u64) -> bool {
+    fn register(&mut self, owner: EntityHash, digest: u64) -> bool {
         let is_new = self.all.insert(digest);
         if self.holdings.is_empty() {
-            self.holdings = vec![0; 1 << Owner::BITS];
+            self.holdings = vec![0; 1 << EntityHash::BITS];
         }
         self.holdings[usize::from(owner)] += u32::from(is_new);
         is_new
     }
 
-    /// When the oldest that it has may have come.
+    /// The start of the oldest span.
     pub(crate) fn since_ms(&self) -> Option<i64> {
         self.spans.front().map(|span| span.since_ms)
     }
 
-    /// Forgets what has left the window. Returns how many more had to go to stay in the limit.
-    pub(crate) fn forget_old(&mut self, now_ms: i64) -> usize {
+    /// Drops the digests that have left the window. Returns how many more were evicted for the
+    /// limit.
+    pub(crate) fn expire(&mut self, now_ms: i64) -> usize {
         let is_old = |span: &&Span| span.since_ms <= now_ms - WINDOW_MS - SPAN_MS;
         let old = self.spans.iter().take_while(is_old).map(|span| span.digests.len()).sum();
-        self.forget_oldest(old, None);
+        self.remove_oldest(old, None);
         self.limit_to(MAX_DIGESTS)
     }
 
-    /// An owner that is over its share pays alone. Returns how many have gone.
+    /// Evicts down to about `most` digests, and returns how many went. If an owner is over its
+    /// share, only its digests go.
     fn limit_to(&mut self, most: usize) -> usize {
         let before = self.all.len();
         while self.all.len() >= most.saturating_add(SPAN_DIGESTS) {
-            let holdings = (0..=Owner::MAX).zip(self.holdings.iter().map(|held| *held as usize));
-            let culprit = over_share(holdings.filter(|(_, held)| *held > 0));
-            self.forget_oldest(SPAN_DIGESTS, culprit.map(|(owner, _)| owner));
+            let holdings =
+                (0..=EntityHash::MAX).zip(self.holdings.iter().map(|held| *held as usize));
+            let offender = over_share(holdings.filter(|(_, held)| *held > 0));
+            self.remove_oldest(SPAN_DIGESTS, offender.map(|(owner, _)| owner));
         }
         before - self.all.len()
     }
 
-    /// Up to so many, of one owner or of any.
-    fn forget_oldest(&mut self, mut count: usize, liable: Option<Owner>) {
-        let is_liable = |owner: Owner| liable.is_none_or(|liable| liable == owner);
+    /// Removes the oldest `count` digests of the owner `only`, or of any owner if that is `None`.
+    fn remove_oldest(&mut self, mut count: usize, only: Option<EntityHash>) {
+        let is_chosen = |owner: EntityHash| only.is_none_or(|only| only == owner);
         let mut index = 0;
         while count > 0
             && let Some(Span { digests, .. }) = self.spans.get_mut(index)
         {
             let before = digests.len();
-            for (owner, digest) in digests.extract_if(.., |it| is_liable(it.0)).take(count) {
+            for (owner, digest) in digests.extract_if(.., |it| is_chosen(it.0)).take(count) {
                 self.all.remove(&digest);
                 self.holdings[usize::from(owner)] -= 1;
             }
@@ -139,9 +144,9 @@ mod tests {
 
     #[test]
     fn at_the_limit_the_oldest_go_first() {
-        let mut seen = Seen::default();
-        (0..4 * SPAN).for_each(|digest| _ = seen.insert(digest as Owner % 100, digest, 0));
-        let copy = Seen::of(seen.save(), 3 * SPAN_DIGESTS);
+        let mut seen = RecentDigests::default();
+        (0..4 * SPAN).for_each(|digest| _ = seen.insert(digest as EntityHash % 100, digest, 0));
+        let copy = RecentDigests::of(seen.save(), 3 * SPAN_DIGESTS);
         assert_eq!(seen.limit_to(3 * SPAN_DIGESTS), SPAN_DIGESTS);
         assert!(seen.contains(SPAN) && !seen.contains(SPAN - 1));
         assert_eq!(copy.save(), seen.save());
@@ -149,10 +154,10 @@ mod tests {
 
     #[test]
     fn an_owner_that_is_over_its_share_loses_its_own_oldest() {
-        let mut seen = Seen::default();
-        (0..1_000).for_each(|digest| _ = seen.insert(1 + digest as Owner % 100, digest, 0));
+        let mut seen = RecentDigests::default();
+        (0..1_000).for_each(|digest| _ = seen.insert(1 + digest as EntityHash % 100, digest, 0));
         (1_000..5 * SPAN).for_each(|digest| _ = seen.insert(0, digest, 0));
-        let seen = Seen::of(seen.save(), 2 * SPAN_DIGESTS);
+        let seen = RecentDigests::of(seen.save(), 2 * SPAN_DIGESTS);
         assert!((0..1_000).chain(4 * SPAN..5 * SPAN).all(|digest| seen.contains(digest)));
         assert!(!seen.contains(1_000) && seen.all.len() < 3 * SPAN_DIGESTS);
     }

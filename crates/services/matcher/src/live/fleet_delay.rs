@@ -1,53 +1,58 @@
-//! How late a partition's entities come, taken together.
+//! Combines the delays of a partition's entities into its watermark, and a wait for new entities.
 
 use portent_event::Text;
 use portent_proto::event::v1::Stamp;
 use serde::{Deserialize, Serialize};
 
-use super::arrivals::{Arrivals, Heard};
-use super::clock::{MINUTE_MS, SECOND_MS, WallClock, YEAR_MS};
+use super::arrivals::{ArrivalStats, EventTiming};
+use super::wall_clock::{MINUTE_MS, SECOND_MS, WallClock, YEAR_MS};
 
-/// The most that a new entity borrows of the fleet's wait, and that it adds to the watermark's.
+/// The most that a new entity borrows from the others' waits, or adds to the watermark's delay.
 const NEW_ENTITY_WAIT_MS: i64 = 30 * SECOND_MS;
 
 /// Rules across entities do not wait for an entity that needs longer. Uploads every 5 min fit.
 pub(super) const WATERMARK_CAP_MS: i64 = 6 * MINUTE_MS;
 
-/// Each step of a watermark costs a message to every partition that waits for it.
+/// The watermark moves in steps, since each costs a message to every partition that waits for it.
 const WATERMARK_STEP_MS: i64 = 500;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct FleetDelay {
-    /// Of the entities' learned waits.
-    waits: Longest,
-    /// Of those with their offsets, as rules across entities compare different clocks.
-    lags: Longest,
-    /// The latest time of any entity, and how far silence has run on from it.
+    /// The longest of the entities' learned waits.
+    waits: SlidingMax,
+    /// The longest wait plus offset. Rules across entities compare the times of different clocks.
+    lags: SlidingMax,
+    /// The newest event time of any entity, and the uptime since any event arrived.
     latest_ms: Option<i64>,
     silence_ms: i64,
 }
 
-/// The longest of some delays, each of which counts for several times its length.
+/// A sliding maximum of delays, kept as a monotonic queue. Each expires after several times its
+/// length.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Longest(Vec<Recent>);
+struct SlidingMax(Vec<DelaySample>);
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Recent {
+struct DelaySample {
     delay_ms: i64,
     until_ms: i64,
     entity: Text,
 }
 
-impl Longest {
-    /// The longest comes first, and each lasts longer than the one before.
+impl SlidingMax {
+    /// Keeps the order: the longest delay is first, and each expires later than the one before.
     #[inline]
     fn note(&mut self, delay_ms: i64, entity: &Text, now_ms: i64) {
         let delay_ms = delay_ms + (-delay_ms).rem_euclid(SECOND_MS);
         let life_ms = (4 * delay_ms).max(MINUTE_MS);
-        let place = self.0.partition_point(|known| known.delay_ms >= delay_ms);
-        if self.0[..place].last().is_none_or(|known| known.until_ms < now_ms + life_ms * 7 / 8) {
+        let index = self.0.partition_point(|known| known.delay_ms >= delay_ms);
+        if self.0[..index].last().is_none_or(|known| known.until_ms < now_ms + life_ms * 7 / 8) {
             self.0.retain(|known| known.delay_ms > delay_ms);
-            self.0.push(Recent { delay_ms, until_ms: now_ms + life_ms, entity: entity.clone() });
+            self.0.push(DelaySample {
+                delay_ms,
+                until_ms: now_ms + life_ms,
+                entity: entity.clone(),
+            });
         }
     }
 
@@ -69,9 +74,15 @@ impl FleetDelay {
     }
 
     #[inline]
-    pub(super) fn hear(&mut self, entity: &Text, own: &Arrivals, heard: Heard, wall: &WallClock) {
-        if heard.delay_ms < YEAR_MS {
-            self.latest_ms = self.latest_ms.max(Some(heard.time.millis().min(wall.now_ms)));
+    pub(super) fn observe(
+        &mut self,
+        entity: &Text,
+        own: &ArrivalStats,
+        timing: EventTiming,
+        wall: &WallClock,
+    ) {
+        if timing.delay_ms < YEAR_MS {
+            self.latest_ms = self.latest_ms.max(Some(timing.time.millis().min(wall.now_ms)));
             self.silence_ms = 0;
         }
         let (wait_ms, offset_ms) = (own.learned_wait_ms(), own.offset_ms());
@@ -79,24 +90,24 @@ impl FleetDelay {
             self.waits.note(wait_ms, entity, wall.now_ms);
         }
         let (lag_ms, most_ms) = match own.is_new() && wait_ms == 0 {
-            true => (offset_ms + heard.delay_ms + SECOND_MS, NEW_ENTITY_WAIT_MS + SECOND_MS),
+            true => (offset_ms + timing.delay_ms + SECOND_MS, NEW_ENTITY_WAIT_MS + SECOND_MS),
             false => (offset_ms + wait_ms.max(SECOND_MS), WATERMARK_CAP_MS),
         };
-        let is_usual = own.is_new() || heard.delay_ms <= wait_ms.max(wall.grace_ms());
+        let is_usual = own.is_new() || timing.delay_ms <= wait_ms.max(wall.grace_ms());
         if lag_ms > wall.grace_ms() && lag_ms <= most_ms && is_usual {
             self.lags.note(lag_ms, entity, wall.now_ms);
         }
     }
 
-    /// How long an entity's timers wait.
+    /// How long the timers of the entity with these statistics wait.
     #[inline]
-    pub(super) fn wait_ms(&self, own: &Arrivals, wall: &WallClock) -> i64 {
+    pub(super) fn wait_ms(&self, own: &ArrivalStats, wall: &WallClock) -> i64 {
         let borrowed_ms =
             if own.is_new() { self.waits.millis().min(NEW_ENTITY_WAIT_MS) } else { 0 };
         own.learned_wait_ms().max(borrowed_ms).max(wall.grace_ms())
     }
 
-    /// The longest learned wait, and whose it is.
+    /// The longest learned wait, and the entity that has it.
     pub(super) fn slowest(&self) -> Option<(i64, &Text)> {
         self.waits.0.first().map(|longest| (longest.delay_ms, &longest.entity))
     }
@@ -105,24 +116,25 @@ impl FleetDelay {
         self.lags.millis().max(wall.grace_ms())
     }
 
-    /// The time up to which the partition's events are taken to have arrived.
+    /// The time up to which all the partition's events are assumed to have arrived.
     pub(super) fn watermark(&self, wall: &WallClock) -> Stamp {
         let time_ms = wall.now_ms - self.watermark_delay_ms(wall);
         Stamp { time_ms: time_ms - time_ms.rem_euclid(WATERMARK_STEP_MS), number: u64::MAX }
     }
 
-    /// The time by which forecasts expire. An entity with a usual delay has reached it.
+    /// The time by which forecasts expire. Even an entity with the longest usual delay has reached
+    /// it.
     pub(super) fn time_ms(&self, wall: &WallClock) -> Option<i64> {
         let wait_ms = self.waits.millis().min(WATERMARK_CAP_MS);
         Some(self.latest_ms? - wait_ms + (self.silence_ms - wall.grace_ms()).max(0))
     }
 
-    /// Starts from the latest time of any entity, which was heard some uptime ago.
+    /// Starts from the newest event time of any entity, which arrived `silence_ms` of uptime ago.
     pub(super) fn resume(latest_ms: Option<i64>, silence_ms: i64) -> Self {
         Self { latest_ms, silence_ms, ..Self::default() }
     }
 
-    /// Takes in another partition's entities.
+    /// Includes another partition's entities, in a repartition.
     pub(super) fn merge(&mut self, other: &Self) {
         for (own, others) in [(&mut self.waits, &other.waits), (&mut self.lags, &other.lags)] {
             if others.millis() > own.millis() {

@@ -1,7 +1,4 @@
-//! Shares the partitions' states out among another number of them.
-
-mod local;
-mod shared;
+//! Repartitions what both stages have: the rules' keys and their alarm conditions.
 
 use std::collections::BTreeSet;
 
@@ -13,16 +10,13 @@ use portent_proto::state::v1::{Deployment, RuleSetState};
 use portent_proto::{AlarmDetail, shard_of, text_of};
 use portent_runtime::streams::partition_of;
 
-pub(crate) use self::local::local;
-pub(crate) use self::shared::shared;
-use crate::compiled::Compiled;
-use crate::encode;
+use crate::compiled::CompiledSet;
+use crate::encoding::encode;
+use crate::entity_clock::ClockMoves;
 use crate::runner::engine;
 
-/// For each lane of a partition, the heirs that go on with its clock, and its lane in each.
-pub(crate) type Lanes = Vec<Vec<(usize, usize)>>;
-
-/// The rules whose alarms do not name the key that chooses a partition, so that several keys share one.
+/// The rules whose alarms do not include the routing key, so that one alarm may span several
+/// partitions.
 fn scattered_rules<'p>(group: &RuleGroup, program: &'p Program) -> BTreeSet<&'p str> {
     let is_scattered = |(rule, (number, _)): &(&Rule, &(usize, String))| {
         let choice = group.choices.get(number).copied();
@@ -33,7 +27,11 @@ fn scattered_rules<'p>(group: &RuleGroup, program: &'p Program) -> BTreeSet<&'p 
     program.rules().iter().zip(&group.rules).filter(is_scattered).map(|(it, _)| &*it.name).collect()
 }
 
-fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<Vec<Deployment>> {
+/// The saved deployments of the new partitions, from those of the old.
+pub(super) fn deployments(
+    old: &[(Deployment, ClockMoves)],
+    partitions: u32,
+) -> anyhow::Result<Vec<Deployment>> {
     let (first, _) = old.first().context("there is no state")?;
     ensure!(
         old.iter().all(|(deployment, _)| deployment.change == first.change),
@@ -42,62 +40,68 @@ fn deployments(old: &[(Deployment, Lanes)], partitions: u32) -> anyhow::Result<V
     let now_ms = old.iter().filter_map(|(deployment, _)| deployment.now_ms).max();
     let Deployment { change, blobs_bytes, .. } = *first;
     let blank = Deployment { change, now_ms, blobs_bytes, ..Deployment::default() };
-    let mut heirs = vec![blank; partitions as usize];
+    let mut targets = vec![blank; partitions as usize];
     for (index, set) in first.sets.iter().enumerate() {
         let (engines, alarms, output_debts, openers, throttles) = Default::default();
         let blank =
             RuleSetState { engines, alarms, output_debts, openers, throttles, ..set.clone() };
-        let mut sets = vec![blank; heirs.len()];
-        let compiled = Compiled::of(set.rule_set.clone().unwrap_or_default())?;
+        let mut sets = vec![blank; targets.len()];
+        let compiled = CompiledSet::get_or_compile(set.rule_set.clone().unwrap_or_default())?;
         for (group, program) in &compiled.groups {
             let mut saved = old
                 .iter()
-                .filter_map(|(own, lanes)| Some((own.sets[index].engines.get(&group.name)?, lanes)))
+                .filter_map(|(own, clock_moves)| {
+                    Some((own.sets[index].engines.get(&group.name)?, clock_moves))
+                })
                 .peekable();
             let Some((only, _)) = saved.peek() else { continue };
             let home = partition_of(&compiled.source.name, partitions) as usize;
             let fleets = old.iter().filter_map(|(own, _)| own.sets[index].alarms.get(&group.name));
             let mut fleets: Vec<Fleet<AlarmDetail>> =
                 fleets.map(|saved| postcard::from_bytes(saved)).collect::<Result<_, _>>()?;
-            // Keys of one partition stay together if the new number divides the old.
+            // Keys of one partition stay together if the new number of partitions divides the old.
             let mut scattered = scattered_rules(group, program);
-            scattered.retain(|_| !old.len().is_multiple_of(heirs.len()));
+            scattered.retain(|_| !old.len().is_multiple_of(targets.len()));
             for fleet in &mut fleets {
                 fleet.edit_all(&mut |_, _| {}, |conditions, _| {
                     conditions.forget_scattered_series(|rule| scattered.contains(rule));
-                    // The sink closes their alarms.
+                    // Conditions that cannot be routed are dropped. The alarm sink closes their
+                    // alarms.
                     conditions.split_off(|_, detail| {
                         group.site != Site::Entity
                             && detail.is_some_and(|it| shard_of(it).is_empty())
                     });
                 });
             }
-            let heir_of = |entity: &str, detail: Option<&AlarmDetail>| match (&group.site, detail) {
+            let target_of = |entity: &str, detail: Option<&AlarmDetail>| match (&group.site, detail)
+            {
                 (Site::Single, _) => home,
                 (_, Some(detail)) => partition_of(&shard_of(detail), partitions) as usize,
                 (_, None) => partition_of(entity, partitions) as usize,
             };
-            for (set, fleet) in sets.iter_mut().zip(Fleet::regroup(fleets, heirs.len(), heir_of)) {
+            for (set, fleet) in
+                sets.iter_mut().zip(Fleet::regroup(fleets, targets.len(), target_of))
+            {
                 set.alarms.insert(group.name.clone(), encode(&fleet).into());
             }
             if group.site == Site::Single {
                 sets[home].engines.insert(group.name.clone(), (*only).clone());
                 continue;
             }
-            let heir_of = |rule: usize, key: &[Value]| {
+            let target_of = |rule: usize, key: &[Value]| {
                 let part = group.choices[&group.rules[rule].0];
                 partition_of(&text_of(&key[part]), partitions) as usize
             };
             let mut engines =
                 sets.iter().map(|_| engine(program, None)).collect::<Result<Vec<_>, _>>()?;
-            for (saved, lanes) in saved {
-                engine(program, Some(saved))?.bequeath(&mut engines, &heir_of, lanes);
+            for (saved, clock_moves) in saved {
+                engine(program, Some(saved))?.bequeath(&mut engines, &target_of, clock_moves);
             }
             for (set, engine) in sets.iter_mut().zip(engines) {
                 set.engines.insert(group.name.clone(), engine.checkpoint(program).into());
             }
         }
-        heirs.iter_mut().zip(sets).for_each(|(heir, set)| heir.sets.push(set));
+        targets.iter_mut().zip(sets).for_each(|(target, set)| target.sets.push(set));
     }
-    Ok(heirs)
+    Ok(targets)
 }

@@ -1,18 +1,21 @@
+//! Portable random numbers.
+
 use std::ops::{Range, RangeInclusive};
 
 use rand_pcg::Pcg64Mcg;
 use rand_pcg::rand_core::{Rng, SeedableRng};
 
-/// One truck's source of chance.
+/// One truck's random number generator.
 ///
-/// The distributions are spelled out here because those of `rand` may change between its versions,
+/// The distributions are written out here because those of `rand` may change between its versions,
 /// while the raw output of a PCG may not.
 #[derive(Clone, Debug)]
-pub(crate) struct Dice(Pcg64Mcg);
+pub(crate) struct Random(Pcg64Mcg);
 
-impl Dice {
+impl Random {
     pub(crate) fn new(seed: u64, truck: u32) -> Self {
-        // Scrambled first, or truck 2 of one seed would be truck 1 of the next.
+        // The seed is scrambled first. Otherwise truck 2 of one seed would equal truck 1 of the
+        // next.
         let fleet_seed = Pcg64Mcg::seed_from_u64(seed).next_u64();
         Self(Pcg64Mcg::seed_from_u64(fleet_seed.wrapping_add(truck.into())))
     }
@@ -25,7 +28,7 @@ impl Dice {
         range.start + (range.end - range.start) * self.unit()
     }
 
-    pub(crate) fn whole(&mut self, range: RangeInclusive<u32>) -> u32 {
+    pub(crate) fn integer(&mut self, range: RangeInclusive<u32>) -> u32 {
         let choices = range.end() - range.start() + 1;
         range.start() + (self.unit() * f64::from(choices)) as u32
     }
@@ -34,7 +37,7 @@ impl Dice {
         (self.unit() * len as f64) as usize
     }
 
-    /// Bell-shaped around zero, and never beyond three deviations.
+    /// Nearly normal noise (Irwin-Hall) with mean zero, never beyond three standard deviations.
     pub(crate) fn noise(&mut self, deviation: f64) -> f64 {
         (self.unit() + self.unit() + self.unit() - 1.5) * 2.0 * deviation
     }

@@ -1,4 +1,5 @@
-//! The first stage: each entity moves with its journal, its held events and its keys.
+//! Repartitions the local stage: each entity moves with its journal, its buffered events and its
+//! keys.
 
 use std::collections::BTreeSet;
 
@@ -9,28 +10,28 @@ use portent_proto::state::v1::LocalState;
 use portent_runtime::streams::{LOCAL_MATCHER, partition_of};
 use prost::Message;
 
-use super::deployments;
-use crate::Place;
+use super::rules::deployments;
 use crate::deployment::Deployment;
-use crate::live::Live;
+use crate::live::LiveMatcher;
+use crate::partition_id::PartitionId;
 
-pub(crate) fn local(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
+pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let old: Vec<_> = saved.into_iter().map(LocalState::decode).collect::<Result<_, _>>()?;
     let watermark = old.iter().filter_map(|state| state.watermark).max();
     let clock = old.iter().map(|state| state.clock).max().context("there is no state")?;
     let broker_types = BTreeSet::from_iter(old.iter().flat_map(|it| it.broker_types.clone()));
-    let place = Place { stage: LOCAL_MATCHER, partition: 0, partitions };
+    let partition_id = PartitionId { stage: LOCAL_MATCHER, partition: 0, partitions };
     let (mut lives, mut rules) = (Vec::new(), Vec::new());
     let mut attributes = Attributes::default();
     for mut state in old {
         attributes.merge(state.attributes.take().unwrap_or_default().try_into()?);
         let own = state.deployment.take().unwrap_or_default();
-        lives.push(Live::restore(state, &Deployment::restore(place, own.clone())?)?);
+        lives.push(LiveMatcher::restore(state, &Deployment::restore(partition_id, own.clone())?)?);
         rules.push(own);
     }
-    let (heirs, lanes) = Live::regroup(lives, partitions);
-    let rules = deployments(&Vec::from_iter(rules.into_iter().zip(lanes)), partitions)?;
-    let save = |((live, rules), partition): ((Live, _), u32)| {
+    let (targets, clock_moves) = LiveMatcher::repartition(lives, partitions);
+    let rules = deployments(&Vec::from_iter(rules.into_iter().zip(clock_moves)), partitions)?;
+    let save = |((live, rules), partition): ((LiveMatcher, _), u32)| {
         let mut own = attributes.clone();
         own.retain(|entity| partition_of(entity, partitions) == partition);
         let attributes = Some((&own).into());
@@ -45,5 +46,5 @@ pub(crate) fn local(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Ve
         }
         .encode_to_vec()
     };
-    Ok(heirs.into_iter().zip(rules).zip(0..).map(save).collect())
+    Ok(targets.into_iter().zip(rules).zip(0..).map(save).collect())
 }

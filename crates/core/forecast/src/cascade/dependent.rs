@@ -1,0 +1,183 @@
+//! Dependent forecasts: that a rule will fire because predictions stand in for the steps it lacks.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use portent_engine::Row;
+use portent_event::{Period, Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use super::input::Kind;
+use crate::hash::mix;
+use crate::model::notice::{Estimate, News, Notice, Reason};
+
+/// How many of the latest predictions are remembered. An older one is treated as failed.
+const MAX_PREDICTIONS: usize = 1_000_000;
+
+/// Receives a notice, with the digest of its rule's name.
+type Sink<'s> = &'s mut dyn FnMut(u64, Notice<'_>);
+
+/// The digest of the rule's name, the digest of the key, and the forecast's id.
+type ForecastId = (u64, u64, u64);
+
+/// The open dependent forecasts, and the predictions that they rest on.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct DependentForecasts {
+    predictions: BTreeMap<u64, OpenPrediction>,
+    /// The ids of the predictions, oldest first.
+    oldest_first: VecDeque<u64>,
+    open: BTreeMap<ForecastId, DependentForecast>,
+    /// The forecasts that fail unless their rule fires in the current instant.
+    failing: BTreeSet<ForecastId>,
+}
+
+/// A prediction that has not failed, and the forecasts that depend on it.
+#[derive(Serialize, Deserialize)]
+struct OpenPrediction {
+    probability: f64,
+    earliest: i64,
+    latest: i64,
+    is_withdrawn: bool,
+    is_confirmed: bool,
+    forecasts: Vec<ForecastId>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct DependentForecast {
+    /// How many of the forecast's predictions have yet to come true.
+    waiting: usize,
+    predicted: bool,
+    is_withdrawn: bool,
+}
+
+fn notice((_, _, id): ForecastId, time: Timestamp, predicted: bool, news: News) -> Notice {
+    Notice { attempt: id.into(), time, predicted, news }
+}
+
+impl DependentForecasts {
+    /// Records a prediction. `extras` are the predicted event's probability, earliest time and
+    /// latest time. They are empty for a real event, which is ignored.
+    pub(super) fn add_prediction(&mut self, prediction: u64, extras: &[Value]) {
+        let &[Value::Double(probability), Value::Int(earliest), Value::Int(latest)] = extras else {
+            return;
+        };
+        let (is_withdrawn, is_confirmed, forecasts) = Default::default();
+        let new =
+            OpenPrediction { probability, earliest, latest, is_withdrawn, is_confirmed, forecasts };
+        self.predictions.insert(prediction, new);
+        self.oldest_first.push_back(prediction);
+        if self.oldest_first.len() > MAX_PREDICTIONS {
+            let oldest =
+                self.oldest_first.pop_front().and_then(|oldest| self.predictions.remove(&oldest));
+            self.failing.extend(oldest.into_iter().flat_map(|prediction| prediction.forecasts));
+        }
+    }
+
+    /// Opens a forecast from the match of a shadow rule. The row has `width` values, and then a
+    /// prediction's id or null for each step that a prediction may take.
+    pub(super) fn open_forecast(
+        &mut self,
+        rule: u64,
+        row: Row,
+        width: usize,
+        threshold: f64,
+        sink: Sink,
+    ) {
+        let (values, marks) = row.values.split_at(width);
+        let mut numbers =
+            Vec::from_iter(marks.iter().filter_map(|mark| Some(mark.as_int()? as u64)));
+        numbers.retain(|number| {
+            self.predictions.get(number).is_none_or(|prediction| !prediction.is_confirmed)
+        });
+        let active = |number| {
+            self.predictions
+                .get(number)
+                .filter(|prediction: &&OpenPrediction| !prediction.is_withdrawn)
+        };
+        let predictions: Option<Vec<_>> = numbers.iter().map(active).collect();
+        let Some(predictions) = predictions.filter(|predictions| !predictions.is_empty()) else {
+            return;
+        };
+
+        // The rule fires when the last of the predictions comes true.
+        let last = |time: fn(&OpenPrediction) -> i64| {
+            let times = predictions.iter().map(|it| Timestamp::from_millis(time(it)));
+            times.fold(row.time, Timestamp::max)
+        };
+        let (earliest, latest) =
+            (last(|prediction| prediction.earliest), last(|prediction| prediction.latest));
+        let probability = predictions.iter().map(|prediction| prediction.probability).product();
+        let estimate = Estimate {
+            probability,
+            earliest,
+            expected: earliest + Period::from_millis((latest - earliest).millis() / 2),
+            latest,
+            reasons: vec![Reason { name: "predicted steps".to_owned(), effect: probability }],
+            values: values.to_vec(),
+            ..Estimate::default()
+        };
+        let id = (rule, row.subject(), numbers.iter().fold(row.subject(), |id, own| mix(id, *own)));
+        let predicted = probability >= threshold;
+        sink(rule, notice(id, row.time, predicted, News::Forecast(&estimate)));
+        self.open.insert(
+            id,
+            DependentForecast { waiting: numbers.len(), predicted, is_withdrawn: false },
+        );
+        for number in numbers {
+            self.predictions.entry(number).and_modify(|prediction| prediction.forecasts.push(id));
+        }
+    }
+
+    /// Records that a prediction was withdrawn, was confirmed or has failed.
+    pub(super) fn update_prediction(
+        &mut self,
+        number: u64,
+        kind: Kind,
+        time: Timestamp,
+        sink: Sink,
+    ) {
+        let Some(prediction) = self.predictions.get_mut(&number) else { return };
+        prediction.is_withdrawn |= kind == Kind::Withdrawn;
+        prediction.is_confirmed |= kind == Kind::Confirmed;
+        for id in &prediction.forecasts {
+            let Some(forecast) = self.open.get_mut(id) else { continue };
+            forecast.waiting =
+                forecast.waiting.saturating_sub(usize::from(kind == Kind::Confirmed));
+            if kind == Kind::Failed || forecast.waiting == 0 {
+                self.failing.insert(*id);
+            } else if kind == Kind::Withdrawn
+                && forecast.predicted
+                && !std::mem::replace(&mut forecast.is_withdrawn, true)
+            {
+                let news = News::Withdrawal("a predicted step was withdrawn");
+                sink(id.0, notice(*id, time, true, news));
+            }
+        }
+        if kind == Kind::Failed {
+            self.predictions.remove(&number);
+        }
+    }
+
+    /// Ends a key's forecasts as fired, because the rule has really fired for that key.
+    pub(super) fn confirm(&mut self, rule: u64, subject: u64, time: Timestamp, sink: Sink) {
+        for (id, forecast) in
+            self.open.extract_if((rule, subject, 0)..=(rule, subject, u64::MAX), |_, _| true)
+        {
+            sink(rule, notice(id, time, forecast.predicted, News::Outcome { fired: true }));
+        }
+    }
+
+    /// Ends as failed the forecasts whose rule had to fire in this instant, and did not.
+    pub(super) fn close_failing(&mut self, time: Timestamp, sink: Sink) {
+        for id in std::mem::take(&mut self.failing) {
+            if let Some(forecast) = self.open.remove(&id) {
+                sink(id.0, notice(id, time, forecast.predicted, News::Outcome { fired: false }));
+            }
+        }
+    }
+
+    pub(super) fn withdraw_all(&mut self, reason: &str, time: Timestamp, sink: Sink) {
+        for (id, forecast) in std::mem::take(self).open {
+            sink(id.0, notice(id, time, forecast.predicted, News::Withdrawal(reason)));
+        }
+    }
+}

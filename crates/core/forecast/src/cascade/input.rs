@@ -1,0 +1,71 @@
+//! The inputs of the cascade: real events, predictions and their outcomes.
+
+use portent_event::{Timestamp, Value};
+
+use crate::model::notice::{News, Notice};
+use crate::model::observation::{Observation, Observed};
+
+/// An input to the cascade, from a feeder or a tap. Inputs with one cause are handled in this
+/// type's sort order, since partitions deliver them in no fixed order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Feed {
+    /// The engine's time.
+    pub time: Timestamp,
+    /// Whether a model's timer gave this input, which puts it after everything else at its time.
+    pub is_late: bool,
+    /// The rule's number in the whole program.
+    pub rule: usize,
+    /// The attempt's id, or for [`Kind::Match`] a digest of the key.
+    pub id: u64,
+    /// What has happened.
+    pub kind: Kind,
+    /// The fields of the real or predicted event. Empty for other kinds.
+    pub values: Vec<Value>,
+}
+
+/// What a [`CascadeInput`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// A real event.
+    Event,
+    /// A prediction, with the values of its predicted event.
+    Prediction,
+    /// A prediction was withdrawn.
+    Withdrawn,
+    /// A predicted attempt has fired.
+    Confirmed,
+    /// A predicted attempt has failed.
+    Failed,
+    /// A rule has fired, whether or not that was predicted.
+    Match,
+}
+
+impl Feed {
+    /// An input that does not come from a model's timer.
+    pub fn new(rule: usize, time: Timestamp, kind: Kind, id: u64, values: Vec<Value>) -> Self {
+        Self { time, is_late: false, rule, id, kind, values }
+    }
+
+    /// The input for a model's notice. `None` unless the notice is about a prediction.
+    pub fn of_notice(rule: usize, notice: Notice, is_late: bool) -> Option<Self> {
+        let (kind, values) = match notice.news {
+            _ if !notice.predicted => return None,
+            News::Forecast(estimate) => {
+                let times = [estimate.earliest, estimate.latest].map(|time| time.millis().into());
+                let values = [&estimate.values[..], &[estimate.probability.into()], &times];
+                (Kind::Prediction, values.concat())
+            }
+            News::Withdrawal(_) => (Kind::Withdrawn, Vec::new()),
+            News::Outcome { fired: true } => (Kind::Confirmed, Vec::new()),
+            News::Outcome { fired: false } => (Kind::Failed, Vec::new()),
+        };
+        Some(Self { is_late, ..Self::new(rule, notice.time, kind, notice.attempt.into(), values) })
+    }
+
+    /// The input for an observation. `None` unless an attempt has fired.
+    pub fn of_observation(rule: usize, observation: &Observation) -> Option<Self> {
+        matches!(observation.kind, Observed::End { fired: true, .. }).then(|| {
+            Self::new(rule, observation.time, Kind::Match, observation.subject, Vec::new())
+        })
+    }
+}

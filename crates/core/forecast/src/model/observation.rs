@@ -1,0 +1,65 @@
+//! A model's input: what the engine reports of attempts and series.
+
+use portent_engine::{AttemptId, Output};
+use portent_event::{Timestamp, Value};
+use portent_plan::StepSet;
+
+/// A model's input: the engine's report on one attempt or series.
+#[derive(Clone, Copy)]
+pub struct Observation<'a> {
+    /// The engine's time.
+    pub time: Timestamp,
+    /// The rule's row, as far as it is known.
+    pub values: &'a [Value],
+    /// A bit for each column that is not known yet.
+    pub pending: u64,
+    /// The digest of the attempt's key, or of the series.
+    pub subject: u64,
+    /// What has happened.
+    pub kind: Observed<'a>,
+}
+
+/// What an [`Observation`] reports.
+#[derive(Clone, Copy)]
+#[expect(missing_docs, reason = "the fields are those of the engine's outputs")]
+pub enum Observed<'a> {
+    /// An attempt has taken a step with `event`, and now has the steps `taken`.
+    Advance { attempt: AttemptId, taken: StepSet, deadline: Option<Timestamp>, event: &'a [Value] },
+    /// An attempt has fired or failed.
+    End { attempt: AttemptId, taken: StepSet, fired: bool },
+    /// A window rule's reading: each comparison's margin, and whether the whole condition holds.
+    Gauge { margins: &'a [f64], holds: bool },
+    /// A window rule has given a row.
+    Firing,
+    /// Late events have cancelled the attempt's steps from this time on.
+    Cancellation { attempt: AttemptId },
+    /// Late events have cancelled the series' row at this time.
+    FiringCancellation,
+}
+
+impl<'a> Observation<'a> {
+    /// The observation in an engine's output, with its rule's number. `None` for other output.
+    #[inline]
+    pub fn of(output: Output<'a>) -> Option<(usize, Self)> {
+        let (row, pending, subject, kind) = match output {
+            Output::Advance(step) => {
+                let portent_engine::Advance { row, attempt, taken, deadline, event, .. } = step;
+                let kind = Observed::Advance { attempt, taken, deadline, event };
+                (row, step.pending, row.subject(), kind)
+            }
+            Output::Outcome(end) => {
+                let portent_engine::Outcome { time, attempt, taken, fired, values, .. } = end;
+                let kind = Observed::End { attempt, taken, fired };
+                let subject = end.subject;
+                return Some((end.rule, Self { time, values, pending: 0, subject, kind }));
+            }
+            Output::Gauge(gauge) => {
+                let kind = Observed::Gauge { margins: gauge.margins, holds: gauge.holds };
+                (gauge.row, gauge.pending, gauge.series, kind)
+            }
+            Output::Firing { row, series } => (row, 0, series, Observed::Firing),
+            _ => return None,
+        };
+        Some((row.rule, Self { time: row.time, values: row.values, pending, subject, kind }))
+    }
+}

@@ -1,0 +1,35 @@
+//! A reference to one entity's clock in the engines, and to its alarm conditions.
+
+use portent_alarm::Conditions;
+use portent_event::Text;
+use portent_proto::AlarmDetail;
+use smallvec::SmallVec;
+
+/// One entity's alarm conditions, by rule set. Trailing sets without any may be left out.
+pub(crate) type Alarms = SmallVec<[Conditions<AlarmDetail>; 1]>;
+
+/// An entity, with the id of its clock in the engines and its alarm conditions.
+pub(crate) struct EntityClock<'a, A = Alarms> {
+    pub(crate) id: usize,
+    pub(crate) entity: &'a Text,
+    pub(crate) alarms: &'a mut A,
+}
+
+impl<'a> EntityClock<'a> {
+    #[inline]
+    pub(crate) fn of(id: usize, entity: &'a Text, alarms: &'a mut Alarms) -> Self {
+        Self { id, entity, alarms }
+    }
+
+    /// The same entity, with only the conditions of the rule set with this index.
+    #[inline]
+    pub(crate) fn in_set(&mut self, set: usize) -> EntityClock<'_, Conditions<AlarmDetail>> {
+        if self.alarms.len() <= set {
+            self.alarms.resize_with(set + 1, Conditions::default);
+        }
+        EntityClock { id: self.id, entity: self.entity, alarms: &mut self.alarms[set] }
+    }
+}
+
+/// For each entity clock of an old partition: the new partitions that take it, and its id in each.
+pub(crate) type ClockMoves = Vec<Vec<(usize, usize)>>;

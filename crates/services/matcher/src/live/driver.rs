@@ -1,0 +1,332 @@
+//! Decides when each of an entity's events runs, and when its silence fires timers.
+
+use portent_event::{Period, Reading, Timestamp, Value};
+use portent_proto::control::v1::UntimelyCause;
+
+use super::arrivals::{EventTiming, TimeKind};
+use super::diff::ResultDiff;
+use super::entities::Entity;
+use super::journal::{Journal, StoredEvent};
+use super::partition_state::PartitionState;
+use super::reorder::{LateChange, ReorderBuffer, SuspectTime, WaitingEvent};
+use super::wall_clock::{MINUTE_MS, SECOND_MS};
+use crate::deployment::Deployment;
+use crate::entity_clock::EntityClock;
+use crate::entity_rules::EventValues;
+use crate::results::Results;
+
+/// The longest that late events are gathered: if they fill a gap, and otherwise.
+const GATHER_FOR_GAP_MS: i64 = MINUTE_MS;
+const GATHER_MS: i64 = 10 * SECOND_MS;
+
+/// After a late event, the next is awaited for this long plus the event's lateness, up to the
+/// grace.
+const GATHER_PAUSE_MS: i64 = 200;
+
+/// While the horizon gives a new entity no journal, its first upload has this long to be sorted.
+const FIRST_UPLOAD_MS: i64 = SECOND_MS;
+
+/// With more buffered events than this, in one entity or in a partition, the buffer is flushed.
+const MAX_BUFFERED: usize = 100_000;
+const MAX_BUFFERED_IN_ALL: usize = 500_000;
+
+/// One entity, with everything that is borrowed to run it. `forward` and `correction` have more of
+/// its methods.
+pub(super) struct EntityDriver<'a> {
+    pub(super) clock_id: usize,
+    pub(super) entity: &'a mut Entity,
+    pub(super) partition: &'a mut PartitionState,
+    pub(super) rules: &'a mut Deployment,
+    pub(super) results: &'a mut Results,
+    /// Set during a rerun. Results then go here, to be compared with those already sent.
+    pub(super) diff: Option<&'a mut ResultDiff>,
+}
+
+impl EntityDriver<'_> {
+    /// Handles the event at `position` in the current chunk. A prompt, ordinary event runs at once,
+    /// and any other is buffered.
+    #[inline]
+    pub(super) fn handle_event(
+        &mut self,
+        position: usize,
+        reading: &Reading,
+        values: &[Value],
+    ) -> EventTiming {
+        let (entity, PartitionState { wall, shapes, fleet, lateness, .. }) =
+            (&mut *self.entity, &mut *self.partition);
+        let info = shapes.intern(reading);
+        let (shape, sensor) = (info.digest, info.sensor(values));
+        let timing = entity.arrivals.observe(reading.time, sensor, &entity.timeline, wall);
+        fleet.observe(&entity.name, &entity.arrivals, timing, wall);
+        lateness.count_event(timing.delay_ms);
+
+        let (now, source) = (entity.timeline.position, EventValues::InChunk(position, reading));
+        let is_prompt = timing.kind == TimeKind::Ordinary
+            && entity.buffer.is_none()
+            && now.latest.is_some()
+            && now.clock <= Some(timing.time)
+            && !now.is_gap_until(timing.time)
+            && !entity.arrivals.is_disordered(wall);
+        // Events without an entity may be any number of devices', so there is no order to restore.
+        if is_prompt || entity.name.is_empty() {
+            let time = now.clock.map_or(timing.time, |clock| clock.max(timing.time));
+            self.run_event(StoredEvent { time, shape, values }, source);
+        } else {
+            self.buffer_arrival(
+                StoredEvent { time: timing.time, shape, values: values.to_vec() },
+                timing,
+            );
+        }
+        timing
+    }
+
+    #[inline(never)]
+    fn buffer_arrival(
+        &mut self,
+        event: StoredEvent,
+        EventTiming { kind, delay_ms, .. }: EventTiming,
+    ) {
+        let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
+        let after_grace_ms = now_ms + self.partition.wall.grace_ms();
+        match kind {
+            TimeKind::RefutesAhead => self.defer_ahead(),
+            TimeKind::SetBack(own) => self.note_mistimed(UntimelyCause::SetBack, 1, own),
+            _ => {}
+        }
+        let mut suspect = |event: StoredEvent, release_ms, suspect| {
+            let time = position.clock.map_or(event.time, |clock| clock.max(event.time));
+            let event = StoredEvent { time, ..event };
+            self.buffer().add_waiting(WaitingEvent { event, release_ms, suspect: Some(suspect) });
+        };
+        match kind {
+            TimeKind::Heartbeat(repeated) => {
+                suspect(event, after_grace_ms, SuspectTime::Heartbeat(repeated))
+            }
+            TimeKind::Ahead => {
+                let release_ms = event.time.millis().max(now_ms + position.refutation_wait_ms());
+                suspect(event, release_ms, SuspectTime::Ahead);
+            }
+            _ => {
+                // A repeated time that came with this event, or before a stored one, is part of an
+                // upload and no heartbeat.
+                let due_ms = if delay_ms >= SECOND_MS { now_ms } else { after_grace_ms };
+                self.buffer().take_heartbeats(due_ms).into_iter().for_each(|it| self.hold(it));
+                self.hold(event);
+            }
+        }
+        if self.buffer().len() > MAX_BUFFERED
+            || self.partition.buffered_events > MAX_BUFFERED_IN_ALL
+        {
+            self.buffer().flush(now_ms);
+        }
+    }
+
+    fn buffer(&mut self) -> &mut ReorderBuffer {
+        self.entity.buffer.get_or_insert_default()
+    }
+
+    fn hold(&mut self, event: StoredEvent) {
+        let position = self.entity.timeline.position;
+        if position.latest.is_some() && Some(event.time) < position.clock {
+            return self.hold_late(LateChange::Event(event));
+        }
+        let release_ms = self.partition.wall.now_ms + self.entity.arrivals.hold_ms();
+        self.buffer().add_waiting(WaitingEvent { event, release_ms, suspect: None });
+    }
+
+    pub(super) fn hold_late(&mut self, late: LateChange) {
+        let (time, timeline, wall) =
+            (late.event().time, &self.entity.timeline, &self.partition.wall);
+        let behind_ms = timeline.position.clock.map_or(0, |clock| (clock - time).millis());
+        let fills_gap = Some(time) >= timeline.position.latest || timeline.journal.has_gap_at(time);
+        let longest_ms = if fills_gap { GATHER_FOR_GAP_MS } else { GATHER_MS };
+        let (pause_ms, now_ms) = ((GATHER_PAUSE_MS + behind_ms).min(wall.grace_ms()), wall.now_ms);
+        self.buffer().add_late(late, pause_ms, longest_ms, now_ms);
+    }
+
+    /// The events that were ahead of the rest have proved to be misdated. They wait for their
+    /// times.
+    fn defer_ahead(&mut self) {
+        let (Entity { arrivals, buffer, .. }, PartitionState { wall, fleet, .. }) =
+            (&mut *self.entity, &*self.partition);
+        let release_ms =
+            |time| arrivals.silence_reaches_ms(time, fleet.wait_ms(arrivals, wall), wall);
+        for time in buffer.get_or_insert_default().defer_ahead(release_ms) {
+            self.note_mistimed(UntimelyCause::DatedAhead, 1, time);
+        }
+    }
+
+    /// Withdraws an event that the catalog derived, from the buffer or else by a correction.
+    pub(super) fn withdraw_derived(&mut self, pattern: StoredEvent) {
+        let (buffer, shapes) = (self.entity.buffer.get_or_insert_default(), &self.partition.shapes);
+        if !buffer.withdraw(|event| shapes.matches_pattern(event, &pattern)) {
+            self.hold_late(LateChange::Withdrawal(pattern));
+        }
+    }
+
+    /// Handles an event that the catalog has only now derived from an earlier reading.
+    pub(super) fn handle_late_derived(&mut self, derived: StoredEvent) {
+        let (buffer, shapes) = (self.entity.buffer.get_or_insert_default(), &self.partition.shapes);
+        if let Some(derived) =
+            buffer.add_after(derived, |one, other| shapes.same_time_and_sensor(one, other))
+        {
+            self.hold_late(LateChange::Derived(derived));
+        }
+    }
+
+    /// Runs a report of silence at the time that the silence has reached. The report does not count
+    /// as an arrival from the entity.
+    pub(super) fn handle_silence_report(
+        &mut self,
+        position: usize,
+        report: &Reading,
+        values: &[Value],
+    ) {
+        self.entity.arrivals.note_report(&self.partition.wall);
+        let entity = &*self.entity;
+        let reached = entity.arrivals.silent_until(self.wait_ms(), &self.partition.wall);
+        let waiting = entity.buffer.as_ref().and_then(|buffer| buffer.first_waiting());
+        let time = waiting.map_or(reached, |first| first.min(reached));
+        let time = entity.timeline.position.clock.map_or(time, |clock| clock.max(time));
+        let shape = self.partition.shapes.intern(report).digest;
+        self.run_silence_report(
+            StoredEvent { time, shape, values },
+            EventValues::InChunk(position, report),
+        );
+    }
+
+    /// Runs the buffered events, the correction and the timers that are due.
+    pub(super) fn wake(&mut self) {
+        if !self.awaits_first_upload()
+            && let Some(mut buffer) = self.entity.buffer.take()
+        {
+            self.release(&mut buffer);
+            self.entity.buffer = Some(buffer).filter(|buffer| buffer.len() > 0);
+        }
+        while let Some(due) = self.next_timer()
+            && self.silence_reaches_ms(due) <= self.partition.wall.now_ms
+        {
+            if self.entity.arrivals.has_lone_old_date() {
+                let date = self.entity.timeline.position.latest.unwrap_or(due);
+                return self.note_mistimed(UntimelyCause::DatedLongAgo, 1, date);
+            }
+            self.run_silence(due);
+        }
+    }
+
+    fn awaits_first_upload(&self) -> bool {
+        let (Entity { arrivals, buffer, timeline, .. }, wall) =
+            (&*self.entity, &self.partition.wall);
+        let is_stored = |first: Timestamp| wall.now_ms - first.millis() > wall.grace_ms();
+        timeline.position.latest.is_none()
+            && self.partition.horizon.retention(false).any_ms == 0
+            && arrivals.first_burst_ms().is_some_and(|at_ms| wall.now_ms < at_ms + FIRST_UPLOAD_MS)
+            && buffer.as_ref().and_then(|buffer| buffer.first_waiting()).is_some_and(is_stored)
+    }
+
+    fn release(&mut self, buffer: &mut ReorderBuffer) {
+        let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
+        let released = buffer.release(now_ms);
+        // A device whose events have caught up with its silence has finished sending what it had
+        // stored.
+        let has_caught_up = !released.is_empty() && position.is_provisional();
+        if buffer.is_correction_due(now_ms) || buffer.has_late() && has_caught_up {
+            self.correct(buffer.take_late());
+        }
+        if let Some(WaitingEvent { event: first, .. }) = released.first()
+            && position.latest.is_none()
+            && Some(first.time) < position.clock
+        {
+            // Reports of silence set the entity's clock by a guess, which its first event has
+            // proved wrong.
+            self.rules.rewind_entity_clock(self.clock_id, first.time);
+            self.move_clock(first.time);
+        }
+        for WaitingEvent { event, suspect, .. } in &released {
+            if *suspect == Some(SuspectTime::Ahead) {
+                self.entity.arrivals.accept_ahead(event.time);
+            }
+            self.run_stored(event, Self::run_event);
+        }
+    }
+
+    /// Runs an event from the buffer or the journal, no earlier than the entity's clock.
+    pub(super) fn run_stored(
+        &mut self,
+        event: &StoredEvent,
+        run: fn(&mut Self, StoredEvent<&[Value]>, EventValues),
+    ) {
+        let reading = self.partition.shapes.reading(&self.entity.name, event);
+        let time = self.entity.timeline.position.clock.map_or(event.time, |at| at.max(event.time));
+        let (shape, values) = (event.shape, &*event.values);
+        run(self, StoredEvent { time, shape, values }, EventValues::Stored(&reading, values));
+    }
+
+    /// The time that silence must reach to fire the entity's first timer. `None` if it has no
+    /// timer, or if buffered events must run first.
+    #[inline]
+    fn next_timer(&self) -> Option<Timestamp> {
+        // A timer that was set for the current instant fires after that instant's events.
+        let due =
+            self.next_due()?.max(self.entity.timeline.position.clock? + Period::from_millis(1));
+        let is_blocking = |buffer: &ReorderBuffer| {
+            buffer.has_late() || buffer.first_waiting().is_some_and(|first| first < due)
+        };
+        (!self.entity.buffer.as_deref().is_some_and(is_blocking)).then_some(due)
+    }
+
+    #[inline]
+    fn wait_ms(&self) -> i64 {
+        self.partition.fleet.wait_ms(&self.entity.arrivals, &self.partition.wall)
+    }
+
+    #[inline]
+    fn silence_reaches_ms(&self, time: Timestamp) -> i64 {
+        self.entity.arrivals.silence_reaches_ms(time, self.wait_ms(), &self.partition.wall)
+    }
+
+    /// The wall time at which to wake the entity, just after one of its events has arrived.
+    #[inline]
+    pub(super) fn wake_after_event_ms(&self) -> Option<i64> {
+        match &self.entity.buffer {
+            Some(buffer) => {
+                let quiet_ms = self.partition.wall.now_ms + self.partition.wall.grace_ms();
+                Some(buffer.next_due_ms().unwrap_or_default().min(quiet_ms))
+            }
+            None => self.next_due().map(|due| self.silence_reaches_ms(due)),
+        }
+    }
+
+    /// The wall time at which to wake the entity next. `None` if it waits for nothing.
+    pub(super) fn next_wake_ms(&self) -> Option<i64> {
+        let timer = self.next_timer().filter(|_| !self.entity.arrivals.has_lone_old_date());
+        let held_ms = self.entity.buffer.as_ref().and_then(|buffer| buffer.next_due_ms());
+        timer.map(|due| self.silence_reaches_ms(due)).into_iter().chain(held_ms).min()
+    }
+
+    /// Releases the entity's journal and clock. Returns false, and does nothing, if an alarm or a
+    /// timer still needs the entity.
+    pub(super) fn forget(&mut self) -> bool {
+        let timeline = &mut self.entity.timeline;
+        if self.entity.arrivals.has_lone_old_date() && !self.entity.name.is_empty() {
+            let entity_clock =
+                EntityClock::of(self.clock_id, &self.entity.name, &mut timeline.alarms);
+            let time = timeline.position.clock.unwrap_or_default();
+            self.rules.end_entity_alarms(entity_clock, time, self.results);
+            self.rules.drop_entity(self.clock_id, &self.entity.name);
+        } else if timeline.alarms.iter().any(|alarms| !alarms.is_empty())
+            || self.next_due().is_some()
+        {
+            return false;
+        }
+        self.record_results();
+        self.entity.timeline.journal = Journal::default();
+        self.rules.forget_entity_clock(self.clock_id);
+        true
+    }
+
+    pub(super) fn note_mistimed(&mut self, cause: UntimelyCause, events: usize, time: Timestamp) {
+        let PartitionState { lateness, wall, .. } = self.partition;
+        lateness.count_mistimed(&self.entity.name, cause, events as u64, time, wall.now_ms);
+    }
+}

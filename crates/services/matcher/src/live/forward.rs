@@ -1,0 +1,234 @@
+//! Runs one entity forward in time, and journals what a rollback would need.
+
+use portent_event::{Period, Timestamp, Value};
+use portent_proto::control::v1::UntimelyCause;
+
+use super::driver::EntityDriver;
+use super::journal::{Entry, Journal, StoredEvent};
+use super::position::Position;
+use super::sent::SentResult;
+use super::timeline::Timeline;
+use super::wall_clock::{SECOND_MS, YEAR_MS};
+use crate::deployment::Deployment;
+use crate::encoding::encode;
+use crate::entity_clock::EntityClock;
+use crate::entity_rules::EventValues;
+use crate::results::Results;
+use crate::rule_result::EvictedKey;
+
+/// The shortest real outage, allowing for the rounding of ticks.
+const SHORTEST_OUTAGE_MS: i64 = 2 * SECOND_MS;
+
+impl EntityDriver<'_> {
+    /// Does `work` on the entity's clock in the engines, and records the results.
+    #[inline(always)]
+    pub(super) fn on_clock(
+        &mut self,
+        work: impl FnOnce(&mut Deployment, EntityClock, &mut Results),
+    ) {
+        let entity_clock =
+            EntityClock::of(self.clock_id, &self.entity.name, &mut self.entity.timeline.alarms);
+        work(self.rules, entity_clock, self.results);
+        self.record_results();
+    }
+
+    /// Journals and runs one of the entity's own events. It must not be before the entity's clock.
+    #[inline(always)]
+    pub(super) fn run_event(&mut self, event: StoredEvent<&[Value]>, source: EventValues) {
+        let (time, before) = (event.time, self.entity.timeline.position);
+        if before.latest.is_some_and(|latest| (time - latest).millis() > YEAR_MS) {
+            self.start_afresh(time);
+        }
+        let position = self.entity.timeline.position;
+        let gap = position.latest.filter(|_| position.is_gap_until(time)).map(|from| from..time);
+        self.snapshot_before(time, gap.is_some());
+        if let Some(gap) = gap {
+            self.entity.timeline.journal.add_gap(gap, self.partition.wall.now_ms);
+        }
+        self.cross_outages(time, true);
+        if self.entity.timeline.journal.is_active() {
+            self.entity.timeline.journal.add_entry(Entry::Event(event));
+        }
+        self.deliver(time, true, source);
+    }
+
+    /// Journals and runs a report of the entity's silence. It must not be before the entity's
+    /// clock.
+    pub(super) fn run_silence_report(
+        &mut self,
+        report: StoredEvent<&[Value]>,
+        source: EventValues,
+    ) {
+        let time = report.time;
+        self.run_silence(time);
+        self.entity.timeline.journal.add_entry(Entry::SilenceReport(report));
+        self.deliver(time, false, source);
+    }
+
+    #[inline]
+    fn deliver(&mut self, time: Timestamp, is_own: bool, source: EventValues) {
+        let ordinal = self.entity.timeline.position.take_event(time, is_own);
+        let entity_clock =
+            EntityClock::of(self.clock_id, &self.entity.name, &mut self.entity.timeline.alarms);
+        self.rules.run_entity_event(entity_clock, (time, ordinal), source, is_own, self.results);
+        self.record_results();
+    }
+
+    /// Advances the entity through silence. The results are provisional.
+    pub(super) fn run_silence(&mut self, until: Timestamp) {
+        if Some(until) > self.entity.timeline.position.clock {
+            self.snapshot_before(until, true);
+            self.cross_outages(until, false);
+            if self.partition.retired.contains(self.entity.name.as_str()) {
+                self.cross_outage(Period::default(), until);
+            } else {
+                self.pass_time(until);
+            }
+        }
+    }
+
+    fn pass_time(&mut self, until: Timestamp) {
+        self.entity.timeline.position.move_to(until);
+        self.on_clock(|rules, clock, results| rules.advance_entity(clock, until, results));
+    }
+
+    fn cross_outage(&mut self, length: Period, to: Timestamp) {
+        self.entity.timeline.position.move_to(to);
+        self.on_clock(|rules, clock, results| {
+            rules.cross_entity_outage(clock, length, to, results)
+        });
+    }
+
+    /// Takes a snapshot if the journal needs one. Snapshots are taken only between instants and,
+    /// unless the journal is empty, never once silence has moved the clock.
+    #[inline(always)]
+    fn snapshot_before(&mut self, time: Timestamp, may_have_gap: bool) {
+        let Timeline { position, journal, .. } = &self.entity.timeline;
+        let is_disordered = self.entity.arrivals.is_disordered(&self.partition.wall);
+        let retention = self.partition.horizon.retention(is_disordered);
+        if position.clock < Some(time)
+            && !(position.is_provisional() && journal.is_active())
+            && journal.needs_snapshot(may_have_gap, retention, self.partition.wall.now_ms)
+            && !self.entity.name.is_empty()
+        {
+            self.take_snapshot();
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn take_snapshot(&mut self) {
+        let Timeline { position, alarms, journal } = &mut self.entity.timeline;
+        let mut state = encode(&self.rules.save_entity(&self.entity.name, alarms));
+        state.shrink_to_fit();
+        journal.add_snapshot(*position, self.rules.change, state, self.partition.wall.now_ms);
+    }
+
+    /// Handles the outages between the entity's latest event and `until`, which may have lost
+    /// readings. `has_event` says whether an event, rather than silence, takes the entity to
+    /// `until`.
+    #[inline]
+    fn cross_outages(&mut self, until: Timestamp, has_event: bool) {
+        let Position { clock: Some(clock), latest: Some(latest), .. } =
+            self.entity.timeline.position
+        else {
+            return;
+        };
+        let arrivals = &self.entity.arrivals;
+        let downtime = arrivals.downtime(&self.partition.wall);
+        if downtime.has_outage_after(clock.millis() + arrivals.offset_ms()) {
+            self.cross_each_outage(latest, until, has_event);
+        }
+    }
+
+    #[cold]
+    fn cross_each_outage(&mut self, latest: Timestamp, until: Timestamp, has_event: bool) {
+        let offset_ms = self.entity.arrivals.offset_ms();
+        let own = |wall_ms: i64| Timestamp::from_millis(wall_ms - offset_ms);
+        let span = latest.millis() + offset_ms..until.millis() + offset_ms;
+        for outage in self.entity.arrivals.downtime(&self.partition.wall).outages_in(span) {
+            let (start, end) = (own(outage.start), own(outage.end).min(until));
+            let (length, clock) = (end - start.max(latest), self.entity.timeline.position.clock);
+            if length.millis() < SHORTEST_OUTAGE_MS || clock >= Some(end) {
+                continue;
+            }
+            if clock < Some(start) {
+                self.pass_time(start);
+            }
+            self.entity.timeline.alarms.iter_mut().for_each(|alarms| alarms.note_outage(end));
+            // Silence already excludes outages. And a timer that is due long after an outage would
+            // not have been stopped by a reading lost in it.
+            let soon = end + length.max(Period::from_millis(self.partition.wall.grace_ms()));
+            if has_event && self.next_due().is_some_and(|due| due <= soon.min(until)) {
+                self.cross_outage(length, end);
+            }
+        }
+    }
+
+    /// Drops the entity's state when its time jumps by over a year: the device had started without
+    /// a clock, so its earlier dates mean nothing.
+    #[cold]
+    fn start_afresh(&mut self, time: Timestamp) {
+        if let Some(wrong) = self.entity.timeline.position.latest {
+            self.note_mistimed(UntimelyCause::DatedLongAgo, 1, wrong);
+        }
+        self.rules.drop_entity(self.clock_id, &self.entity.name);
+        self.move_clock(time);
+    }
+
+    /// Resets the entity's clock, and shifts its alarms to `time`, without time passing. A rollback
+    /// cannot cross this, so the journal is dropped.
+    pub(super) fn move_clock(&mut self, time: Timestamp) {
+        let timeline = &mut self.entity.timeline;
+        let by = time - std::mem::take(&mut timeline.position).clock.unwrap_or(time);
+        timeline.journal = Journal::default();
+        self.on_clock(|rules, clock, results| rules.shift_entity_alarms(clock, by, results));
+    }
+
+    /// Closes the alarms of an evicted key. A rerun of the entity's events would not repeat the
+    /// eviction, so the journal is dropped.
+    pub(super) fn evict_alarms(&mut self, lost: &EvictedKey) {
+        let timeline = &mut self.entity.timeline;
+        let time = timeline.position.clock.unwrap_or_default();
+        let entity_clock = EntityClock::of(self.clock_id, &self.entity.name, &mut timeline.alarms);
+        if self.rules.evict_entity_alarms(entity_clock, lost, time, self.results) {
+            timeline.journal = Journal::default();
+            self.record_results();
+        }
+    }
+
+    /// A lower bound on when the entity's first timer or alarm delay is due.
+    #[inline]
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        let alarms = self.entity.timeline.alarms.iter().filter_map(|alarms| alarms.next_due());
+        alarms.chain(self.rules.entity_next_due(self.clock_id)).min()
+    }
+
+    /// Journals the rules' pending results. They are then published, or in a rerun added to the
+    /// diff.
+    #[inline]
+    pub(super) fn record_results(&mut self) {
+        if self.results.has_pending() {
+            self.record_each_result();
+        }
+    }
+
+    fn record_each_result(&mut self) {
+        let journal = &mut self.entity.timeline.journal;
+        let mut pending = self.results.take_pending();
+        for mut result in pending.drain(..) {
+            let is_repeat = self.diff.as_mut().is_some_and(|it| it.match_repeat(&mut result));
+            if !is_repeat {
+                self.results.assign_id(&mut result);
+            }
+            if journal.is_active() {
+                SentResult::of(&result).iter().for_each(|sent| journal.add_sent(sent));
+            }
+            match &mut self.diff {
+                Some(_) if is_repeat => {}
+                Some(diff) => diff.add(result),
+                None => self.results.publish(result),
+            }
+        }
+        self.results.recycle(pending);
+    }
+}

@@ -1,0 +1,31 @@
+//! The state that all of a partition's entities share on the live clock.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use super::fleet_delay::FleetDelay;
+use super::horizon::Horizon;
+use super::lateness::LatenessStats;
+use super::shapes::ShapeTable;
+use super::wall_clock::WallClock;
+use crate::past::PastRules;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct PartitionState {
+    pub(super) wall: WallClock,
+    pub(super) fleet: FleetDelay,
+    pub(super) horizon: Horizon,
+    pub(super) shapes: ShapeTable,
+    pub(super) lateness: LatenessStats,
+    /// The entities that the catalog has retired. Their silence is not counted.
+    pub(super) retired: BTreeSet<String>,
+    /// The earlier versions of the rules that journals still need, oldest first.
+    #[serde(skip)]
+    pub(super) past: VecDeque<PastRules>,
+    /// Totals over all entities: the size of the journals, and the events in reorder buffers.
+    #[serde(skip)]
+    pub(super) journal_bytes: usize,
+    #[serde(skip)]
+    pub(super) buffered_events: usize,
+}

@@ -1,0 +1,103 @@
+//! What a journal remembers of the results that have been sent.
+
+use std::collections::BTreeSet;
+
+use portent_alarm::Transition;
+use portent_proto::AlarmDetail;
+use portent_proto::r#match::v1::Match;
+use portent_proto::progress::v1::{AttemptState, Step};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::past::RemovedRules;
+use crate::rule_result::{ForecastRule, ForecastRuleId, RuleResult};
+
+/// A result that has been sent, as the journal keeps it.
+#[derive(Serialize, Deserialize)]
+pub(super) enum SentResult {
+    Match(SentMatch),
+    Transition { rule_set: String, transition: Transition<AlarmDetail> },
+    Step(SentStep),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SentMatch {
+    pub(super) id: String,
+    pub(super) version: u64,
+    /// See [`content_of`].
+    #[serde(with = "serde_bytes")]
+    pub(super) content: Vec<u8>,
+}
+
+/// A step of progress that has been sent to the predictor, identified by a digest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct SentStep {
+    pub(super) rule: ForecastRuleId,
+    pub(super) of: StepKind,
+    pub(super) time_ms: i64,
+    digest: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum StepKind {
+    Attempt(u64),
+    /// A firing of the series with this digest.
+    Firing(u64),
+    Tap,
+}
+
+/// The fields that make two matches the same, encoded as a protobuf `Match`.
+pub(super) fn content_of(row: &Match) -> Vec<u8> {
+    let Match { rule_set, rule, entity, fields, time_ms, retraction, .. } = row;
+    let (rule_set, rule, entity, fields) =
+        (rule_set.clone(), rule.clone(), entity.clone(), fields.clone());
+    let (time_ms, retraction) = (*time_ms, *retraction);
+    Match { rule_set, rule, entity, fields, time_ms, retraction, ..Match::default() }
+        .encode_to_vec()
+}
+
+impl SentStep {
+    /// `None` for a gauge, which needs no correction because the next gauge replaces it.
+    pub(super) fn of(rule: &ForecastRule, step: &Step) -> Option<Self> {
+        let of = match step.state() {
+            AttemptState::Quiet | AttemptState::Holding => return None,
+            AttemptState::Firing => StepKind::Firing(step.subject),
+            AttemptState::Tapped => StepKind::Tap,
+            _ => StepKind::Attempt(step.attempt),
+        };
+        let digest = xxh3_64(&Step { stamp: None, ..step.clone() }.encode_to_vec()) as u32;
+        Some(Self { rule: rule.id, of, time_ms: step.time_ms, digest })
+    }
+}
+
+impl SentResult {
+    /// Whether one of the removed `rules` gave this result. `forecasts` has the digests of their
+    /// names.
+    pub(super) fn is_of(&self, rules: &RemovedRules, forecasts: &BTreeSet<u64>) -> bool {
+        match self {
+            Self::Match(sent) => {
+                Match::decode(&*sent.content).is_ok_and(|row| rules.has(&row.rule_set, &row.rule))
+            }
+            Self::Transition { rule_set, transition } => {
+                rules.has(rule_set, &transition.subject.rule)
+            }
+            Self::Step(step) => forecasts.contains(&step.rule.name),
+        }
+    }
+
+    pub(super) fn of(result: &RuleResult) -> Option<Self> {
+        Some(match result {
+            RuleResult::Match(row) => Self::Match(SentMatch {
+                id: row.id.clone(),
+                version: row.rule_set_version,
+                content: content_of(row),
+            }),
+            RuleResult::Transition { rule_set, transition, .. } => {
+                Self::Transition { rule_set: rule_set.clone(), transition: transition.clone() }
+            }
+            RuleResult::Step(rule, step) => Self::Step(SentStep::of(rule, step)?),
+            RuleResult::Doubt(_) => return None,
+        })
+    }
+}

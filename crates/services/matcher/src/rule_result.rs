@@ -1,0 +1,54 @@
+//! The results of rules, before they are published or compared with earlier results.
+
+use std::sync::Arc;
+
+use portent_alarm::{Observation, Transition};
+use portent_event::Text;
+use portent_proto::AlarmDetail;
+use portent_proto::r#match::v1::{Doubt, Match};
+use portent_proto::progress::v1::{AnticipatedRule, Step};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Anything that a rule produces for the alarm sink or the predictor.
+pub(crate) enum RuleResult {
+    Match(Match),
+    Transition { rule_set: String, entity: String, transition: Transition<AlarmDetail> },
+    Step(Arc<ForecastRule>, Step),
+    Doubt(Doubt),
+}
+
+/// A rule whose progress is sent to the predictor.
+pub(crate) struct ForecastRule {
+    pub(crate) id: ForecastRuleId,
+    pub(crate) rule: AnticipatedRule,
+}
+
+/// Identifies a forecast rule for as long as it keeps its state.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct ForecastRuleId {
+    /// A digest of the names of the set and of the rule.
+    pub(crate) name: u64,
+    generation: u64,
+}
+
+impl ForecastRuleId {
+    pub(crate) fn digest_of(rule_set: &str, rule: &str) -> u64 {
+        xxh3_64(format!("{rule_set}\0{rule}").as_bytes())
+    }
+}
+
+impl ForecastRule {
+    pub(crate) fn of(rule: AnticipatedRule) -> Arc<Self> {
+        let name = ForecastRuleId::digest_of(&rule.rule_set, &rule.name);
+        Arc::new(Self { id: ForecastRuleId { name, generation: rule.generation }, rule })
+    }
+}
+
+/// A key that was evicted while its entity was not running. Its alarms must still be closed.
+pub(crate) struct EvictedKey {
+    pub(crate) rule_set: String,
+    pub(crate) rule: String,
+    pub(crate) entity: Text,
+    pub(crate) scope: Observation,
+}
