@@ -134,20 +134,18 @@ impl Forecaster {
         if let (Output::Tap(row), Some(cascade)) = (output, &mut self.cascade) {
             return cascade.add(Feed::new(row.rule, row.time, Kind::Event, 0, row.values.to_vec()));
         }
-        let Some((rule, observation)) = Observation::of(output) else {
+        let Some((rule, observed)) = Observation::of(output) else {
             if let Output::Match(row) | Output::Retraction(row) = output {
                 self.tick(row.time, sink);
             }
             return sink(Report::Result(output));
         };
-        self.tick(observation.time, sink);
+        self.tick(observed.time, sink);
         if let Some(model) = &mut self.models[rule] {
             let mut cascade = self.cascade.as_mut().filter(|_| self.feeds[rule]);
-            model.handle(&observation, &mut |notice| {
-                pass_on(rule, notice, false, &mut cascade, sink)
-            });
+            model.handle(&observed, &mut |notice| pass_on(rule, notice, false, &mut cascade, sink));
             if let Some(cascade) = cascade {
-                Feed::of_observation(rule, &observation)
+                Feed::of_observation(rule, &observed)
                     .into_iter()
                     .for_each(|feed| cascade.add(feed));
             }

@@ -51,12 +51,12 @@ fn share(part: f64, whole: u64) -> Option<f64> {
 
 /// Whether a result is added to a scorecard, or removed again after a cancellation.
 #[derive(Clone, Copy)]
-pub(crate) enum Direction {
+pub(crate) enum Change {
     Add,
     Remove,
 }
 
-impl Direction {
+impl Change {
     pub(crate) fn count(self, count: &mut u64, applies: bool) {
         match self {
             Self::Add => *count += u64::from(applies),
@@ -75,35 +75,30 @@ impl Direction {
 
 impl Scorecard {
     /// `lead` is the time since the attempt was predicted, if it was.
-    pub(crate) fn enter_attempt(
-        &mut self,
-        direction: Direction,
-        fired: bool,
-        lead: Option<Period>,
-    ) {
-        direction.count(&mut self.fired, fired);
-        direction.count(&mut self.failed, !fired);
-        direction.count(&mut self.predicted, lead.is_some());
+    pub(crate) fn enter_attempt(&mut self, change: Change, fired: bool, lead: Option<Period>) {
+        change.count(&mut self.fired, fired);
+        change.count(&mut self.failed, !fired);
+        change.count(&mut self.predicted, lead.is_some());
         if let Some(lead) = lead.filter(|_| fired) {
-            direction.count(&mut self.predicted_and_fired, true);
-            direction.sum(&mut self.total_lead_ms, lead.millis() as f64);
+            change.count(&mut self.predicted_and_fired, true);
+            change.sum(&mut self.total_lead_ms, lead.millis() as f64);
         }
     }
 
     /// `on_time` says whether the attempt ended within the forecast's interval.
     pub(crate) fn enter_forecast(
         &mut self,
-        direction: Direction,
+        change: Change,
         probability: f64,
         fired: bool,
         on_time: bool,
     ) {
         let bin = &mut self.calibration[((probability * 10.0) as usize).min(9)];
-        direction.count(&mut bin.forecasts, true);
-        direction.sum(&mut bin.expected, probability);
-        direction.count(&mut bin.fired, fired);
-        direction.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
-        direction.count(&mut self.covered, fired && on_time);
+        change.count(&mut bin.forecasts, true);
+        change.sum(&mut bin.expected, probability);
+        change.count(&mut bin.fired, fired);
+        change.sum(&mut self.total_squared_error, (probability - f64::from(fired)).powi(2));
+        change.count(&mut self.covered, fired && on_time);
     }
 
     fn forecasts(&self) -> u64 {

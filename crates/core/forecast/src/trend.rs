@@ -59,20 +59,18 @@ impl Line {
 
     /// The standard error of prediction for a reading at `time`. `None` until there are enough
     /// readings.
-    fn standard_error(&self, time: f64) -> Option<f64> {
+    fn std_error(&self, time: f64) -> Option<f64> {
         (self.weight > 3.0 && self.time_time > 0.0).then(|| {
             let scatter = (self.value_value - self.slope() * self.time_value).max(0.0);
             let leverage = 1.0 + 1.0 / self.weight + (time - self.time).powi(2) / self.time_time;
-            (scatter / (self.weight - 2.0) * leverage)
-                .sqrt()
-                .max(1e-9 * self.value.abs())
-                .max(1e-100)
+            let variance = scatter / (self.weight - 2.0) * leverage;
+            variance.sqrt().max(1e-9 * self.value.abs()).max(1e-100)
         })
     }
 
     /// How many standard errors the line is above zero at `time`.
     fn score(&self, time: f64) -> Option<f64> {
-        Some((self.at(time) / self.standard_error(time)?).clamp(-MAX_SCORE, MAX_SCORE))
+        Some((self.at(time) / self.std_error(time)?).clamp(-MAX_SCORE, MAX_SCORE))
     }
 }
 
@@ -90,11 +88,10 @@ impl Margin {
         self.latest = Some(value).filter(|value| value.abs() < 1e100);
         let Some(value) = self.latest else { return };
         let slow = &self.lines[1];
-        let is_outlier = |standard_error: f64| {
-            slow.weight > 10.0 && (value - slow.at(0.0)).abs() > 10.0 * standard_error
-        };
+        let is_outlier =
+            |error: f64| slow.weight > 10.0 && (value - slow.at(0.0)).abs() > 10.0 * error;
         self.outliers =
-            if slow.standard_error(0.0).is_some_and(is_outlier) { self.outliers + 1 } else { 0 };
+            if slow.std_error(0.0).is_some_and(is_outlier) { self.outliers + 1 } else { 0 };
         if self.outliers == JUMP_READINGS {
             *self = Self { latest: self.latest, ..Self::default() };
         }
@@ -121,8 +118,8 @@ impl Margin {
             return Some((0.0, 0.0));
         }
         let time = -line.at(0.0) / line.slope();
-        let standard_error = line.standard_error(time)? / line.slope();
-        (line.slope() > 0.0).then_some((time, standard_error))
+        let std_error = line.std_error(time)? / line.slope();
+        (line.slope() > 0.0).then_some((time, std_error))
     }
 }
 
@@ -169,7 +166,7 @@ impl Trends {
     pub(crate) fn inputs(&self) -> impl Iterator<Item = Input> {
         let numbers =
             self.margins.iter().flat_map(|Margin { latest, lines: [quick, slow], .. }| {
-                [*latest, Some(quick.slope()), slow.standard_error(0.0)]
+                [*latest, Some(quick.slope()), slow.std_error(0.0)]
             });
         numbers.map(|number| Input::Number(number.unwrap_or(f64::NAN)))
     }
@@ -182,14 +179,11 @@ impl Trends {
                 margin.crossing().map(|own| if own.0 > slowest.0 { own } else { slowest })
             })
         };
-        let (time, standard_error) =
+        let (time, std_error) =
             horizon.ways.iter().filter_map(slowest).min_by(|a, b| a.0.total_cmp(&b.0))?;
         // The rule fires on the first reading after the crossing.
-        let spread = 1.28 * standard_error;
-        (time > 0.0 && time < 1.0 + spread && standard_error < 0.25).then_some([
-            time - spread,
-            time + self.gap / 2.0,
-            time + spread + self.gap,
-        ])
+        let spread = 1.28 * std_error;
+        let quantiles = [time - spread, time + self.gap / 2.0, time + spread + self.gap];
+        (time > 0.0 && time < 1.0 + spread && std_error < 0.25).then_some(quantiles)
     }
 }

@@ -92,12 +92,8 @@ impl Truck {
             Some(_) => None,
             None => self.schedule.wait(self.levels.fuel_litres()),
         };
-        let wanted = self
-            .episode
-            .as_ref()
-            .map(Episode::incident)
-            .or(due)
-            .and_then(Incident::required_motion);
+        let incident = self.episode.as_ref().map(Episode::incident).or(due);
+        let wanted = incident.and_then(Incident::required_motion);
         let cab_event = self.driver.step(wanted, self.speed_kmh, &mut self.random);
         self.travel();
 

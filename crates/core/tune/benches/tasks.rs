@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use portent_event::{Batch, Period, Timestamp};
 use portent_formats::{EventReader, ReadOptions};
-use portent_tune::{History, Label, Labels, Method, RuleSet, TuneOptions, Tuning, tune};
+use portent_tune::{History, Labels, Method, RuleSet, TuneOptions, Tuning, tune};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -105,12 +105,10 @@ impl Split {
         for copy in 0..copies {
             let shift = Period::from_millis(copy * (extent.millis() + 1000));
             append(&mut longer.events, &self.events, shift);
-            longer.labels.items.extend(self.labels.items.iter().cloned().map(
-                |mut label: Label| {
-                    (label.start, label.end) = (label.start + shift, label.end + shift);
-                    label
-                },
-            ));
+            for mut label in self.labels.items.iter().cloned() {
+                (label.start, label.end) = (label.start + shift, label.end + shift);
+                longer.labels.items.push(label);
+            }
         }
         longer
     }

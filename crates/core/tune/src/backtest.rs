@@ -212,13 +212,9 @@ fn false_runs(timeline: &Timeline<'_>, spans: &LabelledSpans, alarms: &[Alarm]) 
     let mut episodes: Vec<Episode> = runs
         .filter(|run| run.iter().all(|alarm| spans.span_at(entity(alarm), alarm.time_ms).is_none()))
         .map(|run| {
-            let start = Timestamp::from_millis(run[0].time_ms);
-            Episode {
-                start,
-                end: Timestamp::from_millis(run[run.len() - 1].time_ms),
-                entity: timeline.entities.name(entity(&run[0])),
-                first_alarm: Some(start),
-            }
+            let [start, end] = [0, run.len() - 1].map(|at| Timestamp::from_millis(run[at].time_ms));
+            let entity = timeline.entities.name(entity(&run[0]));
+            Episode { start, end, entity, first_alarm: Some(start) }
         })
         .collect();
     episodes.sort_by_key(|episode| episode.start);

@@ -52,10 +52,8 @@ pub fn backtest_delivered(
     let notifications = notifications(&timeline, &target, &with_clearers(rules, &target)?);
 
     let spans = LabelledSpans::new(&timeline.labels);
-    let span_at = |notification: &Notification| {
-        spans.span_at(notification.moment.entity, notification.moment.time_ms)
-    };
-    let raisings = || notifications.iter().filter(|notification| notification.is_raising);
+    let span_at = |it: &Notification| spans.span_at(it.moment.entity, it.moment.time_ms);
+    let raisings = || notifications.iter().filter(|it| it.is_raising);
     let right: HashSet<_> =
         notifications.iter().filter(|it| span_at(it).is_some()).map(|it| &it.alarm).collect();
     let episode = |Notification { moment, .. }: &Notification| {
@@ -66,11 +64,9 @@ pub fn backtest_delivered(
     let false_raises =
         Vec::from_iter(raisings().filter(|it| !right.contains(&it.alarm)).map(episode));
     let labelled = Vec::from_iter(raisings().filter_map(span_at));
-    let (found, missed): (Vec<_>, Vec<_>) = labels(
-        &timeline,
-        TimeIndex::new(notifications.iter().map(|notification| notification.moment)),
-    )
-    .partition(|label| label.first_alarm.is_some());
+    let times = TimeIndex::new(notifications.iter().map(|it| it.moment));
+    let (found, missed): (Vec<_>, Vec<_>) =
+        labels(&timeline, times).partition(|label| label.first_alarm.is_some());
     Ok(Delivered {
         alarms: raisings().count(),
         repeats: labelled.len() - HashSet::<_>::from_iter(&labelled).len(),

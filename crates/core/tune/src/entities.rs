@@ -58,10 +58,8 @@ impl Entities {
     pub(crate) fn name_lookup(&self) -> impl Fn(&str) -> Option<u32> {
         let (mut exact, mut loose) = (HashMap::new(), HashMap::new());
         for (entity, name) in (0..self.len() as u32).filter_map(|e| Some((e, self.name(e)?))) {
-            loose
-                .entry(normalise_name(&name))
-                .and_modify(|found| *found = None)
-                .or_insert(Some(entity));
+            let entry = loose.entry(normalise_name(&name));
+            entry.and_modify(|found| *found = None).or_insert(Some(entity));
             exact.insert(name, entity);
         }
         move |name| exact.get(name).copied().or_else(|| *loose.get(&normalise_name(name))?)

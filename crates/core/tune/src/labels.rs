@@ -73,7 +73,7 @@ impl Labels {
             label.start <= denial.end
                 && denial.start <= label.end
                 && (denial.entity.is_none() || denial.entity == label.entity)
-                && kinds.is_none_or(|(one, other)| are_same_name(one, other))
+                && kinds.is_none_or(|(one, other)| is_same_name(one, other))
         };
         for label in Vec::from_iter(self.items.extract_if(.., is_contradicted)) {
             if label.start < denial.start {
@@ -138,7 +138,7 @@ pub(crate) fn possible_keys(rules: &RuleSet) -> impl Iterator<Item = &str> {
 }
 
 /// Compares names loosely: `Fuel theft`, `fuel-theft` and `fuel_theft` are one name.
-pub(crate) fn are_same_name(a: &str, b: &str) -> bool {
+pub(crate) fn is_same_name(a: &str, b: &str) -> bool {
     name_letters(a).eq(name_letters(b))
 }
 

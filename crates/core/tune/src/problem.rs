@@ -83,15 +83,10 @@ impl<'a> Problem<'a> {
     }
 
     /// A value for a swept dimension at which a random labelled row changes its result.
-    pub(crate) fn sample_threshold(
-        &self,
-        point: &[f64],
-        dimension: usize,
-        rng: &mut Rng,
-    ) -> Option<f64> {
+    pub(crate) fn draw_value(&self, point: &[f64], dimension: usize, rng: &mut Rng) -> Option<f64> {
         let range = self.space.dimensions[dimension];
         let value =
-            self.with_table(point, |table| table.sample_threshold(point, (dimension, range), rng));
+            self.with_table(point, |table| table.draw_value(point, (dimension, range), rng));
         value.flatten().map(|value| range.nearest(value))
     }
 

@@ -54,9 +54,7 @@ pub(crate) fn search(
     while trials.len() < options.evaluations {
         search.remaining = 1.0 - trials.len() as f64 / options.evaluations as f64;
         let seeds: Vec<u64> = (0..generation).map(|_| rng.u64(..)).collect();
-        for steps in
-            in_parallel(&seeds, options.threads, |&seed| search.improvise_and_evaluate(seed))
-        {
+        for steps in in_parallel(&seeds, options.threads, |&seed| search.try_new_point(seed)) {
             let room = options.evaluations - trials.len();
             trials.extend(steps.into_iter().take(room));
             search.remember(&trials[trials.len() - 1]);
@@ -110,13 +108,13 @@ impl Search<'_> {
     }
 
     /// Improvises one point and evaluates it, with sweeps if any are possible.
-    fn improvise_and_evaluate(&self, seed: u64) -> Vec<Trial> {
+    fn try_new_point(&self, seed: u64) -> Vec<Trial> {
         let rng = &mut Rng::with_seed(seed);
         let point =
             if self.is_textbook { self.improvise_textbook(rng) } else { self.improvise(rng) };
         let mut steps = Vec::new();
         if !self.is_textbook {
-            self.sweep_thresholds(point.clone(), rng, &mut steps);
+            self.sweep_all(point.clone(), rng, &mut steps);
         }
         if steps.is_empty() {
             steps.push(Trial { score: self.problem.score(&point), point });
@@ -125,12 +123,7 @@ impl Search<'_> {
     }
 
     /// Coordinate ascent: sweeps each threshold once, and once more if that gives a new best.
-    fn sweep_thresholds(
-        &self,
-        mut point: Vec<f64>,
-        rng: &mut Rng,
-        steps: &mut Vec<Trial>,
-    ) -> Option<()> {
+    fn sweep_all(&self, mut point: Vec<f64>, rng: &mut Rng, steps: &mut Vec<Trial>) -> Option<()> {
         let mut order = self.problem.swept.clone();
         let record = self.memory.first().map_or(f64::INFINITY, |best| best.score);
         for _ in 0..order.len().min(2) {
@@ -179,7 +172,7 @@ impl Search<'_> {
         let mut point: Vec<f64> = (0..dimensions.len()).map(|at| self.draw(at, rng)).collect();
         if !self.is_memory_full() {
             self.shapes.iter().for_each(|shape| shape.write(&mut point));
-            return self.redraw_thresholds(point, &self.problem.swept, rng);
+            return self.redraw(point, &self.problem.swept, rng);
         }
         let mut member = || rng.usize(..self.memory.len());
         let [base, a, b] =
@@ -209,20 +202,15 @@ impl Search<'_> {
             };
             point[at] = if step == 0.0 { base[at] } else { range.nearest(base[at] + step) };
         }
-        self.redraw_thresholds(point, &drawn, rng)
+        self.redraw(point, &drawn, rng)
     }
 
     /// Redraws thresholds, mostly from the values in labelled rows. Much of a range often lies
     /// beyond all the data, and one threshold there leaves the others with nothing to sweep.
-    fn redraw_thresholds(
-        &self,
-        mut point: Vec<f64>,
-        thresholds: &[usize],
-        rng: &mut Rng,
-    ) -> Vec<f64> {
+    fn redraw(&self, mut point: Vec<f64>, thresholds: &[usize], rng: &mut Rng) -> Vec<f64> {
         for &at in thresholds {
             if rng.f64() < 0.8 {
-                point[at] = self.problem.sample_threshold(&point, at, rng).unwrap_or(point[at]);
+                point[at] = self.problem.draw_value(&point, at, rng).unwrap_or(point[at]);
             }
         }
         point

@@ -45,11 +45,8 @@ impl Shape {
         let rule = sole_rule(&mut program)?;
         let test = take_test(rule);
         let call = test.walk().find(|expr| measures(expr, number))?;
-        replace_select_list(
-            rule,
-            vec![call.args[0].clone(), call.args[2].clone()],
-            &timeline.entities,
-        );
+        let columns = vec![call.args[0].clone(), call.args[2].clone()];
+        replace_select_list(rule, columns, &timeline.entities);
 
         let length = variable.dimensions.len();
         let mut labelled: Vec<(Value, f64)> = Vec::new();

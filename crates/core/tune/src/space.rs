@@ -131,10 +131,8 @@ fn width(variable: &Variable) -> usize {
 impl Dimension {
     fn new(variable: &Variable) -> Result<Self, Error> {
         let refuse = |reason: &str| {
-            Err(Error::Invalid(format!(
-                "{} cannot be tuned: {reason}",
-                quote_names([&variable.name])
-            )))
+            let name = quote_names([&variable.name]);
+            Err(Error::Invalid(format!("{name} cannot be tuned: {reason}")))
         };
         let (low, high) = variable.tune.clone().unwrap_or(0.0..=0.0).into_inner();
         let ty = if let Type::List(item) = &variable.ty { item } else { &variable.ty };

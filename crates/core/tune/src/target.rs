@@ -5,7 +5,7 @@ use portent_plan::{AggregateFunction, Comparison, Expr, Input, MatchSpec, Op, Pr
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, quote_names};
-use crate::labels::{Label, Labels, are_same_name, name_letters};
+use crate::labels::{Label, Labels, is_same_name, name_letters};
 use crate::rules::RuleSet;
 
 /// Which alarms are compared with which labels.
@@ -56,8 +56,7 @@ impl Target {
         let kinds = kinds(labels);
         let kind =
             scoring.kind.as_deref().or(if let [only] = kinds[..] { Some(only) } else { None });
-        let named =
-            reporting.iter().find(|name| kind.is_some_and(|kind| are_same_name(name, kind)));
+        let named = reporting.iter().find(|name| kind.is_some_and(|kind| is_same_name(name, kind)));
         Ok(Self { names: named.map(|name| vec![name.clone()]).unwrap_or(reporting) })
     }
 
@@ -69,7 +68,7 @@ impl Target {
     ) -> Result<Vec<&'l Label>, Error> {
         let kinds = kinds(labels);
         let same_name = match self.names.as_slice() {
-            [name] => kinds.iter().copied().find(|kind| are_same_name(name, kind)),
+            [name] => kinds.iter().copied().find(|kind| is_same_name(name, kind)),
             _ => None,
         };
         let Some(kind) = scoring.kind.as_deref().or(same_name) else {
@@ -80,7 +79,7 @@ impl Target {
             return Ok(labels.items.iter().collect());
         };
         let is_wanted = |label: &&Label| {
-            label.kind.as_deref().map_or(scoring.kind.is_none(), |own| are_same_name(own, kind))
+            label.kind.as_deref().map_or(scoring.kind.is_none(), |own| is_same_name(own, kind))
         };
         let chosen: Vec<&Label> = labels.items.iter().filter(is_wanted).collect();
         if chosen.is_empty() {
@@ -138,7 +137,7 @@ pub(crate) fn reports_once(program: &Program) -> bool {
 fn kinds(labels: &Labels) -> Vec<&str> {
     let mut kinds: Vec<&str> = labels.items.iter().filter_map(|l| l.kind.as_deref()).collect();
     kinds.sort_by_cached_key(|kind| name_letters(kind).collect::<String>());
-    kinds.dedup_by(|a, b| are_same_name(a, b));
+    kinds.dedup_by(|a, b| is_same_name(a, b));
     kinds
 }
 

@@ -87,11 +87,8 @@ impl<'a> Timeline<'a> {
             let names = quote_names(&target.names);
             return Err(Error::Labels(format!("there is no event for {names} to read")));
         }
-        timeline.resolve_labels(
-            &labels,
-            scoring.tolerance.millis().max(0),
-            has_sequence(&isolated),
-        )?;
+        let tolerance_ms = scoring.tolerance.millis().max(0);
+        timeline.resolve_labels(&labels, tolerance_ms, has_sequence(&isolated))?;
         Ok(timeline)
     }
 

@@ -96,25 +96,13 @@ impl DeployedSet {
                 let name = whole.rule_name(*rule).to_owned();
                 generations.insert(name, generation(&plan.name, whole, *rule));
             }
-            groups.push(Group::new(
-                program.clone(),
-                plan,
-                source,
-                &generations,
-                partition_id,
-                saved,
-            )?);
+            let program = program.clone();
+            groups.push(Group::new(program, plan, source, &generations, partition_id, saved)?);
         }
-        let (binder, chunk) = (Binder::new(whole.schemas()), Batch::default());
-        Ok(Self {
-            binder,
-            groups,
-            chunk,
-            bad_values: Vec::new(),
-            compiled,
-            generations,
-            from_file: saved.from_file,
-        })
+        let binder = Binder::new(whole.schemas());
+        let (chunk, bad_values) = Default::default();
+        let from_file = saved.from_file;
+        Ok(Self { binder, groups, chunk, bad_values, compiled, generations, from_file })
     }
 
     /// Binds the next chunk of readings. The engines then filter it, and prefetch the state of
@@ -177,6 +165,7 @@ impl DeployedSet {
         source: RuleSet,
         partition_id: PartitionId,
     ) -> anyhow::Result<Self> {
+        // The old rules' state fingerprints and generations, by group and rule.
         let mut kept = BTreeMap::new();
         for (old, group) in old.iter().flat_map(|old| old.groups.iter().map(move |g| (old, g))) {
             for rule in group.program.rules() {
@@ -185,21 +174,14 @@ impl DeployedSet {
             }
         }
         let version = source.version;
-        Self::new(
-            source,
-            partition_id,
-            &RuleSetState {
-                output_debts: BTreeMap::new(),
-                ..old.map(Self::save).unwrap_or_default()
-            },
-            |group, program, rule| {
-                let rule = &program.rules()[rule];
-                let same = kept
-                    .get(&(group, &*rule.name))
-                    .filter(|(old, _)| *old == layout(program, rule));
-                same.map_or(version, |(_, generation)| *generation)
-            },
-        )
+        let mut saved = old.map(Self::save).unwrap_or_default();
+        saved.output_debts.clear();
+        Self::new(source, partition_id, &saved, |group, program, rule| {
+            let rule = &program.rules()[rule];
+            let old = kept.get(&(group, &*rule.name));
+            let same = old.filter(|(fingerprint, _)| *fingerprint == layout(program, rule));
+            same.map_or(version, |(_, generation)| *generation)
+        })
     }
 }
 
@@ -332,7 +314,7 @@ impl Deployment {
     #[inline]
     pub(crate) fn advance(&mut self, time: Timestamp, results: &mut Results) -> Timestamp {
         let since = self.now;
-        let time = self.advance_without_timers(time, results);
+        let time = self.advance_clock_only(time, results);
         if since != self.now {
             let (tick, cause) = (Record { time, event: None }, Cause::Timers { since });
             self.runners_mut().for_each(|runner| runner.run(tick, None, cause, results));
@@ -342,7 +324,7 @@ impl Deployment {
 
     /// Like [`Self::advance`], but fires no timers. For callers that fire them in another way.
     #[inline]
-    pub(crate) fn advance_without_timers(
+    pub(crate) fn advance_clock_only(
         &mut self,
         time: Timestamp,
         results: &mut Results,
@@ -407,14 +389,8 @@ impl Deployment {
             {
                 let subject = PROGRESS
                     .subject(predictor_of(&name, "", self.partition_id.partitions), "rules");
-                outbox.send(
-                    subject,
-                    &ProgressLog {
-                        rule_sets: vec![announced],
-                        blobs_bytes: self.blobs_bytes,
-                        ..ProgressLog::default()
-                    },
-                );
+                let (rule_sets, blobs_bytes) = (vec![announced], self.blobs_bytes);
+                outbox.send(subject, &ProgressLog { rule_sets, blobs_bytes, ..Default::default() });
             }
             let successors = || new.iter().flat_map(|set| &set.groups).flat_map(Group::forecasts);
             for rule in old.iter().flat_map(|set| &set.groups).flat_map(Group::forecasts) {
@@ -450,11 +426,8 @@ impl Deployment {
         outbox: &mut Outbox,
     ) {
         let reporters = self.groups().filter_map(Group::reporter);
-        results.send_match_log(
-            watermark,
-            reporters.filter_map(Reporter::tick_interval_ms).min(),
-            outbox,
-        );
+        let interval_ms = reporters.filter_map(Reporter::tick_interval_ms).min();
+        results.send_match_log(watermark, interval_ms, outbox);
         if results.needs_report {
             self.report(outbox);
         }

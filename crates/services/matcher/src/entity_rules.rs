@@ -1,6 +1,6 @@
 //! Runs the local rules for one entity on its entity clock, and saves and restores its state.
 
-use portent_alarm::{Conditions, Reason, Transition};
+use portent_alarm::{Conditions, Transition};
 use portent_engine::{RestoreError, Succession, without_rules};
 use portent_event::{Event, Period, Reading, Record, Text, Timestamp, Value};
 use portent_proto::AlarmDetail;
@@ -109,20 +109,14 @@ impl Deployment {
             }
             pass_time(runner, &mut clock, time, results);
             if event.is_some() {
-                let record = Record { time, event };
-                runner.on_entity_clock(
-                    &mut clock,
-                    time,
-                    Cause::Event(reading),
-                    results,
-                    |engine, sink| {
-                        engine.number_event(ordinal);
-                        match source {
-                            EventValues::InChunk(at, _) => engine.handle_foreseen(at, record, sink),
-                            EventValues::Stored(..) => engine.handle(record, sink),
-                        }
-                    },
-                );
+                let (record, cause) = (Record { time, event }, Cause::Event(reading));
+                runner.on_entity_clock(&mut clock, time, cause, results, |engine, sink| {
+                    engine.number_event(ordinal);
+                    match source {
+                        EventValues::InChunk(at, _) => engine.handle_foreseen(at, record, sink),
+                        EventValues::Stored(..) => engine.handle(record, sink),
+                    }
+                });
             }
             runner.advance_alarms(&mut clock, time, results);
         }
@@ -230,17 +224,14 @@ impl Deployment {
             let old =
                 before.position_of(name).map(|index| (&before.sets[name], &saved.keys[index]));
             let keys = old.map_or(&[][..], |(_, keys)| keys);
+            // `None` for a set that the edit has not touched, whose keys load as they are.
             let succession =
                 old.filter(|(old, _)| old.version() != version).and_then(|(old, _)| {
                     let old = old.groups.iter().find_map(|group| group.runner())?;
                     Some(Succession::between(&old.program, &runner.program))
                 });
-            runner.engine.load_entity(
-                (clock_id, &key_values(entity)),
-                now,
-                keys,
-                succession.as_ref(),
-            )
+            let values = key_values(entity);
+            runner.engine.load_entity((clock_id, &values), now, keys, succession.as_ref())
         })
     }
 
@@ -267,24 +258,6 @@ impl Deployment {
         }
     }
 
-    pub(crate) fn shift_entity_alarms(
-        &self,
-        clock: EntityClock,
-        by: Period,
-        results: &mut Results,
-    ) {
-        self.change_alarms(clock, results, |conditions, emit| conditions.shift(by, emit));
-    }
-
-    pub(crate) fn end_entity_alarms(
-        &self,
-        clock: EntityClock,
-        time: Timestamp,
-        results: &mut Results,
-    ) {
-        self.change_alarms(clock, results, |it, emit| it.end_all(Reason::Stale, time, emit));
-    }
-
     /// Closes the alarms that depended on an evicted key. Returns whether any alarm changed.
     pub(crate) fn evict_entity_alarms(
         &self,
@@ -303,7 +276,8 @@ impl Deployment {
         has_changed
     }
 
-    fn change_alarms(
+    /// Applies `change` to the entity's alarm conditions in each rule set.
+    pub(crate) fn change_alarms(
         &self,
         EntityClock { entity, alarms, .. }: EntityClock,
         results: &mut Results,

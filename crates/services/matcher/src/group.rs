@@ -50,10 +50,11 @@ impl Group {
         partition_id: PartitionId,
         saved: &RuleSetState,
     ) -> anyhow::Result<Self> {
-        let single_target = partition_of(&set.name, partition_id.partitions);
-        let role = match (&plan.site, partition_id.stage == LOCAL_MATCHER) {
+        let PartitionId { stage, partition, partitions } = partition_id;
+        let single_home = partition_of(&set.name, partitions);
+        let role = match (&plan.site, stage == LOCAL_MATCHER) {
             (Site::Entity, false) => Role::Elsewhere,
-            (Site::Single, false) if partition_id.partition != single_target => Role::Elsewhere,
+            (Site::Single, false) if partition != single_home => Role::Elsewhere,
             (Site::Keyed(_) | Site::Single, true) => {
                 let shapes = program.schemas().iter().map(|(_, schema)| {
                     Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
@@ -61,18 +62,13 @@ impl Group {
                 Role::Forwards(Router {
                     sieve: Sieve::new(&program),
                     shapes: shapes.collect(),
-                    home: if plan.site == Site::Single {
-                        single_target
-                    } else {
-                        partition_id.partition
-                    },
+                    home: if plan.site == Site::Single { single_home } else { partition },
                     site: plan.site.clone(),
-                    partitions: partition_id.partitions,
+                    partitions,
                 })
             }
             _ => {
-                let reporter =
-                    Reporter::new(&program, plan, set, generations, partition_id.partitions);
+                let reporter = Reporter::new(&program, plan, set, generations, partitions);
                 let version = (set, generations);
                 Role::Runs(Box::new(Runner::new(program.clone(), plan, saved, reporter, version)?))
             }

@@ -61,7 +61,7 @@ pub const STAGES: [StageSpec; 2] = [
 
 /// Runs the service until shutdown.
 pub async fn serve(platform: Platform) -> anyhow::Result<()> {
-    live::start_metrics();
+    live::lateness::start_metrics();
     let [local, shared] = STAGES.map(|stage| platform.run_stage(stage));
     tokio::try_join!(local, shared).map(drop)
 }

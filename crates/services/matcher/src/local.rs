@@ -23,7 +23,8 @@ use prost::Message;
 use crate::census::Census;
 use crate::deployment::Deployment;
 use crate::early_removal::EarlyRemovals;
-use crate::live::{EventTime, LiveMatcher};
+use crate::live::driver::EventTime;
+use crate::live::{InputKind, LiveMatcher};
 use crate::partition_id::PartitionId;
 use crate::past::PastRules;
 use crate::reporter::Cause;
@@ -161,20 +162,20 @@ impl LocalStage {
             let shapes = events.iter().filter_map(|(reading, _)| reading.shape.as_ref());
             shapes.for_each(|shape| self.census.count_unread(shape, false, self.stored_ms));
         } else {
-            voided
-                .iter()
-                .for_each(|event| self.live.withdraw_derived(event, &mut self.deployment, results));
+            for event in voided.iter() {
+                self.live.handle(InputKind::Withdrawal, event, &mut self.deployment, results);
+            }
             let mut rest = events.len();
             self.for_each_in_chunks(events, |this, position, event| {
-                let (live, rules) = (&mut this.live, &mut this.deployment);
                 rest -= 1;
-                let event_time = if batch.is_roll_call {
-                    live.handle_silence_report(position, event, rules, results)
+                let kind = if batch.is_roll_call {
+                    InputKind::SilenceReport(position)
                 } else if rest < batch.belated_rows as usize {
-                    live.handle_late_derived(event, rules, results)
+                    InputKind::LateDerived
                 } else {
-                    live.handle_event(position, event, rules, results)
+                    InputKind::Event(position)
                 };
+                let event_time = this.live.handle(kind, event, &mut this.deployment, results);
                 this.route(position, event, event_time, results);
             });
         }

@@ -112,7 +112,7 @@ impl Outages {
                 false => runner.run(tick, None, Cause::Timers { since }, results),
             }
         }
-        rules.advance_without_timers(to, results);
+        rules.advance_clock_only(to, results);
     }
 }
 

@@ -75,11 +75,8 @@ impl PastRules {
         saved: state::Deployment,
     ) -> anyhow::Result<Self> {
         let sources = saved.sets.iter().map(|set| set.rule_set.clone().unwrap_or_default());
-        Ok(Self {
-            partition_id,
-            compiled: sources.map(CompiledSet::get_or_compile).collect::<Result<_, _>>()?,
-            saved,
-        })
+        let compiled = sources.map(CompiledSet::get_or_compile).collect::<Result<_, _>>()?;
+        Ok(Self { partition_id, saved, compiled })
     }
 
     /// The deployment's rules, to be kept once an edit has replaced them.
@@ -87,11 +84,8 @@ impl PastRules {
         let sets = rules.sets.values().map(DeployedSet::without_state).collect();
         let Deployment { partition_id, change, blobs_bytes, .. } = *rules;
         let saved = state::Deployment { sets, change, blobs_bytes, ..Default::default() };
-        Self {
-            partition_id,
-            saved,
-            compiled: rules.sets.values().map(|set| set.compiled.clone()).collect(),
-        }
+        let compiled = rules.sets.values().map(|set| set.compiled.clone()).collect();
+        Self { partition_id, saved, compiled }
     }
 
     pub(crate) fn save(&self) -> state::Deployment {

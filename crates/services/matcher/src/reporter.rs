@@ -175,11 +175,8 @@ impl Reporter {
             Output::Verdict(_) | Output::Loss(_) => return,
             Output::Retraction(row) => {
                 let row = self.to_match(row, program, cause);
-                return results.add(RuleResult::Match(Match {
-                    retraction: true,
-                    alarm: None,
-                    ..row
-                }));
+                let retraction = Match { retraction: true, alarm: None, ..row };
+                return results.add(RuleResult::Match(retraction));
             }
             Output::Advance(Advance { row, attempt, taken, deadline, pending, event, .. }) => {
                 let step = Step {

@@ -29,7 +29,7 @@ pub(crate) struct Results {
     /// Results that have not been published or dropped yet.
     pending: Vec<RuleResult>,
     /// The entries for the log of matches, in order.
-    match_log: Vec<LogItem>,
+    items: Vec<LogItem>,
     /// How many result ids have been assigned.
     ids: usize,
     /// For the predictor, by the digest of the rule's name and its set's version.
@@ -68,7 +68,7 @@ impl Results {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.pending.is_empty()
-            && self.match_log.is_empty()
+            && self.items.is_empty()
             && self.progress.is_empty()
             && self.dead_letters.is_empty()
             && !self.needs_report
@@ -145,18 +145,15 @@ impl Results {
         match result {
             RuleResult::Match(row) => {
                 let (time_ms, late) = (row.time_ms, row.late || is_late);
-                self.match_log.push(LogItem::Result(Kind::Match(Match { late, ..row }), time_ms));
+                self.items.push(LogItem::Result(Kind::Match(Match { late, ..row }), time_ms));
             }
             RuleResult::Transition { rule_set, entity, transition } => {
                 let sent = wire::Transition::of(&rule_set, &entity, &transition);
                 let sent = wire::Transition { id: self.next_id(), late: is_late, ..sent };
-                self.match_log
-                    .push(LogItem::Result(Kind::Transition(sent), transition.time.millis()));
+                self.items.push(LogItem::Result(Kind::Transition(sent), transition.time.millis()));
             }
             RuleResult::Step(rule, step) => self.progress_of(&rule).steps.push(step),
-            RuleResult::Doubt(doubt) => {
-                self.match_log.push(LogItem::Notice(Kind::Doubt(doubt), None))
-            }
+            RuleResult::Doubt(doubt) => self.items.push(LogItem::Notice(Kind::Doubt(doubt), None)),
         }
     }
 
@@ -174,12 +171,12 @@ impl Results {
 
     pub(crate) fn cancel(&mut self, row: Match) {
         let time_ms = row.time_ms;
-        self.match_log.push(LogItem::Result(Kind::Cancellation(row), time_ms));
+        self.items.push(LogItem::Result(Kind::Cancellation(row), time_ms));
     }
 
     fn log(&mut self, item: LogItem) {
         self.publish_pending(false);
-        self.match_log.push(item);
+        self.items.push(item);
     }
 
     /// Logs a step of the live clock, on which alarms' delays run. `paused_ms` of it was an outage.
@@ -233,7 +230,7 @@ impl Results {
             outbox.send(MATCHES.subject(partition, stage), &MatchLog::of(stage, clock_ms, kind));
         };
         let mut tick_ms = None;
-        for item in self.match_log.drain(..) {
+        for item in self.items.drain(..) {
             match item {
                 LogItem::Result(kind, _) if has_entity_clocks => send(tick_ms, kind),
                 LogItem::Result(kind, time_ms) => send(Some(time_ms), kind),
@@ -252,10 +249,8 @@ impl Results {
         }
     }
 
-    pub(crate) fn progress_of(
-        &mut self,
-        ForecastRule { id, rule }: &ForecastRule,
-    ) -> &mut Progress {
+    pub(crate) fn progress_of(&mut self, forecast: &ForecastRule) -> &mut Progress {
+        let ForecastRule { id, rule } = forecast;
         self.progress.entry((id.name, rule.rule_set_version)).or_insert_with(|| Progress {
             rule: Some(rule.clone()),
             source: self.partition_id.partition,
@@ -307,6 +302,7 @@ impl Results {
         for letter in self.dead_letters {
             outbox.reject(DeadLetter { source: LOCAL_MATCHER.to_owned(), ..letter });
         }
+        let log_of = |entry| ProgressLog { entries: vec![entry], ..ProgressLog::default() };
         let mut entries = self.progress.into_iter().peekable();
         while let Some(((name, _), mut progress)) = entries.next() {
             let Some(rule) = &progress.rule else { continue };
@@ -322,16 +318,12 @@ impl Results {
                 let (rule, source) = (progress.rule.clone(), progress.source);
                 let piece =
                     Progress { rule, source, steps, watermark: no_promise, ..Progress::default() };
-                outbox.send(
-                    subject.clone(),
-                    &ProgressLog { entries: vec![piece], ..ProgressLog::default() },
-                );
+                outbox.send(subject.clone(), &log_of(piece));
             }
             let is_last = entries.peek().is_none_or(|((next, _), _)| *next != name);
             progress.clock_ms = self.clock_ms.filter(|_| is_last && watermark.is_none());
             progress.watermark = if is_last { watermark } else { no_promise };
-            outbox
-                .send(subject, &ProgressLog { entries: vec![progress], ..ProgressLog::default() });
+            outbox.send(subject, &log_of(progress));
         }
     }
 }

@@ -19,9 +19,7 @@ use crate::stage::SemanticStage;
 pub const STAGE: StageSpec = StageSpec {
     name: SEMANTIC,
     input: |partition| READINGS.partition(partition),
-    open: |place, saved| {
-        Ok(Box::new(SemanticStage::open(place.partition, place.partitions, saved)?))
-    },
+    open: |place, saved| Ok(Box::new(SemanticStage::open(place, saved)?)),
     regroup: repartition::repartition,
 };
 

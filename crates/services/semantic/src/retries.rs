@@ -208,12 +208,8 @@ mod tests {
 
     #[test]
     fn a_retry_counts_once_for_an_hour() {
-        let batch = [
-            ("T1", "7", Some(0), 1),
-            ("T2", "7", None, 1),
-            ("T", "17", None, 1),
-            ("T1", "", None, 1),
-        ];
+        let (dated, without_id) = (("T1", "7", Some(0), 1), ("T1", "", None, 1));
+        let batch = [dated, ("T2", "7", None, 1), ("T", "17", None, 1), without_id];
         let state = &mut SemanticState::default();
         let new = [0, WINDOW_MS, WINDOW_MS + SPAN_MS].map(|now_ms| send(state, now_ms, &batch));
         assert_eq!(new, [4, 1, 4]);

@@ -156,9 +156,7 @@ mod tests {
         let renumber = |number| {
             let mut reading = Reading::tick(stamp(number).time());
             reading.number = number;
-            numbering
-                .renumber(&reading)
-                .map(|renumbered| (renumbered.time.millis(), renumbered.number))
+            numbering.renumber(&reading).map(|it| (it.time.millis(), it.number))
         };
         numbers.filter_map(renumber).collect()
     }
@@ -182,15 +180,11 @@ mod tests {
             SemanticState { senders, ..SemanticState::default() }.encode_to_vec().into()
         });
         let target = crate::repartition::repartition(saved.into(), 1).unwrap().remove(0);
-        let mut sequencer = Sequencer {
-            senders: SemanticState::decode(&*target).unwrap().senders,
-            watermark: None,
-        };
+        let senders = SemanticState::decode(&*target).unwrap().senders;
+        let mut sequencer = Sequencer { senders, watermark: None };
         let last = Some(Stamp { time_ms: 0, number: 4 });
-        let numbering = sequencer.accept(
-            &ReadingBatch { sender: "a".to_owned(), last, ..ReadingBatch::default() },
-            std::iter::empty(),
-        );
+        let batch = ReadingBatch { sender: "a".to_owned(), last, ..ReadingBatch::default() };
+        let numbering = sequencer.accept(&batch, std::iter::empty());
         let is_new = |(partition, number)| {
             let mut names = (0..).map(|it| format!("T{it}"));
             let mut reading = Reading::default();

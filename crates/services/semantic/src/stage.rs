@@ -17,7 +17,7 @@ use portent_proto::reading::v1::{
 use portent_proto::state::v1::SemanticState;
 use portent_proto::{Table, TableWriter};
 use portent_runtime::streams::{DEVICES, EVENTS, partition_of};
-use portent_runtime::{Input, Outbox, Stage, StageError, telemetry};
+use portent_runtime::{Input, Outbox, Place, Stage, StageError, telemetry};
 use prost::Message;
 
 use crate::retries::RetryFilter;
@@ -95,7 +95,8 @@ fn attributes_in(catalog: &Catalog, partition: u32, partitions: u32) -> Attribut
 }
 
 impl SemanticStage {
-    pub(crate) fn open(partition: u32, partitions: u32, saved: Bytes) -> anyhow::Result<Self> {
+    pub(crate) fn open(place: Place, saved: Bytes) -> anyhow::Result<Self> {
+        let Place { partition, partitions, .. } = place;
         let saved = SemanticState::decode(saved)?;
         let retries = RetryFilter::restore(&saved);
         let SemanticState { arrival_ms, linked_ms, uptime_ms, watermark, senders, .. } = saved;
@@ -186,10 +187,8 @@ impl SemanticStage {
     /// Whether a batch without ids would come out unchanged, and so need not be decoded.
     fn can_pass_through(&self, batch: &ReadingBatch) -> bool {
         let is_unnumbered = batch.clock() == Clock::Live && batch.sender.is_empty();
-        is_unnumbered
-            && self.accepted.is_empty()
-            && self.enricher.is_idle()
-            && self.liveness.is_idle()
+        let is_idle = self.enricher.is_idle() && self.liveness.is_idle();
+        is_unnumbered && self.accepted.is_empty() && is_idle
     }
 
     /// Applies the catalog to the accepted readings, and sends the events and any reports of

@@ -63,9 +63,8 @@ impl Feed {
     }
 
     /// The input for an observation. `None` unless an attempt has fired.
-    pub fn of_observation(rule: usize, observation: &Observation) -> Option<Self> {
-        matches!(observation.kind, Observed::End { fired: true, .. }).then(|| {
-            Self::new(rule, observation.time, Kind::Match, observation.subject, Vec::new())
-        })
+    pub fn of_observation(rule: usize, observed: &Observation) -> Option<Self> {
+        matches!(observed.kind, Observed::End { fired: true, .. })
+            .then(|| Self::new(rule, observed.time, Kind::Match, observed.subject, Vec::new()))
     }
 }

@@ -140,7 +140,7 @@ impl Cascade {
         for instant in pending.chunk_by(|a, b| (a.time, a.is_late) == (b.time, b.is_late)) {
             self.advance(instant[0].time, sink);
             instant.iter().for_each(|feed| self.take(feed, sink));
-            self.forecasts.close_failing(instant[0].time, &mut by_name_digest(&self.names, sink));
+            self.forecasts.close_failing(instant[0].time, &mut notify(&self.names, sink));
         }
     }
 
@@ -157,21 +157,12 @@ impl Cascade {
         let (ty, mark) = match kind {
             Kind::Event => (real, Value::Null),
             Kind::Prediction => (predicted, Value::Int(prediction as i64)),
-            Kind::Match => {
-                return self.forecasts.confirm(
-                    self.names[rule],
-                    id,
-                    time,
-                    &mut by_name_digest(&self.names, sink),
-                );
-            }
             _ => {
-                return self.forecasts.update_prediction(
-                    prediction,
-                    kind,
-                    time,
-                    &mut by_name_digest(&self.names, sink),
-                );
+                let sink = &mut notify(&self.names, sink);
+                return match kind {
+                    Kind::Match => self.forecasts.confirm(self.names[rule], id, time, sink),
+                    _ => self.forecasts.update_prediction(prediction, kind, time, sink),
+                };
             }
         };
         // An input that was sent under another version of the rules may no longer fit the schema.
@@ -186,22 +177,16 @@ impl Cascade {
         let marked = [fields, &[mark]].concat();
         self.shadows.handle(record(real, &marked), &mut |output| {
             let Output::Match(row) = output else { return };
-            let (name, width, threshold) =
-                (self.names[row.rule], self.widths[row.rule], self.thresholds[row.rule]);
-            self.forecasts.open_forecast(
-                name,
-                row,
-                width,
-                threshold,
-                &mut by_name_digest(&self.names, sink),
-            );
+            let (width, threshold) = (self.widths[row.rule], self.thresholds[row.rule]);
+            let sink = &mut notify(&self.names, sink);
+            self.forecasts.open_forecast(self.names[row.rule], row, width, threshold, sink);
         });
     }
 
     /// Withdraws all dependent forecasts, for when their predictions' outcomes may never arrive.
     pub fn withdraw_all(&mut self, reason: &str, sink: Sink) {
         let time = self.readers.engine.now().unwrap_or_default();
-        self.forecasts.withdraw_all(reason, time, &mut by_name_digest(&self.names, sink));
+        self.forecasts.withdraw_all(reason, time, &mut notify(&self.names, sink));
     }
 
     /// The cascade's state, for [`Self::restore`].
@@ -231,7 +216,7 @@ impl Cascade {
 }
 
 /// Adapts a sink to notices that name their rule by digest. Notices of removed rules are dropped.
-fn by_name_digest<'a>(names: &'a [u64], sink: Sink<'a>) -> impl FnMut(u64, Notice) + 'a {
+fn notify<'a>(names: &'a [u64], sink: Sink<'a>) -> impl FnMut(u64, Notice) + 'a {
     move |name, notice| {
         if let Some(rule) = names.iter().position(|own| *own == name) {
             sink(Derived::Notice(rule, notice));

@@ -18,11 +18,11 @@ struct Harness {
     program: Program,
     engine: Engine,
     forecaster: Forecaster,
-    reported: Vec<(i64, Reported)>,
+    log: Vec<(i64, Logged)>,
 }
 
 #[derive(Debug)]
-enum Reported {
+enum Logged {
     Match(Vec<Value>),
     Forecast(Estimate),
     Outcome(bool),
@@ -39,7 +39,7 @@ impl Harness {
             engine: Engine::new(&program, &progress),
             forecaster: Forecaster::new(&program, options),
             program,
-            reported: Vec::new(),
+            log: Vec::new(),
         }
     }
 
@@ -49,20 +49,20 @@ impl Harness {
         let ty = self.program.schemas().find(ty).unwrap();
         batch.push_event(Timestamp::from_millis(time_ms), ty, values);
         self.forecaster.process(&mut self.engine, &batch, &mut |report| {
-            let (time, reported) = match report {
+            let (time, entry) = match report {
                 Report::Result(Output::Match(row)) => {
-                    (row.time, Reported::Match(row.values.to_vec()))
+                    (row.time, Logged::Match(row.values.to_vec()))
                 }
                 Report::Attempt { time, news: News::Forecast(estimate), .. } => {
-                    (time, Reported::Forecast(last.insert(estimate.clone()).clone()))
+                    (time, Logged::Forecast(last.insert(estimate.clone()).clone()))
                 }
                 Report::Attempt { time, news: News::Outcome { fired }, .. } => {
-                    (time, Reported::Outcome(fired))
+                    (time, Logged::Outcome(fired))
                 }
-                Report::Attempt { time, .. } => (time, Reported::Withdrawal),
+                Report::Attempt { time, .. } => (time, Logged::Withdrawal),
                 Report::Result(_) => return,
             };
-            self.reported.push((time.millis(), reported));
+            self.log.push((time.millis(), entry));
         });
         last
     }
@@ -181,17 +181,12 @@ fn a_pattern_is_forecast_like_the_condition_of_the_same_shape() {
     ] {
         let probabilities = |rule: String| {
             let mut test = Harness::new(&rule, &REPORT_ALL);
-            (0..)
-                .zip(stream)
-                .map(|(time, step)| test.send(step, time).map(|f| f.0))
-                .collect::<Vec<_>>()
+            let steps = (0..).zip(stream);
+            Vec::from_iter(steps.map(|(time, step)| test.send(step, time).map(|f| f.0)))
         };
         let expected = probabilities(format!("CONDITION {condition} ACTION new Derived()"));
         assert!(expected.iter().flatten().count() >= 7);
-        assert_eq!(
-            probabilities(format!("select 1 from pattern [{pattern}]")),
-            expected,
-            "{pattern}"
-        );
+        let found = probabilities(format!("select 1 from pattern [{pattern}]"));
+        assert_eq!(found, expected, "{pattern}");
     }
 }

@@ -52,11 +52,11 @@ pub(crate) struct Example<'a> {
 
 /// Each expert's probability.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct ExpertPredictions([f32; EXPERTS]);
+pub(crate) struct ExpertOutputs([f32; EXPERTS]);
 
 /// An example, encoded for the experts. It is reused to avoid allocation.
 #[derive(Default)]
-pub(crate) struct EncodedExample {
+pub(crate) struct Encoded {
     state: u64,
     prior: f32,
     hashed: Vec<Feature>,
@@ -76,7 +76,7 @@ pub(crate) struct Learner {
 }
 
 impl Learner {
-    pub(crate) fn encode(&self, example: &Example, out: &mut EncodedExample) {
+    pub(crate) fn encode(&self, example: &Example, out: &mut Encoded) {
         (out.state, out.prior, out.additive) = (example.state, example.prior, example.prior);
         out.hashed.clear();
         out.ends.clear();
@@ -105,31 +105,28 @@ impl Learner {
         out.features[2] = out.additive - out.prior;
     }
 
-    fn filter(&self, example: &EncodedExample) -> Option<&Kalman> {
+    fn filter(&self, example: &Encoded) -> Option<&Kalman> {
         self.filters
             .get(&example.state)
             .filter(|filter| filter.weights().len() == example.features.len())
     }
 
-    pub(crate) fn predict(&self, example: &EncodedExample) -> (f32, ExpertPredictions) {
+    pub(crate) fn predict(&self, example: &Encoded) -> (f32, ExpertOutputs) {
         let filtered =
             self.filter(example).map_or(example.additive, |filter| filter.sum(&example.features));
-        let expert_predictions = [example.prior, example.additive, filtered].map(sigmoid);
+        let experts = [example.prior, example.additive, filtered].map(sigmoid);
         let least = self.losses.into_iter().fold(f32::INFINITY, f32::min);
         let weights =
             self.losses.map(|loss| (EXPERT_LEARNING_RATE * (least - loss).max(-60.0)).exp());
-        let mixed: f32 = expert_predictions
-            .iter()
-            .zip(weights)
-            .map(|(prediction, weight)| prediction * weight)
-            .sum();
-        (mixed / weights.iter().sum::<f32>(), ExpertPredictions(expert_predictions))
+        let mixed: f32 =
+            experts.iter().zip(weights).map(|(prediction, weight)| prediction * weight).sum();
+        (mixed / weights.iter().sum::<f32>(), ExpertOutputs(experts))
     }
 
     /// The contributions to the log-odds: first the prior's, with `None`, and then each input's.
     pub(crate) fn effects<'a>(
         &'a self,
-        example: &'a EncodedExample,
+        example: &'a Encoded,
     ) -> impl Iterator<Item = (Option<u16>, f32)> {
         let weights = self.filter(example).map(Kalman::weights);
         let mut start = 3;
@@ -158,17 +155,17 @@ impl Learner {
         }
     }
 
-    /// Learns from an outcome. `predicted` is what the experts gave at the time of the forecast. A
+    /// Learns from an outcome. `earlier` is what the experts gave at the time of the forecast. A
     /// `weight` under 1 is for overlapping examples, which are not independent.
     pub(crate) fn learn(
         &mut self,
-        example: &EncodedExample,
-        predicted: ExpertPredictions,
+        example: &Encoded,
+        earlier: ExpertOutputs,
         fired: bool,
         weight: f32,
     ) {
         let label = f32::from(fired);
-        for (loss, prediction) in self.losses.iter_mut().zip(predicted.0) {
+        for (loss, prediction) in self.losses.iter_mut().zip(earlier.0) {
             *loss += weight * ((prediction - label).powi(2) - *loss / LOSS_MEMORY);
         }
         self.additive.learn(&example.hashed, example.additive, label, weight);

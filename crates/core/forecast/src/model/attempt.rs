@@ -10,8 +10,8 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::observation::Observation;
-use crate::learn::{ExpertPredictions, Input};
-use crate::scorecard::{Direction, Scorecard};
+use crate::learn::{ExpertOutputs, Input};
+use crate::scorecard::{Change, Scorecard};
 use crate::trend::Trends;
 
 /// The last millisecond of the year 9999. It stands for the end of an unbounded wait.
@@ -83,7 +83,7 @@ pub(super) struct Point {
     pub(super) deadline: Option<Timestamp>,
     pub(super) pending: u64,
     pub(super) probability: f64,
-    pub(super) expert_predictions: ExpertPredictions,
+    pub(super) expert_outputs: ExpertOutputs,
     pub(super) earliest: Timestamp,
     pub(super) latest: Timestamp,
 }
@@ -193,11 +193,11 @@ impl Attempt {
 
     pub(super) fn add_point(
         &mut self,
-        observation: &Observation,
+        observed: &Observation,
         state: StepSet,
         deadline: Option<Timestamp>,
     ) -> &mut Point {
-        let (time, pending, at) = (observation.time, observation.pending, self.points.len());
+        let (time, pending, at) = (observed.time, observed.pending, self.points.len());
         self.points.push(Point { state, time, deadline, pending, ..Point::default() });
         &mut self.points[at]
     }
@@ -219,16 +219,16 @@ impl Attempt {
         attempt: Option<&Self>,
         time: Timestamp,
         fired: bool,
-        direction: Direction,
+        change: Change,
         scorecard: &mut Scorecard,
     ) {
-        direction.count(&mut scorecard.attempts, attempt.is_none());
+        change.count(&mut scorecard.attempts, attempt.is_none());
         for point in attempt.iter().flat_map(|attempt| &attempt.points) {
             let on_time = (point.earliest..=point.latest).contains(&time);
-            scorecard.enter_forecast(direction, point.probability, fired, on_time);
+            scorecard.enter_forecast(change, point.probability, fired, on_time);
         }
         let lead = attempt.and_then(|attempt| Some(time - attempt.predicted_at?));
-        scorecard.enter_attempt(direction, fired, lead);
+        scorecard.enter_attempt(change, fired, lead);
     }
 
     pub(super) fn end(&mut self, time: Timestamp, row: Option<&[Value]>) {

@@ -52,7 +52,7 @@ impl Model {
         &mut self,
         id: AttemptId,
         mut attempt: Box<Attempt>,
-        observation: &Observation,
+        observed: &Observation,
         trend: Option<[Period; 3]>,
         sink: Sink,
     ) {
@@ -67,19 +67,18 @@ impl Model {
             waits = stats.and_then(|stats| stats.waits.deciles());
         } else {
             learned.encode(&attempt, at, &self.layout, &mut scratch.inputs, &mut scratch.example);
-            let (probability, expert_predictions) = learned.learner.predict(&scratch.example);
+            let (probability, expert_outputs) = learned.learner.predict(&scratch.example);
             let point = &mut attempt.points[at];
             // Further digits would be noise, and long to print.
             point.probability = (f64::from(probability) * 1e4).round() / 1e4;
-            point.expert_predictions = expert_predictions;
+            point.expert_outputs = expert_outputs;
             let wait = |share| quantile(stats, point, share);
             waits = waits.or_else(|| Some([wait(0.1)?, wait(0.5)?, wait(0.9)?]));
             state.unrefreshed += usize::from(attempt.sample.is_none());
         }
         let whole = [Period::default(), Period::from_millis(left.millis() / 2), left];
-        let [earliest, expected, latest] = waits
-            .unwrap_or(whole)
-            .map(|wait| observation.time + wait.clamp(Period::default(), left));
+        let [earliest, expected, latest] =
+            waits.unwrap_or(whole).map(|wait| observed.time + wait.clamp(Period::default(), left));
         (attempt.points[at].earliest, attempt.points[at].latest) = (earliest, latest);
 
         let (probability, threshold) = (attempt.last().probability, state.scorecard.threshold);
@@ -87,7 +86,7 @@ impl Model {
             attempt.predicted_at.is_none() && !attempt.sample.is_some_and(|s| s.is_preceded);
         let predicted = may_be_first && probability >= threshold;
         if predicted {
-            attempt.predicted_at = Some(observation.time);
+            attempt.predicted_at = Some(observed.time);
         }
         let is_revocable = attempt.is_active_prediction() && self.method == Method::Learned;
         let least = self.least_probability();
@@ -97,20 +96,20 @@ impl Model {
             let to_come = least / (1.0 - least) * (1.0 - probability) / probability;
             let stats = self.state.learned.states.get(&attempt.state());
             let wait = quantile(stats, attempt.last(), 1.0 - to_come).filter(|wait| *wait < left);
-            attempt.stale_at = wait.map(|wait| (observation.time + wait).max(expected));
+            attempt.stale_at = wait.map(|wait| (observed.time + wait).max(expected));
         }
         if predicted || self.reports_all {
             let estimate = &mut self.estimate;
             (estimate.probability, estimate.earliest) = (probability, earliest);
             (estimate.expected, estimate.latest) = (expected, latest);
-            self.describe(&attempt, observation);
+            self.describe(&attempt, observed);
             let news = News::Forecast(&self.estimate);
-            sink(Notice { attempt: id, time: observation.time, predicted, news });
+            sink(Notice { attempt: id, time: observed.time, predicted, news });
         }
         self.state.timers.extend(attempt.timers(id));
         self.state.open.insert(id, attempt);
         if is_revocable && probability < least {
-            self.withdraw(id, observation.time, "it has become unlikely", sink);
+            self.withdraw(id, observed.time, "it has become unlikely", sink);
         }
     }
 
@@ -121,26 +120,23 @@ impl Model {
 
     /// Fills in the parts of the estimate that only a notice needs: missing steps, values and
     /// reasons.
-    fn describe(&mut self, attempt: &Attempt, observation: &Observation) {
+    fn describe(&mut self, attempt: &Attempt, observed: &Observation) {
         let (estimate, taken) = (&mut self.estimate, attempt.state());
         let branch = self.outline.branches.iter().find(|branch| *branch & taken != 0);
         let missing = branch.map_or(0, |branch| branch & !taken);
         let steps = self.outline.steps.iter().zip(0..StepSet::BITS);
         let names = steps.filter(|(_, bit)| missing >> bit & 1 == 1).map(|(step, _)| &step.name);
         refill(&mut estimate.missing, names, String::clone_from);
-        observation.values.clone_into(&mut estimate.values);
+        observed.values.clone_into(&mut estimate.values);
         estimate.estimated = 0;
         if self.method == Method::Paper {
             return;
         }
         let learned = &self.state.learned;
-        if let Some(stats) = learned.states.get(&taken).filter(|_| observation.pending != 0) {
-            self.scratch.gather_numbers(observation.time);
-            estimate.estimated = stats.estimates.fill(
-                observation.pending,
-                &self.scratch.numbers,
-                &mut estimate.values,
-            );
+        if let Some(stats) = learned.states.get(&taken).filter(|_| observed.pending != 0) {
+            self.scratch.gather_numbers(observed.time);
+            estimate.estimated =
+                stats.estimates.fill(observed.pending, &self.scratch.numbers, &mut estimate.values);
         }
 
         let start = if attempt.sample.is_some() { "the trend" } else { "the steps so far" };

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::attempt::{Attempt, InputLayout, NO_BOUND, Point};
 use crate::field_estimators::FieldEstimators;
 use crate::learn::logistic::logit;
-use crate::learn::{EncodedExample, Example, Input, Learner};
+use crate::learn::{Encoded, Example, Input, Learner};
 use crate::life_table::{LifeTable, WaitCounts};
 use crate::threshold::ThresholdStats;
 use crate::waits::Waits;
@@ -45,9 +45,9 @@ pub(super) struct StateStats {
 #[derive(Default)]
 pub(super) struct Scratch {
     pub(super) inputs: Vec<(u16, Input)>,
-    pub(super) example: EncodedExample,
+    pub(super) example: Encoded,
     pub(super) numbers: Vec<f64>,
-    examples: Vec<EncodedExample>,
+    examples: Vec<Encoded>,
 }
 
 impl Scratch {
@@ -105,7 +105,7 @@ impl LearnedState {
         at: usize,
         layout: &InputLayout,
         inputs: &mut Vec<(u16, Input)>,
-        out: &mut EncodedExample,
+        out: &mut Encoded,
     ) {
         let point = &attempt.points[at];
         let prior = match (attempt.sample, self.states.get(&point.state)) {
@@ -137,7 +137,7 @@ impl LearnedState {
         self.attempts = self.attempts.saturating_add(1);
         self.learn_waits(attempt);
         if scratch.examples.len() < count {
-            scratch.examples.resize_with(count, EncodedExample::default);
+            scratch.examples.resize_with(count, Encoded::default);
         }
         // All points are encoded before any is learned from. Otherwise the outcome would leak into
         // later ones.
@@ -157,7 +157,7 @@ impl LearnedState {
         }
         let weight = attempt.sample.map_or(1.0, |sample| sample.weight);
         for (point, example) in attempt.points.iter().zip(&scratch.examples) {
-            self.learner.learn(example, point.expert_predictions, fired, weight);
+            self.learner.learn(example, point.expert_outputs, fired, weight);
         }
         if outline.precision.is_some() {
             let peak = attempt.points.iter().map(|point| point.probability).fold(0.0, f64::max);

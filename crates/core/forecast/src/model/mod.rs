@@ -30,7 +30,7 @@ use self::journal::{Ending, Journal, Location};
 use self::learned::{LearnedState, Scratch};
 use self::series::Series;
 use crate::graph::{Edge, Graph};
-use crate::scorecard::{Direction, Scorecard};
+use crate::scorecard::{Change, Scorecard};
 
 pub use self::attempt::NO_BOUND;
 pub use self::notice::{Estimate, News, Notice, Reason, Sink};
@@ -129,29 +129,24 @@ impl Model {
     }
 
     /// Takes one observation, and gives the notices that follow from it.
-    pub fn handle(&mut self, observation: &Observation, sink: Sink) {
-        if self.state.now < Some(observation.time) {
-            self.state.now = Some(observation.time);
-            self.learn_due(observation.time);
+    pub fn handle(&mut self, observed: &Observation, sink: Sink) {
+        if self.state.now < Some(observed.time) {
+            self.state.now = Some(observed.time);
+            self.learn_due(observed.time);
         }
-        match observation.kind {
+        match observed.kind {
             Observed::Advance { attempt, taken, deadline, event } => {
-                self.advance(observation, attempt, taken, deadline, event, sink)
+                self.advance(observed, attempt, taken, deadline, event, sink)
             }
             Observed::End { attempt, taken, fired } => {
                 self.state.scorecard.onsets += u64::from(fired);
-                self.resolve(
-                    attempt,
-                    observation.time,
-                    taken,
-                    fired.then_some(observation.values),
-                    sink,
-                )
+                let row = fired.then_some(observed.values);
+                self.resolve(attempt, observed.time, taken, row, sink)
             }
-            Observed::Gauge { margins, holds } => self.gauge(observation, margins, holds, sink),
-            Observed::Firing => self.fire(observation, sink),
-            Observed::Cancellation { attempt } => self.cancel(attempt, observation.time, sink),
-            Observed::FiringCancellation => self.cancel_firing(observation, sink),
+            Observed::Gauge { margins, holds } => self.gauge(observed, margins, holds, sink),
+            Observed::Firing => self.fire(observed, sink),
+            Observed::Cancellation { attempt } => self.cancel(attempt, observed.time, sink),
+            Observed::FiringCancellation => self.cancel_firing(observed, sink),
         }
     }
 
@@ -178,7 +173,7 @@ impl Model {
 
     fn advance(
         &mut self,
-        observation: &Observation,
+        observed: &Observation,
         id: AttemptId,
         taken: StepSet,
         deadline: Option<Timestamp>,
@@ -191,13 +186,13 @@ impl Model {
             None if open.len() >= MAX_ATTEMPTS => return scorecard.unfollowed += 1,
             None => {
                 scorecard.attempts += 1;
-                Attempt::open(observation.subject, &self.layout)
+                Attempt::open(observed.subject, &self.layout)
             }
         };
         let before = attempt.state();
-        attempt.read(&self.outline, &self.layout, taken & !before, event, observation.time);
-        attempt.add_point(observation, taken, deadline).counted = graph.enter(before, taken);
-        self.forecast(id, attempt, observation, None, sink);
+        attempt.read(&self.outline, &self.layout, taken & !before, event, observed.time);
+        attempt.add_point(observed, taken, deadline).counted = graph.enter(before, taken);
+        self.forecast(id, attempt, observed, None, sink);
     }
 
     fn withdraw(&mut self, id: AttemptId, time: Timestamp, reason: &str, sink: Sink) {
@@ -226,7 +221,7 @@ impl Model {
             let path = found.iter().flat_map(|attempt| attempt.path());
             graph.resolve(path.chain(is_counted.then_some(taken)), taken, fired);
         }
-        Attempt::score(found.as_deref(), time, fired, Direction::Add, scorecard);
+        Attempt::score(found.as_deref(), time, fired, Change::Add, scorecard);
         let predicted = found.as_ref().is_some_and(|attempt| attempt.predicted_at.is_some());
         if predicted || self.reports_all {
             sink(Notice { attempt: id, time, predicted, news: News::Outcome { fired } });

@@ -55,16 +55,16 @@ impl Model {
     /// due.
     pub(super) fn gauge(
         &mut self,
-        observation: &Observation,
+        observed: &Observation,
         margins: &[f64],
         holds: bool,
         sink: Sink,
     ) {
-        self.expire(observation, sink);
-        let (state, time) = (&mut self.state, observation.time);
+        self.expire(observed, sink);
+        let (state, time) = (&mut self.state, observed.time);
         let Some(horizon) = &self.outline.horizon else { return };
         let within = horizon.within.millis();
-        if state.series.len() >= MAX_SERIES && !state.series.contains_key(&observation.subject) {
+        if state.series.len() >= MAX_SERIES && !state.series.contains_key(&observed.subject) {
             // The scan is slow, so it is not repeated for every reading that is turned away.
             if state.scorecard.unfollowed.is_multiple_of(MAX_SERIES as u64 / 10) {
                 let silence = Period::from_millis(within.saturating_mul(SILENT_HORIZONS));
@@ -72,7 +72,7 @@ impl Model {
             }
             return state.scorecard.unfollowed += 1;
         }
-        let series = state.series.entry(observation.subject).or_insert_with(|| Series {
+        let series = state.series.entry(observed.subject).or_insert_with(|| Series {
             trends: Trends::new(time, horizon),
             attempts: Vec::new(),
             forecast_at: None,
@@ -98,7 +98,7 @@ impl Model {
         let floor = earlier().map(|(_, attempt)| attempt.last().probability).fold(0.0, f64::max);
         let [quick, slow] = [0, 1].map(|line| series.trends.firing_score(horizon, line));
         let since_firing = series.fired_at.map_or(f64::NAN, |last| (time - last).millis() as f64);
-        let mut attempt = Attempt::open(observation.subject, &self.layout);
+        let mut attempt = Attempt::open(observed.subject, &self.layout);
         attempt.inputs.extend([quick, slow, since_firing / within as f64].map(Input::Number));
         attempt.inputs.extend(series.trends.inputs());
         attempt.sample = Some(WindowSample {
@@ -107,15 +107,15 @@ impl Model {
             floor: floor as f32,
             is_preceded: active.is_some(),
         });
-        attempt.add_point(observation, 0, Some(time + horizon.within));
+        attempt.add_point(observed, 0, Some(time + horizon.within));
         let in_time = |horizons: f64| Period::from_millis((horizons * within as f64) as i64);
         let trend = series.trends.wait(horizon).map(|waits| waits.map(in_time));
 
-        let id = sample_id(observation.subject, time);
+        let id = sample_id(observed.subject, time);
         series.attempts.push(id);
         series.forecast_at = Some(time);
         state.scorecard.attempts += 1;
-        self.forecast(id, attempt, observation, trend, sink);
+        self.forecast(id, attempt, observed, trend, sink);
         let probability = self.state.open[&id].last().probability;
         if let Some(active) = active.filter(|_| probability < self.least_probability()) {
             self.withdraw(active, time, "it has become unlikely", sink);
@@ -123,8 +123,8 @@ impl Model {
     }
 
     /// Handles a series' firing, which may be a late one from a correction.
-    pub(super) fn fire(&mut self, observation: &Observation, sink: Sink) {
-        let (subject, time) = (observation.subject, observation.time);
+    pub(super) fn fire(&mut self, observed: &Observation, sink: Sink) {
+        let (subject, time) = (observed.subject, observed.time);
         let is_past = |series: &Series| time < series.trends.time || Some(time) < series.fired_at;
         let is_late = self.state.series.get(&subject).is_some_and(is_past);
         if is_late && self.has_sample(subject, Some(time + INSTANT_BEFORE), time) {
@@ -146,11 +146,11 @@ impl Model {
         };
         self.state.scorecard.onsets += u64::from(is_onset);
         self.journal.iter_mut().for_each(|journal| journal.add_firing(subject, time, is_onset));
-        self.credit(observation, sink);
+        self.credit(observed, sink);
     }
 
-    pub(super) fn cancel_firing(&mut self, observation: &Observation, sink: Sink) {
-        let (subject, time) = (observation.subject, observation.time);
+    pub(super) fn cancel_firing(&mut self, observed: &Observation, sink: Sink) {
+        let (subject, time) = (observed.subject, observed.time);
         let firings = self.journal.as_mut().map(|journal| &mut journal.firings);
         let Some(Occupied(mut firing)) = firings.map(|firings| firings.entry((subject, time)))
         else {
@@ -171,21 +171,20 @@ impl Model {
         }
         self.reopen_samples(subject, previous, time, sink);
         if let Some(time) = next {
-            self.credit(&Observation { time, values: &[], ..*observation }, sink);
+            self.credit(&Observation { time, values: &[], ..*observed }, sink);
         }
     }
 
     /// Ends the series' attempts up to a firing: as fired, if it is within their horizon.
-    fn credit(&mut self, observation: &Observation, sink: Sink) {
-        self.expire(observation, sink);
+    fn credit(&mut self, observed: &Observation, sink: Sink) {
+        self.expire(observed, sink);
         let State { series, open, .. } = &mut self.state;
-        let Some(series) = series.get_mut(&observation.subject) else { return };
-        series.fired_at = series.fired_at.max(Some(observation.time));
+        let Some(series) = series.get_mut(&observed.subject) else { return };
+        series.fired_at = series.fired_at.max(Some(observed.time));
         series.attempts.retain(|id| open.contains_key(id));
-        let earlier =
-            series.attempts.partition_point(|id| open[id].last().time <= observation.time);
+        let earlier = series.attempts.partition_point(|id| open[id].last().time <= observed.time);
         for id in Vec::from_iter(series.attempts.drain(..earlier)) {
-            self.resolve(id, observation.time, 0, Some(observation.values), sink);
+            self.resolve(id, observed.time, 0, Some(observed.values), sink);
         }
     }
 
@@ -248,12 +247,12 @@ impl Model {
     }
 
     /// Ends the series' overdue attempts. Its entity's clock may be ahead of the model's timers.
-    fn expire(&mut self, observation: &Observation, sink: Sink) {
-        while let Some(series) = self.state.series.get_mut(&observation.subject)
+    fn expire(&mut self, observed: &Observation, sink: Sink) {
+        while let Some(series) = self.state.series.get_mut(&observed.subject)
             && let Some(&id) = series.attempts.first()
         {
             let deadline = self.state.open.get(&id).and_then(|attempt| attempt.last().deadline);
-            if deadline >= Some(observation.time) {
+            if deadline >= Some(observed.time) {
                 return;
             }
             series.attempts.remove(0);

@@ -86,8 +86,9 @@ impl Chart {
         }
         kept.dedup();
         let steps = kept.into_iter().flatten().enumerate();
-        let command = |(n, (x, y))| format!("{}{x} {y}", if n == 0 { 'M' } else { 'L' });
-        self.path(class, steps.map(|(n, &pixel)| command((n, pixel))));
+        let commands =
+            steps.map(|(n, (x, y))| format!("{}{x} {y}", if n == 0 { 'M' } else { 'L' }));
+        self.path(class, commands);
     }
 
     pub(super) fn dots(&mut self, class: &str, points: impl Iterator<Item = (f64, f64)>) {
@@ -99,10 +100,8 @@ impl Chart {
     pub(super) fn bands(&mut self, intervals: impl Iterator<Item = (f64, f64)>) {
         let columns = distinct(intervals.map(|(from, to)| (self.column(from), self.column(to))));
         let floor = self.height - BOTTOM;
-        self.path(
-            "band",
-            columns.map(|(a, b)| format!("M{} {TOP}H{}V{floor}H{}z", a - 1, b + 1, a - 1)),
-        );
+        let band = |(a, b): (i32, i32)| format!("M{} {TOP}H{}V{floor}H{}z", a - 1, b + 1, a - 1);
+        self.path("band", columns.map(band));
     }
 
     pub(super) fn strip(&mut self, number: usize, class: &str, xs: impl Iterator<Item = f64>) {

@@ -62,7 +62,7 @@ impl Table {
 
     /// The value at which a threshold flips a comparison of a random labelled row, if that is in
     /// range.
-    pub(crate) fn sample_threshold(
+    pub(crate) fn draw_value(
         &self,
         point: &[f64],
         (swept, range): (usize, Dimension),

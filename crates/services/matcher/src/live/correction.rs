@@ -50,7 +50,7 @@ impl EntityDriver<'_> {
 
         self.run_backlog(&long_ago, clock, UntimelyCause::DatedLongAgo);
         self.run_backlog(&backlog, clock, UntimelyCause::BeyondHorizon);
-        if let Err(error) = self.roll_back_and_rerun(late, clock) {
+        if let Err(error) = self.roll_back(late, clock) {
             let name = &self.entity.name;
             self.results
                 .add_fault(format!("`{name}` could not go back for late events: {error:#}"));
@@ -76,11 +76,7 @@ impl EntityDriver<'_> {
 
     /// Restores the snapshot before the first of the sorted changes, runs the entity again up to
     /// `clock`, and sends the difference in results.
-    fn roll_back_and_rerun(
-        &mut self,
-        late: Vec<LateChange>,
-        clock: Timestamp,
-    ) -> anyhow::Result<()> {
+    fn roll_back(&mut self, late: Vec<LateChange>, clock: Timestamp) -> anyhow::Result<()> {
         let Some(from) = late.first().map(earliest_change) else { return Ok(()) };
         let (count, timeline) = (late.len(), &mut self.entity.timeline);
         let segments = timeline.journal.take_from(from);
@@ -149,11 +145,8 @@ impl Rerun<'_> {
         let mut earlier = self.earlier_rules(first.change)?;
         let mut driver = self.driver(&mut earlier);
         driver.entity.timeline.position = first.start;
-        let entity_clock = EntityClock::of(
-            driver.clock_id,
-            &driver.entity.name,
-            &mut driver.entity.timeline.alarms,
-        );
+        let Entity { name, timeline, .. } = &mut *driver.entity;
+        let entity_clock = EntityClock::of(driver.clock_id, name, &mut timeline.alarms);
         driver.rules.load_entity(entity_clock, start, postcard::from_bytes(&first.state)?)?;
         driver.take_snapshot();
 

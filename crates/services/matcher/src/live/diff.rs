@@ -46,10 +46,8 @@ impl ResultDiff {
     fn add_old(&mut self, sent: SentResult) {
         match sent {
             SentResult::Match(row) => {
-                self.by_content
-                    .entry(row.content.clone())
-                    .or_default()
-                    .push_back(self.unmatched.len());
+                let indexes = self.by_content.entry(row.content.clone()).or_default();
+                indexes.push_back(self.unmatched.len());
                 self.unmatched.push(Some(row));
             }
             SentResult::Transition { rule_set, transition } => {

@@ -1,5 +1,6 @@
 //! Decides when each of an entity's events runs, and when its silence fires timers.
 
+use portent_alarm::Reason;
 use portent_event::{Period, Reading, Timestamp, Value};
 use portent_proto::control::v1::UntimelyCause;
 
@@ -11,7 +12,6 @@ use super::partition_state::PartitionState;
 use super::reorder::{LateChange, ReorderBuffer, SuspectTime, WaitingEvent};
 use super::wall_clock::{MINUTE_MS, SECOND_MS};
 use crate::deployment::Deployment;
-use crate::entity_clock::EntityClock;
 use crate::entity_rules::EventValues;
 use crate::results::Results;
 
@@ -29,6 +29,14 @@ const FIRST_UPLOAD_MS: i64 = SECOND_MS;
 /// With more buffered events than this, in one entity or in a partition, the buffer is flushed.
 const MAX_BUFFERED: usize = 100_000;
 const MAX_BUFFERED_IN_ALL: usize = 500_000;
+
+/// An event's time, for forwarding to the rules across entities.
+#[derive(Clone, Copy)]
+pub(crate) struct EventTime {
+    pub(crate) time: Timestamp,
+    /// Whether the event arrived without delay, whatever the error of its entity's clock.
+    pub(crate) is_prompt: bool,
+}
 
 /// One entity, with everything that is borrowed to run it. `forward` and `correction` have more of
 /// its methods.
@@ -51,7 +59,7 @@ impl EntityDriver<'_> {
         position: usize,
         reading: &Reading,
         values: &[Value],
-    ) -> EventTiming {
+    ) -> EventTime {
         let (entity, PartitionState { wall, shapes, fleet, lateness, .. }) =
             (&mut *self.entity, &mut *self.partition);
         let info = shapes.intern(reading);
@@ -61,34 +69,29 @@ impl EntityDriver<'_> {
         lateness.count_event(timing.delay_ms);
 
         let (now, source) = (entity.timeline.position, EventValues::InChunk(position, reading));
-        let is_prompt = timing.kind == TimeKind::Ordinary
+        let runs_at_once = timing.kind == TimeKind::Ordinary
             && entity.buffer.is_none()
             && now.latest.is_some()
             && now.clock <= Some(timing.time)
             && !now.is_gap_until(timing.time)
             && !entity.arrivals.is_disordered(wall);
         // Events without an entity may be any number of devices', so there is no order to restore.
-        if is_prompt || entity.name.is_empty() {
+        if runs_at_once || entity.name.is_empty() {
             let time = now.clock.map_or(timing.time, |clock| clock.max(timing.time));
             self.run_event(StoredEvent { time, shape, values }, source);
         } else {
-            self.buffer_arrival(
-                StoredEvent { time: timing.time, shape, values: values.to_vec() },
-                timing,
-            );
+            let event = StoredEvent { time: timing.time, shape, values: values.to_vec() };
+            self.buffer_arrival(event, timing);
         }
-        timing
+        let is_prompt = !timing.has_jumped && timing.delay_ms <= self.partition.wall.grace_ms();
+        EventTime { time: timing.time, is_prompt }
     }
 
     #[inline(never)]
-    fn buffer_arrival(
-        &mut self,
-        event: StoredEvent,
-        EventTiming { kind, delay_ms, .. }: EventTiming,
-    ) {
+    fn buffer_arrival(&mut self, event: StoredEvent, timing: EventTiming) {
         let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
         let after_grace_ms = now_ms + self.partition.wall.grace_ms();
-        match kind {
+        match timing.kind {
             TimeKind::RefutesAhead => self.defer_ahead(),
             TimeKind::SetBack(own) => self.note_mistimed(UntimelyCause::SetBack, 1, own),
             _ => {}
@@ -98,7 +101,7 @@ impl EntityDriver<'_> {
             let event = StoredEvent { time, ..event };
             self.buffer().add_waiting(WaitingEvent { event, release_ms, suspect: Some(suspect) });
         };
-        match kind {
+        match timing.kind {
             TimeKind::Heartbeat(repeated) => {
                 suspect(event, after_grace_ms, SuspectTime::Heartbeat(repeated))
             }
@@ -109,7 +112,7 @@ impl EntityDriver<'_> {
             _ => {
                 // A repeated time that came with this event, or before a stored one, is part of an
                 // upload and no heartbeat.
-                let due_ms = if delay_ms >= SECOND_MS { now_ms } else { after_grace_ms };
+                let due_ms = if timing.delay_ms >= SECOND_MS { now_ms } else { after_grace_ms };
                 self.buffer().take_heartbeats(due_ms).into_iter().for_each(|it| self.hold(it));
                 self.hold(event);
             }
@@ -157,7 +160,8 @@ impl EntityDriver<'_> {
     }
 
     /// Withdraws an event that the catalog derived, from the buffer or else by a correction.
-    pub(super) fn withdraw_derived(&mut self, pattern: StoredEvent) {
+    pub(super) fn withdraw_derived(&mut self, reading: &Reading, values: &[Value]) {
+        let pattern = self.partition.shapes.store_event(reading, values);
         let (buffer, shapes) = (self.entity.buffer.get_or_insert_default(), &self.partition.shapes);
         if !buffer.withdraw(|event| shapes.matches_pattern(event, &pattern)) {
             self.hold_late(LateChange::Withdrawal(pattern));
@@ -165,23 +169,17 @@ impl EntityDriver<'_> {
     }
 
     /// Handles an event that the catalog has only now derived from an earlier reading.
-    pub(super) fn handle_late_derived(&mut self, derived: StoredEvent) {
+    pub(super) fn handle_late_derived(&mut self, reading: &Reading, values: &[Value]) {
+        let derived = self.partition.shapes.store_event(reading, values);
         let (buffer, shapes) = (self.entity.buffer.get_or_insert_default(), &self.partition.shapes);
-        if let Some(derived) =
-            buffer.add_after(derived, |one, other| shapes.same_time_and_sensor(one, other))
-        {
+        if let Some(derived) = buffer.add_after(derived, |a, b| shapes.same_time_and_sensor(a, b)) {
             self.hold_late(LateChange::Derived(derived));
         }
     }
 
     /// Runs a report of silence at the time that the silence has reached. The report does not count
     /// as an arrival from the entity.
-    pub(super) fn handle_silence_report(
-        &mut self,
-        position: usize,
-        report: &Reading,
-        values: &[Value],
-    ) {
+    pub(super) fn handle_report(&mut self, position: usize, report: &Reading, values: &[Value]) {
         self.entity.arrivals.note_report(&self.partition.wall);
         let entity = &*self.entity;
         let reached = entity.arrivals.silent_until(self.wait_ms(), &self.partition.wall);
@@ -189,10 +187,8 @@ impl EntityDriver<'_> {
         let time = waiting.map_or(reached, |first| first.min(reached));
         let time = entity.timeline.position.clock.map_or(time, |clock| clock.max(time));
         let shape = self.partition.shapes.intern(report).digest;
-        self.run_silence_report(
-            StoredEvent { time, shape, values },
-            EventValues::InChunk(position, report),
-        );
+        let source = EventValues::InChunk(position, report);
+        self.run_silence_report(StoredEvent { time, shape, values }, source);
     }
 
     /// Runs the buffered events, the correction and the timers that are due.
@@ -309,10 +305,11 @@ impl EntityDriver<'_> {
     pub(super) fn forget(&mut self) -> bool {
         let timeline = &mut self.entity.timeline;
         if self.entity.arrivals.has_lone_old_date() && !self.entity.name.is_empty() {
-            let entity_clock =
-                EntityClock::of(self.clock_id, &self.entity.name, &mut timeline.alarms);
             let time = timeline.position.clock.unwrap_or_default();
-            self.rules.end_entity_alarms(entity_clock, time, self.results);
+            self.on_clock(|rules, clock, results| {
+                rules
+                    .change_alarms(clock, results, |it, emit| it.end_all(Reason::Stale, time, emit))
+            });
             self.rules.drop_entity(self.clock_id, &self.entity.name);
         } else if timeline.alarms.iter().any(|alarms| !alarms.is_empty())
             || self.next_due().is_some()

@@ -25,7 +25,7 @@ static OVERFLOWS: LazyLock<Counter<u64>> = LazyLock::new(|| {
 #[derive(Default)]
 pub(super) struct Entities {
     /// Clock ids, hashed by entity name.
-    clock_ids: HashTable<u32>,
+    ids: HashTable<u32>,
     hasher: DefaultHashBuilder,
     /// The clock id that was looked up last. A device's readings mostly arrive together.
     latest: usize,
@@ -50,6 +50,10 @@ pub(super) struct Entity {
 }
 
 impl Entity {
+    pub(super) fn buffered_events(&self) -> usize {
+        self.buffer.as_ref().map_or(0, |buffer| buffer.len())
+    }
+
     /// An entity that is due to be woken at once.
     pub(super) fn new(name: Text) -> Self {
         Self { name, ..Self::default() }
@@ -59,8 +63,8 @@ impl Entity {
 impl Entities {
     pub(super) fn from_slots(slots: Vec<Option<Entity>>) -> Self {
         let mut entities = Self::default();
-        for (clock_id, entity) in slots.into_iter().enumerate() {
-            entity.into_iter().for_each(|entity| entities.insert(clock_id, entity));
+        for (id, entity) in slots.into_iter().enumerate() {
+            entity.into_iter().for_each(|entity| entities.insert(id, entity));
         }
         entities
     }
@@ -71,7 +75,7 @@ impl Entities {
 
     /// The clock ids in use.
     pub(super) fn clock_ids(&self) -> Vec<usize> {
-        (0..self.slots.len()).filter(|clock_id| self.slots[*clock_id].is_some()).collect()
+        (0..self.slots.len()).filter(|id| self.slots[*id].is_some()).collect()
     }
 
     pub(super) fn into_slots(self) -> Vec<Option<Entity>> {
@@ -83,34 +87,30 @@ impl Entities {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.clock_ids.len()
+        self.ids.len()
     }
 
     pub(super) fn find(&self, name: &Text) -> Option<usize> {
-        let is_its = |clock_id: &u32| self.is_named(*clock_id as usize, name);
-        self.clock_ids.find(self.hasher.hash_one(name), is_its).map(|clock_id| *clock_id as usize)
+        let is_its = |id: &u32| self.is_named(*id as usize, name);
+        self.ids.find(self.hasher.hash_one(name), is_its).map(|id| *id as usize)
     }
 
     #[inline]
-    fn is_named(&self, clock_id: usize, name: &Text) -> bool {
-        matches!(self.slots.get(clock_id), Some(Some(entity)) if entity.name == *name)
+    fn is_named(&self, id: usize, name: &Text) -> bool {
+        matches!(self.slots.get(id), Some(Some(entity)) if entity.name == *name)
     }
 
-    /// Prefetches the named entities, and puts their likely clock ids in `clock_ids`. Only hashes
+    /// Prefetches the named entities, and puts their likely clock ids in `ids`. Only hashes
     /// are compared, so an id may be wrong.
-    pub(super) fn prefetch<'n>(
-        &self,
-        names: impl Iterator<Item = &'n Text>,
-        clock_ids: &mut Vec<usize>,
-    ) {
+    pub(super) fn prefetch<'n>(&self, names: impl Iterator<Item = &'n Text>, ids: &mut Vec<usize>) {
         let mut hashes = Vec::from_iter(names.map(|name| self.hasher.hash_one(name)));
         hashes.dedup();
-        clock_ids.clear();
+        ids.clear();
         // A loop this short lets the cache misses of many lookups overlap.
-        clock_ids.extend(
-            hashes.into_iter().filter_map(|it| Some(*self.clock_ids.find(it, |_| true)? as usize)),
+        ids.extend(
+            hashes.into_iter().filter_map(|it| Some(*self.ids.find(it, |_| true)? as usize)),
         );
-        for entity in clock_ids.iter().filter_map(|clock_id| self.slots[*clock_id].as_ref()) {
+        for entity in ids.iter().filter_map(|id| self.slots[*id].as_ref()) {
             portent_engine::prefetch(&entity.name);
             portent_engine::prefetch(&entity.arrivals);
             portent_engine::prefetch(&entity.timeline);
@@ -137,58 +137,53 @@ impl Entities {
 
     /// Returns the entity's clock id.
     pub(super) fn add(&mut self, entity: Entity) -> usize {
-        let clock_id = self.free.first().copied().unwrap_or(self.slots.len());
-        self.insert(clock_id, entity);
-        clock_id
+        let id = self.free.first().copied().unwrap_or(self.slots.len());
+        self.insert(id, entity);
+        id
     }
 
-    fn insert(&mut self, clock_id: usize, entity: Entity) {
-        self.free.extend(self.slots.len()..clock_id);
-        self.free.remove(&clock_id);
-        self.slots.resize_with(self.slots.len().max(clock_id + 1), || None);
-        self.wakes.insert((entity.wake_ms, clock_id));
-        self.slots[clock_id] = Some(entity);
-        let hash_of = |clock_id: &u32| {
-            self.slots[*clock_id as usize]
-                .as_ref()
-                .map_or(0, |entity| self.hasher.hash_one(&entity.name))
+    fn insert(&mut self, id: usize, entity: Entity) {
+        self.free.extend(self.slots.len()..id);
+        self.free.remove(&id);
+        self.slots.resize_with(self.slots.len().max(id + 1), || None);
+        self.wakes.insert((entity.wake_ms, id));
+        self.slots[id] = Some(entity);
+        let hash_of = |id: &u32| {
+            self.slots[*id as usize].as_ref().map_or(0, |entity| self.hasher.hash_one(&entity.name))
         };
-        self.clock_ids.insert_unique(hash_of(&(clock_id as u32)), clock_id as u32, hash_of);
+        self.ids.insert_unique(hash_of(&(id as u32)), id as u32, hash_of);
     }
 
     #[inline]
-    pub(super) fn get(&mut self, clock_id: usize) -> &mut Entity {
-        self.slots[clock_id].as_mut().expect("a lane is used only while it has an entity")
+    pub(super) fn get(&mut self, id: usize) -> &mut Entity {
+        self.slots[id].as_mut().expect("a lane is used only while it has an entity")
     }
 
     /// Ensures that an entity is woken no later than `wake_ms`.
     #[inline]
-    pub(super) fn wake_by(&mut self, clock_id: usize, wake_ms: i64) {
-        if wake_ms < self.get(clock_id).wake_ms {
-            self.wake_at(clock_id, wake_ms);
+    pub(super) fn wake_by(&mut self, id: usize, wake_ms: i64) {
+        if wake_ms < self.get(id).wake_ms {
+            self.wake_at(id, wake_ms);
         }
     }
 
-    pub(super) fn wake_at(&mut self, clock_id: usize, wake_ms: i64) {
-        let before = std::mem::replace(&mut self.get(clock_id).wake_ms, wake_ms);
-        self.wakes.remove(&(before, clock_id));
-        self.wakes.insert((wake_ms, clock_id));
+    pub(super) fn wake_at(&mut self, id: usize, wake_ms: i64) {
+        let before = std::mem::replace(&mut self.get(id).wake_ms, wake_ms);
+        self.wakes.remove(&(before, id));
+        self.wakes.insert((wake_ms, id));
     }
 
     /// The clock id of an entity that is due. It stays due until it is rescheduled or removed.
     pub(super) fn due(&self, now_ms: i64) -> Option<usize> {
-        self.wakes.first().filter(|(wake_ms, _)| *wake_ms <= now_ms).map(|(_, clock_id)| *clock_id)
+        self.wakes.first().filter(|(wake_ms, _)| *wake_ms <= now_ms).map(|(_, id)| *id)
     }
 
-    pub(super) fn remove(&mut self, clock_id: usize) {
-        if let Some(entity) = self.slots[clock_id].take() {
+    pub(super) fn remove(&mut self, id: usize) {
+        if let Some(entity) = self.slots[id].take() {
             let hash = self.hasher.hash_one(&entity.name);
-            _ = self
-                .clock_ids
-                .find_entry(hash, |known| *known as usize == clock_id)
-                .map(|it| it.remove());
-            self.wakes.remove(&(entity.wake_ms, clock_id));
-            self.free.insert(clock_id);
+            _ = self.ids.find_entry(hash, |known| *known as usize == id).map(|it| it.remove());
+            self.wakes.remove(&(entity.wake_ms, id));
+            self.free.insert(id);
         }
     }
 }

@@ -48,11 +48,8 @@ impl SlidingMax {
         let index = self.0.partition_point(|known| known.delay_ms >= delay_ms);
         if self.0[..index].last().is_none_or(|known| known.until_ms < now_ms + life_ms * 7 / 8) {
             self.0.retain(|known| known.delay_ms > delay_ms);
-            self.0.push(DelaySample {
-                delay_ms,
-                until_ms: now_ms + life_ms,
-                entity: entity.clone(),
-            });
+            let until_ms = now_ms + life_ms;
+            self.0.push(DelaySample { delay_ms, until_ms, entity: entity.clone() });
         }
     }
 

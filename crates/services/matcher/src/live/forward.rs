@@ -181,16 +181,18 @@ impl EntityDriver<'_> {
         let timeline = &mut self.entity.timeline;
         let by = time - std::mem::take(&mut timeline.position).clock.unwrap_or(time);
         timeline.journal = Journal::default();
-        self.on_clock(|rules, clock, results| rules.shift_entity_alarms(clock, by, results));
+        self.on_clock(|rules, clock, results| {
+            rules.change_alarms(clock, results, |conditions, emit| conditions.shift(by, emit))
+        });
     }
 
     /// Closes the alarms of an evicted key. A rerun of the entity's events would not repeat the
     /// eviction, so the journal is dropped.
-    pub(super) fn evict_alarms(&mut self, lost: &EvictedKey) {
+    pub(super) fn evict_alarms(&mut self, evicted: &EvictedKey) {
         let timeline = &mut self.entity.timeline;
         let time = timeline.position.clock.unwrap_or_default();
         let entity_clock = EntityClock::of(self.clock_id, &self.entity.name, &mut timeline.alarms);
-        if self.rules.evict_entity_alarms(entity_clock, lost, time, self.results) {
+        if self.rules.evict_entity_alarms(entity_clock, evicted, time, self.results) {
             timeline.journal = Journal::default();
             self.record_results();
         }

@@ -261,14 +261,14 @@ impl Journal {
     pub(super) fn trim(
         &mut self,
         retention: Retention,
-        now: Position,
+        position: Position,
         keeps_last: bool,
         now_ms: i64,
     ) {
         let is_needed = |index: &usize| {
             let (gap, next) = (&self.segments[*index].gap, self.segments.get(index + 1));
             let is_recent = |next: &Segment| {
-                let since = next.start.clock.zip(now.latest).map(|(end, latest)| latest - end);
+                let since = next.start.clock.zip(position.latest).map(|(end, latest)| latest - end);
                 now_ms - next.saved_ms < retention.any_ms
                     || since.is_some_and(|since| since.millis() < retention.any_ms)
             };

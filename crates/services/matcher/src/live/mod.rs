@@ -12,7 +12,7 @@
 //! # The path of an event
 //!
 //! 1. [`LiveMatcher::begin_batch`] advances the wall clock.
-//! 2. [`LiveMatcher::handle_event`] finds the entity in [`entities`], and makes a [`driver`] for it.
+//! 2. [`LiveMatcher::handle`] finds the entity in [`entities`], and makes a [`driver`] for it.
 //! 3. [`arrivals`] interprets the event's time, and learns the entity's clock error and usual delay.
 //!    [`fleet_delay`] combines those into the partition's watermark.
 //! 4. The driver chooses one of three paths:
@@ -34,19 +34,22 @@
 //! force at each. Meanwhile [`diff`] holds the results back. At the end it cancels the old results
 //! that did not recur, and sends the new ones marked as late.
 //!
-//! [`horizon`] decides how far back the journals reach. An event beyond it runs as a backlog, through
-//! fresh engines. [`saving`] puts all of this state into the stage's checkpoint.
+//! [`horizon`] decides how far back the journals reach, and [`journal_size`] trims them. An event
+//! beyond the horizon runs as a backlog, through fresh engines. [`edits`] carries the entities over
+//! a change of the rules, and [`saving`] puts all of this state into the stage's checkpoint.
 
 mod arrivals;
 mod correction;
 mod diff;
-mod driver;
+pub(crate) mod driver;
+mod edits;
 mod entities;
 mod fleet_delay;
 mod forward;
 mod horizon;
 mod journal;
-mod lateness;
+mod journal_size;
+pub(crate) mod lateness;
 mod partition_state;
 mod position;
 mod reorder;
@@ -59,28 +62,19 @@ mod timeline;
 mod usual_delay;
 mod wall_clock;
 
-use std::collections::BTreeSet;
-
 use portent_alarm::Conditions;
 use portent_event::{Reading, Text, Timestamp, Value};
 use portent_proto::AlarmDetail;
 use portent_proto::control::v1 as control;
 use portent_proto::event::v1::{EventBatch, Stamp};
 
-use self::driver::EntityDriver;
+use self::driver::{EntityDriver, EventTime};
 use self::entities::{Entities, Entity};
 use self::fleet_delay::{FleetDelay, WATERMARK_CAP_MS};
-use self::journal::{Journal, Segment};
 use self::partition_state::PartitionState;
 use self::wall_clock::{DAY_MS, MINUTE_MS, SECOND_MS, Transport};
 use crate::deployment::Deployment;
-use crate::encoding::encode;
-use crate::entity_rules::EntitySnapshot;
-use crate::past::{PastRules, RemovedRules};
 use crate::results::Results;
-use crate::rule_result::ForecastRuleId;
-
-pub(crate) use self::lateness::start_metrics;
 
 /// How long a silent entity without timers or alarms is remembered.
 const KEEP_MS: i64 = 7 * DAY_MS;
@@ -88,9 +82,6 @@ const KEEP_MS: i64 = 7 * DAY_MS;
 /// With this many entities, a silent one is remembered only for the horizon, and at least a minute.
 /// Short-lived entities then do not make memory grow.
 const MANY_ENTITIES: usize = 50_000;
-
-/// The most earlier versions of the rules that a correction can pass through.
-const MAX_PAST_VERSIONS: usize = 16;
 
 /// How often journals are trimmed while they fit, and how often lateness is reported.
 const TRIM_INTERVAL_MS: i64 = 10 * SECOND_MS;
@@ -106,16 +97,17 @@ pub(crate) struct LiveMatcher {
     unscheduled: Option<usize>,
 }
 
-/// An event's time, for forwarding to the rules across entities.
+/// What a row of a batch is. An index is the row's position in the current chunk.
 #[derive(Clone, Copy)]
-pub(crate) struct EventTime {
-    pub(crate) time: Timestamp,
-    /// Whether the event arrived without delay, whatever the error of its entity's clock.
-    pub(crate) is_prompt: bool,
-}
-
-fn buffered_events(entity: &Entity) -> usize {
-    entity.buffer.as_ref().map_or(0, |buffer| buffer.len())
+pub(crate) enum InputKind {
+    /// An event from the entity itself.
+    Event(usize),
+    /// The catalog's report that the entity is silent.
+    SilenceReport(usize),
+    /// An event that the catalog has only now derived from an earlier reading.
+    LateDerived,
+    /// The withdrawal of an event that the catalog derived earlier.
+    Withdrawal,
 }
 
 impl LiveMatcher {
@@ -183,12 +175,12 @@ impl LiveMatcher {
         work: impl FnOnce(&mut EntityDriver) -> T,
     ) -> T {
         let (entity, partition) = (self.entities.get(clock_id), &mut self.partition);
-        let (bytes, buffer) = (entity.timeline.journal.bytes(), buffered_events(entity));
+        let (bytes, events) = (entity.timeline.journal.bytes(), entity.buffered_events());
         let mut driver = EntityDriver { clock_id, entity, partition, rules, results, diff: None };
         let outcome = work(&mut driver);
         let EntityDriver { entity, partition, .. } = driver;
         partition.journal_bytes = partition.journal_bytes + entity.timeline.journal.bytes() - bytes;
-        partition.buffered_events = partition.buffered_events + buffered_events(entity) - buffer;
+        partition.buffered_events = partition.buffered_events + entity.buffered_events() - events;
         if !results.evicted_keys.is_empty() {
             self.evict_alarms(rules, results);
         }
@@ -198,29 +190,36 @@ impl LiveMatcher {
     /// Closes the alarms of keys that were evicted while their own entity was not running.
     #[cold]
     pub(crate) fn evict_alarms(&mut self, rules: &mut Deployment, results: &mut Results) {
-        for lost in std::mem::take(&mut results.evicted_keys) {
-            if let Some(clock_id) = self.entities.find(&lost.entity) {
-                self.with_entity(clock_id, rules, results, |driver| driver.evict_alarms(&lost));
+        for evicted in std::mem::take(&mut results.evicted_keys) {
+            if let Some(clock_id) = self.entities.find(&evicted.entity) {
+                self.with_entity(clock_id, rules, results, |driver| driver.evict_alarms(&evicted));
             }
         }
     }
 
-    /// Does `work` on the named entity, adding it if it is new, and ensures that its wake-up gets
-    /// scheduled.
+    /// Hands an event to its entity, which is added if it is new. Returns the time to forward.
     #[inline]
-    fn with_named_entity<T>(
+    pub(crate) fn handle(
         &mut self,
-        entity: &Text,
+        kind: InputKind,
+        (event, values): (&Reading, &[Value]),
         rules: &mut Deployment,
         results: &mut Results,
-        work: impl FnOnce(&mut EntityDriver) -> T,
-    ) -> T {
-        let clock_id = self.entities.find_or_add(entity);
+    ) -> EventTime {
+        let clock_id = self.entities.find_or_add(&event.entity);
         if self.unscheduled != Some(clock_id) {
             self.schedule_wake(rules, results);
             self.unscheduled = Some(clock_id);
         }
-        self.with_entity(clock_id, rules, results, work)
+        self.with_entity(clock_id, rules, results, |driver| {
+            match kind {
+                InputKind::Event(position) => return driver.handle_event(position, event, values),
+                InputKind::SilenceReport(position) => driver.handle_report(position, event, values),
+                InputKind::LateDerived => driver.handle_late_derived(event, values),
+                InputKind::Withdrawal => driver.withdraw_derived(event, values),
+            }
+            EventTime { time: event.time, is_prompt: matches!(kind, InputKind::SilenceReport(_)) }
+        })
     }
 
     fn schedule_wake(&mut self, rules: &mut Deployment, results: &mut Results) {
@@ -230,63 +229,6 @@ impl LiveMatcher {
         {
             self.entities.wake_by(clock_id, wake_ms);
         }
-    }
-
-    /// Handles the event at `position` in the current chunk.
-    #[inline]
-    pub(crate) fn handle_event(
-        &mut self,
-        position: usize,
-        (event, values): (&Reading, &[Value]),
-        rules: &mut Deployment,
-        results: &mut Results,
-    ) -> EventTime {
-        let timing = self.with_named_entity(&event.entity, rules, results, |it| {
-            it.handle_event(position, event, values)
-        });
-        let is_prompt = !timing.has_jumped && timing.delay_ms <= self.partition.wall.grace_ms();
-        EventTime { time: timing.time, is_prompt }
-    }
-
-    /// Handles the catalog's report of an entity's silence, at `position` in the current chunk.
-    pub(crate) fn handle_silence_report(
-        &mut self,
-        position: usize,
-        (report, values): (&Reading, &[Value]),
-        rules: &mut Deployment,
-        results: &mut Results,
-    ) -> EventTime {
-        self.with_named_entity(&report.entity, rules, results, |it| {
-            it.handle_silence_report(position, report, values)
-        });
-        EventTime { time: report.time, is_prompt: true }
-    }
-
-    /// Withdraws an event that the catalog derived earlier.
-    pub(crate) fn withdraw_derived(
-        &mut self,
-        (event, values): (&Reading, &[Value]),
-        rules: &mut Deployment,
-        results: &mut Results,
-    ) {
-        let pattern = self.partition.shapes.store_event(event, values);
-        self.with_named_entity(&event.entity, rules, results, |driver| {
-            driver.withdraw_derived(pattern)
-        });
-    }
-
-    /// Handles an event that the catalog has only now derived from an earlier reading.
-    pub(crate) fn handle_late_derived(
-        &mut self,
-        (event, values): (&Reading, &[Value]),
-        rules: &mut Deployment,
-        results: &mut Results,
-    ) -> EventTime {
-        let derived = self.partition.shapes.store_event(event, values);
-        self.with_named_entity(&event.entity, rules, results, |driver| {
-            driver.handle_late_derived(derived)
-        });
-        EventTime { time: event.time, is_prompt: false }
     }
 
     /// Counts an event that has missed the watermark of a group of rules across entities.
@@ -315,7 +257,7 @@ impl LiveMatcher {
         }
         self.make_room();
         if let Some(time_ms) = self.partition.fleet.time_ms(&self.partition.wall) {
-            rules.advance_without_timers(Timestamp::from_millis(time_ms), results);
+            rules.advance_clock_only(Timestamp::from_millis(time_ms), results);
         }
         results.needs_report |= has_passed(REPORT_INTERVAL_MS) && self.update_report(rules);
     }
@@ -327,11 +269,11 @@ impl LiveMatcher {
         };
         let wake_ms = self.with_entity(clock_id, rules, results, |driver| {
             driver.wake();
-            let (now_ms, last_arrival_ms) =
-                (driver.partition.wall.now_ms, driver.entity.arrivals.last_arrival_ms());
+            let now_ms = driver.partition.wall.now_ms;
+            let kept_until_ms = driver.entity.arrivals.last_arrival_ms() + keep_ms;
             match driver.next_wake_ms() {
                 Some(wake_ms) => Some(wake_ms.max(now_ms + 1)),
-                None if now_ms < last_arrival_ms + keep_ms => Some(last_arrival_ms + keep_ms),
+                None if now_ms < kept_until_ms => Some(kept_until_ms),
                 None => (!driver.forget()).then_some(now_ms + keep_ms),
             }
         });
@@ -339,68 +281,6 @@ impl LiveMatcher {
             Some(wake_ms) => self.entities.wake_at(clock_id, wake_ms),
             None => self.entities.remove(clock_id),
         }
-    }
-
-    fn used_bytes(&self) -> usize {
-        self.partition.journal_bytes + self.partition.shapes.bytes()
-    }
-
-    /// Drops the journal segments beyond the horizon, and the shapes and rules that only they
-    /// needed.
-    fn trim_journals(&mut self) {
-        let PartitionState { wall, horizon, shapes, past, .. } = &mut self.partition;
-        let (mut in_use, mut oldest_change) = (BTreeSet::new(), u64::MAX);
-        for Entity { arrivals, buffer, timeline, .. } in self.entities.iter_mut() {
-            let retention = horizon.retention(arrivals.is_disordered(wall));
-            let keeps_last = timeline.position.is_provisional() || buffer.is_some();
-            timeline.journal.trim(retention, timeline.position, keeps_last, wall.now_ms);
-            in_use
-                .extend(timeline.journal.shapes().chain(buffer.iter().flat_map(|it| it.shapes())));
-            oldest_change = oldest_change.min(timeline.journal.oldest_change().unwrap_or(u64::MAX));
-        }
-        shapes.retain(&in_use);
-        past.retain(|past| past.last_change() >= oldest_change);
-        self.recount();
-    }
-
-    fn recount(&mut self) {
-        let entities = || self.entities.slots().iter().flatten();
-        self.partition.journal_bytes = entities().map(|it| it.timeline.journal.bytes()).sum();
-        self.partition.buffered_events = entities().map(buffered_events).sum();
-    }
-
-    /// Shrinks the horizon until the journals fit. A journal far larger than the rest is cut first.
-    fn make_room(&mut self) {
-        while self.used_bytes() > self.partition.horizon.limit_bytes() {
-            let limit_bytes = self.partition.horizon.limit_bytes();
-            let share_bytes = self.partition.horizon.room_bytes() / self.entities.len().clamp(1, 8);
-            self.cap_journals(share_bytes / 4 * 3);
-            if self.used_bytes() <= limit_bytes / 8 * 7 {
-                return;
-            }
-            if !self.partition.horizon.shrink(self.now_ms()) {
-                return self.drop_largest_journals(limit_bytes / 4 * 3);
-            }
-            self.trim_journals();
-        }
-    }
-
-    fn cap_journals(&mut self, bytes: usize) {
-        let now_ms = self.now_ms();
-        self.entities.iter_mut().for_each(|entity| entity.timeline.journal.trim_to(bytes, now_ms));
-        self.trim_journals();
-    }
-
-    fn drop_largest_journals(&mut self, keep_bytes: usize) {
-        let mut journals =
-            Vec::from_iter(self.entities.iter_mut().map(|it| &mut it.timeline.journal));
-        journals.sort_by_key(|journal| journal.bytes());
-        let mut kept_bytes = self.partition.shapes.bytes();
-        for journal in journals {
-            journal.trim_to(keep_bytes.saturating_sub(kept_bytes), self.partition.wall.now_ms);
-            kept_bytes += journal.bytes();
-        }
-        self.trim_journals();
     }
 
     /// The alarm conditions that run on entity clocks, each with its rule set and entity.
@@ -412,63 +292,6 @@ impl LiveMatcher {
             let by_set = rules.sets.keys().zip(&entity.timeline.alarms);
             by_set.map(|(set, conditions)| (set.as_str(), entity.name.as_str(), conditions))
         })
-    }
-
-    /// Carries every entity over the edit that has replaced `before` with `rules`.
-    pub(crate) fn apply_edit(
-        &mut self,
-        before: PastRules,
-        rules: &mut Deployment,
-        results: &mut Results,
-    ) {
-        let (versions, change) = (before.versions(), rules.change);
-        for clock_id in self.entities.clock_ids() {
-            let wake_ms = self.with_entity(clock_id, rules, results, |driver| {
-                driver.apply_edit(&versions, change);
-                driver.next_wake_ms()
-            });
-            wake_ms.into_iter().for_each(|wake_ms| self.entities.wake_by(clock_id, wake_ms));
-        }
-        self.partition.past.push_back(before);
-        if self.partition.past.len() > MAX_PAST_VERSIONS
-            && let Some(oldest) = self.partition.past.pop_front()
-        {
-            self.drop_through_change(oldest.last_change());
-        }
-        let removed = RemovedRules::take_from(&mut self.partition.past, rules);
-        if removed.iter().next().is_some() {
-            self.forget_rules(&removed, results);
-        }
-    }
-
-    /// Removes the state and results of removed rules from the journals. Their results then stand,
-    /// whatever late events arrive.
-    fn forget_rules(&mut self, removed: &RemovedRules, results: &mut Results) {
-        let forecasts =
-            removed.iter().map(|(set, rule)| ForecastRuleId::digest_of(set, rule)).collect();
-        let revise = |Segment { state, change, .. }: &Segment| {
-            let mut saved: EntitySnapshot = postcard::from_bytes(state)?;
-            if let Some(under) = self.partition.past.iter().find(|it| it.last_change() >= *change) {
-                saved.forget(under, removed)?;
-            }
-            Ok(encode(&saved))
-        };
-        for Entity { name, timeline, .. } in self.entities.iter_mut() {
-            if let Err(error) = timeline.journal.rewrite(revise, |it| it.is_of(removed, &forecasts))
-            {
-                results.add_fault(format!("`{name}` has lost its journal: {error:#}"));
-                timeline.journal = Journal::default();
-            }
-        }
-        self.recount();
-    }
-
-    /// Gives up rolling back to the rules of `change`, or to earlier ones.
-    fn drop_through_change(&mut self, change: u64) {
-        self.entities
-            .iter_mut()
-            .for_each(|entity| entity.timeline.journal.drop_through_change(change));
-        self.recount();
     }
 
     /// The partition's next watermark after `last`. `needs_broker` says whether any rule across

@@ -55,11 +55,8 @@ impl ShapeTable {
     }
 
     pub(super) fn store_event(&mut self, reading: &Reading, values: &[Value]) -> StoredEvent {
-        StoredEvent {
-            time: reading.time,
-            shape: self.intern(reading).digest,
-            values: values.to_vec(),
-        }
+        let shape = self.intern(reading).digest;
+        StoredEvent { time: reading.time, shape, values: values.to_vec() }
     }
 
     #[inline(never)]

@@ -36,15 +36,10 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
         own.retain(|entity| partition_of(entity, partitions) == partition);
         let attributes = Some((&own).into());
         let broker_types = broker_types.iter().cloned().collect();
-        LocalState {
-            deployment: Some(rules),
-            watermark,
-            clock,
-            broker_types,
-            attributes,
-            ..live.save()
-        }
-        .encode_to_vec()
+        let deployment = Some(rules);
+        let rest = live.save();
+        LocalState { deployment, watermark, clock, broker_types, attributes, ..rest }
+            .encode_to_vec()
     };
     Ok(targets.into_iter().zip(rules).zip(0..).map(save).collect())
 }

@@ -50,9 +50,7 @@ pub(super) fn deployments(
         for (group, program) in &compiled.groups {
             let mut saved = old
                 .iter()
-                .filter_map(|(own, clock_moves)| {
-                    Some((own.sets[index].engines.get(&group.name)?, clock_moves))
-                })
+                .filter_map(|(own, moves)| Some((own.sets[index].engines.get(&group.name)?, moves)))
                 .peekable();
             let Some((only, _)) = saved.peek() else { continue };
             let home = partition_of(&compiled.source.name, partitions) as usize;
@@ -94,8 +92,8 @@ pub(super) fn deployments(
             };
             let mut engines =
                 sets.iter().map(|_| engine(program, None)).collect::<Result<Vec<_>, _>>()?;
-            for (saved, clock_moves) in saved {
-                engine(program, Some(saved))?.bequeath(&mut engines, &target_of, clock_moves);
+            for (saved, moves) in saved {
+                engine(program, Some(saved))?.bequeath(&mut engines, &target_of, moves);
             }
             for (set, engine) in sets.iter_mut().zip(engines) {
                 set.engines.insert(group.name.clone(), engine.checkpoint(program).into());

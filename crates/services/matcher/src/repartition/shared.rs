@@ -52,9 +52,8 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
         }
     }
     let targets = targets.into_iter().zip(rules);
-    Ok(targets
-        .map(|(target, rules)| SharedState { deployment: Some(rules), ..target }.encode_to_vec())
-        .collect())
+    let state = |(target, rules)| SharedState { deployment: Some(rules), ..target };
+    Ok(targets.map(|it| state(it).encode_to_vec()).collect())
 }
 
 /// Divides waiting events into a table for each new partition. An event that was forwarded under

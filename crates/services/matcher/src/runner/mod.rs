@@ -139,14 +139,14 @@ impl Runner {
             report_doubt(output, (alarm_rules, entity_parts), reporter.rule_set(), results);
             if let Output::Loss(loss) = output
                 && let entity = reporter.entity(loss.row, cause)
-                && let Some(lost) = EvictedKey::of(loss, &entity, alarm_rules, reporter)
+                && let Some(evicted) = EvictedKey::of(loss, &entity, alarm_rules, reporter)
             {
                 // Only `LiveMatcher` knows whether the entity has its own clock, so both cases are
                 // handled.
                 let emit =
-                    &mut |entity: &str, it| results.add_transition(&lost.rule_set, entity, it);
-                alarms.evict((&entity, &lost.rule), &lost.scope, loss.row.time, emit);
-                results.evicted_keys.push(lost);
+                    &mut |entity: &str, it| results.add_transition(&evicted.rule_set, entity, it);
+                alarms.evict((&entity, &evicted.rule), &evicted.scope, loss.row.time, emit);
+                results.evicted_keys.push(evicted);
             }
             reporter.report(output, program, cause, false, results);
         });
@@ -241,12 +241,8 @@ impl Runner {
                 && !owner.is_empty()
                 && owner != entity.as_str()
             {
-                return results.evicted_keys.extend(EvictedKey::of(
-                    loss,
-                    &owner,
-                    alarm_rules,
-                    reporter,
-                ));
+                let evicted = EvictedKey::of(loss, &owner, alarm_rules, reporter);
+                return results.evicted_keys.extend(evicted);
             }
             // Entities that overflow onto the clock of events without an entity leave their alarms
             // to the sink.

@@ -16,8 +16,8 @@ fn a_rule_reads_predictions_together_with_real_events() {
     {
         test.reading(ty, time, truck, x);
     }
-    let [(0, Reported::Forecast(_)), (3, Reported::Match(row))] = &test.reported[..] else {
-        panic!("{:?}", test.reported)
+    let [(0, Logged::Forecast(_)), (3, Logged::Match(row))] = &test.log[..] else {
+        panic!("{:?}", test.log)
     };
     assert_eq!(row, &["T".into(), 0.5.into(), 7.0.into()]);
 }
@@ -35,27 +35,16 @@ fn predicted_steps_give_a_combined_forecast_and_never_a_match() {
             (combined.probability, &combined.values[..]),
             (0.25, &["T".into(), 1.into()][..])
         );
-        assert!(
-            test.reported.iter().all(|(_, reported)| matches!(reported, Reported::Forecast(_)))
-        );
+        assert!(test.log.iter().all(|(_, it)| matches!(it, Logged::Forecast(_))));
 
-        test.reported.clear();
+        test.log.clear();
         test.reading("B", if comes { 2 } else { 5_000 }, "T", 0.0);
-        let count = |wanted: &dyn Fn(&Reported) -> bool| {
-            test.reported.iter().filter(|(_, s)| wanted(s)).count()
-        };
-        assert_eq!(
-            count(&|reported| matches!(reported, Reported::Match(_))),
-            if comes { 3 } else { 0 }
-        );
-        assert!(
-            matches!(test.reported.last(), Some((_, Reported::Outcome(fired))) if *fired == comes)
-        );
+        let count =
+            |wanted: &dyn Fn(&Logged) -> bool| test.log.iter().filter(|(_, s)| wanted(s)).count();
+        assert_eq!(count(&|it| matches!(it, Logged::Match(_))), if comes { 3 } else { 0 });
+        assert!(matches!(test.log.last(), Some((_, Logged::Outcome(fired))) if *fired == comes));
         // If the steps come, the rule's own attempt opens, is predicted and fires as well.
-        assert_eq!(
-            count(&|reported| matches!(reported, Reported::Outcome(_))),
-            if comes { 4 } else { 3 }
-        );
+        assert_eq!(count(&|it| matches!(it, Logged::Outcome(_))), if comes { 4 } else { 3 });
     }
 }
 

@@ -69,12 +69,10 @@ fn a_prediction_is_withdrawn_when_it_has_waited_too_long_and_then_settled() {
     let mut test = Harness::new(RULE, &Options::default());
     train(&mut test, 0..300, |_| 0.8);
     test.reading("A", 600_000, "T", 50.0).unwrap();
-    test.reported.clear();
+    test.log.clear();
     test.send(1, 602_000);
-    let [(withdrawn, Reported::Withdrawal), (601_000, Reported::Outcome(false))] =
-        test.reported[..]
-    else {
-        panic!("{:?}", test.reported)
+    let [(withdrawn, Logged::Withdrawal), (601_000, Logged::Outcome(false))] = test.log[..] else {
+        panic!("{:?}", test.log)
     };
     assert!((600_250..=600_300).contains(&withdrawn));
 }
@@ -101,7 +99,7 @@ fn a_saved_model_goes_on_as_if_it_had_not_stopped() {
         *model = Model::new(model.outline().clone(), Method::Learned, true);
         model.restore(&saved).unwrap();
     }
-    assert_eq!(format!("{:?}", whole.reported), format!("{:?}", stopped.reported));
+    assert_eq!(format!("{:?}", whole.log), format!("{:?}", stopped.log));
 }
 
 #[test]
@@ -128,12 +126,10 @@ fn wild_numbers_and_times_give_sound_forecasts() {
             test.reading(ty, start + step * 200, ["T", "U"][rng.usize(..2)], x);
         }
     }
-    assert!(test.reported.len() > 1_000);
-    for (time, reported) in &test.reported {
-        if let Reported::Forecast(Estimate { probability, earliest, expected, latest, .. }) =
-            reported
-        {
-            assert!((0.0..=1.0).contains(probability), "{reported:?}");
+    assert!(test.log.len() > 1_000);
+    for (time, entry) in &test.log {
+        if let Logged::Forecast(Estimate { probability, earliest, expected, latest, .. }) = entry {
+            assert!((0.0..=1.0).contains(probability), "{entry:?}");
             assert!([*time, earliest.millis(), expected.millis(), latest.millis()].is_sorted());
         }
     }

@@ -6,7 +6,7 @@ const MINUTE: i64 = 60_000;
 
 /// One tank drains by 0.2 a reading from 60, so that it is under 10 after 250 readings, and another
 /// stays level. Returns the output.
-fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Reported)> {
+fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Logged)> {
     let (mut test, mut rng) =
         (Harness::new(rule, &Options::default()), fastrand::Rng::with_seed(3));
     for step in 0..260 {
@@ -16,7 +16,7 @@ fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Reported)> {
             test.reading("A", step * step_ms, truck, level);
         }
     }
-    test.reported
+    test.log
 }
 
 #[test]
@@ -29,23 +29,19 @@ fn a_draining_tank_gets_its_time_within_a_tenth() {
             "select truck, x from A(x > 0, x < 10)#time(30 days) group by truck having count(*) = 1",
         ] {
             for noise in [0.0, 0.5] {
-                let reported =
-                    drain(&format!("@anticipate(within='{within}') {rule}"), step_ms, noise);
+                let log = drain(&format!("@anticipate(within='{within}') {rule}"), step_ms, noise);
                 let [
-                    (time, Reported::Forecast(forecast)),
-                    (fired, Reported::Match(row)),
-                    (_, Reported::Outcome(true)),
+                    (time, Logged::Forecast(forecast)),
+                    (fired, Logged::Match(row)),
+                    (_, Logged::Outcome(true)),
                     ..,
-                ] = &reported[..]
+                ] = &log[..]
                 else {
-                    panic!("{rule} with {noise}: {reported:?}")
+                    panic!("{rule} with {noise}: {log:?}")
                 };
                 let wait = fired - time;
                 assert!(wait > 40 * step_ms, "{rule}: {wait}");
-                assert!(
-                    (forecast.expected.millis() - fired).abs() < wait / 10,
-                    "{rule}: {reported:?}"
-                );
+                assert!((forecast.expected.millis() - fired).abs() < wait / 10, "{rule}: {log:?}");
                 assert_eq!([&forecast.values[0], &row[0]], [&"drains".into(); 2]);
             }
         }
@@ -60,10 +56,10 @@ fn watching_a_rule_changes_none_of_its_matches() {
         "select sum(x) from A(x < 30)#length_batch(4)",
     ] {
         let matches = |rule: &str| {
-            let mut reported = drain(rule, MINUTE, 1.0);
-            reported.retain(|(_, reported)| matches!(reported, Reported::Match(_)));
-            assert!(reported.len() > 10);
-            format!("{reported:?}")
+            let mut log = drain(rule, MINUTE, 1.0);
+            log.retain(|(_, it)| matches!(it, Logged::Match(_)));
+            assert!(log.len() > 10);
+            format!("{log:?}")
         };
         assert_eq!(matches(&format!("@anticipate(within='1 hour') {rule}")), matches(rule));
     }
@@ -74,20 +70,13 @@ fn a_refill_withdraws_the_prediction() {
     let rule = "@anticipate(within='1 hour') select truck from A(x < 10)";
     let mut test = Harness::new(rule, &Options::default());
     for step in 0..300 {
-        test.reading(
-            "A",
-            step * MINUTE,
-            "T",
-            if step < 220 { 60.0 - 0.2 * step as f64 } else { 90.0 },
-        );
+        let level = if step < 220 { 60.0 - 0.2 * step as f64 } else { 90.0 };
+        test.reading("A", step * MINUTE, "T", level);
     }
-    let [
-        (_, Reported::Forecast(_)),
-        (withdrawn, Reported::Withdrawal),
-        (_, Reported::Outcome(false)),
-    ] = test.reported[..]
+    let [(_, Logged::Forecast(_)), (withdrawn, Logged::Withdrawal), (_, Logged::Outcome(false))] =
+        test.log[..]
     else {
-        panic!("{:?}", test.reported)
+        panic!("{:?}", test.log)
     };
     assert!((220 * MINUTE..230 * MINUTE).contains(&withdrawn));
 }

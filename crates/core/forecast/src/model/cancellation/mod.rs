@@ -7,7 +7,7 @@ use super::attempt::Attempt;
 use super::journal::Ending;
 use super::notice::{News, Notice, Sink};
 use super::{Model, State};
-use crate::scorecard::Direction;
+use crate::scorecard::Change;
 
 pub(super) const CANCELLED: &str = "late events have changed its steps";
 
@@ -70,7 +70,7 @@ impl Model {
             graph.undo_enter(state, taken, is_counted);
             scorecard.onsets -= u64::from(fired);
         }
-        Attempt::score(found.as_deref(), ending.time, fired, Direction::Remove, scorecard);
+        Attempt::score(found.as_deref(), ending.time, fired, Change::Remove, scorecard);
         if let Some(mut attempt) = found {
             (attempt.ended_at, attempt.row) = (None, None);
             timers.extend(attempt.timers(id));

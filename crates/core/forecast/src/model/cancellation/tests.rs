@@ -12,7 +12,7 @@ const LIMIT_MS: i64 = 100;
 /// A model, and the notices that it has given.
 struct Harness {
     model: Model,
-    reported: Vec<(&'static str, bool)>,
+    log: Vec<(&'static str, bool)>,
     probability: f64,
 }
 
@@ -20,7 +20,7 @@ impl Harness {
     fn of(outline: Outline) -> Self {
         let mut model = Model::new(outline, Method::Learned, true);
         model.keep_journal();
-        Self { model, reported: Vec::new(), probability: f64::NAN }
+        Self { model, log: Vec::new(), probability: f64::NAN }
     }
 
     fn of_three_steps() -> Self {
@@ -39,8 +39,8 @@ impl Harness {
 
     fn observe(&mut self, time_ms: i64, kind: Observed) {
         let time = Timestamp::from_millis(time_ms);
-        let observation = Observation { time, values: &[], pending: 0, subject: 7, kind };
-        self.model.handle(&observation, &mut |notice| {
+        let observed = Observation { time, values: &[], pending: 0, subject: 7, kind };
+        self.model.handle(&observed, &mut |notice| {
             let word = match notice.news {
                 News::Forecast(estimate) => {
                     self.probability = estimate.probability;
@@ -50,7 +50,7 @@ impl Harness {
                 News::Outcome { fired: false } => "failed",
                 News::Withdrawal(_) => "withdrawn",
             };
-            self.reported.push((word, notice.predicted));
+            self.log.push((word, notice.predicted));
         });
     }
 
@@ -61,10 +61,8 @@ impl Harness {
     }
 
     fn end(&mut self, attempt: u64, time_ms: i64, taken: StepSet) {
-        self.observe(
-            time_ms,
-            Observed::End { attempt: attempt.into(), taken, fired: taken == 0b111 },
-        );
+        let fired = taken == 0b111;
+        self.observe(time_ms, Observed::End { attempt: attempt.into(), taken, fired });
     }
 
     fn cancel(&mut self, attempt: u64, time_ms: i64) {
@@ -114,11 +112,8 @@ impl Harness {
     }
 
     fn edges(&self) -> Vec<(Vec<String>, u64, u64)> {
-        self.model
-            .graph()
-            .into_iter()
-            .map(|edge| (edge.steps, edge.frequency, edge.fires))
-            .collect()
+        let edges = self.model.graph().into_iter();
+        edges.map(|edge| (edge.steps, edge.frequency, edge.fires)).collect()
     }
 }
 
@@ -229,7 +224,7 @@ fn a_prediction_is_withdrawn_only_with_its_own_step_or_its_outcome() {
         ("withdrawn", true),
         ("withdrawn", true),
     ];
-    assert_eq!((test.model.open_attempts(), &test.reported[..]), (0, &expected[..]));
+    assert_eq!((test.model.open_attempts(), &test.log[..]), (0, &expected[..]));
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn a_voided_event_is_taken_out() {
     let mut test = Harness::open(&[THEFT]);
     test.send([(0, 100.0), (0, 50.0)]);
     test.wait_until(3).send([(3, 60.0)]);
-    test.log(EventBatch { voided: table([("T", 0, 50.0)]), ..EventBatch::default() });
+    test.log(EventBatch { voided: batch([("T", 0, 50.0)]).events, ..EventBatch::default() });
     assert_eq!(test.wait_until(10).uncancelled("theft"), [3]);
 }
 
@@ -137,13 +137,8 @@ fn an_entity_goes_back_however_its_key_is_spelt() {
         "@name('third') select truck from Fuel group by truck having count(*) = 3;",
     ]);
     for second in [0, 2, 1] {
-        let time = Timestamp::from_millis(START_MS + 1_000 * second);
-        let (mut reading, mut table) =
-            (Reading::new(time, Shape::new("Fuel", ["truck"])), TableWriter::default());
-        reading.entity = "32".into();
-        table.push(&reading, &[32.0.into()]);
-        test.wait_until(second)
-            .log(EventBatch { events: Some(table.finish()), ..Default::default() });
+        let reading = reading("32", second, &Shape::new("Fuel", ["truck"]));
+        test.wait_until(second).log(batch_of([(reading, [32.0.into()])]));
     }
     assert_eq!(test.wait_until(10).uncancelled("third"), [2]);
 }
@@ -151,10 +146,8 @@ fn an_entity_goes_back_however_its_key_is_spelt() {
 #[test]
 fn a_belated_event_of_the_catalog_goes_right_after_its_reading() {
     let mut test = Harness::open(&[THEFT]);
-    let events = from_sensors([(0, "A", 50.0), (0, "B", 50.0)]);
-    test.log(EventBatch { events, ..EventBatch::default() });
-    let events = from_sensors([(0, "A", 90.0)]);
-    test.wait_until(8).log(EventBatch { events, belated_rows: 1, ..EventBatch::default() });
+    test.log(from_sensors([(0, "A", 50.0), (0, "B", 50.0)]));
+    test.wait_until(8).log(EventBatch { belated_rows: 1, ..from_sensors([(0, "A", 90.0)]) });
     assert_eq!(test.wait_until(10).uncancelled("theft"), [0]);
 }
 

@@ -127,8 +127,7 @@ fn a_clock_that_has_been_set_right_keeps_no_shift() {
 fn another_sensors_reading_of_the_same_time_is_no_heartbeat() {
     let mut test = Harness::open(&[SEEN]);
     for (second, mac) in [(0, "A"), (8, "B"), (16, "B")] {
-        let events = from_sensors([(0, mac, 1.0)]);
-        test.wait_until(second).log(EventBatch { events, ..EventBatch::default() });
+        test.wait_until(second).log(from_sensors([(0, mac, 1.0)]));
     }
     assert_eq!(test.wait_until(30).uncancelled("seen"), [0, 0, 16]);
 }

@@ -113,16 +113,10 @@ fn an_entity_with_ever_new_field_names_shortens_no_other_horizon() {
     test.journal_bytes = Some(1 << 20);
     test.send_from_fleet([100]);
     for second in 1..60 {
-        let mut table = TableWriter::default();
-        for sensor in 0..100 {
+        test.wait_until(second).log(batch_of((0..100).map(|sensor| {
             let shape = Shape::new("Fuel", ["truck".to_owned(), format!("s{second}_{sensor}")]);
-            let mut reading =
-                Reading::new(Timestamp::from_millis(START_MS + 1_000 * second), shape);
-            reading.entity = "BAD".into();
-            table.push(&reading, &["BAD".into(), Value::from(1.0)]);
-        }
-        test.wait_until(second)
-            .log(EventBatch { events: Some(table.finish()), ..EventBatch::default() });
+            (reading("BAD", second, &shape), ["BAD".into(), Value::from(1.0)])
+        })));
     }
     let Timeliness { shrunk_horizon_ms, shrunk_gap_horizon_ms, .. } = test.timeliness;
     assert_eq!((shrunk_horizon_ms, shrunk_gap_horizon_ms), (None, None));

@@ -5,7 +5,10 @@ mod dates;
 mod limits;
 mod waiting;
 
+use std::sync::Arc;
+
 use portent_event::{Reading, Shape, Timestamp, Value};
+use portent_proto::TableWriter;
 use portent_proto::control::v1::{
     Applied, Change, LimitReport, RuleSet, Timeliness, UntimelyCause, change,
 };
@@ -13,7 +16,6 @@ use portent_proto::event::v1::{Clock, EventBatch, EventEntry, EventLog, ForwardL
 use portent_proto::r#match::v1::match_entry::Kind;
 use portent_proto::r#match::v1::{Match, MatchLog, Transition};
 use portent_proto::progress::v1::{AttemptState, ProgressLog};
-use portent_proto::{Table, TableWriter};
 use portent_runtime::streams::{APPLIED, FORWARDED, LOCAL_MATCHER, MATCHES, PROGRESS};
 use portent_runtime::{Input, Outbox, Stage};
 use prost::Message;
@@ -65,28 +67,33 @@ fn second_of(time_ms: i64) -> i64 {
     (time_ms - START_MS).div_euclid(1_000)
 }
 
-fn table<'a>(readings: impl IntoIterator<Item = (&'a str, i64, f64)>) -> Option<Table> {
-    let (mut table, shape) = (TableWriter::default(), Shape::new("Fuel", ["truck", "litres"]));
-    for (truck, second, litres) in readings {
-        let mut reading =
-            Reading::new(Timestamp::from_millis(START_MS + 1_000 * second), shape.clone());
-        reading.entity = truck.into();
-        table.push(&reading, &[truck.into(), Value::from(litres)]);
-    }
-    Some(table.finish())
+fn reading(entity: &str, second: i64, shape: &Arc<Shape>) -> Reading {
+    let mut reading =
+        Reading::new(Timestamp::from_millis(START_MS + 1_000 * second), shape.clone());
+    reading.entity = entity.into();
+    reading
 }
 
-/// Readings of the truck `T`, each given as its second, its sensor and its litres.
-fn from_sensors<const N: usize>(readings: [(i64, &str, f64); N]) -> Option<Table> {
-    let (mut table, shape) =
-        (TableWriter::default(), Shape::new("Fuel", ["truck", "mac", "litres"]));
-    for (second, mac, litres) in readings {
-        let mut reading =
-            Reading::new(Timestamp::from_millis(START_MS + 1_000 * second), shape.clone());
-        reading.entity = "T".into();
-        table.push(&reading, &["T".into(), mac.into(), litres.into()]);
-    }
-    Some(table.finish())
+/// A batch of readings, each given as its truck, its second and its litres.
+fn batch<'a>(readings: impl IntoIterator<Item = (&'a str, i64, f64)>) -> EventBatch {
+    let shape = Shape::new("Fuel", ["truck", "litres"]);
+    let row =
+        |(truck, at, litres)| (reading(truck, at, &shape), [truck.into(), Value::from(litres)]);
+    batch_of(readings.into_iter().map(row))
+}
+
+/// A batch of the truck `T`'s readings, each given as its second, its sensor and its litres.
+fn from_sensors<const N: usize>(readings: [(i64, &str, f64); N]) -> EventBatch {
+    let shape = Shape::new("Fuel", ["truck", "mac", "litres"]);
+    batch_of(readings.map(|(at, mac, litres)| {
+        (reading("T", at, &shape), ["T".into(), mac.into(), litres.into()])
+    }))
+}
+
+fn batch_of<const N: usize>(rows: impl IntoIterator<Item = (Reading, [Value; N])>) -> EventBatch {
+    let mut table = TableWriter::default();
+    rows.into_iter().for_each(|(reading, values)| table.push(&reading, &values));
+    EventBatch { events: Some(table.finish()), ..EventBatch::default() }
 }
 
 impl Harness {
@@ -210,7 +217,7 @@ impl Harness {
     }
 
     fn send_all<'a>(&mut self, readings: impl IntoIterator<Item = (&'a str, i64, f64)>) {
-        self.log(EventBatch { events: table(readings), ..EventBatch::default() });
+        self.log(batch(readings));
     }
 
     /// Sends a reading of a full tank in each of these seconds, without delay.

@@ -112,8 +112,7 @@ fn an_outage_is_not_silence_unless_stored_readings_show_it() {
 #[test]
 fn an_outage_of_the_broker_stops_only_the_timers_of_its_own_devices() {
     let mut test = Harness::open(&[UNHEARD]);
-    let events = table([("by the broker", 0, 100.0)]);
-    test.log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
+    test.log(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
     test.wait_until(1).send(full_tank([1]));
     assert_eq!(test.lose_broker_until(60).sent("unheard"), [(11, 16)]);
     assert_eq!(test.wait_until(100).sent("unheard"), [(11, 16), (10, 74)]);
@@ -123,8 +122,8 @@ fn an_outage_of_the_broker_stops_only_the_timers_of_its_own_devices() {
 fn the_watermark_waits_for_a_broker_that_has_devices_and_only_up_to_its_cap() {
     let mut test = Harness::open(&["@name('all') select count(*) as n from Fuel#time(1 min);"]);
     assert_eq!(test.lose_broker_until(20).watermark_second, 15);
-    let events = table([("by the broker", 60, 100.0)]);
-    test.wait_until(60).log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
+    test.wait_until(60)
+        .log(EventBatch { is_from_broker: true, ..batch([("by the broker", 60, 100.0)]) });
     assert_eq!(test.lose_broker_until(5 * MINUTE).watermark_second, 55);
     assert_eq!(test.lose_broker_until(10 * MINUTE).watermark_second, 4 * MINUTE);
 }
@@ -132,8 +131,8 @@ fn the_watermark_waits_for_a_broker_that_has_devices_and_only_up_to_its_cap() {
 #[test]
 fn the_watermark_does_not_wait_for_a_broker_that_only_local_rules_read() {
     let visits = "create schema Visit(yard string); select count(*) from Visit#time(1 min);";
-    let (mut test, events) = (Harness::open(&[SEEN, visits]), table([("by the broker", 0, 100.0)]));
-    test.log(EventBatch { events, is_from_broker: true, ..EventBatch::default() });
+    let mut test = Harness::open(&[SEEN, visits]);
+    test.log(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
     assert_eq!(test.lose_broker_until(20).watermark_second, 15);
 }
 
@@ -157,8 +156,7 @@ fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
 fn the_timers_of_an_entity_that_has_only_been_reported_do_not_count_earlier_outages() {
     let mut test = Harness::open(&[UNHEARD]);
     test.lose_input_until(HOUR);
-    let events = table([("never heard", HOUR, 0.0)]);
-    test.log(EventBatch { events, is_roll_call: true, ..EventBatch::default() });
+    test.log(EventBatch { is_roll_call: true, ..batch([("never heard", HOUR, 0.0)]) });
     assert_eq!(test.wait_until(HOUR + 20).sent("unheard"), [(HOUR + 5, HOUR + 10)]);
 }
 
