@@ -10,10 +10,8 @@ use crate::sensor::Reading;
 pub(crate) struct EventTypes {
     sensor: EventType,
     position: EventType,
-    door_opened: EventType,
-    belt_fastened: EventType,
-    engine_on: EventType,
-    engine_off: EventType,
+    /// Indexed by [`CabEvent`].
+    cab: [EventType; 4],
 }
 
 /// Appends one truck's events of one instant to a batch.
@@ -39,10 +37,7 @@ impl EventTypes {
                 &[mac, double("sensorValue"), double("battery"), double("thermistor")],
             ),
             position: declare("Position", &["latitude", "longitude", "speed"].map(double)),
-            door_opened: declare("DoorOpened", &[]),
-            belt_fastened: declare("BeltFastened", &[]),
-            engine_on: declare("EngineOn", &[]),
-            engine_off: declare("EngineOff", &[]),
+            cab: ["DoorOpened", "BeltFastened", "EngineOn", "EngineOff"].map(|it| declare(it, &[])),
         }
     }
 }
@@ -62,13 +57,7 @@ impl EventWriter<'_> {
     }
 
     pub(crate) fn cab_event(&mut self, event: CabEvent) {
-        let ty = match event {
-            CabEvent::DoorOpened => self.types.door_opened,
-            CabEvent::BeltFastened => self.types.belt_fastened,
-            CabEvent::EngineOn => self.types.engine_on,
-            CabEvent::EngineOff => self.types.engine_off,
-        };
-        self.push(ty, []);
+        self.push(self.types.cab[event as usize], []);
     }
 
     fn push(&mut self, ty: EventType, own_values: impl IntoIterator<Item = Value>) {

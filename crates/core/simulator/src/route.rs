@@ -123,10 +123,8 @@ impl Road {
 
     /// A random road that leads on from this one's end. Only a dead end turns the truck back.
     fn random_next(self, random: &mut Random) -> Self {
-        let mut onward = ROADS
-            .iter()
-            .flat_map(|&road| [road, road.reversed()])
-            .filter(|road| road.from == self.to && road.to != self.from);
+        let roads = ROADS.iter().flat_map(|&road| [road, road.reversed()]);
+        let mut onward = roads.filter(|road| road.from == self.to && road.to != self.from);
         let choice = random.index(onward.clone().count());
         onward.nth(choice).unwrap_or(self.reversed())
     }

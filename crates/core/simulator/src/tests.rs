@@ -194,10 +194,8 @@ fn starts_are_completed_or_abandoned_at_either_step() {
     for _ in 0..12 * HALF_HOUR {
         fleet.step(&mut batch);
     }
-    let cab_events: Vec<_> = (batch.iter())
-        .map(|record| fleet.schemas()[record.event.unwrap().ty].name.as_str())
-        .filter(|name| !["Sensor", "Position"].contains(name))
-        .collect();
+    let names = batch.iter().map(|it| fleet.schemas()[it.event.unwrap().ty].name.as_str());
+    let cab_events = Vec::from_iter(names.filter(|name| !["Sensor", "Position"].contains(name)));
     let successions: HashSet<_> = cab_events.windows(2).map(|pair| (pair[0], pair[1])).collect();
     let expected = HashSet::from([
         ("DoorOpened", "BeltFastened"),

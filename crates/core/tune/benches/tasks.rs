@@ -41,8 +41,8 @@ fn main() -> Result<()> {
 
 fn measure(folder: &Path) -> Result<()> {
     let rules = RuleSet::new(fs::read_to_string(folder.join("rules.epl"))?, &Default::default())?;
-    let (train, test) =
-        (Split::read(folder, "train", &rules)?, Split::read(folder, "test", &rules)?);
+    let train = Split::read(folder, "train", &rules)?;
+    let test = Split::read(folder, "test", &rules)?;
     let run = |train: &Split, method, evaluations, seed| {
         let mut options = TuneOptions::default();
         (options.method, options.evaluations, options.seed) = (method, evaluations, seed);

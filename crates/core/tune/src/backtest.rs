@@ -101,7 +101,8 @@ pub fn backtest_while(
 ) -> Result<Backtest, Error> {
     let target = Target::choose(rules, history.labels, scoring)?;
     let timeline = Timeline::whole(rules, &target, history, scoring)?;
-    let (isolated, mut alarms) = (target.isolate(rules.program().clone()), Vec::new());
+    let isolated = target.isolate(rules.program().clone());
+    let mut alarms = Vec::new();
     timeline.run_while(should_continue, &isolated, |alarm, _| alarms.push(alarm));
     if !should_continue() {
         return Err(Error::Invalid("the backtest was stopped".to_owned()));

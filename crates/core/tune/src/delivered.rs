@@ -57,8 +57,8 @@ pub fn backtest_delivered(
     let right: HashSet<_> =
         notifications.iter().filter(|it| span_at(it).is_some()).map(|it| &it.alarm).collect();
     let episode = |Notification { moment, .. }: &Notification| {
-        let (start, entity) =
-            (Timestamp::from_millis(moment.time_ms), timeline.entities.name(moment.entity));
+        let start = Timestamp::from_millis(moment.time_ms);
+        let entity = timeline.entities.name(moment.entity);
         Episode { start, end: start, entity, first_alarm: Some(start) }
     };
     let false_raises =

@@ -81,7 +81,8 @@ fn centre_by_sweep(problem: &Problem<'_>, point: &mut [f64], dimension: usize, f
 }
 
 fn centre_by_bisection(problem: &Problem<'_>, point: &mut [f64], dimension: usize, floor: f64) {
-    let (range, start) = (problem.space.dimensions[dimension], point[dimension]);
+    let range = problem.space.dimensions[dimension];
+    let start = point[dimension];
     let mut tried = point.to_vec();
     let mut holds = |value: f64| {
         tried[dimension] = value;

@@ -50,7 +50,8 @@ pub(crate) fn search(
     let mut search =
         Search { problem, shapes, is_textbook, memory: Vec::new(), memory_size, remaining: 1.0 };
     let generation = (options.evaluations / 125).clamp(2, 16);
-    let (mut rng, mut trials) = (Rng::with_seed(options.seed), Vec::new());
+    let mut rng = Rng::with_seed(options.seed);
+    let mut trials = Vec::new();
     while trials.len() < options.evaluations {
         search.remaining = 1.0 - trials.len() as f64 / options.evaluations as f64;
         let seeds: Vec<u64> = (0..generation).map(|_| rng.u64(..)).collect();

@@ -46,9 +46,8 @@ impl Space {
         let variables = rules.program().variables().iter().enumerate();
         let marked: Vec<_> = variables.filter(|(_, variable)| variable.tune.is_some()).collect();
         if marked.iter().map(|(_, variable)| width(variable)).sum::<usize>() > MAX_DIMENSIONS {
-            return Err(Error::Invalid(format!(
-                "at most {MAX_DIMENSIONS} numbers may have `@tune`"
-            )));
+            let message = format!("at most {MAX_DIMENSIONS} numbers may have `@tune`");
+            return Err(Error::Invalid(message));
         }
         let present = fingerprint(&target.isolate(rules.program().clone()));
         let mut space = Self { variables: Vec::new(), dimensions: Vec::new() };
@@ -56,12 +55,10 @@ impl Space {
             let dimension = Dimension::new(variable)?;
             let first = space.dimensions.len();
             space.dimensions.resize(first + width(variable), dimension);
-            space.variables.push(TunedVariable {
-                name: variable.name.clone(),
-                number,
-                is_array: matches!(variable.ty, Type::List(_)),
-                dimensions: first..space.dimensions.len(),
-            });
+            let is_array = matches!(variable.ty, Type::List(_));
+            let dimensions = first..space.dimensions.len();
+            let name = variable.name.clone();
+            space.variables.push(TunedVariable { name, number, is_array, dimensions });
             let changes_plan = space.probes(space.variables.len() - 1).any(|values| {
                 let program = rules.with(&values, &[]);
                 program.is_ok_and(|program| fingerprint(&target.isolate(program)) != present)

@@ -47,9 +47,8 @@ impl Target {
         if let Some(name) = &scoring.rule {
             if !reporting.contains(name) {
                 let (name, known) = (quote_names([name]), quote_names(&reporting));
-                return Err(Error::Invalid(format!(
-                    "there is no rule {name}; choose from {known}"
-                )));
+                let message = format!("there is no rule {name}; choose from {known}");
+                return Err(Error::Invalid(message));
             }
             return Ok(Self { names: vec![name.clone()] });
         }

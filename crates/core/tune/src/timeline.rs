@@ -207,10 +207,8 @@ impl<'a> Timeline<'a> {
         };
         let [second_ms, next_to_last_ms] = [1, last].map(|at| *times.select_nth_unstable(at).1);
         let is_far = |gap_ms: i64| gap_ms > MIN_GAP_MS.max(10 * (next_to_last_ms - second_ms));
-        (
-            if is_far(second_ms - first_ms) { second_ms } else { first_ms },
-            if is_far(last_ms - next_to_last_ms) { next_to_last_ms } else { last_ms },
-        )
+        let start_ms = if is_far(second_ms - first_ms) { second_ms } else { first_ms };
+        (start_ms, if is_far(last_ms - next_to_last_ms) { next_to_last_ms } else { last_ms })
     }
 
     pub(crate) fn entity_of(&self, alarm: Alarm) -> u32 {

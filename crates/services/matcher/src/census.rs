@@ -62,7 +62,8 @@ fn should_keep(name: &str, kept: usize, mut wanted: impl Iterator<Item: AsRef<st
 }
 
 fn type_stats(set: &str, program: &Program, saved: &[ReadType]) -> Vec<Option<TypeStats>> {
-    let (mut reads, statement) = (program.reads(), |rule: usize| program.rules()[rule].statement());
+    let mut reads = program.reads();
+    let statement = |rule: usize| program.rules()[rule].statement();
     let type_stats = program.schemas().iter().map(|(ty, schema)| {
         let (rule, mut readers) = reads.remove(&ty)?;
         let declared = Vec::from_iter(schema.fields.iter().map(|field| field.name.clone()));
@@ -95,8 +96,9 @@ impl TypeStats {
 
     /// Counts one reading. Returns whether the report should be sent again.
     fn count(&mut self, values: &[Value]) -> bool {
-        let (readings, missing, report) =
-            (self.report.readings, self.slots.len(), &mut self.report);
+        let readings = self.report.readings;
+        let missing = self.slots.len();
+        let report = &mut self.report;
         report.readings = ENOUGH_READINGS.min(readings + 1);
         while let Some(index) = self.slots.iter().position(|slot| !values[*slot].is_null()) {
             self.slots.remove(index);

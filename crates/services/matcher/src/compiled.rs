@@ -44,10 +44,7 @@ fn compile(set: &RuleSet) -> anyhow::Result<Program> {
     compilation.program.with_context(|| {
         let errors = compilation.diagnostics.iter().filter(|d| d.severity() == Severity::Error);
         let first = errors.map(|error| error.render(&set.name, &set.source)).next();
-        format!(
-            "this release cannot run version {} of a set: {}",
-            set.version,
-            first.unwrap_or_default()
-        )
+        let (version, first) = (set.version, first.unwrap_or_default());
+        format!("this release cannot run version {version} of a set: {first}")
     })
 }

@@ -147,8 +147,8 @@ impl DeployedSet {
     }
 
     pub(crate) fn without_state(&self) -> RuleSetState {
-        let (rule_set, generations) =
-            (Some(self.compiled.source.clone()), self.generations.clone());
+        let rule_set = Some(self.compiled.source.clone());
+        let generations = self.generations.clone();
         RuleSetState { rule_set, generations, from_file: self.from_file, ..RuleSetState::default() }
     }
 
@@ -378,7 +378,8 @@ impl Deployment {
         }
         if let Some(change::Kind::RuleSet(source)) = change.kind {
             self.shortages.retain(|shortage| shortage.rule_set != source.name);
-            let (name, old) = (source.name.clone(), self.sets.remove(&source.name));
+            let name = source.name.clone();
+            let old = self.sets.remove(&source.name);
             let announced = source.clone();
             let mut new = (!source.source.is_empty())
                 .then(|| DeployedSet::next_version(old.as_ref(), source, self.partition_id))

@@ -61,10 +61,8 @@ impl EntitySnapshot {
 fn key_values(entity: &Text) -> SmallVec<[Value; 3]> {
     let number = entity.as_str().trim().parse::<i64>().ok();
     let as_number = |number| [Value::Int(number), Value::from(&*format!("{entity}.0"))];
-    [Value::Text(entity.clone())]
-        .into_iter()
-        .chain(number.into_iter().flat_map(as_number))
-        .collect()
+    let numbers = number.into_iter().flat_map(as_number);
+    [Value::Text(entity.clone())].into_iter().chain(numbers).collect()
 }
 
 const TIMERS: Cause = Cause::Timers { since: None };

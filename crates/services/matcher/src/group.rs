@@ -59,13 +59,9 @@ impl Group {
                 let shapes = program.schemas().iter().map(|(_, schema)| {
                     Shape::new(&schema.name, schema.fields.iter().map(|field| &field.name))
                 });
-                Role::Forwards(Router {
-                    sieve: Sieve::new(&program),
-                    shapes: shapes.collect(),
-                    home: if plan.site == Site::Single { single_home } else { partition },
-                    site: plan.site.clone(),
-                    partitions,
-                })
+                let home = if plan.site == Site::Single { single_home } else { partition };
+                let (sieve, site) = (Sieve::new(&program), plan.site.clone());
+                Role::Forwards(Router { sieve, site, shapes: shapes.collect(), home, partitions })
             }
             _ => {
                 let reporter = Reporter::new(&program, plan, set, generations, partitions);

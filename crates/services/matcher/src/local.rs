@@ -351,8 +351,8 @@ impl LocalStage {
     /// Replaces the entities' attributes. Events that have already arrived keep the old ones in a
     /// rerun.
     fn take_attributes(&mut self, next: Attributes) -> Result<(), StageError> {
-        let (next, present) =
-            (portent_formats::Attributes::try_from(next)?, self.deployment.attributes());
+        let next = portent_formats::Attributes::try_from(next)?;
+        let present = self.deployment.attributes();
         if (&next.listed, &next.unlisted) != (&present.listed, &present.unlisted) {
             let next = present.succeed(next, self.live.reached());
             self.deployment.set_attributes(Arc::new(next));
@@ -361,12 +361,8 @@ impl LocalStage {
     }
 
     fn entry(&self) -> ForwardEntry {
-        ForwardEntry {
-            source: self.partition_id.partition,
-            watermark: Some(self.watermark),
-            clock: self.clock.into(),
-            ..ForwardEntry::default()
-        }
+        let (source, watermark) = (self.partition_id.partition, Some(self.watermark));
+        ForwardEntry { source, watermark, clock: self.clock.into(), ..ForwardEntry::default() }
     }
 
     fn send(&self, target: u32, entry: ForwardEntry, outbox: &mut Outbox) {

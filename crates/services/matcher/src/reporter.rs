@@ -105,14 +105,9 @@ impl Reporter {
         };
         let rules = program.rules().iter().zip(rules).map(rule).collect();
         let raising = program.rules().iter().filter(|rule| rule.reports && rule.alarm.is_some());
-        Self {
-            set: set.name.clone(),
-            version: set.version,
-            site: site.clone(),
-            rules,
-            event_key: None,
-            alarm_rules: raising.map(|rule| rule.name.clone()).collect(),
-        }
+        let alarm_rules = raising.map(|rule| rule.name.clone()).collect();
+        let (set, version) = (set.name.clone(), set.version);
+        Self { set, version, site: site.clone(), rules, event_key: None, alarm_rules }
     }
 
     /// Remembers a forwarded event's routing key. Called before the event runs.
@@ -179,12 +174,14 @@ impl Reporter {
                 return results.add(RuleResult::Match(retraction));
             }
             Output::Advance(Advance { row, attempt, taken, deadline, pending, event, .. }) => {
-                let step = Step {
-                    deadline_ms: deadline.map(Timestamp::millis),
-                    event: wire(event),
-                    ..step(row.time, attempt.into(), taken, AttemptState::Open)
-                };
-                preview(row, pending, row.subject(), step)
+                let open = step(row.time, attempt.into(), taken, AttemptState::Open);
+                let deadline_ms = deadline.map(Timestamp::millis);
+                preview(
+                    row,
+                    pending,
+                    row.subject(),
+                    Step { deadline_ms, event: wire(event), ..open },
+                )
             }
             Output::Outcome(Outcome {
                 rule, time, attempt, taken, fired, values, subject, ..

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt::Display;
+use std::ops::Range;
 use std::sync::Arc;
 
 use portent_alarm::{Conditions, Transition};
@@ -52,11 +53,8 @@ pub(crate) struct Results {
 enum LogItem {
     /// A match, a cancellation or a transition, with its time.
     Result(Kind, i64),
-    ClockStep {
-        from_ms: i64,
-        to_ms: i64,
-        paused_ms: i64,
-    },
+    /// A step of the live clock, and its milliseconds of outage.
+    ClockStep(Range<i64>, i64),
     /// Any other entry, with the clock's time if the clock has started.
     Notice(Kind, Option<i64>),
 }
@@ -182,7 +180,7 @@ impl Results {
     /// Logs a step of the live clock, on which alarms' delays run. `paused_ms` of it was an outage.
     /// The local stage logs each batch's step before its matches, even an empty step.
     pub(crate) fn tick(&mut self, from_ms: i64, to_ms: i64, paused_ms: i64) {
-        self.log(LogItem::ClockStep { from_ms, to_ms, paused_ms });
+        self.log(LogItem::ClockStep(from_ms..to_ms, paused_ms));
     }
 
     /// Tells the alarm sink which of a set's rules raise alarms here after a change.
@@ -235,7 +233,7 @@ impl Results {
                 LogItem::Result(kind, _) if has_entity_clocks => send(tick_ms, kind),
                 LogItem::Result(kind, time_ms) => send(Some(time_ms), kind),
                 LogItem::Notice(kind, clock_ms) => send(clock_ms, kind),
-                LogItem::ClockStep { from_ms, to_ms, paused_ms } => {
+                LogItem::ClockStep(Range { start: from_ms, end: to_ms }, paused_ms) => {
                     tick_ms = Some(to_ms);
                     if paused_ms > 0 || interval_ms.is_some_and(|ms| from_ms / ms != to_ms / ms) {
                         send(tick_ms, Kind::Tick(Tick { paused_ms }));
@@ -306,10 +304,8 @@ impl Results {
         let mut entries = self.progress.into_iter().peekable();
         while let Some(((name, _), mut progress)) = entries.next() {
             let Some(rule) = &progress.rule else { continue };
-            let subject = PROGRESS.subject(
-                predictor_of(&rule.rule_set, &rule.name, partitions),
-                format_args!("{stage}-{partition}"),
-            );
+            let predictor = predictor_of(&rule.rule_set, &rule.name, partitions);
+            let subject = PROGRESS.subject(predictor, format_args!("{stage}-{partition}"));
             // Only a rule's last piece may advance the watermark. Earlier pieces carry the lowest
             // stamp.
             let no_promise = watermark.map(|_| Stamp::START);

@@ -42,8 +42,8 @@ fn rule_sizes(runners: &[&mut Runner]) -> Vec<RuleSize> {
 impl Deployment {
     /// This partition's room. `None` until a change has given the size limit of `blobs`.
     pub(crate) fn room_bytes(&self) -> Option<usize> {
-        let (partition_id, part) =
-            (self.partition_id, Some(self.blobs_bytes).filter(|it| *it > 0)? / PARTS);
+        let partition_id = self.partition_id;
+        let part = Some(self.blobs_bytes).filter(|it| *it > 0)? / PARTS;
         let bytes = if partition_id.stage == LOCAL_MATCHER {
             LOCAL_PARTS * part / u64::from(partition_id.partitions)
         } else {
@@ -71,7 +71,8 @@ impl Deployment {
         if total <= room_bytes {
             return;
         }
-        let (mut runners, most_bytes) = (Vec::from_iter(self.runners_mut()), room_bytes / 8 * 7);
+        let mut runners = Vec::from_iter(self.runners_mut());
+        let most_bytes = room_bytes / 8 * 7;
         let mut stale = rule_sizes(&runners);
         stale.sort_by_key(|size| Reverse(size.gain));
         for RuleSize { runner, rule, bytes, gain } in stale {

@@ -70,8 +70,8 @@ impl SharedStage {
     fn hold(&mut self, entry: ForwardEntry) -> Result<usize, StageError> {
         let mut count = 0;
         for ForwardedEvents { rule_set, group, events } in entry.groups {
-            let (address, mut readings) =
-                (Arc::new(Address { rule_set, group }), Readings::default());
+            let address = Arc::new(Address { rule_set, group });
+            let mut readings = Readings::default();
             events.unwrap_or_default().read_into(&mut readings)?;
             for (reading, values) in readings.iter() {
                 let (address, values) = (address.clone(), values.into());
@@ -219,7 +219,8 @@ impl SharedStage {
 impl Stage for SharedStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
-        let (mut results, before) = (Results::new(self.partition_id, input), self.reached());
+        let mut results = Results::new(self.partition_id, input);
+        let before = self.reached();
         self.deployment.update_sizes();
         for removal in self.early_removals.take(self.deployment.change) {
             self.apply(removal, &mut results, outbox)?;

@@ -73,8 +73,8 @@ impl Throttle {
             let mut all = Vec::from_iter(self.holdings.values().map(|holding| holding.bytes));
             self.forget_below(*all.select_nth_unstable(MAX_ENTITIES / 2).1 + 1);
         }
-        let (holding, bytes) =
-            (self.holdings.entry(entity.to_owned()).or_default(), event_bytes * added);
+        let holding = self.holdings.entry(entity.to_owned()).or_default();
+        let bytes = event_bytes * added;
         (holding.items, holding.bytes) = (holding.items + added, holding.bytes + bytes);
         (self.items, self.bytes) = (self.items.max(before) + added, self.bytes + bytes);
         self.unmeasured_bytes += bytes;

@@ -19,8 +19,8 @@ const MAX_COPIED_DIGESTS: usize = 16_000_000;
 pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<Vec<Vec<u8>>> {
     let old: Vec<_> = saved.into_iter().map(SemanticState::decode).collect::<Result<_, _>>()?;
     let furthest = old.iter().max_by_key(|state| state.arrival_ms).context("there is no state")?;
-    let (targets, target_of) =
-        (partitions as usize, |name: &str| partition_of(name, partitions) as usize);
+    let targets = partitions as usize;
+    let target_of = |name: &str| partition_of(name, partitions) as usize;
     let ahead_ms = |state: &SemanticState| furthest.uptime_ms - state.uptime_ms;
     let sensors = old.iter().map(|state| (&*state.sensors, ahead_ms(state)));
     let sensors = Enricher::regroup(sensors, targets, target_of)?;
@@ -37,13 +37,8 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
     let senders = names.into_iter().map(|name| (name.clone(), sender(name, &old))).collect();
     let most = MAX_DIGESTS.min(MAX_COPIED_DIGESTS / targets);
     let retries = Some(RetryFilter::merged(&old, furthest.uptime_ms, most).save());
-    let common = SemanticState {
-        senders,
-        retries,
-        seen: Vec::new(),
-        attributes_due_ms: 0,
-        ..furthest.clone()
-    };
+    let common = SemanticState { senders, retries, ..furthest.clone() };
+    let common = SemanticState { seen: Vec::new(), attributes_due_ms: 0, ..common };
     let target = |(sensors, roll): (Vec<u8>, Vec<u8>)| {
         SemanticState { sensors: sensors.into(), roll: roll.into(), ..common.clone() }
             .encode_to_vec()

@@ -72,7 +72,8 @@ impl RetryFilter {
     pub(crate) fn merged(states: &[SemanticState], uptime_ms: i64, most: usize) -> Self {
         let (mut all, mut spans) = (Self::default(), Vec::new());
         for state in states {
-            let (own, ahead_ms) = (migrated(state), uptime_ms - state.uptime_ms);
+            let own = migrated(state);
+            let ahead_ms = uptime_ms - state.uptime_ms;
             let shift =
                 |span: SeenDigests| SeenDigests { since_ms: span.since_ms + ahead_ms, ..span };
             spans.extend(own.seen.into_iter().map(shift));
@@ -97,7 +98,8 @@ impl RetryFilter {
     /// Expires old digests. Returns how many more were evicted to stay within the limit.
     pub(crate) fn begin_batch(&mut self, now_ms: i64) -> usize {
         self.previous_id = None;
-        let (before_ms, forgotten_early) = (self.seen.since_ms(), self.seen.expire(now_ms));
+        let before_ms = self.seen.since_ms();
+        let forgotten_early = self.seen.expire(now_ms);
         if self.seen.since_ms() != before_ms {
             let since_ms = self.seen.since_ms().unwrap_or(i64::MAX);
             self.restarts.retain(|_, restarts| restarts.heard_ms >= since_ms);
@@ -121,7 +123,8 @@ impl RetryFilter {
         if now_ms < self.bare_ids_until_ms && self.seen.contains(id) {
             return false;
         }
-        let (names, time_ms) = (self.name_digests(shape), reading.time.millis());
+        let names = self.name_digests(shape);
+        let time_ms = reading.time.millis();
         // A sum, so that the order of fields does not matter. A field that holds the time is left
         // out.
         let fields = names[1..].iter().zip(values);
@@ -141,8 +144,8 @@ impl RetryFilter {
     /// the entity's counter has restarted, and then none of its earlier readings counts as an
     /// original.
     fn is_new_undated(&mut self, entity: u64, id: u64, content: u64, now_ms: i64) -> bool {
-        let (owner, shares_message) =
-            (entity as EntityHash, self.previous_id.replace(id) == Some(id));
+        let owner = entity as EntityHash;
+        let shares_message = self.previous_id.replace(id) == Some(id);
         let mut count = self.restarts.get(&entity).map_or(0, |restarts| restarts.count);
         if self.seen.contains(mix(mix(id, count), content)) {
             return false;
@@ -231,8 +234,8 @@ mod tests {
 
     #[test]
     fn readings_that_share_their_messages_id_count_once_each() {
-        let (state, batch) =
-            (&mut SemanticState::default(), [1, 2].map(|it| ("T1", "7", None, it)));
+        let state = &mut SemanticState::default();
+        let batch = [1, 2].map(|it| ("T1", "7", None, it));
         assert_eq!([0, 1].map(|now_ms| send(state, now_ms, &batch)), [2, 0]);
     }
 

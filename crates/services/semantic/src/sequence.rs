@@ -207,14 +207,10 @@ mod tests {
             let batch = ReadingBatch { sender, first: stamp, last: stamp, ..Default::default() };
             sequencer.accept(&batch, [&reading].into_iter()).renumber(&reading).is_some()
         };
-        assert_eq!(
-            [(1, 30), (2, 20), (1, 30), (2, 20)].map(&mut is_new),
-            [true, true, false, false]
-        );
-        assert_eq!(
-            [(1, 40), (1, 40), (2, 25), (2, 25)].map(&mut is_new),
-            [true, false, true, false]
-        );
+        let first_run = [(1, 30), (2, 20), (1, 30), (2, 20)].map(&mut is_new);
+        assert_eq!(first_run, [true, true, false, false]);
+        let restarted = [(1, 40), (1, 40), (2, 25), (2, 25)].map(&mut is_new);
+        assert_eq!(restarted, [true, false, true, false]);
     }
 
     #[test]

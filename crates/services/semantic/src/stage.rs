@@ -251,7 +251,8 @@ impl SemanticStage {
             let mut table = TableWriter::default();
             let piece = events.by_ref().take(MAX_BATCH_EVENTS);
             piece.for_each(|(event, values)| table.push(event, values));
-            let (is_last, later) = (events.len() == 0, self.late_derived.min(events.len()));
+            let is_last = events.len() == 0;
+            let later = self.late_derived.min(events.len());
             self.late_derived -= later;
             self.send_table(table.finish(), watermark.filter(|_| is_last), is_roll_call, outbox);
             self.late_derived = later;

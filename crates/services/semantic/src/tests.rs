@@ -30,8 +30,8 @@ impl Partition {
 
     fn entries(&mut self, second: i64, kind: Kind) -> Vec<EventEntry> {
         let place = Place { partitions: 4, ..Place::default() };
-        let (mut stage, mut outbox) =
-            ((STAGE.open)(place, self.0.clone()).unwrap(), Outbox::default());
+        let mut stage = (STAGE.open)(place, self.0.clone()).unwrap();
+        let mut outbox = Outbox::default();
         let payload =
             ReadingLog { entries: vec![ReadingEntry { kind: Some(kind) }] }.encode_to_vec();
         let stored_ms = START_MS + 1_000 * second;

@@ -103,8 +103,8 @@ impl DependentForecasts {
             let times = predictions.iter().map(|it| Timestamp::from_millis(time(it)));
             times.fold(row.time, Timestamp::max)
         };
-        let (earliest, latest) =
-            (last(|prediction| prediction.earliest), last(|prediction| prediction.latest));
+        let earliest = last(|prediction| prediction.earliest);
+        let latest = last(|prediction| prediction.latest);
         let probability = predictions.iter().map(|prediction| prediction.probability).product();
         let estimate = Estimate {
             probability,
@@ -118,10 +118,8 @@ impl DependentForecasts {
         let id = (rule, row.subject(), numbers.iter().fold(row.subject(), |id, own| mix(id, *own)));
         let predicted = probability >= threshold;
         sink(rule, notice(id, row.time, predicted, News::Forecast(&estimate)));
-        self.open.insert(
-            id,
-            DependentForecast { waiting: numbers.len(), predicted, is_withdrawn: false },
-        );
+        let waiting = numbers.len();
+        self.open.insert(id, DependentForecast { waiting, predicted, is_withdrawn: false });
         for number in numbers {
             self.predictions.entry(number).and_modify(|prediction| prediction.forecasts.push(id));
         }

@@ -87,7 +87,8 @@ impl RuleEngine {
 impl Cascade {
     /// `None` if no rule reads a prediction. `threshold` replaces the rules' own thresholds.
     pub fn new(program: &Program, threshold: Option<f64>) -> Option<Self> {
-        let (plan, rules) = (program.cascade()?, program.rules().iter());
+        let plan = program.cascade()?;
+        let rules = program.rules().iter();
         let types = rules.clone().map(|rule| match (rule.role, rule.output.insert) {
             (Role::Tap, _) => (Some(rule.inputs[0].ty), None),
             (_, Some(insert)) => (Some(insert.ty), plan.predicted_types.get(&insert.ty).copied()),
@@ -153,7 +154,8 @@ impl Cascade {
 
     fn take(&mut self, feed: &Feed, sink: Sink) {
         let &Feed { time, rule, id, kind, ref values, .. } = feed;
-        let ((real, predicted), prediction) = (self.types[rule], mix(self.names[rule], id));
+        let (real, predicted) = self.types[rule];
+        let prediction = mix(self.names[rule], id);
         let (ty, mark) = match kind {
             Kind::Event => (real, Value::Null),
             Kind::Prediction => (predicted, Value::Int(prediction as i64)),

@@ -35,12 +35,8 @@ impl Harness {
         let program = compiled.program.unwrap_or_else(|| panic!("{:?}", compiled.diagnostics));
         let mut progress = portent_engine::Options::default();
         progress.progress = true;
-        Self {
-            engine: Engine::new(&program, &progress),
-            forecaster: Forecaster::new(&program, options),
-            program,
-            log: Vec::new(),
-        }
+        let engine = Engine::new(&program, &progress);
+        Self { engine, forecaster: Forecaster::new(&program, options), program, log: Vec::new() }
     }
 
     /// Sends an event, and returns the last forecast that it gives.

@@ -56,7 +56,8 @@ impl Model {
         trend: Option<[Period; 3]>,
         sink: Sink,
     ) {
-        let (state, at) = (&mut self.state, attempt.points.len() - 1);
+        let state = &mut self.state;
+        let at = attempt.points.len() - 1;
         let (learned, scratch) = (&state.learned, &mut self.scratch);
         attempt.timers(id).for_each(|timer| _ = state.timers.remove(&timer));
         let stats = learned.states.get(&attempt.state());
@@ -121,7 +122,8 @@ impl Model {
     /// Fills in the parts of the estimate that only a notice needs: missing steps, values and
     /// reasons.
     fn describe(&mut self, attempt: &Attempt, observed: &Observation) {
-        let (estimate, taken) = (&mut self.estimate, attempt.state());
+        let estimate = &mut self.estimate;
+        let taken = attempt.state();
         let branch = self.outline.branches.iter().find(|branch| *branch & taken != 0);
         let missing = branch.map_or(0, |branch| branch & !taken);
         let steps = self.outline.steps.iter().zip(0..StepSet::BITS);

@@ -133,7 +133,8 @@ impl LearnedState {
         layout: &InputLayout,
         scratch: &mut Scratch,
     ) {
-        let (fired, count) = (attempt.row.is_some(), attempt.points.len());
+        let fired = attempt.row.is_some();
+        let count = attempt.points.len();
         self.attempts = self.attempts.saturating_add(1);
         self.learn_waits(attempt);
         if scratch.examples.len() < count {

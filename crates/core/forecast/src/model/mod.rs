@@ -213,7 +213,8 @@ impl Model {
         sink: Sink,
     ) {
         let State { open, graph, scorecard, timers, ended, .. } = &mut self.state;
-        let (fired, found) = (row.is_some(), open.remove(&id));
+        let fired = row.is_some();
+        let found = open.remove(&id);
         let mut is_counted = false;
         if self.outline.horizon.is_none() {
             let state = found.as_deref().map_or(0, Attempt::state);

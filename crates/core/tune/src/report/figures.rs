@@ -120,10 +120,8 @@ fn numbers(values: &Parameters, variable: &TunedVariable) -> Vec<f64> {
 pub(super) fn regions(tuning: &Tuning, problem: &Problem<'_>, trials: &[Trial]) -> String {
     let space = problem.space;
     let scalars: Vec<&TunedVariable> = space.variables.iter().filter(|v| !v.is_array).collect();
-    let mut pairs: Vec<_> = (0..scalars.len())
-        .flat_map(|a| (a + 1..scalars.len()).map(move |b| (a, Some(b))))
-        .take(MAX_PAIRS)
-        .collect();
+    let pairs_with = |a| (a + 1..scalars.len()).map(move |b| (a, Some(b)));
+    let mut pairs = Vec::from_iter((0..scalars.len()).flat_map(pairs_with).take(MAX_PAIRS));
     pairs.extend((scalars.len() == 1).then_some((0, None)));
     let axis = |at: usize| {
         let range = space.dimensions[scalars[at].dimensions.start];

@@ -41,9 +41,9 @@ pub(crate) fn html(
     let note = "The recommended values lie in the middle of what scores well.";
     section("Values", note, values(tuning));
     let note = tuning.hold_out.as_ref().map_or(String::new(), |held| {
+        let from = date(held.from.millis());
         format!(
-            "The test is the events from {} UTC on, with values tuned only on those before.",
-            date(held.from.millis())
+            "The test is the events from {from} UTC on, with values tuned only on those before."
         )
     });
     section("Scores", &note, scores(tuning));

@@ -71,7 +71,8 @@ impl Table {
         let row = *rng.choice(&self.labelled)?;
         let comparisons = self.condition.comparisons.iter();
         let reading: Vec<_> = comparisons.filter(|c| c.term.reads(&|at| at == swept)).collect();
-        let (comparison, mut point) = (rng.choice(reading)?, point.to_vec());
+        let comparison = rng.choice(reading)?;
+        let mut point = point.to_vec();
         let [low, high] = [range.low, range.high].map(|end| {
             let mut margins = [0.0; BLOCK];
             point[swept] = end;
@@ -107,8 +108,8 @@ impl Table {
         let mut segments: Vec<Segment> = Vec::new();
         let (mut from, end) = range.edges();
         let mut extend = |high: f64, counts: &BinCounts<'_>| {
-            let (low, score) =
-                (segments.last().map_or(range.edges().0, |s| s.high), counts.score());
+            let low = segments.last().map_or(range.edges().0, |s| s.high);
+            let score = counts.score();
             match segments.last_mut() {
                 Some(last) if last.score == score => last.high = high,
                 _ => segments.push(Segment { low, high, score }),

@@ -146,9 +146,7 @@ fn what_cannot_be_tuned_is_refused_with_its_cause() {
     assert_says(run("@tune(min=0, max=1) create variable string a", "S"), "it is not a number");
     assert_says(run("@tune(min=0.2, max=0.8) create variable int a", "S"), "no whole number");
     assert_says(run("@tune(min=0, max=1/0) create variable double a", "S"), "must be from");
-    assert_says(
-        run("@tune(min=-9, max=0) create variable int a = 1", "S#length(a)"),
-        "no other valid",
-    );
+    let negative = "@tune(min=-9, max=0) create variable int a = 1";
+    assert_says(run(negative, "S#length(a)"), "no other valid");
     assert_says(overlapping().tune(|o| o.evaluations = 0), "evaluations are from 1");
 }

@@ -285,8 +285,10 @@ impl ArrivalStats {
         timeline: &Timeline,
         wall: &WallClock,
     ) -> bool {
-        let (lag_ms, was_orderly) = (wall.now_ms - time_ms, !self.is_disordered(wall));
-        let (is_beyond, lagging) = (newest_ms - time_ms > HOUR_MS, &mut self.irregular().lagging);
+        let lag_ms = wall.now_ms - time_ms;
+        let was_orderly = !self.is_disordered(wall);
+        let is_beyond = newest_ms - time_ms > HOUR_MS;
+        let lagging = &mut self.irregular().lagging;
         if !is_beyond && timeline.journal.has_gap_at(Timestamp::from_millis(time_ms)) {
             *lagging = None;
             return false;
@@ -317,7 +319,8 @@ impl ArrivalStats {
 
     fn note_delay(&mut self, time_ms: i64, newest_ms: i64, delay_ms: i64) {
         let Self { pause_ms, follows_outage, burst, .. } = *self;
-        let (now, is_among_burst) = (self.now(), time_ms >= self.newest_before_burst_ms);
+        let now = self.now();
+        let is_among_burst = time_ms >= self.newest_before_burst_ms;
         let irregular = self.irregular();
         if time_ms < newest_ms {
             irregular.disordered_ms = Some(now.time_ms);
@@ -400,9 +403,8 @@ impl ArrivalStats {
 
     /// The event time up to which the entity counts as silent, if its timers wait `wait_ms`.
     pub(super) fn silent_until(&self, wait_ms: i64, wall: &WallClock) -> Timestamp {
-        Timestamp::from_millis(
-            wall.now_ms - self.downtime_since_ms(wall) - self.offset_ms - wait_ms,
-        )
+        let uptime_ms = wall.now_ms - self.downtime_since_ms(wall);
+        Timestamp::from_millis(uptime_ms - self.offset_ms - wait_ms)
     }
 
     /// The wall time at which the entity will count as silent up to `time`, unless an event or an

@@ -32,7 +32,8 @@ impl EntityDriver<'_> {
     #[inline(never)]
     pub(super) fn correct(&mut self, mut late: Vec<LateChange>) {
         late.sort_by_key(earliest_change);
-        let (timeline, grace_ms) = (&self.entity.timeline, self.partition.wall.grace_ms());
+        let timeline = &self.entity.timeline;
+        let grace_ms = self.partition.wall.grace_ms();
         let Some(clock) = timeline.position.clock else { return };
         let behind_ms = |late: &LateChange| (clock - late.event().time).millis();
         let mut take_while = |is_so: &dyn Fn(&LateChange) -> bool| {
@@ -78,7 +79,8 @@ impl EntityDriver<'_> {
     /// `clock`, and sends the difference in results.
     fn roll_back(&mut self, late: Vec<LateChange>, clock: Timestamp) -> anyhow::Result<()> {
         let Some(from) = late.first().map(earliest_change) else { return Ok(()) };
-        let (count, timeline) = (late.len(), &mut self.entity.timeline);
+        let count = late.len();
+        let timeline = &mut self.entity.timeline;
         let segments = timeline.journal.take_from(from);
         let mut diff = ResultDiff::of(&segments, timeline.position.latest)?;
         let entries = self.merge(&segments, late)?;
@@ -103,7 +105,8 @@ impl EntityDriver<'_> {
         for segment in segments {
             entries.extend(segment.entries()?);
         }
-        let (mut events, mut derived, shapes) = (Vec::new(), Vec::new(), &self.partition.shapes);
+        let (mut events, mut derived) = (Vec::new(), Vec::new());
+        let shapes = &self.partition.shapes;
         for late in late {
             match late {
                 LateChange::Event(event) => events.push(Entry::Event(event)),
@@ -183,8 +186,9 @@ impl Rerun<'_> {
     fn driver<'v>(&'v mut self, earlier: &'v mut Option<Deployment>) -> EntityDriver<'v> {
         let (clock_id, rules) =
             earlier.as_mut().map_or((self.clock_id, &mut *self.rules), |it| (0, it));
-        let (entity, partition, results) =
-            (&mut *self.entity, &mut *self.partition, &mut *self.results);
+        let entity = &mut *self.entity;
+        let partition = &mut *self.partition;
+        let results = &mut *self.results;
         EntityDriver { clock_id, entity, partition, rules, results, diff: Some(self.diff) }
     }
 }

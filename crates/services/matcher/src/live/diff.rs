@@ -108,7 +108,8 @@ impl ResultDiff {
             for transitions in &mut both {
                 transitions.retain(|it| !rules.is_suspended(&rule_set, &it.subject.rule));
             }
-            let (own, none) = (rules.position_of(&rule_set), Default::default());
+            let own = rules.position_of(&rule_set);
+            let none = Default::default();
             let conditions = own.and_then(|set| alarms.get(set)).unwrap_or(&none);
             conditions.reconcile(&both[0], &both[1], now, &mut |transition| {
                 results.add_transition(&rule_set, entity, transition);
@@ -123,11 +124,9 @@ impl ResultDiff {
             let result = rules.forecast(rule).map(|rule| RuleResult::Step(rule.clone(), step));
             result.into_iter().for_each(|result| results.publish(result));
         };
-        let cancellation = |time_ms, state: AttemptState| Step {
-            time_ms,
-            entity: entity.to_owned(),
-            state: state.into(),
-            ..Step::default()
+        let cancellation = |time_ms, state: AttemptState| {
+            let entity = entity.to_owned();
+            Step { time_ms, entity, state: state.into(), ..Step::default() }
         };
         // Each step counts 1 if it is new, and -1 if it is old.
         let mut balance = BTreeMap::<SentStep, i64>::new();

@@ -60,15 +60,16 @@ impl EntityDriver<'_> {
         reading: &Reading,
         values: &[Value],
     ) -> EventTime {
-        let (entity, PartitionState { wall, shapes, fleet, lateness, .. }) =
-            (&mut *self.entity, &mut *self.partition);
+        let entity = &mut *self.entity;
+        let PartitionState { wall, shapes, fleet, lateness, .. } = &mut *self.partition;
         let info = shapes.intern(reading);
         let (shape, sensor) = (info.digest, info.sensor(values));
         let timing = entity.arrivals.observe(reading.time, sensor, &entity.timeline, wall);
         fleet.observe(&entity.name, &entity.arrivals, timing, wall);
         lateness.count_event(timing.delay_ms);
 
-        let (now, source) = (entity.timeline.position, EventValues::InChunk(position, reading));
+        let now = entity.timeline.position;
+        let source = EventValues::InChunk(position, reading);
         let runs_at_once = timing.kind == TimeKind::Ordinary
             && entity.buffer.is_none()
             && now.latest.is_some()
@@ -138,8 +139,9 @@ impl EntityDriver<'_> {
     }
 
     pub(super) fn hold_late(&mut self, late: LateChange) {
-        let (time, timeline, wall) =
-            (late.event().time, &self.entity.timeline, &self.partition.wall);
+        let time = late.event().time;
+        let timeline = &self.entity.timeline;
+        let wall = &self.partition.wall;
         let behind_ms = timeline.position.clock.map_or(0, |clock| (clock - time).millis());
         let fills_gap = Some(time) >= timeline.position.latest || timeline.journal.has_gap_at(time);
         let longest_ms = if fills_gap { GATHER_FOR_GAP_MS } else { GATHER_MS };
@@ -150,8 +152,8 @@ impl EntityDriver<'_> {
     /// The events that were ahead of the rest have proved to be misdated. They wait for their
     /// times.
     fn defer_ahead(&mut self) {
-        let (Entity { arrivals, buffer, .. }, PartitionState { wall, fleet, .. }) =
-            (&mut *self.entity, &*self.partition);
+        let Entity { arrivals, buffer, .. } = &mut *self.entity;
+        let PartitionState { wall, fleet, .. } = &*self.partition;
         let release_ms =
             |time| arrivals.silence_reaches_ms(time, fleet.wait_ms(arrivals, wall), wall);
         for time in buffer.get_or_insert_default().defer_ahead(release_ms) {
@@ -211,8 +213,8 @@ impl EntityDriver<'_> {
     }
 
     fn awaits_first_upload(&self) -> bool {
-        let (Entity { arrivals, buffer, timeline, .. }, wall) =
-            (&*self.entity, &self.partition.wall);
+        let Entity { arrivals, buffer, timeline, .. } = &*self.entity;
+        let wall = &self.partition.wall;
         let is_stored = |first: Timestamp| wall.now_ms - first.millis() > wall.grace_ms();
         timeline.position.latest.is_none()
             && self.partition.horizon.retention(false).any_ms == 0

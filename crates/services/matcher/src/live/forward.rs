@@ -147,7 +147,8 @@ impl EntityDriver<'_> {
         let span = latest.millis() + offset_ms..until.millis() + offset_ms;
         for outage in self.entity.arrivals.downtime(&self.partition.wall).outages_in(span) {
             let (start, end) = (own(outage.start), own(outage.end).min(until));
-            let (length, clock) = (end - start.max(latest), self.entity.timeline.position.clock);
+            let length = end - start.max(latest);
+            let clock = self.entity.timeline.position.clock;
             if length.millis() < SHORTEST_OUTAGE_MS || clock >= Some(end) {
                 continue;
             }

@@ -145,12 +145,9 @@ impl LatenessStats {
             let rules = rules_of(&rule_set, &group)?;
             Some(wire::MissedWatermark { rule_set, rules, events, longest_delay_ms: lag_ms })
         });
-        let untimely = self.mistimed.iter().map(|it| wire::Untimely {
-            entity: it.entity.to_string(),
-            cause: it.cause,
-            events: it.events,
-            time_ms: it.time_ms,
-            arrival_ms: it.arrival_ms,
+        let untimely = self.mistimed.iter().map(|it| {
+            let MistimedEntity { cause, events, time_ms, arrival_ms, .. } = *it;
+            wire::Untimely { entity: it.entity.to_string(), cause, events, time_ms, arrival_ms }
         });
         let by_delay = present.by_delay.iter().zip(previous.by_delay);
         wire::Timeliness {

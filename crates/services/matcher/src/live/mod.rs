@@ -319,8 +319,8 @@ impl LiveMatcher {
     /// Gives the deployment a new lateness report. Returns whether it differs from the last.
     fn update_report(&self, rules: &mut Deployment) -> bool {
         let PartitionState { wall, fleet, horizon, lateness, .. } = &self.partition;
-        let (slowest, (shrunk_horizon_ms, shrunk_gap_horizon_ms)) =
-            (fleet.slowest(), horizon.shrunk_ms());
+        let slowest = fleet.slowest();
+        let (shrunk_horizon_ms, shrunk_gap_horizon_ms) = horizon.shrunk_ms();
         let report = Some(control::Timeliness {
             longest_wait_ms: slowest.map_or(0, |(wait_ms, _)| wait_ms).max(wall.grace_ms()),
             slowest_entity: slowest.map(|(_, entity)| entity.to_string()).unwrap_or_default(),

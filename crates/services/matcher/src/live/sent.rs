@@ -50,8 +50,10 @@ pub(super) enum StepKind {
 /// The fields that make two matches the same, encoded as a protobuf `Match`.
 pub(super) fn content_of(row: &Match) -> Vec<u8> {
     let Match { rule_set, rule, entity, fields, time_ms, retraction, .. } = row;
-    let (rule_set, rule, entity, fields) =
-        (rule_set.clone(), rule.clone(), entity.clone(), fields.clone());
+    let rule_set = rule_set.clone();
+    let rule = rule.clone();
+    let entity = entity.clone();
+    let fields = fields.clone();
     let (time_ms, retraction) = (*time_ms, *retraction);
     Match { rule_set, rule, entity, fields, time_ms, retraction, ..Match::default() }
         .encode_to_vec()

@@ -48,10 +48,9 @@ pub(super) fn deployments(
         let mut sets = vec![blank; targets.len()];
         let compiled = CompiledSet::get_or_compile(set.rule_set.clone().unwrap_or_default())?;
         for (group, program) in &compiled.groups {
-            let mut saved = old
-                .iter()
-                .filter_map(|(own, moves)| Some((own.sets[index].engines.get(&group.name)?, moves)))
-                .peekable();
+            let saved =
+                old.iter().map(|(own, moves)| (own.sets[index].engines.get(&group.name), moves));
+            let mut saved = saved.filter_map(|(engine, moves)| Some((engine?, moves))).peekable();
             let Some((only, _)) = saved.peek() else { continue };
             let home = partition_of(&compiled.source.name, partitions) as usize;
             let fleets = old.iter().filter_map(|(own, _)| own.sets[index].alarms.get(&group.name));

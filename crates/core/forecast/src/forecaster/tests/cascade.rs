@@ -31,10 +31,8 @@ fn predicted_steps_give_a_combined_forecast_and_never_a_match() {
         let mut test = Harness::new(&format!("{UPSTREAM}{rules}"), &Options::default());
         test.reading("A", 0, "T", 0.0);
         let combined = test.reading("C", 1, "T", 0.0).unwrap();
-        assert_eq!(
-            (combined.probability, &combined.values[..]),
-            (0.25, &["T".into(), 1.into()][..])
-        );
+        assert_eq!(combined.probability, 0.25);
+        assert_eq!(combined.values, ["T".into(), 1.into()]);
         assert!(test.log.iter().all(|(_, it)| matches!(it, Logged::Forecast(_))));
 
         test.log.clear();

@@ -7,8 +7,8 @@ const MINUTE: i64 = 60_000;
 /// One tank drains by 0.2 a reading from 60, so that it is under 10 after 250 readings, and another
 /// stays level. Returns the output.
 fn drain(rule: &str, step_ms: i64, noise: f64) -> Vec<(i64, Logged)> {
-    let (mut test, mut rng) =
-        (Harness::new(rule, &Options::default()), fastrand::Rng::with_seed(3));
+    let mut test = Harness::new(rule, &Options::default());
+    let mut rng = fastrand::Rng::with_seed(3);
     for step in 0..260 {
         for (truck, level) in [("drains", 60.0 - 0.2 * step as f64), ("stays", 30.0)] {
             let is_dropout = step % 97 == 50 && rule.contains("x > 0");

@@ -163,8 +163,6 @@ fn events_that_run_again_meet_the_attributes_of_their_time() {
     test.edit(&[LOW, SEEN]);
     test.wait_until(8).send(full_tank([2]));
     test.wait_until(30).send([(30, 10.0)]);
-    assert_eq!(
-        (test.wait_until(60).uncancelled("low"), test.cancelled()),
-        (vec![0, 1, 2, 3, 30], vec![])
-    );
+    assert_eq!(test.wait_until(60).uncancelled("low"), [0, 1, 2, 3, 30]);
+    assert!(test.cancelled().is_empty());
 }

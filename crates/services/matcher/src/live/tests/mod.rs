@@ -112,12 +112,8 @@ impl Harness {
 
     fn handle_entry(&mut self, entry: EventEntry) {
         self.messages += 1;
-        let log = EventLog { entries: vec![entry] };
-        let input = Input {
-            sequence: self.messages,
-            payload: log.encode_to_vec().into(),
-            ..Input::default()
-        };
+        let payload = EventLog { entries: vec![entry] }.encode_to_vec().into();
+        let input = Input { sequence: self.messages, payload, ..Input::default() };
         if self.messages < 100 || self.messages.is_multiple_of(97) {
             self.stages[1] = LocalStage::open(PARTITION, self.stages[1].save().into()).unwrap();
         }
@@ -180,8 +176,9 @@ impl Harness {
 
     fn edit_set(&mut self, name: &str, rules: &[&str]) {
         let (number, blobs_bytes) = (self.messages, self.blobs_bytes);
-        let (name, source, key_field) =
-            (name.to_owned(), SCHEMA.to_owned() + &rules.concat(), "truck".to_owned());
+        let name = name.to_owned();
+        let source = SCHEMA.to_owned() + &rules.concat();
+        let key_field = "truck".to_owned();
         let set = RuleSet { name, version: number, source, key_field, ..RuleSet::default() };
         let kind = Some(change::Kind::RuleSet(set));
         let change = Change { number, blobs_bytes, kind, ..Change::default() };
