@@ -58,11 +58,11 @@ pub struct Forecaster {
     report_all: bool,
 }
 
-fn report(rule: usize, Notice { attempt, time, news, .. }: Notice) -> Report {
-    Report::Attempt { rule, attempt, time, news }
+fn report(rule: usize, Notice { attempt, time, news: update, .. }: Notice) -> Report {
+    Report::Attempt { rule, attempt, time, news: update }
 }
 
-fn pass_on(
+fn emit_notice(
     rule: usize,
     notice: Notice,
     is_late: bool,
@@ -143,7 +143,9 @@ impl Forecaster {
         self.tick(observed.time, sink);
         if let Some(model) = &mut self.models[rule] {
             let mut cascade = self.cascade.as_mut().filter(|_| self.feeds[rule]);
-            model.handle(&observed, &mut |notice| pass_on(rule, notice, false, &mut cascade, sink));
+            model.handle(&observed, &mut |notice| {
+                emit_notice(rule, notice, false, &mut cascade, sink)
+            });
             if let Some(cascade) = cascade {
                 Feed::of_observation(rule, &observed)
                     .into_iter()
@@ -160,8 +162,9 @@ impl Forecaster {
             for (rule, model) in self.models.iter_mut().enumerate() {
                 if let Some(model) = model {
                     let cascade = &mut self.cascade.as_mut().filter(|_| self.feeds[rule]);
-                    model
-                        .tick(just_after, &mut |notice| pass_on(rule, notice, true, cascade, sink));
+                    model.tick(just_after, &mut |notice| {
+                        emit_notice(rule, notice, true, cascade, sink)
+                    });
                 }
             }
             self.next_due = self.models.iter().flatten().filter_map(Model::next_due).min();

@@ -41,7 +41,7 @@ pub struct CalibrationBin {
     pub forecasts: u64,
     /// The sum of their probabilities.
     pub expected: f64,
-    /// How many came true.
+    /// How many of the forecasts came true.
     pub fired: u64,
 }
 

@@ -133,7 +133,7 @@ pub(crate) struct Trends {
 }
 
 /// The comparisons in a `way`, which is a bit set of comparisons that together make the rule fire.
-fn members(way: u32) -> impl Iterator<Item = usize> {
+fn comparisons_of(way: u32) -> impl Iterator<Item = usize> {
     (0..u32::BITS as usize).filter(move |comparison| way >> comparison & 1 == 1)
 }
 
@@ -152,7 +152,7 @@ impl Trends {
     }
 
     fn of_way(&self, way: u32) -> impl Iterator<Item = &Margin> {
-        members(way).filter_map(|comparison| self.margins.get(comparison))
+        comparisons_of(way).filter_map(|comparison| self.margins.get(comparison))
     }
 
     /// The z-score of the likeliest way to fire, which is that of its least likely comparison.

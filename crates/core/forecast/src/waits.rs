@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use portent_event::Period;
 use serde::{Deserialize, Serialize};
 
-const REMEMBERED: usize = 200;
+const MAX_WAITS: usize = 200;
 
 /// With fewer waits than this, even their whole range covers the next one less than 80% of the
 /// time.
-const ENOUGH: usize = 9;
+const MIN_WAITS: usize = 9;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Waits {
@@ -19,7 +19,7 @@ pub(crate) struct Waits {
 
 impl Waits {
     pub(crate) fn add(&mut self, wait: Period) {
-        if self.latest.len() == REMEMBERED
+        if self.latest.len() == MAX_WAITS
             && let Some(oldest) = self.latest.pop_front()
         {
             self.sorted.remove(self.sorted.partition_point(|shorter| *shorter < oldest));
@@ -32,7 +32,7 @@ impl Waits {
     pub(crate) fn deciles(&self) -> Option<[Period; 3]> {
         let count = self.sorted.len();
         // n waits cut the line into n + 1 gaps, and the next is as likely to fall in any of them.
-        let rank = (count >= ENOUGH).then_some((count + 1) / 10)?;
+        let rank = (count >= MIN_WAITS).then_some((count + 1) / 10)?;
         Some([rank - 1, count / 2, count - rank].map(|at| self.sorted[at]))
     }
 
@@ -40,13 +40,13 @@ impl Waits {
     pub(crate) fn quantile(&self, share: f64, longest: Period) -> Option<Period> {
         let count = self.sorted.partition_point(|wait| *wait <= longest);
         let rank = (share * (count + 1) as f64).round() as usize;
-        (count >= ENOUGH).then(|| self.sorted[rank.clamp(1, count) - 1])
+        (count >= MIN_WAITS).then(|| self.sorted[rank.clamp(1, count) - 1])
     }
 
     /// Whether waits that were read from a file are safe to use.
     pub(crate) fn is_valid(&self) -> bool {
         let mut latest = Vec::from(self.latest.clone());
         latest.sort_unstable();
-        latest.len() <= REMEMBERED && latest == self.sorted
+        latest.len() <= MAX_WAITS && latest == self.sorted
     }
 }

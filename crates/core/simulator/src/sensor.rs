@@ -96,7 +96,7 @@ impl Levels {
     }
 
     /// Advances one second with the engine off.
-    pub(crate) fn stand(&mut self) {
+    pub(crate) fn idle(&mut self) {
         self.warmth -= self.warmth * WARMING_RATE;
         for (value, sensor) in self.values.iter_mut().zip(SENSORS) {
             let is_serviced = matches!(sensor.part, Part::BrakeLining | Part::WasherFluid);

@@ -125,7 +125,7 @@ impl Truck {
 
     fn travel(&mut self) {
         if !self.driver.engine_runs() {
-            return self.levels.stand();
+            return self.levels.idle();
         }
         let target_kmh = match self.driver.activity() {
             Activity::Driving => self.route.limit_kmh() + self.random.noise(1.0),

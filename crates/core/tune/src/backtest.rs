@@ -17,7 +17,7 @@ use crate::timeline::{Alarm, DAY_MS, LabelledSpans, Sample, TimeIndex, Timeline}
 pub struct Backtest {
     /// The rules whose matches were the alarms.
     pub rules: Vec<String>,
-    /// How many events they read.
+    /// How many events the rules read.
     pub samples: usize,
     /// The score by samples, each of which should raise an alarm if it is inside a label.
     pub sample: Score,

@@ -64,7 +64,7 @@ impl<'a> Problem<'a> {
     /// Runs the engine with these values, and returns its alarms. Other variables keep their
     /// values.
     pub(crate) fn alarms(&self, values: &Parameters) -> Result<Vec<Alarm>, Error> {
-        Ok(self.timeline.alarms(&self.target.isolate(self.rules.with(values, &[])?)))
+        Ok(self.timeline.alarms(&self.target.isolate(self.rules.compile(values, &[])?)))
     }
 
     pub(crate) fn score_by_engine(&self, values: &Parameters) -> f64 {
@@ -98,7 +98,8 @@ impl<'a> Problem<'a> {
         let others = (0..point.len()).filter(|dimension| !self.swept.contains(dimension));
         let shared = lock().entry(others.map(|dimension| point[dimension].to_bits()).collect());
         let table = shared.get_or_init(|| {
-            let program = self.rules.with(&self.space.parameters(point), &self.swept_names).ok()?;
+            let program =
+                self.rules.compile(&self.space.parameters(point), &self.swept_names).ok()?;
             let probe =
                 Probe::new(self.target.isolate(program), self.space, &self.timeline.entities)?;
             let table = Table::new(probe, self.timeline, &self.bins);

@@ -43,7 +43,11 @@ impl RuleSet {
 
     /// Compiles with these values. The `unfolded` variables stay variables in the plan, not
     /// constants.
-    pub(crate) fn with(&self, values: &Parameters, unfolded: &[String]) -> Result<Program, Error> {
+    pub(crate) fn compile(
+        &self,
+        values: &Parameters,
+        unfolded: &[String],
+    ) -> Result<Program, Error> {
         let mut options = self.options.clone();
         options.variables.extend(values.iter().map(|(name, v)| (name.clone(), v.to_string())));
         options.unfolded = unfolded.to_vec();

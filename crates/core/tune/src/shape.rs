@@ -40,11 +40,11 @@ impl Shape {
         let variable = space.variable_numbered(number)?;
         let unfolded =
             [problem.swept_names.as_slice(), std::slice::from_ref(&variable.name)].concat();
-        let program = problem.rules.with(&Parameters::new(), &unfolded).ok()?;
+        let program = problem.rules.compile(&Parameters::new(), &unfolded).ok()?;
         let mut program = problem.target.isolate(program);
         let rule = sole_rule(&mut program)?;
         let test = take_test(rule);
-        let call = test.walk().find(|expr| measures(expr, number))?;
+        let call = test.walk().find(|expr| is_distance_from(expr, number))?;
         let columns = vec![call.args[0].clone(), call.args[2].clone()];
         replace_select_list(rule, columns, &timeline.entities);
 
@@ -76,7 +76,7 @@ impl Shape {
         let distance = |window: &Vec<f64>| {
             window.iter().zip(&mean).map(|(a, b)| (a - b).powi(2)).sum::<f64>() / length as f64
         };
-        let epsilon = test.walk().find_map(|expr| limit_of(expr, number));
+        let epsilon = test.walk().find_map(|expr| epsilon_of(expr, number));
         Some(Self {
             dimensions: variable.dimensions.clone(),
             variable: variable.name.clone(),
@@ -116,13 +116,13 @@ pub(crate) fn fit_as_in_paper(
 }
 
 /// Whether `expr` is a `pattern_distance` from the variable with the number `shape`.
-fn measures(expr: &Expr, shape: usize) -> bool {
+fn is_distance_from(expr: &Expr, shape: usize) -> bool {
     matches!(&expr.op, Op::Call(function) if function.name() == PATTERN_DISTANCE)
         && matches!(expr.args[1].op, Op::Variable(number, _) if number == shape)
 }
 
 /// The number of the variable in `pattern_distance(…) <= variable`.
-fn limit_of(expr: &Expr, shape: usize) -> Option<usize> {
+fn epsilon_of(expr: &Expr, shape: usize) -> Option<usize> {
     use Comparison::{Greater, GreaterOrEqual, Less, LessOrEqual};
     let ((Op::Compare(Less | LessOrEqual), [distance, limit])
     | (Op::Compare(Greater | GreaterOrEqual), [limit, distance])) =
@@ -131,5 +131,5 @@ fn limit_of(expr: &Expr, shape: usize) -> Option<usize> {
         return None;
     };
     let Op::Variable(number, _) = limit.op else { return None };
-    measures(distance, shape).then_some(number)
+    is_distance_from(distance, shape).then_some(number)
 }

@@ -60,7 +60,7 @@ impl Space {
             let name = variable.name.clone();
             space.variables.push(TunedVariable { name, number, is_array, dimensions });
             let changes_plan = space.probes(space.variables.len() - 1).any(|values| {
-                let program = rules.with(&values, &[]);
+                let program = rules.compile(&values, &[]);
                 program.is_ok_and(|program| fingerprint(&target.isolate(program)) != present)
             });
             if !changes_plan {

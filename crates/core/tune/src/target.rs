@@ -161,7 +161,7 @@ impl Sampler {
         Self(inputs.collect())
     }
 
-    pub(crate) fn takes(&self, event: Event<'_>) -> bool {
+    pub(crate) fn is_sample(&self, event: Event<'_>) -> bool {
         let holds = |condition: &Expr| {
             let value = condition.args[0].as_field().map(|slot| &event.values[slot]);
             condition.args[1..].iter().any(|item| item.as_const() == value)

@@ -111,7 +111,7 @@ impl<'a> Timeline<'a> {
         let mut taken = Vec::new();
         let records = self.events.iter().skip(self.records.start).take(self.records.len());
         for (position, record) in records.enumerate() {
-            if let Some(event) = record.event.filter(|event| sampler.takes(*event)) {
+            if let Some(event) = record.event.filter(|event| sampler.is_sample(*event)) {
                 let entity = self.entities.find_or_add(event);
                 taken.push((position, Sample { time_ms: record.time.millis(), entity }));
             }

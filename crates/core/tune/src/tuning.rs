@@ -197,7 +197,7 @@ impl<'a> AlarmComparison<'a> {
         values: &Parameters,
     ) -> Result<Self, Error> {
         let present = timeline.alarms(&target.isolate(rules.program().clone()));
-        let tuned = timeline.alarms(&target.isolate(rules.with(values, &[])?));
+        let tuned = timeline.alarms(&target.isolate(rules.compile(values, &[])?));
         Ok(Self { timeline, present, tuned })
     }
 }
@@ -240,7 +240,7 @@ fn run_search(
     let top = best(&trials);
     let best = problem.space.parameters(&top.point);
     // If no candidate compiled, this returns the compiler's error.
-    problem.rules.with(&best, &[])?;
+    problem.rules.compile(&best, &[])?;
     let finished = match options.method {
         Method::Sweep => problem.space.parameters(&recommend(problem, &shapes, top)),
         _ => best.clone(),

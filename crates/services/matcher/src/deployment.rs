@@ -166,11 +166,11 @@ impl DeployedSet {
         partition_id: PartitionId,
     ) -> anyhow::Result<Self> {
         // The old rules' state fingerprints and generations, by group and rule.
-        let mut kept = BTreeMap::new();
+        let mut old_rules = BTreeMap::new();
         for (old, group) in old.iter().flat_map(|old| old.groups.iter().map(move |g| (old, g))) {
             for rule in group.program.rules() {
                 let found = (layout(&group.program, rule), old.generations[&rule.name]);
-                kept.insert((&*group.name, &*rule.name), found);
+                old_rules.insert((&*group.name, &*rule.name), found);
             }
         }
         let version = source.version;
@@ -178,7 +178,7 @@ impl DeployedSet {
         saved.output_debts.clear();
         Self::new(source, partition_id, &saved, |group, program, rule| {
             let rule = &program.rules()[rule];
-            let old = kept.get(&(group, &*rule.name));
+            let old = old_rules.get(&(group, &*rule.name));
             let same = old.filter(|(fingerprint, _)| *fingerprint == layout(program, rule));
             same.map_or(version, |(_, generation)| *generation)
         })

@@ -105,7 +105,7 @@ impl LocalStage {
         self.clock = batch.clock();
         self.is_from_broker = batch.is_from_broker;
         let watermark = match self.clock {
-            Clock::Replay => self.run_in_order(&events, batch.watermark, results),
+            Clock::Replay => self.run_replay(&events, batch.watermark, results),
             _ => self.run_live(&events, batch, results, outbox)?,
         };
         if let unused @ 1.. = std::mem::take(&mut self.unused) {
@@ -118,7 +118,7 @@ impl LocalStage {
     }
 
     /// Runs a batch on the replay clock. Returns the watermark.
-    fn run_in_order(
+    fn run_replay(
         &mut self,
         events: &Readings,
         end: Option<Stamp>,
@@ -350,11 +350,11 @@ impl LocalStage {
 
     /// Replaces the entities' attributes. Events that have already arrived keep the old ones in a
     /// rerun.
-    fn take_attributes(&mut self, next: Attributes) -> Result<(), StageError> {
+    fn set_attributes(&mut self, next: Attributes) -> Result<(), StageError> {
         let next = portent_formats::Attributes::try_from(next)?;
         let present = self.deployment.attributes();
         if (&next.listed, &next.unlisted) != (&present.listed, &present.unlisted) {
-            let next = present.succeed(next, self.live.reached());
+            let next = present.succeed(next, self.live.latest_times());
             self.deployment.set_attributes(Arc::new(next));
         }
         Ok(())
@@ -380,7 +380,7 @@ impl Stage for LocalStage {
             self.apply(removal, &mut results, outbox)?;
         }
         let counts = entries.into_iter().map(|EventEntry { kind, retired, attributes }| {
-            attributes.map_or(Ok(()), |attributes| self.take_attributes(attributes))?;
+            attributes.map_or(Ok(()), |attributes| self.set_attributes(attributes))?;
             if let Some(retired) = retired {
                 self.live.retire(retired.entities);
             }

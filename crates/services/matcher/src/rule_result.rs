@@ -13,8 +13,13 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Anything that a rule produces for the alarm sink or the predictor.
 pub(crate) enum RuleResult {
     Match(Match),
-    Transition { rule_set: String, entity: String, transition: Transition<AlarmDetail> },
+    Transition {
+        rule_set: String,
+        entity: String,
+        transition: Transition<AlarmDetail>,
+    },
     Step(Arc<ForecastRule>, Step),
+    /// Some alarms' conditions can no longer be trusted, since their rule has lost state.
     Doubt(Doubt),
 }
 

@@ -61,13 +61,13 @@ impl SharedStage {
             bound: Vec::new(),
         };
         for entry in saved.held {
-            shared.hold(entry)?;
+            shared.add_to_merge(entry)?;
         }
         Ok(shared)
     }
 
     /// Adds an entry's contents to the merge. Returns how many events it had.
-    fn hold(&mut self, entry: ForwardEntry) -> Result<usize, StageError> {
+    fn add_to_merge(&mut self, entry: ForwardEntry) -> Result<usize, StageError> {
         let mut count = 0;
         for ForwardedEvents { rule_set, group, events } in entry.groups {
             let address = Arc::new(Address { rule_set, group });
@@ -89,7 +89,7 @@ impl SharedStage {
         Ok(count)
     }
 
-    fn take_in(
+    fn handle_entry(
         &mut self,
         entry: ForwardEntry,
         results: &mut Results,
@@ -99,7 +99,7 @@ impl SharedStage {
         if entry.clock() != Clock::Unspecified {
             self.clock = entry.clock();
         }
-        let count = self.hold(entry)?;
+        let count = self.add_to_merge(entry)?;
         if let Some(watermark) = watermark {
             self.merge.promise(source, watermark);
         }
@@ -131,7 +131,7 @@ impl SharedStage {
     }
 
     /// The stamp up to which the rules have run.
-    fn reached(&self) -> Stamp {
+    fn progress(&self) -> Stamp {
         let stopped = self.deployment.now().filter(|_| self.awaits_change());
         stopped.map_or(self.merge.watermark(), |now| Stamp { time_ms: now.millis(), number: 0 })
     }
@@ -220,15 +220,15 @@ impl Stage for SharedStage {
     fn handle(&mut self, input: &Input, outbox: &mut Outbox) -> Result<usize, StageError> {
         let entries = ForwardLog::decode(input.payload.clone())?.entries;
         let mut results = Results::new(self.partition_id, input);
-        let before = self.reached();
+        let before = self.progress();
         self.deployment.update_sizes();
         for removal in self.early_removals.take(self.deployment.change) {
             self.apply(removal, &mut results, outbox)?;
         }
         let events =
-            entries.into_iter().map(|entry| self.take_in(entry, &mut results, outbox)).sum();
+            entries.into_iter().map(|entry| self.handle_entry(entry, &mut results, outbox)).sum();
         self.deployment.end_message(input, &mut results);
-        let watermark = self.reached();
+        let watermark = self.progress();
         if watermark > before && self.clock != Clock::Replay {
             results.tick(before.time_ms, watermark.time_ms, 0);
         }

@@ -139,7 +139,7 @@ mod tests {
     use super::*;
 
     /// A throttle in which the entity named `n` has added `holdings[n]` items.
-    fn with(holdings: &[usize]) -> Throttle {
+    fn with_holdings(holdings: &[usize]) -> Throttle {
         let mut throttle = Throttle::default();
         for (entity, count) in holdings.iter().enumerate() {
             throttle.note_growth(&entity.to_string(), 100, throttle.items, *count);
@@ -149,16 +149,16 @@ mod tests {
 
     #[test]
     fn only_an_entity_that_stands_out_among_others_is_paused() {
-        assert!(!with(&[1_000]).pause_if_over_share("0", 0));
-        assert!(!with(&[99, 100, 100, 100, 100, 1, 1, 1]).pause_if_over_share("0", 0));
-        let mut throttle = with(&[1_000, 500, 1, 1, 1]);
+        assert!(!with_holdings(&[1_000]).pause_if_over_share("0", 0));
+        assert!(!with_holdings(&[99, 100, 100, 100, 100, 1, 1, 1]).pause_if_over_share("0", 0));
+        let mut throttle = with_holdings(&[1_000, 500, 1, 1, 1]);
         let paused = ["2", "1", "0", "1"].map(|entity| throttle.pause_if_over_share(entity, 0));
         assert_eq!(paused, [false, false, true, true]);
     }
 
     #[test]
     fn a_pause_doubles_while_the_flood_goes_on() {
-        let mut throttle = with(&[1_000, 1, 1]);
+        let mut throttle = with_holdings(&[1_000, 1, 1]);
         for (now_ms, until_ms) in [(0, 60_000), (60_000, 180_000), (300_000, 360_000)] {
             throttle.pause_if_over_share("0", now_ms);
             let paused = [until_ms - 1, until_ms].map(|ms| throttle.is_paused("0", ms));
@@ -168,11 +168,11 @@ mod tests {
 
     #[test]
     fn what_has_left_does_not_count_against_an_entity() {
-        let mut unloaded = with(&[1_000, 10, 10]);
+        let mut unloaded = with_holdings(&[1_000, 10, 10]);
         unloaded.note_removal("0", 990);
         assert!(!unloaded.pause_if_over_share("0", 0));
 
-        let mut expired = with(&[1_000, 10, 10]);
+        let mut expired = with_holdings(&[1_000, 10, 10]);
         (0..5_000).for_each(|it| expired.note_growth(&(1 + it % 9).to_string(), 100, 1_019, 1));
         assert!(!expired.pause_if_over_share("0", 0));
     }

@@ -49,8 +49,8 @@ struct DependentForecast {
     is_withdrawn: bool,
 }
 
-fn notice((_, _, id): ForecastId, time: Timestamp, predicted: bool, news: News) -> Notice {
-    Notice { attempt: id.into(), time, predicted, news }
+fn notice((_, _, id): ForecastId, time: Timestamp, predicted: bool, update: News) -> Notice {
+    Notice { attempt: id.into(), time, predicted, news: update }
 }
 
 impl DependentForecasts {
@@ -146,8 +146,8 @@ impl DependentForecasts {
                 && forecast.predicted
                 && !std::mem::replace(&mut forecast.is_withdrawn, true)
             {
-                let news = News::Withdrawal("a predicted step was withdrawn");
-                sink(id.0, notice(*id, time, true, news));
+                let update = News::Withdrawal("a predicted step was withdrawn");
+                sink(id.0, notice(*id, time, true, update));
             }
         }
         if kind == Kind::Failed {

@@ -30,7 +30,7 @@ const CONTEXT: [&str; 6] = [
 ];
 
 /// A window rule's first inputs. The inputs of its comparisons follow.
-pub(super) const OF_SERIES: [&str; 3] =
+pub(super) const SERIES_INPUTS: [&str; 3] =
     ["the latest trend", "the trend", "the time since it fired"];
 
 /// Numbers the inputs of a rule: first those of [`CONTEXT`], and then the attempt's own.
@@ -111,7 +111,7 @@ impl InputLayout {
             layout.steps.push(start..layout.blank.len());
         }
         if let Some(horizon) = &outline.horizon {
-            layout.names.extend(OF_SERIES.map(str::to_owned));
+            layout.names.extend(SERIES_INPUTS.map(str::to_owned));
             let of_comparison = |name: &String| std::iter::repeat_n(name.clone(), Trends::INPUTS);
             layout.names.extend(horizon.comparisons.iter().flat_map(of_comparison));
         }

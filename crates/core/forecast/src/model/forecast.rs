@@ -104,8 +104,8 @@ impl Model {
             (estimate.probability, estimate.earliest) = (probability, earliest);
             (estimate.expected, estimate.latest) = (expected, latest);
             self.describe(&attempt, observed);
-            let news = News::Forecast(&self.estimate);
-            sink(Notice { attempt: id, time: observed.time, predicted, news });
+            let update = News::Forecast(&self.estimate);
+            sink(Notice { attempt: id, time: observed.time, predicted, news: update });
         }
         self.state.timers.extend(attempt.timers(id));
         self.state.open.insert(id, attempt);

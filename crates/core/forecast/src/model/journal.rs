@@ -18,9 +18,9 @@ use super::learned::LearnedState;
 use crate::encoding::encode;
 
 /// At least this many training attempts are kept, and as many firings.
-pub(super) const REMEMBERED: u64 = 65_536;
+pub(super) const CAPACITY: u64 = 65_536;
 
-const ATTEMPTS_A_SNAPSHOT: u64 = REMEMBERED / 8;
+const ATTEMPTS_A_SNAPSHOT: u64 = CAPACITY / 8;
 
 /// Limits the rate of retraining: this many attempts for each millisecond of the clock.
 const ATTEMPTS_A_MILLISECOND: u64 = 10;
@@ -120,10 +120,10 @@ impl Journal {
     }
 
     pub(super) fn add_firing(&mut self, series: u64, time: Timestamp, is_onset: bool) {
-        if self.firings.len() >= 2 * REMEMBERED as usize {
+        if self.firings.len() >= 2 * CAPACITY as usize {
             let mut ages =
                 Vec::from_iter(self.firings.keys().map(|&(series, time)| (time, series)));
-            let oldest_kept = *ages.select_nth_unstable(REMEMBERED as usize).1;
+            let oldest_kept = *ages.select_nth_unstable(CAPACITY as usize).1;
             self.firings.retain(|&(series, time), _| (time, series) >= oldest_kept);
         }
         let firing = self.firings.entry((series, time)).or_default();
@@ -145,7 +145,7 @@ impl Journal {
     /// Takes a snapshot before the next attempt is learned, and forgets the oldest attempts.
     pub(super) fn take_snapshot(&mut self, learned: &LearnedState) {
         self.snapshots.insert(self.next_number, encode(learned));
-        let first_kept = self.next_number.saturating_sub(REMEMBERED);
+        let first_kept = self.next_number.saturating_sub(CAPACITY);
         self.snapshots = self.snapshots.split_off(&first_kept);
         for (_, (id, attempt)) in self.training_set.extract_if(..first_kept, |_, _| true) {
             self.endings.remove(&id);

@@ -291,9 +291,14 @@ impl Model {
         series.clear();
         for (id, attempt) in open.drain().collect::<BTreeMap<_, _>>() {
             graph.withdraw(attempt.path());
-            let (time, news) = (now.unwrap_or_default(), News::Withdrawal(reason));
+            let (time, update) = (now.unwrap_or_default(), News::Withdrawal(reason));
             scorecard.withdrawn += u64::from(attempt.is_active_prediction());
-            sink(Notice { attempt: id, time, predicted: attempt.predicted_at.is_some(), news });
+            sink(Notice {
+                attempt: id,
+                time,
+                predicted: attempt.predicted_at.is_some(),
+                news: update,
+            });
         }
     }
 

@@ -146,7 +146,7 @@ impl Model {
         };
         self.state.scorecard.onsets += u64::from(is_onset);
         self.journal.iter_mut().for_each(|journal| journal.add_firing(subject, time, is_onset));
-        self.credit(observed, sink);
+        self.resolve_up_to_firing(observed, sink);
     }
 
     pub(super) fn cancel_firing(&mut self, observed: &Observation, sink: Sink) {
@@ -171,12 +171,12 @@ impl Model {
         }
         self.reopen_samples(subject, previous, time, sink);
         if let Some(time) = next {
-            self.credit(&Observation { time, values: &[], ..*observed }, sink);
+            self.resolve_up_to_firing(&Observation { time, values: &[], ..*observed }, sink);
         }
     }
 
     /// Ends the series' attempts up to a firing: as fired, if it is within their horizon.
-    fn credit(&mut self, observed: &Observation, sink: Sink) {
+    fn resolve_up_to_firing(&mut self, observed: &Observation, sink: Sink) {
         self.expire(observed, sink);
         let State { series, open, .. } = &mut self.state;
         let Some(series) = series.get_mut(&observed.subject) else { return };

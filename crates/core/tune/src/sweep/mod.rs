@@ -27,7 +27,7 @@ pub(crate) fn sweepable(
         names.push(variable.name.clone());
         // If the variable is read anywhere but in the test, the probes differ.
         let mut plans = space.probes(position).map(|values| {
-            let program = target.isolate(rules.with(&values, &names).ok()?);
+            let program = target.isolate(rules.compile(&values, &names).ok()?);
             Probe::new(program, space, entities).map(|probe| fingerprint(&probe.program))
         });
         let first = plans.next().flatten();

@@ -340,6 +340,7 @@ impl ArrivalStats {
         }
     }
 
+    /// The irregularities, which are allocated on first use.
     fn irregular(&mut self) -> &mut Irregularities {
         self.irregular.get_or_insert_default()
     }

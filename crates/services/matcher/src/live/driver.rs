@@ -129,6 +129,7 @@ impl EntityDriver<'_> {
         self.entity.buffer.get_or_insert_default()
     }
 
+    /// Buffers an event: as late if it is before the clock, and otherwise to wait for its turn.
     fn hold(&mut self, event: StoredEvent) {
         let position = self.entity.timeline.position;
         if position.latest.is_some() && Some(event.time) < position.clock {
@@ -138,6 +139,7 @@ impl EntityDriver<'_> {
         self.buffer().add_waiting(WaitingEvent { event, release_ms, suspect: None });
     }
 
+    /// Adds a late change to those that the next correction applies.
     pub(super) fn hold_late(&mut self, late: LateChange) {
         let time = late.event().time;
         let timeline = &self.entity.timeline;
@@ -212,6 +214,7 @@ impl EntityDriver<'_> {
         }
     }
 
+    /// Whether the entity's first upload is still being gathered. See [`FIRST_UPLOAD_MS`].
     fn awaits_first_upload(&self) -> bool {
         let Entity { arrivals, buffer, timeline, .. } = &*self.entity;
         let wall = &self.partition.wall;
@@ -222,6 +225,7 @@ impl EntityDriver<'_> {
             && buffer.as_ref().and_then(|buffer| buffer.first_waiting()).is_some_and(is_stored)
     }
 
+    /// Makes any correction that is due, and then runs the waiting events that are due.
     fn release(&mut self, buffer: &mut ReorderBuffer) {
         let (now_ms, position) = (self.partition.wall.now_ms, self.entity.timeline.position);
         let released = buffer.release(now_ms);

@@ -156,7 +156,7 @@ impl Entities {
 
     #[inline]
     pub(super) fn get(&mut self, id: usize) -> &mut Entity {
-        self.slots[id].as_mut().expect("a lane is used only while it has an entity")
+        self.slots[id].as_mut().expect("a clock id is used only while it has an entity")
     }
 
     /// Ensures that an entity is woken no later than `wake_ms`.

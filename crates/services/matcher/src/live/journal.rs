@@ -19,7 +19,7 @@ const LONG_SEGMENT_BYTES: usize = 64 << 10;
 
 /// How long a journal stays off after it was cut for its size. Otherwise an oversized snapshot
 /// would be taken again and again.
-const PAUSE_MS: i64 = 10 * MINUTE_MS;
+const RESTART_DELAY_MS: i64 = 10 * MINUTE_MS;
 
 /// The estimated memory of a segment and its entity, besides their contents.
 const SEGMENT_OVERHEAD_BYTES: usize = 400;
@@ -283,7 +283,7 @@ impl Journal {
     pub(super) fn trim_to(&mut self, bytes: usize, now_ms: i64) {
         while self.bytes > bytes {
             self.drop_first(1);
-            self.paused_until_ms = now_ms + PAUSE_MS;
+            self.paused_until_ms = now_ms + RESTART_DELAY_MS;
         }
     }
 

@@ -77,7 +77,7 @@ use crate::deployment::Deployment;
 use crate::results::Results;
 
 /// How long a silent entity without timers or alarms is remembered.
-const KEEP_MS: i64 = 7 * DAY_MS;
+const IDLE_ENTITY_MS: i64 = 7 * DAY_MS;
 
 /// With this many entities, a silent one is remembered only for the horizon, and at least a minute.
 /// Short-lived entities then do not make memory grow.
@@ -120,7 +120,7 @@ impl LiveMatcher {
     }
 
     /// Each entity that a correction could still affect, with the time of its latest event.
-    pub(crate) fn reached(&self) -> impl Iterator<Item = (&Text, Timestamp)> {
+    pub(crate) fn latest_times(&self) -> impl Iterator<Item = (&Text, Timestamp)> {
         let entities = self.entities.slots().iter().flatten();
         entities.filter_map(|entity| {
             let waiting = entity.buffer.as_ref().and_then(|buffer| buffer.last_waiting());
@@ -264,7 +264,7 @@ impl LiveMatcher {
 
     fn wake(&mut self, clock_id: usize, rules: &mut Deployment, results: &mut Results) {
         let keep_ms = match self.entities.len() {
-            ..MANY_ENTITIES => KEEP_MS,
+            ..MANY_ENTITIES => IDLE_ENTITY_MS,
             _ => self.partition.horizon.retention(false).any_ms.max(MINUTE_MS),
         };
         let wake_ms = self.with_entity(clock_id, rules, results, |driver| {

@@ -21,15 +21,16 @@ pub(crate) fn repartition(saved: Vec<Bytes>, partitions: u32) -> anyhow::Result<
     let clock = old.iter().map(|state| state.clock).max().context("there is no state")?;
     let broker_types = BTreeSet::from_iter(old.iter().flat_map(|it| it.broker_types.clone()));
     let partition_id = PartitionId { stage: LOCAL_MATCHER, partition: 0, partitions };
-    let (mut lives, mut rules) = (Vec::new(), Vec::new());
+    let (mut matchers, mut rules) = (Vec::new(), Vec::new());
     let mut attributes = Attributes::default();
     for mut state in old {
         attributes.merge(state.attributes.take().unwrap_or_default().try_into()?);
         let own = state.deployment.take().unwrap_or_default();
-        lives.push(LiveMatcher::restore(state, &Deployment::restore(partition_id, own.clone())?)?);
+        matchers
+            .push(LiveMatcher::restore(state, &Deployment::restore(partition_id, own.clone())?)?);
         rules.push(own);
     }
-    let (targets, clock_moves) = LiveMatcher::repartition(lives, partitions);
+    let (targets, clock_moves) = LiveMatcher::repartition(matchers, partitions);
     let rules = deployments(&Vec::from_iter(rules.into_iter().zip(clock_moves)), partitions)?;
     let save = |((live, rules), partition): ((LiveMatcher, _), u32)| {
         let mut own = attributes.clone();

@@ -4,7 +4,7 @@ use portent_event::Period;
 use portent_plan::{Horizon, Outline, OutlineStep, StepSet};
 
 use super::*;
-use crate::model::journal::REMEMBERED;
+use crate::model::journal::CAPACITY;
 use crate::model::{Method, Observation, Observed};
 
 const LIMIT_MS: i64 = 100;
@@ -174,7 +174,7 @@ fn cancelled_steps_leave_the_counts_of_a_run_that_never_had_them() {
 fn what_was_learned_of_cancelled_matches_is_unlearned() {
     let mut test = Harness::of_three_steps();
     // The matches lie on both sides of a snapshot.
-    let matches = REMEMBERED / 8 - 500..REMEMBERED / 8 + 1_500;
+    let matches = CAPACITY / 8 - 500..CAPACITY / 8 + 1_500;
     (0..matches.end).for_each(|attempt| test.attempt(attempt, matches.contains(&attempt)));
     assert!(test.chance(20_000_000) > 0.8, "{}", test.probability);
     test.restart();
@@ -200,9 +200,9 @@ fn a_cancellation_leaves_an_imported_model_as_it_is() {
 
 #[test]
 fn the_journal_is_bounded_and_a_cancellation_beyond_it_is_counted() {
-    let (mut test, count) = (Harness::of_three_steps(), REMEMBERED + REMEMBERED / 8 + 1);
+    let (mut test, count) = (Harness::of_three_steps(), CAPACITY + CAPACITY / 8 + 1);
     (0..count).for_each(|attempt| test.end(attempt, attempt as i64, 0b111));
-    [0, count - REMEMBERED].into_iter().for_each(|attempt| test.cancel(attempt, 0));
+    [0, count - CAPACITY].into_iter().for_each(|attempt| test.cancel(attempt, 0));
     let score = test.model.scorecard();
     assert_eq!((score.fired, score.unfollowed), (count - 1, 1));
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn stored_readings_cancel_an_absence_and_give_their_own_matches_late() {
-    let mut test = Harness::open(&[UNHEARD, THEFT]);
+    let mut test = Harness::open(&[ABSENCE, THEFT]);
     test.send_promptly(0..10);
     test.send_promptly(40..46);
     assert_eq!(test.sent("unheard"), [(19, 24)]);
@@ -17,7 +17,7 @@ fn stored_readings_cancel_an_absence_and_give_their_own_matches_late() {
 
 #[test]
 fn a_match_that_still_holds_is_not_repeated_and_can_be_cancelled_later() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     test.send_promptly([0, 5]);
     test.wait_until(60).send(full_tank([2]));
     test.wait_until(70);
@@ -68,7 +68,7 @@ fn the_horizon_is_an_hour_for_any_event_and_a_week_for_a_gap() {
 
 #[test]
 fn what_is_beyond_the_horizon_runs_apart_and_is_marked_late() {
-    let mut test = Harness::open(&[THEFT, UNHEARD]);
+    let mut test = Harness::open(&[THEFT, ABSENCE]);
     test.send_promptly((0..2 * HOUR).step_by(4));
     test.send([(45, 50.0), (1, 100.0)]);
     test.send_promptly([2 * HOUR, 2 * HOUR + 4]);
@@ -78,7 +78,7 @@ fn what_is_beyond_the_horizon_runs_apart_and_is_marked_late() {
 
 #[test]
 fn under_load_the_horizon_shrinks_and_gaps_are_still_filled() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     test.journal_bytes = Some(30_000);
     let trucks = Vec::from_iter((0..40).map(|number| format!("truck {number}")));
     for second in 0..200 {

@@ -7,7 +7,7 @@ const BOOT: i64 = -26 * 365 * DAY;
 #[test]
 fn a_boot_date_fires_no_timers_wherever_it_comes() {
     for place in [0, 20] {
-        let mut test = Harness::open(&[UNHEARD, SEEN]);
+        let mut test = Harness::open(&[ABSENCE, SEEN]);
         test.send_promptly(0..place);
         test.wait_until(place).send(full_tank([BOOT]));
         test.send_promptly(if place == 0 { 30..40 } else { 20..40 });
@@ -18,7 +18,7 @@ fn a_boot_date_fires_no_timers_wherever_it_comes() {
 
 #[test]
 fn old_dates_that_go_on_are_a_time_like_any() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     test.send(full_tank([BOOT, BOOT + 15]));
     assert_eq!(test.wait_until(20).uncancelled("unheard"), [BOOT + 10, BOOT + 25]);
     assert_eq!(test.mistimed(), []);
@@ -26,7 +26,7 @@ fn old_dates_that_go_on_are_a_time_like_any() {
 
 #[test]
 fn one_reading_ahead_of_the_rest_waits_for_its_time() {
-    let mut test = Harness::open(&[UNHEARD, SEEN]);
+    let mut test = Harness::open(&[ABSENCE, SEEN]);
     test.send_promptly(0..5);
     test.send(full_tank([55]));
     test.send_promptly((6..70).step_by(2));
@@ -57,7 +57,7 @@ fn a_clock_that_is_set_back_goes_on_after_a_minute_until_it_is_set_right() {
 
 #[test]
 fn a_heartbeat_happens_when_it_arrives() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     [0, 8, 16, 24].into_iter().for_each(|second| test.wait_until(second).send(full_tank([0])));
     assert_eq!(test.wait_until(60).sent("unheard"), [(34, 39)]);
 }
@@ -72,7 +72,7 @@ fn a_repeated_time_at_the_start_of_an_upload_is_no_heartbeat() {
 
 #[test]
 fn timers_go_on_when_the_wall_clock_is_set_back() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     test.lose_input_until(HOUR);
     test.send(full_tank([0]));
     test.now = 0;
@@ -83,7 +83,7 @@ fn timers_go_on_when_the_wall_clock_is_set_back() {
 #[test]
 fn the_timers_of_the_first_reading_after_a_clock_is_set_right_fire() {
     for error in [HOUR, -BOOT] {
-        let mut test = Harness::open(&[UNHEARD]);
+        let mut test = Harness::open(&[ABSENCE]);
         (0..5).for_each(|second| test.wait_until(second).send(full_tank([second - error])));
         test.send_promptly([6]);
         assert_eq!(test.wait_until(30).sent("unheard").last(), Some(&(16, 21)));

@@ -34,7 +34,7 @@ const PARTITION: PartitionId = PartitionId { stage: LOCAL_MATCHER, partition: 0,
 const SCHEMA: &str = "create schema Fuel(truck string, litres double, reserve double);
     create context Truck partition by truck from Fuel;";
 
-const UNHEARD: &str = "@name('unheard') select f.truck as truck from pattern
+const ABSENCE: &str = "@name('unheard') select f.truck as truck from pattern
     [every f=Fuel -> (timer:interval(10 sec) and not Fuel(truck = f.truck))];";
 
 const THEFT: &str = "@name('theft') context Truck

@@ -25,7 +25,7 @@ fn after_the_third_regular_upload_nothing_needs_cancelling() {
     for (period, is_newest_first) in
         [20, 60, 900].into_iter().flat_map(|it| [(it, false), (it, true)])
     {
-        let mut test = Harness::open(&[UNHEARD]);
+        let mut test = Harness::open(&[ABSENCE]);
         let early = upload(&mut test, period, 12, is_newest_first);
         test.wait_until(14 * period);
         assert!(early > 0 && test.cancelled().len() == early, "{period}: {:?}", test.cancelled());
@@ -36,7 +36,7 @@ fn after_the_third_regular_upload_nothing_needs_cancelling() {
 
 #[test]
 fn a_prompt_device_waits_for_nothing_even_after_a_single_gap() {
-    let mut test = Harness::open(&[UNHEARD, SEEN]);
+    let mut test = Harness::open(&[ABSENCE, SEEN]);
     test.send_promptly(0..10);
     for second in 600..620 {
         let stored = 10 + 30 * (second - 600)..(40 + 30 * (second - 600)).min(600);
@@ -49,7 +49,7 @@ fn a_prompt_device_waits_for_nothing_even_after_a_single_gap() {
 
 #[test]
 fn a_delay_that_has_passed_is_forgotten() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     upload(&mut test, 60, 4, true);
     test.send_promptly(241..900);
     assert_eq!(test.wait_until(1_000).sent("unheard").last(), Some(&(909, 914)));
@@ -57,14 +57,14 @@ fn a_delay_that_has_passed_is_forgotten() {
 
 #[test]
 fn a_steady_offset_is_no_delay() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     (0..20).for_each(|second| test.wait_until(second).send(full_tank([second - DAY])));
     assert_eq!(test.wait_until(60).sent("unheard"), [(29 - DAY, 34)]);
 }
 
 #[test]
 fn a_new_entity_borrows_the_fleets_wait_up_to_30_seconds() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     upload(&mut test, 60, 3, false);
     test.wait_until(200).send_all([("new", 200, 1.0)]);
     assert_eq!(test.wait_until(245).sent("unheard").last(), Some(&(210, 240)));
@@ -99,7 +99,7 @@ fn held_events_keep_the_attributes_that_they_came_under() {
 
 #[test]
 fn an_outage_is_not_silence_unless_stored_readings_show_it() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     test.send_promptly(0..10);
     test.lose_input_until(70);
     test.wait_until(75).send_promptly(75..80);
@@ -111,7 +111,7 @@ fn an_outage_is_not_silence_unless_stored_readings_show_it() {
 
 #[test]
 fn an_outage_of_the_broker_stops_only_the_timers_of_its_own_devices() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     test.log(EventBatch { is_from_broker: true, ..batch([("by the broker", 0, 100.0)]) });
     test.wait_until(1).send(full_tank([1]));
     assert_eq!(test.lose_broker_until(60).sent("unheard"), [(11, 16)]);
@@ -154,7 +154,7 @@ fn the_watermark_follows_the_fleet_and_what_misses_it_is_named() {
 
 #[test]
 fn the_timers_of_an_entity_that_has_only_been_reported_do_not_count_earlier_outages() {
-    let mut test = Harness::open(&[UNHEARD]);
+    let mut test = Harness::open(&[ABSENCE]);
     test.lose_input_until(HOUR);
     test.log(EventBatch { is_roll_call: true, ..batch([("never heard", HOUR, 0.0)]) });
     assert_eq!(test.wait_until(HOUR + 20).sent("unheard"), [(HOUR + 5, HOUR + 10)]);
@@ -169,7 +169,7 @@ fn an_upload_of_history_is_not_crowded_into_the_watermarks_next_place() {
 
 #[test]
 fn an_upload_of_history_in_two_parts_is_no_usual_delay() {
-    let mut test = Harness::open(&[UNHEARD, SEEN]);
+    let mut test = Harness::open(&[ABSENCE, SEEN]);
     for second in (0..60).step_by(5) {
         test.wait_until(second).send(full_tank([second, second - 1]));
         if second == 5 || second == 20 {
