@@ -1,4 +1,4 @@
-//! The shapes of the fleet's events.
+//! The schemas of the fleet's events, and the writing of those events.
 
 use portent_event::{Batch, EventType, Field, Schema, Schemas, Text, Timestamp, Type, Value};
 
@@ -10,14 +10,12 @@ use crate::sensor::Reading;
 pub(crate) struct EventTypes {
     sensor: EventType,
     position: EventType,
-    door_opened: EventType,
-    belt_fastened: EventType,
-    engine_on: EventType,
-    engine_off: EventType,
+    /// Indexed by [`CabEvent`].
+    cab: [EventType; 4],
 }
 
-/// Writes what one truck reports at one instant.
-pub(crate) struct Report<'a> {
+/// Appends one truck's events of one instant to a batch.
+pub(crate) struct EventWriter<'a> {
     pub(crate) types: &'a EventTypes,
     pub(crate) batch: &'a mut Batch,
     pub(crate) vehicle: &'a Text,
@@ -39,15 +37,12 @@ impl EventTypes {
                 &[mac, double("sensorValue"), double("battery"), double("thermistor")],
             ),
             position: declare("Position", &["latitude", "longitude", "speed"].map(double)),
-            door_opened: declare("DoorOpened", &[]),
-            belt_fastened: declare("BeltFastened", &[]),
-            engine_on: declare("EngineOn", &[]),
-            engine_off: declare("EngineOff", &[]),
+            cab: ["DoorOpened", "BeltFastened", "EngineOn", "EngineOff"].map(|it| declare(it, &[])),
         }
     }
 }
 
-impl Report<'_> {
+impl EventWriter<'_> {
     pub(crate) fn reading(&mut self, mac: &str, reading: Reading) {
         let value = rounded(reading.value, 1);
         let battery = rounded(reading.battery_volts, 2);
@@ -62,13 +57,7 @@ impl Report<'_> {
     }
 
     pub(crate) fn cab_event(&mut self, event: CabEvent) {
-        let ty = match event {
-            CabEvent::DoorOpened => self.types.door_opened,
-            CabEvent::BeltFastened => self.types.belt_fastened,
-            CabEvent::EngineOn => self.types.engine_on,
-            CabEvent::EngineOff => self.types.engine_off,
-        };
-        self.push(ty, []);
+        self.push(self.types.cab[event as usize], []);
     }
 
     fn push(&mut self, ty: EventType, own_values: impl IntoIterator<Item = Value>) {

@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use portent_event::{Batch, Period, Timestamp};
 use portent_formats::{EventReader, ReadOptions};
-use portent_tune::{History, Label, Labels, Method, RuleSet, TuneOptions, Tuning, tune};
+use portent_tune::{History, Labels, Method, RuleSet, TuneOptions, Tuning, tune};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -41,8 +41,8 @@ fn main() -> Result<()> {
 
 fn measure(folder: &Path) -> Result<()> {
     let rules = RuleSet::new(fs::read_to_string(folder.join("rules.epl"))?, &Default::default())?;
-    let (train, test) =
-        (Split::read(folder, "train", &rules)?, Split::read(folder, "test", &rules)?);
+    let train = Split::read(folder, "train", &rules)?;
+    let test = Split::read(folder, "test", &rules)?;
     let run = |train: &Split, method, evaluations, seed| {
         let mut options = TuneOptions::default();
         (options.method, options.evaluations, options.seed) = (method, evaluations, seed);
@@ -105,12 +105,10 @@ impl Split {
         for copy in 0..copies {
             let shift = Period::from_millis(copy * (extent.millis() + 1000));
             append(&mut longer.events, &self.events, shift);
-            longer.labels.items.extend(self.labels.items.iter().cloned().map(
-                |mut label: Label| {
-                    (label.start, label.end) = (label.start + shift, label.end + shift);
-                    label
-                },
-            ));
+            for mut label in self.labels.items.iter().cloned() {
+                (label.start, label.end) = (label.start + shift, label.end + shift);
+                longer.labels.items.push(label);
+            }
         }
         longer
     }

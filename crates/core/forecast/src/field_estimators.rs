@@ -1,0 +1,110 @@
+//! Estimates the fields that a derived event will have, by linear regression on earlier firings.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+
+/// The number of firings that a regression effectively remembers.
+const MEMORY: f64 = 200.0;
+const REMEMBERED_VALUES: usize = 15;
+
+/// With fewer firings, or a lower R², a regression is likely to be chance.
+const MIN_FIRINGS: f64 = 8.0;
+const MIN_R_SQUARED: f64 = 0.3;
+
+/// The estimators of one state, by column.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct FieldEstimators(BTreeMap<u8, Column>);
+
+#[derive(Default, Serialize, Deserialize)]
+struct Column {
+    is_whole: bool,
+    /// A regression of the column on each number that was known beforehand.
+    regressions: Vec<Regression>,
+    /// The latest values of a column that is not a number.
+    latest: VecDeque<Value>,
+}
+
+/// An exponentially weighted simple linear regression: the means of x and y, and their covariances.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Regression {
+    count: f64,
+    x: f64,
+    y: f64,
+    xx: f64,
+    xy: f64,
+    yy: f64,
+}
+
+impl Regression {
+    fn add(&mut self, x: f64, y: f64) {
+        self.count = (self.count + 1.0).min(MEMORY);
+        let (rate, dx, dy) = (self.count.recip(), x - self.x, y - self.y);
+        (self.x, self.y) = (self.x + rate * dx, self.y + rate * dy);
+        for (moment, product) in
+            [(&mut self.xx, dx * dx), (&mut self.xy, dx * dy), (&mut self.yy, dy * dy)]
+        {
+            *moment = (1.0 - rate) * (*moment + rate * product);
+        }
+    }
+
+    /// R², the share of the column's variance that the line explains. NaN if x or y never varies.
+    fn r_squared(&self) -> f64 {
+        self.xy / self.xx * self.xy / self.yy
+    }
+}
+
+fn columns(pending: u64) -> impl Iterator<Item = u8> {
+    (0..(u64::BITS - pending.leading_zeros()) as u8)
+        .filter(move |column| pending >> column & 1 == 1)
+}
+
+impl FieldEstimators {
+    /// Learns from a firing's `row`. `pending` has a bit for each column to learn, and `known` has
+    /// the regressors, as for [`FieldEstimators::fill`]. The first regressor is never NaN.
+    pub(crate) fn add(&mut self, pending: u64, known: &[f64], row: &[Value]) {
+        for number in columns(pending) {
+            let Some(value) = row.get(usize::from(number)) else { return };
+            let column = self.0.entry(number).or_default();
+            if let Some(y) = value.as_double() {
+                column.is_whole = value.as_int().is_some();
+                column.regressions.resize(known.len(), Regression::default());
+                let pairs = column.regressions.iter_mut().zip(known);
+                pairs
+                    .filter(|(_, x)| x.abs() + y.abs() < 1e100)
+                    .for_each(|(fit, x)| fit.add(*x, y));
+            } else if !value.is_null() {
+                column.latest.truncate(REMEMBERED_VALUES - 1);
+                column.latest.push_front(value.clone());
+            }
+        }
+    }
+
+    /// Writes estimates into the `pending` columns of `row`. Returns a bit for each column written.
+    pub(crate) fn fill(&self, pending: u64, known: &[f64], row: &mut [Value]) -> u64 {
+        let estimate = |number: u8| {
+            *row.get_mut(usize::from(number))? = self.0.get(&number)?.estimate(known)?;
+            Some(1 << number)
+        };
+        columns(pending).filter_map(estimate).sum()
+    }
+}
+
+impl Column {
+    /// A number comes from its best regression, or else is its recent mean. Any other value is the
+    /// majority of the recent values, if there is one.
+    fn estimate(&self, known: &[f64]) -> Option<Value> {
+        let Some(any) = self.regressions.first().filter(|fit| fit.count > 0.0) else {
+            let count = |value: &Value| self.latest.iter().filter(|other| *other == value).count();
+            return self.latest.iter().find(|value| 2 * count(value) > self.latest.len()).cloned();
+        };
+        let is_significant = |(fit, x): &(&Regression, &f64)| {
+            x.is_finite() && fit.count >= MIN_FIRINGS && fit.r_squared() >= MIN_R_SQUARED
+        };
+        let lines = self.regressions.iter().zip(known).filter(is_significant);
+        let best = lines.max_by(|a, b| a.0.r_squared().total_cmp(&b.0.r_squared()));
+        let number = best.map_or(any.y, |(fit, x)| fit.y + fit.xy / fit.xx * (x - fit.x));
+        Some(if self.is_whole { Value::Int(number.round() as i64) } else { Value::Double(number) })
+    }
+}

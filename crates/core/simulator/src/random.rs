@@ -1,0 +1,48 @@
+//! Portable random numbers.
+
+use std::ops::{Range, RangeInclusive};
+
+use rand_pcg::Pcg64Mcg;
+use rand_pcg::rand_core::{Rng, SeedableRng};
+
+/// One truck's random number generator.
+///
+/// The distributions are written out here because those of `rand` may change between its versions,
+/// while the raw output of a PCG may not.
+#[derive(Clone, Debug)]
+pub(crate) struct Random(Pcg64Mcg);
+
+impl Random {
+    pub(crate) fn new(seed: u64, truck: u32) -> Self {
+        // The seed is scrambled first. Otherwise truck 2 of one seed would equal truck 1 of the
+        // next.
+        let fleet_seed = Pcg64Mcg::seed_from_u64(seed).next_u64();
+        Self(Pcg64Mcg::seed_from_u64(fleet_seed.wrapping_add(truck.into())))
+    }
+
+    pub(crate) fn chance(&mut self, probability: f64) -> bool {
+        self.unit() < probability
+    }
+
+    pub(crate) fn real(&mut self, range: Range<f64>) -> f64 {
+        range.start + (range.end - range.start) * self.unit()
+    }
+
+    pub(crate) fn integer(&mut self, range: RangeInclusive<u32>) -> u32 {
+        let choices = range.end() - range.start() + 1;
+        range.start() + (self.unit() * f64::from(choices)) as u32
+    }
+
+    pub(crate) fn index(&mut self, len: usize) -> usize {
+        (self.unit() * len as f64) as usize
+    }
+
+    /// Nearly normal noise (Irwin-Hall) with mean zero, never beyond three standard deviations.
+    pub(crate) fn noise(&mut self, deviation: f64) -> f64 {
+        (self.unit() + self.unit() + self.unit() - 1.5) * 2.0 * deviation
+    }
+
+    fn unit(&mut self) -> f64 {
+        f64::from(self.0.next_u32()) / (1_u64 << 32) as f64
+    }
+}

@@ -1,0 +1,134 @@
+//! A partition's wall clock and its outages. Time comes only from the log, so a replay agrees.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use portent_proto::DEFAULT_GRACE_MS;
+use portent_proto::event::v1::EventBatch;
+use serde::{Deserialize, Serialize};
+
+pub(super) const SECOND_MS: i64 = 1_000;
+pub(super) const MINUTE_MS: i64 = 60 * SECOND_MS;
+pub(super) const HOUR_MS: i64 = 60 * MINUTE_MS;
+pub(super) const DAY_MS: i64 = 24 * HOUR_MS;
+
+/// A step longer than this means that a clock was set, not that time has passed.
+pub(super) const YEAR_MS: i64 = 365 * DAY_MS;
+
+/// The end of the year 9999. Times are clamped to it, so that their sums cannot overflow.
+const LAST_MS: i64 = 253_402_300_799_999;
+
+const MAX_OUTAGES: usize = 64;
+
+/// How an entity's events reach ingest. An outage of the MQTT broker affects only its own devices.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Transport {
+    /// Every outage affects the broker, so this is also the safe choice for an unknown transport.
+    #[default]
+    Broker,
+    Direct,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct WallClock {
+    /// When the latest batch arrived, and by which transport.
+    pub(super) now_ms: i64,
+    pub(super) transport: Transport,
+    grace_ms: Option<i64>,
+    /// Indexed by [`Transport`].
+    downtimes: [Downtime; 2],
+    /// Whether any batch has come by the broker.
+    has_broker: bool,
+}
+
+/// The times at which one transport was down.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Downtime {
+    pub(super) total_ms: i64,
+    /// The most recent outages, oldest first.
+    outages: VecDeque<Range<i64>>,
+}
+
+pub(super) fn clamp_time(time_ms: i64) -> i64 {
+    time_ms.clamp(0, LAST_MS)
+}
+
+impl WallClock {
+    pub(super) fn at(now_ms: i64, downtime_ms: i64, grace_ms: Option<i64>) -> Self {
+        let downtime = Downtime { total_ms: downtime_ms, outages: VecDeque::new() };
+        Self { now_ms, grace_ms, downtimes: [downtime.clone(), downtime], ..Self::default() }
+    }
+
+    /// Sets the clock back if the batch's arrival is earlier, as happens when a wrong clock is
+    /// corrected. Returns whether it did.
+    pub(super) fn set_back(&mut self, batch: &EventBatch) -> bool {
+        let is_earlier = clamp_time(batch.arrival_ms) < self.now_ms;
+        if is_earlier {
+            self.now_ms = clamp_time(batch.arrival_ms);
+            self.downtimes.iter_mut().for_each(|downtime| downtime.outages.clear());
+        }
+        is_earlier
+    }
+
+    /// Advances to a batch's arrival. Returns how many milliseconds at the end of that step were an
+    /// outage for any of the partition's entities.
+    pub(super) fn tick(&mut self, batch: &EventBatch) -> i64 {
+        let step_ms = (clamp_time(batch.arrival_ms) - self.now_ms).max(0);
+        self.now_ms += step_ms;
+        self.grace_ms = batch.grace_ms.map(clamp_time);
+        self.transport = if batch.is_from_broker { Transport::Broker } else { Transport::Direct };
+        self.has_broker |= batch.is_from_broker;
+        let pauses_ms = [batch.paused_ms, batch.paused_ms.saturating_sub(batch.broker_only_ms)]
+            .map(|paused_ms| paused_ms.clamp(0, step_ms));
+        for (downtime, paused_ms) in self.downtimes.iter_mut().zip(pauses_ms) {
+            downtime.add(self.now_ms - paused_ms..self.now_ms);
+        }
+        pauses_ms[self.weakest_transport() as usize]
+    }
+
+    /// The transport whose outages include those of all the partition's entities.
+    fn weakest_transport(&self) -> Transport {
+        if self.has_broker { Transport::Broker } else { Transport::Direct }
+    }
+
+    #[inline]
+    pub(super) fn downtime(&self, transport: Transport) -> &Downtime {
+        &self.downtimes[transport as usize]
+    }
+
+    /// Accounts for another partition's entities joining this one's, in a repartition.
+    pub(super) fn merge(&mut self, other: &Self) {
+        self.has_broker |= other.has_broker;
+    }
+
+    /// The minimum time that timers wait for events that may be in transit.
+    #[inline]
+    pub(super) fn grace_ms(&self) -> i64 {
+        self.grace_ms.unwrap_or(DEFAULT_GRACE_MS)
+    }
+}
+
+impl Downtime {
+    fn add(&mut self, outage: Range<i64>) {
+        if !outage.is_empty() {
+            self.total_ms += outage.end - outage.start;
+            let continued = self.outages.pop_back_if(|last| last.end == outage.start);
+            self.outages.push_back(continued.map_or(outage.start, |last| last.start)..outage.end);
+            self.outages.drain(..self.outages.len().saturating_sub(MAX_OUTAGES));
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_outage_after(&self, time_ms: i64) -> bool {
+        self.outages.back().is_some_and(|last| last.end > time_ms)
+    }
+
+    /// The outages of which more than half lies in `span`.
+    pub(super) fn outages_in(&self, span: Range<i64>) -> Vec<Range<i64>> {
+        let is_mostly_in = |outage: &&Range<i64>| {
+            let shared_ms = outage.end.min(span.end) - outage.start.max(span.start);
+            2 * shared_ms > outage.end - outage.start
+        };
+        self.outages.iter().filter(is_mostly_in).cloned().collect()
+    }
+}
