@@ -1,19 +1,19 @@
-//! One type for everything the compiler has to say.
+//! Errors and warnings, and how they are rendered.
 
 use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Element, Group, Level, Origin, Renderer, Snippet};
 
-/// The compiler stops at this many.
+/// The compiler stops after this many errors.
 pub(crate) const MAX_ERRORS: usize = 200;
 
-/// A message may quote any amount of the source.
+/// Longer messages are truncated, since a message may quote any amount of the source.
 const MAX_MESSAGE_BYTES: usize = 2_000;
 
-/// Longer lines are named, and not shown.
+/// Source lines longer than this are referred to by position, and not shown.
 const MAX_SHOWN_BYTES: usize = 16 << 10;
 
-/// A stretch of the source, in bytes.
+/// A range of the source, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Span {
     pub(crate) start: usize,
@@ -21,12 +21,13 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    /// The span from this one's start to the end of `last`.
     pub(crate) fn to(self, last: Self) -> Self {
         Self { start: self.start, end: last.end }
     }
 
-    /// Its lines alone, as the renderer takes time for all that it is given.
-    fn shown<'a>(self, path: &'a str, source: &'a str) -> Element<'a> {
+    /// A snippet of just the span's lines, since rendering takes time in proportion to its input.
+    fn snippet<'a>(self, path: &'a str, source: &'a str) -> Element<'a> {
         let first = source[..self.start].rfind('\n').map_or(0, |at| at + 1);
         let end = source[self.end..].find('\n').map_or(source.len(), |at| self.end + at + 1);
         let line = 1 + source[..first].matches('\n').count();
@@ -65,18 +66,19 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub(crate) fn error(code: &'static str, span: Span, message: impl Into<String>) -> Self {
-        Self { span: Some(span), ..Self::unplaced(code, message) }
+        Self { span: Some(span), ..Self::without_span(code, message) }
     }
 
     pub(crate) fn warning(code: &'static str, span: Span, message: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::error(code, span, message) }
     }
 
-    pub(crate) fn unplaced(code: &'static str, message: impl Into<String>) -> Self {
+    /// An error that has no place in the source.
+    pub(crate) fn without_span(code: &'static str, message: impl Into<String>) -> Self {
         Self {
             severity: Severity::Error,
             code,
-            message: clipped(message.into()),
+            message: truncated(message.into()),
             span: None,
             help: None,
         }
@@ -88,24 +90,24 @@ impl Diagnostic {
     }
 
     pub(crate) fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(clipped(help.into())), ..self }
+        Self { help: Some(truncated(help.into())), ..self }
     }
 
-    /// Keeps the fix that it has, if it has one.
+    /// Sets the suggested fix, unless there is one already.
     pub(crate) fn or_help(self, help: impl Into<String>) -> Self {
         if self.help.is_some() { self } else { self.help(help) }
     }
 
     /// Suggests the known name nearest to `wrong`, or lists them if none is near and they are few.
     pub(crate) fn suggest<'a>(self, wrong: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
-        const MOST_LISTED: usize = 16;
+        const MAX_LISTED: usize = 16;
         let known: Vec<&str> = known.into_iter().collect();
         match nearest(wrong, &known) {
             Some(name) if name.eq_ignore_ascii_case(wrong) => {
                 self.help(format!("names are case-sensitive: write `{name}`"))
             }
             Some(name) => self.help(format!("did you mean `{name}`?")),
-            None if (1..=MOST_LISTED).contains(&known.len()) => {
+            None if (1..=MAX_LISTED).contains(&known.len()) => {
                 self.help(format!("choose from `{}`", known.join("`, `")))
             }
             None => self,
@@ -148,12 +150,12 @@ impl Diagnostic {
             Severity::Warning => Level::WARNING,
         };
         Group::with_title(level.primary_title(&self.message).id(self.code))
-            .elements(self.span.map(|span| span.shown(path, source)))
+            .elements(self.span.map(|span| span.snippet(path, source)))
             .elements(self.help.as_deref().map(|help| Level::HELP.message(help)))
     }
 }
 
-fn clipped(mut text: String) -> String {
+fn truncated(mut text: String) -> String {
     if text.len() > MAX_MESSAGE_BYTES {
         text = format!("{}…", &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)]);
     }

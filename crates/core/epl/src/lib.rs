@@ -1,4 +1,8 @@
-//! Turns rule text into a checked plan, with diagnostics.
+//! The EPL compiler: turns rule text into a [`portent_plan::Program`], with diagnostics.
+//!
+//! `syntax` parses the text into a syntax tree. `analyze` resolves names, checks types and builds
+//! the plan; its module documentation says where to add a function, an aggregate, a window or a
+//! clause.
 //!
 //! ```
 //! let source = "create schema Tank(litres double); @name('low') select * from Tank(litres < 5);";
@@ -6,35 +10,22 @@
 //! assert_eq!(program.rule_name(0), "low");
 //! ```
 
-mod check;
+mod analyze;
 mod diagnostic;
+mod options;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
-pub use check::vocabulary::{Word, WordKind, vocabulary};
+pub use analyze::vocabulary::{Word, WordKind, vocabulary};
 pub use diagnostic::{Diagnostic, Severity};
+pub use options::Options;
 use portent_plan::Program;
 
 pub use syntax::is_plain_name;
 
 /// The longest rule text that [`compile`] accepts.
 pub const MAX_SOURCE_BYTES: usize = 16 << 20;
-
-/// What the rule text alone does not settle.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Options {
-    /// Variables by name, with the text of the value that replaces their own.
-    pub variables: Vec<(String, String)>,
-    /// The field that names an event's entity, where that is known.
-    pub key_field: Option<String>,
-    /// Has the rules match as usual, but raise no alarms or early warnings.
-    pub raises_no_alarms: bool,
-    /// Variables that stay visible in the plan, for the tuner. They cannot stand for constants.
-    #[doc(hidden)]
-    pub unfolded: Vec<String>,
-}
 
 /// The result of [`compile`].
 #[derive(Debug)]
@@ -52,12 +43,12 @@ pub fn compile(source: &str, options: &Options) -> Compilation {
         let message = format!("the rules are longer than {} MiB", MAX_SOURCE_BYTES >> 20);
         return Compilation {
             program: None,
-            diagnostics: vec![Diagnostic::unplaced("limit", message)],
+            diagnostics: vec![Diagnostic::without_span("limit", message)],
         };
     }
-    let (program, mut diagnostics) = check::check(source, &syntax::parse(source), options);
+    let (program, mut diagnostics) = analyze::analyze(source, &syntax::parse(source), options);
     diagnostics.sort_by_key(|diagnostic| diagnostic.span);
     diagnostics.dedup();
-    let sound = diagnostics.iter().all(|diagnostic| diagnostic.severity() != Severity::Error);
-    Compilation { program: sound.then_some(program), diagnostics }
+    let is_valid = diagnostics.iter().all(|diagnostic| diagnostic.severity() != Severity::Error);
+    Compilation { program: is_valid.then_some(program), diagnostics }
 }

@@ -1,4 +1,4 @@
-//! Slips that people make, and what the compiler says to each.
+//! Common mistakes in rules, and the diagnostic that each gets.
 
 use super::compile;
 
@@ -14,9 +14,9 @@ fn check(code: &str, cases: &[(&str, &str)]) {
         let source = format!("{SCHEMAS}{statement};");
         let diagnostics = compile(&source, &Default::default()).diagnostics;
         let [only] = diagnostics.as_slice() else { panic!("{statement}: {diagnostics:#?}") };
-        // An empty source keeps the statement's own text out of what is searched.
-        let said = only.render("", &" ".repeat(source.len()));
-        assert!(only.code() == code && said.contains(words), "{statement}: {said}");
+        // A blank source keeps the statement's own text out of what is searched.
+        let rendered = only.render("", &" ".repeat(source.len()));
+        assert!(only.code() == code && rendered.contains(words), "{statement}: {rendered}");
     }
 }
 

@@ -1,45 +1,59 @@
+//! How a rule's matches raise and clear alarms.
+
 use std::collections::BTreeSet;
 
 use portent_alarm::{Clearance, KeyPattern, Observation, Policy, Signal, Verdict};
 use portent_event::{Period, Value};
 
-use super::{Expr, Placement, Rule, text_of};
-use crate::Program;
+use crate::expr::Expr;
+use crate::expr::operator::text_of;
+use crate::program::Program;
+use crate::rule::{Placement, Rule};
 
-/// What a rule's matches mean for alarms: its own, and those of rules that it clears.
+/// What a rule's matches mean for its own alarms, and for those of the rules that it clears.
 #[derive(Clone, Debug, Default)]
 pub struct Alarm {
-    /// `None` if the rule only clears.
+    /// The alarm's level. `None` if the rule only clears other rules' alarms.
     pub level: Option<AlarmPart>,
+    /// The sensor that the alarm is about.
     pub sensor: AlarmPart,
+    /// The measured quantity that the alarm is about.
     pub quantity: AlarmPart,
+    /// What else tells the rule's alarms apart.
     pub key: AlarmKey,
+    /// The delays and latching of `@alarm`.
     pub policy: Policy,
+    /// The `value` of `@alarm`, with its `above` or `below`.
     pub threshold: Option<Threshold>,
-    /// The name of the rule that clears it.
+    /// The name of the rule whose matches clear this rule's alarms.
     pub cleared_by: Option<String>,
+    /// The rules whose alarms this rule's matches clear.
     pub clears: Vec<Clearing>,
-    /// How readings make its condition true or false, in order. A rule of an instant has none.
+    /// How events make the alarm's condition true or false, in order of evaluation. Empty if a
+    /// match marks an instant, as a pattern's does, rather than a lasting condition.
     pub criteria: Vec<Criterion>,
 }
 
-/// One way in which a reading tells whether a rule's condition holds.
+/// One test of whether an alarm's condition holds.
 #[derive(Clone, Debug)]
 pub struct Criterion {
+    /// The point in the rule at which the test is made.
     pub evaluated_on: EvaluatedOn,
-    /// What must hold for the reading to say anything, such as `mac = 'AAA8'`.
+    /// Conditions that pick the relevant events, such as `mac = 'AAA8'`. Other events give no
+    /// verdict.
     pub selectors: Vec<Expr>,
     /// The comparisons that make up the condition.
     pub limits: Vec<Expr>,
-    /// That of `@alarm`, with the value of its column.
+    /// The threshold of `@alarm`, with the expression of the column that it limits.
     pub threshold: Option<(Expr, Threshold)>,
-    /// Whether it may say that the condition holds, or only that it does not.
+    /// If `false`, the test can only end the condition, and never begin it.
     pub affirms: bool,
-    /// As [`Observation::lingers`].
+    /// How long the rule's window goes on holding the events that made the condition true.
     pub lingers: Period,
-    /// For each column that says whose alarm it is, its value, unless that depends on what was measured.
+    /// For each output column, its expression if the column identifies the alarm and is known at
+    /// this point.
     pub columns: Vec<Option<Expr>>,
-    /// What tells series apart besides the rule's key.
+    /// The values, besides the rule's key, that tell one series of measurements from another.
     pub series: Vec<Expr>,
 }
 
@@ -50,36 +64,48 @@ pub enum EvaluatedOn {
     Event,
     /// Each row that has passed the filter, with its `prior` values.
     Row,
-    /// Each result that rows bring about by entering, whether or not it passes `having`.
+    /// Each result that entering rows cause, whether or not it passes `having`.
     Result,
-    /// Each row that is about to enter. It says only that its group has had an event.
+    /// Each row that is about to enter the window. Shows only that the row's group has had an
+    /// event.
     Arrival,
 }
 
+/// Where an alarm's level, sensor or quantity comes from.
 #[derive(Clone, Debug)]
 pub enum AlarmPart {
+    /// The output column with this number.
     Column(usize),
+    /// A value that `@alarm` gives.
     Constant(Value),
 }
 
-/// The names and columns that tell a rule's alarms apart, besides the entity and the sensor.
+/// The names and numbers of the output columns that tell a rule's alarms apart, besides the entity
+/// and the sensor.
 #[derive(Clone, Debug, Default)]
 pub struct AlarmKey(pub Vec<(String, usize)>);
 
 /// A limit on a column, with a deadband on its normal side.
 #[derive(Clone, Copy, Debug)]
 pub struct Threshold {
+    /// The number of the output column.
     pub column: usize,
+    /// Whether values above the limit are abnormal, rather than those below.
     pub is_upper: bool,
+    /// The last value that is not abnormal.
     pub limit: f64,
+    /// How far back from the limit a value must be to count as normal.
     pub deadband: f64,
 }
 
-/// Where a clearing rule's rows name the alarm of another.
+/// How the matches of a clearing rule identify the alarm that they clear.
 #[derive(Clone, Debug)]
 pub struct Clearing {
+    /// The name of the rule that raised the alarm.
     pub rule: String,
+    /// The clearing rule's columns that hold the alarm's key.
     pub key: AlarmKey,
+    /// The clearing rule's column that holds the sensor. `None` stands for every sensor.
     pub sensor: Option<usize>,
 }
 
@@ -88,9 +114,10 @@ fn text(value: &Value) -> String {
 }
 
 impl Alarm {
+    /// The highest level. The lowest is 0.
     pub const MAX_LEVEL: i64 = 6;
 
-    /// Whether one of the rule's rows says that its condition holds.
+    /// Whether this output row says that the alarm's condition holds.
     pub fn may_raise(&self, row: &[Value]) -> bool {
         self.level.is_some() && self.verdict(row) == Verdict::Abnormal
     }
@@ -99,7 +126,8 @@ impl Alarm {
         self.threshold.map_or(Verdict::Abnormal, |limit| limit.judge(&row[limit.column]))
     }
 
-    /// What a criterion has found. `row` has the values of its [columns](Criterion::columns).
+    /// Builds the observation for a criterion's verdict. `row` has the values of
+    /// [`Criterion::columns`].
     pub fn observation(
         &self,
         criterion: &Criterion,
@@ -111,7 +139,8 @@ impl Alarm {
         Observation { verdict, series, lingers: criterion.lingers, ..scope }
     }
 
-    /// An observation with no verdict, about the alarms that agree with a row's known columns.
+    /// An observation with no verdict, which covers the alarms that agree with the row's known
+    /// columns.
     pub fn scope(&self, row: &[Value], is_known: impl Fn(usize) -> bool) -> Observation {
         let part = |part: &AlarmPart| match part {
             AlarmPart::Column(column) if !is_known(*column) => None,
@@ -133,13 +162,15 @@ impl Alarm {
         }
     }
 
-    /// Whether rows that differ in a column are of different alarms.
+    /// Whether rows that differ in this column belong to different alarms.
     pub fn is_told_apart_by(&self, column: usize) -> bool {
-        let is_it = |part: &AlarmPart| matches!(part, AlarmPart::Column(own) if *own == column);
-        is_it(&self.sensor) || is_it(&self.quantity) || self.key.0.iter().any(|it| it.1 == column)
+        let is_column = |part: &AlarmPart| matches!(part, AlarmPart::Column(own) if *own == column);
+        is_column(&self.sensor)
+            || is_column(&self.quantity)
+            || self.key.0.iter().any(|it| it.1 == column)
     }
 
-    /// What one of the rule's rows says.
+    /// What an output row means for alarms: a verdict, and the alarms that it clears.
     pub fn signal(&self, row: &[Value]) -> Signal {
         let level = self.level.as_ref().and_then(|level| level.of(row).as_double());
         let clearance = |Clearing { rule, key, sensor }: &Clearing| Clearance {
@@ -179,14 +210,14 @@ impl AlarmKey {
         Vec::from_iter(self.parts(row).map(|(_, part)| part)).join(", ")
     }
 
-    /// Each with its column.
+    /// Each column's number, with its `name=value` text.
     fn parts(&self, row: &[Value]) -> impl Iterator<Item = (usize, String)> {
         self.0.iter().map(|(name, column)| (*column, format!("{name}={}", text(&row[*column]))))
     }
 }
 
 impl Threshold {
-    /// A missing value neither begins a condition nor ends one.
+    /// Compares a value with the limit. A missing value neither begins a condition nor ends one.
     pub fn judge(self, value: &Value) -> Verdict {
         let value = value.as_double().unwrap_or(f64::NAN);
         match if self.is_upper { value - self.limit } else { self.limit - value } {
@@ -199,76 +230,82 @@ impl Threshold {
 }
 
 impl Program {
-    /// The rules whose alarms could end because one rule has lost state: itself, those that its
-    /// events or its rows reach, and those that any of these clears.
+    /// The rules whose alarms could end wrongly if `rule` loses state: `rule` itself, the rules
+    /// downstream of its events or stored rows, and the rules that any of those clears.
     pub fn alarms_resting_on(&self, rule: usize) -> Vec<usize> {
-        let (rules, mut reached, mut pending) = (self.rules(), BTreeSet::from([rule]), vec![rule]);
+        let rules = self.rules();
+        let mut reached = BTreeSet::from([rule]);
+        let mut pending = vec![rule];
         while let Some(feeder) = pending.pop().map(|number| &rules[number]) {
             let others = 0..if feeder.may_feed() { rules.len() } else { 0 };
             let readers = others.filter(|other| feeder.feeds(&rules[*other]));
             pending.extend(readers.filter(|reader| reached.insert(*reader)));
         }
-        let mut resting = Vec::new();
+        let mut dependent = Vec::new();
         for (number, rule) in reached.into_iter().map(|number| (number, &rules[number])) {
-            resting.extend(rule.ends_its_alarms().then_some(number));
+            dependent.extend(rule.ends_its_alarms().then_some(number));
             let others = 0..if rule.clears_alarms() { rules.len() } else { 0 };
-            resting.extend(others.filter(|other| rules[*other].is_cleared_by(rule)));
+            dependent.extend(others.filter(|other| rules[*other].is_cleared_by(rule)));
         }
-        resting
+        dependent
     }
 }
 
 impl Rule {
-    /// Whether its matches raise alarms, rather than only clear them or neither.
+    /// Whether the rule's matches raise alarms.
     pub fn raises_alarms(&self) -> bool {
         self.reports && self.alarm.as_ref().is_some_and(|alarm| alarm.level.is_some())
     }
 
-    /// Whether its alarms end by what it gives, rather than only by another rule's match.
+    /// Whether the rule's own results can end its alarms, rather than only another rule's match.
     pub fn ends_its_alarms(&self) -> bool {
         let waits = |alarm: &Alarm| alarm.cleared_by.is_some() && alarm.threshold.is_none();
         self.raises_alarms() && !self.alarm.as_ref().is_some_and(waits)
     }
 
-    /// Whether its matches end another rule's alarms.
+    /// Whether the rule's matches end another rule's alarms.
     pub fn clears_alarms(&self) -> bool {
         self.alarm.as_ref().is_some_and(|alarm| !alarm.clears.is_empty())
     }
 
-    /// Whether any rule may [depend on it](Self::feeds).
+    /// Whether the rule derives events or uses a store, and so might [feed](Self::feeds) another.
     pub fn may_feed(&self) -> bool {
         !self.stores.is_empty() || self.derived_types().next().is_some()
     }
 
-    /// Those of its alarm.
+    /// The [`Alarm::criteria`], or none if the rule has no alarm.
     pub fn criteria(&self) -> &[Criterion] {
         self.alarm.as_ref().map_or(&[], |alarm| &alarm.criteria)
     }
 
+    /// Whether the matches of `other` clear this rule's alarms.
     pub fn is_cleared_by(&self, other: &Self) -> bool {
         self.alarm.as_ref().is_some_and(|alarm| alarm.cleared_by.as_ref() == Some(&other.name))
     }
 
-    /// A column's name, without the tag that a pattern's has in `a.vehicle`.
+    /// A column's name without its tag: `vehicle` for `a.vehicle`.
     pub fn plain_name(&self, column: usize) -> &str {
         self.output.columns[column].name.rsplit('.').next().unwrap_or_default()
     }
 
+    /// The first column with this name, ignoring tags.
     pub fn column_called(&self, name: &str) -> Option<usize> {
         (0..self.output.columns.len()).find(|column| self.plain_name(*column) == name)
     }
 
-    /// The fields by which its state is divided.
-    pub fn key_fields(&self) -> &[String] {
+    /// The fields by which the rule's state is divided.
+    pub(crate) fn key_fields(&self) -> &[String] {
         if let Placement::PerKey(fields) = &self.placement { fields } else { &[] }
     }
 
-    /// Whether its matches say whose they are, wherever it runs.
+    /// Whether the rule's key or columns include the key field, so that each match names its
+    /// entity.
     pub fn names_entity(&self, key_field: &str) -> bool {
         let columns = self.output.columns.iter().map(|column| &column.name);
         self.key_fields().iter().chain(columns).any(|name| name == key_field)
     }
 
+    /// The output column that holds the key field, if there is one.
     pub fn entity_column(&self, key_field: &str) -> Option<usize> {
         self.column_called(key_field).filter(|_| self.names_entity(key_field))
     }

@@ -1,19 +1,21 @@
+//! A rule's resource limits.
+
 use portent_event::Period;
 
-/// What one rule may take in one engine. `@limit` changes it.
+/// The resources that one rule may use in one engine. `@limit` changes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
     /// A key that has had no event for this long is evicted.
     pub idle: Option<Period>,
-    /// How many keys each of its tables holds before the least recently used are evicted.
+    /// How many keys each of the rule's tables holds before the least recently used are evicted.
     pub keys: usize,
-    /// How many attempts it keeps open before those that have waited longest are evicted.
+    /// How many attempts stay open before those that have waited longest are evicted.
     pub attempts: usize,
-    /// With more state than this, by the engine's estimate, it is suspended.
+    /// The rule is suspended if the engine's estimate of its state exceeds this.
     pub state_bytes: usize,
-    /// And so it is if it goes on taking more steps than this for each event.
+    /// The rule is suspended if it keeps taking more work steps than this for each event.
     pub steps: u64,
-    /// And in the services, if it gives more results than this for one message.
+    /// In the services, the rule is suspended if its results for one message exceed this.
     pub output_bytes: usize,
 }
 

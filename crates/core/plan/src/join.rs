@@ -3,50 +3,66 @@
 use portent_event::EventType;
 use serde::Serialize;
 
-use super::{Binding, Expr, InsertTarget, RemovalOrder, StoreRef};
+use crate::expr::Expr;
+use crate::expr::aggregate::RemovalOrder;
+use crate::expr::lookup::StoreRef;
+use crate::pattern::Binding;
+use crate::store::InsertTarget;
 
-/// Like a pattern's, its row has a slot for each field that is read.
+/// Combines the rows of stores. The joined row has a slot for each field that the rule reads.
 #[derive(Clone, Debug, Serialize)]
 pub struct Join {
+    /// The joined streams, in written order.
     pub sides: Vec<Side>,
+    /// How many slots the joined row has.
     pub width: usize,
-    /// For an inner join, the way from a row of each side through all the others.
+    /// For an inner join: for each side, the probes that extend one of its rows through all the
+    /// other sides.
     pub probe_orders: Vec<Vec<Probe>>,
-    /// For an outer join instead, the ways from each side to those that an `on` ties it to.
+    /// For an outer join or an `on` statement: for each side, the links to the sides that an `on`
+    /// condition ties it to.
     pub links: Vec<Vec<OuterLink>>,
-    /// Whether rows only arrive, and are aggregated one change at a time.
+    /// Whether results are never retracted, so that aggregates cover one change at a time.
     pub is_unidirectional: bool,
-    /// Set for an `on` statement, whose first side's rows take their turns one by one.
+    /// Set for an `on` statement, which handles the rows of its first side one by one.
     pub effect: Option<Effect>,
 }
 
+/// One stream of a join.
 #[derive(Clone, Debug, Serialize)]
 pub struct Side {
+    /// The store that holds the stream's rows.
     pub store: StoreRef,
-    /// Whether a change in it gives results.
+    /// Whether a change in this side's store gives results.
     pub drives: bool,
-    /// Whether an `inner join` names it, in a join that is otherwise outer.
+    /// Whether an `inner join` names this side, in a join that is otherwise outer.
     pub is_required: bool,
-    /// On the store's row.
+    /// Conditions on the store's row.
     pub filter: Vec<Expr>,
+    /// The fields that are copied from the store's row into the joined row.
     pub bindings: Vec<Binding>,
 }
 
-/// Finds the rows of a side that fit the row so far.
+/// An index lookup of the rows of one side that fit the row joined so far.
 #[derive(Clone, Debug, Serialize)]
 pub struct Probe {
+    /// The side that is searched.
     pub side: usize,
+    /// The number of the index in that side's store.
     #[serde(skip)]
     pub index: usize,
+    /// The values to look up, computed from the row so far.
     pub key: Vec<Expr>,
     /// For each part of the key, whether null finds null.
     pub finds_null: Vec<bool>,
-    /// Tested with the side's row in place.
+    /// Tested on the joined row, once this side's row is in it.
     pub conditions: Vec<Expr>,
 }
 
+/// A directed edge between two sides of an outer join.
 #[derive(Clone, Debug, Serialize)]
 pub struct OuterLink {
+    /// Finds a row's partners.
     pub probe: Probe,
     /// Whether a row counts even if it finds no partner.
     pub is_optional: bool,
@@ -55,33 +71,42 @@ pub struct OuterLink {
 /// What an `on` statement does with the rows that it finds in its second side.
 #[derive(Clone, Debug, Serialize)]
 pub enum Effect {
+    /// `on … select`
     Select,
+    /// `on … select and delete`
     SelectAndDelete,
-    /// Gives each variable a value, which also goes in a slot of the row.
+    /// `on … set`: each variable's store, the slot of the row that also gets the value, and the
+    /// value.
     Set(Vec<(StoreRef, usize, Expr)>),
-    /// `delete`, `update` or `merge`. Its results are the rows that come and go.
+    /// `on … delete`, `update` or `merge`. The rule's results are the rows inserted and removed.
     Modify(Vec<MergeBranch>),
 }
 
-/// The first that fits a row is taken.
+/// One `when [not] matched` of a merge. A row takes the first branch that fits it.
 #[derive(Clone, Debug, Serialize)]
 pub struct MergeBranch {
+    /// Whether the branch is for triggers that found a row.
     pub is_matched: bool,
+    /// The condition after `and`.
     pub condition: Option<Expr>,
-    /// Each with its own condition.
+    /// The actions in order, each with its `where`.
     pub actions: Vec<(Action, Option<Expr>)>,
 }
 
+/// One `then` of a merge.
 #[derive(Clone, Debug, Serialize)]
 pub enum Action {
+    /// Deletes the row that was found.
     Delete,
-    /// Fields in turn. Each also goes in the row's slot for it, if it has one.
+    /// Assignments, in order: the stored field, its slot in the joined row if it has one, and the
+    /// value.
     Update(Vec<(usize, Option<usize>, Expr)>),
-    /// With no target, into the store that is amended.
+    /// Inserts a row of these values. With no target, it goes into the store being modified.
     Insert(Option<InsertTarget>, Vec<Expr>),
 }
 
 impl Join {
+    /// The order in which joined rows are retracted.
     pub fn removal_order(&self) -> RemovalOrder {
         match self.links.iter().flatten().any(|link| link.is_optional) {
             _ if self.is_unidirectional => RemovalOrder::Never,

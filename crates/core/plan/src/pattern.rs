@@ -1,56 +1,87 @@
+//! Event patterns: `pattern [...]`, and the simpler `CONDITION` form.
+
 use portent_event::Period;
 use serde::Serialize;
 
-use super::Expr;
+use crate::expr::Expr;
 
-/// A bit for each step of a rule.
+/// A set of a rule's steps, with bit `i` for step `i`.
 pub type StepSet = u64;
 
 /// How many steps a pattern or a `CONDITION` may have.
 pub const MAX_STEPS: usize = StepSet::BITS as usize;
 
-/// A tree of operators over a flat row, which has a slot for each tagged field that is read.
+/// A tree of pattern operators. A match is a flat row, with a slot for each tagged field that is
+/// read.
 #[derive(Clone, Debug, Serialize)]
 pub struct Pattern {
+    /// The tree's nodes, which refer to one another by position in this list.
     pub nodes: Vec<Node>,
+    /// The position of the root.
     pub root: usize,
+    /// The steps, in written order. Atom `i` takes the events of the rule's input `i`.
     pub atoms: Vec<Atom>,
+    /// How many slots a match has.
     pub width: usize,
-    /// Whether each branch is `every atom` or `every atom -> …`, and so changes only by its attempts.
+    /// Whether each branch is `every atom` or `every atom -> …`, so that open attempts are the
+    /// pattern's only state.
     pub restarts: bool,
 }
 
-/// Children are positions in [`Pattern::nodes`]. Periods are in milliseconds.
+/// A pattern operator. Children are positions in [`Pattern::nodes`]. Periods are in milliseconds.
 #[derive(Clone, Debug, Serialize)]
 pub enum Node {
+    /// One event, as a position in [`Pattern::atoms`].
     Atom(usize),
+    /// `timer:interval(period)`
     Interval(Expr),
+    /// `every child`
     Every {
+        /// The operand, which is started again each time it ends.
         child: usize,
+        /// Set for `every-distinct`.
         distinct: Option<Distinct>,
     },
+    /// `not child`
     Not(usize),
+    /// `a -> b -> …`
     FollowedBy(Vec<usize>),
+    /// `a and b and …`
     And(Vec<usize>),
+    /// `a or b or …`
     Or(Vec<usize>),
+    /// `child where timer:within(period)`, or `timer:withinmax(period, max)`
     Within {
+        /// The guarded operand.
         child: usize,
+        /// The time after which the operand is stopped.
         period: Expr,
+        /// The number of matches after which the operand is stopped.
         max: Option<usize>,
     },
+    /// `child while (condition)`
     While {
+        /// The guarded operand.
         child: usize,
+        /// Tested on each of the operand's matches.
         condition: Expr,
     },
+    /// `[min:max] child until …`
     Repeat {
+        /// The repeated operand.
         child: usize,
+        /// The operand that ends the repetition.
         until: Option<usize>,
+        /// The fewest repetitions that match.
         min: usize,
+        /// The most repetitions that are collected.
         max: Option<usize>,
+        /// The lists that collect the repeated tags' fields.
         lists: Vec<ListBinding>,
     },
-    /// Marks what is forecast as one attempt, and changes no match.
+    /// Marks the subtree that is forecast as one attempt. Changes no match.
     Attempt {
+        /// The marked subtree.
         child: usize,
         /// The steps that were taken before this node starts.
         taken: StepSet,
@@ -59,17 +90,23 @@ pub enum Node {
     },
 }
 
-/// Gathers slot `item` of each repetition that has slot `present` set into a list in slot `list`.
+/// Collects one field of a repeated tag into a list.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct ListBinding {
+    /// The slot that is set if a repetition has an event for the tag.
     pub present: usize,
+    /// The slot that holds the field during a repetition.
     pub item: usize,
+    /// The slot that gets the list.
     pub list: usize,
 }
 
+/// The arguments of `every-distinct`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Distinct {
+    /// A match is dropped if an earlier one had the same values of these.
     pub keys: Vec<Expr>,
+    /// How long such values are remembered. `None` is for ever.
     pub expiry: Option<Period>,
 }
 
@@ -78,38 +115,48 @@ pub struct Distinct {
 pub struct Atom {
     /// Conditions that read earlier steps.
     pub conditions: Vec<Expr>,
-    /// The equalities among them, as a slot of the event and its value. Attempts are indexed by these.
+    /// The equalities among the conditions, each as a slot of the event and the value that it must
+    /// have. Waiting attempts are indexed by these.
     pub correlation: Vec<(usize, Expr)>,
+    /// The fields that are copied from the event into the row.
     pub bindings: Vec<Binding>,
     /// When one event satisfies several atoms, lower ranks go first.
     pub rank: usize,
 }
 
-/// Copies a field of a step's event into the row. With no field, it records that the step was taken.
+/// Copies a field of a step's event into the row.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Binding {
+    /// The slot in the event. With `None`, the binding only records that the step was taken.
     pub field: Option<usize>,
+    /// The slot in the row.
     pub slot: usize,
 }
 
 /// The `CONDITION` form: each key has at most one attempt open.
 #[derive(Clone, Debug, Serialize)]
 pub struct Steps {
+    /// The steps, in written order. Step `i` takes the events of the rule's input `i`.
     pub steps: Vec<Step>,
-    /// Conditions on the row that tie steps together, each tested once all of its steps are taken.
+    /// Conditions across steps, each tested on the row once all of its steps are taken.
     pub links: Vec<(StepSet, Expr)>,
+    /// The time limit of an attempt.
     pub within: Option<Period>,
+    /// How many slots a match has.
     pub width: usize,
 }
 
+/// One step of a `CONDITION`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Step {
-    /// The steps that must come before it.
+    /// The steps that must be taken before this one.
     pub after: StepSet,
+    /// The fields that are copied from the event into the row.
     pub bindings: Vec<Binding>,
 }
 
 impl Node {
+    /// The positions of the node's operands.
     pub fn children(&self) -> Vec<usize> {
         match self {
             Self::Atom(_) | Self::Interval(_) => Vec::new(),
@@ -151,5 +198,16 @@ impl Pattern {
         let Node::Every { child, .. } = &self.nodes[children[0]] else { return None };
         let Node::Atom(atom) = self.nodes[*child] else { return None };
         Some((atom, &children[1..]))
+    }
+
+    /// The atoms that have each taken exactly one event whenever `node` has matched.
+    pub fn always_taken(&self, node: usize) -> Vec<usize> {
+        match &self.nodes[node] {
+            Node::Atom(atom) => vec![*atom],
+            Node::Or(_) | Node::Not(_) | Node::Repeat { .. } => Vec::new(),
+            other => {
+                other.children().into_iter().flat_map(|child| self.always_taken(child)).collect()
+            }
+        }
     }
 }

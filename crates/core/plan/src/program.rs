@@ -1,6 +1,10 @@
+//! A compiled set of rules.
+
 use portent_event::{Field, Schemas};
 
-use crate::{Cascade, Rule, Variable};
+use crate::forecast::Cascade;
+use crate::rule::Rule;
+use crate::variable::Variable;
 
 /// A set of rules that is ready to run. Rules are numbered from 0 in source order.
 #[derive(Clone, Debug)]
@@ -12,6 +16,7 @@ pub struct Program {
 }
 
 impl Program {
+    /// Assembles a program. Only the compiler needs this.
     pub fn new(
         schemas: Schemas,
         rules: Vec<Rule>,
@@ -31,8 +36,8 @@ impl Program {
         (0..self.rules.len()).filter(|&rule| self.rules[rule].reports)
     }
 
-    /// A rule's `@name`. Without one it is `into:T` if it only derives `T`, or else `rule_N` if it
-    /// is the file's Nth.
+    /// A rule's `@name`. An unnamed rule is called `into:T` if it only derives `T`, or else
+    /// `rule_N` if it is the file's Nth.
     pub fn rule_name(&self, rule: usize) -> &str {
         &self.rules[rule].name
     }
@@ -47,10 +52,12 @@ impl Program {
         &self.variables
     }
 
+    /// The rules, for rewriting. Removing one renumbers those after it.
     pub fn rules_mut(&mut self) -> &mut Vec<Rule> {
         &mut self.rules
     }
 
+    /// Every rule, including those that the compiler adds for stores and contexts.
     pub fn rules(&self) -> &[Rule] {
         &self.rules
     }

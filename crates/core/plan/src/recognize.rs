@@ -1,111 +1,85 @@
 //! `match_recognize`: a regular expression over consecutive rows.
 
-use std::collections::VecDeque;
-
 use portent_event::Period;
 use serde::Serialize;
 
-use super::{AccumulatorSpec, Expr, Prior, StepSet};
+use crate::expr::Expr;
+use crate::expr::aggregate::AccumulatorSpec;
+use crate::window::Prior;
 
+/// The plan of a `match_recognize` clause. Pattern variables are numbered in written order.
 #[derive(Clone, Debug, Serialize)]
 pub struct Recognize {
-    /// Empty also where the placement has made it needless.
+    /// `partition by`, without the fields that have become the rule's key.
     pub partition: Vec<Expr>,
+    /// The pattern.
     pub automaton: Automaton,
-    /// Each variable's, on the event and what the match has bound.
+    /// Each variable's `define`, on the event and on what the attempt has captured.
     pub conditions: Vec<Option<Expr>>,
     /// The values of `prev`, in slots that follow the event's own.
     pub previous: Vec<Prior>,
+    /// The fields that conditions and measures read from matched rows.
     pub captures: Vec<Capture>,
     /// How many slots the captures fill.
     pub width: usize,
-    /// The measures' aggregates, each over the rows of one variable.
+    /// The accumulators of the measures, each with the variable whose rows it takes.
     pub accumulators: Vec<(usize, AccumulatorSpec)>,
-    /// They make the row.
+    /// The values of a match's row. They read the captures as fields.
     pub measures: Vec<Expr>,
+    /// Whether every match is reported, rather than the preferred one.
     pub all_matches: bool,
+    /// Where matching resumes after a match.
     pub skip: Skip,
+    /// `interval`: how long after its first row a match is reported.
     pub interval: Option<Period>,
+    /// Whether a match that cannot grow is reported before the interval ends.
     pub or_terminated: bool,
-    /// The window that a match must fit in.
+    /// The `#time` window that a match must fit in.
     pub within: Option<Period>,
+    /// The `#length` window that a match must fit in.
     pub length: Option<usize>,
 }
 
+/// A position (Glushkov) automaton: a nondeterministic automaton with no empty moves.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Automaton {
+    /// The states, in written order.
     pub positions: Vec<Position>,
-    /// Where a match may begin, the preferred first.
+    /// The positions at which a match may begin, in order of preference.
     pub starts: Vec<usize>,
 }
 
-/// A place in the pattern that takes a row.
+/// A state of the automaton: one occurrence of a variable, which takes one row.
 #[derive(Clone, Debug, Serialize)]
 pub struct Position {
+    /// The variable whose condition the row must meet.
     pub variable: usize,
-    /// Where the next row may go, the preferred first.
+    /// The positions that may take the next row, in order of preference.
     pub next: Vec<usize>,
+    /// Whether a match may end here.
     pub is_final: bool,
 }
 
-/// Fills a slot from a variable's last row, or with a list from all of them.
+/// Copies a field of a variable's rows into a slot.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Capture {
+    /// The variable's number.
     pub variable: usize,
-    /// With none, it records that there is a row.
+    /// The slot in the event. With `None`, the capture only records that there is a row.
     pub field: Option<usize>,
+    /// Whether the slot gets a list from all the variable's rows, rather than the last row's value.
     pub is_list: bool,
+    /// The slot that is filled.
     pub slot: usize,
 }
 
-/// Where matching goes on after a match.
+/// `after match skip …`: where matching resumes after a match.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Skip {
+    /// After the match's last row, so that matches never overlap.
     PastLastRow,
+    /// After the match's first row.
     ToNextRow,
+    /// Nothing is skipped: every open attempt goes on.
     ToCurrentRow,
-}
-
-impl Automaton {
-    /// Whether a wanted position can be reached from these, by way of none that is barred.
-    pub fn reaches(
-        &self,
-        from: &[usize],
-        is_wanted: impl Fn(&Position) -> bool,
-        is_barred: impl Fn(&Position) -> bool,
-    ) -> bool {
-        let (mut pending, mut seen) = (from.to_vec(), vec![false; self.positions.len()]);
-        while let Some(number) = pending.pop() {
-            let position = &self.positions[number];
-            if !std::mem::replace(&mut seen[number], true) && !is_barred(position) {
-                if is_wanted(position) {
-                    return true;
-                }
-                pending.extend(&position.next);
-            }
-        }
-        false
-    }
-
-    /// Whether every match has a row for the variable.
-    pub fn always_takes(&self, variable: usize) -> bool {
-        !self.reaches(&self.starts, |it| it.is_final, |it| it.variable == variable)
-    }
-
-    /// For each way to begin, the positions of a shortest match. There must be 64 at most.
-    pub fn shortest_matches(&self) -> Vec<StepSet> {
-        let from = |start: &usize| {
-            let (mut ways, mut seen) = (VecDeque::from([(*start, 1 << start)]), 1_u64 << start);
-            while let Some((at, taken)) = ways.pop_front() {
-                if self.positions[at].is_final {
-                    return Some(taken);
-                }
-                let unseen = self.positions[at].next.iter().filter(|next| seen & 1 << **next == 0);
-                ways.extend(unseen.map(|next| (*next, taken | 1 << next)));
-                seen |= self.positions[at].next.iter().fold(0, |set, next| set | 1 << next);
-            }
-            None
-        };
-        self.starts.iter().filter_map(from).collect()
-    }
 }

@@ -1,34 +1,60 @@
+//! One rule, as a pipeline from its inputs to its output.
+
+use std::collections::BTreeSet;
+
 use portent_event::{EventType, Field};
 use serde::Serialize;
 
-use crate::{
-    AccumulatorSpec, Alarm, Budget, Comparison, DataWindows, Expr, ForecastSpec, Join, Op,
-    OutputClause, Pattern, Recognize, RemovalOrder, Role, SourceText, Steps, StoreDeps, Write,
-};
+use crate::alarm::Alarm;
+use crate::budget::Budget;
+use crate::expr::aggregate::{AccumulatorSpec, RemovalOrder};
+use crate::expr::{Expr, Op};
+use crate::forecast::{ForecastSpec, Role};
+use crate::join::Join;
+use crate::output::{OutputClause, StreamSelector};
+use crate::pattern::{Pattern, Steps};
+use crate::recognize::Recognize;
+use crate::source_text::SourceText;
+use crate::store::{StoreDeps, Write};
+use crate::window::{DataWindows, Prior};
 
+/// One standing query. The [crate's documentation](crate) shows how its parts fit together.
 #[derive(Clone, Debug)]
 pub struct Rule {
+    /// The name, which is unique in the program. See
+    /// [`Program::rule_name`](crate::Program::rule_name).
     pub name: String,
-    /// Whether its rows are results, or only feed other rules.
+    /// Whether the rule's rows are reported as results. If not, they only feed other rules.
     pub reports: bool,
+    /// The rule's part in the flow of predictions.
     pub role: Role,
+    /// How the rule's state is divided.
     pub placement: Placement,
-    /// Input `i` feeds atom or step `i`. Any beyond those only bring a key's state into being.
+    /// The events that the rule takes. Input `i` feeds step `i`; any further inputs only create a
+    /// key's state.
     pub inputs: Vec<Input>,
+    /// How events become rows.
     pub matching: MatchSpec,
+    /// The windows, `where`, groups and accumulators.
     pub windowing: WindowSpec,
+    /// What is selected, and where it goes.
     pub output: OutputSpec,
+    /// Set if the rule has a form that can be forecast. See [`Self::forecast`].
     pub forecast_spec: Option<ForecastSpec>,
+    /// Set if the rule raises or clears alarms.
     pub alarm: Option<Alarm>,
+    /// The conditions as they were written, for evidence and explanations.
     pub text: SourceText,
+    /// The rule's resource limits.
     pub budget: Budget,
+    /// The stores that the rule holds, reads and writes.
     pub stores: StoreDeps,
 }
 
 /// How a rule's state is divided.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Placement {
-    /// Each event is judged alone.
+    /// The rule remembers nothing between events.
     Stateless,
     /// Each value of these fields has its own state and timers.
     PerKey(Vec<String>),
@@ -36,119 +62,126 @@ pub enum Placement {
     Shared(&'static str),
 }
 
+/// One type of event that a rule takes, with its filter and its key.
 #[derive(Clone, Debug)]
 pub struct Input {
+    /// The event type.
     pub ty: EventType,
     /// Conditions on the event alone, all of which must be true.
     pub filter: Vec<Expr>,
-    /// Those that also read stores, or the partition of a context that begins and ends.
+    /// Further conditions, which read stores or the context partition, and so cannot go in the
+    /// filter index.
     pub guard: Vec<Expr>,
-    /// The event's slots that hold the key, or none if the event goes to every key.
+    /// The event's slots that hold the key. With `None`, the event goes to every key.
     pub key: Option<Vec<usize>>,
-    /// Whether the event matters to a key that has no state yet.
+    /// Whether the event creates the state of a key that has none yet.
     pub opens: bool,
 }
 
+/// How a rule turns events into rows.
 #[derive(Clone, Debug, Serialize)]
 pub enum MatchSpec {
     /// Each event is a row.
     Stream,
+    /// Each match of a pattern is a row.
     Pattern(Pattern),
-    /// The `CONDITION` form.
+    /// Each match of a `CONDITION` is a row.
     Steps(Steps),
+    /// Rows come from stores, and the rule has no inputs.
     Join(Join),
+    /// The measures of each `match_recognize` match are a row.
     Recognize(Box<Recognize>),
 }
 
+/// What happens to rows between matching and output: windows, `where`, grouping and aggregation.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct WindowSpec {
     /// How many slots a row has, those of `priors` included.
     pub width: usize,
+    /// The values that `prior` keeps from earlier rows.
     pub priors: Vec<Prior>,
+    /// The windows that hold the rows.
     pub windows: DataWindows,
     /// The slots that are still read after a row's arrival, and so are stored with it.
     pub stored_slots: Vec<usize>,
-    /// Whether an inquiry shows its rows.
+    /// Whether a why query inspects the rows.
     pub is_traced: bool,
-    /// Whether anything uses `prev` or its kin.
+    /// Whether any expression calls a function of the `prev` family.
     pub uses_prev: bool,
     /// The `where` clause.
     pub filter: Option<Expr>,
-    /// Whether the rule has a `group by`, even one that the placement has made needless.
+    /// Whether the rule has a `group by`, even if `group_by` is empty because all its fields have
+    /// become the rule's key.
     pub grouped: bool,
+    /// `group by`, without the fields that have become the rule's key.
     pub group_by: Vec<Expr>,
     /// For each level of a rollup, a bit for each key that it leaves out. Empty without one.
     pub rollup_levels: Vec<u32>,
+    /// The state that each group keeps for the aggregates.
     pub accumulators: Vec<AccumulatorSpec>,
+    /// The order in which rows leave a group.
     pub removal_order: RemovalOrder,
 }
 
-/// `prior(back, value)`
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Prior {
-    pub back: usize,
-    pub value: Expr,
-    pub slot: usize,
-}
-
+/// What a rule selects, and where its results go.
 #[derive(Clone, Debug)]
 pub struct OutputSpec {
-    /// One row for each group that changed, rather than one for each event.
+    /// Whether there is one result for each group that changed, rather than one for each row.
     pub per_group: bool,
+    /// The `having` clause.
     pub having: Option<Expr>,
+    /// The names and types of a result's columns.
     pub columns: Vec<Field>,
+    /// The expression of each column.
     pub values: Vec<Expr>,
+    /// The streams whose results are reported.
     pub streams: StreamSelector,
+    /// Set if results become derived events.
     pub insert: Option<Insert>,
+    /// Set if results change a store.
     pub write: Option<Write>,
+    /// Set if results are held back, sorted, limited or deduplicated.
     pub clause: Option<OutputClause>,
 }
 
-/// The rule's columns are exactly the fields of this type.
+/// `insert into` an event type, whose fields are exactly the rule's columns.
 #[derive(Clone, Copy, Debug)]
 pub struct Insert {
+    /// The streams whose results become events.
     pub streams: StreamSelector,
+    /// The derived type.
     pub ty: EventType,
 }
 
-/// Which of the rows that enter and leave a window are wanted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StreamSelector {
-    Insert,
-    Remove,
-    Both,
-}
-
 impl OutputSpec {
-    /// A row for each event, which feeds no rule.
+    /// An output with one result for each entering row, and no other clause.
     pub fn plain(columns: Vec<Field>, values: Vec<Expr>) -> Self {
-        let (streams, insert, write, delivery) = (StreamSelector::Insert, None, None, None);
         Self {
             per_group: false,
             having: None,
             columns,
             values,
-            streams,
-            insert,
-            write,
-            clause: delivery,
+            streams: StreamSelector::Insert,
+            insert: None,
+            write: None,
+            clause: None,
         }
     }
 
-    /// Whether it holds results back.
+    /// Whether results are held back by an `output` clause.
     pub fn has_state(&self) -> bool {
         self.clause.as_ref().is_some_and(OutputClause::has_state)
     }
 
     /// Every expression that is evaluated for a result.
     pub fn results(&self) -> impl Iterator<Item = &Expr> {
-        let order = self.clause.iter().flat_map(|delivery| &delivery.order);
+        let order = self.clause.iter().flat_map(|clause| &clause.order);
         self.values.iter().chain(&self.having).chain(order.map(|key| &key.value))
     }
 }
 
 impl MatchSpec {
-    /// How many of its rule's inputs are steps.
+    /// How many of the rule's inputs feed steps.
     pub fn steps(&self) -> usize {
         match self {
             Self::Stream | Self::Recognize(_) => 1,
@@ -158,22 +191,16 @@ impl MatchSpec {
         }
     }
 
+    /// The join, if this is one.
     pub fn as_join(&self) -> Option<&Join> {
         if let Self::Join(join) = self { Some(join) } else { None }
     }
 }
 
 impl Input {
+    /// An input with no guard, whose events create state.
     pub fn new(ty: EventType, filter: Vec<Expr>, key: Option<Vec<usize>>) -> Self {
         Self { ty, filter, guard: Vec::new(), key, opens: true }
-    }
-
-    /// The slots that the filter allows just one value.
-    pub fn fixed_slots(&self) -> impl Iterator<Item = usize> {
-        let comparisons = self.filter.iter().filter_map(Expr::as_field_comparison);
-        comparisons
-            .filter(|(_, how, other)| *how == Comparison::Equal && other.as_const().is_some())
-            .map(|(slot, ..)| slot)
     }
 }
 
@@ -204,7 +231,7 @@ impl Rule {
         }
     }
 
-    /// One whose rows are the events that pass a filter.
+    /// A rule whose rows are the events that pass a filter, unchanged.
     pub fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
         let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
         let output =
@@ -212,9 +239,9 @@ impl Rule {
         Self::stateless(name, vec![Input::new(ty, filter, Some(Vec::new()))], output)
     }
 
-    /// Whether it has an `order by`.
+    /// Whether the rule has an `order by`.
     pub fn is_ordered(&self) -> bool {
-        self.output.clause.as_ref().is_some_and(|delivery| !delivery.order.is_empty())
+        self.output.clause.as_ref().is_some_and(|clause| !clause.order.is_empty())
     }
 
     /// Whether anything takes the rows of the remove stream.
@@ -225,5 +252,21 @@ impl Rule {
         };
         self.output.streams != StreamSelector::Insert
             || inserted.is_some_and(|s| s != StreamSelector::Insert)
+    }
+
+    /// Whether this rule's derived events or stored rows reach `reader` directly.
+    pub fn feeds(&self, reader: &Self) -> bool {
+        let is = |rule: &Self, among: &BTreeSet<usize>| {
+            rule.stores.own.as_ref().is_some_and(|store| among.contains(&store.id))
+        };
+        self.derived_types().any(|ty| reader.inputs.iter().any(|input| input.ty == ty))
+            || is(self, &reader.stores.reads)
+            || is(reader, &self.stores.writes)
+    }
+
+    /// The types of the events that the rule derives.
+    pub fn derived_types(&self) -> impl Iterator<Item = EventType> {
+        let merged = self.matching.as_join().into_iter().flat_map(|join| join.derived_types());
+        self.output.insert.map(|insert| insert.ty).into_iter().chain(merged)
     }
 }

@@ -9,149 +9,116 @@ use std::collections::BTreeSet;
 use portent_event::{EventType, Value};
 use serde::Serialize;
 
-use super::{AccumulatorSpec, AggregateFunction, Expr, Rule, StreamSelector};
+use crate::expr::Expr;
+use crate::expr::lookup::StoreRef;
+use crate::output::StreamSelector;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct StoreRef {
-    /// Tells it from the program's other stores. An edit may change that, but not its label.
-    #[serde(skip)]
-    pub id: usize,
-    pub label: String,
-    /// How many parts of a user's key choose the store's own.
-    pub scope: usize,
-}
-
+/// What makes a rule a store.
 #[derive(Clone, Debug)]
 pub struct Store {
+    /// The store's number in the program.
     pub id: usize,
+    /// What the store holds, and when its readers see a change.
     pub kind: StoreKind,
-    /// The keys by which its rows are looked up.
+    /// The key of each hash index, as expressions on a stored row.
     pub indexes: Vec<Vec<Expr>>,
 }
 
+/// What a store holds, and when its readers see a change.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum StoreKind {
-    /// A stream of a join. The join hears of a change once all of its streams have had the event.
+    /// A stream of a join. The join sees a change once all of its streams have had the event.
     JoinInput,
-    /// Likewise, but its rows are not kept.
+    /// Like `JoinInput`, but the rows are not kept.
     Unidirectional,
-    /// Its readers hear of a change once every rule has had the event. So are rows inserted.
+    /// Rows are inserted, and readers see the change, once every rule has had the event.
     NamedWindow,
-    /// A change shows at once. Variables and the streams of subqueries are also of this kind.
+    /// A change is visible at once. Variables and the streams of subqueries are also of this kind.
     Table,
-    /// It has no rows, but its groups' aggregates can be read.
+    /// Holds no rows, but the aggregates of its groups can be looked up.
     AggregateTable,
-    /// Each row is a partition of a context, whose key is the store's, the row's id and the row.
+    /// Each row is a context partition. That partition's key is the store's key, then the row's id,
+    /// then the row.
     Context(ContextSpec),
 }
 
+/// One level of a context whose partitions begin and end.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ContextSpec {
-    /// The partitions that begin with the store, and again as soon as they end.
+    /// The rows of the partitions that begin with the store, and again as soon as they end.
     pub at_once: Vec<Vec<Value>>,
-    /// Where the rows hold their start, and then their end if their length in ms is fixed.
+    /// The slot of a partition's start time. The next slot has its end time, if `length_ms` is set.
     pub times: usize,
+    /// How long each partition lasts, if that is fixed.
     pub length_ms: Option<i64>,
-    /// Whether what begins partitions starts over when one ends.
+    /// Whether the rules that begin partitions start over when a partition ends.
     pub restarts: bool,
-    /// Whether it is `partition by`.
+    /// Whether the level is a `partition by`.
     pub is_keyed: bool,
 }
 
-/// A rule's part in stores.
+/// The stores that a rule holds, reads and writes.
 #[derive(Clone, Debug, Default)]
 pub struct StoreDeps {
-    /// The one that it is.
+    /// Set if the rule is itself a store.
     pub own: Option<Store>,
-    /// The partitions for each of which it has a state.
+    /// The store of the context partitions, if the rule runs in a context whose partitions begin
+    /// and end.
     pub context: Option<StoreRef>,
-    /// Those that its statement reads, and those that it changes.
+    /// The ids of the stores that the rule's statement reads.
     pub reads: BTreeSet<usize>,
+    /// The ids of the stores that the rule's statement changes.
     pub writes: BTreeSet<usize>,
-    /// The table whose rows are its groups, with the slots of their key.
+    /// For `into table`: the id of the table whose rows are the rule's groups, and the slots of its
+    /// key.
     pub aggregates_into: Option<(usize, Vec<usize>)>,
 }
 
 /// What a rule's results do to a store.
 #[derive(Clone, Debug)]
 pub enum Write {
+    /// Inserts the results of these streams as rows.
     Insert(InsertTarget, StreamSelector),
-    /// Sets these columns of a table's row, whose key is in the first of them. A new row starts
-    /// from the default.
+    /// Updates a table's row, or inserts it if it is missing.
     Upsert {
+        /// The table.
         table: StoreRef,
+        /// The table's slot for each of the result's columns. The key comes first.
         columns: Vec<usize>,
+        /// The values that a new row starts with.
         default: Vec<Value>,
     },
-    /// Begins a partition, which may or may not get the event at hand.
+    /// Begins a context partition, whose row is the result.
     Begin {
+        /// The store of the partitions.
         context: StoreRef,
+        /// Whether the new partition also gets the event that began it.
         sees_event: bool,
     },
-    /// Ends the partition that it runs in. The result is what the partition's rules see of its end.
+    /// Ends the context partition that the rule runs in. The partition's other rules read the
+    /// result through [`Op::TerminatingField`](crate::Op::TerminatingField).
     End(StoreRef),
 }
 
 /// Where a new row goes.
 #[derive(Clone, Debug, Serialize)]
 pub struct InsertTarget {
+    /// The row's type.
     #[serde(skip)]
     pub ty: EventType,
-    /// With none, it is an event.
+    /// The named window or table. With `None`, the row is a derived event.
     pub store: Option<StoreRef>,
 }
 
-/// Finds rows by an index. Its arguments are the key, a condition on each row, and what the form
-/// takes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Lookup {
-    pub store: StoreRef,
-    #[serde(skip)]
-    pub index: usize,
-    pub keys: usize,
-    /// Whether a key with a null in it finds anything.
-    pub finds_null: bool,
-    pub form: LookupForm,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub enum LookupForm {
-    Exists,
-    /// A value of the only row, or else a default.
-    Only,
-    /// A value of each row.
-    List,
-    /// An aggregate of the rows. `first` and `last` take their index.
-    Aggregate(AccumulatorSpec, AggregateFunction),
-    /// The same, from a lane of the group that a [`StoreKind::Tally`] has for the key.
-    AggregateTable(usize, AccumulatorSpec, AggregateFunction),
-}
-
 impl StoreDeps {
-    /// Every store that it has to do with.
+    /// The ids of all stores that the rule holds, reads or writes.
     pub fn all(&self) -> impl Iterator<Item = usize> {
         let own = self.own.iter().map(|store| store.id);
         own.chain(self.reads.iter().chain(&self.writes).copied())
     }
 
+    /// Whether the rule uses no store.
     pub fn is_empty(&self) -> bool {
         self.all().next().is_none()
-    }
-}
-
-impl Rule {
-    /// Whether its events or its rows reach another rule directly.
-    pub fn feeds(&self, reader: &Self) -> bool {
-        let is = |rule: &Self, among: &BTreeSet<usize>| {
-            rule.stores.own.as_ref().is_some_and(|store| among.contains(&store.id))
-        };
-        self.derived_types().any(|ty| reader.inputs.iter().any(|input| input.ty == ty))
-            || is(self, &reader.stores.reads)
-            || is(reader, &self.stores.writes)
-    }
-
-    pub fn derived_types(&self) -> impl Iterator<Item = EventType> {
-        let merged = self.matching.as_join().into_iter().flat_map(|join| join.derived_types());
-        self.output.insert.map(|insert| insert.ty).into_iter().chain(merged)
     }
 }

@@ -1,20 +1,20 @@
-//! What a program says of its variables.
+//! The variables of a program.
 
 use std::ops::{Range, RangeInclusive};
 
 use portent_event::{Type, Value};
 
-/// A variable, as it was declared and set.
+/// A variable's declaration.
 #[derive(Clone, Debug)]
 pub struct Variable {
-    /// Its name.
+    /// The variable's name.
     pub name: String,
-    /// Its type.
+    /// The variable's type.
     pub ty: Type,
     /// The value that the rules were planned with.
     pub value: Value,
-    /// The `min` and `max` of its `@tune`.
+    /// The `min` and `max` of the variable's `@tune`.
     pub tune: Option<RangeInclusive<f64>>,
-    /// The bytes of the source that give its value. With no value, the empty range after its name.
+    /// The bytes of the source that give the value. With no value, the empty range after the name.
     pub written_at: Range<usize>,
 }

@@ -1,62 +1,80 @@
+//! Data windows: which rows a rule holds, and when they expire.
+
 use portent_event::{Period, Timestamp};
 use serde::Serialize;
 
-use super::Expr;
+use crate::expr::Expr;
 
+/// The windows on one stream.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct DataWindows {
-    /// The keys of `groupwin`, unless the placement has made them needless.
+    /// The keys of `#groupwin`, without the fields that have become the rule's key.
     pub group_by: Vec<Expr>,
-    /// A row is held while any pane holds it. Only `retain-union` gives more than one.
+    /// A row is held while any of these holds it. Only `retain-union` gives more than one.
     pub buffers: Vec<WindowBuffer>,
 }
 
-/// The intersection of some windows: a row is held while every limit allows it.
+/// The intersection of some windows: a row is held while every policy allows it.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct WindowBuffer {
+    /// The sliding windows. With none and no batch, this is `#keepall`.
     pub policies: Vec<ExpiryPolicy>,
-    /// With this, rows are delivered together, and leave when the next batch is delivered.
+    /// Set for a batch window: rows are released together, and expire when the next batch is.
     pub batch: Option<BatchWindow>,
 }
 
+/// A sliding window's rule for which rows it holds.
 #[derive(Clone, Debug, Serialize)]
 pub enum ExpiryPolicy {
+    /// `#length`: the newest rows, up to this number.
     Length(usize),
+    /// `#time`: the rows that are younger than this.
     Time(Period),
-    /// Like `Time`, by a clock that is read from the rows.
+    /// `#ext_timed`: like `Time`, by a timestamp that is read from the rows.
     ExternalTime(Expr, Period),
-    /// Everything leaves once nothing has arrived for this long.
+    /// `#time_accum`: all rows expire once none has arrived for this long.
     Inactivity(Period),
+    /// `#firstlength`: the first rows, up to this number.
     FirstLength(usize),
+    /// `#firsttime`: the rows that arrive within this period of the window's start.
     FirstTime(Period),
+    /// `#unique`: the newest row for each value of these keys.
     Unique(Vec<Expr>),
+    /// `#firstunique`: the first row for each value of these keys.
     FirstUnique(Vec<Expr>),
+    /// `#sort`: the rows that sort first, up to this number.
     Sort(usize, Vec<SortKey>),
 }
 
+/// One key of a sort order.
 #[derive(Clone, Debug, Serialize)]
 pub struct SortKey {
+    /// The value that is compared.
     pub value: Expr,
+    /// Whether greater values come first.
     pub descending: bool,
 }
 
+/// A tumbling window, which ends each batch by count, by time, or by whichever comes first.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct BatchWindow {
+    /// The number of rows that completes a batch.
     pub length: Option<usize>,
-    /// With a length as well, the period counts from the last delivery instead of along a grid.
+    /// A batch's duration. With a length as well, it counts from the last release, instead of
+    /// following a fixed grid.
     pub period: Option<Period>,
-    /// A point on the grid. The first row's time if there is none.
+    /// A point on the grid of batch boundaries. With `None`, the first row's time.
     pub origin: Option<Timestamp>,
-    /// Reads the time from the rows.
+    /// Set if the time is read from the rows.
     pub clock: Option<Expr>,
-    /// Deliver even when there is nothing to deliver.
+    /// Whether an empty batch is released too.
     pub force_update: bool,
-    /// Start with the rule, not with the first row.
+    /// Whether the first batch starts with the rule, rather than with the first row.
     pub start_eager: bool,
 }
 
 impl ExpiryPolicy {
-    /// The expressions that it evaluates on rows.
+    /// The expressions that the policy evaluates on rows.
     pub fn exprs(&self) -> Vec<&Expr> {
         match self {
             Self::ExternalTime(clock, _) => vec![clock],
@@ -68,17 +86,24 @@ impl ExpiryPolicy {
 }
 
 impl DataWindows {
+    /// The policies of all buffers.
     pub fn policies(&self) -> impl Iterator<Item = &ExpiryPolicy> {
-        self.buffers.iter().flat_map(|pane| &pane.policies)
+        self.buffers.iter().flat_map(|buffer| &buffer.policies)
     }
 
+    /// The batch window, if there is one. A stream has one at most.
     pub fn batch(&self) -> Option<&BatchWindow> {
         self.buffers.first()?.batch.as_ref()
     }
+}
 
-    /// Whether it matters when the windows came into being, even if no row has arrived.
-    pub fn start_a_clock(&self) -> bool {
-        self.batch().is_some_and(|batch| batch.start_eager)
-            || self.policies().any(|limit| matches!(limit, ExpiryPolicy::FirstTime(_)))
-    }
+/// `prior(back, value)`: a value from an earlier row, whatever the window holds.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Prior {
+    /// How many rows earlier.
+    pub back: usize,
+    /// Evaluated on each row.
+    pub value: Expr,
+    /// The slot of the current row that gets the earlier value.
+    pub slot: usize,
 }

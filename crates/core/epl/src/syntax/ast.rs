@@ -15,7 +15,7 @@ pub(crate) struct Name {
 pub(crate) struct Statement {
     pub(crate) annotations: Vec<Annotation>,
     /// Expressions declared for this statement alone.
-    pub(crate) declarations: Vec<Declaration>,
+    pub(crate) declarations: Vec<ExprDeclaration>,
     pub(crate) context: Option<Name>,
     pub(crate) kind: StatementKind,
     /// The keyword that opens the statement.
@@ -25,20 +25,20 @@ pub(crate) struct Statement {
 #[derive(Debug)]
 pub(crate) enum StatementKind {
     Schema { name: Name, fields: Vec<(Name, TypeName)> },
-    Variable { name: Name, ty: Name, value: Initial, is_constant: bool },
-    Expression(Declaration),
-    Context { name: Name, levels: Vec<Level> },
+    Variable { name: Name, ty: Name, value: InitialValue, is_constant: bool },
+    Expression(ExprDeclaration),
+    Context { name: Name, levels: Vec<ContextLevel> },
     Window(Box<NamedWindow>),
     Table { name: Name, columns: Vec<TableColumn> },
     Index { store: Name, fields: Vec<Name> },
     Select(Box<Select>),
     Split(Box<Split>),
     Set(Box<Stream>, Vec<Assignment>),
-    Amend(Box<Amend>),
+    Modify(Box<Modify>),
     Condition(Condition),
 }
 
-/// `double`, `Wheel[]`
+/// A type as it is written: `double`, `Wheel[]`.
 #[derive(Clone, Debug)]
 pub(crate) struct TypeName {
     pub(crate) name: Name,
@@ -52,6 +52,7 @@ pub(crate) struct NamedWindow {
     pub(crate) fields: WindowFields,
 }
 
+/// The fields of a named window: listed, or selected from another type.
 #[derive(Debug)]
 pub(crate) enum WindowFields {
     Declared(Vec<(Name, TypeName)>),
@@ -69,7 +70,7 @@ pub(crate) struct TableColumn {
 
 /// The value that a variable is declared with.
 #[derive(Debug)]
-pub(crate) enum Initial {
+pub(crate) enum InitialValue {
     Absent,
     Scalar(Expr),
     /// `{1, 2}`
@@ -84,41 +85,45 @@ pub(crate) struct Annotation {
 
 /// `expression name { parameters => body }`
 #[derive(Debug)]
-pub(crate) struct Declaration {
+pub(crate) struct ExprDeclaration {
     pub(crate) name: Name,
     pub(crate) parameters: Vec<Name>,
     pub(crate) body: Expr,
 }
 
-/// A context, or one of those that are nested in it.
+/// A context, or one level of a nested context.
 #[derive(Debug)]
-pub(crate) struct Level {
+pub(crate) struct ContextLevel {
     pub(crate) name: Option<Name>,
-    pub(crate) division: Division,
-    pub(crate) starts: Vec<Edge>,
+    pub(crate) partitioning: Partitioning,
+    pub(crate) starts: Vec<Boundary>,
     /// Whether a partition also begins with the context.
     pub(crate) starts_now: bool,
-    pub(crate) end: Option<Edge>,
+    pub(crate) end: Option<Boundary>,
     pub(crate) span: Span,
 }
 
+/// How a context divides events into partitions.
 #[derive(Debug)]
-pub(crate) enum Division {
+pub(crate) enum Partitioning {
+    /// `partition by`
     Keys(Vec<Partition>),
-    /// A type, and each label with its condition.
+    /// `group … as label`: the type, and each label with its condition.
     Categories(Filter, Vec<(Name, Expr)>),
-    /// Each type with its hash function, how many partitions there are, and whether they all begin at once.
+    /// `coalesce by`: each type with its hash function, the number of partitions, and whether they
+    /// are preallocated.
     Hashes(Vec<(Expr, Filter)>, Expr, bool),
+    /// `start … end …`
     OneAtATime,
-    /// With the keys of `distinct`.
+    /// `initiated by … terminated by …`, with the keys of `distinct`.
     Overlapping(Vec<Expr>),
 }
 
-/// What begins or ends a partition. `after` is a pattern that is just a timer.
+/// What begins or ends a context partition. `after` is parsed as a pattern that is just a timer.
 #[derive(Debug)]
-pub(crate) struct Edge {
+pub(crate) struct Boundary {
     pub(crate) source: Source,
-    /// Where it says `@inclusive`.
+    /// The place of `@inclusive`, if it is given.
     pub(crate) inclusive: Option<Span>,
 }
 
@@ -146,25 +151,26 @@ pub(crate) struct Select {
     pub(crate) columns: Vec<Column>,
     pub(crate) from: Stream,
     pub(crate) joined: Vec<Stream>,
-    /// Set for `on … select`: whether it also deletes.
+    /// Set for `on … select`: whether it is `select and delete`.
     pub(crate) deletes: Option<bool>,
     pub(crate) recognize: Option<Box<Recognize>>,
     pub(crate) filter: Option<Expr>,
     pub(crate) group_by: Vec<Grouping>,
     pub(crate) having: Option<Expr>,
-    pub(crate) delivery: Delivery,
+    pub(crate) output: OutputClause,
 }
 
 /// One part of `from`.
 #[derive(Debug)]
 pub(crate) struct Stream {
     pub(crate) source: Source,
-    /// A pattern's. A filter has its own.
+    /// A pattern's alias. A filter holds its own.
     pub(crate) alias: Option<Name>,
     pub(crate) windows: Windows,
     pub(crate) is_unidirectional: bool,
-    /// Whether the earlier streams' rows, and its own, count without a partner.
-    pub(crate) keeps: (bool, bool),
+    /// For an outer join, whether rows with no partner are kept: those of the earlier streams, and
+    /// those of this one.
+    pub(crate) keeps_unmatched: (bool, bool),
     pub(crate) on: Option<Expr>,
     pub(crate) span: Span,
 }
@@ -175,25 +181,26 @@ pub(crate) struct Windows {
     pub(crate) retain_union: bool,
 }
 
+/// `output`, `order by` and `limit`.
 #[derive(Debug, Default)]
-pub(crate) struct Delivery {
-    pub(crate) after: Option<Stretch>,
-    pub(crate) rate: Option<Rate>,
+pub(crate) struct OutputClause {
+    pub(crate) after: Option<OutputInterval>,
+    pub(crate) rate: Option<OutputRate>,
     pub(crate) order: Vec<SortKey>,
     pub(crate) offset: Option<Expr>,
     pub(crate) limit: Option<Expr>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Rate {
-    pub(crate) pick: OutputMode,
-    pub(crate) every: Option<Stretch>,
-    /// Where it says `when terminated`.
+pub(crate) struct OutputRate {
+    pub(crate) mode: OutputMode,
+    pub(crate) every: Option<OutputInterval>,
+    /// The place of `when terminated`, if it is given.
     pub(crate) at_end: Option<Span>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Stretch {
+pub(crate) enum OutputInterval {
     Rows(Expr),
     Time(Expr),
 }
@@ -204,7 +211,7 @@ pub(crate) struct Recognize {
     pub(crate) measures: Vec<Column>,
     pub(crate) all_matches: bool,
     pub(crate) skip: Skip,
-    pub(crate) pattern: Regular,
+    pub(crate) pattern: RowPattern,
     pub(crate) pattern_span: Span,
     pub(crate) interval: Option<Expr>,
     pub(crate) or_terminated: bool,
@@ -213,17 +220,17 @@ pub(crate) struct Recognize {
 
 /// The pattern of a `match_recognize`.
 #[derive(Debug)]
-pub(crate) enum Regular {
+pub(crate) enum RowPattern {
     Variable(Name),
-    Sequence(Vec<Regular>),
-    Alternatives(Vec<Regular>),
-    Permutations(Vec<Regular>),
-    Repeat { child: Box<Regular>, count: Box<Count>, is_reluctant: bool },
+    Sequence(Vec<RowPattern>),
+    Alternatives(Vec<RowPattern>),
+    Permutations(Vec<RowPattern>),
+    Repeat { child: Box<RowPattern>, count: Box<Count>, is_reluctant: bool },
 }
 
 /// `on … delete`, `on … update` or `on … merge`
 #[derive(Debug)]
-pub(crate) struct Amend {
+pub(crate) struct Modify {
     pub(crate) trigger: Stream,
     pub(crate) target: Stream,
     pub(crate) branches: Vec<MergeBranch>,
@@ -234,7 +241,7 @@ pub(crate) struct Amend {
 pub(crate) struct MergeBranch {
     pub(crate) is_matched: bool,
     pub(crate) condition: Option<Expr>,
-    /// Each with its `where`.
+    /// The actions, each with its `where`.
     pub(crate) actions: Vec<(Action, Option<Expr>)>,
 }
 
@@ -311,11 +318,11 @@ pub(crate) struct Branch {
 /// `CONDITION … ACTION new Type(…)`
 #[derive(Debug)]
 pub(crate) struct Condition {
-    /// The parts between `->`, each a list of steps in any order.
-    pub(crate) stages: Vec<Vec<Filter>>,
+    /// The parts between `->`. The steps of one part may come in any order.
+    pub(crate) phases: Vec<Vec<Filter>>,
     pub(crate) keys: Vec<Name>,
     pub(crate) within: Option<Expr>,
-    /// Of all that comes before `ACTION`.
+    /// The span of all that comes before `ACTION`.
     pub(crate) span: Span,
     pub(crate) action: Name,
     pub(crate) columns: Vec<Column>,
@@ -341,6 +348,7 @@ pub(crate) enum PatternKind {
     Repeat { child: Box<Pattern>, count: Box<Count>, until: Option<Box<Pattern>> },
 }
 
+/// How often a part of a pattern is repeated.
 #[derive(Debug)]
 pub(crate) enum Count {
     Exactly(Expr),
@@ -412,6 +420,7 @@ pub(crate) enum Operator {
     Arithmetic(Arithmetic),
 }
 
+/// A predicate that is written after its subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Test {
     Is,
@@ -424,10 +433,10 @@ pub(crate) enum Test {
 }
 
 impl Stream {
-    /// One with no window, which is joined with nothing.
+    /// A stream with no window or alias, outside any join.
     pub(crate) fn new(source: Source, span: Span) -> Self {
-        let (alias, windows, is_unidirectional, keeps, on) = Default::default();
-        Self { source, alias, windows, is_unidirectional, keeps, on, span }
+        let (alias, windows, is_unidirectional, keeps_unmatched, on) = Default::default();
+        Self { source, alias, windows, is_unidirectional, keeps_unmatched, on, span }
     }
 
     pub(crate) fn name(&mut self, alias: Option<Name>) {
@@ -443,7 +452,7 @@ impl Stream {
 }
 
 impl Select {
-    /// One with no clause after `from`.
+    /// A `select` with no clause after `from`.
     pub(crate) fn new(insert: Option<Insert>, columns: Vec<Column>, from: Stream) -> Box<Self> {
         Box::new(Self {
             insert,
@@ -458,13 +467,13 @@ impl Select {
             filter: None,
             group_by: Vec::new(),
             having: None,
-            delivery: Delivery::default(),
+            output: OutputClause::default(),
         })
     }
 }
 
 impl Expr {
-    pub(crate) fn falsehood(span: Span) -> Self {
+    pub(crate) fn false_literal(span: Span) -> Self {
         Self { kind: ExprKind::Literal(false.into(), Type::Bool), span }
     }
 }

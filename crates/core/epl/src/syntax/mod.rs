@@ -1,9 +1,9 @@
 //! Text to syntax tree. Nothing here knows about schemas or types.
 
 pub(crate) mod ast;
-mod column_name;
 mod lexer;
 mod parser;
+mod print;
 mod quote;
 
 pub use parser::is_plain_name;

@@ -1,13 +1,13 @@
-//! Pieces of the source, fit to be shown on one line.
+//! Quotes pieces of the source on one line, for evidence and explanations.
 
 use super::lexer::tokenize;
 
 const MAX_BYTES: usize = 240;
 
-/// How much is read, so that a long comment does not use up the room.
+/// How much source is tokenized. More than `MAX_BYTES`, since comments are dropped.
 const MAX_BYTES_READ: usize = 4096;
 
-/// Without comments, and with single spaces.
+/// The source without comments, with single spaces, and truncated if it is long.
 pub(crate) fn quote(source: &str) -> String {
     let (mut text, mut end) = (String::new(), 0);
     let read = &source[..source.floor_char_boundary(MAX_BYTES_READ)];

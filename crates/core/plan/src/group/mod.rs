@@ -10,35 +10,40 @@ use std::collections::{BTreeMap, BTreeSet};
 use portent_event::{EventType, Type};
 
 use self::route::{Flow, Route};
-use super::Placement;
-use crate::Program;
+use crate::program::Program;
+use crate::rule::Placement;
 
-/// Rules that run in one engine.
+/// Rules that run together in one engine.
 #[derive(Clone, Debug)]
 pub struct RuleGroup {
-    /// Stays the same across edits, so that the rules find their state again.
+    /// A name that stays the same across edits, so that the rules find their state again.
     pub name: String,
+    /// The partitions in which the group runs.
     pub site: Site,
-    /// Each rule's number in the whole program, in order, with why it is here.
+    /// Each rule's number in the whole program, in order, with the reason that it runs at this
+    /// site.
     pub rules: Vec<(usize, String)>,
-    /// By that number, what chooses a rule's partition: a part of its key, or else a slot of its
-    /// event. A rule that no key ties to a partition has none.
+    /// By rule number, the rule's key choice: which part of its key selects the partition, or for a
+    /// stateless rule, which slot of its event. Absent if no key ties the rule to a partition.
     pub choices: BTreeMap<usize, usize>,
 }
 
+/// The partitions in which a group of rules runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Site {
-    /// In every partition, on the events of its own entities.
+    /// In every partition, on the events of that partition's entities.
     Entity,
-    /// In the partition of the value that each type holds in this slot. Other types go anywhere.
+    /// In every partition, with events of each listed type routed by the value in this slot. Events
+    /// of other types may go to any partition.
     Keyed(BTreeMap<EventType, usize>),
     /// In one partition.
     Single,
 }
 
 impl Site {
-    /// Takes in another's types, unless the two disagree on one.
-    fn absorb(&mut self, other: &Self) -> bool {
+    /// Merges another site into this one. Returns `false`, and changes nothing, if the two
+    /// conflict.
+    fn merge(&mut self, other: &Self) -> bool {
         let (Self::Keyed(slots), Self::Keyed(others)) = (&mut *self, other) else {
             return self == other;
         };
@@ -51,19 +56,19 @@ impl Site {
 }
 
 impl Program {
-    /// Every rule, in groups. `key_field` is the field by which events are partitioned.
+    /// Divides all rules into groups. `key_field` is the field by which events are partitioned.
     pub fn groups(&self, key_field: Option<&str>) -> Vec<RuleGroup> {
         let flow = Flow::of(&self.rules);
         let mut groups: Vec<RuleGroup> = Vec::new();
-        for chain in flow.chains() {
-            let mut group = self.place(&chain, &flow, key_field);
+        for component in flow.components() {
+            let mut group = self.place(&component, &flow, key_field);
             if let Some(same) = groups.iter_mut().find(|known| known.name == group.name) {
-                if same.site.absorb(&group.site) {
+                if same.site.merge(&group.site) {
                     same.rules.append(&mut group.rules);
                     same.choices.append(&mut group.choices);
                     continue;
                 }
-                group.name += &format!(" for {}", self.rule_name(chain[0]));
+                group.name += &format!(" for {}", self.rule_name(component[0]));
             }
             groups.push(group);
         }
@@ -71,13 +76,14 @@ impl Program {
         groups
     }
 
-    /// The program of one group alone.
+    /// A program with just the rules of one group.
     pub fn only(&self, group: &RuleGroup) -> Self {
         let rules = group.rules.iter().map(|(rule, _)| self.rules[*rule].clone());
         self.with_rules(rules.collect())
     }
 
-    fn place(&self, chain: &[usize], flow: &Flow, key_field: Option<&str>) -> RuleGroup {
+    /// Chooses the site of a connected component of rules.
+    fn place(&self, component: &[usize], flow: &Flow, key_field: Option<&str>) -> RuleGroup {
         let field = |ty: EventType, slot: usize| &self.schemas[ty].fields[slot];
         // Other types of key have several spellings, which would hash to different partitions.
         let is_entity = |ty, slot| {
@@ -85,8 +91,8 @@ impl Program {
             Some(&*field.name) == key_field
                 && matches!(field.ty, Type::Text | Type::Int | Type::Long)
         };
-        let mut route = Route::find(chain, flow, is_entity);
-        route.iter_mut().for_each(|route| route.trace_key(chain, flow));
+        let mut route = Route::find(component, flow, is_entity);
+        route.iter_mut().for_each(|route| route.infer_stateless_choices(component, flow));
         let (slots, choices) = route.map(|route| (route.slots, route.choices)).unzip();
         let (name, site) = match slots {
             Some(slots) if slots.iter().all(|(ty, slot)| is_entity(*ty, *slot)) => {
@@ -101,25 +107,27 @@ impl Program {
         };
         let is_shared =
             |rule: &&usize| matches!(self.rules[**rule].placement, Placement::Shared(_));
-        let culprit = chain.iter().find(is_shared).map(|rule| self.rule_name(*rule));
-        let rules = chain.iter().map(|&rule| (rule, self.reason(rule, &site, culprit, key_field)));
+        let shared_rule = component.iter().find(is_shared).map(|rule| self.rule_name(*rule));
+        let rules =
+            component.iter().map(|&rule| (rule, self.reason(rule, &site, shared_rule, key_field)));
         RuleGroup { name, rules: rules.collect(), site, choices: choices.unwrap_or_default() }
     }
 
-    /// `culprit` is a rule of the same chain whose state cannot be divided.
+    /// Explains to the user why a rule runs at `site`. `shared_rule` names a rule of the same
+    /// component whose state cannot be divided.
     fn reason(
         &self,
         rule: usize,
         site: &Site,
-        culprit: Option<&str>,
+        shared_rule: Option<&str>,
         key_field: Option<&str>,
     ) -> String {
         let rule = &self.rules[rule];
-        match (&rule.placement, site, culprit) {
+        match (&rule.placement, site, shared_rule) {
             (Placement::Shared(reason), ..) => (*reason).to_owned(),
-            (_, Site::Single, Some(culprit)) => {
+            (_, Site::Single, Some(shared_rule)) => {
                 let what = if rule.stores.is_empty() { "derived events" } else { "stored rows" };
-                format!("{what} tie it to `{culprit}`, whose state cannot be divided")
+                format!("{what} tie it to `{shared_rule}`, whose state cannot be divided")
             }
             (_, Site::Single, None) => "no one key divides it and the rules that it is tied to by \
                                         derived events or that read the same events"

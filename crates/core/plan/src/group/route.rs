@@ -1,17 +1,19 @@
-//! Finds one key that divides a whole chain of rules.
+//! Finds one key that divides the state of a whole connected component of rules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::EventType;
 
-use crate::{Binding, MatchSpec, Node, Op, Pattern, Placement, Rule};
+use crate::expr::Op;
+use crate::pattern::Binding;
+use crate::rule::{MatchSpec, Placement, Rule};
 
-/// Which rules read and derive each type.
+/// The data flow between rules: which rules read and derive each type, and use each store.
 pub(super) struct Flow<'p> {
     rules: &'p [Rule],
     readers: BTreeMap<EventType, Vec<usize>>,
     writers: BTreeMap<EventType, Vec<usize>>,
-    /// The rules that have to do with each store.
+    /// By store id, the rules that hold, read or write the store.
     users: BTreeMap<usize, Vec<usize>>,
 }
 
@@ -33,8 +35,9 @@ impl<'p> Flow<'p> {
         flow
     }
 
-    /// A store's users, and a user's stores.
-    fn fellows(&self, number: usize) -> impl Iterator<Item = usize> {
+    /// The rules that share a store with this one. To keep the number of edges linear, a store's
+    /// first user is linked to all others, and the others only to the first.
+    fn store_peers(&self, number: usize) -> impl Iterator<Item = usize> {
         self.rules[number].stores.all().flat_map(move |store| {
             let users = &self.users[&store];
             users.iter().copied().take(if users[0] == number { usize::MAX } else { 1 })
@@ -43,7 +46,7 @@ impl<'p> Flow<'p> {
 
     /// The rules that clear this one's alarms, or whose alarms it clears. They run together, so
     /// that their matches reach the alarm in order.
-    fn partners(&self, number: usize) -> impl Iterator<Item = usize> {
+    fn clearing_peers(&self, number: usize) -> impl Iterator<Item = usize> {
         let rule = &self.rules[number];
         let has_any = rule.alarm.as_ref().is_some_and(|a| a.policy.latches || !a.clears.is_empty());
         let others = (0..if has_any { self.rules.len() } else { 0 }).zip(self.rules);
@@ -52,53 +55,58 @@ impl<'p> Flow<'p> {
         tied.map(|(number, _)| number)
     }
 
-    /// The sets of rules that derived events, stores and `cleared_by` connect.
-    pub(super) fn chains(&self) -> Vec<Vec<usize>> {
+    /// The connected components of the rules, linked by derived events, stores and `cleared_by`.
+    pub(super) fn components(&self) -> Vec<Vec<usize>> {
         let mut unplaced: BTreeSet<usize> = (0..self.rules.len()).collect();
         let mut links: BTreeSet<EventType> =
             self.writers.keys().filter(|ty| self.readers.contains_key(ty)).copied().collect();
-        let mut chains = Vec::new();
+        let mut components = Vec::new();
         while let Some(first) = unplaced.pop_first() {
-            let (mut chain, mut next) = (vec![first], 0);
-            while let Some(rule) = chain.get(next).map(|number| &self.rules[*number]) {
+            let (mut component, mut next) = (vec![first], 0);
+            while let Some(rule) = component.get(next).map(|number| &self.rules[*number]) {
                 let read = rule.inputs.iter().map(|input| input.ty);
                 let types = read.chain(rule.derived_types());
                 for ty in types.filter(|ty| links.remove(ty)) {
                     let linked =
                         rules_of(&self.readers, ty).iter().chain(rules_of(&self.writers, ty));
-                    chain.extend(linked.filter(|rule| unplaced.remove(rule)));
+                    component.extend(linked.filter(|rule| unplaced.remove(rule)));
                 }
-                let tied = self.partners(chain[next]).chain(self.fellows(chain[next]));
-                chain.extend(tied.filter(|rule| unplaced.remove(rule)));
+                let tied =
+                    self.clearing_peers(component[next]).chain(self.store_peers(component[next]));
+                component.extend(tied.filter(|rule| unplaced.remove(rule)));
                 next += 1;
             }
-            chain.sort_unstable();
-            chains.push(chain);
+            component.sort_unstable();
+            components.push(component);
         }
-        chains
+        components
     }
 }
 
-/// For each type, the slot that holds the key; and for each rule, its choice of key. That is a part
-/// of its own key, or for a stateless rule a slot of its event.
+/// How events are routed to the partitions of one component.
 #[derive(Clone, Default)]
 pub(super) struct Route {
+    /// For each type whose events must go to the partition of their key, the slot that holds the
+    /// key.
     pub(super) slots: BTreeMap<EventType, usize>,
+    /// Each rule's key choice: a part of its key, or for a stateless rule a slot of its event.
     pub(super) choices: BTreeMap<usize, usize>,
 }
 
 impl Route {
-    /// Its slots are those of the types whose events must go to the partition of their key.
+    /// Finds a consistent key choice for every stateful rule, trying preferred slots first. `None`
+    /// if the component cannot be divided.
     pub(super) fn find(
-        chain: &[usize],
+        component: &[usize],
         flow: &Flow,
         is_preferred: impl Fn(EventType, usize) -> bool,
     ) -> Option<Self> {
-        if chain.iter().any(|rule| matches!(flow.rules[*rule].placement, Placement::Shared(_))) {
+        if component.iter().any(|rule| matches!(flow.rules[*rule].placement, Placement::Shared(_)))
+        {
             return None;
         }
         let mut route = Self::default();
-        for &number in chain {
+        for &number in component {
             let rule = &flow.rules[number];
             match (&rule.placement, rule.inputs.first()) {
                 (Placement::PerKey(_), None) if !rule.stores.is_empty() => {}
@@ -107,8 +115,9 @@ impl Route {
                     let mut parts: Vec<_> = input.key.as_ref()?.iter().enumerate().collect();
                     parts.sort_by_key(|(_, slot)| !is_preferred(input.ty, **slot));
                     let mut tries = parts.into_iter();
-                    route = tries
-                        .find_map(|(part, _)| route.clone().choose(number, part, chain, flow))?;
+                    route = tries.find_map(|(part, _)| {
+                        route.clone().choose(number, part, component, flow)
+                    })?;
                 }
                 _ => {}
             }
@@ -116,12 +125,12 @@ impl Route {
         let is_placed = |rule: &usize| {
             flow.rules[*rule].placement == Placement::Stateless || route.choices.contains_key(rule)
         };
-        chain.iter().all(is_placed).then_some(route)
+        component.iter().all(is_placed).then_some(route)
     }
 
-    /// Gives a choice to the stateless rules that need none, but whose events hold the key all the
-    /// same. It moves no event, and tells where their alarms belong.
-    pub(super) fn trace_key(&mut self, chain: &[usize], flow: &Flow) {
+    /// Gives a key choice to the stateless rules that need none, but whose events hold the key
+    /// anyway. This changes no routing; it tells which partition their alarms belong to.
+    pub(super) fn infer_stateless_choices(&mut self, component: &[usize], flow: &Flow) {
         let key_column = |choices: &BTreeMap<usize, usize>, writer: usize| {
             let (rule, choice) = (&flow.rules[writer], *choices.get(&writer)?);
             (0..rule.output.columns.len()).find(|it| rule.choice_behind(*it) == Some(choice))
@@ -133,7 +142,7 @@ impl Route {
                 columns.next().flatten().filter(|first| columns.all(|it| it == Some(*first)));
             self.slots.get(&ty).copied().or(agreed)
         };
-        while let Some((rule, slot)) = (chain.iter())
+        while let Some((rule, slot)) = (component.iter())
             .filter(|rule| !self.choices.contains_key(rule))
             .find_map(|rule| Some((*rule, slot_of(&self.choices, *rule)?)))
         {
@@ -141,8 +150,14 @@ impl Route {
         }
     }
 
-    /// Makes one choice and all that follow from it, unless they contradict one another.
-    fn choose(mut self, rule: usize, choice: usize, chain: &[usize], flow: &Flow) -> Option<Self> {
+    /// Makes one key choice and propagates its consequences. `None` if they contradict one another.
+    fn choose(
+        mut self,
+        rule: usize,
+        choice: usize,
+        component: &[usize],
+        flow: &Flow,
+    ) -> Option<Self> {
         let mut forced = vec![(rule, choice)];
         while let Some((number, choice)) = forced.pop() {
             if let Some(earlier) = self.choices.insert(number, choice) {
@@ -150,11 +165,11 @@ impl Route {
                 continue;
             }
             let rule = &flow.rules[number];
-            for partner in flow.partners(number) {
-                forced.push((partner, flow.rules[partner].choice_like(rule, choice)?));
+            for peer in flow.clearing_peers(number) {
+                forced.push((peer, flow.rules[peer].same_named_choice(rule, choice)?));
             }
             // A store that is not shared has the key of its users' context.
-            forced.extend(flow.fellows(number).map(|fellow| (fellow, choice)));
+            forced.extend(flow.store_peers(number).map(|peer| (peer, choice)));
             for input in &rule.inputs {
                 let slot = match rule.placement {
                     Placement::Stateless => choice,
@@ -166,7 +181,9 @@ impl Route {
                 }
                 for &reader in rules_of(&flow.readers, input.ty) {
                     let Rule { placement, inputs, .. } = &flow.rules[reader];
-                    if *placement != Placement::Stateless && chain.binary_search(&reader).is_ok() {
+                    if *placement != Placement::Stateless
+                        && component.binary_search(&reader).is_ok()
+                    {
                         let key = inputs.iter().find(|own| own.ty == input.ty)?.key.as_ref()?;
                         forced.push((reader, key.iter().position(|part| *part == slot)?));
                     }
@@ -183,8 +200,8 @@ impl Route {
 }
 
 impl Rule {
-    /// The choice of key that has the name of another rule's.
-    fn choice_like(&self, other: &Self, choice: usize) -> Option<usize> {
+    /// This rule's key choice that has the same field name as `choice` has in `other`.
+    fn same_named_choice(&self, other: &Self, choice: usize) -> Option<usize> {
         let mut columns = 0..other.output.columns.len();
         let column = columns.find(|column| other.choice_behind(*column) == Some(choice));
         let selected = column.map(|column| other.plain_name(column));
@@ -193,7 +210,8 @@ impl Rule {
         by_column.or_else(|| self.key_fields().iter().position(|field| field == name))
     }
 
-    /// The choice of key whose value this column always holds.
+    /// The [key choice](crate::RuleGroup::partition_keys) whose value this output column always
+    /// holds.
     pub fn choice_behind(&self, column: usize) -> Option<usize> {
         let part = |input: usize, field: usize| {
             self.inputs.get(input)?.key.as_ref()?.iter().position(|slot| *slot == field)
@@ -218,19 +236,6 @@ impl Rule {
                 }
             }
             _ => None,
-        }
-    }
-}
-
-impl Pattern {
-    /// The atoms that have each taken one event whenever a node holds.
-    pub fn always_taken(&self, node: usize) -> Vec<usize> {
-        match &self.nodes[node] {
-            Node::Atom(atom) => vec![*atom],
-            Node::Or(_) | Node::Not(_) | Node::Repeat { .. } => Vec::new(),
-            other => {
-                other.children().into_iter().flat_map(|child| self.always_taken(child)).collect()
-            }
         }
     }
 }

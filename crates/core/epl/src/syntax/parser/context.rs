@@ -3,7 +3,8 @@
 use super::{Parse, Parser};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{
-    Division, Edge, Filter, Level, Name, Partition, Pattern, PatternKind, Source, StatementKind,
+    Boundary, ContextLevel, Filter, Name, Partition, Partitioning, Pattern, PatternKind, Source,
+    StatementKind,
 };
 
 impl Parser<'_> {
@@ -21,38 +22,46 @@ impl Parser<'_> {
         Ok(StatementKind::Context { name, levels })
     }
 
-    fn level(&mut self, name: Option<Name>) -> Parse<Level> {
+    fn level(&mut self, name: Option<Name>) -> Parse<ContextLevel> {
         let span = self.peek().span;
-        let (division, starts, starts_now, end) = (Division::OneAtATime, Vec::new(), false, None);
-        let mut level = Level { name, division, starts, starts_now, end, span };
+        let partitioning = Partitioning::OneAtATime;
+        let mut level = ContextLevel {
+            name,
+            partitioning,
+            starts: Vec::new(),
+            starts_now: false,
+            end: None,
+            span,
+        };
         if self.eat("start") {
             level.starts_now = self.eat_all(&["@", "now"]);
             if !level.starts_now {
-                level.starts.push(self.edge()?);
+                level.starts.push(self.boundary()?);
             }
-            level.end = self.after("end", Self::edge)?;
+            level.end = self.after("end", Self::boundary)?;
             return Ok(level);
         } else if self.eat_by("initiated") {
             let distinct = self.after("distinct", |p| p.list(Self::expr))?;
-            level.division = Division::Overlapping(distinct.unwrap_or_default());
+            level.partitioning = Partitioning::Overlapping(distinct.unwrap_or_default());
             level.starts_now = self.eat_all(&["@", "now", "and"]);
-            level.starts.push(self.edge()?);
+            level.starts.push(self.boundary()?);
         } else if self.at("group") {
-            level.division = self.categories()?;
+            level.partitioning = self.categories()?;
         } else if self.eat_by("coalesce") {
-            level.division = self.hashes()?;
+            level.partitioning = self.hashes()?;
         } else if self.eat_by("partition") {
-            level.division = Division::Keys(self.members(Self::partition)?);
+            level.partitioning = Partitioning::Keys(self.members(Self::partition)?);
             if self.eat_by("initiated") {
-                level.starts = self.members(Self::edge)?;
+                level.starts = self.members(Self::boundary)?;
             }
         } else {
             return Err(self.expected("`partition`, `start`, `initiated`, `group` or `coalesce`"));
         }
-        level.end = self.eat_by("terminated").then(|| self.edge()).transpose()?;
+        level.end = self.eat_by("terminated").then(|| self.boundary()).transpose()?;
         Ok(level)
     }
 
+    /// Takes a keyword, and the optional `by` after it.
     fn eat_by(&mut self, keyword: &'static str) -> bool {
         let is_found = self.eat(keyword);
         _ = is_found && self.eat("by");
@@ -86,7 +95,7 @@ impl Parser<'_> {
     }
 
     /// `group x < 5 as low, group x >= 5 as high from A`
-    fn categories(&mut self) -> Parse<Division> {
+    fn categories(&mut self) -> Parse<Partitioning> {
         let categories = self.separated(",", |p| {
             if !p.eat_by("group") {
                 return Err(p.expected("`group`"));
@@ -96,33 +105,36 @@ impl Parser<'_> {
             Ok((p.any_word("a label")?, condition))
         })?;
         self.expect("from")?;
-        Ok(Division::Categories(self.filter()?, categories))
+        Ok(Partitioning::Categories(self.filter()?, categories))
     }
 
     /// `hash_code(key) from A granularity 16`
-    fn hashes(&mut self) -> Parse<Division> {
+    fn hashes(&mut self) -> Parse<Partitioning> {
         let members = self.members(|p| {
             let hash = p.expr()?;
             p.expect("from")?;
             Ok((hash, p.filter()?))
         })?;
         self.expect("granularity")?;
-        Ok(Division::Hashes(members, self.unary()?, self.eat("preallocate")))
+        Ok(Partitioning::Hashes(members, self.unary()?, self.eat("preallocate")))
     }
 
-    fn edge(&mut self) -> Parse<Edge> {
+    fn boundary(&mut self) -> Parse<Boundary> {
         let span = self.peek().span;
         let source = if self.at("(") {
             return Err(Diagnostic::unsupported(span, "contexts by the calendar"));
         } else if self.eat("after") {
             let kind = PatternKind::Interval(self.unary()?);
-            Source::Pattern(Pattern { kind, span: self.since(span) })
+            Source::Pattern(Pattern { kind, span: self.span_since(span) })
         } else if self.at("pattern") {
             self.source()?
         } else {
-            return Ok(Edge { source: Source::Stream(self.named_filter()?), inclusive: None });
+            return Ok(Boundary { source: Source::Stream(self.named_filter()?), inclusive: None });
         };
         let start = self.peek().span;
-        Ok(Edge { source, inclusive: self.eat_all(&["@", "inclusive"]).then(|| self.since(start)) })
+        Ok(Boundary {
+            source,
+            inclusive: self.eat_all(&["@", "inclusive"]).then(|| self.span_since(start)),
+        })
     }
 }

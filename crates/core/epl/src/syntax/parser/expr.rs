@@ -6,8 +6,8 @@ use portent_plan::{Arithmetic, Bitwise, Bounds, Comparison};
 use super::{Parse, Parser};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{Call, Expr, ExprKind, Name, Operator, Select, Test, Unit};
-use crate::syntax::column_name::{EQUALITY, NOT, RELATION};
-use crate::syntax::lexer::Kind;
+use crate::syntax::lexer::TokenKind;
+use crate::syntax::print::{EQUALITY, NOT, RELATION};
 
 const OPERATORS: [(&str, Operator); 18] = [
     ("or", Operator::Or),
@@ -40,25 +40,26 @@ pub(super) const UNITS: [(&[&str], i64); 6] = [
     (&["weeks", "week"], 604_800_000),
 ];
 
+/// How many nesting levels a subquery counts as.
 const SUBQUERY_LEVELS: usize = 20;
 
 const TESTS: [&str; 4] = ["in", "between", "like", "regexp"];
 
 impl Parser<'_> {
     pub(super) fn expr(&mut self) -> Parse<Expr> {
-        self.above(0)
+        self.expr_above(0)
     }
 
     fn expr_since(&self, start: Span, kind: ExprKind) -> Expr {
-        Expr { kind, span: self.since(start) }
+        Expr { kind, span: self.span_since(start) }
     }
 
     /// An expression whose operators all bind tighter than `level`.
-    fn above(&mut self, level: u8) -> Parse<Expr> {
+    fn expr_above(&mut self, level: u8) -> Parse<Expr> {
         self.nested(|p| {
             let start = p.peek().span;
             let mut left = if p.eat("not") {
-                let operand = Box::new(p.above(NOT)?);
+                let operand = Box::new(p.expr_above(NOT)?);
                 p.expr_since(start, ExprKind::Not(operand))
             } else {
                 p.unary()?
@@ -71,7 +72,7 @@ impl Parser<'_> {
                     }
                     None if tested && RELATION > level => p.test(left)?,
                     None if EQUALITY > level && p.eat("is") => {
-                        let (negated, other) = (p.eat("not"), p.above(EQUALITY)?);
+                        let (negated, other) = (p.eat("not"), p.expr_above(EQUALITY)?);
                         ExprKind::Test { test: Test::Is, negated, operands: vec![left, other] }
                     }
                     _ => return Ok(left),
@@ -100,7 +101,7 @@ impl Parser<'_> {
                 operands.extend(self.enclosed(["(", ")"], Self::candidates)?);
                 return Ok(ExprKind::Test { test, negated: false, operands });
             }
-            operands.push(self.above(operator.precedence())?);
+            operands.push(self.expr_above(operator.precedence())?);
         }
         if let (Operator::Bitwise(_), Some(Operator::Bitwise(_))) = (operator, self.operator()) {
             let message = "`&`, `|` and `^` cannot be mixed without parentheses";
@@ -116,17 +117,17 @@ impl Parser<'_> {
         let test = if self.eat("in") {
             self.list_or_range(&mut operands)?
         } else if self.eat("between") {
-            operands.push(self.above(RELATION)?);
+            operands.push(self.expr_above(RELATION)?);
             self.expect("and")?;
-            operands.push(self.above(RELATION)?);
+            operands.push(self.expr_above(RELATION)?);
             Test::Between
         } else if self.eat("like") {
-            operands.push(self.above(RELATION)?);
+            operands.push(self.expr_above(RELATION)?);
             operands.extend(self.after("escape", Self::unary)?);
             Test::Like
         } else {
             self.expect("regexp")?;
-            operands.push(self.above(RELATION)?);
+            operands.push(self.expr_above(RELATION)?);
             Test::Regexp
         };
         Ok(ExprKind::Test { test, negated, operands })
@@ -160,7 +161,7 @@ impl Parser<'_> {
 
     fn subquery(&mut self) -> Parse<Box<Select>> {
         self.nested(|p| {
-            // It takes far more stack than an operator does.
+            // A subquery takes far more stack than an operator does.
             (0..SUBQUERY_LEVELS).try_for_each(|_| p.deepen())?;
             p.expect("select")?;
             p.select(None)
@@ -276,7 +277,7 @@ impl Parser<'_> {
         let numeric = self.ahead(1).is_number();
         let negative = numeric && !self.eat("+") && self.eat("-");
         let (value, ty) = match self.peek().kind {
-            Kind::Whole(digits, long) => {
+            TokenKind::Integer(digits, long) => {
                 let Ok(number) = i64::try_from(if negative { -digits } else { digits }) else {
                     return Err(Diagnostic::error(
                         "syntax",
@@ -288,10 +289,10 @@ impl Parser<'_> {
                 let narrow = !long && i32::try_from(number).is_ok();
                 (number.into(), if narrow { Type::Int } else { Type::Long })
             }
-            Kind::Double(number) => {
+            TokenKind::Double(number) => {
                 ((if negative { -number } else { number }).into(), Type::Double)
             }
-            Kind::Text(ref text) => (text.as_str().into(), Type::Text),
+            TokenKind::Text(ref text) => (text.as_str().into(), Type::Text),
             _ if self.at_any(&["true", "false"]) => (self.at("true").into(), Type::Bool),
             _ if self.at("null") => (Value::Null, Type::Null),
             _ => return Ok(None),

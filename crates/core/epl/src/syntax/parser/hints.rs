@@ -1,10 +1,11 @@
-//! The fix for a syntax error: a known slip if it is one, or else the form of what was being read.
+//! Suggested fixes for syntax errors: advice on a common mistake, or else an example of the
+//! construct being parsed.
 
 use super::{Parse, Parser};
 use crate::diagnostic::nearest;
-use crate::syntax::lexer::Kind;
+use crate::syntax::lexer::TokenKind;
 
-pub(super) const AMEND: &str = "on A as a update W as w set x = a.x where w.key = a.key";
+pub(super) const MODIFY: &str = "on A as a update W as w set x = a.x where w.key = a.key";
 pub(super) const ANNOTATION: &str = "@name('fuel_theft')";
 pub(super) const CONDITION: &str =
     "CONDITION A(x > 1) AS a -> B AND C PARTITION BY key WITHIN 2 min ACTION new D(a.x)";
@@ -29,19 +30,19 @@ pub(super) const WINDOW: &str = "create window Latest#unique(key) as A";
 
 impl Parser<'_> {
     /// Shows `form` beside a syntax error in `inside` that has no better fix.
-    pub(super) fn shaped<T>(
+    pub(super) fn with_example<T>(
         &mut self,
         form: &str,
         inside: impl FnOnce(&mut Self) -> Parse<T>,
     ) -> Parse<T> {
         inside(self).map_err(|error| {
             let explains_itself =
-                error.code() != "syntax" || matches!(self.peek().kind, Kind::Invalid(_));
+                error.code() != "syntax" || matches!(self.peek().kind, TokenKind::Invalid(_));
             if explains_itself { error } else { error.or_help(format!("the form is: {form}")) }
         })
     }
 
-    /// What was probably meant by the next token, which fits nowhere.
+    /// What the author probably meant by the next token, which fits nowhere.
     pub(super) fn hint(&self) -> Option<String> {
         let (found, next) = (self.peek(), self.ahead(1));
         let before = &self.tokens[self.position.saturating_sub(1)];
@@ -63,7 +64,11 @@ impl Parser<'_> {
             "from" | ")" if before.is(",") => "remove the `,` before it",
             "not" if next.is("null") => "write `is not null`",
             "as" if could_be("->") && could_be("]") => "a step's tag comes first, as in `a=Type`",
-            _ if matches!((&before.kind, &found.kind), (Kind::Text(_), Kind::Text(_))) => {
+            _ if matches!(
+                (&before.kind, &found.kind),
+                (TokenKind::Text(_), TokenKind::Text(_))
+            ) =>
+            {
                 r"write a quote inside a string as `\'`, and join strings with `||`"
             }
             _ => return Some(format!("did you mean `{}`?", nearest(found.text, &self.tried)?)),

@@ -1,9 +1,9 @@
 //! A recursive-descent parser. After an error it resumes at the next statement.
 
 mod context;
-mod delivery;
 mod expr;
 mod hints;
+mod output;
 mod pattern;
 mod recognize;
 mod select;
@@ -12,13 +12,13 @@ mod store;
 mod trigger;
 
 use super::ast::{Expr, ExprKind, Name, Statement};
-use super::lexer::{Kind, MAX_TOKENS, Token, tokenize};
+use super::lexer::{MAX_TOKENS, Token, TokenKind, tokenize};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
 
 /// How deep expressions and patterns may nest. Every later pass recurses on them.
 pub(crate) const MAX_DEPTH: usize = 100;
 
-/// Declarations are found by going through them.
+/// The most statements in a file. Declarations are found by linear search.
 const MAX_STATEMENTS: usize = 20_000;
 
 /// Words that end an expression or a clause, and so cannot be a name without backticks.
@@ -64,7 +64,7 @@ const RESERVED: &[&str] = &[
     "while",
 ];
 
-/// Words that mean something in their place, and are names anywhere else.
+/// Words that are keywords only in certain places, and names anywhere else.
 const CONTEXTUAL: &str = "action after all any asc by condition constant context cube \
     current_timestamp define delete desc events exists expression false initiated interval irstream \
     istream key matched measures merge new null offset outer partition pattern primary rollup \
@@ -99,7 +99,7 @@ pub(crate) fn parse(source: &str) -> Parsed {
     if let [.., extra, _] = parser.tokens.get(MAX_TOKENS..).unwrap_or_default() {
         return too_many(MAX_TOKENS, "words and symbols", extra.span);
     }
-    while parser.peek().kind != Kind::End && parsed.errors.len() < MAX_ERRORS {
+    while parser.peek().kind != TokenKind::End && parsed.errors.len() < MAX_ERRORS {
         if parser.eat(";") {
             continue;
         } else if parsed.statements.len() == MAX_STATEMENTS {
@@ -126,14 +126,14 @@ fn too_many(limit: usize, what: &str, span: Span) -> Parsed {
 pub(crate) fn parse_period(text: &str) -> Option<Expr> {
     let mut parser = Parser::new(text);
     let period = parser.expr().ok().filter(|expr| matches!(expr.kind, ExprKind::Period(_)));
-    period.filter(|_| parser.peek().kind == Kind::End)
+    period.filter(|_| parser.peek().kind == TokenKind::End)
 }
 
 struct Parser<'s> {
     tokens: Vec<Token<'s>>,
     position: usize,
     depth: usize,
-    /// What has been tried in vain at `position`, for spelling suggestions.
+    /// The keywords and symbols that failed to match at `position`, for spelling suggestions.
     tried: Vec<&'static str>,
 }
 
@@ -150,6 +150,7 @@ impl<'s> Parser<'s> {
         &self.tokens[(self.position + distance).min(self.tokens.len() - 1)]
     }
 
+    /// Takes the next token, and returns its span.
     fn bump(&mut self) -> Span {
         let span = self.peek().span;
         self.position = (self.position + 1).min(self.tokens.len() - 1);
@@ -157,8 +158,8 @@ impl<'s> Parser<'s> {
         span
     }
 
-    /// From `start` to the end of the last token taken.
-    fn since(&self, start: Span) -> Span {
+    /// The span from `start` to the end of the last token taken.
+    fn span_since(&self, start: Span) -> Span {
         start.to(self.tokens[self.position.saturating_sub(1)].span)
     }
 
@@ -175,6 +176,7 @@ impl<'s> Parser<'s> {
         texts.iter().any(|text| self.at(text))
     }
 
+    /// Takes the keyword or symbol if it comes next, and returns whether it did.
     fn eat(&mut self, text: &'static str) -> bool {
         self.eat_all(&[text])
     }
@@ -196,15 +198,16 @@ impl<'s> Parser<'s> {
     fn expected(&self, wanted: &str) -> Diagnostic {
         let Token { kind, text, span } = self.peek();
         let found = match kind {
-            Kind::Invalid(reason) => return Diagnostic::error("syntax", *span, *reason),
-            Kind::End => "the end of the file".to_owned(),
+            TokenKind::Invalid(reason) => return Diagnostic::error("syntax", *span, *reason),
+            TokenKind::End => "the end of the file".to_owned(),
             _ => format!("`{text}`"),
         };
         let error = Diagnostic::error("syntax", *span, format!("expected {wanted}, found {found}"));
         self.hint().into_iter().fold(error, Diagnostic::help)
     }
 
-    /// Refuses by name whichever of these features opens with the next keyword.
+    /// Reports a feature as unsupported if its keyword comes next. Takes pairs of keyword and
+    /// feature.
     fn refuse(&self, features: &[(&str, &str)]) -> Parse<()> {
         match features.iter().find(|(keyword, _)| self.at(keyword)) {
             Some((_, feature)) => Err(Diagnostic::unsupported(self.peek().span, feature)),
@@ -216,6 +219,7 @@ impl<'s> Parser<'s> {
         self.peek().is_word() && !self.at_any(RESERVED)
     }
 
+    /// Parses a name that is not a reserved word. `role` describes it in error messages.
     fn name(&mut self, role: &str) -> Parse<Name> {
         if self.at_any(RESERVED) {
             let word = self.peek().text;
@@ -226,7 +230,7 @@ impl<'s> Parser<'s> {
         self.any_word(role)
     }
 
-    /// A name in a place where no keyword could stand.
+    /// Parses a name in a place where no keyword could stand, so that reserved words are allowed.
     fn any_word(&mut self, role: &str) -> Parse<Name> {
         if !self.peek().is_word() {
             return Err(self.expected(role));
@@ -253,7 +257,7 @@ impl<'s> Parser<'s> {
     ) -> Parse<T> {
         self.expect(open)?;
         let value = inside(self)?;
-        let unclosed = self.at_any(RESERVED) || self.at(";") || self.peek().kind == Kind::End;
+        let unclosed = self.at_any(RESERVED) || self.at(";") || self.peek().kind == TokenKind::End;
         match self.expect(close) {
             Err(error) if unclosed => {
                 Err(error.or_help(format!("a `{open}` before this is never closed")))
@@ -283,7 +287,7 @@ impl<'s> Parser<'s> {
         self.eat(keyword).then(|| item(self)).transpose()
     }
 
-    /// Runs `inside` one level down, and gives back the levels that it took.
+    /// Runs `inside` one nesting level deeper, and then restores the depth.
     fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> Parse<T>) -> Parse<T> {
         let depth = self.depth;
         let result = self.deepen().and_then(|()| inside(self));
@@ -303,7 +307,7 @@ impl<'s> Parser<'s> {
 
     /// Moves past the faulty statement at `start`, and returns the names that it seems to declare.
     fn skip_statement(&mut self, start: usize) -> Vec<String> {
-        while !self.at(";") && self.peek().kind != Kind::End {
+        while !self.at(";") && self.peek().kind != TokenKind::End {
             self.bump();
         }
         let declarers = ["schema", "into", "context", "expression", "new", "window", "table"];
@@ -319,7 +323,8 @@ impl<'s> Parser<'s> {
 
 impl Token<'_> {
     fn is(&self, text: &str) -> bool {
-        matches!(self.kind, Kind::Word | Kind::Symbol) && self.text.eq_ignore_ascii_case(text)
+        matches!(self.kind, TokenKind::Word | TokenKind::Symbol)
+            && self.text.eq_ignore_ascii_case(text)
     }
 
     fn is_reserved(&self) -> bool {
@@ -327,10 +332,10 @@ impl Token<'_> {
     }
 
     fn is_number(&self) -> bool {
-        matches!(self.kind, Kind::Whole(..) | Kind::Double(_))
+        matches!(self.kind, TokenKind::Integer(..) | TokenKind::Double(_))
     }
 
     fn is_word(&self) -> bool {
-        matches!(self.kind, Kind::Word | Kind::QuotedName)
+        matches!(self.kind, TokenKind::Word | TokenKind::QuotedName)
     }
 }

@@ -20,7 +20,7 @@ impl Parser<'_> {
     }
 
     fn pattern_since(&self, start: Span, kind: PatternKind) -> Pattern {
-        Pattern { kind, span: self.since(start) }
+        Pattern { kind, span: self.span_since(start) }
     }
 
     fn chain(

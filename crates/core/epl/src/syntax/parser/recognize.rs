@@ -4,7 +4,7 @@ use portent_event::Type;
 use portent_plan::Skip;
 
 use super::{Parse, Parser};
-use crate::syntax::ast::{Column, Count, Expr, ExprKind, Recognize, Regular};
+use crate::syntax::ast::{Column, Count, Expr, ExprKind, Recognize, RowPattern};
 
 impl Parser<'_> {
     pub(super) fn recognize(&mut self) -> Parse<Box<Recognize>> {
@@ -23,7 +23,7 @@ impl Parser<'_> {
             p.expect("pattern")?;
             let start = p.peek().span;
             let pattern = p.enclosed(["(", ")"], Self::alternatives)?;
-            let pattern_span = p.since(start);
+            let pattern_span = p.span_since(start);
             let interval = p.after("interval", Self::unary)?;
             let or_terminated = interval.is_some() && p.eat_all(&["or", "terminated"]);
             let definitions = p.after("define", |p| {
@@ -59,29 +59,29 @@ impl Parser<'_> {
         }
     }
 
-    fn alternatives(&mut self) -> Parse<Regular> {
+    fn alternatives(&mut self) -> Parse<RowPattern> {
         let sequence = |p: &mut Self| {
             let mut parts = vec![p.quantified()?];
             while p.at_name() || p.at("(") {
                 parts.push(p.quantified()?);
             }
-            Ok(Regular::Sequence(parts))
+            Ok(RowPattern::Sequence(parts))
         };
         self.nested(|p| {
             p.deepen()?;
-            p.separated("|", sequence).map(Regular::Alternatives)
+            p.separated("|", sequence).map(RowPattern::Alternatives)
         })
     }
 
     /// `A`, `A+?`, `(A B){2,}`
-    fn quantified(&mut self) -> Parse<Regular> {
+    fn quantified(&mut self) -> Parse<RowPattern> {
         let mut part = if self.eat("match_recognize_permute") {
             let parts = self.enclosed(["(", ")"], |p| p.separated(",", Self::alternatives))?;
-            Regular::Permutations(parts)
+            RowPattern::Permutations(parts)
         } else if self.at("(") {
             self.enclosed(["(", ")"], Self::alternatives)?
         } else {
-            Regular::Variable(self.name("a variable")?)
+            RowPattern::Variable(self.name("a variable")?)
         };
         let span = self.peek().span;
         let one = || Some(Expr { kind: ExprKind::Literal(1.into(), Type::Int), span });
@@ -101,8 +101,8 @@ impl Parser<'_> {
         Ok(part)
     }
 
-    fn repeating(&mut self, child: Regular, count: Count) -> Regular {
+    fn repeating(&mut self, child: RowPattern, count: Count) -> RowPattern {
         let (child, count) = (Box::new(child), Box::new(count));
-        Regular::Repeat { child, count, is_reluctant: self.eat("?") }
+        RowPattern::Repeat { child, count, is_reluctant: self.eat("?") }
     }
 }

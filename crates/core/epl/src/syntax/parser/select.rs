@@ -7,10 +7,10 @@ use crate::syntax::ast::{
     Column, Expr, Grouping, Insert, Name, Select, SortKey, Source, Stream, Window, Windows,
 };
 
-/// What opens a join. After `as`, these words are names.
+/// The words and symbols that begin a join. After `as`, the words are names.
 const JOINS: [&str; 7] = [",", "join", "inner", "left", "right", "full", "unidirectional"];
 
-/// Words that are not reserved, but show the word before them to be an alias.
+/// Words that are not reserved, but show that the word before them is an alias.
 const AFTER_ALIAS: [&str; 4] = ["set", "delete", "update", "merge"];
 
 impl Parser<'_> {
@@ -33,11 +33,11 @@ impl Parser<'_> {
             select.joined.push(stream);
         }
         select.recognize =
-            self.after("match_recognize", |p| p.shaped(hints::RECOGNIZE, Self::recognize))?;
+            self.after("match_recognize", |p| p.with_example(hints::RECOGNIZE, Self::recognize))?;
         self.clauses(select)
     }
 
-    /// From `where` on.
+    /// The clauses from `where` on.
     pub(super) fn clauses(&mut self, mut select: Box<Select>) -> Parse<Box<Select>> {
         select.filter = self.after("where", Self::expr)?;
         if self.eat("group") {
@@ -45,7 +45,7 @@ impl Parser<'_> {
             select.group_by = self.separated(",", Self::grouping)?;
         }
         select.having = self.after("having", Self::expr)?;
-        select.delivery = self.delivery()?;
+        select.output = self.output_clause()?;
         self.refuse(&[("for", "`for` delivery clauses")])?;
         Ok(select)
     }
@@ -53,7 +53,7 @@ impl Parser<'_> {
     fn stream(&mut self) -> Parse<Stream> {
         let start = self.peek().span;
         let (source, mut windows) = (self.source()?, self.windows()?);
-        let mut stream = Stream::new(source, self.since(start));
+        let mut stream = Stream::new(source, self.span_since(start));
         stream.name(self.alias()?);
         stream.is_unidirectional = self.eat("unidirectional");
         windows.retain_union |= self.retains_union();
@@ -73,8 +73,8 @@ impl Parser<'_> {
             return Ok(None);
         }
         self.expect("join")?;
-        let (stream, keeps) = (self.stream()?, outer.unwrap_or_default().1);
-        Ok(Some(Stream { keeps, on: self.after("on", Self::expr)?, ..stream }))
+        let (stream, keeps_unmatched) = (self.stream()?, outer.unwrap_or_default().1);
+        Ok(Some(Stream { keeps_unmatched, on: self.after("on", Self::expr)?, ..stream }))
     }
 
     fn streams(&mut self) -> StreamSelector {
@@ -96,7 +96,7 @@ impl Parser<'_> {
         let start = self.peek().span;
         let owner = if self.ahead(2).is("*") { self.label(".")? } else { None };
         if self.eat("*") {
-            return Ok(Column::Wildcard(owner, self.since(start)));
+            return Ok(Column::Wildcard(owner, self.span_since(start)));
         }
         Ok(Column::Value(self.expr()?, self.alias()?))
     }
@@ -121,7 +121,8 @@ impl Parser<'_> {
         }
         if self.eat("pattern") {
             self.refuse(&[("@", "pattern annotations")])?;
-            let pattern = self.shaped(hints::PATTERN, |p| p.enclosed(["[", "]"], Self::pattern));
+            let pattern =
+                self.with_example(hints::PATTERN, |p| p.enclosed(["[", "]"], Self::pattern));
             return pattern.map(Source::Pattern);
         }
         let filter = self.filter()?;
@@ -143,7 +144,7 @@ impl Parser<'_> {
             } else {
                 self.optional_list(Self::sort_key)?
             };
-            parts.push(Window { span: self.since(name.span), name, args });
+            parts.push(Window { span: self.span_since(name.span), name, args });
         }
         Ok(Windows { parts, retain_union: self.retains_union() })
     }

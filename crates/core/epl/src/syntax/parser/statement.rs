@@ -1,20 +1,21 @@
-//! Statements other than `select`.
+//! Statements: their annotations, the choice among their kinds, schemas, variables and `CONDITION`.
 
 use super::{Parse, Parser, hints};
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{
-    Annotation, Condition, Declaration, Filter, Initial, Name, Statement, StatementKind, TypeName,
+    Annotation, Condition, ExprDeclaration, Filter, InitialValue, Name, Statement, StatementKind,
+    TypeName,
 };
-use crate::syntax::lexer::Kind;
+use crate::syntax::lexer::TokenKind;
 
 impl Parser<'_> {
     pub(super) fn statement(&mut self) -> Parse<Statement> {
         let (mut annotations, mut declarations) = (Vec::new(), Vec::new());
         loop {
             if self.eat("@") {
-                annotations.push(self.shaped(hints::ANNOTATION, Self::annotation)?);
+                annotations.push(self.with_example(hints::ANNOTATION, Self::annotation)?);
             } else if self.eat("expression") {
-                declarations.push(self.shaped(hints::EXPRESSION, Self::declaration)?);
+                declarations.push(self.with_example(hints::EXPRESSION, Self::declaration)?);
             } else {
                 break;
             }
@@ -25,15 +26,16 @@ impl Parser<'_> {
         Ok(Statement { annotations, declarations, context, kind, keyword })
     }
 
-    /// The rest of a statement of the given form, up to its end.
-    pub(super) fn rest<T>(
+    /// Parses the rest of a statement, up to its end. `form` is an example to show beside a syntax
+    /// error.
+    pub(super) fn rest_of_statement<T>(
         &mut self,
         form: &str,
         body: impl FnOnce(&mut Self) -> Parse<T>,
     ) -> Parse<T> {
-        self.shaped(form, |p| {
+        self.with_example(form, |p| {
             let statement = body(p)?;
-            if p.at(";") || p.peek().kind == Kind::End {
+            if p.at(";") || p.peek().kind == TokenKind::End {
                 return Ok(statement);
             }
             let error = p.expected("the end of the statement");
@@ -53,9 +55,9 @@ impl Parser<'_> {
         if self.eat("create") {
             self.create()
         } else if self.eat("on") {
-            self.triggered()
+            self.on_statement()
         } else if self.eat("condition") {
-            self.rest(hints::CONDITION, Self::condition).map(StatementKind::Condition)
+            self.rest_of_statement(hints::CONDITION, Self::condition).map(StatementKind::Condition)
         } else {
             let into_table = self.eat_all(&["into", "table"]).then(|| self.name("a table"));
             let (into_table, insert) =
@@ -64,7 +66,7 @@ impl Parser<'_> {
                 let any = "`select`, `insert`, `create`, `on` or `CONDITION`";
                 return Err(self.expected(if insert.is_some() { "`select`" } else { any }));
             }
-            let mut select = self.rest(hints::SELECT, |p| p.select(insert))?;
+            let mut select = self.rest_of_statement(hints::SELECT, |p| p.select(insert))?;
             select.into_table = into_table;
             Ok(StatementKind::Select(select))
         }
@@ -73,7 +75,7 @@ impl Parser<'_> {
     /// `@name('x')`, `@tune(min=0, max=1)`
     fn annotation(&mut self) -> Parse<Annotation> {
         let name = self.any_word("the name of an annotation")?;
-        if matches!(self.peek().kind, Kind::Text(_)) {
+        if matches!(self.peek().kind, TokenKind::Text(_)) {
             return Err(self.expected("`(`"));
         }
         let args = self.optional_list(|p| Ok((p.label("=")?, p.expr()?)))?;
@@ -91,7 +93,7 @@ impl Parser<'_> {
     }
 
     /// `notional { t => t.price * t.qty }`
-    fn declaration(&mut self) -> Parse<Declaration> {
+    fn declaration(&mut self) -> Parse<ExprDeclaration> {
         if self.ahead(1).is_word() && self.ahead(2).is("{") {
             let error = Diagnostic::unsupported(self.peek().span, "an expression's return type");
             return Err(error.help("remove it; the type is that of the body"));
@@ -108,7 +110,7 @@ impl Parser<'_> {
                 p.expect("=>")?;
                 names
             };
-            Ok(Declaration { name, parameters, body: p.expr()? })
+            Ok(ExprDeclaration { name, parameters, body: p.expr()? })
         })
     }
 
@@ -123,21 +125,22 @@ impl Parser<'_> {
             self.bump();
         }
         if self.eat("schema") {
-            self.rest(hints::SCHEMA, Self::schema)
+            self.rest_of_statement(hints::SCHEMA, Self::schema)
         } else if self.eat("variable") {
-            self.rest(hints::VARIABLE, |p| p.variable(false))
+            self.rest_of_statement(hints::VARIABLE, |p| p.variable(false))
         } else if self.eat_all(&["constant", "variable"]) {
-            self.rest(hints::VARIABLE, |p| p.variable(true))
+            self.rest_of_statement(hints::VARIABLE, |p| p.variable(true))
         } else if self.eat("window") {
-            self.rest(hints::WINDOW, Self::named_window)
+            self.rest_of_statement(hints::WINDOW, Self::named_window)
         } else if self.eat("table") {
-            self.rest(hints::TABLE, Self::table)
+            self.rest_of_statement(hints::TABLE, Self::table)
         } else if self.eat("index") {
-            self.rest(hints::INDEX, Self::index)
+            self.rest_of_statement(hints::INDEX, Self::index)
         } else if self.eat("expression") {
-            self.rest(hints::EXPRESSION, Self::declaration).map(StatementKind::Expression)
+            self.rest_of_statement(hints::EXPRESSION, Self::declaration)
+                .map(StatementKind::Expression)
         } else if self.eat("context") {
-            self.rest(hints::CONTEXT, Self::context)
+            self.rest_of_statement(hints::CONTEXT, Self::context)
         } else {
             Err(self.expected("`schema`, `variable`, `expression`, `context`, `window` or `table`"))
         }
@@ -149,7 +152,7 @@ impl Parser<'_> {
         }
         let ty = self.scalar_type_name()?;
         let name = self.name("the variable's name")?;
-        let value = self.after("=", Self::expr)?.map_or(Initial::Absent, Initial::Scalar);
+        let value = self.after("=", Self::expr)?.map_or(InitialValue::Absent, InitialValue::Scalar);
         Ok(StatementKind::Variable { name, ty, value, is_constant })
     }
 
@@ -161,7 +164,7 @@ impl Parser<'_> {
         self.expect("=")?;
         let opening = self.peek().span;
         let items = self.enclosed(["{", "}"], |p| p.separated(",", Self::expr))?;
-        let value = Initial::Array(items, opening.to(self.tokens[self.position - 1].span));
+        let value = InitialValue::Array(items, opening.to(self.tokens[self.position - 1].span));
         Ok(StatementKind::Variable { name, ty, value, is_constant })
     }
 
@@ -223,14 +226,14 @@ impl Parser<'_> {
     /// `Door AS d -> Belt PARTITION BY vehicle WITHIN 2 min ACTION new Driver(d.vehicle)`
     fn condition(&mut self) -> Parse<Condition> {
         let start = self.peek().span;
-        let stages = self.separated("->", |p| p.separated("and", Self::step))?;
+        let phases = self.separated("->", |p| p.separated("and", Self::step))?;
         if self.at("or") {
             return Err(Diagnostic::unsupported(self.peek().span, "`OR` between steps")
                 .help("write one rule for each case, with the same ACTION"));
         }
         let (mut keys, mut within) = (Vec::new(), None);
         let span = loop {
-            let span = self.since(start);
+            let span = self.span_since(start);
             if keys.is_empty() && self.eat_all(&["partition", "by"]) {
                 keys = self.separated(",", Self::field_path)?;
             } else if within.is_none() && self.eat("within") {
@@ -244,7 +247,7 @@ impl Parser<'_> {
         self.expect("new")?;
         let action = self.name("the derived event's type")?;
         let columns = self.optional_list(Self::column)?;
-        Ok(Condition { stages, keys, within, span, action, columns })
+        Ok(Condition { phases, keys, within, span, action, columns })
     }
 
     fn step(&mut self) -> Parse<Filter> {

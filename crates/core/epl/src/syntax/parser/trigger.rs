@@ -4,27 +4,27 @@ use portent_plan::StreamSelector;
 
 use super::{Parse, Parser, hints};
 use crate::syntax::ast::{
-    Action, Amend, Assignment, Branch, Column, Expr, Filter, Insert, MergeBranch, Name, Select,
+    Action, Assignment, Branch, Column, Expr, Filter, Insert, MergeBranch, Modify, Name, Select,
     Source, Split, StatementKind, Stream,
 };
 
 impl Parser<'_> {
-    pub(super) fn triggered(&mut self) -> Parse<StatementKind> {
+    pub(super) fn on_statement(&mut self) -> Parse<StatementKind> {
         let (start, source) = (self.peek().span, self.source()?);
-        let mut trigger = Stream::new(source, self.since(start));
+        let mut trigger = Stream::new(source, self.span_since(start));
         trigger.is_unidirectional = true;
         if !self.at_any(&["set", "delete", "update", "merge"]) {
             trigger.name(self.alias()?);
         }
         if self.eat("set") {
-            let assignments = self.rest(hints::SET, Self::assignments)?;
+            let assignments = self.rest_of_statement(hints::SET, Self::assignments)?;
             Ok(StatementKind::Set(Box::new(trigger), assignments))
         } else if self.at("delete") || self.at("update") {
-            self.rest(hints::AMEND, |p| p.delete_or_update(trigger))
+            self.rest_of_statement(hints::MODIFY, |p| p.delete_or_update(trigger))
         } else if self.eat("merge") {
-            self.rest(hints::MERGE, |p| p.merge(trigger))
+            self.rest_of_statement(hints::MERGE, |p| p.merge(trigger))
         } else {
-            self.rest(hints::SPLIT, |p| p.select_or_split(trigger))
+            self.rest_of_statement(hints::SPLIT, |p| p.select_or_split(trigger))
         }
     }
 
@@ -54,7 +54,7 @@ impl Parser<'_> {
         let target = Stream { on: self.after("where", Self::expr)?, ..target };
         let actions = vec![(action, None)];
         let branches = vec![MergeBranch { is_matched: true, condition: None, actions }];
-        Ok(StatementKind::Amend(Box::new(Amend { trigger, target, branches, is_delete })))
+        Ok(StatementKind::Modify(Box::new(Modify { trigger, target, branches, is_delete })))
     }
 
     fn update(&mut self) -> Parse<Action> {
@@ -66,9 +66,9 @@ impl Parser<'_> {
         self.eat("into");
         let own = Name { text: self.peek().text.trim_matches('`').into(), span: self.peek().span };
         let (target, on) = (self.target()?, self.after("where", Self::expr)?);
-        let mut target = Stream { on, keeps: (true, false), ..target };
+        let mut target = Stream { on, keeps_unmatched: (true, false), ..target };
         let branches = if self.at("insert") {
-            target.on = Some(Expr::falsehood(own.span));
+            target.on = Some(Expr::false_literal(own.span));
             let actions = vec![self.action(&own, false)?];
             vec![MergeBranch { is_matched: false, condition: None, actions }]
         } else {
@@ -82,10 +82,10 @@ impl Parser<'_> {
                 Ok(MergeBranch { is_matched, condition, actions })
             })?
         };
-        Ok(StatementKind::Amend(Box::new(Amend { trigger, target, branches, is_delete: false })))
+        Ok(StatementKind::Modify(Box::new(Modify { trigger, target, branches, is_delete: false })))
     }
 
-    /// With its `where`. `own` names what is merged into.
+    /// One action of a merge, with its `where`. `own` names the store that is merged into.
     fn action(&mut self, own: &Name, is_matched: bool) -> Parse<(Action, Option<Expr>)> {
         let action = if is_matched && self.eat("delete") {
             Action::Delete
@@ -127,7 +127,7 @@ impl Parser<'_> {
         }
     }
 
-    /// From the first branch's `where` on.
+    /// The rest of a split, from the first branch's `where` on.
     fn split(
         &mut self,
         source: Source,

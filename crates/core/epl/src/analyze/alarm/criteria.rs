@@ -1,0 +1,299 @@
+//! Finds the condition that a rule's alarm follows: which of its comparisons are with a limit, and
+//! which only select the events.
+
+use portent_alarm::Basis;
+use portent_event::{Field, Period, Type};
+use portent_plan::{
+    AggregateFunction, Alarm, AlarmPart, Comparison, Criterion, EvaluatedOn, ExpiryPolicy, Expr,
+    MatchSpec, Op, Rule, StreamSelector, Threshold,
+};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::forecast::threshold::{is_numeric, orders_numbers};
+
+struct CriteriaFinder<'a> {
+    rule: &'a Rule,
+    alarm: &'a Alarm,
+    fields: &'a [Field],
+    entity_column: Option<usize>,
+}
+
+/// Conditions, divided into those that select events and those that compare a number with a limit.
+#[derive(Default)]
+struct Conditions {
+    selectors: Vec<Expr>,
+    limits: Vec<Expr>,
+}
+
+/// What a comparison asks of a count of events.
+#[derive(Clone, Copy, PartialEq)]
+enum CountTest {
+    Few,
+    Many,
+    Other,
+}
+
+impl Analyzer<'_> {
+    /// Finds the criteria of each rule that raises alarms from one stream.
+    pub(crate) fn find_alarm_criteria(&mut self) {
+        for rule in &mut self.rules {
+            let is_plain = matches!(rule.matching, MatchSpec::Stream)
+                && rule.windowing.rollup_levels.is_empty()
+                && rule.output.streams != StreamSelector::Remove
+                && rule.stores.context.is_none();
+            let (Some(alarm), Some(input)) = (&rule.alarm, rule.inputs.first()) else { continue };
+            let key_field = self.env.options.key_field.as_deref();
+            let finder = CriteriaFinder {
+                rule,
+                alarm,
+                fields: &self.env.schemas[input.ty].fields,
+                entity_column: key_field.and_then(|field| rule.entity_column(field)),
+            };
+            let found = (is_plain && rule.raises_alarms()).then(|| finder.condition()).flatten();
+            if let Some((alarm, found)) = rule.alarm.as_mut().zip(found) {
+                (alarm.policy.basis, alarm.criteria) = found;
+            }
+        }
+    }
+}
+
+impl FromIterator<Expr> for Conditions {
+    fn from_iter<I: IntoIterator<Item = Expr>>(conditions: I) -> Self {
+        let (limits, selectors) = conditions.into_iter().partition(orders_numbers);
+        Self { selectors, limits }
+    }
+}
+
+impl CriteriaFinder<'_> {
+    /// The basis and criteria of the rule's condition. `None` if its matches only mark instants.
+    fn condition(&self) -> Option<(Basis, Vec<Criterion>)> {
+        let Rule { windowing, output, inputs, .. } = self.rule;
+        let conjuncts =
+            |clause: &Option<Expr>| clause.clone().into_iter().flat_map(Expr::conjuncts);
+        let measured =
+            self.rule.measured_filter().into_iter().flat_map(|measured| &measured.conditions);
+        let filter = inputs[0].filter.iter().chain(&inputs[0].guard).chain(measured).cloned();
+        let is_by_event = windowing.accumulators.is_empty()
+            && windowing.priors.is_empty()
+            && !windowing.uses_prev;
+        let (mut of_event, of_row): (Vec<_>, Vec<_>) =
+            filter.chain(conjuncts(&windowing.filter)).partition(|it| self.reads_event_alone(it));
+        let threshold = self.alarm.threshold.map(|it| (output.values[it.column].clone(), it));
+        if is_by_event {
+            of_event.extend(conjuncts(&output.having));
+            let criterion =
+                self.criterion(EvaluatedOn::Event, Conditions::from_iter(of_event), threshold)?;
+            return Some((self.readings(), vec![criterion]));
+        }
+
+        let (counts, having): (Vec<_>, Vec<_>) =
+            conjuncts(&output.having).partition(|it| self.count_in(it).is_some());
+        let counts = |wanted| counts.iter().filter(move |it| self.count_in(it) == Some(wanted));
+        let (of_event, mut having) =
+            (Conditions::from_iter(of_event), Conditions::from_iter(having));
+        let threshold = threshold.filter(|(value, it)| !(it.is_upper && self.is_count(value)));
+        let is_lack = counts(CountTest::Few).next().is_some()
+            || threshold.as_ref().is_some_and(|(value, _)| self.is_count(value));
+        if is_lack && let Some(window) = self.window() {
+            having.limits.extend(counts(CountTest::Few).cloned());
+            let basis = Basis::Lack { window, is_batch: windowing.windows.batch().is_some() };
+            return Some((
+                basis,
+                vec![self.criterion(EvaluatedOn::Result, having, threshold)?, self.arrival()],
+            ));
+        }
+
+        let lingers =
+            if windowing.accumulators.is_empty() { Some(Period::default()) } else { self.window() };
+        let (after_filter, lingers) = if !having.limits.is_empty() || threshold.is_some() {
+            (self.criterion(EvaluatedOn::Result, having, threshold), lingers)
+        } else if !having.selectors.is_empty() || of_row.iter().any(Expr::looks_back) {
+            return None;
+        } else if !of_row.is_empty() {
+            (Some(self.criterion(EvaluatedOn::Row, Conditions::from_iter(of_row), None)?), lingers)
+        } else if of_event.limits.is_empty() {
+            return None;
+        } else {
+            // The limit is in the filter, and `having` may ask for enough events beyond it.
+            having.limits.extend(counts(CountTest::Many).cloned());
+            (self.criterion(EvaluatedOn::Result, having, None), lingers.or(Some(Period::default())))
+        };
+        let on_event = self.criterion(EvaluatedOn::Event, of_event, None).zip(lingers);
+        let affirms = after_filter.is_none();
+        let on_event = on_event.map(|(it, lingers)| Criterion { affirms, lingers, ..it });
+        Some((self.readings(), after_filter.into_iter().chain(on_event).collect()))
+    }
+
+    /// The criterion that tells which group an entering row belongs to, and so which alarms it
+    /// concerns.
+    fn arrival(&self) -> Criterion {
+        let Rule { windowing, output, inputs, .. } = self.rule;
+        let groups = windowing.group_by.iter().chain(&windowing.windows.group_by);
+        let series = Vec::from_iter(groups.filter(|it| self.reads_event_alone(it)).cloned());
+        let is_fixed = |op: &Op| match op {
+            Op::Field(slot) => {
+                inputs[0].key.iter().flatten().any(|part| part == slot)
+                    || series.iter().any(|part| part.as_field() == Some(*slot))
+            }
+            op => op.is_pure() || matches!(op, Op::Key(_) | Op::Variable(..)),
+        };
+        let column = |(column, value): (usize, &Expr)| {
+            let is_entity = self.entity_column == Some(column) && self.reads_event_alone(value);
+            let is_known =
+                is_entity || series.contains(value) || !value.contains(|op| !is_fixed(op));
+            is_known.then(|| value.clone())
+        };
+        let filter = windowing.filter.clone().into_iter().flat_map(Expr::conjuncts);
+        Criterion {
+            evaluated_on: EvaluatedOn::Arrival,
+            selectors: filter.filter(|it| self.reads_event_alone(it)).collect(),
+            limits: Vec::new(),
+            threshold: None,
+            affirms: true,
+            lingers: Period::default(),
+            columns: output.values.iter().enumerate().map(column).collect(),
+            series,
+        }
+    }
+
+    fn readings(&self) -> Basis {
+        let batch = self.rule.windowing.windows.batch();
+        let length = batch.and_then(|batch| batch.length).unwrap_or(1);
+        Basis::Readings {
+            batch_period: batch.and_then(|batch| batch.period).unwrap_or_default(),
+            batch_length: length.try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    /// How long the rule's window holds a row, if time is what empties it.
+    fn window(&self) -> Option<Period> {
+        let windows = &self.rule.windowing.windows;
+        let periods = windows.policies().filter_map(|limit| match limit {
+            ExpiryPolicy::Time(period)
+            | ExpiryPolicy::Inactivity(period)
+            | ExpiryPolicy::ExternalTime(_, period) => Some(*period),
+            _ => None,
+        });
+        periods.chain(windows.batch().and_then(|batch| batch.period)).min()
+    }
+
+    /// A criterion with these conditions. `None` if they include no limit.
+    fn criterion(
+        &self,
+        evaluated_on: EvaluatedOn,
+        Conditions { selectors, mut limits }: Conditions,
+        threshold: Option<(Expr, Threshold)>,
+    ) -> Option<Criterion> {
+        if limits.is_empty() && threshold.is_none() {
+            return None;
+        }
+        limits.iter_mut().for_each(|limit| limit.replace(&mut null_if_missing));
+        let Rule { windowing, output, .. } = self.rule;
+        let column = |(column, value): (usize, &Expr)| {
+            let is_group = windowing.group_by.contains(value)
+                && (evaluated_on == EvaluatedOn::Result || self.is_plain_field(value));
+            let is_entity = self.entity_column == Some(column);
+            let is_known = is_group
+                || self.is_unmeasured(value)
+                || self.is_plain_field(value)
+                || (is_entity
+                    && (evaluated_on == EvaluatedOn::Result || self.reads_event_alone(value)));
+            // A backtest may learn the key field only from its labels.
+            let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
+            (is_known && (may_be_entity || self.identifies(column))).then(|| value.clone())
+        };
+        let is_steady = |part: &&Expr| self.is_plain_field(part) || self.is_unmeasured(part);
+        let mut series = Vec::from_iter(windowing.group_by.iter().filter(is_steady).cloned());
+        if windowing.accumulators.is_empty()
+            && (evaluated_on != EvaluatedOn::Result || windowing.windows.batch().is_none())
+        {
+            let sensors = self.fields.iter().enumerate().filter(|(_, it)| names_a_sensor(it));
+            series.extend(sensors.map(|(slot, it)| Expr::leaf(Op::Field(slot), it.ty.clone())));
+        }
+        let columns = output.values.iter().enumerate().map(column).collect();
+
+        Some(Criterion {
+            evaluated_on,
+            selectors,
+            limits,
+            threshold,
+            affirms: true,
+            lingers: Period::default(),
+            columns,
+            series,
+        })
+    }
+
+    /// Whether a column is the alarm's sensor or quantity, or a part of its key.
+    fn identifies(&self, column: usize) -> bool {
+        let Alarm { sensor, quantity, key, .. } = self.alarm;
+        [sensor, quantity].iter().any(|it| matches!(it, AlarmPart::Column(own) if *own == column))
+            || key.0.iter().any(|(_, own)| *own == column)
+    }
+
+    fn reads_event_alone(&self, expr: &Expr) -> bool {
+        !expr.contains(|op| match op {
+            Op::Field(slot) => *slot >= self.fields.len(),
+            op => matches!(op, Op::Previous(_) | Op::Aggregate { .. } | Op::GroupKey(_)),
+        })
+    }
+
+    fn is_plain_field(&self, expr: &Expr) -> bool {
+        expr.as_field().is_some_and(|slot| slot < self.fields.len())
+    }
+
+    /// Whether an expression reads only the key and fields that are not numbers.
+    fn is_unmeasured(&self, expr: &Expr) -> bool {
+        expr.walk().all(|part| match part.op {
+            Op::Field(slot) => slot < self.fields.len() && !is_numeric(part),
+            Op::Key(_) | Op::Variable(..) => true,
+            ref op => op.is_pure(),
+        })
+    }
+
+    /// Whether an expression counts events regardless of their values, rather than events beyond a
+    /// limit.
+    fn is_count(&self, expr: &Expr) -> bool {
+        match expr.op {
+            Op::Cast => self.is_count(&expr.args[0]),
+            Op::Aggregate { accumulator, function: AggregateFunction::Count } => {
+                !self.rule.windowing.accumulators[accumulator].filter.iter().any(orders_numbers)
+            }
+            _ => false,
+        }
+    }
+
+    /// What a condition asks of a count. `None` unless it compares a count with a fixed value.
+    fn count_in(&self, condition: &Expr) -> Option<CountTest> {
+        let (comparison, other) = match (&condition.op, &*condition.args) {
+            (Op::Compare(how), [count, other]) if self.is_count(count) => (*how, other),
+            (Op::Compare(how), [other, count]) if self.is_count(count) => (how.mirrored(), other),
+            (Op::Between { .. }, [count, ..]) if self.is_count(count) => {
+                return Some(CountTest::Other);
+            }
+            _ => return None,
+        };
+        let is_zero = other.as_const().and_then(|value| value.as_double()) == Some(0.0);
+        Some(match comparison {
+            _ if other.contains(|op| matches!(op, Op::Aggregate { .. })) => return None,
+            Comparison::Less | Comparison::LessOrEqual => CountTest::Few,
+            Comparison::Equal if is_zero => CountTest::Few,
+            Comparison::Greater | Comparison::GreaterOrEqual => CountTest::Many,
+            Comparison::Equal | Comparison::NotEqual => CountTest::Other,
+        })
+    }
+}
+
+/// Rewrites `between`, which is false for a missing value, to be null instead. It adds `or x < x`,
+/// which is null for a missing value and false for any other.
+fn null_if_missing(expr: &Expr) -> Option<Expr> {
+    let value = expr.args.first().filter(|_| matches!(expr.op, Op::Between { .. }))?;
+    let missing = Expr::new(Op::Compare(Comparison::Less), vec![value.clone(); 2], Type::Bool);
+    Some(Expr::new(Op::Or, vec![expr.clone(), missing], Type::Bool))
+}
+
+fn names_a_sensor(field: &Field) -> bool {
+    let name = field.name.to_lowercase();
+    let name = name.strip_suffix("id").unwrap_or(&name).trim_end_matches('_');
+    matches!(name, "mac" | "sensor") && field.ty != Type::Double
+}

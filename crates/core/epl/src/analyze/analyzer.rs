@@ -1,0 +1,136 @@
+//! The program under construction, and the naming and adding of its rules.
+
+use std::collections::{BTreeMap, HashSet};
+
+use portent_event::EventType;
+use portent_plan::{Effect, Insert, InsertTarget, Rule, Variable, Write};
+
+use crate::analyze::annotation::alarm;
+use crate::analyze::check::Check;
+use crate::analyze::environment::Environment;
+use crate::analyze::statement::variable;
+use crate::analyze::{annotation, storage};
+use crate::diagnostic::Span;
+use crate::options::Options;
+use crate::syntax::Parsed;
+use crate::syntax::ast::{Name, Statement};
+
+/// Builds a program, statement by statement.
+pub(crate) struct Analyzer<'a> {
+    pub(crate) env: Environment<'a>,
+    pub(crate) rules: Vec<Rule>,
+    /// For each rule, the keyword of its statement.
+    pub(crate) rule_spans: Vec<Span>,
+    pub(crate) rule_names: HashSet<String>,
+    /// How many of the rules the compiler has added, for stores and contexts.
+    hidden_rules: usize,
+    /// For each type or store, how many unnamed rules feed it.
+    feeders: BTreeMap<String, usize>,
+    /// Whether any rule has an `@name`. If none has, every `select` reports.
+    pub(crate) any_named: bool,
+    pub(crate) variables: Vec<Variable>,
+    /// The variables that some statement of the file sets.
+    pub(crate) assigned_variables: HashSet<&'a str>,
+    /// For each type that a forecast rule derives, the type of its predictions.
+    pub(crate) predicted_types: BTreeMap<EventType, EventType>,
+}
+
+impl<'a> Analyzer<'a> {
+    pub(crate) fn new(source: &'a str, parsed: &'a Parsed, options: &'a Options) -> Self {
+        let mut env = Environment::new(source, options);
+        env.broken_names.extend(parsed.broken_names.iter().map(String::as_str));
+        env.diagnostics.get_mut().clone_from(&parsed.errors);
+        env.errors.set(parsed.errors.len());
+        Self {
+            env,
+            rules: Vec::new(),
+            rule_spans: Vec::new(),
+            rule_names: HashSet::new(),
+            hidden_rules: 0,
+            feeders: BTreeMap::new(),
+            any_named: parsed.statements.iter().any(annotation::names_a_rule),
+            variables: Vec::new(),
+            assigned_variables: parsed.statements.iter().flat_map(variable::assigned_by).collect(),
+            predicted_types: BTreeMap::new(),
+        }
+    }
+
+    /// Adds a rule of the file's, after its helper rules. `is_result` says whether the rule reports
+    /// if no rule in the file has a name.
+    pub(crate) fn add_rule(
+        &mut self,
+        statement: &Statement,
+        name: Option<&Name>,
+        is_result: bool,
+        draft: Rule,
+    ) -> Check<()> {
+        if let Some(name) = name
+            && !self.rule_names.insert(name.text.clone())
+        {
+            return Err(self.env.report_duplicate("a rule", name));
+        }
+        let reports = name.is_some() || (is_result && !self.any_named);
+        let name = match (name, self.fed_name(&draft)) {
+            (Some(name), _) => name.text.clone(),
+            (None, Some(changed)) if !reports => self.name_feeder(changed),
+            (None, _) => format!("rule_{}", self.rules.len() - self.hidden_rules + 1),
+        };
+        self.add_helpers(&name, statement.keyword)?;
+        let alarm = alarm::implied(&draft.output);
+        let mut rule = Rule { reports, alarm, name, ..draft };
+        storage::plan_storage(&mut rule);
+        self.env.spend_on_copies(&rule, statement.keyword)?;
+        self.declare_predicted_type(&rule);
+        self.rules.push(rule);
+        Ok(())
+    }
+
+    /// The name of the type or the store that a rule feeds, if any.
+    fn fed_name(&self, Rule { output, matching, .. }: &Rule) -> Option<String> {
+        let modified = matching.as_join().and_then(|join| match join.effect.as_ref()? {
+            Effect::Select => None,
+            Effect::Set(variables) => Some(&variables[0].0),
+            _ => Some(&join.sides[1].store),
+        });
+        match (output.insert, &output.write) {
+            (Some(Insert { ty, .. }), _)
+            | (_, &Some(Write::Insert(InsertTarget { ty, .. }, _))) => {
+                Some(self.env.schemas[ty].name.clone())
+            }
+            _ => modified.map(|store| store.label.clone()),
+        }
+    }
+
+    /// Names an unnamed rule after what it feeds. A rule finds its state by its name, so the name
+    /// should not depend on the rule's place in the file.
+    pub(crate) fn name_feeder(&mut self, fed: String) -> String {
+        let count = self.feeders.entry(fed.clone()).or_default();
+        *count += 1;
+        if *count == 1 { format!("into:{fed}") } else { format!("into:{fed}:{count}") }
+    }
+
+    fn add_helpers(&mut self, owner: &str, span: Span) -> Check<()> {
+        for (label, draft) in std::mem::take(&mut self.env.stores.get_mut().statement.helpers) {
+            self.push_hidden(format!("{owner}#{label}"), draft, span)?;
+        }
+        Ok(())
+    }
+
+    /// Adds a rule that the file does not spell out, after its helper rules.
+    pub(crate) fn add_hidden(&mut self, name: String, draft: Rule, span: Span) -> Check<()> {
+        self.add_helpers(&name, span)?;
+        self.push_hidden(name, draft, span)
+    }
+
+    fn push_hidden(&mut self, mut name: String, draft: Rule, span: Span) -> Check<()> {
+        while !self.rule_names.insert(name.clone()) {
+            name.push('_');
+        }
+        let mut rule = Rule { name, ..draft };
+        storage::plan_storage(&mut rule);
+        self.env.spend_on_copies(&rule, span)?;
+        self.rules.push(rule);
+        self.hidden_rules += 1;
+        Ok(())
+    }
+}

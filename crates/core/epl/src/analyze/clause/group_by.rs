@@ -1,0 +1,101 @@
+//! `group by`, with `rollup`, `cube` and `grouping sets`.
+
+use portent_plan::{Expr, Op, OutputSpec};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::expr::source_text::results_mut;
+use crate::analyze::lint;
+use crate::analyze::planner::RulePlanner;
+use crate::syntax::ast::{self, Grouping};
+
+/// How many keys a rollup or a cube may have. A cube has a level for every subset of them.
+const MAX_ROLLUP_KEYS: usize = 10;
+
+impl RulePlanner<'_, '_> {
+    /// Records the keys of `group by`, and returns the levels of any rollup.
+    pub(crate) fn group_by(&mut self, groupings: &[Grouping]) -> Check<Vec<u32>> {
+        let mut levels = vec![0];
+        for grouping in groupings {
+            let choices = match grouping {
+                Grouping::Key(key) => vec![self.key_set(std::slice::from_ref(key))?],
+                Grouping::Sets(sets) => self.key_sets(sets)?,
+                Grouping::Rollup(sets) => {
+                    let sets = self.key_sets(sets)?;
+                    (0..=sets.len())
+                        .rev()
+                        .map(|n| sets[..n].iter().fold(0, |all, set| all | set))
+                        .collect()
+                }
+                Grouping::Cube(sets) => {
+                    let sets = self.key_sets(sets)?;
+                    sets.iter().fold(vec![0], |levels, set| product(&levels, &[*set, 0]))
+                }
+            };
+            levels = product(&levels, &choices);
+        }
+        if !self.cx.has_rollup() {
+            return Ok(Vec::new());
+        }
+        let every_key = (1 << self.exprs.group_by.len()) - 1;
+        Ok(levels.into_iter().map(|kept| every_key & !kept).collect())
+    }
+
+    fn key_sets(&mut self, sets: &[Vec<ast::Expr>]) -> Check<Vec<u32>> {
+        all(sets.iter().map(|set| self.key_set(set)))
+    }
+
+    /// Records keys. If the rule has a rollup, returns them as a bit set.
+    fn key_set(&mut self, keys: &[ast::Expr]) -> Check<u32> {
+        let mut set = 0;
+        for (key, source) in self.exprs.operands(keys)? {
+            lint::warn_of_numbered_key(self.cx, source);
+            let position = self
+                .exprs
+                .group_by
+                .iter()
+                .position(|known| *known == key)
+                .unwrap_or(self.exprs.group_by.len());
+            if self.cx.has_rollup() {
+                if position == MAX_ROLLUP_KEYS {
+                    let message = format!("a rollup may have {MAX_ROLLUP_KEYS} keys at most");
+                    return self.cx.fail("limit", source.span, message, "split the rule in two");
+                }
+                set |= 1 << position;
+            }
+            if position == self.exprs.group_by.len() {
+                self.exprs.group_by.push(key);
+            }
+        }
+        Ok(set)
+    }
+
+    /// Makes a rollup's results read their keys from the group, where those left out are null.
+    pub(crate) fn read_keys_by_level(&mut self, output: &mut OutputSpec) -> Check<()> {
+        if !output.per_group {
+            let message = "a rollup's results may use only its keys and aggregates".to_owned();
+            return self.cx.fail(
+                "misplaced",
+                self.cx.statement.keyword,
+                message,
+                "remove the other fields",
+            );
+        }
+        let group_key = &mut |expr: &Expr| {
+            let position = self.exprs.group_by.iter().position(|key| key == expr)?;
+            Some(Expr::leaf(Op::GroupKey(position), expr.ty.clone()))
+        };
+        results_mut(output, &mut self.text).for_each(|expr| expr.replace(group_key));
+        Ok(())
+    }
+}
+
+/// Every union of one set from each side, once.
+fn product(left: &[u32], right: &[u32]) -> Vec<u32> {
+    let mut sets = Vec::new();
+    for set in left.iter().flat_map(|a| right.iter().map(move |b| a | b)) {
+        if !sets.contains(&set) {
+            sets.push(set);
+        }
+    }
+    sets
+}

@@ -1,0 +1,106 @@
+//! The clauses of `select` other than `from`, and the order in which they are checked.
+
+mod group_by;
+mod output;
+pub(crate) mod select_list;
+
+use portent_plan::{Clause, Expr, Op, OutputSpec, WindowSpec};
+
+use crate::analyze::check::Check;
+use crate::analyze::expr::source_text::results_mut;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::ClauseKind;
+use crate::syntax::ast::{self, Column, Select};
+
+impl RulePlanner<'_, '_> {
+    pub(crate) fn clauses(&mut self, select: &Select) -> Check<(WindowSpec, OutputSpec)> {
+        self.clauses_with(select, &select.filter)
+    }
+
+    /// Plans every clause but `from`, with `written` as the `where`.
+    pub(crate) fn clauses_with(
+        &mut self,
+        select: &Select,
+        written: &Option<ast::Expr>,
+    ) -> Check<(WindowSpec, OutputSpec)> {
+        let filter =
+            self.in_clause(ClauseKind::Where, |planner| planner.exprs.optional_condition(written));
+        let levels = self
+            .in_clause(ClauseKind::Row("`group by`"), |planner| planner.group_by(&select.group_by));
+        let columns =
+            self.in_clause(ClauseKind::Select, |planner| planner.columns(&select.columns));
+        let having = self.in_clause(ClauseKind::Select, |planner| {
+            planner.exprs.optional_condition(&select.having)
+        });
+        let mut columns = columns?;
+        let output_clause = self.output_clause(select, &columns);
+        select.insert.iter().try_for_each(|insert| self.rename(&mut columns, insert))?;
+        let output = self.output(columns, select.insert.as_ref().map(|insert| &insert.ty))?;
+        let mut output = OutputSpec {
+            having: having?,
+            streams: select.streams,
+            clause: output_clause?,
+            ..output
+        };
+        self.text.filter = self.exprs.condition_texts(written, Clause::Where);
+        self.text.having = self.exprs.condition_texts(&select.having, Clause::Having);
+        if let Some((first, last)) =
+            select.from.windows.parts.first().zip(select.from.windows.parts.last())
+        {
+            self.text.window = format!("#{}", self.cx.quote(first.span.to(last.span)));
+        }
+        let mut windowing = WindowSpec {
+            width: self.exprs.scope.row.width,
+            priors: self.exprs.priors.clone(),
+            windows: if self.exprs.is_composed {
+                Default::default()
+            } else {
+                self.exprs.windows.clone()
+            },
+            filter: filter?,
+            grouped: !self.exprs.group_by.is_empty(),
+            group_by: self.exprs.group_by.clone(),
+            rollup_levels: levels?,
+            accumulators: self.exprs.accumulators.clone(),
+            ..WindowSpec::default()
+        };
+        self.read_keys_from_partition(&mut output);
+        output.per_group = self.is_per_group(select, &output);
+        if !windowing.rollup_levels.is_empty() {
+            self.read_keys_by_level(&mut output)?;
+        } else if !output.per_group && windowing.accumulators.is_empty() && !output.has_state() {
+            (windowing.grouped, windowing.group_by) = (false, Vec::new());
+        }
+        Ok((windowing, output))
+    }
+
+    /// Makes results read a dynamic context's key fields from the key. Such a field is the same for
+    /// all of a partition's events, so it must not make the output one row for each event.
+    fn read_keys_from_partition(&mut self, output: &mut OutputSpec) {
+        let conditions =
+            self.exprs.scope.event.map(|(ty, _)| self.partition_conditions(ty)).unwrap_or_default();
+        let key = &mut |expr: &Expr| {
+            let equality = conditions
+                .iter()
+                .find(|it| it.op == Op::Is && it.args[1] == *expr && expr.as_field().is_some())?;
+            Some(equality.args[0].clone()).filter(|key| matches!(key.op, Op::Key(_)))
+        };
+        results_mut(output, &mut self.text).for_each(|expr| expr.replace(key));
+    }
+
+    /// Whether the results read nothing but aggregates and keys, and so describe groups, not events.
+    fn is_per_group(&self, select: &Select, output: &OutputSpec) -> bool {
+        let member = self
+            .cx
+            .context
+            .zip(self.exprs.scope.event)
+            .and_then(|(context, (ty, _))| context.member(ty));
+        let mut keys: Vec<usize> = self.exprs.group_by.iter().flat_map(Expr::fields).collect();
+        keys.extend(member.iter().flat_map(|member| &member.key));
+        let aggregates =
+            !self.exprs.accumulators.is_empty() && !output.results().any(Expr::looks_back);
+        (aggregates || !self.exprs.group_by.is_empty())
+            && !select.columns.iter().any(|column| matches!(column, Column::Wildcard(..)))
+            && output.results().flat_map(Expr::fields).all(|slot| keys.contains(&slot))
+    }
+}

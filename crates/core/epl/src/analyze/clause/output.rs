@@ -1,0 +1,92 @@
+//! `output`, `order by`, `limit` and `distinct`.
+
+use portent_event::Type;
+use portent_plan::{OutputClause, OutputInterval, OutputRate, SortKey};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::clause::select_list::Column;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::ClauseKind;
+use crate::syntax::ast::{self, ExprKind, Select};
+
+impl RulePlanner<'_, '_> {
+    /// Plans the output clause. `None` if results go out as they come.
+    pub(crate) fn output_clause(
+        &mut self,
+        select: &Select,
+        columns: &[Column],
+    ) -> Check<Option<OutputClause>> {
+        let ast::OutputClause { after, rate, order, offset, limit } = &select.output;
+        let order = all(order.iter().map(|key| self.sort_key(key, columns)));
+        let after = after.as_ref().map(|after| self.output_interval(after, 0)).transpose();
+        let rate = rate.as_ref().map(|rate| self.rate(rate)).transpose();
+        let offset =
+            offset.as_ref().map_or(Ok(0), |offset| self.exprs.count(offset, 0, "an offset"));
+        let limit = limit
+            .as_ref()
+            .map(|limit| self.exprs.constant(limit, &Type::Long, "a limit"))
+            .transpose()?;
+        // A negative limit means no limit.
+        let limit = limit.and_then(|limit| usize::try_from(limit.as_int()?).ok());
+        let output_clause = OutputClause {
+            after: after?,
+            rate: rate?,
+            order: order?,
+            offset: offset?,
+            limit,
+            distinct: select.distinct,
+        };
+        Ok((output_clause.arranges() || output_clause.has_state()).then_some(output_clause))
+    }
+
+    /// In `order by`, a column's name stands for its value, even inside an expression.
+    fn sort_key(&mut self, key: &ast::SortKey, columns: &[Column]) -> Check<SortKey> {
+        let named = columns
+            .iter()
+            .find(|it| matches!(&key.value.kind, ExprKind::Name(name) if *name == it.name.text));
+        let value = match named {
+            Some(column) => column.value.clone(),
+            None => {
+                self.exprs.scope.column_aliases =
+                    columns.iter().map(|it| (it.name.text.clone(), it.value.clone())).collect();
+                let value =
+                    self.in_clause(ClauseKind::Select, |planner| planner.exprs.expr(&key.value));
+                self.exprs.scope.column_aliases.clear();
+                value?
+            }
+        };
+        Ok(SortKey { value, descending: key.descending })
+    }
+
+    fn rate(
+        &mut self,
+        ast::OutputRate { mode, every, at_end }: &ast::OutputRate,
+    ) -> Check<OutputRate> {
+        if let Some(span) = at_end.filter(|_| self.cx.context.is_none()) {
+            let message = "this rule has no context that could end".to_owned();
+            return self.cx.fail(
+                "unknown-context",
+                span,
+                message,
+                "put `context Name` before `select`",
+            );
+        }
+        let every = every.as_ref().map(|every| self.output_interval(every, 1)).transpose()?;
+        Ok(OutputRate { mode: *mode, every, at_end: at_end.is_some() })
+    }
+
+    fn output_interval(
+        &mut self,
+        written: &ast::OutputInterval,
+        least: usize,
+    ) -> Check<OutputInterval> {
+        match written {
+            ast::OutputInterval::Rows(count) => {
+                self.exprs.count(count, least, "a number of events").map(OutputInterval::Rows)
+            }
+            ast::OutputInterval::Time(period) => {
+                self.exprs.period(period, "the period").map(OutputInterval::Time)
+            }
+        }
+    }
+}

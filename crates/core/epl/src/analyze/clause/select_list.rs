@@ -1,0 +1,192 @@
+//! The select list, and how its columns fit the type that they are inserted into.
+
+use portent_event::{EventType, Field, Schema, Value};
+use portent_plan::{Expr, Insert, InsertTarget, Op, OutputSpec, StreamSelector, Write};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, all};
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::EventRef;
+use crate::analyze::types::{described, widens};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{self, Name, Statement};
+
+/// One checked column of a select list.
+pub(crate) struct Column {
+    pub(crate) name: Name,
+    pub(crate) value: Expr,
+}
+
+impl RulePlanner<'_, '_> {
+    pub(crate) fn columns(&mut self, columns: &[ast::Column]) -> Check<Vec<Column>> {
+        let mut count = 0;
+        let checked = all(columns.iter().map(|column| {
+            self.cx.env.check_limits()?;
+            let columns = self.column(column)?;
+            count += columns.len();
+            self.cx.env.refuse_extra_fields(count, self.cx.statement.keyword).map(|()| columns)
+        }))?;
+        Ok(checked.into_iter().flatten().collect())
+    }
+
+    fn column(&mut self, column: &ast::Column) -> Check<Vec<Column>> {
+        match column {
+            ast::Column::Wildcard(owner, span) => self.wildcard(owner.as_ref(), *span),
+            ast::Column::Value(expr, alias) => {
+                let name = alias
+                    .clone()
+                    .unwrap_or_else(|| Name { text: expr.to_string(), span: expr.span });
+                let nested = self.exprs.nested_columns(expr, &name)?;
+                Ok(if nested.is_empty() {
+                    vec![Column { name, value: self.exprs.expr(expr)? }]
+                } else {
+                    nested
+                })
+            }
+        }
+    }
+
+    /// `*` or `name.*`. A pattern's or a join's `*` gives a column `tag.field` for each field of each tag.
+    pub(crate) fn wildcard(&mut self, name: Option<&Name>, span: Span) -> Check<Vec<Column>> {
+        let owners = match (name, self.exprs.scope.event) {
+            (Some(name), _) => {
+                let owner = self
+                    .exprs
+                    .scope
+                    .find_event(&name.text)
+                    .ok_or_else(|| self.exprs.scope.unknown_event(&name.text, name.span))?;
+                vec![(String::new(), owner)]
+            }
+            (None, Some((ty, _))) => vec![(String::new(), EventRef::Event(ty))],
+            (None, None) if !self.exprs.scope.measures.is_empty() => {
+                let OutputSpec { columns, values, .. } = select_all(&self.exprs.scope.measures);
+                let names = columns.into_iter().map(|column| Name { text: column.name, span });
+                return Ok(names.zip(values).map(|(name, value)| Column { name, value }).collect());
+            }
+            (None, None) => {
+                let tags = self
+                    .exprs
+                    .scope
+                    .row
+                    .tags
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, tag)| !tag.name.is_empty());
+                tags.map(|(index, tag)| (format!("{}.", tag.name), EventRef::Tag(index))).collect()
+            }
+        };
+        Ok(owners
+            .into_iter()
+            .flat_map(|(prefix, owner)| self.fields_of(owner, &prefix, span))
+            .collect())
+    }
+
+    /// A column for each field of an event, with `prefix` before each name.
+    pub(crate) fn fields_of(&mut self, owner: EventRef, prefix: &str, span: Span) -> Vec<Column> {
+        let fields = self.cx.fields(self.exprs.scope.type_of(&owner)).iter().enumerate();
+        let column = |(slot, field): (usize, &Field)| Column {
+            name: Name { text: format!("{prefix}{}", field.name), span },
+            value: self.exprs.scope.read(owner.clone(), Some(slot)),
+        };
+        fields.map(column).collect()
+    }
+
+    /// Gives the columns the names in `insert into Type(names)`.
+    pub(crate) fn rename(&self, columns: &mut [Column], insert: &ast::Insert) -> Check<()> {
+        if !insert.columns.is_empty() && insert.columns.len() != columns.len() {
+            let message = format!(
+                "this names {} columns, but {} are selected",
+                insert.columns.len(),
+                columns.len()
+            );
+            return self.cx.fail(
+                "arguments",
+                insert.ty.span,
+                message,
+                "name each selected column once",
+            );
+        }
+        columns
+            .iter_mut()
+            .zip(&insert.columns)
+            .for_each(|(column, name)| column.name = name.clone());
+        Ok(())
+    }
+
+    /// An output with one result for each row. If `target` is a known type, the columns become
+    /// exactly its fields.
+    pub(crate) fn output(&self, columns: Vec<Column>, target: Option<&Name>) -> Check<OutputSpec> {
+        self.cx.env.refuse_duplicates("a column", columns.iter().map(|column| &column.name))?;
+        let (columns, values) = match target.and_then(|name| self.cx.env.schemas.find(&name.text)) {
+            Some(ty) => (self.cx.fields(ty).to_vec(), self.conformed(columns, ty)?),
+            None => columns
+                .into_iter()
+                .map(|c| (Field::new(c.name.text, c.value.ty.clone()), c.value))
+                .unzip(),
+        };
+        Ok(OutputSpec::plain(columns, values))
+    }
+
+    /// Arranges columns as the fields of a type, with defaults for the fields that are not
+    /// selected.
+    fn conformed(&self, columns: Vec<Column>, ty: EventType) -> Check<Vec<Expr>> {
+        let fields = self.cx.fields(ty);
+        let table = self.cx.env.named_store(ty).and_then(|named| named.table.as_ref());
+        let default = |(slot, field): (usize, &Field)| {
+            Expr::constant(
+                table.map_or(Value::Null, |it| it.default[slot].clone()),
+                field.ty.clone(),
+            )
+        };
+        let mut values: Vec<Expr> = fields.iter().enumerate().map(default).collect();
+        all(columns.into_iter().map(|Column { name, value }| {
+            let slot = self.cx.env.field_slot(ty, &name.text, name.span)?;
+            let wanted = &fields[slot].ty;
+            if !widens(&value.ty, wanted) {
+                let message = format!(
+                    "`{}.{}` is {}, but this column is {}",
+                    self.cx.env.schemas[ty].name,
+                    name.text,
+                    described(wanted),
+                    described(&value.ty)
+                );
+                let help = format!("convert it with `cast(…, {wanted})`, or change the schema");
+                return Err(self
+                    .cx
+                    .report(Diagnostic::error("type-mismatch", name.span, message).help(help)));
+            }
+            values[slot] = value.cast(wanted);
+            Ok(())
+        }))?;
+        Ok(values)
+    }
+}
+
+impl<'a> Analyzer<'a> {
+    /// Makes a rule's results events or stored rows of the named type. Declares the type if it is
+    /// new.
+    pub(crate) fn insert_into(
+        &mut self,
+        statement: &'a Statement,
+        name: &Name,
+        streams: StreamSelector,
+        output: &mut OutputSpec,
+    ) -> Check<()> {
+        let known = self.env.schemas.find(&name.text);
+        let ty = known.unwrap_or_else(|| {
+            self.env.schemas.add(Schema::new(&name.text, output.columns.clone()))
+        });
+        self.env.schemas.mark_derived(ty);
+        match RulePlanner::new(&self.env, statement)?.cx.insert_target(ty, name.span)? {
+            InsertTarget { ty, store: None } => output.insert = Some(Insert { streams, ty }),
+            store => output.write = Some(Write::Insert(store, streams)),
+        }
+        Ok(())
+    }
+}
+
+/// An output that selects each of these fields unchanged.
+pub(crate) fn select_all(fields: &[Field]) -> OutputSpec {
+    let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
+    OutputSpec::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect())
+}

@@ -1,0 +1,127 @@
+//! The declarations that a statement can see, and the reporting of diagnostics.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+
+use portent_event::{EventType, Schemas};
+
+use crate::analyze::check::{Check, Reported, all};
+use crate::analyze::store::registry::StoreRegistry;
+use crate::analyze::symbols::{Context, DeclaredVariable, NamedStore};
+use crate::diagnostic::{Diagnostic, MAX_ERRORS, Severity, Span, nearest};
+use crate::options::Options;
+use crate::syntax::ast::{ExprDeclaration, Name};
+
+/// What the statements so far have declared, and the diagnostics so far.
+///
+/// Only the `Analyzer` adds declarations. Planning a statement borrows the environment, and so the
+/// parts that planning changes are in cells.
+pub(crate) struct Environment<'a> {
+    pub(crate) source: &'a str,
+    pub(crate) options: &'a Options,
+    pub(crate) schemas: Schemas,
+    pub(crate) variables: Vec<DeclaredVariable<'a>>,
+    pub(crate) declarations: Vec<&'a ExprDeclaration>,
+    pub(crate) contexts: Vec<Context<'a>>,
+    pub(crate) named_stores: Vec<NamedStore<'a>>,
+    pub(crate) stores: RefCell<StoreRegistry>,
+    /// Names whose declaration had an error. Their uses need no error of their own.
+    pub(crate) broken_names: HashSet<&'a str>,
+    pub(crate) diagnostics: RefCell<Vec<Diagnostic>>,
+    /// How many of the diagnostics are errors.
+    pub(crate) errors: Cell<usize>,
+    /// The work done so far, in expression nodes.
+    pub(crate) nodes: Cell<usize>,
+    /// The place in the source that `nodes` last grew for.
+    pub(crate) last_spent_on: Cell<Span>,
+}
+
+impl<'a> Environment<'a> {
+    pub(crate) fn new(source: &'a str, options: &'a Options) -> Self {
+        Self {
+            source,
+            options,
+            schemas: Schemas::default(),
+            variables: Vec::new(),
+            declarations: Vec::new(),
+            contexts: Vec::new(),
+            named_stores: Vec::new(),
+            stores: RefCell::default(),
+            broken_names: HashSet::new(),
+            diagnostics: RefCell::default(),
+            errors: Cell::default(),
+            nodes: Cell::default(),
+            last_spent_on: Cell::default(),
+        }
+    }
+
+    pub(crate) fn report(&self, diagnostic: Diagnostic) -> Reported {
+        if self.errors.get() < MAX_ERRORS {
+            self.errors
+                .update(|errors| errors + usize::from(diagnostic.severity() == Severity::Error));
+            self.diagnostics.borrow_mut().push(diagnostic);
+        }
+        Reported
+    }
+
+    /// Reports an unknown name, unless its declaration already has an error.
+    pub(crate) fn report_unknown(&self, name: &str, diagnostic: Diagnostic) -> Reported {
+        if self.broken_names.contains(name) { Reported } else { self.report(diagnostic) }
+    }
+
+    pub(crate) fn report_duplicate(&self, kind: &str, Name { text, span }: &Name) -> Reported {
+        let message = format!("there is already {kind} named `{text}`");
+        self.report(Diagnostic::error("duplicate-name", *span, message).help("rename one of them"))
+    }
+
+    pub(crate) fn refuse_duplicates<'n>(
+        &self,
+        kind: &str,
+        names: impl IntoIterator<Item = &'n Name>,
+    ) -> Check<()> {
+        let mut seen = HashSet::new();
+        let repeated = names.into_iter().filter(|name| !seen.insert(&name.text));
+        all(repeated.map(|name| Err::<(), _>(self.report_duplicate(kind, name)))).map(drop)
+    }
+
+    pub(crate) fn event_type(&self, Name { text, span }: &Name) -> Check<EventType> {
+        self.spend(1, *span)?;
+        self.schemas.find(text).ok_or_else(|| {
+            let declare = format!("declare it before this rule: `create schema {text}(…);`");
+            let error = Diagnostic::error(
+                "unknown-type",
+                *span,
+                format!("there is no event type `{text}`"),
+            );
+            let known: Vec<&str> = self.schemas.iter().map(|(_, s)| s.name.as_str()).collect();
+            let misspelt = nearest(text, &known).is_some();
+            self.report_unknown(
+                text,
+                if misspelt { error.suggest(text, known) } else { error.help(declare) },
+            )
+        })
+    }
+
+    pub(crate) fn field_slot(&self, ty: EventType, name: &str, span: Span) -> Check<usize> {
+        self.spend(1, span)?;
+        let schema = &self.schemas[ty];
+        schema.slot(name).ok_or_else(|| {
+            let message = format!("`{}` has no field `{name}`", schema.name);
+            let known = schema.fields.iter().map(|field| field.name.as_str());
+            self.report(Diagnostic::error("unknown-field", span, message).suggest(name, known))
+        })
+    }
+
+    pub(crate) fn named_store(&self, ty: EventType) -> Option<&NamedStore<'a>> {
+        self.named_stores.iter().find(|named| named.ty == ty)
+    }
+
+    pub(crate) fn find_store(&self, name: &Name) -> Check<&NamedStore<'a>> {
+        self.named_store(self.event_type(name)?).ok_or_else(|| {
+            let message = format!("`{}` is neither a named window nor a table", name.text);
+            let help =
+                format!("keep its events in one: `create window W#keepall as {};`", name.text);
+            self.report(Diagnostic::error("type-mismatch", name.span, message).help(help))
+        })
+    }
+}

@@ -1,0 +1,252 @@
+//! Aggregate functions, each planned as a function of an accumulator.
+
+use portent_event::Type;
+use portent_plan::{
+    AccumulatorKind, AccumulatorSpec, AggregateFunction, Expr, MAX_ACCUMULATORS, Op,
+};
+
+use crate::analyze::check::Check;
+use crate::analyze::expr::ExprChecker;
+use crate::analyze::scope::ClauseKind;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{self, Call, ExprKind, Name};
+
+/// Each aggregate's name, its function, and whether it also covers rows that have left the window.
+const AGGREGATES: [(&str, AggregateFunction, bool); 24] = [
+    ("count", AggregateFunction::Count, false),
+    ("sum", AggregateFunction::Sum, false),
+    ("avg", AggregateFunction::Mean, false),
+    ("stddev", AggregateFunction::StdDev, false),
+    ("median", AggregateFunction::Median, false),
+    ("avedev", AggregateFunction::MeanDeviation, false),
+    ("min", AggregateFunction::Min, false),
+    ("max", AggregateFunction::Max, false),
+    ("fmin", AggregateFunction::Min, false),
+    ("fmax", AggregateFunction::Max, false),
+    ("minby", AggregateFunction::Payload, false),
+    ("maxby", AggregateFunction::Payload, false),
+    ("first", AggregateFunction::First, false),
+    ("last", AggregateFunction::Last, false),
+    ("window", AggregateFunction::Window, false),
+    ("countever", AggregateFunction::Count, true),
+    ("minever", AggregateFunction::Min, true),
+    ("maxever", AggregateFunction::Max, true),
+    ("fminever", AggregateFunction::Min, true),
+    ("fmaxever", AggregateFunction::Max, true),
+    ("minbyever", AggregateFunction::Payload, true),
+    ("maxbyever", AggregateFunction::Payload, true),
+    ("firstever", AggregateFunction::First, true),
+    ("lastever", AggregateFunction::Last, true),
+];
+
+pub(crate) fn names<'n>() -> impl Iterator<Item = &'n str> {
+    AGGREGATES.iter().map(|(name, ..)| *name)
+}
+
+pub(crate) fn exists(name: &str) -> bool {
+    names().any(|known| known == name)
+}
+
+impl ExprChecker<'_, '_> {
+    /// `maxby(x).field` or `last(*).field`. `None` if the call is of another kind.
+    pub(crate) fn picked_event_field(
+        &mut self,
+        call: &Call,
+        field: &Name,
+        span: Span,
+    ) -> Option<Check<Expr>> {
+        let name = call.name.text.to_lowercase();
+        let (_, function, _) = AGGREGATES.iter().find(|(known, ..)| *known == name)?;
+        let picks = matches!(
+            function,
+            AggregateFunction::Payload | AggregateFunction::First | AggregateFunction::Last
+        );
+        picks.then(|| self.aggregate(&name, call, Some(field), span))
+    }
+
+    /// Checks a call of an aggregate, and chooses its accumulator and its result's type.
+    pub(crate) fn aggregate(
+        &mut self,
+        name: &str,
+        call: &Call,
+        field: Option<&Name>,
+        span: Span,
+    ) -> Check<Expr> {
+        self.refuse_outside_select(name, span)?;
+        let &(_, function, ever) =
+            AGGREGATES.iter().find(|(known, ..)| *known == name).expect("the caller checked");
+        let picks_by_position =
+            matches!(function, AggregateFunction::First | AggregateFunction::Last) && !ever;
+        let (argument, second) = match call.args.as_slice() {
+            [argument] => (argument, None),
+            [argument, second] if picks_by_position || call.filter.is_none() => {
+                (argument, Some(second))
+            }
+            _ => return Err(self.cx.wrong_arguments(span, &format!("{name}(value)"))),
+        };
+        let (index, filter) = if picks_by_position { (second, None) } else { (None, second) };
+        let index = index.map(|index| self.typed(index, &Type::Long)).transpose()?;
+        let written_filter = filter.or(call.filter.as_deref());
+        let (value, payload, filter) = self.in_clause(ClauseKind::AggregateArgument, |this| {
+            let filter = written_filter.map(|f| this.typed(f, &Type::Bool));
+            let (value, payload) =
+                this.accumulator_values(name, function, argument, field, span)?;
+            Ok((value, payload, filter.transpose()?))
+        })?;
+
+        let windowed = !self.windows.buffers.is_empty();
+        if function == AggregateFunction::Window && !windowed {
+            let help = "add one, such as `#length(10)` or `#time(1 min)`";
+            return self.cx.fail(
+                "window-required",
+                span,
+                "`window` needs a window".to_owned(),
+                help,
+            );
+        }
+        let whole = matches!(value.ty, Type::Int | Type::Long);
+        let (kind, ty) = match function {
+            AggregateFunction::Count => (AccumulatorKind::Count, Type::Long),
+            AggregateFunction::Sum => (
+                if whole { AccumulatorKind::IntegerSum } else { AccumulatorKind::Sum },
+                value.ty.clone(),
+            ),
+            AggregateFunction::Mean => (AccumulatorKind::Sum, Type::Double),
+            AggregateFunction::StdDev => (AccumulatorKind::Moments, Type::Double),
+            AggregateFunction::Median | AggregateFunction::MeanDeviation => {
+                (AccumulatorKind::Sorted, Type::Double)
+            }
+            // A double holds every int exactly, but not every long.
+            AggregateFunction::Min | AggregateFunction::Max
+                if matches!(value.ty, Type::Int | Type::Double) =>
+            {
+                (AccumulatorKind::MinMax, value.ty.clone())
+            }
+            AggregateFunction::Min | AggregateFunction::Max | AggregateFunction::Payload => {
+                let ty = payload.as_ref().unwrap_or(&value).ty.clone();
+                (if name.contains("min") { AccumulatorKind::Min } else { AccumulatorKind::Max }, ty)
+            }
+            AggregateFunction::First | AggregateFunction::Last
+                if ever || (!windowed && index.is_none()) =>
+            {
+                (AccumulatorKind::FirstLast, value.ty.clone())
+            }
+            AggregateFunction::First | AggregateFunction::Last => {
+                (AccumulatorKind::Values, value.ty.clone())
+            }
+            AggregateFunction::Window => {
+                (AccumulatorKind::Values, Type::List(Box::new(value.ty.clone())))
+            }
+        };
+        if call.distinct
+            && (payload.is_some()
+                || matches!(kind, AccumulatorKind::FirstLast | AccumulatorKind::Values))
+        {
+            return self.cx.fail(
+                "arguments",
+                span,
+                format!("`{name}` cannot take `distinct`"),
+                "remove it",
+            );
+        }
+        let accumulator = self.add_accumulator(
+            AccumulatorSpec { kind, value, payload, filter, distinct: call.distinct, ever },
+            span,
+        )?;
+        if accumulator == self.accumulator_texts.len() {
+            let taken = self.cx.quote(field.map_or(argument.span, |field| field.span));
+            let filter = written_filter.map(|filter| format!(" ({})", self.cx.quote(filter.span)));
+            self.accumulator_texts.push(taken + &filter.unwrap_or_default());
+        }
+        Ok(Expr::new(Op::Aggregate { accumulator, function }, index.into_iter().collect(), ty))
+    }
+
+    /// Checks an aggregate's argument. Returns the accumulator's value and its payload.
+    fn accumulator_values(
+        &mut self,
+        name: &str,
+        function: AggregateFunction,
+        argument: &ast::Expr,
+        field: Option<&Name>,
+        span: Span,
+    ) -> Check<(Expr, Option<Expr>)> {
+        let whole_event =
+            matches!(argument.kind, ExprKind::Star) || self.event_ref(argument)?.is_some();
+        let whole_events = |this: &Self| {
+            let example = if whole_event {
+                format!("{name}(field)")
+            } else {
+                format!("{name}({argument}).field")
+            };
+            this.cx.report(
+                Diagnostic::unsupported(span, "whole events as values")
+                    .help(format!("write `{example}`")),
+            )
+        };
+        match (function, field) {
+            (AggregateFunction::Count, _) if matches!(argument.kind, ExprKind::Star) => {
+                Ok((Expr::constant(true, Type::Bool), None))
+            }
+            (AggregateFunction::Payload, Some(field)) => {
+                Ok((self.expr(argument)?, Some(self.name(&field.text, field.span)?)))
+            }
+            (_, Some(field)) if matches!(argument.kind, ExprKind::Star) => {
+                Ok((self.name(&field.text, field.span)?, None))
+            }
+            (_, Some(field)) => Ok((self.field_access(argument, field)?, None)),
+            (AggregateFunction::Payload, None) => Err(whole_events(self)),
+            (
+                AggregateFunction::First | AggregateFunction::Last | AggregateFunction::Window,
+                None,
+            ) if whole_event => Err(whole_events(self)),
+            (
+                AggregateFunction::Sum
+                | AggregateFunction::Mean
+                | AggregateFunction::StdDev
+                | AggregateFunction::Median
+                | AggregateFunction::MeanDeviation,
+                _,
+            ) => Ok((self.number(argument)?, None)),
+            _ => Ok((self.expr(argument)?, None)),
+        }
+    }
+
+    /// Returns the accumulator's number. Aggregates share an accumulator if their specs are equal.
+    fn add_accumulator(&mut self, accumulator: AccumulatorSpec, span: Span) -> Check<usize> {
+        if let Some(shared) = self.accumulators.iter().position(|known| *known == accumulator) {
+            return Ok(shared);
+        }
+        if self.accumulators.len() == MAX_ACCUMULATORS {
+            let message =
+                format!("a rule may have {MAX_ACCUMULATORS} different aggregates at most");
+            return self.cx.fail("limit", span, message, "split the rule in two");
+        }
+        self.accumulators.push(accumulator);
+        Ok(self.accumulators.len() - 1)
+    }
+
+    fn refuse_outside_select(&self, name: &str, span: Span) -> Check<()> {
+        let (clause, help) = match self.scope.clause {
+            ClauseKind::Select => return Ok(()),
+            ClauseKind::Filter => {
+                ("a filter", "a filter sees one event; move the condition to `having`")
+            }
+            ClauseKind::Where => {
+                ("`where`", "`where` runs before aggregation; move the condition to `having`")
+            }
+            ClauseKind::AggregateArgument => (
+                "another aggregate",
+                "compute the inner one in a rule of its own, with `insert into`",
+            ),
+            ClauseKind::Row(clause) => {
+                (clause, "compute it in a rule of its own, with `insert into`")
+            }
+        };
+        self.cx.fail(
+            "misplaced",
+            span,
+            format!("the aggregate `{name}` cannot be used in {clause}"),
+            help,
+        )
+    }
+}

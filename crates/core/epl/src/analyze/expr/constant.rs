@@ -1,0 +1,84 @@
+//! Expressions that must be constants, such as counts and periods.
+
+use portent_event::{Period, Type, Value};
+use portent_plan::{Arithmetic, Expr};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::expr::ExprChecker;
+use crate::analyze::expr::operator::arithmetic;
+use crate::diagnostic::Span;
+use crate::syntax::ast::{self, Count, ExprKind};
+
+impl ExprChecker<'_, '_> {
+    /// Evaluates a constant expression. `role` names it in error messages.
+    pub(crate) fn constant(&mut self, expr: &ast::Expr, ty: &Type, role: &str) -> Check<Value> {
+        let value = self.typed(expr, ty)?;
+        self.folded(&value, expr.span, role)
+    }
+
+    fn folded(&self, value: &Expr, span: Span, role: &str) -> Check<Value> {
+        let help = "use a literal, or a variable that no statement sets";
+        value.as_const().map_or_else(
+            || self.cx.fail("not-constant", span, format!("{role} must be a constant"), help),
+            |value| Ok(value.clone()),
+        )
+    }
+
+    /// A constant whole number that is at least `least`.
+    pub(crate) fn count(&mut self, expr: &ast::Expr, least: usize, role: &str) -> Check<usize> {
+        let count = self.constant(expr, &Type::Long, role)?.as_int();
+        match count.and_then(|count| usize::try_from(count).ok()) {
+            Some(count) if count >= least => Ok(count),
+            _ => self.cx.fail(
+                "arguments",
+                expr.span,
+                format!("{role} must be at least {least}"),
+                "raise it",
+            ),
+        }
+    }
+
+    /// A period as a double of milliseconds. A bare number counts seconds.
+    pub(crate) fn milliseconds(&mut self, expr: &ast::Expr) -> Check<Expr> {
+        let parts = match &expr.kind {
+            ExprKind::Period(parts) => {
+                parts.iter().map(|(amount, unit)| (amount, unit.length_ms)).collect()
+            }
+            _ => vec![(expr, 1000)],
+        };
+        let lengths = all(parts.into_iter().map(|(amount, unit_ms)| {
+            self.count_nodes(1, amount.span)?;
+            let unit = Expr::constant(unit_ms as f64, Type::Double);
+            Ok(arithmetic(Arithmetic::Multiply, self.typed(amount, &Type::Double)?, unit))
+        }))?;
+        Ok(lengths
+            .into_iter()
+            .reduce(|a, b| arithmetic(Arithmetic::Add, a, b))
+            .expect("never empty"))
+    }
+
+    /// A constant period of at least a millisecond.
+    pub(crate) fn period(&mut self, expr: &ast::Expr, role: &str) -> Check<Period> {
+        let length = self.milliseconds(expr)?;
+        match self.folded(&length, expr.span, role)?.as_double().map(f64::round) {
+            Some(length_ms) if length_ms >= 1.0 => Ok(Period::from_millis(length_ms as i64)),
+            _ => self.cx.fail(
+                "arguments",
+                expr.span,
+                format!("{role} must be at least 1 msec"),
+                "raise it",
+            ),
+        }
+    }
+
+    pub(crate) fn repeat_bounds(&mut self, count: &Count) -> Check<(usize, Option<usize>)> {
+        let mut bound = |expr, least| self.count(expr, least, "a repeat's count");
+        match count {
+            Count::Exactly(count) => bound(count, 1).map(|count| (count, Some(count))),
+            Count::Range(low, high) => {
+                let min = low.as_ref().map_or(Ok(0), |low| bound(low, 0))?;
+                Ok((min, high.as_ref().map(|high| bound(high, min.max(1))).transpose()?))
+            }
+        }
+    }
+}

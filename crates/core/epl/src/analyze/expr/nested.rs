@@ -1,0 +1,126 @@
+//! Fields whose names have dots: those of nested events, of a pattern's `*`, and of a context.
+
+use portent_event::{Type, Value};
+use portent_plan::{Expr, Op};
+
+use crate::analyze::check::Check;
+use crate::analyze::clause::select_list::Column;
+use crate::analyze::expr::ExprChecker;
+use crate::analyze::scope::EventRef;
+use crate::analyze::types::described;
+use crate::diagnostic::Span;
+use crate::syntax::ast::{self, ExprKind, Name};
+
+/// `truck.wheels[0].pressure` is the field `wheels.pressure` of `truck`, and then an index.
+struct Path<'e> {
+    owner: Option<EventRef>,
+    name: String,
+    indexes: Vec<&'e ast::Expr>,
+}
+
+impl ExprChecker<'_, '_> {
+    fn path<'e>(&mut self, expr: &'e ast::Expr) -> Check<Option<Path<'e>>> {
+        if let Some(owner) = self.event_ref(expr)? {
+            let is_one = !matches!(owner, EventRef::Tag(tag) if self.scope.is_listed(tag));
+            return Ok(is_one.then(|| Path {
+                owner: Some(owner),
+                name: String::new(),
+                indexes: Vec::new(),
+            }));
+        }
+        Ok(match &expr.kind {
+            ExprKind::Name(name) => {
+                Some(Path { owner: None, name: name.clone(), indexes: Vec::new() })
+            }
+            ExprKind::Member(outer, field) => self.path(outer)?.map(|path| {
+                let dot = if path.name.is_empty() { "" } else { "." };
+                Path { name: format!("{}{dot}{}", path.name, field.text), ..path }
+            }),
+            ExprKind::Index(list, index) if index.len() == 1 => self.path(list)?.map(|mut path| {
+                path.indexes.push(&index[0]);
+                path
+            }),
+            _ => None,
+        })
+    }
+
+    /// Resolves a field whose name has dots. `None` unless the expression names one.
+    pub(crate) fn dotted_field(&mut self, expr: &ast::Expr) -> Check<Option<Expr>> {
+        let Some(path) = self.path(expr)?.filter(|path| path.name.contains('.')) else {
+            return Ok(None);
+        };
+        self.value_at(&path, &path.name, expr.span)
+    }
+
+    fn value_at(&mut self, path: &Path, name: &str, span: Span) -> Check<Option<Expr>> {
+        let value = match &path.owner {
+            Some(owner) => {
+                let slot = self.cx.env.schemas[self.scope.type_of(owner)].slot(name);
+                slot.map(|slot| self.scope.read(owner.clone(), Some(slot)))
+            }
+            None => self.scope.bare_field(name, span)?.or_else(|| self.scope.context_value(name)),
+        };
+        value
+            .map(|value| {
+                path.indexes.iter().try_fold(value, |list, index| self.item(list, index, span))
+            })
+            .transpose()
+    }
+
+    /// `list[index]`
+    pub(crate) fn item(&mut self, list: Expr, index: &ast::Expr, span: Span) -> Check<Expr> {
+        let Type::List(item) = list.ty.clone() else {
+            let message = format!("expected a list, but this is {}", described(&list.ty));
+            return self.cx.fail("type-mismatch", span, message, "put a list here");
+        };
+        Ok(Expr::new(Op::Item, vec![list, self.typed(index, &Type::Long)?], *item))
+    }
+
+    /// For `nested is null`, where `nested` is a nested event: a null test for each of its fields.
+    pub(crate) fn nested_is_null(
+        &mut self,
+        nested: &ast::Expr,
+        other: &ast::Expr,
+    ) -> Check<Option<Vec<Expr>>> {
+        if !matches!(other.kind, ExprKind::Literal(Value::Null, _)) {
+            return Ok(None);
+        }
+        let fields =
+            self.nested_columns(nested, &Name { text: String::new(), span: nested.span })?;
+        let is_null = |Column { value, .. }| {
+            let null = Expr::constant(Value::Null, value.ty.clone());
+            Expr::new(Op::Is, vec![value, null], Type::Bool)
+        };
+        Ok((!fields.is_empty()).then(|| fields.into_iter().map(is_null).collect()))
+    }
+
+    /// A column for each field of the nested event that an expression names, if it names one.
+    pub(crate) fn nested_columns(&mut self, expr: &ast::Expr, name: &Name) -> Check<Vec<Column>> {
+        let Some(path) = self.path(expr)?.filter(|path| !path.name.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let types = match &path.owner {
+            Some(owner) => vec![self.scope.type_of(owner)],
+            None => self
+                .scope
+                .event
+                .iter()
+                .map(|(ty, _)| *ty)
+                .chain(self.scope.sides.iter().map(|tag| self.scope.row.tags[*tag].ty))
+                .collect(),
+        };
+        let mut columns = Vec::new();
+        for field in Vec::from_iter(types.into_iter().flat_map(|ty| self.cx.fields(ty))) {
+            if let Some(rest) =
+                field.name.strip_prefix(&path.name).filter(|rest| rest.starts_with('.'))
+            {
+                let name = Name { text: format!("{}{rest}", name.text), span: name.span };
+                columns.extend(
+                    self.value_at(&path, &field.name, expr.span)?
+                        .map(|value| Column { name, value }),
+                );
+            }
+        }
+        Ok(columns)
+    }
+}

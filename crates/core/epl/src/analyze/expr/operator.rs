@@ -1,0 +1,245 @@
+//! Operators, predicates and `case`.
+
+use portent_event::{Type, Value};
+use portent_plan::{Arithmetic, Bounds, Comparison, Expr, Form, Function, Op, TextPattern};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::expr::{ExprChecker, Operand};
+use crate::analyze::limits::BYTES_PER_NODE;
+use crate::analyze::lint;
+use crate::analyze::types::{described, is_number, widens};
+use crate::diagnostic::Span;
+use crate::syntax::ast::{self, ExprKind, Operator, Test};
+
+impl ExprChecker<'_, '_> {
+    pub(crate) fn operator(
+        &mut self,
+        operator: Operator,
+        exprs: &[ast::Expr],
+        span: Span,
+    ) -> Check<Expr> {
+        Ok(match operator {
+            Operator::And => Expr::new(Op::And, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
+            Operator::Or => Expr::new(Op::Or, self.all_typed(exprs, &Type::Bool)?, Type::Bool),
+            Operator::Concat => {
+                let operands = self.operands(exprs)?;
+                if let Some((value, source)) =
+                    operands.iter().find(|(value, _)| !widens(&value.ty, &Type::Text))
+                {
+                    let message =
+                        format!("`||` joins strings, but this is {}", described(&value.ty));
+                    let help =
+                        format!("write `or` between conditions, or `cast({source}, string)`");
+                    return self.cx.fail("type-mismatch", source.span, message, &help);
+                }
+                let args = operands.into_iter().map(|(value, _)| value.cast(&Type::Text));
+                Expr::new(Op::Concat, args.collect(), Type::Text)
+            }
+            Operator::Compare(comparison) => {
+                let args = if comparison.is_equality() {
+                    self.same_typed(exprs)?.0
+                } else {
+                    self.ordered(exprs)?
+                };
+                lint::warn_of_pointless_comparison(self.cx, &args, exprs, span);
+                Expr::new(Op::Compare(comparison), args, Type::Bool)
+            }
+            Operator::Arithmetic(op) => {
+                let mut operands = self.operands(exprs)?;
+                if op == Arithmetic::Add && operands.iter().all(|(value, _)| value.ty == Type::Text)
+                {
+                    let help = format!("join them with `{} || {}`", exprs[0], exprs[1]);
+                    return self.cx.fail(
+                        "type-mismatch",
+                        span,
+                        "`+` cannot add strings".to_owned(),
+                        &help,
+                    );
+                }
+                let converts =
+                    |(value, _): &Operand| op == Arithmetic::Divide || !is_number(&value.ty);
+                if operands.iter().any(converts) {
+                    let doubles = operands
+                        .into_iter()
+                        .map(|(v, e)| Ok((self.widened((v, e), &Type::Double)?, e)));
+                    operands = all(doubles)?;
+                }
+                let (args, ty) = self.unified(operands)?;
+                Expr::new(Op::Arithmetic(op), args, ty)
+            }
+            Operator::Bitwise(op) => {
+                let (args, ty) = self.same_typed(exprs)?;
+                if !matches!(ty, Type::Bool | Type::Int | Type::Long) {
+                    return Err(self.mismatch(&exprs[0], &ty, "a condition or a whole number"));
+                }
+                lint::warn_of_null_in_bitwise_or(self.cx, op, &args, span);
+                Expr::new(Op::Bitwise(op), args, ty)
+            }
+        })
+    }
+
+    pub(crate) fn test(&mut self, test: Test, negated: bool, exprs: &[ast::Expr]) -> Check<Expr> {
+        let closed = Bounds { includes_low: true, includes_high: true };
+        let (op, args) = match test {
+            Test::Is => match self.event_ref(&exprs[0])? {
+                Some(event) if matches!(exprs[1].kind, ExprKind::Literal(Value::Null, _)) => {
+                    (Op::Is, vec![self.scope.read(event, None), self.expr(&exprs[1])?])
+                }
+                _ => match self.nested_is_null(&exprs[0], &exprs[1])? {
+                    Some(fields_are_null) => (Op::And, fields_are_null),
+                    None => (Op::Is, self.same_typed(exprs)?.0),
+                },
+            },
+            Test::In => {
+                let found = self.quantified(Comparison::Equal, true, Some(false), exprs)?;
+                return Ok(if negated { found.negated() } else { found });
+            }
+            Test::Quantified { comparison, is_any } => {
+                return self.quantified(comparison, is_any, None, exprs);
+            }
+            Test::Between => (Op::Between { bounds: closed, negated }, self.ordered(exprs)?),
+            Test::Range(bounds) => (Op::Between { bounds, negated }, self.ordered(exprs)?),
+            Test::Like => {
+                let escape = exprs.get(2).map_or(Ok('\\'), |escape| self.escape(escape))?;
+                (
+                    Op::Like { escape },
+                    vec![self.text_operand(&exprs[0])?, self.typed(&exprs[1], &Type::Text)?],
+                )
+            }
+            Test::Regexp => {
+                (Op::Regexp(self.regexp(&exprs[1])?), vec![self.text_operand(&exprs[0])?])
+            }
+        };
+        let negate = negated && !matches!(op, Op::Between { .. });
+        let tested = Expr::new(op, args, Type::Bool);
+        Ok(if negate { tested.negated() } else { tested })
+    }
+
+    /// `in`, `any` and `all`: compares the first expression with values, the items of lists, or the
+    /// rows of a subquery.
+    fn quantified(
+        &mut self,
+        comparison: Comparison,
+        is_any: bool,
+        if_empty: Option<bool>,
+        exprs: &[ast::Expr],
+    ) -> Check<Expr> {
+        if let [subject, rows @ ast::Expr { kind: ExprKind::Subquery(select), .. }] = exprs {
+            return self.compare_with_rows(subject, (comparison, is_any), select, rows);
+        }
+        let mut operands = self.operands(exprs)?;
+        let (lists, values): (Vec<_>, Vec<_>) = operands
+            .split_off(1)
+            .into_iter()
+            .flat_map(spread)
+            .partition(|(it, _)| matches!(it.ty, Type::List(_)));
+        operands.extend(values);
+        let count = operands.len();
+        operands.extend(lists.iter().filter_map(|(list, source)| match &list.ty {
+            Type::List(item) => Some((Expr::constant(Value::Null, (**item).clone()), *source)),
+            _ => None,
+        }));
+        let is_in = (comparison, is_any) == (Comparison::Equal, true) && lists.is_empty();
+        let mut args = self.unified(operands)?.0;
+        args.splice(
+            count..,
+            lists.into_iter().map(|(list, _)| {
+                let (none, ty) = (Expr::constant(Vec::new(), list.ty.clone()), list.ty.clone());
+                Expr::new(Op::Call(Function::named(Form::Plain, "coalesce")), vec![list, none], ty)
+            }),
+        );
+        Ok(Expr::new(
+            if is_in { Op::In } else { Op::Quantified { comparison, is_any, if_empty } },
+            args,
+            Type::Bool,
+        ))
+    }
+
+    /// The subject of `like` or `regexp`, which may be a number.
+    fn text_operand(&mut self, expr: &ast::Expr) -> Check<Expr> {
+        let value = self.expr(expr)?;
+        if is_number(&value.ty) {
+            Ok(value.cast(&Type::Text))
+        } else {
+            self.widened((value, expr), &Type::Text)
+        }
+    }
+
+    fn escape(&mut self, expr: &ast::Expr) -> Check<char> {
+        let text = self.constant(expr, &Type::Text, "an escape")?;
+        text.as_str().and_then(|text| text.parse().ok()).map_or_else(
+            || {
+                self.cx.fail(
+                    "arguments",
+                    expr.span,
+                    "an escape is one character".to_owned(),
+                    "write `escape '!'`",
+                )
+            },
+            Ok,
+        )
+    }
+
+    fn regexp(&mut self, expr: &ast::Expr) -> Check<TextPattern> {
+        let source = self.constant(expr, &Type::Text, "a regular expression")?;
+        let (pattern, bytes) = TextPattern::new(source.as_str().unwrap_or_default()).or_else(|error| {
+            let help = "look-around, back-references and Unicode classes are not supported, nor \
+                        are more than 50 levels or a few thousand characters, repeats counted";
+            self.cx.fail(
+                "regexp",
+                expr.span,
+                format!("this regular expression is refused: {error}"),
+                help,
+            )
+        })?;
+        self.cx.env.spend(bytes / BYTES_PER_NODE, expr.span).map(|()| pattern)
+    }
+
+    pub(crate) fn case(
+        &mut self,
+        subject: Option<&ast::Expr>,
+        arms: &[(ast::Expr, ast::Expr)],
+        otherwise: Option<&ast::Expr>,
+    ) -> Check<Expr> {
+        let whens = arms.iter().map(|(when, _)| when);
+        let tests = match subject {
+            Some(_) => {
+                self.operands(subject.into_iter().chain(whens)).and_then(|o| Ok(self.unified(o)?.0))
+            }
+            None => {
+                let conditions = whens.map(|when| self.typed(when, &Type::Bool));
+                all([Ok(Expr::constant(true, Type::Bool))].into_iter().chain(conditions))
+            }
+        };
+        let results = self.operands(arms.iter().map(|(_, then)| then).chain(otherwise))?;
+        let (mut results, ty) = self.unified(results)?;
+        let default = results.split_off(arms.len()).pop();
+        let mut tests = tests?.into_iter();
+        let mut args = Vec::from_iter(tests.next());
+        args.extend(tests.zip(results).flat_map(<[Expr; 2]>::from));
+        args.push(default.unwrap_or_else(|| Expr::constant(Value::Null, ty.clone())));
+        Ok(Expr::new(Op::Case, args, ty))
+    }
+}
+
+/// The items of a constant array, or else the operand itself.
+fn spread((value, source): Operand) -> Vec<Operand> {
+    match (value.as_const().and_then(Value::as_list), &value.ty) {
+        (Some(items), Type::List(ty)) => items
+            .iter()
+            .map(|item| (Expr::constant(item.clone(), (**ty).clone()), source))
+            .collect(),
+        _ => vec![(value, source)],
+    }
+}
+
+/// Applies an arithmetic operator to two operands of one type.
+pub(crate) fn arithmetic(op: Arithmetic, left: Expr, right: Expr) -> Expr {
+    let ty = left.ty.clone();
+    Expr::new(Op::Arithmetic(op), vec![left, right], ty)
+}
+
+/// Whether a condition is true, taking null as false.
+pub(crate) fn is_true(condition: Expr) -> Expr {
+    Expr::new(Op::Is, vec![condition, Expr::constant(true, Type::Bool)], Type::Bool)
+}

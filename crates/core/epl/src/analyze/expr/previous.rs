@@ -1,0 +1,124 @@
+//! The functions that read earlier rows: `prior`, and the `prev` family.
+
+use portent_event::Type;
+use portent_plan::{ExpiryPolicy, Expr, Op, Previous, Prior};
+
+use crate::analyze::check::Check;
+use crate::analyze::expr::ExprChecker;
+use crate::analyze::scope::ClauseKind;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{self, ExprKind};
+
+impl ExprChecker<'_, '_> {
+    /// Refuses `prev` or `prior` where there are no earlier rows to read.
+    fn refuse_outside_rows(&self, name: &str, span: Span) -> Check<()> {
+        let clause = match self.scope.clause {
+            _ if self.is_composed || self.scope.subquery_row.is_some() => {
+                let feature = format!("`{name}` in a join, a subquery or on a named window");
+                return Err(self.cx.report(Diagnostic::unsupported(span, &feature)));
+            }
+            ClauseKind::Filter => "a filter",
+            ClauseKind::Row(clause) => clause,
+            ClauseKind::Where | ClauseKind::Select | ClauseKind::AggregateArgument => return Ok(()),
+        };
+        self.cx.fail(
+            "misplaced",
+            span,
+            format!("`{name}` cannot be used in {clause}"),
+            "move it to `where` or `select`",
+        )
+    }
+
+    /// `prev`, `prevtail`, `prevcount` and `prevwindow`, which read the rows of the window.
+    pub(crate) fn previous(
+        &mut self,
+        kind: Previous,
+        name: &str,
+        args: &[ast::Expr],
+        span: Span,
+    ) -> Check<Expr> {
+        self.refuse_outside_rows(name, span)?;
+        let ordered = |policy: &ExpiryPolicy| {
+            !matches!(policy, ExpiryPolicy::Unique(_) | ExpiryPolicy::FirstUnique(_))
+        };
+        if !matches!(self.windows.buffers.as_slice(), [buffer] if buffer.policies.len() + usize::from(buffer.batch.is_some()) <= 1)
+            || !self.windows.policies().all(ordered)
+        {
+            let message = format!("`{name}` needs one window that holds rows in order");
+            let help = "add one such as `#length(2)`, or use `prior(1, …)`, which needs none";
+            return self.cx.fail("window-required", span, message, help);
+        }
+        let indexed = matches!(kind, Previous::FromNewest | Previous::FromOldest);
+        let (index, value) = match args {
+            [value] => (None, value),
+            // Esper also takes the index second, if it is a literal.
+            [value, index @ ast::Expr { kind: ExprKind::Literal(..), .. }] | [index, value]
+                if indexed =>
+            {
+                (Some(index), value)
+            }
+            _ => return Err(self.cx.wrong_arguments(span, &format!("{name}(value)"))),
+        };
+        let value =
+            self.in_clause(ClauseKind::Row("`prev`"), |this| match this.event_ref(value)? {
+                Some(event) if kind == Previous::Count => Ok(this.scope.read(event, None)),
+                _ => this.expr(value),
+            })?;
+        let default = Expr::constant(i64::from(kind == Previous::FromNewest), Type::Long);
+        let index = index.map_or(Ok(default), |index| self.typed(index, &Type::Long))?;
+        let ty = match kind {
+            Previous::Count => Type::Long,
+            Previous::All => Type::List(Box::new(value.ty.clone())),
+            _ => value.ty.clone(),
+        };
+        Ok(Expr::new(Op::Previous(kind), vec![value, index], ty))
+    }
+
+    /// `prior`, whose value the engine puts in an extra slot of each row.
+    pub(crate) fn prior(&mut self, back: &ast::Expr, value: &ast::Expr, span: Span) -> Check<Expr> {
+        self.refuse_outside_rows("prior", span)?;
+        if self.windows.batch().is_some() && !self.windows.group_by.is_empty() {
+            return Err(self
+                .cx
+                .report(Diagnostic::unsupported(span, "`prior` on grouped batches")));
+        }
+        let back = self.count(back, 0, "the distance of `prior`");
+        let value = self.in_clause(ClauseKind::Row("`prior`"), |this| this.expr(value))?;
+        let back = back?;
+        if back == 0 {
+            return Ok(value);
+        }
+        let ty = value.ty.clone();
+        let known = self.priors.iter().find(|prior| prior.back == back && prior.value == value);
+        let slot = known.map(|prior| prior.slot).unwrap_or_else(|| {
+            let slot = self.scope.row.claim_slot();
+            self.priors.push(Prior { back, value, slot });
+            slot
+        });
+        Ok(Expr::leaf(Op::Field(slot), ty))
+    }
+
+    /// `prev` in a definition, which reads the rows of the partition whether they matched or not.
+    pub(crate) fn prev_in_definition(&mut self, args: &[ast::Expr], span: Span) -> Check<Expr> {
+        let (value, back) = match args {
+            [value] => (value, 1),
+            [value, back @ ast::Expr { kind: ExprKind::Literal(..), .. }] | [back, value] => {
+                (value, self.count(back, 0, "the distance of `prev`")?)
+            }
+            _ => return Err(self.cx.wrong_arguments(span, "prev(value, 2)")),
+        };
+        let value = self.in_clause(ClauseKind::Row("`prev`"), |this| {
+            let tags = std::mem::take(&mut this.scope.row.tags);
+            let value = this.expr(value);
+            this.scope.row.tags = tags;
+            value
+        })?;
+        if back == 0 {
+            return Ok(value);
+        }
+        let width = self.scope.event.map_or(0, |(ty, _)| self.cx.fields(ty).len());
+        let (slot, ty) = (width + self.priors.len(), value.ty.clone());
+        self.priors.push(Prior { back, value, slot });
+        Ok(Expr::leaf(Op::Field(slot), ty))
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeps the text of a rule's conditions, with the means to evaluate their parts.
+
+use portent_plan::{Clause, ConditionText, Expr, OutputSpec, SourceText, StepText};
+
+use crate::analyze::expr::ExprChecker;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::ClauseKind;
+use crate::analyze::scope::row_layout::Tag;
+use crate::syntax::ast::{self, ExprKind, Filter, Operator};
+use crate::syntax::shortened;
+
+const MAX_CONDITIONS: usize = 32;
+
+const MAX_TERMS: usize = 8;
+
+/// Each term is checked a second time, so a statement with more nodes than this gets no texts.
+const MAX_QUOTED_SIZE: usize = 10_000;
+
+impl ExprChecker<'_, '_> {
+    /// The conjuncts of conditions that have already been checked, each with its text and operands.
+    pub(crate) fn condition_texts<'e>(
+        &mut self,
+        written: impl IntoIterator<Item = &'e ast::Expr>,
+        clause: Clause,
+    ) -> Vec<ConditionText> {
+        let kind = match clause {
+            Clause::Filter | Clause::Pattern => ClauseKind::Filter,
+            Clause::Where => ClauseKind::Where,
+            Clause::Having => ClauseKind::Select,
+        };
+        let mut parts = Vec::new();
+        if self.size <= MAX_QUOTED_SIZE {
+            written.into_iter().for_each(|condition| find_conjuncts(condition, &mut parts));
+        }
+        let with_text = |part: &ast::Expr| {
+            let (text, test) = self.recheck(part, kind)?;
+            let (mut operands, mut terms) = (Vec::new(), Vec::new());
+            find_terms(part, &mut operands);
+            for term in operands.into_iter().filter_map(|term| self.recheck(term, kind)) {
+                if !terms.contains(&term) {
+                    terms.push(term);
+                }
+            }
+            terms.truncate(MAX_TERMS);
+            Some(ConditionText { clause, text, test, terms })
+        };
+        parts.into_iter().take(MAX_CONDITIONS).filter_map(with_text).collect()
+    }
+
+    /// Checks an expression a second time, without diagnostics. `None` if it is not a value, such
+    /// as a tag.
+    fn recheck(&mut self, written: &ast::Expr, kind: ClauseKind) -> Option<(String, Expr)> {
+        let value = self
+            .without_diagnostics(|this| this.in_clause(kind, |this| this.expr(written)))
+            .ok()?;
+        Some((self.cx.quote(written.span), value))
+    }
+}
+
+impl RulePlanner<'_, '_> {
+    /// Records the text of the step whose event is in scope.
+    pub(crate) fn record_step_text(&mut self, written: &Filter) {
+        let Filter { ty, conditions, alias } = written;
+        let label = alias.iter().map(|tag| format!("{}=", tag.text)).collect::<String>() + &ty.text;
+        let filter = conditions.first().zip(conditions.last());
+        let filter =
+            filter.map(|(first, last)| format!("({})", self.cx.quote(first.span.to(last.span))));
+        let mut conditions = self.exprs.condition_texts(conditions, Clause::Filter);
+        let member = self
+            .cx
+            .context
+            .zip(self.exprs.scope.event)
+            .and_then(|(context, (ty, _))| context.member(ty));
+        conditions.extend(member.iter().flat_map(|member| &member.conditions).cloned());
+        let text = shortened(label.clone() + &filter.unwrap_or_default());
+        self.text.steps.push(StepText { label: shortened(label), text, conditions });
+    }
+
+    /// Names the slots of a join's row.
+    pub(crate) fn record_part_names(&mut self) {
+        let part = |(number, tag): (usize, &Tag)| {
+            let own = self.exprs.scope.row.slots.iter().filter(|(held, _)| held.tag == number);
+            let named = own.filter_map(|(held, slot)| {
+                Some((self.cx.fields(tag.ty)[held.field?].name.clone(), *slot))
+            });
+            (shortened(tag.name.to_owned()), named.collect())
+        };
+        self.text.parts = self.exprs.scope.row.tags.iter().enumerate().map(part).collect();
+    }
+}
+
+/// Every expression that is evaluated for a result, including the copies in the source text.
+pub(crate) fn results_mut<'r>(
+    output: &'r mut OutputSpec,
+    text: &'r mut SourceText,
+) -> impl Iterator<Item = &'r mut Expr> {
+    let texts = text.having.iter_mut().flat_map(ConditionText::exprs_mut);
+    let order = output.clause.iter_mut().flat_map(|it| &mut it.order).map(|key| &mut key.value);
+    output.values.iter_mut().chain(&mut output.having).chain(order).chain(texts)
+}
+
+fn find_conjuncts<'e>(condition: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) {
+    match &condition.kind {
+        ExprKind::Operator(Operator::And, parts) => {
+            parts.iter().for_each(|part| find_conjuncts(part, found));
+        }
+        _ => found.push(condition),
+    }
+}
+
+/// What is compared, and the operands of any arithmetic in it, in written order.
+fn find_terms<'e>(expr: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) {
+    let operands = match &expr.kind {
+        ExprKind::Operator(_, operands) | ExprKind::Test { operands, .. } => operands.as_slice(),
+        ExprKind::Not(operand) | ExprKind::Negate(operand) => std::slice::from_ref(&**operand),
+        _ => &[],
+    };
+    for operand in operands {
+        let is_value = match operand.kind {
+            ExprKind::Operator(operator, _) => {
+                matches!(operator, Operator::Arithmetic(_) | Operator::Concat)
+            }
+            ExprKind::Literal(..) | ExprKind::Test { .. } | ExprKind::Not(_) => false,
+            _ => true,
+        };
+        // Collect more than are shown, since some will prove to be duplicates.
+        if is_value && found.len() < 2 * MAX_TERMS {
+            found.push(operand);
+        }
+        find_terms(operand, found);
+    }
+}

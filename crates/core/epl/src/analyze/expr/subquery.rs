@@ -1,0 +1,440 @@
+//! Subqueries, each planned as lookups in a store.
+
+use portent_event::{EventType, Type, Value};
+use portent_plan::{
+    AccumulatorKind, AccumulatorSpec, AggregateFunction, Comparison, DataWindows, Expr, Lookup,
+    LookupForm, MAX_ACCUMULATORS, MatchSpec, Op, StoreKind, StoreRef, WindowSpec,
+};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::expr::operator::is_true;
+use crate::analyze::expr::{ExprChecker, Operand};
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::{ClauseKind, SubqueryRow};
+use crate::analyze::store::registry::{Incremental, SubqueryStore};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{self, Column, Filter, Grouping, Select};
+
+/// A checked subquery.
+pub(crate) enum Subquery {
+    /// The subquery finds these rows, and selects this value of each if it has one column.
+    Rows(Rows, Option<Expr>),
+    /// The subquery aggregates, so it has one row if `having` holds.
+    Aggregate { value: Expr, having: Expr },
+}
+
+/// The rows of a store that meet some conditions.
+#[derive(Clone)]
+pub(crate) struct Rows {
+    store: StoreRef,
+    /// The index terms: each an expression on a stored row, and the value that it must equal.
+    keys: Vec<(Expr, Expr)>,
+    conditions: Vec<Expr>,
+    span: Span,
+}
+
+fn is_lookup_field(op: &Op) -> bool {
+    matches!(op, Op::LookupField(_))
+}
+
+/// Rewrites an expression on a lookup's row as one on the store's own row.
+fn on_stored_row(mut expr: Expr) -> Expr {
+    expr.replace(&mut |part| match part.op {
+        Op::LookupField(slot) => Some(Expr::leaf(Op::Field(slot), part.ty.clone())),
+        _ => None,
+    });
+    expr
+}
+
+/// Removes the equalities that an index can answer from the conditions, and returns them.
+fn take_keys(conditions: &mut Vec<Expr>) -> Vec<(Expr, Expr)> {
+    let mut keys = Vec::new();
+    conditions.retain(|condition| {
+        let mut sides = condition.as_keys().filter(|_| condition.op != Op::Is);
+        let key =
+            sides.find(|(own, other)| own.reads_only(is_lookup_field) && !reads_found_row(other));
+        key.map(|(own, other)| keys.push((on_stored_row(own), other))).is_none()
+    });
+    keys
+}
+
+/// Adds an accumulator for `count(*)`, and returns `count(*) > 0`.
+fn has_rows(accumulators: &mut Vec<AccumulatorSpec>) -> Expr {
+    let value = Expr::constant(true, Type::Bool);
+    accumulators.push(AccumulatorSpec {
+        kind: AccumulatorKind::Count,
+        value,
+        payload: None,
+        filter: None,
+        distinct: false,
+        ever: false,
+    });
+    let count = Expr::leaf(
+        Op::Aggregate { accumulator: accumulators.len() - 1, function: AggregateFunction::Count },
+        Type::Long,
+    );
+    Expr::new(
+        Op::Compare(Comparison::Greater),
+        vec![count, Expr::constant(0, Type::Long)],
+        Type::Bool,
+    )
+}
+
+/// `case when … then … else default end`
+fn choice(arms: impl IntoIterator<Item = (Expr, Expr)>, default: Expr) -> Expr {
+    let (arms, ty) = (arms.into_iter().flat_map(<[Expr; 2]>::from), default.ty.clone());
+    let args = [Expr::constant(true, Type::Bool)].into_iter().chain(arms).chain([default]);
+    Expr::new(Op::Case, args.collect(), ty)
+}
+
+fn null(ty: &Type) -> Expr {
+    Expr::constant(Value::Null, ty.clone())
+}
+
+/// The stream that a subquery reads.
+#[derive(Clone, Copy)]
+struct SubqueryStream<'s> {
+    written: &'s ast::Stream,
+    filter: &'s Filter,
+    ty: EventType,
+    span: Span,
+}
+
+impl ExprChecker<'_, '_> {
+    pub(crate) fn exists(&mut self, select: &Select, span: Span) -> Check<Expr> {
+        match self.subquery(select, span)? {
+            Subquery::Rows(rows, _) => self.any_of(rows),
+            Subquery::Aggregate { having, .. } => Ok(is_true(having)),
+        }
+    }
+
+    /// A scalar subquery: the value of its only row, or else null.
+    pub(crate) fn scalar_subquery(&mut self, select: &Select, span: Span) -> Check<Expr> {
+        match self.subquery(select, span)? {
+            Subquery::Rows(rows, value) => {
+                let value = self.selected(value, span)?;
+                let ty = value.ty.clone();
+                self.look_up(rows, LookupForm::Only, vec![value, null(&ty)], ty)
+            }
+            Subquery::Aggregate { value, having } => {
+                let absent = null(&value.ty);
+                Ok(choice([(having, value)], absent))
+            }
+        }
+    }
+
+    /// `subject > all (select …)`, or with `=` and `any`, `subject in (select …)`.
+    pub(crate) fn compare_with_rows(
+        &mut self,
+        subject: &ast::Expr,
+        (comparison, is_any): (Comparison, bool),
+        select: &Select,
+        written: &ast::Expr,
+    ) -> Check<Expr> {
+        let (own, span) = (self.expr(subject)?, written.span);
+        if !select.group_by.is_empty() && (comparison, is_any) == (Comparison::Equal, true) {
+            return self.is_among_groups((own, subject), select, written);
+        }
+        let (rows, value) = match self.subquery(select, span)? {
+            Subquery::Rows(rows, value) => (Ok(rows), self.selected(value, span)?),
+            Subquery::Aggregate { value, having } => (Err(having), value),
+        };
+        let (mut sides, ty) = self.unified(vec![(own, subject), (value, written)])?;
+        let (value, own) = (sides.remove(1), sides.remove(0));
+        let compare = |list| {
+            Expr::new(
+                Op::Quantified { comparison, is_any, if_empty: Some(!is_any) },
+                vec![own.clone(), list],
+                Type::Bool,
+            )
+        };
+        let asks_for_equal =
+            comparison == if is_any { Comparison::Equal } else { Comparison::NotEqual };
+        match rows {
+            Err(having) => Ok(choice([(having, compare(value))], null(&Type::Bool))),
+            Ok(rows) if asks_for_equal && value.reads_only(is_lookup_field) => {
+                let found = self.is_among(own.clone(), on_stored_row(value), rows)?;
+                Ok(if is_any { found } else { found.negated() })
+            }
+            Ok(rows) => self
+                .look_up(rows, LookupForm::List, vec![value], Type::List(Box::new(ty)))
+                .map(compare),
+        }
+    }
+
+    /// `subject in (select key from … group by key having …)`
+    fn is_among_groups(
+        &mut self,
+        subject: Operand,
+        select: &Select,
+        written: &ast::Expr,
+    ) -> Check<Expr> {
+        let is_missing =
+            Expr::new(Op::Is, vec![subject.0.clone(), null(&subject.0.ty)], Type::Bool);
+        let holds = match self.subquery_of_group(select, Some(subject), written.span)? {
+            Subquery::Rows(rows, _) => self.any_of(rows)?,
+            Subquery::Aggregate { value, having } => {
+                is_true(Expr::new(Op::And, vec![value, having], Type::Bool))
+            }
+        };
+        Ok(choice([(is_missing, null(&Type::Bool))], holds))
+    }
+
+    /// `subject in (select value …)` in three-valued logic, by index lookups alone.
+    fn is_among(&self, subject: Expr, value: Expr, rows: Rows) -> Check<Expr> {
+        let truth = |truth: bool| Expr::constant(truth, Type::Bool);
+        let is_null =
+            |value: &Expr| Expr::new(Op::Is, vec![value.clone(), null(&value.ty)], Type::Bool);
+        let any_with = |key| {
+            self.any_of(Rows { keys: [rows.keys.clone(), vec![key]].concat(), ..rows.clone() })
+        };
+        let arms = [
+            (self.any_of(rows.clone())?.negated(), truth(false)),
+            (is_null(&subject), null(&Type::Bool)),
+            (any_with((value.clone().into_key(), subject.into_key()))?, truth(true)),
+            (any_with((is_null(&value), truth(true)))?, null(&Type::Bool)),
+        ];
+        Ok(choice(arms, truth(false)))
+    }
+
+    fn selected(&self, value: Option<Expr>, span: Span) -> Check<Expr> {
+        let error = Diagnostic::unsupported(span, "whole events as values");
+        value.ok_or_else(|| self.cx.report(error.help("have the subquery select one value")))
+    }
+
+    fn any_of(&self, rows: Rows) -> Check<Expr> {
+        self.look_up(rows, LookupForm::Exists, Vec::new(), Type::Bool)
+    }
+
+    fn look_up(&self, rows: Rows, form: LookupForm, rest: Vec<Expr>, ty: Type) -> Check<Expr> {
+        let Rows { store, keys, conditions, span } = rows;
+        let (own, mut args): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+        let (keys, index) = (own.len(), self.cx.env.index_on(&store, own, span)?);
+        args.push(Expr::new(Op::And, conditions, Type::Bool));
+        args.extend(rest);
+        let lookup = Lookup { store, index, keys, finds_null: false, form };
+        Ok(Expr::new(Op::Lookup(Box::new(lookup)), args, ty))
+    }
+
+    fn subquery(&mut self, select: &Select, span: Span) -> Check<Subquery> {
+        self.subquery_of_group(select, None, span)
+    }
+
+    /// Checks a subquery. With a `group`, it covers only the rows whose `group by` key equals that
+    /// value, and selects whether there are any.
+    fn subquery_of_group(
+        &mut self,
+        select: &Select,
+        group: Option<Operand>,
+        span: Span,
+    ) -> Check<Subquery> {
+        let filter = self.simple_stream(select, group.is_some(), span)?;
+        let ty = self.cx.env.event_type(&filter.ty)?;
+        let is_named = self.cx.env.named_store(ty).is_some();
+        let holds_rows = is_named || !select.from.windows.parts.is_empty();
+
+        let alias = filter.alias.as_ref().map(|alias| alias.text.clone());
+        self.scope.subquery_row = Some(SubqueryRow { ty, alias, outer_clause: self.scope.clause });
+        let windows = DataWindows {
+            buffers: Vec::from_iter(holds_rows.then(Default::default)),
+            ..DataWindows::default()
+        };
+        let outer = (
+            std::mem::replace(&mut self.windows, windows),
+            std::mem::take(&mut self.accumulators),
+            std::mem::take(&mut self.accumulator_texts),
+        );
+        let written = filter.conditions.iter().filter(|_| is_named).chain(&select.filter);
+        let conditions =
+            all(written.map(|it| self.conjuncts(std::slice::from_ref(it), ClauseKind::Where)));
+        let (value, having) = self.in_clause(ClauseKind::Select, |this| {
+            let value = if let [Column::Value(value, _)] = &select.columns[..] {
+                Some(value)
+            } else {
+                None
+            };
+            let having = select.having.as_ref().map(|having| this.typed(having, &Type::Bool));
+            (value.map(|value| this.expr(value)).transpose(), having.transpose())
+        });
+        let mut accumulators = std::mem::take(&mut self.accumulators);
+        (self.windows, self.accumulators, self.accumulator_texts) = outer;
+        self.scope.subquery_row = None;
+
+        let (mut conditions, mut value, having) = (conditions?.concat(), value?, having?);
+        if let (Some(group), Some(key), [Column::Value(written, _)]) =
+            (group, value.clone(), &select.columns[..])
+        {
+            let sides = self.unified(vec![(key, written), group])?.0;
+            conditions.push(Expr::new(Op::Compare(Comparison::Equal), sides, Type::Bool));
+            if !accumulators.is_empty() {
+                value = Some(has_rows(&mut accumulators));
+            }
+        }
+        let keys = take_keys(&mut conditions);
+        let stream = SubqueryStream { written: &select.from, filter, ty, span };
+        if accumulators.is_empty() {
+            conditions.extend(having);
+            let store = self.store_for(&stream, None)?;
+            return Ok(Subquery::Rows(Rows { store, keys, conditions, span }, value));
+        }
+        let value = value.unwrap_or_else(|| null(&Type::Bool));
+        let having = having.unwrap_or_else(|| Expr::constant(true, Type::Bool));
+        let [value, having] =
+            self.aggregated(&stream, keys, conditions, accumulators, [value, having])?;
+        Ok(Subquery::Aggregate { value, having })
+    }
+
+    /// The subquery's one stream. Refuses the clauses that a subquery cannot have.
+    fn simple_stream<'s>(&self, select: &'s Select, is_in: bool, span: Span) -> Check<&'s Filter> {
+        let selects_key = matches!((&select.group_by[..], &select.columns[..]), ([Grouping::Key(key)], [Column::Value(value, _)]) if key.to_string() == value.to_string());
+        let ast::OutputClause { after, rate, order, limit, .. } = &select.output;
+        let has_output_clause =
+            after.is_some() || rate.is_some() || limit.is_some() || !order.is_empty();
+        let features = [
+            (self.scope.subquery_row.is_some(), "a subquery inside another"),
+            (!select.joined.is_empty(), "a join in a subquery"),
+            (select.recognize.is_some(), "`match_recognize` in a subquery"),
+            (
+                !(select.group_by.is_empty() || is_in && selects_key),
+                "`group by` in a subquery, other than `in (select key … group by key)`",
+            ),
+            (
+                has_output_clause || select.distinct,
+                "`distinct`, `output`, `order by` and `limit` in a subquery",
+            ),
+        ];
+        let lacking =
+            features.into_iter().find(|(is_used, _)| *is_used).map(|(_, feature)| feature);
+        select.from.filter().filter(|_| lacking.is_none()).ok_or_else(|| {
+            self.cx
+                .report(Diagnostic::unsupported(span, lacking.unwrap_or("a pattern in a subquery")))
+        })
+    }
+
+    /// Rewrites each aggregate in `results` as a lookup. If only equalities tie the rows to the
+    /// outer statement, the aggregates are kept up incrementally.
+    fn aggregated(
+        &self,
+        stream: &SubqueryStream,
+        keys: Vec<(Expr, Expr)>,
+        mut conditions: Vec<Expr>,
+        mut accumulators: Vec<AccumulatorSpec>,
+        mut results: [Expr; 2],
+    ) -> Check<[Expr; 2]> {
+        let is_outer =
+            |op: &Op| !op.is_pure() && !matches!(op, Op::LookupField(_) | Op::Variable(..));
+        if accumulators.iter().flat_map(AccumulatorSpec::exprs).any(|expr| expr.contains(is_outer))
+            || results.iter().any(reads_found_row)
+        {
+            let message =
+                "a subquery that aggregates reads its own fields in aggregates, and no others"
+                    .to_owned();
+            return self.cx.fail(
+                "misplaced",
+                stream.span,
+                message,
+                "move the outer fields out of them, and its own in",
+            );
+        }
+        accumulators
+            .iter_mut()
+            .flat_map(AccumulatorSpec::exprs_mut)
+            .for_each(|it| *it = on_stored_row(it.clone()));
+        if accumulators.len() > MAX_ACCUMULATORS {
+            let message =
+                format!("a subquery may have {MAX_ACCUMULATORS} different aggregates at most");
+            return self.cx.fail("limit", stream.span, message, "split it in two");
+        }
+        let incremental =
+            (!conditions.iter().any(|condition| condition.contains(is_outer))).then(|| {
+                Incremental {
+                    filter: conditions.drain(..).map(on_stored_row).collect(),
+                    keys: keys.iter().map(|(own, _)| own.clone()).collect(),
+                    accumulators: accumulators.clone(),
+                }
+            });
+        let is_incremental = incremental.is_some();
+        let rows = Rows {
+            store: self.store_for(stream, incremental)?,
+            keys,
+            conditions,
+            span: stream.span,
+        };
+        let mut outcome = Ok(());
+        let mut looked_up = |expr: &Expr| {
+            let Op::Aggregate { accumulator, function } = expr.op else {
+                return None;
+            };
+            let plan = accumulators[accumulator].clone();
+            let form = if is_incremental {
+                LookupForm::AggregateTable(accumulator, plan, function)
+            } else {
+                LookupForm::Aggregate(plan, function)
+            };
+            let found = self.look_up(rows.clone(), form, expr.args.clone(), expr.ty.clone());
+            found.map_err(|reported| outcome = Err(reported)).ok()
+        };
+        results.iter_mut().for_each(|result| result.replace(&mut looked_up));
+        outcome.map(|()| results)
+    }
+
+    /// The store that a subquery reads, which is planned on first use.
+    fn store_for(
+        &self,
+        stream: &SubqueryStream,
+        incremental: Option<Incremental>,
+    ) -> Check<StoreRef> {
+        let purpose = (stream.span, incremental);
+        let stores = self.cx.env.stores.borrow();
+        if let Some(known) = stores.statement.subqueries.iter().find(|it| it.purpose == purpose) {
+            return Ok(known.store.clone());
+        }
+        drop(stores);
+        let store = self.plan_store(stream, purpose.1.clone())?;
+        let planned = SubqueryStore { purpose, store: store.clone() };
+        self.cx.env.stores.borrow_mut().statement.subqueries.push(planned);
+        Ok(store)
+    }
+
+    fn plan_store(
+        &self,
+        stream: &SubqueryStream,
+        incremental: Option<Incremental>,
+    ) -> Check<StoreRef> {
+        let SubqueryStream { written, filter, ty, .. } = *stream;
+        let mut own = RulePlanner::nested_in(self);
+        own.exprs.scope.enter_stream(filter)?;
+        let mut windowing = WindowSpec { width: self.cx.fields(ty).len(), ..WindowSpec::default() };
+        let (inputs, source) = if let Some(named) = self.cx.env.named_store(ty) {
+            self.cx.refuse_windows(written, "it holds its own rows")?;
+            if incremental.is_none() {
+                return self.cx.record_read(&named.store, named.context, filter.ty.span);
+            }
+            (Vec::new(), MatchSpec::Join(own.single_store_join(named, Vec::new(), filter.ty.span)?))
+        } else if written.windows.parts.is_empty() && incremental.is_none() {
+            let message = "a subquery's stream needs a window".to_owned();
+            let help =
+                format!("say which events it looks at, as in `{}#lastevent`", filter.ty.text);
+            return self.cx.fail("window-required", filter.ty.span, message, &help);
+        } else {
+            windowing.windows = own.windows(&written.windows)?;
+            (vec![own.stream_input(filter)?], MatchSpec::Stream)
+        };
+        let Some(Incremental { filter, keys, accumulators }) = incremental else {
+            return Ok(own.helper_store(StoreKind::Table, inputs, source, windowing));
+        };
+        windowing.filter = (!filter.is_empty()).then(|| Expr::new(Op::And, filter, Type::Bool));
+        (windowing.grouped, windowing.group_by, windowing.accumulators) =
+            (!keys.is_empty(), keys, accumulators);
+        Ok(own.helper_store(StoreKind::AggregateTable, inputs, source, windowing))
+    }
+}
+
+/// Whether an expression reads the subquery's row. A nested lookup of a table or a variable has a
+/// row of its own, so only its key counts.
+fn reads_found_row(expr: &Expr) -> bool {
+    match &expr.op {
+        Op::Lookup(lookup) => expr.args[..lookup.keys].iter().any(reads_found_row),
+        op => is_lookup_field(op) || expr.args.iter().any(reads_found_row),
+    }
+}

@@ -1,0 +1,183 @@
+//! Predicted events: declares their types, and moves the rules that read them to the cascade.
+//!
+//! Those rules run after the forecaster, so that data flows one way. The program keeps a
+//! placeholder for each, and gains a rule that forwards each type of real event that they read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_event::{EventType, Field, Schema, Type};
+use portent_plan::{Binding, Cascade, Expr, Input, MatchSpec, Op, OutputSpec, Role, Rule};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::diagnostic::Diagnostic;
+
+/// What a predicted event has after the fields of the real one.
+const EXTRA_FIELDS: [(&str, Type); 3] =
+    [("probability", Type::Double), ("earliest", Type::Long), ("latest", Type::Long)];
+
+/// A placeholder for a rule: it has the rule's name and columns, and no inputs.
+fn placeholder(rule: &Rule) -> Rule {
+    let values = rule.output.columns.iter().map(|c| Expr::constant(None::<i64>, c.ty.clone()));
+    let output = OutputSpec::plain(rule.output.columns.clone(), values.collect());
+    let alarm = rule.alarm.clone();
+    Rule {
+        reports: rule.reports,
+        role: rule.role,
+        alarm,
+        ..Rule::stateless(&rule.name, Vec::new(), output)
+    }
+}
+
+fn derived_type(rule: &Rule) -> Option<EventType> {
+    Some(rule.output.insert?.ty)
+}
+
+impl Analyzer<'_> {
+    /// Declares `PredictedT` for a rule that is forecast and derives `T`, if that name is free.
+    pub(crate) fn declare_predicted_type(&mut self, rule: &Rule) {
+        let Some(ty) = rule.forecast().and(derived_type(rule)) else { return };
+        let name = format!("Predicted{}", self.env.schemas[ty].name);
+        if self.env.schemas.find(&name).is_some() {
+            return;
+        }
+        let mut fields = self.env.schemas[ty].fields.clone();
+        for (extra, ty) in EXTRA_FIELDS {
+            for own in fields.iter_mut().filter(|own| own.name == extra) {
+                own.name.insert_str(0, "predicted_");
+            }
+            fields.push(Field::new(extra, ty));
+        }
+        let predicted = self.env.schemas.add(Schema::new(name, fields));
+        self.env.schemas.mark_derived(predicted);
+        self.predicted_types.insert(ty, predicted);
+    }
+
+    /// Moves the rules that read predictions to a [`Cascade`]. `None` if there are no such rules.
+    pub(crate) fn split_off_cascade(&mut self) -> Option<Cascade> {
+        let predicted: BTreeSet<_> = self.predicted_types.values().copied().collect();
+        self.mark_readers(predicted.clone());
+        self.refuse_stores_beside_predictions();
+        let shadows: Vec<_> = (0..self.rules.len()).map(|number| self.shadow(number)).collect();
+        let readers =
+            self.rules.iter().map(|rule| (rule.role == Role::Reader).then(|| rule.clone()));
+        let readers: Vec<_> = readers.collect();
+        let mut inputs: BTreeMap<EventType, Vec<&Input>> = BTreeMap::new();
+        for input in readers.iter().chain(&shadows).flatten().flat_map(|rule| &rule.inputs) {
+            inputs.entry(input.ty).or_default().push(input);
+        }
+        if inputs.is_empty() {
+            return None;
+        }
+
+        let is_step =
+            |ty| shadows.iter().flatten().any(|rule| rule.inputs.iter().any(|i| i.ty == ty));
+        for (number, shadow) in shadows.iter().enumerate() {
+            let rule = &self.rules[number];
+            let is_read = |ty| {
+                self.predicted_types
+                    .get(&ty)
+                    .is_some_and(|own| inputs.contains_key(own) || is_step(ty))
+            };
+            let is_wanted =
+                shadow.is_some() || rule.forecast().and(derived_type(rule)).is_some_and(is_read);
+            match (is_wanted, rule.role) {
+                (true, Role::Reader) => self.refuse_cycle(number),
+                (true, _) => self.rules[number].role = Role::Feeder,
+                (false, Role::Reader) => self.rules[number] = placeholder(rule),
+                (false, _) => {}
+            }
+        }
+        let real = inputs.iter().filter(|(ty, _)| !predicted.contains(ty));
+        let taps: Vec<_> = real.map(|(ty, inputs)| self.tap(*ty, inputs)).collect();
+        let fill = |rules: Vec<Option<Rule>>| {
+            rules
+                .into_iter()
+                .zip(&self.rules)
+                .map(|(own, rule)| own.unwrap_or_else(|| placeholder(rule)))
+                .collect()
+        };
+        let (readers, shadows) = (fill(readers), fill(shadows));
+        self.rules.extend(taps);
+        Some(Cascade { readers, shadows, predicted_types: self.predicted_types.clone() })
+    }
+
+    /// Marks the rules that read these types, and transitively those that read what such rules
+    /// derive.
+    fn mark_readers(&mut self, mut types: BTreeSet<EventType>) {
+        let mut has_grown = true;
+        while std::mem::take(&mut has_grown) {
+            for rule in self.rules.iter_mut().filter(|rule| rule.role == Role::Plain) {
+                if rule.inputs.iter().any(|input| types.contains(&input.ty)) {
+                    rule.role = Role::Reader;
+                    has_grown |= derived_type(rule).is_some_and(|ty| types.insert(ty));
+                }
+            }
+        }
+    }
+
+    /// Refuses stores in the rules of the cascade, which runs apart from the rules that hold
+    /// stores.
+    fn refuse_stores_beside_predictions(&self) {
+        for (rule, span) in self.rules.iter().zip(&self.rule_spans) {
+            let takes_steps = rule.forecast_spec.as_ref().is_some_and(|it| it.takes_predictions);
+            if (rule.role == Role::Reader || takes_steps) && !rule.stores.is_empty() {
+                let feature = "predictions in a statement that joins, stores or looks up rows";
+                self.env.report(Diagnostic::unsupported(*span, feature));
+            }
+        }
+    }
+
+    fn refuse_cycle(&self, number: usize) {
+        let message = "this rule reads predictions, so no prediction can come from it";
+        let error = Diagnostic::error("prediction-cycle", self.rule_spans[number], message);
+        self.env.report(
+            error.help(
+                "let it read real events only, or read its matches rather than its forecasts",
+            ),
+        );
+    }
+
+    /// The [shadow](Cascade::shadows) of a rule that takes predicted steps. For each such step it
+    /// selects the slot after the type's last field, where a predicted event carries its
+    /// prediction's id.
+    fn shadow(&self, number: usize) -> Option<Rule> {
+        let rule = &self.rules[number];
+        rule.forecast_spec.as_ref().filter(|forecast_spec| forecast_spec.takes_predictions)?;
+        let mut shadow = Rule { forecast_spec: None, ..rule.clone() };
+        shadow.output.insert = None;
+        if let (MatchSpec::Steps(steps), true) = (&mut shadow.matching, rule.reports) {
+            let inputs = steps.steps.iter_mut().zip(&rule.inputs);
+            for (step, input) in inputs.filter(|(_, i)| self.predicted_types.contains_key(&i.ty)) {
+                let (field, slot) = (Some(self.env.schemas[input.ty].fields.len()), steps.width);
+                step.bindings.push(Binding { field, slot });
+                shadow.output.values.push(Expr::leaf(Op::Field(slot), Type::Long));
+                shadow.output.columns.push(Field::new("ticket", Type::Long));
+                steps.width += 1;
+            }
+            shadow.windowing.width = steps.width;
+        }
+        if shadow.output.values.len() == rule.output.values.len() {
+            let message = "this rule has no step that a prediction could take";
+            let help = "`predicted_steps` suits a named `CONDITION` rule with a step that a forecast rule derives";
+            self.env.report(
+                Diagnostic::error("annotation", self.rule_spans[number], message).help(help),
+            );
+        }
+        Some(shadow)
+    }
+
+    /// A rule that forwards to the cascade the events that any of these inputs takes.
+    fn tap(&self, ty: EventType, inputs: &[&Input]) -> Rule {
+        let Schema { name, fields, .. } = &self.env.schemas[ty];
+        let join = |op, parts| Expr::new(op, parts, Type::Bool);
+        let filters = inputs
+            .iter()
+            .map(|input| (!input.filter.is_empty()).then(|| join(Op::And, input.filter.clone())));
+        let filter = Vec::from_iter(filters.collect::<Option<_>>().map(|any| join(Op::Or, any)));
+        let mut name = format!("{name} for the predictor");
+        while self.rule_names.contains(&name) {
+            name.push('_');
+        }
+        Rule { role: Role::Tap, ..Rule::relay(&name, ty, fields, filter) }
+    }
+}

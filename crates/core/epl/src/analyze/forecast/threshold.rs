@@ -1,0 +1,187 @@
+//! Forecasting of window and threshold rules: finds the comparisons that such a rule waits for.
+
+use portent_event::{Field, Period, Type};
+use portent_plan::{
+    Arithmetic, Comparison, Expr, ForecastSpec, Horizon, MatchSpec, MeasuredFilter, Op, Outline,
+    Placement, Rule, StreamSelector, ThresholdForecast,
+};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::forecast::fixed_slots;
+use crate::analyze::lint::names_an_entity;
+
+const MAX_COMPARISONS: usize = 16;
+
+const MAX_ALTERNATIVES: usize = 64;
+
+/// Converts a condition to disjunctive normal form over its numeric comparisons.
+struct NormalForm<'a> {
+    fields: &'a [Field],
+    margins: Vec<Expr>,
+    names: Vec<String>,
+}
+
+/// Alternatives, each a bit set of comparisons that must all hold; or why the condition is refused.
+type Alternatives = Result<Vec<u32>, &'static str>;
+
+const TOO_COMPLEX: &str = "its condition has more than 16 comparisons or 64 alternatives";
+
+impl Analyzer<'_> {
+    /// Makes a window or threshold rule one that is forecast `within` ahead, or says why it cannot
+    /// be.
+    pub(crate) fn forecast_threshold(
+        &self,
+        draft: &mut Rule,
+        within: Period,
+    ) -> Result<(), &'static str> {
+        let is_plain = draft.windowing.rollup_levels.is_empty()
+            && draft.output.streams != StreamSelector::Remove;
+        if !matches!(draft.matching, MatchSpec::Stream) || !is_plain {
+            return Err("a horizon suits a rule over one stream, with no rollup or `rstream`");
+        }
+        let fields = &self.env.schemas[draft.inputs[0].ty].fields;
+        let mut form = NormalForm { fields, margins: Vec::new(), names: Vec::new() };
+        let having = draft.output.having.as_ref();
+        let mut ways = form.all(having.into_iter(), false)?;
+        let mut measured = None;
+        if form.margins.is_empty() {
+            ways = form.all(draft.inputs[0].filter.iter(), false)?;
+            if form.margins.is_empty() {
+                return Err("its `having` or its filter must compare numbers with `<` or `>`");
+            }
+            let filter = &mut draft.inputs[0].filter;
+            let conditions = filter.extract_if(.., |condition| orders_numbers(condition)).collect();
+            let is_stateless = draft.placement == Placement::Stateless;
+            let series = if is_stateless { self.series_slots(fields) } else { Vec::new() };
+            measured = Some(MeasuredFilter { conditions, series });
+        }
+        let NormalForm { margins, names: comparisons, .. } = form;
+        draft.forecast_spec = Some(ForecastSpec {
+            outline: Outline {
+                horizon: Some(Horizon { within, comparisons, ways }),
+                ..Outline::default()
+            },
+            needs: column_dependencies(draft, measured.as_ref()),
+            threshold: Some(ThresholdForecast { margins, measured_filter: measured }),
+            ..ForecastSpec::default()
+        });
+        Ok(())
+    }
+
+    /// The slots that tell one series of measurements from another, in a rule that has no key.
+    fn series_slots(&self, fields: &[Field]) -> Vec<usize> {
+        let tells_apart = |field: &Field| {
+            let is_key = self.env.options.key_field.as_ref() == Some(&field.name);
+            is_key || (names_an_entity(field) && field.ty != Type::Double)
+        };
+        (0..fields.len()).filter(|slot| tells_apart(&fields[*slot])).collect()
+    }
+}
+
+/// Computes [`ForecastSpec::column_dependencies`]. A column is known before the match only if it is
+/// the same throughout a series.
+fn column_dependencies(draft: &Rule, measured: Option<&MeasuredFilter>) -> Vec<Vec<u64>> {
+    let input = &draft.inputs[0];
+    let mut constant_slots: Vec<usize> = fixed_slots(input).collect();
+    constant_slots.extend(input.key.iter().flatten());
+    constant_slots.extend(draft.windowing.group_by.iter().filter_map(Expr::as_field));
+    constant_slots.extend(measured.iter().flat_map(|measured| &measured.series));
+    let varies = |op: &Op| match op {
+        Op::Field(slot) => !constant_slots.contains(slot),
+        Op::Key(_) => false,
+        other => !other.is_pure(),
+    };
+    draft
+        .output
+        .values
+        .iter()
+        .map(|value| Vec::from_iter(value.contains(varies).then_some(0)))
+        .collect()
+}
+
+pub(crate) fn is_numeric(expr: &Expr) -> bool {
+    matches!(expr.ty, Type::Int | Type::Long | Type::Double)
+}
+
+/// Whether a condition compares numbers by order, with `<`, `>` or `between`.
+pub(crate) fn orders_numbers(expr: &Expr) -> bool {
+    match &expr.op {
+        Op::And | Op::Or | Op::Not => expr.args.iter().any(orders_numbers),
+        Op::Bitwise(_) => expr.ty == Type::Bool && expr.args.iter().any(orders_numbers),
+        Op::Compare(comparison) => !comparison.is_equality() && is_numeric(&expr.args[0]),
+        Op::Between { .. } => is_numeric(&expr.args[0]),
+        _ => false,
+    }
+}
+
+impl NormalForm<'_> {
+    /// The alternatives under which a condition holds. Anything but a comparison of numbers is
+    /// assumed to hold.
+    fn ways(&mut self, expr: &Expr, negated: bool) -> Alternatives {
+        use portent_plan::Bitwise;
+        match (&expr.op, expr.args.as_slice()) {
+            _ if !orders_numbers(expr) => Ok(vec![0]),
+            (Op::Not, [inner]) => self.ways(inner, !negated),
+            (Op::Compare(comparison), [left, right]) => {
+                let is_greater =
+                    matches!(comparison, Comparison::Greater | Comparison::GreaterOrEqual);
+                Ok(vec![self.comparison(left, is_greater != negated, right)?])
+            }
+            (Op::Between { negated: outside, .. }, [value, low, high]) => {
+                let inside = *outside == negated;
+                let low = self.comparison(value, inside, low)?;
+                let high = self.comparison(value, !inside, high)?;
+                Ok(if inside { vec![low | high] } else { vec![low, high] })
+            }
+            (op, args) if matches!(op, Op::And | Op::Bitwise(Bitwise::And)) != negated => {
+                self.all(args.iter(), negated)
+            }
+            (_, args) => {
+                let mut ways = Vec::new();
+                for arg in args.iter().filter(|arg| orders_numbers(arg)) {
+                    ways.extend(self.ways(arg, negated)?);
+                }
+                if ways.len() > MAX_ALTERNATIVES { Err(TOO_COMPLEX) } else { Ok(ways) }
+            }
+        }
+    }
+
+    /// The alternatives under which all of these conditions hold.
+    fn all<'e>(&mut self, parts: impl Iterator<Item = &'e Expr>, negated: bool) -> Alternatives {
+        let mut ways = vec![0];
+        for part in parts {
+            let choices = self.ways(part, negated)?;
+            ways = ways.iter().flat_map(|way| choices.iter().map(move |own| way | own)).collect();
+            if ways.len() > MAX_ALTERNATIVES {
+                return Err(TOO_COMPLEX);
+            }
+        }
+        Ok(ways)
+    }
+
+    /// Adds `left > right` or `left < right`, and returns its bit.
+    fn comparison(&mut self, left: &Expr, above: bool, right: &Expr) -> Result<u32, &'static str> {
+        if self.margins.len() == MAX_COMPARISONS {
+            return Err(TOO_COMPLEX);
+        }
+        let sides = if above { [left, right] } else { [right, left] };
+        let sides = sides.map(|side| side.clone().cast(&Type::Double)).into();
+        self.margins.push(Expr::new(Op::Arithmetic(Arithmetic::Subtract), sides, Type::Double));
+        self.names.push(match (self.name_of(left), self.name_of(right)) {
+            (Some(left), Some(right)) => {
+                format!("{left} {} {right}", if above { '>' } else { '<' })
+            }
+            _ => format!("comparison {}", self.margins.len()),
+        });
+        Ok(1 << (self.margins.len() - 1))
+    }
+
+    fn name_of(&self, expr: &Expr) -> Option<String> {
+        match &expr.op {
+            Op::Cast => self.name_of(&expr.args[0]),
+            Op::Const(value) => Some(value.as_double()?.to_string()),
+            Op::Field(slot) => Some(self.fields.get(*slot)?.name.clone()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Names from Java, SQL and the parts of EPL that are left out, and what to write instead.
+
+use portent_event::Type;
+
+use crate::diagnostic::{Diagnostic, Span};
+
+/// What other languages call our functions.
+const FUNCTIONS: [(&[&str], &str); 11] = [
+    (&["average", "mean"], "avg"),
+    (&["std", "stdev"], "stddev"),
+    (&["lag"], "prior"),
+    (&["ifnull", "nvl"], "coalesce"),
+    (&["now"], "current_timestamp"),
+    (&["power"], "Math.pow"),
+    (&["upper"], "text.toUpperCase()"),
+    (&["lower"], "text.toLowerCase()"),
+    (&["len", "length"], "text.length()"),
+    (&["substr", "substring"], "text.substring(from, to)"),
+    (&["concat"], "a || b"),
+];
+
+/// What other languages call our types, and the nearest to Java's.
+const TYPES: [(&[&str], &str); 4] = [
+    (&["text", "varchar", "str", "char", "character"], "write `string`"),
+    (&["number", "numeric", "real", "decimal", "bigdecimal"], "write `double`"),
+    (&["bigint", "biginteger"], "write `long`"),
+    (
+        &["date", "datetime", "timestamp", "calendar", "localdatetime", "zoneddatetime"],
+        "a time is a `long` of epoch milliseconds, or a `string`",
+    ),
+];
+
+/// The classes that Esper's rules commonly call, and the root of their packages.
+const CLASSES: [&str; 10] = [
+    "Boolean",
+    "Character",
+    "Double",
+    "Float",
+    "Integer",
+    "Long",
+    "Objects",
+    "String",
+    "System",
+    "java",
+];
+
+fn look_up(table: &[(&[&str], &'static str)], name: &str) -> Option<&'static str> {
+    let is_listed = |names: &[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
+    table.iter().find(|(names, _)| is_listed(names)).map(|(_, ours)| *ours)
+}
+
+pub(crate) fn function_advice(name: &str) -> Option<&'static str> {
+    look_up(&FUNCTIONS, name)
+}
+
+pub(crate) fn type_advice(name: &str) -> Option<&'static str> {
+    look_up(&TYPES, name)
+}
+
+/// Refuses a name that no field has, if it is a Java class.
+pub(crate) fn class(name: &str, span: Span) -> Option<Diagnostic> {
+    CLASSES.contains(&name).then(|| {
+        Diagnostic::unsupported(span, "Java classes other than `Math`")
+            .help("write `Math.abs(x)` with no package, and convert with `cast(x, type)`")
+    })
+}
+
+/// The error for an unknown method. Esper has every Java method, so it is reported as unsupported
+/// rather than wrong.
+pub(crate) fn method(name: &str, receiver: &Type, span: Span) -> Diagnostic {
+    let help = match receiver {
+        Type::Text => "compare with `like` or `regexp`, and convert with `cast(x, type)`",
+        Type::List(_) => {
+            "a list has `countOf()`, `firstOf()` and `lastOf()`; for the rest, use an aggregate"
+        }
+        Type::Long => {
+            "times have no methods; `Math.floor(ms / 3600000) % 24` is the hour in UTC, \
+             and `cast(x, type)` converts"
+        }
+        _ => "use a `Math` function, or convert with `cast(x, type)`",
+    };
+    Diagnostic::unsupported(span, &format!("the method `{name}`")).help(help)
+}

@@ -1,0 +1,90 @@
+//! Limits on the work that a whole file may ask of the compiler, however its statements multiply
+//! one another.
+
+use portent_event::Type;
+use portent_plan::{Expr, Rule};
+
+use crate::analyze::check::{Check, Reported};
+use crate::analyze::environment::Environment;
+use crate::diagnostic::{Diagnostic, MAX_ERRORS, Span};
+
+/// The work that a file may take, counted in expression nodes or their equivalent.
+const MAX_NODES: usize = 2_000_000;
+
+/// Searching this many declarations for a name counts as one node.
+const NAMES_SEARCHED_PER_NODE: usize = 512;
+
+const MAX_FIELDS: usize = 4_096;
+
+const MAX_NESTING: usize = 16;
+
+/// Text and compiled regular expressions count as the nodes that would take as much memory.
+pub(crate) const BYTES_PER_NODE: usize = 64;
+
+impl Environment<'_> {
+    /// Fails once the file has exceeded the limit on nodes or on errors.
+    pub(crate) fn check_limits(&self) -> Check<()> {
+        let within_limit = self.nodes.get() <= MAX_NODES && self.errors.get() < MAX_ERRORS;
+        within_limit.then_some(()).ok_or(Reported)
+    }
+
+    /// Counts work against the file's limit.
+    pub(crate) fn spend(&self, nodes: usize, span: Span) -> Check<()> {
+        self.check_limits()?;
+        self.nodes.update(|spent| spent + nodes);
+        self.last_spent_on.set(span);
+        self.check_limits()
+    }
+
+    /// Like [`Self::spend`], for nodes that may each need a search of all declarations.
+    pub(crate) fn spend_on_names(&self, nodes: usize, span: Span) -> Check<()> {
+        let declared = self.variables.len() + self.declarations.len();
+        self.spend(nodes * (1 + declared / NAMES_SEARCHED_PER_NODE), span)
+    }
+
+    /// Reports that the limit on nodes was exceeded. This is done at the end, since the limit may
+    /// have been crossed while diagnostics were being discarded.
+    pub(crate) fn report_node_limit(&self) {
+        if self.nodes.get() > MAX_NODES {
+            let message = format!("by here, the rules have more than {MAX_NODES} nodes");
+            let error = Diagnostic::error("limit", self.last_spent_on.get(), message);
+            self.report(error.help("split them into sets"));
+        }
+    }
+
+    /// Counts what a rule copies from elsewhere: a context's filter, or a type's fields.
+    pub(crate) fn spend_on_copies(&self, rule: &Rule, span: Span) -> Check<()> {
+        let filters = rule
+            .inputs
+            .iter()
+            .flat_map(|input| input.filter.iter().chain(&input.guard))
+            .chain(&rule.windowing.filter);
+        let texts = rule.text.steps.iter().flat_map(|step| &step.conditions);
+        let terms =
+            texts.flat_map(|part| part.terms.iter().map(|term| &term.1).chain([&part.test]));
+        let columns =
+            rule.output.columns.iter().map(|column| 1 + column.name.len() / BYTES_PER_NODE);
+        self.spend(filters.chain(terms).flat_map(Expr::walk).count() + columns.sum::<usize>(), span)
+    }
+
+    pub(crate) fn refuse_deep_field(&self, name: &str, ty: &Type, span: Span) -> Check<()> {
+        self.spend(1 + name.len() / BYTES_PER_NODE, span)?;
+        let lists = std::iter::successors(Some(ty), |ty| {
+            if let Type::List(item) = ty { Some(&**item) } else { None }
+        });
+        if name.matches('.').count() + lists.count() <= MAX_NESTING {
+            return Ok(());
+        }
+        let message = format!("events and arrays may be nested {MAX_NESTING} deep at most");
+        Err(self.report(Diagnostic::error("limit", span, message).help("flatten the schema")))
+    }
+
+    pub(crate) fn refuse_extra_fields(&self, count: usize, span: Span) -> Check<()> {
+        if count <= MAX_FIELDS {
+            return Ok(());
+        }
+        let message = format!("a type or a select list may have {MAX_FIELDS} fields at most");
+        Err(self
+            .report(Diagnostic::error("limit", span, message).help("keep those that rules read")))
+    }
+}

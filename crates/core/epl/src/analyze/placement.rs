@@ -1,0 +1,327 @@
+//! Finds the key, if there is one, for whose values a rule's state is independent.
+
+use portent_event::EventType;
+use portent_plan::{
+    AccumulatorSpec, Automaton, DataWindows, ExpiryPolicy, Expr, Input, MatchSpec, Node, Op,
+    OutputClause, OutputInterval, OutputMode, Pattern, Placement, Recognize, Rule, WindowSpec,
+};
+
+use crate::analyze::check::Check;
+use crate::analyze::expr::source_text::results_mut;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::row_layout::{RowLayout, TagField};
+use crate::analyze::source::automaton::reaches;
+use crate::analyze::statement_context::StatementContext;
+use crate::analyze::symbols::{Context, KeyedType};
+
+/// Decides the placement of a rule whose row layout is complete.
+pub(crate) struct Placer<'c, 'a> {
+    cx: StatementContext<'c, 'a>,
+    row: &'c RowLayout<'a>,
+}
+
+/// Why a rule's state cannot be divided.
+type Shared = &'static str;
+
+impl RulePlanner<'_, '_> {
+    pub(crate) fn placer(&self) -> Placer<'_, '_> {
+        Placer { cx: self.cx, row: &self.exprs.scope.row }
+    }
+}
+
+impl Placer<'_, '_> {
+    /// Places a store, or a rule that maintains one. Such a rule has the key of its context, and no
+    /// other.
+    pub(crate) fn place_store(&self, draft: &mut Rule) {
+        note_restarts(draft);
+        let found = self
+            .cx
+            .context
+            .map_or(Err("it holds rows for every entity"), |context| in_context(context, draft));
+        draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
+    }
+
+    /// Decides a rule's placement. If it has a key, simplifies the rule to make use of that.
+    pub(crate) fn place_state(&self, draft: &mut Rule) -> Check<()> {
+        note_restarts(draft);
+        let has_state = draft.windowing.has_state() || draft.output.has_state();
+        let stateless = matches!(draft.matching, MatchSpec::Stream) && !has_state;
+        let found = match (self.cx.context, &mut draft.matching) {
+            (Some(context), _) => {
+                let is_unkeyed = draft.inputs.iter().all(|input| input.key.is_none());
+                if is_unkeyed && !draft.inputs.is_empty() && context.dynamic.is_none() {
+                    let message =
+                        format!("this rule reads no type that `{}` partitions", context.name);
+                    let help =
+                        "add its type to the context, as in `partition by a from A, a from B`";
+                    return self.cx.fail(
+                        "unknown-context",
+                        self.cx.statement.keyword,
+                        message,
+                        help,
+                    );
+                }
+                in_context(context, draft)
+            }
+            (None, MatchSpec::Join(_)) => Err("it reads rows that are held for every entity"),
+            (None, _) if stateless => return Ok(()),
+            (None, MatchSpec::Pattern(_) | MatchSpec::Recognize(_)) if has_state => {
+                Err("it has a window, an aggregate or an output rate over all matches")
+            }
+            (None, MatchSpec::Recognize(recognize)) => {
+                self.partition_key(recognize, &mut draft.inputs[0])
+            }
+            (None, MatchSpec::Pattern(pattern)) => self.pattern_key(pattern, &mut draft.inputs),
+            (None, _) => self.stream_key(draft).map(|key| {
+                let fields = self.cx.fields(draft.inputs[0].ty);
+                let names = key.iter().map(|&slot| fields[slot].name.clone()).collect();
+                draft.inputs[0].key = Some(key);
+                names
+            }),
+        };
+        draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
+        match (&draft.placement, &mut draft.matching) {
+            (Placement::PerKey(_), MatchSpec::Stream) => factor_out_key(draft),
+            (Placement::PerKey(_), MatchSpec::Recognize(recognize)) => {
+                measure_key(recognize, &draft.inputs[0])
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Makes the plain fields of a `match_recognize`'s `partition by` the rule's key.
+    fn partition_key(
+        &self,
+        recognize: &mut Recognize,
+        input: &mut Input,
+    ) -> Result<Vec<String>, Shared> {
+        if recognize.length.is_some() {
+            return Err("every entity shares its window");
+        }
+        let key = Vec::from_iter(recognize.partition.iter().filter_map(Expr::as_field));
+        recognize.partition.retain(|part| part.as_field().is_none());
+        let names =
+            Vec::from_iter(key.iter().map(|&slot| self.cx.fields(input.ty)[slot].name.clone()));
+        input.key = Some(key);
+        if names.is_empty() { Err("it is not partitioned by a field") } else { Ok(names) }
+    }
+
+    fn entity_slot(&self, ty: EventType) -> Option<usize> {
+        self.cx.env.schemas[ty].slot(self.cx.env.options.key_field.as_ref()?)
+    }
+
+    /// The fields by which every stateful part of a stream rule already separates its state.
+    fn stream_key(
+        &self,
+        Rule { windowing, output, inputs, .. }: &Rule,
+    ) -> Result<Vec<usize>, Shared> {
+        let mut separators: Vec<&[Expr]> = Vec::new();
+        let is_by_group = |it: &OutputClause| {
+            windowing.grouped
+                && it.has_mode(OutputMode::First)
+                && it.after.is_none()
+                && !it.arranges()
+        };
+        if !output.clause.as_ref().is_none_or(is_by_group) {
+            return Err("it delivers every entity's results together");
+        } else if !windowing.priors.is_empty() {
+            return Err("`prior` looks at every entity's events");
+        }
+        if windowing.grouped && windowing.rollup_levels.is_empty() {
+            separators.push(&windowing.group_by);
+        } else if !windowing.accumulators.is_empty() || !windowing.rollup_levels.is_empty() {
+            return Err("it aggregates over every entity");
+        }
+        if windowing.windows.group_by.is_empty() {
+            let accumulators = windowing.accumulators.iter().flat_map(AccumulatorSpec::exprs);
+            if output.results().chain(&windowing.filter).chain(accumulators).any(Expr::looks_back) {
+                return Err("`prev` looks at every entity's events");
+            }
+            if windowing.windows.batch().is_some() {
+                return Err("every entity shares its batches");
+            }
+            for policy in windowing.windows.policies() {
+                match policy {
+                    ExpiryPolicy::Time(_) => {}
+                    ExpiryPolicy::Unique(keys) | ExpiryPolicy::FirstUnique(keys) => {
+                        separators.push(keys)
+                    }
+                    _ => return Err("every entity shares its window"),
+                }
+            }
+        } else {
+            separators.push(&windowing.windows.group_by);
+        }
+        let Some(first) = separators.first() else {
+            return self.entity_slot(inputs[0].ty).map(|slot| vec![slot]).ok_or("it names no key");
+        };
+        let common = first.iter().filter(|key| separators.iter().all(|keys| keys.contains(key)));
+        let key: Vec<usize> = common.filter_map(Expr::as_field).collect();
+        if key.is_empty() { Err("its windows and groups have no field in common") } else { Ok(key) }
+    }
+
+    /// Finds a pattern's key. Each branch must be `every a=A -> …`, with all later steps tied by
+    /// equality to one field of `a`.
+    fn pattern_key(
+        &self,
+        pattern: &mut Pattern,
+        inputs: &mut [Input],
+    ) -> Result<Vec<String>, Shared> {
+        let mut keys = Vec::new();
+        for branch in pattern.branches() {
+            let (first, _) = pattern
+                .opened_by_every(branch)
+                .filter(|_| pattern.restarts)
+                .ok_or("one entity's events can start or end another's attempts")?;
+            let atoms = pattern.atoms_under(branch);
+            let ty = inputs[first].ty;
+            let others = if atoms.len() > 1 { 0..self.cx.fields(ty).len() } else { 0..0 };
+            let found = self
+                .entity_slot(ty)
+                .into_iter()
+                .chain(others)
+                .find_map(|field| self.follow_key(pattern, &atoms, field));
+            keys.extend(
+                atoms
+                    .into_iter()
+                    .zip(found.ok_or("its steps are not all tied to one field of the first")?),
+            );
+        }
+        for &(atom, field) in &keys {
+            inputs[atom].key = Some(vec![field]);
+            // The equality stays among the conditions, since a null key equals nothing.
+            let is_key = |slot| {
+                let held = self.row.field_in(slot);
+                keys.iter().any(|&(atom, field)| {
+                    held.is_some_and(|held| self.is_field_of(held, atom, field))
+                })
+            };
+            let own = pattern.atoms[atom]
+                .correlation
+                .iter()
+                .position(|(slot, value)| *slot == field && bound_slot(value).is_some_and(is_key));
+            if let Some(position) = own {
+                pattern.atoms[atom].correlation.remove(position);
+            }
+        }
+        let (first, field) = keys[0];
+        Ok(vec![self.cx.fields(inputs[first].ty)[field].name.clone()])
+    }
+
+    /// For each atom, the field that must equal `field` of the first atom. `None` if some atom has
+    /// none.
+    fn follow_key(&self, pattern: &Pattern, atoms: &[usize], field: usize) -> Option<Vec<usize>> {
+        let steps = atoms.iter().fold(0, |set: u64, atom| set | 1 << atom);
+        let mut fields = vec![field];
+        for atom in &atoms[1..] {
+            let is_key = |held: TagField| {
+                (self.row.tags[held.tag].steps & steps).count_ones() == 1
+                    && atoms
+                        .iter()
+                        .zip(&fields)
+                        .any(|(&atom, &field)| self.is_field_of(held, atom, field))
+            };
+            let tied = pattern.atoms[*atom].correlation.iter().find(|(_, value)| {
+                bound_slot(value).and_then(|slot| self.row.field_in(slot)).is_some_and(is_key)
+            });
+            fields.push(tied?.0);
+        }
+        Some(fields)
+    }
+
+    /// Whether a slot's content is this field of this atom's event.
+    fn is_field_of(&self, held: TagField, atom: usize, field: usize) -> bool {
+        !held.listed && held.field == Some(field) && self.row.tags[held.tag].steps & 1 << atom != 0
+    }
+}
+
+fn note_restarts(draft: &mut Rule) {
+    if let MatchSpec::Pattern(pattern) = &mut draft.matching {
+        pattern.restarts = restarts(pattern);
+    }
+}
+
+/// The key of a rule in a context. Adds inputs that create a key's state, if the rule needs them.
+fn in_context(context: &Context, draft: &mut Rule) -> Result<Vec<String>, Shared> {
+    if context.dynamic.is_some() {
+        draft.inputs.iter_mut().for_each(|input| input.key = None);
+        return Err("its context's partitions begin and end in one place");
+    } else if needs_every_key(draft) {
+        let opener = |it: &KeyedType| Input::new(it.ty, it.filter.clone(), Some(it.key.clone()));
+        draft.inputs.extend(context.members.iter().map(opener));
+    }
+    Ok(context.key_names.clone())
+}
+
+/// Rewrites each measure that always equals a part of the key to read the key.
+fn measure_key(Recognize { measures, captures, automaton, .. }: &mut Recognize, input: &Input) {
+    for measure in measures {
+        let capture = captures.iter().find(|it| measure.op == Op::Field(it.slot) && !it.is_list);
+        let capture = capture.filter(|it| always_takes(automaton, it.variable));
+        if let Some(part) = capture
+            .and_then(|it| input.key.iter().flatten().position(|slot| it.field == Some(*slot)))
+        {
+            measure.op = Op::Key(part);
+        }
+    }
+}
+
+fn bound_slot(value: &Expr) -> Option<usize> {
+    if let Op::Bound(slot) = value.op { Some(slot) } else { None }
+}
+
+/// Whether a branch is `every atom` or `every atom -> …`, so that open attempts are its only state.
+fn restarts_branch(pattern: &Pattern, branch: usize) -> bool {
+    let head = match &pattern.nodes[branch] {
+        Node::FollowedBy(children) => children[0],
+        _ => branch,
+    };
+    matches!(pattern.nodes[head], Node::Every { child, distinct: None } if matches!(pattern.nodes[child], Node::Atom(_)))
+}
+
+fn restarts(pattern: &Pattern) -> bool {
+    pattern.branches().into_iter().all(|branch| restarts_branch(pattern, branch))
+}
+
+/// Whether something can happen to a key of the context before any of the rule's own filters has
+/// matched an event with that key.
+fn needs_every_key(draft: &Rule) -> bool {
+    let timed =
+        |node: &Node| matches!(node, Node::Interval(_) | Node::Within { .. } | Node::Not(_));
+    let after = draft.output.clause.as_ref().and_then(|output_clause| output_clause.after);
+    starts_timer(&draft.windowing.windows)
+        || matches!(after, Some(OutputInterval::Time(_)))
+        || draft.inputs.iter().any(|input| input.key.is_none() && input.opens)
+        || matches!(&draft.matching, MatchSpec::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
+}
+
+/// Within one key's state the key is a constant, so nothing need group by it or store it.
+fn factor_out_key(Rule { inputs, windowing, output, text, .. }: &mut Rule) {
+    let key = inputs[0].key.as_deref().unwrap_or_default();
+    let part = |expr: &Expr| key.iter().position(|slot| expr.op == Op::Field(*slot));
+    let WindowSpec { windows, group_by, rollup_levels: levels, .. } = windowing;
+    windows.group_by.retain(|expr| part(expr).is_none());
+    if levels.is_empty() {
+        group_by.retain(|expr| part(expr).is_none());
+    }
+    for policy in windows.buffers.iter_mut().flat_map(|buffer| &mut buffer.policies) {
+        if matches!(policy, ExpiryPolicy::Unique(keys) if keys.iter().all(|expr| part(expr).is_some()))
+        {
+            *policy = ExpiryPolicy::Length(1);
+        }
+    }
+    let own_key = &mut |expr: &Expr| Some(Expr::leaf(Op::Key(part(expr)?), expr.ty.clone()));
+    results_mut(output, text).for_each(|expr| expr.replace(own_key));
+}
+
+/// Whether the windows start a timer when they are created, before any row arrives.
+fn starts_timer(windows: &DataWindows) -> bool {
+    windows.batch().is_some_and(|batch| batch.start_eager)
+        || windows.policies().any(|policy| matches!(policy, ExpiryPolicy::FirstTime(_)))
+}
+
+/// Whether every match has a row for the variable.
+fn always_takes(automaton: &Automaton, variable: usize) -> bool {
+    !reaches(automaton, &automaton.starts, |it| it.is_final, |it| it.variable == variable)
+}

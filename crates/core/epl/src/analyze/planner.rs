@@ -1,0 +1,91 @@
+//! The type that builds one rule's plan. Its methods are in `statement`, `source` and `clause`.
+
+use portent_plan::{Input, MatchSpec, OutputSpec, Rule, SourceText, StoreDeps, WindowSpec};
+
+use crate::analyze::check::Check;
+use crate::analyze::environment::Environment;
+use crate::analyze::expr::ExprChecker;
+use crate::analyze::scope::ClauseKind;
+use crate::analyze::statement_context::StatementContext;
+use crate::analyze::symbols::Context;
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::Statement;
+
+/// Builds the plan of one rule, from its source and its clauses.
+pub(crate) struct RulePlanner<'c, 'a> {
+    pub(crate) cx: StatementContext<'c, 'a>,
+    pub(crate) exprs: ExprChecker<'c, 'a>,
+    pub(crate) text: SourceText,
+}
+
+impl<'c, 'a> RulePlanner<'c, 'a> {
+    pub(crate) fn new(env: &'c Environment<'a>, statement: &'a Statement) -> Check<Self> {
+        let mut context = None;
+        if let Some(name) = &statement.context {
+            let found = env.contexts.iter().find(|context| context.name == name.text);
+            context = Some(found.ok_or_else(|| {
+                let message = format!("there is no context `{}`", name.text);
+                let error = Diagnostic::error("unknown-context", name.span, message)
+                    .help(format!(
+                        "declare it first: `create context {} partition by … from …;`",
+                        name.text
+                    ))
+                    .suggest(&name.text, env.contexts.iter().map(|context| context.name));
+                env.report_unknown(&name.text, error)
+            })?);
+        }
+        Ok(Self::within(env, statement, context))
+    }
+
+    /// A planner for a rule that runs in the given EPL context.
+    pub(crate) fn within(
+        env: &'c Environment<'a>,
+        statement: &'a Statement,
+        context: Option<&'c Context<'a>>,
+    ) -> Self {
+        let cx = StatementContext { env, statement, context };
+        let dynamic = context.and_then(|context| context.dynamic.as_ref());
+        env.stores.borrow_mut().statement.reads.extend(dynamic.map(|it| it.store.id));
+        Self { cx, exprs: ExprChecker::new(cx), text: SourceText::default() }
+    }
+
+    /// A planner for a helper rule of the same statement, at the nesting depth that `outer` has reached.
+    pub(crate) fn nested_in(outer: &ExprChecker<'c, 'a>) -> Self {
+        let mut planner = Self::within(outer.cx.env, outer.cx.statement, outer.cx.context);
+        planner.exprs.depth = outer.depth;
+        planner
+    }
+
+    /// A planner for another rule of the same statement.
+    pub(crate) fn sibling(&self) -> Self {
+        Self::nested_in(&self.exprs)
+    }
+
+    /// Like [`ExprChecker::in_clause`], for work that needs the whole planner.
+    pub(crate) fn in_clause<T>(
+        &mut self,
+        clause: ClauseKind,
+        inside: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let outer = std::mem::replace(&mut self.exprs.scope.clause, clause);
+        let result = inside(self);
+        self.exprs.scope.clause = outer;
+        result
+    }
+
+    /// Starts a rule that has no name or placement yet.
+    pub(crate) fn draft(
+        &self,
+        inputs: Vec<Input>,
+        matching: MatchSpec,
+        windowing: WindowSpec,
+        output: OutputSpec,
+    ) -> Rule {
+        let dynamic = self.cx.context.and_then(|context| context.dynamic.as_ref());
+        let stores =
+            StoreDeps { context: dynamic.map(|it| it.store.clone()), ..StoreDeps::default() };
+        let text =
+            SourceText { accumulators: self.exprs.accumulator_texts.clone(), ..self.text.clone() };
+        Rule { matching, windowing, text, stores, ..Rule::stateless("", inputs, output) }
+    }
+}

@@ -1,0 +1,282 @@
+//! Name resolution: what an alias, a tag, a field or a variable refers to.
+
+pub(crate) mod row_layout;
+mod unresolved;
+
+use portent_event::{EventType, Field, Type, Value};
+use portent_plan::{Expr, Op};
+
+use crate::analyze::check::Check;
+use crate::analyze::scope::row_layout::{RowLayout, Tag, TagField};
+use crate::analyze::statement_context::StatementContext;
+use crate::analyze::store::table::row_value;
+use crate::analyze::symbols::DeclaredVariable;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{ExprDeclaration, Filter, Name, StatementKind};
+
+/// What the names in an expression can refer to, at one point of a statement.
+pub(crate) struct Scope<'c, 'a> {
+    cx: StatementContext<'c, 'a>,
+    pub(crate) row: RowLayout<'a>,
+    pub(crate) clause: ClauseKind,
+    /// The type and alias of the event whose fields need no prefix.
+    pub(crate) event: Option<(EventType, Option<&'a str>)>,
+    /// The `PARTITION BY` fields of a `CONDITION`, which need no prefix in its action.
+    pub(crate) keys: Vec<Field>,
+    /// The measures of a `match_recognize`, which are the row of the statement around it.
+    pub(crate) measures: Vec<Field>,
+    /// In a subquery, its own row, whose fields take precedence over any others.
+    pub(crate) subquery_row: Option<SubqueryRow>,
+    /// The tags of a join's streams. A field that only one of them has needs no prefix.
+    pub(crate) sides: Vec<usize>,
+    /// The tag whose fields need no prefix even if other sides have them too.
+    pub(crate) preferred_side: Option<usize>,
+    /// The aliases of a join's patterns, which may stand before their tags.
+    pub(crate) pattern_aliases: Vec<&'a str>,
+    /// Whether the tags are the variables of a `match_recognize`.
+    pub(crate) in_recognize: bool,
+    /// In `order by`, the selected columns.
+    pub(crate) column_aliases: Vec<(String, Expr)>,
+    /// The variables that an `on … set` has set so far, with their new values.
+    pub(crate) assigned: Vec<(&'a str, Expr)>,
+    /// Tags whose type is unknown. Their uses need no error of their own.
+    pub(crate) broken_tags: Vec<&'a str>,
+    /// The arguments of the declared expression that is being expanded.
+    pub(crate) parameters: Vec<(&'a str, Argument)>,
+}
+
+/// The row of a subquery's own stream.
+pub(crate) struct SubqueryRow {
+    pub(crate) ty: EventType,
+    pub(crate) alias: Option<String>,
+    /// The clause that the subquery itself stands in.
+    pub(crate) outer_clause: ClauseKind,
+}
+
+/// The kind of clause that an expression stands in, which decides what it may refer to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ClauseKind {
+    /// A stream's or a step's filter, a guard or a timer.
+    Filter,
+    Where,
+    /// `select` or `having`.
+    Select,
+    AggregateArgument,
+    /// A clause that sees just one row, with its name for error messages.
+    Row(&'static str),
+}
+
+/// An event that an expression refers to as a whole, such as the `a` of `a.speed`.
+#[derive(Clone)]
+pub(crate) enum EventRef {
+    /// The current event of a stream or a step.
+    Event(EventType),
+    /// The row of the enclosing subquery.
+    SubqueryRow(EventType),
+    Tag(usize),
+    /// One event of a repeated tag: the tag, the operator that picks from its list, and that
+    /// operator's other arguments.
+    Item(usize, Op, Vec<Expr>),
+}
+
+/// What a parameter of a declared expression stands for.
+#[derive(Clone)]
+pub(crate) enum Argument {
+    Event(EventRef),
+    Value(Expr),
+}
+
+impl<'c, 'a> Scope<'c, 'a> {
+    pub(crate) fn new(cx: StatementContext<'c, 'a>) -> Self {
+        Self {
+            cx,
+            row: RowLayout::default(),
+            clause: ClauseKind::Filter,
+            event: None,
+            keys: Vec::new(),
+            measures: Vec::new(),
+            subquery_row: None,
+            sides: Vec::new(),
+            preferred_side: None,
+            pattern_aliases: Vec::new(),
+            in_recognize: false,
+            column_aliases: Vec::new(),
+            assigned: Vec::new(),
+            broken_tags: Vec::new(),
+            parameters: Vec::new(),
+        }
+    }
+
+    /// Makes the filter's event the one whose fields need no prefix.
+    pub(crate) fn enter_stream(&mut self, filter: &'a Filter) -> Check<EventType> {
+        self.event = None;
+        let ty = self.cx.env.event_type(&filter.ty)?;
+        self.event = Some((ty, filter.alias.as_ref().map(|alias| alias.text.as_str())));
+        Ok(ty)
+    }
+
+    /// Reads a field of an event. With no field, gives a value that is null just if the event is
+    /// absent.
+    pub(crate) fn read(&mut self, owner: EventRef, field: Option<usize>) -> Expr {
+        let event_type = self.type_of(&owner);
+        let ty = field.map_or(Type::Bool, |field| self.cx.fields(event_type)[field].ty.clone());
+        match owner {
+            EventRef::Event(_) => Expr::leaf(field.map_or(Op::Const(true.into()), Op::Field), ty),
+            EventRef::SubqueryRow(_) => {
+                Expr::leaf(field.map_or(Op::Const(true.into()), Op::LookupField), ty)
+            }
+            EventRef::Tag(tag) => {
+                let listed = self.is_listed(tag);
+                let clause =
+                    self.subquery_row.as_ref().map_or(self.clause, |found| found.outer_clause);
+                let slot = self.row.slot(TagField { tag, field, listed });
+                let op =
+                    if clause == ClauseKind::Filter { Op::Bound(slot) } else { Op::Field(slot) };
+                Expr::leaf(op, if listed { Type::List(Box::new(ty)) } else { ty })
+            }
+            EventRef::Item(tag, pick, mut args) => {
+                args.insert(0, self.read(EventRef::Tag(tag), field));
+                Expr::new(pick, args, ty)
+            }
+        }
+    }
+
+    /// Whether a tag stands for a list here. Inside an aggregate of a `match_recognize`, a repeated
+    /// variable stands for each of its rows in turn.
+    pub(crate) fn is_listed(&self, tag: usize) -> bool {
+        self.row.tags[tag].repeated_by.is_some()
+            && !(self.in_recognize && self.clause == ClauseKind::AggregateArgument)
+    }
+
+    pub(crate) fn type_of(&self, owner: &EventRef) -> EventType {
+        match *owner {
+            EventRef::Event(ty) | EventRef::SubqueryRow(ty) => ty,
+            EventRef::Tag(tag) | EventRef::Item(tag, ..) => self.row.tags[tag].ty,
+        }
+    }
+
+    pub(crate) fn find_tag(&self, name: &str) -> Option<EventRef> {
+        self.row.tags.iter().position(|tag| tag.name == name).map(EventRef::Tag)
+    }
+
+    /// The event that a parameter, an alias, a tag or a type's name stands for.
+    pub(crate) fn find_event(&self, name: &str) -> Option<EventRef> {
+        if let Some((_, argument)) = self.parameters.iter().find(|(known, _)| *known == name) {
+            return if let Argument::Event(owner) = argument { Some(owner.clone()) } else { None };
+        }
+        if let Some(SubqueryRow { ty, alias, .. }) = &self.subquery_row
+            && alias.as_ref().unwrap_or(&self.cx.env.schemas[*ty].name) == name
+        {
+            return Some(EventRef::SubqueryRow(*ty));
+        }
+        let of_type = |tag: &&usize| self.cx.env.schemas[self.row.tags[**tag].ty].name == name;
+        let tag = self
+            .find_tag(name)
+            .or_else(|| self.sides.iter().find(of_type).map(|tag| EventRef::Tag(*tag)));
+        let Some((ty, alias)) = self.event else { return tag };
+        let schema = &self.cx.env.schemas[ty];
+        if schema.slot(name).is_some() && alias != Some(name) {
+            None
+        } else if alias == Some(name) || (tag.is_none() && schema.name == name) {
+            Some(EventRef::Event(ty))
+        } else {
+            tag
+        }
+    }
+
+    /// Resolves a field that is named without its event, if there is one.
+    pub(crate) fn bare_field(&mut self, name: &str, span: Span) -> Check<Option<Expr>> {
+        let schemas = &self.cx.env.schemas;
+        let found = self.subquery_row.as_ref().map(|found| EventRef::SubqueryRow(found.ty));
+        let first = [
+            found,
+            self.event.map(|(ty, _)| EventRef::Event(ty)),
+            self.preferred_side.map(EventRef::Tag),
+        ];
+        let slot = |owner: EventRef| Some((schemas[self.type_of(&owner)].slot(name)?, owner));
+        let sides = Vec::from_iter(self.sides.iter().filter_map(|tag| slot(EventRef::Tag(*tag))));
+        let (slot, owner) = match (first.into_iter().flatten().find_map(slot), &sides[..]) {
+            (Some(field), _) => field,
+            (None, [field]) => field.clone(),
+            (None, [(_, EventRef::Tag(a)), (_, EventRef::Tag(b)), ..]) => {
+                let help = format!(
+                    "write `{}.{name}` or `{}.{name}`",
+                    self.row.tags[*a].name, self.row.tags[*b].name
+                );
+                let message = format!("more than one stream has a field `{name}`");
+                return self.cx.fail("ambiguous-field", span, message, &help);
+            }
+            _ => {
+                let measure = self.measures.iter().position(|measure| measure.name == name);
+                return Ok(
+                    measure.map(|slot| Expr::leaf(Op::Field(slot), self.measures[slot].ty.clone()))
+                );
+            }
+        };
+        Ok(Some(self.read(owner, Some(slot))))
+    }
+
+    /// `context.name`, or the error for a property that the context does not have.
+    pub(crate) fn context_property(&self, Name { text, span }: &Name) -> Check<Expr> {
+        let Some(context) = self.cx.context else {
+            let help = "put `context Name` before `select`";
+            return self.cx.fail(
+                "unknown-context",
+                *span,
+                "this rule has no context".to_owned(),
+                help,
+            );
+        };
+        let keys = context.keys.iter().map(|key| key.name.as_str()).filter(|key| !key.is_empty());
+        match text.as_str() {
+            "name" => Ok(Expr::constant(context.name, Type::Text)),
+            "id" => Err(self
+                .cx
+                .report(Diagnostic::unsupported(*span, "`context.id`").help("use `context.key1`"))),
+            _ => Err(self.cx.report(
+                Diagnostic::error("unknown-field", *span, format!("the context has no `{text}`"))
+                    .suggest(text, keys.chain(["name"])),
+            )),
+        }
+    }
+
+    /// `context.a.id`. The context's own conditions may also write `a.id`.
+    pub(crate) fn context_value(&self, name: &str) -> Option<Expr> {
+        let context = self.cx.context?;
+        let part = match name.split_once('.') {
+            Some((first, rest)) if first.eq_ignore_ascii_case("context") => {
+                let ending = context.dynamic.as_ref().map_or(&[][..], |it| &it.ending);
+                if let Some(slot) = ending.iter().position(|field| field.name == rest) {
+                    return Some(Expr::leaf(Op::TerminatingField(slot), ending[slot].ty.clone()));
+                }
+                context.keys.iter().position(|key| key.name == rest)
+            }
+            _ if matches!(self.cx.statement.kind, StatementKind::Context { .. }) => {
+                let tagged = &context.dynamic.as_ref()?.tagged;
+                tagged.iter().rfind(|(known, _)| known == name).map(|(_, part)| *part)
+            }
+            _ => None,
+        }?;
+        Some(Expr::leaf(Op::Key(part), context.keys[part].ty.clone()))
+    }
+
+    /// Reads a variable. `None` if there is no such variable.
+    pub(crate) fn variable(&self, name: &str, span: Span) -> Option<Check<Expr>> {
+        if let Some((_, value)) = self.assigned.iter().find(|(known, _)| *known == name) {
+            return Some(Ok(value.clone()));
+        }
+        let DeclaredVariable { initial, store, .. } =
+            self.cx.env.variables.iter().find(|it| it.name == name)?;
+        let Some((store, context)) = store else { return Some(Ok(initial.clone())) };
+        let store = self.cx.record_read(store, *context, span);
+        Some(store.map(|store| row_value(store, 0, Vec::new(), 0, initial.clone())))
+    }
+
+    pub(crate) fn declarations(&self) -> impl Iterator<Item = &'a ExprDeclaration> {
+        self.cx.statement.declarations.iter().chain(self.cx.env.declarations.iter().copied())
+    }
+
+    pub(crate) fn find_declaration(&self, name: &str) -> Option<&'a ExprDeclaration> {
+        self.declarations().find(|declaration| declaration.name.text == name)
+    }
+}

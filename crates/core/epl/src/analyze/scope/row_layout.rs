@@ -1,0 +1,94 @@
+//! The tags of a rule, and the slots of its row.
+
+use portent_event::EventType;
+use portent_plan::{Binding, ListBinding, Node, Pattern, StepSet};
+
+/// The tags of a rule, and the slots of its row. A tagged field gets a slot when an expression first
+/// reads it.
+#[derive(Default)]
+pub(crate) struct RowLayout<'a> {
+    pub(crate) tags: Vec<Tag<'a>>,
+    /// The tagged fields that are read, each with its slot.
+    pub(crate) slots: Vec<(TagField, usize)>,
+    /// How many slots the row has so far.
+    pub(crate) width: usize,
+}
+
+/// The name of a step's event, of a join's stream, or of a `match_recognize` variable.
+pub(crate) struct Tag<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) ty: EventType,
+    /// The steps that bind the tag. Alternatives may share a tag.
+    pub(crate) steps: StepSet,
+    /// If the tag is repeated, and so stands for a list: the pattern node that repeats it.
+    pub(crate) repeated_by: Option<usize>,
+}
+
+/// What a slot of the row holds: one field of a tagged event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TagField {
+    pub(crate) tag: usize,
+    /// The slot in the event. `None` stands for a marker that the event is present.
+    pub(crate) field: Option<usize>,
+    /// Whether the slot holds a list, with the field of each repetition.
+    pub(crate) listed: bool,
+}
+
+impl RowLayout<'_> {
+    /// Adds a slot to the row.
+    pub(crate) fn claim_slot(&mut self) -> usize {
+        self.width += 1;
+        self.width - 1
+    }
+
+    /// The slot that holds a tagged field, which is added on first use.
+    pub(crate) fn slot(&mut self, wanted: TagField) -> usize {
+        if let Some((_, slot)) = self.slots.iter().find(|(held, _)| *held == wanted) {
+            return *slot;
+        }
+        if wanted.listed {
+            self.slot(TagField { listed: false, ..wanted });
+            self.slot(TagField { listed: false, field: None, ..wanted });
+        }
+        let slot = self.claim_slot();
+        self.slots.push((wanted, slot));
+        slot
+    }
+
+    /// The tagged field that a slot holds, if it holds one.
+    pub(crate) fn field_in(&self, slot: usize) -> Option<TagField> {
+        self.slots.iter().find(|(_, held)| *held == slot).map(|(field, _)| *field)
+    }
+
+    /// The steps of which one must be taken before a slot has a value.
+    pub(crate) fn steps_filling(&self, slot: usize) -> StepSet {
+        self.field_in(slot).map_or(0, |held| self.tags[held.tag].steps)
+    }
+
+    /// What a step must copy from its event, once every expression has been checked.
+    pub(crate) fn bindings(&self, step: usize) -> Vec<Binding> {
+        self.slots
+            .iter()
+            .filter(|(held, slot)| !held.listed && self.steps_filling(*slot) & (1 << step) != 0)
+            .map(|&(held, slot)| Binding { field: held.field, slot })
+            .collect()
+    }
+
+    /// Makes each atom and repeat fill the slots that the statement reads. Call this after all
+    /// expressions are checked.
+    pub(crate) fn bind_pattern(&mut self, mut pattern: Pattern) -> Pattern {
+        for (step, atom) in pattern.atoms.iter_mut().enumerate() {
+            atom.bindings = self.bindings(step);
+        }
+        for (held, slot) in self.slots.clone() {
+            if let Some(repeat) = self.tags[held.tag].repeated_by.filter(|_| held.listed)
+                && let Node::Repeat { lists, .. } = &mut pattern.nodes[repeat]
+            {
+                let item = TagField { listed: false, ..held };
+                let present = self.slot(TagField { field: None, ..item });
+                lists.push(ListBinding { present, item: self.slot(item), list: slot });
+            }
+        }
+        Pattern { width: self.width, ..pattern }
+    }
+}

@@ -1,0 +1,134 @@
+//! The errors for names that resolve to nothing.
+
+use crate::analyze::check::Reported;
+use crate::analyze::foreign;
+use crate::analyze::scope::Scope;
+use crate::diagnostic::{Diagnostic, Span, nearest};
+use crate::syntax::ast::{self, Name};
+
+impl Scope<'_, '_> {
+    /// The error for a bare name that means nothing, with the likeliest fix.
+    pub(crate) fn unknown_name(&self, name: &str, span: Span) -> Diagnostic {
+        let schemas = &self.cx.env.schemas;
+        if let Some(owner) = self.find_event(name) {
+            let example = self.cx.fields(self.type_of(&owner)).first().map_or("field", |f| &f.name);
+            return Diagnostic::unsupported(span, "whole events as values")
+                .help(format!("name one of its fields, as in `{name}.{example}`"));
+        }
+        if self.cx.env.named_stores.iter().any(|it| it.table.is_some() && it.store.label == name) {
+            return Diagnostic::unsupported(span, "a table, or its row, as a value")
+                .help(format!("name a column, as in `{name}[key].column`, or use a subquery"));
+        }
+        if let Some(error) = foreign::class(name, span) {
+            return error;
+        }
+        let types =
+            self.subquery_row.iter().map(|found| found.ty).chain(self.event.map(|(ty, _)| ty));
+        let types = types.chain(self.sides.iter().map(|tag| self.row.tags[*tag].ty));
+        let fields = Vec::from_iter(types.flat_map(|ty| self.cx.fields(ty)).chain(&self.measures));
+        if let Some(inner) = fields
+            .iter()
+            .find(|it| it.name.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')))
+        {
+            return Diagnostic::unsupported(span, "whole events as values")
+                .help(format!("name one of its fields, as in `{}`", inner.name));
+        }
+        let variables = self.cx.env.variables.iter().map(|variable| variable.name);
+        let tagged = self.row.tags.iter().find(|tag| schemas[tag.ty].slot(name).is_some());
+        let message = match self.event {
+            Some((ty, _)) => format!("`{}` has no field `{name}`", schemas[ty].name),
+            None if tagged.is_some() => format!("`{name}` does not say which event it belongs to"),
+            None if !self.measures.is_empty() => format!("there is no measure `{name}`"),
+            None if !fields.is_empty() => format!("no stream has a field `{name}`"),
+            None => format!("there is no variable `{name}`"),
+        };
+        let error = Diagnostic::error("unknown-field", span, message);
+        if let Some(tag) = tagged.filter(|tag| !tag.name.is_empty()) {
+            return error.help(format!("write `{}.{name}`", tag.name));
+        }
+        if let Some(value) = self.column_named(name).filter(|value| value.span != span) {
+            return error.help(format!("a column's alias cannot be used here; repeat `{value}`"));
+        }
+        let known: Vec<&str> =
+            fields.iter().map(|field| field.name.as_str()).chain(variables).collect();
+        if nearest(name, &known).is_some() {
+            return error.suggest(name, known);
+        }
+        let help = match name {
+            "math" => "names are case-sensitive: write `Math`".to_owned(),
+            "time" | "timestamp" => {
+                "use `current_timestamp`, or declare the time column as a field".to_owned()
+            }
+            _ if self.event.is_none() && self.reads_pattern() => {
+                format!("give its step a tag, as in `a=Type`, and write `a.{name}`")
+            }
+            _ if self.event.is_none() || name.starts_with(char::is_uppercase) => format!(
+                "if it is text, write `'{name}'`; if it is a variable, declare it first with \
+                 `create constant variable`"
+            ),
+            _ => {
+                let help = format!(
+                    "declare it first, as in `create constant variable double {name} = 1;`"
+                );
+                return error.help(help).suggest(name, known);
+            }
+        };
+        error.help(help)
+    }
+
+    fn reads_pattern(&self) -> bool {
+        let ast::StatementKind::Select(select) = &self.cx.statement.kind else { return false };
+        matches!(select.from.source, ast::Source::Pattern(_))
+    }
+
+    fn column_named(&self, name: &str) -> Option<&ast::Expr> {
+        let ast::StatementKind::Select(select) = &self.cx.statement.kind else { return None };
+        select.columns.iter().find_map(|column| match column {
+            ast::Column::Value(value, Some(alias)) if alias.text == name => Some(value),
+            _ => None,
+        })
+    }
+
+    /// The error for a field that a nested event, or an event of the context, does not have.
+    pub(crate) fn unknown_nested(&self, owner: &ast::Expr, field: &Name) -> Option<Diagnostic> {
+        let types =
+            self.event.iter().map(|(ty, _)| *ty).chain(self.row.tags.iter().map(|tag| tag.ty));
+        let fields = types
+            .flat_map(|ty| self.cx.fields(ty))
+            .chain(self.cx.context.iter().flat_map(|it| &it.keys));
+        let written = owner.to_string();
+        let last = written.split('[').next()?.rsplit('.').next()?;
+        let siblings =
+            fields.filter_map(|it| it.name.split('.').skip_while(|part| *part != last).nth(1));
+        let siblings = Vec::from_iter(siblings);
+        let error = Diagnostic::error(
+            "unknown-field",
+            field.span,
+            format!("`{owner}` has no field `{}`", field.text),
+        );
+        (!siblings.is_empty()).then(|| error.suggest(&field.text, siblings))
+    }
+
+    pub(crate) fn unknown_event(&self, name: &str, span: Span) -> Reported {
+        if self.broken_tags.contains(&name) {
+            return Reported;
+        }
+        if let Some(error) = foreign::class(name, span) {
+            return self.cx.report(error);
+        }
+        let alias = self.event.and_then(|(_, alias)| alias);
+        let known =
+            self.row.tags.iter().map(|tag| tag.name).chain(alias).filter(|name| !name.is_empty());
+        self.cx.report(
+            Diagnostic::error(
+                "unknown-tag",
+                span,
+                format!("no event goes by the name `{name}` here"),
+            )
+            .help(format!(
+                "name one with `{name}=Type` earlier in a pattern, or with `Type as {name}`"
+            ))
+            .suggest(name, known),
+        )
+    }
+}

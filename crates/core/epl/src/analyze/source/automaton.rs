@@ -1,0 +1,225 @@
+//! Compiles the pattern of a `match_recognize` to an automaton with no empty moves.
+
+use portent_event::EventType;
+use portent_plan::{Automaton, Position};
+
+use crate::analyze::check::Check;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::row_layout::Tag;
+use crate::diagnostic::Span;
+use crate::syntax::ast::{Count, Name, RowPattern};
+
+/// The most nodes that a pattern may have, with repeats and permutations written out.
+const MAX_PATTERN_NODES: usize = 2_000;
+
+const MAX_PERMUTED: usize = 8;
+
+/// A node of a Thompson automaton, whose choices take no row.
+enum Node {
+    Accept,
+    Take {
+        variable: usize,
+        next: usize,
+    },
+    /// Goes to any of these nodes, in order of preference.
+    Choose(Vec<usize>),
+}
+
+/// Builds from the end of the pattern, so that each node knows what follows it.
+struct Builder<'s, 'c, 'a> {
+    planner: &'s mut RulePlanner<'c, 'a>,
+    nodes: Vec<Node>,
+    span: Span,
+}
+
+impl RowPattern {
+    /// Collects each occurrence of a variable, with whether it is inside a repeat.
+    fn variables<'r>(&'r self, is_repeated: bool, found: &mut Vec<(&'r Name, bool)>) {
+        match self {
+            Self::Variable(name) => found.push((name, is_repeated)),
+            Self::Sequence(parts) | Self::Alternatives(parts) | Self::Permutations(parts) => {
+                parts.iter().for_each(|part| part.variables(is_repeated, found));
+            }
+            Self::Repeat { child, count, .. } => {
+                let is_optional =
+                    matches!(&**count, Count::Range(None, Some(max)) if max.to_string() == "1");
+                child.variables(is_repeated || !is_optional, found);
+            }
+        }
+    }
+}
+
+impl<'a> RulePlanner<'_, 'a> {
+    /// Builds a pattern's automaton, and gives each variable a tag. The tag is a list if the
+    /// variable may take several rows.
+    pub(crate) fn automaton(
+        &mut self,
+        pattern: &'a RowPattern,
+        ty: EventType,
+        span: Span,
+    ) -> Check<Automaton> {
+        let mut written = Vec::new();
+        pattern.variables(false, &mut written);
+        for (name, is_repeated) in written {
+            let known = self.exprs.scope.row.tags.iter().position(|tag| tag.name == name.text);
+            let variable = known.unwrap_or(self.exprs.scope.row.tags.len());
+            self.cx.refuse_extra_step(variable, name.span)?;
+            if known.is_none() {
+                self.exprs.scope.row.tags.push(Tag {
+                    name: &name.text,
+                    ty,
+                    steps: 1 << variable,
+                    repeated_by: None,
+                });
+            }
+            if is_repeated {
+                self.exprs.scope.row.tags[variable].repeated_by = Some(0);
+            }
+        }
+        let mut builder = Builder { planner: self, nodes: vec![Node::Accept], span };
+        let start = builder.build(pattern, 0)?;
+        let automaton = builder.without_empty_moves(start);
+        self.cx
+            .env
+            .spend(automaton.positions.iter().map(|it| 1 + it.next.len() / 8).sum(), span)?;
+        for (variable, tag) in self.exprs.scope.row.tags.iter_mut().enumerate() {
+            let is_own = |position: &Position| position.variable == variable;
+            let after = Vec::from_iter(
+                automaton.positions.iter().filter(|it| is_own(it)).flat_map(|it| it.next.clone()),
+            );
+            if reaches(&automaton, &after, is_own, |_| false) {
+                tag.repeated_by = Some(0);
+            }
+        }
+        Ok(automaton)
+    }
+}
+
+impl Builder<'_, '_, '_> {
+    fn add(&mut self, node: Node) -> Check<usize> {
+        if self.nodes.len() == MAX_PATTERN_NODES {
+            let message = format!(
+                "this pattern has more than {MAX_PATTERN_NODES} parts once it is written out"
+            );
+            return self.planner.cx.fail("limit", self.span, message, "repeat or permute less");
+        }
+        self.nodes.push(node);
+        Ok(self.nodes.len() - 1)
+    }
+
+    fn build(&mut self, pattern: &RowPattern, next: usize) -> Check<usize> {
+        self.planner.cx.env.spend(1, self.span)?;
+        match pattern {
+            RowPattern::Variable(name) => {
+                let variable =
+                    self.planner.exprs.scope.row.tags.iter().position(|tag| tag.name == name.text);
+                let variable = variable.expect("each has been given a tag");
+                self.add(Node::Take { variable, next })
+            }
+            RowPattern::Sequence(parts) => {
+                parts.iter().try_rfold(next, |next, part| self.build(part, next))
+            }
+            RowPattern::Alternatives(parts) if parts.len() == 1 => self.build(&parts[0], next),
+            RowPattern::Alternatives(parts) => {
+                let ways: Check<Vec<_>> =
+                    parts.iter().rev().map(|part| self.build(part, next)).collect();
+                self.add(Node::Choose(ways?.into_iter().rev().collect()))
+            }
+            RowPattern::Permutations(parts) => self.permutations(&Vec::from_iter(parts), next),
+            RowPattern::Repeat { child, count, is_reluctant } => {
+                self.repeat(child, count, *is_reluctant, next)
+            }
+        }
+    }
+
+    fn permutations(&mut self, parts: &[&RowPattern], next: usize) -> Check<usize> {
+        if parts.is_empty() {
+            return Ok(next);
+        }
+        let choice = self.add(Node::Accept)?;
+        // A longer list would exceed `MAX_PATTERN_NODES` anyway, but could overflow the stack first.
+        let parts = &parts[..parts.len().min(MAX_PERMUTED)];
+        let ways = (0..parts.len()).map(|first| {
+            let rest = self.permutations(&[&parts[..first], &parts[first + 1..]].concat(), next)?;
+            self.build(parts[first], rest)
+        });
+        self.nodes[choice] = Node::Choose(ways.collect::<Check<_>>()?);
+        Ok(choice)
+    }
+
+    fn repeat(
+        &mut self,
+        child: &RowPattern,
+        count: &Count,
+        is_reluctant: bool,
+        next: usize,
+    ) -> Check<usize> {
+        let (min, max) = self.planner.exprs.repeat_bounds(count)?;
+        let or_leave =
+            |more| Node::Choose(if is_reluctant { vec![next, more] } else { vec![more, next] });
+        let (mut start, mut copies) = (next, min);
+        if let Some(max) = max {
+            for _ in min..max {
+                let more = self.build(child, start)?;
+                start = self.add(or_leave(more))?;
+            }
+        } else {
+            let choice = self.add(Node::Accept)?;
+            let more = self.build(child, choice)?;
+            self.nodes[choice] = or_leave(more);
+            (start, copies) = if min == 0 { (choice, 0) } else { (more, min - 1) };
+        }
+        (0..copies).try_fold(start, |next, _| self.build(child, next))
+    }
+
+    /// Eliminates the choices, by following them from each node that takes a row. Positions are
+    /// numbered in written order.
+    fn without_empty_moves(&self, start: usize) -> Automaton {
+        let takers = Vec::from_iter(
+            (0..self.nodes.len())
+                .rev()
+                .filter(|node| matches!(self.nodes[*node], Node::Take { .. })),
+        );
+        let closure = |from: usize| {
+            let (mut pending, mut seen) = (vec![from], vec![false; self.nodes.len()]);
+            let mut next = Vec::new();
+            while let Some(node) = pending.pop() {
+                match &self.nodes[node] {
+                    _ if std::mem::replace(&mut seen[node], true) => {}
+                    Node::Choose(ways) => pending.extend(ways.iter().rev()),
+                    _ => next.extend(takers.binary_search_by(|other| node.cmp(other))),
+                }
+            }
+            (next, seen[0])
+        };
+        let position = |node: &usize| {
+            let Node::Take { variable, next } = self.nodes[*node] else { return None };
+            let (next, is_final) = closure(next);
+            Some(Position { variable, next, is_final })
+        };
+        Automaton {
+            positions: takers.iter().filter_map(position).collect(),
+            starts: closure(start).0,
+        }
+    }
+}
+
+/// Whether a wanted position can be reached from any of `from`, without passing a barred one.
+pub(crate) fn reaches(
+    automaton: &Automaton,
+    from: &[usize],
+    is_wanted: impl Fn(&Position) -> bool,
+    is_barred: impl Fn(&Position) -> bool,
+) -> bool {
+    let (mut pending, mut seen) = (from.to_vec(), vec![false; automaton.positions.len()]);
+    while let Some(number) = pending.pop() {
+        let position = &automaton.positions[number];
+        if !std::mem::replace(&mut seen[number], true) && !is_barred(position) {
+            if is_wanted(position) {
+                return true;
+            }
+            pending.extend(&position.next);
+        }
+    }
+    false
+}

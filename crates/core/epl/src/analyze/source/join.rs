@@ -1,0 +1,274 @@
+//! Joins: their streams, and the stores that hold those streams' rows.
+
+use portent_event::Type;
+use portent_plan::{
+    Binding, Comparison, DataWindows, Expr, Input, Join, MatchSpec, Op, OutputSpec, Pattern, Rule,
+    Side, StoreKind, StoreRef, StreamSelector, WindowSpec,
+};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::clause::select_list::select_all;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::ClauseKind;
+use crate::analyze::scope::row_layout::{Tag, TagField};
+use crate::analyze::source::probe::ProbePlanner;
+use crate::analyze::symbols::NamedStore;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{self, Name, Stream};
+
+/// The most streams in a join. Each stream needs a probe of every other.
+const MAX_SIDES: usize = 16;
+
+/// A stream of a join that is in scope. It becomes a [`Side`] once it is known which of its fields
+/// are read.
+pub(crate) struct PendingSide<'c, 'a> {
+    written: &'a Stream,
+    planner: RulePlanner<'c, 'a>,
+    /// The number of the stream's first tag in the join's row.
+    first_tag: usize,
+    drives: bool,
+    rows: SideRows,
+}
+
+/// Where a stream's rows are held.
+enum SideRows {
+    /// In a named window or a table, of which the join takes the rows that pass this filter.
+    NamedStore(StoreRef, Vec<Expr>),
+    /// In a helper store, with these inputs, pattern and windows.
+    Own(Vec<Input>, Option<Pattern>, DataWindows),
+}
+
+impl<'c, 'a> RulePlanner<'c, 'a> {
+    /// Checks a join's streams, and gives their events tags.
+    pub(crate) fn enter_sides(
+        &mut self,
+        streams: &[&'a Stream],
+    ) -> Check<Vec<PendingSide<'c, 'a>>> {
+        if let Some(extra) = streams.get(MAX_SIDES) {
+            let message = format!("a join may have {MAX_SIDES} streams at most");
+            return self.cx.fail("limit", extra.span, message, "split the rule in two");
+        }
+        let aliases =
+            streams.iter().filter_map(|it| it.filter().map_or(&it.alias, |f| &f.alias).as_ref());
+        self.cx.env.refuse_duplicates("a stream", aliases)?;
+        let is_table =
+            |stream: &&Stream| self.named_store_of(stream).is_some_and(|it| it.table.is_some());
+        let is_unidirectional = streams.iter().any(|stream| stream.is_unidirectional);
+        let has_one_stream = streams.iter().filter(|stream| !is_table(stream)).count() == 1;
+        let drivers = Vec::from_iter(streams.iter().map(|stream| {
+            if is_unidirectional { stream.is_unidirectional } else { !is_table(stream) }
+        }));
+        let lacks_window = |it: &&&Stream| {
+            it.windows.parts.is_empty()
+                && !it.is_unidirectional
+                && self.named_store_of(it).is_none()
+        };
+        if let Some(stream) = streams.iter().find(lacks_window).filter(|_| !has_one_stream) {
+            let message = "each stream of a join needs a window".to_owned();
+            let help = "add one, such as `#lastevent`, or mark one stream `unidirectional`";
+            return self.cx.fail("window-required", stream.span, message, help);
+        }
+        self.mark_rows_composed();
+        all(streams
+            .iter()
+            .zip(drivers)
+            .enumerate()
+            .map(|(side, (it, drives))| self.enter_side(side, it, drives)))
+    }
+
+    fn named_store_of(&self, stream: &Stream) -> Option<&'c NamedStore<'a>> {
+        self.cx.env.named_store(self.cx.env.schemas.find(&stream.filter()?.ty.text)?)
+    }
+
+    /// Records that the rule's rows are held by stores. Aggregates then treat the rule as having a
+    /// window, though it has none of its own.
+    pub(crate) fn mark_rows_composed(&mut self) {
+        self.exprs.is_composed = true;
+        self.exprs.windows.buffers = vec![Default::default()];
+    }
+
+    fn enter_side(
+        &mut self,
+        side: usize,
+        written: &'a Stream,
+        drives: bool,
+    ) -> Check<PendingSide<'c, 'a>> {
+        let mut planner = self.sibling();
+        let first_tag = self.exprs.scope.row.tags.len();
+        let steps = 1 << side;
+        let named = self.named_store_of(written).filter(|_| !written.is_unidirectional);
+        let rows = if let Some((named, filter)) = named.zip(written.filter()) {
+            self.cx.refuse_windows(written, "it holds its own rows")?;
+            planner.exprs.scope.enter_stream(filter)?;
+            let conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
+            let store = self.read_side(named, drives, written.span)?;
+            SideRows::NamedStore(store, conditions)
+        } else {
+            if written.is_unidirectional {
+                self.cx.refuse_windows(written, "its events are not kept")?;
+            }
+            let (inputs, pattern) = planner.source(&written.source)?;
+            SideRows::Own(inputs?, pattern, planner.windows(&written.windows)?)
+        };
+        if let Some((ty, alias)) = planner.exprs.scope.event {
+            self.exprs.scope.sides.push(first_tag);
+            let name = alias.unwrap_or(written.filter().map_or("", |filter| &filter.ty.text));
+            self.exprs.scope.row.tags.push(Tag { name, ty, steps, repeated_by: None });
+        }
+        self.exprs
+            .scope
+            .row
+            .tags
+            .extend(planner.exprs.scope.row.tags.iter().map(|tag| Tag { steps, ..*tag }));
+        self.exprs
+            .scope
+            .pattern_aliases
+            .extend(written.alias.iter().map(|alias| alias.text.as_str()));
+        Ok(PendingSide { written, planner, first_tag, drives, rows })
+    }
+
+    /// Records that the rule reads a named store as a side of its join, if its context allows that.
+    fn read_side(&self, named: &NamedStore, drives: bool, span: Span) -> Check<StoreRef> {
+        let is_keyed = self.cx.context.is_some_and(|context| context.dynamic.is_none());
+        if drives && is_keyed && named.context.is_none() {
+            let feature =
+                "following a named window or a table from outside a `partition by` context";
+            let error = Diagnostic::unsupported(span, feature);
+            return Err(self.cx.report(
+                error.help("declare it in the context, or join it to a `unidirectional` stream"),
+            ));
+        }
+        self.cx.record_read(&named.store, named.context, span)
+    }
+
+    /// A join with one side, whose rows are those of a named store that pass a filter.
+    pub(crate) fn single_store_join(
+        &self,
+        named: &NamedStore,
+        filter: Vec<Expr>,
+        span: Span,
+    ) -> Check<Join> {
+        let width = self.cx.fields(named.ty).len();
+        let bindings = (0..width).map(|slot| Binding { field: Some(slot), slot }).collect();
+        let side = Side {
+            store: self.read_side(named, true, span)?,
+            drives: true,
+            is_required: false,
+            filter,
+            bindings,
+        };
+
+        Ok(Join {
+            sides: vec![side],
+            width,
+            probe_orders: vec![Vec::new()],
+            links: Vec::new(),
+            is_unidirectional: false,
+            effect: None,
+        })
+    }
+
+    /// Plans the rule that reports every change to a named window that has an `@name`.
+    pub(crate) fn report_changes(self, name: &Name) -> Check<Rule> {
+        let named = self.cx.env.find_store(name)?;
+        let join = self.single_store_join(named, Vec::new(), name.span)?;
+        let fields = self.cx.fields(named.ty);
+        let windowing = WindowSpec { width: join.width, ..WindowSpec::default() };
+        let output = OutputSpec { streams: StreamSelector::Both, ..select_all(fields) };
+        let mut draft = self.draft(Vec::new(), MatchSpec::Join(join), windowing, output);
+        self.placer().place_state(&mut draft).map(|()| draft)
+    }
+
+    /// The conjuncts of each side's `on`.
+    pub(crate) fn join_conditions(&mut self, sides: &[PendingSide]) -> Check<Vec<Vec<Expr>>> {
+        all(sides
+            .iter()
+            .map(|side| self.exprs.conjuncts(side.written.on.as_slice(), ClauseKind::Row("`on`"))))
+    }
+
+    /// Builds the join. Call this after all expressions are checked. `filter` is the `where`, and
+    /// gets the conditions that must be tested on the joined row. `is_triggered` marks an `on`
+    /// statement.
+    pub(crate) fn join(
+        &mut self,
+        entered: Vec<PendingSide<'c, 'a>>,
+        mut on: Vec<Vec<Expr>>,
+        filter: &mut Option<Expr>,
+        is_triggered: bool,
+    ) -> Check<Join> {
+        let written = Vec::from_iter(entered.iter().map(|side| side.written));
+        let sides =
+            Vec::from_iter(entered.into_iter().enumerate().map(|(n, side)| self.side(n, side)));
+        let is_unidirectional = written.iter().any(|stream| stream.is_unidirectional);
+        let (probe_orders, links) = Default::default();
+        let width = self.exprs.scope.row.width;
+        let mut join = Join { sides, width, probe_orders, links, is_unidirectional, effect: None };
+        let probes = ProbePlanner { cx: self.cx, row: &self.exprs.scope.row };
+        let is_outer = written.iter().any(|stream| stream.keeps_unmatched != (false, false));
+        // In Esper, null equals null in the `on` of such a join.
+        if !is_triggered && (is_outer || (is_unidirectional && written.len() == 2)) {
+            on.iter_mut()
+                .flatten()
+                .filter(|it| it.op == Op::Compare(Comparison::Equal))
+                .for_each(|it| it.op = Op::Is);
+        }
+        if is_triggered || is_outer {
+            // With no filter, aggregates report even on a change that has no rows. Only `on`
+            // should.
+            *filter = filter.take().or((!is_triggered).then(|| Expr::constant(true, Type::Bool)));
+            join.links = vec![Vec::new(); written.len()];
+            let links = on.into_iter().zip(&written).enumerate().skip(1);
+            all(links.map(|(side, (on, written))| {
+                probes.link(&mut join, side, on, written, is_triggered)
+            }))?;
+        } else {
+            let conditions =
+                [on.concat(), filter.take().map(Expr::conjuncts).unwrap_or_default()].concat();
+            let probe_orders = (0..written.len())
+                .map(|side| probes.probe_order(&join.sides, side, &conditions, written[side].span));
+            join.probe_orders = all(probe_orders)?;
+            *filter = Some(Expr::new(Op::And, conditions, Type::Bool));
+        }
+        self.record_part_names();
+        Ok(join)
+    }
+
+    fn side(&self, number: usize, entered: PendingSide) -> Side {
+        let PendingSide { written, mut planner, first_tag, drives, rows } = entered;
+        let own = self
+            .exprs
+            .scope
+            .row
+            .slots
+            .iter()
+            .filter(|(_, slot)| self.exprs.scope.row.steps_filling(*slot) == 1 << number);
+        let bind = |&(held, slot): &(TagField, usize)| match written.source {
+            ast::Source::Stream(_) => Binding { field: held.field, slot },
+            _ => Binding {
+                field: Some(
+                    planner.exprs.scope.row.slot(TagField { tag: held.tag - first_tag, ..held }),
+                ),
+                slot,
+            },
+        };
+        let bindings = own.map(bind).collect();
+        let (store, filter) = match rows {
+            SideRows::NamedStore(store, filter) => (store, filter),
+            SideRows::Own(inputs, pattern, windows) => {
+                let source = planner.finish_matching(pattern);
+                let kind = if windows.buffers.is_empty() {
+                    StoreKind::Unidirectional
+                } else {
+                    StoreKind::JoinInput
+                };
+                let windowing = WindowSpec {
+                    width: planner.exprs.scope.row.width,
+                    windows,
+                    ..WindowSpec::default()
+                };
+                (planner.helper_store(kind, inputs, source, windowing), Vec::new())
+            }
+        };
+        Side { store, drives, is_required: false, filter, bindings }
+    }
+}

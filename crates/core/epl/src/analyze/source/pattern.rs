@@ -1,0 +1,297 @@
+//! Patterns: their operators, their tags, and how their attempts are indexed.
+
+use portent_event::{EventType, Type};
+use portent_plan::{
+    Atom, Clause, Comparison, Distinct, Expr, Input, MAX_STEPS, Node, Op, Pattern, StepSet,
+};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::lint;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::row_layout::Tag;
+use crate::analyze::statement_context::StatementContext;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
+
+struct Builder<'s, 'c, 'a> {
+    planner: &'s mut RulePlanner<'c, 'a>,
+    pattern: Pattern,
+    inputs: Vec<Input>,
+    /// The kinds of index that Esper would keep the filters in, in order of first use.
+    shapes: Vec<(EventType, Option<(usize, Comparison)>)>,
+    /// Each atom's path through those indexes, which decides its rank.
+    paths: Vec<Vec<usize>>,
+    /// The steps that can have been taken by the time the current node starts.
+    earlier: StepSet,
+    /// An error once there are too many steps, so that further steps get no error of their own.
+    within_limit: Check<()>,
+}
+
+impl<'a> RulePlanner<'_, 'a> {
+    /// Checks a pattern, and returns it with an input for each atom.
+    pub(crate) fn pattern(&mut self, written: &'a ast::Pattern) -> Check<(Vec<Input>, Pattern)> {
+        let pattern =
+            Pattern { nodes: Vec::new(), root: 0, atoms: Vec::new(), width: 0, restarts: false };
+        let mut builder = Builder {
+            planner: self,
+            pattern,
+            inputs: Vec::new(),
+            shapes: Vec::new(),
+            paths: Vec::new(),
+            earlier: 0,
+            within_limit: Ok(()),
+        };
+        builder.pattern.root = builder.node(written, true)?;
+        let Builder { inputs, mut pattern, paths, .. } = builder;
+        for (atom, path) in pattern.atoms.iter_mut().zip(&paths) {
+            atom.rank = paths.iter().filter(|other| *other < path).count();
+        }
+        lint::warn_of_missing_time_limit(self.cx, written);
+        Ok((inputs, pattern))
+    }
+}
+
+impl StatementContext<'_, '_> {
+    pub(crate) fn refuse_extra_step(&self, step: usize, span: Span) -> Check<()> {
+        if step < MAX_STEPS {
+            return Ok(());
+        }
+        self.fail(
+            "limit",
+            span,
+            format!("a rule may have {MAX_STEPS} steps at most"),
+            "split the rule in two",
+        )
+    }
+}
+
+impl<'a> Builder<'_, '_, 'a> {
+    /// Adds a node and its subtree. `opens` says whether the node starts with the pattern, before
+    /// any event.
+    fn node(&mut self, written: &'a ast::Pattern, opens: bool) -> Check<usize> {
+        let node = match &written.kind {
+            PatternKind::Filter(filter) => Node::Atom(self.atom(filter, opens)?),
+            PatternKind::Interval(period) => {
+                Node::Interval(self.planner.exprs.milliseconds(period)?)
+            }
+            PatternKind::Not(child) => Node::Not(self.node(child, opens)?),
+            PatternKind::Every { child, distinct } => {
+                Node::Every { child: self.node(child, opens)?, distinct: self.distinct(distinct)? }
+            }
+            PatternKind::FollowedBy(children) => Node::FollowedBy(all(children
+                .iter()
+                .enumerate()
+                .map(|(n, child)| self.node(child, opens && n == 0)))?),
+            PatternKind::And(children) => Node::And(self.parallel_operands(children, opens)?),
+            PatternKind::Or(children) => Node::Or(self.parallel_operands(children, opens)?),
+            PatternKind::Within { child, period, max } => Node::Within {
+                child: self.node(child, opens)?,
+                period: self.planner.exprs.milliseconds(period)?,
+                max: max
+                    .as_ref()
+                    .map(|max| self.planner.exprs.count(max, 0, "the most matches"))
+                    .transpose()?,
+            },
+            PatternKind::While { child, condition } => self.guard(child, condition, opens)?,
+            PatternKind::Repeat { child, count, until } => {
+                self.repeat(child, count, until.as_deref(), written.span, opens)?
+            }
+        };
+        self.pattern.nodes.push(node);
+        Ok(self.pattern.nodes.len() - 1)
+    }
+
+    fn guard(&mut self, child: &'a ast::Pattern, written: &ast::Expr, opens: bool) -> Check<Node> {
+        let (child, condition) =
+            (self.node(child, opens)?, self.planner.exprs.typed(written, &Type::Bool)?);
+        if let Node::Atom(step) = self.pattern.nodes[child] {
+            let parts = self.planner.exprs.condition_texts([written], Clause::Pattern);
+            self.planner.text.links.extend(parts.into_iter().map(|part| (1 << step, part)));
+        }
+        Ok(Node::While { child, condition })
+    }
+
+    /// Adds operands that start together, and so cannot see one another's events.
+    fn parallel_operands(
+        &mut self,
+        operands: impl IntoIterator<Item = &'a ast::Pattern>,
+        opens: bool,
+    ) -> Check<Vec<usize>> {
+        let (before, mut after) = (self.earlier, self.earlier);
+        let nodes = all(operands.into_iter().map(|operand| {
+            self.earlier = before;
+            let node = self.node(operand, opens);
+            after |= self.earlier;
+            node
+        }));
+        self.earlier = after;
+        nodes
+    }
+
+    /// The keys of `every-distinct`, and perhaps a period after them.
+    fn distinct(&mut self, args: &[ast::Expr]) -> Check<Option<Distinct>> {
+        let (keys, expiry) = match args {
+            [] => return Ok(None),
+            [keys @ .., last @ ast::Expr { kind: ExprKind::Period(_), .. }] => {
+                (keys, Some(self.planner.exprs.period(last, "the expiry")?))
+            }
+            keys => (keys, None),
+        };
+        Ok(Some(Distinct {
+            keys: all(keys.iter().map(|key| self.planner.exprs.expr(key)))?,
+            expiry,
+        }))
+    }
+
+    fn repeat(
+        &mut self,
+        child: &'a ast::Pattern,
+        count: &Count,
+        until: Option<&'a ast::Pattern>,
+        span: Span,
+        opens: bool,
+    ) -> Check<Node> {
+        let (min, max) = self.planner.exprs.repeat_bounds(count)?;
+        let children = self.parallel_operands([child].into_iter().chain(until), opens)?;
+        let steps =
+            self.pattern.atoms_under(children[0]).iter().fold(0, |set, atom| set | 1 << atom);
+        let repeated = |tag: &Tag| tag.steps & steps != 0;
+        if self
+            .planner
+            .exprs
+            .scope
+            .row
+            .tags
+            .iter()
+            .any(|tag| repeated(tag) && (tag.repeated_by.is_some() || tag.steps & !steps != 0))
+        {
+            let error =
+                Diagnostic::unsupported(child.span, "a tag that is used at two depths of repeat");
+            return Err(self.planner.cx.report(error.help("give each step a tag of its own")));
+        }
+        for tag in self.planner.exprs.scope.row.tags.iter_mut().filter(|tag| repeated(tag)) {
+            tag.repeated_by = Some(self.pattern.nodes.len());
+        }
+        if until.is_none() && max != Some(min) {
+            let help = "add `until …` to end it, or repeat an exact number of times, as in `[3]`";
+            return self.planner.cx.fail(
+                "pattern",
+                span,
+                "nothing ends this repeat".to_owned(),
+                help,
+            );
+        }
+        Ok(Node::Repeat {
+            child: children[0],
+            until: children.get(1).copied(),
+            min,
+            max,
+            lists: Vec::new(),
+        })
+    }
+
+    fn atom(&mut self, written: &'a Filter, opens: bool) -> Check<usize> {
+        let step = self.pattern.atoms.len();
+        self.within_limit = self
+            .within_limit
+            .and_then(|()| self.planner.cx.refuse_extra_step(step, written.ty.span));
+        self.within_limit?;
+        let ty = self.planner.exprs.scope.enter_stream(written);
+        let input = ty.and_then(|_| self.planner.stream_input(written));
+        self.planner.exprs.scope.event = None;
+        if let Some(name) = &written.alias {
+            self.tag(name, ty, step)?;
+        }
+        let mut input = input?;
+        self.warn_of_unseen_steps(&input.filter, written);
+        self.earlier |= 1 << step;
+
+        let path = self.index_path(&input);
+        self.paths.push(path);
+        let reads_attempt =
+            |expr: &Expr| expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_)));
+        let conditions: Vec<Expr> =
+            input.filter.extract_if(.., |condition| reads_attempt(condition)).collect();
+        let correlation = conditions
+            .iter()
+            .filter_map(Expr::as_key_equality)
+            .filter(|(_, value)| {
+                !value.contains(|op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_)))
+            })
+            .map(|(slot, value)| (slot, value.clone()))
+            .collect();
+        self.inputs.push(Input { opens, ..input });
+        self.pattern.atoms.push(Atom { conditions, correlation, bindings: Vec::new(), rank: 0 });
+        Ok(step)
+    }
+
+    fn tag(&mut self, name: &'a Name, ty: Check<EventType>, step: usize) -> Check<()> {
+        let planner = &mut *self.planner;
+        let Ok(ty) = ty else {
+            planner.exprs.scope.broken_tags.push(&name.text);
+            return ty.map(drop);
+        };
+        match planner.exprs.scope.row.tags.iter_mut().find(|tag| tag.name == name.text) {
+            None => planner.exprs.scope.row.tags.push(Tag {
+                name: &name.text,
+                ty,
+                steps: 1 << step,
+                repeated_by: None,
+            }),
+            Some(tag) if tag.ty == ty && tag.repeated_by.is_none() => tag.steps |= 1 << step,
+            Some(tag) => {
+                let earlier = &planner.cx.env.schemas[tag.ty].name;
+                let what = if tag.repeated_by.is_some() { "a list of" } else { "an event of type" };
+                let message =
+                    format!("the tag `{}` already stands for {what} `{earlier}`", name.text);
+                return planner.cx.fail(
+                    "duplicate-name",
+                    name.span,
+                    message,
+                    "give this step another tag",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// An atom's path in Esper's filter index, which decides the order in which atoms get one
+    /// event. The index is a tree with a level for each condition, equalities first. Esper tries
+    /// the older branches first, and a node's branches before the filters that end there.
+    fn index_path(&mut self, input: &Input) -> Vec<usize> {
+        let shape = |condition: &Expr| {
+            condition.as_field_comparison().map(|(slot, comparison, _)| (slot, comparison))
+        };
+        let mut shapes: Vec<_> = input.filter.iter().map(shape).collect();
+        shapes.sort_by_key(|shape| {
+            shape.map_or(2, |(_, comparison)| u8::from(comparison != Comparison::Equal))
+        });
+        let branches = shapes.into_iter().map(|shape| {
+            self.shapes.iter().position(|known| *known == (input.ty, shape)).unwrap_or_else(|| {
+                self.shapes.push((input.ty, shape));
+                self.shapes.len() - 1
+            })
+        });
+        branches.chain([usize::MAX]).collect()
+    }
+
+    fn warn_of_unseen_steps(&self, conditions: &[Expr], written: &Filter) {
+        let read = conditions
+            .iter()
+            .flat_map(Expr::bound_slots)
+            .filter_map(|slot| self.planner.exprs.scope.row.field_in(slot));
+        let unseen = read
+            .map(|held| &self.planner.exprs.scope.row.tags[held.tag])
+            .find(|tag| tag.steps & self.earlier == 0);
+        if let (Some(Tag { name, .. }), [first, ..], [.., last]) =
+            (unseen, &written.conditions[..], &written.conditions[..])
+        {
+            let message = format!(
+                "this filter can never match: it starts together with `{name}`, so `{name}` is always null here"
+            );
+            self.planner.cx.report(Diagnostic::warning("never-matches", first.span.to(last.span), message).help(format!(
+                "put `{name}` first with `->`, or use `CONDITION … AND …`, whose steps see one another"
+            )));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! The form `CONDITION … ACTION new Type(…)`.
+
+use portent_event::EventType;
+use portent_plan::{Expr, Input, MatchSpec, Op, Placement, Rule, Step, StepSet, Steps, WindowSpec};
+
+use crate::analyze::check::{Check, all};
+use crate::analyze::clause::select_list::Column;
+use crate::analyze::lint;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::row_layout::Tag;
+use crate::analyze::scope::{ClauseKind, EventRef};
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::{self, Condition, ExprKind, Filter, Name};
+
+impl<'a> RulePlanner<'_, 'a> {
+    pub(crate) fn condition(mut self, condition: &'a Condition) -> Check<Rule> {
+        if let Some(context) = &self.cx.statement.context {
+            let error = Diagnostic::unsupported(context.span, "a context around `CONDITION`");
+            return Err(self.cx.report(error.help("write `PARTITION BY field` before `ACTION`")));
+        }
+        let written: Vec<&Filter> = condition.phases.iter().flatten().collect();
+        let types = self.tag_steps(&written)?;
+        let keys = all(types.iter().map(|ty| self.cx.env.key_slots(*ty, &condition.keys)))?;
+        let keyed = types.iter().zip(&keys).zip(&written);
+        self.exprs.scope.keys = self
+            .cx
+            .env
+            .common_key(keyed.map(|((ty, key), step)| (*ty, key.as_slice(), &step.ty)))?;
+
+        let mut links = Vec::new();
+        let filters = all(written
+            .iter()
+            .enumerate()
+            .map(|(step, filter)| self.step_filter(step, filter, &mut links)));
+        self.exprs.scope.event = None;
+        let within = condition
+            .within
+            .as_ref()
+            .map(|period| self.exprs.period(period, "the time limit"))
+            .transpose();
+        let columns =
+            self.in_clause(ClauseKind::Row("an action"), |planner| planner.action(condition))?;
+        let output = self.output(columns, Some(&condition.action))?;
+        let (filters, within) = (filters?, within?);
+
+        let mut steps = Vec::new();
+        for phase in &condition.phases {
+            let first = steps.len();
+            let after = (0..first).fold(0, |set, step| set | 1 << step);
+            steps.extend(
+                (first..first + phase.len())
+                    .map(|step| Step { after, bindings: self.exprs.scope.row.bindings(step) }),
+            );
+        }
+        let inputs = types.into_iter().zip(filters).zip(keys).zip(&steps);
+        let inputs = inputs.map(|(((ty, mut filter), key), step)| Input {
+            guard: filter.extract_if(.., |condition| condition.reads_stores()).collect(),
+            opens: step.after == 0,
+            ..Input::new(ty, filter, Some(key))
+        });
+        let inputs: Vec<Input> = inputs.collect();
+        if steps.len() > 1 {
+            lint::warn_of_loose_condition(self.cx, condition, &inputs);
+        }
+        self.text.pattern = self.cx.quote(condition.span);
+        let placement = match self.exprs.scope.keys.as_slice() {
+            [] => Placement::Shared("it has no `PARTITION BY`"),
+            keys => Placement::PerKey(keys.iter().map(|key| key.name.clone()).collect()),
+        };
+        let forecast_spec = (steps.len() > 1).then(|| self.forecast_spec(&inputs, &output));
+        let matching =
+            MatchSpec::Steps(Steps { steps, links, within, width: self.exprs.scope.row.width });
+        let windowing = WindowSpec { width: self.exprs.scope.row.width, ..WindowSpec::default() };
+        Ok(Rule { placement, forecast_spec, ..self.draft(inputs, matching, windowing, output) })
+    }
+
+    /// Gives step `n` tag `n`. A step with no alias goes by its type's name, if no other step has
+    /// that type.
+    fn tag_steps(&mut self, steps: &[&'a Filter]) -> Check<Vec<EventType>> {
+        steps
+            .iter()
+            .enumerate()
+            .try_for_each(|(n, step)| self.cx.refuse_extra_step(n, step.ty.span))?;
+        self.cx
+            .env
+            .refuse_duplicates("a step", steps.iter().filter_map(|step| step.alias.as_ref()))?;
+        let types = all(steps.iter().map(|step| self.cx.env.event_type(&step.ty)))?;
+        for (n, (step, ty)) in steps.iter().zip(&types).enumerate() {
+            let alone = types.iter().filter(|other| *other == ty).count() == 1;
+            let name =
+                step.alias.as_ref().or(alone.then_some(&step.ty)).map_or("", |name| &name.text);
+            self.exprs.scope.row.tags.push(Tag { name, ty: *ty, steps: 1 << n, repeated_by: None });
+        }
+        Ok(types)
+    }
+
+    /// The conditions on the step's event alone. Those that read other steps are added to `links`.
+    fn step_filter(
+        &mut self,
+        step: usize,
+        written: &'a Filter,
+        links: &mut Vec<(StepSet, Expr)>,
+    ) -> Check<Vec<Expr>> {
+        self.exprs.scope.event =
+            Some((self.exprs.scope.row.tags[step].ty, Some(self.exprs.scope.row.tags[step].name)));
+        let mut filter = self.exprs.conjuncts(&written.conditions, ClauseKind::Filter)?;
+        let is_link = |condition: &Expr| condition.bound_slots().next().is_some();
+        for mut link in filter.extract_if(.., |condition| is_link(condition)) {
+            links.push((self.bind_cross_condition(step, &mut link), link));
+        }
+        self.record_step_text(written);
+        let mut texts = self.text.steps.pop().expect("it has just been added");
+        for mut link in texts.conditions.extract_if(.., |condition| is_link(&condition.test)) {
+            let steps = link
+                .exprs_mut()
+                .fold(0, |steps, expr| steps | self.bind_cross_condition(step, expr));
+            self.text.links.push((steps, link));
+        }
+        self.text.steps.push(texts);
+        Ok(filter)
+    }
+
+    /// Rewrites a condition across steps to read its own step's event from the row. Returns the
+    /// steps that the condition needs.
+    fn bind_cross_condition(&mut self, step: usize, link: &mut Expr) -> StepSet {
+        link.replace(&mut |expr| match expr.op {
+            Op::Field(field) => Some(self.exprs.scope.read(EventRef::Tag(step), Some(field))),
+            _ => None,
+        });
+        link.bound_slots()
+            .fold(1 << step, |set, slot| set | self.exprs.scope.row.steps_filling(slot))
+    }
+
+    /// Plans the columns of `ACTION`. A value with no alias is named by its position in a declared
+    /// type, or else by its field.
+    fn action(&mut self, condition: &Condition) -> Check<Vec<Column>> {
+        let declared = self
+            .cx
+            .env
+            .schemas
+            .find(&condition.action.text)
+            .map_or(&[][..], |ty| self.cx.fields(ty));
+        let columns = all(condition.columns.iter().enumerate().map(|(position, written)| {
+            let mut columns = self.columns(std::slice::from_ref(written))?;
+            if let (ast::Column::Value(value, None), [Column { name, .. }]) =
+                (written, columns.as_mut_slice())
+            {
+                if let ExprKind::Member(_, field) = &value.kind {
+                    *name = Name { span: value.span, ..field.clone() };
+                }
+                let named_by_field = declared.iter().any(|field| field.name == name.text);
+                if let Some(field) = declared.get(position).filter(|_| !named_by_field) {
+                    name.text.clone_from(&field.name);
+                }
+            }
+            Ok(columns)
+        }))?;
+        Ok(columns.into_iter().flatten().collect())
+    }
+}

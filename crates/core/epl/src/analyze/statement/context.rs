@@ -1,0 +1,123 @@
+//! `create context`, and the keys of `partition by`.
+
+use portent_event::{EventType, Field, Type};
+use portent_plan::{Clause, Expr};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, all};
+use crate::analyze::environment::Environment;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::ClauseKind;
+use crate::analyze::symbols::{Context, KeyedType};
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::{ContextLevel, Name, Partition, Partitioning, Statement};
+
+/// `key1`, `key2` and so on.
+pub(crate) fn numbered_keys(keys: &[Field]) -> Vec<Field> {
+    keys.iter().zip(1..).map(|(key, n)| Field::new(format!("key{n}"), key.ty.clone())).collect()
+}
+
+impl<'a> Analyzer<'a> {
+    pub(crate) fn create_context(
+        &mut self,
+        statement: &'a Statement,
+        name: &'a Name,
+        levels: &'a [ContextLevel],
+    ) -> Check<()> {
+        if self.env.contexts.iter().any(|known| known.name == name.text) {
+            return Err(self.env.report_duplicate("a context", name));
+        }
+        let context = match levels {
+            [
+                ContextLevel {
+                    name: None,
+                    partitioning: Partitioning::Keys(partitions),
+                    starts,
+                    end: None,
+                    ..
+                },
+            ] if starts.is_empty() && partitions.iter().all(|it| it.filter.alias.is_none()) => {
+                let (members, keys) = self.env.keyed_types(statement, None, partitions)?;
+                let key_names = keys.iter().map(|key| key.name.clone()).collect();
+                Context {
+                    name: &name.text,
+                    keys: numbered_keys(&keys),
+                    members,
+                    dynamic: None,
+                    key_names,
+                }
+            }
+            _ => self.dynamic_context(statement, name, levels)?,
+        };
+        self.env.contexts.push(context);
+        Ok(())
+    }
+}
+
+impl<'a> Environment<'a> {
+    /// Checks the types of a `partition by`. Also returns the first type's key fields.
+    pub(crate) fn keyed_types(
+        &self,
+        statement: &'a Statement,
+        outer: Option<&Context<'a>>,
+        partitions: &'a [Partition],
+    ) -> Check<(Vec<KeyedType>, Vec<Field>)> {
+        self.refuse_duplicates(
+            "a member",
+            partitions.iter().map(|partition| &partition.filter.ty),
+        )?;
+        let members = all(partitions.iter().map(|Partition { keys, filter }| {
+            let mut planner = RulePlanner::within(self, statement, outer);
+            let ty = planner.exprs.scope.enter_stream(filter)?;
+            let key = self.key_slots(ty, keys);
+            let conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
+            if self.named_store(ty).is_some() || conditions.iter().any(Expr::reads_stores) {
+                let feature = "partitioning by what is stored in a window, a table or a variable";
+                return Err(self.report(Diagnostic::unsupported(filter.ty.span, feature)));
+            }
+            Ok(KeyedType {
+                ty,
+                filter: conditions,
+                conditions: planner.exprs.condition_texts(&filter.conditions, Clause::Filter),
+                key: key?,
+            })
+        }))?;
+        let keyed = members.iter().zip(partitions);
+        let keys = self.common_key(keyed.map(|(m, p)| (m.ty, m.key.as_slice(), &p.filter.ty)))?;
+        Ok((members, keys))
+    }
+
+    pub(crate) fn key_slots(&self, ty: EventType, keys: &[Name]) -> Check<Vec<usize>> {
+        all(keys.iter().map(|key| self.field_slot(ty, &key.text, key.span)))
+    }
+
+    /// The first type's key fields, provided that the other types' keys can equal them.
+    pub(crate) fn common_key<'k>(
+        &self,
+        keyed: impl Iterator<Item = (EventType, &'k [usize], &'k Name)>,
+    ) -> Check<Vec<Field>> {
+        let kind =
+            |field: &Field| if field.ty == Type::Int { Type::Long } else { field.ty.clone() };
+        let types =
+            |key: &[Field]| key.iter().map(|f| f.ty.to_string()).collect::<Vec<_>>().join(", ");
+        let mut first: Option<Vec<Field>> = None;
+        for (ty, slots, name) in keyed {
+            let key: Vec<Field> =
+                slots.iter().map(|&s| self.schemas[ty].fields[s].clone()).collect();
+            let first = first.get_or_insert_with(|| key.clone());
+            if !first.iter().map(kind).eq(key.iter().map(kind)) {
+                let message = format!(
+                    "the key of `{}` is ({}), but the first type's is ({})",
+                    name.text,
+                    types(&key),
+                    types(first)
+                );
+                return Err(self.report(
+                    Diagnostic::error("type-mismatch", name.span, message)
+                        .help("give the key fields the same types in every schema"),
+                ));
+            }
+        }
+        Ok(first.unwrap_or_default())
+    }
+}

@@ -1,0 +1,404 @@
+//! Dynamic contexts: those whose partitions begin and end.
+//!
+//! Each level of one is planned as a store of its partitions, a rule inside the level that ends
+//! them, and rules outside it that begin them.
+
+use portent_event::{EventType, Field, Type, Value};
+use portent_plan::{
+    self as plan, Arithmetic, DataWindows, ExpiryPolicy, Expr, Form, Function, Op, OutputSpec,
+    Rule, StoreKind, WindowSpec, Write,
+};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, Reported, all};
+use crate::analyze::clause::select_list::select_all;
+use crate::analyze::expr::operator::arithmetic;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::{ClauseKind, EventRef};
+use crate::analyze::statement::context::numbered_keys;
+use crate::analyze::store::table::single_window;
+use crate::analyze::symbols::{Context, DynamicContext, KeyedType};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{
+    self, Boundary, ContextLevel, ExprKind, Filter, Name, Partitioning, PatternKind, Statement,
+};
+
+/// The deepest nesting of contexts. Beginning or ending a partition visits every level inside it.
+const MAX_LEVELS: usize = 8;
+
+/// How one level of a context begins its partitions and tells them apart.
+#[derive(Default)]
+struct LevelPlan {
+    /// The fields whose values no two open partitions share. With `None`, partitions may overlap
+    /// freely.
+    identity: Option<Vec<Field>>,
+    /// The identities of the partitions that begin with the context.
+    at_once: Vec<Vec<Value>>,
+    /// The rules that begin partitions. Their first columns are the identity.
+    starters: Vec<Rule>,
+    conditions: Vec<(EventType, Expr)>,
+}
+
+fn is(left: Expr, right: Expr) -> Expr {
+    Expr::new(Op::Is, vec![left, right], Type::Bool)
+}
+
+/// Whether a partition gets the event that began it. If a pattern begins it without `@inclusive`,
+/// that is so only if partitions overlap and the pattern's last event has a tag.
+fn sees_first_event(level: &ContextLevel) -> bool {
+    let Some(Boundary { source: ast::Source::Pattern(pattern), inclusive: None }) =
+        level.starts.first()
+    else {
+        return true;
+    };
+    matches!(level.partitioning, Partitioning::Overlapping(_)) && ends_with_tag(pattern)
+}
+
+fn ends_with_tag(pattern: &ast::Pattern) -> bool {
+    match &pattern.kind {
+        PatternKind::Filter(filter) => filter.alias.is_some(),
+        PatternKind::Interval(_) | PatternKind::Not(_) => false,
+        PatternKind::FollowedBy(parts) => parts.last().is_some_and(ends_with_tag),
+        PatternKind::And(parts) | PatternKind::Or(parts) => parts.iter().any(ends_with_tag),
+        PatternKind::Repeat { until: Some(child), .. }
+        | PatternKind::Repeat { child, .. }
+        | PatternKind::Every { child, .. }
+        | PatternKind::Within { child, .. }
+        | PatternKind::While { child, .. } => ends_with_tag(child),
+    }
+}
+
+impl<'a> Analyzer<'a> {
+    pub(crate) fn dynamic_context(
+        &mut self,
+        statement: &'a Statement,
+        name: &'a Name,
+        levels: &'a [ContextLevel],
+    ) -> Check<Context<'a>> {
+        if let Some(extra) = levels.get(MAX_LEVELS) {
+            let message = format!("contexts may be nested {MAX_LEVELS} deep at most");
+            return Err(self.env.report(
+                Diagnostic::error("limit", extra.span, message).help("use `group by` for the rest"),
+            ));
+        }
+        self.env.refuse_duplicates("a context", levels.iter().flat_map(|level| &level.name))?;
+        let outermost = self.level(statement, name, None, &levels[0])?;
+        levels[1..]
+            .iter()
+            .try_fold(outermost, |outer, level| self.level(statement, name, Some(&outer), level))
+    }
+
+    /// Adds the rules of one level, and returns the context as the rules inside that level see it.
+    fn level(
+        &mut self,
+        statement: &'a Statement,
+        name: &'a Name,
+        outer: Option<&Context<'a>>,
+        level: &'a ContextLevel,
+    ) -> Check<Context<'a>> {
+        let mut keys = outer.map(|outer| outer.keys.clone()).unwrap_or_default();
+        keys.push(Field::new("", Type::Long));
+        let planner = RulePlanner::within(&self.env, statement, outer);
+        let LevelPlan { identity, mut at_once, starters, mut conditions } =
+            planner.partitioning(level, keys.len())?;
+
+        let mut fields = identity.clone().unwrap_or_default();
+        let times = fields.len();
+        fields.extend(["startTime", "endTime"].map(|name| Field::new(name, Type::Long)));
+        for field in starters.iter().flat_map(|draft| &draft.output.columns[times..]) {
+            if !fields.contains(field) {
+                fields.push(field.clone());
+            }
+        }
+        self.env.refuse_extra_fields(keys.len() + fields.len(), level.span)?;
+        at_once.iter_mut().for_each(|row| row.resize(fields.len(), Value::Null));
+        let restarts = matches!(level.partitioning, Partitioning::OneAtATime);
+        let is_keyed = matches!(level.partitioning, Partitioning::Keys(_));
+        let kind = StoreKind::Context(plan::ContextSpec {
+            at_once,
+            times,
+            length_ms: planner.length_ms(level),
+            restarts,
+            is_keyed,
+        });
+        let windows = identity.map_or_else(DataWindows::default, |it| {
+            single_window(ExpiryPolicy::FirstUnique(select_all(&it).values))
+        });
+        let prefix = level.name.as_ref().map(|name| format!("{}.", name.text)).unwrap_or_default();
+        let label = Name {
+            text: format!("{}.{prefix}", name.text).trim_end_matches('.').into(),
+            span: name.span,
+        };
+        let (store, store_rule) = planner.named_store_rule(&label, kind, &fields, windows);
+        planner.cx.record_write(&store);
+
+        let inherited = outer.and_then(|outer| outer.dynamic.clone());
+        let (earlier, mut tagged) =
+            inherited.map(|it| (it.conditions, it.tagged)).unwrap_or_default();
+        conditions.extend(earlier);
+        tagged.extend(
+            fields.iter().map(|field| field.name.clone()).zip(keys.len()..).skip(times + 2),
+        );
+        keys.extend(
+            fields
+                .iter()
+                .map(|field| Field::new(format!("{prefix}{}", field.name), field.ty.clone())),
+        );
+        let dynamic =
+            Some(DynamicContext { store: store.clone(), conditions, tagged, ending: Vec::new() });
+        let mut context =
+            Context { name: &name.text, keys, members: Vec::new(), dynamic, key_names: Vec::new() };
+
+        let rule = format!("context:{}", label.text);
+        self.add_hidden(rule.clone(), store_rule, level.span)?;
+        if let Some(end) = &level.end {
+            let mut draft = RulePlanner::within(&self.env, statement, Some(&context))
+                .boundary_rule(&end.source, |_| Ok(Vec::new()))?;
+            draft.output.write = Some(Write::End(store.clone()));
+            let ending = draft
+                .output
+                .columns
+                .iter()
+                .map(|it| Field::new(format!("{prefix}{}", it.name), it.ty.clone()));
+            context.dynamic.iter_mut().for_each(|dynamic| dynamic.ending.extend(ending.clone()));
+            self.add_hidden(format!("{rule}:end"), draft, level.span)?;
+        }
+        let sees_event = sees_first_event(level);
+        for mut draft in starters {
+            let OutputSpec { columns, values, .. } = draft.output;
+            let value = |(slot, field): (usize, &Field)| {
+                let column = if slot < times {
+                    Some(slot)
+                } else {
+                    columns.iter().position(|it| it == field)
+                };
+                column.map_or_else(
+                    || Expr::constant(Value::Null, field.ty.clone()),
+                    |it| values[it].clone(),
+                )
+            };
+            let write = Some(Write::Begin { context: store.clone(), sees_event });
+            draft.output = OutputSpec {
+                write,
+                ..OutputSpec::plain(fields.clone(), fields.iter().enumerate().map(value).collect())
+            };
+            self.add_hidden(format!("{rule}:start"), draft, level.span)?;
+        }
+        Ok(context)
+    }
+}
+
+impl<'a> RulePlanner<'_, 'a> {
+    /// Plans how a level begins its partitions. `first` is where the level's identity begins in the
+    /// key.
+    fn partitioning(&self, level: &'a ContextLevel, first: usize) -> Check<LevelPlan> {
+        let mut plan = LevelPlan {
+            at_once: Vec::from_iter(level.starts_now.then(Vec::new)),
+            ..LevelPlan::default()
+        };
+        let distinct = match &level.partitioning {
+            Partitioning::Keys(partitions) => return self.by_keys(level, partitions, first),
+            Partitioning::Categories(filter, categories) => {
+                return self.by_categories(filter, categories, first);
+            }
+            Partitioning::Hashes(members, count, at_once) => {
+                return self.by_hashes(members, count, *at_once, first);
+            }
+            Partitioning::OneAtATime => Some(&[][..]),
+            Partitioning::Overlapping(keys) => Some(&keys[..]).filter(|keys| !keys.is_empty()),
+        };
+        let keys = distinct.unwrap_or_default();
+        for start in &level.starts {
+            let identity = |planner: &mut Self| all(keys.iter().map(|key| planner.exprs.expr(key)));
+            let draft = self.sibling().boundary_rule(&start.source, identity)?;
+            if let Some(span) = start.inclusive.filter(|_| draft.inputs.len() > 1) {
+                return Err(self.cx.report(Diagnostic::unsupported(
+                    span,
+                    "`@inclusive` on a pattern of several events",
+                )));
+            }
+            plan.starters.push(draft);
+        }
+        let columns = plan.starters.first().map_or(&[][..], |draft| &draft.output.columns);
+        plan.identity = distinct.map(|keys| columns[..keys.len()].to_vec());
+        Ok(plan)
+    }
+
+    fn by_keys(
+        &self,
+        level: &'a ContextLevel,
+        partitions: &'a [ast::Partition],
+        first: usize,
+    ) -> Check<LevelPlan> {
+        let (members, keys) =
+            self.cx.env.keyed_types(self.cx.statement, self.cx.context, partitions)?;
+        let mut plan = LevelPlan { identity: Some(numbered_keys(&keys)), ..LevelPlan::default() };
+        let key_of = |KeyedType { ty, key, .. }: &KeyedType| {
+            Vec::from_iter(
+                key.iter()
+                    .map(|&slot| Expr::leaf(Op::Field(slot), self.cx.fields(*ty)[slot].ty.clone())),
+            )
+        };
+        for member in &members {
+            let parts = key_of(member).into_iter().zip(first..);
+            let tied = parts.map(|(own, part)| is(Expr::leaf(Op::Key(part), own.ty.clone()), own));
+            plan.conditions.extend(tied.chain(member.filter.clone()).map(|it| (member.ty, it)));
+        }
+        let initiators = all(level.starts.iter().map(|start| match &start.source {
+            ast::Source::Stream(filter) => Ok(filter),
+            ast::Source::Pattern(pattern) => Err(self.not_partitioned(pattern.span)),
+        }))?;
+        let own =
+            partitions.iter().map(|partition| &partition.filter).filter(|_| initiators.is_empty());
+        for filter in initiators.iter().copied().chain(own) {
+            let ty = self.cx.env.event_type(&filter.ty)?;
+            let member = members
+                .iter()
+                .find(|member| member.ty == ty)
+                .ok_or_else(|| self.not_partitioned(filter.ty.span))?;
+            let mut draft = self.sibling().stream_boundary_rule(filter, |_| Ok(key_of(member)))?;
+            draft.inputs[0].guard.extend(member.filter.iter().cloned());
+            plan.starters.push(draft);
+        }
+        Ok(plan)
+    }
+
+    fn not_partitioned(&self, span: Span) -> Reported {
+        let error = Diagnostic::error("unknown-context", span, "this has no key");
+        self.cx.report(error.help("initiate by a type that `partition by` lists"))
+    }
+
+    fn by_categories(
+        &self,
+        filter: &'a Filter,
+        categories: &[(Name, ast::Expr)],
+        first: usize,
+    ) -> Check<LevelPlan> {
+        self.cx.env.refuse_duplicates("a category", categories.iter().map(|(label, _)| label))?;
+        let mut planner = self.sibling();
+        let ty = planner.exprs.scope.enter_stream(filter)?;
+        let arms = all(categories.iter().map(|(label, condition)| {
+            Ok([
+                Expr::constant(label.text.as_str(), Type::Text),
+                planner.exprs.typed(condition, &Type::Bool)?,
+            ])
+        }))?;
+        let args = [
+            &[Expr::leaf(Op::Key(first), Type::Text)],
+            arms.as_flattened(),
+            &[Expr::constant(false, Type::Bool)],
+        ]
+        .concat();
+        let mut conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
+        conditions.push(Expr::new(Op::Case, args, Type::Bool));
+        Ok(LevelPlan {
+            identity: Some(vec![Field::new("label", Type::Text)]),
+            at_once: categories.iter().map(|(label, _)| vec![label.text.as_str().into()]).collect(),
+            starters: Vec::new(),
+            conditions: conditions.into_iter().map(|condition| (ty, condition)).collect(),
+        })
+    }
+
+    fn by_hashes(
+        &self,
+        members: &'a [(ast::Expr, Filter)],
+        count: &ast::Expr,
+        at_once: bool,
+        first: usize,
+    ) -> Check<LevelPlan> {
+        let (span, count) = (count.span, self.sibling().exprs.count(count, 1, "the granularity")?);
+        let at_once = if at_once { count } else { 0 };
+        self.cx.env.spend(at_once.min(usize::MAX / 2), span)?;
+        let at_once = (0..at_once as i64).map(|bucket| vec![bucket.into()]).collect();
+        let count = Expr::constant(count as i64, Type::Long);
+        let mut plan = LevelPlan {
+            identity: Some(vec![Field::new("id", Type::Long)]),
+            at_once,
+            ..LevelPlan::default()
+        };
+        for (hash, filter) in members {
+            let bucket = |planner: &mut Self| {
+                let rest = arithmetic(
+                    Arithmetic::Remainder,
+                    planner.exprs.typed(hash, &Type::Long)?,
+                    count.clone(),
+                );
+                Ok(vec![Expr::new(
+                    Op::Call(Function::named(Form::Math, "abs")),
+                    vec![rest],
+                    Type::Long,
+                )])
+            };
+            let draft = self.sibling().stream_boundary_rule(filter, bucket)?;
+            let tied = is(Expr::leaf(Op::Key(first), Type::Long), draft.output.values[0].clone());
+            let input = &draft.inputs[0];
+            plan.conditions
+                .extend(input.filter.iter().cloned().chain([tied]).map(|it| (input.ty, it)));
+            plan.starters.push(draft);
+        }
+        Ok(plan)
+    }
+
+    /// How long each partition lasts, if a fixed period ends it.
+    fn length_ms(&self, level: &ContextLevel) -> Option<i64> {
+        let ast::Source::Pattern(pattern) = &level.end.as_ref()?.source else { return None };
+        let PatternKind::Interval(period @ ast::Expr { kind: ExprKind::Period(_), .. }) =
+            &pattern.kind
+        else {
+            return None;
+        };
+        let length =
+            self.sibling().exprs.without_diagnostics(|exprs| exprs.milliseconds(period)).ok()?;
+        Some(length.as_const()?.as_double()?.round() as i64)
+    }
+
+    /// Plans a rule that begins or ends partitions. Its columns are the identity, then the fields
+    /// of the tagged events.
+    fn boundary_rule(
+        mut self,
+        source: &'a ast::Source,
+        identity: impl FnOnce(&mut Self) -> Check<Vec<Expr>>,
+    ) -> Check<Rule> {
+        let (inputs, pattern) = self.source(source)?;
+        self.finish_boundary_rule(inputs?, pattern, identity)
+    }
+
+    /// Like [`Self::boundary_rule`], for a plain stream.
+    fn stream_boundary_rule(
+        mut self,
+        filter: &'a Filter,
+        identity: impl FnOnce(&mut Self) -> Check<Vec<Expr>>,
+    ) -> Check<Rule> {
+        self.enter_row_stream(filter)?;
+        let input = self.stream_input(filter)?;
+        self.finish_boundary_rule(vec![input], None, identity)
+    }
+
+    fn finish_boundary_rule(
+        mut self,
+        inputs: Vec<plan::Input>,
+        pattern: Option<plan::Pattern>,
+        identity: impl FnOnce(&mut Self) -> Check<Vec<Expr>>,
+    ) -> Check<Rule> {
+        self.exprs.scope.clause = ClauseKind::Row("a context");
+        let (mut values, span) = (identity(&mut self)?, self.cx.statement.keyword);
+        let mut fields =
+            Vec::from_iter(values.iter().map(|value| Field::new("", value.ty.clone())));
+        let tagged = match self.exprs.scope.event {
+            Some((ty, Some(alias))) => {
+                self.fields_of(EventRef::Event(ty), &format!("{alias}."), span)
+            }
+            Some(_) => Vec::new(),
+            None => self.wildcard(None, span)?,
+        };
+        for column in tagged {
+            fields.push(Field::new(column.name.text, column.value.ty.clone()));
+            values.push(column.value);
+        }
+        let source = self.finish_matching(pattern);
+        let windowing = WindowSpec { width: self.exprs.scope.row.width, ..WindowSpec::default() };
+        let mut draft = self.draft(inputs, source, windowing, OutputSpec::plain(fields, values));
+        self.placer().place_store(&mut draft);
+        Ok(draft)
+    }
+}

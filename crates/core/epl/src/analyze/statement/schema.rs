@@ -1,0 +1,81 @@
+//! `create schema` and `create expression`.
+
+use portent_event::{Field, Schema, Type};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, all};
+use crate::analyze::types::is_type_name;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{ExprDeclaration, Name, TypeName};
+
+impl<'a> Analyzer<'a> {
+    pub(crate) fn create_schema(&mut self, name: &Name, fields: &[(Name, TypeName)]) -> Check<()> {
+        if self.env.schemas.find(&name.text).is_some() {
+            return Err(self.env.report_duplicate("an event type", name));
+        }
+        let fields = self.declared_fields(fields, name.span)?;
+        self.env.schemas.add(Schema::new(&name.text, fields));
+        Ok(())
+    }
+
+    pub(crate) fn declared_fields(
+        &self,
+        written: &[(Name, TypeName)],
+        span: Span,
+    ) -> Check<Vec<Field>> {
+        self.env.refuse_extra_fields(written.len(), span)?;
+        let is_type_first = |(name, ty): &&(Name, TypeName)| {
+            is_type_name(&name.text)
+                && !is_type_name(&ty.name.text)
+                && self.env.schemas.find(&ty.name.text).is_none()
+        };
+        if let Some((ty, TypeName { name, .. })) = written.iter().find(is_type_first) {
+            let error =
+                Diagnostic::error("syntax", ty.span, "a field's name comes before its type");
+            return Err(self.env.report(error.help(format!("write `{} {}`", name.text, ty.text))));
+        }
+        let mut count = 0;
+        let fields = all(written.iter().map(|(name, ty)| {
+            self.env.check_limits()?;
+            let fields = self.flattened(name, ty)?;
+            count += fields.len();
+            self.env.refuse_extra_fields(count, span).map(|()| fields)
+        }))?;
+        let (names, fields): (Vec<Name>, _) = fields.into_iter().flatten().unzip();
+        self.env.refuse_duplicates("a field", &names).map(|()| fields)
+    }
+
+    /// A nested event becomes a field `name.field` for each of its own. In an array, each is a list.
+    fn flattened(&self, name: &Name, ty: &TypeName) -> Check<Vec<(Name, Field)>> {
+        let Some(nested) =
+            self.env.schemas.find(&ty.name.text).filter(|_| !is_type_name(&ty.name.text))
+        else {
+            return Ok(vec![(name.clone(), Field::new(&name.text, self.array_type(ty)?))]);
+        };
+        let flat = |field: &Field| {
+            let text = format!("{}.{}", name.text, field.name);
+            let ty = in_lists(field.ty.clone(), ty.dimensions);
+            self.env.refuse_deep_field(&text, &ty, name.span)?;
+            Ok((Name { text: text.clone(), span: name.span }, Field::new(text, ty)))
+        };
+        self.env.schemas[nested].fields.iter().map(flat).collect()
+    }
+
+    pub(crate) fn array_type(&self, ty: &TypeName) -> Check<Type> {
+        Ok(in_lists(self.env.named_type(&ty.name)?, ty.dimensions))
+    }
+
+    /// Records a declared expression. Its body is checked at each use, where its parameters have
+    /// types.
+    pub(crate) fn create_expression(&mut self, declaration: &'a ExprDeclaration) -> Check<()> {
+        if self.env.declarations.iter().any(|known| known.name.text == declaration.name.text) {
+            return Err(self.env.report_duplicate("an expression", &declaration.name));
+        }
+        self.env.declarations.push(declaration);
+        Ok(())
+    }
+}
+
+fn in_lists(item: Type, dimensions: usize) -> Type {
+    (0..dimensions).fold(item, |item, _| Type::List(Box::new(item)))
+}

@@ -1,0 +1,144 @@
+//! `select` statements.
+
+use portent_plan::{
+    AccumulatorKind, AccumulatorSpec, Effect, Expr, MatchSpec, Op, RemovalOrder, Rule,
+};
+
+use crate::analyze::check::Check;
+use crate::analyze::lint;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::ClauseKind;
+use crate::analyze::symbols::NamedStore;
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::{Filter, Select};
+
+impl<'a> RulePlanner<'_, 'a> {
+    /// Plans a `select` statement as one rule, and places it.
+    pub(crate) fn select(mut self, select: &'a Select) -> Check<Rule> {
+        let mut draft = self.select_unplaced(select)?;
+        if let Some(table) = &select.into_table {
+            return self.place_with_table(table, &mut draft).map(|_| draft);
+        }
+        self.placer().place_state(&mut draft)?;
+        self.forecast_pattern(&mut draft);
+        lint::warn_of_mixed_entities(self.cx, select, &draft);
+        lint::warn_of_untied_steps(self.cx, select, &draft);
+        Ok(draft)
+    }
+
+    /// Plans a `select` statement, whatever its source, but leaves its placement open.
+    pub(crate) fn select_unplaced(&mut self, select: &'a Select) -> Check<Rule> {
+        let filter = select.from.filter();
+        let ty = filter.and_then(|filter| self.cx.env.schemas.find(&filter.ty.text));
+        if let Some(recognize) = &select.recognize {
+            return self.select_recognized(select, recognize);
+        } else if !select.joined.is_empty() {
+            return self.select_joined(select);
+        } else if let Some((filter, named)) =
+            filter.zip(ty.and_then(|ty| self.cx.env.named_store(ty)))
+        {
+            return self.select_named(select, filter, named);
+        }
+        let (inputs, pattern) = self.source(&select.from.source)?;
+        let windows =
+            self.windows(&select.from.windows).map(|windows| self.exprs.windows = windows);
+        if windows.is_err() {
+            // A placeholder for the faulty window, so that no clause is blamed for lacking one.
+            self.exprs.windows.buffers.push(Default::default());
+        }
+        let clauses = self.clauses(select);
+        let (inputs, (), (windowing, output)) = (inputs?, windows?, clauses?);
+        let source = self.finish_matching(pattern);
+        let mut draft = self.draft(inputs, source, windowing, output);
+        if select.from.windows.parts.is_empty() {
+            self.move_where_to_filter(&mut draft);
+        }
+        Ok(draft)
+    }
+
+    fn select_joined(&mut self, select: &'a Select) -> Check<Rule> {
+        if let Some(deletes) = select.deletes {
+            self.triggered_store(&select.joined[0], deletes)?;
+        }
+        let streams = Vec::from_iter([&select.from].into_iter().chain(&select.joined));
+        let sides = self.enter_sides(&streams)?;
+        self.text.pattern = self.cx.quote(select.from.span.to(streams[streams.len() - 1].span));
+        let on = self.join_conditions(&sides);
+        let clauses = self.clauses(select);
+        let (mut on, (mut windowing, output)) = (on?, clauses?);
+        if select.deletes.is_some() {
+            on[1].extend(windowing.filter.take().into_iter().flat_map(Expr::conjuncts));
+        }
+        let mut join = self.join(sides, on, &mut windowing.filter, select.deletes.is_some())?;
+        let is_by_row = |accumulator: &AccumulatorSpec| {
+            use AccumulatorKind::{FirstLast, Moments, Sorted, Values};
+            let keeps_rows = matches!(accumulator.kind, Moments | FirstLast | Values | Sorted);
+            !accumulator.ever
+                && (accumulator.distinct || accumulator.payload.is_some() || keeps_rows)
+        };
+        if join.removal_order() == RemovalOrder::ByValue
+            && windowing.accumulators.iter().any(is_by_row)
+        {
+            let feature =
+                "aggregates other than `count`, `sum`, `avg`, `min` and `max` over an outer join";
+            let error = Diagnostic::unsupported(self.cx.statement.keyword, feature);
+            return Err(self
+                .cx
+                .report(error.help("mark one stream `unidirectional`, or use a subquery")));
+        }
+        join.effect =
+            select.deletes.map(|it| if it { Effect::SelectAndDelete } else { Effect::Select });
+        Ok(self.draft(Vec::new(), MatchSpec::Join(join), windowing, output))
+    }
+
+    /// Plans a `select` from one named window or table.
+    fn select_named(
+        &mut self,
+        select: &Select,
+        filter: &'a Filter,
+        named: &NamedStore,
+    ) -> Check<Rule> {
+        self.cx.refuse_windows(&select.from, "it holds its own rows")?;
+        self.enter_row_stream(filter)?;
+        self.mark_rows_composed();
+        let conditions = self.exprs.conjuncts(&filter.conditions, ClauseKind::Filter);
+        let clauses = self.clauses(select);
+        let (mut conditions, (windowing, output)) = (conditions?, clauses?);
+        conditions.extend(self.partition_conditions(named.ty));
+        if named.table.is_some() && select.output.rate.is_some() {
+            let error = Diagnostic::unsupported(filter.ty.span, "`output` from a table alone");
+            return Err(self
+                .cx
+                .report(error.help("write `on pattern [every timer:interval(…)] select … from`")));
+        }
+        let mut join = self.single_store_join(named, conditions, filter.ty.span)?;
+        // A table gives no events.
+        join.sides[0].drives = named.table.is_none();
+        self.text.pattern = self.cx.quote(select.from.span);
+        let fields = self.cx.fields(named.ty).iter().map(|field| field.name.clone());
+        self.text.parts = vec![(filter.ty.text.clone(), fields.zip(0..).collect())];
+        Ok(self.draft(Vec::new(), MatchSpec::Join(join), windowing, output))
+    }
+
+    /// With no window, Esper treats `where` as part of the filter. The difference shows only in
+    /// `prior`, and in a variable that the same event sets.
+    fn move_where_to_filter(&self, Rule { matching, windowing, inputs, text, .. }: &mut Rule) {
+        let reads_event_alone = |filter: &mut Expr| {
+            let is_prior = |slot| self.exprs.priors.iter().any(|prior| prior.slot == slot);
+            !filter.fields().any(is_prior)
+                && !filter.contains(|op| match op {
+                    Op::Lookup(lookup) => !self.cx.is_variable(&lookup.store),
+                    other => matches!(other, Op::Key(_)),
+                })
+        };
+        if let MatchSpec::Stream = matching
+            && let Some(filter) = windowing.filter.take_if(reads_event_alone)
+        {
+            let (guard, plain): (Vec<_>, Vec<_>) =
+                filter.conjuncts().into_iter().partition(Expr::reads_stores);
+            inputs[0].filter.extend(plain);
+            inputs[0].guard.extend(guard);
+            text.steps[0].conditions.append(&mut text.filter);
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! `on … insert into … insert into …`
+
+use portent_event::Type;
+use portent_plan::{Clause, Expr, Op, Rule, WindowSpec};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::annotation::Annotations;
+use crate::analyze::check::{Check, all};
+use crate::analyze::expr::operator::is_true;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::ClauseKind;
+use crate::diagnostic::Span;
+use crate::syntax::ast::{self, Branch, Column, Split, Statement};
+
+impl<'a> Analyzer<'a> {
+    /// Plans each branch as a rule of its own. A named split reports the events that no branch took.
+    pub(crate) fn split(
+        &mut self,
+        statement: &'a Statement,
+        split: &'a Split,
+        annotations: &Annotations,
+    ) -> Check<()> {
+        let Split { source, branches, output_all } = split;
+        for (position, branch) in branches.iter().enumerate() {
+            let excluded = if *output_all { &[] } else { &branches[..position] };
+            let mut draft =
+                RulePlanner::new(&self.env, statement)?.branch(source, Some(branch), excluded)?;
+            self.insert_into(
+                statement,
+                &branch.insert.ty,
+                branch.insert.streams,
+                &mut draft.output,
+            )?;
+            self.add_rule(statement, None, false, draft)?;
+        }
+        let Some(name) = &annotations.name else { return Ok(()) };
+        let draft = RulePlanner::new(&self.env, statement)?.branch(source, None, branches)?;
+        self.add_rule(statement, Some(name), true, draft)
+    }
+}
+
+impl<'a> RulePlanner<'_, 'a> {
+    /// Plans a rule that passes on the rows of `source` that `branch` takes and none of `excluded`
+    /// does.
+    fn branch(
+        mut self,
+        source: &'a ast::Source,
+        branch: Option<&Branch>,
+        excluded: &[Branch],
+    ) -> Check<Rule> {
+        let (inputs, pattern) = self.source(source)?;
+        self.exprs.scope.clause = ClauseKind::Row("a split");
+        let inputs = inputs?;
+        let everything = [Column::Wildcard(None, Span::default())];
+        let columns = self.columns(branch.map_or(&everything, |branch| &branch.columns));
+        let condition = self.taken_by(branch);
+        let mut columns = columns?;
+        branch.iter().try_for_each(|branch| self.rename(&mut columns, &branch.insert))?;
+        let output = self.output(columns, branch.map(|branch| &branch.insert.ty))?;
+        let mut conditions =
+            all(excluded.iter().map(|it| Ok(is_true(self.taken_by(Some(it))?).negated())))?;
+        conditions.push(condition?);
+        self.text.filter = self
+            .exprs
+            .condition_texts(branch.and_then(|branch| branch.filter.as_ref()), Clause::Where);
+        let matching = self.finish_matching(pattern);
+        let filter = Some(Expr::new(Op::And, conditions, Type::Bool));
+        let windowing =
+            WindowSpec { width: self.exprs.scope.row.width, filter, ..WindowSpec::default() };
+        let mut draft = self.draft(inputs, matching, windowing, output);
+        self.placer().place_state(&mut draft).map(|()| draft)
+    }
+
+    fn taken_by(&mut self, branch: Option<&Branch>) -> Check<Expr> {
+        let written = branch.and_then(|branch| branch.filter.as_ref());
+        written.map_or(Ok(Expr::constant(true, Type::Bool)), |it| self.exprs.typed(it, &Type::Bool))
+    }
+}

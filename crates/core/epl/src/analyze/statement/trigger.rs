@@ -1,0 +1,224 @@
+//! `on … set`, `on … delete`, `on … update` and `on … merge`.
+
+use portent_event::{Field, Schema};
+use portent_plan::{
+    self as plan, Action, Effect, Expr, MatchSpec, Op, OutputSpec, Rule, StreamSelector, WindowSpec,
+};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, all};
+use crate::analyze::clause::select_list::{Column, select_all};
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::scope::row_layout::{Tag, TagField};
+use crate::analyze::scope::{ClauseKind, EventRef};
+use crate::analyze::source::join::PendingSide;
+use crate::analyze::symbols::NamedStore;
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::{self, Assignment, MergeBranch, Modify, Name, Statement, Stream};
+
+fn inserts(modify: &Modify) -> impl Iterator<Item = (&MergeBranch, &ast::Insert, &[ast::Column])> {
+    modify.branches.iter().flat_map(|branch| {
+        branch.actions.iter().filter_map(move |(action, _)| match action {
+            ast::Action::Insert(insert, columns) => Some((branch, insert, &columns[..])),
+            _ => None,
+        })
+    })
+}
+
+/// The types that a merge inserts into, other than its own target.
+pub(crate) fn inserted_types(modify: &Modify) -> impl Iterator<Item = &Name> {
+    let is_own = |name: &Name| modify.target.filter().is_some_and(|own| own.ty.text == name.text);
+    inserts(modify).map(|(_, insert, _)| &insert.ty).filter(move |name| !is_own(name))
+}
+
+impl<'a> Analyzer<'a> {
+    /// Plans `on … delete`, `update` or `merge`, after declaring any new types that it inserts
+    /// into.
+    pub(crate) fn modify(&mut self, statement: &'a Statement, modify: &'a Modify) -> Check<Rule> {
+        for (branch, insert, columns) in inserts(modify) {
+            if self.env.schemas.find(&insert.ty.text).is_none() {
+                let mut planner = RulePlanner::new(&self.env, statement)?;
+                let tag = planner.enter_modify(modify)?.1;
+                planner.prefer_side(branch, tag);
+                let fields = planner.inserted(insert, columns)?.columns;
+                self.env.schemas.add(Schema::new(&insert.ty.text, fields));
+            }
+            self.env.schemas.mark_derived(self.env.event_type(&insert.ty)?);
+        }
+        RulePlanner::new(&self.env, statement)?.modify(modify)
+    }
+}
+
+impl<'c, 'a> RulePlanner<'c, 'a> {
+    /// The store whose rows an `on` statement finds.
+    pub(crate) fn triggered_store(
+        &self,
+        target: &Stream,
+        changes: bool,
+    ) -> Check<&'c NamedStore<'a>> {
+        let named = self.cx.env.find_store(&target.filter().expect("it is just a name").ty)?;
+        if named.is_batch {
+            let feature = "`on` statements for a named window of batches";
+            return Err(self.cx.report(Diagnostic::unsupported(target.span, feature)));
+        } else if changes {
+            self.cx.record_write(&named.store);
+        }
+        Ok(named)
+    }
+
+    /// Puts the trigger and the store's row in scope. Returns the join's sides, and the tag of the
+    /// store's row.
+    fn enter_modify(&mut self, modify: &'a Modify) -> Check<(Vec<PendingSide<'c, 'a>>, usize)> {
+        let ty = self.triggered_store(&modify.target, true)?.ty;
+        let sides = self.enter_sides(&[&modify.trigger, &modify.target])?;
+        self.exprs.scope.row.tags.push(Tag {
+            name: "initial",
+            ty,
+            steps: 1 << 1,
+            repeated_by: None,
+        });
+        self.exprs.scope.clause = ClauseKind::Row("an `on` statement");
+        Ok((sides, self.exprs.scope.row.tags.len() - 2))
+    }
+
+    /// Decides which side a bare field name means if both have it: the store's row in a `when
+    /// matched` branch, and otherwise the trigger.
+    fn prefer_side(&mut self, branch: &MergeBranch, tag: usize) {
+        self.exprs.scope.preferred_side =
+            if branch.is_matched { Some(tag) } else { self.exprs.scope.sides.first().copied() };
+    }
+
+    pub(crate) fn modify(mut self, modify: &'a Modify) -> Check<Rule> {
+        let (sides, tag) = self.enter_modify(modify)?;
+        let named = self.triggered_store(&modify.target, true)?;
+        self.exprs.scope.preferred_side = Some(tag);
+        let on = self.join_conditions(&sides);
+        let branches =
+            all(modify.branches.iter().map(|branch| self.merge_branch(branch, named, tag)));
+        let (on, mut branches) = (on?, branches?);
+        for (action, _) in branches.iter_mut().flat_map(|branch| &mut branch.actions) {
+            let Action::Update(assignments) = action else { continue };
+            for (field, slot, _) in assignments {
+                let wanted = TagField { tag, field: Some(*field), listed: false };
+                *slot = self
+                    .exprs
+                    .scope
+                    .row
+                    .slots
+                    .iter()
+                    .find(|(held, _)| *held == wanted)
+                    .map(|(_, slot)| *slot);
+            }
+        }
+        let mut join = self.join(sides, on, &mut None, true)?;
+        (join.effect, join.is_unidirectional) = (Some(Effect::Modify(branches)), false);
+        let fields = self.cx.fields(named.ty);
+        let streams = if modify.is_delete { StreamSelector::Remove } else { StreamSelector::Both };
+        let windowing = WindowSpec { width: fields.len(), ..WindowSpec::default() };
+        let output = OutputSpec { streams, ..select_all(fields) };
+        let mut draft = self.draft(Vec::new(), MatchSpec::Join(join), windowing, output);
+        self.placer().place_state(&mut draft).map(|()| draft)
+    }
+
+    fn merge_branch(
+        &mut self,
+        branch: &MergeBranch,
+        named: &NamedStore,
+        tag: usize,
+    ) -> Check<plan::MergeBranch> {
+        self.prefer_side(branch, tag);
+        let condition = self.exprs.optional_condition(&branch.condition);
+        let actions = all(branch.actions.iter().map(|(action, condition)| {
+            let action = match action {
+                ast::Action::Delete => Action::Delete,
+                ast::Action::Update(assignments) => Action::Update(all(assignments
+                    .iter()
+                    .map(|it| self.assignment(it, named, tag)))?),
+                ast::Action::Insert(insert, columns) => {
+                    let values = self.inserted(insert, columns)?.values;
+                    let ty = self.cx.env.event_type(&insert.ty)?;
+                    let target =
+                        (ty != named.ty).then(|| self.cx.insert_target(ty, insert.ty.span));
+                    Action::Insert(target.transpose()?, values)
+                }
+            };
+            Ok((action, self.exprs.optional_condition(condition)?))
+        }));
+        Ok(plan::MergeBranch {
+            is_matched: branch.is_matched,
+            condition: condition?,
+            actions: actions?,
+        })
+    }
+
+    /// Plans the select list of a merge's `insert`.
+    fn inserted(&mut self, insert: &ast::Insert, written: &[ast::Column]) -> Check<OutputSpec> {
+        let trigger = self
+            .exprs
+            .scope
+            .sides
+            .first()
+            .copied()
+            .filter(|tag| self.exprs.scope.row.tags[*tag].steps == 1);
+        let mut columns: Vec<Column> = Vec::new();
+        for column in written {
+            columns.extend(match (column, trigger) {
+                (ast::Column::Wildcard(None, span), Some(tag)) => {
+                    self.fields_of(EventRef::Tag(tag), "", *span)
+                }
+                _ => self.columns(std::slice::from_ref(column))?,
+            });
+        }
+        self.rename(&mut columns, insert)?;
+        self.output(columns, Some(&insert.ty))
+    }
+
+    fn assignment(
+        &mut self,
+        Assignment { name, value }: &Assignment,
+        named: &NamedStore,
+        tag: usize,
+    ) -> Check<(usize, Option<usize>, Expr)> {
+        let own = name
+            .text
+            .strip_prefix(self.exprs.scope.row.tags[tag].name)
+            .and_then(|rest| rest.strip_prefix('.'));
+        let field = self.cx.env.field_slot(named.ty, own.unwrap_or(&name.text), name.span)?;
+        if named.table.as_ref().is_some_and(|table| table.aggregates.contains(&field)) {
+            let message = format!("`{}` is an aggregate, and cannot be set", name.text);
+            return self.cx.fail(
+                "misplaced",
+                name.span,
+                message,
+                "delete the row to start it afresh",
+            );
+        }
+        Ok((field, None, self.exprs.typed(value, &self.cx.fields(named.ty)[field].ty)?))
+    }
+
+    /// Plans `on … set`.
+    pub(crate) fn set(mut self, trigger: &'a Stream, assignments: &'a [Assignment]) -> Check<Rule> {
+        let sides = self.enter_sides(&[trigger])?;
+        self.exprs.scope.clause = ClauseKind::Row("an `on` statement");
+        let assigned = all(assignments.iter().map(|Assignment { name, value }| {
+            let (store, ty) = self.cx.settable(name)?;
+            let (value, slot) = (self.exprs.typed(value, &ty)?, self.exprs.scope.row.claim_slot());
+            self.exprs.scope.assigned.retain(|(known, _)| *known != name.text);
+            self.exprs.scope.assigned.push((&name.text, Expr::leaf(Op::Field(slot), ty)));
+            Ok((store, slot, value))
+        }))?;
+        let mut join = self.join(sides, vec![Vec::new()], &mut None, true)?;
+        (join.effect, join.is_unidirectional) = (Some(Effect::Set(assigned)), false);
+        let shown = self
+            .exprs
+            .scope
+            .assigned
+            .iter()
+            .map(|(name, value)| (Field::new(*name, value.ty.clone()), value.clone()));
+        let (columns, values) = shown.unzip();
+        let windowing = WindowSpec { width: self.exprs.scope.row.width, ..WindowSpec::default() };
+        let output = OutputSpec::plain(columns, values);
+        let mut draft = self.draft(Vec::new(), MatchSpec::Join(join), windowing, output);
+        self.placer().place_state(&mut draft).map(|()| draft)
+    }
+}

@@ -1,0 +1,151 @@
+//! `create variable`, and the options that replace a variable's value.
+
+use std::ops::RangeInclusive;
+
+use portent_event::{Field, Type, Value};
+use portent_plan::{ExpiryPolicy, Expr, Op, StoreKind, StoreRef, Variable};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, all};
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::statement_context::StatementContext;
+use crate::analyze::store::table::single_window;
+use crate::analyze::symbols::DeclaredVariable;
+use crate::analyze::types::described;
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::{InitialValue, Name, Statement, StatementKind};
+
+/// The variables that a statement sets.
+pub(crate) fn assigned_by(statement: &Statement) -> impl Iterator<Item = &str> {
+    let assignments = if let StatementKind::Set(_, all) = &statement.kind { &all[..] } else { &[] };
+    assignments.iter().map(|assignment| assignment.name.text.as_str())
+}
+
+impl<'a> Analyzer<'a> {
+    /// Declares a variable. It is folded into expressions as a constant, unless a statement sets
+    /// it.
+    pub(crate) fn create_variable(
+        &mut self,
+        statement: &'a Statement,
+        name: &'a Name,
+        ty: &Name,
+        initial: &'a InitialValue,
+        tune: Option<RangeInclusive<f64>>,
+    ) -> Check<()> {
+        if self.env.variables.iter().any(|known| known.name == name.text) {
+            return Err(self.env.report_duplicate("a variable", name));
+        }
+        let ty = self.env.named_type(ty)?;
+        let constant = |value| {
+            RulePlanner::new(&self.env, statement)?.exprs.constant(value, &ty, "a variable's value")
+        };
+        let (mut value, ty, written_at) = match initial {
+            InitialValue::Absent => (Value::Null, ty, name.span.end..name.span.end),
+            InitialValue::Scalar(value) => (constant(value)?, ty, value.span.start..value.span.end),
+            InitialValue::Array(items, span) => {
+                let items = all(items.iter().map(constant))?;
+                (items.into(), Type::List(Box::new(ty)), span.start..span.end)
+            }
+        };
+        if let Some((_, text)) =
+            self.env.options.variables.iter().rfind(|(set, _)| *set == name.text)
+        {
+            value = parse_setting(text, &ty).ok_or_else(|| {
+                let message =
+                    format!("`{}` is {}, and cannot be set to `{text}`", name.text, described(&ty));
+                self.env.report(Diagnostic::without_span("setting", message))
+            })?;
+        }
+        let op = if self.env.options.unfolded.contains(&name.text) {
+            Op::Variable(self.env.variables.len(), value.clone())
+        } else {
+            Op::Const(value.clone())
+        };
+        let is_constant =
+            matches!(statement.kind, StatementKind::Variable { is_constant: true, .. });
+        let is_set = !is_constant && self.assigned_variables.contains(name.text.as_str());
+        let store = is_set.then(|| self.variable_store(statement, name, &ty)).transpose()?;
+        self.env.variables.push(DeclaredVariable {
+            name: &name.text,
+            initial: Expr::leaf(op, ty.clone()),
+            store,
+        });
+        let name = name.text.clone();
+        self.variables.push(Variable { name, ty, value, tune, written_at });
+        Ok(())
+    }
+
+    fn variable_store(
+        &mut self,
+        statement: &'a Statement,
+        name: &Name,
+        ty: &Type,
+    ) -> Check<(StoreRef, Option<&'a str>)> {
+        let fields = [Field::new(&name.text, ty.clone())];
+        let windows = single_window(ExpiryPolicy::Unique(Vec::new()));
+        let (store, draft) = RulePlanner::new(&self.env, statement)?.named_store_rule(
+            name,
+            StoreKind::Table,
+            &fields,
+            windows,
+        );
+        self.env.index_on(&store, Vec::new(), name.span)?;
+        self.add_hidden(format!("variable:{}", name.text), draft, statement.keyword)?;
+        Ok((store, statement.context.as_ref().map(|context| context.text.as_str())))
+    }
+
+    /// Reports the variables that the options set, but the file does not declare.
+    pub(crate) fn refuse_unknown_settings(&self) {
+        let known = || self.env.variables.iter().map(|variable| variable.name);
+        for (name, _) in &self.env.options.variables {
+            if !known().any(|known| known == name) {
+                let message = format!("there is no variable `{name}` to set");
+                self.env.report_unknown(
+                    name,
+                    Diagnostic::without_span("setting", message).suggest(name, known()),
+                );
+            }
+        }
+    }
+}
+
+impl StatementContext<'_, '_> {
+    pub(crate) fn is_variable(&self, store: &StoreRef) -> bool {
+        self.env.variables.iter().flat_map(|it| &it.store).any(|(own, _)| own.id == store.id)
+    }
+
+    /// The store and type of a variable that the statement sets.
+    pub(crate) fn settable(&self, Name { text, span }: &Name) -> Check<(StoreRef, Type)> {
+        let variables = &self.env.variables;
+        match variables.iter().find(|variable| variable.name == text) {
+            Some(DeclaredVariable { initial, store: Some((store, context)), .. }) => {
+                self.record_write(store);
+                Ok((self.record_read(store, *context, *span)?, initial.ty.clone()))
+            }
+            Some(_) => {
+                let message = format!("`{text}` is a constant, and cannot be set");
+                self.fail("constant", *span, message, "declare it without `constant`")
+            }
+            None => {
+                let message = format!("there is no variable `{text}`");
+                let error = Diagnostic::error("unknown-field", *span, message)
+                    .help(format!("declare it first: `create variable double {text} = 0;`"))
+                    .suggest(text, variables.iter().map(|variable| variable.name));
+                Err(self.env.report_unknown(text, error))
+            }
+        }
+    }
+}
+
+/// Parses a value from the options. A list is its items with commas between them, in braces, in
+/// brackets or bare.
+fn parse_setting(text: &str, ty: &Type) -> Option<Value> {
+    let Type::List(item_type) = ty else {
+        return Some(Op::Cast.apply(ty, &[text.into()])).filter(|value| !value.is_null());
+    };
+    let items = text.trim().trim_start_matches(['{', '[']).trim_end_matches(['}', ']']).split(',');
+    items
+        .map(|item| parse_setting(item.trim(), item_type))
+        .collect::<Option<Vec<_>>>()
+        .map(Value::from)
+}

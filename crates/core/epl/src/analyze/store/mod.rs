@@ -1,0 +1,164 @@
+//! Stores: creating them, recording which a statement uses, and adding their rules.
+
+mod named_window;
+pub(crate) mod registry;
+pub(crate) mod table;
+
+use std::collections::BTreeSet;
+
+use portent_event::{EventType, Field, Schema};
+use portent_plan::{
+    DataWindows, Expr, Input, Insert, InsertTarget, MatchSpec, OutputSpec, Rule, Store, StoreKind,
+    StoreRef, StreamSelector, WindowSpec,
+};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, all};
+use crate::analyze::clause::select_list::select_all;
+use crate::analyze::environment::Environment;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::statement_context::StatementContext;
+use crate::analyze::store::registry::StoreUsage;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::Name;
+
+/// The most indexes on one store. Each is updated for every row.
+const MAX_INDEXES: usize = 64;
+
+impl Analyzer<'_> {
+    /// Ends a statement: records the stores that it uses on its rules, which are those from `first`
+    /// on.
+    pub(crate) fn record_store_usage(&mut self, first: usize) {
+        let StoreUsage { reads, writes, .. } =
+            std::mem::take(&mut self.env.stores.get_mut().statement);
+        for rule in &mut self.rules[first..] {
+            (rule.stores.reads, rule.stores.writes) = (reads.clone(), writes.clone());
+        }
+    }
+
+    /// Gives each store the indexes that its users need, and has it derive events if a rule reads
+    /// them.
+    pub(crate) fn complete_stores(&mut self) {
+        let read = BTreeSet::from_iter(self.rules.iter().flat_map(|r| &r.inputs).map(|i| i.ty));
+        for rule in &mut self.rules {
+            let Some(store) = &mut rule.stores.own else { continue };
+            store.indexes = std::mem::take(&mut self.env.stores.get_mut().indexes[store.id]);
+            // Patterns and `on` statements take a named window's new rows as events.
+            let named = self.env.named_stores.iter().find(|named| named.store.id == store.id);
+            let ty = named.map(|named| named.ty).filter(|ty| read.contains(ty));
+            rule.output.insert = ty.map(|ty| Insert { streams: StreamSelector::Insert, ty });
+        }
+    }
+
+    /// Declares the type of a named window's or a table's rows.
+    pub(crate) fn declare_rows(&mut self, name: &Name, fields: Vec<Field>) -> Check<EventType> {
+        if self.env.schemas.find(&name.text).is_some() {
+            return Err(self.env.report_duplicate("an event type", name));
+        }
+        let ty = self.env.schemas.add(Schema::new(&name.text, fields));
+        self.env.schemas.mark_derived(ty);
+        Ok(ty)
+    }
+
+    /// Checks `create index`, which has no effect: every lookup gets the index that it needs
+    /// anyway.
+    pub(crate) fn create_index(&self, store: &Name, fields: &[Name]) -> Check<()> {
+        let ty = self.env.find_store(store)?.ty;
+        all(fields.iter().map(|field| self.env.field_slot(ty, &field.text, field.span))).map(drop)
+    }
+}
+
+impl StatementContext<'_, '_> {
+    /// Creates a store that has a state for each partition of the statement's context.
+    fn new_store(&self, label: String) -> StoreRef {
+        let indexes = &mut self.env.stores.borrow_mut().indexes;
+        indexes.push(Vec::new());
+        let scope = self.context.map_or(0, |context| context.keys.len());
+        StoreRef { id: indexes.len() - 1, label, scope }
+    }
+
+    /// Records that the statement reads a store, if it is in the store's context, `home`.
+    pub(crate) fn record_read(
+        &self,
+        store: &StoreRef,
+        home: Option<&str>,
+        span: Span,
+    ) -> Check<StoreRef> {
+        if let Some(home) = home.filter(|home| self.context.is_none_or(|own| own.name != *home)) {
+            let message = format!("`{}` belongs to the context `{home}`", store.label);
+            let help = format!("put `context {home}` before this statement");
+            return self.fail("unknown-context", span, message, &help);
+        }
+        self.env.stores.borrow_mut().statement.reads.insert(store.id);
+        Ok(store.clone())
+    }
+
+    pub(crate) fn record_write(&self, store: &StoreRef) {
+        self.env.stores.borrow_mut().statement.writes.insert(store.id);
+    }
+
+    /// Where the statement's rows of this type go: into a named store, or out as events.
+    pub(crate) fn insert_target(&self, ty: EventType, span: Span) -> Check<InsertTarget> {
+        let named = self.env.named_store(ty);
+        let store =
+            named.map(|named| self.record_read(&named.store, named.context, span)).transpose()?;
+        store.iter().for_each(|store| self.record_write(store));
+        Ok(InsertTarget { ty, store })
+    }
+}
+
+impl RulePlanner<'_, '_> {
+    /// Creates a store that only other statements put rows in, and plans the rule that holds it.
+    pub(crate) fn named_store_rule(
+        &self,
+        name: &Name,
+        kind: StoreKind,
+        fields: &[Field],
+        windows: DataWindows,
+    ) -> (StoreRef, Rule) {
+        let store = self.cx.new_store(name.text.clone());
+        let windowing = WindowSpec { width: fields.len(), windows, ..WindowSpec::default() };
+        let mut draft = self.draft(Vec::new(), MatchSpec::Stream, windowing, select_all(fields));
+        draft.stores.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
+        self.placer().place_store(&mut draft);
+        (store, draft)
+    }
+
+    /// Creates a store for the statement's own use, with a helper rule that holds it.
+    pub(crate) fn helper_store(
+        &self,
+        kind: StoreKind,
+        inputs: Vec<Input>,
+        source: MatchSpec,
+        windowing: WindowSpec,
+    ) -> StoreRef {
+        let label = (self.cx.env.stores.borrow().statement.helper_count + 1).to_string();
+        let store = self.cx.new_store(label.clone());
+        let per_group = kind == StoreKind::AggregateTable;
+        let mut draft =
+            self.draft(inputs, source, windowing, OutputSpec { per_group, ..select_all(&[]) });
+        draft.stores.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
+        self.placer().place_store(&mut draft);
+        let usage = &mut self.cx.env.stores.borrow_mut().statement;
+        usage.helpers.push((label, draft));
+        usage.helper_count += 1;
+        usage.reads.insert(store.id);
+        store
+    }
+}
+
+impl Environment<'_> {
+    /// The number of a store's index with these keys, which is added if it is new.
+    pub(crate) fn index_on(&self, store: &StoreRef, keys: Vec<Expr>, span: Span) -> Check<usize> {
+        let indexes = &mut self.stores.borrow_mut().indexes[store.id];
+        if let Some(known) = indexes.iter().position(|known| *known == keys) {
+            return Ok(known);
+        } else if indexes.len() == MAX_INDEXES {
+            let message = format!("rows may be looked up by {MAX_INDEXES} different keys at most");
+            let error = Diagnostic::error("limit", span, message);
+            return Err(self.report(error.help("look them up by a key that is in use")));
+        }
+        indexes.push(keys);
+        Ok(indexes.len() - 1)
+    }
+}

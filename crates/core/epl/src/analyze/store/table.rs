@@ -1,0 +1,272 @@
+//! Tables: `create table`, `into table`, and `Table[key].column`.
+
+use std::collections::BTreeSet;
+
+use portent_event::{Field, Type, Value};
+use portent_plan::{
+    DataWindows, ExpiryPolicy, Expr, Lookup, LookupForm, Op, OutputSpec, Rule, StoreKind, StoreRef,
+    StreamSelector, WindowBuffer, Write,
+};
+
+use crate::analyze::analyzer::Analyzer;
+use crate::analyze::check::{Check, all};
+use crate::analyze::expr::ExprChecker;
+use crate::analyze::planner::RulePlanner;
+use crate::analyze::symbols::{NamedStore, Table};
+use crate::analyze::types::widens;
+use crate::diagnostic::{Diagnostic, Span};
+use crate::syntax::ast::{self, ExprKind, Name, Select, Statement, TableColumn};
+
+/// Windows that consist of one policy.
+pub(crate) fn single_window(policy: ExpiryPolicy) -> DataWindows {
+    DataWindows {
+        group_by: Vec::new(),
+        buffers: vec![WindowBuffer { policies: vec![policy], batch: None }],
+    }
+}
+
+/// A lookup of one slot of the row that has this key, with a default if there is no such row.
+pub(crate) fn row_value(
+    store: StoreRef,
+    index: usize,
+    key: Vec<Expr>,
+    slot: usize,
+    default: Expr,
+) -> Expr {
+    let lookup = Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Only };
+    let ty = default.ty.clone();
+    let rest =
+        [Expr::constant(true, Type::Bool), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
+    Expr::new(Op::Lookup(Box::new(lookup)), key.into_iter().chain(rest).collect(), ty)
+}
+
+fn key_of(fields: &[Field], key: &[usize]) -> Vec<Expr> {
+    key.iter()
+        .map(|&slot| Expr::leaf(Op::Field(slot), fields[slot].ty.clone()).into_key())
+        .collect()
+}
+
+impl<'a> Analyzer<'a> {
+    pub(crate) fn create_table(
+        &mut self,
+        statement: &'a Statement,
+        name: &Name,
+        columns: &[TableColumn],
+    ) -> Check<()> {
+        self.env.refuse_extra_fields(columns.len(), name.span)?;
+        self.env.refuse_duplicates("a column", columns.iter().map(|column| &column.name))?;
+        let fields =
+            all(columns.iter().map(|it| Ok(Field::new(&it.name.text, self.column_type(it)?))))?;
+        let slots = |is: fn(&TableColumn) -> bool| {
+            (0..columns.len()).filter(move |&slot| is(&columns[slot]))
+        };
+        let table = Table {
+            key: slots(|column| column.is_key).collect(),
+            aggregates: slots(|column| column.argument.is_some()).collect(),
+            fed: BTreeSet::new(),
+            default: columns.iter().map(|column| counts(column).then_some(0).into()).collect(),
+        };
+        let windows = single_window(ExpiryPolicy::FirstUnique(key_of(&fields, &table.key)));
+        let (store, draft) = RulePlanner::new(&self.env, statement)?.named_store_rule(
+            name,
+            StoreKind::Table,
+            &fields,
+            windows,
+        );
+        let ty = self.declare_rows(name, fields)?;
+        let context = statement.context.as_ref().map(|context| context.text.as_str());
+        self.env.named_stores.push(NamedStore {
+            ty,
+            store,
+            context,
+            is_batch: false,
+            table: Some(table),
+        });
+        self.add_hidden(format!("table:{}", name.text), draft, statement.keyword)
+    }
+
+    fn column_type(&self, column: &TableColumn) -> Check<Type> {
+        let Some(argument) = &column.argument else { return self.array_type(&column.ty) };
+        let Name { text, span } = &column.ty.name;
+        match text.to_lowercase().as_str() {
+            _ if column.is_key => {
+                let error = Diagnostic::error("misplaced", *span, "an aggregate cannot be a key");
+                Err(self.env.report(error.help("remove `primary key`")))
+            }
+            _ if counts(column) => Ok(Type::Long),
+            "avg" | "avedev" | "median" | "stddev" => Ok(Type::Double),
+            "sum" | "min" | "max" | "minever" | "maxever" | "firstever" | "lastever" => {
+                self.env.named_type(argument)
+            }
+            other => Err(self
+                .env
+                .report(Diagnostic::unsupported(*span, &format!("`{other}` in a table")))),
+        }
+    }
+
+    /// Plans `into table` as a rule that writes each group that changes.
+    pub(crate) fn aggregate_into(
+        &mut self,
+        statement: &'a Statement,
+        name: &Name,
+        select: &'a Select,
+    ) -> Check<()> {
+        let mut planner = RulePlanner::new(&self.env, statement)?;
+        let mut draft = planner.select_unplaced(select)?;
+        let (named, Table { key, aggregates, fed, default }) =
+            planner.place_with_table(name, &mut draft)?;
+        let (windowing, output, fields) =
+            (&draft.windowing, &draft.output, &self.env.schemas[named.ty].fields);
+        let wrong =
+            |message: String, help: &str| planner.cx.fail("arguments", name.span, message, help);
+        let (mut columns, mut values) = (key.clone(), windowing.group_by.clone());
+        let selected = output.columns.iter().zip(&output.values);
+        for (column, value) in
+            selected.filter(|(_, value)| matches!(value.op, Op::Aggregate { .. }))
+        {
+            let slot = self.env.field_slot(named.ty, &column.name, name.span)?;
+            if !aggregates.contains(&slot) || !widens(&value.ty, &fields[slot].ty) {
+                let message = format!(
+                    "`{}` is not an aggregate of this kind in `{}`",
+                    column.name, name.text
+                );
+                return wrong(message, "select what the table declares, as in `sum(x) as total`");
+            } else if fed.contains(&slot) {
+                let error = Diagnostic::unsupported(
+                    name.span,
+                    "two statements for one aggregate of a table",
+                );
+                return Err(self
+                    .env
+                    .report(error.help("`insert into` one stream from both, and aggregate that")));
+            }
+            columns.push(slot);
+            values.push(value.clone().cast(&fields[slot].ty));
+        }
+        if columns.len() == key.len() {
+            return wrong(
+                "this selects no aggregate".to_owned(),
+                "write `sum(x) as total`, or use `insert into`",
+            );
+        }
+        let written = Vec::from_iter(columns.iter().map(|slot| fields[*slot].clone()));
+        let write = Some(Write::Upsert {
+            table: named.store.clone(),
+            columns: columns.clone(),
+            default: default.clone(),
+        });
+        draft.output = OutputSpec {
+            per_group: true,
+            streams: StreamSelector::Insert,
+            write,
+            ..OutputSpec::plain(written, values)
+        };
+        (draft.forecast_spec, draft.text) = Default::default();
+
+        let ty = named.ty;
+        let tables = self.env.named_stores.iter_mut().filter(|named| named.ty == ty);
+        tables.flat_map(|named| &mut named.table).for_each(|table| table.fed.extend(&columns));
+        let rule = self.name_feeder(name.text.clone());
+        self.add_hidden(rule, draft, statement.keyword)
+    }
+}
+
+impl<'c, 'a> RulePlanner<'c, 'a> {
+    /// Checks that a rule's `group by` gives the key of a table, and places the rule with the
+    /// table.
+    pub(crate) fn place_with_table(
+        &self,
+        name: &Name,
+        draft: &mut Rule,
+    ) -> Check<(&'c NamedStore<'a>, &'c Table)> {
+        let named = self.cx.env.find_store(name)?;
+        let Some(table @ Table { key, .. }) = &named.table else {
+            return self.cx.fail(
+                "arguments",
+                name.span,
+                format!("`{}` is not a table", name.text),
+                "write `insert into`",
+            );
+        };
+        self.cx.record_write(&self.cx.record_read(&named.store, named.context, name.span)?);
+        if self.cx.context.is_some() && named.context.is_none() {
+            let error =
+                Diagnostic::unsupported(name.span, "`into table` for a table outside its context");
+            return Err(self.cx.report(
+                error.help("`insert into` a stream here, and aggregate that outside the context"),
+            ));
+        }
+        let (windowing, fields) = (&mut draft.windowing, self.cx.fields(named.ty));
+        let fits = |(value, slot): (&Expr, &usize)| widens(&value.ty, &fields[*slot].ty);
+        if windowing.group_by.len() != key.len()
+            || !windowing.rollup_levels.is_empty()
+            || !windowing.group_by.iter().zip(key).all(fits)
+        {
+            let names = Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ");
+            let help = if key.is_empty() {
+                "remove it".into()
+            } else {
+                format!("group by values for ({names})")
+            };
+            return self.cx.fail(
+                "arguments",
+                name.span,
+                format!("`group by` does not give the key of `{}`", name.text),
+                &help,
+            );
+        }
+        for (value, slot) in windowing.group_by.iter_mut().zip(key) {
+            *value = value.clone().cast(&fields[*slot].ty).into_key();
+        }
+        draft.stores.aggregates_into = Some((named.store.id, key.clone()));
+        self.placer().place_store(draft);
+        Ok((named, table))
+    }
+}
+
+impl ExprChecker<'_, '_> {
+    /// `Table[key].column`, or `Table.column` for a table with no key. `None` if `owner` is not a
+    /// table.
+    pub(crate) fn table_value(&mut self, owner: &ast::Expr, column: &Name) -> Check<Option<Expr>> {
+        let (name, written) = match &owner.kind {
+            ExprKind::Index(name, key) => (&name.kind, &key[..]),
+            other => (other, &[][..]),
+        };
+        let (ExprKind::Name(name), env) = (name, self.cx.env) else { return Ok(None) };
+        let named = env.named_stores.iter().find(|named| named.store.label == *name);
+        let Some((named, table)) = named.and_then(|named| Some((named, named.table.as_ref()?)))
+        else {
+            return Ok(None);
+        };
+        let (fields, span) = (self.cx.fields(named.ty), owner.span);
+        if written.len() != table.key.len() {
+            return self.refuse_key(name, fields, &table.key, column, span);
+        }
+        let parts = written.iter().zip(&table.key);
+        let key =
+            all(parts.map(|(part, slot)| Ok(self.typed(part, &fields[*slot].ty)?.into_key())))?;
+        let slot = env.field_slot(named.ty, &column.text, column.span)?;
+        let store = self.cx.record_read(&named.store, named.context, span)?;
+        let index = env.index_on(&store, key_of(fields, &table.key), span)?;
+        let absent = Expr::constant(Value::Null, fields[slot].ty.clone());
+        Ok(Some(row_value(store, index, key, slot, absent)))
+    }
+
+    fn refuse_key<T>(
+        &self,
+        table: &str,
+        fields: &[Field],
+        key: &[usize],
+        column: &Name,
+        span: Span,
+    ) -> Check<T> {
+        let names = Vec::from_iter(key.iter().map(|slot| &*fields[*slot].name)).join(", ");
+        let key = if key.is_empty() { String::new() } else { format!("[{names}]") };
+        let help = format!("write `{table}{key}.{}`", column.text);
+        self.cx.fail("arguments", span, format!("this is not the key of `{table}`"), &help)
+    }
+}
+
+fn counts(column: &TableColumn) -> bool {
+    column.argument.is_some() && column.ty.name.text.to_lowercase().starts_with("count")
+}

@@ -1,0 +1,81 @@
+//! The things that statements declare, as later statements see them.
+
+use std::collections::BTreeSet;
+
+use portent_event::{EventType, Field, Value};
+use portent_plan::{ConditionText, Expr, StoreRef};
+
+/// A declared EPL context, which divides the state of the rules in it into context partitions.
+pub(crate) struct Context<'a> {
+    pub(crate) name: &'a str,
+    /// The parts of a partition's key, each named as a rule reads it after `context.`
+    pub(crate) keys: Vec<Field>,
+    /// For a plain `partition by`, whose partitions come with their first events: the types that it
+    /// partitions.
+    pub(crate) members: Vec<KeyedType>,
+    /// Set for any other context.
+    pub(crate) dynamic: Option<DynamicContext>,
+    /// The fields that the first member is partitioned by.
+    pub(crate) key_names: Vec<String>,
+}
+
+/// One event type of `partition by`.
+pub(crate) struct KeyedType {
+    pub(crate) ty: EventType,
+    pub(crate) key: Vec<usize>,
+    /// Conditions that an event must meet to belong to the context.
+    pub(crate) filter: Vec<Expr>,
+    /// The filter as it was written.
+    pub(crate) conditions: Vec<ConditionText>,
+}
+
+impl Context<'_> {
+    pub(crate) fn member(&self, ty: EventType) -> Option<&KeyedType> {
+        self.members.iter().find(|member| member.ty == ty)
+    }
+}
+
+/// What rules need to know of a dynamic context: one whose partitions begin and end.
+#[derive(Clone)]
+pub(crate) struct DynamicContext {
+    /// The store of the innermost level's partitions.
+    pub(crate) store: StoreRef,
+    /// What an event of a type must meet to belong to a partition.
+    pub(crate) conditions: Vec<(EventType, Expr)>,
+    /// The fields of the events that began a partition, by the names that the context's own
+    /// conditions use, each with its position in the key.
+    pub(crate) tagged: Vec<(String, usize)>,
+    /// The fields of the events that end a partition.
+    pub(crate) ending: Vec<Field>,
+}
+
+/// A named window or a table.
+pub(crate) struct NamedStore<'a> {
+    pub(crate) ty: EventType,
+    pub(crate) store: StoreRef,
+    /// The name of the context that it was declared in.
+    pub(crate) context: Option<&'a str>,
+    pub(crate) is_batch: bool,
+    /// `None` for a named window.
+    pub(crate) table: Option<Table>,
+}
+
+/// The columns of a table, as slots of its rows.
+pub(crate) struct Table {
+    pub(crate) key: Vec<usize>,
+    pub(crate) aggregates: BTreeSet<usize>,
+    /// The aggregate columns that an `into table` statement already writes.
+    pub(crate) fed: BTreeSet<usize>,
+    /// A new row: zero for counts, and otherwise null.
+    pub(crate) default: Vec<Value>,
+}
+
+/// A declared variable.
+pub(crate) struct DeclaredVariable<'a> {
+    pub(crate) name: &'a str,
+    /// The variable's value until a statement sets it.
+    pub(crate) initial: Expr,
+    /// If a statement sets the variable: the store that holds its value, and the name of its
+    /// context.
+    pub(crate) store: Option<(StoreRef, Option<&'a str>)>,
+}

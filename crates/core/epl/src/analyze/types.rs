@@ -1,0 +1,83 @@
+//! The names of the types, and which types convert implicitly.
+
+use portent_event::Type;
+
+use crate::analyze::check::Check;
+use crate::analyze::environment::Environment;
+use crate::analyze::foreign;
+use crate::diagnostic::Diagnostic;
+use crate::syntax::ast::Name;
+
+/// The spellings of the types. The first five are suggested in errors.
+const NAMES: [(&str, Type); 10] = [
+    ("string", Type::Text),
+    ("boolean", Type::Bool),
+    ("int", Type::Int),
+    ("long", Type::Long),
+    ("double", Type::Double),
+    ("bool", Type::Bool),
+    ("integer", Type::Int),
+    ("short", Type::Int),
+    ("byte", Type::Int),
+    ("float", Type::Double),
+];
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    NAMES.into_iter().map(|(name, _)| name)
+}
+
+/// A numeric type's rank in the order of widening.
+fn width(ty: &Type) -> Option<u8> {
+    match ty {
+        Type::Int => Some(0),
+        Type::Long => Some(1),
+        Type::Double => Some(2),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_number(ty: &Type) -> bool {
+    width(ty).is_some()
+}
+
+/// Whether a value of one type may stand where the other is wanted.
+pub(crate) fn widens(from: &Type, to: &Type) -> bool {
+    from == to || *from == Type::Null || width(from).zip(width(to)).is_some_and(|(a, b)| a < b)
+}
+
+/// The narrowest type that both widen to.
+pub(crate) fn common<'t>(a: &'t Type, b: &'t Type) -> Option<&'t Type> {
+    if widens(a, b) { Some(b) } else { widens(b, a).then_some(a) }
+}
+
+pub(crate) fn is_type_name(text: &str) -> bool {
+    NAMES.iter().any(|(name, _)| name.eq_ignore_ascii_case(text))
+}
+
+/// A type as error messages name it: "an int", "a string".
+pub(crate) fn described(ty: &Type) -> String {
+    match ty {
+        Type::Null => "null".to_owned(),
+        Type::Int => "an int".to_owned(),
+        Type::List(_) => "a list".to_owned(),
+        other => format!("a {other}"),
+    }
+}
+
+impl Environment<'_> {
+    pub(crate) fn named_type(&self, Name { text, span }: &Name) -> Check<Type> {
+        let found = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+        found.map(|(_, ty)| ty.clone()).ok_or_else(|| {
+            self.report(if self.schemas.find(text).is_some() {
+                Diagnostic::unsupported(*span, "an event type here")
+            } else {
+                let error =
+                    Diagnostic::error("unknown-type", *span, format!("there is no type `{text}`"));
+                match foreign::type_advice(text) {
+                    Some(advice) => error.help(advice),
+                    None => error.suggest(text, NAMES[..5].iter().map(|(name, _)| *name)),
+                }
+            })
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! The words of the language, taken from the tables that analysis uses.
+
+use portent_plan::{Form, Function};
+
+use crate::analyze::expr::{aggregate, call};
+use crate::analyze::source::window;
+use crate::analyze::{annotation, types};
+use crate::syntax::keywords;
+
+/// A word of the language, for an editor to offer as a completion.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Word {
+    /// The word as it is written.
+    pub text: &'static str,
+    /// Where the word may stand.
+    pub kind: WordKind,
+    /// The word's arguments in parentheses, or an example of them. May be empty.
+    pub arguments: String,
+}
+
+/// Where a word may stand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WordKind {
+    /// A keyword, a type or a unit of time.
+    Keyword,
+    /// A function or an aggregate.
+    Function,
+    /// After `Math.`
+    Math,
+    /// After a value and a dot.
+    Method,
+    /// After `#`.
+    Window,
+    /// After `@`.
+    Annotation,
+}
+
+/// Every keyword, function, window and annotation.
+pub fn vocabulary() -> Vec<Word> {
+    let bare = |kind| move |text| Word { text, kind, arguments: String::new() };
+    let mut words = Vec::from_iter(keywords().chain(types::names()).map(bare(WordKind::Keyword)));
+    words.extend(aggregate::names().chain(call::special_names()).map(bare(WordKind::Function)));
+    words.extend(annotation::KNOWN.map(bare(WordKind::Annotation)));
+    words.extend(window::examples().map(|(text, example)| Word {
+        text,
+        kind: WordKind::Window,
+        arguments: format!("({example})"),
+    }));
+    let forms = [
+        (Form::Plain, WordKind::Function),
+        (Form::Math, WordKind::Math),
+        (Form::Method, WordKind::Method),
+    ];
+    for (form, kind) in forms {
+        words.extend(Function::all(form).map(|function| {
+            let text = function.name();
+            Word { text, kind, arguments: function.usage()[text.len()..].to_owned() }
+        }));
+    }
+    words.sort_by_key(|word| (word.kind as u8, word.text));
+    words.dedup_by_key(|word| (word.kind, word.text));
+    words
+}

@@ -1,0 +1,35 @@
+//! Recognises the rules that can match because no event has come.
+
+use crate::pattern::Node;
+use crate::rule::{MatchSpec, Rule};
+use crate::window::ExpiryPolicy;
+
+/// How a rule notices a lack of events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AbsenceKind {
+    /// A `timer:interval` races an event in the rule's pattern, through `not`, `or` or `until`.
+    Pattern,
+    /// Time can empty one of the rule's sliding windows.
+    Window,
+}
+
+impl Rule {
+    /// How the rule can match on a lack of events, if it can.
+    pub fn absence_kind(&self) -> Option<AbsenceKind> {
+        let races = |node: &Node| {
+            matches!(node, Node::Not(_) | Node::Or(_) | Node::Repeat { until: Some(_), .. })
+        };
+        if let MatchSpec::Pattern(pattern) = &self.matching
+            && pattern.nodes.iter().any(races)
+            && pattern.nodes.iter().any(|node| matches!(node, Node::Interval(_)))
+        {
+            return Some(AbsenceKind::Pattern);
+        }
+        let windows = &self.windowing.windows;
+        let empties_with_time = |policy: &ExpiryPolicy| {
+            matches!(policy, ExpiryPolicy::Time(_) | ExpiryPolicy::Inactivity(_))
+        };
+        (windows.batch().is_none() && windows.policies().any(empties_with_time))
+            .then_some(AbsenceKind::Window)
+    }
+}

@@ -1,0 +1,298 @@
+//! The scalar functions. To add one, add a line to `FUNCTIONS`: type checking, evaluation and the
+//! editor's completion all read that table.
+
+use std::fmt;
+
+use portent_event::Type::{self, Bool, Double, Int, Long, Text};
+use portent_event::Value;
+use serde::{Serialize, Serializer};
+
+use self::Form::{Math, Method, Plain};
+use self::Signature::{Alike, Fence, Fixed, List, Numbers, Series};
+use crate::expr::geo::{coordinates, great_circle_km, polygon, position};
+use crate::expr::operator::{MAX_TEXT_BYTES, concat, wrap};
+use crate::expr::pattern_distance::{PATTERN_DISTANCE, pattern_distance};
+
+/// How a function is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// `name(a, b)`, in any letter case.
+    Plain,
+    /// `Math.name(a, b)`
+    Math,
+    /// `a.name(b)`
+    Method,
+}
+
+/// A scalar function: a reference to its entry in the table.
+#[derive(Clone, Copy)]
+pub struct Function(&'static Definition);
+
+struct Definition {
+    form: Form,
+    name: &'static str,
+    signature: Signature,
+    /// Computes the result from arguments of the signature's types. `None` is null.
+    body: fn(&[Value]) -> Option<Value>,
+}
+
+/// The types of a function's arguments and result.
+pub enum Signature {
+    /// Arguments of these types, and a result of that type.
+    Fixed(&'static [Type], Type),
+    /// This many numbers of one common type, which is also the result's.
+    Numbers(usize),
+    /// Two or more values of one common type, which is also the result's.
+    Alike,
+    /// One list. The result has the given type, or with `None` the type of the items.
+    List(Option<Type>),
+    /// Two lists of numbers and a double. The result is a double.
+    Series,
+    /// A position given as arguments of these types, then a polygon as a list of numbers; and the
+    /// result's type.
+    Fence(&'static [Type], Type),
+}
+
+impl Signature {
+    /// Whether the function accepts this many arguments.
+    pub fn takes(&self, count: usize) -> bool {
+        match self {
+            Fixed(types, _) => count == types.len(),
+            Numbers(wanted) => count == *wanted,
+            Alike => count >= 2,
+            List(_) => count == 1,
+            Series => count == 3,
+            Fence(place, _) => count == place.len() + 1,
+        }
+    }
+}
+
+const fn define(
+    form: Form,
+    name: &'static str,
+    signature: Signature,
+    body: fn(&[Value]) -> Option<Value>,
+) -> Definition {
+    Definition { form, name, signature, body }
+}
+
+macro_rules! math {
+    ($name:literal, $unary:expr) => {
+        define(Math, $name, Fixed(&[Double], Double), |a| Some($unary(a[0].as_double()?).into()))
+    };
+    ($name:literal, 2, $binary:expr) => {
+        define(Math, $name, Fixed(&[Double, Double], Double), |a| {
+            Some($binary(a[0].as_double()?, a[1].as_double()?).into())
+        })
+    };
+}
+
+macro_rules! text_method {
+    ($name:literal -> $result:ident, |$($arg:ident),+| $body:expr) => {
+        define(Method, $name, Fixed(&[$(text_method!(@type $arg)),+], $result), |args| {
+            let mut args = args.iter();
+            $(let $arg = args.next()?.as_str()?;)+
+            Some($body.into())
+        })
+    };
+    (@type $arg:ident) => { Text };
+}
+
+static FUNCTIONS: &[Definition] = &[
+    define(Plain, "coalesce", Alike, |a| a.iter().find(|value| !value.is_null()).cloned()),
+    define(Plain, "min", Alike, least),
+    define(Plain, "max", Alike, greatest),
+    define(Plain, "dist", Fixed(&[Text, Text], Double), |a| {
+        Some(great_circle_km(position(&a[0])?, position(&a[1])?).into())
+    }),
+    define(Plain, "dist", Fixed(&[Double, Double, Double, Double], Double), |a| {
+        Some(great_circle_km(coordinates(&a[0], &a[1])?, coordinates(&a[2], &a[3])?).into())
+    }),
+    define(Plain, "in_polygon", Fence(&[Double, Double], Bool), |a| {
+        Some(polygon(&a[2])?.contains(coordinates(&a[0], &a[1])?).into())
+    }),
+    define(Plain, "in_polygon", Fence(&[Text], Bool), |a| {
+        Some(polygon(&a[1])?.contains(position(&a[0])?).into())
+    }),
+    define(Plain, "dist_to_polygon", Fence(&[Double, Double], Double), |a| {
+        Some(polygon(&a[2])?.km_from(coordinates(&a[0], &a[1])?).into())
+    }),
+    define(Plain, PATTERN_DISTANCE, Series, pattern_distance),
+    define(Plain, "consistent_hash_crc32", Fixed(&[Text], Long), |a| {
+        Some(i64::from(crc32fast::hash(a[0].as_str().unwrap_or_default().as_bytes())).into())
+    }),
+    define(Plain, "hash_code", Fixed(&[Text], Int), |a| {
+        Some(java_hash(a[0].as_str().unwrap_or_default()).into())
+    }),
+    define(Math, "min", Numbers(2), least),
+    define(Math, "max", Numbers(2), greatest),
+    define(Math, "abs", Numbers(1), |a| match a[0] {
+        Value::Int(number) => Some(number.wrapping_abs().into()),
+        _ => Some(a[0].as_double()?.abs().into()),
+    }),
+    define(Math, "round", Fixed(&[Double], Long), |a| {
+        Some(round_half_up(a[0].as_double()?).into())
+    }),
+    math!("signum", |x: f64| if x == 0.0 { x } else { x.signum() }),
+    math!("floor", f64::floor),
+    math!("ceil", f64::ceil),
+    math!("rint", f64::round_ties_even),
+    math!("sqrt", f64::sqrt),
+    math!("cbrt", f64::cbrt),
+    math!("exp", f64::exp),
+    math!("log", f64::ln),
+    math!("log10", f64::log10),
+    math!("log1p", f64::ln_1p),
+    math!("sin", f64::sin),
+    math!("cos", f64::cos),
+    math!("tan", f64::tan),
+    math!("asin", f64::asin),
+    math!("acos", f64::acos),
+    math!("atan", f64::atan),
+    math!("tanh", f64::tanh),
+    math!("toRadians", f64::to_radians),
+    math!("toDegrees", f64::to_degrees),
+    math!("pow", 2, f64::powf),
+    math!("atan2", 2, f64::atan2),
+    math!("hypot", 2, f64::hypot),
+    text_method!("trim" -> Text, |text| text.trim_matches(|c| c <= ' ')),
+    text_method!("toLowerCase" -> Text, |text| text.to_lowercase().as_str()),
+    text_method!("toUpperCase" -> Text, |text| text.to_uppercase().as_str()),
+    text_method!("length" -> Int, |text| java_len(text)),
+    text_method!("isEmpty" -> Bool, |text| text.is_empty()),
+    text_method!("equals" -> Bool, |text, other| text == other),
+    text_method!("equalsIgnoreCase" -> Bool, |text, other| lowercase(text).eq(lowercase(other))),
+    text_method!("startsWith" -> Bool, |text, part| text.starts_with(part)),
+    text_method!("endsWith" -> Bool, |text, part| text.ends_with(part)),
+    text_method!("contains" -> Bool, |text, part| text.contains(part)),
+    text_method!("indexOf" -> Int, |text, part| java_index(text, text.find(part))),
+    text_method!("lastIndexOf" -> Int, |text, part| java_index(text, text.rfind(part))),
+    define(Method, "concat", Fixed(&[Text, Text], Text), concat),
+    text_method!("replace" -> Text, |text, old, new| replace(text, old, new)?.as_str()),
+    define(Method, "substring", Fixed(&[Text, Int], Text), substring),
+    define(Method, "substring", Fixed(&[Text, Int, Int], Text), substring),
+    define(Method, "countOf", List(Some(Int)), count),
+    define(Method, "size", List(Some(Int)), count),
+    define(Method, "firstOf", List(None), |a| a[0].as_list()?.first().cloned()),
+    define(Method, "lastOf", List(None), |a| a[0].as_list()?.last().cloned()),
+];
+
+impl Function {
+    /// Every function that is written in this form. Overloads have an entry each.
+    pub fn all(form: Form) -> impl Iterator<Item = Self> {
+        FUNCTIONS.iter().filter(move |definition| definition.form == form).map(Self)
+    }
+
+    /// Finds a function that the compiler itself calls. Panics if there is none.
+    pub fn named(form: Form, name: &str) -> Self {
+        Self::all(form).find(|function| function.name() == name).expect("it is in the table")
+    }
+
+    /// The name, without `Math.` or a receiver.
+    pub fn name(self) -> &'static str {
+        self.0.name
+    }
+
+    /// The types of the arguments and the result.
+    pub fn signature(self) -> &'static Signature {
+        &self.0.signature
+    }
+
+    /// How to call it, as in `dist(string, string)`.
+    pub fn usage(self) -> String {
+        let parameters = match self.signature() {
+            Fixed(types, _) => types.iter().map(Type::to_string).collect(),
+            Numbers(count) => vec!["number".to_owned(); *count],
+            Alike => vec!["a, b, …".to_owned()],
+            List(_) => vec!["list".to_owned()],
+            Series => vec!["window(value), shape, least_range".to_owned()],
+            Fence(place, _) => {
+                place.iter().map(Type::to_string).chain(["double[]".to_owned()]).collect()
+            }
+        };
+        let written = &parameters[usize::from(self.0.form == Method)..];
+        format!("{}({})", self.name(), written.join(", "))
+    }
+
+    pub(crate) fn call(self, ty: &Type, args: &[Value]) -> Option<Value> {
+        Some(match (self.0.body)(args)? {
+            Value::Int(number) => wrap(number, ty).into(),
+            other => other,
+        })
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0)
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl Serialize for Function {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+fn count(args: &[Value]) -> Option<Value> {
+    Some((args[0].as_list()?.len() as i64).into())
+}
+
+/// Null sorts first, so any null makes the least one null.
+fn least(values: &[Value]) -> Option<Value> {
+    values.iter().min().cloned()
+}
+
+fn greatest(values: &[Value]) -> Option<Value> {
+    values.iter().max().filter(|_| !values.contains(&Value::Null)).cloned()
+}
+
+fn round_half_up(number: f64) -> i64 {
+    let floor = number.floor();
+    (if number - floor >= 0.5 { floor + 1.0 } else { floor }) as i64
+}
+
+fn lowercase(text: &str) -> impl Iterator<Item = char> {
+    text.chars().flat_map(char::to_lowercase)
+}
+
+/// The length in UTF-16 units, as Java counts it.
+fn java_len(text: &str) -> i64 {
+    text.encode_utf16().count() as i64
+}
+
+fn java_hash(text: &str) -> i64 {
+    text.encode_utf16()
+        .fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()))
+        .into()
+}
+
+fn java_index(text: &str, found: Option<usize>) -> i64 {
+    found.map_or(-1, |at| java_len(&text[..at]))
+}
+
+fn replace(text: &str, old: &str, new: &str) -> Option<String> {
+    let growth = text.matches(old).count().checked_mul(new.len().saturating_sub(old.len()))?;
+    (growth <= MAX_TEXT_BYTES.saturating_sub(text.len())).then(|| text.replace(old, new))
+}
+
+/// Null where the range is not inside the text.
+fn substring(args: &[Value]) -> Option<Value> {
+    let text = args[0].as_str()?;
+    let offset = |index: &Value| {
+        let mut units = index.as_int()?;
+        let mut rest = text.chars();
+        while units > 0 {
+            units -= rest.next()?.len_utf16() as i64;
+        }
+        (units == 0).then(|| text.len() - rest.as_str().len())
+    };
+    let end = args.get(2).map_or(Some(text.len()), offset)?;
+    Some(text.get(offset(&args[1])?..end)?.into())
+}

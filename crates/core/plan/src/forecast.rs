@@ -1,0 +1,151 @@
+//! What the forecaster needs to know about rules, and the rules that read its predictions.
+
+use std::collections::BTreeMap;
+
+use portent_event::{EventType, Period};
+use serde::{Deserialize, Serialize};
+
+use crate::expr::Expr;
+use crate::pattern::StepSet;
+use crate::program::Program;
+use crate::rule::Rule;
+
+/// How a rule is forecast.
+#[derive(Clone, Debug, Default)]
+pub struct ForecastSpec {
+    /// The rule's structure, as its model sees it.
+    pub outline: Outline,
+    /// For each output column, when its value is known: once one step from each of these sets has
+    /// been taken. An empty set means not before the match.
+    pub needs: Vec<Vec<StepSet>>,
+    /// Set for a window or threshold rule, which has no steps.
+    pub threshold: Option<ThresholdForecast>,
+    /// Whether the rule has an `@anticipate`.
+    pub is_asked: bool,
+    /// Whether predictions may stand in for the rule's steps, to give a forecast.
+    pub takes_predictions: bool,
+}
+
+/// A rule's part in the flow of predictions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The rule neither reads predictions nor gives any that are read.
+    Plain,
+    /// Other rules read this rule's predictions, or it takes their predictions as steps.
+    Feeder,
+    /// The compiler added the rule, to forward real events to the [`Cascade`].
+    Tap,
+    /// The rule reads predictions. It runs in the [`Cascade`], and has a placeholder in the
+    /// program.
+    Reader,
+}
+
+/// The rules that run after the forecaster, on its predictions.
+///
+/// Both lists are numbered like the program's rules, and are filled up with placeholders that have
+/// no inputs.
+#[derive(Clone, Debug)]
+pub struct Cascade {
+    /// The rules that read predictions.
+    pub readers: Vec<Rule>,
+    /// Copies of the rules that take predicted steps. Each copy has an extra column for each such
+    /// step, which holds the id of the prediction that took it.
+    pub shadows: Vec<Rule>,
+    /// For each type that a forecast rule derives, the type of its predictions.
+    pub predicted_types: BTreeMap<EventType, EventType>,
+}
+
+/// All that a forecasting model needs to know about its rule.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outline {
+    /// The rule's steps. Empty for a window or threshold rule.
+    pub steps: Vec<OutlineStep>,
+    /// The sets of steps that complete the rule. There are several if a pattern has an `or`.
+    pub branches: Vec<StepSet>,
+    /// Set for a window or threshold rule.
+    pub horizon: Option<Horizon>,
+    /// The fixed threshold for predictions, from `@anticipate`.
+    pub min_probability: Option<f64>,
+    /// The precision that an adaptive threshold aims at, from `@anticipate`.
+    pub precision: Option<f64>,
+}
+
+/// One step of a forecast rule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutlineStep {
+    /// The step's event type or pattern variable, numbered if it occurs more than once.
+    pub name: String,
+    /// The fields that the model may learn from.
+    pub attributes: Vec<Attribute>,
+}
+
+/// A field of a step's event that may help to predict whether the rule will match.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attribute {
+    /// The field's name.
+    pub name: String,
+    /// The field's slot in the event.
+    pub slot: usize,
+    /// Whether the field is numeric, rather than categorical.
+    pub is_number: bool,
+}
+
+/// How far ahead a window or threshold rule is forecast, and the shape of its condition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Horizon {
+    /// How far ahead the forecast looks.
+    pub within: Period,
+    /// A name for each comparison that the rule's condition is made of.
+    pub comparisons: Vec<String>,
+    /// The condition in disjunctive normal form: it holds once all comparisons of any one of these
+    /// bit sets do.
+    pub ways: Vec<u32>,
+}
+
+/// How the engine measures a rule's distance from matching.
+#[derive(Clone, Debug)]
+pub struct ThresholdForecast {
+    /// For each comparison, a number that is positive where it holds.
+    pub margins: Vec<Expr>,
+    /// Set if the comparisons are not in `having`, but in the filter.
+    pub measured_filter: Option<MeasuredFilter>,
+}
+
+/// The numeric comparisons of a forecast rule's filter. The rule tests these itself, instead of the
+/// filter index, so that events which fail them are measured too.
+#[derive(Clone, Debug)]
+pub struct MeasuredFilter {
+    /// The comparisons, all of which must be true.
+    pub conditions: Vec<Expr>,
+    /// For a rule with no state, and so no key, the slots that tell one series from another.
+    pub series: Vec<usize>,
+}
+
+impl Program {
+    /// The rules that run on predictions, unless no rule reads any.
+    pub fn cascade(&self) -> Option<&Cascade> {
+        self.cascade.as_ref()
+    }
+
+    /// A program with the same types and variables, but other rules and no cascade.
+    pub fn with_rules(&self, rules: Vec<Rule>) -> Self {
+        Self {
+            schemas: self.schemas.clone(),
+            rules,
+            cascade: None,
+            variables: self.variables.clone(),
+        }
+    }
+}
+
+impl Rule {
+    /// How the rule is forecast, if it is.
+    pub fn forecast(&self) -> Option<&ForecastSpec> {
+        self.forecast_spec.as_ref().filter(|_| self.reports)
+    }
+
+    /// The part of the filter that is measured for a threshold forecast, if any.
+    pub fn measured_filter(&self) -> Option<&MeasuredFilter> {
+        self.forecast_spec.as_ref()?.threshold.as_ref()?.measured_filter.as_ref()
+    }
+}

@@ -1,0 +1,87 @@
+//! Which of a rule's results go out, when, and in what order.
+
+use portent_event::Period;
+use serde::Serialize;
+
+use crate::window::SortKey;
+
+/// The clauses `output`, `order by`, `limit` and `distinct`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct OutputClause {
+    /// `output after`: results before this interval has passed are dropped.
+    pub after: Option<OutputInterval>,
+    /// `output … every`: results are held back, and go out together.
+    pub rate: Option<OutputRate>,
+    /// `order by`
+    pub order: Vec<SortKey>,
+    /// How many results of each batch are skipped.
+    pub offset: usize,
+    /// The most results of each batch that go out.
+    pub limit: Option<usize>,
+    /// Whether duplicates within a batch are dropped.
+    pub distinct: bool,
+}
+
+/// Output rate limiting, as in `output last every 5 sec`.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct OutputRate {
+    /// Which results go out.
+    pub mode: OutputMode,
+    /// The interval between outputs. `None` for `when terminated` alone.
+    pub every: Option<OutputInterval>,
+    /// Whether results also go out when the context partition ends.
+    pub at_end: bool,
+}
+
+/// Which of an interval's results go out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum OutputMode {
+    /// Every result. This is `output every`, with no keyword.
+    Each,
+    /// Every result, and one for each group that has none.
+    All,
+    /// The first result of each group, at once.
+    First,
+    /// The last result of each group.
+    Last,
+    /// The current contents or aggregates at the interval's end, instead of the results.
+    Snapshot,
+}
+
+/// The length of an output interval.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub enum OutputInterval {
+    /// A number of results.
+    Rows(usize),
+    /// A period.
+    Time(Period),
+}
+
+impl OutputClause {
+    /// Whether there is an output rate with this mode.
+    pub fn has_mode(&self, mode: OutputMode) -> bool {
+        self.rate.is_some_and(|rate| rate.mode == mode)
+    }
+
+    /// Whether one change can affect the output for a later one.
+    pub fn has_state(&self) -> bool {
+        self.after.is_some() || self.rate.is_some()
+    }
+
+    /// Whether the results of one change are sorted, limited or deduplicated as a batch.
+    pub fn arranges(&self) -> bool {
+        self.distinct || !self.order.is_empty() || self.offset > 0 || self.limit.is_some()
+    }
+}
+
+/// A choice between the insert stream (rows that enter a window) and the remove stream (rows that
+/// leave).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StreamSelector {
+    /// `istream`
+    Insert,
+    /// `rstream`
+    Remove,
+    /// `irstream`
+    Both,
+}

@@ -1,0 +1,72 @@
+//! A rule's conditions as they were written, which evidence and explanations quote.
+
+use serde::{Deserialize, Serialize};
+
+use crate::expr::Expr;
+use crate::pattern::StepSet;
+
+/// The parts of a rule's source that are shown to users.
+#[derive(Clone, Debug, Default)]
+pub struct SourceText {
+    /// One entry for each step, or one for the stream.
+    pub steps: Vec<StepText>,
+    /// Conditions across steps, each tested once all of its steps are taken.
+    pub links: Vec<(StepSet, ConditionText)>,
+    /// The pattern, or the steps of a `CONDITION`. Empty for a stream.
+    pub pattern: String,
+    /// The windows, such as `#time(5 sec)`.
+    pub window: String,
+    /// The conjuncts of `where`.
+    pub filter: Vec<ConditionText>,
+    /// The conjuncts of `having`.
+    pub having: Vec<ConditionText>,
+    /// Each accumulator's argument.
+    pub accumulators: Vec<String>,
+    /// For a join or a `match_recognize`, the parts of its row: each stream's name, with the name
+    /// and slot of each of its fields.
+    pub parts: Vec<(String, Vec<(String, usize)>)>,
+}
+
+/// A step as it was written.
+#[derive(Clone, Debug)]
+pub struct StepText {
+    /// The event type, after the tag if there is one: `a=Door`.
+    pub label: String,
+    /// The label with the filter: `a=Door(open)`.
+    pub text: String,
+    /// The conjuncts of the filter.
+    pub conditions: Vec<ConditionText>,
+}
+
+/// One conjunct of a clause, with the means to evaluate it and its operands.
+#[derive(Clone, Debug)]
+pub struct ConditionText {
+    /// The clause that the condition is in.
+    pub clause: Clause,
+    /// The condition as it was written.
+    pub text: String,
+    /// The planned condition.
+    pub test: Expr,
+    /// The condition's operands, each with its text.
+    pub terms: Vec<(String, Expr)>,
+}
+
+/// Where in a rule a condition stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Clause {
+    /// In the parentheses after an event type.
+    Filter,
+    /// In a pattern's `while` guard.
+    Pattern,
+    /// In `where`.
+    Where,
+    /// In `having`.
+    Having,
+}
+
+impl ConditionText {
+    /// The condition and its operands, for rewriting.
+    pub fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        self.terms.iter_mut().map(|(_, value)| value).chain([&mut self.test])
+    }
+}
