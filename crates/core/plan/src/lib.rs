@@ -1,6 +1,6 @@
 //! The logical plan: what a set of rules computes, with every name resolved to a slot, every
-//! expression typed and every constant folded. `portent-epl` builds it, and `portent-engine` chooses
-//! the operators that run it.
+//! expression typed and every constant folded. `portent-epl` builds it, and `portent-engine`
+//! chooses the operators that run it.
 //!
 //! A [`Program`] is a list of [`Rule`]s, and each rule is a pipeline:
 //!

@@ -168,6 +168,12 @@ impl OutputSpec {
         }
     }
 
+    /// A [plain](Self::plain) output that selects each of these fields unchanged.
+    pub fn of_fields(fields: &[Field]) -> Self {
+        let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
+        Self::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect())
+    }
+
     /// Whether results are held back by an `output` clause.
     pub fn has_state(&self) -> bool {
         self.clause.as_ref().is_some_and(OutputClause::has_state)
@@ -233,9 +239,7 @@ impl Rule {
 
     /// A rule whose rows are the events that pass a filter, unchanged.
     pub fn relay(name: &str, ty: EventType, fields: &[Field], filter: Vec<Expr>) -> Self {
-        let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
-        let output =
-            OutputSpec::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect());
+        let output = OutputSpec::of_fields(fields);
         Self::stateless(name, vec![Input::new(ty, filter, Some(Vec::new()))], output)
     }
 

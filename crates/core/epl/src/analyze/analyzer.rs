@@ -8,6 +8,7 @@ use portent_plan::{Effect, Insert, InsertTarget, Rule, Variable, Write};
 use crate::analyze::annotation::alarm;
 use crate::analyze::check::Check;
 use crate::analyze::environment::Environment;
+use crate::analyze::planner::RulePlanner;
 use crate::analyze::statement::variable;
 use crate::analyze::{annotation, storage};
 use crate::diagnostic::Span;
@@ -16,6 +17,7 @@ use crate::syntax::Parsed;
 use crate::syntax::ast::{Name, Statement};
 
 /// Builds a program, statement by statement.
+#[derive(Default)]
 pub(crate) struct Analyzer<'a> {
     pub(crate) env: Environment<'a>,
     pub(crate) rules: Vec<Rule>,
@@ -37,22 +39,19 @@ pub(crate) struct Analyzer<'a> {
 
 impl<'a> Analyzer<'a> {
     pub(crate) fn new(source: &'a str, parsed: &'a Parsed, options: &'a Options) -> Self {
-        let mut env = Environment::new(source, options);
+        let mut env = Environment { source, options: options.clone(), ..Environment::default() };
         env.broken_names.extend(parsed.broken_names.iter().map(String::as_str));
         env.diagnostics.get_mut().clone_from(&parsed.errors);
         env.errors.set(parsed.errors.len());
-        Self {
-            env,
-            rules: Vec::new(),
-            rule_spans: Vec::new(),
-            rule_names: HashSet::new(),
-            hidden_rules: 0,
-            feeders: BTreeMap::new(),
-            any_named: parsed.statements.iter().any(annotation::names_a_rule),
-            variables: Vec::new(),
-            assigned_variables: parsed.statements.iter().flat_map(variable::assigned_by).collect(),
-            predicted_types: BTreeMap::new(),
-        }
+        let any_named = parsed.statements.iter().any(annotation::names_a_rule);
+        let assigned_variables = parsed.statements.iter().flat_map(variable::assigned_by).collect();
+        Self { env, any_named, assigned_variables, ..Self::default() }
+    }
+
+    /// A planner for one of a statement's rules, in the EPL context that the statement names.
+    pub(crate) fn planner(&self, statement: &'a Statement) -> Check<RulePlanner<'_, 'a>> {
+        let context = statement.context.as_ref().map(|name| self.env.find_context(name));
+        Ok(RulePlanner::within(&self.env, statement, context.transpose()?))
     }
 
     /// Adds a rule of the file's, after its helper rules. `is_result` says whether the rule reports

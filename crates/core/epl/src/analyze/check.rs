@@ -8,6 +8,6 @@ pub(crate) struct Reported;
 pub(crate) type Check<T> = Result<T, Reported>;
 
 /// Checks every item even after one has failed, so that all their errors are reported.
-pub(crate) fn all<T>(results: impl IntoIterator<Item = Check<T>>) -> Check<Vec<T>> {
+pub(crate) fn try_all<T>(results: impl IntoIterator<Item = Check<T>>) -> Check<Vec<T>> {
     results.into_iter().collect::<Vec<_>>().into_iter().collect()
 }

@@ -5,20 +5,21 @@ use std::collections::HashSet;
 
 use portent_event::{EventType, Schemas};
 
-use crate::analyze::check::{Check, Reported, all};
+use crate::analyze::check::{Check, Reported, try_all};
 use crate::analyze::store::registry::StoreRegistry;
 use crate::analyze::symbols::{Context, DeclaredVariable, NamedStore};
 use crate::diagnostic::{Diagnostic, MAX_ERRORS, Severity, Span, nearest};
 use crate::options::Options;
-use crate::syntax::ast::{ExprDeclaration, Name};
+use crate::syntax::ast::{ExprDeclaration, Filter, Name};
 
 /// What the statements so far have declared, and the diagnostics so far.
 ///
 /// Only the `Analyzer` adds declarations. Planning a statement borrows the environment, and so the
 /// parts that planning changes are in cells.
+#[derive(Default)]
 pub(crate) struct Environment<'a> {
     pub(crate) source: &'a str,
-    pub(crate) options: &'a Options,
+    pub(crate) options: Options,
     pub(crate) schemas: Schemas,
     pub(crate) variables: Vec<DeclaredVariable<'a>>,
     pub(crate) declarations: Vec<&'a ExprDeclaration>,
@@ -37,24 +38,6 @@ pub(crate) struct Environment<'a> {
 }
 
 impl<'a> Environment<'a> {
-    pub(crate) fn new(source: &'a str, options: &'a Options) -> Self {
-        Self {
-            source,
-            options,
-            schemas: Schemas::default(),
-            variables: Vec::new(),
-            declarations: Vec::new(),
-            contexts: Vec::new(),
-            named_stores: Vec::new(),
-            stores: RefCell::default(),
-            broken_names: HashSet::new(),
-            diagnostics: RefCell::default(),
-            errors: Cell::default(),
-            nodes: Cell::default(),
-            last_spent_on: Cell::default(),
-        }
-    }
-
     pub(crate) fn report(&self, diagnostic: Diagnostic) -> Reported {
         if self.errors.get() < MAX_ERRORS {
             self.errors
@@ -62,6 +45,17 @@ impl<'a> Environment<'a> {
             self.diagnostics.borrow_mut().push(diagnostic);
         }
         Reported
+    }
+
+    /// Reports an error with its fix, and returns it as a failure.
+    pub(crate) fn fail<T>(
+        &self,
+        code: &'static str,
+        span: Span,
+        message: impl Into<String>,
+        help: &str,
+    ) -> Check<T> {
+        Err(self.report(Diagnostic::error(code, span, message).help(help)))
     }
 
     /// Reports an unknown name, unless its declaration already has an error.
@@ -81,24 +75,28 @@ impl<'a> Environment<'a> {
     ) -> Check<()> {
         let mut seen = HashSet::new();
         let repeated = names.into_iter().filter(|name| !seen.insert(&name.text));
-        all(repeated.map(|name| Err::<(), _>(self.report_duplicate(kind, name)))).map(drop)
+        try_all(repeated.map(|name| Err::<(), _>(self.report_duplicate(kind, name)))).map(drop)
     }
 
     pub(crate) fn event_type(&self, Name { text, span }: &Name) -> Check<EventType> {
         self.spend(1, *span)?;
         self.schemas.find(text).ok_or_else(|| {
             let declare = format!("declare it before this rule: `create schema {text}(…);`");
-            let error = Diagnostic::error(
-                "unknown-type",
-                *span,
-                format!("there is no event type `{text}`"),
-            );
+            let message = format!("there is no event type `{text}`");
+            let error = Diagnostic::error("unknown-type", *span, message);
             let known: Vec<&str> = self.schemas.iter().map(|(_, s)| s.name.as_str()).collect();
             let misspelt = nearest(text, &known).is_some();
-            self.report_unknown(
-                text,
-                if misspelt { error.suggest(text, known) } else { error.help(declare) },
-            )
+            let error = if misspelt { error.suggest(text, known) } else { error.help(declare) };
+            self.report_unknown(text, error)
+        })
+    }
+
+    pub(crate) fn find_context(&self, Name { text, span }: &Name) -> Check<&Context<'a>> {
+        self.contexts.iter().find(|context| context.name == text).ok_or_else(|| {
+            let message = format!("there is no context `{text}`");
+            let help = format!("declare it first: `create context {text} partition by … from …;`");
+            let error = Diagnostic::error("unknown-context", *span, message).help(help);
+            self.report_unknown(text, error.suggest(text, self.contexts.iter().map(|it| it.name)))
         })
     }
 
@@ -114,6 +112,11 @@ impl<'a> Environment<'a> {
 
     pub(crate) fn named_store(&self, ty: EventType) -> Option<&NamedStore<'a>> {
         self.named_stores.iter().find(|named| named.ty == ty)
+    }
+
+    /// The named window or table that a stream names, if it names one.
+    pub(crate) fn store_read_by(&self, filter: &Filter) -> Option<&NamedStore<'a>> {
+        self.named_store(self.schemas.find(&filter.ty.text)?)
     }
 
     pub(crate) fn find_store(&self, name: &Name) -> Check<&NamedStore<'a>> {

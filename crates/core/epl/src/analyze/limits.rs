@@ -54,11 +54,8 @@ impl Environment<'_> {
 
     /// Counts what a rule copies from elsewhere: a context's filter, or a type's fields.
     pub(crate) fn spend_on_copies(&self, rule: &Rule, span: Span) -> Check<()> {
-        let filters = rule
-            .inputs
-            .iter()
-            .flat_map(|input| input.filter.iter().chain(&input.guard))
-            .chain(&rule.windowing.filter);
+        let filters = rule.inputs.iter().flat_map(|input| input.filter.iter().chain(&input.guard));
+        let filters = filters.chain(&rule.windowing.filter);
         let texts = rule.text.steps.iter().flat_map(|step| &step.conditions);
         let terms =
             texts.flat_map(|part| part.terms.iter().map(|term| &term.1).chain([&part.test]));
@@ -76,7 +73,7 @@ impl Environment<'_> {
             return Ok(());
         }
         let message = format!("events and arrays may be nested {MAX_NESTING} deep at most");
-        Err(self.report(Diagnostic::error("limit", span, message).help("flatten the schema")))
+        self.fail("limit", span, message, "flatten the schema")
     }
 
     pub(crate) fn refuse_extra_fields(&self, count: usize, span: Span) -> Check<()> {
@@ -84,7 +81,6 @@ impl Environment<'_> {
             return Ok(());
         }
         let message = format!("a type or a select list may have {MAX_FIELDS} fields at most");
-        Err(self
-            .report(Diagnostic::error("limit", span, message).help("keep those that rules read")))
+        self.fail("limit", span, message, "keep those that rules read")
     }
 }

@@ -106,12 +106,8 @@ fn common_entity_field<'c>(cx: StatementContext<'c, '_>, steps: &[Input]) -> Opt
 pub(crate) fn warn_of_missing_time_limit(cx: StatementContext, pattern: &Pattern) {
     if let Some(span) = ineffective_guard(pattern) {
         let message = "this time limit has no effect: `every` starts over each time it runs out";
-        cx.warn(
-            "no-time-limit",
-            span,
-            message,
-            "put `every` inside the guard: `(every …) where timer:within(…)`",
-        );
+        let help = "put `every` inside the guard: `(every …) where timer:within(…)`";
+        cx.warn("no-time-limit", span, message, help);
     } else if let Some(span) = endless_wait(pattern) {
         let message =
             "this has no time limit, so an attempt can wait, and take up memory, for ever";
@@ -134,12 +130,8 @@ pub(crate) fn warn_of_loose_condition(
         && let Some(Field { name, .. }) = common_entity_field(cx, steps)
     {
         let message = format!("every `{name}` shares this rule's one attempt");
-        cx.warn(
-            "mixed-entities",
-            span,
-            &message,
-            &format!("add `PARTITION BY {name}` before `ACTION`"),
-        );
+        let help = format!("add `PARTITION BY {name}` before `ACTION`");
+        cx.warn("mixed-entities", span, &message, &help);
     }
 }
 
@@ -181,10 +173,8 @@ pub(crate) fn warn_of_mixed_entities(cx: StatementContext, select: &Select, draf
                 && (!output.per_group || output.having.is_some()) =>
         {
             let Some(Field { name: key, .. }) = unpinned_entity(cx, draft) else { return };
-            (
-                format!("this window mixes the events of every `{key}`"),
-                format!("put `#groupwin({key})` before it, and add `group by {key}`"),
-            )
+            let help = format!("put `#groupwin({key})` before it, and add `group by {key}`");
+            (format!("this window mixes the events of every `{key}`"), help)
         }
         _ => return,
     };
@@ -204,10 +194,8 @@ fn unpinned_entity<'c>(
     };
     let label = |slot, field: &Field| {
         let selected = output.values.iter().any(|value| value.as_field() == Some(slot));
-        cx.env.options.key_field.is_none()
-            && selected
-            && field.ty == Type::Text
-            && !names_a_time(field)
+        let is_name = field.ty == Type::Text && !names_a_time(field);
+        cx.env.options.key_field.is_none() && selected && is_name
     };
     let free = || cx.fields(inputs[0].ty).iter().enumerate().filter(|(slot, _)| !pinned(*slot));
     let found = free()

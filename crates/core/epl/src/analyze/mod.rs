@@ -30,6 +30,7 @@
 mod alarm;
 mod analyzer;
 mod annotation;
+mod build;
 mod check;
 mod clause;
 mod environment;
@@ -57,7 +58,8 @@ use crate::diagnostic::Diagnostic;
 use crate::options::Options;
 use crate::syntax::Parsed;
 
-/// Checks a parsed file and plans its rules. The program is usable only if no diagnostic is an error.
+/// Checks a parsed file and plans its rules. The program is usable only if no diagnostic is an
+/// error.
 pub(crate) fn analyze(
     source: &str,
     parsed: &Parsed,

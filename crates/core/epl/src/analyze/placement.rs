@@ -25,7 +25,7 @@ type Shared = &'static str;
 
 impl RulePlanner<'_, '_> {
     pub(crate) fn placer(&self) -> Placer<'_, '_> {
-        Placer { cx: self.cx, row: &self.exprs.scope.row }
+        Placer { cx: self.cx, row: self.row() }
     }
 }
 
@@ -34,10 +34,8 @@ impl Placer<'_, '_> {
     /// other.
     pub(crate) fn place_store(&self, draft: &mut Rule) {
         note_restarts(draft);
-        let found = self
-            .cx
-            .context
-            .map_or(Err("it holds rows for every entity"), |context| in_context(context, draft));
+        let found = self.cx.context.map(|context| in_context(context, draft));
+        let found = found.unwrap_or(Err("it holds rows for every entity"));
         draft.placement = found.map_or_else(Placement::Shared, Placement::PerKey);
     }
 
@@ -54,12 +52,8 @@ impl Placer<'_, '_> {
                         format!("this rule reads no type that `{}` partitions", context.name);
                     let help =
                         "add its type to the context, as in `partition by a from A, a from B`";
-                    return self.cx.fail(
-                        "unknown-context",
-                        self.cx.statement.keyword,
-                        message,
-                        help,
-                    );
+                    let span = self.cx.statement.keyword;
+                    return self.cx.fail("unknown-context", span, message, help);
                 }
                 in_context(context, draft)
             }
@@ -118,10 +112,8 @@ impl Placer<'_, '_> {
     ) -> Result<Vec<usize>, Shared> {
         let mut separators: Vec<&[Expr]> = Vec::new();
         let is_by_group = |it: &OutputClause| {
-            windowing.grouped
-                && it.has_mode(OutputMode::First)
-                && it.after.is_none()
-                && !it.arranges()
+            let is_first_alone = it.has_mode(OutputMode::First) && it.after.is_none();
+            windowing.grouped && is_first_alone && !it.arranges()
         };
         if !output.clause.as_ref().is_none_or(is_by_group) {
             return Err("it delivers every entity's results together");
@@ -177,16 +169,10 @@ impl Placer<'_, '_> {
             let atoms = pattern.atoms_under(branch);
             let ty = inputs[first].ty;
             let others = if atoms.len() > 1 { 0..self.cx.fields(ty).len() } else { 0..0 };
-            let found = self
-                .entity_slot(ty)
-                .into_iter()
-                .chain(others)
-                .find_map(|field| self.follow_key(pattern, &atoms, field));
-            keys.extend(
-                atoms
-                    .into_iter()
-                    .zip(found.ok_or("its steps are not all tied to one field of the first")?),
-            );
+            let mut candidates = self.entity_slot(ty).into_iter().chain(others);
+            let found = candidates.find_map(|field| self.follow_key(pattern, &atoms, field));
+            let fields = found.ok_or("its steps are not all tied to one field of the first")?;
+            keys.extend(atoms.into_iter().zip(fields));
         }
         for &(atom, field) in &keys {
             inputs[atom].key = Some(vec![field]);
@@ -197,10 +183,10 @@ impl Placer<'_, '_> {
                     held.is_some_and(|held| self.is_field_of(held, atom, field))
                 })
             };
-            let own = pattern.atoms[atom]
-                .correlation
-                .iter()
-                .position(|(slot, value)| *slot == field && bound_slot(value).is_some_and(is_key));
+            let is_implied = |(slot, value): &(usize, Expr)| {
+                *slot == field && bound_slot(value).is_some_and(is_key)
+            };
+            let own = pattern.atoms[atom].correlation.iter().position(is_implied);
             if let Some(position) = own {
                 pattern.atoms[atom].correlation.remove(position);
             }
@@ -216,11 +202,9 @@ impl Placer<'_, '_> {
         let mut fields = vec![field];
         for atom in &atoms[1..] {
             let is_key = |held: TagField| {
+                let mut earlier = atoms.iter().zip(&fields);
                 (self.row.tags[held.tag].steps & steps).count_ones() == 1
-                    && atoms
-                        .iter()
-                        .zip(&fields)
-                        .any(|(&atom, &field)| self.is_field_of(held, atom, field))
+                    && earlier.any(|(&atom, &field)| self.is_field_of(held, atom, field))
             };
             let tied = pattern.atoms[*atom].correlation.iter().find(|(_, value)| {
                 bound_slot(value).and_then(|slot| self.row.field_in(slot)).is_some_and(is_key)
@@ -284,8 +268,8 @@ fn restarts(pattern: &Pattern) -> bool {
     pattern.branches().into_iter().all(|branch| restarts_branch(pattern, branch))
 }
 
-/// Whether something can happen to a key of the context before any of the rule's own filters has
-/// matched an event with that key.
+/// Whether a key of the context needs state before any event with that key has passed the rule's
+/// own filters, for instance to start a timer.
 fn needs_every_key(draft: &Rule) -> bool {
     let timed =
         |node: &Node| matches!(node, Node::Interval(_) | Node::Within { .. } | Node::Not(_));
@@ -296,7 +280,8 @@ fn needs_every_key(draft: &Rule) -> bool {
         || matches!(&draft.matching, MatchSpec::Pattern(p) if !p.restarts && p.nodes.iter().any(timed))
 }
 
-/// Within one key's state the key is a constant, so nothing need group by it or store it.
+/// Within one key's state the key is a constant, so this removes it from the groups and windows,
+/// and has results read it from the key.
 fn factor_out_key(Rule { inputs, windowing, output, text, .. }: &mut Rule) {
     let key = inputs[0].key.as_deref().unwrap_or_default();
     let part = |expr: &Expr| key.iter().position(|slot| expr.op == Op::Field(*slot));

@@ -2,13 +2,12 @@
 
 use portent_plan::{Input, MatchSpec, OutputSpec, Rule, SourceText, StoreDeps, WindowSpec};
 
-use crate::analyze::check::Check;
 use crate::analyze::environment::Environment;
 use crate::analyze::expr::ExprChecker;
 use crate::analyze::scope::ClauseKind;
+use crate::analyze::scope::row_layout::RowLayout;
 use crate::analyze::statement_context::StatementContext;
 use crate::analyze::symbols::Context;
-use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::Statement;
 
 /// Builds the plan of one rule, from its source and its clauses.
@@ -19,24 +18,6 @@ pub(crate) struct RulePlanner<'c, 'a> {
 }
 
 impl<'c, 'a> RulePlanner<'c, 'a> {
-    pub(crate) fn new(env: &'c Environment<'a>, statement: &'a Statement) -> Check<Self> {
-        let mut context = None;
-        if let Some(name) = &statement.context {
-            let found = env.contexts.iter().find(|context| context.name == name.text);
-            context = Some(found.ok_or_else(|| {
-                let message = format!("there is no context `{}`", name.text);
-                let error = Diagnostic::error("unknown-context", name.span, message)
-                    .help(format!(
-                        "declare it first: `create context {} partition by … from …;`",
-                        name.text
-                    ))
-                    .suggest(&name.text, env.contexts.iter().map(|context| context.name));
-                env.report_unknown(&name.text, error)
-            })?);
-        }
-        Ok(Self::within(env, statement, context))
-    }
-
     /// A planner for a rule that runs in the given EPL context.
     pub(crate) fn within(
         env: &'c Environment<'a>,
@@ -49,7 +30,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         Self { cx, exprs: ExprChecker::new(cx), text: SourceText::default() }
     }
 
-    /// A planner for a helper rule of the same statement, at the nesting depth that `outer` has reached.
+    /// A planner for a helper rule of the same statement, at the nesting depth that `outer` has
+    /// reached.
     pub(crate) fn nested_in(outer: &ExprChecker<'c, 'a>) -> Self {
         let mut planner = Self::within(outer.cx.env, outer.cx.statement, outer.cx.context);
         planner.exprs.depth = outer.depth;
@@ -71,6 +53,14 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let result = inside(self);
         self.exprs.scope.clause = outer;
         result
+    }
+
+    pub(crate) fn row(&self) -> &RowLayout<'a> {
+        &self.exprs.scope.row
+    }
+
+    pub(crate) fn row_mut(&mut self) -> &mut RowLayout<'a> {
+        &mut self.exprs.scope.row
     }
 
     /// Starts a rule that has no name or placement yet.

@@ -31,7 +31,17 @@ impl<'c> StatementContext<'c, '_> {
         message: impl Into<String>,
         help: &str,
     ) -> Check<T> {
-        Err(self.report(Diagnostic::error(code, span, message).help(help)))
+        self.env.fail(code, span, message, help)
+    }
+
+    /// Refuses valid EPL by name. `feature` completes "Portent does not support".
+    pub(crate) fn unsupported<T>(&self, span: Span, feature: &str) -> Check<T> {
+        Err(self.report(Diagnostic::unsupported(span, feature)))
+    }
+
+    /// Like [`Self::unsupported`], with advice on what to write instead.
+    pub(crate) fn unsupported_with<T>(&self, span: Span, feature: &str, help: &str) -> Check<T> {
+        Err(self.report(Diagnostic::unsupported(span, feature).help(help)))
     }
 
     pub(crate) fn fields(&self, ty: EventType) -> &'c [Field] {

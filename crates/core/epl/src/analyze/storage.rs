@@ -2,7 +2,7 @@
 
 use portent_plan::{
     AccumulatorSpec, DataWindows, ExpiryPolicy, Expr, MatchSpec, Op, OutputMode, RemovalOrder,
-    Rule, StoreKind, WindowBuffer,
+    Rule, StoreKind,
 };
 
 /// Decides in what order rows leave their groups, and which of their slots are stored.
@@ -21,16 +21,14 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
     let results = || output.results();
     let accumulators = windowing.accumulators.iter().flat_map(AccumulatorSpec::exprs);
     let everything: Vec<&Expr> = results().chain(accumulators).chain(&windowing.filter).collect();
-    let previous = everything
-        .iter()
-        .flat_map(|expr| expr.walk())
-        .filter(|expr| matches!(expr.op, Op::Previous(_)));
+    let parts = everything.iter().flat_map(|expr| expr.walk());
+    let previous = parts.filter(|expr| matches!(expr.op, Op::Previous(_)));
 
     let mut read: Vec<&Expr> = previous.map(|previous| &previous.args[0]).collect();
     windowing.uses_prev = !read.is_empty();
     if !windowing.uses_prev
         && !is_shown
-        && matches!(windowing.windows.buffers.as_slice(), [WindowBuffer { policies, batch: None }] if policies.is_empty())
+        && matches!(&windowing.windows.buffers[..], [it] if it.batch.is_none() && it.policies.is_empty())
     {
         // Nothing ever leaves `#keepall`, and nothing reads its rows, so drop the window.
         windowing.windows = DataWindows::default();
@@ -54,11 +52,8 @@ pub(crate) fn plan_storage(rule: &mut Rule) {
         |policy: &ExpiryPolicy| matches!(policy, ExpiryPolicy::Unique(_) | ExpiryPolicy::Sort(..));
     let buffers_in_order = windowing.windows.batch().is_some()
         || (windowing.windows.buffers.len() == 1 && !windowing.windows.policies().any(reorders));
-    let group_has_one_buffer = windowing
-        .windows
-        .group_by
-        .iter()
-        .all(|key| windowing.rollup_levels.is_empty() && windowing.group_by.contains(key));
+    let is_group_key = |key| windowing.rollup_levels.is_empty() && windowing.group_by.contains(key);
+    let group_has_one_buffer = windowing.windows.group_by.iter().all(is_group_key);
     windowing.removal_order = if buffers_in_order && group_has_one_buffer {
         RemovalOrder::OldestFirst
     } else {

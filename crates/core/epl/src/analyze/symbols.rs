@@ -15,7 +15,7 @@ pub(crate) struct Context<'a> {
     pub(crate) members: Vec<KeyedType>,
     /// Set for any other context.
     pub(crate) dynamic: Option<DynamicContext>,
-    /// The fields that the first member is partitioned by.
+    /// The names of the first member's key fields.
     pub(crate) key_names: Vec<String>,
 }
 
@@ -30,6 +30,7 @@ pub(crate) struct KeyedType {
 }
 
 impl Context<'_> {
+    /// How the context keys events of this type, if it lists the type.
     pub(crate) fn member(&self, ty: EventType) -> Option<&KeyedType> {
         self.members.iter().find(|member| member.ty == ty)
     }

@@ -85,11 +85,8 @@ fn token(first: char, rest: &str) -> (TokenKind, usize) {
             Some(len) => (TokenKind::QuotedName, len + 2),
             None => (TokenKind::Invalid("this backtick is never closed"), 1),
         },
-        '‘' | '’' | '“' | '”' => (
-            TokenKind::Invalid("this is a curly quote; strings take straight ones"),
-            first.len_utf8(),
-        ),
-        '≥' | '≤' | '≠' | '→' | '–' | '−' | '×' => {
+
+        '‘' | '’' | '“' | '”' | '≥' | '≤' | '≠' | '→' | '–' | '−' | '×' => {
             (TokenKind::Invalid(typographic_sign_error(first)), first.len_utf8())
         }
         _ if rest.starts_with("/*") => {
@@ -102,9 +99,11 @@ fn token(first: char, rest: &str) -> (TokenKind, usize) {
     }
 }
 
-/// The error for a typographic sign that a word processor or a PDF has put in place of an operator.
+/// The error for a typographic sign that a word processor or a PDF has put in place of an operator
+/// or a quote.
 fn typographic_sign_error(sign: char) -> &'static str {
     match sign {
+        '‘' | '’' | '“' | '”' => "this is a curly quote; strings take straight ones",
         '≥' => "this sign is written `>=`",
         '≤' => "this sign is written `<=`",
         '≠' => "this sign is written `!=`",

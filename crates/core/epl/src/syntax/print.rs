@@ -55,7 +55,8 @@ impl Expr {
     }
 }
 
-/// Operands with a separator between them, in parentheses where they bind less than the given level.
+/// Operands with a separator between them, in parentheses where they bind less than the given
+/// level.
 struct Joined<'a>(&'a [Expr], &'a str, u8);
 
 impl Display for Joined<'_> {

@@ -1,4 +1,4 @@
-//! What the compiler says, word for word.
+//! The compiler's diagnostics, compared with golden files.
 
 use std::fs;
 
@@ -42,7 +42,7 @@ create schema Door(vehicle string);
 create schema Engine(vehicle string);
 ";
 
-/// A code, a rule that falls into its trap, and the rule with the fix that the warning suggests.
+/// A warning's code, a rule that gets the warning, and the same rule with the suggested fix.
 const TRAPS: [(&str, &str, &str); 7] = [
     (
         "no-time-limit",
@@ -108,13 +108,13 @@ fn what_esper_refuses_is_refused_for_the_same_reason() {
     assert_eq!(files.count(), INVALID.len());
 
     let mut shown = String::new();
-    for (name, code, culprit) in INVALID {
+    for (name, code, underlined) in INVALID {
         let source = fs::read_to_string(format!("{folder}/{name}.epl")).unwrap();
         let Compilation { program, diagnostics, .. } = compile(&source);
         assert!(program.is_none(), "{name}");
         let [error] = &diagnostics[..] else { panic!("{name}: {diagnostics:?}") };
         assert_eq!(error.code(), code, "{name}");
-        assert!(source[error.range().unwrap()].contains(culprit), "{name}: {error:?}");
+        assert!(source[error.range().unwrap()].contains(underlined), "{name}: {error:?}");
         let mistake = source.lines().next().unwrap();
         shown += &format!("{mistake}\n{}", rendered(&format!("{name}.epl"), &source));
     }

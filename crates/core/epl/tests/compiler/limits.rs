@@ -1,7 +1,7 @@
 //! Rules that are too large, or that multiply themselves, are refused within a bound on memory.
 
 const SCHEMA: &str = "create schema A(k string, v int);\n";
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 
 fn numbered(count: usize, item: impl Fn(usize) -> String) -> String {
     (0..count).map(item).collect()
@@ -9,7 +9,8 @@ fn numbered(count: usize, item: impl Fn(usize) -> String) -> String {
 
 #[track_caller]
 fn assert_refused(rules: &str, why: &str) {
-    let (source, mut shown) = (format!("{SCHEMA}{rules}"), Vec::new());
+    let source = format!("{SCHEMA}{rules}");
+    let mut shown = Vec::new();
     let memory = allocation_counter::measure(|| {
         let compilation = portent_epl::compile(&source, &Default::default());
         assert!(compilation.program.is_none() && compilation.diagnostics.len() <= 200);
@@ -18,7 +19,7 @@ fn assert_refused(rules: &str, why: &str) {
     });
     assert!(shown.iter().any(|error| error.contains(why)), "no `{why}` in {shown:#?}");
     assert!(shown.iter().all(|error| error.len() < 5_000));
-    assert!(memory.bytes_max < MOST_BYTES, "`{why}` took {} bytes", memory.bytes_max);
+    assert!(memory.bytes_max < MAX_BYTES, "`{why}` took {} bytes", memory.bytes_max);
 }
 
 #[test]

@@ -1,16 +1,16 @@
-//! No text makes the compiler panic, or refuse it without a word.
+//! Mutation fuzzing: no text makes the compiler panic, or fail without a diagnostic.
 
-use std::{fs, panic};
+use std::panic;
 
 use fastrand::Rng;
 use portent_epl::Severity;
 
-use crate::CASES;
+use crate::sources;
 
 const MUTANTS_OF_EACH_CASE: usize = 20;
 
-/// What the cases do not already hold plenty of.
-const ODDITIES: [&str; 24] = [
+/// Tokens that are rare in the cases, and likely to find faults. The first eight replace numbers.
+const EDGE_CASE_TOKENS: [&str; 24] = [
     "0",
     "-1",
     "2147483648",
@@ -37,18 +37,7 @@ const ODDITIES: [&str; 24] = [
     " ACTION new ",
 ];
 
-fn sources() -> Vec<String> {
-    let list = |folder| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let groups = list(format!("{CASES}/conformance").into()).filter(|path| path.is_dir());
-    let mut paths: Vec<_> = groups.flat_map(list).map(|case| case.join("rules.epl")).collect();
-    paths.extend(list(format!("{CASES}/conformance-invalid").into()));
-    paths.extend(list(format!("{CASES}/../examples").into()));
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "epl"));
-    paths.sort();
-    paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect()
-}
-
-/// Words, and each other character by itself.
+/// Splits text into words and single other characters.
 fn pieces(text: &str) -> Vec<&str> {
     let chunks = text.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
     let parts = chunks.flat_map(|chunk| match chunk.char_indices().last() {
@@ -67,14 +56,14 @@ fn mutate(source: &str, donor: &str, rng: &mut Rng) -> String {
         let from = rng.usize(..donor.len());
         match rng.u8(..7) {
             0 => text[at] = "",
-            1 => text[at] = ODDITIES[rng.usize(..ODDITIES.len())],
+            1 => text[at] = EDGE_CASE_TOKENS[rng.usize(..EDGE_CASE_TOKENS.len())],
             2 => text[at] = text[rng.usize(..text.len())],
             3 => text[at] = donor[from],
             4 => drop(text.splice(at..at, donor[from..].iter().copied().take(rng.usize(1..12)))),
             5 => text.truncate(at + 1),
             _ => {
                 if let Some(number) = text[at..].iter_mut().find(|piece| is_number(piece)) {
-                    *number = ODDITIES[rng.usize(..8)];
+                    *number = EDGE_CASE_TOKENS[rng.usize(..8)];
                 }
             }
         }
@@ -82,11 +71,14 @@ fn mutate(source: &str, donor: &str, rng: &mut Rng) -> String {
     text.concat()
 }
 
-/// Says whether the text compiled.
-fn assert_answered(source: &str) -> bool {
+/// Asserts that the text gives either a program or an error with a place. `true` if it compiled.
+fn assert_compiles_or_fails(source: &str) -> bool {
     let compilation = portent_epl::compile(source, &Default::default());
     let has_error = compilation.diagnostics.iter().any(|d| d.severity() == Severity::Error);
     assert_eq!(compilation.program.is_none(), has_error);
+    if let Some(program) = &compilation.program {
+        (0..program.rules().len()).for_each(|rule| _ = program.display_rule(rule).to_string());
+    }
     for diagnostic in &compilation.diagnostics {
         assert!(diagnostic.range().is_some_and(|range| source.get(range).is_some()));
         assert!(diagnostic.render("rules.epl", source).contains(diagnostic.code()));
@@ -100,8 +92,8 @@ fn mutated_rules_compile_or_get_a_diagnostic() {
     for source in &sources {
         for _ in 0..MUTANTS_OF_EACH_CASE {
             let mutant = mutate(source, &sources[rng.usize(..sources.len())], &mut rng);
-            let answer = panic::catch_unwind(|| assert_answered(&mutant));
-            compiled += usize::from(answer.unwrap_or_else(|_| panic!("on this text:\n{mutant}")));
+            let outcome = panic::catch_unwind(|| assert_compiles_or_fails(&mutant));
+            compiled += usize::from(outcome.unwrap_or_else(|_| panic!("on this text:\n{mutant}")));
         }
     }
     let total = sources.len() * MUTANTS_OF_EACH_CASE;
@@ -136,6 +128,6 @@ fn deep_nesting_and_long_chains_do_not_overflow_the_stack() {
         ),
         format!("create context C context First start A{}", many(", context Next start A")),
     ] {
-        assert_answered(&format!("create schema A(v int); {rule};"));
+        assert_compiles_or_fails(&format!("create schema A(v int); {rule};"));
     }
 }

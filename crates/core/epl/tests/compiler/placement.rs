@@ -7,7 +7,7 @@ const DECLARATIONS: &str = "
     create schema B(vehicle string, mac string, v double);
     create context PerTruck partition by vehicle from A, vehicle from B;";
 
-fn place(rule: &str, key_field: Option<&str>) -> Placement {
+fn placement(rule: &str, key_field: Option<&str>) -> Placement {
     let mut options = portent_epl::Options::default();
     options.key_field = key_field.map(str::to_owned);
     let compilation = portent_epl::compile(&format!("{DECLARATIONS}\n{rule};"), &options);
@@ -15,13 +15,13 @@ fn place(rule: &str, key_field: Option<&str>) -> Placement {
     program.rules()[0].placement.clone()
 }
 
-fn per(fields: &[&str]) -> Placement {
+fn per_key(fields: &[&str]) -> Placement {
     Placement::PerKey(fields.iter().map(|field| (*field).to_owned()).collect())
 }
 
 #[test]
 fn a_filter_has_no_state() {
-    assert_eq!(place("select mac from A(v > 1) where mac != 'x'", None), Placement::Stateless);
+    assert_eq!(placement("select mac from A(v > 1) where mac != 'x'", None), Placement::Stateless);
 }
 
 #[test]
@@ -40,14 +40,14 @@ fn rules_that_keep_entities_apart_are_local() {
         "select a.v from pattern [every a=A -> (timer:interval(5) and not B(vehicle = a.vehicle))]",
         "CONDITION A -> B PARTITION BY vehicle ACTION new Done()",
     ] {
-        assert_eq!(place(rule, None), per(&["vehicle"]), "{rule}");
+        assert_eq!(placement(rule, None), per_key(&["vehicle"]), "{rule}");
     }
 }
 
 #[test]
 fn a_key_may_have_several_fields() {
     let rule = "select count(*) from A#time(1 min) group by vehicle, mac";
-    assert_eq!(place(rule, None), per(&["vehicle", "mac"]));
+    assert_eq!(placement(rule, None), per_key(&["vehicle", "mac"]));
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn rules_in_which_entities_meet_are_not_local_whatever_the_key_field() {
         "CONDITION A AS a -> B(vehicle = a.vehicle) ACTION new Done()",
     ] {
         for key_field in [None, Some("vehicle")] {
-            assert!(matches!(place(rule, key_field), Placement::Shared(_)), "{rule}");
+            assert!(matches!(placement(rule, key_field), Placement::Shared(_)), "{rule}");
         }
     }
 }
@@ -79,6 +79,6 @@ fn rules_in_which_entities_meet_are_not_local_whatever_the_key_field() {
 #[test]
 fn the_key_field_places_a_rule_that_names_no_key() {
     let rule = "select irstream v from A#time(5 sec)";
-    assert!(matches!(place(rule, None), Placement::Shared(_)));
-    assert_eq!(place(rule, Some("mac")), per(&["mac"]));
+    assert!(matches!(placement(rule, None), Placement::Shared(_)));
+    assert_eq!(placement(rule, Some("mac")), per_key(&["mac"]));
 }

@@ -149,8 +149,8 @@ impl<'p> ExprPrinter<'p> {
         names
     }
 
-    /// The names of the parts of a rule's key. In a context whose partitions begin and end, they are
-    /// those of the context's store, then the partition's id and its row.
+    /// The names of the parts of a rule's key. In a context whose partitions begin and end, they
+    /// are those of the context's store, then the partition's id and its row.
     fn key_names(&self, rule: &Rule) -> Vec<String> {
         let store = rule.stores.context.as_ref().and_then(|it| self.store_rule(it.id));
         let Some(store) = store else { return rule.key_fields().to_vec() };

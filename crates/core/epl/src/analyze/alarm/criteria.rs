@@ -4,13 +4,15 @@
 use portent_alarm::Basis;
 use portent_event::{Field, Period, Type};
 use portent_plan::{
-    AggregateFunction, Alarm, AlarmPart, Comparison, Criterion, EvaluatedOn, ExpiryPolicy, Expr,
-    MatchSpec, Op, Rule, StreamSelector, Threshold,
+    AggregateFunction, Alarm, Comparison, Criterion, EvaluatedOn, ExpiryPolicy, Expr, MatchSpec,
+    Op, Rule, StreamSelector, Threshold,
 };
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::forecast::threshold::{is_numeric, orders_numbers};
+use crate::analyze::forecast::threshold::orders_numbers;
+use crate::analyze::types::is_number;
 
+/// Derives the criteria of one rule's alarm.
 struct CriteriaFinder<'a> {
     rule: &'a Rule,
     alarm: &'a Alarm,
@@ -43,12 +45,9 @@ impl Analyzer<'_> {
                 && rule.stores.context.is_none();
             let (Some(alarm), Some(input)) = (&rule.alarm, rule.inputs.first()) else { continue };
             let key_field = self.env.options.key_field.as_deref();
-            let finder = CriteriaFinder {
-                rule,
-                alarm,
-                fields: &self.env.schemas[input.ty].fields,
-                entity_column: key_field.and_then(|field| rule.entity_column(field)),
-            };
+            let fields = &self.env.schemas[input.ty].fields;
+            let entity_column = key_field.and_then(|field| rule.entity_column(field));
+            let finder = CriteriaFinder { rule, alarm, fields, entity_column };
             let found = (is_plain && rule.raises_alarms()).then(|| finder.condition()).flatten();
             if let Some((alarm, found)) = rule.alarm.as_mut().zip(found) {
                 (alarm.policy.basis, alarm.criteria) = found;
@@ -97,10 +96,8 @@ impl CriteriaFinder<'_> {
         if is_lack && let Some(window) = self.window() {
             having.limits.extend(counts(CountTest::Few).cloned());
             let basis = Basis::Lack { window, is_batch: windowing.windows.batch().is_some() };
-            return Some((
-                basis,
-                vec![self.criterion(EvaluatedOn::Result, having, threshold)?, self.arrival()],
-            ));
+            let on_result = self.criterion(EvaluatedOn::Result, having, threshold)?;
+            return Some((basis, vec![on_result, self.arrival()]));
         }
 
         let lingers =
@@ -156,16 +153,15 @@ impl CriteriaFinder<'_> {
         }
     }
 
+    /// The basis of a condition that each event, or each batch of events, confirms or ends.
     fn readings(&self) -> Basis {
         let batch = self.rule.windowing.windows.batch();
         let length = batch.and_then(|batch| batch.length).unwrap_or(1);
-        Basis::Readings {
-            batch_period: batch.and_then(|batch| batch.period).unwrap_or_default(),
-            batch_length: length.try_into().unwrap_or(u32::MAX),
-        }
+        let batch_period = batch.and_then(|batch| batch.period).unwrap_or_default();
+        Basis::Readings { batch_period, batch_length: length.try_into().unwrap_or(u32::MAX) }
     }
 
-    /// How long the rule's window holds a row, if time is what empties it.
+    /// How long the rule's window holds a row, if rows expire by time.
     fn window(&self) -> Option<Period> {
         let windows = &self.rule.windowing.windows;
         let periods = windows.policies().filter_map(|limit| match limit {
@@ -200,7 +196,8 @@ impl CriteriaFinder<'_> {
                     && (evaluated_on == EvaluatedOn::Result || self.reads_event_alone(value)));
             // A backtest may learn the key field only from its labels.
             let may_be_entity = is_entity || (value.args.is_empty() && value.ty != Type::Double);
-            (is_known && (may_be_entity || self.identifies(column))).then(|| value.clone())
+            (is_known && (may_be_entity || self.alarm.is_told_apart_by(column)))
+                .then(|| value.clone())
         };
         let is_steady = |part: &&Expr| self.is_plain_field(part) || self.is_unmeasured(part);
         let mut series = Vec::from_iter(windowing.group_by.iter().filter(is_steady).cloned());
@@ -224,13 +221,7 @@ impl CriteriaFinder<'_> {
         })
     }
 
-    /// Whether a column is the alarm's sensor or quantity, or a part of its key.
-    fn identifies(&self, column: usize) -> bool {
-        let Alarm { sensor, quantity, key, .. } = self.alarm;
-        [sensor, quantity].iter().any(|it| matches!(it, AlarmPart::Column(own) if *own == column))
-            || key.0.iter().any(|(_, own)| *own == column)
-    }
-
+    /// Whether an expression needs only the current event, and no earlier rows or aggregates.
     fn reads_event_alone(&self, expr: &Expr) -> bool {
         !expr.contains(|op| match op {
             Op::Field(slot) => *slot >= self.fields.len(),
@@ -245,7 +236,7 @@ impl CriteriaFinder<'_> {
     /// Whether an expression reads only the key and fields that are not numbers.
     fn is_unmeasured(&self, expr: &Expr) -> bool {
         expr.walk().all(|part| match part.op {
-            Op::Field(slot) => slot < self.fields.len() && !is_numeric(part),
+            Op::Field(slot) => slot < self.fields.len() && !is_number(&part.ty),
             Op::Key(_) | Op::Variable(..) => true,
             ref op => op.is_pure(),
         })

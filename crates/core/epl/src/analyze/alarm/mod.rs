@@ -6,7 +6,7 @@ mod criteria;
 use portent_plan::{Alarm, AlarmKey, AlarmPart, Clearing, Placement, Role, Rule};
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::annotation::alarm::{column, selected};
+use crate::analyze::annotation::alarm::selected;
 use crate::analyze::check::Check;
 use crate::diagnostic::Diagnostic;
 
@@ -41,7 +41,7 @@ impl Analyzer<'_> {
         };
         let lacks = |field: &str| {
             let message = format!("`{name}` does not say for which `{field}` it clears this alarm");
-            self.env.refuse_alarm(span, message, &format!("let `{name}` select `{field}`"))
+            self.env.refuse_annotation(span, message, &format!("let `{name}` select `{field}`"))
         };
         if let Some(field) = self.env.options.key_field.as_deref()
             && rule.names_entity(field)
@@ -67,7 +67,7 @@ impl Analyzer<'_> {
             let mut partners = self.rules.iter().filter(|other| rule.is_cleared_by(other));
             if partners.any(|other| reads_predictions(other) != reads_predictions(rule)) {
                 let message = "only one of this rule and the rule that clears it reads predictions";
-                self.env.refuse_alarm(*span, message, "clear it with an `off_delay` instead");
+                self.env.refuse_annotation(*span, message, "clear it with an `off_delay` instead");
             }
         }
     }

@@ -66,7 +66,7 @@ pub(crate) fn implied(output: &OutputSpec) -> Option<Alarm> {
 }
 
 impl Environment<'_> {
-    pub(crate) fn refuse_alarm(
+    pub(crate) fn refuse_annotation(
         &self,
         span: Span,
         message: impl Into<String>,
@@ -79,9 +79,7 @@ impl Environment<'_> {
 impl<'a> AnnotationReader<'_, 'a> {
     pub(crate) fn alarm_arguments(&self, annotation: &'a Annotation) -> Check<AlarmArgs> {
         let span = annotation.name.span;
-        let wrong = |message: &str, example| {
-            self.env.refuse_alarm(span, message, &format!("write `{example}`"))
-        };
+        let wrong = |message: &str, example| self.wrong(span, message, example);
         if !matches!(self.statement.kind, StatementKind::Select(_) | StatementKind::Condition(_)) {
             return Err(wrong("`@alarm` belongs on a rule", "@alarm(level=4) select …"));
         }
@@ -111,10 +109,8 @@ impl<'a> AnnotationReader<'_, 'a> {
             | (Some(name), above @ None, Some(limit), deadband) => {
                 let (is_upper, deadband) = (above.is_some(), deadband.unwrap_or(0.0));
                 if !(limit.is_finite() && deadband.is_finite() && deadband >= 0.0) {
-                    return Err(wrong(
-                        "a limit is a number, and a deadband is at least 0",
-                        example,
-                    ));
+                    let message = "a limit is a number, and a deadband is at least 0";
+                    return Err(wrong(message, example));
                 }
                 Some((name, Threshold { column: 0, is_upper, limit, deadband }))
             }
@@ -144,15 +140,15 @@ impl Analyzer<'_> {
         };
         let Some(level) = part(declared.level, level) else {
             let help = "write `@alarm(level=4)`, or select a `level`";
-            return Err(self.env.refuse_alarm(span, "this alarm has no level", help));
+            return Err(self.env.refuse_annotation(span, "this alarm has no level", help));
         };
         if !reports {
             let message = "a rule needs a name to raise alarms";
-            return Err(self.env.refuse_alarm(span, message, "add `@name('…')`"));
+            return Err(self.env.refuse_annotation(span, message, "add `@name('…')`"));
         }
         let threshold = declared.threshold.map(|(name, threshold)| {
             let message = format!("this rule selects no number called `{name}`");
-            let missing = || self.env.refuse_alarm(span, message, "add it to the select list");
+            let missing = || self.env.refuse_annotation(span, message, "add it to the select list");
             let column = column(output, &[&name], &NUMBERS).ok_or_else(missing)?;
             Ok(Threshold { column, ..threshold })
         });

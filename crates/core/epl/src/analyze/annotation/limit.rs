@@ -6,10 +6,10 @@ use portent_plan::{Budget, Placement, Rule};
 use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::AnnotationReader;
 use crate::analyze::check::Check;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::{Annotation, Expr};
 
-/// The engine numbers keys and attempts in 32 bits.
+/// The highest limit. The engine numbers keys and attempts in 32 bits.
 const MAX_VALUE: i64 = 100_000_000;
 
 impl<'a> AnnotationReader<'_, 'a> {
@@ -19,16 +19,13 @@ impl<'a> AnnotationReader<'_, 'a> {
             let value = value.filter(|value| (1..=MAX_VALUE).contains(value));
             value.map(|value| value as usize).ok_or_else(|| {
                 let message = format!("a limit is from 1 to {MAX_VALUE}");
-                let error = Diagnostic::error("annotation", expr.span, message);
-                self.env.report(error.help("write `@limit(keys=5000000)`"))
+                self.wrong(expr.span, &message, "@limit(keys=5000000)")
             })
         };
         let period = |expr: &Expr| {
             let text = self.constant(expr, &Type::Text, "it")?;
-            self.period_in(&text).ok_or_else(|| {
-                let error = Diagnostic::error("annotation", expr.span, "`idle` takes a period");
-                self.env.report(error.help("write `idle='7 days'`"))
-            })
+            let faulty = || self.wrong(expr.span, "`idle` takes a period", "idle='7 days'");
+            self.period_in(&text).ok_or_else(faulty)
         };
         let known = ["idle", "keys", "attempts", "state_mib", "steps", "output_mib"];
         let [idle, given @ ..] = self.arguments(annotation, known)?;
@@ -55,8 +52,7 @@ impl Analyzer<'_> {
         if budget.idle.is_none() || self.rules[first..].iter().all(has_keys) {
             return Ok(());
         }
-        let error =
-            Diagnostic::error("annotation", span, "`idle` needs a rule with a state for each key");
-        Err(self.env.report(error.help("put the rule in a context, or limit it with `keys`")))
+        let help = "put the rule in a context, or limit it with `keys`";
+        self.env.fail("annotation", span, "`idle` needs a rule with a state for each key", help)
     }
 }

@@ -11,7 +11,7 @@ use portent_plan::{Budget, Rule};
 
 use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::alarm::AlarmArgs;
-use crate::analyze::check::Check;
+use crate::analyze::check::{Check, Reported};
 use crate::analyze::environment::Environment;
 use crate::analyze::expr::ExprChecker;
 use crate::diagnostic::{Diagnostic, Span};
@@ -24,6 +24,7 @@ pub(crate) struct AnnotationReader<'c, 'a> {
     statement: &'a Statement,
 }
 
+/// Portent's own annotations.
 pub(crate) const KNOWN: [&str; 6] = ["name", "description", "anticipate", "alarm", "tune", "limit"];
 
 /// Esper's annotations that change no result under its default settings.
@@ -57,15 +58,8 @@ pub(crate) struct Annotations {
 }
 
 fn is_rule(statement: &Statement) -> bool {
-    matches!(
-        statement.kind,
-        StatementKind::Select(_)
-            | StatementKind::Split(_)
-            | StatementKind::Condition(_)
-            | StatementKind::Set(..)
-            | StatementKind::Modify(_)
-            | StatementKind::Window(_)
-    )
+    use StatementKind::{Condition, Modify, Select, Set, Split, Window};
+    matches!(statement.kind, Select(_) | Split(_) | Condition(_) | Set(..) | Modify(_) | Window(_))
 }
 
 fn declares_store(statement: &Statement) -> bool {
@@ -92,11 +86,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
     fn annotation(&self, annotation: &'a Annotation, found: &mut Annotations) -> Check<()> {
         let statement = self.statement;
         let Name { text, span } = &annotation.name;
-        let wrong = |message: &str, example: &str| {
-            self.env.report(
-                Diagnostic::error("annotation", *span, message).help(format!("write `{example}`")),
-            )
-        };
+        let wrong = |message: &str, example: &str| self.wrong(*span, message, example);
         let value = |expr: &Expr, ty: Type| self.constant(expr, &ty, "an annotation's argument");
         let number = |expr| Ok(value(expr, Type::Double)?.as_double().unwrap_or(f64::NAN));
         match text.to_lowercase().as_str() {
@@ -159,15 +149,17 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
             }
             other if KNOWN.contains(&other) || INERT.contains(&other) => {}
             other => {
-                let error = Diagnostic::error(
-                    "annotation",
-                    *span,
-                    format!("there is no annotation `@{text}`"),
-                );
+                let message = format!("there is no annotation `@{text}`");
+                let error = Diagnostic::error("annotation", *span, message);
                 return Err(self.env.report(error.suggest(other, KNOWN)));
             }
         }
         Ok(())
+    }
+
+    /// Reports a faulty annotation, with an example of a correct one.
+    fn wrong(&self, span: Span, message: &str, example: &str) -> Reported {
+        self.env.refuse_annotation(span, message, &format!("write `{example}`"))
     }
 
     /// Evaluates an argument. `role` names it in error messages.
@@ -179,7 +171,7 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
     pub(crate) fn period_in(&self, text: &Value) -> Option<Period> {
         // A scratch environment discards errors, whose spans would point into the text, not the
         // file.
-        let scratch = Environment::new("", self.env.options);
+        let scratch = Environment::default();
         let period = parse_period(text.as_str()?)?;
         ExprChecker::without_context(&scratch, self.statement).period(&period, "it").ok()
     }

@@ -2,7 +2,7 @@
 
 use portent_plan::{Expr, Op, OutputSpec};
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::expr::source_text::results_mut;
 use crate::analyze::lint;
 use crate::analyze::planner::RulePlanner;
@@ -21,10 +21,8 @@ impl RulePlanner<'_, '_> {
                 Grouping::Sets(sets) => self.key_sets(sets)?,
                 Grouping::Rollup(sets) => {
                     let sets = self.key_sets(sets)?;
-                    (0..=sets.len())
-                        .rev()
-                        .map(|n| sets[..n].iter().fold(0, |all, set| all | set))
-                        .collect()
+                    let prefixes = (0..=sets.len()).rev().map(|n| &sets[..n]);
+                    prefixes.map(|prefix| prefix.iter().fold(0, |all, set| all | set)).collect()
                 }
                 Grouping::Cube(sets) => {
                     let sets = self.key_sets(sets)?;
@@ -41,7 +39,7 @@ impl RulePlanner<'_, '_> {
     }
 
     fn key_sets(&mut self, sets: &[Vec<ast::Expr>]) -> Check<Vec<u32>> {
-        all(sets.iter().map(|set| self.key_set(set)))
+        try_all(sets.iter().map(|set| self.key_set(set)))
     }
 
     /// Records keys. If the rule has a rollup, returns them as a bit set.
@@ -49,12 +47,8 @@ impl RulePlanner<'_, '_> {
         let mut set = 0;
         for (key, source) in self.exprs.operands(keys)? {
             lint::warn_of_numbered_key(self.cx, source);
-            let position = self
-                .exprs
-                .group_by
-                .iter()
-                .position(|known| *known == key)
-                .unwrap_or(self.exprs.group_by.len());
+            let group_by = &self.exprs.group_by;
+            let position = group_by.iter().position(|it| *it == key).unwrap_or(group_by.len());
             if self.cx.has_rollup() {
                 if position == MAX_ROLLUP_KEYS {
                     let message = format!("a rollup may have {MAX_ROLLUP_KEYS} keys at most");
@@ -69,16 +63,13 @@ impl RulePlanner<'_, '_> {
         Ok(set)
     }
 
-    /// Makes a rollup's results read their keys from the group, where those left out are null.
+    /// Makes a rollup's results read their keys from the group, in which the keys that its level
+    /// leaves out are null.
     pub(crate) fn read_keys_by_level(&mut self, output: &mut OutputSpec) -> Check<()> {
         if !output.per_group {
-            let message = "a rollup's results may use only its keys and aggregates".to_owned();
-            return self.cx.fail(
-                "misplaced",
-                self.cx.statement.keyword,
-                message,
-                "remove the other fields",
-            );
+            let message = "a rollup's results may use only its keys and aggregates";
+            let help = "remove the other fields";
+            return self.cx.fail("misplaced", self.cx.statement.keyword, message, help);
         }
         let group_key = &mut |expr: &Expr| {
             let position = self.exprs.group_by.iter().position(|key| key == expr)?;
@@ -89,7 +80,7 @@ impl RulePlanner<'_, '_> {
     }
 }
 
-/// Every union of one set from each side, once.
+/// Every distinct union of a set from `left` and a set from `right`.
 fn product(left: &[u32], right: &[u32]) -> Vec<u32> {
     let mut sets = Vec::new();
     for set in left.iter().flat_map(|a| right.iter().map(move |b| a | b)) {

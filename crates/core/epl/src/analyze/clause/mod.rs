@@ -7,6 +7,7 @@ pub(crate) mod select_list;
 use portent_plan::{Clause, Expr, Op, OutputSpec, WindowSpec};
 
 use crate::analyze::check::Check;
+use crate::analyze::expr::ExprChecker;
 use crate::analyze::expr::source_text::results_mut;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
@@ -36,12 +37,8 @@ impl RulePlanner<'_, '_> {
         let output_clause = self.output_clause(select, &columns);
         select.insert.iter().try_for_each(|insert| self.rename(&mut columns, insert))?;
         let output = self.output(columns, select.insert.as_ref().map(|insert| &insert.ty))?;
-        let mut output = OutputSpec {
-            having: having?,
-            streams: select.streams,
-            clause: output_clause?,
-            ..output
-        };
+        let mut output = OutputSpec { having: having?, clause: output_clause?, ..output };
+        output.streams = select.streams;
         self.text.filter = self.exprs.condition_texts(written, Clause::Where);
         self.text.having = self.exprs.condition_texts(&select.having, Clause::Having);
         if let Some((first, last)) =
@@ -49,19 +46,16 @@ impl RulePlanner<'_, '_> {
         {
             self.text.window = format!("#{}", self.cx.quote(first.span.to(last.span)));
         }
+        let ExprChecker { windows, is_composed, group_by, accumulators, priors, .. } = &self.exprs;
         let mut windowing = WindowSpec {
-            width: self.exprs.scope.row.width,
-            priors: self.exprs.priors.clone(),
-            windows: if self.exprs.is_composed {
-                Default::default()
-            } else {
-                self.exprs.windows.clone()
-            },
+            width: self.row().width,
+            priors: priors.clone(),
+            windows: if *is_composed { Default::default() } else { windows.clone() },
             filter: filter?,
-            grouped: !self.exprs.group_by.is_empty(),
-            group_by: self.exprs.group_by.clone(),
+            grouped: !group_by.is_empty(),
+            group_by: group_by.clone(),
             rollup_levels: levels?,
-            accumulators: self.exprs.accumulators.clone(),
+            accumulators: accumulators.clone(),
             ..WindowSpec::default()
         };
         self.read_keys_from_partition(&mut output);
@@ -88,13 +82,10 @@ impl RulePlanner<'_, '_> {
         results_mut(output, &mut self.text).for_each(|expr| expr.replace(key));
     }
 
-    /// Whether the results read nothing but aggregates and keys, and so describe groups, not events.
+    /// Whether the results read nothing but aggregates and keys, and so describe groups, not
+    /// events.
     fn is_per_group(&self, select: &Select, output: &OutputSpec) -> bool {
-        let member = self
-            .cx
-            .context
-            .zip(self.exprs.scope.event)
-            .and_then(|(context, (ty, _))| context.member(ty));
+        let member = self.exprs.scope.context_member();
         let mut keys: Vec<usize> = self.exprs.group_by.iter().flat_map(Expr::fields).collect();
         keys.extend(member.iter().flat_map(|member| &member.key));
         let aggregates =

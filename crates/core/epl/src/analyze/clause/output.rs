@@ -3,7 +3,7 @@
 use portent_event::Type;
 use portent_plan::{OutputClause, OutputInterval, OutputRate, SortKey};
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::clause::select_list::Column;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
@@ -17,26 +17,18 @@ impl RulePlanner<'_, '_> {
         columns: &[Column],
     ) -> Check<Option<OutputClause>> {
         let ast::OutputClause { after, rate, order, offset, limit } = &select.output;
-        let order = all(order.iter().map(|key| self.sort_key(key, columns)));
+        let order = try_all(order.iter().map(|key| self.sort_key(key, columns)));
         let after = after.as_ref().map(|after| self.output_interval(after, 0)).transpose();
         let rate = rate.as_ref().map(|rate| self.rate(rate)).transpose();
         let offset =
             offset.as_ref().map_or(Ok(0), |offset| self.exprs.count(offset, 0, "an offset"));
-        let limit = limit
-            .as_ref()
-            .map(|limit| self.exprs.constant(limit, &Type::Long, "a limit"))
-            .transpose()?;
+        let constant = |limit| self.exprs.constant(limit, &Type::Long, "a limit");
+        let limit = limit.as_ref().map(constant).transpose()?;
         // A negative limit means no limit.
         let limit = limit.and_then(|limit| usize::try_from(limit.as_int()?).ok());
-        let output_clause = OutputClause {
-            after: after?,
-            rate: rate?,
-            order: order?,
-            offset: offset?,
-            limit,
-            distinct: select.distinct,
-        };
-        Ok((output_clause.arranges() || output_clause.has_state()).then_some(output_clause))
+        let (after, rate, order, offset) = (after?, rate?, order?, offset?);
+        let clause = OutputClause { after, rate, order, offset, limit, distinct: select.distinct };
+        Ok((clause.arranges() || clause.has_state()).then_some(clause))
     }
 
     /// In `order by`, a column's name stands for its value, even inside an expression.
@@ -63,13 +55,9 @@ impl RulePlanner<'_, '_> {
         ast::OutputRate { mode, every, at_end }: &ast::OutputRate,
     ) -> Check<OutputRate> {
         if let Some(span) = at_end.filter(|_| self.cx.context.is_none()) {
-            let message = "this rule has no context that could end".to_owned();
-            return self.cx.fail(
-                "unknown-context",
-                span,
-                message,
-                "put `context Name` before `select`",
-            );
+            let message = "this rule has no context that could end";
+            let help = "put `context Name` before `select`";
+            return self.cx.fail("unknown-context", span, message, help);
         }
         let every = every.as_ref().map(|every| self.output_interval(every, 1)).transpose()?;
         Ok(OutputRate { mode: *mode, every, at_end: at_end.is_some() })

@@ -1,14 +1,14 @@
 //! The select list, and how its columns fit the type that they are inserted into.
 
 use portent_event::{EventType, Field, Schema, Value};
-use portent_plan::{Expr, Insert, InsertTarget, Op, OutputSpec, StreamSelector, Write};
+use portent_plan::{Expr, Insert, InsertTarget, OutputSpec, StreamSelector, Write};
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::EventRef;
 use crate::analyze::types::{described, widens};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Name, Statement};
 
 /// One checked column of a select list.
@@ -20,7 +20,7 @@ pub(crate) struct Column {
 impl RulePlanner<'_, '_> {
     pub(crate) fn columns(&mut self, columns: &[ast::Column]) -> Check<Vec<Column>> {
         let mut count = 0;
-        let checked = all(columns.iter().map(|column| {
+        let checked = try_all(columns.iter().map(|column| {
             self.cx.env.check_limits()?;
             let columns = self.column(column)?;
             count += columns.len();
@@ -46,39 +46,30 @@ impl RulePlanner<'_, '_> {
         }
     }
 
-    /// `*` or `name.*`. A pattern's or a join's `*` gives a column `tag.field` for each field of each tag.
+    /// `*` or `name.*`. A pattern's or a join's `*` gives a column `tag.field` for each field of
+    /// each tag.
     pub(crate) fn wildcard(&mut self, name: Option<&Name>, span: Span) -> Check<Vec<Column>> {
         let owners = match (name, self.exprs.scope.event) {
             (Some(name), _) => {
-                let owner = self
-                    .exprs
-                    .scope
-                    .find_event(&name.text)
-                    .ok_or_else(|| self.exprs.scope.unknown_event(&name.text, name.span))?;
+                let unknown = || self.exprs.scope.unknown_event(&name.text, name.span);
+                let owner = self.exprs.scope.find_event(&name.text).ok_or_else(unknown)?;
                 vec![(String::new(), owner)]
             }
             (None, Some((ty, _))) => vec![(String::new(), EventRef::Event(ty))],
             (None, None) if !self.exprs.scope.measures.is_empty() => {
-                let OutputSpec { columns, values, .. } = select_all(&self.exprs.scope.measures);
+                let OutputSpec { columns, values, .. } =
+                    OutputSpec::of_fields(&self.exprs.scope.measures);
                 let names = columns.into_iter().map(|column| Name { text: column.name, span });
                 return Ok(names.zip(values).map(|(name, value)| Column { name, value }).collect());
             }
             (None, None) => {
-                let tags = self
-                    .exprs
-                    .scope
-                    .row
-                    .tags
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, tag)| !tag.name.is_empty());
+                let tags =
+                    self.row().tags.iter().enumerate().filter(|(_, tag)| !tag.name.is_empty());
                 tags.map(|(index, tag)| (format!("{}.", tag.name), EventRef::Tag(index))).collect()
             }
         };
-        Ok(owners
-            .into_iter()
-            .flat_map(|(prefix, owner)| self.fields_of(owner, &prefix, span))
-            .collect())
+        let columns = |(prefix, owner): (String, _)| self.fields_of(owner, &prefix, span);
+        Ok(owners.into_iter().flat_map(columns).collect())
     }
 
     /// A column for each field of an event, with `prefix` before each name.
@@ -94,22 +85,12 @@ impl RulePlanner<'_, '_> {
     /// Gives the columns the names in `insert into Type(names)`.
     pub(crate) fn rename(&self, columns: &mut [Column], insert: &ast::Insert) -> Check<()> {
         if !insert.columns.is_empty() && insert.columns.len() != columns.len() {
-            let message = format!(
-                "this names {} columns, but {} are selected",
-                insert.columns.len(),
-                columns.len()
-            );
-            return self.cx.fail(
-                "arguments",
-                insert.ty.span,
-                message,
-                "name each selected column once",
-            );
+            let (named, selected) = (insert.columns.len(), columns.len());
+            let message = format!("this names {named} columns, but {selected} are selected");
+            let help = "name each selected column once";
+            return self.cx.fail("arguments", insert.ty.span, message, help);
         }
-        columns
-            .iter_mut()
-            .zip(&insert.columns)
-            .for_each(|(column, name)| column.name = name.clone());
+        columns.iter_mut().zip(&insert.columns).for_each(|(it, name)| it.name = name.clone());
         Ok(())
     }
 
@@ -133,27 +114,19 @@ impl RulePlanner<'_, '_> {
         let fields = self.cx.fields(ty);
         let table = self.cx.env.named_store(ty).and_then(|named| named.table.as_ref());
         let default = |(slot, field): (usize, &Field)| {
-            Expr::constant(
-                table.map_or(Value::Null, |it| it.default[slot].clone()),
-                field.ty.clone(),
-            )
+            let value = table.map_or(Value::Null, |it| it.default[slot].clone());
+            Expr::constant(value, field.ty.clone())
         };
         let mut values: Vec<Expr> = fields.iter().enumerate().map(default).collect();
-        all(columns.into_iter().map(|Column { name, value }| {
+        try_all(columns.into_iter().map(|Column { name, value }| {
             let slot = self.cx.env.field_slot(ty, &name.text, name.span)?;
             let wanted = &fields[slot].ty;
             if !widens(&value.ty, wanted) {
-                let message = format!(
-                    "`{}.{}` is {}, but this column is {}",
-                    self.cx.env.schemas[ty].name,
-                    name.text,
-                    described(wanted),
-                    described(&value.ty)
-                );
+                let field = format!("{}.{}", self.cx.env.schemas[ty].name, name.text);
+                let (declared, found) = (described(wanted), described(&value.ty));
+                let message = format!("`{field}` is {declared}, but this column is {found}");
                 let help = format!("convert it with `cast(…, {wanted})`, or change the schema");
-                return Err(self
-                    .cx
-                    .report(Diagnostic::error("type-mismatch", name.span, message).help(help)));
+                return self.cx.fail("type-mismatch", name.span, message, &help);
             }
             values[slot] = value.cast(wanted);
             Ok(())
@@ -177,16 +150,10 @@ impl<'a> Analyzer<'a> {
             self.env.schemas.add(Schema::new(&name.text, output.columns.clone()))
         });
         self.env.schemas.mark_derived(ty);
-        match RulePlanner::new(&self.env, statement)?.cx.insert_target(ty, name.span)? {
+        match self.planner(statement)?.cx.insert_target(ty, name.span)? {
             InsertTarget { ty, store: None } => output.insert = Some(Insert { streams, ty }),
             store => output.write = Some(Write::Insert(store, streams)),
         }
         Ok(())
     }
-}
-
-/// An output that selects each of these fields unchanged.
-pub(crate) fn select_all(fields: &[Field]) -> OutputSpec {
-    let value = |(slot, field): (usize, &Field)| Expr::leaf(Op::Field(slot), field.ty.clone());
-    OutputSpec::plain(fields.to_vec(), fields.iter().enumerate().map(value).collect())
 }

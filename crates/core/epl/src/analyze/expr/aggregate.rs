@@ -1,10 +1,14 @@
 //! Aggregate functions, each planned as a function of an accumulator.
 
 use portent_event::Type;
+use portent_plan::AggregateFunction::{
+    Count, First, Last, Max, Mean, MeanDeviation, Median, Min, Payload, StdDev, Sum, Window,
+};
 use portent_plan::{
     AccumulatorKind, AccumulatorSpec, AggregateFunction, Expr, MAX_ACCUMULATORS, Op,
 };
 
+use crate::analyze::build::truth;
 use crate::analyze::check::Check;
 use crate::analyze::expr::ExprChecker;
 use crate::analyze::scope::ClauseKind;
@@ -13,30 +17,30 @@ use crate::syntax::ast::{self, Call, ExprKind, Name};
 
 /// Each aggregate's name, its function, and whether it also covers rows that have left the window.
 const AGGREGATES: [(&str, AggregateFunction, bool); 24] = [
-    ("count", AggregateFunction::Count, false),
-    ("sum", AggregateFunction::Sum, false),
-    ("avg", AggregateFunction::Mean, false),
-    ("stddev", AggregateFunction::StdDev, false),
-    ("median", AggregateFunction::Median, false),
-    ("avedev", AggregateFunction::MeanDeviation, false),
-    ("min", AggregateFunction::Min, false),
-    ("max", AggregateFunction::Max, false),
-    ("fmin", AggregateFunction::Min, false),
-    ("fmax", AggregateFunction::Max, false),
-    ("minby", AggregateFunction::Payload, false),
-    ("maxby", AggregateFunction::Payload, false),
-    ("first", AggregateFunction::First, false),
-    ("last", AggregateFunction::Last, false),
-    ("window", AggregateFunction::Window, false),
-    ("countever", AggregateFunction::Count, true),
-    ("minever", AggregateFunction::Min, true),
-    ("maxever", AggregateFunction::Max, true),
-    ("fminever", AggregateFunction::Min, true),
-    ("fmaxever", AggregateFunction::Max, true),
-    ("minbyever", AggregateFunction::Payload, true),
-    ("maxbyever", AggregateFunction::Payload, true),
-    ("firstever", AggregateFunction::First, true),
-    ("lastever", AggregateFunction::Last, true),
+    ("count", Count, false),
+    ("sum", Sum, false),
+    ("avg", Mean, false),
+    ("stddev", StdDev, false),
+    ("median", Median, false),
+    ("avedev", MeanDeviation, false),
+    ("min", Min, false),
+    ("max", Max, false),
+    ("fmin", Min, false),
+    ("fmax", Max, false),
+    ("minby", Payload, false),
+    ("maxby", Payload, false),
+    ("first", First, false),
+    ("last", Last, false),
+    ("window", Window, false),
+    ("countever", Count, true),
+    ("minever", Min, true),
+    ("maxever", Max, true),
+    ("fminever", Min, true),
+    ("fmaxever", Max, true),
+    ("minbyever", Payload, true),
+    ("maxbyever", Payload, true),
+    ("firstever", First, true),
+    ("lastever", Last, true),
 ];
 
 pub(crate) fn names<'n>() -> impl Iterator<Item = &'n str> {
@@ -57,10 +61,7 @@ impl ExprChecker<'_, '_> {
     ) -> Option<Check<Expr>> {
         let name = call.name.text.to_lowercase();
         let (_, function, _) = AGGREGATES.iter().find(|(known, ..)| *known == name)?;
-        let picks = matches!(
-            function,
-            AggregateFunction::Payload | AggregateFunction::First | AggregateFunction::Last
-        );
+        let picks = matches!(function, Payload | First | Last);
         picks.then(|| self.aggregate(&name, call, Some(field), span))
     }
 
@@ -75,8 +76,7 @@ impl ExprChecker<'_, '_> {
         self.refuse_outside_select(name, span)?;
         let &(_, function, ever) =
             AGGREGATES.iter().find(|(known, ..)| *known == name).expect("the caller checked");
-        let picks_by_position =
-            matches!(function, AggregateFunction::First | AggregateFunction::Last) && !ever;
+        let picks_by_position = matches!(function, First | Last) && !ever;
         let (argument, second) = match call.args.as_slice() {
             [argument] => (argument, None),
             [argument, second] if picks_by_position || call.filter.is_none() => {
@@ -95,64 +95,43 @@ impl ExprChecker<'_, '_> {
         })?;
 
         let windowed = !self.windows.buffers.is_empty();
-        if function == AggregateFunction::Window && !windowed {
+        if function == Window && !windowed {
             let help = "add one, such as `#length(10)` or `#time(1 min)`";
-            return self.cx.fail(
-                "window-required",
-                span,
-                "`window` needs a window".to_owned(),
-                help,
-            );
+            return self.cx.fail("window-required", span, "`window` needs a window", help);
         }
         let whole = matches!(value.ty, Type::Int | Type::Long);
         let (kind, ty) = match function {
-            AggregateFunction::Count => (AccumulatorKind::Count, Type::Long),
-            AggregateFunction::Sum => (
+            Count => (AccumulatorKind::Count, Type::Long),
+            Sum => (
                 if whole { AccumulatorKind::IntegerSum } else { AccumulatorKind::Sum },
                 value.ty.clone(),
             ),
-            AggregateFunction::Mean => (AccumulatorKind::Sum, Type::Double),
-            AggregateFunction::StdDev => (AccumulatorKind::Moments, Type::Double),
-            AggregateFunction::Median | AggregateFunction::MeanDeviation => {
-                (AccumulatorKind::Sorted, Type::Double)
-            }
+            Mean => (AccumulatorKind::Sum, Type::Double),
+            StdDev => (AccumulatorKind::Moments, Type::Double),
+            Median | MeanDeviation => (AccumulatorKind::Sorted, Type::Double),
             // A double holds every int exactly, but not every long.
-            AggregateFunction::Min | AggregateFunction::Max
-                if matches!(value.ty, Type::Int | Type::Double) =>
-            {
+            Min | Max if matches!(value.ty, Type::Int | Type::Double) => {
                 (AccumulatorKind::MinMax, value.ty.clone())
             }
-            AggregateFunction::Min | AggregateFunction::Max | AggregateFunction::Payload => {
+            Min | Max | Payload => {
                 let ty = payload.as_ref().unwrap_or(&value).ty.clone();
                 (if name.contains("min") { AccumulatorKind::Min } else { AccumulatorKind::Max }, ty)
             }
-            AggregateFunction::First | AggregateFunction::Last
-                if ever || (!windowed && index.is_none()) =>
-            {
+            First | Last if ever || (!windowed && index.is_none()) => {
                 (AccumulatorKind::FirstLast, value.ty.clone())
             }
-            AggregateFunction::First | AggregateFunction::Last => {
-                (AccumulatorKind::Values, value.ty.clone())
-            }
-            AggregateFunction::Window => {
-                (AccumulatorKind::Values, Type::List(Box::new(value.ty.clone())))
-            }
+            First | Last => (AccumulatorKind::Values, value.ty.clone()),
+            Window => (AccumulatorKind::Values, Type::List(Box::new(value.ty.clone()))),
         };
         if call.distinct
             && (payload.is_some()
                 || matches!(kind, AccumulatorKind::FirstLast | AccumulatorKind::Values))
         {
-            return self.cx.fail(
-                "arguments",
-                span,
-                format!("`{name}` cannot take `distinct`"),
-                "remove it",
-            );
+            let message = format!("`{name}` cannot take `distinct`");
+            return self.cx.fail("arguments", span, message, "remove it");
         }
-        let accumulator = self.add_accumulator(
-            AccumulatorSpec { kind, value, payload, filter, distinct: call.distinct, ever },
-            span,
-        )?;
+        let spec = AccumulatorSpec { kind, value, payload, filter, distinct: call.distinct, ever };
+        let accumulator = self.add_accumulator(spec, span)?;
         if accumulator == self.accumulator_texts.len() {
             let taken = self.cx.quote(field.map_or(argument.span, |field| field.span));
             let filter = written_filter.map(|filter| format!(" ({})", self.cx.quote(filter.span)));
@@ -178,35 +157,21 @@ impl ExprChecker<'_, '_> {
             } else {
                 format!("{name}({argument}).field")
             };
-            this.cx.report(
-                Diagnostic::unsupported(span, "whole events as values")
-                    .help(format!("write `{example}`")),
-            )
+            let error = Diagnostic::unsupported(span, "whole events as values");
+            this.cx.report(error.help(format!("write `{example}`")))
         };
         match (function, field) {
-            (AggregateFunction::Count, _) if matches!(argument.kind, ExprKind::Star) => {
-                Ok((Expr::constant(true, Type::Bool), None))
-            }
-            (AggregateFunction::Payload, Some(field)) => {
+            (Count, _) if matches!(argument.kind, ExprKind::Star) => Ok((truth(true), None)),
+            (Payload, Some(field)) => {
                 Ok((self.expr(argument)?, Some(self.name(&field.text, field.span)?)))
             }
             (_, Some(field)) if matches!(argument.kind, ExprKind::Star) => {
                 Ok((self.name(&field.text, field.span)?, None))
             }
             (_, Some(field)) => Ok((self.field_access(argument, field)?, None)),
-            (AggregateFunction::Payload, None) => Err(whole_events(self)),
-            (
-                AggregateFunction::First | AggregateFunction::Last | AggregateFunction::Window,
-                None,
-            ) if whole_event => Err(whole_events(self)),
-            (
-                AggregateFunction::Sum
-                | AggregateFunction::Mean
-                | AggregateFunction::StdDev
-                | AggregateFunction::Median
-                | AggregateFunction::MeanDeviation,
-                _,
-            ) => Ok((self.number(argument)?, None)),
+            (Payload, None) => Err(whole_events(self)),
+            (First | Last | Window, None) if whole_event => Err(whole_events(self)),
+            (Sum | Mean | StdDev | Median | MeanDeviation, _) => Ok((self.number(argument)?, None)),
             _ => Ok((self.expr(argument)?, None)),
         }
     }
@@ -242,11 +207,7 @@ impl ExprChecker<'_, '_> {
                 (clause, "compute it in a rule of its own, with `insert into`")
             }
         };
-        self.cx.fail(
-            "misplaced",
-            span,
-            format!("the aggregate `{name}` cannot be used in {clause}"),
-            help,
-        )
+        let message = format!("the aggregate `{name}` cannot be used in {clause}");
+        self.cx.fail("misplaced", span, message, help)
     }
 }

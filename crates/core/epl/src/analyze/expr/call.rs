@@ -3,8 +3,8 @@
 use portent_event::Type;
 use portent_plan::{Arithmetic, Expr, Form, Function, Op, Previous, Signature};
 
-use crate::analyze::check::{Check, Reported, all};
-use crate::analyze::expr::operator::arithmetic;
+use crate::analyze::build::arithmetic;
+use crate::analyze::check::{Check, Reported, try_all};
 use crate::analyze::expr::{ExprChecker, Operand, aggregate};
 use crate::analyze::foreign;
 use crate::analyze::scope::{Argument, ClauseKind, EventRef};
@@ -51,7 +51,7 @@ impl<'a> ExprChecker<'_, 'a> {
             return self.aggregate(&name, call, None, span);
         }
         if call.distinct || call.filter.is_some() {
-            let message = "only an aggregate takes `distinct` or `filter:`".to_owned();
+            let message = "only an aggregate takes `distinct` or `filter:`";
             return self.cx.fail("arguments", span, message, "remove it");
         }
         if let Some(declaration) = declared {
@@ -88,7 +88,7 @@ impl<'a> ExprChecker<'_, 'a> {
                 self.previous(*kind, &name, &call.args, span)
             }
             (None, ..) if UNSUPPORTED.contains(&name.as_str()) => {
-                Err(self.cx.report(Diagnostic::unsupported(call.name.span, &format!("`{name}`"))))
+                self.cx.unsupported(call.name.span, &format!("`{name}`"))
             }
             (None, ..) => {
                 let args = self.operands(&call.args)?;
@@ -113,7 +113,7 @@ impl<'a> ExprChecker<'_, 'a> {
         };
         let (args, ty) = match function.signature() {
             Signature::Fixed(types, result) => (
-                all(args.into_iter().zip(*types).map(|(arg, ty)| self.widened(arg, ty)))?,
+                try_all(args.into_iter().zip(*types).map(|(arg, ty)| self.widened(arg, ty)))?,
                 result.clone(),
             ),
             Signature::Alike => self.unified(args)?,
@@ -127,7 +127,7 @@ impl<'a> ExprChecker<'_, 'a> {
                     Type::List(item) if is_number(item) => Ok(arg.0),
                     _ => Err(self.cx.wrong_arguments(arg.1.span, &function.usage())),
                 });
-                (all(checked)?, Type::Double)
+                (try_all(checked)?, Type::Double)
             }
             Signature::Fence(place, result) => {
                 let checked = args.into_iter().enumerate().map(|(at, arg)| match &arg.0.ty {
@@ -135,7 +135,7 @@ impl<'a> ExprChecker<'_, 'a> {
                     Type::List(item) if is_number(item) => Ok(arg.0),
                     other => Err(self.mismatch(arg.1, other, "a list of numbers")),
                 });
-                (all(checked)?, result.clone())
+                (try_all(checked)?, result.clone())
             }
             Signature::List(result) => match &args[0] {
                 (list @ Expr { ty: Type::List(item), .. }, _) => {
@@ -187,7 +187,7 @@ impl<'a> ExprChecker<'_, 'a> {
             let usage = format!("{}({})", declaration.name.text, names.join(", "));
             return Err(self.cx.wrong_arguments(span, &usage));
         }
-        let args = all(args.iter().map(|arg| {
+        let args = try_all(args.iter().map(|arg| {
             match (self.event_ref(arg)?, &arg.kind, self.scope.event) {
                 (Some(event), ..) => Ok(Argument::Event(event)),
                 (None, ExprKind::Star, Some((ty, _))) => Ok(Argument::Event(EventRef::Event(ty))),
@@ -205,15 +205,14 @@ impl<'a> ExprChecker<'_, 'a> {
         body
     }
 
-    /// 1 in the rows of a rollup that leave this key out, and 0 in the others.
+    /// `grouping(key)`: 1 in the rows of a rollup that leave this key out, and 0 in the others.
     fn grouping(&mut self, key: &ast::Expr) -> Check<Expr> {
         let value = self.expr(key)?;
         let position = self.group_by.iter().position(|known| *known == value);
         let Some(position) =
             position.filter(|_| self.cx.has_rollup() && self.scope.clause == ClauseKind::Select)
         else {
-            let message =
-                "`grouping` takes a key of `rollup`, `cube` or `grouping sets`".to_owned();
+            let message = "`grouping` takes a key of `rollup`, `cube` or `grouping sets`";
             return self.cx.fail("arguments", key.span, message, "add it to `group by rollup(…)`");
         };
         let int = |number: i64| Expr::constant(number, Type::Int);

@@ -3,7 +3,7 @@
 use portent_event::{Type, Value};
 use portent_plan::Expr;
 
-use crate::analyze::check::{Check, Reported, all};
+use crate::analyze::check::{Check, Reported, try_all};
 use crate::analyze::expr::{ExprChecker, Operand};
 use crate::analyze::types::{common, described, widens};
 use crate::diagnostic::Diagnostic;
@@ -97,7 +97,7 @@ impl ExprChecker<'_, '_> {
     }
 
     pub(crate) fn all_typed(&mut self, exprs: &[ast::Expr], ty: &Type) -> Check<Vec<Expr>> {
-        all(exprs.iter().map(|expr| self.typed(expr, ty)))
+        try_all(exprs.iter().map(|expr| self.typed(expr, ty)))
     }
 
     pub(crate) fn cast(&mut self, expr: &ast::Expr, ty: &ast::Name) -> Check<Expr> {

@@ -3,9 +3,9 @@
 use portent_event::{Period, Type, Value};
 use portent_plan::{Arithmetic, Expr};
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::build::arithmetic;
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::expr::ExprChecker;
-use crate::analyze::expr::operator::arithmetic;
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Count, ExprKind};
 
@@ -18,10 +18,9 @@ impl ExprChecker<'_, '_> {
 
     fn folded(&self, value: &Expr, span: Span, role: &str) -> Check<Value> {
         let help = "use a literal, or a variable that no statement sets";
-        value.as_const().map_or_else(
-            || self.cx.fail("not-constant", span, format!("{role} must be a constant"), help),
-            |value| Ok(value.clone()),
-        )
+        let message = format!("{role} must be a constant");
+        let fail = || self.cx.fail("not-constant", span, message, help);
+        value.as_const().cloned().map_or_else(fail, Ok)
     }
 
     /// A constant whole number that is at least `least`.
@@ -29,12 +28,10 @@ impl ExprChecker<'_, '_> {
         let count = self.constant(expr, &Type::Long, role)?.as_int();
         match count.and_then(|count| usize::try_from(count).ok()) {
             Some(count) if count >= least => Ok(count),
-            _ => self.cx.fail(
-                "arguments",
-                expr.span,
-                format!("{role} must be at least {least}"),
-                "raise it",
-            ),
+            _ => {
+                let message = format!("{role} must be at least {least}");
+                self.cx.fail("arguments", expr.span, message, "raise it")
+            }
         }
     }
 
@@ -46,15 +43,13 @@ impl ExprChecker<'_, '_> {
             }
             _ => vec![(expr, 1000)],
         };
-        let lengths = all(parts.into_iter().map(|(amount, unit_ms)| {
+        let lengths = try_all(parts.into_iter().map(|(amount, unit_ms)| {
             self.count_nodes(1, amount.span)?;
             let unit = Expr::constant(unit_ms as f64, Type::Double);
             Ok(arithmetic(Arithmetic::Multiply, self.typed(amount, &Type::Double)?, unit))
         }))?;
-        Ok(lengths
-            .into_iter()
-            .reduce(|a, b| arithmetic(Arithmetic::Add, a, b))
-            .expect("never empty"))
+        let sum = lengths.into_iter().reduce(|a, b| arithmetic(Arithmetic::Add, a, b));
+        Ok(sum.expect("never empty"))
     }
 
     /// A constant period of at least a millisecond.
@@ -62,12 +57,10 @@ impl ExprChecker<'_, '_> {
         let length = self.milliseconds(expr)?;
         match self.folded(&length, expr.span, role)?.as_double().map(f64::round) {
             Some(length_ms) if length_ms >= 1.0 => Ok(Period::from_millis(length_ms as i64)),
-            _ => self.cx.fail(
-                "arguments",
-                expr.span,
-                format!("{role} must be at least 1 msec"),
-                "raise it",
-            ),
+            _ => {
+                let message = format!("{role} must be at least 1 msec");
+                self.cx.fail("arguments", expr.span, message, "raise it")
+            }
         }
     }
 

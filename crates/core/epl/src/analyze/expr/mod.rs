@@ -14,9 +14,9 @@ mod subquery;
 use portent_event::{Type, Value};
 use portent_plan::{AccumulatorSpec, Arithmetic, DataWindows, Expr, Op, Prior};
 
-use crate::analyze::check::{Check, Reported, all};
+use crate::analyze::build::arithmetic;
+use crate::analyze::check::{Check, Reported, try_all};
 use crate::analyze::environment::Environment;
-use crate::analyze::expr::operator::arithmetic;
 use crate::analyze::limits::BYTES_PER_NODE;
 use crate::analyze::scope::{ClauseKind, Scope};
 use crate::analyze::statement_context::StatementContext;
@@ -32,7 +32,8 @@ pub(crate) struct ExprChecker<'c, 'a> {
     pub(crate) scope: Scope<'c, 'a>,
     /// The windows that aggregates and `prev` read.
     pub(crate) windows: DataWindows,
-    /// Whether rows are assembled from stores or matches, so that `prev` and `prior` have no meaning.
+    /// Whether rows are assembled from stores or matches, so that `prev` and `prior` have no
+    /// meaning.
     pub(crate) is_composed: bool,
     pub(crate) group_by: Vec<Expr>,
     pub(crate) accumulators: Vec<AccumulatorSpec>,
@@ -115,7 +116,7 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         self.size += nodes;
         if self.size > MAX_SIZE || self.depth > 2 * MAX_DEPTH {
             self.size = usize::MAX;
-            let message = "this statement is too large or too deep".to_owned();
+            let message = "this statement is too large or too deep";
             return self.cx.fail("limit", span, message, "does a declared expression call itself?");
         }
         self.cx.env.spend_on_names(nodes, span)
@@ -135,12 +136,9 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
                 Ok(Expr::new(Op::Array, items, Type::List(Box::new(ty))))
             }
             ExprKind::Call(call) => self.call(call, expr.span),
-            ExprKind::Star => self.cx.fail(
-                "arguments",
-                expr.span,
-                "`*` cannot stand here".to_owned(),
-                "name a field",
-            ),
+            ExprKind::Star => {
+                self.cx.fail("arguments", expr.span, "`*` cannot stand here", "name a field")
+            }
             ExprKind::Period(_) => {
                 let thousand = Expr::constant(1000.0, Type::Double);
                 Ok(arithmetic(Arithmetic::Divide, self.milliseconds(expr)?, thousand))
@@ -152,11 +150,8 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
             ExprKind::Cast(value, ty) => self.cast(value, ty),
             ExprKind::Negate(value) => {
                 let value = self.number(value)?;
-                Ok(arithmetic(
-                    Arithmetic::Multiply,
-                    Expr::constant(-1, Type::Int).cast(&value.ty),
-                    value,
-                ))
+                let minus_one = Expr::constant(-1, Type::Int).cast(&value.ty);
+                Ok(arithmetic(Arithmetic::Multiply, minus_one, value))
             }
             ExprKind::Not(value) => Ok(self.typed(value, &Type::Bool)?.negated()),
             ExprKind::Operator(operator, operands) => self.operator(*operator, operands, expr.span),
@@ -189,9 +184,9 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         conditions: &[ast::Expr],
         clause: ClauseKind,
     ) -> Check<Vec<Expr>> {
-        let checked = all(conditions
-            .iter()
-            .map(|c| self.in_clause(clause, |this| this.typed(c, &Type::Bool))))?;
+        let checked = try_all(
+            conditions.iter().map(|c| self.in_clause(clause, |this| this.typed(c, &Type::Bool))),
+        )?;
         Ok(checked.into_iter().flat_map(Expr::conjuncts).collect())
     }
 
@@ -199,6 +194,6 @@ impl<'c, 'a> ExprChecker<'c, 'a> {
         &mut self,
         exprs: impl IntoIterator<Item = &'e ast::Expr>,
     ) -> Check<Vec<Operand<'e>>> {
-        all(exprs.into_iter().map(|expr| Ok((self.expr(expr)?, expr))))
+        try_all(exprs.into_iter().map(|expr| Ok((self.expr(expr)?, expr))))
     }
 }

@@ -78,12 +78,8 @@ impl ExprChecker<'_, '_> {
         if let Some(event) = self.event_ref(owner)? {
             if matches!(event, EventRef::Tag(tag) if self.scope.is_listed(tag)) {
                 let help = format!("pick one of its events, as in `{owner}[0].{}`", field.text);
-                return self.cx.fail(
-                    "type-mismatch",
-                    owner.span,
-                    format!("`{owner}` is repeated"),
-                    &help,
-                );
+                let message = format!("`{owner}` is repeated");
+                return self.cx.fail("type-mismatch", owner.span, message, &help);
             }
             let slot =
                 self.cx.env.field_slot(self.scope.type_of(&event), &field.text, field.span)?;
@@ -114,12 +110,8 @@ impl ExprChecker<'_, '_> {
             _ => {
                 let ty = described(&self.expr(owner)?.ty);
                 let message = format!("`{owner}` is {ty}, and has no fields");
-                self.cx.fail(
-                    "type-mismatch",
-                    field.span,
-                    message,
-                    "a method needs parentheses, as in `.length()`",
-                )
+                let help = "a method needs parentheses, as in `.length()`";
+                self.cx.fail("type-mismatch", field.span, message, help)
             }
         }
     }

@@ -3,6 +3,7 @@
 use portent_event::{Type, Value};
 use portent_plan::{Expr, Op};
 
+use crate::analyze::build::is_null;
 use crate::analyze::check::Check;
 use crate::analyze::clause::select_list::Column;
 use crate::analyze::expr::ExprChecker;
@@ -11,7 +12,8 @@ use crate::analyze::types::described;
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, ExprKind, Name};
 
-/// `truck.wheels[0].pressure` is the field `wheels.pressure` of `truck`, and then an index.
+/// A dotted name, taken apart. `truck.wheels[0].pressure` is the field `wheels.pressure` of
+/// `truck`, and then an index.
 struct Path<'e> {
     owner: Option<EventRef>,
     name: String,
@@ -22,11 +24,8 @@ impl ExprChecker<'_, '_> {
     fn path<'e>(&mut self, expr: &'e ast::Expr) -> Check<Option<Path<'e>>> {
         if let Some(owner) = self.event_ref(expr)? {
             let is_one = !matches!(owner, EventRef::Tag(tag) if self.scope.is_listed(tag));
-            return Ok(is_one.then(|| Path {
-                owner: Some(owner),
-                name: String::new(),
-                indexes: Vec::new(),
-            }));
+            let path = Path { owner: Some(owner), name: String::new(), indexes: Vec::new() };
+            return Ok(is_one.then_some(path));
         }
         Ok(match &expr.kind {
             ExprKind::Name(name) => {
@@ -60,11 +59,8 @@ impl ExprChecker<'_, '_> {
             }
             None => self.scope.bare_field(name, span)?.or_else(|| self.scope.context_value(name)),
         };
-        value
-            .map(|value| {
-                path.indexes.iter().try_fold(value, |list, index| self.item(list, index, span))
-            })
-            .transpose()
+        let Some(value) = value else { return Ok(None) };
+        path.indexes.iter().try_fold(value, |list, index| self.item(list, index, span)).map(Some)
     }
 
     /// `list[index]`
@@ -87,11 +83,8 @@ impl ExprChecker<'_, '_> {
         }
         let fields =
             self.nested_columns(nested, &Name { text: String::new(), span: nested.span })?;
-        let is_null = |Column { value, .. }| {
-            let null = Expr::constant(Value::Null, value.ty.clone());
-            Expr::new(Op::Is, vec![value, null], Type::Bool)
-        };
-        Ok((!fields.is_empty()).then(|| fields.into_iter().map(is_null).collect()))
+
+        Ok((!fields.is_empty()).then(|| fields.iter().map(|it| is_null(&it.value)).collect()))
     }
 
     /// A column for each field of the nested event that an expression names, if it names one.
@@ -101,13 +94,7 @@ impl ExprChecker<'_, '_> {
         };
         let types = match &path.owner {
             Some(owner) => vec![self.scope.type_of(owner)],
-            None => self
-                .scope
-                .event
-                .iter()
-                .map(|(ty, _)| *ty)
-                .chain(self.scope.sides.iter().map(|tag| self.scope.row.tags[*tag].ty))
-                .collect(),
+            None => self.scope.unprefixed_types().collect(),
         };
         let mut columns = Vec::new();
         for field in Vec::from_iter(types.into_iter().flat_map(|ty| self.cx.fields(ty))) {
@@ -115,10 +102,8 @@ impl ExprChecker<'_, '_> {
                 field.name.strip_prefix(&path.name).filter(|rest| rest.starts_with('.'))
             {
                 let name = Name { text: format!("{}{rest}", name.text), span: name.span };
-                columns.extend(
-                    self.value_at(&path, &field.name, expr.span)?
-                        .map(|value| Column { name, value }),
-                );
+                let value = self.value_at(&path, &field.name, expr.span)?;
+                columns.extend(value.map(|value| Column { name, value }));
             }
         }
         Ok(columns)

@@ -3,7 +3,8 @@
 use portent_event::{Type, Value};
 use portent_plan::{Arithmetic, Bounds, Comparison, Expr, Form, Function, Op, TextPattern};
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::build::{null, truth};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::expr::{ExprChecker, Operand};
 use crate::analyze::limits::BYTES_PER_NODE;
 use crate::analyze::lint;
@@ -49,12 +50,7 @@ impl ExprChecker<'_, '_> {
                 if op == Arithmetic::Add && operands.iter().all(|(value, _)| value.ty == Type::Text)
                 {
                     let help = format!("join them with `{} || {}`", exprs[0], exprs[1]);
-                    return self.cx.fail(
-                        "type-mismatch",
-                        span,
-                        "`+` cannot add strings".to_owned(),
-                        &help,
-                    );
+                    return self.cx.fail("type-mismatch", span, "`+` cannot add strings", &help);
                 }
                 let converts =
                     |(value, _): &Operand| op == Arithmetic::Divide || !is_number(&value.ty);
@@ -62,7 +58,7 @@ impl ExprChecker<'_, '_> {
                     let doubles = operands
                         .into_iter()
                         .map(|(v, e)| Ok((self.widened((v, e), &Type::Double)?, e)));
-                    operands = all(doubles)?;
+                    operands = try_all(doubles)?;
                 }
                 let (args, ty) = self.unified(operands)?;
                 Expr::new(Op::Arithmetic(op), args, ty)
@@ -101,10 +97,8 @@ impl ExprChecker<'_, '_> {
             Test::Range(bounds) => (Op::Between { bounds, negated }, self.ordered(exprs)?),
             Test::Like => {
                 let escape = exprs.get(2).map_or(Ok('\\'), |escape| self.escape(escape))?;
-                (
-                    Op::Like { escape },
-                    vec![self.text_operand(&exprs[0])?, self.typed(&exprs[1], &Type::Text)?],
-                )
+                let subject = self.text_operand(&exprs[0])?;
+                (Op::Like { escape }, vec![subject, self.typed(&exprs[1], &Type::Text)?])
             }
             Test::Regexp => {
                 (Op::Regexp(self.regexp(&exprs[1])?), vec![self.text_operand(&exprs[0])?])
@@ -128,11 +122,8 @@ impl ExprChecker<'_, '_> {
             return self.compare_with_rows(subject, (comparison, is_any), select, rows);
         }
         let mut operands = self.operands(exprs)?;
-        let (lists, values): (Vec<_>, Vec<_>) = operands
-            .split_off(1)
-            .into_iter()
-            .flat_map(spread)
-            .partition(|(it, _)| matches!(it.ty, Type::List(_)));
+        let items = operands.split_off(1).into_iter().flat_map(spread);
+        let (lists, values) = items.partition::<Vec<_>, _>(|it| matches!(it.0.ty, Type::List(_)));
         operands.extend(values);
         let count = operands.len();
         operands.extend(lists.iter().filter_map(|(list, source)| match &list.ty {
@@ -148,11 +139,8 @@ impl ExprChecker<'_, '_> {
                 Expr::new(Op::Call(Function::named(Form::Plain, "coalesce")), vec![list, none], ty)
             }),
         );
-        Ok(Expr::new(
-            if is_in { Op::In } else { Op::Quantified { comparison, is_any, if_empty } },
-            args,
-            Type::Bool,
-        ))
+        let op = if is_in { Op::In } else { Op::Quantified { comparison, is_any, if_empty } };
+        Ok(Expr::new(op, args, Type::Bool))
     }
 
     /// The subject of `like` or `regexp`, which may be a number.
@@ -169,12 +157,8 @@ impl ExprChecker<'_, '_> {
         let text = self.constant(expr, &Type::Text, "an escape")?;
         text.as_str().and_then(|text| text.parse().ok()).map_or_else(
             || {
-                self.cx.fail(
-                    "arguments",
-                    expr.span,
-                    "an escape is one character".to_owned(),
-                    "write `escape '!'`",
-                )
+                let message = "an escape is one character";
+                self.cx.fail("arguments", expr.span, message, "write `escape '!'`")
             },
             Ok,
         )
@@ -182,15 +166,12 @@ impl ExprChecker<'_, '_> {
 
     fn regexp(&mut self, expr: &ast::Expr) -> Check<TextPattern> {
         let source = self.constant(expr, &Type::Text, "a regular expression")?;
-        let (pattern, bytes) = TextPattern::new(source.as_str().unwrap_or_default()).or_else(|error| {
+        let compiled = TextPattern::new(source.as_str().unwrap_or_default());
+        let (pattern, bytes) = compiled.or_else(|error| {
             let help = "look-around, back-references and Unicode classes are not supported, nor \
                         are more than 50 levels or a few thousand characters, repeats counted";
-            self.cx.fail(
-                "regexp",
-                expr.span,
-                format!("this regular expression is refused: {error}"),
-                help,
-            )
+            let message = format!("this regular expression is refused: {error}");
+            self.cx.fail("regexp", expr.span, message, help)
         })?;
         self.cx.env.spend(bytes / BYTES_PER_NODE, expr.span).map(|()| pattern)
     }
@@ -208,7 +189,7 @@ impl ExprChecker<'_, '_> {
             }
             None => {
                 let conditions = whens.map(|when| self.typed(when, &Type::Bool));
-                all([Ok(Expr::constant(true, Type::Bool))].into_iter().chain(conditions))
+                try_all([Ok(truth(true))].into_iter().chain(conditions))
             }
         };
         let results = self.operands(arms.iter().map(|(_, then)| then).chain(otherwise))?;
@@ -217,7 +198,7 @@ impl ExprChecker<'_, '_> {
         let mut tests = tests?.into_iter();
         let mut args = Vec::from_iter(tests.next());
         args.extend(tests.zip(results).flat_map(<[Expr; 2]>::from));
-        args.push(default.unwrap_or_else(|| Expr::constant(Value::Null, ty.clone())));
+        args.push(default.unwrap_or_else(|| null(&ty)));
         Ok(Expr::new(Op::Case, args, ty))
     }
 }
@@ -231,15 +212,4 @@ fn spread((value, source): Operand) -> Vec<Operand> {
             .collect(),
         _ => vec![(value, source)],
     }
-}
-
-/// Applies an arithmetic operator to two operands of one type.
-pub(crate) fn arithmetic(op: Arithmetic, left: Expr, right: Expr) -> Expr {
-    let ty = left.ty.clone();
-    Expr::new(Op::Arithmetic(op), vec![left, right], ty)
-}
-
-/// Whether a condition is true, taking null as false.
-pub(crate) fn is_true(condition: Expr) -> Expr {
-    Expr::new(Op::Is, vec![condition, Expr::constant(true, Type::Bool)], Type::Bool)
 }

@@ -1,12 +1,12 @@
 //! The functions that read earlier rows: `prior`, and the `prev` family.
 
 use portent_event::Type;
-use portent_plan::{ExpiryPolicy, Expr, Op, Previous, Prior};
+use portent_plan::{ExpiryPolicy, Expr, Op, Previous, Prior, WindowBuffer};
 
 use crate::analyze::check::Check;
 use crate::analyze::expr::ExprChecker;
 use crate::analyze::scope::ClauseKind;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::{self, ExprKind};
 
 impl ExprChecker<'_, '_> {
@@ -15,18 +15,14 @@ impl ExprChecker<'_, '_> {
         let clause = match self.scope.clause {
             _ if self.is_composed || self.scope.subquery_row.is_some() => {
                 let feature = format!("`{name}` in a join, a subquery or on a named window");
-                return Err(self.cx.report(Diagnostic::unsupported(span, &feature)));
+                return self.cx.unsupported(span, &feature);
             }
             ClauseKind::Filter => "a filter",
             ClauseKind::Row(clause) => clause,
             ClauseKind::Where | ClauseKind::Select | ClauseKind::AggregateArgument => return Ok(()),
         };
-        self.cx.fail(
-            "misplaced",
-            span,
-            format!("`{name}` cannot be used in {clause}"),
-            "move it to `where` or `select`",
-        )
+        let message = format!("`{name}` cannot be used in {clause}");
+        self.cx.fail("misplaced", span, message, "move it to `where` or `select`")
     }
 
     /// `prev`, `prevtail`, `prevcount` and `prevwindow`, which read the rows of the window.
@@ -41,7 +37,8 @@ impl ExprChecker<'_, '_> {
         let ordered = |policy: &ExpiryPolicy| {
             !matches!(policy, ExpiryPolicy::Unique(_) | ExpiryPolicy::FirstUnique(_))
         };
-        if !matches!(self.windows.buffers.as_slice(), [buffer] if buffer.policies.len() + usize::from(buffer.batch.is_some()) <= 1)
+        let parts = |it: &WindowBuffer| it.policies.len() + usize::from(it.batch.is_some());
+        if !matches!(&self.windows.buffers[..], [buffer] if parts(buffer) <= 1)
             || !self.windows.policies().all(ordered)
         {
             let message = format!("`{name}` needs one window that holds rows in order");
@@ -78,9 +75,7 @@ impl ExprChecker<'_, '_> {
     pub(crate) fn prior(&mut self, back: &ast::Expr, value: &ast::Expr, span: Span) -> Check<Expr> {
         self.refuse_outside_rows("prior", span)?;
         if self.windows.batch().is_some() && !self.windows.group_by.is_empty() {
-            return Err(self
-                .cx
-                .report(Diagnostic::unsupported(span, "`prior` on grouped batches")));
+            return self.cx.unsupported(span, "`prior` on grouped batches");
         }
         let back = self.count(back, 0, "the distance of `prior`");
         let value = self.in_clause(ClauseKind::Row("`prior`"), |this| this.expr(value))?;

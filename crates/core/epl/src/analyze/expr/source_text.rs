@@ -66,11 +66,7 @@ impl RulePlanner<'_, '_> {
         let filter =
             filter.map(|(first, last)| format!("({})", self.cx.quote(first.span.to(last.span))));
         let mut conditions = self.exprs.condition_texts(conditions, Clause::Filter);
-        let member = self
-            .cx
-            .context
-            .zip(self.exprs.scope.event)
-            .and_then(|(context, (ty, _))| context.member(ty));
+        let member = self.exprs.scope.context_member();
         conditions.extend(member.iter().flat_map(|member| &member.conditions).cloned());
         let text = shortened(label.clone() + &filter.unwrap_or_default());
         self.text.steps.push(StepText { label: shortened(label), text, conditions });
@@ -79,13 +75,13 @@ impl RulePlanner<'_, '_> {
     /// Names the slots of a join's row.
     pub(crate) fn record_part_names(&mut self) {
         let part = |(number, tag): (usize, &Tag)| {
-            let own = self.exprs.scope.row.slots.iter().filter(|(held, _)| held.tag == number);
+            let own = self.row().slots.iter().filter(|(held, _)| held.tag == number);
             let named = own.filter_map(|(held, slot)| {
                 Some((self.cx.fields(tag.ty)[held.field?].name.clone(), *slot))
             });
             (shortened(tag.name.to_owned()), named.collect())
         };
-        self.text.parts = self.exprs.scope.row.tags.iter().enumerate().map(part).collect();
+        self.text.parts = self.row().tags.iter().enumerate().map(part).collect();
     }
 }
 
@@ -108,7 +104,8 @@ fn find_conjuncts<'e>(condition: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) 
     }
 }
 
-/// What is compared, and the operands of any arithmetic in it, in written order.
+/// Collects the values that a condition compares, and the operands of any arithmetic in them, in
+/// written order.
 fn find_terms<'e>(expr: &'e ast::Expr, found: &mut Vec<&'e ast::Expr>) {
     let operands = match &expr.kind {
         ExprKind::Operator(_, operands) | ExprKind::Test { operands, .. } => operands.as_slice(),

@@ -1,13 +1,13 @@
 //! Subqueries, each planned as lookups in a store.
 
-use portent_event::{EventType, Type, Value};
+use portent_event::{EventType, Type};
 use portent_plan::{
     AccumulatorKind, AccumulatorSpec, AggregateFunction, Comparison, DataWindows, Expr, Lookup,
     LookupForm, MAX_ACCUMULATORS, MatchSpec, Op, StoreKind, StoreRef, WindowSpec,
 };
 
-use crate::analyze::check::{Check, all};
-use crate::analyze::expr::operator::is_true;
+use crate::analyze::build::{is_null, is_true, null, truth};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::expr::{ExprChecker, Operand};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::{ClauseKind, SubqueryRow};
@@ -60,35 +60,21 @@ fn take_keys(conditions: &mut Vec<Expr>) -> Vec<(Expr, Expr)> {
 
 /// Adds an accumulator for `count(*)`, and returns `count(*) > 0`.
 fn has_rows(accumulators: &mut Vec<AccumulatorSpec>) -> Expr {
-    let value = Expr::constant(true, Type::Bool);
-    accumulators.push(AccumulatorSpec {
-        kind: AccumulatorKind::Count,
-        value,
-        payload: None,
-        filter: None,
-        distinct: false,
-        ever: false,
-    });
-    let count = Expr::leaf(
-        Op::Aggregate { accumulator: accumulators.len() - 1, function: AggregateFunction::Count },
-        Type::Long,
-    );
-    Expr::new(
-        Op::Compare(Comparison::Greater),
-        vec![count, Expr::constant(0, Type::Long)],
-        Type::Bool,
-    )
+    let value = truth(true);
+    let kind = AccumulatorKind::Count;
+    let (payload, filter, distinct, ever) = Default::default();
+    accumulators.push(AccumulatorSpec { kind, value, payload, filter, distinct, ever });
+    let accumulator = accumulators.len() - 1;
+    let count = Op::Aggregate { accumulator, function: AggregateFunction::Count };
+    let args = vec![Expr::leaf(count, Type::Long), Expr::constant(0, Type::Long)];
+    Expr::new(Op::Compare(Comparison::Greater), args, Type::Bool)
 }
 
 /// `case when … then … else default end`
 fn choice(arms: impl IntoIterator<Item = (Expr, Expr)>, default: Expr) -> Expr {
     let (arms, ty) = (arms.into_iter().flat_map(<[Expr; 2]>::from), default.ty.clone());
-    let args = [Expr::constant(true, Type::Bool)].into_iter().chain(arms).chain([default]);
+    let args = [truth(true)].into_iter().chain(arms).chain([default]);
     Expr::new(Op::Case, args.collect(), ty)
-}
-
-fn null(ty: &Type) -> Expr {
-    Expr::constant(Value::Null, ty.clone())
 }
 
 /// The stream that a subquery reads.
@@ -141,13 +127,8 @@ impl ExprChecker<'_, '_> {
         };
         let (mut sides, ty) = self.unified(vec![(own, subject), (value, written)])?;
         let (value, own) = (sides.remove(1), sides.remove(0));
-        let compare = |list| {
-            Expr::new(
-                Op::Quantified { comparison, is_any, if_empty: Some(!is_any) },
-                vec![own.clone(), list],
-                Type::Bool,
-            )
-        };
+        let op = Op::Quantified { comparison, is_any, if_empty: Some(!is_any) };
+        let compare = |list| Expr::new(op, vec![own.clone(), list], Type::Bool);
         let asks_for_equal =
             comparison == if is_any { Comparison::Equal } else { Comparison::NotEqual };
         match rows {
@@ -169,8 +150,7 @@ impl ExprChecker<'_, '_> {
         select: &Select,
         written: &ast::Expr,
     ) -> Check<Expr> {
-        let is_missing =
-            Expr::new(Op::Is, vec![subject.0.clone(), null(&subject.0.ty)], Type::Bool);
+        let is_missing = is_null(&subject.0);
         let holds = match self.subquery_of_group(select, Some(subject), written.span)? {
             Subquery::Rows(rows, _) => self.any_of(rows)?,
             Subquery::Aggregate { value, having } => {
@@ -182,9 +162,6 @@ impl ExprChecker<'_, '_> {
 
     /// `subject in (select value …)` in three-valued logic, by index lookups alone.
     fn is_among(&self, subject: Expr, value: Expr, rows: Rows) -> Check<Expr> {
-        let truth = |truth: bool| Expr::constant(truth, Type::Bool);
-        let is_null =
-            |value: &Expr| Expr::new(Op::Is, vec![value.clone(), null(&value.ty)], Type::Bool);
         let any_with = |key| {
             self.any_of(Rows { keys: [rows.keys.clone(), vec![key]].concat(), ..rows.clone() })
         };
@@ -235,10 +212,8 @@ impl ExprChecker<'_, '_> {
 
         let alias = filter.alias.as_ref().map(|alias| alias.text.clone());
         self.scope.subquery_row = Some(SubqueryRow { ty, alias, outer_clause: self.scope.clause });
-        let windows = DataWindows {
-            buffers: Vec::from_iter(holds_rows.then(Default::default)),
-            ..DataWindows::default()
-        };
+        let buffers = Vec::from_iter(holds_rows.then(Default::default));
+        let windows = DataWindows { buffers, ..DataWindows::default() };
         let outer = (
             std::mem::replace(&mut self.windows, windows),
             std::mem::take(&mut self.accumulators),
@@ -246,7 +221,7 @@ impl ExprChecker<'_, '_> {
         );
         let written = filter.conditions.iter().filter(|_| is_named).chain(&select.filter);
         let conditions =
-            all(written.map(|it| self.conjuncts(std::slice::from_ref(it), ClauseKind::Where)));
+            try_all(written.map(|it| self.conjuncts(std::slice::from_ref(it), ClauseKind::Where)));
         let (value, having) = self.in_clause(ClauseKind::Select, |this| {
             let value = if let [Column::Value(value, _)] = &select.columns[..] {
                 Some(value)
@@ -278,7 +253,7 @@ impl ExprChecker<'_, '_> {
             return Ok(Subquery::Rows(Rows { store, keys, conditions, span }, value));
         }
         let value = value.unwrap_or_else(|| null(&Type::Bool));
-        let having = having.unwrap_or_else(|| Expr::constant(true, Type::Bool));
+        let having = having.unwrap_or_else(|| truth(true));
         let [value, having] =
             self.aggregated(&stream, keys, conditions, accumulators, [value, having])?;
         Ok(Subquery::Aggregate { value, having })
@@ -327,39 +302,26 @@ impl ExprChecker<'_, '_> {
             || results.iter().any(reads_found_row)
         {
             let message =
-                "a subquery that aggregates reads its own fields in aggregates, and no others"
-                    .to_owned();
-            return self.cx.fail(
-                "misplaced",
-                stream.span,
-                message,
-                "move the outer fields out of them, and its own in",
-            );
+                "a subquery that aggregates reads its own fields in aggregates, and no others";
+            let help = "move the outer fields out of them, and its own in";
+            return self.cx.fail("misplaced", stream.span, message, help);
         }
-        accumulators
-            .iter_mut()
-            .flat_map(AccumulatorSpec::exprs_mut)
-            .for_each(|it| *it = on_stored_row(it.clone()));
+        let exprs = accumulators.iter_mut().flat_map(AccumulatorSpec::exprs_mut);
+        exprs.for_each(|it| *it = on_stored_row(it.clone()));
         if accumulators.len() > MAX_ACCUMULATORS {
             let message =
                 format!("a subquery may have {MAX_ACCUMULATORS} different aggregates at most");
             return self.cx.fail("limit", stream.span, message, "split it in two");
         }
-        let incremental =
-            (!conditions.iter().any(|condition| condition.contains(is_outer))).then(|| {
-                Incremental {
-                    filter: conditions.drain(..).map(on_stored_row).collect(),
-                    keys: keys.iter().map(|(own, _)| own.clone()).collect(),
-                    accumulators: accumulators.clone(),
-                }
-            });
+        let is_correlated = conditions.iter().any(|condition| condition.contains(is_outer));
+        let incremental = (!is_correlated).then(|| Incremental {
+            filter: conditions.drain(..).map(on_stored_row).collect(),
+            keys: keys.iter().map(|(own, _)| own.clone()).collect(),
+            accumulators: accumulators.clone(),
+        });
         let is_incremental = incremental.is_some();
-        let rows = Rows {
-            store: self.store_for(stream, incremental)?,
-            keys,
-            conditions,
-            span: stream.span,
-        };
+        let store = self.store_for(stream, incremental)?;
+        let rows = Rows { store, keys, conditions, span: stream.span };
         let mut outcome = Ok(());
         let mut looked_up = |expr: &Expr| {
             let Op::Aggregate { accumulator, function } = expr.op else {
@@ -412,7 +374,7 @@ impl ExprChecker<'_, '_> {
             }
             (Vec::new(), MatchSpec::Join(own.single_store_join(named, Vec::new(), filter.ty.span)?))
         } else if written.windows.parts.is_empty() && incremental.is_none() {
-            let message = "a subquery's stream needs a window".to_owned();
+            let message = "a subquery's stream needs a window";
             let help =
                 format!("say which events it looks at, as in `{}#lastevent`", filter.ty.text);
             return self.cx.fail("window-required", filter.ty.span, message, &help);

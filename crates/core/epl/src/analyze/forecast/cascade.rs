@@ -20,12 +20,8 @@ fn placeholder(rule: &Rule) -> Rule {
     let values = rule.output.columns.iter().map(|c| Expr::constant(None::<i64>, c.ty.clone()));
     let output = OutputSpec::plain(rule.output.columns.clone(), values.collect());
     let alarm = rule.alarm.clone();
-    Rule {
-        reports: rule.reports,
-        role: rule.role,
-        alarm,
-        ..Rule::stateless(&rule.name, Vec::new(), output)
-    }
+    let empty = Rule::stateless(&rule.name, Vec::new(), output);
+    Rule { reports: rule.reports, role: rule.role, alarm, ..empty }
 }
 
 fn derived_type(rule: &Rule) -> Option<EventType> {
@@ -74,9 +70,8 @@ impl Analyzer<'_> {
         for (number, shadow) in shadows.iter().enumerate() {
             let rule = &self.rules[number];
             let is_read = |ty| {
-                self.predicted_types
-                    .get(&ty)
-                    .is_some_and(|own| inputs.contains_key(own) || is_step(ty))
+                let predicted = self.predicted_types.get(&ty);
+                predicted.is_some_and(|own| inputs.contains_key(own) || is_step(ty))
             };
             let is_wanted =
                 shadow.is_some() || rule.forecast().and(derived_type(rule)).is_some_and(is_read);
@@ -90,11 +85,8 @@ impl Analyzer<'_> {
         let real = inputs.iter().filter(|(ty, _)| !predicted.contains(ty));
         let taps: Vec<_> = real.map(|(ty, inputs)| self.tap(*ty, inputs)).collect();
         let fill = |rules: Vec<Option<Rule>>| {
-            rules
-                .into_iter()
-                .zip(&self.rules)
-                .map(|(own, rule)| own.unwrap_or_else(|| placeholder(rule)))
-                .collect()
+            let pairs = rules.into_iter().zip(&self.rules);
+            pairs.map(|(own, rule)| own.unwrap_or_else(|| placeholder(rule))).collect()
         };
         let (readers, shadows) = (fill(readers), fill(shadows));
         self.rules.extend(taps);
@@ -130,11 +122,8 @@ impl Analyzer<'_> {
     fn refuse_cycle(&self, number: usize) {
         let message = "this rule reads predictions, so no prediction can come from it";
         let error = Diagnostic::error("prediction-cycle", self.rule_spans[number], message);
-        self.env.report(
-            error.help(
-                "let it read real events only, or read its matches rather than its forecasts",
-            ),
-        );
+        let help = "let it read real events only, or read its matches rather than its forecasts";
+        self.env.report(error.help(help));
     }
 
     /// The [shadow](Cascade::shadows) of a rule that takes predicted steps. For each such step it

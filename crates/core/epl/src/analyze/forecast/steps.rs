@@ -9,7 +9,6 @@ use portent_plan::{
     OutlineStep, OutputSpec, Pattern, Recognize, Rule, StepSet,
 };
 
-use crate::analyze::clause::select_list::select_all;
 use crate::analyze::forecast::fixed_slots;
 use crate::analyze::planner::RulePlanner;
 
@@ -60,21 +59,18 @@ impl RulePlanner<'_, '_> {
         };
         let needs = output.values.iter().map(|value| {
             let needed = value.walk().filter_map(|expr| match expr.op {
-                Op::Field(slot) => Some(self.exprs.scope.row.steps_filling(slot)),
+                Op::Field(slot) => Some(self.row().steps_filling(slot)),
                 Op::Now => Some(0),
                 _ => None,
             });
             needed.collect()
         });
-        ForecastSpec {
-            outline: Outline {
-                steps: steps.iter().enumerate().map(outline).collect(),
-                branches: vec![(0..steps.len()).fold(0, |set, step| set | 1 << step)],
-                ..Outline::default()
-            },
-            needs: needs.collect(),
-            ..ForecastSpec::default()
-        }
+        let outline = Outline {
+            steps: steps.iter().enumerate().map(outline).collect(),
+            branches: vec![(0..steps.len()).fold(0, |set, step| set | 1 << step)],
+            ..Outline::default()
+        };
+        ForecastSpec { outline, needs: needs.collect(), ..ForecastSpec::default() }
     }
 
     /// The forecast spec of a `match_recognize`, with a step for each position of its automaton.
@@ -91,23 +87,20 @@ impl RulePlanner<'_, '_> {
         };
         let partition = recognize.partition.iter().filter_map(Expr::as_field);
         let key = Some(partition.chain(input.key.iter().flatten().copied()).collect());
-        let mut forecast_spec = self.forecast_spec(
-            &vec![Input { key, ..input.clone() }; positions.len()],
-            &select_all(&[]),
-        );
+        let steps = vec![Input { key, ..input.clone() }; positions.len()];
+        let mut forecast_spec = self.forecast_spec(&steps, &OutputSpec::of_fields(&[]));
         for (number, step) in forecast_spec.outline.steps.iter_mut().enumerate() {
             let variable = positions[number].variable;
             let copy = steps_of(variable)
                 .position(|other| other == number)
                 .filter(|_| steps_of(variable).count() > 1);
-            step.name = self.exprs.scope.row.tags[variable].name.to_owned()
+            step.name = self.row().tags[variable].name.to_owned()
                 + &copy.map(|n| format!("#{}", n + 1)).unwrap_or_default();
         }
         forecast_spec.outline.branches = shortest_matches(&recognize.automaton);
         let need = |expr: &Expr| match expr.op {
             Op::Field(slot)
-                if let Some(held) =
-                    self.exprs.scope.row.field_in(slot).filter(|held| !held.listed) =>
+                if let Some(held) = self.row().field_in(slot).filter(|held| !held.listed) =>
             {
                 Some(steps_of(held.tag).fold(0, |set, step| set | 1 << step))
             }
@@ -116,10 +109,8 @@ impl RulePlanner<'_, '_> {
         };
         let needs = output.values.iter().map(|value| {
             let measures = value.fields().flat_map(|slot| recognize.measures[slot].walk());
-            measures
-                .filter_map(need)
-                .chain(value.contains(|op| *op == Op::Now).then_some(0))
-                .collect()
+            let reads_clock = value.contains(|op| *op == Op::Now);
+            measures.filter_map(need).chain(reads_clock.then_some(0)).collect()
         });
         Some(ForecastSpec { needs: needs.collect(), ..forecast_spec })
     }
@@ -177,7 +168,7 @@ fn wrap(pattern: &mut Pattern, node: usize, taken: StepSet) {
     pattern.nodes[node] = Node::Attempt { child, taken, deadlines: deadlines(pattern, child) };
 }
 
-/// The guards that last until the node is complete.
+/// The `timer:within` guards that last until the node is complete, and so end the whole attempt.
 fn deadlines(pattern: &Pattern, node: usize) -> Vec<usize> {
     match &pattern.nodes[node] {
         Node::Within { child, .. } => [vec![node], deadlines(pattern, *child)].concat(),

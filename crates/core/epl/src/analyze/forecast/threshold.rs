@@ -9,6 +9,7 @@ use portent_plan::{
 use crate::analyze::analyzer::Analyzer;
 use crate::analyze::forecast::fixed_slots;
 use crate::analyze::lint::names_an_entity;
+use crate::analyze::types::is_number;
 
 const MAX_COMPARISONS: usize = 16;
 
@@ -56,11 +57,9 @@ impl Analyzer<'_> {
             measured = Some(MeasuredFilter { conditions, series });
         }
         let NormalForm { margins, names: comparisons, .. } = form;
+        let horizon = Some(Horizon { within, comparisons, ways });
         draft.forecast_spec = Some(ForecastSpec {
-            outline: Outline {
-                horizon: Some(Horizon { within, comparisons, ways }),
-                ..Outline::default()
-            },
+            outline: Outline { horizon, ..Outline::default() },
             needs: column_dependencies(draft, measured.as_ref()),
             threshold: Some(ThresholdForecast { margins, measured_filter: measured }),
             ..ForecastSpec::default()
@@ -91,16 +90,8 @@ fn column_dependencies(draft: &Rule, measured: Option<&MeasuredFilter>) -> Vec<V
         Op::Key(_) => false,
         other => !other.is_pure(),
     };
-    draft
-        .output
-        .values
-        .iter()
-        .map(|value| Vec::from_iter(value.contains(varies).then_some(0)))
-        .collect()
-}
-
-pub(crate) fn is_numeric(expr: &Expr) -> bool {
-    matches!(expr.ty, Type::Int | Type::Long | Type::Double)
+    let values = draft.output.values.iter();
+    values.map(|value| Vec::from_iter(value.contains(varies).then_some(0))).collect()
 }
 
 /// Whether a condition compares numbers by order, with `<`, `>` or `between`.
@@ -108,8 +99,8 @@ pub(crate) fn orders_numbers(expr: &Expr) -> bool {
     match &expr.op {
         Op::And | Op::Or | Op::Not => expr.args.iter().any(orders_numbers),
         Op::Bitwise(_) => expr.ty == Type::Bool && expr.args.iter().any(orders_numbers),
-        Op::Compare(comparison) => !comparison.is_equality() && is_numeric(&expr.args[0]),
-        Op::Between { .. } => is_numeric(&expr.args[0]),
+        Op::Compare(comparison) => !comparison.is_equality() && is_number(&expr.args[0].ty),
+        Op::Between { .. } => is_number(&expr.args[0].ty),
         _ => false,
     }
 }

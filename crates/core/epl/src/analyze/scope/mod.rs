@@ -3,14 +3,14 @@
 pub(crate) mod row_layout;
 mod unresolved;
 
-use portent_event::{EventType, Field, Type, Value};
+use portent_event::{EventType, Field, Type};
 use portent_plan::{Expr, Op};
 
 use crate::analyze::check::Check;
-use crate::analyze::scope::row_layout::{RowLayout, Tag, TagField};
+use crate::analyze::scope::row_layout::{RowLayout, TagField};
 use crate::analyze::statement_context::StatementContext;
 use crate::analyze::store::table::row_value;
-use crate::analyze::symbols::DeclaredVariable;
+use crate::analyze::symbols::{DeclaredVariable, KeyedType};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{ExprDeclaration, Filter, Name, StatementKind};
 
@@ -148,6 +148,18 @@ impl<'c, 'a> Scope<'c, 'a> {
             && !(self.in_recognize && self.clause == ClauseKind::AggregateArgument)
     }
 
+    /// How a plain `partition by` context keys the event that is in scope, if it does.
+    pub(crate) fn context_member(&self) -> Option<&'c KeyedType> {
+        self.cx.context?.member(self.event?.0)
+    }
+
+    /// The types whose fields need no prefix: that of the event in scope, and those of a join's
+    /// sides.
+    pub(crate) fn unprefixed_types(&self) -> impl Iterator<Item = EventType> {
+        let sides = self.sides.iter().map(|tag| self.row.tags[*tag].ty);
+        self.event.map(|(ty, _)| ty).into_iter().chain(sides)
+    }
+
     pub(crate) fn type_of(&self, owner: &EventRef) -> EventType {
         match *owner {
             EventRef::Event(ty) | EventRef::SubqueryRow(ty) => ty,
@@ -188,21 +200,16 @@ impl<'c, 'a> Scope<'c, 'a> {
     pub(crate) fn bare_field(&mut self, name: &str, span: Span) -> Check<Option<Expr>> {
         let schemas = &self.cx.env.schemas;
         let found = self.subquery_row.as_ref().map(|found| EventRef::SubqueryRow(found.ty));
-        let first = [
-            found,
-            self.event.map(|(ty, _)| EventRef::Event(ty)),
-            self.preferred_side.map(EventRef::Tag),
-        ];
+        let event = self.event.map(|(ty, _)| EventRef::Event(ty));
+        let first = [found, event, self.preferred_side.map(EventRef::Tag)];
         let slot = |owner: EventRef| Some((schemas[self.type_of(&owner)].slot(name)?, owner));
         let sides = Vec::from_iter(self.sides.iter().filter_map(|tag| slot(EventRef::Tag(*tag))));
         let (slot, owner) = match (first.into_iter().flatten().find_map(slot), &sides[..]) {
             (Some(field), _) => field,
             (None, [field]) => field.clone(),
             (None, [(_, EventRef::Tag(a)), (_, EventRef::Tag(b)), ..]) => {
-                let help = format!(
-                    "write `{}.{name}` or `{}.{name}`",
-                    self.row.tags[*a].name, self.row.tags[*b].name
-                );
+                let [a, b] = [a, b].map(|tag| self.row.tags[*tag].name);
+                let help = format!("write `{a}.{name}` or `{b}.{name}`");
                 let message = format!("more than one stream has a field `{name}`");
                 return self.cx.fail("ambiguous-field", span, message, &help);
             }
@@ -220,19 +227,12 @@ impl<'c, 'a> Scope<'c, 'a> {
     pub(crate) fn context_property(&self, Name { text, span }: &Name) -> Check<Expr> {
         let Some(context) = self.cx.context else {
             let help = "put `context Name` before `select`";
-            return self.cx.fail(
-                "unknown-context",
-                *span,
-                "this rule has no context".to_owned(),
-                help,
-            );
+            return self.cx.fail("unknown-context", *span, "this rule has no context", help);
         };
         let keys = context.keys.iter().map(|key| key.name.as_str()).filter(|key| !key.is_empty());
         match text.as_str() {
             "name" => Ok(Expr::constant(context.name, Type::Text)),
-            "id" => Err(self
-                .cx
-                .report(Diagnostic::unsupported(*span, "`context.id`").help("use `context.key1`"))),
+            "id" => self.cx.unsupported_with(*span, "`context.id`", "use `context.key1`"),
             _ => Err(self.cx.report(
                 Diagnostic::error("unknown-field", *span, format!("the context has no `{text}`"))
                     .suggest(text, keys.chain(["name"])),
@@ -240,7 +240,8 @@ impl<'c, 'a> Scope<'c, 'a> {
         }
     }
 
-    /// `context.a.id`. The context's own conditions may also write `a.id`.
+    /// Resolves a dotted name such as `context.a.id`. The context's own conditions may also write
+    /// `a.id`.
     pub(crate) fn context_value(&self, name: &str) -> Option<Expr> {
         let context = self.cx.context?;
         let part = match name.split_once('.') {

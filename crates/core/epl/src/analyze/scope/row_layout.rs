@@ -3,8 +3,8 @@
 use portent_event::EventType;
 use portent_plan::{Binding, ListBinding, Node, Pattern, StepSet};
 
-/// The tags of a rule, and the slots of its row. A tagged field gets a slot when an expression first
-/// reads it.
+/// The tags of a rule, and the slots of its row. A tagged field gets a slot when an expression
+/// first reads it.
 #[derive(Default)]
 pub(crate) struct RowLayout<'a> {
     pub(crate) tags: Vec<Tag<'a>>,
@@ -34,7 +34,15 @@ pub(crate) struct TagField {
     pub(crate) listed: bool,
 }
 
-impl RowLayout<'_> {
+impl<'a> RowLayout<'a> {
+    pub(crate) fn add_tag(&mut self, name: &'a str, ty: EventType, steps: StepSet) {
+        self.tags.push(Tag { name, ty, steps, repeated_by: None });
+    }
+
+    /// The slot that holds a tagged field, if any expression reads that field.
+    pub(crate) fn find_slot(&self, wanted: TagField) -> Option<usize> {
+        self.slots.iter().find(|(held, _)| *held == wanted).map(|(_, slot)| *slot)
+    }
     /// Adds a slot to the row.
     pub(crate) fn claim_slot(&mut self) -> usize {
         self.width += 1;
@@ -43,8 +51,8 @@ impl RowLayout<'_> {
 
     /// The slot that holds a tagged field, which is added on first use.
     pub(crate) fn slot(&mut self, wanted: TagField) -> usize {
-        if let Some((_, slot)) = self.slots.iter().find(|(held, _)| *held == wanted) {
-            return *slot;
+        if let Some(slot) = self.find_slot(wanted) {
+            return slot;
         }
         if wanted.listed {
             self.slot(TagField { listed: false, ..wanted });
@@ -60,18 +68,16 @@ impl RowLayout<'_> {
         self.slots.iter().find(|(_, held)| *held == slot).map(|(field, _)| *field)
     }
 
-    /// The steps of which one must be taken before a slot has a value.
+    /// The steps that can fill a slot. One of them must be taken before the slot has a value.
     pub(crate) fn steps_filling(&self, slot: usize) -> StepSet {
         self.field_in(slot).map_or(0, |held| self.tags[held.tag].steps)
     }
 
     /// What a step must copy from its event, once every expression has been checked.
     pub(crate) fn bindings(&self, step: usize) -> Vec<Binding> {
-        self.slots
-            .iter()
-            .filter(|(held, slot)| !held.listed && self.steps_filling(*slot) & (1 << step) != 0)
-            .map(|&(held, slot)| Binding { field: held.field, slot })
-            .collect()
+        let own = self.slots.iter().filter(|(_, slot)| self.steps_filling(*slot) & 1 << step != 0);
+        let single = own.filter(|(held, _)| !held.listed);
+        single.map(|&(held, slot)| Binding { field: held.field, slot }).collect()
     }
 
     /// Makes each atom and repeat fill the slots that the statement reads. Call this after all

@@ -22,9 +22,7 @@ impl Scope<'_, '_> {
         if let Some(error) = foreign::class(name, span) {
             return error;
         }
-        let types =
-            self.subquery_row.iter().map(|found| found.ty).chain(self.event.map(|(ty, _)| ty));
-        let types = types.chain(self.sides.iter().map(|tag| self.row.tags[*tag].ty));
+        let types = self.subquery_row.iter().map(|row| row.ty).chain(self.unprefixed_types());
         let fields = Vec::from_iter(types.flat_map(|ty| self.cx.fields(ty)).chain(&self.measures));
         if let Some(inner) = fields
             .iter()
@@ -101,11 +99,8 @@ impl Scope<'_, '_> {
         let siblings =
             fields.filter_map(|it| it.name.split('.').skip_while(|part| *part != last).nth(1));
         let siblings = Vec::from_iter(siblings);
-        let error = Diagnostic::error(
-            "unknown-field",
-            field.span,
-            format!("`{owner}` has no field `{}`", field.text),
-        );
+        let message = format!("`{owner}` has no field `{}`", field.text);
+        let error = Diagnostic::error("unknown-field", field.span, message);
         (!siblings.is_empty()).then(|| error.suggest(&field.text, siblings))
     }
 
@@ -119,16 +114,10 @@ impl Scope<'_, '_> {
         let alias = self.event.and_then(|(_, alias)| alias);
         let known =
             self.row.tags.iter().map(|tag| tag.name).chain(alias).filter(|name| !name.is_empty());
-        self.cx.report(
-            Diagnostic::error(
-                "unknown-tag",
-                span,
-                format!("no event goes by the name `{name}` here"),
-            )
-            .help(format!(
-                "name one with `{name}=Type` earlier in a pattern, or with `Type as {name}`"
-            ))
-            .suggest(name, known),
-        )
+        let message = format!("no event goes by the name `{name}` here");
+        let help =
+            format!("name one with `{name}=Type` earlier in a pattern, or with `Type as {name}`");
+        let error = Diagnostic::error("unknown-tag", span, message).help(help);
+        self.cx.report(error.suggest(name, known))
     }
 }

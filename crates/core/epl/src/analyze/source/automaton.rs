@@ -5,7 +5,6 @@ use portent_plan::{Automaton, Position};
 
 use crate::analyze::check::Check;
 use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::row_layout::Tag;
 use crate::diagnostic::Span;
 use crate::syntax::ast::{Count, Name, RowPattern};
 
@@ -25,7 +24,8 @@ enum Node {
     Choose(Vec<usize>),
 }
 
-/// Builds from the end of the pattern, so that each node knows what follows it.
+/// Builds a Thompson automaton from the end of the pattern, so that each node knows what follows
+/// it.
 struct Builder<'s, 'c, 'a> {
     planner: &'s mut RulePlanner<'c, 'a>,
     nodes: Vec<Node>,
@@ -61,19 +61,14 @@ impl<'a> RulePlanner<'_, 'a> {
         let mut written = Vec::new();
         pattern.variables(false, &mut written);
         for (name, is_repeated) in written {
-            let known = self.exprs.scope.row.tags.iter().position(|tag| tag.name == name.text);
-            let variable = known.unwrap_or(self.exprs.scope.row.tags.len());
+            let known = self.row().tags.iter().position(|tag| tag.name == name.text);
+            let variable = known.unwrap_or(self.row().tags.len());
             self.cx.refuse_extra_step(variable, name.span)?;
             if known.is_none() {
-                self.exprs.scope.row.tags.push(Tag {
-                    name: &name.text,
-                    ty,
-                    steps: 1 << variable,
-                    repeated_by: None,
-                });
+                self.row_mut().add_tag(&name.text, ty, 1 << variable);
             }
             if is_repeated {
-                self.exprs.scope.row.tags[variable].repeated_by = Some(0);
+                self.row_mut().tags[variable].repeated_by = Some(0);
             }
         }
         let mut builder = Builder { planner: self, nodes: vec![Node::Accept], span };
@@ -82,7 +77,7 @@ impl<'a> RulePlanner<'_, 'a> {
         self.cx
             .env
             .spend(automaton.positions.iter().map(|it| 1 + it.next.len() / 8).sum(), span)?;
-        for (variable, tag) in self.exprs.scope.row.tags.iter_mut().enumerate() {
+        for (variable, tag) in self.row_mut().tags.iter_mut().enumerate() {
             let is_own = |position: &Position| position.variable == variable;
             let after = Vec::from_iter(
                 automaton.positions.iter().filter(|it| is_own(it)).flat_map(|it| it.next.clone()),
@@ -111,8 +106,7 @@ impl Builder<'_, '_, '_> {
         self.planner.cx.env.spend(1, self.span)?;
         match pattern {
             RowPattern::Variable(name) => {
-                let variable =
-                    self.planner.exprs.scope.row.tags.iter().position(|tag| tag.name == name.text);
+                let variable = self.planner.row().tags.iter().position(|tag| tag.name == name.text);
                 let variable = variable.expect("each has been given a tag");
                 self.add(Node::Take { variable, next })
             }
@@ -137,7 +131,8 @@ impl Builder<'_, '_, '_> {
             return Ok(next);
         }
         let choice = self.add(Node::Accept)?;
-        // A longer list would exceed `MAX_PATTERN_NODES` anyway, but could overflow the stack first.
+        // A longer list would exceed `MAX_PATTERN_NODES` anyway, but could overflow the stack
+        // first.
         let parts = &parts[..parts.len().min(MAX_PERMUTED)];
         let ways = (0..parts.len()).map(|first| {
             let rest = self.permutations(&[&parts[..first], &parts[first + 1..]].concat(), next)?;
@@ -175,11 +170,8 @@ impl Builder<'_, '_, '_> {
     /// Eliminates the choices, by following them from each node that takes a row. Positions are
     /// numbered in written order.
     fn without_empty_moves(&self, start: usize) -> Automaton {
-        let takers = Vec::from_iter(
-            (0..self.nodes.len())
-                .rev()
-                .filter(|node| matches!(self.nodes[*node], Node::Take { .. })),
-        );
+        let takes_row = |node: &usize| matches!(self.nodes[*node], Node::Take { .. });
+        let takers = Vec::from_iter((0..self.nodes.len()).rev().filter(takes_row));
         let closure = |from: usize| {
             let (mut pending, mut seen) = (vec![from], vec![false; self.nodes.len()]);
             let mut next = Vec::new();
@@ -197,10 +189,8 @@ impl Builder<'_, '_, '_> {
             let (next, is_final) = closure(next);
             Some(Position { variable, next, is_final })
         };
-        Automaton {
-            positions: takers.iter().filter_map(position).collect(),
-            starts: closure(start).0,
-        }
+        let positions = takers.iter().filter_map(position).collect();
+        Automaton { positions, starts: closure(start).0 }
     }
 }
 

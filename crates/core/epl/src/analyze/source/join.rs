@@ -6,14 +6,14 @@ use portent_plan::{
     Side, StoreKind, StoreRef, StreamSelector, WindowSpec,
 };
 
-use crate::analyze::check::{Check, all};
-use crate::analyze::clause::select_list::select_all;
+use crate::analyze::build::truth;
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::scope::row_layout::{Tag, TagField};
 use crate::analyze::source::probe::ProbePlanner;
 use crate::analyze::symbols::NamedStore;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Name, Stream};
 
 /// The most streams in a join. Each stream needs a probe of every other.
@@ -51,33 +51,24 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let aliases =
             streams.iter().filter_map(|it| it.filter().map_or(&it.alias, |f| &f.alias).as_ref());
         self.cx.env.refuse_duplicates("a stream", aliases)?;
-        let is_table =
-            |stream: &&Stream| self.named_store_of(stream).is_some_and(|it| it.table.is_some());
+        let store = |stream: &Stream| self.cx.env.store_read_by(stream.filter()?);
+        let is_table = |stream: &&Stream| store(stream).is_some_and(|it| it.table.is_some());
         let is_unidirectional = streams.iter().any(|stream| stream.is_unidirectional);
         let has_one_stream = streams.iter().filter(|stream| !is_table(stream)).count() == 1;
         let drivers = Vec::from_iter(streams.iter().map(|stream| {
             if is_unidirectional { stream.is_unidirectional } else { !is_table(stream) }
         }));
         let lacks_window = |it: &&&Stream| {
-            it.windows.parts.is_empty()
-                && !it.is_unidirectional
-                && self.named_store_of(it).is_none()
+            it.windows.parts.is_empty() && !it.is_unidirectional && store(it).is_none()
         };
         if let Some(stream) = streams.iter().find(lacks_window).filter(|_| !has_one_stream) {
-            let message = "each stream of a join needs a window".to_owned();
+            let message = "each stream of a join needs a window";
             let help = "add one, such as `#lastevent`, or mark one stream `unidirectional`";
             return self.cx.fail("window-required", stream.span, message, help);
         }
         self.mark_rows_composed();
-        all(streams
-            .iter()
-            .zip(drivers)
-            .enumerate()
-            .map(|(side, (it, drives))| self.enter_side(side, it, drives)))
-    }
-
-    fn named_store_of(&self, stream: &Stream) -> Option<&'c NamedStore<'a>> {
-        self.cx.env.named_store(self.cx.env.schemas.find(&stream.filter()?.ty.text)?)
+        let sides = streams.iter().zip(drivers).enumerate();
+        try_all(sides.map(|(side, (it, drives))| self.enter_side(side, it, drives)))
     }
 
     /// Records that the rule's rows are held by stores. Aggregates then treat the rule as having a
@@ -94,10 +85,11 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         drives: bool,
     ) -> Check<PendingSide<'c, 'a>> {
         let mut planner = self.sibling();
-        let first_tag = self.exprs.scope.row.tags.len();
+        let first_tag = self.row().tags.len();
         let steps = 1 << side;
-        let named = self.named_store_of(written).filter(|_| !written.is_unidirectional);
-        let rows = if let Some((named, filter)) = named.zip(written.filter()) {
+        let filter = written.filter().filter(|_| !written.is_unidirectional);
+        let named = filter.and_then(|filter| self.cx.env.store_read_by(filter));
+        let rows = if let Some((named, filter)) = named.zip(filter) {
             self.cx.refuse_windows(written, "it holds its own rows")?;
             planner.exprs.scope.enter_stream(filter)?;
             let conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
@@ -113,17 +105,10 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         if let Some((ty, alias)) = planner.exprs.scope.event {
             self.exprs.scope.sides.push(first_tag);
             let name = alias.unwrap_or(written.filter().map_or("", |filter| &filter.ty.text));
-            self.exprs.scope.row.tags.push(Tag { name, ty, steps, repeated_by: None });
+            self.row_mut().add_tag(name, ty, steps);
         }
-        self.exprs
-            .scope
-            .row
-            .tags
-            .extend(planner.exprs.scope.row.tags.iter().map(|tag| Tag { steps, ..*tag }));
-        self.exprs
-            .scope
-            .pattern_aliases
-            .extend(written.alias.iter().map(|alias| alias.text.as_str()));
+        self.row_mut().tags.extend(planner.row().tags.iter().map(|tag| Tag { steps, ..*tag }));
+        self.exprs.scope.pattern_aliases.extend(written.alias.iter().map(|alias| &*alias.text));
         Ok(PendingSide { written, planner, first_tag, drives, rows })
     }
 
@@ -133,10 +118,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         if drives && is_keyed && named.context.is_none() {
             let feature =
                 "following a named window or a table from outside a `partition by` context";
-            let error = Diagnostic::unsupported(span, feature);
-            return Err(self.cx.report(
-                error.help("declare it in the context, or join it to a `unidirectional` stream"),
-            ));
+            let help = "declare it in the context, or join it to a `unidirectional` stream";
+            return self.cx.unsupported_with(span, feature, help);
         }
         self.cx.record_read(&named.store, named.context, span)
     }
@@ -150,13 +133,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     ) -> Check<Join> {
         let width = self.cx.fields(named.ty).len();
         let bindings = (0..width).map(|slot| Binding { field: Some(slot), slot }).collect();
-        let side = Side {
-            store: self.read_side(named, true, span)?,
-            drives: true,
-            is_required: false,
-            filter,
-            bindings,
-        };
+        let store = self.read_side(named, true, span)?;
+        let side = Side { store, drives: true, is_required: false, filter, bindings };
 
         Ok(Join {
             sides: vec![side],
@@ -174,16 +152,18 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let join = self.single_store_join(named, Vec::new(), name.span)?;
         let fields = self.cx.fields(named.ty);
         let windowing = WindowSpec { width: join.width, ..WindowSpec::default() };
-        let output = OutputSpec { streams: StreamSelector::Both, ..select_all(fields) };
+        let output = OutputSpec { streams: StreamSelector::Both, ..OutputSpec::of_fields(fields) };
         let mut draft = self.draft(Vec::new(), MatchSpec::Join(join), windowing, output);
         self.placer().place_state(&mut draft).map(|()| draft)
     }
 
     /// The conjuncts of each side's `on`.
     pub(crate) fn join_conditions(&mut self, sides: &[PendingSide]) -> Check<Vec<Vec<Expr>>> {
-        all(sides
-            .iter()
-            .map(|side| self.exprs.conjuncts(side.written.on.as_slice(), ClauseKind::Row("`on`"))))
+        try_all(
+            sides.iter().map(|side| {
+                self.exprs.conjuncts(side.written.on.as_slice(), ClauseKind::Row("`on`"))
+            }),
+        )
     }
 
     /// Builds the join. Call this after all expressions are checked. `filter` is the `where`, and
@@ -201,24 +181,23 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             Vec::from_iter(entered.into_iter().enumerate().map(|(n, side)| self.side(n, side)));
         let is_unidirectional = written.iter().any(|stream| stream.is_unidirectional);
         let (probe_orders, links) = Default::default();
-        let width = self.exprs.scope.row.width;
+        let width = self.row().width;
         let mut join = Join { sides, width, probe_orders, links, is_unidirectional, effect: None };
-        let probes = ProbePlanner { cx: self.cx, row: &self.exprs.scope.row };
+        let probes = ProbePlanner { cx: self.cx, row: self.row() };
         let is_outer = written.iter().any(|stream| stream.keeps_unmatched != (false, false));
         // In Esper, null equals null in the `on` of such a join.
         if !is_triggered && (is_outer || (is_unidirectional && written.len() == 2)) {
-            on.iter_mut()
-                .flatten()
-                .filter(|it| it.op == Op::Compare(Comparison::Equal))
-                .for_each(|it| it.op = Op::Is);
+            let equalities =
+                on.iter_mut().flatten().filter(|it| it.op == Op::Compare(Comparison::Equal));
+            equalities.for_each(|it| it.op = Op::Is);
         }
         if is_triggered || is_outer {
             // With no filter, aggregates report even on a change that has no rows. Only `on`
             // should.
-            *filter = filter.take().or((!is_triggered).then(|| Expr::constant(true, Type::Bool)));
+            *filter = filter.take().or((!is_triggered).then(|| truth(true)));
             join.links = vec![Vec::new(); written.len()];
             let links = on.into_iter().zip(&written).enumerate().skip(1);
-            all(links.map(|(side, (on, written))| {
+            try_all(links.map(|(side, (on, written))| {
                 probes.link(&mut join, side, on, written, is_triggered)
             }))?;
         } else {
@@ -226,7 +205,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
                 [on.concat(), filter.take().map(Expr::conjuncts).unwrap_or_default()].concat();
             let probe_orders = (0..written.len())
                 .map(|side| probes.probe_order(&join.sides, side, &conditions, written[side].span));
-            join.probe_orders = all(probe_orders)?;
+            join.probe_orders = try_all(probe_orders)?;
             *filter = Some(Expr::new(Op::And, conditions, Type::Bool));
         }
         self.record_part_names();
@@ -235,19 +214,12 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
 
     fn side(&self, number: usize, entered: PendingSide) -> Side {
         let PendingSide { written, mut planner, first_tag, drives, rows } = entered;
-        let own = self
-            .exprs
-            .scope
-            .row
-            .slots
-            .iter()
-            .filter(|(_, slot)| self.exprs.scope.row.steps_filling(*slot) == 1 << number);
+        let row = self.row();
+        let own = row.slots.iter().filter(|(_, slot)| row.steps_filling(*slot) == 1 << number);
         let bind = |&(held, slot): &(TagField, usize)| match written.source {
             ast::Source::Stream(_) => Binding { field: held.field, slot },
             _ => Binding {
-                field: Some(
-                    planner.exprs.scope.row.slot(TagField { tag: held.tag - first_tag, ..held }),
-                ),
+                field: Some(planner.row_mut().slot(TagField { tag: held.tag - first_tag, ..held })),
                 slot,
             },
         };
@@ -261,11 +233,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
                 } else {
                     StoreKind::JoinInput
                 };
-                let windowing = WindowSpec {
-                    width: planner.exprs.scope.row.width,
-                    windows,
-                    ..WindowSpec::default()
-                };
+                let windowing =
+                    WindowSpec { width: planner.row().width, windows, ..WindowSpec::default() };
                 (planner.helper_store(kind, inputs, source, windowing), Vec::new())
             }
         };

@@ -10,7 +10,7 @@ pub(crate) mod window;
 use portent_event::EventType;
 use portent_plan::{Expr, Input, MatchSpec, Op, Pattern};
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::Check;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::syntax::ast::{self, Filter};
@@ -39,14 +39,14 @@ impl<'a> RulePlanner<'_, 'a> {
     /// fields they read.
     pub(crate) fn finish_matching(&mut self, pattern: Option<Pattern>) -> MatchSpec {
         pattern.map_or(MatchSpec::Stream, |pattern| {
-            MatchSpec::Pattern(self.exprs.scope.row.bind_pattern(pattern))
+            MatchSpec::Pattern(self.row_mut().bind_pattern(pattern))
         })
     }
 
     /// Puts a stream's event in scope, and makes that event the row.
     pub(crate) fn enter_row_stream(&mut self, filter: &'a Filter) -> Check<()> {
         let ty = self.exprs.scope.enter_stream(filter)?;
-        self.exprs.scope.row.width = self.cx.fields(ty).len();
+        self.row_mut().width = self.cx.fields(ty).len();
         Ok(())
     }
 
@@ -56,12 +56,8 @@ impl<'a> RulePlanner<'_, 'a> {
         let (ty, _) = self.exprs.scope.event.expect("a stream has been entered");
         if self.cx.env.named_store(ty).is_some_and(|named| named.table.is_some()) {
             let message = format!("`{}` is a table, and gives no events", written.ty.text);
-            return self.cx.fail(
-                "type-mismatch",
-                written.ty.span,
-                message,
-                "join it, or read it in a subquery",
-            );
+            let help = "join it, or read it in a subquery";
+            return self.cx.fail("type-mismatch", written.ty.span, message, help);
         }
         let mut filter = self.exprs.conjuncts(&written.conditions, ClauseKind::Filter)?;
         self.record_step_text(written);

@@ -5,14 +5,15 @@ use portent_plan::{
     Atom, Clause, Comparison, Distinct, Expr, Input, MAX_STEPS, Node, Op, Pattern, StepSet,
 };
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::lint;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::row_layout::Tag;
 use crate::analyze::statement_context::StatementContext;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Count, ExprKind, Filter, Name, PatternKind};
 
+/// Builds a pattern's tree of nodes, with an input for each atom.
 struct Builder<'s, 'c, 'a> {
     planner: &'s mut RulePlanner<'c, 'a>,
     pattern: Pattern,
@@ -56,12 +57,8 @@ impl StatementContext<'_, '_> {
         if step < MAX_STEPS {
             return Ok(());
         }
-        self.fail(
-            "limit",
-            span,
-            format!("a rule may have {MAX_STEPS} steps at most"),
-            "split the rule in two",
-        )
+        let message = format!("a rule may have {MAX_STEPS} steps at most");
+        self.fail("limit", span, message, "split the rule in two")
     }
 }
 
@@ -78,20 +75,18 @@ impl<'a> Builder<'_, '_, 'a> {
             PatternKind::Every { child, distinct } => {
                 Node::Every { child: self.node(child, opens)?, distinct: self.distinct(distinct)? }
             }
-            PatternKind::FollowedBy(children) => Node::FollowedBy(all(children
-                .iter()
-                .enumerate()
-                .map(|(n, child)| self.node(child, opens && n == 0)))?),
+            PatternKind::FollowedBy(children) => {
+                let node = |(n, child)| self.node(child, opens && n == 0);
+                Node::FollowedBy(try_all(children.iter().enumerate().map(node))?)
+            }
             PatternKind::And(children) => Node::And(self.parallel_operands(children, opens)?),
             PatternKind::Or(children) => Node::Or(self.parallel_operands(children, opens)?),
-            PatternKind::Within { child, period, max } => Node::Within {
-                child: self.node(child, opens)?,
-                period: self.planner.exprs.milliseconds(period)?,
-                max: max
-                    .as_ref()
-                    .map(|max| self.planner.exprs.count(max, 0, "the most matches"))
-                    .transpose()?,
-            },
+            PatternKind::Within { child, period, max } => {
+                let child = self.node(child, opens)?;
+                let period = self.planner.exprs.milliseconds(period)?;
+                let count = |max| self.planner.exprs.count(max, 0, "the most matches");
+                Node::Within { child, period, max: max.as_ref().map(count).transpose()? }
+            }
             PatternKind::While { child, condition } => self.guard(child, condition, opens)?,
             PatternKind::Repeat { child, count, until } => {
                 self.repeat(child, count, until.as_deref(), written.span, opens)?
@@ -118,7 +113,7 @@ impl<'a> Builder<'_, '_, 'a> {
         opens: bool,
     ) -> Check<Vec<usize>> {
         let (before, mut after) = (self.earlier, self.earlier);
-        let nodes = all(operands.into_iter().map(|operand| {
+        let nodes = try_all(operands.into_iter().map(|operand| {
             self.earlier = before;
             let node = self.node(operand, opens);
             after |= self.earlier;
@@ -137,10 +132,8 @@ impl<'a> Builder<'_, '_, 'a> {
             }
             keys => (keys, None),
         };
-        Ok(Some(Distinct {
-            keys: all(keys.iter().map(|key| self.planner.exprs.expr(key)))?,
-            expiry,
-        }))
+        let keys = try_all(keys.iter().map(|key| self.planner.exprs.expr(key)))?;
+        Ok(Some(Distinct { keys, expiry }))
     }
 
     fn repeat(
@@ -158,36 +151,24 @@ impl<'a> Builder<'_, '_, 'a> {
         let repeated = |tag: &Tag| tag.steps & steps != 0;
         if self
             .planner
-            .exprs
-            .scope
-            .row
+            .row()
             .tags
             .iter()
             .any(|tag| repeated(tag) && (tag.repeated_by.is_some() || tag.steps & !steps != 0))
         {
-            let error =
-                Diagnostic::unsupported(child.span, "a tag that is used at two depths of repeat");
-            return Err(self.planner.cx.report(error.help("give each step a tag of its own")));
+            let feature = "a tag that is used at two depths of repeat";
+            let help = "give each step a tag of its own";
+            return self.planner.cx.unsupported_with(child.span, feature, help);
         }
-        for tag in self.planner.exprs.scope.row.tags.iter_mut().filter(|tag| repeated(tag)) {
+        for tag in self.planner.row_mut().tags.iter_mut().filter(|tag| repeated(tag)) {
             tag.repeated_by = Some(self.pattern.nodes.len());
         }
         if until.is_none() && max != Some(min) {
             let help = "add `until …` to end it, or repeat an exact number of times, as in `[3]`";
-            return self.planner.cx.fail(
-                "pattern",
-                span,
-                "nothing ends this repeat".to_owned(),
-                help,
-            );
+            return self.planner.cx.fail("pattern", span, "nothing ends this repeat", help);
         }
-        Ok(Node::Repeat {
-            child: children[0],
-            until: children.get(1).copied(),
-            min,
-            max,
-            lists: Vec::new(),
-        })
+        let until = children.get(1).copied();
+        Ok(Node::Repeat { child: children[0], until, min, max, lists: Vec::new() })
     }
 
     fn atom(&mut self, written: &'a Filter, opens: bool) -> Check<usize> {
@@ -212,14 +193,10 @@ impl<'a> Builder<'_, '_, 'a> {
             |expr: &Expr| expr.contains(|op| matches!(op, Op::Bound(_) | Op::Key(_)));
         let conditions: Vec<Expr> =
             input.filter.extract_if(.., |condition| reads_attempt(condition)).collect();
-        let correlation = conditions
-            .iter()
-            .filter_map(Expr::as_key_equality)
-            .filter(|(_, value)| {
-                !value.contains(|op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_)))
-            })
-            .map(|(slot, value)| (slot, value.clone()))
-            .collect();
+        let varies = |op: &Op| matches!(op, Op::Field(_) | Op::Now | Op::Lookup(_));
+        let equalities = conditions.iter().filter_map(Expr::as_key_equality);
+        let indexable = equalities.filter(|(_, value)| !value.contains(varies));
+        let correlation = indexable.map(|(slot, value)| (slot, value.clone())).collect();
         self.inputs.push(Input { opens, ..input });
         self.pattern.atoms.push(Atom { conditions, correlation, bindings: Vec::new(), rank: 0 });
         Ok(step)
@@ -227,29 +204,21 @@ impl<'a> Builder<'_, '_, 'a> {
 
     fn tag(&mut self, name: &'a Name, ty: Check<EventType>, step: usize) -> Check<()> {
         let planner = &mut *self.planner;
+        let env = planner.cx.env;
         let Ok(ty) = ty else {
             planner.exprs.scope.broken_tags.push(&name.text);
             return ty.map(drop);
         };
-        match planner.exprs.scope.row.tags.iter_mut().find(|tag| tag.name == name.text) {
-            None => planner.exprs.scope.row.tags.push(Tag {
-                name: &name.text,
-                ty,
-                steps: 1 << step,
-                repeated_by: None,
-            }),
+        match planner.row_mut().tags.iter_mut().find(|tag| tag.name == name.text) {
+            None => planner.row_mut().add_tag(&name.text, ty, 1 << step),
             Some(tag) if tag.ty == ty && tag.repeated_by.is_none() => tag.steps |= 1 << step,
             Some(tag) => {
-                let earlier = &planner.cx.env.schemas[tag.ty].name;
+                let earlier = &env.schemas[tag.ty].name;
                 let what = if tag.repeated_by.is_some() { "a list of" } else { "an event of type" };
                 let message =
                     format!("the tag `{}` already stands for {what} `{earlier}`", name.text);
-                return planner.cx.fail(
-                    "duplicate-name",
-                    name.span,
-                    message,
-                    "give this step another tag",
-                );
+                let help = "give this step another tag";
+                return planner.cx.fail("duplicate-name", name.span, message, help);
             }
         }
         Ok(())
@@ -276,22 +245,23 @@ impl<'a> Builder<'_, '_, 'a> {
     }
 
     fn warn_of_unseen_steps(&self, conditions: &[Expr], written: &Filter) {
-        let read = conditions
-            .iter()
-            .flat_map(Expr::bound_slots)
-            .filter_map(|slot| self.planner.exprs.scope.row.field_in(slot));
+        let slots = conditions.iter().flat_map(Expr::bound_slots);
+        let read = slots.filter_map(|slot| self.planner.row().field_in(slot));
         let unseen = read
-            .map(|held| &self.planner.exprs.scope.row.tags[held.tag])
+            .map(|held| &self.planner.row().tags[held.tag])
             .find(|tag| tag.steps & self.earlier == 0);
         if let (Some(Tag { name, .. }), [first, ..], [.., last]) =
             (unseen, &written.conditions[..], &written.conditions[..])
         {
             let message = format!(
-                "this filter can never match: it starts together with `{name}`, so `{name}` is always null here"
+                "this filter can never match: it starts together with `{name}`, \
+                 so `{name}` is always null here"
             );
-            self.planner.cx.report(Diagnostic::warning("never-matches", first.span.to(last.span), message).help(format!(
-                "put `{name}` first with `->`, or use `CONDITION … AND …`, whose steps see one another"
-            )));
+            let help = format!(
+                "put `{name}` first with `->`, or use `CONDITION … AND …`, \
+                 whose steps see one another"
+            );
+            self.planner.cx.warn("never-matches", first.span.to(last.span), &message, &help);
         }
     }
 }

@@ -103,8 +103,7 @@ impl ProbePlanner<'_, '_> {
         let span = written.span;
         let others = on.iter().fold(0, |read, it| read | self.sides_read(it)) & !(1 << side);
         if others & !earlier != 0 || others.count_ones() > 1 || (others == 0 && side > 1) {
-            let message =
-                "in an outer join, `on` ties a stream to one of those before it".to_owned();
+            let message = "in an outer join, `on` ties a stream to one of those before it";
             return self.cx.fail("misplaced", span, message, "move any other condition to `where`");
         }
         let partner = others.checked_ilog2().unwrap_or(0) as usize;

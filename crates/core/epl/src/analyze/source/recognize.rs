@@ -6,10 +6,11 @@ use portent_plan::{
     Rule, StepSet, WindowBuffer,
 };
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::analyze::scope::row_layout::TagField;
+use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Filter, Select};
 
 impl<'a> RulePlanner<'_, 'a> {
@@ -18,19 +19,13 @@ impl<'a> RulePlanner<'_, 'a> {
         select: &'a Select,
         written: &'a ast::Recognize,
     ) -> Check<Rule> {
-        let is_named = |filter: &&Filter| {
-            self.cx
-                .env
-                .schemas
-                .find(&filter.ty.text)
-                .is_some_and(|ty| self.cx.env.named_store(ty).is_some())
-        };
+        let is_named = |filter: &&Filter| self.cx.env.store_read_by(filter).is_some();
         let Some(filter) =
             select.from.filter().filter(|it| select.joined.is_empty() && !is_named(it))
         else {
             let feature = "`match_recognize` over a pattern, a join, a named window or a table";
-            let error = Diagnostic::unsupported(select.from.span, feature);
-            return Err(self.cx.report(error.help("`insert into` a stream, and match that")));
+            let help = "`insert into` a stream, and match that";
+            return self.cx.unsupported_with(select.from.span, feature, help);
         };
         let mut own = self.sibling();
         let (mut input, recognize, measures) =
@@ -40,7 +35,7 @@ impl<'a> RulePlanner<'_, 'a> {
         self.text.pattern = self.cx.quote(written.pattern_span);
         let names = measures.iter().map(|measure| measure.name.clone());
         self.text.parts = vec![("measures".to_owned(), names.zip(0..).collect())];
-        self.exprs.scope.row.width = measures.len();
+        self.row_mut().width = measures.len();
         self.exprs.scope.measures = measures;
         self.exprs.is_composed = true;
         let (windowing, output) =
@@ -80,7 +75,7 @@ impl<'a> RulePlanner<'_, 'a> {
         let input = self.stream_input(filter);
         let policies = self.match_windows(windows);
         let partition = self.in_clause(ClauseKind::Row("`partition by`"), |planner| {
-            all(written.partition.iter().map(|key| planner.exprs.expr(key)))
+            try_all(written.partition.iter().map(|key| planner.exprs.expr(key)))
         });
         let interval =
             written.interval.as_ref().map(|it| self.exprs.period(it, "the interval")).transpose();
@@ -93,16 +88,10 @@ impl<'a> RulePlanner<'_, 'a> {
         let columns =
             self.in_clause(ClauseKind::Select, |planner| planner.columns(&written.measures))?;
         let OutputSpec { columns, values: measures, .. } = self.output(columns, None)?;
-        let accumulators = all(self
-            .exprs
-            .accumulators
-            .iter()
-            .map(|accumulator| self.over_one_variable(accumulator, written.pattern_span)))?;
-        let captures = self.exprs.scope.row.slots.iter().map(|&(held, slot)| Capture {
-            variable: held.tag,
-            field: held.field,
-            is_list: held.listed,
-            slot,
+        let over_variable = |it| self.over_one_variable(it, written.pattern_span);
+        let accumulators = try_all(self.exprs.accumulators.iter().map(over_variable))?;
+        let captures = self.row().slots.iter().map(|&(TagField { tag, field, listed }, slot)| {
+            Capture { variable: tag, field, is_list: listed, slot }
         });
         let policies = policies?;
         let periods = policies.iter().filter_map(|it| {
@@ -117,7 +106,7 @@ impl<'a> RulePlanner<'_, 'a> {
             conditions: conditions?,
             previous: self.exprs.priors.clone(),
             captures: captures.collect(),
-            width: self.exprs.scope.row.width,
+            width: self.row().width,
             accumulators,
             measures,
             all_matches: written.all_matches,
@@ -146,7 +135,7 @@ impl<'a> RulePlanner<'_, 'a> {
             _ => {
                 let feature =
                     "`match_recognize` in a window other than `#time`, `#length` and `#keepall`";
-                Err(self.cx.report(Diagnostic::unsupported(written.parts[0].span, feature)))
+                self.cx.unsupported(written.parts[0].span, feature)
             }
         }
     }
@@ -154,20 +143,17 @@ impl<'a> RulePlanner<'_, 'a> {
     /// The `define` of each variable, by its number.
     fn definitions(&mut self, written: &'a [(ast::Name, ast::Expr)]) -> Check<Vec<Option<Expr>>> {
         self.cx.env.refuse_duplicates("a definition", written.iter().map(|(name, _)| name))?;
-        let mut conditions = vec![None; self.exprs.scope.row.tags.len()];
-        all(written.iter().map(|(name, condition)| {
-            let Some(variable) =
-                self.exprs.scope.row.tags.iter().position(|tag| tag.name == name.text)
+        let mut conditions = vec![None; self.row().tags.len()];
+        try_all(written.iter().map(|(name, condition)| {
+            let Some(variable) = self.row().tags.iter().position(|tag| tag.name == name.text)
             else {
                 let message = format!("the pattern has no variable `{}`", name.text);
-                let names = Vec::from_iter(
-                    self.exprs.scope.row.tags.iter().map(|tag| format!("`{}`", tag.name)),
-                );
+                let names =
+                    Vec::from_iter(self.row().tags.iter().map(|tag| format!("`{}`", tag.name)));
                 let help = format!("add it to the pattern, or define one of {}", names.join(", "));
                 return self.cx.fail("unknown-tag", name.span, message, &help);
             };
-            self.exprs.scope.event =
-                Some((self.exprs.scope.row.tags[variable].ty, Some(&name.text)));
+            self.exprs.scope.event = Some((self.row().tags[variable].ty, Some(&name.text)));
             conditions[variable] = Some(self.in_clause(ClauseKind::Filter, |planner| {
                 planner.exprs.typed(condition, &Type::Bool)
             })?);
@@ -183,25 +169,17 @@ impl<'a> RulePlanner<'_, 'a> {
         accumulator: &AccumulatorSpec,
         span: Span,
     ) -> Check<(usize, AccumulatorSpec)> {
-        let read = accumulator
-            .exprs()
-            .flat_map(Expr::fields)
-            .filter_map(|slot| self.exprs.scope.row.field_in(slot));
+        let read =
+            accumulator.exprs().flat_map(Expr::fields).filter_map(|slot| self.row().field_in(slot));
         let variables =
             read.fold(0, |set: StepSet, held| set | if held.listed { !0 } else { 1 << held.tag });
         if variables.count_ones() != 1 {
-            let message = "an aggregate of this pattern must read one of its variables".to_owned();
+            let message = "an aggregate of this pattern must read one of its variables";
             return self.cx.fail("misplaced", span, message, "write one such as `count(B.id)`");
         }
         let on_row = &mut |expr: &Expr| {
             let Op::Field(slot) = expr.op else { return None };
-            let op = self
-                .exprs
-                .scope
-                .row
-                .field_in(slot)?
-                .field
-                .map_or(Op::Const(true.into()), Op::Field);
+            let op = self.row().field_in(slot)?.field.map_or(Op::Const(true.into()), Op::Field);
             Some(Expr::leaf(op, expr.ty.clone()))
         };
         let mut accumulator = accumulator.clone();

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use portent_event::{Timestamp, Type};
 use portent_plan::{BatchWindow, DataWindows, ExpiryPolicy, Expr, SortKey, WindowBuffer};
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::statement_context::StatementContext;
@@ -65,7 +65,7 @@ impl RulePlanner<'_, '_> {
     /// Checks a stream's windows, and combines them by intersection or union.
     pub(crate) fn windows(&mut self, written: &ast::Windows) -> Check<DataWindows> {
         let parts = self.in_clause(ClauseKind::Row("a window"), |planner| {
-            all(written.parts.iter().map(|w| planner.window(w)))
+            try_all(written.parts.iter().map(|w| planner.window(w)))
         })?;
         let ast::Windows { parts: all_written, retain_union } = written;
         let mut windows = DataWindows::default();
@@ -78,27 +78,20 @@ impl RulePlanner<'_, '_> {
                     windows.group_by = keys
                 }
                 (Part::GroupBy(_), _) => {
-                    return refuse(
-                        "`groupwin` comes first, with a window after it",
-                        "write `#groupwin(field)#length(10)`",
-                    );
+                    let message = "`groupwin` comes first, with a window after it";
+                    return refuse(message, "write `#groupwin(field)#length(10)`");
                 }
                 (Part::Buffer(buffer), None) => windows.buffers.push(buffer),
                 (Part::Buffer(buffer), Some(earlier)) if *retain_union => {
                     if buffer.batch.is_some() || earlier.batch.is_some() {
-                        return Err(self.cx.report(Diagnostic::unsupported(
-                            written.span,
-                            "batch windows in a union",
-                        )));
+                        return self.cx.unsupported(written.span, "batch windows in a union");
                     }
                     windows.buffers.push(buffer);
                 }
                 (Part::Buffer(buffer), Some(earlier)) => {
                     if buffer.batch.is_some() && earlier.batch.is_some() {
-                        return refuse(
-                            "a stream can have only one batch window",
-                            "`#time_length_batch` limits both",
-                        );
+                        let message = "a stream can have only one batch window";
+                        return refuse(message, "`#time_length_batch` limits both");
                     }
                     earlier.policies.extend(buffer.policies);
                     earlier.batch = earlier.batch.take().or(buffer.batch);
@@ -153,12 +146,8 @@ impl RulePlanner<'_, '_> {
             "ext_timed_batch" => {
                 let (clock, period) =
                     (Some(self.exprs.typed(arg(0), &Type::Long)?), Some(period(self, 1)?));
-                batch(BatchWindow {
-                    clock,
-                    period,
-                    origin: self.batch_options(&window.args[2..])?.origin,
-                    ..BatchWindow::default()
-                })
+                let origin = self.batch_options(&window.args[2..])?.origin;
+                batch(BatchWindow { clock, period, origin, ..BatchWindow::default() })
             }
             _ => unreachable!("every window in the table has an arm"),
         }))
@@ -170,25 +159,27 @@ impl RulePlanner<'_, '_> {
         let lower = text.to_lowercase();
         match WINDOWS.iter().find(|(name, ..)| *name == lower) {
             Some((name, arity, _)) if arity.contains(&window.args.len()) => Ok(name),
-            Some((name, _, example)) => Err(self.cx.wrong_arguments(window.span, &format!("#{name}({example})"))),
-            None if UNSUPPORTED.contains(&lower.as_str()) => {
-                Err(self.cx.report(Diagnostic::unsupported(*span, &format!("the window `#{lower}`"))))
+            Some((name, _, example)) => {
+                Err(self.cx.wrong_arguments(window.span, &format!("#{name}({example})")))
             }
-            None => Err(self.cx.report(
-                Diagnostic::error("unknown-window", *span, format!("there is no window `#{text}`"))
-                    .help("`#length(10)` holds the last ten events, and `#time(30 sec)` the last 30 seconds")
-                    .suggest(&lower, WINDOWS.iter().map(|(name, ..)| *name)),
-            )),
+            None if UNSUPPORTED.contains(&lower.as_str()) => {
+                self.cx.unsupported(*span, &format!("the window `#{lower}`"))
+            }
+            None => {
+                let message = format!("there is no window `#{text}`");
+                let help = "`#length(10)` holds the last ten events, \
+                            and `#time(30 sec)` the last 30 seconds";
+                let error = Diagnostic::error("unknown-window", *span, message).help(help);
+                Err(self.cx.report(error.suggest(&lower, examples().map(|(name, _)| name))))
+            }
         }
     }
 
     fn window_keys(&mut self, args: &[ast::SortKey]) -> Check<Vec<Expr>> {
-        let keys = all(args.iter().map(|arg| self.exprs.expr(&arg.value)))?;
-        // A row must have the same key when it leaves.
+        let keys = try_all(args.iter().map(|arg| self.exprs.expr(&arg.value)))?;
+        // A row's key must not change while the row is in the window, so it cannot read a store.
         match keys.iter().zip(args).find(|(key, _)| key.reads_stores()) {
-            Some((_, arg)) => Err(self
-                .cx
-                .report(Diagnostic::unsupported(arg.value.span, "a window whose key can change"))),
+            Some((_, arg)) => self.cx.unsupported(arg.value.span, "a window whose key can change"),
             None => Ok(keys),
         }
     }
@@ -199,11 +190,8 @@ impl RulePlanner<'_, '_> {
         let mut batch = BatchWindow::default();
         for ast::SortKey { value: arg, .. } in args {
             if self.exprs.expr(arg)?.ty != Type::Text {
-                batch.origin = self
-                    .exprs
-                    .constant(arg, &Type::Long, "a reference point")?
-                    .as_int()
-                    .map(Timestamp::from_millis);
+                let origin = self.exprs.constant(arg, &Type::Long, "a reference point")?;
+                batch.origin = origin.as_int().map(Timestamp::from_millis);
                 continue;
             }
             let keywords = self.exprs.constant(arg, &Type::Text, "a batch's keywords")?;
@@ -212,11 +200,8 @@ impl RulePlanner<'_, '_> {
                     "FORCE_UPDATE" => batch.force_update = true,
                     "START_EAGER" => (batch.force_update, batch.start_eager) = (true, true),
                     other => {
-                        let error = Diagnostic::error(
-                            "arguments",
-                            arg.span,
-                            format!("there is no keyword `{keyword}`"),
-                        );
+                        let message = format!("there is no keyword `{keyword}`");
+                        let error = Diagnostic::error("arguments", arg.span, message);
                         return Err(self
                             .cx
                             .report(error.suggest(other, ["FORCE_UPDATE", "START_EAGER"])));
@@ -231,11 +216,7 @@ impl RulePlanner<'_, '_> {
 impl StatementContext<'_, '_> {
     pub(crate) fn refuse_windows(&self, stream: &Stream, reason: &str) -> Check<()> {
         let Some(window) = stream.windows.parts.first() else { return Ok(()) };
-        self.fail(
-            "window",
-            window.span,
-            format!("this stream takes no window: {reason}"),
-            "remove it",
-        )
+        let message = format!("this stream takes no window: {reason}");
+        self.fail("window", window.span, message, "remove it")
     }
 }

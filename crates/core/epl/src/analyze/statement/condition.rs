@@ -3,41 +3,32 @@
 use portent_event::EventType;
 use portent_plan::{Expr, Input, MatchSpec, Op, Placement, Rule, Step, StepSet, Steps, WindowSpec};
 
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::clause::select_list::Column;
 use crate::analyze::lint;
 use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::row_layout::Tag;
 use crate::analyze::scope::{ClauseKind, EventRef};
-use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, Condition, ExprKind, Filter, Name};
 
 impl<'a> RulePlanner<'_, 'a> {
     pub(crate) fn condition(mut self, condition: &'a Condition) -> Check<Rule> {
         if let Some(context) = &self.cx.statement.context {
-            let error = Diagnostic::unsupported(context.span, "a context around `CONDITION`");
-            return Err(self.cx.report(error.help("write `PARTITION BY field` before `ACTION`")));
+            let help = "write `PARTITION BY field` before `ACTION`";
+            return self.cx.unsupported_with(context.span, "a context around `CONDITION`", help);
         }
         let written: Vec<&Filter> = condition.phases.iter().flatten().collect();
         let types = self.tag_steps(&written)?;
-        let keys = all(types.iter().map(|ty| self.cx.env.key_slots(*ty, &condition.keys)))?;
+        let keys = try_all(types.iter().map(|ty| self.cx.env.key_slots(*ty, &condition.keys)))?;
         let keyed = types.iter().zip(&keys).zip(&written);
-        self.exprs.scope.keys = self
-            .cx
-            .env
-            .common_key(keyed.map(|((ty, key), step)| (*ty, key.as_slice(), &step.ty)))?;
+        let keyed = keyed.map(|((ty, key), step)| (*ty, key.as_slice(), &step.ty));
+        self.exprs.scope.keys = self.cx.env.common_key(keyed)?;
 
         let mut links = Vec::new();
-        let filters = all(written
-            .iter()
-            .enumerate()
-            .map(|(step, filter)| self.step_filter(step, filter, &mut links)));
+        let numbered = written.iter().enumerate();
+        let filters = try_all(numbered.map(|(step, it)| self.step_filter(step, it, &mut links)));
         self.exprs.scope.event = None;
-        let within = condition
-            .within
-            .as_ref()
-            .map(|period| self.exprs.period(period, "the time limit"))
-            .transpose();
+        let period = |period| self.exprs.period(period, "the time limit");
+        let within = condition.within.as_ref().map(period).transpose();
         let columns =
             self.in_clause(ClauseKind::Row("an action"), |planner| planner.action(condition))?;
         let output = self.output(columns, Some(&condition.action))?;
@@ -47,10 +38,8 @@ impl<'a> RulePlanner<'_, 'a> {
         for phase in &condition.phases {
             let first = steps.len();
             let after = (0..first).fold(0, |set, step| set | 1 << step);
-            steps.extend(
-                (first..first + phase.len())
-                    .map(|step| Step { after, bindings: self.exprs.scope.row.bindings(step) }),
-            );
+            let step = |step| Step { after, bindings: self.row().bindings(step) };
+            steps.extend((first..first + phase.len()).map(step));
         }
         let inputs = types.into_iter().zip(filters).zip(keys).zip(&steps);
         let inputs = inputs.map(|(((ty, mut filter), key), step)| Input {
@@ -68,41 +57,37 @@ impl<'a> RulePlanner<'_, 'a> {
             keys => Placement::PerKey(keys.iter().map(|key| key.name.clone()).collect()),
         };
         let forecast_spec = (steps.len() > 1).then(|| self.forecast_spec(&inputs, &output));
-        let matching =
-            MatchSpec::Steps(Steps { steps, links, within, width: self.exprs.scope.row.width });
-        let windowing = WindowSpec { width: self.exprs.scope.row.width, ..WindowSpec::default() };
+        let matching = MatchSpec::Steps(Steps { steps, links, within, width: self.row().width });
+        let windowing = WindowSpec { width: self.row().width, ..WindowSpec::default() };
         Ok(Rule { placement, forecast_spec, ..self.draft(inputs, matching, windowing, output) })
     }
 
     /// Gives step `n` tag `n`. A step with no alias goes by its type's name, if no other step has
     /// that type.
     fn tag_steps(&mut self, steps: &[&'a Filter]) -> Check<Vec<EventType>> {
-        steps
-            .iter()
-            .enumerate()
-            .try_for_each(|(n, step)| self.cx.refuse_extra_step(n, step.ty.span))?;
+        (0..).zip(steps).try_for_each(|(n, step)| self.cx.refuse_extra_step(n, step.ty.span))?;
         self.cx
             .env
             .refuse_duplicates("a step", steps.iter().filter_map(|step| step.alias.as_ref()))?;
-        let types = all(steps.iter().map(|step| self.cx.env.event_type(&step.ty)))?;
+        let types = try_all(steps.iter().map(|step| self.cx.env.event_type(&step.ty)))?;
         for (n, (step, ty)) in steps.iter().zip(&types).enumerate() {
             let alone = types.iter().filter(|other| *other == ty).count() == 1;
             let name =
                 step.alias.as_ref().or(alone.then_some(&step.ty)).map_or("", |name| &name.text);
-            self.exprs.scope.row.tags.push(Tag { name, ty: *ty, steps: 1 << n, repeated_by: None });
+            self.row_mut().add_tag(name, *ty, 1 << n);
         }
         Ok(types)
     }
 
-    /// The conditions on the step's event alone. Those that read other steps are added to `links`.
+    /// Returns the conditions on the step's event alone. Conditions that read other steps are added
+    /// to `links`.
     fn step_filter(
         &mut self,
         step: usize,
         written: &'a Filter,
         links: &mut Vec<(StepSet, Expr)>,
     ) -> Check<Vec<Expr>> {
-        self.exprs.scope.event =
-            Some((self.exprs.scope.row.tags[step].ty, Some(self.exprs.scope.row.tags[step].name)));
+        self.exprs.scope.event = Some((self.row().tags[step].ty, Some(self.row().tags[step].name)));
         let mut filter = self.exprs.conjuncts(&written.conditions, ClauseKind::Filter)?;
         let is_link = |condition: &Expr| condition.bound_slots().next().is_some();
         for mut link in filter.extract_if(.., |condition| is_link(condition)) {
@@ -127,20 +112,15 @@ impl<'a> RulePlanner<'_, 'a> {
             Op::Field(field) => Some(self.exprs.scope.read(EventRef::Tag(step), Some(field))),
             _ => None,
         });
-        link.bound_slots()
-            .fold(1 << step, |set, slot| set | self.exprs.scope.row.steps_filling(slot))
+        link.bound_slots().fold(1 << step, |set, slot| set | self.row().steps_filling(slot))
     }
 
     /// Plans the columns of `ACTION`. A value with no alias is named by its position in a declared
     /// type, or else by its field.
     fn action(&mut self, condition: &Condition) -> Check<Vec<Column>> {
-        let declared = self
-            .cx
-            .env
-            .schemas
-            .find(&condition.action.text)
-            .map_or(&[][..], |ty| self.cx.fields(ty));
-        let columns = all(condition.columns.iter().enumerate().map(|(position, written)| {
+        let ty = self.cx.env.schemas.find(&condition.action.text);
+        let declared = ty.map_or(&[][..], |ty| self.cx.fields(ty));
+        let columns = try_all(condition.columns.iter().enumerate().map(|(position, written)| {
             let mut columns = self.columns(std::slice::from_ref(written))?;
             if let (ast::Column::Value(value, None), [Column { name, .. }]) =
                 (written, columns.as_mut_slice())

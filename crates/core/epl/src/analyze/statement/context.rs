@@ -4,15 +4,20 @@ use portent_event::{EventType, Field, Type};
 use portent_plan::{Clause, Expr};
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::environment::Environment;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::symbols::{Context, KeyedType};
-use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{ContextLevel, Name, Partition, Partitioning, Statement};
 
-/// `key1`, `key2` and so on.
+/// Whether a level is a `partition by` and nothing more, so that it needs no store.
+fn is_plain(level: &ContextLevel, partitions: &[Partition]) -> bool {
+    let has_boundary = !level.starts.is_empty() || level.end.is_some();
+    level.name.is_none() && !has_boundary && partitions.iter().all(|it| it.filter.alias.is_none())
+}
+
+/// Names key fields `key1`, `key2` and so on, as rules read them after `context.`
 pub(crate) fn numbered_keys(keys: &[Field]) -> Vec<Field> {
     keys.iter().zip(1..).map(|(key, n)| Field::new(format!("key{n}"), key.ty.clone())).collect()
 }
@@ -28,24 +33,13 @@ impl<'a> Analyzer<'a> {
             return Err(self.env.report_duplicate("a context", name));
         }
         let context = match levels {
-            [
-                ContextLevel {
-                    name: None,
-                    partitioning: Partitioning::Keys(partitions),
-                    starts,
-                    end: None,
-                    ..
-                },
-            ] if starts.is_empty() && partitions.iter().all(|it| it.filter.alias.is_none()) => {
+            [level @ ContextLevel { partitioning: Partitioning::Keys(partitions), .. }]
+                if is_plain(level, partitions) =>
+            {
                 let (members, keys) = self.env.keyed_types(statement, None, partitions)?;
                 let key_names = keys.iter().map(|key| key.name.clone()).collect();
-                Context {
-                    name: &name.text,
-                    keys: numbered_keys(&keys),
-                    members,
-                    dynamic: None,
-                    key_names,
-                }
+                let keys = numbered_keys(&keys);
+                Context { name: &name.text, keys, members, dynamic: None, key_names }
             }
             _ => self.dynamic_context(statement, name, levels)?,
         };
@@ -62,25 +56,18 @@ impl<'a> Environment<'a> {
         outer: Option<&Context<'a>>,
         partitions: &'a [Partition],
     ) -> Check<(Vec<KeyedType>, Vec<Field>)> {
-        self.refuse_duplicates(
-            "a member",
-            partitions.iter().map(|partition| &partition.filter.ty),
-        )?;
-        let members = all(partitions.iter().map(|Partition { keys, filter }| {
+        self.refuse_duplicates("a member", partitions.iter().map(|it| &it.filter.ty))?;
+        let members = try_all(partitions.iter().map(|Partition { keys, filter }| {
             let mut planner = RulePlanner::within(self, statement, outer);
             let ty = planner.exprs.scope.enter_stream(filter)?;
             let key = self.key_slots(ty, keys);
             let conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
             if self.named_store(ty).is_some() || conditions.iter().any(Expr::reads_stores) {
                 let feature = "partitioning by what is stored in a window, a table or a variable";
-                return Err(self.report(Diagnostic::unsupported(filter.ty.span, feature)));
+                return planner.cx.unsupported(filter.ty.span, feature);
             }
-            Ok(KeyedType {
-                ty,
-                filter: conditions,
-                conditions: planner.exprs.condition_texts(&filter.conditions, Clause::Filter),
-                key: key?,
-            })
+            let texts = planner.exprs.condition_texts(&filter.conditions, Clause::Filter);
+            Ok(KeyedType { ty, filter: conditions, conditions: texts, key: key? })
         }))?;
         let keyed = members.iter().zip(partitions);
         let keys = self.common_key(keyed.map(|(m, p)| (m.ty, m.key.as_slice(), &p.filter.ty)))?;
@@ -88,7 +75,7 @@ impl<'a> Environment<'a> {
     }
 
     pub(crate) fn key_slots(&self, ty: EventType, keys: &[Name]) -> Check<Vec<usize>> {
-        all(keys.iter().map(|key| self.field_slot(ty, &key.text, key.span)))
+        try_all(keys.iter().map(|key| self.field_slot(ty, &key.text, key.span)))
     }
 
     /// The first type's key fields, provided that the other types' keys can equal them.
@@ -106,16 +93,12 @@ impl<'a> Environment<'a> {
                 slots.iter().map(|&s| self.schemas[ty].fields[s].clone()).collect();
             let first = first.get_or_insert_with(|| key.clone());
             if !first.iter().map(kind).eq(key.iter().map(kind)) {
-                let message = format!(
-                    "the key of `{}` is ({}), but the first type's is ({})",
-                    name.text,
-                    types(&key),
-                    types(first)
-                );
-                return Err(self.report(
-                    Diagnostic::error("type-mismatch", name.span, message)
-                        .help("give the key fields the same types in every schema"),
-                ));
+                let (name, span) = (&name.text, name.span);
+                let (own, first) = (types(&key), types(first));
+                let message =
+                    format!("the key of `{name}` is ({own}), but the first type's is ({first})");
+                let help = "give the key fields the same types in every schema";
+                return self.fail("type-mismatch", span, message, help);
             }
         }
         Ok(first.unwrap_or_default())

@@ -10,9 +10,8 @@ use portent_plan::{
 };
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, Reported, all};
-use crate::analyze::clause::select_list::select_all;
-use crate::analyze::expr::operator::arithmetic;
+use crate::analyze::build::{arithmetic, field_value, is, null, truth};
+use crate::analyze::check::{Check, Reported, try_all};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::{ClauseKind, EventRef};
 use crate::analyze::statement::context::numbered_keys;
@@ -37,10 +36,6 @@ struct LevelPlan {
     /// The rules that begin partitions. Their first columns are the identity.
     starters: Vec<Rule>,
     conditions: Vec<(EventType, Expr)>,
-}
-
-fn is(left: Expr, right: Expr) -> Expr {
-    Expr::new(Op::Is, vec![left, right], Type::Bool)
 }
 
 /// Whether a partition gets the event that began it. If a pattern begins it without `@inclusive`,
@@ -77,9 +72,7 @@ impl<'a> Analyzer<'a> {
     ) -> Check<Context<'a>> {
         if let Some(extra) = levels.get(MAX_LEVELS) {
             let message = format!("contexts may be nested {MAX_LEVELS} deep at most");
-            return Err(self.env.report(
-                Diagnostic::error("limit", extra.span, message).help("use `group by` for the rest"),
-            ));
+            return self.env.fail("limit", extra.span, message, "use `group by` for the rest");
         }
         self.env.refuse_duplicates("a context", levels.iter().flat_map(|level| &level.name))?;
         let outermost = self.level(statement, name, None, &levels[0])?;
@@ -114,21 +107,15 @@ impl<'a> Analyzer<'a> {
         at_once.iter_mut().for_each(|row| row.resize(fields.len(), Value::Null));
         let restarts = matches!(level.partitioning, Partitioning::OneAtATime);
         let is_keyed = matches!(level.partitioning, Partitioning::Keys(_));
-        let kind = StoreKind::Context(plan::ContextSpec {
-            at_once,
-            times,
-            length_ms: planner.length_ms(level),
-            restarts,
-            is_keyed,
-        });
+        let length_ms = planner.length_ms(level);
+        let kind =
+            StoreKind::Context(plan::ContextSpec { at_once, times, length_ms, restarts, is_keyed });
         let windows = identity.map_or_else(DataWindows::default, |it| {
-            single_window(ExpiryPolicy::FirstUnique(select_all(&it).values))
+            single_window(ExpiryPolicy::FirstUnique(OutputSpec::of_fields(&it).values))
         });
         let prefix = level.name.as_ref().map(|name| format!("{}.", name.text)).unwrap_or_default();
-        let label = Name {
-            text: format!("{}.{prefix}", name.text).trim_end_matches('.').into(),
-            span: name.span,
-        };
+        let text = format!("{}.{prefix}", name.text).trim_end_matches('.').into();
+        let label = Name { text, span: name.span };
         let (store, store_rule) = planner.named_store_rule(&label, kind, &fields, windows);
         planner.cx.record_write(&store);
 
@@ -139,11 +126,8 @@ impl<'a> Analyzer<'a> {
         tagged.extend(
             fields.iter().map(|field| field.name.clone()).zip(keys.len()..).skip(times + 2),
         );
-        keys.extend(
-            fields
-                .iter()
-                .map(|field| Field::new(format!("{prefix}{}", field.name), field.ty.clone())),
-        );
+        let prefixed = |it: &Field| Field::new(format!("{prefix}{}", it.name), it.ty.clone());
+        keys.extend(fields.iter().map(prefixed));
         let dynamic =
             Some(DynamicContext { store: store.clone(), conditions, tagged, ending: Vec::new() });
         let mut context =
@@ -155,11 +139,7 @@ impl<'a> Analyzer<'a> {
             let mut draft = RulePlanner::within(&self.env, statement, Some(&context))
                 .boundary_rule(&end.source, |_| Ok(Vec::new()))?;
             draft.output.write = Some(Write::End(store.clone()));
-            let ending = draft
-                .output
-                .columns
-                .iter()
-                .map(|it| Field::new(format!("{prefix}{}", it.name), it.ty.clone()));
+            let ending = draft.output.columns.iter().map(prefixed);
             context.dynamic.iter_mut().for_each(|dynamic| dynamic.ending.extend(ending.clone()));
             self.add_hidden(format!("{rule}:end"), draft, level.span)?;
         }
@@ -167,21 +147,13 @@ impl<'a> Analyzer<'a> {
         for mut draft in starters {
             let OutputSpec { columns, values, .. } = draft.output;
             let value = |(slot, field): (usize, &Field)| {
-                let column = if slot < times {
-                    Some(slot)
-                } else {
-                    columns.iter().position(|it| it == field)
-                };
-                column.map_or_else(
-                    || Expr::constant(Value::Null, field.ty.clone()),
-                    |it| values[it].clone(),
-                )
+                let by_name = columns.iter().position(|it| it == field);
+                let column = if slot < times { Some(slot) } else { by_name };
+                column.map_or_else(|| null(&field.ty), |it| values[it].clone())
             };
             let write = Some(Write::Begin { context: store.clone(), sees_event });
-            draft.output = OutputSpec {
-                write,
-                ..OutputSpec::plain(fields.clone(), fields.iter().enumerate().map(value).collect())
-            };
+            let values = fields.iter().enumerate().map(value).collect();
+            draft.output = OutputSpec { write, ..OutputSpec::plain(fields.clone(), values) };
             self.add_hidden(format!("{rule}:start"), draft, level.span)?;
         }
         Ok(context)
@@ -192,10 +164,8 @@ impl<'a> RulePlanner<'_, 'a> {
     /// Plans how a level begins its partitions. `first` is where the level's identity begins in the
     /// key.
     fn partitioning(&self, level: &'a ContextLevel, first: usize) -> Check<LevelPlan> {
-        let mut plan = LevelPlan {
-            at_once: Vec::from_iter(level.starts_now.then(Vec::new)),
-            ..LevelPlan::default()
-        };
+        let at_once = Vec::from_iter(level.starts_now.then(Vec::new));
+        let mut plan = LevelPlan { at_once, ..LevelPlan::default() };
         let distinct = match &level.partitioning {
             Partitioning::Keys(partitions) => return self.by_keys(level, partitions, first),
             Partitioning::Categories(filter, categories) => {
@@ -209,13 +179,11 @@ impl<'a> RulePlanner<'_, 'a> {
         };
         let keys = distinct.unwrap_or_default();
         for start in &level.starts {
-            let identity = |planner: &mut Self| all(keys.iter().map(|key| planner.exprs.expr(key)));
+            let identity =
+                |planner: &mut Self| try_all(keys.iter().map(|key| planner.exprs.expr(key)));
             let draft = self.sibling().boundary_rule(&start.source, identity)?;
             if let Some(span) = start.inclusive.filter(|_| draft.inputs.len() > 1) {
-                return Err(self.cx.report(Diagnostic::unsupported(
-                    span,
-                    "`@inclusive` on a pattern of several events",
-                )));
+                return self.cx.unsupported(span, "`@inclusive` on a pattern of several events");
             }
             plan.starters.push(draft);
         }
@@ -234,17 +202,14 @@ impl<'a> RulePlanner<'_, 'a> {
             self.cx.env.keyed_types(self.cx.statement, self.cx.context, partitions)?;
         let mut plan = LevelPlan { identity: Some(numbered_keys(&keys)), ..LevelPlan::default() };
         let key_of = |KeyedType { ty, key, .. }: &KeyedType| {
-            Vec::from_iter(
-                key.iter()
-                    .map(|&slot| Expr::leaf(Op::Field(slot), self.cx.fields(*ty)[slot].ty.clone())),
-            )
+            Vec::from_iter(key.iter().map(|&slot| field_value(slot, &self.cx.fields(*ty)[slot])))
         };
         for member in &members {
             let parts = key_of(member).into_iter().zip(first..);
             let tied = parts.map(|(own, part)| is(Expr::leaf(Op::Key(part), own.ty.clone()), own));
             plan.conditions.extend(tied.chain(member.filter.clone()).map(|it| (member.ty, it)));
         }
-        let initiators = all(level.starts.iter().map(|start| match &start.source {
+        let initiators = try_all(level.starts.iter().map(|start| match &start.source {
             ast::Source::Stream(filter) => Ok(filter),
             ast::Source::Pattern(pattern) => Err(self.not_partitioned(pattern.span)),
         }))?;
@@ -252,10 +217,8 @@ impl<'a> RulePlanner<'_, 'a> {
             partitions.iter().map(|partition| &partition.filter).filter(|_| initiators.is_empty());
         for filter in initiators.iter().copied().chain(own) {
             let ty = self.cx.env.event_type(&filter.ty)?;
-            let member = members
-                .iter()
-                .find(|member| member.ty == ty)
-                .ok_or_else(|| self.not_partitioned(filter.ty.span))?;
+            let member = members.iter().find(|member| member.ty == ty);
+            let member = member.ok_or_else(|| self.not_partitioned(filter.ty.span))?;
             let mut draft = self.sibling().stream_boundary_rule(filter, |_| Ok(key_of(member)))?;
             draft.inputs[0].guard.extend(member.filter.iter().cloned());
             plan.starters.push(draft);
@@ -277,18 +240,12 @@ impl<'a> RulePlanner<'_, 'a> {
         self.cx.env.refuse_duplicates("a category", categories.iter().map(|(label, _)| label))?;
         let mut planner = self.sibling();
         let ty = planner.exprs.scope.enter_stream(filter)?;
-        let arms = all(categories.iter().map(|(label, condition)| {
-            Ok([
-                Expr::constant(label.text.as_str(), Type::Text),
-                planner.exprs.typed(condition, &Type::Bool)?,
-            ])
+        let arms = try_all(categories.iter().map(|(label, condition)| {
+            let label = Expr::constant(label.text.as_str(), Type::Text);
+            Ok([label, planner.exprs.typed(condition, &Type::Bool)?])
         }))?;
-        let args = [
-            &[Expr::leaf(Op::Key(first), Type::Text)],
-            arms.as_flattened(),
-            &[Expr::constant(false, Type::Bool)],
-        ]
-        .concat();
+        let subject = Expr::leaf(Op::Key(first), Type::Text);
+        let args = [&[subject], arms.as_flattened(), &[truth(false)]].concat();
         let mut conditions = planner.exprs.conjuncts(&filter.conditions, ClauseKind::Filter)?;
         conditions.push(Expr::new(Op::Case, args, Type::Bool));
         Ok(LevelPlan {
@@ -311,23 +268,14 @@ impl<'a> RulePlanner<'_, 'a> {
         self.cx.env.spend(at_once.min(usize::MAX / 2), span)?;
         let at_once = (0..at_once as i64).map(|bucket| vec![bucket.into()]).collect();
         let count = Expr::constant(count as i64, Type::Long);
-        let mut plan = LevelPlan {
-            identity: Some(vec![Field::new("id", Type::Long)]),
-            at_once,
-            ..LevelPlan::default()
-        };
+        let identity = Some(vec![Field::new("id", Type::Long)]);
+        let mut plan = LevelPlan { identity, at_once, ..LevelPlan::default() };
         for (hash, filter) in members {
             let bucket = |planner: &mut Self| {
-                let rest = arithmetic(
-                    Arithmetic::Remainder,
-                    planner.exprs.typed(hash, &Type::Long)?,
-                    count.clone(),
-                );
-                Ok(vec![Expr::new(
-                    Op::Call(Function::named(Form::Math, "abs")),
-                    vec![rest],
-                    Type::Long,
-                )])
+                let hash = planner.exprs.typed(hash, &Type::Long)?;
+                let rest = arithmetic(Arithmetic::Remainder, hash, count.clone());
+                let abs = Op::Call(Function::named(Form::Math, "abs"));
+                Ok(vec![Expr::new(abs, vec![rest], Type::Long)])
             };
             let draft = self.sibling().stream_boundary_rule(filter, bucket)?;
             let tied = is(Expr::leaf(Op::Key(first), Type::Long), draft.output.values[0].clone());
@@ -396,7 +344,7 @@ impl<'a> RulePlanner<'_, 'a> {
             values.push(column.value);
         }
         let source = self.finish_matching(pattern);
-        let windowing = WindowSpec { width: self.exprs.scope.row.width, ..WindowSpec::default() };
+        let windowing = WindowSpec { width: self.row().width, ..WindowSpec::default() };
         let mut draft = self.draft(inputs, source, windowing, OutputSpec::plain(fields, values));
         self.placer().place_store(&mut draft);
         Ok(draft)

@@ -14,7 +14,6 @@ use portent_plan::StreamSelector;
 use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::{AnnotationReader, Annotations};
 use crate::analyze::check::Check;
-use crate::analyze::planner::RulePlanner;
 use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{Name, Statement, StatementKind};
 
@@ -60,11 +59,11 @@ impl<'a> Analyzer<'a> {
                 if annotations.name.is_none() {
                     return Ok(());
                 }
-                (RulePlanner::new(&self.env, statement)?.report_changes(&window.name)?, None)
+                (self.planner(statement)?.report_changes(&window.name)?, None)
             }
             StatementKind::Split(split) => return self.split(statement, split, &annotations),
             StatementKind::Set(trigger, assignments) => {
-                (RulePlanner::new(&self.env, statement)?.set(trigger, assignments)?, None)
+                (self.planner(statement)?.set(trigger, assignments)?, None)
             }
             StatementKind::Modify(modify) => (self.modify(statement, modify)?, None),
             StatementKind::Select(select) => {
@@ -74,11 +73,11 @@ impl<'a> Analyzer<'a> {
                         return Ok(());
                     }
                 }
-                let draft = RulePlanner::new(&self.env, statement)?.select(select)?;
+                let draft = self.planner(statement)?.select(select)?;
                 (draft, select.insert.as_ref().map(|insert| (&insert.ty, insert.streams)))
             }
             StatementKind::Condition(condition) => {
-                let draft = RulePlanner::new(&self.env, statement)?.condition(condition)?;
+                let draft = self.planner(statement)?.condition(condition)?;
                 (draft, Some((&condition.action, StreamSelector::Insert)))
             }
         };
@@ -86,18 +85,16 @@ impl<'a> Analyzer<'a> {
             self.insert_into(statement, name, streams, &mut draft.output)?;
         }
         self.apply_anticipate(&annotations, &mut draft);
-        let (is_result, is_idle) = match &statement.kind {
+        let (is_result, has_no_effect) = match &statement.kind {
             StatementKind::Select(select) if insert.is_none() => {
                 (true, select.deletes != Some(true))
             }
             other => (matches!(other, StatementKind::Condition(_)), false),
         };
-        if self.any_named && annotations.name.is_none() && is_idle {
+        if self.any_named && annotations.name.is_none() && has_no_effect {
             let message = "this rule reports nothing, because it has no name";
-            self.env.report(
-                Diagnostic::warning("unnamed-rule", statement.keyword, message)
-                    .help("put `@name('…')` before it"),
-            );
+            let warning = Diagnostic::warning("unnamed-rule", statement.keyword, message);
+            self.env.report(warning.help("put `@name('…')` before it"));
         }
         self.add_rule(statement, annotations.name.as_ref(), is_result, draft)?;
         if let Some(alarm) = annotations.alarm {

@@ -3,9 +3,9 @@
 use portent_event::{Field, Schema, Type};
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, all};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::types::is_type_name;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::{ExprDeclaration, Name, TypeName};
 
 impl<'a> Analyzer<'a> {
@@ -30,12 +30,11 @@ impl<'a> Analyzer<'a> {
                 && self.env.schemas.find(&ty.name.text).is_none()
         };
         if let Some((ty, TypeName { name, .. })) = written.iter().find(is_type_first) {
-            let error =
-                Diagnostic::error("syntax", ty.span, "a field's name comes before its type");
-            return Err(self.env.report(error.help(format!("write `{} {}`", name.text, ty.text))));
+            let help = format!("write `{} {}`", name.text, ty.text);
+            return self.env.fail("syntax", ty.span, "a field's name comes before its type", &help);
         }
         let mut count = 0;
-        let fields = all(written.iter().map(|(name, ty)| {
+        let fields = try_all(written.iter().map(|(name, ty)| {
             self.env.check_limits()?;
             let fields = self.flattened(name, ty)?;
             count += fields.len();
@@ -45,7 +44,8 @@ impl<'a> Analyzer<'a> {
         self.env.refuse_duplicates("a field", &names).map(|()| fields)
     }
 
-    /// A nested event becomes a field `name.field` for each of its own. In an array, each is a list.
+    /// Flattens a field that is a nested event into a field `name.field` for each of that event's
+    /// fields. In an array of events, each such field is a list.
     fn flattened(&self, name: &Name, ty: &TypeName) -> Check<Vec<(Name, Field)>> {
         let Some(nested) =
             self.env.schemas.find(&ty.name.text).filter(|_| !is_type_name(&ty.name.text))

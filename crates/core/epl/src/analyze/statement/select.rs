@@ -9,7 +9,6 @@ use crate::analyze::lint;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::symbols::NamedStore;
-use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{Filter, Select};
 
 impl<'a> RulePlanner<'_, 'a> {
@@ -29,14 +28,12 @@ impl<'a> RulePlanner<'_, 'a> {
     /// Plans a `select` statement, whatever its source, but leaves its placement open.
     pub(crate) fn select_unplaced(&mut self, select: &'a Select) -> Check<Rule> {
         let filter = select.from.filter();
-        let ty = filter.and_then(|filter| self.cx.env.schemas.find(&filter.ty.text));
+        let named = filter.and_then(|filter| self.cx.env.store_read_by(filter));
         if let Some(recognize) = &select.recognize {
             return self.select_recognized(select, recognize);
         } else if !select.joined.is_empty() {
             return self.select_joined(select);
-        } else if let Some((filter, named)) =
-            filter.zip(ty.and_then(|ty| self.cx.env.named_store(ty)))
-        {
+        } else if let Some((filter, named)) = filter.zip(named) {
             return self.select_named(select, filter, named);
         }
         let (inputs, pattern) = self.source(&select.from.source)?;
@@ -81,10 +78,8 @@ impl<'a> RulePlanner<'_, 'a> {
         {
             let feature =
                 "aggregates other than `count`, `sum`, `avg`, `min` and `max` over an outer join";
-            let error = Diagnostic::unsupported(self.cx.statement.keyword, feature);
-            return Err(self
-                .cx
-                .report(error.help("mark one stream `unidirectional`, or use a subquery")));
+            let help = "mark one stream `unidirectional`, or use a subquery";
+            return self.cx.unsupported_with(self.cx.statement.keyword, feature, help);
         }
         join.effect =
             select.deletes.map(|it| if it { Effect::SelectAndDelete } else { Effect::Select });
@@ -106,10 +101,8 @@ impl<'a> RulePlanner<'_, 'a> {
         let (mut conditions, (windowing, output)) = (conditions?, clauses?);
         conditions.extend(self.partition_conditions(named.ty));
         if named.table.is_some() && select.output.rate.is_some() {
-            let error = Diagnostic::unsupported(filter.ty.span, "`output` from a table alone");
-            return Err(self
-                .cx
-                .report(error.help("write `on pattern [every timer:interval(…)] select … from`")));
+            let help = "write `on pattern [every timer:interval(…)] select … from`";
+            return self.cx.unsupported_with(filter.ty.span, "`output` from a table alone", help);
         }
         let mut join = self.single_store_join(named, conditions, filter.ty.span)?;
         // A table gives no events.

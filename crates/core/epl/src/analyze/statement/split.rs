@@ -5,15 +5,16 @@ use portent_plan::{Clause, Expr, Op, Rule, WindowSpec};
 
 use crate::analyze::analyzer::Analyzer;
 use crate::analyze::annotation::Annotations;
-use crate::analyze::check::{Check, all};
-use crate::analyze::expr::operator::is_true;
+use crate::analyze::build::{is_true, truth};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::diagnostic::Span;
 use crate::syntax::ast::{self, Branch, Column, Split, Statement};
 
 impl<'a> Analyzer<'a> {
-    /// Plans each branch as a rule of its own. A named split reports the events that no branch took.
+    /// Plans each branch as a rule of its own. A named split reports the events that no branch
+    /// took.
     pub(crate) fn split(
         &mut self,
         statement: &'a Statement,
@@ -23,18 +24,13 @@ impl<'a> Analyzer<'a> {
         let Split { source, branches, output_all } = split;
         for (position, branch) in branches.iter().enumerate() {
             let excluded = if *output_all { &[] } else { &branches[..position] };
-            let mut draft =
-                RulePlanner::new(&self.env, statement)?.branch(source, Some(branch), excluded)?;
-            self.insert_into(
-                statement,
-                &branch.insert.ty,
-                branch.insert.streams,
-                &mut draft.output,
-            )?;
+            let mut draft = self.planner(statement)?.branch(source, Some(branch), excluded)?;
+            let ast::Insert { ty, streams, .. } = &branch.insert;
+            self.insert_into(statement, ty, *streams, &mut draft.output)?;
             self.add_rule(statement, None, false, draft)?;
         }
         let Some(name) = &annotations.name else { return Ok(()) };
-        let draft = RulePlanner::new(&self.env, statement)?.branch(source, None, branches)?;
+        let draft = self.planner(statement)?.branch(source, None, branches)?;
         self.add_rule(statement, Some(name), true, draft)
     }
 }
@@ -58,21 +54,20 @@ impl<'a> RulePlanner<'_, 'a> {
         branch.iter().try_for_each(|branch| self.rename(&mut columns, &branch.insert))?;
         let output = self.output(columns, branch.map(|branch| &branch.insert.ty))?;
         let mut conditions =
-            all(excluded.iter().map(|it| Ok(is_true(self.taken_by(Some(it))?).negated())))?;
+            try_all(excluded.iter().map(|it| Ok(is_true(self.taken_by(Some(it))?).negated())))?;
         conditions.push(condition?);
         self.text.filter = self
             .exprs
             .condition_texts(branch.and_then(|branch| branch.filter.as_ref()), Clause::Where);
         let matching = self.finish_matching(pattern);
         let filter = Some(Expr::new(Op::And, conditions, Type::Bool));
-        let windowing =
-            WindowSpec { width: self.exprs.scope.row.width, filter, ..WindowSpec::default() };
+        let windowing = WindowSpec { width: self.row().width, filter, ..WindowSpec::default() };
         let mut draft = self.draft(inputs, matching, windowing, output);
         self.placer().place_state(&mut draft).map(|()| draft)
     }
 
     fn taken_by(&mut self, branch: Option<&Branch>) -> Check<Expr> {
         let written = branch.and_then(|branch| branch.filter.as_ref());
-        written.map_or(Ok(Expr::constant(true, Type::Bool)), |it| self.exprs.typed(it, &Type::Bool))
+        written.map_or(Ok(truth(true)), |it| self.exprs.typed(it, &Type::Bool))
     }
 }

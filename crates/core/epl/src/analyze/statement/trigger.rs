@@ -6,14 +6,13 @@ use portent_plan::{
 };
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, all};
-use crate::analyze::clause::select_list::{Column, select_all};
+use crate::analyze::check::{Check, try_all};
+use crate::analyze::clause::select_list::Column;
 use crate::analyze::planner::RulePlanner;
-use crate::analyze::scope::row_layout::{Tag, TagField};
+use crate::analyze::scope::row_layout::TagField;
 use crate::analyze::scope::{ClauseKind, EventRef};
 use crate::analyze::source::join::PendingSide;
 use crate::analyze::symbols::NamedStore;
-use crate::diagnostic::Diagnostic;
 use crate::syntax::ast::{self, Assignment, MergeBranch, Modify, Name, Statement, Stream};
 
 fn inserts(modify: &Modify) -> impl Iterator<Item = (&MergeBranch, &ast::Insert, &[ast::Column])> {
@@ -37,7 +36,7 @@ impl<'a> Analyzer<'a> {
     pub(crate) fn modify(&mut self, statement: &'a Statement, modify: &'a Modify) -> Check<Rule> {
         for (branch, insert, columns) in inserts(modify) {
             if self.env.schemas.find(&insert.ty.text).is_none() {
-                let mut planner = RulePlanner::new(&self.env, statement)?;
+                let mut planner = self.planner(statement)?;
                 let tag = planner.enter_modify(modify)?.1;
                 planner.prefer_side(branch, tag);
                 let fields = planner.inserted(insert, columns)?.columns;
@@ -45,7 +44,7 @@ impl<'a> Analyzer<'a> {
             }
             self.env.schemas.mark_derived(self.env.event_type(&insert.ty)?);
         }
-        RulePlanner::new(&self.env, statement)?.modify(modify)
+        self.planner(statement)?.modify(modify)
     }
 }
 
@@ -59,7 +58,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let named = self.cx.env.find_store(&target.filter().expect("it is just a name").ty)?;
         if named.is_batch {
             let feature = "`on` statements for a named window of batches";
-            return Err(self.cx.report(Diagnostic::unsupported(target.span, feature)));
+            return self.cx.unsupported(target.span, feature);
         } else if changes {
             self.cx.record_write(&named.store);
         }
@@ -71,14 +70,9 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     fn enter_modify(&mut self, modify: &'a Modify) -> Check<(Vec<PendingSide<'c, 'a>>, usize)> {
         let ty = self.triggered_store(&modify.target, true)?.ty;
         let sides = self.enter_sides(&[&modify.trigger, &modify.target])?;
-        self.exprs.scope.row.tags.push(Tag {
-            name: "initial",
-            ty,
-            steps: 1 << 1,
-            repeated_by: None,
-        });
+        self.row_mut().add_tag("initial", ty, 1 << 1);
         self.exprs.scope.clause = ClauseKind::Row("an `on` statement");
-        Ok((sides, self.exprs.scope.row.tags.len() - 2))
+        Ok((sides, self.row().tags.len() - 2))
     }
 
     /// Decides which side a bare field name means if both have it: the store's row in a `when
@@ -94,20 +88,13 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         self.exprs.scope.preferred_side = Some(tag);
         let on = self.join_conditions(&sides);
         let branches =
-            all(modify.branches.iter().map(|branch| self.merge_branch(branch, named, tag)));
+            try_all(modify.branches.iter().map(|branch| self.merge_branch(branch, named, tag)));
         let (on, mut branches) = (on?, branches?);
         for (action, _) in branches.iter_mut().flat_map(|branch| &mut branch.actions) {
             let Action::Update(assignments) = action else { continue };
             for (field, slot, _) in assignments {
                 let wanted = TagField { tag, field: Some(*field), listed: false };
-                *slot = self
-                    .exprs
-                    .scope
-                    .row
-                    .slots
-                    .iter()
-                    .find(|(held, _)| *held == wanted)
-                    .map(|(_, slot)| *slot);
+                *slot = self.row().find_slot(wanted);
             }
         }
         let mut join = self.join(sides, on, &mut None, true)?;
@@ -115,7 +102,7 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         let fields = self.cx.fields(named.ty);
         let streams = if modify.is_delete { StreamSelector::Remove } else { StreamSelector::Both };
         let windowing = WindowSpec { width: fields.len(), ..WindowSpec::default() };
-        let output = OutputSpec { streams, ..select_all(fields) };
+        let output = OutputSpec { streams, ..OutputSpec::of_fields(fields) };
         let mut draft = self.draft(Vec::new(), MatchSpec::Join(join), windowing, output);
         self.placer().place_state(&mut draft).map(|()| draft)
     }
@@ -128,12 +115,12 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     ) -> Check<plan::MergeBranch> {
         self.prefer_side(branch, tag);
         let condition = self.exprs.optional_condition(&branch.condition);
-        let actions = all(branch.actions.iter().map(|(action, condition)| {
+        let actions = try_all(branch.actions.iter().map(|(action, condition)| {
             let action = match action {
                 ast::Action::Delete => Action::Delete,
-                ast::Action::Update(assignments) => Action::Update(all(assignments
-                    .iter()
-                    .map(|it| self.assignment(it, named, tag)))?),
+                ast::Action::Update(assignments) => Action::Update(try_all(
+                    assignments.iter().map(|it| self.assignment(it, named, tag)),
+                )?),
                 ast::Action::Insert(insert, columns) => {
                     let values = self.inserted(insert, columns)?.values;
                     let ty = self.cx.env.event_type(&insert.ty)?;
@@ -144,22 +131,14 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             };
             Ok((action, self.exprs.optional_condition(condition)?))
         }));
-        Ok(plan::MergeBranch {
-            is_matched: branch.is_matched,
-            condition: condition?,
-            actions: actions?,
-        })
+        let is_matched = branch.is_matched;
+        Ok(plan::MergeBranch { is_matched, condition: condition?, actions: actions? })
     }
 
     /// Plans the select list of a merge's `insert`.
     fn inserted(&mut self, insert: &ast::Insert, written: &[ast::Column]) -> Check<OutputSpec> {
-        let trigger = self
-            .exprs
-            .scope
-            .sides
-            .first()
-            .copied()
-            .filter(|tag| self.exprs.scope.row.tags[*tag].steps == 1);
+        let trigger =
+            self.exprs.scope.sides.first().copied().filter(|tag| self.row().tags[*tag].steps == 1);
         let mut columns: Vec<Column> = Vec::new();
         for column in written {
             columns.extend(match (column, trigger) {
@@ -179,19 +158,13 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
         named: &NamedStore,
         tag: usize,
     ) -> Check<(usize, Option<usize>, Expr)> {
-        let own = name
-            .text
-            .strip_prefix(self.exprs.scope.row.tags[tag].name)
-            .and_then(|rest| rest.strip_prefix('.'));
+        let alias = self.row().tags[tag].name;
+        let own = name.text.strip_prefix(alias).and_then(|rest| rest.strip_prefix('.'));
         let field = self.cx.env.field_slot(named.ty, own.unwrap_or(&name.text), name.span)?;
         if named.table.as_ref().is_some_and(|table| table.aggregates.contains(&field)) {
             let message = format!("`{}` is an aggregate, and cannot be set", name.text);
-            return self.cx.fail(
-                "misplaced",
-                name.span,
-                message,
-                "delete the row to start it afresh",
-            );
+            let help = "delete the row to start it afresh";
+            return self.cx.fail("misplaced", name.span, message, help);
         }
         Ok((field, None, self.exprs.typed(value, &self.cx.fields(named.ty)[field].ty)?))
     }
@@ -200,23 +173,19 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     pub(crate) fn set(mut self, trigger: &'a Stream, assignments: &'a [Assignment]) -> Check<Rule> {
         let sides = self.enter_sides(&[trigger])?;
         self.exprs.scope.clause = ClauseKind::Row("an `on` statement");
-        let assigned = all(assignments.iter().map(|Assignment { name, value }| {
+        let assigned = try_all(assignments.iter().map(|Assignment { name, value }| {
             let (store, ty) = self.cx.settable(name)?;
-            let (value, slot) = (self.exprs.typed(value, &ty)?, self.exprs.scope.row.claim_slot());
+            let (value, slot) = (self.exprs.typed(value, &ty)?, self.row_mut().claim_slot());
             self.exprs.scope.assigned.retain(|(known, _)| *known != name.text);
             self.exprs.scope.assigned.push((&name.text, Expr::leaf(Op::Field(slot), ty)));
             Ok((store, slot, value))
         }))?;
         let mut join = self.join(sides, vec![Vec::new()], &mut None, true)?;
         (join.effect, join.is_unidirectional) = (Some(Effect::Set(assigned)), false);
-        let shown = self
-            .exprs
-            .scope
-            .assigned
-            .iter()
-            .map(|(name, value)| (Field::new(*name, value.ty.clone()), value.clone()));
+        let set = self.exprs.scope.assigned.iter();
+        let shown = set.map(|(name, value)| (Field::new(*name, value.ty.clone()), value.clone()));
         let (columns, values) = shown.unzip();
-        let windowing = WindowSpec { width: self.exprs.scope.row.width, ..WindowSpec::default() };
+        let windowing = WindowSpec { width: self.row().width, ..WindowSpec::default() };
         let output = OutputSpec::plain(columns, values);
         let mut draft = self.draft(Vec::new(), MatchSpec::Join(join), windowing, output);
         self.placer().place_state(&mut draft).map(|()| draft)

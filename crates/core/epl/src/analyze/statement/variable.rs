@@ -6,8 +6,7 @@ use portent_event::{Field, Type, Value};
 use portent_plan::{ExpiryPolicy, Expr, Op, StoreKind, StoreRef, Variable};
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, all};
-use crate::analyze::planner::RulePlanner;
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::statement_context::StatementContext;
 use crate::analyze::store::table::single_window;
 use crate::analyze::symbols::DeclaredVariable;
@@ -36,14 +35,13 @@ impl<'a> Analyzer<'a> {
             return Err(self.env.report_duplicate("a variable", name));
         }
         let ty = self.env.named_type(ty)?;
-        let constant = |value| {
-            RulePlanner::new(&self.env, statement)?.exprs.constant(value, &ty, "a variable's value")
-        };
+        let constant =
+            |value| self.planner(statement)?.exprs.constant(value, &ty, "a variable's value");
         let (mut value, ty, written_at) = match initial {
             InitialValue::Absent => (Value::Null, ty, name.span.end..name.span.end),
             InitialValue::Scalar(value) => (constant(value)?, ty, value.span.start..value.span.end),
             InitialValue::Array(items, span) => {
-                let items = all(items.iter().map(constant))?;
+                let items = try_all(items.iter().map(constant))?;
                 (items.into(), Type::List(Box::new(ty)), span.start..span.end)
             }
         };
@@ -65,11 +63,8 @@ impl<'a> Analyzer<'a> {
             matches!(statement.kind, StatementKind::Variable { is_constant: true, .. });
         let is_set = !is_constant && self.assigned_variables.contains(name.text.as_str());
         let store = is_set.then(|| self.variable_store(statement, name, &ty)).transpose()?;
-        self.env.variables.push(DeclaredVariable {
-            name: &name.text,
-            initial: Expr::leaf(op, ty.clone()),
-            store,
-        });
+        let initial = Expr::leaf(op, ty.clone());
+        self.env.variables.push(DeclaredVariable { name: &name.text, initial, store });
         let name = name.text.clone();
         self.variables.push(Variable { name, ty, value, tune, written_at });
         Ok(())
@@ -83,12 +78,8 @@ impl<'a> Analyzer<'a> {
     ) -> Check<(StoreRef, Option<&'a str>)> {
         let fields = [Field::new(&name.text, ty.clone())];
         let windows = single_window(ExpiryPolicy::Unique(Vec::new()));
-        let (store, draft) = RulePlanner::new(&self.env, statement)?.named_store_rule(
-            name,
-            StoreKind::Table,
-            &fields,
-            windows,
-        );
+        let (store, draft) =
+            self.planner(statement)?.named_store_rule(name, StoreKind::Table, &fields, windows);
         self.env.index_on(&store, Vec::new(), name.span)?;
         self.add_hidden(format!("variable:{}", name.text), draft, statement.keyword)?;
         Ok((store, statement.context.as_ref().map(|context| context.text.as_str())))
@@ -100,10 +91,8 @@ impl<'a> Analyzer<'a> {
         for (name, _) in &self.env.options.variables {
             if !known().any(|known| known == name) {
                 let message = format!("there is no variable `{name}` to set");
-                self.env.report_unknown(
-                    name,
-                    Diagnostic::without_span("setting", message).suggest(name, known()),
-                );
+                let error = Diagnostic::without_span("setting", message).suggest(name, known());
+                self.env.report_unknown(name, error);
             }
         }
     }
@@ -144,8 +133,6 @@ fn parse_setting(text: &str, ty: &Type) -> Option<Value> {
         return Some(Op::Cast.apply(ty, &[text.into()])).filter(|value| !value.is_null());
     };
     let items = text.trim().trim_start_matches(['{', '[']).trim_end_matches(['}', ']']).split(',');
-    items
-        .map(|item| parse_setting(item.trim(), item_type))
-        .collect::<Option<Vec<_>>>()
-        .map(Value::from)
+    let values = items.map(|item| parse_setting(item.trim(), item_type));
+    values.collect::<Option<Vec<_>>>().map(Value::from)
 }

@@ -13,13 +13,12 @@ use portent_plan::{
 };
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, all};
-use crate::analyze::clause::select_list::select_all;
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::environment::Environment;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::statement_context::StatementContext;
 use crate::analyze::store::registry::StoreUsage;
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Span;
 use crate::syntax::ast::Name;
 
 /// The most indexes on one store. Each is updated for every row.
@@ -64,7 +63,8 @@ impl Analyzer<'_> {
     /// anyway.
     pub(crate) fn create_index(&self, store: &Name, fields: &[Name]) -> Check<()> {
         let ty = self.env.find_store(store)?.ty;
-        all(fields.iter().map(|field| self.env.field_slot(ty, &field.text, field.span))).map(drop)
+        try_all(fields.iter().map(|field| self.env.field_slot(ty, &field.text, field.span)))
+            .map(drop)
     }
 }
 
@@ -118,7 +118,8 @@ impl RulePlanner<'_, '_> {
     ) -> (StoreRef, Rule) {
         let store = self.cx.new_store(name.text.clone());
         let windowing = WindowSpec { width: fields.len(), windows, ..WindowSpec::default() };
-        let mut draft = self.draft(Vec::new(), MatchSpec::Stream, windowing, select_all(fields));
+        let mut draft =
+            self.draft(Vec::new(), MatchSpec::Stream, windowing, OutputSpec::of_fields(fields));
         draft.stores.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
         self.placer().place_store(&mut draft);
         (store, draft)
@@ -135,8 +136,12 @@ impl RulePlanner<'_, '_> {
         let label = (self.cx.env.stores.borrow().statement.helper_count + 1).to_string();
         let store = self.cx.new_store(label.clone());
         let per_group = kind == StoreKind::AggregateTable;
-        let mut draft =
-            self.draft(inputs, source, windowing, OutputSpec { per_group, ..select_all(&[]) });
+        let mut draft = self.draft(
+            inputs,
+            source,
+            windowing,
+            OutputSpec { per_group, ..OutputSpec::of_fields(&[]) },
+        );
         draft.stores.own = Some(Store { id: store.id, kind, indexes: Vec::new() });
         self.placer().place_store(&mut draft);
         let usage = &mut self.cx.env.stores.borrow_mut().statement;
@@ -155,8 +160,7 @@ impl Environment<'_> {
             return Ok(known);
         } else if indexes.len() == MAX_INDEXES {
             let message = format!("rows may be looked up by {MAX_INDEXES} different keys at most");
-            let error = Diagnostic::error("limit", span, message);
-            return Err(self.report(error.help("look them up by a key that is in use")));
+            return self.fail("limit", span, message, "look them up by a key that is in use");
         }
         indexes.push(keys);
         Ok(indexes.len() - 1)

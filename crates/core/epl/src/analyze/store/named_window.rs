@@ -25,9 +25,9 @@ impl<'a> Analyzer<'a> {
             }
         };
         let ty = self.declare_rows(name, fields)?;
-        let mut planner = RulePlanner::new(&self.env, statement)?;
+        let mut planner = self.planner(statement)?;
         if windows.parts.is_empty() {
-            let message = "a named window must say which rows it holds".to_owned();
+            let message = "a named window must say which rows it holds";
             let help = format!("write `{}#keepall`, or another window", name.text);
             return planner.cx.fail("window-required", name.span, message, &help);
         }

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use portent_event::{Field, Type, Value};
+use portent_event::{Field, Type};
 use portent_plan::{
     DataWindows, ExpiryPolicy, Expr, Lookup, LookupForm, Op, OutputSpec, Rule, StoreKind, StoreRef,
-    StreamSelector, WindowBuffer, Write,
+    WindowBuffer, Write,
 };
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::check::{Check, all};
+use crate::analyze::build::{null, truth};
+use crate::analyze::check::{Check, try_all};
 use crate::analyze::expr::ExprChecker;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::symbols::{NamedStore, Table};
@@ -19,10 +20,8 @@ use crate::syntax::ast::{self, ExprKind, Name, Select, Statement, TableColumn};
 
 /// Windows that consist of one policy.
 pub(crate) fn single_window(policy: ExpiryPolicy) -> DataWindows {
-    DataWindows {
-        group_by: Vec::new(),
-        buffers: vec![WindowBuffer { policies: vec![policy], batch: None }],
-    }
+    let buffers = vec![WindowBuffer { policies: vec![policy], batch: None }];
+    DataWindows { group_by: Vec::new(), buffers }
 }
 
 /// A lookup of one slot of the row that has this key, with a default if there is no such row.
@@ -35,8 +34,7 @@ pub(crate) fn row_value(
 ) -> Expr {
     let lookup = Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Only };
     let ty = default.ty.clone();
-    let rest =
-        [Expr::constant(true, Type::Bool), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
+    let rest = [truth(true), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
     Expr::new(Op::Lookup(Box::new(lookup)), key.into_iter().chain(rest).collect(), ty)
 }
 
@@ -56,7 +54,7 @@ impl<'a> Analyzer<'a> {
         self.env.refuse_extra_fields(columns.len(), name.span)?;
         self.env.refuse_duplicates("a column", columns.iter().map(|column| &column.name))?;
         let fields =
-            all(columns.iter().map(|it| Ok(Field::new(&it.name.text, self.column_type(it)?))))?;
+            try_all(columns.iter().map(|it| Ok(Field::new(&it.name.text, self.column_type(it)?))))?;
         let slots = |is: fn(&TableColumn) -> bool| {
             (0..columns.len()).filter(move |&slot| is(&columns[slot]))
         };
@@ -67,21 +65,12 @@ impl<'a> Analyzer<'a> {
             default: columns.iter().map(|column| counts(column).then_some(0).into()).collect(),
         };
         let windows = single_window(ExpiryPolicy::FirstUnique(key_of(&fields, &table.key)));
-        let (store, draft) = RulePlanner::new(&self.env, statement)?.named_store_rule(
-            name,
-            StoreKind::Table,
-            &fields,
-            windows,
-        );
+        let (store, draft) =
+            self.planner(statement)?.named_store_rule(name, StoreKind::Table, &fields, windows);
         let ty = self.declare_rows(name, fields)?;
         let context = statement.context.as_ref().map(|context| context.text.as_str());
-        self.env.named_stores.push(NamedStore {
-            ty,
-            store,
-            context,
-            is_batch: false,
-            table: Some(table),
-        });
+        let named = NamedStore { ty, store, context, is_batch: false, table: Some(table) };
+        self.env.named_stores.push(named);
         self.add_hidden(format!("table:{}", name.text), draft, statement.keyword)
     }
 
@@ -90,8 +79,8 @@ impl<'a> Analyzer<'a> {
         let Name { text, span } = &column.ty.name;
         match text.to_lowercase().as_str() {
             _ if column.is_key => {
-                let error = Diagnostic::error("misplaced", *span, "an aggregate cannot be a key");
-                Err(self.env.report(error.help("remove `primary key`")))
+                let message = "an aggregate cannot be a key";
+                self.env.fail("misplaced", *span, message, "remove `primary key`")
             }
             _ if counts(column) => Ok(Type::Long),
             "avg" | "avedev" | "median" | "stddev" => Ok(Type::Double),
@@ -111,14 +100,14 @@ impl<'a> Analyzer<'a> {
         name: &Name,
         select: &'a Select,
     ) -> Check<()> {
-        let mut planner = RulePlanner::new(&self.env, statement)?;
+        let mut planner = self.planner(statement)?;
         let mut draft = planner.select_unplaced(select)?;
         let (named, Table { key, aggregates, fed, default }) =
             planner.place_with_table(name, &mut draft)?;
         let (windowing, output, fields) =
             (&draft.windowing, &draft.output, &self.env.schemas[named.ty].fields);
         let wrong =
-            |message: String, help: &str| planner.cx.fail("arguments", name.span, message, help);
+            |message: &str, help: &str| planner.cx.fail("arguments", name.span, message, help);
         let (mut columns, mut values) = (key.clone(), windowing.group_by.clone());
         let selected = output.columns.iter().zip(&output.values);
         for (column, value) in
@@ -126,28 +115,20 @@ impl<'a> Analyzer<'a> {
         {
             let slot = self.env.field_slot(named.ty, &column.name, name.span)?;
             if !aggregates.contains(&slot) || !widens(&value.ty, &fields[slot].ty) {
-                let message = format!(
-                    "`{}` is not an aggregate of this kind in `{}`",
-                    column.name, name.text
-                );
-                return wrong(message, "select what the table declares, as in `sum(x) as total`");
+                let (column, table) = (&column.name, &name.text);
+                let message = format!("`{column}` is not an aggregate of this kind in `{table}`");
+                return wrong(&message, "select what the table declares, as in `sum(x) as total`");
             } else if fed.contains(&slot) {
-                let error = Diagnostic::unsupported(
-                    name.span,
-                    "two statements for one aggregate of a table",
-                );
-                return Err(self
-                    .env
-                    .report(error.help("`insert into` one stream from both, and aggregate that")));
+                let feature = "two statements for one aggregate of a table";
+                let help = "`insert into` one stream from both, and aggregate that";
+                return planner.cx.unsupported_with(name.span, feature, help);
             }
             columns.push(slot);
             values.push(value.clone().cast(&fields[slot].ty));
         }
         if columns.len() == key.len() {
-            return wrong(
-                "this selects no aggregate".to_owned(),
-                "write `sum(x) as total`, or use `insert into`",
-            );
+            let help = "write `sum(x) as total`, or use `insert into`";
+            return wrong("this selects no aggregate", help);
         }
         let written = Vec::from_iter(columns.iter().map(|slot| fields[*slot].clone()));
         let write = Some(Write::Upsert {
@@ -155,12 +136,7 @@ impl<'a> Analyzer<'a> {
             columns: columns.clone(),
             default: default.clone(),
         });
-        draft.output = OutputSpec {
-            per_group: true,
-            streams: StreamSelector::Insert,
-            write,
-            ..OutputSpec::plain(written, values)
-        };
+        draft.output = OutputSpec { per_group: true, write, ..OutputSpec::plain(written, values) };
         (draft.forecast_spec, draft.text) = Default::default();
 
         let ty = named.ty;
@@ -181,20 +157,14 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
     ) -> Check<(&'c NamedStore<'a>, &'c Table)> {
         let named = self.cx.env.find_store(name)?;
         let Some(table @ Table { key, .. }) = &named.table else {
-            return self.cx.fail(
-                "arguments",
-                name.span,
-                format!("`{}` is not a table", name.text),
-                "write `insert into`",
-            );
+            let message = format!("`{}` is not a table", name.text);
+            return self.cx.fail("arguments", name.span, message, "write `insert into`");
         };
         self.cx.record_write(&self.cx.record_read(&named.store, named.context, name.span)?);
         if self.cx.context.is_some() && named.context.is_none() {
-            let error =
-                Diagnostic::unsupported(name.span, "`into table` for a table outside its context");
-            return Err(self.cx.report(
-                error.help("`insert into` a stream here, and aggregate that outside the context"),
-            ));
+            let feature = "`into table` for a table outside its context";
+            let help = "`insert into` a stream here, and aggregate that outside the context";
+            return self.cx.unsupported_with(name.span, feature, help);
         }
         let (windowing, fields) = (&mut draft.windowing, self.cx.fields(named.ty));
         let fits = |(value, slot): (&Expr, &usize)| widens(&value.ty, &fields[*slot].ty);
@@ -208,12 +178,8 @@ impl<'c, 'a> RulePlanner<'c, 'a> {
             } else {
                 format!("group by values for ({names})")
             };
-            return self.cx.fail(
-                "arguments",
-                name.span,
-                format!("`group by` does not give the key of `{}`", name.text),
-                &help,
-            );
+            let message = format!("`group by` does not give the key of `{}`", name.text);
+            return self.cx.fail("arguments", name.span, message, &help);
         }
         for (value, slot) in windowing.group_by.iter_mut().zip(key) {
             *value = value.clone().cast(&fields[*slot].ty).into_key();
@@ -244,11 +210,11 @@ impl ExprChecker<'_, '_> {
         }
         let parts = written.iter().zip(&table.key);
         let key =
-            all(parts.map(|(part, slot)| Ok(self.typed(part, &fields[*slot].ty)?.into_key())))?;
+            try_all(parts.map(|(part, slot)| Ok(self.typed(part, &fields[*slot].ty)?.into_key())))?;
         let slot = env.field_slot(named.ty, &column.text, column.span)?;
         let store = self.cx.record_read(&named.store, named.context, span)?;
         let index = env.index_on(&store, key_of(fields, &table.key), span)?;
-        let absent = Expr::constant(Value::Null, fields[slot].ty.clone());
+        let absent = null(&fields[slot].ty);
         Ok(Some(row_value(store, index, key, slot, absent)))
     }
 

@@ -132,9 +132,7 @@ impl Parser<'_> {
             return Ok(Boundary { source: Source::Stream(self.named_filter()?), inclusive: None });
         };
         let start = self.peek().span;
-        Ok(Boundary {
-            source,
-            inclusive: self.eat_all(&["@", "inclusive"]).then(|| self.span_since(start)),
-        })
+        let inclusive = self.eat_all(&["@", "inclusive"]).then(|| self.span_since(start));
+        Ok(Boundary { source, inclusive })
     }
 }

@@ -279,12 +279,9 @@ impl Parser<'_> {
         let (value, ty) = match self.peek().kind {
             TokenKind::Integer(digits, long) => {
                 let Ok(number) = i64::try_from(if negative { -digits } else { digits }) else {
-                    return Err(Diagnostic::error(
-                        "syntax",
-                        self.peek().span,
-                        "this number is too large",
-                    )
-                    .help("add `.0` to make it a double"));
+                    let span = self.peek().span;
+                    return Err(Diagnostic::error("syntax", span, "this number is too large")
+                        .help("add `.0` to make it a double"));
                 };
                 let narrow = !long && i32::try_from(number).is_ok();
                 (number.into(), if narrow { Type::Int } else { Type::Long })

@@ -64,11 +64,7 @@ impl Parser<'_> {
             "from" | ")" if before.is(",") => "remove the `,` before it",
             "not" if next.is("null") => "write `is not null`",
             "as" if could_be("->") && could_be("]") => "a step's tag comes first, as in `a=Type`",
-            _ if matches!(
-                (&before.kind, &found.kind),
-                (TokenKind::Text(_), TokenKind::Text(_))
-            ) =>
-            {
+            _ if [before, found].iter().all(|it| matches!(it.kind, TokenKind::Text(_))) => {
                 r"write a quote inside a string as `\'`, and join strings with `||`"
             }
             _ => return Some(format!("did you mean `{}`?", nearest(found.text, &self.tried)?)),

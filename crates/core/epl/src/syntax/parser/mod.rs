@@ -268,10 +268,8 @@ impl<'s> Parser<'s> {
 
     /// `(item, item, …)`, which may be empty.
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
-        self.enclosed(
-            ["(", ")"],
-            |p| if p.at(")") { Ok(Vec::new()) } else { p.separated(",", item) },
-        )
+        let items = |p: &mut Self| if p.at(")") { Ok(Vec::new()) } else { p.separated(",", item) };
+        self.enclosed(["(", ")"], items)
     }
 
     fn optional_list<T>(&mut self, item: impl FnMut(&mut Self) -> Parse<T>) -> Parse<Vec<T>> {
