@@ -1,11 +1,13 @@
 //! Prints expressions in infix form, and recovers the names of the slots that they read.
 
+use std::collections::BTreeMap;
+
 use portent_event::{EventType, Field, Type, Value};
 
 use crate::expr::aggregate::{AccumulatorKind, AccumulatorSpec, AggregateFunction};
 use crate::expr::function::{Form, Function};
 use crate::expr::lookup::{Lookup, LookupForm, StoreRef};
-use crate::expr::operator::Arithmetic;
+use crate::expr::operator::{Arithmetic, text_of};
 use crate::expr::{Expr, Op, Previous};
 use crate::join::{Effect, Join};
 use crate::pattern::{Binding, Node};
@@ -15,7 +17,7 @@ use crate::window::Prior;
 
 /// Names by slot. A slot that has no name is printed as `$slot`.
 #[derive(Clone, Default)]
-pub(super) struct Names(std::collections::BTreeMap<usize, String>);
+pub(super) struct Names(BTreeMap<usize, String>);
 
 impl Names {
     pub(super) fn get(&self, slot: usize) -> String {
@@ -96,11 +98,17 @@ impl<'p> ExprPrinter<'p> {
         self.store_rule(store.id).map(names).unwrap_or_default()
     }
 
+    /// Names the fields of a row that is looked up as `row.field`, to tell them from the rule's own.
+    fn found_names(&self, store: &StoreRef) -> Names {
+        let names = self.store_names(store).0.into_iter();
+        Names(names.map(|(slot, name)| (slot, format!("row.{name}"))).collect())
+    }
+
     /// The equalities by which a store's index is searched for `key`.
     pub(super) fn index_terms(&self, store: &StoreRef, index: usize, key: &[Expr]) -> Vec<String> {
         let own = self.store_rule(store.id).and_then(|rule| rule.stores.own.as_ref());
         let parts = own.and_then(|own| own.indexes.get(index)).into_iter().flatten();
-        let on_store = self.on(self.store_names(store));
+        let on_store = self.on(self.found_names(store));
         let term = |(own, value)| format!("{} = {}", on_store.operand(own), self.operand(value));
         parts.zip(key).map(term).collect()
     }
@@ -163,7 +171,7 @@ impl<'p> ExprPrinter<'p> {
     }
 
     pub(super) fn conjunction(&self, conditions: &[Expr]) -> String {
-        self.infix(conditions, " and ", 2)
+        self.infix(conditions, " and ", if conditions.len() > 1 { 2 } else { 0 })
     }
 
     /// Joins operands, with parentheses around those that bind no tighter than `level`.
@@ -214,7 +222,7 @@ impl<'p> ExprPrinter<'p> {
             Op::Previous(Previous::FromOldest) => format!("prevtail({}, {})", rest(), arg(0)),
             Op::Previous(Previous::Count) => format!("prevcount({})", arg(0)),
             Op::Previous(Previous::All) => format!("prevwindow({})", arg(0)),
-            Op::And => infix("and"),
+            Op::And => self.conjunction(args),
             Op::Or => infix("or"),
             Op::Not => format!("not {}", arg(0)),
             Op::Arithmetic(operator) => infix(operator.symbol()),
@@ -241,7 +249,9 @@ impl<'p> ExprPrinter<'p> {
                 let arm = |n| format!(" when {} then {}", arg(n), arg(n + 1));
                 let last = args.len().saturating_sub(1);
                 let arms = String::from_iter((1..last).step_by(2).map(arm));
-                format!("case {}{arms} else {} end", arg(0), arg(last))
+                let subject =
+                    if args.first().is_some_and(is_true) { "" } else { &format!(" {}", arg(0)) };
+                format!("case{subject}{arms} else {} end", arg(last))
             }
             Op::Cast if is_widening(expr) => self.list(args),
             Op::Cast => format!("cast({}, {})", self.list(args), expr.ty),
@@ -291,10 +301,10 @@ impl<'p> ExprPrinter<'p> {
     fn lookup(&self, Lookup { store, index, keys, form, .. }: &Lookup, args: &[Expr]) -> String {
         let (key, rest) = args.split_at_checked(*keys).unwrap_or_default();
         let (condition, rest) = rest.split_at_checked(1).unwrap_or_default();
-        let inside = Self { found: self.store_names(store), ..self.clone() };
+        let inside = Self { found: self.found_names(store), ..self.clone() };
         let mut terms = self.index_terms(store, *index, key);
         if !condition.iter().all(is_true) {
-            terms.push(inside.conjunction(condition));
+            terms.push(inside.infix(condition, "", u8::from(!terms.is_empty())));
         }
         let filter = if terms.is_empty() { "" } else { " where " };
         let from = format!("from {}{filter}{}", self.store_name(store), terms.join(" and "));
@@ -323,6 +333,7 @@ impl<'p> ExprPrinter<'p> {
 fn precedence(expr: &Expr) -> u8 {
     match &expr.op {
         Op::Cast if is_widening(expr) => precedence(&expr.args[0]),
+        Op::And if expr.args.len() == 1 => precedence(&expr.args[0]),
         Op::Or => 1,
         Op::And => 2,
         Op::Bitwise(_) | Op::Not => 3,
@@ -351,6 +362,6 @@ fn literal(value: &Value) -> String {
     match (value.as_str(), value.as_list()) {
         (Some(text), _) => format!("'{}'", text.escape_debug()),
         (_, Some(items)) => format!("{{{}}}", Vec::from_iter(items.iter().map(literal)).join(", ")),
-        _ => crate::expr::operator::text_of(value).unwrap_or_else(|| "null".to_owned()),
+        _ => text_of(value).unwrap_or_else(|| "null".to_owned()),
     }
 }

@@ -82,7 +82,7 @@ impl<'p> TreePrinter<'p> {
             labelled(verb, Vec::from_iter(names).join(", "))
         });
         if stores.iter().any(|it| !it.is_empty()) {
-            self.line(1, "Stores", &stores);
+            self.line(1, "Statement's stores", &stores);
         }
     }
 

@@ -38,7 +38,7 @@ impl Arithmetic {
 
     /// Applies the operator to whole numbers. Wraps on overflow; `None` if the divisor is zero.
     #[inline]
-    fn of_longs(self, a: i64, b: i64) -> Option<i64> {
+    fn apply_to_longs(self, a: i64, b: i64) -> Option<i64> {
         match self {
             Self::Add => Some(a.wrapping_add(b)),
             Self::Subtract => Some(a.wrapping_sub(b)),
@@ -241,7 +241,7 @@ impl Op {
             (Self::Or, _) => decide(true, args.iter().map(Value::as_bool))?.into(),
             (Self::Not, [value]) => (!value.as_bool()?).into(),
             (Self::Arithmetic(op), [Value::Int(a), Value::Int(b)]) => {
-                wrap(op.of_longs(*a, *b)?, ty).into()
+                wrap(op.apply_to_longs(*a, *b)?, ty).into()
             }
             (Self::Arithmetic(op), [a, b]) => op.of_doubles(a.as_double()?, b.as_double()?).into(),
             (Self::Bitwise(op), [first, rest @ ..]) => {

@@ -210,7 +210,7 @@ impl Rule {
         by_column.or_else(|| self.key_fields().iter().position(|field| field == name))
     }
 
-    /// The [key choice](crate::RuleGroup::partition_keys) whose value this output column always
+    /// The [key choice](crate::RuleGroup::key_choices) whose value this output column always
     /// holds.
     pub fn choice_behind(&self, column: usize) -> Option<usize> {
         let part = |input: usize, field: usize| {

@@ -83,13 +83,13 @@ impl Analyzer<'_> {
             }
         }
         let real = inputs.iter().filter(|(ty, _)| !predicted.contains(ty));
-        let taps: Vec<_> = real.map(|(ty, inputs)| self.tap(*ty, inputs)).collect();
+        let forwarders: Vec<_> = real.map(|(ty, inputs)| self.forwarder(*ty, inputs)).collect();
         let fill = |rules: Vec<Option<Rule>>| {
             let pairs = rules.into_iter().zip(&self.rules);
             pairs.map(|(own, rule)| own.unwrap_or_else(|| placeholder(rule))).collect()
         };
         let (readers, shadows) = (fill(readers), fill(shadows));
-        self.rules.extend(taps);
+        self.rules.extend(forwarders);
         Some(Cascade { readers, shadows, predicted_types: self.predicted_types.clone() })
     }
 
@@ -156,7 +156,7 @@ impl Analyzer<'_> {
     }
 
     /// A rule that forwards to the cascade the events that any of these inputs takes.
-    fn tap(&self, ty: EventType, inputs: &[&Input]) -> Rule {
+    fn forwarder(&self, ty: EventType, inputs: &[&Input]) -> Rule {
         let Schema { name, fields, .. } = &self.env.schemas[ty];
         let join = |op, parts| Expr::new(op, parts, Type::Bool);
         let filters = inputs

@@ -43,10 +43,10 @@ impl Analyzer<'_> {
         let fields = &self.env.schemas[draft.inputs[0].ty].fields;
         let mut form = NormalForm { fields, margins: Vec::new(), names: Vec::new() };
         let having = draft.output.having.as_ref();
-        let mut ways = form.all(having.into_iter(), false)?;
+        let mut alternatives = form.all(having.into_iter(), false)?;
         let mut measured = None;
         if form.margins.is_empty() {
-            ways = form.all(draft.inputs[0].filter.iter(), false)?;
+            alternatives = form.all(draft.inputs[0].filter.iter(), false)?;
             if form.margins.is_empty() {
                 return Err("its `having` or its filter must compare numbers with `<` or `>`");
             }
@@ -57,7 +57,7 @@ impl Analyzer<'_> {
             measured = Some(MeasuredFilter { conditions, series });
         }
         let NormalForm { margins, names: comparisons, .. } = form;
-        let horizon = Some(Horizon { within, comparisons, ways });
+        let horizon = Some(Horizon { within, comparisons, ways: alternatives });
         draft.forecast_spec = Some(ForecastSpec {
             outline: Outline { horizon, ..Outline::default() },
             needs: column_dependencies(draft, measured.as_ref()),
@@ -108,11 +108,11 @@ pub(crate) fn orders_numbers(expr: &Expr) -> bool {
 impl NormalForm<'_> {
     /// The alternatives under which a condition holds. Anything but a comparison of numbers is
     /// assumed to hold.
-    fn ways(&mut self, expr: &Expr, negated: bool) -> Alternatives {
+    fn alternatives(&mut self, expr: &Expr, negated: bool) -> Alternatives {
         use portent_plan::Bitwise;
         match (&expr.op, expr.args.as_slice()) {
             _ if !orders_numbers(expr) => Ok(vec![0]),
-            (Op::Not, [inner]) => self.ways(inner, !negated),
+            (Op::Not, [inner]) => self.alternatives(inner, !negated),
             (Op::Compare(comparison), [left, right]) => {
                 let is_greater =
                     matches!(comparison, Comparison::Greater | Comparison::GreaterOrEqual);
@@ -128,26 +128,33 @@ impl NormalForm<'_> {
                 self.all(args.iter(), negated)
             }
             (_, args) => {
-                let mut ways = Vec::new();
+                let mut alternatives = Vec::new();
                 for arg in args.iter().filter(|arg| orders_numbers(arg)) {
-                    ways.extend(self.ways(arg, negated)?);
+                    alternatives.extend(self.alternatives(arg, negated)?);
                 }
-                if ways.len() > MAX_ALTERNATIVES { Err(TOO_COMPLEX) } else { Ok(ways) }
+                if alternatives.len() > MAX_ALTERNATIVES {
+                    Err(TOO_COMPLEX)
+                } else {
+                    Ok(alternatives)
+                }
             }
         }
     }
 
     /// The alternatives under which all of these conditions hold.
     fn all<'e>(&mut self, parts: impl Iterator<Item = &'e Expr>, negated: bool) -> Alternatives {
-        let mut ways = vec![0];
+        let mut alternatives = vec![0];
         for part in parts {
-            let choices = self.ways(part, negated)?;
-            ways = ways.iter().flat_map(|way| choices.iter().map(move |own| way | own)).collect();
-            if ways.len() > MAX_ALTERNATIVES {
+            let choices = self.alternatives(part, negated)?;
+            alternatives = alternatives
+                .iter()
+                .flat_map(|alternative| choices.iter().map(move |own| alternative | own))
+                .collect();
+            if alternatives.len() > MAX_ALTERNATIVES {
                 return Err(TOO_COMPLEX);
             }
         }
-        Ok(ways)
+        Ok(alternatives)
     }
 
     /// Adds `left > right` or `left < right`, and returns its bit.

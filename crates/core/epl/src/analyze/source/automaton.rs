@@ -115,9 +115,9 @@ impl Builder<'_, '_, '_> {
             }
             RowPattern::Alternatives(parts) if parts.len() == 1 => self.build(&parts[0], next),
             RowPattern::Alternatives(parts) => {
-                let ways: Check<Vec<_>> =
+                let choices: Check<Vec<_>> =
                     parts.iter().rev().map(|part| self.build(part, next)).collect();
-                self.add(Node::Choose(ways?.into_iter().rev().collect()))
+                self.add(Node::Choose(choices?.into_iter().rev().collect()))
             }
             RowPattern::Permutations(parts) => self.permutations(&Vec::from_iter(parts), next),
             RowPattern::Repeat { child, count, is_reluctant } => {
@@ -134,11 +134,11 @@ impl Builder<'_, '_, '_> {
         // A longer list would exceed `MAX_PATTERN_NODES` anyway, but could overflow the stack
         // first.
         let parts = &parts[..parts.len().min(MAX_PERMUTED)];
-        let ways = (0..parts.len()).map(|first| {
+        let choices = (0..parts.len()).map(|first| {
             let rest = self.permutations(&[&parts[..first], &parts[first + 1..]].concat(), next)?;
             self.build(parts[first], rest)
         });
-        self.nodes[choice] = Node::Choose(ways.collect::<Check<_>>()?);
+        self.nodes[choice] = Node::Choose(choices.collect::<Check<_>>()?);
         Ok(choice)
     }
 
@@ -178,7 +178,7 @@ impl Builder<'_, '_, '_> {
             while let Some(node) = pending.pop() {
                 match &self.nodes[node] {
                     _ if std::mem::replace(&mut seen[node], true) => {}
-                    Node::Choose(ways) => pending.extend(ways.iter().rev()),
+                    Node::Choose(choices) => pending.extend(choices.iter().rev()),
                     _ => next.extend(takers.binary_search_by(|other| node.cmp(other))),
                 }
             }

@@ -32,7 +32,7 @@ struct LevelPlan {
     /// freely.
     identity: Option<Vec<Field>>,
     /// The identities of the partitions that begin with the context.
-    at_once: Vec<Vec<Value>>,
+    initial: Vec<Vec<Value>>,
     /// The rules that begin partitions. Their first columns are the identity.
     starters: Vec<Rule>,
     conditions: Vec<(EventType, Expr)>,
@@ -92,24 +92,29 @@ impl<'a> Analyzer<'a> {
         let mut keys = outer.map(|outer| outer.keys.clone()).unwrap_or_default();
         keys.push(Field::new("", Type::Long));
         let planner = RulePlanner::within(&self.env, statement, outer);
-        let LevelPlan { identity, mut at_once, starters, mut conditions } =
+        let LevelPlan { identity, mut initial, starters, mut conditions } =
             planner.partitioning(level, keys.len())?;
 
         let mut fields = identity.clone().unwrap_or_default();
-        let times = fields.len();
+        let start_slot = fields.len();
         fields.extend(["startTime", "endTime"].map(|name| Field::new(name, Type::Long)));
-        for field in starters.iter().flat_map(|draft| &draft.output.columns[times..]) {
+        for field in starters.iter().flat_map(|draft| &draft.output.columns[start_slot..]) {
             if !fields.contains(field) {
                 fields.push(field.clone());
             }
         }
         self.env.refuse_extra_fields(keys.len() + fields.len(), level.span)?;
-        at_once.iter_mut().for_each(|row| row.resize(fields.len(), Value::Null));
+        initial.iter_mut().for_each(|row| row.resize(fields.len(), Value::Null));
         let restarts = matches!(level.partitioning, Partitioning::OneAtATime);
         let is_keyed = matches!(level.partitioning, Partitioning::Keys(_));
         let length_ms = planner.length_ms(level);
-        let kind =
-            StoreKind::Context(plan::ContextSpec { at_once, times, length_ms, restarts, is_keyed });
+        let kind = StoreKind::Context(plan::ContextSpec {
+            at_once: initial,
+            times: start_slot,
+            length_ms,
+            restarts,
+            is_keyed,
+        });
         let windows = identity.map_or_else(DataWindows::default, |it| {
             single_window(ExpiryPolicy::FirstUnique(OutputSpec::of_fields(&it).values))
         });
@@ -124,7 +129,7 @@ impl<'a> Analyzer<'a> {
             inherited.map(|it| (it.conditions, it.tagged)).unwrap_or_default();
         conditions.extend(earlier);
         tagged.extend(
-            fields.iter().map(|field| field.name.clone()).zip(keys.len()..).skip(times + 2),
+            fields.iter().map(|field| field.name.clone()).zip(keys.len()..).skip(start_slot + 2),
         );
         let prefixed = |it: &Field| Field::new(format!("{prefix}{}", it.name), it.ty.clone());
         keys.extend(fields.iter().map(prefixed));
@@ -148,7 +153,7 @@ impl<'a> Analyzer<'a> {
             let OutputSpec { columns, values, .. } = draft.output;
             let value = |(slot, field): (usize, &Field)| {
                 let by_name = columns.iter().position(|it| it == field);
-                let column = if slot < times { Some(slot) } else { by_name };
+                let column = if slot < start_slot { Some(slot) } else { by_name };
                 column.map_or_else(|| null(&field.ty), |it| values[it].clone())
             };
             let write = Some(Write::Begin { context: store.clone(), sees_event });
@@ -164,15 +169,15 @@ impl<'a> RulePlanner<'_, 'a> {
     /// Plans how a level begins its partitions. `first` is where the level's identity begins in the
     /// key.
     fn partitioning(&self, level: &'a ContextLevel, first: usize) -> Check<LevelPlan> {
-        let at_once = Vec::from_iter(level.starts_now.then(Vec::new));
-        let mut plan = LevelPlan { at_once, ..LevelPlan::default() };
+        let initial = Vec::from_iter(level.starts_now.then(Vec::new));
+        let mut plan = LevelPlan { initial, ..LevelPlan::default() };
         let distinct = match &level.partitioning {
             Partitioning::Keys(partitions) => return self.by_keys(level, partitions, first),
             Partitioning::Categories(filter, categories) => {
                 return self.by_categories(filter, categories, first);
             }
-            Partitioning::Hashes(members, count, at_once) => {
-                return self.by_hashes(members, count, *at_once, first);
+            Partitioning::Hashes(members, count, initial) => {
+                return self.by_hashes(members, count, *initial, first);
             }
             Partitioning::OneAtATime => Some(&[][..]),
             Partitioning::Overlapping(keys) => Some(&keys[..]).filter(|keys| !keys.is_empty()),
@@ -250,7 +255,7 @@ impl<'a> RulePlanner<'_, 'a> {
         conditions.push(Expr::new(Op::Case, args, Type::Bool));
         Ok(LevelPlan {
             identity: Some(vec![Field::new("label", Type::Text)]),
-            at_once: categories.iter().map(|(label, _)| vec![label.text.as_str().into()]).collect(),
+            initial: categories.iter().map(|(label, _)| vec![label.text.as_str().into()]).collect(),
             starters: Vec::new(),
             conditions: conditions.into_iter().map(|condition| (ty, condition)).collect(),
         })
@@ -260,16 +265,16 @@ impl<'a> RulePlanner<'_, 'a> {
         &self,
         members: &'a [(ast::Expr, Filter)],
         count: &ast::Expr,
-        at_once: bool,
+        initial: bool,
         first: usize,
     ) -> Check<LevelPlan> {
         let (span, count) = (count.span, self.sibling().exprs.count(count, 1, "the granularity")?);
-        let at_once = if at_once { count } else { 0 };
-        self.cx.env.spend(at_once.min(usize::MAX / 2), span)?;
-        let at_once = (0..at_once as i64).map(|bucket| vec![bucket.into()]).collect();
+        let initial = if initial { count } else { 0 };
+        self.cx.env.spend(initial.min(usize::MAX / 2), span)?;
+        let initial = (0..initial as i64).map(|bucket| vec![bucket.into()]).collect();
         let count = Expr::constant(count as i64, Type::Long);
         let identity = Some(vec![Field::new("id", Type::Long)]);
-        let mut plan = LevelPlan { identity, at_once, ..LevelPlan::default() };
+        let mut plan = LevelPlan { identity, initial, ..LevelPlan::default() };
         for (hash, filter) in members {
             let bucket = |planner: &mut Self| {
                 let hash = planner.exprs.typed(hash, &Type::Long)?;
