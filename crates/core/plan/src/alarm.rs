@@ -152,14 +152,8 @@ impl Alarm {
             false => KeyPattern::Parts(known.map(|(_, part)| part).collect()),
         };
         let (sensor, quantity) = (part(&self.sensor), part(&self.quantity));
-        Observation {
-            verdict: Verdict::Unknown,
-            key,
-            sensor,
-            quantity,
-            series: 0,
-            lingers: Period::default(),
-        }
+        let verdict = Verdict::Unknown;
+        Observation { verdict, key, sensor, quantity, series: 0, lingers: Period::default() }
     }
 
     /// Whether rows that differ in this column belong to different alarms.

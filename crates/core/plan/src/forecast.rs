@@ -129,12 +129,7 @@ impl Program {
 
     /// A program with the same types and variables, but other rules and no cascade.
     pub fn with_rules(&self, rules: Vec<Rule>) -> Self {
-        Self {
-            schemas: self.schemas.clone(),
-            rules,
-            cascade: None,
-            variables: self.variables.clone(),
-        }
+        Self::new(self.schemas.clone(), rules, None, self.variables.clone())
     }
 }
 

@@ -125,10 +125,8 @@ impl Rule {
             });
             periods.min()
         };
-        let windows_ms = windows
-            .buffers
-            .iter()
-            .try_fold(0, |longest, buffer| Some(longest.max(buffer_ms(buffer)?)))?;
+        let longer = |longest: i64, buffer| Some(longest.max(buffer_ms(buffer)?));
+        let windows_ms = windows.buffers.iter().try_fold(0, longer)?;
         is_bounded.then(|| Period::from_millis(matching_ms.saturating_add(windows_ms)))
     }
 }

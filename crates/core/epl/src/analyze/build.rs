@@ -1,7 +1,9 @@
 //! Shorthands for building common parts of a plan.
 
 use portent_event::{Field, Type, Value};
-use portent_plan::{Arithmetic, Expr, Op};
+use portent_plan::{
+    Arithmetic, DataWindows, ExpiryPolicy, Expr, Lookup, LookupForm, Op, StoreRef, WindowBuffer,
+};
 
 pub(crate) fn null(ty: &Type) -> Expr {
     Expr::constant(Value::Null, ty.clone())
@@ -34,4 +36,24 @@ pub(crate) fn is_true(condition: Expr) -> Expr {
 
 pub(crate) fn is_null(value: &Expr) -> Expr {
     is(value.clone(), null(&value.ty))
+}
+
+/// Windows that consist of one policy.
+pub(crate) fn single_window(policy: ExpiryPolicy) -> DataWindows {
+    let buffers = vec![WindowBuffer { policies: vec![policy], batch: None }];
+    DataWindows { group_by: Vec::new(), buffers }
+}
+
+/// A lookup of one slot of the row that has this key, with a default if there is no such row.
+pub(crate) fn row_value(
+    store: StoreRef,
+    index: usize,
+    key: Vec<Expr>,
+    slot: usize,
+    default: Expr,
+) -> Expr {
+    let lookup = Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Only };
+    let ty = default.ty.clone();
+    let rest = [truth(true), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
+    Expr::new(Op::Lookup(Box::new(lookup)), key.into_iter().chain(rest).collect(), ty)
 }

@@ -90,11 +90,8 @@ impl Polygon {
         let pieces = self.edges_east_of(point.lon).flat_map(Edge::pieces);
         let point = Position { lon: 0.0, ..point };
         pieces.fold(nearest_corner, |nearest, piece| {
-            if piece.least_possible_km(point) < nearest {
-                nearest.min(piece.km_from(point))
-            } else {
-                nearest
-            }
+            let may_be_nearer = piece.least_possible_km(point) < nearest;
+            if may_be_nearer { nearest.min(piece.km_from(point)) } else { nearest }
         })
     }
 

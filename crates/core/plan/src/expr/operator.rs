@@ -1,5 +1,6 @@
 //! The semantics of the operators, shared by constant folding and the engine.
 
+use std::ops::{BitAnd, BitOr, BitXor};
 use std::slice;
 
 use portent_event::{Type, Value};
@@ -76,9 +77,7 @@ impl Bitwise {
     #[inline]
     pub fn of<T>(self, a: T, b: T) -> T
     where
-        T: std::ops::BitAnd<Output = T>
-            + std::ops::BitOr<Output = T>
-            + std::ops::BitXor<Output = T>,
+        T: BitAnd<Output = T> + BitOr<Output = T> + BitXor<Output = T>,
     {
         match self {
             Self::And => a & b,
@@ -172,11 +171,8 @@ impl Bounds {
         let holds = |comparison: Comparison, a, b| comparison.of_values(a, b) == Some(true);
         let (low, high) = if holds(Comparison::Greater, a, b) { (b, a) } else { (a, b) };
         if holds(Comparison::Greater, subject, low) {
-            holds(
-                if self.includes_high { Comparison::LessOrEqual } else { Comparison::Less },
-                subject,
-                high,
-            )
+            let below = if self.includes_high { Comparison::LessOrEqual } else { Comparison::Less };
+            holds(below, subject, high)
         } else {
             self.includes_low && holds(Comparison::Equal, subject, low) && !high.is_null()
         }
@@ -264,11 +260,10 @@ impl Op {
             }
             (Self::Regexp(pattern), [text]) => pattern.0.is_match(text.as_str()?).into(),
             (Self::Concat, _) => concat(args)?,
-            (Self::Case, [subject, arms @ .., default]) => arms
-                .chunks(2)
-                .find(|arm| same(subject, &arm[0]))
-                .map_or(default, |arm| &arm[1])
-                .clone(),
+            (Self::Case, [subject, arms @ .., default]) => {
+                let arm = arms.chunks(2).find(|arm| same(subject, &arm[0]));
+                arm.map_or(default, |arm| &arm[1]).clone()
+            }
             (Self::Cast, [value]) => cast(value, ty)?,
             (Self::Item, [list, index]) => {
                 list.as_list()?.get(usize::try_from(index.as_int()?).ok()?)?.clone()

@@ -35,9 +35,8 @@ impl Analyzer<'_> {
         let Some(clearer) = others().find(|other| other.name == name) else {
             let message = format!("there is no other rule `{name}` to clear this one's alarms");
             let error = Diagnostic::error("annotation", span, message);
-            return Err(self
-                .env
-                .report(error.suggest(name, others().map(|other| other.name.as_str()))));
+            let error = error.suggest(name, others().map(|other| other.name.as_str()));
+            return Err(self.env.report(error));
         };
         let lacks = |field: &str| {
             let message = format!("`{name}` does not say for which `{field}` it clears this alarm");

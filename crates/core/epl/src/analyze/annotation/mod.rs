@@ -143,9 +143,8 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
             }
             // Some hints do change results.
             "hint" => {
-                return Err(self
-                    .env
-                    .report(Diagnostic::unsupported(*span, "`@hint`").help("remove it")));
+                let error = Diagnostic::unsupported(*span, "`@hint`").help("remove it");
+                return Err(self.env.report(error));
             }
             other if KNOWN.contains(&other) || INERT.contains(&other) => {}
             other => {
@@ -188,9 +187,8 @@ impl<'c, 'a> AnnotationReader<'c, 'a> {
             let Some(position) = known.iter().position(|known| *known == name) else {
                 let message =
                     format!("`@{}` takes only named arguments that it knows", annotation.name.text);
-                return Err(self
-                    .env
-                    .report(Diagnostic::error("annotation", span, message).suggest(name, known)));
+                let error = Diagnostic::error("annotation", span, message).suggest(name, known);
+                return Err(self.env.report(error));
             };
             values[position] = Some(value);
         }

@@ -26,8 +26,8 @@ impl RulePlanner<'_, '_> {
     ) -> Check<(WindowSpec, OutputSpec)> {
         let filter =
             self.in_clause(ClauseKind::Where, |planner| planner.exprs.optional_condition(written));
-        let levels = self
-            .in_clause(ClauseKind::Row("`group by`"), |planner| planner.group_by(&select.group_by));
+        let levels =
+            self.in_clause(ClauseKind::Row("`group by`"), |it| it.group_by(&select.group_by));
         let columns =
             self.in_clause(ClauseKind::Select, |planner| planner.columns(&select.columns));
         let having = self.in_clause(ClauseKind::Select, |planner| {

@@ -1,5 +1,7 @@
 //! Expressions that are names: `name`, `tag.field` and `tag[0].field`.
 
+use std::f64::consts::{E, PI};
+
 use portent_event::Type;
 use portent_plan::{Expr, Form, Function, Op};
 
@@ -89,11 +91,8 @@ impl ExprChecker<'_, '_> {
             return Ok(value);
         }
         match (&owner.kind, field.text.as_str()) {
-            (ExprKind::Name(name), "PI") if name == "Math" => {
-                Ok(Expr::constant(std::f64::consts::PI, Type::Double))
-            }
-            (ExprKind::Name(name), "E") if name == "Math" => {
-                Ok(Expr::constant(std::f64::consts::E, Type::Double))
+            (ExprKind::Name(name), which @ ("PI" | "E")) if name == "Math" => {
+                Ok(Expr::constant(if which == "PI" { PI } else { E }, Type::Double))
             }
             (ExprKind::Name(name), _) if name.eq_ignore_ascii_case("context") => {
                 self.scope.context_property(field)

@@ -50,10 +50,8 @@ impl ExprChecker<'_, '_> {
     /// Checks an expression a second time, without diagnostics. `None` if it is not a value, such
     /// as a tag.
     fn recheck(&mut self, written: &ast::Expr, kind: ClauseKind) -> Option<(String, Expr)> {
-        let value = self
-            .without_diagnostics(|this| this.in_clause(kind, |this| this.expr(written)))
-            .ok()?;
-        Some((self.cx.quote(written.span), value))
+        let value = self.without_diagnostics(|it| it.in_clause(kind, |it| it.expr(written)));
+        Some((self.cx.quote(written.span), value.ok()?))
     }
 }
 

@@ -6,10 +6,10 @@ mod unresolved;
 use portent_event::{EventType, Field, Type};
 use portent_plan::{Expr, Op};
 
+use crate::analyze::build::row_value;
 use crate::analyze::check::Check;
 use crate::analyze::scope::row_layout::{RowLayout, TagField};
 use crate::analyze::statement_context::StatementContext;
-use crate::analyze::store::table::row_value;
 use crate::analyze::symbols::{DeclaredVariable, KeyedType};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{ExprDeclaration, Filter, Name, StatementKind};
@@ -182,9 +182,8 @@ impl<'c, 'a> Scope<'c, 'a> {
             return Some(EventRef::SubqueryRow(*ty));
         }
         let of_type = |tag: &&usize| self.cx.env.schemas[self.row.tags[**tag].ty].name == name;
-        let tag = self
-            .find_tag(name)
-            .or_else(|| self.sides.iter().find(of_type).map(|tag| EventRef::Tag(*tag)));
+        let side = self.sides.iter().find(of_type).map(|tag| EventRef::Tag(*tag));
+        let tag = self.find_tag(name).or(side);
         let Some((ty, alias)) = self.event else { return tag };
         let schema = &self.cx.env.schemas[ty];
         if schema.slot(name).is_some() && alias != Some(name) {

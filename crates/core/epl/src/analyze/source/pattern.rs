@@ -173,9 +173,8 @@ impl<'a> Builder<'_, '_, 'a> {
 
     fn atom(&mut self, written: &'a Filter, opens: bool) -> Check<usize> {
         let step = self.pattern.atoms.len();
-        self.within_limit = self
-            .within_limit
-            .and_then(|()| self.planner.cx.refuse_extra_step(step, written.ty.span));
+        let check = |()| self.planner.cx.refuse_extra_step(step, written.ty.span);
+        self.within_limit = self.within_limit.and_then(check);
         self.within_limit?;
         let ty = self.planner.exprs.scope.enter_stream(written);
         let input = ty.and_then(|_| self.planner.stream_input(written));

@@ -202,9 +202,8 @@ impl RulePlanner<'_, '_> {
                     other => {
                         let message = format!("there is no keyword `{keyword}`");
                         let error = Diagnostic::error("arguments", arg.span, message);
-                        return Err(self
-                            .cx
-                            .report(error.suggest(other, ["FORCE_UPDATE", "START_EAGER"])));
+                        let error = error.suggest(other, ["FORCE_UPDATE", "START_EAGER"]);
+                        return Err(self.cx.report(error));
                     }
                 }
             }

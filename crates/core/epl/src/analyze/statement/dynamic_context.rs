@@ -5,17 +5,16 @@
 
 use portent_event::{EventType, Field, Type, Value};
 use portent_plan::{
-    self as plan, Arithmetic, DataWindows, ExpiryPolicy, Expr, Form, Function, Op, OutputSpec,
-    Rule, StoreKind, WindowSpec, Write,
+    Arithmetic, ContextSpec, DataWindows, ExpiryPolicy, Expr, Form, Function, Input, Op,
+    OutputSpec, Pattern, Rule, StoreKind, WindowSpec, Write,
 };
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::build::{arithmetic, field_value, is, null, truth};
+use crate::analyze::build::{arithmetic, field_value, is, null, single_window, truth};
 use crate::analyze::check::{Check, Reported, try_all};
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::{ClauseKind, EventRef};
 use crate::analyze::statement::context::numbered_keys;
-use crate::analyze::store::table::single_window;
 use crate::analyze::symbols::{Context, DynamicContext, KeyedType};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{
@@ -76,9 +75,8 @@ impl<'a> Analyzer<'a> {
         }
         self.env.refuse_duplicates("a context", levels.iter().flat_map(|level| &level.name))?;
         let outermost = self.level(statement, name, None, &levels[0])?;
-        levels[1..]
-            .iter()
-            .try_fold(outermost, |outer, level| self.level(statement, name, Some(&outer), level))
+        let nest = |outer, level| self.level(statement, name, Some(&outer), level);
+        levels[1..].iter().try_fold(outermost, nest)
     }
 
     /// Adds the rules of one level, and returns the context as the rules inside that level see it.
@@ -96,9 +94,10 @@ impl<'a> Analyzer<'a> {
             planner.partitioning(level, keys.len())?;
 
         let mut fields = identity.clone().unwrap_or_default();
-        let start_slot = fields.len();
+        // A partition's row is its identity, its two times from slot `start` on, and tagged fields.
+        let start = fields.len();
         fields.extend(["startTime", "endTime"].map(|name| Field::new(name, Type::Long)));
-        for field in starters.iter().flat_map(|draft| &draft.output.columns[start_slot..]) {
+        for field in starters.iter().flat_map(|draft| &draft.output.columns[start..]) {
             if !fields.contains(field) {
                 fields.push(field.clone());
             }
@@ -108,29 +107,22 @@ impl<'a> Analyzer<'a> {
         let restarts = matches!(level.partitioning, Partitioning::OneAtATime);
         let is_keyed = matches!(level.partitioning, Partitioning::Keys(_));
         let length_ms = planner.length_ms(level);
-        let kind = StoreKind::Context(plan::ContextSpec {
-            at_once: initial,
-            times: start_slot,
-            length_ms,
-            restarts,
-            is_keyed,
-        });
+        let spec = ContextSpec { at_once: initial, times: start, length_ms, restarts, is_keyed };
         let windows = identity.map_or_else(DataWindows::default, |it| {
             single_window(ExpiryPolicy::FirstUnique(OutputSpec::of_fields(&it).values))
         });
         let prefix = level.name.as_ref().map(|name| format!("{}.", name.text)).unwrap_or_default();
         let text = format!("{}.{prefix}", name.text).trim_end_matches('.').into();
         let label = Name { text, span: name.span };
-        let (store, store_rule) = planner.named_store_rule(&label, kind, &fields, windows);
+        let (store, store_rule) =
+            planner.named_store_rule(&label, StoreKind::Context(spec), &fields, windows);
         planner.cx.record_write(&store);
 
         let inherited = outer.and_then(|outer| outer.dynamic.clone());
         let (earlier, mut tagged) =
             inherited.map(|it| (it.conditions, it.tagged)).unwrap_or_default();
         conditions.extend(earlier);
-        tagged.extend(
-            fields.iter().map(|field| field.name.clone()).zip(keys.len()..).skip(start_slot + 2),
-        );
+        tagged.extend(fields.iter().map(|it| it.name.clone()).zip(keys.len()..).skip(start + 2));
         let prefixed = |it: &Field| Field::new(format!("{prefix}{}", it.name), it.ty.clone());
         keys.extend(fields.iter().map(prefixed));
         let dynamic =
@@ -153,7 +145,7 @@ impl<'a> Analyzer<'a> {
             let OutputSpec { columns, values, .. } = draft.output;
             let value = |(slot, field): (usize, &Field)| {
                 let by_name = columns.iter().position(|it| it == field);
-                let column = if slot < start_slot { Some(slot) } else { by_name };
+                let column = if slot < start { Some(slot) } else { by_name };
                 column.map_or_else(|| null(&field.ty), |it| values[it].clone())
             };
             let write = Some(Write::Begin { context: store.clone(), sees_event });
@@ -329,8 +321,8 @@ impl<'a> RulePlanner<'_, 'a> {
 
     fn finish_boundary_rule(
         mut self,
-        inputs: Vec<plan::Input>,
-        pattern: Option<plan::Pattern>,
+        inputs: Vec<Input>,
+        pattern: Option<Pattern>,
         identity: impl FnOnce(&mut Self) -> Check<Vec<Expr>>,
     ) -> Check<Rule> {
         self.exprs.scope.clause = ClauseKind::Row("a context");

@@ -9,7 +9,7 @@ use crate::analyze::lint;
 use crate::analyze::planner::RulePlanner;
 use crate::analyze::scope::ClauseKind;
 use crate::analyze::symbols::NamedStore;
-use crate::syntax::ast::{Filter, Select};
+use crate::syntax::ast::Select;
 
 impl<'a> RulePlanner<'_, 'a> {
     /// Plans a `select` statement as one rule, and places it.
@@ -27,18 +27,16 @@ impl<'a> RulePlanner<'_, 'a> {
 
     /// Plans a `select` statement, whatever its source, but leaves its placement open.
     pub(crate) fn select_unplaced(&mut self, select: &'a Select) -> Check<Rule> {
-        let filter = select.from.filter();
-        let named = filter.and_then(|filter| self.cx.env.store_read_by(filter));
+        let named = select.from.filter().and_then(|filter| self.cx.env.store_read_by(filter));
         if let Some(recognize) = &select.recognize {
             return self.select_recognized(select, recognize);
         } else if !select.joined.is_empty() {
             return self.select_joined(select);
-        } else if let Some((filter, named)) = filter.zip(named) {
-            return self.select_named(select, filter, named);
+        } else if let Some(named) = named {
+            return self.select_named(select, named);
         }
         let (inputs, pattern) = self.source(&select.from.source)?;
-        let windows =
-            self.windows(&select.from.windows).map(|windows| self.exprs.windows = windows);
+        let windows = self.windows(&select.from.windows).map(|it| self.exprs.windows = it);
         if windows.is_err() {
             // A placeholder for the faulty window, so that no clause is blamed for lacking one.
             self.exprs.windows.buffers.push(Default::default());
@@ -67,15 +65,13 @@ impl<'a> RulePlanner<'_, 'a> {
             on[1].extend(windowing.filter.take().into_iter().flat_map(Expr::conjuncts));
         }
         let mut join = self.join(sides, on, &mut windowing.filter, select.deletes.is_some())?;
-        let is_by_row = |accumulator: &AccumulatorSpec| {
+        let is_by_row = |spec: &AccumulatorSpec| {
             use AccumulatorKind::{FirstLast, Moments, Sorted, Values};
-            let keeps_rows = matches!(accumulator.kind, Moments | FirstLast | Values | Sorted);
-            !accumulator.ever
-                && (accumulator.distinct || accumulator.payload.is_some() || keeps_rows)
+            let keeps_rows = matches!(spec.kind, Moments | FirstLast | Values | Sorted);
+            !spec.ever && (spec.distinct || spec.payload.is_some() || keeps_rows)
         };
-        if join.removal_order() == RemovalOrder::ByValue
-            && windowing.accumulators.iter().any(is_by_row)
-        {
+        let is_outer = join.removal_order() == RemovalOrder::ByValue;
+        if is_outer && windowing.accumulators.iter().any(is_by_row) {
             let feature =
                 "aggregates other than `count`, `sum`, `avg`, `min` and `max` over an outer join";
             let help = "mark one stream `unidirectional`, or use a subquery";
@@ -87,12 +83,8 @@ impl<'a> RulePlanner<'_, 'a> {
     }
 
     /// Plans a `select` from one named window or table.
-    fn select_named(
-        &mut self,
-        select: &Select,
-        filter: &'a Filter,
-        named: &NamedStore,
-    ) -> Check<Rule> {
+    fn select_named(&mut self, select: &'a Select, named: &NamedStore) -> Check<Rule> {
+        let filter = select.from.filter().expect("it names the store");
         self.cx.refuse_windows(&select.from, "it holds its own rows")?;
         self.enter_row_stream(filter)?;
         self.mark_rows_composed();

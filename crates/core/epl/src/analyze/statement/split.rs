@@ -56,9 +56,8 @@ impl<'a> RulePlanner<'_, 'a> {
         let mut conditions =
             try_all(excluded.iter().map(|it| Ok(is_true(self.taken_by(Some(it))?).negated())))?;
         conditions.push(condition?);
-        self.text.filter = self
-            .exprs
-            .condition_texts(branch.and_then(|branch| branch.filter.as_ref()), Clause::Where);
+        let written = branch.and_then(|branch| branch.filter.as_ref());
+        self.text.filter = self.exprs.condition_texts(written, Clause::Where);
         let matching = self.finish_matching(pattern);
         let filter = Some(Expr::new(Op::And, conditions, Type::Bool));
         let windowing = WindowSpec { width: self.row().width, filter, ..WindowSpec::default() };

@@ -6,9 +6,9 @@ use portent_event::{Field, Type, Value};
 use portent_plan::{ExpiryPolicy, Expr, Op, StoreKind, StoreRef, Variable};
 
 use crate::analyze::analyzer::Analyzer;
+use crate::analyze::build::single_window;
 use crate::analyze::check::{Check, try_all};
 use crate::analyze::statement_context::StatementContext;
-use crate::analyze::store::table::single_window;
 use crate::analyze::symbols::DeclaredVariable;
 use crate::analyze::types::described;
 use crate::diagnostic::Diagnostic;

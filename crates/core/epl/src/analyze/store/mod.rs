@@ -2,7 +2,7 @@
 
 mod named_window;
 pub(crate) mod registry;
-pub(crate) mod table;
+mod table;
 
 use std::collections::BTreeSet;
 

@@ -3,13 +3,10 @@
 use std::collections::BTreeSet;
 
 use portent_event::{Field, Type};
-use portent_plan::{
-    DataWindows, ExpiryPolicy, Expr, Lookup, LookupForm, Op, OutputSpec, Rule, StoreKind, StoreRef,
-    WindowBuffer, Write,
-};
+use portent_plan::{ExpiryPolicy, Expr, Op, OutputSpec, Rule, StoreKind, Write};
 
 use crate::analyze::analyzer::Analyzer;
-use crate::analyze::build::{null, truth};
+use crate::analyze::build::{field_value, null, row_value, single_window};
 use crate::analyze::check::{Check, try_all};
 use crate::analyze::expr::ExprChecker;
 use crate::analyze::planner::RulePlanner;
@@ -18,30 +15,8 @@ use crate::analyze::types::widens;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::syntax::ast::{self, ExprKind, Name, Select, Statement, TableColumn};
 
-/// Windows that consist of one policy.
-pub(crate) fn single_window(policy: ExpiryPolicy) -> DataWindows {
-    let buffers = vec![WindowBuffer { policies: vec![policy], batch: None }];
-    DataWindows { group_by: Vec::new(), buffers }
-}
-
-/// A lookup of one slot of the row that has this key, with a default if there is no such row.
-pub(crate) fn row_value(
-    store: StoreRef,
-    index: usize,
-    key: Vec<Expr>,
-    slot: usize,
-    default: Expr,
-) -> Expr {
-    let lookup = Lookup { store, index, keys: key.len(), finds_null: true, form: LookupForm::Only };
-    let ty = default.ty.clone();
-    let rest = [truth(true), Expr::leaf(Op::LookupField(slot), ty.clone()), default];
-    Expr::new(Op::Lookup(Box::new(lookup)), key.into_iter().chain(rest).collect(), ty)
-}
-
 fn key_of(fields: &[Field], key: &[usize]) -> Vec<Expr> {
-    key.iter()
-        .map(|&slot| Expr::leaf(Op::Field(slot), fields[slot].ty.clone()).into_key())
-        .collect()
+    key.iter().map(|&slot| field_value(slot, &fields[slot]).into_key()).collect()
 }
 
 impl<'a> Analyzer<'a> {
@@ -87,9 +62,10 @@ impl<'a> Analyzer<'a> {
             "sum" | "min" | "max" | "minever" | "maxever" | "firstever" | "lastever" => {
                 self.env.named_type(argument)
             }
-            other => Err(self
-                .env
-                .report(Diagnostic::unsupported(*span, &format!("`{other}` in a table")))),
+            other => {
+                let feature = format!("`{other}` in a table");
+                Err(self.env.report(Diagnostic::unsupported(*span, &feature)))
+            }
         }
     }
 

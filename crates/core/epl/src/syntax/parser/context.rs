@@ -25,14 +25,8 @@ impl Parser<'_> {
     fn level(&mut self, name: Option<Name>) -> Parse<ContextLevel> {
         let span = self.peek().span;
         let partitioning = Partitioning::OneAtATime;
-        let mut level = ContextLevel {
-            name,
-            partitioning,
-            starts: Vec::new(),
-            starts_now: false,
-            end: None,
-            span,
-        };
+        let (starts, starts_now, end) = Default::default();
+        let mut level = ContextLevel { name, partitioning, starts, starts_now, end, span };
         if self.eat("start") {
             level.starts_now = self.eat_all(&["@", "now"]);
             if !level.starts_now {
