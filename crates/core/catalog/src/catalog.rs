@@ -1,4 +1,4 @@
-//! A parsed catalog, laid out for looking up.
+//! A parsed catalog, arranged for lookups.
 
 use std::fmt;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use portent_event::{Period, Text, Value};
 use portent_formats::{AttributeSet, Attributes};
 
 use crate::CatalogError;
-use crate::meaning::Meaning;
+use crate::spec::SensorSpec;
 use crate::names::Mac;
 use crate::units::Conversion;
 
@@ -16,19 +16,20 @@ use crate::units::Conversion;
 pub(crate) const OBSERVATION_FIELDS: [&str; 8] =
     ["mac", "battery", "thermistor", "sensor", "path", "value", "unit", "quality"];
 
-/// Entities and their sensors. The default is no catalog: no reading is raw, and none is unknown.
+/// Entities and their sensors. The default is an empty catalog, under which no reading is raw and
+/// no sensor is unknown.
 #[derive(Default)]
 pub struct Catalog {
-    pub(crate) raw: Option<Raw>,
+    pub(crate) raw: Option<RawFormat>,
     /// The name of every attribute that any entity has.
     pub(crate) attributes: Vec<String>,
     pub(crate) entities: HashMap<Text, Entity>,
-    /// What an entity is that is not listed.
+    /// The default model, which applies to any entity that is not listed.
     pub(crate) unlisted: Option<Entity>,
 }
 
-/// The type of raw readings, and the names of their fields.
-pub(crate) struct Raw {
+/// How to recognise a raw reading: its type, the names of its fields, and their unit conversions.
+pub(crate) struct RawFormat {
     pub(crate) ty: String,
     pub(crate) mac: String,
     pub(crate) value: String,
@@ -38,14 +39,15 @@ pub(crate) struct Raw {
     pub(crate) to_celsius: Option<Conversion>,
 }
 
-/// It shares each part with its model until it differs in that.
+/// An entity's attributes and sensors. Each part is shared with the entity's model unless the
+/// entity overrides it.
 #[derive(Clone, Default)]
 pub(crate) struct Entity {
-    /// In the order of the catalog's names. Those past the end are null.
+    /// In the order of [`Catalog::attributes`]. Attributes past the end are null.
     pub(crate) attributes: Arc<[Value]>,
-    /// In the order of their keys.
+    /// Sorted by [`Sensor::key`].
     pub(crate) sensors: Arc<[Sensor]>,
-    /// How long it may go unheard.
+    /// How long the entity may send nothing before it is reported as silent.
     pub(crate) silent_after: Option<Period>,
     pub(crate) is_retired: bool,
 }
@@ -53,9 +55,9 @@ pub(crate) struct Entity {
 #[derive(Clone)]
 pub(crate) struct Sensor {
     pub(crate) key: Mac,
-    /// As the catalog spells it.
+    /// The MAC as the catalog spells it.
     pub(crate) mac: Text,
-    pub(crate) meaning: Arc<Meaning>,
+    pub(crate) spec: Arc<SensorSpec>,
 }
 
 impl Catalog {
@@ -98,7 +100,8 @@ impl Catalog {
         self.attributes.iter().map(String::as_str).zip(values).filter(|(_, value)| !value.is_null())
     }
 
-    /// The attributes of these entities, and of those that are not listed.
+    /// The attributes of the listed entities that `is_wanted` selects, and the defaults for
+    /// unlisted ones.
     pub fn attributes(&self, is_wanted: impl Fn(&str) -> bool) -> Attributes {
         let mut attributes = Attributes::default();
         let mut shared = HashMap::<*const Value, AttributeSet>::default();

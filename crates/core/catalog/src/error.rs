@@ -1,10 +1,10 @@
-//! What is wrong with a file.
+//! Errors in a catalog or in a file to import.
 
 use std::fmt;
 
 const MAX_FAULTS_SHOWN: usize = 100;
 
-/// Every fault of a catalog or of a file to import. It displays one a line, each with its fix.
+/// Every fault of a catalog or of a file to import. It displays one on each line, with its fix.
 #[derive(Clone, Debug)]
 pub struct CatalogError {
     pub(crate) faults: Vec<Fault>,
@@ -15,19 +15,20 @@ pub struct CatalogError {
 pub(crate) struct Fault {
     pub(crate) line: u64,
     pub(crate) message: String,
-    pub(crate) owner: Owner,
+    pub(crate) owner: FaultOwner,
 }
 
-/// The entity and the sensor that a fault is in, by which an import finds the row behind it.
+/// The entity and the sensor that a fault is in. An import uses them to find the CSV row that
+/// caused it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Owner {
+pub(crate) struct FaultOwner {
     pub(crate) entity: Option<String>,
     pub(crate) sensor: Option<String>,
 }
 
 impl Fault {
     pub(crate) fn new(line: u64, message: impl Into<String>) -> Self {
-        Self { line, message: message.into(), owner: Owner::default() }
+        Self { line, message: message.into(), owner: FaultOwner::default() }
     }
 }
 
@@ -38,7 +39,7 @@ impl CatalogError {
         Self { faults, file: None }
     }
 
-    /// Makes it display `FILE:7:` in place of `line 7:`.
+    /// Makes the error display `FILE:7:` in place of `line 7:`.
     #[must_use]
     pub fn in_file(self, name: impl fmt::Display) -> Self {
         Self { file: Some(name.to_string()), ..self }

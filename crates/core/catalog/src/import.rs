@@ -1,11 +1,11 @@
-//! Writes a table of entities and sensors into a catalog's text, and keeps its comments.
+//! Merges a CSV table of entities and sensors into a catalog's text, preserving its comments.
 
 use std::collections::HashMap;
 
 use portent_formats::{TextTable, find_name};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
-use crate::error::{Fault, Owner};
+use crate::error::{Fault, FaultOwner};
 use crate::names::{are_alike, quoted};
 use crate::{Catalog, CatalogError};
 
@@ -13,12 +13,13 @@ const TEXT_KEYS: [&str; 6] = ["mac", "path", "unit", "raw_unit", "on_rise", "on_
 const NUMBER_KEYS: [&str; 3] = ["scale", "offset", "threshold"];
 const OTHER_COLUMNS: [&str; 6] = ["model", "sensor", "min", "max", "silent_after", "retired"];
 
-/// The line that first set each thing, and to what, so that two rows cannot disagree unnoticed.
-type Settings = HashMap<(Owner, String), (u64, String)>;
+/// For each key of each entity or sensor, the line that first set it and the value, to detect rows
+/// that disagree.
+type Settings = HashMap<(FaultOwner, String), (u64, String)>;
 
 impl Catalog {
-    /// The text of a valid catalog, or of none, with the rows of a CSV file added. Faults have the
-    /// lines of the CSV.
+    /// Returns the text of `catalog`, which must be valid or empty, with the rows of `csv` added.
+    /// Faults have the line numbers of the CSV.
     pub fn import(catalog: &str, csv: &str, entity_column: &str) -> Result<String, CatalogError> {
         let refusal = |line, message: String| CatalogError::new(vec![Fault::new(line, message)]);
         if csv.len() > Self::MAX_BYTES {
@@ -59,7 +60,7 @@ impl Catalog {
     }
 }
 
-/// A column's key in the catalog: a known one, an attribute that it has, or else a new attribute.
+/// The catalog key for a column: a known key, an existing attribute, or else a new attribute.
 fn key_of(column: &str, known: &[&str], document: &DocumentMut) -> String {
     let members = |item: &'_ Item| -> Vec<String> {
         item.as_table_like().iter().flat_map(|all| all.iter()).map(|(key, _)| key.into()).collect()
@@ -76,7 +77,7 @@ struct Row<'a> {
     table: &'a TextTable,
     line: u64,
     entity: &'a str,
-    /// Those that are not empty, by key.
+    /// The non-empty cells, each with its catalog key.
     cells: Vec<(&'a str, &'a str)>,
 }
 
@@ -85,9 +86,9 @@ impl Row<'_> {
         self.cells.iter().find(|(known, _)| *known == key).map(|(_, text)| *text)
     }
 
-    fn owner(&self, is_sensor: bool) -> Owner {
+    fn owner(&self, is_sensor: bool) -> FaultOwner {
         let sensor = self.get("sensor").filter(|_| is_sensor).map(str::to_owned);
-        Owner { entity: Some(self.entity.to_owned()), sensor }
+        FaultOwner { entity: Some(self.entity.to_owned()), sensor }
     }
 
     fn write(&self, document: &mut DocumentMut, settings: &mut Settings) -> Result<(), String> {
@@ -128,7 +129,7 @@ impl Row<'_> {
         number.ok_or_else(|| format!("in {}, {} is not a number", quoted(key), quoted(text)))
     }
 
-    /// Codes such as `007` and `12E4` stay text.
+    /// Infers an attribute's value. Codes such as `007` and `12E4` stay text.
     fn attribute(&self, text: &str) -> Result<Value, String> {
         let is_code = text.chars().all(char::is_alphanumeric);
         Ok(match (text.parse::<i64>(), text.to_ascii_lowercase().parse::<bool>()) {
@@ -153,7 +154,8 @@ fn truth(text: &str) -> Result<bool, String> {
     }
 }
 
-/// The table under a key, made if need be. A sensor that was only a MAC keeps that.
+/// The table under `key`, created if it is missing. A sensor given as a bare MAC becomes a table
+/// with that `mac`.
 fn child<'a>(parent: &'a mut dyn TableLike, key: &str) -> Result<&'a mut dyn TableLike, String> {
     let item = parent.entry(key).or_insert(InlineTable::new().into());
     if !item.is_table_like() {

@@ -1,16 +1,17 @@
-//! What each sensor means. `docs/catalog.md` describes the file.
+//! The sensor catalog, which says what each sensor measures. `docs/catalog.md` describes the file.
 //!
-//! A [`Catalog`] is parsed once and shared. An [`Enricher`] applies it to one stream of readings,
-//! and remembers the little that this takes: whether each door is open, and what it has reported.
+//! A [`Catalog`] is parsed once and shared. An [`Enricher`] applies it to one stream of readings:
+//! it turns raw readings into observations, and emits an event when a switch such as a door changes
+//! state. A [`LivenessTracker`] reports entities and sensors that fall silent.
 
 mod catalog;
 mod enrich;
 mod error;
 mod import;
-mod meaning;
+mod spec;
 mod names;
 mod parse;
-mod roll_call;
+mod liveness;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -19,4 +20,4 @@ pub use catalog::Catalog;
 pub use enrich::{Arrival, Enricher, RestoreError, UnknownSensor};
 pub use error::CatalogError;
 #[doc(hidden)]
-pub use roll_call::RollCall;
+pub use liveness::RollCall;

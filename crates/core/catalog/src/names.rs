@@ -1,16 +1,17 @@
-//! Names and addresses, which match however people spell them.
+//! Matches names and MAC addresses regardless of spelling, and quotes them in messages.
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-/// The digest of a MAC's letters and digits: of one size, and made without allocating.
+/// A hash of a MAC's normalised characters. It has a fixed size, and is computed without
+/// allocating.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Mac(u128);
 
 impl Mac {
     pub(crate) const MAX_BYTES: usize = 64;
 
-    /// `None` if there is nothing but separators, or too much.
+    /// `None` if the text has only separators, or is too long.
     pub(crate) fn new(spelling: &[u8]) -> Option<Self> {
         let ([b'0', b'x' | b'X', spelling @ ..] | spelling) = spelling.trim_ascii();
         let (mut plain, mut length) = ([0; Self::MAX_BYTES], 0);
@@ -36,14 +37,15 @@ pub(crate) fn is_identifier(name: &str) -> bool {
         && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
-/// Text from a file as a message shows it: short, and safe for a terminal.
+/// Quotes text from a file for a message: truncated, and with control characters escaped.
 pub(crate) fn quoted(text: &str) -> String {
     let end = text.floor_char_boundary(80);
     format!("`{}{}`", text[..end].escape_debug(), if end < text.len() { "…" } else { "" })
 }
 
-/// Ends a message about a name that is not among the known ones.
-pub(crate) fn advice<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+/// The end of a message about an unknown name: "did you mean …?", or else a list of the known
+/// names.
+pub(crate) fn suggestion<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     const MAX_LISTED: usize = 16;
     let known: Vec<_> = known.into_iter().collect();
     let name = name[..name.floor_char_boundary(80)].to_lowercase();

@@ -1,4 +1,4 @@
-//! Catalogs as they are written and imported, and what they make of readings.
+//! Parsing and importing catalogs, and applying them to readings.
 
 use std::sync::Arc;
 
@@ -18,7 +18,8 @@ T1 = { model = "truck", sensors.door = "D1" }
 T2 = { model = "truck", attributes.tank = 400, sensors.fuel = { scale = 2 } }
 "#;
 
-/// Restores the enricher before each reading. Gives the events' fields and attributes, and the unknown sensors.
+/// Enriches the readings, saving and restoring the enricher between them. Returns the given fields
+/// and attributes of each result, and the unknown sensors.
 fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> String {
     let catalog = Arc::new(Catalog::parse(catalog).unwrap());
     let (mut saved, mut lines) = (Vec::new(), String::new());
@@ -156,7 +157,7 @@ fn an_import_says_what_is_retired_and_how_long_each_may_be_silent() {
     let catalog = Catalog::parse(&text).unwrap();
     assert_eq!(Vec::from_iter(catalog.retired()), ["T2"]);
     let truck = &catalog.entities[&"T1".into()];
-    let sensors = truck.sensors.iter().filter_map(|sensor| sensor.meaning.silent_after);
+    let sensors = truck.sensors.iter().filter_map(|sensor| sensor.spec.silent_after);
     let limits = truck.silent_after.into_iter().chain(sensors).map(|limit| limit.millis());
     assert_eq!(Vec::from_iter(limits), [600_000, 3_600_000]);
 

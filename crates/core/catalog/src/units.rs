@@ -1,13 +1,14 @@
-//! Conversions between units. The first name of each is that of VSS, where it has one.
+//! Conversions between units. A unit's first name is that of the Vehicle Signal Specification,
+//! where it has one.
 
-use crate::names::{advice, quoted};
+use crate::names::{suggestion, quoted};
 
 struct Unit {
     names: &'static [&'static str],
     measures: &'static str,
-    /// In the first unit that measures the same.
+    /// The unit's size, measured in the first listed unit of the same quantity.
     size: f64,
-    /// What it reads when that first unit reads zero.
+    /// The value in this unit at the zero of that first unit.
     zero: f64,
 }
 
@@ -60,7 +61,7 @@ const UNITS: &[Unit] = &[
     unit(&["ratio", "/"], "share", 100.0),
 ];
 
-/// From one unit to another.
+/// A linear conversion from one unit to another.
 #[derive(Clone, Copy)]
 pub(crate) struct Conversion {
     from: &'static Unit,
@@ -85,11 +86,11 @@ impl Conversion {
             )),
             (Some(known), None) | (None, Some(known)) => {
                 let unknown = if known.names.contains(&from) { to } else { from };
-                let kin = UNITS.iter().filter(|unit| unit.measures == known.measures);
+                let same_quantity = UNITS.iter().filter(|unit| unit.measures == known.measures);
                 let advice = if unknown.starts_with("gal") {
                     "say which gallon: `gal_us` or `gal_uk`".to_owned()
                 } else {
-                    advice(unknown, kin.map(|unit| unit.names[0]))
+                    suggestion(unknown, same_quantity.map(|unit| unit.names[0]))
                 };
                 Err(format!("{}: the unit {} is unknown; {advice}", cannot(), quoted(unknown)))
             }

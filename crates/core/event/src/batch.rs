@@ -9,32 +9,34 @@ pub struct Event<'a> {
     pub values: &'a [Value],
 }
 
-/// One line of input: a time, and an event unless the line only moves the clock.
+/// An event with its time, or a tick: a bare advance of time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Record<'a> {
-    /// When it happened.
+    /// The event time.
     pub time: Timestamp,
-    /// What happened.
+    /// `None` for a tick.
     pub event: Option<Event<'a>>,
 }
 
-/// A run of records in two flat buffers, which are reused after [`Batch::clear`].
+/// A sequence of records in two flat buffers, which are reused after [`Batch::clear`].
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     headers: Vec<Header>,
     values: Vec<Value>,
 }
 
-/// Reading these is much of what a simple rule takes, so they are small.
+/// A record without its values. Kept small, because scanning headers dominates the cost of a simple
+/// rule.
 #[derive(Clone, Copy, Debug)]
 struct Header {
     time: Timestamp,
     ty: EventType,
-    /// Where its values end. They follow those of the record before.
+    /// The end of the record's values in `Batch::values`. They start at the previous header's
+    /// `end`.
     end: u32,
 }
 
-/// Stands in for the type of a record that only moves the clock.
+/// The `ty` of a tick's header.
 const TICK: EventType = EventType(u32::MAX);
 
 impl Batch {
@@ -50,8 +52,8 @@ impl Batch {
         self.close(time, ty);
     }
 
-    /// Appends an event of so many nulls, for `fill` to set where they lie. If that fails, the
-    /// record only moves the clock.
+    /// Appends an event of `width` null values, and lets `fill` set them in place. If `fill` fails,
+    /// the record is appended as a tick and the error is returned.
     #[doc(hidden)]
     #[inline]
     pub fn push_filled<E>(
@@ -66,7 +68,7 @@ impl Batch {
         filled
     }
 
-    /// Appends a record that only moves the clock.
+    /// Appends a tick: a record that only advances time.
     pub fn push_tick(&mut self, time: Timestamp) {
         self.close(time, TICK);
     }

@@ -1,4 +1,4 @@
-//! Events that carry their own names, as they are before any rule's schema is applied to them.
+//! Readings: a device's input with its own field names, before it is bound to a schema.
 
 use std::sync::Arc;
 
@@ -6,20 +6,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Text, Timestamp, Value};
 
-/// A type's name and the names of its fields. Readings share their shape.
+/// A reading's type name and field names. Readings with the same names share one shape.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Shape {
     /// Empty if the sender left the type out.
     pub ty: String,
-    /// In the order of a reading's values.
+    /// The field names, in the order of a reading's values.
     pub fields: Vec<String>,
-    /// What their input has shown of text such as `1,234` or `1.234`, should a field be a number.
+    /// Whether the comma is the decimal mark in ambiguous text such as `1,234` or `1.234`, in case
+    /// a schema declares the field as a number. `None` if the input has not shown its mark.
     pub has_decimal_comma: Option<bool>,
 }
 
 impl Shape {
-    /// A shape that is ready to be shared.
+    /// Creates a shape with no known decimal mark.
     pub fn new(
         ty: impl Into<String>,
         fields: impl IntoIterator<Item = impl Into<String>>,
@@ -27,7 +28,7 @@ impl Shape {
         Self::marked(ty, fields, None)
     }
 
-    /// The same, with [`Self::has_decimal_comma`].
+    /// Creates a shape with the given [`Self::has_decimal_comma`].
     pub fn marked(
         ty: impl Into<String>,
         fields: impl IntoIterator<Item = impl Into<String>>,
@@ -38,19 +39,19 @@ impl Shape {
     }
 }
 
-/// What a reading is, but for its values.
+/// A reading's metadata. Its values are stored separately, in [`Readings`].
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Reading {
-    /// When it happened.
+    /// The event time.
     pub time: Timestamp,
-    /// Absent from a reading that only moves the clock.
+    /// `None` for a tick, which only advances time.
     pub shape: Option<Arc<Shape>>,
-    /// The truck, machine or case. Readings without one share the empty name.
+    /// The device or asset that the key field names. Empty if there is none.
     pub entity: Text,
-    /// What the sender calls it, so that a retry counts once. May be empty.
+    /// The sender's id for the reading, used to drop retries. May be empty.
     pub id: Text,
-    /// Its place among the sender's readings, from 1, once ingest has given it one.
+    /// The reading's sequence number among its sender's, from 1. Zero until ingest assigns it.
     pub number: u64,
 }
 
@@ -61,14 +62,14 @@ impl Reading {
         Self { shape: Some(shape), ..Self::tick(time) }
     }
 
-    /// A reading that only moves the clock.
+    /// A tick: a reading that only advances time.
     #[inline]
     pub fn tick(time: Timestamp) -> Self {
         Self { time, ..Self::default() }
     }
 }
 
-/// A run of readings in two flat buffers, which are reused after [`Readings::clear`].
+/// A sequence of readings in two flat buffers, which are reused after [`Readings::clear`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Readings {
     heads: Vec<Reading>,
@@ -103,7 +104,7 @@ impl Readings {
     /// Moves every reading of `other` to the end.
     pub fn append(&mut self, other: &mut Self) {
         if self.heads.capacity() == 0 {
-            // `other` gets new buffers, which is quicker than copying to them.
+            // Swapping buffers is faster than copying. `other` gets new ones of about its old size.
             let room = |used: usize| used + used / 8;
             self.heads.reserve_exact(room(other.heads.len()));
             self.values.reserve_exact(room(other.values.len()));

@@ -54,7 +54,7 @@ impl Field {
     }
 }
 
-/// The shape of one type of event.
+/// The name and the fields of one event type.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Schema {
@@ -72,13 +72,13 @@ impl Schema {
         Self { name: name.into(), fields, derived: false }
     }
 
-    /// Where an event holds the field of this name.
+    /// The index of the field with this name among an event's values.
     pub fn slot(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.name == name)
     }
 }
 
-/// Stands for one schema of a [`Schemas`].
+/// Identifies one schema in a [`Schemas`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct EventType(pub(crate) u32);
 

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// What fits beside the length and the tag in a 16-byte [`Value`](crate::Value).
+/// The most bytes that fit beside the length and the tag in a 16-byte [`Value`](crate::Value).
 const INLINE_BYTES: usize = 14;
 
-/// An immutable string that never allocates when cloned. Short ones, such as most keys, never do.
+/// An immutable string with small-string optimisation. Cloning never allocates, and strings of up
+/// to 14 bytes, such as most keys, are stored inline.
 pub struct Text(Repr);
 
-/// Each string has one representation.
+/// A string is inline exactly if it fits, so equal strings have the same variant.
 enum Repr {
-    /// The bytes, padded with zeros, and then their number.
+    /// The bytes, padded with zeros, followed by the length.
     Inline([u8; INLINE_BYTES + 1]),
     Shared(Arc<Box<str>>),
 }
@@ -40,7 +41,8 @@ impl Text {
         }
     }
 
-    /// For a short text, a number that no other has.
+    /// An integer that uniquely identifies an inline string, for use as a cheap lookup key. `None`
+    /// if the string is too long to be inline.
     #[doc(hidden)]
     #[inline]
     pub fn as_number(&self) -> Option<u128> {
@@ -56,7 +58,7 @@ impl Text {
         }
     }
 
-    /// The inline text whose bytes and length [`pack`] to this number.
+    /// The inline string whose bytes and length [`pack`] to `packed`.
     #[inline(always)]
     fn unpack(packed: u128) -> Self {
         let [bytes @ .., _] = packed.to_le_bytes();
@@ -68,8 +70,8 @@ impl Clone for Text {
     #[inline(always)]
     fn clone(&self) -> Self {
         match &self.0 {
-            // As a number it stays in registers. An array is copied piecemeal by way of the stack,
-            // and reading that back stalls.
+            // An integer stays in registers. An array would be copied in pieces through the stack,
+            // which causes a store-forwarding stall.
             Repr::Inline(bytes) => Self::unpack(pack(bytes)),
             Repr::Shared(text) => Self(Repr::Shared(text.clone())),
         }

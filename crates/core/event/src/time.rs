@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 )]
 pub struct Timestamp(i64);
 
-/// A length of event time.
+/// A duration of event time.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

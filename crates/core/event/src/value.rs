@@ -81,7 +81,7 @@ impl Value {
     }
 }
 
-/// Gives every NaN the same bits, whichever operation or processor made it.
+/// Gives every NaN the same bit pattern, whichever operation or processor produced it.
 #[inline]
 fn canonical(number: f64) -> f64 {
     if number.is_nan() { f64::NAN } else { number }
@@ -122,7 +122,7 @@ impl Eq for Value {}
 impl Hash for Value {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        // Keys are nearly always strings or whole numbers, so only those are hashed in line.
+        // Keys are nearly always strings or integers, so only those two cases are inlined.
         match self {
             Self::Text(text) => text.hash(state),
             Self::Int(value) => value.hash(state),

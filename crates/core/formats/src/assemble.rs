@@ -1,4 +1,4 @@
-//! A row of cells to a reading.
+//! Assembles a reading from a row of cells, without a schema.
 
 use std::sync::Arc;
 
@@ -7,72 +7,77 @@ use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
-use crate::infer::{Inference, entity_text};
-use crate::layout::{Columns, Layout};
-use crate::marks::Marks;
+use crate::infer::{TypeInference, entity_text};
+use crate::layout::{ColumnResolver, Layout};
+use crate::marks::DecimalMarks;
 use crate::time::{TimeColumns, is_plain_time_name};
 use crate::{DecimalMark, names};
 
-/// `id` would not do: that is as often the entity or a sensor.
+/// The field that holds a reading's id. It is not `id`, which as often names the entity or a
+/// sensor.
 pub(crate) const ID_FIELD: &str = "message_id";
 
 const MAX_SHAPE_BYTES: usize = 4 << 20;
 
-/// What each column of a row is to a reading.
+/// The role of each column in a reading: time, type, id, key or ordinary field.
 #[derive(Clone)]
-pub(crate) struct Roles {
+pub(crate) struct ColumnRoles {
     pub(crate) time: Option<TimeColumns>,
-    /// The names that could be the time, if there are several.
-    pub(crate) rival_times: Vec<String>,
+    /// The names of the columns that could be the time, if there are several and none was chosen.
+    pub(crate) ambiguous_times: Vec<String>,
     pub(crate) ty: Option<usize>,
     pub(crate) id: Option<usize>,
     /// The column and the name of each field.
     fields: Vec<(usize, String)>,
-    /// The key's place among the fields.
+    /// The index of the key field in `fields`.
     pub(crate) key: Option<usize>,
     serial: u64,
     pub(crate) latest_shape: Option<Arc<Shape>>,
 }
 
-/// What a reading is, but for its cells.
-pub(crate) struct Head<'a> {
+/// The parts of a reading that the caller determines: everything but its values.
+pub(crate) struct ReadingHeader<'a> {
     pub(crate) time: Timestamp,
     pub(crate) ty: &'a str,
     pub(crate) id: Text,
-    pub(crate) entity: Entity<'a>,
+    pub(crate) entity: EntityOrigin<'a>,
 }
 
-/// Where the entity is named. One from outside the row is written into the key field.
+/// Where a reading's entity comes from. An entity from outside the row is also written into the key
+/// field.
 #[derive(Clone, Copy)]
-pub(crate) enum Entity<'a> {
+pub(crate) enum EntityOrigin<'a> {
+    /// The row's key field.
     Key,
+    /// The row's key field or, if that is null or missing, this value.
     KeyOr(&'a Value),
+    /// This value, whatever the row says.
     Always(&'a Value),
 }
 
-/// The roles' serial number, whether the key field is added, and the decimal mark.
+/// [`ColumnRoles::serial`], whether the key field was appended, and [`Shape::has_decimal_comma`].
 type ShapeKey = (u64, bool, Option<bool>);
 
-/// Builds readings that share their shapes.
+/// Builds readings, and interns their shapes.
 pub(crate) struct Assembler {
-    pub(crate) marks: Marks,
-    pub(crate) inference: Inference,
+    pub(crate) marks: DecimalMarks,
+    pub(crate) inference: TypeInference,
     key_field: Option<String>,
-    /// And then by type.
+    /// The interned shapes, by key and then by type name.
     shapes: HashMap<ShapeKey, HashMap<String, Arc<Shape>>>,
     shape_bytes: usize,
     roles_made: u64,
     values: Vec<Value>,
 }
 
-/// About how much memory a shape takes, with its place in a table.
-pub(crate) fn footprint(shape: &Shape) -> usize {
+/// The approximate memory that a shape and its cache entry take, in bytes.
+pub(crate) fn estimate_size(shape: &Shape) -> usize {
     let names = shape.fields.iter().chain([&shape.ty]);
     256 + names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
 }
 
-impl Roles {
-    /// The type that the row names, or nothing.
+impl ColumnRoles {
+    /// The type that the row names, or the empty string.
     #[inline]
     pub(crate) fn type_name<'a>(&self, cells: &'a [Cell<'_>]) -> &'a str {
         let cell = self.ty.map(|at| &cells[at]).filter(|cell| cell.syntax != Syntax::Null);
@@ -87,8 +92,8 @@ impl Roles {
 impl Assembler {
     pub(crate) fn new(key_field: Option<&str>, decimal_mark: Option<DecimalMark>) -> Self {
         Self {
-            marks: Marks::new(decimal_mark),
-            inference: Inference::default(),
+            marks: DecimalMarks::new(decimal_mark),
+            inference: TypeInference::default(),
             key_field: key_field.map(str::to_owned),
             shapes: HashMap::default(),
             shape_bytes: 0,
@@ -97,21 +102,21 @@ impl Assembler {
         }
     }
 
-    /// The roles that a layout's names tell.
+    /// The roles of a layout's columns, derived from their names on first use.
     #[inline]
-    pub(crate) fn roles<'a>(&mut self, layout: &'a mut Layout, columns: &Columns) -> &'a mut Roles {
-        let roles = layout.roles.take().unwrap_or_else(|| self.find_roles(layout, columns));
+    pub(crate) fn roles<'a>(&mut self, layout: &'a mut Layout, resolver: &ColumnResolver) -> &'a mut ColumnRoles {
+        let roles = layout.roles.take().unwrap_or_else(|| self.find_roles(layout, resolver));
         layout.roles.insert(roles)
     }
 
-    /// The roles of columns that are fields and nothing more.
-    pub(crate) fn plain_roles(&mut self, fields: Vec<(usize, String)>) -> Roles {
+    /// Roles in which every given column is an ordinary field.
+    pub(crate) fn plain_roles(&mut self, fields: Vec<(usize, String)>) -> ColumnRoles {
         let field_names: Vec<_> = fields.iter().map(|(_, name)| name.clone()).collect();
         let find = |key: &String| names::find(&field_names, key).first().copied();
         self.roles_made += 1;
-        Roles {
+        ColumnRoles {
             time: None,
-            rival_times: Vec::new(),
+            ambiguous_times: Vec::new(),
             ty: None,
             id: None,
             key: self.key_field.as_ref().and_then(find),
@@ -122,38 +127,39 @@ impl Assembler {
     }
 
     #[cold]
-    fn find_roles(&mut self, layout: &Layout, columns: &Columns) -> Box<Roles> {
+    fn find_roles(&mut self, layout: &Layout, resolver: &ColumnResolver) -> Box<ColumnRoles> {
         let time = layout.has_time.then_some(layout.time.main);
-        // A schema gets `type` from the reading's type. It could not so get a column of another name.
-        let dropped = layout.ty.filter(|_| !columns.is_type_field_given());
+        // The binder restores a `type` field from the reading's type, so that column can be
+        // dropped. A type column of another name must stay a field.
+        let dropped = layout.ty.filter(|_| !resolver.is_type_field_given());
         let others = (0..layout.names.len()).filter(|&at| ![time, dropped].contains(&Some(at)));
         let fields = time.into_iter().chain(others).map(|at| (at, layout.names[at].clone()));
-        let rivals = layout.names.iter().filter(|name| {
-            time.is_none() && is_plain_time_name(name) && columns.could_be_time(name)
+        let candidates = layout.names.iter().filter(|name| {
+            time.is_none() && is_plain_time_name(name) && resolver.could_be_time(name)
         });
-        Box::new(Roles {
+        Box::new(ColumnRoles {
             time: layout.has_time.then(|| layout.time.clone()),
-            rival_times: rivals.cloned().collect(),
+            ambiguous_times: candidates.cloned().collect(),
             ty: layout.ty,
             id: names::find(&layout.names, ID_FIELD).first().copied(),
             ..self.plain_roles(fields.collect())
         })
     }
 
-    /// The reading of a row. [`Assembler::push`] adds its values.
+    /// Builds a row's reading, and keeps its values for the next call of [`Assembler::push`].
     #[inline]
     pub(crate) fn assemble(
         &mut self,
         cells: &[Cell<'_>],
-        roles: &mut Roles,
-        head: Head<'_>,
+        roles: &mut ColumnRoles,
+        head: ReadingHeader<'_>,
     ) -> Result<Reading, Fault> {
         self.values.clear();
         let mut resolved = Vec::new();
         for (place, (column, name)) in roles.fields.iter().enumerate() {
             let cell = &cells[*column];
-            // A key is a name, even if it looks like `1.234`.
-            if self.marks.concerns(cell)
+            // A key is never a number with a decimal mark, even if it looks like `1.234`.
+            if self.marks.may_be_ambiguous(cell)
                 && roles.key != Some(place)
                 && let Some(meaning) =
                     self.marks.resolve(*column, cell).map_err(|fault| fault.in_column(name))?
@@ -165,20 +171,21 @@ impl Assembler {
         let mark = resolved.iter().find(|(.., meaning)| !meaning.is_plain);
         let mark = mark.map(|(.., meaning)| meaning.has_decimal_comma);
         for (place, cell, meaning) in resolved.into_iter().filter(|_| mark.is_some()) {
-            // A shape has one mark, so a column that has the other cannot keep its text.
+            // A shape records only one decimal mark, so a value with the other mark is converted
+            // now instead of kept as text.
             let fits = mark == Some(meaning.has_decimal_comma);
             self.values[place] = if fits { (*cell.text).into() } else { meaning.number };
         }
         Ok(self.finish(roles, head, mark))
     }
 
-    /// As [`Self::assemble`], for a row whose values are known.
+    /// Like [`Self::assemble`], for a row whose values are already typed.
     #[inline]
     pub(crate) fn assemble_typed(
         &mut self,
         value_of: impl Fn(usize) -> Value,
-        roles: &mut Roles,
-        head: Head<'_>,
+        roles: &mut ColumnRoles,
+        head: ReadingHeader<'_>,
     ) -> Reading {
         self.values.clear();
         self.values.extend(roles.field_columns().map(value_of));
@@ -186,13 +193,13 @@ impl Assembler {
     }
 
     #[inline]
-    fn finish(&mut self, roles: &mut Roles, head: Head<'_>, mark: Option<bool>) -> Reading {
+    fn finish(&mut self, roles: &mut ColumnRoles, head: ReadingHeader<'_>, mark: Option<bool>) -> Reading {
         let key = roles.key.map(|place| &mut self.values[place]);
         let entity = match (head.entity, key) {
-            (Entity::Key, None) => Text::default(),
-            (Entity::Key, Some(key)) => entity_text(key),
-            (Entity::KeyOr(_), Some(key)) if !key.is_null() => entity_text(key),
-            (Entity::KeyOr(entity) | Entity::Always(entity), key) => {
+            (EntityOrigin::Key, None) => Text::default(),
+            (EntityOrigin::Key, Some(key)) => entity_text(key),
+            (EntityOrigin::KeyOr(_), Some(key)) if !key.is_null() => entity_text(key),
+            (EntityOrigin::KeyOr(entity) | EntityOrigin::Always(entity), key) => {
                 match key {
                     Some(key) => key.clone_from(entity),
                     None => self.values.extend(self.key_field.as_ref().map(|_| entity.clone())),
@@ -217,14 +224,14 @@ impl Assembler {
         reading
     }
 
-    /// Appends the reading that was assembled last.
+    /// Appends `reading` with the values from the last call that assembled one.
     #[inline]
     pub(crate) fn push(&mut self, reading: Reading, readings: &mut Readings) {
         readings.push(reading, self.values.drain(..));
     }
 
     #[inline(never)]
-    fn find_shape(&mut self, roles: &mut Roles, ty: &str, mark: Option<bool>) -> Arc<Shape> {
+    fn find_shape(&mut self, roles: &mut ColumnRoles, ty: &str, mark: Option<bool>) -> Arc<Shape> {
         if self.shape_bytes > MAX_SHAPE_BYTES {
             self.shapes.clear();
             self.shape_bytes = 0;
@@ -234,7 +241,7 @@ impl Assembler {
         let shape = by_type.get(ty).cloned().unwrap_or_else(|| {
             let shape =
                 Shape::marked(ty, roles.fields.iter().map(|(_, name)| name).chain(added_key), mark);
-            self.shape_bytes += footprint(&shape);
+            self.shape_bytes += estimate_size(&shape);
             by_type.insert(ty.to_owned(), shape.clone());
             shape
         });

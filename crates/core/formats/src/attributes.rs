@@ -1,4 +1,4 @@
-//! What a catalog says of each entity, for the fields that its readings do not have.
+//! Entities' attributes from the catalog, which fill the fields that their readings lack.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -8,29 +8,31 @@ use portent_event::{Text, Timestamp, Value};
 
 use crate::names;
 
-/// An entity keeps so many earlier sets of attributes.
+/// How many earlier sets of attributes are kept for one entity.
 const MAX_EARLIER: usize = 16;
 
 /// One entity's attributes, by name. Entities may share them.
 pub type AttributeSet = Arc<[(Text, Value)]>;
 
-/// The attributes of entities. A [`Binder`](crate::Binder) looks them up, so no reading holds them.
+/// The attributes of all entities. A [`Binder`](crate::Binder) looks them up, so readings need not
+/// carry them.
 #[derive(Clone, Debug, Default)]
 pub struct Attributes {
-    /// For each entity that has its own.
+    /// The attributes of each entity that has a set of its own.
     pub listed: HashMap<Text, AttributeSet>,
-    /// For any other.
+    /// The attributes of every entity that is not in `listed`.
     pub unlisted: AttributeSet,
-    /// For an entity whose attributes have changed, each earlier set with the time up to which it
-    /// holds, oldest first.
+    /// For each entity whose attributes have changed, its earlier sets, oldest first. Each has the
+    /// last time at which it applies.
     pub earlier: HashMap<Text, Vec<(Timestamp, AttributeSet)>>,
-    /// Gathered when a binder first needs them, as each correction may make binders anew.
+    /// All attribute names, computed once on first use, because each correction may create new
+    /// binders.
     names: OnceLock<BTreeSet<Text>>,
 }
 
 impl Attributes {
-    /// Goes on with `next`. `reached` has the time of each entity's latest event, up to which it
-    /// keeps the attributes that it has had.
+    /// Returns `next` with these attributes added to its history. `reached` gives the time of each
+    /// entity's latest event; up to that time the entity keeps its old attributes.
     pub fn succeed<'e>(
         &self,
         mut next: Self,
@@ -38,8 +40,8 @@ impl Attributes {
     ) -> Self {
         for (entity, time) in reached {
             let mut earlier = self.earlier.get(entity).cloned().unwrap_or_default();
-            if self.present(entity) != next.present(entity) {
-                earlier.push((time, self.present(entity).clone()));
+            if self.current(entity) != next.current(entity) {
+                earlier.push((time, self.current(entity).clone()));
                 earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER));
             }
             if !earlier.is_empty() {
@@ -49,7 +51,7 @@ impl Attributes {
         next
     }
 
-    /// Adds those of other entities under the same catalog.
+    /// Adds the attributes of other entities from the same catalog.
     pub fn merge(&mut self, other: Self) {
         self.names.take();
         self.listed.extend(other.listed);
@@ -59,13 +61,13 @@ impl Attributes {
         }
     }
 
-    /// Leaves out all other entities.
+    /// Drops the entities for which `is_wanted` returns false.
     pub fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
         self.listed.retain(|entity, _| is_wanted(entity.as_str()));
         self.earlier.retain(|entity, _| is_wanted(entity.as_str()));
     }
 
-    fn present(&self, entity: &Text) -> &AttributeSet {
+    fn current(&self, entity: &Text) -> &AttributeSet {
         self.listed.get(entity).unwrap_or(&self.unlisted)
     }
 
@@ -74,7 +76,7 @@ impl Attributes {
         self.listed.values().chain([&self.unlisted]).chain(earlier)
     }
 
-    /// Every name that is in use.
+    /// The names of all attributes, current and earlier.
     pub(crate) fn names(&self) -> &BTreeSet<Text> {
         self.names.get_or_init(|| {
             let mut names = BTreeSet::new();
@@ -83,18 +85,19 @@ impl Attributes {
         })
     }
 
-    /// An entity's attributes at a time, or at present.
+    /// An entity's attributes at `time`, or its current ones if `time` is `None`.
     #[inline]
-    pub(crate) fn of(&self, entity: &Text, time: Option<Timestamp>) -> &[(Text, Value)] {
+    pub(crate) fn at(&self, entity: &Text, time: Option<Timestamp>) -> &[(Text, Value)] {
         let earlier = time.filter(|_| !self.earlier.is_empty()).and_then(|time| {
             self.earlier.get(entity)?.iter().find(|(until, _)| time <= *until).map(|(_, set)| set)
         });
-        earlier.unwrap_or_else(|| self.present(entity))
+        earlier.unwrap_or_else(|| self.current(entity))
     }
 }
 
-/// The attribute that a field takes: the one of its name, or else one that is spelt alike.
-pub(crate) fn name_for(field: &str, names: &BTreeSet<Text>) -> Option<Text> {
+/// The name of the attribute that fills a field: an exact match, or else one that [differs only in
+/// spelling](names::are_alike).
+pub(crate) fn attribute_for_field(field: &str, names: &BTreeSet<Text>) -> Option<Text> {
     let alike = || names.iter().find(|name| names::are_alike(name.as_str(), field));
     names.get(&Text::from(field)).or_else(alike).cloned()
 }

@@ -1,114 +1,123 @@
-//! A reading to an event of its schema.
+//! Binds a reading to its schema, which turns it into an event.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use portent_event::{Batch, EventType, Field, Reading, Schemas, Shape, Text, Type, Value};
 
-use crate::assemble::footprint;
+use crate::assemble::estimate_size;
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
-use crate::flaws::Flaws;
-use crate::layout::{Columns, Sources, is_column_of};
-use crate::nested::{self, Filling, Parent};
-use crate::number::{self, Numbers};
+use crate::flaws::FieldFaults;
+use crate::layout::{ColumnResolver, FieldColumns, is_column_of};
+use crate::nested::{self, NestedReader, NestedFields};
+use crate::number::{self, NumberParser};
 use crate::units::Unit;
-use crate::value::Outcome;
+use crate::value::ConversionResult;
 use crate::{
     Attributes, BadValue, Census, DecimalMark, Problem, ReadOptions, attributes, infer, names,
     time, value,
 };
 
-/// How many shapes are recognised by their address, as a power of two.
+/// The cache that finds a shape's plan by the shape's address has 2 to this power entries.
 const ADDRESS_BITS: u32 = 8;
 const MAX_SHAPE_BYTES: usize = 4 << 20;
 
-/// Gives readings the types and fields that rules declare, as reading a file does.
+/// Turns readings into events of the schemas that rules declare, with the same results as
+/// [`EventReader`](crate::EventReader).
 ///
-/// The result depends on the reading, the schemas and the attributes alone, unless the binder is
+/// The result depends only on the reading, the schemas and the attributes, unless the binder is
 /// [for a whole input](Self::for_whole_input).
 pub struct Binder {
-    columns: Columns,
-    plans: Vec<Plan>,
+    resolver: ColumnResolver,
+    plans: Vec<ShapePlan>,
+    /// The index in `plans` for each shape.
     by_content: HashMap<Arc<Shape>, usize>,
-    /// Holding a shape keeps another from taking its address.
+    /// A direct-mapped cache in front of `by_content`. Holding the `Arc` keeps its address from
+    /// being reused.
     by_address: Vec<Option<(Arc<Shape>, usize)>>,
     shape_bytes: usize,
     attributes: Arc<Attributes>,
-    flaws: Flaws,
+    field_faults: FieldFaults,
     bad_values: Vec<BadValue>,
-    takes_census: bool,
+    collects_stats: bool,
 }
 
-/// Why a reading gives no event of its schema.
+/// Why a reading cannot be bound to its schema.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Mismatch(Box<str>);
 
-/// What becomes of the readings of one shape.
-enum Plan {
+/// How the readings of one shape are bound.
+enum ShapePlan {
     Event(Binding),
+    /// No schema declares their type, so they only advance time.
     Undeclared,
+    /// They name no type, and there are several input schemas to choose from.
     NeedsType,
 }
 
-/// Where the fields of an event come from.
+/// Where each field of an event comes from in a reading of one shape.
 struct Binding {
     ty: EventType,
     origins: Box<[Origin]>,
-    /// The values that have fields inside them.
-    parents: Box<[(Origin, Parent)]>,
+    /// The values that hold nested fields.
+    parents: Box<[(Origin, NestedFields)]>,
+    /// The units that field names such as `Temp (°C)` give, by slot.
     units: Vec<(usize, Unit)>,
-    /// The fields that take an attribute, each with its name.
+    /// The slots that an attribute fills, each with the attribute's name.
     attributes: Box<[(usize, Text)]>,
 }
 
+/// Where one field's value comes from.
 enum Origin {
     Column(usize),
-    /// The column that the time may have been read from.
+    /// A column that the reading's time may have been parsed from.
     TimeColumn(usize),
+    /// The reading's time, in milliseconds.
     Time,
     Constant(Value),
 }
 
-/// Which attributes a reading meets, if its entity's have changed.
+/// Which of an entity's attributes to use, if they have changed over time.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Meets {
-    Present,
-    ThoseOfItsTime,
+enum AttributeVersion {
+    Current,
+    AtReadingTime,
 }
 
 impl Binder {
     /// Prepares to bind to these schemas.
     pub fn new(schemas: &Schemas) -> Self {
         Self {
-            columns: Columns::new(schemas, &ReadOptions::default()),
+            resolver: ColumnResolver::new(schemas, &ReadOptions::default()),
             plans: Vec::new(),
             by_content: HashMap::default(),
             by_address: vec![None; 1 << ADDRESS_BITS],
             shape_bytes: 0,
             attributes: Arc::default(),
-            flaws: Flaws::default(),
+            field_faults: FieldFaults::default(),
             bad_values: Vec::new(),
-            takes_census: false,
+            collects_stats: false,
         }
     }
 
-    /// One that also compares the units of values, and takes a [census](Self::census).
+    /// A binder for one whole input, such as a file. It also checks that each field keeps its unit,
+    /// and collects [statistics](Self::stats).
     pub fn for_whole_input(schemas: &Schemas) -> Self {
-        Self { flaws: Flaws::comparing_units(), takes_census: true, ..Self::new(schemas) }
+        Self { field_faults: FieldFaults::comparing_units(), collects_stats: true, ..Self::new(schemas) }
     }
 
-    /// From now on, a field that a reading lacks is its entity's attribute of that name.
+    /// Sets the attributes that fill the fields which a reading lacks.
     pub fn set_attributes(&mut self, attributes: Arc<Attributes>) {
         self.attributes = attributes;
         self.forget_plans();
     }
 
-    /// Replaces the contents of `out` with a value for each field of the reading's schema. The
-    /// attributes are those of the reading's time.
+    /// Replaces the contents of `out` with a value for each field of the reading's schema, using
+    /// the attributes that applied at the reading's time.
     ///
-    /// Returns `None` for a tick, and for a type that no schema declares.
+    /// Returns the event's type, or `None` for a tick and for a type that no schema declares.
     #[inline]
     pub fn bind(
         &mut self,
@@ -119,10 +128,11 @@ impl Binder {
         out.clear();
         let Some((plan, ty, width)) = self.plan_for(reading, values)? else { return Ok(None) };
         out.resize_with(width, Value::default);
-        self.fill(plan, (reading, values), Meets::ThoseOfItsTime, out).map(|()| Some(ty))
+        self.fill(plan, (reading, values), AttributeVersion::AtReadingTime, out).map(|()| Some(ty))
     }
 
-    /// Appends one record to a batch for a reading that has just come: the event, or else a tick.
+    /// Appends exactly one record to `batch`: the reading's event, bound with the current
+    /// attributes. If the reading gives no event, or on an error, the record is a tick.
     #[doc(hidden)]
     #[inline]
     pub fn bind_into(
@@ -133,7 +143,7 @@ impl Binder {
     ) -> Result<(), Mismatch> {
         match self.plan_for(reading, values) {
             Ok(Some((plan, ty, width))) => batch.push_filled((reading.time, ty, width), |out| {
-                self.fill(plan, (reading, values), Meets::Present, out)
+                self.fill(plan, (reading, values), AttributeVersion::Current, out)
             }),
             no_event => {
                 batch.push_tick(reading.time);
@@ -142,23 +152,24 @@ impl Binder {
         }
     }
 
-    /// The values of the last reading that have been read as null.
+    /// The values of the last reading that were replaced by null.
     #[inline]
     pub fn bad_values(&self) -> &[BadValue] {
         &self.bad_values
     }
 
-    /// What has not fitted the schemas so far.
+    /// Statistics of what has not fitted the schemas so far.
     pub fn census(&self) -> &Census {
-        &self.columns.census
+        &self.resolver.census
     }
 
-    /// What the user should hear of since the last call, such as a name that looks misspelt.
+    /// The warnings since the last call, such as a field name that looks misspelt.
     pub fn take_warnings(&mut self) -> Vec<Problem> {
-        self.columns.take_warnings()
+        self.resolver.take_warnings()
     }
 
-    /// The plan's number, with the type and the width of its events.
+    /// The index of the reading's plan, its event type and its number of fields. `None` if the
+    /// reading gives no event.
     #[inline]
     fn plan_for(
         &mut self,
@@ -169,14 +180,14 @@ impl Binder {
         let Some(shape) = &reading.shape else { return Ok(None) };
         let plan = self.find_plan(shape, values);
         match &self.plans[plan] {
-            Plan::Event(binding) => Ok(Some((plan, binding.ty, binding.origins.len()))),
-            Plan::Undeclared => {
-                if self.takes_census {
-                    self.columns.census.count_unknown(&shape.ty);
+            ShapePlan::Event(binding) => Ok(Some((plan, binding.ty, binding.origins.len()))),
+            ShapePlan::Undeclared => {
+                if self.collects_stats {
+                    self.resolver.census.count_unknown(&shape.ty);
                 }
                 Ok(None)
             }
-            Plan::NeedsType => {
+            ShapePlan::NeedsType => {
                 Err(Mismatch("there is no `type` to tell the event types apart".into()))
             }
         }
@@ -187,22 +198,23 @@ impl Binder {
         &mut self,
         plan: usize,
         (reading, values): (&Reading, &[Value]),
-        meets: Meets,
+        version: AttributeVersion,
         out: &mut [Value],
     ) -> Result<(), Mismatch> {
-        let Plan::Event(binding) = &self.plans[plan] else { return Ok(()) };
-        let fields = &self.columns.schemas[binding.ty].fields;
-        binding.fill(fields, (reading, values), out, &mut self.flaws);
+        let ShapePlan::Event(binding) = &self.plans[plan] else { return Ok(()) };
+        let fields = &self.resolver.schemas[binding.ty].fields;
+        binding.fill(fields, (reading, values), out, &mut self.field_faults);
         if !binding.attributes.is_empty() {
-            let time = (meets == Meets::ThoseOfItsTime).then_some(reading.time);
-            let attributes = self.attributes.of(&reading.entity, time);
-            binding.add_attributes(fields, attributes, out, &mut self.flaws);
+            let time = (version == AttributeVersion::AtReadingTime).then_some(reading.time);
+            let attributes = self.attributes.at(&reading.entity, time);
+            binding.add_attributes(fields, attributes, out, &mut self.field_faults);
         }
-        if self.flaws.is_empty() {
+        if self.field_faults.is_empty() {
             return Ok(());
         }
-        self.flaws.settle((binding.ty, fields), out, &mut self.bad_values);
-        // Events of several entities would otherwise share the key null.
+        self.field_faults.finish_event((binding.ty, fields), out, &mut self.bad_values);
+        // A bad key fails the whole reading, or events of several entities would share the null
+        // key.
         let is_key = |bad: &&BadValue| {
             let value = binding.origins[bad.slot].value(values);
             !reading.entity.is_empty() && infer::entity_text(value) == reading.entity
@@ -212,15 +224,15 @@ impl Binder {
             self.bad_values.clear();
             return Err(mismatch);
         }
-        for bad in self.bad_values.iter().filter(|_| self.takes_census) {
-            self.columns.census.count_bad(bad, None);
+        for bad in self.bad_values.iter().filter(|_| self.collects_stats) {
+            self.resolver.census.count_bad(bad, None);
         }
         Ok(())
     }
 
     #[inline]
     fn find_plan(&mut self, shape: &Arc<Shape>, values: &[Value]) -> usize {
-        // The top bits of this product depend on every bit of the address.
+        // Fibonacci hashing: the top bits of the product depend on every bit of the address.
         let mixed = (Arc::as_ptr(shape).addr() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = (mixed >> (u64::BITS - ADDRESS_BITS)) as usize;
         match &self.by_address[slot] {
@@ -241,7 +253,7 @@ impl Binder {
         if self.shape_bytes > MAX_SHAPE_BYTES {
             self.forget_plans();
         }
-        self.shape_bytes += footprint(shape);
+        self.shape_bytes += estimate_size(shape);
         let plan = self.plan(shape, values);
         self.by_content.insert(shape.clone(), self.plans.len());
         self.plans.push(plan);
@@ -255,9 +267,10 @@ impl Binder {
         self.shape_bytes = 0;
     }
 
-    fn plan(&mut self, shape: &Shape, values: &[Value]) -> Plan {
+    fn plan(&mut self, shape: &Shape, values: &[Value]) -> ShapePlan {
         let name = shape.ty.trim();
-        // A schema may declare the type and the time, which a reading need not hold as fields.
+        // A schema may declare `type` and `time` fields that the reading does not hold, so virtual
+        // columns are added for them.
         let mut columns = shape.fields.clone();
         let mut supply = |column: &str| {
             columns.push(column.to_owned());
@@ -269,33 +282,33 @@ impl Binder {
         let type_column = (!has_type && !name.is_empty()).then(|| supply("type"));
         let time_column = (!shape.fields.iter().any(is_time)).then(|| supply("time"));
 
-        let schemas = &self.columns.schemas;
+        let schemas = &self.resolver.schemas;
         let alike = || schemas.iter().find(|(_, schema)| names::are_alike(&schema.name, name));
         let named = schemas.find(name).or_else(|| Some(alike()?.0));
-        let Some(ty) = named.or(self.columns.sole_type) else {
+        let Some(ty) = named.or(self.resolver.sole_type) else {
             let has_inputs = schemas.iter().any(|(_, schema)| !schema.derived);
-            return if name.is_empty() && has_inputs { Plan::NeedsType } else { Plan::Undeclared };
+            return if name.is_empty() && has_inputs { ShapePlan::NeedsType } else { ShapePlan::Undeclared };
         };
         let takes_type_as_data = type_column.is_some()
             && schemas[ty].fields.iter().any(|field| nested::could_supply("type", &field.name));
         if named.is_none() && !name.is_empty() && !takes_type_as_data {
-            return Plan::Undeclared;
+            return ShapePlan::Undeclared;
         }
 
-        let sources = self.columns.find_sources(ty, &columns);
-        let fields = self.columns.schemas[ty].fields.iter().enumerate();
+        let sources = self.resolver.find_field_columns(ty, &columns);
+        let fields = self.resolver.schemas[ty].fields.iter().enumerate();
         let attributes = Box::from_iter(
             fields.filter(|(slot, _)| !sources.supplies(*slot)).filter_map(|(slot, field)| {
-                Some((slot, attributes::name_for(&field.name, self.attributes.names())?))
+                Some((slot, attributes::attribute_for_field(&field.name, self.attributes.names())?))
             }),
         );
-        if self.takes_census {
+        if self.collects_stats {
             let cells = Vec::from_iter(values.iter().map(nested::first_item).map(Cell::of));
             let named = shape.fields.iter().zip(&cells).filter(|(name, _)| !is_time(name));
             let is_supplied =
                 |slot| sources.supplies(slot) || attributes.iter().any(|(at, _)| *at == slot);
-            self.columns.review(ty, named.map(|(name, cell)| (&**name, cell)), is_supplied, false);
-            let fields = self.columns.schemas[ty].fields.iter().enumerate();
+            self.resolver.report_missing_fields(ty, named.map(|(name, cell)| (&**name, cell)), is_supplied, false);
+            let fields = self.resolver.schemas[ty].fields.iter().enumerate();
             let like_attributes =
                 fields.filter(|(slot, _)| !is_supplied(*slot)).filter_map(|(_, field)| {
                     names::nearest_name(
@@ -303,19 +316,19 @@ impl Binder {
                         &field.name,
                     )
                 });
-            self.columns.census.note_undeclared(ty, like_attributes.map(str::to_owned).collect());
+            self.resolver.census.note_undeclared(ty, like_attributes.map(str::to_owned).collect());
         }
         let origin = |column: Option<usize>| match column {
             None => Origin::Constant(Value::Null),
             Some(_) if column == type_column => Origin::Constant(name.into()),
             Some(_) if column == time_column => Origin::Time,
-            // Readers put the time first, whatever it is called.
+            // Readers put the time column first, whatever its name.
             Some(at) if at == 0 || names::are_alike(&columns[at], "time") => Origin::TimeColumn(at),
             Some(at) => Origin::Column(at),
         };
-        let Sources { columns: own, parents, units } = sources;
+        let FieldColumns { columns: own, nested: parents, units } = sources;
         let parents = parents.into_iter().map(|(at, parent)| (origin(Some(at)), parent)).collect();
-        Plan::Event(Binding {
+        ShapePlan::Event(Binding {
             ty,
             origins: own.into_iter().map(origin).collect(),
             parents,
@@ -326,14 +339,15 @@ impl Binder {
 }
 
 impl Binding {
-    /// Sets nulls where they lie. Pushing would copy a value just built, which stalls.
+    /// Sets the fields in `out`, which starts as nulls. Writing in place avoids the
+    /// store-forwarding stall of pushing a value that was just built.
     #[inline]
     fn fill(
         &self,
         fields: &[Field],
         (reading, values): (&Reading, &[Value]),
         out: &mut [Value],
-        flaws: &mut Flaws,
+        field_faults: &mut FieldFaults,
     ) {
         for (slot, ((field, origin), out)) in
             fields.iter().zip(&self.origins).zip(&mut *out).enumerate()
@@ -343,12 +357,12 @@ impl Binding {
                 (&Value::Double(number), Type::Double) if !number.is_nan() => *out = number.into(),
                 (Value::Text(text), Type::Text) => *out = Value::Text(text.clone()),
                 (Value::Null, _) if !matches!(origin, Origin::Time) => {}
-                (_, ty) => flaws.note(slot, origin.convert(reading, values, ty, out)),
+                (_, ty) => field_faults.record(slot, origin.convert(reading, values, ty, out)),
             }
         }
-        flaws.note_named(self.ty, &self.units, out);
+        field_faults.record_column_units(self.ty, &self.units, out);
         for (origin, parent) in &self.parents {
-            let mut event = Filling { fields, values: out, flaws, read: read_alone };
+            let mut event = NestedReader { fields, values: out, field_faults, read: convert_standalone };
             event.fill_from_value(parent, origin.value(values));
         }
     }
@@ -359,18 +373,18 @@ impl Binding {
         fields: &[Field],
         attributes: &[(Text, Value)],
         out: &mut [Value],
-        flaws: &mut Flaws,
+        field_faults: &mut FieldFaults,
     ) {
         for (slot, wanted) in &self.attributes {
             if let Some((_, value)) = attributes.iter().find(|(name, _)| name == wanted) {
-                flaws.note(*slot, to_type(value, &fields[*slot].ty, &mut out[*slot]));
+                field_faults.record(*slot, to_type(value, &fields[*slot].ty, &mut out[*slot]));
             }
         }
     }
 }
 
 impl Origin {
-    /// The value before it has a type. The reading's own time is not among its values.
+    /// The value before conversion. Null for [`Origin::Time`], which is not among `values`.
     #[inline]
     fn value<'a>(&'a self, values: &'a [Value]) -> &'a Value {
         match self {
@@ -381,9 +395,9 @@ impl Origin {
     }
 
     #[inline(never)]
-    fn convert(&self, reading: &Reading, values: &[Value], ty: &Type, out: &mut Value) -> Outcome {
+    fn convert(&self, reading: &Reading, values: &[Value], ty: &Type, out: &mut Value) -> ConversionResult {
         let time = Value::Int(reading.time.millis());
-        let is_own_date = |text| time::could_spell(text, reading.time);
+        let is_own_date = |text| time::could_denote(text, reading.time);
         let value = match self {
             Self::TimeColumn(_)
                 if matches!(ty, Type::Long | Type::Double)
@@ -394,53 +408,56 @@ impl Origin {
             Self::Time => &time,
             _ => self.value(values),
         };
-        match reading.shape.as_deref().and_then(|shape| marked(value, shape)) {
+        match reading.shape.as_deref().and_then(|shape| with_known_mark(value, shape)) {
             Some((cell, mut numbers)) => value::read(&cell, ty, &mut numbers, out),
             None => to_type(value, ty, out),
         }
     }
 }
 
-/// Text such as `1,234`, with what reads it, if the shape tells its decimal mark.
-fn marked<'v>(value: &'v Value, shape: &Shape) -> Option<(Cell<'v>, Numbers)> {
+/// For ambiguous text such as `1,234`, its cell and a parser with the shape's decimal mark. `None`
+/// for other values, or if the shape has no mark.
+fn with_known_mark<'v>(value: &'v Value, shape: &Shape) -> Option<(Cell<'v>, NumberParser)> {
     let mark = if shape.has_decimal_comma? { DecimalMark::Comma } else { DecimalMark::Point };
-    let text = value.as_str().filter(|text| number::doubtful_mark(text).is_some())?;
-    Some((Cell::new(text, Syntax::String), Numbers::new(Some(mark))))
+    let text = value.as_str().filter(|text| number::ambiguous_mark(text).is_some())?;
+    Some((Cell::new(text, Syntax::String), NumberParser::new(Some(mark))))
 }
 
-/// The number that such text stands for.
-pub(crate) fn marked_number(value: &Value, shape: &Shape) -> Option<Value> {
-    let (cell, mut numbers) = marked(value, shape)?;
+/// The number that ambiguous text such as `1,234` means under the shape's decimal mark.
+pub(crate) fn disambiguated_number(value: &Value, shape: &Shape) -> Option<Value> {
+    let (cell, mut numbers) = with_known_mark(value, shape)?;
     infer::json_number(numbers.standardize(&cell).ok()?.trim_end_matches('.'))
 }
 
-/// One of a reading's values as a `double` field would hold it.
+/// Converts one of a reading's values as a `double` field would. `None` if it is not a number.
 pub fn number_in(value: &Value, shape: &Shape) -> Option<f64> {
-    let (marked, mut number) = (marked_number(value, shape), Value::Null);
+    let (marked, mut number) = (disambiguated_number(value, shape), Value::Null);
     to_type(marked.as_ref().unwrap_or(value), &Type::Double, &mut number).ok()?;
     number.as_double()
 }
 
-pub(crate) fn to_type(value: &Value, ty: &Type, out: &mut Value) -> Outcome {
+/// Converts a reading's value to a field's type, and writes it to `out`.
+pub(crate) fn to_type(value: &Value, ty: &Type, out: &mut Value) -> ConversionResult {
     match (value, ty) {
         _ if value::fits_or_widens(value, ty) => *out = value::widened(value, ty),
         (Value::List(items), Type::List(item_type)) => {
             let mut converted = vec![Value::Null; items.len()];
             for (item, out) in items.iter().zip(&mut converted) {
-                value::spare_marker(to_type(item, item_type, out))?;
+                value::marker_as_null(to_type(item, item_type, out))?;
             }
             *out = converted.into();
         }
         (Value::List(_), _) => {
             return Err(Fault::bad_line(format!("an array does not fit the type {ty}")));
         }
-        _ => return read_alone(&Cell::of(value), ty, out),
+        _ => return convert_standalone(&Cell::of(value), ty, out),
     }
     Ok(None)
 }
 
-fn read_alone(cell: &Cell<'_>, ty: &Type, value: &mut Value) -> Outcome {
-    // With no other number to go by, `1.234` has a decimal point and `1,234` is in doubt.
-    let mut numbers = Numbers::new((!cell.text.contains(',')).then_some(DecimalMark::Point));
+/// Converts a cell with no knowledge of the rest of its input.
+fn convert_standalone(cell: &Cell<'_>, ty: &Type, value: &mut Value) -> ConversionResult {
+    // With no other number to go by, `1.234` has a decimal point and `1,234` is ambiguous.
+    let mut numbers = NumberParser::new((!cell.text.contains(',')).then_some(DecimalMark::Point));
     value::read(cell, ty, &mut numbers, value)
 }

@@ -1,4 +1,4 @@
-//! What every format is cut into: rows of cells that have no type yet.
+//! The cell: one value of a row, as untyped text. Every format is parsed into rows of cells.
 
 use std::borrow::Cow;
 
@@ -7,14 +7,14 @@ use portent_event::Value;
 use crate::Json;
 use crate::layout::Layout;
 
-/// One value as the input spells it, less quotes and escapes.
+/// One value as the input spells it, without quotes and escapes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cell<'a> {
     pub(crate) text: Cow<'a, str>,
     pub(crate) syntax: Syntax,
 }
 
-/// What the format itself says about a cell.
+/// The kind of value that the format's own syntax gives a cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
     /// A CSV cell, which could be anything.
@@ -29,17 +29,17 @@ pub(crate) enum Syntax {
     Nested,
 }
 
-/// The outcome of cutting the next row into cells.
+/// The result of parsing the next row into cells.
 pub(crate) enum Row<'a> {
-    /// The cells are ready, and mean this.
+    /// A row of data. The cells have been filled in, and this layout describes them.
     Cells(&'a mut Layout),
-    /// The row names the columns of those that follow.
+    /// A header, which names the columns of the following rows.
     Header,
-    /// The row gives the units of those that follow.
+    /// A row that gives the units of the following rows.
     Units,
-    /// The row holds no data.
+    /// A row without data, such as a comment or a total.
     Skipped,
-    /// The row goes on in text that has not arrived.
+    /// The row continues in text that has not arrived yet. Nothing was consumed.
     Unfinished,
 }
 
@@ -49,7 +49,7 @@ impl<'a> Cell<'a> {
         Self { text: text.into(), syntax }
     }
 
-    /// A value as JSON would spell it.
+    /// The cell that a value would have in JSON.
     pub(crate) fn of(value: &'a Value) -> Self {
         match value {
             Value::Text(text) => Self::new(text.as_str(), Syntax::String),

@@ -1,4 +1,4 @@
-//! What an input has had that rules could not use, and what rules have waited for in vain.
+//! Statistics of the events and values in an input that did not fit the schemas.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,45 +17,49 @@ pub struct Census {
     unknown_events: u64,
     unknown_types: BTreeMap<String, u64>,
     bad_values: BTreeMap<(EventType, usize), BadValues>,
-    /// For each type, names that its events have had and its schema lacks.
+    /// For each type, field names that its events have had and its schema lacks.
     undeclared: BTreeMap<EventType, Vec<String>>,
-    /// The fields whose absence has been told.
-    told: BTreeSet<(EventType, usize)>,
+    /// The fields that have already been reported as missing, by type and slot.
+    reported_fields: BTreeSet<(EventType, usize)>,
 }
 
-/// The values of one field that have been read as null.
+/// Statistics of the values of one field that were replaced by null.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct BadValues {
-    /// How many.
+    /// How many values were replaced.
     pub count: u64,
-    /// How many of them were mistakes, rather than [markers](BadValue::is_marker).
+    /// How many of them were errors, as opposed to [markers](BadValue::is_marker) of a missing
+    /// value.
     pub mistakes: u64,
-    /// What was wrong with the first.
+    /// What was wrong with the first value.
     pub first: Problem,
-    /// Its line, if that is known.
+    /// The line of the first value, if known.
     pub first_line: Option<u64>,
 }
 
-/// The types and fields that rules read, until they have come.
+/// Tracks which of the event types and fields that rules read have not yet appeared in the input.
 #[derive(Debug)]
 pub struct Awaited {
     schemas: Schemas,
-    /// By type.
-    types: Vec<Option<AwaitedType>>,
+    /// Indexed by event type. `None` if no rule reads the type, or once all its required fields
+    /// have had a value.
+    types: Vec<Option<RequiredType>>,
     has_events: bool,
 }
 
 #[derive(Debug)]
-struct AwaitedType {
+struct RequiredType {
+    /// The name of a rule that reads the type.
     rule: String,
-    has_come: bool,
-    /// Each slot that has only been null, with a rule that reads it.
+    was_seen: bool,
+    /// Each slot that has only been null so far, with the name of a rule that reads it.
     fields: Vec<(usize, String)>,
 }
 
 impl Census {
-    /// How many rows had only a time, in a table that has no column of types. They only move the clock.
+    /// How many rows had only a time, in a table without a type column. Such rows only advance
+    /// time.
     pub fn empty_rows(&self) -> u64 {
         self.empty_rows
     }
@@ -64,22 +68,22 @@ impl Census {
         self.empty_rows += 1;
     }
 
-    /// How many events had a type that no schema declares. They only move the clock.
+    /// How many events had a type that no schema declares. Such events only advance time.
     pub fn unknown_events(&self) -> u64 {
         self.unknown_events
     }
 
-    /// The first hundred such types, by name, with their counts.
+    /// The first hundred undeclared types, sorted by name, with their counts.
     pub fn unknown_types(&self) -> impl Iterator<Item = (&str, u64)> {
         self.unknown_types.iter().map(|(name, &count)| (name.as_str(), count))
     }
 
-    /// For each field that has had any.
+    /// The statistics of each field that has had bad values.
     pub fn bad_values(&self) -> impl Iterator<Item = &BadValues> {
         self.bad_values.values()
     }
 
-    /// A sentence for each field that has had bad values.
+    /// A message for each field that has had bad values.
     pub fn describe_bad_values(&self) -> impl Iterator<Item = String> {
         self.bad_values().map(|BadValues { count, first, first_line, .. }| {
             let place = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
@@ -120,14 +124,15 @@ impl Census {
         }
     }
 
-    /// Whether a field's absence has yet to be told. It then counts as told.
-    pub(crate) fn is_news(&mut self, ty: EventType, slot: usize) -> bool {
-        self.told.insert((ty, slot))
+    /// Marks a field as reported missing. Returns true if it had not been reported before.
+    pub(crate) fn mark_reported(&mut self, ty: EventType, slot: usize) -> bool {
+        self.reported_fields.insert((ty, slot))
     }
 }
 
 impl Awaited {
-    /// `reads` has each type with the number of a rule that takes it, and likewise each slot.
+    /// `reads` maps each type to the index of a rule that reads it, and to the slots that are read,
+    /// each again with a rule's index.
     pub fn new<'r>(
         schemas: &Schemas,
         mut reads: BTreeMap<EventType, (usize, BTreeMap<usize, usize>)>,
@@ -137,12 +142,12 @@ impl Awaited {
         let types = schemas.iter().map(|(ty, schema)| {
             let (rule, slots) = reads.remove(&ty).filter(|_| !schema.derived)?;
             let fields = slots.into_iter().map(|(slot, rule)| (slot, name(rule))).collect();
-            Some(AwaitedType { rule: name(rule), has_come: false, fields })
+            Some(RequiredType { rule: name(rule), was_seen: false, fields })
         });
         Self { schemas: schemas.clone(), types: types.collect(), has_events: false }
     }
 
-    /// Strikes off what these events have.
+    /// Marks the types and the non-null fields of these events as seen.
     pub fn see(&mut self, batch: &Batch) {
         self.has_events |= !batch.is_empty();
         if self.types.iter().all(Option::is_none) {
@@ -150,30 +155,31 @@ impl Awaited {
         }
         for event in batch.iter().filter_map(|record| record.event) {
             let place = &mut self.types[event.ty.index()];
-            if let Some(awaited) = place {
-                awaited.has_come = true;
-                awaited.fields.retain(|(slot, _)| event.values[*slot].is_null());
-                place.take_if(|awaited| awaited.fields.is_empty());
+            if let Some(required) = place {
+                required.was_seen = true;
+                required.fields.retain(|(slot, _)| event.values[*slot].is_null());
+                place.take_if(|required| required.fields.is_empty());
             }
         }
     }
 
-    /// A sentence for each that has not come, with the nearest name that has.
+    /// A message for each required type or field that has not been seen, which suggests the most
+    /// similar name in the input.
     pub fn absences(&self, census: &Census) -> Vec<String> {
         let mut absences = Vec::new();
         let unknown = Vec::from_iter(census.unknown_types.keys().cloned());
-        for ((ty, schema), awaited) in self.schemas.iter().zip(&self.types) {
-            let Some(awaited) = awaited.as_ref().filter(|_| self.has_events) else { continue };
+        for ((ty, schema), required) in self.schemas.iter().zip(&self.types) {
+            let Some(required) = required.as_ref().filter(|_| self.has_events) else { continue };
             let name = &schema.name;
-            if !awaited.has_come {
-                let (rule, suggestion) = (Quoted(&awaited.rule), names::suggestion(&unknown, name));
+            if !required.was_seen {
+                let (rule, suggestion) = (Quoted(&required.rule), names::suggestion(&unknown, name));
                 absences.push(format!("no event is a `{name}`, which {rule} reads{suggestion}"));
                 continue;
             }
             let others = census.undeclared.get(&ty).map_or(&[][..], Vec::as_slice);
-            let untold =
-                awaited.fields.iter().filter(|(slot, _)| !census.told.contains(&(ty, *slot)));
-            absences.extend(untold.map(|(slot, rule)| {
+            let unreported =
+                required.fields.iter().filter(|(slot, _)| !census.reported_fields.contains(&(ty, *slot)));
+            absences.extend(unreported.map(|(slot, rule)| {
                 let field = &schema.fields[*slot].name;
                 let suggestion = match census.bad_values.contains_key(&(ty, *slot)) {
                     true => String::new(),
@@ -187,7 +193,7 @@ impl Awaited {
     }
 }
 
-/// Why an input of which no event has a known type is of no use.
+/// The error message for an input in which no event has a declared type.
 pub(crate) fn no_known_type(census: &Census, schemas: &Schemas) -> String {
     format!(
         "no event has a type that the rules declare: they are {}, but the schemas are {}",

@@ -1,46 +1,47 @@
-//! Text to rows of cells, in whichever format it has.
+//! Dispatches to the row parser of an input's text format.
 
 use crate::cell::{Cell, Row};
-use crate::csv::Table;
+use crate::csv::CsvParser;
 use crate::error::Fault;
-use crate::json::JsonLines;
-use crate::layout::Columns;
-use crate::line_protocol::Points;
+use crate::json::JsonLinesParser;
+use crate::layout::ColumnResolver;
+use crate::line_protocol::PointParser;
 use crate::text::Lines;
 
-/// Cuts one input.
-pub(crate) enum Cutter {
-    Json(JsonLines),
-    Csv(Box<Table>),
-    Points(Points),
+/// Parses the text of one input into rows of cells. There is a variant for each text format.
+pub(crate) enum RowParser {
+    Json(JsonLinesParser),
+    Csv(Box<CsvParser>),
+    Points(PointParser),
 }
 
-impl Cutter {
-    /// Cuts the next row into `cells`, and moves past it unless it is unfinished.
+impl RowParser {
+    /// Parses the next row into `cells`. Advances `lines` past the row, unless it is
+    /// [`Row::Unfinished`].
     #[inline]
     pub(crate) fn next_row<'a>(
         &mut self,
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<Row<'_>, Fault> {
         match self {
-            Self::Json(json) => json.next_row(lines, cells, columns),
-            Self::Csv(table) => table.next_row(lines, cells, columns),
-            Self::Points(points) => points.next_row(lines, cells, columns),
+            Self::Json(json) => json.next_row(lines, cells, resolver),
+            Self::Csv(table) => table.next_row(lines, cells, resolver),
+            Self::Points(points) => points.next_row(lines, cells, resolver),
         }
     }
 
-    /// One that can go ahead from here without changing this one.
-    pub(crate) fn scout(&self) -> Self {
+    /// A parser that can read on from the current position without changing this parser's state.
+    pub(crate) fn lookahead_parser(&self) -> Self {
         match self {
-            Self::Json(_) => Self::Json(JsonLines::default()),
+            Self::Json(_) => Self::Json(JsonLinesParser::default()),
             Self::Csv(table) => Self::Csv(table.clone()),
-            Self::Points(_) => Self::Points(Points::default()),
+            Self::Points(_) => Self::Points(PointParser::default()),
         }
     }
 
-    /// Where semicolons separate the columns, `1.234` is as likely to be a thousand as one.
+    /// Whether this is CSV with semicolons, which suggests that the comma is the decimal mark.
     pub(crate) fn has_semicolons(&self) -> bool {
         matches!(self, Self::Csv(table) if table.delimiter == b';')
     }

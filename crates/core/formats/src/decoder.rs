@@ -1,26 +1,27 @@
-//! Rows to records: runs the rows of any format through a builder.
+//! Runs the rows of any format through a builder of events or readings, and looks ahead where a row
+//! is ambiguous.
 
 use std::ops::Range;
 
 use portent_event::Readings;
 
 use crate::cell::{Cell, Row};
-use crate::csv::Table;
-use crate::cutter::Cutter;
-use crate::error::{Fault, Problem, Question, Remedy};
-use crate::layout::{Columns, Layout};
+use crate::csv::CsvParser;
+use crate::cutter::RowParser;
+use crate::error::{Fault, Problem, Ambiguity, Recovery};
+use crate::layout::{ColumnResolver, Layout};
 use crate::order::Records;
 use crate::parquet::{Frame, ParquetFile, ParquetRows};
-use crate::sniff::{Sniffed, sniff};
+use crate::sniff::{Detected, detect_format};
 use crate::text::Lines;
 use crate::{BadLine, ErrorKind, ReadError, ReadOptions};
 
 pub(crate) const BATCH_ROWS: usize = 4096;
 
-/// How much text may be held while later rows are searched for the answer to a [`Question`].
-const MAX_READ_AHEAD_BYTES: usize = 256 << 20;
+/// How much text may be buffered while later rows are searched to resolve an [`Ambiguity`].
+const MAX_LOOKAHEAD_BYTES: usize = 256 << 20;
 
-/// What some rows have given.
+/// The records and the bad lines that decoding has produced.
 #[derive(Default)]
 pub(crate) struct Decoded<R> {
     pub(crate) records: R,
@@ -29,19 +30,20 @@ pub(crate) struct Decoded<R> {
     pub(crate) bad_lines: Vec<BadLine>,
 }
 
-/// Decodes one input, in as many pieces as it arrives in.
+/// Decodes one input incrementally, as its text or its Parquet frames arrive.
 pub(crate) trait Decode {
     type Output: Records;
 
-    /// Whether each element of a JSON array is to be given as a line.
+    /// Whether a top-level JSON array should be rewritten to one element on each line.
     fn splits_arrays(&self) -> bool;
 
-    /// Appends the records of `lines`. What it leaves of them must start the next call's text.
+    /// Appends the records of `lines` to `out`. The text that is left in `lines` must start the
+    /// next call's text.
     fn decode(
         &mut self,
         lines: &mut Lines<'_>,
         out: &mut Decoded<Self::Output>,
-    ) -> Result<Pause, ReadError>;
+    ) -> Result<StopReason, ReadError>;
 
     fn open_parquet(
         &mut self,
@@ -49,29 +51,31 @@ pub(crate) trait Decode {
         options: &ReadOptions,
     ) -> Result<ParquetRows, ReadError>;
 
-    /// Appends the records of the frame that `rows` is at.
+    /// Appends the records of the current frame of `rows`.
     fn decode_frame(
         &mut self,
         rows: &mut ParquetRows,
         out: &mut Decoded<Self::Output>,
     ) -> Result<(), ReadError>;
 
-    /// Makes the checks that need the whole input.
+    /// Runs the checks that need the whole input.
     fn finish(&self) -> Result<(), ReadError>;
 
-    fn open_question(&self) -> Option<&ReadError>;
+    /// While a lookahead waits for more text, the error that it will fail with if the text does not
+    /// resolve the ambiguity.
+    fn pending_ambiguity(&self) -> Option<&ReadError>;
 }
 
-/// Turns rows into events, or into readings.
+/// Builds records from rows: events or readings, depending on the implementation.
 pub(crate) trait Build {
     type Output: Records;
 
-    fn columns(&mut self) -> &mut Columns;
+    fn resolver(&mut self) -> &mut ColumnResolver;
 
-    /// Where semicolons separate the columns, `1.234` is as likely to be a thousand as one.
-    fn doubt_points(&mut self);
+    /// Notes that the comma is likely to be the decimal mark, so that `1.234` is ambiguous.
+    fn expect_decimal_comma(&mut self);
 
-    /// Appends the row's record, and any of its values that are bad.
+    /// Appends the row's record to `out`, and reports any bad values there.
     fn build(
         &mut self,
         cells: &[Cell<'_>],
@@ -80,16 +84,19 @@ pub(crate) trait Build {
         out: &mut Decoded<Self::Output>,
     ) -> Result<(), Fault>;
 
-    /// Appends the next line's record and moves past it, if it is like one that was [built and
-    /// shown](Build::show) before.
-    fn build_alike(&mut self, _: &mut Lines<'_>, _: &mut Self::Output) -> Option<()> {
+    /// The fast path for JSON lines. If the next line fits a [learned
+    /// template](Build::learn_template), appends its record and advances past it. Otherwise returns
+    /// `None` and consumes nothing.
+    fn build_from_template(&mut self, _: &mut Lines<'_>, _: &mut Self::Output) -> Option<()> {
         None
     }
 
-    /// Shows where the row that was just built starts, so that others like it can take a short cut.
-    fn show(&mut self, _: Lines<'_>, _: &[Cell<'_>], _: &mut Layout) {}
+    /// Offers the row that was just built, with the text from its start, as a template for later
+    /// lines.
+    fn learn_template(&mut self, _: Lines<'_>, _: &[Cell<'_>], _: &mut Layout) {}
 
-    /// Appends the record of a frame's row, if its values need no more than copying.
+    /// The fast path for Parquet. Appends the record of a frame's row if its values need no
+    /// conversion. Otherwise returns `None`.
     fn build_typed(
         &mut self,
         frame: &Frame,
@@ -98,48 +105,49 @@ pub(crate) trait Build {
         records: &mut Self::Output,
     ) -> Option<()>;
 
-    /// Learns from a row without building it. Returns whether reading ahead can stop.
+    /// Learns from a later row during a lookahead, without building it. Returns true if the
+    /// lookahead can stop.
     fn observe(
         &mut self,
-        question: Question,
+        ambiguity: Ambiguity,
         cells: &[Cell<'_>],
         layout: &mut Layout,
         line: u64,
     ) -> bool;
 
-    /// Ends the reading ahead. Returns whether `question` has its answer.
-    fn settle(&mut self, question: Question) -> bool;
+    /// Ends the lookahead. Returns true if `ambiguity` is resolved.
+    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool;
 
-    /// Makes the checks that need the whole input.
+    /// Runs the checks that need the whole input.
     fn finish(&self) -> Result<(), ReadError>;
 }
 
-/// Decodes flat rows.
+/// Decodes an input that has one record in each row, without a mapping.
 pub(crate) struct Decoder<B> {
     pub(crate) builder: B,
-    cutter: Option<Cutter>,
-    inquiry: Option<Inquiry>,
+    parser: Option<RowParser>,
+    lookahead: Option<Lookahead>,
 }
 
-/// A search ahead of the next row, which cannot be read without the answer.
-struct Inquiry {
-    question: Question,
-    /// The outcome if no answer is found.
+/// A scan of later rows, to resolve an ambiguity that blocks the next row.
+struct Lookahead {
+    ambiguity: Ambiguity,
+    /// The error to fail with if the ambiguity is not resolved.
     error: ReadError,
-    scout: Cutter,
+    lookahead_parser: RowParser,
     bytes_searched: usize,
     next_line: u64,
 }
 
 /// Why [`Decode::decode`] returned.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Pause {
+pub(crate) enum StopReason {
     BatchIsFull,
     OutOfText,
 }
 
 impl Decoded<Readings> {
-    /// Moves the readings of one line here.
+    /// Moves `readings`, which all came from `line`, to the end of the records.
     pub(crate) fn append(&mut self, readings: &mut Readings, line: u64) {
         self.lines.extend(std::iter::repeat_n(line, readings.len()));
         self.records.append(readings);
@@ -147,18 +155,19 @@ impl Decoded<Readings> {
 }
 
 impl<R> Decoded<R> {
-    /// Takes in what became of a row. Returns the question that it has raised, if it has.
+    /// Records the result of building a row. Returns the ambiguity if the row needs a lookahead,
+    /// and fails if reading must stop.
     #[inline]
-    fn note(&mut self, built: Result<(), Fault>, line: u64) -> Result<Option<Doubt>, ReadError> {
+    fn record_result(&mut self, built: Result<(), Fault>, line: u64) -> Result<Option<Unresolved>, ReadError> {
         let Err(fault) = built else {
             self.lines.push(line);
             return Ok(None);
         };
         let error = |kind, problem: Problem| ReadError::new(kind, Some(line), problem);
-        match (fault.remedy(), fault.into_problem()) {
-            (Remedy::Stop(kind), problem) => Err(error(kind, problem)),
-            (Remedy::ReadAhead(question), problem) => {
-                Ok(Some((question, error(ErrorKind::Ambiguous, problem))))
+        match (fault.recovery(), fault.into_problem()) {
+            (Recovery::Stop(kind), problem) => Err(error(kind, problem)),
+            (Recovery::LookAhead(ambiguity), problem) => {
+                Ok(Some((ambiguity, error(ErrorKind::Ambiguous, problem))))
             }
             (_, problem) => {
                 self.bad_lines.push(BadLine::skipped(line, problem));
@@ -168,8 +177,8 @@ impl<R> Decoded<R> {
     }
 }
 
-/// A question, and the outcome if it gets no answer.
-type Doubt = (Question, ReadError);
+/// An ambiguity, and the error to fail with if later rows do not resolve it.
+type Unresolved = (Ambiguity, ReadError);
 
 impl<B: Build> Decode for Decoder<B> {
     type Output = B::Output;
@@ -182,54 +191,54 @@ impl<B: Build> Decode for Decoder<B> {
         &mut self,
         lines: &mut Lines<'_>,
         out: &mut Decoded<B::Output>,
-    ) -> Result<Pause, ReadError> {
-        if self.cutter.is_none() {
-            self.cutter = self.choose_cutter(lines)?;
+    ) -> Result<StopReason, ReadError> {
+        if self.parser.is_none() {
+            self.parser = self.choose_parser(lines)?;
         }
-        let Some(cutter) = &mut self.cutter else { return Ok(Pause::OutOfText) };
+        let Some(parser) = &mut self.parser else { return Ok(StopReason::OutOfText) };
         let mut cells = Vec::new();
         let mut rows_left = BATCH_ROWS;
         while rows_left > 0 {
-            if let Some(inquiry) = &mut self.inquiry {
-                if !inquiry.search(*lines, &mut self.builder)? {
-                    return Ok(Pause::OutOfText);
+            if let Some(lookahead) = &mut self.lookahead {
+                if !lookahead.search(*lines, &mut self.builder)? {
+                    return Ok(StopReason::OutOfText);
                 }
-                self.inquiry = None;
+                self.lookahead = None;
             }
-            if let Cutter::Json(_) = cutter {
-                rows_left -= build_run(&mut self.builder, lines, out, rows_left);
+            if let RowParser::Json(_) = parser {
+                rows_left -= build_template_run(&mut self.builder, lines, out, rows_left);
             }
             if rows_left == 0 {
                 break;
             }
             rows_left -= 1;
             if lines.rest.is_empty() {
-                return Ok(Pause::OutOfText);
+                return Ok(StopReason::OutOfText);
             }
             let start = *lines;
-            let built = match cutter.next_row(lines, &mut cells, self.builder.columns()) {
+            let built = match parser.next_row(lines, &mut cells, self.builder.resolver()) {
                 Ok(Row::Cells(layout)) => {
                     build_row(&mut self.builder, &cells, layout, start.number, out)
-                        .inspect(|()| self.builder.show(start, &cells, layout))
+                        .inspect(|()| self.builder.learn_template(start, &cells, layout))
                 }
                 Ok(Row::Header) => {
-                    if cutter.has_semicolons() {
-                        self.builder.doubt_points();
+                    if parser.has_semicolons() {
+                        self.builder.expect_decimal_comma();
                     }
                     continue;
                 }
                 Ok(Row::Units | Row::Skipped) => continue,
-                Ok(Row::Unfinished) => return Ok(Pause::OutOfText),
+                Ok(Row::Unfinished) => return Ok(StopReason::OutOfText),
                 Err(fault) => Err(fault),
             };
-            if let Some((question, error)) = out.note(built, start.number)? {
-                let (scout, next_line) = (cutter.scout(), start.number);
-                self.inquiry =
-                    Some(Inquiry { question, error, scout, bytes_searched: 0, next_line });
+            if let Some((ambiguity, error)) = out.record_result(built, start.number)? {
+                let (lookahead_parser, next_line) = (parser.lookahead_parser(), start.number);
+                self.lookahead =
+                    Some(Lookahead { ambiguity, error, lookahead_parser, bytes_searched: 0, next_line });
                 *lines = start;
             }
         }
-        Ok(Pause::BatchIsFull)
+        Ok(StopReason::BatchIsFull)
     }
 
     fn open_parquet(
@@ -237,7 +246,7 @@ impl<B: Build> Decode for Decoder<B> {
         file: ParquetFile,
         options: &ReadOptions,
     ) -> Result<ParquetRows, ReadError> {
-        ParquetRows::new(file, self.builder.columns(), options)
+        ParquetRows::new(file, self.builder.resolver(), options)
     }
 
     fn decode_frame(
@@ -250,17 +259,17 @@ impl<B: Build> Decode for Decoder<B> {
             build_typed_run(&mut self.builder, (&rows.frame, &mut rows.layout), &mut rest, out)
         {
             let line = rows.frame.line_of(row);
-            rows.frame.cut(row, &mut cells);
+            rows.frame.fill_cells(row, &mut cells);
             if cells.iter().all(Cell::is_blank) {
                 continue;
             }
             let built = build_row(&mut self.builder, &cells, &mut rows.layout, line, out);
-            if let Some((question, error)) = out.note(built, line)? {
+            if let Some((ambiguity, error)) = out.record_result(built, line)? {
                 let mut layout = rows.layout.clone();
-                rows.search(row, |cells, line| {
-                    self.builder.observe(question, cells, &mut layout, line)
+                rows.look_ahead(row, |cells, line| {
+                    self.builder.observe(ambiguity, cells, &mut layout, line)
                 })?;
-                if !self.builder.settle(question) {
+                if !self.builder.end_lookahead(ambiguity) {
                     return Err(error);
                 }
                 rest.start = row;
@@ -273,31 +282,31 @@ impl<B: Build> Decode for Decoder<B> {
         self.builder.finish()
     }
 
-    fn open_question(&self) -> Option<&ReadError> {
-        self.inquiry.as_ref().map(|inquiry| &inquiry.error)
+    fn pending_ambiguity(&self) -> Option<&ReadError> {
+        self.lookahead.as_ref().map(|lookahead| &lookahead.error)
     }
 }
 
 impl<B: Build> Decoder<B> {
     pub(crate) fn new(builder: B) -> Self {
-        Self { builder, cutter: None, inquiry: None }
+        Self { builder, parser: None, lookahead: None }
     }
 
-    fn choose_cutter(&mut self, lines: &mut Lines<'_>) -> Result<Option<Cutter>, ReadError> {
-        let cutter = match sniff(*lines, self.builder.columns())? {
+    fn choose_parser(&mut self, lines: &mut Lines<'_>) -> Result<Option<RowParser>, ReadError> {
+        let parser = match detect_format(*lines, self.builder.resolver())? {
             None => return Ok(None),
-            Some(Sniffed::JsonLines) => Cutter::Json(Default::default()),
-            Some(Sniffed::LineProtocol) => Cutter::Points(Default::default()),
-            Some(Sniffed::Csv(header)) => {
+            Some(Detected::JsonLines) => RowParser::Json(Default::default()),
+            Some(Detected::LineProtocol) => RowParser::Points(Default::default()),
+            Some(Detected::Csv(header)) => {
                 let unusable = |why| ReadError::new(ErrorKind::Columns, Some(header.line), why);
-                let table = Table::below(&header, lines, self.builder.columns());
-                Cutter::Csv(table.map_err(unusable)?.into())
+                let table = CsvParser::after_header(&header, lines, self.builder.resolver());
+                RowParser::Csv(table.map_err(unusable)?.into())
             }
         };
-        if cutter.has_semicolons() {
-            self.builder.doubt_points();
+        if parser.has_semicolons() {
+            self.builder.expect_decimal_comma();
         }
-        Ok(Some(cutter))
+        Ok(Some(parser))
     }
 }
 
@@ -310,26 +319,27 @@ fn build_row<B: Build>(
     out: &mut Decoded<B::Output>,
 ) -> Result<(), Fault> {
     if layout.is_new {
-        builder.columns().check_first_row(layout, cells)?;
+        builder.resolver().check_first_row(layout, cells)?;
     }
     builder.build(cells, layout, line, out)
 }
 
-/// Builds lines for as long as they take the short cut, but at most `limit`. Returns how many.
+/// Builds up to `limit` consecutive lines on the template fast path. Returns how many were built.
 #[inline(never)]
-fn build_run<B: Build>(
+fn build_template_run<B: Build>(
     builder: &mut B,
     lines: &mut Lines<'_>,
     out: &mut Decoded<B::Output>,
     limit: usize,
 ) -> usize {
     let first = lines.number;
-    let count = (0..limit).map_while(|_| builder.build_alike(lines, &mut out.records)).count();
+    let count = (0..limit).map_while(|_| builder.build_from_template(lines, &mut out.records)).count();
     out.lines.extend(first..lines.number);
     count
 }
 
-/// Likewise for the rest of a frame's rows. Returns the first that does not, and moves past it.
+/// Builds the rows in `rest` on the Parquet fast path. Returns the first row that needs the general
+/// path, and advances `rest` past it.
 #[inline(never)]
 fn build_typed_run<B: Build>(
     builder: &mut B,
@@ -344,8 +354,9 @@ fn build_typed_run<B: Build>(
     declined
 }
 
-impl Inquiry {
-    /// Goes on from where it last stopped. Returns false if it needs more text.
+impl Lookahead {
+    /// Continues the scan where it last stopped. Returns true once the ambiguity is resolved, and
+    /// false if more text is needed.
     #[cold]
     fn search(&mut self, held: Lines<'_>, builder: &mut impl Build) -> Result<bool, ReadError> {
         let mut lines =
@@ -354,20 +365,20 @@ impl Inquiry {
         let mut has_seen_enough = false;
         while !has_seen_enough && !lines.rest.is_empty() {
             let line = lines.number;
-            match self.scout.next_row(&mut lines, &mut cells, builder.columns()) {
+            match self.lookahead_parser.next_row(&mut lines, &mut cells, builder.resolver()) {
                 Ok(Row::Cells(layout)) => {
-                    has_seen_enough = builder.observe(self.question, &cells, layout, line);
+                    has_seen_enough = builder.observe(self.ambiguity, &cells, layout, line);
                 }
                 Ok(Row::Unfinished) => break,
-                // A bad line is reported when its turn comes.
+                // A bad line is reported when the decoder itself reaches it.
                 Ok(_) | Err(_) => {}
             }
         }
         (self.bytes_searched, self.next_line) = (held.rest.len() - lines.rest.len(), lines.number);
 
-        if !has_seen_enough && !held.is_final && self.bytes_searched < MAX_READ_AHEAD_BYTES {
+        if !has_seen_enough && !held.is_final && self.bytes_searched < MAX_LOOKAHEAD_BYTES {
             return Ok(false);
         }
-        if builder.settle(self.question) { Ok(true) } else { Err(self.error.clone()) }
+        if builder.end_lookahead(self.ambiguity) { Ok(true) } else { Err(self.error.clone()) }
     }
 }

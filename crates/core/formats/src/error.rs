@@ -1,26 +1,26 @@
-//! What can go wrong, from one value to the whole input.
+//! Errors, from one bad value to an unreadable input, and the hints that go with them.
 
 use std::fmt::{self, Write};
 
-/// What is wrong, and the setting that would put it right if there is one.
+/// What is wrong, and the setting that would fix it if there is one.
 ///
-/// A setting is a flag on the command line, a key in a mapping and a field in the console, so each
-/// of them [words](Problem::worded) the hint for itself.
+/// A setting is a flag on the command line, a key in a mapping and a field in the console. So the
+/// cause never names one, and each caller [formats](Problem::to_message) the hint in its own terms.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Problem {
-    /// It names no setting.
+    /// What is wrong, without the name of any setting.
     pub cause: String,
-    /// The way out.
+    /// The setting that would fix the problem.
     pub hint: Option<Hint>,
 }
 
-/// A setting for the user to give.
+/// A setting that the user should give or check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hint {
-    /// Which one.
+    /// The setting.
     pub setting: Setting,
-    /// The values that could be right. Empty if only the user knows.
+    /// The values that could be right. Empty if they cannot be listed.
     pub choices: &'static [&'static str],
 }
 
@@ -39,15 +39,15 @@ pub enum Setting {
     Source,
 }
 
-/// A line with a fault. Reading goes on.
+/// A line that was skipped or had a bad value. Reading continues after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BadLine {
-    /// Its number, counted from 1. In Parquet, that of the row.
+    /// The line number, counted from 1. In Parquet, the row number.
     pub line: u64,
-    /// What is wrong with it.
+    /// What is wrong with the line.
     pub problem: Problem,
-    /// Whether it gave no record. Otherwise only one of its values is lost.
+    /// True if the line gave no record, and false if only one of its values was lost.
     pub is_skipped: bool,
 }
 
@@ -70,16 +70,16 @@ pub enum ErrorKind {
     Format,
     /// The input has no time or no type that fits the schemas.
     Columns,
-    /// A value can be read in two ways, and the rest of the input does not tell which.
+    /// A value can be read in two ways, and the rest of the input does not show which is meant.
     Ambiguous,
     /// Too much of the input is out of time order.
     Unordered,
-    /// The input is past a limit.
+    /// The input exceeds a size limit.
     TooLarge,
 }
 
 impl Problem {
-    pub(crate) fn hinted(
+    pub(crate) fn with_hint(
         cause: impl Into<String>,
         setting: Setting,
         choices: &'static [&'static str],
@@ -87,7 +87,7 @@ impl Problem {
         Self { cause: cause.into(), hint: Some(Hint { setting, choices }) }
     }
 
-    /// The cause, and then the hint as `advice` puts it.
+    /// The message for the user: the cause, followed by the hint as `describe_hint` words it.
     pub fn worded(&self, advice: impl FnOnce(Hint) -> String) -> String {
         match self.hint {
             Some(hint) => format!("{}; {}", self.cause, advice(hint)),
@@ -123,7 +123,7 @@ impl ReadError {
         self.kind
     }
 
-    /// The line that shows the fault, if one does.
+    /// The line where the error was found, if it has one.
     pub fn line(&self) -> Option<u64> {
         self.line
     }
@@ -143,50 +143,58 @@ pub struct InvalidOption {
 
 /// Why a row or a value could not be read. Boxed, so that results on the hot path stay small.
 #[derive(Debug)]
-pub(crate) struct Fault(Box<(Remedy, Problem)>);
+pub(crate) struct Fault(Box<(Recovery, Problem)>);
 
-/// What to do about a [`Fault`].
+/// How a reader recovers from a [`Fault`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Remedy {
-    /// Leave out the value or, if the row cannot do without it, the row.
+pub(crate) enum Recovery {
+    /// Drop the value or, if the row needs it, the whole row.
     Skip,
-    /// As `Skip`, for a marker such as `nan`, which is no mistake in the input.
+    /// Like `Skip`, for a marker of a missing value such as `nan`, which is not reported as an
+    /// error.
     SkipMarker,
-    /// As `Skip`, for a time that the live clock does not accept.
-    Quarantine,
-    ReadAhead(Question),
+    /// Like `Skip`, for a message whose time is outside the accepted range.
+    TimeOutOfRange,
+    /// Scan later rows to resolve the ambiguity, then read the row again.
+    LookAhead(Ambiguity),
+    /// Stop reading the input.
     Stop(ErrorKind),
 }
 
-/// Something that one row leaves open and later rows may settle.
+/// Something that one row leaves ambiguous and later rows may resolve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Question {
+pub(crate) enum Ambiguity {
+    /// Whether the year is first or last in a date such as `24/06/14`.
     YearOrder,
+    /// Whether the day or the month is first in a date such as `03/04/2024`.
     DayOrder,
+    /// Whether the mark in `1,234` is a decimal mark or a thousands separator.
     DecimalMark,
+    /// Which occurrence of a local time is meant when the clocks go back.
     RepeatedHour,
 }
 
 impl Fault {
     #[cold]
-    pub(crate) fn new(remedy: Remedy, problem: impl Into<Problem>) -> Self {
-        Self(Box::new((remedy, problem.into())))
+    pub(crate) fn new(recovery: Recovery, problem: impl Into<Problem>) -> Self {
+        Self(Box::new((recovery, problem.into())))
     }
 
     #[cold]
     pub(crate) fn bad_line(problem: impl Into<Problem>) -> Self {
-        Self::new(Remedy::Skip, problem)
+        Self::new(Recovery::Skip, problem)
     }
 
-    /// For a cause such as "`abc` is not a number".
+    /// A fault with a cause such as "`abc` is not a number", where `predicate` is all but the
+    /// value.
     #[cold]
     pub(crate) fn bad_value(text: &str, predicate: impl fmt::Display) -> Self {
-        Self::about(Remedy::Skip, text, predicate)
+        Self::about(Recovery::Skip, text, predicate)
     }
 
     #[cold]
-    pub(crate) fn about(remedy: Remedy, text: &str, predicate: impl fmt::Display) -> Self {
-        Self::new(remedy, format!("{} {predicate}", Quoted(text)))
+    pub(crate) fn about(recovery: Recovery, text: &str, predicate: impl fmt::Display) -> Self {
+        Self::new(recovery, format!("{} {predicate}", Quoted(text)))
     }
 
     pub(crate) fn hint(mut self, setting: Setting, choices: &'static [&'static str]) -> Self {
@@ -196,11 +204,11 @@ impl Fault {
 
     #[cold]
     pub(crate) fn in_column(self, name: &str) -> Self {
-        let (remedy, problem) = *self.0;
-        Self::new(remedy, problem.in_column(name))
+        let (recovery, problem) = *self.0;
+        Self::new(recovery, problem.in_column(name))
     }
 
-    pub(crate) fn remedy(&self) -> Remedy {
+    pub(crate) fn recovery(&self) -> Recovery {
         self.0.0
     }
 
@@ -209,7 +217,8 @@ impl Fault {
     }
 }
 
-/// Shows text from the input in a message: in backticks, short and safe for a terminal.
+/// Displays text from the input in a message: in backticks, truncated, and with control characters
+/// escaped.
 pub(crate) struct Quoted<'a>(pub(crate) &'a str);
 
 impl fmt::Display for Quoted<'_> {
@@ -224,7 +233,7 @@ impl fmt::Display for Quoted<'_> {
     }
 }
 
-/// Lists names in a message.
+/// Quotes the first few names and joins them with commas, for a message.
 pub(crate) fn quoted_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     const MAX_NAMES: usize = 12;
     let mut names = names.into_iter().map(|name| Quoted(name.as_ref()).to_string());

@@ -1,12 +1,12 @@
-//! The values of a line that fits a [template](crate::json::templates) to an event.
+//! The fast path from a JSON line that fits a [template](crate::syntax::templates) to an event.
 
 use portent_event::{Batch, EventType, Field, Timestamp, Type, Value};
 
 use crate::json::scalar::{Content, Scalar};
-use crate::layout::{Layout, Sources};
+use crate::layout::{Layout, FieldColumns};
 use crate::value;
 
-/// What becomes of the lines of one template.
+/// How to build an event from a line of one template.
 pub(crate) struct EventPlan {
     ty: EventType,
     pub(crate) time_column: usize,
@@ -15,11 +15,11 @@ pub(crate) struct EventPlan {
 }
 
 impl EventPlan {
-    /// There is none if a field takes more than copying a value.
+    /// Returns `None` if any field needs more than a copy of a column's value.
     pub(crate) fn new(
         ty: EventType,
         fields: &[Field],
-        Sources { columns, parents, .. }: &Sources,
+        FieldColumns { columns, nested: parents, .. }: &FieldColumns,
         layout: &Layout,
     ) -> Option<Self> {
         let fields: Box<_> =
@@ -36,9 +36,10 @@ impl EventPlan {
         .then_some(Self { ty, time_column: layout.time.main, fields })
     }
 
-    /// Appends the event, if each value has its field's type as it stands.
+    /// Appends the line's event. Returns `None`, and appends nothing, if a value would need
+    /// conversion.
     #[inline(always)]
-    pub(crate) fn follow(
+    pub(crate) fn apply(
         &self,
         time: Timestamp,
         line: &str,
@@ -56,7 +57,8 @@ impl EventPlan {
     }
 }
 
-/// The usual pairs are tested first, which is cheaper than a jump through a table.
+/// Whether a field of type `ty` can take the scalar without parsing its text. The common pairs are
+/// tested first, which is faster than a jump table.
 #[inline(always)]
 fn fits(scalar: &Scalar, ty: &Type) -> bool {
     match scalar.content {

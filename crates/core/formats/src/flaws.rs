@@ -1,52 +1,54 @@
-//! What is wrong with the values of one event. Each costs its field, and no more.
+//! Collects the bad values of one event. A bad value makes only its own field null.
 
 use std::collections::BTreeMap;
 
 use portent_event::{EventType, Field, Value};
 
-use crate::error::{Fault, Problem, Question, Quoted, Remedy};
+use crate::error::{Fault, Problem, Ambiguity, Quoted, Recovery};
 use crate::units::Unit;
-use crate::value::Outcome;
+use crate::value::ConversionResult;
 
-/// A value that has been read as null.
+/// A value that could not be read as its field's type, and was replaced by null.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BadValue {
-    /// The type of its event.
+    /// The event's type.
     pub ty: EventType,
-    /// The position of its field.
+    /// The index of the field in the schema.
     pub slot: usize,
-    /// What is wrong with it. This names the field.
+    /// What is wrong with the value. The cause names the field.
     pub problem: Problem,
-    /// Whether it is one such as `nan` or `unavailable`, by which a device says that it has none.
+    /// Whether the value was a marker such as `nan` or `unavailable`, by which a device says that
+    /// it has no value.
     pub is_marker: bool,
 }
 
-/// Collects what reading an event's fields gives besides their values.
+/// The faults and the units found while converting one event's fields, each with its slot.
 #[derive(Default)]
-pub(crate) struct Flaws {
+pub(crate) struct FieldFaults {
     faults: Vec<(usize, Fault)>,
     units: Vec<(usize, Unit)>,
-    /// For each field, the first unit of each quantity. Absent where events must not bear on others.
+    /// For each field, the first unit seen of each quantity. `None` if units are not compared,
+    /// because one event must not affect another.
     first_units: Option<BTreeMap<(EventType, usize), Vec<Unit>>>,
 }
 
-impl Flaws {
-    /// One that also refuses `1.2 kW` after `900 W`.
+impl FieldFaults {
+    /// A collector that also rejects a change of unit, such as `1.2 kW` after `900 W`.
     pub(crate) fn comparing_units() -> Self {
         Self { first_units: Some(BTreeMap::new()), ..Self::default() }
     }
 
     #[inline(always)]
-    pub(crate) fn note(&mut self, slot: usize, outcome: Outcome) {
+    pub(crate) fn record(&mut self, slot: usize, outcome: ConversionResult) {
         if !matches!(outcome, Ok(None)) {
-            self.keep(slot, outcome);
+            self.record_unusual(slot, outcome);
         }
     }
 
-    /// Takes in the units that the columns' names give to an event's values.
+    /// Records the units that column names give to an event's values.
     #[inline]
-    pub(crate) fn note_named(&mut self, ty: EventType, units: &[(usize, Unit)], values: &[Value]) {
+    pub(crate) fn record_column_units(&mut self, ty: EventType, units: &[(usize, Unit)], values: &[Value]) {
         let Some(first_units) = self.first_units.as_mut().filter(|_| !units.is_empty()) else {
             return;
         };
@@ -61,7 +63,7 @@ impl Flaws {
     }
 
     #[cold]
-    fn keep(&mut self, slot: usize, outcome: Outcome) {
+    fn record_unusual(&mut self, slot: usize, outcome: ConversionResult) {
         match outcome {
             Ok(unit) => self.units.extend(unit.map(|unit| (slot, *unit))),
             Err(fault) => self.faults.push((slot, fault)),
@@ -73,25 +75,27 @@ impl Flaws {
         self.faults.is_empty() && self.units.is_empty()
     }
 
-    /// Forgets the event, which is to be read again.
+    /// Discards what was recorded for the current event.
     pub(crate) fn clear(&mut self) {
         self.faults.clear();
         self.units.clear();
     }
 
-    /// Fails, and forgets the event, if later rows may make sense of a value.
-    pub(crate) fn ask(&mut self, fields: &[Field]) -> Result<(), Fault> {
+    /// Fails if a value has an ambiguous decimal mark. The event is then discarded, to be read
+    /// again after a lookahead.
+    pub(crate) fn fail_if_ambiguous(&mut self, fields: &[Field]) -> Result<(), Fault> {
         let is_open =
-            |(_, it): &(_, Fault)| it.remedy() == Remedy::ReadAhead(Question::DecimalMark);
+            |(_, it): &(_, Fault)| it.recovery() == Recovery::LookAhead(Ambiguity::DecimalMark);
         let Some(at) = self.faults.iter().position(is_open) else { return Ok(()) };
         let (slot, fault) = self.faults.swap_remove(at);
         self.clear();
         Err(fault.in_column(&fields[slot].name))
     }
 
-    /// Ends the event: makes its bad values null, and appends them to `found`.
+    /// Finishes the event: checks its units, makes its bad values null, and appends them to
+    /// `found`.
     #[cold]
-    pub(crate) fn settle(
+    pub(crate) fn finish_event(
         &mut self,
         (ty, fields): (EventType, &[Field]),
         values: &mut [Value],
@@ -114,7 +118,7 @@ impl Flaws {
         self.faults.dedup_by_key(|(slot, _)| *slot);
         for (slot, fault) in self.faults.drain(..) {
             values[slot] = Value::Null;
-            let is_marker = fault.remedy() == Remedy::SkipMarker;
+            let is_marker = fault.recovery() == Recovery::SkipMarker;
             let problem = fault.into_problem().in_column(&fields[slot].name);
             found.push(BadValue { ty, slot, problem, is_marker });
         }

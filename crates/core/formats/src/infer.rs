@@ -1,7 +1,7 @@
-//! A cell to a value, where no schema says of which type.
+//! Infers a cell's value where no schema gives its type.
 //!
-//! Nothing that a schema could ask for may be lost, so text becomes a number only if the number
-//! spells that text again: `7` does, and `007` and `1.10` do not.
+//! Inference must be lossless, because a schema may later ask for a string. So text becomes a
+//! number only if the number formats back to the same text: `7` does, but `007` and `1.10` do not.
 
 use std::fmt::Write;
 use std::hash::BuildHasher;
@@ -17,11 +17,12 @@ use crate::{json, number};
 /// Deeper arrays stay JSON text, which a schema can still read as an array.
 const MAX_LIST_DEPTH: usize = 16;
 
-/// Shorter texts need no memory of their own, and longer ones seldom come again.
+/// The lengths of the strings that are interned. Shorter ones are stored inline, and longer ones
+/// seldom repeat.
 const SHARED_TEXT_BYTES: std::ops::Range<usize> = 15..128;
 const MAX_SHARED_TEXTS: usize = 1 << 14;
 
-/// Doubles from here on skip whole numbers.
+/// From this magnitude on, a double cannot represent every integer.
 const MAX_EXACT_DOUBLE: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// The name of the entity whose key field holds this value. `7`, `7.0` and `"7"` are one entity.
@@ -40,22 +41,25 @@ pub fn entity_text(key: &Value) -> Text {
     }
 }
 
-/// Gives cells their values.
+/// Infers the values of cells, and interns their strings.
 #[derive(Default)]
-pub(crate) struct Inference {
-    /// Recent texts by their hash, so that an address or a name that recurs is not allocated again.
+pub(crate) struct TypeInference {
+    /// A direct-mapped cache of recent strings, so that a repeated address or name is not allocated
+    /// again.
     texts: Vec<Text>,
     misses: usize,
-    spelling: String,
+    /// A reused buffer for formatting a number.
+    formatted: String,
 }
 
-impl Inference {
+impl TypeInference {
     #[inline]
     pub(crate) fn value(&mut self, cell: &Cell<'_>) -> Value {
         self.value_at(cell, 0)
     }
 
-    /// The value that the scalar's cell would have, once its number is parsed.
+    /// The value of a JSON scalar. It equals the value of the scalar's cell, provided that long
+    /// numbers have been parsed.
     #[inline(always)]
     pub(crate) fn scalar(&mut self, scalar: &Scalar, line: &str) -> Value {
         match scalar.content {
@@ -78,7 +82,7 @@ impl Inference {
             Syntax::Null => Some(Value::Null),
             Syntax::NotANumber => Some(f64::NAN.into()),
             Syntax::Nested => self.list(text, depth),
-            Syntax::Untyped => self.plain(text),
+            Syntax::Untyped => self.infer_untyped(text),
         };
         typed.unwrap_or_else(|| Value::Text(self.text(text)))
     }
@@ -113,7 +117,7 @@ impl Inference {
     }
 
     #[inline(never)]
-    fn plain(&mut self, text: &str) -> Option<Value> {
+    fn infer_untyped(&mut self, text: &str) -> Option<Value> {
         if NULL_TEXTS.contains(&text) {
             return Some(Value::Null);
         }
@@ -121,15 +125,16 @@ impl Inference {
             return (itoa::Buffer::new().format(number) == text).then_some(number.into());
         }
         if let Some(number) = finite_double(text) {
-            self.spelling.clear();
-            write!(self.spelling, "{number:?}").ok()?;
-            return (self.spelling == text).then_some(number.into());
+            self.formatted.clear();
+            write!(self.formatted, "{number:?}").ok()?;
+            return (self.formatted == text).then_some(number.into());
         }
         text.parse::<bool>().ok().map(Value::from)
     }
 }
 
-/// A number that fits neither an integer nor a double, such as a SIM card's, stays text.
+/// The value of a JSON number. `None` for one that would lose digits, such as a SIM card's number,
+/// which stays text.
 #[inline]
 pub(crate) fn json_number(text: &str) -> Option<Value> {
     if let Some(number) = number::plain_integer(text).filter(|_| text != "-0") {

@@ -1,4 +1,4 @@
-//! Where an input's bytes come from, and whether they are text.
+//! Opens an input: decompresses it, and tells text from Parquet and from unsupported formats.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -8,15 +8,15 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use flate2::read::MultiGzDecoder;
 
 use crate::parquet::{ParquetFile, Storage};
-use crate::text::Source;
+use crate::text::ByteStream;
 use crate::{ErrorKind, ReadError};
 
 pub(crate) const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-/// Parquet is read from its end, so one that is not a plain file must be held whole.
+/// Parquet is read from its footer, so a Parquet stream that cannot seek must be buffered whole.
 const MAX_HELD_PARQUET_BYTES: usize = 256 << 20;
 
-/// How other binary files start, and what to do with them.
+/// The magic bytes of unsupported formats, each with the end of its error message.
 const OTHER_FORMATS: [(&[u8], &str); 8] = [
     (b"PK\x03\x04", "a ZIP archive or a workbook; unpack it, or save the sheet as CSV"),
     (b"\xd0\xcf\x11\xe0", "a workbook; save the sheet as CSV"),
@@ -30,16 +30,16 @@ const OTHER_FORMATS: [(&[u8], &str); 8] = [
 
 /// A file or a stream to read. Any reader converts into one, and needs no buffer.
 pub struct Input {
-    stream: Source,
-    /// The same content, if it can be read in any order.
+    stream: ByteStream,
+    /// The same content as `stream`, if it is a seekable file.
     file: Option<File>,
     pub(crate) is_live: bool,
     bytes_read: Arc<AtomicU64>,
 }
 
-/// What an input holds, once it is unpacked.
+/// What an input holds after decompression.
 pub(crate) enum Content {
-    Text(Source),
+    Text(ByteStream),
     Parquet(ParquetFile),
 }
 
@@ -50,7 +50,7 @@ impl<R: Read + Send + 'static> From<R> for Input {
 }
 
 impl Input {
-    /// A file on disk, or else a pipe or a device, which is [live](Self::live).
+    /// An open file. If it is a pipe or a device, the input is [live](Self::live).
     pub fn file(file: File) -> io::Result<Self> {
         if !file.metadata()?.is_file() {
             return Ok(Self::live(file));
@@ -58,12 +58,12 @@ impl Input {
         Ok(Self { file: Some(file.try_clone()?), ..file.into() })
     }
 
-    /// A stream that may pause for long, so that records are not held for those that follow.
+    /// A stream that may pause for a long time. Records wait only briefly for later ones.
     pub fn live(stream: impl Read + Send + 'static) -> Self {
         Self { is_live: true, ..stream.into() }
     }
 
-    /// Follows how many of its bytes have been read.
+    /// A counter of the bytes read so far, for showing progress.
     pub fn progress(&self) -> Arc<AtomicU64> {
         self.bytes_read.clone()
     }
@@ -96,7 +96,8 @@ impl Input {
     }
 }
 
-/// A table's first column may be called `PAR1`, but no control character follows that.
+/// Whether these first bytes are Parquet's. A CSV column may be called `PAR1`, but no control
+/// character would follow that name.
 pub(crate) fn is_parquet(start: &[u8]) -> bool {
     matches!(start, [b'P', b'A', b'R', b'1', next, ..] if next.is_ascii_control() && !next.is_ascii_whitespace())
 }
@@ -105,22 +106,23 @@ fn unreadable(error: io::Error) -> ReadError {
     ReadError::new(ErrorKind::Io, None, format!("cannot be read: {error}"))
 }
 
-/// Also says whether it was packed.
-pub(crate) fn gunzip(source: Source) -> io::Result<(Source, bool)> {
+/// Decompresses a stream if it is gzip. Also returns whether it was.
+pub(crate) fn gunzip(source: ByteStream) -> io::Result<(ByteStream, bool)> {
     let (magic, whole) = peek(source, GZIP_MAGIC.len())?;
     let is_packed = magic == GZIP_MAGIC;
     Ok((if is_packed { Box::new(MultiGzDecoder::new(whole)) } else { whole }, is_packed))
 }
 
-/// The first bytes, and the source with them still in it.
-fn peek(mut source: Source, count: usize) -> io::Result<(Vec<u8>, Source)> {
+/// The first `count` bytes of a stream, and the whole stream including them.
+fn peek(mut source: ByteStream, count: usize) -> io::Result<(Vec<u8>, ByteStream)> {
     let mut start = Vec::new();
     source.by_ref().take(count as u64).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
 }
 
+/// Counts the bytes that are read from a stream.
 struct Counted {
-    stream: Source,
+    stream: ByteStream,
     count: Arc<AtomicU64>,
 }
 

@@ -1,70 +1,76 @@
-//! Decides what each column means: the time, the type, a field or nothing.
+//! Resolves column names against the schemas and options: which column is the time, the type, or a
+//! field.
 
 use portent_event::{EventType, Field, Schema, Schemas, Type};
 
-use crate::assemble::Roles;
+use crate::assemble::ColumnRoles;
 use crate::cell::Cell;
 use crate::census::Census;
-use crate::error::{Fault, Problem, Quoted, Remedy, Setting, quoted_list};
-use crate::nested::{self, Parent};
-use crate::time::{self, Count, Notation, Rival, TimeColumns, TimeName};
+use crate::error::{Fault, Problem, Quoted, Recovery, Setting, quoted_list};
+use crate::nested::{self, NestedFields};
+use crate::time::{self, CountUnit, Notation, UnusedColumn, TimeColumns, TimeName};
 use crate::units::Unit;
 use crate::{ErrorKind, ReadOptions, names, units};
 
 const MAX_WARNINGS: usize = 50;
 
-/// The meaning of one table's header, or of one sequence of keys.
+/// The role of each column under one table header, or in JSON objects with one sequence of keys.
 #[derive(Clone)]
 pub(crate) struct Layout {
     pub(crate) names: Vec<String>,
     pub(crate) time: TimeColumns,
-    /// Only a message may lack one, and `time` is then the first column.
+    /// Whether there is a time column. Only a message may lack one; `time` then points at the first
+    /// column.
     pub(crate) has_time: bool,
+    /// The column that names the event type.
     pub(crate) ty: Option<usize>,
-    /// The type that the latest row named exactly.
+    /// The type of the latest row, if that row spelt the name exactly. A cache.
     pub(crate) latest_type: Option<EventType>,
-    /// Whether these are a table's columns, which a row has even if it has no use for them.
+    /// Whether the names come from a table's header, so that a row has a cell even for a value that
+    /// it lacks.
     pub(crate) is_header: bool,
-    /// Whether no row has been read with it yet.
+    /// Whether no row has been read with this layout yet.
     pub(crate) is_new: bool,
-    /// The columns to which a row of units has given one.
+    /// The units from a row of units, by column.
     row_units: Vec<(usize, Unit)>,
-    /// For each event type met so far, where its fields are.
-    fields: Vec<Option<Sources>>,
-    /// What takes the place of `fields` where there are no schemas.
-    pub(crate) roles: Option<Box<Roles>>,
+    /// Indexed by event type: the columns of its fields, once a row of that type has been read.
+    fields: Vec<Option<FieldColumns>>,
+    /// The columns' roles in a reading. Used instead of `fields` where there are no schemas.
+    pub(crate) roles: Option<Box<ColumnRoles>>,
 }
 
-/// Where in a row the fields of one event type are.
+/// Which columns supply the fields of one event type.
 #[derive(Clone)]
-pub(crate) struct Sources {
-    /// For each field, its own column.
+pub(crate) struct FieldColumns {
+    /// For each field, the column with the field's name, if there is one.
     pub(crate) columns: Box<[Option<usize>]>,
-    /// The columns that have fields inside them.
-    pub(crate) parents: Vec<(usize, Parent)>,
-    /// The fields whose columns' names give a unit.
+    /// The columns that hold nested fields.
+    pub(crate) nested: Vec<(usize, NestedFields)>,
+    /// The units that column names give, by slot.
     pub(crate) units: Vec<(usize, Unit)>,
 }
 
-/// What rows are read as.
+/// What an input's rows are turned into.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
+    /// Events of known schemas.
     Events,
-    /// There are no schemas, so any column is a field.
+    /// Readings from a file. There are no schemas, so every column is a field.
     Readings,
-    /// Readings that may lack a time, and that have no bearing on one another.
+    /// Readings from messages. They may lack a time, and one does not affect another.
     Messages,
 }
 
-/// Matches the names in the input with those in the schemas and options.
-pub(crate) struct Columns {
+/// Matches the names in the input with those in the schemas and options, and collects the warnings
+/// about them.
+pub(crate) struct ColumnResolver {
     pub(crate) schemas: Schemas,
     pub(crate) purpose: Purpose,
-    /// The type of an event that names none, if there is only one type of input.
+    /// The type of an event that names none. Set only if there is exactly one input schema.
     pub(crate) sole_type: Option<EventType>,
     pub(crate) census: Census,
     time_field: Option<String>,
-    /// The time's name in a file's first object, which then holds for the rest.
+    /// The name of the time member in a file's first JSON object. Later objects must use the same.
     first_time_name: Option<String>,
     type_field: Option<String>,
     has_time_unit: bool,
@@ -73,62 +79,64 @@ pub(crate) struct Columns {
     warnings_taken: usize,
 }
 
-impl Sources {
+impl FieldColumns {
     pub(crate) fn uses(&self, column: usize) -> bool {
-        self.columns.contains(&Some(column)) || self.parents.iter().any(|(at, _)| *at == column)
+        self.columns.contains(&Some(column)) || self.nested.iter().any(|(at, _)| *at == column)
     }
 
     pub(crate) fn supplies(&self, slot: usize) -> bool {
-        self.columns[slot].is_some() || self.parents.iter().any(|(_, parent)| parent.holds(slot))
+        self.columns[slot].is_some() || self.nested.iter().any(|(_, parent)| parent.holds(slot))
     }
 
-    fn parent(&mut self, column: usize) -> &mut Parent {
-        let place = self.parents.iter().position(|(at, _)| *at == column).unwrap_or_else(|| {
-            self.parents.push((column, Parent::default()));
-            self.parents.len() - 1
+    fn nested_in(&mut self, column: usize) -> &mut NestedFields {
+        let place = self.nested.iter().position(|(at, _)| *at == column).unwrap_or_else(|| {
+            self.nested.push((column, NestedFields::default()));
+            self.nested.len() - 1
         });
-        &mut self.parents[place].1
+        &mut self.nested[place].1
     }
 }
 
 impl Layout {
-    /// Where the fields of this type are. `cells` are those of a row of it.
+    /// The columns of the fields of `ty`, resolved on first use. `cells` is a row of that type,
+    /// used for warnings about missing fields.
     #[inline]
-    pub(crate) fn sources(
+    pub(crate) fn field_columns(
         &mut self,
         ty: EventType,
         cells: &[Cell<'_>],
-        columns: &mut Columns,
-    ) -> &Sources {
+        resolver: &mut ColumnResolver,
+    ) -> &FieldColumns {
         self.fields[ty.index()].get_or_insert_with(|| {
-            let mut sources = columns.find_sources(ty, &self.names);
+            let mut sources = resolver.find_field_columns(ty, &self.names);
             for (column, unit) in &self.row_units {
                 let slot = sources.columns.iter().position(|at| *at == Some(*column));
                 sources.units.extend(slot.map(|slot| (slot, unit.clone())));
             }
             let is_other = |at: &usize| !self.time.contains(*at) && Some(*at) != self.ty;
             let others = (0..cells.len()).filter(is_other).map(|at| (&*self.names[at], &cells[at]));
-            columns.review(ty, others, |slot| sources.supplies(slot), self.is_header);
+            resolver.report_missing_fields(ty, others, |slot| sources.supplies(slot), self.is_header);
             sources
         })
     }
 
-    /// Takes in the row of units below the header.
+    /// Records the row of units below the header.
     pub(crate) fn learn_units(&mut self, cells: &[Cell<'_>]) {
         let unit = |cell: &Cell<'_>| Unit::parse(cell.text.trim_matches(['(', ')', '[', ']']));
         self.row_units = (0..cells.len()).filter_map(|at| Some((at, unit(&cells[at])?))).collect();
         self.fields.fill(None);
     }
 
-    /// As [`Self::sources`], if a row of this type has been read.
+    /// Like [`Self::field_columns`], but `None` if no row of this type has been read yet.
     #[inline]
-    pub(crate) fn known_sources(&self, ty: EventType) -> Option<&Sources> {
+    pub(crate) fn cached_field_columns(&self, ty: EventType) -> Option<&FieldColumns> {
         self.fields[ty.index()].as_ref()
     }
 
-    /// Whether a row that names no type only moves the clock.
+    /// Whether a row that names no type is a tick, because it has nothing but a time.
     pub(crate) fn is_tick(&self, cells: &[Cell<'_>]) -> bool {
-        // An object with a member that is null is a reading that lacks it.
+        // A table's blank cells do not count, but a JSON object with a null member is still a
+        // reading.
         let has_spare_cells = self.is_header || self.ty.is_some();
         let is_time = |at| self.time.contains(at);
         self.has_time
@@ -140,7 +148,7 @@ impl Layout {
     }
 }
 
-impl Columns {
+impl ColumnResolver {
     pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
         // A rule may feed its own input, so a lone schema is the input even if it is derived.
         let is_alone = schemas.iter().len() == 1;
@@ -165,6 +173,8 @@ impl Columns {
         Self { purpose, ..Self::new(&Schemas::default(), options) }
     }
 
+    /// A resolver for messages. `columns` are known names, which tell a table's header from its
+    /// title rows.
     pub(crate) fn for_messages(columns: &[&str], options: &ReadOptions) -> Self {
         let mut schemas = Schemas::default();
         let fields = columns.iter().map(|name| Field::new(*name, Type::Text));
@@ -176,15 +186,17 @@ impl Columns {
         self.type_field.as_deref().unwrap_or("type")
     }
 
-    /// Whether the user chose the type column, so that it cannot be there by coincidence.
+    /// Whether the user named the type column, as opposed to a column that happens to be called
+    /// `type`.
     pub(crate) fn is_type_field_given(&self) -> bool {
         self.type_field.is_some()
     }
 
-    /// Whether the type column may be there only as a field of the one input schema.
-    pub(crate) fn sole_type_claims(&mut self, column: usize, layout: &Layout) -> bool {
+    /// Whether the type column also supplies a field of the only input schema, and so may be mere
+    /// data.
+    pub(crate) fn is_field_of_sole_type(&mut self, column: usize, layout: &Layout) -> bool {
         let sole_type = self.sole_type.filter(|_| !self.is_type_field_given());
-        sole_type.is_some_and(|ty| self.find_sources(ty, &layout.names).uses(column))
+        sole_type.is_some_and(|ty| self.find_field_columns(ty, &layout.names).uses(column))
     }
 
     pub(crate) fn could_be_time(&self, name: &str) -> bool {
@@ -202,7 +214,7 @@ impl Columns {
                 .any(|it| nested::could_supply(name, &it.name) || names::are_alike(bare, &it.name))
     }
 
-    /// The layout of a JSON object with these keys, or why it has no time.
+    /// The layout of a JSON object with these keys. Fails if a file's object has no time.
     pub(crate) fn object_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
         let time = match &self.first_time_name {
             Some(name) => {
@@ -217,13 +229,14 @@ impl Columns {
         self.layout(names, time)
     }
 
-    /// The layout of a table with this header, or why no row of it could be read.
+    /// The layout of a table with this header. Fails if the time or a needed type column is
+    /// missing.
     pub(crate) fn header_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
         let time = self.find_time(&names);
         self.table_layout(names, time)
     }
 
-    /// The same, where the time has been looked for already.
+    /// Like [`Self::header_layout`], with the result of the search for the time given.
     pub(crate) fn table_layout(
         &mut self,
         names: Vec<String>,
@@ -237,7 +250,7 @@ impl Columns {
                 quoted_list(&layout.names),
                 Quoted(self.type_field()),
             );
-            return Err(Problem::hinted(cause, Setting::TypeField, &[]));
+            return Err(Problem::with_hint(cause, Setting::TypeField, &[]));
         }
         Ok(layout)
     }
@@ -248,7 +261,7 @@ impl Columns {
             match self.time_field.as_deref().is_some_and(|it| !names::are_alike(it, &names[0])) {
                 true => self.find_time(&names),
                 false => {
-                    Ok(TimeColumns::single(0, Notation::with_count(Count::UsuallyNanoseconds)))
+                    Ok(TimeColumns::single(0, Notation::with_count(CountUnit::UsuallyNanoseconds)))
                 }
             };
         let layout = self.layout(names, time)?;
@@ -271,11 +284,11 @@ impl Columns {
                 |at: &usize| time.contains(*at) && TimeName::parse(&names[*at]).notation.has_zone();
             let name = Quoted(&names[(0..names.len()).find(has_zone).unwrap_or(time.main)]);
             let cause = format!("{name} names a zone, but the one that is given is used");
-            self.warn(Problem::hinted(cause, Setting::TimeZone, &[]));
+            self.warn(Problem::with_hint(cause, Setting::TimeZone, &[]));
         }
         let ty = names::find(&names, self.type_field());
         Ok(Layout {
-            ty: self.first_of(&ty, &names),
+            ty: self.first_of_duplicates(&ty, &names),
             names,
             time,
             has_time,
@@ -288,8 +301,8 @@ impl Columns {
         })
     }
 
-    /// Fails if a layout's first row shows another column to be as likely the time. Warns of one
-    /// that may be a part of it.
+    /// Checks the choice of time column against a layout's first row. Fails if another column is as
+    /// likely to be the time, and warns about an unused column that may be part of the time.
     #[cold]
     pub(crate) fn check_first_row(
         &mut self,
@@ -297,10 +310,10 @@ impl Columns {
         cells: &[Cell<'_>],
     ) -> Result<(), Fault> {
         layout.is_new = false;
-        let Some((at, rival)) = layout.time.rival(&layout.names, cells) else { return Ok(()) };
-        // The main column is a rival where its partner has been read in its place.
-        let is_partner = |other: &usize| *other != at && layout.time.contains(*other);
-        let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_partner);
+        let Some((at, candidate)) = layout.time.find_unused_column(&layout.names, cells) else { return Ok(()) };
+        // The main column is itself the unused one if the time was read from its companion.
+        let is_companion = |other: &usize| *other != at && layout.time.contains(*other);
+        let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_companion);
         let [time, other] = [used.unwrap_or(layout.time.main), at].map(|at| &layout.names[at]);
         let unused = |part| {
             format!(
@@ -309,24 +322,24 @@ impl Columns {
                 Quoted(other)
             )
         };
-        match rival {
-            Rival::Time | Rival::TimeBesideCount | Rival::TimeOfDay
+        match candidate {
+            UnusedColumn::Time | UnusedColumn::TimeBesideCount | UnusedColumn::TimeOfDay
                 if self.time_field.is_some() => {}
-            Rival::TimeBesideCount if self.has_time_unit => {}
-            // The rules then read it as data.
-            Rival::TimeBesideCount if self.is_type_or_field(&layout.names[at]) => {
-                self.warn(Problem::hinted(unused("the time"), Setting::TimeField, &[]))
+            UnusedColumn::TimeBesideCount if self.has_time_unit => {}
+            // The rules declare that column, so they read it as data.
+            UnusedColumn::TimeBesideCount if self.is_type_or_field(&layout.names[at]) => {
+                self.warn(Problem::with_hint(unused("the time"), Setting::TimeField, &[]))
             }
-            Rival::Time | Rival::TimeBesideCount => {
+            UnusedColumn::Time | UnusedColumn::TimeBesideCount => {
                 let problem = time::several_times([time, other]);
-                return Err(Fault::new(Remedy::Stop(ErrorKind::Columns), problem));
+                return Err(Fault::new(Recovery::Stop(ErrorKind::Columns), problem));
             }
-            Rival::TimeOfDay => {
-                self.warn(Problem::hinted(unused("the time of day"), Setting::TimeField, &[]))
+            UnusedColumn::TimeOfDay => {
+                self.warn(Problem::with_hint(unused("the time of day"), Setting::TimeField, &[]))
             }
-            Rival::Zone if self.has_time_zone => {}
-            Rival::Zone => self.warn(Problem::hinted(unused("its zone"), Setting::TimeZone, &[])),
-            Rival::Fraction => self.warn(unused("its milliseconds")),
+            UnusedColumn::Zone if self.has_time_zone => {}
+            UnusedColumn::Zone => self.warn(Problem::with_hint(unused("its zone"), Setting::TimeZone, &[])),
+            UnusedColumn::Fraction => self.warn(unused("its milliseconds")),
         }
         Ok(())
     }
@@ -341,7 +354,7 @@ impl Columns {
         if let Some(field) = self.time_field.clone() {
             return self.named_time(&field, names, true);
         }
-        self.first_of(&names::find(names, "time"), names);
+        self.first_of_duplicates(&names::find(names, "time"), names);
         TimeColumns::find(names)
     }
 
@@ -355,19 +368,19 @@ impl Columns {
         names: &[String],
         is_users_choice: bool,
     ) -> Result<TimeColumns, Problem> {
-        match self.first_of(&columns_of(field, names), names) {
-            Some(main) => Ok(TimeColumns::around(main, names, is_users_choice)),
+        match self.first_of_duplicates(&columns_of(field, names), names) {
+            Some(main) => Ok(TimeColumns::with_main(main, names, is_users_choice)),
             None if names.is_empty() => Err("there is no time".into()),
             None => {
                 let (field, names) = (Quoted(field), quoted_list(names));
                 let cause = format!("the time field {field} is not among {names}");
-                Err(Problem::hinted(cause, Setting::TimeField, &[]))
+                Err(Problem::with_hint(cause, Setting::TimeField, &[]))
             }
         }
     }
 
     #[cold]
-    pub(crate) fn find_sources(&mut self, ty: EventType, names: &[String]) -> Sources {
+    pub(crate) fn find_field_columns(&mut self, ty: EventType, names: &[String]) -> FieldColumns {
         let schema = self.schemas[ty].clone();
         let columns: Box<_> = schema
             .fields
@@ -378,7 +391,7 @@ impl Columns {
             Some((slot, units::split_name(&names[(*column)?])?.1))
         };
         let units = columns.iter().enumerate().filter_map(unit_of).collect();
-        let mut sources = Sources { columns, parents: Vec::new(), units };
+        let mut sources = FieldColumns { columns, nested: Vec::new(), units };
         for (slot, field) in schema.fields.iter().enumerate() {
             if sources.columns[slot].is_some() {
                 continue;
@@ -386,16 +399,17 @@ impl Columns {
             let inside = nested::splits(&field.name)
                 .find_map(|(parent, path)| Some((self.find_field(&schema, parent, names)?, path)));
             if let Some((column, path)) = inside {
-                sources.parent(column).add(path, slot);
+                sources.nested_in(column).add(path, slot);
             }
         }
         sources
     }
 
-    /// Notes the names that a row has and its schema lacks. A field that nothing supplies is told of
-    /// at once if the row is a table's, or has a name just like it. Otherwise it may yet come.
+    /// Records the names that a row has and its schema lacks. Warns about a field that nothing
+    /// supplies if the row is a table's, or has a name that looks like a misspelling of the field.
+    /// Otherwise a later row may still supply the field.
     #[cold]
-    pub(crate) fn review<'c>(
+    pub(crate) fn report_missing_fields<'c>(
         &mut self,
         ty: EventType,
         row: impl Iterator<Item = (&'c str, &'c Cell<'c>)>,
@@ -409,7 +423,7 @@ impl Columns {
         others.retain(|name| names::find(&declared, bare_name(name).unwrap_or(name)).is_empty());
         for (slot, name) in declared.iter().enumerate().filter(|(slot, _)| !is_supplied(*slot)) {
             let is_near = || others.iter().any(|other| names::is_misspelling(other, name));
-            if (is_header || is_near()) && self.census.is_news(ty, slot) {
+            if (is_header || is_near()) && self.census.mark_reported(ty, slot) {
                 let (ty, suggestion) = (&schema.name, names::suggestion(&others, name));
                 let lack = if is_header { "has no column" } else { "is not in the input" };
                 self.warn(format!(
@@ -424,10 +438,10 @@ impl Columns {
         let mut found = columns_of(field, names);
         // A column that has another field's exact name belongs to that field alone.
         found.retain(|&at| names[at] == field || schema.slot(&names[at]).is_none());
-        self.first_of(&found, names)
+        self.first_of_duplicates(&found, names)
     }
 
-    fn first_of(&mut self, columns: &[usize], names: &[String]) -> Option<usize> {
+    fn first_of_duplicates(&mut self, columns: &[usize], names: &[String]) -> Option<usize> {
         if let [first, _, ..] = *columns {
             let name = Quoted(&names[first]);
             self.warn(format!("{name} appears more than once; the first is used"));
@@ -443,7 +457,8 @@ impl Columns {
     }
 }
 
-/// Whether a schema is the type of another's field, which holds all its fields under one name.
+/// Whether `inner` is the type of a field of another schema, which then has all its fields under
+/// one prefix.
 fn is_nested(inner: &Schema, schemas: &Schemas) -> bool {
     let Some(first) = inner.fields.first() else { return false };
     schemas.iter().any(|(_, outer)| {
@@ -459,16 +474,18 @@ pub(crate) fn bare_name(name: &str) -> Option<&str> {
     units::split_name(name).map(|(bare, _)| bare).or_else(|| {
         let (bare, _) = name.split_once(['(', '[', ','])?;
         let TimeName { notation, is_understood, .. } = TimeName::parse(name);
-        (is_understood && !notation.is_silent() && time::could_be_time(name))
+        (is_understood && !notation.is_default() && time::could_be_time(name))
             .then(|| bare.trim_end())
     })
 }
 
+/// Whether a column called `name` supplies `field`, ignoring spelling and any unit.
 pub(crate) fn is_column_of(field: &str, name: &str) -> bool {
     names::are_alike(field, name) || bare_name(name).is_some_and(|it| names::are_alike(field, it))
 }
 
-/// The columns with a field's name or, if there are none, the only one that adds a unit to it.
+/// The columns with a field's name or, if there are none, the single column whose name adds a unit
+/// to it.
 fn columns_of(field: &str, names: &[String]) -> Vec<usize> {
     let found = names::find(names, field);
     if !found.is_empty() {

@@ -1,6 +1,6 @@
-//! Text to cells, for InfluxDB's line protocol.
+//! Parses InfluxDB's line protocol into rows of cells.
 //!
-//! A point is a row of its time, its measurement, its tags and its fields.
+//! A point becomes a row of its time, its measurement, its tags and its fields, in that order.
 
 use std::borrow::Cow;
 
@@ -10,29 +10,30 @@ use influxdb_line_protocol::{Error, EscapedStr, FieldValue, ParsedLine, parse_li
 use crate::cell::{Cell, Row, Syntax};
 use crate::error::{Fault, Quoted};
 use crate::json;
-use crate::layout::{Columns, Layout};
+use crate::layout::{ColumnResolver, Layout};
 use crate::payload::rows::MAX_FIELDS;
 use crate::text::{Lines, MAX_LINE_BYTES, MAX_LINES_IN_ROW};
 
-/// InfluxDB keeps names that start with an underscore for itself, so no tag has this one.
+/// The name of the measurement's column. InfluxDB reserves names that start with an underscore, so
+/// no tag can clash with it.
 const MEASUREMENT: &str = "_measurement";
 
-/// Input whose keys never repeat must not fill the memory.
+/// Limits the cache of layouts, for input whose keys never repeat.
 const MAX_KEY_BYTES: usize = 256 << 10;
 
-/// So many lines tell whether text is line protocol.
+/// How many lines are sampled to detect line protocol.
 const SAMPLE_LINES: usize = 8;
 
-/// Lines that each hold one point.
+/// Parses lines that each hold one point.
 #[derive(Default)]
-pub(crate) struct Points {
-    /// By the keys, each with a line feed after it.
+pub(crate) struct PointParser {
+    /// Cached by a point's tag and field keys, each followed by a line feed.
     layouts: HashMap<String, Layout>,
     key_bytes: usize,
     keys: String,
 }
 
-/// `influx_inspect export` starts with a statement.
+/// Whether a line is blank, a comment, or the statement that `influx_inspect export` starts with.
 fn holds_no_point(line: &str) -> bool {
     let line = line.trim_start();
     line.is_empty() || line.starts_with('#') || line.starts_with("CREATE DATABASE ")
@@ -43,12 +44,12 @@ fn parse(line: &str) -> Result<ParsedLine<'_>, Error> {
     parse_lines(line).next().unwrap_or(Err(Error::FieldSetMissing))
 }
 
-/// Whether the line is a point that has a time, which a table's title would not.
+/// Whether the line is a point with a timestamp. A table's title row is never one.
 pub(crate) fn is_dated_point(line: &str) -> bool {
     line.contains('=') && parse(line).is_ok_and(|point| point.timestamp.is_some())
 }
 
-/// Whether most lines at the start are points, or all try to be.
+/// Whether most of the first lines are valid points, or all of them look like points.
 pub(crate) fn is_line_protocol(text: &str) -> bool {
     let lines = text.lines().filter(|line| !holds_no_point(line)).take(SAMPLE_LINES);
     let has_fields =
@@ -58,13 +59,14 @@ pub(crate) fn is_line_protocol(text: &str) -> bool {
     count > 0 && (2 * points.count() > count || { lines }.all(has_fields))
 }
 
-impl Points {
-    /// Cuts the next point into `cells`, and moves past it unless it is unfinished.
+impl PointParser {
+    /// Parses the next point into `cells`. Advances `lines` past it, unless it is
+    /// [`Row::Unfinished`].
     pub(crate) fn next_row<'a>(
         &mut self,
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<Row<'_>, Fault> {
         let start = *lines;
         let line = lines.next().expect("the text ends in a line feed");
@@ -75,37 +77,37 @@ impl Points {
             return Err(Fault::bad_line("the line is longer than the limit of 1 MiB"));
         }
         match parse(line) {
-            Ok(point) => self.cut(point, cells),
+            Ok(point) => self.fill_cells(point, cells),
             Err(_) if let Some(Ok(point)) = with_quoted_nans(line).as_deref().map(parse) => {
                 let mut borrowed = Vec::new();
-                self.cut(point, &mut borrowed);
+                self.fill_cells(point, &mut borrowed);
                 *cells = borrowed
                     .into_iter()
                     .map(|it| Cell::new(it.text.into_owned(), it.syntax))
                     .collect();
             }
-            Err(error) => match with_further_lines(start) {
-                Further::Point(point, after) => {
+            Err(error) => match parse_multiline(start) {
+                Continuation::Point(point, after) => {
                     *lines = after;
-                    self.cut(*point, cells);
+                    self.fill_cells(*point, cells);
                 }
-                Further::Unfinished => {
+                Continuation::Unfinished => {
                     *lines = start;
                     return Ok(Row::Unfinished);
                 }
-                Further::Nothing => return Err(explain(&error)),
+                Continuation::Nothing => return Err(syntax_fault(&error)),
             },
         }
         if cells.len() > MAX_FIELDS + 2 {
             return Err(Fault::bad_line(format!("there are over {MAX_FIELDS} fields, the limit")));
         }
         if !self.layouts.contains_key(&self.keys) {
-            self.add_layout(columns)?;
+            self.add_layout(resolver)?;
         }
         Ok(Row::Cells(self.layouts.get_mut(&self.keys).expect("it was there, or has been added")))
     }
 
-    fn cut<'a>(&mut self, point: ParsedLine<'a>, cells: &mut Vec<Cell<'a>>) {
+    fn fill_cells<'a>(&mut self, point: ParsedLine<'a>, cells: &mut Vec<Cell<'a>>) {
         let number = |text: String| Cell::new(text, Syntax::Number);
         cells.clear();
         cells.push(
@@ -131,13 +133,13 @@ impl Points {
     }
 
     #[cold]
-    fn add_layout(&mut self, columns: &mut Columns) -> Result<(), Fault> {
+    fn add_layout(&mut self, resolver: &mut ColumnResolver) -> Result<(), Fault> {
         if self.key_bytes > MAX_KEY_BYTES {
             (self.layouts, self.key_bytes) = Default::default();
         }
         self.key_bytes += self.keys.len() + size_of::<Layout>();
         let names = ["time", MEASUREMENT].into_iter().chain(self.keys.split_terminator('\n'));
-        let layout = columns.point_layout(names.map(str::to_owned).collect());
+        let layout = resolver.point_layout(names.map(str::to_owned).collect());
         self.layouts.insert(self.keys.clone(), layout.map_err(Fault::bad_line)?);
         Ok(())
     }
@@ -151,8 +153,8 @@ fn string(text: EscapedStr<'_>) -> Cell<'_> {
     Cell::new(text, Syntax::String)
 }
 
-/// The line with `temp=nan` as `temp="nan"`, if it has such a field. The protocol has no NaN, but
-/// firmware prints one.
+/// Rewrites fields such as `temp=nan` as `temp="nan"`. `None` if there are none. The protocol has
+/// no NaN, but firmware prints one.
 #[cold]
 fn with_quoted_nans(line: &str) -> Option<String> {
     let (series, fields) = line.split_at(line.find(' ')?);
@@ -167,20 +169,21 @@ fn with_quoted_nans(line: &str) -> Option<String> {
     (quoted.len() > line.len()).then_some(quoted)
 }
 
-/// What a line that is no point is with those after it, as a string may hold line feeds.
-enum Further<'a> {
+/// The result of parsing an invalid line together with the following lines, since a string may
+/// contain line feeds.
+enum Continuation<'a> {
     Point(Box<ParsedLine<'a>>, Lines<'a>),
     Unfinished,
     Nothing,
 }
 
 #[cold]
-fn with_further_lines(start: Lines<'_>) -> Further<'_> {
+fn parse_multiline(start: Lines<'_>) -> Continuation<'_> {
     let mut end = start;
     let taken = |end: &Lines<'_>| start.rest.len() - end.rest.len();
     while end.number - start.number < MAX_LINES_IN_ROW && taken(&end) <= MAX_LINE_BYTES {
         let Some(line) = end.next() else {
-            return if start.is_final { Further::Nothing } else { Further::Unfinished };
+            return if start.is_final { Continuation::Nothing } else { Continuation::Unfinished };
         };
         let (text, is_first) = (&start.rest[..taken(&end)], end.number == start.number + 1);
         let is_closed = || split_lines(text).next().is_some_and(|point| point.len() < text.len());
@@ -191,14 +194,15 @@ fn with_further_lines(start: Lines<'_>) -> Further<'_> {
             };
             return point
                 .filter(has_plain_keys)
-                .map_or(Further::Nothing, |it| Further::Point(it.into(), end));
+                .map_or(Continuation::Nothing, |it| Continuation::Point(it.into(), end));
         }
     }
-    Further::Nothing
+    Continuation::Nothing
 }
 
-/// The library's own messages may hold any amount of the input, or its parser's state.
-fn explain(error: &Error) -> Fault {
+/// Words a parse error. The library's own messages may include any amount of the input, or its
+/// parser's state.
+fn syntax_fault(error: &Error) -> Fault {
     let cause = match error {
         Error::DuplicateTag { tag_key } => format!("the tag {} is repeated", Quoted(tag_key)),
         Error::IntegerValueInvalid { value, .. }

@@ -1,42 +1,47 @@
-//! Settles `1,234` and `1.234` where no schema says which columns hold numbers.
+//! Resolves ambiguous numbers such as `1,234` and `1.234` where no schema says which columns are
+//! numeric.
 //!
-//! Numbers wait for the schema as text. With these, the reading's shape also says what their input
-//! has shown. `1.2` may be a version and `3,4` a list, so a column's own numbers count first.
+//! Such a number stays text in its reading, and the reading's shape records the decimal mark for
+//! the binder. Marks are learned for each column, because `1.2` in another column may be a version
+//! and `3,4` a list.
 
 use portent_event::Value;
 
 use crate::DecimalMark::{self, Comma, Point};
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
-use crate::number::{self, Numbers};
+use crate::number::{self, NumberParser};
 
-/// What an input has shown of its decimal marks.
+/// What is known of an input's decimal marks.
 #[derive(Default)]
-pub(crate) struct Marks {
+pub(crate) struct DecimalMarks {
+    /// The mark that the user has set.
     given: Option<DecimalMark>,
-    /// Whether semicolons separate the columns.
+    /// Whether the comma is the likely mark, because semicolons separate the columns.
     pub(crate) expects_commas: bool,
+    /// The mark that each column's unambiguous numbers have shown.
     by_column: Vec<Option<DecimalMark>>,
-    /// The column and the mark of the number that could not be read.
-    in_doubt: Option<(usize, DecimalMark)>,
+    /// The column of the latest ambiguous number, and the mark written in it.
+    last_ambiguous: Option<(usize, DecimalMark)>,
 }
 
-/// What a cell such as `1,234` means in its input.
-pub(crate) struct Resolved {
+/// The meaning of an ambiguous number such as `1,234`.
+pub(crate) struct ResolvedNumber {
     pub(crate) has_decimal_comma: bool,
-    /// Whether its text alone would be read so too.
+    /// Whether the text is already the number's standard spelling, so that the shape need not
+    /// record a mark.
     pub(crate) is_plain: bool,
     pub(crate) number: Value,
 }
 
-impl Marks {
+impl DecimalMarks {
     pub(crate) fn new(given: Option<DecimalMark>) -> Self {
         Self { given, ..Self::default() }
     }
 
-    /// Whether the cell could be a number whose meaning depends on its input.
+    /// Whether the cell could be a number whose meaning depends on the decimal mark.
     #[inline]
-    pub(crate) fn concerns(&self, cell: &Cell<'_>) -> bool {
+    pub(crate) fn may_be_ambiguous(&self, cell: &Cell<'_>) -> bool {
         cell.syntax == Syntax::Untyped || self.given.is_some() && cell.syntax == Syntax::String
     }
 
@@ -44,7 +49,7 @@ impl Marks {
         self.given.is_some()
     }
 
-    pub(crate) fn forget(&mut self) {
+    pub(crate) fn reset(&mut self) {
         self.by_column.clear();
     }
 
@@ -53,41 +58,42 @@ impl Marks {
         for (cell, mark) in cells.iter().zip(&mut self.by_column) {
             let is_worth_trying = || cell.text.contains(['.', ',']) && !cell.text.contains(':');
             if mark.is_none() && cell.syntax == Syntax::Untyped && is_worth_trying() {
-                *mark = number::mark_shown(cell);
+                *mark = number::unambiguous_mark(cell);
             }
         }
     }
 
-    /// Whether the number that could not be read now can.
-    pub(crate) fn is_settled(&self) -> bool {
-        self.in_doubt.is_some_and(|(column, written)| self.choose(column, written).is_some())
+    /// Whether the mark of the latest ambiguous number is now known.
+    pub(crate) fn is_resolved(&self) -> bool {
+        self.last_ambiguous.is_some_and(|(column, written)| self.choose(column, written).is_some())
     }
 
-    /// What reads this cell as a number.
-    pub(crate) fn numbers(&mut self, column: usize, cell: &Cell<'_>) -> Numbers {
+    /// A parser with the decimal mark that applies to this cell.
+    pub(crate) fn parser_for(&mut self, column: usize, cell: &Cell<'_>) -> NumberParser {
         let mut mark = self.given;
-        if let Some(written) = number::doubtful_mark(&cell.text) {
+        if let Some(written) = number::ambiguous_mark(&cell.text) {
             mark = self.choose(column, written);
-            self.in_doubt = Some((column, written));
+            self.last_ambiguous = Some((column, written));
             if let Some(own) = self.by_column.get_mut(column) {
                 *own = mark;
             }
         }
-        let mut numbers = Numbers::new(mark);
-        numbers.doubts_points = true;
+        let mut numbers = NumberParser::new(mark);
+        numbers.point_is_ambiguous = true;
         numbers
     }
 
-    /// Says what the cell's mark is, if its text does not.
+    /// Resolves the cell if it is an ambiguous number, and returns `None` for any other cell. Fails
+    /// if the mark is not known yet.
     pub(crate) fn resolve(
         &mut self,
         column: usize,
         cell: &Cell<'_>,
-    ) -> Result<Option<Resolved>, Fault> {
-        let Some(written) = number::doubtful_mark(&cell.text) else { return Ok(None) };
-        let standard = self.numbers(column, cell).standardize(cell)?;
+    ) -> Result<Option<ResolvedNumber>, Fault> {
+        let Some(written) = number::ambiguous_mark(&cell.text) else { return Ok(None) };
+        let standard = self.parser_for(column, cell).standardize(cell)?;
         let is_whole = !standard.trim_end_matches('.').contains('.');
-        Ok(crate::infer::json_number(standard.trim_end_matches('.')).map(|number| Resolved {
+        Ok(crate::infer::json_number(standard.trim_end_matches('.')).map(|number| ResolvedNumber {
             has_decimal_comma: (written == Comma) != is_whole,
             is_plain: standard == cell.text,
             number,

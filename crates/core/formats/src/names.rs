@@ -1,4 +1,4 @@
-//! Matches names as people vary them.
+//! Matches names regardless of spelling conventions, and suggests similar ones.
 
 use unicode_normalization::UnicodeNormalization;
 
@@ -7,12 +7,13 @@ use crate::error::{Quoted, quoted_list};
 /// Whether two names differ at most in letter case, spaces, underscores and how accents are encoded.
 pub(crate) fn are_alike(a: &str, b: &str) -> bool {
     if a.is_ascii() && b.is_ascii() {
-        return essence_of(a.chars()).eq(essence_of(b.chars()));
+        return normalized_chars(a.chars()).eq(normalized_chars(b.chars()));
     }
-    essence(a).eq(essence(b))
+    normalized(a).eq(normalized(b))
 }
 
-/// The positions of the names that equal `wanted` or, if none does, of those that are like it.
+/// The positions of the names that equal `wanted` or, if none does, of the names that [are
+/// alike](are_alike).
 pub(crate) fn find(names: &[String], wanted: &str) -> Vec<usize> {
     let positions = |matches: fn(&str, &str) -> bool| -> Vec<usize> {
         (0..names.len()).filter(|&at| matches(&names[at], wanted)).collect()
@@ -26,13 +27,13 @@ pub fn find_name(names: &[String], wanted: &str) -> Option<usize> {
     find(names, wanted).first().copied()
 }
 
-/// The name that `wanted` was most likely meant to be, if any is close. Each may be a path, such
-/// as `ENERGY.Power`, whose last part then counts too.
+/// The name that is most similar to `wanted`, if any is close. For a path such as `ENERGY.Power`,
+/// the last part is also compared alone.
 pub fn nearest_name<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> Option<&'a str> {
     const MIN_SIMILARITY: f64 = 0.85;
     let spellings = |name: &str| {
         let last = name.rsplit('.').next().unwrap_or(name);
-        [name, last].map(|part| essence(part).collect::<String>())
+        [name, last].map(|part| normalized(part).collect::<String>())
     };
     let wanted = spellings(wanted);
     let similarity = |name| {
@@ -47,7 +48,7 @@ pub fn nearest_name<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> O
         .map(|(name, _)| name)
 }
 
-/// Ends a sentence about a name that is not among `names`.
+/// The end of a message about a missing name: "; did you mean …?", or else a list of `names`.
 pub(crate) fn suggestion(names: &[String], wanted: &str) -> String {
     match nearest_name(names.iter().map(String::as_str), wanted) {
         Some(name) => format!("; did you mean {}?", Quoted(name)),
@@ -56,28 +57,28 @@ pub(crate) fn suggestion(names: &[String], wanted: &str) -> String {
     }
 }
 
-/// Whether a slip would turn one name into the other: of one letter, or of two in a long name.
-/// Names that differ in a digit or in their first letter, as `latitude` and `altitude` do, are meant to.
+/// Whether two names differ by a typo: one edit, or two in a long name. A difference in a digit or
+/// in the first letter, as between `latitude` and `altitude`, counts as deliberate.
 pub fn is_misspelling(a: &str, b: &str) -> bool {
-    let [a, b] = [a, b].map(|name| essence(name).collect::<String>());
+    let [a, b] = [a, b].map(|name| normalized(name).collect::<String>());
     let digits = |name: &str| name.chars().filter(char::is_ascii_digit).collect::<String>();
-    let slips = match a.chars().count().max(b.chars().count()) {
+    let max_edits = match a.chars().count().max(b.chars().count()) {
         ..4 => 0,
         4..9 => 1,
         _ => 2,
     };
-    a.len().abs_diff(b.len()) <= 4 * slips
+    a.len().abs_diff(b.len()) <= 4 * max_edits
         && a.chars().next() == b.chars().next()
         && digits(&a) == digits(&b)
-        && (1..=slips).contains(&strsim::osa_distance(&a, &b))
+        && (1..=max_edits).contains(&strsim::osa_distance(&a, &b))
 }
 
-fn essence(name: &str) -> impl Iterator<Item = char> {
-    essence_of(name.nfc())
+fn normalized(name: &str) -> impl Iterator<Item = char> {
+    normalized_chars(name.nfc())
 }
 
-fn essence_of(name: impl Iterator<Item = char>) -> impl Iterator<Item = char> {
-    // Files that were joined end to end leave a byte-order mark before a repeated header.
+fn normalized_chars(name: impl Iterator<Item = char>) -> impl Iterator<Item = char> {
+    // Concatenated files leave a byte-order mark before a repeated header.
     let is_padding = |c: char| c.is_whitespace() || matches!(c, '_' | '\u{feff}');
     name.filter(move |&c| !is_padding(c)).flat_map(char::to_lowercase)
 }

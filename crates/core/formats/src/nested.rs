@@ -7,14 +7,15 @@ use portent_event::{Field, Shape, Type, Value};
 
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
-use crate::flaws::Flaws;
+use crate::flaws::FieldFaults;
 use crate::json::{self, document};
 use crate::{names, value};
 
-/// An object, or an array of objects, that holds fields. It is parsed once for them all.
+/// The fields inside one JSON object, or array of objects, as a tree. The JSON is parsed once for
+/// all of them.
 #[derive(Clone, Default)]
-pub(crate) struct Parent {
-    /// Every field inside it, however deep.
+pub(crate) struct NestedFields {
+    /// The slots of all fields inside the object, at any depth.
     slots: Vec<usize>,
     members: Vec<(String, Member)>,
 }
@@ -22,16 +23,16 @@ pub(crate) struct Parent {
 #[derive(Clone)]
 enum Member {
     Field(usize),
-    Parent(Parent),
+    Object(NestedFields),
 }
 
-/// The event whose nested fields are being read.
-pub(crate) struct Filling<'a, R> {
+/// Reads the nested fields of one event.
+pub(crate) struct NestedReader<'a, R> {
     pub(crate) fields: &'a [Field],
-    /// Nested fields start as null, and stay so if they are missing.
+    /// The event's values. Nested fields start as null, and stay null if they are missing.
     pub(crate) values: &'a mut [Value],
-    pub(crate) flaws: &'a mut Flaws,
-    /// Gives a member the type of its field.
+    pub(crate) field_faults: &'a mut FieldFaults,
+    /// Converts a member to its field's type.
     pub(crate) read: R,
 }
 
@@ -50,7 +51,8 @@ pub(crate) fn add_paths(name: &str, cell: &Cell<'_>, paths: &mut Vec<String>) {
     }
 }
 
-/// The names of a reading's values, with the path of each that is inside an object.
+/// The field names of a reading. A value that is a JSON object gives the dotted path of each member
+/// instead.
 pub fn paths_in(shape: &Shape, values: &[Value]) -> Vec<String> {
     let mut paths = Vec::new();
     for (name, value) in shape.fields.iter().zip(values) {
@@ -59,31 +61,32 @@ pub fn paths_in(shape: &Shape, values: &[Value]) -> Vec<String> {
     paths
 }
 
-/// In a reading, each object of an array is text of its own.
+/// The first item of a list, or else the value itself. It is the sample that paths are taken from.
 pub(crate) fn first_item(value: &Value) -> &Value {
     value.as_list().and_then(<[_]>::first).unwrap_or(value)
 }
 
-/// The ways to cut a field's name into a column's name and a path, the longest column first.
+/// The ways to split a field's name into a column name and a path inside that column, longest
+/// column name first.
 pub(crate) fn splits(name: &str) -> impl Iterator<Item = (&str, &str)> {
     name.rmatch_indices('.').map(|(dot, _)| (&name[..dot], &name[dot + 1..]))
 }
 
-/// Whether a column of this name could be the field, or hold it.
+/// Whether a column of this name could be the field, or contain it.
 pub(crate) fn could_supply(column: &str, field: &str) -> bool {
     names::are_alike(field, column)
         || splits(field).any(|(parent, _)| names::are_alike(parent, column))
 }
 
-impl Parent {
-    /// Adds the field that these names, with dots between them, lead to.
+impl NestedFields {
+    /// Adds the field at a dotted `path`.
     pub(crate) fn add(&mut self, path: &str, slot: usize) {
         self.slots.push(slot);
         let Some((first, rest)) = path.split_once('.') else {
             return self.members.push((path.to_owned(), Member::Field(slot)));
         };
         for (name, member) in &mut self.members {
-            if let Member::Parent(inner) = member
+            if let Member::Object(inner) = member
                 && name == first
             {
                 return inner.add(rest, slot);
@@ -91,14 +94,15 @@ impl Parent {
         }
         let mut inner = Self::default();
         inner.add(rest, slot);
-        self.members.push((first.to_owned(), Member::Parent(inner)));
+        self.members.push((first.to_owned(), Member::Object(inner)));
     }
 
     pub(crate) fn holds(&self, slot: usize) -> bool {
         self.slots.contains(&slot)
     }
 
-    /// The place of the member that is called `wanted`, found as a column would be.
+    /// The index in `found` of the member called `wanted`: an exact match, or else an alike name
+    /// that no other field has exactly.
     fn find(&self, found: &[(Cow<'_, str>, &str)], wanted: &str) -> Option<usize> {
         let is_claimed = |name: &str| self.members.iter().any(|(other, _)| other == name);
         let is_alike = |name: &str| names::are_alike(name, wanted) && !is_claimed(name);
@@ -107,21 +111,23 @@ impl Parent {
     }
 }
 
-// `depth` counts the arrays around a parent. Each takes up one level of its fields' types.
-impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> value::Outcome> Filling<'_, R> {
-    /// Reads a parent from a row's cell.
+// `depth` counts the arrays around the current object. Each array uses up one list level of the
+// fields' types.
+impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> value::ConversionResult> NestedReader<'_, R> {
+    /// Reads the nested fields from a row's cell.
     #[inline(never)]
-    pub(crate) fn fill_from_cell(&mut self, parent: &Parent, cell: &Cell<'_>) {
+    pub(crate) fn fill_from_cell(&mut self, parent: &NestedFields, cell: &Cell<'_>) {
         self.text(parent, &cell.text, 0);
     }
 
-    /// Reads a parent from a reading, in which objects are JSON text and arrays may be lists.
+    /// Reads the nested fields from a reading's value, in which objects are JSON text and arrays
+    /// may be lists.
     #[inline(never)]
-    pub(crate) fn fill_from_value(&mut self, parent: &Parent, value: &Value) {
+    pub(crate) fn fill_from_value(&mut self, parent: &NestedFields, value: &Value) {
         self.value(parent, value, 0);
     }
 
-    fn value(&mut self, parent: &Parent, value: &Value, depth: usize) {
+    fn value(&mut self, parent: &NestedFields, value: &Value, depth: usize) {
         match value {
             Value::List(items) => {
                 self.array(parent, items, depth, |this, item| this.value(parent, item, depth + 1));
@@ -130,7 +136,7 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> value::Outcome> Filling<'_, R> {
         }
     }
 
-    fn text(&mut self, parent: &Parent, text: &str, depth: usize) {
+    fn text(&mut self, parent: &NestedFields, text: &str, depth: usize) {
         let text = text.trim();
         if let Some(members) = document::members(text) {
             self.object(parent, &members, depth);
@@ -143,36 +149,36 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> value::Outcome> Filling<'_, R> {
                 Some(_) => "is not a JSON object",
                 None => "is not a JSON object or array",
             };
-            self.flaws.note(parent.slots[0], Err(Fault::bad_value(text, wanted)));
+            self.field_faults.record(parent.slots[0], Err(Fault::bad_value(text, wanted)));
         }
     }
 
-    fn object(&mut self, parent: &Parent, found: &[(Cow<'_, str>, &str)], depth: usize) {
+    fn object(&mut self, parent: &NestedFields, found: &[(Cow<'_, str>, &str)], depth: usize) {
         for (name, member) in &parent.members {
             let Some(at) = parent.find(found, name) else { continue };
             match (member, json::valid_cell(found[at].1)) {
                 (&Member::Field(slot), cell) => {
                     let ty = item_type(&self.fields[slot].ty, depth);
                     let read = cell.and_then(|cell| (self.read)(&cell, ty, &mut self.values[slot]));
-                    self.flaws.note(slot, if depth > 0 { value::spare_marker(read) } else { read });
+                    self.field_faults.record(slot, if depth > 0 { value::marker_as_null(read) } else { read });
                 }
-                (Member::Parent(inner), Ok(cell)) => self.text(inner, &cell.text, depth),
-                (Member::Parent(inner), Err(fault)) => self.flaws.note(inner.slots[0], Err(fault)),
+                (Member::Object(inner), Ok(cell)) => self.text(inner, &cell.text, depth),
+                (Member::Object(inner), Err(fault)) => self.field_faults.record(inner.slots[0], Err(fault)),
             }
         }
     }
 
-    /// Gives each field a list, with an item for each element.
+    /// Reads an array of objects: each nested field becomes a list with one item for each element.
     fn array<T>(
         &mut self,
-        parent: &Parent,
+        parent: &NestedFields,
         elements: &[T],
         depth: usize,
         fill: impl Fn(&mut Self, &T),
     ) {
         if let Some(slot) = self.first_without_list(parent, depth) {
             let fault = Fault::bad_line("there is an array where a JSON object should be");
-            return self.flaws.note(slot, Err(fault));
+            return self.field_faults.record(slot, Err(fault));
         }
         let mut lists: Vec<_> =
             parent.slots.iter().map(|_| Vec::with_capacity(elements.len())).collect();
@@ -187,15 +193,15 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> value::Outcome> Filling<'_, R> {
         }
     }
 
-    /// A field whose type has no room for one more array.
-    fn first_without_list(&self, parent: &Parent, depth: usize) -> Option<usize> {
+    /// The slot of a nested field whose type is not a list at this depth, if there is one.
+    fn first_without_list(&self, parent: &NestedFields, depth: usize) -> Option<usize> {
         let is_list =
             |slot: usize| matches!(item_type(&self.fields[slot].ty, depth), Type::List(_));
         parent.slots.iter().copied().find(|&slot| !is_list(slot))
     }
 }
 
-/// What is left of a type inside this many arrays.
+/// The type that remains of `ty` after removing `depth` list levels.
 fn item_type(ty: &Type, depth: usize) -> &Type {
     match ty {
         Type::List(item) if depth > 0 => item_type(item, depth - 1),

@@ -1,37 +1,39 @@
-//! Numbers as people write them, with either decimal mark and with thousands set apart.
+//! Parses numbers with either decimal mark, with thousands separators and with units.
 
 use std::borrow::Cow;
 
 use crate::DecimalMark;
 use crate::cell::{Cell, Syntax};
-use crate::error::{Fault, Question, Remedy, Setting};
+use crate::error::{Fault, Ambiguity, Recovery, Setting};
 use crate::units::{self, Unit};
 
 const MARKS: [&str; 2] = ["comma", "point"];
 
-/// What sets thousands apart besides a point or a comma.
+/// Thousands separators other than the point and the comma.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '’'];
 
-/// Reads numbers, and learns the input's decimal mark from those that can be read only one way.
-pub(crate) struct Numbers {
+/// Parses numbers, and learns the input's decimal mark from the unambiguous ones.
+pub(crate) struct NumberParser {
     mark: Option<DecimalMark>,
     is_mark_given: bool,
-    /// Where semicolons separate the columns, `1.234` is as likely to be a thousand as one.
-    pub(crate) doubts_points: bool,
-    /// The last that stood after a number.
+    /// Whether `1.234` is ambiguous while the mark is unknown, as in CSV with semicolons. Otherwise
+    /// it has a decimal point.
+    pub(crate) point_is_ambiguous: bool,
+    /// The unit that followed the last number parsed.
     pub(crate) unit: Option<Box<Unit>>,
 }
 
-/// A number with its fraction cut off, towards negative infinity.
+/// A number rounded down to an integer.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Whole {
+pub(crate) struct Floored {
     pub(crate) value: i64,
+    /// Whether the number had no fraction.
     pub(crate) is_exact: bool,
 }
 
-impl Numbers {
+impl NumberParser {
     pub(crate) fn new(mark: Option<DecimalMark>) -> Self {
-        Self { mark, is_mark_given: mark.is_some(), doubts_points: false, unit: None }
+        Self { mark, is_mark_given: mark.is_some(), point_is_ambiguous: false, unit: None }
     }
 
     pub(crate) fn knows_mark(&self) -> bool {
@@ -40,11 +42,12 @@ impl Numbers {
 
     /// Whether a point in this cell is known to be a decimal point.
     #[inline]
-    pub(crate) fn trusts_point(&self, cell: &Cell<'_>) -> bool {
+    pub(crate) fn has_decimal_point(&self, cell: &Cell<'_>) -> bool {
         cell.syntax == Syntax::Number || self.mark == Some(DecimalMark::Point)
     }
 
-    /// The cell's number in the spelling of programming languages, such as `-1234.5e3`.
+    /// The cell's number in its standard spelling, that of programming languages, such as
+    /// `-1234.5e3`.
     pub(crate) fn standardize<'a>(&mut self, cell: &'a Cell<'_>) -> Result<Cow<'a, str>, Fault> {
         if cell.syntax == Syntax::Number {
             return Ok(Cow::Borrowed(&cell.text));
@@ -83,16 +86,17 @@ impl Numbers {
     fn choose_mark(&self, text: &str) -> Result<DecimalMark, Fault> {
         match self.mark {
             Some(mark) => Ok(mark),
-            None if text.contains('.') && !self.doubts_points => Ok(DecimalMark::Point),
+            None if text.contains('.') && !self.point_is_ambiguous => Ok(DecimalMark::Point),
             None => {
                 let predicate = "may have a decimal mark or a thousands separator";
-                let fault = Fault::about(Remedy::ReadAhead(Question::DecimalMark), text, predicate);
+                let fault = Fault::about(Recovery::LookAhead(Ambiguity::DecimalMark), text, predicate);
                 Err(fault.hint(Setting::DecimalMark, &MARKS))
             }
         }
     }
 
-    /// A change of mark casts doubt on the numbers read so far, unless the user vouched for them.
+    /// Records the mark of a number. Fails if earlier numbers had the other mark, unless the user
+    /// has set it.
     fn learn(&mut self, mark: DecimalMark, text: &str) -> Result<(), Fault> {
         let known = *self.mark.get_or_insert(mark);
         if known == mark || self.is_mark_given {
@@ -106,18 +110,19 @@ impl Numbers {
 
 /// Whether this is a number in any spelling, with no unit.
 pub(crate) fn is_bare_number(text: &str) -> bool {
-    let mut numbers = Numbers::new(Some(DecimalMark::Point));
+    let mut numbers = NumberParser::new(Some(DecimalMark::Point));
     numbers.standardize(&Cell::new(text, Syntax::Untyped)).is_ok() && numbers.unit.is_none()
 }
 
-/// Digits with at most a minus before them.
+/// Parses digits with an optional minus sign, and nothing else.
 #[inline]
 pub(crate) fn plain_integer(text: &str) -> Option<i64> {
     atoi_simd::parse::<_, false, false>(text.as_bytes()).ok()
 }
 
-/// A standard number times ten to the power of `shift`, if it fits. Doubles would lose digits.
-pub(crate) fn scale(standard: &str, shift: i64) -> Option<Whole> {
+/// Multiplies a number in standard spelling by ten to the power of `shift`, in exact decimal
+/// arithmetic. `None` on overflow.
+pub(crate) fn scale(standard: &str, shift: i64) -> Option<Floored> {
     let (digits, exponent) = standard.split_once(['e', 'E']).unwrap_or((standard, "0"));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let is_negative = whole.starts_with('-');
@@ -137,18 +142,19 @@ pub(crate) fn scale(standard: &str, shift: i64) -> Option<Whole> {
         magnitude = magnitude.checked_mul(10_i128.checked_pow(places_left.try_into().ok()?)?)?;
     }
     let value = if is_negative { -magnitude - i128::from(!is_exact) } else { magnitude };
-    Some(Whole { value: value.try_into().ok()?, is_exact })
+    Some(Floored { value: value.try_into().ok()?, is_exact })
 }
 
-/// The decimal mark of a number that can be read only one way.
-pub(crate) fn mark_shown(cell: &Cell<'_>) -> Option<DecimalMark> {
-    let mut numbers = Numbers { doubts_points: true, ..Numbers::new(None) };
+/// The decimal mark of the cell's number, if the number is unambiguous and has one.
+pub(crate) fn unambiguous_mark(cell: &Cell<'_>) -> Option<DecimalMark> {
+    let mut numbers = NumberParser { point_is_ambiguous: true, ..NumberParser::new(None) };
     numbers.standardize(cell).ok().and(numbers.mark)
 }
 
-/// The mark in a number such as `1,234`, which may also set thousands apart.
-pub(crate) fn doubtful_mark(text: &str) -> Option<DecimalMark> {
-    // Most cells end here. The mark follows a sign and three digits at most.
+/// The mark in an ambiguous number such as `1,234`, where it may also be a thousands separator.
+/// `None` for any other text.
+pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
+    // A quick exit for most cells: an ambiguous mark follows at most a sign and three digits.
     text.trim_start().bytes().take(7).find(|byte| b".,".contains(byte))?;
     let digits = without_unit(text.trim()).0.trim_start_matches(['-', '−', '+']);
     if reads_both_ways(digits) { evident_mark(digits) } else { None }
@@ -175,7 +181,8 @@ fn reads_both_ways(digits: &str) -> bool {
     })
 }
 
-/// The last point or comma is the decimal mark, unless it is one of several that group thousands.
+/// The decimal mark that the digits imply: the last point or comma, unless that character repeats
+/// and so separates thousands.
 fn evident_mark(digits: &str) -> Option<DecimalMark> {
     let last = digits.chars().rfind(|c| matches!(c, '.' | ','))?;
     let groups_thousands = digits.matches(last).count() > 1;

@@ -1,4 +1,4 @@
-//! What a user can say about a file that the file does not say itself.
+//! The options for reading an input.
 
 use std::str::FromStr;
 
@@ -7,7 +7,8 @@ use portent_event::Timestamp;
 use crate::InvalidOption;
 use crate::time::parse_offset;
 
-/// How to read a file. Whatever is left out is told from the content, or is an error.
+/// How to read an input. An option that is left out is detected from the content; if that is
+/// impossible, reading fails with a [`Hint`](crate::Hint).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ReadOptions {
@@ -25,23 +26,24 @@ pub struct ReadOptions {
     pub date_order: Option<DateOrder>,
     /// How to read a number such as `1,234` or `1.234`.
     pub decimal_mark: Option<DecimalMark>,
-    /// How to read a local time that occurs twice, where the order of the rows does not tell.
+    /// How to read a local time that occurs twice, if the order of the rows does not show which is
+    /// meant.
     pub repeated_hour: Option<RepeatedHour>,
-    /// When the input is read. It helps to place a two-digit year, and to tell a date in the future.
-    /// For a message, its arrival is used.
+    /// The current time, used to interpret two-digit years and to detect dates in the future. A
+    /// message uses its arrival time instead.
     pub now: Option<Timestamp>,
     /// Whether to read everything into memory and deliver it in time order.
     pub sort: bool,
-    /// How many rows and values together may be held for that.
+    /// The most rows plus values that sorting may hold in memory.
     pub sort_limit: Option<usize>,
-    /// Whether, unless they are sorted, records are given as they come, whatever their times.
+    /// Whether to pass records on unchecked, whatever their times. `sort` takes precedence.
     pub ignores_order: bool,
-    /// Whether a thread of its own reads, decompresses and checks the source.
+    /// Whether a separate thread reads, decompresses and validates the input.
     pub reads_ahead: bool,
 }
 
 impl ReadOptions {
-    /// The defaults, but for the key field.
+    /// The default options with the given key field.
     pub fn keyed_by(field: &str) -> Self {
         Self { key_field: Some(field.to_owned()), ..Self::default() }
     }
@@ -79,7 +81,7 @@ pub enum DateOrder {
     YearFirst,
 }
 
-/// What stands before a number's fraction. The other mark separates thousands.
+/// The character before a number's fraction. The other mark separates thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum DecimalMark {

@@ -1,58 +1,60 @@
-//! Drives an input through every stage.
+//! Drives an input through opening, decoding and ordering.
 
 use std::mem;
 use std::time::{Duration, Instant};
 
 use portent_event::{Batch, Schemas};
 
-use crate::decoder::{BATCH_ROWS, Decode, Decoded, Decoder, Pause};
+use crate::decoder::{BATCH_ROWS, Decode, Decoded, Decoder, StopReason};
 use crate::input::Content;
-use crate::layout::Columns;
-use crate::order::{Outlook, Records, Sequencer, Sorter};
+use crate::layout::ColumnResolver;
+use crate::order::{Upcoming, Records, OrderValidator, Sorter};
 use crate::parquet::ParquetRows;
 use crate::read_ahead::ReadAhead;
-use crate::record::RecordBuilder;
-use crate::text::{Lines, TextSource};
+use crate::record::EventBuilder;
+use crate::text::{Lines, TextDecoder};
 use crate::{BadLine, Census, ErrorKind, Input, Problem, ReadError, ReadOptions};
 
-/// How long a record from a live input waits for those that would show its date to be wrong.
+/// How long a record from a live input may wait for the later records that could show its date to
+/// be wrong.
 const MAX_HOLD: Duration = Duration::from_millis(250);
 
 /// Reads a file of events into batches. See the [crate's example](crate).
 ///
-/// The records do not depend on how the input cuts its bytes into reads.
-pub struct EventReader(Reader<Decoder<RecordBuilder>>);
+/// The records do not depend on how the input's bytes are divided among reads.
+pub struct EventReader(Reader<Decoder<EventBuilder>>);
 
-/// What the readers of events and of readings share.
+/// The pipeline behind both [`EventReader`](crate::EventReader) and
+/// [`ReadingReader`](crate::ReadingReader).
 pub(crate) struct Reader<D: Decode> {
-    feed: Feed,
+    input: InputState,
     options: ReadOptions,
     pub(crate) decoder: D,
     decoded: Decoded<D::Output>,
-    order: Order<D::Output>,
-    /// When the records that wait for later ones must go on, if the input is live.
+    order: Ordering<D::Output>,
+    /// For a live input, when the records that wait for later ones must be released.
     deadline: Option<Instant>,
-    /// How decoding ended, once it has. Records go out before an error does.
+    /// How decoding ended, once it has. The remaining records are delivered before an error is.
     outcome: Option<Result<(), ReadError>>,
 }
 
-enum Feed {
-    /// Opening it may block, so that is left to the first read.
+enum InputState {
+    /// Opening an input may block, so it is deferred to the first read.
     Unopened(Option<Input>),
-    Text(Box<TextFeed>),
+    Text(Box<TextInput>),
     Parquet(Box<ParquetRows>),
 }
 
-enum Order<R: Records> {
-    AsItComes(Sequencer<R>),
+enum Ordering<R: Records> {
+    Validated(OrderValidator<R>),
     Sorted(Sorter<R>),
     Ignored,
 }
 
-struct TextFeed {
-    source: Source,
+struct TextInput {
+    chunks: ChunkProducer,
     is_live: bool,
-    /// Whole lines, of which the decoder has used `text[..bytes_used]`.
+    /// Whole lines, of which the decoder has consumed `text[..bytes_used]`.
     text: String,
     bytes_used: usize,
     next_line: u64,
@@ -61,28 +63,28 @@ struct TextFeed {
     end: Option<Result<(), ReadError>>,
 }
 
-/// The thread that turns bytes into text.
-enum Source {
-    Here(TextSource),
-    Beside(ReadAhead<(String, Vec<BadLine>)>),
+/// Produces chunks of text, on the caller's thread or on a background thread.
+enum ChunkProducer {
+    Inline(TextDecoder),
+    Threaded(ReadAhead<(String, Vec<BadLine>)>),
 }
 
-impl Source {
-    fn beside(mut source: TextSource) -> Result<Self, ReadError> {
-        /// Enough to last while the thread waits for a core.
+impl ChunkProducer {
+    fn threaded(mut source: TextDecoder) -> Result<Self, ReadError> {
+        /// Enough to keep the consumer busy while the producing thread waits for a core.
         const CHUNKS_IN_FLIGHT: usize = 8;
         let fill = move |(text, bad_lines): &mut (String, _)| {
             text.clear();
             source.fill(text, bad_lines)
         };
-        ReadAhead::start("text", CHUNKS_IN_FLIGHT, fill).map(Self::Beside)
+        ReadAhead::start("text", CHUNKS_IN_FLIGHT, fill).map(Self::Threaded)
     }
 
-    /// Does what [`TextSource::fill`] does.
+    /// See [`TextDecoder::fill`].
     fn fill(&mut self, text: &mut String, bad_lines: &mut Vec<BadLine>) -> Result<bool, ReadError> {
         match self {
-            Self::Here(source) => source.fill(text, bad_lines),
-            Self::Beside(chunks) => chunks.take(|(chunk, bad_in_chunk)| {
+            Self::Inline(source) => source.fill(text, bad_lines),
+            Self::Threaded(chunks) => chunks.take(|(chunk, bad_in_chunk)| {
                 if text.is_empty() {
                     mem::swap(text, chunk);
                 } else {
@@ -97,15 +99,15 @@ impl Source {
 impl EventReader {
     /// Prepares to read events of these types.
     pub fn new(input: impl Into<Input>, schemas: &Schemas, options: &ReadOptions) -> Self {
-        let builder = RecordBuilder::new(Columns::new(schemas, options), options);
+        let builder = EventBuilder::new(ColumnResolver::new(schemas, options), options);
         Self(Reader::new(input.into(), Decoder::new(builder), options))
     }
 
-    /// Replaces the contents of `batch` and `bad_lines` with what comes next.
+    /// Replaces the contents of `batch` and `bad_lines` with the next part of the input.
     ///
-    /// `Ok(true)` means to use both, though they may be empty, and to call again. A batch has a few
-    /// thousand records at most, and fewer as soon as more would mean waiting for the input.
-    /// `Ok(false)` and an error both end the input, and leave both empty.
+    /// `Ok(true)` means to use both, though they may be empty, and to call again. A batch has at
+    /// most a few thousand records, and fewer if more would mean waiting for the input. `Ok(false)`
+    /// and an error both end the input, and leave both empty.
     pub fn read(
         &mut self,
         batch: &mut Batch,
@@ -114,34 +116,34 @@ impl EventReader {
         self.0.read(batch, bad_lines)
     }
 
-    /// What the user should hear of since the last call, such as a field that has no column.
+    /// The warnings since the last call, such as a field that has no column.
     pub fn take_warnings(&mut self) -> Vec<Problem> {
-        self.0.decoder.builder.columns.take_warnings()
+        self.0.decoder.builder.resolver.take_warnings()
     }
 
-    /// What has not fitted the schemas so far.
+    /// Statistics of what has not fitted the schemas so far.
     pub fn census(&self) -> &Census {
-        &self.0.decoder.builder.columns.census
+        &self.0.decoder.builder.resolver.census
     }
 
-    /// The ambiguity that holds records back while later lines are searched for the answer.
-    /// On a live input that may take long, so the user should know.
+    /// The ambiguity that is holding records back while later lines are searched to resolve it. On
+    /// a live input that may take long, so the user should be told.
     pub fn open_question(&self) -> Option<&ReadError> {
-        self.0.open_question()
+        self.0.pending_ambiguity()
     }
 }
 
 impl<D: Decode> Reader<D> {
     pub(crate) fn new(input: Input, decoder: D, options: &ReadOptions) -> Self {
         Self {
-            feed: Feed::Unopened(Some(input)),
+            input: InputState::Unopened(Some(input)),
             options: options.clone(),
             decoder,
             decoded: Decoded::default(),
             order: match (options.sort, options.ignores_order) {
-                (true, _) => Order::Sorted(Sorter::new(options)),
-                (false, true) => Order::Ignored,
-                (false, false) => Order::AsItComes(Sequencer::new(options)),
+                (true, _) => Ordering::Sorted(Sorter::new(options)),
+                (false, true) => Ordering::Ignored,
+                (false, false) => Ordering::Validated(OrderValidator::new(options)),
             },
             deadline: None,
             outcome: None,
@@ -160,61 +162,63 @@ impl<D: Decode> Reader<D> {
             mem::swap(bad_lines, &mut self.decoded.bad_lines);
             return Ok(true);
         };
-        if let Order::Sorted(sorter) = &mut self.order {
+        if let Ordering::Sorted(sorter) = &mut self.order {
             sorter.release(batch, BATCH_ROWS);
         }
         if batch.is_empty() { outcome.clone().map(|()| false) } else { Ok(true) }
     }
 
-    pub(crate) fn open_question(&self) -> Option<&ReadError> {
-        self.decoder.open_question().filter(|_| self.outcome.is_none())
+    pub(crate) fn pending_ambiguity(&self) -> Option<&ReadError> {
+        self.decoder.pending_ambiguity().filter(|_| self.outcome.is_none())
     }
 
     fn decode_batch(&mut self, batch: &mut D::Output) {
-        self.outcome = self.step(batch);
-        // Records that look unordered wait for the verdict, so that no match is made from them.
+        self.outcome = self.read_once(batch);
+        // Records that look unordered are withheld until the check decides, so that no rule matches
+        // on them.
         while self.outcome.is_none()
-            && matches!(&self.order, Order::AsItComes(it) if it.suspects_disorder())
+            && matches!(&self.order, Ordering::Validated(it) if it.suspects_disorder())
             && self.decoded.bad_lines.len() < BATCH_ROWS
         {
-            self.outcome = self.step(batch);
+            self.outcome = self.read_once(batch);
         }
         self.decoded.bad_lines.sort_by_key(|bad| bad.line);
 
         match self.outcome.as_ref().map(|outcome| outcome.as_ref().map_err(ReadError::kind)) {
             Some(Err(ErrorKind::Unordered)) => batch.clear(),
-            // One line that is not text says enough about a binary file.
+            // For a binary file, one bad line is enough to report.
             Some(Err(ErrorKind::Format)) => self.decoded.bad_lines.truncate(1),
             _ => {}
         }
     }
 
-    /// Reads at most once, and appends what is ready. Returns the outcome if that was the end.
-    fn step(&mut self, batch: &mut D::Output) -> Option<Result<(), ReadError>> {
-        let has_paused = match (&mut self.feed, self.deadline) {
-            (Feed::Text(feed), Some(deadline)) => feed.is_silent_until(deadline),
+    /// Reads the input at most once, and appends the records that are ready. Returns `Some` with
+    /// the outcome if the input has ended.
+    fn read_once(&mut self, batch: &mut D::Output) -> Option<Result<(), ReadError>> {
+        let has_paused = match (&mut self.input, self.deadline) {
+            (InputState::Text(text_input), Some(deadline)) => text_input.is_silent_until(deadline),
             _ => false,
         };
         let ending = if has_paused { None } else { self.decode_more().transpose() };
-        let outlook = match &ending {
-            Some(Ok(())) => Outlook::End,
-            None if !has_paused => Outlook::More,
-            _ => Outlook::Unknown,
+        let upcoming = match &ending {
+            Some(Ok(())) => Upcoming::End,
+            None if !has_paused => Upcoming::More,
+            _ => Upcoming::Unknown,
         };
         let ordered = match &mut self.order {
-            Order::AsItComes(sequencer) => {
-                let admitted = sequencer.admit(&mut self.decoded, outlook, batch);
-                let is_live = matches!(&self.feed, Feed::Text(feed) if feed.is_live);
+            Ordering::Validated(sequencer) => {
+                let admitted = sequencer.validate(&mut self.decoded, upcoming, batch);
+                let is_live = matches!(&self.input, InputState::Text(text_input) if text_input.is_live);
                 self.deadline = (is_live && sequencer.is_waiting())
                     .then(|| self.deadline.unwrap_or_else(|| Instant::now() + MAX_HOLD));
                 admitted
             }
-            Order::Ignored => {
+            Ordering::Ignored => {
                 mem::swap(batch, &mut self.decoded.records);
                 self.decoded.lines.clear();
                 Ok(())
             }
-            Order::Sorted(sorter) => sorter.hold(&mut self.decoded).inspect(|()| {
+            Ordering::Sorted(sorter) => sorter.hold(&mut self.decoded).inspect(|()| {
                 if let Some(Ok(()) | Err(ErrorKind::Io)) =
                     ending.as_ref().map(|it| it.as_ref().map_err(ReadError::kind))
                 {
@@ -225,38 +229,38 @@ impl<D: Decode> Reader<D> {
         ordered.err().map(Err).or(ending)
     }
 
-    /// `Some` at the end.
+    /// Opens the input or decodes its next part. Returns `Some` at the end of the input.
     fn decode_more(&mut self) -> Result<Option<()>, ReadError> {
-        let goes_on = match &mut self.feed {
-            Feed::Unopened(input) => {
+        let has_more = match &mut self.input {
+            InputState::Unopened(input) => {
                 let input = input.take().expect("it is opened once");
-                self.feed = self.open(input)?;
+                self.input = self.open(input)?;
                 true
             }
-            Feed::Text(feed) => feed.decode(&mut self.decoder, &mut self.decoded)?,
-            Feed::Parquet(rows) => {
+            InputState::Text(text_input) => text_input.decode(&mut self.decoder, &mut self.decoded)?,
+            InputState::Parquet(rows) => {
                 let has_frame = rows.advance()?;
                 self.decoder.decode_frame(rows, &mut self.decoded).map(|()| has_frame)?
             }
         };
-        if goes_on { Ok(None) } else { self.decoder.finish().map(Some) }
+        if has_more { Ok(None) } else { self.decoder.finish().map(Some) }
     }
 
-    fn open(&mut self, input: Input) -> Result<Feed, ReadError> {
+    fn open(&mut self, input: Input) -> Result<InputState, ReadError> {
         let is_live = input.is_live;
         let text = match input.open()? {
-            Content::Text(bytes) => TextSource::new(bytes, self.decoder.splits_arrays()),
+            Content::Text(bytes) => TextDecoder::new(bytes, self.decoder.splits_arrays()),
             Content::Parquet(file) => {
-                return Ok(Feed::Parquet(self.decoder.open_parquet(file, &self.options)?.into()));
+                return Ok(InputState::Parquet(self.decoder.open_parquet(file, &self.options)?.into()));
             }
         };
         let source = match is_live || self.options.reads_ahead {
-            true => Source::beside(text)?,
-            false => Source::Here(text),
+            true => ChunkProducer::threaded(text)?,
+            false => ChunkProducer::Inline(text),
         };
         let text = String::new();
-        let feed = TextFeed {
-            source,
+        let text_input = TextInput {
+            chunks: source,
             is_live,
             text,
             bytes_used: 0,
@@ -264,14 +268,14 @@ impl<D: Decode> Reader<D> {
             needs_text: true,
             end: None,
         };
-        Ok(Feed::Text(feed.into()))
+        Ok(InputState::Text(text_input.into()))
     }
 }
 
-impl TextFeed {
-    /// Waits for text if it needs some, but no longer than until then.
+impl TextInput {
+    /// Returns true if the decoder needs more text and none arrives by `deadline`.
     fn is_silent_until(&mut self, deadline: Instant) -> bool {
-        let Source::Beside(source) = &mut self.source else { return false };
+        let ChunkProducer::Threaded(source) = &mut self.chunks else { return false };
         self.needs_text && !source.is_ready_by(deadline)
     }
 
@@ -284,14 +288,14 @@ impl TextFeed {
         if self.needs_text {
             self.text.drain(..self.bytes_used);
             self.bytes_used = 0;
-            let goes_on = self.source.fill(&mut self.text, &mut out.bad_lines);
-            self.end = goes_on.map(|goes_on| (!goes_on).then_some(())).transpose();
+            let has_more = self.chunks.fill(&mut self.text, &mut out.bad_lines);
+            self.end = has_more.map(|has_more| (!has_more).then_some(())).transpose();
         }
         let rest = &self.text[self.bytes_used..];
         let mut lines = Lines { rest, number: self.next_line, is_final: self.end.is_some() };
         let pause = decoder.decode(&mut lines, out)?;
         (self.bytes_used, self.next_line) = (self.text.len() - lines.rest.len(), lines.number);
-        self.needs_text = pause == Pause::OutOfText;
+        self.needs_text = pause == StopReason::OutOfText;
         self.end.take_if(|_| self.needs_text).map_or(Ok(true), |end| end.map(|()| false))
     }
 }

@@ -1,23 +1,23 @@
-//! Reads a file without its schemas.
+//! [`ReadingReader`]: reads a file into readings, without schemas.
 
 use portent_event::{Reading, Readings, Text, Value};
 
-use crate::assemble::{Assembler, Entity, Head};
+use crate::assemble::{Assembler, EntityOrigin, ReadingHeader};
 use crate::cell::{Cell, Syntax};
 use crate::decoder::{Build, Decoded, Decoder};
-use crate::error::{Fault, Question};
-use crate::layout::{Columns, Layout, Purpose};
+use crate::error::{Fault, Ambiguity};
+use crate::layout::{ColumnResolver, Layout, Purpose};
 use crate::parquet::Frame;
 use crate::payload::file::MappedFile;
 use crate::reader::Reader;
-use crate::time::Times;
+use crate::time::TimeParser;
 use crate::{
     BadLine, Input, Mapping, PayloadDecoder, PayloadOptions, Problem, ReadError, ReadOptions,
 };
 
-/// Reads the files that an [`EventReader`](crate::EventReader) does, into readings.
+/// Reads the same files as an [`EventReader`](crate::EventReader), but into readings.
 ///
-/// Every column but `type` is a field, the time first. Only mapped readings have ids.
+/// Every column except `type` becomes a field, with the time first. Only mapped readings have ids.
 pub struct ReadingReader(Kind);
 
 enum Kind {
@@ -26,18 +26,18 @@ enum Kind {
 }
 
 impl ReadingReader {
-    /// Prepares to read.
+    /// Prepares to read a file without a mapping.
     pub fn new(input: impl Into<Input>, options: &ReadOptions) -> Self {
         let builder = ReadingBuilder {
-            columns: Columns::without_schemas(Purpose::Readings, options),
-            times: Times::new(options),
+            resolver: ColumnResolver::without_schemas(Purpose::Readings, options),
+            times: TimeParser::new(options),
             assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
         };
         Self(Kind::Flat(Reader::new(input.into(), Decoder::new(builder), options).into()))
     }
 
-    /// Prepares to read a file of devices' own messages, with the mapping's source of that `name`,
-    /// or with its only one. Lines that start with a topic choose their own.
+    /// Prepares to read a file of devices' messages through the mapping's source called `name`, or
+    /// through its only source. A line that starts with a topic uses that topic's source.
     pub fn mapped(
         input: impl Into<Input>,
         options: &ReadOptions,
@@ -67,33 +67,34 @@ impl ReadingReader {
         }
     }
 
-    /// What the user should hear of since the last call, such as a column that appears twice.
+    /// The warnings since the last call, such as a column that appears twice.
     pub fn take_warnings(&mut self) -> Vec<Problem> {
         let Kind::Flat(reader) = &mut self.0 else { return Vec::new() };
-        reader.decoder.builder.columns.take_warnings()
+        reader.decoder.builder.resolver.take_warnings()
     }
 
-    /// The ambiguity that holds readings back while later lines are searched for the answer.
+    /// The ambiguity that is holding readings back while later lines are searched to resolve it.
     pub fn open_question(&self) -> Option<&ReadError> {
         let Kind::Flat(reader) = &self.0 else { return None };
-        reader.open_question()
+        reader.pending_ambiguity()
     }
 }
 
+/// Builds a reading or a tick from each row of a file.
 struct ReadingBuilder {
-    columns: Columns,
-    times: Times,
+    resolver: ColumnResolver,
+    times: TimeParser,
     assembler: Assembler,
 }
 
 impl Build for ReadingBuilder {
     type Output = Readings;
 
-    fn columns(&mut self) -> &mut Columns {
-        &mut self.columns
+    fn resolver(&mut self) -> &mut ColumnResolver {
+        &mut self.resolver
     }
 
-    fn doubt_points(&mut self) {
+    fn expect_decimal_comma(&mut self) {
         self.assembler.marks.expects_commas = true;
     }
 
@@ -109,7 +110,7 @@ impl Build for ReadingBuilder {
             marks.learn(cells);
         }
         let time = layout.time.cell(cells, self.times.has_unit()).and_then(|cell| {
-            self.times.read(&cell, &layout.time.notation, line, &mut marks.numbers(column, &cell))
+            self.times.read(&cell, &layout.time.notation, line, &mut marks.parser_for(column, &cell))
         });
         let time = time.map_err(|fault| fault.in_column(&layout.names[column]))?.instant;
 
@@ -117,9 +118,9 @@ impl Build for ReadingBuilder {
             out.records.push(Reading::tick(time), []);
             return Ok(());
         }
-        let roles = self.assembler.roles(layout, &self.columns);
+        let roles = self.assembler.roles(layout, &self.resolver);
         let head =
-            Head { time, ty: roles.type_name(cells), id: Text::default(), entity: Entity::Key };
+            ReadingHeader { time, ty: roles.type_name(cells), id: Text::default(), entity: EntityOrigin::Key };
         let reading = self.assembler.assemble(cells, roles, head)?;
         self.assembler.push(reading, &mut out.records);
         Ok(())
@@ -142,7 +143,7 @@ impl Build for ReadingBuilder {
             None | Some(Value::Null) => "",
             Some(name) => name.as_str()?.trim(),
         };
-        let head = Head { time, ty, id: Text::default(), entity: Entity::Key };
+        let head = ReadingHeader { time, ty, id: Text::default(), entity: EntityOrigin::Key };
         let reading = self.assembler.assemble_typed(|at| frame.value(at, row).clone(), roles, head);
         self.assembler.push(reading, readings);
         Some(())
@@ -150,22 +151,22 @@ impl Build for ReadingBuilder {
 
     fn observe(
         &mut self,
-        question: Question,
+        ambiguity: Ambiguity,
         cells: &[Cell<'_>],
         layout: &mut Layout,
         line: u64,
     ) -> bool {
-        if question != Question::DecimalMark {
-            return self.times.observe(question, (&layout.time, cells), line);
+        if ambiguity != Ambiguity::DecimalMark {
+            return self.times.observe(ambiguity, (&layout.time, cells), line);
         }
         self.assembler.marks.learn(cells);
-        self.assembler.marks.is_settled()
+        self.assembler.marks.is_resolved()
     }
 
-    fn settle(&mut self, question: Question) -> bool {
-        match question {
-            Question::DecimalMark => self.assembler.marks.is_settled(),
-            _ => self.times.settle(question),
+    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
+        match ambiguity {
+            Ambiguity::DecimalMark => self.assembler.marks.is_resolved(),
+            _ => self.times.end_lookahead(ambiguity),
         }
     }
 

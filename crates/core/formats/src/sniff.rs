@@ -1,8 +1,8 @@
-//! Tells the formats of text apart, and finds a table's header below its title rows.
+//! Detects the format of a text input, and finds a CSV header below any title rows.
 
 use crate::csv::{self, other_rows};
 use crate::error::quoted_list;
-use crate::layout::{Columns, Purpose};
+use crate::layout::{ColumnResolver, Purpose};
 use crate::text::Lines;
 use crate::{ErrorKind, ReadError, line_protocol};
 
@@ -10,31 +10,33 @@ pub(crate) const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_ROWS: usize = 100;
 const MAX_TITLE_BYTES: usize = 4 << 20;
 
-/// What the start of the input turned out to be.
-pub(crate) enum Sniffed<'a> {
+/// The detected format of a text input.
+pub(crate) enum Detected<'a> {
     JsonLines,
     LineProtocol,
     Csv(Header<'a>),
 }
 
-/// A line that may name a table's columns.
+/// A line that may be a CSV header.
 pub(crate) struct Header<'a> {
     pub(crate) line: u64,
     pub(crate) names: Vec<String>,
     pub(crate) delimiter: u8,
-    /// The text below it.
+    /// The text below the header.
     pub(crate) body: Lines<'a>,
-    /// How many of the names mean something to the schemas.
+    /// How many of the names are recognised as the time, the type or a field.
     known_names: usize,
-    /// Whether it names the time and more, and holds no data as `Date,2024-03-09` does.
-    is_convincing: bool,
+    /// Whether the line names the time and another known column, and holds no data as
+    /// `Date,2024-03-09` does.
+    is_certain: bool,
 }
 
-/// Returns `None` if it takes more text to tell, or if there is none at all.
-pub(crate) fn sniff<'a>(
+/// Detects the format from the start of the text. Returns `None` if more text is needed, or if the
+/// input is empty.
+pub(crate) fn detect_format<'a>(
     mut lines: Lines<'a>,
-    columns: &Columns,
-) -> Result<Option<Sniffed<'a>>, ReadError> {
+    resolver: &ColumnResolver,
+) -> Result<Option<Detected<'a>>, ReadError> {
     let is_enough = lines.is_final || lines.rest.len() > MAX_TITLE_BYTES;
     let whole = lines.rest;
     let mut delimiters = &DELIMITERS[..];
@@ -52,22 +54,22 @@ pub(crate) fn sniff<'a>(
             delimiters = declared;
             continue;
         }
-        if best.as_ref().is_none_or(|header| !header.is_convincing) {
+        if best.as_ref().is_none_or(|header| !header.is_certain) {
             if opens_json_document(line) {
                 let message = "this JSON is neither one object a line nor an array of them at the \
                                start of the file; pick the events out with `jq -c`, or with a mapping";
                 return Err(ReadError::new(ErrorKind::Format, Some(start.number), message));
             }
             if line.starts_with('{') {
-                return Ok(Some(Sniffed::JsonLines));
+                return Ok(Some(Detected::JsonLines));
             }
             if line_protocol::is_dated_point(line) {
-                return Ok(Some(Sniffed::LineProtocol));
+                return Ok(Some(Detected::LineProtocol));
             }
         }
         let Some(header) = delimiters
             .iter()
-            .filter_map(|&delimiter| Header::read(start, delimiter, columns))
+            .filter_map(|&delimiter| Header::read(start, delimiter, resolver))
             .rev()
             .max_by_key(|header| (header.known_names, header.names.len()))
         else {
@@ -75,58 +77,59 @@ pub(crate) fn sniff<'a>(
         };
         if best.as_ref().is_none_or(|best| header.known_names > best.known_names) {
             best = Some(header);
-        } else if let Some(best) = best.take_if(|best| best.is_convincing) {
-            return Ok(Some(Sniffed::Csv(best)));
+        } else if let Some(best) = best.take_if(|best| best.is_certain) {
+            return Ok(Some(Detected::Csv(best)));
         }
     }
 
     match best {
         _ if !is_enough && rows_seen < MAX_TITLE_ROWS => Ok(None),
         None if rows_seen == 0 && lines.is_final => Ok(None),
-        _ if line_protocol::is_line_protocol(whole) => Ok(Some(Sniffed::LineProtocol)),
-        Some(header) if header.known_names > 0 => Ok(Some(Sniffed::Csv(header))),
-        // Whether it can do without a time is for the layout to say.
-        Some(header) if columns.purpose != Purpose::Events && header.could_name_fields() => {
-            Ok(Some(Sniffed::Csv(header)))
+        _ if line_protocol::is_line_protocol(whole) => Ok(Some(Detected::LineProtocol)),
+        Some(header) if header.known_names > 0 => Ok(Some(Detected::Csv(header))),
+        // The layout decides later whether the table may lack a time.
+        Some(header) if resolver.purpose != Purpose::Events && header.could_name_fields() => {
+            Ok(Some(Detected::Csv(header)))
         }
         _ => Err(no_header(best)),
     }
 }
 
 impl<'a> Header<'a> {
-    /// The row as the header of another table, if it names a time and holds no data.
-    pub(crate) fn further(lines: Lines<'a>, delimiter: u8, columns: &Columns) -> Option<Self> {
+    /// Parses the first row of `lines` as the header of a following table. `None` unless it names a
+    /// time and holds no data.
+    pub(crate) fn parse_later_header(lines: Lines<'a>, delimiter: u8, resolver: &ColumnResolver) -> Option<Self> {
         let cuts = [delimiter]
             .into_iter()
             .chain(DELIMITERS)
-            .filter_map(|it| Self::read(lines, it, columns));
+            .filter_map(|it| Self::read(lines, it, resolver));
         { cuts }.find(|header| {
             header.known_names > 1
-                && header.names.iter().any(|name| columns.could_be_time(name))
+                && header.names.iter().any(|name| resolver.could_be_time(name))
                 && other_rows::has_only_words(header.names.iter().map(|name| name.trim()))
         })
     }
 
-    fn read(mut lines: Lines<'a>, delimiter: u8, columns: &Columns) -> Option<Self> {
+    fn read(mut lines: Lines<'a>, delimiter: u8, resolver: &ColumnResolver) -> Option<Self> {
         let line = lines.number;
         let mut cells = Vec::new();
-        let (bytes, line_count) = csv::split(lines.rest, delimiter, &mut cells).ok()?;
+        let (bytes, line_count) = csv::split_row(lines.rest, delimiter, &mut cells).ok()?;
         lines.advance(bytes, line_count);
         while cells.pop_if(|cell| cell.is_blank()).is_some() {}
 
         let names: Vec<String> = cells.into_iter().map(|cell| cell.text.into_owned()).collect();
-        let has_time = names.iter().any(|name| columns.could_be_time(name));
-        let takes_any_name = has_time && columns.purpose != Purpose::Events;
+        let has_time = names.iter().any(|name| resolver.could_be_time(name));
+        let takes_any_name = has_time && resolver.purpose != Purpose::Events;
         let is_known = |name: &&String| {
-            columns.could_be_time(name)
-                || columns.is_type_or_field(name)
+            resolver.could_be_time(name)
+                || resolver.is_type_or_field(name)
                 || takes_any_name && name.starts_with(char::is_alphabetic)
         };
         let known_names = names.iter().filter(is_known).count();
         let is_convincing = known_names > 1
             && has_time
             && !names.iter().any(|name| name.starts_with(|c: char| c.is_ascii_digit()));
-        Some(Self { line, names, delimiter, body: lines, known_names, is_convincing })
+        Some(Self { line, names, delimiter, body: lines, known_names, is_certain: is_convincing })
     }
 
     fn could_name_fields(&self) -> bool {

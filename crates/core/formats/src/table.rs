@@ -1,13 +1,13 @@
-//! A small CSV file as text, for tables that are not events.
+//! Reads a small CSV file as strings, for tables that do not hold events.
 
 use portent_event::{Type, Value};
 
 use crate::cell::{Cell, Row, Syntax};
-use crate::csv::{Table, other_rows};
-use crate::error::{Quoted, Remedy};
-use crate::layout::Columns;
-use crate::number::{self, Numbers};
-use crate::sniff::{Sniffed, sniff};
+use crate::csv::{CsvParser, other_rows};
+use crate::error::{Quoted, Recovery};
+use crate::layout::ColumnResolver;
+use crate::number::{self, NumberParser};
+use crate::sniff::{Detected, detect_format};
 use crate::text::Lines;
 use crate::{BadLine, DecimalMark, ReadOptions, value};
 
@@ -19,25 +19,26 @@ pub struct TextTable {
     pub header: Vec<String>,
     /// Each row's line, and a cell for each column.
     pub rows: Vec<(u64, Vec<String>)>,
-    /// The first that any cell shows beyond doubt.
+    /// The mark of the first unambiguous number in any cell.
     decimal_mark: Option<DecimalMark>,
     has_semicolons: bool,
 }
 
 impl TextTable {
-    /// Reads CSV as events are read. The header is the line with the most of the `known` names.
+    /// Parses CSV with the same leniency as for events. The header is the line with the most
+    /// `known` names.
     pub fn parse(text: &str, known: &[&str]) -> Result<Self, BadLine> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n";
         let lines = Lines { rest: &text, number: 1, is_final: true };
-        let mut columns = Columns::for_messages(known, &ReadOptions::default());
+        let mut columns = ColumnResolver::for_messages(known, &ReadOptions::default());
         let no_header = || BadLine::skipped(1, "this is not CSV with a header");
-        let Ok(Some(Sniffed::Csv(header))) = sniff(lines, &columns) else {
+        let Ok(Some(Detected::Csv(header))) = detect_format(lines, &columns) else {
             return Err(no_header());
         };
-        // With no time, no row is taken for a total.
+        // Without a time column, no row is skipped as a total.
         let layout =
             columns.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
-        let (mut table, mut lines) = (Table::new(header.delimiter, layout), header.body);
+        let (mut table, mut lines) = (CsvParser::new(header.delimiter, layout), header.body);
         let (mut rows, mut cells, mut decimal_mark) = (Vec::new(), Vec::new(), None);
         while !lines.rest.is_empty() {
             let line = lines.number;
@@ -51,7 +52,7 @@ impl TextTable {
                 ));
             }
             if let Row::Cells(_) = row.map_err(|f| BadLine::skipped(line, f.into_problem()))? {
-                decimal_mark = decimal_mark.or_else(|| cells.iter().find_map(number::mark_shown));
+                decimal_mark = decimal_mark.or_else(|| cells.iter().find_map(number::unambiguous_mark));
                 rows.push((line, cells.iter().map(|cell| cell.text.trim().to_owned()).collect()));
             }
         }
@@ -63,20 +64,21 @@ impl TextTable {
         })
     }
 
-    /// A cell's number, if it is one. Fails if the table does not tell what `1,234` means.
+    /// Parses a cell as a number, or returns `None` if it is not one. Fails on `1,234` if the table
+    /// does not show its decimal mark.
     pub fn number(&self, text: &str) -> Result<Option<f64>, String> {
-        let (mut numbers, mut number) = (Numbers::new(self.decimal_mark), Value::Null);
-        numbers.doubts_points = self.has_semicolons;
+        let (mut numbers, mut number) = (NumberParser::new(self.decimal_mark), Value::Null);
+        numbers.point_is_ambiguous = self.has_semicolons;
         let read = value::read(
             &Cell::new(text, Syntax::Untyped),
             &Type::Double,
             &mut numbers,
             &mut number,
         );
-        match read.map_err(|fault| fault.remedy()) {
-            // In a table of names, `12 A` is as likely a room.
+        match read.map_err(|fault| fault.recovery()) {
+            // In a table of names, `12 A` is as likely a room as a current.
             Ok(Some(_unit)) => Ok(None),
-            Err(Remedy::ReadAhead(_)) => Err(format!(
+            Err(Recovery::LookAhead(_)) => Err(format!(
                 "the mark in {} may be a decimal one or not; write no thousands separators",
                 Quoted(text)
             )),

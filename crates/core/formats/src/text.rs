@@ -1,4 +1,4 @@
-//! Bytes to text: whole lines of valid UTF-8, each ending in `\n`.
+//! Decodes bytes into whole lines of valid UTF-8, each ending in `\n`.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,15 +14,16 @@ use crate::{BadLine, ErrorKind, ReadError};
 
 pub(crate) const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// A quote that stays open for longer than this was never meant to open.
+/// The most lines that a quoted value may span. A quote that stays open longer is taken to be
+/// stray.
 pub(crate) const MAX_LINES_IN_ROW: u64 = 100;
 
 /// Small enough for a chunk and its records to stay in the processor's cache.
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub(crate) type Source = Box<dyn Read + Send>;
+pub(crate) type ByteStream = Box<dyn Read + Send>;
 
-/// A place in text that is made of whole lines.
+/// A cursor in text that consists of whole lines.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Lines<'a> {
     pub(crate) rest: &'a str,
@@ -51,26 +52,27 @@ impl<'a> Iterator for Lines<'a> {
     }
 }
 
-/// Whether a line is a comment, or the fence of text that was copied from Markdown.
+/// Whether a line is a comment, or a code fence copied from Markdown.
 pub(crate) fn is_comment(line: &str) -> bool {
     ["#", "//", "```"].iter().any(|start| line.trim_start().starts_with(start))
 }
 
-/// Undoes encoding and line ends.
-pub(crate) struct TextSource {
-    source: Source,
-    /// Whether it has yet to see if the text is a JSON array, to be given as lines.
+/// Converts a byte stream to UTF-8, normalises its line ends, and yields whole lines.
+pub(crate) struct TextDecoder {
+    source: ByteStream,
+    /// Whether the start of the text has yet to be checked for a JSON array, which is rewritten as
+    /// lines.
     may_be_array: bool,
     buffer: Vec<u8>,
-    /// How much of `buffer` is the start of a line whose end has not arrived.
+    /// How many bytes at the start of `buffer` belong to a line whose end has not arrived.
     unfinished: usize,
     in_overlong_line: bool,
     after_carriage_return: bool,
-    lines_given: u64,
+    lines_emitted: u64,
 }
 
-impl TextSource {
-    pub(crate) fn new(bytes: Source, splits_arrays: bool) -> Self {
+impl TextDecoder {
+    pub(crate) fn new(bytes: ByteStream, splits_arrays: bool) -> Self {
         Self {
             source: decode(bytes),
             may_be_array: splits_arrays,
@@ -78,19 +80,21 @@ impl TextSource {
             unfinished: 0,
             in_overlong_line: false,
             after_carriage_return: false,
-            lines_given: 0,
+            lines_emitted: 0,
         }
     }
 
-    /// Reads once and appends the lines that this completes. Returns false at the end.
+    /// Reads once, and appends the completed lines to `text`. Returns false at the end of the
+    /// input.
     ///
-    /// A line that cannot be text is reported and left blank, so later lines keep their numbers.
+    /// A line that is invalid or too long is reported and left blank, so later lines keep their
+    /// numbers.
     pub(crate) fn fill(
         &mut self,
         text: &mut String,
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<bool, ReadError> {
-        let count = self.read_chunk().map_err(|error| self.explain(&error))?;
+        let count = self.read_chunk().map_err(|error| self.read_error(&error))?;
         let start = mem::take(&mut self.unfinished);
         let mut buffer = mem::take(&mut self.buffer);
         let mut end = start + self.unify_line_ends(&mut buffer[start..start + count]);
@@ -121,8 +125,8 @@ impl TextSource {
         }
     }
 
-    fn explain(&self, error: &io::Error) -> ReadError {
-        let lines = self.lines_given;
+    fn read_error(&self, error: &io::Error) -> ReadError {
+        let lines = self.lines_emitted;
         let message = match error.kind() {
             io::ErrorKind::UnexpectedEof => format!("the file is cut short after {lines} lines"),
             _ if lines == 0 => format!("cannot be read: {error}"),
@@ -153,7 +157,8 @@ impl TextSource {
         to
     }
 
-    /// A chunk is shorter than the limit, so only the first line can exceed it.
+    /// Drops the first line of `bytes` if it is over the limit. A chunk is shorter than the limit,
+    /// so no other line can be.
     fn skip_overlong_line<'a>(
         &mut self,
         bytes: &'a [u8],
@@ -165,7 +170,7 @@ impl TextSource {
             if line_end.unwrap_or(bytes.len()) <= MAX_LINE_BYTES {
                 return bytes;
             }
-            self.refuse("the line is longer than the limit of 1 MiB", text, bad_lines);
+            self.reject_line("the line is longer than the limit of 1 MiB", text, bad_lines);
         }
         self.in_overlong_line = line_end.is_none();
         line_end.map_or(&[], |at| &bytes[at + 1..])
@@ -177,7 +182,7 @@ impl TextSource {
         }
         for line in lines.split_inclusive(|&byte| byte == b'\n') {
             if !self.append_if_valid(line, text) {
-                self.refuse("the line is not UTF-8 text; save the file as UTF-8", text, bad_lines);
+                self.reject_line("the line is not UTF-8 text; save the file as UTF-8", text, bad_lines);
             }
         }
     }
@@ -185,24 +190,25 @@ impl TextSource {
     fn append_if_valid(&mut self, lines: &[u8], text: &mut String) -> bool {
         let Ok(valid) = simdutf8::basic::from_utf8(lines) else { return false };
         text.push_str(valid);
-        self.lines_given += memchr_iter(b'\n', lines).count() as u64;
+        self.lines_emitted += memchr_iter(b'\n', lines).count() as u64;
         true
     }
 
-    fn refuse(&mut self, reason: &str, text: &mut String, bad_lines: &mut Vec<BadLine>) {
+    fn reject_line(&mut self, reason: &str, text: &mut String, bad_lines: &mut Vec<BadLine>) {
         text.push('\n');
-        self.lines_given += 1;
-        bad_lines.push(BadLine::skipped(self.lines_given, reason));
+        self.lines_emitted += 1;
+        bad_lines.push(BadLine::skipped(self.lines_emitted, reason));
     }
 }
 
-/// Reads a text file, in UTF-8 or UTF-16, to just past a limit so that its parser can refuse it.
+/// Reads a text file in UTF-8 or UTF-16, gzipped or not. Stops at `limit + 1` bytes, so that the
+/// caller can detect a file that is too large.
 pub fn read_text(path: &Path, limit: usize) -> io::Result<String> {
     let (bytes, _) = gunzip(Box::new(File::open(path)?))?;
     io::read_to_string(decode(bytes).take(limit as u64 + 1))
 }
 
-fn decode(bytes: Source) -> Source {
+fn decode(bytes: ByteStream) -> ByteStream {
     // UTF-8 passes through untouched: decoding it here would hide invalid bytes.
     Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
 }

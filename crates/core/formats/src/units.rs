@@ -1,13 +1,15 @@
-//! Units of measure, as they stand after a number, in a column's name or in a row of their own.
+//! Recognises units of measure: after a number, in a column's name, or in a row of units.
 //!
-//! The list is closed, as `5k`, `3 PM` and `404 error` are not 5, 3 and 404.
+//! Only listed units are accepted, because `5k`, `3 PM` and `404 error` must not be read as 5, 3
+//! and 404.
 
 use portent_event::Text;
 
 const PREFIXES: [&str; 13] =
     ["n", "µ", "μ", "u", "m", "c", "d", "h", "k", "g", "t", "kilo", "milli"];
 
-/// Each quantity with the units that take a prefix, and those that do not. All are in lower case.
+/// Each quantity, with its units that take a prefix and its units that do not. All are in lower
+/// case.
 const QUANTITIES: [(&str, &[&str], &[&str]); 26] = [
     ("acceleration", &[], &["g0", "gn"]),
     ("angle", &["rad"], &["°", "º", "deg", "degree", "degrees"]),
@@ -41,23 +43,24 @@ const DURATIONS: [&str; 10] =
 const LENGTHS: [&str; 8] = ["in", "inch", "inches", "ft", "feet", "yd", "mi", "miles"];
 const TEMPERATURES: [&str; 4] = ["c", "f", "k", "kelvin"];
 
-/// Other spellings of the temperatures.
+/// Other spellings of the temperature units.
 const SYNONYMS: [(&str, [&str; 7]); 2] = [
     ("c", ["°c", "ºc", "℃", "degc", "degreesc", "celsius", "cel"]),
     ("f", ["°f", "ºf", "℉", "degf", "degreesf", "fahrenheit", "fah"]),
 ];
 
-/// After a number, these are likelier a multiple or a hemisphere.
+/// After a number, these letters more likely mean a multiple or a hemisphere than a unit.
 const NOT_UNITS: [&str; 4] = ["k", "M", "G", "S"];
 
 const MAX_BYTES: usize = 24;
 
-/// A unit that is known.
+/// A recognised unit.
 #[derive(Clone, Debug)]
 pub(crate) struct Unit {
-    /// What it measures. A quotient, such as `l/min`, has that of each part.
+    /// What the unit measures, as a numerator and a denominator. The denominator is empty except in
+    /// a quotient such as `l/min`.
     quantity: (&'static str, &'static str),
-    /// The same for all its spellings.
+    /// The normalised symbol, which is the same for all spellings of the unit.
     symbol: Text,
     pub(crate) written: Text,
 }
@@ -81,7 +84,7 @@ impl Unit {
         Some(Self { quantity, symbol, written: written.into() })
     }
 
-    /// Whether numbers in the two cannot be compared, though they measure the same.
+    /// Whether the two are different units of the same quantity, such as `W` and `kW`.
     pub(crate) fn clashes_with(&self, other: &Self) -> bool {
         self.quantity == other.quantity && self.symbol != other.symbol
     }
@@ -101,13 +104,13 @@ fn quantity_of(symbol: &str) -> Option<&'static str> {
     found.map(|(quantity, ..)| *quantity)
 }
 
-/// The digits and the unit of text such as `21.5 °C`.
+/// Splits text such as `21.5 °C` into its number and its unit.
 pub(crate) fn split_off(text: &str) -> Option<(&str, Unit)> {
     let is_in_number = |c: char| c.is_ascii_digit() || c.is_whitespace() || "+-−.,'’".contains(c);
     let (number, written) = text.split_at(text.find(|c| !is_in_number(c)).filter(|&at| at > 0)?);
     let is_spaced = number.ends_with(char::is_whitespace);
     let (number, written) = (number.trim_end(), written.trim_end());
-    // No meter gives watts to four places, but a longitude has them.
+    // No meter gives watts to four decimal places, but a western longitude has them.
     let is_west = written == "W" && number.rsplit_once('.').is_some_and(|(_, it)| it.len() >= 4);
     // Dashboards write thousands as `1.20 K`, and little is measured below 100 kelvin.
     let is_thousands =
@@ -118,7 +121,7 @@ pub(crate) fn split_off(text: &str) -> Option<(&str, Unit)> {
     Some((number, Unit::parse(written)?))
 }
 
-/// The parts of a name such as `Temp (°C)`, `Temp [°C]` or `Temp, °C`.
+/// Splits a name such as `Temp (°C)`, `Temp [°C]` or `Temp, °C` into the bare name and the unit.
 pub(crate) fn split_name(name: &str) -> Option<(&str, Unit)> {
     let (bare, rest) = name.split_once(['(', '[', ','])?;
     Some((bare.trim_end(), Unit::parse(rest.trim().trim_end_matches([')', ']']))?))

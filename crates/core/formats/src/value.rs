@@ -1,22 +1,23 @@
-//! A cell to a value of its field's type.
+//! Converts cells and readings' values to the types of their fields.
 
 use portent_event::{Type, Value};
 
 use crate::cell::{Cell, Syntax};
-use crate::error::{Fault, Remedy};
+use crate::error::{Fault, Recovery};
 use crate::json;
-use crate::number::{self, Numbers, Whole};
+use crate::number::{self, NumberParser, Floored};
 use crate::units::Unit;
 
-/// Null in a string field of a CSV file. `NA` and `None` may well be meant there.
+/// The spellings of null in a string field. `NA` and `None` are not among them, as they may be real
+/// strings.
 pub(crate) const NULL_TEXTS: [&str; 4] = ["", "null", "NULL", "\\N"];
 
-// These match in any letter case.
+// The spellings of null, true and false in other fields. They match in any letter case.
 const NULLS: [&str; 9] = ["", "null", "\\n", "na", "n/a", "<na>", "none", "nil", "-"];
 const TRUES: [&str; 7] = ["true", "t", "yes", "y", "on", "1", "1.0"];
 const FALSES: [&str; 7] = ["false", "f", "no", "n", "off", "0", "0.0"];
 
-/// What devices and programs write where they have failed to measure.
+/// Markers of a missing value: what devices and programs write when a measurement has failed.
 const MARKERS: [&str; 18] = [
     "nan",
     "-nan",
@@ -38,24 +39,25 @@ const MARKERS: [&str; 18] = [
     "---",
 ];
 
-/// The unit that a number had after it, or why there is no value.
-pub(crate) type Outcome = Result<Option<Box<Unit>>, Fault>;
+/// The result of a conversion: the unit that followed a number, if any, or the fault.
+pub(crate) type ConversionResult = Result<Option<Box<Unit>>, Fault>;
 
-/// Fills in `value`.
+/// Converts a cell to the type `ty`, and writes it to `value`.
 ///
-/// Returning the value would copy one just built piecemeal, which stalls.
+/// Returning the value instead would copy one that was just built in parts, which causes a
+/// store-forwarding stall.
 #[inline(always)]
 pub(crate) fn read(
     cell: &Cell<'_>,
     ty: &Type,
-    numbers: &mut Numbers,
+    numbers: &mut NumberParser,
     value: &mut Value,
-) -> Outcome {
+) -> ConversionResult {
     let text = &*cell.text;
     match ty {
         Type::Text if cell.syntax == Syntax::String => *value = text.into(),
         Type::Double
-            if numbers.trusts_point(cell)
+            if numbers.has_decimal_point(cell)
                 && let Some(number) = finite_double(text) =>
         {
             *value = number.into()
@@ -77,10 +79,10 @@ pub(crate) fn read(
 }
 
 #[inline(never)]
-fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Result<Value, Fault> {
+fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut NumberParser) -> Result<Value, Fault> {
     let text = &*cell.text;
     let is_one_of = |words: &[&str]| is_one_of(words, text);
-    let marker = || Fault::about(Remedy::SkipMarker, text, "stands for no value");
+    let marker = || Fault::about(Recovery::SkipMarker, text, "stands for no value");
     match ty {
         _ if cell.syntax == Syntax::NotANumber => Err(marker()),
         Type::Text if NULL_TEXTS.contains(&text) => Ok(Value::Null),
@@ -95,10 +97,10 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
             .map(Value::from)
             .ok_or_else(|| Fault::bad_value(text, "is out of range for a double")),
         Type::Int | Type::Long => match number::scale(&numbers.standardize(cell)?, 0) {
-            Some(Whole { is_exact: false, .. }) => {
+            Some(Floored { is_exact: false, .. }) => {
                 Err(Fault::bad_value(text, "is not a whole number; declare the field as double"))
             }
-            Some(Whole { value, .. }) if *ty == Type::Long || fits_int(value) => Ok(value.into()),
+            Some(Floored { value, .. }) if *ty == Type::Long || fits_int(value) => Ok(value.into()),
             _ => Err(Fault::bad_value(text, format_args!("is out of range for the type {ty}"))),
         },
         Type::List(item_type) => {
@@ -106,7 +108,7 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
             let items = items.ok_or_else(|| Fault::bad_value(text, "is not a JSON array"))?;
             let mut values = vec![Value::Null; items.len()];
             for (item, value) in items.iter().zip(&mut values) {
-                spare_marker(read(item, item_type, numbers, value))?;
+                marker_as_null(read(item, item_type, numbers, value))?;
             }
             Ok(values.into())
         }
@@ -114,9 +116,9 @@ fn read_any_spelling(cell: &Cell<'_>, ty: &Type, numbers: &mut Numbers) -> Resul
     }
 }
 
-/// Whether a field of this type takes a value as it is, or as [`widened`] gives it.
+/// Whether a field of type `ty` can take the value unchanged, or as [`widened`] returns it.
 ///
-/// The usual pairs are tested first, which is cheaper than a jump through a table.
+/// The common pairs are tested first, which is faster than a jump table.
 #[inline(always)]
 pub(crate) fn fits_or_widens(value: &Value, ty: &Type) -> bool {
     match ty {
@@ -136,6 +138,7 @@ fn fits_otherwise(value: &Value, ty: &Type) -> bool {
     }
 }
 
+/// A value that [`fits_or_widens`], with an integer converted for a `double` field.
 #[inline(always)]
 pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
     match (ty, value) {
@@ -147,15 +150,15 @@ pub(crate) fn widened(value: &Value, ty: &Type) -> Value {
     }
 }
 
-/// In a list, a marker costs only its item.
-pub(crate) fn spare_marker<T: Default>(item: Result<T, Fault>) -> Result<T, Fault> {
-    item.or_else(|fault| match fault.remedy() {
-        Remedy::SkipMarker => Ok(T::default()),
+/// Turns a marker of a missing value into success, so that in a list only that item is null.
+pub(crate) fn marker_as_null<T: Default>(item: Result<T, Fault>) -> Result<T, Fault> {
+    item.or_else(|fault| match fault.recovery() {
+        Recovery::SkipMarker => Ok(T::default()),
         _ => Err(fault),
     })
 }
 
-/// Whether this text gives null anywhere but in a string field.
+/// Whether this text is read as null in every field except a string.
 pub(crate) fn spells_null(text: &str) -> bool {
     is_one_of(&NULLS, text) || is_marker(text)
 }

@@ -1,4 +1,5 @@
-//! Where a raw reading has its parts and what its observation is called, worked out once a shape.
+//! Where a raw reading has its parts, and the shape of its observation. Computed once for each
+//! shape.
 
 use std::sync::Arc;
 
@@ -9,24 +10,24 @@ use crate::Catalog;
 use crate::catalog::OBSERVATION_FIELDS;
 use crate::names::are_alike;
 
-/// Senders choose shapes, so there may be no end to them. They are cheap to work out again.
+/// Senders choose the shapes, so the cache must be bounded. It is cleared when full.
 const MAX_LAYOUTS: usize = 1024;
 const MAX_RECENT: usize = 16;
 
-/// Its positions are among the reading's values.
-pub(super) struct Layout {
+/// The indexes of a raw reading's parts among its values, and the shapes of what it is turned into.
+pub(super) struct RawLayout {
     pub(super) mac: usize,
     pub(super) value: Option<usize>,
     pub(super) battery: Option<usize>,
     pub(super) thermistor: Option<usize>,
-    /// The reading's own values that the observation starts with.
+    /// The indexes of the reading's values that are copied to the start of the observation.
     pub(super) kept: Vec<usize>,
     pub(super) observation: Arc<Shape>,
-    /// The observation's shape under the type of each change of state.
+    /// The shapes of the change events, by type. They have the observation's fields.
     changes: HashMap<Text, Arc<Shape>>,
 }
 
-impl Layout {
+impl RawLayout {
     /// `None` if readings of this shape are not raw.
     fn new(shape: &Shape, catalog: &Catalog) -> Option<Self> {
         let raw = catalog.raw.as_ref()?;
@@ -42,7 +43,8 @@ impl Layout {
         };
         let (battery, thermistor) = (find(&raw.battery), find(&raw.thermistor));
 
-        // These three come first among the observation's fields, and take the place of their source.
+        // These three are the first of `OBSERVATION_FIELDS`, and replace the reading's fields that
+        // they come from.
         let sources = [Some(mac), battery, thermistor];
         let (mut kept, mut fields) = (Vec::new(), Vec::new());
         for (index, name) in shape.fields.iter().enumerate() {
@@ -59,34 +61,34 @@ impl Layout {
         Some(Self { mac, value, battery, thermistor, kept, observation, changes })
     }
 
-    pub(super) fn change(&mut self, ty: &Text) -> Arc<Shape> {
+    pub(super) fn change_shape(&mut self, ty: &Text) -> Arc<Shape> {
         let Shape { fields, has_decimal_comma, .. } = &*self.observation;
         let shape = || Shape::marked(ty.as_str(), fields, *has_decimal_comma);
         self.changes.entry(ty.clone()).or_insert_with(shape).clone()
     }
 }
 
-/// The layouts under one catalog.
+/// The layout of each shape seen under one catalog.
 #[derive(Default)]
-pub(super) struct Layouts {
-    all: Vec<Option<Layout>>,
+pub(super) struct LayoutCache {
+    all: Vec<Option<RawLayout>>,
     by_content: HashMap<Arc<Shape>, usize>,
-    /// A batch has few shapes, and comparing their addresses spares hashing their names.
+    /// A batch has few shapes, and comparing their addresses is faster than hashing their names.
     recent: Vec<(Arc<Shape>, usize)>,
 }
 
-impl Layouts {
+impl LayoutCache {
     #[inline]
-    pub(super) fn of(&mut self, shape: &Arc<Shape>, catalog: &Catalog) -> Option<&mut Layout> {
+    pub(super) fn get(&mut self, shape: &Arc<Shape>, catalog: &Catalog) -> Option<&mut RawLayout> {
         let index = match self.recent.iter().rfind(|(known, _)| Arc::ptr_eq(known, shape)) {
             Some(&(_, index)) => index,
-            None => self.learn(shape, catalog),
+            None => self.find_or_insert(shape, catalog),
         };
         self.all[index].as_mut()
     }
 
     #[cold]
-    fn learn(&mut self, shape: &Arc<Shape>, catalog: &Catalog) -> usize {
+    fn find_or_insert(&mut self, shape: &Arc<Shape>, catalog: &Catalog) -> usize {
         if self.all.len() == MAX_LAYOUTS {
             *self = Self::default();
         }
@@ -94,7 +96,7 @@ impl Layouts {
             self.recent.clear();
         }
         let index = *self.by_content.entry(shape.clone()).or_insert_with(|| {
-            self.all.push(Layout::new(shape, catalog));
+            self.all.push(RawLayout::new(shape, catalog));
             self.all.len() - 1
         });
         self.recent.push((shape.clone(), index));

@@ -1,7 +1,7 @@
-//! Raw readings to observations.
+//! [`Enricher`]: turns raw readings into observations and change events.
 
 mod layout;
-mod memory;
+mod state;
 mod observation;
 mod switches;
 #[cfg(test)]
@@ -12,29 +12,31 @@ use std::sync::Arc;
 
 use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 
-use self::layout::Layouts;
-use self::memory::Memory;
-pub use self::memory::RestoreError;
-pub(crate) use self::memory::{restore, save};
+use self::layout::LayoutCache;
+use self::state::EnricherState;
+pub use self::state::RestoreError;
+pub(crate) use self::state::{restore, save};
 use self::observation::Observation;
-use self::switches::Sighting;
+use self::switches::SwitchReading;
 use crate::Catalog;
 
-/// Applies a catalog to readings. What it gives for one entity depends on no other's readings.
+/// Applies a catalog to readings. Its output for one entity does not depend on other entities'
+/// readings.
 pub struct Enricher {
     catalog: Arc<Catalog>,
-    layouts: Layouts,
-    memory: Memory,
-    /// How many rows [`Self::apply_by_time`] has given.
-    rows: u64,
+    layouts: LayoutCache,
+    state: EnricherState,
+    /// How many readings [`Self::apply_by_time`] has output.
+    output_count: u64,
 }
 
-/// What is known of readings on the live clock.
+/// The context in which live readings arrive.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
-    /// When they came, by a clock that stands still while devices cannot be heard.
+    /// The arrival time, on a clock that stops while the services cannot receive readings.
     pub uptime_ms: i64,
-    /// How much may be kept of earlier readings, so that late ones can take their place.
+    /// The most memory for the history of switches, which lets late readings be inserted in time
+    /// order.
     pub room_bytes: usize,
 }
 
@@ -44,65 +46,66 @@ pub struct Arrival {
 pub struct UnknownSensor {
     /// The reading's entity, which the catalog may or may not have.
     pub entity: String,
-    /// As the reading spelt it.
+    /// The MAC as the reading spelt it.
     pub mac: String,
     /// The reading's time.
     pub time: Timestamp,
 }
 
 impl Enricher {
-    /// One that has seen nothing yet.
+    /// An enricher with empty state.
     pub fn new(catalog: Arc<Catalog>) -> Self {
-        Self { catalog, layouts: Layouts::default(), memory: Memory::default(), rows: 0 }
+        Self { catalog, layouts: LayoutCache::default(), state: EnricherState::default(), output_count: 0 }
     }
 
-    /// Goes on from what was [saved](Self::save) under this catalog, or afresh from no bytes.
+    /// Restores the state that was [saved](Self::save) under this catalog. Empty bytes give a new
+    /// enricher.
     pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
-        Ok(Self { memory: Memory::restore(saved)?, ..Self::new(catalog) })
+        Ok(Self { state: EnricherState::restore(saved)?, ..Self::new(catalog) })
     }
 
-    /// All that it remembers, but for the catalog.
+    /// Serialises the state, without the catalog.
     pub fn save(&self) -> Vec<u8> {
-        save(&self.memory)
+        save(&self.state)
     }
 
-    /// Shares out what some have saved among others, by entity. With each comes how far the heirs'
-    /// uptime is ahead of its own.
+    /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
+    /// with how far the new partitions' uptime is ahead of its own.
     #[doc(hidden)]
     pub fn regroup<'a>(
         saved: impl Iterator<Item = (&'a [u8], i64)>,
-        heirs: usize,
-        heir_of: impl Fn(&str) -> usize,
+        targets: usize,
+        target_of: impl Fn(&str) -> usize,
     ) -> Result<Vec<Vec<u8>>, RestoreError> {
-        let mut heirs = Vec::from_iter((0..heirs).map(|_| Memory::default()));
+        let mut targets = Vec::from_iter((0..targets).map(|_| EnricherState::default()));
         for (saved, ahead_ms) in saved {
-            Memory::restore(saved)?.bequeath(&mut heirs, ahead_ms, &heir_of);
+            EnricherState::restore(saved)?.redistribute(&mut targets, ahead_ms, &target_of);
         }
-        Ok(heirs.iter().map(save).collect())
+        Ok(targets.iter().map(save).collect())
     }
 
     /// Changes the catalog. Sensors keep their last states, and unknown ones are reported anew.
     pub fn set_catalog(&mut self, catalog: Arc<Catalog>) {
-        self.memory.adapt_to(&catalog);
-        (self.catalog, self.layouts) = (catalog, Layouts::default());
+        self.state.adapt_to(&catalog);
+        (self.catalog, self.layouts) = (catalog, LayoutCache::default());
     }
 
-    /// Whether it leaves every reading as it is.
+    /// Whether there is no catalog, so that every reading passes through unchanged.
     #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
         self.catalog.raw.is_none()
     }
 
-    /// How many readings since the last call found a table full or came beyond the horizon, so that
-    /// a change of state or an unknown sensor may have gone unreported.
+    /// How many readings since the last call hit a size limit or were older than the kept history,
+    /// so that a change of state or an unknown sensor may have gone unreported.
     pub fn take_overflows(&mut self) -> u64 {
-        self.memory.take_overflows()
+        self.state.take_overflows()
     }
 
-    /// Appends each reading to `output`: a raw one as its observation and then any event for a
-    /// change of state, and any other as it is. Appends to `unknown` too.
+    /// Appends each reading to `output`: a raw reading as its observation, followed by any change
+    /// event, and any other reading unchanged. Appends newly seen unknown sensors to `unknown`.
     ///
-    /// Readings are taken to have happened in the order that they come in, as in a file.
+    /// Readings are taken to have happened in input order, as in a file.
     pub fn apply(
         &mut self,
         input: &Readings,
@@ -112,28 +115,30 @@ impl Enricher {
         self.observe(input, None, output, unknown);
     }
 
-    /// As [`Self::apply`], for readings that happened in the order of their times, however they come.
+    /// Like [`Self::apply`], but readings are ordered by their times, whatever order they arrive
+    /// in.
     ///
-    /// A late one may give an earlier call's reading an event, which is then last in `output`; it
-    /// returns how many there are. It may also show that such an event did not happen, which is then
-    /// appended to `voided`.
+    /// A late reading may show that a reading from an earlier call was a change of state. Such
+    /// change events come last in `output`, and their number is returned. It may also show that an
+    /// earlier change event did not happen; that event is appended to `cancelled`.
     pub fn apply_by_time(
         &mut self,
         input: &Readings,
         arrival: Arrival,
         output: &mut Readings,
-        voided: &mut Readings,
+        cancelled: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) -> usize {
         self.observe(input, Some(arrival.uptime_ms), output, unknown);
         let rows = output.len() as u64;
-        let belated = self.correct(output, voided);
-        self.rows += rows;
-        self.memory.switches.prune(arrival.uptime_ms, arrival.room_bytes);
-        belated
+        let late_events = self.correct(output, cancelled);
+        self.output_count += rows;
+        self.state.switches.prune(arrival.uptime_ms, arrival.room_bytes);
+        late_events
     }
 
-    /// With an uptime, it heeds the readings' times.
+    /// Enriches `input`. With `uptime_ms`, switch readings are ordered by time; without it, by
+    /// arrival.
     #[inline]
     fn observe(
         &mut self,
@@ -142,24 +147,24 @@ impl Enricher {
         output: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) {
-        let Self { catalog, layouts, memory, rows } = self;
+        let Self { catalog, layouts, state: state, output_count: rows } = self;
         for (reading, values) in input.iter() {
-            let Some(mut observation) = Observation::of((reading, values), catalog, layouts) else {
+            let Some(mut observation) = Observation::new((reading, values), catalog, layouts) else {
                 output.push(reading.clone(), values.iter().cloned());
                 continue;
             };
-            if observation.sensor.is_none() && memory.is_news(&reading.entity, observation.mac) {
+            if observation.sensor.is_none() && state.mark_reported(&reading.entity, observation.mac) {
                 unknown.push(observation.as_unknown());
             }
             observation.push(output);
-            let Some((sensor, is_on)) = observation.position() else { continue };
-            let (key, switch) = ((sensor.key, reading.entity.clone()), &sensor.meaning.switch);
+            let Some((sensor, is_on)) = observation.switch_state() else { continue };
+            let (key, switch) = ((sensor.key, reading.entity.clone()), &sensor.spec.switch);
             let is_change = match uptime_ms {
-                None => memory.switches.turn(key, (reading.time, is_on), switch.initial),
+                None => state.switches.set_state(key, (reading.time, is_on), switch.initial),
                 Some(now_ms) => {
                     let (whole, row) = (encode(reading, values), *rows + output.len() as u64);
-                    let sighting = Sighting::new(reading.time, is_on, whole, row, now_ms);
-                    memory.switches.place(key, sighting, switch.initial)
+                    let reading = SwitchReading::new(reading.time, is_on, whole, row, now_ms);
+                    state.switches.insert_by_time(key, reading, switch.initial)
                 }
             };
             if is_change {
@@ -168,34 +173,35 @@ impl Enricher {
         }
     }
 
-    /// Adds and withdraws the events that late readings have changed. Those of readings that are still
-    /// in `output` are put right there, so that nothing is both given and voided.
-    fn correct(&mut self, output: &mut Readings, voided: &mut Readings) -> usize {
-        let Self { catalog, layouts, memory, rows } = self;
-        // By the place in `output` that follows their observation.
+    /// Adds and cancels the change events that late readings have affected. Events of readings that
+    /// are still in `output` are corrected there, so that no event is both output and cancelled.
+    /// Returns how many events were added for earlier calls.
+    fn correct(&mut self, output: &mut Readings, cancelled: &mut Readings) -> usize {
+        let Self { catalog, layouts, state: state, output_count: rows } = self;
+        // Both are keyed by the index in `output` just after the observation.
         let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
         let mut for_earlier = Readings::default();
-        memory.switches.take_corrections(|(mac, entity), sighting| {
+        state.switches.take_corrections(|(mac, entity), reading| {
             let sensor = catalog.sensor(entity, *mac);
             let Some((sensor, ty)) =
-                sensor.and_then(|it| Some((it, it.meaning.switch.event(sighting.is_on)?)))
+                sensor.and_then(|it| Some((it, it.spec.switch.event(reading.is_on)?)))
             else {
                 return;
             };
-            let place = sighting.row.checked_sub(*rows + 1).map(|at| at as usize + 1);
-            if sighting.is_change() {
+            let place = reading.output_index.checked_sub(*rows + 1).map(|at| at as usize + 1);
+            if reading.is_change() {
                 let events = place.map_or(&mut for_earlier, |at| added.entry(at).or_default());
-                if let Some((reading, values)) = decode(entity, sighting)
-                    && let Some(mut it) = Observation::of((&reading, &values), catalog, layouts)
+                if let Some((reading, values)) = decode(entity, reading)
+                    && let Some(mut it) = Observation::new((&reading, &values), catalog, layouts)
                 {
-                    it.push_change(sighting.is_on, events);
+                    it.push_change(reading.is_on, events);
                 }
             } else if let Some(place) = place {
                 removed.insert(place);
             } else {
-                let mut event = Reading::new(sighting.time, Shape::new(ty.as_str(), ["mac"]));
+                let mut event = Reading::new(reading.time, Shape::new(ty.as_str(), ["mac"]));
                 event.entity = entity.clone();
-                voided.push(event, [Value::Text(sensor.mac.clone())]);
+                cancelled.push(event, [Value::Text(sensor.mac.clone())]);
             }
         });
         if !added.is_empty() || !removed.is_empty() {
@@ -208,26 +214,26 @@ impl Enricher {
                 }
             }
         }
-        let belated = for_earlier.len();
-        if belated > 0 {
+        let late_events = for_earlier.len();
+        if late_events > 0 {
             output.append(&mut for_earlier);
         }
-        belated
+        late_events
     }
 }
 
-/// A reading's shape and values.
+/// Serialises a reading's shape and values.
 fn encode(reading: &Reading, values: &[Value]) -> Box<[u8]> {
     let shape = reading.shape.as_ref().map(|it| (&it.ty, &it.fields, it.has_decimal_comma));
     let whole = postcard::to_extend(&(shape, values), Vec::with_capacity(256));
     whole.expect("they know their lengths").into()
 }
 
-fn decode(entity: &Text, sighting: &Sighting) -> Option<(Reading, Vec<Value>)> {
+fn decode(entity: &Text, reading: &SwitchReading) -> Option<(Reading, Vec<Value>)> {
     let (shape, values): (Option<(&str, Vec<&str>, _)>, _) =
-        postcard::from_bytes(&sighting.reading).ok()?;
+        postcard::from_bytes(&reading.encoded).ok()?;
     let (ty, fields, has_decimal_comma) = shape?;
-    let mut reading = Reading::new(sighting.time, Shape::marked(ty, fields, has_decimal_comma));
+    let mut reading = Reading::new(reading.time, Shape::marked(ty, fields, has_decimal_comma));
     reading.entity = entity.clone();
     Some((reading, values))
 }

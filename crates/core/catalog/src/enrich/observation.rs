@@ -1,4 +1,4 @@
-//! One raw reading, with the catalog's meaning.
+//! One raw reading, interpreted by the catalog.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -6,43 +6,43 @@ use std::sync::Arc;
 use portent_event::{Reading, Readings, Shape, Text, Value};
 
 use super::UnknownSensor;
-use super::layout::{Layout, Layouts};
+use super::layout::{RawLayout, LayoutCache};
 use crate::Catalog;
-use crate::catalog::{Raw, Sensor};
-use crate::meaning::{Flaw, number, quality};
+use crate::catalog::{RawFormat, Sensor};
+use crate::spec::{BadQuality, number, quality};
 use crate::names::Mac;
 use crate::units::Conversion;
 
 pub(super) struct Observation<'a> {
     reading: &'a Reading,
     values: &'a [Value],
-    layout: &'a mut Layout,
-    raw: &'a Raw,
+    layout: &'a mut RawLayout,
+    raw: &'a RawFormat,
     pub(super) mac: Option<Mac>,
     pub(super) sensor: Option<&'a Sensor>,
-    measured: Result<f64, Flaw>,
+    measured: Result<f64, BadQuality>,
 }
 
 impl<'a> Observation<'a> {
     /// `None` unless the reading is raw.
     #[inline(always)]
-    pub(super) fn of(
+    pub(super) fn new(
         (reading, values): (&'a Reading, &'a [Value]),
         catalog: &'a Catalog,
-        layouts: &'a mut Layouts,
+        layouts: &'a mut LayoutCache,
     ) -> Option<Self> {
-        let (layout, raw) = (layouts.of(reading.shape.as_ref()?, catalog)?, catalog.raw.as_ref()?);
-        let mac = Mac::new(spelling(&values[layout.mac], &mut [0; 24]));
+        let (layout, raw) = (layouts.get(reading.shape.as_ref()?, catalog)?, catalog.raw.as_ref()?);
+        let mac = Mac::new(mac_bytes(&values[layout.mac], &mut [0; 24]));
         let entity = catalog.entity(&reading.entity);
         let sensor = entity.zip(mac).and_then(|(entity, mac)| entity.sensor(mac));
-        let measured = sensor.ok_or(Flaw::Unknown).and_then(|sensor| {
-            sensor.meaning.measure(number(field(values, layout.value), &layout.observation)?)
+        let measured = sensor.ok_or(BadQuality::Unknown).and_then(|sensor| {
+            sensor.spec.measure(number(field(values, layout.value), &layout.observation)?)
         });
         Some(Self { reading, values, layout, raw, mac, sensor, measured })
     }
 
     pub(super) fn as_unknown(&self) -> UnknownSensor {
-        let mac = shortened(spelling(&self.values[self.layout.mac], &mut [0; 24]));
+        let mac = shortened(mac_bytes(&self.values[self.layout.mac], &mut [0; 24]));
         UnknownSensor {
             entity: shortened(self.reading.entity.as_bytes()),
             mac,
@@ -50,11 +50,12 @@ impl<'a> Observation<'a> {
         }
     }
 
-    /// Its sensor and whether that is on, if the sensor gives events and the value tells.
+    /// The sensor and whether it is on. `None` if the sensor emits no change events, or the value
+    /// gives no state.
     #[inline]
-    pub(super) fn position(&self) -> Option<(&'a Sensor, bool)> {
-        let sensor = self.sensor.filter(|sensor| sensor.meaning.switch.has_events())?;
-        Some((sensor, sensor.meaning.switch.position(self.measured.ok()?)?))
+    pub(super) fn switch_state(&self) -> Option<(&'a Sensor, bool)> {
+        let sensor = self.sensor.filter(|sensor| sensor.spec.switch.has_events())?;
+        Some((sensor, sensor.spec.switch.state(self.measured.ok()?)?))
     }
 
     #[inline]
@@ -62,10 +63,10 @@ impl<'a> Observation<'a> {
         self.push_as(self.layout.observation.clone(), output);
     }
 
-    /// Appends it as the event for turning on or off, if its sensor has one.
+    /// Appends the observation as the event for turning on or off, if the sensor has one.
     pub(super) fn push_change(&mut self, is_on: bool, output: &mut Readings) {
-        if let Some(ty) = self.sensor.and_then(|sensor| sensor.meaning.switch.event(is_on)) {
-            let shape = self.layout.change(ty);
+        if let Some(ty) = self.sensor.and_then(|sensor| sensor.spec.switch.event(is_on)) {
+            let shape = self.layout.change_shape(ty);
             self.push_as(shape, output);
         }
     }
@@ -73,17 +74,17 @@ impl<'a> Observation<'a> {
     #[inline]
     fn push_as(&self, shape: Arc<Shape>, output: &mut Readings) {
         let Self { reading, values, ref layout, raw, sensor, measured, .. } = *self;
-        let meaning = sensor.map(|sensor| &*sensor.meaning);
+        let spec = sensor.map(|sensor| &*sensor.spec);
         let text = |text: Option<&Text>| text.cloned().map_or(Value::Null, Value::Text);
         // In the order of `OBSERVATION_FIELDS`.
         let observed = [
             sensor.map_or_else(|| values[layout.mac].clone(), |sensor| text(Some(&sensor.mac))),
             converted(field(values, layout.battery), &shape, raw.to_volts),
             converted(field(values, layout.thermistor), &shape, raw.to_celsius),
-            text(meaning.map(|meaning| &meaning.name)),
-            text(meaning.and_then(|meaning| meaning.path.as_ref())),
+            text(spec.map(|spec| &spec.name)),
+            text(spec.and_then(|spec| spec.path.as_ref())),
             measured.ok().into(),
-            text(meaning.and_then(|meaning| meaning.unit.as_ref())),
+            text(spec.and_then(|spec| spec.unit.as_ref())),
             quality(measured),
         ];
         let kept = layout.kept.iter().map(|&at| values[at].clone());
@@ -100,7 +101,7 @@ fn field(values: &[Value], at: Option<usize>) -> &Value {
 }
 
 /// A MAC's text, which JSON may have sent as a number.
-fn spelling<'a>(mac: &'a Value, digits: &'a mut [u8; 24]) -> &'a [u8] {
+fn mac_bytes<'a>(mac: &'a Value, digits: &'a mut [u8; 24]) -> &'a [u8] {
     match mac {
         Value::Text(text) => text.as_bytes(),
         Value::Int(number) => {
@@ -118,7 +119,8 @@ fn shortened(text: &[u8]) -> String {
     String::from_utf8_lossy(&text[..text.len().min(MAX_BYTES)]).into_owned()
 }
 
-/// What is not a number is left for the rule's schema to judge.
+/// Converts a value's unit. A value that is not a number is left unchanged, for the schema to
+/// check.
 fn converted(value: &Value, shape: &Shape, conversion: Option<Conversion>) -> Value {
     let converted =
         conversion.and_then(|conversion| Some(conversion.apply(number(value, shape).ok()?)));

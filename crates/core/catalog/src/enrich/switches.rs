@@ -1,7 +1,8 @@
-//! The state of each sensor that gives events, and enough of its past to take in late readings.
+//! The state of each switch (a sensor that emits change events), and enough history to insert late
+//! readings.
 //!
-//! A reading gives an event if it differs from the one before it in time. So a late one can give an
-//! event, and can also give one to the next reading or take that reading's away.
+//! A reading is a change if its state differs from the previous reading in time. So a late reading
+//! can be a change itself, and can also make or unmake the next reading's change.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -12,81 +13,89 @@ use crate::names::Mac;
 
 const MAX_SWITCHES: usize = 1_000_000;
 
-/// How long after it has come a reading is kept, and one that ends a gap.
+/// How long a reading is kept after it arrives. One that ends a gap is kept longer, because a
+/// device may fill the gap later.
 const HORIZON_MS: i64 = 3_600_000;
 const GAP_HORIZON_MS: i64 = 7 * 24 * HORIZON_MS;
 const SHORTEST_GAP: Period = Period::from_millis(5_000);
 
 const PRUNE_INTERVAL_MS: i64 = 60_000;
 
-/// About what a [`Sighting`] takes besides its reading. It is fixed, so that all machines prune alike.
-const SIGHTING_BYTES: usize = 72;
+/// The approximate size of a [`SwitchReading`] without its encoded bytes. It is a constant, so that
+/// all machines prune identically.
+const READING_OVERHEAD_BYTES: usize = 72;
 
-/// A sensor and its entity.
+/// A sensor's MAC and its entity.
 pub(super) type SensorKey = (Mac, Text);
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Switches {
-    all: BTreeMap<SensorKey, Tracks>,
-    /// What the sightings take, and the uptime when old ones were last dropped.
+    all: BTreeMap<SensorKey, SwitchHistories>,
+    /// The total size of the kept readings.
     bytes: usize,
+    /// The uptime when old readings were last dropped.
     pruned_ms: i64,
-    /// Those that have had late readings since the last [`Self::take_corrections`].
+    /// The switches that have had late readings since the last [`Self::take_corrections`].
     #[serde(skip)]
-    disturbed: BTreeSet<SensorKey>,
-    /// Readings that could not be compared with their neighbours.
+    with_late_readings: BTreeSet<SensorKey>,
+    /// How many readings could not be compared with their neighbours in time.
     #[serde(skip)]
     pub(super) overflows: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Tracks {
-    main: Track,
-    /// Readings whose neighbours have been forgotten. They are compared among themselves.
-    strays: Option<Box<Track>>,
+struct SwitchHistories {
+    main: History,
+    /// Late readings whose neighbours in `main` have been dropped. They are compared only with each
+    /// other.
+    orphans: Option<Box<History>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Track {
-    /// The time and the state of the last reading.
+struct History {
+    /// The time and the state of the latest reading.
     latest: Option<(Timestamp, bool)>,
-    /// Some of its readings, in the order of their times.
-    sightings: VecDeque<Sighting>,
+    /// The kept readings, sorted by time.
+    readings: VecDeque<SwitchReading>,
 }
 
-/// A reading of a switch, with what is needed of the one before, which may have been dropped.
+/// A reading of a switch, with the time and state of the previous reading, which may itself have
+/// been dropped.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Sighting {
+pub(super) struct SwitchReading {
     pub(super) time: Timestamp,
     pub(super) is_on: bool,
-    /// The whole reading, encoded, should it come to give an event.
-    pub(super) reading: Box<[u8]>,
-    /// Where its observation is among all that have been given since the last restore, from 1.
+    /// The whole reading, serialised, in case it later turns out to be a change.
+    pub(super) encoded: Box<[u8]>,
+    /// The position of its observation in the enricher's output since the last restore, from 1.
+    /// Zero if it is older.
     #[serde(skip)]
-    pub(super) row: u64,
-    heard_ms: i64,
-    since: Timestamp,
+    pub(super) output_index: u64,
+    arrived_ms: i64,
+    previous_time: Timestamp,
+    /// The state of the previous reading.
     was_on: Option<bool>,
+    /// Whether a change event has been output for this reading.
     is_reported: bool,
     ends_gap: bool,
 }
 
-impl Sighting {
+impl SwitchReading {
     pub(super) fn new(
         time: Timestamp,
         is_on: bool,
         reading: Box<[u8]>,
         row: u64,
-        heard_ms: i64,
+        arrived_ms: i64,
     ) -> Self {
         let (since, was_on) = (Timestamp::from_millis(i64::MIN), None);
         Self {
             time,
             is_on,
-            reading,
-            row,
-            heard_ms,
-            since,
+            encoded: reading,
+            output_index: row,
+            arrived_ms,
+            previous_time: since,
             was_on,
             is_reported: false,
             ends_gap: false,
@@ -98,173 +107,175 @@ impl Sighting {
     }
 
     fn bytes(&self) -> usize {
-        SIGHTING_BYTES + self.reading.len()
+        READING_OVERHEAD_BYTES + self.encoded.len()
     }
 }
 
-/// Where a reading has gone in a [`Track`].
-enum Placed {
+/// Where a reading was inserted in a [`History`].
+enum Inserted {
     Last { is_change: bool },
     Between,
 }
 
-impl Track {
-    /// Gives the reading back if those around its time have been forgotten.
-    fn place(&mut self, mut new: Sighting, initial: Option<bool>) -> Result<Placed, Sighting> {
+impl History {
+    /// Inserts a reading by its time. Returns it as the error if its neighbours have been dropped.
+    fn insert(&mut self, mut new: SwitchReading, initial: Option<bool>) -> Result<Inserted, SwitchReading> {
         if self.latest.is_none_or(|(time, _)| time <= new.time) {
             let before = self.latest.replace((new.time, new.is_on));
-            (new.since, new.was_on) =
-                before.map_or((new.since, initial), |(at, on)| (at, Some(on)));
+            (new.previous_time, new.was_on) =
+                before.map_or((new.previous_time, initial), |(at, on)| (at, Some(on)));
             new.is_reported = new.is_change();
-            return Ok(Placed::Last { is_change: self.sightings.push_back_mut(new).is_reported });
+            return Ok(Inserted::Last { is_change: self.readings.push_back_mut(new).is_reported });
         }
-        let at = self.sightings.partition_point(|known| known.time <= new.time);
-        let Some(next) = self.sightings.get_mut(at).filter(|next| next.since <= new.time) else {
+        let at = self.readings.partition_point(|known| known.time <= new.time);
+        let Some(next) = self.readings.get_mut(at).filter(|next| next.previous_time <= new.time) else {
             return Err(new);
         };
-        (new.since, new.was_on) = (next.since, next.was_on);
-        (next.since, next.was_on, next.ends_gap) = (new.time, Some(new.is_on), false);
-        self.sightings.insert(at, new);
-        Ok(Placed::Between)
+        (new.previous_time, new.was_on) = (next.previous_time, next.was_on);
+        (next.previous_time, next.was_on, next.ends_gap) = (new.time, Some(new.is_on), false);
+        self.readings.insert(at, new);
+        Ok(Inserted::Between)
     }
 
-    /// Drops what was heard by `until_ms`, or if it ends a gap, by `gaps_until_ms`. Returns the size
-    /// of the rest.
+    /// Drops the readings that arrived by `until_ms` or, if they end a gap, by `gaps_until_ms`.
+    /// Returns the size of the rest.
     fn prune(&mut self, until_ms: i64, gaps_until_ms: i64) -> usize {
         let mut next_step = Period::default();
-        for sighting in self.sightings.iter_mut().rev() {
-            // A gap is half as long again as the step that follows it.
-            let step = sighting.time - sighting.since;
-            sighting.ends_gap |= sighting.heard_ms <= until_ms
+        for reading in self.readings.iter_mut().rev() {
+            // A step between readings is a gap if it is over 1.5 times as long as the next step.
+            let step = reading.time - reading.previous_time;
+            reading.ends_gap |= reading.arrived_ms <= until_ms
                 && step >= SHORTEST_GAP
                 && step.millis() / 3 > next_step.millis() / 2;
             next_step = step;
         }
-        self.sightings
-            .retain(|it| it.heard_ms > if it.ends_gap { gaps_until_ms } else { until_ms });
-        self.sightings.shrink_to_fit();
-        self.sightings.iter().map(Sighting::bytes).sum()
+        self.readings
+            .retain(|it| it.arrived_ms > if it.ends_gap { gaps_until_ms } else { until_ms });
+        self.readings.shrink_to_fit();
+        self.readings.iter().map(SwitchReading::bytes).sum()
     }
 }
 
-impl Tracks {
-    fn both(&mut self) -> impl Iterator<Item = &mut Track> {
-        [&mut self.main].into_iter().chain(self.strays.as_deref_mut())
+impl SwitchHistories {
+    fn both(&mut self) -> impl Iterator<Item = &mut History> {
+        [&mut self.main].into_iter().chain(self.orphans.as_deref_mut())
     }
 
     fn bytes(&mut self) -> usize {
-        self.both().flat_map(|track| &track.sightings).map(Sighting::bytes).sum()
+        self.both().flat_map(|history| &history.readings).map(SwitchReading::bytes).sum()
     }
 }
 
 impl Switches {
-    /// Sensors of which only the time and the state of the last reading are known.
-    pub(super) fn of(latest: impl Iterator<Item = (SensorKey, (Timestamp, bool))>) -> Self {
-        let tracks = |latest| Tracks {
-            main: Track { latest: Some(latest), ..Track::default() },
-            strays: None,
+    /// Switches with only the time and the state of their latest readings, and no history.
+    pub(super) fn from_latest(latest: impl Iterator<Item = (SensorKey, (Timestamp, bool))>) -> Self {
+        let histories = |latest| SwitchHistories {
+            main: History { latest: Some(latest), ..History::default() },
+            orphans: None,
         };
-        Self { all: latest.map(|(key, it)| (key, tracks(it))).collect(), ..Self::default() }
+        Self { all: latest.map(|(key, it)| (key, histories(it))).collect(), ..Self::default() }
     }
 
-    fn has_room_for(&mut self, sensor: &SensorKey) -> bool {
-        let has_room = self.all.len() < MAX_SWITCHES || self.all.contains_key(sensor);
-        self.overflows += u64::from(!has_room);
-        has_room
+    fn has_capacity_for(&mut self, sensor: &SensorKey) -> bool {
+        let has_capacity = self.all.len() < MAX_SWITCHES || self.all.contains_key(sensor);
+        self.overflows += u64::from(!has_capacity);
+        has_capacity
     }
 
-    /// Takes a reading for the last, whatever its time. Says whether it changes the state.
-    pub(super) fn turn(
+    /// Makes a reading the switch's latest, whatever its time. Returns true if it changes the
+    /// state.
+    pub(super) fn set_state(
         &mut self,
         sensor: SensorKey,
         (time, is_on): (Timestamp, bool),
         initial: Option<bool>,
     ) -> bool {
-        self.has_room_for(&sensor) && {
+        self.has_capacity_for(&sensor) && {
             let before = self.all.entry(sensor).or_default().main.latest.replace((time, is_on));
             before.map(|(_, was_on)| was_on).or(initial) == Some(!is_on)
         }
     }
 
-    /// Puts a reading in its place by time. Says whether it is the last and changes the state. What
-    /// comes of any other is among the [corrections](Self::take_corrections).
-    pub(super) fn place(
+    /// Inserts a reading by its time. Returns true if it is the latest and changes the state. The
+    /// effects of a late reading are reported by [`Self::take_corrections`].
+    pub(super) fn insert_by_time(
         &mut self,
         sensor: SensorKey,
-        new: Sighting,
+        new: SwitchReading,
         initial: Option<bool>,
     ) -> bool {
-        if !self.has_room_for(&sensor) {
+        if !self.has_capacity_for(&sensor) {
             return false;
         }
-        let (tracks, bytes) = (self.all.entry(sensor.clone()).or_default(), new.bytes());
-        let placed = tracks.main.place(new, initial).or_else(|stray| {
+        let (histories, bytes) = (self.all.entry(sensor.clone()).or_default(), new.bytes());
+        let placed = histories.main.insert(new, initial).or_else(|orphan| {
             self.overflows += 1;
-            let strays = tracks.strays.get_or_insert_default();
-            strays.place(stray, None)
+            let orphans = histories.orphans.get_or_insert_default();
+            orphans.insert(orphan, None)
         });
         self.bytes += if placed.is_ok() { bytes } else { 0 };
-        if let Ok(Placed::Between) = placed {
-            self.disturbed.insert(sensor);
+        if let Ok(Inserted::Between) = placed {
+            self.with_late_readings.insert(sensor);
         }
-        matches!(placed, Ok(Placed::Last { is_change: true }))
+        matches!(placed, Ok(Inserted::Last { is_change: true }))
     }
 
-    /// Gives `correct` each reading that has come to be a change of state, or has ceased to be one.
-    pub(super) fn take_corrections(&mut self, mut correct: impl FnMut(&SensorKey, &Sighting)) {
-        for sensor in std::mem::take(&mut self.disturbed) {
-            let tracks = self.all.get_mut(&sensor).into_iter().flat_map(Tracks::both);
-            for sighting in tracks.flat_map(|track| &mut track.sightings) {
-                if sighting.is_reported != sighting.is_change() {
-                    sighting.is_reported = sighting.is_change();
-                    correct(&sensor, sighting);
+    /// Calls `correct` for each reading that has become a change of state, or has ceased to be one.
+    pub(super) fn take_corrections(&mut self, mut correct: impl FnMut(&SensorKey, &SwitchReading)) {
+        for sensor in std::mem::take(&mut self.with_late_readings) {
+            let histories = self.all.get_mut(&sensor).into_iter().flat_map(SwitchHistories::both);
+            for reading in histories.flat_map(|history| &mut history.readings) {
+                if reading.is_reported != reading.is_change() {
+                    reading.is_reported = reading.is_change();
+                    correct(&sensor, reading);
                 }
             }
         }
     }
 
-    /// Drops what is beyond the horizon, which shrinks for as long as the rest would not fit.
-    pub(super) fn prune(&mut self, now_ms: i64, room_bytes: usize) {
-        if self.bytes <= room_bytes && now_ms - self.pruned_ms < PRUNE_INTERVAL_MS {
+    /// Drops readings older than the horizon, and halves the horizon until the rest fit in
+    /// `max_bytes`.
+    pub(super) fn prune(&mut self, now_ms: i64, max_bytes: usize) {
+        if self.bytes <= max_bytes && now_ms - self.pruned_ms < PRUNE_INTERVAL_MS {
             return;
         }
-        // What is left must not fill the room again at once.
-        let most = if self.bytes > room_bytes { room_bytes / 4 * 3 } else { room_bytes };
+        // Leave some slack, so that the next reading does not trigger another prune.
+        let most = if self.bytes > max_bytes { max_bytes / 4 * 3 } else { max_bytes };
         let mut horizon_ms = GAP_HORIZON_MS;
         loop {
             let (until_ms, gaps_until_ms) =
                 (now_ms - horizon_ms.min(HORIZON_MS), now_ms - horizon_ms);
-            let tracks = self.all.values_mut().flat_map(Tracks::both);
-            self.bytes = tracks.map(|track| track.prune(until_ms, gaps_until_ms)).sum();
+            let histories = self.all.values_mut().flat_map(SwitchHistories::both);
+            self.bytes = histories.map(|history| history.prune(until_ms, gaps_until_ms)).sum();
             if self.bytes <= most || horizon_ms == 0 {
                 break;
             }
             horizon_ms /= 2;
         }
-        for Tracks { strays, .. } in self.all.values_mut() {
-            strays.take_if(|strays| strays.sightings.is_empty());
+        for SwitchHistories { orphans: orphans, .. } in self.all.values_mut() {
+            orphans.take_if(|orphans| orphans.readings.is_empty());
         }
         self.pruned_ms = now_ms;
     }
 
     pub(super) fn retain(&mut self, is_wanted: impl Fn(&SensorKey) -> bool) {
         self.all.retain(|sensor, _| is_wanted(sensor));
-        self.bytes = self.all.values_mut().map(Tracks::bytes).sum();
+        self.bytes = self.all.values_mut().map(SwitchHistories::bytes).sum();
     }
 
-    /// Moves each sensor to its heir, whose uptime is `ahead_ms` more.
-    pub(super) fn share_out(
+    /// Moves each switch to its entity's target, whose uptime is `ahead_ms` greater.
+    pub(super) fn redistribute(
         self,
-        heirs: &mut [&mut Self],
+        targets: &mut [&mut Self],
         ahead_ms: i64,
-        heir_of: impl Fn(&str) -> usize,
+        target_of: impl Fn(&str) -> usize,
     ) {
-        for (sensor, mut tracks) in self.all {
-            let sightings = tracks.both().flat_map(|track| &mut track.sightings);
-            sightings.for_each(|sighting| sighting.heard_ms += ahead_ms);
-            let heir = &mut heirs[heir_of(sensor.1.as_str())];
-            heir.bytes += tracks.bytes();
-            heir.all.insert(sensor, tracks);
+        for (sensor, mut histories) in self.all {
+            let readings = histories.both().flat_map(|history| &mut history.readings);
+            readings.for_each(|reading| reading.arrived_ms += ahead_ms);
+            let target = &mut targets[target_of(sensor.1.as_str())];
+            target.bytes += histories.bytes();
+            target.all.insert(sensor, histories);
         }
     }
 }

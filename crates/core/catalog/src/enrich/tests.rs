@@ -1,6 +1,6 @@
-//! Changes of state on the live clock, where readings come in any order.
+//! Change events for live readings, which arrive in any order.
 
-use super::memory::{Memory, save};
+use super::state::{EnricherState, save};
 use super::*;
 use crate::names::Mac;
 
@@ -47,17 +47,17 @@ fn of_sorted_file(sent: &[Sent]) -> Vec<Event> {
     owned(&output).collect()
 }
 
-/// An enricher, and the events that it has given and not voided.
+/// An enricher, and the events that it has output and not cancelled.
 struct Live {
     enricher: Enricher,
     room_bytes: usize,
     events: Vec<Event>,
-    voided: usize,
+    cancelled: usize,
 }
 
 impl Live {
     fn new(room_bytes: usize) -> Self {
-        Self { enricher: Enricher::new(catalog()), room_bytes, events: Vec::new(), voided: 0 }
+        Self { enricher: Enricher::new(catalog()), room_bytes, events: Vec::new(), cancelled: 0 }
     }
 
     fn restore(&mut self) {
@@ -67,15 +67,15 @@ impl Live {
 
     fn send(&mut self, uptime_ms: i64, sent: &[Sent]) {
         let (arrival, input) = (Arrival { uptime_ms, room_bytes: self.room_bytes }, readings(sent));
-        let (mut output, mut voided) = Default::default();
-        self.enricher.apply_by_time(&input, arrival, &mut output, &mut voided, &mut Vec::new());
-        for (void, mac) in voided.iter() {
+        let (mut output, mut cancelled) = Default::default();
+        self.enricher.apply_by_time(&input, arrival, &mut output, &mut cancelled, &mut Vec::new());
+        for (cancellation, mac) in cancelled.iter() {
             let is_it = |(event, values): &Event| {
-                (event.time, type_of(event)) == (void.time, type_of(void))
+                (event.time, type_of(event)) == (cancellation.time, type_of(cancellation))
                     && values.contains(&mac[0])
             };
             self.events.remove(self.events.iter().position(is_it).expect("it was given before"));
-            self.voided += 1;
+            self.cancelled += 1;
         }
         self.events.extend(owned(&output));
     }
@@ -88,20 +88,20 @@ impl Live {
     }
 }
 
-fn random_readings(dice: &mut fastrand::Rng) -> Vec<Sent> {
-    // Each value is a reading's own, so that an event shows which one it was made of.
-    let reading = |_| (MINUTE * dice.i64(0..240), ["D", "B"][dice.usize(..2)], dice.f64());
+fn random_readings(random: &mut fastrand::Rng) -> Vec<Sent> {
+    // Each reading has a unique value, so that an event shows which reading it came from.
+    let reading = |_| (MINUTE * random.i64(0..240), ["D", "B"][random.usize(..2)], random.f64());
     (0..150).map(reading).collect()
 }
 
 #[test]
 fn readings_that_are_up_to_an_hour_late_settle_to_the_events_of_the_sorted_file() {
-    let mut voided = 0;
+    let mut cancelled = 0;
     for seed in 0..100 {
-        let (dice, mut live) = (&mut fastrand::Rng::with_seed(seed), Live::new(1 << 20));
-        let (mut batches, period) = (BTreeMap::<i64, Vec<Sent>>::new(), MINUTE * dice.i64(1..20));
-        for reading in random_readings(dice) {
-            let delay_ms = if dice.bool() { 0 } else { dice.i64(0..HOUR - period) };
+        let (random, mut live) = (&mut fastrand::Rng::with_seed(seed), Live::new(1 << 20));
+        let (mut batches, period) = (BTreeMap::<i64, Vec<Sent>>::new(), MINUTE * random.i64(1..20));
+        for reading in random_readings(random) {
+            let delay_ms = if random.bool() { 0 } else { random.i64(0..HOUR - period) };
             batches
                 .entry(((reading.0 + delay_ms) / period + 1) * period)
                 .or_default()
@@ -109,7 +109,7 @@ fn readings_that_are_up_to_an_hour_late_settle_to_the_events_of_the_sorted_file(
         }
         for (uptime_ms, batch) in &batches {
             live.send(*uptime_ms, batch);
-            if dice.bool() {
+            if random.bool() {
                 live.restore();
             }
         }
@@ -120,9 +120,9 @@ fn readings_that_are_up_to_an_hour_late_settle_to_the_events_of_the_sorted_file(
             });
         }
         assert_eq!(live.events, expected, "seed {seed}");
-        voided += live.voided;
+        cancelled += live.cancelled;
     }
-    assert!(voided > 100, "only {voided} events were voided");
+    assert!(cancelled > 100, "only {cancelled} events were voided");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn within_a_batch_each_event_follows_its_observation_and_none_is_voided() {
         let (sent, mut live) = (random_readings(&mut fastrand::Rng::with_seed(seed)), Live::new(0));
         live.send(0, &sent);
         live.events.sort_by_key(|(event, _)| event.time);
-        assert_eq!((live.events, live.voided), (of_sorted_file(&sent), 0), "seed {seed}");
+        assert_eq!((live.events, live.cancelled), (of_sorted_file(&sent), 0), "seed {seed}");
     }
 }
 
@@ -169,8 +169,8 @@ fn a_late_reading_finds_its_place_after_a_change_of_the_partitions() {
     let mut live = Live::new(1 << 20);
     live.send(0, &[(1_000, "D", 0.0), (2_000, "D", 1.0), (3_000, "D", 1.0)]);
     let saved = live.enricher.save();
-    let heirs = Enricher::regroup([(&*saved, 9 * HOUR)].into_iter(), 2, |_| 1).unwrap();
-    live.enricher = Enricher::restore(catalog(), &heirs[1]).unwrap();
+    let targets = Enricher::regroup([(&*saved, 9 * HOUR)].into_iter(), 2, |_| 1).unwrap();
+    live.enricher = Enricher::restore(catalog(), &targets[1]).unwrap();
     live.send(9 * HOUR + MINUTE, &[]);
     live.send(9 * HOUR + MINUTE, &[(1_500, "D", 1.0)]);
     assert_eq!(live.changes(), [(1_500, "Opened")]);
@@ -178,8 +178,8 @@ fn a_late_reading_finds_its_place_after_a_change_of_the_partitions() {
 
 #[test]
 fn an_entity_with_ever_new_addresses_leaves_room_for_the_unknown_sensors_of_others() {
-    let (mut memory, mac) = (Memory::default(), |n: u32| Mac::new(n.to_string().as_bytes()));
-    assert_eq!((0..11_000).filter(|n| memory.is_news(&"BAD".into(), mac(*n))).count(), 10_000);
-    let mut memory = Memory::restore(&save(&memory)).unwrap();
-    assert!(!memory.is_news(&"BAD".into(), mac(11_000)) && memory.is_news(&"T1".into(), mac(0)));
+    let (mut memory, mac) = (EnricherState::default(), |n: u32| Mac::new(n.to_string().as_bytes()));
+    assert_eq!((0..11_000).filter(|n| memory.mark_reported(&"BAD".into(), mac(*n))).count(), 10_000);
+    let mut memory = EnricherState::restore(&save(&memory)).unwrap();
+    assert!(!memory.mark_reported(&"BAD".into(), mac(11_000)) && memory.mark_reported(&"T1".into(), mac(0)));
 }

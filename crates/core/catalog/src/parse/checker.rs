@@ -1,11 +1,11 @@
-//! Takes values out of TOML, and notes each fault instead of stopping at it.
+//! Extracts values from TOML, and collects all faults instead of stopping at the first.
 
 use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
 use crate::CatalogError;
-use crate::error::{Fault, Owner};
-use crate::names::{advice, quoted};
+use crate::error::{Fault, FaultOwner};
+use crate::names::{suggestion, quoted};
 
 pub(super) type Node<'a> = Spanned<DeValue<'a>>;
 
@@ -30,23 +30,23 @@ impl<'a> Entry<'a> {
 
 #[derive(Default)]
 pub(super) struct Checker<'a> {
-    /// The entity and the sensor that are being read.
+    /// The entity and the sensor that are being read, recorded with each fault.
     pub(super) entity: Option<&'a str>,
     pub(super) sensor: Option<&'a str>,
-    faults: Vec<(usize, String, Owner)>,
+    faults: Vec<(usize, String, FaultOwner)>,
 }
 
 impl<'a> Checker<'a> {
     pub(super) fn fault(&mut self, at: usize, message: impl Into<String>) {
         let [entity, sensor] = [self.entity, self.sensor].map(|name| name.map(str::to_owned));
-        self.faults.push((at, message.into(), Owner { entity, sensor }));
+        self.faults.push((at, message.into(), FaultOwner { entity, sensor }));
     }
 
     pub(super) fn count(&self) -> usize {
         self.faults.len()
     }
 
-    /// Passes `found` on. If there is nothing, that is a fault: the value is not what it `must_be`.
+    /// Returns `found`. If that is `None`, records the fault that the entry must be `must_be`.
     pub(super) fn require<T>(
         &mut self,
         entry: Entry,
@@ -60,7 +60,7 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn unknown_key(&mut self, entry: Entry, known: &[&str]) {
-        let advice = advice(entry.key, known.iter().copied());
+        let advice = suggestion(entry.key, known.iter().copied());
         self.fault(entry.at, format!("the key {} is unknown here; {advice}", quoted(entry.key)));
     }
 

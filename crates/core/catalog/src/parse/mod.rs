@@ -1,4 +1,4 @@
-//! Text to a [`Catalog`], or to all of its faults.
+//! Parses TOML into a [`Catalog`], or reports all of its faults.
 
 mod checker;
 mod entity;
@@ -8,7 +8,7 @@ use toml::de::DeTable;
 
 use self::checker::{Checker, Entry, integer};
 use self::entity::Builder;
-use crate::catalog::Raw;
+use crate::catalog::RawFormat;
 use crate::error::Fault;
 use crate::units::Conversion;
 use crate::{Catalog, CatalogError};
@@ -37,32 +37,32 @@ pub(crate) fn parse(text: &str) -> Result<Catalog, CatalogError> {
         Some(entry) if integer(entry.value()) == Some(1) => {}
         Some(entry) => {
             let message = "`version` is that of the file's format, and this release reads only 1";
-            builder.check.fault(entry.at, message);
+            builder.checker.fault(entry.at, message);
         }
-        None => builder.check.fault(0, "the catalog must start with `version = 1`"),
+        None => builder.checker.fault(0, "the catalog must start with `version = 1`"),
     }
     for &entry in keys.iter().filter(|entry| !KEYS.contains(&entry.key)) {
-        builder.check.unknown_key(entry, &KEYS);
+        builder.checker.unknown_key(entry, &KEYS);
     }
 
     let mut catalog =
-        Catalog { raw: Some(raw(&mut builder.check, find("raw"))), ..Catalog::default() };
+        Catalog { raw: Some(raw(&mut builder.checker, find("raw"))), ..Catalog::default() };
     if let Some(models) = find("models") {
-        builder.check.table(models).for_each(|model| builder.add_model(model));
+        builder.checker.table(models).for_each(|model| builder.add_model(model));
     }
     builder.default_model = find("default_model").and_then(|entry| builder.model(entry));
     if let Some(entities) = find("entities") {
-        for entity in builder.check.table(entities) {
+        for entity in builder.checker.table(entities) {
             catalog.entities.extend(builder.entity(entity).map(|built| (entity.key.into(), built)));
         }
     }
     catalog.unlisted = builder.default_model.map(|model| model.entity.clone());
     catalog.attributes = builder.attributes;
-    builder.check.finish(text).map(|()| catalog)
+    builder.checker.finish(text).map(|()| catalog)
 }
 
-fn raw<'a>(check: &mut Checker<'a>, table: Option<Entry<'a>>) -> Raw {
-    let mut raw = Raw {
+fn raw<'a>(check: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
+    let mut raw = RawFormat {
         ty: "Sensor".to_owned(),
         mac: "mac".to_owned(),
         value: "sensorValue".to_owned(),

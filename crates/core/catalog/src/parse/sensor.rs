@@ -1,4 +1,4 @@
-//! One sensor's keys, read over those that it has from a model.
+//! Parses one sensor's keys, which override those from its model.
 
 use std::sync::Arc;
 
@@ -6,7 +6,7 @@ use portent_event::{Period, Text};
 use toml::de::DeValue;
 
 use super::checker::{Checker, Entry, number, pair};
-use crate::meaning::Meaning;
+use crate::spec::SensorSpec;
 use crate::names::{Mac, is_identifier, quoted};
 use crate::units::Conversion;
 
@@ -33,64 +33,66 @@ impl<'a> Checker<'a> {
         self.require(entry, mac, "an address in quotes, such as \"AAA8\", of at most 64 bytes")
     }
 
-    /// `sensor` names it, and `keys` are all of its keys but the MAC.
-    pub(super) fn meaning(&mut self, sensor: Entry, keys: &[Entry<'a>], base: &Meaning) -> Meaning {
-        let mut meaning = base.clone();
+    /// Applies `keys`, which are all of the sensor's keys except the MAC, to a copy of `base`.
+    pub(super) fn sensor_spec(&mut self, sensor: Entry, keys: &[Entry<'a>], base: &SensorSpec) -> SensorSpec {
+        let mut spec = base.clone();
         for &entry in keys {
-            _ = self.set(&mut meaning, entry);
+            _ = self.set(&mut spec, entry);
         }
-        let conversion = match (&meaning.raw_unit, &meaning.unit) {
+        let conversion = match (&spec.raw_unit, &spec.unit) {
             (Some(from), Some(to)) => Conversion::between(from.as_str(), to.as_str()),
             (Some(_), None) => Err(format!("{} has a `raw_unit`; add `unit`", quoted(sensor.key))),
             (None, _) => Ok(None),
         };
-        // Otherwise any fault is the model's, and has been reported there.
+        // If these keys set no unit, any conversion fault is the model's, and has been reported
+        // there.
         let sets_unit = keys.iter().find(|entry| entry.key.ends_with("unit"));
         match (conversion, sets_unit) {
-            (Ok(conversion), _) => meaning.conversion = conversion,
+            (Ok(conversion), _) => spec.conversion = conversion,
             (Err(message), Some(entry)) => self.fault(entry.at, message),
             (Err(_), None) => {}
         }
-        meaning
+        spec
     }
 
-    /// Gives `None` after a fault.
-    fn set(&mut self, meaning: &mut Meaning, entry: Entry<'a>) -> Option<()> {
+    /// Applies one key. Returns `None` after a fault.
+    fn set(&mut self, spec: &mut SensorSpec, entry: Entry<'a>) -> Option<()> {
         let value = entry.value();
         let rising_pair = pair(value).filter(|[low, high]| low <= high);
         match entry.key {
             "path" => {
                 let path = value.as_str().filter(|path| path.split('.').all(is_identifier));
                 let must_be = "names joined by dots, in quotes, such as \"Vehicle.Speed\"";
-                meaning.path = Some(self.require(entry, path, must_be)?.into());
+                spec.path = Some(self.require(entry, path, must_be)?.into());
             }
-            "unit" => meaning.unit = Some(self.text(entry)?.into()),
-            "raw_unit" => meaning.raw_unit = Some(self.text(entry)?.into()),
-            "scale" => meaning.scale = self.number(entry)?,
-            "offset" => meaning.offset = self.number(entry)?,
-            "calibration" => meaning.calibration = self.calibration(entry)?,
+            "unit" => spec.unit = Some(self.text(entry)?.into()),
+            "raw_unit" => spec.raw_unit = Some(self.text(entry)?.into()),
+            "scale" => spec.scale = self.number(entry)?,
+            "offset" => spec.offset = self.number(entry)?,
+            "calibration" => spec.calibration = self.calibration(entry)?,
             "range" => {
                 let must_be = "the least and then the most, such as [0, 600] or [0, inf]";
-                meaning.range = self.require(entry, rising_pair, must_be)?;
+                spec.range = self.require(entry, rising_pair, must_be)?;
             }
-            "on_rise" => meaning.switch.on_rise = Some(self.event_type(entry)?),
-            "on_fall" => meaning.switch.on_fall = Some(self.event_type(entry)?),
+            "on_rise" => spec.switch.on_rise = Some(self.event_type(entry)?),
+            "on_fall" => spec.switch.on_fall = Some(self.event_type(entry)?),
             "threshold" => {
                 let threshold = number(value).map(|number| [number; 2]).or(rising_pair);
                 let must_be = "a number, or a lower and then a higher one, such as [0.3, 0.7]";
-                meaning.switch.threshold = self.require(entry, threshold, must_be)?;
+                spec.switch.threshold = self.require(entry, threshold, must_be)?;
             }
             "initial" => {
                 let initial = self.require(entry, value.as_bool(), "true or false")?;
-                meaning.switch.initial = Some(initial);
+                spec.switch.initial = Some(initial);
             }
-            "silent_after" => meaning.silent_after = self.silent_after(entry)?,
+            "silent_after" => spec.silent_after = self.silent_after(entry)?,
             _ => self.unknown_key(entry, &KEYS),
         }
         Some(())
     }
 
-    /// `false` takes away the model's.
+    /// Parses `silent_after`. Returns `Some(None)` for `false`, which removes the model's limit,
+    /// and `None` after a fault.
     pub(super) fn silent_after(&mut self, entry: Entry<'a>) -> Option<Option<Period>> {
         if entry.value().as_bool() == Some(false) {
             return Some(None);
@@ -108,7 +110,8 @@ impl<'a> Checker<'a> {
         self.require(entry, name, "an event type in quotes, such as \"DoorOpened\"").map(Text::from)
     }
 
-    /// An empty table takes away the model's.
+    /// Parses `calibration`. Returns `Some(None)` for an empty table, which removes the model's,
+    /// and `None` after a fault.
     fn calibration(&mut self, entry: Entry<'a>) -> Option<Option<Arc<[[f64; 2]]>>> {
         let point = |value: &DeValue| pair(value).filter(|[x, y]| x.is_finite() && y.is_finite());
         let points: Option<Vec<_>> = (entry.value().as_array())

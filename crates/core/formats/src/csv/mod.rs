@@ -1,7 +1,4 @@
-//! Text to cells, for CSV.
-//!
-//! The `csv` crate would let one stray quote swallow the rest of a file, and it takes a quote after
-//! `, ` for text. Both are common in files that were edited by hand.
+//! Parses the rows of a CSV table, and skips or interprets those that are not data.
 
 pub(crate) mod other_rows;
 
@@ -10,113 +7,121 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr_iter};
 
 use crate::cell::{Cell, Row, Syntax};
-use crate::error::{Fault, Problem, Remedy};
-use crate::layout::{Columns, Layout, Purpose};
+use crate::error::{Fault, Problem, Recovery};
+use crate::layout::{ColumnResolver, Layout, Purpose};
 use crate::sniff::Header;
 use crate::text::{Lines, MAX_LINE_BYTES, MAX_LINES_IN_ROW};
 use crate::time::looks_like_time;
 use crate::{ErrorKind, names};
 
-/// The rows below a header, and below any that follow it.
+/// Parses the rows below a header, and switches to any later header.
 #[derive(Clone)]
-pub(crate) struct Table {
+pub(crate) struct CsvParser {
     pub(crate) delimiter: u8,
     layout: Layout,
-    /// R starts each row with a name that has no place in the header. The first row tells.
+    /// Whether each row starts with a row name that has no column in the header, as R writes it.
+    /// Detected from the first row.
     has_row_names: Option<bool>,
-    /// The first word of each row above the first header. Files that are joined repeat those.
+    /// The first word of each title row above the first header. Concatenated files repeat their
+    /// titles.
     titles: Vec<String>,
-    stage: Stage,
+    previous_row: RowKind,
     has_dated_rows: bool,
 }
 
-/// What the last row that was not skipped has been.
+/// The kind of a row that was not skipped.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum RowKind {
     Header,
     Units,
     Data,
 }
 
-/// Why text does not split into cells.
+/// Why a row cannot be split into cells.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum BadQuote {
-    /// It is open where the text ends.
+    /// A quote is still open at the end of the text.
     OpenAtEnd,
+    /// A quoted value exceeds the limit of lines or bytes.
     OpenTooLong,
+    /// A closing quote is followed by text instead of a delimiter.
     FollowedByText,
 }
 
-impl Table {
+impl CsvParser {
     pub(crate) fn new(delimiter: u8, layout: Layout) -> Self {
         Self {
             delimiter,
             layout,
             has_row_names: None,
             titles: Vec::new(),
-            stage: Stage::Header,
+            previous_row: RowKind::Header,
             has_dated_rows: false,
         }
     }
 
-    /// Moves from the start of the text to the first row below its header.
-    pub(crate) fn below<'a>(
+    /// Creates the parser for `header`, and advances `lines` from the start of the text to the row
+    /// below it.
+    pub(crate) fn after_header<'a>(
         header: &Header<'a>,
         lines: &mut Lines<'a>,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<Self, Problem> {
-        let table = Self::new(header.delimiter, columns.header_layout(header.names.clone())?);
+        let table = Self::new(header.delimiter, resolver.header_layout(header.names.clone())?);
         let titles = lines.take((header.line - lines.number) as usize).map(other_rows::first_word);
         let titles = titles.filter(|word| word.starts_with(char::is_alphabetic)).collect();
         *lines = header.body;
         Ok(Self { titles, ..table })
     }
 
-    /// Cuts the next row into `cells`, and moves past it unless it is unfinished.
+    /// Parses the next row into `cells`. Advances `lines` past the row, unless it is
+    /// [`Row::Unfinished`].
     #[inline(never)]
     pub(crate) fn next_row<'a>(
         &mut self,
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<Row<'_>, Fault> {
         let start = *lines;
-        let reason = match split(lines.rest, self.delimiter, cells) {
+        let reason = match split_row(lines.rest, self.delimiter, cells) {
             Ok((bytes, line_count)) => {
                 lines.advance(bytes, line_count);
                 if line_count > 1 && self.has_row_inside(&start.rest[..bytes]) {
                     let line = start.number;
-                    columns.warn(format!(
+                    resolver.warn(format!(
                         "a quote on line {line} makes one value of lines that look like rows"
                     ));
                 }
                 if !self.is_plainly_data(cells)
-                    && let Some(row) = self.other_row(start, lines, cells, columns)?
+                    && let Some(row) = self.classify_non_data(start, lines, cells, resolver)?
                 {
                     return Ok(row);
                 }
                 if self.fit_to_header(start.rest, cells) {
-                    self.stage = Stage::Data;
+                    self.previous_row = RowKind::Data;
                     return Ok(Row::Cells(&mut self.layout));
                 }
                 let (expected, found) = (self.layout.names.len(), cells.len());
                 format!("expected {expected} values as in the header, but found {found}")
             }
             Err(BadQuote::OpenAtEnd) if !lines.is_final => return Ok(Row::Unfinished),
-            // A header with another delimiter may not split with this one.
-            Err(_) if self.take_header(start, lines, columns)? => return Ok(Row::Header),
+            // A later header may use another delimiter, and so fail to split with this one.
+            Err(_) if self.take_header(start, lines, resolver)? => return Ok(Row::Header),
             Err(BadQuote::OpenAtEnd | BadQuote::OpenTooLong) => "a quote is not closed".to_owned(),
             Err(BadQuote::FollowedByText) => {
                 "a quote is not closed at the end of its value".to_owned()
             }
         };
-        // If a stray quote drew in more lines, they get their own chance.
+        // A stray quote may have swallowed more lines. Skip only the first, so that the others are
+        // parsed again.
         *lines = start;
         lines.next();
         Err(Fault::bad_line(reason))
     }
 
-    /// Whether the second line of a row would be a row by itself, as after a ditto mark.
+    /// Whether the second line of a multi-line row would be a valid row by itself, as happens after
+    /// a ditto mark.
     #[cold]
     fn has_row_inside(&self, row: &str) -> bool {
         let second = row.lines().nth(1).unwrap_or_default();
@@ -125,22 +130,23 @@ impl Table {
             && cells.get(self.layout.time.main).is_some_and(|time| looks_like_time(time.trim()))
     }
 
-    /// Times nearly always start with a digit, which spares most rows a closer look.
+    /// A quick test that most data rows pass: the time starts with a digit.
     #[inline]
     fn is_plainly_data(&self, cells: &[Cell<'_>]) -> bool {
         cells
             .get(self.layout.time.main)
             .is_some_and(|cell| cell.text.starts_with(|c: char| c.is_ascii_digit()))
-            && self.stage == Stage::Data
+            && self.previous_row == RowKind::Data
     }
 
-    /// What the row is if it is not data. `lines` has moved past it from `start`.
-    fn other_row<'a>(
+    /// Classifies a row that may not be data, and returns `None` if it is data after all. `start`
+    /// is at the row, and `lines` is after it.
+    fn classify_non_data<'a>(
         &mut self,
         start: Lines<'a>,
         lines: &mut Lines<'a>,
         cells: &[Cell<'_>],
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<Option<Row<'static>>, Fault> {
         let Layout { names, time, has_time, .. } = &self.layout;
         let at_time = time.main + usize::from(self.has_row_names == Some(true));
@@ -156,60 +162,61 @@ impl Table {
             return Ok(Some(Row::Skipped));
         }
         if other_rows::is_header_again(cells, names) {
-            self.stage = Stage::Header;
+            self.previous_row = RowKind::Header;
             return Ok(Some(Row::Header));
         }
-        // A message's row needs no time, so one that lacks it is data unless others have had one.
-        let could_be_data = columns.purpose == Purpose::Messages
+        // A message's rows need no time, so a row without one is data unless earlier rows had one.
+        let could_be_data = resolver.purpose == Purpose::Messages
             && time_text.is_empty()
             && !self.has_dated_rows
             && cells.len() >= names.len();
         let has_only_words = other_rows::has_only_words(cells.iter().map(|cell| cell.text.trim()));
-        let follows_units = self.stage == Stage::Units && *has_time;
+        let follows_units = self.previous_row == RowKind::Units && *has_time;
         let is_units = || follows_units || other_rows::is_units(cells, could_be_data);
         let is_next_header = names::are_alike(time_text, &names[time.main]);
-        if has_only_words && self.stage != Stage::Data && !is_next_header && is_units() {
+        if has_only_words && self.previous_row != RowKind::Data && !is_next_header && is_units() {
             self.layout.time.notation.learn(time_text);
-            if self.stage == Stage::Header {
+            if self.previous_row == RowKind::Header {
                 self.layout.learn_units(cells);
             }
-            self.stage = Stage::Units;
+            self.previous_row = RowKind::Units;
             return Ok(Some(Row::Units));
         }
         if !has_time && has_only_words && other_rows::shares_names(cells, names) {
             let names = cells.iter().map(|cell| cell.text.to_string()).collect();
-            self.layout = columns.header_layout(names).map_err(Fault::bad_line)?;
-            self.stage = Stage::Header;
+            self.layout = resolver.header_layout(names).map_err(Fault::bad_line)?;
+            self.previous_row = RowKind::Header;
             return Ok(Some(Row::Header));
         }
-        if *has_time && self.take_header(start, lines, columns)? {
+        if *has_time && self.take_header(start, lines, resolver)? {
             return Ok(Some(Row::Header));
         }
         let is_title = other_rows::is_title_again(cells, &self.titles, self.layout.names.len());
-        let is_total = self.stage == Stage::Data && other_rows::is_total(cells, at_time);
-        let is_aside = is_title || is_total || other_rows::is_remark(cells);
-        Ok((is_aside && !could_be_data).then_some(Row::Skipped))
+        let is_total = self.previous_row == RowKind::Data && other_rows::is_total(cells, at_time);
+        let is_skippable = is_title || is_total || other_rows::is_remark(cells);
+        Ok((is_skippable && !could_be_data).then_some(Row::Skipped))
     }
 
-    /// Goes on with the row at `start` as the header, if it is one.
+    /// Switches to a new header if the row at `start` is one. Returns true if it did.
     fn take_header<'a>(
         &mut self,
         start: Lines<'a>,
         lines: &mut Lines<'a>,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<bool, Fault> {
-        let Some(header) = Header::further(start, self.delimiter, columns) else {
+        let Some(header) = Header::parse_later_header(start, self.delimiter, resolver) else {
             return Ok(false);
         };
-        let unusable = |problem| Fault::new(Remedy::Stop(ErrorKind::Columns), problem);
+        let unusable = |problem| Fault::new(Recovery::Stop(ErrorKind::Columns), problem);
         *lines = header.body;
         let table =
-            Self::new(header.delimiter, columns.header_layout(header.names).map_err(unusable)?);
+            Self::new(header.delimiter, resolver.header_layout(header.names).map_err(unusable)?);
         *self = Self { titles: std::mem::take(&mut self.titles), ..table };
         Ok(true)
     }
 
-    /// Leaves one cell for each column, if the row allows it.
+    /// Pads or trims `cells` to one for each column. Returns false if the row does not fit the
+    /// header.
     fn fit_to_header(&mut self, row: &str, cells: &mut Vec<Cell<'_>>) -> bool {
         let width = self.layout.names.len();
         let time = self.layout.time.main;
@@ -235,7 +242,8 @@ impl Table {
     }
 }
 
-/// One cell too many may also be a trailing delimiter or an unquoted decimal comma.
+/// Whether a row's extra cell is a leading row name, and not a trailing delimiter or an unquoted
+/// decimal comma.
 fn starts_with_row_name(row: &str, cells: &[Cell<'_>], width: usize, time: usize) -> bool {
     cells.len() > width
         && !looks_like_time(&cells[time].text)
@@ -243,8 +251,9 @@ fn starts_with_row_name(row: &str, cells: &[Cell<'_>], width: usize, time: usize
             || row.starts_with("\"1\"") && !cells[width].is_blank())
 }
 
-/// Cuts the first row of `text`, which ends in `\n`, into `cells`. Returns its bytes and lines.
-pub(crate) fn split<'a>(
+/// Splits the first row of `text`, which must end in a line feed, into `cells`. Returns the row's
+/// length in bytes and in lines.
+pub(crate) fn split_row<'a>(
     text: &'a str,
     delimiter: u8,
     cells: &mut Vec<Cell<'a>>,

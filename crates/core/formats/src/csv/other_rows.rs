@@ -1,11 +1,11 @@
-//! Tells the rows of a table that are not data: units, totals, remarks and further headers.
+//! Recognises the rows of a table that are not data: units, totals, remarks and repeated headers.
 
 use crate::cell::Cell;
 use crate::time::{Notation, looks_like_time};
 use crate::units::Unit;
 use crate::{names, number, text, value};
 
-/// InfluxDB puts these above each header.
+/// The annotation rows that InfluxDB puts above each header.
 const ANNOTATIONS: [&str; 4] = ["#group", "#datatype", "#default", "#constant"];
 
 const TOTALS: [&str; 20] = [
@@ -13,7 +13,7 @@ const TOTALS: [&str; 20] = [
     "min", "minimum", "max", "maximum", "count", "summe", "gesamt", "summa", "totalt", "totaal",
 ];
 
-/// What stands in a row of units besides units. `TS` and `RN` are Campbell Scientific's.
+/// Words other than units that appear in a row of units. `TS` and `RN` are Campbell Scientific's.
 const DESCRIPTIONS: [&str; 12] = [
     "ts", "rn", "unit", "units", "string", "text", "int", "integer", "long", "float", "double",
     "boolean",
@@ -29,7 +29,7 @@ fn filled<'c>(cells: &'c [Cell<'_>]) -> impl Iterator<Item = &'c str> + Clone {
     cells.iter().map(|cell| cell.text.trim()).filter(|text| !text.is_empty())
 }
 
-/// An annotation, or a rule such as `-----+-----`.
+/// Whether the row is an InfluxDB annotation, or a separator such as `-----+-----`.
 pub(super) fn is_decoration(cells: &[Cell<'_>]) -> bool {
     let is_rule = |text: &str| text.len() > 3 && text.chars().all(|c| "-=+: ".contains(c));
     ANNOTATIONS.contains(&&*cells[0].text) || filled(cells).all(is_rule)
@@ -47,12 +47,12 @@ pub(crate) fn is_header_again(cells: &[Cell<'_>], header: &[String]) -> bool {
         && cells[header.len()..].iter().all(Cell::is_blank)
 }
 
-/// Whether a row has nothing that data would: no number and no time.
+/// Whether none of the texts is a number or a time.
 pub(crate) fn has_only_words<'t>(mut texts: impl Iterator<Item = &'t str>) -> bool {
     !texts.any(|text| looks_like_time(text) || number::is_bare_number(text))
 }
 
-/// A comment, or a database's `(3 rows)`.
+/// Whether the row is a comment, or a database's `(3 rows)`.
 pub(super) fn is_remark(cells: &[Cell<'_>]) -> bool {
     let first = &*cells[0].text;
     let is_comment = text::is_comment(first) && !value::spells_null(first);
@@ -63,20 +63,22 @@ pub(super) fn is_remark(cells: &[Cell<'_>]) -> bool {
     is_comment || counts_rows && filled(cells).count() == 1
 }
 
-/// Whether the row is labelled as sums or the like: where its time would be or, if that is empty,
-/// in its first cell.
+/// Whether the row has a label such as `Total`, in the time column or, if that is empty, in its
+/// first non-empty cell.
 pub(super) fn is_total(cells: &[Cell<'_>], time: usize) -> bool {
     let labels = filled(cells.get(time..=time).unwrap_or_default()).chain(filled(cells));
     labels.take(1).any(|label| TOTALS.contains(&&*first_word(label)))
 }
 
-/// Whether the row starts as one of the `titles` did, and does not fill a row of this width.
+/// Whether the row repeats a title: it starts with one of `titles`, and does not fill a row of
+/// `width` cells.
 pub(super) fn is_title_again(cells: &[Cell<'_>], titles: &[String], width: usize) -> bool {
     let is_row = cells.len() == width && 2 * filled(cells).count() > width;
     !is_row && filled(cells).take(1).any(|first| titles.contains(&first_word(first)))
 }
 
-/// Whether a row of words describes the columns. If the row could be data, each must.
+/// Whether a row of words gives the columns' units or types. If the row could be data, every word
+/// must be such a description; otherwise one is enough.
 pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
     let describes = |text: &&str| {
         let bare = text.trim_matches(['(', ')', '[', ']']);
@@ -85,16 +87,16 @@ pub(super) fn is_units(cells: &[Cell<'_>], could_be_data: bool) -> bool {
             || bare == "-"
             || Unit::parse(bare).is_some()
             || DESCRIPTIONS.iter().any(|word| word.eq_ignore_ascii_case(bare))
-            || notation.learn(bare) && !notation.is_silent()
+            || notation.learn(bare) && !notation.is_default()
     };
     let (all, described) = (filled(cells).count(), filled(cells).filter(describes).count());
-    // A single letter is as likely a name.
-    let is_telling = filled(cells).filter(describes).any(|text| text.len() > 1 || text == "%");
-    if could_be_data { is_telling && described == all } else { described > 0 }
+    // A single letter is as likely a name as a unit.
+    let is_decisive = filled(cells).filter(describes).any(|text| text.len() > 1 || text == "%");
+    if could_be_data { is_decisive && described == all } else { described > 0 }
 }
 
-/// Whether a row that has no time is one of units, of totals or a remark.
-pub(crate) fn is_aside(cells: &[Cell<'_>], time: usize, is_first: bool) -> bool {
+/// Whether a row without a time is a remark, a row of units (only if `is_first`) or a total.
+pub(crate) fn is_non_data(cells: &[Cell<'_>], time: usize, is_first: bool) -> bool {
     let has_no_number = |cell: &Cell<'_>| !number::is_bare_number(&cell.text);
     cells.get(time).is_none_or(has_no_number)
         && (is_remark(cells)

@@ -1,26 +1,27 @@
-//! Turns a JSON array into JSON lines as it is read, so that it may have any size.
+//! Rewrites a JSON array as JSON lines while it streams, so that the array may have any size.
 //!
-//! An element goes on the line where it starts. Where elements share a line, each gets its own, so
-//! that a line's number is then that of its element.
+//! Each element is put on the line where it starts, so line numbers in errors stay right. Elements
+//! that share a line get one line each.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
-use crate::text::{Source, is_comment};
+use crate::text::{ByteStream, is_comment};
 
-/// So much space may come before the first element.
+/// How much whitespace and comment may precede the first element.
 const MAX_LEADING_BYTES: usize = 4096;
 
-/// The text as it is, unless it starts as an array of objects does.
-pub(crate) fn as_lines(mut text: Source) -> io::Result<Source> {
+/// Wraps `text` in the rewriter if it starts like an array of objects, and otherwise returns it
+/// unchanged.
+pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
     let (mut start, mut buffer) = (Vec::<u8>::new(), [0; 64]);
     let is_array = loop {
         let lines = start.split(|&byte| byte == b'\n');
-        // Part of a comment's opening may be all that has come.
-        let is_aside = |line: &&[u8]| {
+        // So far only part of a comment's opening may have arrived.
+        let is_skippable = |line: &&[u8]| {
             is_comment(&String::from_utf8_lossy(line)) || [&b"/"[..], b"`", b"``"].contains(line)
         };
         let mut marks = lines
-            .skip_while(|line| is_aside(line) || line.trim_ascii().is_empty())
+            .skip_while(|line| is_skippable(line) || line.trim_ascii().is_empty())
             .flatten()
             .filter(|byte| !byte.is_ascii_whitespace());
         match (marks.next(), marks.next()) {
@@ -33,30 +34,30 @@ pub(crate) fn as_lines(mut text: Source) -> io::Result<Source> {
             count => start.extend_from_slice(&buffer[..count]),
         }
     };
-    let whole: Source = Box::new(Cursor::new(start).chain(text));
+    let whole: ByteStream = Box::new(Cursor::new(start).chain(text));
     Ok(if is_array { Box::new(Elements::new(whole)) } else { whole })
 }
 
 struct Elements {
-    source: BufReader<Source>,
+    source: BufReader<ByteStream>,
     scanner: Scanner,
     output: Cursor<Vec<u8>>,
 }
 
 #[derive(Default)]
 struct Scanner {
-    /// 0 outside the array, and 1 between its elements.
+    /// The nesting depth: 0 outside the array, and 1 between its elements.
     depth: usize,
     is_in_element: bool,
     is_in_string: bool,
     is_escaped: bool,
     follows_space: bool,
-    /// The input's line ends less the output's.
+    /// The number of line ends read minus the number written.
     lines_owed: i64,
 }
 
 impl Elements {
-    fn new(source: Source) -> Self {
+    fn new(source: ByteStream) -> Self {
         let source = BufReader::with_capacity(64 << 10, source);
         Self { source, scanner: Scanner::default(), output: Cursor::default() }
     }

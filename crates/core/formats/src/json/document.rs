@@ -1,4 +1,5 @@
-//! Takes a JSON document apart. Each part is a slice of its text, so numbers keep their digits.
+//! Validates JSON and splits it into members and elements. Each part is a slice of the text, so
+//! numbers keep their digits.
 
 use std::borrow::Cow;
 
@@ -7,7 +8,7 @@ use serde_json::value::RawValue;
 use super::{keys_and_values, lenient, unescape};
 use crate::error::Fault;
 
-/// The document without the space around it, if it is valid.
+/// Validates a document, and returns it without the surrounding whitespace.
 pub(crate) fn check(text: &str) -> Result<&str, Fault> {
     let whole =
         lenient::slices(text, |text| Ok(vec![serde_json::from_str::<&RawValue>(text)?.get()]));
@@ -15,7 +16,7 @@ pub(crate) fn check(text: &str) -> Result<&str, Fault> {
         if text.trim_end().contains('\n') {
             Fault::bad_line(format!("invalid JSON: {error}"))
         } else {
-            super::explain(&error)
+            super::syntax_fault(&error)
         }
     })
 }

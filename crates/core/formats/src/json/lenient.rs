@@ -1,4 +1,5 @@
-//! Lets through the bare `nan` and `Infinity` that Python and firmware write, which JSON lacks.
+//! Accepts the bare `nan` and `Infinity` that Python and firmware write, although JSON does not
+//! allow them.
 
 const NOT_A_NUMBER: [&str; 3] = ["nan", "ovf", "undefined"];
 const INFINITY: [&str; 2] = ["inf", "infinity"];
@@ -16,7 +17,8 @@ pub(super) fn is_infinity(token: &str) -> bool {
     is_one_of(&INFINITY, token)
 }
 
-/// Gives the slices that `parse` finds in the text, which it sees with digits for each such word.
+/// Runs `parse`, which returns slices of its input. If it fails, runs it again with each non-finite
+/// word masked by digits, and maps the slices back to `json`.
 pub(super) fn slices<E>(
     json: &str,
     parse: impl Fn(&str) -> Result<Vec<&str>, E>,
@@ -29,7 +31,8 @@ pub(super) fn slices<E>(
     })
 }
 
-/// A copy of the same length, if the text has any such word outside its strings.
+/// A copy of `json` with each non-finite word outside strings replaced by as many digits. `None` if
+/// there is no such word.
 #[cold]
 fn mask(json: &str) -> Option<String> {
     let (mut masked, mut rest, mut has_any) = (String::with_capacity(json.len()), json, false);
@@ -52,7 +55,8 @@ fn mask(json: &str) -> Option<String> {
     has_any.then_some(masked)
 }
 
-/// With its quotes, or to the end if it is not closed.
+/// The length of the string that `text` starts with, including its quotes, or of all `text` if the
+/// string is not closed.
 fn string_length(text: &str) -> usize {
     let mut is_escaped = true;
     let closes = |byte: u8| {

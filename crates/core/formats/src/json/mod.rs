@@ -1,7 +1,7 @@
-//! Text to cells, for JSON lines.
+//! Parses JSON lines into rows of cells.
 //!
-//! `serde_json` reads the first line of each shape, and any line that is unusual or wrong. The rest
-//! take the short cut in [`shapes`].
+//! `serde_json` parses the first line with each sequence of keys, and any line that is unusual or
+//! invalid. The rest take the fast path of [`SkeletonTrie`].
 
 pub(crate) mod array;
 pub(crate) mod document;
@@ -19,46 +19,46 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 pub(crate) use self::lenient::is_non_finite;
-use self::shapes::{Joints, Shapes};
+use self::shapes::{Separators, SkeletonTrie};
 use crate::ErrorKind;
 use crate::cell::{Cell, Row, Syntax};
-use crate::error::{Fault, Problem, Quoted, Remedy};
-use crate::layout::{Columns, Layout};
+use crate::error::{Fault, Problem, Quoted, Recovery};
+use crate::layout::{ColumnResolver, Layout};
 use crate::text::{Lines, is_comment};
 
 /// The depth at which `serde_json` refuses to build a value.
 const MAX_DEPTH: usize = 128;
 
-/// If this many objects in a row lack a time from the start, the rest will too.
+/// If the first this many objects all lack a time, reading stops.
 const MAX_OPENING_OBJECTS_WITHOUT_TIME: usize = 5;
 
-/// Lines that each hold one object.
+/// Parses lines that each hold one JSON object.
 #[derive(Default)]
-pub(crate) struct JsonLines {
-    shapes: Shapes<Layout>,
+pub(crate) struct JsonLinesParser {
+    skeletons: SkeletonTrie<Layout>,
     objects_without_time: usize,
 }
 
-impl JsonLines {
-    /// Cuts the next line into `cells` and moves past it.
+impl JsonLinesParser {
+    /// Parses the next line into `cells`, and advances `lines` past it.
     #[inline]
     pub(crate) fn next_row<'a>(
         &mut self,
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<Row<'_>, Fault> {
         let text = lines.rest;
         cells.clear();
-        if let Some((shape, bytes)) =
-            self.shapes.scan(text, |_, value| cells.push(value.cell(text)))
+        if let Some((skeleton, bytes)) =
+            self.skeletons.scan(text, |_, value| cells.push(value.cell(text)))
         {
             lines.advance(bytes, 1);
-            return Ok(Row::Cells(self.shapes.meaning(shape)));
+            return Ok(Row::Cells(self.skeletons.data(skeleton)));
         }
         let line = lines.next().expect("the text ends in a line feed");
-        let is_void = line.trim().is_empty() || is_comment(line);
-        if is_void { Ok(Row::Skipped) } else { self.parse(line, cells, columns) }
+        let is_empty = line.trim().is_empty() || is_comment(line);
+        if is_empty { Ok(Row::Skipped) } else { self.parse(line, cells, resolver) }
     }
 
     #[inline(never)]
@@ -66,31 +66,31 @@ impl JsonLines {
         &mut self,
         line: &'a str,
         cells: &mut Vec<Cell<'a>>,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
     ) -> Result<Row<'_>, Fault> {
-        // Files that were joined end to end leave byte-order marks inside.
+        // Concatenated files leave byte-order marks at the start of lines.
         let json = line.trim_start_matches('\u{feff}').trim_ascii_end();
-        let parts = keys_and_values(json).map_err(|error| explain(&error))?;
+        let parts = keys_and_values(json).map_err(|error| syntax_fault(&error))?;
         let members = parts.as_chunks().0;
         cells.clear();
         for [_, value] in members {
             cells.push(valid_cell(value)?);
         }
 
-        let joints = Joints::around(line, members.iter().map(|[_, value]| *value).enumerate());
-        let shape = match self.shapes.find(&joints) {
-            Some(shape) => shape,
+        let separators = Separators::around(line, members.iter().map(|[_, value]| *value).enumerate());
+        let skeleton = match self.skeletons.find(&separators) {
+            Some(skeleton) => skeleton,
             None => {
                 let keys = members.iter().map(|[key, _]| Ok(valid_cell(key)?.text.into_owned()));
-                let layout = columns.object_layout(keys.collect::<Result<_, Fault>>()?);
-                let layout = layout.map_err(|reason| self.lacks_time(reason, members))?;
-                self.shapes.insert(&joints, layout)
+                let layout = resolver.object_layout(keys.collect::<Result<_, Fault>>()?);
+                let layout = layout.map_err(|reason| self.missing_time_fault(reason, members))?;
+                self.skeletons.insert(&separators, layout)
             }
         };
-        Ok(Row::Cells(self.shapes.meaning(shape)))
+        Ok(Row::Cells(self.skeletons.data(skeleton)))
     }
 
-    fn lacks_time(&mut self, reason: Problem, members: &[[&str; 2]]) -> Fault {
+    fn missing_time_fault(&mut self, reason: Problem, members: &[[&str; 2]]) -> Fault {
         let reason = match members.iter().find(|[_, value]| opens_array_of_objects(value)) {
             Some([key, _]) => format!(
                 "{}; if the events are inside {}, pick them out with a mapping's `each`",
@@ -101,8 +101,8 @@ impl JsonLines {
             None => reason,
         };
         self.objects_without_time += 1;
-        if self.shapes.is_empty() && self.objects_without_time >= MAX_OPENING_OBJECTS_WITHOUT_TIME {
-            return Fault::new(Remedy::Stop(ErrorKind::Columns), reason);
+        if self.skeletons.is_empty() && self.objects_without_time >= MAX_OPENING_OBJECTS_WITHOUT_TIME {
+            return Fault::new(Recovery::Stop(ErrorKind::Columns), reason);
         }
         Fault::bad_line(reason)
     }
@@ -117,7 +117,7 @@ pub(crate) fn array_items(text: &str) -> Option<Vec<Cell<'_>>> {
     document::elements(text)?.into_iter().map(|item| valid_cell(item).ok()).collect()
 }
 
-/// Those of an object, in turn.
+/// The raw text of an object's keys and values, alternating.
 fn keys_and_values(json: &str) -> serde_json::Result<Vec<&str>> {
     lenient::slices(json, |json| serde_json::from_str(json).map(|Members(parts)| parts))
 }
@@ -153,8 +153,8 @@ fn is_too_deep(json: &str) -> bool {
         && serde_json::from_str::<serde_json::Value>(json).is_err()
 }
 
-/// Drops the line number from the message: `serde_json` saw only one line.
-fn explain(error: &serde_json::Error) -> Fault {
+/// Words a parse error without its line number, since `serde_json` saw only one line.
+fn syntax_fault(error: &serde_json::Error) -> Fault {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(&*message, |(cause, _)| cause);
     Fault::bad_line(if error.is_data() {

@@ -1,4 +1,4 @@
-//! Reads the JSON number, keyword or string at a place in a line.
+//! A fast scanner for one JSON number, keyword or string.
 
 use super::word::{self, Word};
 use crate::cell::{Cell, Syntax};
@@ -6,21 +6,21 @@ use crate::cell::{Cell, Syntax};
 const POWERS_OF_TEN: [i32; Word::BYTES] =
     [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000];
 
-/// How much text a scan sees at once. Only long strings and numbers need more.
+/// The size of the window that a scan reads at once. Only long strings and numbers need more.
 pub(super) const AHEAD_BYTES: usize = 24;
 
 type Ahead = [u8; AHEAD_BYTES];
 
-/// A valid value that has no parts and no escapes, and its place in a line.
+/// A valid JSON value that is not nested and has no escapes, and its position in a line.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Scalar {
     pub(crate) content: Content,
-    /// A string's quotes lie outside.
+    /// The start of the value's text. A string's quotes are excluded.
     start: usize,
     end: usize,
 }
 
-/// What a [`Scalar`] is.
+/// The kind of a [`Scalar`], with its value if it is a short number.
 #[derive(Clone, Copy, Default)]
 pub(crate) enum Content {
     #[default]
@@ -30,7 +30,7 @@ pub(crate) enum Content {
     String,
     Integer(i64),
     Double(f64),
-    /// It has many digits or an exponent, or is `-0`.
+    /// A number that was not parsed: it has many digits or an exponent, or is `-0`.
     OtherNumber,
 }
 
@@ -52,7 +52,8 @@ impl Scalar {
     }
 }
 
-/// The scalar at `start`, and where the line goes on. `ahead` has the bytes from `start` on.
+/// Scans the scalar at `start`, and returns it with the offset after it. `ahead` holds the bytes
+/// from `start` on.
 #[inline(always)]
 pub(super) fn scan(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<(Scalar, usize)> {
     if ahead[0] == b'"' {
@@ -69,7 +70,8 @@ pub(super) fn scan(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<(Scalar,
     Some((Scalar { content, start, end: start + length }, start + length))
 }
 
-/// The place of the closing quote. Strings with escapes are left to the parser.
+/// The offset of the closing quote. `None` for a string with escapes, which is left to
+/// `serde_json`.
 #[inline(always)]
 fn string_end(bytes: &[u8], start: usize, ahead: &Ahead) -> Option<usize> {
     for at in [1, 1 + Word::BYTES] {
@@ -121,8 +123,8 @@ fn unsigned(ahead: &Ahead, start: usize) -> Option<(Content, usize)> {
             (Content::Integer(number), start + Word::BYTES + count)
         }
     };
-    let goes_on = ahead[end] == b'.' || ahead[end].eq_ignore_ascii_case(&b'e');
-    (!goes_on).then_some((content, end))
+    let has_more = ahead[end] == b'.' || ahead[end].eq_ignore_ascii_case(&b'e');
+    (!has_more).then_some((content, end))
 }
 
 #[inline(always)]
@@ -134,18 +136,19 @@ fn decimal(ahead: &Ahead, start: usize, whole_digits: usize) -> Option<(Content,
     } else {
         join(whole.number(whole_digits), fraction, places)
     };
-    // Both are exact as doubles, so the quotient is rounded as a full parser would round it.
+    // Both operands are exact as doubles, so the quotient is correctly rounded (Clinger's fast
+    // path).
     let number = digits as f64 / f64::from(POWERS_OF_TEN[places]);
     Some((Content::Double(number), start + whole_digits + 1 + places))
 }
 
-/// The number with the first `count` digits of `more` written after it.
+/// Appends the first `count` digits of `more` to `number`.
 #[inline(always)]
 fn join(number: i64, more: Word, count: usize) -> i64 {
     if count == 0 { number } else { number * i64::from(POWERS_OF_TEN[count]) + more.number(count) }
 }
 
-/// The length of any valid number at the start.
+/// The length of the JSON number that `bytes` starts with, if it is valid.
 #[inline(never)]
 fn number_length(bytes: &[u8]) -> Option<usize> {
     let digits_end = |start: usize| {

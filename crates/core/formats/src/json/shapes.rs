@@ -1,185 +1,192 @@
-//! Reads JSON lines that differ from an earlier line only in their values.
+//! A fast path for JSON lines that differ from an earlier line only in their values.
 //!
-//! The text between a line's values is its *joints*: `{"time":`, `,"fuel":` and `}\n`. Those of
-//! valid lines are kept in a tree. A line that alternates known joints with valid scalars is itself
-//! valid, so checking it takes one comparison for each key and no look-up.
+//! The text between a line's values is its *separators*: `{"time":`, `,"fuel":` and the closing
+//! brace with the line end. Their sequence is the line's *skeleton*. The skeletons of valid lines
+//! are kept in a trie. A line that alternates a known skeleton's separators with valid scalars is
+//! itself valid, so checking it takes one comparison for each key and no hashing.
 
 use std::iter;
 
 use super::scalar::{self, Scalar};
 use super::word;
 
-// Input whose keys never repeat must neither fill the memory nor slow the search.
-const MAX_JOINT_BYTES: usize = 256 << 10;
+// Limits for input whose keys never repeat. The trie is cleared when either is reached.
+const MAX_SEPARATOR_BYTES: usize = 256 << 10;
 const MAX_BRANCHES: usize = 64;
 
-/// Joints are cut into pieces that one masked comparison covers, which is cheaper than `memcmp`.
-const PIECE_BYTES: usize = size_of::<u128>();
+/// Separators are cut into segments that one masked 128-bit comparison covers, which is faster than
+/// `memcmp`.
+const SEGMENT_BYTES: usize = size_of::<u128>();
 
-/// Room for a piece, a space and the start of a value.
-const WINDOW_BYTES: usize = PIECE_BYTES + 1 + scalar::AHEAD_BYTES;
+/// Enough for a segment, a space and the start of a value.
+const WINDOW_BYTES: usize = SEGMENT_BYTES + 1 + scalar::AHEAD_BYTES;
 
-/// The place of no node.
-const NOWHERE: usize = usize::MAX;
+/// The index that stands for a missing node.
+const NO_NODE: usize = usize::MAX;
 
-/// Stands for one sequence of joints.
+/// Identifies one skeleton in a [`SkeletonTrie`].
 #[derive(Clone, Copy)]
-pub(super) struct Shape(usize);
+pub(super) struct SkeletonId(usize);
 
-/// The joints of one line.
-pub(super) struct Joints(Vec<Piece>);
+/// The separators of one line, cut into segments.
+pub(super) struct Separators(Vec<Segment>);
 
-/// The shapes of the lines seen so far, each with a `T`.
-pub(super) struct Shapes<T> {
-    /// A tree, whose first node starts a line.
+/// The skeletons of the lines seen so far, each with data of type `T`.
+pub(super) struct SkeletonTrie<T> {
+    /// The trie in first-child, next-sibling form. Node 0 matches the start of a line.
     nodes: Vec<Node>,
-    meanings: Vec<T>,
-    joint_bytes: usize,
-    is_crowded: bool,
+    data: Vec<T>,
+    separator_bytes: usize,
+    has_too_many_branches: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Piece {
+struct Segment {
     bytes: u128,
     mask: u128,
     length: usize,
-    then: Then,
+    then: Follower,
 }
 
-/// What comes after a piece.
+/// What follows a segment in its line.
 #[derive(Clone, Copy, PartialEq)]
-enum Then {
-    Piece,
+enum Follower {
+    Segment,
     Value { column: usize },
     End,
 }
 
 struct Node {
-    piece: Piece,
-    /// The first node to try after this one or, at the end of a line, its shape.
+    segment: Segment,
+    /// The first child or, at the end of a line, the index of the skeleton.
     next: usize,
-    /// The node to try instead of this one.
-    otherwise: usize,
+    /// The node to try if this node's segment does not match.
+    sibling: usize,
 }
 
-impl Joints {
-    /// Cuts a valid line at `values`, which are slices of it, each with its column.
+impl Separators {
+    /// The separators of a valid line. `values` are the slices of `line` to cut out, each with its
+    /// column.
     pub(super) fn around<'a>(
         line: &'a str,
         values: impl Iterator<Item = (usize, &'a str)>,
     ) -> Self {
-        let mut joints = Self(Vec::with_capacity(2 * values.size_hint().0 + 1));
+        let mut separators = Self(Vec::with_capacity(2 * values.size_hint().0 + 1));
         let mut from = 0;
         for (column, value) in values {
             let start = value.as_ptr().addr() - line.as_ptr().addr();
-            // Ending each at its colon keeps it from being the start of another key's.
-            joints.push(line[from..start].trim_ascii_end(), Then::Value { column });
+            // A separator ends at its colon, so that it cannot be a prefix of another key's
+            // separator.
+            separators.push(line[from..start].trim_ascii_end(), Follower::Value { column });
             from = start + value.len();
         }
-        joints.push(&line[from..], Then::End);
-        joints
+        separators.push(&line[from..], Follower::End);
+        separators
     }
 
-    fn push(&mut self, joint: &str, then: Then) {
-        let mut pieces = joint.as_bytes().chunks(PIECE_BYTES);
-        while let Some(piece) = pieces.next() {
-            self.0.push(Piece {
-                bytes: u128::from_le_bytes(*word::window(piece, 0, &mut None)),
-                mask: u128::MAX >> (8 * (PIECE_BYTES - piece.len())),
-                length: piece.len(),
-                then: if pieces.len() == 0 { then } else { Then::Piece },
+    fn push(&mut self, separator: &str, then: Follower) {
+        let mut segments = separator.as_bytes().chunks(SEGMENT_BYTES);
+        while let Some(segment) = segments.next() {
+            self.0.push(Segment {
+                bytes: u128::from_le_bytes(*word::window(segment, 0, &mut None)),
+                mask: u128::MAX >> (8 * (SEGMENT_BYTES - segment.len())),
+                length: segment.len(),
+                then: if segments.len() == 0 { then } else { Follower::Segment },
             });
         }
     }
 }
 
-impl<T> Default for Shapes<T> {
+impl<T> Default for SkeletonTrie<T> {
     fn default() -> Self {
-        Self { nodes: Vec::new(), meanings: Vec::new(), joint_bytes: 0, is_crowded: false }
+        Self { nodes: Vec::new(), data: Vec::new(), separator_bytes: 0, has_too_many_branches: false }
     }
 }
 
-impl<T> Shapes<T> {
-    /// Passes on each value of the first line of `text`, with its column. Returns the line's shape
-    /// and length, if the shape is known and all values are scalars.
+impl<T> SkeletonTrie<T> {
+    /// Matches the first line of `text`, and passes each value to `take` with its column. Returns
+    /// the line's skeleton and length, or `None` if the skeleton is unknown or a value is not a
+    /// scalar.
     #[inline(always)]
     pub(super) fn scan(
         &self,
         text: &str,
         mut take: impl FnMut(usize, Scalar),
-    ) -> Option<(Shape, usize)> {
+    ) -> Option<(SkeletonId, usize)> {
         let (bytes, nodes) = (text.as_bytes(), self.nodes.as_slice());
         let (mut node, mut at) = (nodes.first()?, 0);
         let mut spare = None;
         loop {
             let window = word::window::<WINDOW_BYTES>(bytes, at, &mut spare);
             let head = u128::from_le_bytes(*window.first_chunk()?);
-            while head & node.piece.mask != node.piece.bytes {
-                node = nodes.get(node.otherwise)?;
+            while head & node.segment.mask != node.segment.bytes {
+                node = nodes.get(node.sibling)?;
             }
-            at += node.piece.length;
-            if let Then::Value { column } = node.piece.then {
-                let after_piece = window.get(node.piece.length..)?;
-                let mut ahead = after_piece.first_chunk()?;
+            at += node.segment.length;
+            if let Follower::Value { column } = node.segment.then {
+                let after_segment = window.get(node.segment.length..)?;
+                let mut ahead = after_segment.first_chunk()?;
                 if ahead[0] == b' ' {
-                    (at, ahead) = (at + 1, after_piece[1..].first_chunk()?);
+                    (at, ahead) = (at + 1, after_segment[1..].first_chunk()?);
                 }
                 let (scalar, end) = scalar::scan(bytes, at, ahead)?;
                 take(column, scalar);
                 at = end;
-            } else if node.piece.then == Then::End {
-                return Some((Shape(node.next), at));
+            } else if node.segment.then == Follower::End {
+                return Some((SkeletonId(node.next), at));
             }
             node = nodes.get(node.next)?;
         }
     }
 
     #[inline]
-    pub(super) fn meaning(&mut self, shape: Shape) -> &mut T {
-        &mut self.meanings[shape.0]
+    pub(super) fn data(&mut self, skeleton: SkeletonId) -> &mut T {
+        &mut self.data[skeleton.0]
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.meanings.is_empty()
+        self.data.is_empty()
     }
 
-    pub(super) fn find(&self, joints: &Joints) -> Option<Shape> {
-        joints.0.iter().try_fold(0, |first, piece| self.follow(first, piece)).map(Shape)
+    pub(super) fn find(&self, separators: &Separators) -> Option<SkeletonId> {
+        separators.0.iter().try_fold(0, |first, segment| self.follow(first, segment)).map(SkeletonId)
     }
 
-    /// Adds a shape that [`Shapes::find`] does not know. This may forget all others.
-    pub(super) fn insert(&mut self, Joints(pieces): &Joints, meaning: T) -> Shape {
-        if self.is_crowded || self.joint_bytes > MAX_JOINT_BYTES {
+    /// Adds a skeleton that [`Self::find`] does not know. If a limit has been reached, all others
+    /// are dropped first.
+    pub(super) fn insert(&mut self, Separators(segments): &Separators, data: T) -> SkeletonId {
+        if self.has_too_many_branches || self.separator_bytes > MAX_SEPARATOR_BYTES {
             *self = Self::default();
         }
-        // Shared joints count too, because each meaning may have its own copy of the names.
-        self.joint_bytes += pieces.iter().map(|piece| piece.length).sum::<usize>();
+        // Shared separators count too, because each skeleton's data may have its own copy of the
+        // names.
+        self.separator_bytes += segments.iter().map(|segment| segment.length).sum::<usize>();
 
         let (mut first, mut shared) = (0, 0);
-        while let Some(next) = self.follow(first, &pieces[shared]) {
+        while let Some(next) = self.follow(first, &segments[shared]) {
             (first, shared) = (next, shared + 1);
         }
-        self.is_crowded |= self.branches(first).count() + 1 >= MAX_BRANCHES;
+        self.has_too_many_branches |= self.branches(first).count() + 1 >= MAX_BRANCHES;
         if let Some(last) = self.branches(first).last() {
-            self.nodes[last].otherwise = self.nodes.len();
+            self.nodes[last].sibling = self.nodes.len();
         }
-        let shape = Shape(self.meanings.len());
-        for &piece in &pieces[shared..] {
-            let next = if piece.then == Then::End { shape.0 } else { self.nodes.len() + 1 };
-            self.nodes.push(Node { piece, next, otherwise: NOWHERE });
+        let skeleton = SkeletonId(self.data.len());
+        for &segment in &segments[shared..] {
+            let next = if segment.then == Follower::End { skeleton.0 } else { self.nodes.len() + 1 };
+            self.nodes.push(Node { segment, next, sibling: NO_NODE });
         }
-        self.meanings.push(meaning);
-        shape
+        self.data.push(data);
+        skeleton
     }
 
-    /// The node `first`, and those that are tried instead of it.
+    /// The node `first` and its later siblings.
     fn branches(&self, first: usize) -> impl Iterator<Item = usize> {
         let existing = |at: usize| (at < self.nodes.len()).then_some(at);
-        iter::successors(existing(first), move |&at| existing(self.nodes[at].otherwise))
+        iter::successors(existing(first), move |&at| existing(self.nodes[at].sibling))
     }
 
-    fn follow(&self, first: usize, piece: &Piece) -> Option<usize> {
+    fn follow(&self, first: usize, segment: &Segment) -> Option<usize> {
         let mut nodes = self.branches(first).map(|at| &self.nodes[at]);
-        Some(nodes.find(|node| node.piece == *piece)?.next)
+        Some(nodes.find(|node| node.segment == *segment)?.next)
     }
 }

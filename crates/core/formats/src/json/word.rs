@@ -1,11 +1,11 @@
-//! Looks at eight bytes of text at a time, in an ordinary register.
+//! Scans eight bytes of text at a time in a 64-bit register (SWAR).
 
-/// Eight bytes, the first of them lowest.
+/// Eight bytes in little-endian order.
 #[derive(Clone, Copy)]
 pub(super) struct Word(u64);
 
-/// The `N` bytes from `at` on, which can then be indexed without checks. Near the end they are
-/// copied to `spare` and padded with zeros, which JSON allows nowhere.
+/// The `N` bytes from `at` on, as an array that needs no bounds checks. Near the end of `bytes`
+/// they are copied to `spare` and padded with zeros, which are invalid anywhere in JSON.
 #[inline(always)]
 pub(super) fn window<'a, const N: usize>(
     bytes: &'a [u8],
@@ -34,27 +34,29 @@ impl Word {
         Self(window[at..].first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes)))
     }
 
-    /// The place of the first quote, backslash or control character.
+    /// The index of the first quote, backslash or control character.
     #[inline(always)]
     pub(super) fn find_special(self) -> Option<usize> {
-        // Flipping this bit swaps the quote with the space, which follows the control characters.
-        let quote_or_control = (self.0 ^ each(b'"' ^ b' ')).wrapping_sub(each(b' ' + 1));
-        let backslash = (self.0 ^ each(b'\\')).wrapping_sub(each(1));
+        // Flipping this bit swaps the quote with the space, so one comparison finds quotes and
+        // control characters.
+        let quote_or_control = (self.0 ^ splat(b'"' ^ b' ')).wrapping_sub(splat(b' ' + 1));
+        let backslash = (self.0 ^ splat(b'\\')).wrapping_sub(splat(1));
         find_top_bit((quote_or_control | backslash) & !self.0)
     }
 
-    /// The place of the first byte that is not a digit.
+    /// The index of the first byte that is not a digit.
     #[inline(always)]
     pub(super) fn find_non_digit(self) -> Option<usize> {
-        let digits = self.0 ^ each(b'0');
-        find_top_bit(digits.wrapping_add(each(0x80 - 10)) | digits)
+        let digits = self.0 ^ splat(b'0');
+        find_top_bit(digits.wrapping_add(splat(0x80 - 10)) | digits)
     }
 
-    /// The number that the first `count` bytes spell, which are from one to eight digits.
+    /// Parses the first `count` bytes, which must be one to eight digits.
     #[inline(always)]
     pub(super) fn number(self, count: usize) -> i64 {
-        let digits = (self.0 ^ each(b'0')) << (8 * (Self::BYTES - count));
-        // Each product joins neighbours: digits into pairs, pairs into fours, and fours into one.
+        let digits = (self.0 ^ splat(b'0')) << (8 * (Self::BYTES - count));
+        // Each multiplication combines neighbours: digits into pairs, pairs into fours, and fours
+        // into the result.
         let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00ff_00ff_00ff_00ff;
         let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_ffff_0000_ffff;
         (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64
@@ -67,13 +69,14 @@ impl Word {
     }
 }
 
-const fn each(byte: u8) -> u64 {
+const fn splat(byte: u8) -> u64 {
     u64::from_ne_bytes([byte; Word::BYTES])
 }
 
-/// The place of the first byte whose top bit is set. A carry out of it spoils only later ones.
+/// The index of the first byte whose top bit is set. A carry or borrow corrupts only later bytes,
+/// so the first is reliable.
 #[inline(always)]
 fn find_top_bit(flags: u64) -> Option<usize> {
-    let flags = flags & each(0x80);
+    let flags = flags & splat(0x80);
     (flags != 0).then(|| flags.trailing_zeros() as usize / 8)
 }

@@ -1,12 +1,12 @@
-//! A reading as the flat JSON that is read here.
+//! Writes a reading as a flat JSON line, which this crate can read back.
 
 use portent_event::{Reading, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::assemble::ID_FIELD;
-use crate::bind::marked_number;
+use crate::bind::disambiguated_number;
 
-/// Appends a reading as a line. A tick has only its time.
+/// Appends a reading to `out` as one JSON line. A tick has only its time.
 pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
     serde_json::to_writer(&mut *out, &Flat(reading, values)).expect("its keys are text");
     out.push(b'\n');
@@ -30,10 +30,10 @@ impl Serialize for Flat<'_> {
         }
         for (name, value) in shape.fields.iter().zip(values) {
             if name != "time" && name != "type" {
-                // JSON has no way to say which mark is meant.
+                // JSON cannot record a decimal mark, so ambiguous text is written as its number.
                 object.serialize_entry(
                     name,
-                    &Json(marked_number(value, shape).as_ref().unwrap_or(value)),
+                    &Json(disambiguated_number(value, shape).as_ref().unwrap_or(value)),
                 )?;
             }
         }

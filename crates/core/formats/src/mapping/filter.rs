@@ -1,34 +1,35 @@
-//! A topic filter whose wildcards may have names.
+//! MQTT and NATS topics, and topic filters whose wildcards may have names.
 
 use crate::Topic;
 use crate::error::Quoted;
 
 #[derive(Debug)]
-pub(crate) struct Filter {
-    syntax: &'static Syntax,
+pub(crate) struct TopicFilter {
+    syntax: &'static TopicSyntax,
     levels: Vec<Level>,
 }
 
 #[derive(Debug, PartialEq)]
-struct Syntax {
+struct TopicSyntax {
     separator: &'static str,
     one_level: &'static str,
     rest: &'static str,
 }
 
-const MQTT: Syntax = Syntax { separator: "/", one_level: "+", rest: "#" };
-const NATS: Syntax = Syntax { separator: ".", one_level: "*", rest: ">" };
+const MQTT: TopicSyntax = TopicSyntax { separator: "/", one_level: "+", rest: "#" };
+const NATS: TopicSyntax = TopicSyntax { separator: ".", one_level: "*", rest: ">" };
 
 #[derive(Debug, PartialEq)]
 enum Level {
     Exactly(String),
-    /// Its name may be empty.
+    /// A single-level wildcard with its name, which may be empty.
     Any(String),
+    /// The multi-level wildcard.
     Rest,
 }
 
 impl<'a> Topic<'a> {
-    fn parts(self) -> (&'static Syntax, &'a str) {
+    fn parts(self) -> (&'static TopicSyntax, &'a str) {
         match self {
             Self::Mqtt(topic) => (&MQTT, topic),
             Self::Nats(subject) => (&NATS, subject),
@@ -36,7 +37,7 @@ impl<'a> Topic<'a> {
     }
 }
 
-impl Filter {
+impl TopicFilter {
     pub(super) fn mqtt(text: &str) -> Result<Self, String> {
         Self::parse(text, &MQTT)
     }
@@ -45,8 +46,8 @@ impl Filter {
         Self::parse(text, &NATS)
     }
 
-    fn parse(text: &str, syntax: &'static Syntax) -> Result<Self, String> {
-        let Syntax { separator, one_level, rest } = *syntax;
+    fn parse(text: &str, syntax: &'static TopicSyntax) -> Result<Self, String> {
+        let TopicSyntax { separator, one_level, rest } = *syntax;
         let level = |word: &str| match word.strip_prefix('{').and_then(|w| w.strip_suffix('}')) {
             Some(name) if !name.contains(['{', '}']) => Ok(Level::Any(name.to_owned())),
             None if word == one_level => Ok(Level::Any(String::new())),
@@ -70,7 +71,7 @@ impl Filter {
         *self.syntax == MQTT
     }
 
-    /// As the protocol writes it.
+    /// The filter in the protocol's own syntax, without wildcard names.
     pub(super) fn subscription(&self) -> String {
         let words = self.levels.iter().map(|level| match level {
             Level::Exactly(word) => word,
@@ -86,7 +87,7 @@ impl Filter {
         let agrees = |level: &Level| match level {
             Level::Exactly(word) => words.next() == Some(word),
             Level::Any(_) => words.next().is_some(),
-            // Only MQTT's also stands for nothing.
+            // Only MQTT's multi-level wildcard also matches zero levels.
             Level::Rest => words.by_ref().count() > 0 || self.is_mqtt(),
         };
         syntax == self.syntax && self.levels.iter().all(agrees) && words.next().is_none()
@@ -96,7 +97,7 @@ impl Filter {
         self.position(name).is_some()
     }
 
-    /// The named segment of a topic that matches.
+    /// The segment that the wildcard `name` captures in a matching topic.
     pub(super) fn segment<'a>(&self, name: &str, topic: Topic<'a>) -> Option<&'a str> {
         topic.parts().1.split(self.syntax.separator).nth(self.position(name)?)
     }

@@ -1,83 +1,86 @@
-//! Notices the selectors of fields that find nothing in any message.
+//! Detects field selectors that have matched nothing in any message.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::selector::Sample;
+use super::selector::SelectorInput;
 use super::{Mapping, Source};
 use crate::cell::Cell;
 use crate::error::Quoted;
 
-/// What a source's selectors have found, over all its decoders.
+/// Which of a source's selectors have matched, shared by all decoders of the source.
 #[derive(Debug, Default)]
-pub(super) struct Finds {
-    /// How many readings have lacked something that none has had.
+pub(super) struct SelectorStats {
+    /// How many readings missed a selector that had never matched.
     readings: AtomicU64,
-    /// By selector.
-    selectors: Vec<Find>,
+    /// In the order of [`Source::selectors`].
+    selectors: Vec<SelectorStat>,
 }
 
 #[derive(Debug, Default)]
-struct Find {
-    has_found: AtomicBool,
-    /// From the first message that lacked it: a suggestion, and whether it looked misspelt.
-    first_lack: OnceLock<(String, bool)>,
+struct SelectorStat {
+    has_matched: AtomicBool,
+    /// From the first message that the selector missed: a suggestion, and whether the selector
+    /// looked misspelt.
+    first_miss: OnceLock<(String, bool)>,
 }
 
-/// A field's selector that has found nothing in any message.
+/// A field's selector that has matched nothing in any message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Absence {
-    /// A sentence that names it, and the nearest path that is there.
+    /// A message that names the selector, and suggests the most similar path in the input.
     pub text: String,
-    /// Whether that differs only by a slip of the hand. Otherwise the field may just be rare.
+    /// Whether the input has a path that differs only by a typo. Otherwise the field may just be
+    /// rare.
     pub looks_misspelt: bool,
 }
 
-impl Finds {
+impl SelectorStats {
     pub(super) fn new(selectors: usize) -> Self {
-        Self { readings: 0.into(), selectors: (0..selectors).map(|_| Find::default()).collect() }
+        Self { readings: 0.into(), selectors: (0..selectors).map(|_| SelectorStat::default()).collect() }
     }
 }
 
 impl Source {
-    /// Takes in the value of each selector for one reading.
-    pub(crate) fn note_finds(&self, found: &[Option<Cell<'_>>], sample: Sample<'_>) {
+    /// Records which selectors matched for one reading. `found` has a value for each selector.
+    pub(crate) fn record_matches(&self, found: &[Option<Cell<'_>>], input: SelectorInput<'_>) {
         let mut lacks_any = false;
-        for ((find, cell), selector) in self.finds.selectors.iter().zip(found).zip(&self.selectors)
+        for ((stat, cell), selector) in self.stats.selectors.iter().zip(found).zip(&self.selectors)
         {
             match cell {
-                _ if find.has_found.load(Relaxed) => {}
-                Some(_) => find.has_found.store(true, Relaxed),
+                _ if stat.has_matched.load(Relaxed) => {}
+                Some(_) => stat.has_matched.store(true, Relaxed),
                 None => {
-                    find.first_lack.get_or_init(|| {
-                        (selector.suggestion(sample), selector.looks_misspelt(sample))
+                    stat.first_miss.get_or_init(|| {
+                        (selector.suggestion(input), selector.looks_misspelt(input))
                     });
                     lacks_any = true;
                 }
             }
         }
         if lacks_any {
-            self.finds.readings.fetch_add(1, Relaxed);
+            self.stats.readings.fetch_add(1, Relaxed);
         }
     }
 }
 
 impl Mapping {
-    /// Those of the sources that have given at least so many readings. Copies of a mapping count together.
+    /// The unmatched selectors of each source in which at least `min_readings` readings have missed
+    /// one. Clones of a mapping share their counts.
     pub fn absences(&self, min_readings: u64) -> Vec<Absence> {
         let mut absences = Vec::new();
         for source in
-            self.sources.iter().filter(|it| it.finds.readings.load(Relaxed) >= min_readings)
+            self.sources.iter().filter(|it| it.stats.readings.load(Relaxed) >= min_readings)
         {
             let slots = source
                 .fields
                 .iter()
                 .flat_map(|(name, slot)| slot.clone().map(move |at| (name, at)));
             for (field, at) in slots {
-                let find = &source.finds.selectors[at];
+                let stat = &source.stats.selectors[at];
                 if let Some((suggestion, looks_misspelt)) =
-                    find.first_lack.get().filter(|_| !find.has_found.load(Relaxed))
+                    stat.first_miss.get().filter(|_| !stat.has_matched.load(Relaxed))
                 {
                     let (name, selector, field) =
                         (Quoted(&source.name), &source.selectors[at], Quoted(field));

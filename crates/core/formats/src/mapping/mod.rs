@@ -1,4 +1,4 @@
-//! What a user says of devices' own shapes. `docs/mappings.md` describes the file.
+//! Parses and validates a mapping file into its sources.
 
 pub(crate) mod filter;
 mod finds;
@@ -11,22 +11,22 @@ use std::sync::Arc;
 use serde::Deserialize;
 use toml::Spanned;
 
-use self::filter::Filter;
+use self::filter::TopicFilter;
 pub use self::finds::Absence;
-use self::finds::Finds;
+use self::finds::SelectorStats;
 use self::selector::Selector;
 use crate::error::{Hint, Quoted, Setting, quoted_list};
 use crate::payload::rows::MAX_FIELDS;
 use crate::time::{Notation, TimeName};
 use crate::{Format, ReadOptions, Topic};
 
-/// The sources of a mapping file, in the order they are written.
+/// A parsed mapping file: its sources, in the order they are written.
 #[derive(Clone, Debug, Default)]
 pub struct Mapping {
     pub(crate) sources: Vec<Arc<Source>>,
 }
 
-/// Why text is not a mapping.
+/// Why a mapping file is invalid.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct MappingError {
@@ -38,59 +38,62 @@ pub struct MappingError {
 #[derive(Debug, Default)]
 pub(crate) struct Source {
     pub(crate) name: String,
-    filters: Vec<Filter>,
+    filters: Vec<TopicFilter>,
     pub(crate) format: Option<Format>,
     pub(crate) options: ReadOptions,
-    /// The names of a table that has no header.
+    /// The column names of a CSV table that has no header.
     pub(crate) columns: Vec<String>,
+    /// The path of an array or object that gives one reading for each element.
     pub(crate) each: Option<Selector>,
-    /// Those of all the slots below, end to end.
+    /// All selectors of the source. `time`, `ty`, `entity`, `id` and `fields` are ranges of this
+    /// list.
     pub(crate) selectors: Vec<Selector>,
-    pub(crate) time: Slot,
-    /// What the names that lead to the time say of it.
+    pub(crate) time: SelectorRange,
+    /// The unit and zone that the names in the time's selectors give.
     pub(crate) notation: Notation,
-    pub(crate) ty: Slot,
-    pub(crate) entity: Slot,
-    pub(crate) id: Slot,
-    /// With none, a row's own members are its fields.
-    pub(crate) fields: Vec<(String, Slot)>,
-    finds: Finds,
+    pub(crate) ty: SelectorRange,
+    pub(crate) entity: SelectorRange,
+    pub(crate) id: SelectorRange,
+    /// The mapped fields. If there are none, a row's own members are its fields.
+    pub(crate) fields: Vec<(String, SelectorRange)>,
+    stats: SelectorStats,
 }
 
-/// The selectors whose values, joined, give one part of a reading. Empty if it is not mapped.
-pub(crate) type Slot = Range<usize>;
+/// A range of [`Source::selectors`] whose values are joined into one part of a reading. Empty if
+/// the part is not mapped.
+pub(crate) type SelectorRange = Range<usize>;
 
-/// A fault's offset in the text, and its message.
-type Problem = (usize, String);
+/// An error's byte offset in the mapping's text, and its message.
+type ParseFault = (usize, String);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct MappingToml {
     version: Spanned<u32>,
-    sources: BTreeMap<Spanned<String>, Written>,
+    sources: BTreeMap<Spanned<String>, SourceToml>,
 }
 
-type Given = Option<Spanned<toml::Value>>;
-type Keyword = Option<Spanned<String>>;
+type OptionalValue = Option<Spanned<toml::Value>>;
+type OptionalText = Option<Spanned<String>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Written {
-    mqtt: Given,
-    nats: Given,
-    format: Keyword,
+struct SourceToml {
+    mqtt: OptionalValue,
+    nats: OptionalValue,
+    format: OptionalText,
     #[serde(default)]
     columns: Vec<String>,
-    each: Keyword,
-    entity: Given,
-    r#type: Given,
-    time: Given,
-    id: Given,
-    time_unit: Keyword,
-    time_zone: Keyword,
-    date_order: Keyword,
-    decimal: Keyword,
-    repeated_hour: Keyword,
+    each: OptionalText,
+    entity: OptionalValue,
+    r#type: OptionalValue,
+    time: OptionalValue,
+    id: OptionalValue,
+    time_unit: OptionalText,
+    time_zone: OptionalText,
+    date_order: OptionalText,
+    decimal: OptionalText,
+    repeated_hour: OptionalText,
     #[serde(default)]
     fields: BTreeMap<Spanned<String>, Spanned<toml::Value>>,
 }
@@ -107,7 +110,7 @@ impl Mapping {
         })
     }
 
-    /// A hint in terms of a mapping's keys.
+    /// Words a hint in terms of a mapping's keys.
     pub fn advice(Hint { setting, choices }: Hint) -> String {
         let key = match setting {
             Setting::TimeField => return "call one member `time`, or name it in a mapping".into(),
@@ -128,12 +131,12 @@ impl Mapping {
 
     /// The MQTT topic filters of all its sources.
     pub fn mqtt_topics(&self) -> Vec<String> {
-        self.filters().filter(|filter| filter.is_mqtt()).map(Filter::subscription).collect()
+        self.filters().filter(|filter| filter.is_mqtt()).map(TopicFilter::subscription).collect()
     }
 
     /// The NATS subjects of all its sources.
     pub fn nats_subjects(&self) -> Vec<String> {
-        self.filters().filter(|filter| !filter.is_mqtt()).map(Filter::subscription).collect()
+        self.filters().filter(|filter| !filter.is_mqtt()).map(TopicFilter::subscription).collect()
     }
 
     /// The names of its sources.
@@ -141,7 +144,7 @@ impl Mapping {
         self.sources.iter().map(|source| source.name.as_str())
     }
 
-    /// Fails, and says which there are, if it has no source of this name.
+    /// Fails if there is no source of this name. The error lists the sources.
     pub fn check_source(&self, name: &str) -> Result<(), String> {
         self.position(name).map(drop)
     }
@@ -157,21 +160,21 @@ impl Mapping {
         })
     }
 
-    /// The first source that takes messages on this topic.
+    /// The index of the first source with a filter that matches this topic.
     pub(crate) fn position_for(&self, topic: Topic<'_>) -> Option<usize> {
         self.sources.iter().position(|source| source.filter_for(topic).is_some())
     }
 
-    fn filters(&self) -> impl Iterator<Item = &Filter> {
+    fn filters(&self) -> impl Iterator<Item = &TopicFilter> {
         self.sources.iter().flat_map(|source| &source.filters)
     }
 }
 
-fn parse(text: &str) -> Result<Mapping, Problem> {
+fn parse(text: &str) -> Result<Mapping, ParseFault> {
     if text.len() > Mapping::MAX_BYTES {
         return Err((0, "the mapping is over the limit of 1 MiB".to_owned()));
     }
-    let file: File = toml::from_str(text)
+    let file: MappingToml = toml::from_str(text)
         .map_err(|error| (error.span().map_or(0, |span| span.start), error.message().to_owned()))?;
     if *file.version.get_ref() != 1 {
         return Err((file.version.span().start, "this release reads only `version = 1`".into()));
@@ -188,7 +191,7 @@ fn in_written_order<T>(
     entries.into_iter()
 }
 
-fn keyword<T: std::str::FromStr<Err: ToString>>(given: Keyword) -> Result<Option<T>, Problem> {
+fn keyword<T: std::str::FromStr<Err: ToString>>(given: OptionalText) -> Result<Option<T>, ParseFault> {
     let parse = |text: Spanned<String>| {
         text.get_ref().parse().map_err(|error: T::Err| (text.span().start, error.to_string()))
     };
@@ -201,7 +204,7 @@ fn items(value: &toml::Value) -> &[toml::Value] {
 }
 
 impl Source {
-    fn new(name: Spanned<String>, written: Written) -> Result<Self, Problem> {
+    fn new(name: Spanned<String>, written: SourceToml) -> Result<Self, ParseFault> {
         let at = name.span().start;
         let mut source = Self {
             name: name.into_inner(),
@@ -217,8 +220,8 @@ impl Source {
             },
             ..Self::default()
         };
-        source.add_filters(written.mqtt, Filter::mqtt)?;
-        source.add_filters(written.nats, Filter::nats)?;
+        source.add_filters(written.mqtt, TopicFilter::mqtt)?;
+        source.add_filters(written.nats, TopicFilter::nats)?;
         if !source.columns.is_empty() && *source.format.get_or_insert(Format::Csv) != Format::Csv {
             return Err((at, "`columns` is for `format = \"csv\"`".to_owned()));
         }
@@ -229,33 +232,33 @@ impl Source {
             });
             source.each = Some(path.map_err(|message| (each.span().start, message))?);
         }
-        source.time = source.add_slot("time", written.time)?;
+        source.time = source.add_selectors("time", written.time)?;
         for name in source.selectors.iter().filter_map(Selector::last_name) {
             let earlier = std::mem::replace(&mut source.notation, TimeName::parse(name).notation);
             source.notation.complete_from(earlier);
         }
-        source.ty = source.add_slot("type", written.r#type)?;
-        source.entity = source.add_slot("entity", written.entity)?;
-        source.id = source.add_slot("id", written.id)?;
+        source.ty = source.add_selectors("type", written.r#type)?;
+        source.entity = source.add_selectors("entity", written.entity)?;
+        source.id = source.add_selectors("id", written.id)?;
         if written.fields.len() > MAX_FIELDS {
             return Err((at, format!("there are over {MAX_FIELDS} fields, the limit")));
         }
         for (name, value) in in_written_order(written.fields) {
-            let slot = source.add_slot("", Some(value))?;
-            source.fields.push((name.into_inner(), slot));
+            let range = source.add_selectors("", Some(value))?;
+            source.fields.push((name.into_inner(), range));
         }
         if source.fields.is_empty() && source.format == Some(Format::Text) {
             return Err((at, "text has no names; add `fields = { value = \"$\" }`".to_owned()));
         }
-        source.finds = Finds::new(source.selectors.len());
+        source.stats = SelectorStats::new(source.selectors.len());
         Ok(source)
     }
 
     fn add_filters(
         &mut self,
-        given: Given,
-        parse: fn(&str) -> Result<Filter, String>,
-    ) -> Result<(), Problem> {
+        given: OptionalValue,
+        parse: fn(&str) -> Result<TopicFilter, String>,
+    ) -> Result<(), ParseFault> {
         let Some(given) = given else { return Ok(()) };
         for item in items(given.get_ref()) {
             let text = item.as_str().ok_or_else(|| "a topic is text in quotes".to_owned());
@@ -264,8 +267,9 @@ impl Source {
         Ok(())
     }
 
-    /// `role` is empty for a field.
-    fn add_slot(&mut self, role: &str, given: Given) -> Result<Slot, Problem> {
+    /// Parses and appends the selectors for one part of a reading. `role` is the part's key, or
+    /// empty for a field.
+    fn add_selectors(&mut self, role: &str, given: OptionalValue) -> Result<SelectorRange, ParseFault> {
         let start = self.selectors.len();
         let Some(given) = given else { return Ok(start..start) };
         for item in items(given.get_ref()) {
@@ -275,12 +279,12 @@ impl Source {
             });
             self.selectors.push(selector.map_err(|why| (given.span().start, why))?);
         }
-        let slot = start..self.selectors.len();
-        let is_fixed = self.selectors[slot.clone()].iter().all(Selector::is_constant);
+        let range = start..self.selectors.len();
+        let is_fixed = self.selectors[range.clone()].iter().all(Selector::is_constant);
         if is_fixed && matches!(role, "time" | "id") {
             return Err((given.span().start, format!("every reading would have the same {role}")));
         }
-        Ok(slot)
+        Ok(range)
     }
 
     fn check(&self, selector: &Selector) -> Result<(), String> {
@@ -298,13 +302,14 @@ impl Source {
         }
     }
 
-    /// Whether an array is one message, rather than several.
+    /// Whether the source reads a top-level array as one message, rather than as a batch of
+    /// messages.
     pub(crate) fn takes_arrays(&self) -> bool {
         self.selectors.iter().chain(&self.each).any(Selector::indexes_message)
             || self.each.as_ref().is_some_and(|each| each.locate("[]").is_some())
     }
 
-    pub(crate) fn filter_for(&self, topic: Topic<'_>) -> Option<&Filter> {
+    pub(crate) fn filter_for(&self, topic: Topic<'_>) -> Option<&TopicFilter> {
         self.filters.iter().find(|filter| filter.matches(topic))
     }
 }

@@ -1,8 +1,8 @@
-//! Where in a message one value is.
+//! Selectors: where in a message or its topic a value is found.
 
 use std::fmt;
 
-use super::filter::Filter;
+use super::filter::TopicFilter;
 use crate::cell::{Cell, Syntax};
 use crate::error::{Fault, Quoted};
 use crate::json::{document, valid_cell};
@@ -16,36 +16,37 @@ pub(crate) struct Selector {
 
 #[derive(Debug)]
 enum Kind {
-    /// From `$`, the message.
-    InMessage(Vec<Step>),
-    /// From `@`, an element of `each`.
-    InElement(Vec<Step>),
+    /// A path from `$`, the whole message.
+    InMessage(Vec<PathPart>),
+    /// A path from `@`, an element of `each`.
+    InElement(Vec<PathPart>),
     /// `@key`: an element's name or index.
     Key,
-    /// Text, with the names of topic segments at the odd places.
+    /// Literal text at the even indexes, and the names of topic segments at the odd ones.
     Template(Vec<String>),
     Constant(Cell<'static>),
 }
 
 #[derive(Debug)]
-enum Step {
+enum PathPart {
     Name(String),
     Index(usize),
 }
 
-/// What a path starts from.
+/// The message that a `$` path starts from.
 #[derive(Clone, Copy)]
-pub(crate) enum Node<'a> {
-    /// It is valid, and has no space around it.
+pub(crate) enum MessageRoot<'a> {
+    /// Valid JSON with no whitespace around it.
     Json(&'a str),
+    /// A table's column names, and one row.
     Row(&'a [String], &'a [Cell<'a>]),
     Text(&'a str),
 }
 
-/// What selectors have been applied to.
+/// The message and element that selectors are applied to, kept for suggestions in errors.
 #[derive(Clone, Copy)]
-pub(crate) struct Sample<'a> {
-    pub(crate) message: Node<'a>,
+pub(crate) struct SelectorInput<'a> {
+    pub(crate) message: MessageRoot<'a>,
     /// The JSON of an element of `each`.
     pub(crate) element: Option<&'a str>,
 }
@@ -58,7 +59,8 @@ pub(crate) struct Element<'a> {
 }
 
 impl Selector {
-    /// Elsewhere than in a type, plain text is more likely a path that lacks its `$.`.
+    /// Parses a selector. Plain text is accepted only if `takes_plain_text`, as for a type;
+    /// elsewhere it is probably a path that lacks its `$.`.
     pub(super) fn parse(value: &toml::Value, takes_plain_text: bool) -> Result<Self, String> {
         let Some(text) = value.as_str() else { return Self::constant(value) };
         if text.starts_with(['$', '@']) {
@@ -94,8 +96,8 @@ impl Selector {
     pub(super) fn path(text: &str) -> Result<Self, String> {
         let kind = match text.split_at_checked(1) {
             Some(("@", "key")) => Some(Kind::Key),
-            Some(("@", rest)) => steps(rest).map(Kind::InElement),
-            Some(("$", rest)) => steps(rest).map(Kind::InMessage),
+            Some(("@", rest)) => parse_path(rest).map(Kind::InElement),
+            Some(("$", rest)) => parse_path(rest).map(Kind::InMessage),
             _ => None,
         };
         let kind = kind.ok_or_else(|| {
@@ -116,49 +118,50 @@ impl Selector {
         !self.is_path() && !self.is_per_element() && self.segments().next().is_none()
     }
 
-    /// The names of the topic segments that it needs.
+    /// The names of the topic segments that the selector uses.
     pub(super) fn segments(&self) -> impl Iterator<Item = &str> {
         let parts = if let Kind::Template(parts) = &self.kind { &parts[..] } else { &[] };
         parts.iter().skip(1).step_by(2).map(String::as_str)
     }
 
-    /// The column that it would name in a table.
+    /// The table column that the selector names, if it is a path of one name.
     pub(crate) fn column(&self) -> Option<&str> {
         let Kind::InMessage(steps) = &self.kind else { return None };
-        if let [Step::Name(name)] = &steps[..] { Some(name) } else { None }
+        if let [PathPart::Name(name)] = &steps[..] { Some(name) } else { None }
     }
 
-    /// The name that it ends with.
+    /// The name at the end of the selector's path.
     pub(super) fn last_name(&self) -> Option<&str> {
         let (Kind::InMessage(steps) | Kind::InElement(steps)) = &self.kind else { return None };
-        if let Some(Step::Name(name)) = steps.last() { Some(name) } else { None }
+        if let Some(PathPart::Name(name)) = steps.last() { Some(name) } else { None }
     }
 
-    /// Ends a sentence about its absence from a message, with the nearest path that is there.
+    /// The end of a message about the selector matching nothing, which suggests the most similar
+    /// path in `input`.
     #[cold]
-    pub(crate) fn suggestion(&self, sample: Sample<'_>) -> String {
-        names::suggestion(&self.alternatives(sample), &self.written)
+    pub(crate) fn suggestion(&self, input: SelectorInput<'_>) -> String {
+        names::suggestion(&self.alternatives(input), &self.written)
     }
 
-    /// Whether a message has a path that differs from it only by a slip of the hand.
-    pub(super) fn looks_misspelt(&self, sample: Sample<'_>) -> bool {
+    /// Whether `input` has a path that differs from the selector only by a typo.
+    pub(super) fn looks_misspelt(&self, input: SelectorInput<'_>) -> bool {
         let leads_to_it = |path: &str| {
             let steps = path.split('.').zip(self.written.split('.'));
             path.split('.').count() == self.written.split('.').count() && { steps }
                 .all(|(a, b)| names::are_alike(a, b) || names::is_misspelling(a, b))
         };
-        self.alternatives(sample).iter().any(|path| leads_to_it(path))
+        self.alternatives(input).iter().any(|path| leads_to_it(path))
     }
 
-    fn alternatives(&self, Sample { message, element }: Sample<'_>) -> Vec<String> {
+    fn alternatives(&self, SelectorInput { message, element }: SelectorInput<'_>) -> Vec<String> {
         let mut paths = Vec::new();
         element.into_iter().for_each(|json| add_paths("@".to_owned(), json, &mut paths));
         match message {
-            Node::Json(json) => add_paths("$".to_owned(), json, &mut paths),
-            Node::Row(header, _) => paths.extend(header.iter().map(|name| step("$", name))),
-            Node::Text(_) => paths.push("$".to_owned()),
+            MessageRoot::Json(json) => add_paths("$".to_owned(), json, &mut paths),
+            MessageRoot::Row(header, _) => paths.extend(header.iter().map(|name| child_path("$", name))),
+            MessageRoot::Text(_) => paths.push("$".to_owned()),
         }
-        // Other elements of `each` are no news.
+        // Paths into arrays from `$` would only repeat the elements of `each`.
         paths.retain(|path| {
             *path != self.written
                 && !(element.is_some() && path.starts_with('$') && path.contains("[0]"))
@@ -166,9 +169,10 @@ impl Selector {
         paths
     }
 
-    /// Whether it starts with an index, so that an array is one message rather than several.
+    /// Whether the path starts with an index, so that a top-level array is one message rather than
+    /// several.
     pub(crate) fn indexes_message(&self) -> bool {
-        matches!(&self.kind, Kind::InMessage(steps) if matches!(steps[..], [Step::Index(_), ..]))
+        matches!(&self.kind, Kind::InMessage(steps) if matches!(steps[..], [PathPart::Index(_), ..]))
     }
 
     /// The part of a document that a `$` path leads to.
@@ -176,27 +180,28 @@ impl Selector {
         if let Kind::InMessage(steps) = &self.kind { follow(steps, json) } else { None }
     }
 
-    /// Its value, if that is there and is the same for every element.
+    /// Evaluates the selector on a message. `None` if nothing matches, or if the selector refers to
+    /// an element of `each`.
     pub(crate) fn in_message<'a>(
         &'a self,
-        message: Node<'a>,
-        topic: Option<(&Filter, Topic<'_>)>,
+        message: MessageRoot<'a>,
+        topic: Option<(&TopicFilter, Topic<'_>)>,
     ) -> Result<Option<Cell<'a>>, Fault> {
         Ok(match (&self.kind, message) {
-            (Kind::InMessage(steps), Node::Json(json)) => {
+            (Kind::InMessage(steps), MessageRoot::Json(json)) => {
                 follow(steps, json).map(valid_cell).transpose()?
             }
-            (Kind::InMessage(steps), Node::Row(header, cells)) => match &steps[..] {
-                [Step::Name(name)] => names::find_name(header, name).map(|at| cells[at].clone()),
-                [Step::Index(index)] => cells.get(*index).cloned(),
-                // Parquet has a struct's members as such columns.
+            (Kind::InMessage(steps), MessageRoot::Row(header, cells)) => match &steps[..] {
+                [PathPart::Name(name)] => names::find_name(header, name).map(|at| cells[at].clone()),
+                [PathPart::Index(index)] => cells.get(*index).cloned(),
+                // Parquet flattens a struct's members into columns with dotted names.
                 _ => self
                     .written
                     .strip_prefix("$.")
                     .and_then(|path| names::find_name(header, path))
                     .map(|at| cells[at].clone()),
             },
-            (Kind::InMessage(steps), Node::Text(text)) => {
+            (Kind::InMessage(steps), MessageRoot::Text(text)) => {
                 steps.is_empty().then(|| Cell::new(text, Syntax::Untyped))
             }
             (Kind::Template(parts), _) => {
@@ -207,7 +212,7 @@ impl Selector {
         })
     }
 
-    /// Its value, if it is one that differs from element to element.
+    /// Evaluates a selector that refers to an element of `each`.
     pub(crate) fn in_element<'a>(&self, element: Element<'a>) -> Result<Option<Cell<'a>>, Fault> {
         match &self.kind {
             Kind::InElement(steps) => follow(steps, element.json).map(valid_cell).transpose(),
@@ -215,7 +220,7 @@ impl Selector {
         }
     }
 
-    fn fill(&self, parts: &[String], topic: Option<(&Filter, Topic<'_>)>) -> Result<String, Fault> {
+    fn fill(&self, parts: &[String], topic: Option<(&TopicFilter, Topic<'_>)>) -> Result<String, Fault> {
         let mut text = parts[0].clone();
         for [name, after] in parts[1..].as_chunks().0 {
             let segment = topic.and_then(|(filter, topic)| filter.segment(name, topic));
@@ -232,29 +237,30 @@ impl fmt::Display for Selector {
     }
 }
 
-fn steps(mut rest: &str) -> Option<Vec<Step>> {
+fn parse_path(mut rest: &str) -> Option<Vec<PathPart>> {
     let mut steps = Vec::new();
     while !rest.is_empty() {
         let step;
         if let Some(after) = rest.strip_prefix('.') {
             (step, rest) = after.split_at(after.find(['.', '[']).unwrap_or(after.len()));
-            steps.push(Step::Name(Some(step).filter(|name| !["", "*"].contains(name))?.to_owned()));
+            steps.push(PathPart::Name(Some(step).filter(|name| !["", "*"].contains(name))?.to_owned()));
         } else if let Some(quote) = ["'", "\""].into_iter().find(|q| rest.get(1..2) == Some(q)) {
             (step, rest) = rest.strip_prefix('[')?[1..].split_once(&format!("{quote}]"))?;
-            steps.push(Step::Name(step.to_owned()));
+            steps.push(PathPart::Name(step.to_owned()));
         } else {
             (step, rest) = rest.strip_prefix('[')?.split_once(']')?;
-            steps.push(Step::Index(step.parse().ok()?));
+            steps.push(PathPart::Index(step.parse().ok()?));
         }
     }
     Some(steps)
 }
 
-fn step(path: &str, name: &str) -> String {
+fn child_path(path: &str, name: &str) -> String {
     if name.contains(['.', '[']) { format!("{path}['{name}']") } else { format!("{path}.{name}") }
 }
 
-/// Appends the paths inside a value. The first element stands for an array.
+/// Appends `path` and all paths inside the value `json`. Of an array, only the first element is
+/// visited.
 fn add_paths(path: String, json: &str, paths: &mut Vec<String>) {
     const MAX_PATHS: usize = 200;
     const MAX_PATH_BYTES: usize = 200;
@@ -263,17 +269,17 @@ fn add_paths(path: String, json: &str, paths: &mut Vec<String>) {
     }
     paths.extend((path.len() > 1).then(|| path.clone()));
     for (name, member) in document::members(json).unwrap_or_default() {
-        add_paths(step(&path, &name), member, paths);
+        add_paths(child_path(&path, &name), member, paths);
     }
     if let Some(first) = document::elements(json).and_then(|all| all.first().copied()) {
         add_paths(path + "[0]", first, paths);
     }
 }
 
-fn follow<'a>(steps: &[Step], json: &'a str) -> Option<&'a str> {
+fn follow<'a>(steps: &[PathPart], json: &'a str) -> Option<&'a str> {
     steps.iter().try_fold(json, |json, step| match step {
-        Step::Index(index) => document::elements(json)?.get(*index).copied(),
-        Step::Name(wanted) => {
+        PathPart::Index(index) => document::elements(json)?.get(*index).copied(),
+        PathPart::Name(wanted) => {
             let members = document::members(json)?;
             let alike = || members.iter().find(|(name, _)| names::are_alike(name, wanted));
             members.iter().find(|(name, _)| name == wanted).or_else(alike).map(|member| member.1)

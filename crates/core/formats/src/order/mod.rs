@@ -1,4 +1,4 @@
-//! Keeps wrong dates out of the records, and notices if they are out of order or else sorts them.
+//! Validates the times of an input that is not sorted.
 
 mod check;
 mod records;
@@ -10,100 +10,104 @@ use std::mem;
 use self::check::OrderCheck;
 pub(crate) use self::records::Records;
 pub(crate) use self::sorter::Sorter;
-pub(crate) use self::wrong_dates::Outlook;
-use self::wrong_dates::{Stamp, Verdict, WrongDates};
+pub(crate) use self::wrong_dates::Upcoming;
+use self::wrong_dates::{RecordTime, DateCheck, WrongDateFilter};
 use crate::decoder::Decoded;
 use crate::{ReadError, ReadOptions};
 
-/// Passes records on in the order that they come in.
-pub(crate) struct Sequencer<R> {
-    dates: WrongDates,
+/// Passes records on in input order. Drops those with wrong dates, and fails if the input is out of
+/// order.
+pub(crate) struct OrderValidator<R> {
+    dates: WrongDateFilter,
     order: OrderCheck,
-    /// The first of these is in doubt until more have come.
+    /// Records that are held back because the date of the first cannot be checked until more
+    /// arrive.
     held: R,
-    held_stamps: Vec<Stamp>,
+    held_times: Vec<RecordTime>,
 }
 
-impl<R: Records> Sequencer<R> {
+impl<R: Records> OrderValidator<R> {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         Self {
-            dates: WrongDates::new(options.now),
+            dates: WrongDateFilter::new(options.now),
             order: OrderCheck::default(),
             held: R::default(),
-            held_stamps: Vec::new(),
+            held_times: Vec::new(),
         }
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
-        !self.held_stamps.is_empty()
+        !self.held_times.is_empty()
     }
 
     /// Whether the input would be refused if it ended here.
     pub(crate) fn suspects_disorder(&self) -> bool {
-        self.order.is_suspect()
+        self.order.looks_unordered()
     }
 
-    /// Takes the records out of `decoded`, and appends those that can go on to `batch`.
-    pub(crate) fn admit(
+    /// Takes all records out of `decoded`. Each is appended to `batch`, held back, or reported as a
+    /// bad line.
+    pub(crate) fn validate(
         &mut self,
         decoded: &mut Decoded<R>,
-        outlook: Outlook,
+        upcoming: Upcoming,
         batch: &mut R,
     ) -> Result<(), ReadError> {
         let mut passed = 0;
         if !self.is_waiting() {
-            for Stamp { time, line, .. } in Stamp::all(decoded) {
-                if self.dates.doubts(time) {
+            for RecordTime { time, line, .. } in RecordTime::all(decoded) {
+                if self.dates.is_suspicious(time) {
                     break;
                 }
                 self.dates.accept(time);
-                self.order.note(time, line)?;
+                self.order.record(time, line)?;
                 passed += 1;
             }
         }
         if passed == decoded.lines.len() && !self.is_waiting() && batch.is_empty() {
             mem::swap(batch, &mut decoded.records);
         } else {
-            self.judge(decoded, passed, outlook, batch)?;
+            self.validate_slowly(decoded, passed, upcoming, batch)?;
         }
         decoded.records.clear();
         decoded.lines.clear();
-        if outlook == Outlook::End { self.order.finish() } else { Ok(()) }
+        if upcoming == Upcoming::End { self.order.finish() } else { Ok(()) }
     }
 
-    /// Goes through the held records and then the new, of which so many have passed already.
+    /// Checks the held records and then the new ones, of which the first `passed` have been
+    /// accepted already.
     #[cold]
-    fn judge(
+    fn validate_slowly(
         &mut self,
         decoded: &mut Decoded<R>,
         passed: usize,
-        outlook: Outlook,
+        upcoming: Upcoming,
         batch: &mut R,
     ) -> Result<(), ReadError> {
-        let (held, mut stamps) = (mem::take(&mut self.held), mem::take(&mut self.held_stamps));
-        stamps.extend(Stamp::all(decoded));
+        let (held, mut times) = (mem::take(&mut self.held), mem::take(&mut self.held_times));
+        times.extend(RecordTime::all(decoded));
         for (at, (time, head, values)) in
             held.records().chain(decoded.records.records()).enumerate()
         {
-            let verdict = match at < passed {
+            let check = match at < passed {
                 true => None,
-                false if self.is_waiting() => Some(Verdict::Open),
-                false => Some(self.dates.judge(&stamps[at..], outlook)),
+                false if self.is_waiting() => Some(DateCheck::Undecided),
+                false => Some(self.dates.check(&times[at..], upcoming)),
             };
-            match verdict {
-                Some(Verdict::Wrong(bad)) => {
+            match check {
+                Some(DateCheck::Wrong(bad)) => {
                     // The readings of one message share their line.
                     if decoded.bad_lines.last() != Some(&bad) {
                         decoded.bad_lines.push(bad);
                     }
                     continue;
                 }
-                Some(Verdict::Open) => {
+                Some(DateCheck::Undecided) => {
                     self.held.push(time, head, values.iter().cloned());
-                    self.held_stamps.push(stamps[at]);
+                    self.held_times.push(times[at]);
                     continue;
                 }
-                Some(Verdict::Right) => self.order.note(time, stamps[at].line)?,
+                Some(DateCheck::Right) => self.order.record(time, times[at].line)?,
                 None => {}
             }
             batch.push(time, head, values.iter().cloned());

@@ -1,4 +1,4 @@
-//! What events and readings have in common, for putting them in order.
+//! A common interface to buffers of events and of readings, for ordering them.
 
 use portent_event::{Batch, EventType, Reading, Readings, Timestamp, Value};
 

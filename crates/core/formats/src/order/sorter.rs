@@ -1,4 +1,4 @@
-//! Puts a whole input in time order.
+//! Sorts a whole input by time, in memory.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,11 +7,11 @@ use std::{mem, vec};
 use portent_event::{Timestamp, Value};
 
 use super::Records;
-use super::wrong_dates::{self, Stamp};
+use super::wrong_dates::{self, RecordTime};
 use crate::decoder::Decoded;
 use crate::{BadLine, ErrorKind, ReadError, ReadOptions};
 
-/// Holds a whole input, to give it back in time order.
+/// Buffers a whole input, and releases it in time order.
 pub(crate) struct Sorter<R: Records> {
     unsorted: Vec<Held<R::Head>>,
     sorted: vec::IntoIter<Held<R::Head>>,
@@ -21,7 +21,7 @@ pub(crate) struct Sorter<R: Records> {
 }
 
 struct Held<Head> {
-    stamp: Stamp,
+    record_time: RecordTime,
     head: Head,
     values: Range<usize>,
 }
@@ -38,15 +38,15 @@ impl<R: Records> Sorter<R> {
     }
 
     fn find_wrong_dates(&self, records: &[Held<R::Head>]) -> BTreeMap<usize, BadLine> {
-        wrong_dates::among(&Vec::from_iter(records.iter().map(|record| record.stamp)), self.now)
+        wrong_dates::find_wrong_dates(&Vec::from_iter(records.iter().map(|record| record.record_time)), self.now)
     }
 
     /// Moves the records out of `decoded`.
     pub(crate) fn hold(&mut self, decoded: &mut Decoded<R>) -> Result<(), ReadError> {
-        for (stamp, (_, head, values)) in Stamp::all(decoded).zip(decoded.records.records()) {
+        for (record_time, (_, head, values)) in RecordTime::all(decoded).zip(decoded.records.records()) {
             let start = self.values.len();
             self.values.extend_from_slice(values);
-            self.unsorted.push(Held { stamp, head, values: start..self.values.len() });
+            self.unsorted.push(Held { record_time, head, values: start..self.values.len() });
         }
         decoded.records.clear();
         decoded.lines.clear();
@@ -57,20 +57,21 @@ impl<R: Records> Sorter<R> {
         Ok(())
     }
 
-    /// Leaves out the records with wrong dates, and appends their lines.
+    /// Sorts the records. Those with wrong dates are dropped, and appended to `bad_lines`.
     pub(crate) fn sort(&mut self, bad_lines: &mut Vec<BadLine>) {
         let mut records = mem::take(&mut self.unsorted);
-        // Such a file also lists the events of one instant from last to first.
+        // A newest-first file also lists simultaneous events from last to first.
         if is_newest_first(&records) {
             records.reverse();
         }
-        // A record's neighbours in the file say something of its date only if the rest is in order.
+        // A record's neighbours in the file are evidence about its date only if the other records
+        // are in order.
         let mut wrong = self.find_wrong_dates(&records);
         let right = (0..records.len()).filter(|at| !wrong.contains_key(at));
-        let right = Vec::from_iter(right.map(|at| records[at].stamp.time.millis()));
-        let is_apart = |at: &usize| is_apart_from(&right, records[*at].stamp.time.millis());
+        let right = Vec::from_iter(right.map(|at| records[at].record_time.time.millis()));
+        let is_apart = |at: &usize| is_apart_from(&right, records[*at].record_time.time.millis());
         if !right.is_sorted() || !wrong.keys().all(is_apart) {
-            records.sort_by_key(|record| record.stamp.time);
+            records.sort_by_key(|record| record.record_time.time);
             wrong = self.find_wrong_dates(&records);
         }
         let mut places = 0..;
@@ -85,13 +86,13 @@ impl<R: Records> Sorter<R> {
 
     /// Moves up to `limit` sorted records into `batch`.
     pub(crate) fn release(&mut self, batch: &mut R, limit: usize) {
-        for Held { stamp, head, values } in self.sorted.by_ref().take(limit) {
-            batch.push(stamp.time, head, self.values[values].iter_mut().map(mem::take));
+        for Held { record_time, head, values } in self.sorted.by_ref().take(limit) {
+            batch.push(record_time.time, head, self.values[values].iter_mut().map(mem::take));
         }
     }
 }
 
-/// Whether a time would still be far from the others if it were sorted in among them.
+/// Whether a time lies well outside the range of the sorted times.
 fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
     let (Some(first_ms), Some(last_ms)) = (sorted_ms.first(), sorted_ms.last()) else {
         return true;
@@ -100,9 +101,10 @@ fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
     !(first_ms - margin_ms..=last_ms + margin_ms).contains(&time_ms)
 }
 
-/// A shuffled file steps back as often as forward, so a bare majority would not do.
+/// Whether most steps go back in time. A shuffled file steps back as often as forward, so a simple
+/// majority is not enough.
 fn is_newest_first<Head>(records: &[Held<Head>]) -> bool {
-    let steps = || records.windows(2).map(|pair| pair[1].stamp.time.cmp(&pair[0].stamp.time));
+    let steps = || records.windows(2).map(|pair| pair[1].record_time.time.cmp(&pair[0].record_time.time));
     let (back, forward) = (steps().filter(|it| it.is_lt()), steps().filter(|it| it.is_gt()));
     back.count() > 2 * forward.count()
 }

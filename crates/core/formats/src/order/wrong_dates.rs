@@ -1,6 +1,8 @@
-//! Tells a wrong date from a gap, by the records around it. `docs/input.md` has the rules.
+//! Distinguishes a wrong date from a real gap by the records around it. `docs/input.md` has the
+//! rules.
 //!
-//! Time that has really leapt stays where it has landed. After a wrong date, it comes back.
+//! After a real gap, later times continue from the new time. After a wrong date, they return to the
+//! old one.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,74 +18,76 @@ const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 const YEAR_MS: i64 = 365 * DAY_MS;
 
-/// A shorter leap may be a night, or a clock that is set to another zone.
-const MIN_LEAP_MS: i64 = 20 * HOUR_MS;
+/// A shorter jump forward is never suspicious: it may be a night, or a clock set to another zone.
+const MIN_JUMP_MS: i64 = 20 * HOUR_MS;
 
-/// How many later records have a say, and how many for one at the start that has a boot date.
-const WITNESSES: usize = 32;
-const BOOT_WITNESSES: usize = 1000;
+/// How many later records are compared with a suspicious one. More are used if the first record has
+/// a boot date.
+const LOOKAHEAD_RECORDS: usize = 32;
+const BOOT_LOOKAHEAD_RECORDS: usize = 1000;
 
-/// So many records must agree before the first or the last is wrong for being far from them.
-const MIN_BODY: usize = 20;
+/// How many records must agree before the first or last record is rejected for being far from them.
+const MIN_AGREEING: usize = 20;
 
-/// Where clocks start that have not been set, and a month on: 1970 or earlier, 1980 and 2000.
+/// Boot dates, in days since 1970: the first month of a clock that was never set, which starts in
+/// 1970 or earlier, in 1980 or in 2000.
 const BOOT_DAYS: [Range<i64>; 3] = [i64::MIN..31, 3_651..3_683, 10_956..10_988];
 
 /// The start of 2001. A clock that has been set shows a later time.
 const FIRST_SET_MS: i64 = 11_323 * DAY_MS;
 
-/// What is known of a record when its date is judged.
+/// What the date check needs to know of a record.
 #[derive(Clone, Copy)]
-pub(super) struct Stamp {
+pub(super) struct RecordTime {
     pub(super) time: Timestamp,
     pub(super) line: u64,
     is_tick: bool,
 }
 
-/// What follows the records that are known.
+/// Whether more records will follow those decoded so far.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Outlook {
+pub(crate) enum Upcoming {
     More,
     End,
-    /// Nothing that can be waited for.
+    /// More may follow, but the input has paused or failed, so there is no waiting for them.
     Unknown,
 }
 
-pub(super) enum Verdict {
+pub(super) enum DateCheck {
     Right,
     Wrong(BadLine),
-    /// It takes more records to tell.
-    Open,
+    /// More records are needed to decide.
+    Undecided,
 }
 
-/// The records so far whose dates are right.
-pub(super) struct WrongDates {
+/// Checks each record's date against the range of the dates accepted so far.
+pub(super) struct WrongDateFilter {
     now: Option<Timestamp>,
     count: usize,
     earliest_ms: i64,
     latest_ms: i64,
 }
 
-/// The times after the one in doubt.
-struct Witnesses {
+/// The times of the records after a suspicious one.
+struct LaterTimes {
     times_ms: Vec<i64>,
-    /// Whether no more will come.
+    /// Whether the input ends with these records.
     are_last: bool,
 }
 
-impl Stamp {
+impl RecordTime {
     #[inline]
     pub(super) fn all(decoded: &Decoded<impl Records>) -> impl Iterator<Item = Self> {
-        let stamps = decoded.records.times().zip(&decoded.lines);
-        stamps.map(|((time, is_tick), &line)| Self { time, line, is_tick })
+        let times = decoded.records.times().zip(&decoded.lines);
+        times.map(|((time, is_tick), &line)| Self { time, line, is_tick })
     }
 }
 
-/// The wrong dates of a whole input, by their places.
-pub(super) fn among(stamps: &[Stamp], now: Option<Timestamp>) -> BTreeMap<usize, BadLine> {
-    let mut dates = WrongDates::new(now);
-    let wrong = (0..stamps.len()).filter_map(|at| match dates.judge(&stamps[at..], Outlook::End) {
-        Verdict::Wrong(bad) => Some((at, bad)),
+/// The wrong dates of a whole input, by their indexes in `times`.
+pub(super) fn find_wrong_dates(times: &[RecordTime], now: Option<Timestamp>) -> BTreeMap<usize, BadLine> {
+    let mut dates = WrongDateFilter::new(now);
+    let wrong = (0..times.len()).filter_map(|at| match dates.check(&times[at..], Upcoming::End) {
+        DateCheck::Wrong(bad) => Some((at, bad)),
         _ => None,
     });
     wrong.collect()
@@ -93,9 +97,9 @@ fn is_boot_date(time_ms: i64) -> bool {
     BOOT_DAYS.iter().any(|days| days.contains(&time_ms.div_euclid(DAY_MS)))
 }
 
-impl WrongDates {
+impl WrongDateFilter {
     pub(super) fn new(now: Option<Timestamp>) -> Self {
-        // Far enough from any time for the first to be in doubt, and from overflowing.
+        // An empty range, so that the first time is always suspicious. The halves prevent overflow.
         Self { now, count: 0, earliest_ms: i64::MAX / 2, latest_ms: i64::MIN / 2 }
     }
 
@@ -104,8 +108,8 @@ impl WrongDates {
     }
 
     #[inline]
-    pub(super) fn doubts(&self, time: Timestamp) -> bool {
-        time.millis() > self.latest_ms + MIN_LEAP_MS || time.millis() < self.earliest_ms - YEAR_MS
+    pub(super) fn is_suspicious(&self, time: Timestamp) -> bool {
+        time.millis() > self.latest_ms + MIN_JUMP_MS || time.millis() < self.earliest_ms - YEAR_MS
     }
 
     #[inline]
@@ -115,35 +119,36 @@ impl WrongDates {
         self.latest_ms = self.latest_ms.max(time.millis());
     }
 
-    /// Judges the first of these, and accepts it if it is right.
-    pub(super) fn judge(&mut self, stamps: &[Stamp], outlook: Outlook) -> Verdict {
-        let (own, time_ms) = (stamps[0], stamps[0].time.millis());
-        if self.doubts(own.time) {
+    /// Checks the first of `times` against the rest, and accepts it if it is right.
+    pub(super) fn check(&mut self, times: &[RecordTime], upcoming: Upcoming) -> DateCheck {
+        let (own, time_ms) = (times[0], times[0].time.millis());
+        if self.is_suspicious(own.time) {
             let wanted =
-                if self.count == 0 && is_boot_date(time_ms) { BOOT_WITNESSES } else { WITNESSES };
-            let others = stamps.iter().filter(|other| other.line != own.line).take(wanted);
+                if self.count == 0 && is_boot_date(time_ms) { BOOT_LOOKAHEAD_RECORDS } else { LOOKAHEAD_RECORDS };
+            let others = times.iter().filter(|other| other.line != own.line).take(wanted);
             let times_ms = Vec::from_iter(others.map(|other| other.time.millis()));
             let is_short = times_ms.len() < wanted;
-            if is_short && outlook == Outlook::More {
-                return Verdict::Open;
+            if is_short && upcoming == Upcoming::More {
+                return DateCheck::Undecided;
             }
-            let later = Witnesses { times_ms, are_last: is_short && outlook == Outlook::End };
+            let later = LaterTimes { times_ms, are_last: is_short && upcoming == Upcoming::End };
             let others_ms = match self.count {
-                0 => later.outvote_first(time_ms),
-                _ if time_ms < self.earliest_ms => self.outvote_early(time_ms, &later),
-                _ => self.outvote_leap(own, &later),
+                0 => later.refute_first(time_ms),
+                _ if time_ms < self.earliest_ms => self.refute_early(time_ms, &later),
+                _ => self.refute_jump(own, &later),
             };
             if let Some(others_ms) = others_ms {
-                return Verdict::Wrong(BadLine::skipped(own.line, describe(time_ms, others_ms)));
+                return DateCheck::Wrong(BadLine::skipped(own.line, describe(time_ms, others_ms)));
             }
         }
         self.accept(own.time);
-        Verdict::Right
+        DateCheck::Right
     }
 
-    // Each of these gives the time that the others are at, if they show this one to be wrong.
+    // Each `refute_` method returns `Some` if the date is wrong, with a time of the surrounding
+    // records for the message.
 
-    fn outvote_early(&self, time_ms: i64, later: &Witnesses) -> Option<i64> {
+    fn refute_early(&self, time_ms: i64, later: &LaterTimes) -> Option<i64> {
         let is_far = self.earliest_ms - time_ms > self.latest_ms - self.earliest_ms;
         let comes_back = later.times_ms.last().is_some_and(|&ms| ms >= self.earliest_ms);
         let is_small_end = later.are_last && later.times_ms.len() < self.count / 2;
@@ -151,15 +156,15 @@ impl WrongDates {
         (is_unset || is_far && (comes_back || is_small_end)).then_some(self.latest_ms)
     }
 
-    fn outvote_leap(&self, own: Stamp, later: &Witnesses) -> Option<i64> {
-        let (time_ms, leap_ms) = (own.time.millis(), own.time.millis() - self.latest_ms);
-        let slack_ms = if leap_ms > YEAR_MS { leap_ms / 2 } else { MIN_LEAP_MS / 2 };
+    fn refute_jump(&self, own: RecordTime, later: &LaterTimes) -> Option<i64> {
+        let (time_ms, jump_ms) = (own.time.millis(), own.time.millis() - self.latest_ms);
+        let slack_ms = if jump_ms > YEAR_MS { jump_ms / 2 } else { MIN_JUMP_MS / 2 };
         let old_pace = self.latest_ms - slack_ms..time_ms - slack_ms;
         let (staying, returning) =
             (later.count(old_pace.end..i64::MAX), later.count(old_pace.clone()));
-        let is_far = leap_ms > 10 * (self.latest_ms - self.earliest_ms);
-        let is_wrong = if leap_ms <= YEAR_MS {
-            let enough = if is_far && self.count >= MIN_BODY { 1 } else { 3 };
+        let is_far = jump_ms > 10 * (self.latest_ms - self.earliest_ms);
+        let is_wrong = if jump_ms <= YEAR_MS {
+            let enough = if is_far && self.count >= MIN_AGREEING { 1 } else { 3 };
             staying == 0
                 && later.count(self.latest_ms..old_pace.end) >= enough
                 && 2 * returning > later.times_ms.len()
@@ -169,10 +174,11 @@ impl WrongDates {
             let ends_back = later.times_ms.last().is_some_and(|ms| old_pace.contains(ms));
             returning >= staying || ends_back && self.count > staying
         } else {
-            // Only its place at the end can tell, and a tick is put there on purpose.
+            // Only the end of the input can show this jump to be wrong. A tick there is deliberate,
+            // to fire timers.
             let is_outnumbered = match self.is_in_future(time_ms) {
                 true => self.count >= 4 * (staying + 1),
-                false => self.count >= MIN_BODY && staying == 0 && is_far,
+                false => self.count >= MIN_AGREEING && staying == 0 && is_far,
             };
             later.are_last && staying == later.times_ms.len() && !own.is_tick && is_outnumbered
         };
@@ -180,21 +186,21 @@ impl WrongDates {
     }
 }
 
-impl Witnesses {
+impl LaterTimes {
     fn count(&self, range_ms: Range<i64>) -> usize {
         self.times_ms.iter().filter(|ms| range_ms.contains(ms)).count()
     }
 
-    fn outvote_first(&self, time_ms: i64) -> Option<i64> {
+    fn refute_first(&self, time_ms: i64) -> Option<i64> {
         if is_boot_date(time_ms) {
             let is_set = |ms: &i64| *ms >= FIRST_SET_MS.max(time_ms + 3 * YEAR_MS);
             let unset = self.times_ms.iter().take_while(|&&ms| is_boot_date(ms)).count();
             let set = self.times_ms.iter().filter(|ms| is_set(ms)).count();
             let first_set = self.times_ms.get(unset).copied().filter(is_set);
-            return first_set.filter(|_| set >= 2 && (unset < WITNESSES || unset < set));
+            return first_set.filter(|_| set >= 2 && (unset < LOOKAHEAD_RECORDS || unset < set));
         }
         let body = Vec::from_iter(
-            self.times_ms.iter().copied().filter(|ms| (ms - time_ms).abs() > MIN_LEAP_MS),
+            self.times_ms.iter().copied().filter(|ms| (ms - time_ms).abs() > MIN_JUMP_MS),
         );
         let (&first_ms, &last_ms) = body.iter().min().zip(body.iter().max())?;
         let (alike, is_far) =
@@ -205,7 +211,7 @@ impl Witnesses {
             is_far(time_ms - last_ms) && body.len() >= 3 && alike == 0 && body.is_sorted()
         } else {
             let gap_ms = first_ms - time_ms;
-            gap_ms > YEAR_MS && is_far(gap_ms) && body.len() >= MIN_BODY && alike == 0
+            gap_ms > YEAR_MS && is_far(gap_ms) && body.len() >= MIN_AGREEING && alike == 0
         };
         is_wrong.then_some(body[0])
     }
@@ -221,6 +227,6 @@ fn describe(time_ms: i64, others_ms: i64) -> Problem {
         format!("the time {own} is taken to be wrong, as the rows around it are at {others}");
     match (time_ms - others_ms).abs() > YEAR_MS {
         true => cause.into(),
-        false => Problem::hinted(cause, Setting::Sort, &[]),
+        false => Problem::with_hint(cause, Setting::Sort, &[]),
     }
 }

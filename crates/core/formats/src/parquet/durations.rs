@@ -1,7 +1,8 @@
-//! Finds the unit of a duration, which Parquet stores as a bare number.
+//! Finds the unit of a duration column, which Parquet stores as a bare integer.
 //!
-//! Arrow's writers, and so pandas and Polars, keep it in the footer, in a schema of their own.
-//! That is a FlatBuffer, of which so little is needed that Arrow's crates would be out of proportion.
+//! Arrow's writers, and so pandas and Polars, put the unit in an Arrow schema in the footer. That
+//! schema is a FlatBuffer. So little of it is needed that it is decoded here, without Arrow's
+//! crates.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -10,7 +11,7 @@ use crate::TimeUnit;
 
 pub(super) const ARROW_SCHEMA_KEY: &str = "ARROW:schema";
 
-// The fields' numbers and the type's, from Arrow's `Message.fbs` and `Schema.fbs`.
+// Field numbers and the type tag, from Arrow's `Message.fbs` and `Schema.fbs`.
 const MESSAGE_HEADER: usize = 2;
 const SCHEMA_FIELDS: usize = 1;
 const FIELD_NAME: usize = 0;
@@ -24,7 +25,7 @@ const UNITS: [TimeUnit; 4] =
 /// The unit of the column of this name, if it is a duration.
 pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     let bytes = BASE64_STANDARD.decode(schema).ok()?;
-    // A marker and a length come first.
+    // Skip the continuation marker and the length.
     let buffer = Buffer(bytes.get(8..)?);
     let schema = buffer.follow(buffer.field(buffer.follow(0)?, MESSAGE_HEADER)?)?;
     let fields = buffer.follow(buffer.field(schema, SCHEMA_FIELDS)?)?;
@@ -42,6 +43,7 @@ pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     }
 }
 
+/// A FlatBuffer. Every read is bounds-checked.
 struct Buffer<'a>(&'a [u8]);
 
 impl Buffer<'_> {
@@ -53,12 +55,12 @@ impl Buffer<'_> {
         self.bytes(at).map(|bytes| u32::from_le_bytes(bytes) as usize)
     }
 
-    /// Where the offset that is here points.
+    /// The position that the offset stored at `at` points to.
     fn follow(&self, at: usize) -> Option<usize> {
         at.checked_add(self.length(at)?)
     }
 
-    /// Where a table's field is, unless it has its default.
+    /// The position of a table's field, or `None` if the field has its default value.
     fn field(&self, table: usize, number: usize) -> Option<usize> {
         let short = |at| self.bytes(at).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
         let offsets =

@@ -1,6 +1,6 @@
-//! Opens a Parquet file, and holds what the library allocates for it within limits.
+//! Opens a Parquet file, and limits what the `parquet` crate allocates for it.
 //!
-//! The library believes the sizes that a file states, and may panic where they are wrong.
+//! That crate trusts the sizes that a file states, and may panic where they are wrong.
 
 use std::cell::Cell;
 use std::fmt::Display;
@@ -25,22 +25,24 @@ use crate::{ErrorKind, ReadError, TimeUnit};
 
 const MAX_FOOTER_BYTES: usize = 32 << 20;
 
-/// The library recurses for each level of the schema, of which there are no more than its nodes.
+/// The `parquet` crate recurses once for each level of the schema. Limiting the nodes limits that
+/// depth.
 const MAX_SCHEMA_NODES: u64 = 10_000;
 const SCHEMA_STACK_BYTES: usize = 64 << 20;
 
-/// For the largest page of each column that is read, together.
+/// The limit on the sum of the largest page of each column that is read.
 const MAX_PAGE_BYTES: u64 = 512 << 20;
 
-/// For the items of all lists in one column of a row group, as a single row may have them all.
+/// The limit on the list items in one column of a row group, since a single row may hold them all.
 const MAX_ITEMS: i64 = 1 << 26;
 
-/// Thrift's compact marks for the next field, if that is an `i32` or a list, and for a long list of structs.
+/// Field headers in Thrift's compact protocol: the next field is an `i32`, or a list. Then the
+/// header of a long list of structs.
 const NEXT_I32: u8 = 0x15;
 const NEXT_LIST: u8 = 0x19;
 const LONG_LIST: u8 = 0xfc;
 
-/// Where the bytes are.
+/// Where a Parquet file's bytes are.
 pub(crate) enum Storage {
     File(File),
     Memory(Bytes),
@@ -63,8 +65,9 @@ pub(super) fn too_large(cause: &str) -> ReadError {
     ReadError::new(ErrorKind::TooLarge, None, format!("the Parquet file has {cause}"))
 }
 
-/// Calls the library. A panic there is the file's fault, and becomes an error without being printed.
-pub(super) fn guarded<T>(call: impl FnOnce() -> Parsed<T>) -> Result<T, ReadError> {
+/// Runs a call into the `parquet` crate. A panic there means a damaged file, so it becomes an error
+/// and is not printed.
+pub(super) fn catch_panics<T>(call: impl FnOnce() -> Parsed<T>) -> Result<T, ReadError> {
     thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
@@ -106,20 +109,20 @@ impl Storage {
 impl ParquetFile {
     pub(crate) fn open(storage: Storage, progress: Arc<AtomicU64>) -> Result<Self, ReadError> {
         let end = storage.len().saturating_sub(8);
-        let [a, b, c, d, b'P', b'A', b'R', b'1'] = guarded(|| storage.bytes(end, 8))?[..] else {
+        let [a, b, c, d, b'P', b'A', b'R', b'1'] = catch_panics(|| storage.bytes(end, 8))?[..] else {
             return Err(damaged("it is cut short, or is still being written"));
         };
         let length = u32::from_le_bytes([a, b, c, d]) as usize;
         if length > MAX_FOOTER_BYTES {
             return Err(too_large("a footer of over 32 MiB; write larger row groups"));
         }
-        let footer = guarded(|| storage.bytes(end.saturating_sub(length as u64), length))?;
+        let footer = catch_panics(|| storage.bytes(end.saturating_sub(length as u64), length))?;
         if schema_nodes(&footer).ok_or_else(|| damaged("its footer is damaged"))? > MAX_SCHEMA_NODES
         {
             return Err(too_large("over 10,000 columns and groups of them"));
         }
         let parse = move || {
-            let metadata = guarded(|| ParquetMetaDataReader::decode_metadata(&footer))?;
+            let metadata = catch_panics(|| ParquetMetaDataReader::decode_metadata(&footer))?;
             let columns = schema::columns(metadata.file_metadata().schema_descr())?;
             Ok(Self { storage: storage.into(), metadata, columns, progress })
         };
@@ -138,13 +141,14 @@ impl ParquetFile {
         self.metadata.row_groups().get(index)
     }
 
-    /// Tells the input's progress, as so many rows have been read.
+    /// Updates the input's progress counter, given that `rows` rows have been read.
     pub(super) fn note_progress(&self, rows: u64) {
         let share = rows as f64 / self.metadata.file_metadata().num_rows().max(1) as f64;
         self.progress.fetch_max((share.min(1.0) * self.storage.len() as f64) as u64, Relaxed);
     }
 
-    /// `page_bytes` is shared by all that are open together.
+    /// Opens one stored column of a row group. `page_bytes` adds up the largest pages of all
+    /// columns that are open together.
     pub(super) fn open_leaf(
         &self,
         group: &RowGroupMetaData,
@@ -162,9 +166,9 @@ impl ParquetFile {
         }
         let sizes = Arc::new(PageSizes { largest: AtomicU64::new(0), of_all: page_bytes.clone() });
         let bytes = Arc::new(ChunkBytes { storage: self.storage.clone(), sizes });
-        guarded(|| {
+        catch_panics(|| {
             let pages = SerializedPageReader::new(bytes, chunk, group.num_rows() as usize, None)?;
-            let pages = Pages { pages, values_left: chunk.num_values() };
+            let pages = CheckedPages { pages, values_left: chunk.num_values() };
             LeafReader::new(leaf, chunk.column_descr_ptr(), Box::new(pages))
         })
     }
@@ -182,7 +186,8 @@ fn next_i32(bytes: &mut &[u8]) -> Option<u64> {
     varint(bytes).map(|zigzag| zigzag >> 1)
 }
 
-/// A footer starts with its version and its schema.
+/// The number of schema nodes that a footer declares. A footer starts with its version and its
+/// schema.
 fn schema_nodes(mut footer: &[u8]) -> Option<u64> {
     next_i32(&mut footer)?;
     match *footer.split_off(..2)? {
@@ -198,8 +203,9 @@ struct PageSizes {
 }
 
 impl PageSizes {
-    /// A page's header starts with its type, and its sizes unpacked and packed.
-    fn admit(&self, mut header: &[u8]) -> io::Result<()> {
+    /// Fails if a page would exceed [`MAX_PAGE_BYTES`]. A page header starts with the type, the
+    /// uncompressed size and the compressed size.
+    fn check_header(&self, mut header: &[u8]) -> io::Result<()> {
         let fields = [(); 3].map(|()| next_i32(&mut header));
         let [Some(_), Some(unpacked), Some(packed)] = fields else {
             return Err(io::Error::other("a page is damaged"));
@@ -219,8 +225,8 @@ struct ChunkBytes {
     sizes: Arc<PageSizes>,
 }
 
-/// Reads a page's header. The library also asks for one where it has no use for it, so this looks
-/// at nothing until it is read.
+/// Reads a page header, and checks its sizes. The `parquet` crate also creates readers that it
+/// never uses, so the check waits for the first read.
 struct HeaderBytes {
     storage: Arc<Storage>,
     unchecked: Option<Arc<PageSizes>>,
@@ -252,7 +258,7 @@ impl Read for HeaderBytes {
         if self.buffer.position() == self.buffer.get_ref().len() as u64 {
             let length = self.storage.len().saturating_sub(self.next).min(1024);
             let bytes = self.storage.bytes(self.next, length as usize).map_err(io::Error::other)?;
-            self.unchecked.take().map_or(Ok(()), |sizes| sizes.admit(&bytes))?;
+            self.unchecked.take().map_or(Ok(()), |sizes| sizes.check_header(&bytes))?;
             (self.next, self.buffer) = (self.next + length, Cursor::new(bytes));
         }
         self.buffer.read(out)
@@ -260,12 +266,12 @@ impl Read for HeaderBytes {
 }
 
 /// Refuses pages that claim more values than their bytes or their column can have.
-struct Pages {
+struct CheckedPages {
     pages: SerializedPageReader<ChunkBytes>,
     values_left: i64,
 }
 
-impl PageReader for Pages {
+impl PageReader for CheckedPages {
     fn get_next_page(&mut self) -> Parsed<Option<Page>> {
         let Some(page) = self.pages.get_next_page()? else { return Ok(None) };
         let is_possible = if page.is_dictionary_page() {
@@ -290,7 +296,7 @@ impl PageReader for Pages {
     }
 }
 
-impl Iterator for Pages {
+impl Iterator for CheckedPages {
     type Item = Parsed<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -1,4 +1,4 @@
-//! Reads a few thousand rows at a time, of the columns that are wanted.
+//! Reads the needed columns in frames: batches of up to a few thousand rows.
 
 use std::sync::Arc;
 
@@ -8,18 +8,18 @@ use portent_event::{Timestamp, Type, Value};
 use super::file::{ParquetFile, damaged};
 use super::leaf::{self, ColumnValues, LeafReader, Scratch};
 use super::scalar;
-use super::schema::{Column, Meaning};
+use super::schema::{Column, ValueType};
 use crate::cell::Cell;
 use crate::layout::Layout;
-use crate::number::Numbers;
-use crate::time::Times;
+use crate::number::NumberParser;
+use crate::time::TimeParser;
 use crate::{Json, ReadError, entity_text};
 
-/// About how large a frame is. It then stays in the processor's cache.
+/// The target size of a frame, small enough to stay in the processor's cache.
 const FRAME_BYTES: u64 = 512 << 10;
 const MAX_FRAME_ROWS: u64 = 4096;
 
-/// Some consecutive rows.
+/// A batch of consecutive rows, stored by column.
 #[derive(Default)]
 pub(crate) struct Frame {
     pub(crate) len: usize,
@@ -29,20 +29,21 @@ pub(crate) struct Frame {
 
 /// How a column is to be read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Use {
-    /// Only to tell whether a row has nothing but its time.
-    None,
+pub(super) enum ColumnUse {
+    /// The column is read only if that is needed to tell ticks from events.
+    Unused,
     Values,
-    /// With instants as text, rather than as epoch milliseconds.
-    Spelt,
+    /// Timestamps are read as ISO 8601 text, rather than as epoch milliseconds.
+    InstantsAsText,
 }
 
-/// A place in the file.
-pub(super) struct Frames {
+/// Reads a file's frames in order.
+pub(super) struct FrameReader {
     file: Arc<ParquetFile>,
-    uses: Vec<Use>,
+    uses: Vec<ColumnUse>,
     next_group: usize,
-    /// For each column of the present row group, a reader of each leaf, if it is read.
+    /// For each column of the current row group, a reader for each of its leaves. Empty for a
+    /// column that is not read.
     readers: Vec<Vec<LeafReader>>,
     rows_left: u64,
     frame_rows: u64,
@@ -56,32 +57,32 @@ impl Frame {
         self.columns[column].get(row)
     }
 
-    /// Whether a field of this type takes each value of a column as it is.
+    /// Whether a field of type `ty` can take every value of the column without conversion.
     pub(crate) fn fits(&self, column: usize, ty: &Type) -> bool {
         self.columns[column].fits(ty)
     }
 
-    /// Rows are counted from 1, as lines are.
+    /// The number of a frame's row in the whole file, counted from 1 like a line.
     pub(crate) fn line_of(&self, row: usize) -> u64 {
         self.rows_before + row as u64 + 1
     }
 
-    pub(crate) fn cut<'a>(&'a self, row: usize, cells: &mut Vec<Cell<'a>>) {
+    pub(crate) fn fill_cells<'a>(&'a self, row: usize, cells: &mut Vec<Cell<'a>>) {
         cells.clear();
         cells.extend((0..self.columns.len()).map(|column| Cell::of(self.value(column, row))));
     }
 
-    /// Whether a row is null in all other columns.
+    /// Whether the row is null in every column except `column`.
     #[inline(always)]
     pub(crate) fn has_only(&self, row: usize, column: usize) -> bool {
         (0..self.columns.len()).all(|other| other == column || self.value(other, row).is_null())
     }
 
-    /// A row's time, if one column has it and nothing is wrong with it.
+    /// A row's time, or `None` if reading it needs the general path.
     #[inline(always)]
-    pub(crate) fn time(&self, row: usize, layout: &Layout, times: &mut Times) -> Option<Timestamp> {
+    pub(crate) fn time(&self, row: usize, layout: &Layout, times: &mut TimeParser) -> Option<Timestamp> {
         let (value, notation) = (self.value(layout.time.main, row), &layout.time.notation);
-        if layout.time.has_partner() {
+        if layout.time.has_companion() {
             return None;
         }
         if let Value::Int(count) = value
@@ -90,14 +91,15 @@ impl Frame {
             return Some(time);
         }
         let cell = Cell::of(value);
-        let time = times.read(&cell, notation, self.line_of(row), &mut Numbers::new(None)).ok()?;
-        // Text with a number in it takes the input's decimal mark.
+        let time = times.read(&cell, notation, self.line_of(row), &mut NumberParser::new(None)).ok()?;
+        // A number in a string depends on the input's decimal mark, which only the general path
+        // knows.
         (!time.has_own_number || value.as_str().is_none()).then_some(time.instant)
     }
 }
 
-impl Frames {
-    pub(super) fn new(file: Arc<ParquetFile>, uses: Vec<Use>) -> Self {
+impl FrameReader {
+    pub(super) fn new(file: Arc<ParquetFile>, uses: Vec<ColumnUse>) -> Self {
         let (readers, scratch) = Default::default();
         Self {
             file,
@@ -111,7 +113,8 @@ impl Frames {
         }
     }
 
-    /// Passes on the rows from this one with their numbers, until `take` returns true or an error.
+    /// Passes each row from `first_line` on to `take` with its number, until `take` returns true or
+    /// an error.
     pub(super) fn scan_from(
         mut self,
         first_line: u64,
@@ -122,7 +125,7 @@ impl Frames {
         while self.next(&mut frame)? {
             let mut cells = Vec::new();
             for row in (0..frame.len).filter(|&row| frame.line_of(row) >= first_line) {
-                frame.cut(row, &mut cells);
+                frame.fill_cells(row, &mut cells);
                 if take(&cells, frame.line_of(row))? {
                     return Ok(());
                 }
@@ -141,7 +144,8 @@ impl Frames {
         }
     }
 
-    /// Replaces the frame's rows with the next. Returns false, and leaves it empty, at the end.
+    /// Replaces the contents of `frame` with the next rows. Returns false, and leaves it empty, at
+    /// the end.
     pub(super) fn next(&mut self, frame: &mut Frame) -> Result<bool, ReadError> {
         let file = self.file.clone();
         (frame.len, frame.rows_before) = (0, self.rows_read);
@@ -167,16 +171,16 @@ impl Frames {
         };
         let is_never_null = |column: &Column| {
             let nulls = || chunks(column).last()?.statistics()?.null_count_opt();
-            column.values.present == 0 || nulls() == Some(0)
+            column.values.present_level == 0 || nulls() == Some(0)
         };
         let columns = self.file.columns.iter().zip(&self.uses);
         let may_have_ticks =
-            !columns.clone().any(|(it, used)| *used == Use::None && is_never_null(it));
+            !columns.clone().any(|(it, used)| *used == ColumnUse::Unused && is_never_null(it));
         let (page_bytes, mut bytes) = (Arc::default(), 1_u64);
         self.readers.clear();
         for (column, used) in columns {
             let mut readers = Vec::new();
-            if rows > 0 && (*used != Use::None || may_have_ticks) {
+            if rows > 0 && (*used != ColumnUse::Unused || may_have_ticks) {
                 for (leaf, chunk) in column.leaves().zip(chunks(column)) {
                     readers.push(self.file.open_leaf(group, leaf, &page_bytes)?);
                     let values =
@@ -215,8 +219,8 @@ impl Frames {
                 .map(|(keys, items)| object(keys, items))
                 .collect();
         }
-        if let (Use::Spelt, Meaning::Instant { is_utc, .. }) =
-            (self.uses[at], column.values.meaning)
+        if let (ColumnUse::InstantsAsText, ValueType::Instant { is_utc, .. }) =
+            (self.uses[at], column.values.value_type)
         {
             for value in Arc::make_mut(&mut values.values) {
                 if let Value::Int(ms) = *value {
@@ -228,7 +232,7 @@ impl Frames {
     }
 }
 
-/// A map as the text of a JSON object.
+/// A Parquet map as the text of a JSON object.
 fn object(keys: &Value, items: &Value) -> Value {
     let Some((keys, items)) = keys.as_list().zip(items.as_list()) else { return Value::Null };
     let member = |(key, item)| (entity_text(key).to_string(), serde_json::json!(Json(item)));

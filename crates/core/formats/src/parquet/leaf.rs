@@ -1,4 +1,4 @@
-//! Reads one stored column into a value for each row.
+//! Reads one leaf (a column as Parquet stores it) into a value for each row.
 
 use std::sync::Arc;
 use std::{iter, mem, slice};
@@ -11,26 +11,26 @@ use ::parquet::errors::Result as Parsed;
 use ::parquet::schema::types::ColumnDescPtr;
 use portent_event::{Type, Value};
 
-use super::file::{damaged, guarded, too_large};
+use super::file::{damaged, catch_panics, too_large};
 use super::scalar;
-use super::schema::{Leaf, Meaning};
-use super::texts::Texts;
-use crate::infer::Inference;
+use super::schema::{Leaf, ValueType};
+use super::texts::DictionaryReader;
+use crate::infer::TypeInference;
 use crate::{ReadError, value};
 
-/// For one column of a frame. A dictionary lets a small file repeat a large value.
+/// Limits for one column of a frame. A dictionary lets a small file repeat a large value.
 const MAX_ITEMS: usize = 1 << 22;
 const MAX_TEXT_BYTES: usize = 256 << 20;
 
-/// The place of a null.
-const NOWHERE: u32 = u32::MAX;
+/// The index of a null row. It is out of range for any list of values.
+const NULL_INDEX: u32 = u32::MAX;
 
-/// One column of a frame. Rows point into the values, so that a dictionary is not copied.
+/// One column of a frame. Rows are indexes into the values, so that a dictionary is not copied.
 #[derive(Default)]
 pub(super) struct ColumnValues {
     pub(super) values: Arc<Vec<Value>>,
-    /// For each row.
-    places: Vec<u32>,
+    /// For each row, the index of its value.
+    indexes: Vec<u32>,
     /// Whether the values are a dictionary of texts.
     is_dictionary: bool,
     is_unread: bool,
@@ -39,10 +39,10 @@ pub(super) struct ColumnValues {
 impl ColumnValues {
     #[inline(always)]
     pub(super) fn get(&self, row: usize) -> &Value {
-        self.values.get(self.places[row] as usize).unwrap_or(&Value::Null)
+        self.values.get(self.indexes[row] as usize).unwrap_or(&Value::Null)
     }
 
-    /// Whether a field of this type takes each of its values as it is.
+    /// Whether a field of type `ty` can take every value without conversion.
     pub(super) fn fits(&self, ty: &Type) -> bool {
         if self.is_dictionary {
             return *ty == Type::Text;
@@ -50,17 +50,18 @@ impl ColumnValues {
         self.values.iter().all(|value| value::fits_or_widens(value, ty))
     }
 
-    /// Stands for a column that is not read, and that is known to have a value in each row.
+    /// Fills the column with a non-null placeholder. For a column that is not read because it only
+    /// matters that its rows are not ticks.
     pub(super) fn leave_unread(&mut self, rows: usize) {
         if !self.is_unread {
             *self =
                 Self { values: vec![Value::Bool(true)].into(), is_unread: true, ..Self::default() };
         }
-        self.places.resize(rows, 0);
+        self.indexes.resize(rows, 0);
     }
 
     fn check(&self, rows: usize) -> Result<(), ReadError> {
-        let is_whole = self.places.len() == rows;
+        let is_whole = self.indexes.len() == rows;
         is_whole.then_some(()).ok_or_else(|| damaged("a column has too few or too many rows"))
     }
 }
@@ -69,16 +70,16 @@ impl FromIterator<Value> for ColumnValues {
     fn from_iter<I: IntoIterator<Item = Value>>(rows: I) -> Self {
         let values = Vec::from_iter(rows);
         Self {
-            places: (0..values.len() as u32).collect(),
+            indexes: (0..values.len() as u32).collect(),
             values: values.into(),
             ..Self::default()
         }
     }
 }
 
-/// A place in one stored column.
+/// Reads one leaf of a row group.
 pub(super) enum LeafReader {
-    Texts(Box<Texts>),
+    Texts(Box<DictionaryReader>),
     Other(Box<ColumnReader>),
 }
 
@@ -89,7 +90,7 @@ impl LeafReader {
         pages: Box<dyn PageReader>,
     ) -> Parsed<Self> {
         Ok(if column.physical_type() == Physical::BYTE_ARRAY && leaf.lists.is_empty() {
-            Self::Texts(Texts::new(column, leaf.meaning, pages)?.into())
+            Self::Texts(DictionaryReader::new(column, leaf.value_type, pages)?.into())
         } else {
             Self::Other(get_column_reader(column, pages).into())
         })
@@ -101,10 +102,11 @@ impl LeafReader {
 pub(super) struct Scratch {
     levels: Levels,
     values: Vec<Value>,
-    texts: Inference,
+    texts: TypeInference,
 }
 
-/// For each stored value or null, how much of its path is there, and which list it goes on with.
+/// Parquet's definition and repetition levels for the rows read, which encode nulls and list
+/// nesting.
 #[derive(Default)]
 struct Levels {
     definitions: Vec<i16>,
@@ -113,24 +115,24 @@ struct Levels {
 }
 
 impl Levels {
-    /// Gives each row of a column that is in no list the place of its value. `place_of` has that of
-    /// each value in turn.
+    /// For a column outside any list, fills `indexes` with the index of each row's value.
+    /// `index_of(n)` is the index of the nth non-null value.
     #[inline]
-    fn place(&self, leaf: &Leaf, place_of: impl Fn(usize) -> u32, places: &mut Vec<u32>) {
-        places.clear();
-        if self.definitions.iter().fold(true, |all, level| all & (*level == leaf.present)) {
-            return places.extend((0..self.rows).map(place_of));
+    fn index_rows(&self, leaf: &Leaf, index_of: impl Fn(usize) -> u32, indexes: &mut Vec<u32>) {
+        indexes.clear();
+        if self.definitions.iter().fold(true, |all, level| all & (*level == leaf.present_level)) {
+            return indexes.extend((0..self.rows).map(index_of));
         }
-        // Nulls come at random, so this has no branch.
+        // Branch-free, because nulls are unpredictable.
         let mut next = 0;
-        places.extend(self.definitions.iter().map(|&level| {
-            let (is_there, place) = (level == leaf.present, place_of(next));
+        indexes.extend(self.definitions.iter().map(|&level| {
+            let (is_there, index) = (level == leaf.present_level, index_of(next));
             next += usize::from(is_there);
-            place | u32::from(is_there).wrapping_sub(1)
+            index | u32::from(is_there).wrapping_sub(1)
         }));
     }
 
-    /// Appends those of some rows, and gives their values that are not null.
+    /// Reads `rows` rows: appends their levels, and returns their non-null values.
     fn read<T: DataType>(
         &mut self,
         reader: &mut ColumnReaderImpl<T>,
@@ -138,7 +140,7 @@ impl Levels {
     ) -> Result<Vec<T::T>, ReadError> {
         let (Self { definitions, repetitions, .. }, mut stored) =
             (&mut *self, Vec::with_capacity(rows));
-        let read = guarded(|| {
+        let read = catch_panics(|| {
             reader.read_records(rows, Some(definitions), Some(repetitions), &mut stored)
         });
         self.rows += read?.0;
@@ -150,12 +152,12 @@ impl Levels {
 }
 
 impl Scratch {
-    /// Appends the values of some rows, but for the nulls.
+    /// Reads `rows` rows, and appends their non-null values to `self.values`.
     fn read(
         &mut self,
         reader: &mut ColumnReader,
         rows: usize,
-        meaning: Meaning,
+        value_type: ValueType,
     ) -> Result<(), ReadError> {
         let Self { levels, values, .. } = self;
         match reader {
@@ -164,14 +166,14 @@ impl Scratch {
             }
             ColumnReader::Int32ColumnReader(it) => {
                 let stored = levels.read(it, rows)?.into_iter();
-                values.extend(stored.map(|number| scalar::integer(number.into(), 32, meaning)));
+                values.extend(stored.map(|number| scalar::integer(number.into(), 32, value_type)));
             }
-            ColumnReader::Int64ColumnReader(it) if meaning == Meaning::Plain => {
+            ColumnReader::Int64ColumnReader(it) if value_type == ValueType::Plain => {
                 values.extend(levels.read(it, rows)?.into_iter().map(Value::from));
             }
             ColumnReader::Int64ColumnReader(it) => {
                 let stored = levels.read(it, rows)?.into_iter();
-                values.extend(stored.map(|number| scalar::integer(number, 64, meaning)));
+                values.extend(stored.map(|number| scalar::integer(number, 64, value_type)));
             }
             ColumnReader::Int96ColumnReader(it) => {
                 values.extend(
@@ -184,9 +186,9 @@ impl Scratch {
             ColumnReader::DoubleColumnReader(it) => {
                 values.extend(levels.read(it, rows)?.into_iter().map(Value::from));
             }
-            ColumnReader::ByteArrayColumnReader(it) => self.read_bytes(it, rows, meaning)?,
+            ColumnReader::ByteArrayColumnReader(it) => self.read_bytes(it, rows, value_type)?,
             ColumnReader::FixedLenByteArrayColumnReader(it) => {
-                self.read_bytes(it, rows, meaning)?
+                self.read_bytes(it, rows, value_type)?
             }
         }
         Ok(())
@@ -196,14 +198,14 @@ impl Scratch {
         &mut self,
         reader: &mut ColumnReaderImpl<T>,
         rows: usize,
-        meaning: Meaning,
+        value_type: ValueType,
     ) -> Result<(), ReadError> {
         let stored = self.levels.read(reader, rows)?;
         if stored.iter().map(|bytes| bytes.as_ref().len()).sum::<usize>() > MAX_TEXT_BYTES {
             return Err(too_large("over 256 MiB of text in a few rows"));
         }
         let texts = &mut self.texts;
-        self.values.extend(stored.iter().map(|it| scalar::bytes(it.as_ref(), meaning, texts)));
+        self.values.extend(stored.iter().map(|it| scalar::bytes(it.as_ref(), value_type, texts)));
         Ok(())
     }
 }
@@ -222,15 +224,15 @@ pub(super) fn read(
     values.clear();
     (out.is_dictionary, out.is_unread) = (false, false);
     match reader {
-        LeafReader::Other(reader) => scratch.read(reader, rows, leaf.meaning)?,
+        LeafReader::Other(reader) => scratch.read(reader, rows, leaf.value_type)?,
         LeafReader::Texts(texts) => {
-            let (numbers, entries) = (levels.read(&mut texts.numbers, rows)?, texts.entries());
+            let (numbers, entries) = (levels.read(&mut texts.indexes, rows)?, texts.entries());
             if levels.rows == rows {
-                (out.values, out.is_dictionary) = (entries, leaf.meaning == Meaning::Plain);
-                levels.place(
+                (out.values, out.is_dictionary) = (entries, leaf.value_type == ValueType::Plain);
+                levels.index_rows(
                     leaf,
-                    |at| numbers.get(at).map_or(NOWHERE, |it| *it as u32),
-                    &mut out.places,
+                    |at| numbers.get(at).map_or(NULL_INDEX, |it| *it as u32),
+                    &mut out.indexes,
                 );
                 return out.check(rows);
             }
@@ -238,7 +240,7 @@ pub(super) fn read(
                 numbers.iter().map(|&it| entries.get(it as usize).cloned().unwrap_or_default()),
             );
             let rest = rows.saturating_sub(levels.rows);
-            scratch.read_bytes(&mut texts.rest, rest, leaf.meaning)?;
+            scratch.read_bytes(&mut texts.plain, rest, leaf.value_type)?;
         }
     }
 
@@ -246,25 +248,25 @@ pub(super) fn read(
     if leaf.lists.is_empty() {
         let spare = mem::replace(&mut out.values, Arc::new(mem::take(values)));
         *values = Arc::into_inner(spare).unwrap_or_default();
-        levels.place(leaf, |at| at as u32, &mut out.places);
+        levels.index_rows(leaf, |at| at as u32, &mut out.indexes);
     } else {
-        let mut nesting = Nesting { leaf, levels, at: 0, values: values.iter_mut() };
+        let mut nesting = ListAssembler { leaf, levels, at: 0, values: values.iter_mut() };
         *out = iter::from_fn(|| (nesting.at < levels.definitions.len()).then(|| nesting.next(0)))
             .collect();
     }
     out.check(rows)
 }
 
-/// Puts values back into their lists.
-struct Nesting<'a> {
+/// Rebuilds nested lists from the flat values and their levels.
+struct ListAssembler<'a> {
     leaf: &'a Leaf,
     levels: &'a Levels,
     at: usize,
     values: slice::IterMut<'a, Value>,
 }
 
-impl Nesting<'_> {
-    /// The next value that is inside so many lists.
+impl ListAssembler<'_> {
+    /// The next value at a nesting depth of `depth` lists.
     #[inline]
     fn next(&mut self, depth: usize) -> Value {
         let definition = self.levels.definitions[self.at];
@@ -274,7 +276,7 @@ impl Nesting<'_> {
         self.at += 1;
         match self.leaf.lists.get(depth) {
             Some(&item) if definition == item - 1 => Vec::new().into(),
-            None if definition == self.leaf.present => {
+            None if definition == self.leaf.present_level => {
                 self.values.next().map(mem::take).unwrap_or_default()
             }
             _ => Value::Null,

@@ -1,7 +1,4 @@
-//! Parquet to rows, a frame at a time.
-//!
-//! A row whose values fit as they are is copied. Any other is cut into cells, and goes the way of
-//! a row of text.
+//! Chooses a Parquet file's time column and the columns to read, and steps through its frames.
 
 mod durations;
 mod file;
@@ -16,31 +13,31 @@ use std::sync::Arc;
 
 pub(crate) use self::file::{ParquetFile, Storage};
 pub(crate) use self::frames::Frame;
-use self::frames::{Frames, Use};
-use self::schema::Meaning;
+use self::frames::{FrameReader, ColumnUse};
+use self::schema::ValueType;
 use crate::cell::Cell;
-use crate::layout::{Columns, Layout, Purpose};
+use crate::layout::{ColumnResolver, Layout, Purpose};
 use crate::read_ahead::ReadAhead;
-use crate::time::{Count, TimeColumns, several_times};
+use crate::time::{CountUnit, TimeColumns, several_times};
 use crate::{ErrorKind, ReadError, ReadOptions};
 
 /// Enough to keep both threads busy, and few enough to stay in the processor's cache.
 const FRAMES_IN_FLIGHT: usize = 3;
 
-/// A file's rows, with what their columns mean.
+/// The rows of a Parquet file, with their layout.
 pub(crate) struct ParquetRows {
     file: Arc<ParquetFile>,
-    uses: Vec<Use>,
+    uses: Vec<ColumnUse>,
     reads_ahead: bool,
-    /// From the first frame on.
-    source: Option<Source>,
+    /// `None` until the first frame is read.
+    producer: Option<FrameProducer>,
     pub(crate) frame: Frame,
     pub(crate) layout: Layout,
 }
 
-enum Source {
-    Here(Box<Frames>),
-    Beside(ReadAhead<Frame>),
+enum FrameProducer {
+    Inline(Box<FrameReader>),
+    Threaded(ReadAhead<Frame>),
 }
 
 impl ParquetFile {
@@ -48,113 +45,118 @@ impl ParquetFile {
         self.columns.iter().map(|column| column.name.clone()).collect()
     }
 
-    /// Passes on each row with its number, with instants as text, until `take` returns an error.
+    /// Passes each row to `take` with its number, until `take` fails. Timestamps are given as text.
     pub(crate) fn for_each_row(
         self,
         mut take: impl FnMut(&[Cell<'_>], u64) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        let uses = vec![Use::Spelt; self.columns.len()];
-        Frames::new(self.into(), uses).scan_from(1, |cells, line| take(cells, line).map(|()| false))
+        let uses = vec![ColumnUse::InstantsAsText; self.columns.len()];
+        FrameReader::new(self.into(), uses).scan_from(1, |cells, line| take(cells, line).map(|()| false))
     }
 }
 
-/// Whether a column of timestamps would be as likely the time as this guess, or this date alone.
-fn is_doubtful(file: &ParquetFile, time: &TimeColumns) -> bool {
+/// Whether the chosen time column is only a guess or a bare date, so that a timestamp column would
+/// be as likely the time.
+fn has_competing_timestamp(file: &ParquetFile, time: &TimeColumns) -> bool {
     let main = &file.columns[time.main];
     !main.is_instant()
-        && (time.is_guess || main.values.meaning == Meaning::Date && !time.has_partner())
+        && (time.is_guess || main.values.value_type == ValueType::Date && !time.has_companion())
 }
 
 impl ParquetRows {
     pub(crate) fn new(
         file: ParquetFile,
-        columns: &mut Columns,
+        resolver: &mut ColumnResolver,
         options: &ReadOptions,
     ) -> Result<Self, ReadError> {
         let names = file.names();
         let instants = Vec::from_iter((0..names.len()).filter(|&at| file.columns[at].is_instant()));
-        // Where no name tells, as with a data frame's index, the type does.
-        let time = columns.find_time(&names).or_else(|problem| match instants[..] {
-            [only] if !columns.is_time_field_given() => {
-                Ok(TimeColumns::around(only, &names, false))
+        // If no name identifies the time, as with a data frame's index, the only timestamp column
+        // is used.
+        let time = resolver.find_time(&names).or_else(|problem| match instants[..] {
+            [only] if !resolver.is_time_field_given() => {
+                Ok(TimeColumns::with_main(only, &names, false))
             }
             _ => Err(problem),
         });
         let time = time.and_then(|time| match instants[..] {
-            [other, ..] if !columns.is_time_field_given() && is_doubtful(&file, &time) => {
+            [other, ..] if !resolver.is_time_field_given() && has_competing_timestamp(&file, &time) => {
                 Err(several_times([&names[time.main], &names[other]]))
             }
             _ => Ok(time),
         });
-        let layout = columns.table_layout(names, time);
+        let layout = resolver.table_layout(names, time);
         let mut layout = layout.map_err(|why| ReadError::new(ErrorKind::Columns, None, why))?;
         layout.time.typed_instant = instants.iter().copied().find(|&at| at != layout.time.main);
 
-        let mut uses = vec![Use::Values; file.columns.len()];
-        if columns.purpose == Purpose::Events {
-            let types = Vec::from_iter(columns.schemas.iter().map(|(ty, _)| ty));
+        let mut uses = vec![ColumnUse::Values; file.columns.len()];
+        if resolver.purpose == Purpose::Events {
+            let types = Vec::from_iter(resolver.schemas.iter().map(|(ty, _)| ty));
             let sources =
-                Vec::from_iter(types.into_iter().map(|ty| columns.find_sources(ty, &layout.names)));
+                Vec::from_iter(types.into_iter().map(|ty| resolver.find_field_columns(ty, &layout.names)));
             for (at, used) in uses.iter_mut().enumerate() {
                 let is_used = layout.time.contains(at)
-                    || columns.could_be_time(&layout.names[at])
+                    || resolver.could_be_time(&layout.names[at])
                     || layout.ty == Some(at)
                     || sources.iter().any(|it| it.uses(at));
-                *used = if is_used { Use::Values } else { Use::None };
+                *used = if is_used { ColumnUse::Values } else { ColumnUse::Unused };
             }
         }
         let has_zone = options.time_zone.is_some() || layout.time.notation.has_zone();
-        // A timestamp is whole, so the date that a table is partitioned by adds nothing to it.
+        // A timestamp is complete, so a date column, such as a table is partitioned by, adds
+        // nothing to it.
         if instants.contains(&layout.time.main) {
             layout.time.drop_date();
         }
-        let has_date_apart = layout.time.has_partner();
+        let has_date_apart = layout.time.has_companion();
         for &at in instants.iter().filter(|&&at| layout.has_time && layout.time.contains(at)) {
             let is_local =
-                matches!(file.columns[at].values.meaning, Meaning::Instant { is_utc: false, .. });
+                matches!(file.columns[at].values.value_type, ValueType::Instant { is_utc: false, .. });
             uses[at] =
-                if has_date_apart || is_local && has_zone { Use::Spelt } else { Use::Values };
+                if has_date_apart || is_local && has_zone { ColumnUse::InstantsAsText } else { ColumnUse::Values };
         }
-        if instants.contains(&layout.time.main) && uses[layout.time.main] == Use::Values {
-            layout.time.notation.count = Count::Typed;
+        if instants.contains(&layout.time.main) && uses[layout.time.main] == ColumnUse::Values {
+            layout.time.notation.count = CountUnit::Typed;
         } else if let Some(unit) = file.duration_unit(layout.time.main) {
-            layout.time.notation.count = Count::Named(unit);
+            layout.time.notation.count = CountUnit::Named(unit);
         }
         let (reads_ahead, frame) = (options.reads_ahead, Frame::default());
-        Ok(Self { file: file.into(), uses, reads_ahead, source: None, frame, layout })
+        Ok(Self { file: file.into(), uses, reads_ahead, producer: None, frame, layout })
     }
 
-    /// Has every instant read as text, for a mapping that may take any for the time.
-    pub(crate) fn spell_instants(&mut self) {
-        self.uses.fill(Use::Spelt);
-        self.layout.time.notation.count = Count::Unstated;
+    /// Reads all columns, with timestamps as text, because a mapping may choose any of them as the
+    /// time.
+    pub(crate) fn read_instants_as_text(&mut self) {
+        self.uses.fill(ColumnUse::InstantsAsText);
+        self.layout.time.notation.count = CountUnit::Unstated;
     }
 
-    /// Moves on to the next frame. Returns false, and leaves it empty, at the end.
+    /// Loads the next frame. Returns false, and leaves the frame empty, at the end.
     pub(crate) fn advance(&mut self) -> Result<bool, ReadError> {
-        let source = match self.source.take() {
+        let source = match self.producer.take() {
             Some(source) => source,
             None if self.reads_ahead => {
                 let mut frames = self.frames();
-                Source::Beside(ReadAhead::start("parquet", FRAMES_IN_FLIGHT, move |it| {
+                FrameProducer::Threaded(ReadAhead::start("parquet", FRAMES_IN_FLIGHT, move |it| {
                     frames.next(it)
                 })?)
             }
-            None => Source::Here(self.frames().into()),
+            None => FrameProducer::Inline(self.frames().into()),
         };
-        match self.source.insert(source) {
-            Source::Here(frames) => frames.next(&mut self.frame),
-            Source::Beside(frames) => frames.take(|next| mem::swap(&mut self.frame, next)),
+        match self.producer.insert(source) {
+            FrameProducer::Inline(frames) => frames.next(&mut self.frame),
+            FrameProducer::Threaded(frames) => frames.take(|next| mem::swap(&mut self.frame, next)),
         }
     }
 
-    fn frames(&self) -> Frames {
-        Frames::new(self.file.clone(), self.uses.clone())
+    fn frames(&self) -> FrameReader {
+        FrameReader::new(self.file.clone(), self.uses.clone())
     }
 
-    /// Passes on the rows from one of this frame, with their numbers, until `take` returns true.
+    /// Passes the rows from `row` of the current frame on to `take` with their numbers, until
+    /// `take` returns true.
     #[cold]
-    pub(crate) fn search(
+    pub(crate) fn look_ahead(
         &self,
         row: usize,
         mut take: impl FnMut(&[Cell<'_>], u64) -> bool,

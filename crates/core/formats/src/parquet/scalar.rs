@@ -1,29 +1,30 @@
-//! A stored value to what it stands for, as a text file of the same table would give it.
+//! Converts a stored Parquet value to the value that a text export of the table would give.
 
 use jiff::civil::{DateTime, Time};
 use jiff::{SignedDuration, Timestamp, tz::Offset};
 use portent_event::Value;
 
-use super::schema::Meaning;
-use crate::infer::Inference;
+use super::schema::ValueType;
+use crate::infer::TypeInference;
 
 const DAY_MS: i64 = 86_400_000;
 
-/// Up to here, a whole number and a power of ten are exact as doubles, and so is their quotient.
+/// Below these limits an integer and a power of ten are exact as doubles, so their quotient is
+/// correctly rounded.
 const MAX_EXACT: i128 = 1 << f64::MANTISSA_DIGITS;
 const MAX_EXACT_PLACES: i32 = 22;
 
-/// `bits` is the width that it is stored in.
+/// Converts an integer that is stored in `bits` bits.
 #[inline(always)]
-pub(super) fn integer(number: i64, bits: u32, meaning: Meaning) -> Value {
-    match meaning {
-        // Constant divisors are several times quicker.
-        Meaning::Instant { per_ms: 1_000, .. } => number.div_euclid(1_000).into(),
-        Meaning::Instant { per_ms: 1_000_000, .. } => number.div_euclid(1_000_000).into(),
-        Meaning::Unsigned if number < 0 => unsigned(number, bits),
-        Meaning::Decimal { scale } => decimal(number.into(), scale),
-        Meaning::Date => spelt(number.saturating_mul(DAY_MS), |it| it.date().to_string()),
-        Meaning::TimeOfDay { per_ms } => {
+pub(super) fn integer(number: i64, bits: u32, value_type: ValueType) -> Value {
+    match value_type {
+        // Division by a constant is several times faster.
+        ValueType::Instant { per_ms: 1_000, .. } => number.div_euclid(1_000).into(),
+        ValueType::Instant { per_ms: 1_000_000, .. } => number.div_euclid(1_000_000).into(),
+        ValueType::Unsigned if number < 0 => unsigned(number, bits),
+        ValueType::Decimal { scale } => decimal(number.into(), scale),
+        ValueType::Date => spelt(number.saturating_mul(DAY_MS), |it| it.date().to_string()),
+        ValueType::TimeOfDay { per_ms } => {
             let time =
                 Time::midnight().saturating_add(SignedDuration::from_millis(number / per_ms));
             time.to_string().as_str().into()
@@ -62,7 +63,7 @@ fn spelt(ms: i64, spell: impl Fn(DateTime) -> String) -> Value {
     time.map_or(ms.into(), |time| spell(time).as_str().into())
 }
 
-/// The double that a float's shortest spelling gives: 21.1, and not 21.100000381469727.
+/// Widens a float by its shortest decimal spelling: to 21.1, and not to 21.100000381469727.
 #[inline]
 pub(super) fn float(number: f32) -> Value {
     let rounded = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6]
@@ -73,24 +74,24 @@ pub(super) fn float(number: f32) -> Value {
 }
 
 #[inline(always)]
-pub(super) fn bytes(bytes: &[u8], meaning: Meaning, texts: &mut Inference) -> Value {
+pub(super) fn bytes(bytes: &[u8], value_type: ValueType, texts: &mut TypeInference) -> Value {
     match str::from_utf8(bytes) {
-        Ok(text) if meaning == Meaning::Plain => Value::Text(texts.text(text)),
-        _ => binary(bytes, meaning),
+        Ok(text) if value_type == ValueType::Plain => Value::Text(texts.text(text)),
+        _ => binary(bytes, value_type),
     }
 }
 
 #[inline(never)]
-fn binary(bytes: &[u8], meaning: Meaning) -> Value {
+fn binary(bytes: &[u8], value_type: ValueType) -> Value {
     let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
-    match (meaning, bytes) {
-        (Meaning::Decimal { scale }, [first, rest @ ..]) if rest.len() < 16 => {
+    match (value_type, bytes) {
+        (ValueType::Decimal { scale }, [first, rest @ ..]) if rest.len() < 16 => {
             let start = i128::from(*first as i8);
             decimal(rest.iter().fold(start, |number, &byte| number << 8 | i128::from(byte)), scale)
         }
-        (Meaning::Float16, &[low, high]) => half::f16::from_le_bytes([low, high]).to_f64().into(),
-        // A month has no fixed length.
-        (Meaning::Interval, _) if let ([months, days, ms], []) = bytes.as_chunks() => {
+        (ValueType::Float16, &[low, high]) => half::f16::from_le_bytes([low, high]).to_f64().into(),
+        // A month has no fixed length, so an interval with months stays text.
+        (ValueType::Interval, _) if let ([months, days, ms], []) = bytes.as_chunks() => {
             let [months, days, ms] =
                 [months, days, ms].map(|it| i64::from(u32::from_le_bytes(*it)));
             match days * DAY_MS + ms {
@@ -98,7 +99,7 @@ fn binary(bytes: &[u8], meaning: Meaning) -> Value {
                 ms => format!("{months} months and {ms} ms").as_str().into(),
             }
         }
-        (Meaning::Uuid, _) if bytes.len() == 16 => [0..4, 4..6, 6..8, 8..10, 10..16]
+        (ValueType::Uuid, _) if bytes.len() == 16 => [0..4, 4..6, 6..8, 8..10, 10..16]
             .map(|part| hex(&bytes[part]))
             .join("-")
             .as_str()

@@ -1,7 +1,8 @@
-//! Reads a column of text by the numbers of its dictionary's entries.
+//! Reads a string column as indexes into its dictionary.
 //!
-//! Each entry then becomes a value once, rather than once for each row, which is several times
-//! quicker. A writer gives up the dictionary when it grows large, so the two ways share the pages.
+//! Each dictionary entry is then converted once, rather than once for each row, which is several
+//! times faster. Writers fall back to plain encoding when a dictionary grows large, so two readers
+//! share the column's pages.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -14,68 +15,69 @@ use ::parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type};
 use portent_event::Value;
 
 use super::scalar;
-use super::schema::Meaning;
-use crate::infer::Inference;
+use super::schema::ValueType;
+use crate::infer::TypeInference;
 
-/// A column of byte arrays that is in no list.
-pub(super) struct Texts {
-    /// Gives the rows for as long as they are in the dictionary.
-    pub(super) numbers: ColumnReaderImpl<Int32Type>,
-    /// Gives the rest.
-    pub(super) rest: ColumnReaderImpl<ByteArrayType>,
-    shared: Arc<Mutex<Shared>>,
+/// Reads a column of byte arrays that is outside any list.
+pub(super) struct DictionaryReader {
+    /// Reads the dictionary-encoded pages, as indexes.
+    pub(super) indexes: ColumnReaderImpl<Int32Type>,
+    /// Reads the pages after the writer gave up the dictionary.
+    pub(super) plain: ColumnReaderImpl<ByteArrayType>,
+    shared: Arc<Mutex<SharedPages>>,
 }
 
-struct Shared {
+struct SharedPages {
     pages: Box<dyn PageReader>,
-    meaning: Meaning,
+    value_type: ValueType,
     entries: Arc<Vec<Value>>,
     is_past_dictionary: bool,
-    /// The page that showed that.
-    first_of_rest: Option<Page>,
+    /// The first page that was not dictionary-encoded, until the plain reader takes it.
+    first_plain_page: Option<Page>,
 }
 
-/// The pages of one of the two readers.
-struct Share {
-    shared: Arc<Mutex<Shared>>,
-    is_rest: bool,
+/// The pages as one of the two readers sees them.
+struct PageView {
+    shared: Arc<Mutex<SharedPages>>,
+    is_plain: bool,
 }
 
-fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+fn lock(shared: &Mutex<SharedPages>) -> MutexGuard<'_, SharedPages> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Texts {
+impl DictionaryReader {
     pub(super) fn new(
         column: ColumnDescPtr,
-        meaning: Meaning,
+        value_type: ValueType,
         pages: Box<dyn PageReader>,
     ) -> Parsed<Self> {
         let number = Type::primitive_type_builder(column.name(), Physical::INT32).build()?;
         let numbered =
             ColumnDescriptor::new(number.into(), column.max_def_level(), 0, column.path().clone());
-        let shared = Shared {
+        let shared = SharedPages {
             pages,
-            meaning,
+            value_type,
             entries: Arc::default(),
             is_past_dictionary: false,
-            first_of_rest: None,
+            first_plain_page: None,
         };
         let shared = Arc::new(Mutex::new(shared));
-        let share = |is_rest| Box::new(Share { shared: shared.clone(), is_rest });
+        let share = |is_rest| Box::new(PageView { shared: shared.clone(), is_plain: is_rest });
         let numbers = ColumnReaderImpl::new(numbered.into(), share(false));
-        Ok(Self { numbers, rest: ColumnReaderImpl::new(column, share(true)), shared })
+        Ok(Self { indexes: numbers, plain: ColumnReaderImpl::new(column, share(true)), shared })
     }
 
-    /// The dictionary, once a row has been read.
+    /// The dictionary's values. Empty until a row has been read.
     pub(super) fn entries(&self) -> Arc<Vec<Value>> {
         lock(&self.shared).entries.clone()
     }
 }
 
-impl Shared {
-    /// The next page for the reader of numbers, whose dictionary counts from 0.
-    fn next_numbered(&mut self) -> Parsed<Option<Page>> {
+impl SharedPages {
+    /// The next page for the index reader. The dictionary page is replaced by one whose entries are
+    /// 0, 1, 2 and so on.
+    fn next_index_page(&mut self) -> Parsed<Option<Page>> {
         let Some(page) =
             (!self.is_past_dictionary).then(|| self.pages.get_next_page()).transpose()?.flatten()
         else {
@@ -83,7 +85,7 @@ impl Shared {
         };
         if let Page::DictionaryPage { buf, num_values, encoding, .. } = page {
             let damaged = || ParquetError::General("a dictionary is damaged".into());
-            let (mut rest, mut texts) = (&buf[..], Inference::default());
+            let (mut rest, mut texts) = (&buf[..], TypeInference::default());
             let mut entries = Vec::new();
             for _ in 0..num_values {
                 let (length, after) = rest.split_first_chunk().ok_or_else(damaged)?;
@@ -91,7 +93,7 @@ impl Shared {
                 (entry, rest) = after
                     .split_at_checked(u32::from_le_bytes(*length) as usize)
                     .ok_or_else(damaged)?;
-                entries.push(scalar::bytes(entry, self.meaning, &mut texts));
+                entries.push(scalar::bytes(entry, self.value_type, &mut texts));
             }
             self.entries = entries.into();
             let buf = (0..num_values).flat_map(u32::to_le_bytes).collect();
@@ -100,17 +102,17 @@ impl Shared {
         if matches!(page.encoding(), Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY) {
             return Ok(Some(page));
         }
-        (self.is_past_dictionary, self.first_of_rest) = (true, Some(page));
+        (self.is_past_dictionary, self.first_plain_page) = (true, Some(page));
         Ok(None)
     }
 }
 
-impl PageReader for Share {
+impl PageReader for PageView {
     fn get_next_page(&mut self) -> Parsed<Option<Page>> {
         let mut shared = lock(&self.shared);
-        match shared.first_of_rest.take_if(|_| self.is_rest) {
-            None if self.is_rest => shared.pages.get_next_page(),
-            None => shared.next_numbered(),
+        match shared.first_plain_page.take_if(|_| self.is_plain) {
+            None if self.is_plain => shared.pages.get_next_page(),
+            None => shared.next_index_page(),
             first => Ok(first),
         }
     }
@@ -129,7 +131,7 @@ impl PageReader for Share {
     }
 }
 
-impl Iterator for Share {
+impl Iterator for PageView {
     type Item = Parsed<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {

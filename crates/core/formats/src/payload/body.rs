@@ -1,4 +1,4 @@
-//! A message's bytes to text.
+//! Decodes a message's bytes into text.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -11,10 +11,10 @@ use crate::error::Fault;
 use crate::input::{GZIP_MAGIC, is_parquet};
 use crate::text::Lines;
 
-/// Stands in for each byte that is not UTF-8. JSON allows it nowhere.
+/// Replaces each byte that is not valid UTF-8. It is one byte long, and invalid anywhere in JSON.
 const SUBSTITUTE: char = '\u{1a}';
 
-/// Undoes compression and UTF-16, and drops a byte-order mark.
+/// Decompresses gzip, converts UTF-16, and drops a byte-order mark.
 pub(super) fn unpack(bytes: &[u8]) -> Result<Cow<'_, [u8]>, Fault> {
     let mut plain = Cow::Borrowed(within_limit(bytes)?);
     if plain.starts_with(&GZIP_MAGIC) {
@@ -43,7 +43,8 @@ fn within_limit(bytes: &[u8]) -> Result<&[u8], Fault> {
     Ok(bytes)
 }
 
-/// Whole lines of text, each byte at the place that it has in the message.
+/// A message as whole lines of text. Each byte keeps its offset, so a slice of the text maps back
+/// to the original bytes.
 pub(super) struct Body<'a> {
     pub(super) text: Cow<'a, str>,
     bytes: &'a [u8],
@@ -63,7 +64,7 @@ impl<'a> Body<'a> {
         Self { text, bytes, is_utf8: valid.is_some() }
     }
 
-    /// Fails if this is no text at all, rather than text with a few bad bytes.
+    /// Fails if the message is binary, as opposed to text with a few bad bytes.
     pub(super) fn refuse_binary(&self, topic: Option<Topic<'_>>) -> Result<(), Fault> {
         const SAMPLE_BYTES: usize = 256;
         let start = &self.bytes[..self.bytes.len().min(SAMPLE_BYTES)];
@@ -92,7 +93,7 @@ impl<'a> Body<'a> {
         &self.bytes[start..self.bytes.len().min(start + piece.len())]
     }
 
-    /// Fails if a slice of the text is not what was sent.
+    /// Fails if the original bytes of a slice of the text were not valid UTF-8.
     #[inline]
     pub(super) fn check(&self, piece: &str) -> Result<(), Fault> {
         if self.is_utf8 || str::from_utf8(self.original(piece)).is_ok() {

@@ -1,4 +1,4 @@
-//! CloudEvents 1.0, whose data is read like any other message.
+//! Unwraps CloudEvents 1.0. An event's data is read like any other message.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Format;
-use super::pieces::Pieces;
+use super::pieces::MessageParser;
 use super::rows::Envelope;
 use crate::cell::{Cell, Syntax};
 use crate::error::Fault;
@@ -32,8 +32,9 @@ struct Event<'a> {
     data_base64: Option<String>,
 }
 
-/// A message in binary mode as the same event in structured mode, which needs no headers.
-/// The content type decides the mode, as a structured event may repeat its attributes in headers.
+/// Converts a CloudEvent in binary mode to structured mode, which needs no headers. `None` if the
+/// message is not in binary mode. The content type decides, because a structured event may repeat
+/// its attributes in headers.
 pub(super) fn structured(
     headers: &[(&str, &str)],
     data: &[u8],
@@ -54,14 +55,15 @@ pub(super) fn structured(
     serde_json::to_vec(&event).ok()
 }
 
-/// `Sensor`, of `com.example.Sensor.v2`.
+/// Shortens a type such as `com.example.Sensor.v2` to `Sensor`.
 fn short_type(ty: &str) -> &str {
     let is_version = |word: &&str| word.strip_prefix('v').is_some_and(|n| n.parse::<u32>().is_ok());
     ty.rsplit('.').find(|word| !is_version(word)).unwrap_or(ty)
 }
 
-impl Pieces {
-    /// Each rejected piece of the data becomes an event of its own.
+impl MessageParser {
+    /// Adds the readings of one CloudEvent. Each rejected piece of its data is wrapped in a
+    /// CloudEvent of its own.
     pub(super) fn add_cloud_event(
         &mut self,
         json: &str,
@@ -74,7 +76,7 @@ impl Pieces {
         }
         let time = event.time.as_deref().map(|time| Cell::new(time, Syntax::String));
         let time = time
-            .map(|cell| time::read_alone(&cell, &Default::default(), &Default::default()))
+            .map(|cell| time::read_standalone(&cell, &Default::default(), &Default::default()))
             .transpose()?;
         let entity = Value::from(&**event.subject.as_ref().unwrap_or(&event.source));
         let envelope = Envelope {
@@ -99,10 +101,10 @@ impl Pieces {
         };
         let data = if data.is_empty() { b"{}" } else { &data[..] };
         let own_format = self.format().filter(|format| *format != Format::CloudEvents);
-        let rejected_before = self.rows.rejected.len();
+        let rejected_before = self.collector.rejected.len();
         self.add_payload(data, own_format.or(format), &envelope)?;
 
-        for piece in self.rows.rejected.split_off(rejected_before) {
+        for piece in self.collector.rejected.split_off(rejected_before) {
             let alone = Event {
                 id: piece.id.get(event.source.len() + 1..).unwrap_or(&event.id).to_owned(),
                 datacontenttype: piece.format.map(|format| format.content_type().to_owned()),
@@ -112,8 +114,8 @@ impl Pieces {
             };
             let bytes = serde_json::to_vec(&alone).expect("its keys are text");
             let (format, id) = (Some(Format::CloudEvents), outer.id.to_owned());
-            self.rows.keep(super::Rejected { bytes, format, id, line: None, ..piece });
-            if self.rows.is_full() {
+            self.collector.push_rejected(super::Rejected { bytes, format, id, line: None, ..piece });
+            if self.collector.is_full() {
                 break;
             }
         }

@@ -1,13 +1,13 @@
-//! A file of messages, read through a mapping.
+//! Decodes a file of devices' messages through a mapping.
 
 use portent_event::Readings;
 
 use super::pieces::spans_lines;
 use super::rows::Envelope;
-use super::sheet::Sheet;
+use super::sheet::TabularParser;
 use super::{Format, Payload, PayloadDecoder, Rejected, Topic};
 use crate::cell::Cell;
-use crate::decoder::{BATCH_ROWS, Decode, Decoded, Pause};
+use crate::decoder::{BATCH_ROWS, Decode, Decoded, StopReason};
 use crate::error::{Fault, Problem, Setting};
 use crate::parquet::{ParquetFile, ParquetRows};
 use crate::text::Lines;
@@ -19,16 +19,18 @@ const MAX_DOCUMENT_BYTES: usize = 64 << 20;
 
 pub(crate) struct MappedFile {
     decoder: PayloadDecoder,
-    /// The source to read with, unless lines name their topics.
+    /// The index of the source to read with, or why none can be chosen. Unused if lines start with
+    /// their topics.
     source: Result<usize, Problem>,
-    form: Option<Form>,
+    form: Option<FileForm>,
 }
 
-enum Form {
+/// How a file holds its messages. Each `usize` is the index of the mapping's source.
+enum FileForm {
     /// Each line is a topic, a space and a message, as `mosquitto_sub -v` prints them.
     Recording,
     Lines(usize, Format),
-    Sheet(usize, Box<Sheet>),
+    Tabular(usize, Box<TabularParser>),
     Document(usize, Format),
 }
 
@@ -39,39 +41,41 @@ impl MappedFile {
             (Some(name), _) => mapping.position(name).map_err(Problem::from),
             (None, 1) => Ok(0),
             (None, _) => {
-                Err(Problem::hinted("the mapping has several sources", Setting::Source, &[]))
+                Err(Problem::with_hint("the mapping has several sources", Setting::Source, &[]))
             }
         };
         Self { decoder, source, form: None }
     }
 
-    /// `None` if it takes more text to tell.
-    fn choose_form(&mut self, lines: &mut Lines<'_>) -> Result<Option<Form>, Fault> {
+    /// Detects the file's form. `None` if more text is needed.
+    fn choose_form(&mut self, lines: &mut Lines<'_>) -> Result<Option<FileForm>, Fault> {
         let mut filled = (*lines).filter(|line| !line.trim().is_empty());
         let Some(first) = filled.next() else { return Ok(None) };
-        if self.recorded(first).is_some() {
-            return Ok(Some(Form::Recording));
+        if self.split_topic(first).is_some() {
+            return Ok(Some(FileForm::Recording));
         }
         let source = self.source.clone().map_err(Fault::bad_line)?;
-        let pieces = self.decoder.pieces(Some(source));
+        let parser = self.decoder.parser(Some(source));
         let opens_json = first.trim_start().starts_with(['{', '[']);
         let is_whole = opens_json && crate::json::document::check(first).is_ok();
-        if !is_whole && !lines.is_final && pieces.format().is_none() && filled.nth(8).is_none() {
+        if !is_whole && !lines.is_final && parser.format().is_none() && filled.nth(8).is_none() {
             return Ok(None);
         }
-        let format = pieces.format().or_else(|| pieces.guess(lines.rest)).unwrap_or(Format::Csv);
+        let format = parser.format().or_else(|| parser.guess(lines.rest)).unwrap_or(Format::Csv);
         Ok(match format {
             Format::Csv | Format::LineProtocol(_) => {
-                pieces.open_sheet(lines, format)?.map(|sheet| Form::Sheet(source, sheet.into()))
+                parser.open_tabular(lines, format)?.map(|tabular| FileForm::Tabular(source, tabular.into()))
             }
-            Format::Text | Format::JsonLines => Some(Form::Lines(source, format)),
-            _ if spans_lines(lines.rest) => Some(Form::Document(source, format)),
-            _ => Some(Form::Lines(source, format)),
+            Format::Text | Format::JsonLines => Some(FileForm::Lines(source, format)),
+            _ if spans_lines(lines.rest) => Some(FileForm::Document(source, format)),
+            _ => Some(FileForm::Lines(source, format)),
         })
     }
 
-    /// An MQTT topic may have spaces, so it ends where JSON or a lone number starts, or else as early as it can.
-    fn recorded<'a>(&self, line: &'a str) -> Option<(Topic<'a>, &'a str)> {
+    /// Splits a recorded line into its topic and its message. An MQTT topic may contain spaces, so
+    /// the split is where JSON or a lone number starts, or else at the first space that gives a
+    /// known topic.
+    fn split_topic<'a>(&self, line: &'a str) -> Option<(Topic<'a>, &'a str)> {
         let mapping = &self.decoder.options.mapping;
         let spaces = line
             .match_indices(' ')
@@ -91,19 +95,19 @@ impl MappedFile {
         Some((*topic, message))
     }
 
-    /// Reads one line, row or document. Returns false if there is no whole one.
-    fn step(
+    /// Reads one line, row or document. Returns false if no complete one is available.
+    fn read_next(
         &mut self,
-        form: &mut Form,
+        form: &mut FileForm,
         lines: &mut Lines<'_>,
         readings: &mut Readings,
         rejected: &mut Vec<Rejected>,
     ) -> Result<bool, Fault> {
         let envelope = Envelope::default();
         let source = match form {
-            Form::Recording => {
+            FileForm::Recording => {
                 let line = lines.next().unwrap_or_default();
-                if let Some((topic, message)) = self.recorded(line) {
+                if let Some((topic, message)) = self.split_topic(line) {
                     let now = self.decoder.options.reading.now.unwrap_or_default();
                     let payload = Payload::new(message.as_bytes(), now);
                     self.decoder.decode(
@@ -116,25 +120,25 @@ impl MappedFile {
                 }
                 return Ok(true);
             }
-            Form::Lines(source, format) => {
-                let pieces = self.decoder.pieces(Some(*source));
-                pieces.add_line(lines, &mut Vec::new(), *format, &envelope)?;
+            FileForm::Lines(source, format) => {
+                let parser = self.decoder.parser(Some(*source));
+                parser.add_line(lines, &mut Vec::new(), *format, &envelope)?;
                 *source
             }
-            Form::Sheet(source, sheet) => {
-                if !self.decoder.pieces(Some(*source)).add_row(sheet, lines, None, &envelope) {
+            FileForm::Tabular(source, tabular) => {
+                if !self.decoder.parser(Some(*source)).add_row(tabular, lines, None, &envelope) {
                     return Ok(false);
                 }
                 *source
             }
-            Form::Document(..) if !lines.is_final => return Ok(false),
-            Form::Document(source, format) => {
+            FileForm::Document(..) if !lines.is_final => return Ok(false),
+            FileForm::Document(source, format) => {
                 let text = std::mem::take(&mut lines.rest);
-                self.decoder.pieces(Some(*source)).add_document(text, *format, &envelope)?;
+                self.decoder.parser(Some(*source)).add_document(text, *format, &envelope)?;
                 *source
             }
         };
-        self.decoder.pieces(Some(source)).deliver(readings, rejected).map(|_| true)
+        self.decoder.parser(Some(source)).drain_into(readings, rejected).map(|_| true)
     }
 }
 
@@ -154,19 +158,19 @@ impl Decode for MappedFile {
         &mut self,
         lines: &mut Lines<'_>,
         out: &mut Decoded<Readings>,
-    ) -> Result<Pause, ReadError> {
+    ) -> Result<StopReason, ReadError> {
         if self.form.is_none() {
             self.form = self.choose_form(lines).map_err(|fault| stop(fault.into_problem()))?;
         }
-        let Some(mut form) = self.form.take() else { return Ok(Pause::OutOfText) };
-        if matches!(form, Form::Document(..)) && lines.rest.len() > MAX_DOCUMENT_BYTES {
+        let Some(mut form) = self.form.take() else { return Ok(StopReason::OutOfText) };
+        if matches!(form, FileForm::Document(..)) && lines.rest.len() > MAX_DOCUMENT_BYTES {
             return Err(stop("the JSON document is over 64 MiB; put one message on each line"));
         }
         let (mut readings, mut rejected) = (Readings::default(), Vec::new());
-        let mut pause = Pause::OutOfText;
-        while !lines.rest.is_empty() && pause == Pause::OutOfText {
+        let mut pause = StopReason::OutOfText;
+        while !lines.rest.is_empty() && pause == StopReason::OutOfText {
             let line = lines.number;
-            match self.step(&mut form, lines, &mut readings, &mut rejected) {
+            match self.read_next(&mut form, lines, &mut readings, &mut rejected) {
                 Ok(true) => {}
                 Ok(false) => break,
                 Err(fault) => rejected.push(Rejected::new(fault, Vec::new())),
@@ -174,7 +178,7 @@ impl Decode for MappedFile {
             out.bad_lines.extend(rejected.drain(..).map(|it| BadLine::skipped(line, it.problem)));
             out.append(&mut readings, line);
             if out.lines.len() + out.bad_lines.len() >= BATCH_ROWS {
-                pause = Pause::BatchIsFull;
+                pause = StopReason::BatchIsFull;
             }
         }
         self.form = Some(form);
@@ -186,9 +190,9 @@ impl Decode for MappedFile {
         file: ParquetFile,
         options: &ReadOptions,
     ) -> Result<ParquetRows, ReadError> {
-        let pieces = self.decoder.pieces(Some(self.source.clone().map_err(stop)?));
-        let mut rows = ParquetRows::new(file, &mut pieces.rows.columns, options)?;
-        rows.spell_instants();
+        let parser = self.decoder.parser(Some(self.source.clone().map_err(stop)?));
+        let mut rows = ParquetRows::new(file, &mut parser.collector.resolver, options)?;
+        rows.read_instants_as_text();
         Ok(rows)
     }
 
@@ -197,15 +201,15 @@ impl Decode for MappedFile {
         ParquetRows { frame, layout, .. }: &mut ParquetRows,
         out: &mut Decoded<Readings>,
     ) -> Result<(), ReadError> {
-        let pieces = self.decoder.pieces(Some(self.source.clone().map_err(stop)?));
+        let parser = self.decoder.parser(Some(self.source.clone().map_err(stop)?));
         let (mut cells, mut readings) = (Vec::new(), Readings::default());
         for (row, line) in (0..frame.len).zip(frame.line_of(0)..) {
-            frame.cut(row, &mut cells);
+            frame.fill_cells(row, &mut cells);
             if cells.iter().all(Cell::is_blank) {
                 continue;
             }
-            let added = pieces.add_cells(&cells, layout, &Envelope::default());
-            match added.and_then(|()| pieces.deliver(&mut readings, &mut Vec::new())) {
+            let added = parser.add_cells(&cells, layout, &Envelope::default());
+            match added.and_then(|()| parser.drain_into(&mut readings, &mut Vec::new())) {
                 Ok(_) => out.append(&mut readings, line),
                 Err(fault) => out.bad_lines.push(BadLine::skipped(line, fault.into_problem())),
             }
@@ -217,7 +221,7 @@ impl Decode for MappedFile {
         Ok(())
     }
 
-    fn open_question(&self) -> Option<&ReadError> {
+    fn pending_ambiguity(&self) -> Option<&ReadError> {
         None
     }
 }

@@ -1,4 +1,4 @@
-//! The formats of messages, and their names.
+//! The formats of messages: their names, their content types and their detection.
 
 use std::str::FromStr;
 
@@ -11,7 +11,8 @@ use crate::{InvalidOption, TimeUnit, line_protocol, number};
 pub enum Format {
     /// An object or an array of them, or one of those on each line. Parsed from `json`.
     Json,
-    /// Each line stands alone, whatever a mapping says is on it. Parsed from `jsonl`.
+    /// One message on each line, parsed separately, even if a mapping says `json`. Parsed from
+    /// `jsonl`.
     JsonLines,
     /// Rows below a header. Parsed from `csv`.
     Csv,
@@ -21,11 +22,13 @@ pub enum Format {
     CloudEvents,
     /// One bare value on each line, which needs a mapping. Parsed from `text`.
     Text,
-    /// InfluxDB's, with the unit of its times if the sender has said. Parsed from `influx`.
+    /// InfluxDB's line protocol, with the unit of its times if the sender gave one. Parsed from
+    /// `influx`.
     LineProtocol(Option<TimeUnit>),
 }
 
-/// Line protocol has no media type of its own. These keep its precision with a dead letter.
+/// Line protocol has no media type of its own. These invented ones preserve the precision in a dead
+/// letter.
 const LINE_PROTOCOL: [(Option<TimeUnit>, &str); 5] = [
     (None, "text/x-line-protocol"),
     (Some(TimeUnit::Seconds), "text/x-line-protocol; precision=s"),
@@ -35,7 +38,7 @@ const LINE_PROTOCOL: [(Option<TimeUnit>, &str); 5] = [
 ];
 
 impl Format {
-    /// The format of a `Content-Type`. One that says little, such as `text/plain`, gives `None`.
+    /// The format of a `Content-Type`. A vague one, such as `text/plain`, gives `None`.
     pub fn from_content_type(content_type: &str) -> Option<Self> {
         let essence = content_type.split(';').next()?.trim().to_ascii_lowercase();
         Some(match essence.split_once('/')?.1.trim_start_matches("x-") {
@@ -71,7 +74,8 @@ impl Format {
         }
     }
 
-    /// A table has a header and a row, so anything shorter is taken for JSON. `None` for other text.
+    /// Detects a message's format, or returns `None` for unrecognised text. CSV needs a header and
+    /// a row, so any other single line is taken for JSON.
     pub(super) fn guess(text: &str) -> Option<Self> {
         let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
         let start = lines.clone().take(8);
@@ -83,7 +87,8 @@ impl Format {
         if opens_json || lines.clone().next().is_none() {
             return Some(Self::Json);
         }
-        // Words alone are as likely prose, unless they are set in columns with no spaces.
+        // Text without numbers may be prose. It counts as CSV only if it has delimiters that no
+        // space follows.
         let is_delimiter = |c: char| u8::try_from(c).is_ok_and(|byte| DELIMITERS.contains(&byte));
         let has_columns = text.contains(is_delimiter) && start.clone().any(|it| !it.contains(", "));
         let is_value = |line: &str| {

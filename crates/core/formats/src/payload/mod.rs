@@ -1,7 +1,4 @@
-//! Messages from devices to readings.
-//!
-//! A message is cut into pieces: lines, elements or rows. Each gives readings or is rejected, and
-//! nothing learned from one is applied to another, but for their order in autumn's repeated hour.
+//! [`PayloadDecoder`]: chooses a message's source and format, and decodes it.
 
 mod body;
 mod cloud_event;
@@ -17,46 +14,49 @@ mod sheet;
 use portent_event::{Readings, Timestamp};
 
 pub use self::format::Format;
-use self::pieces::Pieces;
+use self::pieces::MessageParser;
 use self::rows::Envelope;
-use crate::error::{Fault, Remedy};
+use crate::error::{Fault, Recovery};
 use crate::{Mapping, Problem, ReadOptions};
 
 /// The size of the largest message, before and after it is decompressed.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
-/// What holds for all the messages of a [`PayloadDecoder`].
+/// The options for all messages of one [`PayloadDecoder`].
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PayloadOptions {
-    /// Whether to reject a reading that has no time of its own, rather than give it its arrival.
+    /// Whether to reject a reading that has no time of its own, rather than give it the arrival
+    /// time.
     pub requires_time: bool,
-    /// How to read devices' own shapes.
+    /// The mapping for devices with message layouts of their own.
     pub mapping: Mapping,
-    /// The key field, and how times and numbers are written where a source does not say.
+    /// The key field, and the defaults for times and numbers that a mapping's source may override.
     pub reading: ReadOptions,
 }
 
-/// One message, or a run of whole lines, with what is known of it.
+/// One message, or a batch of whole lines, with its transport metadata.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Payload<'a> {
     /// The content, gzipped or not.
     pub bytes: &'a [u8],
-    /// When it first arrived.
+    /// When the message first arrived.
     pub arrival: Timestamp,
     /// The earliest and the latest time that a reading may have. Others are rejected.
     pub valid_times: Option<(Timestamp, Timestamp)>,
-    /// Told from the content if absent. For lines from a stream, give [`Format::JsonLines`].
+    /// Detected from the content if `None`. For lines from a stream, give [`Format::JsonLines`].
     pub format: Option<Format>,
-    /// Where it was published.
+    /// Where the message was published.
     pub topic: Option<Topic<'a>>,
-    /// The source of the mapping that is to read it. By default, the first that has its topic.
+    /// The name of the mapping's source to read it with. By default, the first source that matches
+    /// `topic`.
     pub source: Option<&'a str>,
-    /// The transport's id for the whole message, or nothing. Readings that have no id of their own
-    /// get distinct ones from it.
+    /// The transport's id for the whole message, or empty. Readings without an id of their own get
+    /// distinct ids derived from this one.
     pub id: &'a str,
-    /// Names and values. Those that start with `ce-` make the message a binary CloudEvent.
+    /// The transport's headers, as names and values. Names that start with `ce-` make the message a
+    /// binary-mode CloudEvent.
     pub headers: &'a [(&'a str, &'a str)],
 }
 
@@ -72,12 +72,12 @@ pub enum Topic<'a> {
 
 /// A piece of a message that gave no reading.
 ///
-/// To try it again, decode `bytes` with this format and id, the first topic and arrival, and no
-/// headers. That repeats no reading that the rest of the message gave.
+/// To retry it, decode `bytes` with this format and id, the original topic and arrival time, and no
+/// headers. That repeats none of the readings that the rest of the message gave.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rejected {
-    /// What is wrong with it.
+    /// What is wrong with the piece.
     pub problem: Problem,
     /// Whether its time is outside [`Payload::valid_times`].
     pub is_untimely: bool,
@@ -85,21 +85,22 @@ pub struct Rejected {
     pub bytes: Vec<u8>,
     /// The format of `bytes`.
     pub format: Option<Format>,
-    /// Its share of [`Payload::id`].
+    /// The piece's id, derived from [`Payload::id`].
     pub id: String,
     /// Its line, counted from 1, if the message was read line by line.
     pub line: Option<u64>,
 }
 
-/// Decodes messages. What one gives never depends on those before it.
+/// Decodes messages into readings. A message's result never depends on earlier messages.
 pub struct PayloadDecoder {
     options: PayloadOptions,
-    /// For no source, and then for each of the mapping's, once it is needed.
-    pieces: Vec<Option<Pieces>>,
+    /// Index 0 is for messages without a source, and index `n + 1` for the mapping's source `n`.
+    /// Each is created on first use.
+    parsers: Vec<Option<MessageParser>>,
 }
 
 impl<'a> Payload<'a> {
-    /// A message of which nothing more is known.
+    /// A message with no metadata other than its arrival time.
     pub fn new(bytes: &'a [u8], arrival: Timestamp) -> Self {
         Self {
             bytes,
@@ -116,22 +117,22 @@ impl<'a> Payload<'a> {
 
 impl Rejected {
     fn new(fault: Fault, bytes: Vec<u8>) -> Self {
-        let is_untimely = fault.remedy() == Remedy::Quarantine;
+        let is_untimely = fault.recovery() == Recovery::TimeOutOfRange;
         let (problem, id) = (fault.into_problem(), String::new());
         Self { problem, is_untimely, bytes, format: None, id, line: None }
     }
 
-    /// What is wrong with it, and what a mapping could say to put that right.
+    /// The message for the user, with any hint worded in terms of a mapping's keys.
     pub fn reason(&self) -> String {
         self.problem.worded(Mapping::advice)
     }
 }
 
 impl PayloadDecoder {
-    /// A decoder remembers shapes, so keep it for as long as its sender.
+    /// Creates a decoder. It caches layouts and shapes, so reuse it for all messages of a sender.
     pub fn new(options: &PayloadOptions) -> Self {
-        let pieces = (0..=options.mapping.sources.len()).map(|_| None).collect();
-        Self { options: options.clone(), pieces }
+        let parsers = (0..=options.mapping.sources.len()).map(|_| None).collect();
+        Self { options: options.clone(), parsers }
     }
 
     /// The name of the source that reads a message, if one does.
@@ -141,8 +142,8 @@ impl PayloadDecoder {
 
     /// Appends the message's readings and its rejected pieces. A line with only a time is a tick.
     ///
-    /// Returns the places in `readings` of those with an id that are dated by their arrival, as a
-    /// retry of one has another time.
+    /// Returns the indexes in `readings` of the readings that have an id and took the arrival time
+    /// as their time. A retry of such a reading has a different time.
     pub fn decode(
         &mut self,
         payload: &Payload<'_>,
@@ -160,19 +161,20 @@ impl PayloadDecoder {
         let bytes = event.as_deref().unwrap_or(payload.bytes);
         let declared = event.as_ref().map(|_| Format::CloudEvents).or(payload.format);
         let decoded = self.choose_source(payload).and_then(|source| {
-            let pieces = self.pieces(source);
-            pieces.rows.options.now = Some(payload.arrival);
-            let format = match (declared, pieces.format()) {
-                // These wrap what the source's format is about.
+            let parser = self.parser(source);
+            parser.collector.options.now = Some(payload.arrival);
+            let format = match (declared, parser.format()) {
+                // These declared formats are wrappers around the source's format, so they take
+                // precedence.
                 (Some(Format::CloudEvents), _) | (Some(Format::JsonLines), Some(Format::Json)) => {
                     declared
                 }
                 (Some(Format::LineProtocol(Some(_))), Some(Format::LineProtocol(_))) => declared,
                 (_, stated) => stated.or(declared),
             };
-            pieces.add_payload(bytes, format, &envelope)?;
-            pieces.rows.settle_times(payload.arrival);
-            pieces.deliver(readings, rejected)
+            parser.add_payload(bytes, format, &envelope)?;
+            parser.collector.resolve_repeated_times(payload.arrival);
+            parser.drain_into(readings, rejected)
         });
         decoded.unwrap_or_else(|fault| {
             let whole = Rejected::new(fault, bytes.to_vec());
@@ -189,11 +191,11 @@ impl PayloadDecoder {
         }
     }
 
-    fn pieces(&mut self, source: Option<usize>) -> &mut Pieces {
+    fn parser(&mut self, source: Option<usize>) -> &mut MessageParser {
         let PayloadOptions { mapping, reading, .. } = &self.options;
-        self.pieces[source.map_or(0, |at| at + 1)].get_or_insert_with(|| {
+        self.parsers[source.map_or(0, |at| at + 1)].get_or_insert_with(|| {
             let source = source.map(|at| mapping.sources[at].clone());
-            Pieces::new(source, reading)
+            MessageParser::new(source, reading)
         })
     }
 }

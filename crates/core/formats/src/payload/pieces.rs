@@ -1,4 +1,5 @@
-//! Cuts a message into lines, documents and elements.
+//! Splits a message into pieces (lines, documents and array elements), and dispatches on its
+//! format.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use portent_event::Readings;
 
 use super::body::{self, Body};
 use super::mapped::Mapper;
-use super::rows::{Envelope, Mapped, Objects, Rows, check_length};
+use super::rows::{Envelope, MappedHeader, FlatJsonParser, ReadingCollector, check_length};
 use super::{Format, Rejected};
 use crate::ReadOptions;
 use crate::cell::Cell;
@@ -17,15 +18,16 @@ use crate::mapping::Source;
 use crate::mapping::selector::Selector;
 use crate::text::Lines;
 
-/// Each `add_` method either fails and adds nothing, or adds readings and rejected parts.
-pub(crate) struct Pieces {
-    pub(super) rows: Rows,
+/// Parses the messages of one source, or those without a source. Each `add_` method either fails
+/// and adds nothing, or adds readings and rejected pieces to `collector`.
+pub(crate) struct MessageParser {
+    pub(super) collector: ReadingCollector,
     pub(super) mapper: Option<Mapper>,
-    objects: Objects,
+    flat_json: FlatJsonParser,
 }
 
-impl Pieces {
-    /// What a source says of times and numbers goes over `options`.
+impl MessageParser {
+    /// The source's options for times and numbers override those in `options`.
     pub(super) fn new(source: Option<Arc<Source>>, options: &ReadOptions) -> Self {
         let (mut options, mut columns) = (options.clone(), Vec::new());
         if let Some(source) = &source {
@@ -39,9 +41,9 @@ impl Pieces {
             options.time_field = time.map(str::to_owned).or(options.time_field);
             columns.extend(source.selectors.iter().filter_map(Selector::column));
         }
-        let mut rows = Rows::new(options, &columns);
-        let mapper = source.clone().map(|source| Mapper::new(source, &mut rows));
-        Self { rows, mapper, objects: Objects::default() }
+        let mut collector = ReadingCollector::new(options, &columns);
+        let mapper = source.clone().map(|source| Mapper::new(source, &mut collector));
+        Self { collector, mapper, flat_json: FlatJsonParser::default() }
     }
 
     /// The format that the source states, if it does.
@@ -49,28 +51,30 @@ impl Pieces {
         self.mapper.as_ref()?.source.format
     }
 
-    /// A source may name the one column of a table.
+    /// Detects a message's format. With a mapping, unrecognised text is CSV, as the source may name
+    /// a table's only column.
     pub(super) fn guess(&self, text: &str) -> Option<Format> {
         Format::guess(text).or(self.mapper.as_ref().map(|_| Format::Csv))
     }
 
-    /// Hands over what has been added, or drops it if it is too much. Returns the places in
-    /// `readings` of those that are [undated](Rows::undated).
-    pub(super) fn deliver(
+    /// Moves the collected readings and rejected pieces out, or drops them and fails if they are
+    /// over the size limit. Returns the indexes in `readings` of those [timed by
+    /// arrival](ReadingCollector::timed_by_arrival).
+    pub(super) fn drain_into(
         &mut self,
         readings: &mut Readings,
         rejected: &mut Vec<Rejected>,
     ) -> Result<Vec<usize>, Fault> {
         let (is_too_much, mut undated) =
-            (self.rows.is_full(), std::mem::take(&mut self.rows.undated));
-        self.rows.output_bytes = 0;
+            (self.collector.is_full(), std::mem::take(&mut self.collector.timed_by_arrival));
+        self.collector.output_bytes = 0;
         if is_too_much {
-            (self.rows.readings, self.rows.rejected) = Default::default();
+            (self.collector.readings, self.collector.rejected) = Default::default();
             return Err(Fault::bad_line("the message decodes to over 256 MiB; send smaller ones"));
         }
         undated.iter_mut().for_each(|place| *place += readings.len());
-        readings.append(&mut self.rows.readings);
-        rejected.append(&mut self.rows.rejected);
+        readings.append(&mut self.collector.readings);
+        rejected.append(&mut self.collector.rejected);
         Ok(undated)
     }
 
@@ -82,14 +86,14 @@ impl Pieces {
     ) -> Result<(), Fault> {
         let bytes = body::unpack(bytes)?;
         let body = Body::new(&bytes);
-        // Lines of a stream stand alone, whatever is on the first.
+        // The lines of a stream are independent, so a binary first line must not reject the rest.
         if declared != Some(Format::JsonLines) {
             body.refuse_binary(envelope.topic)?;
         }
         let format = declared.or_else(|| self.guess(&body.text)).ok_or_else(not_understood)?;
-        self.rows.assembler.marks.expects_commas = false;
+        self.collector.assembler.marks.expects_commas = false;
         if matches!(format, Format::Csv | Format::LineProtocol(_)) {
-            return self.add_sheet(&body, format, envelope);
+            return self.add_tabular(&body, format, envelope);
         }
         if matches!(format, Format::JsonLines | Format::Text) || !spans_lines(&body.text) {
             self.add_lines(&body, format, envelope);
@@ -101,22 +105,22 @@ impl Pieces {
 
     fn add_lines(&mut self, body: &Body<'_>, format: Format, envelope: &Envelope<'_>) {
         let (mut lines, mut cells) = (body.lines(), Vec::new());
-        while !lines.rest.is_empty() && !self.rows.is_full() {
-            let (start, rejected_before) = (lines, self.rows.rejected.len());
+        while !lines.rest.is_empty() && !self.collector.is_full() {
+            let (start, rejected_before) = (lines, self.collector.rejected.len());
             let id = line_id(envelope.id, start.number - 1);
             let envelope = Envelope { id: &id, ..*envelope };
             if let Err(fault) = self.add_line(&mut lines, &mut cells, format, &envelope) {
                 let line = &start.rest[..start.rest.len() - lines.rest.len()];
                 let fault = body.check(line).err().unwrap_or(fault);
-                self.rows.reject(fault, body.original(line).trim_ascii_end().into(), format, &id);
+                self.collector.reject(fault, body.original(line).trim_ascii_end().into(), format, &id);
             }
-            for piece in &mut self.rows.rejected[rejected_before..] {
+            for piece in &mut self.collector.rejected[rejected_before..] {
                 piece.line = Some(start.number);
             }
         }
     }
 
-    /// Moves past the line, whatever is on it.
+    /// Adds the next line, and advances `lines` past it even on an error.
     #[inline]
     pub(super) fn add_line<'a>(
         &mut self,
@@ -127,11 +131,11 @@ impl Pieces {
     ) -> Result<(), Fault> {
         let is_flat = self.mapper.is_none() && matches!(format, Format::Json | Format::JsonLines);
         if is_flat && lines.rest.starts_with('{') {
-            return self.objects.add_line(
+            return self.flat_json.add_line(
                 lines,
                 cells,
-                &mut self.rows,
-                &Mapped::default(),
+                &mut self.collector,
+                &MappedHeader::default(),
                 envelope,
             );
         }
@@ -151,10 +155,10 @@ impl Pieces {
         if format == Format::Text {
             let no_mapping = || Fault::bad_line("bare values need a mapping");
             let mapper = self.mapper.as_mut().ok_or_else(no_mapping)?;
-            return mapper.add_text(text.trim(), &mut self.rows, envelope);
+            return mapper.add_text(text.trim(), &mut self.collector, envelope);
         }
         let json = document::check(text.trim_ascii_end())?;
-        let (add, format): (Add, _) = match format {
+        let (add, format): (AddElement, _) = match format {
             Format::SenMl => return self.add_senml(json, envelope),
             Format::CloudEvents => (Self::add_cloud_event, format),
             _ if self.mapper.as_ref().is_some_and(|mapper| mapper.source.takes_arrays()) => {
@@ -164,12 +168,12 @@ impl Pieces {
         };
         let Some(elements) = document::elements(json) else { return add(self, json, envelope) };
         for (index, element) in elements.into_iter().enumerate() {
-            if self.rows.is_full() {
+            if self.collector.is_full() {
                 break;
             }
             let id = element_id(envelope.id, index);
             if let Err(fault) = add(self, element, &Envelope { id: &id, ..*envelope }) {
-                self.rows.reject(fault, element.into(), format, &id);
+                self.collector.reject(fault, element.into(), format, &id);
             }
         }
         Ok(())
@@ -178,8 +182,8 @@ impl Pieces {
     /// Adds one valid JSON value.
     pub(super) fn add_message(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
         match &mut self.mapper {
-            Some(mapper) => mapper.add_json(json, &mut self.rows, envelope),
-            None => self.objects.add(json, &mut self.rows, &Mapped::default(), envelope),
+            Some(mapper) => mapper.add_json(json, &mut self.collector, envelope),
+            None => self.flat_json.add(json, &mut self.collector, &MappedHeader::default(), envelope),
         }
     }
 }
@@ -190,9 +194,10 @@ fn not_understood() -> Fault {
     )
 }
 
-type Add = fn(&mut Pieces, &str, &Envelope<'_>) -> Result<(), Fault>;
+type AddElement = fn(&mut MessageParser, &str, &Envelope<'_>) -> Result<(), Fault>;
 
-/// Whether this is one document on several lines, even a broken one, rather than one on each.
+/// Whether the text is one JSON document over several lines, even an invalid one, rather than one
+/// document on each line.
 pub(super) fn spans_lines(text: &str) -> bool {
     let text = text.trim();
     let Some((first, rest)) = text.split_once('\n') else { return false };
@@ -205,7 +210,8 @@ pub(super) fn spans_lines(text: &str) -> bool {
         || !rest.lines().any(is_whole)
 }
 
-// The first piece keeps the id as it is, so a piece that is sent again alone keeps its own.
+// These derive a piece's id from its message's. The first piece keeps the id unchanged, so a piece
+// that is resent alone keeps its id.
 
 pub(super) fn line_id(id: &str, index: u64) -> Cow<'_, str> {
     if id.is_empty() || index == 0 { id.into() } else { format!("{id}#{index}").into() }

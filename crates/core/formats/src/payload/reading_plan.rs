@@ -1,17 +1,19 @@
-//! The values of a line that fits a [template](crate::json::templates) to a reading.
+//! The fast path from a message's JSON line that fits a [template](crate::syntax::templates) to a
+//! reading.
 
 use std::sync::Arc;
 
 use portent_event::{Reading, Shape, Text, Timestamp, Value};
 
-use super::rows::{Envelope, MAX_NAME_BYTES, Rows, check_length};
+use super::rows::{Envelope, MAX_NAME_BYTES, ReadingCollector, check_length};
 use crate::cell::Cell;
 use crate::infer::entity_text;
 use crate::json::scalar::{Content, Scalar};
 use crate::layout::Layout;
 use crate::time;
 
-/// What becomes of the lines of one template, where nothing around them has a say.
+/// How to build a reading from a line of one template, when no mapping or envelope gives its type
+/// or entity.
 pub(super) struct ReadingPlan {
     shape: Arc<Shape>,
     /// The column of each field.
@@ -23,17 +25,17 @@ pub(super) struct ReadingPlan {
 }
 
 impl ReadingPlan {
-    /// The plan for lines like the one that was just added, unless their values could make them
-    /// ticks or give them other shapes.
+    /// The plan for lines like the one just added. `None` if other values could make such a line a
+    /// tick or change its shape.
     #[cold]
-    pub(super) fn new(cells: &[Cell<'_>], layout: &Layout, rows: &Rows) -> Option<Self> {
+    pub(super) fn new(cells: &[Cell<'_>], layout: &Layout, collector: &ReadingCollector) -> Option<Self> {
         let roles = layout.roles.as_deref()?;
         let columns: Box<_> = roles.field_columns().collect();
-        let is_settled = match roles.ty {
+        let has_fixed_shape = match roles.ty {
             Some(ty) => !roles.type_name(cells).is_empty() && !columns.contains(&ty),
             None => !layout.is_tick(cells),
         };
-        if !is_settled || !layout.time.is_simple() || rows.options.decimal_mark.is_some() {
+        if !has_fixed_shape || !layout.time.is_simple() || collector.options.decimal_mark.is_some() {
             return None;
         }
         Some(Self {
@@ -46,20 +48,21 @@ impl ReadingPlan {
         })
     }
 
-    /// Adds the reading, unless something is wrong with it.
+    /// Adds the line's reading. Returns `None`, and adds nothing, if the line needs the general
+    /// path.
     #[inline(always)]
-    pub(super) fn follow(
+    pub(super) fn apply(
         &self,
         line: &str,
         scalars: &[Scalar],
         envelope: &Envelope<'_>,
-        rows: &mut Rows,
+        collector: &mut ReadingCollector,
     ) -> Option<()> {
         check_length(line).ok()?;
-        let time = self.time(line, scalars, envelope, rows)?;
+        let time = self.time(line, scalars, envelope, collector)?;
         let own_id = self.id.map(|at| scalars[at].cell(line)).filter(|cell| !cell.is_blank());
         let id = own_id.as_ref().map_or(envelope.id, |cell| &cell.text);
-        let inference = &mut rows.assembler.inference;
+        let inference = &mut collector.assembler.inference;
         let entity = match self.key.map(|at| &scalars[at]) {
             Some(key) if matches!(key.content, Content::String) => inference.text(key.text(line)),
             Some(key) => entity_text(&inference.scalar(key, line)),
@@ -72,12 +75,12 @@ impl ReadingPlan {
         let mut reading = Reading::new(time, self.shape.clone());
         (reading.entity, reading.id) = (entity, id.into());
         if self.time.is_none() {
-            rows.note_default_time(&reading, envelope);
+            collector.note_default_time(&reading, envelope);
         }
-        let inference = &mut rows.assembler.inference;
+        let inference = &mut collector.assembler.inference;
         let values = self.columns.iter().map(|&at| inference.scalar(&scalars[at], line));
-        rows.readings.push(reading, values);
-        rows.output_bytes += size_of::<Reading>() + size_of::<Value>() * self.width;
+        collector.readings.push(reading, values);
+        collector.output_bytes += size_of::<Reading>() + size_of::<Value>() * self.width;
         Some(())
     }
 
@@ -87,10 +90,10 @@ impl ReadingPlan {
         line: &str,
         scalars: &[Scalar],
         envelope: &Envelope<'_>,
-        rows: &Rows,
+        collector: &ReadingCollector,
     ) -> Option<Timestamp> {
         let time = match self.time {
-            Some(at) => time::read_scalar_alone(&scalars[at], line, &rows.options)?,
+            Some(at) => time::read_scalar_standalone(&scalars[at], line, &collector.options)?,
             None => envelope.default_time()?,
         };
         let is_valid = |(earliest, latest)| (earliest..=latest).contains(&time);

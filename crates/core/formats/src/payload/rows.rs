@@ -1,4 +1,4 @@
-//! A message's rows to readings, each as if it were the only one.
+//! Turns a message's rows into readings, each independently of the others, and collects them.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -7,29 +7,32 @@ use portent_event::{Reading, Readings, Timestamp, Value};
 
 use super::reading_plan::ReadingPlan;
 use super::{Format, Rejected, Topic};
-use crate::assemble::{Assembler, Entity, Head, Roles};
+use crate::assemble::{Assembler, EntityOrigin, ReadingHeader, ColumnRoles};
 use crate::cell::{Cell, Row, Syntax};
-use crate::error::{Fault, Remedy, Setting};
-use crate::json::JsonLines;
+use crate::error::{Fault, Recovery, Setting};
+use crate::json::JsonLinesParser;
 use crate::json::templates::Templates;
-use crate::layout::{Columns, Layout};
+use crate::layout::{ColumnResolver, Layout};
 use crate::text::{Lines, MAX_LINE_BYTES};
-use crate::time::{Notation, Repeated, TimeColumns};
+use crate::time::{Notation, RepeatedTime, TimeColumns};
 use crate::{ReadOptions, time};
 
+/// The most fields that a reading from a message may have.
 pub(crate) const MAX_FIELDS: usize = 1024;
 
-/// For an entity, a type or an id.
+/// The longest entity name, type name or id.
 pub(super) const MAX_NAME_BYTES: usize = 512;
 
-/// A header or an enclosing message is repeated for each row, so a small message can grow large.
+/// The limit on what one message decodes to. A header or an enclosing message is repeated for each
+/// row, so a small message can expand greatly.
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
-/// What surrounds a row, and stands in for whatever the row leaves out.
+/// The context of a row: what the transport or an enclosing message gives, as defaults for what the
+/// row lacks.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Envelope<'a> {
     pub(crate) time: Option<Timestamp>,
-    /// Absent where it must have no say in a time, as in a file.
+    /// `None` if the arrival time must not be used as a reading's time, as in a file.
     pub(crate) arrival: Option<Timestamp>,
     pub(crate) valid_times: Option<(Timestamp, Timestamp)>,
     pub(crate) ty: &'a str,
@@ -38,36 +41,37 @@ pub(crate) struct Envelope<'a> {
     pub(crate) topic: Option<Topic<'a>>,
 }
 
-/// A row's time, and what else it could be if only its arrival has told.
-pub(crate) type Dating = (Timestamp, Option<Repeated>);
+/// A row's time and, if it is a local time that occurs twice, both candidates.
+pub(crate) type RowTime = (Timestamp, Option<RepeatedTime>);
 
-/// What a mapping says of a row, whatever the row says itself.
+/// The time, type, entity and id that a mapping gives a row. They override the row's own.
 #[derive(Default)]
-pub(crate) struct Mapped<'a> {
-    pub(crate) time: Option<Dating>,
+pub(crate) struct MappedHeader<'a> {
+    pub(crate) time: Option<RowTime>,
     pub(crate) ty: Option<Cow<'a, str>>,
     pub(crate) entity: Option<Value>,
     pub(crate) id: Option<String>,
 }
 
-/// Collects what the rows of one message give.
-pub(crate) struct Rows {
+/// Collects the readings and the rejected pieces of one message.
+pub(crate) struct ReadingCollector {
     pub(crate) readings: Readings,
-    /// The places of those that are dated by their arrival. One without an id may be left out.
-    pub(crate) undated: Vec<usize>,
-    /// Those whose local time occurs twice, by place.
-    pub(crate) repeated: BTreeMap<usize, Repeated>,
+    /// The indexes of the readings that took the arrival time. Readings without an id may be left
+    /// out.
+    pub(crate) timed_by_arrival: Vec<usize>,
+    /// The readings whose local time occurs twice, by index.
+    pub(crate) repeated: BTreeMap<usize, RepeatedTime>,
     pub(crate) rejected: Vec<Rejected>,
     pub(crate) output_bytes: usize,
     pub(crate) options: ReadOptions,
-    pub(crate) columns: Columns,
+    pub(crate) resolver: ColumnResolver,
     pub(crate) assembler: Assembler,
 }
 
-/// Reads flat objects.
+/// Parses flat JSON objects, whose members are a reading's fields.
 #[derive(Default)]
-pub(crate) struct Objects {
-    json: JsonLines,
+pub(crate) struct FlatJsonParser {
+    json: JsonLinesParser,
     templates: Templates<ReadingPlan>,
     line: String,
 }
@@ -79,23 +83,23 @@ impl Envelope<'_> {
     }
 }
 
-impl Mapped<'_> {
+impl MappedHeader<'_> {
     #[inline]
     fn is_empty(&self) -> bool {
         matches!(self, Self { time: None, ty: None, entity: None, id: None })
     }
 }
 
-impl Rows {
-    /// `columns` are names by which a table's header can be told from its title.
+impl ReadingCollector {
+    /// `columns` are known names, which tell a table's header from its title rows.
     pub(super) fn new(options: ReadOptions, columns: &[&str]) -> Self {
         Self {
             readings: Readings::default(),
-            undated: Vec::new(),
+            timed_by_arrival: Vec::new(),
             repeated: BTreeMap::new(),
             rejected: Vec::new(),
             output_bytes: 0,
-            columns: Columns::for_messages(columns, &options),
+            resolver: ColumnResolver::for_messages(columns, &options),
             assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
             options,
         }
@@ -108,26 +112,26 @@ impl Rows {
 
     #[cold]
     pub(crate) fn reject(&mut self, fault: Fault, bytes: Vec<u8>, format: Format, id: &str) {
-        self.keep(Rejected {
+        self.push_rejected(Rejected {
             format: Some(format),
             id: id.to_owned(),
             ..Rejected::new(fault, bytes)
         });
     }
 
-    pub(crate) fn keep(&mut self, piece: Rejected) {
+    pub(crate) fn push_rejected(&mut self, piece: Rejected) {
         self.output_bytes +=
             size_of::<Rejected>() + piece.bytes.len() + piece.problem.cause.len() + piece.id.len();
         self.rejected.push(piece);
     }
 
-    /// Adds a row whose names tell what its cells are.
+    /// Adds a row whose column names give the roles of its cells.
     #[inline]
     pub(crate) fn add_flat(
         &mut self,
         cells: &[Cell<'_>],
         layout: &mut Layout,
-        mapped: &Mapped<'_>,
+        mapped: &MappedHeader<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         if cells.len() > MAX_FIELDS {
@@ -138,7 +142,7 @@ impl Rows {
         }
         let names_type = mapped.ty.is_some() || !envelope.ty.is_empty();
         let could_be_tick = !names_type && layout.is_tick(cells);
-        let roles = self.assembler.roles(layout, &self.columns);
+        let roles = self.assembler.roles(layout, &self.resolver);
         self.add(cells, (roles, could_be_tick), mapped, envelope)
     }
 
@@ -146,8 +150,8 @@ impl Rows {
     pub(crate) fn add(
         &mut self,
         cells: &[Cell<'_>],
-        (roles, could_be_tick): (&mut Roles, bool),
-        mapped: &Mapped<'_>,
+        (roles, could_be_tick): (&mut ColumnRoles, bool),
+        mapped: &MappedHeader<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let filled = |column: Option<usize>| column.map(|at| &cells[at]).filter(|c| is_filled(c));
@@ -167,15 +171,15 @@ impl Rows {
         let own_id = mapped.id.as_deref().or(filled(roles.id).map(|cell| &*cell.text));
         let id = within_limit("id", own_id.unwrap_or(envelope.id))?.into();
         let entity = match (&mapped.entity, envelope.entity) {
-            (Some(entity), _) => Entity::Always(entity),
-            (None, Some(entity)) => Entity::KeyOr(entity),
-            (None, None) => Entity::Key,
+            (Some(entity), _) => EntityOrigin::Always(entity),
+            (None, Some(entity)) => EntityOrigin::KeyOr(entity),
+            (None, None) => EntityOrigin::Key,
         };
-        self.assembler.marks.forget();
+        self.assembler.marks.reset();
         if cells.iter().any(|cell| cell.syntax == Syntax::Untyped) {
             self.assembler.marks.learn(cells);
         }
-        let head = Head { time, ty: within_limit("type", ty)?, id, entity };
+        let head = ReadingHeader { time, ty: within_limit("type", ty)?, id, entity };
         let reading = self.assembler.assemble(cells, roles, head)?;
         if reading.entity.as_bytes().len() > MAX_NAME_BYTES {
             return Err(too_long("entity", reading.entity.as_str()));
@@ -202,20 +206,21 @@ impl Rows {
         Ok(())
     }
 
-    /// The time that a row has among its cells, if it has one.
+    /// The time in a row's own cells, if it has one.
     #[inline]
     pub(super) fn time_in(
         &self,
         cells: &[Cell<'_>],
         columns: &TimeColumns,
         envelope: &Envelope<'_>,
-    ) -> Result<Option<Dating>, Fault> {
+    ) -> Result<Option<RowTime>, Fault> {
         if !is_filled(&cells[columns.main]) {
             return Ok(None);
         }
         let cell = columns.cell(cells, self.options.time_unit.is_some());
         let time = cell.and_then(|cell| self.read_time(&cell, &columns.notation, envelope));
-        // Where there is another time to go by, `time_ms` or `elapsed` may well be a duration.
+        // When a default time is available, a column such as `time_ms` or `elapsed` may be a
+        // duration. It is used only if it gives a plausible date.
         if columns.is_guess
             && envelope.default_time().is_some()
             && !time::looks_like_time(&cells[columns.main].text)
@@ -231,48 +236,49 @@ impl Rows {
         cell: &Cell<'_>,
         notation: &Notation,
         envelope: &Envelope<'_>,
-    ) -> Result<Dating, Fault> {
+    ) -> Result<RowTime, Fault> {
         let Some(arrival) = envelope.arrival else {
-            return Ok((time::read_alone(cell, notation, &self.options)?, None));
+            return Ok((time::read_standalone(cell, notation, &self.options)?, None));
         };
         time::read_unrepeated(cell, notation, &self.options).map(|time| (time, None)).or_else(
             |fault| {
-                let repeated = time::repeated(cell, notation, &self.options).ok_or(fault)?;
+                let repeated = time::as_repeated(cell, notation, &self.options).ok_or(fault)?;
                 Ok((repeated.by_arrival(arrival, self.options.repeated_hour), Some(repeated)))
             },
         )
     }
 
-    /// Has the last word on local times that occur twice, once the whole message has been read.
-    pub(super) fn settle_times(&mut self, arrival: Timestamp) {
+    /// Resolves local times that occur twice by the order of the readings, once the whole message
+    /// has been read.
+    pub(super) fn resolve_repeated_times(&mut self, arrival: Timestamp) {
         let repeated = std::mem::take(&mut self.repeated);
         if !repeated.is_empty() {
-            self.readings = time::settle_by_order(&self.readings, &repeated, arrival);
+            self.readings = time::resolve_by_order(&self.readings, &repeated, arrival);
         }
     }
 
-    /// Notes that the next reading has no time of its own.
+    /// Records that the reading about to be added has no time of its own.
     #[inline]
     pub(super) fn note_default_time(&mut self, reading: &Reading, envelope: &Envelope<'_>) {
         if envelope.time.is_none() && !reading.id.is_empty() {
-            self.undated.push(self.readings.len());
+            self.timed_by_arrival.push(self.readings.len());
         }
     }
 }
 
-impl Objects {
-    /// Adds the object on the next line, and moves past it.
+impl FlatJsonParser {
+    /// Adds the object on the next line, and advances `lines` past it.
     #[inline]
     pub(crate) fn add_line<'a>(
         &mut self,
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
-        rows: &mut Rows,
-        mapped: &Mapped<'_>,
+        collector: &mut ReadingCollector,
+        mapped: &MappedHeader<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let stands_alone = mapped.is_empty() && envelope.ty.is_empty() && envelope.entity.is_none();
-        if stands_alone && self.add_alike(lines, rows, envelope).is_some() {
+        if stands_alone && self.add_from_template(lines, collector, envelope).is_some() {
             return Ok(());
         }
         let start = *lines;
@@ -280,13 +286,13 @@ impl Objects {
             let mut after = *lines;
             check_length(after.next().unwrap_or_default()).inspect_err(|_| *lines = after)?;
         }
-        let Row::Cells(layout) = self.json.next_row(lines, cells, &mut rows.columns)? else {
+        let Row::Cells(layout) = self.json.next_row(lines, cells, &mut collector.resolver)? else {
             return Ok(());
         };
-        rows.add_flat(cells, layout, mapped, envelope)?;
+        collector.add_flat(cells, layout, mapped, envelope)?;
         if stands_alone
-            && self.templates.wants_lesson()
-            && let Some(plan) = ReadingPlan::new(cells, layout, rows)
+            && self.templates.should_learn()
+            && let Some(plan) = ReadingPlan::new(cells, layout, collector)
         {
             self.templates.learn(start, layout.ty, plan);
         }
@@ -294,21 +300,21 @@ impl Objects {
     }
 
     #[inline(never)]
-    fn add_alike(
+    fn add_from_template(
         &mut self,
         lines: &mut Lines<'_>,
-        rows: &mut Rows,
+        collector: &mut ReadingCollector,
         envelope: &Envelope<'_>,
     ) -> Option<()> {
-        self.templates.read(lines, |plan, line, scalars| plan.follow(line, scalars, envelope, rows))
+        self.templates.read(lines, |plan, line, scalars| plan.apply(line, scalars, envelope, collector))
     }
 
-    /// Adds a valid JSON value, which should be an object.
+    /// Adds a valid JSON value. Fails unless it is an object.
     pub(crate) fn add(
         &mut self,
         json: &str,
-        rows: &mut Rows,
-        mapped: &Mapped<'_>,
+        collector: &mut ReadingCollector,
+        mapped: &MappedHeader<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         if !json.starts_with('{') {
@@ -319,10 +325,10 @@ impl Objects {
         }
         let mut line = std::mem::take(&mut self.line);
         line.clear();
-        // Valid JSON breaks its lines only between tokens.
+        // Valid JSON has line feeds only between tokens, so they can be removed.
         line.extend(json.split('\n').chain(["\n"]));
         let mut lines = Lines { rest: &line, number: 1, is_final: true };
-        let added = self.add_line(&mut lines, &mut Vec::new(), rows, mapped, envelope);
+        let added = self.add_line(&mut lines, &mut Vec::new(), collector, mapped, envelope);
         self.line = line;
         added
     }
@@ -340,9 +346,9 @@ fn is_filled(cell: &Cell<'_>) -> bool {
     cell.syntax == Syntax::Number || !cell.is_blank()
 }
 
-fn missing_time(roles: &Roles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
-    if !roles.rival_times.is_empty() {
-        return Err(Fault::bad_line(time::several_times(&roles.rival_times)));
+fn missing_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
+    if !roles.ambiguous_times.is_empty() {
+        return Err(Fault::bad_line(time::several_times(&roles.ambiguous_times)));
     }
     let missing = || Fault::bad_line("there is no `time`").hint(Setting::TimeField, &[]);
     envelope.default_time().ok_or_else(missing)
@@ -352,14 +358,14 @@ fn missing_time(roles: &Roles, envelope: &Envelope<'_>) -> Result<Timestamp, Fau
 fn check_time(time: Timestamp, envelope: &Envelope<'_>) -> Result<(), Fault> {
     match envelope.valid_times {
         Some((earliest, latest)) if !(earliest..=latest).contains(&time) => {
-            Err(untimely(time, time.clamp(earliest.min(latest), latest)))
+            Err(time_out_of_range(time, time.clamp(earliest.min(latest), latest)))
         }
         _ => Ok(()),
     }
 }
 
 #[cold]
-fn untimely(time: Timestamp, limit: Timestamp) -> Fault {
+fn time_out_of_range(time: Timestamp, limit: Timestamp) -> Fault {
     let show = |time: Timestamp| match jiff::Timestamp::from_millisecond(time.millis()) {
         Ok(instant) => instant.to_string(),
         Err(_) => time.millis().to_string(),
@@ -368,7 +374,7 @@ fn untimely(time: Timestamp, limit: Timestamp) -> Fault {
     let (time, limit) = (show(time), show(limit));
     let advice = "check the device's clock, and the unit and zone of its times";
     let cause = format!("the time {time} is {side} that is accepted, {limit}; {advice}");
-    Fault::new(Remedy::Quarantine, cause)
+    Fault::new(Recovery::TimeOutOfRange, cause)
 }
 
 #[inline]

@@ -1,20 +1,21 @@
-//! SenML in JSON (RFC 8428).
+//! Turns SenML packs in JSON (RFC 8428) into readings.
 
 use portent_event::Value;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
 
 use super::Format;
-use super::pieces::{Pieces, element_id};
+use super::pieces::{MessageParser, element_id};
 use super::rows::Envelope;
 use crate::error::{Fault, Quoted};
 
 const VERSION: u64 = 10;
 const SEPARATORS: [char; 3] = [':', '/', '.'];
 
-/// A time below this many seconds is counted from now.
+/// A time below this many seconds is relative to now.
 const FIRST_ABSOLUTE_TIME: f64 = (1 << 28) as f64;
 
+/// A SenML record. The field names are the labels of RFC 8428.
 #[derive(Clone, Default, Deserialize, Serialize)]
 struct Record {
     #[serde(flatten)]
@@ -32,7 +33,7 @@ struct Record {
     others: Map<String, Json>,
 }
 
-/// Each holds from its record on, until it is replaced.
+/// The base fields. Each applies from its record on, until a later record replaces it.
 #[derive(Clone, Default, Deserialize, Serialize)]
 struct Base {
     bn: Option<String>,
@@ -56,8 +57,9 @@ impl Base {
     }
 }
 
-impl Pieces {
-    /// A rejected record becomes a pack of its own, with the base fields that held for it.
+impl MessageParser {
+    /// Adds a pack's records. A rejected record becomes a pack of its own, with the base fields
+    /// that applied to it.
     pub(super) fn add_senml(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
         let pack: Vec<Record> = serde_json::from_str(json)
             .map_err(|error| Fault::bad_line(format!("this is not a SenML pack: {error}")))?;
@@ -65,12 +67,12 @@ impl Pieces {
         let mut base = Base::default();
         let mut records = pack.into_iter().enumerate().peekable();
         while let Some((index, mut record)) = records.next() {
-            if self.rows.is_full() {
+            if self.collector.is_full() {
                 break;
             }
             base = record.base.over(base);
             record.base = base.clone();
-            self.rows.output_bytes +=
+            self.collector.output_bytes +=
                 [&base.bn, &base.bu].into_iter().flatten().map(String::len).sum::<usize>();
             if record.only_sets_bases(records.peek().map(|(_, next)| next)) {
                 continue;
@@ -79,7 +81,7 @@ impl Pieces {
             if let Err(fault) = self.add_record(&record, &Envelope { id: &id, ..*envelope }) {
                 let mut alone = json!(record);
                 alone.as_object_mut().into_iter().for_each(|all| all.retain(|_, v| !v.is_null()));
-                self.rows.reject(fault, json!([alone]).to_string().into(), Format::SenMl, &id);
+                self.collector.reject(fault, json!([alone]).to_string().into(), Format::SenMl, &id);
             }
         }
         Ok(())
@@ -87,7 +89,7 @@ impl Pieces {
 
     fn add_record(&mut self, record: &Record, envelope: &Envelope<'_>) -> Result<(), Fault> {
         let Record { base, n, u, t, v, vs, vb, vd, s, ut, .. } = record;
-        // A number that is left out counts as zero beside its base.
+        // A number that is left out counts as zero if its base is given.
         let add = |own: Option<f64>, base| own.into_iter().chain(base).reduce(|a, b| a + b);
         let number = add(*v, base.bv).filter(|_| v.is_some() || !record.has_measurement());
         let values = [number.map(Json::from), vb.map(Json::from)];
@@ -113,7 +115,7 @@ impl Pieces {
         };
         let device = device.trim_end_matches(SEPARATORS);
         let unit = u.as_deref().or(base.bu.as_deref());
-        // Where a name is only a device's, the units tell its measurements apart.
+        // If the name identifies only the device, the unit distinguishes its measurements.
         let sensor = unit.filter(|_| sensor.is_empty()).unwrap_or(sensor);
 
         let time_s = base.bt.unwrap_or(0.0) + t.unwrap_or(0.0);
@@ -135,16 +137,17 @@ impl Pieces {
         });
         let device = Value::from(device);
         let entity = Some(&device).filter(|device| device.as_str() != Some(""));
-        let (place, noted) = (self.rows.readings.len(), self.rows.undated.len());
+        let (place, noted) = (self.collector.readings.len(), self.collector.timed_by_arrival.len());
         self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })?;
         if time_s < FIRST_ABSOLUTE_TIME && envelope.time.is_none() {
-            self.rows.undated.splice(noted.., place..self.rows.readings.len());
+            self.collector.timed_by_arrival.splice(noted.., place..self.collector.readings.len());
         }
         Ok(())
     }
 }
 
-/// A whole name's device and sensor. A URN's own parts belong to the device.
+/// Splits a resolved name into device and sensor. The parts that a URN's syntax requires belong to
+/// the device.
 fn split(name: &str) -> (&str, &str) {
     let is_device_urn = name.starts_with("urn:dev:");
     let own_colons = if is_device_urn { 3 } else { 2 };
@@ -152,7 +155,7 @@ fn split(name: &str) -> (&str, &str) {
         name.starts_with("urn:") && !name.contains('/') && name.matches(':').count() <= own_colons;
     match (is_bare_urn, is_device_urn) {
         (false, _) => name.rsplit_once([':', '/']).unwrap_or(("", name)),
-        // RFC 9039 puts `_` before a part of the device.
+        // RFC 9039 puts `_` before a component of the device.
         (true, true) => name.split_once('_').unwrap_or((name, "")),
         (true, false) => (name, ""),
     }
@@ -163,7 +166,8 @@ impl Record {
         self.v.or(self.s).is_some() || self.vb.is_some() || self.vs.is_some() || self.vd.is_some()
     }
 
-    /// Whether it has no measurement: no number, or a base name that is only the start of others.
+    /// Whether the record only sets base fields. A record with a base value is a measurement,
+    /// unless its base name is just a prefix of other names.
     fn only_sets_bases(&self, next: Option<&Self>) -> bool {
         let Base { bn, bv, bs, .. } = &self.base;
         let is_prefix = bn.as_ref().is_none_or(|bn| bn.is_empty() || bn.ends_with(SEPARATORS))

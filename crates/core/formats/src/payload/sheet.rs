@@ -1,85 +1,89 @@
-//! The rows of a table, or points of line protocol, to readings.
+//! Turns a message of CSV rows or line-protocol points into readings.
 
 use super::Format;
 use super::body::Body;
-use super::pieces::{Pieces, line_id};
-use super::rows::{Envelope, Mapped};
+use super::pieces::{MessageParser, line_id};
+use super::rows::{Envelope, MappedHeader};
 use crate::cell::{Cell, Row};
-use crate::csv::{self, Table};
-use crate::cutter::Cutter;
+use crate::csv::{self, CsvParser};
+use crate::cutter::RowParser;
 use crate::error::Fault;
 use crate::layout::Layout;
-use crate::sniff::{DELIMITERS, Sniffed, sniff};
+use crate::sniff::{DELIMITERS, Detected, detect_format};
 use crate::text::Lines;
-use crate::time::Count;
+use crate::time::CountUnit;
 
-/// InfluxDB keeps one point for a series and a time, so its clients resend freely. With an id,
-/// a point that comes again counts once here too.
+/// The id of a timestamped point in a message without an id. InfluxDB keeps one point for each
+/// series and time, so its clients resend freely. The id lets such retries be dropped here too.
 const POINT_ID: &str = "point";
 
-pub(super) struct Sheet {
-    cutter: Cutter,
+/// The state of parsing one CSV table, or one sequence of points.
+pub(super) struct TabularParser {
+    parser: RowParser,
     format: Format,
-    /// Its header and its units, which a rejected row needs to be read again.
+    /// The header and the row of units, which are prepended to a rejected row so that it can be
+    /// resent.
     heading: String,
-    /// Rows are counted from here for their ids.
+    /// The line of the first row. A row's id uses its offset from this line.
     first_line: u64,
 }
 
-impl Pieces {
-    pub(super) fn add_sheet(
+impl MessageParser {
+    pub(super) fn add_tabular(
         &mut self,
         body: &Body<'_>,
         format: Format,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let mut lines = body.lines();
-        let Some(mut sheet) = self.open_sheet(&mut lines, format)? else { return Ok(()) };
-        while !self.rows.is_full() && self.add_row(&mut sheet, &mut lines, Some(body), envelope) {}
+        let Some(mut tabular) = self.open_tabular(&mut lines, format)? else { return Ok(()) };
+        while !self.collector.is_full() && self.add_row(&mut tabular, &mut lines, Some(body), envelope) {}
         Ok(())
     }
 
-    /// Moves past any header. Gives `None` if it takes more text to find it, or if there is none.
-    pub(super) fn open_sheet(
+    /// Creates the parser, and advances `lines` past any header. `None` if more text is needed to
+    /// find the header, or if the text is empty.
+    pub(super) fn open_tabular(
         &mut self,
         lines: &mut Lines<'_>,
         format: Format,
-    ) -> Result<Option<Sheet>, Fault> {
+    ) -> Result<Option<TabularParser>, Fault> {
         let start = *lines;
-        let cutter = match format {
-            Format::LineProtocol(_) => Some(Cutter::Points(Default::default())),
-            _ => self.open_table(lines)?.map(|table| Cutter::Csv(table.into())),
+        let parser = match format {
+            Format::LineProtocol(_) => Some(RowParser::Points(Default::default())),
+            _ => self.open_table(lines)?.map(|table| RowParser::Csv(table.into())),
         };
         let heading = start.rest[..start.rest.len() - lines.rest.len()].to_owned();
-        self.rows.assembler.marks.expects_commas =
-            cutter.as_ref().is_some_and(Cutter::has_semicolons);
-        Ok(cutter.map(|cutter| Sheet { cutter, format, heading, first_line: lines.number }))
+        self.collector.assembler.marks.expects_commas =
+            parser.as_ref().is_some_and(RowParser::has_semicolons);
+        Ok(parser.map(|parser| TabularParser { parser, format, heading, first_line: lines.number }))
     }
 
-    fn open_table(&mut self, lines: &mut Lines<'_>) -> Result<Option<Table>, Fault> {
-        let columns = &mut self.rows.columns;
+    fn open_table(&mut self, lines: &mut Lines<'_>) -> Result<Option<CsvParser>, Fault> {
+        let columns = &mut self.collector.resolver;
         let names = self.mapper.as_ref().map_or(&[][..], |mapper| &mapper.source.columns);
         if !names.is_empty() {
             let Some(row) = { *lines }.find(|line| !line.trim().is_empty()) else {
                 return Ok(None);
             };
             let layout = columns.header_layout(names.to_vec()).map_err(Fault::bad_line)?;
-            return Ok(Some(Table::new(delimiter_of(row, names.len()), layout)));
+            return Ok(Some(CsvParser::new(delimiter_of(row, names.len()), layout)));
         }
-        match sniff(*lines, columns).map_err(|why| Fault::bad_line(why.problem().clone()))? {
+        match detect_format(*lines, columns).map_err(|why| Fault::bad_line(why.problem().clone()))? {
             None => Ok(None),
-            Some(Sniffed::JsonLines) => Err(Fault::bad_line("this is JSON, not CSV")),
-            Some(Sniffed::LineProtocol) => Err(Fault::bad_line("this is line protocol, not CSV")),
-            Some(Sniffed::Csv(header)) => {
-                Table::below(&header, lines, columns).map(Some).map_err(Fault::bad_line)
+            Some(Detected::JsonLines) => Err(Fault::bad_line("this is JSON, not CSV")),
+            Some(Detected::LineProtocol) => Err(Fault::bad_line("this is line protocol, not CSV")),
+            Some(Detected::Csv(header)) => {
+                CsvParser::after_header(&header, lines, columns).map(Some).map_err(Fault::bad_line)
             }
         }
     }
 
-    /// Adds or rejects the next row, and moves past it. Returns false if there is no whole one.
+    /// Adds or rejects the next row, and advances `lines` past it. Returns false if no complete row
+    /// is available.
     pub(super) fn add_row(
         &mut self,
-        sheet: &mut Sheet,
+        tabular: &mut TabularParser,
         lines: &mut Lines<'_>,
         body: Option<&Body<'_>>,
         envelope: &Envelope<'_>,
@@ -88,26 +92,26 @@ impl Pieces {
             return false;
         }
         let (start, mut cells) = (*lines, Vec::<Cell>::new());
-        let id = line_id(envelope.id, start.number - sheet.first_line);
+        let id = line_id(envelope.id, start.number - tabular.first_line);
         let mut envelope = Envelope { id: &id, ..*envelope };
-        let row = sheet.cutter.next_row(lines, &mut cells, &mut self.rows.columns);
+        let row = tabular.parser.next_row(lines, &mut cells, &mut self.collector.resolver);
         let text = &start.rest[..start.rest.len() - lines.rest.len()];
         let added = match body.map_or(Ok(()), |body| body.check(text)).and(row) {
             Ok(Row::Unfinished) => return false,
             Ok(Row::Skipped) => Ok(()),
             Ok(Row::Header) => {
-                text.clone_into(&mut sheet.heading);
-                self.rows.assembler.marks.expects_commas = sheet.cutter.has_semicolons();
+                text.clone_into(&mut tabular.heading);
+                self.collector.assembler.marks.expects_commas = tabular.parser.has_semicolons();
                 Ok(())
             }
             Ok(Row::Units) => {
-                sheet.heading += text;
+                tabular.heading += text;
                 Ok(())
             }
             Ok(Row::Cells(layout)) => {
-                if let Format::LineProtocol(precision) = sheet.format {
+                if let Format::LineProtocol(precision) = tabular.format {
                     if let Some(unit) = precision.filter(|_| layout.time.main == 0) {
-                        layout.time.notation.count = Count::Named(unit);
+                        layout.time.notation.count = CountUnit::Named(unit);
                     }
                     if id.is_empty() && body.is_some() && !cells[0].is_blank() {
                         envelope.id = POINT_ID;
@@ -119,13 +123,13 @@ impl Pieces {
         };
         if let Err(fault) = added {
             let original = body.map_or(text.as_bytes(), |body| body.original(text));
-            self.rows.reject(
+            self.collector.reject(
                 fault,
-                [sheet.heading.as_bytes(), original].concat(),
-                sheet.format,
+                [tabular.heading.as_bytes(), original].concat(),
+                tabular.format,
                 &id,
             );
-            self.rows.rejected.last_mut().expect("it was just added").line = Some(start.number);
+            self.collector.rejected.last_mut().expect("it was just added").line = Some(start.number);
         }
         true
     }
@@ -137,17 +141,18 @@ impl Pieces {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         match &mut self.mapper {
-            Some(mapper) => mapper.add_row(cells, layout, &mut self.rows, envelope),
-            None => self.rows.add_flat(cells, layout, &Mapped::default(), envelope),
+            Some(mapper) => mapper.add_row(cells, layout, &mut self.collector, envelope),
+            None => self.collector.add_flat(cells, layout, &MappedHeader::default(), envelope),
         }
     }
 }
 
-/// A comma comes last, since it may also be a decimal mark.
+/// The delimiter that splits a headerless row into at least `width` cells. The comma is tried last,
+/// since it may be a decimal mark.
 fn delimiter_of(row: &str, width: usize) -> u8 {
     let fits = |&delimiter: &u8| {
         let mut cells = Vec::new();
-        csv::split(row, delimiter, &mut cells).is_ok() && cells.len() >= width
+        csv::split_row(row, delimiter, &mut cells).is_ok() && cells.len() >= width
     };
     DELIMITERS.into_iter().rev().find(fits).filter(|_| width > 1).unwrap_or(b',')
 }

@@ -1,4 +1,4 @@
-//! Which columns of a table of spans say when each starts and ends.
+//! Finds the columns that give each span's start and end.
 
 use portent_event::Period;
 
@@ -9,8 +9,8 @@ use crate::time::{self, TimeName, gives_zone, looks_like_time};
 
 pub(super) const WANTED_COLUMNS: &str = "`start` and `end`, or `time`, or `date`";
 
-/// Column names in order of preference, without letter case, punctuation, or a word such as `time`
-/// before or after them.
+/// Column names in order of preference. They match regardless of letter case and punctuation, and
+/// with one of `NAME_ADDITIONS` before or after.
 const START_NAMES: [&str; 6] = ["start", "begin", "from", "started", "since", "first"];
 const END_NAMES: [&str; 8] = ["end", "to", "until", "stop", "ended", "finish", "till", "last"];
 const INSTANT_NAMES: [&str; 6] = ["timestamp", "datetime", "time", "ts", "when", "at"];
@@ -18,21 +18,21 @@ const DAY_NAMES: [&str; 2] = ["date", "day"];
 const NAME_ADDITIONS: [&str; 9] =
     ["", "time", "date", "datetime", "timestamp", "ts", "at", "ms", "utc"];
 
-pub(super) struct Header {
+pub(super) struct SpanHeader {
     pub(super) names: Vec<String>,
     pub(super) start: Bound,
     pub(super) end: Option<Bound>,
-    /// Stands in for the end.
+    /// A column of durations, used if there is no end.
     duration: Option<usize>,
-    /// Narrows a date to one hour of it.
+    /// A column of hours, which narrows a date to one hour.
     hour: Option<usize>,
 }
 
-/// The start or the end.
+/// The columns of a span's start or of its end.
 #[derive(Clone, Copy)]
 pub(super) struct Bound {
     pub(super) column: usize,
-    /// Gives the date where `column` has only a time of day.
+    /// The column of the date, used if `column` has only a time of day.
     day: Option<usize>,
 }
 
@@ -41,7 +41,7 @@ pub(super) fn letters(name: &str) -> String {
     before_unit.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
-impl Header {
+impl SpanHeader {
     pub(super) fn new(names: Vec<String>, options: &ReadOptions) -> Option<Self> {
         let plain: Vec<String> = names.iter().map(|name| letters(name)).collect();
         let column = |wanted: &[&str], additions: &[&str]| {
@@ -71,7 +71,7 @@ impl Header {
             || bounds.any(|bound| bound.column == column || bound.day == Some(column))
     }
 
-    /// Whether a row has more than a start to go by.
+    /// Whether rows have an end, a duration or an hour besides their start.
     pub(super) fn gives_length(&self) -> bool {
         self.end.is_some() || self.duration.is_some() || self.hour.is_some()
     }
@@ -93,13 +93,13 @@ impl Header {
         )
     }
 
-    /// A row's duration, if it has one whose unit is certain.
+    /// A row's duration, if it has one with a known unit.
     pub(super) fn duration(&self, cells: &[String]) -> Option<Period> {
         let at = self.duration?;
         time::read_duration(&Cell::new(&*cells[at], Syntax::Untyped), &self.names[at])
     }
 
-    /// What the user should know of a column that says more of this row's time, and is not used.
+    /// A warning if the row has a duration or a zone that cannot be used.
     pub(super) fn warning(&self, cells: &[String], options: &ReadOptions) -> Option<String> {
         if let Some(at) = self.duration.filter(|&at| !cells[at].is_empty())
             && self.duration(cells).is_none()

@@ -1,4 +1,4 @@
-//! Small tables whose rows are stretches of time, such as a list of known incidents.
+//! Reads small tables whose rows are time intervals, such as a list of known incidents.
 
 mod header;
 
@@ -6,15 +6,15 @@ use std::collections::BTreeSet;
 
 use portent_event::{Period, Timestamp};
 
-use self::header::{Header, WANTED_COLUMNS, letters};
+use self::header::{SpanHeader, WANTED_COLUMNS, letters};
 use crate::cell::{Cell, Syntax};
 use crate::csv::other_rows;
 use crate::error::{Fault, Quoted, quoted_list};
 use crate::input::Content;
 use crate::parquet::ParquetFile;
 use crate::sniff::{DELIMITERS, declared_delimiter};
-use crate::text::{Lines, Source, TextSource};
-use crate::time::{Notation, TimeName, date_order_among, is_midnight, looks_like_time, read_alone};
+use crate::text::{Lines, ByteStream, TextDecoder};
+use crate::time::{Notation, TimeName, date_order_among, is_midnight, looks_like_time, read_standalone};
 use crate::{ErrorKind, Input, Problem, ReadError, ReadOptions, csv};
 
 const MAX_BYTES: usize = 16 << 20;
@@ -28,7 +28,7 @@ pub struct Spans {
     pub columns: Vec<String>,
     /// The rows, in the file's order.
     pub rows: Vec<Span>,
-    /// Of columns that may say more of the times, and that are not used.
+    /// Warnings about unused columns that may affect the times.
     pub warnings: Vec<String>,
 }
 
@@ -36,11 +36,11 @@ pub struct Spans {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Span {
-    /// Its first instant.
+    /// The first instant of the span.
     pub start: Timestamp,
-    /// Its last instant.
+    /// The last instant of the span, inclusive.
     pub end: Timestamp,
-    /// Whether it was given as dates, and so covers those days from midnight to midnight.
+    /// Whether the span was given as dates, and so covers those days from midnight to midnight.
     pub whole_days: bool,
     /// A text for each of [`Spans::columns`].
     pub cells: Vec<String>,
@@ -58,7 +58,7 @@ pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Span
         Content::Text(bytes) => {
             let text = whole_text(bytes)?;
             let mut lines = Lines { rest: &text, number: 1, is_final: true };
-            let (header, delimiter) = Header::find(&mut lines, options)?;
+            let (header, delimiter) = SpanHeader::find(&mut lines, options)?;
             let rows = header.rows(lines, delimiter)?;
             (header, rows)
         }
@@ -68,17 +68,18 @@ pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Span
     let mut options = options.clone();
     options.date_order =
         options.date_order.or_else(|| date_order_among(times.iter().flatten(), &options));
-    // The options are those of the events, so what a name says here goes before them.
+    // The options were given for the events file, so a unit or zone in this table's column name
+    // overrides them.
     let notation = TimeName::parse(&header.names[header.start.column]).notation;
-    notation.overrule(&mut options);
+    notation.clear_overridden(&mut options);
     // Spreadsheets and data frames write a column of dates as midnights.
     let midnights = !header.gives_length() && times.iter().all(|[start, _]| is_midnight(start));
     let others = |cells: &[String]| -> Vec<String> {
         (0..cells.len()).filter(|&at| !header.is_time(at)).map(|at| cells[at].clone()).collect()
     };
     let spans = rows.iter().zip(&times).map(|((line, cells), times)| {
-        let (start, end, whole_days) = stretch(times, midnights, &notation, &options)
-            .map_err(|fault| refusal(Some(*line), fault.into_problem()))?;
+        let (start, end, whole_days) = parse_span(times, midnights, &notation, &options)
+            .map_err(|fault| format_error(Some(*line), fault.into_problem()))?;
         let length = header.duration(cells);
         let (end, whole_days) = length.map_or((end, whole_days), |length| (start + length, false));
         Ok(Span { start, end, whole_days, cells: others(cells) })
@@ -92,15 +93,15 @@ pub fn read_spans(input: impl Into<Input>, options: &ReadOptions) -> Result<Span
     })
 }
 
-fn stretch(
+fn parse_span(
     [start, end]: &[String; 2],
     midnights: bool,
     notation: &Notation,
     options: &ReadOptions,
 ) -> Result<(Timestamp, Timestamp, bool), Fault> {
     const DAY: Period = Period::from_millis(86_400_000);
-    let read = |text: &str| read_alone(&Cell::new(text, Syntax::Untyped), notation, options);
-    // Only a bare date takes a time of day after it.
+    let read = |text: &str| read_standalone(&Cell::new(text, Syntax::Untyped), notation, options);
+    // Appending a time of day parses only if the text is a bare date.
     let day_after = |text: &str| read(&format!("{text} 24:00")).ok();
     let (first, last) = (read(start)?, read(end)?);
     let after = day_after(end).or(midnights.then_some(last + DAY));
@@ -111,21 +112,21 @@ fn stretch(
     Ok((first, last, midnights || (after.is_some() && day_after(start).is_some())))
 }
 
-fn refusal(line: Option<u64>, message: impl Into<Problem>) -> ReadError {
+fn format_error(line: Option<u64>, message: impl Into<Problem>) -> ReadError {
     ReadError::new(ErrorKind::Format, line, message)
 }
 
 fn too_long() -> ReadError {
-    refusal(None, "the table is longer than the limit of 16 MiB")
+    format_error(None, "the table is longer than the limit of 16 MiB")
 }
 
-fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(Header, Rows), ReadError> {
+fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(SpanHeader, Rows), ReadError> {
     let names = file.names();
     let found = quoted_list(&names);
     let unusable =
-        || refusal(None, format!("expected columns with {WANTED_COLUMNS}, but they are {found}"));
+        || format_error(None, format!("expected columns with {WANTED_COLUMNS}, but they are {found}"));
     let (header, mut rows, mut bytes) =
-        (Header::new(names, options).ok_or_else(unusable)?, Vec::new(), 0);
+        (SpanHeader::new(names, options).ok_or_else(unusable)?, Vec::new(), 0);
     file.for_each_row(|cells, line| {
         let text = |cell: &Cell<'_>| if cell.is_blank() { "" } else { cell.text.trim() }.to_owned();
         bytes += cells.iter().map(|cell| cell.text.len() + 1).sum::<usize>().max(1);
@@ -137,34 +138,35 @@ fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(Header, Row
     Ok((header, rows))
 }
 
-fn whole_text(bytes: Source) -> Result<String, ReadError> {
-    let mut source = TextSource::new(bytes, false);
+fn whole_text(bytes: ByteStream) -> Result<String, ReadError> {
+    let mut source = TextDecoder::new(bytes, false);
     let (mut text, mut bad_lines) = (String::new(), Vec::new());
     loop {
-        let goes_on = source.fill(&mut text, &mut bad_lines)?;
+        let has_more = source.fill(&mut text, &mut bad_lines)?;
         if let Some(bad) = bad_lines.first() {
-            return Err(refusal(Some(bad.line), bad.problem.clone()));
+            return Err(format_error(Some(bad.line), bad.problem.clone()));
         }
         if text.len() > MAX_BYTES {
             return Err(too_long());
         }
-        if !goes_on {
+        if !has_more {
             return Ok(text);
         }
     }
 }
 
-/// The next row's cells, less any blank ones at its end.
+/// The next row's cells, without trailing blank ones. `None` if a quote is not closed.
 fn next_row(lines: &mut Lines<'_>, delimiter: u8) -> Option<Vec<String>> {
     let mut cells = Vec::new();
-    let (bytes, line_count) = csv::split(lines.rest, delimiter, &mut cells).ok()?;
+    let (bytes, line_count) = csv::split_row(lines.rest, delimiter, &mut cells).ok()?;
     lines.advance(bytes, line_count);
     while cells.pop_if(|cell| cell.is_blank()).is_some() {}
     Some(cells.iter().map(|cell| cell.text.trim().to_owned()).collect())
 }
 
-impl Header {
-    /// Moves past the header, which is the last row before the data that names a time.
+impl SpanHeader {
+    /// Finds the header and its delimiter, and advances `lines` past it. The header is the last row
+    /// before the data that names a time.
     fn find(lines: &mut Lines<'_>, options: &ReadOptions) -> Result<(Self, u8), ReadError> {
         let (mut ahead, mut delimiters) = (*lines, &DELIMITERS[..]);
         let first_row = { ahead }.map(str::trim).find(|line| !line.is_empty());
@@ -192,18 +194,18 @@ impl Header {
             let found = first_row.map_or("the file is empty".to_owned(), |row| {
                 format!("the file starts with {}", Quoted(row))
             });
-            refusal(None, format!("expected a CSV header with {WANTED_COLUMNS}, but {found}"))
+            format_error(None, format!("expected a CSV header with {WANTED_COLUMNS}, but {found}"))
         })
     }
 
     fn rows(&self, mut lines: Lines<'_>, delimiter: u8) -> Result<Rows, ReadError> {
-        // With one column, nothing showed the delimiter, and a date may hold a comma.
+        // With one column the delimiter is unknown, and a date may contain a comma.
         let delimiter = if self.names.len() == 1 { b'\t' } else { delimiter };
         let mut rows = Vec::new();
         while !lines.rest.is_empty() {
             let line = lines.number;
             let mut cells = next_row(&mut lines, delimiter)
-                .ok_or_else(|| refusal(Some(line), "a quote is not closed"))?;
+                .ok_or_else(|| format_error(Some(line), "a quote is not closed"))?;
             if self.names.len() == 1 {
                 let is_padding = |c| u8::try_from(c).is_ok_and(|byte| DELIMITERS.contains(&byte));
                 cells
@@ -216,14 +218,14 @@ impl Header {
             let cut = Vec::from_iter(cells.iter().map(|text| Cell::new(&**text, Syntax::Untyped)));
             if cells.iter().all(String::is_empty)
                 || repeats_header
-                || !has_time && other_rows::is_aside(&cut, self.start.column, rows.is_empty())
+                || !has_time && other_rows::is_non_data(&cut, self.start.column, rows.is_empty())
             {
                 continue;
             }
             if cells.len() > self.names.len() {
                 let (found, names) = (cells.len(), quoted_list(&self.names));
                 let message = format!("found {found} values under the header {names}");
-                return Err(refusal(Some(line), message));
+                return Err(format_error(Some(line), message));
             }
             cells.resize(self.names.len(), String::new());
             rows.push((line, cells));

@@ -1,8 +1,8 @@
-//! Cells to typed values.
+//! Conversion of cells to typed values.
 
 use super::*;
 
-/// The values of one column, with the reasons of its bad values after them.
+/// The values of one column, followed by the messages for its bad values.
 fn column(ty: &str, flags: &str, cells: &[&str]) -> Vec<String> {
     let rows: String = cells.iter().map(|cell| format!("1;{cell};-\n")).collect();
     let outcome = read(&format!("A(x {ty})"), flags, format!("time;x;other\n{rows}"));

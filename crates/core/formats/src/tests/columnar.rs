@@ -9,7 +9,7 @@ const DUCKDB: &[u8] = include_bytes!("parquet/duckdb.parquet");
 const TEXT_DATES: &[u8] = include_bytes!("parquet/text-dates.parquet");
 const LABELS: &[u8] = include_bytes!("parquet/labels.parquet");
 
-const RIG: &str = "Rig(truck string, fuel double, count int, open boolean, price double, \
+const TRUCK: &str = "Rig(truck string, fuel double, count int, open boolean, price double, \
                    pos.lat double, wheels.bar double[], codes long[], tags.site string)";
 
 #[test]
@@ -19,8 +19,8 @@ fn each_writer_gives_what_json_would() {
         {"time":"2024-03-09 14:07"}
         {"time":"2024-03-09 14:08","truck":"T1","fuel":3,"count":8}"#;
     for file in [ARROW, SPARK_STYLE, DUCKDB] {
-        assert_eq!(read(RIG, "", file).clean().records, read(RIG, "", json).clean().records);
-        assert_eq!(read_both_ways(RIG, file), read_both_ways(RIG, json));
+        assert_eq!(read(TRUCK, "", file).clean().records, read(TRUCK, "", json).clean().records);
+        assert_eq!(read_both_ways(TRUCK, file), read_both_ways(TRUCK, json));
     }
 }
 
@@ -34,7 +34,7 @@ fn columns_that_no_schema_has_still_tell_a_tick() {
 
 #[test]
 fn only_a_timestamp_without_a_zone_takes_the_flags() {
-    let first = |file| read(RIG, "--time-zone=+01:00 --time-unit=s", file).times[0];
+    let first = |file| read(TRUCK, "--time-zone=+01:00 --time-unit=s", file).times[0];
     assert_eq!([first(ARROW), first(DUCKDB)], ["2024-03-09T14:05", "2024-03-09T13:05"].map(utc));
 }
 
@@ -60,13 +60,13 @@ fn labels_may_be_parquet() {
 
 #[test]
 fn a_damaged_file_gives_an_error_or_rows_and_never_a_panic() {
-    read(RIG, "", &ARROW[..ARROW.len() - 3]).assert_stops(ErrorKind::Io, None, &["cut short"]);
+    read(TRUCK, "", &ARROW[..ARROW.len() - 3]).assert_stops(ErrorKind::Io, None, &["cut short"]);
     let (mut random, mut errors) = (fastrand::Rng::with_seed(1), 0);
     for round in 0..600 {
         let mut bytes = [ARROW, DUCKDB][round % 2].to_vec();
         let at = random.usize(5..bytes.len());
         bytes[at] = random.u8(..);
-        errors += usize::from(read_from(RIG, "", Cursor::new(bytes)).error.is_some());
+        errors += usize::from(read_from(TRUCK, "", Cursor::new(bytes)).error.is_some());
     }
     assert!(errors > 100, "{errors}");
 }
@@ -75,7 +75,7 @@ fn a_damaged_file_gives_an_error_or_rows_and_never_a_panic() {
 fn a_page_that_claims_gigabytes_is_refused_before_it_is_unpacked() {
     let mut bytes = DUCKDB.to_vec();
     bytes.splice(7..8, [0xfe, 0xff, 0xff, 0xff, 0x0f]);
-    read(RIG, "", bytes).assert_stops(ErrorKind::Io, None, &["512 MiB"]);
+    read(TRUCK, "", bytes).assert_stops(ErrorKind::Io, None, &["512 MiB"]);
 }
 
 #[test]

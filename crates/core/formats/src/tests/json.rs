@@ -1,4 +1,4 @@
-//! The short cut for JSON lines, against `serde_json`, and fields inside objects and arrays.
+//! The fast path for JSON lines, compared with `serde_json`, and fields inside objects and arrays.
 
 use fastrand::Rng;
 use serde_json::Value as Json;
@@ -137,7 +137,8 @@ fn a_fault_in_an_array_has_the_line_where_its_element_starts() {
     outcome.assert_stops(ErrorKind::Io, None, &["cut short"]);
 }
 
-/// Checks the values that each line gives, or its fault, from its members other than the time.
+/// Each case has a line's members other than the time, and the values or the error that it must
+/// give.
 #[track_caller]
 fn assert_members_give(schemas: &str, cases: &[(&str, &str)]) {
     for (members, expected) in cases {

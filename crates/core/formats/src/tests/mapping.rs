@@ -1,10 +1,10 @@
-//! Devices' own shapes, in messages and in files.
+//! Mappings, applied to messages and to files.
 
 use std::io::Cursor;
 
 use portent_event::Readings;
 
-use super::Drip;
+use super::SmallReads;
 use super::payloads::{decode, described, message, resent};
 use crate::{Mapping, Payload, PayloadDecoder, PayloadOptions, ReadOptions, ReadingReader, Topic};
 
@@ -126,7 +126,7 @@ fn a_file_may_be_lines_a_document_a_table_or_a_recording() {
         format!("up/a {one}\nup/Boiler room 2 {two}"),
         "Fuel report;;;\nDay;Clock;Unit;Fuel (l)\n14.11.2023;22:13:21;T1;1\n;;;\n14.11.2023;22:13:22;T1;2".into(),
     ] {
-        let source = Drip { source: Cursor::new(text.clone().into()), size: 7 };
+        let source = SmallReads { source: Cursor::new(text.clone().into()), size: 7 };
         let mut reader = ReadingReader::mapped(source, &ReadOptions::default(), &mapping, None);
         let (mut all, mut readings, mut bad_lines) = (Vec::new(), Readings::default(), Vec::new());
         while reader.read(&mut readings, &mut bad_lines).unwrap() {

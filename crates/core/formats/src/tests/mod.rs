@@ -1,4 +1,4 @@
-//! Every test goes through the public reader.
+//! Tests through the crate's public interface, and their shared helpers.
 
 mod cells;
 mod columnar;
@@ -26,11 +26,11 @@ const TANK: &str = "Tank(vehicle string, fuel double)";
 /// Everything that reading an input gave.
 #[derive(Debug, Default)]
 struct Outcome {
-    /// Such as `1000 Tank "T1" 93.5`.
+    /// Each record, formatted like `1000 Tank "T1" 93.5`.
     records: Vec<String>,
     times: Vec<i64>,
     values: Vec<Vec<Value>>,
-    /// Such as `3: reason`.
+    /// Each bad line, formatted like `3: reason`.
     bad_lines: Vec<String>,
     warnings: Vec<String>,
     unknown_types: Vec<(String, u64)>,
@@ -60,18 +60,19 @@ impl Outcome {
     }
 }
 
-/// Reads the input whole, and in drips on a thread that reads ahead, which must come to the same.
+/// Reads the input twice, at once and in small reads on a background thread, and checks that both
+/// agree.
 #[track_caller]
 fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
     let bytes = input.as_ref().to_vec();
-    let drip = Drip { size: 1 + bytes.len() / 200, source: Cursor::new(bytes.clone()) };
-    let (whole, dripped) = (
+    let small_reads = SmallReads { size: 1 + bytes.len() / 200, source: Cursor::new(bytes.clone()) };
+    let (whole, piecemeal) = (
         read_from(schemas, flags, Cursor::new(bytes)),
-        read_from(schemas, &format!("{flags} --read-ahead"), drip),
+        read_from(schemas, &format!("{flags} --read-ahead"), small_reads),
     );
-    assert_eq!(format!("{:?}", whole.error), format!("{:?}", dripped.error));
+    assert_eq!(format!("{:?}", whole.error), format!("{:?}", piecemeal.error));
     if whole.error.is_none() {
-        assert_eq!((&whole.records, &whole.bad_lines), (&dripped.records, &dripped.bad_lines));
+        assert_eq!((&whole.records, &whole.bad_lines), (&piecemeal.records, &piecemeal.bad_lines));
     }
     whole
 }
@@ -107,12 +108,13 @@ fn read_from(schemas: &str, flags: &str, source: impl Into<Input>) -> Outcome {
     outcome
 }
 
-/// Such as `cause; TimeUnit s ms`.
+/// Formats a problem like `cause; TimeUnit s ms`.
 fn worded(problem: &Problem) -> String {
     problem.worded(|hint| format!("{:?} {}", hint.setting, hint.choices.join(" ")).trim().into())
 }
 
-/// Each event's values and then each fault, which reading and binding later must agree on.
+/// Reads the input directly as events, and as readings that are then bound, and checks that both
+/// agree. Returns each event's values, followed by each error.
 #[track_caller]
 fn read_both_ways(schemas: &str, input: impl AsRef<[u8]>) -> Vec<String> {
     let direct = read(schemas, "", &input);
@@ -140,7 +142,7 @@ fn read_both_ways(schemas: &str, input: impl AsRef<[u8]>) -> Vec<String> {
     shown.chain(faults).collect()
 }
 
-/// Such as `2024-03-09T14:05`.
+/// The epoch milliseconds of a UTC time such as `2024-03-09T14:05`.
 fn utc(text: &str) -> i64 {
     format!("{text}Z").parse::<jiff::Timestamp>().unwrap().as_millisecond()
 }
@@ -203,12 +205,12 @@ fn parse_flags(flags: &str) -> ReadOptions {
 }
 
 /// Gives a few bytes at a time, as a pipe may.
-struct Drip {
+struct SmallReads {
     source: Cursor<Vec<u8>>,
     size: usize,
 }
 
-impl Read for Drip {
+impl Read for SmallReads {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.source.by_ref().take(self.size as u64).read(buffer)
     }

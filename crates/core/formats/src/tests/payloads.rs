@@ -9,7 +9,7 @@ use crate::{
 
 pub(super) const ARRIVAL: Timestamp = Timestamp::from_millis(1_700_000_000_000);
 
-/// Such as `5000 Tank T1 #id fuel=93.5`, with times counted from the arrival.
+/// Formats each reading like `5000 Tank T1 #id fuel=93.5`, with times counted from the arrival.
 pub(super) fn described(readings: &Readings) -> Vec<String> {
     let describe = |(reading, values): (&portent_event::Reading, &[portent_event::Value])| {
         let shape = reading.shape.clone().unwrap_or_default();
@@ -42,7 +42,7 @@ pub(super) fn message(text: &str, format: Option<Format>) -> Payload<'_> {
     Payload { format, ..Payload::new(text.as_bytes(), ARRIVAL) }
 }
 
-/// A rejected piece with a correction, as it would be sent again.
+/// Decodes a rejected piece again, after replacing `fix[0]` by `fix[1]` in it.
 pub(super) fn resent(
     mapping: &str,
     piece: &Rejected,
@@ -224,8 +224,8 @@ fn readings_with_ids_that_are_dated_by_their_arrival_are_told() {
     }
 }
 
-/// The minutes from Berlin's clocks going back that are given to a message's readings, which were
-/// taken at such minutes.
+/// Decodes a message of readings with Berlin local times, and returns the times that they get. All
+/// times are in minutes from the moment that the clocks went back.
 fn placed_in_autumn(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
     const CHANGE_MS: i64 = 1_729_990_800_000;
     let line = |minute: &i64| {

@@ -1,4 +1,4 @@
-//! Lines that follow a template, against the same lines on the general path.
+//! The template fast path, compared with the general path on the same lines.
 
 use fastrand::Rng;
 use portent_event::{Readings, Timestamp};
@@ -10,7 +10,7 @@ use crate::{Format, Payload, PayloadDecoder, PayloadOptions};
 
 const NOW_MS: i64 = 1_700_000_000_000;
 
-/// Damage spares this.
+/// The start of a line, which is never damaged.
 const START: &str = r#"{"time": "#;
 
 const TYPES: [&str; 7] =
@@ -120,7 +120,7 @@ fn readings_are_those_of_a_decoder_that_has_seen_nothing() {
         let mut options = PayloadOptions { requires_time: random.bool(), ..Default::default() };
         let flags = ["", "", "--time-unit=us", "--decimal=comma", "--type-field=on"];
         options.reading = ReadOptions { key_field, ..parse_flags(random.choice(flags).unwrap()) };
-        let mut seasoned = PayloadDecoder::new(&options);
+        let mut warmed_up = PayloadDecoder::new(&options);
         let first_key = random.choice(["type", "time"]).unwrap();
         for line in random_lines(&mut random, first_key) {
             let at = |ms| Timestamp::from_millis(NOW_MS + ms);
@@ -131,7 +131,7 @@ fn readings_are_those_of_a_decoder_that_has_seen_nothing() {
                 ..Payload::new(line.as_bytes(), at(random.i64(0..1000)))
             };
             let [actual, expected] =
-                [&mut seasoned, &mut PayloadDecoder::new(&options)].map(|decoder| {
+                [&mut warmed_up, &mut PayloadDecoder::new(&options)].map(|decoder| {
                     let (mut readings, mut rejected) = (Readings::default(), Vec::new());
                     decoder.decode(&payload, &mut readings, &mut rejected);
                     format!("{readings:?} {rejected:?}")

@@ -145,7 +145,7 @@ fn a_schema_may_declare_the_time() {
     }
 }
 
-/// Minutes from the moment that Stockholm's clocks went back from 03:00 to 02:00.
+/// The instant `minutes` after Stockholm's clocks went back from 03:00 to 02:00.
 fn autumn(minutes: i64) -> i64 {
     utc("2024-10-27T01:00") + minutes * MINUTE_MS
 }

@@ -1,4 +1,4 @@
-//! Dates that are far from those around them.
+//! Wrong dates: times that are far from those of the surrounding rows.
 
 use std::io::Write;
 

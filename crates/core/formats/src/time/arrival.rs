@@ -1,30 +1,34 @@
-//! Places a message's local times in the hour that repeats, by when the message arrived.
+//! Resolves a message's local times in the hour that repeats when clocks go back, using the arrival
+//! time.
 
 use std::collections::BTreeMap;
 
 use portent_event::{Readings, Text, Timestamp};
 
-use super::repeated_hour::{Local, RepeatedHours};
+use super::repeated_hour::{LocalInstant, RepeatedHourResolver};
 use crate::RepeatedHour;
 
 /// How far ahead a device's clock may be.
-const LEAD_MS: i64 = 60_000;
+const MAX_CLOCK_SKEW_MS: i64 = 60_000;
 
 /// A local time that occurs twice.
 #[derive(Clone, Copy)]
-pub(crate) struct Repeated {
+pub(crate) struct RepeatedTime {
+    /// The earlier of the two instants.
     pub(super) first_ms: i64,
+    /// How much later the second instant is.
     pub(super) shift_ms: i64,
 }
 
-impl Repeated {
+impl RepeatedTime {
     pub(super) fn in_pass(self, pass: RepeatedHour) -> Timestamp {
         Timestamp::from_millis(
             self.first_ms + i64::from(pass == RepeatedHour::Second) * self.shift_ms,
         )
     }
 
-    /// The last that had come by then. Once both are long past, `fallback` knows better.
+    /// The later instant, unless that was still in the future at `arrival`. If both were long past,
+    /// `fallback` decides when it is given.
     pub(crate) fn by_arrival(
         self,
         arrival: Timestamp,
@@ -32,17 +36,18 @@ impl Repeated {
     ) -> Timestamp {
         let age_ms = (arrival - self.in_pass(RepeatedHour::Second)).millis();
         let fallback = fallback.filter(|_| age_ms > self.shift_ms);
-        let latest = if age_ms < -LEAD_MS { RepeatedHour::First } else { RepeatedHour::Second };
+        let latest = if age_ms < -MAX_CLOCK_SKEW_MS { RepeatedHour::First } else { RepeatedHour::Second };
         self.in_pass(fallback.unwrap_or(latest))
     }
 }
 
-/// Corrects [`Repeated::by_arrival`] where an upload reaches back further than an hour, and the order
-/// of an entity's readings shows it. `repeated` has the time of the readings at those places.
+/// Corrects the choices of [`RepeatedTime::by_arrival`] where the order of an entity's readings
+/// shows them to be wrong, as in an upload that spans over an hour. `repeated` has the repeated
+/// times, by index in `readings`.
 #[cold]
-pub(crate) fn settle_by_order(
+pub(crate) fn resolve_by_order(
     readings: &Readings,
-    repeated: &BTreeMap<usize, Repeated>,
+    repeated: &BTreeMap<usize, RepeatedTime>,
     arrival: Timestamp,
 ) -> Readings {
     let mut times_ms = Vec::from_iter(readings.iter().map(|(reading, _)| reading.time.millis()));
@@ -52,13 +57,13 @@ pub(crate) fn settle_by_order(
     }
     for places in by_entity.into_values() {
         let local = |place: &usize| match repeated.get(place) {
-            Some(&Repeated { first_ms, shift_ms }) => Local::Repeated { first_ms, shift_ms },
-            None => Local::Unique(times_ms[*place]),
+            Some(&RepeatedTime { first_ms, shift_ms }) => LocalInstant::Repeated { first_ms, shift_ms },
+            None => LocalInstant::Unique(times_ms[*place]),
         };
         let Some(ordered) = by_order(&Vec::from_iter(places.iter().map(local))) else { continue };
         let by_arrival = Vec::from_iter(places.iter().map(|place| times_ms[*place]));
         let is_possible = |(new, old): (&i64, &i64)| {
-            new <= old || *new <= arrival.millis().saturating_add(LEAD_MS)
+            new <= old || *new <= arrival.millis().saturating_add(MAX_CLOCK_SKEW_MS)
         };
         // Readings that are merely out of order can look like the clocks going back.
         if ordered.iter().zip(&by_arrival).all(is_possible)
@@ -67,22 +72,22 @@ pub(crate) fn settle_by_order(
             places.iter().zip(ordered).for_each(|(place, time_ms)| times_ms[*place] = time_ms);
         }
     }
-    let mut settled = Readings::default();
+    let mut resolved = Readings::default();
     for ((reading, values), time_ms) in readings.iter().zip(times_ms) {
         let mut reading = reading.clone();
         reading.time = Timestamp::from_millis(time_ms);
-        settled.push(reading, values.iter().cloned());
+        resolved.push(reading, values.iter().cloned());
     }
-    settled
+    resolved
 }
 
-/// The instants as a file with these rows would have them, if their order tells.
-fn by_order(times: &[Local]) -> Option<Vec<i64>> {
-    let mut hours = RepeatedHours::new(None);
-    let place = |(at, time): (usize, &Local)| {
-        hours.place(*time, at as u64).or_else(|| {
+/// The instants that a file with these rows would get. `None` if their order does not decide.
+fn by_order(times: &[LocalInstant]) -> Option<Vec<i64>> {
+    let mut hours = RepeatedHourResolver::new(None);
+    let place = |(at, time): (usize, &LocalInstant)| {
+        hours.resolve(*time, at as u64).or_else(|| {
             _ = times[at..].iter().zip(at as u64..).any(|(time, line)| hours.observe(*time, line));
-            hours.settle().then(|| hours.place(*time, at as u64))?
+            hours.resolve_run().then(|| hours.resolve(*time, at as u64))?
         })
     };
     times.iter().enumerate().map(place).collect()

@@ -1,15 +1,15 @@
-//! Which columns hold the time: one, or a date and a time of day.
+//! Finds the columns that hold the time, and joins a date and a time of day from separate columns.
 
 use std::borrow::Cow;
 
-use super::notation::{Count, Notation, TimeName};
+use super::notation::{CountUnit, Notation, TimeName};
 use super::parts::{ClockParts, DateParts};
 use super::{date, looks_like_time};
 use crate::cell::{Cell, Syntax};
-use crate::error::{Fault, Problem, Quoted, Remedy, Setting, quoted_list};
+use crate::error::{Fault, Problem, Quoted, Recovery, Setting, quoted_list};
 use crate::{ErrorKind, names, number};
 
-/// Taken for the time column if there is no `time`.
+/// Names that are taken for the time column if there is no `time`.
 const PLAIN_NAMES: [&str; 9] = [
     "timestamp",
     "@timestamp",
@@ -37,60 +37,62 @@ const CLOCK_NAMES: [&str; 11] = [
     "timestamp",
 ];
 
-/// Where a row has its time.
+/// The columns that hold a row's time, and how they write it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TimeColumns {
     pub(crate) main: usize,
-    partner: Partner,
-    /// A column of its own for AM or PM.
+    companion: Companion,
+    /// A separate column for AM or PM.
     meridiem: Option<usize>,
     pub(crate) notation: Notation,
-    /// Whether its name is one such as `time_ms`, which may also be that of a duration.
+    /// Whether the column was chosen by a name such as `time_ms`, which may also mean a duration.
     pub(crate) is_guess: bool,
-    /// Another column whose type says that it holds instants.
+    /// Another column that has a timestamp type, in Parquet.
     pub(crate) typed_instant: Option<usize>,
 }
 
-/// What may complete the main column. Each row shows whether it does.
+/// Other columns that may complete the main column's time. Whether they do is decided for each row.
 #[derive(Clone, Debug, Default)]
-enum Partner {
+enum Companion {
     #[default]
     None,
     Date(usize),
     DateParts(DateParts),
-    /// Unless the user has chosen the date's column, a whole time in this one goes before it.
+    /// A column with the time of day. With `may_overrule`, a complete time there replaces the main
+    /// column's date; it is false if the user chose the date column.
     Clock {
         column: usize,
         may_overrule: bool,
     },
     ClockParts(ClockParts),
-    /// The main column is only the year.
+    /// Every part has its own column, and the main column is the year.
     AllParts(DateParts, Option<ClockParts>),
 }
 
-/// Whether a column of this name is the time even in a message, which may have none.
+/// Whether the name is one of the usual names of a time column, and so is never a guess.
 pub(crate) fn is_plain_time_name(name: &str) -> bool {
     ["time"].iter().chain(&PLAIN_NAMES).any(|plain| names::are_alike(plain, name))
 }
 
-/// Whether a column of this name is the time if no other is.
+/// Whether a column of this name would be the time if there were no better candidate.
 pub(crate) fn could_be_time(name: &str) -> bool {
     is_plain_time_name(name)
         || name.len() <= MAX_NAME_BYTES && rank(&TimeName::parse(name)).is_some()
 }
 
-/// The refusal to choose among these columns.
+/// The error for several columns that are equally likely to be the time.
 pub(crate) fn several_times<'n>(names: impl IntoIterator<Item = &'n String>) -> Problem {
     let cause = format!("each of {} could be the time", quoted_list(names));
-    Problem::hinted(cause, Setting::TimeField, &[])
+    Problem::with_hint(cause, Setting::TimeField, &[])
 }
 
 const MAX_NAME_BYTES: usize = 80;
 const ELAPSED_RANK: u8 = 3;
 
-/// For names that are not plain. The lowest wins.
+/// How likely a name that is not [plain](is_plain_time_name) is to be the time column's: lower is
+/// likelier, and `None` rules it out.
 fn rank(name: &TimeName) -> Option<u8> {
-    let (base, has_unit) = (&*name.base, name.notation.count != Count::Unstated);
+    let (base, has_unit) = (&*name.base, name.notation.count != CountUnit::Unstated);
     let is_plain = |plain: &&str| plain.replace(['@', '/'], "") == base;
     match base {
         _ if !name.is_understood => None,
@@ -125,21 +127,21 @@ impl TimeColumns {
             if let Some(date) =
                 DateParts::find(names).filter(|_| best.is_none_or(|it| it == ELAPSED_RANK))
             {
-                return Ok(Self::around(date.year, names, false));
+                return Ok(Self::with_main(date.year, names, false));
             }
             found.extend((0..names.len()).filter(|&at| best.is_some() && ranks[at] == best));
         }
         let cause = match found[..] {
-            [main] => return Ok(Self { is_guess, ..Self::around(main, names, false) }),
+            [main] => return Ok(Self { is_guess, ..Self::with_main(main, names, false) }),
             [] if names.is_empty() => return Err("there is no time".into()),
             [] => format!("cannot tell which of {} is the time", quoted_list(names)),
             _ => return Err(several_times(found.iter().map(|&at| &names[at]))),
         };
-        Err(Problem::hinted(cause, Setting::TimeField, &[]))
+        Err(Problem::with_hint(cause, Setting::TimeField, &[]))
     }
 
-    /// The time is in `main`, and perhaps in a column whose name goes with that one's.
-    pub(crate) fn around(main: usize, names: &[String], is_users_choice: bool) -> Self {
+    /// The time is in `main`, completed by any companion column that the names suggest.
+    pub(crate) fn with_main(main: usize, names: &[String], is_users_choice: bool) -> Self {
         let TimeName { base, mut notation, .. } = TimeName::parse(&names[main]);
         let bases = Vec::from_iter(names.iter().map(|name| TimeName::parse(name).base));
         let find = |wanted: &str| (0..names.len()).find(|&at| at != main && bases[at] == wanted);
@@ -149,60 +151,62 @@ impl TimeColumns {
         };
         let is_date =
             DATE_NAMES.contains(&&*base) || base.contains("date") && !base.contains("time");
-        let partner = match DateParts::find(names) {
-            Some(date) if date.year == main => Partner::AllParts(date, ClockParts::find(names)),
+        let companion = match DateParts::find(names) {
+            Some(date) if date.year == main => Companion::AllParts(date, ClockParts::find(names)),
             _ if is_date => match find_any(base.replace("date", "time"), &CLOCK_NAMES) {
-                Some(column) => Partner::Clock { column, may_overrule: !is_users_choice },
-                None => ClockParts::find(names).map_or(Partner::None, Partner::ClockParts),
+                Some(column) => Companion::Clock { column, may_overrule: !is_users_choice },
+                None => ClockParts::find(names).map_or(Companion::None, Companion::ClockParts),
             },
-            Some(date) if find("date").is_none() => Partner::DateParts(date),
+            Some(date) if find("date").is_none() => Companion::DateParts(date),
             _ => find_any(base.replace("time", "date"), &DATE_NAMES)
-                .map_or(Partner::None, Partner::Date),
+                .map_or(Companion::None, Companion::Date),
         };
-        if let Partner::Date(column) | Partner::Clock { column, .. } = partner {
+        if let Companion::Date(column) | Companion::Clock { column, .. } = companion {
             notation.complete_from(TimeName::parse(&names[column]).notation);
         }
         let meridiem = ["ampm", "meridiem"].into_iter().find_map(find);
-        Self { main, partner, meridiem, notation, ..Self::default() }
+        Self { main, companion, meridiem, notation, ..Self::default() }
     }
 
-    /// Whether the main cell is all there is to know.
+    /// Whether the main cell alone gives the time, with no companion, notation or guess.
     pub(crate) fn is_simple(&self) -> bool {
-        !self.has_partner() && self.notation.is_silent() && !self.is_guess
+        !self.has_companion() && self.notation.is_default() && !self.is_guess
     }
 
     #[inline]
-    pub(crate) fn has_partner(&self) -> bool {
-        !matches!(self.partner, Partner::None) || self.meridiem.is_some()
+    pub(crate) fn has_companion(&self) -> bool {
+        !matches!(self.companion, Companion::None) || self.meridiem.is_some()
     }
 
-    /// The column whose field gets the instant, if that field is a number.
+    /// The column whose field, if numeric, gets the parsed time in milliseconds. `None` if the main
+    /// column is only the year.
     #[inline]
     pub(crate) fn instant_column(&self) -> Option<usize> {
-        Some(self.main).filter(|_| !matches!(self.partner, Partner::AllParts(..)))
+        Some(self.main).filter(|_| !matches!(self.companion, Companion::AllParts(..)))
     }
 
-    /// Whether it is a year, a month and a day, which need not be when anything was measured.
+    /// Whether the time is just a year, a month and a day in separate columns. In a message, those
+    /// may be data instead.
     pub(crate) fn is_day_in_parts(&self) -> bool {
-        matches!(self.partner, Partner::AllParts(_, None))
+        matches!(self.companion, Companion::AllParts(_, None))
     }
 
-    /// Has the main column stand alone, unless it is the date.
+    /// Ignores the companion if it supplies the date.
     pub(crate) fn drop_date(&mut self) {
-        if let Partner::Date(_) | Partner::DateParts(_) = self.partner {
-            self.partner = Partner::None;
+        if let Companion::Date(_) | Companion::DateParts(_) = self.companion {
+            self.companion = Companion::None;
         }
     }
 
     pub(crate) fn contains(&self, column: usize) -> bool {
         column == self.main
             || self.meridiem == Some(column)
-            || match &self.partner {
-                Partner::None => false,
-                Partner::Date(at) | Partner::Clock { column: at, .. } => *at == column,
-                Partner::DateParts(date) => date.contains(column),
-                Partner::ClockParts(clock) => clock.contains(column),
-                Partner::AllParts(date, clock) => {
+            || match &self.companion {
+                Companion::None => false,
+                Companion::Date(at) | Companion::Clock { column: at, .. } => *at == column,
+                Companion::DateParts(date) => date.contains(column),
+                Companion::ClockParts(clock) => clock.contains(column),
+                Companion::AllParts(date, clock) => {
                     date.contains(column) || clock.is_some_and(|it| it.contains(column))
                 }
             }
@@ -212,7 +216,7 @@ impl TimeColumns {
     pub(crate) fn is_alone_in(&self, cells: &[Cell<'_>]) -> bool {
         let mut others =
             cells.iter().enumerate().filter(|(at, cell)| *at != self.main && !cell.is_blank());
-        // A partner that the time does not need, such as the name of the `day`, is data.
+        // A companion that the time does not use, such as a weekday in `day`, is data.
         others.clone().all(|(at, _)| self.contains(at))
             && (others.next().is_none() || matches!(self.cell(cells, true), Ok(Cow::Owned(_))))
     }
@@ -225,7 +229,7 @@ impl TimeColumns {
         has_unit: bool,
     ) -> Result<Cow<'c, Cell<'a>>, Fault> {
         let main = &cells[self.main];
-        if !self.has_partner() && !has_early_colon(&main.text) {
+        if !self.has_companion() && !has_early_colon(&main.text) {
             return Ok(Cow::Borrowed(main));
         }
         let time = self.join(cells, has_unit)?;
@@ -253,27 +257,27 @@ impl TimeColumns {
             if let Some(clock) = time_of_day_in(main) {
                 return Ok(Some(joined(date, clock)));
             }
-            let is_count = has_unit || self.notation.count != Count::Unstated;
+            let is_count = has_unit || self.notation.count != CountUnit::Unstated;
             let clock = if is_count { None } else { digits_as_time_of_day(main, date)? };
             Ok::<_, Fault>(clock.map(|clock| joined(date, &clock)))
         };
-        Ok(match self.partner {
+        Ok(match self.companion {
             _ if self.notation.is_elapsed => alone,
-            Partner::None => {
+            Companion::None => {
                 let dates = (0..cells.len()).map(text).filter(|text| looks_like_time(text));
-                match Vec::from_iter(dates.filter_map(date::alone))[..] {
+                match Vec::from_iter(dates.filter_map(date::date_only))[..] {
                     [date] => joined(date, main),
                     _ => alone,
                 }
             }
-            Partner::DateParts(parts) => {
+            Companion::DateParts(parts) => {
                 let date = parts.text(cells);
-                date::alone(&date).map(on_date).transpose()?.flatten().unwrap_or(alone)
+                date::date_only(&date).map(on_date).transpose()?.flatten().unwrap_or(alone)
             }
-            Partner::Date(column) if let Some(date) = six_digit_date(text(column)) => {
+            Companion::Date(column) if let Some(date) = six_digit_date(text(column)) => {
                 on_date(&date)?.unwrap_or(alone)
             }
-            Partner::Date(column) => match date::alone(text(column)) {
+            Companion::Date(column) => match date::date_only(text(column)) {
                 Some(date) => on_date(date)?.unwrap_or(alone),
                 None if has_early_colon(main) && looks_like_time(text(column)) => {
                     Cow::Borrowed(&cells[column])
@@ -283,24 +287,24 @@ impl TimeColumns {
                 }
                 _ => alone,
             },
-            Partner::Clock { column, may_overrule } => match date::alone(main) {
+            Companion::Clock { column, may_overrule } => match date::date_only(main) {
                 Some(date) if let Some(clock) = time_of_day_in(text(column)) => joined(date, clock),
                 Some(_) if may_overrule && looks_like_time(text(column)) => {
                     Cow::Borrowed(&cells[column])
                 }
                 _ => alone,
             },
-            Partner::ClockParts(clock) => {
-                date::alone(main).map_or(alone, |date| joined(date, &clock.text(cells)))
+            Companion::ClockParts(clock) => {
+                date::date_only(main).map_or(alone, |date| joined(date, &clock.text(cells)))
             }
-            Partner::AllParts(date, clock) => {
+            Companion::AllParts(date, clock) => {
                 joined(&date.text(cells), &clock.map(|it| it.text(cells)).unwrap_or_default())
             }
         })
     }
 }
 
-/// Whether it starts as `9:05` or `14:05` do, even if the rest is wrong.
+/// Whether the text starts like `9:05` or `14:05`, even if the rest is invalid.
 #[inline]
 fn has_early_colon(text: &str) -> bool {
     matches!(text.as_bytes(), [b'0'..=b'9', b':', ..] | [b'0'..=b'9', b'0'..=b'9', b':', ..])
@@ -312,13 +316,15 @@ fn time_of_day_in(text: &str) -> Option<&str> {
     if is_bare { Some(text) } else { date::on_placeholder_day(text) }
 }
 
-/// `24/03/09`, of `240309`. The order of its parts is then as open as that of any such date.
+/// Rewrites `240309` as `24/03/09`, which leaves the order of its parts to be resolved like any
+/// such date's.
 fn six_digit_date(text: &str) -> Option<String> {
     (text.len() == 6 && super::is_integer(text))
         .then(|| [&text[..2], &text[2..4], &text[4..]].join("/"))
 }
 
-/// `13:00`, of `1300` beside a date. Any other number that is too small for a time is in doubt.
+/// Rewrites `1300` next to a date as `13:00`. Fails on any other number that is too small for a
+/// timestamp, as it is ambiguous.
 fn digits_as_time_of_day(text: &str, date: &str) -> Result<Option<String>, Fault> {
     if looks_like_time(text) || text.parse::<f64>().is_err() {
         return Ok(None);
@@ -335,6 +341,6 @@ fn digits_as_time_of_day(text: &str, date: &str) -> Result<Option<String>, Fault
         "beside the date {} may be a count, or a time of day that should be written as 14:05",
         Quoted(date)
     );
-    let fault = Fault::about(Remedy::Stop(ErrorKind::Ambiguous), text, predicate);
+    let fault = Fault::about(Recovery::Stop(ErrorKind::Ambiguous), text, predicate);
     Err(fault.hint(Setting::TimeUnit, &["s", "ms"]))
 }

@@ -1,7 +1,7 @@
-//! The spellings of dates and times of day.
+//! Parses the spellings of dates and times of day.
 //!
-//! They are scanned by parts, because trying one format after another is slow and cannot tell that
-//! a date fits two of them.
+//! The text is scanned part by part, because trying one format after another is slow and cannot
+//! detect that a date fits two of them.
 
 use jiff::tz::Offset;
 
@@ -23,10 +23,10 @@ const WEEKDAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 
 /// A date and time as written. The date may not exist.
-pub(super) struct Written<'a> {
+pub(super) struct ParsedDate<'a> {
     pub(super) year: i32,
     pub(super) day: Day,
-    /// Present if the year has two digits, and so may be first instead.
+    /// Present if the year has two digits, so that the first number may be the year instead.
     pub(super) short: Option<ShortDate>,
     pub(super) since_midnight_ms: i64,
     pub(super) zone: Zone<'a>,
@@ -45,13 +45,14 @@ pub(super) struct ShortDate {
 pub(super) enum Zone<'a> {
     Local,
     Offset(Offset),
-    /// Such as `CEST`.
+    /// An abbreviation such as `CEST`.
     Named(&'a str),
-    /// A modem writes `24/06/14,23:50:00+08` for two hours east, by 3GPP TS 27.007.
+    /// An offset in quarters of an hour. A modem writes `24/06/14,23:50:00+08` for two hours east,
+    /// by 3GPP TS 27.007.
     Quarters(i32),
 }
 
-/// A day of the year.
+/// The month and the day of a date.
 #[derive(Clone, Copy)]
 pub(super) enum Day {
     Known {
@@ -66,7 +67,7 @@ pub(super) enum Day {
     },
 }
 
-impl Written<'_> {
+impl ParsedDate<'_> {
     pub(super) fn is_off_utc(&self) -> bool {
         matches!(self.zone, Zone::Offset(offset) if offset != Offset::UTC)
     }
@@ -86,16 +87,16 @@ pub(super) fn with_century(year: i32) -> i32 {
     if year < 69 { 2000 + year } else { 1900 + year }
 }
 
-pub(super) fn parse(text: &str) -> Option<Written<'_>> {
+pub(super) fn parse(text: &str) -> Option<ParsedDate<'_>> {
     let mut scanner = Scanner(text.as_bytes());
     scanner.skip_weekday();
     let start = scanner.0;
     parse_in_order(scanner, text).or_else(|| parse_with_year_last(Scanner(start)))
 }
 
-fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<Written<'a>> {
+fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<ParsedDate<'a>> {
     let (year, day, short) = scanner.date()?;
-    let mut written = Written { year, day, short, since_midnight_ms: 0, zone: Zone::Local };
+    let mut written = ParsedDate { year, day, short, since_midnight_ms: 0, zone: Zone::Local };
     scanner.skip(b"Tt ,_:");
     if scanner.0.is_empty() {
         return Some(written);
@@ -106,7 +107,7 @@ fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<Written<'a
         && scanner.one_of(b"+-").is_some()
     {
         let count = scanner.number(2, 2)? * if sign == b'-' { -1 } else { 1 };
-        return Some(Written { zone: Zone::Quarters(count), ..written });
+        return Some(ParsedDate { zone: Zone::Quarters(count), ..written });
     }
     written.zone = scanner.zone();
     scanner.skip(b" ");
@@ -118,9 +119,9 @@ fn parse_in_order<'a>(mut scanner: Scanner<'a>, text: &str) -> Option<Written<'a
     is_whole.then_some(written)
 }
 
-/// `Aug 05 08:15:01 GMT+01:00 2025`, as Java and `date` print it.
+/// Parses a time such as `Aug 05 08:15:01 GMT+01:00 2025`, as Java and `date` print it.
 #[cold]
-fn parse_with_year_last(mut scanner: Scanner<'_>) -> Option<Written<'_>> {
+fn parse_with_year_last(mut scanner: Scanner<'_>) -> Option<ParsedDate<'_>> {
     let day = match scanner.month_name() {
         Some(month) => Day::Known { month, day: scanner.number(1, 2)? },
         None => {
@@ -135,11 +136,11 @@ fn parse_with_year_last(mut scanner: Scanner<'_>) -> Option<Written<'_>> {
     let year = scanner.number(4, 4)?;
     scanner.skip(b" ");
     let zone = if zone == Zone::Local { scanner.zone() } else { zone };
-    scanner.0.is_empty().then_some(Written { year, day, short: None, since_midnight_ms, zone })
+    scanner.0.is_empty().then_some(ParsedDate { year, day, short: None, since_midnight_ms, zone })
 }
 
-/// The date of text that has no time of day, or that of a date column: midnight.
-pub(super) fn alone(text: &str) -> Option<&str> {
+/// The date part of text that has no time of day, or that has midnight, as date columns often do.
+pub(super) fn date_only(text: &str) -> Option<&str> {
     let mut scanner = Scanner(text.as_bytes());
     scanner.skip_weekday();
     scanner.date()?;
@@ -147,7 +148,7 @@ pub(super) fn alone(text: &str) -> Option<&str> {
     text.get(..text.len() - scanner.0.len()).filter(|_| is_alone)
 }
 
-/// The time of day of text such as `1899-12-30 14:05`, whose date a program has made up.
+/// The time of day in text such as `1899-12-30 14:05`, whose date is a program's placeholder.
 pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
     let mut scanner = Scanner(text.as_bytes());
     let is_made_up = match scanner.date()? {
@@ -158,7 +159,7 @@ pub(super) fn on_placeholder_day(text: &str) -> Option<&str> {
     text.get(text.len() - scanner.0.len()..).filter(|clock| is_made_up && is_time_of_day(clock))
 }
 
-/// Whether `clock` is a time of day, and not that of `whole`.
+/// Whether `clock` is a time of day that differs from that of `whole` by a minute or more.
 pub(super) fn contradicts(whole: &str, clock: &str) -> bool {
     let own_ms = Scanner(clock.as_bytes()).time_of_day().filter(|_| is_time_of_day(clock));
     let both = parse(whole).zip(own_ms);
@@ -166,11 +167,11 @@ pub(super) fn contradicts(whole: &str, clock: &str) -> bool {
 }
 
 /// Reads `20240309`, `202403091405` or `20240309140500`.
-pub(super) fn parse_digits(text: &str) -> Option<Written<'static>> {
+pub(super) fn parse_digits(text: &str) -> Option<ParsedDate<'static>> {
     let (date, clock) = text.split_at_checked(8).filter(|_| [8, 12, 14].contains(&text.len()))?;
     let (year, day, _) = Scanner(date.as_bytes()).date()?;
     let since_midnight_ms = Scanner(format!("{clock:0<6}").as_bytes()).time_of_day()?;
-    Some(Written { year, day, short: None, since_midnight_ms, zone: Zone::Local })
+    Some(ParsedDate { year, day, short: None, since_midnight_ms, zone: Zone::Local })
 }
 
 /// Whether this is a time such as `14:05`, `14.05.00` or `2:05 PM`, with no date.
@@ -198,7 +199,7 @@ pub(crate) fn parse_offset(text: &str) -> Option<Offset> {
     scanner.offset().filter(|_| scanner.0.is_empty())
 }
 
-/// The text that is left.
+/// The text that has not been scanned yet.
 struct Scanner<'a>(&'a [u8]);
 
 impl<'a> Scanner<'a> {
@@ -246,12 +247,12 @@ impl<'a> Scanner<'a> {
         Some((year, day, (is_short && could_be_year).then_some(short)))
     }
 
-    /// Also says whether it has two digits.
+    /// The year, and whether it was written with two digits.
     fn year(&mut self) -> Option<(i32, bool)> {
         if let Some(year) = self.number(4, 4) {
             return Some((year, false));
         }
-        // In `Aug 05 08:15`, that is the hour.
+        // In `Aug 05 08:15`, the two digits after the day are the hour, not a year.
         let is_hour = matches!(self.0, [_, _, b':', _, _] | [_, _, b':', _, _, b' ', ..])
             || matches!(self.0, [_, _, b':', _, _, b':', _, _, rest @ ..] if !rest.starts_with(b":"));
         self.number(2, 2).filter(|_| !is_hour).map(|year| (with_century(year), true))
@@ -275,7 +276,7 @@ impl<'a> Scanner<'a> {
         Some(index as i32 + 1)
     }
 
-    /// In milliseconds.
+    /// The time of day, in milliseconds since midnight.
     fn time_of_day(&mut self) -> Option<i64> {
         let (hour, minute, second) = if self.digits_ahead() == 6 {
             (self.take(2), self.take(2), Some(self.take(2)))
@@ -321,7 +322,8 @@ impl<'a> Scanner<'a> {
         Offset::from_seconds(seconds).ok().filter(|_| minutes < 60)
     }
 
-    /// Takes one of `names`, whole or cut to three letters or more, and returns its position.
+    /// Consumes one of `names`, whole or abbreviated to at least three letters, and returns its
+    /// index.
     fn name(&mut self, names: &[&str]) -> Option<usize> {
         let length = self.0.iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
         let (word, rest) = self.0.split_at(Some(length).filter(|&length| length >= 3)?);

@@ -1,21 +1,21 @@
-//! Times that are numbers.
+//! Parses times that are numbers, and checks that their unit is plausible.
 
 use std::ops::Range;
 
 use portent_event::Timestamp;
 
-use super::notation::{Count, Notation};
-use crate::error::{Fault, Remedy, Setting};
-use crate::number::{self, Whole};
+use super::notation::{CountUnit, Notation};
+use crate::error::{Fault, Recovery, Setting};
+use crate::number::{self, Floored};
 use crate::{ErrorKind, TimeUnit};
 
-/// The years 0 to 9999. One wild time would otherwise make every later event late.
+/// The years 0 to 9999. Without this limit, one absurd time would make every later event late.
 pub(super) const VALID_MS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;
 
 /// The years 1990 to 2099.
 pub(super) const USUAL_MS: Range<i64> = 631_152_000_000..4_102_444_800_000;
 
-/// The same years in other notations.
+/// The years of `USUAL_MS` in other units and notations.
 const SECONDS: Range<i64> = USUAL_MS.start / 1_000..USUAL_MS.end / 1_000;
 const MICROSECONDS: Range<i64> = USUAL_MS.start * 1_000..USUAL_MS.end * 1_000;
 const NANOSECONDS: Range<i64> = USUAL_MS.start * 1_000_000..USUAL_MS.end * 1_000_000;
@@ -23,24 +23,25 @@ const BARE_DATES: [Range<i64>; 3] =
     [19900101..21000101, 199001010000..210001010000, 19900101000000..21000101000000];
 const SPREADSHEET_DAYS: Range<i64> = 32_874..73_051;
 
-/// A device that has just booted counts from zero in any unit. Its times settle the unit only once
-/// they are this many, or this large.
+/// A device that has just booted counts from zero, in any unit. So milliseconds are confirmed only
+/// after this many small counts, or by one count this large.
 const MIN_SMALL_COUNTS: u32 = 64;
-const MIN_TELLING_COUNT: i64 = 10_000_000;
+const MIN_DECISIVE_COUNT: i64 = 10_000_000;
 
-/// What a count may be other than it seems, and the setting and its values that would tell.
-type Doubt = (&'static str, Setting, &'static [&'static str]);
+/// Why a count's unit is ambiguous: the message, the setting that would resolve it, and that
+/// setting's likely values.
+type UnitAmbiguity = (&'static str, Setting, &'static [&'static str]);
 
 /// Reads counts since the start of 1970, or of a recording.
-pub(super) struct Epoch {
+pub(super) struct EpochParser {
     given: Option<TimeUnit>,
     /// Whether counts of no stated unit are known to be milliseconds.
     is_in_milliseconds: bool,
-    /// How many other than zero have been taken for milliseconds.
+    /// How many non-zero counts have been taken as milliseconds.
     counts: u32,
 }
 
-impl Epoch {
+impl EpochParser {
     pub(super) fn new(given: Option<TimeUnit>) -> Self {
         Self { given, is_in_milliseconds: given == Some(TimeUnit::Milliseconds), counts: 0 }
     }
@@ -49,11 +50,11 @@ impl Epoch {
         self.given.is_some()
     }
 
-    /// The usual case, which needs no further thought.
+    /// The fast path: the count's time, if the unit is already known to be milliseconds.
     #[inline]
     pub(super) fn plain_milliseconds(&self, count: i64, notation: &Notation) -> Option<Timestamp> {
-        let is_plain = self.is_in_milliseconds && notation.has_no_say_in_counts()
-            || notation.count == Count::Typed;
+        let is_plain = self.is_in_milliseconds && notation.has_default_unit()
+            || notation.count == CountUnit::Typed;
         (is_plain && VALID_MS.contains(&count)).then_some(Timestamp::from_millis(count))
     }
 
@@ -70,16 +71,16 @@ impl Epoch {
         };
         let count = || number::scale(standard, 0).ok_or_else(out_of_range);
         let unit = match (notation.count, self.given) {
-            (Count::Typed, _) => Ok(TimeUnit::Milliseconds),
-            (_, Some(unit)) | (Count::Named(unit), None) => Ok(unit),
-            (Count::UsuallyNanoseconds, None) => nanoseconds_unless_unlike(count()?.value),
-            (Count::Unstated, None) if notation.is_elapsed => {
+            (CountUnit::Typed, _) => Ok(TimeUnit::Milliseconds),
+            (_, Some(unit)) | (CountUnit::Named(unit), None) => Ok(unit),
+            (CountUnit::UsuallyNanoseconds, None) => assume_nanoseconds(count()?.value),
+            (CountUnit::Unstated, None) if notation.is_elapsed => {
                 Err(("is an elapsed time of no stated unit", Setting::TimeUnit, &["s", "ms"][..]))
             }
-            (Count::Unstated, None) => self.milliseconds_unless_unlike(&count()?, standard),
+            (CountUnit::Unstated, None) => self.assume_milliseconds(&count()?, standard),
         };
         let unit = unit.map_err(|(predicate, setting, choices)| {
-            Fault::about(Remedy::Stop(ErrorKind::Ambiguous), written, predicate)
+            Fault::about(Recovery::Stop(ErrorKind::Ambiguous), written, predicate)
                 .hint(setting, choices)
         })?;
         let ms = in_milliseconds(standard, unit)
@@ -87,22 +88,22 @@ impl Epoch {
         ms.filter(|ms| VALID_MS.contains(ms)).map(Timestamp::from_millis).ok_or_else(out_of_range)
     }
 
-    fn milliseconds_unless_unlike(
+    fn assume_milliseconds(
         &mut self,
-        count: &Whole,
+        count: &Floored,
         standard: &str,
-    ) -> Result<TimeUnit, Doubt> {
+    ) -> Result<TimeUnit, UnitAmbiguity> {
         let value = count.value;
         let places = standard.split_once('.').map_or(0, |(_, fraction)| fraction.len());
         // A data frame writes whole milliseconds as `1500.0`, but hardly as `2.0` or `21.000`.
         let has_fraction = !count.is_exact
             || !standard.contains(['e', 'E']) && (places > 1 || places == 1 && value < 100);
         let is_like = |range: &Range<i64>| {
-            // Made-up times are round, and may leap from a few seconds to a few weeks.
-            let is_leap = self.counts > 0 && value % 1_000 == 0 && value < SECONDS.end;
-            !self.is_in_milliseconds && !is_leap && range.contains(&value)
+            // Hand-written test times are round, and may jump from a few seconds to a few weeks.
+            let is_jump = self.counts > 0 && value % 1_000 == 0 && value < SECONDS.end;
+            !self.is_in_milliseconds && !is_jump && range.contains(&value)
         };
-        let doubt: Doubt = if is_like(&SECONDS) {
+        let ambiguity: UnitAmbiguity = if is_like(&SECONDS) {
             ("looks like epoch seconds", Setting::TimeUnit, &["s", "ms"])
         } else if is_like(&MICROSECONDS) {
             ("looks like epoch microseconds", Setting::TimeUnit, &["us", "ms"])
@@ -130,12 +131,12 @@ impl Epoch {
             ("has a fraction, so it looks like elapsed seconds", Setting::TimeUnit, &["s", "ms"])
         } else {
             self.counts = self.counts.saturating_add((value != 0).into());
-            let is_telling =
-                value.unsigned_abs() >= MIN_TELLING_COUNT as u64 && !SECONDS.contains(&value);
-            self.is_in_milliseconds |= is_telling || self.counts >= MIN_SMALL_COUNTS;
+            let is_decisive =
+                value.unsigned_abs() >= MIN_DECISIVE_COUNT as u64 && !SECONDS.contains(&value);
+            self.is_in_milliseconds |= is_decisive || self.counts >= MIN_SMALL_COUNTS;
             return Ok(TimeUnit::Milliseconds);
         };
-        Err(doubt)
+        Err(ambiguity)
     }
 }
 
@@ -151,8 +152,9 @@ fn is_short_date_and_time(digits: i64) -> bool {
         && second < 60
 }
 
-fn nanoseconds_unless_unlike(count: i64) -> Result<TimeUnit, Doubt> {
-    // In nanoseconds these are the first weeks of 1970. Whole seconds there are made up.
+fn assume_nanoseconds(count: i64) -> Result<TimeUnit, UnitAmbiguity> {
+    // As nanoseconds, the counts below would be in the first weeks of 1970. Only whole seconds are
+    // plausible there, as hand-written test times.
     match count {
         _ if count % 1_000_000_000 == 0 && count < USUAL_MS.start => Ok(TimeUnit::Nanoseconds),
         _ if SECONDS.contains(&count) => {
@@ -182,7 +184,8 @@ pub(super) fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
     }
 }
 
-/// A count of milliseconds that needs no earlier time to vouch for it.
+/// The count's time, if it is a plausible date in milliseconds even without context from earlier
+/// rows.
 #[inline]
 pub(super) fn evident_milliseconds(count: i64, unit: Option<TimeUnit>) -> Option<Timestamp> {
     let is_evident =

@@ -1,4 +1,4 @@
-//! A cell to an instant.
+//! Parses a cell into an instant, alone or with what earlier rows have shown.
 
 mod arrival;
 mod columns;
@@ -16,51 +16,52 @@ use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 use portent_event::{Period, Timestamp};
 
-pub(crate) use self::arrival::{Repeated, settle_by_order};
+pub(crate) use self::arrival::{RepeatedTime, resolve_by_order};
 pub(crate) use self::columns::{TimeColumns, could_be_time, is_plain_time_name, several_times};
 pub(crate) use self::date::parse_offset;
-use self::date::{Written, Zone};
-use self::epoch::Epoch;
+use self::date::{ParsedDate, Zone};
+use self::epoch::EpochParser;
 pub(crate) use self::epoch::is_usual;
 use self::notation::NamedZone;
-pub(crate) use self::notation::{Count, Notation, TimeName};
-use self::order::DateOrders;
-use self::repeated_hour::{Local, RepeatedHours};
-pub(crate) use self::rival::{Rival, gives_zone};
+pub(crate) use self::notation::{CountUnit, Notation, TimeName};
+use self::order::DateOrderDetector;
+use self::repeated_hour::{LocalInstant, RepeatedHourResolver};
+pub(crate) use self::rival::{UnusedColumn, gives_zone};
 use crate::cell::Cell;
-use crate::error::{Fault, Question, Quoted, Remedy, Setting};
+use crate::error::{Fault, Ambiguity, Quoted, Recovery, Setting};
 use crate::json::scalar::{Content, Scalar};
-use crate::number::{self, Numbers};
+use crate::number::{self, NumberParser};
 use crate::{DateOrder, ErrorKind, ReadOptions};
 
 const START_OF_1970: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 
 /// A row's time.
 #[derive(Clone, Copy)]
-pub(crate) struct Time {
+pub(crate) struct ParsedTime {
     pub(crate) instant: Timestamp,
-    /// Whether the cell holds a number that may differ from `instant` in milliseconds.
+    /// Whether the cell holds a number that may differ from `instant` in milliseconds. A numeric
+    /// field then gets that number.
     pub(crate) has_own_number: bool,
 }
 
-/// Reads times, and learns how the input writes them.
-pub(crate) struct Times {
-    epoch: Epoch,
+/// Parses the times of one input, and learns their unit and date order as it goes.
+pub(crate) struct TimeParser {
+    epoch: EpochParser,
     zone: Option<TimeZone>,
-    orders: DateOrders,
-    repeated_hours: RepeatedHours,
+    orders: DateOrderDetector,
+    repeated_hours: RepeatedHourResolver,
 }
 
-/// Whether this is a date, or a number too long to be anything but a time.
+/// Whether this is a date, or an integer too long to be anything but a time.
 pub(crate) fn looks_like_time(text: &str) -> bool {
-    written_date(text).is_some() || (text.len() >= 10 && is_integer(text))
+    parse_unless_integer(text).is_some() || (text.len() >= 10 && is_integer(text))
 }
 
-/// Whether this text could be where `instant` was read from, in some zone and order of the date.
-pub(crate) fn could_spell(text: &str, instant: Timestamp) -> bool {
+/// Whether this text could denote `instant`, in some time zone and date order.
+pub(crate) fn could_denote(text: &str, instant: Timestamp) -> bool {
     const MAX_OFFSET_MS: u64 = 16 * 3_600_000;
     const DAY_MS: u64 = 86_400_000;
-    let Some(mut written) = written_date(text.trim()) else {
+    let Some(mut written) = parse_unless_integer(text.trim()) else {
         return date::is_time_of_day(text.trim());
     };
     // A date alone may have had its time of day in another column.
@@ -72,20 +73,20 @@ pub(crate) fn could_spell(text: &str, instant: Timestamp) -> bool {
         written.zone = Zone::Local;
     }
     [DateOrder::DayFirst, DateOrder::MonthFirst, DateOrder::YearFirst].into_iter().any(|order| {
-        let mut times = Times::new(&ReadOptions { date_order: Some(order), ..Default::default() });
+        let mut times = TimeParser::new(&ReadOptions { date_order: Some(order), ..Default::default() });
         matches!(times.localize(&written, &Notation::default(), text),
-            Ok(Local::Unique(ms)) if ms.abs_diff(instant.millis()) <= tolerance_ms)
+            Ok(LocalInstant::Unique(ms)) if ms.abs_diff(instant.millis()) <= tolerance_ms)
     })
 }
 
 /// Whether this is a date with no offset, and with no time of day or else 00:00.
 pub(crate) fn is_midnight(text: &str) -> bool {
-    written_date(text).is_some_and(|date| date.since_midnight_ms == 0 && date.zone == Zone::Local)
+    parse_unless_integer(text).is_some_and(|date| date.since_midnight_ms == 0 && date.zone == Zone::Local)
 }
 
 /// Whether this is a date with no offset or zone.
 pub(crate) fn is_local(text: &str) -> bool {
-    written_date(text).is_some_and(|date| date.zone == Zone::Local)
+    parse_unless_integer(text).is_some_and(|date| date.zone == Zone::Local)
 }
 
 /// Reads `0:45:00`, `45 min`, or `45` in a column whose name gives the unit.
@@ -93,89 +94,89 @@ pub(crate) fn read_duration(cell: &Cell<'_>, name: &str) -> Option<Period> {
     if let Some(ms) = date::duration_ms(&cell.text) {
         return Some(Period::from_millis(ms));
     }
-    let (mut numbers, mut notation) = (Numbers::new(None), TimeName::parse(name).notation);
+    let (mut numbers, mut notation) = (NumberParser::new(None), TimeName::parse(name).notation);
     let standard = numbers.standardize(cell).ok()?;
     let is_understood = numbers.unit.is_none_or(|unit| notation.learn(unit.written.as_str()));
-    let Count::Named(unit) = notation.count else { return None };
+    let CountUnit::Named(unit) = notation.count else { return None };
     let ms = epoch::in_milliseconds(&standard, unit).filter(|_| is_understood)?;
     epoch::VALID_MS.contains(&ms).then_some(ms).filter(|ms| *ms >= 0).map(Period::from_millis)
 }
 
-/// The order of the dates' parts, if they show it.
+/// The date order that these texts show, if they show one.
 pub(crate) fn date_order_among<'a>(
     texts: impl Iterator<Item = &'a String>,
     options: &ReadOptions,
 ) -> Option<DateOrder> {
-    let mut orders = DateOrders::new(options);
-    for (written, text) in texts.filter_map(|text| Some((written_date(text)?, text))) {
-        // A date that cannot be read is reported when its turn comes.
+    let mut orders = DateOrderDetector::new(options);
+    for (written, text) in texts.filter_map(|text| Some((parse_unless_integer(text)?, text))) {
+        // A date that cannot be read is reported later, when its row is parsed.
         _ = orders.date(&written, None, text);
     }
-    orders.shown()
+    orders.detected()
 }
 
 /// Reads a time as if it were the only one in its input.
 #[inline]
-pub(crate) fn read_alone(
+pub(crate) fn read_standalone(
     cell: &Cell<'_>,
     notation: &Notation,
     options: &ReadOptions,
 ) -> Result<Timestamp, Fault> {
     read_unrepeated(cell, notation, options).or_else(|fault| {
-        let known = options.repeated_hour.zip(repeated(cell, notation, options));
+        let known = options.repeated_hour.zip(as_repeated(cell, notation, options));
         known.map(|(pass, time)| time.in_pass(pass)).ok_or(fault)
     })
 }
 
-/// As [`read_alone`], but a local time that occurs twice always fails.
+/// Like [`read_standalone`], but always fails on a local time that occurs twice.
 #[inline]
 pub(crate) fn read_unrepeated(
     cell: &Cell<'_>,
     notation: &Notation,
     options: &ReadOptions,
 ) -> Result<Timestamp, Fault> {
-    if notation.has_no_say_in_counts()
+    if notation.has_default_unit()
         && let Some(count) = number::plain_integer(&cell.text)
         && let Some(instant) = epoch::evident_milliseconds(count, options.time_unit)
     {
         return Ok(instant);
     }
-    let mut numbers = Numbers::new(options.decimal_mark);
-    alone(options, |times| times.read(cell, notation, 1, &mut numbers)).map(|time| time.instant)
+    let mut numbers = NumberParser::new(options.decimal_mark);
+    with_fresh_parser(options, |times| times.read(cell, notation, 1, &mut numbers)).map(|time| time.instant)
 }
 
 /// The cell's time, if it is a local one that occurs twice.
 #[cold]
-pub(crate) fn repeated(
+pub(crate) fn as_repeated(
     cell: &Cell<'_>,
     notation: &Notation,
     options: &ReadOptions,
-) -> Option<Repeated> {
+) -> Option<RepeatedTime> {
     let text = cell.text.trim();
-    let written = written_date(text)?;
-    match alone(options, |times| times.localize(&written, notation, text)).ok()? {
-        Local::Repeated { first_ms, shift_ms } => Some(Repeated { first_ms, shift_ms }),
-        Local::Unique(_) => None,
+    let written = parse_unless_integer(text)?;
+    match with_fresh_parser(options, |times| times.localize(&written, notation, text)).ok()? {
+        LocalInstant::Repeated { first_ms, shift_ms } => Some(RepeatedTime { first_ms, shift_ms }),
+        LocalInstant::Unique(_) => None,
     }
 }
 
-/// Runs `read` for an input that has no further rows.
-fn alone<T>(
+/// Runs `read` with a new parser, as for an input of one row.
+fn with_fresh_parser<T>(
     options: &ReadOptions,
-    mut read: impl FnMut(&mut Times) -> Result<T, Fault>,
+    mut read: impl FnMut(&mut TimeParser) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
-    let mut times = Times::new(options);
-    read(&mut times).or_else(|fault| match fault.remedy() {
-        Remedy::ReadAhead(question @ Question::YearOrder) if times.settle(question) => {
+    let mut times = TimeParser::new(options);
+    read(&mut times).or_else(|fault| match fault.recovery() {
+        Recovery::LookAhead(ambiguity @ Ambiguity::YearOrder) if times.end_lookahead(ambiguity) => {
             read(&mut times)
         }
         _ => Err(fault),
     })
 }
 
-/// As [`read_unrepeated`], for a value in a line of JSON.
+/// Like [`read_unrepeated`], for a scalar in a JSON line.
 #[inline(always)]
-pub(crate) fn read_scalar_alone(
+pub(crate) fn read_scalar_standalone(
     scalar: &Scalar,
     text: &str,
     options: &ReadOptions,
@@ -188,13 +189,13 @@ pub(crate) fn read_scalar_alone(
     read_unrepeated(&scalar.cell(text), &Notation::default(), options).ok()
 }
 
-impl Times {
+impl TimeParser {
     pub(crate) fn new(options: &ReadOptions) -> Self {
         Self {
-            epoch: Epoch::new(options.time_unit),
+            epoch: EpochParser::new(options.time_unit),
             zone: options.time_zone.clone().map(|zone| zone.0),
-            orders: DateOrders::new(options),
-            repeated_hours: RepeatedHours::new(options.repeated_hour),
+            orders: DateOrderDetector::new(options),
+            repeated_hours: RepeatedHourResolver::new(options.repeated_hour),
         }
     }
 
@@ -202,7 +203,7 @@ impl Times {
         self.epoch.has_unit()
     }
 
-    /// The time of a count, if that takes no thought.
+    /// The fast path: the time of an integer, if the unit is already known to be milliseconds.
     #[inline(always)]
     pub(crate) fn read_count(&self, count: i64, notation: &Notation) -> Option<Timestamp> {
         self.epoch.plain_milliseconds(count, notation)
@@ -214,24 +215,25 @@ impl Times {
         cell: &Cell<'_>,
         notation: &Notation,
         line: u64,
-        numbers: &mut Numbers,
-    ) -> Result<Time, Fault> {
+        numbers: &mut NumberParser,
+    ) -> Result<ParsedTime, Fault> {
         match number::plain_integer(&cell.text).and_then(|count| self.read_count(count, notation)) {
-            Some(instant) => Ok(Time { instant, has_own_number: false }),
+            Some(instant) => Ok(ParsedTime { instant, has_own_number: false }),
             None => self.read_any_spelling(cell, notation, line, numbers),
         }
     }
 
-    /// Reads a time in a line of JSON, and turns a date into the number that a field would get.
+    /// Reads the time from a scalar in a JSON line. A date is replaced in `scalar` by its
+    /// milliseconds, which a numeric field would get.
     ///
-    /// Reading the same time again changes nothing, so the line can still take the general path.
+    /// The call is idempotent, so the line can still fall back to the general path.
     #[inline(always)]
     pub(crate) fn read_scalar(
         &mut self,
         scalar: &mut Scalar,
         text: &str,
         line: u64,
-        numbers: &mut Numbers,
+        numbers: &mut NumberParser,
     ) -> Option<Timestamp> {
         if let Content::Integer(count) = scalar.content
             && let Some(instant) = self.read_count(count, &Notation::default())
@@ -245,33 +247,33 @@ impl Times {
         Some(time.instant)
     }
 
-    /// Learns from a later row. Returns whether that is enough to read the row that raised
-    /// `question`.
+    /// Learns from a later row during a lookahead. Returns true if that is enough to resolve
+    /// `ambiguity`.
     pub(crate) fn observe(
         &mut self,
-        question: Question,
+        ambiguity: Ambiguity,
         (columns, cells): (&TimeColumns, &[Cell<'_>]),
         line: u64,
     ) -> bool {
         let Ok(cell) = columns.cell(cells, self.has_unit()) else { return false };
         let text = cell.text.trim();
         let local = self
-            .written(text, &columns.notation)
+            .parse_date(text, &columns.notation)
             .and_then(|written| self.localize(&written, &columns.notation, text).ok());
-        if question == Question::RepeatedHour {
+        if ambiguity == Ambiguity::RepeatedHour {
             local.is_some_and(|local| self.repeated_hours.observe(local, line))
         } else {
-            self.orders.has_answer(question)
+            self.orders.is_resolved(ambiguity)
         }
     }
 
-    /// Ends the reading ahead. Returns whether `question` has its answer.
-    pub(crate) fn settle(&mut self, question: Question) -> bool {
-        if question == Question::RepeatedHour {
-            return self.repeated_hours.settle();
+    /// Ends the lookahead. Returns true if `ambiguity` is resolved.
+    pub(crate) fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
+        if ambiguity == Ambiguity::RepeatedHour {
+            return self.repeated_hours.resolve_run();
         }
         self.orders.presume_year();
-        self.orders.has_answer(question)
+        self.orders.is_resolved(ambiguity)
     }
 
     #[inline(never)]
@@ -280,16 +282,16 @@ impl Times {
         cell: &Cell<'_>,
         notation: &Notation,
         line: u64,
-        numbers: &mut Numbers,
-    ) -> Result<Time, Fault> {
+        numbers: &mut NumberParser,
+    ) -> Result<ParsedTime, Fault> {
         let text = cell.text.trim();
-        let spelt = |ms| Time { instant: Timestamp::from_millis(ms), has_own_number: false };
-        if let Some(written) = self.written(text, notation) {
+        let spelt = |ms| ParsedTime { instant: Timestamp::from_millis(ms), has_own_number: false };
+        if let Some(written) = self.parse_date(text, notation) {
             let local = self.localize(&written, notation, text)?;
-            return self.repeated_hours.place(local, line).map(spelt).ok_or_else(|| {
+            return self.repeated_hours.resolve(local, line).map(spelt).ok_or_else(|| {
                 let predicate = "occurs twice in this time zone, as the clocks go back, and the \
                                  order of the rows does not tell which is meant";
-                Fault::about(Remedy::ReadAhead(Question::RepeatedHour), text, predicate)
+                Fault::about(Recovery::LookAhead(Ambiguity::RepeatedHour), text, predicate)
                     .hint(Setting::RepeatedHour, &["first", "second"])
             });
         }
@@ -303,9 +305,9 @@ impl Times {
         match numbers.standardize(cell) {
             Ok(standard) if numbers.unit.is_none() => {
                 let instant = self.epoch.read(&standard, text, notation)?;
-                Ok(Time { instant, has_own_number: true })
+                Ok(ParsedTime { instant, has_own_number: true })
             }
-            Err(fault) if fault.remedy() != Remedy::Skip => Err(fault),
+            Err(fault) if fault.recovery() != Recovery::Skip => Err(fault),
             _ if notation.is_elapsed && date::is_time_of_day(text) => {
                 Err(Fault::bad_value(text, "may be hours or minutes; write it as 0:01:30"))
             }
@@ -319,23 +321,25 @@ impl Times {
         }
     }
 
-    /// Digits alone are a date only if the year is said to be first, and no unit is given.
-    fn written<'t>(&self, text: &'t str, notation: &Notation) -> Option<Written<'t>> {
+    /// Parses the text as a date. Bare digits are a date only if the year is set to be first and no
+    /// unit is given.
+    fn parse_date<'t>(&self, text: &'t str, notation: &Notation) -> Option<ParsedDate<'t>> {
         if !is_integer(text) {
             return date::parse(text);
         }
         let is_date = self.orders.is_given_year_first(notation.date_order)
             && !self.has_unit()
-            && notation.has_no_say_in_counts();
+            && notation.has_default_unit();
         is_date.then(|| date::parse_digits(text)).flatten()
     }
 
+    /// Applies the date order and the time zone to a parsed date.
     fn localize(
         &mut self,
-        written: &Written<'_>,
+        written: &ParsedDate<'_>,
         notation: &Notation,
         text: &str,
-    ) -> Result<Local, Fault> {
+    ) -> Result<LocalInstant, Fault> {
         let civil = (self.orders.date(written, notation.date_order, text)?)
             .at(0, 0, 0, 0)
             .checked_add(SignedDuration::from_millis(written.since_midnight_ms))
@@ -348,28 +352,28 @@ impl Times {
         };
         let unknown_zone = |name: &str| {
             let is_zone = written.zone == Zone::Local || zone::is_abbreviation(name);
-            let remedy = if is_zone { Remedy::Stop(ErrorKind::Ambiguous) } else { Remedy::Skip };
+            let recovery = if is_zone { Recovery::Stop(ErrorKind::Ambiguous) } else { Recovery::Skip };
             let predicate = format_args!("is in {}, which is not one certain zone", Quoted(name));
-            Fault::about(remedy, text, predicate).hint(Setting::TimeZone, &[])
+            Fault::about(recovery, text, predicate).hint(Setting::TimeZone, &[])
         };
         let offset = match (written.zone, zone, &notation.zone) {
             (Zone::Offset(offset), ..) => offset,
             (Zone::Quarters(count), ..) => {
-                // With another order than a modem's, they are the usual hours.
+                // If the date order is not a modem's, the offset is in ordinary hours.
                 let is_modems = self.orders.allows_year_first(notation.date_order);
                 let step_ms = if is_modems { 900_000 } else { 3_600_000 };
-                return Ok(Local::Unique(civil_ms - i64::from(count) * step_ms));
+                return Ok(LocalInstant::Unique(civil_ms - i64::from(count) * step_ms));
             }
             (Zone::Named(name), ..) => {
                 zone::offset_of(name, civil, zone).ok_or_else(|| unknown_zone(name))?
             }
-            (Zone::Local, None, Some(NamedZone::Vague(name))) => return Err(unknown_zone(name)),
+            (Zone::Local, None, Some(NamedZone::Ambiguous(name))) => return Err(unknown_zone(name)),
             (Zone::Local, None, _) => Offset::UTC,
             (Zone::Local, Some(zone), _) => match zone.to_ambiguous_timestamp(civil).offset() {
                 AmbiguousOffset::Unambiguous { offset } => offset,
                 AmbiguousOffset::Fold { before, after } => {
                     let (first_ms, shift_ms) = (at(before), at(after) - at(before));
-                    return Ok(Local::Repeated { first_ms, shift_ms });
+                    return Ok(LocalInstant::Repeated { first_ms, shift_ms });
                 }
                 AmbiguousOffset::Gap { .. } => {
                     let predicate = "does not exist in this time zone, as the clocks skip it";
@@ -377,11 +381,11 @@ impl Times {
                 }
             },
         };
-        Ok(Local::Unique(at(offset)))
+        Ok(LocalInstant::Unique(at(offset)))
     }
 }
 
-fn written_date(text: &str) -> Option<Written<'_>> {
+fn parse_unless_integer(text: &str) -> Option<ParsedDate<'_>> {
     if is_integer(text) { None } else { date::parse(text) }
 }
 

@@ -1,4 +1,5 @@
-//! What a column's name says of its times, as `Time (sec)` and `Date Time, GMT-07:00` do.
+//! Reads the unit, zone and date order from a column name such as `Time (sec)` or `Date Time,
+//! GMT-07:00`.
 
 use jiff::tz::TimeZone;
 use portent_event::Timestamp;
@@ -20,17 +21,18 @@ const UNITS: [(TimeUnit, &[&str]); 7] = [
 
 const REGIONS: [&str; 5] = ["atlantic", "eastern", "central", "mountain", "pacific"];
 
-/// Words that say nothing which the cells do not.
+/// Words in a column name that carry no information about the notation.
 const FILLERS: [&str; 10] =
     ["in", "since", "start", "1970", "epoch", "unix", "local", "iso", "8601", "iso8601"];
 
-/// How one column writes its times, where its cells do not say.
+/// How a column writes its times, as far as its name, its row of units or its type shows.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Notation {
-    pub(crate) count: Count,
-    /// Whether they are counted from the start of the recording.
+    pub(crate) count: CountUnit,
+    /// Whether the times are counted from the start of the recording.
     pub(super) is_elapsed: bool,
-    /// What they are counted from, if the name says `hours since 2024-03-09`.
+    /// The instant that times are counted from, if the name has one, as in `hours since
+    /// 2024-03-09`.
     pub(super) origin_ms: Option<i64>,
     pub(super) zone: Option<NamedZone>,
     pub(super) date_order: Option<DateOrder>,
@@ -38,31 +40,31 @@ pub(crate) struct Notation {
 
 /// The unit of times that are numbers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Count {
+pub(crate) enum CountUnit {
     /// Milliseconds, unless they look like something else.
     #[default]
     Unstated,
-    /// Likewise nanoseconds, as in line protocol.
+    /// Nanoseconds, unless they look like something else. The default in line protocol.
     UsuallyNanoseconds,
-    /// The name says so, though the user may know better.
+    /// The unit in the column's name. The user's option overrides it.
     Named(TimeUnit),
-    /// Milliseconds, by the column's type.
+    /// Milliseconds, converted from a timestamp type. Nothing overrides it.
     Typed,
 }
 
 #[derive(Clone, Debug)]
 pub(super) enum NamedZone {
     Known(TimeZone),
-    /// Such as `CET`, which people also write for its summer time.
-    Vague(String),
+    /// An abbreviation such as `CET`, which people also write for its summer time.
+    Ambiguous(String),
 }
 
-/// A column's name, taken apart.
+/// A column's name, split into its base and its notation.
 pub(crate) struct TimeName {
-    /// Its letters and digits in lower case, less the notation: `datetime`.
+    /// The name's letters and digits in lower case, without the notation, such as `datetime`.
     pub(crate) base: String,
     pub(crate) notation: Notation,
-    /// Whether all that it has in brackets is notation.
+    /// Whether everything in the name's brackets was recognised as notation.
     pub(crate) is_understood: bool,
 }
 
@@ -72,7 +74,8 @@ impl TimeName {
         let mut notation = Notation::default();
         let is_understood = notation.learn(tail);
         let mut words = words(head);
-        // Outside brackets, `min` is as often the least, and `start` or `epoch` the name itself.
+        // Outside brackets, `min` as often means minimum, and `start` or `epoch` is part of the
+        // name.
         let mut is_notation = |word: &str| {
             let lower = word.to_lowercase();
             ["in", "local"].contains(&&*lower)
@@ -86,7 +89,7 @@ impl TimeName {
     }
 }
 
-/// Cuts at spaces, underscores and slashes, and where a capital follows a small letter.
+/// Splits at spaces, underscores, slashes and camel-case boundaries.
 fn words(text: &str) -> Vec<&str> {
     let mut words = Vec::new();
     for mut rest in text.split([' ', '_', '/']).filter(|word| !word.is_empty()) {
@@ -101,17 +104,17 @@ fn words(text: &str) -> Vec<&str> {
 }
 
 impl Notation {
-    pub(crate) fn with_count(count: Count) -> Self {
+    pub(crate) fn with_count(count: CountUnit) -> Self {
         Self { count, ..Self::default() }
     }
 
     #[inline]
-    pub(super) fn has_no_say_in_counts(&self) -> bool {
-        self.count == Count::Unstated && !self.is_elapsed
+    pub(super) fn has_default_unit(&self) -> bool {
+        self.count == CountUnit::Unstated && !self.is_elapsed
     }
 
-    pub(crate) fn is_silent(&self) -> bool {
-        self.has_no_say_in_counts() && self.zone.is_none() && self.date_order.is_none()
+    pub(crate) fn is_default(&self) -> bool {
+        self.has_default_unit() && self.zone.is_none() && self.date_order.is_none()
     }
 
     pub(super) fn has_origin(&self) -> bool {
@@ -126,20 +129,21 @@ impl Notation {
         matches!(self.zone, Some(NamedZone::Known(_)))
     }
 
-    /// Takes out of the options what it says itself.
-    pub(crate) fn overrule(&self, options: &mut ReadOptions) {
-        options.time_unit.take_if(|_| self.count != Count::Unstated);
+    /// Clears each option that this notation specifies itself.
+    pub(crate) fn clear_overridden(&self, options: &mut ReadOptions) {
+        options.time_unit.take_if(|_| self.count != CountUnit::Unstated);
         options.time_zone.take_if(|_| self.has_certain_zone());
         options.date_order.take_if(|_| self.date_order.is_some());
     }
 
-    /// Takes what it leaves open from another.
+    /// Takes the zone and the date order from `other`, where this notation has none.
     pub(crate) fn complete_from(&mut self, other: Self) {
         self.zone = self.zone.take().or(other.zone);
         self.date_order = self.date_order.or(other.date_order);
     }
 
-    /// Takes in remarks such as `(ms since 1970)` or `GMT -07:00`. Returns whether it knew them all.
+    /// Adds what remarks such as `(ms since 1970)` or `GMT -07:00` specify. Returns true if all of
+    /// them were recognised.
     pub(crate) fn learn(&mut self, remarks: &str) -> bool {
         let (remarks, mut is_understood) = (remarks.replace(['−', '–'], "-"), true);
         for remark in remarks.split(['(', ')', '[', ']', ',', ';']).map(str::trim) {
@@ -161,32 +165,33 @@ impl Notation {
     fn learn_word(&mut self, word: &str) -> bool {
         let lower = word.to_lowercase();
         if let Some((unit, _)) = UNITS.iter().find(|(_, names)| names.contains(&&*lower)) {
-            if self.count != Count::Typed {
-                self.count = Count::Named(*unit);
+            if self.count != CountUnit::Typed {
+                self.count = CountUnit::Named(*unit);
             }
         } else if let Some(offset) = parse_offset(word) {
             self.zone = Some(NamedZone::Known(offset.to_time_zone()));
         } else if let Some(zone) = word.contains('/').then(|| TimeZone::get(word).ok()).flatten() {
             self.zone = Some(NamedZone::Known(zone));
         } else if is_abbreviation(word) || REGIONS.contains(&&*lower) {
-            self.zone.get_or_insert(NamedZone::Vague(word.to_owned()));
+            self.zone.get_or_insert(NamedZone::Ambiguous(word.to_owned()));
         } else {
             return false;
         }
         true
     }
 
-    /// The origin is in UTC unless it has an offset, as the CF conventions have it.
+    /// Recognises a remark such as `hours since 2024-03-09`. The origin is in UTC unless it has an
+    /// offset, as in the CF conventions.
     fn learn_origin(&mut self, remark: &str) -> bool {
         let parts = remark.split_once(" since ").filter(|(_, it)| super::looks_like_time(it));
         let Some((unit, origin)) = parts else { return false };
         let origin = Cell::new(origin, Syntax::String);
-        let origin = super::read_alone(&origin, &Self::default(), &ReadOptions::default()).ok();
+        let origin = super::read_standalone(&origin, &Self::default(), &ReadOptions::default()).ok();
         self.origin_ms = origin.filter(|_| self.learn_word(unit)).map(Timestamp::millis);
         self.has_origin()
     }
 
-    /// `dd/mm/yyyy`, `hh:mm:ss` and the like.
+    /// Recognises a pattern such as `dd/mm/yyyy` or `hh:mm:ss`.
     fn learn_pattern(&mut self, word: &str) -> bool {
         let pattern = word.to_lowercase();
         if !pattern.chars().all(|c| "ymdhsft/-.:".contains(c)) {

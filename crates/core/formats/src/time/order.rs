@@ -1,45 +1,46 @@
-//! Which number of a date is its year, its month and its day.
+//! Detects which number of a date is its year, its month and its day.
 
 use std::ops::RangeBounds;
 
 use jiff::civil::Date;
 
-use super::date::{Day, ShortDate, Written, Zone};
-use crate::error::{Fault, Question, Remedy, Setting};
+use super::date::{Day, ShortDate, ParsedDate, Zone};
+use crate::error::{Fault, Ambiguity, Recovery, Setting};
 use crate::{DateOrder, ReadOptions};
 
-/// Data from longer ago than this are rare enough to tip a choice.
+/// Data older than this many years are rare enough to decide an otherwise ambiguous date.
 const RECENT_YEARS: i32 = 6;
 
-/// Up to this, a first number is no evidence for a year, as it could be a month.
+/// A first number up to this could be a month, so it is no evidence that the year is first.
 const LAST_MONTH: i32 = 12;
 
-/// What is known of the order in one input.
+/// What one input has shown of its date order.
 #[derive(Default)]
-pub(super) struct DateOrders {
+pub(super) struct DateOrderDetector {
     given: Option<DateOrder>,
     this_year: Option<i32>,
-    /// For dates that have three numbers of two digits.
+    /// Whether the year is first in dates of three two-digit numbers.
     is_year_first: Option<bool>,
-    /// For dates that end with the year.
+    /// The order of day and month in dates that end with the year.
     of_day_and_month: Option<DateOrder>,
     latest: Option<ShortDate>,
-    /// Whether only the last number has changed: the days of long ago, or recent years.
+    /// Whether only the last number has changed between dates, and could be either days long ago or
+    /// recent years.
     is_contested: bool,
 }
 
-fn on(year: i32, month: i32, day: i32) -> Option<Date> {
+fn civil_date(year: i32, month: i32, day: i32) -> Option<Date> {
     Date::new(year as i16, month as i8, day as i8).ok()
 }
 
-impl DateOrders {
+impl DateOrderDetector {
     pub(super) fn new(options: &ReadOptions) -> Self {
         const YEAR_MS: i64 = 31_556_952_000;
         let this_year = options.now.map(|now| 1970 + (now.millis() / YEAR_MS) as i32);
         Self { given: options.date_order, this_year, ..Self::default() }
     }
 
-    /// Whether the present is known, and `year` is so many years before it.
+    /// Whether the current year is known, and the age of `year` is within `years`.
     fn is_aged(&self, year: i32, years: impl RangeBounds<i32>) -> bool {
         self.this_year.is_some_and(|this_year| years.contains(&(this_year - year)))
     }
@@ -52,8 +53,8 @@ impl DateOrders {
         self.is_aged(year, RECENT_YEARS + 1..)
     }
 
-    /// What the dates so far have shown.
-    pub(super) fn shown(&self) -> Option<DateOrder> {
+    /// The order that the dates so far have shown.
+    pub(super) fn detected(&self) -> Option<DateOrder> {
         let year_first = (self.is_year_first == Some(true)).then_some(DateOrder::YearFirst);
         year_first.or(self.of_day_and_month.filter(|_| self.is_year_first.is_some()))
     }
@@ -66,14 +67,15 @@ impl DateOrders {
         self.given.or(named) == Some(DateOrder::YearFirst)
     }
 
-    pub(super) fn has_answer(&self, question: Question) -> bool {
-        match question {
-            Question::YearOrder => self.is_year_first.is_some(),
+    pub(super) fn is_resolved(&self, ambiguity: Ambiguity) -> bool {
+        match ambiguity {
+            Ambiguity::YearOrder => self.is_year_first.is_some(),
             _ => self.of_day_and_month.is_some(),
         }
     }
 
-    /// Where no dates tell, the year is last if it is recent there and would be old if first.
+    /// The fallback if no date has decided: the year is last if reading it as first would make the
+    /// data old.
     pub(super) fn presume_year(&mut self) {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
         let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()
@@ -81,10 +83,11 @@ impl DateOrders {
         self.is_year_first = (is_last && !self.is_contested).then_some(false);
     }
 
-    /// `named` is the order that the column's name gives.
+    /// Resolves a date, and learns from it. `named` is the order that the column's name gives, and
+    /// `text` is for messages.
     pub(super) fn date(
         &mut self,
-        written: &Written<'_>,
+        written: &ParsedDate<'_>,
         named: Option<DateOrder>,
         text: &str,
     ) -> Result<Date, Fault> {
@@ -96,16 +99,16 @@ impl DateOrders {
         if let Some(short) = written.short
             && self.has_year_first(short, written, given, text)?
         {
-            return on(short.first_year(), short.second, short.third)
+            return civil_date(short.first_year(), short.second, short.third)
                 .ok_or_else(|| no_such_day("year", &["dmy", "mdy"]));
         }
         let not_a_date = || Fault::bad_value(text, "is not a date");
         let (day_first, month_first, is_dotted) = match written.day {
             Day::Known { month, day } => {
-                return on(written.year, month, day).ok_or_else(not_a_date);
+                return civil_date(written.year, month, day).ok_or_else(not_a_date);
             }
             Day::Pair { first, second, is_dotted } => {
-                (on(written.year, second, first), on(written.year, first, second), is_dotted)
+                (civil_date(written.year, second, first), civil_date(written.year, first, second), is_dotted)
             }
         };
         let known = given.filter(|it| *it != DateOrder::YearFirst).or(self.of_day_and_month);
@@ -122,8 +125,8 @@ impl DateOrders {
                 (DateOrder::DayFirst, date)
             }
             (None, Some(_), _) => {
-                let remedy = Remedy::ReadAhead(Question::DayOrder);
-                let fault = Fault::about(remedy, text, "may have the day or the month first");
+                let recovery = Recovery::LookAhead(Ambiguity::DayOrder);
+                let fault = Fault::about(recovery, text, "may have the day or the month first");
                 let choices = &["dmy", "mdy", "ymd"][..2 + usize::from(written.short.is_some())];
                 return Err(fault.hint(Setting::DateOrder, choices));
             }
@@ -138,7 +141,7 @@ impl DateOrders {
     fn has_year_first(
         &mut self,
         date: ShortDate,
-        written: &Written<'_>,
+        written: &ParsedDate<'_>,
         given: Option<DateOrder>,
         text: &str,
     ) -> Result<bool, Fault> {
@@ -152,8 +155,8 @@ impl DateOrders {
             return Ok(known);
         }
         let previous = self.latest.replace(date).unwrap_or(date);
-        let year_first = on(date.first_year(), date.second, date.third);
-        let year_last = on(date.last_year(), date.second, date.first);
+        let year_first = civil_date(date.first_year(), date.second, date.third);
+        let year_last = civil_date(date.last_year(), date.second, date.first);
         // Days change more often than years.
         self.is_year_first = match (date.first == previous.first, date.third == previous.third) {
             (false, true) => Some(false),
@@ -178,8 +181,8 @@ impl DateOrders {
             _ => None,
         };
         self.is_year_first.ok_or_else(|| {
-            let remedy = Remedy::ReadAhead(Question::YearOrder);
-            let fault = Fault::about(remedy, text, "may have the day or the year first");
+            let recovery = Recovery::LookAhead(Ambiguity::YearOrder);
+            let fault = Fault::about(recovery, text, "may have the day or the year first");
             fault.hint(Setting::DateOrder, &["dmy", "ymd"])
         })
     }

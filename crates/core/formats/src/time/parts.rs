@@ -1,4 +1,4 @@
-//! A date or a time of day that has a column for each of its numbers.
+//! Dates and times of day that have a separate column for each number.
 
 use jiff::civil::Date;
 
@@ -10,7 +10,7 @@ use crate::names::find_name;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct DateParts {
     pub(super) year: usize,
-    /// Without one, the day is that of the year.
+    /// Without a month column, `day` is the day of the year.
     month: Option<usize>,
     day: usize,
 }
@@ -23,7 +23,7 @@ pub(super) enum ClockParts {
         minute: Option<usize>,
         second: Option<usize>,
     },
-    /// A data logger's `905` for 09:05.
+    /// One column of digits, such as a data logger's `905` for 09:05.
     Packed(usize),
 }
 
@@ -45,7 +45,7 @@ impl DateParts {
         column == self.year || self.month == Some(column) || column == self.day
     }
 
-    /// Such as `2024-3-9`. It need not be a date.
+    /// Joins the parts into text such as `2024-3-9`, without validating it.
     pub(super) fn text(&self, cells: &[Cell<'_>]) -> String {
         let [year, day] = [self.year, self.day].map(|at| cells[at].text.trim());
         let year = match year.parse() {
@@ -68,7 +68,7 @@ impl ClockParts {
         if let Some(column) = find_any(names, &["hhmm", "hrmn", "hour minute"]) {
             return Some(Self::Packed(column));
         }
-        // `Min` beside `Max` is the least value, and `HR` alone a heart rate.
+        // `Min` next to `Max` is a minimum, and `HR` without minutes is a heart rate.
         let short_minute = || find_name(names, "min").filter(|_| find_name(names, "max").is_none());
         let minute = find_name(names, "minute").or_else(short_minute);
         let hour = find_name(names, "hour").or_else(|| minute.and(find_name(names, "hr")))?;
@@ -84,7 +84,7 @@ impl ClockParts {
         }
     }
 
-    /// Such as `9:05:00`. It need not be a time of day.
+    /// Joins the parts into text such as `9:05:00`, without validating it.
     pub(super) fn text(&self, cells: &[Cell<'_>]) -> String {
         let text = |column: usize| cells[column].text.trim();
         match *self {

@@ -1,34 +1,36 @@
-//! Places local times in the hour that repeats when clocks go back, by the order of the rows.
+//! Resolves local times in the hour that repeats when clocks go back, using the order of the rows.
 //!
-//! A *run* is consecutive rows in that hour. Each of its times is held as if it were in the first
-//! pass, and the task is to say which are in the second.
+//! The hour has a first and a second *pass*. A *run* is a sequence of consecutive rows in that
+//! hour. Its times are stored as if they were in the first pass, and the task is to find which are
+//! in the second.
 
 use std::collections::VecDeque;
 
 use crate::RepeatedHour;
 
-/// Rows this far out of order are merely late.
+/// Rows up to this far out of order are merely late.
 const JITTER_MS: i64 = 60_000;
 
-/// Rows this close to each other are taken for one unbroken series.
+/// Rows at most this far apart are taken for one unbroken series.
 const STEADY_STEP_MS: i64 = 15 * 60_000;
 
-/// A local time, as the instants that it may be.
+/// The instant that a local time denotes, or the two that it may denote.
 #[derive(Clone, Copy)]
-pub(super) enum Local {
+pub(super) enum LocalInstant {
     Unique(i64),
     Repeated { first_ms: i64, shift_ms: i64 },
 }
 
-/// Follows the input's times, and settles the repeated ones.
-pub(super) struct RepeatedHours {
+/// Follows an input's times, and resolves the repeated ones.
+pub(super) struct RepeatedHourResolver {
     fallback: Option<RepeatedHour>,
     previous_ms: Option<i64>,
-    /// Steps forward less steps back, which tells an oldest-first file from a newest-first one.
+    /// Steps forward minus steps back, which tells an oldest-first file from a newest-first one.
     trend: i64,
     run: Run,
     run_lines: Vec<u64>,
-    settled: VecDeque<(u64, i64)>,
+    /// The line and the instant of each row in the run that was last resolved.
+    resolved: VecDeque<(u64, i64)>,
 }
 
 #[derive(Default)]
@@ -39,7 +41,7 @@ struct Run {
     after_ms: Option<i64>,
 }
 
-impl RepeatedHours {
+impl RepeatedHourResolver {
     pub(super) fn new(fallback: Option<RepeatedHour>) -> Self {
         Self {
             fallback,
@@ -47,17 +49,17 @@ impl RepeatedHours {
             trend: 0,
             run: Run::default(),
             run_lines: Vec::new(),
-            settled: VecDeque::new(),
+            resolved: VecDeque::new(),
         }
     }
 
-    /// The instant of the time on this line, or `None` if that takes reading ahead.
-    pub(super) fn place(&mut self, local: Local, line: u64) -> Option<i64> {
+    /// The instant of the time on this line, or `None` if a lookahead is needed.
+    pub(super) fn resolve(&mut self, local: LocalInstant, line: u64) -> Option<i64> {
         let instant_ms = match local {
-            Local::Unique(instant_ms) => instant_ms,
-            Local::Repeated { .. } => {
-                while self.settled.pop_front_if(|(settled, _)| *settled < line).is_some() {}
-                self.settled.front().filter(|(settled, _)| *settled == line)?.1
+            LocalInstant::Unique(instant_ms) => instant_ms,
+            LocalInstant::Repeated { .. } => {
+                while self.resolved.pop_front_if(|(resolved, _)| *resolved < line).is_some() {}
+                self.resolved.front().filter(|(resolved, _)| *resolved == line)?.1
             }
         };
         let previous_ms = self.previous_ms.replace(instant_ms).unwrap_or(instant_ms);
@@ -65,24 +67,24 @@ impl RepeatedHours {
         Some(instant_ms)
     }
 
-    /// Takes note of a time while reading ahead. Returns whether the run has ended.
-    pub(super) fn observe(&mut self, local: Local, line: u64) -> bool {
+    /// Adds a time to the run during a lookahead. Returns true once the run has ended.
+    pub(super) fn observe(&mut self, local: LocalInstant, line: u64) -> bool {
         let run = &mut self.run;
         match local {
-            Local::Repeated { first_ms, shift_ms }
+            LocalInstant::Repeated { first_ms, shift_ms }
                 if run.times_ms.first().is_none_or(|start| (first_ms - start).abs() < shift_ms) =>
             {
                 run.times_ms.push(first_ms);
                 run.shift_ms = shift_ms;
                 self.run_lines.push(line);
             }
-            Local::Unique(ms) | Local::Repeated { first_ms: ms, .. } => run.after_ms = Some(ms),
+            LocalInstant::Unique(ms) | LocalInstant::Repeated { first_ms: ms, .. } => run.after_ms = Some(ms),
         }
         run.after_ms.is_some()
     }
 
-    /// Settles the run that was observed. Returns false if its order does not tell.
-    pub(super) fn settle(&mut self) -> bool {
+    /// Resolves the observed run. Returns false if neither its order nor the fallback decides.
+    pub(super) fn resolve_run(&mut self) -> bool {
         let run = Run { before_ms: self.previous_ms, ..std::mem::take(&mut self.run) };
         let in_second_pass = if self.trend + run.trend() >= 0 {
             run.passes()
@@ -94,8 +96,8 @@ impl RepeatedHours {
             return false;
         };
         let instants = run.times_ms.iter().zip(in_second_pass).map(|(&ms, pass)| run.at(ms, pass));
-        self.settled = self.run_lines.drain(..).zip(instants).collect();
-        !self.settled.is_empty()
+        self.resolved = self.run_lines.drain(..).zip(instants).collect();
+        !self.resolved.is_empty()
     }
 }
 
@@ -126,18 +128,21 @@ impl Run {
             .or_else(|| self.by_single_step_back(0))
     }
 
-    /// `01:30, 02:00, 02:30, 02:00, 02:30, 03:00`: the clocks went back where the rows do.
+    /// The case `01:30, 02:00, 02:30, 02:00, 02:30, 03:00`: the clocks went back where the rows
+    /// step back.
     fn by_single_step_back(&self, beyond_ms: i64) -> Option<Vec<bool>> {
         let times = &self.times_ms;
         let mut steps_back = (1..times.len()).filter(|&at| times[at] < times[at - 1]);
         let turn = steps_back.next().filter(|_| steps_back.next().is_none())?;
-        // Without a row that leads in or out, the step may be from one vehicle to the next.
+        // Without a row that leads into or out of the run, the step may be from one entity's
+        // history to the next.
         let is_attached = self.before_ms.is_some_and(|ms| ms < times[turn])
             || self.after_ms.is_some_and(|ms| ms > times[turn]);
         (is_attached && times[turn - 1] - times[turn] > beyond_ms).then(|| self.split_at(turn))
     }
 
-    /// `01:00, 02:00, 02:00, 03:00`: the rows never step back, but there are two for each.
+    /// The case `01:00, 02:00, 02:00, 03:00`: hourly rows never step back, but one time appears
+    /// twice.
     fn by_hourly_rhythm(&self) -> Option<Vec<bool>> {
         let &time = self.times_ms.first()?;
         let is_hourly = self.times_ms.iter().all(|&ms| ms == time)
@@ -147,8 +152,8 @@ impl Run {
         is_hourly.then(|| self.split_at(self.times_ms.len() / 2))
     }
 
-    /// Follows rows that are close together, and starts a new series wherever they are not.
-    /// This copes with late rows, and with vehicles that start or stop within the hour.
+    /// Follows rows that are close together, and starts a new series wherever they are not. This
+    /// copes with late rows, and with entities that start or stop within the hour.
     fn by_steady_series(&self) -> Option<Vec<bool>> {
         let times = &self.times_ms;
         let mut passes = Vec::with_capacity(times.len());
@@ -171,7 +176,8 @@ impl Run {
         Some(passes)
     }
 
-    /// A series that lies within one pass is in the one where it keeps pace with a row outside.
+    /// Whether a series that lies within one pass is in the second. It is in the pass that puts it
+    /// close to the row before or after the run; `None` if both or neither do.
     fn pass_by_neighbours(&self, start: usize, end: usize) -> Option<bool> {
         let series = &self.times_ms[start..end];
         let longest_step = series.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or(0);

@@ -1,9 +1,10 @@
-//! Zones' abbreviations, as Java and `date` print them.
+//! Time zones: parsing the user's option, and abbreviations such as `CEST`.
 
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
-/// Those that the zone database, or nearly everyone, uses for one offset. In minutes.
+/// Abbreviations that have one offset in the zone database or in nearly all use, with that offset
+/// in minutes.
 const CERTAIN: [(&str, i32); 36] = [
     ("ACDT", 630),
     ("ACST", 570),
@@ -43,14 +44,15 @@ const CERTAIN: [(&str, i32); 36] = [
     ("WET", 0),
 ];
 
-/// Each of these is in wide use for several.
+/// Abbreviations that are widely used for several zones.
 const SHARED: [&str; 3] = ["AST", "CST", "IST"];
 
 pub(super) fn is_abbreviation(word: &str) -> bool {
     SHARED.contains(&word) || CERTAIN.iter().any(|(name, _)| *name == word)
 }
 
-/// The offset that an abbreviation stands for at a local time. The user's zone has the first say.
+/// The offset that an abbreviation stands for at a local time. The user's `zone` takes precedence
+/// over the table.
 pub(super) fn offset_of(name: &str, local: DateTime, zone: Option<&TimeZone>) -> Option<Offset> {
     let in_zone = zone.and_then(|zone| {
         let offsets = match zone.to_ambiguous_timestamp(local).offset() {

@@ -1,4 +1,4 @@
-//! What is remembered from one reading to the next, and how it is stored.
+//! The enricher's state between readings: the switches, and the unknown sensors already reported.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,41 +15,45 @@ const FORMAT: u8 = 2;
 
 const MAX_REPORTED: usize = 100_000;
 
-/// So that one device with ever-new addresses does not keep others' from being reported.
+/// A limit for each entity, so that one device with ever-new addresses cannot crowd out the others'
+/// reports.
 const MAX_REPORTED_OF_ENTITY: usize = 10_000;
 
-/// Why saved bytes give no [`Enricher`](crate::Enricher).
+/// Why the saved state of an [`Enricher`](crate::Enricher) or a
+/// [`LivenessTracker`](crate::LivenessTracker) cannot be restored.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum RestoreError {
-    /// A later release saved them.
+    /// The state was saved by a later release, in this format.
     #[error("the sensors' states have format {0}, and this release reads up to {FORMAT}")]
     Format(u8),
-    /// They are not what was saved.
+    /// The bytes cannot be decoded.
     #[error("the sensors' states are damaged")]
     Damaged,
 }
 
-/// The unknown sensors, each with a digest of its entity, whose name may have any length.
+/// The unknown sensors already reported: each MAC with a hash of its entity's name, which may have
+/// any length.
 type Reported = BTreeSet<(Option<Mac>, u128)>;
 
-/// Its tables are ordered, so that the same readings give the same bytes.
+/// The tables are ordered, so that the same readings always serialise to the same bytes.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Memory {
+pub(super) struct EnricherState {
     pub(super) switches: Switches,
     reported: Reported,
-    /// How many of those each entity has. They are counted when they are first needed.
+    /// The number of entries in `reported` for each entity. Computed on first use.
     #[serde(skip)]
     counts: Option<BTreeMap<u128, usize>>,
     #[serde(skip)]
     overflows: u64,
 }
 
-/// For each switch, format 1 has its latest reading and two earlier ones: time, value and state.
+/// The old format 1. For each switch it has the latest reading and two earlier ones, each as time,
+/// value and state.
 type Format1 = (BTreeMap<SensorKey, (Option<Reading1>, Option<[Reading1; 2]>)>, Reported);
 type Reading1 = (Timestamp, f64, bool);
 
-impl Memory {
+impl EnricherState {
     pub(super) fn restore(saved: &[u8]) -> Result<Self, RestoreError> {
         if saved.first() != Some(&1) {
             return restore(saved);
@@ -58,11 +62,12 @@ impl Memory {
         let latest = switches.into_iter().filter_map(|(sensor, (latest, _))| {
             latest.map(|(time, _, is_on)| (sensor, (time, is_on)))
         });
-        Ok(Self { switches: Switches::of(latest), reported, ..Self::default() })
+        Ok(Self { switches: Switches::from_latest(latest), reported, ..Self::default() })
     }
 
-    /// Whether an unknown sensor is yet to be reported.
-    pub(super) fn is_news(&mut self, entity: &Text, mac: Option<Mac>) -> bool {
+    /// Marks an unknown sensor as reported. Returns true if it should be reported now: it is new,
+    /// and no limit is reached.
+    pub(super) fn mark_reported(&mut self, entity: &Text, mac: Option<Mac>) -> bool {
         let sensor = (mac, xxh3_128(entity.as_bytes()));
         if self.reported.contains(&sensor) {
             return false;
@@ -86,34 +91,36 @@ impl Memory {
         std::mem::take(&mut self.overflows) + std::mem::take(&mut self.switches.overflows)
     }
 
-    pub(super) fn bequeath(
+    pub(super) fn redistribute(
         self,
-        heirs: &mut [Self],
+        targets: &mut [Self],
         ahead_ms: i64,
-        heir_of: impl Fn(&str) -> usize,
+        target_of: impl Fn(&str) -> usize,
     ) {
-        let mut switches = Vec::from_iter(heirs.iter_mut().map(|heir| &mut heir.switches));
-        self.switches.share_out(&mut switches, ahead_ms, heir_of);
-        // A digest does not tell whose it is.
-        for heir in heirs {
-            heir.counts = None;
-            heir.reported.extend(self.reported.iter().take(MAX_REPORTED / 2 - heir.reported.len()));
+        let mut switches = Vec::from_iter(targets.iter_mut().map(|target| &mut target.switches));
+        self.switches.redistribute(&mut switches, ahead_ms, target_of);
+        // A hash does not reveal its entity, so every target gets a copy.
+        for target in targets {
+            target.counts = None;
+            target.reported.extend(self.reported.iter().take(MAX_REPORTED / 2 - target.reported.len()));
         }
     }
 
     pub(super) fn adapt_to(&mut self, catalog: &Catalog) {
         (self.reported, self.counts) = Default::default();
         self.switches.retain(|(mac, entity)| {
-            catalog.sensor(entity, *mac).is_some_and(|sensor| sensor.meaning.switch.has_events())
+            catalog.sensor(entity, *mac).is_some_and(|sensor| sensor.spec.switch.has_events())
         });
     }
 }
 
+/// Serialises a state with postcard, after one byte for the format.
 pub(crate) fn save(tables: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(tables, vec![FORMAT]).expect("the tables know their lengths")
 }
 
-/// `T` is the type that the bytes' format has.
+/// Deserialises a state, or gives the default for empty bytes. `T` must be the type of the format
+/// that the bytes have.
 pub(crate) fn restore<T: Default + DeserializeOwned>(saved: &[u8]) -> Result<T, RestoreError> {
     match saved {
         [] => Ok(T::default()),

@@ -1,4 +1,4 @@
-//! From the number that a sensor sends to what it has measured.
+//! A sensor's specification, and the conversion of its raw value to a measurement.
 
 use std::sync::Arc;
 
@@ -7,14 +7,15 @@ use portent_formats::number_in;
 
 use crate::units::Conversion;
 
-/// All that is said of a sensor but its MAC, so that the like sensors of a fleet share it.
+/// Everything that the catalog says about a sensor except its MAC, so that identical sensors across
+/// a fleet can share it.
 #[derive(Clone)]
-pub(crate) struct Meaning {
+pub(crate) struct SensorSpec {
     pub(crate) name: Text,
     pub(crate) path: Option<Text>,
     pub(crate) scale: f64,
     pub(crate) offset: f64,
-    /// At least two points, with rising first numbers.
+    /// At least two points of raw and calibrated value, sorted by raw value.
     pub(crate) calibration: Option<Arc<[[f64; 2]]>>,
     pub(crate) raw_unit: Option<Text>,
     pub(crate) unit: Option<Text>,
@@ -24,27 +25,28 @@ pub(crate) struct Meaning {
     pub(crate) silent_after: Option<Period>,
 }
 
-/// A sensor as something that is on or off.
+/// How to read a sensor as on or off, and which event types its changes emit.
 #[derive(Clone)]
 pub(crate) struct Switch {
     pub(crate) on_rise: Option<Text>,
     pub(crate) on_fall: Option<Text>,
-    /// It is off below the first and on from the second. In between it stays as it is.
+    /// Hysteresis: the switch is off below the first value and on from the second. In between, it
+    /// keeps its state.
     pub(crate) threshold: [f64; 2],
-    /// What it is taken to be before its first reading.
+    /// The state assumed before the first reading.
     pub(crate) initial: Option<bool>,
 }
 
 /// Why an observation has no value.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Flaw {
+pub(crate) enum BadQuality {
     Unknown,
     Missing,
     Invalid,
     OutOfRange,
 }
 
-impl Meaning {
+impl SensorSpec {
     pub(crate) fn named(name: &str) -> Self {
         Self {
             name: name.into(),
@@ -61,21 +63,21 @@ impl Meaning {
         }
     }
 
-    pub(crate) fn measure(&self, raw: f64) -> Result<f64, Flaw> {
+    pub(crate) fn measure(&self, raw: f64) -> Result<f64, BadQuality> {
         let mut value = raw * self.scale + self.offset;
         if let Some(points) = &self.calibration {
-            value = interpolate(points, value).ok_or(Flaw::OutOfRange)?;
+            value = interpolate(points, value).ok_or(BadQuality::OutOfRange)?;
         }
         if let Some(conversion) = self.conversion {
             value = conversion.apply(value);
         }
         let [least, most] = self.range;
         let is_valid = value.is_finite() && (least..=most).contains(&value);
-        if is_valid { Ok(value) } else { Err(Flaw::OutOfRange) }
+        if is_valid { Ok(value) } else { Err(BadQuality::OutOfRange) }
     }
 }
 
-/// `None` beyond the table's ends, where it says nothing.
+/// Linear interpolation. `None` outside the table's range.
 fn interpolate(points: &[[f64; 2]], x: f64) -> Option<f64> {
     let next = points.partition_point(|&[point, _]| point < x);
     let [x1, y1] = *points.get(next)?;
@@ -96,42 +98,42 @@ impl Switch {
         if is_on { self.on_rise.as_ref() } else { self.on_fall.as_ref() }
     }
 
-    /// Whether a value says on or off, if it says either.
-    pub(crate) fn position(&self, value: f64) -> Option<bool> {
+    /// Whether a value means on (`true`) or off. `None` between the thresholds.
+    pub(crate) fn state(&self, value: f64) -> Option<bool> {
         let [off_below, on_from] = self.threshold;
         (value < off_below || value >= on_from).then_some(value >= on_from)
     }
 }
 
 /// The `quality` of an observation.
-pub(crate) fn quality(measured: Result<f64, Flaw>) -> Value {
+pub(crate) fn quality(measured: Result<f64, BadQuality>) -> Value {
     Value::from(match measured {
         Ok(_) => "good",
-        Err(Flaw::Unknown) => "unknown",
-        Err(Flaw::Missing) => "missing",
-        Err(Flaw::Invalid) => "invalid",
-        Err(Flaw::OutOfRange) => "out_of_range",
+        Err(BadQuality::Unknown) => "unknown",
+        Err(BadQuality::Missing) => "missing",
+        Err(BadQuality::Invalid) => "invalid",
+        Err(BadQuality::OutOfRange) => "out_of_range",
     })
 }
 
-/// What a device has sent, as a number.
-pub(crate) fn number(value: &Value, shape: &Shape) -> Result<f64, Flaw> {
+/// Reads a device's raw value as a number. Booleans and words such as `open` give 1 or 0.
+pub(crate) fn number(value: &Value, shape: &Shape) -> Result<f64, BadQuality> {
     match value {
-        Value::Null => Err(Flaw::Missing),
+        Value::Null => Err(BadQuality::Missing),
         Value::Bool(is_on) => Ok(f64::from(*is_on)),
         Value::Text(text) => {
             number_in(value, shape).map_or_else(|| state_in(text.as_str().trim()), Ok)
         }
-        other => other.as_double().filter(|number| !number.is_nan()).ok_or(Flaw::Invalid),
+        other => other.as_double().filter(|number| !number.is_nan()).ok_or(BadQuality::Invalid),
     }
 }
 
-fn state_in(text: &str) -> Result<f64, Flaw> {
+fn state_in(text: &str) -> Result<f64, BadQuality> {
     let is_one_of = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     match text {
         _ if is_one_of(&["true", "on", "yes", "open"]) => Ok(1.0),
         _ if is_one_of(&["false", "off", "no", "closed"]) => Ok(0.0),
-        _ if is_one_of(&["", "null", "na", "n/a", "nan", "none", "-"]) => Err(Flaw::Missing),
-        _ => Err(Flaw::Invalid),
+        _ if is_one_of(&["", "null", "na", "n/a", "nan", "none", "-"]) => Err(BadQuality::Missing),
+        _ => Err(BadQuality::Invalid),
     }
 }

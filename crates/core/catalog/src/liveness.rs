@@ -1,7 +1,7 @@
-//! Notices the entities and sensors that have fallen silent, or have never been heard.
+//! Detects entities and sensors that have fallen silent, or have never sent anything.
 //!
-//! Its times are uptimes: milliseconds in which devices could have been heard. A watch of a
-//! device that does not come by the MQTT broker also counts those in which only that was down.
+//! Times here are uptimes: milliseconds during which the services could receive readings. For a
+//! device that does not use the MQTT broker, time in which only the broker was down counts too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,143 +16,149 @@ use crate::enrich::{RestoreError, restore, save};
 const TYPE: &str = "Silence";
 const FIELDS: [&str; 4] = ["sensor", "mac", "silent", "seconds"];
 
-const CALL_INTERVAL_MS: i64 = 1_000;
+const CHECK_INTERVAL_MS: i64 = 1_000;
 
-/// Beyond this, entities that the catalog does not list go unwatched.
+/// Once this many entities are tracked, further unlisted ones are ignored.
 const MAX_ENTITIES: usize = 1_000_000;
 
-/// One that is not listed and has been silent for this long is taken to be gone.
+/// An unlisted entity is forgotten after this much silence.
 const GONE_AFTER_MS: i64 = 7 * 24 * 3_600_000;
 
-/// Gives one `Silence` event when something has been unheard for too long, and one when that ends.
+/// Emits one `Silence` event when an entity or sensor has sent nothing for too long, and another
+/// when the silence ends.
 pub struct RollCall {
     catalog: Arc<Catalog>,
-    roll: Roll,
+    state: LivenessState,
     overflows: u64,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Roll {
-    called_ms: i64,
-    /// For how long only the broker has been down.
+struct LivenessState {
+    checked_ms: i64,
+    /// The total time during which only the broker was down.
     broker_only_ms: i64,
-    /// An entity's own watch comes first, if it has one.
+    /// Each entity's watches. The watch of the whole entity, if any, comes first.
     entities: BTreeMap<Text, Vec<Watch>>,
 }
 
+/// The silence timer of one entity or sensor.
 #[derive(Serialize, Deserialize)]
 struct Watch {
-    /// Its name and its MAC, unless the whole entity is watched.
+    /// The sensor's name and MAC, or `None` if the whole entity is watched.
     sensor: Option<(Text, Text)>,
-    /// `None` once the catalog no longer asks for it.
+    /// The longest silence allowed. `None` once the catalog no longer asks for this watch.
     limit_ms: Option<i64>,
-    heard_ms: i64,
-    /// When it was last heard, while it is reported as silent.
+    last_seen_ms: i64,
+    /// While it is reported as silent: the value that `last_seen_ms` had when the silence began.
     silent_since_ms: Option<i64>,
-    /// Whether it was last heard by another way than the broker.
+    /// Whether the last reading came by a route other than the broker.
     is_direct: bool,
 }
 
-impl Roll {
+impl LivenessState {
     fn restore(saved: &[u8]) -> Result<Self, RestoreError> {
         if saved.first() != Some(&1) {
             return restore(saved);
         }
-        // Format 1 knows no ways in.
+        // Format 1 lacks `broker_only_ms` and `is_direct`.
         let (called_ms, entities): (_, BTreeMap<Text, Vec<_>>) = restore(saved)?;
-        let watch = |(sensor, limit_ms, heard_ms, silent_since_ms)| Watch {
+        let watch = |(sensor, limit_ms, last_seen_ms, silent_since_ms)| Watch {
             sensor,
             limit_ms,
-            heard_ms,
+            last_seen_ms,
             silent_since_ms,
             is_direct: false,
         };
         let migrate = |(name, old): (_, Vec<_>)| (name, old.into_iter().map(watch).collect());
         let entities = entities.into_iter().map(migrate).collect();
-        Ok(Self { called_ms, broker_only_ms: 0, entities })
+        Ok(Self { checked_ms: called_ms, broker_only_ms: 0, entities })
     }
 }
 
-/// Those that the catalog asks for, with their silence counted from `now_ms`.
-fn watches(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
+/// The watches that the catalog asks for on an entity, with silence counted from `now_ms`.
+fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
     let Some(entity) = entity.filter(|entity| !entity.is_retired) else { return Vec::new() };
     let sensors = entity.sensors.iter().map(|sensor| {
-        (Some((sensor.meaning.name.clone(), sensor.mac.clone())), sensor.meaning.silent_after)
+        (Some((sensor.spec.name.clone(), sensor.mac.clone())), sensor.spec.silent_after)
     });
     let all = [(None, entity.silent_after)].into_iter().chain(sensors);
     all.filter_map(|(sensor, limit)| {
         let limit_ms = Some(limit?.millis());
-        Some(Watch { sensor, limit_ms, heard_ms: now_ms, silent_since_ms: None, is_direct: false })
+        Some(Watch { sensor, limit_ms, last_seen_ms: now_ms, silent_since_ms: None, is_direct: false })
     })
     .collect()
 }
 
 impl Watch {
-    /// How far its times are ahead of the uptime.
-    fn lead_ms(&self, broker_only_ms: i64) -> i64 {
+    /// How far this watch's times are ahead of the uptime.
+    fn clock_offset_ms(&self, broker_only_ms: i64) -> i64 {
         if self.is_direct { broker_only_ms } else { 0 }
     }
 
     fn shift(&mut self, by_ms: i64) {
-        self.heard_ms += by_ms;
+        self.last_seen_ms += by_ms;
         self.silent_since_ms = self.silent_since_ms.map(|since_ms| since_ms + by_ms);
     }
 
-    fn hear(&mut self, uptime_ms: i64, broker_only_ms: i64, is_direct: bool) {
-        self.shift(-self.lead_ms(broker_only_ms));
-        (self.heard_ms, self.is_direct) = (uptime_ms, is_direct);
-        self.shift(self.lead_ms(broker_only_ms));
+    fn mark_seen(&mut self, uptime_ms: i64, broker_only_ms: i64, is_direct: bool) {
+        self.shift(-self.clock_offset_ms(broker_only_ms));
+        (self.last_seen_ms, self.is_direct) = (uptime_ms, is_direct);
+        self.shift(self.clock_offset_ms(broker_only_ms));
     }
 
-    /// If it has fallen silent or come back: whether it is silent, and for how long it has been.
+    /// Returns `Some` if a silence has just begun (`true`) or ended (`false`), with its length in
+    /// milliseconds.
     fn check(&mut self, now_ms: i64, entity_silence_ms: Option<i64>) -> Option<(bool, i64)> {
         if let Some(since_ms) = self.silent_since_ms {
-            let is_over = self.heard_ms > since_ms || self.limit_ms.is_none();
+            let is_over = self.last_seen_ms > since_ms || self.limit_ms.is_none();
             return self.silent_since_ms.take_if(|_| is_over).map(|_| (false, now_ms - since_ms));
         }
-        let limit_ms = self.limit_ms.filter(|limit_ms| now_ms - self.heard_ms >= *limit_ms)?;
-        // A sensor is not blamed for the silence of its whole entity, which is reported once.
+        let limit_ms = self.limit_ms.filter(|limit_ms| now_ms - self.last_seen_ms >= *limit_ms)?;
+        // A sensor is not reported while its whole entity is silent, so that one outage gives one
+        // event.
         if entity_silence_ms.is_some_and(|silence_ms| silence_ms > limit_ms / 2) {
-            self.heard_ms = now_ms;
+            self.last_seen_ms = now_ms;
             return None;
         }
-        self.silent_since_ms = Some(self.heard_ms);
-        Some((true, now_ms - self.heard_ms))
+        self.silent_since_ms = Some(self.last_seen_ms);
+        Some((true, now_ms - self.last_seen_ms))
     }
 }
 
 impl RollCall {
-    /// Goes on from what was [saved](Self::save) under this catalog, or afresh from no bytes.
+    /// Restores the state that was [saved](Self::save) under this catalog. Empty bytes give a new
+    /// tracker.
     pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
-        Ok(Self { catalog, roll: Roll::restore(saved)?, overflows: 0 })
+        Ok(Self { catalog, state: LivenessState::restore(saved)?, overflows: 0 })
     }
 
-    /// All that it remembers, but for the catalog.
+    /// Serialises the state, without the catalog.
     pub fn save(&self) -> Vec<u8> {
-        save(&self.roll)
+        save(&self.state)
     }
 
-    /// Shares out what some have saved among others, by entity. With each comes how far the heirs'
-    /// uptime is ahead of its own.
+    /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
+    /// with how far the new partitions' uptime is ahead of its own.
     pub fn regroup<'a>(
         saved: impl Iterator<Item = (&'a [u8], i64)>,
-        heirs: usize,
-        heir_of: impl Fn(&str) -> usize,
+        targets: usize,
+        target_of: impl Fn(&str) -> usize,
     ) -> Result<Vec<Vec<u8>>, RestoreError> {
-        let mut heirs = Vec::from_iter((0..heirs).map(|_| Roll::default()));
+        let mut targets = Vec::from_iter((0..targets).map(|_| LivenessState::default()));
         for (saved, ahead_ms) in saved {
-            let Roll { broker_only_ms, entities, .. } = Roll::restore(saved)?;
+            let LivenessState { broker_only_ms, entities, .. } = LivenessState::restore(saved)?;
             for (name, mut watches) in entities {
                 for watch in &mut watches {
-                    watch.shift(ahead_ms - watch.lead_ms(broker_only_ms));
+                    watch.shift(ahead_ms - watch.clock_offset_ms(broker_only_ms));
                 }
-                heirs[heir_of(name.as_str())].entities.insert(name, watches);
+                targets[target_of(name.as_str())].entities.insert(name, watches);
             }
         }
-        Ok(heirs.iter().map(save).collect())
+        Ok(targets.iter().map(save).collect())
     }
 
-    /// Changes the catalog. Of the entities that it lists, those that `is_here` picks are watched.
+    /// Changes the catalog. The listed entities that `is_here` selects are watched, even if they
+    /// have never sent anything.
     pub fn set_catalog(
         &mut self,
         catalog: Arc<Catalog>,
@@ -160,10 +166,10 @@ impl RollCall {
         is_here: impl Fn(&str) -> bool,
     ) {
         for name in catalog.entities.keys().filter(|name| is_here(name.as_str())) {
-            self.roll.entities.entry(name.clone()).or_default();
+            self.state.entities.entry(name.clone()).or_default();
         }
-        self.roll.entities.retain(|name, kept| {
-            for old in std::mem::replace(kept, watches(catalog.entity(name), now_ms)) {
+        self.state.entities.retain(|name, kept| {
+            for old in std::mem::replace(kept, watches_for(catalog.entity(name), now_ms)) {
                 match kept.iter_mut().find(|new| new.sensor == old.sensor) {
                     Some(new) => *new = Watch { limit_ms: new.limit_ms, ..old },
                     None => kept.push(Watch { limit_ms: None, ..old }),
@@ -174,24 +180,25 @@ impl RollCall {
         self.catalog = catalog;
     }
 
-    /// Whether it has nobody to watch, whoever may be heard.
+    /// Whether nothing is being watched, and no reading could start a watch.
     #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
-        self.roll.entities.is_empty() && watches(self.catalog.unlisted.as_ref(), 0).is_empty()
+        self.state.entities.is_empty() && watches_for(self.catalog.unlisted.as_ref(), 0).is_empty()
     }
 
-    /// Counts a time in which only the broker was down as silence of those who do not come by it.
+    /// Adds time during which only the broker was down. It counts as silence for devices that do
+    /// not use the broker.
     pub fn pass_without_broker(&mut self, length_ms: i64) {
-        self.roll.broker_only_ms += length_ms;
+        self.state.broker_only_ms += length_ms;
     }
 
-    /// Notes who has sent these events, to which the catalog has been applied.
+    /// Marks the entities and sensors of these enriched readings as seen.
     pub fn hear(&mut self, events: &Readings, now_ms: i64, is_from_broker: bool) {
         if self.is_idle() {
             return;
         }
-        let (unlisted, entities) = (self.catalog.unlisted.as_ref(), &mut self.roll.entities);
-        let watches_unlisted = !watches(unlisted, now_ms).is_empty();
+        let (unlisted, entities) = (self.catalog.unlisted.as_ref(), &mut self.state.entities);
+        let watches_unlisted = !watches_for(unlisted, now_ms).is_empty();
         for (event, values) in events.iter() {
             let name = &event.entity;
             if watches_unlisted
@@ -200,7 +207,7 @@ impl RollCall {
                 && !self.catalog.entities.contains_key(name)
             {
                 if entities.len() < MAX_ENTITIES {
-                    entities.insert(name.clone(), watches(unlisted, now_ms));
+                    entities.insert(name.clone(), watches_for(unlisted, now_ms));
                 } else {
                     self.overflows += 1;
                 }
@@ -213,23 +220,24 @@ impl RollCall {
             });
             for watch in watches {
                 if watch.sensor.as_ref().is_none_or(|(name, _)| Some(name) == sensor) {
-                    watch.hear(now_ms, self.roll.broker_only_ms, !is_from_broker);
+                    watch.mark_seen(now_ms, self.state.broker_only_ms, !is_from_broker);
                 }
             }
         }
     }
 
-    /// Appends an event, dated `time`, for each silence that has begun or ended.
+    /// Appends an event, dated `time`, for each silence that has begun or ended. Checks at most
+    /// once a second.
     pub fn call(&mut self, now_ms: i64, time: Timestamp, key_field: &str, output: &mut Readings) {
-        let Self { catalog, roll, .. } = self;
-        let broker_only_ms = roll.broker_only_ms;
-        if now_ms + broker_only_ms - roll.called_ms < CALL_INTERVAL_MS || roll.entities.is_empty() {
+        let Self { catalog, state: tracker, .. } = self;
+        let broker_only_ms = tracker.broker_only_ms;
+        if now_ms + broker_only_ms - tracker.checked_ms < CHECK_INTERVAL_MS || tracker.entities.is_empty() {
             return;
         }
-        roll.called_ms = now_ms + broker_only_ms;
-        let now_of = |watch: &Watch| now_ms + watch.lead_ms(broker_only_ms);
+        tracker.checked_ms = now_ms + broker_only_ms;
+        let now_of = |watch: &Watch| now_ms + watch.clock_offset_ms(broker_only_ms);
         let shape = Shape::new(TYPE, [key_field].into_iter().chain(FIELDS));
-        roll.entities.retain(|name, watches| {
+        tracker.entities.retain(|name, watches| {
             let is_long_silent = |watch: &Watch| {
                 watch
                     .silent_since_ms
@@ -245,9 +253,9 @@ impl RollCall {
             let mut entity_silence_ms = None;
             for watch in watches.iter_mut() {
                 let (now_ms, is_whole) = (now_of(watch), watch.sensor.is_none());
-                let news = watch.check(now_ms, entity_silence_ms.filter(|_| !is_whole));
-                entity_silence_ms = entity_silence_ms.or(is_whole.then(|| now_ms - watch.heard_ms));
-                let Some((is_silent, length_ms)) = news else { continue };
+                let change = watch.check(now_ms, entity_silence_ms.filter(|_| !is_whole));
+                entity_silence_ms = entity_silence_ms.or(is_whole.then(|| now_ms - watch.last_seen_ms));
+                let Some((is_silent, length_ms)) = change else { continue };
                 let mut event = Reading::new(time, shape.clone());
                 event.entity = name.clone();
                 let (sensor, mac) = watch.sensor.clone().unzip();
@@ -261,7 +269,8 @@ impl RollCall {
         });
     }
 
-    /// How many events since the last call came from an entity that there was no room to watch.
+    /// How many readings since the last call came from an entity that could not be tracked because
+    /// of the limit.
     pub fn take_overflows(&mut self) -> u64 {
         std::mem::take(&mut self.overflows)
     }
@@ -281,15 +290,16 @@ mod tests {
         gone = { retired = true }
         "#;
 
-    /// Restores the roll call each second, and gives what it reports over half a minute.
+    /// Runs for 30 seconds, saving and restoring the tracker each second, and returns its reports.
+    /// The catalog is replaced at 20 seconds.
     fn reports(edit_at_20: &str, is_heard: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
         let parse = |text: &str| Arc::new(Catalog::parse(text).unwrap());
-        let (mut roll, mut reports) = (RollCall::restore(Arc::default(), &[]).unwrap(), Vec::new());
-        roll.set_catalog(parse(CATALOG), 0, |_| true);
+        let (mut tracker, mut reports) = (RollCall::restore(Arc::default(), &[]).unwrap(), Vec::new());
+        tracker.set_catalog(parse(CATALOG), 0, |_| true);
         for second in 1..=30 {
-            roll = RollCall::restore(roll.catalog.clone(), &roll.save()).unwrap();
+            tracker = RollCall::restore(tracker.catalog.clone(), &tracker.save()).unwrap();
             if second == 20 {
-                roll.set_catalog(parse(edit_at_20), 20_000, |_| true);
+                tracker.set_catalog(parse(edit_at_20), 20_000, |_| true);
             }
             let (mut events, now) = (Readings::default(), Timestamp::default());
             for entity in ["steady", "half", "gone", "stranger"] {
@@ -299,13 +309,13 @@ mod tests {
                     events.push(event, [sensor.into()]);
                 }
             }
-            roll.hear(&events, 1_000 * second, false);
+            tracker.hear(&events, 1_000 * second, false);
             events.clear();
-            roll.call(1_000 * second, now, "truck", &mut events);
+            tracker.call(1_000 * second, now, "truck", &mut events);
             for (event, values) in events.iter() {
                 let what = if values[1].is_null() { "" } else { "'s sensor" };
-                let news = if values[3] == Value::Bool(true) { "silent" } else { "not silent" };
-                reports.push(format!("{second}: {}{what} {news}", event.entity));
+                let change = if values[3] == Value::Bool(true) { "silent" } else { "not silent" };
+                reports.push(format!("{second}: {}{what} {change}", event.entity));
             }
         }
         reports
@@ -330,18 +340,18 @@ mod tests {
     #[test]
     fn an_entity_that_is_not_listed_is_forgotten_after_a_week() {
         let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
-        let mut roll = RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+        let mut tracker = RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
         let (mut events, time) = (Readings::default(), Timestamp::default());
         for entity in ["", "guest"] {
             let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
             event.entity = entity.into();
             events.push(event, []);
         }
-        roll.hear(&events, 0, false);
+        tracker.hear(&events, 0, false);
         let watched = [60_000, GONE_AFTER_MS - 1_000, GONE_AFTER_MS].map(|now_ms| {
             events.clear();
-            roll.call(now_ms, time, "truck", &mut events);
-            (events.len(), roll.roll.entities.len())
+            tracker.call(now_ms, time, "truck", &mut events);
+            (events.len(), tracker.state.entities.len())
         });
         assert_eq!(watched, [(1, 1), (0, 1), (1, 0)]);
     }
@@ -349,19 +359,19 @@ mod tests {
     #[test]
     fn while_the_broker_is_down_only_other_devices_fall_silent() {
         let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
-        let mut roll = RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+        let mut tracker = RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
         let time = Timestamp::default();
         for entity in ["direct", "brokered"] {
             let (mut events, mut event) =
                 (Readings::default(), Reading::new(time, Shape::new("Ping", [""; 0])));
             event.entity = entity.into();
             events.push(event, []);
-            roll.hear(&events, 0, entity == "brokered");
+            tracker.hear(&events, 0, entity == "brokered");
         }
-        roll.pass_without_broker(90_000);
+        tracker.pass_without_broker(90_000);
         let silent = [0, 59_000, 60_000].map(|now_ms| {
             let mut events = Readings::default();
-            roll.call(now_ms, time, "truck", &mut events);
+            tracker.call(now_ms, time, "truck", &mut events);
             String::from_iter(events.iter().map(|(event, _)| event.entity.as_str()))
         });
         assert_eq!(silent, ["direct", "", "brokered"]);
