@@ -7,9 +7,8 @@ use foldhash::HashMap;
 use portent_event::{Period, Text, Value};
 use portent_formats::{AttributeSet, Attributes};
 
-use crate::CatalogError;
-use crate::spec::SensorSpec;
 use crate::names::Mac;
+use crate::spec::SensorSpec;
 use crate::units::Conversion;
 
 /// The fields that an observation has besides its reading's own.
@@ -63,11 +62,6 @@ pub(crate) struct Sensor {
 impl Catalog {
     /// The most text that a catalog may have.
     pub const MAX_BYTES: usize = 16 << 20;
-
-    /// Reads and checks the text of a catalog file.
-    pub fn parse(text: &str) -> Result<Self, CatalogError> {
-        crate::parse::parse(text)
-    }
 
     /// Whether an entity has a sensor, however the MAC is spelt.
     pub fn has_sensor(&self, entity: &str, mac: &str) -> bool {

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use portent_formats::{TextTable, find_name};
 use toml_edit::{Array, DocumentMut, InlineTable, Item, TableLike, Value};
 
-use crate::error::{Fault, FaultOwner};
+use crate::catalog::Catalog;
+use crate::error::{CatalogError, Fault, FaultOwner};
 use crate::names::{are_alike, quoted};
-use crate::{Catalog, CatalogError};
 
 const TEXT_KEYS: [&str; 6] = ["mac", "path", "unit", "raw_unit", "on_rise", "on_fall"];
 const NUMBER_KEYS: [&str; 3] = ["scale", "offset", "threshold"];

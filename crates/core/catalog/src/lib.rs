@@ -8,16 +8,17 @@ mod catalog;
 mod enrich;
 mod error;
 mod import;
-mod spec;
+mod liveness;
 mod names;
 mod parse;
-mod liveness;
+mod saved;
+mod spec;
 #[cfg(test)]
 mod tests;
 mod units;
 
 pub use catalog::Catalog;
-pub use enrich::{Arrival, Enricher, RestoreError, UnknownSensor};
+pub use enrich::{Arrival, Enricher, UnknownSensor};
 pub use error::CatalogError;
-#[doc(hidden)]
 pub use liveness::RollCall;
+pub use saved::RestoreError;

@@ -9,9 +9,8 @@ use std::sync::Arc;
 use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::Catalog;
-use crate::catalog::Entity;
-use crate::enrich::{RestoreError, restore, save};
+use crate::catalog::{Catalog, Entity};
+use crate::saved::{RestoreError, restore, save};
 
 const TYPE: &str = "Silence";
 const FIELDS: [&str; 4] = ["sensor", "mac", "silent", "seconds"];
@@ -84,7 +83,13 @@ fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
     let all = [(None, entity.silent_after)].into_iter().chain(sensors);
     all.filter_map(|(sensor, limit)| {
         let limit_ms = Some(limit?.millis());
-        Some(Watch { sensor, limit_ms, last_seen_ms: now_ms, silent_since_ms: None, is_direct: false })
+        Some(Watch {
+            sensor,
+            limit_ms,
+            last_seen_ms: now_ms,
+            silent_since_ms: None,
+            is_direct: false,
+        })
     })
     .collect()
 }
@@ -181,7 +186,6 @@ impl RollCall {
     }
 
     /// Whether nothing is being watched, and no reading could start a watch.
-    #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
         self.state.entities.is_empty() && watches_for(self.catalog.unlisted.as_ref(), 0).is_empty()
     }
@@ -231,7 +235,9 @@ impl RollCall {
     pub fn call(&mut self, now_ms: i64, time: Timestamp, key_field: &str, output: &mut Readings) {
         let Self { catalog, state: tracker, .. } = self;
         let broker_only_ms = tracker.broker_only_ms;
-        if now_ms + broker_only_ms - tracker.checked_ms < CHECK_INTERVAL_MS || tracker.entities.is_empty() {
+        if now_ms + broker_only_ms - tracker.checked_ms < CHECK_INTERVAL_MS
+            || tracker.entities.is_empty()
+        {
             return;
         }
         tracker.checked_ms = now_ms + broker_only_ms;
@@ -254,7 +260,8 @@ impl RollCall {
             for watch in watches.iter_mut() {
                 let (now_ms, is_whole) = (now_of(watch), watch.sensor.is_none());
                 let change = watch.check(now_ms, entity_silence_ms.filter(|_| !is_whole));
-                entity_silence_ms = entity_silence_ms.or(is_whole.then(|| now_ms - watch.last_seen_ms));
+                entity_silence_ms =
+                    entity_silence_ms.or(is_whole.then(|| now_ms - watch.last_seen_ms));
                 let Some((is_silent, length_ms)) = change else { continue };
                 let mut event = Reading::new(time, shape.clone());
                 event.entity = name.clone();
@@ -294,7 +301,8 @@ mod tests {
     /// The catalog is replaced at 20 seconds.
     fn reports(edit_at_20: &str, is_heard: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
         let parse = |text: &str| Arc::new(Catalog::parse(text).unwrap());
-        let (mut tracker, mut reports) = (RollCall::restore(Arc::default(), &[]).unwrap(), Vec::new());
+        let (mut tracker, mut reports) =
+            (RollCall::restore(Arc::default(), &[]).unwrap(), Vec::new());
         tracker.set_catalog(parse(CATALOG), 0, |_| true);
         for second in 1..=30 {
             tracker = RollCall::restore(tracker.catalog.clone(), &tracker.save()).unwrap();
@@ -340,7 +348,8 @@ mod tests {
     #[test]
     fn an_entity_that_is_not_listed_is_forgotten_after_a_week() {
         let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
-        let mut tracker = RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+        let mut tracker =
+            RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
         let (mut events, time) = (Readings::default(), Timestamp::default());
         for entity in ["", "guest"] {
             let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
@@ -359,7 +368,8 @@ mod tests {
     #[test]
     fn while_the_broker_is_down_only_other_devices_fall_silent() {
         let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
-        let mut tracker = RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+        let mut tracker =
+            RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
         let time = Timestamp::default();
         for entity in ["direct", "brokered"] {
             let (mut events, mut event) =

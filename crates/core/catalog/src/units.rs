@@ -1,7 +1,7 @@
 //! Conversions between units. A unit's first name is that of the Vehicle Signal Specification,
 //! where it has one.
 
-use crate::names::{suggestion, quoted};
+use crate::names::{quoted, suggestion};
 
 struct Unit {
     names: &'static [&'static str],

@@ -1,4 +1,8 @@
-use crate::{EventType, Timestamp, Value};
+//! Events and ticks, and batches of them.
+
+use crate::schema::EventType;
+use crate::time::Timestamp;
+use crate::value::Value;
 
 /// An event, borrowed from wherever it is stored.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +58,6 @@ impl Batch {
 
     /// Appends an event of `width` null values, and lets `fill` set them in place. If `fill` fails,
     /// the record is appended as a tick and the error is returned.
-    #[doc(hidden)]
     #[inline]
     pub fn push_filled<E>(
         &mut self,

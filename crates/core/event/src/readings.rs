@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Text, Timestamp, Value};
+use crate::text::Text;
+use crate::time::Timestamp;
+use crate::value::Value;
 
 /// A reading's type name and field names. Readings with the same names share one shape.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -105,9 +107,9 @@ impl Readings {
     pub fn append(&mut self, other: &mut Self) {
         if self.heads.capacity() == 0 {
             // Swapping buffers is faster than copying. `other` gets new ones of about its old size.
-            let room = |used: usize| used + used / 8;
-            self.heads.reserve_exact(room(other.heads.len()));
-            self.values.reserve_exact(room(other.values.len()));
+            let capacity = |used: usize| used + used / 8;
+            self.heads.reserve_exact(capacity(other.heads.len()));
+            self.values.reserve_exact(capacity(other.values.len()));
             return std::mem::swap(self, other);
         }
         self.heads.append(&mut other.heads);

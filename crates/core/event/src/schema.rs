@@ -1,3 +1,5 @@
+//! Types, fields and schemas.
+
 use std::fmt;
 use std::ops::Index;
 

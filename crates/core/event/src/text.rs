@@ -1,3 +1,5 @@
+//! An immutable string that is cheap to clone, compare and hash.
+
 use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -43,7 +45,6 @@ impl Text {
 
     /// An integer that uniquely identifies an inline string, for use as a cheap lookup key. `None`
     /// if the string is too long to be inline.
-    #[doc(hidden)]
     #[inline]
     pub fn as_number(&self) -> Option<u128> {
         if let Repr::Inline(bytes) = &self.0 { Some(words(bytes)) } else { None }

@@ -1,3 +1,5 @@
+//! Instants and durations of event time, in milliseconds.
+
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use portent_event::Value;
 
-use crate::Json;
-use crate::layout::Layout;
+use crate::text::json_output::Json;
 
 /// One value as the input spells it, without quotes and escapes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,20 +26,6 @@ pub(crate) enum Syntax {
     NotANumber,
     /// A JSON array or object, kept as JSON.
     Nested,
-}
-
-/// The result of parsing the next row into cells.
-pub(crate) enum Row<'a> {
-    /// A row of data. The cells have been filled in, and this layout describes them.
-    Cells(&'a mut Layout),
-    /// A header, which names the columns of the following rows.
-    Header,
-    /// A row that gives the units of the following rows.
-    Units,
-    /// A row without data, such as a comment or a total.
-    Skipped,
-    /// The row continues in text that has not arrived yet. Nothing was consumed.
-    Unfinished,
 }
 
 impl<'a> Cell<'a> {
@@ -72,3 +57,6 @@ impl<'a> Cell<'a> {
         self.syntax == Syntax::Null || self.text.trim().is_empty()
     }
 }
+
+/// The most fields that a reading from a message may have.
+pub(crate) const MAX_FIELDS: usize = 1024;

@@ -17,82 +17,82 @@
 //! # Ok::<(), portent_formats::ReadError>(())
 //! ```
 //!
-//! Input passes through these stages, and only the first touches the source. Files and messages
-//! share those in the middle.
+//! # Layers
 //!
-//! | stage | modules |
+//! Each module imports only those above it in this table.
+//!
+//! | module | does |
 //! | --- | --- |
-//! | bytes to text | `input`, `text`, `read_ahead`, `json::array` |
-//! | text to cells | `sniff`, `cutter`, `csv`, `json`, `line_protocol` |
-//! | Parquet to values or cells | `parquet` |
-//! | cells to records | `layout`, `record`, `nested`, `value`, `number`, `units`, `flaws`, `time` |
-//! | cells to readings | `layout`, `assemble`, `infer`, `marks`, `time` |
-//! | JSON lines like earlier ones to either | `json::templates`, `event_plan` |
-//! | order and wrong dates | `order` |
+//! | `error`, `options`, `names` | errors and their hints, the user's options, and matching names |
+//! | `text` | turns bytes into lines of UTF-8: gzip, encodings, line ends, reading ahead |
+//! | `cell` | defines the *cell*, one untyped value of a row |
+//! | `json` | validates, scans and splits JSON text, which may also occur inside a cell |
+//! | `value` | turns a cell into a value: numbers, decimal marks, units, nulls |
+//! | `time` | finds the time's columns, and turns their cells into an instant |
+//! | `schema` | resolves column names into a *layout*, assembles readings, and binds them to schemas |
+//! | `syntax` | detects and parses each format into rows of cells with a layout |
+//! | `file` | decodes a whole input, looks ahead where a row is ambiguous, and checks the time order |
+//! | `mapping` | parses mappings, and evaluates their selectors |
+//! | `message` | decodes one message from a device, with or without a mapping |
+//! | `readers` | puts those together as the public readers of files |
 //!
-//! Where the schemas are not at hand, a [`ReadingReader`] reads a file and a [`PayloadDecoder`] a
-//! device's message, through a [`Mapping`] if it has a shape of its own. Both give readings,
-//! which a [`Binder`] later turns into events.
+//! # Events and readings
+//!
+//! With schemas, an [`EventReader`] builds events directly from a file's rows. Without them, a
+//! [`ReadingReader`] reads a file and a [`PayloadDecoder`] a device's message, optionally through a
+//! [`Mapping`]. Both give readings, which a [`Binder`] later turns into the same events.
+//!
+//! # Adding a format
+//!
+//! 1. Write its parser in a new file in `syntax/`, with a `next_row` method like that of
+//!    `syntax/line_protocol.rs`, and give it a variant of `RowParser` in `syntax/parser.rs`.
+//! 2. For files, recognise it in `syntax/detect.rs`, and create its parser in `choose_parser` in
+//!    `file/decoder.rs`.
+//! 3. For messages, add a [`Format`] in `syntax/format.rs`. Dispatch on it in `message/parser.rs`
+//!    and `message/mapped_file.rs`, and create its parser in `message/tabular.rs`.
+//!
+//! A wrapper around JSON needs only a [`Format`] and a file like `message/senml.rs`. A binary file
+//! format follows `syntax/parquet/`, which `file/input.rs` detects and `file/pipeline.rs` drives.
 
-mod assemble;
-mod attributes;
-mod bind;
 mod cell;
-mod census;
-mod csv;
-mod cutter;
-mod decoder;
 mod error;
-mod event_plan;
-mod flaws;
-mod infer;
-mod input;
+mod file;
 mod json;
-mod layout;
-mod line_protocol;
 mod mapping;
-mod marks;
+mod message;
 mod names;
-mod nested;
-mod number;
 mod options;
-mod order;
-mod parquet;
-mod payload;
-mod read_ahead;
-mod reader;
-mod reading_reader;
-mod record;
-mod sniff;
-mod spans;
-mod survey;
-mod table;
-mod text;
-mod time;
-mod units;
-mod value;
-
+mod readers;
+mod schema;
+mod syntax;
 #[cfg(test)]
 mod tests;
+mod text;
+mod time;
+mod value;
 
-pub use attributes::{AttributeSet, Attributes};
-pub use bind::{Binder, Mismatch, number_in};
-pub use census::{Awaited, BadValues, Census};
 pub use error::{BadLine, ErrorKind, Hint, InvalidOption, Problem, ReadError, Setting};
-pub use flaws::BadValue;
-pub use infer::entity_text;
-pub use input::Input;
-pub use json::write::{Json, write_json_line};
-pub use mapping::{Absence, Mapping, MappingError};
+pub use file::input::Input;
+pub use file::spans::table::{Span, Spans, read_spans};
+pub use file::text_table::TextTable;
+pub use mapping::sources::{Mapping, MappingError};
+pub use mapping::topic::Topic;
+pub use mapping::unmatched::Absence;
+pub use message::decoder::PayloadDecoder;
+pub use message::payload::{MAX_PAYLOAD_BYTES, Payload, PayloadOptions, Rejected};
 pub use names::{find_name, is_misspelling, nearest_name};
-pub use nested::paths_in;
 pub use options::{DateOrder, DecimalMark, ReadOptions, RepeatedHour, TimeUnit, TimeZone};
-pub use payload::{
-    Format, MAX_PAYLOAD_BYTES, Payload, PayloadDecoder, PayloadOptions, Rejected, Topic,
-};
-pub use reader::EventReader;
-pub use reading_reader::ReadingReader;
-pub use spans::{Span, Spans, read_spans};
-pub use survey::{Survey, Surveyed};
-pub use table::TextTable;
-pub use text::read_text;
+pub use readers::{EventReader, ReadingReader};
+pub use schema::attributes::{AttributeSet, Attributes};
+pub use schema::binder::{Binder, Mismatch};
+pub use schema::field_faults::BadValue;
+pub use schema::inference::{Survey, Surveyed};
+pub use schema::nested::paths_in;
+pub use schema::required::Awaited;
+pub use schema::stats::{BadValues, Census};
+pub use schema::write::write_json_line;
+pub use syntax::format::Format;
+pub use text::decoder::read_text;
+pub use text::json_output::Json;
+pub use value::convert::number_in;
+pub use value::infer::entity_text;

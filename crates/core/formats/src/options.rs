@@ -4,8 +4,7 @@ use std::str::FromStr;
 
 use portent_event::Timestamp;
 
-use crate::InvalidOption;
-use crate::time::parse_offset;
+use crate::error::InvalidOption;
 
 /// How to read an input. An option that is left out is detected from the content; if that is
 /// impossible, reading fails with a [`Hint`](crate::Hint).
@@ -126,16 +125,3 @@ parse_keywords!(RepeatedHour, "first or second", "first" => First, "second" => S
 /// A time zone, parsed from an IANA name such as `Europe/Stockholm` or an offset such as `+01:00`.
 #[derive(Clone, Debug)]
 pub struct TimeZone(pub(crate) jiff::tz::TimeZone);
-
-impl FromStr for TimeZone {
-    type Err = InvalidOption;
-
-    fn from_str(text: &str) -> Result<Self, InvalidOption> {
-        let expected = "a zone such as Europe/Stockholm, or an offset such as +01:00";
-        let zone = match parse_offset(text) {
-            Some(offset) => offset.to_time_zone(),
-            None => jiff::tz::TimeZone::get(text).map_err(|_| InvalidOption { expected })?,
-        };
-        if zone.is_unknown() { Err(InvalidOption { expected }) } else { Ok(Self(zone)) }
-    }
-}

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use portent_event::{Shape, Text};
 
-use crate::Catalog;
-use crate::catalog::OBSERVATION_FIELDS;
+use crate::catalog::{Catalog, OBSERVATION_FIELDS};
 use crate::names::are_alike;
 
 /// Senders choose the shapes, so the cache must be bounded. It is cleared when full.

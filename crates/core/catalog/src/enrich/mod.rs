@@ -1,8 +1,8 @@
 //! [`Enricher`]: turns raw readings into observations and change events.
 
 mod layout;
-mod state;
 mod observation;
+mod state;
 mod switches;
 #[cfg(test)]
 mod tests;
@@ -14,11 +14,11 @@ use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 
 use self::layout::LayoutCache;
 use self::state::EnricherState;
-pub use self::state::RestoreError;
-pub(crate) use self::state::{restore, save};
+
 use self::observation::Observation;
 use self::switches::SwitchReading;
-use crate::Catalog;
+use crate::catalog::Catalog;
+use crate::saved::{RestoreError, save};
 
 /// Applies a catalog to readings. Its output for one entity does not depend on other entities'
 /// readings.
@@ -55,7 +55,12 @@ pub struct UnknownSensor {
 impl Enricher {
     /// An enricher with empty state.
     pub fn new(catalog: Arc<Catalog>) -> Self {
-        Self { catalog, layouts: LayoutCache::default(), state: EnricherState::default(), output_count: 0 }
+        Self {
+            catalog,
+            layouts: LayoutCache::default(),
+            state: EnricherState::default(),
+            output_count: 0,
+        }
     }
 
     /// Restores the state that was [saved](Self::save) under this catalog. Empty bytes give a new
@@ -71,7 +76,6 @@ impl Enricher {
 
     /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
     /// with how far the new partitions' uptime is ahead of its own.
-    #[doc(hidden)]
     pub fn regroup<'a>(
         saved: impl Iterator<Item = (&'a [u8], i64)>,
         targets: usize,
@@ -91,7 +95,6 @@ impl Enricher {
     }
 
     /// Whether there is no catalog, so that every reading passes through unchanged.
-    #[doc(hidden)]
     pub fn is_idle(&self) -> bool {
         self.catalog.raw.is_none()
     }
@@ -147,13 +150,15 @@ impl Enricher {
         output: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) {
-        let Self { catalog, layouts, state: state, output_count: rows } = self;
+        let Self { catalog, layouts, state, output_count: rows } = self;
         for (reading, values) in input.iter() {
-            let Some(mut observation) = Observation::new((reading, values), catalog, layouts) else {
+            let Some(mut observation) = Observation::new((reading, values), catalog, layouts)
+            else {
                 output.push(reading.clone(), values.iter().cloned());
                 continue;
             };
-            if observation.sensor.is_none() && state.mark_reported(&reading.entity, observation.mac) {
+            if observation.sensor.is_none() && state.mark_reported(&reading.entity, observation.mac)
+            {
                 unknown.push(observation.as_unknown());
             }
             observation.push(output);
@@ -163,8 +168,8 @@ impl Enricher {
                 None => state.switches.set_state(key, (reading.time, is_on), switch.initial),
                 Some(now_ms) => {
                     let (whole, row) = (encode(reading, values), *rows + output.len() as u64);
-                    let reading = SwitchReading::new(reading.time, is_on, whole, row, now_ms);
-                    state.switches.insert_by_time(key, reading, switch.initial)
+                    let new = SwitchReading::new(reading.time, is_on, whole, row, now_ms);
+                    state.switches.insert_by_time(key, new, switch.initial)
                 }
             };
             if is_change {
@@ -177,29 +182,29 @@ impl Enricher {
     /// are still in `output` are corrected there, so that no event is both output and cancelled.
     /// Returns how many events were added for earlier calls.
     fn correct(&mut self, output: &mut Readings, cancelled: &mut Readings) -> usize {
-        let Self { catalog, layouts, state: state, output_count: rows } = self;
+        let Self { catalog, layouts, state, output_count: rows } = self;
         // Both are keyed by the index in `output` just after the observation.
         let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
         let mut for_earlier = Readings::default();
-        state.switches.take_corrections(|(mac, entity), reading| {
+        state.switches.take_corrections(|(mac, entity), kept| {
             let sensor = catalog.sensor(entity, *mac);
             let Some((sensor, ty)) =
-                sensor.and_then(|it| Some((it, it.spec.switch.event(reading.is_on)?)))
+                sensor.and_then(|it| Some((it, it.spec.switch.event(kept.is_on)?)))
             else {
                 return;
             };
-            let place = reading.output_index.checked_sub(*rows + 1).map(|at| at as usize + 1);
-            if reading.is_change() {
+            let place = kept.output_index.checked_sub(*rows + 1).map(|at| at as usize + 1);
+            if kept.is_change() {
                 let events = place.map_or(&mut for_earlier, |at| added.entry(at).or_default());
-                if let Some((reading, values)) = decode(entity, reading)
+                if let Some((reading, values)) = decode(entity, kept)
                     && let Some(mut it) = Observation::new((&reading, &values), catalog, layouts)
                 {
-                    it.push_change(reading.is_on, events);
+                    it.push_change(kept.is_on, events);
                 }
             } else if let Some(place) = place {
                 removed.insert(place);
             } else {
-                let mut event = Reading::new(reading.time, Shape::new(ty.as_str(), ["mac"]));
+                let mut event = Reading::new(kept.time, Shape::new(ty.as_str(), ["mac"]));
                 event.entity = entity.clone();
                 cancelled.push(event, [Value::Text(sensor.mac.clone())]);
             }
@@ -229,11 +234,11 @@ fn encode(reading: &Reading, values: &[Value]) -> Box<[u8]> {
     whole.expect("they know their lengths").into()
 }
 
-fn decode(entity: &Text, reading: &SwitchReading) -> Option<(Reading, Vec<Value>)> {
+fn decode(entity: &Text, kept: &SwitchReading) -> Option<(Reading, Vec<Value>)> {
     let (shape, values): (Option<(&str, Vec<&str>, _)>, _) =
-        postcard::from_bytes(&reading.encoded).ok()?;
+        postcard::from_bytes(&kept.encoded).ok()?;
     let (ty, fields, has_decimal_comma) = shape?;
-    let mut reading = Reading::new(reading.time, Shape::marked(ty, fields, has_decimal_comma));
+    let mut reading = Reading::new(kept.time, Shape::marked(ty, fields, has_decimal_comma));
     reading.entity = entity.clone();
     Some((reading, values))
 }

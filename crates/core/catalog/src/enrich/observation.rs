@@ -6,11 +6,10 @@ use std::sync::Arc;
 use portent_event::{Reading, Readings, Shape, Text, Value};
 
 use super::UnknownSensor;
-use super::layout::{RawLayout, LayoutCache};
-use crate::Catalog;
-use crate::catalog::{RawFormat, Sensor};
-use crate::spec::{BadQuality, number, quality};
+use super::layout::{LayoutCache, RawLayout};
+use crate::catalog::{Catalog, RawFormat, Sensor};
 use crate::names::Mac;
+use crate::spec::{BadQuality, number, quality};
 use crate::units::Conversion;
 
 pub(super) struct Observation<'a> {

@@ -3,34 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use portent_event::{Text, Timestamp};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::switches::{SensorKey, Switches};
-use crate::Catalog;
+use crate::catalog::Catalog;
 use crate::names::Mac;
-
-const FORMAT: u8 = 2;
+use crate::saved::{RestoreError, restore};
 
 const MAX_REPORTED: usize = 100_000;
 
 /// A limit for each entity, so that one device with ever-new addresses cannot crowd out the others'
 /// reports.
 const MAX_REPORTED_OF_ENTITY: usize = 10_000;
-
-/// Why the saved state of an [`Enricher`](crate::Enricher) or a
-/// [`LivenessTracker`](crate::LivenessTracker) cannot be restored.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum RestoreError {
-    /// The state was saved by a later release, in this format.
-    #[error("the sensors' states have format {0}, and this release reads up to {FORMAT}")]
-    Format(u8),
-    /// The bytes cannot be decoded.
-    #[error("the sensors' states are damaged")]
-    Damaged,
-}
 
 /// The unknown sensors already reported: each MAC with a hash of its entity's name, which may have
 /// any length.
@@ -102,7 +87,9 @@ impl EnricherState {
         // A hash does not reveal its entity, so every target gets a copy.
         for target in targets {
             target.counts = None;
-            target.reported.extend(self.reported.iter().take(MAX_REPORTED / 2 - target.reported.len()));
+            target
+                .reported
+                .extend(self.reported.iter().take(MAX_REPORTED / 2 - target.reported.len()));
         }
     }
 
@@ -111,20 +98,5 @@ impl EnricherState {
         self.switches.retain(|(mac, entity)| {
             catalog.sensor(entity, *mac).is_some_and(|sensor| sensor.spec.switch.has_events())
         });
-    }
-}
-
-/// Serialises a state with postcard, after one byte for the format.
-pub(crate) fn save(tables: &impl Serialize) -> Vec<u8> {
-    postcard::to_extend(tables, vec![FORMAT]).expect("the tables know their lengths")
-}
-
-/// Deserialises a state, or gives the default for empty bytes. `T` must be the type of the format
-/// that the bytes have.
-pub(crate) fn restore<T: Default + DeserializeOwned>(saved: &[u8]) -> Result<T, RestoreError> {
-    match saved {
-        [] => Ok(T::default()),
-        [1..=FORMAT, tables @ ..] => postcard::from_bytes(tables).or(Err(RestoreError::Damaged)),
-        [format, ..] => Err(RestoreError::Format(*format)),
     }
 }

@@ -119,7 +119,11 @@ enum Inserted {
 
 impl History {
     /// Inserts a reading by its time. Returns it as the error if its neighbours have been dropped.
-    fn insert(&mut self, mut new: SwitchReading, initial: Option<bool>) -> Result<Inserted, SwitchReading> {
+    fn insert(
+        &mut self,
+        mut new: SwitchReading,
+        initial: Option<bool>,
+    ) -> Result<Inserted, SwitchReading> {
         if self.latest.is_none_or(|(time, _)| time <= new.time) {
             let before = self.latest.replace((new.time, new.is_on));
             (new.previous_time, new.was_on) =
@@ -128,7 +132,8 @@ impl History {
             return Ok(Inserted::Last { is_change: self.readings.push_back_mut(new).is_reported });
         }
         let at = self.readings.partition_point(|known| known.time <= new.time);
-        let Some(next) = self.readings.get_mut(at).filter(|next| next.previous_time <= new.time) else {
+        let Some(next) = self.readings.get_mut(at).filter(|next| next.previous_time <= new.time)
+        else {
             return Err(new);
         };
         (new.previous_time, new.was_on) = (next.previous_time, next.was_on);
@@ -168,7 +173,9 @@ impl SwitchHistories {
 
 impl Switches {
     /// Switches with only the time and the state of their latest readings, and no history.
-    pub(super) fn from_latest(latest: impl Iterator<Item = (SensorKey, (Timestamp, bool))>) -> Self {
+    pub(super) fn from_latest(
+        latest: impl Iterator<Item = (SensorKey, (Timestamp, bool))>,
+    ) -> Self {
         let histories = |latest| SwitchHistories {
             main: History { latest: Some(latest), ..History::default() },
             orphans: None,
@@ -252,7 +259,7 @@ impl Switches {
             }
             horizon_ms /= 2;
         }
-        for SwitchHistories { orphans: orphans, .. } in self.all.values_mut() {
+        for SwitchHistories { orphans, .. } in self.all.values_mut() {
             orphans.take_if(|orphans| orphans.readings.is_empty());
         }
         self.pruned_ms = now_ms;

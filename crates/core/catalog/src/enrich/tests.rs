@@ -1,6 +1,5 @@
 //! Change events for live readings, which arrive in any order.
 
-use super::state::{EnricherState, save};
 use super::*;
 use crate::names::Mac;
 
@@ -179,7 +178,13 @@ fn a_late_reading_finds_its_place_after_a_change_of_the_partitions() {
 #[test]
 fn an_entity_with_ever_new_addresses_leaves_room_for_the_unknown_sensors_of_others() {
     let (mut memory, mac) = (EnricherState::default(), |n: u32| Mac::new(n.to_string().as_bytes()));
-    assert_eq!((0..11_000).filter(|n| memory.mark_reported(&"BAD".into(), mac(*n))).count(), 10_000);
+    assert_eq!(
+        (0..11_000).filter(|n| memory.mark_reported(&"BAD".into(), mac(*n))).count(),
+        10_000
+    );
     let mut memory = EnricherState::restore(&save(&memory)).unwrap();
-    assert!(!memory.mark_reported(&"BAD".into(), mac(11_000)) && memory.mark_reported(&"T1".into(), mac(0)));
+    assert!(
+        !memory.mark_reported(&"BAD".into(), mac(11_000))
+            && memory.mark_reported(&"T1".into(), mac(0))
+    );
 }

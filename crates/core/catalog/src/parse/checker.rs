@@ -3,9 +3,8 @@
 use toml::Spanned;
 use toml::de::{DeString, DeValue};
 
-use crate::CatalogError;
-use crate::error::{Fault, FaultOwner};
-use crate::names::{suggestion, quoted};
+use crate::error::{CatalogError, Fault, FaultOwner};
+use crate::names::{quoted, suggestion};
 
 pub(super) type Node<'a> = Spanned<DeValue<'a>>;
 

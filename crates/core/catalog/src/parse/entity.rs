@@ -10,8 +10,8 @@ use toml::de::DeValue;
 
 use super::checker::{Checker, Entry, integer, number};
 use crate::catalog::{Entity, OBSERVATION_FIELDS, Sensor};
+use crate::names::{Mac, are_alike, is_identifier, quoted, suggestion};
 use crate::spec::SensorSpec;
-use crate::names::{Mac, suggestion, are_alike, is_identifier, quoted};
 
 const ENTITY_KEYS: [&str; 5] = ["model", "attributes", "sensors", "silent_after", "retired"];
 
@@ -135,7 +135,8 @@ impl<'a> Builder<'a> {
                 DeValue::Boolean(value) => Some(Value::Bool(*value)),
                 other => integer(other).map(Value::Int).or(number(other).map(Value::Double)),
             };
-            let value = self.checker.require(entry, value, "text in quotes, a number, true or false");
+            let value =
+                self.checker.require(entry, value, "text in quotes, a number, true or false");
             match self.attribute_index(entry.key) {
                 Ok(index) => {
                     values.resize(values.len().max(index + 1), Value::Null);
@@ -170,7 +171,11 @@ impl<'a> Builder<'a> {
         Ok(self.attributes.len() - 1)
     }
 
-    fn sensor_drafts(&mut self, table: Entry<'a>, model: &Model<'a>) -> BTreeMap<&'a str, SensorDraft> {
+    fn sensor_drafts(
+        &mut self,
+        table: Entry<'a>,
+        model: &Model<'a>,
+    ) -> BTreeMap<&'a str, SensorDraft> {
         let mut drafts = model.sensors.clone();
         for sensor in self.checker.table(table) {
             self.checker.sensor = Some(sensor.key);
@@ -232,7 +237,8 @@ impl<'a> Builder<'a> {
         }
         let faults = self.checker.count();
         let blank = SensorSpec::named(sensor.key);
-        let spec = Arc::new(self.checker.sensor_spec(sensor, keys, base.map_or(&blank, |base| base)));
+        let spec =
+            Arc::new(self.checker.sensor_spec(sensor, keys, base.map_or(&blank, |base| base)));
         if self.checker.count() == faults {
             self.specs.insert(spec_key, spec.clone());
         }

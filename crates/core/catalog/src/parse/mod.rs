@@ -8,57 +8,62 @@ use toml::de::DeTable;
 
 use self::checker::{Checker, Entry, integer};
 use self::entity::Builder;
-use crate::catalog::RawFormat;
-use crate::error::Fault;
+use crate::catalog::{Catalog, RawFormat};
+use crate::error::{CatalogError, Fault};
 use crate::units::Conversion;
-use crate::{Catalog, CatalogError};
 
 const KEYS: [&str; 5] = ["version", "default_model", "raw", "models", "entities"];
 const RAW_KEYS: [&str; 7] =
     ["type", "mac", "value", "battery", "thermistor", "battery_unit", "thermistor_unit"];
 
-pub(crate) fn parse(text: &str) -> Result<Catalog, CatalogError> {
-    if text.len() > Catalog::MAX_BYTES {
-        let message = "the catalog is over the limit of 16 MiB; move what repeats into models";
-        return Err(CatalogError::new(vec![Fault::new(1, message)]));
-    }
-    let (root, errors) = DeTable::parse_recoverable(text);
-    let mut syntax = Checker::default();
-    for error in errors {
-        let at = error.span().map_or(0, |span| span.start);
-        syntax.fault(at, format!("this is not TOML: {}", error.message()));
-    }
-    syntax.finish(text)?;
-
-    let keys: Vec<_> = root.get_ref().iter().map(Entry::new).collect();
-    let find = |key| keys.iter().find(|entry| entry.key == key).copied();
-    let mut builder = Builder::new(text);
-    match find("version") {
-        Some(entry) if integer(entry.value()) == Some(1) => {}
-        Some(entry) => {
-            let message = "`version` is that of the file's format, and this release reads only 1";
-            builder.checker.fault(entry.at, message);
+impl Catalog {
+    /// Parses and validates the text of a catalog file.
+    pub fn parse(text: &str) -> Result<Catalog, CatalogError> {
+        if text.len() > Catalog::MAX_BYTES {
+            let message = "the catalog is over the limit of 16 MiB; move what repeats into models";
+            return Err(CatalogError::new(vec![Fault::new(1, message)]));
         }
-        None => builder.checker.fault(0, "the catalog must start with `version = 1`"),
-    }
-    for &entry in keys.iter().filter(|entry| !KEYS.contains(&entry.key)) {
-        builder.checker.unknown_key(entry, &KEYS);
-    }
-
-    let mut catalog =
-        Catalog { raw: Some(raw(&mut builder.checker, find("raw"))), ..Catalog::default() };
-    if let Some(models) = find("models") {
-        builder.checker.table(models).for_each(|model| builder.add_model(model));
-    }
-    builder.default_model = find("default_model").and_then(|entry| builder.model(entry));
-    if let Some(entities) = find("entities") {
-        for entity in builder.checker.table(entities) {
-            catalog.entities.extend(builder.entity(entity).map(|built| (entity.key.into(), built)));
+        let (root, errors) = DeTable::parse_recoverable(text);
+        let mut syntax = Checker::default();
+        for error in errors {
+            let at = error.span().map_or(0, |span| span.start);
+            syntax.fault(at, format!("this is not TOML: {}", error.message()));
         }
+        syntax.finish(text)?;
+
+        let keys: Vec<_> = root.get_ref().iter().map(Entry::new).collect();
+        let find = |key| keys.iter().find(|entry| entry.key == key).copied();
+        let mut builder = Builder::new(text);
+        match find("version") {
+            Some(entry) if integer(entry.value()) == Some(1) => {}
+            Some(entry) => {
+                let message =
+                    "`version` is that of the file's format, and this release reads only 1";
+                builder.checker.fault(entry.at, message);
+            }
+            None => builder.checker.fault(0, "the catalog must start with `version = 1`"),
+        }
+        for &entry in keys.iter().filter(|entry| !KEYS.contains(&entry.key)) {
+            builder.checker.unknown_key(entry, &KEYS);
+        }
+
+        let mut catalog =
+            Catalog { raw: Some(raw(&mut builder.checker, find("raw"))), ..Catalog::default() };
+        if let Some(models) = find("models") {
+            builder.checker.table(models).for_each(|model| builder.add_model(model));
+        }
+        builder.default_model = find("default_model").and_then(|entry| builder.model(entry));
+        if let Some(entities) = find("entities") {
+            for entity in builder.checker.table(entities) {
+                catalog
+                    .entities
+                    .extend(builder.entity(entity).map(|built| (entity.key.into(), built)));
+            }
+        }
+        catalog.unlisted = builder.default_model.map(|model| model.entity.clone());
+        catalog.attributes = builder.attributes;
+        builder.checker.finish(text).map(|()| catalog)
     }
-    catalog.unlisted = builder.default_model.map(|model| model.entity.clone());
-    catalog.attributes = builder.attributes;
-    builder.checker.finish(text).map(|()| catalog)
 }
 
 fn raw<'a>(check: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {

@@ -6,8 +6,8 @@ use portent_event::{Period, Text};
 use toml::de::DeValue;
 
 use super::checker::{Checker, Entry, number, pair};
-use crate::spec::SensorSpec;
 use crate::names::{Mac, is_identifier, quoted};
+use crate::spec::SensorSpec;
 use crate::units::Conversion;
 
 const KEYS: [&str; 13] = [
@@ -34,7 +34,12 @@ impl<'a> Checker<'a> {
     }
 
     /// Applies `keys`, which are all of the sensor's keys except the MAC, to a copy of `base`.
-    pub(super) fn sensor_spec(&mut self, sensor: Entry, keys: &[Entry<'a>], base: &SensorSpec) -> SensorSpec {
+    pub(super) fn sensor_spec(
+        &mut self,
+        sensor: Entry,
+        keys: &[Entry<'a>],
+        base: &SensorSpec,
+    ) -> SensorSpec {
         let mut spec = base.clone();
         for &entry in keys {
             _ = self.set(&mut spec, entry);

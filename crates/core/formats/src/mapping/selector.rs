@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use super::filter::TopicFilter;
+use super::topic::{Topic, TopicFilter};
 use crate::cell::{Cell, Syntax};
 use crate::error::{Fault, Quoted};
-use crate::json::{document, valid_cell};
-use crate::{Topic, names};
+use crate::json::document::{self, valid_cell};
+use crate::names;
 
 #[derive(Debug)]
 pub(crate) struct Selector {
@@ -158,7 +158,9 @@ impl Selector {
         element.into_iter().for_each(|json| add_paths("@".to_owned(), json, &mut paths));
         match message {
             MessageRoot::Json(json) => add_paths("$".to_owned(), json, &mut paths),
-            MessageRoot::Row(header, _) => paths.extend(header.iter().map(|name| child_path("$", name))),
+            MessageRoot::Row(header, _) => {
+                paths.extend(header.iter().map(|name| child_path("$", name)))
+            }
             MessageRoot::Text(_) => paths.push("$".to_owned()),
         }
         // Paths into arrays from `$` would only repeat the elements of `each`.
@@ -192,7 +194,9 @@ impl Selector {
                 follow(steps, json).map(valid_cell).transpose()?
             }
             (Kind::InMessage(steps), MessageRoot::Row(header, cells)) => match &steps[..] {
-                [PathPart::Name(name)] => names::find_name(header, name).map(|at| cells[at].clone()),
+                [PathPart::Name(name)] => {
+                    names::find_name(header, name).map(|at| cells[at].clone())
+                }
                 [PathPart::Index(index)] => cells.get(*index).cloned(),
                 // Parquet flattens a struct's members into columns with dotted names.
                 _ => self
@@ -220,7 +224,11 @@ impl Selector {
         }
     }
 
-    fn fill(&self, parts: &[String], topic: Option<(&TopicFilter, Topic<'_>)>) -> Result<String, Fault> {
+    fn fill(
+        &self,
+        parts: &[String],
+        topic: Option<(&TopicFilter, Topic<'_>)>,
+    ) -> Result<String, Fault> {
         let mut text = parts[0].clone();
         for [name, after] in parts[1..].as_chunks().0 {
             let segment = topic.and_then(|(filter, topic)| filter.segment(name, topic));
@@ -243,7 +251,9 @@ fn parse_path(mut rest: &str) -> Option<Vec<PathPart>> {
         let step;
         if let Some(after) = rest.strip_prefix('.') {
             (step, rest) = after.split_at(after.find(['.', '[']).unwrap_or(after.len()));
-            steps.push(PathPart::Name(Some(step).filter(|name| !["", "*"].contains(name))?.to_owned()));
+            steps.push(PathPart::Name(
+                Some(step).filter(|name| !["", "*"].contains(name))?.to_owned(),
+            ));
         } else if let Some(quote) = ["'", "\""].into_iter().find(|q| rest.get(1..2) == Some(q)) {
             (step, rest) = rest.strip_prefix('[')?[1..].split_once(&format!("{quote}]"))?;
             steps.push(PathPart::Name(step.to_owned()));

@@ -1,12 +1,12 @@
 //! Tests through the crate's public interface, and their shared helpers.
 
 mod cells;
-mod columnar;
 mod files;
 mod json;
 mod line_protocol;
 mod mapping;
 mod order;
+mod parquet;
 mod payloads;
 mod tables;
 mod templates;
@@ -65,7 +65,8 @@ impl Outcome {
 #[track_caller]
 fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
     let bytes = input.as_ref().to_vec();
-    let small_reads = SmallReads { size: 1 + bytes.len() / 200, source: Cursor::new(bytes.clone()) };
+    let small_reads =
+        SmallReads { size: 1 + bytes.len() / 200, source: Cursor::new(bytes.clone()) };
     let (whole, piecemeal) = (
         read_from(schemas, flags, Cursor::new(bytes)),
         read_from(schemas, &format!("{flags} --read-ahead"), small_reads),

@@ -4,8 +4,8 @@ use fastrand::Rng;
 use portent_event::{Readings, Timestamp};
 
 use super::*;
-use crate::json::templates::Templates;
-use crate::text::Lines;
+use crate::syntax::templates::Templates;
+use crate::text::lines::Lines;
 use crate::{Format, Payload, PayloadDecoder, PayloadOptions};
 
 const NOW_MS: i64 = 1_700_000_000_000;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use portent_event::{Readings, Text, Timestamp};
 
 use super::repeated_hour::{LocalInstant, RepeatedHourResolver};
-use crate::RepeatedHour;
+use crate::options::RepeatedHour;
 
 /// How far ahead a device's clock may be.
 const MAX_CLOCK_SKEW_MS: i64 = 60_000;
@@ -36,7 +36,8 @@ impl RepeatedTime {
     ) -> Timestamp {
         let age_ms = (arrival - self.in_pass(RepeatedHour::Second)).millis();
         let fallback = fallback.filter(|_| age_ms > self.shift_ms);
-        let latest = if age_ms < -MAX_CLOCK_SKEW_MS { RepeatedHour::First } else { RepeatedHour::Second };
+        let latest =
+            if age_ms < -MAX_CLOCK_SKEW_MS { RepeatedHour::First } else { RepeatedHour::Second };
         self.in_pass(fallback.unwrap_or(latest))
     }
 }
@@ -57,7 +58,9 @@ pub(crate) fn resolve_by_order(
     }
     for places in by_entity.into_values() {
         let local = |place: &usize| match repeated.get(place) {
-            Some(&RepeatedTime { first_ms, shift_ms }) => LocalInstant::Repeated { first_ms, shift_ms },
+            Some(&RepeatedTime { first_ms, shift_ms }) => {
+                LocalInstant::Repeated { first_ms, shift_ms }
+            }
             None => LocalInstant::Unique(times_ms[*place]),
         };
         let Some(ordered) = by_order(&Vec::from_iter(places.iter().map(local))) else { continue };

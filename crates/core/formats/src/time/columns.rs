@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
+use super::date::{self, is_integer, looks_like_time};
 use super::notation::{CountUnit, Notation, TimeName};
 use super::parts::{ClockParts, DateParts};
-use super::{date, looks_like_time};
 use crate::cell::{Cell, Syntax};
-use crate::error::{Fault, Problem, Quoted, Recovery, Setting, quoted_list};
-use crate::{ErrorKind, names, number};
+use crate::error::{ErrorKind, Fault, Problem, Quoted, Recovery, Setting, quoted_list};
+use crate::names;
+use crate::value::number;
 
 /// Names that are taken for the time column if there is no `time`.
 const PLAIN_NAMES: [&str; 9] = [
@@ -319,8 +320,7 @@ fn time_of_day_in(text: &str) -> Option<&str> {
 /// Rewrites `240309` as `24/03/09`, which leaves the order of its parts to be resolved like any
 /// such date's.
 fn six_digit_date(text: &str) -> Option<String> {
-    (text.len() == 6 && super::is_integer(text))
-        .then(|| [&text[..2], &text[2..4], &text[4..]].join("/"))
+    (text.len() == 6 && is_integer(text)).then(|| [&text[..2], &text[2..4], &text[4..]].join("/"))
 }
 
 /// Rewrites `1300` next to a date as `13:00`. Fails on any other number that is too small for a

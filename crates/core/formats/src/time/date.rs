@@ -365,3 +365,27 @@ impl<'a> Scanner<'a> {
         while self.one_of(bytes).is_some() {}
     }
 }
+
+/// Whether this is a date, or an integer too long to be anything but a time.
+pub(crate) fn looks_like_time(text: &str) -> bool {
+    parse_unless_integer(text).is_some() || (text.len() >= 10 && is_integer(text))
+}
+
+/// Whether this is a date with no offset, and with no time of day or else 00:00.
+pub(crate) fn is_midnight(text: &str) -> bool {
+    parse_unless_integer(text)
+        .is_some_and(|date| date.since_midnight_ms == 0 && date.zone == Zone::Local)
+}
+
+/// Whether this is a date with no offset or zone.
+pub(crate) fn is_local(text: &str) -> bool {
+    parse_unless_integer(text).is_some_and(|date| date.zone == Zone::Local)
+}
+
+pub(super) fn parse_unless_integer(text: &str) -> Option<ParsedDate<'_>> {
+    if is_integer(text) { None } else { parse(text) }
+}
+
+pub(super) fn is_integer(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit())
+}

@@ -5,9 +5,9 @@ use std::ops::Range;
 use portent_event::Timestamp;
 
 use super::notation::{CountUnit, Notation};
-use crate::error::{Fault, Recovery, Setting};
-use crate::number::{self, Floored};
-use crate::{ErrorKind, TimeUnit};
+use crate::error::{ErrorKind, Fault, Recovery, Setting};
+use crate::options::TimeUnit;
+use crate::value::number::{self, Floored};
 
 /// The years 0 to 9999. Without this limit, one absurd time would make every later event late.
 pub(super) const VALID_MS: Range<i64> = -62_167_219_200_000..253_402_300_800_000;

@@ -4,10 +4,11 @@
 use jiff::tz::TimeZone;
 use portent_event::Timestamp;
 
-use super::date::parse_offset;
+use super::date::{looks_like_time, parse_offset};
+use super::parser::read_standalone;
 use super::zone::is_abbreviation;
 use crate::cell::{Cell, Syntax};
-use crate::{DateOrder, ReadOptions, TimeUnit};
+use crate::options::{DateOrder, ReadOptions, TimeUnit};
 
 const UNITS: [(TimeUnit, &[&str]); 7] = [
     (TimeUnit::Seconds, &["s", "sec", "secs", "second", "seconds"]),
@@ -183,10 +184,10 @@ impl Notation {
     /// Recognises a remark such as `hours since 2024-03-09`. The origin is in UTC unless it has an
     /// offset, as in the CF conventions.
     fn learn_origin(&mut self, remark: &str) -> bool {
-        let parts = remark.split_once(" since ").filter(|(_, it)| super::looks_like_time(it));
+        let parts = remark.split_once(" since ").filter(|(_, it)| looks_like_time(it));
         let Some((unit, origin)) = parts else { return false };
         let origin = Cell::new(origin, Syntax::String);
-        let origin = super::read_standalone(&origin, &Self::default(), &ReadOptions::default()).ok();
+        let origin = read_standalone(&origin, &Self::default(), &ReadOptions::default()).ok();
         self.origin_ms = origin.filter(|_| self.learn_word(unit)).map(Timestamp::millis);
         self.has_origin()
     }

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use crate::RepeatedHour;
+use crate::options::RepeatedHour;
 
 /// Rows up to this far out of order are merely late.
 const JITTER_MS: i64 = 60_000;
@@ -78,7 +78,9 @@ impl RepeatedHourResolver {
                 run.shift_ms = shift_ms;
                 self.run_lines.push(line);
             }
-            LocalInstant::Unique(ms) | LocalInstant::Repeated { first_ms: ms, .. } => run.after_ms = Some(ms),
+            LocalInstant::Unique(ms) | LocalInstant::Repeated { first_ms: ms, .. } => {
+                run.after_ms = Some(ms)
+            }
         }
         run.after_ms.is_some()
     }

@@ -1,7 +1,26 @@
 //! Time zones: parsing the user's option, and abbreviations such as `CEST`.
 
+use std::str::FromStr;
+
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
+
+use super::date::parse_offset;
+use crate::error::InvalidOption;
+use crate::options;
+
+impl FromStr for options::TimeZone {
+    type Err = InvalidOption;
+
+    fn from_str(text: &str) -> Result<Self, InvalidOption> {
+        let expected = "a zone such as Europe/Stockholm, or an offset such as +01:00";
+        let zone = match parse_offset(text) {
+            Some(offset) => offset.to_time_zone(),
+            None => TimeZone::get(text).map_err(|_| InvalidOption { expected })?,
+        };
+        if zone.is_unknown() { Err(InvalidOption { expected }) } else { Ok(Self(zone)) }
+    }
+}
 
 /// Abbreviations that have one offset in the zone database or in nearly all use, with that offset
 /// in minutes.

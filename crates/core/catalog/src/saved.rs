@@ -1,0 +1,35 @@
+//! The stored form of the enricher's and the liveness tracker's states.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The version of the stored form, written as its first byte.
+const FORMAT: u8 = 2;
+
+/// Why the saved state of an [`Enricher`](crate::Enricher) or a
+/// [`LivenessTracker`](crate::LivenessTracker) cannot be restored.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RestoreError {
+    /// The state was saved by a later release, in this format.
+    #[error("the sensors' states have format {0}, and this release reads up to {FORMAT}")]
+    Format(u8),
+    /// The bytes cannot be decoded.
+    #[error("the sensors' states are damaged")]
+    Damaged,
+}
+
+/// Serialises a state with postcard, after one byte for the format.
+pub(crate) fn save(tables: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(tables, vec![FORMAT]).expect("the tables know their lengths")
+}
+
+/// Deserialises a state, or gives the default for empty bytes. `T` must be the type of the format
+/// that the bytes have.
+pub(crate) fn restore<T: Default + DeserializeOwned>(saved: &[u8]) -> Result<T, RestoreError> {
+    match saved {
+        [] => Ok(T::default()),
+        [1..=FORMAT, tables @ ..] => postcard::from_bytes(tables).or(Err(RestoreError::Damaged)),
+        [format, ..] => Err(RestoreError::Format(*format)),
+    }
+}

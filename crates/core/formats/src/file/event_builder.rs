@@ -1,0 +1,392 @@
+//! Builds a record, an event or a tick, from each row of a file.
+//!
+//! This skips the intermediate reading for speed. It shares column resolution, conversion and the
+//! handling of bad values with [`Binder`](crate::Binder), and tests hold the two to the same
+//! results.
+
+use std::mem;
+
+use foldhash::HashMap;
+use portent_event::{Batch, EventType, Field, Text, Type, Value};
+
+use super::decoder::Build;
+use super::event_plan::EventPlan;
+use super::records::Decoded;
+use crate::cell::{Cell, Syntax};
+use crate::error::{Ambiguity, BadLine, ErrorKind, Fault, Problem, Quoted, ReadError, Setting};
+use crate::options::ReadOptions;
+use crate::schema::field_faults::{BadValue, FieldFaults};
+use crate::schema::layout::{FieldColumns, Layout};
+use crate::schema::nested::{NestedFields, NestedReader};
+use crate::schema::resolver::{ColumnResolver, is_column_of};
+use crate::schema::stats::no_known_type;
+use crate::syntax::parquet::frames::Frame;
+use crate::syntax::templates::Templates;
+use crate::text::lines::Lines;
+use crate::time::parser::TimeParser;
+use crate::value::convert;
+use crate::value::number::NumberParser;
+
+/// Whether a row is an event of a declared type, an event of an undeclared type, or a tick.
+enum RowMeaning<'a> {
+    Event(EventType),
+    Unknown(&'a str),
+    Tick,
+}
+
+/// Finds each row's time and type, and converts its cells to the schema's fields.
+pub(crate) struct EventBuilder {
+    pub(crate) resolver: ColumnResolver,
+    key_field: Option<String>,
+    numbers: NumberParser,
+    times: TimeParser,
+    types: HashMap<String, EventType>,
+    /// The entries of `types` with `Text` names, to compare with Parquet values.
+    types_by_text: Vec<(Text, EventType)>,
+    /// For each type, the first line of the last frame that had it, and whether all of that frame's
+    /// values fit the type's fields.
+    frame_fits: Vec<(u64, bool)>,
+    has_events: bool,
+    /// Whether the `type` column is data: the only schema declares a field `type`, and the first
+    /// event's value was not the schema's name.
+    type_is_data: bool,
+    /// A scratch buffer as wide as the widest event, so that a row that fails halfway leaves
+    /// nothing in the batch.
+    values: Vec<Value>,
+    field_faults: FieldFaults,
+    templates: Templates<EventPlan>,
+}
+
+impl EventBuilder {
+    pub(crate) fn new(columns: ColumnResolver, options: &ReadOptions) -> Self {
+        let widest = columns.schemas.iter().map(|(_, schema)| schema.fields.len()).max();
+        let type_count = columns.schemas.iter().len();
+        Self {
+            types: columns.schemas.iter().map(|(ty, schema)| (schema.name.clone(), ty)).collect(),
+            types_by_text: columns
+                .schemas
+                .iter()
+                .map(|(ty, it)| (it.name.as_str().into(), ty))
+                .collect(),
+            frame_fits: vec![(0, false); type_count],
+            resolver: columns,
+            key_field: options.key_field.clone(),
+            numbers: NumberParser::new(options.decimal_mark),
+            times: TimeParser::new(options),
+            has_events: false,
+            type_is_data: false,
+            values: vec![Value::Null; widest.unwrap_or(0)],
+            field_faults: FieldFaults::comparing_units(),
+            templates: Templates::default(),
+        }
+    }
+}
+
+impl Build for EventBuilder {
+    type Output = Batch;
+
+    fn resolver(&mut self) -> &mut ColumnResolver {
+        &mut self.resolver
+    }
+
+    fn expect_decimal_comma(&mut self) {
+        self.numbers.point_is_ambiguous = true;
+    }
+
+    #[inline]
+    fn build(
+        &mut self,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+        out: &mut Decoded<Batch>,
+    ) -> Result<(), Fault> {
+        let time_column = layout.time.main;
+        let time = layout.time.cell(cells, self.times.has_unit()).and_then(|cell| {
+            self.times.read(&cell, &layout.time.notation, line, &mut self.numbers)
+        });
+        let time = time.map_err(|fault| fault.in_column(&layout.names[time_column]))?;
+        let ty = match self.kind(cells, layout)? {
+            RowMeaning::Event(ty) => ty,
+            other => {
+                match other {
+                    RowMeaning::Unknown(name) => self.resolver.census.count_unknown(name),
+                    _ if layout.is_header && layout.ty.is_none() => {
+                        self.resolver.census.count_empty_row()
+                    }
+                    _ => {}
+                }
+                out.records.push_tick(time.instant);
+                return Ok(());
+            }
+        };
+
+        let instant_column = layout.time.instant_column().filter(|_| !time.has_own_number);
+        let FieldColumns { columns, nested: parents, units } =
+            layout.field_columns(ty, cells, &mut self.resolver);
+        let (fields, values) =
+            (&self.resolver.schemas[ty].fields, &mut self.values[..columns.len()]);
+        for (slot, ((field, &column), value)) in
+            fields.iter().zip(columns).zip(&mut *values).enumerate()
+        {
+            let takes_instant = instant_column.is_some() && column == instant_column;
+            match (column, &field.ty) {
+                (None, _) => *value = Value::Null,
+                (_, Type::Long) if takes_instant => *value = time.instant.millis().into(),
+                (_, Type::Double) if takes_instant => {
+                    *value = (time.instant.millis() as f64).into()
+                }
+                (Some(column), ty) => {
+                    self.field_faults
+                        .record(slot, convert::read(&cells[column], ty, &mut self.numbers, value));
+                }
+            }
+        }
+        for (column, parent) in parents {
+            read_nested(
+                parent,
+                &cells[*column],
+                (fields, values),
+                &mut self.numbers,
+                &mut self.field_faults,
+            );
+        }
+        self.field_faults.record_column_units(ty, units, values);
+        let width = columns.len();
+        if !self.field_faults.is_empty() {
+            self.handle_bad_values(ty, line, &mut out.bad_lines)?;
+        }
+        out.records.push_event(time.instant, ty, self.values[..width].iter_mut().map(mem::take));
+        self.has_events = true;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn build_from_template(&mut self, lines: &mut Lines<'_>, batch: &mut Batch) -> Option<()> {
+        let number = lines.number;
+        self.templates.read(lines, |plan, line, scalars| {
+            let time = &mut scalars[plan.time_column];
+            let time = self.times.read_scalar(time, line, number, &mut self.numbers)?;
+            plan.apply(time, line, scalars, batch)
+        })
+    }
+
+    #[inline]
+    fn learn_template(&mut self, start: Lines<'_>, cells: &[Cell<'_>], layout: &mut Layout) {
+        let could_be_json = cells[layout.time.main].syntax != Syntax::Untyped;
+        if could_be_json
+            && self.templates.should_learn()
+            && let Some(plan) = self.plan(cells, layout)
+        {
+            self.templates.learn(start, layout.ty, plan);
+        }
+    }
+
+    #[inline(always)]
+    fn build_typed(
+        &mut self,
+        frame: &Frame,
+        row: usize,
+        layout: &mut Layout,
+        batch: &mut Batch,
+    ) -> Option<()> {
+        let time = frame.time(row, layout, &mut self.times)?;
+        let ty = match layout.ty.map(|column| frame.value(column, row)) {
+            Some(Value::Text(name)) if !self.type_is_data => {
+                self.types_by_text.iter().find(|(known, _)| known == name)?.1
+            }
+            None if !frame.has_only(row, layout.time.main) => self.resolver.sole_type?,
+            _ => return None,
+        };
+        let FieldColumns { columns, nested: parents, .. } = layout.cached_field_columns(ty)?;
+        let fields = columns.iter().zip(&self.resolver.schemas[ty].fields);
+        let (first_line, all_fit) = &mut self.frame_fits[ty.index()];
+        if mem::replace(first_line, frame.line_of(0)) != frame.line_of(0) {
+            *all_fit =
+                fields.clone().all(|(column, it)| column.is_none_or(|at| frame.fits(at, &it.ty)));
+        }
+        let values = fields
+            .map(|(column, it)| (column.map_or(&Value::Null, |at| frame.value(at, row)), &it.ty));
+        let fits = *all_fit || values.clone().all(|(value, ty)| convert::fits_or_widens(value, ty));
+        if !fits || !parents.is_empty() {
+            return None;
+        }
+        batch.push_event(time, ty, values.map(|(value, ty)| convert::widened(value, ty)));
+        Some(())
+    }
+
+    fn observe(
+        &mut self,
+        ambiguity: Ambiguity,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+    ) -> bool {
+        if ambiguity != Ambiguity::DecimalMark {
+            return self.times.observe(ambiguity, (&layout.time, cells), line);
+        }
+        // Only numeric fields count as evidence, since `1.2` may be a version and `3,4` a list.
+        // Faults are ignored here, and reported when the decoder reaches the row.
+        let _ = self.numbers.standardize(&cells[layout.time.main]);
+        if let Ok(RowMeaning::Event(ty)) = self.kind(cells, layout) {
+            let FieldColumns { columns, nested: parents, .. } =
+                layout.field_columns(ty, cells, &mut self.resolver);
+            let fields = &self.resolver.schemas[ty].fields;
+            for (column, parent) in parents {
+                let (event, field_faults) =
+                    ((&fields[..], &mut self.values[..]), &mut FieldFaults::default());
+                read_nested(parent, &cells[*column], event, &mut self.numbers, field_faults);
+            }
+            for (field, column) in fields.iter().zip(columns) {
+                if let (Type::Int | Type::Long | Type::Double, Some(column)) = (&field.ty, *column)
+                {
+                    let _ = self.numbers.standardize(&cells[column]);
+                }
+            }
+        }
+        self.numbers.knows_mark()
+    }
+
+    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
+        match ambiguity {
+            Ambiguity::DecimalMark => self.numbers.knows_mark(),
+            _ => self.times.end_lookahead(ambiguity),
+        }
+    }
+
+    /// Fails if the input had events, but none that the schemas know.
+    fn finish(&self) -> Result<(), ReadError> {
+        let ColumnResolver { census, schemas, sole_type, .. } = &self.resolver;
+        if self.has_events || census.unknown_events() == 0 {
+            return Ok(());
+        }
+        let mut cause = no_known_type(census, schemas) + "; declare those types";
+        if sole_type.is_some() && !self.resolver.is_type_field_given() {
+            cause += ", or add `type` to the schema if such a column is data";
+        }
+        Err(ReadError::new(
+            ErrorKind::Columns,
+            None,
+            Problem::with_hint(cause, Setting::TypeField, &[]),
+        ))
+    }
+}
+
+impl EventBuilder {
+    /// Makes the event's bad values null, and reports them. Fails if a value needs a lookahead, or
+    /// if the key is bad.
+    #[cold]
+    fn handle_bad_values(
+        &mut self,
+        ty: EventType,
+        line: u64,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<(), Fault> {
+        let (fields, mut found) = (&self.resolver.schemas[ty].fields, Vec::new());
+        self.field_faults.fail_if_ambiguous(fields)?;
+        self.field_faults.finish_event((ty, fields), &mut self.values, &mut found);
+        let is_key = |bad: &&BadValue| {
+            self.key_field.as_ref().is_some_and(|key| is_column_of(key, &fields[bad.slot].name))
+        };
+        if let Some(key) = found.iter().find(is_key) {
+            return Err(Fault::bad_line(key.problem.clone()));
+        }
+        for bad in found {
+            self.resolver.census.count_bad(&bad, Some(line));
+            if !bad.is_marker {
+                bad_lines.push(BadLine { line, problem: bad.problem, is_skipped: false });
+            }
+        }
+        Ok(())
+    }
+
+    /// The fast-path plan for rows like this one. `None` unless their keys and type name alone
+    /// determine their type.
+    #[cold]
+    fn plan(&mut self, cells: &[Cell<'_>], layout: &mut Layout) -> Option<EventPlan> {
+        if layout.ty.is_some_and(|column| self.type_is_data || cells[column].is_blank()) {
+            return None;
+        }
+        let Ok(RowMeaning::Event(ty)) = self.kind(cells, layout) else { return None };
+        let sources = layout.field_columns(ty, cells, &mut self.resolver).clone();
+        EventPlan::new(ty, &self.resolver.schemas[ty].fields, &sources, layout)
+    }
+
+    #[inline(always)]
+    fn kind<'a>(
+        &mut self,
+        cells: &'a [Cell<'_>],
+        layout: &mut Layout,
+    ) -> Result<RowMeaning<'a>, Fault> {
+        if let Some(column) = layout.ty.filter(|_| !self.type_is_data) {
+            let name = &*cells[column].text;
+            // Rows of one layout mostly share a type, and comparing is cheaper than hashing.
+            if layout.latest_type.is_none_or(|ty| self.resolver.schemas[ty].name != name) {
+                layout.latest_type = self.types.get(name).copied();
+            }
+        }
+        match layout.latest_type {
+            Some(ty) => Ok(RowMeaning::Event(ty)),
+            None => self.kind_without_exact_name(cells, layout),
+        }
+    }
+
+    #[inline(never)]
+    fn kind_without_exact_name<'a>(
+        &mut self,
+        cells: &'a [Cell<'_>],
+        layout: &mut Layout,
+    ) -> Result<RowMeaning<'a>, Fault> {
+        let Some(column) = layout.ty else {
+            return self.implied_kind(cells, layout);
+        };
+        let name = cells[column].text.trim();
+        if !self.has_events && !cells[column].is_blank() {
+            self.type_is_data = self.resolver.is_field_of_sole_type(column, layout);
+        }
+        if self.type_is_data {
+            if self.types.contains_key(name) {
+                let name = Quoted(name);
+                let cause = format!("`type` is read as data, but it also holds the type {name}");
+                self.resolver.warn(Problem::with_hint(cause, Setting::TypeField, &["type"]));
+            }
+            return self.implied_kind(cells, layout);
+        }
+        if cells[column].is_blank() {
+            return self.implied_kind(cells, layout);
+        }
+        if self.resolver.census.has_unknown_type(name) {
+            return Ok(RowMeaning::Unknown(name));
+        }
+        Ok(self.resolver.find_type(name).map_or(RowMeaning::Unknown(name), RowMeaning::Event))
+    }
+
+    /// The meaning of a row that names no type.
+    fn implied_kind<'a>(
+        &self,
+        cells: &[Cell<'_>],
+        layout: &Layout,
+    ) -> Result<RowMeaning<'a>, Fault> {
+        if layout.is_tick(cells) {
+            return Ok(RowMeaning::Tick);
+        }
+        self.resolver.sole_type.map(RowMeaning::Event).ok_or_else(|| {
+            let field = Quoted(self.resolver.type_field());
+            Fault::bad_line(format!("there is no {field} to tell the event types apart"))
+                .hint(Setting::TypeField, &[])
+        })
+    }
+}
+
+#[inline(never)]
+fn read_nested(
+    parent: &NestedFields,
+    cell: &Cell<'_>,
+    (fields, values): (&[Field], &mut [Value]),
+    numbers: &mut NumberParser,
+    field_faults: &mut FieldFaults,
+) {
+    let read =
+        |cell: &Cell<'_>, ty: &Type, value: &mut Value| convert::read(cell, ty, numbers, value);
+    NestedReader { fields, values, field_faults, read }.fill_from_cell(parent, cell);
+}

@@ -1,0 +1,95 @@
+//! The fast path from a JSON line that fits a [template](crate::syntax::templates) to an event.
+
+use portent_event::{Batch, EventType, Field, Timestamp, Type, Value};
+
+use crate::json::scalar::{Content, Scalar};
+use crate::schema::layout::{FieldColumns, Layout};
+use crate::value::convert;
+
+/// How to build an event from a line of one template.
+pub(crate) struct EventPlan {
+    ty: EventType,
+    pub(crate) time_column: usize,
+    /// For each field, its column and its type.
+    fields: Box<[(Option<usize>, Type)]>,
+}
+
+impl EventPlan {
+    /// Returns `None` if any field needs more than a copy of a column's value.
+    pub(crate) fn new(
+        ty: EventType,
+        fields: &[Field],
+        FieldColumns { columns, nested: parents, .. }: &FieldColumns,
+        layout: &Layout,
+    ) -> Option<Self> {
+        let fields: Box<_> =
+            columns.iter().zip(fields).map(|(&column, field)| (column, field.ty.clone())).collect();
+        let is_copy = |(column, ty): &(Option<usize>, Type)| match *column {
+            Some(column) if column == layout.time.main => matches!(ty, Type::Long | Type::Double),
+            Some(column) => Some(column) != layout.ty,
+            None => true,
+        };
+        (layout.time.is_simple()
+            && parents.is_empty()
+            && layout.ty != Some(layout.time.main)
+            && fields.iter().all(is_copy))
+        .then_some(Self { ty, time_column: layout.time.main, fields })
+    }
+
+    /// Appends the line's event. Returns `None`, and appends nothing, if a value would need
+    /// conversion.
+    #[inline(always)]
+    pub(crate) fn apply(
+        &self,
+        time: Timestamp,
+        line: &str,
+        scalars: &[Scalar],
+        batch: &mut Batch,
+    ) -> Option<()> {
+        let fields = self.fields.iter();
+        if !fields.clone().all(|(column, ty)| column.is_none_or(|at| fits(&scalars[at], ty))) {
+            return None;
+        }
+        let values = fields
+            .map(|(column, ty)| column.map_or(Value::Null, |at| value(&scalars[at], ty, line)));
+        batch.push_event(time, self.ty, values);
+        Some(())
+    }
+}
+
+/// Whether a field of type `ty` can take the scalar without parsing its text. The common pairs are
+/// tested first, which is faster than a jump table.
+#[inline(always)]
+fn fits(scalar: &Scalar, ty: &Type) -> bool {
+    match scalar.content {
+        Content::String if matches!(ty, Type::Text) => true,
+        Content::Integer(_) if matches!(ty, Type::Long) => true,
+        Content::Double(_) if matches!(ty, Type::Double) => true,
+        _ => fits_otherwise(scalar, ty),
+    }
+}
+
+#[inline(never)]
+fn fits_otherwise(scalar: &Scalar, ty: &Type) -> bool {
+    match (scalar.content, ty) {
+        (Content::Integer(number), Type::Int) => convert::fits_int(number),
+        (Content::Null, _)
+        | (Content::False | Content::True, Type::Bool)
+        | (Content::Integer(_), Type::Double) => true,
+        _ => false,
+    }
+}
+
+/// The value of a scalar that [`fits`].
+#[inline(always)]
+fn value(scalar: &Scalar, ty: &Type, line: &str) -> Value {
+    match scalar.content {
+        Content::String => scalar.text(line).into(),
+        Content::Integer(number) if matches!(ty, Type::Double) => (number as f64).into(),
+        Content::Integer(number) => number.into(),
+        Content::Double(number) => number.into(),
+        Content::False => false.into(),
+        Content::True => true.into(),
+        Content::Null | Content::OtherNumber => Value::Null,
+    }
+}

@@ -1,0 +1,89 @@
+//! Detects input that is out of time order.
+
+use std::mem;
+
+use portent_event::Timestamp;
+
+use crate::error::{ErrorKind, Problem, ReadError, Setting};
+
+/// Fewer late records than this are always fine.
+const MIN_LATE_AT_END: u64 = 3;
+
+/// Before the end of the input, this many late records are needed to rule out a merely jumbled
+/// start.
+const MIN_LATE_MIDWAY: u64 = 100;
+
+/// This many consecutive late records after a long step back mean that the history of another
+/// entity has begun.
+const MIN_RESTART_RUN: u64 = 32;
+
+/// Distinguishes a few late records from a file that needs sorting.
+#[derive(Default)]
+pub(super) struct OrderCheck {
+    records: u64,
+    late: u64,
+    start: Timestamp,
+    /// The latest time so far.
+    clock: Timestamp,
+    clock_line: u64,
+    /// The number of consecutive late records, counted from one that went over halfway back to
+    /// `start`.
+    restart_run: u64,
+    /// The line where the latest run of late records began, and the line that had set `clock`.
+    step_back: (u64, u64),
+    was_late: bool,
+}
+
+impl OrderCheck {
+    #[inline]
+    pub(super) fn record(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
+        if self.records == 0 {
+            (self.start, self.clock) = (time, time);
+        }
+        self.records += 1;
+        if time < self.clock {
+            return self.record_late(time, line);
+        }
+        (self.clock, self.clock_line, self.was_late) = (time, line, false);
+        Ok(())
+    }
+
+    /// Whether the input would be refused if it ended here.
+    pub(super) fn looks_unordered(&self) -> bool {
+        self.late >= MIN_LATE_AT_END && self.late * 3 >= self.records
+    }
+
+    pub(super) fn finish(&self) -> Result<(), ReadError> {
+        if self.looks_unordered() { Err(self.unordered_error()) } else { Ok(()) }
+    }
+
+    fn record_late(&mut self, time: Timestamp, line: u64) -> Result<(), ReadError> {
+        self.late += 1;
+        if !mem::replace(&mut self.was_late, true) {
+            (self.step_back, self.restart_run) = ((line, self.clock_line), 0);
+        }
+        if self.restart_run > 0 || self.clock - time >= time - self.start {
+            self.restart_run += 1;
+        }
+        let starts_over =
+            self.restart_run >= MIN_RESTART_RUN && self.records - self.late >= MIN_RESTART_RUN;
+        if starts_over || (self.late >= MIN_LATE_MIDWAY && self.looks_unordered()) {
+            return Err(self.unordered_error());
+        }
+        Ok(())
+    }
+
+    fn unordered_error(&self) -> ReadError {
+        let (line, clock_line) = self.step_back;
+        let cause = format!(
+            "the events are not in time order: this one is older than line {clock_line}, and {} of \
+             the first {} are late",
+            self.late, self.records
+        );
+        ReadError::new(
+            ErrorKind::Unordered,
+            Some(line),
+            Problem::with_hint(cause, Setting::Sort, &[]),
+        )
+    }
+}

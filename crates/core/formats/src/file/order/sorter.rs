@@ -1,0 +1,116 @@
+//! Sorts a whole input by time, in memory.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::{mem, vec};
+
+use portent_event::{Timestamp, Value};
+
+use super::wrong_dates::{self, RecordTime};
+use crate::error::{BadLine, ErrorKind, ReadError};
+use crate::file::records::{Decoded, Records};
+use crate::options::ReadOptions;
+
+/// Buffers a whole input, and releases it in time order.
+pub(crate) struct Sorter<R: Records> {
+    unsorted: Vec<Held<R::Head>>,
+    sorted: vec::IntoIter<Held<R::Head>>,
+    values: Vec<Value>,
+    limit: usize,
+    now: Option<Timestamp>,
+}
+
+struct Held<Head> {
+    record_time: RecordTime,
+    head: Head,
+    values: Range<usize>,
+}
+
+impl<R: Records> Sorter<R> {
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        Self {
+            unsorted: Vec::new(),
+            sorted: vec::IntoIter::default(),
+            values: Vec::new(),
+            limit: options.sort_limit.unwrap_or(usize::MAX),
+            now: options.now,
+        }
+    }
+
+    fn find_wrong_dates(&self, records: &[Held<R::Head>]) -> BTreeMap<usize, BadLine> {
+        wrong_dates::find_wrong_dates(
+            &Vec::from_iter(records.iter().map(|record| record.record_time)),
+            self.now,
+        )
+    }
+
+    /// Moves the records out of `decoded`.
+    pub(crate) fn hold(&mut self, decoded: &mut Decoded<R>) -> Result<(), ReadError> {
+        for (record_time, (_, head, values)) in
+            RecordTime::all(decoded).zip(decoded.records.records())
+        {
+            let start = self.values.len();
+            self.values.extend_from_slice(values);
+            self.unsorted.push(Held { record_time, head, values: start..self.values.len() });
+        }
+        decoded.records.clear();
+        decoded.lines.clear();
+        if self.unsorted.len() + self.values.len() > self.limit {
+            let message = format!("there are over {} rows and values", self.limit);
+            return Err(ReadError::new(ErrorKind::TooLarge, None, message));
+        }
+        Ok(())
+    }
+
+    /// Sorts the records. Those with wrong dates are dropped, and appended to `bad_lines`.
+    pub(crate) fn sort(&mut self, bad_lines: &mut Vec<BadLine>) {
+        let mut records = mem::take(&mut self.unsorted);
+        // A newest-first file also lists simultaneous events from last to first.
+        if is_newest_first(&records) {
+            records.reverse();
+        }
+        // A record's neighbours in the file are evidence about its date only if the other records
+        // are in order.
+        let mut wrong = self.find_wrong_dates(&records);
+        let right = (0..records.len()).filter(|at| !wrong.contains_key(at));
+        let right = Vec::from_iter(right.map(|at| records[at].record_time.time.millis()));
+        let is_apart = |at: &usize| is_apart_from(&right, records[*at].record_time.time.millis());
+        if !right.is_sorted() || !wrong.keys().all(is_apart) {
+            records.sort_by_key(|record| record.record_time.time);
+            wrong = self.find_wrong_dates(&records);
+        }
+        let mut places = 0..;
+        records.retain(|_| places.next().is_some_and(|at| !wrong.contains_key(&at)));
+        let by_line = wrong.into_values().map(|mut bad| {
+            bad.problem.hint = None;
+            (bad.line, bad)
+        });
+        bad_lines.extend(BTreeMap::from_iter(by_line).into_values());
+        self.sorted = records.into_iter();
+    }
+
+    /// Moves up to `limit` sorted records into `batch`.
+    pub(crate) fn release(&mut self, batch: &mut R, limit: usize) {
+        for Held { record_time, head, values } in self.sorted.by_ref().take(limit) {
+            batch.push(record_time.time, head, self.values[values].iter_mut().map(mem::take));
+        }
+    }
+}
+
+/// Whether a time lies well outside the range of the sorted times.
+fn is_apart_from(sorted_ms: &[i64], time_ms: i64) -> bool {
+    let (Some(first_ms), Some(last_ms)) = (sorted_ms.first(), sorted_ms.last()) else {
+        return true;
+    };
+    let margin_ms = 10 * (last_ms - first_ms) / sorted_ms.len() as i64;
+    !(first_ms - margin_ms..=last_ms + margin_ms).contains(&time_ms)
+}
+
+/// Whether most steps go back in time. A shuffled file steps back as often as forward, so a simple
+/// majority is not enough.
+fn is_newest_first<Head>(records: &[Held<Head>]) -> bool {
+    let steps =
+        || records.windows(2).map(|pair| pair[1].record_time.time.cmp(&pair[0].record_time.time));
+    let (back, forward) = (steps().filter(|it| it.is_lt()), steps().filter(|it| it.is_gt()));
+    back.count() > 2 * forward.count()
+}

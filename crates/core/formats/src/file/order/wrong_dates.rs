@@ -1,0 +1,236 @@
+//! Distinguishes a wrong date from a real gap by the records around it. `docs/input.md` has the
+//! rules.
+//!
+//! After a real gap, later times continue from the new time. After a wrong date, they return to the
+//! old one.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use portent_event::Timestamp;
+
+use crate::error::{BadLine, Problem, Setting};
+use crate::file::records::{Decoded, Records};
+
+const HOUR_MS: i64 = 3_600_000;
+const DAY_MS: i64 = 24 * HOUR_MS;
+const YEAR_MS: i64 = 365 * DAY_MS;
+
+/// A shorter jump forward is never suspicious: it may be a night, or a clock set to another zone.
+const MIN_JUMP_MS: i64 = 20 * HOUR_MS;
+
+/// How many later records are compared with a suspicious one. More are used if the first record has
+/// a boot date.
+const LOOKAHEAD_RECORDS: usize = 32;
+const BOOT_LOOKAHEAD_RECORDS: usize = 1000;
+
+/// How many records must agree before the first or last record is rejected for being far from them.
+const MIN_AGREEING: usize = 20;
+
+/// Boot dates, in days since 1970: the first month of a clock that was never set, which starts in
+/// 1970 or earlier, in 1980 or in 2000.
+const BOOT_DAYS: [Range<i64>; 3] = [i64::MIN..31, 3_651..3_683, 10_956..10_988];
+
+/// The start of 2001. A clock that has been set shows a later time.
+const FIRST_SET_MS: i64 = 11_323 * DAY_MS;
+
+/// What the date check needs to know of a record.
+#[derive(Clone, Copy)]
+pub(super) struct RecordTime {
+    pub(super) time: Timestamp,
+    pub(super) line: u64,
+    is_tick: bool,
+}
+
+/// Whether more records will follow those decoded so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Upcoming {
+    More,
+    End,
+    /// More may follow, but the input has paused or failed, so there is no waiting for them.
+    Unknown,
+}
+
+pub(super) enum DateCheck {
+    Right,
+    Wrong(BadLine),
+    /// More records are needed to decide.
+    Undecided,
+}
+
+/// Checks each record's date against the range of the dates accepted so far.
+pub(super) struct WrongDateFilter {
+    now: Option<Timestamp>,
+    count: usize,
+    earliest_ms: i64,
+    latest_ms: i64,
+}
+
+/// The times of the records after a suspicious one.
+struct LaterTimes {
+    times_ms: Vec<i64>,
+    /// Whether the input ends with these records.
+    are_last: bool,
+}
+
+impl RecordTime {
+    #[inline]
+    pub(super) fn all(decoded: &Decoded<impl Records>) -> impl Iterator<Item = Self> {
+        let times = decoded.records.times().zip(&decoded.lines);
+        times.map(|((time, is_tick), &line)| Self { time, line, is_tick })
+    }
+}
+
+/// The wrong dates of a whole input, by their indexes in `times`.
+pub(super) fn find_wrong_dates(
+    times: &[RecordTime],
+    now: Option<Timestamp>,
+) -> BTreeMap<usize, BadLine> {
+    let mut dates = WrongDateFilter::new(now);
+    let wrong = (0..times.len()).filter_map(|at| match dates.check(&times[at..], Upcoming::End) {
+        DateCheck::Wrong(bad) => Some((at, bad)),
+        _ => None,
+    });
+    wrong.collect()
+}
+
+fn is_boot_date(time_ms: i64) -> bool {
+    BOOT_DAYS.iter().any(|days| days.contains(&time_ms.div_euclid(DAY_MS)))
+}
+
+impl WrongDateFilter {
+    pub(super) fn new(now: Option<Timestamp>) -> Self {
+        // An empty range, so that the first time is always suspicious. The halves prevent overflow.
+        Self { now, count: 0, earliest_ms: i64::MAX / 2, latest_ms: i64::MIN / 2 }
+    }
+
+    fn is_in_future(&self, time_ms: i64) -> bool {
+        self.now.is_some_and(|now| time_ms - DAY_MS > now.millis())
+    }
+
+    #[inline]
+    pub(super) fn is_suspicious(&self, time: Timestamp) -> bool {
+        time.millis() > self.latest_ms + MIN_JUMP_MS || time.millis() < self.earliest_ms - YEAR_MS
+    }
+
+    #[inline]
+    pub(super) fn accept(&mut self, time: Timestamp) {
+        self.count += 1;
+        self.earliest_ms = self.earliest_ms.min(time.millis());
+        self.latest_ms = self.latest_ms.max(time.millis());
+    }
+
+    /// Checks the first of `times` against the rest, and accepts it if it is right.
+    pub(super) fn check(&mut self, times: &[RecordTime], upcoming: Upcoming) -> DateCheck {
+        let (own, time_ms) = (times[0], times[0].time.millis());
+        if self.is_suspicious(own.time) {
+            let wanted = if self.count == 0 && is_boot_date(time_ms) {
+                BOOT_LOOKAHEAD_RECORDS
+            } else {
+                LOOKAHEAD_RECORDS
+            };
+            let others = times.iter().filter(|other| other.line != own.line).take(wanted);
+            let times_ms = Vec::from_iter(others.map(|other| other.time.millis()));
+            let is_short = times_ms.len() < wanted;
+            if is_short && upcoming == Upcoming::More {
+                return DateCheck::Undecided;
+            }
+            let later = LaterTimes { times_ms, are_last: is_short && upcoming == Upcoming::End };
+            let others_ms = match self.count {
+                0 => later.refute_first(time_ms),
+                _ if time_ms < self.earliest_ms => self.refute_early(time_ms, &later),
+                _ => self.refute_jump(own, &later),
+            };
+            if let Some(others_ms) = others_ms {
+                return DateCheck::Wrong(BadLine::skipped(own.line, describe(time_ms, others_ms)));
+            }
+        }
+        self.accept(own.time);
+        DateCheck::Right
+    }
+
+    // Each `refute_` method returns `Some` if the date is wrong, with a time of the surrounding
+    // records for the message.
+
+    fn refute_early(&self, time_ms: i64, later: &LaterTimes) -> Option<i64> {
+        let is_far = self.earliest_ms - time_ms > self.latest_ms - self.earliest_ms;
+        let comes_back = later.times_ms.last().is_some_and(|&ms| ms >= self.earliest_ms);
+        let is_small_end = later.are_last && later.times_ms.len() < self.count / 2;
+        let is_unset = is_boot_date(time_ms) && !is_boot_date(self.earliest_ms);
+        (is_unset || is_far && (comes_back || is_small_end)).then_some(self.latest_ms)
+    }
+
+    fn refute_jump(&self, own: RecordTime, later: &LaterTimes) -> Option<i64> {
+        let (time_ms, jump_ms) = (own.time.millis(), own.time.millis() - self.latest_ms);
+        let slack_ms = if jump_ms > YEAR_MS { jump_ms / 2 } else { MIN_JUMP_MS / 2 };
+        let old_pace = self.latest_ms - slack_ms..time_ms - slack_ms;
+        let (staying, returning) =
+            (later.count(old_pace.end..i64::MAX), later.count(old_pace.clone()));
+        let is_far = jump_ms > 10 * (self.latest_ms - self.earliest_ms);
+        let is_wrong = if jump_ms <= YEAR_MS {
+            let enough = if is_far && self.count >= MIN_AGREEING { 1 } else { 3 };
+            staying == 0
+                && later.count(self.latest_ms..old_pace.end) >= enough
+                && 2 * returning > later.times_ms.len()
+        } else if is_boot_date(self.latest_ms) && !self.is_in_future(time_ms) {
+            false
+        } else if returning > 0 {
+            let ends_back = later.times_ms.last().is_some_and(|ms| old_pace.contains(ms));
+            returning >= staying || ends_back && self.count > staying
+        } else {
+            // Only the end of the input can show this jump to be wrong. A tick there is deliberate,
+            // to fire timers.
+            let is_outnumbered = match self.is_in_future(time_ms) {
+                true => self.count >= 4 * (staying + 1),
+                false => self.count >= MIN_AGREEING && staying == 0 && is_far,
+            };
+            later.are_last && staying == later.times_ms.len() && !own.is_tick && is_outnumbered
+        };
+        is_wrong.then_some(self.latest_ms)
+    }
+}
+
+impl LaterTimes {
+    fn count(&self, range_ms: Range<i64>) -> usize {
+        self.times_ms.iter().filter(|ms| range_ms.contains(ms)).count()
+    }
+
+    fn refute_first(&self, time_ms: i64) -> Option<i64> {
+        if is_boot_date(time_ms) {
+            let is_set = |ms: &i64| *ms >= FIRST_SET_MS.max(time_ms + 3 * YEAR_MS);
+            let unset = self.times_ms.iter().take_while(|&&ms| is_boot_date(ms)).count();
+            let set = self.times_ms.iter().filter(|ms| is_set(ms)).count();
+            let first_set = self.times_ms.get(unset).copied().filter(is_set);
+            return first_set.filter(|_| set >= 2 && (unset < LOOKAHEAD_RECORDS || unset < set));
+        }
+        let body = Vec::from_iter(
+            self.times_ms.iter().copied().filter(|ms| (ms - time_ms).abs() > MIN_JUMP_MS),
+        );
+        let (&first_ms, &last_ms) = body.iter().min().zip(body.iter().max())?;
+        let (alike, is_far) =
+            (self.times_ms.len() - body.len(), |gap_ms| gap_ms > 10 * (last_ms - first_ms));
+        let is_wrong = if time_ms - last_ms > YEAR_MS {
+            is_far(time_ms - last_ms) && body.len() >= 2 + 2 * alike
+        } else if time_ms > last_ms {
+            is_far(time_ms - last_ms) && body.len() >= 3 && alike == 0 && body.is_sorted()
+        } else {
+            let gap_ms = first_ms - time_ms;
+            gap_ms > YEAR_MS && is_far(gap_ms) && body.len() >= MIN_AGREEING && alike == 0
+        };
+        is_wrong.then_some(body[0])
+    }
+}
+
+fn describe(time_ms: i64, others_ms: i64) -> Problem {
+    let [own, others] =
+        [time_ms, others_ms].map(|ms| match jiff::Timestamp::from_millisecond(ms) {
+            Ok(time) => time.strftime("%F %T").to_string(),
+            Err(_) => ms.to_string(),
+        });
+    let cause =
+        format!("the time {own} is taken to be wrong, as the rows around it are at {others}");
+    match (time_ms - others_ms).abs() > YEAR_MS {
+        true => cause.into(),
+        false => Problem::with_hint(cause, Setting::Sort, &[]),
+    }
+}

@@ -1,0 +1,265 @@
+//! Drives an input through opening, decoding and ordering.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+use super::decoder::{BATCH_ROWS, Decode, StopReason};
+use super::input::{Content, Input};
+use super::order::sorter::Sorter;
+use super::order::validator::OrderValidator;
+use super::order::wrong_dates::Upcoming;
+use super::records::{Decoded, Records};
+use crate::error::{BadLine, ErrorKind, ReadError};
+use crate::options::ReadOptions;
+use crate::syntax::parquet::rows::ParquetRows;
+use crate::text::decoder::TextDecoder;
+use crate::text::lines::Lines;
+use crate::text::read_ahead::ReadAhead;
+
+/// How long a record from a live input may wait for the later records that could show its date to
+/// be wrong.
+const MAX_HOLD: Duration = Duration::from_millis(250);
+
+/// The pipeline behind both [`EventReader`](crate::EventReader) and
+/// [`ReadingReader`](crate::ReadingReader).
+pub(crate) struct Reader<D: Decode> {
+    input: InputState,
+    options: ReadOptions,
+    pub(crate) decoder: D,
+    decoded: Decoded<D::Output>,
+    order: Ordering<D::Output>,
+    /// For a live input, when the records that wait for later ones must be released.
+    deadline: Option<Instant>,
+    /// How decoding ended, once it has. The remaining records are delivered before an error is.
+    outcome: Option<Result<(), ReadError>>,
+}
+
+enum InputState {
+    /// Opening an input may block, so it is deferred to the first read.
+    Unopened(Option<Input>),
+    Text(Box<TextInput>),
+    Parquet(Box<ParquetRows>),
+}
+
+enum Ordering<R: Records> {
+    Validated(OrderValidator<R>),
+    Sorted(Sorter<R>),
+    Ignored,
+}
+
+struct TextInput {
+    chunks: ChunkProducer,
+    is_live: bool,
+    /// Whole lines, of which the decoder has consumed `text[..bytes_used]`.
+    text: String,
+    bytes_used: usize,
+    next_line: u64,
+    needs_text: bool,
+    /// How the source ended, once it has.
+    end: Option<Result<(), ReadError>>,
+}
+
+/// Produces chunks of text, on the caller's thread or on a background thread.
+enum ChunkProducer {
+    Inline(TextDecoder),
+    Threaded(ReadAhead<(String, Vec<BadLine>)>),
+}
+
+impl ChunkProducer {
+    fn threaded(mut source: TextDecoder) -> Result<Self, ReadError> {
+        /// Enough to keep the consumer busy while the producing thread waits for a core.
+        const CHUNKS_IN_FLIGHT: usize = 8;
+        let fill = move |(text, bad_lines): &mut (String, _)| {
+            text.clear();
+            source.fill(text, bad_lines)
+        };
+        ReadAhead::start("text", CHUNKS_IN_FLIGHT, fill).map(Self::Threaded)
+    }
+
+    /// See [`TextDecoder::fill`].
+    fn fill(&mut self, text: &mut String, bad_lines: &mut Vec<BadLine>) -> Result<bool, ReadError> {
+        match self {
+            Self::Inline(source) => source.fill(text, bad_lines),
+            Self::Threaded(chunks) => chunks.take(|(chunk, bad_in_chunk)| {
+                if text.is_empty() {
+                    mem::swap(text, chunk);
+                } else {
+                    text.push_str(chunk);
+                }
+                bad_lines.append(bad_in_chunk);
+            }),
+        }
+    }
+}
+
+impl<D: Decode> Reader<D> {
+    pub(crate) fn new(input: Input, decoder: D, options: &ReadOptions) -> Self {
+        Self {
+            input: InputState::Unopened(Some(input)),
+            options: options.clone(),
+            decoder,
+            decoded: Decoded::default(),
+            order: match (options.sort, options.ignores_order) {
+                (true, _) => Ordering::Sorted(Sorter::new(options)),
+                (false, true) => Ordering::Ignored,
+                (false, false) => Ordering::Validated(OrderValidator::new(options)),
+            },
+            deadline: None,
+            outcome: None,
+        }
+    }
+
+    pub(crate) fn read(
+        &mut self,
+        batch: &mut D::Output,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<bool, ReadError> {
+        batch.clear();
+        bad_lines.clear();
+        let Some(outcome) = &self.outcome else {
+            self.decode_batch(batch);
+            mem::swap(bad_lines, &mut self.decoded.bad_lines);
+            return Ok(true);
+        };
+        if let Ordering::Sorted(sorter) = &mut self.order {
+            sorter.release(batch, BATCH_ROWS);
+        }
+        if batch.is_empty() { outcome.clone().map(|()| false) } else { Ok(true) }
+    }
+
+    pub(crate) fn pending_ambiguity(&self) -> Option<&ReadError> {
+        self.decoder.pending_ambiguity().filter(|_| self.outcome.is_none())
+    }
+
+    fn decode_batch(&mut self, batch: &mut D::Output) {
+        self.outcome = self.read_once(batch);
+        // Records that look unordered are withheld until the check decides, so that no rule matches
+        // on them.
+        while self.outcome.is_none()
+            && matches!(&self.order, Ordering::Validated(it) if it.suspects_disorder())
+            && self.decoded.bad_lines.len() < BATCH_ROWS
+        {
+            self.outcome = self.read_once(batch);
+        }
+        self.decoded.bad_lines.sort_by_key(|bad| bad.line);
+
+        match self.outcome.as_ref().map(|outcome| outcome.as_ref().map_err(ReadError::kind)) {
+            Some(Err(ErrorKind::Unordered)) => batch.clear(),
+            // For a binary file, one bad line is enough to report.
+            Some(Err(ErrorKind::Format)) => self.decoded.bad_lines.truncate(1),
+            _ => {}
+        }
+    }
+
+    /// Reads the input at most once, and appends the records that are ready. Returns `Some` with
+    /// the outcome if the input has ended.
+    fn read_once(&mut self, batch: &mut D::Output) -> Option<Result<(), ReadError>> {
+        let has_paused = match (&mut self.input, self.deadline) {
+            (InputState::Text(text_input), Some(deadline)) => text_input.is_silent_until(deadline),
+            _ => false,
+        };
+        let ending = if has_paused { None } else { self.decode_more().transpose() };
+        let upcoming = match &ending {
+            Some(Ok(())) => Upcoming::End,
+            None if !has_paused => Upcoming::More,
+            _ => Upcoming::Unknown,
+        };
+        let ordered = match &mut self.order {
+            Ordering::Validated(sequencer) => {
+                let admitted = sequencer.validate(&mut self.decoded, upcoming, batch);
+                let is_live =
+                    matches!(&self.input, InputState::Text(text_input) if text_input.is_live);
+                self.deadline = (is_live && sequencer.is_waiting())
+                    .then(|| self.deadline.unwrap_or_else(|| Instant::now() + MAX_HOLD));
+                admitted
+            }
+            Ordering::Ignored => {
+                mem::swap(batch, &mut self.decoded.records);
+                self.decoded.lines.clear();
+                Ok(())
+            }
+            Ordering::Sorted(sorter) => sorter.hold(&mut self.decoded).inspect(|()| {
+                if let Some(Ok(()) | Err(ErrorKind::Io)) =
+                    ending.as_ref().map(|it| it.as_ref().map_err(ReadError::kind))
+                {
+                    sorter.sort(&mut self.decoded.bad_lines);
+                }
+            }),
+        };
+        ordered.err().map(Err).or(ending)
+    }
+
+    /// Opens the input or decodes its next part. Returns `Some` at the end of the input.
+    fn decode_more(&mut self) -> Result<Option<()>, ReadError> {
+        let has_more = match &mut self.input {
+            InputState::Unopened(input) => {
+                let input = input.take().expect("it is opened once");
+                self.input = self.open(input)?;
+                true
+            }
+            InputState::Text(text_input) => {
+                text_input.decode(&mut self.decoder, &mut self.decoded)?
+            }
+            InputState::Parquet(rows) => {
+                let has_frame = rows.advance()?;
+                self.decoder.decode_frame(rows, &mut self.decoded).map(|()| has_frame)?
+            }
+        };
+        if has_more { Ok(None) } else { self.decoder.finish().map(Some) }
+    }
+
+    fn open(&mut self, input: Input) -> Result<InputState, ReadError> {
+        let is_live = input.is_live;
+        let text = match input.open()? {
+            Content::Text(bytes) => TextDecoder::new(bytes, self.decoder.splits_arrays()),
+            Content::Parquet(file) => {
+                return Ok(InputState::Parquet(
+                    self.decoder.open_parquet(file, &self.options)?.into(),
+                ));
+            }
+        };
+        let source = match is_live || self.options.reads_ahead {
+            true => ChunkProducer::threaded(text)?,
+            false => ChunkProducer::Inline(text),
+        };
+        let text = String::new();
+        let text_input = TextInput {
+            chunks: source,
+            is_live,
+            text,
+            bytes_used: 0,
+            next_line: 1,
+            needs_text: true,
+            end: None,
+        };
+        Ok(InputState::Text(text_input.into()))
+    }
+}
+
+impl TextInput {
+    /// Returns true if the decoder needs more text and none arrives by `deadline`.
+    fn is_silent_until(&mut self, deadline: Instant) -> bool {
+        let ChunkProducer::Threaded(source) = &mut self.chunks else { return false };
+        self.needs_text && !source.is_ready_by(deadline)
+    }
+
+    /// Reads the source at most once, and decodes. Returns false at the end.
+    fn decode<D: Decode>(
+        &mut self,
+        decoder: &mut D,
+        out: &mut Decoded<D::Output>,
+    ) -> Result<bool, ReadError> {
+        if self.needs_text {
+            self.text.drain(..self.bytes_used);
+            self.bytes_used = 0;
+            let has_more = self.chunks.fill(&mut self.text, &mut out.bad_lines);
+            self.end = has_more.map(|has_more| (!has_more).then_some(())).transpose();
+        }
+        let rest = &self.text[self.bytes_used..];
+        let mut lines = Lines { rest, number: self.next_line, is_final: self.end.is_some() };
+        let pause = decoder.decode(&mut lines, out)?;
+        (self.bytes_used, self.next_line) = (self.text.len() - lines.rest.len(), lines.number);
+        self.needs_text = pause == StopReason::OutOfText;
+        self.end.take_if(|_| self.needs_text).map_or(Ok(true), |end| end.map(|()| false))
+    }
+}

@@ -1,0 +1,128 @@
+//! Builds a reading or a tick from each row of a file, without schemas.
+
+use portent_event::{Reading, Readings, Text, Value};
+
+use super::decoder::Build;
+use super::records::Decoded;
+use crate::cell::{Cell, Syntax};
+use crate::error::{Ambiguity, Fault, ReadError};
+use crate::options::ReadOptions;
+use crate::schema::assemble::{Assembler, EntityOrigin, ReadingHeader};
+use crate::schema::layout::Layout;
+use crate::schema::resolver::{ColumnResolver, Purpose};
+use crate::syntax::parquet::frames::Frame;
+use crate::time::parser::TimeParser;
+
+/// Builds a reading or a tick from each row of a file.
+pub(crate) struct ReadingBuilder {
+    pub(crate) resolver: ColumnResolver,
+    times: TimeParser,
+    assembler: Assembler,
+}
+
+impl ReadingBuilder {
+    pub(crate) fn new(options: &ReadOptions) -> Self {
+        Self {
+            resolver: ColumnResolver::without_schemas(Purpose::Readings, options),
+            times: TimeParser::new(options),
+            assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
+        }
+    }
+}
+
+impl Build for ReadingBuilder {
+    type Output = Readings;
+
+    fn resolver(&mut self) -> &mut ColumnResolver {
+        &mut self.resolver
+    }
+
+    fn expect_decimal_comma(&mut self) {
+        self.assembler.marks.expects_commas = true;
+    }
+
+    fn build(
+        &mut self,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+        out: &mut Decoded<Readings>,
+    ) -> Result<(), Fault> {
+        let (marks, column) = (&mut self.assembler.marks, layout.time.main);
+        if cells[column].syntax == Syntax::Untyped {
+            marks.learn(cells);
+        }
+        let time = layout.time.cell(cells, self.times.has_unit()).and_then(|cell| {
+            self.times.read(
+                &cell,
+                &layout.time.notation,
+                line,
+                &mut marks.parser_for(column, &cell),
+            )
+        });
+        let time = time.map_err(|fault| fault.in_column(&layout.names[column]))?.instant;
+
+        if layout.is_tick(cells) {
+            out.records.push(Reading::tick(time), []);
+            return Ok(());
+        }
+        let roles = self.assembler.roles(layout, &self.resolver);
+        let head = ReadingHeader {
+            time,
+            ty: roles.type_name(cells),
+            id: Text::default(),
+            entity: EntityOrigin::Key,
+        };
+        let reading = self.assembler.assemble(cells, roles, head)?;
+        self.assembler.push(reading, &mut out.records);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn build_typed(
+        &mut self,
+        frame: &Frame,
+        row: usize,
+        layout: &mut Layout,
+        readings: &mut Readings,
+    ) -> Option<()> {
+        let time = frame.time(row, layout, &mut self.times)?;
+        if self.assembler.marks.is_given() || frame.has_only(row, layout.time.main) {
+            return None;
+        }
+        let roles = layout.roles.as_deref_mut()?;
+        let ty = match roles.ty.map(|column| frame.value(column, row)) {
+            None | Some(Value::Null) => "",
+            Some(name) => name.as_str()?.trim(),
+        };
+        let head = ReadingHeader { time, ty, id: Text::default(), entity: EntityOrigin::Key };
+        let reading = self.assembler.assemble_typed(|at| frame.value(at, row).clone(), roles, head);
+        self.assembler.push(reading, readings);
+        Some(())
+    }
+
+    fn observe(
+        &mut self,
+        ambiguity: Ambiguity,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        line: u64,
+    ) -> bool {
+        if ambiguity != Ambiguity::DecimalMark {
+            return self.times.observe(ambiguity, (&layout.time, cells), line);
+        }
+        self.assembler.marks.learn(cells);
+        self.assembler.marks.is_resolved()
+    }
+
+    fn end_lookahead(&mut self, ambiguity: Ambiguity) -> bool {
+        match ambiguity {
+            Ambiguity::DecimalMark => self.assembler.marks.is_resolved(),
+            _ => self.times.end_lookahead(ambiguity),
+        }
+    }
+
+    fn finish(&self) -> Result<(), ReadError> {
+        Ok(())
+    }
+}

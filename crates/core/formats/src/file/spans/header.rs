@@ -1,0 +1,123 @@
+//! Finds the columns that give each span's start and end.
+
+use portent_event::Period;
+
+use crate::cell::{Cell, Syntax};
+use crate::error::Quoted;
+use crate::options::ReadOptions;
+use crate::time::date::{is_local, looks_like_time};
+use crate::time::notation::TimeName;
+use crate::time::parser::read_duration;
+use crate::time::unused_column::gives_zone;
+
+pub(super) const WANTED_COLUMNS: &str = "`start` and `end`, or `time`, or `date`";
+
+/// Column names in order of preference. They match regardless of letter case and punctuation, and
+/// with one of `NAME_ADDITIONS` before or after.
+const START_NAMES: [&str; 6] = ["start", "begin", "from", "started", "since", "first"];
+const END_NAMES: [&str; 8] = ["end", "to", "until", "stop", "ended", "finish", "till", "last"];
+const INSTANT_NAMES: [&str; 6] = ["timestamp", "datetime", "time", "ts", "when", "at"];
+const DAY_NAMES: [&str; 2] = ["date", "day"];
+const NAME_ADDITIONS: [&str; 9] =
+    ["", "time", "date", "datetime", "timestamp", "ts", "at", "ms", "utc"];
+
+pub(super) struct SpanHeader {
+    pub(super) names: Vec<String>,
+    pub(super) start: Bound,
+    pub(super) end: Option<Bound>,
+    /// A column of durations, used if there is no end.
+    duration: Option<usize>,
+    /// A column of hours, which narrows a date to one hour.
+    hour: Option<usize>,
+}
+
+/// The columns of a span's start or of its end.
+#[derive(Clone, Copy)]
+pub(super) struct Bound {
+    pub(super) column: usize,
+    /// The column of the date, used if `column` has only a time of day.
+    day: Option<usize>,
+}
+
+pub(super) fn letters(name: &str) -> String {
+    let before_unit = name.split(['(', '[', ',']).next().unwrap_or(name);
+    before_unit.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+impl SpanHeader {
+    pub(super) fn new(names: Vec<String>, options: &ReadOptions) -> Option<Self> {
+        let plain: Vec<String> = names.iter().map(|name| letters(name)).collect();
+        let column = |wanted: &[&str], additions: &[&str]| {
+            let pairs = wanted.iter().flat_map(|a| additions.iter().map(move |b| [*a, *b]));
+            let mut spellings = pairs.flat_map(|[a, b]| [[a, b].concat(), [b, a].concat()]);
+            spellings.find_map(|wanted| plain.iter().position(|name| *name == wanted))
+        };
+        let day = column(&DAY_NAMES, &[""]);
+        let bound = |wanted: &[&str]| {
+            let own_day = column(wanted, &DAY_NAMES);
+            Some(Bound { column: column(wanted, &NAME_ADDITIONS)?, day: own_day.or(day) })
+        };
+        let as_in_events = options.time_field.as_deref().map(letters);
+        let instant = as_in_events.and_then(|name| column(&[&name], &[""]));
+        let instant = instant.or_else(|| column(&INSTANT_NAMES, &["", "utc", "ms"])).or(day);
+        let start = bound(&START_NAMES).or(instant.map(|column| Bound { column, day }))?;
+        let end = bound(&END_NAMES).map(|end| Bound { day: end.day.or(start.day), ..end });
+        let is_duration = |name: &String| TimeName::parse(name).base == "duration";
+        let duration = names.iter().position(is_duration).filter(|_| end.is_none());
+        let hour = column(&["hour"], &[""]).filter(|_| end.is_none() && day == Some(start.column));
+        Some(Self { names, start, end, duration, hour })
+    }
+
+    pub(super) fn is_time(&self, column: usize) -> bool {
+        let mut bounds = [Some(self.start), self.end].into_iter().flatten();
+        [self.duration, self.hour].contains(&Some(column))
+            || bounds.any(|bound| bound.column == column || bound.day == Some(column))
+    }
+
+    /// Whether rows have an end, a duration or an hour besides their start.
+    pub(super) fn gives_length(&self) -> bool {
+        self.end.is_some() || self.duration.is_some() || self.hour.is_some()
+    }
+
+    /// The texts of a row's start and end. A row without an end is an instant or a day.
+    pub(super) fn times(&self, cells: &[String]) -> [String; 2] {
+        if let Some(hour) = self.hour.map(|at| &cells[at]).filter(|hour| !hour.is_empty()) {
+            let minutes = if hour.contains(':') { ["", ""] } else { [":00", ":59:59.999"] };
+            return minutes.map(|minutes| format!("{} {hour}{minutes}", cells[self.start.column]));
+        }
+        let is_given = |end: &Bound| !cells[end.column].is_empty();
+        [self.start, self.end.filter(is_given).unwrap_or(self.start)].map(
+            |Bound { column, day }| match day {
+                Some(day) if day != column && !looks_like_time(&cells[column]) => {
+                    format!("{} {}", cells[day], cells[column]).trim().to_owned()
+                }
+                _ => cells[column].clone(),
+            },
+        )
+    }
+
+    /// A row's duration, if it has one with a known unit.
+    pub(super) fn duration(&self, cells: &[String]) -> Option<Period> {
+        let at = self.duration?;
+        read_duration(&Cell::new(&*cells[at], Syntax::Untyped), &self.names[at])
+    }
+
+    /// A warning if the row has a duration or a zone that cannot be used.
+    pub(super) fn warning(&self, cells: &[String], options: &ReadOptions) -> Option<String> {
+        if let Some(at) = self.duration.filter(|&at| !cells[at].is_empty())
+            && self.duration(cells).is_none()
+        {
+            let name = Quoted(&self.names[at]);
+            return Some(format!(
+                "a label ends at its start where {name} has no certain unit; write `45 min` or `0:45:00`"
+            ));
+        }
+        let is_local = options.time_zone.is_none() && is_local(&self.times(cells)[0]);
+        let (name, _) =
+            self.names.iter().zip(cells).find(|(name, cell)| is_local && gives_zone(name, cell))?;
+        Some(format!(
+            "the labels' times are taken for UTC, though {} may be their zone",
+            Quoted(name)
+        ))
+    }
+}

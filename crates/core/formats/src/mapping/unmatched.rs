@@ -1,0 +1,100 @@
+//! Detects field selectors that have matched nothing in any message.
+
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::selector::SelectorInput;
+use super::sources::{Mapping, Source};
+use crate::cell::Cell;
+use crate::error::Quoted;
+
+/// Which of a source's selectors have matched, shared by all decoders of the source.
+#[derive(Debug, Default)]
+pub(super) struct SelectorStats {
+    /// How many readings missed a selector that had never matched.
+    readings: AtomicU64,
+    /// In the order of [`Source::selectors`].
+    selectors: Vec<SelectorStat>,
+}
+
+#[derive(Debug, Default)]
+struct SelectorStat {
+    has_matched: AtomicBool,
+    /// From the first message that the selector missed: a suggestion, and whether the selector
+    /// looked misspelt.
+    first_miss: OnceLock<(String, bool)>,
+}
+
+/// A field's selector that has matched nothing in any message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Absence {
+    /// A message that names the selector, and suggests the most similar path in the input.
+    pub text: String,
+    /// Whether the input has a path that differs only by a typo. Otherwise the field may just be
+    /// rare.
+    pub looks_misspelt: bool,
+}
+
+impl SelectorStats {
+    pub(super) fn new(selectors: usize) -> Self {
+        Self {
+            readings: 0.into(),
+            selectors: (0..selectors).map(|_| SelectorStat::default()).collect(),
+        }
+    }
+}
+
+impl Source {
+    /// Records which selectors matched for one reading. `found` has a value for each selector.
+    pub(crate) fn record_matches(&self, found: &[Option<Cell<'_>>], input: SelectorInput<'_>) {
+        let mut lacks_any = false;
+        for ((stat, cell), selector) in self.stats.selectors.iter().zip(found).zip(&self.selectors)
+        {
+            match cell {
+                _ if stat.has_matched.load(Relaxed) => {}
+                Some(_) => stat.has_matched.store(true, Relaxed),
+                None => {
+                    stat.first_miss.get_or_init(|| {
+                        (selector.suggestion(input), selector.looks_misspelt(input))
+                    });
+                    lacks_any = true;
+                }
+            }
+        }
+        if lacks_any {
+            self.stats.readings.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Mapping {
+    /// The unmatched selectors of each source in which at least `min_readings` readings have missed
+    /// one. Clones of a mapping share their counts.
+    pub fn absences(&self, min_readings: u64) -> Vec<Absence> {
+        let mut absences = Vec::new();
+        for source in
+            self.sources.iter().filter(|it| it.stats.readings.load(Relaxed) >= min_readings)
+        {
+            let slots = source
+                .fields
+                .iter()
+                .flat_map(|(name, slot)| slot.clone().map(move |at| (name, at)));
+            for (field, at) in slots {
+                let stat = &source.stats.selectors[at];
+                if let Some((suggestion, looks_misspelt)) =
+                    stat.first_miss.get().filter(|_| !stat.has_matched.load(Relaxed))
+                {
+                    let (name, selector, field) =
+                        (Quoted(&source.name), &source.selectors[at], Quoted(field));
+                    let text = format!(
+                        "no message of {name} has {selector}, so {field} is null{suggestion}"
+                    );
+                    absences.push(Absence { text, looks_misspelt: *looks_misspelt });
+                }
+            }
+        }
+        absences
+    }
+}

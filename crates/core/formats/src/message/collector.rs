@@ -1,0 +1,273 @@
+//! Turns a message's rows into readings, each independently of the others, and collects them.
+
+use std::collections::BTreeMap;
+
+use portent_event::{Reading, Readings, Timestamp, Value};
+
+use super::envelope::{Envelope, MappedHeader, RowTime};
+use super::payload::Rejected;
+use crate::cell::{Cell, MAX_FIELDS, Syntax};
+use crate::error::{Fault, Recovery, Setting};
+use crate::options::ReadOptions;
+use crate::schema::assemble::{Assembler, ColumnRoles, EntityOrigin, ReadingHeader};
+use crate::schema::layout::Layout;
+use crate::schema::resolver::ColumnResolver;
+use crate::syntax::format::Format;
+use crate::text::lines::MAX_LINE_BYTES;
+use crate::time::arrival::{RepeatedTime, resolve_by_order};
+use crate::time::columns::{TimeColumns, several_times};
+use crate::time::date::looks_like_time;
+use crate::time::epoch::is_usual;
+use crate::time::notation::Notation;
+use crate::time::parser::{as_repeated, read_standalone, read_unrepeated};
+
+/// The longest entity name, type name or id.
+pub(super) const MAX_NAME_BYTES: usize = 512;
+
+/// The limit on what one message decodes to. A header or an enclosing message is repeated for each
+/// row, so a small message can expand greatly.
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
+
+/// Collects the readings and the rejected pieces of one message.
+pub(crate) struct ReadingCollector {
+    pub(crate) readings: Readings,
+    /// The indexes of the readings that took the arrival time. Readings without an id may be left
+    /// out.
+    pub(crate) timed_by_arrival: Vec<usize>,
+    /// The readings whose local time occurs twice, by index.
+    pub(crate) repeated: BTreeMap<usize, RepeatedTime>,
+    pub(crate) rejected: Vec<Rejected>,
+    pub(crate) output_bytes: usize,
+    pub(crate) options: ReadOptions,
+    pub(crate) resolver: ColumnResolver,
+    pub(crate) assembler: Assembler,
+}
+
+impl ReadingCollector {
+    /// `columns` are known names, which tell a table's header from its title rows.
+    pub(super) fn new(options: ReadOptions, columns: &[&str]) -> Self {
+        Self {
+            readings: Readings::default(),
+            timed_by_arrival: Vec::new(),
+            repeated: BTreeMap::new(),
+            rejected: Vec::new(),
+            output_bytes: 0,
+            resolver: ColumnResolver::for_messages(columns, &options),
+            assembler: Assembler::new(options.key_field.as_deref(), options.decimal_mark),
+            options,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.output_bytes > MAX_OUTPUT_BYTES
+    }
+
+    #[cold]
+    pub(crate) fn reject(&mut self, fault: Fault, bytes: Vec<u8>, format: Format, id: &str) {
+        self.push_rejected(Rejected {
+            format: Some(format),
+            id: id.to_owned(),
+            ..Rejected::new(fault, bytes)
+        });
+    }
+
+    pub(crate) fn push_rejected(&mut self, piece: Rejected) {
+        self.output_bytes +=
+            size_of::<Rejected>() + piece.bytes.len() + piece.problem.cause.len() + piece.id.len();
+        self.rejected.push(piece);
+    }
+
+    /// Adds a row whose column names give the roles of its cells.
+    #[inline]
+    pub(crate) fn add_flat(
+        &mut self,
+        cells: &[Cell<'_>],
+        layout: &mut Layout,
+        mapped: &MappedHeader<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        if cells.len() > MAX_FIELDS {
+            return Err(Fault::bad_line(format!("there are over {MAX_FIELDS} fields, the limit")));
+        }
+        if cells.is_empty() && envelope.ty.is_empty() && mapped.ty.is_none() {
+            return Err(Fault::bad_line("the object is empty"));
+        }
+        let names_type = mapped.ty.is_some() || !envelope.ty.is_empty();
+        let could_be_tick = !names_type && layout.is_tick(cells);
+        let roles = self.assembler.roles(layout, &self.resolver);
+        self.add(cells, (roles, could_be_tick), mapped, envelope)
+    }
+
+    #[inline]
+    pub(crate) fn add(
+        &mut self,
+        cells: &[Cell<'_>],
+        (roles, could_be_tick): (&mut ColumnRoles, bool),
+        mapped: &MappedHeader<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        let filled = |column: Option<usize>| column.map(|at| &cells[at]).filter(|c| is_filled(c));
+        let own_time = match mapped.time {
+            None => roles.time.as_ref().map_or(Ok(None), |it| self.time_in(cells, it, envelope))?,
+            mapped => mapped,
+        };
+        let (time, repeated) =
+            own_time.map_or_else(|| missing_time(roles, envelope).map(|it| (it, None)), Ok)?;
+        if could_be_tick && own_time.is_some() {
+            return self.add_tick(time, envelope);
+        }
+        check_time(time, envelope)?;
+        let own_type = mapped.ty.as_deref().unwrap_or_else(|| roles.type_name(cells));
+        let ty = if own_type.is_empty() { envelope.ty } else { own_type };
+
+        let own_id = mapped.id.as_deref().or(filled(roles.id).map(|cell| &*cell.text));
+        let id = within_limit("id", own_id.unwrap_or(envelope.id))?.into();
+        let entity = match (&mapped.entity, envelope.entity) {
+            (Some(entity), _) => EntityOrigin::Always(entity),
+            (None, Some(entity)) => EntityOrigin::KeyOr(entity),
+            (None, None) => EntityOrigin::Key,
+        };
+        self.assembler.marks.reset();
+        if cells.iter().any(|cell| cell.syntax == Syntax::Untyped) {
+            self.assembler.marks.learn(cells);
+        }
+        let head = ReadingHeader { time, ty: within_limit("type", ty)?, id, entity };
+        let reading = self.assembler.assemble(cells, roles, head)?;
+        if reading.entity.as_bytes().len() > MAX_NAME_BYTES {
+            return Err(too_long("entity", reading.entity.as_str()));
+        }
+        self.output_bytes += size_of::<Reading>() + size_of::<Value>() * cells.len();
+        if own_time.is_none() {
+            self.note_default_time(&reading, envelope);
+        }
+        if let Some(repeated) = repeated {
+            self.repeated.insert(self.readings.len(), repeated);
+        }
+        self.assembler.push(reading, &mut self.readings);
+        Ok(())
+    }
+
+    pub(super) fn add_tick(
+        &mut self,
+        time: Timestamp,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        check_time(time, envelope)?;
+        self.output_bytes += size_of::<Reading>();
+        self.readings.push(Reading::tick(time), []);
+        Ok(())
+    }
+
+    /// The time in a row's own cells, if it has one.
+    #[inline]
+    pub(super) fn time_in(
+        &self,
+        cells: &[Cell<'_>],
+        columns: &TimeColumns,
+        envelope: &Envelope<'_>,
+    ) -> Result<Option<RowTime>, Fault> {
+        if !is_filled(&cells[columns.main]) {
+            return Ok(None);
+        }
+        let cell = columns.cell(cells, self.options.time_unit.is_some());
+        let time = cell.and_then(|cell| self.read_time(&cell, &columns.notation, envelope));
+        // When a default time is available, a column such as `time_ms` or `elapsed` may be a
+        // duration. It is used only if it gives a plausible date.
+        if columns.is_guess
+            && envelope.default_time().is_some()
+            && !looks_like_time(&cells[columns.main].text)
+        {
+            return Ok(time.ok().filter(|(time, _)| is_usual(*time)));
+        }
+        time.map(Some)
+    }
+
+    #[inline]
+    pub(super) fn read_time(
+        &self,
+        cell: &Cell<'_>,
+        notation: &Notation,
+        envelope: &Envelope<'_>,
+    ) -> Result<RowTime, Fault> {
+        let Some(arrival) = envelope.arrival else {
+            return Ok((read_standalone(cell, notation, &self.options)?, None));
+        };
+        read_unrepeated(cell, notation, &self.options).map(|time| (time, None)).or_else(|fault| {
+            let repeated = as_repeated(cell, notation, &self.options).ok_or(fault)?;
+            Ok((repeated.by_arrival(arrival, self.options.repeated_hour), Some(repeated)))
+        })
+    }
+
+    /// Resolves local times that occur twice by the order of the readings, once the whole message
+    /// has been read.
+    pub(super) fn resolve_repeated_times(&mut self, arrival: Timestamp) {
+        let repeated = std::mem::take(&mut self.repeated);
+        if !repeated.is_empty() {
+            self.readings = resolve_by_order(&self.readings, &repeated, arrival);
+        }
+    }
+
+    /// Records that the reading about to be added has no time of its own.
+    #[inline]
+    pub(super) fn note_default_time(&mut self, reading: &Reading, envelope: &Envelope<'_>) {
+        if envelope.time.is_none() && !reading.id.is_empty() {
+            self.timed_by_arrival.push(self.readings.len());
+        }
+    }
+}
+
+pub(crate) fn check_length(line: &str) -> Result<(), Fault> {
+    if line.len() > MAX_LINE_BYTES + 1 {
+        return Err(Fault::bad_line("the line or object is longer than the limit of 1 MiB"));
+    }
+    Ok(())
+}
+
+#[inline]
+fn is_filled(cell: &Cell<'_>) -> bool {
+    cell.syntax == Syntax::Number || !cell.is_blank()
+}
+
+fn missing_time(roles: &ColumnRoles, envelope: &Envelope<'_>) -> Result<Timestamp, Fault> {
+    if !roles.ambiguous_times.is_empty() {
+        return Err(Fault::bad_line(several_times(&roles.ambiguous_times)));
+    }
+    let missing = || Fault::bad_line("there is no `time`").hint(Setting::TimeField, &[]);
+    envelope.default_time().ok_or_else(missing)
+}
+
+#[inline]
+fn check_time(time: Timestamp, envelope: &Envelope<'_>) -> Result<(), Fault> {
+    match envelope.valid_times {
+        Some((earliest, latest)) if !(earliest..=latest).contains(&time) => {
+            Err(time_out_of_range(time, time.clamp(earliest.min(latest), latest)))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cold]
+fn time_out_of_range(time: Timestamp, limit: Timestamp) -> Fault {
+    let show = |time: Timestamp| match jiff::Timestamp::from_millisecond(time.millis()) {
+        Ok(instant) => instant.to_string(),
+        Err(_) => time.millis().to_string(),
+    };
+    let side = if time < limit { "before the earliest" } else { "after the latest" };
+    let (time, limit) = (show(time), show(limit));
+    let advice = "check the device's clock, and the unit and zone of its times";
+    let cause = format!("the time {time} is {side} that is accepted, {limit}; {advice}");
+    Fault::new(Recovery::TimeOutOfRange, cause)
+}
+
+#[inline]
+fn within_limit<'a>(what: &str, name: &'a str) -> Result<&'a str, Fault> {
+    if name.len() > MAX_NAME_BYTES { Err(too_long(what, name)) } else { Ok(name) }
+}
+
+fn too_long(what: &str, name: &str) -> Fault {
+    Fault::bad_value(
+        name,
+        format_args!("is too long for the {what}; the limit is {MAX_NAME_BYTES} bytes"),
+    )
+}

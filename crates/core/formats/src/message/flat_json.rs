@@ -1,0 +1,88 @@
+//! Turns flat JSON objects into readings, on the template fast path where possible.
+
+use super::collector::{ReadingCollector, check_length};
+use super::envelope::{Envelope, MappedHeader};
+use super::reading_plan::ReadingPlan;
+use crate::cell::Cell;
+use crate::error::Fault;
+use crate::syntax::json_lines::JsonLinesParser;
+use crate::syntax::row::Row;
+use crate::syntax::templates::Templates;
+use crate::text::lines::{Lines, MAX_LINE_BYTES};
+
+/// Parses flat JSON objects, whose members are a reading's fields.
+#[derive(Default)]
+pub(crate) struct FlatJsonParser {
+    json: JsonLinesParser,
+    templates: Templates<ReadingPlan>,
+    line: String,
+}
+
+impl FlatJsonParser {
+    /// Adds the object on the next line, and advances `lines` past it.
+    #[inline]
+    pub(crate) fn add_line<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        collector: &mut ReadingCollector,
+        mapped: &MappedHeader<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        let stands_alone = mapped.is_empty() && envelope.ty.is_empty() && envelope.entity.is_none();
+        if stands_alone && self.add_from_template(lines, collector, envelope).is_some() {
+            return Ok(());
+        }
+        let start = *lines;
+        if lines.rest.len() > MAX_LINE_BYTES + 1 {
+            let mut after = *lines;
+            check_length(after.next().unwrap_or_default()).inspect_err(|_| *lines = after)?;
+        }
+        let Row::Cells(layout) = self.json.next_row(lines, cells, &mut collector.resolver)? else {
+            return Ok(());
+        };
+        collector.add_flat(cells, layout, mapped, envelope)?;
+        if stands_alone
+            && self.templates.should_learn()
+            && let Some(plan) = ReadingPlan::new(cells, layout, collector)
+        {
+            self.templates.learn(start, layout.ty, plan);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn add_from_template(
+        &mut self,
+        lines: &mut Lines<'_>,
+        collector: &mut ReadingCollector,
+        envelope: &Envelope<'_>,
+    ) -> Option<()> {
+        self.templates
+            .read(lines, |plan, line, scalars| plan.apply(line, scalars, envelope, collector))
+    }
+
+    /// Adds a valid JSON value. Fails unless it is an object.
+    pub(crate) fn add(
+        &mut self,
+        json: &str,
+        collector: &mut ReadingCollector,
+        mapped: &MappedHeader<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        if !json.starts_with('{') {
+            return Err(Fault::bad_value(
+                json,
+                "is not a JSON object; other shapes need a mapping",
+            ));
+        }
+        let mut line = std::mem::take(&mut self.line);
+        line.clear();
+        // Valid JSON has line feeds only between tokens, so they can be removed.
+        line.extend(json.split('\n').chain(["\n"]));
+        let mut lines = Lines { rest: &line, number: 1, is_final: true };
+        let added = self.add_line(&mut lines, &mut Vec::new(), collector, mapped, envelope);
+        self.line = line;
+        added
+    }
+}

@@ -1,0 +1,220 @@
+//! Splits a message into pieces (lines, documents and array elements), and dispatches on its
+//! format.
+
+use std::sync::Arc;
+
+use portent_event::Readings;
+
+use super::body::{self, Body};
+use super::collector::{ReadingCollector, check_length};
+use super::envelope::{Envelope, MappedHeader, element_id, line_id};
+use super::flat_json::FlatJsonParser;
+use super::mapper::Mapper;
+use super::payload::Rejected;
+use crate::cell::Cell;
+use crate::error::Fault;
+use crate::json::document;
+use crate::mapping::selector::Selector;
+use crate::mapping::sources::Source;
+use crate::options::ReadOptions;
+use crate::syntax::format::Format;
+use crate::text::lines::Lines;
+
+/// Parses the messages of one source, or those without a source. Each `add_` method either fails
+/// and adds nothing, or adds readings and rejected pieces to `collector`.
+pub(crate) struct MessageParser {
+    pub(super) collector: ReadingCollector,
+    pub(super) mapper: Option<Mapper>,
+    flat_json: FlatJsonParser,
+}
+
+impl MessageParser {
+    /// The source's options for times and numbers override those in `options`.
+    pub(super) fn new(source: Option<Arc<Source>>, options: &ReadOptions) -> Self {
+        let (mut options, mut columns) = (options.clone(), Vec::new());
+        if let Some(source) = &source {
+            let own = source.options.clone();
+            options.time_unit = own.time_unit.or(options.time_unit);
+            options.time_zone = own.time_zone.or(options.time_zone);
+            options.date_order = own.date_order.or(options.date_order);
+            options.decimal_mark = own.decimal_mark.or(options.decimal_mark);
+            options.repeated_hour = own.repeated_hour.or(options.repeated_hour);
+            let time = source.selectors[source.time.clone()].first().and_then(Selector::column);
+            options.time_field = time.map(str::to_owned).or(options.time_field);
+            columns.extend(source.selectors.iter().filter_map(Selector::column));
+        }
+        let mut collector = ReadingCollector::new(options, &columns);
+        let mapper = source.clone().map(|source| Mapper::new(source, &mut collector));
+        Self { collector, mapper, flat_json: FlatJsonParser::default() }
+    }
+
+    /// The format that the source states, if it does.
+    pub(super) fn format(&self) -> Option<Format> {
+        self.mapper.as_ref()?.source.format
+    }
+
+    /// Detects a message's format. With a mapping, unrecognised text is CSV, as the source may name
+    /// a table's only column.
+    pub(super) fn guess(&self, text: &str) -> Option<Format> {
+        Format::guess(text).or(self.mapper.as_ref().map(|_| Format::Csv))
+    }
+
+    /// Moves the collected readings and rejected pieces out, or drops them and fails if they are
+    /// over the size limit. Returns the indexes in `readings` of those [timed by
+    /// arrival](ReadingCollector::timed_by_arrival).
+    pub(super) fn drain_into(
+        &mut self,
+        readings: &mut Readings,
+        rejected: &mut Vec<Rejected>,
+    ) -> Result<Vec<usize>, Fault> {
+        let (is_too_much, mut undated) =
+            (self.collector.is_full(), std::mem::take(&mut self.collector.timed_by_arrival));
+        self.collector.output_bytes = 0;
+        if is_too_much {
+            (self.collector.readings, self.collector.rejected) = Default::default();
+            return Err(Fault::bad_line("the message decodes to over 256 MiB; send smaller ones"));
+        }
+        undated.iter_mut().for_each(|place| *place += readings.len());
+        readings.append(&mut self.collector.readings);
+        rejected.append(&mut self.collector.rejected);
+        Ok(undated)
+    }
+
+    pub(super) fn add_payload(
+        &mut self,
+        bytes: &[u8],
+        declared: Option<Format>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        let bytes = body::unpack(bytes)?;
+        let body = Body::new(&bytes);
+        // The lines of a stream are independent, so a binary first line must not reject the rest.
+        if declared != Some(Format::JsonLines) {
+            body.refuse_binary(envelope.topic)?;
+        }
+        let format = declared.or_else(|| self.guess(&body.text)).ok_or_else(not_understood)?;
+        self.collector.assembler.marks.expects_commas = false;
+        if matches!(format, Format::Csv | Format::LineProtocol(_)) {
+            return self.add_tabular(&body, format, envelope);
+        }
+        if matches!(format, Format::JsonLines | Format::Text) || !spans_lines(&body.text) {
+            self.add_lines(&body, format, envelope);
+            return Ok(());
+        }
+        body.check(&body.text)?;
+        self.add_document(&body.text, format, envelope)
+    }
+
+    fn add_lines(&mut self, body: &Body<'_>, format: Format, envelope: &Envelope<'_>) {
+        let (mut lines, mut cells) = (body.lines(), Vec::new());
+        while !lines.rest.is_empty() && !self.collector.is_full() {
+            let (start, rejected_before) = (lines, self.collector.rejected.len());
+            let id = line_id(envelope.id, start.number - 1);
+            let envelope = Envelope { id: &id, ..*envelope };
+            if let Err(fault) = self.add_line(&mut lines, &mut cells, format, &envelope) {
+                let line = &start.rest[..start.rest.len() - lines.rest.len()];
+                let fault = body.check(line).err().unwrap_or(fault);
+                self.collector.reject(
+                    fault,
+                    body.original(line).trim_ascii_end().into(),
+                    format,
+                    &id,
+                );
+            }
+            for piece in &mut self.collector.rejected[rejected_before..] {
+                piece.line = Some(start.number);
+            }
+        }
+    }
+
+    /// Adds the next line, and advances `lines` past it even on an error.
+    #[inline]
+    pub(super) fn add_line<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        format: Format,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        let is_flat = self.mapper.is_none() && matches!(format, Format::Json | Format::JsonLines);
+        if is_flat && lines.rest.starts_with('{') {
+            return self.flat_json.add_line(
+                lines,
+                cells,
+                &mut self.collector,
+                &MappedHeader::default(),
+                envelope,
+            );
+        }
+        let line = lines.next().unwrap_or_default().trim_start_matches('\u{feff}');
+        if format == Format::JsonLines {
+            check_length(line)?;
+        }
+        if line.trim().is_empty() { Ok(()) } else { self.add_document(line, format, envelope) }
+    }
+
+    pub(super) fn add_document(
+        &mut self,
+        text: &str,
+        format: Format,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Fault> {
+        if format == Format::Text {
+            let no_mapping = || Fault::bad_line("bare values need a mapping");
+            let mapper = self.mapper.as_mut().ok_or_else(no_mapping)?;
+            return mapper.add_text(text.trim(), &mut self.collector, envelope);
+        }
+        let json = document::check(text.trim_ascii_end())?;
+        let (add, format): (AddElement, _) = match format {
+            Format::SenMl => return self.add_senml(json, envelope),
+            Format::CloudEvents => (Self::add_cloud_event, format),
+            _ if self.mapper.as_ref().is_some_and(|mapper| mapper.source.takes_arrays()) => {
+                return self.add_message(json, envelope);
+            }
+            _ => (Self::add_message, Format::Json),
+        };
+        let Some(elements) = document::elements(json) else { return add(self, json, envelope) };
+        for (index, element) in elements.into_iter().enumerate() {
+            if self.collector.is_full() {
+                break;
+            }
+            let id = element_id(envelope.id, index);
+            if let Err(fault) = add(self, element, &Envelope { id: &id, ..*envelope }) {
+                self.collector.reject(fault, element.into(), format, &id);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds one valid JSON value.
+    pub(super) fn add_message(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
+        match &mut self.mapper {
+            Some(mapper) => mapper.add_json(json, &mut self.collector, envelope),
+            None => {
+                self.flat_json.add(json, &mut self.collector, &MappedHeader::default(), envelope)
+            }
+        }
+    }
+}
+
+fn not_understood() -> Fault {
+    Fault::bad_line(
+        "this is neither JSON, CSV with a header nor line protocol; other text needs a mapping",
+    )
+}
+
+type AddElement = fn(&mut MessageParser, &str, &Envelope<'_>) -> Result<(), Fault>;
+
+/// Whether the text is one JSON document over several lines, even an invalid one, rather than one
+/// document on each line.
+pub(super) fn spans_lines(text: &str) -> bool {
+    let text = text.trim();
+    let Some((first, rest)) = text.split_once('\n') else { return false };
+    let is_whole = |line: &str| line.starts_with(['{', '[']) && document::check(line).is_ok();
+    if !text.starts_with(['{', '[']) || is_whole(first) {
+        return false;
+    }
+    ["[", "{"].contains(&first.trim())
+        || document::check(text).is_ok()
+        || !rest.lines().any(is_whole)
+}

@@ -1,0 +1,190 @@
+//! Turns SenML packs in JSON (RFC 8428) into readings.
+
+use portent_event::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json, json};
+
+use super::envelope::{Envelope, element_id};
+use super::parser::MessageParser;
+use crate::error::{Fault, Quoted};
+use crate::syntax::format::Format;
+
+const VERSION: u64 = 10;
+const SEPARATORS: [char; 3] = [':', '/', '.'];
+
+/// A time below this many seconds is relative to now.
+const FIRST_ABSOLUTE_TIME: f64 = (1 << 28) as f64;
+
+/// A SenML record. The field names are the labels of RFC 8428.
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct Record {
+    #[serde(flatten)]
+    base: Base,
+    n: Option<String>,
+    u: Option<String>,
+    t: Option<f64>,
+    v: Option<f64>,
+    vs: Option<String>,
+    vb: Option<bool>,
+    vd: Option<String>,
+    s: Option<f64>,
+    ut: Option<f64>,
+    #[serde(flatten, skip_serializing)]
+    others: Map<String, Json>,
+}
+
+/// The base fields. Each applies from its record on, until a later record replaces it.
+#[derive(Clone, Default, Deserialize, Serialize)]
+struct Base {
+    bn: Option<String>,
+    bt: Option<f64>,
+    bu: Option<String>,
+    bv: Option<f64>,
+    bs: Option<f64>,
+    bver: Option<u64>,
+}
+
+impl Base {
+    fn over(self, earlier: Self) -> Self {
+        Self {
+            bn: self.bn.or(earlier.bn),
+            bt: self.bt.or(earlier.bt),
+            bu: self.bu.or(earlier.bu),
+            bv: self.bv.or(earlier.bv),
+            bs: self.bs.or(earlier.bs),
+            bver: self.bver.or(earlier.bver),
+        }
+    }
+}
+
+impl MessageParser {
+    /// Adds a pack's records. A rejected record becomes a pack of its own, with the base fields
+    /// that applied to it.
+    pub(super) fn add_senml(&mut self, json: &str, envelope: &Envelope<'_>) -> Result<(), Fault> {
+        let pack: Vec<Record> = serde_json::from_str(json)
+            .map_err(|error| Fault::bad_line(format!("this is not a SenML pack: {error}")))?;
+        pack.iter().try_for_each(Record::check_understood)?;
+        let mut base = Base::default();
+        let mut records = pack.into_iter().enumerate().peekable();
+        while let Some((index, mut record)) = records.next() {
+            if self.collector.is_full() {
+                break;
+            }
+            base = record.base.over(base);
+            record.base = base.clone();
+            self.collector.output_bytes +=
+                [&base.bn, &base.bu].into_iter().flatten().map(String::len).sum::<usize>();
+            if record.only_sets_bases(records.peek().map(|(_, next)| next)) {
+                continue;
+            }
+            let id = element_id(envelope.id, index);
+            if let Err(fault) = self.add_record(&record, &Envelope { id: &id, ..*envelope }) {
+                let mut alone = json!(record);
+                alone.as_object_mut().into_iter().for_each(|all| all.retain(|_, v| !v.is_null()));
+                self.collector.reject(fault, json!([alone]).to_string().into(), Format::SenMl, &id);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_record(&mut self, record: &Record, envelope: &Envelope<'_>) -> Result<(), Fault> {
+        let Record { base, n, u, t, v, vs, vb, vd, s, ut, .. } = record;
+        // A number that is left out counts as zero if its base is given.
+        let add = |own: Option<f64>, base| own.into_iter().chain(base).reduce(|a, b| a + b);
+        let number = add(*v, base.bv).filter(|_| v.is_some() || !record.has_measurement());
+        let values = [number.map(Json::from), vb.map(Json::from)];
+        let texts = [vs, vd].map(|text| text.as_deref().map(Json::from));
+        let mut values = values.into_iter().chain(texts).flatten();
+        let sum = add(*s, base.bs);
+        let value = match (values.next(), values.next()) {
+            (Some(_), Some(_)) => {
+                return Err(Fault::bad_line("the record has more than one value"));
+            }
+            (None, _) if sum.is_none() => return Err(Fault::bad_line("the record has no value")),
+            (value, _) => value,
+        };
+        let (base_name, own_name) = (base.bn.as_deref().unwrap_or(""), n.as_deref().unwrap_or(""));
+        let name = [base_name, own_name].concat();
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-:./_".contains(c);
+        if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(is_allowed) {
+            return Err(Fault::bad_value(&name, "is not a SenML name"));
+        }
+        let (device, sensor) = match (base_name, own_name) {
+            ("", _) | (_, "") => split(&name),
+            parts => parts,
+        };
+        let device = device.trim_end_matches(SEPARATORS);
+        let unit = u.as_deref().or(base.bu.as_deref());
+        // If the name identifies only the device, the unit distinguishes its measurements.
+        let sensor = unit.filter(|_| sensor.is_empty()).unwrap_or(sensor);
+
+        let time_s = base.bt.unwrap_or(0.0) + t.unwrap_or(0.0);
+        let origin_ms = match envelope.default_time() {
+            _ if time_s >= FIRST_ABSOLUTE_TIME => 0,
+            Some(now) => now.millis(),
+            None => {
+                return Err(Fault::bad_line("the record's time is counted from now; give `bt`"));
+            }
+        };
+        let row = json!({
+            "time": origin_ms.saturating_add((time_s * 1e3).round() as i64),
+            "name": name,
+            "mac": sensor,
+            "sensorValue": value,
+            "unit": unit,
+            "sum": sum,
+            "updateTime": ut,
+        });
+        let device = Value::from(device);
+        let entity = Some(&device).filter(|device| device.as_str() != Some(""));
+        let (place, noted) = (self.collector.readings.len(), self.collector.timed_by_arrival.len());
+        self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })?;
+        if time_s < FIRST_ABSOLUTE_TIME && envelope.time.is_none() {
+            self.collector.timed_by_arrival.splice(noted.., place..self.collector.readings.len());
+        }
+        Ok(())
+    }
+}
+
+/// Splits a resolved name into device and sensor. The parts that a URN's syntax requires belong to
+/// the device.
+fn split(name: &str) -> (&str, &str) {
+    let is_device_urn = name.starts_with("urn:dev:");
+    let own_colons = if is_device_urn { 3 } else { 2 };
+    let is_bare_urn =
+        name.starts_with("urn:") && !name.contains('/') && name.matches(':').count() <= own_colons;
+    match (is_bare_urn, is_device_urn) {
+        (false, _) => name.rsplit_once([':', '/']).unwrap_or(("", name)),
+        // RFC 9039 puts `_` before a component of the device.
+        (true, true) => name.split_once('_').unwrap_or((name, "")),
+        (true, false) => (name, ""),
+    }
+}
+
+impl Record {
+    fn has_measurement(&self) -> bool {
+        self.v.or(self.s).is_some() || self.vb.is_some() || self.vs.is_some() || self.vd.is_some()
+    }
+
+    /// Whether the record only sets base fields. A record with a base value is a measurement,
+    /// unless its base name is just a prefix of other names.
+    fn only_sets_bases(&self, next: Option<&Self>) -> bool {
+        let Base { bn, bv, bs, .. } = &self.base;
+        let is_prefix = bn.as_ref().is_none_or(|bn| bn.is_empty() || bn.ends_with(SEPARATORS))
+            || next.is_some_and(|next| next.base.bn.is_none() && next.n.is_some());
+        self.n.is_none() && !self.has_measurement() && (is_prefix || bv.or(*bs).is_none())
+    }
+
+    fn check_understood(&self) -> Result<(), Fault> {
+        if let Some(version) = self.base.bver.filter(|version| *version > VERSION) {
+            return Err(Fault::bad_line(format!("the pack has version {version}, not {VERSION}")));
+        }
+        match self.others.keys().find(|label| label.ends_with('_')) {
+            Some(label) => Err(Fault::bad_line(format!(
+                "the pack has {}, a label that must be understood and is not",
+                Quoted(label)
+            ))),
+            None => Ok(()),
+        }
+    }
+}

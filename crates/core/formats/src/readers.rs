@@ -1,0 +1,120 @@
+//! The public readers of files: [`EventReader`] with schemas, and [`ReadingReader`] without.
+
+use portent_event::{Batch, Readings, Schemas};
+
+use crate::error::{BadLine, Problem, ReadError};
+use crate::file::decoder::Decoder;
+use crate::file::event_builder::EventBuilder;
+use crate::file::input::Input;
+use crate::file::pipeline::Reader;
+use crate::file::reading_builder::ReadingBuilder;
+use crate::mapping::sources::Mapping;
+use crate::message::decoder::PayloadDecoder;
+use crate::message::mapped_file::MappedFile;
+use crate::message::payload::PayloadOptions;
+use crate::options::ReadOptions;
+use crate::schema::resolver::ColumnResolver;
+use crate::schema::stats::Census;
+
+/// Reads a file of events into batches. See the [crate's example](crate).
+///
+/// The records do not depend on how the input's bytes are divided among reads.
+pub struct EventReader(Reader<Decoder<EventBuilder>>);
+
+impl EventReader {
+    /// Prepares to read events of these types.
+    pub fn new(input: impl Into<Input>, schemas: &Schemas, options: &ReadOptions) -> Self {
+        let builder = EventBuilder::new(ColumnResolver::new(schemas, options), options);
+        Self(Reader::new(input.into(), Decoder::new(builder), options))
+    }
+
+    /// Replaces the contents of `batch` and `bad_lines` with the next part of the input.
+    ///
+    /// `Ok(true)` means to use both, though they may be empty, and to call again. A batch has at
+    /// most a few thousand records, and fewer if more would mean waiting for the input. `Ok(false)`
+    /// and an error both end the input, and leave both empty.
+    pub fn read(
+        &mut self,
+        batch: &mut Batch,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<bool, ReadError> {
+        self.0.read(batch, bad_lines)
+    }
+
+    /// The warnings since the last call, such as a field that has no column.
+    pub fn take_warnings(&mut self) -> Vec<Problem> {
+        self.0.decoder.builder.resolver.take_warnings()
+    }
+
+    /// Statistics of what has not fitted the schemas so far.
+    pub fn census(&self) -> &Census {
+        &self.0.decoder.builder.resolver.census
+    }
+
+    /// The ambiguity that is holding records back while later lines are searched to resolve it. On
+    /// a live input that may take long, so the user should be told.
+    pub fn open_question(&self) -> Option<&ReadError> {
+        self.0.pending_ambiguity()
+    }
+}
+
+/// Reads the same files as an [`EventReader`](crate::EventReader), but into readings.
+///
+/// Every column except `type` becomes a field, with the time first. Only mapped readings have ids.
+pub struct ReadingReader(Kind);
+
+enum Kind {
+    Flat(Box<Reader<Decoder<ReadingBuilder>>>),
+    Mapped(Box<Reader<MappedFile>>),
+}
+
+impl ReadingReader {
+    /// Prepares to read a file without a mapping.
+    pub fn new(input: impl Into<Input>, options: &ReadOptions) -> Self {
+        let builder = ReadingBuilder::new(options);
+        Self(Kind::Flat(Reader::new(input.into(), Decoder::new(builder), options).into()))
+    }
+
+    /// Prepares to read a file of devices' messages through the mapping's source called `name`, or
+    /// through its only source. A line that starts with a topic uses that topic's source.
+    pub fn mapped(
+        input: impl Into<Input>,
+        options: &ReadOptions,
+        mapping: &Mapping,
+        name: Option<&str>,
+    ) -> Self {
+        let decoder = PayloadDecoder::new(&PayloadOptions {
+            requires_time: true,
+            mapping: mapping.clone(),
+            reading: options.clone(),
+        });
+        Self(Kind::Mapped(
+            Reader::new(input.into(), MappedFile::new(decoder, name), options).into(),
+        ))
+    }
+
+    /// Replaces the contents of `readings` and `bad_lines` with what comes next, as
+    /// [`EventReader::read`](crate::EventReader::read) does.
+    pub fn read(
+        &mut self,
+        readings: &mut Readings,
+        bad_lines: &mut Vec<BadLine>,
+    ) -> Result<bool, ReadError> {
+        match &mut self.0 {
+            Kind::Flat(reader) => reader.read(readings, bad_lines),
+            Kind::Mapped(reader) => reader.read(readings, bad_lines),
+        }
+    }
+
+    /// The warnings since the last call, such as a column that appears twice.
+    pub fn take_warnings(&mut self) -> Vec<Problem> {
+        let Kind::Flat(reader) = &mut self.0 else { return Vec::new() };
+        reader.decoder.builder.resolver.take_warnings()
+    }
+
+    /// The ambiguity that is holding readings back while later lines are searched to resolve it.
+    pub fn open_question(&self) -> Option<&ReadError> {
+        let Kind::Flat(reader) = &self.0 else { return None };
+        reader.pending_ambiguity()
+    }
+}

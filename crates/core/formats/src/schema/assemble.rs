@@ -1,0 +1,262 @@
+//! Assembles a reading from a row of cells, without a schema.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
+
+use super::layout::Layout;
+use super::resolver::ColumnResolver;
+use crate::cell::{Cell, Syntax};
+use crate::error::Fault;
+use crate::names;
+use crate::options::DecimalMark;
+use crate::time::columns::{TimeColumns, is_plain_time_name};
+use crate::value::decimal_marks::DecimalMarks;
+use crate::value::infer::{TypeInference, entity_text};
+
+/// The field that holds a reading's id. It is not `id`, which as often names the entity or a
+/// sensor.
+pub(crate) const ID_FIELD: &str = "message_id";
+
+/// A cache of shapes is cleared when it exceeds this size, since senders choose the shapes.
+pub(super) const MAX_SHAPE_BYTES: usize = 4 << 20;
+
+/// The role of each column in a reading: time, type, id, key or ordinary field.
+#[derive(Clone)]
+pub(crate) struct ColumnRoles {
+    pub(crate) time: Option<TimeColumns>,
+    /// The names of the columns that could be the time, if there are several and none was chosen.
+    pub(crate) ambiguous_times: Vec<String>,
+    pub(crate) ty: Option<usize>,
+    pub(crate) id: Option<usize>,
+    /// The column and the name of each field.
+    fields: Vec<(usize, String)>,
+    /// The index of the key field in `fields`.
+    pub(crate) key: Option<usize>,
+    serial: u64,
+    pub(crate) latest_shape: Option<Arc<Shape>>,
+}
+
+/// The parts of a reading that the caller determines: everything but its values.
+pub(crate) struct ReadingHeader<'a> {
+    pub(crate) time: Timestamp,
+    pub(crate) ty: &'a str,
+    pub(crate) id: Text,
+    pub(crate) entity: EntityOrigin<'a>,
+}
+
+/// Where a reading's entity comes from. An entity from outside the row is also written into the key
+/// field.
+#[derive(Clone, Copy)]
+pub(crate) enum EntityOrigin<'a> {
+    /// The row's key field.
+    Key,
+    /// The row's key field or, if that is null or missing, this value.
+    KeyOr(&'a Value),
+    /// This value, whatever the row says.
+    Always(&'a Value),
+}
+
+/// [`ColumnRoles::serial`], whether the key field was appended, and [`Shape::has_decimal_comma`].
+type ShapeKey = (u64, bool, Option<bool>);
+
+/// Builds readings, and interns their shapes.
+pub(crate) struct Assembler {
+    pub(crate) marks: DecimalMarks,
+    pub(crate) inference: TypeInference,
+    key_field: Option<String>,
+    /// The interned shapes, by key and then by type name.
+    shapes: HashMap<ShapeKey, HashMap<String, Arc<Shape>>>,
+    shape_bytes: usize,
+    roles_made: u64,
+    values: Vec<Value>,
+}
+
+/// The approximate memory that a shape and its cache entry take, in bytes.
+pub(crate) fn estimate_size(shape: &Shape) -> usize {
+    let names = shape.fields.iter().chain([&shape.ty]);
+    256 + names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
+}
+
+impl ColumnRoles {
+    /// The type that the row names, or the empty string.
+    #[inline]
+    pub(crate) fn type_name<'a>(&self, cells: &'a [Cell<'_>]) -> &'a str {
+        let cell = self.ty.map(|at| &cells[at]).filter(|cell| cell.syntax != Syntax::Null);
+        cell.map_or("", |cell| cell.text.trim())
+    }
+
+    pub(crate) fn field_columns(&self) -> impl Iterator<Item = usize> {
+        self.fields.iter().map(|&(column, _)| column)
+    }
+}
+
+impl Assembler {
+    pub(crate) fn new(key_field: Option<&str>, decimal_mark: Option<DecimalMark>) -> Self {
+        Self {
+            marks: DecimalMarks::new(decimal_mark),
+            inference: TypeInference::default(),
+            key_field: key_field.map(str::to_owned),
+            shapes: HashMap::default(),
+            shape_bytes: 0,
+            roles_made: 0,
+            values: Vec::new(),
+        }
+    }
+
+    /// The roles of a layout's columns, derived from their names on first use.
+    #[inline]
+    pub(crate) fn roles<'a>(
+        &mut self,
+        layout: &'a mut Layout,
+        resolver: &ColumnResolver,
+    ) -> &'a mut ColumnRoles {
+        let roles = layout.roles.take().unwrap_or_else(|| self.find_roles(layout, resolver));
+        layout.roles.insert(roles)
+    }
+
+    /// Roles in which every given column is an ordinary field.
+    pub(crate) fn plain_roles(&mut self, fields: Vec<(usize, String)>) -> ColumnRoles {
+        let field_names: Vec<_> = fields.iter().map(|(_, name)| name.clone()).collect();
+        let find = |key: &String| names::find_name(&field_names, key);
+        self.roles_made += 1;
+        ColumnRoles {
+            time: None,
+            ambiguous_times: Vec::new(),
+            ty: None,
+            id: None,
+            key: self.key_field.as_ref().and_then(find),
+            fields,
+            serial: self.roles_made,
+            latest_shape: None,
+        }
+    }
+
+    #[cold]
+    fn find_roles(&mut self, layout: &Layout, resolver: &ColumnResolver) -> Box<ColumnRoles> {
+        let time = layout.has_time.then_some(layout.time.main);
+        // The binder restores a `type` field from the reading's type, so that column can be
+        // dropped. A type column of another name must stay a field.
+        let dropped = layout.ty.filter(|_| !resolver.is_type_field_given());
+        let others = (0..layout.names.len()).filter(|&at| ![time, dropped].contains(&Some(at)));
+        let fields = time.into_iter().chain(others).map(|at| (at, layout.names[at].clone()));
+        let candidates = layout.names.iter().filter(|name| {
+            time.is_none() && is_plain_time_name(name) && resolver.could_be_time(name)
+        });
+        Box::new(ColumnRoles {
+            time: layout.has_time.then(|| layout.time.clone()),
+            ambiguous_times: candidates.cloned().collect(),
+            ty: layout.ty,
+            id: names::find_name(&layout.names, ID_FIELD),
+            ..self.plain_roles(fields.collect())
+        })
+    }
+
+    /// Builds a row's reading, and keeps its values for the next call of [`Assembler::push`].
+    #[inline]
+    pub(crate) fn assemble(
+        &mut self,
+        cells: &[Cell<'_>],
+        roles: &mut ColumnRoles,
+        head: ReadingHeader<'_>,
+    ) -> Result<Reading, Fault> {
+        self.values.clear();
+        let mut resolved = Vec::new();
+        for (place, (column, name)) in roles.fields.iter().enumerate() {
+            let cell = &cells[*column];
+            // A key is never a number with a decimal mark, even if it looks like `1.234`.
+            if self.marks.may_be_ambiguous(cell)
+                && roles.key != Some(place)
+                && let Some(meaning) =
+                    self.marks.resolve(*column, cell).map_err(|fault| fault.in_column(name))?
+            {
+                resolved.push((place, cell, meaning));
+            }
+            self.values.push(self.inference.value(cell));
+        }
+        let mark = resolved.iter().find(|(.., meaning)| !meaning.is_plain);
+        let mark = mark.map(|(.., meaning)| meaning.has_decimal_comma);
+        for (place, cell, meaning) in resolved.into_iter().filter(|_| mark.is_some()) {
+            // A shape records only one decimal mark, so a value with the other mark is converted
+            // now instead of kept as text.
+            let fits = mark == Some(meaning.has_decimal_comma);
+            self.values[place] = if fits { (*cell.text).into() } else { meaning.number };
+        }
+        Ok(self.finish(roles, head, mark))
+    }
+
+    /// Like [`Self::assemble`], for a row whose values are already typed.
+    #[inline]
+    pub(crate) fn assemble_typed(
+        &mut self,
+        value_of: impl Fn(usize) -> Value,
+        roles: &mut ColumnRoles,
+        head: ReadingHeader<'_>,
+    ) -> Reading {
+        self.values.clear();
+        self.values.extend(roles.field_columns().map(value_of));
+        self.finish(roles, head, None)
+    }
+
+    #[inline]
+    fn finish(
+        &mut self,
+        roles: &mut ColumnRoles,
+        head: ReadingHeader<'_>,
+        mark: Option<bool>,
+    ) -> Reading {
+        let key = roles.key.map(|place| &mut self.values[place]);
+        let entity = match (head.entity, key) {
+            (EntityOrigin::Key, None) => Text::default(),
+            (EntityOrigin::Key, Some(key)) => entity_text(key),
+            (EntityOrigin::KeyOr(_), Some(key)) if !key.is_null() => entity_text(key),
+            (EntityOrigin::KeyOr(entity) | EntityOrigin::Always(entity), key) => {
+                match key {
+                    Some(key) => key.clone_from(entity),
+                    None => self.values.extend(self.key_field.as_ref().map(|_| entity.clone())),
+                }
+                entity_text(entity)
+            }
+        };
+
+        let width = self.values.len();
+        let shape = match &roles.latest_shape {
+            Some(shape)
+                if shape.ty == head.ty
+                    && shape.fields.len() == width
+                    && shape.has_decimal_comma == mark =>
+            {
+                shape.clone()
+            }
+            _ => self.find_shape(roles, head.ty, mark),
+        };
+        let mut reading = Reading::new(head.time, shape);
+        (reading.entity, reading.id) = (entity, head.id);
+        reading
+    }
+
+    /// Appends `reading` with the values from the last call that assembled one.
+    #[inline]
+    pub(crate) fn push(&mut self, reading: Reading, readings: &mut Readings) {
+        readings.push(reading, self.values.drain(..));
+    }
+
+    #[inline(never)]
+    fn find_shape(&mut self, roles: &mut ColumnRoles, ty: &str, mark: Option<bool>) -> Arc<Shape> {
+        if self.shape_bytes > MAX_SHAPE_BYTES {
+            self.shapes.clear();
+            self.shape_bytes = 0;
+        }
+        let added_key = self.key_field.as_ref().filter(|_| self.values.len() > roles.fields.len());
+        let by_type = self.shapes.entry((roles.serial, added_key.is_some(), mark)).or_default();
+        let shape = by_type.get(ty).cloned().unwrap_or_else(|| {
+            let shape =
+                Shape::marked(ty, roles.fields.iter().map(|(_, name)| name).chain(added_key), mark);
+            self.shape_bytes += estimate_size(&shape);
+            by_type.insert(ty.to_owned(), shape.clone());
+            shape
+        });
+        roles.latest_shape.insert(shape).clone()
+    }
+}

@@ -1,0 +1,214 @@
+//! Reads a field such as `pos.lat` from inside the JSON in the column `pos`.
+
+use std::borrow::Cow;
+use std::mem;
+
+use portent_event::{Field, Shape, Type, Value};
+
+use super::field_faults::FieldFaults;
+use crate::cell::{Cell, Syntax};
+use crate::error::Fault;
+use crate::json::document::{self, array_items, valid_cell};
+use crate::names;
+use crate::value::convert;
+
+/// The fields inside one JSON object, or array of objects, as a tree. The JSON is parsed once for
+/// all of them.
+#[derive(Clone, Default)]
+pub(crate) struct NestedFields {
+    /// The slots of all fields inside the object, at any depth.
+    slots: Vec<usize>,
+    members: Vec<(String, Member)>,
+}
+
+#[derive(Clone)]
+enum Member {
+    Field(usize),
+    Object(NestedFields),
+}
+
+/// Reads the nested fields of one event.
+pub(crate) struct NestedReader<'a, R> {
+    pub(crate) fields: &'a [Field],
+    /// The event's values. Nested fields start as null, and stay null if they are missing.
+    pub(crate) values: &'a mut [Value],
+    pub(crate) field_faults: &'a mut FieldFaults,
+    /// Converts a member to its field's type.
+    pub(crate) read: R,
+}
+
+/// Appends a cell's name or, if it holds objects, the path of each value in them.
+pub(crate) fn add_paths(name: &str, cell: &Cell<'_>, paths: &mut Vec<String>) {
+    const MAX_PATHS: usize = 1024;
+    const MAX_PATH_BYTES: usize = 200;
+    let first_element = document::elements(&cell.text).and_then(|all| all.first().copied());
+    let json = first_element.unwrap_or(&cell.text).trim();
+    match document::members(json).filter(|_| name.len() < MAX_PATH_BYTES) {
+        _ if paths.len() >= MAX_PATHS || name.is_empty() => {}
+        None => paths.push(name.to_owned()),
+        Some(members) => members.iter().for_each(|(member, json)| {
+            add_paths(&format!("{name}.{member}"), &Cell::new(*json, Syntax::Nested), paths);
+        }),
+    }
+}
+
+/// The field names of a reading. A value that is a JSON object gives the dotted path of each member
+/// instead.
+pub fn paths_in(shape: &Shape, values: &[Value]) -> Vec<String> {
+    let mut paths = Vec::new();
+    for (name, value) in shape.fields.iter().zip(values) {
+        add_paths(name, &Cell::of(first_item(value)), &mut paths);
+    }
+    paths
+}
+
+/// The first item of a list, or else the value itself. It is the sample that paths are taken from.
+pub(crate) fn first_item(value: &Value) -> &Value {
+    value.as_list().and_then(<[_]>::first).unwrap_or(value)
+}
+
+/// The ways to split a field's name into a column name and a path inside that column, longest
+/// column name first.
+pub(crate) fn splits(name: &str) -> impl Iterator<Item = (&str, &str)> {
+    name.rmatch_indices('.').map(|(dot, _)| (&name[..dot], &name[dot + 1..]))
+}
+
+/// Whether a column of this name could be the field, or contain it.
+pub(crate) fn could_supply(column: &str, field: &str) -> bool {
+    names::are_alike(field, column)
+        || splits(field).any(|(parent, _)| names::are_alike(parent, column))
+}
+
+impl NestedFields {
+    /// Adds the field at a dotted `path`.
+    pub(crate) fn add(&mut self, path: &str, slot: usize) {
+        self.slots.push(slot);
+        let Some((first, rest)) = path.split_once('.') else {
+            return self.members.push((path.to_owned(), Member::Field(slot)));
+        };
+        for (name, member) in &mut self.members {
+            if let Member::Object(inner) = member
+                && name == first
+            {
+                return inner.add(rest, slot);
+            }
+        }
+        let mut inner = Self::default();
+        inner.add(rest, slot);
+        self.members.push((first.to_owned(), Member::Object(inner)));
+    }
+
+    pub(crate) fn holds(&self, slot: usize) -> bool {
+        self.slots.contains(&slot)
+    }
+
+    /// The index in `found` of the member called `wanted`: an exact match, or else an alike name
+    /// that no other field has exactly.
+    fn find(&self, found: &[(Cow<'_, str>, &str)], wanted: &str) -> Option<usize> {
+        let is_claimed = |name: &str| self.members.iter().any(|(other, _)| other == name);
+        let is_alike = |name: &str| names::are_alike(name, wanted) && !is_claimed(name);
+        let exact = found.iter().position(|(name, _)| name == wanted);
+        exact.or_else(|| found.iter().position(|(name, _)| is_alike(name)))
+    }
+}
+
+// `depth` counts the arrays around the current object. Each array uses up one list level of the
+// fields' types.
+impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::ConversionResult> NestedReader<'_, R> {
+    /// Reads the nested fields from a row's cell.
+    #[inline(never)]
+    pub(crate) fn fill_from_cell(&mut self, parent: &NestedFields, cell: &Cell<'_>) {
+        self.text(parent, &cell.text, 0);
+    }
+
+    /// Reads the nested fields from a reading's value, in which objects are JSON text and arrays
+    /// may be lists.
+    #[inline(never)]
+    pub(crate) fn fill_from_value(&mut self, parent: &NestedFields, value: &Value) {
+        self.value(parent, value, 0);
+    }
+
+    fn value(&mut self, parent: &NestedFields, value: &Value, depth: usize) {
+        match value {
+            Value::List(items) => {
+                self.array(parent, items, depth, |this, item| this.value(parent, item, depth + 1));
+            }
+            _ => self.text(parent, &Cell::of(value).text, depth),
+        }
+    }
+
+    fn text(&mut self, parent: &NestedFields, text: &str, depth: usize) {
+        let text = text.trim();
+        if let Some(members) = document::members(text) {
+            self.object(parent, &members, depth);
+        } else if let Some(items) = array_items(text) {
+            self.array(parent, &items, depth, |this, item| {
+                this.text(parent, &item.text, depth + 1)
+            });
+        } else if !convert::spells_null(text) {
+            let wanted = match self.first_without_list(parent, depth) {
+                Some(_) => "is not a JSON object",
+                None => "is not a JSON object or array",
+            };
+            self.field_faults.record(parent.slots[0], Err(Fault::bad_value(text, wanted)));
+        }
+    }
+
+    fn object(&mut self, parent: &NestedFields, found: &[(Cow<'_, str>, &str)], depth: usize) {
+        for (name, member) in &parent.members {
+            let Some(at) = parent.find(found, name) else { continue };
+            match (member, valid_cell(found[at].1)) {
+                (&Member::Field(slot), cell) => {
+                    let ty = item_type(&self.fields[slot].ty, depth);
+                    let read = cell.and_then(|cell| (self.read)(&cell, ty, &mut self.values[slot]));
+                    self.field_faults
+                        .record(slot, if depth > 0 { convert::marker_as_null(read) } else { read });
+                }
+                (Member::Object(inner), Ok(cell)) => self.text(inner, &cell.text, depth),
+                (Member::Object(inner), Err(fault)) => {
+                    self.field_faults.record(inner.slots[0], Err(fault))
+                }
+            }
+        }
+    }
+
+    /// Reads an array of objects: each nested field becomes a list with one item for each element.
+    fn array<T>(
+        &mut self,
+        parent: &NestedFields,
+        elements: &[T],
+        depth: usize,
+        fill: impl Fn(&mut Self, &T),
+    ) {
+        if let Some(slot) = self.first_without_list(parent, depth) {
+            let fault = Fault::bad_line("there is an array where a JSON object should be");
+            return self.field_faults.record(slot, Err(fault));
+        }
+        let mut lists: Vec<_> =
+            parent.slots.iter().map(|_| Vec::with_capacity(elements.len())).collect();
+        for element in elements {
+            fill(self, element);
+            for (&slot, list) in parent.slots.iter().zip(&mut lists) {
+                list.push(mem::take(&mut self.values[slot]));
+            }
+        }
+        for (&slot, list) in parent.slots.iter().zip(lists) {
+            self.values[slot] = list.into();
+        }
+    }
+
+    /// The slot of a nested field whose type is not a list at this depth, if there is one.
+    fn first_without_list(&self, parent: &NestedFields, depth: usize) -> Option<usize> {
+        let is_list =
+            |slot: usize| matches!(item_type(&self.fields[slot].ty, depth), Type::List(_));
+        parent.slots.iter().copied().find(|&slot| !is_list(slot))
+    }
+}
+
+/// The type that remains of `ty` after removing `depth` list levels.
+fn item_type(ty: &Type, depth: usize) -> &Type {
+    match ty {
+        Type::List(item) if depth > 0 => item_type(item, depth - 1),
+        _ => ty,
+    }
+}

@@ -1,0 +1,403 @@
+//! Resolves column names against the schemas and options: which column is the time, the type, or a
+//! field.
+
+use portent_event::{EventType, Field, Schema, Schemas, Type};
+
+use super::layout::{FieldColumns, Layout};
+use super::nested;
+use super::stats::Census;
+use crate::cell::Cell;
+use crate::error::{ErrorKind, Fault, Problem, Quoted, Recovery, Setting, quoted_list};
+use crate::names;
+use crate::options::ReadOptions;
+use crate::time::columns::{TimeColumns, could_be_time, several_times};
+use crate::time::notation::{CountUnit, Notation, TimeName};
+use crate::time::unused_column::UnusedColumn;
+use crate::value::units;
+
+const MAX_WARNINGS: usize = 50;
+
+/// What an input's rows are turned into.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Events of known schemas.
+    Events,
+    /// Readings from a file. There are no schemas, so every column is a field.
+    Readings,
+    /// Readings from messages. They may lack a time, and one does not affect another.
+    Messages,
+}
+
+/// Matches the names in the input with those in the schemas and options, and collects the warnings
+/// about them.
+pub(crate) struct ColumnResolver {
+    pub(crate) schemas: Schemas,
+    pub(crate) purpose: Purpose,
+    /// The type of an event that names none. Set only if there is exactly one input schema.
+    pub(crate) sole_type: Option<EventType>,
+    pub(crate) census: Census,
+    time_field: Option<String>,
+    /// The name of the time member in a file's first JSON object. Later objects must use the same.
+    first_time_name: Option<String>,
+    type_field: Option<String>,
+    has_time_unit: bool,
+    has_time_zone: bool,
+    warnings: Vec<Problem>,
+    warnings_taken: usize,
+}
+
+impl ColumnResolver {
+    pub(crate) fn new(schemas: &Schemas, options: &ReadOptions) -> Self {
+        // A rule may feed its own input, so a lone schema is the input even if it is derived.
+        let is_alone = schemas.iter().len() == 1;
+        let is_input = |schema: &Schema| !schema.derived && !is_nested(schema, schemas);
+        let mut inputs = schemas.iter().filter(|(_, schema)| is_alone || is_input(schema));
+        Self {
+            schemas: schemas.clone(),
+            purpose: Purpose::Events,
+            sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),
+            census: Census::default(),
+            time_field: options.time_field.clone(),
+            first_time_name: None,
+            type_field: options.type_field.clone(),
+            has_time_unit: options.time_unit.is_some(),
+            has_time_zone: options.time_zone.is_some(),
+            warnings: Vec::new(),
+            warnings_taken: 0,
+        }
+    }
+
+    pub(crate) fn without_schemas(purpose: Purpose, options: &ReadOptions) -> Self {
+        Self { purpose, ..Self::new(&Schemas::default(), options) }
+    }
+
+    /// A resolver for messages. `columns` are known names, which tell a table's header from its
+    /// title rows.
+    pub(crate) fn for_messages(columns: &[&str], options: &ReadOptions) -> Self {
+        let mut schemas = Schemas::default();
+        let fields = columns.iter().map(|name| Field::new(*name, Type::Text));
+        schemas.add(Schema::new("", fields.collect()));
+        Self { purpose: Purpose::Messages, ..Self::new(&schemas, options) }
+    }
+
+    /// The type that has this name or, failing that, [one like it](names::are_alike).
+    pub(crate) fn find_type(&self, name: &str) -> Option<EventType> {
+        let alike = || self.schemas.iter().find(|(_, it)| names::are_alike(&it.name, name));
+        self.schemas.find(name).or_else(|| Some(alike()?.0))
+    }
+
+    pub(crate) fn type_field(&self) -> &str {
+        self.type_field.as_deref().unwrap_or("type")
+    }
+
+    /// Whether the user named the type column, as opposed to a column that happens to be called
+    /// `type`.
+    pub(crate) fn is_type_field_given(&self) -> bool {
+        self.type_field.is_some()
+    }
+
+    /// Whether the type column also supplies a field of the only input schema, and so may be mere
+    /// data.
+    pub(crate) fn is_field_of_sole_type(&mut self, column: usize, layout: &Layout) -> bool {
+        let sole_type = self.sole_type.filter(|_| !self.is_type_field_given());
+        sole_type.is_some_and(|ty| self.find_field_columns(ty, &layout.names).uses(column))
+    }
+
+    pub(crate) fn could_be_time(&self, name: &str) -> bool {
+        match &self.time_field {
+            Some(field) => is_column_of(field, name),
+            None => could_be_time(name),
+        }
+    }
+
+    pub(crate) fn is_type_or_field(&self, name: &str) -> bool {
+        let mut fields = self.schemas.iter().flat_map(|(_, schema)| &schema.fields);
+        let bare = bare_name(name).unwrap_or(name);
+        names::are_alike(self.type_field(), name)
+            || fields
+                .any(|it| nested::could_supply(name, &it.name) || names::are_alike(bare, &it.name))
+    }
+
+    /// The layout of a JSON object with these keys. Fails if a file's object has no time.
+    pub(crate) fn object_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
+        let time = match &self.first_time_name {
+            Some(name) => {
+                let is_users_choice = self.time_field.is_some();
+                self.named_time(&name.clone(), &names, is_users_choice)
+            }
+            None => self.find_time(&names),
+        };
+        if let (Ok(time), Purpose::Events | Purpose::Readings) = (&time, self.purpose) {
+            self.first_time_name.get_or_insert_with(|| names[time.main].clone());
+        }
+        self.layout(names, time)
+    }
+
+    /// The layout of a table with this header. Fails if the time or a needed type column is
+    /// missing.
+    pub(crate) fn header_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
+        let time = self.find_time(&names);
+        self.table_layout(names, time)
+    }
+
+    /// Like [`Self::header_layout`], with the result of the search for the time given.
+    pub(crate) fn table_layout(
+        &mut self,
+        names: Vec<String>,
+        time: Result<TimeColumns, Problem>,
+    ) -> Result<Layout, Problem> {
+        let layout = Layout { is_header: true, ..self.layout(names, time)? };
+        let needs_type = self.purpose == Purpose::Events && self.sole_type.is_none();
+        if layout.ty.is_none() && (needs_type || self.is_type_field_given()) {
+            let cause = format!(
+                "none of {} is the {} that tells the event types apart",
+                quoted_list(&layout.names),
+                Quoted(self.type_field()),
+            );
+            return Err(Problem::with_hint(cause, Setting::TypeField, &[]));
+        }
+        Ok(layout)
+    }
+
+    /// The layout of a point of line protocol, whose time and measurement come first.
+    pub(crate) fn point_layout(&mut self, names: Vec<String>) -> Result<Layout, Problem> {
+        let time =
+            match self.time_field.as_deref().is_some_and(|it| !names::are_alike(it, &names[0])) {
+                true => self.find_time(&names),
+                false => {
+                    Ok(TimeColumns::single(0, Notation::with_count(CountUnit::UsuallyNanoseconds)))
+                }
+            };
+        let layout = self.layout(names, time)?;
+        Ok(if self.is_type_field_given() { layout } else { Layout { ty: Some(1), ..layout } })
+    }
+
+    fn layout(
+        &mut self,
+        names: Vec<String>,
+        time: Result<TimeColumns, Problem>,
+    ) -> Result<Layout, Problem> {
+        let is_message = self.purpose == Purpose::Messages;
+        let (time, has_time) = match time {
+            Ok(time) if !(is_message && time.is_day_in_parts()) => (time, true),
+            Err(problem) if !is_message => return Err(problem),
+            _ => (TimeColumns::default(), false),
+        };
+        if has_time && self.has_time_zone && time.notation.has_certain_zone() {
+            let has_zone =
+                |at: &usize| time.contains(*at) && TimeName::parse(&names[*at]).notation.has_zone();
+            let name = Quoted(&names[(0..names.len()).find(has_zone).unwrap_or(time.main)]);
+            let cause = format!("{name} names a zone, but the one that is given is used");
+            self.warn(Problem::with_hint(cause, Setting::TimeZone, &[]));
+        }
+        let ty = names::find(&names, self.type_field());
+        Ok(Layout {
+            ty: self.first_of_duplicates(&ty, &names),
+            names,
+            time,
+            has_time,
+            latest_type: None,
+            is_header: false,
+            is_new: true,
+            row_units: Vec::new(),
+            fields: vec![None; self.schemas.iter().len()],
+            roles: None,
+        })
+    }
+
+    /// Checks the choice of time column against a layout's first row. Fails if another column is as
+    /// likely to be the time, and warns about an unused column that may be part of the time.
+    #[cold]
+    pub(crate) fn check_first_row(
+        &mut self,
+        layout: &mut Layout,
+        cells: &[Cell<'_>],
+    ) -> Result<(), Fault> {
+        layout.is_new = false;
+        let Some((at, candidate)) = layout.time.find_unused_column(&layout.names, cells) else {
+            return Ok(());
+        };
+        // The main column is itself the unused one if the time was read from its companion.
+        let is_companion = |other: &usize| *other != at && layout.time.contains(*other);
+        let used = (0..cells.len()).filter(|_| at == layout.time.main).find(is_companion);
+        let [time, other] = [used.unwrap_or(layout.time.main), at].map(|at| &layout.names[at]);
+        let unused = |part| {
+            format!(
+                "{} is taken for the time, though {} may be {part}",
+                Quoted(time),
+                Quoted(other)
+            )
+        };
+        match candidate {
+            UnusedColumn::Time | UnusedColumn::TimeBesideCount | UnusedColumn::TimeOfDay
+                if self.time_field.is_some() => {}
+            UnusedColumn::TimeBesideCount if self.has_time_unit => {}
+            // The rules declare that column, so they read it as data.
+            UnusedColumn::TimeBesideCount if self.is_type_or_field(&layout.names[at]) => {
+                self.warn(Problem::with_hint(unused("the time"), Setting::TimeField, &[]))
+            }
+            UnusedColumn::Time | UnusedColumn::TimeBesideCount => {
+                let problem = several_times([time, other]);
+                return Err(Fault::new(Recovery::Stop(ErrorKind::Columns), problem));
+            }
+            UnusedColumn::TimeOfDay => {
+                self.warn(Problem::with_hint(unused("the time of day"), Setting::TimeField, &[]))
+            }
+            UnusedColumn::Zone if self.has_time_zone => {}
+            UnusedColumn::Zone => {
+                self.warn(Problem::with_hint(unused("its zone"), Setting::TimeZone, &[]))
+            }
+            UnusedColumn::Fraction => self.warn(unused("its milliseconds")),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn take_warnings(&mut self) -> Vec<Problem> {
+        let fresh = self.warnings[self.warnings_taken..].to_vec();
+        self.warnings_taken = self.warnings.len();
+        fresh
+    }
+
+    pub(crate) fn find_time(&mut self, names: &[String]) -> Result<TimeColumns, Problem> {
+        if let Some(field) = self.time_field.clone() {
+            return self.named_time(&field, names, true);
+        }
+        self.first_of_duplicates(&names::find(names, "time"), names);
+        TimeColumns::find(names)
+    }
+
+    pub(crate) fn is_time_field_given(&self) -> bool {
+        self.time_field.is_some()
+    }
+
+    fn named_time(
+        &mut self,
+        field: &str,
+        names: &[String],
+        is_users_choice: bool,
+    ) -> Result<TimeColumns, Problem> {
+        match self.first_of_duplicates(&columns_of(field, names), names) {
+            Some(main) => Ok(TimeColumns::with_main(main, names, is_users_choice)),
+            None if names.is_empty() => Err("there is no time".into()),
+            None => {
+                let (field, names) = (Quoted(field), quoted_list(names));
+                let cause = format!("the time field {field} is not among {names}");
+                Err(Problem::with_hint(cause, Setting::TimeField, &[]))
+            }
+        }
+    }
+
+    #[cold]
+    pub(crate) fn find_field_columns(&mut self, ty: EventType, names: &[String]) -> FieldColumns {
+        let schema = self.schemas[ty].clone();
+        let columns: Box<_> = schema
+            .fields
+            .iter()
+            .map(|field| self.find_field(&schema, &field.name, names))
+            .collect();
+        let unit_of = |(slot, column): (usize, &Option<usize>)| {
+            Some((slot, units::split_name(&names[(*column)?])?.1))
+        };
+        let units = columns.iter().enumerate().filter_map(unit_of).collect();
+        let mut sources = FieldColumns { columns, nested: Vec::new(), units };
+        for (slot, field) in schema.fields.iter().enumerate() {
+            if sources.columns[slot].is_some() {
+                continue;
+            }
+            let inside = nested::splits(&field.name)
+                .find_map(|(parent, path)| Some((self.find_field(&schema, parent, names)?, path)));
+            if let Some((column, path)) = inside {
+                sources.nested_in(column).add(path, slot);
+            }
+        }
+        sources
+    }
+
+    /// Records the names that a row has and its schema lacks. Warns about a field that nothing
+    /// supplies if the row is a table's, or has a name that looks like a misspelling of the field.
+    /// Otherwise a later row may still supply the field.
+    #[cold]
+    pub(crate) fn report_missing_fields<'c>(
+        &mut self,
+        ty: EventType,
+        row: impl Iterator<Item = (&'c str, &'c Cell<'c>)>,
+        is_supplied: impl Fn(usize) -> bool,
+        is_header: bool,
+    ) {
+        let schema = self.schemas[ty].clone();
+        let declared = Vec::from_iter(schema.fields.iter().map(|field| field.name.clone()));
+        let mut others = Vec::new();
+        row.for_each(|(name, cell)| nested::add_paths(name, cell, &mut others));
+        others.retain(|name| names::find(&declared, bare_name(name).unwrap_or(name)).is_empty());
+        for (slot, name) in declared.iter().enumerate().filter(|(slot, _)| !is_supplied(*slot)) {
+            let is_near = || others.iter().any(|other| names::is_misspelling(other, name));
+            if (is_header || is_near()) && self.census.mark_reported(ty, slot) {
+                let (ty, suggestion) = (&schema.name, names::suggestion(&others, name));
+                let lack = if is_header { "has no column" } else { "is not in the input" };
+                self.warn(format!(
+                    "the field `{name}` of `{ty}` {lack}, so it is null{suggestion}"
+                ));
+            }
+        }
+        self.census.note_undeclared(ty, others);
+    }
+
+    fn find_field(&mut self, schema: &Schema, field: &str, names: &[String]) -> Option<usize> {
+        let mut found = columns_of(field, names);
+        // A column that has another field's exact name belongs to that field alone.
+        found.retain(|&at| names[at] == field || schema.slot(&names[at]).is_none());
+        self.first_of_duplicates(&found, names)
+    }
+
+    fn first_of_duplicates(&mut self, columns: &[usize], names: &[String]) -> Option<usize> {
+        if let [first, _, ..] = *columns {
+            let name = Quoted(&names[first]);
+            self.warn(format!("{name} appears more than once; the first is used"));
+        }
+        columns.first().copied()
+    }
+
+    pub(crate) fn warn(&mut self, warning: impl Into<Problem>) {
+        let warning = warning.into();
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+/// Whether `inner` is the type of a field of another schema, which then has all its fields under
+/// one prefix.
+fn is_nested(inner: &Schema, schemas: &Schemas) -> bool {
+    let Some(first) = inner.fields.first() else { return false };
+    schemas.iter().any(|(_, outer)| {
+        let parents = outer.fields.iter().filter_map(|it| it.name.strip_suffix(&first.name));
+        parents.filter(|parent| parent.ends_with('.')).any(|parent| {
+            inner.fields.iter().all(|it| outer.slot(&format!("{parent}{}", it.name)).is_some())
+        })
+    })
+}
+
+/// A column's name without its unit or zone, if it has one: `Temp (°C)`, `Time (UTC)`.
+pub(crate) fn bare_name(name: &str) -> Option<&str> {
+    units::split_name(name).map(|(bare, _)| bare).or_else(|| {
+        let (bare, _) = name.split_once(['(', '[', ','])?;
+        let TimeName { notation, is_understood, .. } = TimeName::parse(name);
+        (is_understood && !notation.is_default() && could_be_time(name)).then(|| bare.trim_end())
+    })
+}
+
+/// Whether a column called `name` supplies `field`, ignoring spelling and any unit.
+pub(crate) fn is_column_of(field: &str, name: &str) -> bool {
+    names::are_alike(field, name) || bare_name(name).is_some_and(|it| names::are_alike(field, it))
+}
+
+/// The columns with a field's name or, if there are none, the single column whose name adds a unit
+/// to it.
+fn columns_of(field: &str, names: &[String]) -> Vec<usize> {
+    let found = names::find(names, field);
+    if !found.is_empty() {
+        return found;
+    }
+    let with_unit = Vec::from_iter((0..names.len()).filter(|&at| is_column_of(field, &names[at])));
+    if with_unit.len() == 1 { with_unit } else { Vec::new() }
+}

@@ -1,0 +1,121 @@
+//! Statistics of the events and values in an input that did not fit the schemas.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_event::{EventType, Schemas};
+
+use super::field_faults::BadValue;
+use crate::error::{Problem, quoted_list};
+
+const MAX_NAMES: usize = 100;
+const MAX_NAME_BYTES: usize = 200;
+
+/// Counts, for a whole input, the events and values that did not fit the schemas.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    empty_rows: u64,
+    unknown_events: u64,
+    pub(super) unknown_types: BTreeMap<String, u64>,
+    pub(super) bad_values: BTreeMap<(EventType, usize), BadValues>,
+    /// For each type, field names that its events have had and its schema lacks.
+    pub(super) undeclared: BTreeMap<EventType, Vec<String>>,
+    /// The fields that have already been reported as missing, by type and slot.
+    pub(super) reported_fields: BTreeSet<(EventType, usize)>,
+}
+
+/// Statistics of the values of one field that were replaced by null.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BadValues {
+    /// How many values were replaced.
+    pub count: u64,
+    /// How many of them were errors, as opposed to [markers](BadValue::is_marker) of a missing
+    /// value.
+    pub mistakes: u64,
+    /// What was wrong with the first value.
+    pub first: Problem,
+    /// The line of the first value, if known.
+    pub first_line: Option<u64>,
+}
+
+impl Census {
+    /// How many rows had only a time, in a table without a type column. Such rows only advance
+    /// time.
+    pub fn empty_rows(&self) -> u64 {
+        self.empty_rows
+    }
+
+    pub(crate) fn count_empty_row(&mut self) {
+        self.empty_rows += 1;
+    }
+
+    /// How many events had a type that no schema declares. Such events only advance time.
+    pub fn unknown_events(&self) -> u64 {
+        self.unknown_events
+    }
+
+    /// The first hundred undeclared types, sorted by name, with their counts.
+    pub fn unknown_types(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.unknown_types.iter().map(|(name, &count)| (name.as_str(), count))
+    }
+
+    /// The statistics of each field that has had bad values.
+    pub fn bad_values(&self) -> impl Iterator<Item = &BadValues> {
+        self.bad_values.values()
+    }
+
+    /// A message for each field that has had bad values.
+    pub fn describe_bad_values(&self) -> impl Iterator<Item = String> {
+        self.bad_values().map(|BadValues { count, first, first_line, .. }| {
+            let place = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
+            match count {
+                1 => format!("read 1 bad value as null{place}: {}", first.cause),
+                _ => format!("read {count} bad values as null, the first{place}: {}", first.cause),
+            }
+        })
+    }
+
+    pub(crate) fn has_unknown_type(&self, name: &str) -> bool {
+        self.unknown_types.contains_key(name)
+    }
+
+    pub(crate) fn count_unknown(&mut self, name: &str) {
+        self.unknown_events += 1;
+        if let Some(count) = self.unknown_types.get_mut(name) {
+            *count += 1;
+        } else if self.unknown_types.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES {
+            self.unknown_types.insert(name.to_owned(), 1);
+        }
+    }
+
+    pub(crate) fn count_bad(&mut self, bad: &BadValue, line: Option<u64>) {
+        let first =
+            || BadValues { count: 0, mistakes: 0, first: bad.problem.clone(), first_line: line };
+        let values = self.bad_values.entry((bad.ty, bad.slot)).or_insert_with(first);
+        values.count += 1;
+        values.mistakes += u64::from(!bad.is_marker);
+    }
+
+    pub(crate) fn note_undeclared(&mut self, ty: EventType, names: Vec<String>) {
+        let known = self.undeclared.entry(ty).or_default();
+        for name in names {
+            if known.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES && !known.contains(&name) {
+                known.push(name);
+            }
+        }
+    }
+
+    /// Marks a field as reported missing. Returns true if it had not been reported before.
+    pub(crate) fn mark_reported(&mut self, ty: EventType, slot: usize) -> bool {
+        self.reported_fields.insert((ty, slot))
+    }
+}
+
+/// The error message for an input in which no event has a declared type.
+pub(crate) fn no_known_type(census: &Census, schemas: &Schemas) -> String {
+    format!(
+        "no event has a type that the rules declare: they are {}, but the schemas are {}",
+        quoted_list(census.unknown_types.keys()),
+        quoted_list(schemas.iter().map(|(_, schema)| &schema.name)),
+    )
+}

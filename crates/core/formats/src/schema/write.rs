@@ -1,0 +1,40 @@
+//! Writes a reading as a flat JSON line, which this crate can read back.
+
+use portent_event::{Reading, Value};
+use serde::ser::{Serialize, SerializeMap, Serializer};
+
+use super::assemble::ID_FIELD;
+use crate::text::json_output::Json;
+use crate::value::convert::disambiguated_number;
+
+/// Appends a reading to `out` as one JSON line. A tick has only its time.
+pub fn write_json_line(out: &mut Vec<u8>, reading: &Reading, values: &[Value]) {
+    serde_json::to_writer(&mut *out, &Flat(reading, values)).expect("its keys are text");
+    out.push(b'\n');
+}
+
+struct Flat<'a>(&'a Reading, &'a [Value]);
+
+impl Serialize for Flat<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (&Self(reading, values), mut object) = (self, serializer.serialize_map(None)?);
+        object.serialize_entry("time", &reading.time.millis())?;
+        let Some(shape) = &reading.shape else { return object.end() };
+        if !shape.ty.is_empty() {
+            object.serialize_entry("type", &shape.ty)?;
+        }
+        if !reading.id.is_empty() && shape.fields.iter().all(|name| name != ID_FIELD) {
+            object.serialize_entry(ID_FIELD, &reading.id)?;
+        }
+        for (name, value) in shape.fields.iter().zip(values) {
+            if name != "time" && name != "type" {
+                // JSON cannot record a decimal mark, so ambiguous text is written as its number.
+                object.serialize_entry(
+                    name,
+                    &Json(disambiguated_number(value, shape).as_ref().unwrap_or(value)),
+                )?;
+            }
+        }
+        object.end()
+    }
+}

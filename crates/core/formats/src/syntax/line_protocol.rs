@@ -1,0 +1,221 @@
+//! Parses InfluxDB's line protocol into rows of cells.
+//!
+//! A point becomes a row of its time, its measurement, its tags and its fields, in that order.
+
+use std::borrow::Cow;
+
+use foldhash::HashMap;
+use influxdb_line_protocol::{Error, EscapedStr, FieldValue, ParsedLine, parse_lines, split_lines};
+
+use super::row::Row;
+use crate::cell::{Cell, MAX_FIELDS, Syntax};
+use crate::error::{Fault, Quoted};
+use crate::json::lenient::is_non_finite;
+use crate::schema::layout::Layout;
+use crate::schema::resolver::ColumnResolver;
+use crate::text::lines::{Lines, MAX_LINE_BYTES, MAX_LINES_IN_ROW};
+
+/// The name of the measurement's column. InfluxDB reserves names that start with an underscore, so
+/// no tag can clash with it.
+const MEASUREMENT: &str = "_measurement";
+
+/// Limits the cache of layouts, for input whose keys never repeat.
+const MAX_KEY_BYTES: usize = 256 << 10;
+
+/// How many lines are sampled to detect line protocol.
+const SAMPLE_LINES: usize = 8;
+
+/// Parses lines that each hold one point.
+#[derive(Default)]
+pub(crate) struct PointParser {
+    /// Cached by a point's tag and field keys, each followed by a line feed.
+    layouts: HashMap<String, Layout>,
+    key_bytes: usize,
+    keys: String,
+}
+
+/// Whether a line is blank, a comment, or the statement that `influx_inspect export` starts with.
+fn holds_no_point(line: &str) -> bool {
+    let line = line.trim_start();
+    line.is_empty() || line.starts_with('#') || line.starts_with("CREATE DATABASE ")
+}
+
+fn parse(line: &str) -> Result<ParsedLine<'_>, Error> {
+    let line = line.trim_start_matches('\u{feff}').trim_end();
+    parse_lines(line).next().unwrap_or(Err(Error::FieldSetMissing))
+}
+
+/// Whether the line is a point with a timestamp. A table's title row is never one.
+pub(crate) fn is_dated_point(line: &str) -> bool {
+    line.contains('=') && parse(line).is_ok_and(|point| point.timestamp.is_some())
+}
+
+/// Whether most of the first lines are valid points, or all of them look like points.
+pub(crate) fn is_line_protocol(text: &str) -> bool {
+    let lines = text.lines().filter(|line| !holds_no_point(line)).take(SAMPLE_LINES);
+    let has_fields =
+        |line: &str| line.trim().split_once(' ').is_some_and(|(_, it)| it.contains('='));
+    let points = lines.clone().filter(|line| line.len() <= MAX_LINE_BYTES && parse(line).is_ok());
+    let count = lines.clone().count();
+    count > 0 && (2 * points.count() > count || { lines }.all(has_fields))
+}
+
+impl PointParser {
+    /// Parses the next point into `cells`. Advances `lines` past it, unless it is
+    /// [`Row::Unfinished`].
+    pub(crate) fn next_row<'a>(
+        &mut self,
+        lines: &mut Lines<'a>,
+        cells: &mut Vec<Cell<'a>>,
+        resolver: &mut ColumnResolver,
+    ) -> Result<Row<'_>, Fault> {
+        let start = *lines;
+        let line = lines.next().expect("the text ends in a line feed");
+        if holds_no_point(line) {
+            return Ok(Row::Skipped);
+        }
+        if line.len() > MAX_LINE_BYTES + 1 {
+            return Err(Fault::bad_line("the line is longer than the limit of 1 MiB"));
+        }
+        match parse(line) {
+            Ok(point) => self.fill_cells(point, cells),
+            Err(_) if let Some(Ok(point)) = with_quoted_nans(line).as_deref().map(parse) => {
+                let mut borrowed = Vec::new();
+                self.fill_cells(point, &mut borrowed);
+                *cells = borrowed
+                    .into_iter()
+                    .map(|it| Cell::new(it.text.into_owned(), it.syntax))
+                    .collect();
+            }
+            Err(error) => match parse_multiline(start) {
+                Continuation::Point(point, after) => {
+                    *lines = after;
+                    self.fill_cells(*point, cells);
+                }
+                Continuation::Unfinished => {
+                    *lines = start;
+                    return Ok(Row::Unfinished);
+                }
+                Continuation::Nothing => return Err(syntax_fault(&error)),
+            },
+        }
+        if cells.len() > MAX_FIELDS + 2 {
+            return Err(Fault::bad_line(format!("there are over {MAX_FIELDS} fields, the limit")));
+        }
+        if !self.layouts.contains_key(&self.keys) {
+            self.add_layout(resolver)?;
+        }
+        Ok(Row::Cells(self.layouts.get_mut(&self.keys).expect("it was there, or has been added")))
+    }
+
+    fn fill_cells<'a>(&mut self, point: ParsedLine<'a>, cells: &mut Vec<Cell<'a>>) {
+        let number = |text: String| Cell::new(text, Syntax::Number);
+        cells.clear();
+        cells.push(
+            point.timestamp.map_or(Cell::new("null", Syntax::Null), |it| number(it.to_string())),
+        );
+        cells.push(string(point.series.measurement));
+        self.keys.clear();
+        for (key, value) in point.series.tag_set.into_iter().flatten() {
+            self.keys.extend([key.as_str(), "\n"]);
+            cells.push(string(value));
+        }
+        for (key, value) in point.field_set {
+            self.keys.extend([key.as_str(), "\n"]);
+            cells.push(match value {
+                FieldValue::I64(value) => number(value.to_string()),
+                FieldValue::U64(value) => number(value.to_string()),
+                FieldValue::F64(value) if value.is_finite() => number(format!("{value:?}")),
+                FieldValue::F64(value) => Cell::new(value.to_string(), Syntax::NotANumber),
+                FieldValue::String(value) => string(value),
+                FieldValue::Boolean(value) => Cell::new(value.to_string(), Syntax::Boolean),
+            });
+        }
+    }
+
+    #[cold]
+    fn add_layout(&mut self, resolver: &mut ColumnResolver) -> Result<(), Fault> {
+        if self.key_bytes > MAX_KEY_BYTES {
+            (self.layouts, self.key_bytes) = Default::default();
+        }
+        self.key_bytes += self.keys.len() + size_of::<Layout>();
+        let names = ["time", MEASUREMENT].into_iter().chain(self.keys.split_terminator('\n'));
+        let layout = resolver.point_layout(names.map(str::to_owned).collect());
+        self.layouts.insert(self.keys.clone(), layout.map_err(Fault::bad_line)?);
+        Ok(())
+    }
+}
+
+fn string(text: EscapedStr<'_>) -> Cell<'_> {
+    let text = match text {
+        EscapedStr::SingleSlice(text) => Cow::Borrowed(text),
+        EscapedStr::CopiedValue(text) => Cow::Owned(text),
+    };
+    Cell::new(text, Syntax::String)
+}
+
+/// Rewrites fields such as `temp=nan` as `temp="nan"`. `None` if there are none. The protocol has
+/// no NaN, but firmware prints one.
+#[cold]
+fn with_quoted_nans(line: &str) -> Option<String> {
+    let (series, fields) = line.split_at(line.find(' ')?);
+    let mut quoted = series.to_owned();
+    for field in fields.split_inclusive([',', ' ', '\n']) {
+        let end = field.trim_end_matches([',', ' ', '\r', '\n']).len();
+        match field[..end].split_once('=').filter(|(_, value)| is_non_finite(value)) {
+            Some((key, value)) => quoted.extend([key, "=\"", value, "\"", &field[end..]]),
+            None => quoted += field,
+        }
+    }
+    (quoted.len() > line.len()).then_some(quoted)
+}
+
+/// The result of parsing an invalid line together with the following lines, since a string may
+/// contain line feeds.
+enum Continuation<'a> {
+    Point(Box<ParsedLine<'a>>, Lines<'a>),
+    Unfinished,
+    Nothing,
+}
+
+#[cold]
+fn parse_multiline(start: Lines<'_>) -> Continuation<'_> {
+    let mut end = start;
+    let taken = |end: &Lines<'_>| start.rest.len() - end.rest.len();
+    while end.number - start.number < MAX_LINES_IN_ROW && taken(&end) <= MAX_LINE_BYTES {
+        let Some(line) = end.next() else {
+            return if start.is_final { Continuation::Nothing } else { Continuation::Unfinished };
+        };
+        let (text, is_first) = (&start.rest[..taken(&end)], end.number == start.number + 1);
+        let is_closed = || split_lines(text).next().is_some_and(|point| point.len() < text.len());
+        if (is_first || line.contains('"')) && is_closed() {
+            let point = parse(text).ok().filter(|_| !is_first && text.len() <= MAX_LINE_BYTES);
+            let has_plain_keys = |point: &ParsedLine<'_>| {
+                point.field_set.iter().all(|(key, _)| !key.as_str().contains('\n'))
+            };
+            return point
+                .filter(has_plain_keys)
+                .map_or(Continuation::Nothing, |it| Continuation::Point(it.into(), end));
+        }
+    }
+    Continuation::Nothing
+}
+
+/// Words a parse error. The library's own messages may include any amount of the input, or its
+/// parser's state.
+fn syntax_fault(error: &Error) -> Fault {
+    let cause = match error {
+        Error::DuplicateTag { tag_key } => format!("the tag {} is repeated", Quoted(tag_key)),
+        Error::IntegerValueInvalid { value, .. }
+        | Error::UIntegerValueInvalid { value, .. }
+        | Error::FloatValueInvalid { value, .. }
+        | Error::TimestampValueInvalid { value, .. } => {
+            format!("{} is out of range", Quoted(value))
+        }
+        Error::CannotParseEntireLine { trailing_content } => {
+            format!("cannot read {}", Quoted(trailing_content.trim()))
+        }
+        _ => "expected a line such as `tank,truck=T1 fuel=93.5 1700000000000000000`".to_owned(),
+    };
+    Fault::bad_line(format!("invalid line protocol: {cause}"))
+}

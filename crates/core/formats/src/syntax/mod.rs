@@ -1,0 +1,11 @@
+//! The input formats. Each is parsed into rows of cells with a layout.
+
+pub(crate) mod csv;
+pub(crate) mod detect;
+pub(crate) mod format;
+pub(crate) mod json_lines;
+pub(crate) mod line_protocol;
+pub(crate) mod parquet;
+pub(crate) mod parser;
+pub(crate) mod row;
+pub(crate) mod templates;

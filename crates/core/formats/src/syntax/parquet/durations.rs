@@ -1,0 +1,71 @@
+//! Finds the unit of a duration column, which Parquet stores as a bare integer.
+//!
+//! Arrow's writers, and so pandas and Polars, put the unit in an Arrow schema in the footer. That
+//! schema is a FlatBuffer. So little of it is needed that it is decoded here, without Arrow's
+//! crates.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::options::TimeUnit;
+
+pub(super) const ARROW_SCHEMA_KEY: &str = "ARROW:schema";
+
+// Field numbers and the type tag, from Arrow's `Message.fbs` and `Schema.fbs`.
+const MESSAGE_HEADER: usize = 2;
+const SCHEMA_FIELDS: usize = 1;
+const FIELD_NAME: usize = 0;
+const FIELD_TYPE_TAG: usize = 2;
+const FIELD_TYPE: usize = 3;
+const DURATION_UNIT: usize = 0;
+const DURATION: u8 = 18;
+const UNITS: [TimeUnit; 4] =
+    [TimeUnit::Seconds, TimeUnit::Milliseconds, TimeUnit::Microseconds, TimeUnit::Nanoseconds];
+
+/// The unit of the column of this name, if it is a duration.
+pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
+    let bytes = BASE64_STANDARD.decode(schema).ok()?;
+    // Skip the continuation marker and the length.
+    let buffer = Buffer(bytes.get(8..)?);
+    let schema = buffer.follow(buffer.field(buffer.follow(0)?, MESSAGE_HEADER)?)?;
+    let fields = buffer.follow(buffer.field(schema, SCHEMA_FIELDS)?)?;
+    let fields = (1..=buffer.length(fields)?).map_while(|at| buffer.follow(fields + 4 * at));
+    let is_it = |&field: &usize| {
+        let name = buffer.field(field, FIELD_NAME).and_then(|at| buffer.follow(at));
+        name.and_then(|at| buffer.0.get(at + 4..)?.get(..buffer.length(at)?))
+            == Some(column.as_bytes())
+    };
+    let field = { fields }.find(is_it)?;
+    buffer.bytes(buffer.field(field, FIELD_TYPE_TAG)?).filter(|tag| *tag == [DURATION])?;
+    match buffer.field(buffer.follow(buffer.field(field, FIELD_TYPE)?)?, DURATION_UNIT) {
+        Some(at) => UNITS.get(usize::from(u16::from_le_bytes(buffer.bytes(at)?))).copied(),
+        None => Some(TimeUnit::Milliseconds),
+    }
+}
+
+/// A FlatBuffer. Every read is bounds-checked.
+struct Buffer<'a>(&'a [u8]);
+
+impl Buffer<'_> {
+    fn bytes<const N: usize>(&self, at: usize) -> Option<[u8; N]> {
+        self.0.get(at..)?.first_chunk().copied()
+    }
+
+    fn length(&self, at: usize) -> Option<usize> {
+        self.bytes(at).map(|bytes| u32::from_le_bytes(bytes) as usize)
+    }
+
+    /// The position that the offset stored at `at` points to.
+    fn follow(&self, at: usize) -> Option<usize> {
+        at.checked_add(self.length(at)?)
+    }
+
+    /// The position of a table's field, or `None` if the field has its default value.
+    fn field(&self, table: usize, number: usize) -> Option<usize> {
+        let short = |at| self.bytes(at).map(|bytes| usize::from(u16::from_le_bytes(bytes)));
+        let offsets =
+            table.checked_add_signed(-(i32::from_le_bytes(self.bytes(table)?) as isize))?;
+        let entry = Some(4 + 2 * number).filter(|entry| Some(*entry) < short(offsets))?;
+        short(offsets + entry).filter(|offset| *offset > 0).map(|offset| table + offset)
+    }
+}

@@ -1,0 +1,169 @@
+//! Chooses a Parquet file's time column and the columns to read, and steps through its frames.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::file::ParquetFile;
+use super::frames::{ColumnUse, Frame, FrameReader};
+use super::schema::ValueType;
+use crate::cell::Cell;
+use crate::error::{ErrorKind, ReadError};
+use crate::options::ReadOptions;
+use crate::schema::layout::Layout;
+use crate::schema::resolver::{ColumnResolver, Purpose};
+use crate::text::read_ahead::ReadAhead;
+use crate::time::columns::{TimeColumns, several_times};
+use crate::time::notation::CountUnit;
+
+/// Enough to keep both threads busy, and few enough to stay in the processor's cache.
+const FRAMES_IN_FLIGHT: usize = 3;
+
+/// The rows of a Parquet file, with their layout.
+pub(crate) struct ParquetRows {
+    file: Arc<ParquetFile>,
+    uses: Vec<ColumnUse>,
+    reads_ahead: bool,
+    /// `None` until the first frame is read.
+    producer: Option<FrameProducer>,
+    pub(crate) frame: Frame,
+    pub(crate) layout: Layout,
+}
+
+enum FrameProducer {
+    Inline(Box<FrameReader>),
+    Threaded(ReadAhead<Frame>),
+}
+
+impl ParquetFile {
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// Passes each row to `take` with its number, until `take` fails. Timestamps are given as text.
+    pub(crate) fn for_each_row(
+        self,
+        mut take: impl FnMut(&[Cell<'_>], u64) -> Result<(), ReadError>,
+    ) -> Result<(), ReadError> {
+        let uses = vec![ColumnUse::InstantsAsText; self.columns.len()];
+        FrameReader::new(self.into(), uses)
+            .scan_from(1, |cells, line| take(cells, line).map(|()| false))
+    }
+}
+
+/// Whether the chosen time column is only a guess or a bare date, so that a timestamp column would
+/// be as likely the time.
+fn has_competing_timestamp(file: &ParquetFile, time: &TimeColumns) -> bool {
+    let main = &file.columns[time.main];
+    !main.is_instant()
+        && (time.is_guess || main.values.value_type == ValueType::Date && !time.has_companion())
+}
+
+impl ParquetRows {
+    pub(crate) fn new(
+        file: ParquetFile,
+        resolver: &mut ColumnResolver,
+        options: &ReadOptions,
+    ) -> Result<Self, ReadError> {
+        let names = file.names();
+        let instants = Vec::from_iter((0..names.len()).filter(|&at| file.columns[at].is_instant()));
+        // If no name identifies the time, as with a data frame's index, the only timestamp column
+        // is used.
+        let time = resolver.find_time(&names).or_else(|problem| match instants[..] {
+            [only] if !resolver.is_time_field_given() => {
+                Ok(TimeColumns::with_main(only, &names, false))
+            }
+            _ => Err(problem),
+        });
+        let time = time.and_then(|time| match instants[..] {
+            [other, ..]
+                if !resolver.is_time_field_given() && has_competing_timestamp(&file, &time) =>
+            {
+                Err(several_times([&names[time.main], &names[other]]))
+            }
+            _ => Ok(time),
+        });
+        let layout = resolver.table_layout(names, time);
+        let mut layout = layout.map_err(|why| ReadError::new(ErrorKind::Columns, None, why))?;
+        layout.time.typed_instant = instants.iter().copied().find(|&at| at != layout.time.main);
+
+        let mut uses = vec![ColumnUse::Values; file.columns.len()];
+        if resolver.purpose == Purpose::Events {
+            let types = Vec::from_iter(resolver.schemas.iter().map(|(ty, _)| ty));
+            let sources = Vec::from_iter(
+                types.into_iter().map(|ty| resolver.find_field_columns(ty, &layout.names)),
+            );
+            for (at, used) in uses.iter_mut().enumerate() {
+                let is_used = layout.time.contains(at)
+                    || resolver.could_be_time(&layout.names[at])
+                    || layout.ty == Some(at)
+                    || sources.iter().any(|it| it.uses(at));
+                *used = if is_used { ColumnUse::Values } else { ColumnUse::Unused };
+            }
+        }
+        let has_zone = options.time_zone.is_some() || layout.time.notation.has_zone();
+        // A timestamp is complete, so a date column, such as a table is partitioned by, adds
+        // nothing to it.
+        if instants.contains(&layout.time.main) {
+            layout.time.drop_date();
+        }
+        let has_date_apart = layout.time.has_companion();
+        for &at in instants.iter().filter(|&&at| layout.has_time && layout.time.contains(at)) {
+            let is_local = matches!(
+                file.columns[at].values.value_type,
+                ValueType::Instant { is_utc: false, .. }
+            );
+            uses[at] = if has_date_apart || is_local && has_zone {
+                ColumnUse::InstantsAsText
+            } else {
+                ColumnUse::Values
+            };
+        }
+        if instants.contains(&layout.time.main) && uses[layout.time.main] == ColumnUse::Values {
+            layout.time.notation.count = CountUnit::Typed;
+        } else if let Some(unit) = file.duration_unit(layout.time.main) {
+            layout.time.notation.count = CountUnit::Named(unit);
+        }
+        let (reads_ahead, frame) = (options.reads_ahead, Frame::default());
+        Ok(Self { file: file.into(), uses, reads_ahead, producer: None, frame, layout })
+    }
+
+    /// Reads all columns, with timestamps as text, because a mapping may choose any of them as the
+    /// time.
+    pub(crate) fn read_instants_as_text(&mut self) {
+        self.uses.fill(ColumnUse::InstantsAsText);
+        self.layout.time.notation.count = CountUnit::Unstated;
+    }
+
+    /// Loads the next frame. Returns false, and leaves the frame empty, at the end.
+    pub(crate) fn advance(&mut self) -> Result<bool, ReadError> {
+        let source = match self.producer.take() {
+            Some(source) => source,
+            None if self.reads_ahead => {
+                let mut frames = self.frames();
+                FrameProducer::Threaded(ReadAhead::start("parquet", FRAMES_IN_FLIGHT, move |it| {
+                    frames.next(it)
+                })?)
+            }
+            None => FrameProducer::Inline(self.frames().into()),
+        };
+        match self.producer.insert(source) {
+            FrameProducer::Inline(frames) => frames.next(&mut self.frame),
+            FrameProducer::Threaded(frames) => frames.take(|next| mem::swap(&mut self.frame, next)),
+        }
+    }
+
+    fn frames(&self) -> FrameReader {
+        FrameReader::new(self.file.clone(), self.uses.clone())
+    }
+
+    /// Passes the rows from `row` of the current frame on to `take` with their numbers, until
+    /// `take` returns true.
+    #[cold]
+    pub(crate) fn look_ahead(
+        &self,
+        row: usize,
+        mut take: impl FnMut(&[Cell<'_>], u64) -> bool,
+    ) -> Result<(), ReadError> {
+        self.frames().scan_from(self.frame.line_of(row), |cells, line| Ok(take(cells, line)))
+    }
+}

@@ -1,0 +1,165 @@
+//! Flattens a Parquet schema into columns.
+//!
+//! A struct's member becomes a column such as `pos.lat`. Each list around it makes its values
+//! lists, just as for a [nested field](crate::schema::nested).
+
+use parquet::basic::{ConvertedType, LogicalType, Repetition, TimeUnit, Type as Physical};
+use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type};
+
+use super::error::too_large;
+use crate::error::ReadError;
+
+const MAX_DEPTH: usize = 32;
+
+/// One column of a row.
+pub(super) struct Column {
+    pub(super) name: String,
+    pub(super) values: Leaf,
+    /// The keys, if the column is a map. A map is read as a JSON object.
+    pub(super) keys: Option<Leaf>,
+}
+
+/// One column as Parquet stores it: a leaf of the schema's tree.
+pub(super) struct Leaf {
+    pub(super) index: usize,
+    pub(super) value_type: ValueType,
+    /// The definition level of a non-null value.
+    pub(super) present_level: i16,
+    /// For each enclosing list, outermost first, the definition level of an item.
+    pub(super) lists: Vec<i16>,
+}
+
+/// The logical type of a leaf's values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ValueType {
+    Plain,
+    Unsigned,
+    Decimal { scale: i32 },
+    Instant { per_ms: i64, is_utc: bool },
+    Date,
+    TimeOfDay { per_ms: i64 },
+    Interval,
+    Uuid,
+    Float16,
+}
+
+/// What the walk has accumulated from the root to the current node.
+#[derive(Clone, Default)]
+struct SchemaPath {
+    name: String,
+    level: i16,
+    lists: Vec<i16>,
+    depth: usize,
+}
+
+/// A node's role in its parent. Only a `Member` adds to the column's name; the others are a list's
+/// or map's wrappers.
+#[derive(Clone, Copy, PartialEq)]
+enum NodeRole {
+    Member,
+    Entries,
+    Element,
+}
+
+struct Walk<'a> {
+    schema: &'a SchemaDescriptor,
+    columns: Vec<Column>,
+    leaves: usize,
+}
+
+pub(super) fn columns(schema: &SchemaDescriptor) -> Result<Vec<Column>, ReadError> {
+    let mut walk = Walk { schema, columns: Vec::new(), leaves: 0 };
+    let mut members = schema.root_schema().get_fields().iter();
+    members.try_for_each(|node| walk.visit(node, NodeRole::Member, SchemaPath::default()))?;
+    Ok(walk.columns)
+}
+
+impl Column {
+    pub(super) fn is_instant(&self) -> bool {
+        matches!(self.values.value_type, ValueType::Instant { .. }) && self.values.lists.is_empty()
+    }
+
+    pub(super) fn leaves(&self) -> impl Iterator<Item = &Leaf> {
+        self.keys.iter().chain([&self.values])
+    }
+}
+
+impl Walk<'_> {
+    fn visit(
+        &mut self,
+        node: &Type,
+        part: NodeRole,
+        mut place: SchemaPath,
+    ) -> Result<(), ReadError> {
+        let info = node.get_basic_info();
+        let repetition =
+            if info.has_repetition() { info.repetition() } else { Repetition::REQUIRED };
+        place.depth += 1;
+        place.level += i16::from(repetition != Repetition::REQUIRED);
+        place.lists.extend((repetition == Repetition::REPEATED).then_some(place.level));
+        if place.depth > MAX_DEPTH {
+            return Err(too_large("columns that are nested over 32 deep"));
+        }
+        if part == NodeRole::Member {
+            place.name.extend([if place.name.is_empty() { "" } else { "." }, node.name()]);
+        }
+        if node.is_primitive() {
+            let value_type = value_type(&self.schema.column(self.leaves));
+            let values = Leaf {
+                index: self.leaves,
+                value_type,
+                present_level: place.level,
+                lists: place.lists,
+            };
+            self.columns.push(Column { name: place.name, values, keys: None });
+            self.leaves += 1;
+            return Ok(());
+        }
+
+        let (members, first) = (node.get_fields(), self.columns.len());
+        let is_map = info.converted_type() == ConvertedType::MAP;
+        // Early writers repeated the element itself, under one of these names, with no wrapper.
+        let is_element = node.name() == "array" || node.name().ends_with("_tuple");
+        let part = match part {
+            _ if is_map || info.converted_type() == ConvertedType::LIST => NodeRole::Entries,
+            NodeRole::Entries if members.len() == 1 && !is_element => NodeRole::Element,
+            _ => NodeRole::Member,
+        };
+        members.iter().try_for_each(|member| self.visit(member, part, place.clone()))?;
+        let is_flat = |column: &Column| column.values.lists.len() == 1 && column.keys.is_none();
+        if is_map && self.columns.len() == first + 2 && self.columns[first..].iter().all(is_flat) {
+            let values = self.columns.remove(first + 1).values;
+            let keys = Some(self.columns.remove(first).values);
+            self.columns.push(Column { name: place.name, values, keys });
+        }
+        Ok(())
+    }
+}
+
+fn value_type(leaf: &ColumnDescriptor) -> ValueType {
+    let per_ms = |unit: &TimeUnit| match unit {
+        TimeUnit::MILLIS => 1,
+        TimeUnit::MICROS => 1_000,
+        TimeUnit::NANOS => 1_000_000,
+    };
+    match (leaf.logical_type_ref(), leaf.converted_type()) {
+        _ if leaf.physical_type() == Physical::INT96 => {
+            ValueType::Instant { per_ms: 1, is_utc: true }
+        }
+        (Some(LogicalType::Timestamp(it)), _) => {
+            ValueType::Instant { per_ms: per_ms(&it.unit), is_utc: it.is_adjusted_to_u_t_c }
+        }
+        (Some(LogicalType::Time(it)), _) => ValueType::TimeOfDay { per_ms: per_ms(&it.unit) },
+        (Some(LogicalType::Uuid), _) => ValueType::Uuid,
+        (Some(LogicalType::Float16), _) => ValueType::Float16,
+        (_, ConvertedType::TIMESTAMP_MILLIS) => ValueType::Instant { per_ms: 1, is_utc: true },
+        (_, ConvertedType::TIMESTAMP_MICROS) => ValueType::Instant { per_ms: 1_000, is_utc: true },
+        (_, ConvertedType::TIME_MILLIS) => ValueType::TimeOfDay { per_ms: 1 },
+        (_, ConvertedType::TIME_MICROS) => ValueType::TimeOfDay { per_ms: 1_000 },
+        (_, ConvertedType::INTERVAL) => ValueType::Interval,
+        (_, ConvertedType::DATE) => ValueType::Date,
+        (_, ConvertedType::DECIMAL) => ValueType::Decimal { scale: leaf.type_scale() },
+        (_, ConvertedType::UINT_32 | ConvertedType::UINT_64) => ValueType::Unsigned,
+        _ => ValueType::Plain,
+    }
+}

@@ -1,0 +1,109 @@
+//! A fast path from JSON lines straight to records, without cells.
+//!
+//! A template is a [skeleton](crate::json::skeleton) that also fixes the type's name, so that all
+//! lines that fit it can use one plan. A line that fits no template, or that its plan declines, is
+//! left to the general path, which alone reports faults.
+
+use portent_event::Value;
+
+use crate::json::document::keys_and_values;
+use crate::json::scalar::{Content, Scalar};
+use crate::json::skeleton::{Separators, SkeletonTrie};
+use crate::text::lines::Lines;
+use crate::value::infer;
+
+/// After this many consecutive misses, templates are not tried until the next one is learned, so
+/// that lines are not scanned twice.
+const MAX_MISSES_IN_A_ROW: u32 = 32;
+
+/// Learning is slow and may never help, so the interval between attempts grows to this limit. It is
+/// prime, to avoid keeping step with periodic input.
+const MAX_LEARN_INTERVAL: u32 = 1009;
+
+/// The templates of earlier lines, each with its plan.
+pub(crate) struct Templates<Plan> {
+    skeletons: SkeletonTrie<Plan>,
+    /// The current line's values by column, sized for the widest template. The type's column is not
+    /// filled in.
+    scalars: Vec<Scalar>,
+    misses_in_a_row: u32,
+    misses_until_learning: u32,
+    learn_interval: u32,
+}
+
+impl<Plan> Default for Templates<Plan> {
+    fn default() -> Self {
+        Self {
+            skeletons: SkeletonTrie::default(),
+            scalars: Vec::new(),
+            misses_in_a_row: 0,
+            misses_until_learning: 0,
+            learn_interval: 0,
+        }
+    }
+}
+
+impl<Plan> Templates<Plan> {
+    /// If the next line fits a template, passes the plan, the line and its values to `apply`.
+    /// Advances `lines` only if `apply` returns `Some`.
+    #[inline(always)]
+    pub(crate) fn read<T>(
+        &mut self,
+        lines: &mut Lines<'_>,
+        apply: impl FnOnce(&Plan, &str, &mut [Scalar]) -> Option<T>,
+    ) -> Option<T> {
+        if self.misses_in_a_row >= MAX_MISSES_IN_A_ROW {
+            return None;
+        }
+        self.misses_in_a_row += 1;
+        let (text, scalars) = (lines.rest, self.scalars.as_mut_slice());
+        let (skeleton, length) = self.skeletons.scan(text, |column, mut scalar| {
+            if let Content::OtherNumber = scalar.content {
+                scalar.content = parse_number(scalar.text(text));
+            }
+            scalars[column] = scalar;
+        })?;
+        let (line, rest) = text.split_at(length);
+        let outcome = apply(self.skeletons.data(skeleton), line, scalars)?;
+        (lines.rest, lines.number) = (rest, lines.number + 1);
+        self.misses_in_a_row = 0;
+        Some(outcome)
+    }
+
+    /// Counts a line that took the general path. Returns true if the caller should
+    /// [learn](Self::learn) that line.
+    #[inline]
+    pub(crate) fn should_learn(&mut self) -> bool {
+        if self.misses_until_learning > 0 {
+            self.misses_until_learning -= 1;
+            return false;
+        }
+        self.misses_until_learning = self.learn_interval;
+        self.learn_interval = (self.learn_interval + 1).min(MAX_LEARN_INTERVAL - 1);
+        self.misses_in_a_row = 0;
+        true
+    }
+
+    /// Adds a template for the first of `lines`, in which the value in `type_column` is fixed.
+    pub(crate) fn learn(&mut self, mut lines: Lines<'_>, type_column: Option<usize>, plan: Plan) {
+        let line = lines.next().unwrap_or_default();
+        let Ok(parts) = keys_and_values(line) else { return };
+        let members = parts.as_chunks().0;
+        let values = members.iter().map(|[_, value]| *value).enumerate();
+        let separators =
+            Separators::around(line, values.filter(|&(at, _)| Some(at) != type_column));
+        if self.skeletons.find(&separators).is_none() {
+            self.skeletons.insert(&separators, plan);
+            self.scalars.resize(self.scalars.len().max(members.len()), Scalar::default());
+        }
+    }
+}
+
+#[inline(never)]
+fn parse_number(text: &str) -> Content {
+    match infer::json_number(text) {
+        Some(Value::Int(number)) => Content::Integer(number),
+        Some(Value::Double(number)) => Content::Double(number),
+        _ => Content::OtherNumber,
+    }
+}

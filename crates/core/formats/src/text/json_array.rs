@@ -1,0 +1,144 @@
+//! Rewrites a JSON array as JSON lines while it streams, so that the array may have any size.
+//!
+//! Each element is put on the line where it starts, so line numbers in errors stay right. Elements
+//! that share a line get one line each.
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use super::lines::is_comment;
+use super::stream::ByteStream;
+
+/// How much whitespace and comment may precede the first element.
+const MAX_LEADING_BYTES: usize = 4096;
+
+/// Wraps `text` in the rewriter if it starts like an array of objects, and otherwise returns it
+/// unchanged.
+pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
+    let (mut start, mut buffer) = (Vec::<u8>::new(), [0; 64]);
+    let is_array = loop {
+        let lines = start.split(|&byte| byte == b'\n');
+        // So far only part of a comment's opening may have arrived.
+        let is_skippable = |line: &&[u8]| {
+            is_comment(&String::from_utf8_lossy(line)) || [&b"/"[..], b"`", b"``"].contains(line)
+        };
+        let mut marks = lines
+            .skip_while(|line| is_skippable(line) || line.trim_ascii().is_empty())
+            .flatten()
+            .filter(|byte| !byte.is_ascii_whitespace());
+        match (marks.next(), marks.next()) {
+            (Some(b'['), Some(second)) => break b"{]".contains(second),
+            (None | Some(b'['), _) if start.len() < MAX_LEADING_BYTES => {}
+            _ => break false,
+        }
+        match text.read(&mut buffer)? {
+            0 => break false,
+            count => start.extend_from_slice(&buffer[..count]),
+        }
+    };
+    let whole: ByteStream = Box::new(Cursor::new(start).chain(text));
+    Ok(if is_array { Box::new(Elements::new(whole)) } else { whole })
+}
+
+struct Elements {
+    source: BufReader<ByteStream>,
+    scanner: Scanner,
+    output: Cursor<Vec<u8>>,
+}
+
+#[derive(Default)]
+struct Scanner {
+    /// The nesting depth: 0 outside the array, and 1 between its elements.
+    depth: usize,
+    is_in_element: bool,
+    is_in_string: bool,
+    is_escaped: bool,
+    follows_space: bool,
+    /// The number of line ends read minus the number written.
+    lines_owed: i64,
+}
+
+impl Elements {
+    fn new(source: ByteStream) -> Self {
+        let source = BufReader::with_capacity(64 << 10, source);
+        Self { source, scanner: Scanner::default(), output: Cursor::default() }
+    }
+}
+
+impl Read for Elements {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let count @ 1.. = self.output.read(buffer)? {
+                return Ok(count);
+            }
+            let input = self.source.fill_buf()?;
+            let count = input.len();
+            if count == 0 {
+                let is_whole = self.scanner.depth == 0;
+                return if is_whole { Ok(0) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
+            }
+            self.output.set_position(0);
+            let output = self.output.get_mut();
+            output.clear();
+            input.iter().for_each(|&byte| self.scanner.take(byte, output));
+            self.source.consume(count);
+        }
+    }
+}
+
+impl Scanner {
+    #[inline]
+    fn take(&mut self, byte: u8, output: &mut Vec<u8>) {
+        if self.is_in_string && byte != b'\n' {
+            let was_escaped = std::mem::take(&mut self.is_escaped);
+            self.is_escaped = byte == b'\\' && !was_escaped;
+            self.is_in_string = byte != b'"' || was_escaped;
+            return output.push(if byte == b'\r' { b' ' } else { byte });
+        }
+        match (byte, self.depth) {
+            (b'\n', _) => {
+                (self.lines_owed, self.is_in_string, self.follows_space) =
+                    (self.lines_owed + 1, false, true);
+                if self.depth == 0 {
+                    self.end_element(output);
+                }
+            }
+            (b' ' | b'\t' | b'\r', _) => self.follows_space = true,
+            (b'[', 0) if !self.is_in_element => self.depth = 1,
+            (b',' | b']', 1) => {
+                self.end_element(output);
+                self.depth -= usize::from(byte == b']');
+            }
+            _ => self.copy(byte, output),
+        }
+    }
+
+    #[inline]
+    fn copy(&mut self, byte: u8, output: &mut Vec<u8>) {
+        let follows_space = std::mem::take(&mut self.follows_space);
+        if !std::mem::replace(&mut self.is_in_element, true) {
+            let lines = std::mem::take(&mut self.lines_owed).max(0);
+            output.extend(std::iter::repeat_n(b'\n', lines as usize));
+        } else if follows_space {
+            output.push(b' ');
+        }
+        output.push(byte);
+        match (byte, self.depth) {
+            (b'"', _) => self.is_in_string = true,
+            (b'{' | b'[', 1..) => self.depth += 1,
+            (b'}' | b']', 2..) => {
+                self.depth -= 1;
+                if self.depth == 1 {
+                    self.end_element(output);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn end_element(&mut self, output: &mut Vec<u8>) {
+        if std::mem::take(&mut self.is_in_element) {
+            output.push(b'\n');
+            self.lines_owed -= 1;
+        }
+    }
+}

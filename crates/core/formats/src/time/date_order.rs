@@ -1,0 +1,191 @@
+//! Detects which number of a date is its year, its month and its day.
+
+use std::ops::RangeBounds;
+
+use jiff::civil::Date;
+
+use super::date::{Day, ParsedDate, ShortDate, Zone};
+use crate::error::{Ambiguity, Fault, Recovery, Setting};
+use crate::options::{DateOrder, ReadOptions};
+
+/// Data older than this many years are rare enough to decide an otherwise ambiguous date.
+const RECENT_YEARS: i32 = 6;
+
+/// A first number up to this could be a month, so it is no evidence that the year is first.
+const LAST_MONTH: i32 = 12;
+
+/// What one input has shown of its date order.
+#[derive(Default)]
+pub(super) struct DateOrderDetector {
+    given: Option<DateOrder>,
+    this_year: Option<i32>,
+    /// Whether the year is first in dates of three two-digit numbers.
+    is_year_first: Option<bool>,
+    /// The order of day and month in dates that end with the year.
+    of_day_and_month: Option<DateOrder>,
+    latest: Option<ShortDate>,
+    /// Whether only the last number has changed between dates, and could be either days long ago or
+    /// recent years.
+    is_contested: bool,
+}
+
+fn civil_date(year: i32, month: i32, day: i32) -> Option<Date> {
+    Date::new(year as i16, month as i8, day as i8).ok()
+}
+
+impl DateOrderDetector {
+    pub(super) fn new(options: &ReadOptions) -> Self {
+        const YEAR_MS: i64 = 31_556_952_000;
+        let this_year = options.now.map(|now| 1970 + (now.millis() / YEAR_MS) as i32);
+        Self { given: options.date_order, this_year, ..Self::default() }
+    }
+
+    /// Whether the current year is known, and the age of `year` is within `years`.
+    fn is_aged(&self, year: i32, years: impl RangeBounds<i32>) -> bool {
+        self.this_year.is_some_and(|this_year| years.contains(&(this_year - year)))
+    }
+
+    fn is_recent(&self, year: i32) -> bool {
+        self.is_aged(year, 0..=RECENT_YEARS)
+    }
+
+    fn is_old(&self, year: i32) -> bool {
+        self.is_aged(year, RECENT_YEARS + 1..)
+    }
+
+    /// The order that the dates so far have shown.
+    pub(super) fn detected(&self) -> Option<DateOrder> {
+        let year_first = (self.is_year_first == Some(true)).then_some(DateOrder::YearFirst);
+        year_first.or(self.of_day_and_month.filter(|_| self.is_year_first.is_some()))
+    }
+
+    pub(super) fn allows_year_first(&self, named: Option<DateOrder>) -> bool {
+        self.given.or(named).is_none_or(|order| order == DateOrder::YearFirst)
+    }
+
+    pub(super) fn is_given_year_first(&self, named: Option<DateOrder>) -> bool {
+        self.given.or(named) == Some(DateOrder::YearFirst)
+    }
+
+    pub(super) fn is_resolved(&self, ambiguity: Ambiguity) -> bool {
+        match ambiguity {
+            Ambiguity::YearOrder => self.is_year_first.is_some(),
+            _ => self.of_day_and_month.is_some(),
+        }
+    }
+
+    /// The fallback if no date has decided: the year is last if reading it as first would make the
+    /// data old.
+    pub(super) fn presume_year(&mut self) {
+        let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
+        let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()
+            || date.is_dotted && self.is_recent(date.last_year());
+        self.is_year_first = (is_last && !self.is_contested).then_some(false);
+    }
+
+    /// Resolves a date, and learns from it. `named` is the order that the column's name gives, and
+    /// `text` is for messages.
+    pub(super) fn date(
+        &mut self,
+        written: &ParsedDate<'_>,
+        named: Option<DateOrder>,
+        text: &str,
+    ) -> Result<Date, Fault> {
+        let given = self.given.or(named);
+        let no_such_day = |part: &str, choices| {
+            let predicate = format_args!("is not a date with the {part} first");
+            Fault::bad_value(text, predicate).hint(Setting::DateOrder, choices)
+        };
+        if let Some(short) = written.short
+            && self.has_year_first(short, written, given, text)?
+        {
+            return civil_date(short.first_year(), short.second, short.third)
+                .ok_or_else(|| no_such_day("year", &["dmy", "mdy"]));
+        }
+        let not_a_date = || Fault::bad_value(text, "is not a date");
+        let (day_first, month_first, is_dotted) = match written.day {
+            Day::Known { month, day } => {
+                return civil_date(written.year, month, day).ok_or_else(not_a_date);
+            }
+            Day::Pair { first, second, is_dotted } => (
+                civil_date(written.year, second, first),
+                civil_date(written.year, first, second),
+                is_dotted,
+            ),
+        };
+        let known = given.filter(|it| *it != DateOrder::YearFirst).or(self.of_day_and_month);
+        let (order, date) = match (known, day_first, month_first) {
+            (_, None, None) => return Err(not_a_date()),
+            (_, Some(date), Some(swapped)) if date == swapped => return Ok(date),
+            (Some(order @ DateOrder::MonthFirst), _, date) => {
+                (order, date.ok_or_else(|| no_such_day("month", &["dmy"]))?)
+            }
+            (Some(order), date, _) => (order, date.ok_or_else(|| no_such_day("day", &["mdy"]))?),
+            (None, None, Some(date)) => (DateOrder::MonthFirst, date),
+            // No country that writes dates with dots starts them with the month.
+            (None, Some(date), swapped) if swapped.is_none() || is_dotted => {
+                (DateOrder::DayFirst, date)
+            }
+            (None, Some(_), _) => {
+                let recovery = Recovery::LookAhead(Ambiguity::DayOrder);
+                let fault = Fault::about(recovery, text, "may have the day or the month first");
+                let choices = &["dmy", "mdy", "ymd"][..2 + usize::from(written.short.is_some())];
+                return Err(fault.hint(Setting::DateOrder, choices));
+            }
+        };
+        self.of_day_and_month = Some(order);
+        if written.short.is_none_or(|short| short.first > LAST_MONTH || short.second > LAST_MONTH) {
+            self.is_year_first.get_or_insert(false);
+        }
+        Ok(date)
+    }
+
+    fn has_year_first(
+        &mut self,
+        date: ShortDate,
+        written: &ParsedDate<'_>,
+        given: Option<DateOrder>,
+        text: &str,
+    ) -> Result<bool, Fault> {
+        match (given, written.day) {
+            (Some(order), _) => return Ok(order == DateOrder::YearFirst),
+            (None, Day::Known { .. }) => return Ok(false),
+            (None, _) if matches!(written.zone, Zone::Quarters(_)) => return Ok(true),
+            (None, _) => {}
+        }
+        if let Some(known) = self.is_year_first {
+            return Ok(known);
+        }
+        let previous = self.latest.replace(date).unwrap_or(date);
+        let year_first = civil_date(date.first_year(), date.second, date.third);
+        let year_last = civil_date(date.last_year(), date.second, date.first);
+        // Days change more often than years.
+        self.is_year_first = match (date.first == previous.first, date.third == previous.third) {
+            (false, true) => Some(false),
+            _ if date.first <= LAST_MONTH => return Ok(false),
+            _ if year_first.is_some() != year_last.is_some() => Some(year_first.is_some()),
+            _ if year_first == year_last => return Ok(false),
+            _ if date.is_dotted
+                && date.first < date.third
+                && self.is_aged(date.last_year(), 0..) =>
+            {
+                Some(false)
+            }
+            _ if self.is_aged(date.first_year(), ..-1) => Some(false),
+            _ if self.is_aged(date.first_year(), ..0) && !self.is_old(date.last_year()) => {
+                Some(false)
+            }
+            (true, false) if self.is_old(date.first_year()) && self.is_recent(date.last_year()) => {
+                self.is_contested = true;
+                None
+            }
+            (true, false) => Some(true),
+            _ => None,
+        };
+        self.is_year_first.ok_or_else(|| {
+            let recovery = Recovery::LookAhead(Ambiguity::YearOrder);
+            let fault = Fault::about(recovery, text, "may have the day or the year first");
+            fault.hint(Setting::DateOrder, &["dmy", "ymd"])
+        })
+    }
+}

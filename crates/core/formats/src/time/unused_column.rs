@@ -1,0 +1,99 @@
+//! Finds a column that the time is not read from, though it perhaps should be.
+
+use std::borrow::Cow;
+
+use super::columns::{TimeColumns, could_be_time};
+use super::date::{self, Zone, looks_like_time};
+use super::epoch::{USUAL_MS, in_milliseconds};
+use super::notation::{CountUnit, Notation, TimeName};
+use crate::cell::Cell;
+use crate::options::{TimeUnit, TimeZone};
+use crate::value::number::NumberParser;
+
+const ZONE_NAMES: [&str; 5] = ["timezone", "tz", "zone", "offset", "tzoffset"];
+
+/// What an unused column may hold, most serious first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum UnusedColumn {
+    /// The real time.
+    Time,
+    /// The real time, while the chosen column has a number too small to be a date.
+    TimeBesideCount,
+    TimeOfDay,
+    Zone,
+    /// The milliseconds of the time.
+    Fraction,
+}
+
+/// Whether a cell of this column names a zone other than UTC.
+pub(crate) fn gives_zone(name: &str, text: &str) -> bool {
+    ZONE_NAMES.contains(&&*TimeName::parse(name).base)
+        && text != "UTC"
+        && text.parse::<TimeZone>().is_ok()
+}
+
+/// Whether this is a number that would put its row before 1990.
+fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
+    let unit = match notation.count {
+        _ if notation.has_origin() => return false,
+        CountUnit::Typed => return false,
+        CountUnit::Named(unit) => unit,
+        // In any shorter unit, a usual date is a larger number still.
+        CountUnit::Unstated | CountUnit::UsuallyNanoseconds => TimeUnit::Seconds,
+    };
+    let number = NumberParser::new(None).standardize(cell).ok();
+    number.and_then(|it| in_milliseconds(&it, unit)).is_some_and(|ms| ms < USUAL_MS.start)
+}
+
+impl TimeColumns {
+    /// The index and the kind of the most serious unused column in this row.
+    pub(crate) fn find_unused_column(
+        &self,
+        names: &[String],
+        cells: &[Cell<'_>],
+    ) -> Option<(usize, UnusedColumn)> {
+        let time = self.cell(cells, false).ok()?;
+        let (text, is_joined) = (time.text.trim(), matches!(time, Cow::Owned(_)));
+        let (own, day) = (date::parse(text), date::date_only(text).filter(|_| !is_joined));
+        let is_count = is_small_count(&time, &self.notation);
+        let is_local =
+            own.as_ref().is_some_and(|own| own.zone == Zone::Local) && !self.notation.has_zone();
+        let classify = |at: usize| {
+            let (other, name) = (cells[at].text.trim(), TimeName::parse(&names[at]));
+            let is_whole =
+                looks_like_time(other) && other.contains(':') && date::date_only(other).is_none();
+            let is_named_time = could_be_time(&names[at]) && looks_like_time(other);
+            let is_hour = date::is_time_of_day(other)
+                || name.base.starts_with("hour") && other.parse::<u8>().is_ok();
+            let has_offset = date::parse(other).is_some_and(|it| it.is_off_utc());
+            let is_milliseconds = name.base == "millitm"
+                || name.base.is_empty()
+                    && name.notation.count == CountUnit::Named(TimeUnit::Milliseconds);
+            match day {
+                _ if self.is_guess && !looks_like_time(text) && is_whole => {
+                    Some(UnusedColumn::Time)
+                }
+                _ if at == self.main && !is_joined && date::contradicts(text, other) => {
+                    Some(UnusedColumn::Time)
+                }
+                _ if is_count && (is_named_time || self.typed_instant == Some(at)) => {
+                    Some(UnusedColumn::TimeBesideCount)
+                }
+                _ if cells[at].is_blank() => None,
+                Some(day) if is_whole && other.starts_with(day) => Some(UnusedColumn::Time),
+                Some(_) if is_hour || self.contains(at) => Some(UnusedColumn::TimeOfDay),
+                _ if is_local
+                    && (gives_zone(&names[at], other) || self.contains(at) && has_offset) =>
+                {
+                    Some(UnusedColumn::Zone)
+                }
+                _ if own.is_some() && is_milliseconds && other.len() <= 3 => {
+                    Some(UnusedColumn::Fraction)
+                }
+                _ => None,
+            }
+        };
+        let others = (0..cells.len()).filter(|&at| cells[at] != *time);
+        others.filter_map(|at| Some((at, classify(at)?))).min_by_key(|(_, classify)| *classify)
+    }
+}
