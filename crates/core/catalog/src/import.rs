@@ -21,24 +21,29 @@ impl Catalog {
     /// Returns the text of `catalog`, which must be valid or empty, with the rows of `csv` added.
     /// Faults have the line numbers of the CSV.
     pub fn import(catalog: &str, csv: &str, entity_column: &str) -> Result<String, CatalogError> {
-        let refusal = |line, message: String| CatalogError::new(vec![Fault::new(line, message)]);
+        let error_at = |line, message: String| CatalogError::new(vec![Fault::new(line, message)]);
         if csv.len() > Self::MAX_BYTES {
-            return Err(refusal(1, "the file is over the limit of 16 MiB".to_owned()));
+            return Err(error_at(1, "the file is over the limit of 16 MiB".to_owned()));
         }
         let known = [&[entity_column][..], &TEXT_KEYS, &NUMBER_KEYS, &OTHER_COLUMNS].concat();
         let table =
-            TextTable::parse(csv, &known).map_err(|bad| refusal(bad.line, bad.problem.cause))?;
+            TextTable::parse(csv, &known).map_err(|bad| error_at(bad.line, bad.problem.cause))?;
         let entity_at = find_name(&table.header, entity_column).ok_or_else(|| {
             let name = quoted(entity_column);
-            refusal(1, format!("there is no column {name}; name the entity's with --entity-column"))
+            error_at(
+                1,
+                format!("there is no column {name}; name the entity's with --entity-column"),
+            )
         })?;
         let catalog = if catalog.is_empty() { "version = 1\n" } else { catalog };
         let mut document: DocumentMut =
-            catalog.parse().map_err(|_| refusal(1, "the catalog is not TOML".to_owned()))?;
+            catalog.parse().map_err(|_| error_at(1, "the catalog is not TOML".to_owned()))?;
 
         let names: Vec<_> =
             table.header.iter().map(|name| key_of(name, &known[1..], &document)).collect();
-        let (mut settings, mut lines, mut faults) = (Settings::new(), HashMap::new(), Vec::new());
+        let mut settings = Settings::new();
+        let mut lines = HashMap::new();
+        let mut faults = Vec::new();
         for (line, cells) in &table.rows {
             let filled = (0..cells.len()).filter(|&at| at != entity_at && !cells[at].is_empty());
             let cells_by_key = filled.map(|at| (names[at].as_str(), cells[at].as_str())).collect();

@@ -18,7 +18,8 @@ mod tests;
 mod units;
 
 pub use catalog::Catalog;
-pub use enrich::{Arrival, Enricher, UnknownSensor};
+pub use enrich::observation::UnknownSensor;
+pub use enrich::{Arrival, Enricher};
 pub use error::CatalogError;
 pub use liveness::RollCall;
 pub use saved::RestoreError;

@@ -60,7 +60,7 @@ impl LivenessState {
             return restore(saved);
         }
         // Format 1 lacks `broker_only_ms` and `is_direct`.
-        let (called_ms, entities): (_, BTreeMap<Text, Vec<_>>) = restore(saved)?;
+        let (checked_ms, entities): (_, BTreeMap<Text, Vec<_>>) = restore(saved)?;
         let watch = |(sensor, limit_ms, last_seen_ms, silent_since_ms)| Watch {
             sensor,
             limit_ms,
@@ -70,7 +70,7 @@ impl LivenessState {
         };
         let migrate = |(name, old): (_, Vec<_>)| (name, old.into_iter().map(watch).collect());
         let entities = entities.into_iter().map(migrate).collect();
-        Ok(Self { checked_ms: called_ms, broker_only_ms: 0, entities })
+        Ok(Self { checked_ms, broker_only_ms: 0, entities })
     }
 }
 
@@ -201,7 +201,8 @@ impl RollCall {
         if self.is_idle() {
             return;
         }
-        let (unlisted, entities) = (self.catalog.unlisted.as_ref(), &mut self.state.entities);
+        let unlisted = self.catalog.unlisted.as_ref();
+        let entities = &mut self.state.entities;
         let watches_unlisted = !watches_for(unlisted, now_ms).is_empty();
         for (event, values) in events.iter() {
             let name = &event.entity;
@@ -258,7 +259,8 @@ impl RollCall {
             }
             let mut entity_silence_ms = None;
             for watch in watches.iter_mut() {
-                let (now_ms, is_whole) = (now_of(watch), watch.sensor.is_none());
+                let now_ms = now_of(watch);
+                let is_whole = watch.sensor.is_none();
                 let change = watch.check(now_ms, entity_silence_ms.filter(|_| !is_whole));
                 entity_silence_ms =
                     entity_silence_ms.or(is_whole.then(|| now_ms - watch.last_seen_ms));
@@ -299,19 +301,21 @@ mod tests {
 
     /// Runs for 30 seconds, saving and restoring the tracker each second, and returns its reports.
     /// The catalog is replaced at 20 seconds.
-    fn reports(edit_at_20: &str, is_heard: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
+    fn reports(edit_at_20: &str, is_sending: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
         let parse = |text: &str| Arc::new(Catalog::parse(text).unwrap());
-        let (mut tracker, mut reports) =
-            (RollCall::restore(Arc::default(), &[]).unwrap(), Vec::new());
+        let mut tracker = RollCall::restore(Arc::default(), &[]).unwrap();
+        let mut reports = Vec::new();
         tracker.set_catalog(parse(CATALOG), 0, |_| true);
         for second in 1..=30 {
             tracker = RollCall::restore(tracker.catalog.clone(), &tracker.save()).unwrap();
             if second == 20 {
                 tracker.set_catalog(parse(edit_at_20), 20_000, |_| true);
             }
-            let (mut events, now) = (Readings::default(), Timestamp::default());
+            let mut events = Readings::default();
+            let now = Timestamp::default();
             for entity in ["steady", "half", "gone", "stranger"] {
-                for sensor in ["fuel", "door"].into_iter().filter(|s| is_heard(entity, s, second)) {
+                for sensor in ["fuel", "door"].into_iter().filter(|s| is_sending(entity, s, second))
+                {
                     let mut event = Reading::new(now, Shape::new("Sensor", ["sensor"]));
                     event.entity = entity.into();
                     events.push(event, [sensor.into()]);
@@ -350,7 +354,8 @@ mod tests {
         let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
         let mut tracker =
             RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
-        let (mut events, time) = (Readings::default(), Timestamp::default());
+        let mut events = Readings::default();
+        let time = Timestamp::default();
         for entity in ["", "guest"] {
             let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
             event.entity = entity.into();
@@ -372,8 +377,8 @@ mod tests {
             RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
         let time = Timestamp::default();
         for entity in ["direct", "brokered"] {
-            let (mut events, mut event) =
-                (Readings::default(), Reading::new(time, Shape::new("Ping", [""; 0])));
+            let mut events = Readings::default();
+            let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
             event.entity = entity.into();
             events.push(event, []);
             tracker.hear(&events, 0, entity == "brokered");

@@ -25,10 +25,10 @@ impl Mac {
 
 /// Whether two names differ at most in letter case, spaces and underscores.
 pub(crate) fn are_alike(a: &str, b: &str) -> bool {
-    let essence = |name| {
+    let normalized = |name| {
         str::chars(name).filter(|&c| c != '_' && !c.is_whitespace()).flat_map(char::to_lowercase)
     };
-    essence(a).eq(essence(b))
+    normalized(a).eq(normalized(b))
 }
 
 /// Whether a rule can spell this as a type or a field.

@@ -22,7 +22,8 @@ T2 = { model = "truck", attributes.tank = 400, sensors.fuel = { scale = 2 } }
 /// and attributes of each result, and the unknown sensors.
 fn observe(catalog: &str, readings: &[(&str, &str, Value)], fields: &[&str]) -> String {
     let catalog = Arc::new(Catalog::parse(catalog).unwrap());
-    let (mut saved, mut lines) = (Vec::new(), String::new());
+    let mut saved = Vec::new();
+    let mut lines = String::new();
     for (entity, mac, value) in readings {
         let (mut input, mut output, mut unknown) =
             (Readings::default(), Readings::default(), vec![]);

@@ -6,6 +6,10 @@ use portent_event::Value;
 
 use crate::text::json_output::Json;
 
+/// The spellings of null in a string field. `NA` and `None` are not among them, as they may be real
+/// strings.
+pub(crate) const NULL_TEXTS: [&str; 4] = ["", "null", "NULL", "\\N"];
+
 /// One value as the input spells it, without quotes and escapes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cell<'a> {

@@ -48,7 +48,7 @@ impl EventReader {
 
     /// Statistics of what has not fitted the schemas so far.
     pub fn census(&self) -> &Census {
-        &self.0.decoder.builder.resolver.census
+        &self.0.decoder.builder.resolver.stats
     }
 
     /// The ambiguity that is holding records back while later lines are searched to resolve it. On

@@ -55,8 +55,8 @@ impl RawLayout {
             kept.push(index);
         }
         fields.extend(OBSERVATION_FIELDS.map(str::to_owned));
-        let (observation, changes) =
-            (Shape::marked(ty, fields, shape.has_decimal_comma), HashMap::default());
+        let observation = Shape::marked(ty, fields, shape.has_decimal_comma);
+        let changes = HashMap::default();
         Some(Self { mac, value, battery, thermistor, kept, observation, changes })
     }
 

@@ -1,7 +1,7 @@
 //! [`Enricher`]: turns raw readings into observations and change events.
 
 mod layout;
-mod observation;
+pub(crate) mod observation;
 mod state;
 mod switches;
 #[cfg(test)]
@@ -10,12 +10,12 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
+use portent_event::{Reading, Readings, Shape, Text, Value};
 
 use self::layout::LayoutCache;
 use self::state::EnricherState;
 
-use self::observation::Observation;
+use self::observation::{Observation, UnknownSensor};
 use self::switches::SwitchReading;
 use crate::catalog::Catalog;
 use crate::saved::{RestoreError, save};
@@ -38,18 +38,6 @@ pub struct Arrival {
     /// The most memory for the history of switches, which lets late readings be inserted in time
     /// order.
     pub room_bytes: usize,
-}
-
-/// The first reading from a sensor that the catalog does not have.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct UnknownSensor {
-    /// The reading's entity, which the catalog may or may not have.
-    pub entity: String,
-    /// The MAC as the reading spelt it.
-    pub mac: String,
-    /// The reading's time.
-    pub time: Timestamp,
 }
 
 impl Enricher {
@@ -133,9 +121,9 @@ impl Enricher {
         unknown: &mut Vec<UnknownSensor>,
     ) -> usize {
         self.observe(input, Some(arrival.uptime_ms), output, unknown);
-        let rows = output.len() as u64;
+        let output_count = output.len() as u64;
         let late_events = self.correct(output, cancelled);
-        self.output_count += rows;
+        self.output_count += output_count;
         self.state.switches.prune(arrival.uptime_ms, arrival.room_bytes);
         late_events
     }
@@ -150,7 +138,7 @@ impl Enricher {
         output: &mut Readings,
         unknown: &mut Vec<UnknownSensor>,
     ) {
-        let Self { catalog, layouts, state, output_count: rows } = self;
+        let Self { catalog, layouts, state, output_count } = self;
         for (reading, values) in input.iter() {
             let Some(mut observation) = Observation::new((reading, values), catalog, layouts)
             else {
@@ -163,12 +151,15 @@ impl Enricher {
             }
             observation.push(output);
             let Some((sensor, is_on)) = observation.switch_state() else { continue };
-            let (key, switch) = ((sensor.key, reading.entity.clone()), &sensor.spec.switch);
+            let key = (sensor.key, reading.entity.clone());
+            let switch = &sensor.spec.switch;
             let is_change = match uptime_ms {
                 None => state.switches.set_state(key, (reading.time, is_on), switch.initial),
                 Some(now_ms) => {
-                    let (whole, row) = (encode(reading, values), *rows + output.len() as u64);
-                    let new = SwitchReading::new(reading.time, is_on, whole, row, now_ms);
+                    let encoded = encode(reading, values);
+                    let output_index = *output_count + output.len() as u64;
+                    let new =
+                        SwitchReading::new(reading.time, is_on, encoded, output_index, now_ms);
                     state.switches.insert_by_time(key, new, switch.initial)
                 }
             };
@@ -182,7 +173,7 @@ impl Enricher {
     /// are still in `output` are corrected there, so that no event is both output and cancelled.
     /// Returns how many events were added for earlier calls.
     fn correct(&mut self, output: &mut Readings, cancelled: &mut Readings) -> usize {
-        let Self { catalog, layouts, state, output_count: rows } = self;
+        let Self { catalog, layouts, state, output_count } = self;
         // Both are keyed by the index in `output` just after the observation.
         let (mut added, mut removed) = (BTreeMap::<usize, Readings>::new(), BTreeSet::new());
         let mut for_earlier = Readings::default();
@@ -193,16 +184,16 @@ impl Enricher {
             else {
                 return;
             };
-            let place = kept.output_index.checked_sub(*rows + 1).map(|at| at as usize + 1);
+            let index = kept.output_index.checked_sub(*output_count + 1).map(|at| at as usize + 1);
             if kept.is_change() {
-                let events = place.map_or(&mut for_earlier, |at| added.entry(at).or_default());
+                let events = index.map_or(&mut for_earlier, |at| added.entry(at).or_default());
                 if let Some((reading, values)) = decode(entity, kept)
                     && let Some(mut it) = Observation::new((&reading, &values), catalog, layouts)
                 {
                     it.push_change(kept.is_on, events);
                 }
-            } else if let Some(place) = place {
-                removed.insert(place);
+            } else if let Some(index) = index {
+                removed.insert(index);
             } else {
                 let mut event = Reading::new(kept.time, Shape::new(ty.as_str(), ["mac"]));
                 event.entity = entity.clone();
@@ -210,11 +201,11 @@ impl Enricher {
             }
         });
         if !added.is_empty() || !removed.is_empty() {
-            for (place, (event, values)) in std::mem::take(output).iter().enumerate() {
-                if !removed.contains(&place) {
+            for (index, (event, values)) in std::mem::take(output).iter().enumerate() {
+                if !removed.contains(&index) {
                     output.push(event.clone(), values.iter().cloned());
                 }
-                if let Some(mut events) = added.remove(&(place + 1)) {
+                if let Some(mut events) = added.remove(&(index + 1)) {
                     output.append(&mut events);
                 }
             }
@@ -230,8 +221,8 @@ impl Enricher {
 /// Serialises a reading's shape and values.
 fn encode(reading: &Reading, values: &[Value]) -> Box<[u8]> {
     let shape = reading.shape.as_ref().map(|it| (&it.ty, &it.fields, it.has_decimal_comma));
-    let whole = postcard::to_extend(&(shape, values), Vec::with_capacity(256));
-    whole.expect("they know their lengths").into()
+    let encoded = postcard::to_extend(&(shape, values), Vec::with_capacity(256));
+    encoded.expect("they know their lengths").into()
 }
 
 fn decode(entity: &Text, kept: &SwitchReading) -> Option<(Reading, Vec<Value>)> {

@@ -3,15 +3,27 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use portent_event::{Reading, Readings, Shape, Text, Value};
+use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
 
-use super::UnknownSensor;
 use super::layout::{LayoutCache, RawLayout};
 use crate::catalog::{Catalog, RawFormat, Sensor};
 use crate::names::Mac;
 use crate::spec::{BadQuality, number, quality};
 use crate::units::Conversion;
 
+/// The first reading from a sensor that the catalog does not have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnknownSensor {
+    /// The reading's entity, which the catalog may or may not have.
+    pub entity: String,
+    /// The MAC as the reading spelt it.
+    pub mac: String,
+    /// The reading's time.
+    pub time: Timestamp,
+}
+
+/// A raw reading with its sensor and its measured value.
 pub(super) struct Observation<'a> {
     reading: &'a Reading,
     values: &'a [Value],
@@ -30,7 +42,8 @@ impl<'a> Observation<'a> {
         catalog: &'a Catalog,
         layouts: &'a mut LayoutCache,
     ) -> Option<Self> {
-        let (layout, raw) = (layouts.get(reading.shape.as_ref()?, catalog)?, catalog.raw.as_ref()?);
+        let layout = layouts.get(reading.shape.as_ref()?, catalog)?;
+        let raw = catalog.raw.as_ref()?;
         let mac = Mac::new(mac_bytes(&values[layout.mac], &mut [0; 24]));
         let entity = catalog.entity(&reading.entity);
         let sensor = entity.zip(mac).and_then(|(entity, mac)| entity.sensor(mac));

@@ -85,17 +85,17 @@ impl SwitchReading {
         time: Timestamp,
         is_on: bool,
         reading: Box<[u8]>,
-        row: u64,
+        output_index: u64,
         arrived_ms: i64,
     ) -> Self {
-        let (since, was_on) = (Timestamp::from_millis(i64::MIN), None);
+        let (previous_time, was_on) = (Timestamp::from_millis(i64::MIN), None);
         Self {
             time,
             is_on,
             encoded: reading,
-            output_index: row,
+            output_index,
             arrived_ms,
-            previous_time: since,
+            previous_time,
             was_on,
             is_reported: false,
             ends_gap: false,
@@ -214,17 +214,18 @@ impl Switches {
         if !self.has_capacity_for(&sensor) {
             return false;
         }
-        let (histories, bytes) = (self.all.entry(sensor.clone()).or_default(), new.bytes());
-        let placed = histories.main.insert(new, initial).or_else(|orphan| {
+        let histories = self.all.entry(sensor.clone()).or_default();
+        let bytes = new.bytes();
+        let inserted = histories.main.insert(new, initial).or_else(|orphan| {
             self.overflows += 1;
             let orphans = histories.orphans.get_or_insert_default();
             orphans.insert(orphan, None)
         });
-        self.bytes += if placed.is_ok() { bytes } else { 0 };
-        if let Ok(Inserted::Between) = placed {
+        self.bytes += if inserted.is_ok() { bytes } else { 0 };
+        if let Ok(Inserted::Between) = inserted {
             self.with_late_readings.insert(sensor);
         }
-        matches!(placed, Ok(Inserted::Last { is_change: true }))
+        matches!(inserted, Ok(Inserted::Last { is_change: true }))
     }
 
     /// Calls `correct` for each reading that has become a change of state, or has ceased to be one.
@@ -247,14 +248,14 @@ impl Switches {
             return;
         }
         // Leave some slack, so that the next reading does not trigger another prune.
-        let most = if self.bytes > max_bytes { max_bytes / 4 * 3 } else { max_bytes };
+        let target_bytes = if self.bytes > max_bytes { max_bytes / 4 * 3 } else { max_bytes };
         let mut horizon_ms = GAP_HORIZON_MS;
         loop {
             let (until_ms, gaps_until_ms) =
                 (now_ms - horizon_ms.min(HORIZON_MS), now_ms - horizon_ms);
             let histories = self.all.values_mut().flat_map(SwitchHistories::both);
             self.bytes = histories.map(|history| history.prune(until_ms, gaps_until_ms)).sum();
-            if self.bytes <= most || horizon_ms == 0 {
+            if self.bytes <= target_bytes || horizon_ms == 0 {
                 break;
             }
             horizon_ms /= 2;

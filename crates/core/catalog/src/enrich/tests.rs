@@ -1,5 +1,7 @@
 //! Change events for live readings, which arrive in any order.
 
+use portent_event::Timestamp;
+
 use super::*;
 use crate::names::Mac;
 
@@ -22,7 +24,8 @@ fn catalog() -> Arc<Catalog> {
 }
 
 fn readings(sent: &[Sent]) -> Readings {
-    let (mut readings, shape) = (Readings::default(), Shape::new("Sensor", ["mac", "sensorValue"]));
+    let mut readings = Readings::default();
+    let shape = Shape::new("Sensor", ["mac", "sensorValue"]);
     for &(time_ms, mac, value) in sent {
         let mut reading = Reading::new(Timestamp::from_millis(time_ms), shape.clone());
         reading.entity = "T1".into();
@@ -65,15 +68,16 @@ impl Live {
     }
 
     fn send(&mut self, uptime_ms: i64, sent: &[Sent]) {
-        let (arrival, input) = (Arrival { uptime_ms, room_bytes: self.room_bytes }, readings(sent));
+        let arrival = Arrival { uptime_ms, room_bytes: self.room_bytes };
+        let input = readings(sent);
         let (mut output, mut cancelled) = Default::default();
         self.enricher.apply_by_time(&input, arrival, &mut output, &mut cancelled, &mut Vec::new());
         for (cancellation, mac) in cancelled.iter() {
-            let is_it = |(event, values): &Event| {
+            let is_match = |(event, values): &Event| {
                 (event.time, type_of(event)) == (cancellation.time, type_of(cancellation))
                     && values.contains(&mac[0])
             };
-            self.events.remove(self.events.iter().position(is_it).expect("it was given before"));
+            self.events.remove(self.events.iter().position(is_match).expect("it was given before"));
             self.cancelled += 1;
         }
         self.events.extend(owned(&output));
@@ -94,10 +98,11 @@ fn random_readings(random: &mut fastrand::Rng) -> Vec<Sent> {
 }
 
 #[test]
-fn readings_that_are_up_to_an_hour_late_settle_to_the_events_of_the_sorted_file() {
+fn readings_that_are_up_to_an_hour_late_converge_to_the_events_of_the_sorted_file() {
     let mut cancelled = 0;
     for seed in 0..100 {
-        let (random, mut live) = (&mut fastrand::Rng::with_seed(seed), Live::new(1 << 20));
+        let random = &mut fastrand::Rng::with_seed(seed);
+        let mut live = Live::new(1 << 20);
         let (mut batches, period) = (BTreeMap::<i64, Vec<Sent>>::new(), MINUTE * random.i64(1..20));
         for reading in random_readings(random) {
             let delay_ms = if random.bool() { 0 } else { random.i64(0..HOUR - period) };
@@ -121,13 +126,14 @@ fn readings_that_are_up_to_an_hour_late_settle_to_the_events_of_the_sorted_file(
         assert_eq!(live.events, expected, "seed {seed}");
         cancelled += live.cancelled;
     }
-    assert!(cancelled > 100, "only {cancelled} events were voided");
+    assert!(cancelled > 100, "only {cancelled} events were cancelled");
 }
 
 #[test]
-fn within_a_batch_each_event_follows_its_observation_and_none_is_voided() {
+fn within_a_batch_each_event_follows_its_observation_and_none_is_cancelled() {
     for seed in 0..20 {
-        let (sent, mut live) = (random_readings(&mut fastrand::Rng::with_seed(seed)), Live::new(0));
+        let sent = random_readings(&mut fastrand::Rng::with_seed(seed));
+        let mut live = Live::new(0);
         live.send(0, &sent);
         live.events.sort_by_key(|(event, _)| event.time);
         assert_eq!((live.events, live.cancelled), (of_sorted_file(&sent), 0), "seed {seed}");
@@ -152,7 +158,7 @@ fn a_gap_can_be_filled_for_a_week_and_other_old_readings_are_compared_among_them
 }
 
 #[test]
-fn the_horizon_shrinks_to_fit_the_room() {
+fn the_horizon_shrinks_to_fit_the_size_limit() {
     let mut live = Live::new(20_000);
     for second in 0..2_000 {
         live.send(1_000 * second, &[(1_000 * second, "D", 0.0)]);
@@ -177,14 +183,12 @@ fn a_late_reading_finds_its_place_after_a_change_of_the_partitions() {
 
 #[test]
 fn an_entity_with_ever_new_addresses_leaves_room_for_the_unknown_sensors_of_others() {
-    let (mut memory, mac) = (EnricherState::default(), |n: u32| Mac::new(n.to_string().as_bytes()));
-    assert_eq!(
-        (0..11_000).filter(|n| memory.mark_reported(&"BAD".into(), mac(*n))).count(),
-        10_000
-    );
-    let mut memory = EnricherState::restore(&save(&memory)).unwrap();
+    let mut state = EnricherState::default();
+    let mac = |n: u32| Mac::new(n.to_string().as_bytes());
+    assert_eq!((0..11_000).filter(|n| state.mark_reported(&"BAD".into(), mac(*n))).count(), 10_000);
+    let mut state = EnricherState::restore(&save(&state)).unwrap();
     assert!(
-        !memory.mark_reported(&"BAD".into(), mac(11_000))
-            && memory.mark_reported(&"T1".into(), mac(0))
+        !state.mark_reported(&"BAD".into(), mac(11_000))
+            && state.mark_reported(&"T1".into(), mac(0))
     );
 }

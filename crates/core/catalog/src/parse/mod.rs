@@ -66,7 +66,7 @@ impl Catalog {
     }
 }
 
-fn raw<'a>(check: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
+fn raw<'a>(checker: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
     let mut raw = RawFormat {
         ty: "Sensor".to_owned(),
         mac: "mac".to_owned(),
@@ -76,15 +76,15 @@ fn raw<'a>(check: &mut Checker<'a>, table: Option<Entry<'a>>) -> RawFormat {
         to_volts: None,
         to_celsius: None,
     };
-    for entry in table.map(|table| check.table(table)).into_iter().flatten() {
+    for entry in table.map(|table| checker.table(table)).into_iter().flatten() {
         if !RAW_KEYS.contains(&entry.key) {
-            check.unknown_key(entry, &RAW_KEYS);
+            checker.unknown_key(entry, &RAW_KEYS);
             continue;
         }
-        let Some(text) = check.text(entry) else { continue };
+        let Some(text) = checker.text(entry) else { continue };
         let mut conversion_to = |unit| {
             let conversion = Conversion::between(text, unit);
-            conversion.map_err(|message| check.fault(entry.at, message)).ok().flatten()
+            conversion.map_err(|message| checker.fault(entry.at, message)).ok().flatten()
         };
         match entry.key {
             "type" => raw.ty = text.to_owned(),

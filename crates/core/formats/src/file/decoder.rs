@@ -221,7 +221,8 @@ impl<B: Build> Decode for Decoder<B> {
                 Err(fault) => Err(fault),
             };
             if let Some((ambiguity, error)) = out.record_result(built, start.number)? {
-                let (lookahead_parser, next_line) = (parser.lookahead_parser(), start.number);
+                let lookahead_parser = parser.lookahead_parser();
+                let next_line = start.number;
                 self.lookahead = Some(Lookahead {
                     ambiguity,
                     error,
@@ -248,7 +249,8 @@ impl<B: Build> Decode for Decoder<B> {
         rows: &mut ParquetRows,
         out: &mut Decoded<B::Output>,
     ) -> Result<(), ReadError> {
-        let (mut rest, mut cells) = (0..rows.frame.len, Vec::new());
+        let mut rest = 0..rows.frame.len;
+        let mut cells = Vec::new();
         while let Some(row) =
             build_typed_run(&mut self.builder, (&rows.frame, &mut rows.layout), &mut rest, out)
         {

@@ -110,9 +110,9 @@ impl Build for EventBuilder {
             RowMeaning::Event(ty) => ty,
             other => {
                 match other {
-                    RowMeaning::Unknown(name) => self.resolver.census.count_unknown(name),
+                    RowMeaning::Unknown(name) => self.resolver.stats.count_unknown(name),
                     _ if layout.is_header && layout.ty.is_none() => {
-                        self.resolver.census.count_empty_row()
+                        self.resolver.stats.count_empty_row()
                     }
                     _ => {}
                 }
@@ -124,8 +124,8 @@ impl Build for EventBuilder {
         let instant_column = layout.time.instant_column().filter(|_| !time.has_own_number);
         let FieldColumns { columns, nested: parents, units } =
             layout.field_columns(ty, cells, &mut self.resolver);
-        let (fields, values) =
-            (&self.resolver.schemas[ty].fields, &mut self.values[..columns.len()]);
+        let fields = &self.resolver.schemas[ty].fields;
+        let values = &mut self.values[..columns.len()];
         for (slot, ((field, &column), value)) in
             fields.iter().zip(columns).zip(&mut *values).enumerate()
         {
@@ -256,11 +256,11 @@ impl Build for EventBuilder {
 
     /// Fails if the input had events, but none that the schemas know.
     fn finish(&self) -> Result<(), ReadError> {
-        let ColumnResolver { census, schemas, sole_type, .. } = &self.resolver;
-        if self.has_events || census.unknown_events() == 0 {
+        let ColumnResolver { stats, schemas, sole_type, .. } = &self.resolver;
+        if self.has_events || stats.unknown_events() == 0 {
             return Ok(());
         }
-        let mut cause = no_known_type(census, schemas) + "; declare those types";
+        let mut cause = no_known_type(stats, schemas) + "; declare those types";
         if sole_type.is_some() && !self.resolver.is_type_field_given() {
             cause += ", or add `type` to the schema if such a column is data";
         }
@@ -282,7 +282,8 @@ impl EventBuilder {
         line: u64,
         bad_lines: &mut Vec<BadLine>,
     ) -> Result<(), Fault> {
-        let (fields, mut found) = (&self.resolver.schemas[ty].fields, Vec::new());
+        let fields = &self.resolver.schemas[ty].fields;
+        let mut found = Vec::new();
         self.field_faults.fail_if_ambiguous(fields)?;
         self.field_faults.finish_event((ty, fields), &mut self.values, &mut found);
         let is_key = |bad: &&BadValue| {
@@ -292,7 +293,7 @@ impl EventBuilder {
             return Err(Fault::bad_line(key.problem.clone()));
         }
         for bad in found {
-            self.resolver.census.count_bad(&bad, Some(line));
+            self.resolver.stats.count_bad(&bad, Some(line));
             if !bad.is_marker {
                 bad_lines.push(BadLine { line, problem: bad.problem, is_skipped: false });
             }
@@ -355,7 +356,7 @@ impl EventBuilder {
         if cells[column].is_blank() {
             return self.implied_kind(cells, layout);
         }
-        if self.resolver.census.has_unknown_type(name) {
+        if self.resolver.stats.has_unknown_type(name) {
             return Ok(RowMeaning::Unknown(name));
         }
         Ok(self.resolver.find_type(name).map_or(RowMeaning::Unknown(name), RowMeaning::Event))

@@ -78,7 +78,8 @@ impl Input {
         let storage = match file.filter(|_| !was_packed) {
             Some(file) => Storage::File(file),
             None => {
-                let (mut bytes, limit) = (Vec::new(), MAX_HELD_PARQUET_BYTES as u64 + 1);
+                let mut bytes = Vec::new();
+                let limit = MAX_HELD_PARQUET_BYTES as u64 + 1;
                 whole.by_ref().take(limit).read_to_end(&mut bytes).map_err(unreadable)?;
                 if bytes.len() > MAX_HELD_PARQUET_BYTES {
                     let cause =

@@ -27,7 +27,7 @@ pub(crate) struct Reader<D: Decode> {
     options: ReadOptions,
     pub(crate) decoder: D,
     decoded: Decoded<D::Output>,
-    order: Ordering<D::Output>,
+    order: OrderPolicy<D::Output>,
     /// For a live input, when the records that wait for later ones must be released.
     deadline: Option<Instant>,
     /// How decoding ended, once it has. The remaining records are delivered before an error is.
@@ -41,7 +41,7 @@ enum InputState {
     Parquet(Box<ParquetRows>),
 }
 
-enum Ordering<R: Records> {
+enum OrderPolicy<R: Records> {
     Validated(OrderValidator<R>),
     Sorted(Sorter<R>),
     Ignored,
@@ -100,9 +100,9 @@ impl<D: Decode> Reader<D> {
             decoder,
             decoded: Decoded::default(),
             order: match (options.sort, options.ignores_order) {
-                (true, _) => Ordering::Sorted(Sorter::new(options)),
-                (false, true) => Ordering::Ignored,
-                (false, false) => Ordering::Validated(OrderValidator::new(options)),
+                (true, _) => OrderPolicy::Sorted(Sorter::new(options)),
+                (false, true) => OrderPolicy::Ignored,
+                (false, false) => OrderPolicy::Validated(OrderValidator::new(options)),
             },
             deadline: None,
             outcome: None,
@@ -121,7 +121,7 @@ impl<D: Decode> Reader<D> {
             mem::swap(bad_lines, &mut self.decoded.bad_lines);
             return Ok(true);
         };
-        if let Ordering::Sorted(sorter) = &mut self.order {
+        if let OrderPolicy::Sorted(sorter) = &mut self.order {
             sorter.release(batch, BATCH_ROWS);
         }
         if batch.is_empty() { outcome.clone().map(|()| false) } else { Ok(true) }
@@ -136,7 +136,7 @@ impl<D: Decode> Reader<D> {
         // Records that look unordered are withheld until the check decides, so that no rule matches
         // on them.
         while self.outcome.is_none()
-            && matches!(&self.order, Ordering::Validated(it) if it.suspects_disorder())
+            && matches!(&self.order, OrderPolicy::Validated(it) if it.suspects_disorder())
             && self.decoded.bad_lines.len() < BATCH_ROWS
         {
             self.outcome = self.read_once(batch);
@@ -165,20 +165,20 @@ impl<D: Decode> Reader<D> {
             _ => Upcoming::Unknown,
         };
         let ordered = match &mut self.order {
-            Ordering::Validated(sequencer) => {
-                let admitted = sequencer.validate(&mut self.decoded, upcoming, batch);
+            OrderPolicy::Validated(validator) => {
+                let admitted = validator.validate(&mut self.decoded, upcoming, batch);
                 let is_live =
                     matches!(&self.input, InputState::Text(text_input) if text_input.is_live);
-                self.deadline = (is_live && sequencer.is_waiting())
+                self.deadline = (is_live && validator.is_waiting())
                     .then(|| self.deadline.unwrap_or_else(|| Instant::now() + MAX_HOLD));
                 admitted
             }
-            Ordering::Ignored => {
+            OrderPolicy::Ignored => {
                 mem::swap(batch, &mut self.decoded.records);
                 self.decoded.lines.clear();
                 Ok(())
             }
-            Ordering::Sorted(sorter) => sorter.hold(&mut self.decoded).inspect(|()| {
+            OrderPolicy::Sorted(sorter) => sorter.hold(&mut self.decoded).inspect(|()| {
                 if let Some(Ok(()) | Err(ErrorKind::Io)) =
                     ending.as_ref().map(|it| it.as_ref().map_err(ReadError::kind))
                 {
@@ -257,9 +257,9 @@ impl TextInput {
         }
         let rest = &self.text[self.bytes_used..];
         let mut lines = Lines { rest, number: self.next_line, is_final: self.end.is_some() };
-        let pause = decoder.decode(&mut lines, out)?;
+        let stop_reason = decoder.decode(&mut lines, out)?;
         (self.bytes_used, self.next_line) = (self.text.len() - lines.rest.len(), lines.number);
-        self.needs_text = pause == StopReason::OutOfText;
+        self.needs_text = stop_reason == StopReason::OutOfText;
         self.end.take_if(|_| self.needs_text).map_or(Ok(true), |end| end.map(|()| false))
     }
 }

@@ -48,7 +48,8 @@ impl Build for ReadingBuilder {
         line: u64,
         out: &mut Decoded<Readings>,
     ) -> Result<(), Fault> {
-        let (marks, column) = (&mut self.assembler.marks, layout.time.main);
+        let marks = &mut self.assembler.marks;
+        let column = layout.time.main;
         if cells[column].syntax == Syntax::Untyped {
             marks.learn(cells);
         }

@@ -41,7 +41,8 @@ impl TextTable {
         // Without a time column, no row is skipped as a total.
         let layout =
             columns.table_layout(header.names.clone(), Err("".into())).map_err(|_| no_header())?;
-        let (mut table, mut lines) = (CsvParser::new(header.delimiter, layout), header.body);
+        let mut table = CsvParser::new(header.delimiter, layout);
+        let mut lines = header.body;
         let (mut rows, mut cells, mut decimal_mark) = (Vec::new(), Vec::new(), None);
         while !lines.rest.is_empty() {
             let line = lines.number;

@@ -35,7 +35,9 @@ pub(super) fn slices<E>(
 /// there is no such word.
 #[cold]
 fn mask(json: &str) -> Option<String> {
-    let (mut masked, mut rest, mut has_any) = (String::with_capacity(json.len()), json, false);
+    let mut masked = String::with_capacity(json.len());
+    let mut rest = json;
+    let mut has_any = false;
     let is_in_token = |c: char| c.is_ascii_alphanumeric() || "+-.".contains(c);
     while let Some(first) = rest.chars().next() {
         let length = match first {

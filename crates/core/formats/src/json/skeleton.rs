@@ -118,7 +118,8 @@ impl<T> SkeletonTrie<T> {
         text: &str,
         mut take: impl FnMut(usize, Scalar),
     ) -> Option<(SkeletonId, usize)> {
-        let (bytes, nodes) = (text.as_bytes(), self.nodes.as_slice());
+        let bytes = text.as_bytes();
+        let nodes = self.nodes.as_slice();
         let (mut node, mut at) = (nodes.first()?, 0);
         let mut spare = None;
         loop {

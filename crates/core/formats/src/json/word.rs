@@ -21,7 +21,8 @@ pub(super) fn window<'a, const N: usize>(
 #[cold]
 #[inline(never)]
 fn pad<'a, const N: usize>(bytes: &[u8], at: usize, spare: &'a mut Option<[u8; N]>) -> &'a [u8; N] {
-    let (rest, padded) = (bytes.get(at..).unwrap_or_default(), spare.insert([0; N]));
+    let rest = bytes.get(at..).unwrap_or_default();
+    let padded = spare.insert([0; N]);
     padded[..rest.len()].copy_from_slice(rest);
     padded
 }

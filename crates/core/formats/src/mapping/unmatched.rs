@@ -49,7 +49,7 @@ impl SelectorStats {
 impl Source {
     /// Records which selectors matched for one reading. `found` has a value for each selector.
     pub(crate) fn record_matches(&self, found: &[Option<Cell<'_>>], input: SelectorInput<'_>) {
-        let mut lacks_any = false;
+        let mut has_miss = false;
         for ((stat, cell), selector) in self.stats.selectors.iter().zip(found).zip(&self.selectors)
         {
             match cell {
@@ -59,11 +59,11 @@ impl Source {
                     stat.first_miss.get_or_init(|| {
                         (selector.suggestion(input), selector.looks_misspelt(input))
                     });
-                    lacks_any = true;
+                    has_miss = true;
                 }
             }
         }
-        if lacks_any {
+        if has_miss {
             self.stats.readings.fetch_add(1, Relaxed);
         }
     }

@@ -114,7 +114,8 @@ impl MessageParser {
                 ..event.clone()
             };
             let bytes = serde_json::to_vec(&alone).expect("its keys are text");
-            let (format, id) = (Some(Format::CloudEvents), outer.id.to_owned());
+            let format = Some(Format::CloudEvents);
+            let id = outer.id.to_owned();
             self.collector.push_rejected(Rejected { bytes, format, id, line: None, ..piece });
             if self.collector.is_full() {
                 break;

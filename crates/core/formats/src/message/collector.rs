@@ -17,7 +17,7 @@ use crate::text::lines::MAX_LINE_BYTES;
 use crate::time::arrival::{RepeatedTime, resolve_by_order};
 use crate::time::columns::{TimeColumns, several_times};
 use crate::time::date::looks_like_time;
-use crate::time::epoch::is_usual;
+use crate::time::epoch::is_plausible_date;
 use crate::time::notation::Notation;
 use crate::time::parser::{as_repeated, read_standalone, read_unrepeated};
 
@@ -178,7 +178,7 @@ impl ReadingCollector {
             && envelope.default_time().is_some()
             && !looks_like_time(&cells[columns.main].text)
         {
-            return Ok(time.ok().filter(|(time, _)| is_usual(*time)));
+            return Ok(time.ok().filter(|(time, _)| is_plausible_date(*time)));
         }
         time.map(Some)
     }

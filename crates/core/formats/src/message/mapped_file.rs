@@ -174,8 +174,8 @@ impl Decode for MappedFile {
             return Err(stop("the JSON document is over 64 MiB; put one message on each line"));
         }
         let (mut readings, mut rejected) = (Readings::default(), Vec::new());
-        let mut pause = StopReason::OutOfText;
-        while !lines.rest.is_empty() && pause == StopReason::OutOfText {
+        let mut stop_reason = StopReason::OutOfText;
+        while !lines.rest.is_empty() && stop_reason == StopReason::OutOfText {
             let line = lines.number;
             match self.read_next(&mut form, lines, &mut readings, &mut rejected) {
                 Ok(true) => {}
@@ -185,11 +185,11 @@ impl Decode for MappedFile {
             out.bad_lines.extend(rejected.drain(..).map(|it| BadLine::skipped(line, it.problem)));
             out.append(&mut readings, line);
             if out.lines.len() + out.bad_lines.len() >= BATCH_ROWS {
-                pause = StopReason::BatchIsFull;
+                stop_reason = StopReason::BatchIsFull;
             }
         }
         self.form = Some(form);
-        Ok(pause)
+        Ok(stop_reason)
     }
 
     fn open_parquet(
@@ -209,7 +209,8 @@ impl Decode for MappedFile {
         out: &mut Decoded<Readings>,
     ) -> Result<(), ReadError> {
         let parser = self.decoder.parser(Some(self.source.clone().map_err(stop)?));
-        let (mut cells, mut readings) = (Vec::new(), Readings::default());
+        let mut cells = Vec::new();
+        let mut readings = Readings::default();
         for (row, line) in (0..frame.len).zip(frame.line_of(0)..) {
             frame.fill_cells(row, &mut cells);
             if cells.iter().all(Cell::is_blank) {

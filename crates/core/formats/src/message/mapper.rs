@@ -97,7 +97,9 @@ impl Mapper {
                 each.suggestion(input)
             ))
         })?;
-        let (mut first_fault, mut rest, mut copied) = (None, String::new(), 0);
+        let mut first_fault = None;
+        let mut rest = String::new();
+        let mut copied = 0;
         for (index, (key, element)) in elements.iter().enumerate() {
             if *element == "null" || collector.is_full() {
                 continue;
@@ -151,8 +153,8 @@ impl Mapper {
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let Source { fields, selectors, .. } = &*self.source;
-        let places = fields.iter().flat_map(|(_, slot)| slot.clone());
-        let mut paths = places.filter(|&at| selectors[at].is_path());
+        let indexes = fields.iter().flat_map(|(_, slot)| slot.clone());
+        let mut paths = indexes.filter(|&at| selectors[at].is_path());
         if let Some(first) = paths.clone().next()
             && paths.all(|at| selected[at].is_none())
         {

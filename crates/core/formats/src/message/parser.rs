@@ -31,7 +31,8 @@ pub(crate) struct MessageParser {
 impl MessageParser {
     /// The source's options for times and numbers override those in `options`.
     pub(super) fn new(source: Option<Arc<Source>>, options: &ReadOptions) -> Self {
-        let (mut options, mut columns) = (options.clone(), Vec::new());
+        let mut options = options.clone();
+        let mut columns = Vec::new();
         if let Some(source) = &source {
             let own = source.options.clone();
             options.time_unit = own.time_unit.or(options.time_unit);
@@ -67,17 +68,17 @@ impl MessageParser {
         readings: &mut Readings,
         rejected: &mut Vec<Rejected>,
     ) -> Result<Vec<usize>, Fault> {
-        let (is_too_much, mut undated) =
-            (self.collector.is_full(), std::mem::take(&mut self.collector.timed_by_arrival));
+        let is_over_limit = self.collector.is_full();
+        let mut timed_by_arrival = std::mem::take(&mut self.collector.timed_by_arrival);
         self.collector.output_bytes = 0;
-        if is_too_much {
+        if is_over_limit {
             (self.collector.readings, self.collector.rejected) = Default::default();
             return Err(Fault::bad_line("the message decodes to over 256 MiB; send smaller ones"));
         }
-        undated.iter_mut().for_each(|place| *place += readings.len());
+        timed_by_arrival.iter_mut().for_each(|index| *index += readings.len());
         readings.append(&mut self.collector.readings);
         rejected.append(&mut self.collector.rejected);
-        Ok(undated)
+        Ok(timed_by_arrival)
     }
 
     pub(super) fn add_payload(
@@ -106,9 +107,11 @@ impl MessageParser {
     }
 
     fn add_lines(&mut self, body: &Body<'_>, format: Format, envelope: &Envelope<'_>) {
-        let (mut lines, mut cells) = (body.lines(), Vec::new());
+        let mut lines = body.lines();
+        let mut cells = Vec::new();
         while !lines.rest.is_empty() && !self.collector.is_full() {
-            let (start, rejected_before) = (lines, self.collector.rejected.len());
+            let start = lines;
+            let rejected_before = self.collector.rejected.len();
             let id = line_id(envelope.id, start.number - 1);
             let envelope = Envelope { id: &id, ..*envelope };
             if let Err(fault) = self.add_line(&mut lines, &mut cells, format, &envelope) {

@@ -89,7 +89,8 @@ impl<'a> Payload<'a> {
 impl Rejected {
     pub(super) fn new(fault: Fault, bytes: Vec<u8>) -> Self {
         let is_untimely = fault.recovery() == Recovery::TimeOutOfRange;
-        let (problem, id) = (fault.into_problem(), String::new());
+        let problem = fault.into_problem();
+        let id = String::new();
         Self { problem, is_untimely, bytes, format: None, id, line: None }
     }
 

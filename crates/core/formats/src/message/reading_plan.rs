@@ -47,7 +47,7 @@ impl ReadingPlan {
         Some(Self {
             shape: roles.latest_shape.clone()?,
             time: layout.has_time.then_some(layout.time.main),
-            key: roles.key.map(|place| columns[place]),
+            key: roles.key.map(|index| columns[index]),
             id: roles.id,
             width: cells.len(),
             columns,

@@ -137,10 +137,11 @@ impl MessageParser {
         });
         let device = Value::from(device);
         let entity = Some(&device).filter(|device| device.as_str() != Some(""));
-        let (place, noted) = (self.collector.readings.len(), self.collector.timed_by_arrival.len());
+        let index = self.collector.readings.len();
+        let noted = self.collector.timed_by_arrival.len();
         self.add_message(&row.to_string(), &Envelope { ty: "Sensor", entity, ..*envelope })?;
         if time_s < FIRST_ABSOLUTE_TIME && envelope.time.is_none() {
-            self.collector.timed_by_arrival.splice(noted.., place..self.collector.readings.len());
+            self.collector.timed_by_arrival.splice(noted.., index..self.collector.readings.len());
         }
         Ok(())
     }

@@ -97,7 +97,8 @@ impl MessageParser {
         if lines.rest.is_empty() {
             return false;
         }
-        let (start, mut cells) = (*lines, Vec::<Cell>::new());
+        let start = *lines;
+        let mut cells = Vec::<Cell>::new();
         let id = line_id(envelope.id, start.number - tabular.first_line);
         let mut envelope = Envelope { id: &id, ..*envelope };
         let row = tabular.parser.next_row(lines, &mut cells, &mut self.collector.resolver);

@@ -69,7 +69,7 @@ pub(crate) struct Assembler {
     /// The interned shapes, by key and then by type name.
     shapes: HashMap<ShapeKey, HashMap<String, Arc<Shape>>>,
     shape_bytes: usize,
-    roles_made: u64,
+    last_serial: u64,
     values: Vec<Value>,
 }
 
@@ -100,7 +100,7 @@ impl Assembler {
             key_field: key_field.map(str::to_owned),
             shapes: HashMap::default(),
             shape_bytes: 0,
-            roles_made: 0,
+            last_serial: 0,
             values: Vec::new(),
         }
     }
@@ -120,7 +120,7 @@ impl Assembler {
     pub(crate) fn plain_roles(&mut self, fields: Vec<(usize, String)>) -> ColumnRoles {
         let field_names: Vec<_> = fields.iter().map(|(_, name)| name.clone()).collect();
         let find = |key: &String| names::find_name(&field_names, key);
-        self.roles_made += 1;
+        self.last_serial += 1;
         ColumnRoles {
             time: None,
             ambiguous_times: Vec::new(),
@@ -128,7 +128,7 @@ impl Assembler {
             id: None,
             key: self.key_field.as_ref().and_then(find),
             fields,
-            serial: self.roles_made,
+            serial: self.last_serial,
             latest_shape: None,
         }
     }
@@ -163,25 +163,25 @@ impl Assembler {
     ) -> Result<Reading, Fault> {
         self.values.clear();
         let mut resolved = Vec::new();
-        for (place, (column, name)) in roles.fields.iter().enumerate() {
+        for (index, (column, name)) in roles.fields.iter().enumerate() {
             let cell = &cells[*column];
             // A key is never a number with a decimal mark, even if it looks like `1.234`.
             if self.marks.may_be_ambiguous(cell)
-                && roles.key != Some(place)
-                && let Some(meaning) =
+                && roles.key != Some(index)
+                && let Some(number) =
                     self.marks.resolve(*column, cell).map_err(|fault| fault.in_column(name))?
             {
-                resolved.push((place, cell, meaning));
+                resolved.push((index, cell, number));
             }
             self.values.push(self.inference.value(cell));
         }
-        let mark = resolved.iter().find(|(.., meaning)| !meaning.is_plain);
-        let mark = mark.map(|(.., meaning)| meaning.has_decimal_comma);
-        for (place, cell, meaning) in resolved.into_iter().filter(|_| mark.is_some()) {
+        let mark = resolved.iter().find(|(.., number)| !number.is_plain);
+        let mark = mark.map(|(.., number)| number.has_decimal_comma);
+        for (index, cell, number) in resolved.into_iter().filter(|_| mark.is_some()) {
             // A shape records only one decimal mark, so a value with the other mark is converted
             // now instead of kept as text.
-            let fits = mark == Some(meaning.has_decimal_comma);
-            self.values[place] = if fits { (*cell.text).into() } else { meaning.number };
+            let fits = mark == Some(number.has_decimal_comma);
+            self.values[index] = if fits { (*cell.text).into() } else { number.number };
         }
         Ok(self.finish(roles, head, mark))
     }
@@ -206,7 +206,7 @@ impl Assembler {
         head: ReadingHeader<'_>,
         mark: Option<bool>,
     ) -> Reading {
-        let key = roles.key.map(|place| &mut self.values[place]);
+        let key = roles.key.map(|index| &mut self.values[index]);
         let entity = match (head.entity, key) {
             (EntityOrigin::Key, None) => Text::default(),
             (EntityOrigin::Key, Some(key)) => entity_text(key),

@@ -165,7 +165,7 @@ impl Binder {
 
     /// Statistics of what has not fitted the schemas so far.
     pub fn census(&self) -> &Census {
-        &self.resolver.census
+        &self.resolver.stats
     }
 
     /// The warnings since the last call, such as a field name that looks misspelt.
@@ -188,7 +188,7 @@ impl Binder {
             ShapePlan::Event(binding) => Ok(Some((plan, binding.ty, binding.origins.len()))),
             ShapePlan::Undeclared => {
                 if self.collects_stats {
-                    self.resolver.census.count_unknown(&shape.ty);
+                    self.resolver.stats.count_unknown(&shape.ty);
                 }
                 Ok(None)
             }
@@ -230,7 +230,7 @@ impl Binder {
             return Err(mismatch);
         }
         for bad in self.bad_values.iter().filter(|_| self.collects_stats) {
-            self.resolver.census.count_bad(bad, None);
+            self.resolver.stats.count_bad(bad, None);
         }
         Ok(())
     }
@@ -328,7 +328,7 @@ impl Binder {
                         &field.name,
                     )
                 });
-            self.resolver.census.note_undeclared(ty, like_attributes.map(str::to_owned).collect());
+            self.resolver.stats.note_undeclared(ty, like_attributes.map(str::to_owned).collect());
         }
         let origin = |column: Option<usize>| match column {
             None => Origin::Constant(Value::Null),

@@ -73,7 +73,7 @@ impl Survey {
             if known.is_none() && self.types.len() == MAX_TYPES {
                 continue;
             }
-            let place = known.unwrap_or_else(|| {
+            let index = known.unwrap_or_else(|| {
                 self.types.push((shape.ty.clone(), Members::default()));
                 self.types.len() - 1
             });
@@ -84,7 +84,7 @@ impl Survey {
             for (_, (name, value)) in
                 fields.filter(|(at, _)| !time.as_ref().is_some_and(|it| it.contains(*at)))
             {
-                if let Some(counts) = self.types[place].1.counts_for(name, &shape.fields) {
+                if let Some(counts) = self.types[index].1.counts_for(name, &shape.fields) {
                     counts.add(value, shape, (0, 0), &mut self.inference);
                 }
             }
@@ -109,20 +109,20 @@ impl Members {
     /// The counts for a field, or `None` past the limit. Alike names are one field, unless they
     /// occur in the same reading, as `T` and `t` may.
     fn counts_for(&mut self, name: &str, siblings: &[String]) -> Option<&mut TypeCounts> {
-        let place = match self.indexes.get(name) {
-            Some(&place) => place,
+        let index = match self.indexes.get(name) {
+            Some(&index) => index,
             None if self.indexes.len() >= MAX_FIELDS || name.trim().is_empty() => return None,
             None => {
                 let is_same =
                     |known: &String| names::are_alike(known, name) && !siblings.contains(known);
                 let alike = self.fields.iter().position(|(known, _)| is_same(known));
-                let place = alike.unwrap_or(self.fields.len());
+                let index = alike.unwrap_or(self.fields.len());
                 self.fields
                     .extend(alike.is_none().then(|| (name.to_owned(), TypeCounts::default())));
-                *self.indexes.entry(name.to_owned()).or_insert(place)
+                *self.indexes.entry(name.to_owned()).or_insert(index)
             }
         };
-        Some(&mut self.fields[place].1)
+        Some(&mut self.fields[index].1)
     }
 
     fn to_fields(&self, keeps_empty: bool) -> Vec<Surveyed> {
@@ -216,7 +216,7 @@ impl TypeCounts {
             _ if self.has_codes => Type::Text,
             (0, 0, 0) => return None,
             (1.., 0, 0) => Type::Bool,
-            (truths, _, texts) if 100 * (truths + texts) > numbers => Type::Text,
+            (booleans, _, texts) if 100 * (booleans + texts) > numbers => Type::Text,
             _ if self.fractions > 0 => Type::Double,
             _ => Type::Long,
         })

@@ -55,11 +55,11 @@ impl FieldColumns {
     }
 
     pub(super) fn nested_in(&mut self, column: usize) -> &mut NestedFields {
-        let place = self.nested.iter().position(|(at, _)| *at == column).unwrap_or_else(|| {
+        let index = self.nested.iter().position(|(at, _)| *at == column).unwrap_or_else(|| {
             self.nested.push((column, NestedFields::default()));
             self.nested.len() - 1
         });
-        &mut self.nested[place].1
+        &mut self.nested[index].1
     }
 }
 
@@ -112,7 +112,7 @@ impl Layout {
         let is_time = |at| self.time.contains(at);
         self.has_time
             && if has_spare_cells {
-                self.time.is_alone_in(cells)
+                self.time.is_only_content_of(cells)
             } else {
                 (0..cells.len()).all(is_time)
             }

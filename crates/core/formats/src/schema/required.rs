@@ -51,37 +51,37 @@ impl Awaited {
             return;
         }
         for event in batch.iter().filter_map(|record| record.event) {
-            let place = &mut self.types[event.ty.index()];
-            if let Some(required) = place {
+            let index = &mut self.types[event.ty.index()];
+            if let Some(required) = index {
                 required.was_seen = true;
                 required.fields.retain(|(slot, _)| event.values[*slot].is_null());
-                place.take_if(|required| required.fields.is_empty());
+                index.take_if(|required| required.fields.is_empty());
             }
         }
     }
 
     /// A message for each required type or field that has not been seen, which suggests the most
     /// similar name in the input.
-    pub fn absences(&self, census: &Census) -> Vec<String> {
+    pub fn absences(&self, stats: &Census) -> Vec<String> {
         let mut absences = Vec::new();
-        let unknown = Vec::from_iter(census.unknown_types.keys().cloned());
+        let unknown = Vec::from_iter(stats.unknown_types.keys().cloned());
         for ((ty, schema), required) in self.schemas.iter().zip(&self.types) {
             let Some(required) = required.as_ref().filter(|_| self.has_events) else { continue };
             let name = &schema.name;
             if !required.was_seen {
-                let (rule, suggestion) =
-                    (Quoted(&required.rule), names::suggestion(&unknown, name));
+                let rule = Quoted(&required.rule);
+                let suggestion = names::suggestion(&unknown, name);
                 absences.push(format!("no event is a `{name}`, which {rule} reads{suggestion}"));
                 continue;
             }
-            let others = census.undeclared.get(&ty).map_or(&[][..], Vec::as_slice);
+            let others = stats.undeclared.get(&ty).map_or(&[][..], Vec::as_slice);
             let unreported = required
                 .fields
                 .iter()
-                .filter(|(slot, _)| !census.reported_fields.contains(&(ty, *slot)));
+                .filter(|(slot, _)| !stats.reported_fields.contains(&(ty, *slot)));
             absences.extend(unreported.map(|(slot, rule)| {
                 let field = &schema.fields[*slot].name;
-                let suggestion = match census.bad_values.contains_key(&(ty, *slot)) {
+                let suggestion = match stats.bad_values.contains_key(&(ty, *slot)) {
                     true => String::new(),
                     false => names::suggestion(others, field),
                 };

@@ -35,7 +35,7 @@ pub(crate) struct ColumnResolver {
     pub(crate) purpose: Purpose,
     /// The type of an event that names none. Set only if there is exactly one input schema.
     pub(crate) sole_type: Option<EventType>,
-    pub(crate) census: Census,
+    pub(crate) stats: Census,
     time_field: Option<String>,
     /// The name of the time member in a file's first JSON object. Later objects must use the same.
     first_time_name: Option<String>,
@@ -56,7 +56,7 @@ impl ColumnResolver {
             schemas: schemas.clone(),
             purpose: Purpose::Events,
             sole_type: inputs.next().filter(|_| inputs.next().is_none()).map(|(ty, _)| ty),
-            census: Census::default(),
+            stats: Census::default(),
             time_field: options.time_field.clone(),
             first_time_name: None,
             type_field: options.type_field.clone(),
@@ -331,15 +331,16 @@ impl ColumnResolver {
         others.retain(|name| names::find(&declared, bare_name(name).unwrap_or(name)).is_empty());
         for (slot, name) in declared.iter().enumerate().filter(|(slot, _)| !is_supplied(*slot)) {
             let is_near = || others.iter().any(|other| names::is_misspelling(other, name));
-            if (is_header || is_near()) && self.census.mark_reported(ty, slot) {
-                let (ty, suggestion) = (&schema.name, names::suggestion(&others, name));
+            if (is_header || is_near()) && self.stats.mark_reported(ty, slot) {
+                let ty = &schema.name;
+                let suggestion = names::suggestion(&others, name);
                 let lack = if is_header { "has no column" } else { "is not in the input" };
                 self.warn(format!(
                     "the field `{name}` of `{ty}` {lack}, so it is null{suggestion}"
                 ));
             }
         }
-        self.census.note_undeclared(ty, others);
+        self.stats.note_undeclared(ty, others);
     }
 
     fn find_field(&mut self, schema: &Schema, field: &str, names: &[String]) -> Option<usize> {

@@ -67,10 +67,10 @@ impl Census {
     /// A message for each field that has had bad values.
     pub fn describe_bad_values(&self) -> impl Iterator<Item = String> {
         self.bad_values().map(|BadValues { count, first, first_line, .. }| {
-            let place = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
+            let index = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
             match count {
-                1 => format!("read 1 bad value as null{place}: {}", first.cause),
-                _ => format!("read {count} bad values as null, the first{place}: {}", first.cause),
+                1 => format!("read 1 bad value as null{index}: {}", first.cause),
+                _ => format!("read {count} bad values as null, the first{index}: {}", first.cause),
             }
         })
     }
@@ -112,10 +112,10 @@ impl Census {
 }
 
 /// The error message for an input in which no event has a declared type.
-pub(crate) fn no_known_type(census: &Census, schemas: &Schemas) -> String {
+pub(crate) fn no_known_type(stats: &Census, schemas: &Schemas) -> String {
     format!(
         "no event has a type that the rules declare: they are {}, but the schemas are {}",
-        quoted_list(census.unknown_types.keys()),
+        quoted_list(stats.unknown_types.keys()),
         quoted_list(schemas.iter().map(|(_, schema)| &schema.name)),
     )
 }

@@ -186,7 +186,8 @@ fn parse_multiline(start: Lines<'_>) -> Continuation<'_> {
         let Some(line) = end.next() else {
             return if start.is_final { Continuation::Nothing } else { Continuation::Unfinished };
         };
-        let (text, is_first) = (&start.rest[..taken(&end)], end.number == start.number + 1);
+        let text = &start.rest[..taken(&end)];
+        let is_first = end.number == start.number + 1;
         let is_closed = || split_lines(text).next().is_some_and(|point| point.len() < text.len());
         if (is_first || line.contains('"')) && is_closed() {
             let point = parse(text).ok().filter(|_| !is_first && text.len() <= MAX_LINE_BYTES);

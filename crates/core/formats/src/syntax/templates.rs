@@ -56,7 +56,8 @@ impl<Plan> Templates<Plan> {
             return None;
         }
         self.misses_in_a_row += 1;
-        let (text, scalars) = (lines.rest, self.scalars.as_mut_slice());
+        let text = lines.rest;
+        let scalars = self.scalars.as_mut_slice();
         let (skeleton, length) = self.skeletons.scan(text, |column, mut scalar| {
             if let Content::OtherNumber = scalar.content {
                 scalar.content = parse_number(scalar.text(text));

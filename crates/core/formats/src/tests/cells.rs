@@ -75,14 +75,14 @@ fn json_values_convert_to_their_fields() {
 }
 
 #[test]
-fn later_numbers_settle_the_decimal_mark() {
+fn later_numbers_resolve_the_decimal_mark() {
     assert_eq!(column("double", "", &["1.234", "7", "0,5"]), ["1234.0", "7.0", "0.5"]);
     assert_eq!(column("double", "", &["1.234", "0.5", "1,234"]), ["1.234", "0.5", "1234.0"]);
     assert_eq!(column("double", "", &["1,234", "1.234.567"]), ["1.234", "1234567.0"]);
 }
 
 #[test]
-fn an_unsettled_decimal_mark_needs_the_flag() {
+fn an_ambiguous_decimal_mark_needs_the_flag() {
     let outcome = read("A(x double)", "", "time;version;x\n1;1.2;5\n2;1.2;1.234\n");
     outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["`1.234`", "DecimalMark"]);
     assert_eq!(column("double", "--decimal=comma", &["1.234", "0.5"]), ["1234.0", "0.5"]);
@@ -97,7 +97,7 @@ fn a_change_of_decimal_mark_is_reported() {
 }
 
 #[test]
-fn a_marker_is_counted_and_is_no_mistake() {
+fn a_marker_is_counted_and_is_not_an_error() {
     for cell in
         ["nan", "NAN", "unavailable", "Unknown", "#DIV/0!", "#N/A", "#NAME?", "Err:502", "--"]
     {
@@ -131,7 +131,7 @@ fn a_columns_name_gives_its_values_their_unit() {
 }
 
 #[test]
-fn so_does_a_row_of_units() {
+fn a_row_of_units_gives_values_their_unit() {
     for text in ["time,x\n,W\n1,900\n2,1.2 kW\n", "time,x\n,W\n1,900\ntime,x\n,kW\n2,1.2\n"] {
         assert_eq!(read("A(x double)", "", text).records, ["1 A 900.0", "2 A null"]);
     }

@@ -177,7 +177,8 @@ fn the_first_event_tells_whether_type_is_data() {
 
 #[test]
 fn several_schemas_need_a_type_column() {
-    let (schemas, text) = ("A(x int); B(x int)", "time,kind,x\n1,B,2\n");
+    let schemas = "A(x int); B(x int)";
+    let text = "time,kind,x\n1,B,2\n";
     read(schemas, "", text).assert_stops(ErrorKind::Columns, Some(1), &["`kind`", "TypeField"]);
     assert_eq!(read(schemas, "--type-field=kind", text).clean().records, ["1 B 2"]);
 }
@@ -193,7 +194,8 @@ fn damaged_input_never_panics() {
     for round in 0..3000 {
         let mut bytes = samples[round % samples.len()].as_bytes().to_vec();
         for _ in 0..random.usize(1..5) {
-            let (at, byte) = (random.usize(..bytes.len()), bytes[random.usize(..bytes.len())]);
+            let at = random.usize(..bytes.len());
+            let byte = bytes[random.usize(..bytes.len())];
             match random.u8(..3) {
                 0 => bytes[at] = byte,
                 1 => bytes.insert(at, byte),

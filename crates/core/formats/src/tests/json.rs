@@ -18,7 +18,8 @@ fn random_line(random: &mut Rng) -> String {
         1 => format!("{:e}", f64::from_bits(random.u64(..0x7000 << 48))),
         _ => format!("{:.*}", random.usize(1..25), random.f64() * 200.0 - 100.0),
     };
-    let (a, b) = (random.choice(["true", "false", "null", "[1]"]).unwrap(), &number);
+    let a = random.choice(["true", "false", "null", "[1]"]).unwrap();
+    let b = &number;
     match random.u8(..3) {
         0 => format!(r#"{{"time":1,"text":"{text}","number":{number}}}"#),
         1 => format!(r#"{{"time": 1, "number": {number}, "text": "{text}"}}"#),
@@ -93,7 +94,7 @@ fn faults_name_their_cause() {
 }
 
 #[test]
-fn a_bare_nan_costs_only_its_field() {
+fn a_bare_nan_nulls_only_its_field() {
     let schema = "A(text string, number double, inner.x double, list double[])";
     for word in ["nan", "NaN", "-nan", "ovf", "undefined"] {
         let line = format!(
@@ -224,7 +225,7 @@ fn a_csv_cell_may_hold_json() {
 }
 
 #[test]
-fn a_later_member_settles_the_decimal_mark() {
+fn a_later_member_resolves_the_decimal_mark() {
     let input = "{\"time\":1,\"p\":{\"x\":\"1,234\"}}\n{\"time\":2,\"p\":{\"x\":\"1,5\"}}\n";
     assert_eq!(read("A(p.x double)", "", input).clean().records, ["1 A 1.234", "2 A 1.5"]);
 }

@@ -23,7 +23,7 @@ fn tags_and_fields_are_fields_and_the_measurement_is_the_type() {
 }
 
 #[test]
-fn a_bad_point_costs_no_other() {
+fn a_bad_point_does_not_affect_others() {
     let text =
         "tank fuel= 1\ntank note=\"open 2\ntank fuel=3 3000000\ntank fuel=4\ntank fuel=5 5000000\n";
     let outcome = read(POINT, "", text);
@@ -72,7 +72,7 @@ fn a_rejected_point_keeps_its_precision() {
 }
 
 #[test]
-fn a_nan_costs_only_its_field() {
+fn a_nan_nulls_only_its_field() {
     let outcome = read(POINT, "", "tank,truck=nan fuel=nan,count=1i 1000000\n").clean();
     assert_eq!(
         (&*outcome.records[0], outcome.bad_values),

@@ -67,10 +67,8 @@ fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
     let bytes = input.as_ref().to_vec();
     let small_reads =
         SmallReads { size: 1 + bytes.len() / 200, source: Cursor::new(bytes.clone()) };
-    let (whole, piecemeal) = (
-        read_from(schemas, flags, Cursor::new(bytes)),
-        read_from(schemas, &format!("{flags} --read-ahead"), small_reads),
-    );
+    let whole = read_from(schemas, flags, Cursor::new(bytes));
+    let piecemeal = read_from(schemas, &format!("{flags} --read-ahead"), small_reads);
     assert_eq!(format!("{:?}", whole.error), format!("{:?}", piecemeal.error));
     if whole.error.is_none() {
         assert_eq!((&whole.records, &whole.bad_lines), (&piecemeal.records, &piecemeal.bad_lines));
@@ -81,8 +79,9 @@ fn read(schemas: &str, flags: &str, input: impl AsRef<[u8]>) -> Outcome {
 fn read_from(schemas: &str, flags: &str, source: impl Into<Input>) -> Outcome {
     let schemas = parse_schemas(schemas);
     let mut reader = EventReader::new(source, &schemas, &parse_flags(flags));
-    let (mut batch, mut bad_lines, mut outcome) =
-        (Batch::default(), Vec::new(), Outcome::default());
+    let mut batch = Batch::default();
+    let mut bad_lines = Vec::new();
+    let mut outcome = Outcome::default();
     while reader.read(&mut batch, &mut bad_lines).unwrap_or_else(|error| {
         outcome.error = Some(error);
         false
@@ -124,8 +123,8 @@ fn read_both_ways(schemas: &str, input: impl AsRef<[u8]>) -> Vec<String> {
         direct.bad_lines.iter().map(|bad| bad.split_once(": ").unwrap().1.to_owned()).collect();
 
     let mut reader = ReadingReader::new(Cursor::new(input.as_ref().to_vec()), &parse_flags(""));
-    let (mut binder, mut readings) =
-        (Binder::for_whole_input(&parse_schemas(schemas)), Readings::default());
+    let mut binder = Binder::for_whole_input(&parse_schemas(schemas));
+    let mut readings = Readings::default();
     let (mut times, mut events, mut mistakes) = (Vec::new(), Vec::new(), Vec::new());
     while reader.read(&mut readings, &mut Vec::new()).unwrap() {
         for (reading, values) in readings.iter() {

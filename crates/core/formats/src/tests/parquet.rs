@@ -33,7 +33,7 @@ fn columns_that_no_schema_has_still_tell_a_tick() {
 }
 
 #[test]
-fn only_a_timestamp_without_a_zone_takes_the_flags() {
+fn only_a_timestamp_without_a_zone_uses_the_time_options() {
     let first = |file| read(TRUCK, "--time-zone=+01:00 --time-unit=s", file).times[0];
     assert_eq!([first(ARROW), first(DUCKDB)], ["2024-03-09T14:05", "2024-03-09T13:05"].map(utc));
 }
@@ -61,7 +61,8 @@ fn labels_may_be_parquet() {
 #[test]
 fn a_damaged_file_gives_an_error_or_rows_and_never_a_panic() {
     read(TRUCK, "", &ARROW[..ARROW.len() - 3]).assert_stops(ErrorKind::Io, None, &["cut short"]);
-    let (mut random, mut errors) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut errors = 0;
     for round in 0..600 {
         let mut bytes = [ARROW, DUCKDB][round % 2].to_vec();
         let at = random.usize(5..bytes.len());

@@ -63,7 +63,7 @@ pub(super) fn resent(
 }
 
 #[test]
-fn a_piece_that_is_mended_and_resent_gives_what_the_whole_would_have() {
+fn a_piece_that_is_corrected_and_resent_gives_what_the_whole_would_have() {
     for (format, text) in [
         (None, "{\"truck\":\"T1\",\"x\":1}\n{\"truck\":\"T2\",\"time\":\"soon\"}\n{\"x\":3}"),
         (None, "[\n{\"truck\":\"T1\",\"x\":1},\n{\"truck\":\"T2\",\"time\":\"soon\"},{\"x\":3}]"),
@@ -186,7 +186,8 @@ fn damaged_messages_never_panic() {
         Format::Text,
         Format::LineProtocol(None),
     ];
-    let (mut rng, mut rejections) = (fastrand::Rng::with_seed(1), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut rejections = 0;
     for _ in 0..3_000 {
         let mut bytes = samples[rng.usize(..samples.len())].as_bytes().to_vec();
         for _ in 0..rng.usize(..3) {
@@ -204,7 +205,7 @@ fn damaged_messages_never_panic() {
 }
 
 #[test]
-fn readings_with_ids_that_are_dated_by_their_arrival_are_told() {
+fn readings_with_ids_that_are_dated_by_their_arrival_are_listed() {
     let event = r#"{"specversion":"1.0","id":"7","source":"s","type":"T","data":{"x":1}"#;
     let lines = "{\"x\":1}\n{\"time\":1700000000000,\"x\":1}\n".repeat(20);
     for (format, text, expected) in [
@@ -214,7 +215,8 @@ fn readings_with_ids_that_are_dated_by_their_arrival_are_told() {
     ] {
         let (mut decoder, mut readings) =
             (PayloadDecoder::new(&Default::default()), Readings::default());
-        let (payload, mut rejected) = (Payload { id: "m", ..message(text, Some(format)) }, vec![]);
+        let payload = Payload { id: "m", ..message(text, Some(format)) };
+        let mut rejected = vec![];
         assert_eq!(decoder.decode(&payload, &mut readings, &mut rejected), expected, "{text}");
         let later = Vec::from_iter(expected.iter().map(|place| place + readings.len()));
         assert_eq!(
@@ -232,8 +234,8 @@ fn placed_in_autumn(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
         let local = minute + if *minute < 0 { 180 } else { 120 };
         format!("{{\"time\":\"2024-10-27 {:02}:{:02}\",\"x\":1}}\n", local / 60, local % 60)
     };
-    let (text, arrival_ms) =
-        (String::from_iter(taken.iter().map(line)), CHANGE_MS + 60_000 * arrival);
+    let text = String::from_iter(taken.iter().map(line));
+    let arrival_ms = CHANGE_MS + 60_000 * arrival;
     let payload = Payload::new(text.as_bytes(), Timestamp::from_millis(arrival_ms));
     let mapping = format!("[sources.s]\ntime_zone = 'Europe/Berlin'\n{setting}");
     let (readings, rejected) = decode(&mapping, &Payload { source: Some("s"), ..payload });
@@ -247,7 +249,7 @@ fn placed_in_autumn(setting: &str, taken: &[i64], arrival: i64) -> Vec<i64> {
 }
 
 #[test]
-fn the_arrival_settles_the_repeated_hour() {
+fn the_arrival_resolves_the_repeated_hour() {
     for setting in ["", "time = '$.time'", "repeated_hour = 'first'", "repeated_hour = 'second'"] {
         for minute in (-70..70).step_by(5) {
             for delay in [-1, 0, 10, 58] {
@@ -260,7 +262,7 @@ fn the_arrival_settles_the_repeated_hour() {
 }
 
 #[test]
-fn an_uploads_order_settles_the_repeated_hour_however_late_it_comes() {
+fn an_uploads_order_resolves_the_repeated_hour_however_late_it_comes() {
     for (first, last) in [(-90, 90), (-60, 55), (-20, 10), (-70, -30), (30, 70)] {
         let mut taken = Vec::from_iter((first..=last).step_by(5));
         for delay in [0, 30, 600] {
@@ -305,7 +307,7 @@ fn a_header_may_change_in_a_table_that_has_no_time() {
 }
 
 #[test]
-fn a_binary_line_costs_no_other_line_of_a_stream() {
+fn a_binary_line_does_not_affect_other_lines_of_a_stream() {
     let (readings, rejected) = decode("", &message("\0\0\0\0\n{\"x\":1}", Some(Format::JsonLines)));
     assert_eq!((readings.len(), rejected.len()), (1, 1));
 }

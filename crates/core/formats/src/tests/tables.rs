@@ -20,7 +20,7 @@ fn units_totals_and_remarks_are_skipped() {
 }
 
 #[test]
-fn a_row_of_data_with_a_bad_time_is_not_taken_for_one_of_those() {
+fn a_row_of_data_with_a_bad_time_is_reported_and_not_skipped() {
     let outcome = read(MET, "", "time,site,temp\nsoon,north,\n1000,a,1\n,b,2\nlater,c,3\n");
     assert_eq!((outcome.times, outcome.bad_lines.len()), (vec![1000], 3));
     let outcome =

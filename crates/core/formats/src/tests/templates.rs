@@ -112,7 +112,7 @@ fn events_are_those_of_the_general_path() {
 }
 
 #[test]
-fn readings_are_those_of_a_decoder_that_has_seen_nothing() {
+fn readings_are_those_of_a_new_decoder() {
     let mut random = Rng::with_seed(4);
     for _ in 0..100 {
         let key_field =

@@ -105,7 +105,7 @@ fn numbers_are_milliseconds_unless_they_look_like_something_else() {
 }
 
 #[test]
-fn later_dates_settle_day_and_month() {
+fn later_dates_resolve_day_and_month() {
     let first = |cells: &[&str]| read_times("", cells).clean().times[0];
     assert_eq!(first(&["03/04/2024", "04/04/2024", "13/04/2024"]), utc("2024-04-03T00:00"));
     assert_eq!(first(&["03/04/2024", "03/13/2024"]), utc("2024-03-04T00:00"));
@@ -204,7 +204,7 @@ fn a_lone_time_in_the_repeated_hour_needs_the_flag() {
 }
 
 #[test]
-fn a_boot_time_does_not_settle_the_unit() {
+fn a_boot_time_does_not_resolve_the_unit() {
     let outcome = read_times("", &["3", "1740823210"]);
     outcome.assert_stops(ErrorKind::Ambiguous, Some(3), &["epoch seconds"]);
 }
@@ -269,7 +269,7 @@ fn elapsed_times_count_from_zero() {
 }
 
 #[test]
-fn what_columns_leave_open_needs_a_flag() {
+fn ambiguous_time_columns_need_a_flag() {
     for (text, setting) in [
         ("Elapsed,x\n5,1", "TimeUnit"),
         ("Date,Time,x\n2024-03-09,930,1", "TimeUnit"),
@@ -325,7 +325,7 @@ fn the_part_that_changes_tells_where_a_short_year_is() {
 }
 
 #[test]
-fn the_present_that_places_a_short_year_is_the_callers() {
+fn a_two_digit_year_is_resolved_by_the_callers_now() {
     let cell = ["24/06/28"];
     assert_eq!(
         read_times("--now=2031-01-02T00:00", &cell).clean().times,

@@ -36,7 +36,7 @@ fn a_wrong_date_is_named_wherever_it_is_and_the_rest_is_unchanged() {
 }
 
 #[test]
-fn so_is_one_that_is_a_day_ahead_and_a_short_run() {
+fn a_date_a_day_ahead_or_a_short_run_of_wrong_dates_is_reported() {
     let right = minutes(60);
     let runs = [
         vec![right[30] + DAY_MS],
@@ -59,7 +59,8 @@ fn so_is_one_that_is_a_day_ahead_and_a_short_run() {
 
 #[test]
 fn gaps_sparse_rows_and_late_ones_are_right() {
-    let (start, day) = (minutes(1)[0], |days: i64| minutes(1)[0] + days * DAY_MS);
+    let start = minutes(1)[0];
+    let day = |days: i64| minutes(1)[0] + days * DAY_MS;
     let after_years = Vec::from_iter(minutes(40).iter().map(|time| time + 700 * DAY_MS));
     for times in [
         [minutes(40), after_years.clone()].concat(),
@@ -78,7 +79,8 @@ fn gaps_sparse_rows_and_late_ones_are_right() {
 
 #[test]
 fn sorting_keeps_a_vehicle_that_has_one_row() {
-    let (first, lone) = (minutes(40), minutes(1)[0] + 5 * DAY_MS);
+    let first = minutes(40);
+    let lone = minutes(1)[0] + 5 * DAY_MS;
     let times = [&first[..], &[lone], &first].concat();
     assert_eq!(read("A(x int)", "--sort", table(&times)).clean().times.len(), 81);
 }

@@ -14,7 +14,8 @@ const MAX_LEADING_BYTES: usize = 4096;
 /// Wraps `text` in the rewriter if it starts like an array of objects, and otherwise returns it
 /// unchanged.
 pub(crate) fn as_lines(mut text: ByteStream) -> io::Result<ByteStream> {
-    let (mut start, mut buffer) = (Vec::<u8>::new(), [0; 64]);
+    let mut start = Vec::<u8>::new();
+    let mut buffer = [0; 64];
     let is_array = loop {
         let lines = start.split(|&byte| byte == b'\n');
         // So far only part of a comment's opening may have arrived.
@@ -54,7 +55,7 @@ struct Scanner {
     is_escaped: bool,
     follows_space: bool,
     /// The number of line ends read minus the number written.
-    lines_owed: i64,
+    pending_line_ends: i64,
 }
 
 impl Elements {
@@ -96,8 +97,8 @@ impl Scanner {
         }
         match (byte, self.depth) {
             (b'\n', _) => {
-                (self.lines_owed, self.is_in_string, self.follows_space) =
-                    (self.lines_owed + 1, false, true);
+                (self.pending_line_ends, self.is_in_string, self.follows_space) =
+                    (self.pending_line_ends + 1, false, true);
                 if self.depth == 0 {
                     self.end_element(output);
                 }
@@ -116,7 +117,7 @@ impl Scanner {
     fn copy(&mut self, byte: u8, output: &mut Vec<u8>) {
         let follows_space = std::mem::take(&mut self.follows_space);
         if !std::mem::replace(&mut self.is_in_element, true) {
-            let lines = std::mem::take(&mut self.lines_owed).max(0);
+            let lines = std::mem::take(&mut self.pending_line_ends).max(0);
             output.extend(std::iter::repeat_n(b'\n', lines as usize));
         } else if follows_space {
             output.push(b' ');
@@ -138,7 +139,7 @@ impl Scanner {
     fn end_element(&mut self, output: &mut Vec<u8>) {
         if std::mem::take(&mut self.is_in_element) {
             output.push(b'\n');
-            self.lines_owed -= 1;
+            self.pending_line_ends -= 1;
         }
     }
 }

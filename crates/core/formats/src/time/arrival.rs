@@ -56,15 +56,15 @@ pub(crate) fn resolve_by_order(
     for (place, (reading, _)) in readings.iter().enumerate() {
         by_entity.entry(&reading.entity).or_default().push(place);
     }
-    for places in by_entity.into_values() {
+    for indexes in by_entity.into_values() {
         let local = |place: &usize| match repeated.get(place) {
             Some(&RepeatedTime { first_ms, shift_ms }) => {
                 LocalInstant::Repeated { first_ms, shift_ms }
             }
             None => LocalInstant::Unique(times_ms[*place]),
         };
-        let Some(ordered) = by_order(&Vec::from_iter(places.iter().map(local))) else { continue };
-        let by_arrival = Vec::from_iter(places.iter().map(|place| times_ms[*place]));
+        let Some(ordered) = by_order(&Vec::from_iter(indexes.iter().map(local))) else { continue };
+        let by_arrival = Vec::from_iter(indexes.iter().map(|place| times_ms[*place]));
         let is_possible = |(new, old): (&i64, &i64)| {
             new <= old || *new <= arrival.millis().saturating_add(MAX_CLOCK_SKEW_MS)
         };
@@ -72,7 +72,7 @@ pub(crate) fn resolve_by_order(
         if ordered.iter().zip(&by_arrival).all(is_possible)
             && longest_gap_ms(ordered.clone()) <= longest_gap_ms(by_arrival)
         {
-            places.iter().zip(ordered).for_each(|(place, time_ms)| times_ms[*place] = time_ms);
+            indexes.iter().zip(ordered).for_each(|(place, time_ms)| times_ms[*place] = time_ms);
         }
     }
     let mut resolved = Readings::default();

@@ -93,7 +93,8 @@ const ELAPSED_RANK: u8 = 3;
 /// How likely a name that is not [plain](is_plain_time_name) is to be the time column's: lower is
 /// likelier, and `None` rules it out.
 fn rank(name: &TimeName) -> Option<u8> {
-    let (base, has_unit) = (&*name.base, name.notation.count != CountUnit::Unstated);
+    let base = &*name.base;
+    let has_unit = name.notation.count != CountUnit::Unstated;
     let is_plain = |plain: &&str| plain.replace(['@', '/'], "") == base;
     match base {
         _ if !name.is_understood => None,
@@ -214,7 +215,7 @@ impl TimeColumns {
     }
 
     /// Whether a row has nothing but its time.
-    pub(crate) fn is_alone_in(&self, cells: &[Cell<'_>]) -> bool {
+    pub(crate) fn is_only_content_of(&self, cells: &[Cell<'_>]) -> bool {
         let mut others =
             cells.iter().enumerate().filter(|(at, cell)| *at != self.main && !cell.is_blank());
         // A companion that the time does not use, such as a weekday in `day`, is data.
@@ -253,7 +254,8 @@ impl TimeColumns {
         let joined = |date: &str, clock: &str| {
             Cow::Owned(Cell::new(format!("{date} {clock}"), Syntax::String))
         };
-        let (main, alone) = (text(self.main), Cow::Borrowed(&cells[self.main]));
+        let main = text(self.main);
+        let alone = Cow::Borrowed(&cells[self.main]);
         let on_date = |date: &str| {
             if let Some(clock) = time_of_day_in(main) {
                 return Ok(Some(joined(date, clock)));

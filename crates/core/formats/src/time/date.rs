@@ -131,7 +131,8 @@ fn parse_with_year_last(mut scanner: Scanner<'_>) -> Option<ParsedDate<'_>> {
         }
     };
     scanner.skip(b" ");
-    let (since_midnight_ms, zone) = (scanner.time_of_day()?, scanner.zone());
+    let since_midnight_ms = scanner.time_of_day()?;
+    let zone = scanner.zone();
     scanner.skip(b" ");
     let year = scanner.number(4, 4)?;
     scanner.skip(b" ");

@@ -26,7 +26,7 @@ pub(super) struct DateOrderDetector {
     latest: Option<ShortDate>,
     /// Whether only the last number has changed between dates, and could be either days long ago or
     /// recent years.
-    is_contested: bool,
+    has_conflicting_evidence: bool,
 }
 
 fn civil_date(year: i32, month: i32, day: i32) -> Option<Date> {
@@ -80,7 +80,7 @@ impl DateOrderDetector {
         let Some(date) = self.latest.filter(|_| self.is_year_first.is_none()) else { return };
         let is_last = self.is_old(date.first_year()) && date.last_year() > date.first_year()
             || date.is_dotted && self.is_recent(date.last_year());
-        self.is_year_first = (is_last && !self.is_contested).then_some(false);
+        self.is_year_first = (is_last && !self.has_conflicting_evidence).then_some(false);
     }
 
     /// Resolves a date, and learns from it. `named` is the order that the column's name gives, and
@@ -176,7 +176,7 @@ impl DateOrderDetector {
                 Some(false)
             }
             (true, false) if self.is_old(date.first_year()) && self.is_recent(date.last_year()) => {
-                self.is_contested = true;
+                self.has_conflicting_evidence = true;
                 None
             }
             (true, false) => Some(true),

@@ -187,13 +187,13 @@ pub(super) fn in_milliseconds(standard: &str, unit: TimeUnit) -> Option<i64> {
 /// The count's time, if it is a plausible date in milliseconds even without context from earlier
 /// rows.
 #[inline]
-pub(super) fn evident_milliseconds(count: i64, unit: Option<TimeUnit>) -> Option<Timestamp> {
-    let is_evident =
+pub(super) fn plausible_milliseconds(count: i64, unit: Option<TimeUnit>) -> Option<Timestamp> {
+    let is_plausible =
         matches!(unit, None | Some(TimeUnit::Milliseconds)) && USUAL_MS.contains(&count);
-    is_evident.then_some(Timestamp::from_millis(count))
+    is_plausible.then_some(Timestamp::from_millis(count))
 }
 
 /// Whether a device with a working clock could have given this time.
-pub(crate) fn is_usual(time: Timestamp) -> bool {
+pub(crate) fn is_plausible_date(time: Timestamp) -> bool {
     USUAL_MS.contains(&time.millis())
 }

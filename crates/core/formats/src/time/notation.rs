@@ -94,8 +94,9 @@ impl TimeName {
 fn words(text: &str) -> Vec<&str> {
     let mut words = Vec::new();
     for mut rest in text.split([' ', '_', '/']).filter(|word| !word.is_empty()) {
-        let is_hump = |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
-        while let Some(at) = rest.as_bytes().windows(2).position(is_hump) {
+        let is_camel_boundary =
+            |pair: &[u8]| pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase();
+        while let Some(at) = rest.as_bytes().windows(2).position(is_camel_boundary) {
             words.push(&rest[..=at]);
             rest = &rest[at + 1..];
         }
@@ -146,7 +147,8 @@ impl Notation {
     /// Adds what remarks such as `(ms since 1970)` or `GMT -07:00` specify. Returns true if all of
     /// them were recognised.
     pub(crate) fn learn(&mut self, remarks: &str) -> bool {
-        let (remarks, mut is_understood) = (remarks.replace(['−', '–'], "-"), true);
+        let remarks = remarks.replace(['−', '–'], "-");
+        let mut is_understood = true;
         for remark in remarks.split(['(', ')', '[', ']', ',', ';']).map(str::trim) {
             if remark.is_empty()
                 || self.learn_word(&remark.replace(' ', ""))

@@ -66,7 +66,8 @@ pub(crate) fn read_duration(cell: &Cell<'_>, name: &str) -> Option<Period> {
     if let Some(ms) = date::duration_ms(&cell.text) {
         return Some(Period::from_millis(ms));
     }
-    let (mut numbers, mut notation) = (NumberParser::new(None), TimeName::parse(name).notation);
+    let mut numbers = NumberParser::new(None);
+    let mut notation = TimeName::parse(name).notation;
     let standard = numbers.standardize(cell).ok()?;
     let is_understood = numbers.unit.is_none_or(|unit| notation.learn(unit.written.as_str()));
     let CountUnit::Named(unit) = notation.count else { return None };
@@ -109,7 +110,7 @@ pub(crate) fn read_unrepeated(
 ) -> Result<Timestamp, Fault> {
     if notation.has_default_unit()
         && let Some(count) = number::plain_integer(&cell.text)
-        && let Some(instant) = epoch::evident_milliseconds(count, options.time_unit)
+        && let Some(instant) = epoch::plausible_milliseconds(count, options.time_unit)
     {
         return Ok(instant);
     }
@@ -155,7 +156,7 @@ pub(crate) fn read_scalar_standalone(
     options: &ReadOptions,
 ) -> Option<Timestamp> {
     if let Content::Integer(count) = scalar.content
-        && let Some(instant) = epoch::evident_milliseconds(count, options.time_unit)
+        && let Some(instant) = epoch::plausible_milliseconds(count, options.time_unit)
     {
         return Some(instant);
     }
@@ -258,10 +259,11 @@ impl TimeParser {
         numbers: &mut NumberParser,
     ) -> Result<ParsedTime, Fault> {
         let text = cell.text.trim();
-        let spelt = |ms| ParsedTime { instant: Timestamp::from_millis(ms), has_own_number: false };
+        let from_date =
+            |ms| ParsedTime { instant: Timestamp::from_millis(ms), has_own_number: false };
         if let Some(written) = self.parse_date(text, notation) {
             let local = self.localize(&written, notation, text)?;
-            return self.repeated_hours.resolve(local, line).map(spelt).ok_or_else(|| {
+            return self.repeated_hours.resolve(local, line).map(from_date).ok_or_else(|| {
                 let predicate = "occurs twice in this time zone, as the clocks go back, and the \
                                  order of the rows does not tell which is meant";
                 Fault::about(Recovery::LookAhead(Ambiguity::RepeatedHour), text, predicate)
@@ -272,7 +274,7 @@ impl TimeParser {
             return Err(Fault::bad_line("the time is missing"));
         }
         if let Some(ms) = notation.is_elapsed.then(|| date::duration_ms(text)).flatten() {
-            return Ok(spelt(ms));
+            return Ok(from_date(ms));
         }
         numbers.unit = None;
         match numbers.standardize(cell) {
@@ -334,8 +336,8 @@ impl TimeParser {
             (Zone::Offset(offset), ..) => offset,
             (Zone::Quarters(count), ..) => {
                 // If the date order is not a modem's, the offset is in ordinary hours.
-                let is_modems = self.orders.allows_year_first(notation.date_order);
-                let step_ms = if is_modems { 900_000 } else { 3_600_000 };
+                let is_modem_order = self.orders.allows_year_first(notation.date_order);
+                let step_ms = if is_modem_order { 900_000 } else { 3_600_000 };
                 return Ok(LocalInstant::Unique(civil_ms - i64::from(count) * step_ms));
             }
             (Zone::Named(name), ..) => {

@@ -22,6 +22,7 @@ pub(super) enum LocalInstant {
 }
 
 /// Follows an input's times, and resolves the repeated ones.
+#[derive(Default)]
 pub(super) struct RepeatedHourResolver {
     fallback: Option<RepeatedHour>,
     previous_ms: Option<i64>,
@@ -43,14 +44,7 @@ struct Run {
 
 impl RepeatedHourResolver {
     pub(super) fn new(fallback: Option<RepeatedHour>) -> Self {
-        Self {
-            fallback,
-            previous_ms: None,
-            trend: 0,
-            run: Run::default(),
-            run_lines: Vec::new(),
-            resolved: VecDeque::new(),
-        }
+        Self { fallback, ..Self::default() }
     }
 
     /// The instant of the time on this line, or `None` if a lookahead is needed.

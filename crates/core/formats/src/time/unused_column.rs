@@ -53,13 +53,16 @@ impl TimeColumns {
         cells: &[Cell<'_>],
     ) -> Option<(usize, UnusedColumn)> {
         let time = self.cell(cells, false).ok()?;
-        let (text, is_joined) = (time.text.trim(), matches!(time, Cow::Owned(_)));
-        let (own, day) = (date::parse(text), date::date_only(text).filter(|_| !is_joined));
+        let text = time.text.trim();
+        let is_joined = matches!(time, Cow::Owned(_));
+        let own = date::parse(text);
+        let day = date::date_only(text).filter(|_| !is_joined);
         let is_count = is_small_count(&time, &self.notation);
         let is_local =
             own.as_ref().is_some_and(|own| own.zone == Zone::Local) && !self.notation.has_zone();
         let classify = |at: usize| {
-            let (other, name) = (cells[at].text.trim(), TimeName::parse(&names[at]));
+            let other = cells[at].text.trim();
+            let name = TimeName::parse(&names[at]);
             let is_whole =
                 looks_like_time(other) && other.contains(':') && date::date_only(other).is_none();
             let is_named_time = could_be_time(&names[at]) && looks_like_time(other);

@@ -3,16 +3,12 @@
 use portent_event::{Shape, Type, Value};
 
 use super::infer;
-use super::number::{self, Floored, NumberParser};
+use super::number::{self, Floored, NumberParser, finite_double};
 use super::units::Unit;
-use crate::cell::{Cell, Syntax};
+use crate::cell::{Cell, NULL_TEXTS, Syntax};
 use crate::error::{Fault, Recovery};
 use crate::json::document::array_items;
 use crate::options::DecimalMark;
-
-/// The spellings of null in a string field. `NA` and `None` are not among them, as they may be real
-/// strings.
-pub(crate) const NULL_TEXTS: [&str; 4] = ["", "null", "NULL", "\\N"];
 
 // The spellings of null, true and false in other fields. They match in any letter case.
 const NULLS: [&str; 9] = ["", "null", "\\n", "na", "n/a", "<na>", "none", "nil", "-"];
@@ -172,20 +168,15 @@ pub(crate) fn spells_null(text: &str) -> bool {
 fn is_marker(text: &str) -> bool {
     let text = text.trim();
     // A spreadsheet's errors, such as `#DIV/0!` and `#N/A`, have other words in each language.
-    let is_spreadsheets = text.strip_prefix('#').is_some_and(|rest| {
+    let is_spreadsheet_error = text.strip_prefix('#').is_some_and(|rest| {
         rest.ends_with(['!', '?', '#']) || is_one_of(&["n/a", "nv", "n/d", "n/b"], rest)
     });
-    is_spreadsheets || text.starts_with("Err:") || is_one_of(&MARKERS, text)
+    is_spreadsheet_error || text.starts_with("Err:") || is_one_of(&MARKERS, text)
 }
 
 fn is_one_of(words: &[&str], text: &str) -> bool {
     let text = text.trim();
     words.iter().any(|word| word.eq_ignore_ascii_case(text))
-}
-
-#[inline]
-pub(crate) fn finite_double(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
 pub(crate) fn fits_int(number: i64) -> bool {

@@ -9,9 +9,8 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 use portent_event::{Text, Value};
 
-use super::convert::{NULL_TEXTS, finite_double};
-use super::number;
-use crate::cell::{Cell, Syntax};
+use super::number::{self, finite_double};
+use crate::cell::{Cell, NULL_TEXTS, Syntax};
 use crate::json::document::array_items;
 use crate::json::scalar::{Content, Scalar};
 
@@ -20,8 +19,8 @@ const MAX_LIST_DEPTH: usize = 16;
 
 /// The lengths of the strings that are interned. Shorter ones are stored inline, and longer ones
 /// seldom repeat.
-const SHARED_TEXT_BYTES: std::ops::Range<usize> = 15..128;
-const MAX_SHARED_TEXTS: usize = 1 << 14;
+const INTERNED_TEXT_BYTES: std::ops::Range<usize> = 15..128;
+const MAX_INTERNED: usize = 1 << 14;
 
 /// From this magnitude on, a double cannot represent every integer.
 const MAX_EXACT_DOUBLE: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
@@ -90,13 +89,13 @@ impl TypeInference {
 
     #[inline(always)]
     pub(crate) fn text(&mut self, text: &str) -> Text {
-        if SHARED_TEXT_BYTES.contains(&text.len()) { self.shared_text(text) } else { text.into() }
+        if INTERNED_TEXT_BYTES.contains(&text.len()) { self.intern(text) } else { text.into() }
     }
 
     #[inline(always)]
-    fn shared_text(&mut self, text: &str) -> Text {
+    fn intern(&mut self, text: &str) -> Text {
         // The table grows with use, so that a decoder for one message stays cheap.
-        if self.misses >= self.texts.len() && self.texts.len() < MAX_SHARED_TEXTS {
+        if self.misses >= self.texts.len() && self.texts.len() < MAX_INTERNED {
             self.texts.resize((self.texts.len() * 4).max(16), Text::default());
         }
         let slot = FixedState::default().hash_one(text) as usize & (self.texts.len() - 1);

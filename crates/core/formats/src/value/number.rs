@@ -10,7 +10,7 @@ use crate::options::DecimalMark;
 const MARKS: [&str; 2] = ["comma", "point"];
 
 /// Thousands separators other than the point and the comma.
-const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '’'];
+const GROUP_SEPARATORS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '’'];
 
 /// Parses numbers, and learns the input's decimal mark from the unambiguous ones.
 pub(crate) struct NumberParser {
@@ -65,8 +65,8 @@ impl NumberParser {
             return Err(not_a_number());
         }
 
-        let is_ambiguous = exponent.is_empty() && reads_both_ways(digits);
-        let mark = if is_ambiguous { Some(self.choose_mark(text)?) } else { evident_mark(digits) };
+        let is_ambiguous = exponent.is_empty() && is_ambiguous_number(digits);
+        let mark = if is_ambiguous { Some(self.choose_mark(text)?) } else { implied_mark(digits) };
         let (whole, fraction) =
             mark.and_then(|mark| digits.split_once(symbol(mark))).unwrap_or((digits, ""));
         if !is_grouped(whole) || !is_digits(fraction) || whole.len() + fraction.len() == 0 {
@@ -121,6 +121,11 @@ pub(crate) fn plain_integer(text: &str) -> Option<i64> {
     atoi_simd::parse::<_, false, false>(text.as_bytes()).ok()
 }
 
+#[inline]
+pub(crate) fn finite_double(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
 /// Multiplies a number in standard spelling by ten to the power of `shift`, in exact decimal
 /// arithmetic. `None` on overflow.
 pub(crate) fn scale(standard: &str, shift: i64) -> Option<Floored> {
@@ -158,7 +163,7 @@ pub(crate) fn ambiguous_mark(text: &str) -> Option<DecimalMark> {
     // A quick exit for most cells: an ambiguous mark follows at most a sign and three digits.
     text.trim_start().bytes().take(7).find(|byte| b".,".contains(byte))?;
     let digits = without_unit(text.trim()).0.trim_start_matches(['-', '−', '+']);
-    if reads_both_ways(digits) { evident_mark(digits) } else { None }
+    if is_ambiguous_number(digits) { implied_mark(digits) } else { None }
 }
 
 #[inline]
@@ -173,7 +178,7 @@ fn without_unit(text: &str) -> (&str, Option<Unit>) {
     split.map_or((text, None), |(number, unit)| (number, Some(unit)))
 }
 
-fn reads_both_ways(digits: &str) -> bool {
+fn is_ambiguous_number(digits: &str) -> bool {
     digits.split_once(['.', ',']).is_some_and(|(before, after)| {
         matches!((before.len(), after.len()), (1..=3, 3))
             && !before.starts_with('0')
@@ -184,7 +189,7 @@ fn reads_both_ways(digits: &str) -> bool {
 
 /// The decimal mark that the digits imply: the last point or comma, unless that character repeats
 /// and so separates thousands.
-fn evident_mark(digits: &str) -> Option<DecimalMark> {
+fn implied_mark(digits: &str) -> Option<DecimalMark> {
     let last = digits.chars().rfind(|c| matches!(c, '.' | ','))?;
     let groups_thousands = digits.matches(last).count() > 1;
     Some(if (last == '.') != groups_thousands { DecimalMark::Point } else { DecimalMark::Comma })
@@ -194,7 +199,7 @@ fn evident_mark(digits: &str) -> Option<DecimalMark> {
 fn is_grouped(whole: &str) -> bool {
     let Some(separator) = whole.chars().find(|c| !c.is_ascii_digit()) else { return true };
     let mut groups = whole.split(separator);
-    (matches!(separator, '.' | ',') || SPACERS.contains(&separator))
+    (matches!(separator, '.' | ',') || GROUP_SEPARATORS.contains(&separator))
         && groups.next().is_some_and(|first| (1..=3).contains(&first.len()))
         && groups.all(|group| group.len() == 3 && is_digits(group))
 }

@@ -79,8 +79,8 @@ impl<R: Records> Sorter<R> {
             records.sort_by_key(|record| record.record_time.time);
             wrong = self.find_wrong_dates(&records);
         }
-        let mut places = 0..;
-        records.retain(|_| places.next().is_some_and(|at| !wrong.contains_key(&at)));
+        let mut indexes = 0..;
+        records.retain(|_| indexes.next().is_some_and(|at| !wrong.contains_key(&at)));
         let by_line = wrong.into_values().map(|mut bad| {
             bad.problem.hint = None;
             (bad.line, bad)

@@ -77,7 +77,8 @@ impl<R: Records> OrderValidator<R> {
         upcoming: Upcoming,
         batch: &mut R,
     ) -> Result<(), ReadError> {
-        let (held, mut times) = (mem::take(&mut self.held), mem::take(&mut self.held_times));
+        let held = mem::take(&mut self.held);
+        let mut times = mem::take(&mut self.held_times);
         times.extend(RecordTime::all(decoded));
         for (at, (time, head, values)) in
             held.records().chain(decoded.records.records()).enumerate()

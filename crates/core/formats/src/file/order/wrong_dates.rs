@@ -122,7 +122,8 @@ impl WrongDateFilter {
 
     /// Checks the first of `times` against the rest, and accepts it if it is right.
     pub(super) fn check(&mut self, times: &[RecordTime], upcoming: Upcoming) -> DateCheck {
-        let (own, time_ms) = (times[0], times[0].time.millis());
+        let own = times[0];
+        let time_ms = times[0].time.millis();
         if self.is_suspicious(own.time) {
             let wanted = if self.count == 0 && is_boot_date(time_ms) {
                 BOOT_LOOKAHEAD_RECORDS
@@ -161,7 +162,8 @@ impl WrongDateFilter {
     }
 
     fn refute_jump(&self, own: RecordTime, later: &LaterTimes) -> Option<i64> {
-        let (time_ms, jump_ms) = (own.time.millis(), own.time.millis() - self.latest_ms);
+        let time_ms = own.time.millis();
+        let jump_ms = own.time.millis() - self.latest_ms;
         let slack_ms = if jump_ms > YEAR_MS { jump_ms / 2 } else { MIN_JUMP_MS / 2 };
         let old_pace = self.latest_ms - slack_ms..time_ms - slack_ms;
         let (staying, returning) =
@@ -207,8 +209,8 @@ impl LaterTimes {
             self.times_ms.iter().copied().filter(|ms| (ms - time_ms).abs() > MIN_JUMP_MS),
         );
         let (&first_ms, &last_ms) = body.iter().min().zip(body.iter().max())?;
-        let (alike, is_far) =
-            (self.times_ms.len() - body.len(), |gap_ms| gap_ms > 10 * (last_ms - first_ms));
+        let alike = self.times_ms.len() - body.len();
+        let is_far = |gap_ms| gap_ms > 10 * (last_ms - first_ms);
         let is_wrong = if time_ms - last_ms > YEAR_MS {
             is_far(time_ms - last_ms) && body.len() >= 2 + 2 * alike
         } else if time_ms > last_ms {

@@ -129,8 +129,9 @@ fn read_parquet(file: ParquetFile, options: &ReadOptions) -> Result<(SpanHeader,
     let unusable = || {
         format_error(None, format!("expected columns with {WANTED_COLUMNS}, but they are {found}"))
     };
-    let (header, mut rows, mut bytes) =
-        (SpanHeader::new(names, options).ok_or_else(unusable)?, Vec::new(), 0);
+    let header = SpanHeader::new(names, options).ok_or_else(unusable)?;
+    let mut rows = Vec::new();
+    let mut bytes = 0;
     file.for_each_row(|cells, line| {
         let text = |cell: &Cell<'_>| if cell.is_blank() { "" } else { cell.text.trim() }.to_owned();
         bytes += cells.iter().map(|cell| cell.text.len() + 1).sum::<usize>().max(1);
@@ -168,7 +169,8 @@ impl SpanHeader {
     /// Finds the header and its delimiter, and advances `lines` past it. The header is the last row
     /// before the data that names a time.
     fn find(lines: &mut Lines<'_>, options: &ReadOptions) -> Result<(Self, u8), ReadError> {
-        let (mut ahead, mut delimiters) = (*lines, &DELIMITERS[..]);
+        let mut ahead = *lines;
+        let mut delimiters = &DELIMITERS[..];
         let first_row = { ahead }.map(str::trim).find(|line| !line.is_empty());
         let mut best: Option<(Self, u8)> = None;
         for _ in 0..MAX_TITLE_ROWS {

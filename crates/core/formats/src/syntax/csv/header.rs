@@ -53,10 +53,10 @@ impl<'a> Header<'a> {
                 || takes_any_name && name.starts_with(char::is_alphabetic)
         };
         let known_names = names.iter().filter(is_known).count();
-        let is_convincing = known_names > 1
+        let is_certain = known_names > 1
             && has_time
             && !names.iter().any(|name| name.starts_with(|c: char| c.is_ascii_digit()));
-        Some(Self { line, names, delimiter, body: lines, known_names, is_certain: is_convincing })
+        Some(Self { line, names, delimiter, body: lines, known_names, is_certain })
     }
 
     pub(crate) fn could_name_fields(&self) -> bool {

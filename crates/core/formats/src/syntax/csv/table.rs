@@ -80,7 +80,7 @@ impl CsvParser {
                         "a quote on line {line} makes one value of lines that look like rows"
                     ));
                 }
-                if !self.is_plainly_data(cells)
+                if !self.is_clearly_data(cells)
                     && let Some(row) = self.classify_non_data(start, lines, cells, resolver)?
                 {
                     return Ok(row);
@@ -119,7 +119,7 @@ impl CsvParser {
 
     /// A quick test that most data rows pass: the time starts with a digit.
     #[inline]
-    fn is_plainly_data(&self, cells: &[Cell<'_>]) -> bool {
+    fn is_clearly_data(&self, cells: &[Cell<'_>]) -> bool {
         cells
             .get(self.layout.time.main)
             .is_some_and(|cell| cell.text.starts_with(|c: char| c.is_ascii_digit()))
@@ -211,7 +211,7 @@ impl CsvParser {
             // A tick may leave out its empty cells.
             let is_tick = self.layout.has_time
                 && !(cells.len()..width).any(|at| self.layout.time.contains(at))
-                && self.layout.time.is_alone_in(cells);
+                && self.layout.time.is_only_content_of(cells);
             if is_tick {
                 cells.resize(width, Cell::new("", Syntax::Untyped));
             }

@@ -63,9 +63,9 @@ impl DictionaryReader {
             first_plain_page: None,
         };
         let shared = Arc::new(Mutex::new(shared));
-        let share = |is_rest| Box::new(PageView { shared: shared.clone(), is_plain: is_rest });
-        let numbers = ColumnReaderImpl::new(numbered.into(), share(false));
-        Ok(Self { indexes: numbers, plain: ColumnReaderImpl::new(column, share(true)), shared })
+        let view = |is_plain| Box::new(PageView { shared: shared.clone(), is_plain });
+        let numbers = ColumnReaderImpl::new(numbered.into(), view(false));
+        Ok(Self { indexes: numbers, plain: ColumnReaderImpl::new(column, view(true)), shared })
     }
 
     /// The dictionary's values. Empty until a row has been read.
@@ -85,7 +85,8 @@ impl SharedPages {
         };
         if let Page::DictionaryPage { buf, num_values, encoding, .. } = page {
             let damaged = || ParquetError::General("a dictionary is damaged".into());
-            let (mut rest, mut texts) = (&buf[..], TypeInference::default());
+            let mut rest = &buf[..];
+            let mut texts = TypeInference::default();
             let mut entries = Vec::new();
             for _ in 0..num_values {
                 let (length, after) = rest.split_first_chunk().ok_or_else(damaged)?;

@@ -30,12 +30,12 @@ pub(super) fn unit_of(column: &str, schema: &str) -> Option<TimeUnit> {
     let schema = buffer.follow(buffer.field(buffer.follow(0)?, MESSAGE_HEADER)?)?;
     let fields = buffer.follow(buffer.field(schema, SCHEMA_FIELDS)?)?;
     let fields = (1..=buffer.length(fields)?).map_while(|at| buffer.follow(fields + 4 * at));
-    let is_it = |&field: &usize| {
+    let is_wanted = |&field: &usize| {
         let name = buffer.field(field, FIELD_NAME).and_then(|at| buffer.follow(at));
         name.and_then(|at| buffer.0.get(at + 4..)?.get(..buffer.length(at)?))
             == Some(column.as_bytes())
     };
-    let field = { fields }.find(is_it)?;
+    let field = { fields }.find(is_wanted)?;
     buffer.bytes(buffer.field(field, FIELD_TYPE_TAG)?).filter(|tag| *tag == [DURATION])?;
     match buffer.field(buffer.follow(buffer.field(field, FIELD_TYPE)?)?, DURATION_UNIT) {
         Some(at) => UNITS.get(usize::from(u16::from_le_bytes(buffer.bytes(at)?))).copied(),

@@ -214,7 +214,8 @@ impl ChunkReader for ChunkBytes {
     type T = HeaderBytes;
 
     fn get_read(&self, start: u64) -> Parsed<HeaderBytes> {
-        let (storage, unchecked) = (self.storage.clone(), Some(self.sizes.clone()));
+        let storage = self.storage.clone();
+        let unchecked = Some(self.sizes.clone());
         Ok(HeaderBytes { storage, unchecked, next: start, buffer: Cursor::default() })
     }
 

@@ -89,7 +89,8 @@ impl Frame {
         layout: &Layout,
         times: &mut TimeParser,
     ) -> Option<Timestamp> {
-        let (value, notation) = (self.value(layout.time.main, row), &layout.time.notation);
+        let value = self.value(layout.time.main, row);
+        let notation = &layout.time.notation;
         if layout.time.has_companion() {
             return None;
         }
@@ -185,7 +186,8 @@ impl FrameReader {
         let columns = self.file.columns.iter().zip(&self.uses);
         let may_have_ticks =
             !columns.clone().any(|(it, used)| *used == ColumnUse::Unused && is_never_null(it));
-        let (page_bytes, mut bytes) = (Arc::default(), 1_u64);
+        let page_bytes = Arc::default();
+        let mut bytes = 1_u64;
         self.readers.clear();
         for (column, used) in columns {
             let mut readers = Vec::new();

@@ -127,7 +127,8 @@ impl Levels {
         // Branch-free, because nulls are unpredictable.
         let mut next = 0;
         indexes.extend(self.definitions.iter().map(|&level| {
-            let (is_there, index) = (level == leaf.present_level, index_of(next));
+            let is_there = level == leaf.present_level;
+            let index = index_of(next);
             next += usize::from(is_there);
             index | u32::from(is_there).wrapping_sub(1)
         }));
@@ -227,7 +228,8 @@ pub(super) fn read(
     match reader {
         LeafReader::Other(reader) => scratch.read(reader, rows, leaf.value_type)?,
         LeafReader::Texts(texts) => {
-            let (numbers, entries) = (levels.read(&mut texts.indexes, rows)?, texts.entries());
+            let numbers = levels.read(&mut texts.indexes, rows)?;
+            let entries = texts.entries();
             if levels.rows == rows {
                 (out.values, out.is_dictionary) = (entries, leaf.value_type == ValueType::Plain);
                 levels.index_rows(

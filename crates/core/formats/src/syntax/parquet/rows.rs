@@ -123,7 +123,8 @@ impl ParquetRows {
         } else if let Some(unit) = file.duration_unit(layout.time.main) {
             layout.time.notation.count = CountUnit::Named(unit);
         }
-        let (reads_ahead, frame) = (options.reads_ahead, Frame::default());
+        let reads_ahead = options.reads_ahead;
+        let frame = Frame::default();
         Ok(Self { file: file.into(), uses, reads_ahead, producer: None, frame, layout })
     }
 

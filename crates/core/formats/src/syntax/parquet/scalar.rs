@@ -24,7 +24,9 @@ pub(super) fn integer(number: i64, bits: u32, value_type: ValueType) -> Value {
         ValueType::Instant { per_ms: 1_000_000, .. } => number.div_euclid(1_000_000).into(),
         ValueType::Unsigned if number < 0 => unsigned(number, bits),
         ValueType::Decimal { scale } => decimal(number.into(), scale),
-        ValueType::Date => spelt(number.saturating_mul(DAY_MS), |it| it.date().to_string()),
+        ValueType::Date => {
+            format_instant(number.saturating_mul(DAY_MS), |it| it.date().to_string())
+        }
         ValueType::TimeOfDay { per_ms } => {
             let time =
                 Time::midnight().saturating_add(SignedDuration::from_millis(number / per_ms));
@@ -56,12 +58,12 @@ fn decimal(unscaled: i128, scale: i32) -> Value {
 
 /// An instant in ISO 8601, with no offset unless it is in UTC.
 pub(super) fn instant_as_text(ms: i64, is_utc: bool) -> Value {
-    spelt(ms, |time| format!("{time}{}", if is_utc { "Z" } else { "" }))
+    format_instant(ms, |time| format!("{time}{}", if is_utc { "Z" } else { "" }))
 }
 
-fn spelt(ms: i64, spell: impl Fn(DateTime) -> String) -> Value {
+fn format_instant(ms: i64, format_with: impl Fn(DateTime) -> String) -> Value {
     let time = Timestamp::from_millisecond(ms).map(|time| Offset::UTC.to_datetime(time));
-    time.map_or(ms.into(), |time| spell(time).as_str().into())
+    time.map_or(ms.into(), |time| format_with(time).as_str().into())
 }
 
 /// Widens a float by its shortest decimal spelling: to 21.1, and not to 21.100000381469727.

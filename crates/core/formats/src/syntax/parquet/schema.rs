@@ -89,34 +89,35 @@ impl Walk<'_> {
         &mut self,
         node: &Type,
         part: NodeRole,
-        mut place: SchemaPath,
+        mut path: SchemaPath,
     ) -> Result<(), ReadError> {
         let info = node.get_basic_info();
         let repetition =
             if info.has_repetition() { info.repetition() } else { Repetition::REQUIRED };
-        place.depth += 1;
-        place.level += i16::from(repetition != Repetition::REQUIRED);
-        place.lists.extend((repetition == Repetition::REPEATED).then_some(place.level));
-        if place.depth > MAX_DEPTH {
+        path.depth += 1;
+        path.level += i16::from(repetition != Repetition::REQUIRED);
+        path.lists.extend((repetition == Repetition::REPEATED).then_some(path.level));
+        if path.depth > MAX_DEPTH {
             return Err(too_large("columns that are nested over 32 deep"));
         }
         if part == NodeRole::Member {
-            place.name.extend([if place.name.is_empty() { "" } else { "." }, node.name()]);
+            path.name.extend([if path.name.is_empty() { "" } else { "." }, node.name()]);
         }
         if node.is_primitive() {
             let value_type = value_type(&self.schema.column(self.leaves));
             let values = Leaf {
                 index: self.leaves,
                 value_type,
-                present_level: place.level,
-                lists: place.lists,
+                present_level: path.level,
+                lists: path.lists,
             };
-            self.columns.push(Column { name: place.name, values, keys: None });
+            self.columns.push(Column { name: path.name, values, keys: None });
             self.leaves += 1;
             return Ok(());
         }
 
-        let (members, first) = (node.get_fields(), self.columns.len());
+        let members = node.get_fields();
+        let first = self.columns.len();
         let is_map = info.converted_type() == ConvertedType::MAP;
         // Early writers repeated the element itself, under one of these names, with no wrapper.
         let is_element = node.name() == "array" || node.name().ends_with("_tuple");
@@ -125,12 +126,12 @@ impl Walk<'_> {
             NodeRole::Entries if members.len() == 1 && !is_element => NodeRole::Element,
             _ => NodeRole::Member,
         };
-        members.iter().try_for_each(|member| self.visit(member, part, place.clone()))?;
+        members.iter().try_for_each(|member| self.visit(member, part, path.clone()))?;
         let is_flat = |column: &Column| column.values.lists.len() == 1 && column.keys.is_none();
         if is_map && self.columns.len() == first + 2 && self.columns[first..].iter().all(is_flat) {
             let values = self.columns.remove(first + 1).values;
             let keys = Some(self.columns.remove(first).values);
-            self.columns.push(Column { name: place.name, values, keys });
+            self.columns.push(Column { name: path.name, values, keys });
         }
         Ok(())
     }
