@@ -51,8 +51,9 @@
 //! 3. For messages, add a [`Format`] in `syntax/format.rs`. Dispatch on it in `message/parser.rs`
 //!    and `message/mapped_file.rs`, and create its parser in `message/tabular.rs`.
 //!
-//! A wrapper around JSON needs only a [`Format`] and a file like `message/senml.rs`. A binary file
-//! format follows `syntax/parquet/`, which `file/input.rs` detects and `file/pipeline.rs` drives.
+//! A wrapper around JSON needs only a [`Format`], a file like `message/senml.rs`, and an arm in
+//! `message/parser.rs`. A binary file format follows `syntax/parquet/`, which `file/input.rs`
+//! detects and `file/pipeline.rs` drives.
 
 mod cell;
 mod error;

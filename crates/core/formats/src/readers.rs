@@ -58,7 +58,7 @@ impl EventReader {
     }
 }
 
-/// Reads the same files as an [`EventReader`](crate::EventReader), but into readings.
+/// Reads the same files as an [`EventReader`], but into readings.
 ///
 /// Every column except `type` becomes a field, with the time first. Only mapped readings have ids.
 pub struct ReadingReader(Kind);
@@ -94,7 +94,7 @@ impl ReadingReader {
     }
 
     /// Replaces the contents of `readings` and `bad_lines` with what comes next, as
-    /// [`EventReader::read`](crate::EventReader::read) does.
+    /// [`EventReader::read`] does.
     pub fn read(
         &mut self,
         readings: &mut Readings,

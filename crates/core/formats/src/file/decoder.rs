@@ -127,7 +127,7 @@ struct Lookahead {
     ambiguity: Ambiguity,
     /// The error to fail with if the ambiguity is not resolved.
     error: ReadError,
-    lookahead_parser: RowParser,
+    parser: RowParser,
     bytes_searched: usize,
     next_line: u64,
 }
@@ -221,15 +221,10 @@ impl<B: Build> Decode for Decoder<B> {
                 Err(fault) => Err(fault),
             };
             if let Some((ambiguity, error)) = out.record_result(built, start.number)? {
-                let lookahead_parser = parser.lookahead_parser();
+                let parser = parser.lookahead_parser();
                 let next_line = start.number;
-                self.lookahead = Some(Lookahead {
-                    ambiguity,
-                    error,
-                    lookahead_parser,
-                    bytes_searched: 0,
-                    next_line,
-                });
+                self.lookahead =
+                    Some(Lookahead { ambiguity, error, parser, bytes_searched: 0, next_line });
                 *lines = start;
             }
         }
@@ -362,7 +357,7 @@ impl Lookahead {
         let mut has_seen_enough = false;
         while !has_seen_enough && !lines.rest.is_empty() {
             let line = lines.number;
-            match self.lookahead_parser.next_row(&mut lines, &mut cells, builder.resolver()) {
+            match self.parser.next_row(&mut lines, &mut cells, builder.resolver()) {
                 Ok(Row::Cells(layout)) => {
                     has_seen_enough = builder.observe(self.ambiguity, &cells, layout, line);
                 }

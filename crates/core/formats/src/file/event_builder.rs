@@ -53,7 +53,7 @@ pub(crate) struct EventBuilder {
     /// A scratch buffer as wide as the widest event, so that a row that fails halfway leaves
     /// nothing in the batch.
     values: Vec<Value>,
-    field_faults: FieldFaults,
+    faults: FieldFaults,
     templates: Templates<EventPlan>,
 }
 
@@ -76,7 +76,7 @@ impl EventBuilder {
             has_events: false,
             type_is_data: false,
             values: vec![Value::Null; widest.unwrap_or(0)],
-            field_faults: FieldFaults::comparing_units(),
+            faults: FieldFaults::comparing_units(),
             templates: Templates::default(),
         }
     }
@@ -137,7 +137,7 @@ impl Build for EventBuilder {
                     *value = (time.instant.millis() as f64).into()
                 }
                 (Some(column), ty) => {
-                    self.field_faults
+                    self.faults
                         .record(slot, convert::read(&cells[column], ty, &mut self.numbers, value));
                 }
             }
@@ -148,12 +148,12 @@ impl Build for EventBuilder {
                 &cells[*column],
                 (fields, values),
                 &mut self.numbers,
-                &mut self.field_faults,
+                &mut self.faults,
             );
         }
-        self.field_faults.record_column_units(ty, units, values);
+        self.faults.record_units(ty, units, values);
         let width = columns.len();
-        if !self.field_faults.is_empty() {
+        if !self.faults.is_empty() {
             self.handle_bad_values(ty, line, &mut out.bad_lines)?;
         }
         out.records.push_event(time.instant, ty, self.values[..width].iter_mut().map(mem::take));
@@ -233,9 +233,9 @@ impl Build for EventBuilder {
                 layout.field_columns(ty, cells, &mut self.resolver);
             let fields = &self.resolver.schemas[ty].fields;
             for (column, parent) in parents {
-                let (event, field_faults) =
+                let (event, faults) =
                     ((&fields[..], &mut self.values[..]), &mut FieldFaults::default());
-                read_nested(parent, &cells[*column], event, &mut self.numbers, field_faults);
+                read_nested(parent, &cells[*column], event, &mut self.numbers, faults);
             }
             for (field, column) in fields.iter().zip(columns) {
                 if let (Type::Int | Type::Long | Type::Double, Some(column)) = (&field.ty, *column)
@@ -284,8 +284,8 @@ impl EventBuilder {
     ) -> Result<(), Fault> {
         let fields = &self.resolver.schemas[ty].fields;
         let mut found = Vec::new();
-        self.field_faults.fail_if_ambiguous(fields)?;
-        self.field_faults.finish_event((ty, fields), &mut self.values, &mut found);
+        self.faults.fail_if_ambiguous(fields)?;
+        self.faults.finish_event((ty, fields), &mut self.values, &mut found);
         let is_key = |bad: &&BadValue| {
             self.key_field.as_ref().is_some_and(|key| is_column_of(key, &fields[bad.slot].name))
         };
@@ -309,8 +309,8 @@ impl EventBuilder {
             return None;
         }
         let Ok(RowMeaning::Event(ty)) = self.kind(cells, layout) else { return None };
-        let sources = layout.field_columns(ty, cells, &mut self.resolver).clone();
-        EventPlan::new(ty, &self.resolver.schemas[ty].fields, &sources, layout)
+        let resolved = layout.field_columns(ty, cells, &mut self.resolver).clone();
+        EventPlan::new(ty, &self.resolver.schemas[ty].fields, &resolved, layout)
     }
 
     #[inline(always)]
@@ -385,9 +385,9 @@ fn read_nested(
     cell: &Cell<'_>,
     (fields, values): (&[Field], &mut [Value]),
     numbers: &mut NumberParser,
-    field_faults: &mut FieldFaults,
+    faults: &mut FieldFaults,
 ) {
     let read =
         |cell: &Cell<'_>, ty: &Type, value: &mut Value| convert::read(cell, ty, numbers, value);
-    NestedReader { fields, values, field_faults, read }.fill_from_cell(parent, cell);
+    NestedReader { fields, values, faults, read }.fill_from_cell(parent, cell);
 }

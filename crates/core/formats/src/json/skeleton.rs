@@ -37,7 +37,7 @@ pub(crate) struct SkeletonTrie<T> {
     nodes: Vec<Node>,
     data: Vec<T>,
     separator_bytes: usize,
-    has_too_many_branches: bool,
+    is_full: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,12 +99,7 @@ impl Separators {
 
 impl<T> Default for SkeletonTrie<T> {
     fn default() -> Self {
-        Self {
-            nodes: Vec::new(),
-            data: Vec::new(),
-            separator_bytes: 0,
-            has_too_many_branches: false,
-        }
+        Self { nodes: Vec::new(), data: Vec::new(), separator_bytes: 0, is_full: false }
     }
 }
 
@@ -165,7 +160,7 @@ impl<T> SkeletonTrie<T> {
     /// Adds a skeleton that [`Self::find`] does not know. If a limit has been reached, all others
     /// are dropped first.
     pub(crate) fn insert(&mut self, Separators(segments): &Separators, data: T) -> SkeletonId {
-        if self.has_too_many_branches || self.separator_bytes > MAX_SEPARATOR_BYTES {
+        if self.is_full || self.separator_bytes > MAX_SEPARATOR_BYTES {
             *self = Self::default();
         }
         // Shared separators count too, because each skeleton's data may have its own copy of the
@@ -176,7 +171,7 @@ impl<T> SkeletonTrie<T> {
         while let Some(next) = self.follow(first, &segments[shared]) {
             (first, shared) = (next, shared + 1);
         }
-        self.has_too_many_branches |= self.branches(first).count() + 1 >= MAX_BRANCHES;
+        self.is_full |= self.branches(first).count() + 1 >= MAX_BRANCHES;
         if let Some(last) = self.branches(first).last() {
             self.nodes[last].sibling = self.nodes.len();
         }

@@ -72,8 +72,9 @@ struct MappingToml {
 type OptionalValue = Option<Spanned<toml::Value>>;
 type OptionalText = Option<Spanned<String>>;
 
+/// One source as the file writes it. `expecting` is part of the error for a source that is no table.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "struct Written")]
 struct SourceToml {
     mqtt: OptionalValue,
     nats: OptionalValue,

@@ -73,7 +73,7 @@ impl Mapping {
     /// The unmatched selectors of each source in which at least `min_readings` readings have missed
     /// one. Clones of a mapping share their counts.
     pub fn absences(&self, min_readings: u64) -> Vec<Absence> {
-        let mut absences = Vec::new();
+        let mut unmatched = Vec::new();
         for source in
             self.sources.iter().filter(|it| it.stats.readings.load(Relaxed) >= min_readings)
         {
@@ -91,10 +91,10 @@ impl Mapping {
                     let text = format!(
                         "no message of {name} has {selector}, so {field} is null{suggestion}"
                     );
-                    absences.push(Absence { text, looks_misspelt: *looks_misspelt });
+                    unmatched.push(Absence { text, looks_misspelt: *looks_misspelt });
                 }
             }
         }
-        absences
+        unmatched
     }
 }

@@ -29,7 +29,7 @@ pub(super) const MAX_NAME_BYTES: usize = 512;
 const MAX_OUTPUT_BYTES: usize = 256 << 20;
 
 /// Collects the readings and the rejected pieces of one message.
-pub(crate) struct ReadingCollector {
+pub(crate) struct Collector {
     pub(crate) readings: Readings,
     /// The indexes of the readings that took the arrival time. Readings without an id may be left
     /// out.
@@ -43,7 +43,7 @@ pub(crate) struct ReadingCollector {
     pub(crate) assembler: Assembler,
 }
 
-impl ReadingCollector {
+impl Collector {
     /// `columns` are known names, which tell a table's header from its title rows.
     pub(super) fn new(options: ReadOptions, columns: &[&str]) -> Self {
         Self {

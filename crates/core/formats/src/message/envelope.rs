@@ -7,13 +7,13 @@ use portent_event::{Timestamp, Value};
 use crate::mapping::topic::Topic;
 use crate::time::arrival::RepeatedTime;
 
-// These derive a piece's id from its message's. The first piece keeps the id unchanged, so a piece
-// that is resent alone keeps its id.
-
+/// The id of a message's line. The first line keeps the message's id unchanged, so a line that is
+/// resent alone keeps its id.
 pub(super) fn line_id(id: &str, index: u64) -> Cow<'_, str> {
     if id.is_empty() || index == 0 { id.into() } else { format!("{id}#{index}").into() }
 }
 
+/// Like [`line_id`], for an element of an array.
 pub(super) fn element_id(id: &str, index: usize) -> Cow<'_, str> {
     if id.is_empty() || index == 0 { id.into() } else { format!("{id}[{index}]").into() }
 }

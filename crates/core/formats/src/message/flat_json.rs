@@ -1,6 +1,6 @@
 //! Turns flat JSON objects into readings, on the template fast path where possible.
 
-use super::collector::{ReadingCollector, check_length};
+use super::collector::{Collector, check_length};
 use super::envelope::{Envelope, MappedHeader};
 use super::reading_plan::ReadingPlan;
 use crate::cell::Cell;
@@ -25,7 +25,7 @@ impl FlatJsonParser {
         &mut self,
         lines: &mut Lines<'a>,
         cells: &mut Vec<Cell<'a>>,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         mapped: &MappedHeader<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
@@ -55,7 +55,7 @@ impl FlatJsonParser {
     fn add_from_template(
         &mut self,
         lines: &mut Lines<'_>,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Option<()> {
         self.templates
@@ -66,7 +66,7 @@ impl FlatJsonParser {
     pub(crate) fn add(
         &mut self,
         json: &str,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         mapped: &MappedHeader<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {

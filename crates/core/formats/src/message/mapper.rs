@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::collector::ReadingCollector;
+use super::collector::Collector;
 use super::envelope::{Envelope, MappedHeader, RowTime, element_id};
 use super::flat_json::FlatJsonParser;
 use crate::cell::{Cell, Syntax};
@@ -26,7 +26,7 @@ pub(super) struct Mapper {
 type Selected<'a> = [Option<Cell<'a>>];
 
 impl Mapper {
-    pub(super) fn new(source: Arc<Source>, collector: &mut ReadingCollector) -> Self {
+    pub(super) fn new(source: Arc<Source>, collector: &mut Collector) -> Self {
         let fields = source.fields.iter().map(|(name, _)| name.clone()).enumerate();
         let roles = collector.assembler.plain_roles(fields.collect());
         Self { source, roles, flat_json: FlatJsonParser::default() }
@@ -35,7 +35,7 @@ impl Mapper {
     pub(super) fn add_text(
         &mut self,
         text: &str,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
@@ -49,7 +49,7 @@ impl Mapper {
         &mut self,
         cells: &[Cell<'_>],
         layout: &mut Layout,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
@@ -82,7 +82,7 @@ impl Mapper {
     pub(super) fn add_json(
         &mut self,
         json: &str,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let source = self.source.clone();
@@ -135,7 +135,7 @@ impl Mapper {
         json: &str,
         selected: (&Selected<'_>, SelectorInput<'_>),
         index: usize,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let head = mapped_header(&self.source, selected, index, collector, envelope)?;
@@ -149,7 +149,7 @@ impl Mapper {
         &mut self,
         (selected, input): (&Selected<'_>, SelectorInput<'_>),
         head: &MappedHeader<'_>,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
         envelope: &Envelope<'_>,
     ) -> Result<(), Fault> {
         let Source { fields, selectors, .. } = &*self.source;
@@ -236,7 +236,7 @@ fn required<'f>(
 fn time(
     source: &Source,
     selected: (&Selected<'_>, SelectorInput<'_>),
-    collector: &ReadingCollector,
+    collector: &Collector,
     envelope: &Envelope<'_>,
 ) -> Result<Option<RowTime>, Fault> {
     let cell = required(source, ("time", &source.time), selected)?;
@@ -249,7 +249,7 @@ fn mapped_header(
     source: &Source,
     selected: (&Selected<'_>, SelectorInput<'_>),
     index: usize,
-    collector: &mut ReadingCollector,
+    collector: &mut Collector,
     envelope: &Envelope<'_>,
 ) -> Result<MappedHeader<'static>, Fault> {
     let required = |role, slot| required(source, (role, slot), selected);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use portent_event::Readings;
 
 use super::body::{self, Body};
-use super::collector::{ReadingCollector, check_length};
+use super::collector::{Collector, check_length};
 use super::envelope::{Envelope, MappedHeader, element_id, line_id};
 use super::flat_json::FlatJsonParser;
 use super::mapper::Mapper;
@@ -23,7 +23,7 @@ use crate::text::lines::Lines;
 /// Parses the messages of one source, or those without a source. Each `add_` method either fails
 /// and adds nothing, or adds readings and rejected pieces to `collector`.
 pub(crate) struct MessageParser {
-    pub(super) collector: ReadingCollector,
+    pub(super) collector: Collector,
     pub(super) mapper: Option<Mapper>,
     flat_json: FlatJsonParser,
 }
@@ -44,7 +44,7 @@ impl MessageParser {
             options.time_field = time.map(str::to_owned).or(options.time_field);
             columns.extend(source.selectors.iter().filter_map(Selector::column));
         }
-        let mut collector = ReadingCollector::new(options, &columns);
+        let mut collector = Collector::new(options, &columns);
         let mapper = source.clone().map(|source| Mapper::new(source, &mut collector));
         Self { collector, mapper, flat_json: FlatJsonParser::default() }
     }
@@ -62,7 +62,7 @@ impl MessageParser {
 
     /// Moves the collected readings and rejected pieces out, or drops them and fails if they are
     /// over the size limit. Returns the indexes in `readings` of those [timed by
-    /// arrival](ReadingCollector::timed_by_arrival).
+    /// arrival](Collector::timed_by_arrival).
     pub(super) fn drain_into(
         &mut self,
         readings: &mut Readings,

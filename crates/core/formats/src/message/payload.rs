@@ -11,7 +11,7 @@ use crate::syntax::format::Format;
 /// The size of the largest message, before and after it is decompressed.
 pub const MAX_PAYLOAD_BYTES: usize = 16 << 20;
 
-/// The options for all messages of one [`PayloadDecoder`].
+/// The options for all messages of one [`PayloadDecoder`](crate::PayloadDecoder).
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct PayloadOptions {

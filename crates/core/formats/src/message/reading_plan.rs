@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use portent_event::{Reading, Shape, Text, Timestamp, Value};
 
-use super::collector::{MAX_NAME_BYTES, ReadingCollector, check_length};
+use super::collector::{Collector, MAX_NAME_BYTES, check_length};
 use super::envelope::Envelope;
 use crate::cell::Cell;
 use crate::json::scalar::{Content, Scalar};
@@ -29,11 +29,7 @@ impl ReadingPlan {
     /// The plan for lines like the one just added. `None` if other values could make such a line a
     /// tick or change its shape.
     #[cold]
-    pub(super) fn new(
-        cells: &[Cell<'_>],
-        layout: &Layout,
-        collector: &ReadingCollector,
-    ) -> Option<Self> {
+    pub(super) fn new(cells: &[Cell<'_>], layout: &Layout, collector: &Collector) -> Option<Self> {
         let roles = layout.roles.as_deref()?;
         let columns: Box<_> = roles.field_columns().collect();
         let has_fixed_shape = match roles.ty {
@@ -62,7 +58,7 @@ impl ReadingPlan {
         line: &str,
         scalars: &[Scalar],
         envelope: &Envelope<'_>,
-        collector: &mut ReadingCollector,
+        collector: &mut Collector,
     ) -> Option<()> {
         check_length(line).ok()?;
         let time = self.time(line, scalars, envelope, collector)?;
@@ -96,7 +92,7 @@ impl ReadingPlan {
         line: &str,
         scalars: &[Scalar],
         envelope: &Envelope<'_>,
-        collector: &ReadingCollector,
+        collector: &Collector,
     ) -> Option<Timestamp> {
         let time = match self.time {
             Some(at) => read_scalar_standalone(&scalars[at], line, &collector.options)?,

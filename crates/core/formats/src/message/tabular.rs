@@ -64,23 +64,23 @@ impl MessageParser {
     }
 
     fn open_table(&mut self, lines: &mut Lines<'_>) -> Result<Option<CsvParser>, Fault> {
-        let columns = &mut self.collector.resolver;
+        let resolver = &mut self.collector.resolver;
         let names = self.mapper.as_ref().map_or(&[][..], |mapper| &mapper.source.columns);
         if !names.is_empty() {
             let Some(row) = { *lines }.find(|line| !line.trim().is_empty()) else {
                 return Ok(None);
             };
-            let layout = columns.header_layout(names.to_vec()).map_err(Fault::bad_line)?;
+            let layout = resolver.header_layout(names.to_vec()).map_err(Fault::bad_line)?;
             return Ok(Some(CsvParser::new(delimiter_of(row, names.len()), layout)));
         }
-        match detect_format(*lines, columns)
+        match detect_format(*lines, resolver)
             .map_err(|why| Fault::bad_line(why.problem().clone()))?
         {
             None => Ok(None),
             Some(Detected::JsonLines) => Err(Fault::bad_line("this is JSON, not CSV")),
             Some(Detected::LineProtocol) => Err(Fault::bad_line("this is line protocol, not CSV")),
             Some(Detected::Csv(header)) => {
-                CsvParser::after_header(&header, lines, columns).map(Some).map_err(Fault::bad_line)
+                CsvParser::after_header(&header, lines, resolver).map(Some).map_err(Fault::bad_line)
             }
         }
     }

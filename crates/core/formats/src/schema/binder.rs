@@ -18,7 +18,7 @@ use crate::names;
 use crate::options::ReadOptions;
 use crate::time::columns::is_plain_time_name;
 use crate::time::parser::could_denote;
-use crate::value::convert::{self, ConversionResult, convert_standalone, to_type, with_known_mark};
+use crate::value::convert::{self, Converted, convert_standalone, to_type, with_known_mark};
 use crate::value::infer;
 use crate::value::units::Unit;
 
@@ -40,7 +40,7 @@ pub struct Binder {
     by_address: Vec<Option<(Arc<Shape>, usize)>>,
     shape_bytes: usize,
     attributes: Arc<Attributes>,
-    field_faults: FieldFaults,
+    faults: FieldFaults,
     bad_values: Vec<BadValue>,
     collects_stats: bool,
 }
@@ -98,7 +98,7 @@ impl Binder {
             by_address: vec![None; 1 << ADDRESS_BITS],
             shape_bytes: 0,
             attributes: Arc::default(),
-            field_faults: FieldFaults::default(),
+            faults: FieldFaults::default(),
             bad_values: Vec::new(),
             collects_stats: false,
         }
@@ -107,11 +107,7 @@ impl Binder {
     /// A binder for one whole input, such as a file. It also checks that each field keeps its unit,
     /// and collects [statistics](Self::stats).
     pub fn for_whole_input(schemas: &Schemas) -> Self {
-        Self {
-            field_faults: FieldFaults::comparing_units(),
-            collects_stats: true,
-            ..Self::new(schemas)
-        }
+        Self { faults: FieldFaults::comparing_units(), collects_stats: true, ..Self::new(schemas) }
     }
 
     /// Sets the attributes that fill the fields which a reading lacks.
@@ -208,16 +204,16 @@ impl Binder {
     ) -> Result<(), Mismatch> {
         let ShapePlan::Event(binding) = &self.plans[plan] else { return Ok(()) };
         let fields = &self.resolver.schemas[binding.ty].fields;
-        binding.fill(fields, (reading, values), out, &mut self.field_faults);
+        binding.fill(fields, (reading, values), out, &mut self.faults);
         if !binding.attributes.is_empty() {
             let time = (version == AttributeVersion::AtReadingTime).then_some(reading.time);
             let attributes = self.attributes.at(&reading.entity, time);
-            binding.add_attributes(fields, attributes, out, &mut self.field_faults);
+            binding.add_attributes(fields, attributes, out, &mut self.faults);
         }
-        if self.field_faults.is_empty() {
+        if self.faults.is_empty() {
             return Ok(());
         }
-        self.field_faults.finish_event((binding.ty, fields), out, &mut self.bad_values);
+        self.faults.finish_event((binding.ty, fields), out, &mut self.bad_values);
         // A bad key fails the whole reading, or events of several entities would share the null
         // key.
         let is_key = |bad: &&BadValue| {
@@ -302,10 +298,10 @@ impl Binder {
             return ShapePlan::Undeclared;
         }
 
-        let sources = self.resolver.find_field_columns(ty, &columns);
+        let resolved = self.resolver.find_field_columns(ty, &columns);
         let fields = self.resolver.schemas[ty].fields.iter().enumerate();
         let attributes = Box::from_iter(
-            fields.filter(|(slot, _)| !sources.supplies(*slot)).filter_map(|(slot, field)| {
+            fields.filter(|(slot, _)| !resolved.supplies(*slot)).filter_map(|(slot, field)| {
                 Some((slot, attributes::attribute_for_field(&field.name, self.attributes.names())?))
             }),
         );
@@ -313,8 +309,8 @@ impl Binder {
             let cells = Vec::from_iter(values.iter().map(nested::first_item).map(Cell::of));
             let named = shape.fields.iter().zip(&cells).filter(|(name, _)| !is_time(name));
             let is_supplied =
-                |slot| sources.supplies(slot) || attributes.iter().any(|(at, _)| *at == slot);
-            self.resolver.report_missing_fields(
+                |slot| resolved.supplies(slot) || attributes.iter().any(|(at, _)| *at == slot);
+            self.resolver.check_fields(
                 ty,
                 named.map(|(name, cell)| (&**name, cell)),
                 is_supplied,
@@ -338,7 +334,7 @@ impl Binder {
             Some(at) if at == 0 || names::are_alike(&columns[at], "time") => Origin::TimeColumn(at),
             Some(at) => Origin::Column(at),
         };
-        let FieldColumns { columns: own, nested: parents, units } = sources;
+        let FieldColumns { columns: own, nested: parents, units } = resolved;
         let parents = parents.into_iter().map(|(at, parent)| (origin(Some(at)), parent)).collect();
         ShapePlan::Event(Binding {
             ty,
@@ -359,7 +355,7 @@ impl Binding {
         fields: &[Field],
         (reading, values): (&Reading, &[Value]),
         out: &mut [Value],
-        field_faults: &mut FieldFaults,
+        faults: &mut FieldFaults,
     ) {
         for (slot, ((field, origin), out)) in
             fields.iter().zip(&self.origins).zip(&mut *out).enumerate()
@@ -369,13 +365,12 @@ impl Binding {
                 (&Value::Double(number), Type::Double) if !number.is_nan() => *out = number.into(),
                 (Value::Text(text), Type::Text) => *out = Value::Text(text.clone()),
                 (Value::Null, _) if !matches!(origin, Origin::Time) => {}
-                (_, ty) => field_faults.record(slot, origin.convert(reading, values, ty, out)),
+                (_, ty) => faults.record(slot, origin.convert(reading, values, ty, out)),
             }
         }
-        field_faults.record_column_units(self.ty, &self.units, out);
+        faults.record_units(self.ty, &self.units, out);
         for (origin, parent) in &self.parents {
-            let mut event =
-                NestedReader { fields, values: out, field_faults, read: convert_standalone };
+            let mut event = NestedReader { fields, values: out, faults, read: convert_standalone };
             event.fill_from_value(parent, origin.value(values));
         }
     }
@@ -386,11 +381,11 @@ impl Binding {
         fields: &[Field],
         attributes: &[(Text, Value)],
         out: &mut [Value],
-        field_faults: &mut FieldFaults,
+        faults: &mut FieldFaults,
     ) {
         for (slot, wanted) in &self.attributes {
             if let Some((_, value)) = attributes.iter().find(|(name, _)| name == wanted) {
-                field_faults.record(*slot, to_type(value, &fields[*slot].ty, &mut out[*slot]));
+                faults.record(*slot, to_type(value, &fields[*slot].ty, &mut out[*slot]));
             }
         }
     }
@@ -414,7 +409,7 @@ impl Origin {
         values: &[Value],
         ty: &Type,
         out: &mut Value,
-    ) -> ConversionResult {
+    ) -> Converted {
         let time = Value::Int(reading.time.millis());
         let is_own_date = |text| could_denote(text, reading.time);
         let value = match self {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use portent_event::{EventType, Field, Value};
 
 use crate::error::{Ambiguity, Fault, Problem, Quoted, Recovery};
-use crate::value::convert::ConversionResult;
+use crate::value::convert::Converted;
 use crate::value::units::Unit;
 
 /// A value that could not be read as its field's type, and was replaced by null.
@@ -40,7 +40,7 @@ impl FieldFaults {
     }
 
     #[inline(always)]
-    pub(crate) fn record(&mut self, slot: usize, outcome: ConversionResult) {
+    pub(crate) fn record(&mut self, slot: usize, outcome: Converted) {
         if !matches!(outcome, Ok(None)) {
             self.record_unusual(slot, outcome);
         }
@@ -48,7 +48,7 @@ impl FieldFaults {
 
     /// Records the units that column names give to an event's values.
     #[inline]
-    pub(crate) fn record_column_units(
+    pub(crate) fn record_units(
         &mut self,
         ty: EventType,
         units: &[(usize, Unit)],
@@ -68,7 +68,7 @@ impl FieldFaults {
     }
 
     #[cold]
-    fn record_unusual(&mut self, slot: usize, outcome: ConversionResult) {
+    fn record_unusual(&mut self, slot: usize, outcome: Converted) {
         match outcome {
             Ok(unit) => self.units.extend(unit.map(|unit| (slot, *unit))),
             Err(fault) => self.faults.push((slot, fault)),

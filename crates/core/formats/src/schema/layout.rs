@@ -74,20 +74,15 @@ impl Layout {
         resolver: &mut ColumnResolver,
     ) -> &FieldColumns {
         self.fields[ty.index()].get_or_insert_with(|| {
-            let mut sources = resolver.find_field_columns(ty, &self.names);
+            let mut resolved = resolver.find_field_columns(ty, &self.names);
             for (column, unit) in &self.row_units {
-                let slot = sources.columns.iter().position(|at| *at == Some(*column));
-                sources.units.extend(slot.map(|slot| (slot, unit.clone())));
+                let slot = resolved.columns.iter().position(|at| *at == Some(*column));
+                resolved.units.extend(slot.map(|slot| (slot, unit.clone())));
             }
             let is_other = |at: &usize| !self.time.contains(*at) && Some(*at) != self.ty;
             let others = (0..cells.len()).filter(is_other).map(|at| (&*self.names[at], &cells[at]));
-            resolver.report_missing_fields(
-                ty,
-                others,
-                |slot| sources.supplies(slot),
-                self.is_header,
-            );
-            sources
+            resolver.check_fields(ty, others, |slot| resolved.supplies(slot), self.is_header);
+            resolved
         })
     }
 

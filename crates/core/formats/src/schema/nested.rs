@@ -32,7 +32,7 @@ pub(crate) struct NestedReader<'a, R> {
     pub(crate) fields: &'a [Field],
     /// The event's values. Nested fields start as null, and stay null if they are missing.
     pub(crate) values: &'a mut [Value],
-    pub(crate) field_faults: &'a mut FieldFaults,
+    pub(crate) faults: &'a mut FieldFaults,
     /// Converts a member to its field's type.
     pub(crate) read: R,
 }
@@ -114,7 +114,7 @@ impl NestedFields {
 
 // `depth` counts the arrays around the current object. Each array uses up one list level of the
 // fields' types.
-impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::ConversionResult> NestedReader<'_, R> {
+impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::Converted> NestedReader<'_, R> {
     /// Reads the nested fields from a row's cell.
     #[inline(never)]
     pub(crate) fn fill_from_cell(&mut self, parent: &NestedFields, cell: &Cell<'_>) {
@@ -150,7 +150,7 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::ConversionResult> Nested
                 Some(_) => "is not a JSON object",
                 None => "is not a JSON object or array",
             };
-            self.field_faults.record(parent.slots[0], Err(Fault::bad_value(text, wanted)));
+            self.faults.record(parent.slots[0], Err(Fault::bad_value(text, wanted)));
         }
     }
 
@@ -161,12 +161,12 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::ConversionResult> Nested
                 (&Member::Field(slot), cell) => {
                     let ty = item_type(&self.fields[slot].ty, depth);
                     let read = cell.and_then(|cell| (self.read)(&cell, ty, &mut self.values[slot]));
-                    self.field_faults
+                    self.faults
                         .record(slot, if depth > 0 { convert::marker_as_null(read) } else { read });
                 }
                 (Member::Object(inner), Ok(cell)) => self.text(inner, &cell.text, depth),
                 (Member::Object(inner), Err(fault)) => {
-                    self.field_faults.record(inner.slots[0], Err(fault))
+                    self.faults.record(inner.slots[0], Err(fault))
                 }
             }
         }
@@ -182,7 +182,7 @@ impl<R: FnMut(&Cell<'_>, &Type, &mut Value) -> convert::ConversionResult> Nested
     ) {
         if let Some(slot) = self.first_without_list(parent, depth) {
             let fault = Fault::bad_line("there is an array where a JSON object should be");
-            return self.field_faults.record(slot, Err(fault));
+            return self.faults.record(slot, Err(fault));
         }
         let mut lists: Vec<_> =
             parent.slots.iter().map(|_| Vec::with_capacity(elements.len())).collect();

@@ -63,7 +63,7 @@ impl Awaited {
     /// A message for each required type or field that has not been seen, which suggests the most
     /// similar name in the input.
     pub fn absences(&self, stats: &Census) -> Vec<String> {
-        let mut absences = Vec::new();
+        let mut messages = Vec::new();
         let unknown = Vec::from_iter(stats.unknown_types.keys().cloned());
         for ((ty, schema), required) in self.schemas.iter().zip(&self.types) {
             let Some(required) = required.as_ref().filter(|_| self.has_events) else { continue };
@@ -71,7 +71,7 @@ impl Awaited {
             if !required.was_seen {
                 let rule = Quoted(&required.rule);
                 let suggestion = names::suggestion(&unknown, name);
-                absences.push(format!("no event is a `{name}`, which {rule} reads{suggestion}"));
+                messages.push(format!("no event is a `{name}`, which {rule} reads{suggestion}"));
                 continue;
             }
             let others = stats.undeclared.get(&ty).map_or(&[][..], Vec::as_slice);
@@ -79,7 +79,7 @@ impl Awaited {
                 .fields
                 .iter()
                 .filter(|(slot, _)| !stats.reported_fields.contains(&(ty, *slot)));
-            absences.extend(unreported.map(|(slot, rule)| {
+            messages.extend(unreported.map(|(slot, rule)| {
                 let field = &schema.fields[*slot].name;
                 let suggestion = match stats.bad_values.contains_key(&(ty, *slot)) {
                     true => String::new(),
@@ -89,6 +89,6 @@ impl Awaited {
                 format!("no `{name}` has a value in `{field}`, which {rule} reads{suggestion}")
             }));
         }
-        absences
+        messages
     }
 }

@@ -214,7 +214,7 @@ impl ColumnResolver {
         cells: &[Cell<'_>],
     ) -> Result<(), Fault> {
         layout.is_new = false;
-        let Some((at, candidate)) = layout.time.find_unused_column(&layout.names, cells) else {
+        let Some((at, candidate)) = layout.time.find_unused(&layout.names, cells) else {
             return Ok(());
         };
         // The main column is itself the unused one if the time was read from its companion.
@@ -299,25 +299,25 @@ impl ColumnResolver {
             Some((slot, units::split_name(&names[(*column)?])?.1))
         };
         let units = columns.iter().enumerate().filter_map(unit_of).collect();
-        let mut sources = FieldColumns { columns, nested: Vec::new(), units };
+        let mut resolved = FieldColumns { columns, nested: Vec::new(), units };
         for (slot, field) in schema.fields.iter().enumerate() {
-            if sources.columns[slot].is_some() {
+            if resolved.columns[slot].is_some() {
                 continue;
             }
             let inside = nested::splits(&field.name)
                 .find_map(|(parent, path)| Some((self.find_field(&schema, parent, names)?, path)));
             if let Some((column, path)) = inside {
-                sources.nested_in(column).add(path, slot);
+                resolved.nested_in(column).add(path, slot);
             }
         }
-        sources
+        resolved
     }
 
     /// Records the names that a row has and its schema lacks. Warns about a field that nothing
     /// supplies if the row is a table's, or has a name that looks like a misspelling of the field.
     /// Otherwise a later row may still supply the field.
     #[cold]
-    pub(crate) fn report_missing_fields<'c>(
+    pub(crate) fn check_fields<'c>(
         &mut self,
         ty: EventType,
         row: impl Iterator<Item = (&'c str, &'c Cell<'c>)>,

@@ -47,7 +47,7 @@ fn is_small_count(cell: &Cell<'_>, notation: &Notation) -> bool {
 
 impl TimeColumns {
     /// The index and the kind of the most serious unused column in this row.
-    pub(crate) fn find_unused_column(
+    pub(crate) fn find_unused(
         &self,
         names: &[String],
         cells: &[Cell<'_>],

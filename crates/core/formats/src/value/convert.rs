@@ -38,7 +38,7 @@ const MARKERS: [&str; 18] = [
 ];
 
 /// The result of a conversion: the unit that followed a number, if any, or the fault.
-pub(crate) type ConversionResult = Result<Option<Box<Unit>>, Fault>;
+pub(crate) type Converted = Result<Option<Box<Unit>>, Fault>;
 
 /// Converts a cell to the type `ty`, and writes it to `value`.
 ///
@@ -50,7 +50,7 @@ pub(crate) fn read(
     ty: &Type,
     numbers: &mut NumberParser,
     value: &mut Value,
-) -> ConversionResult {
+) -> Converted {
     let text = &*cell.text;
     match ty {
         Type::Text if cell.syntax == Syntax::String => *value = text.into(),
@@ -208,7 +208,7 @@ pub fn number_in(value: &Value, shape: &Shape) -> Option<f64> {
 }
 
 /// Converts a reading's value to a field's type, and writes it to `out`.
-pub(crate) fn to_type(value: &Value, ty: &Type, out: &mut Value) -> ConversionResult {
+pub(crate) fn to_type(value: &Value, ty: &Type, out: &mut Value) -> Converted {
     match (value, ty) {
         _ if fits_or_widens(value, ty) => *out = widened(value, ty),
         (Value::List(items), Type::List(item_type)) => {
@@ -227,11 +227,7 @@ pub(crate) fn to_type(value: &Value, ty: &Type, out: &mut Value) -> ConversionRe
 }
 
 /// Converts a cell with no knowledge of the rest of its input.
-pub(crate) fn convert_standalone(
-    cell: &Cell<'_>,
-    ty: &Type,
-    value: &mut Value,
-) -> ConversionResult {
+pub(crate) fn convert_standalone(cell: &Cell<'_>, ty: &Type, value: &mut Value) -> Converted {
     // With no other number to go by, `1.234` has a decimal point and `1,234` is ambiguous.
     let mut numbers = NumberParser::new((!cell.text.contains(',')).then_some(DecimalMark::Point));
     read(cell, ty, &mut numbers, value)

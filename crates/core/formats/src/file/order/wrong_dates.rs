@@ -21,8 +21,8 @@ const MIN_JUMP_MS: i64 = 20 * HOUR_MS;
 
 /// How many later records are compared with a suspicious one. More are used if the first record has
 /// a boot date.
-const LOOKAHEAD_RECORDS: usize = 32;
-const BOOT_LOOKAHEAD_RECORDS: usize = 1000;
+const SAMPLE_RECORDS: usize = 32;
+const BOOT_SAMPLE_RECORDS: usize = 1000;
 
 /// How many records must agree before the first or last record is rejected for being far from them.
 const MIN_AGREEING: usize = 20;
@@ -126,9 +126,9 @@ impl WrongDateFilter {
         let time_ms = times[0].time.millis();
         if self.is_suspicious(own.time) {
             let wanted = if self.count == 0 && is_boot_date(time_ms) {
-                BOOT_LOOKAHEAD_RECORDS
+                BOOT_SAMPLE_RECORDS
             } else {
-                LOOKAHEAD_RECORDS
+                SAMPLE_RECORDS
             };
             let others = times.iter().filter(|other| other.line != own.line).take(wanted);
             let times_ms = Vec::from_iter(others.map(|other| other.time.millis()));
@@ -203,7 +203,7 @@ impl LaterTimes {
             let unset = self.times_ms.iter().take_while(|&&ms| is_boot_date(ms)).count();
             let set = self.times_ms.iter().filter(|ms| is_set(ms)).count();
             let first_set = self.times_ms.get(unset).copied().filter(is_set);
-            return first_set.filter(|_| set >= 2 && (unset < LOOKAHEAD_RECORDS || unset < set));
+            return first_set.filter(|_| set >= 2 && (unset < SAMPLE_RECORDS || unset < set));
         }
         let body = Vec::from_iter(
             self.times_ms.iter().copied().filter(|ms| (ms - time_ms).abs() > MIN_JUMP_MS),

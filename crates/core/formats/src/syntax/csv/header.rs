@@ -22,7 +22,7 @@ pub(crate) struct Header<'a> {
 impl<'a> Header<'a> {
     /// Parses the first row of `lines` as the header of a following table. `None` unless it names a
     /// time and holds no data.
-    pub(crate) fn parse_later_header(
+    pub(crate) fn parse_later(
         lines: Lines<'a>,
         delimiter: u8,
         resolver: &ColumnResolver,

@@ -191,7 +191,7 @@ impl CsvParser {
         lines: &mut Lines<'a>,
         resolver: &mut ColumnResolver,
     ) -> Result<bool, Fault> {
-        let Some(header) = Header::parse_later_header(start, self.delimiter, resolver) else {
+        let Some(header) = Header::parse_later(start, self.delimiter, resolver) else {
             return Ok(false);
         };
         let unusable = |problem| Fault::new(Recovery::Stop(ErrorKind::Columns), problem);

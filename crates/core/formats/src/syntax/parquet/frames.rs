@@ -37,7 +37,7 @@ pub(super) enum ColumnUse {
     Unused,
     Values,
     /// Timestamps are read as ISO 8601 text, rather than as epoch milliseconds.
-    InstantsAsText,
+    AsText,
 }
 
 /// Reads a file's frames in order.
@@ -230,7 +230,7 @@ impl FrameReader {
                 .map(|(keys, items)| object(keys, items))
                 .collect();
         }
-        if let (ColumnUse::InstantsAsText, ValueType::Instant { is_utc, .. }) =
+        if let (ColumnUse::AsText, ValueType::Instant { is_utc, .. }) =
             (self.uses[at], column.values.value_type)
         {
             for value in Arc::make_mut(&mut values.values) {

@@ -44,7 +44,7 @@ impl ParquetFile {
         self,
         mut take: impl FnMut(&[Cell<'_>], u64) -> Result<(), ReadError>,
     ) -> Result<(), ReadError> {
-        let uses = vec![ColumnUse::InstantsAsText; self.columns.len()];
+        let uses = vec![ColumnUse::AsText; self.columns.len()];
         FrameReader::new(self.into(), uses)
             .scan_from(1, |cells, line| take(cells, line).map(|()| false))
     }
@@ -52,7 +52,7 @@ impl ParquetFile {
 
 /// Whether the chosen time column is only a guess or a bare date, so that a timestamp column would
 /// be as likely the time.
-fn has_competing_timestamp(file: &ParquetFile, time: &TimeColumns) -> bool {
+fn is_weak_choice(file: &ParquetFile, time: &TimeColumns) -> bool {
     let main = &file.columns[time.main];
     !main.is_instant()
         && (time.is_guess || main.values.value_type == ValueType::Date && !time.has_companion())
@@ -75,9 +75,7 @@ impl ParquetRows {
             _ => Err(problem),
         });
         let time = time.and_then(|time| match instants[..] {
-            [other, ..]
-                if !resolver.is_time_field_given() && has_competing_timestamp(&file, &time) =>
-            {
+            [other, ..] if !resolver.is_time_field_given() && is_weak_choice(&file, &time) => {
                 Err(several_times([&names[time.main], &names[other]]))
             }
             _ => Ok(time),
@@ -89,14 +87,14 @@ impl ParquetRows {
         let mut uses = vec![ColumnUse::Values; file.columns.len()];
         if resolver.purpose == Purpose::Events {
             let types = Vec::from_iter(resolver.schemas.iter().map(|(ty, _)| ty));
-            let sources = Vec::from_iter(
+            let resolved = Vec::from_iter(
                 types.into_iter().map(|ty| resolver.find_field_columns(ty, &layout.names)),
             );
             for (at, used) in uses.iter_mut().enumerate() {
                 let is_used = layout.time.contains(at)
                     || resolver.could_be_time(&layout.names[at])
                     || layout.ty == Some(at)
-                    || sources.iter().any(|it| it.uses(at));
+                    || resolved.iter().any(|it| it.uses(at));
                 *used = if is_used { ColumnUse::Values } else { ColumnUse::Unused };
             }
         }
@@ -113,7 +111,7 @@ impl ParquetRows {
                 ValueType::Instant { is_utc: false, .. }
             );
             uses[at] = if has_date_apart || is_local && has_zone {
-                ColumnUse::InstantsAsText
+                ColumnUse::AsText
             } else {
                 ColumnUse::Values
             };
@@ -131,7 +129,7 @@ impl ParquetRows {
     /// Reads all columns, with timestamps as text, because a mapping may choose any of them as the
     /// time.
     pub(crate) fn read_instants_as_text(&mut self) {
-        self.uses.fill(ColumnUse::InstantsAsText);
+        self.uses.fill(ColumnUse::AsText);
         self.layout.time.notation.count = CountUnit::Unstated;
     }
 
