@@ -37,7 +37,7 @@ pub struct Surveyed {
     /// How many list levels enclose the values.
     pub lists: usize,
     /// The nested fields, if the values are objects.
-    pub members: Vec<Surveyed>,
+    pub members: Vec<Self>,
 }
 
 /// The fields of one type or nested object, in order of first appearance.

@@ -67,10 +67,12 @@ impl Census {
     /// A message for each field that has had bad values.
     pub fn describe_bad_values(&self) -> impl Iterator<Item = String> {
         self.bad_values().map(|BadValues { count, first, first_line, .. }| {
-            let index = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
+            let location = first_line.map(|line| format!(" on line {line}")).unwrap_or_default();
             match count {
-                1 => format!("read 1 bad value as null{index}: {}", first.cause),
-                _ => format!("read {count} bad values as null, the first{index}: {}", first.cause),
+                1 => format!("read 1 bad value as null{location}: {}", first.cause),
+                _ => {
+                    format!("read {count} bad values as null, the first{location}: {}", first.cause)
+                }
             }
         })
     }
