@@ -1,3 +1,5 @@
+//! Instants and durations of event time, in milliseconds.
+
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use serde::{Deserialize, Serialize};
 )]
 pub struct Timestamp(i64);
 
-/// A length of event time.
+/// A duration of event time.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]

@@ -1,10 +1,12 @@
+//! The value of one field.
+
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Text;
+use crate::text::Text;
 
 /// One field of an event.
 ///
@@ -81,7 +83,7 @@ impl Value {
     }
 }
 
-/// Gives every NaN the same bits, whichever operation or processor made it.
+/// Gives every NaN the same bit pattern, whichever operation or processor produced it.
 #[inline]
 fn canonical(number: f64) -> f64 {
     if number.is_nan() { f64::NAN } else { number }
@@ -122,7 +124,7 @@ impl Eq for Value {}
 impl Hash for Value {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
-        // Keys are nearly always strings or whole numbers, so only those are hashed in line.
+        // Keys are nearly always strings or integers, so only those two cases are inlined.
         match self {
             Self::Text(text) => text.hash(state),
             Self::Int(value) => value.hash(state),

@@ -1,20 +1,23 @@
-//! What every format is cut into: rows of cells that have no type yet.
+//! The cell: one value of a row, as untyped text. Every format is parsed into rows of cells.
 
 use std::borrow::Cow;
 
 use portent_event::Value;
 
-use crate::Json;
-use crate::layout::Layout;
+use crate::text::json_output::Json;
 
-/// One value as the input spells it, less quotes and escapes.
+/// The spellings of null in a string field. `NA` and `None` are not among them, as they may be real
+/// strings.
+pub(crate) const NULL_TEXTS: [&str; 4] = ["", "null", "NULL", "\\N"];
+
+/// One value as the input spells it, without quotes and escapes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Cell<'a> {
     pub(crate) text: Cow<'a, str>,
     pub(crate) syntax: Syntax,
 }
 
-/// What the format itself says about a cell.
+/// The kind of value that the format's own syntax gives a cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Syntax {
     /// A CSV cell, which could be anything.
@@ -29,27 +32,13 @@ pub(crate) enum Syntax {
     Nested,
 }
 
-/// The outcome of cutting the next row into cells.
-pub(crate) enum Row<'a> {
-    /// The cells are ready, and mean this.
-    Cells(&'a mut Layout),
-    /// The row names the columns of those that follow.
-    Header,
-    /// The row gives the units of those that follow.
-    Units,
-    /// The row holds no data.
-    Skipped,
-    /// The row goes on in text that has not arrived.
-    Unfinished,
-}
-
 impl<'a> Cell<'a> {
     #[inline]
     pub(crate) fn new(text: impl Into<Cow<'a, str>>, syntax: Syntax) -> Self {
         Self { text: text.into(), syntax }
     }
 
-    /// A value as JSON would spell it.
+    /// The cell that a value would have in JSON.
     pub(crate) fn of(value: &'a Value) -> Self {
         match value {
             Value::Text(text) => Self::new(text.as_str(), Syntax::String),
@@ -72,3 +61,6 @@ impl<'a> Cell<'a> {
         self.syntax == Syntax::Null || self.text.trim().is_empty()
     }
 }
+
+/// The most fields that a reading from a message may have.
+pub(crate) const MAX_FIELDS: usize = 1024;

@@ -1,9 +1,29 @@
-//! Zones' abbreviations, as Java and `date` print them.
+//! Time zones: parsing the user's option, and abbreviations such as `CEST`.
+
+use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use jiff::tz::{AmbiguousOffset, Offset, TimeZone};
 
-/// Those that the zone database, or nearly everyone, uses for one offset. In minutes.
+use super::date::parse_offset;
+use crate::error::InvalidOption;
+use crate::options;
+
+impl FromStr for options::TimeZone {
+    type Err = InvalidOption;
+
+    fn from_str(text: &str) -> Result<Self, InvalidOption> {
+        let expected = "a zone such as Europe/Stockholm, or an offset such as +01:00";
+        let zone = match parse_offset(text) {
+            Some(offset) => offset.to_time_zone(),
+            None => TimeZone::get(text).map_err(|_| InvalidOption { expected })?,
+        };
+        if zone.is_unknown() { Err(InvalidOption { expected }) } else { Ok(Self(zone)) }
+    }
+}
+
+/// Abbreviations that have one offset in the zone database or in nearly all use, with that offset
+/// in minutes.
 const CERTAIN: [(&str, i32); 36] = [
     ("ACDT", 630),
     ("ACST", 570),
@@ -43,14 +63,15 @@ const CERTAIN: [(&str, i32); 36] = [
     ("WET", 0),
 ];
 
-/// Each of these is in wide use for several.
+/// Abbreviations that are widely used for several zones.
 const SHARED: [&str; 3] = ["AST", "CST", "IST"];
 
 pub(super) fn is_abbreviation(word: &str) -> bool {
     SHARED.contains(&word) || CERTAIN.iter().any(|(name, _)| *name == word)
 }
 
-/// The offset that an abbreviation stands for at a local time. The user's zone has the first say.
+/// The offset that an abbreviation stands for at a local time. The user's `zone` takes precedence
+/// over the table.
 pub(super) fn offset_of(name: &str, local: DateTime, zone: Option<&TimeZone>) -> Option<Offset> {
     let in_zone = zone.and_then(|zone| {
         let offsets = match zone.to_ambiguous_timestamp(local).offset() {

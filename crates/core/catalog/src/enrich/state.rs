@@ -1,0 +1,102 @@
+//! The enricher's state between readings: the switches, and the unknown sensors already reported.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use portent_event::{Text, Timestamp};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::switches::{SensorKey, Switches};
+use crate::catalog::Catalog;
+use crate::names::Mac;
+use crate::saved::{RestoreError, restore};
+
+const MAX_REPORTED: usize = 100_000;
+
+/// A limit for each entity, so that one device with ever-new addresses cannot crowd out the others'
+/// reports.
+const MAX_REPORTED_OF_ENTITY: usize = 10_000;
+
+/// The unknown sensors already reported: each MAC with a hash of its entity's name, which may have
+/// any length.
+type Reported = BTreeSet<(Option<Mac>, u128)>;
+
+/// The tables are ordered, so that the same readings always serialise to the same bytes.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct EnricherState {
+    pub(super) switches: Switches,
+    reported: Reported,
+    /// The number of entries in `reported` for each entity. Computed on first use.
+    #[serde(skip)]
+    counts: Option<BTreeMap<u128, usize>>,
+    #[serde(skip)]
+    overflows: u64,
+}
+
+/// The old format 1. For each switch it has the latest reading and two earlier ones, each as time,
+/// value and state.
+type Format1 = (BTreeMap<SensorKey, (Option<Reading1>, Option<[Reading1; 2]>)>, Reported);
+type Reading1 = (Timestamp, f64, bool);
+
+impl EnricherState {
+    pub(super) fn restore(saved: &[u8]) -> Result<Self, RestoreError> {
+        if saved.first() != Some(&1) {
+            return restore(saved);
+        }
+        let (switches, reported): Format1 = restore(saved)?;
+        let latest = switches.into_iter().filter_map(|(sensor, (latest, _))| {
+            latest.map(|(time, _, is_on)| (sensor, (time, is_on)))
+        });
+        Ok(Self { switches: Switches::from_latest(latest), reported, ..Self::default() })
+    }
+
+    /// Marks an unknown sensor as reported. Returns true if it should be reported now: it is new,
+    /// and no limit is reached.
+    pub(super) fn mark_reported(&mut self, entity: &Text, mac: Option<Mac>) -> bool {
+        let sensor = (mac, xxh3_128(entity.as_bytes()));
+        if self.reported.contains(&sensor) {
+            return false;
+        }
+        let counts = self.counts.get_or_insert_with(|| {
+            let mut counts = BTreeMap::new();
+            self.reported.iter().for_each(|(_, entity)| *counts.entry(*entity).or_default() += 1);
+            counts
+        });
+        let has_had_share =
+            !entity.is_empty() && counts.get(&sensor.1) >= Some(&MAX_REPORTED_OF_ENTITY);
+        if has_had_share || self.reported.len() >= MAX_REPORTED {
+            self.overflows += 1;
+            return false;
+        }
+        *counts.entry(sensor.1).or_default() += 1;
+        self.reported.insert(sensor)
+    }
+
+    pub(super) fn take_overflows(&mut self) -> u64 {
+        std::mem::take(&mut self.overflows) + std::mem::take(&mut self.switches.overflows)
+    }
+
+    pub(super) fn redistribute(
+        self,
+        targets: &mut [Self],
+        ahead_ms: i64,
+        target_of: impl Fn(&str) -> usize,
+    ) {
+        let mut switches = Vec::from_iter(targets.iter_mut().map(|target| &mut target.switches));
+        self.switches.redistribute(&mut switches, ahead_ms, target_of);
+        // A hash does not reveal its entity, so every target gets a copy.
+        for target in targets {
+            target.counts = None;
+            target
+                .reported
+                .extend(self.reported.iter().take(MAX_REPORTED / 2 - target.reported.len()));
+        }
+    }
+
+    pub(super) fn adapt_to(&mut self, catalog: &Catalog) {
+        (self.reported, self.counts) = Default::default();
+        self.switches.retain(|(mac, entity)| {
+            catalog.sensor(entity, *mac).is_some_and(|sensor| sensor.spec.switch.has_events())
+        });
+    }
+}

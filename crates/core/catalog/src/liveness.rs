@@ -1,0 +1,401 @@
+//! Detects entities and sensors that have fallen silent, or have never sent anything.
+//!
+//! Times here are uptimes: milliseconds during which the services could receive readings. For a
+//! device that does not use the MQTT broker, time in which only the broker was down counts too.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use portent_event::{Reading, Readings, Shape, Text, Timestamp, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Catalog, Entity};
+use crate::saved::{RestoreError, restore, save};
+
+const TYPE: &str = "Silence";
+const FIELDS: [&str; 4] = ["sensor", "mac", "silent", "seconds"];
+
+const CHECK_INTERVAL_MS: i64 = 1_000;
+
+/// Once this many entities are tracked, further unlisted ones are ignored.
+const MAX_ENTITIES: usize = 1_000_000;
+
+/// An unlisted entity is forgotten after this much silence.
+const GONE_AFTER_MS: i64 = 7 * 24 * 3_600_000;
+
+/// Emits one `Silence` event when an entity or sensor has sent nothing for too long, and another
+/// when the silence ends.
+pub struct RollCall {
+    catalog: Arc<Catalog>,
+    state: LivenessState,
+    overflows: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct LivenessState {
+    checked_ms: i64,
+    /// The total time during which only the broker was down.
+    broker_only_ms: i64,
+    /// Each entity's watches. The watch of the whole entity, if any, comes first.
+    entities: BTreeMap<Text, Vec<Watch>>,
+}
+
+/// The silence timer of one entity or sensor.
+#[derive(Serialize, Deserialize)]
+struct Watch {
+    /// The sensor's name and MAC, or `None` if the whole entity is watched.
+    sensor: Option<(Text, Text)>,
+    /// The longest silence allowed. `None` once the catalog no longer asks for this watch.
+    limit_ms: Option<i64>,
+    last_seen_ms: i64,
+    /// While it is reported as silent: the value that `last_seen_ms` had when the silence began.
+    silent_since_ms: Option<i64>,
+    /// Whether the last reading came by a route other than the broker.
+    is_direct: bool,
+}
+
+impl LivenessState {
+    fn restore(saved: &[u8]) -> Result<Self, RestoreError> {
+        if saved.first() != Some(&1) {
+            return restore(saved);
+        }
+        // Format 1 lacks `broker_only_ms` and `is_direct`.
+        let (checked_ms, entities): (_, BTreeMap<Text, Vec<_>>) = restore(saved)?;
+        let watch = |(sensor, limit_ms, last_seen_ms, silent_since_ms)| Watch {
+            sensor,
+            limit_ms,
+            last_seen_ms,
+            silent_since_ms,
+            is_direct: false,
+        };
+        let migrate = |(name, old): (_, Vec<_>)| (name, old.into_iter().map(watch).collect());
+        let entities = entities.into_iter().map(migrate).collect();
+        Ok(Self { checked_ms, broker_only_ms: 0, entities })
+    }
+}
+
+/// The watches that the catalog asks for on an entity, with silence counted from `now_ms`.
+fn watches_for(entity: Option<&Entity>, now_ms: i64) -> Vec<Watch> {
+    let Some(entity) = entity.filter(|entity| !entity.is_retired) else { return Vec::new() };
+    let sensors = entity.sensors.iter().map(|sensor| {
+        (Some((sensor.spec.name.clone(), sensor.mac.clone())), sensor.spec.silent_after)
+    });
+    let all = [(None, entity.silent_after)].into_iter().chain(sensors);
+    all.filter_map(|(sensor, limit)| {
+        let limit_ms = Some(limit?.millis());
+        Some(Watch {
+            sensor,
+            limit_ms,
+            last_seen_ms: now_ms,
+            silent_since_ms: None,
+            is_direct: false,
+        })
+    })
+    .collect()
+}
+
+impl Watch {
+    /// How far this watch's times are ahead of the uptime.
+    fn clock_offset_ms(&self, broker_only_ms: i64) -> i64 {
+        if self.is_direct { broker_only_ms } else { 0 }
+    }
+
+    fn shift(&mut self, by_ms: i64) {
+        self.last_seen_ms += by_ms;
+        self.silent_since_ms = self.silent_since_ms.map(|since_ms| since_ms + by_ms);
+    }
+
+    fn mark_seen(&mut self, uptime_ms: i64, broker_only_ms: i64, is_direct: bool) {
+        self.shift(-self.clock_offset_ms(broker_only_ms));
+        (self.last_seen_ms, self.is_direct) = (uptime_ms, is_direct);
+        self.shift(self.clock_offset_ms(broker_only_ms));
+    }
+
+    /// Returns `Some` if a silence has just begun (`true`) or ended (`false`), with its length in
+    /// milliseconds.
+    fn check(&mut self, now_ms: i64, entity_silence_ms: Option<i64>) -> Option<(bool, i64)> {
+        if let Some(since_ms) = self.silent_since_ms {
+            let is_over = self.last_seen_ms > since_ms || self.limit_ms.is_none();
+            return self.silent_since_ms.take_if(|_| is_over).map(|_| (false, now_ms - since_ms));
+        }
+        let limit_ms = self.limit_ms.filter(|limit_ms| now_ms - self.last_seen_ms >= *limit_ms)?;
+        // A sensor is not reported while its whole entity is silent, so that one outage gives one
+        // event.
+        if entity_silence_ms.is_some_and(|silence_ms| silence_ms > limit_ms / 2) {
+            self.last_seen_ms = now_ms;
+            return None;
+        }
+        self.silent_since_ms = Some(self.last_seen_ms);
+        Some((true, now_ms - self.last_seen_ms))
+    }
+}
+
+impl RollCall {
+    /// Restores the state that was [saved](Self::save) under this catalog. Empty bytes give a new
+    /// tracker.
+    pub fn restore(catalog: Arc<Catalog>, saved: &[u8]) -> Result<Self, RestoreError> {
+        Ok(Self { catalog, state: LivenessState::restore(saved)?, overflows: 0 })
+    }
+
+    /// Serialises the state, without the catalog.
+    pub fn save(&self) -> Vec<u8> {
+        save(&self.state)
+    }
+
+    /// Redistributes saved states by entity among `targets` new partitions. Each saved state comes
+    /// with how far the new partitions' uptime is ahead of its own.
+    pub fn regroup<'a>(
+        saved: impl Iterator<Item = (&'a [u8], i64)>,
+        targets: usize,
+        target_of: impl Fn(&str) -> usize,
+    ) -> Result<Vec<Vec<u8>>, RestoreError> {
+        let mut targets = Vec::from_iter((0..targets).map(|_| LivenessState::default()));
+        for (saved, ahead_ms) in saved {
+            let LivenessState { broker_only_ms, entities, .. } = LivenessState::restore(saved)?;
+            for (name, mut watches) in entities {
+                for watch in &mut watches {
+                    watch.shift(ahead_ms - watch.clock_offset_ms(broker_only_ms));
+                }
+                targets[target_of(name.as_str())].entities.insert(name, watches);
+            }
+        }
+        Ok(targets.iter().map(save).collect())
+    }
+
+    /// Changes the catalog. The listed entities that `is_here` selects are watched, even if they
+    /// have never sent anything.
+    pub fn set_catalog(
+        &mut self,
+        catalog: Arc<Catalog>,
+        now_ms: i64,
+        is_here: impl Fn(&str) -> bool,
+    ) {
+        for name in catalog.entities.keys().filter(|name| is_here(name.as_str())) {
+            self.state.entities.entry(name.clone()).or_default();
+        }
+        self.state.entities.retain(|name, kept| {
+            for old in std::mem::replace(kept, watches_for(catalog.entity(name), now_ms)) {
+                match kept.iter_mut().find(|new| new.sensor == old.sensor) {
+                    Some(new) => *new = Watch { limit_ms: new.limit_ms, ..old },
+                    None => kept.push(Watch { limit_ms: None, ..old }),
+                }
+            }
+            !kept.is_empty()
+        });
+        self.catalog = catalog;
+    }
+
+    /// Whether nothing is being watched, and no reading could start a watch.
+    pub fn is_idle(&self) -> bool {
+        self.state.entities.is_empty() && watches_for(self.catalog.unlisted.as_ref(), 0).is_empty()
+    }
+
+    /// Adds time during which only the broker was down. It counts as silence for devices that do
+    /// not use the broker.
+    pub fn pass_without_broker(&mut self, length_ms: i64) {
+        self.state.broker_only_ms += length_ms;
+    }
+
+    /// Marks the entities and sensors of these enriched readings as seen.
+    pub fn hear(&mut self, events: &Readings, now_ms: i64, is_from_broker: bool) {
+        if self.is_idle() {
+            return;
+        }
+        let unlisted = self.catalog.unlisted.as_ref();
+        let entities = &mut self.state.entities;
+        let watches_unlisted = !watches_for(unlisted, now_ms).is_empty();
+        for (event, values) in events.iter() {
+            let name = &event.entity;
+            if watches_unlisted
+                && !name.is_empty()
+                && !entities.contains_key(name)
+                && !self.catalog.entities.contains_key(name)
+            {
+                if entities.len() < MAX_ENTITIES {
+                    entities.insert(name.clone(), watches_for(unlisted, now_ms));
+                } else {
+                    self.overflows += 1;
+                }
+            }
+            let Some(watches) = entities.get_mut(name) else { continue };
+            let fields = event.shape.iter().flat_map(|shape| &shape.fields);
+            let sensor = fields.zip(values).find_map(|(field, value)| match value {
+                Value::Text(sensor) if field == "sensor" => Some(sensor),
+                _ => None,
+            });
+            for watch in watches {
+                if watch.sensor.as_ref().is_none_or(|(name, _)| Some(name) == sensor) {
+                    watch.mark_seen(now_ms, self.state.broker_only_ms, !is_from_broker);
+                }
+            }
+        }
+    }
+
+    /// Appends an event, dated `time`, for each silence that has begun or ended. Checks at most
+    /// once a second.
+    pub fn call(&mut self, now_ms: i64, time: Timestamp, key_field: &str, output: &mut Readings) {
+        let Self { catalog, state: tracker, .. } = self;
+        let broker_only_ms = tracker.broker_only_ms;
+        if now_ms + broker_only_ms - tracker.checked_ms < CHECK_INTERVAL_MS
+            || tracker.entities.is_empty()
+        {
+            return;
+        }
+        tracker.checked_ms = now_ms + broker_only_ms;
+        let now_of = |watch: &Watch| now_ms + watch.clock_offset_ms(broker_only_ms);
+        let shape = Shape::new(TYPE, [key_field].into_iter().chain(FIELDS));
+        tracker.entities.retain(|name, watches| {
+            let is_long_silent = |watch: &Watch| {
+                watch
+                    .silent_since_ms
+                    .is_some_and(|since_ms| now_of(watch) - since_ms >= GONE_AFTER_MS)
+            };
+            let is_gone = match &watches[..] {
+                [whole @ Watch { sensor: None, .. }, ..] => is_long_silent(whole),
+                sensors => sensors.iter().all(is_long_silent),
+            };
+            if is_gone && !catalog.entities.contains_key(name) {
+                watches.iter_mut().for_each(|watch| watch.limit_ms = None);
+            }
+            let mut entity_silence_ms = None;
+            for watch in watches.iter_mut() {
+                let now_ms = now_of(watch);
+                let is_whole = watch.sensor.is_none();
+                let change = watch.check(now_ms, entity_silence_ms.filter(|_| !is_whole));
+                entity_silence_ms =
+                    entity_silence_ms.or(is_whole.then(|| now_ms - watch.last_seen_ms));
+                let Some((is_silent, length_ms)) = change else { continue };
+                let mut event = Reading::new(time, shape.clone());
+                event.entity = name.clone();
+                let (sensor, mac) = watch.sensor.clone().unzip();
+                let texts = [Some(name.clone()), sensor, mac].map(|text| text.map(Value::Text));
+                let facts = [Value::Bool(is_silent), Value::Int(length_ms / 1_000)];
+                let values = texts.into_iter().chain(facts.map(Some));
+                output.push(event, values.map(Option::unwrap_or_default));
+            }
+            watches.retain(|watch| watch.limit_ms.is_some());
+            !watches.is_empty()
+        });
+    }
+
+    /// How many readings since the last call came from an entity that could not be tracked because
+    /// of the limit.
+    pub fn take_overflows(&mut self) -> u64 {
+        std::mem::take(&mut self.overflows)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CATALOG: &str = r#"version = 1
+        default_model = "truck"
+        models.truck = { silent_after = "10 s", sensors.fuel = { mac = "F", silent_after = "4s" } }
+        [entities]
+        steady = {}
+        unheard = {}
+        half = {}
+        gone = { retired = true }
+        "#;
+
+    /// Runs for 30 seconds, saving and restoring the tracker each second, and returns its reports.
+    /// The catalog is replaced at 20 seconds.
+    fn reports(edit_at_20: &str, is_sending: impl Fn(&str, &str, i64) -> bool) -> Vec<String> {
+        let parse = |text: &str| Arc::new(Catalog::parse(text).unwrap());
+        let mut tracker = RollCall::restore(Arc::default(), &[]).unwrap();
+        let mut reports = Vec::new();
+        tracker.set_catalog(parse(CATALOG), 0, |_| true);
+        for second in 1..=30 {
+            tracker = RollCall::restore(tracker.catalog.clone(), &tracker.save()).unwrap();
+            if second == 20 {
+                tracker.set_catalog(parse(edit_at_20), 20_000, |_| true);
+            }
+            let mut events = Readings::default();
+            let now = Timestamp::default();
+            for entity in ["steady", "half", "gone", "stranger"] {
+                for sensor in ["fuel", "door"].into_iter().filter(|s| is_sending(entity, s, second))
+                {
+                    let mut event = Reading::new(now, Shape::new("Sensor", ["sensor"]));
+                    event.entity = entity.into();
+                    events.push(event, [sensor.into()]);
+                }
+            }
+            tracker.hear(&events, 1_000 * second, false);
+            events.clear();
+            tracker.call(1_000 * second, now, "truck", &mut events);
+            for (event, values) in events.iter() {
+                let what = if values[1].is_null() { "" } else { "'s sensor" };
+                let change = if values[3] == Value::Bool(true) { "silent" } else { "not silent" };
+                reports.push(format!("{second}: {}{what} {change}", event.entity));
+            }
+        }
+        reports
+    }
+
+    #[test]
+    fn each_silence_is_reported_once_and_so_is_its_end() {
+        let reports = reports(CATALOG, |entity, sensor, second| match entity {
+            "steady" => true,
+            "half" => sensor == "door" || second > 24,
+            _ => second <= 2,
+        });
+        let expected = [
+            "4: half's sensor silent",
+            "10: unheard silent",
+            "12: stranger silent",
+            "25: half's sensor not silent",
+        ];
+        assert_eq!(reports, expected);
+    }
+
+    #[test]
+    fn an_entity_that_is_not_listed_is_forgotten_after_a_week() {
+        let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
+        let mut tracker =
+            RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+        let mut events = Readings::default();
+        let time = Timestamp::default();
+        for entity in ["", "guest"] {
+            let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
+            event.entity = entity.into();
+            events.push(event, []);
+        }
+        tracker.hear(&events, 0, false);
+        let watched = [60_000, GONE_AFTER_MS - 1_000, GONE_AFTER_MS].map(|now_ms| {
+            events.clear();
+            tracker.call(now_ms, time, "truck", &mut events);
+            (events.len(), tracker.state.entities.len())
+        });
+        assert_eq!(watched, [(1, 1), (0, 1), (1, 0)]);
+    }
+
+    #[test]
+    fn while_the_broker_is_down_only_other_devices_fall_silent() {
+        let catalog = "version = 1\ndefault_model = 'm'\nmodels.m.silent_after = '1 min'";
+        let mut tracker =
+            RollCall::restore(Arc::new(Catalog::parse(catalog).unwrap()), &[]).unwrap();
+        let time = Timestamp::default();
+        for entity in ["direct", "brokered"] {
+            let mut events = Readings::default();
+            let mut event = Reading::new(time, Shape::new("Ping", [""; 0]));
+            event.entity = entity.into();
+            events.push(event, []);
+            tracker.hear(&events, 0, entity == "brokered");
+        }
+        tracker.pass_without_broker(90_000);
+        let silent = [0, 59_000, 60_000].map(|now_ms| {
+            let mut events = Readings::default();
+            tracker.call(now_ms, time, "truck", &mut events);
+            String::from_iter(events.iter().map(|(event, _)| event.entity.as_str()))
+        });
+        assert_eq!(silent, ["direct", "", "brokered"]);
+    }
+
+    #[test]
+    fn retiring_an_entity_ends_its_silence() {
+        let edited = CATALOG.replace("unheard = {}", "unheard = { retired = true }");
+        let reports = reports(&edited, |entity, _, _| entity != "gone");
+        assert_eq!(reports, ["10: unheard silent", "20: unheard not silent"]);
+    }
+}
